@@ -1,0 +1,92 @@
+"""What a container on simulated cards gets: device nodes, an nvidia-smi, and a file describing each card.
+
+The script is the same everywhere and reads whichever descriptions are mounted, so a container that uses
+several claims sees exactly the cards of all of them.
+"""
+
+import tempfile
+from collections.abc import Iterable
+from functools import cache
+from importlib import resources
+from pathlib import Path
+
+from core.cards import Card, Driver
+from core.edits import ContainerEdits, DeviceNode, Mount
+from core.problems import Code, Unreachable
+
+_IN_CONTAINER = "/run/gpudra-fake-gpu"
+_CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+_UNKNOWN = "[N/A]"
+
+
+class ContainerFiles:
+    def __init__(self, folder: Path | None) -> None:
+        """`folder` has the same path on the host. With None no container will run, so nothing is written."""
+        self._folder = folder
+
+    def driver_edits(self, driver: Driver) -> ContainerEdits:
+        versions = _lines(driver.version, _dotted(driver.cuda_version))
+        return ContainerEdits(
+            device_nodes=tuple(map(_device_node, _CONTROL_DEVICES)),
+            mounts=(
+                Mount("/usr/bin/nvidia-smi", self._provide("nvidia-smi", _script(), mode=0o755)),
+                Mount(f"{_IN_CONTAINER}/driver", self._provide("driver", versions)),
+            ),
+        )
+
+    def card_edits(self, card: Card) -> ContainerEdits:
+        description = _lines(
+            card.uuid,
+            card.product_name,
+            card.memory_bytes and card.memory_bytes // 1024**2,
+            card.pci_bus_id and f"0000{card.pci_bus_id.upper()}",
+            _dotted(card.compute_capability),
+            "Disabled" if card.mig_capable else None,
+        )
+        # The padded index makes the shell list the cards in order.
+        path = f"{_IN_CONTAINER}/cards/{card.index:03}_{card.uuid}"
+        return ContainerEdits(
+            device_nodes=(_device_node(f"/dev/nvidia{card.minor}"),),
+            mounts=(Mount(path, self._provide(card.uuid, description)),),
+        )
+
+    def _provide(self, name: str, content: bytes, mode: int = 0o644) -> str:
+        if self._folder is None:
+            return "/dev/null"
+        path = self._folder / name
+        try:
+            if not path.exists() or path.read_bytes() != content:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as draft:
+                    draft.write(content)
+                Path(draft.name).chmod(mode)
+                Path(draft.name).replace(path)
+        except OSError as error:
+            cause = f"{path} cannot be written: {error.strerror}"
+            raise Unreachable(
+                Code.DISK_FAILED, cause, "Check the folder's permissions and free space"
+            ) from error
+        return str(path)
+
+
+def visible_gpus(mounts: Iterable[Mount]) -> list[str]:
+    """The UUIDs that nvidia-smi would list in a container with these mounts."""
+    paths = {mount.path for mount in mounts if mount.path.startswith(f"{_IN_CONTAINER}/cards/")}
+    return [path.partition("_")[2] for path in sorted(paths)]
+
+
+def _device_node(path: str) -> DeviceNode:
+    return DeviceNode(path, host_path="/dev/null")
+
+
+def _dotted(numbers: tuple[int, int] | None) -> str | None:
+    return ".".join(map(str, numbers)) if numbers else None
+
+
+def _lines(*values: object) -> bytes:
+    return "".join(f"{value or _UNKNOWN}\n" for value in values).encode()
+
+
+@cache
+def _script() -> bytes:
+    return resources.files(__package__).joinpath("nvidia-smi.sh").read_bytes()

@@ -1,0 +1,120 @@
+"""Where a simulated machine's state lives: on disk, shared between processes, or in memory."""
+
+import fcntl
+import json
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+from pydantic import TypeAdapter
+
+from adapters.fake_gpu.state import MachineState
+from core.problems import BadInput, Code, Unreachable
+
+
+class Store(Protocol):
+    def locked(self) -> AbstractContextManager[object]:
+        """Excludes every other user of the store. The other calls are made under it."""
+
+    def load(self) -> MachineState | None: ...
+
+    def save(self, state: MachineState) -> None: ...
+
+    def attach(self, index: int) -> Callable[[], None]:
+        """Become a client of a card, until the returned function is called or the process dies."""
+
+    def has_clients(self, index: int) -> bool: ...
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._state: MachineState | None = None
+        self._clients: Counter[int] = Counter()
+
+    def locked(self) -> AbstractContextManager[object]:
+        return self._lock
+
+    def load(self) -> MachineState | None:
+        return self._state
+
+    def save(self, state: MachineState) -> None:
+        self._state = state
+
+    def attach(self, index: int) -> Callable[[], None]:
+        self._clients[index] += 1
+        return lambda: self._clients.subtract([index])
+
+    def has_clients(self, index: int) -> bool:
+        return self._clients[index] > 0
+
+
+class DiskStore:
+    """A client is a shared lock on the card's file, so the kernel notices when one dies."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._file = folder / "state.json"
+        self._last_read: tuple[bytes, MachineState] | None = None
+
+    def exists(self) -> bool:
+        return self._file.exists()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with (self._folder / "state.lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+        except OSError as error:
+            raise Unreachable(
+                Code.DISK_FAILED,
+                f"The simulated cards' state in {self._folder} cannot be used: {error.strerror}",
+                "Check the folder's permissions and free space",
+            ) from error
+
+    def load(self) -> MachineState | None:
+        if not self.exists():
+            return None
+        content = self._file.read_bytes()
+        if not self._last_read or self._last_read[0] != content:
+            self._last_read = content, self._decode(content)
+        return self._last_read[1]
+
+    def save(self, state: MachineState) -> None:
+        draft = self._file.with_suffix(".draft")
+        draft.write_bytes(_codec().dump_json(state, indent=1))
+        draft.replace(self._file)
+
+    def attach(self, index: int) -> Callable[[], None]:
+        client = (self._folder / f"clients-{index}.lock").open("a")
+        fcntl.flock(client, fcntl.LOCK_SH)
+        return client.close
+
+    def has_clients(self, index: int) -> bool:
+        with (self._folder / f"clients-{index}.lock").open("a") as probe:
+            try:
+                fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def _decode(self, content: bytes) -> MachineState:
+        try:
+            return _codec().validate_python(json.loads(content))
+        except (ValueError, RecursionError) as error:
+            raise BadInput(
+                Code.STATE_DAMAGED,
+                f"{self._file} does not hold the state of simulated cards",
+                "Restart the agent, which installs the cards afresh",
+            ) from error
+
+
+@cache
+def _codec() -> TypeAdapter[MachineState]:
+    return TypeAdapter(MachineState)

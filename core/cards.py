@@ -1,0 +1,86 @@
+"""Cards and their driver, as the hardware describes them."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from core.problems import Problem
+
+# Stands for the far end of any NVLink that goes to a switch; a node's switches form one fabric.
+NVSWITCH = "nvswitch"
+
+
+class TimeSlice(Enum):
+    """How long one process runs before the card turns to the next, in nvidia-smi's order (0 to 3)."""
+
+    DEFAULT = "Default"
+    SHORT = "Short"
+    MEDIUM = "Medium"
+    LONG = "Long"
+
+
+class ComputeMode(Enum):
+    DEFAULT = "Default"
+    PROHIBITED = "Prohibited"
+    EXCLUSIVE_PROCESS = "ExclusiveProcess"
+
+
+@dataclass(frozen=True)
+class Card:
+    """One physical GPU. None means that the card would not say."""
+
+    uuid: str
+    index: int
+    minor: int
+    """The number in /dev/nvidia<minor>, which need not equal the index."""
+    product_name: str | None = None
+    brand: str | None = None
+    architecture: str | None = None
+    compute_capability: tuple[int, int] | None = None
+    memory_bytes: int | None = None
+    addressing_mode: str | None = None
+    pci_bus_id: str | None = None
+    """In the kernel's form, such as 0000:65:00.0."""
+    pci_path: tuple[str, ...] = ()
+    """The PCIe root (pci0000:64) and then each bridge down to the card."""
+    numa_node: int | None = None
+    nvlinks: tuple[str, ...] = ()
+    """For each active link, the PCI bus id of the card at its far end, or NVSWITCH."""
+    mig_capable: bool = False
+    mig_enabled: bool = False
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} ({self.product_name or self.uuid})"
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: str | None
+    """As NVML spells it, such as 535.104.05."""
+    cuda_version: tuple[int, int] | None
+    epoch: str
+    """Changes whenever the cards may have forgotten their settings, as when the driver is reloaded."""
+
+
+@dataclass(frozen=True)
+class FaultyCard:
+    """A card that the driver counts but that cannot be used."""
+
+    index: int
+    uuid: str | None
+    problem: Problem
+
+
+@dataclass(frozen=True)
+class Survey:
+    driver: Driver
+    cards: tuple[Card, ...]
+    faulty: tuple[FaultyCard, ...] = ()
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a card is doing at this moment. None means that it would not say."""
+
+    memory_used_bytes: int | None = None
+    utilization_percent: int | None = None
+    processes: int | None = None

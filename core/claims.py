@@ -1,0 +1,86 @@
+"""A claim once it is allocated: which devices it got, and how it wants them configured."""
+
+from dataclasses import dataclass
+from enum import Enum
+from fractions import Fraction
+
+from core.cards import TimeSlice
+
+
+@dataclass(frozen=True)
+class Ref:
+    """The identity of a claim or a pod. A name can be used again; a UID cannot."""
+
+    namespace: str
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class AllocatedDevice:
+    request: str
+    """The request's name, or `request/subrequest`."""
+    driver: str
+    pool: str
+    device: str
+    admin_access: bool = False
+
+    @property
+    def parent_request(self) -> str:
+        return self.request.partition("/")[0]
+
+
+@dataclass(frozen=True)
+class TimeSlicing:
+    interval: TimeSlice = TimeSlice.DEFAULT
+
+
+@dataclass(frozen=True)
+class Mps:
+    active_thread_percentage: int | None = None
+    memory_limit: Fraction | None = None
+    device_memory_limits: tuple[tuple[str, Fraction], ...] = ()
+
+
+class ConfigKind(Enum):
+    GPU = "GpuConfig"
+    MIG = "MigDeviceConfig"
+    VFIO = "VfioDeviceConfig"
+
+
+class ConfigSource(Enum):
+    CLASS = "FromClass"
+    CLAIM = "FromClaim"
+
+
+@dataclass(frozen=True)
+class DeviceConfig:
+    """One of this driver's entries in the allocation's config."""
+
+    source: ConfigSource
+    requests: tuple[str, ...]
+    """The requests it is meant for; none means all."""
+    kind: ConfigKind
+    sharing: TimeSlicing | Mps | None = None
+
+
+@dataclass(frozen=True)
+class Claim:
+    ref: Ref
+    devices: tuple[AllocatedDevice, ...]
+    """Those of every driver."""
+    configs: tuple[DeviceConfig, ...] = ()
+    pods: tuple[Ref, ...] = ()
+
+
+@dataclass(frozen=True)
+class PreparedDevice:
+    """What the kubelet is told about one allocated device."""
+
+    request: str
+    pool: str
+    device: str
+    cdi_id: str

@@ -1,0 +1,1 @@
+"""What the core needs from outside. Each docstring is the contract that every adapter keeps."""

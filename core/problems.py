@@ -1,0 +1,122 @@
+"""Everything gpudra can refuse or warn about, as a stable code with a cause and a remedy."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    """Codes never change: they are Event reasons, metric labels and headings in docs/troubleshooting.md."""
+
+    # Input
+    BAD_FILE = "BadFile"
+    BAD_FLAG = "BadFlag"
+    BAD_GPU_SPEC = "BadGpuSpec"
+    BAD_KUBECONFIG = "BadKubeconfig"
+    BAD_MANIFEST = "BadManifest"
+    NO_SIMULATED_GPUS = "NoSimulatedGpus"
+
+    # Hardware
+    DRIVER_UNAVAILABLE = "DriverUnavailable"
+    DRIVER_FILES_MISSING = "DriverFilesMissing"
+    NO_GPUS = "NoGpus"
+    GPU_LOST = "GpuLost"
+    GPU_CALL_FAILED = "GpuCallFailed"
+    GPU_CALL_UNSUPPORTED = "GpuCallUnsupported"
+    GPU_IN_MIG_MODE = "GpuInMigMode"
+
+    # Preparing a claim
+    CLAIM_NOT_FOUND = "ClaimNotFound"
+    CLAIM_NOT_ALLOCATED = "ClaimNotAllocated"
+    BAD_CLAIM_CONFIG = "BadClaimConfig"
+    SHARING_UNSUPPORTED = "SharingUnsupported"
+    DEVICE_UNKNOWN = "DeviceUnknown"
+    DEVICE_HELD = "DeviceHeld"
+    TIME_SLICE_UNSUPPORTED = "TimeSliceUnsupported"
+    TUNING_FAILED = "TuningFailed"
+    TUNING_NOT_RESTORED = "TuningNotRestored"
+    ADMIN_CONFIG_IGNORED = "AdminConfigIgnored"
+
+    # Allocating a claim
+    DEVICE_CLASS_NOT_FOUND = "DeviceClassNotFound"
+    BAD_SELECTOR = "BadSelector"
+    NO_DEVICES_FIT = "NoDevicesFit"
+    ALLOCATION_TOO_HARD = "AllocationTooHard"
+
+    # The node and the cluster
+    DISK_FAILED = "DiskFailed"
+    STATE_DAMAGED = "StateDamaged"
+    REGISTRATION_FAILED = "RegistrationFailed"
+    API_UNREACHABLE = "ApiUnreachable"
+    API_FORBIDDEN = "ApiForbidden"
+    API_REFUSED = "ApiRefused"
+    DRA_NOT_SERVED = "DraNotServed"
+    INTERNAL_ERROR = "InternalError"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`cause` and `remedy` are each one sentence, given without its full stop."""
+
+    code: Code
+    cause: str
+    remedy: str
+
+    @property
+    def message(self) -> str:
+        return f"{self.cause}. {self.remedy}."
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class GpudraError(Exception):
+    """The only kind of exception that crosses a port. Subclasses sort problems by what the caller can do."""
+
+    def __init__(self, code: Code, cause: str, remedy: str) -> None:
+        self.problem = Problem(code, cause, remedy)
+        super().__init__(code, cause, remedy)
+
+    def __str__(self) -> str:
+        return str(self.problem)
+
+
+class BadInput(GpudraError):
+    """A file, flag or manifest is wrong. Trying again cannot help."""
+
+
+class Refusal(GpudraError):
+    """The request was understood, and the answer is no."""
+
+
+class Unreachable(GpudraError):
+    """The cluster, the disk or the hardware did not do its part. Trying again may help."""
+
+
+class NotSupported(Refusal):
+    """The card lacks the feature. It will answer the same until its driver changes."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(Code.GPU_CALL_UNSUPPORTED, cause, "Use a card that has this feature")
+
+
+class DriverUnavailable(Unreachable):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            Code.DRIVER_UNAVAILABLE,
+            cause,
+            "Install or load the NVIDIA driver, and check that --nvidia-driver-root names its root",
+        )
+
+
+class GpuLost(Unreachable):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            Code.GPU_LOST, cause, "Look for an Xid in the kernel log, then reset the card or reboot"
+        )
+
+
+class GpuCallFailed(Unreachable):
+    """A call failed or missed its deadline. A write that ends this way may or may not have happened."""
+
+    def __init__(self, cause: str, remedy: str = "Check the card with nvidia-smi on its node") -> None:
+        super().__init__(Code.GPU_CALL_FAILED, cause, remedy)
