@@ -1,0 +1,29 @@
+"""A real one-node Kubernetes cluster for tests, without Docker and without a registry.
+
+    with Node(version="1.34.3") as node:
+        node.kubectl("run", "hello", "--image", BUSYBOX_IMAGE)
+        wait_for(lambda: node.get("pod", "hello")["status"]["phase"] == "Running", "the pod to run")
+
+The node lives in private namespaces and pytest stays outside them. Set GPUDRA_KEEP_NODE=1 to keep
+each node's folder, which holds its logs.
+"""
+
+from .commands import CommandFailed
+from .images import BUSYBOX_IMAGE, GLIBC_IMAGE
+from .node import Node
+from .prerequisites import why_unavailable
+from .process import Process
+from .programs import DEFAULT_VERSION, VERSIONS
+from .waiting import wait_for
+
+__all__ = [
+    "BUSYBOX_IMAGE",
+    "DEFAULT_VERSION",
+    "GLIBC_IMAGE",
+    "VERSIONS",
+    "CommandFailed",
+    "Node",
+    "Process",
+    "wait_for",
+    "why_unavailable",
+]

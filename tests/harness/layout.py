@@ -1,0 +1,55 @@
+"""What the control plane and the worker agree on: names, addresses, folders and feature gates."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+NODE_NAME = "node-1"
+NODE_IP = "10.200.0.1"
+SERVICE_RANGE = "10.96.0.0/24"
+API_SERVICE_IP = "10.96.0.1"
+API_PORT = 443
+POD_RANGE = "10.244.0.0/22"
+
+
+@dataclass(frozen=True)
+class Layout:
+    version: str
+    feature_gates: Mapping[str, bool]
+    bin: Path
+    folder: Path
+    cgroup: Path
+
+    @property
+    def minor(self) -> int:
+        return int(self.version.split(".")[1])
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @property
+    def gates(self) -> dict[str, bool]:
+        """The gates for every component. DRA is beta, and so off by default, in 1.32 and 1.33."""
+        dra = {"DynamicResourceAllocation": True} if self.minor in (32, 33) else {}
+        return {**dra, **self.feature_gates}
+
+    def kubeconfig(self, name: str) -> Path:
+        return self.folder / f"{name}.kubeconfig"
+
+    def environment(self, kubeconfig: str) -> dict[str, str]:
+        """The test process's environment, less whatever could lead a program to another cluster."""
+        foreign = ("KUBE", "HELM_", "CONTAINERD_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+        return {
+            **{name: value for name, value in os.environ.items() if not name.upper().startswith(foreign)},
+            **{f"HELM_{kind}_HOME": str(self.folder / "helm") for kind in ("CACHE", "CONFIG", "DATA")},
+            "PATH": f"{self.bin}:{os.environ['PATH']}",
+            "KUBECONFIG": str(self.kubeconfig(kubeconfig)),
+            "KUBECACHEDIR": str(self.folder / "kubectl-cache"),
+            "NODE_NAME": NODE_NAME,
+        }
+
+
+def switches(values: Mapping[str, bool]) -> str:
+    return ",".join(f"{name}={str(on).lower()}" for name, on in values.items())

@@ -1,0 +1,93 @@
+"""The settings of containerd, the pod network and the kubelet."""
+
+import json
+from pathlib import Path
+
+from .commands import Argv, flags
+from .images import BUSYBOX_IMAGE
+from .layout import NODE_IP, NODE_NAME, POD_RANGE, Layout
+
+POD_BRIDGE = "pods"
+CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+
+CONTAINERD = """\
+version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{sandbox_image}"
+enable_cdi = true
+cdi_spec_dirs = ["/var/run/cdi"]
+disable_apparmor = true
+disable_cgroup = true
+restrict_oom_score_adj = true
+cni = {{ bin_dir = "{bin}", conf_dir = "{networks}" }}
+"""
+
+POD_NETWORK = {
+    "cniVersion": "1.0.0",
+    "name": "pods",
+    "plugins": [
+        {
+            "type": "bridge",
+            "bridge": POD_BRIDGE,
+            "isDefaultGateway": True,
+            "ipam": {"type": "host-local", "subnet": POD_RANGE, "dataDir": "/run/pod-addresses"},
+        }
+    ],
+}
+
+KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    # Only the private network reaches the kubelet's port.
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    # The machine is borrowed: manage none of it, and ignore the state it is in.
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "evictionHard": {"nodefs.available": "0%"},
+    "failSwapOn": False,
+    "imageGCHighThresholdPercent": 100,
+    "makeIPTablesUtilChains": False,
+    "oomScoreAdj": 0,
+    "resolvConf": "",
+    "volumePluginDir": "/var/lib/kubelet/volume-plugins",
+    # Keep tests from waiting. A failed DRA prepare is tried again at the pod's next sync.
+    "syncFrequency": "3s",
+    "nodeStatusUpdateFrequency": "1s",
+    "nodeStatusReportFrequency": "10s",
+    "kubeAPIQPS": 1000,
+    "kubeAPIBurst": 1000,
+    "eventRecordQPS": 1000,
+    "eventBurst": 1000,
+}
+
+
+def configure_containerd(layout: Layout) -> Argv:
+    """Write containerd's files and return its command line."""
+    networks = _write(layout.folder / "cni/pods.conflist", json.dumps(POD_NETWORK)).parent
+    config = CONTAINERD.format(sandbox_image=BUSYBOX_IMAGE, bin=layout.bin, networks=networks)
+    return ["containerd", "--config", _write(layout.folder / "containerd.toml", config)]
+
+
+def configure_kubelet(layout: Layout) -> Argv:
+    """Write the kubelet's file and return its command line."""
+    # With this gate the kubelet carries on when it may not change a limit or read the kernel's log.
+    config = {**KUBELET, "featureGates": {"KubeletInUserNamespace": True, **layout.gates}}
+    options = {
+        "config": _write(layout.folder / "kubelet.json", json.dumps(config, indent=2)),
+        "kubeconfig": layout.kubeconfig("kubelet"),
+        "hostname-override": NODE_NAME,
+        "node-ip": NODE_IP,
+        "container-runtime": "remote" if layout.minor < 24 else "",
+        "container-runtime-endpoint": f"unix://{CONTAINERD_SOCKET}",
+        "v": 2,
+    }
+    return ["kubelet", *flags(options)]
+
+
+def _write(path: Path, text: str) -> Path:
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    return path
