@@ -1,0 +1,1 @@
+"""Device selectors, in CEL as Kubernetes speaks it."""

@@ -1,0 +1,54 @@
+"""What a claim asks for, before it is allocated."""
+
+from dataclasses import dataclass
+
+MOST_DEVICES = 32
+"""The API server stores no more results than this for one claim."""
+
+
+@dataclass(frozen=True)
+class DeviceClass:
+    name: str
+    selectors: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ask:
+    """One way to satisfy a request."""
+
+    name: str
+    """`request`, or `request/subrequest`."""
+    device_class: str
+    selectors: tuple[str, ...] = ()
+    count: int | None = 1
+    """None means every matching device on the node."""
+    admin_access: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    alternatives: tuple[Ask, ...]
+    """One for `exactly`; several, best first, for `firstAvailable`."""
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """The devices must all have the attribute, with one value or, if `distinct`, each with its own."""
+
+    attribute: str
+    """Fully qualified: `domain/name`."""
+    requests: tuple[str, ...] = ()
+    """None means all. The name of a request covers its subrequests."""
+    distinct: bool = False
+
+    def covers(self, ask: Ask) -> bool:
+        return not self.requests or ask.name in self.requests or ask.name.partition("/")[0] in self.requests
+
+
+@dataclass(frozen=True)
+class Demand:
+    claim: str
+    """`namespace/name`, for messages."""
+    requests: tuple[Request, ...]
+    constraints: tuple[Constraint, ...] = ()
