@@ -43,5 +43,5 @@ class Credentials:
     def _make_certificate(self) -> None:
         names = f"IP:127.0.0.1,IP:{NODE_IP},IP:{API_SERVICE_IP},DNS:kubernetes.default.svc"
         run(["openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", self.key])
-        request = ["openssl", "req", "-x509", "-new", "-key", self.key, "-subj", "/CN=gpudra-test"]
+        request = ["openssl", "req", "-x509", "-new", "-key", str(self.key), "-subj", "/CN=gpudra-test"]
         run([*request, "-days", "30", "-addext", f"subjectAltName={names}", "-out", self.certificate])

@@ -44,7 +44,7 @@ def remove_cgroup(cgroup: Path) -> None:
     while cgroup.exists():
         try:
             for folder, _, _ in os.walk(cgroup, topdown=False):
-                os.rmdir(folder)
+                Path(folder).rmdir()
         except OSError:
             if time.monotonic() > deadline:
                 raise

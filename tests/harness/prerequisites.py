@@ -21,6 +21,7 @@ PACKAGE_OF_PROGRAM = {
     "mount": "mount",
     "unshare": "util-linux",
     "nsenter": "util-linux",
+    "setpriv": "util-linux",
     "ip": "iproute2",
     "openssl": "openssl",
     "cc": "gcc",

@@ -71,7 +71,7 @@ class Process:
 
 
 def child_of(parent: int) -> int | None:
-    for pid in sorted((int(name) for name in os.listdir("/proc") if name.isdigit()), reverse=True):
+    for pid in sorted((int(entry.name) for entry in Path("/proc").glob("[0-9]*")), reverse=True):
         with suppress(OSError):
             after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
             if int(after_name.split()[1]) == parent:

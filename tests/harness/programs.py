@@ -14,6 +14,9 @@ VERSIONS = (DEFAULT_VERSION, "1.32.3", "1.23.6")
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 DOWNLOAD_TIMEOUT_SECONDS = 900
 
+# An installer that outlived a killed test run would go on writing after its lock was released.
+DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL")
+
 FROM_DEBIAN = ("containerd", "containerd-shim-runc-v2", "ctr", "etcd", "busybox")
 FROM_TOOLS = ("bin/runc", "bin/helm", "lib/cni/bridge", "lib/cni/host-local", "lib/cni/loopback")
 FROM_KUBERNETES = ("kubectl", "kubelet", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
@@ -67,7 +70,8 @@ def _create_conda_env(packages: list[str], folder: Path) -> None:
     shutil.rmtree(downloads, ignore_errors=True)
     run(
         ["micromamba", "create", "--yes", "--quiet", "--prefix", folder, "-c", "conda-forge", *packages],
-        env={**os.environ, "CONDA_PKGS_DIRS": str(downloads), "MAMBA_REGISTER_ENVS": "false"},
+        wrapper=DIE_WITH_PARENT,
+        env={**os.environ, "CONDA_PKGS_DIRS": str(downloads)},
         timeout=DOWNLOAD_TIMEOUT_SECONDS,
     )
     shutil.rmtree(downloads, ignore_errors=True)
@@ -88,7 +92,7 @@ def _unpack_debian_packages(folder: Path) -> None:
     }
     apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
     for action in (["update"], ["download", "containerd", "etcd-server", "busybox-static"]):
-        run([*apt, *action], cwd=state, timeout=DOWNLOAD_TIMEOUT_SECONDS)
+        run([*apt, *action], wrapper=DIE_WITH_PARENT, cwd=state, timeout=DOWNLOAD_TIMEOUT_SECONDS)
     for package in state.glob("*.deb"):
         run(["dpkg", "--extract", package, folder])
     shutil.rmtree(state)

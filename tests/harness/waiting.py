@@ -23,7 +23,7 @@ def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60, 
             last = f"last value: {value!r}"
         except Hopeless:
             raise
-        except Exception as raised:  # noqa: BLE001
+        except Exception as raised:
             error, last = raised, f"last error: {type(raised).__name__}: {raised}"
         if time.monotonic() >= deadline:
             raise AssertionError(f"waited {timeout:g} s for {what}; {last}") from error

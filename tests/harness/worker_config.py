@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .commands import Argv, flags
 from .images import BUSYBOX_IMAGE
-from .layout import NODE_IP, NODE_NAME, POD_RANGE, Layout
+from .layout import API_SERVICE_IP, NODE_IP, NODE_NAME, POD_RANGE, Layout
 
 POD_BRIDGE = "pods"
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
@@ -53,9 +53,11 @@ KUBELET = {
     "oomScoreAdj": 0,
     "resolvConf": "",
     "volumePluginDir": "/var/lib/kubelet/volume-plugins",
+    # There is no DNS. This address refuses at once, and naming one spares every pod a warning.
+    "clusterDNS": [API_SERVICE_IP],
     # Keep tests from waiting. A failed DRA prepare is tried again at the pod's next sync.
     "syncFrequency": "3s",
-    "nodeStatusUpdateFrequency": "1s",
+    "nodeStatusUpdateFrequency": "2s",  # Also the timeout of each update, so no lower.
     "nodeStatusReportFrequency": "10s",
     "kubeAPIQPS": 1000,
     "kubeAPIBurst": 1000,
