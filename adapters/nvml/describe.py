@@ -1,0 +1,106 @@
+"""Turns what NVML and the kernel say about a card into a Card. Only its minor number is essential."""
+
+import time
+from dataclasses import replace
+
+from adapters.nvml import pci
+from adapters.nvml.device import Device
+from adapters.nvml.kernel import Kernel
+from core.cards import NVSWITCH, Card
+from core.problems import GpuCallFailed
+
+# Spelt as NVIDIA's DRA driver spells them, since selectors compare them.
+# fmt: off
+_BRANDS = dict(enumerate((
+    "Unknown", "Quadro", "Tesla", "NVS", "Grid", "GeForce", "Titan", "NvidiaVApps", "NvidiaVPC", "NvidiaVCS",
+    "NvidiaVWS", "NvidiaCloudGaming", "QuadroRTX", "NvidiaRTX", "Nvidia", "GeForceRTX", "TitanRTX",
+)))
+_ARCHITECTURES = {
+    2: "Kepler", 3: "Maxwell", 4: "Pascal", 5: "Volta", 6: "Turing", 7: "Ampere", 8: "Ada Lovelace",
+    9: "Hopper", 10: "Blackwell", 13: "Rubin", 0xFFFFFFFF: "Unknown",
+}
+# fmt: on
+_ADDRESSING_MODES = {0: "None", 1: "HMM", 2: "ATS"}
+
+_MOST_NVLINKS = 36
+_LINK_TO_CPU, _LINK_TO_SWITCH = 1, 2
+# What a link reports when its far end is not on this machine's PCI bus, as in a virtual machine.
+_NO_BUS_ID = "ffffffff:ff:ff.0"
+
+# Little ever changes, but NVLinks come up after the fabric manager does, and a query can fail by chance.
+_KEEP_SECONDS = 300
+
+
+class Descriptions:
+    """Remembers each card, so that describing it again takes one call."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._known: dict[str, tuple[Card, float]] = {}
+
+    def of(self, device: Device, uuid: str) -> Card:
+        card, expiry = self._known.get(uuid, (None, 0.0))
+        mig_enabled = _mig_enabled(device, card)
+        # Switching MIG mode can change the minor number, and turns NVLinks off.
+        if not card or card.mig_enabled != bool(mig_enabled) or time.monotonic() > expiry:
+            card = self._describe(device, uuid, mig_enabled)
+            self._known[uuid] = card, time.monotonic() + _KEEP_SECONDS
+        return replace(card, index=device.index)
+
+    def forget(self) -> None:
+        self._known.clear()
+
+    def _describe(self, device: Device, uuid: str, mig_enabled: bool | None) -> Card:
+        bus_id = _bus_id(device.ask("nvmlDeviceGetPciInfo"))
+        capability = device.ask("nvmlDeviceGetCudaComputeCapability")
+        memory = device.ask("nvmlDeviceGetMemoryInfo")
+        return Card(
+            uuid=uuid,
+            index=device.index,
+            minor=self._minor(device, uuid, bus_id),
+            product_name=device.ask("nvmlDeviceGetName") or None,
+            brand=_BRANDS.get(device.ask("nvmlDeviceGetBrand")),
+            architecture=_ARCHITECTURES.get(device.ask("nvmlDeviceGetArchitecture")),
+            compute_capability=capability and tuple(capability),
+            memory_bytes=(memory and memory["total"]) or None,
+            addressing_mode=_ADDRESSING_MODES.get(device.ask("nvmlDeviceGetAddressingMode")),
+            pci_bus_id=bus_id,
+            pci_path=pci.path_to(bus_id, self._kernel.sys_root) if bus_id else (),
+            numa_node=pci.numa_node(bus_id, self._kernel.sys_root) if bus_id else None,
+            nvlinks=tuple(filter(None, (self._far_end(device, link) for link in range(_MOST_NVLINKS)))),
+            mig_capable=mig_enabled is not None,
+            mig_enabled=bool(mig_enabled),
+        )
+
+    def _minor(self, device: Device, uuid: str, bus_id: str | None) -> int:
+        minor: int | None = device.ask("nvmlDeviceGetMinorNumber")
+        if minor is None and (minor := self._kernel.minor(uuid, bus_id)) is None:
+            raise GpuCallFailed(
+                f"Neither NVML nor /proc/driver/nvidia says which device node GPU {device.index} has",
+                "Check that the card has a /dev/nvidia<number> node; under WSL none has",
+            )
+        return minor
+
+    def _far_end(self, device: Device, link: int) -> str | None:
+        if not device.ask("nvmlDeviceGetNvLinkState", link):
+            return None
+        kind = device.ask("nvmlDeviceGetNvLinkRemoteDeviceType", link)
+        if kind in (_LINK_TO_SWITCH, _LINK_TO_CPU):
+            return NVSWITCH if kind == _LINK_TO_SWITCH else None
+        # Older drivers do not say what kind of device it is.
+        bus_id = _bus_id(device.ask("nvmlDeviceGetNvLinkRemotePciInfo", link))
+        if bus_id == _NO_BUS_ID or (bus_id and pci.is_nvswitch(bus_id, self._kernel.sys_root)):
+            return NVSWITCH
+        return bus_id
+
+
+def _mig_enabled(device: Device, before: Card | None) -> bool | None:
+    """None for a card without MIG. One failed query does not make a partitioned card look whole."""
+    if modes := device.ask("nvmlDeviceGetMigMode"):
+        current, _pending = modes
+        return bool(current)
+    return before.mig_enabled if before and before.mig_capable else None
+
+
+def _bus_id(info: dict[str, str] | None) -> str | None:
+    return pci.kernel_form(info["busId"]) if info else None

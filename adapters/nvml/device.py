@@ -1,0 +1,62 @@
+"""NVML calls about one attached card."""
+
+import time
+from typing import Any
+
+from adapters.nvml.child import Child
+from adapters.nvml.errors import Interrupted
+from core.cards import ComputeMode, Usage
+from core.problems import GpuCallFailed, NotSupported
+
+_COMPUTE_MODES = {ComputeMode.DEFAULT: 0, ComputeMode.PROHIBITED: 2, ComputeMode.EXCLUSIVE_PROCESS: 3}
+# Unlike the first version of the query, this one does not count the driver's own reserve as used.
+_MEMORY_V2 = 0x02000028
+
+
+class Device:
+    """Made for one operation, whose calls share a deadline."""
+
+    def __init__(self, child: Child, index: int, handle: int, seconds: float) -> None:
+        self.index = index
+        self.handle = handle
+        self._child = child
+        self._deadline = time.monotonic() + seconds
+
+    def call(self, function: str, *args: object) -> Any:
+        seconds_left = self._deadline - time.monotonic()
+        handle = {"handle": self.handle}
+        return self._child.call(function, handle, *args, about=f"GPU {self.index}", seconds=seconds_left)
+
+    def ask(self, function: str, *args: object) -> Any:
+        """Like `call`, but None if the card is there and will not say."""
+        try:
+            return self.call(function, *args)
+        except Interrupted:
+            raise
+        except (NotSupported, GpuCallFailed):
+            return None
+
+    def check(self) -> None:
+        """Raises if the card is gone. NVML could answer a query for a fixed fact from memory."""
+        self.ask("nvmlDeviceGetComputeMode")
+
+    def compute_mode(self) -> ComputeMode:
+        number = self.call("nvmlDeviceGetComputeMode")
+        for mode, known in _COMPUTE_MODES.items():
+            if known == number:
+                return mode
+        raise NotSupported(f"GPU {self.index} is in compute mode {number}, which gpudra does not know")
+
+    def set_compute_mode(self, mode: ComputeMode) -> None:
+        self.call("nvmlDeviceSetComputeMode", _COMPUTE_MODES[mode])
+
+    def usage(self) -> Usage:
+        memory = self.ask("nvmlDeviceGetMemoryInfo", _MEMORY_V2) or self.ask("nvmlDeviceGetMemoryInfo")
+        rates = self.ask("nvmlDeviceGetUtilizationRates")
+        return Usage(memory and memory["used"], rates and rates["gpu"], self._count_processes())
+
+    def _count_processes(self) -> int | None:
+        for version in "v3", "v2":
+            if (processes := self.ask(f"nvmlDeviceGetComputeRunningProcesses_{version}")) is not None:
+                return len(processes)
+        return None

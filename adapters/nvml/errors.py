@@ -1,0 +1,65 @@
+"""What NVML's return codes and nvidia-smi's exit statuses mean for the caller."""
+
+from collections.abc import Callable
+from functools import partial
+
+from core.problems import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported
+
+
+class Interrupted(GpuCallFailed):
+    """The child process gave no answer, which need not be the fault of the card that was asked about."""
+
+
+class Crashed(Interrupted):
+    """The child process ended."""
+
+
+class Hung(Interrupted):
+    """The call missed its deadline, and no earlier call was in its way."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, "Look for an Xid in the kernel log, then reset the card or reboot")
+
+
+def _failed(remedy: str) -> Callable[[str], GpudraError]:
+    return partial(GpuCallFailed, remedy=remedy)
+
+
+def _mismatched(cause: str) -> GpudraError:
+    return DriverUnavailable(f"{cause} (after a driver upgrade, reload the kernel module or reboot)")
+
+
+_BAD_INTERRUPTS = _failed("Look for interrupt errors in the kernel log, then reboot")
+
+_SHARED: dict[int, Callable[[str], GpudraError]] = {
+    3: NotSupported,
+    4: _failed("Run gpudra as root, in a privileged container"),
+    8: _failed("Check the card's power cables"),
+    9: DriverUnavailable,  # DRIVER_NOT_LOADED
+    12: DriverUnavailable,  # LIBRARY_NOT_FOUND
+    13: NotSupported,  # FUNCTION_NOT_FOUND
+    14: _failed("Ask the card's vendor to repair its infoROM"),
+    15: GpuLost,
+    16: GpuLost,  # RESET_REQUIRED
+    18: _mismatched,
+}
+_NVML = _SHARED | {
+    1: DriverUnavailable,  # UNINITIALIZED
+    11: _BAD_INTERRUPTS,
+    25: NotSupported,  # ARGUMENT_VERSION_MISMATCH
+    26: NotSupported,  # DEPRECATED
+    28: GpuLost,  # GPU_NOT_FOUND
+}
+_NVIDIA_SMI = _SHARED | {
+    2: NotSupported,  # A bad argument: drivers before R455 have no compute-policy command.
+    6: GpuLost,  # No card has this UUID.
+    10: _BAD_INTERRUPTS,
+}
+
+
+def from_nvml(code: int, cause: str) -> GpudraError:
+    return _NVML.get(code, GpuCallFailed)(cause)
+
+
+def from_nvidia_smi(status: int, cause: str) -> GpudraError:
+    return _NVIDIA_SMI.get(status, GpuCallFailed)(cause)

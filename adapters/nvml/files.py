@@ -1,0 +1,36 @@
+"""Reading files that may vanish at any moment, as a driver's do while it is replaced."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Stamp(NamedTuple):
+    """Differs once a file is rewritten or replaced, or a folder gains or loses an entry."""
+
+    device: int
+    inode: int
+    modified_ns: int
+    changed_ns: int
+
+
+def stamp_of(path: Path) -> Stamp | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return Stamp(status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def text_of(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))  # noqa: PTH208 - a library folder has thousands of entries.
+    except OSError:
+        return []

@@ -1,0 +1,92 @@
+"""The GPU port, on real cards."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from adapters.nvml.census import Census
+from adapters.nvml.child import WORKER_COMMAND
+from adapters.nvml.container_files import ContainerFiles
+from adapters.nvml.deadlines import Deadlines
+from adapters.nvml.describe import Descriptions
+from adapters.nvml.device import Device
+from adapters.nvml.device_nodes import DeviceNodes, NodeMaker
+from adapters.nvml.hook import HookFinder
+from adapters.nvml.installation import InstalledDriver
+from adapters.nvml.kernel import Kernel
+from adapters.nvml.launcher import Launcher
+from adapters.nvml.quarantine import Quarantine
+from adapters.nvml.root import Root
+from adapters.nvml.supervisor import Supervisor
+from adapters.nvml.time_slice import TimeSlices
+from core.cards import Card, ComputeMode, Driver, Survey, TimeSlice, Usage
+from core.edits import ContainerEdits
+
+_TOP = Path("/")
+_DEFAULT_DEADLINES = Deadlines()
+
+
+class NvmlGpus:
+    def __init__(
+        self,
+        *,
+        host_driver_root: Path,
+        container_driver_root: Path,
+        hook_path: Path | None = None,
+        host_root: Path | None = None,
+        create_device_nodes: bool = False,
+        sys_root: Path = Path("/sys"),
+        proc_root: Path = Path("/proc"),
+        deadlines: Deadlines = _DEFAULT_DEADLINES,
+        child_command: Sequence[str] = WORKER_COMMAND,
+    ) -> None:
+        """Does no I/O.
+
+        `host_driver_root` and `hook_path` are paths on the host. This process sees the driver root at
+        `container_driver_root` and the host's `/` at `host_root`, which is where it looks for the hook, and
+        for the device nodes of a driver root that has none. `create_device_nodes` lets `survey` load
+        nvidia-uvm and make missing nodes.
+        """
+        root, host = Root(host_driver_root, container_driver_root), Root(_TOP, host_root or _TOP)
+        kernel, seconds = Kernel(sys_root, proc_root), deadlines.program_seconds
+        driver, quarantine = InstalledDriver(root, kernel), Quarantine(deadlines.retry_seconds)
+        census, nodes = Census(Descriptions(kernel), quarantine), DeviceNodes(root, host)
+        # Our own `/` passes for the host's only where the operator has vouched for the path.
+        hooks = HookFinder((root, host) if host_root or hook_path else (root,), hook_path, seconds)
+        self._supervisor = Supervisor(driver, Launcher(child_command, deadlines), census, quarantine)
+        self._time_slices = TimeSlices(root, driver, seconds)
+        self._files = ContainerFiles(root, nodes, hooks, kernel)
+        self._node_maker = NodeMaker(nodes, root, kernel, seconds) if create_device_nodes else None
+
+    def survey(self) -> Survey:
+        survey = self._supervisor.survey()
+        if self._node_maker and survey.cards:
+            self._node_maker.make_missing(survey.cards)
+        self._files.get_ready(survey.driver)
+        return survey
+
+    def usage(self, uuid: str) -> Usage:
+        return self._supervisor.on_card(uuid, Device.usage)
+
+    def time_slice(self, uuid: str) -> TimeSlice:
+        self._supervisor.on_card(uuid, Device.check)
+        return self._time_slices.read(uuid)
+
+    def set_time_slice(self, uuid: str, value: TimeSlice) -> None:
+        # Unless the card is held, it could forget the value as soon as nvidia-smi exits.
+        self._supervisor.on_card(uuid, Device.check)
+        self._time_slices.write(uuid, value)
+
+    def compute_mode(self, uuid: str) -> ComputeMode:
+        return self._supervisor.on_card(uuid, Device.compute_mode)
+
+    def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
+        self._supervisor.on_card(uuid, lambda device: device.set_compute_mode(value))
+
+    def driver_edits(self, driver: Driver) -> ContainerEdits:
+        return self._files.driver_edits(driver)
+
+    def card_edits(self, card: Card) -> ContainerEdits:
+        return self._files.card_edits(card)
+
+    def close(self) -> None:
+        self._supervisor.close()

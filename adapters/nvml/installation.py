@@ -1,0 +1,41 @@
+"""Which driver is installed now, as far as files can tell."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapters.nvml.files import Stamp, stamp_of
+from adapters.nvml.kernel import Kernel
+from adapters.nvml.libraries import NVML, find_nvml
+from adapters.nvml.root import File, Root, Search
+from core.problems import DriverUnavailable
+
+
+@dataclass(frozen=True)
+class Installation:
+    """A process that loaded NVML under one of these is out of date under any other."""
+
+    library: Path
+    library_stamp: Stamp | None
+    module: tuple[str, int | None]
+    bus_ids: tuple[str, ...]
+    """NVML counts the cards once, when it starts."""
+
+    def same_driver(self, other: "Installation") -> bool:
+        return (self.library_stamp, self.module) == (other.library_stamp, other.module)
+
+
+class InstalledDriver:
+    def __init__(self, root: Root, kernel: Kernel) -> None:
+        self._root = root
+        self._kernel = kernel
+        self._nvml: Search[None, File | None] = Search(root, lambda root, _: find_nvml(root))
+
+    def library(self) -> File:
+        if library := self._nvml.result(None):
+            return library
+        seen_at = "" if self._root.local == self._root.host else f" (mounted at {self._root.local})"
+        raise DriverUnavailable(f"There is no {NVML} under {self._root.host}{seen_at}")
+
+    def inspect(self) -> Installation:
+        library = self.library().local
+        return Installation(library, stamp_of(library), self._kernel.module(), self._kernel.bus_ids())

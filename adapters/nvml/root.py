@@ -1,0 +1,96 @@
+"""A tree of the host's files, which this process may see somewhere else."""
+
+import errno
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from fnmatch import filter as matching
+from pathlib import Path, PurePosixPath
+from typing import Generic, TypeVar
+
+from adapters.nvml.files import Stamp, names_in, stamp_of
+
+_MOST_LINKS = 40  # The kernel's own limit.
+# File times are coarse, so a folder that changed this recently could change again and keep its stamp.
+_SETTLING_NS = 2 * 10**9
+
+_Key = TypeVar("_Key")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class File:
+    path: PurePosixPath
+    """Inside its root, with no link left in it."""
+    host_path: str
+    local: Path
+
+
+@dataclass(frozen=True)
+class Root:
+    host: Path
+    local: Path
+    visited: dict[Path, Stamp | None] | None = field(default=None, compare=False)
+    """If given, gains every folder that is looked into, as it was just before."""
+
+    def find(self, path: str) -> File | None:
+        """Follows links as if this were `/`: an absolute one would otherwise lead into our own image."""
+        done: list[str] = []
+        ahead, links = path.split("/"), 0
+        while ahead and links <= _MOST_LINKS:
+            name = ahead.pop(0)
+            if name in ("", ".", ".."):
+                done = done[:-1] if name == ".." else done
+            elif (target := self._link(done, name)) is None:
+                return None
+            elif target:
+                done = [] if target.startswith("/") else done
+                ahead, links = target.split("/") + ahead, links + 1
+            else:
+                done.append(name)
+        if ahead:
+            return None
+        return File(PurePosixPath("/", *done), str(self.host.joinpath(*done)), self.local.joinpath(*done))
+
+    def first(self, folders: Iterable[str], name: str) -> File | None:
+        return next(filter(None, (self.find(f"{folder}/{name}") for folder in folders)), None)
+
+    def glob(self, folder: str, *patterns: str) -> Iterator[tuple[str, File]]:
+        """Each matching name, and the file that it leads to."""
+        if found := self.find(folder):
+            names = names_in(self._visit(found.local))
+            for name in (name for pattern in patterns for name in matching(names, pattern)):
+                if file := self.find(f"{found.path}/{name}"):
+                    yield name, file
+
+    def _link(self, folder: list[str], name: str) -> str | None:
+        """The link's target; empty for anything else that exists; None for nothing."""
+        try:
+            return str((self._visit(self.local.joinpath(*folder)) / name).readlink())
+        except OSError as error:
+            return "" if error.errno == errno.EINVAL else None
+
+    def _visit(self, folder: Path) -> Path:
+        if self.visited is not None and folder not in self.visited:
+            self.visited[folder] = stamp_of(folder)
+        return folder
+
+
+class Search(Generic[_Key, _Result]):
+    """Keeps the result of a search for as long as no folder that it looked into has changed."""
+
+    def __init__(self, root: Root, search: Callable[[Root, _Key], _Result]) -> None:
+        self._root = root
+        self._search = search
+        self._last: tuple[_Key, dict[Path, Stamp | None], _Result] | None = None
+
+    def result(self, key: _Key) -> _Result:
+        if last := self._last:
+            last_key, folders, result = last
+            if last_key == key and all(stamp_of(folder) == stamp for folder, stamp in folders.items()):
+                return result
+        folders, now = {}, time.time_ns()
+        result = self._search(replace(self._root, visited=folders), key)
+        settled = all(abs(now - stamp.modified_ns) > _SETTLING_NS for stamp in folders.values() if stamp)
+        self._last = (key, folders, result) if settled else None
+        return result

@@ -1,0 +1,76 @@
+"""The child process: calls pynvml on the agent's behalf, and decides nothing.
+
+It reads one JSON request a line and answers each, in any order, with one line:
+
+    {"id": 7, "call": "nvmlDeviceGetName", "args": [{"handle": 1234}]}
+    {"id": 7, "result": "Tesla T4"}    or    {"id": 7, "code": 15, "error": "GPU is lost"}
+
+`call` is `load` or any function of pynvml. Structures come back as objects, and opaque pointers as handles.
+Each request has a thread of its own, so a call that blocks holds up neither the others nor the exit.
+
+This file is run as a script and imports nothing of gpudra's, which keeps the process small.
+"""
+
+import ctypes
+import json
+import os
+import sys
+import threading
+from typing import Any, TextIO
+
+import pynvml
+
+_handles: dict[int, object] = {}
+_replying = threading.Lock()
+
+
+def main() -> None:
+    # NVML prints some warnings on standard output, where they would pass for replies.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    for line in sys.stdin:
+        threading.Thread(target=_serve, args=(json.loads(line), replies), daemon=True).start()
+    # The pipe closes however the agent ends. An orderly exit could wait for a hung call.
+    os._exit(0)
+
+
+def _serve(request: dict[str, Any], replies: TextIO) -> None:
+    reply = json.dumps({"id": request["id"], **_answer(request["call"], request["args"])}, default=str)
+    with _replying:
+        print(reply, file=replies, flush=True)
+
+
+def _answer(call: str, args: list[Any]) -> dict[str, object]:
+    try:
+        function = _load if call == "load" else getattr(pynvml, call)
+        return {"result": _encode(function(*map(_decode, args)))}
+    except pynvml.NVMLError as error:
+        # pynvml wraps the names that it gets from the library in b'...'.
+        return {"code": error.value, "error": str(error).removeprefix("b'").removesuffix("'")}
+    except Exception as error:
+        return {"code": pynvml.NVML_ERROR_UNKNOWN, "error": str(error)}
+
+
+def _load(library: str) -> None:
+    """Left to itself, pynvml would search this process's own folders and not the driver root."""
+    pynvml.nvmlLib = ctypes.CDLL(library)
+
+
+def _decode(argument: Any) -> Any:
+    return _handles[argument["handle"]] if isinstance(argument, dict) else argument
+
+
+def _encode(value: Any) -> object:
+    if isinstance(value, ctypes._Pointer):
+        address = ctypes.cast(value, ctypes.c_void_p).value or 0
+        _handles[address] = value
+        return {"handle": address}
+    if isinstance(value, ctypes.Structure):
+        return {name: _encode(getattr(value, name)) for name, *_ in value._fields_}
+    if isinstance(value, list | tuple):
+        return [_encode(item) for item in value]
+    return vars(value) if isinstance(value, pynvml.nvmlFriendlyObject) else value
+
+
+if __name__ == "__main__":
+    main()
