@@ -3,15 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from core.allocation import refusals
+from core.allocation.catalog import Catalog, DeviceId
+from core.allocation.diagnosis import Diagnosis
 from core.allocation.misfit import Misfit
+from core.allocation.options import lay_out
 from core.allocation.requests import Demand, DeviceClass
+from core.allocation.search import Budget, Choice, OutOfSteps, Search
 from core.claims import AllocatedDevice
 from core.devices import Pool
 from core.ports.selectors import Selectors
 
 __all__ = ["Allocator", "DeviceId", "Misfit", "Placement"]
 
-DeviceId = tuple[str, str, str]
+# A second or two of work. The scheduler gives a node ten.
+_MOST_STEPS = 500_000
+# Twice the largest cluster that Kubernetes supports, so that only nodes long gone can fill it.
+_CATALOGS_KEPT = 10_000
 
 
 @dataclass(frozen=True)
@@ -21,8 +29,12 @@ class Placement:
 
 
 class Allocator:
-    def __init__(self, selectors: Selectors) -> None:
+    """Remembers what selectors said about each node until its pools change. Threads may share one."""
+
+    def __init__(self, selectors: Selectors, most_steps: int = _MOST_STEPS) -> None:
         self._selectors = selectors
+        self._most_steps = most_steps
+        self._catalogs: dict[tuple[tuple[str, str], ...], Catalog] = {}
 
     def allocate(
         self,
@@ -31,4 +43,35 @@ class Allocator:
         pools: Sequence[Pool],
         holders: Mapping[DeviceId, str],
     ) -> Placement | Misfit:
-        raise NotImplementedError
+        """`pools` are one node's. `holders` names the claim that has each device; admin access holds none.
+
+        A Misfit means that another node may do. Raises Refusal where the scheduler would stop trying.
+        """
+        catalog = self._catalog(pools)
+        held = frozenset([number for number, device in enumerate(catalog.ids) if device in holders])
+        slots = lay_out(demands, classes, catalog, held)
+        budget = Budget(self._most_steps)
+        try:
+            fit = Search(slots, budget).first_fit()
+        except OutOfSteps:
+            raise refusals.too_hard((demand.claim for demand in demands), self._most_steps) from None
+        if fit is None:
+            return Misfit(tuple(Diagnosis(slots, catalog.ids, holders).reasons(budget)))
+        return _placement(fit, len(demands), catalog.ids)
+
+    def _catalog(self, pools: Sequence[Pool]) -> Catalog:
+        key = tuple([(pool.driver, pool.name) for pool in pools])
+        catalog = self._catalogs.get(key)
+        if not catalog or not catalog.describes(pools):
+            if len(self._catalogs) >= _CATALOGS_KEPT:
+                self._catalogs.clear()
+            catalog = self._catalogs[key] = Catalog(pools, self._selectors)
+        return catalog
+
+
+def _placement(fit: Sequence[Choice], demands: int, ids: Sequence[DeviceId]) -> Placement:
+    results: list[list[AllocatedDevice]] = [[] for _ in range(demands)]
+    for option, devices, _ in fit:
+        ask = option.ask
+        results[option.demand] += (AllocatedDevice(ask.name, *ids[n], ask.admin_access) for n in devices)
+    return Placement(tuple(map(tuple, results)))

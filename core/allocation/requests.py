@@ -39,7 +39,7 @@ class Constraint:
     attribute: str
     """Fully qualified: `domain/name`."""
     requests: tuple[str, ...] = ()
-    """None means all. The name of a request covers its subrequests."""
+    """Empty means all. The name of a request covers its subrequests."""
     distinct: bool = False
 
     def covers(self, ask: Ask) -> bool:

@@ -1,0 +1,51 @@
+"""What stops a pod from being scheduled at all, where a misfit only sends it on to the next node."""
+
+from collections.abc import Iterable
+
+from core.allocation.requests import MOST_DEVICES, Ask, Constraint
+from core.allocation.wording import name_request, name_selector
+from core.problems import Code, Problem, Refusal
+
+
+def class_not_found(claim: str, ask: Ask, classes: Iterable[str]) -> Refusal:
+    known = ", ".join(sorted(classes))
+    return Refusal(
+        Code.DEVICE_CLASS_NOT_FOUND,
+        f"Request {name_request(claim, ask.name)} names the DeviceClass {ask.device_class}, "
+        "which does not exist",
+        f"Create it, or use one of {known}" if known else "Create it; the cluster has no DeviceClass yet",
+    )
+
+
+def bad_selector(claim: str, ask: Ask, expression: str, device_class: str | None, error: Problem) -> Refusal:
+    return Refusal(
+        Code.BAD_SELECTOR,
+        f"For request {name_request(claim, ask.name)}, {name_selector(expression, device_class)} failed: "
+        f"{error.cause[:1].lower()}{error.cause[1:]}",
+        error.remedy,
+    )
+
+
+def too_many_devices(claim: str, wanted: int) -> Refusal:
+    return Refusal(
+        Code.NO_DEVICES_FIT,
+        f"Claim {claim} asks for {wanted} devices, and a claim can hold at most {MOST_DEVICES}",
+        "Ask for fewer, or split it into several claims",
+    )
+
+
+def all_breaks_constraint(claim: str, ask: Ask, constraint: Constraint) -> Refusal:
+    return Refusal(
+        Code.NO_DEVICES_FIT,
+        f"Request {name_request(claim, ask.name)} asks for all matching devices, "
+        f"and they break the claim's constraint on {constraint.attribute}",
+        "Ask for a count, narrow the selectors, or drop the constraint",
+    )
+
+
+def too_hard(claims: Iterable[str], steps: int) -> Refusal:
+    return Refusal(
+        Code.ALLOCATION_TOO_HARD,
+        f"The search for devices for {', '.join(claims)} was given up after {steps:,} steps",
+        "Use fewer constraints and alternatives, or narrower selectors",
+    )

@@ -1,0 +1,126 @@
+"""Depth-first search in the scheduler's order: claims, requests, alternatives, then devices.
+
+It finds the fit that the scheduler finds, but skips what cannot change the answer: other orders of the
+same devices, a device whose twin has already failed, states seen to fail before, and hopeless states.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from core.allocation import refusals
+from core.allocation.lookahead import hopeless, need_of, rest_of
+from core.allocation.options import Option, Slot
+from core.allocation.picks import Picks, likeness
+from core.allocation.requests import MOST_DEVICES
+
+
+class Choice(NamedTuple):
+    option: Option
+    devices: tuple[int, ...]
+    picks: Picks
+    """The state once it is made."""
+
+
+class OutOfSteps(Exception):
+    pass
+
+
+class Budget:
+    """Work is counted, not timed, so that an answer does not depend on the machine."""
+
+    def __init__(self, steps: int) -> None:
+        self._left = steps
+
+    def spend(self, steps: int) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise OutOfSteps
+
+
+class Search:
+    def __init__(self, slots: Sequence[Slot], budget: Budget) -> None:
+        self._slots = slots
+        self._budget = budget
+        self._dead_ends: set[tuple[int, Picks]] = set()
+        self._likeness: dict[int, Hashable] = {}
+
+    def first_fit(self) -> list[Choice] | None:
+        """One choice for each slot. Raises OutOfSteps, and Refusal where the scheduler would."""
+        path: list[Choice] = []
+        untried: list[Iterator[Choice]] = []
+        while len(path) < len(self._slots):
+            if len(untried) == len(path):
+                untried.append(self._choices(len(path), path[-1].picks if path else Picks()))
+            if choice := next(untried[-1], None):
+                path.append(choice)
+            elif path:
+                del untried[-1], path[-1]
+            else:
+                return None
+        return path
+
+    def _choices(self, depth: int, picks: Picks) -> Iterator[Choice]:
+        picks = picks.facing(self._slots[depth][0])
+        if (depth, picks) in self._dead_ends:
+            return
+        for option in self._slots[depth]:
+            if len(picks.own) + option.count <= MOST_DEVICES:
+                start = Choice(option, (), picks)
+                yield from self._take_all(start) if option.ask.count is None else self._extend(start, depth)
+        self._dead_ends.add((depth, picks))
+
+    def _take_all(self, start: Choice) -> Iterator[Choice]:
+        option, picks = start.option, start.picks
+        devices = tuple(sorted(option.sieve.passed))
+        for device in devices:
+            self._budget.spend(1)
+            if device not in picks.unused(option):
+                return
+            if rule := picks.broken_rule(option, device):
+                raise refusals.all_breaks_constraint(option.claim, option.ask, rule.constraint)
+            picks = picks.plus(option, device)
+        if devices:
+            yield Choice(option, devices, picks)
+
+    def _extend(self, choice: Choice, depth: int) -> Iterator[Choice]:
+        option, devices, picks = choice
+        if len(devices) == option.count:
+            yield choice
+        elif not self._hopeless(choice, depth):
+            for device in self._worth_trying(choice):
+                yield from self._extend(Choice(option, (*devices, device), picks.plus(option, device)), depth)
+
+    def _worth_trying(self, choice: Choice) -> Iterator[int]:
+        option, devices, picks = choice
+        met: set[Hashable] = set()
+        for device in sorted(picks.unused(option)):
+            self._budget.spend(1)
+            if device in option.sieve.faults:
+                raise option.fault(device)
+            kind = self._likeness_of(device), device in picks.taken
+            if kind not in met and _follows(device, devices) and not picks.broken_rule(option, device):
+                yield device
+            met.add(kind)
+
+    def _likeness_of(self, device: int) -> Hashable:
+        if device not in self._likeness:
+            self._likeness[device] = likeness(device, (option for slot in self._slots for option in slot))
+        return self._likeness[device]
+
+    def _hopeless(self, choice: Choice, depth: int) -> bool:
+        """Looks only as far as the first request that may be refused: the scheduler would get there."""
+        option, devices, picks = choice
+        if option.may_refuse:
+            return False
+        wanted = option.count - len(devices)
+        among = frozenset(device for device in picks.open_to(option) if _follows(device, devices))
+        if len(among) < wanted:
+            return True
+        later = takewhile(lambda slot: not any(each.may_refuse for each in slot), self._slots[depth + 1 :])
+        needs = [rest_of(option, wanted, among), *(need_of(slot, picks) for slot in later)]
+        return hopeless(needs, self._budget.spend)
+
+
+def _follows(device: int, earlier: tuple[int, ...]) -> bool:
+    return not earlier or device > earlier[-1]

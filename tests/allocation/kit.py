@@ -1,0 +1,80 @@
+"""Short ways to write nodes and claims, and a selector language small enough to need no library."""
+
+from collections.abc import Mapping, Sequence
+
+from core.allocation.allocator import Allocator, Misfit, Placement
+from core.allocation.requests import Ask, Constraint, Demand, DeviceClass, Request
+from core.devices import Attribute, Device, Pool
+from core.problems import BadInput, Code
+
+DRIVER = "gpu.example.com"
+CLASSES = {"gpu": DeviceClass("gpu"), "t4": DeviceClass("t4", ("model=t4",))}
+
+
+class EqualsSelectors:
+    """Understands `name=value` and `name=value|value`. As in CEL, a missing attribute is an error."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+
+    def check(self, expression: str) -> None:
+        pass
+
+    def matches(self, expression: str, driver: str, device: Device) -> bool:
+        self.calls += 1
+        name, _, values = expression.partition("=")
+        if name not in device.attributes:
+            raise BadInput(Code.BAD_SELECTOR, f"No such key: {name}", "Test for it first")
+        return str(device.attributes[name]) in values.split("|")
+
+
+def pool(*cards: Mapping[str, Attribute], name: str = "node", driver: str = DRIVER) -> Pool:
+    return Pool(driver, name, tuple(Device(f"gpu-{index}", card) for index, card in enumerate(cards)))
+
+
+def cards(**columns: Sequence[Attribute]) -> Pool:
+    return pool(*(dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)))
+
+
+def plain(count: int) -> Pool:
+    return cards(index=range(count))
+
+
+def ask(name: str, *selectors: str, count: int | None = 1, of: str = "gpu", admin: bool = False) -> Request:
+    return Request(name, (Ask(name, of, selectors, count, admin),))
+
+
+def first_of(name: str, *choices: Request) -> Request:
+    asks = (choice.alternatives[0] for choice in choices)
+    return Request(name, tuple(Ask(f"{name}/{a.name}", a.device_class, a.selectors, a.count) for a in asks))
+
+
+def same(attribute: str, *requests: str) -> Constraint:
+    return Constraint(f"{DRIVER}/{attribute}", requests)
+
+
+def different(attribute: str, *requests: str) -> Constraint:
+    return Constraint(f"{DRIVER}/{attribute}", requests, distinct=True)
+
+
+def claim(*parts: Request | Constraint, name: str = "ml/job") -> Demand:
+    requests = tuple(part for part in parts if isinstance(part, Request))
+    return Demand(name, requests, tuple(part for part in parts if isinstance(part, Constraint)))
+
+
+def allocate(
+    node: Pool, *demands: Demand, held: Sequence[int] = (), steps: int = 20_000
+) -> Placement | Misfit:
+    holders = {(node.driver, node.name, f"gpu-{index}"): f"other/holder-{index}" for index in held}
+    return Allocator(EqualsSelectors(), steps).allocate(demands, CLASSES, [node], holders)
+
+
+def picked(outcome: Placement | Misfit) -> list[tuple[str, int]]:
+    """Each device as its request and its index."""
+    assert isinstance(outcome, Placement), outcome.problem
+    return [(d.request, int(d.device.removeprefix("gpu-"))) for devices in outcome.devices for d in devices]
+
+
+def misfit(outcome: Placement | Misfit) -> Misfit:
+    assert isinstance(outcome, Misfit), outcome
+    return outcome
