@@ -1,11 +1,107 @@
-"""Checks and evaluates device selectors."""
+"""Checks and evaluates device selectors.
 
-from core.devices import Device
+Unlike Kubernetes, this has no URL, IP, CIDR or format library, has no `indexOf` or `lastIndexOf` on lists,
+and allows only 32 levels of nesting. It estimates the size of values rather than the whole cost, so it passes
+a few selectors that the API server finds too complex, such as `!=` between quantities.
+"""
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from cel_expr_python import cel
+from google.protobuf.message import DecodeError
+
+from adapters.cel import errors
+from adapters.cel.environments import new_checker, new_runner
+from adapters.cel.functions import quantity, semver
+from adapters.cel.rewriting import Rewriter
+from adapters.cel.tree import Tree
+from adapters.cel.vetting import Vetter
+from core.devices import Attribute, Device, Version
+
+_V = TypeVar("_V")
+
+_LONGEST_BYTES = 10 * 1024
+_PROGRAMS_KEPT = 1024
 
 
 class CelSelectors:
+    def __init__(self) -> None:
+        self._checker, self._runner = new_checker(), new_runner()
+        self._vetter = Vetter(self._checker, self._runner)
+        self._rewriter = Rewriter(self._checker, self._runner)
+        self._program = lru_cache(_PROGRAMS_KEPT)(self._compile)
+        # The library builds parts of itself on first use, and calls back into Python while it does.
+        self._lock = threading.Lock()
+
     def check(self, expression: str) -> None:
-        raise NotImplementedError
+        with self._lock:
+            self._program(expression)
 
     def matches(self, expression: str, driver: str, device: Device) -> bool:
-        raise NotImplementedError
+        with self._lock:
+            try:
+                return _verdict(self._program(expression).eval(data=_variables(driver, device)))
+            except (RuntimeError, ValueError) as error:
+                raise errors.failed(str(error)) from error
+
+    def _compile(self, expression: str) -> cel.Expression:
+        try:
+            tree = self._check(expression)
+            self._rewriter.rewrite(tree)
+            return tree.load_into(self._runner)
+        except (DecodeError, RecursionError) as error:
+            raise errors.invalid("it is nested too deeply") from error
+        except (RuntimeError, ValueError) as error:
+            raise errors.invalid(str(error)) from error
+
+    def _check(self, expression: str) -> Tree:
+        if (size := len(expression.encode())) > _LONGEST_BYTES:
+            raise errors.invalid(f"it has {size:,} bytes, and the limit is {_LONGEST_BYTES:,}")
+        compiled = self._checker.compile(expression)
+        if compiled.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+            raise errors.invalid(f"it must give a bool, not {compiled.return_type().name().lower()}")
+        tree = Tree(compiled)
+        for node, objection in self._vetter.objections(tree):
+            lines = expression[: tree.offset_of(node)].split("\n")
+            raise errors.invalid_at(len(lines), len(lines[-1]) + 1, objection)
+        return tree
+
+
+def _verdict(result: cel.Value) -> bool:
+    if result.type() == cel.Type.BOOL:
+        return bool(result.value())
+    if result.type() == cel.Type.ERROR:
+        raise errors.failed(result.value())
+    raise errors.failed(f"It must give a bool, not {result.type().name().lower()}")
+
+
+def _variables(driver: str, device: Device) -> dict[str, Any]:
+    attributes = _by_domain(driver, device.attributes, _attribute)
+    capacity = _by_domain(driver, device.capacity, quantity)
+    return {
+        "device": {"driver": _text(driver), "attributes": attributes, "capacity": capacity},
+        "device.capacity": capacity,
+    }
+
+
+def _by_domain(driver: str, values: Mapping[str, _V], convert: Callable[[_V], Any]) -> dict[str, Any]:
+    domains: dict[str, Any] = {}
+    for qualified, value in values.items():
+        domain, _, name = qualified.rpartition("/")
+        domains.setdefault(_text(domain or driver), {})[_text(name)] = convert(value)
+    return domains
+
+
+def _attribute(value: Attribute) -> Any:
+    if isinstance(value, Version):
+        return semver(value.text)
+    return _text(value) if isinstance(value, str) else value
+
+
+def _text(value: str) -> str:
+    """Raises ValueError for half of a surrogate pair, which JSON allows and the library crashes on."""
+    value.encode()
+    return value

@@ -1,0 +1,47 @@
+"""Turns the library's messages into problems that say what to do."""
+
+import re
+
+from core.problems import BadInput, Code
+
+_STATUS = re.compile(r"^[A-Z_]{5,}: | \[[A-Z_]{5,}\]$")
+_POSITION = re.compile(r"ERROR: <input>:(\d+):(\d+): ")
+_MISSING_KEY = re.compile(r'Key not found in map : "?(.*?)"?$')
+_ORDERING = re.compile(r"_[<>]=?_.*(Quantity|Semver|struct)")
+_LONGEST_CAUSE = 300
+
+
+def invalid(message: str) -> BadInput:
+    """For a message from the compiler. Only its first error is kept: the others tend to follow from it."""
+    text = _plain(message).replace(" (in container '')", "")
+    if position := _POSITION.match(text):
+        return invalid_at(int(position[1]), int(position[2]), text[position.end() :])
+    return _problem(f"The expression is not valid: {text}", "Correct or simplify the expression")
+
+
+def invalid_at(line: int, column: int, message: str) -> BadInput:
+    cause = f"The expression is not valid at line {line}, column {column}: {_plain(message)}"
+    return _problem(cause, "Correct the expression")
+
+
+def failed(message: str) -> BadInput:
+    text = _plain(message)
+    if missing := _MISSING_KEY.match(text):
+        return _problem(
+            f"No such key: {missing[1]}",
+            "Check the name and its domain against the ResourceSlices; if only some devices have it, "
+            "test for it first with has(...)",
+        )
+    text = text.replace("No matching overloads found : ", "No such overload: ")
+    return _problem(text, "Check the expression against the types and values in the ResourceSlices")
+
+
+def _plain(message: str) -> str:
+    return _STATUS.sub("", message.partition("\n")[0])
+
+
+def _problem(cause: str, remedy: str) -> BadInput:
+    if _ORDERING.search(cause):
+        remedy = "Compare quantities and versions with isGreaterThan, isLessThan or compareTo"
+    brief = cause if len(cause) <= _LONGEST_CAUSE else f"{cause[:_LONGEST_CAUSE]} [...]"
+    return BadInput(Code.BAD_SELECTOR, brief[:1].upper() + brief[1:], remedy)

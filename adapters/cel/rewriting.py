@@ -1,0 +1,57 @@
+"""Gives a checked selector the behaviour that Kubernetes adds and the library has no hook for."""
+
+from copy import deepcopy
+
+from cel_expr_python import cel
+
+from adapters.cel.environments import Signature
+from adapters.cel.functions import RECIPES
+from adapters.cel.tree import Node, Tree, operands, walk
+
+_PARAMETERS = ("a", "b", "c")
+# An unknown domain gives an empty map, although `in` does not find it.
+_DOMAIN_LOOKUP = "b in a ? a[b] : {}"
+
+
+class Rewriter:
+    def __init__(self, checker: cel.Env, runner: cel.Env) -> None:
+        self._runner = runner
+        maps = [Tree(checker.compile(f"device.{field}")) for field in ("attributes", "capacity")]
+        self._domain_maps = {tree.type_of(tree.root) for tree in maps}
+        self._domain_lookup = self._template(_DOMAIN_LOOKUP)
+        self._recipes = {
+            ((signature := Signature.parse(text)).name, len(signature.parameters)): self._template(recipe)
+            for text, recipe in RECIPES.items()
+        }
+
+    def rewrite(self, tree: Tree) -> None:
+        for node in walk(tree.root):
+            if template := self._template_for(node, tree):
+                _replace(node, template)
+
+    def _template_for(self, node: Node, tree: Tree) -> Node | None:
+        if node.call.function == "_[_]" and tree.type_of(node.call.args[0]) in self._domain_maps:
+            return self._domain_lookup
+        return self._recipes.get((node.call.function, len(operands(node))))
+
+    def _template(self, recipe: str) -> Node:
+        """Binds each operand once. The names start with @, so they hide nothing that a selector can say."""
+        for name in reversed(_PARAMETERS):
+            recipe = f"cel.bind({name}, dyn(null), {recipe})"
+        root = Tree(self._runner.compile(recipe)).root
+        for node in walk(root):
+            node.id = 0
+            if node.ident.name in _PARAMETERS:
+                node.ident.name = f"@{node.ident.name}"
+            if node.loop.total in _PARAMETERS:
+                node.loop.total = f"@{node.loop.total}"
+        return root
+
+
+def _replace(call: Node, template: Node) -> None:
+    filled = binding = deepcopy(template)
+    for operand in operands(call):
+        binding.loop.start.CopyFrom(operand)
+        binding = binding.loop.result
+    filled.id = call.id
+    call.CopyFrom(filled)
