@@ -1,0 +1,80 @@
+"""The implementations of the GPU port that the contract is held against."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from adapters.fake_gpu.container_files import ContainerFiles
+from adapters.fake_gpu.gpus import FakeGpus
+from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.machine import Machine
+from adapters.nvml.gpus import NvmlGpus
+from adapters.nvml.pci import nvidia_cards_present
+from core.ports.gpus import Gpus
+from tests.nvml.standin import Host
+
+SIMULATED = ("fake_gpu", "nvml")
+
+
+@dataclass(frozen=True)
+class Rig:
+    """A simulated machine, and a way to open it as often as a restarting agent would."""
+
+    machine: Machine
+    open: Callable[[], Gpus]
+    local: Callable[[str], Path]
+    """Where the test finds a host path."""
+
+
+Build = Callable[[str | Sequence[CardSpec]], Rig]
+
+
+def build_rig(kind: str, cards: str | Sequence[CardSpec], folder: Path, cleanup: ExitStack) -> Rig:
+    host = Host(folder, cards)
+    if kind == "nvml":
+        return Rig(host.machine, cleanup.enter_context(host).gpus, host.local)
+
+    def open_fake() -> Gpus:
+        gpus = FakeGpus(host.machine, ContainerFiles(folder / "files"))
+        cleanup.callback(gpus.close)
+        return gpus
+
+    return Rig(host.machine, open_fake, Path)
+
+
+@pytest.fixture(params=SIMULATED)
+def build(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Build]:
+    with ExitStack() as cleanup:
+        yield lambda cards: build_rig(request.param, cards, tmp_path, cleanup)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Cards that may be real, and so are only read."""
+
+    gpus: Gpus
+    local: Callable[[str], Path]
+
+
+@pytest.fixture(scope="module", params=[*SIMULATED, pytest.param("real", marks=pytest.mark.real_gpu)])
+def reader(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Reader]:
+    with ExitStack() as cleanup:
+        if request.param == "real":
+            yield Reader(_real_cards(cleanup), Path)
+        else:
+            cards = "p4,t4,gb10,a30:2,h100@mig=3g.40gb"
+            rig = build_rig(request.param, cards, tmp_path_factory.mktemp("rig"), cleanup)
+            yield Reader(rig.open(), rig.local)
+
+
+def _real_cards(cleanup: ExitStack) -> Gpus:
+    if not nvidia_cards_present() and not Path("/dev/nvidiactl").exists():
+        pytest.skip("this machine has no NVIDIA card")
+    root = Path(os.environ.get("NVIDIA_DRIVER_ROOT", "/"))
+    gpus = NvmlGpus(host_driver_root=root, container_driver_root=root)
+    cleanup.callback(gpus.close)
+    return gpus

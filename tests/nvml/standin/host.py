@@ -1,0 +1,81 @@
+"""A whole made-up host: simulated cards, their driver, and its files."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from adapters.fake_gpu.layout import CardSpec, lay_out
+from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.spec import parse_spec
+from adapters.fake_gpu.state import MachineState
+from adapters.fake_gpu.store import DiskStore
+from adapters.nvml.gpus import NvmlGpus
+
+from .driver import Driver
+from .kernel_files import write_kernel_files
+from .roots import LAYOUTS, add_device_node, install_driver
+
+NODE_NAME = "node-1"
+
+
+class Host:
+    """`top` is the host's `/`, and `root` the driver root within it."""
+
+    def __init__(self, folder: Path, cards: str | Sequence[CardSpec], layout: str = "host") -> None:
+        self.layout = LAYOUTS[layout]
+        self.top, self.sys, self.proc = folder / "host", folder / "sys", folder / "proc"
+        self.root = self.top / self.layout.host_path.lstrip("/")
+        self.dev = (self.root if self.layout.own_dev else self.top) / "dev"
+        self.flags = [f"--nvidia-driver-root={self.root}", f"--container-driver-root={self.root}"]
+        self._store = DiskStore(folder / "machine")
+        self.machine = Machine(self._store, boot_id=lambda: "boot")
+        self.machine.install(lay_out(parse_spec(cards) if isinstance(cards, str) else cards, NODE_NAME))
+
+    def __enter__(self) -> Self:
+        self._cleanup = ExitStack()
+        self.driver = Driver(self.machine)
+        self._cleanup.callback(self.driver.stop)
+        self.install(self.machine.state().driver_version)
+        self.change(lambda state: state)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def gpus(self, **options: Any) -> NvmlGpus:
+        """An adapter that sees this host as the agent's container would. It is closed with the host."""
+        paths = {
+            "host_driver_root": Path(self.layout.host_path),
+            "container_driver_root": self.root,
+            "host_root": self.top,
+            "sys_root": self.sys,
+            "proc_root": self.proc,
+        }
+        gpus = NvmlGpus(**paths | options)
+        self._cleanup.callback(gpus.close)
+        return gpus
+
+    def install(self, version: str, *, old: bool = False) -> None:
+        """Only the files: the kernel keeps its module until `machine.load_driver`."""
+        install_driver(self.root, self.layout, version, self.driver.socket, old=old)
+
+    def change(self, change: Callable[[MachineState], MachineState]) -> None:
+        """Alter the hardware, and bring /sys, /proc and /dev up to date."""
+        state = change(self.machine.state())
+        with self._store.locked():
+            self._store.save(state)
+        write_kernel_files(self.sys, self.proc, state)
+        for name in ("ctl", "-uvm", "-uvm-tools", *(card.hardware.minor for card in state.cards)):
+            add_device_node(self.dev / f"nvidia{name}")
+
+    def age(self) -> None:
+        """The adapter remembers nothing about folders that have only just changed."""
+        an_hour_ago = time.time() - 3600
+        for folder, _, _ in os.walk(self.top):
+            os.utime(folder, (an_hour_ago, an_hour_ago))
+
+    def local(self, host_path: str) -> Path:
+        return self.top / host_path.lstrip("/")

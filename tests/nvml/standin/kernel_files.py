@@ -1,0 +1,34 @@
+"""The parts of /sys and /proc that describe a simulated machine."""
+
+from pathlib import Path
+
+from adapters.fake_gpu.state import Hardware, MachineState
+
+from .nvml import SWITCH_BUS_ID
+from .roots import link, put
+
+UVM_MAJOR = 508
+
+
+def write_kernel_files(sys: Path, proc: Path, state: MachineState) -> None:
+    put(sys / "module/nvidia/version", f"{state.driver_version}\n".encode())
+    devices = f"Character devices:\n195 nvidia\n{UVM_MAJOR} nvidia-uvm\n\nBlock devices:\n  7 loop\n"
+    put(proc / "devices", devices.encode())
+    add_pci_device(sys, ("pci0000:e0",), SWITCH_BUS_ID, kind="0x068000")
+    for card in state.cards:
+        _add_card(sys, proc, card.hardware)
+
+
+def add_pci_device(sys: Path, path: tuple[str, ...], bus_id: str, kind: str, vendor: str = "0x10de") -> Path:
+    device = Path("devices", *path, bus_id)
+    put(sys / device / "vendor", f"{vendor}\n".encode())
+    put(sys / device / "class", f"{kind}\n".encode())
+    link(sys / "bus/pci/devices" / bus_id, "../../.." / device)
+    return sys / device
+
+
+def _add_card(sys: Path, proc: Path, card: Hardware) -> None:
+    device = add_pci_device(sys, card.pci_path, card.pci_bus_id, kind="0x030200")
+    put(device / "numa_node", f"{card.numa_node}\n".encode())
+    facts = f"GPU UUID: \t {card.uuid}\nBus Location: \t {card.pci_bus_id}\nDevice Minor: \t {card.minor}\n"
+    put(proc / "driver/nvidia/gpus" / card.pci_bus_id / "information", facts.encode())

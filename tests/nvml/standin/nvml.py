@@ -1,0 +1,142 @@
+"""What NVML answers about a simulated card, as the bytes that the C library would store."""
+
+import struct
+from collections.abc import Callable
+from enum import IntEnum
+
+from adapters.fake_gpu.state import SimulatedCard
+from core.cards import NVSWITCH, ComputeMode
+
+COMPUTE_MODES = {0: ComputeMode.DEFAULT, 2: ComputeMode.PROHIBITED, 3: ComputeMode.EXCLUSIVE_PROCESS}
+SWITCH_BUS_ID = "0000:f0:00.0"
+
+_MIB = 1024**2
+_RESERVED_BYTES = 448 * _MIB
+_BRANDS = {"Tesla": 2, "GeForce": 5, "NvidiaRTX": 13, "Nvidia": 14}
+_ARCHITECTURES = (
+    "Kepler",
+    "Maxwell",
+    "Pascal",
+    "Volta",
+    "Turing",
+    "Ampere",
+    "Ada Lovelace",
+    "Hopper",
+    "Blackwell",
+)
+_ADDRESSING_MODES = ("None", "HMM", "ATS")
+
+
+class Status(IntEnum):
+    SUCCESS = 0
+    UNINITIALIZED = 1
+    INVALID_ARGUMENT = 2
+    NOT_SUPPORTED = 3
+    NO_PERMISSION = 4
+    INSUFFICIENT_SIZE = 7
+    INSUFFICIENT_POWER = 8
+    DRIVER_NOT_LOADED = 9
+    FUNCTION_NOT_FOUND = 13
+    GPU_IS_LOST = 15
+    LIB_RM_VERSION_MISMATCH = 18
+    GPU_NOT_FOUND = 28
+    UNKNOWN = 999
+
+
+class Fails(Exception):
+    def __init__(self, status: int, stored: bytes = b"") -> None:
+        self.status, self.stored = status, stored
+
+
+def numbers(*values: int) -> bytes:
+    return struct.pack(f"{len(values)}I", *values)
+
+
+def text(value: str) -> bytes:
+    return value.encode() + b"\0"
+
+
+def _supported(condition: object) -> None:
+    if not condition:
+        raise Fails(Status.NOT_SUPPORTED)
+
+
+def _pci_info(bus_id: str) -> bytes:
+    domain, bus, device = (int(part, 16) for part in bus_id.partition(".")[0].split(":"))
+    legacy = bus_id.upper().encode()
+    return struct.pack("16s5I32s", legacy, domain, bus, device, 0x10DE, 0, b"0000" + legacy)
+
+
+def _memory(card: SimulatedCard) -> tuple[int, int, int]:
+    _supported(mib := card.hardware.model.memory_mib)
+    used = card.processes * 300 * _MIB
+    return mib * _MIB, mib * _MIB - _RESERVED_BYTES - used, used
+
+
+def _memory_v1(card: SimulatedCard, _: int) -> bytes:
+    total, free, used = _memory(card)
+    return struct.pack("3Q", total, free, used + _RESERVED_BYTES)
+
+
+def _memory_v2(card: SimulatedCard, _: int) -> bytes:
+    total, free, used = _memory(card)
+    return struct.pack("I4Q", 0x02000028, total, _RESERVED_BYTES, free, used)
+
+
+def _addressing_mode(card: SimulatedCard, _: int) -> bytes:
+    _supported(mode := card.hardware.model.addressing_mode)
+    return numbers(0x01000008, _ADDRESSING_MODES.index(mode))
+
+
+def _mig_mode(card: SimulatedCard, _: int) -> bytes:
+    _supported(card.hardware.model.mig_profiles)
+    return numbers(card.mig_enabled, card.mig_enabled)
+
+
+def _utilization(card: SimulatedCard, _: int) -> bytes:
+    _supported(not card.mig_enabled)
+    return numbers(100 * bool(card.processes), 0)
+
+
+def _processes(card: SimulatedCard, room: int) -> bytes:
+    if card.processes > room:
+        raise Fails(Status.INSUFFICIENT_SIZE, numbers(card.processes))
+    return numbers(card.processes)
+
+
+def _link_state(card: SimulatedCard, link: int) -> bytes:
+    _supported(card.hardware.model.nvlinks)
+    if link >= card.hardware.model.nvlinks:
+        raise Fails(Status.INVALID_ARGUMENT)
+    return numbers(link < len(card.hardware.nvlinks))
+
+
+def _far_end(card: SimulatedCard, link: int) -> bytes:
+    peer = card.hardware.nvlinks[link]
+    return _pci_info(SWITCH_BUS_ID if peer == NVSWITCH else peer)
+
+
+def _compute_mode(card: SimulatedCard, _: int) -> bytes:
+    return numbers(*(number for number, mode in COMPUTE_MODES.items() if mode is card.settings.compute_mode))
+
+
+QUERIES: dict[str, Callable[[SimulatedCard, int], bytes]] = {
+    "GetUUID": lambda card, _: text(card.hardware.uuid),
+    "GetName": lambda card, _: text(card.hardware.model.product_name),
+    "GetMinorNumber": lambda card, _: numbers(card.hardware.minor),
+    "GetBrand": lambda card, _: numbers(_BRANDS[card.hardware.model.brand]),
+    "GetArchitecture": lambda card, _: numbers(2 + _ARCHITECTURES.index(card.hardware.model.architecture)),
+    "GetCudaComputeCapability": lambda card, _: numbers(*card.hardware.model.compute_capability),
+    "GetPciInfo_v3": lambda card, _: _pci_info(card.hardware.pci_bus_id),
+    "GetMemoryInfo": _memory_v1,
+    "GetMemoryInfo_v2": _memory_v2,
+    "GetAddressingMode": _addressing_mode,
+    "GetMigMode": _mig_mode,
+    "GetComputeMode": _compute_mode,
+    "GetUtilizationRates": _utilization,
+    "GetComputeRunningProcesses_v2": _processes,
+    "GetComputeRunningProcesses_v3": _processes,
+    "GetNvLinkState": _link_state,
+    "GetNvLinkRemoteDeviceType": lambda card, link: numbers(2 * (card.hardware.nvlinks[link] == NVSWITCH)),
+    "GetNvLinkRemotePciInfo_v2": _far_end,
+}
