@@ -18,14 +18,13 @@ class Device:
 
     def __init__(self, child: Child, index: int, handle: int, seconds: float) -> None:
         self.index = index
-        self.handle = handle
+        self._handle = {"handle": handle}
         self._child = child
         self._deadline = time.monotonic() + seconds
 
     def call(self, function: str, *args: object) -> Any:
-        seconds_left = self._deadline - time.monotonic()
-        handle = {"handle": self.handle}
-        return self._child.call(function, handle, *args, about=f"GPU {self.index}", seconds=seconds_left)
+        seconds = self._deadline - time.monotonic()
+        return self._child.call(function, self._handle, *args, about=f"GPU {self.index}", seconds=seconds)
 
     def ask(self, function: str, *args: object) -> Any:
         """Like `call`, but None if the card is there and will not say."""
@@ -36,9 +35,9 @@ class Device:
         except (NotSupported, GpuCallFailed):
             return None
 
-    def check(self) -> None:
-        """Raises if the card is gone. NVML could answer a query for a fixed fact from memory."""
-        self.ask("nvmlDeviceGetComputeMode")
+    def check(self) -> bool:
+        """Whether the card answers; raises if it is gone. NVML might give a fixed fact from memory."""
+        return self.ask("nvmlDeviceGetComputeMode") is not None
 
     def compute_mode(self) -> ComputeMode:
         number = self.call("nvmlDeviceGetComputeMode")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.programs import find_program, run
-from adapters.nvml.root import Root
+from adapters.nvml.root import OWN_ROOT, Root
 from core.cards import Card
 from core.edits import DeviceNode
 from core.problems import Code, GpuCallFailed, Unreachable
@@ -20,9 +20,9 @@ _log = logging.getLogger(__name__)
 
 
 class DeviceNodes:
-    def __init__(self, driver: Root, host: Root) -> None:
+    def __init__(self, driver: Root, host: Root | None) -> None:
         self._driver = driver
-        self._host = host
+        self._host = host or OWN_ROOT
 
     def root(self) -> Root:
         """A driver in a container keeps its nodes in its own /dev."""
@@ -67,6 +67,8 @@ class NodeMaker:
             self._complain(error.problem.cause)
 
     def _make(self, root: Root, missing: dict[str, int]) -> None:
+        if root is OWN_ROOT:
+            raise GpuCallFailed("the driver root has no /dev, and the host's cannot be reached from here")
         parameters = self._kernel.parameters()
         if not parameters.get("ModifyDeviceFiles", 1):
             raise GpuCallFailed("the kernel module was loaded with NVreg_ModifyDeviceFiles=0")
@@ -108,8 +110,8 @@ def _has(root: Root, name: str) -> bool:
 def _make_node(path: Path, number: int, parameters: dict[str, int]) -> None:
     """With the owner and mode that the administrator gave the kernel module."""
     os.mknod(path, stat.S_IFCHR, number)
-    os.chown(path, parameters.get("DeviceFileUID", 0), parameters.get("DeviceFileGID", 0))
     path.chmod(parameters.get("DeviceFileMode", 0o666))
+    os.chown(path, parameters.get("DeviceFileUID", 0), parameters.get("DeviceFileGID", 0))
     # Some releases of runc and systemd look devices up here, and drop those they miss on a reload.
     by_number = path.parent / "char" / f"{os.major(number)}:{os.minor(number)}"
     if by_number.parent.is_dir() and not by_number.is_symlink():

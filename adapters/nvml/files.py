@@ -14,9 +14,9 @@ class Stamp(NamedTuple):
     changed_ns: int
 
 
-def stamp_of(path: Path) -> Stamp | None:
+def stamp_of(path: Path | str) -> Stamp | None:
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116 - every prepare takes dozens, and a Path costs more than a stat.
     except OSError:
         return None
     return Stamp(status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)

@@ -15,13 +15,12 @@ from adapters.nvml.installation import InstalledDriver
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.launcher import Launcher
 from adapters.nvml.quarantine import Quarantine
-from adapters.nvml.root import Root
+from adapters.nvml.root import OWN_ROOT, Root
 from adapters.nvml.supervisor import Supervisor
 from adapters.nvml.time_slice import TimeSlices
 from core.cards import Card, ComputeMode, Driver, Survey, TimeSlice, Usage
 from core.edits import ContainerEdits
 
-_TOP = Path("/")
 _DEFAULT_DEADLINES = Deadlines()
 
 
@@ -46,12 +45,13 @@ class NvmlGpus:
         for the device nodes of a driver root that has none. `create_device_nodes` lets `survey` load
         nvidia-uvm and make missing nodes.
         """
-        root, host = Root(host_driver_root, container_driver_root), Root(_TOP, host_root or _TOP)
+        root = Root(host_driver_root, container_driver_root)
+        host = Root(Path("/"), host_root) if host_root else None
         kernel, seconds = Kernel(sys_root, proc_root), deadlines.program_seconds
         driver, quarantine = InstalledDriver(root, kernel), Quarantine(deadlines.retry_seconds)
         census, nodes = Census(Descriptions(kernel), quarantine), DeviceNodes(root, host)
         # Our own `/` passes for the host's only where the operator has vouched for the path.
-        hooks = HookFinder((root, host) if host_root or hook_path else (root,), hook_path, seconds)
+        hooks = HookFinder((root, host or OWN_ROOT) if host or hook_path else (root,), hook_path, seconds)
         self._supervisor = Supervisor(driver, Launcher(child_command, deadlines), census, quarantine)
         self._time_slices = TimeSlices(root, driver, seconds)
         self._files = ContainerFiles(root, nodes, hooks, kernel)

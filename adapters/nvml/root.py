@@ -1,6 +1,7 @@
 """A tree of the host's files, which this process may see somewhere else."""
 
 import errno
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -30,7 +31,7 @@ class File:
 class Root:
     host: Path
     local: Path
-    visited: dict[Path, Stamp | None] | None = field(default=None, compare=False)
+    visited: dict[str, Stamp | None] | None = field(default=None, compare=False)
     """If given, gains every folder that is looked into, as it was just before."""
 
     def find(self, path: str) -> File | None:
@@ -58,22 +59,27 @@ class Root:
     def glob(self, folder: str, *patterns: str) -> Iterator[tuple[str, File]]:
         """Each matching name, and the file that it leads to."""
         if found := self.find(folder):
-            names = names_in(self._visit(found.local))
+            self._visit(str(found.local))
+            names = names_in(found.local)
             for name in (name for pattern in patterns for name in matching(names, pattern)):
                 if file := self.find(f"{found.path}/{name}"):
                     yield name, file
 
     def _link(self, folder: list[str], name: str) -> str | None:
         """The link's target; empty for anything else that exists; None for nothing."""
+        self._visit(local := "/".join((str(self.local), *folder)))
         try:
-            return str((self._visit(self.local.joinpath(*folder)) / name).readlink())
+            return os.readlink(f"{local}/{name}")  # noqa: PTH115 - see stamp_of.
         except OSError as error:
             return "" if error.errno == errno.EINVAL else None
 
-    def _visit(self, folder: Path) -> Path:
+    def _visit(self, folder: str) -> None:
         if self.visited is not None and folder not in self.visited:
             self.visited[folder] = stamp_of(folder)
-        return folder
+
+
+OWN_ROOT = Root(Path("/"), Path("/"))
+"""This process's `/`. In a container it is not the host's, though a privileged one has a copy of its /dev."""
 
 
 class Search(Generic[_Key, _Result]):
@@ -82,7 +88,7 @@ class Search(Generic[_Key, _Result]):
     def __init__(self, root: Root, search: Callable[[Root, _Key], _Result]) -> None:
         self._root = root
         self._search = search
-        self._last: tuple[_Key, dict[Path, Stamp | None], _Result] | None = None
+        self._last: tuple[_Key, dict[str, Stamp | None], _Result] | None = None
 
     def result(self, key: _Key) -> _Result:
         if last := self._last:

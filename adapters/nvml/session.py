@@ -42,27 +42,34 @@ class Session:
 
     def attach(self, index: int) -> tuple[Device, str]:
         """Also checks that a card attached before is still there. Returns its UUID too."""
-        seconds = self._deadlines.card_seconds if index in self._handles else self._deadlines.attach_seconds
-        reply = self.child.call("nvmlDeviceGetHandleByIndex", index, about=f"GPU {index}", seconds=seconds)
-        handle = self._handles[index] = reply["handle"]
-        device = Device(self.child, index, handle, self._deadlines.card_seconds)
-        if handle not in self._uuids:
-            self._uuids[handle] = device.call("nvmlDeviceGetUUID")
-        device.check()
-        return device, self._uuids[handle]
+        if not (device := self._device(index)) or not device.check():
+            device = self._open(index)
+        if index not in self._uuids:
+            self._uuids[index] = device.call("nvmlDeviceGetUUID")
+        return device, self._uuids[index]
 
     def device(self, uuid: str) -> Device | None:
-        for index, handle in list(self._handles.items()):
-            if self._uuids.get(handle) == uuid and index < self.count:
-                return Device(self.child, index, handle, self._deadlines.card_seconds)
-        return None
+        indexes = (index for index, known in list(self._uuids.items()) if known == uuid)
+        return next(filter(None, map(self._device, indexes)), None)
 
     def give_up(self, index: int) -> str | None:
         """Stop using a card. Returns its UUID, if it ever told."""
-        if (handle := self._handles.pop(index, None)) is None:
-            return None
-        self._holds_faulty_card = True
-        return self._uuids.get(handle)
+        if self._handles.pop(index, None) is not None:
+            self._holds_faulty_card = True
+        return self._uuids.get(index)
+
+    def _device(self, index: int) -> Device | None:
+        handle = self._handles.get(index)
+        return None if handle is None else Device(self.child, index, handle, self._deadlines.card_seconds)
+
+    def _open(self, index: int) -> Device:
+        """Unlike a query, this has no harmless way to fail."""
+        seconds = self._deadlines.card_seconds if index in self._handles else self._deadlines.attach_seconds
+        reply = self.child.call("nvmlDeviceGetHandleByIndex", index, about=f"GPU {index}", seconds=seconds)
+        self._handles[index] = reply["handle"]
+        device = Device(self.child, index, reply["handle"], self._deadlines.card_seconds)
+        device.check()
+        return device
 
     def _start(self) -> None:
         if self._started:

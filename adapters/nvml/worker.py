@@ -6,7 +6,7 @@ It reads one JSON request a line and answers each, in any order, with one line:
     {"id": 7, "result": "Tesla T4"}    or    {"id": 7, "code": 15, "error": "GPU is lost"}
 
 `call` is `load` or any function of pynvml. Structures come back as objects, and opaque pointers as handles.
-Each request has a thread of its own, so a call that blocks holds up neither the others nor the exit.
+Calls run in threads, so one that blocks holds up neither the others nor the exit.
 
 This file is run as a script and imports nothing of gpudra's, which keeps the process small.
 """
@@ -16,9 +16,12 @@ import json
 import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TextIO
 
 import pynvml
+
+_MOST_CALLS_AT_ONCE = 256
 
 _handles: dict[int, object] = {}
 _replying = threading.Lock()
@@ -28,8 +31,9 @@ def main() -> None:
     # NVML prints some warnings on standard output, where they would pass for replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    threads = ThreadPoolExecutor(_MOST_CALLS_AT_ONCE)
     for line in sys.stdin:
-        threading.Thread(target=_serve, args=(json.loads(line), replies), daemon=True).start()
+        threads.submit(_serve, json.loads(line), replies)
     # The pipe closes however the agent ends. An orderly exit could wait for a hung call.
     os._exit(0)
 

@@ -80,3 +80,15 @@ def test_an_administrator_who_manages_the_nodes_is_obeyed_and_told_once(
 
     assert not list(host.dev.glob("nvidia*"))
     assert caplog.text.count("ModifyDeviceFiles=0") == 1
+
+
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has nodes of its own")
+def test_no_node_is_made_in_a_dev_that_may_not_be_the_hosts(
+    make_host: MakeHost, caplog: pytest.LogCaptureFixture, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    gpus = make_host("t4", "gke").gpus(create_device_nodes=True, host_root=None)
+    monkeypatch.delattr(os, "mknod")
+
+    gpus.survey()
+
+    assert "the host's cannot be reached" in caplog.text

@@ -36,20 +36,15 @@ LOST_WITHOUT = {
 TELLS_ALL = CardSpec(replace(MODELS["h100"], addressing_mode="HMM", nvlinks=2))
 
 
-@pytest.mark.parametrize("status", REFUSALS, ids=lambda status: status.name)
-def test_each_optional_query_that_fails_empties_only_its_own_field(
-    make_host: MakeHost, status: Status
-) -> None:
+def test_each_optional_query_that_fails_empties_only_its_own_field(make_host: MakeHost) -> None:
     host = make_host([TELLS_ALL] * len(LOST_WITHOUT))
-    complete = host.gpus().survey().cards
-    for index, query in enumerate(LOST_WITHOUT):
-        host.driver.fail(query, status, card=index)
+    complete = zip(host.gpus().survey().cards, LOST_WITHOUT.values(), strict=True)
+    expected = tuple(replace(card, **lost) for card, lost in complete)
 
-    cards = host.gpus().survey().cards
-
-    assert list(cards) == [
-        replace(card, **lost) for card, lost in zip(complete, LOST_WITHOUT.values(), strict=True)
-    ]
+    for status in REFUSALS:
+        for index, query in enumerate(LOST_WITHOUT):
+            host.driver.fail(query, status, card=index)
+        assert host.gpus().survey().cards == expected, status.name
 
 
 def test_a_card_that_tells_only_its_uuid_can_still_be_used(make_host: MakeHost) -> None:
@@ -114,6 +109,17 @@ def test_a_card_that_cannot_be_identified_or_opened_is_faulty_with_a_remedy(make
     assert list(host.driver.clients().values()) == [{4}]
 
 
+def test_a_card_that_starts_giving_unknown_errors_is_faulty(make_host: MakeHost) -> None:
+    host = make_host("t4:2")
+    gpus = host.gpus()
+    first, second = gpus.survey().cards
+    host.driver.fail("*", Status.UNKNOWN, card=0)
+
+    survey = gpus.survey()
+
+    assert ([card.uuid for card in survey.faulty], survey.cards) == ([first.uuid], (second,))
+
+
 def test_a_write_without_privilege_says_what_is_needed(host: Host) -> None:
     gpus = host.gpus()
     (card,) = gpus.survey().cards
@@ -142,7 +148,7 @@ def test_a_repeated_survey_asks_only_what_can_change(make_host: MakeHost) -> Non
     gpus.survey()
 
     names = [call.name for call in host.driver.calls]
-    assert names == ["GetCount_v2", "GetHandleByIndex_v2", "GetComputeMode", "GetMigMode"]
+    assert names == ["GetCount_v2", "GetComputeMode", "GetMigMode"]
 
 
 def test_mig_mode_switched_from_outside_is_seen_and_survives_a_failed_query(make_host: MakeHost) -> None:

@@ -13,6 +13,7 @@ import pytest
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from adapters.fake_gpu.state import SimulatedCard
+from adapters.nvml.child import Child
 from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.gpus import NvmlGpus
 from core.cards import ComputeMode, TimeSlice
@@ -89,9 +90,7 @@ def test_other_cards_answer_while_one_call_and_a_survey_hang(host: Host) -> None
         usage = threads.submit(gpus.usage, uuid(host, 0))
         wait_for(lambda: host.driver.calls, "the call to hang", interval=0.01)
         survey = threads.submit(gpus.survey)
-        wait_for(
-            lambda: host.driver.calls[-1].name == "GetHandleByIndex_v2", "the survey to hang", interval=0.01
-        )
+        wait_for(lambda: host.driver.calls[-1].name == "GetComputeMode", "the survey to hang", interval=0.01)
 
         assert gpus.time_slice(uuid(host, 2)) is TimeSlice.LONG
         assert not usage.done()
@@ -129,6 +128,27 @@ def test_a_faulty_card_is_tried_again_aside_and_returns_in_a_new_epoch(host: Hos
     assert gpus.survey().driver.epoch != before.driver.epoch
     assert list(host.driver.clients().values()) == [{0, 1, 2}]
     assert still_tuned(host)
+
+
+def test_nothing_is_sent_to_join_a_process_that_is_stuck_in_the_kernel(
+    host: Host, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(Child, "exited", False)
+    gpus = host.gpus(deadlines=replace(IMPATIENT, retry_seconds=0.001))
+    host.driver.fail("*", HANG, card=0)
+    assert gpus.survey().faulty
+    host.driver.mend()
+    assert gpus.survey().faulty
+
+    gpus.close()
+    host.driver.fail("InitWithFlags", CRASH)
+    for cause in "signal 9", "still stuck":
+        with pytest.raises(DriverUnavailable, match=cause):
+            gpus.survey()
+
+    monkeypatch.undo()
+    host.driver.mend()
+    assert len(gpus.survey().cards) == 3
 
 
 def test_the_old_process_stays_on_if_no_new_one_can_start(host: Host) -> None:
@@ -173,7 +193,7 @@ def test_a_card_that_crashes_the_library_costs_only_itself(host: Host) -> None:
 def test_nvml_that_will_not_start_is_an_unavailable_driver_until_it_does(
     host: Host, fault: int, cause: str
 ) -> None:
-    gpus = host.gpus(deadlines=Deadlines(start_seconds=3 if fault == HANG else 60))
+    gpus = host.gpus(deadlines=Deadlines(start_seconds=2 if fault == HANG else 60))
     host.driver.fail("InitWithFlags", fault)
 
     with pytest.raises(DriverUnavailable, match=cause):

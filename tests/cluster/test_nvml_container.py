@@ -1,0 +1,81 @@
+"""The production path on a real node: `gpudra run` on NVML, with a made-up driver root and no hook."""
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.models import MODELS
+from tests.harness import wait_for
+from tests.nvml.standin import Host
+from tests.nvml.standin.roots import MULTIARCH
+from tests.real_world import RealWorld
+
+pytestmark = pytest.mark.cluster
+
+CLAIM = {
+    "apiVersion": "resource.k8s.io/v1",
+    "kind": "ResourceClaim",
+    "metadata": {"name": "gpu"},
+    "spec": {
+        "devices": {
+            "requests": [
+                {
+                    "name": "gpu",
+                    "exactly": {
+                        "deviceClassName": "gpu.nvidia.com",
+                        "selectors": [
+                            {"cel": {"expression": "device.attributes['gpu.nvidia.com'].index == 1"}}
+                        ],
+                    },
+                }
+            ]
+        }
+    },
+}
+LOCKED_DOWN = {
+    "env": [{"name": "LD_LIBRARY_PATH", "value": "/opt/mine"}],
+    "securityContext": {
+        "runAsUser": 1000,
+        "runAsNonRoot": True,
+        "readOnlyRootFilesystem": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+    },
+}
+
+
+@pytest.fixture
+def host(tmp_path: Path):
+    with Host(tmp_path, [CardSpec(MODELS["p4"]), CardSpec(MODELS["t4"], minor=5)]) as host:
+        yield host
+
+
+def pod(name: str, image: str, extras: dict[str, Any]) -> dict[str, Any]:
+    container = {"name": "main", "image": image, "resources": {"claims": [{"name": "gpu"}]}, **extras}
+    spec = {"containers": [container], "resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+# `host` comes first so that it outlasts the agent, which needs its cards in order to unprepare.
+def test_pods_load_the_drivers_libraries_by_name_without_a_hook(host: Host, real: RealWorld) -> None:
+    image = real.node.load_glibc_image()
+    real.start_agent(*host.flags)
+
+    real.apply([CLAIM, pod("plain", image, {}), pod("locked-down", image, LOCKED_DOWN)])
+
+    for name, search_path in ("plain", "unset"), ("locked-down", "/opt/mine"):
+        await_running(real, name)
+        for library, symbol in ("libnvidia-ml.so.1", "nvmlShutdown"), ("libcuda.so.1", "cuInit"):
+            assert real.exec(name, "dlopen", library, symbol).endswith(f"/{MULTIARCH}/{library}\n")
+            # Where a Red Hat image's loader would look.
+            assert real.exec(name, "dlopen", f"/usr/lib64/{library}", symbol) == f"/usr/lib64/{library}\n"
+        script = "echo ${LD_LIBRARY_PATH-unset} $NVIDIA_VISIBLE_DEVICES /dev/nvidia[0-9]* 3<>/dev/nvidia5"
+        assert real.exec(name, "sh", "-c", script) == f"{search_path} void /dev/nvidia5\n"
+
+
+def await_running(real: RealWorld, name: str) -> None:
+    wait_for(
+        lambda: real.node.get("pod", name, real.namespace)["status"]["phase"] == "Running", f"{name} to run"
+    )
