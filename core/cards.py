@@ -9,6 +9,10 @@ from core.problems import Problem
 NVSWITCH = "nvswitch"
 
 
+def dotted(version: tuple[int, int] | None) -> str | None:
+    return ".".join(map(str, version)) if version else None
+
+
 class TimeSlice(Enum):
     """How long one process runs before the card turns to the next, in nvidia-smi's order (0 to 3)."""
 

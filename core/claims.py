@@ -5,6 +5,7 @@ from enum import Enum
 from fractions import Fraction
 
 from core.cards import TimeSlice
+from core.problems import Problem
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Ref:
     uid: str
 
     def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Claim:
     """Those of every driver."""
     configs: tuple[DeviceConfig, ...] = ()
     pods: tuple[Ref, ...] = ()
+    config_fault: Problem | None = None
+    """Set if a config of ours could not be read. It fails the claim even if another config would win."""
 
 
 @dataclass(frozen=True)

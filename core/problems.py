@@ -41,6 +41,7 @@ class Code(StrEnum):
     BAD_SELECTOR = "BadSelector"
     NO_DEVICES_FIT = "NoDevicesFit"
     ALLOCATION_TOO_HARD = "AllocationTooHard"
+    NO_NODE_FITS = "NoNodeFits"
 
     # The node and the cluster
     DISK_FAILED = "DiskFailed"
@@ -69,6 +70,10 @@ class Problem:
         return f"{self.code}: {self.message}"
 
 
+def bug(error: Exception) -> Problem:
+    return Problem(Code.INTERNAL_ERROR, f"gpudra has a bug: {error!r}", "Report it with the agent's log")
+
+
 class GpudraError(Exception):
     """The only kind of exception that crosses a port. Subclasses sort problems by what the caller can do."""
 
@@ -86,6 +91,10 @@ class BadInput(GpudraError):
 
 class Refusal(GpudraError):
     """The request was understood, and the answer is no."""
+
+
+def refusal(problem: Problem) -> Refusal:
+    return Refusal(problem.code, problem.cause, problem.remedy)
 
 
 class Unreachable(GpudraError):

@@ -10,7 +10,7 @@ from functools import cache
 from importlib import resources
 from pathlib import Path
 
-from core.cards import Card, Driver
+from core.cards import Card, Driver, dotted
 from core.edits import ContainerEdits, DeviceNode, Mount
 from core.problems import Code, Unreachable
 
@@ -25,7 +25,7 @@ class ContainerFiles:
         self._folder = folder
 
     def driver_edits(self, driver: Driver) -> ContainerEdits:
-        versions = _lines(driver.version, _dotted(driver.cuda_version))
+        versions = _lines(driver.version, dotted(driver.cuda_version))
         return ContainerEdits(
             device_nodes=tuple(map(_device_node, _CONTROL_DEVICES)),
             mounts=(
@@ -40,7 +40,7 @@ class ContainerFiles:
             card.product_name,
             card.memory_bytes and card.memory_bytes // 1024**2,
             card.pci_bus_id and f"0000{card.pci_bus_id.upper()}",
-            _dotted(card.compute_capability),
+            dotted(card.compute_capability),
             "Disabled" if card.mig_capable else None,
         )
         # The padded index makes the shell list the cards in order.
@@ -77,10 +77,6 @@ def visible_gpus(mounts: Iterable[Mount]) -> list[str]:
 
 def _device_node(path: str) -> DeviceNode:
     return DeviceNode(path, host_path="/dev/null")
-
-
-def _dotted(numbers: tuple[int, int] | None) -> str | None:
-    return ".".join(map(str, numbers)) if numbers else None
 
 
 def _lines(*values: object) -> bytes:

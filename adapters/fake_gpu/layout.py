@@ -1,7 +1,7 @@
 """Places cards in a machine: their identities, buses, NVLinks and MIG partitions."""
 
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -34,9 +34,9 @@ class CardSpec:
 def lay_out(specs: Sequence[CardSpec], node_name: str) -> tuple[Hardware, ...]:
     links = _nvlinks(specs)
     cards = tuple(_place(spec, index, node_name, links[index]) for index, spec in enumerate(specs))
-    for what, values in ("UUID", [card.uuid for card in cards]), ("minor", [card.minor for card in cards]):
-        if repeated := [value for value in values if values.count(value) > 1]:
-            raise BadInput(Code.BAD_GPU_SPEC, f"Two cards have the {what} {repeated[0]}", "Give each its own")
+    names = Counter(name for card in cards for name in (f"UUID {card.uuid}", f"minor {card.minor}"))
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise BadInput(Code.BAD_GPU_SPEC, f"Two cards have the {repeated[0]}", "Give each its own")
     return cards
 
 

@@ -1,5 +1,6 @@
 """The rules of a simulated machine: what its driver answers, refuses and forgets."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -90,6 +91,8 @@ class Machine:
             self._store.save(replace(state.restarted(), driver_loaded=False))
 
     def load_driver(self, version: str | None = None) -> None:
+        if version and not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){1,2}", version):
+            raise BadInput(Code.BAD_FLAG, f"{version!r} is not a driver version", "Write it like 580.95.05")
         with self._current() as state:
             version = version or state.driver_version
             if not state.driver_loaded or version != state.driver_version:

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -62,7 +63,7 @@ class DiskStore:
         self._last_read: tuple[bytes, MachineState] | None = None
 
     def exists(self) -> bool:
-        return self._file.exists()
+        return os.access(self._file, os.F_OK)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

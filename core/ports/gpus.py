@@ -10,7 +10,7 @@ class Gpus(Protocol):
     """Safe to call from any thread, and every call ends within a deadline.
 
     A call about one card may raise GpuLost (also for a UUID that is not there), GpuCallFailed or
-    DriverUnavailable. A card that fails or hangs does not fail calls about the others. Writes can be repeated.
+    DriverUnavailable. A card that fails or hangs does not fail calls about others. Writes can be repeated.
     """
 
     def survey(self) -> Survey:

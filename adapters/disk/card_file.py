@@ -1,0 +1,59 @@
+"""cards.json: each card's device name and probe result. docs/state.md gives the format."""
+
+from contextlib import suppress
+from typing import Any
+
+from adapters.disk.fields import DAMAGE, decode, encode, typed
+from adapters.disk.folder import Folder, set_aside
+from core.problems import Unreachable
+from core.records import KnownCards, Probe
+
+FORMAT_VERSION = 1
+_NAME = "cards.json"
+
+
+class JsonCardFile:
+    def __init__(self, state: Folder) -> None:
+        self._state = state
+
+    def load(self) -> KnownCards | None:
+        known = _decode_file(self._state.read(_NAME))
+        if known is None:
+            set_aside(self._state, _NAME)
+        return known
+
+    def save(self, known: KnownCards) -> None:
+        probes = {
+            uuid: {
+                "productName": probe.product_name,
+                "driverVersion": probe.driver_version,
+                "configurable": probe.configurable,
+            }
+            for uuid, probe in known.probes.items()
+        }
+        document = {"version": FORMAT_VERSION, "names": dict(known.names), "timeSliceProbes": probes}
+        self._state.write(_NAME, encode(document), durable=True)
+
+
+def read_known_cards(state: Folder) -> KnownCards | None:
+    """For a reader that must change nothing, and that may not be allowed into the folder."""
+    with suppress(Unreachable):
+        return _decode_file(state.read(_NAME))
+    return None
+
+
+def _decode_file(content: bytes | None) -> KnownCards | None:
+    if content is None:
+        return KnownCards()
+    try:
+        document = decode(content)
+        return KnownCards(
+            {uuid: typed(name, str) for uuid, name in document["names"].items()},
+            {uuid: _decode_probe(probe) for uuid, probe in document["timeSliceProbes"].items()},
+        )
+    except DAMAGE:
+        return None
+
+
+def _decode_probe(probe: dict[str, Any]) -> Probe:
+    return Probe(probe["productName"], probe["driverVersion"], typed(probe["configurable"], bool))

@@ -1,0 +1,131 @@
+"""A folder of small files that are only ever replaced whole, on disk or in memory."""
+
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import quote
+
+from core.problems import Code, Unreachable
+
+
+class Folder(Protocol):
+    def names(self) -> list[str]: ...
+
+    def read(self, name: str) -> bytes | None: ...
+
+    def write(self, name: str, content: bytes, durable: bool = False) -> None:
+        """A reader sees the old content or the new. Only a durable write is sure to outlast a power cut."""
+
+    def delete(self, name: str) -> None:
+        """A file, or a folder with all it holds."""
+
+    def child(self, name: str) -> "Folder": ...
+
+
+def file_name(text: str) -> str:
+    """Text from outside as part of a file name, which `urllib.parse.unquote` turns back."""
+    return quote(text, safe="")
+
+
+def set_aside(folder: Folder, name: str) -> None:
+    """Keep a damaged file for whoever looks into it, under a name that is never loaded."""
+    folder.write(f"{name}.damaged", folder.read(name) or b"")
+    folder.delete(name)
+
+
+class DiskFolder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def names(self) -> list[str]:
+        with self._explained("listed"), suppress(FileNotFoundError):
+            return sorted(entry.name for entry in self._path.iterdir())
+        return []
+
+    def read(self, name: str) -> bytes | None:
+        with self._explained("read", name), suppress(FileNotFoundError):
+            return (self._path / name).read_bytes()
+        return None
+
+    def write(self, name: str, content: bytes, durable: bool = False) -> None:
+        with self._explained("written", name):
+            try:
+                self._replace(name, content, durable)
+            except FileNotFoundError:
+                self._path.mkdir(parents=True, exist_ok=True)
+                self._replace(name, content, durable)
+
+    def delete(self, name: str) -> None:
+        with self._explained("deleted", name):
+            try:
+                (self._path / name).unlink(missing_ok=True)
+            except IsADirectoryError:
+                shutil.rmtree(self._path / name)
+
+    def child(self, name: str) -> "DiskFolder":
+        return DiskFolder(self._path / name)
+
+    def _replace(self, name: str, content: bytes, durable: bool) -> None:
+        # The ending keeps container runtimes, which read every .json and .yaml, away from the draft.
+        draft = self._path / f"{name}.draft"
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            draft.replace(self._path / name)
+        except OSError:
+            draft.unlink(missing_ok=True)
+            raise
+        if durable:
+            _sync_folder(self._path)
+
+    @contextmanager
+    def _explained(self, verb: str, name: str = "") -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = f"{self._path / name} cannot be {verb}: {error.strerror}"
+            raise Unreachable(
+                Code.DISK_FAILED, cause, "Check the folder's permissions and free space"
+            ) from error
+
+
+def _sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class MemoryFolder:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._files: dict[str, bytes] = {}
+        self._children: dict[str, MemoryFolder] = {}
+
+    def names(self) -> list[str]:
+        with self._lock:
+            return sorted([*self._files, *self._children])
+
+    def read(self, name: str) -> bytes | None:
+        return self._files.get(name)
+
+    def write(self, name: str, content: bytes, durable: bool = False) -> None:
+        with self._lock:
+            self._files[name] = content
+
+    def delete(self, name: str) -> None:
+        with self._lock:
+            self._files.pop(name, None)
+            self._children.pop(name, None)
+
+    def child(self, name: str) -> "MemoryFolder":
+        with self._lock:
+            return self._children.setdefault(name, MemoryFolder())

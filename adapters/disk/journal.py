@@ -1,0 +1,114 @@
+"""The journal: claims/<boot id>/<claim UID>.json. docs/state.md gives the format.
+
+A folder for each boot means that what a power cut left half written is never even read, so no write has to
+wait for the disk.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from adapters.disk.fields import DAMAGE, decode, encode, typed
+from adapters.disk.folder import Folder, file_name, set_aside
+from core.cards import ComputeMode, TimeSlice
+from core.claims import Ref
+from core.records import Change, Hold, Record, Setting
+
+FORMAT_VERSION = 1
+_SETTINGS: dict[str, type[Setting]] = {"timeSlice": TimeSlice, "computeMode": ComputeMode}
+_SETTING_NAMES = {kind: name for name, kind in _SETTINGS.items()}
+
+
+class FileJournal:
+    def __init__(self, state: Folder, boot_id: str) -> None:
+        self._boots = state.child("claims")
+        self._boot = file_name(boot_id)
+        self._folder = self._boots.child(self._boot)
+
+    def load(self) -> tuple[Sequence[Record], Sequence[str]]:
+        for boot in set(self._boots.names()) - {self._boot}:
+            self._boots.delete(boot)
+        records, damaged = [], []
+        for uid, name in _files(self._folder).items():
+            try:
+                records.append(_decode_record(self._folder.read(name) or b"", uid))
+            except DAMAGE:
+                set_aside(self._folder, name)
+                damaged.append(uid)
+        return records, damaged
+
+    def write(self, record: Record) -> None:
+        self._folder.write(f"{file_name(record.claim.uid)}.json", _encode_record(record))
+
+    def delete(self, uid: str) -> None:
+        self._folder.delete(f"{file_name(uid)}.json")
+
+
+def stored_records(state: Folder) -> list[Record]:
+    """The records of every boot, read without changing anything."""
+    boots = [state.child("claims").child(boot) for boot in state.child("claims").names()]
+    return [
+        _decode_record(boot.read(name) or b"", uid) for boot in boots for uid, name in _files(boot).items()
+    ]
+
+
+def _files(folder: Folder) -> dict[str, str]:
+    return {unquote(name.removesuffix(".json")): name for name in folder.names() if name.endswith(".json")}
+
+
+def _encode_record(record: Record) -> bytes:
+    return encode(
+        {
+            "version": FORMAT_VERSION,
+            "claim": vars(record.claim),
+            "pods": [vars(pod) for pod in record.pods],
+            "holds": [_encode_hold(hold) for hold in record.holds],
+        }
+    )
+
+
+def _encode_hold(hold: Hold) -> dict[str, Any]:
+    return {
+        "device": hold.device,
+        "uuid": hold.uuid,
+        "adminAccess": hold.admin_access,
+        "released": hold.released,
+        "changes": {
+            _SETTING_NAMES[type(change.wanted)]: {
+                "wanted": change.wanted.value,
+                "original": change.original.value,
+            }
+            for change in hold.changes
+        },
+    }
+
+
+def _decode_record(content: bytes, uid: str) -> Record:
+    document = decode(content)
+    record = Record(
+        _decode_ref(document["claim"]),
+        tuple(map(_decode_hold, typed(document["holds"], list))),
+        tuple(map(_decode_ref, typed(document["pods"], list))),
+    )
+    if record.claim.uid != uid:
+        raise ValueError("the record is of another claim")
+    return record
+
+
+def _decode_ref(ref: dict[str, Any]) -> Ref:
+    return Ref(typed(ref["namespace"], str), typed(ref["name"], str), typed(ref["uid"], str))
+
+
+def _decode_hold(hold: dict[str, Any]) -> Hold:
+    changes = (
+        Change(kind(change["wanted"]), kind(change["original"]))
+        for name, change in hold["changes"].items()
+        if (kind := _SETTINGS.get(name))
+    )
+    return Hold(
+        device=typed(hold["device"], str),
+        uuid=typed(hold["uuid"], str),
+        admin_access=typed(hold["adminAccess"], bool),
+        changes=tuple(changes),
+        released=typed(hold["released"], bool),
+    )

@@ -1,0 +1,59 @@
+"""Reads a file of custom cards. docs/simulation.md gives the format."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.spec import model_named, repeat
+from core.documents import Document, Fault, schema_fault
+from core.problems import BadInput, Code
+
+_Text = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,96}$")]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, alias_generator=to_camel)
+
+
+class _Card(_Strict):
+    model: str
+    count: int = Field(1, ge=0)
+    uuid: str | None = Field(None, pattern=r"^GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+    minor: int | None = Field(None, ge=0, le=254)
+    persistence_mode: bool = True
+    mig: list[str] | None = None
+    # These replace the model's own figures.
+    product_name: _Text = ""
+    memory_mib: int | None = Field(None, gt=0, lt=2**40, alias="memoryMiB")
+    time_slice_settable: bool = True
+    time_slice_readable: bool = True
+
+
+class _File(_Strict):
+    gpus: list[_Card]
+
+
+def read_custom_cards(document: Document) -> tuple[CardSpec, ...]:
+    try:
+        file = _File.model_validate(document.data)
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda found: found["type"] == "missing")
+        fault = schema_fault(first["loc"], first["type"], first["msg"], _File.model_json_schema())
+        raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
+    return repeat([(_card(card, index, document), card.count) for index, card in enumerate(file.gpus)])
+
+
+def _card(card: _Card, index: int, document: Document) -> CardSpec:
+    try:
+        model = model_named(card.model)
+    except BadInput as error:
+        fault = Fault(
+            ("gpus", index, "model"), f"is {card.model!r}, which is no GPU model", error.problem.remedy
+        )
+        raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
+    figures = {name: getattr(card, name) for name in card.model_fields_set if hasattr(model, name)}
+    profiles = None if card.mig is None else tuple(card.mig)
+    return CardSpec(replace(model, **figures), profiles, card.persistence_mode, card.uuid, card.minor)

@@ -1,0 +1,1 @@
+"""Files that people write: manifests, custom cards and config."""

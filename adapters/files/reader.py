@@ -1,0 +1,64 @@
+"""Finds the files that a user named, and reads their text however it was saved."""
+
+import codecs
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from adapters.files.yaml_documents import parse_documents
+from core.documents import Document
+from core.problems import BadInput, Code
+
+LARGEST_FILE_BYTES = 32 * 1024**2
+_SUFFIXES = (".yaml", ".yml", ".json")
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def read_all(paths: Iterable[Path]) -> Iterator[Document]:
+    """A folder stands for its YAML and JSON files, and `-` for standard input."""
+    for path in paths:
+        files = (
+            sorted(file for file in path.iterdir() if file.suffix in _SUFFIXES) if path.is_dir() else [path]
+        )
+        if not files:
+            raise BadInput(Code.BAD_FILE, f"{path} holds no YAML or JSON file", "Name the files themselves")
+        for file in files:
+            yield from read_documents(file)
+
+
+def read_one(path: Path) -> Document:
+    """An empty file gives a document whose data is None."""
+    documents = read_documents(path)
+    if len(documents) > 1:
+        raise BadInput(Code.BAD_FILE, f"{documents[1].place()}: a second document begins", "Keep only one")
+    return documents[0] if documents else Document(str(path), None)
+
+
+def read_documents(path: Path) -> list[Document]:
+    source = "standard input" if str(path) == "-" else str(path)
+    return parse_documents(_decode(_read(path), source), source)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if str(path) == "-":
+            return sys.stdin.buffer.read(LARGEST_FILE_BYTES + 1)
+        with path.open("rb") as file:
+            return file.read(LARGEST_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(Code.BAD_FILE, f"{path} cannot be read: {error.strerror}", "Check the path") from error
+
+
+def _decode(content: bytes, source: str) -> str:
+    if len(content) > LARGEST_FILE_BYTES:
+        raise BadInput(
+            Code.BAD_FILE, f"{source} is larger than {LARGEST_FILE_BYTES // 1024**2} MiB", "Split it"
+        )
+    try:
+        # Windows PowerShell writes UTF-16 when output is redirected.
+        return content.decode("utf-16" if content.startswith(_UTF16_MARKS) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise BadInput(
+            Code.BAD_FILE, f"{source}, line {line}: the text is not UTF-8", "Save it as UTF-8"
+        ) from error

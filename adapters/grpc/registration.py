@@ -1,0 +1,66 @@
+"""Announces the DRA service to the kubelet, and keeps it announced."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from adapters.grpc.dra import API_VERSIONS
+from adapters.grpc.endpoint import Endpoint, unary
+from adapters.grpc.protos import registration_pb2 as wire
+from core.devices import DRIVER_NAME
+from core.problems import Code, Unreachable
+
+_log = logging.getLogger(__name__)
+
+
+class Registration:
+    def __init__(self, registry: Path, service: Endpoint) -> None:
+        methods = {
+            "GetInfo": unary(self._get_info, wire.InfoRequest),
+            "NotifyRegistrationStatus": unary(self._notify, wire.RegistrationStatus),
+        }
+        # A server of its own: the kubelet waits only a second for GetInfo, however busy prepare is.
+        self._endpoint = Endpoint(
+            registry / f"{DRIVER_NAME}-reg.sock", {"pluginregistration.Registration": methods}, workers=2
+        )
+        self._service = service
+        self._refusal: str | None = None
+        self.confirmed = False
+        self.on_answer: Callable[[], None] = lambda: None
+
+    def reconcile(self) -> None:
+        """Serve if not serving. After a refusal, raise it; the next call then announces afresh."""
+        if (refusal := self._refusal) is not None:
+            self._refusal = None
+            self._endpoint.stop()
+            cause = f"The kubelet refused to register the driver: {refusal}"
+            raise Unreachable(
+                Code.REGISTRATION_FAILED, cause, "Check that it is 1.32 or newer with DRA enabled"
+            )
+        if not (self._service.is_serving and self._endpoint.is_serving):
+            self.stop()
+            # The kubelet calls as soon as it sees the registration socket, so that comes last.
+            self._service.start()
+            self._endpoint.start()
+            _log.info("Waiting for the kubelet to find %s", self._endpoint.path)
+
+    def stop(self) -> None:
+        self.confirmed = False
+        self._endpoint.stop()
+        self._service.stop()
+
+    def _get_info(self, _request: wire.InfoRequest) -> wire.PluginInfo:
+        return wire.PluginInfo(
+            type="DRAPlugin",
+            name=DRIVER_NAME,
+            endpoint=str(self._service.path),
+            supported_versions=[f"{version}.DRAPlugin" for version in API_VERSIONS],
+        )
+
+    def _notify(self, status: wire.RegistrationStatus) -> wire.RegistrationStatusResponse:
+        self.confirmed = status.plugin_registered
+        self._refusal = None if status.plugin_registered else status.error
+        if self.confirmed:
+            _log.info("Registered with the kubelet")
+        self.on_answer()
+        return wire.RegistrationStatusResponse()

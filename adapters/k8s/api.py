@@ -1,0 +1,84 @@
+"""An API server, live or in memory. Objects are plain JSON, so fields of newer releases survive."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from core.claims import Ref
+from core.problems import Code, Refusal
+
+Json = dict[str, Any]
+
+DRA_GROUP = "resource.k8s.io"
+DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
+"""Those that gpudra speaks, best first."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    group: str
+    plural: str
+    namespaced: bool = True
+
+
+NAMESPACE = Kind("Namespace", "", "namespaces", namespaced=False)
+NODE = Kind("Node", "", "nodes", namespaced=False)
+POD = Kind("Pod", "", "pods")
+EVENT = Kind("Event", "", "events")
+DEPLOYMENT = Kind("Deployment", "apps", "deployments")
+JOB = Kind("Job", "batch", "jobs")
+CLAIM = Kind("ResourceClaim", DRA_GROUP, "resourceclaims")
+CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", DRA_GROUP, "resourceclaimtemplates")
+DEVICE_CLASS = Kind("DeviceClass", DRA_GROUP, "deviceclasses", namespaced=False)
+SLICE = Kind("ResourceSlice", DRA_GROUP, "resourceslices", namespaced=False)
+
+
+class NotFound(Refusal):
+    def __init__(self, cause: str) -> None:
+        super().__init__(Code.API_REFUSED, cause, "Check the name and the namespace")
+
+
+class Conflict(Refusal):
+    """The object exists already, or has changed since it was read."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(Code.API_REFUSED, cause, "Try again")
+
+
+class Api(Protocol):
+    """Calls raise NotFound, Conflict, another Refusal, or Unreachable. Never change an object it returns."""
+
+    def version_of(self, kind: Kind) -> str:
+        """The apiVersion in which objects of this kind are read and written."""
+
+    def get(self, kind: Kind, name: str, namespace: str = "") -> Json: ...
+
+    def find(self, kind: Kind, namespace: str = "", fields: Mapping[str, str] | None = None) -> list[Json]:
+        """With no namespace, in all of them."""
+
+    def create(self, kind: Kind, body: Json) -> Json: ...
+
+    def replace(self, kind: Kind, body: Json) -> Json: ...
+
+    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json: ...
+
+    def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
+        """One that is already gone is no error."""
+
+
+class WatchableApi(Api, Protocol):
+    def watch(self, kind: Kind, fields: Mapping[str, str]) -> Iterator[Json]:
+        """Returns once the watch is open. Gives each object as it is now, then changes, for some minutes."""
+
+
+def ref_of(body: Json) -> Ref:
+    metadata = body["metadata"]
+    return Ref(metadata.get("namespace", ""), metadata["name"], metadata.get("uid", ""))
+
+
+def dig(body: Any, *path: str) -> Any:
+    """A nested field, or None if it or anything above it is absent."""
+    for name in path:
+        body = body.get(name) if isinstance(body, dict) else None
+    return body

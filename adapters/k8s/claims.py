@@ -1,0 +1,70 @@
+"""Allocated ResourceClaims. Their status has the same shape in every served version."""
+
+from adapters.k8s.api import CLAIM, Api, Json, NotFound, dig, ref_of
+from core.claims import AllocatedDevice, Claim, ConfigSource, DeviceConfig, Ref
+from core.devices import DRIVER_NAME
+from core.documents import Fault
+from core.problems import Code, Problem, Refusal
+
+
+class ApiClaims:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def fetch(self, ref: Ref) -> Claim:
+        try:
+            body = self._api.get(CLAIM, ref.name, ref.namespace) if ref.name else {}
+        except NotFound:
+            body = {}
+        if dig(body, "metadata", "uid") != ref.uid:
+            cause = f"Claim {ref} with UID {ref.uid} no longer exists"
+            raise Refusal(Code.CLAIM_NOT_FOUND, cause, "Delete the pod and create it again")
+        if dig(body, "status", "allocation") is None:
+            cause = f"Claim {ref} has no devices allocated"
+            raise Refusal(Code.CLAIM_NOT_ALLOCATED, cause, "Let the scheduler place the pod")
+        return decode_claim(body)
+
+
+def decode_claim(body: Json) -> Claim:
+    entries = dig(body, "status", "allocation", "devices", "config") or ()
+    configs = [_config(entry) for entry in entries if dig(entry, "opaque", "driver") == DRIVER_NAME]
+    return Claim(
+        ref_of(body),
+        allocated_devices(body),
+        tuple(config for config in configs if isinstance(config, DeviceConfig)),
+        pods_of(body),
+        config_fault=next((config for config in configs if isinstance(config, Problem)), None),
+    )
+
+
+def allocated_devices(claim: Json) -> tuple[AllocatedDevice, ...]:
+    return tuple(
+        AllocatedDevice(
+            result["request"],
+            result["driver"],
+            result["pool"],
+            result["device"],
+            bool(result.get("adminAccess")),
+        )
+        for result in dig(claim, "status", "allocation", "devices", "results") or ()
+    )
+
+
+def pods_of(claim: Json) -> tuple[Ref, ...]:
+    return tuple(
+        Ref(claim["metadata"]["namespace"], consumer["name"], consumer["uid"])
+        for consumer in dig(claim, "status", "reservedFor") or ()
+        if consumer["resource"] == "pods" and not consumer.get("apiGroup")
+    )
+
+
+def _config(entry: Json) -> DeviceConfig | Problem:
+    # Imported on first use: most nodes never see a config, and the models cost time and memory.
+    from adapters.k8s.parameters import read_parameters
+
+    source = ConfigSource(entry["source"])
+    parsed = read_parameters(entry["opaque"].get("parameters"))
+    if isinstance(parsed, Fault):
+        owner = "the device class" if source is ConfigSource.CLASS else "the claim"
+        return Problem(Code.BAD_CLAIM_CONFIG, f"In the opaque parameters of {owner}, {parsed}", parsed.remedy)
+    return DeviceConfig(source, tuple(entry.get("requests") or ()), *parsed)

@@ -1,0 +1,98 @@
+"""Problems as Kubernetes Events. Reporting only queues them, so a slow API server delays no claim."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from adapters.k8s.api import CLAIM, EVENT, NODE, POD, Api, Conflict, Json, Kind
+from core.claims import Ref
+from core.problems import Code, GpudraError, Problem
+
+_log = logging.getLogger(__name__)
+
+_MOST_QUEUED = 256
+_LONGEST_MESSAGE = 1024
+
+
+@dataclass(frozen=True)
+class _Warning:
+    kind: Kind
+    subject: Ref
+    problem: Problem
+
+
+class EventReporter:
+    def __init__(self, api: Api, node_name: str) -> None:
+        self._api = api
+        self._node_name = node_name
+        self._lock = threading.Lock()
+        self._queued: dict[_Warning, int] = {}
+        self.on_queued: Callable[[], None] = lambda: None
+
+    def warn_claim(self, claim: Ref, pods: Sequence[Ref], problem: Problem) -> None:
+        _log.warning("Claim %s: %s", claim, problem, extra={"code": problem.code, "claim": claim})
+        for kind, subject in [(POD, pod) for pod in pods] or [(CLAIM, claim)]:
+            self._queue(_Warning(kind, subject, problem))
+
+    def warn_node(self, problem: Problem) -> None:
+        _log.warning("%s", problem, extra={"code": problem.code})
+        # `kubectl describe node` finds Events that give the node's name as its UID, as the kubelet's do.
+        self._queue(_Warning(NODE, Ref("", self._node_name, self._node_name), problem))
+
+    def flush(self) -> None:
+        """Send what is queued. If the server is out of reach, raise and keep the rest for the next call."""
+        with self._lock:
+            queued = list(self._queued.items())
+        for warning, count in queued:
+            try:
+                self._send(warning, count)
+            except GpudraError as error:
+                if error.problem.code is Code.API_UNREACHABLE:
+                    raise
+                _log.warning("An Event for %s was dropped: %s", warning.subject, error)
+            with self._lock:
+                if more := self._queued.pop(warning) - count:
+                    self._queued[warning] = more
+
+    def _queue(self, warning: _Warning) -> None:
+        with self._lock:
+            if warning in self._queued or len(self._queued) < _MOST_QUEUED:
+                self._queued[warning] = self._queued.get(warning, 0) + 1
+        self.on_queued()
+
+    def _send(self, warning: _Warning, count: int) -> None:
+        event = self._event(warning, count)
+        name, namespace = event["metadata"]["name"], event["metadata"]["namespace"]
+        try:
+            self._api.create(EVENT, event)
+        except Conflict:
+            total = self._api.get(EVENT, name, namespace).get("count", 0) + count
+            self._api.patch(EVENT, name, namespace, {"count": total, "lastTimestamp": event["lastTimestamp"]})
+
+    def _event(self, warning: _Warning, count: int) -> Json:
+        subject, now = warning.subject, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        # The name follows from the content, so a repeat finds the first, even after a restart.
+        digest = hashlib.sha256(f"{subject.uid} {warning.problem}".encode()).hexdigest()[:16]
+        return {
+            "apiVersion": "v1",
+            "kind": EVENT.name,
+            "metadata": {
+                "name": f"{subject.name[:200].rstrip('.-')}.{digest}",
+                "namespace": subject.namespace or "default",
+            },
+            "involvedObject": {
+                "apiVersion": self._api.version_of(warning.kind),
+                "kind": warning.kind.name,
+                **vars(subject),
+            },
+            "type": "Warning",
+            "reason": warning.problem.code.value,
+            "message": warning.problem.message[:_LONGEST_MESSAGE],
+            "source": {"component": "gpudra", "host": self._node_name},
+            "count": count,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        }

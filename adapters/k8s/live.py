@@ -1,0 +1,160 @@
+"""A real API server, through the Kubernetes client's credentials and connection pool."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import urllib3
+from kubernetes.client.configuration import Configuration
+from kubernetes.client.rest import RESTClientObject
+
+from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Conflict, Json, Kind, NotFound, ref_of
+from core.problems import Code, GpudraError, Refusal, Unreachable
+
+# Two tries fit well inside the 45 s that the kubelet gives a prepare.
+_TIMEOUT = urllib3.Timeout(connect=5, read=10)
+_ONE_RETRY = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
+_WATCH_SECONDS = 600
+_PAGE_SIZE = 500
+_CONNECTIONS = 16
+
+
+class LiveApi:
+    def __init__(self, credentials: Configuration) -> None:
+        credentials.connection_pool_maxsize = _CONNECTIONS
+        credentials.keep_alive = True
+        self.address = credentials.host.rstrip("/")
+        self._credentials = credentials
+        self._pool = RESTClientObject(credentials).pool_manager
+        self._dra_version: str | None = None
+
+    def version_of(self, kind: Kind) -> str:
+        if kind.group != DRA_GROUP:
+            return f"{kind.group}/v1".lstrip("/")
+        self._dra_version = version = self._dra_version or self._discover_dra()
+        return f"{DRA_GROUP}/{version}"
+
+    def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
+        return self.call("GET", self._path(kind, namespace, name))
+
+    def find(self, kind: Kind, namespace: str = "", fields: Mapping[str, str] | None = None) -> list[Json]:
+        query: dict[str, Any] = {"limit": _PAGE_SIZE, "fieldSelector": _selector(fields or {})}
+        items: list[Json] = []
+        while True:
+            page = self.call("GET", f"{self._path(kind, namespace)}?{urlencode(query)}")
+            items += page.get("items") or []
+            if not (token := page["metadata"].get("continue")):
+                return items
+            query["continue"] = token
+
+    def create(self, kind: Kind, body: Json) -> Json:
+        return self.call("POST", self._path(kind, body["metadata"].get("namespace", "")), body)
+
+    def replace(self, kind: Kind, body: Json) -> Json:
+        ref = ref_of(body)
+        return self.call("PUT", self._path(kind, ref.namespace, ref.name), body)
+
+    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
+        return self.call("PATCH", self._path(kind, namespace, name), merge_patch)
+
+    def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
+        with suppress(NotFound):
+            self.call("DELETE", self._path(kind, namespace, name), {"propagationPolicy": "Background"})
+
+    def watch(self, kind: Kind, fields: Mapping[str, str]) -> Iterator[Json]:
+        query = urlencode({"watch": 1, "timeoutSeconds": _WATCH_SECONDS, "fieldSelector": _selector(fields)})
+        timeout = urllib3.Timeout(connect=5, read=_WATCH_SECONDS + 30)
+        return self._events(self._send("GET", f"{self._path(kind)}?{query}", None, timeout, stream=True))
+
+    def call(self, method: str, path: str, body: Json | None = None) -> Json:
+        response = self._send(method, path, body, _TIMEOUT, stream=False)
+        with self._explained():
+            answer: Json = json.loads(response.data)
+        return answer
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _events(self, response: urllib3.BaseHTTPResponse) -> Iterator[Json]:
+        with self._explained(), response:
+            yield from map(json.loads, response)
+
+    def _send(
+        self, method: str, path: str, body: Json | None, timeout: urllib3.Timeout, stream: bool
+    ) -> urllib3.BaseHTTPResponse:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "gpudra"}
+        with self._explained():
+            if token := self._credentials.get_api_key_with_prefix("BearerToken", alias="authorization"):
+                headers["Authorization"] = token
+            response = self._pool.urlopen(
+                method,
+                self.address + path,
+                redirect=False,
+                body=None if body is None else json.dumps(body).encode(),
+                headers=headers,
+                timeout=timeout,
+                retries=_ONE_RETRY,
+                preload_content=not stream,
+            )
+            if response.status >= 300:
+                raise self._failure(response)
+        return response
+
+    def _failure(self, response: urllib3.BaseHTTPResponse) -> GpudraError:
+        status, details = response.status, {}
+        with suppress(ValueError, TypeError):
+            details = dict(json.loads(response.data))
+        message = str(details.get("message") or f"HTTP {status}").rstrip(".")
+        if status == 404 and not details.get("details"):
+            # Not an object but the whole path is missing: an upgrade may have retired our version.
+            self._dra_version = None
+        if status in (404, 409):
+            return NotFound(message) if status == 404 else Conflict(message)
+        cause = f"The API server at {self.address} answered: {message}"
+        if status == 401:
+            return Unreachable(Code.API_FORBIDDEN, cause, "Check that the credentials are valid and current")
+        if status == 403:
+            return Unreachable(Code.API_FORBIDDEN, cause, "Grant that permission")
+        if status == 429 or status >= 500:
+            return Unreachable(Code.API_UNREACHABLE, cause, "Check the API server's health")
+        return Refusal(Code.API_REFUSED, cause, "Correct what it names")
+
+    def _discover_dra(self) -> str:
+        served = []
+        with suppress(NotFound):
+            served = [version["version"] for version in self.call("GET", f"/apis/{DRA_GROUP}")["versions"]]
+        if version := next((version for version in DRA_VERSIONS if version in served), None):
+            return version
+        raise Refusal(
+            Code.DRA_NOT_SERVED,
+            f"The cluster at {self.address} serves none of {DRA_GROUP} {', '.join(DRA_VERSIONS)}",
+            "Use Kubernetes 1.34 or newer, or enable DynamicResourceAllocation and its API on 1.32 or 1.33",
+        )
+
+    def _path(self, kind: Kind, namespace: str = "", name: str = "") -> str:
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and kind.namespaced else ""
+        collection = f"/{'apis' if kind.group else 'api'}/{self.version_of(kind)}{scope}/{kind.plural}"
+        return f"{collection}/{quote(name, safe='')}" if name else collection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            cause = f"The API server at {self.address} cannot be reached: {_root_cause(error)}"
+            raise Unreachable(Code.API_UNREACHABLE, cause, "Check the address and the network") from error
+
+
+def _selector(fields: Mapping[str, str]) -> str:
+    return ",".join(f"{name}={value}" for name, value in fields.items())
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    if isinstance(error, json.JSONDecodeError):
+        return "its answer is not JSON"
+    return getattr(error, "strerror", None) or str(error)

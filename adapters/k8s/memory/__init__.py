@@ -1,0 +1,1 @@
+"""A cluster in memory: an API server, and just enough of the controllers, scheduler and kubelet."""

@@ -1,0 +1,115 @@
+"""Takes manifests into the cluster, refusing what a real API server would refuse."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from adapters.k8s import api
+from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Json, Kind, dig
+from adapters.k8s.memory import rules
+from adapters.k8s.memory.shape import shape_faults
+from adapters.k8s.memory.store import MemoryApi, merge
+from adapters.k8s.memory.workloads import MOST_PODS, wanted_pods
+from core.documents import Document, Fault
+from core.problems import Code
+
+_KINDS = (api.NAMESPACE, api.DEVICE_CLASS, api.CLAIM_TEMPLATE, api.CLAIM, api.POD, api.DEPLOYMENT, api.JOB)
+_BY_NAME = {kind.name: kind for kind in _KINDS}
+
+
+class Admission:
+    def __init__(self, store: MemoryApi, check_selector: rules.CheckSelector) -> None:
+        self._store = store
+        self._check_selector = check_selector
+
+    def apply(self, documents: Iterable[Document]) -> Counter[str]:
+        """Returns how many objects of each kind were passed over. Raises BadInput at the first fault."""
+        passed_over: Counter[str] = Counter()
+        known = []
+        for document in _objects(documents):
+            if kind := _kind_of(document):
+                known.append((kind, document))
+            else:
+                passed_over[document.data["kind"]] += 1
+        # Namespaces go first, because their labels decide what the rest may ask for.
+        for kind, document in sorted(known, key=lambda entry: entry[0] is not api.NAMESPACE):
+            if fault := next(shape_faults(document.data), None) or next(
+                self._faults(kind, document.data), None
+            ):
+                raise document.refusal(Code.BAD_MANIFEST, fault)
+            self._put(kind, document.data)
+        return passed_over
+
+    def _faults(self, kind: Kind, body: Json) -> Iterator[Fault]:
+        if not dig(body, "metadata", "name") and not dig(body, "metadata", "generateName"):
+            yield Fault(("metadata", "name"), "is missing", "Add it")
+        yield from rules.name_faults(body)
+        if kind is api.DEVICE_CLASS:
+            yield from rules.selector_faults(body.get("spec") or {}, ("spec",), self._check_selector)
+        elif kind in (api.CLAIM, api.CLAIM_TEMPLATE):
+            path = ("spec", "devices") if kind is api.CLAIM else ("spec", "spec", "devices")
+            devices = dig(body, *path) or {}
+            yield from rules.claim_faults(devices, path, self._check_selector, self._may_administer(body))
+        elif kind is not api.NAMESPACE:
+            yield from _workload_faults(kind, body)
+
+    def _may_administer(self, body: Json) -> bool:
+        namespace = self._store.lookup(api.NAMESPACE, _namespace_of(body))
+        return bool(dig(namespace, "metadata", "labels", "resource.kubernetes.io/admin-access") == "true")
+
+    def _put(self, kind: Kind, body: Json) -> None:
+        name = body["metadata"].get("name") or f"{body['metadata']['generateName']}{self._store.revision}"
+        namespace = _namespace_of(body) if kind.namespaced else None
+        # The cluster that a manifest was exported from says nothing about this one.
+        server_set = dict.fromkeys(("resourceVersion", "uid", "ownerReferences", "deletionTimestamp"))
+        body = merge(body, {"metadata": {"name": name, "namespace": namespace, **server_set}, "status": None})
+        if self._store.lookup(kind, name, namespace or ""):
+            self._store.patch(kind, name, namespace or "", body)
+        else:
+            self._store.create(kind, body)
+
+
+def _objects(documents: Iterable[Document]) -> Iterator[Document]:
+    for document in documents:
+        for field in "apiVersion", "kind":
+            if not isinstance(dig(document.data, field), str):
+                fault = Fault((), f"has no {field}, so it is not a Kubernetes object", "Give only manifests")
+                raise document.refusal(Code.BAD_MANIFEST, fault)
+        if document.data["kind"] == "List" and isinstance(document.data.get("items"), list):
+            yield from _objects(document.parts("items"))
+        else:
+            yield document
+
+
+def _kind_of(document: Document) -> Kind | None:
+    name, api_version = document.data["kind"], document.data["apiVersion"]
+    group, _, version = api_version.rpartition("/")
+    kind = _BY_NAME.get(name)
+    if kind is None or (group != kind.group and "." in group and not group.endswith(".k8s.io")):
+        return None
+    served = DRA_VERSIONS if kind.group == DRA_GROUP else ("v1",)
+    if group != kind.group or version not in served:
+        remedy = f"Use {f'{kind.group}/v1'.lstrip('/')}"
+        fault = Fault(
+            ("apiVersion",), f"is {api_version}, in which no current cluster serves a {name}", remedy
+        )
+        raise document.refusal(Code.BAD_MANIFEST, fault)
+    return kind
+
+
+def _workload_faults(kind: Kind, body: Json) -> Iterator[Fault]:
+    path = ("spec",) if kind is api.POD else ("spec", "template", "spec")
+    if not (spec := dig(body, *path)):
+        yield Fault(path, "is missing", "Add it")
+        return
+    yield from rules.pod_faults(spec, path)
+    if kind is not api.POD and not 0 <= wanted_pods(body) <= MOST_PODS:
+        yield Fault(("spec",), f"asks for {wanted_pods(body)} pods", f"Ask for 0 to {MOST_PODS:,}")
+    if kind is api.JOB and spec.get("restartPolicy") not in ("Never", "OnFailure"):
+        yield Fault((*path, "restartPolicy"), "must be Never or OnFailure in a Job")
+    labels = dig(body, "spec", "template", "metadata", "labels") or {}
+    if not (dig(body, "spec", "selector", "matchLabels") or {}).items() <= labels.items():
+        yield Fault(("spec", "selector"), "does not match the template's labels")
+
+
+def _namespace_of(body: Json) -> str:
+    return dig(body, "metadata", "namespace") or "default"

@@ -1,0 +1,69 @@
+"""The parts of the in-memory cluster, run in turn until nothing more happens."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from adapters.k8s.api import CLAIM, NODE, POD, SLICE, Json, Kind, ref_of
+from adapters.k8s.memory.admission import Admission
+from adapters.k8s.memory.kubelet import Host, Kubelet
+from adapters.k8s.memory.rules import CheckSelector, name_faults
+from adapters.k8s.memory.scheduler import Scheduler
+from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.memory.workloads import Controllers
+from core.allocation.allocator import Allocator
+from core.documents import Document
+from core.problems import BadInput, Code
+
+
+class MemoryCluster:
+    def __init__(self, allocator: Allocator, check_selector: CheckSelector) -> None:
+        self.api = MemoryApi()
+        self._admission = Admission(self.api, check_selector)
+        self._controllers = Controllers(self.api)
+        self._scheduler = Scheduler(self.api, allocator)
+        self._kubelets: dict[str, Kubelet] = {}
+        self._changed = False
+        # Not Events: a prepare that keeps failing counts its Event up for ever.
+        for kind in POD, CLAIM, SLICE:
+            self.api.observe(kind, self._note_change)
+
+    def add_node(self, name: str, host: Host) -> None:
+        labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+        node = {"apiVersion": "v1", "kind": NODE.name, "metadata": {"name": name, "labels": labels}}
+        if fault := next(name_faults(node), None):
+            raise BadInput(Code.BAD_FLAG, f"{name!r} is not a valid node name", fault.remedy)
+        if name in self._kubelets:
+            raise BadInput(Code.BAD_FLAG, f"Two nodes are named {name}", "Give each its own name")
+        self.api.create(NODE, node)
+        self._kubelets[name] = Kubelet(self.api, name, host)
+
+    def apply(self, documents: Iterable[Document]) -> Counter[str]:
+        """Returns how many objects of each unrelated kind were passed over."""
+        return self._admission.apply(documents)
+
+    def delete(self, kind: Kind, name: str, namespace: str) -> None:
+        self._controllers.delete(kind, name, namespace)
+
+    def restart_kubelet(self, node_name: str, rebooted: bool = False) -> None:
+        self._kubelets[node_name].restart(rebooted)
+        for body in self.api.find(SLICE, fields={"spec.nodeName": node_name}):
+            self.api.delete(SLICE, ref_of(body).name)
+
+    def settle(self, agents: Callable[[], None]) -> None:
+        """`agents` takes the turn of whatever runs on the nodes."""
+        self._changed = True
+        while self._changed:
+            self._changed = False
+            agents()
+            self._controllers.run()
+            self._scheduler.run()
+            for kubelet in self._kubelets.values():
+                kubelet.run()
+        agents()  # To send the Events of the last round.
+
+    def _note_change(self, _old: Json | None, _new: Json | None) -> None:
+        self._changed = True
+
+    def gpus_seen(self, pod: Json) -> dict[str, list[str]]:
+        kubelet = self._kubelets.get(pod["spec"].get("nodeName", ""))
+        return kubelet.gpus_seen(ref_of(pod).uid) if kubelet else {}

@@ -1,0 +1,155 @@
+"""Binds pods to nodes, with the core's allocator choosing their devices."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Json, dig, ref_of
+from adapters.k8s.claims import allocated_devices, pods_of
+from adapters.k8s.devices import decode_device
+from adapters.k8s.memory.pods import claim_names, is_ending, set_status
+from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.requests import allocated_node, decode_class, decode_demand, encode_allocation
+from core.allocation.allocator import Allocator, Placement
+from core.devices import Pool
+from core.problems import Code, Problem, Refusal
+
+_MOST_CONSUMERS = 256
+_MOST_NODES_NAMED = 3
+
+
+class Scheduler:
+    def __init__(self, store: MemoryApi, allocator: Allocator) -> None:
+        self._store = store
+        self._allocator = allocator
+        self._pools: dict[str, list[Pool]] = {}
+        self._holders: dict[tuple[str, str, str], str] = {}
+        self._load: Counter[str] = Counter()
+        store.observe(SLICE, self._on_slice)
+        store.observe(CLAIM, self._on_claim)
+        store.observe(POD, self._on_pod)
+
+    def run(self) -> None:
+        for pod in self._store.find(POD):
+            if (node := pod["spec"].get("nodeName")) and not self._store.lookup(NODE, node):
+                problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
+                set_status(self._store, pod, "Pending", problem)
+            elif not node and not is_ending(pod):
+                try:
+                    self._schedule(pod)
+                except Refusal as refusal:
+                    set_status(self._store, pod, "Pending", refusal.problem)
+
+    def _schedule(self, pod: Json) -> None:
+        claims = self._claims_of(pod)
+        waiting = [claim for claim in claims if dig(claim, "status", "allocation") is None]
+        demands = list(map(decode_demand, waiting))
+        classes = {ref_of(body).name: decode_class(body) for body in self._store.find(DEVICE_CLASS)}
+        ruled_out: defaultdict[Problem, list[str]] = defaultdict(list)
+        # Like the real scheduler, it prefers the emptiest node.
+        for node in sorted(self._store.find(NODE), key=lambda node: self._load[node["metadata"]["name"]]):
+            name = node["metadata"]["name"]
+            if problem := _unsuitable(pod, claims, node):
+                ruled_out[problem].append(name)
+                continue
+            outcome = self._allocator.allocate(demands, classes, self._pools_of(name), self._holders)
+            if isinstance(outcome, Placement):
+                self._bind(pod, claims, waiting, outcome, name)
+                return
+            ruled_out[outcome.problem].append(name)
+        raise _no_node_fits(ruled_out)
+
+    def _claims_of(self, pod: Json) -> list[Json]:
+        ref, names, claims = ref_of(pod), claim_names(pod), {}
+        for entry in pod["spec"].get("resourceClaims") or ():
+            name = names.get(entry["name"])
+            claim = self._store.lookup(CLAIM, name, ref.namespace) if name else None
+            if claim is None or is_ending(claim):
+                what = (
+                    f"ResourceClaim {name}"
+                    if name
+                    else f"ResourceClaimTemplate {entry['resourceClaimTemplateName']}"
+                )
+                raise Refusal(
+                    Code.CLAIM_NOT_FOUND, f"Namespace {ref.namespace} has no {what}", "Create it there"
+                )
+            if len(pods_of(claim)) >= _MOST_CONSUMERS:
+                cause = f"Claim {ref_of(claim)} is in use by {_MOST_CONSUMERS} pods, the most that one can be"
+                raise Refusal(Code.NO_NODE_FITS, cause, "Spread the pods over more claims")
+            claims[name] = claim
+        return list(claims.values())
+
+    def _bind(
+        self, pod: Json, claims: Sequence[Json], waiting: Sequence[Json], fit: Placement, node: str
+    ) -> None:
+        ref = ref_of(pod)
+        classes = {ref_of(body).name: body for body in self._store.find(DEVICE_CLASS)}
+        for claim, devices in zip(waiting, fit.devices, strict=True):
+            status = {"allocation": encode_allocation(claim, devices, classes, node)}
+            self._store.patch(CLAIM, ref_of(claim).name, ref.namespace, {"status": status})
+        for claim in claims:
+            consumers = [
+                *(dig(claim, "status", "reservedFor") or ()),
+                {"resource": "pods", "name": ref.name, "uid": ref.uid},
+            ]
+            self._store.patch(
+                CLAIM, ref_of(claim).name, ref.namespace, {"status": {"reservedFor": consumers}}
+            )
+        self._store.patch(POD, ref.name, ref.namespace, {"spec": {"nodeName": node}})
+
+    def _pools_of(self, node: str) -> list[Pool]:
+        if node not in self._pools:
+            entries: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
+            for body in self._store.find(SLICE, fields={"spec.nodeName": node}):
+                entries[body["spec"]["driver"], body["spec"]["pool"]["name"]] += body["spec"]["devices"]
+            self._pools[node] = [
+                Pool(*key, tuple(map(decode_device, found))) for key, found in entries.items()
+            ]
+        return self._pools[node]
+
+    def _on_slice(self, old: Json | None, new: Json | None) -> None:
+        self._pools.pop(dig(old or new, "spec", "nodeName"), None)
+
+    def _on_claim(self, old: Json | None, new: Json | None) -> None:
+        for device_id in _held(old):
+            del self._holders[device_id]
+        if new:
+            self._holders.update(dict.fromkeys(_held(new), str(ref_of(new))))
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        self._load[dig(old, "spec", "nodeName")] -= 1
+        self._load[dig(new, "spec", "nodeName")] += 1
+
+
+def _held(claim: Json | None) -> list[tuple[str, str, str]]:
+    return [(d.driver, d.pool, d.device) for d in allocated_devices(claim or {}) if not d.admin_access]
+
+
+def _unsuitable(pod: Json, claims: Sequence[Json], node: Json) -> Problem | None:
+    labels = node["metadata"].get("labels") or {}
+    for label, value in (pod["spec"].get("nodeSelector") or {}).items():
+        if labels.get(label) != value:
+            return Problem(
+                Code.NO_NODE_FITS, f"It lacks the label {label}={value}", "Change the nodeSelector"
+            )
+    for claim in claims:
+        if (home := allocated_node(claim)) not in (None, node["metadata"]["name"]):
+            return Problem(
+                Code.NO_NODE_FITS, f"Claim {ref_of(claim)} is allocated on {home}", "Make room there"
+            )
+    for container in pod["spec"]["containers"]:
+        for resource in (name for name in dig(container, "resources", "limits") or () if "/" in name):
+            return Problem(Code.NO_NODE_FITS, f"It has no {resource}", "Ask for GPUs with a ResourceClaim")
+    return None
+
+
+def _no_node_fits(ruled_out: dict[Problem, list[str]]) -> Refusal:
+    if not ruled_out:
+        return Refusal(Code.NO_NODE_FITS, "The cluster has no nodes", "Add one")
+    causes = ". ".join(f"{_some(sorted(nodes))}: {problem.cause}" for problem, nodes in ruled_out.items())
+    closest = min(ruled_out, key=lambda problem: problem.code is Code.NO_NODE_FITS)
+    return Refusal(closest.code, causes, closest.remedy)
+
+
+def _some(nodes: Sequence[str]) -> str:
+    more = len(nodes) - _MOST_NODES_NAMED
+    return ", ".join(nodes[:_MOST_NODES_NAMED]) + (f" and {more} more" if more > 0 else "")

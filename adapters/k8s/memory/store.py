@@ -1,0 +1,104 @@
+"""The API server's storage: objects by kind, with UIDs and resource versions."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from adapters.k8s.api import SLICE, Conflict, Json, Kind, NotFound, dig, ref_of
+from adapters.k8s.memory.rules import slice_faults
+from core.problems import Code, Refusal
+
+Observer = Callable[[Json | None, Json | None], None]
+"""Is given an object as it was and as it is. None stands for not existing."""
+
+
+class MemoryApi:
+    """For one thread. UIDs are counted out, so the same input always gives the same cluster."""
+
+    def __init__(self, dra_version: str = "v1") -> None:
+        self._dra_version = dra_version
+        self._objects: defaultdict[Kind, dict[tuple[str, str], Json]] = defaultdict(dict)
+        self._on_node: defaultdict[tuple[Kind, str], dict[tuple[str, str], Json]] = defaultdict(dict)
+        self._observers: defaultdict[Kind, list[Observer]] = defaultdict(list)
+        self.revision = 0
+
+    def observe(self, kind: Kind, observer: Observer) -> None:
+        self._observers[kind].append(observer)
+
+    def version_of(self, kind: Kind) -> str:
+        return f"{kind.group}/{self._dra_version if kind.group == SLICE.group else 'v1'}".lstrip("/")
+
+    def lookup(self, kind: Kind, name: str, namespace: str = "") -> Json | None:
+        return self._objects[kind].get((namespace if kind.namespaced else "", name))
+
+    def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
+        if body := self.lookup(kind, name, namespace):
+            return body
+        raise NotFound(f'{kind.plural} "{name}" not found')
+
+    def find(self, kind: Kind, namespace: str = "", fields: Mapping[str, str] | None = None) -> list[Json]:
+        fields = fields or {}
+        node = fields.get("spec.nodeName")
+        return [
+            body
+            for key, body in (self._on_node[kind, node] if node else self._objects[kind]).items()
+            if namespace in ("", key[0])
+            and all(dig(body, *path.split(".")) == fields[path] for path in fields)
+        ]
+
+    def create(self, kind: Kind, body: Json) -> Json:
+        ref = ref_of(body)
+        if self.lookup(kind, ref.name, ref.namespace):
+            raise Conflict(f'{kind.plural} "{ref.name}" already exists')
+        uid = str(uuid.UUID(int=self.revision + 1, version=4))
+        return self._store(kind, None, merge(body, {"metadata": {"uid": uid}}))
+
+    def replace(self, kind: Kind, body: Json) -> Json:
+        ref = ref_of(body)
+        old = self.get(kind, ref.name, ref.namespace)
+        if body["metadata"].get("resourceVersion") not in (None, old["metadata"]["resourceVersion"]):
+            raise Conflict(f'{kind.plural} "{ref.name}" has been modified')
+        return self._store(kind, old, merge(body, {"metadata": {"uid": old["metadata"]["uid"]}}))
+
+    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
+        return self.replace(kind, merge(self.get(kind, name, namespace), merge_patch))
+
+    def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
+        if old := self.lookup(kind, name, namespace):
+            del self._objects[kind][_key(old)]
+            self._changed(kind, old, None)
+
+    def _store(self, kind: Kind, old: Json | None, body: Json) -> Json:
+        if kind is SLICE and (fault := next(slice_faults(body), None)):
+            raise Refusal(Code.API_REFUSED, f"ResourceSlice {ref_of(body)} is invalid: {fault}", fault.remedy)
+        body["metadata"]["resourceVersion"] = str(self.revision + 1)
+        self._objects[kind][_key(body)] = body
+        self._changed(kind, old, body)
+        return body
+
+    def _changed(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+        self.revision += 1
+        if old and not new and (node := dig(old, "spec", "nodeName")):
+            del self._on_node[kind, node][_key(old)]
+        if new and (node := dig(new, "spec", "nodeName")):
+            self._on_node[kind, node][_key(new)] = new
+        for observer in self._observers[kind]:
+            observer(old, new)
+
+
+def merge(body: Any, patch: Any) -> Any:
+    """A JSON merge patch, which leaves `body` as it was."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(body) if isinstance(body, dict) else {}
+    for name, value in patch.items():
+        if value is None:
+            merged.pop(name, None)
+        else:
+            merged[name] = merge(merged.get(name), value)
+    return merged
+
+
+def _key(body: Json) -> tuple[str, str]:
+    return body["metadata"].get("namespace", ""), body["metadata"]["name"]

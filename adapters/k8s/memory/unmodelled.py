@@ -1,0 +1,27 @@
+"""Names what manifests ask for that the in-memory cluster accepts but does not act on."""
+
+from adapters.k8s.api import CLAIM, POD, Api, dig, ref_of
+from adapters.k8s.requests import alternatives_of
+
+_POD_FIELDS = (
+    "affinity",
+    "topologySpreadConstraints",
+    "schedulingGates",
+    "priorityClassName",
+    "schedulerName",
+)
+_REQUEST_FIELDS = ("capacity", "derivedAttributes")
+
+
+def unmodelled(api: Api) -> list[str]:
+    first_user: dict[str, str] = {}
+    for pod in api.find(POD):
+        for field in (field for field in _POD_FIELDS if pod["spec"].get(field)):
+            first_user.setdefault(field, f"pod {ref_of(pod)}")
+    for claim in api.find(CLAIM):
+        for request in dig(claim, "spec", "devices", "requests") or ():
+            for field in (
+                f for ask in alternatives_of(request).values() for f in _REQUEST_FIELDS if ask.get(f)
+            ):
+                first_user.setdefault(field, f"claim {ref_of(claim)}")
+    return [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]

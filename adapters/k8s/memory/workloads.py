@@ -1,0 +1,103 @@
+"""The controllers: pods for Deployments and Jobs, claims for templates, and the clearing up of both."""
+
+from collections import defaultdict
+
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEPLOYMENT, JOB, POD, Json, Kind, dig, ref_of
+from adapters.k8s.memory.pods import claim_names, is_ending, owned_by, owner_uid
+from adapters.k8s.memory.store import MemoryApi
+
+MOST_PODS = 150_000
+"""The most that Kubernetes supports in one cluster."""
+
+
+def wanted_pods(workload: Json) -> int:
+    """How many run at once. A simulated pod never completes."""
+    spec = {name: value for name, value in workload["spec"].items() if value is not None}
+    if workload["kind"] == DEPLOYMENT.name:
+        return int(spec.get("replicas", 1))
+    return (
+        0
+        if spec.get("suspend")
+        else int(min(spec.get("parallelism", 1), spec.get("completions", MOST_PODS + 1)))
+    )
+
+
+class Controllers:
+    def __init__(self, store: MemoryApi) -> None:
+        self._store = store
+
+    def run(self) -> None:
+        self._scale_workloads()
+        for pod in self._store.find(POD):
+            if not is_ending(pod):
+                self._make_claims(pod)
+            elif not pod["spec"].get("nodeName"):
+                self._store.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
+        pods = {ref_of(pod).uid for pod in self._store.find(POD)}
+        for claim in self._store.find(CLAIM):
+            self._release(claim, pods)
+
+    def delete(self, kind: Kind, name: str, namespace: str) -> None:
+        """A pod stays until its node has let go of it, and a claim until its pods have gone."""
+        if kind in (POD, CLAIM):
+            self._store.patch(
+                kind, name, namespace, {"metadata": {"deletionTimestamp": "1970-01-01T00:00:00Z"}}
+            )
+        else:
+            self._store.delete(kind, name, namespace)
+
+    def _scale_workloads(self) -> None:
+        owned = defaultdict(list)
+        for pod in self._store.find(POD):
+            if (owner := owner_uid(pod)) and not is_ending(pod):
+                owned[owner].append(pod)
+        surplus = []
+        for workload in (*self._store.find(DEPLOYMENT), *self._store.find(JOB)):
+            pods, wanted = owned.pop(ref_of(workload).uid, []), wanted_pods(workload)
+            self._add_pods(workload, wanted - len(pods))
+            surplus += pods[wanted:]
+        for pod in (*surplus, *(orphan for orphans in owned.values() for orphan in orphans)):
+            self.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
+
+    def _add_pods(self, workload: Json, count: int) -> None:
+        ref, template, number = ref_of(workload), workload["spec"]["template"], 0
+        for _ in range(count):
+            while self._store.lookup(POD, f"{ref.name}-{number}", ref.namespace):
+                number += 1
+            self._store.create(POD, _instance(POD.name, "v1", template, f"{ref.name}-{number}", workload))
+
+    def _make_claims(self, pod: Json) -> None:
+        ref, made = ref_of(pod), []
+        for entry in (
+            e for e in pod["spec"].get("resourceClaims") or () if e["name"] not in claim_names(pod)
+        ):
+            if template := self._store.lookup(
+                CLAIM_TEMPLATE, entry["resourceClaimTemplateName"], ref.namespace
+            ):
+                name = f"{ref.name}-{entry['name']}"
+                while self._store.lookup(CLAIM, name, ref.namespace):
+                    name += "x"
+                self._store.create(
+                    CLAIM, _instance(CLAIM.name, template["apiVersion"], template["spec"], name, pod)
+                )
+                made.append({"name": entry["name"], "resourceClaimName": name})
+        if made:
+            statuses = [*(dig(pod, "status", "resourceClaimStatuses") or ()), *made]
+            self._store.patch(POD, ref.name, ref.namespace, {"status": {"resourceClaimStatuses": statuses}})
+
+    def _release(self, claim: Json, pods: set[str]) -> None:
+        ref, reserved = ref_of(claim), dig(claim, "status", "reservedFor") or []
+        users = [consumer for consumer in reserved if consumer["uid"] in pods]
+        orphaned = owner_uid(claim) is not None and owner_uid(claim) not in pods
+        if not users and (is_ending(claim) or orphaned):
+            self._store.delete(CLAIM, ref.name, ref.namespace)
+        elif users != reserved:
+            self._store.patch(
+                CLAIM, ref.name, ref.namespace, {"status": {"reservedFor": users} if users else None}
+            )
+
+
+def _instance(kind: str, api_version: str, template: Json, name: str, owner: Json) -> Json:
+    identity = {"name": name, "namespace": ref_of(owner).namespace, "ownerReferences": owned_by(owner)}
+    metadata = {**(template.get("metadata") or {}), **identity}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": template.get("spec") or {}}

@@ -1,0 +1,89 @@
+"""What claims and classes ask for, and the allocation that answers them, in every served version."""
+
+from collections.abc import Mapping, Sequence
+
+from adapters.k8s.api import Json, dig, ref_of
+from core.allocation.requests import Ask, Constraint, Demand, DeviceClass, Request
+from core.claims import AllocatedDevice, ConfigSource
+
+
+def decode_class(body: Json) -> DeviceClass:
+    return DeviceClass(body["metadata"]["name"], _selectors(body.get("spec") or {}))
+
+
+def decode_demand(claim: Json) -> Demand:
+    devices = dig(claim, "spec", "devices") or {}
+    return Demand(
+        str(ref_of(claim)),
+        tuple(
+            Request(
+                request["name"], tuple(_ask(name, body) for name, body in alternatives_of(request).items())
+            )
+            for request in devices.get("requests") or ()
+        ),
+        tuple(map(_constraint, devices.get("constraints") or ())),
+    )
+
+
+def alternatives_of(request: Json) -> dict[str, Json]:
+    """By the name that a result would carry. In v1beta1 a plain request has no `exactly` around it."""
+    if subrequests := request.get("firstAvailable"):
+        return {f"{request['name']}/{subrequest['name']}": subrequest for subrequest in subrequests}
+    return {request["name"]: request.get("exactly") or request}
+
+
+def encode_allocation(
+    claim: Json, devices: Sequence[AllocatedDevice], classes: Mapping[str, Json], node_name: str
+) -> Json:
+    """As the scheduler writes it: the configs of each class used, and then the claim's own."""
+    spec = dig(claim, "spec", "devices") or {}
+    asks = {
+        name: ask for request in spec.get("requests") or () for name, ask in alternatives_of(request).items()
+    }
+    configs = [
+        {**config, "source": ConfigSource.CLASS.value, "requests": [request]}
+        for request in dict.fromkeys(device.request for device in devices)
+        for config in dig(classes[asks[request]["deviceClassName"]], "spec", "config") or ()
+    ]
+    chosen = {name for device in devices for name in (device.request, device.parent_request)}
+    configs += [
+        {**config, "source": ConfigSource.CLAIM.value}
+        for config in spec.get("config") or ()
+        if not config.get("requests") or chosen.intersection(config["requests"])
+    ]
+    on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
+    return {
+        "devices": {"results": list(map(_result, devices)), "config": configs},
+        **({"nodeSelector": {"nodeSelectorTerms": [on_node]}} if devices else {}),
+    }
+
+
+def allocated_node(claim: Json) -> str | None:
+    for term in dig(claim, "status", "allocation", "nodeSelector", "nodeSelectorTerms") or ():
+        for match in term.get("matchFields") or ():
+            return str(match["values"][0])
+    return None
+
+
+def _result(device: AllocatedDevice) -> Json:
+    result = {
+        "request": device.request,
+        "driver": device.driver,
+        "pool": device.pool,
+        "device": device.device,
+    }
+    return {**result, "adminAccess": True} if device.admin_access else result
+
+
+def _ask(name: str, body: Json) -> Ask:
+    count = None if body.get("allocationMode") == "All" else body.get("count") or 1
+    return Ask(name, body["deviceClassName"], _selectors(body), count, bool(body.get("adminAccess")))
+
+
+def _constraint(body: Json) -> Constraint:
+    distinct = body.get("distinctAttribute")
+    return Constraint(distinct or body["matchAttribute"], tuple(body.get("requests") or ()), bool(distinct))
+
+
+def _selectors(body: Json) -> tuple[str, ...]:
+    return tuple(selector["cel"]["expression"] for selector in body.get("selectors") or ())

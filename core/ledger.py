@@ -1,0 +1,79 @@
+"""Who holds what on this node: the journal, indexed in memory."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from core.locks import NamedLocks
+from core.ports.node import Journal
+from core.records import Hold, Record
+
+
+class Ledger:
+    """Whoever changes a card's holds or settings does so inside `locking` that card."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._card_locks = NamedLocks()
+        self._record_locks = NamedLocks()
+        self._index_lock = threading.Lock()
+        self._records: dict[str, Record] = {}
+        self._by_card: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+
+    def load(self) -> Sequence[str]:
+        """Read the journal. Returns the UIDs of claims whose records were damaged."""
+        records, damaged = self._journal.load()
+        for record in records:
+            self._index(record)
+        return damaged
+
+    def locking(self, uuids: Iterable[str]) -> AbstractContextManager[None]:
+        return self._card_locks.hold(uuids)
+
+    def get(self, uid: str) -> Record | None:
+        return self._records.get(uid)
+
+    def records(self) -> list[Record]:
+        with self._index_lock:
+            return list(self._records.values())
+
+    def holds_on(self, uuid: str) -> list[tuple[Record, Hold]]:
+        with self._index_lock:
+            records = list(self._by_card[uuid].values())
+        return [(record, hold) for record in records for hold in record.holds if hold.uuid == uuid]
+
+    def put(self, record: Record) -> None:
+        """A record with no holds is deleted."""
+        with self._record_locks.hold([record.claim.uid]):
+            self._store(record)
+
+    def forget_released(self, uuid: str) -> None:
+        """Drop the card's released holds, now that their changes have been put back."""
+        for uid in {record.claim.uid for record, hold in self.holds_on(uuid) if hold.released}:
+            # The record may name other cards too, whose locks the caller does not have.
+            with self._record_locks.hold([uid]):
+                record = self._records[uid]
+                kept = tuple(hold for hold in record.holds if not (hold.released and hold.uuid == uuid))
+                self._store(replace(record, holds=kept))
+
+    def _store(self, record: Record) -> None:
+        if not record.holds:
+            self._journal.delete(record.claim.uid)
+        elif record != self.get(record.claim.uid):
+            self._journal.write(record)
+        self._index(record)
+
+    def _index(self, record: Record) -> None:
+        uid = record.claim.uid
+        with self._index_lock:
+            if old := self._records.get(uid):
+                for hold in old.holds:
+                    self._by_card[hold.uuid].pop(uid, None)
+            for hold in record.holds:
+                self._by_card[hold.uuid][uid] = record
+            if record.holds:
+                self._records[uid] = record
+            else:
+                self._records.pop(uid, None)

@@ -1,0 +1,47 @@
+"""The node's disk. Every call may raise Unreachable (DiskFailed), and can be repeated."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from core.edits import ContainerEdits
+from core.records import KnownCards, Record
+
+
+class Journal(Protocol):
+    """One record for each claim. A write is atomic and outlasts the process, but not the boot."""
+
+    def load(self) -> tuple[Sequence[Record], Sequence[str]]:
+        """This boot's records, and the UIDs of claims whose files were damaged and have been set aside.
+
+        Records of earlier boots are dropped.
+        """
+
+    def write(self, record: Record) -> None: ...
+
+    def delete(self, uid: str) -> None: ...
+
+
+class CardFile(Protocol):
+    """A save is atomic and outlasts a power cut."""
+
+    def load(self) -> KnownCards | None:
+        """None if the file was damaged and has been set aside."""
+
+    def save(self, known: KnownCards) -> None: ...
+
+
+class CdiSpecs(Protocol):
+    """The files that tell the container runtime what each claim's containers get."""
+
+    def write(
+        self, uid: str, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
+    ) -> Mapping[str, str]:
+        """Atomically. Returns each device's CDI id, which depends only on the UID and the device's name."""
+
+    def delete(self, uid: str) -> None: ...
+
+    def uids(self) -> Sequence[str]:
+        """The claims that have a spec written by gpudra."""
+
+    def devices(self, uid: str) -> Sequence[str]:
+        """The device names in a claim's spec; none if it is missing or damaged."""

@@ -1,0 +1,47 @@
+"""The command line. A command imports its adapters when it runs, so the agent loads only what it uses."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from core.problems import BadInput, GpudraError, Unreachable
+from gpudra.cli import devices, fake_gpu, run, simulate
+from gpudra.cli.exits import Exit
+from gpudra.text import printable
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(run.run)
+app.command()(simulate.simulate)
+app.command()(devices.devices)
+app.add_typer(fake_gpu.app, name="fake-gpu")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gpudra {version('gpudra')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _gpudra(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """NVIDIA GPUs for Kubernetes pods, on real or simulated cards."""
+
+
+def main() -> None:
+    # Commands other than the agent report through their output alone.
+    logging.basicConfig(handlers=[logging.NullHandler()])
+    try:
+        app()
+    except GpudraError as error:
+        print(f"gpudra: {printable(str(error))}", file=sys.stderr)
+        statuses = {BadInput: Exit.BAD_INPUT, Unreachable: Exit.UNREACHABLE}
+        sys.exit(next((status for kind, status in statuses.items() if isinstance(error, kind)), Exit.NO))

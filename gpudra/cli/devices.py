@@ -1,0 +1,102 @@
+"""`gpudra devices`: this machine's cards. It only reads."""
+
+import socket
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from adapters.disk.card_file import read_known_cards
+from adapters.disk.folder import DiskFolder
+from core.attributes import nvlink_groups
+from core.cards import dotted
+from core.inventory import Gpu, Inventory, name_cards, take_inventory
+from core.records import KnownCards
+from gpudra import hardware
+from gpudra.cli import options
+from gpudra.settings import PLUGINS_FOLDER, DriverPaths, Settings
+
+
+def devices(
+    fake_gpus: options.FakeGpus = None,
+    output: options.Output = options.Format.TEXT,
+    node_name: Annotated[str, Option(envvar="NODE_NAME", help="Simulated cards' UUIDs follow from it.")] = "",
+    host_driver_root: options.HostDriverRoot = Path("/"),
+    container_driver_root: options.ContainerDriverRoot = None,
+    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+) -> None:
+    """Show this machine's cards and what each can do. Needs no cluster, and changes nothing."""
+    from gpudra.cli.output import print_json
+
+    settings = Settings(node_name or socket.gethostname(), plugins_folder=plugins_folder)
+    if fake_gpus:
+        gpus = hardware.simulated_gpus(hardware.new_machine(fake_gpus, settings.node_name, lambda: ""))
+    else:
+        gpus = hardware.real_gpus(DriverPaths(host_driver_root, container_driver_root), may_write=False)
+    with closing(gpus):
+        survey = gpus.survey()
+    known = read_known_cards(DiskFolder(settings.state_folder)) or KnownCards()
+    report = _report(take_inventory(survey, replace(known, names=name_cards(survey.cards, known.names))))
+    (print_json if output is options.Format.JSON else _print)(report)
+
+
+def _report(inventory: Inventory) -> dict[str, Any]:
+    driver = inventory.working_driver()
+    groups = nvlink_groups([gpu.card for gpu in inventory.gpus])
+    return {
+        "driverVersion": driver.version,
+        "cudaDriverVersion": dotted(driver.cuda_version),
+        "gpus": [_describe(gpu, groups[gpu.card.uuid]) for gpu in inventory.gpus],
+        "problems": [{"code": problem.code, "message": problem.message} for problem in inventory.problems],
+    }
+
+
+def _describe(gpu: Gpu, nvlink_group: int) -> dict[str, Any]:
+    card = gpu.card
+    return {
+        "index": card.index,
+        "uuid": card.uuid,
+        "productName": card.product_name,
+        "name": gpu.name,
+        "minor": card.minor,
+        "architecture": card.architecture,
+        "cudaComputeCapability": dotted(card.compute_capability),
+        "memoryBytes": card.memory_bytes,
+        "pciBusID": card.pci_bus_id,
+        "numaNode": card.numa_node,
+        "nvlinkGroup": nvlink_group,
+        "timeSliceConfigurable": gpu.time_slice_configurable,
+        "migCapable": card.mig_capable,
+        "migEnabled": card.mig_enabled,
+    }
+
+
+def _print(report: dict[str, Any]) -> None:
+    from gpudra.cli.output import print_line, print_table, styled, yes_or_no
+
+    print_line(
+        f"Driver {report['driverVersion'] or 'unknown'}, CUDA {report['cudaDriverVersion'] or 'unknown'}"
+    )
+    print_table(
+        ("INDEX", "DEVICE", "PRODUCT", "MEMORY", "TIME SLICE", "MIG", "UUID"),
+        (
+            (
+                str(gpu["index"]),
+                gpu["name"],
+                gpu["productName"] or "unknown",
+                f"{gpu['memoryBytes'] // 1024**2} MiB" if gpu["memoryBytes"] else "unknown",
+                yes_or_no(gpu["timeSliceConfigurable"]),
+                "on" if gpu["migEnabled"] else "off" if gpu["migCapable"] else "no",
+                gpu["uuid"],
+            )
+            for gpu in report["gpus"]
+        ),
+    )
+    if any(gpu["timeSliceConfigurable"] is None for gpu in report["gpus"]):
+        print_line(
+            styled("Only a write shows whether a time slice can be set; `gpudra run` finds out.", "dim")
+        )
+    for problem in report["problems"]:
+        print_line(styled(problem["code"], "yellow"), f": {problem['message']}")

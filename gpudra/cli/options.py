@@ -1,0 +1,56 @@
+"""Options that several commands share. Names and variables are NVIDIA's wherever the meaning is the same."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+SPEC_HELP = (
+    "MODEL[:COUNT][@mig[=PROFILE/...]], comma-separated, such as t4,h100:2; or a YAML file of custom cards."
+)
+
+Output = Annotated[Format, Option("--output", "-o", help="The form of the report.")]
+FakeGpus = Annotated[
+    str | None, Option(envvar="FAKE_GPUS", metavar="SPEC", help=f"Simulate these cards: {SPEC_HELP}")
+]
+StrictTuning = Annotated[
+    bool,
+    Option("--strict-tuning", envvar="STRICT_TUNING", help="Fail a claim whose time slice cannot be set."),
+]
+Kubeconfig = Annotated[
+    str | None,
+    Option(
+        envvar="KUBECONFIG", metavar="PATH", help="Default: the pod's service account, or ~/.kube/config."
+    ),
+]
+PluginsFolder = Annotated[
+    Path,
+    Option(
+        "--kubelet-plugins-directory-path",
+        envvar="KUBELET_PLUGINS_DIRECTORY_PATH",
+        help="The kubelet's plugins folder. State is kept in its gpu.nvidia.com/.",
+    ),
+]
+HostDriverRoot = Annotated[
+    Path,
+    Option(
+        "--nvidia-driver-root",
+        envvar=["NVIDIA_DRIVER_ROOT", "HOST_DRIVER_ROOT"],
+        help="The root of the NVIDIA driver's files, on the host.",
+    ),
+]
+ContainerDriverRoot = Annotated[
+    Path | None,
+    Option(
+        "--container-driver-root",
+        envvar=["DRIVER_ROOT_CTR_PATH", "CONTAINER_DRIVER_ROOT"],
+        help="That root as this process sees it. Default: /driver-root if it exists, else the same.",
+    ),
+]

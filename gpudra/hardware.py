@@ -1,0 +1,76 @@
+"""Builds the GPU adapters. Each is imported only by a process that uses it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from adapters.disk.boot import read_boot_id
+from core.ports.gpus import Gpus
+from core.problems import BadInput, Code
+from gpudra.settings import DriverPaths, simulation_folder
+
+if TYPE_CHECKING:
+    from adapters.fake_gpu.layout import CardSpec
+    from adapters.fake_gpu.machine import Machine
+
+# Where the chart, like NVIDIA's, mounts the host's driver root.
+_MOUNTED_DRIVER_ROOT = Path("/driver-root")
+
+
+def real_gpus(paths: DriverPaths, may_write: bool) -> Gpus:
+    from adapters.nvml.gpus import NvmlGpus
+
+    default_root = _MOUNTED_DRIVER_ROOT if _MOUNTED_DRIVER_ROOT.is_dir() else paths.host_root
+    return NvmlGpus(
+        host_driver_root=paths.host_root,
+        container_driver_root=paths.container_root or default_root,
+        hook_path=paths.hook,
+        create_device_nodes=may_write,
+    )
+
+
+def simulated_gpus(machine: "Machine", folder: Path | None = None) -> Gpus:
+    """`folder` is for the files that containers are given, if any will run."""
+    from adapters.fake_gpu.container_files import ContainerFiles
+    from adapters.fake_gpu.gpus import FakeGpus
+
+    return FakeGpus(machine, ContainerFiles(folder and folder / "for-containers"))
+
+
+def read_spec(spec: str) -> tuple["CardSpec", ...]:
+    from adapters.fake_gpu.spec import names_a_file, parse_spec
+
+    if not names_a_file(spec):
+        return parse_spec(spec)
+    from adapters.fake_gpu.custom import read_custom_cards
+    from adapters.files.reader import read_one
+
+    return read_custom_cards(read_one(Path(spec)))
+
+
+def new_machine(
+    spec: str, node_name: str, boot_id: Callable[[], str], folder: Path | None = None
+) -> "Machine":
+    """With a folder its state is on disk, and the same cards go on from where they were."""
+    from adapters.fake_gpu.layout import lay_out
+    from adapters.fake_gpu.machine import Machine
+    from adapters.fake_gpu.store import DiskStore, MemoryStore
+
+    machine = Machine(DiskStore(folder) if folder else MemoryStore(), boot_id)
+    machine.install(lay_out(read_spec(spec), node_name))
+    return machine
+
+
+def agents_machine(plugins_folder: Path, boot_id: Callable[[], str] = read_boot_id) -> "Machine":
+    """The simulated machine of the agent on this node, whether or not it is running."""
+    from adapters.fake_gpu.machine import Machine
+    from adapters.fake_gpu.store import DiskStore
+
+    store = DiskStore(folder := simulation_folder(plugins_folder))
+    if not store.exists():
+        raise BadInput(
+            Code.NO_SIMULATED_GPUS,
+            f"There are no simulated cards in {folder}",
+            "Run as root beside `gpudra run --fake-gpus`, with the same --kubelet-plugins-directory-path",
+        )
+    return Machine(store, boot_id)

@@ -1,0 +1,48 @@
+"""The agent's log, as text or as JSON: one line an entry, whatever the entry quotes."""
+
+import json
+import logging
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from gpudra.text import printable
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+def start_logging(log_format: LogFormat, level: LogLevel) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(log_format))
+    # Libraries say only what is wrong: urllib3 would repeat each failure that we report ourselves.
+    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
+    for ours in "adapters", "gpudra":
+        logging.getLogger(ours).setLevel(level.name)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, log_format: LogFormat) -> None:
+        super().__init__()
+        self._format = log_format
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = (
+            datetime.fromtimestamp(record.created, UTC)
+            .isoformat(timespec="milliseconds")
+            .replace("+00:00", "Z")
+        )
+        trace = self.formatException(record.exc_info) if record.exc_info else ""
+        if self._format is LogFormat.TEXT:
+            return f"{time} {record.levelname:<7} {printable(record.getMessage())}\n{trace}".rstrip()
+        entry = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
+        extras = {name: getattr(record, name, None) for name in ("code", "claim")} | {"trace": trace}
+        return json.dumps(entry | {name: str(value) for name, value in extras.items() if value})

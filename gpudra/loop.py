@@ -1,0 +1,74 @@
+"""A thread that keeps one thing converged."""
+
+import logging
+import random
+import threading
+from collections.abc import Callable
+
+from core.problems import GpudraError, Problem, bug
+
+_log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS = 0.25
+_LONGEST_RETRY_SECONDS = 15
+
+
+class Loop:
+    """Runs `step` when woken, and at an interval. A failure is logged once, and retried with back-off."""
+
+    def __init__(self, name: str, step: Callable[[], object], interval_seconds: float | None = None) -> None:
+        self._name = name
+        self._step = step
+        self._interval_seconds = interval_seconds
+        self._woken = threading.Event()
+        self._stopping = False
+        # A daemon, so that a step which is blocked on the outside world cannot keep the process alive.
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self.has_run = threading.Event()
+        self.problem: Problem | None = None
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self, wait_seconds: float = 0) -> None:
+        self._stopping = True
+        self._woken.set()
+        if self._thread.is_alive():
+            self._thread.join(wait_seconds)
+
+    def _run(self) -> None:
+        retry_seconds = _FIRST_RETRY_SECONDS
+        while not self._stopping:
+            self._try_step()
+            self.has_run.set()
+            if self.problem:
+                # Jitter keeps a fleet from returning to a recovering API server all at once.
+                self._woken.wait(retry_seconds * random.uniform(0.75, 1))
+                retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
+            else:
+                retry_seconds = _FIRST_RETRY_SECONDS
+                self._woken.wait(self._interval_seconds)
+            self._woken.clear()
+
+    def _try_step(self) -> None:
+        before, trace = self.problem, None
+        try:
+            self._step()
+            self.problem = None
+        except GpudraError as error:
+            self.problem = error.problem
+        except Exception as error:
+            self.problem, trace = bug(error), error
+        if self.problem and self.problem != before:
+            _log.warning(
+                "Cannot %s, and will keep trying. %s",
+                self._name,
+                self.problem,
+                exc_info=trace,
+                extra={"code": self.problem.code},
+            )
+        elif before and not self.problem:
+            _log.info("Able to %s again", self._name)

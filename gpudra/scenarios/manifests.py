@@ -1,0 +1,56 @@
+"""The pods and claims that steps make when a scenario does not spell them out."""
+
+from collections.abc import Sequence
+
+from adapters.k8s.api import Json
+from core.devices import DRIVER_NAME
+
+_IMAGE = "ubuntu:24.04"
+
+
+def claim_spec(count: int = 1, selector: str | None = None, time_slice: str | None = None) -> Json:
+    ask: Json = {"deviceClassName": DRIVER_NAME, "count": count}
+    if selector:
+        ask["selectors"] = [{"cel": {"expression": selector}}]
+    devices: Json = {"requests": [{"name": "gpu", "exactly": ask}]}
+    if time_slice:
+        devices["config"] = [
+            gpu_config({"strategy": "TimeSlicing", "timeSlicingConfig": {"interval": time_slice}})
+        ]
+    return {"devices": devices}
+
+
+def gpu_config(sharing: Json) -> Json:
+    parameters = {"apiVersion": "resource.nvidia.com/v1beta1", "kind": "GpuConfig", "sharing": sharing}
+    return {"opaque": {"driver": DRIVER_NAME, "parameters": parameters}}
+
+
+def claim(name: str, spec: Json) -> Json:
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaim",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+def pod_with_own_claim(name: str, spec: Json) -> list[Json]:
+    template = {**claim(name, {"spec": spec}), "kind": "ResourceClaimTemplate"}
+    return [template, _pod(name, {"resourceClaimTemplateName": name}, ["main"])]
+
+
+def pod_using(name: str, claim_name: str, containers: Sequence[str] = ("main",)) -> Json:
+    return _pod(name, {"resourceClaimName": claim_name}, containers)
+
+
+def _pod(name: str, source: Json, containers: Sequence[str]) -> Json:
+    container = {
+        "image": _IMAGE,
+        "command": ["sh", "-c", "trap exit TERM; sleep 86400 & wait"],
+        "resources": {"claims": [{"name": "gpu"}]},
+    }
+    spec = {
+        "resourceClaims": [{"name": "gpu", **source}],
+        "containers": [{"name": container_name, **container} for container_name in containers],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}

@@ -1,0 +1,72 @@
+"""Steps about nodes: what they have, what happens to them, and what they offer."""
+
+from pytest_bdd import given, parsers, then, when
+
+from adapters.k8s.api import SLICE, ref_of
+from gpudra.scenarios.looking import listed, only_host, warnings_on
+from gpudra.scenarios.world import World
+
+
+@given(parsers.re(r'a node with the GPUs "(?P<spec>[^"]+)"(?P<strict> and strict tuning)?'))
+def _a_node(world: World, spec: str, strict: str | None) -> None:
+    world.add_node(f"node-{len(world.hosts) + 1}", spec, bool(strict))
+
+
+@given("the nodes:")
+def _the_nodes(world: World, datatable: list[list[str]]) -> None:
+    for name, spec in datatable[1:]:
+        world.add_node(name, spec)
+
+
+@when("the agent is killed")
+def _kill_agent(world: World) -> None:
+    only_host(world).kill_agent()
+
+
+@when("the agent starts")
+def _start_agent(world: World) -> None:
+    only_host(world).start_agent()
+
+
+@when("the kubelet restarts")
+def _restart_kubelet(world: World) -> None:
+    only_host(world).restart_kubelet()
+
+
+@when("the node reboots")
+def _reboot(world: World) -> None:
+    only_host(world).reboot()
+
+
+@when("the node's ResourceSlices are deleted")
+def _delete_slices(world: World) -> None:
+    for body in world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name}):
+        world.api.delete(SLICE, ref_of(body).name)
+
+
+@then(parsers.re(r"the node offers (?P<count>\d+) (?:GPU|device)s?"), converters={"count": int})
+def _offers(world: World, count: int) -> None:
+    def check() -> None:
+        slices = world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name})
+        assert slices, "the node publishes no ResourceSlice"
+        names = [device["name"] for body in slices for device in body["spec"].get("devices") or ()]
+        assert len(names) == count, f"the node offers {names}"
+
+    world.eventually(check)
+
+
+@then(parsers.parse('the node has a warning "{reason}"'))
+def _node_warned(world: World, reason: str) -> None:
+    def check() -> None:
+        assert reason in [event["reason"] for event in warnings_on(world, only_host(world).name)]
+
+    world.eventually(check)
+
+
+@then(parsers.re(r'the node has records (?:of no pod|only of the pods? "(?P<pods>[^"]+)")'))
+def _records(world: World, pods: str | None) -> None:
+    def check() -> None:
+        records = only_host(world).records()
+        assert sorted(record.pods[0].name for record in records) == sorted(listed(pods) if pods else [])
+
+    world.eventually(check)

@@ -1,0 +1,103 @@
+"""Steps about pods and their claims."""
+
+from pathlib import Path
+
+import pytest
+from pytest_bdd import given, parsers, then, when
+from pytest_bdd.scenario import scenario_wrapper_template_registry
+
+from adapters.files.reader import read_all
+from adapters.files.yaml_documents import parse_documents
+from adapters.k8s.api import POD, ref_of
+from gpudra.scenarios import manifests
+from gpudra.scenarios.looking import condition, listed, running_pod, warnings_on
+from gpudra.scenarios.world import World
+
+_GPUS = r'(?P<count>\d+) GPUs?(?: with the time slice "(?P<time_slice>[^"]+)")?(?: where "(?P<selector>.+)")?'
+
+
+@when(parsers.re(rf'a pod "(?P<name>[^"]+)" claims {_GPUS}'), converters={"count": int})
+def _pod_claims(world: World, name: str, count: int, time_slice: str | None, selector: str | None) -> None:
+    world.apply(manifests.pod_with_own_claim(name, manifests.claim_spec(count, selector, time_slice)))
+
+
+@given(parsers.re(rf'a claim "(?P<name>[^"]+)" for {_GPUS}'), converters={"count": int})
+def _a_claim(world: World, name: str, count: int, time_slice: str | None, selector: str | None) -> None:
+    world.apply([manifests.claim(name, manifests.claim_spec(count, selector, time_slice))])
+
+
+@when(
+    parsers.re(
+        r'a pod "(?P<name>[^"]+)" (?:with the containers "(?P<names>[^"]+)" )?uses claim "(?P<claim>[^"]+)"'
+    )
+)
+def _pod_uses(world: World, name: str, names: str | None, claim: str) -> None:
+    world.apply([manifests.pod_using(name, claim, listed(names or "main"))])
+
+
+@when("I apply:")
+def _apply_text(world: World, docstring: str) -> None:
+    world.apply([document.data for document in parse_documents(docstring, "the scenario's manifest")])
+
+
+@when(parsers.parse('I apply "{path}"'))
+def _apply_file(world: World, path: str, feature_folder: Path) -> None:
+    world.apply([document.data for document in read_all([feature_folder / path])])
+
+
+@pytest.fixture
+def feature_folder(request: pytest.FixtureRequest) -> Path:
+    """Paths in a feature file are relative to it."""
+    return Path(scenario_wrapper_template_registry[request.function].feature.filename).parent
+
+
+@when(parsers.re(r'pod "(?P<name>[^"]+)" is deleted(?P<force> by force)?'))
+def _delete_pod(world: World, name: str, force: str | None) -> None:
+    world.delete(POD, name, bool(force))
+
+
+@then(parsers.parse('pod "{name}" is gone'))
+def _is_gone(world: World, name: str) -> None:
+    def check() -> None:
+        assert not world.api.find(POD, world.namespace, {"metadata.name": name}), f"pod {name} is still there"
+
+    world.eventually(check)
+
+
+@then(parsers.parse('pod "{name}" is running'))
+def _is_running(world: World, name: str) -> None:
+    world.eventually(lambda: running_pod(world, name))
+
+
+@then(parsers.parse('pod "{name}" is not scheduled'))
+def _is_not_scheduled(world: World, name: str) -> None:
+    def check() -> None:
+        pod = world.api.get(POD, name, world.namespace)
+        assert not pod["spec"].get("nodeName"), f"pod {name} is on {pod['spec']['nodeName']}"
+        assert condition(pod, "PodScheduled") == "False", f"the scheduler has not yet tried pod {name}"
+
+    world.eventually(check)
+
+
+@then(parsers.parse('pod "{name}" cannot start, and is told "{text}"'))
+def _cannot_start(world: World, name: str, text: str) -> None:
+    def check() -> None:
+        pod = world.api.get(POD, name, world.namespace)
+        assert text in world.why_waiting(pod)
+        assert condition(pod, "Ready") != "True"
+
+    world.eventually(check)
+
+
+@then(parsers.parse('pod "{name}" has a warning "{reason}"'))
+def _is_warned(world: World, name: str, reason: str) -> None:
+    def check() -> None:
+        uid = ref_of(world.api.get(POD, name, world.namespace)).uid
+        assert reason in [event["reason"] for event in warnings_on(world, uid)]
+
+    world.eventually(check)
+
+
+@then(parsers.parse('pod "{name}" has no warning'))
+def _is_not_warned(world: World, name: str) -> None:
+    assert warnings_on(world, ref_of(world.eventually(lambda: running_pod(world, name))).uid) == []

@@ -1,0 +1,60 @@
+"""What a scenario runs on. The same steps drive an embedded cluster and a real one."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+
+from adapters.fake_gpu.machine import Machine
+from adapters.k8s.api import Api, Json, Kind
+from core.records import Record
+
+T = TypeVar("T")
+
+
+class Host(Protocol):
+    """One node's machine."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def machine(self) -> Machine: ...
+
+    def start_agent(self) -> None: ...
+
+    def kill_agent(self) -> None: ...
+
+    def restart_kubelet(self) -> None: ...
+
+    def reboot(self) -> None:
+        """The agent is not started again."""
+
+    def records(self) -> Sequence[Record]:
+        """What the journal holds, from this boot or any other."""
+
+
+class World(Protocol):
+    @property
+    def api(self) -> Api: ...
+
+    @property
+    def namespace(self) -> str: ...
+
+    @property
+    def hosts(self) -> Sequence[Host]: ...
+
+    def add_node(self, name: str, spec: str, strict_tuning: bool = False) -> None:
+        """With its agent running."""
+
+    def apply(self, manifests: Sequence[Json]) -> None: ...
+
+    def delete(self, kind: Kind, name: str, force: bool = False) -> None:
+        """Returns at once. Unless forced, a pod stays until its node has let go of it."""
+
+    def gpus_seen(self, pod: Json, container: str) -> list[str]:
+        """The UUIDs that `nvidia-smi -L` lists inside a running container."""
+
+    def why_waiting(self, pod: Json) -> str:
+        """All that the cluster has said about a pod that is not running."""
+
+    def eventually(self, check: Callable[[], T]) -> T:
+        """Let the cluster work until `check` raises nothing, or else raise its last failure."""

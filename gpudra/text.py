@@ -1,0 +1,12 @@
+"""Text for people, made of values that anyone may have written."""
+
+
+def printable(text: str) -> str:
+    """Control characters are spelt out, so that a name cannot move the cursor or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
