@@ -51,6 +51,11 @@ class Code(StrEnum):
     API_FORBIDDEN = "ApiForbidden"
     API_REFUSED = "ApiRefused"
     DRA_NOT_SERVED = "DraNotServed"
+    OTHER_PLUGIN_RUNNING = "OtherPluginRunning"
+    OTHER_PLUGIN_CLAIMS = "OtherPluginClaims"
+    CDI_DISABLED = "CdiDisabled"
+    STARTING = "Starting"
+    FROM_NEWER_AGENT = "FromNewerAgent"
     INTERNAL_ERROR = "InternalError"
 
 

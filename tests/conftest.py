@@ -17,6 +17,7 @@ settings.load_profile("gpudra")
 CLUSTERS = {
     "1.34": {"version": "1.34.3"},
     "1.32": {"version": "1.32.3"},
+    "1.33": {"version": "1.33.4"},
 }
 
 

@@ -139,6 +139,8 @@ class ControlPlane:
         apis = {}
         if self._layout.minor in (32, 33) and self._layout.gates["DynamicResourceAllocation"]:
             apis["resource.k8s.io/v1beta1"] = True
+            if self._layout.minor == 33:
+                apis["resource.k8s.io/v1beta2"] = True
         if self._layout.gates.get("DRADeviceTaints"):
             apis["resource.k8s.io/v1alpha3"] = True
         return apis

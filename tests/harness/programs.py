@@ -10,7 +10,7 @@ from pathlib import Path
 from .commands import run
 
 DEFAULT_VERSION = "1.34.3"
-VERSIONS = (DEFAULT_VERSION, "1.32.3", "1.23.6")
+VERSIONS = (DEFAULT_VERSION, "1.33.4", "1.32.3", "1.23.6")
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 DOWNLOAD_TIMEOUT_SECONDS = 900
 

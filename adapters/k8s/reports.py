@@ -1,0 +1,107 @@
+"""An agent's report, kept as JSON in an annotation of its Node."""
+
+import json
+
+from adapters.k8s.api import NODE, Api, Json, dig
+from core.problems import Code, Problem
+from core.report import CardReport, ConfigReport, Door, NodeReport, Readiness
+
+REPORT_ANNOTATION = "gpudra.dev/status"
+
+
+class ReportWriter:
+    def __init__(self, api: Api, node_name: str) -> None:
+        self._api = api
+        self._node_name = node_name
+
+    def write(self, report: NodeReport | None, node: Json) -> None:
+        """Only if `node`, as last seen, has something else. None removes the report."""
+        text = report and encode_report(report)
+        if dig(node, "metadata", "annotations", REPORT_ANNOTATION) != text:
+            self._api.patch(
+                NODE, self._node_name, "", {"metadata": {"annotations": {REPORT_ANNOTATION: text}}}
+            )
+
+
+def encode_report(report: NodeReport) -> str:
+    config = report.config
+    document = {
+        "agentVersion": report.agent_version,
+        "readiness": report.readiness,
+        "simulated": report.simulated,
+        "driverVersion": report.driver_version,
+        "cards": [_encode_card(card) for card in report.cards],
+        "problems": [vars(problem) for problem in report.problems],
+        "config": {
+            "inForce": config.in_force,
+            "available": config.available,
+            "outcome": config.outcome,
+            "apiReason": config.api_reason,
+        },
+    }
+    return json.dumps(document, separators=(",", ":"))
+
+
+def read_report(node: Json) -> NodeReport | None:
+    """None if the node has none that can be read."""
+    try:
+        document = json.loads(dig(node, "metadata", "annotations", REPORT_ANNOTATION))
+        config = document["config"]
+        return NodeReport(
+            agent_version=str(document["agentVersion"]),
+            readiness=Readiness(document["readiness"]),
+            simulated=bool(document["simulated"]),
+            driver_version=_text(document["driverVersion"]),
+            cards=tuple(map(_decode_card, document["cards"])),
+            problems=tuple(map(_decode_problem, document["problems"])),
+            config=ConfigReport(
+                _text(config["inForce"]),
+                tuple(map(str, config["available"])),
+                str(config["outcome"]),
+                str(config["apiReason"]),
+            ),
+        )
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        return None
+
+
+def _encode_card(card: CardReport) -> Json:
+    return {
+        "name": card.name,
+        "index": card.index,
+        "uuid": card.uuid,
+        "productName": card.product_name,
+        "memoryBytes": card.memory_bytes,
+        "api": card.api,
+        "resource": card.resource,
+        "replicas": card.replicas,
+        "pods": card.pods,
+        "problem": card.problem and vars(card.problem),
+    }
+
+
+def _decode_card(card: Json) -> CardReport:
+    return CardReport(
+        name=str(card["name"]),
+        index=int(card["index"]),
+        uuid=_text(card["uuid"]),
+        product_name=_text(card["productName"]),
+        memory_bytes=card["memoryBytes"] and int(card["memoryBytes"]),
+        api=Door(card["api"]),
+        resource=_text(card["resource"]),
+        replicas=int(card["replicas"]),
+        pods=tuple(map(str, card["pods"])),
+        problem=card["problem"] and _decode_problem(card["problem"]),
+    )
+
+
+def _decode_problem(problem: Json) -> Problem:
+    code, cause, remedy = (str(problem[key]) for key in ("code", "cause", "remedy"))
+    try:
+        return Problem(Code(code), cause, remedy)
+    except ValueError:
+        return Problem(Code.FROM_NEWER_AGENT, f"{code}: {cause}", remedy)
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)

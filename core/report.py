@@ -1,0 +1,61 @@
+"""What an agent says about its node, for `status`, `doctor` and `explain` to read."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from core.problems import Problem
+
+
+class Door(StrEnum):
+    """The API through which a card is offered."""
+
+    DRA = "dra"
+    DEVICE_PLUGIN = "device-plugin"
+    NONE = "none"
+
+
+class Readiness(StrEnum):
+    READY = "Ready"
+    IDLE = "Idle"
+    """The node has no NVIDIA card, so there is nothing to do."""
+    NOT_READY = "NotReady"
+
+
+@dataclass(frozen=True)
+class CardReport:
+    name: str
+    index: int
+    uuid: str | None
+    product_name: str | None = None
+    memory_bytes: int | None = None
+    api: Door = Door.DRA
+    resource: str | None = None
+    """Its extended resource, under the device-plugin API."""
+    replicas: int = 1
+    pods: tuple[str, ...] = ()
+    """As namespace/name, once for each replica held through the device-plugin API."""
+    problem: Problem | None = None
+    """Why it is withdrawn."""
+
+
+@dataclass(frozen=True)
+class ConfigReport:
+    in_force: str | None = None
+    """The config's name, or None for the built-in defaults."""
+    available: tuple[str, ...] = ()
+    outcome: str = ""
+    """Such as "nvidia.com/gpu: 1 card x 4 = 4"."""
+    api_reason: str = ""
+    """Which API serves the cards that have no rule of their own, and why."""
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    agent_version: str
+    readiness: Readiness
+    simulated: bool = False
+    driver_version: str | None = None
+    cards: tuple[CardReport, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    """All that is wrong at this moment. If the node is not ready, the first is why."""
+    config: ConfigReport = ConfigReport()
