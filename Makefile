@@ -10,7 +10,7 @@ demo: .venv/.runtime
 	$(BIN)/gpudra simulate --node pascal=p4:4 --node turing=t4:4 --node ada=l4:4 --node mixed=p4,h100 examples/demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-from core.cards import Card, Driver, Survey
+from core.cards import Card, Driver, FaultyCard, Survey
 from core.problems import Code, Problem, Refusal, refusal
 from core.records import KnownCards
 
@@ -27,6 +27,10 @@ class Inventory:
     """Why the node offers less than it might."""
     withdrawn: Mapping[str, Problem] = field(default_factory=dict)
     """By device name, why a card that is installed cannot be had."""
+    faulty: tuple[tuple[str, FaultyCard], ...] = ()
+    """Each with its device name, if it ever had one."""
+    vacant: bool = False
+    """The machine has no NVIDIA card, so that offering none is no fault."""
 
     @classmethod
     def without_driver(cls, problem: Problem) -> "Inventory":
@@ -61,13 +65,15 @@ def take_inventory(survey: Survey, known: KnownCards) -> Inventory:
         Gpu(known.names[card.uuid], card, _probed(card, survey.driver, known)) for card in survey.cards
     )
     in_mig_mode = {gpu.name: _in_mig_mode(gpu.card) for gpu in gpus if gpu.card.mig_enabled}
-    faulty = {name: card.problem for card in survey.faulty if (name := known.names.get(card.uuid or ""))}
+    faulty = tuple((known.names.get(card.uuid or "", f"index-{card.index}"), card) for card in survey.faulty)
     problems = (*(card.problem for card in survey.faulty), *in_mig_mode.values())
     if not gpus and not problems:
         problems = (
             Problem(Code.NO_GPUS, "The NVIDIA driver reports no GPUs", "Check nvidia-smi on the node"),
         )
-    return Inventory(survey.driver, gpus, problems, faulty | in_mig_mode)
+    return Inventory(
+        survey.driver, gpus, problems, {name: card.problem for name, card in faulty} | in_mig_mode, faulty
+    )
 
 
 def name_cards(cards: Sequence[Card], names: Mapping[str, str]) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """What an agent says about its node, for `status`, `doctor` and `explain` to read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from core.cards import Usage
 from core.problems import Problem
 
 
@@ -59,3 +60,19 @@ class NodeReport:
     problems: tuple[Problem, ...] = ()
     """All that is wrong at this moment. If the node is not ready, the first is why."""
     config: ConfigReport = ConfigReport()
+
+
+@dataclass(frozen=True)
+class Holder:
+    namespace: str
+    pod: str
+    claim: str = ""
+    """Empty for a pod of the device-plugin API."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What changes too often to be written to the Node: how busy a card is, and with whose work."""
+
+    usage: Usage = field(default_factory=Usage)
+    holders: tuple[Holder, ...] = ()

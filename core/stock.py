@@ -18,7 +18,7 @@ from core.records import KnownCards, Probe
 _NOT_YET = Problem(Code.DRIVER_UNAVAILABLE, "The GPUs are still being discovered", "Wait a moment")
 _CARD_FILE_DAMAGED = Problem(
     Code.STATE_DAMAGED,
-    "The file of device names was damaged and has been set aside; cards are named by their minor again",
+    "The file of device names was damaged and has been set aside; free cards are named by their minor again",
     "Nothing is needed, unless cards have been replaced on this node: then recreate its GPU pods",
 )
 
@@ -58,7 +58,7 @@ class Stock:
             with self._lock:
                 self._take(None, Inventory.without_driver(error.problem))
         for problem in self.inventory.problems:
-            if problem not in before.problems:
+            if problem not in before.problems and not self.inventory.vacant:
                 self._reporter.warn_node(problem)
         return self.inventory
 
@@ -70,17 +70,27 @@ class Stock:
                 self._take(self._survey, take_inventory(self._survey, self._known))
 
     def _take(self, survey: Survey | None, inventory: Inventory) -> None:
+        if not (inventory.gpus or inventory.faulty or self._gpus.any_installed()):
+            inventory = replace(inventory, vacant=True)
         self._survey, before, self.inventory = survey, self.inventory, inventory
         if inventory != before:
             self.on_change()
 
     def _name(self, survey: Survey) -> None:
         with self._lock:
-            named = replace(self._known, names=name_cards(survey.cards, self._known.names))
+            named = replace(self._known, names=name_cards(survey.cards, self._names_in_use()))
             if named != self._known:
                 # A name is published only once it is safely stored.
                 self._card_file.save(named)
                 self._known = named
+
+    def _names_in_use(self) -> dict[str, str]:
+        """If the file of names was lost, the ledger still knows what its claims call their cards."""
+        names = dict(self._known.names)
+        for hold in (hold for record in self._ledger.records() for hold in record.holds):
+            if hold.uuid not in names and hold.device not in names.values():
+                names[hold.uuid] = hold.device
+        return names
 
     def _probe_idle_cards(self, survey: Survey) -> None:
         offered = take_inventory(survey, self._known).offered

@@ -10,6 +10,7 @@ from adapters.k8s.api import Api
 from adapters.k8s.claims import ApiClaims
 from adapters.k8s.events import EventReporter
 from adapters.k8s.slices import SlicePublisher
+from core.inspector import Inspector
 from core.ledger import Ledger
 from core.ports.gpus import Gpus
 from core.preparer import Preparer
@@ -24,6 +25,7 @@ class NodeGraph(containers.DeclarativeContainer):
     boot_id = providers.Dependency(instance_of=str)
     gpus: providers.Dependency[Gpus] = providers.Dependency()
     api: providers.Dependency[Api] = providers.Dependency()
+    reporter = providers.Dependency(instance_of=EventReporter)
     state_folder: providers.Dependency[Folder] = providers.Dependency()
     cdi_folder: providers.Dependency[Folder] = providers.Dependency()
 
@@ -32,7 +34,6 @@ class NodeGraph(containers.DeclarativeContainer):
     card_file = providers.Singleton(JsonCardFile, state_folder)
     cdi = providers.Singleton(CdiFolder, cdi_folder)
     claims = providers.Singleton(ApiClaims, api)
-    reporter = providers.Singleton(EventReporter, api, node_name)
     slices = providers.Singleton(SlicePublisher, api, node_name)
 
     ledger = providers.Singleton(Ledger, journal)
@@ -51,10 +52,17 @@ class NodeGraph(containers.DeclarativeContainer):
         reporter,
     )
     upkeep = providers.Singleton(Upkeep, stock, ledger, tuner, preparer, cdi, reporter)
+    inspector = providers.Singleton(Inspector, stock, ledger, gpus)
 
 
 def node_graph(
-    settings: Settings, boot_id: str, gpus: Gpus, api: Api, state_folder: Folder, cdi_folder: Folder
+    settings: Settings,
+    boot_id: str,
+    gpus: Gpus,
+    api: Api,
+    state_folder: Folder,
+    cdi_folder: Folder,
+    reporter: EventReporter | None = None,
 ) -> NodeGraph:
     """The typed way in: mypy checks here that each adapter fits its port, which the injector cannot."""
     graph = NodeGraph(
@@ -62,10 +70,12 @@ def node_graph(
         boot_id=boot_id,
         gpus=gpus,
         api=api,
+        reporter=reporter or EventReporter(api, settings.node_name),
         state_folder=state_folder,
         cdi_folder=cdi_folder,
     )
     # Singletons are not thread-safe, so all are made before any thread starts.
     graph.upkeep()
     graph.slices()
+    graph.inspector()
     return graph

@@ -1,6 +1,6 @@
 """Builds the GPU adapters. Each is imported only by a process that uses it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from adapters.fake_gpu.layout import CardSpec
     from adapters.fake_gpu.machine import Machine
 
+_SPEC_KEY = "gpudra.dev/fake-gpus"
 # Where the chart, like NVIDIA's, mounts the host's driver root.
 _MOUNTED_DRIVER_ROOT = Path("/driver-root")
 
@@ -25,6 +26,7 @@ def real_gpus(paths: DriverPaths, may_write: bool) -> Gpus:
         host_driver_root=paths.host_root,
         container_driver_root=paths.container_root or default_root,
         hook_path=paths.hook,
+        host_root=paths.host_seen_at,
         create_device_nodes=may_write,
     )
 
@@ -46,6 +48,20 @@ def read_spec(spec: str) -> tuple["CardSpec", ...]:
     from adapters.files.reader import read_one
 
     return read_custom_cards(read_one(Path(spec)))
+
+
+def spec_of_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> str | None:
+    """A label's value cannot hold `:` or `,`, so there they are written `.` and `_`."""
+    from adapters.fake_gpu.spec import parse_spec
+
+    spec = annotations.get(_SPEC_KEY) or labels.get(_SPEC_KEY, "").replace(".", ":").replace("_", ",")
+    try:
+        if spec:
+            parse_spec(spec)  # Never a path: whoever edits a Node may not read the agent's files.
+    except BadInput as error:
+        cause = f"The Node's {_SPEC_KEY} is wrong: {error.problem.cause}"
+        raise BadInput(error.problem.code, cause, error.problem.remedy) from error
+    return spec or None
 
 
 def new_machine(

@@ -3,6 +3,7 @@
 import logging
 import random
 import threading
+import time
 from collections.abc import Callable
 
 from core.problems import GpudraError, Problem, bug
@@ -16,12 +17,21 @@ _LONGEST_RETRY_SECONDS = 15
 class Loop:
     """Runs `step` when woken, and at an interval. A failure is logged once, and retried with back-off."""
 
-    def __init__(self, name: str, step: Callable[[], object], interval_seconds: float | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        step: Callable[[], object],
+        interval_seconds: float | None = None,
+        on_change: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_change` is called when `problem` has changed."""
         self._name = name
         self._step = step
         self._interval_seconds = interval_seconds
+        self._on_change = on_change
         self._woken = threading.Event()
         self._stopping = False
+        self._busy_since: float | None = None
         # A daemon, so that a step which is blocked on the outside world cannot keep the process alive.
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self.has_run = threading.Event()
@@ -33,16 +43,26 @@ class Loop:
     def wake(self) -> None:
         self._woken.set()
 
-    def stop(self, wait_seconds: float = 0) -> None:
+    def stop(self) -> None:
+        """No further step begins."""
         self._stopping = True
         self._woken.set()
+
+    def join(self, timeout_seconds: float) -> None:
         if self._thread.is_alive():
-            self._thread.join(wait_seconds)
+            self._thread.join(timeout_seconds)
+
+    def stuck(self, longest_seconds: float) -> Problem | None:
+        if (since := self._busy_since) is None or time.monotonic() - since < longest_seconds:
+            return None
+        return bug(TimeoutError(f"it has been trying to {self._name} for over {longest_seconds} s"))
 
     def _run(self) -> None:
         retry_seconds = _FIRST_RETRY_SECONDS
         while not self._stopping:
+            self._busy_since = time.monotonic()
             self._try_step()
+            self._busy_since = None
             self.has_run.set()
             if self.problem:
                 # Jitter keeps a fleet from returning to a recovering API server all at once.
@@ -72,3 +92,19 @@ class Loop:
             )
         elif before and not self.problem:
             _log.info("Able to %s again", self._name)
+        if self.problem != before:
+            self._on_change()
+
+
+def within(timeout_seconds: float, last_step: Callable[[], object]) -> None:
+    """Try something on the way out, without letting it hold up or fail the exit."""
+
+    def attempt() -> None:
+        try:
+            last_step()
+        except GpudraError as error:
+            _log.info("Could not tidy up: %s", error)
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(timeout_seconds)

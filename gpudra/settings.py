@@ -7,6 +7,7 @@ from core.devices import DRIVER_NAME
 
 PLUGINS_FOLDER = Path("/var/lib/kubelet/plugins")
 REGISTRY_FOLDER = Path("/var/lib/kubelet/plugins_registry")
+KUBELET_SOCKET = Path("/var/lib/kubelet/device-plugins/kubelet.sock")
 CDI_FOLDER = Path("/var/run/cdi")
 
 
@@ -15,6 +16,8 @@ class DriverPaths:
     host_root: Path = Path("/")
     container_root: Path | None = None
     hook: Path | None = None
+    host_seen_at: Path | None = None
+    """Where this process sees the host's `/`."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,23 @@ class Settings:
     cdi_folder: Path = CDI_FOLDER
     registry_folder: Path = REGISTRY_FOLDER
     plugins_folder: Path = PLUGINS_FOLDER
+    kubelet_socket: Path = KUBELET_SOCKET
+    fake_gpus: str | None = None
+    fake_gpus_from_node: bool = False
+    http_endpoint: str | None = None
+    metrics_path: str = "/metrics"
 
     @property
     def state_folder(self) -> Path:
         return self.plugins_folder / DRIVER_NAME
+
+    @property
+    def dra_socket(self) -> Path:
+        return self.state_folder / "dra.sock"
+
+    @property
+    def registration_socket(self) -> Path:
+        return self.registry_folder / f"{DRIVER_NAME}-reg.sock"
 
 
 def simulation_folder(plugins_folder: Path) -> Path:

@@ -1,7 +1,6 @@
 """Calls an agent as the kubelet does, for what a real kubelet cannot be made to ask."""
 
-import grpc
-
+from adapters.grpc.endpoint import channel_to
 from adapters.grpc.protos import dra_pb2 as wire
 from adapters.k8s.api import CLAIM, ref_of
 from adapters.k8s.requests import encode_allocation
@@ -11,7 +10,7 @@ from core.devices import DRIVER_NAME
 
 class DraClient:
     def __init__(self, socket, version="v1"):
-        self._channel = grpc.insecure_channel(f"unix:{socket}", [("grpc.default_authority", "localhost")])
+        self._channel = channel_to(socket)
         service = f"/k8s.io.kubelet.pkg.apis.dra.{version}.DRAPlugin"
         self._prepare = self._channel.unary_unary(
             f"{service}/NodePrepareResources",

@@ -85,11 +85,11 @@ class RealWorld:
     def add_node(self, name, spec, strict_tuning=False):
         self.start_agent("--fake-gpus", spec, *["--strict-tuning"] * strict_tuning)
 
-    def start_agent(self, *flags, env=None):
+    def start_agent(self, *flags, env=None, until="Published devices"):
         assert not self.hosts, "the real cluster has one node"
         self.hosts.append(host := RealHost(self.node, flags, env))
         host.start_agent()
-        host.await_log("Published devices")
+        host.await_log(until)
         return host
 
     def apply(self, manifests):

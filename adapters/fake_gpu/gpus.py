@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from adapters.fake_gpu.container_files import ContainerFiles
 from adapters.fake_gpu.machine import Machine, require_driver, require_present
 from adapters.fake_gpu.state import SimulatedCard
 from core.cards import Card, ComputeMode, Driver, FaultyCard, Survey, TimeSlice, Usage
 from core.edits import ContainerEdits
-from core.problems import GpuLost
+from core.problems import GpudraError, GpuLost
 
 _MIB = 1024**2
 _MEMORY_PER_PROCESS_BYTES = 300 * _MIB
@@ -36,6 +37,11 @@ class FakeGpus:
                 faulty.append(FaultyCard(hardware.index, hardware.uuid, error.problem))
         driver = Driver(state.driver_version, state.cuda_version, epoch=str(state.driver_loads))
         return Survey(driver, tuple(cards), tuple(faulty))
+
+    def any_installed(self) -> bool:
+        with suppress(GpudraError):
+            return bool(self._machine.state().cards)
+        return True
 
     def usage(self, uuid: str) -> Usage:
         card = self._machine.card(uuid)

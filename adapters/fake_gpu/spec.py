@@ -8,9 +8,7 @@ from adapters.fake_gpu.layout import MOST_CARDS, CardSpec
 from adapters.fake_gpu.models import MODELS, Model
 from core.problems import BadInput, Code
 
-_ITEM = re.compile(
-    r"(?P<model>[^:@]+?)\s*(?::\s*(?P<count>[0-9]{1,9}))?\s*(?P<mig>@mig(?:=(?P<profiles>.+))?)?"
-)
+_ITEM = re.compile(r"(?P<model>[^:@]+)(?::\s*(?P<count>[0-9]{1,9})\s*)?(?P<mig>@mig(?:=(?P<profiles>.+))?)?")
 
 
 def names_a_file(spec: str) -> bool:
@@ -18,6 +16,8 @@ def names_a_file(spec: str) -> bool:
 
 
 def parse_spec(spec: str) -> tuple[CardSpec, ...]:
+    if spec.strip().lower() == "none":
+        return ()
     return repeat([_parse_item(item.strip()) for item in spec.lower().strip(", \t\r\n").split(",")])
 
 
@@ -49,7 +49,7 @@ def _parse_item(item: str) -> tuple[CardSpec, int]:
             f"{item!r} does not describe GPUs",
             "Write MODEL[:COUNT][@mig[=PROFILE/...]], such as p4:4 or t4,h100:2",
         )
-    card = CardSpec(model_named(match["model"]))
+    card = CardSpec(model_named(match["model"].strip()))
     if match["mig"]:
         card = replace(card, mig_profiles=tuple(match["profiles"].split("/")) if match["profiles"] else ())
     return card, int(match["count"] or 1)

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Protocol
 
-from adapters.grpc.endpoint import Endpoint, unary
+from adapters.grpc.endpoint import Endpoint, Meter, unary, unmetered
 from adapters.grpc.protos import dra_pb2 as wire
 from core.claims import PreparedDevice, Ref
 from core.problems import GpudraError, bug
@@ -22,13 +22,13 @@ class ClaimService(Protocol):
     def unprepare(self, uid: str) -> None: ...
 
 
-def dra_endpoint(path: Path, service: ClaimService) -> Endpoint:
+def dra_endpoint(path: Path, service: ClaimService, meter: Meter = unmetered) -> Endpoint:
     def prepare(request: wire.NodePrepareResourcesRequest) -> wire.NodePrepareResourcesResponse:
-        results = {claim.uid: _prepare(service, _ref(claim)) for claim in request.claims}
+        results = {claim.uid: _prepare(service, meter, _ref(claim)) for claim in request.claims}
         return wire.NodePrepareResourcesResponse(claims=results)
 
     def unprepare(request: wire.NodeUnprepareResourcesRequest) -> wire.NodeUnprepareResourcesResponse:
-        results = {claim.uid: _unprepare(service, _ref(claim)) for claim in request.claims}
+        results = {claim.uid: _unprepare(service, meter, _ref(claim)) for claim in request.claims}
         return wire.NodeUnprepareResourcesResponse(claims=results)
 
     methods = {
@@ -39,9 +39,10 @@ def dra_endpoint(path: Path, service: ClaimService) -> Endpoint:
     return Endpoint(path, services, _WORKERS)
 
 
-def _prepare(service: ClaimService, claim: Ref) -> wire.NodePrepareResourceResponse:
+def _prepare(service: ClaimService, meter: Meter, claim: Ref) -> wire.NodePrepareResourceResponse:
     try:
-        devices = service.prepare(claim)
+        with meter("prepare"):
+            devices = service.prepare(claim)
     except Exception as error:
         return wire.NodePrepareResourceResponse(error=_explain(error, claim))
     _log.info("Prepared claim %s: %s", claim, ", ".join(device.device for device in devices))
@@ -58,9 +59,10 @@ def _prepare(service: ClaimService, claim: Ref) -> wire.NodePrepareResourceRespo
     )
 
 
-def _unprepare(service: ClaimService, claim: Ref) -> wire.NodeUnprepareResourceResponse:
+def _unprepare(service: ClaimService, meter: Meter, claim: Ref) -> wire.NodeUnprepareResourceResponse:
     try:
-        service.unprepare(claim.uid)
+        with meter("unprepare"):
+            service.unprepare(claim.uid)
     except Exception as error:
         return wire.NodeUnprepareResourceResponse(error=_explain(error, claim))
     _log.info("Unprepared claim %s", claim)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,13 @@ _LONGEST_SOCKET_PATH_BYTES = 107
 # Shorter than the 30 s that Kubernetes gives a pod to stop.
 _GRACE_SECONDS = 20
 
+Meter = Callable[[str], AbstractContextManager[object]]
+"""Wraps one request, given the name of its operation."""
+
+
+def unmetered(_operation: str) -> AbstractContextManager[object]:
+    return nullcontext()
+
 
 def unary(handle: Callable[[Any], Message], request: type[Message]) -> "grpc.RpcMethodHandler[Any, Any]":
     return grpc.unary_unary_rpc_method_handler(
@@ -22,13 +30,21 @@ def unary(handle: Callable[[Any], Message], request: type[Message]) -> "grpc.Rpc
     )
 
 
+def require_bindable(path: Path) -> None:
+    if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH_BYTES:
+        cause = f"The socket path {path} is over Linux's limit of {_LONGEST_SOCKET_PATH_BYTES} bytes"
+        raise BadInput(Code.BAD_FLAG, cause, "Give shorter kubelet directory paths")
+
+
+def channel_to(path: Path) -> grpc.Channel:
+    # grpcio would send the escaped path as the authority, which strict servers refuse.
+    return grpc.insecure_channel(f"unix:{path}", [("grpc.default_authority", "localhost")])
+
+
 class Endpoint:
     def __init__(
         self, path: Path, services: Mapping[str, "dict[str, grpc.RpcMethodHandler[Any, Any]]"], workers: int
     ) -> None:
-        if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH_BYTES:
-            cause = f"The socket path {path} is over Linux's limit of {_LONGEST_SOCKET_PATH_BYTES} bytes"
-            raise BadInput(Code.BAD_FLAG, cause, "Give shorter kubelet directory paths")
         self.path = path
         self._services = services
         self._workers = workers

@@ -4,13 +4,18 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+import grpc
+
 from adapters.grpc.dra import API_VERSIONS
-from adapters.grpc.endpoint import Endpoint, unary
+from adapters.grpc.endpoint import Endpoint, channel_to, unary
 from adapters.grpc.protos import registration_pb2 as wire
 from core.devices import DRIVER_NAME
-from core.problems import Code, Unreachable
+from core.problems import Code, Problem, Unreachable, bug
 
 _log = logging.getLogger(__name__)
+
+_SERVICE = "pluginregistration.Registration"
+_SELF_CHECK_SECONDS = 5
 
 
 class Registration:
@@ -20,9 +25,7 @@ class Registration:
             "NotifyRegistrationStatus": unary(self._notify, wire.RegistrationStatus),
         }
         # A server of its own: the kubelet waits only a second for GetInfo, however busy prepare is.
-        self._endpoint = Endpoint(
-            registry / f"{DRIVER_NAME}-reg.sock", {"pluginregistration.Registration": methods}, workers=2
-        )
+        self._endpoint = Endpoint(registry / f"{DRIVER_NAME}-reg.sock", {_SERVICE: methods}, workers=2)
         self._service = service
         self._refusal: str | None = None
         self.confirmed = False
@@ -43,6 +46,26 @@ class Registration:
             self._service.start()
             self._endpoint.start()
             _log.info("Waiting for the kubelet to find %s", self._endpoint.path)
+
+    @property
+    def problem(self) -> Problem | None:
+        if self.confirmed:
+            return None
+        cause = f"The kubelet has not registered the driver at {self._endpoint.path}"
+        return Problem(
+            Code.REGISTRATION_FAILED, cause, "Check that it runs, has DRA, and watches that folder"
+        )
+
+    def why_deaf(self) -> Problem | None:
+        """Calls our own socket, as the kubelet would."""
+        if not self._endpoint.is_serving:
+            return None
+        try:
+            with channel_to(self._endpoint.path) as channel:
+                channel.unary_unary(f"/{_SERVICE}/GetInfo")(b"", timeout=_SELF_CHECK_SECONDS)
+        except grpc.RpcError as error:
+            return bug(ConnectionError(f"{self._endpoint.path} does not answer: {error.code().name}"))
+        return None
 
     def stop(self) -> None:
         self.confirmed = False

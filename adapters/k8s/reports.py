@@ -2,25 +2,11 @@
 
 import json
 
-from adapters.k8s.api import NODE, Api, Json, dig
+from adapters.k8s.api import Json, dig
 from core.problems import Code, Problem
 from core.report import CardReport, ConfigReport, Door, NodeReport, Readiness
 
 REPORT_ANNOTATION = "gpudra.dev/status"
-
-
-class ReportWriter:
-    def __init__(self, api: Api, node_name: str) -> None:
-        self._api = api
-        self._node_name = node_name
-
-    def write(self, report: NodeReport | None, node: Json) -> None:
-        """Only if `node`, as last seen, has something else. None removes the report."""
-        text = report and encode_report(report)
-        if dig(node, "metadata", "annotations", REPORT_ANNOTATION) != text:
-            self._api.patch(
-                NODE, self._node_name, "", {"metadata": {"annotations": {REPORT_ANNOTATION: text}}}
-            )
 
 
 def encode_report(report: NodeReport) -> str:

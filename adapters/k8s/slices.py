@@ -4,10 +4,10 @@ import hashlib
 import logging
 from collections.abc import Callable, Sequence
 
-from adapters.k8s.api import NODE, SLICE, Api, Json, NotFound, WatchableApi, dig
+from adapters.k8s.api import SLICE, Api, Json, WatchableApi, dig
 from adapters.k8s.devices import decode_device, encode_device
+from adapters.k8s.own_node import OwnNode
 from core.devices import DRIVER_NAME, Device
-from core.problems import Code, Refusal
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +34,11 @@ class SlicePublisher:
             self._write(found, wanted)
             _log.info("Published devices: %s", ", ".join(device.name for device in devices) or "none")
         self._published = devices
+
+    def withdraw(self) -> None:
+        self._published = None
+        for body in self._api.find(SLICE, fields=self._ours):
+            self._api.delete(SLICE, body["metadata"]["name"])
 
     def doubt(self) -> None:
         """Have the next `publish` look at the server, even if the devices are the same."""
@@ -85,13 +90,7 @@ class SlicePublisher:
         return {"name": self._node_name, "generation": generation, "resourceSliceCount": slices}
 
     def _owner(self) -> Json:
-        try:
-            uid = self._api.get(NODE, self._node_name)["metadata"]["uid"]
-        except NotFound as error:
-            cause = f"The cluster has no node named {self._node_name}"
-            raise Refusal(
-                Code.BAD_FLAG, cause, "Give this node's name with --node-name or NODE_NAME"
-            ) from error
+        uid = OwnNode(self._api, self._node_name).read()["metadata"]["uid"]
         return {"apiVersion": "v1", "kind": "Node", "name": self._node_name, "uid": uid, "controller": True}
 
 

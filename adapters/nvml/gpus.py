@@ -14,6 +14,7 @@ from adapters.nvml.hook import HookFinder
 from adapters.nvml.installation import InstalledDriver
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.launcher import Launcher
+from adapters.nvml.pci import nvidia_cards_present
 from adapters.nvml.quarantine import Quarantine
 from adapters.nvml.root import OWN_ROOT, Root
 from adapters.nvml.supervisor import Supervisor
@@ -53,6 +54,7 @@ class NvmlGpus:
         # Our own `/` passes for the host's only where the operator has vouched for the path.
         hooks = HookFinder((root, host or OWN_ROOT) if host or hook_path else (root,), hook_path, seconds)
         self._supervisor = Supervisor(driver, Launcher(child_command, deadlines), census, quarantine)
+        self._sys_root = sys_root
         self._time_slices = TimeSlices(root, driver, seconds)
         self._files = ContainerFiles(root, nodes, hooks, kernel)
         self._node_maker = NodeMaker(nodes, root, kernel, seconds) if create_device_nodes else None
@@ -63,6 +65,9 @@ class NvmlGpus:
             self._node_maker.make_missing(survey.cards)
         self._files.get_ready(survey.driver)
         return survey
+
+    def any_installed(self) -> bool:
+        return nvidia_cards_present(self._sys_root)
 
     def usage(self, uuid: str) -> Usage:
         return self._supervisor.on_card(uuid, Device.usage)

@@ -23,6 +23,9 @@ class Gpus(Protocol):
         Raises DriverUnavailable; a later call tries afresh.
         """
 
+    def any_installed(self) -> bool:
+        """Whether an NVIDIA card is on the bus, with or without a driver. Never raises."""
+
     def usage(self, uuid: str) -> Usage: ...
 
     def time_slice(self, uuid: str) -> TimeSlice:

@@ -11,7 +11,7 @@ from typer import Option
 from core.problems import BadInput, Code
 from gpudra.cli import options
 from gpudra.logs import LogFormat, LogLevel, start_logging
-from gpudra.settings import CDI_FOLDER, PLUGINS_FOLDER, REGISTRY_FOLDER, DriverPaths, Settings
+from gpudra.settings import CDI_FOLDER, KUBELET_SOCKET, PLUGINS_FOLDER, REGISTRY_FOLDER, DriverPaths, Settings
 
 _log = logging.getLogger(__name__)
 
@@ -22,12 +22,23 @@ def run(
     node_name: Annotated[str, Option(envvar="NODE_NAME", help="This node's name in the cluster.")] = "",
     kubeconfig: options.Kubeconfig = None,
     fake_gpus: options.FakeGpus = None,
+    fake_gpus_from_node: Annotated[
+        bool,
+        Option(
+            "--fake-gpus-from-node",
+            envvar="FAKE_GPUS_FROM_NODE",
+            help="Let the Node's annotation or label gpudra.dev/fake-gpus choose simulated cards.",
+        ),
+    ] = False,
     strict_tuning: options.StrictTuning = False,
     cdi_root: Annotated[
         Path, Option(envvar="CDI_ROOT", help="Where the runtime reads CDI specs.")
     ] = CDI_FOLDER,
     host_driver_root: options.HostDriverRoot = Path("/"),
     container_driver_root: options.ContainerDriverRoot = None,
+    host_root: Annotated[
+        Path | None, Option(envvar="HOST_ROOT", help="Where this process sees the host's /, if it does.")
+    ] = None,
     nvidia_cdi_hook_path: Annotated[
         Path | None,
         Option(
@@ -39,6 +50,16 @@ def run(
         Path, Option(envvar="KUBELET_REGISTRAR_DIRECTORY_PATH", help="Where the kubelet looks for plugins.")
     ] = REGISTRY_FOLDER,
     plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    kubelet_socket: Annotated[
+        Path, Option(envvar="KUBELET_SOCKET", help="The kubelet's socket for device plugins.")
+    ] = KUBELET_SOCKET,
+    http_endpoint: Annotated[
+        str | None,
+        Option(
+            envvar="HTTP_ENDPOINT", metavar="[HOST]:PORT", help="Serve /healthz, /readyz and metrics here."
+        ),
+    ] = None,
+    metrics_path: Annotated[str, Option(envvar="METRICS_PATH")] = "/metrics",
     log_format: Annotated[LogFormat, Option(envvar="LOG_FORMAT")] = LogFormat.TEXT,
     log_level: Annotated[LogLevel, Option(envvar="LOG_LEVEL")] = LogLevel.INFO,
 ) -> None:
@@ -50,27 +71,29 @@ def run(
         node_name=node_name,
         strict_tuning=strict_tuning,
         kubeconfig=kubeconfig,
-        driver=DriverPaths(host_driver_root.absolute(), container_driver_root, nvidia_cdi_hook_path),
+        driver=DriverPaths(
+            host_driver_root.absolute(), container_driver_root, nvidia_cdi_hook_path, host_root
+        ),
         cdi_folder=cdi_root,
         registry_folder=kubelet_registrar_directory_path.absolute(),
         plugins_folder=plugins_folder.absolute(),
+        kubelet_socket=kubelet_socket.absolute(),
+        fake_gpus=fake_gpus,
+        fake_gpus_from_node=fake_gpus_from_node,
+        http_endpoint=http_endpoint,
+        metrics_path="/" + metrics_path.lstrip("/"),
     )
-    _serve_until_stopped(settings, fake_gpus)
+    _serve_until_stopped(settings)
 
 
-def _serve_until_stopped(settings: Settings, fake_gpus: str | None) -> None:
-    from gpudra import environments
+def _serve_until_stopped(settings: Settings) -> None:
+    from gpudra.service import Service
 
-    agent = environments.simulated(settings, fake_gpus) if fake_gpus else environments.production(settings)
-    _log.info(
-        "Starting on %s, with %s", settings.node_name, f"simulated {fake_gpus}" if fake_gpus else "NVML"
-    )
     stopped = threading.Event()
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: stopped.set())
-    try:
-        agent.start()
-        stopped.wait()
-        _log.info("Stopping")
-    finally:
-        agent.stop()
+    service = Service(settings)
+    service.start()
+    stopped.wait()
+    _log.info("Stopping")
+    service.stop()

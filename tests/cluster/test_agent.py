@@ -9,7 +9,7 @@ from adapters.k8s.devices import decode_device
 from core.cards import TimeSlice
 from core.claims import Ref
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import running_pod, uuids_seen, warnings_on
+from gpudra.scenarios.looking import running_pod, uuids_seen
 from tests.harness import wait_for
 from tests.kubelet_client import DraClient, allocate_by_hand
 from tests.real_world import GPUDRA
@@ -71,10 +71,8 @@ def test_a_locked_down_container_gets_its_devices_and_no_more(real):
 
 
 def test_without_a_gpu_driver_the_agent_stays_up_says_why_and_still_unprepares(real, tmp_path):
-    host = real.start_agent("--nvidia-driver-root", str(tmp_path))
-    (event,) = wait_for(lambda: warnings_on(real, host.name), "a warning on the node")
-    assert event["reason"] == "DriverUnavailable"
-    assert "libnvidia-ml.so" in event["message"]
+    host = real.start_agent("--nvidia-driver-root", str(tmp_path), until="DriverUnavailable")
+    assert "libnvidia-ml.so" in host.agent.log()
     assert published(real) == []
 
     claim = allocate_by_hand(real.api, real.namespace, "early", host.name, ["gpu-0"])

@@ -1,0 +1,61 @@
+"""Reads the container runtime's configuration on the host."""
+
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from core.problems import Code, Problem
+
+_CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
+_CRIO_CONFIGS = ("etc/crio/crio.conf", "etc/crio/crio.conf.d/*")
+_CRI_PLUGINS = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
+
+
+def cdi_problem(host_root: Path, runtime_version: str = "") -> Problem | None:
+    """`runtime_version` is as the Node gives it, such as containerd://1.7.24.
+
+    With no config to read there is no verdict, since distributions such as k3s keep theirs elsewhere.
+    """
+    cri = _containerd_cri(host_root)
+    if cri is None or runtime_version.startswith("cri-o:"):
+        return None
+    # It is off by default in containerd 1.7, and on from 2.0.
+    if cri.get("enable_cdi", not runtime_version.startswith("containerd://1.")):
+        return None
+    return Problem(
+        Code.CDI_DISABLED,
+        f"CDI is not enabled in {_CONTAINERD_CONFIG}, so containerd would start pods without their GPUs",
+        f'Set enable_cdi = true under [plugins."{_CRI_PLUGINS[0]}"], and restart containerd',
+    )
+
+
+def has_nvidia_runtime(host_root: Path) -> bool | None:
+    """Whether the runtime's config names NVIDIA's container runtime. None if there is no config to read."""
+    crio = [path for pattern in _CRIO_CONFIGS for path in host_root.glob(pattern)]
+    configs = [*_containerd_files(host_root), *filter(None, map(_read, crio))]
+    return any("nvidia-container-runtime" in str(config) for config in configs) if configs else None
+
+
+def _containerd_cri(host_root: Path) -> dict[str, Any] | None:
+    files, settings = _containerd_files(host_root), {}
+    for config in files:
+        for plugin in _CRI_PLUGINS:
+            with suppress(KeyError, TypeError, ValueError):
+                settings.update(config["plugins"][plugin])
+    return settings if files else None
+
+
+def _containerd_files(host_root: Path) -> list[dict[str, Any]]:
+    main = _read(host_root / _CONTAINERD_CONFIG.relative_to("/"))
+    if main is None:
+        return []
+    patterns = [str(_CONTAINERD_CONFIG.parent / str(entry)).lstrip("/") for entry in main.get("imports", ())]
+    imported = (_read(path) for pattern in patterns if pattern for path in sorted(host_root.glob(pattern)))
+    return [main, *filter(None, imported)]
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError):
+        return tomllib.loads(path.read_text())
+    return None

@@ -1,0 +1,85 @@
+"""The state of the node and its cards, read afresh at each scrape."""
+
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+
+from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client.registry import Collector
+
+from adapters.metrics.requests import RequestMeter
+from core.devices import DRIVER_NAME
+from core.report import CardReport, NodeReport, Readiness, Reading
+
+_CARD_LABELS = ("node", "device", "uuid", "product")
+
+
+class Metrics(Collector):
+    def __init__(
+        self, node_name: str, report: Callable[[], NodeReport], read_card: Callable[[CardReport], Reading]
+    ) -> None:
+        self._node = node_name
+        self._report = report
+        self._read_card = read_card
+        disable_created_metrics()
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self.requests = RequestMeter(self._registry)
+
+    def page(self) -> tuple[HTTPStatus, str, bytes]:
+        return HTTPStatus.OK, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        report = self._report()
+        yield from self._of_node(report)
+        yield from self._of_cards([(card, self._read_card(card)) for card in report.cards])
+
+    def _of_node(self, report: NodeReport) -> Iterator[Metric]:
+        build = GaugeMetricFamily("gpudra_build_info", "The agent's version.", labels=("node", "version"))
+        build.add_metric((self._node, report.agent_version), 1)
+        ready = GaugeMetricFamily("gpudra_ready", "1 if the agent is ready or idle.", labels=("node",))
+        ready.add_metric((self._node,), report.readiness is not Readiness.NOT_READY)
+        problems = GaugeMetricFamily("gpudra_problem", "1 for each present problem.", labels=("node", "code"))
+        for code in sorted({problem.code for problem in report.problems}):
+            problems.add_metric((self._node, code), 1)
+        yield from (build, ready, problems)
+
+    def _of_cards(self, cards: list[tuple[CardReport, Reading]]) -> Iterator[Metric]:
+        gauges: dict[tuple[str, str], Callable[[CardReport, Reading], float | None]] = {
+            ("healthy", "0 if the card is withdrawn."): lambda card, _: card.problem is None,
+            ("memory_total_bytes", "The card's memory."): lambda card, _: card.memory_bytes,
+            ("memory_used_bytes", "Memory in use."): lambda _, now: now.usage.memory_used_bytes,
+            ("utilization_ratio", "The share of time that it was busy."): _utilization,
+        }
+        for (name, meaning), value_of in gauges.items():
+            gauge = GaugeMetricFamily(f"gpudra_gpu_{name}", meaning, labels=_CARD_LABELS)
+            for card, reading in cards:
+                if (value := value_of(card, reading)) is not None:
+                    gauge.add_metric(self._labels(card), value)
+            yield gauge
+        yield from self._of_holders(cards)
+
+    def _of_holders(self, cards: list[tuple[CardReport, Reading]]) -> Iterator[Metric]:
+        labels = (*_CARD_LABELS, "namespace", "pod", "claim")
+        holders = GaugeMetricFamily("gpudra_gpu_holder", "1 for each pod that holds the card.", labels=labels)
+        for card, reading in cards:
+            for holder in dict.fromkeys(reading.holders):
+                holders.add_metric((*self._labels(card), holder.namespace, holder.pod, holder.claim), 1)
+        prepared = GaugeMetricFamily(
+            "nvidia_dra_prepared_devices",
+            "Devices prepared for claims.",
+            labels=("node", "driver", "device_type"),
+        )
+        claimed = {(card.name, h.namespace, h.claim) for card, now in cards for h in now.holders if h.claim}
+        prepared.add_metric((self._node, DRIVER_NAME, "gpu"), len(claimed))
+        yield from (holders, prepared)
+
+    def _labels(self, card: CardReport) -> tuple[str, ...]:
+        return self._node, card.name, card.uuid or "", card.product_name or ""
+
+
+def _utilization(_card: CardReport, reading: Reading) -> float | None:
+    percent = reading.usage.utilization_percent
+    return None if percent is None else percent / 100

@@ -1,0 +1,64 @@
+"""Counts and times the kubelet's requests, under the names that NVIDIA's DRA driver uses."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from core.devices import DRIVER_NAME
+from core.problems import Code, GpudraError
+
+# NVIDIA's nine, after finer ones: a plain prepare ends far below its first.
+_BUCKETS_SECONDS = (0.002, 0.005, 0.01, 0.025, *(0.05 * 2**step for step in range(9)))
+_DRA_OPERATIONS = ("prepare", "unprepare")
+
+
+class RequestMeter:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        labels = ("driver", "operation")
+        self._done = Counter("nvidia_dra_requests", "Requests that succeeded.", labels, registry=registry)
+        self._in_flight = Gauge(
+            "nvidia_dra_requests_inflight", "Requests under way.", labels, registry=registry
+        )
+        self._duration = Histogram(
+            "nvidia_dra_request_duration_seconds",
+            "Time taken by each request.",
+            labels,
+            registry=registry,
+            buckets=_BUCKETS_SECONDS,
+        )
+        self._errors = {
+            operation: Counter(
+                f"nvidia_dra_node_{operation}_errors",
+                f"Claims that failed to {operation}.",
+                ("driver", "error_type"),
+                registry=registry,
+            ).labels(DRIVER_NAME, f"{operation}_devices")
+            for operation in _DRA_OPERATIONS
+        }
+        self._refusals = Counter(
+            "gpudra_refusals",
+            "Requests that failed, by error code.",
+            ("operation", "code"),
+            registry=registry,
+        )
+        for operation in _DRA_OPERATIONS:
+            self._done.labels(DRIVER_NAME, operation)
+
+    @contextmanager
+    def measure(self, operation: str) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            with self._in_flight.labels(DRIVER_NAME, operation).track_inprogress():
+                yield
+        except Exception as error:
+            code = error.problem.code if isinstance(error, GpudraError) else Code.INTERNAL_ERROR
+            self._refusals.labels(operation, code).inc()
+            if operation in self._errors:
+                self._errors[operation].inc()
+            raise
+        else:
+            self._done.labels(DRIVER_NAME, operation).inc()
+        finally:
+            self._duration.labels(DRIVER_NAME, operation).observe(time.monotonic() - start)

@@ -1,0 +1,76 @@
+"""/healthz, /readyz and the metrics."""
+
+import logging
+import socket
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from socketserver import TCPServer, ThreadingMixIn
+from typing import Any
+
+from core.problems import BadInput, Code, Problem
+
+Page = Callable[[], tuple[HTTPStatus, str, bytes]]
+"""Gives a status, a content type and a body."""
+
+_log = logging.getLogger(__name__)
+
+_SLOW_CLIENT_SECONDS = 10
+
+
+def probe_page(fault: Callable[[], Problem | None]) -> Page:
+    def page() -> tuple[HTTPStatus, str, bytes]:
+        problem = fault()
+        status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
+        return status, "text/plain; charset=utf-8", f"{problem or 'ok'}\n".encode()
+
+    return page
+
+
+class HttpEndpoint(ThreadingMixIn, HTTPServer):
+    daemon_threads = True
+
+    def __init__(self, endpoint: str, pages: Mapping[str, Page]) -> None:
+        """`endpoint` is [HOST]:PORT. With no host it listens on every address, of both families."""
+        host, _, port = endpoint.rpartition(":")
+        host = host.strip("[]") or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.pages = pages
+        try:
+            super().__init__((host, int(port)), _Handler)
+        except (ValueError, OverflowError, OSError) as error:
+            cause = f"--http-endpoint {endpoint} cannot be served: {getattr(error, 'strerror', 'it has no valid port')}"
+            raise BadInput(Code.BAD_FLAG, cause, "Give a free [HOST]:PORT, such as :8080") from error
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        # HTTPServer's own would also look the host's name up, which is slow where DNS is not yet working.
+        TCPServer.server_bind(self)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(error := sys.exception(), OSError):  # A client that hangs up is no news.
+            _log.error("An HTTP request met a bug", exc_info=error)
+
+    def start(self) -> None:
+        """It serves until the process ends."""
+        threading.Thread(target=self.serve_forever, args=(None,), name="http", daemon=True).start()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: HttpEndpoint
+    timeout = _SLOW_CLIENT_SECONDS
+
+    def do_GET(self) -> None:
+        page = self.server.pages.get(self.path.partition("?")[0])
+        status, content_type, body = page() if page else (HTTPStatus.NOT_FOUND, "text/plain", b"not found\n")
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Probes and scrapes would drown the log."""
