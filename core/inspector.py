@@ -31,7 +31,7 @@ class Inspector:
         return replace(
             blank,
             readiness=Readiness.NOT_READY if blocking else Readiness.READY,
-            driver_version=inventory.driver and inventory.driver.version,
+            driver_version=inventory.driver.version if inventory.driver else None,
             cards=_cards(inventory),
             problems=tuple(dict.fromkeys((*blocking, *inventory.problems, *warnings))),
         )

@@ -36,6 +36,18 @@ class Code(StrEnum):
     TUNING_NOT_RESTORED = "TuningNotRestored"
     ADMIN_CONFIG_IGNORED = "AdminConfigIgnored"
 
+    # The config file and the device-plugin API
+    BAD_CONFIG = "BadConfig"
+    CONFIG_NOT_FOUND = "ConfigNotFound"
+    CONFIG_KEY_UNKNOWN = "ConfigKeyUnknown"
+    CONFIG_KEY_UNSUPPORTED = "ConfigKeyUnsupported"
+    CONFIG_UNMET = "ConfigUnmet"
+    GPU_AWAITS_HOLDERS = "GpuAwaitsHolders"
+    GPU_NOT_OFFERED = "GpuNotOffered"
+    TOO_MANY_REPLICAS = "TooManyReplicas"
+    NVIDIA_RUNTIME_MISSING = "NvidiaRuntimeMissing"
+    HOLDERS_UNKNOWN = "HoldersUnknown"
+
     # Allocating a claim
     DEVICE_CLASS_NOT_FOUND = "DeviceClassNotFound"
     BAD_SELECTOR = "BadSelector"
@@ -92,6 +104,14 @@ class GpudraError(Exception):
 
 class BadInput(GpudraError):
     """A file, flag or manifest is wrong. Trying again cannot help."""
+
+    def __init__(self, code: Code, cause: str, remedy: str) -> None:
+        super().__init__(code, _abridged(cause), _abridged(remedy))
+
+
+def _abridged(text: str) -> str:
+    """A message quotes its input, which may be of any length. The place and the complaint are at the ends."""
+    return text if len(text) <= 1000 else f"{text[:400]} ... {text[-200:]}"
 
 
 class Refusal(GpudraError):

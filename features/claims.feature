@@ -7,7 +7,7 @@ Feature: A container sees the cards of its claims, and no others
     When a pod "twins" with the containers "left, right" uses claim "shared"
     And a pod "guest" uses claim "shared"
     And a pod "loner" claims 1 GPU
-    Then the containers of pod "twins" see the same GPU
+    Then the containers "left, right" of pod "twins" see the same GPU
     And the pods "twins, guest" see the same GPU
     And the pods "twins, loner" see different GPUs
     And pod "guest" sees 1 GPU
@@ -39,25 +39,19 @@ Feature: A container sees the cards of its claims, and no others
       kind: Pod
       metadata: {name: parts}
       spec:
-        resourceClaims: [{name: split, resourceClaimName: split}]
-        containers:
-        - {name: small, image: "ubuntu:24.04", resources: {claims: [{name: split, request: one}]}}
-        - {name: large, image: "ubuntu:24.04", resources: {claims: [{name: split, request: two}]}}
-      ---
-      apiVersion: v1
-      kind: Pod
-      metadata: {name: whole}
-      spec:
         resourceClaims:
         - {name: split, resourceClaimName: split}
         - {name: extra, resourceClaimName: extra}
         containers:
-        - {name: main, image: "ubuntu:24.04", resources: {claims: [{name: split}, {name: extra}]}}
+        - {name: small, image: "ubuntu:24.04", resources: {claims: [{name: split, request: one}]}}
+        - {name: large, image: "ubuntu:24.04", resources: {claims: [{name: split, request: two}]}}
+        - {name: other, image: "ubuntu:24.04", resources: {claims: [{name: extra}]}}
+        - {name: whole, image: "ubuntu:24.04", resources: {claims: [{name: split}, {name: extra}]}}
       """
     Then container "small" of pod "parts" sees 1 GPU
     And container "large" of pod "parts" sees 2 GPUs
-    And the containers of pod "parts" see different GPUs
-    And pod "whole" sees 4 GPUs
+    And the containers "small, large, other" of pod "parts" see different GPUs
+    And container "whole" of pod "parts" sees 4 GPUs
 
   @real
   Scenario: A config on a request reaches the subrequest that was chosen

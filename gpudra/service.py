@@ -137,7 +137,7 @@ class Service:
         metrics = Metrics(self._settings.node_name, self.report, self._read_card)
         self._meter = metrics.requests.measure
         pages = {
-            "/healthz": probe_page(lambda: self._agent and self._agent.why_dead()),
+            "/healthz": probe_page(lambda: agent.why_dead() if (agent := self._agent) else None),
             "/readyz": probe_page(self._why_not_ready),
             self._settings.metrics_path: metrics.page,
         }

@@ -59,7 +59,7 @@ def foreign_claims(state_folder: Path, boot_id: str) -> Problem | None:
         newest = document[max(key for key in document if key.startswith("v") and key[1:].isdigit())]
         if not newest.get("preparedClaims") or (newest.get("nodeBootID") or boot_id) != boot_id:
             return None
-        cause = f"NVIDIA's DRA driver still has claims prepared here: {checkpoint} lists {len(newest['preparedClaims'])}"
+        cause = f"NVIDIA's DRA driver still has claims prepared here, according to {checkpoint}"
     except FileNotFoundError:
         return None
     except (OSError, *DAMAGE):

@@ -62,7 +62,10 @@ class Registration:
             return None
         try:
             with channel_to(self._endpoint.path) as channel:
-                channel.unary_unary(f"/{_SERVICE}/GetInfo")(b"", timeout=_SELF_CHECK_SECONDS)
+                get_info = channel.unary_unary(
+                    f"/{_SERVICE}/GetInfo", wire.InfoRequest.SerializeToString, wire.PluginInfo.FromString
+                )
+                get_info(wire.InfoRequest(), timeout=_SELF_CHECK_SECONDS)
         except grpc.RpcError as error:
             return bug(ConnectionError(f"{self._endpoint.path} does not answer: {error.code().name}"))
         return None

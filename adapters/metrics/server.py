@@ -41,7 +41,8 @@ class HttpEndpoint(ThreadingMixIn, HTTPServer):
         try:
             super().__init__((host, int(port)), _Handler)
         except (ValueError, OverflowError, OSError) as error:
-            cause = f"--http-endpoint {endpoint} cannot be served: {getattr(error, 'strerror', 'it has no valid port')}"
+            reason = getattr(error, "strerror", "it has no valid port")
+            cause = f"--http-endpoint {endpoint} cannot be served: {reason}"
             raise BadInput(Code.BAD_FLAG, cause, "Give a free [HOST]:PORT, such as :8080") from error
 
     def server_bind(self) -> None:

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.cluster
 
 def published(real):
     slices = real.api.find(SLICE)
-    return [decode_device(entry) for body in slices for entry in body["spec"].get("devices", ())]
+    return [decode_device(entry) for body in slices for entry in body["spec"].get("devices") or ()]
 
 
 def fake_gpu(real, *args):

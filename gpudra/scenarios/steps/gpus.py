@@ -7,6 +7,7 @@ from core.cards import TimeSlice
 from gpudra.scenarios.looking import cards_seen, listed, only_host, uuids_seen
 from gpudra.scenarios.world import World
 
+_WHICH = r"(?P<which>the same|different) GPUs?"
 _VIEWER = r'(?:container "(?P<container>[^"]+)" of )?pod "(?P<pod>[^"]+)"'
 
 
@@ -41,18 +42,14 @@ def _sees_products(world: World, container: str | None, pod: str, products: str)
     assert [card.hardware.model.product_name for card in cards] == listed(products)
 
 
-@then(parsers.re(r'the pods "(?P<pods>[^"]+)" see (?P<which>the same|different) GPUs?'))
+@then(parsers.re(rf'the pods "(?P<pods>[^"]+)" see {_WHICH}'))
 def _pods_compare(world: World, pods: str, which: str) -> None:
     _compare(world.eventually(lambda: [uuids_seen(world, pod) for pod in listed(pods)]), which)
 
 
-@then(parsers.re(r'the containers of pod "(?P<pod>[^"]+)" see (?P<which>the same|different) GPUs?'))
-def _containers_compare(world: World, pod: str, which: str) -> None:
-    def look() -> list[list[str]]:
-        containers = world.api.get(POD, pod, world.namespace)["spec"]["containers"]
-        return [uuids_seen(world, pod, container["name"]) for container in containers]
-
-    _compare(world.eventually(look), which)
+@then(parsers.re(rf'the containers "(?P<names>[^"]+)" of pod "(?P<pod>[^"]+)" see {_WHICH}'))
+def _containers_compare(world: World, names: str, pod: str, which: str) -> None:
+    _compare(world.eventually(lambda: [uuids_seen(world, pod, name) for name in listed(names)]), which)
 
 
 @then("the pods see, one row each:")

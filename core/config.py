@@ -1,0 +1,83 @@
+"""A node's config, once it has been read: NVIDIA's device-plugin file, and our `gpus` rules."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from core.problems import Problem
+from core.report import Door
+
+GPU_RESOURCE = "nvidia.com/gpu"
+
+
+class ListStrategy(StrEnum):
+    """How a container's cards are made known to the runtime."""
+
+    ENVVAR = "envvar"
+    VOLUME_MOUNTS = "volume-mounts"
+    CDI_ANNOTATIONS = "cdi-annotations"
+    CDI_CRI = "cdi-cri"
+
+
+class IdStrategy(StrEnum):
+    UUID = "uuid"
+    INDEX = "index"
+
+
+class ReplicaPolicy(StrEnum):
+    DISTRIBUTED = "distributed"
+    PACKED = "packed"
+
+
+@dataclass(frozen=True)
+class PluginOptions:
+    list_strategies: tuple[ListStrategy, ...] = (ListStrategy.ENVVAR,)
+    id_strategy: IdStrategy = IdStrategy.UUID
+    pass_device_specs: bool = False
+    replica_policy: ReplicaPolicy = ReplicaPolicy.DISTRIBUTED
+    cdi_annotation_prefix: str = "cdi.k8s.io/"
+    fail_on_init_error: bool = True
+    """If false, a node whose GPU driver does not work is Ready all the same."""
+
+
+@dataclass(frozen=True)
+class ResourcePattern:
+    pattern: str
+    """Matches a whole product name; `*` is the only wildcard."""
+    resource: str
+
+
+@dataclass(frozen=True)
+class Replication:
+    resource: str
+    replicas: int
+    devices: int | tuple[str, ...] | None = None
+    """The first so many cards of the resource, those with these indexes or UUIDs, or None for all."""
+    rename: str | None = None
+    """With `renameByDefault` already applied."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """It matches a card that meets all of the conditions that it has."""
+
+    index: int | None = None
+    uuid: str | None = None
+    product: str | None = None
+    api: Door | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    """Resource names are in full, with `nvidia.com/`."""
+
+    name: str | None = None
+    """None for the built-in defaults."""
+    has_plugin_keys: bool = False
+    """The file has `flags`, `sharing` or `resources`, so it was written for the device plugin."""
+    options: PluginOptions = PluginOptions()
+    patterns: tuple[ResourcePattern, ...] = ()
+    replications: tuple[Replication, ...] = ()
+    fail_requests_greater_than_one: bool = False
+    rules: tuple[Rule, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+    """One for everything in the file, flags or variables that has no effect."""

@@ -1,0 +1,33 @@
+"""The kubelet's side of the device-plugin API."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from core.units import Assignment, Grant, Unit
+
+
+class Advertiser(Protocol):
+    def advertise(self, resources: Mapping[str, Sequence[Unit]]) -> None:
+        """Make the kubelet know exactly these resources and units.
+
+        A repeat is cheap, and registers again whatever a kubelet restart has undone. Raises Unreachable
+        (RegistrationFailed) after doing what it can; calling again finishes the work.
+        """
+
+
+class Assignments(Protocol):
+    def assignments(self) -> Sequence[Assignment]:
+        """Units of every resource that pods hold now. The kubelet leaves out those of init containers.
+
+        Raises Unreachable (HoldersUnknown).
+        """
+
+
+class UnitService(Protocol):
+    """What the kubelet asks of the core. Either call may raise GpudraError; neither waits for long."""
+
+    def prefer(
+        self, resource: str, available: Sequence[str], required: Sequence[str], size: int
+    ) -> Sequence[str]: ...
+
+    def allocate(self, resource: str, unit_ids: Sequence[str]) -> Grant: ...
