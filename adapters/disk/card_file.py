@@ -1,5 +1,6 @@
 """cards.json: each card's device name and probe result. docs/state.md gives the format."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -48,11 +49,19 @@ def _decode_file(content: bytes | None) -> KnownCards | None:
     try:
         document = decode(content)
         return KnownCards(
-            {uuid: typed(name, str) for uuid, name in document["names"].items()},
+            _decode_names(document["names"]),
             {uuid: _decode_probe(probe) for uuid, probe in document["timeSliceProbes"].items()},
         )
     except DAMAGE:
         return None
+
+
+def _decode_names(stored: dict[str, Any]) -> dict[str, str]:
+    """One repeated or invalid name would get every slice of the node rejected."""
+    names = {uuid: name for uuid, name in stored.items() if re.fullmatch("gpu-[0-9]{1,9}", name)}
+    if len(set(names.values())) < len(stored):
+        raise ValueError("a name is repeated or invalid")
+    return names
 
 
 def _decode_probe(probe: dict[str, Any]) -> Probe:

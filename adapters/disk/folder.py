@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -60,11 +61,13 @@ class DiskFolder:
                 self._replace(name, content, durable)
 
     def delete(self, name: str) -> None:
-        with self._explained("deleted", name):
-            try:
-                (self._path / name).unlink(missing_ok=True)
-            except IsADirectoryError:
-                shutil.rmtree(self._path / name)
+        path = self._path / name
+        with self._explained("deleted", name), suppress(FileNotFoundError, NotADirectoryError):
+            # Looked at first: a read-only file system refuses to delete even what is not there.
+            if stat.S_ISDIR(path.lstat().st_mode):
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
     def child(self, name: str) -> "DiskFolder":
         return DiskFolder(self._path / name)
