@@ -1,17 +1,36 @@
 """Reads a file of custom cards. docs/simulation.md gives the format."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.layout import CardSpec, lay_out
 from adapters.fake_gpu.spec import model_named, repeat
-from core.documents import Document, Fault, schema_fault
+from core.documents import Document, Fault, FieldPath, schema_fault
 from core.problems import BadInput, Code
 
-_Text = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,96}$")]
+
+def _written(pattern: str, in_words: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"Input should be {in_words}")
+        return text
+
+    return AfterValidator(check)
+
+
+_Text = Annotated[str, _written(r"[^\x00-\x1f\x7f]{1,96}", "one line of 1 to 96 characters")]
+_Uuid = Annotated[
+    str,
+    _written(
+        r"GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "like GPU-01234567-89ab-cdef-0123-456789abcdef"
+    ),
+]
 
 
 class _Strict(BaseModel):
@@ -21,7 +40,7 @@ class _Strict(BaseModel):
 class _Card(_Strict):
     model: str
     count: int = Field(1, ge=0)
-    uuid: str | None = Field(None, pattern=r"^GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+    uuid: _Uuid | None = None
     minor: int | None = Field(None, ge=0, le=254)
     persistence_mode: bool = True
     mig: list[str] | None = None
@@ -43,7 +62,23 @@ def read_custom_cards(document: Document) -> tuple[CardSpec, ...]:
         first = min(error.errors(), key=lambda found: found["type"] == "missing")
         fault = schema_fault(first["loc"], first["type"], first["msg"], _File.model_json_schema())
         raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
-    return repeat([(_card(card, index, document), card.count) for index, card in enumerate(file.gpus)])
+    groups = [(_card(card, index, document), card.count) for index, card in enumerate(file.gpus)]
+    # Laid out here once, while a card that cannot exist can still be traced to its line.
+    for index, (card, _) in enumerate(groups):
+        with _blaming(document, ("gpus", index, "mig")):
+            lay_out([card], "")
+    with _blaming(document, ("gpus",)):
+        lay_out(cards := repeat(groups), "")
+    return cards
+
+
+@contextmanager
+def _blaming(document: Document, path: FieldPath) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        cause = f"{document.place(path)}: {error.problem.cause}"
+        raise BadInput(error.problem.code, cause, error.problem.remedy) from error
 
 
 def _card(card: _Card, index: int, document: Document) -> CardSpec:

@@ -17,9 +17,7 @@ _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 def read_all(paths: Iterable[Path]) -> Iterator[Document]:
     """A folder stands for its YAML and JSON files, and `-` for standard input."""
     for path in paths:
-        files = (
-            sorted(file for file in path.iterdir() if file.suffix in _SUFFIXES) if path.is_dir() else [path]
-        )
+        files = _files_at(path)
         if not files:
             raise BadInput(Code.BAD_FILE, f"{path} holds no YAML or JSON file", "Name the files themselves")
         for file in files:
@@ -39,6 +37,21 @@ def read_documents(path: Path) -> list[Document]:
     return parse_documents(_decode(_read(path), source), source)
 
 
+def _files_at(path: Path) -> list[Path]:
+    try:
+        if str(path) == "-" or not path.is_dir():
+            return [path]
+        return sorted(
+            file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and not file.is_dir()
+        )
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def _unreadable(path: Path, error: OSError) -> BadInput:
+    return BadInput(Code.BAD_FILE, f"{path} cannot be read: {error.strerror}", "Check the path")
+
+
 def _read(path: Path) -> bytes:
     try:
         if str(path) == "-":
@@ -46,7 +59,7 @@ def _read(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(LARGEST_FILE_BYTES + 1)
     except OSError as error:
-        raise BadInput(Code.BAD_FILE, f"{path} cannot be read: {error.strerror}", "Check the path") from error
+        raise _unreadable(path, error) from error
 
 
 def _decode(content: bytes, source: str) -> str:

@@ -16,7 +16,9 @@ MOST_ALIASED_VALUES = 100_000
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MERGE = "tag:yaml.org,2002:merge"
 # Kubernetes reads these as the text they are, and JSON has nothing else to hold them.
-_KEPT_AS_TEXT = ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:binary", "tag:yaml.org,2002:value")
+_KEPT_AS_TEXT = ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:binary", "tag:yaml.org,2002:value", _MERGE)
+_NUMBERS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+_LONGEST_NUMBER = 100
 
 
 def parse_documents(text: str, source: str) -> list[Document]:
@@ -28,7 +30,8 @@ def parse_documents(text: str, source: str) -> list[Document]:
     except yaml.MarkedYAMLError as error:
         raise _broken(error, text, source) from error
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+        # Not from the error's position, which counts bytes or characters depending on the loader.
+        line = yaml.reader.Reader.NON_PRINTABLE.split(text, maxsplit=1)[0].count("\n") + 1
         raise _refusal(source, line, "it holds a control character", "Remove it, or save as UTF-8") from error
     return [document for document in documents if document.data is not None]
 
@@ -85,11 +88,19 @@ class _Builder(yaml.constructor.SafeConstructor):
                 key.value: self._build(value, (*path, key.value), key) for key, value in self._pairs(node)
             }
         try:
-            return node.value if node.tag in _KEPT_AS_TEXT else self.construct_object(node)
+            return self._scalar(node)
         except (ValueError, KeyError, IndexError) as error:
             raise _refusal(
                 self._source, line, f"{node.value[:40]!r} cannot be read", "Put it in quotes"
             ) from error
+
+    def _scalar(self, node: yaml.Node) -> Any:
+        # Unlike PyYAML, Kubernetes does not read 12:30 as a number in base 60.
+        if node.tag in _KEPT_AS_TEXT or (node.tag in _NUMBERS and ":" in node.value):
+            return node.value
+        if node.tag in _NUMBERS and len(node.value) > _LONGEST_NUMBER:
+            raise ValueError("too many digits")
+        return self.construct_object(node)
 
     def _pairs(self, node: yaml.MappingNode) -> Iterator[tuple[yaml.Node, yaml.Node]]:
         seen = set()
@@ -111,10 +122,15 @@ class _Builder(yaml.constructor.SafeConstructor):
 
 def _broken(error: yaml.MarkedYAMLError, text: str, source: str) -> BadInput:
     line = _line_of(error.problem_mark or error.context_mark)
-    written = "".join(text.splitlines()[line - 1 : line])
+    lines = ["", *text.splitlines(), "", ""]
+    above, written = lines[line - 1 : line + 1]
     remedy = "Check the indentation, quotes and brackets there and just above"
     if "\t" in written:
         remedy = "Indent with spaces, not tabs"
+    elif written.startswith("```"):
+        remedy = "Remove the ``` lines, which belong to Markdown"
+    elif "\N{NO-BREAK SPACE}" in above + written:
+        remedy = "Retype the no-break space there or just above as an ordinary space"
     return _refusal(source, line, f"this is not valid YAML: {error.problem}", remedy)
 
 

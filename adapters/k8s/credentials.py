@@ -12,29 +12,33 @@ from core.problems import BadInput, Code
 _REMEDY = "Give a kubeconfig with --kubeconfig or KUBECONFIG, or run inside a pod"
 
 
-def load_credentials(kubeconfig: str | None) -> Configuration:
+def load_credentials(kubeconfig: str | None, context: str | None = None) -> Configuration:
     """`kubeconfig` may list several files, as KUBECONFIG does."""
     credentials = Configuration()
-    in_pod = not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
+    in_pod = not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ
     source = "The pod's service account" if in_pod else f"The kubeconfig {kubeconfig or '~/.kube/config'}"
     try:
         if in_pod:
             config.load_incluster_config(credentials)
         else:
-            _load_kubeconfig(kubeconfig or "~/.kube/config", credentials)
+            _load_kubeconfig(kubeconfig or "~/.kube/config", context, credentials)
     except FileNotFoundError as error:
         raise BadInput(Code.BAD_KUBECONFIG, f"{source} does not exist", _REMEDY) from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = f"{source} is not valid YAML at line {line}: {error.problem}"
         raise BadInput(Code.BAD_KUBECONFIG, cause, "Correct it") from error
-    except Exception as error:  # The loader meets a file of the wrong shape with whatever error comes first.
-        cause = f"{source} cannot be used: {str(error).rstrip('.')}"
+    except (TypeError, AttributeError, RecursionError, UnicodeError, yaml.YAMLError) as error:
+        # The loader trips over a file of the wrong shape, and its words would mean nothing to a user.
+        cause = f"{source} does not hold clusters, users and contexts in YAML"
+        raise BadInput(Code.BAD_KUBECONFIG, cause, "Check that it is the right file") from error
+    except Exception as error:
+        cause = f"{source} cannot be used: {getattr(error, 'strerror', None) or str(error).rstrip('.')}"
         raise BadInput(Code.BAD_KUBECONFIG, cause, "Check it with `kubectl config view`") from error
     return credentials
 
 
-def _load_kubeconfig(paths: str, credentials: Configuration) -> None:
+def _load_kubeconfig(paths: str, context: str | None, credentials: Configuration) -> None:
     if not any(Path(path).expanduser().exists() for path in paths.split(os.pathsep) if path):
         raise FileNotFoundError(paths)
-    config.load_kube_config(paths, client_configuration=credentials, persist_config=False)
+    config.load_kube_config(paths, context, client_configuration=credentials, persist_config=False)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from core.problems import BadInput, Code
 from gpudra.cli import options
 from gpudra.cli.exits import Exit
 from gpudra.settings import Settings
@@ -29,7 +30,12 @@ def simulate(
     for position, node in enumerate(nodes, start=1):
         name, spec = _split_node(node)
         embedded.add_node(Settings(name or f"node-{position}", strict_tuning), spec)
-    passed_over = embedded.apply(read_all(files))
+    documents = list(read_all(files))
+    if not documents:
+        # As when the command that should have filled a pipe failed: that must not pass for success.
+        cause = f"There is no manifest in {', '.join(map(str, files))}"
+        raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")
+    passed_over = embedded.apply(documents)
     report = report_on(embedded, passed_over)
     (print_json if output is options.Format.JSON else print_report)(report)
     raise typer.Exit(Exit.FINE if all(pod["phase"] == "Running" for pod in report["pods"]) else Exit.NO)
