@@ -6,6 +6,7 @@ from typing import Any
 
 from adapters.k8s.api import EVENT, POD, Json, dig, ref_of
 from adapters.k8s.memory.kubelet import containers_of
+from adapters.k8s.memory.slips import slips
 from adapters.k8s.memory.unmodelled import unmodelled
 from gpudra.cli.output import Cell, print_line, print_table, styled
 from gpudra.embedded import EmbeddedCluster, EmbeddedNode
@@ -16,7 +17,7 @@ Report = dict[str, Any]
 
 def report_on(embedded: EmbeddedCluster, passed_over: Counter[str]) -> Report:
     api = embedded.cluster.api
-    notes = unmodelled(api)
+    notes = [*slips(api), *unmodelled(api)]
     if passed_over:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(passed_over.items()))
         notes.append(f"Passed over, as kinds that are not simulated: {kinds}")

@@ -1,5 +1,6 @@
 """Takes manifests into the cluster, refusing what a real API server would refuse."""
 
+import difflib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -14,6 +15,11 @@ from core.problems import Code
 
 _KINDS = (api.NAMESPACE, api.DEVICE_CLASS, api.CLAIM_TEMPLATE, api.CLAIM, api.POD, api.DEPLOYMENT, api.JOB)
 _BY_NAME = {kind.name: kind for kind in _KINDS}
+_FIXED_AT_CREATION = {
+    api.CLAIM: ("spec",),
+    api.CLAIM_TEMPLATE: ("spec",),
+    api.POD: ("spec", "resourceClaims"),
+}
 
 
 class Admission:
@@ -43,7 +49,9 @@ class Admission:
         if not dig(body, "metadata", "name") and not dig(body, "metadata", "generateName"):
             yield Fault(("metadata", "name"), "is missing", "Add it")
         yield from rules.name_faults(body)
+        yield from self._change_faults(kind, body)
         if kind is api.DEVICE_CLASS:
+            yield from rules.config_faults(body.get("spec") or {}, ("spec",))
             yield from rules.selector_faults(body.get("spec") or {}, ("spec",), self._check_selector)
         elif kind in (api.CLAIM, api.CLAIM_TEMPLATE):
             path = ("spec", "devices") if kind is api.CLAIM else ("spec", "spec", "devices")
@@ -51,6 +59,14 @@ class Admission:
             yield from rules.claim_faults(devices, path, self._check_selector, self._may_administer(body))
         elif kind is not api.NAMESPACE:
             yield from _workload_faults(kind, body)
+
+    def _change_faults(self, kind: Kind, body: Json) -> Iterator[Fault]:
+        name, path = dig(body, "metadata", "name") or "", _FIXED_AT_CREATION.get(kind)
+        old = self._store.lookup(kind, name, _namespace_of(body))
+        # Stored objects have been through a merge, which drops nulls.
+        if old and path and dig(old, *path) != merge(None, dig(body, *path)):
+            complaint = f"differs from that of the existing {kind.name} {name}, and cannot be changed"
+            yield Fault(path, complaint, "Give each its own name")
 
     def _may_administer(self, body: Json) -> bool:
         namespace = self._store.lookup(api.NAMESPACE, _namespace_of(body))
@@ -84,6 +100,9 @@ def _kind_of(document: Document) -> Kind | None:
     name, api_version = document.data["kind"], document.data["apiVersion"]
     group, _, version = api_version.rpartition("/")
     kind = _BY_NAME.get(name)
+    if kind is None and (meant := _misspelt(name, group)):
+        fault = Fault(("kind",), f"is {name!r}, which is no kind of {api_version}", f"Change it to {meant}")
+        raise document.refusal(Code.BAD_MANIFEST, fault)
     if kind is None or (group != kind.group and "." in group and not group.endswith(".k8s.io")):
         return None
     served = DRA_VERSIONS if kind.group == DRA_GROUP else ("v1",)
@@ -94,6 +113,13 @@ def _kind_of(document: Document) -> Kind | None:
         )
         raise document.refusal(Code.BAD_MANIFEST, fault)
     return kind
+
+
+def _misspelt(name: str, group: str) -> str | None:
+    """No other real kind of these groups is this close to one of ours."""
+    ours = {kind.name.lower(): kind.name for kind in _KINDS if kind.group == group}
+    alike = difflib.get_close_matches(name.lower(), ours, 1, cutoff=0.85)
+    return ours[alike[0]] if alike and not name.endswith("List") else None
 
 
 def _workload_faults(kind: Kind, body: Json) -> Iterator[Fault]:

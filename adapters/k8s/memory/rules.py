@@ -1,5 +1,6 @@
 """The API server's validation, beyond fields and types, for what bears on GPUs."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,14 +12,17 @@ _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _ATTRIBUTE_NAME = re.compile(r"([a-z0-9.-]{1,63}/)?[A-Za-z_][A-Za-z0-9_]{0,31}")
 _SEMVER = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][-+.0-9A-Za-z]+)?")
+_LONGEST_PARAMETERS_BYTES = 10 * 1024
 
 CheckSelector = Callable[[str], None]
 
 
 def name_faults(body: Json) -> Iterator[Fault]:
     for field, syntax in ("name", _SUBDOMAIN), ("namespace", _LABEL):
-        if (value := dig(body, "metadata", field)) is not None and not syntax.fullmatch(value):
+        if (value := dig(body, "metadata", field)) and not syntax.fullmatch(value):
             yield _bad_name(("metadata", field), value)
+    if (prefix := dig(body, "metadata", "generateName")) and not _SUBDOMAIN.fullmatch(f"{prefix}0"):
+        yield _bad_name(("metadata", "generateName"), prefix)
 
 
 def slice_faults(body: Json) -> Iterator[Fault]:
@@ -49,6 +53,18 @@ def selector_faults(holder: Json, path: FieldPath, check: CheckSelector) -> Iter
             yield Fault(where, f"is refused: {error.problem.cause}", error.problem.remedy)
 
 
+def config_faults(holder: Json, path: FieldPath) -> Iterator[Fault]:
+    """What is inside the parameters is for their driver to judge."""
+    for index, config in enumerate(holder.get("config") or ()):
+        here, parameters = (*path, "config", index, "opaque"), dig(config, "opaque", "parameters")
+        if not config.get("opaque"):
+            yield Fault(here, "is missing", "Add it")
+        elif not isinstance(parameters, dict):
+            yield Fault((*here, "parameters"), "must hold named fields", "Check the indentation")
+        elif len(json.dumps(parameters, separators=(",", ":"))) > _LONGEST_PARAMETERS_BYTES:
+            yield Fault((*here, "parameters"), "is larger than 10 KiB", "Shorten it")
+
+
 def claim_faults(
     devices: Json, path: FieldPath, check: CheckSelector, may_administer: bool
 ) -> Iterator[Fault]:
@@ -70,6 +86,7 @@ def claim_faults(
             names.add(f"{request['name']}/{subrequest['name']}")
             yield from _ask_faults(subrequest, (*here, "firstAvailable", number), check)
     yield from _constraint_faults(devices.get("constraints") or (), (*path, "constraints"))
+    yield from config_faults(devices, path)
     for section in "constraints", "config":
         for index, entry in enumerate(devices.get(section) or ()):
             for name in (name for name in entry.get("requests") or () if name not in names):
@@ -98,6 +115,8 @@ def pod_faults(spec: Json, path: FieldPath) -> Iterator[Fault]:
 
 def _ask_faults(ask: Json, path: FieldPath, check: CheckSelector) -> Iterator[Fault]:
     mode, count = ask.get("allocationMode") or "ExactCount", ask.get("count") or 0
+    if not _SUBDOMAIN.fullmatch(ask["deviceClassName"]):
+        yield _bad_name((*path, "deviceClassName"), ask["deviceClassName"])
     if mode not in ("ExactCount", "All"):
         yield Fault((*path, "allocationMode"), f"must be ExactCount or All, not {mode!r}")
     if count < 0 or (count and mode == "All"):

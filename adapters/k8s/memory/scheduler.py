@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Json, dig, ref_of
 from adapters.k8s.claims import allocated_devices, pods_of
 from adapters.k8s.devices import decode_device
+from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.pods import claim_names, is_ending, set_status
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.requests import allocated_node, decode_class, decode_demand, encode_allocation
 from core.allocation.allocator import Allocator, Placement
 from core.devices import Pool
 from core.problems import Code, Problem, Refusal
+from core.quantity import parse_quantity
 
 _MOST_CONSUMERS = 256
 _MOST_NODES_NAMED = 3
@@ -136,9 +138,12 @@ def _unsuitable(pod: Json, claims: Sequence[Json], node: Json) -> Problem | None
             return Problem(
                 Code.NO_NODE_FITS, f"Claim {ref_of(claim)} is allocated on {home}", "Make room there"
             )
-    for container in pod["spec"]["containers"]:
-        for resource in (name for name in dig(container, "resources", "limits") or () if "/" in name):
-            return Problem(Code.NO_NODE_FITS, f"It has no {resource}", "Ask for GPUs with a ResourceClaim")
+    for container in containers_of(pod):
+        for resource, amount in (dig(container, "resources", "limits") or {}).items():
+            if "/" in resource and parse_quantity(str(amount or 0)):
+                return Problem(
+                    Code.NO_NODE_FITS, f"It has no {resource}", "Ask for GPUs with a ResourceClaim"
+                )
     return None
 
 

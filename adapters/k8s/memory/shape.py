@@ -12,7 +12,7 @@ from core.documents import Fault, FieldPath, unknown_field
 from core.quantity import parse_quantity
 
 _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
-    "str": ((str,), "text; put it in quotes"),
+    "str": ((str,), "text"),
     "datetime": ((str,), "a time"),
     "int": ((int,), "a whole number"),
     "float": ((int, float), "a number"),
@@ -53,7 +53,10 @@ def _check(value: Any, type_name: str, path: FieldPath) -> Iterator[Fault]:
 def _check_object(value: Json, type_name: str, path: FieldPath) -> Iterator[Fault]:
     types, required = _fields(type_name)
     for name, item in value.items():
-        if name not in types:
+        if name == "exactly" and type_name == "V1beta1DeviceRequest":
+            remedy = "Use apiVersion resource.k8s.io/v1, or move its fields up into the request"
+            yield Fault((*path, name), "does not exist in v1beta1", remedy)
+        elif name not in types:
             homes = [
                 inner for inner, kind in types.items() if hasattr(client, kind) and name in _fields(kind)[0]
             ]
@@ -71,7 +74,10 @@ def _check_scalar(value: Any, type_name: str, path: FieldPath) -> Iterator[Fault
         except ValueError:
             yield Fault(path, f"must be a quantity, such as 2 or 10Gi, not {value!r}")
     elif type(value) not in _SCALARS[type_name][0]:
-        yield Fault(path, f"is {str(value)[:40]!r} but must be {_SCALARS[type_name][1]}")
+        remedy = "Put it in quotes" if type_name == "str" else "Correct it"
+        yield Fault(path, f"is {str(value)[:40]!r} but must be {_SCALARS[type_name][1]}", remedy)
+    elif type_name == "int" and abs(value) >= 2**63:
+        yield Fault(path, "is too large a number")
 
 
 @cache

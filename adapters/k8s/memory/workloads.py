@@ -77,9 +77,8 @@ class Controllers:
                 name = f"{ref.name}-{entry['name']}"
                 while self._store.lookup(CLAIM, name, ref.namespace):
                     name += "x"
-                self._store.create(
-                    CLAIM, _instance(CLAIM.name, template["apiVersion"], template["spec"], name, pod)
-                )
+                claim = _instance(CLAIM.name, template["apiVersion"], template.get("spec") or {}, name, pod)
+                self._store.create(CLAIM, claim)
                 made.append({"name": entry["name"], "resourceClaimName": name})
         if made:
             statuses = [*(dig(pod, "status", "resourceClaimStatuses") or ()), *made]

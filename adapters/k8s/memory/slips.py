@@ -1,0 +1,40 @@
+"""Names what a real cluster would accept and then ignore, and is most likely a slip of the pen."""
+
+from collections.abc import Iterator
+
+from adapters.k8s.api import CLAIM, POD, Json, dig, ref_of
+from adapters.k8s.claims import allocated_devices
+from adapters.k8s.memory.kubelet import containers_of
+from adapters.k8s.memory.pods import claim_names
+from adapters.k8s.memory.store import MemoryApi
+
+
+def slips(store: MemoryApi) -> list[str]:
+    """Each once, however many replicas repeat it."""
+    first_user: dict[str, str] = {}
+    for pod in store.find(POD):
+        for slip in _unknown_requests(pod, store):
+            first_user.setdefault(slip, f"pod {ref_of(pod)}")
+    for claim in store.find(CLAIM):
+        for slip in _configs_for_nobody(claim):
+            first_user.setdefault(slip, f"claim {ref_of(claim)}")
+    return [f"In {user}, {slip}" for slip, user in first_user.items()]
+
+
+def _unknown_requests(pod: Json, store: MemoryApi) -> Iterator[str]:
+    for container in containers_of(pod):
+        for use in dig(container, "resources", "claims") or ():
+            claim = store.lookup(CLAIM, claim_names(pod).get(use["name"], ""), ref_of(pod).namespace)
+            names = [request["name"] for request in dig(claim, "spec", "devices", "requests") or ()]
+            if names and use.get("request") and use["request"] not in names:
+                yield (
+                    f"container {container['name']} gets nothing from request {use['request']!r}, "
+                    f"because its claim has only {', '.join(names)}"
+                )
+
+
+def _configs_for_nobody(claim: Json) -> Iterator[str]:
+    drivers = sorted({device.driver for device in allocated_devices(claim)})
+    for config in dig(claim, "status", "allocation", "devices", "config") or ():
+        if drivers and (driver := config["opaque"]["driver"]) not in drivers:
+            yield f"the config for driver {driver!r} has no effect, because the devices are {drivers[0]}'s"
