@@ -1,0 +1,93 @@
+"""`devices`, `fake-gpu`, and what `run` refuses before it starts."""
+
+import pytest
+
+from adapters.disk.boot import read_boot_id
+from core.cards import TimeSlice
+from gpudra.hardware import new_machine
+from gpudra.settings import simulation_folder
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return new_machine("t4,a30@mig=1g.6gb", "node", read_boot_id, simulation_folder(tmp_path / "node"))
+
+
+def test_devices_lists_cards_and_writes_nothing_to_learn_more(gpudra, tmp_path):
+    result = gpudra("devices", "--fake-gpus", "p4,gb10", "-o", "json")
+    facts = [
+        (g["index"], g["uuid"][:4], g["productName"], g["timeSliceConfigurable"]) for g in result.json["gpus"]
+    ]
+    assert facts == [(0, "GPU-", "Tesla P4", None), (1, "GPU-", "NVIDIA GB10", None)]
+    assert (result.status, list(tmp_path.iterdir())) == (0, [])
+
+
+def test_devices_shows_a_name_as_text_not_markup(gpudra, tmp_path):
+    (tmp_path / "cards.yaml").write_text('gpus: [{model: gb10, productName: "[/b] \\x9b2J"}]')
+    assert r"[/b] \x9b2J  unknown" in gpudra("devices", "--fake-gpus", "cards.yaml").out
+
+
+def test_devices_without_a_driver_gives_status_3(gpudra, tmp_path):
+    result = gpudra("devices", "--nvidia-driver-root", tmp_path, "--container-driver-root", tmp_path)
+    assert "DriverUnavailable" in result.refusal(status=3)
+
+
+def test_show_has_the_keys_that_scripts_rely_on(gpudra, machine):
+    machine.set_time_slice("0", TimeSlice.LONG)
+    t4, a30 = gpudra("fake-gpu", "show", "-o", "json").json["gpus"]
+    expected = {"index": 0, "productName": "Tesla T4", "timeSlice": "Long", "computeMode": "Default"}
+    assert {key: t4[key] for key in expected} == expected
+    assert (t4["uuid"], t4["migInstances"]) == (machine.card("0").hardware.uuid, [])
+    assert [(mig["profile"], mig["uuid"][:4]) for mig in a30["migInstances"]] == [("1g.6gb", "MIG-")]
+
+
+def test_reboot_clears_settings_and_brings_back_a_lost_card(gpudra, machine):
+    machine.set_time_slice("0", TimeSlice.LONG)
+    gpudra("fake-gpu", "lose", machine.card("0").hardware.uuid)
+    assert "Tesla T4 (lost)  Long" in gpudra("fake-gpu", "show").out
+    assert gpudra("fake-gpu", "reboot").status == 0
+    assert machine.time_slice("0") is TimeSlice.DEFAULT
+
+
+@pytest.mark.usefixtures("machine")
+def test_fake_gpu_refuses_an_unknown_card_or_version(gpudra):
+    assert "no simulated GPU '9'" in gpudra("fake-gpu", "lose", "9").refusal()
+    assert "not a driver version" in gpudra("fake-gpu", "load-driver", "latest").refusal()
+
+
+def test_fake_gpu_with_no_agent_says_where_it_looked(gpudra, tmp_path):
+    assert f"no simulated cards in {tmp_path}" in gpudra("fake-gpu", "show").refusal()
+    assert list(tmp_path.iterdir()) == []
+
+
+# pytest's folders are too long for a socket's path, and this is a short way into the current one.
+FOLDERS = [f"--kubelet-{name}-directory-path=/proc/self/cwd/node" for name in ("plugins", "registrar")]
+RUN = ("run", "--node-name", "node", "--fake-gpus", "t4", *FOLDERS)
+KUBECONFIGS = {
+    "missing": (None, "does not exist. Give a kubeconfig with --kubeconfig"),
+    "empty": (b"", "is empty"),
+    "broken": (b"a: 1\nb: [\nc: 2: 3", "is not valid YAML at line 3"),
+    "a list": (b"- a", "does not hold clusters, users and contexts"),
+    "binary": (bytes(range(256)), "does not hold clusters, users and contexts"),
+    "no context": (b"clusters: []", "current-context"),
+}
+
+
+@pytest.mark.parametrize(("content", "message"), KUBECONFIGS.values(), ids=KUBECONFIGS)
+def test_run_refuses_a_bad_kubeconfig_before_it_writes_anything(gpudra, tmp_path, content, message):
+    if content is not None:
+        (tmp_path / "config").write_bytes(content)
+    refusal = gpudra(*RUN, "--kubeconfig", "config").refusal()
+    assert refusal.startswith("gpudra: BadKubeconfig: The kubeconfig config ")
+    assert message in refusal
+    assert not (tmp_path / "node").exists()
+
+
+def test_run_names_what_it_lacks(gpudra):
+    assert "--node-name" in gpudra("run").refusal()
+    assert "~/.kube/config does not exist" in gpudra(*RUN).refusal()
+    assert "no GPU model 'p5'" in gpudra(*RUN, "--fake-gpus", "p5").refusal()
+
+
+def test_run_refuses_a_folder_too_deep_for_its_socket(gpudra):
+    assert "Give shorter" in gpudra(*RUN, "--kubelet-plugins-directory-path", "x" * 100).refusal()

@@ -1,0 +1,157 @@
+"""The live client, against a scripted server on loopback."""
+
+import json
+import socket
+import threading
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import urllib3
+
+from adapters.k8s import live
+from adapters.k8s.api import CLAIM, POD, SLICE, Conflict, NotFound
+from adapters.k8s.credentials import load_credentials
+from core.problems import Refusal, Unreachable
+
+HANG_UP, HANG = "hang up", "hang"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def answer(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append((self.command, self.path, self.headers))
+        answer = self.server.answers.pop(0)
+        if answer == HANG:
+            self.server.over.wait()
+        elif answer != HANG_UP:
+            status, body = answer
+            self.send_response(status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+    do_GET = do_POST = do_PATCH = do_DELETE = answer  # noqa: N815
+
+    def log_message(self, *_):
+        pass
+
+
+def client(folder, port):
+    kubeconfig = {
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
+        "users": [{"name": "test", "user": {"token": "made-up"}}],
+    }
+    (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+    return closing(live.LiveApi(load_credentials(str(folder / "kubeconfig"))))
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.answers, server.requests, server.over = [], [], threading.Event()
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.over.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def api(server, tmp_path):
+    with client(tmp_path, server.server_port) as api:
+        yield api
+
+
+def serving(*versions):
+    return 200, {"versions": [{"version": version} for version in versions]}
+
+
+FAILURES = [
+    (401, {"message": "Unauthorized"}, Unreachable, "ApiForbidden.*Unauthorized.*credentials"),
+    (403, {"message": "cannot get pods"}, Unreachable, "ApiForbidden.*cannot get pods. Grant"),
+    (404, {"message": "a not found", "details": {"name": "a"}}, NotFound, "a not found"),
+    (409, {"message": "a exists"}, Conflict, "a exists"),
+    (422, {"message": "spec is invalid."}, Refusal, r"ApiRefused.*spec is invalid\. Correct"),
+    (429, [1], Unreachable, "ApiUnreachable.*HTTP 429"),
+    (502, b"<html>\xff", Unreachable, "ApiUnreachable.*HTTP 502"),
+    (302, b"", Refusal, "HTTP 302"),
+    (200, b"<html>Sign in", Unreachable, "ApiUnreachable.*not JSON"),
+]
+
+
+@pytest.mark.parametrize(("status", "body", "kind", "message"), FAILURES, ids=[str(f[0]) for f in FAILURES])
+def test_a_failure_is_sorted_by_what_the_caller_can_do(server, api, status, body, kind, message):
+    server.answers = [(status, body)]
+    with pytest.raises(kind, match=message):
+        api.get(POD, "a", "default")
+    assert len(server.requests) == 1
+
+
+def test_a_port_where_nobody_listens_is_named(tmp_path):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        with client(tmp_path, port) as api, pytest.raises(Unreachable, match=f"{port}.*Connection refused"):
+            api.get(POD, "a", "default")
+
+
+def test_a_server_that_hangs_meets_a_deadline(server, api, monkeypatch):
+    monkeypatch.setattr(live, "_TIMEOUT", urllib3.Timeout(0.1))
+    server.answers = [HANG, HANG]
+    with pytest.raises(Unreachable, match="timed out"):
+        api.get(POD, "a", "default")
+
+
+def test_a_dropped_read_is_tried_again_but_a_dropped_create_is_not(server, api):
+    server.answers = [HANG_UP, (200, {"kind": "Pod"}), HANG_UP]
+    assert api.get(POD, "a", "default") == {"kind": "Pod"}
+    with pytest.raises(Unreachable):
+        api.create(POD, {"metadata": {"name": "a"}})
+    assert [method for method, *_ in server.requests] == ["GET", "GET", "POST"]
+
+
+def test_a_request_carries_the_token_and_keeps_names_inside_their_path(server, api):
+    server.answers = [(200, {})]
+    api.patch(POD, "../b?c", "a/b", {})
+    ((_, path, headers),) = server.requests
+    assert path == "/api/v1/namespaces/a%2Fb/pods/..%2Fb%3Fc"
+    assert headers["Authorization"] == "Bearer made-up"
+    assert headers["Content-Type"] == "application/merge-patch+json"
+
+
+def test_the_best_version_is_used_and_found_again_after_an_upgrade(server, api):
+    server.answers = [serving("v1alpha3", "v1beta1", "v1beta2"), (404, b"404 page not found"), serving("v1")]
+    assert api.version_of(CLAIM) == api.version_of(SLICE) == "resource.k8s.io/v1beta2"
+    with pytest.raises(NotFound):
+        api.get(CLAIM, "a", "default")
+    assert api.version_of(CLAIM) == "resource.k8s.io/v1"
+
+
+@pytest.mark.parametrize("answer", [serving("v1alpha3"), (404, b"")], ids=["alpha only", "none"])
+def test_a_cluster_without_dra_is_told_what_to_enable(server, api, answer):
+    server.answers = [answer]
+    with pytest.raises(Refusal, match=r"DraNotServed.*enable DynamicResourceAllocation"):
+        api.version_of(CLAIM)
+
+
+def test_a_list_is_followed_through_its_pages(server, api):
+    pages = [([1], {"continue": "next"}), (None, {"continue": "last"}), ([2], {})]
+    server.answers = [(200, {"items": items, "metadata": metadata}) for items, metadata in pages]
+    assert api.find(POD, fields={"spec.nodeName": "a"}) == [1, 2]
+    assert "fieldSelector=spec.nodeName%3Da&continue=last" in server.requests[-1][1]
+
+
+def test_deleting_what_is_gone_is_no_error(server, api):
+    server.answers = [(404, {"details": {"name": "a"}})]
+    api.delete(POD, "a", "default")
+    assert [method for method, *_ in server.requests] == ["DELETE"]
+
+
+def test_a_watch_that_is_cut_gives_what_came_and_then_says_so(server, api):
+    server.answers = [(200, b'{"type": "ADDED"}\n{"type": "DEL')]
+    changes = api.watch(POD, {})
+    assert next(changes) == {"type": "ADDED"}
+    with pytest.raises(Unreachable):
+        next(changes)

@@ -1,0 +1,165 @@
+"""One node's object graph on simulated cards, with every outside call open to watching and sabotage."""
+
+import itertools
+
+from adapters.disk.cdi import CdiFolder
+from adapters.disk.folder import MemoryFolder
+from adapters.disk.journal import stored_records
+from adapters.fake_gpu.container_files import visible_gpus
+from adapters.fake_gpu.layout import lay_out
+from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.store import MemoryStore
+from adapters.k8s.api import CLAIM, EVENT, NODE, ref_of
+from adapters.k8s.memory.store import MemoryApi
+from core.attributes import describe_devices
+from core.devices import DRIVER_NAME
+from gpudra import hardware
+from gpudra.graph import node_graph
+from gpudra.scenarios.manifests import gpu_config
+from gpudra.settings import Settings
+
+NODE_NAME = "node"
+CARD_WRITES = ("gpus.set_time_slice", "gpus.set_compute_mode")
+DISK_WRITES = ("state.write", "state.delete", "cdi.write", "cdi.delete")
+
+
+def time_slicing(interval, **entry):
+    """A claim's config entry."""
+    return {**gpu_config({"strategy": "TimeSlicing", "timeSlicingConfig": {"interval": interval}}), **entry}
+
+
+class Rig:
+    """`cards` is a SPEC or a list of CardSpec. Calls are named like `gpus.usage`, `cdi.write`, `api.get`."""
+
+    def __init__(self, cards="t4:2", dra_version="v1", state=None, cdi=None, **settings):
+        self.settings = Settings(NODE_NAME, **settings)
+        self.api = MemoryApi(dra_version)
+        self.api.create(NODE, {"metadata": {"name": NODE_NAME}})
+        self.state, self.cdi = state or MemoryFolder(), cdi or MemoryFolder()
+        self.calls = []
+        self.before = self.after = lambda call, args: None
+        self.graph = None
+        self._boots = 1
+        self._numbers = itertools.count()
+        self.machine = Machine(MemoryStore(), lambda: f"boot-{self._boots}")
+        self.install(cards)
+
+    def install(self, cards):
+        specs = hardware.read_spec(cards) if isinstance(cards, str) else cards
+        self.machine.install(lay_out(specs, NODE_NAME))
+
+    def start(self):
+        """A new agent in place of any that is running. `calls` begins afresh."""
+        self.kill()
+        self.calls.clear()
+        ports = {
+            "gpus": hardware.simulated_gpus(self.machine),
+            "api": self.api,
+            "state": self.state,
+            "cdi": self.cdi,
+        }
+        self._gpus = ports["gpus"]
+        watched = (_Watched(port, name, self) for name, port in ports.items())
+        self.graph = node_graph(self.settings, f"boot-{self._boots}", *watched)
+        self.graph.upkeep().recover()
+        self.reconcile()
+        return self
+
+    def kill(self):
+        if self.graph:
+            self._gpus.close()
+        self.graph = None
+
+    def reboot(self):
+        """The CDI folder is kept, as it is when --cdi-root is not a tmpfs."""
+        self.kill()
+        self._boots += 1
+        return self.start()
+
+    def reconcile(self):
+        self.graph.upkeep().reconcile()
+
+    def fail(self, call, error, when=lambda *args: True):
+        """Until `mend`."""
+
+        def before(name, args):
+            if name == call and when(*args):
+                raise error
+
+        self.before = before
+
+    def mend(self):
+        self.before = self.after = lambda call, args: None
+
+    def claim(self, *devices, config=(), admin=False, pods=()):
+        """Allocated these devices whoever else has them. Each is a name, or the fields of a result."""
+        usual = {"request": "gpu", "driver": DRIVER_NAME, "pool": NODE_NAME, "adminAccess": admin}
+        results = [{**usual, **({"device": d} if isinstance(d, str) else d)} for d in devices]
+        configs = [{"source": "FromClaim", **entry} for entry in config]
+        status = {
+            "allocation": {"devices": {"results": results, "config": configs}},
+            "reservedFor": [{"resource": "pods", "name": pod, "uid": f"uid-{pod}"} for pod in pods],
+        }
+        metadata = {"name": f"claim-{next(self._numbers)}", "namespace": "default"}
+        return ref_of(self.api.create(CLAIM, {"metadata": metadata, "status": status}))
+
+    def prepare(self, ref):
+        return self.graph.preparer().prepare(ref)
+
+    def hold(self, *devices, **fields):
+        """A new claim, prepared."""
+        self.prepare(ref := self.claim(*devices, **fields))
+        return ref
+
+    def unprepare(self, ref):
+        self.graph.preparer().unprepare(ref.uid)
+
+    def offered(self):
+        return {device.name: device for device in describe_devices(self.graph.stock().inventory)}
+
+    def publish(self):
+        self.graph.slices().publish(list(self.offered().values()))
+
+    def uuid(self, index):
+        return self.machine.state().cards[index].hardware.uuid
+
+    def time_slices(self):
+        return [card.settings.time_slice.value for card in self.machine.state().cards]
+
+    def uuids_given(self, ref, devices):
+        """What a container with these prepared devices would see."""
+        specs = CdiFolder(self.cdi)
+        return visible_gpus(mount for device in devices for mount in specs.mounts(ref.uid, device.cdi_id))
+
+    def specs(self):
+        return list(CdiFolder(self.cdi).uids())
+
+    def records(self):
+        return stored_records(self.state)
+
+    def made(self, *names):
+        return [call for call in self.calls if call[0] in names]
+
+    def events(self):
+        self.graph.reporter().flush()
+        return self.api.find(EVENT)
+
+    def warnings(self):
+        return [event["reason"] for event in self.events()]
+
+
+class _Watched:
+    def __init__(self, port, name, rig):
+        self._port, self._name, self._rig = port, name, rig
+
+    def __getattr__(self, method):
+        call, real = f"{self._name}.{method}", getattr(self._port, method)
+
+        def watched(*args, **keywords):
+            self._rig.calls.append((call, *args))
+            self._rig.before(call, args)
+            answer = real(*args, **keywords)
+            self._rig.after(call, args)
+            return _Watched(answer, self._name, self._rig) if method == "child" else answer
+
+        return watched
