@@ -1,0 +1,131 @@
+"""Reads the config file: NVIDIA's `version: v1`, and our `gpus` rules."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from pydantic import ValidationError
+
+from adapters.files.config_faults import value_faults
+from adapters.files.config_layout import lost_indentation, refuse_manifest, unknown_keys
+from adapters.files.config_overrides import beaten_keys, override
+from adapters.files.config_schema import ConfigFile, Flags, Match, PluginFlags, SharingMethod, is_mig_device
+from adapters.files.config_unsupported import unsupported_keys
+from core.config import (
+    Config,
+    IdStrategy,
+    ListStrategy,
+    PluginOptions,
+    ReplicaPolicy,
+    Replication,
+    ResourcePattern,
+    Rule,
+)
+from core.documents import Document, Fault
+from core.problems import BadInput, Code, Problem
+from core.report import Door
+
+_PLUGIN_KEYS = ("flags", "sharing", "resources")
+
+
+def read_config(document: Document, name: str | None, overrides: Mapping[str, str]) -> Config:
+    """`overrides` holds flags and variables as text, by their key's path under `flags`, and beats the file.
+
+    Raises BadInput for a config that cannot be used. Lesser faults become its warnings.
+    """
+    outcome = _read(document, overrides)
+    if isinstance(outcome, Config):
+        return replace(outcome, name=name)
+    raise BadInput(Code.BAD_CONFIG, outcome[0].cause, outcome[0].remedy)
+
+
+def config_problems(document: Document) -> Sequence[Problem]:
+    """All that is wrong, where read_config stops at the first refusal."""
+    try:
+        outcome = _read(document, {})
+    except BadInput as error:
+        return [error.problem]
+    return outcome.warnings if isinstance(outcome, Config) else outcome
+
+
+def sole_config(documents: Sequence[Document], source: str) -> Document:
+    """The one document of a config file. An empty file means the defaults."""
+    for document in documents:
+        refuse_manifest(document)
+    if len(documents) > 1:
+        cause = f"{documents[1].place()}: a second document begins"
+        raise BadInput(Code.BAD_CONFIG, cause, "Give each config a file of its own")
+    return documents[0] if documents else Document(source, None)
+
+
+def _read(written: Document, overrides: Mapping[str, str]) -> Config | list[Problem]:
+    """The config, or else its problems with the refusals first."""
+    refuse_manifest(written)
+    if fault := lost_indentation(written.data):
+        raise written.refusal(Code.BAD_CONFIG, fault)
+    document = override(written, overrides)
+    unknown = unknown_keys(document.data)
+    warnings = _problems(Code.CONFIG_KEY_UNKNOWN, map(_with_consequence, unknown), document)
+    try:
+        file = ConfigFile.model_validate(document.data)
+    except ValidationError as error:
+        return _problems(Code.BAD_CONFIG, value_faults(error, unknown), document) + warnings
+    warnings += _problems(Code.CONFIG_KEY_UNSUPPORTED, unsupported_keys(document.data, file), document)
+    warnings += _problems(Code.CONFIG_UNMET, beaten_keys(written, document), written)
+    has_plugin_keys = any(key in (written.data or ()) for key in _PLUGIN_KEYS)
+    return replace(_config(file, unknown), has_plugin_keys=has_plugin_keys, warnings=tuple(warnings))
+
+
+def _problems(code: Code, faults: Iterable[Fault], document: Document) -> list[Problem]:
+    return [document.refusal(code, fault).problem for fault in faults]
+
+
+def _config(file: ConfigFile, unknown: Sequence[Fault]) -> Config:
+    slicing = file.sharing.time_slicing if file.sharing else None
+    namings = file.resources.gpus if file.resources else None
+    doubtful = {fault.path[1] for fault in unknown if _widens_a_rule(fault)}
+    return Config(
+        options=_options(file.flags or Flags.model_validate({})),
+        patterns=tuple(ResourcePattern(naming.pattern, naming.name) for naming in namings or ()),
+        replications=tuple(_replications(slicing)) if slicing else (),
+        fail_requests_greater_than_one=bool(slicing and slicing.fail_requests_greater_than_one),
+        rules=tuple(
+            Rule(rule.match.index, rule.match.uuid, rule.match.product, Door(rule.api) if rule.api else None)
+            for position, rule in enumerate(file.gpus or ())
+            if position not in doubtful
+        ),
+    )
+
+
+def _options(flags: Flags) -> PluginOptions:
+    plugin, usual = flags.plugin or PluginFlags.model_validate({}), PluginOptions()
+    strategies = dict.fromkeys(plugin.device_list_strategy or usual.list_strategies)
+    return PluginOptions(
+        list_strategies=tuple(map(ListStrategy, strategies)),
+        id_strategy=IdStrategy(plugin.device_id_strategy or usual.id_strategy),
+        pass_device_specs=bool(plugin.pass_device_specs),
+        replica_policy=ReplicaPolicy(plugin.shared_devices_allocation_policy or usual.replica_policy),
+        cdi_annotation_prefix=plugin.cdi_annotation_prefix or usual.cdi_annotation_prefix,
+        fail_on_init_error=flags.fail_on_init_error is not False,
+    )
+
+
+def _replications(slicing: SharingMethod) -> Iterator[Replication]:
+    for entry in slicing.resources:
+        devices = entry.devices
+        if isinstance(devices, tuple):
+            devices = tuple(device for device in devices if not is_mig_device(device))
+        if devices != ():
+            rename = entry.rename or (f"{entry.name}.shared" if slicing.rename_by_default else None)
+            yield Replication(entry.name, entry.replicas, devices, rename)
+
+
+def _widens_a_rule(unknown: Fault) -> bool:
+    """Without its misspelt or misplaced condition, a rule meant for one card would take them all."""
+    path = unknown.path
+    return path[0] == "gpus" and (path[2:3] == ("match",) or path[-1] in Match.model_fields)
+
+
+def _with_consequence(unknown: Fault) -> Fault:
+    if _widens_a_rule(unknown):
+        return replace(unknown, complaint=f"{unknown.complaint}, so its rule is left out")
+    return unknown

@@ -1,0 +1,100 @@
+"""Whether a document is a config at all, and whether each of its keys stands in the right place."""
+
+import difflib
+from collections.abc import Iterator
+from functools import cache
+from itertools import takewhile
+from typing import Any, get_args
+
+from adapters.files.config_schema import ConfigFile, Section
+from core.documents import Document, Fault, FieldPath, unknown_field
+from core.problems import BadInput, Code
+
+_Place = tuple[str, ...]
+"""A FieldPath without its list positions."""
+
+
+def refuse_manifest(document: Document) -> None:
+    data = document.data
+    if not (isinstance(data, dict) and "apiVersion" in data and "kind" in data):
+        return
+    remedy = "A config begins with `version: v1`; give that file instead"
+    if data["kind"] == "ConfigMap":
+        remedy = "Give the files in its data, or name the ConfigMap in the chart's config.name"
+    cause = f"{document.place(('kind',))}: this is a Kubernetes {data['kind']} manifest, not a config file"
+    raise BadInput(Code.BAD_CONFIG, cause, remedy)
+
+
+def lost_indentation(data: Any) -> Fault | None:
+    """An empty section beside one of its own keys. Read as it stands, it would mean something else."""
+    for path, section in _sections(data):
+        strays = [key for key in section if key not in _keys()[_place(path)]]
+        for name in (name for name, value in section.items() if value is None):
+            if stray := next((key for key in strays if key in _keys().get((*_place(path), name), ())), None):
+                return Fault(
+                    (*path, name),
+                    f"is empty and {stray} stands beside it, so the indentation has been lost",
+                    f"Indent {stray} under {name}, and likewise the keys that follow",
+                )
+    return None
+
+
+def unknown_keys(data: Any) -> list[Fault]:
+    return [
+        _unknown(path, key)
+        for path, section in _sections(data)
+        for key in section
+        if key not in _keys()[_place(path)]
+    ]
+
+
+def _unknown(path: FieldPath, key: str) -> Fault:
+    here = _place(path)
+    homes = [home for home, keys in _keys().items() if key in keys]
+    if homes or difflib.get_close_matches(key, _keys()[here]):
+        return unknown_field((*path, key), _keys()[here], _nearest(homes, here))
+    everywhere = {known: home for home, keys in reversed(_keys().items()) for known in keys}
+    if alike := difflib.get_close_matches(key, everywhere, 1, cutoff=0.8):
+        moved = unknown_field((*path, key), (), everywhere[alike[0]])
+        return Fault(moved.path, moved.complaint, f"Change it to {alike[0]}. {moved.remedy}")
+    return unknown_field((*path, key), _keys()[here])
+
+
+def _nearest(homes: list[_Place], here: _Place) -> _Place | None:
+    def steps_in_common(home: _Place) -> int:
+        return len(list(takewhile(lambda steps: steps[0] == steps[1], zip(home, here, strict=False))))
+
+    return max(homes, key=steps_in_common, default=None)
+
+
+def _sections(data: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, dict[str, Any]]]:
+    """Each mapping in the document that the schema knows."""
+    if _place(path) not in _keys():
+        return
+    if isinstance(data, list):
+        for position, item in enumerate(data):
+            yield from _sections(item, (*path, position))
+    elif isinstance(data, dict):
+        yield path, data
+        for key, value in data.items():
+            yield from _sections(value, (*path, key))
+
+
+def _place(path: FieldPath) -> _Place:
+    return tuple(step for step in path if isinstance(step, str))
+
+
+@cache
+def _keys() -> dict[_Place, list[str]]:
+    """The keys of each section, in the schema's order."""
+    return dict(_keys_within(ConfigFile, ()))
+
+
+def _keys_within(annotation: Any, place: _Place) -> Iterator[tuple[_Place, list[str]]]:
+    for inner in get_args(annotation):
+        yield from _keys_within(inner, place)
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
+        yield place, list(fields)
+        for key, field in fields.items():
+            yield from _keys_within(field.annotation, (*place, key))

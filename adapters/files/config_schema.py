@@ -1,0 +1,188 @@
+"""The keys of the config file, and the values that each may have."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic.alias_generators import to_camel
+
+MOST_REPLICAS = 100_000
+"""Refused on sight, as no kubelet takes so many. What one node can offer is settled with its cards."""
+
+_PREFIX = "nvidia.com/"
+_LONGEST_RESOURCE_NAME = 63
+_SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_GPU_UUID = re.compile(r"GPU-[-\w]+", re.ASCII)
+_MIG_DEVICE = re.compile(r"\d+:\d+|MIG-[-\w]+|MIG-GPU-[-\w]+/\d+/\d+", re.ASCII)
+
+
+class WrongValue(ValueError):
+    def __init__(self, value: object, complaint: str, remedy: str) -> None:
+        self.complaint, self.remedy = f"is {value!r}, {complaint}", remedy
+        super().__init__(self.complaint)
+
+
+def is_mig_device(device: str) -> bool:
+    return bool(_MIG_DEVICE.fullmatch(device))
+
+
+def _resource_name(name: str) -> str:
+    full = _PREFIX + name.removeprefix(_PREFIX)
+    if len(full) > _LONGEST_RESOURCE_NAME:
+        raise WrongValue(
+            name, "which is too long", f"Use {_LONGEST_RESOURCE_NAME} characters, with {_PREFIX}"
+        )
+    if not re.fullmatch(_SUBDOMAIN, full.removeprefix(_PREFIX)):
+        remedy = f"After {_PREFIX}, use only lower-case letters, digits, dashes and dots"
+        raise WrongValue(name, "which is not a resource name", remedy)
+    return full
+
+
+def _replicas(count: int) -> int:
+    if count < 2:
+        raise WrongValue(count, "but sharing takes at least 2", "Raise it, or remove the entry")
+    if count > MOST_REPLICAS:
+        remedy = f"Use as many as pods should share one card, at most {MOST_REPLICAS:,}"
+        raise WrongValue(count, "which is more than a kubelet can take", remedy)
+    return count
+
+
+def _devices(value: object) -> int | tuple[str, ...] | None:
+    if value in ("all", None):
+        return None
+    if type(value) is int and value > 0:
+        return value
+    if isinstance(value, list) and value:
+        return tuple(dict.fromkeys(map(_device, value)))
+    remedy = "Write all, a count above 0, or a list of indexes and UUIDs such as [0, 1]"
+    raise WrongValue(value, "which selects no cards", remedy)
+
+
+def _device(value: object) -> str:
+    text = str(value)
+    if re.fullmatch(r"[0-9]{1,9}", text):
+        return str(int(text))
+    if _GPU_UUID.fullmatch(text) or is_mig_device(text):
+        return text
+    raise WrongValue([value], "which names no card", "Use an index or a UUID, as `gpudra devices` shows them")
+
+
+def _uuid(text: str) -> str:
+    if not _GPU_UUID.fullmatch(text):
+        raise WrongValue(text, "which is not a card's UUID", "Copy it from `gpudra devices`, with its GPU-")
+    return text
+
+
+def _annotation_prefix(text: str) -> str:
+    if len(text) > 254 or not re.fullmatch(f"{_SUBDOMAIN}/", text):
+        raise WrongValue(text, "which cannot begin an annotation", "Use a domain and a slash, as cdi.k8s.io/")
+    return text
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+_ResourceName = Annotated[str, AfterValidator(_resource_name)]
+_Pattern = Annotated[str, Field(min_length=1)]
+_ListStrategies = Annotated[
+    list[Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]],
+    Field(min_length=1),
+    BeforeValidator(_listed),
+]
+# For a key that may be absent but not empty: an empty condition would match every card.
+_ABSENT: Any = None
+
+
+class Section(BaseModel):
+    """Unknown keys are passed over here, as NVIDIA's plugin does. config_layout.py reports them."""
+
+    model_config = ConfigDict(strict=True, alias_generator=to_camel)
+
+
+class PluginFlags(Section):
+    pass_device_specs: bool | None = None
+    device_list_strategy: _ListStrategies | None = None
+    device_id_strategy: Literal["uuid", "index"] | None = Field(None, alias="deviceIDStrategy")
+    shared_devices_allocation_policy: Literal["distributed", "packed"] | None = None
+    cdi_annotation_prefix: Annotated[str, AfterValidator(_annotation_prefix)] | None = None
+    nvidia_ctk_path: str | None = Field(None, alias="nvidiaCTKPath")
+    container_driver_root: str | None = None
+
+
+class _GfdFlags(Section):
+    oneshot: bool | None = None
+    no_timestamp: bool | None = None
+    sleep_interval: Annotated[str, PlainValidator(str)] | None = None
+    output_file: str | None = None
+    machine_type_file: str | None = None
+
+
+class Flags(Section):
+    mig_strategy: Literal["none", "single", "mixed"] | None = None
+    fail_on_init_error: bool | None = None
+    mps_root: str | None = None
+    nvidia_driver_root: str | None = None
+    nvidia_dev_root: str | None = None
+    gdrcopy_enabled: bool | None = None
+    gds_enabled: bool | None = None
+    mofed_enabled: bool | None = None
+    device_discovery_strategy: Literal["auto", "nvml", "tegra"] | None = None
+    use_node_feature_api: bool | None = Field(None, alias="useNodeFeatureAPI")
+    plugin: PluginFlags | None = None
+    gfd: _GfdFlags | None = None
+
+
+class _SharedResource(Section):
+    name: _ResourceName
+    replicas: Annotated[int, AfterValidator(_replicas)]
+    devices: Annotated[int | tuple[str, ...] | None, PlainValidator(_devices)] = None
+    rename: _ResourceName | None = None
+
+
+class SharingMethod(Section):
+    rename_by_default: bool | None = None
+    fail_requests_greater_than_one: bool | None = None
+    resources: list[_SharedResource] = Field(min_length=1)
+
+
+class _Sharing(Section):
+    time_slicing: SharingMethod | None = None
+    mps: SharingMethod | None = None
+
+
+class _Naming(Section):
+    pattern: _Pattern
+    name: _ResourceName
+
+
+class _Resources(Section):
+    gpus: list[_Naming] | None = None
+    mig: list[_Naming] | None = None
+
+
+class _Imex(Section):
+    channel_ids: list[Literal[0]] | None = Field(None, alias="channelIDs")
+    required: bool | None = None
+
+
+class Match(Section):
+    index: int = Field(_ABSENT, ge=0)
+    uuid: Annotated[str, AfterValidator(_uuid)] = _ABSENT
+    product: _Pattern = _ABSENT
+
+
+class _Rule(Section):
+    match: Match
+    api: Literal["dra", "device-plugin", "none"] | None = None
+    mig: Literal["static", "dynamic"] | None = None
+    share_by: Literal["memory"] | None = None
+
+
+class ConfigFile(Section):
+    version: Literal["v1"] | None = None
+    flags: Flags | None = None
+    sharing: _Sharing | None = None
+    resources: _Resources | None = None
+    imex: _Imex | None = None
+    gpus: list[_Rule] | None = None

@@ -1,0 +1,88 @@
+"""The keys that NVIDIA's plugin acts on and gpudra does not. None is passed over in silence."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from adapters.files.config_overrides import value_at
+from adapters.files.config_schema import ConfigFile, is_mig_device
+from core.documents import Fault, FieldPath
+
+
+class _Gap(NamedTuple):
+    reason: str
+    remedy: str = "Remove it"
+
+    def at(self, path: FieldPath) -> Fault:
+        return Fault(path, f"has no effect: {self.reason}", self.remedy)
+
+
+def _lacking(feature: str) -> _Gap:
+    return _Gap(f"gpudra does not support {feature}", "Remove it, or keep NVIDIA's plugin on such nodes")
+
+
+def _fixed_at_start(flag: str, chart_value: str) -> _Gap:
+    return _Gap(
+        "the driver's paths are mounts, which cannot change while the agent runs",
+        f"Remove it, and set {flag} or the chart's {chart_value}",
+    )
+
+
+_MIG = _Gap("gpudra does not offer MIG devices")
+_MPS = _Gap("gpudra does not run MPS", "Remove it; sharing.timeSlicing shares cards without limits")
+_BY_MEMORY = _Gap("gpudra does not share cards by memory")
+_LABELS = _Gap("gpudra writes the labels on the Node itself, whenever they change")
+_GFD_FILE = "/etc/kubernetes/node-feature-discovery/features.d/gfd"
+
+# Each key, why it has no effect, and the values that lose nothing by that: mostly NVIDIA's defaults.
+_GAPS: dict[str, tuple[_Gap, tuple[object, ...]]] = {
+    "flags.migStrategy": (_MIG, ("none",)),
+    "flags.mpsRoot": (_MPS, ("", "/run/nvidia/mps")),
+    "flags.nvidiaDriverRoot": (_fixed_at_start("--nvidia-driver-root", "nvidiaDriverRoot"), ("", "/")),
+    "flags.nvidiaDevRoot": (_Gap("gpudra finds the device nodes itself, from the driver root"), ("", "/")),
+    "flags.gdrcopyEnabled": (_lacking("GDRCopy"), (False,)),
+    "flags.gdsEnabled": (_lacking("GPUDirect Storage"), (False,)),
+    "flags.mofedEnabled": (_lacking("MOFED"), (False,)),
+    "flags.deviceDiscoveryStrategy": (_lacking("Tegra"), ("auto", "nvml")),
+    "flags.useNodeFeatureAPI": (_LABELS, (True,)),
+    "flags.plugin.nvidiaCTKPath": (
+        _fixed_at_start("--nvidia-cdi-hook-path", "nvidiaCDIHookPath"),
+        ("", "/usr/bin/nvidia-ctk"),
+    ),
+    "flags.plugin.containerDriverRoot": (
+        _fixed_at_start("--container-driver-root", "nvidiaDriverRoot"),
+        ("", "/driver-root"),
+    ),
+    "flags.gfd.oneshot": (_LABELS, (False,)),
+    "flags.gfd.sleepInterval": (_LABELS, ("60s", "1m", "1m0s")),
+    "flags.gfd.outputFile": (_LABELS, (_GFD_FILE,)),
+    "flags.gfd.machineTypeFile": (
+        _Gap("gpudra reads the machine's type from DMI only"),
+        ("/sys/class/dmi/id/product_name",),
+    ),
+    "sharing.mps": (_MPS, ()),
+    "resources.mig": (_MIG, ([],)),
+    "imex.channelIDs": (_lacking("IMEX channels"), ([],)),
+    "imex.required": (_lacking("IMEX channels"), (False,)),
+}
+
+
+def unsupported_keys(data: Any, file: ConfigFile) -> Iterator[Fault]:
+    """`file` is `data`, validated."""
+    for key, (gap, harmless) in _GAPS.items():
+        path = tuple(key.split("."))
+        if value_at(data, path) not in (None, *harmless):
+            yield gap.at(path)
+    yield from _mig_devices(file)
+    for position, rule in enumerate(file.gpus or ()):
+        if rule.mig:
+            yield _MIG.at(("gpus", position, "mig"))
+        if rule.share_by:
+            yield _BY_MEMORY.at(("gpus", position, "shareBy"))
+
+
+def _mig_devices(file: ConfigFile) -> Iterator[Fault]:
+    slicing = file.sharing and file.sharing.time_slicing
+    for position, entry in enumerate(slicing.resources if slicing else ()):
+        if isinstance(entry.devices, tuple) and (named := list(filter(is_mig_device, entry.devices))):
+            path = ("sharing", "timeSlicing", "resources", position, "devices")
+            yield Fault(path, f"names {', '.join(named)} in vain: {_MIG.reason}", "List only whole cards")

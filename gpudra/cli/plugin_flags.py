@@ -1,0 +1,104 @@
+"""The flags and variables of NVIDIA's device plugin that stand for keys of the config file, and beat them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from itertools import zip_longest
+from typing import Annotated, Any, NamedTuple
+
+from typer import Option
+from typer.core import TyperCommand
+
+_BOOL = "true|false"
+
+
+class _Flag(NamedTuple):
+    key: str
+    """The path under `flags`; `imex` is at the top level."""
+    names: str
+    variables: str
+    metavar: str
+    help: str | None = None
+    """None hides a flag that is taken only so that existing manifests start, with a warning."""
+
+
+# fmt: off
+PLUGIN_FLAGS = (
+    _Flag("failOnInitError", "--fail-on-init-error", "FAIL_ON_INIT_ERROR", _BOOL,
+          "Whether a node whose GPU driver does not work is not Ready. Default: true."),
+    _Flag("plugin.passDeviceSpecs", "--pass-device-specs", "PASS_DEVICE_SPECS", _BOOL,
+          "Tell the kubelet each card's device nodes, as the CPU manager needs. Default: false."),
+    _Flag("plugin.deviceListStrategy", "--device-list-strategy", "DEVICE_LIST_STRATEGY", "LIST",
+          "Any of envvar (the default), volume-mounts, cdi-annotations and cdi-cri."),
+    _Flag("plugin.deviceIDStrategy", "--device-id-strategy", "DEVICE_ID_STRATEGY", "uuid|index",
+          "How cards are named to the runtime. Default: uuid."),
+    _Flag("plugin.sharedDevicesAllocationPolicy", "--shared-devices-allocation-policy",
+          "SHARED_DEVICES_ALLOCATION_POLICY", "distributed|packed",
+          "Whether replicas come from the idlest card or the busiest. Default: distributed."),
+    _Flag("plugin.cdiAnnotationPrefix", "--cdi-annotation-prefix", "CDI_ANNOTATION_PREFIX", "PREFIX",
+          "For cdi-annotations. Default: cdi.k8s.io/."),
+    _Flag("migStrategy", "--mig-strategy", "MIG_STRATEGY", "none|single|mixed"),
+    _Flag("mpsRoot", "--mps-root", "MPS_ROOT", "PATH"),
+    _Flag("nvidiaDevRoot", "--nvidia-dev-root --dev-root", "NVIDIA_DEV_ROOT", "PATH"),
+    _Flag("gdrcopyEnabled", "--gdrcopy-enabled", "GDRCOPY_ENABLED", _BOOL),
+    _Flag("gdsEnabled", "--gds-enabled", "GDS_ENABLED", _BOOL),
+    _Flag("mofedEnabled", "--mofed-enabled", "MOFED_ENABLED", _BOOL),
+    _Flag("deviceDiscoveryStrategy", "--device-discovery-strategy", "DEVICE_DISCOVERY_STRATEGY", "NAME"),
+    _Flag("imex.channelIDs", "--imex-channel-ids", "IMEX_CHANNEL_IDS", "LIST"),
+    _Flag("imex.required", "--imex-required", "IMEX_REQUIRED", _BOOL),
+    _Flag("useNodeFeatureAPI", "--use-node-feature-api", "GFD_USE_NODE_FEATURE_API USE_NODE_FEATURE_API",
+          _BOOL),
+    _Flag("gfd.oneshot", "--oneshot", "GFD_ONESHOT", _BOOL),
+    _Flag("gfd.noTimestamp", "--no-timestamp", "GFD_NO_TIMESTAMP", _BOOL),
+    _Flag("gfd.sleepInterval", "--sleep-interval", "GFD_SLEEP_INTERVAL", "DURATION"),
+    _Flag("gfd.outputFile", "--output-file", "GFD_OUTPUT_FILE", "PATH"),
+    _Flag("gfd.machineTypeFile", "--machine-type-file", "GFD_MACHINE_TYPE_FILE", "PATH"),
+)
+# fmt: on
+
+
+def with_plugin_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the flags in place of the command's parameter `overrides`, which gets those given, by key."""
+    signature = inspect.signature(command)
+    own = [parameter for parameter in signature.parameters.values() if parameter.name != "overrides"]
+    added = {flag: _parameter(flag) for flag in PLUGIN_FLAGS}
+
+    @functools.wraps(command)
+    def with_overrides(**arguments: Any) -> None:
+        given = {flag.key: _text(arguments.pop(parameter.name)) for flag, parameter in added.items()}
+        command(**arguments, overrides={key: text for key, text in given.items() if text})
+
+    with_overrides.__signature__ = signature.replace(parameters=[*own, *added.values()])  # type: ignore[attr-defined]
+    return with_overrides
+
+
+class GoStyleCommand(TyperCommand):
+    """Lets a switch stand alone as well as take `=false`, as Go's flags do and typer's cannot."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        switches = {flag.names for flag in PLUGIN_FLAGS if flag.metavar == _BOOL}
+        spelt_out = [
+            f"{word}=true" if word in switches and following.startswith("-") else word
+            for word, following in zip_longest(args, args[1:], fillvalue="-")
+        ]
+        return super().parse_args(ctx, spelt_out)
+
+
+def _parameter(flag: _Flag) -> inspect.Parameter:
+    option = Option(
+        *flag.names.split(),
+        envvar=flag.variables.split(),
+        metavar=flag.metavar,
+        help=flag.help,
+        hidden=flag.help is None,
+    )
+    # A list may be given as one flag with commas, or by repeating the flag.
+    kind = list[str] | None if flag.metavar == "LIST" else str | None
+    name = f"plugin_flag_{flag.key.replace('.', '_').lower()}"
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
+    )
+
+
+def _text(value: str | list[str] | None) -> str | None:
+    return ",".join(value) if isinstance(value, list) else value
