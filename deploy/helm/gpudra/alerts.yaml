@@ -1,0 +1,67 @@
+# A Prometheus rule file. The chart's PrometheusRule holds the same rules.
+# They expect the agents' targets to have job="gpudra" and a `node` label, as the chart's PodMonitor arranges.
+groups:
+  - name: gpudra
+    rules:
+      - alert: GpudraAgentsMissing
+        expr: absent(up{job="gpudra"})
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Prometheus finds no gpudra agent.
+          description: No other gpudra alert can fire. Run `gpudra doctor`, and check the scrape settings.
+
+      - alert: GpudraAgentDown
+        expr: max by (node) (up{job="gpudra"}) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The gpudra agent on {{ $labels.node }} does not answer.
+          description: Running pods keep their cards, but new GPU pods cannot start there. Run `gpudra doctor`.
+
+      - alert: GpudraAgentNotReady
+        expr: max by (node) (gpudra_ready) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The gpudra agent on {{ $labels.node }} is not ready.
+          description: It may not be offering the node's cards. `gpudra status` shows the cause and the remedy.
+
+      - alert: GpudraProblem
+        expr: max by (node, code) (gpudra_problem) > 0
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: The gpudra agent on {{ $labels.node }} reports {{ $labels.code }}.
+          description: "`gpudra status` shows the cause and the remedy."
+
+      - alert: GpudraGpuUnhealthy
+        expr: max by (node, device, uuid) (gpudra_gpu_healthy) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.device }} on {{ $labels.node }} is withdrawn."
+          description: Pods that hold it may have failed. `gpudra status` shows why, and which pods they are.
+
+      - alert: GpudraPrepareFailing
+        expr: sum by (node) (increase(nvidia_dra_node_prepare_errors_total{job="gpudra"}[5m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Claims keep failing on {{ $labels.node }}.
+          description: A pod is stuck before its start. Its Events give the cause and the remedy.
+
+      - alert: GpudraUnprepareFailing
+        expr: sum by (node) (increase(nvidia_dra_node_unprepare_errors_total{job="gpudra"}[5m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Claims cannot be released on {{ $labels.node }}.
+          description: A pod is stuck in Terminating and keeps its cards. The agent's log gives the cause.

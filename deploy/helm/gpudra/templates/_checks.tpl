@@ -1,0 +1,93 @@
+{{/* What the schema cannot check, or cannot explain. Each check prints a line for each fault. */}}
+
+{{- define "gpudra.check.nvidiaValues" -}}
+{{- $advice := .Files.Get "nvidia-values.yaml" | fromYaml -}}
+{{- range $key, $value := .Values -}}
+  {{- if hasKey $advice $key -}}
+    {{- printf "%s: %s\n" $key (get $advice $key) -}}
+  {{- else if has $key (list "kubeletPlugin" "resources") -}}
+    {{- range $inner, $_ := $value -}}
+      {{- $path := printf "%s.%s" $key $inner -}}
+      {{- if or (hasKey $advice $path) (eq $key "kubeletPlugin") -}}
+        {{- printf "%s: %s\n" $path (get $advice $path | default "remove it; it has no counterpart") -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "gpudra.check.fakeGpus" -}}
+{{- $models := splitList " " "k80 p4 p40 p100 v100 t4 a10 a30 a100-40gb a100-80gb l4 l40s rtx4090 h100 h200 b200 gb10" -}}
+{{- $spec := .Values.fakeGpus | default "" -}}
+{{- if and $spec (ne $spec "none") (not (hasPrefix "/" $spec)) -}}
+  {{- range splitList "," (lower $spec | nospace | trimAll ",") -}}
+    {{- $model := regexFind "^[^:@]*" . -}}
+    {{- if not (regexMatch "^[^:@]+(:[0-9]+)?(@mig(=.+)?)?$" .) -}}
+      {{- printf "fakeGpus: %q does not describe GPUs; write MODEL[:COUNT][@mig[=PROFILE/...]]\n" . -}}
+    {{- else if not (has $model $models) -}}
+      {{- printf "fakeGpus: there is no model %q; the models are %s\n" $model (join ", " $models) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- if and $spec (ne (clean .Values.nvidiaDriverRoot) "/") -}}
+  {{- print "nvidiaDriverRoot: simulated cards have no driver root; remove it or fakeGpus\n" -}}
+{{- end -}}
+{{- if and $spec .Values.nvidiaCDIHookPath -}}
+  {{- print "nvidiaCDIHookPath: simulated cards use no hook; remove it or fakeGpus\n" -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Only a config's outline is checked here. The agent checks all of it. */}}
+{{- define "gpudra.check.config" -}}
+{{- $known := list "version" "flags" "resources" "sharing" "imex" "gpus" -}}
+{{- with .Values.config -}}
+  {{- if and .name .map -}}
+    {{- print "config.name: set this or config.map, not both\n" -}}
+  {{- end -}}
+  {{- if and .default (not .name) (not (hasKey (.map | default dict) .default)) -}}
+    {{- printf "config.default: config.map has no config named %q, and config.name is not set\n" .default -}}
+  {{- end -}}
+  {{- range $name, $config := .map -}}
+    {{- $content := include "gpudra.configText" $config | fromYaml -}}
+    {{- $strays := without (keys $content | sortAlpha) "version" "flags" "resources" "sharing" "imex" "gpus" -}}
+    {{- if $content.Error -}}
+      {{- printf "config.map.%s: this is not a YAML mapping: %s\n" $name $content.Error -}}
+    {{- else if $content.kind -}}
+      {{- printf "config.map.%s: this is a %v manifest, not a config file\n" $name $content.kind -}}
+    {{- else if $strays -}}
+      {{- printf "config.map.%s: only %s may be at the top level, not %s; check the indentation\n" $name (join ", " $known) (join ", " $strays) -}}
+    {{- else if ne (toString ($content.version | default "v1")) "v1" -}}
+      {{- printf "config.map.%s: the version must be v1, not %v\n" $name $content.version -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "gpudra.check.api" -}}
+{{- if and (eq .Values.api "dra") (not (include "gpudra.resourceApiVersion" .)) -}}
+  {{- print "api: this cluster does not serve DRA, which is on by default from Kubernetes 1.34; set auto or device-plugin\n" -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "gpudra.check.pod" -}}
+{{- $settings := include "gpudra.settings" . | fromYaml -}}
+{{- range .Values.env -}}
+  {{- if or (hasKey $settings .name) (eq .name "NODE_NAME") -}}
+    {{- printf "env: the chart sets %s itself; use the chart's value for it\n" .name -}}
+  {{- end -}}
+{{- end -}}
+{{- range $label, $_ := include "gpudra.agentSelector" . | fromYaml -}}
+  {{- if hasKey ($.Values.podLabels | default dict) $label -}}
+    {{- printf "podLabels: the chart sets %s itself\n" $label -}}
+  {{- end -}}
+{{- end -}}
+{{- if not (has (dig "rollingUpdate" "maxSurge" 0 .Values.updateStrategy | toString) (list "0" "0%")) -}}
+  {{- print "updateStrategy.rollingUpdate.maxSurge: two agents cannot serve one node; use maxUnavailable\n" -}}
+{{- end -}}
+{{- if and .Values.criticalPodQuota (not .Values.priorityClassName) -}}
+  {{- print "criticalPodQuota: it is for priorityClassName, which is empty\n" -}}
+{{- end -}}
+{{- if has .Values.metrics.path (list "/healthz" "/readyz") -}}
+  {{- printf "metrics.path: %s is taken by a probe\n" .Values.metrics.path -}}
+{{- end -}}
+{{- end -}}

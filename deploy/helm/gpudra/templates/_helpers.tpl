@@ -1,0 +1,128 @@
+{{- define "gpudra.name" -}}
+{{- $derived := ternary .Release.Name (printf "%s-gpudra" .Release.Name) (contains "gpudra" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $derived | trunc 56 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "gpudra.agentName" -}}
+{{- include "gpudra.name" . }}-agent
+{{- end -}}
+
+{{- define "gpudra.namespace" -}}
+{{- .Values.namespaceOverride | default .Release.Namespace -}}
+{{- end -}}
+
+{{/* `gpudra status` and `gpudra doctor` find the agents by the name and the component. */}}
+{{- define "gpudra.agentSelector" -}}
+app.kubernetes.io/name: gpudra
+app.kubernetes.io/component: agent
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "gpudra.labels" -}}
+{{ include "gpudra.agentSelector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | quote }}
+{{- end -}}
+
+{{- define "gpudra.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}
+{{- end -}}
+{{- end -}}
+
+{{/*
+The DRA version to write, or nothing. The cluster's release counts too, because without a cluster Helm claims
+every version that it has heard of.
+*/}}
+{{- define "gpudra.resourceApiVersion" -}}
+{{- $found := "" -}}
+{{- range list (list "v1beta1" "1.32") (list "v1beta2" "1.33") (list "v1" "1.34") -}}
+  {{- $version := printf "resource.k8s.io/%s" (first .) -}}
+  {{- $recent := semverCompare (printf ">=%s.0-0" (last .)) $.Capabilities.KubeVersion.Version -}}
+  {{- if and $recent ($.Capabilities.APIVersions.Has $version) -}}
+    {{- $found = $version -}}
+  {{- end -}}
+{{- end -}}
+{{- .Values.resourceApiVersion | default $found -}}
+{{- end -}}
+
+{{/* Since 1.30 the policy is always served, and a pod's token names its node. */}}
+{{- define "gpudra.canConfine" -}}
+{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}yes{{ end -}}
+{{- end -}}
+
+{{- define "gpudra.configMapName" -}}
+{{- if .Values.config.map }}{{ include "gpudra.name" . }}-config{{ else }}{{ .Values.config.name }}{{ end -}}
+{{- end -}}
+
+{{/* An inline config is a file's text, or its content written as values. */}}
+{{- define "gpudra.configText" -}}
+{{- if kindIs "string" . }}{{ . }}{{ else }}{{ toYaml . }}{{ end -}}
+{{- end -}}
+
+{{/* Each value that only the device-plugin API reads, with its variable. */}}
+{{- define "gpudra.devicePluginValues" -}}
+compatWithCPUManager: PASS_DEVICE_SPECS
+deviceIDStrategy: DEVICE_ID_STRATEGY
+deviceListStrategy: DEVICE_LIST_STRATEGY
+failOnInitError: FAIL_ON_INIT_ERROR
+migStrategy: MIG_STRATEGY
+nvidiaDevRoot: NVIDIA_DEV_ROOT
+{{- end -}}
+
+{{/* The agent's variables, as a map. */}}
+{{- define "gpudra.settings" -}}
+{{- $kubelet := clean .Values.kubeletRoot -}}
+GPUDRA_API: {{ .Values.api }}
+STRICT_TUNING: {{ .Values.strictTuning }}
+LOG_FORMAT: {{ .Values.logFormat }}
+LOG_LEVEL: {{ .Values.logLevel }}
+HTTP_ENDPOINT: ":{{ int .Values.httpPort }}"
+METRICS_PATH: {{ quote .Values.metrics.path }}
+CDI_ROOT: {{ clean .Values.cdiRoot | quote }}
+KUBELET_PLUGINS_DIRECTORY_PATH: {{ print $kubelet "/plugins" | quote }}
+KUBELET_REGISTRAR_DIRECTORY_PATH: {{ print $kubelet "/plugins_registry" | quote }}
+POD_RESOURCES_SOCKET: {{ print $kubelet "/pod-resources/kubelet.sock" | quote }}
+KUBELET_SOCKET: {{ print (clean .Values.devicePluginsPath) "/kubelet.sock" | quote }}
+FAKE_GPUS_FROM_NODE: true
+# Keeps NVIDIA's runtime from putting a driver into the agent's own container.
+NVIDIA_VISIBLE_DEVICES: void
+{{- if .Values.fakeGpus }}
+FAKE_GPUS: {{ quote .Values.fakeGpus }}
+{{- else }}
+HOST_ROOT: /host
+NVIDIA_DRIVER_ROOT: {{ clean .Values.nvidiaDriverRoot | quote }}
+# A mount of the driver root itself would go on showing a driver container that has been replaced.
+DRIVER_ROOT_CTR_PATH: {{ print "/host" (clean .Values.nvidiaDriverRoot) | clean | quote }}
+{{- with .Values.nvidiaCDIHookPath }}
+NVIDIA_CDI_HOOK_PATH: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- if include "gpudra.configMapName" . }}
+CONFIG_FILE: /etc/gpudra/configs
+FALLBACK_STRATEGIES: {{ join "," .Values.config.fallbackStrategies | quote }}
+{{- with .Values.config.default }}
+DEFAULT_CONFIG: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- range $key, $variable := include "gpudra.devicePluginValues" . | fromYaml }}
+{{- $value := index $.Values $key }}
+{{- if not (kindIs "invalid" $value) }}
+{{ $variable }}: {{ ternary (join "," $value) $value (kindIs "slice" $value) | quote }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* Real cards need their device nodes, mknod and module loading. Simulated ones need only root's folders. */}}
+{{- define "gpudra.securityContext" -}}
+{{- $context := dict "runAsUser" 0 "readOnlyRootFilesystem" true "privileged" (not .Values.fakeGpus) -}}
+{{- range $key, $value := .Values.securityContext }}{{ $_ := set $context $key $value }}{{ end -}}
+{{- if and .Values.fakeGpus (not $context.privileged) -}}
+  {{- $confined := dict "allowPrivilegeEscalation" false "capabilities" (dict "drop" (list "ALL")) "seccompProfile" (dict "type" "RuntimeDefault") -}}
+  {{- range $key, $value := $confined -}}
+    {{- if not (hasKey $context $key) }}{{ $_ := set $context $key $value }}{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- toYaml $context -}}
+{{- end -}}

@@ -1,0 +1,106 @@
+{{- if and .Values.admissionPolicy.create (include "gpudra.canConfine" .) }}
+{{- $name := include "gpudra.agentName" . }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "gpudra.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        resources: [resourceslices]
+        operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, events]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ include "gpudra.namespace" . }}:{{ $name }}'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')
+    - name: resource
+      expression: request.resource.resource
+    - name: before
+      expression: dyn(oldObject)
+    - name: after
+      expression: dyn(object)
+    - name: both
+      expression: "[variables.before, variables.after].filter(o, o != null)"
+    {{- range $field := list "labels" "annotations" }}
+    - name: {{ $field }}Changed
+      expression: >-
+        variables.both.map(o, o.metadata.?{{ $field }}.orValue({}).filter(key,
+          variables.before.metadata.?{{ $field }}[?key] != variables.after.metadata.?{{ $field }}[?key]))
+    {{- end }}
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: a gpudra agent must use its pod's token, which names its node
+
+    - expression: >-
+        variables.resource != 'resourceslices' || variables.both.all(slice,
+          slice.spec.?nodeName.orValue('') == variables.node
+          && slice.spec.pool.name == variables.node
+          && slice.spec.driver == 'gpu.nvidia.com')
+      reason: Forbidden
+      message: a gpudra agent may write only the gpu.nvidia.com slices of its own node and pool
+
+    # Slices have fixed names, so one agent could otherwise take another's. A long node name is cut and hashed.
+    - expression: >-
+        variables.resource != 'resourceslices' || request.operation != 'CREATE' || (
+          size(variables.node) > 200
+          ? variables.after.metadata.name.startsWith(variables.node.substring(0, 200))
+          : variables.after.metadata.name.startsWith(variables.node)
+            && variables.after.metadata.name.substring(size(variables.node)).matches('^-gpu[.]nvidia[.]com-[0-9]+$'))
+      reason: Forbidden
+      message: a gpudra agent must name a slice after its own node
+
+    - expression: variables.resource != 'nodes' || (request.operation == 'UPDATE' && request.name == variables.node)
+      reason: Forbidden
+      message: a gpudra agent may change only its own Node
+
+    - expression: >-
+        variables.resource != 'nodes' || (
+          variables.before.?spec == variables.after.?spec
+          && variables.before.metadata.?finalizers == variables.after.metadata.?finalizers
+          && variables.before.metadata.?ownerReferences == variables.after.metadata.?ownerReferences
+          && variables.before.metadata.?generateName == variables.after.metadata.?generateName)
+      reason: Forbidden
+      message: a gpudra agent may change only labels and annotations of its Node
+
+    - expression: >-
+        variables.resource != 'nodes' || variables.labelsChanged.all(keys, keys.all(key,
+          key.startsWith('nvidia.com/') && key != 'nvidia.com/device-plugin.config'))
+      reason: Forbidden
+      message: a gpudra agent may change only labels under nvidia.com/, and not nvidia.com/device-plugin.config
+
+    - expression: >-
+        variables.resource != 'nodes' || variables.annotationsChanged.all(keys, keys.all(key,
+          key in ['gpudra.dev/status', 'gpudra.dev/config']))
+      reason: Forbidden
+      message: a gpudra agent may change only the annotations gpudra.dev/status and gpudra.dev/config
+
+    - expression: >-
+        variables.resource != 'events' || variables.both.all(event,
+          event.?source.?host.orValue('') == variables.node
+          && event.?source.?component.orValue('') == 'gpudra'
+          && (event.involvedObject.?kind.orValue('') != 'Node' || event.involvedObject.name == variables.node))
+      reason: Forbidden
+      message: a gpudra agent may write only Events that come from gpudra on its own node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "gpudra.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,118 @@
+# No image is published: build deploy/Containerfile, push it, and name it here.
+image:
+  repository: localhost/gpudra
+  tag: ""     # Default: the chart's appVersion.
+  digest: ""  # sha256:..., which pins the image whatever the tag.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Simulate these cards on every node, such as "t4:2,h100", in an unprivileged pod. With "none", only nodes
+# that have the label or annotation gpudra.dev/fake-gpus get any. Empty means real cards.
+fakeGpus: ""
+
+# How cards are offered: dra, device-plugin or auto. Auto is the device-plugin API when the cluster has no DRA
+# or the node's config has any of `flags`, `sharing` and `resources`, and DRA otherwise.
+api: auto
+
+# Fail a claim whose time slice cannot be set, instead of starting its pod with a warning.
+strictTuning: false
+
+# Where the driver is installed on the host. No part of the path may be a symbolic link.
+nvidiaDriverRoot: /
+# The host's nvidia-cdi-hook or nvidia-ctk. Default: look for it, and do without if there is none.
+nvidiaCDIHookPath: ""
+
+# Config files, as for NVIDIA's device plugin. Edits take effect without a restart.
+config:
+  # An existing ConfigMap in the agents' namespace, with one file a key...
+  name: ""
+  # ...or the files themselves, by name.
+  map: {}
+  # The config of a node without the label nvidia.com/device-plugin.config.
+  default: ""
+  # Tried in order when there is no default: the config named "default", the only config, or none ("empty").
+  fallbackStrategies: [named, single]
+
+# For the device-plugin API. One that is set overrides every config file.
+migStrategy: null           # none, single or mixed
+failOnInitError: null       # true or false
+deviceListStrategy: null    # One or a list of envvar, volume-mounts, cdi-annotations and cdi-cri
+deviceIDStrategy: null      # uuid or index
+compatWithCPUManager: null  # true or false
+nvidiaDevRoot: null         # The host folder that holds dev/
+
+# Host paths.
+kubeletRoot: /var/lib/kubelet                       # The kubelet's --root-dir.
+devicePluginsPath: /var/lib/kubelet/device-plugins  # This one does not follow --root-dir.
+cdiRoot: /var/run/cdi                               # One of the runtime's CDI spec folders.
+
+deviceClasses:
+  # Set to false while NVIDIA's DRA chart, whose classes have the same names, is installed.
+  create: true
+# The version that the classes are written in, such as resource.k8s.io/v1. Default: the newest served.
+resourceApiVersion: ""
+
+admissionPolicy:
+  # Confines each agent's writes to its own node's objects. Left out before Kubernetes 1.30.
+  create: true
+
+logFormat: text  # text or json
+logLevel: info   # debug, info, warning or error
+
+# Serves /healthz, /readyz and the metrics, on IPv4 and IPv6.
+httpPort: 8080
+metrics:
+  path: /metrics
+  # These two need the Prometheus Operator. Their labels are for its selectors.
+  podMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+  prometheusRule:
+    enabled: false
+    labels: {}
+
+# An agent runs on every Linux node, whatever its taints, and idles where there is no NVIDIA card.
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            # This label takes the agent off one node.
+            - {key: gpudra.dev/agent, operator: NotIn, values: [disabled]}
+            # Virtual nodes cannot run a DaemonSet.
+            - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+            - {key: type, operator: NotIn, values: [virtual-kubelet]}
+
+priorityClassName: system-node-critical
+# Adds the ResourceQuota without which GKE refuses that priority class outside kube-system.
+criticalPodQuota: false
+
+# There is no maxSurge, because two agents cannot serve one node.
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%
+
+# No memory limit: NVML's own use grows with the cards, and a killed agent delays every GPU pod of its node.
+resources:
+  requests:
+    cpu: 20m
+    memory: 128Mi
+
+runtimeClassName: null
+podAnnotations: {}
+podLabels: {}
+podSecurityContext: {}
+# Laid over the container's own, key by key.
+securityContext: {}
+env: []
+extraVolumes: []
+extraVolumeMounts: []
+
+fullnameOverride: ""
+namespaceOverride: ""

@@ -1,0 +1,323 @@
+"""The image, installed by the chart on a real node of its own.
+
+Each test asks for the release that it needs, so any can run alone. Their order only saves upgrades.
+"""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+from adapters.fake_gpu.spec import parse_spec
+from adapters.k8s.devices import decode_device
+from adapters.nvml.pci import nvidia_cards_present
+from gpudra.scenarios import manifests
+from tests.harness import BUSYBOX_IMAGE, Node, wait_for
+from tests.harness.agent_image import agent_image_archive
+from tests.harness.chart import CHART, Release, install_chart
+from tests.harness.fixtures import require_node
+from tests.harness.promtool import promtool
+from tests.harness.sandbox import REPOSITORY
+
+# On a new machine the first test also pays for the builder, the base and the image.
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("chart"), pytest.mark.timeout(900)]
+
+SIMULATED = {"fakeGpus": "t4:2"}
+OTHER_NODE = "node-2"
+
+
+@pytest.fixture(scope="module")
+def node():
+    require_node()
+    with ThreadPoolExecutor() as pool:
+        image = pool.submit(agent_image_archive)
+        with Node() as node:
+            image.result()
+            yield node
+
+
+@pytest.fixture
+def release(node):
+    return install_chart(node, SIMULATED)
+
+
+@pytest.fixture(autouse=True)
+def _show_the_agents_log(node):
+    yield
+    print(Release(node).log())
+
+
+@pytest.fixture
+def start_pod(node):
+    """Makes pods that each claim one card, and ends them afterwards."""
+
+    def start(name):
+        template, pod = manifests.pod_with_own_claim(name, manifests.claim_spec())
+        pod["spec"]["containers"][0]["image"] = BUSYBOX_IMAGE
+        node.apply([template, pod])
+
+    yield start
+    node.kubectl("delete", "pods,resourceclaimtemplates", "--all")
+
+
+def cards_seen(node, pod):
+    listing = wait_for(
+        lambda: node.kubectl("exec", pod, "--", "nvidia-smi", "-L"), f"{pod} to run", interval=0.5
+    )
+    return re.findall(r"\(UUID: (\S+)\)", listing)
+
+
+def published(node):
+    slices = node.get("resourceslices")["items"]
+    return [decode_device(entry) for body in slices for entry in body["spec"].get("devices", ())]
+
+
+def agents_container(release):
+    (status,) = release.agent_pod()["status"]["containerStatuses"]
+    return status
+
+
+def test_a_pod_gets_a_card_from_the_daemonset_and_the_metrics_say_so(node, release, start_pod):
+    start_pod("app")
+    (uuid,) = cards_seen(node, "app")
+    assert uuid in [device.attributes["uuid"] for device in published(node)]
+    assert release.agent_pod()["spec"]["serviceAccountName"] == release.agent_name
+    assert "CapEff:\t0000000000000000" in release.exec("cat", "/proc/1/status")
+    assert "Forbidden" not in release.log()
+
+    holder = rf'^gpudra_gpu_holder{{(?=.*pod="app")(?=.*uuid="{uuid}").*}} 1'
+    wait_for(lambda: re.search(holder, release.http_get("/metrics")[1], re.MULTILINE), "the holder")
+    metrics = release.http_get("/metrics")[1]
+    assert promtool("check", "metrics", stdin=metrics) == ""
+    alerted_on = set(re.findall(r"\b(?:gpudra|nvidia_dra)_\w+", (CHART / "alerts.yaml").read_text()))
+    assert alerted_on <= set(re.findall(r"(?m)^# TYPE (\w+)", metrics))
+
+
+def test_the_image_is_compiled_pinned_and_without_build_tools(release):
+    survey = """
+import importlib.metadata, json, os, pathlib, ssl, sys
+from importlib.util import cache_from_source
+sources = {*map(str, pathlib.Path(sys.prefix).rglob("*.py")), json.__file__, ssl.__file__}
+print(json.dumps({
+    "uncompiled": [path for path in sources if not os.path.exists(cache_from_source(path))],
+    "packages": [f"{d.name}=={d.version}" for d in importlib.metadata.distributions() if d.name != "gpudra"],
+}))
+"""
+    found = json.loads(release.exec("python3", "-c", survey))
+    assert found["uncompiled"] == []
+    pins = {line.split()[0] for line in (REPOSITORY / "requirements.lock").read_text().splitlines()}
+    packages = {package.lower().replace("_", "-") for package in found["packages"]}
+    assert packages <= pins
+    assert not [
+        package for package in packages if package.startswith(("pytest", "hypothesis", "grpcio-tools"))
+    ]
+
+
+def test_a_card_without_a_driver_leaves_the_agent_live_not_ready_and_saying_why(node, release):
+    before = agents_container(release)
+    release.exec("gpudra", "fake-gpu", "unload-driver")
+    try:
+        wait_for(lambda: not agents_container(release)["ready"], "the agent to be not Ready", interval=0.5)
+        status, reason = release.http_get("/readyz")
+        assert (status, reason.partition(":")[0]) == (503, "DriverUnavailable")
+        assert release.http_get("/healthz")[0] == 200
+        assert "DriverUnavailable" in node.kubectl("describe", "node", node.name)
+    finally:
+        release.exec("gpudra", "fake-gpu", "load-driver")
+    release.await_ready()
+    assert agents_container(release)["containerID"] == before["containerID"]
+
+
+class Account:
+    """The agent's account, with the token that its pod was given. Every write is a dry run."""
+
+    def __init__(self, node, token):
+        config = yaml.safe_load(node.kubeconfig.read_text())
+        config["users"][0]["user"] = {"token": token}
+        self._node, self._kubeconfig = node, node.folder / "agent.kubeconfig"
+        self._kubeconfig.write_text(json.dumps(config))
+
+    def attempt(self, *args, body=None):
+        """Returns "allowed", the policy's message, or the whole of any other error."""
+        flags = f"--kubeconfig={self._kubeconfig}", "--dry-run=server"
+        answer = self._node.kubectl(*flags, *args, stdin=json.dumps(body), check=False)
+        if refusal := re.search("denied request: a gpudra agent (.*)", answer):
+            return refusal[1]
+        return answer if re.search("(?i)error|invalid", answer) else "allowed"
+
+    def create(self, body):
+        return self.attempt("create", "--filename=-", "--validate=false", body=body)
+
+    def patch(self, kind, name, patch):
+        return self.attempt("patch", kind, name, "--type=merge", f"--patch={json.dumps(patch)}")
+
+
+@pytest.fixture
+def account(node, release):
+    return Account(node, release.exec("cat", "/var/run/secrets/kubernetes.io/serviceaccount/token"))
+
+
+def resource_slice(node_name, /, name=None, **spec):
+    pool = {"name": node_name, "generation": 1, "resourceSliceCount": 1}
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": {"name": name or f"{node_name}-gpu.nvidia.com-999"},
+        "spec": {"driver": "gpu.nvidia.com", "nodeName": node_name, "pool": pool, **spec},
+    }
+
+
+def test_the_policy_confines_the_agent_to_its_own_slices(node, release, account):
+    not_its_own = "may write only the gpu.nvidia.com slices of its own node and pool"
+    theirs, foreign = resource_slice(OTHER_NODE), resource_slice(node.name, "nic", driver="nic.example.com")
+    assert account.create(resource_slice(node.name)) == "allowed"
+    assert account.create(theirs) == not_its_own
+    assert account.create(resource_slice(node.name, nodeName=None, allNodes=True)) == not_its_own
+    assert account.create(resource_slice(node.name, pool=theirs["spec"]["pool"])) == not_its_own
+    assert account.create(foreign) == not_its_own
+    squatter = resource_slice(node.name, f"{node.name}0-gpu.nvidia.com-000")
+    assert account.create(squatter) == "must name a slice after its own node"
+
+    (own,) = node.get("resourceslices")["items"]
+    assert account.attempt("delete", "resourceslice", own["metadata"]["name"]) == "allowed"
+    node.apply([theirs, foreign])
+    try:
+        for body in theirs, foreign:
+            stored = node.get("resourceslice", body["metadata"]["name"])
+            stored["spec"]["pool"]["generation"] += 1
+            assert account.attempt("replace", "--filename=-", "--validate=false", body=stored) == not_its_own
+            assert account.attempt("delete", "resourceslice", body["metadata"]["name"]) == not_its_own
+    finally:
+        node.kubectl("delete", "resourceslices", theirs["metadata"]["name"], "nic")
+
+    nodeless = Account(node, node.kubectl("create", "token", release.agent_name, "-n", release.namespace))
+    assert nodeless.create(resource_slice(node.name)) == "must use its pod's token, which names its node"
+
+
+def test_the_policy_confines_the_agent_to_its_own_keys_of_its_own_node(node, account):
+    def change(name=node.name, spec=None, **metadata):
+        return account.patch("node", name, {"metadata": metadata, "spec": spec or {}})
+
+    report = {"gpudra.dev/status": None, "gpudra.dev/config": "a"}
+    assert change(annotations=report, labels={"nvidia.com/gpu.count": "2"}) == "allowed"
+    for labels in {"team": "ml"}, {"kubernetes.io/os": None}, {"nvidia.com/device-plugin.config": "a"}:
+        assert change(labels=labels).startswith("may change only labels under nvidia.com/")
+    assert change(labels=None).startswith("may change only labels under nvidia.com/")
+    for annotations in {"gpudra.dev/fake-gpus": "h100:8"}, None:
+        assert change(annotations=annotations).startswith("may change only the annotations")
+    only_those = "may change only labels and annotations of its Node"
+    assert change(spec={"unschedulable": True}) == only_those
+    assert change(spec={"taints": [{"key": "out", "effect": "NoExecute"}]}) == only_those
+    assert change(finalizers=["example.com/stay"]) == only_those
+    assert (
+        change(ownerReferences=[{"apiVersion": "v1", "kind": "Node", "name": "a", "uid": "a"}]) == only_those
+    )
+
+    # The label keeps the DaemonSet off a node that has no kubelet.
+    metadata = {"name": OTHER_NODE, "labels": {"kubernetes.io/os": "linux", "gpudra.dev/agent": "disabled"}}
+    node.apply({"apiVersion": "v1", "kind": "Node", "metadata": metadata})
+    try:
+        assert change(OTHER_NODE, annotations=report) == "may change only its own Node"
+        assert (
+            node.get("daemonset", Release.agent_name, Release.namespace)["status"]["desiredNumberScheduled"]
+            == 1
+        )
+    finally:
+        node.kubectl("delete", "node", OTHER_NODE)
+
+
+def test_the_policy_confines_the_agent_to_its_own_events(node, release, account):
+    def event(host=node.name, about=node.name, component="gpudra"):
+        return {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": "sample", "namespace": "default"},
+            "involvedObject": {"kind": "Node", "name": about},
+            "source": {"component": component, "host": host},
+        }
+
+    not_its_own = "may write only Events that come from gpudra on its own node"
+    assert account.create(event()) == "allowed"
+    for body in event(host=OTHER_NODE), event(about=OTHER_NODE), event(component="kubelet"):
+        assert account.create(body) == not_its_own
+    node.apply(event(host=OTHER_NODE))
+    assert account.patch("event", "sample", {"source": {"host": node.name}}) == not_its_own
+
+    policy = node.get("validatingadmissionpolicy", release.agent_name)
+    assert policy["status"]["typeChecking"] == {}
+
+
+def test_an_upgrade_disturbs_no_pod_and_one_made_meanwhile_starts(node, release, start_pod):
+    start_pod("before")
+    held = cards_seen(node, "before")
+    node.kubectl("wait", "pod/before", "--for=condition=Ready")
+    container = node.get("pod", "before")["status"]["containerStatuses"]
+    old_agent = release.agent_pod()["metadata"]["uid"]
+
+    # The new agent cannot start until this ConfigMap exists, which holds the gap between the two open.
+    install_chart(node, SIMULATED | {"config": {"name": "late"}}, wait=False)
+    wait_for(lambda: release.agent_pod()["metadata"]["uid"] != old_agent, "the old agent to go")
+    start_pod("meanwhile")
+    assert cards_seen(node, "before") == held
+    assert node.get("pod", "meanwhile")["status"]["phase"] == "Pending"
+    node.kubectl("create", "configmap", "late", "-n", release.namespace, "--from-literal=default=version: v1")
+
+    (other,) = cards_seen(node, "meanwhile")
+    assert other not in held
+    assert cards_seen(node, "before") == held
+    assert node.get("pod", "before")["status"]["containerStatuses"] == container
+
+
+def test_kinds_values_give_each_node_the_cards_that_its_label_names(node, start_pod):
+    release = install_chart(node, {}, CHART / "examples/kind.yaml")
+    assert published(node) == []
+
+    def products():
+        return [device.attributes["productName"] for device in published(node)]
+
+    _, *workers = yaml.safe_load((REPOSITORY / "deploy/kind/cluster.yaml").read_text())["nodes"]
+    try:
+        for worker in workers:
+            ((label, value),) = worker["labels"].items()
+            node.kubectl("label", "node", node.name, f"{label}={value}", "--overwrite")
+            cards = parse_spec(value.replace(".", ":").replace("_", ","))
+            wanted = [card.model.product_name for card in cards]
+            wait_for(lambda wanted=wanted: products() == wanted, f"the cards of {value}", interval=0.5)
+        start_pod("app")
+        assert len(cards_seen(node, "app")) == 1
+        node.kubectl("delete", "pod", "app")
+    finally:
+        node.kubectl("label", "node", node.name, "gpudra.dev/fake-gpus-")
+    assert agents_container(release)["restartCount"] == 0
+
+
+@pytest.mark.skipif(nvidia_cards_present(), reason="the agent would take over this machine's own cards")
+def test_with_values_for_real_cards_a_node_without_any_idles_and_is_ready(node):
+    release = install_chart(node, {"nvidiaDriverRoot": "/run/nvidia/driver", "logFormat": "json"})
+    assert published(node) == []
+    entries = [json.loads(line) for line in release.log().splitlines()]
+    assert {entry["level"] for entry in entries} == {"info"}
+
+    # The GPU Operator mounts a driver root after the agent has started, and another at each driver upgrade.
+    for version in "1", "2":
+        node.run(
+            ["sh", "-ec", f"mkdir -p $0; mount -t tmpfs none $0; echo {version} >$0/v", "/run/nvidia/driver"]
+        )
+        assert release.exec("sh", "-c", "cat $DRIVER_ROOT_CTR_PATH/v") == f"{version}\n"
+        node.run(["umount", "/run/nvidia/driver"])
+
+
+def test_uninstalling_leaves_no_slice_or_socket(node, release):
+    def sockets():
+        return {path.name for path in node.path("/var/lib/kubelet").rglob("*.sock")} - {"kubelet.sock"}
+
+    wait_for(lambda: published(node), "the cards")
+    assert sockets()
+    release.uninstall()
+
+    assert sockets() == set()
+    wait_for(lambda: not node.get("resourceslices")["items"], "the slices to go", interval=1)
+    kinds = "deviceclasses,clusterroles,clusterrolebindings,validatingadmissionpolicies"
+    assert node.kubectl("get", kinds, "--selector=app.kubernetes.io/name=gpudra", "--output=name") == ""
