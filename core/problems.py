@@ -70,6 +70,26 @@ class Code(StrEnum):
     FROM_NEWER_AGENT = "FromNewerAgent"
     INTERNAL_ERROR = "InternalError"
 
+    # Seen from outside, by `doctor` and `status`
+    NOT_INSTALLED = "NotInstalled"
+    NO_NODE_SELECTED = "NoNodeSelected"
+    AGENT_PODS_MISSING = "AgentPodsMissing"
+    NO_AGENT = "NoAgent"
+    AGENT_NOT_RUNNING = "AgentNotRunning"
+    AGENT_NOT_READY = "AgentNotReady"
+    AGENT_SILENT = "AgentSilent"
+    MIXED_VERSIONS = "MixedVersions"
+    NODE_NOT_READY = "NodeNotReady"
+    NODE_NOT_FOUND = "NodeNotFound"
+    NOT_PUBLISHED = "NotPublished"
+    DEVICE_CLASS_WRONG = "DeviceClassWrong"
+    CDI_UNSUPPORTED = "CdiUnsupported"
+    RUNTIME_UNKNOWN = "RuntimeUnknown"
+    OTHER_PLUGIN_RESOURCE = "OtherPluginResource"
+    KUBELET_TOO_OLD = "KubeletTooOld"
+    KUBELET_IDLE_DEADLOCK = "KubeletIdleDeadlock"
+    NO_CONFIGS = "NoConfigs"
+
 
 @dataclass(frozen=True)
 class Problem:

@@ -1,5 +1,7 @@
 """Text for people, made of values that anyone may have written."""
 
+from collections.abc import Sequence
+
 
 def printable(text: str) -> str:
     """Control characters are spelt out, so that a name cannot move the cursor or forge a line."""
@@ -10,3 +12,7 @@ def printable(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

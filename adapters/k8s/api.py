@@ -27,6 +27,7 @@ NODE = Kind("Node", "", "nodes", namespaced=False)
 POD = Kind("Pod", "", "pods")
 EVENT = Kind("Event", "", "events")
 DEPLOYMENT = Kind("Deployment", "apps", "deployments")
+DAEMON_SET = Kind("DaemonSet", "apps", "daemonsets")
 JOB = Kind("Job", "batch", "jobs")
 CLAIM = Kind("ResourceClaim", DRA_GROUP, "resourceclaims")
 CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", DRA_GROUP, "resourceclaimtemplates")
@@ -54,7 +55,13 @@ class Api(Protocol):
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Json: ...
 
-    def find(self, kind: Kind, namespace: str = "", fields: Mapping[str, str] | None = None) -> list[Json]:
+    def find(
+        self,
+        kind: Kind,
+        namespace: str = "",
+        fields: Mapping[str, str] | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> list[Json]:
         """With no namespace, in all of them."""
 
     def create(self, kind: Kind, body: Json) -> Json: ...

@@ -39,8 +39,16 @@ class LiveApi:
     def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
         return self.call("GET", self._path(kind, namespace, name))
 
-    def find(self, kind: Kind, namespace: str = "", fields: Mapping[str, str] | None = None) -> list[Json]:
+    def find(
+        self,
+        kind: Kind,
+        namespace: str = "",
+        fields: Mapping[str, str] | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> list[Json]:
         query: dict[str, Any] = {"limit": _PAGE_SIZE, "fieldSelector": _selector(fields or {})}
+        if labels:
+            query["labelSelector"] = _selector(labels)
         items: list[Json] = []
         while True:
             page = self.call("GET", f"{self._path(kind, namespace)}?{urlencode(query)}")
@@ -73,6 +81,9 @@ class LiveApi:
         with self._explained():
             answer: Json = json.loads(response.data)
         return answer
+
+    def read_text(self, path: str) -> str:
+        return self._send("GET", path, None, _TIMEOUT, stream=False).data.decode(errors="replace")
 
     def close(self) -> None:
         self._pool.clear()

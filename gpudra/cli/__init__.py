@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from core.problems import BadInput, GpudraError, Unreachable
-from gpudra.cli import devices, fake_gpu, run, simulate
+from gpudra.cli import devices, doctor, fake_gpu, run, simulate, status
 from gpudra.cli.exits import Exit
 from gpudra.text import printable
 
@@ -15,6 +15,8 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 app.command()(run.run)
 app.command()(simulate.simulate)
 app.command()(devices.devices)
+app.command()(status.status)
+app.command()(doctor.doctor)
 app.add_typer(fake_gpu.app, name="fake-gpu")
 
 

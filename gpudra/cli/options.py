@@ -30,6 +30,9 @@ Kubeconfig = Annotated[
         envvar="KUBECONFIG", metavar="PATH", help="Default: the pod's service account, or ~/.kube/config."
     ),
 ]
+Context = Annotated[
+    str | None, Option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one.")
+]
 PluginsFolder = Annotated[
     Path,
     Option(

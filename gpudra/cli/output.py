@@ -1,8 +1,10 @@
 """Reports on the terminal. Values are always shown as text, never read as markup."""
 
 import json
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
 from rich.table import Table
@@ -12,6 +14,8 @@ from gpudra.text import printable
 
 # Output that is piped is not wrapped, so that each row stays one line.
 _UNWRAPPED = 100_000
+_WIDEST_PROSE = 100
+_NARROWEST_PROSE = 30
 
 Cell = str | Text
 
@@ -26,6 +30,28 @@ def print_json(report: object) -> None:
 
 def print_line(*parts: Cell) -> None:
     _console().print(Text.assemble(*map(_text, parts)), soft_wrap=True)
+
+
+def print_lines(lines: Iterable[Text]) -> None:
+    """Quick for thousands of lines."""
+    if (console := _console()).is_terminal:
+        console.print(Text("\n").join(lines), soft_wrap=True)
+    else:
+        print("\n".join(line.plain for line in lines))
+
+
+def joined(*parts: Cell) -> Text:
+    return Text.assemble(*map(_text, parts))
+
+
+def hanging(lead: Cell, prose: str, style: str = "") -> Iterator[Text]:
+    """`prose` after `lead`. On a terminal it is wrapped, and stays clear of the lead's columns."""
+    lead, lines = _text(lead), [printable(prose)]
+    if sys.stdout.isatty():
+        room = max(min(shutil.get_terminal_size().columns, _WIDEST_PROSE) - lead.cell_len, _NARROWEST_PROSE)
+        lines = textwrap.wrap(lines[0], room, break_long_words=False, break_on_hyphens=False) or lines
+    for number, line in enumerate(lines):
+        yield joined(" " * lead.cell_len if number else lead, styled(line, style))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:

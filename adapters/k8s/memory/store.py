@@ -37,7 +37,13 @@ class MemoryApi:
             return body
         raise NotFound(f'{kind.plural} "{name}" not found')
 
-    def find(self, kind: Kind, namespace: str = "", fields: Mapping[str, str] | None = None) -> list[Json]:
+    def find(
+        self,
+        kind: Kind,
+        namespace: str = "",
+        fields: Mapping[str, str] | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> list[Json]:
         fields = fields or {}
         node = fields.get("spec.nodeName")
         return [
@@ -45,6 +51,7 @@ class MemoryApi:
             for key, body in (self._on_node[kind, node] if node else self._objects[kind]).items()
             if namespace in ("", key[0])
             and all(dig(body, *path.split(".")) == fields[path] for path in fields)
+            and (not labels or labels.items() <= (body["metadata"].get("labels") or {}).items())
         ]
 
     def create(self, kind: Kind, body: Json) -> Json:

@@ -1,0 +1,55 @@
+"""The problems that agents report themselves, each handed to the check that it belongs under."""
+
+from collections.abc import Iterator
+
+from core.fleet.findings import Finding, Outcome, Verdict, judged, skipped
+from core.fleet.presence import reporting
+from core.fleet.snapshot import Fleet
+from core.fleet.wording import nodes
+from core.problems import Code, Problem
+from core.report import NodeReport, Readiness
+
+API = frozenset({Code.DRA_NOT_SERVED, Code.API_UNREACHABLE, Code.API_FORBIDDEN, Code.API_REFUSED})
+REGISTRATION = frozenset({Code.REGISTRATION_FAILED})
+CDI = frozenset({Code.CDI_DISABLED})
+DRIVER = frozenset({Code.DRIVER_UNAVAILABLE, Code.DRIVER_FILES_MISSING, Code.NO_GPUS})
+CARDS = frozenset({Code.GPU_LOST, Code.GPU_CALL_FAILED, Code.GPU_IN_MIG_MODE})
+PLUGINS = frozenset({Code.OTHER_PLUGIN_RUNNING, Code.OTHER_PLUGIN_CLAIMS})
+CONFIG = frozenset({Code.BAD_CONFIG, Code.CONFIG_NOT_FOUND})
+CONFIG_SLIPS = frozenset({Code.CONFIG_KEY_UNKNOWN, Code.CONFIG_KEY_UNSUPPORTED, Code.CONFIG_UNMET})
+
+_GRAVE = API | REGISTRATION | CDI | DRIVER | CARDS | PLUGINS | CONFIG
+# These pass by themselves, or are what someone asked for.
+_ONLY_WARN = frozenset({Code.STARTING, Code.GPU_AWAITS_HOLDERS, Code.GPU_IN_MIG_MODE})
+
+
+def reported(fleet: Fleet, codes: frozenset[Code]) -> Iterator[Finding]:
+    for node, report in reporting(fleet):
+        for problem in problems_of(report):
+            if problem.code in codes:
+                yield Finding(gravity(problem, _stops_service(problem, report)), problem, (node.name,))
+
+
+def check_other_reports(fleet: Fleet) -> Verdict:
+    if not (agents := len(reporting(fleet))):
+        return skipped("No agent reports")
+    return judged(
+        f"Read the reports of {nodes(agents)}", reported(fleet, frozenset(Code) - _GRAVE - CONFIG_SLIPS)
+    )
+
+
+def problems_of(report: NodeReport) -> list[Problem]:
+    """The node's and its cards', each once. To have no card is no problem for a node that idles."""
+    problems = dict.fromkeys([*report.problems, *(card.problem for card in report.cards if card.problem)])
+    idle = report.readiness is Readiness.IDLE
+    return [problem for problem in problems if not (idle and problem.code is Code.NO_GPUS)]
+
+
+def gravity(problem: Problem, stops_service: bool) -> Outcome:
+    return Outcome.FAIL if stops_service and problem.code not in _ONLY_WARN else Outcome.WARN
+
+
+def _stops_service(problem: Problem, report: NodeReport) -> bool:
+    why_not_ready = report.problems[:1] if report.readiness is Readiness.NOT_READY else ()
+    withdraws_a_card = any(card.problem == problem for card in report.cards)
+    return problem.code in _GRAVE or problem in why_not_ready or withdraws_a_card

@@ -1,0 +1,63 @@
+"""What DRA needs of a node's container runtime and kubelet."""
+
+from collections.abc import Iterator
+
+from core.fleet.checks.reported import CDI, reported
+from core.fleet.findings import Finding, Verdict, failure, judged, skipped, warning
+from core.fleet.presence import gpu_nodes
+from core.fleet.snapshot import Fleet, Node, release
+from core.fleet.wording import tally
+from core.problems import Code, Problem
+from core.report import Door
+
+_NO_GPU_NODES = "No node is known to have GPUs"
+_FIRST_WITH_CDI = {"containerd": "1.7", "cri-o": "1.23"}
+_FIRST_WITH_DRA = (1, 32)
+_DEADLOCKING = ((1, 34, 0), (1, 34, 1))
+_OR_DO_WITHOUT = "or serve the node's cards with `--api device-plugin`"
+
+
+def check_cdi(fleet: Fleet) -> Verdict:
+    if not (with_gpus := gpu_nodes(fleet)):
+        return skipped(_NO_GPU_NODES)
+    summary = tally(node.runtime.replace("://", " ") or "an unknown runtime" for node in with_gpus)
+    faults = (_runtime_faults(node) for node in with_gpus if _needs_dra(fleet, node))
+    return judged(summary, reported(fleet, CDI), *faults)
+
+
+def check_kubelets(fleet: Fleet) -> Verdict:
+    if not (with_gpus := gpu_nodes(fleet)):
+        return skipped(_NO_GPU_NODES)
+    summary = tally(node.kubelet_version or "an unknown version" for node in with_gpus)
+    return judged(summary, *(_kubelet_faults(node) for node in with_gpus if _needs_dra(fleet, node)))
+
+
+def _needs_dra(fleet: Fleet, node: Node) -> bool:
+    """A node that has not said will use DRA where there is any, as that is the default."""
+    if node.report and node.report.cards:
+        return any(card.api is Door.DRA for card in node.report.cards)
+    return fleet.dra_version is not None
+
+
+def _runtime_faults(node: Node) -> Iterator[Finding]:
+    name, _, version = node.runtime.partition("://")
+    first = _FIRST_WITH_CDI.get(name)
+    if not first or not release(version):
+        cause = f"DRA needs CDI, and whether the runtime {node.runtime or 'of this node'} has it is not known"
+        remedy = "Run a pod with a claim on the node, and check that `nvidia-smi -L` works in it"
+        yield warning(Problem(Code.RUNTIME_UNKNOWN, cause, remedy), node.name)
+    elif release(version) < release(first):
+        cause = f"{name} {version} has no CDI, so containers with claims would start without their GPUs"
+        remedy = f"Upgrade {name} to {first} or newer, {_OR_DO_WITHOUT}"
+        yield failure(Problem(Code.CDI_UNSUPPORTED, cause, remedy), node.name)
+
+
+def _kubelet_faults(node: Node) -> Iterator[Finding]:
+    kubelet, numbers = f"Kubelet {node.kubelet_version}", release(node.kubelet_version)
+    if numbers and numbers < _FIRST_WITH_DRA:
+        remedy = f"Upgrade it to 1.32 or newer, {_OR_DO_WITHOUT}"
+        yield failure(Problem(Code.KUBELET_TOO_OLD, f"{kubelet} cannot prepare claims", remedy), node.name)
+    if numbers in _DEADLOCKING:
+        cause = f"{kubelet} can deadlock on a DRA driver after 30 idle minutes, and GPU pods then hang"
+        remedy = "Upgrade it to 1.34.2 or newer; until then, restart it when they do"
+        yield warning(Problem(Code.KUBELET_IDLE_DEADLOCK, cause, remedy), node.name)

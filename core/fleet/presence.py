@@ -1,0 +1,125 @@
+"""Whether a node has GPUs, whether it has an agent, and so whether its report can be believed.
+
+A report has no heartbeat, and an agent need not run in a pod. So a report is believed unless the agent's pod
+has stopped, or there is no pod and the cluster shows none of the cards that the report claims to offer.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from core.devices import DRIVER_NAME
+from core.fleet.snapshot import CONFIG_LABEL, AgentPod, Fleet, Node, Source
+from core.problems import Code, Problem
+from core.report import CardReport, Door, NodeReport, Readiness
+
+_GPU_LABELS = {
+    "nvidia.com/gpu.present": "true",
+    "feature.node.kubernetes.io/pci-10de.present": "true",
+    "feature.node.kubernetes.io/pci-0300_10de.present": "true",
+    "feature.node.kubernetes.io/pci-0302_10de.present": "true",
+    "feature.node.kubernetes.io/cpu-model.vendor_id": "NVIDIA",
+}
+# NVIDIA's network cards are offered under the same domain as its GPUs.
+_NETWORK_RESOURCE = re.compile("hostdev|rdma|roce|sriov|mlnx|infiniband|bf_")
+
+NODE_NOT_READY = Problem(
+    Code.NODE_NOT_READY,
+    "The node is not Ready, so its agent's report may be out of date",
+    "Look at its conditions with `kubectl describe node`",
+)
+
+
+def hardware_label(node: Node) -> str | None:
+    """A label that says the node has an NVIDIA card."""
+    return next((name for name, value in _GPU_LABELS.items() if node.labels.get(name) == value), None)
+
+
+def gpu_resources(node: Node) -> dict[str, int]:
+    return {name: count for name, count in node.resources.items() if not _NETWORK_RESOURCE.search(name)}
+
+
+def sign_of_gpus(node: Node) -> str | None:
+    """Reads on from "the node has". An agent that found no card outweighs any label."""
+    if node.report:
+        return None if node.report.readiness is Readiness.IDLE else "an agent's report"
+    if label := hardware_label(node) or (CONFIG_LABEL in node.labels and CONFIG_LABEL):
+        return f"the label {label}"
+    if resources := gpu_resources(node):
+        return f"the resource {min(resources)}"
+    return f"ResourceSlices of {DRIVER_NAME}" if node.published else None
+
+
+def gpu_nodes(fleet: Fleet) -> list[Node]:
+    return [node for node in fleet.nodes if sign_of_gpus(node)]
+
+
+def live_report(fleet: Fleet, node: Node) -> NodeReport | None:
+    if node.pod:
+        return None if node.pod.stopped_by else node.report
+    return None if _left_behind(fleet, node) else node.report
+
+
+def reporting(fleet: Fleet) -> list[tuple[Node, NodeReport]]:
+    return [(node, report) for node in fleet.nodes if (report := live_report(fleet, node))]
+
+
+def serving(fleet: Fleet) -> list[tuple[Node, NodeReport]]:
+    return [(node, report) for node, report in reporting(fleet) if report.readiness is not Readiness.IDLE]
+
+
+def offered_by_dra(report: NodeReport) -> list[CardReport]:
+    return [card for card in report.cards if card.api is Door.DRA and not card.problem]
+
+
+def offered_resources(report: NodeReport) -> Counter[str]:
+    """What the device-plugin API should have made allocatable."""
+    offered = Counter[str]()
+    for card in report.cards:
+        if card.api is Door.DEVICE_PLUGIN and card.resource and not card.problem:
+            offered[card.resource] += card.replicas
+    return offered
+
+
+def offers(fleet: Fleet, node: Node, report: NodeReport) -> Iterator[tuple[str, bool]]:
+    """Each thing in which the report's cards should show, and whether they do."""
+    if report.readiness is not Readiness.READY:
+        return
+    if offered_by_dra(report) and Source.SLICES not in fleet.forbidden:
+        yield "a ResourceSlice", bool(node.published)
+    for resource in offered_resources(report):
+        yield f"allocatable {resource}", bool(node.resources.get(resource))
+
+
+def absence(fleet: Fleet, node: Node) -> Problem | None:
+    """Why no agent is speaking for a node that should have one."""
+    if live_report(fleet, node):
+        return None
+    if node.pod:
+        return _pod_without_report(node.pod)
+    sign = sign_of_gpus(node)
+    if node.report:
+        sign = "an old report, whose cards are no longer offered"
+    if not sign:
+        return None
+    return Problem(
+        Code.NO_AGENT,
+        f"No agent runs on the node, which has {sign}",
+        "Make the chart's nodeSelector, affinity and tolerations cover the node, or start `gpudra run` on it",
+    )
+
+
+def _left_behind(fleet: Fleet, node: Node) -> bool:
+    shown = [shows for _, shows in offers(fleet, node, node.report)] if node.report else []
+    return bool(shown) and not any(shown) and Source.PODS not in fleet.forbidden
+
+
+def _pod_without_report(pod: AgentPod) -> Problem:
+    # The pod's name is left out, so that alike nodes have one problem.
+    find_it = f"`kubectl get pods -n {pod.namespace} -o wide` names the pod"
+    if pod.stopped_by:
+        cause = f"The agent's pod is not running: {pod.stopped_by}"
+        return Problem(Code.AGENT_NOT_RUNNING, cause, f"Read its events and its last log; {find_it}")
+    cause = "The agent's pod is running, but has left no report that can be read on its Node"
+    remedy = f"Unless it has only just started, look in its log for a missing permission; {find_it}"
+    return Problem(Code.AGENT_SILENT, cause, remedy)

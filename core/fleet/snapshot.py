@@ -1,0 +1,105 @@
+"""What the API server says of gpudra at one moment. It holds facts; the other modules judge them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from core.allocation.requests import DeviceClass
+from core.devices import Device
+from core.problems import Problem
+from core.report import NodeReport
+
+CONFIG_LABEL = "nvidia.com/device-plugin.config"
+
+
+class Source(StrEnum):
+    """A list that a reader may be forbidden. Nodes are not one: without them there is no snapshot."""
+
+    PODS = "pods"
+    DAEMON_SETS = "daemonsets"
+    SLICES = "resourceslices"
+    CLASSES = "deviceclasses"
+    CLAIMS = "resourceclaims"
+
+
+class Feature(StrEnum):
+    CONSUMABLE_CAPACITY = "consumable capacity"
+    PARTITIONABLE_DEVICES = "partitionable devices"
+    DEVICE_TAINTS = "device taints"
+    ADMIN_ACCESS = "admin access"
+    PRIORITIZED_LISTS = "prioritized lists"
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+    version: str
+    features: Mapping[Feature, bool] | Problem
+    """Or why they are not known."""
+
+
+@dataclass(frozen=True)
+class DaemonSet:
+    namespace: str
+    name: str
+    wanted: int
+    scheduled: int
+    ready: int
+
+
+@dataclass(frozen=True)
+class AgentPod:
+    namespace: str
+    name: str
+    ready: bool
+    stopped_by: str | None = None
+    """Why it is not running, such as CrashLoopBackOff."""
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One device in the allocation of a claim."""
+
+    device: str
+    claim: str
+    pods: tuple[str, ...] = ()
+    shares: int = 1
+    admin_access: bool = False
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    ready: bool
+    kubelet_version: str
+    runtime: str
+    """Such as containerd://2.1.4."""
+    labels: Mapping[str, str]
+    resources: Mapping[str, int]
+    """How much is allocatable of each nvidia.com/ resource that it has."""
+    report: NodeReport | None
+    """An agent that is killed leaves its report behind: see `presence`."""
+    pod: AgentPod | None
+    """The best off, if it has several."""
+    published: int
+    """How many devices its slices list."""
+    holdings: tuple[Holding, ...]
+
+
+@dataclass(frozen=True)
+class Fleet:
+    dra_version: str | None
+    nodes: tuple[Node, ...]
+    daemon_sets: tuple[DaemonSet, ...] = ()
+    classes: tuple[DeviceClass, ...] = ()
+    sample_devices: tuple[Device, ...] = ()
+    """Published devices of every product, to try selectors on."""
+    forbidden: Mapping[Source, Problem] = field(default_factory=dict)
+    """These lists look empty, but may not be."""
+
+
+def release(version: str) -> tuple[int, ...]:
+    """(1, 34, 1) for v1.34.1-gke.100. Empty if it has no such numbers."""
+    match = re.match(r"v?([0-9]{1,6})\.([0-9]{1,6})(?:\.([0-9]{1,6}))?", version)
+    return tuple(int(number or 0) for number in match.groups()) if match else ()

@@ -1,0 +1,91 @@
+"""`gpudra doctor`: checks a cluster, or this machine. It only reads."""
+
+import socket
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from core.problems import BadInput, Code
+from gpudra import hardware
+from gpudra.cli import options
+from gpudra.cli.exits import Exit
+from gpudra.settings import DriverPaths
+
+if TYPE_CHECKING:
+    from core.fleet.findings import Verdict
+
+
+def doctor(
+    context: typer.Context,
+    kubeconfig: options.Kubeconfig = None,
+    kube_context: options.Context = None,
+    output: options.Output = options.Format.TEXT,
+    local: Annotated[bool, Option("--local", help="Check this machine instead. Needs no cluster.")] = False,
+    fake_gpus: options.FakeGpus = None,
+    host_driver_root: options.HostDriverRoot = Path("/"),
+    container_driver_root: options.ContainerDriverRoot = None,
+    host_root: Annotated[
+        Path | None, Option(envvar="HOST_ROOT", help="Where this process sees the host's /. Default: /.")
+    ] = None,
+) -> None:
+    """Check an installation, and name each fault with its remedy. Changes nothing."""
+    from gpudra.cli.doctor_report import doctor_lines, report_on
+    from gpudra.cli.output import print_json, print_lines
+
+    _refuse_idle_flags(context, local)
+    if local:
+        paths = DriverPaths(host_driver_root.absolute(), container_driver_root, host_seen_at=host_root)
+        verdicts = _examine_machine(fake_gpus, paths)
+    else:
+        verdicts = _examine_cluster(kubeconfig, kube_context)
+    report = report_on(verdicts)
+    if output is options.Format.JSON:
+        print_json(report)
+    else:
+        print_lines(doctor_lines(report))
+    raise typer.Exit(Exit.FINE if report["ok"] else Exit.NO)
+
+
+def _refuse_idle_flags(context: typer.Context, local: bool) -> None:
+    """Only those that were typed: an agent's pod has variables for both kinds."""
+    of_cluster = ("kubeconfig", "kube_context")
+    of_machine = ("fake_gpus", "host_driver_root", "container_driver_root", "host_root")
+    for parameter in context.command.params:
+        source = context.get_parameter_source(parameter.name or "")
+        if (
+            parameter.name in (of_cluster if local else of_machine)
+            and source
+            and source.name == "COMMANDLINE"
+        ):
+            cause = f"{parameter.opts[0]} has no effect {'with' if local else 'without'} --local"
+            raise BadInput(
+                Code.BAD_FLAG, cause, "Remove one of the two" if local else "Add --local, or remove it"
+            )
+
+
+def _examine_cluster(kubeconfig: str | None, context: str | None) -> dict[str, "Verdict"]:
+    from adapters.cel.selectors import CelSelectors
+    from adapters.k8s.credentials import load_credentials
+    from adapters.k8s.fleet import read_fleet
+    from adapters.k8s.live import LiveApi
+    from adapters.k8s.server import describe_server
+    from core.fleet.doctor import SOURCES, examine
+
+    with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
+        return examine(read_fleet(api, SOURCES), describe_server(api), CelSelectors())
+
+
+def _examine_machine(fake_gpus: str | None, paths: DriverPaths) -> dict[str, "Verdict"]:
+    from adapters.disk.runtime import cdi_problem
+    from core.fleet.machine import examine_machine
+
+    if fake_gpus:
+        gpus = hardware.simulated_gpus(hardware.new_machine(fake_gpus, socket.gethostname(), lambda: ""))
+    else:
+        gpus = hardware.real_gpus(paths, may_write=False)
+    with closing(gpus):
+        return examine_machine(gpus, partial(cdi_problem, paths.host_seen_at or Path("/")))

@@ -1,0 +1,74 @@
+"""The doctor's verdicts, as JSON and for people. docs/operating.md lists the keys."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.text import Text
+
+from core.fleet.findings import Finding, Outcome, Verdict
+from gpudra.cli.output import hanging, joined, styled
+from gpudra.text import first_few
+
+Report = dict[str, Any]
+
+_NODES_SHOWN = 5
+_FINDINGS_SHOWN = 10
+_INDENT = " " * 6
+_LOOKS = {
+    Outcome.PASS: ("ok", "green", "passed"),
+    Outcome.WARN: ("warn", "yellow", "warned"),
+    Outcome.FAIL: ("FAIL", "bold red", "failed"),
+    Outcome.SKIP: ("skip", "dim", "skipped"),
+}
+
+
+def report_on(verdicts: Mapping[str, Verdict]) -> Report:
+    outcomes = Counter(verdict.outcome for verdict in verdicts.values())
+    return {
+        "ok": not outcomes[Outcome.FAIL],
+        "checks": [
+            {
+                "name": name,
+                "outcome": verdict.outcome,
+                "summary": verdict.summary,
+                "findings": [_finding(finding) for finding in verdict.findings],
+            }
+            for name, verdict in verdicts.items()
+        ],
+        "totals": {outcome: outcomes[outcome] for outcome in Outcome},
+    }
+
+
+def _finding(finding: Finding) -> Report:
+    return {"outcome": finding.outcome, **vars(finding.problem), "nodes": finding.nodes}
+
+
+def doctor_lines(report: Report) -> Iterator[Text]:
+    width = max(len(check["name"]) for check in report["checks"])
+    for check in report["checks"]:
+        yield from _check_lines(check, width)
+    yield Text()
+    totals = (f"{count} {_LOOKS[outcome][2]}" for outcome, count in report["totals"].items() if count)
+    yield styled(f"{', '.join(totals)}.", "bold")
+
+
+def _check_lines(check: Report, width: int) -> Iterator[Text]:
+    mark, style, _ = _LOOKS[check["outcome"]]
+    lead = joined(styled(mark.ljust(len(_INDENT)), style), styled(check["name"].ljust(width + 2), "bold"))
+    yield from hanging(lead, check["summary"], "dim" if check["outcome"] is Outcome.SKIP else "")
+    for finding in check["findings"][:_FINDINGS_SHOWN]:
+        yield from _finding_lines(finding)
+    if unshown := check["findings"][_FINDINGS_SHOWN:]:
+        codes = ", ".join(dict.fromkeys(finding["code"] for finding in unshown))
+        yield from hanging(_INDENT, f"And {len(unshown)} more ({codes}); -o json lists them.", "dim")
+
+
+def _finding_lines(finding: Report) -> Iterator[Text]:
+    code = joined(_INDENT, styled(finding["code"], _LOOKS[finding["outcome"]][1]))
+    if finding["nodes"]:
+        yield from hanging(joined(code, " on "), first_few(finding["nodes"], _NODES_SHOWN))
+    else:
+        yield code
+    for key in "cause", "remedy":
+        yield from hanging(styled(f"{_INDENT}  {key:8}", "dim"), f"{finding[key]}.")

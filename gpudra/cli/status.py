@@ -1,0 +1,31 @@
+"""`gpudra status`: the fleet at a glance. It only reads."""
+
+from contextlib import closing
+from typing import Annotated
+
+from typer import Argument
+
+from gpudra.cli import options
+
+
+def status(
+    node: Annotated[str | None, Argument(metavar="[NODE]", help="Show only this node.")] = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    output: options.Output = options.Format.TEXT,
+) -> None:
+    """Show the fleet: nodes, cards, sharing, health and holders."""
+    from adapters.k8s.credentials import load_credentials
+    from adapters.k8s.fleet import read_fleet
+    from adapters.k8s.live import LiveApi
+    from core.fleet.status import SOURCES
+    from gpudra.cli.output import print_json, print_lines
+    from gpudra.cli.status_report import report_on
+    from gpudra.cli.status_text import status_lines
+
+    with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
+        report = report_on(read_fleet(api, SOURCES, node))
+    if output is options.Format.JSON:
+        print_json(report)
+    else:
+        print_lines(status_lines(report))

@@ -1,0 +1,126 @@
+"""An in-memory cluster with a healthy installation, and the means to break it."""
+
+from dataclasses import replace
+
+from adapters.cel.selectors import CelSelectors
+from adapters.k8s.agent_pods import AGENT_LABELS
+from adapters.k8s.api import CLAIM, DAEMON_SET, DEVICE_CLASS, DRA_GROUP, NODE, POD
+from adapters.k8s.classes import built_in_classes
+from adapters.k8s.fleet import read_fleet
+from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.reports import REPORT_ANNOTATION, encode_report
+from adapters.k8s.slices import SlicePublisher
+from core.devices import DRIVER_NAME, Device
+from core.fleet import doctor, status
+from core.fleet.snapshot import Feature, Server
+from core.problems import Code, Problem, Refusal, Unreachable
+from core.report import CardReport, Door, NodeReport, Readiness
+from gpudra.cli.status_report import report_on
+
+SERVER = Server("https://api.example", "v1.34.3", dict.fromkeys(Feature, True))
+IDLE = NodeReport("0.1.0", Readiness.IDLE)
+_SELECTORS = CelSelectors()
+
+
+def card(index=0, **changes):
+    return replace(CardReport(f"gpu-{index}", index, f"GPU-{index}", "Tesla T4", 15 * 1024**3), **changes)
+
+
+def plugin_card(index=0, **changes):
+    return card(index, api=Door.DEVICE_PLUGIN, resource="nvidia.com/gpu", **changes)
+
+
+def ready(*cards, **changes):
+    report = NodeReport("0.1.0", Readiness.READY, driver_version="580.95.05", cards=cards or (card(),))
+    return replace(report, **changes)
+
+
+def problem(code):
+    return Problem(code, "It broke", "Mend it")
+
+
+def not_ready(code):
+    return NodeReport("0.1.0", Readiness.NOT_READY, problems=(problem(code),))
+
+
+class Cluster(MemoryApi):
+    def __init__(self, dra=True):
+        super().__init__()
+        self.dra, self.forbidden, self.listed = dra, set(), []
+        for body in built_in_classes():
+            self.create(DEVICE_CLASS, body)
+        spec = {"template": {"metadata": {"labels": AGENT_LABELS}}}
+        self.create(DAEMON_SET, {"metadata": _ours("gpudra"), "spec": spec})
+        self.roll_out(wanted=1, scheduled=1)
+
+    def version_of(self, kind):
+        if kind.group == DRA_GROUP and not self.dra:
+            raise Refusal(Code.DRA_NOT_SERVED, "No DRA", "Upgrade")
+        return super().version_of(kind)
+
+    def find(self, kind, namespace="", fields=None, labels=None):
+        self.version_of(kind)
+        self.listed.append((kind, labels))
+        if kind in self.forbidden:
+            raise Unreachable(Code.API_FORBIDDEN, f"{kind.plural} is forbidden", "Grant that permission")
+        return super().find(kind, namespace, fields, labels)
+
+    def roll_out(self, wanted, scheduled):
+        counts = {
+            "desiredNumberScheduled": wanted,
+            "currentNumberScheduled": scheduled,
+            "numberReady": scheduled,
+        }
+        self.patch(DAEMON_SET, "gpudra", "gpudra", {"status": counts})
+
+    def add_node(self, name, report=None, *, pod=True, labels=None, allocatable=None):
+        """With a report, it also gets what that agent would publish and, unless told otherwise, its pod."""
+        annotations = {REPORT_ANNOTATION: encode_report(report)} if report else {}
+        self.create(NODE, {"metadata": {"name": name, "labels": labels or {}, "annotations": annotations}})
+        self.set_software(name, "v1.34.3", "containerd://2.1.4")
+        self.patch(NODE, name, "", {"status": {"allocatable": {"cpu": "8", **(allocatable or {})}}})
+        if report and pod:
+            self.add_pod(name, ready=report.readiness is not Readiness.NOT_READY)
+        if cards := [each for each in (report.cards if report else ()) if each.api is Door.DRA]:
+            self.publish(name, [each.name for each in cards if not each.problem])
+
+    def set_software(self, name, kubelet, runtime):
+        info = {"kubeletVersion": kubelet, "containerRuntimeVersion": runtime}
+        self.patch(NODE, name, "", {"status": {"nodeInfo": info}})
+
+    def publish(self, node, names):
+        SlicePublisher(self, node).publish([Device(name, {"type": "gpu"}) for name in names])
+
+    def add_pod(self, node, ready=True, waiting=None, name=None):
+        state = {"waiting": {"reason": waiting}} if waiting else {"running": {}}
+        conditions = [{"type": "Ready", "status": str(ready and not waiting)}]
+        pod_status = {"phase": "Running", "conditions": conditions, "containerStatuses": [{"state": state}]}
+        metadata = _ours(name or f"agent-{node}")
+        self.create(POD, {"metadata": metadata, "spec": {"nodeName": node}, "status": pod_status})
+
+    def hold(self, node, claim, *devices, pods=(), **result):
+        results = [{"driver": DRIVER_NAME, "pool": node, "device": name, **result} for name in devices]
+        consumers = [{"resource": "pods", "name": pod, "uid": pod} for pod in pods]
+        held = {"allocation": {"devices": {"results": results}}, "reservedFor": consumers}
+        self.create(CLAIM, {"metadata": {"namespace": "ml", "name": claim}, "status": held})
+
+    def examine(self, server=SERVER):
+        return doctor.examine(read_fleet(self, doctor.SOURCES), server, _SELECTORS)
+
+    def findings(self):
+        """All that the doctor finds, each as "check outcome Code nodes"."""
+        return [
+            " ".join((name, finding.outcome, finding.problem.code, *finding.nodes))
+            for name, verdict in self.examine().items()
+            for finding in verdict.findings
+        ]
+
+    def cause(self, check):
+        return self.examine()[check].findings[0].problem.cause
+
+    def status(self, node=None):
+        return report_on(read_fleet(self, status.SOURCES, node))
+
+
+def _ours(name):
+    return {"namespace": "gpudra", "name": name, "labels": AGENT_LABELS}
