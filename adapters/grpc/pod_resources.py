@@ -1,0 +1,51 @@
+"""Asks the kubelet which pods hold which units."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import grpc
+
+from adapters.grpc.protos import pod_resources_pb2 as wire
+from core.problems import Code, Unreachable
+from core.units import Assignment
+
+_DEADLINE_SECONDS = 5
+_CHANNEL_OPTIONS = (
+    ("grpc.default_authority", "localhost"),
+    # The answer covers every pod and every vendor's devices, and can pass the default of 4 MiB.
+    ("grpc.max_receive_message_length", 64 * 2**20),
+)
+
+
+class PodResources:
+    def __init__(self, socket: Path, deadline_seconds: float = _DEADLINE_SECONDS) -> None:
+        self._socket = socket
+        self._deadline_seconds = deadline_seconds
+
+    def assignments(self) -> Sequence[Assignment]:
+        try:
+            answer = self._list()
+        except grpc.RpcError as error:
+            cause = f"The kubelet did not say at {self._socket} which pods hold GPUs: {error.code().name}"
+            remedy = "Check that it runs, and that its pod-resources folder is mounted in the agent's pod"
+            raise Unreachable(Code.HOLDERS_UNKNOWN, cause, remedy) from error
+        # A unit is listed once for each of its NUMA nodes.
+        return list(dict.fromkeys(_assignments(answer)))
+
+    def _list(self) -> wire.ListPodResourcesResponse:
+        # A channel that was kept would back off for up to two minutes after a kubelet restart.
+        with grpc.insecure_channel(f"unix:{self._socket}", _CHANNEL_OPTIONS) as channel:
+            call = channel.unary_unary(
+                "/v1.PodResourcesLister/List",
+                wire.ListPodResourcesRequest.SerializeToString,
+                wire.ListPodResourcesResponse.FromString,
+            )
+            return call(wire.ListPodResourcesRequest(), timeout=self._deadline_seconds)
+
+
+def _assignments(answer: wire.ListPodResourcesResponse) -> Iterator[Assignment]:
+    for pod in answer.pod_resources:
+        for container in pod.containers:
+            for devices in container.devices:
+                for unit in devices.device_ids:
+                    yield Assignment(pod.namespace, pod.name, devices.resource_name, unit)
