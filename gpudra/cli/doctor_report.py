@@ -50,7 +50,7 @@ def doctor_lines(report: Report) -> Iterator[Text]:
         yield from _check_lines(check, width)
     yield Text()
     totals = (f"{count} {_LOOKS[outcome][2]}" for outcome, count in report["totals"].items() if count)
-    yield styled(f"{', '.join(totals)}.", "bold")
+    yield joined(styled(f"{', '.join(totals)}.", "bold"))
 
 
 def _check_lines(check: Report, width: int) -> Iterator[Text]:

@@ -31,7 +31,8 @@ Kubeconfig = Annotated[
     ),
 ]
 Context = Annotated[
-    str | None, Option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one.")
+    str | None,
+    Option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one."),
 ]
 PluginsFolder = Annotated[
     Path,

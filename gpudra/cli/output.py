@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
+from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -33,9 +34,10 @@ def print_line(*parts: Cell) -> None:
 
 
 def print_lines(lines: Iterable[Text]) -> None:
-    """Quick for thousands of lines."""
+    """For thousands of lines, so it skips layout. Make them with `joined` or `hanging`."""
     if (console := _console()).is_terminal:
-        console.print(Text("\n").join(lines), soft_wrap=True)
+        segments = (segment for line in lines for segment in line.render(console, end="\n"))
+        console.print(Segments(segments), soft_wrap=True)
     else:
         print("\n".join(line.plain for line in lines))
 

@@ -32,8 +32,8 @@ def status_lines(report: Report) -> Iterator[Text]:
         yield from _node(node, widths)
         yield Text()
     yield from _totals(report["totals"])
-    for forbidden in report["forbidden"]:
-        yield from hanging("", f"This is incomplete: you may not list {forbidden['resource']}.", "yellow")
+    if forbidden := ", ".join(each["resource"] for each in report["forbidden"]):
+        yield from hanging("", f"This is incomplete: you may not list {forbidden}.", "yellow")
 
 
 def _node(node: Report, widths: list[int]) -> Iterator[Text]:

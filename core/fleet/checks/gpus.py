@@ -43,7 +43,9 @@ def check_plugins(fleet: Fleet) -> Verdict:
         return skipped("No node is known to have GPUs")
     findings = [*reported(fleet, PLUGINS), *(each for node in fleet.nodes for each in _unaccounted(node))]
     shared = {name for finding in findings for name in finding.nodes}
-    return judged(f"Another GPU plugin shows on {nodes(len(shared)) if shared else 'no node'}", findings)
+    return judged(
+        f"Another GPU plugin is on {nodes(len(shared))}" if shared else "No other GPU plugin seen", findings
+    )
 
 
 def check_config(fleet: Fleet) -> Verdict:
