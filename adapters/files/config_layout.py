@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import takewhile
 from typing import Any, get_args
@@ -28,7 +29,8 @@ def refuse_manifest(document: Document) -> None:
 def lost_indentation(data: Any) -> Fault | None:
     """An empty section beside one of its own keys. Read as it stands, it would mean something else."""
     for path, section in _sections(data):
-        strays = [key for key in section if key not in _keys()[_place(path)]]
+        # Pasting from a web page may indent with no-break spaces, which YAML takes for part of the key.
+        strays = [key.strip() for key in section if key not in _keys()[_place(path)]]
         for name in (name for name, value in section.items() if value is None):
             if stray := next((key for key in strays if key in _keys().get((*_place(path), name), ())), None):
                 return Fault(
@@ -49,22 +51,20 @@ def unknown_keys(data: Any) -> list[Fault]:
 
 
 def _unknown(path: FieldPath, key: str) -> Fault:
-    here = _place(path)
-    homes = [home for home, keys in _keys().items() if key in keys]
-    if homes or difflib.get_close_matches(key, _keys()[here]):
-        return unknown_field((*path, key), _keys()[here], _nearest(homes, here))
-    everywhere = {known: home for home, keys in reversed(_keys().items()) for known in keys}
-    if alike := difflib.get_close_matches(key, everywhere, 1, cutoff=0.8):
-        moved = unknown_field((*path, key), (), everywhere[alike[0]])
-        return Fault(moved.path, moved.complaint, f"Change it to {alike[0]}. {moved.remedy}")
-    return unknown_field((*path, key), _keys()[here])
+    here, everywhere = _place(path), {known for keys in _keys().values() for known in keys}
+    meant = next(iter(difflib.get_close_matches(key, everywhere, 1, cutoff=0.8)), key)
+    homes = [home for home, keys in _keys().items() if meant in keys]
+    if not homes or here in homes:
+        return unknown_field((*path, key), _keys()[here])
+    fault = unknown_field((*path, key), (), _nearest(homes, here))
+    return fault if meant == key else replace(fault, remedy=f"Change it to {meant}. {fault.remedy}")
 
 
-def _nearest(homes: list[_Place], here: _Place) -> _Place | None:
+def _nearest(homes: list[_Place], here: _Place) -> _Place:
     def steps_in_common(home: _Place) -> int:
         return len(list(takewhile(lambda steps: steps[0] == steps[1], zip(home, here, strict=False))))
 
-    return max(homes, key=steps_in_common, default=None)
+    return max(homes, key=steps_in_common)
 
 
 def _sections(data: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, dict[str, Any]]]:

@@ -1,0 +1,74 @@
+"""`gpudra validate`: checks config files and manifests, with no cluster and no cards."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from core.problems import Code, Problem
+from gpudra.cli import options
+from gpudra.cli.exits import Exit
+from gpudra.text import counted
+
+if TYPE_CHECKING:
+    from gpudra.cli.validation import Checked
+
+_Report = dict[str, Any]
+
+_STYLES = {"error": "bold red", "warning": "yellow"}
+
+
+def validate(
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Configs, chart values, manifests, folders of them, or -."),
+    ],
+    output: options.Output = options.Format.TEXT,
+) -> None:
+    """Check config files and manifests, and name each fault with its line. Needs no cluster."""
+    from gpudra.cli.output import print_json
+    from gpudra.cli.validation import check_files
+
+    entries = [_entry(checked) for checked in check_files(files)]
+    report = {"ok": all(entry["ok"] for entry in entries), "files": entries}
+    (print_json if output is options.Format.JSON else _print)(report)
+    if any(entry["kind"] == "unreadable" for entry in entries):
+        raise typer.Exit(Exit.BAD_INPUT)
+    raise typer.Exit(Exit.FINE if report["ok"] else Exit.NO)
+
+
+def _entry(checked: "Checked") -> _Report:
+    findings = [_finding(problem, checked.source) for problem in checked.problems]
+    return {
+        "file": checked.source,
+        "kind": checked.kind,
+        "ok": all(finding["severity"] != "error" for finding in findings),
+        "findings": sorted(findings, key=lambda finding: finding["line"] or 0),
+        "unchecked": checked.unchecked,
+    }
+
+
+def _finding(problem: Problem, source: str) -> _Report:
+    place = re.match(rf"{re.escape(source)}, line (\d+)", problem.cause)
+    # An agent only warns of an unknown key, as NVIDIA's runs with it. Here there is time to mend it.
+    severity = "warning" if problem.code is Code.CONFIG_KEY_UNSUPPORTED else "error"
+    return {"severity": severity, "line": int(place[1]) if place else None, **vars(problem)}
+
+
+def _print(report: _Report) -> None:
+    from gpudra.cli.output import print_line, styled
+
+    for entry in report["files"]:
+        for finding in entry["findings"]:
+            lead = styled(f"{finding['severity']} {finding['code']}", _STYLES[finding["severity"]])
+            print_line(lead, f": {finding['cause']}. {finding['remedy']}.")
+        print_line(styled(entry["file"], "bold"), f": {_summary(entry)}")
+
+
+def _summary(entry: _Report) -> str:
+    severities = [finding["severity"] for finding in entry["findings"]]
+    counts = [counted(severities.count(severity), severity) for severity in _STYLES if severity in severities]
+    verdict = ", ".join(["ok", *counts] if entry["ok"] else counts)
+    unchecked = ", ".join(f"{count} {kind}" for kind, count in entry["unchecked"].items())
+    return f"{verdict} (not checked: {unchecked})" if unchecked else verdict

@@ -1,0 +1,123 @@
+import io
+import json
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+MISPLACED = "version: v1\nflags:\n  renameByDefault: true\n  migStrategy: mixed\n"
+CONFIG_MAP = """\
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: configs}
+data:
+  good: |-
+    version: v1
+  bad: |
+    version: v1
+    sharng: {}
+  broken: |
+    flags: a: b
+"""
+CLAIM = """\
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {name: one, namespace: ops}
+spec:
+  devices:
+    requests: [{name: gpu, exactly: {deviceClassName: gpu.nvidia.com, adminAccess: true}}]
+    config:
+    - opaque:
+        driver: gpu.nvidia.com
+        parameters:
+          apiVersion: resource.nvidia.com/v1beta1
+          kind: GpuConfig
+          sharing: {strategy: %s}
+"""
+NAMESPACE = """\
+apiVersion: v1
+kind: Namespace
+metadata: {name: ops, labels: {resource.kubernetes.io/admin-access: "true"}}
+"""
+DAEMON_SET = "apiVersion: apps/v1\nkind: DaemonSet\nmetadata: {name: plugin}\n"
+
+
+@pytest.fixture
+def validate(gpudra, tmp_path):
+    """The exit status, and each finding's severity, code and line."""
+
+    def run(*texts):
+        for number, text in enumerate(texts):
+            (tmp_path / f"{number}.yaml").write_text(text)
+        result = gpudra("validate", "-o", "json", *(f"{number}.yaml" for number in range(len(texts))))
+        findings = (finding for file in result.json["files"] for finding in file["findings"])
+        return result.status, [(each["severity"], each["code"], each["line"]) for each in findings]
+
+    return run
+
+
+def test_the_examples_have_no_findings(gpudra):
+    result = gpudra("validate", str(EXAMPLES / "config"), str(EXAMPLES))
+    assert result.status == 0
+    assert {line.rpartition(": ")[2] for line in result.out.splitlines()} == {"ok"}
+
+
+def test_a_misplaced_key_is_an_error_and_an_unsupported_one_a_warning(validate):
+    unsupported = ("warning", "ConfigKeyUnsupported")
+    assert validate(MISPLACED) == (1, [("error", "ConfigKeyUnknown", 3), (*unsupported, 4)])
+    assert validate("flags: {migStrategy: mixed}") == (0, [(*unsupported, 1)])
+
+
+def test_every_bad_value_is_found(validate):
+    assert validate("version: v2\nimex: 1") == (1, [("error", "BadConfig", 1), ("error", "BadConfig", 2)])
+
+
+def test_an_unreadable_file_does_not_hide_the_next(validate):
+    assert validate("a: b: c", "version: 2") == (2, [("error", "BadFile", 1), ("error", "BadConfig", 1)])
+
+
+def test_the_entries_of_a_config_map_are_checked_by_the_lines_of_its_file(validate):
+    assert validate(CONFIG_MAP) == (1, [("error", "ConfigKeyUnknown", 9), ("error", "BadConfig", 11)])
+
+
+def test_an_entry_in_quotes_is_placed_at_its_key(validate):
+    config_map = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "version: v1\nsharng: {}"}}
+    assert validate(json.dumps(config_map, indent=1)) == (1, [("error", "ConfigKeyUnknown", 5)])
+
+
+def test_chart_values_are_checked_with_their_default(validate):
+    values = "config:\n  default: b\n  map:\n    a:\n      version: v2\n"
+    assert validate(values) == (1, [("error", "ConfigNotFound", 2), ("error", "BadConfig", 5)])
+    assert validate("config: {name: elsewhere}") == (1, [("error", "BadConfig", 1)])
+
+
+def test_claims_are_checked_with_their_parameters_and_namespace(validate):
+    assert validate(CLAIM % "TimeSlicing", NAMESPACE) == (0, [])
+    assert validate(CLAIM % "TimeSlicing") == (1, [("error", "BadManifest", 6)])
+    assert validate(CLAIM % "Slicing", NAMESPACE) == (1, [("error", "BadClaimConfig", 13)])
+
+
+def test_unrelated_objects_beside_a_claim_are_named_and_passed_over(gpudra, tmp_path):
+    other = "apiVersion: v1\nkind: ConfigMap\ndata: {run.sh: echo}\n"
+    (tmp_path / "all.yaml").write_text("---\n".join([CLAIM % "MPS", NAMESPACE, DAEMON_SET, other]))
+    assert gpudra("validate", "all.yaml").out == "all.yaml: ok (not checked: 1 DaemonSet, 1 ConfigMap)\n"
+
+
+def test_a_daemon_set_is_not_a_config(gpudra, tmp_path):
+    (tmp_path / "plugin.yaml").write_text(f"{NAMESPACE}---\n{DAEMON_SET}")
+    result = gpudra("validate", "plugin.yaml")
+    assert result.status == 1
+    assert "line 6: this is a Kubernetes DaemonSet manifest, not a config file" in result.out
+
+
+@pytest.mark.parametrize(("text", "status"), [(MISPLACED, 1), ("version: v1", 0), ("", 2)])
+def test_standard_input(gpudra, monkeypatch, text, status):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    assert gpudra("validate", "-").status == status
+
+
+def test_a_folder_of_configs_needs_no_suffixes(gpudra, tmp_path):
+    (tmp_path / "configs").mkdir()
+    assert gpudra("validate", "configs").status == 2
+    (tmp_path / "configs/default").write_text("")
+    assert gpudra("validate", "configs").out == "configs/default: ok\n"
