@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from core.problems import BadInput, GpudraError, Unreachable
-from gpudra.cli import devices, doctor, fake_gpu, run, simulate, status
+from gpudra.cli import devices, doctor, fake_gpu, run, simulate, status, validate
 from gpudra.cli.exits import Exit
 from gpudra.text import printable
 
@@ -17,6 +17,7 @@ app.command()(simulate.simulate)
 app.command()(devices.devices)
 app.command()(status.status)
 app.command()(doctor.doctor)
+app.command()(validate.validate)
 app.add_typer(fake_gpu.app, name="fake-gpu")
 
 
