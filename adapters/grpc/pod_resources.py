@@ -1,5 +1,6 @@
 """Asks the kubelet which pods hold which units."""
 
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from core.problems import Code, Unreachable
 from core.units import Assignment
 
 _DEADLINE_SECONDS = 5
+# A kubelet that has just started lists no pods, though they run. It takes about a second to hear of them.
+_WAKING_SECONDS = 30
 _CHANNEL_OPTIONS = (
     ("grpc.default_authority", "localhost"),
     # The answer covers every pod and every vendor's devices, and can pass the default of 4 MiB.
@@ -29,8 +32,17 @@ class PodResources:
             cause = f"The kubelet did not say at {self._socket} which pods hold GPUs: {error.code().name}"
             remedy = "Check that it runs, and that its pod-resources folder is mounted in the agent's pod"
             raise Unreachable(Code.HOLDERS_UNKNOWN, cause, remedy) from error
+        if not answer.pod_resources and self._just_started():
+            cause = "The kubelet has just started, and may not know its pods yet"
+            raise Unreachable(Code.HOLDERS_UNKNOWN, cause, "Wait a moment")
         # A unit is listed once for each of its NUMA nodes.
         return list(dict.fromkeys(_assignments(answer)))
+
+    def _just_started(self) -> bool:
+        try:
+            return abs(time.time() - self._socket.stat().st_mtime) < _WAKING_SECONDS
+        except OSError:
+            return True
 
     def _list(self) -> wire.ListPodResourcesResponse:
         # A channel that was kept would back off for up to two minutes after a kubelet restart.

@@ -1,5 +1,6 @@
 """The device plugins, as a kubelet meets them."""
 
+import os
 import socket
 import tempfile
 import threading
@@ -276,6 +277,15 @@ def test_assignments_are_read_once_each_from_an_answer_of_any_size(folder):
 
     with pod_resources(folder, answer.SerializeToString) as kubelet:
         assert kubelet.assignments() == [Assignment("ml", "train", GPU, unit) for unit in "ab"]
+
+
+def test_a_kubelet_that_lists_no_pods_is_believed_only_once_it_has_run_for_a_while(folder):
+    with pod_resources(folder, bytes) as kubelet:
+        with pytest.raises(Unreachable, match=r"HoldersUnknown.*just started"):
+            kubelet.assignments()
+
+        os.utime(folder / "pods.sock", (0, 0))
+        assert kubelet.assignments() == []
 
 
 def test_holders_are_unknown_when_the_kubelet_is_absent_or_hung(folder):
