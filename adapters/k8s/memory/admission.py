@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from adapters.k8s import api
 from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Json, Kind, dig
 from adapters.k8s.memory import rules
+from adapters.k8s.memory.resources import asked_by_pod
 from adapters.k8s.memory.shape import shape_faults
 from adapters.k8s.memory.store import MemoryApi, merge
 from adapters.k8s.memory.workloads import MOST_PODS, wanted_pods
@@ -67,6 +68,9 @@ class Admission:
         if old and path and dig(old, *path) != merge(None, dig(body, *path)):
             complaint = f"differs from that of the existing {kind.name} {name}, and cannot be changed"
             yield Fault(path, complaint, "Give each its own name")
+        if old and kind is api.POD and body.get("spec") and asked_by_pod(old) != asked_by_pod(body):
+            complaint = f"has other limits than the existing Pod {name}, and they cannot be changed"
+            yield Fault(("spec",), complaint, "Give each its own name")
 
     def _may_administer(self, body: Json) -> bool:
         namespace = self._store.lookup(api.NAMESPACE, _namespace_of(body))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from adapters.k8s.api import CLAIM, NODE, POD, SLICE, Json, Kind, ref_of
 from adapters.k8s.memory.admission import Admission
+from adapters.k8s.memory.device_manager import DeviceManager
 from adapters.k8s.memory.kubelet import Host, Kubelet
 from adapters.k8s.memory.rules import CheckSelector, name_faults
 from adapters.k8s.memory.scheduler import Scheduler
@@ -12,7 +13,11 @@ from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.memory.workloads import Controllers
 from core.allocation.allocator import Allocator
 from core.documents import Document
-from core.problems import BadInput, Code
+from core.problems import BadInput, Code, GpudraError
+
+# An agent may be waiting for a pod that never ends, so its wish for more rounds is granted only so far.
+_MOST_IDLE_ROUNDS = 20
+_MOST_ROUNDS = 1000
 
 
 class MemoryCluster:
@@ -24,7 +29,7 @@ class MemoryCluster:
         self._kubelets: dict[str, Kubelet] = {}
         self._changed = False
         # Not Events: a prepare that keeps failing counts its Event up for ever.
-        for kind in POD, CLAIM, SLICE:
+        for kind in POD, CLAIM, SLICE, NODE:
             self.api.observe(kind, self._note_change)
 
     def add_node(self, name: str, host: Host) -> None:
@@ -36,6 +41,9 @@ class MemoryCluster:
             raise BadInput(Code.BAD_FLAG, f"Two nodes are named {name}", "Give each its own name")
         self.api.create(NODE, node)
         self._kubelets[name] = Kubelet(self.api, name, host)
+
+    def device_manager(self, node_name: str) -> DeviceManager:
+        return self._kubelets[node_name].devices
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
         """Returns how many objects of each unrelated kind were passed over."""
@@ -49,17 +57,25 @@ class MemoryCluster:
         for body in self.api.find(SLICE, fields={"spec.nodeName": node_name}):
             self.api.delete(SLICE, ref_of(body).name)
 
-    def settle(self, agents: Callable[[], None]) -> None:
-        """`agents` takes the turn of whatever runs on the nodes."""
-        self._changed = True
-        while self._changed:
+    def settle(self, agents: Callable[[], bool | None]) -> None:
+        """`agents` takes the turn of whatever runs on the nodes, and returns True if it wants another."""
+        agents()
+        idle_rounds = 0
+        for _ in range(_MOST_ROUNDS):
             self._changed = False
-            agents()
-            self._controllers.run()
-            self._scheduler.run()
-            for kubelet in self._kubelets.values():
-                kubelet.run()
-        agents()  # To send the Events of the last round.
+            self._take_turn()
+            waiting = agents()  # Last, to send the Events of this round.
+            idle_rounds = 0 if self._changed else idle_rounds + 1
+            if idle_rounds >= (_MOST_IDLE_ROUNDS if waiting else 1):
+                return
+        cause = f"The simulated cluster is still changing after {_MOST_ROUNDS} rounds"
+        raise GpudraError(Code.INTERNAL_ERROR, cause, "Report it with the manifests and the config")
+
+    def _take_turn(self) -> None:
+        self._controllers.run()
+        self._scheduler.run()
+        for kubelet in self._kubelets.values():
+            kubelet.run()
 
     def _note_change(self, _old: Json | None, _new: Json | None) -> None:
         self._changed = True

@@ -1,18 +1,29 @@
-"""One node's kubelet: prepares a claim before its first pod starts, and unprepares it after its last."""
+"""One node's kubelet: admits pods, and keeps a claim prepared for as long as a pod here uses it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Protocol
 
 from adapters.k8s.api import CLAIM, POD, Json, dig, ref_of
 from adapters.k8s.claims import pods_of
-from adapters.k8s.memory.pods import claim_names, is_ending, set_status
+from adapters.k8s.memory.device_manager import DeviceManager
+from adapters.k8s.memory.pods import (
+    claim_names,
+    endless_init_container,
+    has_failed,
+    is_ending,
+    reject,
+    set_status,
+)
 from adapters.k8s.memory.store import MemoryApi
 from core.claims import PreparedDevice, Ref
+from core.ports.kubelet import UnitService
 from core.problems import Code, GpudraError, Refusal
+from core.units import Grant
 
 
-class Host(Protocol):
+class Host(UnitService, Protocol):
     """The driver and the container runtime beside the kubelet. Calls raise GpudraError."""
 
     def prepare(self, ref: Ref) -> list[PreparedDevice]: ...
@@ -22,12 +33,16 @@ class Host(Protocol):
     def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:
         """The UUIDs that a container sees, given each of its devices with its claim's UID."""
 
+    def granted_gpus(self, grant: Grant) -> list[str]:
+        """The UUIDs that a container sees, given a device plugin's answer."""
+
 
 class Kubelet:
     def __init__(self, store: MemoryApi, node_name: str, host: Host) -> None:
         self._store = store
         self._node_name = node_name
         self._host = host
+        self.devices = DeviceManager(store, node_name, host)
         self._users: dict[str, set[str]] = {}
         """By claim UID, the UIDs of its pods here. Like a real kubelet's checkpoint, it outlasts a reboot."""
         self._prepared: dict[str, list[PreparedDevice]] = {}
@@ -39,26 +54,39 @@ class Kubelet:
         for forced_out in known - {ref_of(pod).uid for pod in pods}:
             with suppress(GpudraError):
                 self._stop(forced_out)
+        self.devices.keep_only({ref_of(pod) for pod in pods if not is_ending(pod)})
         for pod in sorted(pods, key=is_ending, reverse=True):
             try:
                 if is_ending(pod):
                     self._stop(ref_of(pod).uid)
                     self._store.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
-                elif ref_of(pod).uid not in self._running:
+                elif ref_of(pod).uid not in self._running and self._admit(pod):
                     self._start(pod)
             except GpudraError as error:
                 set_status(self._store, pod, "Pending", error.problem)
 
     def gpus_seen(self, pod_uid: str) -> dict[str, list[str]]:
-        """By container; nothing unless the pod is running."""
+        """By container; nothing for one that has not started."""
         return self._running.get(pod_uid, {})
 
     def restart(self, rebooted: bool) -> None:
         self._prepared.clear()
+        self.devices.stop()
         if rebooted:
             self._running.clear()
-            for pod in self._pods():
+            for pod in (pod for pod in self._pods() if not has_failed(pod)):
                 set_status(self._store, pod, "Pending")
+
+    def _admit(self, pod: Json) -> bool:
+        """A pod that is turned away is never tried again."""
+        if has_failed(pod):
+            return False
+        try:
+            self.devices.admit(pod)
+        except GpudraError as error:
+            reject(self._store, pod, error.problem)
+            return False
+        return True
 
     def _start(self, pod: Json) -> None:
         ref = ref_of(pod)
@@ -69,11 +97,13 @@ class Kubelet:
             self._users.setdefault(claim.uid, set()).add(ref.uid)
             if claim.uid not in self._prepared:
                 self._prepared[claim.uid] = self._host.prepare(claim)
-        self._running[ref.uid] = {
-            container["name"]: self._host.visible_gpus(self._devices_of(container, claims))
-            for container in containers_of(pod)
-        }
-        set_status(self._store, pod, "Running")
+        self._running[ref.uid] = {c["name"]: self._seen_by(ref, c, claims) for c in _started_containers(pod)}
+        set_status(self._store, pod, "Pending" if endless_init_container(pod) else "Running")
+
+    def _seen_by(self, pod: Ref, container: Json, claims: dict[str, Ref]) -> list[str]:
+        claimed = self._host.visible_gpus(self._devices_of(container, claims))
+        granted = (self._host.granted_gpus(grant) for grant in self.devices.grants(pod, container["name"]))
+        return list(dict.fromkeys(chain(claimed, *granted)))
 
     def _reserved(self, pod: Json, entry: Json) -> Ref:
         ref = ref_of(pod)
@@ -102,6 +132,14 @@ class Kubelet:
 
     def _pods(self) -> list[Json]:
         return self._store.find(POD, fields={"spec.nodeName": self._node_name})
+
+
+def _started_containers(pod: Json) -> Iterator[Json]:
+    last = endless_init_container(pod)
+    for container in containers_of(pod):
+        yield container
+        if container["name"] == last:
+            return
 
 
 def containers_of(pod: Json) -> list[Json]:

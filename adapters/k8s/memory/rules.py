@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from adapters.k8s.api import Json, dig
+from adapters.k8s.memory.resources import resource_faults
 from core.documents import Fault, FieldPath
 from core.problems import BadInput
 
@@ -106,6 +107,7 @@ def pod_faults(spec: Json, path: FieldPath) -> Iterator[Fault]:
     for section in "initContainers", "containers":
         yield from _list_faults(spec.get(section) or [], (*path, section))
         for index, container in enumerate(spec.get(section) or ()):
+            yield from resource_faults(container, (*path, section, index))
             for use in (
                 use for use in dig(container, "resources", "claims") or () if use["name"] not in names
             ):

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Json, dig, ref_of
 from adapters.k8s.claims import allocated_devices, pods_of
 from adapters.k8s.devices import decode_device
-from adapters.k8s.memory.kubelet import containers_of
-from adapters.k8s.memory.pods import claim_names, is_ending, set_status
+from adapters.k8s.memory.fit import closed_to_claims, no_node_fits, too_little, wrong_place
+from adapters.k8s.memory.pods import claim_names, has_failed, is_ending, set_status
+from adapters.k8s.memory.resources import asked_by_pod
 from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.requests import allocated_node, decode_class, decode_demand, encode_allocation
+from adapters.k8s.requests import decode_class, decode_demand, encode_allocation
 from core.allocation.allocator import Allocator, Placement
-from core.devices import Pool
+from core.devices import DRIVER_NAME, Pool
 from core.problems import Code, Problem, Refusal
-from core.quantity import parse_quantity
 
 _MOST_CONSUMERS = 256
-_MOST_NODES_NAMED = 3
 
 
 class Scheduler:
@@ -26,6 +25,7 @@ class Scheduler:
         self._pools: dict[str, list[Pool]] = {}
         self._holders: dict[tuple[str, str, str], str] = {}
         self._load: Counter[str] = Counter()
+        self._used: defaultdict[str, Counter[str]] = defaultdict(Counter)
         store.observe(SLICE, self._on_slice)
         store.observe(CLAIM, self._on_claim)
         store.observe(POD, self._on_pod)
@@ -42,7 +42,7 @@ class Scheduler:
                     set_status(self._store, pod, "Pending", refusal.problem)
 
     def _schedule(self, pod: Json) -> None:
-        claims = self._claims_of(pod)
+        claims, asked = self._claims_of(pod), asked_by_pod(pod)
         waiting = [claim for claim in claims if dig(claim, "status", "allocation") is None]
         demands = list(map(decode_demand, waiting))
         classes = {ref_of(body).name: decode_class(body) for body in self._store.find(DEVICE_CLASS)}
@@ -50,15 +50,27 @@ class Scheduler:
         # Like the real scheduler, it prefers the emptiest node.
         for node in sorted(self._store.find(NODE), key=lambda node: self._load[node["metadata"]["name"]]):
             name = node["metadata"]["name"]
-            if problem := _unsuitable(pod, claims, node):
+            if problem := wrong_place(pod, claims, node) or self._too_little(asked, node):
                 ruled_out[problem].append(name)
                 continue
             outcome = self._allocator.allocate(demands, classes, self._pools_of(name), self._holders)
             if isinstance(outcome, Placement):
                 self._bind(pod, claims, waiting, outcome, name)
                 return
-            ruled_out[outcome.problem].append(name)
-        raise _no_node_fits(ruled_out)
+            ruled_out[self._wrong_api(outcome.problem, node) or outcome.problem].append(name)
+        raise no_node_fits(ruled_out)
+
+    def _too_little(self, asked: Counter[str], node: Json) -> Problem | None:
+        name = node["metadata"]["name"]
+        return too_little(asked, self._used[name], node, self._has_dra_cards(name))
+
+    def _wrong_api(self, misfit: Problem, node: Json) -> Problem | None:
+        if misfit.code is Code.NO_DEVICES_FIT and not self._has_dra_cards(node["metadata"]["name"]):
+            return closed_to_claims(node)
+        return None
+
+    def _has_dra_cards(self, node: str) -> bool:
+        return any(pool.driver == DRIVER_NAME and pool.devices for pool in self._pools_of(node))
 
     def _claims_of(self, pod: Json) -> list[Json]:
         ref, names, claims = ref_of(pod), claim_names(pod), {}
@@ -118,43 +130,18 @@ class Scheduler:
             self._holders.update(dict.fromkeys(_held(new), str(ref_of(new))))
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        self._load[dig(old, "spec", "nodeName")] -= 1
-        self._load[dig(new, "spec", "nodeName")] += 1
+        if old and (node := _home(old)):
+            self._load[node] -= 1
+            self._used[node] -= asked_by_pod(old)
+        if new and (node := _home(new)):
+            self._load[node] += 1
+            self._used[node] += asked_by_pod(new)
+
+
+def _home(pod: Json) -> str | None:
+    """The node on which it takes up room."""
+    return None if has_failed(pod) else pod["spec"].get("nodeName")
 
 
 def _held(claim: Json | None) -> list[tuple[str, str, str]]:
     return [(d.driver, d.pool, d.device) for d in allocated_devices(claim or {}) if not d.admin_access]
-
-
-def _unsuitable(pod: Json, claims: Sequence[Json], node: Json) -> Problem | None:
-    labels = node["metadata"].get("labels") or {}
-    for label, value in (pod["spec"].get("nodeSelector") or {}).items():
-        if labels.get(label) != value:
-            return Problem(
-                Code.NO_NODE_FITS, f"It lacks the label {label}={value}", "Change the nodeSelector"
-            )
-    for claim in claims:
-        if (home := allocated_node(claim)) not in (None, node["metadata"]["name"]):
-            return Problem(
-                Code.NO_NODE_FITS, f"Claim {ref_of(claim)} is allocated on {home}", "Make room there"
-            )
-    for container in containers_of(pod):
-        for resource, amount in (dig(container, "resources", "limits") or {}).items():
-            if "/" in resource and parse_quantity(str(amount or 0)):
-                return Problem(
-                    Code.NO_NODE_FITS, f"It has no {resource}", "Ask for GPUs with a ResourceClaim"
-                )
-    return None
-
-
-def _no_node_fits(ruled_out: dict[Problem, list[str]]) -> Refusal:
-    if not ruled_out:
-        return Refusal(Code.NO_NODE_FITS, "The cluster has no nodes", "Add one")
-    causes = ". ".join(f"{_some(sorted(nodes))}: {problem.cause}" for problem, nodes in ruled_out.items())
-    closest = min(ruled_out, key=lambda problem: problem.code is Code.NO_NODE_FITS)
-    return Refusal(closest.code, causes, closest.remedy)
-
-
-def _some(nodes: Sequence[str]) -> str:
-    more = len(nodes) - _MOST_NODES_NAMED
-    return ", ".join(nodes[:_MOST_NODES_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from adapters.k8s.api import CLAIM, POD, Json, dig, ref_of
+from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
 from adapters.k8s.claims import allocated_devices
 from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.pods import claim_names
+from adapters.k8s.memory.resources import asked_by_pod
 from adapters.k8s.memory.store import MemoryApi
 
 
@@ -13,7 +14,7 @@ def slips(store: MemoryApi) -> list[str]:
     """Each once, however many replicas repeat it."""
     first_user: dict[str, str] = {}
     for pod in store.find(POD):
-        for slip in _unknown_requests(pod, store):
+        for slip in (*_unknown_requests(pod, store), *_unknown_resources(pod, store)):
             first_user.setdefault(slip, f"pod {ref_of(pod)}")
     for claim in store.find(CLAIM):
         for slip in _configs_for_nobody(claim):
@@ -31,6 +32,12 @@ def _unknown_requests(pod: Json, store: MemoryApi) -> Iterator[str]:
                     f"container {container['name']} gets nothing from request {use['request']!r}, "
                     f"because its claim has only {', '.join(names)}"
                 )
+
+
+def _unknown_resources(pod: Json, store: MemoryApi) -> Iterator[str]:
+    if node := store.lookup(NODE, pod["spec"].get("nodeName") or ""):
+        for resource in (name for name in asked_by_pod(pod) if not dig(node, "status", "capacity", name)):
+            yield f"{resource} has no effect, because nodeName passes the scheduler by and the node has none"
 
 
 def _configs_for_nobody(claim: Json) -> Iterator[str]:

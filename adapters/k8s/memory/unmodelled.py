@@ -1,6 +1,7 @@
 """Names what manifests ask for that the in-memory cluster accepts but does not act on."""
 
 from adapters.k8s.api import CLAIM, POD, Api, dig, ref_of
+from adapters.k8s.memory.pods import endless_init_container
 from adapters.k8s.requests import alternatives_of
 
 _POD_FIELDS = (
@@ -24,4 +25,7 @@ def unmodelled(api: Api) -> list[str]:
                 f for ask in alternatives_of(request).values() for f in _REQUEST_FIELDS if ask.get(f)
             ):
                 first_user.setdefault(field, f"claim {ref_of(claim)}")
-    return [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
+    notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
+    if held := next(filter(endless_init_container, api.find(POD)), None):
+        notes.append(f"An init container that runs `sleep`, as in pod {ref_of(held)}, is taken never to end")
+    return notes

@@ -3,11 +3,13 @@
 from collections import defaultdict
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEPLOYMENT, JOB, POD, Json, Kind, dig, ref_of
-from adapters.k8s.memory.pods import claim_names, is_ending, owned_by, owner_uid
+from adapters.k8s.memory.pods import claim_names, has_failed, is_ending, owned_by, owner_uid
 from adapters.k8s.memory.store import MemoryApi
 
 MOST_PODS = 150_000
 """The most that Kubernetes supports in one cluster."""
+# A real Deployment replaces rejected pods without end. This one must come to rest.
+_MOST_REPLACEMENTS = 3
 
 
 def wanted_pods(workload: Json) -> int:
@@ -33,7 +35,7 @@ class Controllers:
                 self._make_claims(pod)
             elif not pod["spec"].get("nodeName"):
                 self._store.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
-        pods = {ref_of(pod).uid for pod in self._store.find(POD)}
+        pods = {ref_of(pod).uid for pod in self._store.find(POD) if not has_failed(pod)}
         for claim in self._store.find(CLAIM):
             self._release(claim, pods)
 
@@ -54,8 +56,9 @@ class Controllers:
         surplus = []
         for workload in (*self._store.find(DEPLOYMENT), *self._store.find(JOB)):
             pods, wanted = owned.pop(ref_of(workload).uid, []), wanted_pods(workload)
-            self._add_pods(workload, wanted - len(pods))
-            surplus += pods[wanted:]
+            live = [pod for pod in pods if not has_failed(pod)]
+            self._add_pods(workload, wanted - max(len(live), len(pods) - _MOST_REPLACEMENTS))
+            surplus += live[wanted:]
         for pod in (*surplus, *(orphan for orphans in owned.values() for orphan in orphans)):
             self.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
 

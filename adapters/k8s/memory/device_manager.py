@@ -1,0 +1,110 @@
+"""The kubelet's side of the device-plugin API, for one node."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from adapters.k8s.api import NODE, Json, dig, ref_of
+from adapters.k8s.memory.resources import asked_by_container, in_starting_order
+from adapters.k8s.memory.store import MemoryApi
+from core.claims import Ref
+from core.ports.kubelet import UnitService
+from core.problems import Code, GpudraError, Refusal
+from core.units import Assignment, Grant, Unit
+
+
+@dataclass(frozen=True)
+class _Allotment:
+    container: str
+    lasts: bool
+    resource: str
+    units: tuple[str, ...]
+    grant: Grant
+
+
+class DeviceManager:
+    def __init__(self, store: MemoryApi, node_name: str, service: UnitService) -> None:
+        self._store = store
+        self._node_name = node_name
+        self._service = service
+        self._units: dict[str, tuple[Unit, ...]] = {}
+        self._allotted: dict[Ref, list[_Allotment]] = {}
+        """Like a real kubelet's checkpoint, it outlasts a reboot, and its grants are used again unasked."""
+
+    def advertise(self, resources: Mapping[str, Sequence[Unit]]) -> None:
+        """A resource that is dropped stays on the Node, at 0."""
+        units = {resource: tuple(resources.get(resource, ())) for resource in (*self._units, *resources)}
+        if units != self._units:
+            self._units = units
+            self._update_node()
+
+    def stop(self) -> None:
+        """The plugin has gone away: its units are unhealthy until it advertises again."""
+        self.advertise(
+            {name: [replace(unit, healthy=False) for unit in units] for name, units in self._units.items()}
+        )
+
+    def assignments(self) -> Sequence[Assignment]:
+        return [
+            Assignment(pod.namespace, pod.name, allotment.resource, unit)
+            for pod, allotments in self._allotted.items()
+            for allotment in allotments
+            if allotment.lasts
+            for unit in allotment.units
+        ]
+
+    def admit(self, pod: Json) -> None:
+        """Give each container its units, once. Raises GpudraError, and the pod then holds nothing."""
+        if ref_of(pod) in self._allotted:
+            return
+        made: list[_Allotment] = []
+        for container, lasts in in_starting_order(pod):
+            for resource, count in asked_by_container(container).items():
+                # A real kubelet, too, passes over a resource that no plugin has ever registered.
+                if resource in self._units:
+                    units = self._pick(resource, count, made)
+                    grant = self._service.allocate(resource, units)
+                    made.append(_Allotment(container["name"], lasts, resource, tuple(units), grant))
+        self._allotted[ref_of(pod)] = made
+
+    def grants(self, pod: Ref, container: str) -> list[Grant]:
+        return [allotment.grant for allotment in self._allotted[pod] if allotment.container == container]
+
+    def keep_only(self, pods: set[Ref]) -> None:
+        """There is no release call: a plugin is never told."""
+        self._allotted = {pod: allotments for pod, allotments in self._allotted.items() if pod in pods}
+
+    def _pick(self, resource: str, count: int, made: Sequence[_Allotment]) -> list[str]:
+        reused = _reusable(resource, made)[:count]
+        if len(reused) == count:
+            return reused
+        free = self._free(resource, made)
+        if len(reused) + len(free) < count:
+            cause = f"A container asks for {count} {resource}, and {len(reused) + len(free)} can be had"
+            raise Refusal(Code.NO_DEVICES_FIT, cause, "Create the pod again once enough are free and healthy")
+        preferred: Sequence[str] = ()
+        with suppress(GpudraError):
+            preferred = self._service.prefer(resource, [*reused, *free], reused, count)
+        advised = (unit for unit in preferred if unit in free)
+        return list(dict.fromkeys((*reused, *advised, *free)))[:count]
+
+    def _free(self, resource: str, made: Sequence[_Allotment]) -> list[str]:
+        allotments = (each for some in (made, *self._allotted.values()) for each in some)
+        taken = {unit for each in allotments if each.resource == resource for unit in each.units}
+        return [unit.id for unit in self._units[resource] if unit.healthy and unit.id not in taken]
+
+    def _update_node(self) -> None:
+        lists = self._units.items()
+        status = {
+            "capacity": {name: str(len(units)) for name, units in lists},
+            "allocatable": {name: str(sum(unit.healthy for unit in units)) for name, units in lists},
+        }
+        node = self._store.get(NODE, self._node_name)
+        if any(dig(node, "status", field) != amounts for field, amounts in status.items()):
+            self._store.patch(NODE, self._node_name, "", {"status": status})
+
+
+def _reusable(resource: str, made: Sequence[_Allotment]) -> list[str]:
+    """What the pod's init containers will have finished with, and no lasting container has taken."""
+    kept = {unit: each.lasts for each in made if each.resource == resource for unit in each.units}
+    return [unit for unit, lasts in kept.items() if not lasts]
