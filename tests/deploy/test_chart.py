@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tomllib
 
 import pytest
@@ -53,11 +54,15 @@ def render(helm):
 
 
 @pytest.fixture
-def notes(helm):
-    def notes(values):
-        argv = [helm, "install", "gpudra", CHART, "--dry-run=client", "--values=-"]
-        printed = run(argv, stdin=json.dumps(values), env={"KUBECONFIG": "/dev/null"}).stdout
-        return " ".join(printed.partition("NOTES:")[2].split())
+def notes(render, tmp_path):
+    """`helm template` prints no notes, so a copy of the chart puts them into an object."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    (chart / "templates/notes.yaml").write_text(
+        'kind: Notes\ntext: {{ include "gpudra/templates/NOTES.txt" . | toJson }}'
+    )
+
+    def notes(values, **cluster):
+        return " ".join(render(values, chart=chart, **cluster).one("Notes")["text"].split())
 
     return notes
 
@@ -274,7 +279,11 @@ def test_the_chart_works_as_a_subchart(render, tmp_path):
     ],
 )
 def test_the_notes_say_which_api_applies_and_what_has_no_effect(notes, values, expected):
-    assert re.search(expected, notes({"resourceApiVersion": "resource.k8s.io/v1", **values}))
+    assert re.search(expected, notes(values))
+
+
+def test_the_notes_say_what_an_old_cluster_lacks(notes):
+    assert re.search("does not serve DRA.* nothing confines an agent", notes({}, kubernetes="1.23.6"))
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ controller: remove it; ComputeDomains are not served
 deviceDiscoveryStrategy: remove it; cards are always found through NVML
 devicePlugin: set api to dra or device-plugin instead
 featureGates: remove it; gpudra has no feature gates
-gdrcopyEnabled: set flags.gdrcopyEnabled in a config file instead
-gdsEnabled: set flags.gdsEnabled in a config file instead
-gfd: remove it; GPU Feature Discovery is not part of this chart
+gdrcopyEnabled: remove it; GDRCopy is not supported
+gdsEnabled: remove it; GPUDirect Storage is not supported
+gfd: remove it; the agent labels its Node itself
 kubeletPlugin.affinity: set affinity instead
 kubeletPlugin.containers: set env, resources, securityContext or httpPort instead
 kubeletPlugin.kubeletPluginsDirectoryPath: set kubeletRoot to its parent instead
@@ -20,7 +20,7 @@ kubeletPlugin.priorityClassName: set priorityClassName instead
 kubeletPlugin.tolerations: set tolerations instead
 kubeletPlugin.updateStrategy: set updateStrategy instead
 logVerbosity: set logLevel instead
-mofedEnabled: set flags.mofedEnabled in a config file instead
+mofedEnabled: remove it; MOFED is not supported
 mps: remove it; it has no counterpart
 nameOverride: set fullnameOverride instead
 nfd: remove it; Node Feature Discovery is not needed
