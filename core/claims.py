@@ -28,6 +28,7 @@ class AllocatedDevice:
     pool: str
     device: str
     admin_access: bool = False
+    share_id: str | None = None
 
     @property
     def parent_request(self) -> str:
@@ -87,3 +88,4 @@ class PreparedDevice:
     pool: str
     device: str
     cdi_id: str
+    share_id: str | None = None

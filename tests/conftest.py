@@ -16,6 +16,12 @@ settings.load_profile("gpudra")
 
 CLUSTERS = {
     "1.34": {"version": "1.34.3"},
+    "1.34-alpha": {
+        "version": "1.34.3",
+        "feature_gates": dict.fromkeys(
+            ("DRAConsumableCapacity", "DRAPartitionableDevices", "DRADeviceTaints"), True
+        ),
+    },
     "1.32": {"version": "1.32.3"},
     "1.33": {"version": "1.33.4"},
 }

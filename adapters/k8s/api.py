@@ -66,6 +66,9 @@ class Api(Protocol):
 
     def create(self, kind: Kind, body: Json) -> Json: ...
 
+    def try_create(self, kind: Kind, body: Json) -> Json:
+        """What the server would store, which lacks the fields of features that are off. Stores nothing."""
+
     def replace(self, kind: Kind, body: Json) -> Json: ...
 
     def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json: ...

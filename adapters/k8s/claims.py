@@ -45,9 +45,19 @@ def allocated_devices(claim: Json) -> tuple[AllocatedDevice, ...]:
             result["pool"],
             result["device"],
             bool(result.get("adminAccess")),
+            result.get("shareID"),
         )
         for result in dig(claim, "status", "allocation", "devices", "results") or ()
     )
+
+
+def claim_names(pod: Json) -> dict[str, str]:
+    """By the pod's own name for it, each claim that it names or that has been made for it."""
+    entries = (
+        *(pod["spec"].get("resourceClaims") or ()),
+        *(dig(pod, "status", "resourceClaimStatuses") or ()),
+    )
+    return {entry["name"]: entry["resourceClaimName"] for entry in entries if entry.get("resourceClaimName")}
 
 
 def pods_of(claim: Json) -> tuple[Ref, ...]:

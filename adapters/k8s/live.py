@@ -60,6 +60,11 @@ class LiveApi:
     def create(self, kind: Kind, body: Json) -> Json:
         return self.call("POST", self._path(kind, body["metadata"].get("namespace", "")), body)
 
+    def try_create(self, kind: Kind, body: Json) -> Json:
+        return self.call(
+            "POST", f"{self._path(kind, body['metadata'].get('namespace', ''))}?dryRun=All", body
+        )
+
     def replace(self, kind: Kind, body: Json) -> Json:
         ref = ref_of(body)
         return self.call("PUT", self._path(kind, ref.namespace, ref.name), body)

@@ -8,15 +8,6 @@ from adapters.k8s.memory.store import MemoryApi
 from core.problems import Problem
 
 
-def claim_names(pod: Json) -> dict[str, str]:
-    """By the pod's own name for it, each claim that it names or that has been made for it."""
-    entries = (
-        *(pod["spec"].get("resourceClaims") or ()),
-        *(dig(pod, "status", "resourceClaimStatuses") or ()),
-    )
-    return {entry["name"]: entry["resourceClaimName"] for entry in entries if entry.get("resourceClaimName")}
-
-
 def is_ending(body: Json) -> bool:
     return "deletionTimestamp" in body["metadata"]
 

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Json, dig, ref_of
-from adapters.k8s.claims import allocated_devices, pods_of
+from adapters.k8s.claims import allocated_devices, claim_names, pods_of
 from adapters.k8s.devices import decode_device
 from adapters.k8s.memory.fit import closed_to_claims, no_node_fits, too_little, wrong_place
-from adapters.k8s.memory.pods import claim_names, has_failed, is_ending, set_status
+from adapters.k8s.memory.pods import has_failed, is_ending, set_status
 from adapters.k8s.memory.resources import asked_by_pod
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.requests import decode_class, decode_demand, encode_allocation

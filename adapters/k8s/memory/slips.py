@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
-from adapters.k8s.claims import allocated_devices
+from adapters.k8s.claims import allocated_devices, claim_names
 from adapters.k8s.memory.kubelet import containers_of
-from adapters.k8s.memory.pods import claim_names
 from adapters.k8s.memory.resources import asked_by_pod
 from adapters.k8s.memory.store import MemoryApi
 

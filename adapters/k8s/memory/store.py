@@ -61,6 +61,13 @@ class MemoryApi:
         uid = str(uuid.UUID(int=self.revision + 1, version=4))
         return self._store(kind, None, merge(body, {"metadata": {"uid": uid}}))
 
+    def try_create(self, kind: Kind, body: Json) -> Json:
+        """Like a real 1.34 by default, it has no consumable capacity."""
+        if kind is not SLICE:
+            return body
+        devices = [merge(device, {"allowMultipleAllocations": None}) for device in body["spec"]["devices"]]
+        return {**body, "spec": {**body["spec"], "devices": devices}}
+
     def replace(self, kind: Kind, body: Json) -> Json:
         ref = ref_of(body)
         old = self.get(kind, ref.name, ref.namespace)

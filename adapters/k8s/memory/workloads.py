@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEPLOYMENT, JOB, POD, Json, Kind, dig, ref_of
-from adapters.k8s.memory.pods import claim_names, has_failed, is_ending, owned_by, owner_uid
+from adapters.k8s.claims import claim_names
+from adapters.k8s.memory.pods import has_failed, is_ending, owned_by, owner_uid
 from adapters.k8s.memory.store import MemoryApi
 
 MOST_PODS = 150_000
