@@ -5,6 +5,7 @@ from enum import Enum
 from fractions import Fraction
 
 from core.cards import TimeSlice
+from core.devices import DeviceId, Toleration
 from core.problems import Problem
 
 
@@ -29,6 +30,13 @@ class AllocatedDevice:
     device: str
     admin_access: bool = False
     share_id: str | None = None
+    consumed: tuple[tuple[str, Fraction], ...] | None = None
+    """For a share of a device, what it takes of each capacity, by name. None means the whole device."""
+    tolerations: tuple[Toleration, ...] = ()
+
+    @property
+    def id(self) -> DeviceId:
+        return self.driver, self.pool, self.device
 
     @property
     def parent_request(self) -> str:

@@ -8,6 +8,11 @@ DRIVER_NAME = "gpu.nvidia.com"
 SHARES = "shares"
 """The capacity that counts a card's replicas, where the cluster has consumable capacity."""
 
+DeviceId = tuple[str, str, str]
+"""Driver, pool and device."""
+CounterId = tuple[str, str]
+"""A counter set of a pool, and one of its counters."""
+
 _REPLICA_MARK = "-replica-"
 
 
@@ -40,6 +45,35 @@ class RequestPolicy:
     minimum: Fraction | None = None
     maximum: Fraction | None = None
     step: Fraction | None = None
+    valid_values: tuple[Fraction, ...] = ()
+    """Ascending. A policy has these or a range, never both."""
+
+
+@dataclass(frozen=True)
+class Taint:
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+    @property
+    def repels(self) -> bool:
+        return self.effect in ("NoSchedule", "NoExecute")
+
+
+@dataclass(frozen=True)
+class Toleration:
+    """A field that is None matches anything."""
+
+    key: str | None = None
+    value: str | None = None
+    effect: str | None = None
+
+    def covers(self, taint: Taint) -> bool:
+        pairs = (self.key, taint.key), (self.value, taint.value), (self.effect, taint.effect)
+        return all(mine in (None, theirs) for mine, theirs in pairs)
 
 
 @dataclass(frozen=True)
@@ -52,6 +86,9 @@ class Device:
     shareable: bool = False
     """Several claims may have it at once, each consuming some of its capacity."""
     policies: Mapping[str, RequestPolicy] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    counters: Mapping[CounterId, Fraction] = field(default_factory=dict)
+    """What it draws from its pool's counters while any claim has it."""
 
 
 @dataclass(frozen=True)
@@ -59,3 +96,6 @@ class Pool:
     driver: str
     name: str
     devices: tuple[Device, ...]
+    complete: bool = True
+    """False while some of its slices are missing."""
+    counters: Mapping[CounterId, Fraction] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """Allocated ResourceClaims. Their status has the same shape in every served version."""
 
 from adapters.k8s.api import CLAIM, Api, Json, NotFound, dig, ref_of
+from adapters.k8s.devices import decode_amounts, decode_tolerations
 from core.claims import AllocatedDevice, Claim, ConfigSource, DeviceConfig, Ref
 from core.devices import DRIVER_NAME
 from core.documents import Fault
@@ -46,6 +47,8 @@ def allocated_devices(claim: Json) -> tuple[AllocatedDevice, ...]:
             result["device"],
             bool(result.get("adminAccess")),
             result.get("shareID"),
+            decode_amounts(result.get("consumedCapacity")) if result.get("shareID") else None,
+            decode_tolerations(result),
         )
         for result in dig(claim, "status", "allocation", "devices", "results") or ()
     )

@@ -1,9 +1,10 @@
 """Devices to and from the entries of a ResourceSlice."""
 
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
 from adapters.k8s.api import Json, dig
-from core.devices import Attribute, Device, RequestPolicy, Version
+from core.devices import Attribute, CounterId, Device, RequestPolicy, Taint, Toleration, Version
 from core.quantity import format_quantity, parse_quantity
 
 _TYPE_NAMES = {bool: "bool", int: "int", str: "string", Version: "version"}
@@ -20,6 +21,10 @@ def encode_device(device: Device, api_version: str) -> Json:
         }
     if device.shareable:
         fields["allowMultipleAllocations"] = True
+    if device.taints:
+        fields["taints"] = list(map(_encode_taint, device.taints))
+    if device.counters:
+        fields["consumesCounters"] = encode_counters(device.counters, "counterSet")
     return {"name": device.name, **({"basic": fields} if api_version.endswith("/v1beta1") else fields)}
 
 
@@ -36,7 +41,44 @@ def decode_device(entry: Json) -> Device:
             for name, value in capacity.items()
             if (policy := value.get("requestPolicy"))
         },
+        tuple(Taint(t["key"], t.get("value") or "", t["effect"]) for t in fields.get("taints") or ()),
+        decode_counters(fields.get("consumesCounters") or (), "counterSet"),
     )
+
+
+def encode_counters(counters: Mapping[CounterId, Fraction], name_field: str) -> list[Json]:
+    """A slice calls a set's name `name`, and a device calls it `counterSet`."""
+    sets: dict[str, Json] = {}
+    for (set_name, name), value in counters.items():
+        sets.setdefault(set_name, {})[name] = {"value": format_quantity(value)}
+    return [{name_field: set_name, "counters": values} for set_name, values in sets.items()]
+
+
+def decode_counters(sets: Iterable[Json], name_field: str) -> dict[CounterId, Fraction]:
+    return {
+        (each[name_field], name): parse_quantity(str(counter["value"]))
+        for each in sets
+        for name, counter in (each.get("counters") or {}).items()
+    }
+
+
+def decode_amounts(amounts: Json | None) -> tuple[tuple[str, Fraction], ...]:
+    return tuple(sorted((name, parse_quantity(str(amount))) for name, amount in (amounts or {}).items()))
+
+
+def decode_tolerations(owner: Json) -> tuple[Toleration, ...]:
+    return tuple(
+        Toleration(
+            each.get("key") or None,
+            None if each.get("operator") == "Exists" else each.get("value") or "",
+            each.get("effect") or None,
+        )
+        for each in owner.get("tolerations") or ()
+    )
+
+
+def _encode_taint(taint: Taint) -> Json:
+    return {"key": taint.key, "effect": taint.effect} | ({"value": taint.value} if taint.value else {})
 
 
 def _encode_capacity(value: Fraction, policy: RequestPolicy | None) -> Json:
@@ -44,6 +86,8 @@ def _encode_capacity(value: Fraction, policy: RequestPolicy | None) -> Json:
         return {"value": format_quantity(value)}
     valid_range = _quantities({"min": policy.minimum, "max": policy.maximum, "step": policy.step})
     encoded = _quantities({"default": policy.default}) | ({"validRange": valid_range} if valid_range else {})
+    if policy.valid_values:
+        encoded["validValues"] = list(map(format_quantity, policy.valid_values))
     return {"value": format_quantity(value), "requestPolicy": encoded}
 
 
@@ -53,7 +97,9 @@ def _quantities(values: dict[str, Fraction | None]) -> Json:
 
 def _decode_policy(policy: Json) -> RequestPolicy:
     amounts = (policy.get("default"), *(dig(policy, "validRange", name) for name in ("min", "max", "step")))
-    return RequestPolicy(*(None if amount is None else parse_quantity(str(amount)) for amount in amounts))
+    default, least, most, step = (None if each is None else parse_quantity(str(each)) for each in amounts)
+    listed = sorted(parse_quantity(str(each)) for each in policy.get("validValues") or ())
+    return RequestPolicy(default, least, most, step, tuple(listed))
 
 
 def _encode_attribute(value: Attribute) -> Json:

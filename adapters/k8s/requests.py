@@ -1,10 +1,13 @@
 """What claims and classes ask for, and the allocation that answers them, in every served version."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 
 from adapters.k8s.api import Json, dig, ref_of
+from adapters.k8s.devices import decode_amounts, decode_tolerations
 from core.allocation.requests import Ask, Constraint, Demand, DeviceClass, Request
 from core.claims import AllocatedDevice, ConfigSource
+from core.quantity import format_quantity
 
 
 def decode_class(body: Json) -> DeviceClass:
@@ -53,7 +56,7 @@ def encode_allocation(
     ]
     on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
     return {
-        "devices": {"results": list(map(_result, devices)), "config": configs},
+        "devices": {"results": [_result(each, asks[each.request]) for each in devices], "config": configs},
         **({"nodeSelector": {"nodeSelectorTerms": [on_node]}} if devices else {}),
     }
 
@@ -65,19 +68,33 @@ def allocated_node(claim: Json) -> str | None:
     return None
 
 
-def _result(device: AllocatedDevice) -> Json:
-    result = {
+def _result(device: AllocatedDevice, ask: Json) -> Json:
+    result: Json = {
         "request": device.request,
         "driver": device.driver,
         "pool": device.pool,
         "device": device.device,
     }
-    return {**result, "adminAccess": True} if device.admin_access else result
+    optional = {
+        "adminAccess": device.admin_access,
+        "tolerations": ask.get("tolerations"),
+        "shareID": device.share_id or (device.consumed is not None and str(uuid.uuid4())),
+        "consumedCapacity": {name: format_quantity(amount) for name, amount in device.consumed or ()},
+    }
+    return result | {name: value for name, value in optional.items() if value}
 
 
 def _ask(name: str, body: Json) -> Ask:
     count = None if body.get("allocationMode") == "All" else body.get("count") or 1
-    return Ask(name, body["deviceClassName"], _selectors(body), count, bool(body.get("adminAccess")))
+    return Ask(
+        name,
+        body["deviceClassName"],
+        _selectors(body),
+        count,
+        bool(body.get("adminAccess")),
+        decode_amounts(dig(body, "capacity", "requests")),
+        decode_tolerations(body),
+    )
 
 
 def _constraint(body: Json) -> Constraint:

@@ -1,17 +1,18 @@
 """Allocates all of a pod's claims on one node, or none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from core.allocation import refusals
-from core.allocation.catalog import Catalog, DeviceId
+from core.allocation.catalog import Catalog
 from core.allocation.diagnosis import Diagnosis
 from core.allocation.misfit import Misfit
 from core.allocation.options import lay_out
 from core.allocation.requests import Demand, DeviceClass
 from core.allocation.search import Budget, Choice, OutOfSteps, Search
+from core.allocation.usage import Usage
 from core.claims import AllocatedDevice
-from core.devices import Pool
+from core.devices import DeviceId, Pool
 from core.ports.selectors import Selectors
 
 __all__ = ["Allocator", "DeviceId", "Misfit", "Placement"]
@@ -34,20 +35,22 @@ class Allocator:
     def __init__(self, selectors: Selectors, most_steps: int = _MOST_STEPS) -> None:
         self._selectors = selectors
         self._most_steps = most_steps
-        self._catalogs: dict[tuple[tuple[str, str], ...], Catalog] = {}
+        self._catalogs: dict[Hashable, Catalog] = {}
 
     def allocate(
         self,
         demands: Sequence[Demand],
         classes: Mapping[str, DeviceClass],
         pools: Sequence[Pool],
-        holders: Mapping[DeviceId, str],
+        usage: Usage,
+        reverse: bool = False,
     ) -> Placement | Misfit:
-        """`pools` are one node's. `holders` names the claim that has each device; admin access holds none.
+        """`pools` are one node's. `reverse` starts with the devices that the scheduler would try last.
 
         A Misfit means that another node may do. Raises Refusal where the scheduler would stop trying.
         """
-        catalog = self._catalog(pools)
+        catalog = self._catalog(pools, reverse)
+        holders = {catalog.ids[n]: uses[0][0] for n, uses in usage.among(catalog.ids).items()}
         held = frozenset([number for number, device in enumerate(catalog.ids) if device in holders])
         slots = lay_out(demands, classes, catalog, held)
         budget = Budget(self._most_steps)
@@ -59,13 +62,13 @@ class Allocator:
             return Misfit(tuple(Diagnosis(slots, catalog.ids, holders).reasons(budget)))
         return _placement(fit, len(demands), catalog.ids)
 
-    def _catalog(self, pools: Sequence[Pool]) -> Catalog:
-        key = tuple([(pool.driver, pool.name) for pool in pools])
+    def _catalog(self, pools: Sequence[Pool], reverse: bool) -> Catalog:
+        key = reverse, tuple([(pool.driver, pool.name) for pool in pools])
         catalog = self._catalogs.get(key)
         if not catalog or not catalog.describes(pools):
             if len(self._catalogs) >= _CATALOGS_KEPT:
                 self._catalogs.clear()
-            catalog = self._catalogs[key] = Catalog(pools, self._selectors)
+            catalog = self._catalogs[key] = Catalog(pools, self._selectors, reverse)
         return catalog
 
 

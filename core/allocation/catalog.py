@@ -5,12 +5,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from core.devices import Pool
+from core.devices import DeviceId, Pool
 from core.ports.selectors import Selectors
 from core.problems import BadInput, Problem
-
-DeviceId = tuple[str, str, str]
-"""Driver, pool and device."""
 
 # A fleet has a handful of kinds of request, but selectors that name a UUID come without end.
 _SIEVES_KEPT = 256
@@ -29,11 +26,13 @@ class Sieve:
 
 
 class Catalog:
-    def __init__(self, pools: Sequence[Pool], selectors: Selectors) -> None:
+    def __init__(self, pools: Sequence[Pool], selectors: Selectors, reverse: bool) -> None:
         self._pools = tuple(pools)
         self._selectors = selectors
         in_order = sorted(pools, key=lambda pool: (pool.driver, pool.name))
         listed = {(pool.driver, pool.name, each.name): each for pool in in_order for each in pool.devices}
+        if reverse:
+            listed = dict(reversed(listed.items()))
         self.ids: tuple[DeviceId, ...] = tuple(listed)
         self._devices = [(driver, device) for (driver, _, _), device in listed.items()]
         self.sift = lru_cache(_SIEVES_KEPT)(self._sift)

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from core.allocation.catalog import DeviceId
 from core.allocation.lookahead import crowd, need_of
 from core.allocation.misfit import BrokenConstraint, Contention, NothingPublished, Reason, RuledOut, Shortage
 from core.allocation.options import Option, Rule, Slot, rules_in
 from core.allocation.picks import Picks
 from core.allocation.requests import MOST_DEVICES
 from core.allocation.search import Budget, OutOfSteps, Search
+from core.devices import DeviceId
 from core.problems import Refusal
 
 

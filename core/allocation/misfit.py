@@ -5,9 +5,9 @@ The words name no device and no holder, so that alike nodes can be reported toge
 
 from dataclasses import dataclass
 
-from core.allocation.catalog import DeviceId
 from core.allocation.requests import MOST_DEVICES, Constraint
 from core.allocation.wording import are, devices, name_request, name_selector
+from core.devices import DeviceId
 from core.problems import Code, Problem
 
 

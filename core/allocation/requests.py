@@ -1,6 +1,9 @@
 """What a claim asks for, before it is allocated."""
 
 from dataclasses import dataclass
+from fractions import Fraction
+
+from core.devices import Toleration
 
 MOST_DEVICES = 32
 """The API server stores no more results than this for one claim."""
@@ -23,6 +26,9 @@ class Ask:
     count: int | None = 1
     """None means every matching device on the node."""
     admin_access: bool = False
+    capacity: tuple[tuple[str, Fraction], ...] = ()
+    """How much each device must give of a capacity, by name."""
+    tolerations: tuple[Toleration, ...] = ()
 
 
 @dataclass(frozen=True)

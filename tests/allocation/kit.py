@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from core.allocation.allocator import Allocator, Misfit, Placement
 from core.allocation.requests import Ask, Constraint, Demand, DeviceClass, Request
+from core.allocation.usage import Usage
+from core.claims import AllocatedDevice
 from core.devices import Attribute, Device, Pool
 from core.problems import BadInput, Code
 
@@ -65,8 +67,10 @@ def claim(*parts: Request | Constraint, name: str = "ml/job") -> Demand:
 def allocate(
     node: Pool, *demands: Demand, held: Sequence[int] = (), steps: int = 20_000
 ) -> Placement | Misfit:
-    holders = {(node.driver, node.name, f"gpu-{index}"): f"other/holder-{index}" for index in held}
-    return Allocator(EqualsSelectors(), steps).allocate(demands, CLASSES, [node], holders)
+    usage = Usage()
+    for index in held:
+        usage.add(f"other/holder-{index}", [AllocatedDevice("a", node.driver, node.name, f"gpu-{index}")])
+    return Allocator(EqualsSelectors(), steps).allocate(demands, CLASSES, [node], usage)
 
 
 def picked(outcome: Placement | Misfit) -> list[tuple[str, int]]:

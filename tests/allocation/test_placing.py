@@ -2,6 +2,7 @@
 
 from core.allocation.allocator import Allocator, Misfit, Placement
 from core.allocation.requests import Constraint
+from core.allocation.usage import Usage
 from core.claims import AllocatedDevice
 from core.devices import Version
 
@@ -28,7 +29,7 @@ def test_the_first_free_devices_win() -> None:
 
 def test_pools_are_tried_by_driver_and_then_by_name() -> None:
     pools = [pool({}, driver="z.io", name="a"), pool({}, name="c"), pool({}, name="b")]
-    outcome = Allocator(EqualsSelectors()).allocate([claim(ask("a", count=3))], CLASSES, pools, {})
+    outcome = Allocator(EqualsSelectors()).allocate([claim(ask("a", count=3))], CLASSES, pools, Usage())
     assert [device.pool for device in outcome.devices[0]] == ["b", "c", "a"]
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from core.allocation.allocator import Allocator, Misfit
 from core.allocation.misfit import BrokenConstraint, Contention, Shortage
+from core.allocation.usage import Usage
 
 from .kit import (
     CLASSES,
@@ -56,15 +57,18 @@ def test_interchangeable_devices_and_known_dead_ends_are_not_tried_again() -> No
 
 def test_selectors_run_once_for_each_device_however_many_pods_come() -> None:
     selectors = EqualsSelectors()
-    allocator, holders = Allocator(selectors), {}
+    allocator, usage, given = Allocator(selectors), Usage(), set()
     for number in range(8):
         demand = claim(ask("a", of="t4"), name=f"ml/job-{number}")
-        ((device,),) = allocator.allocate([demand], CLASSES, [cards(model=["t4"] * 8)], holders).devices
-        holders[device.driver, device.pool, device.device] = demand.claim
-    assert (len(holders), selectors.calls) == (8, 8)
+        ((device,),) = allocator.allocate([demand], CLASSES, [cards(model=["t4"] * 8)], usage).devices
+        usage.add(demand.claim, [device])
+        given.add(device.id)
+    assert (len(given), selectors.calls) == (8, 8)
 
 
 def test_a_changed_device_is_judged_afresh() -> None:
     allocator, demands = Allocator(EqualsSelectors()), [claim(ask("a", "value=1"))]
-    outcomes = [allocator.allocate(demands, CLASSES, [cards(value=[value])], {}) for value in (1, True, 2, 1)]
+    outcomes = [
+        allocator.allocate(demands, CLASSES, [cards(value=[value])], Usage()) for value in (1, True, 2, 1)
+    ]
     assert [isinstance(outcome, Misfit) for outcome in outcomes] == [False, True, True, False]

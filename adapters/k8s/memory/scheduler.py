@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Json, dig, ref_of
 from adapters.k8s.claims import allocated_devices, claim_names, pods_of
-from adapters.k8s.devices import decode_device
 from adapters.k8s.memory.fit import closed_to_claims, no_node_fits, too_little, wrong_place
 from adapters.k8s.memory.pods import has_failed, is_ending, set_status
 from adapters.k8s.memory.resources import asked_by_pod
 from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.pools import pools_by_node
 from adapters.k8s.requests import decode_class, decode_demand, encode_allocation
 from core.allocation.allocator import Allocator, Placement
+from core.allocation.usage import Usage
 from core.devices import DRIVER_NAME, Pool
 from core.problems import Code, Problem, Refusal
 
@@ -23,7 +24,7 @@ class Scheduler:
         self._store = store
         self._allocator = allocator
         self._pools: dict[str, list[Pool]] = {}
-        self._holders: dict[tuple[str, str, str], str] = {}
+        self._usage = Usage()
         self._load: Counter[str] = Counter()
         self._used: defaultdict[str, Counter[str]] = defaultdict(Counter)
         store.observe(SLICE, self._on_slice)
@@ -53,7 +54,7 @@ class Scheduler:
             if problem := wrong_place(pod, claims, node) or self._too_little(asked, node):
                 ruled_out[problem].append(name)
                 continue
-            outcome = self._allocator.allocate(demands, classes, self._pools_of(name), self._holders)
+            outcome = self._allocator.allocate(demands, classes, self._pools_of(name), self._usage)
             if isinstance(outcome, Placement):
                 self._bind(pod, claims, waiting, outcome, name)
                 return
@@ -112,22 +113,18 @@ class Scheduler:
 
     def _pools_of(self, node: str) -> list[Pool]:
         if node not in self._pools:
-            entries: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
-            for body in self._store.find(SLICE, fields={"spec.nodeName": node}):
-                entries[body["spec"]["driver"], body["spec"]["pool"]["name"]] += body["spec"]["devices"]
-            self._pools[node] = [
-                Pool(*key, tuple(map(decode_device, found))) for key, found in entries.items()
-            ]
+            slices = self._store.find(SLICE, fields={"spec.nodeName": node})
+            self._pools[node] = pools_by_node(slices).get(node, [])
         return self._pools[node]
 
     def _on_slice(self, old: Json | None, new: Json | None) -> None:
         self._pools.pop(dig(old or new, "spec", "nodeName"), None)
 
     def _on_claim(self, old: Json | None, new: Json | None) -> None:
-        for device_id in _held(old):
-            del self._holders[device_id]
+        if old:
+            self._usage.remove(str(ref_of(old)))
         if new:
-            self._holders.update(dict.fromkeys(_held(new), str(ref_of(new))))
+            self._usage.add(str(ref_of(new)), allocated_devices(new))
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         if old and (node := _home(old)):
@@ -141,7 +138,3 @@ class Scheduler:
 def _home(pod: Json) -> str | None:
     """The node on which it takes up room."""
     return None if has_failed(pod) else pod["spec"].get("nodeName")
-
-
-def _held(claim: Json | None) -> list[tuple[str, str, str]]:
-    return [(d.driver, d.pool, d.device) for d in allocated_devices(claim or {}) if not d.admin_access]
