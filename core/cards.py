@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from core.mig import Partition, Profile
 from core.problems import Problem
 
 # Stands for the far end of any NVLink that goes to a switch; a node's switches form one fabric.
@@ -51,6 +52,12 @@ class Card:
     """For each active link, the PCI bus id of the card at its far end, or NVSWITCH."""
     mig_capable: bool = False
     mig_enabled: bool = False
+    mig_profiles: tuple[Profile, ...] = ()
+    partitions: tuple[Partition, ...] = ()
+    mig_fault: str | None = None
+    """Why the partitions of a card in MIG mode could not be listed."""
+    monitored: bool = True
+    """False if the card refuses to report its Xids."""
 
     def __str__(self) -> str:
         return f"GPU {self.index} ({self.product_name or self.uuid})"
@@ -88,3 +95,27 @@ class Usage:
     memory_used_bytes: int | None = None
     utilization_percent: int | None = None
     processes: int | None = None
+
+
+@dataclass(frozen=True)
+class Xid:
+    """An error that the driver has reported."""
+
+    uuid: str
+    number: int
+    instance_id: int | None = None
+    """The GPU instance that it was confined to, if any."""
+
+
+@dataclass(frozen=True)
+class Vitals:
+    """What a card says of its own health. None means that it would not say."""
+
+    needs_reset: bool | None = None
+    """Whether the driver asks for a reset or a reboot."""
+    uncorrected_errors: int | None = None
+    """Since the card was last reset."""
+    remap_failed: bool | None = None
+    """It has run out of spare memory rows, which no reset mends."""
+    odometer: int | None = None
+    """A count that only a reset or a driver reload turns back."""

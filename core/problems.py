@@ -23,6 +23,10 @@ class Code(StrEnum):
     GPU_CALL_FAILED = "GpuCallFailed"
     GPU_CALL_UNSUPPORTED = "GpuCallUnsupported"
     GPU_IN_MIG_MODE = "GpuInMigMode"
+    MPS_FAILED = "MpsFailed"
+    PARTITION_FAILED = "PartitionFailed"
+    PARTITION_IN_USE = "PartitionInUse"
+    MIG_MODE_STUCK = "MigModeStuck"
 
     # Preparing a claim
     CLAIM_NOT_FOUND = "ClaimNotFound"

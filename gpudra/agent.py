@@ -68,7 +68,7 @@ class Agent:
             loop.start()
 
     def stop(self) -> None:
-        """Running pods keep their cards. With no slices, new ones wait in the scheduler for the next agent."""
+        """Running pods keep their cards. With no slices, new ones wait for the next agent."""
         loops = self._publish, self._serve, self._survey
         for loop in *loops, self._watch, self._inspect:
             loop.stop()

@@ -16,6 +16,8 @@ _MEMORY_PER_PROCESS_BYTES = 300 * _MIB
 
 
 class FakeGpus:
+    needs_nvidia_runtime = False
+
     def __init__(self, machine: Machine, files: ContainerFiles) -> None:
         self._machine = machine
         self._files = files

@@ -26,6 +26,8 @@ _DEFAULT_DEADLINES = Deadlines()
 
 
 class NvmlGpus:
+    needs_nvidia_runtime = True
+
     def __init__(
         self,
         *,

@@ -13,6 +13,10 @@ class Gpus(Protocol):
     DriverUnavailable. A card that fails or hangs does not fail calls about others. Writes can be repeated.
     """
 
+    @property
+    def needs_nvidia_runtime(self) -> bool:
+        """Whether a container that is only told its cards' names needs NVIDIA's runtime to get them."""
+
     def survey(self) -> Survey:
         """Describe the driver and its cards, by index. Changes no setting.
 

@@ -6,10 +6,9 @@ from itertools import chain
 from typing import Protocol
 
 from adapters.k8s.api import CLAIM, POD, Json, dig, ref_of
-from adapters.k8s.claims import pods_of
+from adapters.k8s.claims import claim_names, pods_of
 from adapters.k8s.memory.device_manager import DeviceManager
 from adapters.k8s.memory.pods import (
-    claim_names,
     endless_init_container,
     has_failed,
     is_ending,
