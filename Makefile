@@ -4,13 +4,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 PROTOS := $(wildcard adapters/grpc/protos/*.proto)
 
-.PHONY: demo test lint bench protos lock
+.PHONY: demo test test-long lint bench protos lock
 
 demo: .venv/.runtime
 	$(BIN)/gpudra simulate --node pascal=p4:4 --node turing=t4:4 --node ada=l4:4 --node mixed=p4,h100 examples/demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not long' $(PYTEST_ARGS)
+
+test-long: .venv/.dev
+	$(BIN)/pytest -m long --timeout 3600 $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
