@@ -13,6 +13,10 @@ class Code(StrEnum):
     BAD_GPU_SPEC = "BadGpuSpec"
     BAD_KUBECONFIG = "BadKubeconfig"
     BAD_MANIFEST = "BadManifest"
+    OLD_MANIFEST = "OldManifest"
+    NOT_CONVERTED = "NotConverted"
+    BAD_SCENARIO = "BadScenario"
+    STEP_REFUSED = "StepRefused"
     NO_SIMULATED_GPUS = "NoSimulatedGpus"
 
     # Hardware
@@ -33,6 +37,7 @@ class Code(StrEnum):
     CLAIM_NOT_ALLOCATED = "ClaimNotAllocated"
     BAD_CLAIM_CONFIG = "BadClaimConfig"
     SHARING_UNSUPPORTED = "SharingUnsupported"
+    SHARING_CONFLICT = "SharingConflict"
     DEVICE_UNKNOWN = "DeviceUnknown"
     DEVICE_HELD = "DeviceHeld"
     TIME_SLICE_UNSUPPORTED = "TimeSliceUnsupported"

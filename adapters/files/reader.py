@@ -15,13 +15,17 @@ _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def read_all(paths: Iterable[Path]) -> Iterator[Document]:
-    """A folder stands for its YAML and JSON files, and `-` for standard input."""
+    for source, text in read_texts(paths):
+        yield from parse_documents(text, source)
+
+
+def read_texts(paths: Iterable[Path]) -> Iterator[tuple[str, str]]:
+    """Each file's name and text. A folder stands for its YAML and JSON files, and `-` for standard input."""
     for path in paths:
         files = _files_at(path)
         if not files:
             raise BadInput(Code.BAD_FILE, f"{path} holds no YAML or JSON file", "Name the files themselves")
-        for file in files:
-            yield from read_documents(file)
+        yield from map(_named_text, files)
 
 
 def read_one(path: Path) -> Document:
@@ -33,8 +37,13 @@ def read_one(path: Path) -> Document:
 
 
 def read_documents(path: Path) -> list[Document]:
+    source, text = _named_text(path)
+    return parse_documents(text, source)
+
+
+def _named_text(path: Path) -> tuple[str, str]:
     source = "standard input" if str(path) == "-" else str(path)
-    return parse_documents(_decode(_read(path), source), source)
+    return source, _decode(_read(path), source)
 
 
 def _files_at(path: Path) -> list[Path]:

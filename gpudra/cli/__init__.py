@@ -7,17 +7,19 @@ from typing import Annotated
 import typer
 
 from core.problems import BadInput, GpudraError, Unreachable
-from gpudra.cli import devices, doctor, fake_gpu, run, simulate, status, validate
+from gpudra.cli import convert, devices, doctor, fake_gpu, run, simulate, status, validate
 from gpudra.cli.exits import Exit
+from gpudra.cli.plugin_flags import GoStyleCommand
 from gpudra.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(run.run)
+app.command(cls=GoStyleCommand)(run.run)
 app.command()(simulate.simulate)
 app.command()(devices.devices)
 app.command()(status.status)
 app.command()(doctor.doctor)
 app.command()(validate.validate)
+app.command()(convert.convert)
 app.add_typer(fake_gpu.app, name="fake-gpu")
 
 

@@ -1,0 +1,55 @@
+"""`gpudra convert`: rewrites manifests of the retired DRA APIs to standard output."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from core.documents import Document
+from core.problems import BadInput, Code
+from gpudra.cli.exits import Exit
+from gpudra.text import printable
+
+
+def convert(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, folders of them, or -.")],
+) -> None:
+    """Rewrite old DRA manifests for resource.k8s.io/v1, and name whatever cannot be translated."""
+    from adapters.files.yaml_writer import dumped, leading_comments
+    from adapters.k8s.conversion import manifests
+
+    documents, texts = _read(files)
+    results = manifests.convert(documents)
+    pieces = []
+    for result, text in zip(results, texts, strict=True):
+        rewritten = [dumped(document.data) for document in result.documents] if result.changed else [text]
+        if result.changed and rewritten:
+            rewritten[0] = leading_comments(text) + rewritten[0]
+        pieces += rewritten
+    # YAML is UTF-8, whatever the terminal's encoding.
+    sys.stdout.buffer.write("".join(f"---\n{piece}" for piece in pieces).encode())
+    sys.stdout.flush()
+    notes = {f"note {note}": None for result in results for note in result.notes}
+    faults = {f"error {fault}": None for result in results for fault in result.faults}
+    for line in notes | faults:
+        print(printable(line), file=sys.stderr)
+    if faults:
+        print("gpudra: The objects with errors were written out unchanged.", file=sys.stderr)
+    raise typer.Exit(Exit.NO if faults else Exit.FINE)
+
+
+def _read(paths: list[Path]) -> tuple[list[Document], list[str]]:
+    from adapters.files.reader import read_texts
+    from adapters.files.yaml_documents import parse_documents
+    from adapters.files.yaml_writer import as_written
+
+    documents, texts = [], []
+    for source, text in read_texts(paths):
+        found = parse_documents(text, source)
+        documents += found
+        texts += as_written(text, found)
+    if not documents:
+        cause = f"There is no manifest in {', '.join(map(str, paths))}"
+        raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")
+    return documents, texts
