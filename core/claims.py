@@ -5,7 +5,7 @@ from enum import Enum
 from fractions import Fraction
 
 from core.cards import TimeSlice
-from core.devices import DeviceId, Toleration
+from core.devices import DeviceId, Toleration, card_name_of
 from core.problems import Problem
 
 
@@ -37,6 +37,10 @@ class AllocatedDevice:
     @property
     def id(self) -> DeviceId:
         return self.driver, self.pool, self.device
+
+    @property
+    def shared(self) -> bool:
+        return self.share_id is not None or card_name_of(self.device) != self.device
 
     @property
     def parent_request(self) -> str:

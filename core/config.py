@@ -28,6 +28,11 @@ class ReplicaPolicy(StrEnum):
     PACKED = "packed"
 
 
+class MigLayout(StrEnum):
+    STATIC = "static"
+    DYNAMIC = "dynamic"
+
+
 @dataclass(frozen=True)
 class PluginOptions:
     list_strategies: tuple[ListStrategy, ...] = (ListStrategy.ENVVAR,)

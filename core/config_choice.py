@@ -10,6 +10,15 @@ FALLBACKS = ("named", "single", "empty")
 _DEFAULT_NAME = "default"
 
 
+def read_fallbacks(text: str) -> tuple[str, ...]:
+    fallbacks = tuple(text.replace(",", " ").split())
+    for fallback in fallbacks:
+        if fallback not in FALLBACKS:
+            cause = f"{fallback!r} is not a fallback strategy"
+            raise BadInput(Code.BAD_FLAG, cause, f"Use any of {', '.join(FALLBACKS)}")
+    return fallbacks
+
+
 def choose_config(
     names: Sequence[str], label: str | None, default: str | None, fallbacks: Sequence[str]
 ) -> str | None:
@@ -39,9 +48,6 @@ def _asked_for(name: str, names: Sequence[str], asker: str) -> str:
 
 def _fall_back(names: Sequence[str], fallbacks: Sequence[str]) -> str | None:
     for fallback in fallbacks:
-        if fallback not in FALLBACKS:
-            cause = f"{fallback!r} is not a fallback strategy"
-            raise BadInput(Code.BAD_FLAG, cause, f"Use any of {', '.join(FALLBACKS)}")
         if fallback == "named" and _DEFAULT_NAME in names:
             return _DEFAULT_NAME
         if fallback == "single" and len(names) == 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from fractions import Fraction
 
 DRIVER_NAME = "gpu.nvidia.com"
@@ -22,6 +23,16 @@ def replica_name(card_name: str, number: int) -> str:
 
 def card_name_of(device_name: str) -> str:
     return device_name.partition(_REPLICA_MARK)[0]
+
+
+class Feature(StrEnum):
+    """A part of DRA that a cluster may lack."""
+
+    CONSUMABLE_CAPACITY = "consumable capacity"
+    PARTITIONABLE_DEVICES = "partitionable devices"
+    DEVICE_TAINTS = "device taints"
+    ADMIN_ACCESS = "admin access"
+    PRIORITIZED_LISTS = "prioritized lists"
 
 
 @dataclass(frozen=True)

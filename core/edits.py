@@ -41,3 +41,7 @@ class ContainerEdits:
             self.mounts + other.mounts,
             self.hooks + other.hooks,
         )
+
+
+# CUDA images say `all`, which under NVIDIA's runtime would hand over every card of the node.
+ONLY_THESE_CARDS = ContainerEdits(env=("NVIDIA_VISIBLE_DEVICES=void",))

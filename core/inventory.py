@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from core.cards import Card, Driver, FaultyCard, Survey
+from core.devices import card_name_of
 from core.problems import Code, Problem, Refusal, refusal
 from core.records import KnownCards
 
@@ -46,8 +47,9 @@ class Inventory:
         return self.driver
 
     def gpu_named(self, name: str) -> Gpu:
-        """Raises the reason if there is no such card on offer."""
+        """Also by the name of a replica. Raises the reason if there is no such card on offer."""
         self.working_driver()
+        name = card_name_of(name)
         if problem := self.withdrawn.get(name):
             raise refusal(problem)
         if gpu := next((gpu for gpu in self.gpus if gpu.name == name), None):

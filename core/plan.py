@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from core.cards import ComputeMode, TimeSlice
 from core.claims import AllocatedDevice, Claim, ConfigKind, ConfigSource, DeviceConfig, Mps, Ref
@@ -55,15 +56,30 @@ def choose_config(configs: Sequence[DeviceConfig], device: AllocatedDevice) -> D
 
 
 def require_free(step: Step, claim: Ref, holds: Iterable[tuple[Record, Hold]]) -> None:
-    """The node is the last guard against one card going to two claims."""
+    """The node is the last guard against one card going to two holders that cannot share it."""
     if step.allocated.admin_access:
         return
     for record, hold in holds:
-        if record.claim.uid != claim.uid and not hold.released and not hold.admin_access:
+        if record.claim.uid == claim.uid or hold.released or hold.admin_access:
+            continue
+        if hold.resource or not (hold.shared and step.allocated.shared):
+            holder = f"pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
             raise Refusal(
                 Code.DEVICE_HELD,
-                f"{step.gpu.name} is still held by claim {record.claim}",
-                "It is free once that claim's pods have stopped, and the kubelet keeps trying until then",
+                f"{step.gpu.name} is still held by {holder}",
+                "It is free once those pods have stopped, and the kubelet keeps trying until then",
+            )
+        _require_same_settings(step, record, hold)
+
+
+def _require_same_settings(step: Step, record: Record, hold: Hold) -> None:
+    for wanted, change in product(step.settings, hold.changes):
+        if type(wanted) is type(change.wanted) and wanted is not change.wanted:
+            raise Refusal(
+                Code.SHARING_CONFLICT,
+                f"The claim wants {wanted.value} on {step.gpu.name}, but shares it with "
+                f"claim {record.claim}, which has set {change.wanted.value}",
+                "Give every claim on a shared card the same config, or none",
             )
 
 

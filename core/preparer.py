@@ -5,21 +5,21 @@ from contextlib import suppress
 
 from core.cards import Driver
 from core.claims import Claim, PreparedDevice, Ref
-from core.edits import ContainerEdits
+from core.edits import ONLY_THESE_CARDS, ContainerEdits
 from core.inventory import Gpu
 from core.ledger import Ledger
 from core.locks import NamedLocks
 from core.plan import Step, plan_claim, require_free
+from core.policy import PolicyKeeper
 from core.ports.cluster import Claims, Reporter
 from core.ports.gpus import Gpus
 from core.ports.node import CdiSpecs
 from core.problems import Code, GpudraError, Problem, Refusal
 from core.records import Hold, Record
+from core.report import Door
 from core.stock import Stock
 from core.tuner import Tuner
 
-# CUDA images say `all`, which under NVIDIA's runtime would hand over every card of the node.
-_ONLY_THESE_CARDS = ContainerEdits(env=("NVIDIA_VISIBLE_DEVICES=void",))
 _STRICT_CODES = (Code.TIME_SLICE_UNSUPPORTED, Code.TUNING_FAILED)
 
 
@@ -33,6 +33,7 @@ class Preparer:
         claims: Claims,
         stock: Stock,
         ledger: Ledger,
+        policies: PolicyKeeper,
         tuner: Tuner,
         gpus: Gpus,
         cdi: CdiSpecs,
@@ -43,6 +44,7 @@ class Preparer:
         self._claims = claims
         self._stock = stock
         self._ledger = ledger
+        self._policies = policies
         self._tuner = tuner
         self._gpus = gpus
         self._cdi = cdi
@@ -67,7 +69,7 @@ class Preparer:
     def rewire(self, uid: str) -> None:
         """Bring a prepared claim's spec up to date, for those of its containers that restart."""
         with self._claim_locks.hold([uid]):
-            if (record := self._ledger.get(uid)) and record.live_holds:
+            if (record := self._ledger.get(uid)) and record.live_holds and not record.is_lease:
                 inventory = self._stock.inventory
                 gpus = [inventory.gpu_named(hold.device) for hold in record.live_holds]
                 self._cdi.write(uid, *self._edits(inventory.working_driver(), gpus))
@@ -91,19 +93,25 @@ class Preparer:
                         self._release(uid)
                 raise
         return [
-            PreparedDevice(device.parent_request, device.pool, device.device, cdi_ids[device.device])
-            for device in (step.allocated for step in steps)
+            PreparedDevice(device.parent_request, device.pool, device.device, cdi_ids[name], device.share_id)
+            for device, name in ((step.allocated, step.gpu.name) for step in steps)
         ]
 
     def _intent(self, claim: Claim, steps: Sequence[Step], earlier: Record | None) -> Record:
         for step in steps:
             require_free(step, claim.ref, self._ledger.holds_on(step.gpu.card.uuid))
+            if not earlier and self._policies.door_of(step.gpu.card) is Door.NONE:
+                cause = f"{step.gpu.card} has been excluded by the node's config"
+                raise Refusal(
+                    Code.GPU_NOT_OFFERED, cause, "Delete the pod and its claim, to get another card"
+                )
         holds = [
             Hold(
                 step.gpu.name,
                 step.gpu.card.uuid,
                 step.allocated.admin_access,
                 tuple(self._tuner.intend(step.gpu, setting) for setting in step.settings),
+                shared=step.allocated.shared,
             )
             for step in steps
         ]
@@ -145,5 +153,5 @@ class Preparer:
     def _edits(
         self, driver: Driver, gpus: Iterable[Gpu]
     ) -> tuple[ContainerEdits, Mapping[str, ContainerEdits]]:
-        common = self._gpus.driver_edits(driver) + _ONLY_THESE_CARDS
+        common = self._gpus.driver_edits(driver) + ONLY_THESE_CARDS
         return common, {gpu.name: self._gpus.card_edits(gpu.card) for gpu in gpus}

@@ -27,6 +27,10 @@ class Hold:
     changes: tuple[Change, ...] = ()
     released: bool = False
     """The claim is gone, and the hold remains only until its changes have been put back."""
+    shared: bool = False
+    """It is a replica or a share, so that others of its kind may have the device too."""
+    resource: str | None = None
+    """Set if the holder is the device-plugin API, which offers the device under this name."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ class Record:
     @property
     def live_holds(self) -> tuple[Hold, ...]:
         return tuple(hold for hold in self.holds if not hold.released)
+
+    @property
+    def is_lease(self) -> bool:
+        return any(hold.resource for hold in self.holds)
 
     def released(self) -> "Record":
         return replace(self, holds=tuple(replace(hold, released=True) for hold in self.holds if hold.changes))

@@ -7,13 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from core.cards import Card, Survey, TimeSlice
+from core.devices import card_name_of
 from core.inventory import Inventory, name_cards, take_inventory
 from core.ledger import Ledger
+from core.policy import PolicyKeeper
 from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
 from core.ports.node import CardFile
 from core.problems import Code, GpudraError, NotSupported, Problem, Unreachable
 from core.records import KnownCards, Probe
+from core.report import Door
 
 _NOT_YET = Problem(Code.DRIVER_UNAVAILABLE, "The GPUs are still being discovered", "Wait a moment")
 _CARD_FILE_DAMAGED = Problem(
@@ -24,10 +27,13 @@ _CARD_FILE_DAMAGED = Problem(
 
 
 class Stock:
-    def __init__(self, gpus: Gpus, card_file: CardFile, ledger: Ledger, reporter: Reporter) -> None:
+    def __init__(
+        self, gpus: Gpus, card_file: CardFile, ledger: Ledger, policies: PolicyKeeper, reporter: Reporter
+    ) -> None:
         self._gpus = gpus
         self._card_file = card_file
         self._ledger = ledger
+        self._policies = policies
         self._reporter = reporter
         self._lock = threading.Lock()
         self._known = KnownCards()
@@ -43,7 +49,7 @@ class Stock:
         self._known = known or KnownCards()
 
     def uuid_of(self, device: str) -> str | None:
-        return next((uuid for uuid, name in self._known.names.items() if name == device), None)
+        return next((uuid for uuid, name in self._known.names.items() if name == card_name_of(device)), None)
 
     def refresh(self) -> Inventory:
         """Look at the hardware again, and report each problem that is new."""
@@ -96,6 +102,8 @@ class Stock:
         offered = take_inventory(survey, self._known).offered
         untried = [gpu.card for gpu in offered if gpu.time_slice_configurable is None]
         untried = [card for card in untried if (card.uuid, survey.driver.epoch) not in self._tried]
+        # Only a claim can ask for a time slice, so no other card is written to.
+        untried = [card for card in untried if self._policies.door_of(card) is Door.DRA]
         if untried:
             with ThreadPoolExecutor(len(untried)) as pool:
                 list(pool.map(lambda card: self._probe(card, survey), untried))

@@ -2,6 +2,7 @@
 
 from core.claims import Ref
 from core.inventory import Gpu
+from core.leases import LEASE_PREFIX
 from core.ledger import Ledger
 from core.ports.cluster import Reporter
 from core.ports.node import CdiSpecs
@@ -67,6 +68,8 @@ class Upkeep:
 
     def _salvage(self, uid: str) -> None:
         """The claim's containers may be running, and its CDI spec still says on which cards."""
+        if uid.startswith(LEASE_PREFIX):
+            return  # The kubelet knows who has that card, and the lease is taken again from its word.
         holds = [Hold(name, uuid) for name in self._cdi.devices(uid) if (uuid := self._stock.uuid_of(name))]
         self._ledger.put(Record(Ref("", uid, uid), tuple(holds)))
         protected = ", ".join(hold.device for hold in holds) or "no device"

@@ -1,29 +1,33 @@
 """The running node agent: the sockets that it serves, and the loops that keep it converged."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from adapters.disk import neighbours, runtime
+from adapters.disk.boot import read_machine_type
 from adapters.grpc.dra import dra_endpoint
 from adapters.grpc.endpoint import Meter
 from adapters.grpc.registration import Registration
 from adapters.k8s.api import WatchableApi
 from adapters.k8s.events import EventReporter
 from adapters.k8s.own_node import OwnNode
-from core.attributes import describe_devices
+from core.ports.configs import Configs
 from core.problems import Problem
 from core.report import CardReport, NodeReport, Reading
 from gpudra.graph import NodeGraph
+from gpudra.host_checks import host_problems
 from gpudra.loop import Loop, within
 
 _log = logging.getLogger(__name__)
 
+_CONFIG_CHECK_SECONDS = 2
+_OFFER_SECONDS = 1
 _SOCKET_CHECK_SECONDS = 2
+_HOLDERS_SECONDS = 5
 _WATCH_PAUSE_SECONDS = 1
 _INSPECTION_SECONDS = 15
 # After a reboot the kubelet prepares as soon as we register, and retries a failure only a minute later.
-_FIRST_SURVEY_WAIT_SECONDS = 10
+_FIRST_LOOK_WAIT_SECONDS = 10
 _FAREWELL_SECONDS = 3
 # Far beyond the deadlines of all that a survey calls.
 _STUCK_SECONDS = 900
@@ -36,87 +40,122 @@ class Surroundings:
     api: WatchableApi
     node: OwnNode
     reporter: EventReporter
+    configs: Configs
     meter: Meter
     on_change: Callable[[], None]
 
 
 class Agent:
     def __init__(self, graph: NodeGraph, around: Surroundings, survey_seconds: float) -> None:
-        settings, slices, changed = graph.settings(), graph.slices(), around.on_change
+        settings, dispatcher, changed = graph.settings(), graph.dispatcher(), around.on_change
         self._graph = graph
         self._around = around
         dra = dra_endpoint(settings.dra_socket, graph.preparer(), around.meter)
         self._registration = Registration(settings.registry_folder, dra)
+        self._machine_type = read_machine_type()
         self._missing_files: list[Problem] = []
         self._host_problems: list[Problem] = []
 
+        self._configure = Loop("read the config", graph.policies().refresh, _CONFIG_CHECK_SECONDS, changed)
         self._survey = Loop("survey the GPUs", graph.upkeep().reconcile, survey_seconds, changed)
-        self._inspect = Loop("inspect the host", self._inspect_host, _INSPECTION_SECONDS, changed)
-        self._serve = Loop("serve the kubelet", self._registration.reconcile, _SOCKET_CHECK_SECONDS, changed)
+        self._ask = Loop("ask who holds GPUs", dispatcher.look_at_holders, _HOLDERS_SECONDS, changed)
+        self._offer = Loop("offer the GPUs", dispatcher.reconcile, _OFFER_SECONDS, changed)
+        self._serve = Loop("serve the kubelet", self._serve_dra, _SOCKET_CHECK_SECONDS, changed)
         self._publish = Loop("publish ResourceSlices", self._publish_devices, None, changed)
-        self._watch = Loop(
-            "watch ResourceSlices", lambda: slices.watch(around.api, self._publish.wake), _WATCH_PAUSE_SECONDS
-        )
+        self._watch = Loop("watch ResourceSlices", self._watch_slices, _WATCH_PAUSE_SECONDS)
+        self._inspect = Loop("inspect the host", self._inspect_host, _INSPECTION_SECONDS, changed)
         self._registration.on_answer = self._publish.wake
         graph.stock().on_change = self._on_new_inventory
+        graph.policies().on_change = self._on_new_policy
+        dispatcher.on_change = self._on_new_listing
 
     def start(self) -> None:
         self._graph.upkeep().recover()
-        self._survey.start()
-        self._survey.has_run.wait(_FIRST_SURVEY_WAIT_SECONDS)
-        for loop in self._serve, self._watch, self._publish, self._inspect:
+        for loop in self._configure, self._survey, self._ask:
+            loop.start()
+            loop.has_run.wait(_FIRST_LOOK_WAIT_SECONDS)
+        for loop in self._offer, self._serve, self._watch, self._publish, self._inspect:
             loop.start()
 
     def stop(self) -> None:
         """Running pods keep their cards. With no slices, new ones wait for the next agent."""
-        loops = self._publish, self._serve, self._survey
-        for loop in *loops, self._watch, self._inspect:
+        writers = self._publish, self._serve, self._offer, self._survey
+        for loop in *writers, self._configure, self._ask, self._watch, self._inspect:
             loop.stop()
-        for loop in loops:
+        for loop in writers:
             loop.join(_FAREWELL_SECONDS)
-        within(_FAREWELL_SECONDS, self._graph.slices().withdraw)
+        if self._dra_served:
+            within(_FAREWELL_SECONDS, self._graph.slices().withdraw)
         self._registration.stop()
+        self._graph.advertiser().stop()
         self._graph.gpus().close()
 
     def on_node_change(self) -> None:
+        self._configure.wake()
         self._inspect.wake()
 
     def report(self, blank: NodeReport, warnings: Sequence[Problem]) -> NodeReport:
-        unmet = (self._survey.problem, self._serve.problem, self._registration.problem, self._publish.problem)
+        listing = self._graph.dispatcher().listing
+        unmet = [self._configure.problem, self._survey.problem, self._offer.problem]
+        if listing is None or (listing.uses_dra and self._dra_served):
+            unmet += self._serve.problem, self._registration.problem, self._publish.problem
         obstacles = [*filter(None, unmet), *self._missing_files]
         return self._graph.inspector().report(blank, obstacles, [*warnings, *self._host_problems])
+
+    def labels(self) -> Mapping[str, str | None]:
+        return self._graph.inspector().labels(self._machine_type)
 
     def read_card(self, card: CardReport) -> Reading:
         return self._graph.inspector().read_card(card)
 
     def why_dead(self) -> Problem | None:
         """Only what a restart would mend, so never the GPU driver, the kubelet or the API server."""
-        stuck = (loop.stuck(_STUCK_SECONDS) for loop in (self._survey, self._serve, self._publish))
+        stuck = (
+            loop.stuck(_STUCK_SECONDS) for loop in (self._survey, self._offer, self._serve, self._publish)
+        )
         return next(filter(None, stuck), None) or self._registration.why_deaf()
+
+    @property
+    def _dra_served(self) -> bool:
+        """Taken to be so until known, since pods must be able to end whatever else is wrong."""
+        policy = self._graph.policies().policy
+        return policy is None or policy.dra_served
 
     def _on_new_inventory(self) -> None:
         if (inventory := self._graph.stock().inventory).vacant:
             _log.info("This node has no NVIDIA card, so the agent idles. %s", *inventory.problems)
+        self._offer.wake()
+        self._around.on_change()
+
+    def _on_new_policy(self) -> None:
+        for loop in self._offer, self._survey, self._serve:
+            loop.wake()
+        self._around.on_change()
+
+    def _on_new_listing(self) -> None:
         self._publish.wake()
         self._inspect.wake()
+        self._around.on_change()
+
+    def _serve_dra(self) -> None:
+        (self._registration.reconcile if self._dra_served else self._registration.stop)()
+
+    def _watch_slices(self) -> None:
+        if self._dra_served:
+            self._graph.slices().watch(self._around.api, self._publish.wake)
 
     def _publish_devices(self) -> None:
-        inventory = self._graph.stock().inventory
-        if inventory.vacant:
-            self._graph.slices().withdraw()
-        elif self._registration.confirmed:
-            # Sooner, a pod could arrive before the kubelet knows the driver, and wait long for its retry.
-            self._graph.slices().publish(describe_devices(inventory))
+        # Sooner, a pod could arrive before the kubelet knows the driver, and wait long for its retry.
+        if self._registration.confirmed:
+            self._graph.publisher().publish()
         self._around.on_change()
 
     def _inspect_host(self) -> None:
-        settings, before = self._graph.settings(), [*self._missing_files, *self._host_problems]
-        found = [neighbours.foreign_device_plugin(settings.kubelet_socket.parent)]
-        if (host := settings.driver.host_seen_at) and self._graph.stock().inventory.gpus:
-            found.append(runtime.cdi_problem(host, self._around.node.runtime_version()))
-        self._missing_files, self._host_problems = (
-            self._graph.inspector().missing_files(),
-            list(filter(None, found)),
+        graph, before = self._graph, [*self._missing_files, *self._host_problems]
+        real, runtime_version = graph.gpus().needs_nvidia_runtime, self._around.node.runtime_version()
+        self._missing_files = graph.inspector().missing_files()
+        self._host_problems = host_problems(
+            graph.settings(), graph.dispatcher().listing, real, runtime_version
         )
         now = [*self._missing_files, *self._host_problems]
         for problem in (problem for problem in now if problem not in before):

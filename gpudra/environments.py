@@ -2,10 +2,13 @@
 
 from adapters.disk.boot import read_boot_id
 from adapters.disk.folder import DiskFolder
+from adapters.grpc.device_plugin import DevicePlugins
+from adapters.grpc.pod_resources import PodResources
 from core.ports.gpus import Gpus
 from gpudra import hardware
 from gpudra.agent import Agent, Surroundings
-from gpudra.graph import node_graph
+from gpudra.clocks import SystemClock
+from gpudra.graph import Adapters, node_graph
 from gpudra.settings import Settings, simulation_folder
 
 # NVML has to be asked across a pipe, card by card. A simulated machine is one small file.
@@ -24,6 +27,17 @@ def simulated(settings: Settings, around: Surroundings, spec: str) -> Agent:
 
 
 def _agent(settings: Settings, around: Surroundings, gpus: Gpus, survey_seconds: float) -> Agent:
-    folders = DiskFolder(settings.state_folder), DiskFolder(settings.cdi_folder)
-    graph = node_graph(settings, read_boot_id(), gpus, around.api, *folders, reporter=around.reporter)
-    return Agent(graph, around, survey_seconds)
+    adapters = Adapters(
+        boot_id=read_boot_id(),
+        clock=SystemClock(),
+        gpus=gpus,
+        api=around.api,
+        node=around.node,
+        reporter=around.reporter,
+        configs=around.configs,
+        state_folder=DiskFolder(settings.state_folder),
+        cdi_folder=DiskFolder(settings.cdi_folder),
+        advertiser_of=lambda service: DevicePlugins(settings.kubelet_socket, service, around.meter),
+        assignments=PodResources(settings.pod_resources_socket),
+    )
+    return Agent(node_graph(settings, adapters), around, survey_seconds)

@@ -1,43 +1,77 @@
 """One node's object graph. The three environments differ only in the adapters that they give it."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 from dependency_injector import containers, providers
 
 from adapters.disk.card_file import JsonCardFile
 from adapters.disk.cdi import CdiFolder
 from adapters.disk.folder import Folder
 from adapters.disk.journal import FileJournal
+from adapters.files.config_files import ConfigFiles
 from adapters.k8s.api import Api
 from adapters.k8s.claims import ApiClaims
 from adapters.k8s.events import EventReporter
+from adapters.k8s.node_view import ApiNodeView
+from adapters.k8s.own_node import OwnNode
 from adapters.k8s.slices import SlicePublisher
+from core.dispatcher import Dispatcher
+from core.handout import Handout
 from core.inspector import Inspector
+from core.leases import Leases
 from core.ledger import Ledger
+from core.policy import PolicyKeeper
+from core.ports.clock import Clock
+from core.ports.configs import Configs
 from core.ports.gpus import Gpus
+from core.ports.kubelet import Advertiser, Assignments, UnitService
 from core.preparer import Preparer
+from core.publisher import Publisher
 from core.stock import Stock
 from core.tuner import Tuner
 from core.upkeep import Upkeep
 from gpudra.settings import Settings
 
 
+@dataclass(frozen=True)
+class Adapters:
+    """The typed way in: mypy checks here that each adapter fits its port, which the injector cannot."""
+
+    boot_id: str
+    clock: Clock
+    gpus: Gpus
+    api: Api
+    node: OwnNode
+    reporter: EventReporter
+    configs: Configs
+    state_folder: Folder
+    cdi_folder: Folder
+    advertiser_of: Callable[[UnitService], Advertiser]
+    assignments: Assignments
+
+
 class NodeGraph(containers.DeclarativeContainer):
     settings = providers.Dependency(instance_of=Settings)
-    boot_id = providers.Dependency(instance_of=str)
-    gpus: providers.Dependency[Gpus] = providers.Dependency()
-    api: providers.Dependency[Api] = providers.Dependency()
-    reporter = providers.Dependency(instance_of=EventReporter)
-    state_folder: providers.Dependency[Folder] = providers.Dependency()
-    cdi_folder: providers.Dependency[Folder] = providers.Dependency()
+    adapters = providers.Dependency(instance_of=Adapters)
 
     node_name = settings.provided.node_name
-    journal = providers.Singleton(FileJournal, state_folder, boot_id)
-    card_file = providers.Singleton(JsonCardFile, state_folder)
-    cdi = providers.Singleton(CdiFolder, cdi_folder)
+    gpus = adapters.provided.gpus
+    api = adapters.provided.api
+    reporter = adapters.provided.reporter
+    assignments = adapters.provided.assignments
+    journal = providers.Singleton(FileJournal, adapters.provided.state_folder, adapters.provided.boot_id)
+    card_file = providers.Singleton(JsonCardFile, adapters.provided.state_folder)
+    cdi = providers.Singleton(CdiFolder, adapters.provided.cdi_folder)
     claims = providers.Singleton(ApiClaims, api)
     slices = providers.Singleton(SlicePublisher, api, node_name)
+    node_view = providers.Singleton(ApiNodeView, api, adapters.provided.node, node_name)
 
     ledger = providers.Singleton(Ledger, journal)
-    stock = providers.Singleton(Stock, gpus, card_file, ledger, reporter)
+    policies = providers.Singleton(
+        PolicyKeeper, settings.provided.policy, adapters.provided.configs, node_view, reporter
+    )
+    stock = providers.Singleton(Stock, gpus, card_file, ledger, policies, reporter)
     tuner = providers.Singleton(Tuner, gpus, ledger, stock)
     preparer = providers.Singleton(
         Preparer,
@@ -46,36 +80,35 @@ class NodeGraph(containers.DeclarativeContainer):
         claims,
         stock,
         ledger,
+        policies,
         tuner,
         gpus,
         cdi,
         reporter,
     )
     upkeep = providers.Singleton(Upkeep, stock, ledger, tuner, preparer, cdi, reporter)
-    inspector = providers.Singleton(Inspector, stock, ledger, gpus)
 
-
-def node_graph(
-    settings: Settings,
-    boot_id: str,
-    gpus: Gpus,
-    api: Api,
-    state_folder: Folder,
-    cdi_folder: Folder,
-    reporter: EventReporter | None = None,
-) -> NodeGraph:
-    """The typed way in: mypy checks here that each adapter fits its port, which the injector cannot."""
-    graph = NodeGraph(
-        settings=settings,
-        boot_id=boot_id,
-        gpus=gpus,
-        api=api,
-        reporter=reporter or EventReporter(api, settings.node_name),
-        state_folder=state_folder,
-        cdi_folder=cdi_folder,
+    handout = providers.Singleton(Handout)
+    advertiser = providers.Singleton(lambda given, service: given.advertiser_of(service), adapters, handout)
+    leases = providers.Singleton(Leases, ledger, cdi, assignments, node_view, adapters.provided.clock)
+    dispatcher = providers.Singleton(
+        Dispatcher, stock, policies, leases, handout, advertiser, assignments, gpus, cdi, reporter
     )
+    publisher = providers.Singleton(Publisher, dispatcher, policies, slices)
+    inspector = providers.Singleton(Inspector, stock, ledger, policies, dispatcher, gpus)
+
+
+def node_graph(settings: Settings, adapters: Adapters) -> NodeGraph:
+    graph = NodeGraph(settings=settings, adapters=adapters)
     # Singletons are not thread-safe, so all are made before any thread starts.
     graph.upkeep()
-    graph.slices()
+    graph.publisher()
     graph.inspector()
     return graph
+
+
+def config_files(settings: Settings) -> ConfigFiles:
+    """Refuses a wrong flag or single file at once. Named configs are read when a label asks for them."""
+    configs = ConfigFiles(settings.config_path, settings.config_overrides)
+    configs.load(None)
+    return configs

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from adapters.fake_gpu.machine import Machine
 
 _SPEC_KEY = "gpudra.dev/fake-gpus"
-# Where the chart, like NVIDIA's, mounts the host's driver root.
+# Where NVIDIA's manifests mount the host's driver root.
 _MOUNTED_DRIVER_ROOT = Path("/driver-root")
 
 

@@ -12,11 +12,12 @@ from adapters.k8s.credentials import load_credentials
 from adapters.k8s.events import EventReporter
 from adapters.k8s.live import LiveApi
 from adapters.k8s.own_node import OwnNode
-from adapters.k8s.reports import REPORT_ANNOTATION, encode_report
+from adapters.k8s.reports import report_annotations
 from core.problems import Code, GpudraError, Problem, refusal
 from core.report import CardReport, NodeReport, Readiness, Reading
 from gpudra import environments, hardware
 from gpudra.agent import Agent, Surroundings
+from gpudra.graph import config_files
 from gpudra.loop import Loop, within
 from gpudra.settings import Settings
 
@@ -34,6 +35,7 @@ class Service:
             hardware.read_spec(settings.fake_gpus)
         for path in settings.dra_socket, settings.registration_socket:
             require_bindable(path)
+        self._configs = config_files(settings)
         self._settings = settings
         self._api = LiveApi(load_credentials(settings.kubeconfig))
         self._lock = AgentLock(settings.state_folder)
@@ -66,7 +68,7 @@ class Service:
             self._agent.stop()
         if self._in_charge:
             self._tell.join(_FAREWELL_SECONDS)
-            within(_FAREWELL_SECONDS, lambda: self._node.mark({REPORT_ANNOTATION: None}))
+            within(_FAREWELL_SECONDS, lambda: self._node.mark(report_annotations(None)))
         self._lock.close()
 
     def report(self) -> NodeReport:
@@ -94,7 +96,9 @@ class Service:
         self._tell.wake()
 
     def _started_agent(self, spec: str | None) -> Agent:
-        around = Surroundings(self._api, self._node, self._reporter, self._meter, on_change=self._tell.wake)
+        around = Surroundings(
+            self._api, self._node, self._reporter, self._configs, self._meter, on_change=self._tell.wake
+        )
         settings = self._settings
         agent = (
             environments.simulated(settings, around, spec)
@@ -128,7 +132,9 @@ class Service:
     def _write_report(self) -> None:
         # An agent that is waiting for another to end leaves the Node to that one.
         if self._in_charge:
-            self._node.mark({REPORT_ANNOTATION: encode_report(self.report())})
+            self._node.mark(
+                report_annotations(self.report()), agent.labels() if (agent := self._agent) else {}
+            )
 
     def _serve_http(self, endpoint: str) -> None:
         from adapters.metrics.node import Metrics

@@ -1,13 +1,16 @@
 """What an agent is told at start, validated and frozen."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from core.devices import DRIVER_NAME
+from core.policy import PolicyFlags
 
 PLUGINS_FOLDER = Path("/var/lib/kubelet/plugins")
 REGISTRY_FOLDER = Path("/var/lib/kubelet/plugins_registry")
 KUBELET_SOCKET = Path("/var/lib/kubelet/device-plugins/kubelet.sock")
+POD_RESOURCES_SOCKET = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
 CDI_FOLDER = Path("/var/run/cdi")
 
 
@@ -24,12 +27,16 @@ class DriverPaths:
 class Settings:
     node_name: str
     strict_tuning: bool = False
+    config_path: Path | None = None
+    config_overrides: Mapping[str, str] = field(default_factory=dict)
+    policy: PolicyFlags = field(default_factory=PolicyFlags)
     kubeconfig: str | None = None
     driver: DriverPaths = DriverPaths()
     cdi_folder: Path = CDI_FOLDER
     registry_folder: Path = REGISTRY_FOLDER
     plugins_folder: Path = PLUGINS_FOLDER
     kubelet_socket: Path = KUBELET_SOCKET
+    pod_resources_socket: Path = POD_RESOURCES_SOCKET
     fake_gpus: str | None = None
     fake_gpus_from_node: bool = False
     http_endpoint: str | None = None

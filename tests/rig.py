@@ -2,6 +2,8 @@
 
 import itertools
 
+import yaml
+
 from adapters.disk.cdi import CdiFolder
 from adapters.disk.folder import MemoryFolder
 from adapters.disk.journal import stored_records
@@ -9,12 +11,17 @@ from adapters.fake_gpu.container_files import visible_gpus
 from adapters.fake_gpu.layout import lay_out
 from adapters.fake_gpu.machine import Machine
 from adapters.fake_gpu.store import MemoryStore
+from adapters.files.config import read_config
 from adapters.k8s.api import CLAIM, EVENT, NODE, ref_of
+from adapters.k8s.events import EventReporter
 from adapters.k8s.memory.store import MemoryApi
-from core.attributes import describe_devices
-from core.devices import DRIVER_NAME
+from adapters.k8s.own_node import OwnNode
+from core.config import Config
+from core.devices import DRIVER_NAME, Feature
+from core.documents import Document
 from gpudra import hardware
-from gpudra.graph import node_graph
+from gpudra.clocks import VirtualClock
+from gpudra.graph import Adapters, node_graph
 from gpudra.scenarios.manifests import gpu_config
 from gpudra.settings import Settings
 
@@ -36,6 +43,8 @@ class Rig:
         self.api = MemoryApi(dra_version)
         self.api.create(NODE, {"metadata": {"name": NODE_NAME}})
         self.state, self.cdi = state or MemoryFolder(), cdi or MemoryFolder()
+        self.clock, self.config, self.features = VirtualClock(), Config(), frozenset(Feature)
+        self.units, self.assigned = {}, []
         self.calls = []
         self.before = self.after = lambda call, args: None
         self.graph = None
@@ -52,17 +61,42 @@ class Rig:
         """A new agent in place of any that is running. `calls` begins afresh."""
         self.kill()
         self.calls.clear()
-        ports = {
-            "gpus": hardware.simulated_gpus(self.machine),
-            "api": self.api,
-            "state": self.state,
-            "cdi": self.cdi,
-        }
-        self._gpus = ports["gpus"]
-        watched = (_Watched(port, name, self) for name, port in ports.items())
-        self.graph = node_graph(self.settings, f"boot-{self._boots}", *watched)
+        self._gpus = hardware.simulated_gpus(self.machine)
+        api = _Watched(self.api, "api", self)
+        adapters = Adapters(
+            boot_id=f"boot-{self._boots}",
+            clock=self.clock,
+            gpus=_Watched(self._gpus, "gpus", self),
+            api=api,
+            node=OwnNode(api, NODE_NAME),
+            reporter=EventReporter(api, NODE_NAME),
+            configs=self,
+            state_folder=_Watched(self.state, "state", self),
+            cdi_folder=_Watched(self.cdi, "cdi", self),
+            advertiser_of=lambda _: self,
+            assignments=self,
+        )
+        self.graph = node_graph(self.settings, adapters)
         self.graph.upkeep().recover()
         self.reconcile()
+        return self
+
+    # The rig is its own config file and kubelet.
+
+    def names(self):
+        return None
+
+    def load(self, _name):
+        return self.config
+
+    def advertise(self, resources):
+        self.units = resources
+
+    def assignments(self):
+        return list(self.assigned)
+
+    def configure(self, text):
+        self.config = read_config(Document("the config", yaml.safe_load(text)), "config", {})
         return self
 
     def kill(self):
@@ -77,7 +111,12 @@ class Rig:
         return self.start()
 
     def reconcile(self):
+        self.clock.advance(1)
+        self.graph.policies().refresh()
+        self.graph.policies().learn(self.features)
         self.graph.upkeep().reconcile()
+        self.graph.dispatcher().look_at_holders()
+        self.graph.dispatcher().reconcile()
 
     def fail(self, call, error, when=lambda *args: True):
         """Until `mend`."""
@@ -115,7 +154,8 @@ class Rig:
         self.graph.preparer().unprepare(ref.uid)
 
     def offered(self):
-        return {device.name: device for device in describe_devices(self.graph.stock().inventory)}
+        self.graph.dispatcher().reconcile()
+        return {device.name: device for device in self.graph.dispatcher().listing.devices}
 
     def publish(self):
         self.graph.slices().publish(list(self.offered().values()))
@@ -154,6 +194,8 @@ class _Watched:
 
     def __getattr__(self, method):
         call, real = f"{self._name}.{method}", getattr(self._port, method)
+        if not callable(real):
+            return real
 
         def watched(*args, **keywords):
             self._rig.calls.append((call, *args))

@@ -73,6 +73,8 @@ def _encode_hold(hold: Hold) -> dict[str, Any]:
         "uuid": hold.uuid,
         "adminAccess": hold.admin_access,
         "released": hold.released,
+        "shared": hold.shared,
+        "resource": hold.resource,
         "changes": {
             _SETTING_NAMES[type(change.wanted)]: {
                 "wanted": change.wanted.value,
@@ -111,4 +113,6 @@ def _decode_hold(hold: dict[str, Any]) -> Hold:
         admin_access=typed(hold["adminAccess"], bool),
         changes=tuple(changes),
         released=typed(hold["released"], bool),
+        shared=typed(hold["shared"], bool),
+        resource=hold["resource"] and typed(hold["resource"], str),
     )

@@ -53,6 +53,7 @@ def _prepare(service: ClaimService, meter: Meter, claim: Ref) -> wire.NodePrepar
                 pool_name=device.pool,
                 device_name=device.device,
                 cdi_device_ids=[device.cdi_id],
+                share_id=device.share_id,
             )
             for device in devices
         ]

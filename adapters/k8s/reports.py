@@ -7,6 +7,14 @@ from core.problems import Code, Problem
 from core.report import CardReport, ConfigReport, Door, NodeReport, Readiness
 
 REPORT_ANNOTATION = "gpudra.dev/status"
+_CONFIG_ANNOTATION = "gpudra.dev/config"
+
+
+def report_annotations(report: NodeReport | None) -> dict[str, str | None]:
+    """The whole report for programs, and the config with its outcome for `kubectl describe node`."""
+    config = report.config if report else ConfigReport()
+    summary = f"{config.in_force or 'built-in defaults'} ({config.outcome})" if config.outcome else None
+    return {REPORT_ANNOTATION: encode_report(report) if report else None, _CONFIG_ANNOTATION: summary}
 
 
 def encode_report(report: NodeReport) -> str:

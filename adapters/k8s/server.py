@@ -3,7 +3,8 @@
 import re
 
 from adapters.k8s.live import LiveApi
-from core.fleet.snapshot import Feature, Server, release
+from core.devices import Feature
+from core.fleet.snapshot import Server, release
 from core.problems import Code, GpudraError, Problem
 
 # Each gate, and the release that brought it.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from core.allocation.requests import DeviceClass
-from core.devices import Device
+from core.devices import Device, Feature
 from core.problems import Problem
 from core.report import NodeReport
 
@@ -21,14 +21,6 @@ class Source(StrEnum):
     SLICES = "resourceslices"
     CLASSES = "deviceclasses"
     CLAIMS = "resourceclaims"
-
-
-class Feature(StrEnum):
-    CONSUMABLE_CAPACITY = "consumable capacity"
-    PARTITIONABLE_DEVICES = "partitionable devices"
-    DEVICE_TAINTS = "device taints"
-    ADMIN_ACCESS = "admin access"
-    PRIORITIZED_LISTS = "prioritized lists"
 
 
 @dataclass(frozen=True)

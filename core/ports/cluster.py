@@ -1,10 +1,12 @@
 """The Kubernetes API, as one node's agent uses it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
 from typing import Protocol
 
 from core.claims import Claim, Ref
-from core.devices import Device
+from core.devices import CounterId, Device, Feature
 from core.problems import Problem
 
 
@@ -18,11 +20,40 @@ class Claims(Protocol):
 
 
 class Slices(Protocol):
-    def publish(self, devices: Sequence[Device]) -> None:
-        """Make the node's ResourceSlices list exactly these devices. Writes nothing if they already do.
+    """Calls raise GpudraError, perhaps with the work half done; calling again finishes it."""
 
-        Raises GpudraError, perhaps with the work half done; calling again finishes it.
-        """
+    def features(self) -> frozenset[Feature]:
+        """What a slice can express. The server is asked once, and again after it has refused a slice."""
+
+    def publish(
+        self, devices: Sequence[Device], counters: Mapping[CounterId, Fraction] | None = None
+    ) -> None:
+        """Make the node's ResourceSlices list exactly these. Writes nothing if they already do."""
+
+    def withdraw(self) -> None:
+        """Leave the node with no slice of ours."""
+
+
+@dataclass(frozen=True)
+class GpuPod:
+    ref: Ref
+    has_init_gpus: bool
+
+
+class NodeView(Protocol):
+    """What the cluster says of this node. Calls raise GpudraError."""
+
+    def labels(self) -> Mapping[str, str]:
+        """As last seen. Cheap."""
+
+    def serves_dra(self) -> bool:
+        """Cheap."""
+
+    def gpu_pods(self) -> Sequence[GpuPod]:
+        """The pods here that have not ended and that ask for an `nvidia.com/` resource, as they are now."""
+
+    def claimed_devices(self) -> Sequence[str]:
+        """Our devices that are allocated to the claims of pods here, prepared or not, as they are now."""
 
 
 class Reporter(Protocol):

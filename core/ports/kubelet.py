@@ -14,6 +14,9 @@ class Advertiser(Protocol):
         (RegistrationFailed) after doing what it can; calling again finishes the work.
         """
 
+    def stop(self) -> None:
+        """The node keeps its capacity, with every unit unhealthy, until the next `advertise`."""
+
 
 class Assignments(Protocol):
     def assignments(self) -> Sequence[Assignment]:

@@ -6,10 +6,23 @@ from typing import Annotated
 
 from typer import Option
 
+from core.config import MigLayout
+from core.report import Door
+
 
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
+
+
+class Api(StrEnum):
+    AUTO = "auto"
+    DRA = "dra"
+    DEVICE_PLUGIN = "device-plugin"
+
+    @property
+    def door(self) -> Door | None:
+        return None if self is Api.AUTO else Door(self)
 
 
 SPEC_HELP = (
@@ -23,6 +36,26 @@ FakeGpus = Annotated[
 StrictTuning = Annotated[
     bool,
     Option("--strict-tuning", envvar="STRICT_TUNING", help="Fail a claim whose time slice cannot be set."),
+]
+ConfigPath = Annotated[
+    Path | None,
+    Option(
+        "--config", "--config-file", envvar="CONFIG_FILE", help="A config file, or a folder of named ones."
+    ),
+]
+DefaultConfig = Annotated[
+    str | None,
+    Option(
+        "--default-config", envvar="DEFAULT_CONFIG", metavar="NAME", help="For a node whose label names none."
+    ),
+]
+ApiChoice = Annotated[
+    Api,
+    Option("--api", envvar="GPUDRA_API", help="Which API serves the cards that have no rule of their own."),
+]
+Mig = Annotated[
+    MigLayout,
+    Option("--mig", envvar="GPUDRA_MIG", help="Offer the partitions that exist, or make them on demand."),
 ]
 Kubeconfig = Annotated[
     str | None,
@@ -46,6 +79,7 @@ HostDriverRoot = Annotated[
     Path,
     Option(
         "--nvidia-driver-root",
+        "--driver-root",
         envvar=["NVIDIA_DRIVER_ROOT", "HOST_DRIVER_ROOT"],
         help="The root of the NVIDIA driver's files, on the host.",
     ),
@@ -54,6 +88,7 @@ ContainerDriverRoot = Annotated[
     Path | None,
     Option(
         "--container-driver-root",
+        "--driver-root-ctr-path",
         envvar=["DRIVER_ROOT_CTR_PATH", "CONTAINER_DRIVER_ROOT"],
         help="That root as this process sees it. Default: /driver-root if it exists, else the same.",
     ),

@@ -1,24 +1,41 @@
 """`gpudra run`: the node agent."""
 
 import logging
+import re
 import signal
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from core.config import MigLayout
+from core.config_choice import read_fallbacks
+from core.policy import PolicyFlags
 from core.problems import BadInput, Code
 from gpudra.cli import options
+from gpudra.cli.plugin_flags import with_plugin_flags
 from gpudra.logs import LogFormat, LogLevel, start_logging
-from gpudra.settings import CDI_FOLDER, KUBELET_SOCKET, PLUGINS_FOLDER, REGISTRY_FOLDER, DriverPaths, Settings
+from gpudra.settings import (
+    CDI_FOLDER,
+    KUBELET_SOCKET,
+    PLUGINS_FOLDER,
+    POD_RESOURCES_SOCKET,
+    REGISTRY_FOLDER,
+    DriverPaths,
+    Settings,
+)
 
 _log = logging.getLogger(__name__)
 
+_NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
+@with_plugin_flags
 def run(
+    overrides: Mapping[str, str],
     node_name: Annotated[str, Option(envvar="NODE_NAME", help="This node's name in the cluster.")] = "",
     kubeconfig: options.Kubeconfig = None,
     fake_gpus: options.FakeGpus = None,
@@ -30,6 +47,13 @@ def run(
             help="Let the Node's annotation or label gpudra.dev/fake-gpus choose simulated cards.",
         ),
     ] = False,
+    config: options.ConfigPath = None,
+    default_config: options.DefaultConfig = None,
+    fallback_strategies: Annotated[
+        str, Option(envvar="FALLBACK_STRATEGIES", metavar="LIST", help="Any of named, single and empty.")
+    ] = "named,single",
+    api: options.ApiChoice = options.Api.AUTO,
+    mig: options.Mig = MigLayout.STATIC,
     strict_tuning: options.StrictTuning = False,
     cdi_root: Annotated[
         Path, Option(envvar="CDI_ROOT", help="Where the runtime reads CDI specs.")
@@ -42,7 +66,9 @@ def run(
     nvidia_cdi_hook_path: Annotated[
         Path | None,
         Option(
-            envvar="NVIDIA_CDI_HOOK_PATH",
+            "--nvidia-cdi-hook-path",
+            "--nvidia-ctk-path",
+            envvar=["NVIDIA_CDI_HOOK_PATH", "NVIDIA_CTK_PATH"],
             help="The host's nvidia-cdi-hook or nvidia-ctk. Default: look for it.",
         ),
     ] = None,
@@ -53,6 +79,9 @@ def run(
     kubelet_socket: Annotated[
         Path, Option(envvar="KUBELET_SOCKET", help="The kubelet's socket for device plugins.")
     ] = KUBELET_SOCKET,
+    pod_resources_socket: Annotated[
+        Path, Option(envvar="POD_RESOURCES_SOCKET", help="Where the kubelet says which pods hold devices.")
+    ] = POD_RESOURCES_SOCKET,
     http_endpoint: Annotated[
         str | None,
         Option(
@@ -64,12 +93,16 @@ def run(
     log_level: Annotated[LogLevel, Option(envvar="LOG_LEVEL")] = LogLevel.INFO,
 ) -> None:
     """Run the node agent, which offers this node's GPUs and prepares them for pods."""
-    if not node_name:
-        raise BadInput(Code.BAD_FLAG, "The node's name is not known", "Give --node-name, or set NODE_NAME")
+    if not _NODE_NAME.fullmatch(node_name):
+        cause = f"{node_name!r} cannot be a node's name" if node_name else "The node's name is not known"
+        raise BadInput(Code.BAD_FLAG, cause, "Give its name in the cluster with --node-name or NODE_NAME")
     start_logging(log_format, log_level)
     settings = Settings(
         node_name=node_name,
         strict_tuning=strict_tuning,
+        config_path=config,
+        config_overrides=overrides,
+        policy=PolicyFlags(api.door, mig, default_config, read_fallbacks(fallback_strategies)),
         kubeconfig=kubeconfig,
         driver=DriverPaths(
             host_driver_root.absolute(), container_driver_root, nvidia_cdi_hook_path, host_root
@@ -78,6 +111,7 @@ def run(
         registry_folder=kubelet_registrar_directory_path.absolute(),
         plugins_folder=plugins_folder.absolute(),
         kubelet_socket=kubelet_socket.absolute(),
+        pod_resources_socket=pod_resources_socket.absolute(),
         fake_gpus=fake_gpus,
         fake_gpus_from_node=fake_gpus_from_node,
         http_endpoint=http_endpoint,

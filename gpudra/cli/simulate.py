@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from core.config import MigLayout
+from core.policy import PolicyFlags
 from core.problems import BadInput, Code
 from gpudra.cli import options
 from gpudra.cli.exits import Exit
@@ -17,6 +19,10 @@ def simulate(
         list[str],
         typer.Option("--node", metavar="[NAME=]SPEC", help=f"A node; repeat for more. {options.SPEC_HELP}"),
     ],
+    config: options.ConfigPath = None,
+    default_config: options.DefaultConfig = None,
+    api: options.ApiChoice = options.Api.AUTO,
+    mig: options.Mig = MigLayout.STATIC,
     strict_tuning: options.StrictTuning = False,
     output: options.Output = options.Format.TEXT,
 ) -> None:
@@ -26,10 +32,10 @@ def simulate(
     from gpudra.cli.simulation_report import print_report, report_on
     from gpudra.embedded import EmbeddedCluster
 
-    embedded = EmbeddedCluster()
+    embedded, policy = EmbeddedCluster(), PolicyFlags(api.door, mig, default_config)
     for position, node in enumerate(nodes, start=1):
         name, spec = _split_node(node)
-        embedded.add_node(Settings(name or f"node-{position}", strict_tuning), spec)
+        embedded.add_node(Settings(name or f"node-{position}", strict_tuning, config, policy=policy), spec)
     documents = list(read_all(files))
     if not documents:
         # As when the command that should have filled a pipe failed: that must not pass for success.

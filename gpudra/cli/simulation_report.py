@@ -9,7 +9,8 @@ from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.slips import slips
 from adapters.k8s.memory.unmodelled import unmodelled
 from gpudra.cli.output import Cell, print_line, print_table, styled
-from gpudra.embedded import EmbeddedCluster, EmbeddedNode
+from gpudra.embedded import EmbeddedCluster
+from gpudra.embedded_node import EmbeddedNode
 from gpudra.text import counted
 
 Report = dict[str, Any]

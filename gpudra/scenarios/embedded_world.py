@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from adapters.k8s.api import Json, Kind, dig
 from core.documents import Document
-from gpudra.embedded import EmbeddedCluster, EmbeddedNode
+from gpudra.embedded import EmbeddedCluster
+from gpudra.embedded_node import EmbeddedNode
 from gpudra.settings import Settings
 
 T = TypeVar("T")

@@ -39,4 +39,4 @@ def test_a_config_is_never_guessed(names, label, default, words):
 
 def test_an_unknown_fallback_is_refused():
     with pytest.raises(BadInput, match="named, single, empty"):
-        choose_config(["a"], None, None, ["first"])
+        read_fallbacks("named, newest")

@@ -62,11 +62,7 @@ class MemoryApi:
         return self._store(kind, None, merge(body, {"metadata": {"uid": uid}}))
 
     def try_create(self, kind: Kind, body: Json) -> Json:
-        """Like a real 1.34 by default, it has no consumable capacity."""
-        if kind is not SLICE:
-            return body
-        devices = [merge(device, {"allowMultipleAllocations": None}) for device in body["spec"]["devices"]]
-        return {**body, "spec": {**body["spec"], "devices": devices}}
+        return body
 
     def replace(self, kind: Kind, body: Json) -> Json:
         ref = ref_of(body)

@@ -25,6 +25,9 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
+    resources: [pods]  # Those of its node, while a card changes API.
+    verbs: [list]
+  - apiGroups: [""]
     resources: [events]
     verbs: [get, create, patch]
   {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}

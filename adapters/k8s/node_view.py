@@ -1,0 +1,78 @@
+"""What the cluster says about one node and its pods. Pods are listed only while a card changes API."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from adapters.k8s.api import CLAIM, POD, SLICE, Api, Json, NotFound, dig, ref_of
+from adapters.k8s.claims import allocated_devices, claim_names
+from adapters.k8s.own_node import OwnNode
+from core.claims import AllocatedDevice
+from core.devices import DRIVER_NAME
+from core.ports.cluster import GpuPod
+from core.problems import Code, GpudraError
+
+_ASK_AGAIN_SECONDS = {Code.DRA_NOT_SERVED: 60}
+_RETRY_SECONDS = 5
+
+
+class ApiNodeView:
+    def __init__(self, api: Api, node: OwnNode, node_name: str) -> None:
+        self._api = api
+        self._node = node
+        self._node_name = node_name
+        self._no_dra: tuple[float, GpudraError] | None = None
+
+    def labels(self) -> Mapping[str, str]:
+        return self._node.labels()
+
+    def serves_dra(self) -> bool:
+        if not self._no_dra or self._no_dra[0] < time.monotonic():
+            try:
+                self._api.version_of(SLICE)
+            except GpudraError as error:
+                self._no_dra = (
+                    time.monotonic() + _ASK_AGAIN_SECONDS.get(error.problem.code, _RETRY_SECONDS),
+                    error,
+                )
+            else:
+                self._no_dra = None
+                return True
+        if self._no_dra[1].problem.code is not Code.DRA_NOT_SERVED:
+            raise self._no_dra[1].with_traceback(None)
+        return False
+
+    def gpu_pods(self) -> Sequence[GpuPod]:
+        return [
+            GpuPod(ref_of(pod), has_init_gpus=_init_containers_hold_gpus(pod))
+            for pod in self._pods()
+            if any(
+                map(_asks_for_gpus, (*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]))
+            )
+        ]
+
+    def claimed_devices(self) -> Sequence[str]:
+        names = {(ref_of(pod).namespace, name) for pod in self._pods() for name in claim_names(pod).values()}
+        devices: list[AllocatedDevice] = []
+        for namespace, name in sorted(names):
+            with suppress(NotFound):
+                devices += allocated_devices(self._api.get(CLAIM, name, namespace))
+        return [
+            d.device
+            for d in devices
+            if (d.driver, d.pool) == (DRIVER_NAME, self._node_name) and not d.admin_access
+        ]
+
+    def _pods(self) -> list[Json]:
+        pods = self._api.find(POD, fields={"spec.nodeName": self._node_name})
+        return [pod for pod in pods if dig(pod, "status", "phase") not in ("Succeeded", "Failed")]
+
+
+def _asks_for_gpus(container: Json) -> bool:
+    limits = dig(container, "resources", "limits") or {}
+    return any(name.startswith("nvidia.com/") and str(amount) != "0" for name, amount in limits.items())
+
+
+def _init_containers_hold_gpus(pod: Json) -> bool:
+    """For as long as the pod lives: they run again, with the same cards, whenever its sandbox is remade."""
+    return any(map(_asks_for_gpus, pod["spec"].get("initContainers") or ()))

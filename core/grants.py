@@ -1,0 +1,51 @@
+"""What a container of the device-plugin API is given, under each of NVIDIA's strategies."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from core.config import IdStrategy, ListStrategy, PluginOptions
+from core.edits import ContainerEdits, Mount
+from core.offers import Offer
+from core.units import Grant
+
+RUNTIME_STRATEGIES = frozenset({ListStrategy.ENVVAR, ListStrategy.VOLUME_MOUNTS})
+"""Those that only name the cards, for NVIDIA's container runtime to act on."""
+CDI_STRATEGIES = frozenset(ListStrategy) - RUNTIME_STRATEGIES
+
+_VISIBLE = "NVIDIA_VISIBLE_DEVICES"
+_DEVICE_LIST_FOLDER = "/var/run/nvidia-container-devices"
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """All that handing out one card takes, made ready before the kubelet asks."""
+
+    offer: Offer
+    cdi_id: str = ""
+    direct: ContainerEdits = field(default_factory=ContainerEdits)
+    """Edits that the kubelet is to make itself."""
+
+
+def grant(cards: Sequence[Wiring], options: PluginOptions) -> Grant:
+    strategies, by_index = options.list_strategies, options.id_strategy is IdStrategy.INDEX
+    names = [str(card.offer.gpu.card.index) if by_index else card.offer.gpu.card.uuid for card in cards]
+    cdi_ids = tuple(card.cdi_id for card in cards)
+    mounts = [mount for card in cards for mount in card.direct.mounts]
+    env, annotations = {_VISIBLE: "void"}, {}
+    if ListStrategy.ENVVAR in strategies:
+        env[_VISIBLE] = ",".join(names)
+    if ListStrategy.VOLUME_MOUNTS in strategies:
+        env[_VISIBLE] = _DEVICE_LIST_FOLDER
+        mounts += [Mount(f"{_DEVICE_LIST_FOLDER}/{name}", "/dev/null") for name in names]
+    if ListStrategy.CDI_ANNOTATIONS in strategies:
+        # The key must differ between two resources of one container.
+        unique = hashlib.sha256(repr(cdi_ids).encode()).hexdigest()[:16]
+        annotations[f"{options.cdi_annotation_prefix}gpudra_{unique}"] = ",".join(cdi_ids)
+    return Grant(
+        env,
+        tuple(dict.fromkeys(mounts)),
+        tuple(dict.fromkeys(node for card in cards for node in card.direct.device_nodes)),
+        annotations,
+        cdi_ids if ListStrategy.CDI_CRI in strategies else (),
+    )

@@ -1,0 +1,99 @@
+"""Keeps the right config in force as the node's label and the files change, and the last good one if not."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from core.cards import Card
+from core.config import Config, MigLayout
+from core.config_choice import CONFIG_LABEL, choose_config
+from core.devices import Feature
+from core.offers import choose_door, door_of
+from core.ports.cluster import NodeView, Reporter
+from core.ports.configs import Configs
+from core.problems import GpudraError, Problem, Unreachable
+from core.report import Door
+
+
+@dataclass(frozen=True)
+class PolicyFlags:
+    api: Door | None = None
+    """None stands for `auto`."""
+    mig: MigLayout = MigLayout.STATIC
+    default_config: str | None = None
+    fallbacks: tuple[str, ...] = ("named", "single")
+
+
+@dataclass(frozen=True)
+class Policy:
+    config: Config
+    door: Door
+    reason: str
+    dra_served: bool
+    features: frozenset[Feature] | None = None
+    """None until known. Nothing is published before then."""
+
+    def has(self, feature: Feature) -> bool:
+        return self.features is None or feature in self.features
+
+
+class PolicyKeeper:
+    def __init__(self, flags: PolicyFlags, configs: Configs, node: NodeView, reporter: Reporter) -> None:
+        self._flags = flags
+        self._configs = configs
+        self._node = node
+        self._reporter = reporter
+        self._features: frozenset[Feature] | None = None
+        self.policy: Policy | None = None
+        """None until one could be had. The node offers nothing meanwhile."""
+        self.available: tuple[str, ...] = ()
+        self.fault: Problem | None = None
+        """Why the config that should be in force is not."""
+        self.on_change: Callable[[], None] = lambda: None
+
+    def refresh(self) -> None:
+        before = self.policy, self.available, self.fault
+        try:
+            policy = self._wanted()
+        except GpudraError as error:
+            self._keep_last_good(error.problem)
+        else:
+            if not self.policy or policy.config != self.policy.config:
+                for warning in policy.config.warnings:
+                    self._reporter.warn_node(warning)
+            self.policy, self.fault = policy, None
+        if before != (self.policy, self.available, self.fault):
+            self.on_change()
+
+    def learn(self, features: frozenset[Feature]) -> None:
+        self._features = features
+        if (policy := self.policy) and policy.features != features:
+            self.policy = replace(policy, features=features)
+            self.on_change()
+
+    def door_of(self, card: Card) -> Door | None:
+        return door_of(card, policy.config, policy.door) if (policy := self.policy) else None
+
+    def _wanted(self) -> Policy:
+        names, name = self._configs.names(), None
+        self.available = names or ()
+        if names is not None:
+            label = self._node.labels().get(CONFIG_LABEL)
+            name = choose_config(names, label, self._flags.default_config, self._flags.fallbacks)
+        config = self._configs.load(name)
+        dra_served = self._dra_served(needed=not self._flags.api and not config.has_plugin_keys)
+        return Policy(config, *choose_door(self._flags.api, config, dra_served), dra_served, self._features)
+
+    def _dra_served(self, needed: bool) -> bool:
+        """Unless the choice of API hangs on it, an API server that is down holds nothing up."""
+        with suppress(*() if needed else (Unreachable,)):
+            return self._node.serves_dra()
+        return self.policy.dra_served if self.policy else True
+
+    def _keep_last_good(self, problem: Problem) -> None:
+        if self.policy:
+            kept = self.policy.config.name or "the built-in defaults"
+            problem = replace(problem, cause=f"{problem.cause}; the node keeps what it last had from {kept}")
+        if problem != self.fault:
+            self._reporter.warn_node(problem)
+        self.fault = problem

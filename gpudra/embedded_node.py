@@ -1,0 +1,123 @@
+"""One node of the embedded environment: a machine, its disk, and an agent that can be killed."""
+
+from collections.abc import Sequence
+
+from adapters.disk.cdi import CdiFolder
+from adapters.disk.folder import MemoryFolder
+from adapters.disk.journal import stored_records
+from adapters.fake_gpu.container_files import visible_gpus
+from adapters.k8s.events import EventReporter
+from adapters.k8s.memory.cluster import MemoryCluster
+from adapters.k8s.own_node import OwnNode
+from adapters.k8s.reports import report_annotations
+from core.claims import PreparedDevice, Ref
+from core.problems import Code, Unreachable
+from core.records import Record
+from core.report import NodeReport, Readiness
+from core.units import Grant
+from gpudra import hardware
+from gpudra.clocks import VirtualClock
+from gpudra.graph import Adapters, NodeGraph, config_files, node_graph
+from gpudra.settings import Settings
+
+_SECONDS_PER_TURN = 1
+_BLANK_REPORT = NodeReport("embedded", Readiness.NOT_READY, simulated=True)
+
+
+class EmbeddedNode:
+    def __init__(self, settings: Settings, spec: str, cluster: MemoryCluster) -> None:
+        self.name = settings.node_name
+        self.settings = settings
+        """The next agent's."""
+        self.clock = VirtualClock()
+        self.state_folder, self.cdi_folder = MemoryFolder(), MemoryFolder()
+        self._cluster = cluster
+        self._boots = 1
+        self._agent: NodeGraph | None = None
+        self.machine = hardware.new_machine(spec, settings.node_name, self._boot_id)
+
+    @property
+    def agent(self) -> NodeGraph:
+        if self._agent is None:
+            cause = f"No agent is running on {self.name}"
+            raise Unreachable(Code.REGISTRATION_FAILED, cause, "Start one")
+        return self._agent
+
+    def start_agent(self) -> None:
+        api, kubelet = self._cluster.api, self._cluster.device_manager(self.name)
+        adapters = Adapters(
+            boot_id=self._boot_id(),
+            clock=self.clock,
+            gpus=hardware.simulated_gpus(self.machine),
+            api=api,
+            node=OwnNode(api, self.name),
+            reporter=EventReporter(api, self.name),
+            configs=config_files(self.settings),
+            state_folder=self.state_folder,
+            cdi_folder=self.cdi_folder,
+            advertiser_of=lambda _: kubelet,
+            assignments=kubelet,
+        )
+        self._agent = node_graph(self.settings, adapters)
+        self._agent.upkeep().recover()
+
+    def kill_agent(self) -> None:
+        if self._agent:
+            self._agent.advertiser().stop()
+            self._agent.gpus().close()
+        self._agent = None
+
+    def reboot(self) -> None:
+        """The agent is not started again."""
+        self.kill_agent()
+        self._boots += 1
+        self.cdi_folder = MemoryFolder()
+        self._cluster.restart_kubelet(self.name, rebooted=True)
+
+    def restart_kubelet(self) -> None:
+        self._cluster.restart_kubelet(self.name)
+
+    def records(self) -> Sequence[Record]:
+        return stored_records(self.state_folder)
+
+    def take_turn(self) -> bool:
+        """One round of what the live agent's loops do. Returns whether it is waiting for time to pass."""
+        if not (agent := self._agent):
+            return False
+        node, dispatcher, inspector = agent.adapters().node, agent.dispatcher(), agent.inspector()
+        self.clock.advance(_SECONDS_PER_TURN)
+        node.refresh()
+        agent.policies().refresh()
+        agent.publisher().probe()
+        agent.upkeep().reconcile()
+        dispatcher.look_at_holders()
+        dispatcher.reconcile()
+        agent.slices().doubt()
+        agent.publisher().publish()
+        node.mark(report_annotations(inspector.report(_BLANK_REPORT)), inspector.labels(machine=None))
+        agent.reporter().flush()
+        return dispatcher.is_changing_over
+
+    def prepare(self, ref: Ref) -> list[PreparedDevice]:
+        return self.agent.preparer().prepare(ref)
+
+    def unprepare(self, uid: str) -> None:
+        self.agent.preparer().unprepare(uid)
+
+    def prefer(
+        self, resource: str, available: Sequence[str], required: Sequence[str], size: int
+    ) -> Sequence[str]:
+        return self.agent.handout().prefer(resource, available, required, size)
+
+    def allocate(self, resource: str, unit_ids: Sequence[str]) -> Grant:
+        return self.agent.handout().allocate(resource, unit_ids)
+
+    def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:
+        specs = CdiFolder(self.cdi_folder)
+        return visible_gpus(mount for uid, device in devices for mount in specs.mounts(uid, device.cdi_id))
+
+    def granted_gpus(self, grant: Grant) -> list[str]:
+        return visible_gpus(grant.mounts)
+
+    def _boot_id(self) -> str:
+        return f"boot-{self._boots}"

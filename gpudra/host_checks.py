@@ -1,0 +1,43 @@
+"""Looks at the host for what would keep pods from their cards, though the agent itself runs well."""
+
+from collections.abc import Iterator
+
+from adapters.disk import neighbours, runtime
+from core.config import ListStrategy
+from core.grants import CDI_STRATEGIES
+from core.listing import Listing
+from core.problems import Code, Problem
+from core.report import Door
+from gpudra.settings import Settings
+
+
+def host_problems(
+    settings: Settings, listing: Listing | None, real: bool, runtime_version: str
+) -> list[Problem]:
+    found = [neighbours.foreign_device_plugin(settings.kubelet_socket.parent)]
+    if listing and settings.driver.host_seen_at:
+        found += _runtime_problems(settings, listing, real, runtime_version)
+    return list(filter(None, found))
+
+
+def _runtime_problems(
+    settings: Settings, listing: Listing, real: bool, version: str
+) -> Iterator[Problem | None]:
+    host, strategies = settings.driver.host_seen_at, listing.policy.config.options.list_strategies
+    assert host
+    # The kubelet itself gives a container its simulated cards, whatever the strategy.
+    classic = real and listing.through(Door.DEVICE_PLUGIN)
+    by_cdi = bool(CDI_STRATEGIES.intersection(strategies))
+    if listing.through(Door.DRA) or (classic and by_cdi):
+        yield runtime.cdi_problem(host, version)
+    if classic and not by_cdi and runtime.has_nvidia_runtime(host) is False:
+        yield _no_nvidia_runtime(strategies[0])
+
+
+def _no_nvidia_runtime(strategy: ListStrategy) -> Problem:
+    return Problem(
+        Code.NVIDIA_RUNTIME_MISSING,
+        f"The deviceListStrategy {strategy} needs NVIDIA's container runtime, which this node "
+        "lacks, so pods would start without their GPUs",
+        "Set deviceListStrategy to cdi-cri, or install the NVIDIA Container Toolkit",
+    )
