@@ -7,7 +7,9 @@ from core.allocation import refusals
 from core.allocation.catalog import Catalog
 from core.allocation.diagnosis import Diagnosis
 from core.allocation.misfit import Misfit
-from core.allocation.options import lay_out
+from core.allocation.occupancy import Occupancy
+from core.allocation.options import Option, lay_out
+from core.allocation.picks import Picks
 from core.allocation.requests import Demand, DeviceClass
 from core.allocation.search import Budget, Choice, OutOfSteps, Search
 from core.allocation.usage import Usage
@@ -26,7 +28,7 @@ _CATALOGS_KEPT = 10_000
 @dataclass(frozen=True)
 class Placement:
     devices: tuple[tuple[AllocatedDevice, ...], ...]
-    """One tuple for each demand, in order."""
+    """One tuple for each demand, in order. A share has no ID yet: that takes randomness."""
 
 
 class Allocator:
@@ -49,18 +51,16 @@ class Allocator:
 
         A Misfit means that another node may do. Raises Refusal where the scheduler would stop trying.
         """
-        catalog = self._catalog(pools, reverse)
-        holders = {catalog.ids[n]: uses[0][0] for n, uses in usage.among(catalog.ids).items()}
-        held = frozenset([number for number, device in enumerate(catalog.ids) if device in holders])
-        slots = lay_out(demands, classes, catalog, held)
+        node = Occupancy(self._catalog(pools, reverse), usage)
+        slots = lay_out(demands, classes, node)
         budget = Budget(self._most_steps)
         try:
-            fit = Search(slots, budget).first_fit()
+            fit = Search(slots, Picks(node.left, node.shared), budget).first_fit()
         except OutOfSteps:
             raise refusals.too_hard((demand.claim for demand in demands), self._most_steps) from None
         if fit is None:
-            return Misfit(tuple(Diagnosis(slots, catalog.ids, holders).reasons(budget)))
-        return _placement(fit, len(demands), catalog.ids)
+            return Misfit(tuple(Diagnosis(slots, node, budget).reasons()))
+        return _placement(fit, len(demands))
 
     def _catalog(self, pools: Sequence[Pool], reverse: bool) -> Catalog:
         key = reverse, tuple([(pool.driver, pool.name) for pool in pools])
@@ -72,9 +72,15 @@ class Allocator:
         return catalog
 
 
-def _placement(fit: Sequence[Choice], demands: int, ids: Sequence[DeviceId]) -> Placement:
+def _placement(fit: Sequence[Choice], demands: int) -> Placement:
     results: list[list[AllocatedDevice]] = [[] for _ in range(demands)]
     for option, devices, _ in fit:
-        ask = option.ask
-        results[option.demand] += (AllocatedDevice(ask.name, *ids[n], ask.admin_access) for n in devices)
+        results[option.demand] += (_result(option, device) for device in devices)
     return Placement(tuple(map(tuple, results)))
+
+
+def _result(option: Option, device: int) -> AllocatedDevice:
+    ask, share = option.ask, option.terms.shares.get(device)
+    return AllocatedDevice(
+        ask.name, *option.catalog.ids[device], ask.admin_access, None, share, ask.tolerations
+    )

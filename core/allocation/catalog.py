@@ -1,41 +1,48 @@
-"""One node's devices, numbered in the scheduler's order, and what selectors have said about them."""
+"""One node's devices, numbered in the scheduler's order, and all about them that no allocation changes."""
 
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from fractions import Fraction
+from functools import cached_property, lru_cache
 
-from core.devices import DeviceId, Pool
+from core.allocation.misfit import UnusablePool
+from core.allocation.sieve import Sifter
+from core.allocation.supplies import Amounts, Cost, Supplies, beyond, share_of
+from core.devices import DeviceId, Pool, Taint, Toleration
 from core.ports.selectors import Selectors
-from core.problems import BadInput, Problem
 
-# A fleet has a handful of kinds of request, but selectors that name a UUID come without end.
-_SIEVES_KEPT = 256
+_TERMS_KEPT = 64
 
 
 @dataclass(frozen=True)
-class Sieve:
-    """What a chain of selectors makes of the node. A selector is known by its place in the chain."""
+class Terms:
+    """What an ask's tolerations and amounts mean for each device."""
 
-    passed: frozenset[int]
-    """The devices that no selector ruled out. Those with a fault are among them."""
-    ruled_out: Mapping[int, int]
-    """How many devices each selector was the first to refuse."""
-    faults: Mapping[int, tuple[int, Problem]]
-    """By device, the selector that failed on it. That counts only if the search gets as far as the device."""
+    tainted: Mapping[int, Taint]
+    unable: Mapping[int, tuple[str, Fraction]]
+    """The amount that the device could never give."""
+    shares: Mapping[int, Amounts]
+    """What the ask would take of each shareable device."""
+    costs: Mapping[int, Cost]
+    """The same, for reckoning."""
 
 
 class Catalog:
     def __init__(self, pools: Sequence[Pool], selectors: Selectors, reverse: bool) -> None:
         self._pools = tuple(pools)
-        self._selectors = selectors
-        in_order = sorted(pools, key=lambda pool: (pool.driver, pool.name))
-        listed = {(pool.driver, pool.name, each.name): each for pool in in_order for each in pool.devices}
+        in_order = [(pool, _flaw(pool)) for pool in sorted(pools, key=lambda pool: (pool.driver, pool.name))]
+        usable = [pool for pool, flaw in in_order if not flaw]
+        self.unusable = tuple(flaw for _, flaw in in_order if flaw)
+        listed = [((pool.driver, pool.name, each.name), each) for pool in usable for each in pool.devices]
         if reverse:
-            listed = dict(reversed(listed.items()))
-        self.ids: tuple[DeviceId, ...] = tuple(listed)
-        self._devices = [(driver, device) for (driver, _, _), device in listed.items()]
-        self.sift = lru_cache(_SIEVES_KEPT)(self._sift)
+            listed.reverse()
+        self.ids: tuple[DeviceId, ...] = tuple(device_id for device_id, _ in listed)
+        self._devices = [(driver, device) for (driver, _, _), device in listed]
+        self.shareable = frozenset(n for n, (_, device) in enumerate(listed) if device.shareable)
+        self.supplies = Supplies(usable)
+        self.counters = {n: self.supplies.of_counters(*it) for n, it in enumerate(listed) if it[1].counters}
+        self.sift = Sifter(self._devices, selectors).sift
+        self.terms = lru_cache(_TERMS_KEPT)(self._terms)
 
     def describes(self, pools: Sequence[Pool]) -> bool:
         return all(old is new or _alike(old, new) for old, new in zip(self._pools, pools, strict=True))
@@ -49,19 +56,51 @@ class Catalog:
         )
         return {number: (type(value), value) for number, value in enumerate(found) if value is not None}
 
-    def _sift(self, chain: tuple[str, ...]) -> Sieve:
-        refusals: dict[int, int] = {}
-        faults: dict[int, tuple[int, Problem]] = {}
-        for number, (driver, device) in enumerate(self._devices):
-            for place, expression in enumerate(chain):
-                try:
-                    if not self._selectors.matches(expression, driver, device):
-                        refusals[number] = place
-                        break
-                except BadInput as error:
-                    faults[number] = place, error.problem
-                    break
-        return Sieve(frozenset(range(len(self.ids))).difference(refusals), Counter(refusals.values()), faults)
+    @cached_property
+    def draws_on(self) -> Mapping[Hashable, frozenset[int]]:
+        """For each device, the supplies that it may cost."""
+        shares = self.terms((), ()).costs
+        costs = (self.counters.get(device, ()) + shares.get(device, ()) for device in range(len(self.ids)))
+        return {device: frozenset(supply for supply, _ in cost) for device, cost in enumerate(costs)}
+
+    @cached_property
+    def families(self) -> Mapping[int, tuple[int, ...]]:
+        """For each device, all that counters tie it to, itself included: in effect, its card."""
+        groups: list[tuple[set[int], set[int]]] = []
+        for device, cost in self.counters.items():
+            members, supplies = {device}, {supply for supply, _ in cost}
+            for group in [group for group in groups if not supplies.isdisjoint(group[1])]:
+                groups.remove(group)
+                members, supplies = members | group[0], supplies | group[1]
+            groups.append((members, supplies))
+        families = [tuple(sorted(members)) for members, _ in groups]
+        alone: dict[int, tuple[int, ...]] = {device: (device,) for device in range(len(self.ids))}
+        return alone | {device: family for family in families for device in family}
+
+    def _terms(self, asked: Amounts, tolerations: tuple[Toleration, ...]) -> Terms:
+        tainted, unable, shares = {}, {}, {}
+        for number, (_, device) in enumerate(self._devices):
+            for taint in reversed(device.taints):
+                if taint.repels and not any(toleration.covers(taint) for toleration in tolerations):
+                    tainted[number] = taint
+            if excess := beyond(device, asked):
+                unable[number] = excess
+            elif device.shareable:
+                shares[number] = share_of(device, asked)
+        costs = {number: self.supplies.of_share(self.ids[number], share) for number, share in shares.items()}
+        return Terms(tainted, unable, shares, costs)
+
+
+def _flaw(pool: Pool) -> UnusablePool | None:
+    if not pool.complete:
+        flaw = "lacks some of its ResourceSlices"
+    elif len({device.name for device in pool.devices}) < len(pool.devices):
+        flaw = "lists a device twice"
+    elif not all(device.counters.keys() <= pool.counters.keys() for device in pool.devices):
+        flaw = "has a device that draws on an unknown counter"
+    else:
+        return None
+    return UnusablePool(pool.driver, pool.name, flaw)
 
 
 def _alike(old: Pool, new: Pool) -> bool:

@@ -1,75 +1,129 @@
 """Finds the plainest true reason why a search found nothing."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 
-from core.allocation.lookahead import crowd, need_of
-from core.allocation.misfit import BrokenConstraint, Contention, NothingPublished, Reason, RuledOut, Shortage
+from core.allocation.lookahead import crowd, need_of, overdrawn
+from core.allocation.misfit import BrokenConstraint, Contention, NothingPublished, Overdraft, Reason
+from core.allocation.occupancy import Occupancy
 from core.allocation.options import Option, Rule, Slot, rules_in
 from core.allocation.picks import Picks
 from core.allocation.requests import MOST_DEVICES
 from core.allocation.search import Budget, OutOfSteps, Search
+from core.allocation.shortage import Depletion, RuledOut, Shortage
+from core.allocation.supplies import NANO
 from core.devices import DeviceId
 from core.problems import Refusal
 
 
 class Diagnosis:
-    def __init__(
-        self, slots: Sequence[Slot], ids: Sequence[DeviceId], holders: Mapping[DeviceId, str]
-    ) -> None:
+    def __init__(self, slots: Sequence[Slot], node: Occupancy, budget: Budget) -> None:
         self._slots = slots
-        self._ids = ids
-        self._holders = holders
+        self._node = node
+        self._ids = node.catalog.ids
+        self._start = Picks(node.left, node.shared)
+        self._budget = budget
 
-    def reasons(self, budget: Budget) -> Sequence[Reason]:
+    def reasons(self) -> Sequence[Reason]:
+        unusable = self._node.catalog.unusable
         if not self._ids:
-            return [NothingPublished()]
-        return (
-            self._shortages()
-            or self._crowding()
-            or self._broken_constraints(budget)
-            or [self._contention(self._slots)]
-        )
+            return unusable or [NothingPublished()]
+        found = self._shortages() or self._crowding() or self._broken_constraints() or self._overdraft()
+        return [*unusable, *(found or [self._contention(self._slots)])]
 
     def _shortages(self) -> Sequence[Reason]:
         return [self._shortage(option) for slot in self._slots if all(map(_short, slot)) for option in slot]
 
     def _shortage(self, option: Option) -> Shortage:
-        sieve, ask = option.sieve, option.ask
-        ruled_out = [RuledOut(*option.selector(place), n) for place, n in sorted(sieve.ruled_out.items())]
-        held = self._held([option])
-        return Shortage(option.claim, ask.name, ask.count, len(sieve.passed), tuple(ruled_out), held)
+        """Gives each device one obstacle, the most lasting."""
+        sieve, terms, ids = option.sieve, option.terms, self._ids
+        unable = sieve.passed.intersection(terms.unable)
+        tainted = sieve.passed.intersection(terms.tainted) - unable
+        busy = sieve.passed - option.free - unable - tainted
+        held = busy & self._node.held if not option.ask.admin_access else frozenset()
+        depleted = tuple(lack for device in sorted(busy - held) for lack in self._depletion(option, device))
+        return Shortage(
+            option.claim,
+            option.ask.name,
+            option.ask.count,
+            len(sieve.passed),
+            tuple(RuledOut(*option.selector(place), n, actual) for place, n, actual in sieve.ruled_out),
+            self._held(held) + tuple((lack.device, claim) for lack in depleted for claim in lack.takers),
+            tuple((ids[device], terms.tainted[device]) for device in sorted(tainted)),
+            tuple((ids[device], *terms.unable[device]) for device in sorted(unable)),
+            depleted,
+        )
+
+    def _depletion(self, option: Option, device: int) -> Iterator[Depletion]:
+        node = self._node
+        counters = () if device in node.shared else node.catalog.counters.get(device, ())
+        lacking = [(s, n) for s, n in option.terms.costs.get(device, ()) + counters if node.left[s] < n]
+        for supply, amount in lacking[:1]:
+            amounts = Fraction(amount, NANO), Fraction(max(node.left[supply], 0), NANO)
+            takers = self._takers(supply for supply, _ in lacking)
+            yield Depletion(self._ids[device], node.catalog.supplies.all[supply], *amounts, takers)
 
     def _crowding(self) -> Sequence[Reason]:
         loose = _keeping(self._slots, ())
-        places = crowd([need_of(slot, Picks()) for slot in loose])
+        places = crowd([need_of(slot, self._start) for slot in loose], self._node.catalog.shareable)
         return [self._contention([loose[place] for place in places])] if places else []
 
     def _contention(self, slots: Sequence[Slot]) -> Contention:
-        needs = [need_of(slot, Picks()) for slot in _keeping(slots, ())]
+        needs = [need_of(slot, self._start) for slot in _keeping(slots, ())]
+        missed = {device for slot in slots for option in slot for device in option.sieve.passed - option.free}
         return Contention(
-            requests=tuple((slot[0].claim, slot[0].ask.name.partition("/")[0]) for slot in slots),
+            requests=_names(slots),
             wanted=sum(need.wanted for need in needs),
             free=len(frozenset().union(*(need.among for need in needs))),
-            held=self._held(option for slot in slots for option in slot),
+            held=self._held(missed.intersection(self._node.uses)),
         )
 
-    def _broken_constraints(self, budget: Budget) -> Sequence[Reason]:
+    def _broken_constraints(self) -> Sequence[Reason]:
         """Drops every constraint without which there is still no fit. Those left are to blame."""
         blamed = rules_in(option.rules for slot in self._slots for option in slot)
         for rule in blamed[::-1]:
             others = [other for other in blamed if other is not rule]
-            if _surely_fails(_keeping(self._slots, others), budget):
+            if self._surely_fails(_keeping(self._slots, others), self._start):
                 blamed = others
         return [BrokenConstraint(rule.claim, rule.constraint, known=bool(rule.values)) for rule in blamed]
 
-    def _held(self, options: Iterable[Option]) -> tuple[tuple[DeviceId, str], ...]:
-        numbers = sorted({number for option in options for number in option.sieve.passed - option.free})
-        return tuple([(self._ids[number], self._holders[self._ids[number]]) for number in numbers])
+    def _overdraft(self) -> Sequence[Reason]:
+        """Supplies are to blame if there would be a fit with enough of them for every option at once."""
+        catalog, left, loose = self._node.catalog, self._node.left, _keeping(self._slots, ())
+        wanted: Counter[int] = Counter()
+        for option in (option for slot in loose for option in slot):
+            for device in option.free:
+                wanted.update(dict(catalog.counters.get(device, ()) + option.terms.costs.get(device, ())))
+        scarce = [supply for supply, amount in wanted.items() if amount > left[supply]]
+        plenty = self._start._replace(left=tuple(wanted[supply] for supply in range(len(left))))
+        if not scarce or self._surely_fails(loose, plenty):
+            return []
+        kinds = overdrawn([need_of(slot, self._start) for slot in loose], left, catalog)
+        scarce = [supply for supply in scarce if catalog.supplies.kinds[supply] in kinds] or scarce
+        names = sorted({catalog.supplies.all[supply].name for supply in scarce})
+        return [Overdraft(_names(loose), tuple(names), self._takers(scarce))]
+
+    def _held(self, devices: Iterable[int]) -> tuple[tuple[DeviceId, str], ...]:
+        return tuple([(self._ids[n], claim) for n in sorted(devices) for claim in self._node.holders(n)])
+
+    def _takers(self, supplies: Iterable[int]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(claim for each in supplies for claim in self._node.takers.get(each, ())))
+
+    def _surely_fails(self, slots: Sequence[Slot], start: Picks) -> bool:
+        try:
+            return Search(slots, start, self._budget).first_fit() is None
+        except (OutOfSteps, Refusal):
+            return False
 
 
 def _short(option: Option) -> bool:
     return option.count > min(len(option.free), MOST_DEVICES)
+
+
+def _names(slots: Sequence[Slot]) -> tuple[tuple[str, str], ...]:
+    return tuple((slot[0].claim, slot[0].ask.name.partition("/")[0]) for slot in slots)
 
 
 def _keeping(slots: Sequence[Slot], rules: Collection[Rule]) -> list[Slot]:
@@ -77,10 +131,3 @@ def _keeping(slots: Sequence[Slot], rules: Collection[Rule]) -> list[Slot]:
         tuple(replace(option, rules=tuple(rule for rule in option.rules if rule in rules)) for option in slot)
         for slot in slots
     ]
-
-
-def _surely_fails(slots: Sequence[Slot], budget: Budget) -> bool:
-    try:
-        return Search(slots, budget).first_fit() is None
-    except (OutOfSteps, Refusal):
-        return False

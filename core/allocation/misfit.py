@@ -5,10 +5,24 @@ The words name no device and no holder, so that alike nodes can be reported toge
 
 from dataclasses import dataclass
 
-from core.allocation.requests import MOST_DEVICES, Constraint
-from core.allocation.wording import are, devices, name_request, name_selector
+from core.allocation.requests import Constraint
+from core.allocation.shortage import Shortage
+from core.allocation.wording import are, devices, listed, name_requests
 from core.devices import DeviceId
 from core.problems import Code, Problem
+
+__all__ = [
+    "BrokenConstraint",
+    "Contention",
+    "Misfit",
+    "NothingPublished",
+    "Overdraft",
+    "Reason",
+    "Shortage",
+    "UnusablePool",
+]
+
+_MOST_TOLD = 3
 
 
 @dataclass(frozen=True)
@@ -18,66 +32,18 @@ class NothingPublished:
 
 
 @dataclass(frozen=True)
-class RuledOut:
-    expression: str
-    device_class: str | None
-    """None if the selector is the request's own."""
-    devices: int
+class UnusablePool:
+    """Its devices count for nothing, as in Kubernetes 1.35 and later."""
 
-    def __str__(self) -> str:
-        return f"{name_selector(self.expression, self.device_class)} rules out {self.devices}"
+    driver: str
+    pool: str
+    flaw: str
 
-
-@dataclass(frozen=True)
-class Shortage:
-    """A request, or one of its alternatives, that would not fit even alone."""
-
-    claim: str
-    request: str
-    wanted: int | None
-    """None means all that match."""
-    matched: int
-    ruled_out: tuple[RuledOut, ...]
-    held: tuple[tuple[DeviceId, str], ...]
-    """The matching devices that are in use, each with the claim that has it."""
+    remedy = "wait for the driver to publish its devices again; if that lasts, read the driver's log"
 
     @property
     def cause(self) -> str:
-        wanted = "all matching devices" if self.wanted is None else devices(self.wanted)
-        return f"request {name_request(self.claim, self.request)} wants {wanted}, but {self._obstacle}"
-
-    @property
-    def remedy(self) -> str:
-        if self._oversize:
-            return "split the claim into smaller ones"
-        if self._waiting_helps:
-            return "wait for a claim to release its devices, or add a node"
-        if not self.matched:
-            return "change the class or the selectors, or add a node with such devices"
-        return "ask for fewer devices, or add a node with more"
-
-    @property
-    def _oversize(self) -> bool:
-        return (self.wanted or self.matched) > MOST_DEVICES
-
-    @property
-    def _waiting_helps(self) -> bool:
-        return self.matched >= (self.wanted or 1)
-
-    @property
-    def _obstacle(self) -> str:
-        if self._oversize:
-            return f"a claim can hold at most {MOST_DEVICES}"
-        if self._waiting_helps:
-            if len(self.held) < self.matched:
-                return f"of the {self.matched} that match {are(len(self.held))} in use"
-            return (
-                "the only match is in use" if self.matched == 1 else f"all {self.matched} matches are in use"
-            )
-        if not self.ruled_out:
-            return f"the node has only {self.matched}"
-        matching = {0: "none matches", 1: "only 1 matches"}.get(self.matched, f"only {self.matched} match")
-        return f"{matching} ({', '.join(map(str, self.ruled_out))})"
+        return f"a pool of {self.driver} {self.flaw}"
 
 
 @dataclass(frozen=True)
@@ -93,8 +59,7 @@ class Contention:
 
     @property
     def cause(self) -> str:
-        first, *others = (name_request(claim, request) for claim, request in self.requests)
-        who = f"requests {first} and {others[0] if len(others) == 1 else f'{len(others)} others'}"
+        who = name_requests(self.requests)
         if self.wanted <= self.free:
             return f"{who} fit one by one, but not together"
         return f"{who} want {devices(self.wanted)} between them, but {are(self.free)} free and matching"
@@ -103,6 +68,28 @@ class Contention:
     def remedy(self) -> str:
         other = "wait for a claim to release its devices" if self.held else "add a node with more"
         return f"ask for fewer devices, or {other}"
+
+
+@dataclass(frozen=True)
+class Overdraft:
+    """There are enough devices, but the capacities or counters behind them do not stretch to all at once."""
+
+    requests: tuple[tuple[str, str], ...]
+    supplies: tuple[str, ...]
+    """By name. At least one of them runs out, whichever devices are chosen."""
+    takers: tuple[str, ...]
+
+    @property
+    def cause(self) -> str:
+        lack = "there is no room on the cards"
+        if len(self.supplies) <= _MOST_TOLD:
+            lack = f"there is not enough left of {listed(self.supplies)}"
+        return f"{lack} for all the devices of {name_requests(self.requests)} at once"
+
+    @property
+    def remedy(self) -> str:
+        other = "wait for a claim to release its devices" if self.takers else "add a node with more"
+        return f"ask for fewer or smaller devices, or {other}"
 
 
 @dataclass(frozen=True)
@@ -127,9 +114,7 @@ class BrokenConstraint:
         return "check the attribute's domain and name against the node's ResourceSlices"
 
 
-Reason = NothingPublished | Shortage | Contention | BrokenConstraint
-
-_MOST_CAUSES_TOLD = 3
+Reason = NothingPublished | UnusablePool | Shortage | Contention | Overdraft | BrokenConstraint
 
 
 @dataclass(frozen=True)
@@ -138,7 +123,7 @@ class Misfit:
 
     @property
     def problem(self) -> Problem:
-        told = [reason.cause for reason in self.reasons[:_MOST_CAUSES_TOLD]]
+        told = [reason.cause for reason in self.reasons[:_MOST_TOLD]]
         if untold := len(self.reasons) - len(told):
             told.append(f"and {untold} more")
         return Problem(Code.NO_DEVICES_FIT, _sentence("; ".join(told)), _sentence(self.reasons[0].remedy))

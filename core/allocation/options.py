@@ -1,11 +1,17 @@
 """A pod's requests, set against one node: for each ask, the devices it could have and how many it needs."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import and_
 
 from core.allocation import refusals
-from core.allocation.catalog import Catalog, Sieve
+from core.allocation.catalog import Catalog, Terms
+from core.allocation.occupancy import Occupancy
 from core.allocation.requests import MOST_DEVICES, Ask, Constraint, Demand, DeviceClass
+from core.allocation.sieve import Sieve
+from core.allocation.supplies import Kind, covers
 from core.problems import Refusal
 
 
@@ -20,18 +26,34 @@ class Rule:
     values: Mapping[int, Hashable]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Option:
     demand: int
     """The place of its claim among the pod's."""
     claim: str
     ask: Ask
     device_class: DeviceClass
+    catalog: Catalog
     sieve: Sieve
-    count: int
+    terms: Terms
+    suited: frozenset[int]
+    """The devices that match and have the capacity, which is what `All` means."""
     free: frozenset[int]
     """The devices it could have, were it the only request and without constraints."""
     rules: tuple[Rule, ...]
+
+    @property
+    def count(self) -> int:
+        return self.ask.count or max(len(self.suited), 1)  # All of nothing is not enough.
+
+    @cached_property
+    def least_cost(self) -> Counter[Kind]:
+        """What any one device takes, at the least. Shares may find their counters already paid for."""
+        catalog, costs = self.catalog, set()
+        for device in self.free:
+            cost = self.terms.costs.get(device, catalog.counters.get(device, ()))
+            costs.add(tuple((catalog.supplies.kinds[supply], amount) for supply, amount in cost))
+        return reduce(and_, [Counter(dict(cost)) for cost in costs] or [Counter()])
 
     @property
     def all_under_rules(self) -> bool:
@@ -58,20 +80,20 @@ Slot = tuple[Option, ...]
 """One request: its options, best first."""
 
 
-def lay_out(
-    demands: Sequence[Demand], classes: Mapping[str, DeviceClass], catalog: Catalog, held: frozenset[int]
-) -> list[Slot]:
+def lay_out(demands: Sequence[Demand], classes: Mapping[str, DeviceClass], node: Occupancy) -> list[Slot]:
     """Raises Refusal for what the scheduler refuses before it starts to search."""
+    catalog = node.catalog
 
     def option(number: int, claim: str, ask: Ask, rules: list[Rule]) -> Option:
         if not (device_class := classes.get(ask.device_class)):
             raise refusals.class_not_found(claim, ask, classes)
         sieve = catalog.sift(device_class.selectors + ask.selectors)
-        # All of nothing is not enough.
-        count = max(len(sieve.passed), 1) if ask.count is None else ask.count
-        free = sieve.passed if ask.admin_access else sieve.passed - held
+        terms = catalog.terms(ask.capacity, ask.tolerations)
+        suited, free = _candidates(sieve, terms, node)
+        if not ask.admin_access:
+            free -= node.held
         binding = tuple(rule for rule in rules if rule.constraint.covers(ask))
-        return Option(number, claim, ask, device_class, sieve, count, free, binding)
+        return Option(number, claim, ask, device_class, catalog, sieve, terms, suited, free, binding)
 
     slots: list[Slot] = []
     for number, demand in enumerate(demands):
@@ -93,12 +115,24 @@ def rules_in(groups: Iterable[Iterable[Rule]]) -> list[Rule]:
     return sorted({rule for group in groups for rule in group}, key=lambda rule: rule.rank)
 
 
+def _candidates(sieve: Sieve, terms: Terms, node: Occupancy) -> tuple[frozenset[int], frozenset[int]]:
+    """The devices that suit, and those of them that only a holder could keep from the ask."""
+    counters = node.catalog.counters
+    full = [d for d in sieve.passed.intersection(terms.costs) if not covers(node.left, terms.costs[d])]
+    suited = sieve.passed.difference(terms.unable, full)
+    blocked = [d for d in suited.intersection(counters) - node.shared if not covers(node.left, counters[d])]
+    # A selector fails before anything else is looked at.
+    return suited, suited.difference(terms.tainted, blocked).union(sieve.faults)
+
+
 def _vet(claim: str, slots: list[Slot]) -> None:
     fewest = 0
     for slot in slots:
-        for option in slot:
-            if option.ask.count is None and option.sieve.faults:
+        for option in (option for option in slot if option.ask.count is None):
+            if option.catalog.unusable:
+                raise refusals.all_of_unusable_pool(claim, option.ask, option.catalog.unusable[0])
+            if option.sieve.faults:
                 raise option.fault(min(option.sieve.faults))
-        fewest += min(option.count if option.ask.count else len(option.sieve.passed) for option in slot)
+        fewest += min(option.ask.count or len(option.suited) for option in slot)
     if fewest > MOST_DEVICES:
         raise refusals.too_many_devices(claim, fewest)

@@ -1,42 +1,71 @@
 """The state of a search, and the one place that says whether a device may be added to it.
 
 A new kind of limit belongs here. It must never allow again what it once refused, and whatever it reads
-from a device must be part of `likeness`.
+from a device must be something that `Twins` compares.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from core.allocation.options import Option, Rule
+from core.allocation.supplies import Cost, covers, less
 
 
 class Picks(NamedTuple):
     """All that the devices picked so far mean for the requests still to come."""
 
+    left: tuple[int, ...]
+    """Of each supply. As in the scheduler, the pod's picks for admin access draw on them too."""
+    shared: frozenset[int]
+    """The shareable devices that anyone has a share of. Their counters are paid for."""
     taken: frozenset[int] = frozenset()
     demand: int = 0
     """The claim being filled. The fields below are about it alone."""
+    results: int = 0
     own: frozenset[int] = frozenset()
     seen: frozenset[tuple[Rule, Hashable]] = frozenset()
 
     def facing(self, option: Option) -> "Picks":
         """The state as this option sees it: a new claim starts with no devices and no values."""
-        return self if option.demand == self.demand else Picks(self.taken, option.demand)
+        if option.demand == self.demand:
+            return self
+        return Picks(self.left, self.shared, self.taken, option.demand)
 
     def unused(self, option: Option) -> frozenset[int]:
         # As in the scheduler, a device picked for admin access is closed to the pod's later ordinary asks.
         return option.free - (self.own if option.ask.admin_access else self.taken)
 
+    def has_counters(self, option: Option, device: int) -> bool:
+        return covers(self.left, self._counters(option, device))
+
+    def has_capacity(self, option: Option, device: int) -> bool:
+        return covers(self.left, option.terms.costs.get(device, ()))
+
     def broken_rule(self, option: Option, device: int) -> Rule | None:
         return next((rule for rule in option.rules if not self._keeps(rule, device)), None)
 
+    def admits(self, option: Option, device: int) -> bool:
+        """For a device that is unused."""
+        if option.rules and self.broken_rule(option, device):
+            return False
+        return not self.left or (self.has_counters(option, device) and self.has_capacity(option, device))
+
     def open_to(self, option: Option) -> frozenset[int]:
         unused = self.unused(option)
-        return frozenset(d for d in unused if not self.broken_rule(option, d)) if option.rules else unused
+        return frozenset(d for d in unused if self.admits(option, d)) if option.rules or self.left else unused
 
     def plus(self, option: Option, device: int) -> "Picks":
-        values = {(rule, rule.values[device]) for rule in option.rules}
-        return Picks(self.taken | {device}, self.demand, self.own | {device}, self.seen | values)
+        left = less(self.left, self._counters(option, device) + option.terms.costs.get(device, ()))
+        seen = self.seen | {(rule, rule.values[device]) for rule in option.rules}
+        shared, taken, own = self.shared, self.taken, self.own
+        if device in option.catalog.shareable:
+            shared |= {device}
+        else:
+            taken, own = taken | {device}, own | {device}
+        return Picks(left, shared, taken, self.demand, self.results + 1, own, seen)
+
+    def _counters(self, option: Option, device: int) -> Cost:
+        return () if device in self.shared else option.catalog.counters.get(device, ())
 
     def _keeps(self, rule: Rule, device: int) -> bool:
         if device not in rule.values:
@@ -44,16 +73,3 @@ class Picks(NamedTuple):
         if (rule, rule.values[device]) in self.seen:
             return not rule.constraint.distinct
         return rule.constraint.distinct or all(bound is not rule for bound, _ in self.seen)
-
-
-def likeness(device: int, options: Iterable[Option]) -> Hashable:
-    """Equal for devices that none of the options can tell apart."""
-    return tuple(_seen_by(option, device) for option in options)
-
-
-def _seen_by(option: Option, device: int) -> Hashable:
-    if device not in option.free:
-        return None
-    if option.all_under_rules:
-        return device  # Order decides whether it first meets a device in use or a broken constraint.
-    return device in option.sieve.faults, *(rule.values.get(device) for rule in option.rules)

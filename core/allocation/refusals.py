@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from core.allocation.misfit import UnusablePool
 from core.allocation.requests import MOST_DEVICES, Ask, Constraint
 from core.allocation.wording import name_request, name_selector
 from core.problems import Code, Problem, Refusal
@@ -40,6 +41,15 @@ def all_breaks_constraint(claim: str, ask: Ask, constraint: Constraint) -> Refus
         f"Request {name_request(claim, ask.name)} asks for all matching devices, "
         f"and they break the claim's constraint on {constraint.attribute}",
         "Ask for a count, narrow the selectors, or drop the constraint",
+    )
+
+
+def all_of_unusable_pool(claim: str, ask: Ask, pool: UnusablePool) -> Refusal:
+    return Refusal(
+        Code.NO_DEVICES_FIT,
+        f"Request {name_request(claim, ask.name)} asks for all matching devices, "
+        f"but the pool {pool.pool} of {pool.driver} {pool.flaw}",
+        pool.remedy.capitalize(),
     )
 
 

@@ -5,14 +5,16 @@ same devices, a device whose twin has already failed, states seen to fail before
 """
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
 from core.allocation import refusals
 from core.allocation.lookahead import hopeless, need_of, rest_of
 from core.allocation.options import Option, Slot
-from core.allocation.picks import Picks, likeness
+from core.allocation.picks import Picks
 from core.allocation.requests import MOST_DEVICES
+from core.allocation.twins import Twins
 
 
 class Choice(NamedTuple):
@@ -39,11 +41,11 @@ class Budget:
 
 
 class Search:
-    def __init__(self, slots: Sequence[Slot], budget: Budget) -> None:
+    def __init__(self, slots: Sequence[Slot], start: Picks, budget: Budget) -> None:
         self._slots = slots
+        self._start = start
         self._budget = budget
         self._dead_ends: set[tuple[int, Picks]] = set()
-        self._likeness: dict[int, Hashable] = {}
 
     def first_fit(self) -> list[Choice] | None:
         """One choice for each slot. Raises OutOfSteps, and Refusal where the scheduler would."""
@@ -51,7 +53,7 @@ class Search:
         untried: list[Iterator[Choice]] = []
         while len(path) < len(self._slots):
             if len(untried) == len(path):
-                untried.append(self._choices(len(path), path[-1].picks if path else Picks()))
+                untried.append(self._choices(len(path), path[-1].picks if path else self._start))
             if choice := next(untried[-1], None):
                 path.append(choice)
             elif path:
@@ -65,20 +67,22 @@ class Search:
         if (depth, picks) in self._dead_ends:
             return
         for option in self._slots[depth]:
-            if len(picks.own) + option.count <= MOST_DEVICES:
+            if picks.results + option.count <= MOST_DEVICES:
                 start = Choice(option, (), picks)
                 yield from self._take_all(start) if option.ask.count is None else self._extend(start, depth)
         self._dead_ends.add((depth, picks))
 
     def _take_all(self, start: Choice) -> Iterator[Choice]:
         option, picks = start.option, start.picks
-        devices = tuple(sorted(option.sieve.passed))
+        devices = tuple(sorted(option.suited))
         for device in devices:
             self._budget.spend(1)
-            if device not in picks.unused(option):
+            if device not in picks.unused(option) or not picks.has_counters(option, device):
                 return
             if rule := picks.broken_rule(option, device):
                 raise refusals.all_breaks_constraint(option.claim, option.ask, rule.constraint)
+            if not picks.has_capacity(option, device):
+                return
             picks = picks.plus(option, device)
         if devices:
             yield Choice(option, devices, picks)
@@ -93,33 +97,43 @@ class Search:
 
     def _worth_trying(self, choice: Choice) -> Iterator[int]:
         option, devices, picks = choice
+        failed: list[int] = []
         met: set[Hashable] = set()
+        likeness = None
         for device in sorted(picks.unused(option)):
             self._budget.spend(1)
             if device in option.sieve.faults:
                 raise option.fault(device)
-            kind = self._likeness_of(device), device in picks.taken
-            if kind not in met and _follows(device, devices) and not picks.broken_rule(option, device):
+            if device in devices or not picks.admits(option, device):
+                continue
+            if not _follows(device, devices):
+                failed.append(device)  # In an earlier branch.
+                continue
+            # Most searches never turn back, and so never pay for comparing devices.
+            if failed:
+                likeness = likeness or self._twins.likeness(picks, devices)
+                met.update(map(likeness, failed))
+                failed.clear()
+            if not likeness or likeness(device) not in met:
                 yield device
-            met.add(kind)
+                failed.append(device)
 
-    def _likeness_of(self, device: int) -> Hashable:
-        if device not in self._likeness:
-            self._likeness[device] = likeness(device, (option for slot in self._slots for option in slot))
-        return self._likeness[device]
+    @cached_property
+    def _twins(self) -> Twins:
+        return Twins([option for slot in self._slots for option in slot])
 
     def _hopeless(self, choice: Choice, depth: int) -> bool:
         """Looks only as far as the first request that may be refused: the scheduler would get there."""
         option, devices, picks = choice
-        if option.may_refuse:
-            return False
         wanted = option.count - len(devices)
+        if option.may_refuse or (wanted == 1 and depth + 1 == len(self._slots)):
+            return False
         among = frozenset(device for device in picks.open_to(option) if _follows(device, devices))
         if len(among) < wanted:
             return True
         later = takewhile(lambda slot: not any(each.may_refuse for each in slot), self._slots[depth + 1 :])
         needs = [rest_of(option, wanted, among), *(need_of(slot, picks) for slot in later)]
-        return hopeless(needs, self._budget.spend)
+        return hopeless(needs, picks, option.catalog, self._budget.spend)
 
 
 def _follows(device: int, earlier: tuple[int, ...]) -> bool:

@@ -1,5 +1,7 @@
 """Phrases that misfits and refusals share."""
 
+from collections.abc import Sequence
+
 _LONGEST_QUOTE = 200  # An Event holds 1 KiB, and a selector may have 10.
 
 
@@ -11,6 +13,17 @@ def name_selector(expression: str, device_class: str | None) -> str:
     line = " ".join(expression.split())
     quoted = line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}..."
     return f"the selector `{quoted}`" + (f" of class {device_class}" if device_class else "")
+
+
+def name_requests(requests: Sequence[tuple[str, str]]) -> str:
+    first, *others = (name_request(claim, request) for claim, request in requests)
+    if not others:
+        return f"request {first}"
+    return f"requests {first} and {others[0] if len(others) == 1 else f'{len(others)} others'}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def devices(count: int) -> str:

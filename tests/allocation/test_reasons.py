@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import pytest
 
-from core.allocation.misfit import BrokenConstraint, Contention, NothingPublished, RuledOut, Shortage
+from core.allocation.misfit import BrokenConstraint, Contention, NothingPublished
+from core.allocation.shortage import RuledOut, Shortage
 from core.problems import Code, Problem, Refusal
 
 from .kit import DRIVER, allocate, ask, cards, claim, different, first_of, misfit, picked, plain, pool, same
@@ -23,7 +24,10 @@ def test_an_empty_node_says_so() -> None:
 def test_a_shortage_accounts_for_every_device() -> None:
     node = cards(model=["a100", "t4", "t4", "t4"], numa=[0, 0, 0, 1])
     outcome = misfit(allocate(node, claim(ask("a", "numa=0", of="t4", count=2)), held=[0, 2]))
-    ruled_out = (RuledOut("model=t4", "t4", 1), RuledOut("numa=0", None, 1))
+    ruled_out = (
+        RuledOut("model=t4", "t4", 1, (("model", ("a100",)),)),
+        RuledOut("numa=0", None, 1, (("numa", ("1",)),)),
+    )
     held = (((DRIVER, "node", "gpu-2"), "other/holder-2"),)
     assert outcome.reasons == (Shortage("ml/job", "a", 2, 2, ruled_out, held),)
 
@@ -34,7 +38,7 @@ def test_a_shortage_accounts_for_every_device() -> None:
         (ask("a", count=3), [], "wants 3 devices, but the node has only 2. Ask for fewer"),
         (ask("a"), [0, 1], "wants 1 device, but all 2 matches are in use. Wait"),
         (ask("a", count=None), [1], "wants all matching devices, but of the 2 that match 1 is in use. Wait"),
-        (ask("a", "index=7"), [], "but none matches (the selector `index=7` rules out 2). Change"),
+        (ask("a", "index=7"), [], "(the selector `index=7` rules out 2, whose index is 0 or 1). Change"),
     ],
 )
 def test_a_shortage_is_told_in_plain_words(wanted, held, words) -> None:

@@ -1,0 +1,113 @@
+"""A request that would not fit on a node even alone, with every device accounted for."""
+
+from collections import Counter
+from dataclasses import dataclass
+from fractions import Fraction
+
+from core.allocation.requests import MOST_DEVICES
+from core.allocation.sieve import Actual
+from core.allocation.supplies import Supply
+from core.allocation.wording import are, devices, listed, name_request, name_selector
+from core.devices import DeviceId, Taint
+from core.quantity import format_quantity
+
+_MOST_VALUES_TOLD = 3
+_IN_USE = "in use"
+
+
+@dataclass(frozen=True)
+class RuledOut:
+    expression: str
+    device_class: str | None
+    """None if the selector is the request's own."""
+    devices: int
+    actual: Actual = ()
+
+    def __str__(self) -> str:
+        # A long list of values is most likely one of UUIDs, which would set every node apart.
+        facts = [
+            f"{name} is {' or '.join(has)}" for name, has in self.actual if len(has) <= _MOST_VALUES_TOLD
+        ]
+        whose = f", whose {listed(facts)}" if facts else ""
+        return f"{name_selector(self.expression, self.device_class)} rules out {self.devices}{whose}"
+
+
+@dataclass(frozen=True)
+class Depletion:
+    """A device that nobody holds whole, but that lacks some capacity or counter."""
+
+    device: DeviceId
+    supply: Supply
+    wanted: Fraction
+    left: Fraction
+    takers: tuple[str, ...]
+    """The claims that have what it lacks."""
+
+    def __str__(self) -> str:
+        if self.supply.is_counter:
+            return "blocked by other use of the same card" if self.takers else "larger than the card"
+        return f"short of {self.supply.name} ({format_quantity(self.wanted)} wanted)"
+
+
+@dataclass(frozen=True)
+class Shortage:
+    claim: str
+    request: str
+    """Or one of its alternatives."""
+    wanted: int | None
+    """None means all that match."""
+    matched: int
+    ruled_out: tuple[RuledOut, ...]
+    held: tuple[tuple[DeviceId, str], ...]
+    """The matching devices that are in use or depleted, once with each claim that is in the way."""
+    tainted: tuple[tuple[DeviceId, Taint], ...] = ()
+    unable: tuple[tuple[DeviceId, str, Fraction], ...] = ()
+    """Those that could never give this amount of this capacity."""
+    depleted: tuple[Depletion, ...] = ()
+
+    @property
+    def cause(self) -> str:
+        wanted = "all matching devices" if self.wanted is None else devices(self.wanted)
+        return f"request {name_request(self.claim, self.request)} wants {wanted}, but {self._obstacle}"
+
+    @property
+    def remedy(self) -> str:
+        if self._oversize:
+            return "split the claim into smaller ones"
+        if not self.matched:
+            return "change the class or the selectors, or add a node with such devices"
+        if self.matched < (self.wanted or 1):
+            return "ask for fewer devices, or add a node with more"
+        able = self.matched - len(self.unable)
+        if able < (self.wanted or 1):
+            return "ask for an amount that the devices offer, or add a node with larger ones"
+        if able - len(self.tainted) < (self.wanted or able):
+            return "remove the cause of the taint, or tolerate it in the request"
+        return "wait for a claim to release its devices, or add a node"
+
+    @property
+    def _oversize(self) -> bool:
+        return (self.wanted or self.matched) > MOST_DEVICES
+
+    @property
+    def _obstacle(self) -> str:
+        if self._oversize:
+            return f"a claim can hold at most {MOST_DEVICES}"
+        if self.matched >= (self.wanted or 1):
+            return self._unavailable
+        if not self.ruled_out:
+            return f"the node has only {self.matched}"
+        matching = {0: "none matches", 1: "only 1 matches"}.get(self.matched, f"only {self.matched} match")
+        return f"{matching} ({'; '.join(map(str, self.ruled_out))})"
+
+    @property
+    def _unavailable(self) -> str:
+        states = {device: _IN_USE for device, _ in self.held}
+        states |= {lack.device: str(lack) for lack in self.depleted}
+        states |= {device: f"tainted {taint}" for device, taint in self.tainted}
+        states |= {it: f"unable to give {format_quantity(n)} of {name}" for it, name, n in self.unable}
+        counts = sorted(Counter(states.values()).items())
+        if [count for _, count in counts] == [self.matched]:
+            every = "the only match is" if self.matched == 1 else f"all {self.matched} matches are"
+            return f"{every} {counts[0][0]}"
+        return f"of the {self.matched} that match {listed([f'{are(n)} {state}' for state, n in counts])}"
