@@ -63,6 +63,9 @@ class Code(StrEnum):
     NO_DEVICES_FIT = "NoDevicesFit"
     ALLOCATION_TOO_HARD = "AllocationTooHard"
     NO_NODE_FITS = "NoNodeFits"
+    NOT_SCHEDULED = "NotScheduled"
+    POD_NOT_STARTED = "PodNotStarted"
+    POD_NOT_FOUND = "PodNotFound"
 
     # The node and the cluster
     DISK_FAILED = "DiskFailed"
