@@ -52,7 +52,7 @@ class SlicePublisher:
         wanted = {self._name(number): part for number, part in enumerate(parts)}
         if not self._lists(found, wanted):
             self._write(found, wanted)
-            _log.info("Published %d device%s", len(devices), "" if len(devices) == 1 else "s")
+            _log.info("Published devices: %d", len(devices))
         self._published = devices, counters
 
     def withdraw(self) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from core.config_choice import CONFIG_LABEL, choose_config
+from core.config_choice import CONFIG_LABEL, choose_config, read_fallbacks
 from core.problems import BadInput, Code
 
 USUAL = ("named", "single")
@@ -39,4 +39,4 @@ def test_a_config_is_never_guessed(names, label, default, words):
 
 def test_an_unknown_fallback_is_refused():
     with pytest.raises(BadInput, match="named, single, empty"):
-        read_fallbacks("named, newest")
+        read_fallbacks("named, first")
