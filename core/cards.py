@@ -79,6 +79,8 @@ class FaultyCard:
     index: int
     uuid: str | None
     problem: Problem
+    last_seen: Card | None = None
+    """As it was described while it still answered, if it ever did."""
 
 
 @dataclass(frozen=True)

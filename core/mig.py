@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from core.problems import Code, Refusal, Unreachable
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -50,3 +52,34 @@ class Partition:
     compute_id: int | None = None
     uuid: str | None = None
     """None, like `compute_id`, unless exactly one compute instance fills it. Only then can it be used."""
+
+
+class MigModeStuck(Refusal):
+    def __init__(self, index: int, enabled: bool, *, in_use: bool) -> None:
+        why = "while it is in use" if in_use else "without a reset"
+        by_hand = f"Drain it, run `nvidia-smi -i {index} -mig {enabled:d}`, and reset it or reboot"
+        super().__init__(
+            Code.MIG_MODE_STUCK,
+            f"GPU {index} cannot switch MIG {'on' if enabled else 'off'} {why}",
+            "End its processes, destroy its partitions and stop any monitor that holds it"
+            if in_use
+            else by_hand,
+        )
+
+
+class PartitionFailed(Unreachable):
+    def __init__(self, placement: Placement, reason: str) -> None:
+        super().__init__(
+            Code.PARTITION_FAILED,
+            f"The partition {placement} could not be made: {reason}",
+            "Look at the card's partitions with `nvidia-smi mig -lgi` on its node",
+        )
+
+
+class PartitionInUse(Unreachable):
+    def __init__(self, index: int, placement: Placement) -> None:
+        super().__init__(
+            Code.PARTITION_IN_USE,
+            f"The partition {placement} of GPU {index} is in use, and cannot be destroyed",
+            "End the process that holds it, which may be a monitor such as DCGM",
+        )

@@ -24,6 +24,7 @@ class Code(StrEnum):
     DRIVER_FILES_MISSING = "DriverFilesMissing"
     NO_GPUS = "NoGpus"
     GPU_LOST = "GpuLost"
+    GPU_IN_USE = "GpuInUse"
     GPU_CALL_FAILED = "GpuCallFailed"
     GPU_CALL_UNSUPPORTED = "GpuCallUnsupported"
     GPU_IN_MIG_MODE = "GpuInMigMode"

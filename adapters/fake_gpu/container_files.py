@@ -12,11 +12,18 @@ from pathlib import Path
 
 from core.cards import Card, Driver, dotted
 from core.edits import ContainerEdits, DeviceNode, Mount
+from core.mig import Partition
 from core.problems import Code, Unreachable
 
 _IN_CONTAINER = "/run/gpudra-fake-gpu"
 _CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 _UNKNOWN = "[N/A]"
+_MIB = 1024**2
+
+
+def capability_minor(card_minor: int, instance_id: int, compute_id: int | None = None) -> int:
+    """The kernel module numbers 15 GPU instances for each card, each followed by 8 compute instances."""
+    return 3 + (card_minor * 15 + instance_id) * 9 + (0 if compute_id is None else 1 + compute_id)
 
 
 class ContainerFiles:
@@ -35,19 +42,33 @@ class ContainerFiles:
         )
 
     def card_edits(self, card: Card) -> ContainerEdits:
+        mode = "Enabled" if card.mig_enabled else "Disabled" if card.mig_capable else None
+        return self._edits(card, card.uuid, mode)
+
+    def partition_edits(self, card: Card, partition: Partition) -> ContainerEdits:
+        name = f"{card.uuid}_{partition.instance_id:02}_{partition.uuid}"
+        profile = partition.placement.profile
+        minors = (
+            capability_minor(card.minor, partition.instance_id, of) for of in (None, partition.compute_id)
+        )
+        nodes = tuple(_device_node(f"/dev/nvidia-caps/nvidia-cap{minor}") for minor in minors)
+        facts = ("Enabled", profile.name, partition.uuid, profile.memory_bytes // _MIB)
+        return self._edits(card, name, *facts) + ContainerEdits(device_nodes=nodes)
+
+    def _edits(self, card: Card, name: str, *mig_facts: object) -> ContainerEdits:
         description = _lines(
             card.uuid,
             card.product_name,
-            card.memory_bytes and card.memory_bytes // 1024**2,
+            card.memory_bytes and card.memory_bytes // _MIB,
             card.pci_bus_id and f"0000{card.pci_bus_id.upper()}",
             dotted(card.compute_capability),
-            "Disabled" if card.mig_capable else None,
+            *mig_facts,
         )
         # The padded index makes the shell list the cards in order.
-        path = f"{_IN_CONTAINER}/cards/{card.index:03}_{card.uuid}"
+        path = f"{_IN_CONTAINER}/cards/{card.index:03}_{name}"
         return ContainerEdits(
             device_nodes=(_device_node(f"/dev/nvidia{card.minor}"),),
-            mounts=(Mount(path, self._provide(card.uuid, description)),),
+            mounts=(Mount(path, self._provide(name, description)),),
         )
 
     def _provide(self, name: str, content: bytes, mode: int = 0o644) -> str:
@@ -70,9 +91,9 @@ class ContainerFiles:
 
 
 def visible_gpus(mounts: Iterable[Mount]) -> list[str]:
-    """The UUIDs that nvidia-smi would list in a container with these mounts."""
+    """The UUIDs of the whole cards and the partitions that a container with these mounts can use."""
     paths = {mount.path for mount in mounts if mount.path.startswith(f"{_IN_CONTAINER}/cards/")}
-    return [path.partition("_")[2] for path in sorted(paths)]
+    return [path.rpartition("_")[2] for path in sorted(paths)]
 
 
 def _device_node(path: str) -> DeviceNode:

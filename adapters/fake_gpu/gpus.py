@@ -1,18 +1,21 @@
 """The GPU port, on a simulated machine."""
 
-import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
+from adapters.fake_gpu import describe, partitioner
 from adapters.fake_gpu.container_files import ContainerFiles
-from adapters.fake_gpu.machine import Machine, require_driver, require_present
+from adapters.fake_gpu.faults import Call
+from adapters.fake_gpu.handles import Handles
+from adapters.fake_gpu.line import Hung, Line
+from adapters.fake_gpu.machine import Machine
 from adapters.fake_gpu.state import SimulatedCard
-from core.cards import Card, ComputeMode, Driver, FaultyCard, Survey, TimeSlice, Usage
+from core.cards import Card, ComputeMode, Driver, FaultyCard, Survey, TimeSlice, Usage, Vitals, Xid
 from core.edits import ContainerEdits
-from core.problems import GpudraError, GpuLost
-
-_MIB = 1024**2
-_MEMORY_PER_PROCESS_BYTES = 300 * _MIB
+from core.mig import Partition, PartitionFailed, Placement
+from core.problems import Code, GpuCallFailed, GpudraError, GpuLost, NotSupported, Problem, Unreachable
 
 
 class FakeGpus:
@@ -21,24 +24,21 @@ class FakeGpus:
     def __init__(self, machine: Machine, files: ContainerFiles) -> None:
         self._machine = machine
         self._files = files
-        self._lock = threading.Lock()
-        self._detach: dict[str, Callable[[], None]] = {}
+        self._handles = Handles(machine)
+        self._last_seen: dict[str, Card] = {}
+        self._hung: dict[str, Problem] = {}
 
     def survey(self) -> Survey:
         state = self._machine.state()
-        require_driver(state)
-        cards, faulty = [], []
-        for card in state.cards:
-            hardware = card.hardware
-            try:
-                require_present(card)
-                self._attach(hardware.uuid)
-                cards.append(_describe(card))
-            except GpuLost as error:
-                self._let_go(hardware.uuid)
-                faulty.append(FaultyCard(hardware.index, hardware.uuid, error.problem))
-        driver = Driver(state.driver_version, state.cuda_version, epoch=str(state.driver_loads))
-        return Survey(driver, tuple(cards), tuple(faulty))
+        state.require_driver()
+        self._handles.listen(state)
+        found = list(map(self._examine, state.cards))
+        epoch = f"{state.driver_loads}.{state.resets + self._handles.reopened}"
+        return Survey(
+            Driver(state.driver_version, state.cuda_version, epoch),
+            tuple(card for card in found if isinstance(card, Card)),
+            tuple(card for card in found if isinstance(card, FaultyCard)),
+        )
 
     def any_installed(self) -> bool:
         with suppress(GpudraError):
@@ -46,60 +46,115 @@ class FakeGpus:
         return True
 
     def usage(self, uuid: str) -> Usage:
-        card = self._machine.card(uuid)
-        used = None if card.hardware.model.memory_mib is None else card.processes * _MEMORY_PER_PROCESS_BYTES
-        busy = None if card.mig_enabled else 100 * bool(card.processes)
-        return Usage(used, busy, card.processes)
+        with self._line(uuid) as line:
+            return describe.usage(line)
 
     def time_slice(self, uuid: str) -> TimeSlice:
+        with self._line(uuid) as line:
+            line.call(Call.TIME_SLICE)
         return self._machine.time_slice(uuid)
 
     def set_time_slice(self, uuid: str, value: TimeSlice) -> None:
+        with self._line(uuid) as line:
+            line.call(Call.SET_TIME_SLICE)
         self._machine.set_time_slice(uuid, value)
 
     def compute_mode(self, uuid: str) -> ComputeMode:
-        return self._machine.card(uuid).settings.compute_mode
+        with self._line(uuid) as line:
+            line.call(Call.COMPUTE_MODE)
+            return line.card.settings.compute_mode
 
     def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
+        with self._line(uuid) as line:
+            line.call(Call.SET_COMPUTE_MODE)
         self._machine.set_compute_mode(uuid, value)
+
+    def mig_enabled(self, uuid: str) -> bool:
+        with self._line(uuid) as line:
+            return partitioner.mig_enabled(line)
+
+    def set_mig_mode(self, uuid: str, enabled: bool) -> None:
+        with self._line(uuid) as line:
+            partitioner.set_mig_mode(line, enabled)
+
+    def partitions(self, uuid: str) -> Sequence[Partition]:
+        with self._line(uuid) as line:
+            return partitioner.partitions_of(line)
+
+    def create_partition(self, uuid: str, placement: Placement) -> Partition:
+        try:
+            with self._line(uuid) as line:
+                return partitioner.create_partition(line, placement)
+        except (GpuCallFailed, NotSupported) as error:
+            raise PartitionFailed(placement, error.problem.cause) from error
+
+    def destroy_partition(self, uuid: str, placement: Placement) -> None:
+        with self._line(uuid) as line:
+            partitioner.destroy_partition(line, placement)
+
+    def xids(self, timeout_seconds: float) -> Sequence[Xid]:
+        try:
+            self._machine.await_state(self._handles.listen, timeout_seconds)
+        except GpudraError:
+            time.sleep(timeout_seconds)  # The survey reports a state that cannot be read.
+        return self._handles.read()
+
+    def vitals(self, uuid: str) -> Vitals:
+        with self._line(uuid) as line:
+            return describe.vitals(line)
+
+    def let_go(self, uuids: Collection[str]) -> None:
+        with suppress(GpudraError):
+            self._handles.listen(self._machine.state())
+        self._handles.keep_closed(uuids)
 
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         return self._files.driver_edits(driver)
 
     def card_edits(self, card: Card) -> ContainerEdits:
+        self._require_node(card)
         return self._files.card_edits(card)
 
+    def partition_edits(self, card: Card, partition: Partition) -> ContainerEdits:
+        self._require_node(card)
+        return self._files.partition_edits(card, partition)
+
     def close(self) -> None:
-        for uuid in list(self._detach):
-            self._let_go(uuid)
+        self._handles.close_all()
 
-    def _attach(self, uuid: str) -> None:
-        with self._lock:
-            if uuid not in self._detach:
-                self._detach[uuid] = self._machine.attach(uuid)
+    def _examine(self, simulated: SimulatedCard) -> Card | FaultyCard:
+        uuid = simulated.hardware.uuid
+        try:
+            with self._line_to(simulated) as line:
+                card = describe.describe(line, self._last_seen.get(uuid))
+                monitored = self._handles.open(uuid, lambda: bool(line.ask(Call.EVENTS, True)))
+        except (GpuLost, GpuCallFailed) as error:
+            self._handles.close([uuid])
+            return FaultyCard(simulated.hardware.index, uuid, error.problem, self._last_seen.get(uuid))
+        self._last_seen[uuid] = card = card if monitored else replace(card, monitored=False)
+        return card
 
-    def _let_go(self, uuid: str) -> None:
-        with self._lock:
-            if detach := self._detach.pop(uuid, None):
-                detach()
+    @contextmanager
+    def _line(self, uuid: str) -> Iterator[Line]:
+        with self._line_to(self._machine.card(uuid)) as line:
+            yield line
 
+    @contextmanager
+    def _line_to(self, card: SimulatedCard) -> Iterator[Line]:
+        """A card that has missed a deadline is not waited for again while it would miss the next."""
+        uuid = card.hardware.uuid
+        card.require_present()
+        if not any(fault.blocks and fault.times != 0 for fault in card.faults):
+            self._hung.pop(uuid, None)
+        if problem := self._hung.get(uuid):
+            raise GpuCallFailed(problem.cause, problem.remedy)
+        try:
+            yield Line(self._machine, card, self._machine.deadline_seconds)
+        except Hung as error:
+            self._hung[uuid] = error.problem
+            raise
 
-def _describe(card: SimulatedCard) -> Card:
-    hardware, model = card.hardware, card.hardware.model
-    return Card(
-        uuid=hardware.uuid,
-        index=hardware.index,
-        minor=hardware.minor,
-        product_name=model.product_name,
-        brand=model.brand,
-        architecture=model.architecture,
-        compute_capability=model.compute_capability,
-        memory_bytes=None if model.memory_mib is None else model.memory_mib * _MIB,
-        addressing_mode=model.addressing_mode,
-        pci_bus_id=hardware.pci_bus_id,
-        pci_path=hardware.pci_path,
-        numa_node=hardware.numa_node,
-        nvlinks=hardware.nvlinks,
-        mig_capable=bool(model.mig_profiles),
-        mig_enabled=card.mig_enabled,
-    )
+    def _require_node(self, card: Card) -> None:
+        if self._machine.trip(card.uuid, Call.DEVICE_NODE):
+            cause = f"The device node /dev/nvidia{card.minor} does not exist"
+            raise Unreachable(Code.DRIVER_FILES_MISSING, cause, f"Run `gpudra fake-gpu mend {card.index}`")

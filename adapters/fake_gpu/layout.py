@@ -1,19 +1,18 @@
 """Places cards in a machine: their identities, buses, NVLinks and MIG partitions."""
 
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from adapters.fake_gpu.models import MigProfile, Model
-from adapters.fake_gpu.state import Hardware, MigInstance
+from adapters.fake_gpu.carving import carve
+from adapters.fake_gpu.models import Model
+from adapters.fake_gpu.state import Hardware, uuid_for
 from core.cards import NVSWITCH
 from core.problems import BadInput, Code
 
 MOST_CARDS = 200
 """Each card takes a PCI bus number, and a machine has 256."""
 
-_UUID_NAMESPACE = uuid.uuid5(uuid.NAMESPACE_DNS, "gpudra.dev")
 _FIRST_BUS = 0x10
 _CARDS_PER_SWITCH = 2
 _CARDS_PER_ROOT = 4
@@ -41,7 +40,7 @@ def lay_out(specs: Sequence[CardSpec], node_name: str) -> tuple[Hardware, ...]:
 
 
 def _place(spec: CardSpec, index: int, node_name: str, nvlinks: tuple[str, ...]) -> Hardware:
-    identity = spec.uuid or f"GPU-{uuid.uuid5(_UUID_NAMESPACE, f'{node_name}/{index}')}"
+    identity = spec.uuid or uuid_for("GPU", f"{node_name}/{index}")
     root, switch = index // _CARDS_PER_ROOT, index // _CARDS_PER_SWITCH
     return Hardware(
         model=spec.model,
@@ -54,7 +53,7 @@ def _place(spec: CardSpec, index: int, node_name: str, nvlinks: tuple[str, ...])
         nvlinks=nvlinks,
         persistence_mode=spec.persistence_mode,
         mig_enabled=spec.mig_profiles is not None,
-        mig_instances=_partition(spec, identity) if spec.mig_profiles is not None else (),
+        mig_instances=carve(spec.model, identity, spec.mig_profiles) if spec.mig_profiles is not None else (),
     )
 
 
@@ -74,39 +73,3 @@ def _nvlinks(specs: Sequence[CardSpec]) -> dict[int, tuple[str, ...]]:
         else:
             unpaired[model.product_name] = index
     return links
-
-
-def _partition(spec: CardSpec, parent_uuid: str) -> tuple[MigInstance, ...]:
-    product, offered = spec.model.product_name, {profile.name: profile for profile in spec.model.mig_profiles}
-    if not offered:
-        raise BadInput(Code.BAD_GPU_SPEC, f"The {product} has no MIG", "Leave it out, or use an a100-40gb")
-    names = spec.mig_profiles or ()
-    if unknown := [name for name in names if name not in offered]:
-        cause = f"The {product} has no MIG profile {unknown[0]!r}"
-        raise BadInput(Code.BAD_GPU_SPEC, cause, f"Its profiles are {', '.join(offered)}")
-    wanted = [offered[name] for name in names]
-    starts = _fit(wanted, frozenset()) if _within_limits(wanted, spec.model) else None
-    if starts is None:
-        cause = f"The partitions {'/'.join(names)} do not fit on one {product}"
-        raise BadInput(Code.BAD_GPU_SPEC, cause, "Ask for fewer or smaller ones")
-    return tuple(
-        MigInstance(name, start, f"MIG-{uuid.uuid5(_UUID_NAMESPACE, f'{parent_uuid}/{name}/{start}')}")
-        for name, start in zip(names, starts, strict=True)
-    )
-
-
-def _within_limits(wanted: Sequence[MigProfile], model: Model) -> bool:
-    compute_slices = max(profile.compute_slices for profile in model.mig_profiles)
-    return sum(profile.compute_slices for profile in wanted) <= compute_slices and all(
-        wanted.count(profile) <= profile.most for profile in wanted
-    )
-
-
-def _fit(wanted: Sequence[MigProfile], taken: frozenset[int]) -> tuple[int, ...] | None:
-    if not wanted:
-        return ()
-    for start in wanted[0].starts:
-        slices = frozenset(range(start, start + wanted[0].size))
-        if not slices & taken and (rest := _fit(wanted[1:], taken | slices)) is not None:
-            return (start, *rest)
-    return None

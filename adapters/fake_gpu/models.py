@@ -2,16 +2,8 @@
 
 from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class MigProfile:
-    name: str
-    compute_slices: int
-    memory_mib: int
-    starts: tuple[int, ...]
-    size: int
-    """A placement takes `size` memory slices, from one of `starts`."""
-    most: int
+from adapters.fake_gpu import mig_tables
+from core.mig import Profile
 
 
 @dataclass(frozen=True)
@@ -27,30 +19,14 @@ class Model:
     nvlinks: int = 0
     nvswitch: bool = False
     addressing_mode: str | None = None
-    mig_profiles: tuple[MigProfile, ...] = ()
+    ecc: bool = True
+    mig_profiles: tuple[Profile, ...] = ()
+    """Smallest first."""
 
-
-def _seven_slices(gb: tuple[int, int, int, int], mib: tuple[int, int, int, int]) -> tuple[MigProfile, ...]:
-    """The layout that A100, H100, H200 and B200 share, given the size of 1, 2, 4 and 8 memory slices."""
-    anywhere = tuple(range(7))
-    return (
-        MigProfile(f"1g.{gb[0]}gb", 1, mib[0], anywhere, 1, most=7),
-        MigProfile(f"1g.{gb[0]}gb+me", 1, mib[0], anywhere, 1, most=1),
-        MigProfile(f"1g.{gb[1]}gb", 1, mib[1], (0, 2, 4, 6), 2, most=4),
-        MigProfile(f"2g.{gb[1]}gb", 2, mib[1], (0, 2, 4), 2, most=3),
-        MigProfile(f"3g.{gb[2]}gb", 3, mib[2], (0, 4), 4, most=2),
-        MigProfile(f"4g.{gb[2]}gb", 4, mib[2], (0,), 4, most=1),
-        MigProfile(f"7g.{gb[3]}gb", 7, mib[3], (0,), 8, most=1),
-    )
-
-
-_A30_PROFILES = (
-    MigProfile("1g.6gb", 1, 5952, (0, 1, 2, 3), 1, most=4),
-    MigProfile("1g.6gb+me", 1, 5952, (0, 1, 2, 3), 1, most=1),
-    MigProfile("2g.12gb", 2, 11968, (0, 2), 2, most=2),
-    MigProfile("2g.12gb+me", 2, 11968, (0, 2), 2, most=1),
-    MigProfile("4g.24gb", 4, 24000, (0,), 4, most=1),
-)
+    @property
+    def stores_mig_mode(self) -> bool:
+        """Ampere keeps the mode on the card, where it outlasts a reboot and changes only with a reset."""
+        return self.architecture == "Ampere"
 
 
 def _fixed_time_slice(name: str, architecture: str, capability: tuple[int, int], mib: int) -> Model:
@@ -60,7 +36,7 @@ def _fixed_time_slice(name: str, architecture: str, capability: tuple[int, int],
 
 
 def _on_switch(
-    name: str, architecture: str, major: int, mib: int, links: int, profiles: tuple[MigProfile, ...]
+    name: str, architecture: str, major: int, mib: int, links: int, profiles: tuple[Profile, ...]
 ) -> Model:
     return Model(
         name, "Nvidia", architecture, (major, 0), mib, nvlinks=links, nvswitch=True, mig_profiles=profiles
@@ -76,20 +52,15 @@ MODELS = {
     "v100": Model("Tesla V100-SXM2-16GB", "Tesla", "Volta", (7, 0), 16384, nvlinks=6),
     "t4": Model("Tesla T4", "Nvidia", "Turing", (7, 5), 15360),
     "a10": Model("NVIDIA A10", "Nvidia", "Ampere", (8, 6), 23028),
-    "a30": Model("NVIDIA A30", "Nvidia", "Ampere", (8, 0), 24576, nvlinks=4, mig_profiles=_A30_PROFILES),
-    "a100-40gb": _on_switch("NVIDIA A100-SXM4-40GB", "Ampere", 8, 40960, 12,
-                            _seven_slices((5, 10, 20, 40), (4864, 9856, 19968, 40192))),
-    "a100-80gb": _on_switch("NVIDIA A100-SXM4-80GB", "Ampere", 8, 81920, 12,
-                            _seven_slices((10, 20, 40, 80), (9728, 19968, 40192, 80896))),
+    "a30": Model("NVIDIA A30", "Nvidia", "Ampere", (8, 0), 24576, nvlinks=4, mig_profiles=mig_tables.A30),
+    "a100-40gb": _on_switch("NVIDIA A100-SXM4-40GB", "Ampere", 8, 40960, 12, mig_tables.A100_40GB),
+    "a100-80gb": _on_switch("NVIDIA A100-SXM4-80GB", "Ampere", 8, 81920, 12, mig_tables.A100_80GB),
     "l4": Model("NVIDIA L4", "Nvidia", "Ada Lovelace", (8, 9), 23034),
     "l40s": Model("NVIDIA L40S", "Nvidia", "Ada Lovelace", (8, 9), 46068),
-    "rtx4090": Model("NVIDIA GeForce RTX 4090", "GeForce", "Ada Lovelace", (8, 9), 24564),
-    "h100": _on_switch("NVIDIA H100 80GB HBM3", "Hopper", 9, 81559, 18,
-                       _seven_slices((10, 20, 40, 80), (9984, 20096, 40448, 81152))),
-    "h200": _on_switch("NVIDIA H200", "Hopper", 9, 143771, 18,
-                       _seven_slices((18, 35, 71, 141), (16384, 33024, 71168, 143360))),
-    "b200": _on_switch("NVIDIA B200", "Blackwell", 10, 183359, 18,
-                       _seven_slices((23, 45, 90, 180), (20992, 45312, 91648, 182784))),
-    "gb10": Model("NVIDIA GB10", "NvidiaRTX", "Blackwell", (12, 1), None, addressing_mode="ATS"),
+    "rtx4090": Model("NVIDIA GeForce RTX 4090", "GeForce", "Ada Lovelace", (8, 9), 24564, ecc=False),
+    "h100": _on_switch("NVIDIA H100 80GB HBM3", "Hopper", 9, 81559, 18, mig_tables.H100),
+    "h200": _on_switch("NVIDIA H200", "Hopper", 9, 143771, 18, mig_tables.H200),
+    "b200": _on_switch("NVIDIA B200", "Blackwell", 10, 183359, 18, mig_tables.B200),
+    "gb10": Model("NVIDIA GB10", "NvidiaRTX", "Blackwell", (12, 1), None, addressing_mode="ATS", ecc=False),
 }
 # fmt: on

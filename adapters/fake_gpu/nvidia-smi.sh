@@ -1,6 +1,6 @@
 #!/bin/sh
 # nvidia-smi for a container on gpudra's simulated cards. It uses only the shell's own commands, and reads
-# its facts as data from the files that gpudra mounts, one for each of this container's cards.
+# its facts as data from the files that gpudra mounts, one for each of this container's cards and partitions.
 facts=${GPUDRA_FAKE_GPU_FACTS:-/run/gpudra-fake-gpu}
 mode=summary fields='' format='' only=''
 
@@ -18,23 +18,46 @@ is_selected() {
 
 # Calls $1 for each selected card. As on real cards, a container's indexes count from 0.
 each_card() {
-    index=0
+    index=0 last=''
     for file in "$facts"/cards/*; do
         [ -f "$file" ] || continue
         { read -r uuid; read -r name; read -r mib; read -r bus_id; read -r capability; read -r mig; } <"$file"
+        [ "$uuid" != "$last" ] || continue
+        last=$uuid
         if is_selected; then "$1"; fi
         index=$((index + 1))
     done
 }
 
+# Calls $1 for each of the current card's partitions. Their files repeat the card's six lines.
+each_partition() {
+    number=0
+    for part in "$facts"/cards/*_"$uuid"_*; do
+        [ -f "$part" ] || continue
+        { for _ in 1 2 3 4 5 6; do read -r _; done; read -r profile; read -r part_uuid; read -r part_mib; } <"$part"
+        "$1"
+        number=$((number + 1))
+    done
+}
+
 count_card() { selected=$((selected + 1)); }
 
-list_card() { printf 'GPU %s: %s (UUID: %s)\n' "$index" "$name" "$uuid"; }
+list_partition() { printf '  MIG %-11s Device %2s: (UUID: %s)\n' "$profile" "$number" "$part_uuid"; }
+
+list_card() {
+    printf 'GPU %s: %s (UUID: %s)\n' "$index" "$name" "$uuid"
+    each_partition list_partition
+}
+
+summarize_partition() {
+    printf '|        MIG %-22s | Device %-9s | %20s |\n' "$profile" "$number" "0MiB / ${part_mib}MiB"
+}
 
 summarize_card() {
     memory="0MiB / ${mib}MiB"
     [ "$mib" = '[N/A]' ] && memory='Not Supported'
     printf '| %3s  %-28.28s | %-16s | %20s |\n' "$index" "$name" "$bus_id" "$memory"
+    each_partition summarize_partition
 }
 
 # Sets `title`, `value` and `unit` for the field $1.

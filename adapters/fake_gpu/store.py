@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -15,6 +16,9 @@ from pydantic import TypeAdapter
 
 from adapters.fake_gpu.state import MachineState
 from core.problems import BadInput, Code, Unreachable
+
+# A look is one stat, so four a second cost next to nothing.
+_LOOK_EVERY_SECONDS = 0.25
 
 
 class Store(Protocol):
@@ -30,10 +34,16 @@ class Store(Protocol):
 
     def has_clients(self, index: int) -> bool: ...
 
+    def revision(self) -> object:
+        """Differs after each save. This and `await_change` need no lock."""
+
+    def await_change(self, revision: object, seconds: float) -> None: ...
+
 
 class MemoryStore:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.Condition(threading.Lock())
+        self._saves = 0
         self._state: MachineState | None = None
         self._clients: Counter[int] = Counter()
 
@@ -45,6 +55,8 @@ class MemoryStore:
 
     def save(self, state: MachineState) -> None:
         self._state = state
+        self._saves += 1
+        self._lock.notify_all()
 
     def attach(self, index: int) -> Callable[[], None]:
         self._clients[index] += 1
@@ -52,6 +64,13 @@ class MemoryStore:
 
     def has_clients(self, index: int) -> bool:
         return self._clients[index] > 0
+
+    def revision(self) -> object:
+        return self._saves
+
+    def await_change(self, revision: object, seconds: float) -> None:
+        with self._lock:
+            self._lock.wait_for(lambda: self._saves != revision, seconds)
 
 
 class DiskStore:
@@ -104,6 +123,18 @@ class DiskStore:
             except BlockingIOError:
                 return True
         return False
+
+    def revision(self) -> object:
+        try:
+            status = self._file.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def await_change(self, revision: object, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self.revision() == revision and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, _LOOK_EVERY_SECONDS))
 
     def _decode(self, content: bytes) -> MachineState:
         try:

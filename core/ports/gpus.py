@@ -1,16 +1,19 @@
 """The cards of one machine."""
 
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from core.cards import Card, ComputeMode, Driver, Survey, TimeSlice, Usage
+from core.cards import Card, ComputeMode, Driver, Survey, TimeSlice, Usage, Vitals, Xid
 from core.edits import ContainerEdits
+from core.mig import Partition, Placement
 
 
 class Gpus(Protocol):
     """Safe to call from any thread, and every call ends within a deadline.
 
     A call about one card may raise GpuLost (also for a UUID that is not there), GpuCallFailed or
-    DriverUnavailable. A card that fails or hangs does not fail calls about others. Writes can be repeated.
+    DriverUnavailable. A card that fails, hangs or is slow does not fail or delay calls about others. Writes
+    can be repeated, and the caller makes one at a time to each card.
     """
 
     @property
@@ -23,6 +26,9 @@ class Gpus(Protocol):
         An optional query that fails leaves its field empty. A card that cannot be identified or reached is
         listed as faulty and let go of, so that it can be reset. The others stay attached until `close`, so
         they keep their settings even without persistence mode.
+
+        Profiles come smallest first, also while MIG is off. Partitions are read afresh each time; a card in
+        MIG mode that will not list them has none, and a `mig_fault`.
 
         Raises DriverUnavailable; a later call tries afresh.
         """
@@ -44,16 +50,67 @@ class Gpus(Protocol):
     def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
         """Lasts until a reboot or a driver reload. Raises NotSupported for a card in MIG mode."""
 
+    def mig_enabled(self, uuid: str) -> bool:
+        """The mode in force, not a pending one. False for a card without MIG."""
+
+    def set_mig_mode(self, uuid: str, enabled: bool) -> None:
+        """Returns once the mode is in force. The card's minor may have changed, so survey before using it.
+
+        Raises MigModeStuck, and leaves no switch pending, if the card has processes or partitions, or needs a
+        reset as Ampere does. Raises NotSupported on enabling a card without MIG.
+        """
+
+    def partitions(self, uuid: str) -> Sequence[Partition]:
+        """Every GPU instance that is there now, usable or not, by its first slice. None while MIG is off."""
+
+    def create_partition(self, uuid: str, placement: Placement) -> Partition:
+        """A usable partition: the one that is there, a half-built one finished, or a new one.
+
+        It lasts until a reset, a reboot or a driver reload. Raises PartitionFailed, also while MIG is off or
+        the slices are taken. That may leave a GPU instance with no compute instance, which the caller
+        destroys.
+        """
+
+    def destroy_partition(self, uuid: str, placement: Placement) -> None:
+        """Whatever is left of it. It is no error if none with this profile begins at this slice.
+
+        Raises PartitionInUse, perhaps with the compute instance gone already.
+        """
+
+    def xids(self, timeout_seconds: float) -> Sequence[Xid]:
+        """Those not yet told, oldest first. Waits until there is one or the time is up. Never raises.
+
+        A card is heard from the survey that finds it `monitored` until it is let go of. An Xid may be told
+        twice. With a timeout of 0 this never blocks.
+        """
+
+    def vitals(self, uuid: str) -> Vitals: ...
+
+    def let_go(self, uuids: Collection[str]) -> None:
+        """Keep no handle on these cards, so that they can be reset. Replaces the last set. Never raises.
+
+        They are closed on return, and a repeat costs nothing. Surveys still list them, perhaps as last seen.
+        A call about one opens it for a moment, which is slow. A card that leaves the set is attached by the
+        next survey, in a new epoch.
+        """
+
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         """What every GPU container needs: control devices, libraries, programs and firmware.
 
-        This and `card_edits` are on the path of every prepare, so they only look at files: no NVML call and
+        This and the other edits are on the path of every prepare, so they only touch files: no NVML call and
         no child process. They name only what exists now, and raise Unreachable (DriverFilesMissing) rather
         than leave out something essential.
         """
 
     def card_edits(self, card: Card) -> ContainerEdits:
         """What a container needs for this card, beyond `driver_edits`."""
+
+    def partition_edits(self, card: Card, partition: Partition) -> ContainerEdits:
+        """All that a container needs for a usable partition, beyond `driver_edits`.
+
+        That is its card's node, which the card's other partitions name too, and its own two capability nodes,
+        which are made if they are missing.
+        """
 
     def close(self) -> None:
         """Let go of every card, and end any helper process."""

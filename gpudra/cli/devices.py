@@ -1,6 +1,7 @@
 """`gpudra devices`: this machine's cards. It only reads."""
 
 import socket
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from adapters.disk.folder import DiskFolder
 from core.attributes import nvlink_groups
 from core.cards import dotted
 from core.inventory import Gpu, Inventory, name_cards, take_inventory
+from core.mig import Partition, Profile
 from core.records import KnownCards
 from gpudra import hardware
 from gpudra.cli import options
@@ -70,30 +72,86 @@ def _describe(gpu: Gpu, nvlink_group: int) -> dict[str, Any]:
         "timeSliceConfigurable": gpu.time_slice_configurable,
         "migCapable": card.mig_capable,
         "migEnabled": card.mig_enabled,
+        "migProfiles": list(map(_describe_profile, card.mig_profiles)),
+        "migInstances": list(map(_describe_partition, card.partitions)),
+        "migFault": card.mig_fault,
+        "monitored": card.monitored,
     }
 
 
+def _describe_profile(profile: Profile) -> dict[str, Any]:
+    return {
+        "name": profile.name,
+        "id": profile.id,
+        "memoryBytes": profile.memory_bytes,
+        "multiprocessors": profile.multiprocessors,
+        "most": profile.most,
+        "starts": profile.starts,
+        "size": profile.memory_slices,
+    }
+
+
+def _describe_partition(partition: Partition) -> dict[str, Any]:
+    return {
+        "profile": partition.placement.profile.name,
+        "uuid": partition.uuid,
+        "id": partition.instance_id,
+        "start": partition.placement.start,
+        "memoryBytes": partition.placement.profile.memory_bytes,
+    }
+
+
+def _rows(gpu: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    from gpudra.cli.output import yes_or_no
+
+    yield (
+        str(gpu["index"]),
+        gpu["name"],
+        gpu["productName"] or "unknown",
+        _mebibytes(gpu["memoryBytes"]),
+        yes_or_no(gpu["timeSliceConfigurable"]),
+        "on" if gpu["migEnabled"] else "off" if gpu["migCapable"] else "no",
+        gpu["uuid"],
+    )
+    for mig in gpu["migInstances"]:
+        uuid = mig["uuid"] or "unusable: no single compute instance fills it"
+        yield (
+            "",
+            "",
+            f"  {mig['profile']} at slice {mig['start']}",
+            _mebibytes(mig["memoryBytes"]),
+            "",
+            "",
+            uuid,
+        )
+
+
+def _mebibytes(size_bytes: int | None) -> str:
+    return f"{size_bytes // 1024**2} MiB" if size_bytes else "unknown"
+
+
+def _notes(gpus: list[dict[str, Any]]) -> Iterator[str]:
+    for gpu in gpus:
+        if offered := ", ".join(f"{profile['most']} x {profile['name']}" for profile in gpu["migProfiles"]):
+            yield f"MIG profiles of the {gpu['productName'] or 'unknown card'}: {offered}"
+        if gpu["migFault"]:
+            yield f"The partitions of GPU {gpu['index']} cannot be listed: {gpu['migFault']}."
+        if not gpu["monitored"]:
+            yield f"GPU {gpu['index']} does not report Xids."
+
+
 def _print(report: dict[str, Any]) -> None:
-    from gpudra.cli.output import print_line, print_table, styled, yes_or_no
+    from gpudra.cli.output import print_line, print_table, styled
 
     print_line(
         f"Driver {report['driverVersion'] or 'unknown'}, CUDA {report['cudaDriverVersion'] or 'unknown'}"
     )
     print_table(
         ("INDEX", "DEVICE", "PRODUCT", "MEMORY", "TIME SLICE", "MIG", "UUID"),
-        (
-            (
-                str(gpu["index"]),
-                gpu["name"],
-                gpu["productName"] or "unknown",
-                f"{gpu['memoryBytes'] // 1024**2} MiB" if gpu["memoryBytes"] else "unknown",
-                yes_or_no(gpu["timeSliceConfigurable"]),
-                "on" if gpu["migEnabled"] else "off" if gpu["migCapable"] else "no",
-                gpu["uuid"],
-            )
-            for gpu in report["gpus"]
-        ),
+        (row for gpu in report["gpus"] for row in _rows(gpu)),
     )
+    for note in dict.fromkeys(_notes(report["gpus"])):
+        print_line(note)
     if any(gpu["timeSliceConfigurable"] is None for gpu in report["gpus"]):
         print_line(
             styled("Only a write shows whether a time slice can be set; `gpudra run` finds out.", "dim")

@@ -1,17 +1,22 @@
 """`gpudra fake-gpu`: inspects or disturbs the simulated cards of this node's agent."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from core.problems import BadInput, Code
 from gpudra.cli import options
 from gpudra.hardware import agents_machine
 from gpudra.settings import PLUGINS_FOLDER
 
 if TYPE_CHECKING:
-    from adapters.fake_gpu.state import SimulatedCard
+    from adapters.fake_gpu.state import MigInstance, SimulatedCard
 
 app = typer.Typer(no_args_is_help=True, help="Inspect or disturb the simulated cards of this node's agent.")
+
+_Gpu = Annotated[str, typer.Argument(help="An index or a UUID.")]
+_Instance = Annotated[int | None, typer.Option(help="In this partition only, by the ID that `show` gives.")]
 
 
 @app.command()
@@ -28,6 +33,9 @@ def show(
         return
     print_line(f"Driver {state.driver_version}, {'loaded' if state.driver_loaded else 'not loaded'}")
     print_table(("INDEX", "PRODUCT", "TIME SLICE", "COMPUTE MODE", "MIG", "UUID"), map(_row, gpus))
+    for gpu in gpus:
+        if troubles := list(_troubles(gpu)):
+            print_line(f"GPU {gpu['index']}: {'; '.join(troubles)}")
 
 
 @app.command()
@@ -54,12 +62,93 @@ def load_driver(
 
 
 @app.command()
-def lose(
-    gpu: Annotated[str, typer.Argument(help="An index or a UUID.")],
+def mig(
+    gpu: _Gpu,
+    profiles: Annotated[
+        str, typer.Argument(help="Such as 3g.20gb/1g.5gb; none for none; off for no MIG mode.")
+    ],
     plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
 ) -> None:
-    """Make a card fall off the bus, until a reboot."""
+    """Partition a card by hand, as an administrator would. Partitions that stay are not touched."""
+    names = [name.strip() for name in profiles.lower().split("/")]
+    agents_machine(plugins_folder).partition(
+        gpu, None if names == ["off"] else [] if names == ["none"] else names
+    )
+
+
+@app.command()
+def busy(
+    gpu: _Gpu,
+    processes: Annotated[int, typer.Argument(min=0, max=1000, help="How many; 0 ends them.")] = 1,
+    instance: _Instance = None,
+    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+) -> None:
+    """Put processes on a card, which block a reset, a MIG switch or the end of their partition."""
+    agents_machine(plugins_folder).set_processes(gpu, processes, instance)
+
+
+@app.command()
+def xid(
+    gpu: _Gpu,
+    number: Annotated[int, typer.Argument(help="Such as 31 (application), 48 (memory) or 79 (off the bus).")],
+    instance: _Instance = None,
+    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+) -> None:
+    """Raise an Xid, with the harm that it does to a real card."""
+    agents_machine(plugins_folder).xid(gpu, number, instance)
+
+
+@app.command()
+def lose(gpu: _Gpu, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER) -> None:
+    """Make a card fall off the bus with no Xid, until a reset or a reboot."""
     agents_machine(plugins_folder).lose(gpu)
+
+
+@app.command()
+def wear_out(gpu: _Gpu, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER) -> None:
+    """Use up a card's spare memory rows, which no reset brings back. `mend` does."""
+    agents_machine(plugins_folder).wear_out(gpu)
+
+
+@app.command()
+def reset(
+    gpu: _Gpu,
+    wait: Annotated[int, typer.Option(min=0, help="Seconds to wait for the agent to let go of it.")] = 5,
+    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+) -> None:
+    """Reset a card. Like the real one, this is refused while anything has the card open."""
+    agents_machine(plugins_folder).reset(gpu, wait)
+
+
+@app.command()
+def fail(
+    gpu: _Gpu,
+    call: Annotated[
+        str, typer.Argument(help="Such as memory, set-time-slice or all. A wrong name lists them.")
+    ],
+    failure: Annotated[
+        str | None,
+        typer.Option("--as", help="error (the default), not-supported, no-permission, in-use or hang."),
+    ] = None,
+    stall: Annotated[float | None, typer.Option(help="Let the call succeed after this many seconds.")] = None,
+    times: Annotated[int | None, typer.Option(help="Only this many times, and not until `mend`.")] = None,
+    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+) -> None:
+    """Make one of a card's calls fail, stall or hang."""
+    if stall is not None and failure not in (None, "stall"):
+        raise BadInput(Code.BAD_FLAG, "A call that stalls does not fail", "Give --as or --stall, not both")
+    failure = failure or ("error" if stall is None else "stall")
+    agents_machine(plugins_folder).fail(gpu, call, failure, times, stall or 0)
+
+
+@app.command()
+def mend(
+    gpu: _Gpu,
+    call: Annotated[str | None, typer.Argument(help="Only this call.")] = None,
+    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+) -> None:
+    """Undo `fail` and `wear-out`."""
+    agents_machine(plugins_folder).mend(gpu, call)
 
 
 def _describe(card: "SimulatedCard") -> dict[str, Any]:
@@ -72,12 +161,29 @@ def _describe(card: "SimulatedCard") -> dict[str, Any]:
         "persistenceMode": card.hardware.persistence_mode,
         "lost": card.lost,
         "migEnabled": card.mig_enabled,
-        "migInstances": [{"profile": mig.profile, "uuid": mig.uuid} for mig in card.mig_instances],
+        "migSwitchPending": card.mig_switch_pending,
+        "migInstances": list(map(_describe_instance, card.mig_instances)),
+        "processes": card.all_processes,
+        "needsReset": card.wear.needs_reset,
+        "wornOut": card.worn_out,
+        "faults": list(map(str, card.faults)),
     }
 
 
+def _describe_instance(mig: "MigInstance") -> dict[str, Any]:
+    return {"profile": mig.profile, "uuid": mig.partition.uuid, "id": mig.id, "start": mig.placement.start}
+
+
+def _troubles(gpu: dict[str, Any]) -> Iterator[str]:
+    flags = {"needsReset": "needs a reset", "wornOut": "worn out", "migSwitchPending": "MIG switch pending"}
+    yield from (words for key, words in flags.items() if gpu[key])
+    if gpu["processes"]:
+        yield f"processes: {gpu['processes']}"
+    yield from gpu["faults"]
+
+
 def _row(gpu: dict[str, Any]) -> tuple[str, ...]:
-    partitions = "/".join(instance["profile"] for instance in gpu["migInstances"])
+    partitions = ", ".join(f"{mig['profile']} (ID {mig['id']})" for mig in gpu["migInstances"])
     return (
         str(gpu["index"]),
         gpu["productName"] + (" (lost)" if gpu["lost"] else ""),

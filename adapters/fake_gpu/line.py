@@ -1,0 +1,67 @@
+"""A client's calls to one simulated card, with the faults that have been set on it."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from adapters.fake_gpu.faults import Call, Denied, Failure, Fault, Status
+from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.state import SimulatedCard
+from core.problems import GpuCallFailed, NotSupported
+
+_STATUSES = {
+    Failure.ERROR: Status.UNKNOWN,
+    Failure.NO_PERMISSION: Status.NO_PERMISSION,
+    Failure.IN_USE: Status.IN_USE,
+}
+
+_Value = TypeVar("_Value")
+
+
+class Hung(GpuCallFailed):
+    def __init__(self, index: int, call: Call) -> None:
+        remedy = "Look for an Xid in the kernel log, then reset the card or reboot"
+        super().__init__(f"GPU {index} did not answer {call} in time", remedy)
+
+
+class Line:
+    """Made for one operation, whose calls share a deadline."""
+
+    def __init__(self, machine: Machine, card: SimulatedCard, seconds: float) -> None:
+        self.card = card
+        """As it was after the last change."""
+        self.uuid, self.index = card.hardware.uuid, card.hardware.index
+        self._machine = machine
+        self._deadline = time.monotonic() + seconds
+
+    def call(self, call: Call) -> None:
+        """Raises, or takes its time, if the call has a fault."""
+        if not self.card.faults or not (fault := self._machine.trip(self.uuid, call)):
+            return
+        if fault.blocks:
+            self._wait(call, fault)
+        elif fault.failure is Failure.NOT_SUPPORTED:
+            raise NotSupported(f"GPU {self.index} failed {call}: Not Supported")
+        else:
+            raise Denied(self.index, call, _STATUSES[fault.failure])
+
+    def ask(self, call: Call, answer: _Value) -> _Value | None:
+        """`answer`, or None if the card will not give it."""
+        try:
+            self.call(call)
+        except (Denied, NotSupported):
+            return None
+        return answer
+
+    def change(self, call: Call, step: Callable[[SimulatedCard], SimulatedCard]) -> None:
+        self.call(call)
+        self.card = self._machine.change(self.uuid, step)
+
+    def _wait(self, call: Call, fault: Fault) -> None:
+        patience = self._deadline - time.monotonic()
+        ends = fault.failure is Failure.STALL and fault.seconds <= patience
+        if (
+            not self._machine.await_mending(self.uuid, fault, fault.seconds if ends else patience)
+            and not ends
+        ):
+            raise Hung(self.index, call)
