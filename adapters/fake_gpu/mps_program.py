@@ -1,0 +1,66 @@
+"""The stand-in `nvidia-cuda-mps-control` of a simulated machine whose state is on disk."""
+
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.mps_rules import MpsFault
+from core.edits import ContainerEdits, Mount
+from core.problems import Code, Unreachable
+
+KILL = "rehearse_crash"
+"""A command that the real daemon lacks. Whoever rehearses its death may be unable to see its process."""
+
+_SCRIPT = Path(__file__).with_name("mps-control.sh")
+_FAULT_FILE = "mps-fault"
+
+
+class SimulatedMps:
+    def __init__(self, machine: Machine, folder: Path) -> None:
+        """`folder` holds the machine's state, and has the same path on the host."""
+        self._machine = machine
+        self._folder = folder
+
+    def epoch(self) -> str:
+        return f"simulated {self._machine.state().driver_loads}"
+
+    def command(self, shm: Path) -> Sequence[str]:
+        """The stand-in shares no memory, so it needs no privilege."""
+        return "env", f"GPUDRA_PYTHON={sys.executable}", f"GPUDRA_MACHINE={self._folder}", "sh", str(_SCRIPT)
+
+    def client_edits(self) -> ContainerEdits:
+        copy, script = self._folder / "for-containers/nvidia-cuda-mps-control", _SCRIPT.read_bytes()
+        with _explained(copy):
+            if not copy.exists() or copy.read_bytes() != script:
+                _replace(copy, script, 0o755)
+        return ContainerEdits(mounts=(Mount("/usr/bin/nvidia-cuda-mps-control", str(copy)),))
+
+    def rehearse(self, fault: MpsFault) -> None:
+        with _explained(path := self._folder / _FAULT_FILE):
+            _replace(path, fault.encode(), 0o644)
+
+
+def read_fault(folder: Path) -> MpsFault:
+    with suppress(OSError, ValueError):
+        return MpsFault((folder / _FAULT_FILE).read_text())
+    return MpsFault.NONE
+
+
+def _replace(path: Path, content: bytes, mode: int) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+        draft.write(content)
+    Path(draft.name).chmod(mode)
+    Path(draft.name).replace(path)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"{path} cannot be written: {error.strerror}"
+        raise Unreachable(Code.DISK_FAILED, cause, "Check the folder's permissions and free space") from error

@@ -1,0 +1,77 @@
+"""What the agent and the supervisor tell each other.
+
+The two are upgraded apart, so a later format keeps these fields. It raises the version only when an older
+supervisor would run the daemon wrongly, and that supervisor then refuses it.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from core.mps import MpsDaemon, MpsFailed
+from core.problems import Problem
+
+FORMAT_VERSION = 1
+DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a real driver is, as both processes see it. The supervisor has no such setting to go stale."""
+
+    driver_root: str
+    host_root: str
+
+
+@dataclass(frozen=True)
+class Order:
+    daemon: MpsDaemon
+    site: Site | None
+    """None for simulated cards."""
+    boot_id: str
+    epoch: str
+    version: int = FORMAT_VERSION
+
+    def stands(self, boot_id: str, epoch: str) -> bool:
+        """After a reboot or a change of driver its cards may be other ones, and its clients are gone."""
+        return (self.boot_id, self.epoch) == (boot_id, epoch)
+
+
+@dataclass(frozen=True)
+class Request:
+    order: Order
+    token: str
+    """A new one asks for a new status, without waiting out a back-off."""
+
+
+@dataclass(frozen=True)
+class Status:
+    token: str
+    problem: Problem | None
+
+
+def encode(message: Request | Status) -> bytes:
+    return json.dumps(asdict(message)).encode()
+
+
+def decode_request(content: bytes) -> Request:
+    request = json.loads(content)
+    order = request["order"]
+    site = order["site"] and Site(order["site"]["driver_root"], order["site"]["host_root"])
+    return Request(
+        Order(_daemon(order["daemon"]), site, order["boot_id"], order["epoch"], int(order["version"])),
+        request["token"],
+    )
+
+
+def decode_status(content: bytes) -> Status:
+    status = json.loads(content)
+    problem = status["problem"]
+    return Status(status["token"], problem and MpsFailed(problem["cause"], problem["remedy"]).problem)
+
+
+def _daemon(fields: dict[str, Any]) -> MpsDaemon:
+    limits = tuple((uuid, int(limit)) for uuid, limit in fields["memory_limits"])
+    return MpsDaemon(
+        fields["name"], tuple(fields["uuids"]), fields["thread_percentage"], limits, fields["multi_user"]
+    )

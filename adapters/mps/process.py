@@ -1,0 +1,113 @@
+"""One run of a control daemon, and the commands that are sent to it."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from adapters.mps.board import Slot
+from core.mps import MpsDaemon, MpsFailed
+
+_TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py")))
+_ANSWER_SECONDS = 10
+_EXIT_SECONDS = 2
+_MOST_QUOTED_CHARACTERS = 300
+_MOST_LOG_BYTES = 1024**2
+
+
+class Control:
+    def __init__(self, command: Sequence[str], slot: Slot) -> None:
+        self.command = command
+        # A CUDA variable that was meant for something else would become a default of the daemon.
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_")} | {
+            "LC_ALL": "C",
+            "CUDA_MPS_PIPE_DIRECTORY": str(slot.pipe),
+            "CUDA_MPS_LOG_DIRECTORY": str(slot.logs),
+        }
+
+    def ask(self, line: str, seconds: float = _ANSWER_SECONDS) -> str:
+        pipes = subprocess.PIPE
+        client = subprocess.Popen(
+            self.command, stdin=pipes, stdout=pipes, stderr=subprocess.STDOUT, env=self.env, process_group=0
+        )
+        try:
+            output, _ = client.communicate(f"{line}\n".encode(), seconds)
+        except subprocess.TimeoutExpired:
+            _kill_group(client)
+            threading.Thread(target=client.communicate, name="reaper", daemon=True).start()
+            raise MpsFailed(f"The MPS daemon did not answer {line} within {seconds:g} s") from None
+        answer = output.decode(errors="replace").strip()
+        if client.returncode:
+            raise MpsFailed(f"The MPS daemon did not answer {line}: {_last_words(answer)}")
+        return answer
+
+
+class DaemonProcess:
+    """It dies with the thread that starts it."""
+
+    def __init__(self, daemon: MpsDaemon, command: Sequence[str], slot: Slot) -> None:
+        self.control = Control(command, slot)
+        self._slot = slot
+        self._logs = slot.output, slot.logs / "control.log", slot.logs / "server.log"
+        slot.clear_pipe()
+        for log in self._logs:
+            log.unlink(missing_ok=True)
+        flags = ("-f", "-multiuser-server") if daemon.multi_user else ("-f",)
+        with slot.output.open("ab") as output:
+            self._process = subprocess.Popen(
+                (*_TETHER, str(os.getpid()), *command, *flags),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=self.control.env | {"CUDA_VISIBLE_DEVICES": ",".join(daemon.uuids)},
+                process_group=0,
+            )
+
+    def require_alive(self) -> None:
+        if (status := self._process.poll()) is not None:
+            raise MpsFailed(f"The MPS daemon {ending(status, *self._logs[:2])}")
+
+    def trim_logs(self) -> None:
+        """Every client adds lines, and a shared daemon may run for months."""
+        for log in self._logs:
+            with suppress(OSError):
+                if log.stat().st_size > _MOST_LOG_BYTES:
+                    os.truncate(log, 0)
+
+    def end(self) -> None:
+        """`quit` waits for the clients, so what is left after a moment is killed, servers included."""
+        if self._process.poll() is None:
+            with suppress(MpsFailed, OSError, subprocess.TimeoutExpired):
+                self.control.ask("quit", _EXIT_SECONDS)
+                self._process.wait(_EXIT_SECONDS)
+        _kill_group(self._process)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        self._slot.clear_pipe()
+
+
+def ending(status: int, *logs: Path) -> str:
+    """How a process ended, with the last line of the first log that has any."""
+    if status < 0:
+        return f"was ended by signal {-status}"
+    words = next(filter(None, (_last_words(_text(log)) for log in logs)), None)
+    return f"exited with status {status}" + (f": {words}" if words else "")
+
+
+def _last_words(text: str) -> str:
+    return text.strip().rpartition("\n")[2][:_MOST_QUOTED_CHARACTERS].rstrip(". ")
+
+
+def _text(log: Path) -> str:
+    with suppress(OSError):
+        return log.read_text(errors="replace")
+    return ""
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)

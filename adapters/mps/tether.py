@@ -1,0 +1,17 @@
+"""tether.py PARENT PROGRAM...: becomes the program, which the kernel kills if its parent's thread ends.
+
+So a supervisor that is killed leaves no daemon in the way of the next one's.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+
+_PR_SET_PDEATHSIG = 1
+
+if __name__ == "__main__":
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() == int(sys.argv[1]):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        os.execvp(sys.argv[2], sys.argv[2:])

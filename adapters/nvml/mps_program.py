@@ -1,0 +1,65 @@
+"""The driver's own MPS control program, wherever its installer put it."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from adapters.nvml.kernel import Kernel
+from adapters.nvml.libraries import find_libraries
+from adapters.nvml.programs import find_program
+from adapters.nvml.root import Root
+from core.edits import ContainerEdits
+from core.mps import MpsFailed
+from core.problems import DriverUnavailable
+
+_ENCLOSURE = (sys.executable, "-I", "-S", str(Path(__file__).with_name("mps_enclosure.py")))
+_PROGRAMS = ("nvidia-cuda-mps-control", "nvidia-cuda-mps-server")
+
+
+class DriverMps:
+    def __init__(
+        self,
+        driver_root: Path,
+        host_root: Path,
+        sys_root: Path = Path("/sys"),
+        stage: Path = Path("/run/gpudra-mps"),
+    ) -> None:
+        """The roots are as this process sees them. `stage` is only a mount point, and stays empty."""
+        self._root = Root(driver_root, driver_root)
+        self._host_root = host_root
+        self._kernel = Kernel(sys_root, Path("/proc"))
+        self._stage = stage
+
+    def epoch(self) -> str:
+        return self._kernel.module()[0]
+
+    def command(self, shm: Path) -> Sequence[str]:
+        if not (version := self.epoch()):
+            raise DriverUnavailable("MPS cannot start, because the nvidia kernel module is not loaded")
+        links = {f"bin/{name}": self._program(name) for name in _PROGRAMS}
+        # Only NVIDIA's own libraries: the whole of their folder would bring the host's libc too.
+        for library in find_libraries(self._root, version):
+            names = (name for name in (library.name, library.soname, *library.aliases) if "/" not in name)
+            links |= {f"lib/{name}": str(library.file.local) for name in names}
+        plan = {"stage": str(self._stage), "shm": str(shm), "dev": self._devices(), "links": links}
+        return (*_ENCLOSURE, json.dumps(plan))
+
+    def client_edits(self) -> ContainerEdits:
+        """Every container has the program already."""
+        return ContainerEdits()
+
+    def _program(self, name: str) -> str:
+        if program := find_program(self._root, name):
+            return str(program.local)
+        raise MpsFailed(
+            f"There is no {name} under {self._root.local}",
+            "Install the driver's compute utilities (on Debian, the package nvidia-cuda-mps)",
+        )
+
+    def _devices(self) -> str | None:
+        """A container's /dev is a copy from when it started, and lacks the nodes made since."""
+        folders = (root / "dev" for root in (self._root.local, self._host_root))
+        return next(
+            (str(dev) for dev in folders if (dev / "nvidiactl").exists() and (dev / "shm").is_dir()), None
+        )

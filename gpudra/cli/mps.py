@@ -1,0 +1,125 @@
+"""`gpudra mps-supervisor`, and `gpudra fake-gpu mps` for the daemons of simulated cards."""
+
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from core.problems import BadInput, Code, GpudraError
+from gpudra import mps
+from gpudra.cli import options
+from gpudra.logs import LogFormat, LogLevel, start_logging
+from gpudra.settings import PLUGINS_FOLDER
+
+if TYPE_CHECKING:
+    from adapters.mps.board import Slot
+    from adapters.mps.process import Control
+    from core.mps import MpsDaemon
+
+simulated = typer.Typer(no_args_is_help=True, help="Inspect or disturb the MPS daemons of simulated cards.")
+
+
+def mps_supervisor(
+    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    until_idle: Annotated[bool, typer.Option("--until-idle", help="End when no daemon is wanted.")] = False,
+    log_format: Annotated[LogFormat, typer.Option(envvar="LOG_FORMAT")] = LogFormat.TEXT,
+    log_level: Annotated[LogLevel, typer.Option(envvar="LOG_LEVEL")] = LogLevel.INFO,
+) -> None:
+    """Run the MPS daemons that this node's agent asks for. The chart or the agent starts this."""
+    start_logging(log_format, log_level)
+    supervisor = mps.supervisor(plugins_folder.absolute())
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda *_: supervisor.stop())
+    supervisor.run(until_idle)
+
+
+@simulated.command()
+def show(
+    output: options.Output = options.Format.TEXT, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER
+) -> None:
+    """Show each daemon, with the limits that it reports."""
+    from gpudra.cli.output import print_json, print_table
+
+    daemons = [_describe(*found) for found in _daemons(plugins_folder).values()]
+    if output is options.Format.JSON:
+        print_json({"daemons": daemons})
+    else:
+        print_table(("NAME", "USERS", "THREADS", "MEMORY", "STATE", "GPUS"), map(_row, daemons))
+
+
+@simulated.command()
+def kill(
+    name: Annotated[str, typer.Argument(help="As `show` gives it.")],
+    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+) -> None:
+    """Make a daemon die. The supervisor starts it again."""
+    from adapters.fake_gpu.mps_program import KILL
+
+    if not (found := _daemons(plugins_folder).get(name)):
+        remedy = "Give a name from `gpudra fake-gpu mps show`"
+        raise BadInput(Code.BAD_FLAG, f"There is no MPS daemon {name!r}", remedy)
+    found[1].ask(KILL)
+
+
+@simulated.command()
+def fault(
+    kind: Annotated[str, typer.Argument(help="exits, ignores-uuid-limits, ignores-limits or none.")],
+    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+) -> None:
+    """Give a fault to every daemon that starts from now on."""
+    from adapters.fake_gpu.mps_rules import MpsFault
+
+    if kind not in list(MpsFault):
+        raise BadInput(Code.BAD_FLAG, f"There is no MPS fault {kind!r}", f"Give one of {', '.join(MpsFault)}")
+    mps.simulated_program(plugins_folder).rehearse(MpsFault(kind))
+
+
+def _daemons(plugins_folder: Path) -> dict[str, tuple["MpsDaemon", "Control", str | None]]:
+    """By name, each with the supervisor's word on why it is down."""
+    from adapters.disk.boot import read_boot_id
+    from adapters.mps.process import Control
+
+    program, found = mps.simulated_program(plugins_folder.absolute()), {}
+    for slot in mps.board(plugins_folder.absolute()).slots():
+        if (request := slot.request()) and request.order.stands(read_boot_id(), program.epoch()):
+            daemon = request.order.daemon
+            found[daemon.name] = daemon, Control(program.command(slot.shm), slot), _why_down(slot)
+    return dict(sorted(found.items()))
+
+
+def _why_down(slot: "Slot") -> str | None:
+    if not (status := slot.status()):
+        return "No supervisor has started it"
+    return status.problem.cause if status.problem else None
+
+
+def _describe(daemon: "MpsDaemon", control: "Control", why_down: str | None) -> dict[str, Any]:
+    threads, memory = None, {}
+    try:
+        if not why_down:
+            threads = float(control.ask("get_default_active_thread_percentage"))
+            memory = {
+                uuid: control.ask(f"get_default_device_pinned_mem_limit {uuid}") for uuid in daemon.uuids
+            }
+    except GpudraError as error:
+        why_down = error.problem.cause
+    return {
+        "name": daemon.name,
+        "gpus": daemon.uuids,
+        "multiUser": daemon.multi_user,
+        "problem": why_down,
+        "threadPercentage": threads,
+        "memoryLimits": {uuid: limit for uuid, limit in memory.items() if limit != "0M"},
+    }
+
+
+def _row(daemon: dict[str, Any]) -> tuple[str, ...]:
+    return (
+        daemon["name"],
+        "any" if daemon["multiUser"] else "one",
+        f"{daemon['threadPercentage']:g}%" if daemon["threadPercentage"] else "-",
+        ",".join(daemon["memoryLimits"].get(uuid, "-") for uuid in daemon["gpus"]),
+        daemon["problem"] or "running",
+        ",".join(daemon["gpus"]),
+    )
