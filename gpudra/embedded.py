@@ -8,6 +8,7 @@ from adapters.k8s.classes import built_in_classes
 from adapters.k8s.memory.cluster import MemoryCluster
 from core.allocation.allocator import Allocator
 from core.documents import Document
+from gpudra.controller import EmbeddedController
 from gpudra.embedded_node import EmbeddedNode
 from gpudra.settings import Settings
 
@@ -16,7 +17,9 @@ class EmbeddedCluster:
     def __init__(self) -> None:
         selectors = CelSelectors()
         self.cluster = MemoryCluster(Allocator(selectors), selectors.check)
+        self._controller = EmbeddedController(self.cluster.api, Allocator(selectors))
         self.nodes: dict[str, EmbeddedNode] = {}
+        self._due: set[str] = set()
         self.cluster.apply(Document("the built-in classes", body) for body in built_in_classes())
 
     def add_node(self, settings: Settings, spec: str) -> EmbeddedNode:
@@ -33,8 +36,13 @@ class EmbeddedCluster:
         return passed_over
 
     def settle(self) -> None:
+        self._due = set(self.nodes)  # Anything may have befallen a machine since the last time.
         self.cluster.settle(self._agents_take_turn)
 
     def _agents_take_turn(self) -> bool:
-        waiting = [node.take_turn() for node in self.nodes.values()]
-        return any(waiting)
+        """Only those with something to do: in a large fleet, most have not."""
+        due = self._due | self.cluster.stirred
+        self._due = {name for name, node in self.nodes.items() if name in due and node.take_turn()}
+        self.cluster.stirred.clear()
+        self._controller.take_turn()
+        return bool(self._due)

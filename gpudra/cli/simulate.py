@@ -1,11 +1,14 @@
 """`gpudra simulate`: ordinary manifests on an embedded cluster."""
 
+from collections import Counter
+from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from core.config import MigLayout
+from core.documents import Document
 from core.policy import PolicyFlags
 from core.problems import BadInput, Code
 from gpudra.cli import options
@@ -16,9 +19,22 @@ from gpudra.settings import Settings
 def simulate(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, folders of them, or -.")],
     nodes: Annotated[
-        list[str],
-        typer.Option("--node", metavar="[NAME=]SPEC", help=f"A node; repeat for more. {options.SPEC_HELP}"),
-    ],
+        list[str] | None,
+        typer.Option(
+            "--node",
+            metavar="[NAME[:COPIES]=]SPEC",
+            help=f"A node, or many alike; repeat for more. {options.SPEC_HELP}",
+        ),
+    ] = None,
+    fleet: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="A real fleet, as saved by `kubectl get -o yaml`; repeat for more."
+        ),
+    ] = None,
+    cluster: Annotated[bool, typer.Option("--cluster", help="Read a real fleet from its cluster.")] = False,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
     config: options.ConfigPath = None,
     default_config: options.DefaultConfig = None,
     api: options.ApiChoice = options.Api.AUTO,
@@ -27,27 +43,39 @@ def simulate(
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Run manifests on simulated nodes, and show who got which card, or why not. Needs no cluster."""
-    from adapters.files.reader import read_all
+    from adapters.k8s.api import NODE
+    from gpudra.bulk import in_bulk
+    from gpudra.cli import simulated_fleet
     from gpudra.cli.output import print_json
-    from gpudra.cli.simulation_report import print_report, report_on
+    from gpudra.cli.simulation_report import report_on
+    from gpudra.cli.simulation_text import print_report
     from gpudra.embedded import EmbeddedCluster
 
-    embedded, policy = EmbeddedCluster(), PolicyFlags(api.door, mig, default_config)
-    for position, node in enumerate(nodes, start=1):
-        name, spec = _split_node(node)
-        embedded.add_node(Settings(name or f"node-{position}", strict_tuning, config, policy=policy), spec)
-    documents = list(read_all(files))
-    if not documents:
-        # As when the command that should have filled a pipe failed: that must not pass for success.
-        cause = f"There is no manifest in {', '.join(map(str, files))}"
-        raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")
-    passed_over = embedded.apply(documents)
-    report = report_on(embedded, passed_over)
-    (print_json if output is options.Format.JSON else print_report)(report)
+    if (cluster and fleet) or (context and not cluster):
+        cause = "--cluster and --fleet each give a fleet" if cluster else "--context is only for --cluster"
+        raise BadInput(Code.BAD_FLAG, cause, "Give one or the other" if cluster else "Add --cluster")
+    settings = Settings("", strict_tuning, config, policy=PolicyFlags(api.door, mig, default_config))
+    with in_bulk():
+        embedded, documents = EmbeddedCluster(), _manifests(files)
+        passed_over = simulated_fleet.load_files(embedded, fleet) if fleet else Counter[str]()
+        if cluster:
+            simulated_fleet.load_cluster(embedded, kubeconfig, context)
+        simulated_fleet.add_nodes(embedded, nodes or (), filter(simulated_fleet.is_node, documents), settings)
+        if not (nodes or cluster or embedded.cluster.api.find(NODE)):
+            remedy = "Give --node SPEC, --fleet FILE or --cluster"
+            raise BadInput(Code.BAD_FLAG, "There is no node to simulate", remedy)
+        passed_over += embedded.apply(filterfalse(simulated_fleet.is_node, documents))
+        report = report_on(embedded, passed_over)
+        (print_json if output is options.Format.JSON else print_report)(report)
     raise typer.Exit(Exit.FINE if all(pod["phase"] == "Running" for pod in report["pods"]) else Exit.NO)
 
 
-def _split_node(node: str) -> tuple[str, str]:
-    """A SPEC may have an equals sign of its own, in `@mig=`."""
-    name, equals, spec = node.partition("=")
-    return (name.strip(), spec.strip()) if equals and "@" not in name else ("", node)
+def _manifests(files: list[Path]) -> list[Document]:
+    from adapters.files.reader import read_all
+    from adapters.k8s.memory.admission import objects_in
+
+    if documents := list(objects_in(read_all(files))):
+        return documents
+    # As when the command that should have filled a pipe failed: that must not pass for success.
+    cause = f"There is no manifest in {', '.join(map(str, files))}"
+    raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")

@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-# The files of one folder make one example.
-FILES_AND_FOLDERS = {file if file.parent == EXAMPLES else file.parent for file in EXAMPLES.rglob("*.yaml")}
+FILES_AND_FOLDERS = [*EXAMPLES.glob("*.yaml"), EXAMPLES / "demo"]
 TIME_SLICING = (EXAMPLES / "time-slicing.yaml").read_text()
 FLEET = [f"--node={spec}" for spec in ("pascal=p4:4", "turing=t4:4", "ada=l4:4", "mixed=p4,h100")]
 

@@ -115,7 +115,7 @@ def test_a_manifest_that_a_real_server_takes_is_taken(text):
 
 
 def test_other_kinds_are_counted_and_passed_over():
-    kinds = {"Service": "v1", "CronJob": "batch/v1", "Job": "batch.volcano.sh/v1alpha1"}
+    kinds = {"Service": "v1", "Ingress": "networking.k8s.io/v1", "Job": "batch.volcano.sh/v1alpha1"}
     kinds["ResourceSlice"] = "resource.k8s.io/v1"
     _, passed_over = apply("".join(manifest(kind, "", version) for kind, version in kinds.items()))
     assert passed_over == dict.fromkeys(kinds, 1)

@@ -7,14 +7,17 @@ from collections.abc import Iterable, Iterator
 from adapters.k8s import api
 from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Json, Kind, dig
 from adapters.k8s.memory import rules
-from adapters.k8s.memory.resources import asked_by_pod
+from adapters.k8s.memory.placing_rules import placing_faults
+from adapters.k8s.memory.pods import owner_uid
+from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.shape import shape_faults
 from adapters.k8s.memory.store import MemoryApi, merge
-from adapters.k8s.memory.workloads import MOST_PODS, wanted_pods
+from adapters.k8s.memory.workloads import MOST_PODS, WORKLOADS, is_batch, spec_of, spec_path, wanted_pods
+from adapters.k8s.resources import asked_by_pod
 from core.documents import Document, Fault
 from core.problems import Code
 
-_KINDS = (api.NAMESPACE, api.DEVICE_CLASS, api.CLAIM_TEMPLATE, api.CLAIM, api.POD, api.DEPLOYMENT, api.JOB)
+_KINDS = (api.NAMESPACE, api.DEVICE_CLASS, api.CLAIM_TEMPLATE, api.CLAIM, api.POD, *WORKLOADS)
 _BY_NAME = {kind.name: kind for kind in _KINDS}
 _FIXED_AT_CREATION = {
     api.CLAIM: ("spec",),
@@ -24,7 +27,11 @@ _FIXED_AT_CREATION = {
 
 
 class Admission:
-    def __init__(self, store: MemoryApi, check_selector: rules.CheckSelector) -> None:
+    def __init__(
+        self, store: MemoryApi, check_selector: rules.CheckSelector, takes_daemon_sets: bool = False
+    ) -> None:
+        """To `validate`, a DaemonSet is most likely a plugin's own manifest, mistaken for its config."""
+        self._left_out = () if takes_daemon_sets else (api.DAEMON_SET,)
         self._store = store
         self._check_selector = check_selector
 
@@ -32,18 +39,20 @@ class Admission:
         """Returns how many objects of each kind were passed over. Raises BadInput at the first fault."""
         passed_over: Counter[str] = Counter()
         known = []
-        for document in _objects(documents):
-            if kind := _kind_of(document):
+        for document in objects_in(documents):
+            if (kind := _kind_of(document)) and kind not in self._left_out:
                 known.append((kind, document))
             else:
                 passed_over[document.data["kind"]] += 1
         # Namespaces go first, because their labels decide what the rest may ask for.
+        uids = {str(dig(document.data, "metadata", "uid")) for _, document in known}
         for kind, document in sorted(known, key=lambda entry: entry[0] is not api.NAMESPACE):
-            if fault := next(shape_faults(document.data), None) or next(
-                self._faults(kind, document.data), None
-            ):
+            body = document.data
+            if fault := next(shape_faults(body), None) or next(self._faults(kind, body), None):
                 raise document.refusal(Code.BAD_MANIFEST, fault)
-            self._put(kind, document.data)
+            # A pod or a ReplicaSet that was exported beside its owner would be made twice.
+            if kind is api.CLAIM or owner_uid(body) not in uids:
+                self._put(kind, body)
         return passed_over
 
     def _faults(self, kind: Kind, body: Json) -> Iterator[Fault]:
@@ -64,8 +73,8 @@ class Admission:
     def _change_faults(self, kind: Kind, body: Json) -> Iterator[Fault]:
         name, path = dig(body, "metadata", "name") or "", _FIXED_AT_CREATION.get(kind)
         old = self._store.lookup(kind, name, _namespace_of(body))
-        # Stored objects have been through a merge, which drops nulls.
-        if old and path and dig(old, *path) != merge(None, dig(body, *path)):
+        # Stored objects have been through a merge, which drops nulls. A real server has added defaults.
+        if old and path and not is_recorded(old) and dig(old, *path) != merge(None, dig(body, *path)):
             complaint = f"differs from that of the existing {kind.name} {name}, and cannot be changed"
             yield Fault(path, complaint, "Give each its own name")
         if old and kind is api.POD and body.get("spec") and asked_by_pod(old) != asked_by_pod(body):
@@ -88,14 +97,14 @@ class Admission:
             self._store.create(kind, body)
 
 
-def _objects(documents: Iterable[Document]) -> Iterator[Document]:
+def objects_in(documents: Iterable[Document]) -> Iterator[Document]:
     for document in documents:
         for field in "apiVersion", "kind":
             if not isinstance(dig(document.data, field), str):
                 fault = Fault((), f"has no {field}, so it is not a Kubernetes object", "Give only manifests")
                 raise document.refusal(Code.BAD_MANIFEST, fault)
         if document.data["kind"] == "List" and isinstance(document.data.get("items"), list):
-            yield from _objects(document.parts("items"))
+            yield from objects_in(document.parts("items"))
         else:
             yield document
 
@@ -127,17 +136,18 @@ def _misspelt(name: str, group: str) -> str | None:
 
 
 def _workload_faults(kind: Kind, body: Json) -> Iterator[Fault]:
-    path = ("spec",) if kind is api.POD else ("spec", "template", "spec")
-    if not (spec := dig(body, *path)):
+    path = ("spec",) if kind is api.POD else (*spec_path(body), "template", "spec")
+    if not (spec := dig(body, *map(str, path))):
         yield Fault(path, "is missing", "Add it")
         return
     yield from rules.pod_faults(spec, path)
+    yield from placing_faults(spec, path)
     if kind is not api.POD and not 0 <= wanted_pods(body) <= MOST_PODS:
         yield Fault(("spec",), f"asks for {wanted_pods(body)} pods", f"Ask for 0 to {MOST_PODS:,}")
-    if kind is api.JOB and spec.get("restartPolicy") not in ("Never", "OnFailure"):
+    if is_batch(body) and spec.get("restartPolicy") not in ("Never", "OnFailure"):
         yield Fault((*path, "restartPolicy"), "must be Never or OnFailure in a Job")
-    labels = dig(body, "spec", "template", "metadata", "labels") or {}
-    if not (dig(body, "spec", "selector", "matchLabels") or {}).items() <= labels.items():
+    labels = dig(spec_of(body), "template", "metadata", "labels") or {}
+    if not (dig(spec_of(body), "selector", "matchLabels") or {}).items() <= labels.items():
         yield Fault(("spec", "selector"), "does not match the template's labels")
 
 

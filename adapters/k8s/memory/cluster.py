@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from adapters.k8s.api import CLAIM, NODE, POD, SLICE, Json, Kind, ref_of
+from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Json, Kind, dig, ref_of
 from adapters.k8s.memory.admission import Admission
+from adapters.k8s.memory.controllers import Controllers
 from adapters.k8s.memory.device_manager import DeviceManager
 from adapters.k8s.memory.kubelet import Host, Kubelet
+from adapters.k8s.memory.recorded import RecordedHost
 from adapters.k8s.memory.rules import CheckSelector, name_faults
 from adapters.k8s.memory.scheduler import Scheduler
 from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.memory.workloads import Controllers
 from core.allocation.allocator import Allocator
 from core.documents import Document
+from core.explain.use import Use
 from core.problems import BadInput, Code, GpudraError
 
 # An agent may be waiting for a pod that never ends, so its wish for more rounds is granted only so far.
@@ -23,11 +25,14 @@ _MOST_ROUNDS = 1000
 class MemoryCluster:
     def __init__(self, allocator: Allocator, check_selector: CheckSelector) -> None:
         self.api = MemoryApi()
-        self._admission = Admission(self.api, check_selector)
+        self._admission = Admission(self.api, check_selector, takes_daemon_sets=True)
         self._controllers = Controllers(self.api)
         self._scheduler = Scheduler(self.api, allocator)
         self._kubelets: dict[str, Kubelet] = {}
         self._changed = False
+        self.recorded: dict[str, RecordedHost] = {}
+        self.stirred: set[str] = set()
+        """The nodes whose pods, slices or Node have changed. Whoever runs the agents empties it."""
         # Not Events: a prepare that keeps failing counts its Event up for ever.
         for kind in POD, CLAIM, SLICE, NODE:
             self.api.observe(kind, self._note_change)
@@ -37,10 +42,26 @@ class MemoryCluster:
         node = {"apiVersion": "v1", "kind": NODE.name, "metadata": {"name": name, "labels": labels}}
         if fault := next(name_faults(node), None):
             raise BadInput(Code.BAD_FLAG, f"{name!r} is not a valid node name", fault.remedy)
-        if name in self._kubelets:
-            raise BadInput(Code.BAD_FLAG, f"Two nodes are named {name}", "Give each its own name")
-        self.api.create(NODE, node)
-        self._kubelets[name] = Kubelet(self.api, name, host)
+        self._add(node, host)
+
+    def load(self, objects: Iterable[tuple[Kind, Json]]) -> None:
+        """A recorded fleet, whose classes replace any others. Of an object given twice, the last counts."""
+        unique = {(kind, str(ref_of(body))): body for kind, body in objects}
+        if any(kind is DEVICE_CLASS for kind, _ in unique):
+            for body in self.api.find(DEVICE_CLASS):
+                self.api.delete(DEVICE_CLASS, ref_of(body).name)
+        for (kind, name), body in unique.items():
+            if kind is POD:
+                self._scheduler.count_in(body)
+            elif kind is NODE:
+                self.recorded[name] = RecordedHost(self.api, name)
+                self._add(body, self.recorded[name])
+            else:
+                self.api.delete(kind, ref_of(body).name, ref_of(body).namespace)
+                self.api.create(kind, body)
+
+    def use(self) -> list[Use]:
+        return self._scheduler.use()
 
     def device_manager(self, node_name: str) -> DeviceManager:
         return self._kubelets[node_name].devices
@@ -71,14 +92,21 @@ class MemoryCluster:
         cause = f"The simulated cluster is still changing after {_MOST_ROUNDS} rounds"
         raise GpudraError(Code.INTERNAL_ERROR, cause, "Report it with the manifests and the config")
 
+    def _add(self, node: Json, host: Host) -> None:
+        if (name := ref_of(node).name) in self._kubelets:
+            raise BadInput(Code.BAD_FLAG, f"Two nodes are named {name}", "Give each its own name")
+        self.api.create(NODE, node)
+        self._kubelets[name] = Kubelet(self.api, name, host)
+
     def _take_turn(self) -> None:
         self._controllers.run()
         self._scheduler.run()
         for kubelet in self._kubelets.values():
             kubelet.run()
 
-    def _note_change(self, _old: Json | None, _new: Json | None) -> None:
+    def _note_change(self, old: Json | None, new: Json | None) -> None:
         self._changed = True
+        self.stirred.add(dig(new or old, "spec", "nodeName") or dig(new or old, "metadata", "name"))
 
     def gpus_seen(self, pod: Json) -> dict[str, list[str]]:
         kubelet = self._kubelets.get(pod["spec"].get("nodeName", ""))

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from adapters.k8s.api import NODE, Json, dig, ref_of
-from adapters.k8s.memory.resources import asked_by_container, in_starting_order
 from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.resources import asked_by_container, in_starting_order
 from core.claims import Ref
 from core.ports.kubelet import UnitService
 from core.problems import Code, GpudraError, Refusal

@@ -3,8 +3,8 @@
 import re
 
 from adapters.k8s.api import POD, Json, dig, ref_of
-from adapters.k8s.memory.resources import in_starting_order
 from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.resources import in_starting_order
 from core.problems import Problem
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from adapters.k8s.api import Json, dig
-from adapters.k8s.memory.resources import resource_faults
+from adapters.k8s.resources import resource_faults
 from core.documents import Fault, FieldPath
 from core.problems import BadInput
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
 from adapters.k8s.claims import allocated_devices, claim_names
 from adapters.k8s.memory.kubelet import containers_of
-from adapters.k8s.memory.resources import asked_by_pod
+from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.resources import asked_by_pod
 
 
 def slips(store: MemoryApi) -> list[str]:
@@ -15,7 +16,7 @@ def slips(store: MemoryApi) -> list[str]:
     for pod in store.find(POD):
         for slip in (*_unknown_requests(pod, store), *_unknown_resources(pod, store)):
             first_user.setdefault(slip, f"pod {ref_of(pod)}")
-    for claim in store.find(CLAIM):
+    for claim in (claim for claim in store.find(CLAIM) if not is_recorded(claim)):
         for slip in _configs_for_nobody(claim):
             first_user.setdefault(slip, f"claim {ref_of(claim)}")
     return [f"In {user}, {slip}" for slip, user in first_user.items()]

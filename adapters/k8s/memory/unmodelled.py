@@ -2,24 +2,27 @@
 
 from adapters.k8s.api import CLAIM, POD, Api, dig, ref_of
 from adapters.k8s.memory.pods import endless_init_container
+from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.requests import alternatives_of
 
 _POD_FIELDS = (
-    "affinity",
+    "affinity.podAffinity",
+    "affinity.podAntiAffinity",
+    "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution",
     "topologySpreadConstraints",
     "schedulingGates",
     "priorityClassName",
     "schedulerName",
 )
-_REQUEST_FIELDS = ("capacity", "derivedAttributes")
+_REQUEST_FIELDS = ("derivedAttributes",)
 
 
 def unmodelled(api: Api) -> list[str]:
     first_user: dict[str, str] = {}
     for pod in api.find(POD):
-        for field in (field for field in _POD_FIELDS if pod["spec"].get(field)):
+        for field in (field for field in _POD_FIELDS if dig(pod["spec"], *field.split("."))):
             first_user.setdefault(field, f"pod {ref_of(pod)}")
-    for claim in api.find(CLAIM):
+    for claim in (claim for claim in api.find(CLAIM) if not is_recorded(claim)):
         for request in dig(claim, "spec", "devices", "requests") or ():
             for field in (
                 f for ask in alternatives_of(request).values() for f in _REQUEST_FIELDS if ask.get(f)

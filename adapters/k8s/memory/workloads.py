@@ -1,106 +1,67 @@
-"""The controllers: pods for Deployments and Jobs, claims for templates, and the clearing up of both."""
+"""The kinds that make pods, and how many each has running at once. A simulated pod never completes."""
 
-from collections import defaultdict
+from adapters.k8s.api import DAEMON_SET, DEPLOYMENT, JOB, Json, Kind, dig
+from adapters.k8s.memory.store import merge
+from adapters.k8s.wants import REQUIRED, decode_site, decode_wants
+from core.documents import FieldPath
+from core.explain.placing import not_chosen, repelled
+from core.explain.wants import NODE_NAME
 
-from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEPLOYMENT, JOB, POD, Json, Kind, dig, ref_of
-from adapters.k8s.claims import claim_names
-from adapters.k8s.memory.pods import has_failed, is_ending, owned_by, owner_uid
-from adapters.k8s.memory.store import MemoryApi
-
+CRON_JOB = Kind("CronJob", "batch", "cronjobs")
+WORKLOADS = (
+    DEPLOYMENT,
+    Kind("ReplicaSet", "apps", "replicasets"),
+    Kind("ReplicationController", "", "replicationcontrollers"),
+    Kind("StatefulSet", "apps", "statefulsets"),
+    DAEMON_SET,
+    JOB,
+    CRON_JOB,
+)
 MOST_PODS = 150_000
 """The most that Kubernetes supports in one cluster."""
-# A real Deployment replaces rejected pods without end. This one must come to rest.
-_MOST_REPLACEMENTS = 3
+
+_DAEMONS_TOLERATE = [
+    {"key": f"node.kubernetes.io/{state}", "operator": "Exists"}
+    for state in ("unschedulable", "disk-pressure", "memory-pressure", "pid-pressure")
+]
+
+
+def spec_path(workload: Json) -> FieldPath:
+    """Of the spec that holds the pod template. A CronJob stands for one of its Jobs."""
+    return ("spec", "jobTemplate", "spec") if workload["kind"] == CRON_JOB.name else ("spec",)
+
+
+def spec_of(workload: Json) -> Json:
+    spec = dig(workload, *map(str, spec_path(workload))) or {}
+    return {name: value for name, value in spec.items() if value is not None}
+
+
+def is_batch(workload: Json) -> bool:
+    return workload["kind"] in (JOB.name, CRON_JOB.name)
 
 
 def wanted_pods(workload: Json) -> int:
-    """How many run at once. A simulated pod never completes."""
-    spec = {name: value for name, value in workload["spec"].items() if value is not None}
-    if workload["kind"] == DEPLOYMENT.name:
+    spec = spec_of(workload)
+    if not is_batch(workload):
         return int(spec.get("replicas", 1))
-    return (
-        0
-        if spec.get("suspend")
-        else int(min(spec.get("parallelism", 1), spec.get("completions", MOST_PODS + 1)))
+    if spec.get("suspend") or dig(workload, "spec", "suspend"):
+        return 0
+    return int(min(spec.get("parallelism", 1), spec.get("completions", MOST_PODS + 1)))
+
+
+def daemon_templates(daemon_set: Json, nodes: list[Json]) -> dict[str, Json]:
+    """By node that should run one. As in a real cluster, the pod is pinned there by its affinity."""
+    template = spec_of(daemon_set)["template"]
+    tolerations = [*(template["spec"].get("tolerations") or ()), *_DAEMONS_TOLERATE]
+    template = merge(template, {"spec": {"tolerations": tolerations}})
+    wants, sites = decode_wants(template), (decode_site(node, (), {}) for node in nodes)
+    suited = (site.name for site in sites if not (not_chosen(wants, site) or repelled(wants, site)))
+    return {name: _pinned(template, name) for name in suited}
+
+
+def _pinned(template: Json, node: str) -> Json:
+    terms = [{"matchFields": [{"key": NODE_NAME, "operator": "In", "values": [node]}]}]
+    pinned: Json = merge(
+        template, {"spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}}
     )
-
-
-class Controllers:
-    def __init__(self, store: MemoryApi) -> None:
-        self._store = store
-
-    def run(self) -> None:
-        self._scale_workloads()
-        for pod in self._store.find(POD):
-            if not is_ending(pod):
-                self._make_claims(pod)
-            elif not pod["spec"].get("nodeName"):
-                self._store.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
-        pods = {ref_of(pod).uid for pod in self._store.find(POD) if not has_failed(pod)}
-        for claim in self._store.find(CLAIM):
-            self._release(claim, pods)
-
-    def delete(self, kind: Kind, name: str, namespace: str) -> None:
-        """A pod stays until its node has let go of it, and a claim until its pods have gone."""
-        if kind in (POD, CLAIM):
-            self._store.patch(
-                kind, name, namespace, {"metadata": {"deletionTimestamp": "1970-01-01T00:00:00Z"}}
-            )
-        else:
-            self._store.delete(kind, name, namespace)
-
-    def _scale_workloads(self) -> None:
-        owned = defaultdict(list)
-        for pod in self._store.find(POD):
-            if (owner := owner_uid(pod)) and not is_ending(pod):
-                owned[owner].append(pod)
-        surplus = []
-        for workload in (*self._store.find(DEPLOYMENT), *self._store.find(JOB)):
-            pods, wanted = owned.pop(ref_of(workload).uid, []), wanted_pods(workload)
-            live = [pod for pod in pods if not has_failed(pod)]
-            self._add_pods(workload, wanted - max(len(live), len(pods) - _MOST_REPLACEMENTS))
-            surplus += live[wanted:]
-        for pod in (*surplus, *(orphan for orphans in owned.values() for orphan in orphans)):
-            self.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
-
-    def _add_pods(self, workload: Json, count: int) -> None:
-        ref, template, number = ref_of(workload), workload["spec"]["template"], 0
-        for _ in range(count):
-            while self._store.lookup(POD, f"{ref.name}-{number}", ref.namespace):
-                number += 1
-            self._store.create(POD, _instance(POD.name, "v1", template, f"{ref.name}-{number}", workload))
-
-    def _make_claims(self, pod: Json) -> None:
-        ref, made = ref_of(pod), []
-        for entry in (
-            e for e in pod["spec"].get("resourceClaims") or () if e["name"] not in claim_names(pod)
-        ):
-            if template := self._store.lookup(
-                CLAIM_TEMPLATE, entry["resourceClaimTemplateName"], ref.namespace
-            ):
-                name = f"{ref.name}-{entry['name']}"
-                while self._store.lookup(CLAIM, name, ref.namespace):
-                    name += "x"
-                claim = _instance(CLAIM.name, template["apiVersion"], template.get("spec") or {}, name, pod)
-                self._store.create(CLAIM, claim)
-                made.append({"name": entry["name"], "resourceClaimName": name})
-        if made:
-            statuses = [*(dig(pod, "status", "resourceClaimStatuses") or ()), *made]
-            self._store.patch(POD, ref.name, ref.namespace, {"status": {"resourceClaimStatuses": statuses}})
-
-    def _release(self, claim: Json, pods: set[str]) -> None:
-        ref, reserved = ref_of(claim), dig(claim, "status", "reservedFor") or []
-        users = [consumer for consumer in reserved if consumer["uid"] in pods]
-        orphaned = owner_uid(claim) is not None and owner_uid(claim) not in pods
-        if not users and (is_ending(claim) or orphaned):
-            self._store.delete(CLAIM, ref.name, ref.namespace)
-        elif users != reserved:
-            self._store.patch(
-                CLAIM, ref.name, ref.namespace, {"status": {"reservedFor": users} if users else None}
-            )
-
-
-def _instance(kind: str, api_version: str, template: Json, name: str, owner: Json) -> Json:
-    identity = {"name": name, "namespace": ref_of(owner).namespace, "ownerReferences": owned_by(owner)}
-    metadata = {**(template.get("metadata") or {}), **identity}
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": template.get("spec") or {}}
+    return pinned

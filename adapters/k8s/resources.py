@@ -45,9 +45,13 @@ def resource_faults(container: Json, path: FieldPath) -> Iterator[Fault]:
             yield Fault((*path, "resources", "requests", resource), complaint, "Give it under limits alone")
 
 
-def _extended(container: Json, section: str) -> dict[str, Fraction]:
+def extended(amounts: Json | None) -> dict[str, Fraction]:
     return {
         resource: parse_quantity(str(amount or 0))
-        for resource, amount in (dig(container, "resources", section) or {}).items()
+        for resource, amount in (amounts or {}).items()
         if "/" in resource and "kubernetes.io/" not in resource
     }
+
+
+def _extended(container: Json, section: str) -> dict[str, Fraction]:
+    return extended(dig(container, "resources", section))

@@ -1,0 +1,106 @@
+"""The controllers: pods for workloads, claims for templates, and the clearing up of both."""
+
+from collections import defaultdict
+
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DAEMON_SET, NODE, POD, Json, Kind, dig, ref_of
+from adapters.k8s.claims import claim_names
+from adapters.k8s.memory.pods import has_failed, is_ending, owned_by, owner_uid
+from adapters.k8s.memory.recorded import is_recorded
+from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.memory.workloads import WORKLOADS, daemon_templates, spec_of, wanted_pods
+
+# A real Deployment replaces rejected pods without end. This one must come to rest.
+_MOST_REPLACEMENTS = 3
+
+
+class Controllers:
+    def __init__(self, store: MemoryApi) -> None:
+        self._store = store
+
+    def run(self) -> None:
+        self._scale_workloads()
+        for pod in self._store.find(POD):
+            if not is_ending(pod):
+                self._make_claims(pod)
+            elif not pod["spec"].get("nodeName"):
+                self._store.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
+        pods = {ref_of(pod).uid for pod in self._store.find(POD) if not has_failed(pod)}
+        for claim in self._store.find(CLAIM):
+            if not is_recorded(claim):  # Its pods were not copied with it.
+                self._release(claim, pods)
+
+    def delete(self, kind: Kind, name: str, namespace: str) -> None:
+        """A pod stays until its node has let go of it, and a claim until its pods have gone."""
+        if kind in (POD, CLAIM):
+            self._store.patch(
+                kind, name, namespace, {"metadata": {"deletionTimestamp": "1970-01-01T00:00:00Z"}}
+            )
+        else:
+            self._store.delete(kind, name, namespace)
+
+    def _scale_workloads(self) -> None:
+        owned = defaultdict(list)
+        for pod in self._store.find(POD):
+            if (owner := owner_uid(pod)) and not is_ending(pod):
+                owned[owner].append(pod)
+        surplus = []
+        for kind in WORKLOADS:
+            scale = self._cover_nodes if kind is DAEMON_SET else self._scale
+            for workload in self._store.find(kind):
+                surplus += scale(workload, owned.pop(ref_of(workload).uid, []))
+        for pod in (*surplus, *(orphan for orphans in owned.values() for orphan in orphans)):
+            self.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
+
+    def _scale(self, workload: Json, pods: list[Json]) -> list[Json]:
+        """Returns the pods that it has too many."""
+        live, wanted = [pod for pod in pods if not has_failed(pod)], wanted_pods(workload)
+        self._add_pods(workload, wanted - max(len(live), len(pods) - _MOST_REPLACEMENTS))
+        return live[wanted:]
+
+    def _cover_nodes(self, daemon_set: Json, pods: list[Json]) -> list[Json]:
+        ref, templates = ref_of(daemon_set), daemon_templates(daemon_set, self._store.find(NODE))
+        wanted = {f"{ref.name}-{node}": template for node, template in templates.items()}
+        for name, template in wanted.items():
+            if not self._store.lookup(POD, name, ref.namespace):
+                self._store.create(POD, _instance(POD.name, "v1", template, name, daemon_set))
+        return [pod for pod in pods if ref_of(pod).name not in wanted]
+
+    def _add_pods(self, workload: Json, count: int) -> None:
+        ref, template, number = ref_of(workload), spec_of(workload)["template"], 0
+        for _ in range(count):
+            while self._store.lookup(POD, f"{ref.name}-{number}", ref.namespace):
+                number += 1
+            self._store.create(POD, _instance(POD.name, "v1", template, f"{ref.name}-{number}", workload))
+
+    def _make_claims(self, pod: Json) -> None:
+        ref, made, known = ref_of(pod), [], claim_names(pod)
+        for entry in (each for each in pod["spec"].get("resourceClaims") or () if each["name"] not in known):
+            if template := self._store.lookup(
+                CLAIM_TEMPLATE, entry["resourceClaimTemplateName"], ref.namespace
+            ):
+                name = f"{ref.name}-{entry['name']}"
+                while self._store.lookup(CLAIM, name, ref.namespace):
+                    name += "x"
+                claim = _instance(CLAIM.name, template["apiVersion"], template.get("spec") or {}, name, pod)
+                self._store.create(CLAIM, claim)
+                made.append({"name": entry["name"], "resourceClaimName": name})
+        if made:
+            statuses = [*(dig(pod, "status", "resourceClaimStatuses") or ()), *made]
+            self._store.patch(POD, ref.name, ref.namespace, {"status": {"resourceClaimStatuses": statuses}})
+
+    def _release(self, claim: Json, pods: set[str]) -> None:
+        ref, reserved = ref_of(claim), dig(claim, "status", "reservedFor") or []
+        users = [each for each in reserved if each["resource"] != "pods" or each["uid"] in pods]
+        orphaned = owner_uid(claim) is not None and owner_uid(claim) not in pods
+        if not users and (is_ending(claim) or orphaned):
+            self._store.delete(CLAIM, ref.name, ref.namespace)
+        elif users != reserved:
+            self._store.patch(
+                CLAIM, ref.name, ref.namespace, {"status": {"reservedFor": users} if users else None}
+            )
+
+
+def _instance(kind: str, api_version: str, template: Json, name: str, owner: Json) -> Json:
+    identity = {"name": name, "namespace": ref_of(owner).namespace, "ownerReferences": owned_by(owner)}
+    metadata = {**(template.get("metadata") or {}), **identity}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": template.get("spec") or {}}

@@ -1,0 +1,121 @@
+"""What pods want of a node, and what Nodes have, for the core to judge."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, Kind, dig, ref_of
+from adapters.k8s.claims import claim_names, pods_of
+from adapters.k8s.devices import decode_tolerations
+from adapters.k8s.reports import read_report
+from adapters.k8s.requests import decode_demand
+from adapters.k8s.resources import asked_by_pod, extended
+from core.allocation.requests import Demand
+from core.devices import Pool, Taint
+from core.explain.placing import CORDON
+from core.explain.wants import Requirement, Site, Terms, Wants
+from core.problems import Code, Refusal
+
+Lookup = Callable[[Kind, str, str], Json | None]
+"""By kind, name and namespace."""
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_MOST_CONSUMERS = 256
+
+
+def claims_of(pod: Json, lookup: Lookup) -> list[Json]:
+    """Each once. Raises Refusal for one that the pod cannot have."""
+    ref, names, claims = ref_of(pod), claim_names(pod), {}
+    for entry in pod["spec"].get("resourceClaims") or ():
+        if not (name := names.get(entry["name"])):
+            raise _not_made(entry["resourceClaimTemplateName"], ref.namespace, lookup)
+        claim = lookup(CLAIM, name, ref.namespace)
+        if claim is None or "deletionTimestamp" in claim["metadata"]:
+            raise _no_claim(name, ref.namespace, lookup)
+        if len(pods_of(claim)) >= _MOST_CONSUMERS:
+            cause = f"Claim {ref_of(claim)} is in use by {_MOST_CONSUMERS} pods, the most that one can be"
+            raise Refusal(Code.NO_NODE_FITS, cause, "Spread the pods over more claims")
+        claims[name] = claim
+    return list(claims.values())
+
+
+def is_allocated(claim: Json) -> bool:
+    return dig(claim, "status", "allocation") is not None
+
+
+def decode_wants(pod: Json, claims: Sequence[Json] = ()) -> Wants:
+    """Its demands are those of `claims` that are not allocated, in order."""
+    spec, names = pod["spec"], claim_names(pod)
+    entries = spec.get("resourceClaims") or ()
+    templates = {names.get(entry["name"]): entry.get("resourceClaimTemplateName") for entry in entries}
+    homes = ((claim, dig(claim, "status", "allocation", "nodeSelector")) for claim in claims)
+    required = dig(spec, "affinity", "nodeAffinity", REQUIRED)
+    return Wants(
+        tuple(
+            _demand(claim, templates.get(ref_of(claim).name)) for claim in claims if not is_allocated(claim)
+        ),
+        tuple(asked_by_pod(pod).items()),
+        tuple((spec.get("nodeSelector") or {}).items()),
+        None if required is None else _terms(required),
+        decode_tolerations(spec),
+        tuple((str(ref_of(claim)), _terms(selector)) for claim, selector in homes if selector),
+    )
+
+
+def decode_site(node: Json, pools: Sequence[Pool], tenants: Mapping[str, Mapping[str, int]]) -> Site:
+    listed = dig(node, "spec", "taints") or ()
+    taints = [Taint(each["key"], each.get("value") or "", each["effect"]) for each in listed]
+    return Site(
+        node["metadata"]["name"],
+        node["metadata"].get("labels") or {},
+        (CORDON, *taints) if dig(node, "spec", "unschedulable") else tuple(taints),
+        _counts(dig(node, "status", "capacity")),
+        _counts(dig(node, "status", "allocatable")),
+        tenants,
+        pools,
+        read_report(node),
+    )
+
+
+def home_of(pod: Json) -> str | None:
+    """The node on which it takes up room."""
+    return None if dig(pod, "status", "phase") in ("Failed", "Succeeded") else pod["spec"].get("nodeName")
+
+
+def users_of(claim: str, lookup: Lookup) -> list[str]:
+    namespace, _, name = claim.partition("/")
+    return list(map(str, pods_of(lookup(CLAIM, name, namespace) or {})))
+
+
+def _demand(claim: Json, template: str | None) -> Demand:
+    """Named for its template, which is what the user wrote and what replicas have in common."""
+    demand = decode_demand(claim)
+    return replace(demand, claim=f"from template {template}") if template else demand
+
+
+def _terms(selector: Json) -> Terms:
+    return tuple(
+        tuple(
+            Requirement(each["key"], each["operator"], tuple(each.get("values") or ()))
+            for each in (*(term.get("matchFields") or ()), *(term.get("matchExpressions") or ()))
+        )
+        for term in selector.get("nodeSelectorTerms") or ()
+    )
+
+
+def _counts(amounts: Json | None) -> dict[str, int]:
+    return {resource: int(amount) for resource, amount in extended(amounts).items()}
+
+
+def _no_claim(name: str, namespace: str, lookup: Lookup) -> Refusal:
+    remedy = "Create it there"
+    if lookup(CLAIM_TEMPLATE, name, namespace):
+        remedy = "A template has that name: change resourceClaimName to resourceClaimTemplateName"
+    return Refusal(Code.CLAIM_NOT_FOUND, f"Namespace {namespace} has no ResourceClaim {name}", remedy)
+
+
+def _not_made(template: str, namespace: str, lookup: Lookup) -> Refusal:
+    if lookup(CLAIM_TEMPLATE, template, namespace):
+        cause = f"No claim has been made for it from the template {template}"
+        return Refusal(Code.CLAIM_NOT_FOUND, cause, "If this lasts, look for a quota refusal in its Events")
+    cause = f"Namespace {namespace} has no ResourceClaimTemplate {template}"
+    return Refusal(Code.CLAIM_NOT_FOUND, cause, "Create it there")

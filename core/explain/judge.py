@@ -1,0 +1,100 @@
+"""Tries a pod on nodes as the scheduler would, and keeps the reasons."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+
+from core.allocation.allocator import Allocator, Placement
+from core.allocation.requests import DeviceClass
+from core.allocation.usage import Usage
+from core.explain.devices import PodsOf, no_devices
+from core.explain.placing import not_chosen, repelled
+from core.explain.resources import too_little
+from core.explain.wants import Obstacle, Site, Wants, named_nodes
+from core.explain.wording import first_few
+from core.problems import Code, Problem
+
+_MOST_TOLD = 3
+
+
+@dataclass(frozen=True)
+class Group:
+    """The nodes that one problem rules out."""
+
+    problem: Problem
+    nodes: list[str] = field(default_factory=list)
+    facts: dict[str, list[str]] = field(default_factory=dict)
+    """Each with the nodes that it is true of."""
+
+    def __str__(self) -> str:
+        facts = [*islice(self.facts, _MOST_TOLD), *["..."] * (len(self.facts) > _MOST_TOLD)]
+        return f"{first_few(self.nodes, _MOST_TOLD)}: {self.problem.cause}" + (
+            f" ({'; '.join(facts)})" if facts else ""
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    fitting: tuple[str, ...] = ()
+    groups: tuple[Group, ...] = ()
+    """Those that came closest are first."""
+
+    @property
+    def problem(self) -> Problem:
+        """All in one, for when no node fits."""
+        if not self.groups:
+            return Problem(Code.NO_NODE_FITS, "The cluster has no nodes", "Add one")
+        told = [str(group) for group in self.groups[: 2 * _MOST_TOLD]]
+        if untold := sum(len(group.nodes) for group in self.groups[2 * _MOST_TOLD :]):
+            told.append(f"Other reasons rule out {untold} more")
+        closest = self.groups[0].problem
+        return Problem(closest.code, ". ".join(told), closest.remedy)
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Its calls raise Refusal for what would stop the scheduler on every node, such as a missing class."""
+
+    allocator: Allocator
+    classes: Mapping[str, DeviceClass]
+    usage: Usage
+    pods_of: PodsOf
+
+    def on_node(self, wants: Wants, site: Site) -> Placement | Obstacle:
+        if obstacle := not_chosen(wants, site) or repelled(wants, site) or too_little(wants, site):
+            return obstacle
+        if not wants.demands:
+            return Placement(())
+        outcome = self.allocator.allocate(wants.demands, self.classes, site.pools, self.usage)
+        if isinstance(outcome, Placement):
+            return outcome
+        return no_devices(outcome, site, self.pods_of)
+
+    def survey(self, wants: Wants, sites: Mapping[str, Site]) -> Survey:
+        # What is wrong with the claims themselves comes first, even if no node gets as far as them.
+        self.allocator.allocate(wants.demands, self.classes, (), self.usage)
+        fitting: list[str] = []
+        groups: dict[Problem, Group] = {}
+        for name in sorted(sites.keys() & named_nodes(wants.affinity) or sites):
+            outcome = self.on_node(wants, sites[name])
+            if isinstance(outcome, Placement):
+                fitting.append(name)
+                continue
+            group = groups.setdefault(outcome.problem, Group(outcome.problem))
+            group.nodes.append(name)
+            for fact in outcome.facts:
+                group.facts.setdefault(fact, []).append(name)
+        in_order = sorted(groups.values(), key=lambda group: _distance(wants, sites[group.nodes[0]], group))
+        return Survey(tuple(fitting), tuple(in_order))
+
+
+def _distance(wants: Wants, site: Site, group: Group) -> tuple[int, ...]:
+    """A node that need only be waited for is closest, and one that has no cards or is not wanted farthest."""
+    has_cards = any(site.capacity.values()) or any(pool.devices for pool in site.pools)
+    return (
+        not_chosen(wants, site) is not None,
+        not has_cards,
+        group.problem.code is Code.NO_NODE_FITS,
+        not group.problem.remedy.startswith("Wait"),
+        -len(group.nodes),
+    )

@@ -1,0 +1,74 @@
+"""How much of a fleet is taken, and how much of the rest is of no use to the pods at hand."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from core.allocation.allocator import Placement
+from core.allocation.usage import Usage
+from core.devices import DRIVER_NAME, card_name_of
+from core.explain.agents import gpu_resources
+from core.explain.judge import Judge
+from core.explain.wants import Site, Wants, named_nodes
+from core.problems import Refusal
+from core.report import Door
+
+
+@dataclass(frozen=True)
+class Use:
+    offer: str
+    """Under DRA a product, counted in cards. Under the device-plugin API a resource, counted in its units."""
+    api: Door
+    total: int
+    used: int
+    """A card that is shared or partitioned counts once any part of it is held."""
+    stranded: int = 0
+    """Free, on a node that could not take one more of any of the pods."""
+
+
+def fleet_use(sites: Iterable[Site], pods: Iterable[Wants], judge: Judge) -> list[Use]:
+    shapes = {_nameless(wants) for wants in pods if not named_nodes(wants.affinity)}
+    shapes = {wants for wants in shapes if wants.demands or wants.resources}
+    sums: dict[tuple[Door, str], Use] = {}
+    for site in sites:
+        for use in (*_cards(site, judge.usage), *_units(site)):
+            free = max(use.total - use.used, 0)
+            stranded = free if free and shapes and not _wanted(use, site, shapes, judge) else 0
+            so_far = sums.get((use.api, use.offer)) or Use(use.offer, use.api, 0, 0)
+            sums[use.api, use.offer] = Use(
+                use.offer,
+                use.api,
+                so_far.total + use.total,
+                so_far.used + use.used,
+                so_far.stranded + stranded,
+            )
+    return [sums[key] for key in sorted(sums)]
+
+
+def _nameless(wants: Wants) -> Wants:
+    return replace(wants, demands=tuple(replace(demand, claim="") for demand in wants.demands))
+
+
+def _cards(site: Site, usage: Usage) -> Iterator[Use]:
+    by_product: dict[str, dict[object, bool]] = {}
+    for pool in (pool for pool in site.pools if pool.driver == DRIVER_NAME):
+        for device in pool.devices:
+            known = device.attributes
+            cards = by_product.setdefault(str(known.get("productName", "unnamed")), {})
+            card = known.get("parentUUID") or known.get("uuid") or card_name_of(device.name)
+            cards[card] = cards.get(card, False) or bool(usage.uses((pool.driver, pool.name, device.name)))
+    return (Use(name, Door.DRA, len(cards), sum(cards.values())) for name, cards in by_product.items())
+
+
+def _units(site: Site) -> Iterator[Use]:
+    for resource in gpu_resources(site):
+        yield Use(resource, Door.DEVICE_PLUGIN, site.allocatable.get(resource, 0), site.used(resource))
+
+
+def _wanted(use: Use, site: Site, shapes: Collection[Wants], judge: Judge) -> bool:
+    for wants in shapes:
+        if wants.demands if use.api is Door.DRA else use.offer in dict(wants.resources):
+            with suppress(Refusal):
+                if isinstance(judge.on_node(wants, site), Placement):
+                    return True
+    return False

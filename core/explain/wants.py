@@ -1,0 +1,94 @@
+"""What a pod or a claim wants of a node, and what a node has."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from core.allocation.requests import Demand
+from core.devices import Pool, Taint, Toleration
+from core.problems import Problem
+from core.report import NodeReport
+
+NODE_NAME = "metadata.name"
+"""The one field that a term can match. Every other key is a label's."""
+
+_WHOLE_NUMBER = re.compile("[+-]?[0-9]{1,18}")
+
+
+@dataclass(frozen=True)
+class Requirement:
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.operator}" + (f" [{', '.join(self.values)}]" if self.values else "")
+
+    def admits(self, value: str | None) -> bool:
+        if self.operator in ("In", "NotIn"):
+            return (value in self.values) == (self.operator == "In")
+        if self.operator in ("Exists", "DoesNotExist"):
+            return (value is not None) == (self.operator == "Exists")
+        numbers = [int(each) for each in (value or "", *self.values) if _WHOLE_NUMBER.fullmatch(each)]
+        if len(numbers) != 2 or len(self.values) != 1:
+            return False
+        return numbers[0] > numbers[1] if self.operator == "Gt" else numbers[0] < numbers[1]
+
+
+Terms = tuple[tuple[Requirement, ...], ...]
+"""A node must meet all of any one term. An empty term suits no node."""
+
+
+@dataclass(frozen=True)
+class Wants:
+    """The replicas of a workload have equal ones, so one answer serves them all."""
+
+    demands: tuple[Demand, ...] = ()
+    """The claims that are still to be allocated."""
+    resources: tuple[tuple[str, int], ...] = ()
+    """Extended ones, such as nvidia.com/gpu."""
+    node_selector: tuple[tuple[str, str], ...] = ()
+    affinity: Terms | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    homes: tuple[tuple[str, Terms], ...] = ()
+    """Each claim that is allocated already, and where its devices are."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node, as a scheduler sees it, with its agent's report."""
+
+    name: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    allocatable: Mapping[str, int] = field(default_factory=dict)
+    tenants: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """By pod, the extended resources that it takes."""
+    pools: Sequence[Pool] = ()
+    report: NodeReport | None = None
+
+    def value_of(self, key: str) -> str | None:
+        return self.name if key == NODE_NAME else self.labels.get(key)
+
+    def used(self, resource: str) -> int:
+        return sum(taken.get(resource, 0) for taken in self.tenants.values())
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """The first thing that rules a node out."""
+
+    problem: Problem
+    """In words that are true of every alike node."""
+    facts: tuple[str, ...] = ()
+    """What was found on this one: values, holders, withdrawn cards."""
+
+
+def named_nodes(terms: Terms | None) -> list[str]:
+    """The only nodes that could meet the terms, where each term names its own. Otherwise none."""
+    named = [
+        next((each.values for each in term if (each.key, each.operator) == (NODE_NAME, "In")), ())
+        for term in terms or ()
+    ]
+    return [name for names in named for name in names] if all(named) else []

@@ -1,0 +1,57 @@
+"""`gpudra explain`: why a pod or a claim waits, node by node. It only reads."""
+
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from core.problems import BadInput, Code
+from gpudra.cli import options
+from gpudra.cli.exits import Exit
+
+_KINDS = {
+    **dict.fromkeys(("pod", "pods", "po"), "pod"),
+    **dict.fromkeys(("claim", "claims", "resourceclaim", "resourceclaims"), "claim"),
+}
+
+
+def explain(
+    subject: Annotated[str, typer.Argument(metavar="pod/NAME|claim/NAME", show_default=False)],
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NS", help="Default: the context's.")
+    ] = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    output: options.Output = options.Format.TEXT,
+) -> None:
+    """Say why a pod or a claim is waiting, node by node, and what would help."""
+    from adapters.cel.selectors import CelSelectors
+    from adapters.k8s.credentials import load_credentials
+    from adapters.k8s.explaining import Explainer
+    from adapters.k8s.live import LiveApi
+    from adapters.k8s.namespaces import context_namespace
+    from core.allocation.allocator import Allocator
+    from gpudra.bulk import in_bulk
+    from gpudra.cli.explanation_report import explanation_lines, progress, report_on
+    from gpudra.cli.output import print_json, print_lines
+
+    kind, name = split_subject(subject)
+    with closing(LiveApi(load_credentials(kubeconfig, context))) as api, in_bulk(), progress() as show:
+        explainer = Explainer(api, Allocator(CelSelectors()), show)
+        ask = explainer.pod if kind == "pod" else explainer.claim
+        explanation = ask(name, namespace or context_namespace(kubeconfig, context))
+    if output is options.Format.JSON:
+        print_json(report_on(explanation))
+    else:
+        print_lines(explanation_lines(explanation))
+    raise typer.Exit(Exit.NO if explanation.verdict.waits else Exit.FINE)
+
+
+def split_subject(subject: str) -> tuple[str, str]:
+    """Also takes what `kubectl get -o name` prints."""
+    written, _, name = subject.partition("/")
+    kind = _KINDS.get(written.lower().removesuffix(".resource.k8s.io"))
+    if not kind or not name or "/" in name:
+        remedy = "Write pod/NAME or claim/NAME, and give the namespace with -n"
+        raise BadInput(Code.BAD_FLAG, f"{subject!r} names no pod or claim", remedy)
+    return kind, name

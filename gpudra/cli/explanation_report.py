@@ -1,0 +1,80 @@
+"""An explanation, as JSON and as text."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from adapters.k8s.explaining import Explanation
+from core.explain.judge import Group, Survey
+from core.problems import Problem
+from gpudra.cli.output import hanging, joined, styled
+from gpudra.text import counted, first_few
+
+_MOST_GROUPS = 10
+_MOST_NODES = 5
+_MOST_FACTS = 8
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """On standard error, if that is a terminal."""
+    if not (console := Console(stderr=True)).is_terminal:
+        yield lambda _: None
+        return
+    with console.status("Connecting", refresh_per_second=4) as status:
+        yield status.update
+
+
+def report_on(explanation: Explanation) -> dict[str, Any]:
+    verdict = explanation.verdict
+    survey = verdict.survey or Survey()
+    return {
+        "summary": f"{explanation.subject} {verdict.summary}",
+        "waiting": verdict.waits,
+        "problem": verdict.problem and vars(verdict.problem),
+        "fitsOn": survey.fitting,
+        "ruledOut": [
+            {
+                **vars(group.problem),
+                "nodes": group.nodes,
+                "found": [{"fact": fact, "nodes": nodes} for fact, nodes in group.facts.items()],
+            }
+            for group in survey.groups
+        ],
+        "clusterSays": [vars(remark) for remark in explanation.remarks],
+    }
+
+
+def explanation_lines(explanation: Explanation) -> Iterator[Text]:
+    verdict = explanation.verdict
+    yield styled(f"{explanation.subject} {verdict.summary}.", "bold")
+    if verdict.problem:
+        yield from _block(verdict.problem, "")
+    groups = verdict.survey.groups if verdict.survey else ()
+    for group in groups[:_MOST_GROUPS]:
+        yield from _block(group.problem, f" on {first_few(group.nodes, _MOST_NODES)}", *_facts(group))
+    if untold := sum(len(group.nodes) for group in groups[_MOST_GROUPS:]):
+        yield from (joined(), joined(f"Other reasons rule out {counted(untold, 'more node')}: see -o json."))
+    if explanation.remarks:
+        yield from (joined(), joined("The cluster says"))
+    for remark in explanation.remarks:
+        yield from hanging("  ", f"{remark.reason}: {' '.join(remark.message.split())}")
+
+
+def _block(problem: Problem, where: str, *facts: str) -> Iterator[Text]:
+    yield from (joined(), joined(styled(problem.code, "yellow"), where))
+    yield from hanging(styled("  cause   ", "dim"), f"{problem.cause}.")
+    for number, fact in enumerate(facts):
+        yield from hanging(styled(f"  {'' if number else 'found':8}", "dim"), fact)
+    yield from hanging(styled("  remedy  ", "dim"), f"{problem.remedy}.")
+
+
+def _facts(group: Group) -> Iterator[str]:
+    for fact, nodes in islice(group.facts.items(), _MOST_FACTS):
+        yield fact if len(nodes) == len(group.nodes) else f"{first_few(nodes, 3)}: {fact}"
+    if len(group.facts) > _MOST_FACTS:
+        yield f"and {len(group.facts) - _MOST_FACTS} more: see -o json"

@@ -1,0 +1,118 @@
+"""The nodes that `simulate` runs on: from --node, from Node manifests, and from a real fleet."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from adapters.files.reader import read_all
+from adapters.k8s.api import NODE, Json, dig
+from adapters.k8s.memory import recorded
+from adapters.k8s.memory.admission import objects_in
+from adapters.k8s.memory.placing_rules import taint_faults
+from adapters.k8s.memory.shape import shape_faults
+from core.documents import Document, Fault
+from core.problems import BadInput, Code
+from gpudra import hardware
+from gpudra.embedded import EmbeddedCluster
+from gpudra.settings import Settings
+
+MOST_NODES = 5000
+"""The most that Kubernetes supports in one cluster."""
+
+
+def is_node(document: Document) -> bool:
+    return (document.data["apiVersion"], document.data["kind"]) == ("v1", NODE.name)
+
+
+def load_cluster(embedded: EmbeddedCluster, kubeconfig: str | None, context: str | None) -> None:
+    from adapters.k8s.credentials import load_credentials
+    from adapters.k8s.live import LiveApi
+
+    with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
+        embedded.cluster.load(recorded.from_cluster(api))
+
+
+def load_files(embedded: EmbeddedCluster, paths: Sequence[Path]) -> Counter[str]:
+    """Returns how many objects of each unrelated kind were passed over."""
+    documents = list(objects_in(read_all(paths)))
+    if not any(map(is_node, documents)):
+        remedy = "Save `kubectl get nodes,resourceslices,deviceclasses,resourceclaims,pods -A -o yaml`"
+        raise BadInput(Code.BAD_FILE, f"There is no Node in {', '.join(map(str, paths))}", remedy)
+    kinds = [document.data["kind"] for document in documents]
+    ours = (document for document, kind in zip(documents, kinds, strict=True) if kind in recorded.KINDS)
+    embedded.cluster.load(recorded.from_documents(ours))
+    return Counter(kind for kind in kinds if kind not in recorded.KINDS)
+
+
+def add_nodes(
+    embedded: EmbeddedCluster, flags: Sequence[str], manifests: Iterable[Document], settings: Settings
+) -> None:
+    """A manifest describes the node of its name, or all its copies. With a SPEC of its own it makes one."""
+    groups = [_group(flag, position) for position, flag in enumerate(flags, start=1)]
+    if (total := sum(len(names) for _, names, _ in groups)) > MOST_NODES:
+        raise _too_many(total)
+    for _, names, spec in groups:
+        for name in names:
+            embedded.add_node(replace(settings, node_name=name), spec)
+    copies = {group: names for group, names, _ in groups}
+    for document in manifests:
+        node, name = _checked(document), dig(document.data, "metadata", "name")
+        if name not in copies and not embedded.cluster.api.lookup(NODE, name):
+            embedded.add_node(replace(settings, node_name=name), _own_spec(document))
+        for each in copies.get(name, [name]):
+            embedded.cluster.api.patch(NODE, each, "", _description(node))
+
+
+def _group(flag: str, position: int) -> tuple[str, list[str], str]:
+    """A name, those of its nodes, and their SPEC, which may have an equals sign of its own, in `@mig=`."""
+    named, equals, spec = (part.strip() for part in flag.partition("="))
+    if not equals or "@" in named:
+        named, spec = "", flag
+    name, colon, count = named.partition(":")
+    name = name or f"node-{position}"
+    if not colon:
+        return name, [name], spec
+    if not re.fullmatch("[0-9]{1,9}", count):
+        remedy = "Write NAME:COUNT=SPEC, such as big:100=h100:8"
+        raise BadInput(Code.BAD_FLAG, f"{count!r} is not a number of nodes", remedy)
+    if int(count) > MOST_NODES:
+        raise _too_many(int(count))
+    return name, [f"{name}-{number:0{len(count)}}" for number in range(1, int(count) + 1)], spec
+
+
+def _too_many(count: int) -> BadInput:
+    return BadInput(Code.BAD_FLAG, f"{count:,} nodes are too many", f"Use at most {MOST_NODES:,}")
+
+
+def _checked(document: Document) -> Json:
+    node: Json = document.data
+    fault = next(shape_faults(node), None) or next(taint_faults(node), None)
+    if fault or not dig(node, "metadata", "name"):
+        raise document.refusal(
+            Code.BAD_MANIFEST, fault or Fault(("metadata", "name"), "is missing", "Add it")
+        )
+    return node
+
+
+def _own_spec(document: Document) -> str:
+    metadata = document.data["metadata"]
+    labels, annotations = (
+        {k: v for k, v in (metadata.get(part) or {}).items() if v} for part in ("labels", "annotations")
+    )
+    if spec := hardware.spec_of_node(labels, annotations):
+        return spec
+    remedy = (
+        f"Add --node {metadata['name']}=SPEC or, for the Nodes of a real cluster, give the file with --fleet"
+    )
+    raise document.refusal(Code.BAD_MANIFEST, Fault(("metadata", "name"), "names no simulated node", remedy))
+
+
+def _description(node: Json) -> Json:
+    spec = node.get("spec") or {}
+    return {
+        "metadata": {"labels": node["metadata"].get("labels") or {}},
+        "spec": {field: spec[field] for field in ("taints", "unschedulable") if field in spec},
+    }
