@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 PROTOS := $(wildcard adapters/grpc/protos/*.proto)
 
-.PHONY: demo test test-long lint bench protos lock
+.PHONY: demo test test-long lint bench protos docs lock
 
 demo: .venv/.runtime
 	$(BIN)/gpudra simulate --node pascal=p4:4 --node turing=t4:4 --node ada=l4:4 --node mixed=p4,h100 examples/demo
@@ -26,6 +26,9 @@ bench: .venv/.dev
 
 protos: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc --proto_path=. --python_out=. --pyi_out=. $(PROTOS)
+
+docs: .venv/.dev
+	$(BIN)/python -m tests.scenarios.step_table
 
 lock: .venv/.dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

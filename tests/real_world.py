@@ -1,20 +1,19 @@
 """The scenario steps' world on a real node, with `gpudra run` as a process of that node."""
 
 import copy
-import re
 import shutil
 import sys
-import uuid
 from pathlib import Path
 
 import yaml
 
 from adapters.disk.folder import DiskFolder
 from adapters.disk.journal import stored_records
-from adapters.k8s.api import CLAIM, DEPLOYMENT, EVENT, JOB, NAMESPACE, POD, SLICE, ref_of
+from adapters.k8s.api import CLAIM, DEPLOYMENT, EVENT, JOB, NODE, POD, SLICE
 from adapters.k8s.credentials import load_credentials
-from adapters.k8s.live import LiveApi
 from gpudra.hardware import agents_machine
+from gpudra.scenarios import localizing
+from gpudra.scenarios.live_namespace import LiveNamespace
 from gpudra.settings import CDI_FOLDER, PLUGINS_FOLDER, Settings
 from tests.harness import BUSYBOX_IMAGE, wait_for
 
@@ -53,25 +52,28 @@ class RealHost:
         return stored_records(DiskFolder(self.state))
 
 
-class RealWorld:
+class RealWorld(LiveNamespace):
     def __init__(self, node):
+        super().__init__(load_credentials(str(node.kubeconfig)))
         self.node = node
-        self.api = LiveApi(load_credentials(str(node.kubeconfig)))
-        self.namespace = f"test-{uuid.uuid4().hex[:8]}"
         self.hosts = []
+        self._config_env = {}
+        self.controllers = []
 
     def __enter__(self):
-        labels = {"resource.kubernetes.io/admin-access": "true"}
-        self.api.create(NAMESPACE, {"metadata": {"name": self.namespace, "labels": labels}})
+        self._create_namespace({"resource.kubernetes.io/admin-access": "true"})
         self.apply(list(yaml.safe_load_all(DEVICE_CLASSES.read_text())))
-        account = f"/api/v1/namespaces/{self.namespace}/serviceaccounts/default"
-        wait_for(lambda: self.api.call("GET", account), "the service account", interval=0.05)
+        self._await_service_account()
         return self
 
     def __exit__(self, *_):
         try:
             self._end_pods()
+            self._end_held_claims()
         finally:
+            for controller in self.controllers:
+                controller.kill()
+                print(controller.log())
             for host in self.hosts:
                 print(host.agent.log())
                 host.agent.terminate()
@@ -80,10 +82,20 @@ class RealWorld:
                 spec.unlink()
             for kind, namespace in (SLICE, ""), (CLAIM, self.namespace), (EVENT, "default"):
                 self._delete_all(kind, namespace)
+            self._clear_node()
             self.api.close()
 
+    def use_configs(self, folder, default=None):
+        self._config_env |= {"CONFIG_FILE": str(folder)} | ({"DEFAULT_CONFIG": default} if default else {})
+
     def add_node(self, name, spec, strict_tuning=False):
-        self.start_agent("--fake-gpus", spec, *["--strict-tuning"] * strict_tuning)
+        flags = "--fake-gpus", spec, *["--strict-tuning"] * strict_tuning
+        # With a config, there may be nothing to publish.
+        self.start_agent(*flags, env=self._config_env, until="" if self._config_env else "Published devices")
+
+    def allocatable(self):
+        amounts = self.api.get(NODE, self.node.name)["status"]["allocatable"]
+        return {name: int(n) for name, n in amounts.items() if name.startswith("nvidia.com/") and n != "0"}
 
     def start_agent(self, *flags, env=None, until="Published devices"):
         assert not self.hosts, "the real cluster has one node"
@@ -92,7 +104,15 @@ class RealWorld:
         host.await_log(until)
         return host
 
+    def start_controller(self, *flags):
+        argv = [GPUDRA, "controller", "--lease-namespace", self.namespace, *flags]
+        self.controllers.append(self.node.spawn(f"controller-{len(self.controllers)}", argv))
+        return self.controllers[-1]
+
     def apply(self, manifests):
+        # As on the embedded cluster, only a scenario that needs the controller pays for it.
+        if not self.controllers and any(map(mode_of, manifests)):
+            self.start_controller()
         version = self.api.version_of(CLAIM)
         self.node.apply([_localized(manifest, version) for manifest in manifests], namespace=self.namespace)
 
@@ -104,14 +124,6 @@ class RealWorld:
         return self.node.kubectl(
             "exec", "-n", self.namespace, pod, *["-c", container] * bool(container), "--", *argv
         )
-
-    def gpus_seen(self, pod, container):
-        listing = self.exec(ref_of(pod).name, "nvidia-smi", "-L", container=container)
-        return re.findall(r"\(UUID: (\S+)\)", listing)
-
-    def why_waiting(self, pod):
-        events = self.api.find(EVENT, self.namespace, {"involvedObject.uid": ref_of(pod).uid})
-        return "\n".join(f"{event['reason']}: {event['message']}" for event in events)
 
     def eventually(self, check, timeout=60):
         return wait_for(lambda: [check()], "the step to hold", timeout)[0]
@@ -125,29 +137,30 @@ class RealWorld:
             self._delete_all(kind, self.namespace)
         self.eventually(self._delete_remaining_pods)
 
+    def _end_held_claims(self):
+        if any(controller.alive for controller in self.controllers):
+            wait_for(lambda: not self._delete_all(CLAIM, self.namespace), "the claims to be freed")
+
+    def _clear_node(self):
+        """The next test's pods would be scheduled by what is still allocatable, and fail admission."""
+        metadata = self.api.get(NODE, self.node.name)["metadata"]
+        ours = {
+            part: {key: None for key in metadata.get(part, ()) if key.startswith(("nvidia.com/", "gpudra.dev/"))}
+            for part in ("labels", "annotations")
+        }
+        self.api.patch(NODE, self.node.name, "", {"metadata": ours})
+        wait_for(lambda: not self.allocatable(), "the node's resources to go", interval=0.1)
+
     def _delete_remaining_pods(self):
         assert not self._delete_all(POD, self.namespace)
-
-    def _delete_all(self, kind, namespace):
-        found = self.api.find(kind, namespace)
-        for body in found:
-            if "deletionTimestamp" not in body["metadata"]:
-                self.api.delete(kind, ref_of(body).name, namespace)
-        return found
 
 
 def _localized(manifest, dra_version):
     """With the node's own image, and in the DRA version that its cluster serves."""
     manifest = copy.deepcopy(manifest)
-    spec = manifest.get("spec", {})
-    pod = spec.get("template", manifest).get("spec", {})
-    for container in (*pod.get("initContainers", ()), *pod.get("containers", ())):
-        if not container["image"].startswith("localhost/"):
-            container["image"] = BUSYBOX_IMAGE
+    for pod in localizing.pod_specs(manifest):
+        localizing.swap_images(pod, BUSYBOX_IMAGE)
         pod["terminationGracePeriodSeconds"] = pod.get("terminationGracePeriodSeconds", 1)
     if manifest["apiVersion"] == "resource.k8s.io/v1":
-        manifest["apiVersion"] = dra_version
-        if dra_version.endswith("/v1beta1"):
-            for request in spec.get("spec", spec).get("devices", {}).get("requests", ()):
-                request.update(request.pop("exactly"))
+        localizing.set_dra_version(manifest, dra_version)
     return manifest

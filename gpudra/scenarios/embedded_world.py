@@ -1,12 +1,15 @@
 """Scenarios on the embedded cluster, where nothing happens until a step waits for it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from adapters.k8s.api import Json, Kind, dig
 from core.documents import Document
 from gpudra.embedded import EmbeddedCluster
 from gpudra.embedded_node import EmbeddedNode
+from gpudra.scenarios.localizing import moved_to
 from gpudra.settings import Settings
 
 T = TypeVar("T")
@@ -18,13 +21,18 @@ class EmbeddedWorld:
     def __init__(self) -> None:
         self._embedded = EmbeddedCluster()
         self.api = self._embedded.cluster.api
+        self._settings = Settings("")
 
     @property
     def hosts(self) -> Sequence[EmbeddedNode]:
         return list(self._embedded.nodes.values())
 
+    def use_configs(self, folder: Path, default: str | None = None) -> None:
+        policy = replace(self._settings.policy, default_config=default or self._settings.policy.default_config)
+        self._settings = replace(self._settings, config_path=folder, policy=policy)
+
     def add_node(self, name: str, spec: str, strict_tuning: bool = False) -> None:
-        self._embedded.add_node(Settings(name, strict_tuning), spec)
+        self._embedded.add_node(replace(self._settings, node_name=name, strict_tuning=strict_tuning), spec)
         self._embedded.settle()
 
     def apply(self, manifests: Sequence[Json]) -> None:
@@ -36,9 +44,20 @@ class EmbeddedWorld:
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
         return self._embedded.cluster.gpus_seen(pod)[container]
 
+    def product_names(self) -> dict[str, str]:
+        cards = (card.hardware for host in self.hosts for card in host.machine.state().cards)
+        return {card.uuid: card.model.product_name for card in cards}
+
     def why_waiting(self, pod: Json) -> str:
         return f"{dig(pod, 'status', 'reason')}: {dig(pod, 'status', 'message')}"
 
     def eventually(self, check: Callable[[], T]) -> T:
         self._embedded.settle()
         return check()
+
+
+class OneNamespaceWorld(EmbeddedWorld):
+    """For `gpudra test`, where a manifest must land in the same place as on a live cluster."""
+
+    def apply(self, manifests: Sequence[Json]) -> None:
+        super().apply(moved_to(self.namespace, manifests))

@@ -1,6 +1,5 @@
 """What steps look at. Each function asserts, so it belongs inside `world.eventually`."""
 
-from adapters.fake_gpu.state import SimulatedCard
 from adapters.k8s.api import EVENT, POD, Json, dig
 from gpudra.scenarios.world import Host, World
 
@@ -26,9 +25,9 @@ def uuids_seen(world: World, pod_name: str, container: str | None = None) -> lis
     return world.gpus_seen(pod, container or pod["spec"]["containers"][0]["name"])
 
 
-def cards_seen(world: World, pod_name: str, container: str | None = None) -> list[SimulatedCard]:
-    cards = {card.hardware.uuid: card for host in world.hosts for card in host.machine.state().cards}
-    return [cards[uuid] for uuid in uuids_seen(world, pod_name, container)]
+def products_seen(world: World, pod_name: str, container: str | None = None) -> list[str]:
+    names = world.product_names()
+    return [names.get(uuid, uuid) for uuid in uuids_seen(world, pod_name, container)]
 
 
 def warnings_on(world: World, uid: str) -> list[Json]:

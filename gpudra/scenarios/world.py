@@ -1,6 +1,7 @@
 """What a scenario runs on. The same steps drive an embedded cluster and a real one."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from adapters.fake_gpu.machine import Machine
@@ -42,6 +43,9 @@ class World(Protocol):
     @property
     def hosts(self) -> Sequence[Host]: ...
 
+    def use_configs(self, folder: Path, default: str | None = None) -> None:
+        """Nodes that are added from now on read their named configs there."""
+
     def add_node(self, name: str, spec: str, strict_tuning: bool = False) -> None:
         """With its agent running."""
 
@@ -52,6 +56,9 @@ class World(Protocol):
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
         """The UUIDs that `nvidia-smi -L` lists inside a running container."""
+
+    def product_names(self) -> dict[str, str]:
+        """Of every card, real or simulated, by UUID."""
 
     def why_waiting(self, pod: Json) -> str:
         """All that the cluster has said about a pod that is not running."""

@@ -33,10 +33,8 @@ class Parameters:
         fields = ref.fields("apiGroup", "kind", "name", "namespace")
         kind, name = fields.get("kind"), ref["name"].read(str)
         if fields.get("apiGroup") != NVIDIA_GROUP or kind not in kinds:
-            complaint = (
-                f"names a {kind} of {fields.get('apiGroup', 'the core group')}, whose meaning is unknown"
-            )
-            ref.refuse(complaint, "Write it by hand as selectors and opaque config")
+            group, remedy = fields.get("apiGroup") or "the core group", "Write it as selectors and config"
+            ref.refuse(f"names a {kind} of {group}, whose meaning is unknown", remedy)
         elif found := self._by_key.get(_key(kind, name, ref.document.data)):
             return ref.follow(found)["spec"]
         else:

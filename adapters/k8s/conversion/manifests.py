@@ -31,7 +31,8 @@ def convert(documents: Sequence[Document], keep_betas: bool = False) -> list[Con
     groups = [list(_objects(document)) for document in documents]
     everything = [each for group in groups for each in group]
     parameters = classic.Parameters(everything)
-    results, needed, folded = {}, set(), set()
+    results = {}
+    needed, folded = set[int](), set[int]()
     for each in everything:
         results[id(each)], followed = _translate(each, parameters, keep_betas)
         (needed if results[id(each)].faults else folded).update(map(id, followed))

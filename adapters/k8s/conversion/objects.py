@@ -72,7 +72,7 @@ def _metadata(old: Spot) -> Json:
 
 def _request(request: Spot) -> Json:
     fields = request.fields()
-    outer = {name: fields.pop(name) for name in ("name", "exactly", "firstAvailable") if name in fields}
+    outer: Json = {name: fields.pop(name) for name in ("name", "exactly", "firstAvailable") if name in fields}
     if not outer.get("exactly") and not outer.get("firstAvailable"):
         return outer | {"exactly": fields}
     # An API server writes an empty deviceClassName beside firstAvailable.

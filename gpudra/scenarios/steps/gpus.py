@@ -4,7 +4,7 @@ from pytest_bdd import given, parsers, then, when
 
 from adapters.k8s.api import POD, ref_of
 from core.cards import TimeSlice
-from gpudra.scenarios.looking import cards_seen, listed, only_host, uuids_seen
+from gpudra.scenarios.looking import listed, only_host, products_seen, uuids_seen
 from gpudra.scenarios.world import World
 
 _WHICH = r"(?P<which>the same|different) GPUs?"
@@ -13,59 +13,73 @@ _VIEWER = r'(?:container "(?P<container>[^"]+)" of )?pod "(?P<pod>[^"]+)"'
 
 @when("the GPU driver is unloaded")
 def _unload_driver(world: World) -> None:
+    """Simulated cards only. It stays away until it is loaded."""
     only_host(world).machine.unload_driver()
 
 
 @when(parsers.re(r'the GPU driver (?:is loaded|is upgraded to "(?P<version>[^"]+)")'))
 def _load_driver(world: World, version: str | None) -> None:
+    """Simulated cards only. A reload clears the cards' settings."""
     only_host(world).machine.load_driver(version)
 
 
 @when(parsers.parse("GPU {index:d} falls off the bus"))
 def _lose(world: World, index: int) -> None:
+    """Simulated cards only. It stays lost until a reboot or a driver reload."""
     only_host(world).machine.lose(str(index))
 
 
 @given(parsers.parse('an administrator has set the time slice of GPU {index:d} to "{value}"'))
 def _set_by_hand(world: World, index: int, value: str) -> None:
+    """Embedded only. As with `nvidia-smi`, behind the agent's back."""
     only_host(world).machine.set_time_slice(str(index), TimeSlice(value))
 
 
 @then(parsers.re(rf"{_VIEWER} sees (?P<count>\d+) GPUs?"), converters={"count": int})
 def _sees_count(world: World, container: str | None, pod: str, count: int) -> None:
+    """Counts what `nvidia-smi -L` lists there. The first container, unless one is named."""
     assert len(world.eventually(lambda: uuids_seen(world, pod, container))) == count
 
 
 @then(parsers.re(rf'{_VIEWER} sees "(?P<products>[^"]+)"'))
 def _sees_products(world: World, container: str | None, pod: str, products: str) -> None:
-    cards = world.eventually(lambda: cards_seen(world, pod, container))
-    assert [card.hardware.model.product_name for card in cards] == listed(products)
+    """Exactly these product names, comma-separated and in order."""
+
+    def check() -> None:
+        assert products_seen(world, pod, container) == listed(products)
+
+    world.eventually(check)
 
 
 @then(parsers.re(rf'the pods "(?P<pods>[^"]+)" see {_WHICH}'))
 def _pods_compare(world: World, pods: str, which: str) -> None:
+    """Names are comma-separated. Each must see at least one GPU."""
     _compare(world.eventually(lambda: [uuids_seen(world, pod) for pod in listed(pods)]), which)
 
 
 @then(parsers.re(rf'the containers "(?P<names>[^"]+)" of pod "(?P<pod>[^"]+)" see {_WHICH}'))
 def _containers_compare(world: World, names: str, pod: str, which: str) -> None:
+    """The same comparison, within one pod."""
     _compare(world.eventually(lambda: [uuids_seen(world, pod, name) for name in listed(names)]), which)
 
 
 @then("the pods see, one row each:")
 def _pods_see(world: World, datatable: list[list[str]]) -> None:
+    """A table of `count` and `product`, with a row for every pod. No two pods share a GPU."""
     expected = sorted([product] * int(count) for count, product in datatable[1:])
 
     def check() -> None:
-        seen = [cards_seen(world, ref_of(pod).name) for pod in world.api.find(POD, world.namespace)]
-        assert sorted([card.hardware.model.product_name for card in cards] for cards in seen) == expected
-        _compare([[card.hardware.uuid for card in cards] for cards in seen], "different")
+        pods = [ref_of(pod).name for pod in world.api.find(POD, world.namespace)]
+        assert sorted(products_seen(world, pod) for pod in pods) == expected
+        _compare([uuids_seen(world, pod) for pod in pods], "different")
 
     world.eventually(check)
 
 
 @then(parsers.parse('GPU {index:d} has the time slice "{value}"'))
 def _has_time_slice(world: World, index: int, value: str) -> None:
+    """Simulated cards only. `Default`, `Short`, `Medium` or `Long`, as the card itself has it."""
+
     def check() -> None:
         assert only_host(world).machine.state().cards[index].settings.time_slice.value == value
 

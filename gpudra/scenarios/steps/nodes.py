@@ -9,43 +9,52 @@ from gpudra.scenarios.world import World
 
 @given(parsers.re(r'a node with the GPUs "(?P<spec>[^"]+)"(?P<strict> and strict tuning)?'))
 def _a_node(world: World, spec: str, strict: str | None) -> None:
+    """The cards are written as for `simulate --node`. Strict tuning is embedded only."""
     world.add_node(f"node-{len(world.hosts) + 1}", spec, bool(strict))
 
 
 @given("the nodes:")
 def _the_nodes(world: World, datatable: list[list[str]]) -> None:
+    """A table of `name` and `GPUs`."""
     for name, spec in datatable[1:]:
         world.add_node(name, spec)
 
 
 @when("the agent is killed")
 def _kill_agent(world: World) -> None:
+    """Embedded only. It gets no chance to clean up."""
     only_host(world).kill_agent()
 
 
 @when("the agent starts")
 def _start_agent(world: World) -> None:
+    """Embedded only. After a kill or a reboot."""
     only_host(world).start_agent()
 
 
 @when("the kubelet restarts")
 def _restart_kubelet(world: World) -> None:
+    """Embedded only. Pods go on running."""
     only_host(world).restart_kubelet()
 
 
 @when("the node reboots")
 def _reboot(world: World) -> None:
+    """Embedded only. The agent stays down until a step starts it."""
     only_host(world).reboot()
 
 
 @when("the node's ResourceSlices are deleted")
 def _delete_slices(world: World) -> None:
+    """Simulated cards only."""
     for body in world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name}):
         world.api.delete(SLICE, ref_of(body).name)
 
 
 @then(parsers.re(r"the node offers (?P<count>\d+) (?:GPU|device)s?"), converters={"count": int})
 def _offers(world: World, count: int) -> None:
+    """Counts the devices in its ResourceSlices, held or free."""
+
     def check() -> None:
         slices = world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name})
         assert slices, "the node publishes no ResourceSlice"
@@ -57,6 +66,8 @@ def _offers(world: World, count: int) -> None:
 
 @then(parsers.parse('the node has a warning "{reason}"'))
 def _node_warned(world: World, reason: str) -> None:
+    """A Warning event from gpudra, with this code as its reason."""
+
     def check() -> None:
         assert reason in [event["reason"] for event in warnings_on(world, only_host(world).name)]
 
@@ -65,6 +76,8 @@ def _node_warned(world: World, reason: str) -> None:
 
 @then(parsers.re(r'the node has records (?:of no pod|only of the pods? "(?P<pods>[^"]+)")'))
 def _records(world: World, pods: str | None) -> None:
+    """Embedded only. What the agent's journal holds."""
+
     def check() -> None:
         records = only_host(world).records()
         assert sorted(record.pods[0].name for record in records) == sorted(listed(pods) if pods else [])

@@ -18,11 +18,13 @@ _GPUS = r'(?P<count>\d+) GPUs?(?: with the time slice "(?P<time_slice>[^"]+)")?(
 
 @when(parsers.re(rf'a pod "(?P<name>[^"]+)" claims {_GPUS}'), converters={"count": int})
 def _pod_claims(world: World, name: str, count: int, time_slice: str | None, selector: str | None) -> None:
+    """Makes a pod with a claim of its own. The selector is CEL."""
     world.apply(manifests.pod_with_own_claim(name, manifests.claim_spec(count, selector, time_slice)))
 
 
 @given(parsers.re(rf'a claim "(?P<name>[^"]+)" for {_GPUS}'), converters={"count": int})
 def _a_claim(world: World, name: str, count: int, time_slice: str | None, selector: str | None) -> None:
+    """Makes a ResourceClaim, which pods can share."""
     world.apply([manifests.claim(name, manifests.claim_spec(count, selector, time_slice))])
 
 
@@ -32,16 +34,19 @@ def _a_claim(world: World, name: str, count: int, time_slice: str | None, select
     )
 )
 def _pod_uses(world: World, name: str, names: str | None, claim: str) -> None:
+    """Makes a pod, all of whose containers use that claim."""
     world.apply([manifests.pod_using(name, claim, listed(names or "main"))])
 
 
 @when("I apply:")
 def _apply_text(world: World, docstring: str) -> None:
+    """Followed by manifests between triple quotes."""
     world.apply([document.data for document in parse_documents(docstring, "the scenario's manifest")])
 
 
 @when(parsers.parse('I apply "{path}"'))
 def _apply_file(world: World, path: str, feature_folder: Path) -> None:
+    """A manifest or a folder of them, relative to the feature file."""
     world.apply([document.data for document in read_all([feature_folder / path])])
 
 
@@ -53,11 +58,14 @@ def feature_folder(request: pytest.FixtureRequest) -> Path:
 
 @when(parsers.re(r'pod "(?P<name>[^"]+)" is deleted(?P<force> by force)?'))
 def _delete_pod(world: World, name: str, force: str | None) -> None:
+    """Does not wait. By force, the pod goes before its node has let go of it."""
     world.delete(POD, name, bool(force))
 
 
 @then(parsers.parse('pod "{name}" is gone'))
 def _is_gone(world: World, name: str) -> None:
+    """It is no longer in the API."""
+
     def check() -> None:
         assert not world.api.find(POD, world.namespace, {"metadata.name": name}), f"pod {name} is still there"
 
@@ -66,11 +74,14 @@ def _is_gone(world: World, name: str) -> None:
 
 @then(parsers.parse('pod "{name}" is running'))
 def _is_running(world: World, name: str) -> None:
+    """Its Ready condition is true."""
     world.eventually(lambda: running_pod(world, name))
 
 
 @then(parsers.parse('pod "{name}" is not scheduled'))
 def _is_not_scheduled(world: World, name: str) -> None:
+    """The scheduler has tried it, and found no node."""
+
     def check() -> None:
         pod = world.api.get(POD, name, world.namespace)
         assert not pod["spec"].get("nodeName"), f"pod {name} is on {pod['spec']['nodeName']}"
@@ -81,6 +92,8 @@ def _is_not_scheduled(world: World, name: str) -> None:
 
 @then(parsers.parse('pod "{name}" cannot start, and is told "{text}"'))
 def _cannot_start(world: World, name: str, text: str) -> None:
+    """It is not ready, and what the cluster says of it contains this text."""
+
     def check() -> None:
         pod = world.api.get(POD, name, world.namespace)
         assert text in world.why_waiting(pod)
@@ -91,6 +104,8 @@ def _cannot_start(world: World, name: str, text: str) -> None:
 
 @then(parsers.parse('pod "{name}" has a warning "{reason}"'))
 def _is_warned(world: World, name: str, reason: str) -> None:
+    """A Warning event from gpudra, with this code as its reason."""
+
     def check() -> None:
         uid = ref_of(world.api.get(POD, name, world.namespace)).uid
         assert reason in [event["reason"] for event in warnings_on(world, uid)]
@@ -100,4 +115,5 @@ def _is_warned(world: World, name: str, reason: str) -> None:
 
 @then(parsers.parse('pod "{name}" has no warning'))
 def _is_not_warned(world: World, name: str) -> None:
+    """It is running, and has no Warning event from gpudra."""
     assert warnings_on(world, ref_of(world.eventually(lambda: running_pod(world, name))).uid) == []

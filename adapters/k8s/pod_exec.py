@@ -1,0 +1,51 @@
+"""Runs a command in a container, as `kubectl exec` does."""
+
+import json
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from kubernetes.client.configuration import Configuration
+from kubernetes.stream import ws_client
+
+from core.claims import Ref
+from core.problems import Code, Refusal, Unreachable
+
+_LONGEST_SECONDS = 30
+
+
+def run_in(credentials: Configuration, pod: Ref, container: str, argv: Sequence[str]) -> str:
+    """Returns its standard output. Raises Refusal if it cannot start, fails, or does not end."""
+    session = _connect(credentials, pod, container, argv)
+    try:
+        session.run_forever(_LONGEST_SECONDS)
+        out, errors, status = (session.read_channel(channel) for channel in (1, 2, 3))
+        outcome = json.loads(status) if status else {"message": "it did not end"}
+    except Exception as error:  # The websocket library's own, among others.
+        raise _failure(pod, argv, str(error)) from error
+    finally:
+        # Not `close`, which leaves the socket open if the server has hung up first.
+        session.sock.shutdown()
+    if outcome.get("status") != "Success":
+        raise _failure(pod, argv, f"{outcome.get('message')}: {errors or out}".strip(": \n."))
+    return str(out)
+
+
+def _connect(credentials: Configuration, pod: Ref, container: str, argv: Sequence[str]) -> ws_client.WSClient:
+    path = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}/exec"
+    query = [("container", container), ("stdout", "true"), ("stderr", "true"), ("command", list(argv))]
+    token = credentials.get_api_key_with_prefix("BearerToken", alias="authorization")
+    url = ws_client.get_websocket_url(credentials.host.rstrip("/") + path, query)
+    try:
+        return ws_client.WSClient(credentials, url, {"authorization": token} if token else {}, False)
+    except Exception as error:
+        status = getattr(error, "status_code", None)
+        if status in (401, 403):
+            cause = f"The API server at {credentials.host} does not let you run commands in pod {pod}"
+            raise Unreachable(Code.API_FORBIDDEN, cause, "Grant get and create on pods/exec") from error
+        answer = (getattr(error, "resp_body", None) or b"").decode(errors="replace").strip()
+        raise _failure(pod, argv, answer or str(error)) from error
+
+
+def _failure(pod: Ref, argv: Sequence[str], why: str) -> Refusal:
+    cause = f"`{' '.join(argv)}` failed in pod {pod}: {why}"
+    return Refusal(Code.API_REFUSED, cause, "Check that the container is running and has this command")

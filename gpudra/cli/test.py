@@ -1,0 +1,118 @@
+"""`gpudra test`: runs a user's own feature files, on the embedded cluster or on theirs."""
+
+import os
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from core.problems import BadInput, Code, Unreachable
+from gpudra.cli import options
+from gpudra.cli.exits import Exit
+
+if TYPE_CHECKING:
+    from gpudra.scenarios.runner import Result
+
+_NewWorld = Callable[[], AbstractContextManager[Any]]
+
+_INTERRUPTED = 130
+
+
+def run_scenarios(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="PATH...", help="Feature files, or folders of them.")
+    ] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="Only scenarios with one of these tags.")
+    ] = None,
+    skipped_tags: Annotated[
+        list[str] | None, typer.Option("--skip-tag", metavar="TAG", help="No scenario with this tag.")
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit XML report.")] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Run on your cluster. --kubeconfig and --context imply it.")
+    ] = False,
+    # Not from KUBECONFIG: a variable that is always set must not send scenarios to a live cluster.
+    kubeconfig: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Default with --live: KUBECONFIG, or ~/.kube/config.")
+    ] = None,
+    context: options.Context = None,
+    image: Annotated[
+        str | None, typer.Option(metavar="NAME", help="On your cluster, the image of every container.")
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1, help="On your cluster, how long a step may wait.")
+    ] = 120,
+    list_steps: Annotated[bool, typer.Option("--list-steps", help="Show the steps and exit.")] = False,
+    output: options.Output = options.Format.TEXT,
+) -> None:
+    """Run your own Gherkin scenarios with gpudra's steps. Needs no cluster, unless you name one."""
+    if not find_spec("pytest_bdd"):
+        cause = "This installation lacks pytest-bdd, as the agent's image does"
+        raise BadInput(Code.BAD_FLAG, cause, "Install gpudra with pipx or uv, and run that")
+    from gpudra.cli import test_report
+    from gpudra.scenarios.features import choose, read_scenarios
+
+    if list_steps:
+        test_report.print_steps(output)
+        return
+    if not paths:
+        raise BadInput(Code.BAD_FLAG, "No feature file was named", "Give a PATH, or --list-steps")
+    scenarios = choose(read_scenarios(paths), tags or (), skipped_tags or ())
+    if live or kubeconfig is not None or context is not None:
+        new_world = _live(kubeconfig or os.environ.get("KUBECONFIG"), context, image, timeout)
+    else:
+        new_world = _embedded
+    from gpudra.scenarios.junit import junit_xml
+    from gpudra.scenarios.runner import Run
+
+    # Now, so that a bad path costs no run, and a run that is cut short leaves no older report behind.
+    _write(junit, b"")
+    # A job that is cancelled cleans up as one that is interrupted does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run = Run(scenarios, new_world, test_report.progress(output))
+    complete = run.start()
+    _write(junit, junit_xml(run.finished))
+    test_report.print_summary(run.finished, len(scenarios), output)
+    raise typer.Exit(_status(run.finished) if complete else _INTERRUPTED)
+
+
+def _embedded() -> AbstractContextManager[Any]:
+    from gpudra.scenarios.embedded_world import OneNamespaceWorld
+
+    return nullcontext(OneNamespaceWorld())
+
+
+def _live(kubeconfig: str | None, context: str | None, image: str | None, timeout: float) -> _NewWorld:
+    from adapters.k8s.credentials import load_credentials
+    from adapters.k8s.live import LiveApi
+    from gpudra.scenarios.live_world import LiveWorld
+
+    credentials = load_credentials(kubeconfig, context)
+    api = LiveApi(credentials)
+    api.call("GET", "/version")
+    api.close()
+    return lambda: LiveWorld(credentials, image, timeout)
+
+
+def _write(path: Path | None, content: bytes) -> None:
+    if path and path.suffix == ".feature":
+        raise BadInput(Code.BAD_FLAG, f"--junit would overwrite {path}", "Name the report, such as junit.xml")
+    try:
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    except OSError as error:
+        cause = f"{path} cannot be written: {error.strerror}"
+        raise BadInput(Code.BAD_FLAG, cause, "Give --junit another path") from error
+
+
+def _status(results: Sequence["Result"]) -> Exit:
+    for kind, status in (Unreachable, Exit.UNREACHABLE), (BadInput, Exit.BAD_INPUT), (BaseException, Exit.NO):
+        if any(isinstance(result.error, kind) for result in results):
+            return status
+    return Exit.FINE

@@ -1,0 +1,112 @@
+"""The steps that gpudra ships: how each is spelt, what it does, and which one a line of a scenario means."""
+
+import difflib
+import importlib
+import inspect
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_bdd import parsers
+from pytest_bdd.steps import StepFunctionContext, step_function_context_registry
+
+from gpudra.scenarios import steps
+from gpudra.scenarios.features import Step, refusal
+
+_ATTACHMENTS = {"docstring": 'text between """ lines', "datatable": "a table"}
+_INNERMOST_GROUP = re.compile(r"\((?:\?P<(?P<name>\w+)>|\?:)?(?P<body>[^()]*)\)(?P<optional>\?)?")
+# They stand in for brackets that are finished with, while the groups around them are read.
+_OPEN, _CLOSE = "\x01", "\x02"
+
+
+@dataclass(frozen=True)
+class Definition:
+    topic: str
+    context: StepFunctionContext
+
+    @property
+    def phrase(self) -> str:
+        """<this> is a value, [this] may be left out, and (this|that) is a choice."""
+        parser = self.context.parser
+        if isinstance(parser, parsers.re):
+            text = _readable(parser.name)
+        else:
+            text = re.sub(r"\{(\w+)[^}]*\}", r"<\1>", parser.name)
+        return f"{(self.context.type or '*').capitalize()} {text}"
+
+    @property
+    def meaning(self) -> str:
+        return " ".join((self.context.step_func.__doc__ or "").split())
+
+    @property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        return dict(inspect.signature(self.context.step_func).parameters)
+
+    def arguments(self, step: Step) -> dict[str, Any]:
+        parsed = self.context.parser.parse_arguments(step.text) or {}
+        converters = self.context.converters
+        converted = {name: converters[name](parsed[name]) for name in converters.keys() & parsed.keys()}
+        return parsed | converted | step.attachments
+
+
+def definitions() -> list[Definition]:
+    """By topic, then as they are written."""
+    modules = [importlib.import_module(name).__name__ for name in steps.pytest_plugins]
+    return [
+        Definition(module.rpartition(".")[2], context)
+        for module in modules
+        for context in step_function_context_registry.values()
+        if context.step_func.__module__ == module
+    ]
+
+
+def find(step: Step, source: str, known: list[Definition]) -> Definition:
+    """Given and When may stand for any step. Then must check something, so it stands only for itself."""
+    matching = [each for each in known if each.context.parser.is_matching(step.text)]
+    if not matching:
+        raise refusal(source, step.line, f"there is no step `{step}`", _suggestion(step, known))
+    found = max(reversed(matching), key=lambda each: each.context.type in (step.stage, None))
+    if step.stage == "then" and found.context.type not in ("then", None):
+        raise refusal(source, step.line, f"`{step}` acts, and checks nothing", "Begin it with When")
+    for name, what in _ATTACHMENTS.items():
+        parameter = found.parameters.get(name)
+        if name in step.attachments and not parameter:
+            raise refusal(source, step.line, f"`{step}` does not take {what}", "Remove that")
+        if name not in step.attachments and parameter and parameter.default is parameter.empty:
+            raise refusal(source, step.line, f"`{step}` must be followed by {what}", "Add that")
+    return found
+
+
+def markdown() -> str:
+    """The table of steps in docs/scenarios.md."""
+    rows = [(f"`{each.phrase}`", each.meaning) for each in definitions()]
+    cells = (" | ".join(cell.replace("|", "\\|") for cell in row) for row in rows)
+    return "".join(f"| {row} |\n" for row in ("Step | Meaning", "--- | ---", *cells))
+
+
+def _suggestion(step: Step, known: list[Definition]) -> str:
+    by_outline = {_outline(each.phrase.partition(" ")[2]): each.phrase for each in known}
+    alike = difflib.get_close_matches(_outline(step.text), by_outline, 1, cutoff=0.5)
+    listing = "`gpudra test --list-steps` shows them all"
+    return f"The nearest is `{by_outline[alike[0]]}`; {listing}" if alike else listing
+
+
+def _outline(text: str) -> str:
+    return re.sub(r'\[[^]]*\]|"[^"]*"|<\w+>|\d+', "", text)
+
+
+def _readable(pattern: str) -> str:
+    text = pattern.replace(r"\(", _OPEN).replace(r"\)", _CLOSE)
+    while _INNERMOST_GROUP.search(text):
+        text = _INNERMOST_GROUP.sub(_readable_group, text)
+    text = re.sub(r"(\w)\?", r"[\1]", text)
+    return text.replace(_OPEN, "(").replace(_CLOSE, ")").replace("\\", "")
+
+
+def _readable_group(group: re.Match[str]) -> str:
+    body = group["body"]
+    if group["name"] and re.search(r"[\\+*]", body):
+        body = f"<{group['name']}>"
+    if group["optional"]:
+        return f"[{body}]"
+    return f"{_OPEN}{body}{_CLOSE}" if "|" in body else body

@@ -1,0 +1,136 @@
+"""Reads feature files into plain scenarios: backgrounds put in, outlines spelt out, tags inherited."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gherkin.errors import ParserError
+from gherkin.parser import Parser
+from gherkin.pickles.compiler import Compiler
+
+from adapters.files.reader import read_texts
+from core.problems import BadInput, Code
+
+_STAGES = {"Context": "given", "Action": "when", "Outcome": "then"}
+_STEP_WORDS = ("given ", "when ", "then ", "and ", "but ")
+
+
+@dataclass(frozen=True)
+class Step:
+    line: int
+    keyword: str
+    text: str
+    stage: str | None
+    """given, when or then. None for a step that begins with a star."""
+    attachments: dict[str, object]
+    """Its `docstring` or `datatable`."""
+
+    def __str__(self) -> str:
+        return f"{self.keyword}{self.text}"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    source: str
+    line: int
+    feature: str
+    name: str
+    tags: frozenset[str]
+    steps: tuple[Step, ...]
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.source).absolute().parent
+
+
+def read_scenarios(paths: Sequence[Path]) -> list[Scenario]:
+    """A folder stands for every .feature file below it."""
+    files = [file for path in paths for file in (_features_in(path) if path.is_dir() else [path])]
+    return [each for source, text in read_texts(dict.fromkeys(files)) for each in _scenarios(source, text)]
+
+
+def choose(scenarios: Sequence[Scenario], tags: Sequence[str], skipped_tags: Sequence[str]) -> list[Scenario]:
+    wanted, unwanted = ({tag.removeprefix("@") for tag in group} for group in (tags, skipped_tags))
+    known = {tag for scenario in scenarios for tag in scenario.tags}
+    remedy = f"The tags there are: {', '.join(sorted(known)) or 'none'}"
+    # A misspelt --skip-tag would run the very scenarios that someone meant to keep off their cluster.
+    if unknown := sorted((wanted | unwanted) - known):
+        raise BadInput(Code.BAD_FLAG, f"No scenario has the tag {unknown[0]}", remedy)
+    chosen = [each for each in scenarios if (each.tags & wanted or not wanted) and not each.tags & unwanted]
+    if not chosen:
+        raise BadInput(Code.BAD_FLAG, "Those tags leave no scenario to run", remedy)
+    return chosen
+
+
+def refusal(source: str, line: int, cause: str, remedy: str) -> BadInput:
+    return BadInput(Code.BAD_SCENARIO, f"{source}, line {line}: {cause}", remedy)
+
+
+def _features_in(folder: Path) -> list[Path]:
+    if files := sorted(file for file in folder.rglob("*.feature") if file.is_file()):
+        return files
+    raise BadInput(Code.BAD_FILE, f"{folder} holds no .feature file", "Check the path")
+
+
+def _scenarios(source: str, text: str) -> Iterator[Scenario]:
+    document = _parse(source, text)
+    nodes = {node["id"]: node for node in _nodes(document)}
+    pickles: list[Any] = Compiler().compile({**document, "uri": source})  # type: ignore[typeddict-item]
+    used = {pickle["astNodeIds"][0] for pickle in pickles}
+    for node in nodes.values():
+        if "steps" in node:
+            _check_runs(source, node, "examples" not in node or node["id"] in used)
+    if not pickles:
+        raise refusal(source, 1, "there is no scenario in this file", "Begin one with `Scenario:`")
+    for pickle in pickles:
+        steps = tuple(_step(step, nodes[step["astNodeIds"][0]]) for step in pickle["steps"])
+        row = [cell["value"] for cell in nodes[pickle["astNodeIds"][-1]].get("cells", ())]
+        name = f"{pickle['name']} [{', '.join(row)}]" if row else pickle["name"]
+        tags = frozenset(tag["name"].removeprefix("@") for tag in pickle["tags"])
+        yield Scenario(source, pickle["location"]["line"], document["feature"]["name"], name, tags, steps)
+
+
+def _parse(source: str, text: str) -> Any:
+    try:
+        return Parser().parse(text)
+    except ParserError as error:
+        first = getattr(error, "errors", [error])[0]
+        line, lines = first.location["line"], text.split("\n")
+        said = str(first).partition("): ")[2]
+        if said.startswith("expected:"):
+            said = f"{lines[line - 1].strip()!r} cannot stand here"
+        elif said.startswith("unexpected end"):
+            line, said = len(text.rstrip().split("\n")), 'the file ends too soon, as after an unclosed """'
+        remedy = "Write one `Feature:`, then each `Scenario:` with its Given, When and Then lines"
+        raise refusal(source, line, f"this is not valid Gherkin: {said}", remedy) from error
+
+
+def _check_runs(source: str, node: Any, has_rows: bool) -> None:
+    """Gherkin takes these for prose or for nothing to do, and such a scenario would pass."""
+    line = node["location"]["line"]
+    for prose in node["description"].splitlines():
+        if not node["steps"] and prose.strip().lower().startswith(_STEP_WORDS):
+            raise refusal(source, line, f"{prose.strip()!r} is not a step", "Begin it with a capital letter")
+    if not node["steps"] and "examples" in node:
+        raise refusal(source, line, "this scenario has no steps", "Add Given, When and Then lines")
+    if not has_rows:
+        raise refusal(source, line, "this outline has no rows of examples", "Add one below the headings")
+
+
+def _step(pickled: Any, written: Any) -> Step:
+    argument, attachments = pickled.get("argument", {}), {}
+    if "docString" in argument:
+        attachments["docstring"] = argument["docString"]["content"]
+    if "dataTable" in argument:
+        rows = argument["dataTable"]["rows"]
+        attachments["datatable"] = [[cell["value"] for cell in row["cells"]] for row in rows]
+    line, stage = written["location"]["line"], _STAGES.get(pickled["type"])
+    return Step(line, written["keyword"], pickled["text"], stage, attachments)
+
+
+def _nodes(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict) and "id" in value:
+        yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _nodes(inner)
