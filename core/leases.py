@@ -71,7 +71,7 @@ class _Closing:
 
     since: float
     suspects: set[Ref] | None = field(default=None)
-    """Pods that may hold it though the kubelet does not say so. No later pod can."""
+    """The pods that may hold it. No later pod can."""
 
 
 class Leases:
@@ -86,16 +86,21 @@ class Leases:
         self._node = node
         self._clock = clock
         self._closing: dict[str, _Closing] = {}
+        self._adopted: set[Assignment] = set()
         self._last_on_dra: dict[str, float | None] = {}
         """By UUID, when DRA stopped offering the card; None while it still does."""
 
     def adopt(self, gpus: Sequence[Gpu], assignments: Sequence[Assignment]) -> None:
-        """Lease cards that pods have from before a reboot, or from another device plugin."""
+        """Lease cards that pods have from another device plugin, or whose lease was lost."""
         by_uuid = {gpu.card.uuid: gpu for gpu in gpus}
+        # Each counts once: the list may be older than the end of a lease.
+        self._adopted.intersection_update(assignments)
         for held in assignments:
-            if (gpu := by_uuid.get(card_of(held.unit))) and not self._ledger.get(lease_uid(gpu.card.uuid)):
+            if held not in self._adopted and (gpu := by_uuid.get(card_of(held.unit))):
                 with self._ledger.locking([gpu.card.uuid]):
-                    self._write(gpu, held.resource, shared=held.unit != gpu.card.uuid)
+                    if not self._ledger.get(lease_uid(gpu.card.uuid)):
+                        self._write(gpu, held.resource, shared=held.unit != gpu.card.uuid)
+                self._adopted.add(held)
 
     def settle(self, offers: Sequence[Offer], dra_served: bool) -> dict[str, Problem]:
         """Take and end leases as far as is safe. Returns, by UUID, why each offer that must wait does."""
@@ -164,8 +169,11 @@ class Leases:
 def _may_be_held(uuid: str, closing: _Closing, witnesses: _Witnesses) -> bool:
     # Pods first: one that leaves its init containers between the two questions then shows in the second.
     pods, assignments = witnesses.pods, witnesses.assignments
-    hidden = {pod.ref for pod in pods if pod.has_init_gpus or assignments is None}
-    closing.suspects = hidden if closing.suspects is None else closing.suspects & {pod.ref for pod in pods}
+    if closing.suspects is None:
+        closing.suspects = {pod.ref for pod in pods}
+    # A kubelet that is restarting lists no pods, or only those that it has heard of so far.
+    listed = {(held.namespace, held.pod) for held in assignments or ()}
+    hidden = {pod.ref for pod in pods if pod.has_init_gpus or (pod.ref.namespace, pod.ref.name) not in listed}
     return bool(closing.suspects & hidden) or any(card_of(held.unit) == uuid for held in assignments or ())
 
 

@@ -35,7 +35,7 @@ class Hold:
 
 @dataclass(frozen=True)
 class Record:
-    """A claim's entry in the journal. It means nothing after a reboot, which ends every container."""
+    """A claim's entry in the journal. Only a lease outlasts a reboot, which ends every container."""
 
     claim: Ref
     holds: tuple[Hold, ...]

@@ -1,10 +1,12 @@
 """The journal: claims/<boot id>/<claim UID>.json. docs/state.md gives the format.
 
-A folder for each boot means that what a power cut left half written is never even read, so no write has to
+A folder for each boot means that what a power cut left half written is never trusted, so no write has to
 wait for the disk.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -27,6 +29,7 @@ class FileJournal:
 
     def load(self) -> tuple[Sequence[Record], Sequence[str]]:
         for boot in set(self._boots.names()) - {self._boot}:
+            self._carry_leases_over(self._boots.child(boot))
             self._boots.delete(boot)
         records, damaged = [], []
         for uid, name in _files(self._folder).items():
@@ -42,6 +45,15 @@ class FileJournal:
 
     def delete(self, uid: str) -> None:
         self._folder.delete(f"{file_name(uid)}.json")
+
+    def _carry_leases_over(self, boot: Folder) -> None:
+        """After a reboot the kubelet gives its pods the same cards again, and asks nobody."""
+        for uid, name in _files(boot).items():
+            with suppress(*DAMAGE):
+                if (record := _decode_record(boot.read(name) or b"", uid)).is_lease:
+                    holds = tuple(replace(hold, changes=()) for hold in record.live_holds)
+                    if holds:
+                        self.write(replace(record, holds=holds))
 
 
 def stored_records(state: Folder) -> list[Record]:

@@ -13,7 +13,7 @@ class Journal(Protocol):
     def load(self) -> tuple[Sequence[Record], Sequence[str]]:
         """This boot's records, and the UIDs of claims whose files were damaged and have been set aside.
 
-        Records of earlier boots are dropped.
+        Records of earlier boots are dropped, but for leases, whose pods come back unannounced.
         """
 
     def write(self, record: Record) -> None: ...

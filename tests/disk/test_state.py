@@ -75,7 +75,7 @@ def test_a_record_from_a_newer_release_is_still_honoured(rig, tmp_path):
     assert (rig.time_slices(), rig.warnings()) == (["Default", "Default"], [])
 
 
-def test_a_reboot_clears_our_files_unread_and_nobody_elses(rig, tmp_path):
+def test_a_reboot_clears_our_files_even_damaged_and_nobody_elses(rig, tmp_path):
     rewrite(tmp_path / "state", f"{rig.hold('gpu-0').uid}.json", DAMAGE["zeroed"])
     (tmp_path / "cdi/nvidia.json").write_text("{}")
     assert (rig.reboot().warnings(), rig.records(), rig.cdi.names()) == ([], [], ["nvidia.json"])
