@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _Report = dict[str, Any]
 
+_WARNINGS = (Code.CONFIG_KEY_UNSUPPORTED, Code.OLD_MANIFEST)
 _STYLES = {"error": "bold red", "warning": "yellow"}
 
 
@@ -52,7 +53,7 @@ def _entry(checked: "Checked") -> _Report:
 def _finding(problem: Problem, source: str) -> _Report:
     place = re.match(rf"{re.escape(source)}, line (\d+)", problem.cause)
     # An agent only warns of an unknown key, as NVIDIA's runs with it. Here there is time to mend it.
-    severity = "warning" if problem.code is Code.CONFIG_KEY_UNSUPPORTED else "error"
+    severity = "warning" if problem.code in _WARNINGS else "error"
     return {"severity": severity, "line": int(place[1]) if place else None, **vars(problem)}
 
 

@@ -9,8 +9,10 @@ from adapters.files.config import config_problems, sole_config
 from adapters.files.config_files import ConfigFiles
 from adapters.files.config_maps import held_problems, holds_configs, is_chart_values, is_config_map
 from adapters.files.reader import read_documents
+from adapters.k8s.conversion.manifests import Converted, convert
 from core.documents import Document
 from core.problems import BadInput, Code, Problem
+from gpudra.cli.old_forms import notes_on
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -27,9 +29,13 @@ class Checked:
 
 def check_files(paths: Iterable[Path]) -> list[Checked]:
     files = {_source(file): _read(file) for path in paths for file in _files_at(path)}
-    readable = (documents for documents in files.values() if isinstance(documents, list))
-    namespaces = [each for documents in readable for each in documents if _kind(each) == "Namespace"]
-    return [_check(source, documents, namespaces) for source, documents in files.items()]
+    readable = [each for documents in files.values() if isinstance(documents, list) for each in documents]
+    namespaces = [each for each in readable if _kind(each) == "Namespace"]
+    # All at once, because an old claim's parameters may be in another file.
+    converted: dict[str, list[Converted]] = {source: [] for source in files}
+    for result in convert(readable, keep_betas=True):
+        converted[result.original.source].append(result)
+    return [_check(source, documents, converted[source], namespaces) for source, documents in files.items()]
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -75,11 +81,16 @@ def _kind(document: Document) -> str | None:
     return str(data.get("kind")) if isinstance(data, dict) and data.keys() & {"kind", "apiVersion"} else None
 
 
-def _check(source: str, documents: list[Document] | Problem, namespaces: Sequence[Document]) -> Checked:
+def _check(
+    source: str,
+    documents: list[Document] | Problem,
+    converted: Sequence[Converted],
+    namespaces: Sequence[Document],
+) -> Checked:
     if isinstance(documents, Problem):
         return Checked(source, "unreadable", [documents])
     if any(map(_kind, documents)):
-        return _check_objects(source, documents, namespaces)
+        return _check_objects(source, converted, namespaces)
     try:
         document = sole_config(documents, source)
     except BadInput as error:
@@ -89,15 +100,21 @@ def _check(source: str, documents: list[Document] | Problem, namespaces: Sequenc
     return Checked(source, "config", config_problems(document))
 
 
-def _check_objects(source: str, documents: Sequence[Document], namespaces: Sequence[Document]) -> Checked:
+def _check_objects(source: str, converted: Sequence[Converted], namespaces: Sequence[Document]) -> Checked:
     # Imported here: the Kubernetes client's models take a second to load, which no config file needs.
     from gpudra.cli.manifest_checks import check_manifests
 
+    documents = [each for result in converted if not result.faults for each in result.documents]
     only_maps = all(map(is_config_map, documents))
     ours = [each for each in documents if is_config_map(each) and (only_maps or holds_configs(each))]
     problems, unrelated = check_manifests([each for each in documents if each not in ours], namespaces)
     problems += (problem for config_map in ours for problem in held_problems(config_map))
-    if unrelated and all(each in unrelated or _kind(each) == "Namespace" for each in documents):
+    problems += (old_forms := [*(fault for each in converted for fault in each.faults), *notes_on(converted)])
+    if (
+        unrelated
+        and not old_forms
+        and all(each in unrelated or _kind(each) == "Namespace" for each in documents)
+    ):
         problems += config_problems(min(unrelated, key=lambda each: _kind(each) != "DaemonSet"))
         unrelated = []
     return Checked(source, "manifests", problems, Counter(str(_kind(each)) for each in unrelated))

@@ -1,5 +1,6 @@
 """Reads feature files into plain scenarios: backgrounds put in, outlines spelt out, tags inherited."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,6 @@ from adapters.files.reader import read_texts
 from core.problems import BadInput, Code
 
 _STAGES = {"Context": "given", "Action": "when", "Outcome": "then"}
-_STEP_WORDS = ("given ", "when ", "then ", "and ", "but ")
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,10 @@ def _scenarios(source: str, text: str) -> Iterator[Scenario]:
     nodes = {node["id"]: node for node in _nodes(document)}
     pickles: list[Any] = Compiler().compile({**document, "uri": source})  # type: ignore[typeddict-item]
     used = {pickle["astNodeIds"][0] for pickle in pickles}
-    for node in nodes.values():
-        if "steps" in node:
-            _check_runs(source, node, "examples" not in node or node["id"] in used)
+    for node in document.get("feature", {}), *nodes.values():
+        _check_prose(source, text, node)
+        if "examples" in node:
+            _check_runs(source, node, node["id"] in used)
     if not pickles:
         raise refusal(source, 1, "there is no scenario in this file", "Begin one with `Scenario:`")
     for pickle in pickles:
@@ -106,13 +107,20 @@ def _parse(source: str, text: str) -> Any:
         raise refusal(source, line, f"this is not valid Gherkin: {said}", remedy) from error
 
 
+def _check_prose(source: str, text: str, node: Any) -> None:
+    """Gherkin takes any line below a heading for prose, so a slip there would drop steps in silence."""
+    # Below a scenario's heading a step may have lost its capital. Elsewhere, its heading may be misspelt.
+    pattern = re.compile(r"(given|when|then|GIVEN|WHEN|THEN) " if "steps" in node else r"Given |Then ")
+    if prose := next(filter(pattern.match, map(str.strip, node.get("description", "").split("\n"))), None):
+        line = [line.strip() for line in text.split("\n")].index(prose, node["location"]["line"]) + 1
+        remedy = "Check its capital letter and the `Scenario:` above it; or, if it is prose, reword it"
+        raise refusal(source, line, f"{prose!r} is not a step where it stands", remedy)
+
+
 def _check_runs(source: str, node: Any, has_rows: bool) -> None:
-    """Gherkin takes these for prose or for nothing to do, and such a scenario would pass."""
+    """With nothing to do, a scenario would pass."""
     line = node["location"]["line"]
-    for prose in node["description"].splitlines():
-        if not node["steps"] and prose.strip().lower().startswith(_STEP_WORDS):
-            raise refusal(source, line, f"{prose.strip()!r} is not a step", "Begin it with a capital letter")
-    if not node["steps"] and "examples" in node:
+    if not node["steps"]:
         raise refusal(source, line, "this scenario has no steps", "Add Given, When and Then lines")
     if not has_rows:
         raise refusal(source, line, "this outline has no rows of examples", "Add one below the headings")

@@ -38,7 +38,8 @@ def _set_by_hand(world: World, index: int, value: str) -> None:
 @then(parsers.re(rf"{_VIEWER} sees (?P<count>\d+) GPUs?"), converters={"count": int})
 def _sees_count(world: World, container: str | None, pod: str, count: int) -> None:
     """Counts what `nvidia-smi -L` lists there. The first container, unless one is named."""
-    assert len(world.eventually(lambda: uuids_seen(world, pod, container))) == count
+    seen = world.eventually(lambda: uuids_seen(world, pod, container))
+    assert len(seen) == count, f"it sees {len(seen)}: {', '.join(seen)}"
 
 
 @then(parsers.re(rf'{_VIEWER} sees "(?P<products>[^"]+)"'))

@@ -1,0 +1,17 @@
+"""`make docs`: rewrites the table that ends docs/scenarios.md from the steps' phrases and docstrings."""
+
+from pathlib import Path
+
+from gpudra.scenarios.catalog import markdown
+
+PAGE = Path(__file__).parents[2] / "docs/scenarios.md"
+
+
+def current_page():
+    table = markdown()
+    heading = table.splitlines()[0]
+    return PAGE.read_text().partition(heading)[0] + table
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page())
