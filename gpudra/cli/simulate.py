@@ -73,8 +73,9 @@ def simulate(
 def _manifests(files: list[Path]) -> list[Document]:
     from adapters.files.reader import read_all
     from adapters.k8s.memory.admission import objects_in
+    from gpudra.cli.old_forms import modernized
 
-    if documents := list(objects_in(read_all(files))):
+    if documents := list(objects_in(modernized(read_all(files)))):
         return documents
     # As when the command that should have filled a pipe failed: that must not pass for success.
     cause = f"There is no manifest in {', '.join(map(str, files))}"
