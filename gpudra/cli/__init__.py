@@ -7,19 +7,37 @@ from typing import Annotated
 import typer
 
 from core.problems import BadInput, GpudraError, Unreachable
-from gpudra.cli import convert, devices, doctor, fake_gpu, run, simulate, status, validate
+from gpudra.cli import (
+    controller,
+    convert,
+    devices,
+    doctor,
+    explain,
+    fake_gpu,
+    mps,
+    run,
+    simulate,
+    status,
+    test,
+    validate,
+)
 from gpudra.cli.exits import Exit
 from gpudra.cli.plugin_flags import GoStyleCommand
 from gpudra.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(cls=GoStyleCommand)(run.run)
+app.command()(controller.controller)
 app.command()(simulate.simulate)
 app.command()(devices.devices)
 app.command()(status.status)
+app.command()(explain.explain)
 app.command()(doctor.doctor)
 app.command()(validate.validate)
 app.command()(convert.convert)
+app.command("test")(test.run_scenarios)
+app.command()(mps.mps_supervisor)
+fake_gpu.app.add_typer(mps.simulated, name="mps")
 app.add_typer(fake_gpu.app, name="fake-gpu")
 
 

@@ -1,0 +1,102 @@
+"""What every implementation of the MPS port does. Few tests, since each start is a new process."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pytest
+
+from adapters.fake_gpu.mps_rules import MpsFault
+from core.problems import Code, Unreachable
+from tests.mps.rig import GIB, DriverRig, LiveRig, MemoryRig, until
+
+THREADS, MEMORY = "get_default_active_thread_percentage", "get_default_device_pinned_mem_limit"
+
+
+@pytest.fixture(params=["memory", "fake_gpu", "nvml"])
+def rig(request, tmp_path):
+    with ExitStack() as cleanup:
+        if request.param == "memory":
+            yield MemoryRig()
+        else:
+            live = {"fake_gpu": LiveRig, "nvml": DriverRig}[request.param](tmp_path, cleanup)
+            live.supervise()
+            yield live
+
+
+def why_refused(port, daemon):
+    with pytest.raises(Unreachable) as refused:
+        port.start(daemon)
+    assert refused.value.problem.code is Code.MPS_FAILED
+    return refused.value.problem.cause
+
+
+def test_a_daemon_outlives_its_agent_and_runs_until_it_is_stopped(rig):
+    name = "../a b/$(c)\n" + "é" * 300
+    first, daemon = rig.open(), rig.daemon(name, on=(3,))
+    assert first.daemons() == {}
+    edits = first.start(daemon)
+    assert edits.env == ("CUDA_MPS_PIPE_DIRECTORY=/tmp/nvidia-mps",)
+    writable = {mount.path for mount in edits.mounts if "rw" in mount.options}
+    assert writable == {"/tmp/nvidia-mps", "/dev/shm"}
+    assert rig.ask(name, "start_server -uid 1000") == ""
+    assert "belongs to user 1000" in rig.ask(name, "start_server -uid 2000")
+    first.close()
+
+    second = rig.open()
+    assert second.daemons() == {name: None}
+    assert second.start(daemon) == edits
+    assert rig.ask(name, "get_server_list").isdigit(), "a repeat must leave the server running"
+    second.stop(name)
+    second.stop(name)
+    assert second.daemons() == {}
+    assert not rig.answers(name)
+
+
+def test_limits_land_on_the_right_gpu_of_a_daemon_that_ignores_uuids_and_return_when_it_dies(rig):
+    rig.rehearse(MpsFault.IGNORES_UUID_LIMITS)
+    port, limits = rig.open(), ((rig.uuid(1), 4 * GIB + GIB // 2),)
+    port.start(rig.daemon(on=(1, 0), thread_percentage=30, memory_limits=limits))
+    rig.ask("claim", f"set_default_device_pinned_mem_limit {rig.uuid(0)} 1G")
+
+    def held():
+        return [
+            rig.ask("claim", ask) for ask in (THREADS, f"{MEMORY} {rig.uuid(1)}", f"{MEMORY} {rig.uuid(0)}")
+        ]
+
+    assert held() == ["30.0", "4G", "0M"]
+    rig.kill("claim")
+    until(
+        lambda: held() == ["30.0", "4G", "0M"] and port.daemons() == {"claim": None}, "the limits to return"
+    )
+
+
+def test_other_values_replace_a_daemon_behind_the_same_folders(rig):
+    port = rig.open()
+    edits = port.start(daemon := rig.daemon(thread_percentage=50))
+    assert port.start(replace(daemon, thread_percentage=None, multi_user=True)) == edits
+    assert rig.ask("claim", THREADS) == "100.0"
+    assert [rig.ask("claim", f"start_server -uid {uid}") for uid in (1000, 2000)] == ["", ""]
+
+
+def test_a_limit_that_does_not_read_back_fails_the_start(rig):
+    cause = why_refused(rig.open(), rig.daemon(on=(2,), memory_limits=((rig.uuid(2), GIB),)))
+    assert f"a memory limit of 1024 MiB on {rig.uuid(2)}, but reads back '0M'" in cause
+
+
+def test_a_daemon_that_exits_at_once_gives_its_own_error_until_it_is_mended(rig):
+    port = rig.open()
+    rig.rehearse(MpsFault.EXITS)
+    cause = why_refused(port, rig.daemon())
+    assert cause == "The MPS daemon exited with status 1: Failed to start: this fault is being rehearsed"
+    assert port.daemons()["claim"].cause == cause
+    rig.rehearse(MpsFault.NONE)
+    until(lambda: port.daemons() == {"claim": None}, "the daemon to be started again")
+
+
+@pytest.mark.parametrize("event", ["reboot", "upgrade_driver"])
+def test_no_daemon_outlives(rig, event):
+    port = rig.open()
+    port.start(rig.daemon())
+    getattr(rig, event)()
+    assert port.daemons() == {}
+    until(lambda: not rig.answers("claim"), "the daemon to end")

@@ -1,0 +1,44 @@
+"""The driver's own control program, as each kind of installation holds it."""
+
+from pathlib import Path
+
+import pytest
+
+from core.mps import MpsFailed
+from tests.nvml.standin.roots import LAYOUTS
+
+from .rig import DriverRig
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_daemon_starts_from_a_root_without_a_shell_and_sees_what_its_clients_see(tmp_path, cleanup, layout):
+    rig = DriverRig(tmp_path, cleanup, layout)
+    assert not list(rig.host.top.rglob("*sh"))
+    rig.supervise()
+    mounts = {mount.path: mount.host_path for mount in rig.open().start(rig.daemon()).mounts}
+    seen = Path(f"/proc/{rig.pid('claim')}/root")
+    assert (seen / "dev/shm").samefile(mounts["/dev/shm"])
+    assert (seen / "dev/nvidiactl").samefile(rig.host.dev / "nvidiactl")
+    assert not Path("/dev/shm").samefile(mounts["/dev/shm"])
+    assert not list((rig.host.dev / "shm").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (
+            lambda rig: (rig.programs / "nvidia-cuda-mps-server").unlink(),
+            "There is no nvidia-cuda-mps-server under",
+        ),
+        (lambda rig: (rig.programs / "nvidia-cuda-mps-control").chmod(0o644), "control: Permission denied"),
+        (lambda rig: (rig.host.sys / "module/nvidia/version").unlink(), "kernel module is not loaded"),
+    ],
+)
+def test_a_faulty_installation_is_named(tmp_path, cleanup, damage, cause):
+    damage(rig := DriverRig(tmp_path, cleanup))
+    rig.supervise()
+    port = rig.open()
+    with pytest.raises(MpsFailed, match=cause):
+        port.start(rig.daemon())
+    port.stop("claim")
+    assert port.daemons() == {}
