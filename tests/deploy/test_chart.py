@@ -28,7 +28,11 @@ MONITORED = {"metrics": {"podMonitor": {"enabled": True}, "prometheusRule": {"en
 
 class Rendered:
     def __init__(self, text):
-        self.objects = [body for body in yaml.safe_load_all(text) if body]
+        bodies = [body for body in yaml.safe_load_all(text) if body]
+        self.supervisors = [
+            body for body in bodies if "component: mps-supervisor" in yaml.dump(body.get("metadata"))
+        ]
+        self.objects = [body for body in bodies if body not in self.supervisors]
         self.kinds = {body["kind"] for body in self.objects}
         self.pod = self.one("DaemonSet")["spec"]["template"]["spec"]
         (self.container,) = self.pod["containers"]

@@ -21,7 +21,7 @@ kubeletPlugin.tolerations: set tolerations instead
 kubeletPlugin.updateStrategy: set updateStrategy instead
 logVerbosity: set logLevel instead
 mofedEnabled: remove it; MOFED is not supported
-mps: remove it; it has no counterpart
+mps: remove it; the pod of the MPS daemons is set up under mpsSupervisor
 nameOverride: set fullnameOverride instead
 nfd: remove it; Node Feature Discovery is not needed
 resources.computeDomains: remove it; ComputeDomains are not served

@@ -56,6 +56,26 @@ admissionPolicy:
   # Confines each agent's writes to its own node's objects. Left out before Kubernetes 1.30.
   create: true
 
+# The controller for claims annotated gpudra.dev/allocation-mode: Immediate. Left out on a cluster without DRA.
+immediateClaims:
+  # Before turning this off in an upgrade, see "Turning it off" in docs/immediate-claims.md.
+  enabled: true
+  # Allocate only on nodes that match this label selector, such as "pool in (reserved, spare)".
+  onNodes: ""
+  # The rest is for the controller's own pods. One leads, and any others stand by.
+  replicas: 1
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  affinity: {}
+  priorityClassName: ""
+  resources:
+    requests:
+      cpu: 20m
+      memory: 128Mi
+
 logFormat: text  # text or json
 logLevel: info   # debug, info, warning or error
 
@@ -103,6 +123,18 @@ resources:
   requests:
     cpu: 20m
     memory: 128Mi
+
+# The pod that runs a node's MPS daemons. It is placed and secured as the agent's is.
+mpsSupervisor:
+  # Without it, whatever asks for MPS fails with that cause.
+  enabled: true
+  # Replacing the pod ends its node's MPS clients, so an upgrade leaves it running. Or RollingUpdate.
+  updateStrategy: OnDelete
+  # No memory limit: the MPS servers run here too.
+  resources:
+    requests:
+      cpu: 1m
+      memory: 32Mi
 
 runtimeClassName: null
 podAnnotations: {}

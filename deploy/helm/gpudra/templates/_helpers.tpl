@@ -86,6 +86,7 @@ KUBELET_REGISTRAR_DIRECTORY_PATH: {{ print $kubelet "/plugins_registry" | quote 
 POD_RESOURCES_SOCKET: {{ print $kubelet "/pod-resources/kubelet.sock" | quote }}
 KUBELET_SOCKET: {{ print (clean .Values.devicePluginsPath) "/kubelet.sock" | quote }}
 FAKE_GPUS_FROM_NODE: true
+GPUDRA_MPS_SUPERVISOR: {{ ternary "pod" "off" .Values.mpsSupervisor.enabled | quote }}
 # Keeps NVIDIA's runtime from putting a driver into the agent's own container.
 NVIDIA_VISIBLE_DEVICES: void
 {{- if .Values.fakeGpus }}
