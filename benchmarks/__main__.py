@@ -3,5 +3,5 @@
 import importlib
 import sys
 
-for name in sys.argv[1:] or ["agent"]:
+for name in sys.argv[1:] or ["agent", "controller"]:
     importlib.import_module(f"benchmarks.{name}").run()

@@ -1,13 +1,15 @@
 """The embedded environment: the agent on simulated cards and a cluster in memory, in one thread."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from adapters.cel.selectors import CelSelectors
 from adapters.k8s.classes import built_in_classes
 from adapters.k8s.memory.cluster import MemoryCluster
 from core.allocation.allocator import Allocator
 from core.documents import Document
+from core.explain.alike import AlikeSelectors
+from core.records import KnownCards
 from gpudra.controller import EmbeddedController
 from gpudra.embedded_node import EmbeddedNode
 from gpudra.settings import Settings
@@ -15,7 +17,7 @@ from gpudra.settings import Settings
 
 class EmbeddedCluster:
     def __init__(self) -> None:
-        selectors = CelSelectors()
+        selectors = AlikeSelectors(CelSelectors())
         self.cluster = MemoryCluster(Allocator(selectors), selectors.check)
         self._controller = EmbeddedController(self.cluster.api, Allocator(selectors))
         self.nodes: dict[str, EmbeddedNode] = {}
@@ -28,6 +30,18 @@ class EmbeddedCluster:
         self.nodes[settings.node_name] = node
         node.start_agent()
         return node
+
+    def probe_once(self, names: Sequence[str]) -> None:
+        """For new nodes of one SPEC: the others are told what the first learns about each of its cards."""
+        first, *others = (self.nodes[name] for name in names)
+        first.take_turn()
+        probes = (first.agent.card_file().load() or KnownCards()).probes
+        answers = [probes.get(card.hardware.uuid) for card in first.machine.state().cards]
+        for node in others:
+            cards = zip(node.machine.state().cards, answers, strict=True)
+            told = {card.hardware.uuid: answer for card, answer in cards if answer}
+            node.agent.card_file().save(KnownCards(probes=told))
+            node.agent.stock().load()
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
         """Returns how many objects of each unrelated kind were passed over."""

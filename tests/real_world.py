@@ -11,6 +11,7 @@ from adapters.disk.folder import DiskFolder
 from adapters.disk.journal import stored_records
 from adapters.k8s.api import CLAIM, DEPLOYMENT, EVENT, JOB, NODE, POD, SLICE
 from adapters.k8s.credentials import load_credentials
+from adapters.k8s.immediate.claims import mode_of
 from gpudra.hardware import agents_machine
 from gpudra.scenarios import localizing
 from gpudra.scenarios.live_namespace import LiveNamespace
@@ -145,7 +146,9 @@ class RealWorld(LiveNamespace):
         """The next test's pods would be scheduled by what is still allocatable, and fail admission."""
         metadata = self.api.get(NODE, self.node.name)["metadata"]
         ours = {
-            part: {key: None for key in metadata.get(part, ()) if key.startswith(("nvidia.com/", "gpudra.dev/"))}
+            part: {
+                key: None for key in metadata.get(part, ()) if key.startswith(("nvidia.com/", "gpudra.dev/"))
+            }
             for part in ("labels", "annotations")
         }
         self.api.patch(NODE, self.node.name, "", {"metadata": ours})

@@ -71,12 +71,15 @@ def _examine_cluster(kubeconfig: str | None, context: str | None) -> dict[str, "
     from adapters.cel.selectors import CelSelectors
     from adapters.k8s.credentials import load_credentials
     from adapters.k8s.fleet import read_fleet
+    from adapters.k8s.immediate.facts import read_controller
     from adapters.k8s.live import LiveApi
     from adapters.k8s.server import describe_server
+    from core.fleet.checks.controller import check_controller
     from core.fleet.doctor import SOURCES, examine
 
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
-        return examine(read_fleet(api, SOURCES), describe_server(api), CelSelectors())
+        verdicts = examine(read_fleet(api, SOURCES), describe_server(api), CelSelectors())
+        return verdicts | {"controller": check_controller(read_controller(api))}
 
 
 def _examine_machine(fake_gpus: str | None, paths: DriverPaths) -> dict[str, "Verdict"]:

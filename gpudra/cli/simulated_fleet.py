@@ -64,6 +64,8 @@ def add_nodes(
             embedded.add_node(replace(settings, node_name=name), _own_spec(document))
         for each in copies.get(name, [name]):
             embedded.cluster.api.patch(NODE, each, "", _description(node))
+    for names in (names for _, names, _ in groups if len(names) > 1):
+        embedded.probe_once(names)
 
 
 def _group(flag: str, position: int) -> tuple[str, list[str], str]:

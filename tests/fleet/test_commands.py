@@ -38,7 +38,7 @@ def connected(cluster, monkeypatch):
 def test_warnings_alone_exit_with_0_and_a_failure_with_1(gpudra, connected):
     connected.delete(DEVICE_CLASS, "mig.nvidia.com")
     status, output = gpudra("doctor")
-    assert (status, output.splitlines()[-1]) == (0, "14 passed, 1 warned.")
+    assert (status, output.splitlines()[-1]) == (0, "15 passed, 1 warned.")
 
     connected.delete(DEVICE_CLASS, "gpu.nvidia.com")
     status, output = gpudra("doctor", "-o", "json")

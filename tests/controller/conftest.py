@@ -1,0 +1,38 @@
+import pytest
+
+from adapters.cel.selectors import CelSelectors
+from adapters.k8s.api import DEVICE_CLASS
+from adapters.k8s.classes import built_in_classes
+from adapters.k8s.memory.store import MemoryApi
+from core.allocation.allocator import Allocator
+from gpudra.controller import EmbeddedController
+
+from .kit import Stage
+
+
+class CountingAllocator(Allocator):
+    calls = 0
+
+    def allocate(self, *args, **options):
+        self.calls += 1
+        return super().allocate(*args, **options)
+
+
+class Bench(Stage):
+    """The controller alone with a store, so that whatever happens is its own doing."""
+
+    def __init__(self):
+        super().__init__(MemoryApi())
+        self.allocator = CountingAllocator(CelSelectors())
+        self.settle = EmbeddedController(self.api, self.allocator).take_turn
+        for body in built_in_classes():
+            self.api.create(DEVICE_CLASS, body)
+
+    def places(self, *names):
+        self.settle()
+        return [self.place(name) for name in names]
+
+
+@pytest.fixture
+def bench():
+    return Bench()

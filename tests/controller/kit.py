@@ -1,0 +1,74 @@
+"""Fleets that are only Nodes and ResourceSlices, on any API server."""
+
+from collections import Counter
+
+from adapters.k8s.api import CLAIM, EVENT, NODE, SLICE, dig
+from adapters.k8s.claims import allocated_devices
+from adapters.k8s.devices import encode_device
+from adapters.k8s.requests import allocated_node
+from core.devices import DRIVER_NAME, Device
+from gpudra.scenarios import manifests
+from gpudra.scenarios.steps.claims import immediate_claim
+
+
+def cards(count, **traits):
+    return [Device(f"gpu-{n}", {"type": "gpu", "index": n}, **traits) for n in range(count)]
+
+
+class Stage:
+    def __init__(self, api, namespace="default"):
+        self.api, self.namespace = api, namespace
+
+    def add_node(self, name, devices, **labels):
+        body = {"metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, **labels}}}
+        self.api.create(NODE, body | {"status": {"allocatable": {"pods": "110", "cpu": "4"}}})
+        self.publish(name, devices)
+
+    def publish(self, node, devices):
+        version = self.api.version_of(SLICE)
+        spec = {
+            "driver": DRIVER_NAME,
+            "nodeName": node,
+            "pool": {"name": node, "generation": 1, "resourceSliceCount": 1},
+            "devices": [encode_device(device, version) for device in devices],
+        }
+        self.api.create(SLICE, {"apiVersion": version, "metadata": {"name": node}, "spec": spec})
+
+    def create(self, kind, body, **metadata):
+        metadata = {**body["metadata"], "namespace": self.namespace, **metadata}
+        return self.api.create(kind, {**body, "apiVersion": self.api.version_of(kind), "metadata": metadata})
+
+    def ask(self, name, count=1, selector=None, **metadata):
+        return self.create(CLAIM, immediate_claim(name, manifests.claim_spec(count, selector)), **metadata)
+
+    def allocate_by_hand(self, name, node, device):
+        """As the scheduler does, without a look at what is taken."""
+        self.create(CLAIM, manifests.claim(name, manifests.claim_spec()))
+        result = {"request": "gpu", "driver": DRIVER_NAME, "pool": node, "device": device}
+        self.set_status(name, allocation={"devices": {"results": [result]}})
+
+    def set_status(self, name, **status):
+        self.api.patch_status(CLAIM, name, self.namespace, {"status": status})
+
+    def claim(self, name):
+        return self.api.get(CLAIM, name, self.namespace)
+
+    def claims(self):
+        return self.api.find(CLAIM, self.namespace)
+
+    def place(self, name):
+        """Such as "a: gpu-1 gpu-0", or None."""
+        claim = self.claim(name)
+        devices = " ".join(each.device for each in allocated_devices(claim))
+        return f"{allocated_node(claim)}: {devices}" if devices else None
+
+    def users(self, name):
+        return [entry["resource"] for entry in dig(self.claim(name), "status", "reservedFor") or ()]
+
+    def told(self, name):
+        events = self.api.find(EVENT, self.namespace, {"involvedObject.name": name})
+        return [f"{event['reason']}: {event['message']}" for event in events]
+
+    def given_twice(self):
+        given = Counter(device.id for claim in self.claims() for device in allocated_devices(claim))
+        return [device for device, times in given.items() if times > 1]
