@@ -23,6 +23,7 @@ sharing:
     resources:
     - {name: nvidia.com/gpu, replicas: 4}
 """
+AGENTS_ONLY = {"immediateClaims": {"enabled": False}}
 MONITORED = {"metrics": {"podMonitor": {"enabled": True}, "prometheusRule": {"enabled": True}}}
 
 
@@ -180,6 +181,10 @@ def test_device_plugin_values_are_passed_only_when_set(render):
     assert render({"deviceListStrategy": "cdi-cri"}).env["DEVICE_LIST_STRATEGY"] == "cdi-cri"
 
 
+def test_the_mig_layout_reaches_the_agent(render):
+    assert (render().env["GPUDRA_MIG"], render({"mig": "dynamic"}).env["GPUDRA_MIG"]) == ("static", "dynamic")
+
+
 def test_inline_configs_are_mounted_and_an_edit_restarts_no_agent(render):
     def with_configs(**configs):
         return render({"config": {"map": configs, "default": "four"}})
@@ -234,7 +239,7 @@ def test_monitoring_objects_need_both_their_value_and_the_operator(render, notes
     assert not {"PodMonitor", "PrometheusRule"} & (render({}, served).kinds | render(MONITORED).kinds)
     assert "metrics.podMonitor is left out" in notes(MONITORED)
 
-    rendered = render(MONITORED, served)
+    rendered = render(MONITORED | AGENTS_ONLY, served)
     assert rendered.one("PrometheusRule")["spec"] == yaml.safe_load((CHART / "alerts.yaml").read_text())
     monitor = rendered.one("PodMonitor")["spec"]
     labels = rendered.one("DaemonSet")["spec"]["template"]["metadata"]["labels"]
@@ -244,9 +249,22 @@ def test_monitoring_objects_need_both_their_value_and_the_operator(render, notes
     assert monitor["podMetricsEndpoints"][0]["honorLabels"]
 
 
+def test_the_controller_comes_with_dra_and_takes_its_own_values(render):
+    assert not {"Deployment", "Job"} & (render(AGENTS_ONLY).kinds | render(kubernetes="1.23.6").kinds)
+    values = {"onNodes": "pool in (a, b)", "replicas": 2, "priorityClassName": "high"}
+    rendered = render(MONITORED | {"immediateClaims": values}, "--api-versions=monitoring.coreos.com/v1")
+    deployment = rendered.one("Deployment")["spec"]
+    pod, labels = deployment["template"]["spec"], deployment["template"]["metadata"]["labels"]
+    assert (deployment["replicas"], pod["priorityClassName"]) == (2, "high")
+    assert "--node-selector=pool in (a, b)" in pod["containers"][0]["args"]
+    assert labels["app.kubernetes.io/component"] == "controller"
+    assert labels in [monitor["spec"]["selector"]["matchLabels"] for monitor in rendered.all("PodMonitor")]
+
+
 def test_only_openshift_gets_a_further_permission(render):
-    usual = render().one("ClusterRole")["rules"]
-    *same, added = render({}, "--api-versions=security.openshift.io/v1").one("ClusterRole")["rules"]
+    openshift = "--api-versions=security.openshift.io/v1"
+    usual = render(AGENTS_ONLY).one("ClusterRole")["rules"]
+    *same, added = render(AGENTS_ONLY, openshift).one("ClusterRole")["rules"]
     assert same == usual
     assert (added["resourceNames"], added["verbs"]) == (["privileged"], ["use"])
 
@@ -300,6 +318,7 @@ def test_the_notes_say_what_an_old_cluster_lacks(notes):
         ({"fakeGpus": "t4", "nvidiaCDIHookPath": "/hook"}, "nvidiaCDIHookPath: simulated cards"),
         ({"nvidiaDriverRoot": "run/nvidia"}, "nvidiaDriverRoot"),
         ({"api": "both"}, "api"),
+        ({"mig": "mixed"}, "mig"),
         ({"strictTuning": "yes"}, "strictTuning"),
         ({"migStrategy": "all"}, "migStrategy"),
         ({"deviceListStrategy": "cdi"}, "deviceListStrategy"),

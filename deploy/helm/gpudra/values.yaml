@@ -14,6 +14,9 @@ fakeGpus: ""
 # or the node's config has any of `flags`, `sharing` and `resources`, and DRA otherwise.
 api: auto
 
+# MIG through DRA: offer the partitions that exist (static), or make them on demand (dynamic).
+mig: static
+
 # Fail a claim whose time slice cannot be set, instead of starting its pod with a warning.
 strictTuning: false
 
