@@ -59,6 +59,7 @@ class EmbeddedNode:
             assignments=kubelet,
         )
         self._agent = node_graph(self.settings, adapters)
+        adapters.reporter.on_queued = self._agent.stock().on_change = self._wake
         self._agent.upkeep().recover()
 
     def kill_agent(self) -> None:
@@ -110,6 +111,7 @@ class EmbeddedNode:
         return self.agent.handout().prefer(resource, available, required, size)
 
     def allocate(self, resource: str, unit_ids: Sequence[str]) -> Grant:
+        self._wake()
         return self.agent.handout().allocate(resource, unit_ids)
 
     def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:
@@ -118,6 +120,9 @@ class EmbeddedNode:
 
     def granted_gpus(self, grant: Grant) -> list[str]:
         return visible_gpus(grant.mounts)
+
+    def _wake(self) -> None:
+        self._cluster.stirred.add(self.name)
 
     def _boot_id(self) -> str:
         return f"boot-{self._boots}"

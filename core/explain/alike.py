@@ -1,7 +1,6 @@
 """A fleet has thousands of devices, but a selector can tell only a few kinds of them apart."""
 
 import re
-from collections.abc import Hashable
 from functools import lru_cache
 
 from core.devices import Device
@@ -19,7 +18,7 @@ class AlikeSelectors:
 
     def __init__(self, selectors: Selectors) -> None:
         self._selectors = selectors
-        self._answers: dict[Hashable, bool] = {}
+        self._answers: dict[tuple[str, str, str], bool] = {}
 
     def check(self, expression: str) -> None:
         self._selectors.check(expression)
@@ -27,9 +26,8 @@ class AlikeSelectors:
     def matches(self, expression: str, driver: str, device: Device) -> bool:
         if (reads := _reads(expression)) is None:
             return self._selectors.matches(expression, driver, device)
-        values = [getattr(device, section).get(name) for section, name in reads]
-        # The type is part of the value: to Python, 1 equals True.
-        key = expression, driver, *values, *map(type, values)
+        # As text, because to Python 1 equals True.
+        key = expression, driver, repr([getattr(device, section).get(name) for section, name in reads])
         if (answer := self._answers.get(key)) is None:
             answer = self._selectors.matches(expression, driver, device)
             if len(self._answers) < _MOST_KEPT:

@@ -8,6 +8,7 @@ from adapters.k8s.memory.admission import Admission
 from adapters.k8s.memory.controllers import Controllers
 from adapters.k8s.memory.device_manager import DeviceManager
 from adapters.k8s.memory.kubelet import Host, Kubelet
+from adapters.k8s.memory.pods import is_ending
 from adapters.k8s.memory.recorded import RecordedHost
 from adapters.k8s.memory.rules import CheckSelector, name_faults
 from adapters.k8s.memory.scheduler import Scheduler
@@ -32,7 +33,7 @@ class MemoryCluster:
         self._changed = False
         self.recorded: dict[str, RecordedHost] = {}
         self.stirred: set[str] = set()
-        """The nodes whose pods, slices or Node have changed. Whoever runs the agents empties it."""
+        """The nodes whose Node or slices have changed, or where a pod has ended or cannot start."""
         # Not Events: a prepare that keeps failing counts its Event up for ever.
         for kind in POD, CLAIM, SLICE, NODE:
             self.api.observe(kind, self._note_change)
@@ -106,8 +107,13 @@ class MemoryCluster:
 
     def _note_change(self, old: Json | None, new: Json | None) -> None:
         self._changed = True
-        self.stirred.add(dig(new or old, "spec", "nodeName") or dig(new or old, "metadata", "name"))
+        if not (new and new.get("kind") == POD.name and _goes_well(new)):
+            self.stirred.add(dig(new or old, "spec", "nodeName") or dig(new or old, "metadata", "name"))
 
     def gpus_seen(self, pod: Json) -> dict[str, list[str]]:
         kubelet = self._kubelets.get(pod["spec"].get("nodeName", ""))
         return kubelet.gpus_seen(ref_of(pod).uid) if kubelet else {}
+
+
+def _goes_well(pod: Json) -> bool:
+    return not is_ending(pod) and not dig(pod, "status", "reason")

@@ -1,0 +1,48 @@
+"""`gpudra simulate` on a large fleet, as a user runs it: from starting the process to its last line."""
+
+import json
+import sys
+
+from benchmarks.processes import timed
+from benchmarks.timing import against, print_table
+from gpudra.scenarios import manifests
+
+NODES, PODS, TARGET_SECONDS = 1000, 5000, 10
+
+
+def workload(replicas, count=1, claims=True):
+    template, pod = manifests.pod_with_own_claim("train", manifests.claim_spec(count))
+    if not claims:
+        resources = {"limits": {"nvidia.com/gpu": count}}
+        pod["spec"] = {"containers": [{"name": "main", "image": "ubuntu", "resources": resources}]}
+    labels = {"app": "train"}
+    spec = {
+        "replicas": replicas,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod["spec"]},
+    }
+    deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "train"}, "spec": spec}
+    return {"apiVersion": "v1", "kind": "List", "items": [template, deployment]}
+
+
+def simulate(nodes, manifest, running, *flags):
+    """Seconds on the clock, and of CPU."""
+    argv = [sys.executable, "-m", "gpudra", "simulate", f"--node=n:{nodes}=h100:8", *flags, "-o", "json", "-"]
+    output, seconds = timed(argv, json.dumps(manifest))
+    ran = sum(pod["phase"] == "Running" for pod in json.loads(output)["pods"])
+    assert ran == running, f"{ran} pods ran, not {running}"
+    return seconds
+
+
+def run():
+    cases = {
+        "500 one-GPU pods on 100 nodes": (NODES // 10, workload(PODS // 10), PODS // 10),
+        "5,000 one-GPU pods on 1,000 nodes": (NODES, workload(PODS), PODS),
+        "The same, through limits": (NODES, workload(PODS, claims=False), PODS, "--api=device-plugin"),
+        "5,000 eight-GPU pods, of which 4,000 cannot run": (NODES, workload(PODS, 8), NODES),
+    }
+    rows = []
+    for name, case in cases.items():
+        clock, cpu = simulate(*case)
+        rows.append([name, f"{clock:.1f} s", f"{cpu:.1f} s", *against(clock, TARGET_SECONDS, "s")])
+    print_table(["Simulation, on nodes of 8 cards", "Time", "CPU", "Target", "Met"], rows)
