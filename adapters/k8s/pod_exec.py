@@ -1,7 +1,9 @@
 """Runs a command in a container, as `kubectl exec` does."""
 
 import json
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from urllib.parse import quote
 
 from kubernetes.client.configuration import Configuration
@@ -36,14 +38,29 @@ def _connect(credentials: Configuration, pod: Ref, container: str, argv: Sequenc
     token = credentials.get_api_key_with_prefix("BearerToken", alias="authorization")
     url = ws_client.get_websocket_url(credentials.host.rstrip("/") + path, query)
     try:
-        return ws_client.WSClient(credentials, url, {"authorization": token} if token else {}, False)
+        headers = {"authorization": token} if token else {}
+        return _in_time(lambda: ws_client.WSClient(credentials, url, headers, capture_all=False))
     except Exception as error:
         status = getattr(error, "status_code", None)
         if status in (401, 403):
             cause = f"The API server at {credentials.host} does not let you run commands in pod {pod}"
             raise Unreachable(Code.API_FORBIDDEN, cause, "Grant get and create on pods/exec") from error
         answer = (getattr(error, "resp_body", None) or b"").decode(errors="replace").strip()
-        raise _failure(pod, argv, answer or str(error)) from error
+        raise _failure(pod, argv, answer or str(error) or "no answer") from error
+
+
+def _in_time(connect: Callable[[], ws_client.WSClient]) -> ws_client.WSClient:
+    """The client sets no deadline on its handshake."""
+    outcome: Future[ws_client.WSClient] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(connect())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, name="exec", daemon=True).start()
+    return outcome.result(_LONGEST_SECONDS)
 
 
 def _failure(pod: Ref, argv: Sequence[str], why: str) -> Refusal:

@@ -63,7 +63,10 @@ def run_scenarios(
     if not paths:
         raise BadInput(Code.BAD_FLAG, "No feature file was named", "Give a PATH, or --list-steps")
     scenarios = choose(read_scenarios(paths), tags or (), skipped_tags or ())
-    if live or kubeconfig is not None or context is not None:
+    if "" in (kubeconfig, context):
+        # As from a variable that was not set. The default cluster may be the last one that was meant.
+        raise BadInput(Code.BAD_FLAG, "--kubeconfig or --context is empty", "Name the cluster, or use --live")
+    if live or kubeconfig or context:
         new_world = _live(kubeconfig or os.environ.get("KUBECONFIG"), context, image, timeout)
     else:
         new_world = _embedded

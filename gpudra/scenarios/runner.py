@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -30,6 +31,8 @@ class Result:
     step: Step | None = None
     """The one in progress, or the one that failed."""
     error: BaseException | None = None
+    later_error: BaseException | None = None
+    """From cleaning up after a failure. Something may have been left behind."""
     seconds: float = 0
 
     @property
@@ -46,9 +49,13 @@ class Result:
 
     @property
     def message(self) -> str:
-        if self.error is None or isinstance(self.error, GpudraError | AssertionError):
-            return str(self.error or "")
-        return f"{type(self.error).__name__}: {self.error}"
+        later = f"\nCleaning up failed too: {_described(self.later_error)}" if self.later_error else ""
+        return _described(self.error) + later if self.error else ""
+
+
+def _described(error: BaseException) -> str:
+    expected = isinstance(error, GpudraError | AssertionError)
+    return str(error) if expected else f"{type(error).__name__}: {error}"
 
 
 @dataclass(eq=False)
@@ -79,7 +86,9 @@ class Run:
         if not isinstance(result := item.callspec.params["result"], Result):
             return
         result.seconds += call.duration
-        if call.excinfo and not result.error:
+        if call.excinfo and result.error:
+            result.later_error = call.excinfo.value
+        elif call.excinfo:
             result.error = call.excinfo.value
         if call.when == "teardown":
             self.finished.append(result)
@@ -95,7 +104,8 @@ class Run:
             raise BadInput(Code.BAD_FLAG, "Python is skipping assertions", "Unset PYTHONOPTIMIZE")
         for name in "PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_DEBUG":
             os.environ.pop(name, None)
-        pytest.main(list(_ARGUMENTS), [self])
+        with TemporaryDirectory(prefix="gpudra-test-") as scratch:
+            pytest.main([*_ARGUMENTS, f"--basetemp={scratch}"], [self])
         if self.refusal:
             raise self.refusal
         return len(self.finished) == len(self.scenarios)

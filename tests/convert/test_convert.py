@@ -171,6 +171,8 @@ UNTRANSLATABLE = {
         claim("v1alpha3", devices={"config": config("gpu.nvidia.com/v1alpha1", "ImexChannelConfig")})
     ],
     "kind is ResourceClaimParameters": [manifest("resource.k8s.io/v1alpha2", "ResourceClaimParameters")],
+    "kind is PodSchedulingContext": [manifest("resource.k8s.io/v1alpha3", "PodSchedulingContext")],
+    "kind is ResourceClam": [manifest("resource.k8s.io/v1beta1", "ResourceClam")],
     "kind is NodeAllocationState": [manifest(f"nas.{old.NVIDIA}/v1alpha1", "NodeAllocationState")],
     "source contradicts": [
         manifest(

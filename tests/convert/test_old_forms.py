@@ -12,6 +12,13 @@ def test_simulate_runs_them_with_a_note(gpudra):
     assert "`gpudra convert`" in result.err
 
 
+def test_the_immediate_claim_holds_its_card_with_no_pod(gpudra):
+    result = gpudra("simulate", "--node=t4", RETIRED, "-o", "json")
+    (pod,) = result.json["pods"]
+    assert (result.status, pod["phase"]) == (1, "Pending")
+    assert "research/kept" in result.out
+
+
 def test_simulate_refuses_what_cannot_be_translated(gpudra):
     Path("old.yaml").write_text(stream(with_parameters(selector={"migEnabled": True})))
     assert "NotConverted: old.yaml, line 4" in gpudra("simulate", "--node=t4", "old.yaml").refusal()
@@ -43,3 +50,7 @@ def test_validate_checks_what_they_become(gpudra):
 
 def test_a_beta_needs_no_note(gpudra):
     assert findings(gpudra, [claim("v1beta1", devices={"requests": [ONE_GPU]})]) == (0, [[]])
+
+
+def test_a_current_manifest_that_is_wrong_is_not_called_old(gpudra):
+    assert findings(gpudra, [claim("v1", devices={"config": "none"})]) == (1, [[("error", "BadManifest")]])

@@ -64,6 +64,12 @@ def test_simulate_works(installed, command, tmp_path):
     assert (pod["phase"], pod["node"], len(pod["containers"][0]["gpus"])) == ("Running", "new", 1)
 
 
+def test_a_users_scenarios_run(installed, tmp_path):
+    shutil.copytree(REPOSITORY / "examples/scenarios", tmp_path / "mine")
+    result = run([installed / "gpudra", "test", "mine"], cwd=tmp_path, env={})
+    assert result.stdout.endswith("2 scenarios: 2 passed\n")
+
+
 @pytest.mark.cluster
 def test_run_gives_a_pod_its_card(installed, real):
     real.hosts.append(host := RealHost(real.node, flags=()))

@@ -2,12 +2,14 @@
 
 import codecs
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from gpudra.scenarios.catalog import _readable, definitions
+from gpudra.scenarios.embedded_world import EmbeddedWorld
 from tests.real_world import GPUDRA
 from tests.scenarios.step_table import PAGE, current_page
 
@@ -105,6 +107,7 @@ def test_a_choice_that_cannot_be_meant_is_refused(run):
         "No scenario has the tag slow. The tags there are: all, quick"
         in run(MIXED, "--skip-tag=slow").refusal()
     )
+    assert "--context is empty" in run(MIXED, "--context=").refusal()
     assert "leave no scenario" in run(MIXED, "--skip-tag=all").refusal()
     assert "would overwrite my.feature" in run(MIXED, "--junit", "my.feature").refusal()
     assert "cannot be written" in run(MIXED, "--junit", ".").refusal()
@@ -142,6 +145,17 @@ def test_a_bad_file_is_refused_with_its_line_before_anything_runs(run, message):
 def test_a_file_saved_on_windows(run, mark, encoding):
     text = START + "    Then the node offers 1 GPU\n"
     assert run(mark + text.replace("\n", "\r\n").encode(encoding)).status == 0
+
+
+def test_a_failure_does_not_hide_that_cleaning_up_failed(run, monkeypatch):
+    @contextmanager
+    def stuck():
+        yield EmbeddedWorld()
+        raise AssertionError("a pod is left")
+
+    monkeypatch.setattr("gpudra.cli.test._embedded", stuck)
+    assert run(START).status == 1
+    assert "Cleaning up failed too: a pod is left" in run(START + "Then the node offers 2 GPUs").out
 
 
 def test_paths_that_hold_no_scenarios(gpudra):

@@ -1,4 +1,7 @@
-"""`gpudra test` on a real node, which it reaches as a user would: by a kubeconfig."""
+"""`gpudra test` on a real node, which it reaches as a user would: by a kubeconfig.
+
+A node's fixture comes before `gpudra`, which moves HOME and with it the cache of the node's programs.
+"""
 
 import json
 import socket
@@ -46,7 +49,7 @@ def leftovers(api):
 
 
 @pytest.mark.cluster
-def test_the_example_runs_and_leaves_nothing(gpudra, real):
+def test_the_example_runs_and_leaves_nothing(real, gpudra):
     real.add_node("node-1", "p4,t4:2")
     result = gpudra("test", EXAMPLE, "--skip-tag=faults", *on(real.node))
     assert (result.status, outcomes(result)) == (0, [("passed", None)])
@@ -81,7 +84,7 @@ def node_of_real_cards(real):
 
 @pytest.mark.cluster
 @pytest.mark.usefixtures("node_of_real_cards")
-def test_real_cards_and_the_rest_of_the_cluster_are_left_alone(gpudra, real):
+def test_real_cards_and_the_rest_of_the_cluster_are_left_alone(real, gpudra):
     refusals = {
         "When GPU 0 falls off the bus": "those of metal are real",
         "When the GPU driver is unloaded": "those of metal are real",
@@ -100,7 +103,7 @@ def test_real_cards_and_the_rest_of_the_cluster_are_left_alone(gpudra, real):
 
 @pytest.mark.cluster
 @pytest.mark.usefixtures("node_of_real_cards")
-def test_pods_keep_to_the_scenarios_nodes_and_a_terminated_run_cleans_up(gpudra, real):
+def test_pods_keep_to_the_scenarios_nodes_and_a_terminated_run_cleans_up(real, gpudra):
     path = feature(
         "l4", 'When a pod "waiting" claims 1 GPU\nThen pod "waiting" is running', "* the nodes:\n|a|"
     )
@@ -127,21 +130,25 @@ def test_a_cluster_that_does_not_answer(gpudra):
     assert "does not exist" in gpudra("test", EXAMPLE, "--kubeconfig=absent").refusal(2)
 
 
-@pytest.mark.cluster
-@pytest.mark.long
-def test_simulated_cards_are_disturbed_through_the_agents_pod_and_put_back(gpudra):
+@pytest.fixture
+def release():
     require_node()
     with Node() as node:
-        release = install_chart(node, {"fakeGpus": "p4,t4:2"})
-        before = release.exec("gpudra", "fake-gpu", "show", "-o", "json")
-        more = feature(
-            "p4,t4:2",
-            'When a pod "a" claims 3 GPUs with the time slice "Long"\nThen GPU 1 has the time slice "Long"',
-            'When the GPU driver is upgraded to "590.44.01"\nAnd the GPU driver is unloaded\n'
-            "Then the node offers 0 GPUs",
-            "Then the node offers 3 GPUs\nWhen the node's ResourceSlices are deleted\n"
-            "Then the node offers 3 GPUs",
-        )
-        result = gpudra("test", EXAMPLE, more, *on(node))
-        assert outcomes(result) == [("passed", None)] * 5
-        assert release.exec("gpudra", "fake-gpu", "show", "-o", "json") == before
+        yield install_chart(node, {"fakeGpus": "p4,t4:2"})
+
+
+@pytest.mark.cluster
+@pytest.mark.long
+def test_simulated_cards_are_disturbed_through_the_agents_pod_and_put_back(release, gpudra):
+    before = release.exec("gpudra", "fake-gpu", "show", "-o", "json")
+    more = feature(
+        "p4,t4:2",
+        'When a pod "a" claims 3 GPUs with the time slice "Long"\nThen GPU 1 has the time slice "Long"',
+        'When the GPU driver is upgraded to "590.44.01"\nAnd the GPU driver is unloaded\n'
+        "Then the node offers 0 GPUs",
+        "Then the node offers 3 GPUs\nWhen the node's ResourceSlices are deleted\n"
+        "Then the node offers 3 GPUs",
+    )
+    result = gpudra("test", EXAMPLE, more, *on(release.node))
+    assert outcomes(result) == [("passed", None)] * 5
+    assert release.exec("gpudra", "fake-gpu", "show", "-o", "json") == before

@@ -58,7 +58,10 @@ def _translate(
 ) -> tuple[Converted, list[Document]]:
     old = Spot(document, document.data)
     new, found = _current(old, parameters, keep_betas), old.findings
-    if found.faults or _without_nulls(new) == _without_nulls(document.data):
+    if found.faults and keep_betas and old["apiVersion"].value in (*objects.BETAS, objects.CURRENT):
+        # It is wrong rather than old, and whatever reads it next will say so.
+        return Converted(document, (document,)), []
+    if found.faults or new == document.data or _without_nulls(new) == _without_nulls(document.data):
         return _unchanged(document, found), found.followed
     return Converted(document, (replace(document, data=new),), (), tuple(found.notes)), found.followed
 

@@ -24,18 +24,25 @@ def current_object(old: Spot, parameters: classic.Parameters, keep_betas: bool) 
         new = _with(old, spec=_claim(old["spec"], version, flat, parameters))
     elif version in classic.VERSIONS and kind == "ResourceClass":
         new = classic.device_class(old, parameters)
-    elif version in classic.VERSIONS:
-        old["kind"].refuse(f"is {kind}, which has no counterpart", "Remove it, or write its meaning by hand")
+    elif version in classic.VERSIONS or kind not in (DEVICE_CLASS.name, SLICE.name):
+        if _is_retired(str(kind), version):
+            remedy = "Remove it, or write its meaning by hand"
+            old["kind"].refuse(f"is {kind}, which has no counterpart", remedy)
         return old.fields()
     elif kind == DEVICE_CLASS.name:
         classic.refuse_suitable_nodes(old["spec"])
         new = _with(old, spec=with_current_configs(old["spec"]))
-    elif kind == SLICE.name:
+    else:
         devices = [_device(device, version) for device in old["spec"]["devices"].items()] if flat else []
         new = _with(old, spec=_with(old["spec"], devices=devices))
-    else:
-        return old.fields()  # Newer kinds, such as DeviceTaintRule, start out in these versions too.
     return (new if version in (*BETAS, CURRENT) else _without_history(new, old)) | {"apiVersion": target}
+
+
+def _is_retired(kind: str, version: str) -> bool:
+    """New kinds, such as DeviceTaintRule, still start out in v1alpha3 and v1beta2."""
+    if version in (_ALPHA_3, BETAS[1]):
+        return kind == "PodSchedulingContext" or kind.endswith("List")
+    return version != CURRENT
 
 
 def _claim(old: Spot, version: str, flat: bool, parameters: classic.Parameters) -> Json:

@@ -8,7 +8,8 @@ from adapters.k8s.conversion.spot import Spot
 
 def with_current_pods(spot: Spot) -> Any:
     """Pod specs are known by their shape, so those inside custom workloads are found too."""
-    if "'resourceClaims'" not in repr(spot.value):
+    # A quick look spares the walk through the thousands of pods that a simulation may have.
+    if "'source'" not in repr(spot.value):
         return spot.value
     if isinstance(spot.value, list):
         return [with_current_pods(item) for item in spot.items()]
