@@ -28,7 +28,9 @@ class EmbeddedWorld:
         return list(self._embedded.nodes.values())
 
     def use_configs(self, folder: Path, default: str | None = None) -> None:
-        policy = replace(self._settings.policy, default_config=default or self._settings.policy.default_config)
+        policy = replace(
+            self._settings.policy, default_config=default or self._settings.policy.default_config
+        )
         self._settings = replace(self._settings, config_path=folder, policy=policy)
 
     def add_node(self, name: str, spec: str, strict_tuning: bool = False) -> None:

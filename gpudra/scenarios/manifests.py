@@ -6,6 +6,7 @@ from adapters.k8s.api import Json
 from core.devices import DRIVER_NAME
 
 _IMAGE = "ubuntu:24.04"
+_IDLE = ("sh", "-c", "trap exit TERM; sleep 86400 & wait")
 
 
 def claim_spec(count: int = 1, selector: str | None = None, time_slice: str | None = None) -> Json:
@@ -43,10 +44,20 @@ def pod_using(name: str, claim_name: str, containers: Sequence[str] = ("main",))
     return _pod(name, {"resourceClaimName": claim_name}, containers)
 
 
+def pod_asking(name: str, resource: str, count: int = 1, in_init: bool = False) -> Json:
+    """Through the device-plugin API. With `in_init`, only an init container that never ends asks."""
+    idle = {"image": _IMAGE, "command": list(_IDLE)}
+    asking = {**idle, "resources": {"limits": {resource: str(count)}}}
+    spec = {"containers": [{"name": "main", **(idle if in_init else asking)}]}
+    if in_init:
+        spec["initContainers"] = [{"name": "init", **asking}]
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
 def _pod(name: str, source: Json, containers: Sequence[str]) -> Json:
     container = {
         "image": _IMAGE,
-        "command": ["sh", "-c", "trap exit TERM; sleep 86400 & wait"],
+        "command": list(_IDLE),
         "resources": {"claims": [{"name": "gpu"}]},
     }
     spec = {

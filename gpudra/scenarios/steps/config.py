@@ -1,0 +1,160 @@
+"""Steps about config files, node labels, and the `nvidia.com/` resources of the device-plugin API."""
+
+from pathlib import Path
+
+import pytest
+from pytest_bdd import given, parsers, then, when
+
+from adapters.k8s.api import NODE, POD, SLICE, Json, dig, ref_of
+from gpudra.scenarios import manifests
+from gpudra.scenarios.looking import listed, only_host, uuids_seen, warnings_on
+from gpudra.scenarios.world import World
+
+_CONFIG = r'config(?: "(?P<name>\w[-.\w]*)")?'
+_AMOUNT = r'(?P<count>\d+) "(?P<resource>[^"]+)"'
+
+
+@pytest.fixture
+def config_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return tmp_path_factory.mktemp("configs")
+
+
+def write_config(folder: Path, name: str | None, text: str) -> None:
+    """In one step, as the kubelet updates a ConfigMap's folder."""
+    (draft := folder / "..draft").write_text(text, encoding="utf-8")
+    draft.replace(folder / (name or "default"))
+
+
+@given(parsers.re(rf"the (?P<default>default )?{_CONFIG}:"))
+def _a_config(
+    world: World, config_folder: Path, default: str | None, name: str | None, docstring: str
+) -> None:
+    """Embedded only. For the nodes that follow; without a name it is called `default`."""
+    assert not world.hosts, "a config must come before the nodes that use it"
+    write_config(config_folder, name, docstring)
+    world.use_configs(config_folder, name if default else None)
+
+
+@when(parsers.re(rf"the {_CONFIG} becomes:"))
+def _edit_config(config_folder: Path, name: str | None, docstring: str) -> None:
+    """Embedded only. Edits or adds a config under running agents."""
+    assert any(config_folder.iterdir()), "the nodes were given no config that could change"
+    write_config(config_folder, name, docstring)
+
+
+@when(parsers.re(r'the node is labelled "(?P<key>[^"=]+)=(?P<value>[^"]*)"'))
+def _label(world: World, key: str, value: str) -> None:
+    """Embedded only. As with `kubectl label --overwrite`."""
+    world.api.patch(NODE, only_host(world).name, "", {"metadata": {"labels": {key: value}}})
+
+
+@when(parsers.parse('the node\'s label "{key}" is removed'))
+def _unlabel(world: World, key: str) -> None:
+    """Embedded only."""
+    world.api.patch(NODE, only_host(world).name, "", {"metadata": {"labels": {key: None}}})
+
+
+@when(parsers.re(rf'(?:a pod|the pods) "(?P<names>[^"]+)" asks? for {_AMOUNT}'), converters={"count": int})
+def _pods_ask(world: World, names: str, count: int, resource: str) -> None:
+    """Makes a pod of each comma-separated name, with that in its limits."""
+    world.apply([manifests.pod_asking(name, resource, count) for name in listed(names)])
+
+
+@when(
+    parsers.re(rf'a pod "(?P<name>[^"]+)" asks for {_AMOUNT} in an init container'), converters={"count": int}
+)
+def _init_container_asks(world: World, name: str, count: int, resource: str) -> None:
+    """The container is called `init`, and never ends."""
+    world.apply([manifests.pod_asking(name, resource, count, in_init=True)])
+
+
+@then(parsers.re(rf"the node has {_AMOUNT}"), converters={"count": int})
+def _has_resource(world: World, count: int, resource: str) -> None:
+    """How much of the resource is allocatable, held or free."""
+
+    def check() -> None:
+        assert int(dig(_node(world), "status", "allocatable", resource) or 0) == count
+
+    world.eventually(check)
+
+
+@then("the node offers nothing through DRA")
+def _offers_nothing(world: World) -> None:
+    """It has no ResourceSlice, or only empty ones."""
+
+    def check() -> None:
+        slices = world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name})
+        assert not [device["name"] for body in slices for device in body["spec"].get("devices") or ()]
+
+    world.eventually(check)
+
+
+@then(parsers.parse('the node shows the config "{text}"'))
+def _shows_config(world: World, text: str) -> None:
+    """The whole of its annotation `gpudra.dev/config`."""
+
+    def check() -> None:
+        assert dig(_node(world), "metadata", "annotations", "gpudra.dev/config") == text
+
+    world.eventually(check)
+
+
+@then("the node has the labels:")
+def _has_labels(world: World, datatable: list[list[str]]) -> None:
+    """A table of `label` and `value`. An empty value means that the node lacks the label."""
+    expected = {key: value or None for key, value in datatable[1:]}
+
+    def check() -> None:
+        labels = _node(world)["metadata"]["labels"]
+        assert {key: labels.get(key) for key in expected} == expected
+
+    world.eventually(check)
+
+
+@then(parsers.parse('the node is warned with "{reason}" that "{text}"'))
+def _is_warned_that(world: World, reason: str, text: str) -> None:
+    """A Warning event from gpudra, with this code as its reason and this text in its message."""
+
+    def check() -> None:
+        events = warnings_on(world, only_host(world).name)
+        assert text in "\n".join(event["message"] for event in events if event["reason"] == reason)
+
+    world.eventually(check)
+
+
+@then(
+    parsers.re(r'(?P<init>the init container of )?pod "(?P<name>[^"]+)" sees only GPU (?P<index>\d+)'),
+    converters={"index": int},
+)
+def _sees_only(world: World, init: str | None, name: str, index: int) -> None:
+    """Simulated cards only. The card at this index of the node, and no other."""
+
+    def check() -> None:
+        pod = world.api.get(POD, name, world.namespace)
+        seen = world.gpus_seen(pod, "init") if init else uuids_seen(world, name)
+        assert seen == [only_host(world).machine.state().cards[index].hardware.uuid]
+
+    world.eventually(check)
+
+
+@then(parsers.parse('pod "{name}" fails admission, and is told "{text}"'))
+def _fails_admission(world: World, name: str, text: str) -> None:
+    """The kubelet has turned it away for good."""
+
+    def check() -> None:
+        status = world.api.get(POD, name, world.namespace).get("status", {})
+        assert status.get("phase") == "Failed"
+        assert text in status["message"]
+
+    world.eventually(check)
+
+
+@then("no pod has failed")
+def _none_failed(world: World) -> None:
+    """None is in the phase Failed, as a pod is that the kubelet has turned away."""
+    pods = world.eventually(lambda: world.api.find(POD, world.namespace))
+    assert not {ref_of(pod).name: pod["status"] for pod in pods if dig(pod, "status", "phase") == "Failed"}
+
+
+def _node(world: World) -> Json:
+    return world.api.get(NODE, only_host(world).name)
