@@ -15,25 +15,25 @@ def invalid(message: str) -> BadInput:
     """For a message from the compiler. Only its first error is kept: the others tend to follow from it."""
     text = _plain(message).replace(" (in container '')", "")
     if position := _POSITION.match(text):
-        return invalid_at(int(position[1]), int(position[2]), text[position.end() :])
+        return invalid_at(f"line {position[1]}, column {position[2]}", text[position.end() :])
     return _problem(f"The expression is not valid: {text}", "Correct or simplify the expression")
 
 
-def invalid_at(line: int, column: int, message: str) -> BadInput:
-    cause = f"The expression is not valid at line {line}, column {column}: {_plain(message)}"
+def invalid_at(place: str, message: str) -> BadInput:
+    cause = f"The expression is not valid at {place}: {_plain(message)}"
     return _problem(cause, "Correct the expression")
 
 
-def failed(message: str) -> BadInput:
-    text = _plain(message)
+def failed(message: str, place: str = "") -> BadInput:
+    text, where = _plain(message), place and f", at {place}"
     if missing := _MISSING_KEY.match(text):
         return _problem(
-            f"No such key: {missing[1]}",
+            f"No such key: {missing[1]}{where}",
             "Check the name and its domain against the ResourceSlices; if only some devices have it, "
             "test for it first with has(...)",
         )
     text = text.replace("No matching overloads found : ", "No such overload: ")
-    return _problem(text, "Check the expression against the types and values in the ResourceSlices")
+    return _problem(text + where, "Check the expression against the types and values in the ResourceSlices")
 
 
 def _plain(message: str) -> str:

@@ -5,7 +5,12 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, struct_pb2
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_SCALARS = {"string": _Field.TYPE_STRING, "bytes": _Field.TYPE_BYTES, "int64": _Field.TYPE_INT64}
+_SCALARS = {
+    "bool": _Field.TYPE_BOOL,
+    "string": _Field.TYPE_STRING,
+    "bytes": _Field.TYPE_BYTES,
+    "int64": _Field.TYPE_INT64,
+}
 
 # Fields are `[repeated] type name number`. A message whose name ends in Entry is the entry of a map.
 _VALUES = {
@@ -13,7 +18,7 @@ _VALUES = {
     "Quantity": "string fraction 1",
     "Semver": "string text 1",
     "DRADevice": "string driver 1, repeated DRADevice.AttributesEntry attributes 2,"
-    "repeated DRADevice.CapacityEntry capacity 3",
+    "repeated DRADevice.CapacityEntry capacity 3, bool allowMultipleAllocations 4",
     "DRADevice.AttributesEntry": "string key 1, .google.protobuf.Struct value 2",
     "DRADevice.CapacityEntry": "string key 1, .google.protobuf.Struct value 2",
 }

@@ -17,7 +17,7 @@ from adapters.cel import errors
 from adapters.cel.environments import new_checker, new_runner
 from adapters.cel.functions import quantity, semver
 from adapters.cel.rewriting import Rewriter
-from adapters.cel.tree import Tree
+from adapters.cel.tree import Node, Tree, children
 from adapters.cel.vetting import Vetter
 from core.devices import Attribute, Device, Version
 
@@ -32,6 +32,7 @@ class CelSelectors:
         self._checker, self._runner = new_checker(), new_runner()
         self._vetter = Vetter(self._checker, self._runner)
         self._rewriter = Rewriter(self._checker, self._runner)
+        self._tree = lru_cache(_PROGRAMS_KEPT)(self._build)
         self._program = lru_cache(_PROGRAMS_KEPT)(self._compile)
         # The library builds parts of itself on first use, and calls back into Python while it does.
         self._lock = threading.Lock()
@@ -43,21 +44,23 @@ class CelSelectors:
     def matches(self, expression: str, driver: str, device: Device) -> bool:
         with self._lock:
             try:
-                return _verdict(self._program(expression).eval(data=_variables(driver, device)))
+                program, variables = self._program(expression), _variables(driver, device)
+                result = program.eval(data=variables)
+                if result.type() == cel.Type.ERROR:
+                    raise errors.failed(result.value(), self._origin(expression, result.value(), variables))
+                return _verdict(result)
             except (RuntimeError, ValueError) as error:
                 raise errors.failed(str(error)) from error
 
     def _compile(self, expression: str) -> cel.Expression:
         try:
-            tree = self._check(expression)
-            self._rewriter.rewrite(tree)
-            return tree.load_into(self._runner)
+            return self._tree(expression).load_into(self._runner)
         except (DecodeError, RecursionError) as error:
             raise errors.invalid("it is nested too deeply") from error
         except (RuntimeError, ValueError) as error:
             raise errors.invalid(str(error)) from error
 
-    def _check(self, expression: str) -> Tree:
+    def _build(self, expression: str) -> Tree:
         if (size := len(expression.encode())) > _LONGEST_BYTES:
             raise errors.invalid(f"it has {size:,} bytes, and the limit is {_LONGEST_BYTES:,}")
         compiled = self._checker.compile(expression)
@@ -65,26 +68,43 @@ class CelSelectors:
             raise errors.invalid(f"it must give a bool, not {compiled.return_type().name().lower()}")
         tree = Tree(compiled)
         for node, objection in self._vetter.objections(tree):
-            lines = expression[: tree.offset_of(node)].split("\n")
-            raise errors.invalid_at(len(lines), len(lines[-1]) + 1, objection)
+            raise errors.invalid_at(_place(expression, tree, node), objection)
+        self._rewriter.rewrite(tree)
         return tree
+
+    def _origin(self, expression: str, error: str, variables: dict[str, Any]) -> str:
+        """The library gives a failure no position. This finds the innermost part that fails alike alone."""
+        tree = self._tree(expression)
+
+        def fails(part: Node) -> bool:
+            try:
+                result = tree.load_into(self._runner, part).eval(data=variables)
+            except (RuntimeError, ValueError):
+                return False
+            return bool(result.type() == cel.Type.ERROR and result.value() == error)
+
+        node = written = tree.root
+        while node := next(filter(fails, children(node)), None):
+            written = node if node.id else written  # What a rewrite adds has no ID.
+        return _place(expression, tree, written)
+
+
+def _place(expression: str, tree: Tree, node: Node) -> str:
+    lines = expression[: tree.offset_of(node)].split("\n")
+    return f"line {len(lines)}, column {len(lines[-1]) + 1}"
 
 
 def _verdict(result: cel.Value) -> bool:
     if result.type() == cel.Type.BOOL:
         return bool(result.value())
-    if result.type() == cel.Type.ERROR:
-        raise errors.failed(result.value())
     raise errors.failed(f"It must give a bool, not {result.type().name().lower()}")
 
 
 def _variables(driver: str, device: Device) -> dict[str, Any]:
     attributes = _by_domain(driver, device.attributes, _attribute)
     capacity = _by_domain(driver, device.capacity, quantity)
-    return {
-        "device": {"driver": _text(driver), "attributes": attributes, "capacity": capacity},
-        "device.capacity": capacity,
-    }
+    fields = {"driver": _text(driver), "attributes": attributes, "capacity": capacity}
+    return {"device": fields | {"allowMultipleAllocations": device.shareable}, "device.capacity": capacity}
 
 
 def _by_domain(driver: str, values: Mapping[str, _V], convert: Callable[[_V], Any]) -> dict[str, Any]:

@@ -26,9 +26,9 @@ class Tree:
     def offset_of(self, node: Node) -> int:
         return int(self._checked.source.offsets.get(node.id, 0))
 
-    def load_into(self, env: cel.Env) -> cel.Expression:
+    def load_into(self, env: cel.Env, part: Node = None) -> cel.Expression:
         """The types are left behind, since a rewrite outdates them."""
-        bare = Checked(expr=self.root).SerializeToString()
+        bare = Checked(expr=part or self.root).SerializeToString()
         return env.deserialize(any_pb2.Any(type_url=self._type_url, value=bare).SerializeToString())
 
 

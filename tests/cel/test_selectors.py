@@ -148,7 +148,7 @@ def test_what_the_api_server_would_not_store_is_refused(expression: str, words: 
 @pytest.mark.parametrize(
     ("expression", "words"),
     [
-        ("GPU.profile == '1g.5gb'", "No such key: profile. Check the name"),
+        ("GPU.profile == '1g.5gb'", "No such key: profile, at line 1, column 36. Check"),
         ("device.attributes['other.io'].index == 3", "No such key: index"),
         ("{'a': {'b': 1}}['c'] == {}", "No such key: c"),
         ("GPU.index", "must give a bool, not int"),
@@ -212,3 +212,20 @@ def test_any_expression_gives_a_bool_or_a_bad_selector(expression: str) -> None:
     except BadInput as error:
         outcome = error.problem.code
     assert outcome in (True, False, Code.BAD_SELECTOR)
+
+
+@pytest.mark.parametrize(
+    ("expression", "place"),
+    [
+        ("device.driver != '' &&\n  device.attributes['x.io'].gone == 1", "line 2, column 28"),
+        ("cel.bind(none, 0, true &&\n1 / 0 == none)", "line 2, column 3"),
+        ("size(device.driver) > 0 && sign(quantity('1K')) > 0", "line 1, column 41"),
+    ],
+)
+def test_a_failure_on_a_device_has_a_position(expression, place):
+    assert problem_of(lambda: matches(expression)).cause.endswith(f", at {place}")
+
+
+@pytest.mark.parametrize("shareable", [True, False])
+def test_a_selector_sees_whether_a_device_is_shareable(shareable):
+    assert matches("device.allowMultipleAllocations", Device("gpu-0", shareable=shareable)) is shareable
