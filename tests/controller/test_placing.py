@@ -8,6 +8,7 @@ from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS, NODE, POD, SLI
 from core.devices import RequestPolicy
 from core.immediate.claims import MODE_ANNOTATION
 from gpudra.scenarios import manifests
+from gpudra.scenarios.steps.claims import immediate_claim
 
 from .kit import cards
 
@@ -130,3 +131,15 @@ def test_only_an_immediate_template_without_a_pod_gets_the_note(bench):
             bench.create(POD, pod)
     bench.settle()
     assert [len(bench.told(name)) for name in ("idle", "used", "plain")] == [1, 0, 0]
+
+
+def test_what_a_newer_release_allows_costs_only_that_claim_or_node(bench):
+    novel = manifests.claim_spec()
+    novel["devices"]["constraints"] = [{"novelRule": "gpu.nvidia.com/index"}]
+    bench.create(CLAIM, immediate_claim("novel", novel))
+    for name in "ab":
+        bench.add_node(name, cards(1))
+    bench.api.get(SLICE, "a")["spec"]["devices"][0]["capacity"] = {"memory": {"novelAmount": 1}}
+    bench.ask("plain")
+    assert bench.places("novel", "plain") == [None, "b: gpu-0"]
+    assert bench.told("novel")[0].startswith("InternalError")
