@@ -29,6 +29,7 @@ EVENT = Kind("Event", "", "events")
 DEPLOYMENT = Kind("Deployment", "apps", "deployments")
 DAEMON_SET = Kind("DaemonSet", "apps", "daemonsets")
 JOB = Kind("Job", "batch", "jobs")
+LEASE = Kind("Lease", "coordination.k8s.io", "leases")
 CLAIM = Kind("ResourceClaim", DRA_GROUP, "resourceclaims")
 CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", DRA_GROUP, "resourceclaimtemplates")
 DEVICE_CLASS = Kind("DeviceClass", DRA_GROUP, "deviceclasses", namespaced=False)
@@ -72,6 +73,9 @@ class Api(Protocol):
     def replace(self, kind: Kind, body: Json) -> Json: ...
 
     def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json: ...
+
+    def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
+        """Of the rest of the patch only a resourceVersion counts, which must be the present one."""
 
     def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
         """One that is already gone is no error."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -19,6 +20,24 @@ _ONE_RETRY = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=F
 _WATCH_SECONDS = 600
 _PAGE_SIZE = 500
 _CONNECTIONS = 16
+_JSON = "application/json"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which objects to list or watch. The selectors are written as for kubectl."""
+
+    namespace: str = ""
+    fields: str = ""
+    labels: str = ""
+    metadata_only: bool = False
+
+    @property
+    def query(self) -> dict[str, Any]:
+        return {"fieldSelector": self.fields} | ({"labelSelector": self.labels} if self.labels else {})
+
+    def accept(self, partial_kind: str) -> str:
+        return f"{_JSON};as={partial_kind};g=meta.k8s.io;v=v1" if self.metadata_only else _JSON
 
 
 class LiveApi:
@@ -46,15 +65,22 @@ class LiveApi:
         fields: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> list[Json]:
-        query: dict[str, Any] = {"limit": _PAGE_SIZE, "fieldSelector": _selector(fields or {})}
-        if labels:
-            query["labelSelector"] = _selector(labels)
-        items: list[Json] = []
+        selection = Selection(namespace, _selector(fields or {}), _selector(labels or {}))
+        return [body for page in self.pages(kind, selection) for body in page.get("items") or ()]
+
+    def pages(self, kind: Kind, selection: Selection) -> Iterator[Json]:
+        """All are of one moment, which their resourceVersion names."""
+        query, accept = (
+            {"limit": _PAGE_SIZE, **selection.query},
+            selection.accept("PartialObjectMetadataList"),
+        )
         while True:
-            page = self.call("GET", f"{self._path(kind, namespace)}?{urlencode(query)}")
-            items += page.get("items") or []
+            page = self.call(
+                "GET", f"{self._path(kind, selection.namespace)}?{urlencode(query)}", None, accept
+            )
+            yield page
             if not (token := page["metadata"].get("continue")):
-                return items
+                return
             query["continue"] = token
 
     def create(self, kind: Kind, body: Json) -> Json:
@@ -72,17 +98,22 @@ class LiveApi:
     def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
         return self.call("PATCH", self._path(kind, namespace, name), merge_patch)
 
+    def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
+        return self.call("PATCH", f"{self._path(kind, namespace, name)}/status", merge_patch)
+
     def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
         with suppress(NotFound):
             self.call("DELETE", self._path(kind, namespace, name), {"propagationPolicy": "Background"})
 
     def watch(self, kind: Kind, fields: Mapping[str, str]) -> Iterator[Json]:
-        query = urlencode({"watch": 1, "timeoutSeconds": _WATCH_SECONDS, "fieldSelector": _selector(fields)})
-        timeout = urllib3.Timeout(connect=5, read=_WATCH_SECONDS + 30)
-        return self._events(self._send("GET", f"{self._path(kind)}?{query}", None, timeout, stream=True))
+        return self._watch(kind, Selection(fields=_selector(fields)), {})
 
-    def call(self, method: str, path: str, body: Json | None = None) -> Json:
-        response = self._send(method, path, body, _TIMEOUT, stream=False)
+    def changes(self, kind: Kind, selection: Selection, since_version: str) -> Iterator[Json]:
+        """Returns once the watch is open. Gives what happened after that version, and bookmarks."""
+        return self._watch(kind, selection, {"resourceVersion": since_version, "allowWatchBookmarks": "true"})
+
+    def call(self, method: str, path: str, body: Json | None = None, accept: str = _JSON) -> Json:
+        response = self._send(method, path, body, _TIMEOUT, stream=False, accept=accept)
         with self._explained():
             answer: Json = json.loads(response.data)
         return answer
@@ -93,15 +124,30 @@ class LiveApi:
     def close(self) -> None:
         self._pool.clear()
 
+    def _watch(self, kind: Kind, selection: Selection, start: Mapping[str, str]) -> Iterator[Json]:
+        query = urlencode({"watch": 1, "timeoutSeconds": _WATCH_SECONDS, **selection.query, **start})
+        path, accept = (
+            f"{self._path(kind, selection.namespace)}?{query}",
+            selection.accept("PartialObjectMetadata"),
+        )
+        timeout = urllib3.Timeout(connect=5, read=_WATCH_SECONDS + 30)
+        return self._events(self._send("GET", path, None, timeout, stream=True, accept=accept))
+
     def _events(self, response: urllib3.BaseHTTPResponse) -> Iterator[Json]:
         with self._explained(), response:
             yield from map(json.loads, response)
 
     def _send(
-        self, method: str, path: str, body: Json | None, timeout: urllib3.Timeout, stream: bool
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        timeout: urllib3.Timeout,
+        stream: bool,
+        accept: str = _JSON,
     ) -> urllib3.BaseHTTPResponse:
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "gpudra"}
+        content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "gpudra"}
         with self._explained():
             if token := self._credentials.get_api_key_with_prefix("BearerToken", alias="authorization"):
                 headers["Authorization"] = token

@@ -74,8 +74,15 @@ class MemoryApi:
     def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
         return self.replace(kind, merge(self.get(kind, name, namespace), merge_patch))
 
+    def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
+        version = {"resourceVersion": dig(merge_patch, "metadata", "resourceVersion")}
+        return self.patch(kind, name, namespace, {"metadata": version, "status": merge_patch["status"]})
+
     def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
-        if old := self.lookup(kind, name, namespace):
+        if (old := self.lookup(kind, name, namespace)) and _is_kept(old):
+            if "deletionTimestamp" not in old["metadata"]:
+                self.patch(kind, name, namespace, {"metadata": {"deletionTimestamp": "1970-01-01T00:00:00Z"}})
+        elif old:
             del self._objects[kind][_key(old)]
             self._changed(kind, old, None)
 
@@ -85,6 +92,8 @@ class MemoryApi:
         body["metadata"]["resourceVersion"] = str(self.revision + 1)
         self._objects[kind][_key(body)] = body
         self._changed(kind, old, body)
+        if old and "deletionTimestamp" in old["metadata"] and _is_kept(old) and not _is_kept(body):
+            self.delete(kind, ref_of(body).name, ref_of(body).namespace)
         return body
 
     def _changed(self, kind: Kind, old: Json | None, new: Json | None) -> None:
@@ -108,6 +117,11 @@ def merge(body: Any, patch: Any) -> Any:
         else:
             merged[name] = merge(merged.get(name), value)
     return merged
+
+
+def _is_kept(body: Json) -> bool:
+    """Only gpudra's own finalizers count: nothing here would ever take another off."""
+    return any(name.startswith("gpudra.dev/") for name in body["metadata"].get("finalizers") or ())
 
 
 def _key(body: Json) -> tuple[str, str]:

@@ -1,0 +1,1 @@
+"""What the controller of immediate claims reads from an API server, and writes to it."""

@@ -1,0 +1,59 @@
+"""Claims and templates, as the controller sees them."""
+
+from adapters.k8s.api import Json, dig, ref_of
+from adapters.k8s.claims import allocated_devices, pods_of
+from adapters.k8s.requests import decode_demand
+from core.allocation.requests import Demand
+from core.immediate.claims import MODE_ANNOTATION, WatchedClaim
+from core.immediate.notices import is_immediate, mode_fault
+from core.problems import Problem, bug
+
+_PIN_KIND = {"apiGroup": "gpudra.dev", "resource": "immediateallocations"}
+
+
+def decode_watched(body: Json) -> WatchedClaim:
+    metadata, entries = body["metadata"], dig(body, "status", "reservedFor") or ()
+    # A claim that was made for a pod must go where that pod can run, and end with it: the scheduler's job.
+    for_pod = any(owner["kind"] == "Pod" for owner in metadata.get("ownerReferences") or ())
+    wish = None if for_pod else _wish_of(body)
+    return WatchedClaim(
+        ref_of(body),
+        int(metadata["resourceVersion"]),
+        metadata.get("creationTimestamp") or "",
+        demand=wish if isinstance(wish, Demand) else None,
+        devices=None if dig(body, "status", "allocation") is None else allocated_devices(body),
+        ending="deletionTimestamp" in metadata,
+        finalizers=tuple(metadata.get("finalizers") or ()),
+        pinned=any(map(is_pin, entries)),
+        in_use=not all(map(is_pin, entries)),
+        pods=pods_of(body),
+        fault=wish if isinstance(wish, Problem) else None,
+    )
+
+
+def _wish_of(claim: Json) -> Demand | Problem | None:
+    if (mode := mode_of(claim)) is None:
+        return None
+    try:
+        return decode_demand(claim) if is_immediate(mode) else mode_fault(mode)
+    except Exception as error:  # A newer release may allow a request that we cannot read.
+        return bug(error)
+
+
+def mode_of(body: Json) -> str | None:
+    """A template may have the annotation itself, or give it to its claims."""
+    modes = (dig(holder, "metadata", "annotations", MODE_ANNOTATION) for holder in (body, body.get("spec")))
+    return next((str(mode) for mode in modes if mode is not None), None)
+
+
+def pin_for(claim: WatchedClaim) -> Json:
+    """Our entry in `reservedFor`. It names no real object, and Kubernetes never looks for one."""
+    return {**_PIN_KIND, "name": claim.ref.name, "uid": claim.ref.uid}
+
+
+def is_pin(entry: Json) -> bool:
+    return _PIN_KIND.items() <= entry.items()
+
+
+def has_finished(pod: Json) -> bool:
+    return dig(pod, "status", "phase") in ("Succeeded", "Failed")

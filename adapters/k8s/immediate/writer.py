@@ -1,0 +1,94 @@
+"""Makes the planner's changes. Our finalizer goes on first and comes off last, so a crash strands nothing."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+
+from adapters.k8s.api import CLAIM, POD, Api, Conflict, Json, NotFound, dig
+from adapters.k8s.immediate.claims import decode_watched, has_finished, is_pin, pin_for
+from adapters.k8s.requests import encode_allocation
+from core.claims import Ref
+from core.immediate.claims import FINALIZER, Adopt, Allocate, Change, Prune, Release, WatchedClaim, Withdraw
+
+# While a claim has this, Kubernetes keeps it for its pods, and frees its devices after the last of them.
+_KUBERNETES_FINALIZER = "resource.kubernetes.io/delete-protection"
+_FREED: Json = {"allocation": None, "reservedFor": None}
+
+
+class ClaimWriter:
+    def __init__(self, api: Api, classes: Mapping[str, Json]) -> None:
+        self._api = api
+        self._classes = classes
+
+    def make(self, change: Change) -> WatchedClaim:
+        """Returns the claim as it then is. Raises Conflict or NotFound if it has moved on meanwhile."""
+        match change:
+            case Allocate():
+                body = self._allocate(change)
+            case Adopt(claim):
+                body = self._add_finalizer(claim, FINALIZER)
+                body = self._set_status(body, {"reservedFor": [*_entries(body, is_pin), pin_for(claim)]})
+            case Prune(claim, pods):
+                finished, body = {pod.uid for pod in pods if self._has_finished(pod)}, self._read(claim)
+                remaining = _entries(body, lambda entry: entry["uid"] in finished)
+                body = self._set_status(body, {"reservedFor": remaining}) if finished else body
+            case Withdraw(claim):
+                body = self._set_status(_stub(claim), _FREED)
+            case Release(claim):
+                body = self._release(claim)
+        return decode_watched(body)
+
+    def _allocate(self, change: Allocate) -> Json:
+        body = self._add_finalizer(change.claim, FINALIZER)
+        allocation = encode_allocation(body, change.devices, self._classes, change.node)
+        # A scheduler that finds none may add one, which the server refuses. Older servers drop the field.
+        allocation["allocationTimestamp"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return self._set_status(body, {"allocation": allocation, "reservedFor": [pin_for(change.claim)]})
+
+    def _release(self, claim: WatchedClaim) -> Json:
+        if not claim.in_use:
+            body = self._set_status(_stub(claim), _FREED)
+        else:
+            # Nothing can be added to the finalizers of a claim that is being deleted.
+            body = self._read(claim) if claim.ending else self._add_finalizer(claim, _KUBERNETES_FINALIZER)
+            body = self._set_status(body, {"reservedFor": _entries(body, is_pin)})
+        others = [name for name in body["metadata"].get("finalizers") or () if name != FINALIZER]
+        return self._set_finalizers(body, others) if FINALIZER in claim.finalizers else body
+
+    def _has_finished(self, ref: Ref) -> bool:
+        """The watch of pods may only be behind that of claims."""
+        try:
+            pod = self._api.get(POD, ref.name, ref.namespace)
+        except NotFound:
+            return True
+        return pod["metadata"]["uid"] != ref.uid or has_finished(pod)
+
+    def _read(self, claim: WatchedClaim) -> Json:
+        body = self._api.get(CLAIM, claim.ref.name, claim.ref.namespace)
+        if body["metadata"]["resourceVersion"] != str(claim.version):
+            raise Conflict(f"Claim {claim.name} has changed")
+        return body
+
+    def _add_finalizer(self, claim: WatchedClaim, finalizer: str) -> Json:
+        if finalizer in claim.finalizers:
+            return self._read(claim)
+        return self._set_finalizers(_stub(claim), [*claim.finalizers, finalizer])
+
+    def _set_finalizers(self, body: Json, finalizers: Sequence[str]) -> Json:
+        was = body["metadata"]
+        metadata = {"resourceVersion": was["resourceVersion"], "finalizers": finalizers or None}
+        return self._api.patch(CLAIM, was["name"], was["namespace"], {"metadata": metadata})
+
+    def _set_status(self, body: Json, status: Json) -> Json:
+        was = body["metadata"]
+        patch = {"metadata": {"resourceVersion": was["resourceVersion"]}, "status": status}
+        return self._api.patch_status(CLAIM, was["name"], was["namespace"], patch)
+
+
+def _stub(claim: WatchedClaim) -> Json:
+    """As much of the claim as a write needs, which saves reading it."""
+    ref = claim.ref
+    return {"metadata": {"name": ref.name, "namespace": ref.namespace, "resourceVersion": str(claim.version)}}
+
+
+def _entries(body: Json, but_for: Callable[[Json], bool]) -> list[Json]:
+    return [entry for entry in dig(body, "status", "reservedFor") or () if not but_for(entry)]

@@ -1,0 +1,41 @@
+"""The metrics of the controller of immediate claims."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+
+from core.immediate.claims import Change
+
+
+class ControllerMetrics:
+    def __init__(self, leading: Callable[[], bool]) -> None:
+        disable_created_metrics()
+        registry = self._registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        Gauge("gpudra_controller_leader", "1 if it has the lease.", registry=registry).set_function(leading)
+        self._claims = Gauge(
+            "gpudra_immediate_claims", "As the leader sees them.", ["state"], registry=registry
+        )
+        self._changes = Counter(
+            "gpudra_immediate_changes", "Changes to claims.", ["change", "result"], registry=registry
+        )
+        self.set_claims(held=0, waiting=0)
+
+    def set_claims(self, held: int, waiting: int) -> None:
+        self._claims.labels("held").set(held)
+        self._claims.labels("waiting").set(waiting)
+
+    def count(self, change: Change, result: str) -> None:
+        self._changes.labels(type(change).__name__.lower(), result).inc()
+
+    def page(self) -> tuple[HTTPStatus, str, bytes]:
+        return HTTPStatus.OK, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self._registry)

@@ -1,0 +1,102 @@
+"""What the controller keeps of each claim in the cluster, and the changes that it can make to one."""
+
+from dataclasses import dataclass
+
+from core.allocation.requests import Demand
+from core.claims import AllocatedDevice, Ref
+from core.problems import Problem
+
+MODE_ANNOTATION = "gpudra.dev/allocation-mode"
+IMMEDIATE = "Immediate"
+FINALIZER = "gpudra.dev/immediate-allocation"
+
+
+@dataclass(frozen=True, slots=True)
+class WatchedClaim:
+    ref: Ref
+    version: int
+    """Grows with every write."""
+    created: str = ""
+    """Sorts by time."""
+    demand: Demand | None = None
+    """Only an immediate claim has one."""
+    devices: tuple[AllocatedDevice, ...] | None = None
+    """None until it is allocated."""
+    ending: bool = False
+    finalizers: tuple[str, ...] = ()
+    pinned: bool = False
+    """Our entry is in `reservedFor`. Without one, a pod that fits nowhere has the allocation cleared."""
+    in_use: bool = False
+    """Some other entry is."""
+    pods: tuple[Ref, ...] = ()
+    fault: Problem | None = None
+    """Why its annotation has no effect."""
+
+    @property
+    def name(self) -> str:
+        return str(self.ref)
+
+    @property
+    def seniority(self) -> tuple[str, int, str]:
+        return self.created, self.version, self.name
+
+    @property
+    def marked(self) -> bool:
+        """It bears something of ours, which we must take off again."""
+        return self.pinned or FINALIZER in self.finalizers
+
+    @property
+    def held(self) -> bool:
+        return self.pinned and FINALIZER in self.finalizers
+
+
+@dataclass(frozen=True)
+class Allocate:
+    claim: WatchedClaim
+    node: str
+    devices: tuple[AllocatedDevice, ...]
+
+
+@dataclass(frozen=True)
+class Adopt:
+    """Hold an allocation that the scheduler made first."""
+
+    claim: WatchedClaim
+
+
+@dataclass(frozen=True)
+class Prune:
+    """Drop those of these pods that have really finished. Before 1.36, our entry keeps Kubernetes from it."""
+
+    claim: WatchedClaim
+    pods: tuple[Ref, ...]
+
+
+@dataclass(frozen=True)
+class Withdraw:
+    """Give up an unused allocation, to get another."""
+
+    claim: WatchedClaim
+    why: Problem
+
+
+@dataclass(frozen=True)
+class Release:
+    """Make it an ordinary claim: freed now, or by Kubernetes when its last pod ends."""
+
+    claim: WatchedClaim
+
+
+Change = Allocate | Adopt | Prune | Withdraw | Release
+"""Each applies only to the version of the claim that it was decided on."""
+
+
+def upkeep_of(claim: WatchedClaim, finished: tuple[Ref, ...]) -> Change | None:
+    """What a claim needs next, other than devices. `finished` are those of its pods that seem to be."""
+    if claim.ending and claim.marked and not claim.in_use:
+        return Release(claim)
+    if not claim.ending and claim.marked and not claim.demand:
+        return Release(claim)
+    if not claim.ending and claim.demand and claim.devices is not None and not claim.held:
+        return Adopt(claim)
+    return Prune(claim, finished) if claim.marked and finished else None

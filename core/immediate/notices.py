@@ -1,0 +1,74 @@
+"""What claims are to be told. Nothing is said twice in a row, and nothing that has stopped being true."""
+
+from itertools import islice
+
+from core.claims import Ref
+from core.immediate.claims import IMMEDIATE, MODE_ANNOTATION, WatchedClaim
+from core.problems import Code, Problem
+
+_ORDINARY = "WaitForFirstConsumer"
+
+
+class Notices:
+    def __init__(self) -> None:
+        self._unsent: dict[Ref, Problem] = {}
+        self._sent: dict[Ref, Problem] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._unsent)
+
+    def tell(self, claim: WatchedClaim, problem: Problem) -> None:
+        self.retract(claim)
+        if self._sent.get(claim.ref) != problem:
+            self._unsent[claim.ref] = problem
+
+    def retract(self, claim: WatchedClaim) -> None:
+        self._unsent.pop(claim.ref, None)
+
+    def forget(self, claim: WatchedClaim) -> None:
+        self.retract(claim)
+        self._sent.pop(claim.ref, None)
+
+    def allow_repeats(self) -> None:
+        self._sent.clear()
+
+    def take(self, most: int) -> dict[Ref, Problem]:
+        taken = {ref: self._unsent.pop(ref) for ref in list(islice(self._unsent, most))}
+        self._sent.update(taken)
+        return taken
+
+
+def is_immediate(mode: str) -> bool:
+    return mode.strip().lower() == IMMEDIATE.lower()
+
+
+def mode_fault(mode: str) -> Problem | None:
+    if is_immediate(mode) or mode.strip().lower() == _ORDINARY.lower():
+        return None
+    cause = f"The annotation {MODE_ANNOTATION} is {mode[:64]!r}, so the claim waits for a pod"
+    return Problem(Code.BAD_ALLOCATION_MODE, cause, f"Set it to {IMMEDIATE} or {_ORDINARY}")
+
+
+def idle_template(template: Ref) -> Problem:
+    return Problem(
+        Code.TEMPLATE_RESERVES_NOTHING,
+        f"Template {template} is marked {IMMEDIATE}, but templates make claims only for pods, so it reserves "
+        "nothing",
+        "To hold a GPU before any pod exists, create a ResourceClaim with that annotation",
+    )
+
+
+def collision(node: str, in_use: bool) -> Problem:
+    cause = f"Another claim was given the same device on {node}"
+    if in_use:
+        remedy = "End the pods of one of the two, or the agent will refuse to start the later one"
+        return Problem(Code.ALLOCATION_COLLIDED, f"{cause}, and both have pods", remedy)
+    remedy = "Wait for the claim to get another, which needs no help"
+    return Problem(Code.ALLOCATION_COLLIDED, f"{cause}, so this unused allocation was withdrawn", remedy)
+
+
+def closed_node(why: str) -> Problem:
+    remedy = (
+        "Add a node that is ready, not cordoned and within the controller's --node-selector, if it has one"
+    )
+    return Problem(Code.NO_NODE_FITS, f"The node {why}", remedy)

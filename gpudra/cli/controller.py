@@ -1,0 +1,60 @@
+"""`gpudra controller`: allocates immediate claims."""
+
+import signal
+import threading
+from typing import Annotated
+
+from typer import Option
+
+from gpudra.cli import options
+from gpudra.logs import LogFormat, LogLevel, start_logging
+
+
+def controller(
+    kubeconfig: options.Kubeconfig = None,
+    node_selector: Annotated[
+        str,
+        Option(envvar="NODE_SELECTOR", metavar="SELECTOR", help="Allocate only on nodes with these labels."),
+    ] = "",
+    lease_namespace: Annotated[
+        str, Option(envvar="LEASE_NAMESPACE", help="Must be the same for all controllers of a cluster.")
+    ] = "default",
+    lease_seconds: Annotated[
+        int, Option(envvar="LEASE_SECONDS", min=2, max=600, help="How long a silent leader is waited for.")
+    ] = 15,
+    release_claims: Annotated[
+        bool, Option("--release-claims", help="Make every held claim an ordinary one, and exit.")
+    ] = False,
+    http_endpoint: Annotated[
+        str | None,
+        Option(
+            envvar="HTTP_ENDPOINT", metavar="[HOST]:PORT", help="Serve /healthz, /readyz and metrics here."
+        ),
+    ] = None,
+    metrics_path: Annotated[str, Option(envvar="METRICS_PATH")] = "/metrics",
+    log_format: Annotated[LogFormat, Option(envvar="LOG_FORMAT")] = LogFormat.TEXT,
+    log_level: Annotated[LogLevel, Option(envvar="LOG_LEVEL")] = LogLevel.INFO,
+) -> None:
+    """Give GPUs to claims annotated gpudra.dev/allocation-mode: Immediate, before any pod exists."""
+    from gpudra import controller_release
+    from gpudra.controller_service import ControllerService, ControllerSettings
+
+    start_logging(log_format, log_level)
+    settings = ControllerSettings(
+        kubeconfig,
+        node_selector.strip(),
+        lease_namespace,
+        lease_seconds,
+        http_endpoint,
+        "/" + metrics_path.lstrip("/"),
+    )
+    if release_claims:
+        controller_release.release_claims(settings)
+        return
+    stopped = threading.Event()
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda *_: stopped.set())
+    service = ControllerService(settings)
+    service.start()
+    stopped.wait()
+    service.stop()

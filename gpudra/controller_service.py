@@ -1,0 +1,175 @@
+"""All of `gpudra controller`: contends for the lease, and runs the controller for as long as it has it."""
+
+import logging
+import socket
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from adapters.cel.selectors import CelSelectors
+from adapters.k8s.api import NODE, POD, Conflict, NotFound
+from adapters.k8s.credentials import load_credentials
+from adapters.k8s.immediate.inputs import KINDS
+from adapters.k8s.immediate.lease import Lease
+from adapters.k8s.immediate.watches import FellBehind, Watches
+from adapters.k8s.live import LiveApi, Selection
+from adapters.metrics.controller import ControllerMetrics
+from adapters.metrics.server import HttpEndpoint, probe_page
+from core.allocation.allocator import Allocator
+from core.immediate.claims import Change
+from core.problems import BadInput, Code, GpudraError, Problem, Refusal, Unreachable, bug
+from gpudra.clocks import SystemClock
+from gpudra.controller import Controller, Outcome
+from gpudra.loop import Loop, within
+
+_log = logging.getLogger(__name__)
+
+# A write waits for etcd's disk, so several are made at once.
+_WRITERS = 8
+_IDLE_SECONDS = 0.5
+_RETRY_SECONDS = 5
+_REMINDER_SECONDS = 1800  # An Event is kept for an hour.
+_STUCK_SECONDS = 600
+_FAREWELL_SECONDS = 5
+# A pod that finishes leaves this selection, so its metadata says all that is needed.
+_LIVING_PODS = Selection(fields="status.phase!=Succeeded,status.phase!=Failed", metadata_only=True)
+
+
+@dataclass(frozen=True)
+class ControllerSettings:
+    kubeconfig: str | None
+    node_selector: str
+    lease_namespace: str
+    lease_seconds: int
+    http_endpoint: str | None
+    metrics_path: str
+
+    @property
+    def renewal_seconds(self) -> float:
+        return self.lease_seconds / 5
+
+    def lease(self, api: LiveApi) -> Lease:
+        identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+        return Lease(api, self.lease_namespace, identity, self.lease_seconds, SystemClock())
+
+
+class ControllerService:
+    def __init__(self, settings: ControllerSettings) -> None:
+        """Raises what no retry could mend."""
+        self._settings = settings
+        self._api = LiveApi(load_credentials(settings.kubeconfig))
+        self._nodes = Selection(labels=settings.node_selector)
+        self._check_selector()
+        self._lease = settings.lease(self._api)
+        self._metrics = ControllerMetrics(lambda: self._lease.held)
+        self._writers = ThreadPoolExecutor(_WRITERS, "write")
+        self._stopping = False
+        self._last_round: float | None = None
+        self._elect = Loop("hold an election", self._contend, settings.renewal_seconds)
+        self._lead = Loop("allocate immediate claims", self._serve_term, _IDLE_SECONDS)
+
+    def start(self) -> None:
+        if endpoint := self._settings.http_endpoint:
+            pages = {"/healthz": probe_page(self._why_dead), "/readyz": probe_page(self._why_not_ready)}
+            HttpEndpoint(endpoint, {**pages, self._settings.metrics_path: self._metrics.page}).start()
+        self._elect.start()
+        self._lead.start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        for loop in self._lead, self._elect:
+            loop.stop()
+            loop.join(_FAREWELL_SECONDS)
+        within(_FAREWELL_SECONDS, self._lease.hand_over)
+
+    @property
+    def _leading(self) -> bool:
+        return self._lease.held and not self._stopping
+
+    def _contend(self) -> None:
+        before = self._lease.holder
+        self._lease.contend()
+        if self._lease.holder != before:
+            _log.info(
+                "%s: %s has the lease", "Leading" if self._lease.held else "Standing by", self._lease.holder
+            )
+            self._lead.wake()
+
+    def _serve_term(self) -> None:
+        """Each term starts from fresh lists, so it owes nothing to a former term or a broken watch."""
+        if not self._leading:
+            return
+        controller = Controller(self._api, Allocator(CelSelectors()), self._settings.node_selector)
+        try:
+            with closing(Watches(self._api, controller.inputs.see)) as watches:
+                for kind in KINDS:
+                    watches.add(kind, self._nodes if kind is NODE else Selection())
+                _log.info("Watching for immediate claims")
+                self._take_rounds(controller, watches)
+        except FellBehind as error:
+            _log.info("Reading the cluster again: %s", error)
+        finally:
+            self._last_round = None
+            self._metrics.set_claims(held=0, waiting=0)
+
+    def _take_rounds(self, controller: Controller, watches: Watches) -> None:
+        planner = controller.planner
+        chores = _every(_RETRY_SECONDS, planner.retry), _every(_REMINDER_SECONDS, planner.remind)
+        while self._leading:
+            self._last_round = time.monotonic()
+            if planner.needs_pods and POD not in watches.kinds:
+                watches.add(POD, _LIVING_PODS)
+            for change, outcome in controller.take_round(self._write_while_leading):
+                self._metrics.count(change, _result_of(outcome))
+            self._metrics.set_claims(len(planner.held), len(planner.waiting))
+            for chore in chores:
+                chore()
+            watches.deliver(0 if controller.busy else _IDLE_SECONDS)
+
+    def _write_while_leading(
+        self, write: Callable[[Change], Outcome], changes: list[Change]
+    ) -> Iterable[Outcome]:
+        deposed = Conflict("This controller no longer leads")
+        return self._writers.map(lambda change: write(change) if self._leading else deposed, changes)
+
+    def _check_selector(self) -> None:
+        """The API server is the judge of its syntax."""
+        try:
+            with suppress(Unreachable):
+                if labels := self._nodes.labels:
+                    next(self._api.pages(NODE, Selection(labels=labels, metadata_only=True)))
+        except Refusal as error:
+            cause = f"--node-selector is not a label selector. {error.problem.cause}"
+            raise BadInput(Code.BAD_FLAG, cause, "Write it as for `kubectl get nodes --selector`") from error
+
+    def _why_dead(self) -> Problem | None:
+        if (since := self._last_round) and time.monotonic() - since > _STUCK_SECONDS:
+            return bug(TimeoutError(f"one round has taken over {_STUCK_SECONDS} s"))
+        return self._elect.stuck(_STUCK_SECONDS)
+
+    def _why_not_ready(self) -> Problem | None:
+        """One that stands by is ready, or a rolling update would wait for it for ever."""
+        if not self._elect.has_run.is_set():
+            return Problem(Code.STARTING, "The controller is starting", "Wait a moment")
+        return self._elect.problem or (None if self._last_round else self._lead.problem)
+
+
+def _result_of(outcome: Outcome) -> str:
+    if isinstance(outcome, Conflict | NotFound):
+        return "stale"
+    return outcome.problem.code if isinstance(outcome, GpudraError) else "ok"
+
+
+def _every(seconds: float, chore: Callable[[], None]) -> Callable[[], None]:
+    due = time.monotonic() + seconds
+
+    def if_due() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + seconds
+            chore()
+
+    return if_due
