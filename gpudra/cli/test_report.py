@@ -3,22 +3,25 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from gpudra.cli.options import Format
 from gpudra.cli.output import hanging, print_json, print_line, print_lines, styled
-from gpudra.scenarios.catalog import definitions
-from gpudra.scenarios.runner import Result
 from gpudra.text import counted
+
+# The agent's image has this module, but not pytest.
+if TYPE_CHECKING:
+    from gpudra.scenarios.runner import Result
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold yellow"}
 _INDENT = " " * 8
 
 
-def progress(output: Format) -> Callable[[Result], None]:
+def progress(output: Format) -> Callable[["Result"], None]:
     return _print_result if output is Format.TEXT else lambda _: None
 
 
-def print_summary(results: Sequence[Result], planned: int, output: Format) -> None:
+def print_summary(results: Sequence["Result"], planned: int, output: Format) -> None:
     counts = Counter(result.status for result in results) + Counter({"not run": planned - len(results)})
     if output is Format.JSON:
         print_json({"ok": counts["passed"] == planned, "scenarios": list(map(_entry, results))})
@@ -30,6 +33,8 @@ def print_summary(results: Sequence[Result], planned: int, output: Format) -> No
 
 
 def print_steps(output: Format) -> None:
+    from gpudra.scenarios.catalog import definitions
+
     steps = [{"topic": each.topic, "phrase": each.phrase, "meaning": each.meaning} for each in definitions()]
     if output is Format.JSON:
         print_json({"steps": steps})
@@ -44,7 +49,7 @@ def print_steps(output: Format) -> None:
                 print_lines(hanging(" " * 6, step["meaning"], "dim"))
 
 
-def _print_result(result: Result) -> None:
+def _print_result(result: "Result") -> None:
     scenario = result.scenario
     print_line(styled(f"{result.status:8}", _STYLES[result.status]), f"{scenario.feature}: {scenario.name}")
     if result.error:
@@ -52,7 +57,7 @@ def _print_result(result: Result) -> None:
             print_line(_INDENT, line)
 
 
-def _entry(result: Result) -> dict[str, object]:
+def _entry(result: "Result") -> dict[str, object]:
     scenario, step = result.scenario, result.step
     return {
         "file": scenario.source,
