@@ -1,0 +1,70 @@
+"""What the agent reads on the host: NVIDIA's checkpoint, and the container runtime's config."""
+
+import json
+
+import pytest
+
+from adapters.disk.neighbours import foreign_claims
+from adapters.disk.runtime import cdi_problem, has_nvidia_runtime
+
+CRI = '[plugins."io.containerd.grpc.v1.cri"]\n'
+NVIDIA = '[plugins.cri.containerd.runtimes.nvidia.options]\nBinaryName = "/usr/bin/nvidia-container-runtime"'
+MAIN = "etc/containerd/config.toml"
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "blocks"),
+    [
+        ({"v1": {"preparedClaims": {"uid": {}}}}, True),
+        ({"v2": {"preparedClaims": {"uid": {}}, "nodeBootID": "now"}}, True),
+        ({"v2": {"preparedClaims": {"uid": {}}, "nodeBootID": "earlier"}}, False),
+        ({"checksum": 1, "v1": {"preparedClaims": {"uid": {}}}, "v2": {}}, False),
+        ({"v2": []}, True),
+        ([1], True),
+    ],
+)
+def test_only_a_checkpoint_that_may_hold_claims_of_this_boot_blocks(tmp_path, checkpoint, blocks):
+    write(tmp_path, {"checkpoint.json": json.dumps(checkpoint)})
+    assert bool(foreign_claims(tmp_path, "now")) is blocks
+
+
+@pytest.mark.parametrize(
+    ("files", "runtime", "disabled"),
+    [
+        ({MAIN: CRI}, "containerd://1.7.24", True),
+        ({MAIN: CRI}, "containerd://2.1.4", False),
+        ({MAIN: CRI + "enable_cdi = false"}, "containerd://2.1.4", True),
+        ({MAIN: CRI + "enable_cdi = false"}, "cri-o://1.34.0", False),
+        ({MAIN: CRI + "enable_cdi = true"}, "containerd://1.7.24", False),
+        (
+            {MAIN: 'imports = ["conf.d/*.toml"]', "etc/containerd/conf.d/9.toml": CRI + "enable_cdi = true"},
+            "containerd://1.7.24",
+            False,
+        ),
+        ({MAIN: "not toml"}, "containerd://1.7.24", False),
+        ({}, "containerd://1.7.23-k3s2", False),
+    ],
+)
+def test_cdi_is_called_disabled_only_when_the_config_shows_it(tmp_path, files, runtime, disabled):
+    write(tmp_path, files)
+    assert bool(cdi_problem(tmp_path, runtime)) is disabled
+
+
+@pytest.mark.parametrize(
+    ("files", "verdict"),
+    [
+        ({}, None),
+        ({MAIN: CRI}, False),
+        ({MAIN: NVIDIA}, True),
+        ({"etc/crio/crio.conf.d/99-nvidia.conf": 'runtime_path = "/usr/bin/nvidia-container-runtime"'}, True),
+    ],
+)
+def test_nvidias_runtime_is_looked_for_in_either_runtimes_config(tmp_path, files, verdict):
+    write(tmp_path, files)
+    assert has_nvidia_runtime(tmp_path) is verdict

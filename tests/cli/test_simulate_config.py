@@ -1,0 +1,50 @@
+"""`simulate` with a config, and with pods that ask for `nvidia.com/` resources."""
+
+import json
+
+import pytest
+
+from gpudra.scenarios import manifests
+
+FOUR = "{version: v1, sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}}"
+
+
+@pytest.fixture
+def simulate(gpudra, tmp_path):
+    """Five classic pods and one with a claim, on one card."""
+    pods = [manifests.pod_asking(f"classic-{number}", "nvidia.com/gpu") for number in range(5)]
+    pods += manifests.pod_with_own_claim("claimer", manifests.claim_spec())
+    (tmp_path / "pods.yaml").write_text("".join(f"---\n{json.dumps(pod)}\n" for pod in pods))
+    (tmp_path / "four.yaml").write_text(FOUR)
+    return lambda *flags: gpudra("simulate", "--node=a100-40gb", "pods.yaml", "-ojson", *flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "running"),
+    [
+        (["--config=four.yaml"], [f"classic-{number}" for number in range(4)]),
+        (["--api=device-plugin"], ["classic-0"]),
+        (["--config=four.yaml", "--api=dra"], ["claimer"]),
+        ([], ["claimer"]),
+    ],
+)
+def test_the_config_and_the_api_decide_who_runs(simulate, flags, running):
+    result = simulate(*flags)
+    pods = [pod for pod in result.json["pods"] if pod["phase"] != "Pending"]
+    assert (result.status, [pod["name"] for pod in pods]) == (1, running)
+    assert len({uuid for pod in pods for uuid in pod["containers"][0]["gpus"]}) == 1
+
+
+def test_a_pod_of_the_other_api_is_told_the_setting(simulate):
+    (waiting,) = (pod for pod in simulate().json["pods"] if pod["name"] == "classic-0")
+    assert "--api device-plugin" in json.dumps(waiting)
+
+
+def test_a_config_that_cannot_be_used_is_refused(simulate, tmp_path):
+    assert "pods.yaml" in simulate("--config=pods.yaml").refusal()
+    (tmp_path / "configs").mkdir()
+    (tmp_path / "configs/four").write_text(FOUR)
+    # Named configs are chosen node by node, so here it is the node that refuses.
+    report = simulate("--config=configs", "--default-config=five").json
+    assert {pod["phase"] for pod in report["pods"]} == {"Pending"}
+    assert "ConfigNotFound" in [event["reason"] for event in report["events"]]
