@@ -75,6 +75,7 @@ nvidiaDevRoot: NVIDIA_DEV_ROOT
 {{- define "gpudra.settings" -}}
 {{- $kubelet := clean .Values.kubeletRoot -}}
 GPUDRA_API: {{ .Values.api }}
+GPUDRA_MIG: {{ .Values.mig }}
 STRICT_TUNING: {{ .Values.strictTuning }}
 LOG_FORMAT: {{ .Values.logFormat }}
 LOG_LEVEL: {{ .Values.logLevel }}
