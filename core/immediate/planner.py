@@ -1,5 +1,7 @@
 """Decides what to write to which claim. It is told what the cluster holds, and how each write went."""
 
+from itertools import islice
+
 from core.allocation.allocator import Allocator
 from core.allocation.requests import DeviceClass
 from core.immediate.claims import Change, WatchedClaim, Withdraw, upkeep_of
@@ -78,8 +80,8 @@ class Planner:
         while len(changes) < most and (self.floor.touched or self._unchecked):
             if change := self._settle(self.floor.touched.pop()) if self.floor.touched else self._check():
                 changes.setdefault(change.claim.name, change)
-        served = (self.waiting.serve() for _ in range(most - len(changes)))
-        return [*changes.values(), *filter(None, served)]
+        # A claim that fits nowhere ends the plan: finding that out may have taken a pass over the fleet.
+        return [*changes.values(), *islice(iter(self.waiting.serve, None), most - len(changes))]
 
     def _check(self) -> Change | None:
         claim = self._claims[self._unchecked.pop()]
