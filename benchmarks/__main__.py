@@ -3,5 +3,5 @@
 import importlib
 import sys
 
-for name in sys.argv[1:] or ["agent", "controller"]:
+for name in sys.argv[1:] or ["agent", "controller", "allocation"]:
     importlib.import_module(f"benchmarks.{name}").run()

@@ -25,6 +25,8 @@ _V = TypeVar("_V")
 
 _LONGEST_BYTES = 10 * 1024
 _PROGRAMS_KEPT = 1024
+# A node's worth: its devices meet one selector after another, and converting them costs more than running it.
+_DEVICES_KEPT = 512
 
 
 class CelSelectors:
@@ -34,6 +36,7 @@ class CelSelectors:
         self._rewriter = Rewriter(self._checker, self._runner)
         self._tree = lru_cache(_PROGRAMS_KEPT)(self._build)
         self._program = lru_cache(_PROGRAMS_KEPT)(self._compile)
+        self._converted: dict[tuple[str, int], tuple[Device, dict[str, Any]]] = {}
         # The library builds parts of itself on first use, and calls back into Python while it does.
         self._lock = threading.Lock()
 
@@ -44,13 +47,21 @@ class CelSelectors:
     def matches(self, expression: str, driver: str, device: Device) -> bool:
         with self._lock:
             try:
-                program, variables = self._program(expression), _variables(driver, device)
+                program, variables = self._program(expression), self._variables_of(driver, device)
                 result = program.eval(data=variables)
                 if result.type() == cel.Type.ERROR:
                     raise errors.failed(result.value(), self._origin(expression, result.value(), variables))
                 return _verdict(result)
             except (RuntimeError, ValueError) as error:
                 raise errors.failed(str(error)) from error
+
+    def _variables_of(self, driver: str, device: Device) -> dict[str, Any]:
+        """The device is kept too, so that no other can take its identity."""
+        if (key := (driver, id(device))) not in self._converted:
+            if len(self._converted) >= _DEVICES_KEPT:
+                self._converted.clear()
+            self._converted[key] = device, _variables(driver, device)
+        return self._converted[key][1]
 
     def _compile(self, expression: str) -> cel.Expression:
         try:

@@ -1,82 +1,158 @@
-"""The scheduler's search with no shortcuts: every device, in every order, until the first fit."""
+"""The scheduler's search with no shortcuts and, on request, with the quirks of Kubernetes 1.34."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections import Counter
+from enum import Enum
+from functools import cache
 
-from core.allocation.requests import Ask, Demand
-from core.devices import Device, Pool
-from core.problems import BadInput, Code
+from adapters.cel.selectors import CelSelectors
+from core.allocation.supplies import beyond, share_of
+from core.problems import BadInput
 
-from .kit import CLASSES, DRIVER, EqualsSelectors
+SELECTORS = CelSelectors()
+REFUSED = "refused"
 
 
-class Pick(NamedTuple):
-    demand: int
-    ask: Ask
-    device: Device
+class Quirk(Enum):
+    """Where 1.34 departs from later releases or from the API's own description. gpudra follows none."""
+
+    PARTIAL_POOLS = "it takes devices from an incomplete pool"
+    REPEATS = "it gives one request several shares of one device"
+    FORGETFUL_DISTINCT = "distinctAttribute remembers only the last value of each request"
+    COUNTER_LEAK = "it keeps the counters of a device that it tried and did not take"
+    FREE_SHARES = "it does not charge the counters of a device that earlier claims share"
 
 
 class Stop(Exception):
     pass
 
 
-def selected(ask: Ask, device: Device) -> bool:
-    chain = CLASSES[ask.device_class].selectors + ask.selectors
-    return all(EqualsSelectors().matches(expression, DRIVER, device) for expression in chain)
+def value_of(device_id, device, attribute):
+    domain, name = attribute.split("/")
+    value = device.attributes.get(attribute, device.attributes.get(name) if domain == device_id[0] else None)
+    return None if value is None else repr(value)
 
 
-def keeps_constraints(demand: Demand, picks: Sequence[Pick]) -> bool:
-    for constraint in demand.constraints:
-        name, named = constraint.attribute.removeprefix(f"{DRIVER}/"), set(constraint.requests)
-        bound = [p.device for p in picks if not named or named & {p.ask.name, p.ask.name.split("/")[0]}]
-        values = {repr(device.attributes.get(name)) for device in bound}
-        if "None" in values or len(values) != (len(bound) if constraint.distinct else min(len(bound), 1)):
-            return False
-    return True
+def tolerated(ask, device):
+    return all(any(it.covers(taint) for it in ask.tolerations) for taint in device.taints if taint.repels)
 
 
-def solve(node: Pool, demands: Sequence[Demand], held: Sequence[int]) -> list[tuple[str, int]] | Code | None:
-    """The devices by request and index, or the code that stops scheduling, or None if nothing fits."""
-    requests = [(number, request) for number, demand in enumerate(demands) for request in demand.requests]
+class BruteForce:
+    def __init__(self, case, quirks=(), order=None):
+        """`order` lists the devices' IDs. By default it is that of 1.36, where earlier releases had none."""
+        self.quirks, self.demands, self.classes, self.usage = quirks, case.demands, case.classes, case.usage
+        self.pools = sorted(case.pools, key=lambda pool: (pool.driver, pool.name))
+        usable = [pool for pool in self.pools if pool.complete or Quirk.PARTIAL_POOLS in quirks]
+        devices = {(pool.driver, pool.name, each.name): each for pool in usable for each in pool.devices}
+        self.devices = {each: devices[each] for each in order or devices if each in devices}
+        self.requests = [(n, request) for n, demand in enumerate(self.demands) for request in demand.requests]
+        self.picks, self.seen, self.left = [], {}, Counter()
+        self.selected = cache(self._selected)
+        for pool in usable:
+            self.left.update({(pool.driver, pool.name, *key): n for key, n in pool.counters.items()})
+        for each, device in self.devices.items():
+            self.left.update({(*each, name): amount for name, amount in device.capacity.items()})
+            for _, result in self.usage.uses(each):
+                self.left.subtract({(*each, name): amount for name, amount in result.consumed or ()})
+            if self.usage.uses(each) and not (device.shareable and Quirk.FREE_SHARES in quirks):
+                self.left.subtract(self._counters(each))
 
-    def in_use(new: Pick, picks: list[Pick]) -> bool:
-        users = {pick.demand for pick in picks if pick.device is new.device}
-        return (
-            new.demand in users
-            if new.ask.admin_access
-            else bool(users) or node.devices.index(new.device) in held
-        )
+    def solve(self):
+        """Each pick as its claim's place, its request and its device; or None, or REFUSED."""
+        try:
+            self.all = {
+                a: self.everything(a) for _, r in self.requests for a in r.alternatives if not a.count
+            }
+            return [(number, ask.name, each) for number, ask, each in self.picks] if self._search(0) else None
+        except (BadInput, Stop):
+            return REFUSED
 
-    def fill(number: int, ask: Ask, left: list[Sequence[Device]], picks: list[Pick]) -> Iterator[list[Pick]]:
-        if not left:
-            yield picks
-            return
-        for new in (Pick(number, ask, device) for device in left[0]):
-            if in_use(new, picks) or not selected(ask, new.device):
+    def everything(self, ask):
+        if not all(pool.complete for pool in self.pools):
+            raise Stop
+        return [each for each in self.devices if self.selected(ask, each) and self._has_capacity(ask, each)]
+
+    def _selected(self, ask, each):
+        chain = self.classes[ask.device_class].selectors + ask.selectors
+        return all(SELECTORS.matches(expression, each[0], self.devices[each]) for expression in chain)
+
+    def _search(self, depth):
+        if depth == len(self.requests):
+            return True
+        return any(self._fill(depth, ask, []) for ask in self.requests[depth][1].alternatives)
+
+    def _fill(self, depth, ask, chosen):
+        number = self.requests[depth][0]
+        if len(chosen) == (ask.count or len(self.all[ask])):
+            return bool(chosen) and self._search(depth + 1)
+        candidates = list(self.devices) if ask.count else [self.all[ask][len(chosen)]]
+        for each in candidates:
+            if self._in_use(number, ask, each) or not self.selected(ask, each):
                 continue
-            if keeps_constraints(demands[number], [pick for pick in [*picks, new] if pick.demand == number]):
-                yield from fill(number, ask, left[1:], [*picks, new])
-            elif ask.count is None:
-                raise Stop
+            if each in chosen and Quirk.REPEATS not in self.quirks:
+                continue
+            if ask.count and not self._has_capacity(ask, each):
+                continue
+            if self._try(number, ask, each, lambda each=each: self._fill(depth, ask, [*chosen, each])):
+                return True
+        return False
 
-    def search(depth: int, picks: list[Pick]) -> Iterator[list[Pick]]:
-        if depth == len(requests):
-            yield picks
-            return
-        number, request = requests[depth]
-        for ask in request.alternatives:
-            for more in fill(number, ask, candidates[ask], picks) if candidates[ask] else ():
-                yield from search(depth + 1, more)
+    def _try(self, number, ask, each, carry_on):
+        device = self.devices[each]
+        paid = device.shareable and (self.usage.uses(each) or any(pick[2] == each for pick in self.picks))
+        counters = {} if paid else self._counters(each)
+        if any(self.left[key] < amount for key, amount in counters.items()):
+            return False
+        self.left.subtract(counters)
+        allowed = tolerated(ask, device) and self._keeps_constraints(number, ask, each)
+        if allowed and self._has_capacity(ask, each) and self._take(number, ask, each, carry_on):
+            return True
+        if Quirk.COUNTER_LEAK not in self.quirks or (allowed and not device.shareable):
+            self.left.update(counters)
+        return False
 
-    try:
-        candidates = {
-            ask: [node.devices] * ask.count if ask.count else [[d] for d in node.devices if selected(ask, d)]
-            for _, request in requests
-            for ask in request.alternatives
-        }
-        fit = next(search(0, []), None)
-    except BadInput:
-        return Code.BAD_SELECTOR
-    except Stop:
-        return Code.NO_DEVICES_FIT
-    return None if fit is None else [(pick.ask.name, node.devices.index(pick.device)) for pick in fit]
+    def _take(self, number, ask, each, carry_on):
+        share, values = self._share(ask, each), self._values(number, ask, each)
+        self.picks.append((number, ask, each))
+        self.left.subtract(share)
+        self.seen |= values
+        if carry_on():
+            return True
+        self.picks.pop()
+        self.left.update(share)
+        self.seen = {key: value for key, value in self.seen.items() if key not in values}
+        return False
+
+    def _in_use(self, number, ask, each):
+        if self.devices[each].shareable:
+            return False
+        users = {user for user, _, picked in self.picks if picked == each}
+        return number in users if ask.admin_access else bool(users or self.usage.uses(each))
+
+    def _keeps_constraints(self, number, ask, each):
+        for (_, constraint, _), value in self._values(number, ask, each).items():
+            others = {seen for key, seen in self.seen.items() if key[:2] == (number, constraint)}
+            if value is None or (value in others if constraint.distinct else others - {value}):
+                if not ask.count:
+                    raise Stop
+                return False
+        return True
+
+    def _values(self, number, ask, each):
+        def key(constraint):
+            forgetful = constraint.distinct and Quirk.FORGETFUL_DISTINCT in self.quirks
+            return number, constraint, ask.name.split("/")[0] if forgetful else len(self.picks)
+
+        binding = [it for it in self.demands[number].constraints if it.covers(ask)]
+        return {key(it): value_of(each, self.devices[each], it.attribute) for it in binding}
+
+    def _has_capacity(self, ask, each):
+        if beyond(self.devices[each], ask.capacity):
+            return False
+        return all(self.left[key] >= amount for key, amount in self._share(ask, each).items())
+
+    def _share(self, ask, each):
+        device = self.devices[each]
+        return {(*each, name): n for name, n in share_of(device, ask.capacity)} if device.shareable else {}
+
+    def _counters(self, each):
+        return {(*each[:2], *key): amount for key, amount in self.devices[each].counters.items()}

@@ -1,0 +1,57 @@
+"""How long the allocator takes to refuse what cannot fit, with its reasons."""
+
+from adapters.cel.selectors import CelSelectors
+from benchmarks.timing import against, median_ms, print_table
+from core.allocation.allocator import Allocator, Misfit
+from core.allocation.usage import Usage
+from tests.allocation.h100 import CLASSES, partitionable_cards, partitions, whole_cards
+from tests.allocation.kit import ask, claim, different, same
+
+TARGET_MS = 100
+ROUNDS = 9
+
+ONE_CARD = same("parentUUID")
+TOO_MUCH = partitions("1g.10gb", "1g.10gb", "2g.20gb", "3g.40gb", "4g.40gb")
+CASES = [
+    ("9 cards", whole_cards, [ask("a", count=9, of="card")]),
+    ("5 cards on one NUMA node", whole_cards, [ask("a", count=5, of="card"), same("numa")]),
+    ("9 cards", partitionable_cards, [ask("a", count=9, of="card")]),
+    ("1g, 1g, 2g, 3g and 4g on one card", partitionable_cards, [*TOO_MUCH, ONE_CARD]),
+    (
+        "1g, 4g and 4g on one card",
+        partitionable_cards,
+        [*partitions("1g.10gb", "4g.40gb", "4g.40gb"), ONE_CARD],
+    ),
+    (
+        "nine 1g on nine cards",
+        partitionable_cards,
+        [*partitions("1g.10gb", count=9), different("parentUUID")],
+    ),
+    (
+        "nine 2g and nine 3g on one NUMA node",
+        partitionable_cards,
+        [*partitions("2g.20gb", "3g.40gb", count=9), same("numa")],
+    ),
+    ("nine 1g+me", partitionable_cards, partitions("1g.10gb+me", count=9)),
+]
+
+
+def run():
+    selectors = CelSelectors()
+    rows = [_row(selectors, *case) for case in CASES]
+    print_table(["Impossible claim", "Node of 8 H100s", "New node", "Known node", "Target", "Met"], rows)
+
+
+def _row(selectors, title, shape, parts):
+    pools, known = [shape(8)], Allocator(selectors)
+
+    def refuse(allocator, pools):
+        outcome = allocator.allocate([claim(*parts)], CLASSES, pools, Usage())
+        assert isinstance(outcome, Misfit), outcome
+        return outcome.problem
+
+    new_nodes = [[shape(8)] for _ in range(ROUNDS)]
+    first = median_ms(lambda: refuse(Allocator(selectors), new_nodes.pop()), ROUNDS)
+    again = median_ms(lambda: refuse(known, pools), ROUNDS)
+    devices = f"{len(pools[0].devices)} devices"
+    return [title, devices, f"{first:.1f} ms", f"{again:.1f} ms", *against(first, TARGET_MS, "ms")]

@@ -1,0 +1,144 @@
+"""Seeded random nodes and pods, as API objects, that use every feature and often only just fit."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from random import Random
+
+from adapters.k8s.claims import allocated_devices
+from adapters.k8s.devices import encode_counters, encode_device
+from adapters.k8s.pools import pools_by_node
+from adapters.k8s.requests import decode_class, decode_demand, encode_allocation
+from core.allocation.supplies import share_of
+from core.allocation.usage import Usage
+from core.allocation.validity import overbooked
+from core.claims import AllocatedDevice
+from core.devices import Device, RequestPolicy, Taint, Version
+
+from .random_claims import CLASSES, DRIVER, any_claims
+
+GI = Fraction(2**30)
+POLICIES = [
+    None,
+    RequestPolicy(2 * GI),
+    RequestPolicy(2 * GI, minimum=2 * GI),
+    RequestPolicy(4 * GI, minimum=2 * GI, maximum=6 * GI, step=2 * GI),
+    RequestPolicy(GI, minimum=GI, step=3 * GI),
+    RequestPolicy(2 * GI, valid_values=(2 * GI, 4 * GI)),
+]
+TAINTS = [Taint("xid", "79"), Taint("xid", "48", "NoExecute"), Taint("drain")]
+PARTITIONS = {"whole": (0, 1, 2), "wide": (0, 1), "left": (0,), "middle": (1,), "right": (2,)}
+
+
+@dataclass(frozen=True)
+class Case:
+    node: str
+    slices: list
+    holders: list
+    """Claims that are allocated already."""
+    claims: list
+    """The pod's."""
+
+    @property
+    def pools(self):
+        return pools_by_node(self.slices).get(self.node, [])
+
+    @property
+    def demands(self):
+        return list(map(decode_demand, self.claims))
+
+    @property
+    def classes(self):
+        return {name: decode_class(body) for name, body in CLASSES.items()}
+
+    @property
+    def usage(self):
+        usage = Usage()
+        for claim in self.holders:
+            usage.add(claim["metadata"]["name"], allocated_devices(claim))
+        return usage
+
+
+def any_case(seed, counters_apart=False):
+    """From Kubernetes 1.35, counters are in a slice apart from the devices."""
+    random, node = Random(seed), f"case-{seed}"
+    slices = _any_pool(random, node, DRIVER, random.choice([2, 3, 3, 4, 5]), counters_apart)
+    if random.random() < 0.25:
+        slices += _any_pool(random, node, random.choice([DRIVER, "nic.example.com"]), 1, counters_apart)
+    for number, body in enumerate(slices):
+        body["metadata"] = {"name": f"{node}-{number}"}
+    case = Case(node, slices, [], any_claims(random, node))
+    for _ in range(random.choice([0, 0, 1, 1, 2, 3])):
+        fuller = replace(case, holders=[*case.holders, _any_holder(random, case)])
+        case = case if overbooked(fuller.pools, fuller.usage) else fuller
+    return case
+
+
+def _any_pool(random, node, driver, cards, counters_apart):
+    partitioned = random.random() < 0.3
+    devices = [_any_card(random, f"gpu-{index}") for index in range(cards)]
+    if random.random() < 0.3:
+        devices = [_twin(devices[0], device.name) for device in devices]
+    if partitioned:
+        parts = [_with_counters(devices[:2], counters_apart)]
+    else:
+        parts = [[{"devices": devices}], [{"devices": devices[:1]}, {"devices": devices[1:]}]]
+    parts = random.choice(parts)
+    pool = {"name": f"{node}-{cards}", "generation": 2, "resourceSliceCount": len(parts)}
+    pool["resourceSliceCount"] += random.random() < 0.07
+    specs = [part | {"pool": pool} for part in parts]
+    if random.random() < 0.15:
+        stale = {"devices": [_any_card(random, name) for name in ("gpu-0", "gone")]}
+        specs.insert(random.randint(0, 1), stale | {"pool": pool | {"generation": 1}})
+    for spec in (spec for spec in specs if "devices" in spec):
+        spec["devices"] = [encode_device(device, "resource.k8s.io/v1") for device in spec["devices"]]
+    return [{"spec": spec | {"driver": driver, "nodeName": node}} for spec in specs]
+
+
+def _any_card(random, name):
+    attributes = {
+        "uuid": name,
+        "model": random.choice(["t4", "a100"]),
+        "firmware": Version(random.choice(["1.9.0", "1.10.0"])),
+        "topology.example.com/root": random.choice([1, 1, 1, True, "1"]),
+    } | ({"numa": random.randrange(3)} if random.random() < 0.93 else {})
+    taints = tuple(random.sample(TAINTS, random.choice([0] * 10 + [1, 1, 2])))
+    card = Device(name, attributes, {"memory": random.choice([8, 8, 12]) * GI}, taints=taints)
+    if random.random() < 0.7:
+        return card
+    policies = {"memory": policy} if (policy := random.choice(POLICIES)) else {}
+    if random.random() < 0.5:
+        card = replace(card, capacity={**card.capacity, "shares": Fraction(random.choice([2, 3]))})
+        policies["shares"] = RequestPolicy(Fraction(1))
+    return replace(card, shareable=True, policies=policies)
+
+
+def _twin(card, name):
+    return replace(card, name=name, attributes={**card.attributes, "uuid": name})
+
+
+def _with_counters(cards, apart):
+    """Each card has three memory slices, and engines for only two partitions."""
+    totals, devices = {}, []
+    for card in cards:
+        totals |= {(card.name, f"slice-{n}"): Fraction(1) for n in range(3)} | {(card.name, "engines"): 2}
+        for name, span in PARTITIONS.items():
+            counters = {(card.name, f"slice-{n}"): Fraction(1) for n in span} | {(card.name, "engines"): 1}
+            attributes = {**card.attributes, "size": len(span)}
+            devices.append(
+                replace(card, name=f"{card.name}-{name}", attributes=attributes, counters=counters)
+            )
+    parts = {"sharedCounters": encode_counters(totals, "name")}, {"devices": devices}
+    return list(parts) if apart else [parts[0] | parts[1]]
+
+
+def _any_holder(random, case):
+    pool = random.choice(case.pools)
+    device, admin = random.choice(pool.devices), random.random() < 0.15
+    share = share_of(device, ()) if device.shareable else None
+    ask = {"deviceClassName": "random-any"} | ({"adminAccess": True} if admin else {})
+    claim = {
+        "metadata": {"name": f"{case.node}-holder-{len(case.holders)}"},
+        "spec": {"devices": {"requests": [{"name": "held", "exactly": ask}]}},
+    }
+    result = AllocatedDevice("held", pool.driver, pool.name, device.name, admin, None, share)
+    return claim | {"status": {"allocation": encode_allocation(claim, [result], CLASSES, case.node)}}
