@@ -1,18 +1,13 @@
-"""Reads what `explain` needs of a cluster: the long lists only for what is still to be placed."""
+"""Finds where a pod or a claim stands, for `explain`. Only what is still to be placed needs long lists."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from adapters.k8s.api import (
     CLAIM,
     CLAIM_TEMPLATE,
-    DEVICE_CLASS,
     EVENT,
     NODE,
     POD,
-    SLICE,
     Api,
     Json,
     Kind,
@@ -21,20 +16,19 @@ from adapters.k8s.api import (
     ref_of,
 )
 from adapters.k8s.claims import allocated_devices, claim_names, pods_of
-from adapters.k8s.pools import pools_by_node
 from adapters.k8s.remarks import condition, remarks_on, waiting_states
-from adapters.k8s.requests import allocated_node, decode_class, decode_demand
+from adapters.k8s.requests import allocated_node, decode_demand
 from adapters.k8s.resources import asked_by_pod
-from adapters.k8s.wants import claims_of, decode_site, decode_wants, home_of, is_allocated
+from adapters.k8s.surveying import Progress, survey
+from adapters.k8s.wants import claims_of, decode_site, decode_wants, is_allocated
 from core.allocation.allocator import Allocator
-from core.allocation.usage import Usage
 from core.devices import Toleration
 from core.explain import verdicts
-from core.explain.judge import Judge, Survey
+from core.explain.judge import Survey
 from core.explain.verdicts import Remark, Verdict
 from core.explain.wants import Wants
 from core.immediate.claims import IMMEDIATE, MODE_ANNOTATION
-from core.problems import BadInput, Code, Refusal
+from core.problems import BadInput, Code
 
 
 @dataclass(frozen=True)
@@ -45,9 +39,7 @@ class Explanation:
 
 
 class Explainer:
-    def __init__(
-        self, api: Api, allocator: Allocator, progress: Callable[[str], None] = lambda _: None
-    ) -> None:
+    def __init__(self, api: Api, allocator: Allocator, progress: Progress = lambda _: None) -> None:
         self._api = api
         self._allocator = allocator
         self._progress = progress
@@ -75,15 +67,16 @@ class Explainer:
         phase = dig(pod, "status", "phase") or "Pending"
         if phase == "Succeeded" or condition(pod, "Ready").get("status") == "True":
             return Verdict(f"is {phase} on {node}", waits=False)
-        body = self._lookup(NODE, node, "")
-        state = next(
-            (waiting["reason"] for waiting in waiting_states(pod)),
-            "not ready" if phase == "Running" else phase,
-        )
+        reasons = (waiting["reason"] for waiting in waiting_states(pod) if phase != "Failed")
+        return self._unstarted(pod, next(reasons, "not ready" if phase == "Running" else phase), node)
+
+    def _unstarted(self, pod: Json, state: str, node: str) -> Verdict:
+        body, names = self._lookup(NODE, node, ""), claim_names(pod).values()
+        claims = [claim for name in names if (claim := self._lookup(CLAIM, name, ref_of(pod).namespace))]
+        uses_devices = bool(claims or asked_by_pod(pod))
+        unallocated = [ref_of(claim).name for claim in claims if not is_allocated(claim)]
         site = decode_site(body, (), {}) if body else None
-        return verdicts.unstarted_pod(
-            phase if phase == "Failed" else state, node, site, self._unreserved(pod)
-        )
+        return verdicts.unstarted_pod(state, node, site, unallocated, uses_devices)
 
     def _claim_verdict(self, claim: Json) -> Verdict:
         if is_allocated(claim):
@@ -95,46 +88,7 @@ class Explainer:
         return verdicts.unallocated_claim(lambda: self._survey(wants), immediate)
 
     def _survey(self, wants: Wants) -> Survey:
-        needed = {
-            NODE: True,
-            SLICE: True,
-            POD: wants.resources,
-            CLAIM: wants.demands,
-            DEVICE_CLASS: wants.demands,
-        }
-        lists = self._lists([kind for kind, need in needed.items() if need])
-        self._progress(f"Trying {len(lists[NODE]):,} nodes")
-        claims = {str(ref_of(claim)): claim for claim in lists[CLAIM]}
-        usage = Usage()
-        for name, claim in claims.items():
-            usage.add(name, allocated_devices(claim))
-        tenants = defaultdict[str | None, dict[str, dict[str, int]]](dict)
-        for pod in lists[POD]:
-            tenants[home_of(pod)][str(ref_of(pod))] = asked_by_pod(pod)
-        pools, nodes = pools_by_node(lists[SLICE]), {ref_of(node).name: node for node in lists[NODE]}
-        sites = {name: decode_site(node, pools.get(name, ()), tenants[name]) for name, node in nodes.items()}
-        classes = {ref_of(body).name: decode_class(body) for body in lists[DEVICE_CLASS]}
-        judge = Judge(self._allocator, classes, usage, lambda name: list(map(str, pods_of(claims[name]))))
-        return judge.survey(wants, sites)
-
-    def _lists(self, kinds: Sequence[Kind]) -> defaultdict[Kind, list[Json]]:
-        """Side by side, so that the server writes one list while another is read."""
-        self._progress(f"Reading {', '.join(kind.plural for kind in kinds)}")
-        with ThreadPoolExecutor(len(kinds)) as threads:
-            return defaultdict(list, zip(kinds, threads.map(self._list, kinds), strict=True))
-
-    def _list(self, kind: Kind) -> list[Json]:
-        try:
-            return self._api.find(kind)
-        except Refusal as error:
-            if error.problem.code is not Code.DRA_NOT_SERVED:
-                raise
-            return []
-
-    def _unreserved(self, pod: Json) -> list[str]:
-        ref = ref_of(pod)
-        claims = {name: self._lookup(CLAIM, name, ref.namespace) for name in claim_names(pod).values()}
-        return [name for name, claim in claims.items() if claim and not is_allocated(claim)]
+        return survey(wants, self._api, self._allocator, self._progress)
 
     def _explanation(self, kind: Kind, body: Json, verdict: Verdict) -> Explanation:
         ref = ref_of(body)

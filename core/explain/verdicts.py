@@ -50,17 +50,19 @@ def allocated_claim(devices: Sequence[str], node: str | None, pods: Sequence[str
     return Verdict(f"{holds}, for {first_few(pods, _MOST_NAMED) or 'no pod'}", waits=False)
 
 
-def unstarted_pod(state: str, node: str, site: Site | None, unreserved: Sequence[str]) -> Verdict:
-    """`unreserved` are those of its claims that the scheduler has not given to it."""
+def unstarted_pod(
+    state: str, node: str, site: Site | None, unallocated: Sequence[str], uses_devices: bool
+) -> Verdict:
+    report = site.report if site and uses_devices else None
     if state == "Failed":
         problem = Problem(Code.POD_NOT_STARTED, "A pod that has failed is not tried again", "Make a new one")
     elif site is None:
         problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
-    elif unreserved:
-        cause = f"The pod names its own node, so no scheduler allocates its claim {unreserved[0]}"
+    elif unallocated:
+        cause = f"The pod names its own node, so no scheduler allocates its claim {unallocated[0]}"
         problem = Problem(Code.CLAIM_NOT_ALLOCATED, cause, "Replace nodeName with a nodeSelector")
-    elif site.report and site.report.readiness is Readiness.NOT_READY and site.report.problems:
-        problem = site.report.problems[0]
+    elif report and report.readiness is Readiness.NOT_READY and report.problems:
+        problem = report.problems[0]
     else:
         problem = Problem(Code.POD_NOT_STARTED, "It has its node, but is not ready there", _SEE_REMARKS)
     return Verdict(f"is {state} on {node}", problem=problem)

@@ -1,7 +1,6 @@
 """A copy of a real fleet. No agent runs on its nodes: what they offered is taken as given, and pods start."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from adapters.k8s.api import (
     CLAIM,
@@ -21,11 +20,12 @@ from adapters.k8s.claims import allocated_devices, pods_of
 from adapters.k8s.memory.store import MemoryApi, merge
 from adapters.k8s.pools import pools_by_node
 from adapters.k8s.requests import decode_class, decode_demand
+from adapters.k8s.surveying import read_lists
 from adapters.k8s.wants import decode_site, decode_wants
 from core.claims import PreparedDevice, Ref
 from core.devices import DRIVER_NAME
 from core.documents import Document, Fault
-from core.problems import Code, Refusal
+from core.problems import Code
 from core.units import Grant
 
 KINDS = {kind.name: kind for kind in (NAMESPACE, NODE, SLICE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, POD)}
@@ -45,18 +45,12 @@ def is_recorded(body: Json) -> bool:
 
 
 def from_cluster(api: Api) -> list[tuple[Kind, Json]]:
-    def copies(kind: Kind) -> list[tuple[Kind, Json]]:
-        try:
-            # The items of a list do not say what they are.
-            identity = {"apiVersion": api.version_of(kind), "kind": kind.name}
-            return [(kind, _marked(identity | body)) for body in api.find(kind)]
-        except Refusal as error:
-            if error.problem.code is not Code.DRA_NOT_SERVED:
-                raise
-            return []
-
-    with ThreadPoolExecutor(len(KINDS)) as threads:
-        return [each for listed in threads.map(copies, KINDS.values()) for each in listed]
+    # The items of a list do not say what they are.
+    return [
+        (kind, _marked({"apiVersion": api.version_of(kind), "kind": kind.name, **body}))
+        for kind, bodies in read_lists(api, list(KINDS.values())).items()
+        for body in bodies
+    ]
 
 
 def from_documents(documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
@@ -65,7 +59,8 @@ def from_documents(documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
     for document in documents:
         kind = KINDS[document.data["kind"]]
         try:
-            str.encode(ref_of(document.data).name + ref_of(document.data).namespace)
+            if not all(isinstance(part, str) for part in vars(ref_of(document.data)).values()):
+                raise TypeError("a name is not text")
             _READERS.get(kind, ref_of)(document.data)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             fault = Fault(
