@@ -26,7 +26,7 @@ class MpsDaemon:
 
 
 class MpsFailed(Unreachable):
-    def __init__(self, cause: str, remedy: str = "Look at the MPS supervisor's log on this node") -> None:
+    def __init__(self, cause: str, remedy: str = "Check the card and its driver on the node") -> None:
         super().__init__(Code.MPS_FAILED, cause, remedy)
 
 

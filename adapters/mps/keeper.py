@@ -127,4 +127,6 @@ class Keeper:
             self._slot.report(status)
             self._reported = status
             level = logging.WARNING if problem else logging.INFO
-            _log.log(level, "MPS daemon %s: %s", request.order.daemon.name, problem or "ready")
+            _log.log(
+                level, "MPS daemon %s: %s", request.order.daemon.name, problem.cause if problem else "ready"
+            )
