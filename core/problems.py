@@ -107,6 +107,7 @@ class Code(StrEnum):
     OTHER_PLUGIN_RESOURCE = "OtherPluginResource"
     KUBELET_TOO_OLD = "KubeletTooOld"
     KUBELET_IDLE_DEADLOCK = "KubeletIdleDeadlock"
+    KUBELET_SKIPS_CLAIMS = "KubeletSkipsClaims"
     NO_CONFIGS = "NoConfigs"
 
 

@@ -8,8 +8,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from core.config_choice import CONFIG_LABEL
 from core.devices import DRIVER_NAME
-from core.fleet.snapshot import CONFIG_LABEL, AgentPod, Fleet, Node, Source
+from core.fleet.snapshot import AgentPod, Fleet, Node, Source
 from core.problems import Code, Problem
 from core.report import CardReport, Door, NodeReport, Readiness
 
@@ -39,10 +40,17 @@ def gpu_resources(node: Node) -> dict[str, int]:
     return {name: count for name, count in node.resources.items() if not _NETWORK_RESOURCE.search(name)}
 
 
+def is_left_out(node: Node) -> bool:
+    """The chart keeps its agent off a node with this label, so to have none there is no fault."""
+    return node.labels.get("gpudra.dev/agent") == "disabled" and not node.pod and not node.report
+
+
 def sign_of_gpus(node: Node) -> str | None:
     """Reads on from "the node has". An agent that found no card outweighs any label."""
     if node.report:
         return None if node.report.readiness is Readiness.IDLE else "an agent's report"
+    if is_left_out(node):
+        return None
     if label := hardware_label(node) or (CONFIG_LABEL in node.labels and CONFIG_LABEL):
         return f"the label {label}"
     if resources := gpu_resources(node):

@@ -10,8 +10,6 @@ from core.devices import Device, Feature
 from core.problems import Problem
 from core.report import NodeReport
 
-CONFIG_LABEL = "nvidia.com/device-plugin.config"
-
 
 class Source(StrEnum):
     """A list that a reader may be forbidden. Nodes are not one: without them there is no snapshot."""

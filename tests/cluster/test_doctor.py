@@ -36,7 +36,10 @@ def test_a_healthy_node_passes_and_each_fault_is_named(real):
         lambda: f"1/1  ok  {real.namespace}/app" in gpudra(real, "status", host.name).stdout, "the holder"
     )
     healthy = gpudra(real, "doctor")
-    assert (healthy.returncode, healthy.stdout.splitlines()[-1]) == (0, "15 passed."), healthy.stdout
+    assert (healthy.returncode, healthy.stdout.splitlines()[-1]) == (0, "15 passed, 1 warned."), (
+        healthy.stdout
+    )
+    assert "KubeletSkipsClaims" in healthy.stdout  # The test node's own release has that bug.
     assert "On: admin access, prioritized lists. Off: consumable capacity" in healthy.stdout
 
     real.api.delete(DEVICE_CLASS, "gpu.nvidia.com")

@@ -77,7 +77,7 @@ class Cluster(MemoryApi):
         """With a report, it also gets what that agent would publish and, unless told otherwise, its pod."""
         annotations = {REPORT_ANNOTATION: encode_report(report)} if report else {}
         self.create(NODE, {"metadata": {"name": name, "labels": labels or {}, "annotations": annotations}})
-        self.set_software(name, "v1.34.3", "containerd://2.1.4")
+        self.set_software(name, "v1.34.4", "containerd://2.1.4")
         self.patch(NODE, name, "", {"status": {"allocatable": {"cpu": "8", **(allocatable or {})}}})
         if report and pod:
             self.add_pod(name, ready=report.readiness is not Readiness.NOT_READY)

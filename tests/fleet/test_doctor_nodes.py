@@ -8,16 +8,20 @@ from core.report import ConfigReport
 from .cluster import IDLE, Cluster, card, not_ready, plugin_card, problem, ready
 
 LABELLED = {"nvidia.com/device-plugin.config": "config0"}
+DEADLOCKS, SKIPS_CLAIMS = "kubelet warn KubeletIdleDeadlock good", "kubelet warn KubeletSkipsClaims good"
 
 
 @pytest.mark.parametrize(
     ("kubelet", "runtime", "findings"),
     [
-        ("v1.34.3", "containerd://1.6.36", ["cdi fail CdiUnsupported good"]),
-        ("v1.34.3", "cri-o://1.22.5", ["cdi fail CdiUnsupported good"]),
-        ("v1.34.3", "docker://27.1.1", ["cdi warn RuntimeUnknown good"]),
-        ("v1.34.0", "containerd://2.1.4", ["kubelet warn KubeletIdleDeadlock good"]),
-        ("v1.34.1-gke.100", "containerd://2.1.4", ["kubelet warn KubeletIdleDeadlock good"]),
+        ("v1.34.4", "containerd://1.6.36", ["cdi fail CdiUnsupported good"]),
+        ("v1.34.4", "cri-o://1.22.5", ["cdi fail CdiUnsupported good"]),
+        ("v1.34.4", "docker://27.1.1", ["cdi warn RuntimeUnknown good"]),
+        ("v1.34.0", "containerd://2.1.4", [DEADLOCKS, SKIPS_CLAIMS]),
+        ("v1.34.1-gke.100", "containerd://2.1.4", [DEADLOCKS, SKIPS_CLAIMS]),
+        ("v1.34.3", "containerd://2.1.4", [SKIPS_CLAIMS]),
+        ("v1.35.0", "containerd://2.1.4", [SKIPS_CLAIMS]),
+        ("v1.35.1", "containerd://2.1.4", []),
         ("v1.31.9", "containerd://2.1.4", ["kubelet fail KubeletTooOld good"]),
         ("v1.34.10", "containerd://1.7.23-k3s2", []),
         ("v1.32.0", "cri-o://1.23.0", []),
@@ -32,6 +36,7 @@ def test_what_dra_needs_of_the_kubelet_and_the_runtime(cluster, kubelet, runtime
     ("code", "finding"),
     [
         (Code.CDI_DISABLED, "cdi fail"),
+        (Code.NVIDIA_RUNTIME_MISSING, "cdi fail"),
         (Code.OTHER_PLUGIN_RUNNING, "plugins fail"),
         (Code.BAD_CONFIG, "config fail"),
         (Code.CONFIG_KEY_UNKNOWN, "config warn"),
@@ -103,6 +108,18 @@ def test_a_label_that_names_no_config_is_named_once(cluster, available, code, re
     cluster.add_node("n", ready(config=ConfigReport(available=available), problems=reported), labels=LABELLED)
     assert cluster.findings() == [f"config fail {code} n"]
     assert all(name in cluster.cause("config") for name in ("config0", *available))
+
+
+def test_an_agent_that_has_not_started_is_not_said_to_lack_configs(cluster):
+    cluster.add_node("n", not_ready(Code.OTHER_PLUGIN_RUNNING), labels=LABELLED)
+    assert cluster.findings() == ["agents fail AgentNotReady n", "plugins fail OtherPluginRunning n"]
+
+
+def test_a_node_whose_agent_is_disabled_by_label_may_have_another_plugin(cluster):
+    labels = {"gpudra.dev/agent": "disabled", "nvidia.com/gpu.present": "true"}
+    cluster.add_node("theirs", labels=labels, allocatable={"nvidia.com/gpu": "1"})
+    assert cluster.findings() == []
+    assert cluster.examine()["agents"].summary.endswith("disabled by label on 1 node")
 
 
 def test_a_label_that_names_a_config(cluster):

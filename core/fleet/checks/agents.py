@@ -5,7 +5,16 @@ from collections.abc import Iterator
 
 from core.fleet.checks.reported import REGISTRATION, gravity, reported
 from core.fleet.findings import Finding, Outcome, Verdict, failure, judged, skipped, warning
-from core.fleet.presence import NODE_NOT_READY, absence, gpu_nodes, live_report, offers, reporting, serving
+from core.fleet.presence import (
+    NODE_NOT_READY,
+    absence,
+    gpu_nodes,
+    is_left_out,
+    live_report,
+    offers,
+    reporting,
+    serving,
+)
 from core.fleet.snapshot import DaemonSet, Fleet, Node
 from core.fleet.wording import NO_REPORTS, nodes, tally
 from core.problems import Code, Problem
@@ -35,6 +44,8 @@ def check_agents(fleet: Fleet) -> Verdict:
     summary = f"Running on {served} of {nodes(with_gpus)} with GPUs"
     if idle := len(reporting(fleet)) - served:
         summary += f", and idle on {idle} without"
+    if left_out := sum(map(is_left_out, fleet.nodes)):
+        summary += f"; disabled by label on {nodes(left_out)}"
     return judged(summary, *(_agent_faults(fleet, node) for node in fleet.nodes))
 
 

@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from core.config_choice import CONFIG_LABEL
 from core.fleet.checks.reported import CARDS, CONFIG, CONFIG_SLIPS, DRIVER, PLUGINS, reported
 from core.fleet.findings import Finding, Verdict, failure, judged, skipped, warning
 from core.fleet.presence import (
     gpu_nodes,
     gpu_resources,
     hardware_label,
+    is_left_out,
     offered_resources,
     reporting,
     serving,
 )
-from core.fleet.snapshot import CONFIG_LABEL, Fleet, Node
+from core.fleet.snapshot import Fleet, Node
 from core.fleet.wording import NO_REPORTS, nodes, tally
 from core.problems import Code, Problem
 from core.report import NodeReport, Readiness
@@ -72,6 +74,8 @@ def _idle_though_labelled(fleet: Fleet) -> Iterator[Finding]:
 
 def _unaccounted(node: Node) -> Iterator[Finding]:
     """The kubelet listens to whichever plugin registered a resource last, and tells neither."""
+    if is_left_out(node):
+        return
     ours = offered_resources(node.report) if node.report else Counter()
     for resource, count in gpu_resources(node).items():
         if count and count != ours[resource]:
@@ -86,7 +90,9 @@ def _unaccounted(node: Node) -> Iterator[Finding]:
 
 def _label_fault(node: Node, report: NodeReport) -> Problem | None:
     wanted, available = node.labels.get(CONFIG_LABEL), report.config.available
-    if not wanted or wanted in available:
+    # An agent that is waiting for another plugin to go has not looked at its configs.
+    has_looked = report.readiness is Readiness.READY or available or report.config.api_reason
+    if not wanted or wanted in available or not has_looked:
         return None
     asks = f"The label {CONFIG_LABEL} asks for {wanted}"
     if available:

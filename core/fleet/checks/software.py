@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from core.fleet.checks.reported import CDI, reported
+from core.fleet.checks.reported import RUNTIME, reported
 from core.fleet.findings import Finding, Verdict, failure, judged, skipped, warning
 from core.fleet.presence import gpu_nodes
 from core.fleet.snapshot import Fleet, Node, release
@@ -14,6 +14,8 @@ _NO_GPU_NODES = "No node is known to have GPUs"
 _FIRST_WITH_CDI = {"containerd": "1.7", "cri-o": "1.23"}
 _FIRST_WITH_DRA = (1, 32)
 _DEADLOCKING = ((1, 34, 0), (1, 34, 1))
+# Of each release that has the bug kubernetes#135901, the first without it.
+_PREPARES_EVERY_CLAIM: dict[tuple[int, ...], str] = {(1, 34): "1.34.4", (1, 35): "1.35.1"}
 _OR_DO_WITHOUT = "or serve the node's cards with `--api device-plugin`"
 
 
@@ -22,7 +24,7 @@ def check_cdi(fleet: Fleet) -> Verdict:
         return skipped(_NO_GPU_NODES)
     summary = tally(node.runtime.replace("://", " ") or "an unknown runtime" for node in with_gpus)
     faults = (_runtime_faults(node) for node in with_gpus if _needs_dra(fleet, node))
-    return judged(summary, reported(fleet, CDI), *faults)
+    return judged(summary, reported(fleet, RUNTIME), *faults)
 
 
 def check_kubelets(fleet: Fleet) -> Verdict:
@@ -61,3 +63,7 @@ def _kubelet_faults(node: Node) -> Iterator[Finding]:
         cause = f"{kubelet} can deadlock on a DRA driver after 30 idle minutes, and GPU pods then hang"
         remedy = "Upgrade it to 1.34.2 or newer; until then, restart it when they do"
         yield warning(Problem(Code.KUBELET_IDLE_DEADLOCK, cause, remedy), node.name)
+    if (mended := _PREPARES_EVERY_CLAIM.get(numbers[:2])) and numbers < release(mended):
+        cause = f"{kubelet} may not start a pod with several claims, if another pod is using one of them"
+        remedy = f"Upgrade it to {mended} or newer, if pods that share a claim also have others"
+        yield warning(Problem(Code.KUBELET_SKIPS_CLAIMS, cause, remedy), node.name)
