@@ -32,11 +32,12 @@ Feature: Both APIs on one node, card by card
     Then pod "next-classic" is not scheduled
     And pod "next-claimer" is not scheduled
     When pod "claimer" is deleted
-    Then pod "next-classic" sees only GPU 1
+    Then the node has 1 "nvidia.com/gpu"
     And the init container of pod "classic" sees only GPU 0
     And pod "next-claimer" is not scheduled
     When pod "classic" is deleted
     Then pod "next-claimer" sees only GPU 0
+    And pod "next-classic" sees only GPU 1
     And no pod has failed
 
   Scenario Outline: A card that is on its way to DRA stays with its holder when <mishap>
