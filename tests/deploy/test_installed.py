@@ -13,10 +13,15 @@ import yaml
 from adapters.fake_gpu.spec import parse_spec
 from adapters.k8s.devices import decode_device
 from adapters.nvml.pci import nvidia_cards_present
+from core.config_choice import CONFIG_LABEL
 from gpudra.scenarios import manifests
+from gpudra.settings import KUBELET_SOCKET
+from tests.device_plugin.other_plugin import other_plugin
+from gpudra.scenarios.steps.claims import immediate_claim
 from tests.harness import BUSYBOX_IMAGE, Node, wait_for
 from tests.harness.agent_image import agent_image_archive
 from tests.harness.chart import CHART, Release, install_chart
+from tests.harness.doctor import await_failures
 from tests.harness.fixtures import require_node
 from tests.harness.promtool import promtool
 from tests.harness.sandbox import REPOSITORY
@@ -26,6 +31,25 @@ pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("chart"), pytest.mark
 
 SIMULATED = {"fakeGpus": "t4:2"}
 OTHER_NODE = "node-2"
+CONFIG = """\
+version: v1
+flags:
+  migStrategy: "{}"
+  failOnInitError: true
+  nvidiaDriverRoot: "/"
+  plugin:
+    passDeviceSpecs: false
+    deviceListStrategy: envvar
+    deviceIDStrategy: uuid
+"""
+FOUR_REPLICAS = "sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}"
+TWO_CONFIGS = {
+    "fakeGpus": "a100-40gb",
+    "config": {
+        "default": "config0",
+        "map": {"config0": CONFIG.format("none") + FOUR_REPLICAS, "config1": CONFIG.format("mixed")},
+    },
+}
 
 
 @pytest.fixture(scope="module")
@@ -270,6 +294,76 @@ def test_an_upgrade_disturbs_no_pod_and_one_made_meanwhile_starts(node, release,
     assert node.get("pod", "before")["status"]["containerStatuses"] == container
 
 
+@pytest.fixture(scope="module")
+def old_node():
+    with Node("1.23.6") as node:
+        yield node
+
+
+@pytest.fixture
+def labelled(request):
+    """The node of that fixture, with a label that asks for config0."""
+    node = request.getfixturevalue(request.param)
+    choose_config(node, "config0")
+    yield node
+    print(Release(node).log())
+    node.kubectl("delete", "pods", "--all")
+    node.kubectl("label", "node", node.name, f"{CONFIG_LABEL}-")
+
+
+def choose_config(node, name):
+    node.kubectl("label", "node", node.name, f"{CONFIG_LABEL}={name}", "--overwrite")
+
+
+def await_gpus(node, count, shown):
+    def agrees():
+        body = node.get("node", node.name)
+        counts = [body["status"][part].get("nvidia.com/gpu") for part in ("capacity", "allocatable")]
+        assert (counts, body["metadata"]["annotations"]["gpudra.dev/config"]) == ([str(count)] * 2, shown)
+        return True
+
+    wait_for(agrees, f"{count} GPUs")
+
+
+@pytest.mark.parametrize("labelled", ["node", "old_node"], indirect=True)
+def test_four_replicas_show_in_capacity_and_follow_the_label(labelled):
+    node, four = labelled, "config0 (nvidia.com/gpu: 1 card x 4 = 4)"
+    release = install_chart(node, TWO_CONFIGS, wait=False)
+    await_gpus(node, 4, four)
+    agent = release.await_ready()["status"]["containerStatuses"]
+    choose_config(node, "config1")
+    await_gpus(node, 1, "config1 (nvidia.com/gpu: 1 card)")
+    choose_config(node, "config0")
+    await_gpus(node, 4, four)
+
+    pods = [manifests.pod_asking(f"pod-{number}", "nvidia.com/gpu") for number in range(5)]
+    for pod in pods:
+        pod["spec"]["containers"][0]["image"] = BUSYBOX_IMAGE
+    node.apply(pods)
+    assert len({uuid for number in range(4) for uuid in cards_seen(node, f"pod-{number}")}) == 1
+    fifth = node.get("pod", "pod-4")["status"]
+    assert fifth["phase"] == "Pending"
+    assert "Insufficient nvidia.com/gpu" in fifth["conditions"][0]["message"]
+
+    choose_config(node, "config2")
+    await_failures(node, "ConfigNotFound")
+    await_gpus(node, 4, four)
+    assert release.agent_pod()["status"]["containerStatuses"] == agent
+    assert "Forbidden" not in release.log()
+
+
+@pytest.mark.parametrize("labelled", ["node", pytest.param("old_node", marks=pytest.mark.long)], indirect=True)
+def test_the_doctor_names_a_missing_agent_another_plugin_and_missing_configs(labelled):
+    node = labelled
+    release = install_chart(node, TWO_CONFIGS | {"nodeSelector": {"has": "no-such-label"}}, wait=False)
+    wait_for(lambda: not release.agent_pods(), "the agent to go")
+    with other_plugin(node.path(KUBELET_SOCKET)):
+        await_failures(node, "NoNodeSelected", "NoAgent", "OtherPluginResource")
+        install_chart(node, SIMULATED, wait=False)
+        await_failures(node, "AgentNotReady", "OtherPluginRunning", "OtherPluginResource")
+    await_failures(node, "NoConfigs")
+
+
 def test_kinds_values_give_each_node_the_cards_that_its_label_names(node, start_pod):
     release = install_chart(node, {}, CHART / "examples/kind.yaml")
     assert published(node) == []
@@ -309,14 +403,50 @@ def test_with_values_for_real_cards_a_node_without_any_idles_and_is_ready(node):
         node.run(["umount", "/run/nvidia/driver"])
 
 
-def test_uninstalling_leaves_no_slice_or_socket(node, release):
+def hold_claim(node, name):
+    node.apply(immediate_claim(name, manifests.claim_spec()))
+    return wait_for(
+        lambda: node.get("resourceclaim", name)["status"]["allocation"], f"{name} to be allocated"
+    )
+
+
+def test_the_controller_holds_a_claim_under_its_own_account(node, release):
+    allocation = hold_claim(node, "reserved")
+    pod = manifests.pod_using("guest", "reserved")
+    pod["spec"]["containers"][0]["image"] = BUSYBOX_IMAGE
+    node.apply(pod)
+    assert len(cards_seen(node, "guest")) == 1
+    node.kubectl("delete", "pod", "guest")
+    wait_for(
+        lambda: len(node.get("resourceclaim", "reserved")["status"]["reservedFor"]) == 1, "it to be dropped"
+    )
+    assert node.get("resourceclaim", "reserved")["status"]["allocation"] == allocation
+
+    controller = "--namespace", release.namespace, "deployment/gpudra-controller"
+    node.kubectl("wait", *controller, "--for=condition=Available")
+    fetch = "import os, urllib.request as r; os.write(1, r.urlopen('http://localhost:8080/metrics').read())"
+    metrics = node.kubectl("exec", *controller, "--", "python3", "-c", fetch)
+    assert {'gpudra_immediate_claims{state="held"} 1.0', "gpudra_controller_leader 1.0"} <= {
+        *metrics.split("\n")
+    }
+    assert promtool("check", "metrics", stdin=metrics) == ""
+    node.kubectl("delete", "resourceclaim", "reserved")
+    assert "Forbidden" not in node.kubectl("logs", *controller)
+
+
+def test_uninstalling_leaves_no_slice_socket_or_held_claim(node, release):
     def sockets():
         return {path.name for path in node.path("/var/lib/kubelet").rglob("*.sock")} - {"kubelet.sock"}
 
     wait_for(lambda: published(node), "the cards")
     assert sockets()
+    hold_claim(node, "left-behind")
     release.uninstall()
 
+    claim = node.get("resourceclaim", "left-behind")
+    assert (claim["metadata"].get("finalizers"), claim["status"]) == (None, {})
+    assert node.get("leases", namespace=release.namespace)["items"] == []
+    node.kubectl("delete", "resourceclaim", "left-behind")
     assert sockets() == set()
     wait_for(lambda: not node.get("resourceslices")["items"], "the slices to go", interval=1)
     kinds = "deviceclasses,clusterroles,clusterrolebindings,validatingadmissionpolicies"
