@@ -1,11 +1,13 @@
 """The pools that ResourceSlices add up to, in every served version."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from fractions import Fraction
 
 from adapters.k8s.api import Json, dig
 from adapters.k8s.devices import decode_counters, decode_device
-from core.devices import Pool
+from core.devices import CounterId, Device, Pool
 
 
 def pools_by_node(slices: Iterable[Json]) -> dict[str, list[Pool]]:
@@ -28,11 +30,20 @@ def _generation(spec: Json) -> int:
 
 
 def _pool(driver: str, name: str, specs: list[Json]) -> Pool:
-    counter_sets = [each for spec in specs for each in spec.get("sharedCounters") or ()]
-    return Pool(
-        driver,
-        name,
-        tuple(decode_device(entry) for spec in specs for entry in spec.get("devices") or ()),
-        complete=len(specs) == (specs[0]["pool"].get("resourceSliceCount") or 1),
-        counters=decode_counters(counter_sets, "name"),
-    )
+    devices: list[Device] = []
+    counters: dict[CounterId, Fraction] = {}
+    for number, spec in enumerate(specs):
+        own = decode_counters(spec.get("sharedCounters") or (), "name")
+        listed = list(map(decode_device, spec.get("devices") or ()))
+        # Up to 1.34 a counter set belongs to its slice, and another slice may use its name again.
+        if listed and not counters.keys().isdisjoint(own):
+            own = _set_apart(own, number)
+            listed = [replace(device, counters=_set_apart(device.counters, number)) for device in listed]
+        devices += listed
+        counters |= own
+    complete = len(specs) == (specs[0]["pool"].get("resourceSliceCount") or 1)
+    return Pool(driver, name, tuple(devices), complete, counters)
+
+
+def _set_apart(counters: Mapping[CounterId, Fraction], slice_number: int) -> dict[CounterId, Fraction]:
+    return {(f"{set_name}#{slice_number}", name): value for (set_name, name), value in counters.items()}

@@ -20,6 +20,7 @@ class Quirk(Enum):
     FORGETFUL_DISTINCT = "distinctAttribute remembers only the last value of each request"
     COUNTER_LEAK = "it keeps the counters of a device that it tried and did not take"
     FREE_SHARES = "it does not charge the counters of a device that earlier claims share"
+    UNCHECKED_ALL = "All overlooks the capacity that the pod's earlier requests took"
 
 
 class Stop(Exception):
@@ -104,7 +105,8 @@ class BruteForce:
             return False
         self.left.subtract(counters)
         allowed = tolerated(ask, device) and self._keeps_constraints(number, ask, each)
-        if allowed and self._has_capacity(ask, each) and self._take(number, ask, each, carry_on):
+        roomy = Quirk.UNCHECKED_ALL in self.quirks or self._has_capacity(ask, each)
+        if allowed and roomy and self._take(number, ask, each, carry_on):
             return True
         if Quirk.COUNTER_LEAK not in self.quirks or (allowed and not device.shareable):
             self.left.update(counters)

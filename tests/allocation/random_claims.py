@@ -10,7 +10,7 @@ def _selectors(*expressions):
 
 
 CLASSES = {
-    name: {"metadata": {"name": name}, "spec": _selectors(*expressions)}
+    name: {"metadata": {"name": name}, "spec": _selectors(f"!has({_OWN}.decoy)", *expressions)}
     for name, expressions in {
         "random-any": [],
         "random-gpu": [f"device.driver == '{DRIVER}'"],

@@ -42,6 +42,21 @@ def test_both_layouts_of_counters_give_the_same_pools():
     assert all(together == apart for together, apart in pairs)
 
 
+def test_slices_that_use_one_name_for_their_own_counter_sets_do_not_share_them():
+    def body(device):
+        counters = {"counters": {"memory": {"value": "1"}}}
+        return {
+            "driver": "x.io",
+            "nodeName": "node",
+            "pool": {"name": "node", "resourceSliceCount": 2},
+            "sharedCounters": [{"name": "card"} | counters],
+            "devices": [{"name": device, "consumesCounters": [{"counterSet": "card"} | counters]}],
+        }
+
+    (pool,) = pools_by_node([{"spec": body("a")}, {"spec": body("b")}])["node"]
+    assert [counter for device in pool.devices for counter in device.counters] == list(pool.counters)
+
+
 def test_only_the_newest_generation_counts_even_while_it_is_incomplete():
     def body(generation, slices, device):
         pool = {"name": "node", "generation": generation, "resourceSliceCount": slices}
