@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from core.allocation.allocator import Placement
 from core.allocation.usage import Usage
@@ -27,8 +27,7 @@ class Use:
 
 
 def fleet_use(sites: Iterable[Site], pods: Iterable[Wants], judge: Judge) -> list[Use]:
-    shapes = {_nameless(wants) for wants in pods if not named_nodes(wants.affinity)}
-    shapes = {wants for wants in shapes if wants.demands or wants.resources}
+    shapes = {each for each in pods if (each.demands or each.resources) and not named_nodes(each.affinity)}
     sums: dict[tuple[Door, str], Use] = {}
     for site in sites:
         for use in (*_cards(site, judge.usage), *_units(site)):
@@ -43,10 +42,6 @@ def fleet_use(sites: Iterable[Site], pods: Iterable[Wants], judge: Judge) -> lis
                 so_far.stranded + stranded,
             )
     return [sums[key] for key in sorted(sums)]
-
-
-def _nameless(wants: Wants) -> Wants:
-    return replace(wants, demands=tuple(replace(demand, claim="") for demand in wants.demands))
 
 
 def _cards(site: Site, usage: Usage) -> Iterator[Use]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from core.allocation.requests import Demand
 from core.devices import Pool, Taint, Toleration
@@ -53,6 +53,18 @@ class Wants:
     homes: tuple[tuple[str, Terms], ...] = ()
     """Each claim that is allocated already, and where its devices are."""
 
+    def nameless(self) -> "Wants":
+        """Equal for pods that differ only in what their claims are called."""
+        numbered = (replace(demand, claim=_stand_in(n)) for n, demand in enumerate(self.demands))
+        return replace(self, demands=tuple(numbered))
+
+    def named(self, problem: Problem) -> Problem:
+        """Makes what was found for `nameless()` true of this one."""
+        cause = problem.cause
+        for number, demand in enumerate(self.demands):
+            cause = cause.replace(_stand_in(number), demand.claim)
+        return replace(problem, cause=cause)
+
 
 @dataclass(frozen=True)
 class Site:
@@ -83,6 +95,10 @@ class Obstacle:
     """In words that are true of every alike node."""
     facts: tuple[str, ...] = ()
     """What was found on this one: values, holders, withdrawn cards."""
+
+
+def _stand_in(number: int) -> str:
+    return f"\0{number}\0"
 
 
 def named_nodes(terms: Terms | None) -> list[str]:

@@ -170,3 +170,20 @@ BAD = {
 def test_bad_input_gives_one_line_and_status_2(simulate, message):
     items, flags = BAD[message]
     assert message in simulate([*items, *claiming("p")], *flags).refusal()
+
+
+def test_pods_with_alike_claims_are_each_told_of_their_own(simulate):
+    claims = [manifests.claim(f"for-{name}", manifests.claim_spec(2)) for name in "ab"]
+    result = simulate([*claims, *(manifests.pod_using(name, f"for-{name}") for name in "ab")], "--node=t4")
+
+    for pod in result.json["pods"]:
+        assert f"Request gpu of claim default/for-{pod['name']} wants 2 devices" in pod["reason"]
+
+
+def test_a_partition_is_shown_with_its_card(simulate):
+    template, pod = claiming("p")
+    template["spec"]["spec"]["devices"]["requests"][0]["exactly"]["deviceClassName"] = "mig.nvidia.com"
+    result = simulate([template, pod], "--node=a30@mig=1g.6gb/2g.12gb", output="text")
+
+    assert "gpu-0 (1g.6gb of NVIDIA A30)" in result.out
+    assert result.out.endswith("on 1 of 1 GPU.\n")

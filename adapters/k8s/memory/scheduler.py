@@ -65,10 +65,10 @@ class Scheduler:
     def _schedule(self, pod: Json, turn: Turn) -> None:
         claims = claims_of(pod, self._store.lookup)
         wants = decode_wants(pod, claims)
-        self._ever_wanted.add(wants)
-        outcome = turn.place(wants)
+        self._ever_wanted.add(shape := wants.nameless())
+        outcome = turn.place(shape)
         if isinstance(outcome, Problem):
-            set_status(self._store, pod, "Pending", outcome)
+            set_status(self._store, pod, "Pending", wants.named(outcome))
         else:
             self._bind(pod, claims, *outcome)
 
