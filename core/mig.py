@@ -39,6 +39,10 @@ class Placement:
     def span(self) -> range:
         return range(self.start, self.start + self.profile.memory_slices)
 
+    def is_same(self, other: "Placement") -> bool:
+        """Unlike `==`, this outlasts a driver upgrade, which can shift a profile's figures."""
+        return (self.profile.name, self.start) == (other.profile.name, other.start)
+
     def overlaps(self, other: "Placement") -> bool:
         return self.start < other.span.stop and other.start < self.span.stop
 

@@ -15,7 +15,8 @@ _MEMORY_PER_PROCESS_BYTES = 300 * _MIB
 
 def describe(line: Line, before: Card | None) -> Card:
     hardware, model = line.card.hardware, line.card.hardware.model
-    line.ask(Call.COMPUTE_MODE, None)  # The query by which a client checks that a card still answers.
+    if not before or not answers(line):
+        line.call(Call.OPEN)
     bus_id = line.ask(Call.PCI, hardware.pci_bus_id)
     card = Card(
         uuid=hardware.uuid,
@@ -38,6 +39,11 @@ def describe(line: Line, before: Card | None) -> Card:
     return card if enabled is None else _with_mig(replace(card, mig_capable=True, mig_enabled=enabled), line)
 
 
+def answers(line: Line) -> bool:
+    """The query by which a client checks on a card."""
+    return bool(line.ask(Call.COMPUTE_MODE, True))
+
+
 def usage(line: Line) -> Usage:
     card, processes = line.card, line.card.all_processes
     used = None if card.hardware.model.memory_mib is None else processes * _MEMORY_PER_PROCESS_BYTES
@@ -58,6 +64,8 @@ def vitals(line: Line) -> Vitals:
 
 
 def _with_mig(card: Card, line: Line) -> Card:
+    if not card.memory_bytes and not card.mig_enabled:
+        return card  # Profiles are named by their share of the memory, or by a driver in MIG mode.
     try:
         line.call(Call.MIG_PROFILES)
         card = replace(card, mig_profiles=line.card.hardware.model.mig_profiles)

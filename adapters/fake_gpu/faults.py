@@ -13,6 +13,7 @@ _Choice = TypeVar("_Choice", bound=StrEnum)
 
 class Call(StrEnum):
     ALL = "all"
+    OPEN = "open"
     # What a card says of itself.
     NAME = "name"
     BRAND = "brand"

@@ -50,13 +50,11 @@ class FakeGpus:
             return describe.usage(line)
 
     def time_slice(self, uuid: str) -> TimeSlice:
-        with self._line(uuid) as line:
-            line.call(Call.TIME_SLICE)
+        self._run_nvidia_smi(uuid, Call.TIME_SLICE)
         return self._machine.time_slice(uuid)
 
     def set_time_slice(self, uuid: str, value: TimeSlice) -> None:
-        with self._line(uuid) as line:
-            line.call(Call.SET_TIME_SLICE)
+        self._run_nvidia_smi(uuid, Call.SET_TIME_SLICE)
         self._machine.set_time_slice(uuid, value)
 
     def compute_mode(self, uuid: str) -> ComputeMode:
@@ -128,7 +126,7 @@ class FakeGpus:
             with self._line_to(simulated) as line:
                 card = describe.describe(line, self._last_seen.get(uuid))
                 monitored = self._handles.open(uuid, lambda: bool(line.ask(Call.EVENTS, True)))
-        except (GpuLost, GpuCallFailed) as error:
+        except (GpuLost, GpuCallFailed, NotSupported) as error:
             self._handles.close([uuid])
             return FaultyCard(simulated.hardware.index, uuid, error.problem, self._last_seen.get(uuid))
         self._last_seen[uuid] = card = card if monitored else replace(card, monitored=False)
@@ -153,6 +151,12 @@ class FakeGpus:
         except Hung as error:
             self._hung[uuid] = error.problem
             raise
+
+    def _run_nvidia_smi(self, uuid: str, call: Call) -> None:
+        """It is a process of its own, so its hanging does not count against the card."""
+        with self._line(uuid) as line:
+            describe.answers(line)
+        line.call(call)
 
     def _require_node(self, card: Card) -> None:
         if self._machine.trip(card.uuid, Call.DEVICE_NODE):

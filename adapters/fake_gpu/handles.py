@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable, Collection
 
-from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.driver import SimulatedDriver
 from adapters.fake_gpu.state import MachineState
 from core.cards import Xid
 
 
 class Handles:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: SimulatedDriver) -> None:
         self.reopened = 0
         """How often a card has been opened again, and so may have forgotten its settings meanwhile."""
         self._machine = machine

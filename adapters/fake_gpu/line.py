@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from adapters.fake_gpu.driver import SimulatedDriver
 from adapters.fake_gpu.faults import Call, Denied, Failure, Fault, Status
-from adapters.fake_gpu.machine import Machine
 from adapters.fake_gpu.state import SimulatedCard
 from core.problems import GpuCallFailed, NotSupported
 
@@ -27,7 +27,7 @@ class Hung(GpuCallFailed):
 class Line:
     """Made for one operation, whose calls share a deadline."""
 
-    def __init__(self, machine: Machine, card: SimulatedCard, seconds: float) -> None:
+    def __init__(self, machine: SimulatedDriver, card: SimulatedCard, seconds: float) -> None:
         self.card = card
         """As it was after the last change."""
         self.uuid, self.index = card.hardware.uuid, card.hardware.index

@@ -72,8 +72,8 @@ def _instances(line: Line) -> list[MigInstance]:
 
 
 def _at(line: Line, placement: Placement) -> MigInstance | None:
-    return next((instance for instance in _instances(line) if instance.placement == placement), None)
+    return next((instance for instance in _instances(line) if instance.placement.is_same(placement)), None)
 
 
 def _just_made(line: Line, placement: Placement) -> MigInstance:
-    return next(instance for instance in line.card.mig_instances if instance.placement == placement)
+    return next(instance for instance in line.card.mig_instances if instance.placement.is_same(placement))

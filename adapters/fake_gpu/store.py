@@ -108,7 +108,7 @@ class DiskStore:
 
     def save(self, state: MachineState) -> None:
         draft = self._file.with_suffix(".draft")
-        draft.write_bytes(_codec().dump_json(state, indent=1))
+        draft.write_bytes(_codec().dump_json(state))
         draft.replace(self._file)
 
     def attach(self, index: int) -> Callable[[], None]:

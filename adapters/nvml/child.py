@@ -30,6 +30,7 @@ class Child:
         self._ids = itertools.count()
         self._lock = threading.Lock()
         self._unanswered: dict[int, SimpleQueue[dict[str, Any] | None]] = {}
+        self._idle_call: int | None = None
         self._listener = threading.Thread(target=self._listen, name="nvml-replies", daemon=True)
         self._listener.start()
         self.missed_deadline = False
@@ -42,9 +43,9 @@ class Child:
     def exited(self) -> bool:
         return self._process.returncode is not None
 
-    def call(self, function: str, *args: object, about: str, seconds: float) -> Any:
-        """`about` begins the cause of any error, as in "GPU 0"."""
-        number, inbox = self._send(function, args)
+    def call(self, function: str, *args: object, about: str, seconds: float, idle: bool = False) -> Any:
+        """`about` begins the cause of any error, as in "GPU 0". An `idle` call is in no other's way."""
+        number, inbox = self._send(function, args, idle)
         try:
             reply = inbox.get(timeout=max(seconds, 0))
         except Empty:
@@ -61,11 +62,15 @@ class Child:
         self._listener.join(_EXIT_SECONDS)
         self._hang_up()
 
-    def _send(self, function: str, args: Sequence[object]) -> tuple[int, SimpleQueue[dict[str, Any] | None]]:
+    def _send(
+        self, function: str, args: Sequence[object], idle: bool
+    ) -> tuple[int, SimpleQueue[dict[str, Any] | None]]:
         inbox: SimpleQueue[dict[str, Any] | None] = SimpleQueue()
         with self._lock:
             number = next(self._ids)
             self._unanswered[number] = inbox
+            if idle:
+                self._idle_call = number
             try:
                 line = json.dumps({"id": number, "call": function, "args": args}) + "\n"
                 self._requests.write(line.encode())
@@ -78,7 +83,7 @@ class Child:
         """A call that hangs may hold a lock inside NVML, so those behind it are not blamed."""
         with self._lock:
             self.missed_deadline = True
-            first_in_line = number <= min(self._unanswered, default=number)
+            first_in_line = number <= min(self._unanswered.keys() - {self._idle_call}, default=number)
         return Hung(cause) if first_in_line else Interrupted(cause)
 
     def _listen(self) -> None:

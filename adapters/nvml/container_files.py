@@ -3,13 +3,14 @@
 from contextlib import suppress
 
 from adapters.nvml import driver_files, linking, pci
-from adapters.nvml.device_nodes import DeviceNodes
+from adapters.nvml.device_nodes import CAPABILITIES, DeviceNodes, NodeMaker
 from adapters.nvml.hook import HookFinder, HookProgram
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.libraries import find_libraries, find_nvml
 from adapters.nvml.root import Root, Search
 from core.cards import Card, Driver
 from core.edits import ContainerEdits, DeviceNode
+from core.mig import Partition
 from core.problems import Code, Unreachable
 
 
@@ -41,6 +42,21 @@ class ContainerFiles:
         nodes = self._nodes.find([f"nvidia{card.minor}"], (f"dri/{name}" for name in drm))
         hook = self._hooks.current()
         return ContainerEdits(device_nodes=nodes, hooks=hook.links(_by_path(card, nodes)) if hook else ())
+
+    def partition_edits(self, card: Card, partition: Partition, maker: NodeMaker | None) -> ContainerEdits:
+        instance = f"gpu{card.minor}/gi{partition.instance_id}"
+        minors = map(self._capability_minor, (instance, f"{instance}/ci{partition.compute_id}"))
+        capabilities = {f"{CAPABILITIES}/nvidia-cap{minor}": minor for minor in minors}
+        if maker:
+            # A switch of MIG mode can give the card a minor that has no node yet.
+            maker.provide({f"nvidia{card.minor}": card.minor, **capabilities})
+        return self.card_edits(card) + ContainerEdits(device_nodes=self._nodes.find(capabilities, ()))
+
+    def _capability_minor(self, capability: str) -> int:
+        if (minor := self._kernel.capability_minor(capability)) is None:
+            cause = f"/proc/driver/nvidia-caps/mig-minors does not list {capability}"
+            raise Unreachable(Code.DRIVER_FILES_MISSING, cause, "Run gpudra in a privileged container")
+        return minor
 
     def _find_installed(self, root: Root, key: tuple[str | None, HookProgram | None]) -> ContainerEdits:
         version, hook = key[0] or _version_on_disk(root), key[1]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from adapters.nvml import pci
 from adapters.nvml.device import Device
 from adapters.nvml.kernel import Kernel
+from adapters.nvml.partitioner import Partitioner
 from core.cards import NVSWITCH, Card
 from core.problems import GpuCallFailed
 
@@ -32,9 +33,10 @@ _KEEP_SECONDS = 300
 
 
 class Descriptions:
-    """Remembers each card, so that describing it again takes one call."""
+    """Remembers each card, so that describing it again takes one call, and those that list its partitions."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, partitioner: Partitioner) -> None:
+        self._partitioner = partitioner
         self._kernel = kernel
         self._known: dict[str, tuple[Card, float]] = {}
 
@@ -45,10 +47,12 @@ class Descriptions:
         if not card or card.mig_enabled != bool(mig_enabled) or time.monotonic() > expiry:
             card = self._describe(device, uuid, mig_enabled)
             self._known[uuid] = card, time.monotonic() + _KEEP_SECONDS
-        return replace(card, index=device.index)
+        card = replace(card, index=device.index)
+        return self._partitioner.describe(device, card) if card.mig_capable else card
 
     def forget(self) -> None:
         self._known.clear()
+        self._partitioner.forget()
 
     def _describe(self, device: Device, uuid: str, mig_enabled: bool | None) -> Card:
         bus_id = _bus_id(device.ask("nvmlDeviceGetPciInfo"))

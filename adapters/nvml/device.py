@@ -12,19 +12,30 @@ _COMPUTE_MODES = {ComputeMode.DEFAULT: 0, ComputeMode.PROHIBITED: 2, ComputeMode
 # Unlike the first version of the query, this one does not count the driver's own reserve as used.
 _MEMORY_V2 = 0x02000028
 
+Handle = dict[str, int]
+"""One of NVML's opaque pointers, as it crosses the pipe."""
+
 
 class Device:
     """Made for one operation, whose calls share a deadline."""
 
     def __init__(self, child: Child, index: int, handle: int, seconds: float) -> None:
         self.index = index
-        self._handle = {"handle": handle}
+        self.handle: Handle = {"handle": handle}
         self._child = child
         self._deadline = time.monotonic() + seconds
 
+    def allowing(self, seconds: float) -> "Device":
+        """For an operation that is known to be slow."""
+        return Device(self._child, self.index, self.handle["handle"], seconds)
+
     def call(self, function: str, *args: object) -> Any:
+        return self.call_on(self.handle, function, *args)
+
+    def call_on(self, handle: Handle, function: str, *args: object) -> Any:
+        """`handle` is the card's own, or that of one of its partitions."""
         seconds = self._deadline - time.monotonic()
-        return self._child.call(function, self._handle, *args, about=f"GPU {self.index}", seconds=seconds)
+        return self._child.call(function, handle, *args, about=f"GPU {self.index}", seconds=seconds)
 
     def ask(self, function: str, *args: object) -> Any:
         """Like `call`, but None if the card is there and will not say."""

@@ -13,6 +13,10 @@ from core.cards import Card
 from core.edits import DeviceNode
 from core.problems import Code, GpuCallFailed, Unreachable
 
+CAPABILITIES = "nvidia-caps"
+"""The folder of the nodes that open partitions, and the name of their major number."""
+
+_CAPABILITY_PARAMETERS = {"DeviceFileMode": 0o444}
 _CONTROL_MINOR = 255
 _UVM_MINORS = {"nvidia-uvm": 0, "nvidia-uvm-tools": 1}
 
@@ -55,9 +59,13 @@ class NodeMaker:
 
     def make_missing(self, cards: Iterable[Card]) -> None:
         """Never fails: a node that is still missing fails the claims that need it."""
-        root = self._nodes.root()
         minors = {"nvidiactl": _CONTROL_MINOR, **{f"nvidia{card.minor}": card.minor for card in cards}}
-        missing = {name: minor for name, minor in (minors | _UVM_MINORS).items() if not _has(root, name)}
+        self.provide(minors | _UVM_MINORS)
+
+    def provide(self, minors: dict[str, int]) -> None:
+        """By their names under /dev. Never fails."""
+        root = self._nodes.root()
+        missing = {name: minor for name, minor in minors.items() if not _has(root, name)}
         try:
             if missing:
                 self._make(root, missing)
@@ -73,10 +81,16 @@ class NodeMaker:
         if not parameters.get("ModifyDeviceFiles", 1):
             raise GpuCallFailed("the kernel module was loaded with NVreg_ModifyDeviceFiles=0")
         for name, minor in missing.items():
-            major = self._uvm_major() if name in _UVM_MINORS else self._major("nvidia-frontend", "nvidia")
+            major = self._major_of(name)
             if not _has(root, name):
-                _make_node(root.local / "dev" / name, os.makedev(major, minor), parameters)
+                own = _CAPABILITY_PARAMETERS if name.startswith(CAPABILITIES) else parameters
+                _make_node(root.local / "dev", name, os.makedev(major, minor), own)
                 _log.info("Made the device node %s", root.host / "dev" / name)
+
+    def _major_of(self, name: str) -> int:
+        if name.startswith(CAPABILITIES):
+            return self._major(CAPABILITIES)
+        return self._uvm_major() if name in _UVM_MINORS else self._major("nvidia-frontend", "nvidia")
 
     def _uvm_major(self) -> int:
         if "nvidia-uvm" not in self._kernel.majors():
@@ -107,12 +121,13 @@ def _has(root: Root, name: str) -> bool:
     return os.access(root.local / "dev" / name, os.F_OK)
 
 
-def _make_node(path: Path, number: int, parameters: dict[str, int]) -> None:
+def _make_node(dev: Path, name: str, number: int, parameters: dict[str, int]) -> None:
     """With the owner and mode that the administrator gave the kernel module."""
+    (path := dev / name).parent.mkdir(exist_ok=True)
     os.mknod(path, stat.S_IFCHR, number)
     path.chmod(parameters.get("DeviceFileMode", 0o666))
     os.chown(path, parameters.get("DeviceFileUID", 0), parameters.get("DeviceFileGID", 0))
     # Some releases of runc and systemd look devices up here, and drop those they miss on a reload.
-    by_number = path.parent / "char" / f"{os.major(number)}:{os.minor(number)}"
+    by_number = dev / "char" / f"{os.major(number)}:{os.minor(number)}"
     if by_number.parent.is_dir() and not by_number.is_symlink():
-        by_number.symlink_to(f"../{path.name}")
+        by_number.symlink_to(f"../{name}")

@@ -5,6 +5,8 @@ from functools import partial
 
 from core.problems import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported
 
+IN_USE = 19
+
 
 class Interrupted(GpuCallFailed):
     """The child process gave no answer, which need not be the fault of the card that was asked about."""
@@ -19,6 +21,26 @@ class Hung(Interrupted):
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause, "Look for an Xid in the kernel log, then reset the card or reboot")
+
+
+class Invalid(GpuCallFailed):
+    """NVML does not know an argument, which may be the handle of something that has been destroyed."""
+
+
+class Absent(GpuCallFailed):
+    """What was asked for does not exist."""
+
+
+class TimedOut(GpuCallFailed):
+    """NVML's own wait ended, as one for events does when there are none."""
+
+
+class InUse(GpuCallFailed):
+    """Another process holds what was to be changed."""
+
+
+class NoRoom(GpuCallFailed):
+    """The slices or engines that a partition needs are taken."""
 
 
 def _failed(remedy: str) -> Callable[[str], GpudraError]:
@@ -43,9 +65,14 @@ _SHARED: dict[int, Callable[[str], GpudraError]] = {
     16: GpuLost,  # RESET_REQUIRED
     18: _mismatched,
 }
-_NVML = _SHARED | {
+_NVML: dict[int, Callable[[str], GpudraError]] = _SHARED | {
     1: DriverUnavailable,  # UNINITIALIZED
+    2: Invalid,
+    6: Absent,
+    10: TimedOut,
     11: _BAD_INTERRUPTS,
+    IN_USE: InUse,
+    23: NoRoom,
     25: NotSupported,  # ARGUMENT_VERSION_MISMATCH
     26: NotSupported,  # DEPRECATED
     28: GpuLost,  # GPU_NOT_FOUND

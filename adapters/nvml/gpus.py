@@ -1,6 +1,6 @@
 """The GPU port, on real cards."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from adapters.nvml.census import Census
@@ -10,17 +10,22 @@ from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.describe import Descriptions
 from adapters.nvml.device import Device
 from adapters.nvml.device_nodes import DeviceNodes, NodeMaker
+from adapters.nvml.events import Inbox
 from adapters.nvml.hook import HookFinder
 from adapters.nvml.installation import InstalledDriver
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.launcher import Launcher
+from adapters.nvml.partitioner import Partitioner, mig_enabled
 from adapters.nvml.pci import nvidia_cards_present
 from adapters.nvml.quarantine import Quarantine
 from adapters.nvml.root import OWN_ROOT, Root
 from adapters.nvml.supervisor import Supervisor
 from adapters.nvml.time_slice import TimeSlices
-from core.cards import Card, ComputeMode, Driver, Survey, TimeSlice, Usage
+from adapters.nvml.vitals import read_vitals
+from core.cards import Card, ComputeMode, Driver, Survey, TimeSlice, Usage, Vitals, Xid
 from core.edits import ContainerEdits
+from core.mig import Partition, PartitionFailed, Placement
+from core.problems import GpuCallFailed, NotSupported
 
 _DEFAULT_DEADLINES = Deadlines()
 
@@ -52,7 +57,9 @@ class NvmlGpus:
         host = Root(Path("/"), host_root) if host_root else None
         kernel, seconds = Kernel(sys_root, proc_root), deadlines.program_seconds
         driver, quarantine = InstalledDriver(root, kernel), Quarantine(deadlines.retry_seconds)
-        census, nodes = Census(Descriptions(kernel), quarantine), DeviceNodes(root, host)
+        self._partitioner, self._inbox, self._deadlines = Partitioner(), Inbox(), deadlines
+        census = Census(Descriptions(kernel, self._partitioner), quarantine, self._inbox)
+        nodes = DeviceNodes(root, host)
         # Our own `/` passes for the host's only where the operator has vouched for the path.
         hooks = HookFinder((root, host or OWN_ROOT) if host or hook_path else (root,), hook_path, seconds)
         self._supervisor = Supervisor(driver, Launcher(child_command, deadlines), census, quarantine)
@@ -89,11 +96,46 @@ class NvmlGpus:
     def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
         self._supervisor.on_card(uuid, lambda device: device.set_compute_mode(value))
 
+    def mig_enabled(self, uuid: str) -> bool:
+        return self._supervisor.on_card(uuid, mig_enabled)
+
+    def set_mig_mode(self, uuid: str, enabled: bool) -> None:
+        seconds = self._deadlines.attach_seconds  # The driver may reset the card, which then boots again.
+        self._supervisor.on_card(
+            uuid, lambda device: self._partitioner.set_mode(device.allowing(seconds), uuid, enabled)
+        )
+
+    def partitions(self, uuid: str) -> Sequence[Partition]:
+        return self._supervisor.on_card(uuid, lambda device: self._partitioner.partitions(device, uuid))
+
+    def create_partition(self, uuid: str, placement: Placement) -> Partition:
+        try:
+            return self._supervisor.on_card(
+                uuid, lambda device: self._partitioner.create(device, uuid, placement)
+            )
+        except (GpuCallFailed, NotSupported) as error:
+            raise PartitionFailed(placement, error.problem.cause) from error
+
+    def destroy_partition(self, uuid: str, placement: Placement) -> None:
+        self._supervisor.on_card(uuid, lambda device: self._partitioner.destroy(device, uuid, placement))
+
+    def xids(self, timeout_seconds: float) -> Sequence[Xid]:
+        return self._inbox.take(timeout_seconds)
+
+    def vitals(self, uuid: str) -> Vitals:
+        return self._supervisor.on_card(uuid, read_vitals)
+
+    def let_go(self, uuids: Collection[str]) -> None:
+        self._supervisor.let_go(uuids)
+
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         return self._files.driver_edits(driver)
 
     def card_edits(self, card: Card) -> ContainerEdits:
         return self._files.card_edits(card)
+
+    def partition_edits(self, card: Card, partition: Partition) -> ContainerEdits:
+        return self._files.partition_edits(card, partition, self._node_maker)
 
     def close(self) -> None:
         self._supervisor.close()

@@ -37,6 +37,12 @@ class Kernel:
         characters, _, _blocks = text_of(self.proc_root / "devices").partition("Block devices:")
         return {name: int(major) for major, name in re.findall(r"(?m)^ *(\d+) (\S+)$", characters)}
 
+    def capability_minor(self, capability: str) -> int | None:
+        """`capability` is like gpu0/gi1 or gpu0/gi1/ci0."""
+        minors = text_of(self.proc_root / "driver/nvidia-caps/mig-minors")
+        found = re.search(rf"{capability}/access (\d+)", minors)
+        return int(found[1]) if found else None
+
     def firmware_folders(self) -> list[str]:
         """In the order that the kernel searches them."""
         custom = text_of(self.sys_root / "module/firmware_class/parameters/path")

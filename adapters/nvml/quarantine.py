@@ -35,10 +35,13 @@ class Quarantine:
         self._lock = threading.Lock()
         self._cases: dict[int, _Case] = {}
 
-    def admit(self, session: Session, index: int, error: GpudraError) -> FaultyCard:
+    def admit(
+        self, session: Session, index: int, error: GpudraError, known_as: str | None = None
+    ) -> FaultyCard:
+        """`known_as` is the UUID that the card told an earlier session."""
         with self._lock:
             before = self._cases.get(index)
-            uuid = session.give_up(index) or (before.card.uuid if before else None)
+            uuid = session.give_up(index) or known_as or (before.card.uuid if before else None)
             wait_seconds = before.wait_seconds * 2 if before else self._first_wait_seconds
             case = self._cases[index] = _Case(
                 FaultyCard(index, uuid, error.problem),

@@ -6,6 +6,7 @@ from adapters.nvml.child import Child
 from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.device import Device
 from adapters.nvml.errors import Interrupted
+from adapters.nvml.events import EventSet
 from adapters.nvml.installation import Installation
 from core.problems import DriverUnavailable, GpudraError
 
@@ -16,19 +17,20 @@ class Session:
     def __init__(self, child: Child, installation: Installation, deadlines: Deadlines) -> None:
         self.child = child
         self.installation = installation
+        self.events = EventSet(child, deadlines.card_seconds)
         self.count = 0
         self.version: str | None = None
         self.cuda_version: tuple[int, int] | None = None
         self._deadlines = deadlines
         self._started = False
-        self._holds_faulty_card = False
+        self._holds_unwanted_card = False
         self._handles: dict[int, int] = {}
         self._uuids: dict[int, str] = {}
 
     @property
     def spoiled(self) -> bool:
         """NVML can neither cancel a call nor close one card, so only ending the process cures this."""
-        return self._holds_faulty_card or self.child.missed_deadline or not self.child.alive
+        return self._holds_unwanted_card or self.child.missed_deadline or not self.child.alive
 
     def refresh(self) -> None:
         """Count the cards. While there are none NVML is restarted each time, so that it looks again."""
@@ -55,7 +57,7 @@ class Session:
     def give_up(self, index: int) -> str | None:
         """Stop using a card. Returns its UUID, if it ever told."""
         if self._handles.pop(index, None) is not None:
-            self._holds_faulty_card = True
+            self._holds_unwanted_card = True
         return self._uuids.get(index)
 
     def _device(self, index: int) -> Device | None:

@@ -3,13 +3,13 @@
 A hung call cannot be cancelled, a loaded library outlives a driver upgrade, and NVML cannot close one card.
 The cure for all three is a successor: a new process that attaches the healthy cards before the current one
 ends, so that they are never without a client. Faulty cards are retried only in a successor, which is thrown
-away if they are still faulty.
+away if they are still faulty. A card that has been let go of is visited by a process that ends at once.
 """
 
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
@@ -21,7 +21,7 @@ from adapters.nvml.launcher import Launcher
 from adapters.nvml.quarantine import Quarantine
 from adapters.nvml.session import Session
 from core.cards import FaultyCard, Survey
-from core.problems import DriverUnavailable, GpuLost
+from core.problems import DriverUnavailable, GpudraError, GpuLost
 
 # Nearly every failed attempt puts a card in quarantine, so this is far more than any machine needs.
 _MOST_ATTEMPTS = 64
@@ -59,10 +59,20 @@ class Supervisor:
                 raise
             except (Interrupted, DriverUnavailable) as error:
                 _log.info("%s; trying again", error.problem.cause)
-        self.survey()
+        if self._census.resting_index(uuid) is None:
+            self.survey()
         if held := self._find(uuid):
             return self._watch(*held, operation)
-        raise GpuLost(f"The driver knows no GPU {uuid}")
+        return self._visit(uuid, operation)
+
+    def let_go(self, uuids: Collection[str]) -> None:
+        if frozenset(uuids) == self._census.unwanted:
+            return
+        with self._surveying:
+            more, self._census.unwanted = set(uuids) - self._census.unwanted, frozenset(uuids)
+        if more and self._current:
+            with suppress(GpudraError):  # Without a driver nothing is held.
+                self.survey()
 
     def close(self) -> None:
         with self._surveying:
@@ -76,6 +86,20 @@ class Supervisor:
         self._quarantine.refuse(uuid)
         device = session.device(uuid)
         return (session, device) if device else None
+
+    def _visit(self, uuid: str, operation: Callable[[Device], _Result]) -> _Result:
+        self._quarantine.refuse(uuid)
+        if (index := self._census.resting_index(uuid)) is not None:
+            with self._surveying:
+                session = self._launcher.start(self._driver.inspect())
+            try:
+                self._census.examine(session, index, new=True)
+                if device := session.device(uuid):
+                    return self._watch(session, device, operation)
+                self._quarantine.refuse(uuid)
+            finally:
+                session.child.end()
+        raise GpuLost(f"The driver knows no GPU {uuid}")
 
     def _watch(self, session: Session, device: Device, operation: Callable[[Device], _Result]) -> _Result:
         try:

@@ -17,13 +17,19 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TextIO
 
 import pynvml
 
 _MOST_CALLS_AT_ONCE = 256
+# These fill an array that the caller provides. No card has more than 8 of anything in them.
+_ARRAYS = {
+    "nvmlDeviceGetGpuInstancePossiblePlacements": pynvml.c_nvmlGpuInstancePlacement_t,
+    "nvmlDeviceGetGpuInstances": pynvml.c_nvmlGpuInstance_t,
+}
+_ARRAY_LENGTH = 64
 
-_handles: dict[int, object] = {}
 _replying = threading.Lock()
 
 
@@ -47,6 +53,8 @@ def _serve(request: dict[str, Any], replies: TextIO) -> None:
 def _answer(call: str, args: list[Any]) -> dict[str, object]:
     try:
         function = _load if call == "load" else getattr(pynvml, call)
+        if call in _ARRAYS:
+            function = partial(_filled_array, function, _ARRAYS[call])
         return {"result": _encode(function(*map(_decode, args)))}
     except pynvml.NVMLError as error:
         # pynvml wraps the names that it gets from the library in b'...'.
@@ -60,18 +68,27 @@ def _load(library: str) -> None:
     pynvml.nvmlLib = ctypes.CDLL(library)
 
 
+def _filled_array(function: Any, item_type: Any, *args: object) -> object:
+    items, count = (item_type * _ARRAY_LENGTH)(), ctypes.c_uint(_ARRAY_LENGTH)
+    function(*args, items, ctypes.byref(count))
+    return items[: count.value]
+
+
 def _decode(argument: Any) -> Any:
-    return _handles[argument["handle"]] if isinstance(argument, dict) else argument
+    """An object is a handle or a placement."""
+    if not isinstance(argument, dict):
+        return argument
+    if "handle" in argument:
+        return ctypes.c_void_p(argument["handle"])
+    return ctypes.byref(pynvml.c_nvmlGpuInstancePlacement_t(**argument))
 
 
 def _encode(value: Any) -> object:
     if isinstance(value, ctypes._Pointer):
-        address = ctypes.cast(value, ctypes.c_void_p).value or 0
-        _handles[address] = value
-        return {"handle": address}
-    if isinstance(value, ctypes.Structure):
+        return {"handle": ctypes.cast(value, ctypes.c_void_p).value or 0}
+    if isinstance(value, ctypes.Structure | ctypes.Union):
         return {name: _encode(getattr(value, name)) for name, *_ in value._fields_}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | ctypes.Array):
         return [_encode(item) for item in value]
     return vars(value) if isinstance(value, pynvml.nvmlFriendlyObject) else value
 

@@ -55,6 +55,66 @@ def test_fake_gpu_refuses_an_unknown_card_or_version(gpudra):
     assert "not a driver version" in gpudra("fake-gpu", "load-driver", "latest").refusal()
 
 
+def test_devices_shows_partitions_and_the_profiles_on_offer(gpudra):
+    spec = ("devices", "--fake-gpus", "a30:2@mig=2g.12gb")
+    text, gpu = gpudra(*spec).out, gpudra(*spec, "-o", "json").json["gpus"][0]
+    assert (text.count("2g.12gb at slice 0"), text.count("4 x 1g.6gb, 1 x 1g.6gb+me")) == (2, 1)
+    assert gpu["migInstances"][0]["uuid"] in text
+    assert (gpu["migProfiles"][2]["name"], gpu["migProfiles"][2]["starts"]) == ("2g.12gb", [0, 2])
+
+
+def test_mig_partitions_by_hand_and_keeps_what_stays(gpudra, machine):
+    (kept,) = machine.card("1").mig_instances
+    gpudra("fake-gpu", "mig", "1", "2G.12GB / 1g.6gb")
+    assert machine.card("1").mig_instances[0] == kept
+    assert "1g.6gb (ID 3), 2g.12gb (ID 2)" in gpudra("fake-gpu", "show").out
+    for word, enabled in ("none", True), ("off", False):
+        gpudra("fake-gpu", "mig", "1", word)
+        assert (machine.card("1").mig_enabled, machine.card("1").mig_instances) == (enabled, ())
+
+
+def test_show_names_each_trouble_until_it_is_mended_or_reset(gpudra, machine):
+    for command in (
+        "xid 1 48",
+        "wear-out 1",
+        "busy 1 2 --instance 3",
+        "fail 1 memory --stall 2 --times 3",
+        "fail 1 events",
+    ):
+        assert gpudra("fake-gpu", *command.split()).status == 0
+    troubles = "GPU 1: needs a reset; worn out; processes: 2; memory: stall 2 s (3 left); events: error"
+    assert troubles in gpudra("fake-gpu", "show").out
+    assert "End its processes" in gpudra("fake-gpu", "reset", "1", "--wait", "0").refusal(status=1)
+
+    gpudra("fake-gpu", "mend", "1", "memory")
+    assert list(map(str, machine.card("1").faults)) == ["events: error"]
+    for command in "busy 1 0 --instance 3", "reset 1", "mend 1":
+        assert gpudra("fake-gpu", *command.split()).status == 0
+    assert "GPU 1:" not in gpudra("fake-gpu", "show").out
+
+
+BAD_DISTURBANCES = {
+    "xid 0 0": "0 is not an Xid",
+    "xid 1 48 --instance 9": "no GPU instance 9. It has 3 (1g.6gb)",
+    "fail 0 colour": "no call 'colour'. Give one of all, open, name",
+    "fail 0 name --as fire": "no failure 'fire'",
+    "fail 0 name --times 0": "cannot fail 0 times",
+    "fail 0 name --stall nan": "cannot stall for nan seconds",
+    "fail 0 name --stall 1 --as hang": "not both",
+    "mend 0 colour": "no call 'colour'",
+    "mig 0 off": "The Tesla T4 has no MIG",
+    "mig 1 3g.20gb": "Its profiles are 1g.6gb",
+    "mig 1 " + "/".join(["1g.6gb"] * 5): "do not fit",
+}
+
+
+@pytest.mark.parametrize(("command", "message"), BAD_DISTURBANCES.items(), ids=BAD_DISTURBANCES)
+def test_a_bad_disturbance_is_refused_and_changes_nothing(gpudra, machine, command, message):
+    before = machine.state()
+    assert message in gpudra("fake-gpu", *command.split()).refusal()
+    assert machine.state() == before
+
+
 def test_fake_gpu_with_no_agent_says_where_it_looked(gpudra, tmp_path):
     assert f"no simulated cards in {tmp_path}" in gpudra("fake-gpu", "show").refusal()
     assert list(tmp_path.iterdir()) == []

@@ -12,6 +12,8 @@ from adapters.fake_gpu.container_files import ContainerFiles
 from adapters.fake_gpu.gpus import FakeGpus
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.store import MemoryStore
+from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.gpus import NvmlGpus
 from adapters.nvml.pci import nvidia_cards_present
 from core.ports.gpus import Gpus
@@ -25,7 +27,8 @@ class Rig:
     """A simulated machine, and a way to open it as often as a restarting agent would."""
 
     machine: Machine
-    open: Callable[[], Gpus]
+    open: Callable[..., Gpus]
+    """With `impatient=True`, a call that hangs is soon given up."""
     local: Callable[[str], Path]
     """Where the test finds a host path."""
 
@@ -34,11 +37,18 @@ Build = Callable[[str | Sequence[CardSpec]], Rig]
 
 
 def build_rig(kind: str, cards: str | Sequence[CardSpec], folder: Path, cleanup: ExitStack) -> Rig:
-    host = Host(folder, cards)
-    if kind == "nvml":
-        return Rig(host.machine, cleanup.enter_context(host).gpus, host.local)
+    host = Host(folder, cards, store=MemoryStore() if kind == "nvml" else None)
 
-    def open_fake() -> Gpus:
+    def open_nvml(impatient: bool = False) -> Gpus:
+        return host.gpus(deadlines=Deadlines(card_seconds=1) if impatient else Deadlines())
+
+    if kind == "nvml":
+        cleanup.enter_context(host)
+        return Rig(host.machine, open_nvml, host.local)
+
+    def open_fake(impatient: bool = False) -> Gpus:
+        if impatient:
+            host.machine.deadline_seconds = 0.05
         gpus = FakeGpus(host.machine, ContainerFiles(folder / "files"))
         cleanup.callback(gpus.close)
         return gpus

@@ -43,6 +43,28 @@ def test_a_quiet_machine_surveys_the_same_from_any_thread(reader: Reader) -> Non
     assert len(surveys) == 1
 
 
+def test_profiles_are_named_apart_and_partitions_lie_where_they_may(reader: Reader) -> None:
+    for card in reader.gpus.survey().cards:
+        names = [profile.name for profile in card.mig_profiles]
+        slices = [number for partition in card.partitions for number in partition.placement.span]
+
+        assert all(re.fullmatch(r"\dg\.\d+gb(\+me|-me|\+gfx|\+me\.all)?", name) for name in names)
+        assert len(set(names)) == len(names)
+        assert slices == sorted(set(slices))
+        assert all(p.placement.start in p.placement.profile.starts for p in card.partitions)
+        assert reader.gpus.mig_enabled(card.uuid) == card.mig_enabled
+        assert card.mig_fault or tuple(reader.gpus.partitions(card.uuid)) == card.partitions
+
+
+def test_a_sound_card_reports_no_harm_and_its_odometer_does_not_go_back(reader: Reader) -> None:
+    for card in reader.gpus.survey().cards:
+        first, second = reader.gpus.vitals(card.uuid), reader.gpus.vitals(card.uuid)
+
+        assert not first.needs_reset
+        assert not first.remap_failed
+        assert (first.odometer or 0) <= (second.odometer or 0)
+
+
 def test_usage_is_plausible_or_unknown(reader: Reader) -> None:
     for card in reader.gpus.survey().cards:
         usage = reader.gpus.usage(card.uuid)
@@ -63,7 +85,9 @@ def test_a_setting_is_read_or_declared_unsupported(reader: Reader, setting: str,
         assert answer in (*kind, Code.GPU_CALL_UNSUPPORTED)
 
 
-@pytest.mark.parametrize("call", ["usage", "time_slice", "compute_mode"])
+@pytest.mark.parametrize(
+    "call", ["usage", "time_slice", "compute_mode", "mig_enabled", "partitions", "vitals"]
+)
 def test_an_unknown_uuid_is_a_lost_card(reader: Reader, call: str) -> None:
     with pytest.raises(GpuLost, match="GPU-00000000"):
         getattr(reader.gpus, call)("GPU-00000000-0000-0000-0000-000000000000")

@@ -1,10 +1,14 @@
 """What a simulated machine on disk keeps and forgets."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
 
-from core.cards import TimeSlice
-from core.problems import BadInput, NotSupported
-from gpudra.hardware import new_machine
+from adapters.fake_gpu import mig
+from core.cards import TimeSlice, Xid
+from core.problems import BadInput, NotSupported, Refusal, Unreachable
+from gpudra.hardware import new_machine, simulated_gpus
 
 
 @pytest.fixture
@@ -38,3 +42,60 @@ def test_damaged_state_is_named_and_a_new_agent_replaces_it(machine, tmp_path):
     with pytest.raises(BadInput, match=r"state\.json does not hold.*Restart the agent"):
         running.state()
     assert len(machine("t4").state().cards) == 1
+
+
+def test_a_reset_clears_partitions_and_harm_and_completes_amperes_switch(machine):
+    node = machine("a30,h100@mig=1g.10gb")
+    assert not node.change("0", partial(mig.set_mode, enabled=True)).mig_enabled
+    node.xid("1", 79)
+    node.fail("1", "name", "not-supported")
+    node.fail("1", "all", "hang")
+
+    node.reset("0")
+    node.reset("1")
+
+    a30, h100 = node.state().cards
+    assert (a30.mig_enabled, a30.mig_switch_pending) == (True, False)
+    assert (h100.mig_enabled, h100.mig_instances, h100.lost) == (True, (), False)
+    assert list(map(str, h100.faults)) == ["name: not-supported"]
+
+
+def test_an_administrator_cannot_take_away_what_is_in_use(machine):
+    node = machine("h100@mig=1g.10gb/1g.10gb")
+    node.set_processes("0", 1, instance_id=8)
+    before = node.state()
+
+    for refused in (
+        partial(node.partition, "0", []),
+        partial(node.partition, "0", None),
+        partial(node.reset, "0"),
+    ):
+        with pytest.raises(Refusal, match="processes"):
+            refused()
+    with pytest.raises(BadInput, match=r"4g\.40gb do not fit .* beside 1g\.10gb at slice 1"):
+        node.partition("0", ["1g.10gb", "4g.40gb"])
+    assert node.state() == before
+
+    node.partition("0", ["1g.10gb"])
+    assert node.card("0").mig_instances == before.cards[0].mig_instances[1:]
+
+
+def test_a_machine_in_memory_wakes_whoever_waits_for_an_xid():
+    node = new_machine("t4", "node", lambda: "boot")
+    (card,) = (gpus := simulated_gpus(node)).survey().cards
+    with ThreadPoolExecutor() as threads:
+        waiter = threads.submit(gpus.xids, 60)
+        assert not gpus.xids(0.05)
+        node.xid("0", 31)
+        assert waiter.result(10) == [Xid(card.uuid, 31)]
+
+
+def test_a_missing_device_node_fails_edits_until_it_appears():
+    node = new_machine("h100@mig=7g.80gb", "node", lambda: "boot")
+    (card,) = (gpus := simulated_gpus(node)).survey().cards
+    node.fail("0", "device-node", times=2)
+
+    for edits in partial(gpus.card_edits, card), partial(gpus.partition_edits, card, card.partitions[0]):
+        with pytest.raises(Unreachable, match="DriverFilesMissing: The device node /dev/nvidia0"):
+            edits()
+    assert gpus.card_edits(card).device_nodes

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from adapters.fake_gpu.container_files import visible_gpus
 from gpudra import hardware
 
 FACTS = "/run/gpudra-fake-gpu/"
@@ -13,11 +14,14 @@ FACTS = "/run/gpudra-fake-gpu/"
 class Container:
     """Copies stand in for the mounts."""
 
-    def __init__(self, folder, spec, indexes):
+    def __init__(self, folder, spec, indexes, partitions=()):
         gpus = hardware.simulated_gpus(hardware.new_machine(spec, "node", lambda: "boot"), folder / "host")
         survey = gpus.survey()
         self.uuids = [survey.cards[index].uuid for index in sorted(indexes)]
         edits = sum((gpus.card_edits(survey.cards[i]) for i in indexes), gpus.driver_edits(survey.driver))
+        for card, number in ((survey.cards[index], number) for index, number in partitions):
+            edits += gpus.partition_edits(card, card.partitions[number])
+        self.cards, self.visible = survey.cards, visible_gpus(edits.mounts)
         self._root = folder / "container"
         for mount in edits.mounts:
             (target := self._root / mount.path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
@@ -81,3 +85,20 @@ def test_a_product_name_is_only_ever_text(tmp_path):
     (tmp_path / "cards.yaml").write_text(f"gpus: [{{model: t4, productName: '{name}'}}]")
     container = Container(tmp_path, str(tmp_path / "cards.yaml"), [0])
     assert container.smi("--query-gpu=name", "--format=csv,noheader") == (0, [name])
+
+
+def test_it_lists_only_its_own_partitions_under_their_card(tmp_path):
+    container = Container(tmp_path, "h200@mig=3g.71gb/1g.35gb/1g.18gb+me,t4", [1], [(0, 2), (0, 1)])
+    h200, t4 = container.cards
+    _, first, second = (partition.uuid for partition in h200.partitions)
+
+    assert container.smi("-L")[1] == [
+        f"GPU 0: NVIDIA H200 (UUID: {h200.uuid})",
+        f"  MIG 1g.35gb     Device  0: (UUID: {first})",
+        f"  MIG 1g.18gb+me  Device  1: (UUID: {second})",
+        f"GPU 1: Tesla T4 (UUID: {t4.uuid})",
+    ]
+    assert container.visible == [first, second, t4.uuid]
+    assert container.smi("--query-gpu=mig.mode.current", "--format=csv,noheader")[1] == ["Enabled", "[N/A]"]
+    summary = container.smi()[1]
+    assert ("33024MiB" in summary[6], len({len(line) for line in summary})) == (True, 1)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from adapters.fake_gpu.store import MemoryStore
+
 from .standin import Host
 
 MakeHost = Callable[..., Host]
@@ -12,7 +14,9 @@ MakeHost = Callable[..., Host]
 @pytest.fixture
 def make_host(tmp_path: Path) -> Iterator[MakeHost]:
     with ExitStack() as cleanup:
-        yield lambda cards="t4", layout="host": cleanup.enter_context(Host(tmp_path, cards, layout))
+        yield lambda cards="t4", layout="host": cleanup.enter_context(
+            Host(tmp_path, cards, layout, MemoryStore())
+        )
 
 
 @pytest.fixture

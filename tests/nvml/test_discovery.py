@@ -23,17 +23,20 @@ LOST_WITHOUT = {
     "GetBrand": {"brand": None},
     "GetArchitecture": {"architecture": None},
     "GetCudaComputeCapability": {"compute_capability": None},
-    "GetMemoryInfo": {"memory_bytes": None},
+    "GetMemoryInfo": {"memory_bytes": None, "mig_profiles": ()},
     "GetAddressingMode": {"addressing_mode": None},
     "GetPciInfo_v3": {"pci_bus_id": None, "pci_path": (), "numa_node": None},
     "GetNvLinkState": {"nvlinks": ()},
-    "GetMigMode": {"mig_capable": False},
+    "GetMigMode": {"mig_capable": False, "mig_profiles": ()},
+    "GetGpuInstanceProfileInfo": {"mig_profiles": ()},
+    "RegisterEvents": {"monitored": False},
     "GetNvLinkRemoteDeviceType": {},
     "GetNvLinkRemotePciInfo_v2": {},
     "GetMinorNumber": {},
     "GetComputeMode": {},
 }
-TELLS_ALL = CardSpec(replace(MODELS["h100"], addressing_mode="HMM", nvlinks=2))
+H100 = MODELS["h100"]
+TELLS_ALL = CardSpec(replace(H100, addressing_mode="HMM", nvlinks=2, mig_profiles=H100.mig_profiles[-1:]))
 
 
 def test_each_optional_query_that_fails_empties_only_its_own_field(make_host: MakeHost) -> None:

@@ -6,21 +6,26 @@ import socketserver
 import struct
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from adapters.fake_gpu.faults import Denied
 from adapters.fake_gpu.machine import Machine
 from adapters.fake_gpu.state import MachineState
 from core.problems import NotSupported
 
+from .faults import suffer
+from .mig import Handle, MigCalls
 from .nvml import COMPUTE_MODES, QUERIES, Fails, Status, numbers, text
 from .smi import nvidia_smi
 
 CRASH, HANG = -1, -2
 _START_EVEN_WITHOUT_CARDS = 1
+_XID_EVENTS, _WHOLE_CARD = 0x8, 0xFFFFFFFF
 
 
 class Call(NamedTuple):
@@ -36,6 +41,19 @@ class _Client:
     found: MachineState
     """NVML counts the cards once, and does not survive a reload of the driver."""
     attached: dict[int, Callable[[], None]] = field(default_factory=dict)
+    heard: dict[int, int] = field(default_factory=dict)
+    """For each card in its event set, the number of the next Xid that it may hear."""
+
+    def next_event(self, state: MachineState) -> bytes | None:
+        for number, xid in enumerate(state.xids, state.xid_count - len(state.xids)):
+            index = state.named(xid.uuid).hardware.index
+            if number >= self.heard.get(index, state.xid_count):
+                self.heard[index] = number + 1
+                instance = _WHOLE_CARD if xid.instance_id is None else xid.instance_id
+                return bytes(Handle(index + 1)) + struct.pack(
+                    "2Q2I", _XID_EVENTS, xid.number, instance, _WHOLE_CARD
+                )
+        return None
 
     def close(self) -> None:
         self.line.close()
@@ -44,7 +62,8 @@ class _Client:
 
 
 class Driver:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, revision: Callable[[], object]) -> None:
+        self._revision = revision
         self.calls: list[Call] = []
         self._machine = machine
         self._lock = threading.RLock()
@@ -55,6 +74,7 @@ class Driver:
         self.socket = Path(self._folder.name, "driver")
         self._server = socketserver.ThreadingUnixStreamServer(str(self.socket), self._serve)
         self._server.shutdown_request = socket.socket.close
+        self._server.service_actions = self.clients  # Frees the cards of a process that has ended.
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def fail(self, name: str, status: int, *, card: int | None = None, stores: bytes = b"") -> None:
@@ -87,24 +107,49 @@ class Driver:
             if words := requests.readline().split():
                 name, card, *args = words
                 name = name.removeprefix("nvml").removeprefix("Device")
-                status, stored = self._reply(Call(pid, name, None if card == "-1" else int(card)), args, line)
+                handle = Handle.at(int(card) + 1)
+                call = Call(pid, name, handle.card - 1 if handle.card else None)
+                status, stored = self._reply(call, handle, args, line)
                 line.sendall(struct.pack("2i", status, len(stored)) + stored)
 
-    def _reply(self, call: Call, args: list[str], line: socket.socket) -> tuple[int, bytes]:
+    def _reply(self, call: Call, handle: Handle, args: list[str], line: socket.socket) -> tuple[int, bytes]:
+        if call.name == "EventSetWait_v2":  # One is always under way, so `calls` and "*" leave it out.
+            return self._faults.get((call.name, None)) or self._await_event(call.pid, int(args[0]) / 1000)
         self.calls.append(call)
         keys = [(name, card) for name in (call.name, "*") for card in (call.card, None)]
         if fault := next(filter(None, map(self._faults.get, keys)), None):
             if fault[0] == HANG:
                 self._stopping.wait()
             return fault
-        with self._lock:
-            self.clients()
-            try:
-                return Status.SUCCESS, self._answer(call, args, line)
-            except Fails as failure:
-                return failure.status, failure.stored
+        try:
+            self._suffer(call, args)
+            with self._lock:
+                self.clients()
+                return Status.SUCCESS, self._answer(call, handle, args, line)
+        except Fails as failure:
+            return failure.status, failure.stored
+        except Denied as denial:
+            return Status[denial.status.name], b""
+        except NotSupported:
+            return Status.NOT_SUPPORTED, b""
 
-    def _answer(self, call: Call, args: list[str], line: socket.socket) -> bytes:
+    def _suffer(self, call: Call, args: list[str]) -> None:
+        if call.card is not None:
+            suffer(self._machine, str(call.card), call.name, self._stopping)
+        elif call.name == "nvidia-smi" and len(args) > 3:
+            suffer(self._machine, args[2], args[3], self._stopping)
+
+    def _await_event(self, pid: int, seconds: float) -> tuple[int, bytes]:
+        end, seen = time.monotonic() + seconds, None
+        while time.monotonic() < end and pid in self._clients and not self._stopping.is_set():
+            if seen != (seen := self._revision()):
+                client = self._clients.get(pid)
+                if event := client and client.next_event(self._machine.state()):
+                    return Status.SUCCESS, event
+            self._stopping.wait(0.05)
+        return Status.TIMEOUT, b""
+
+    def _answer(self, call: Call, handle: Handle, args: list[str], line: socket.socket) -> bytes:
         if call.name == "nvidia-smi":
             status, output = nvidia_smi(self._machine, args)
             raise Fails(status, text(output))
@@ -120,9 +165,11 @@ class Driver:
             raise Fails(Status.UNINITIALIZED)
         if call.card is None:
             return _about_system(call.name, client.found)
-        return self._about_card(call, int(args[0]), client, state)
+        return self._about_card(call, handle, list(map(int, args)), client, state)
 
-    def _about_card(self, call: Call, argument: int, client: _Client, state: MachineState) -> bytes:
+    def _about_card(
+        self, call: Call, handle: Handle, args: list[int], client: _Client, state: MachineState
+    ) -> bytes:
         if call.card >= len(client.found.cards):
             raise Fails(Status.INVALID_ARGUMENT)
         uuid = client.found.cards[call.card].hardware.uuid
@@ -132,14 +179,16 @@ class Driver:
         if call.name == "GetHandleByIndex_v2":
             if call.card not in client.attached:
                 client.attached[call.card] = self._machine.attach(uuid)
-            return struct.pack("P", call.card + 1)
-        if call.name != "SetComputeMode":
-            return QUERIES[call.name](card, argument)
-        try:
-            self._machine.set_compute_mode(uuid, COMPUTE_MODES[argument])
-        except NotSupported:
-            raise Fails(Status.NOT_SUPPORTED) from None
-        return b""
+            return bytes(handle)
+        if call.name == "RegisterEvents":
+            if args[0] & _XID_EVENTS:
+                client.heard.setdefault(call.card, state.xid_count)
+            return b""
+        if call.name == "SetComputeMode":
+            self._machine.set_compute_mode(uuid, COMPUTE_MODES[args[0]])
+            return b""
+        answer = MigCalls(self._machine, card, handle).answer(call.name, args)
+        return QUERIES[call.name](card, *args) if answer is None else answer
 
 
 def _check_start(state: MachineState, flags: int, library_version: str) -> None:
@@ -152,6 +201,7 @@ def _check_start(state: MachineState, flags: int, library_version: str) -> None:
 def _about_system(name: str, state: MachineState) -> bytes:
     major, minor = state.cuda_version
     return {
+        "EventSetCreate": struct.pack("P", 1),
         "GetCount_v2": numbers(len(state.cards)),
         "SystemGetDriverVersion": text(state.driver_version),
         "SystemGetCudaDriverVersion": numbers(major * 1000 + minor * 10),

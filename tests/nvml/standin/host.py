@@ -1,5 +1,6 @@
 """A whole made-up host: simulated cards, their driver, and its files."""
 
+import itertools
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -7,11 +8,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from adapters.fake_gpu.container_files import capability_minor
 from adapters.fake_gpu.layout import CardSpec, lay_out
 from adapters.fake_gpu.machine import Machine
 from adapters.fake_gpu.spec import parse_spec
 from adapters.fake_gpu.state import MachineState
-from adapters.fake_gpu.store import DiskStore
+from adapters.fake_gpu.store import DiskStore, Store
 from adapters.nvml.gpus import NvmlGpus
 
 from .driver import Driver
@@ -22,21 +24,23 @@ NODE_NAME = "node-1"
 
 
 class Host:
-    """`top` is the host's `/`, and `root` the driver root within it."""
+    """`top` is the host's `/`, and `root` the driver root within it. A `store` in memory is quicker."""
 
-    def __init__(self, folder: Path, cards: str | Sequence[CardSpec], layout: str = "host") -> None:
+    def __init__(
+        self, folder: Path, cards: str | Sequence[CardSpec], layout: str = "host", store: Store | None = None
+    ) -> None:
         self.layout = LAYOUTS[layout]
         self.top, self.sys, self.proc = folder / "host", folder / "sys", folder / "proc"
         self.root = self.top / self.layout.host_path.lstrip("/")
         self.dev = (self.root if self.layout.own_dev else self.top) / "dev"
         self.flags = [f"--nvidia-driver-root={self.root}", f"--container-driver-root={self.root}"]
-        self._store = DiskStore(folder / "machine")
+        self._store = store or DiskStore(folder / "machine")
         self.machine = Machine(self._store, boot_id=lambda: "boot")
         self.machine.install(lay_out(parse_spec(cards) if isinstance(cards, str) else cards, NODE_NAME))
 
     def __enter__(self) -> Self:
         self._cleanup = ExitStack()
-        self.driver = Driver(self.machine)
+        self.driver = Driver(self.machine, self._store.revision)
         self._cleanup.callback(self.driver.stop)
         self.install(self.machine.state().driver_version)
         self.change(lambda state: state)
@@ -70,6 +74,10 @@ class Host:
         write_kernel_files(self.sys, self.proc, state)
         for name in ("ctl", "-uvm", "-uvm-tools", *(card.hardware.minor for card in state.cards)):
             add_device_node(self.dev / f"nvidia{name}")
+        for card in state.cards:
+            for mig, compute_id in itertools.product(card.mig_instances, (None, 0)):
+                minor = capability_minor(card.hardware.minor, mig.id, compute_id)
+                add_device_node(self.dev / f"nvidia-caps/nvidia-cap{minor}")
 
     def age(self) -> None:
         """The adapter remembers nothing about folders that have only just changed."""

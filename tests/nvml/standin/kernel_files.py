@@ -1,5 +1,6 @@
 """The parts of /sys and /proc that describe a simulated machine."""
 
+from functools import cache
 from pathlib import Path
 
 from adapters.fake_gpu.state import Hardware, MachineState
@@ -8,11 +9,14 @@ from .nvml import SWITCH_BUS_ID
 from .roots import link, put
 
 UVM_MAJOR = 508
+CAPS_MAJOR = 511
 
 
 def write_kernel_files(sys: Path, proc: Path, state: MachineState) -> None:
     put(sys / "module/nvidia/version", f"{state.driver_version}\n".encode())
-    devices = f"Character devices:\n195 nvidia\n{UVM_MAJOR} nvidia-uvm\n\nBlock devices:\n  7 loop\n"
+    majors = f"195 nvidia\n{UVM_MAJOR} nvidia-uvm\n{CAPS_MAJOR} nvidia-caps\n"
+    devices = f"Character devices:\n{majors}\nBlock devices:\n  7 loop\n"
+    put(proc / "driver/nvidia-caps/mig-minors", _mig_minors())
     put(proc / "devices", devices.encode())
     add_pci_device(sys, ("pci0000:e0",), SWITCH_BUS_ID, kind="0x068000")
     for card in state.cards:
@@ -25,6 +29,16 @@ def add_pci_device(sys: Path, path: tuple[str, ...], bus_id: str, kind: str, ven
     put(sys / device / "class", f"{kind}\n".encode())
     link(sys / "bus/pci/devices" / bus_id, "../../.." / device)
     return sys / device
+
+
+@cache
+def _mig_minors() -> bytes:
+    """The module numbers every partition that 32 cards could have, whether or not it exists."""
+    parts = ("", *(f"/ci{compute}" for compute in range(8)))
+    names = [f"gpu{card}/gi{mig}{part}/access" for card in range(32) for mig in range(15) for part in parts]
+    return "".join(
+        f"{name} {minor}\n" for minor, name in enumerate(["config", "monitor", *names], 1)
+    ).encode()
 
 
 def _add_card(sys: Path, proc: Path, card: Hardware) -> None:

@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { DRIVER_NOT_LOADED = 9, CRASH = -1 };
+enum { INVALID_ARGUMENT = 2, DRIVER_NOT_LOADED = 9, CRASH = -1 };
 typedef void *device_t;
 
 static char own_path[PATH_MAX];
@@ -54,7 +54,18 @@ static int ask(const char *name, device_t device, unsigned number, void *out) {
 #define SYSTEM(name) int name(void *out) { return ask(#name, NULL, 0, out); }
 #define VALUE(name) int name(device_t device, void *out) { return ask(#name, device, 0, out); }
 #define TEXT(name) int name(device_t device, char *out, unsigned size) { return ask(#name, device, size, out); }
-#define LINK(name) int name(device_t device, unsigned link, void *out) { return ask(#name, device, link, out); }
+#define ACTION(name) int name(device_t device) { return ask(#name, device, 0, NULL); }
+#define ONE(name) int name(device_t device, unsigned which, void *out) { return ask(#name, device, which, out); }
+#define TWO(name) int name(device_t device, unsigned first, unsigned second, void *out) {   \
+    char text[32];                                                                          \
+    snprintf(text, sizeof text, "%u %u", first, second);                                    \
+    return tell(#name, device, text, out); }
+/* The driver answers with a count and then the items, each of eight bytes. */
+#define ARRAY(name) int name(device_t device, unsigned id, void *items, unsigned *count) {  \
+    uint64_t all[17] = {0};                                                                 \
+    int status = ask(#name, device, id, all);                                               \
+    memcpy(items, all + 1, 8 * (*count = all[0]));                                          \
+    return status; }
 #define PAIR(name) int name(device_t device, int *first, int *second) {                     \
     int both[2] = {0}, status = ask(#name, device, 0, both);                                \
     *first = both[0], *second = both[1];                                                    \
@@ -76,7 +87,15 @@ int nvmlShutdown(void) {
     return 0;
 }
 
-const char *nvmlErrorString(int status) { return status == 28 ? "GPU not found" : "Unknown Error"; }
+const char *nvmlErrorString(int status) {
+    switch (status) {
+    case 19: return "In use by another client";
+    case 23: return "Insufficient Resources";
+    case 28: return "GPU not found";
+    default: return "Unknown Error";
+    }
+}
+
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return ask(__func__, NULL, size, out); }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, device_t *out) {
     return ask(__func__, (device_t)(index + 1L), 0, out);
@@ -84,6 +103,45 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, device_t *out) {
 int nvmlDeviceSetComputeMode(device_t device, unsigned mode) { return ask(__func__, device, mode, NULL); }
 int standinNvidiaSmi(const char *arguments, char *out) { return tell("nvidia-smi", NULL, arguments, out); }
 
+int nvmlDeviceCreateGpuInstanceWithPlacement(device_t device, unsigned id, const unsigned *place, void *out) {
+    char text[48];
+    snprintf(text, sizeof text, "%u %u %u", id, place[0], place[1]);
+    return tell(__func__, device, text, out);
+}
+int nvmlDeviceRegisterEvents(device_t device, unsigned long long types, void *set) {
+    return set ? ask(__func__, device, types, NULL) : INVALID_ARGUMENT;
+}
+int nvmlEventSetWait_v2(void *set, void *out, unsigned ms) {
+    return set ? ask(__func__, NULL, ms, out) : INVALID_ARGUMENT;
+}
+int nvmlDeviceGetFieldValues(device_t device, int count, unsigned *fields) {
+    return count == 1 ? ask(__func__, device, fields[0], fields) : INVALID_ARGUMENT;
+}
+int nvmlDeviceGetRemappedRows(device_t device, unsigned *a, unsigned *b, unsigned *pending, unsigned *failed) {
+    unsigned all[4] = {0}, status = ask(__func__, device, 0, all);
+    *a = all[0], *b = all[1], *pending = all[2], *failed = all[3];
+    return status;
+}
+
+SYSTEM(nvmlEventSetCreate)
+TWO(nvmlDeviceGetTotalEccErrors)
+VALUE(nvmlDeviceGetTotalEnergyConsumption)
+ONE(nvmlDeviceSetMigMode)
+ONE(nvmlDeviceGetGpuInstanceProfileInfo)
+ONE(nvmlDeviceGetGpuInstanceProfileInfoV)
+ARRAY(nvmlDeviceGetGpuInstancePossiblePlacements_v2)
+ARRAY(nvmlDeviceGetGpuInstances)
+VALUE(nvmlGpuInstanceGetInfo)
+TWO(nvmlGpuInstanceGetComputeInstanceProfileInfo)
+ONE(nvmlGpuInstanceCreateComputeInstance)
+ONE(nvmlGpuInstanceGetComputeInstanceById)
+ACTION(nvmlComputeInstanceDestroy)
+ACTION(nvmlGpuInstanceDestroy)
+VALUE(nvmlDeviceGetMaxMigDeviceCount)
+ONE(nvmlDeviceGetMigDeviceHandleByIndex)
+VALUE(nvmlDeviceGetGpuInstanceId)
+VALUE(nvmlDeviceGetComputeInstanceId)
+VALUE(nvmlDeviceGetAttributes_v2)
 SYSTEM(nvmlSystemGetCudaDriverVersion)
 SYSTEM(nvmlDeviceGetCount_v2)
 TEXT(nvmlDeviceGetUUID)
@@ -95,14 +153,14 @@ VALUE(nvmlDeviceGetMemoryInfo)
 VALUE(nvmlDeviceGetComputeMode)
 VALUE(nvmlDeviceGetUtilizationRates)
 PAIR(nvmlDeviceGetCudaComputeCapability)
-LINK(nvmlDeviceGetNvLinkState)
-LINK(nvmlDeviceGetNvLinkRemotePciInfo_v2)
+ONE(nvmlDeviceGetNvLinkState)
+ONE(nvmlDeviceGetNvLinkRemotePciInfo_v2)
 VALUE(nvmlDeviceGetArchitecture)
 PAIR(nvmlDeviceGetMigMode)
 LIST(nvmlDeviceGetComputeRunningProcesses_v2)
 #ifndef OLD
 VALUE(nvmlDeviceGetAddressingMode)
 VALUE(nvmlDeviceGetMemoryInfo_v2)
-LINK(nvmlDeviceGetNvLinkRemoteDeviceType)
+ONE(nvmlDeviceGetNvLinkRemoteDeviceType)
 LIST(nvmlDeviceGetComputeRunningProcesses_v3)
 #endif

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable
 from enum import IntEnum
 
+from adapters.fake_gpu.health import vitals_of
 from adapters.fake_gpu.state import SimulatedCard
 from core.cards import NVSWITCH, ComputeMode
 
@@ -11,6 +12,7 @@ COMPUTE_MODES = {0: ComputeMode.DEFAULT, 2: ComputeMode.PROHIBITED, 3: ComputeMo
 SWITCH_BUS_ID = "0000:f0:00.0"
 
 _MIB = 1024**2
+_RECOVERY_ACTION, _UNSIGNED_INT = 230, 1
 _RESERVED_BYTES = 448 * _MIB
 _BRANDS = {"Tesla": 2, "GeForce": 5, "NvidiaRTX": 13, "Nvidia": 14}
 _ARCHITECTURES = (
@@ -33,12 +35,17 @@ class Status(IntEnum):
     INVALID_ARGUMENT = 2
     NOT_SUPPORTED = 3
     NO_PERMISSION = 4
+    NOT_FOUND = 6
     INSUFFICIENT_SIZE = 7
     INSUFFICIENT_POWER = 8
     DRIVER_NOT_LOADED = 9
+    TIMEOUT = 10
     FUNCTION_NOT_FOUND = 13
     GPU_IS_LOST = 15
+    RESET_REQUIRED = 16
     LIB_RM_VERSION_MISMATCH = 18
+    IN_USE = 19
+    INSUFFICIENT_RESOURCES = 23
     GPU_NOT_FOUND = 28
     UNKNOWN = 999
 
@@ -56,7 +63,7 @@ def text(value: str) -> bytes:
     return value.encode() + b"\0"
 
 
-def _supported(condition: object) -> None:
+def supported(condition: object) -> None:
     if not condition:
         raise Fails(Status.NOT_SUPPORTED)
 
@@ -68,8 +75,8 @@ def _pci_info(bus_id: str) -> bytes:
 
 
 def _memory(card: SimulatedCard) -> tuple[int, int, int]:
-    _supported(mib := card.hardware.model.memory_mib)
-    used = card.processes * 300 * _MIB
+    supported(mib := card.hardware.model.memory_mib)
+    used = card.all_processes * 300 * _MIB
     return mib * _MIB, mib * _MIB - _RESERVED_BYTES - used, used
 
 
@@ -84,28 +91,28 @@ def _memory_v2(card: SimulatedCard, _: int) -> bytes:
 
 
 def _addressing_mode(card: SimulatedCard, _: int) -> bytes:
-    _supported(mode := card.hardware.model.addressing_mode)
+    supported(mode := card.hardware.model.addressing_mode)
     return numbers(0x01000008, _ADDRESSING_MODES.index(mode))
 
 
 def _mig_mode(card: SimulatedCard, _: int) -> bytes:
-    _supported(card.hardware.model.mig_profiles)
-    return numbers(card.mig_enabled, card.mig_enabled)
+    supported(card.hardware.model.mig_profiles)
+    return numbers(card.mig_enabled, card.mig_enabled != card.mig_switch_pending)
 
 
 def _utilization(card: SimulatedCard, _: int) -> bytes:
-    _supported(not card.mig_enabled)
-    return numbers(100 * bool(card.processes), 0)
+    supported(not card.mig_enabled)
+    return numbers(100 * bool(card.all_processes), 0)
 
 
 def _processes(card: SimulatedCard, room: int) -> bytes:
-    if card.processes > room:
-        raise Fails(Status.INSUFFICIENT_SIZE, numbers(card.processes))
-    return numbers(card.processes)
+    if card.all_processes > room:
+        raise Fails(Status.INSUFFICIENT_SIZE, numbers(card.all_processes))
+    return numbers(card.all_processes)
 
 
 def _link_state(card: SimulatedCard, link: int) -> bytes:
-    _supported(card.hardware.model.nvlinks)
+    supported(card.hardware.model.nvlinks)
     if link >= card.hardware.model.nvlinks:
         raise Fails(Status.INVALID_ARGUMENT)
     return numbers(link < len(card.hardware.nvlinks))
@@ -120,7 +127,27 @@ def _compute_mode(card: SimulatedCard, _: int) -> bytes:
     return numbers(*(number for number, mode in COMPUTE_MODES.items() if mode is card.settings.compute_mode))
 
 
-QUERIES: dict[str, Callable[[SimulatedCard, int], bytes]] = {
+def _known(value: int | None) -> int:
+    supported(value is not None)
+    return value
+
+
+def _field(card: SimulatedCard, field: int) -> bytes:
+    action = vitals_of(card).needs_reset if field == _RECOVERY_ACTION else None
+    status = Status.NOT_SUPPORTED if action is None else Status.SUCCESS
+    return struct.pack("2I2q2IQ", field, 0, 0, 0, _UNSIGNED_INT, status, action or 0)
+
+
+def _ecc_errors(card: SimulatedCard, uncorrected: int, for_life: int) -> bytes:
+    count = _known(vitals_of(card).uncorrected_errors)
+    return struct.pack("Q", count if uncorrected and not for_life else 1000)
+
+
+QUERIES: dict[str, Callable[..., bytes]] = {
+    "GetFieldValues": _field,
+    "GetTotalEccErrors": _ecc_errors,
+    "GetRemappedRows": lambda card, _: numbers(3, 2, 1, _known(vitals_of(card).remap_failed)),
+    "GetTotalEnergyConsumption": lambda card, _: struct.pack("Q", _known(vitals_of(card).odometer)),
     "GetUUID": lambda card, _: text(card.hardware.uuid),
     "GetName": lambda card, _: text(card.hardware.model.product_name),
     "GetMinorNumber": lambda card, _: numbers(card.hardware.minor),

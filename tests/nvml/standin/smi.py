@@ -1,6 +1,7 @@
 """What nvidia-smi does on simulated cards."""
 
-from adapters.fake_gpu.machine import UNSUPPORTED_STATUS, Machine, time_slice_refusal
+from adapters.fake_gpu.driver import UNSUPPORTED_STATUS, time_slice_refusal
+from adapters.fake_gpu.machine import Machine
 from core.cards import TimeSlice
 from core.problems import DriverUnavailable, GpuLost, NotSupported
 

@@ -1,0 +1,60 @@
+"""Makes the faults that are set on a simulated card befall the matching NVML calls."""
+
+import threading
+import time
+
+from adapters.fake_gpu.faults import Call, Failure
+from adapters.fake_gpu.machine import Machine
+
+from .nvml import Fails, Status
+
+_CALLS = {
+    "GetHandleByIndex_v2": Call.OPEN,
+    "GetName": Call.NAME,
+    "GetBrand": Call.BRAND,
+    "GetArchitecture": Call.ARCHITECTURE,
+    "GetCudaComputeCapability": Call.COMPUTE_CAPABILITY,
+    "GetMemoryInfo": Call.MEMORY,
+    "GetMemoryInfo_v2": Call.MEMORY,
+    "GetAddressingMode": Call.ADDRESSING_MODE,
+    "GetPciInfo_v3": Call.PCI,
+    "GetNvLinkState": Call.NVLINK,
+    "GetUtilizationRates": Call.UTILIZATION,
+    "GetComputeRunningProcesses_v2": Call.PROCESSES,
+    "GetComputeRunningProcesses_v3": Call.PROCESSES,
+    "-l": Call.TIME_SLICE,
+    "--set-timeslice": Call.SET_TIME_SLICE,
+    "GetComputeMode": Call.COMPUTE_MODE,
+    "SetComputeMode": Call.SET_COMPUTE_MODE,
+    "GetMigMode": Call.MIG_MODE,
+    "SetMigMode": Call.SET_MIG_MODE,
+    "GetGpuInstanceProfileInfo": Call.MIG_PROFILES,
+    "GetGpuInstances": Call.PARTITIONS,
+    "CreateGpuInstanceWithPlacement": Call.CREATE_GPU_INSTANCE,
+    "GpuInstanceCreateComputeInstance": Call.CREATE_COMPUTE_INSTANCE,
+    "ComputeInstanceDestroy": Call.DESTROY_COMPUTE_INSTANCE,
+    "GpuInstanceDestroy": Call.DESTROY_GPU_INSTANCE,
+    "RegisterEvents": Call.EVENTS,
+    "GetFieldValues": Call.RECOVERY_ACTION,
+    "GetTotalEccErrors": Call.ECC_ERRORS,
+    "GetRemappedRows": Call.REMAPPED_ROWS,
+    "GetTotalEnergyConsumption": Call.ENERGY,
+}
+_STATUSES = {
+    Failure.ERROR: Status.UNKNOWN,
+    Failure.NOT_SUPPORTED: Status.NOT_SUPPORTED,
+    Failure.NO_PERMISSION: Status.NO_PERMISSION,
+    Failure.IN_USE: Status.IN_USE,
+}
+
+
+def suffer(machine: Machine, gpu: str, name: str, stopping: threading.Event) -> None:
+    """`name` is an NVML call's, or an option of `nvidia-smi compute-policy`."""
+    if not (fault := machine.trip(gpu, _CALLS.get(name, Call.ALL))):
+        return
+    if not fault.blocks:
+        raise Fails(_STATUSES[fault.failure])
+    end = time.monotonic() + (fault.seconds if fault.failure is Failure.STALL else float("inf"))
+    while time.monotonic() < end and not stopping.is_set():
+        if machine.await_mending(gpu, fault, 0.02):
+            return
