@@ -21,7 +21,6 @@ Feature: A config does what it says, or says why not
       When the node's label "nvidia.com/device-plugin.config" is removed
       Then the node has 2 "nvidia.com/gpu"
 
-    @real
     Scenario: A bad edit leaves the last good config in force, and a good one waits for the card's holders
       Given the config:
         """

@@ -76,7 +76,7 @@ class RealWorld(LiveNamespace):
                 controller.kill()
                 print(controller.log())
             for host in self.hosts:
-                print(host.agent.log())
+                print(host.agent.log(), file=sys.stderr)
                 host.agent.terminate()
                 shutil.rmtree(host.state)
             for spec in self.node.path(CDI_FOLDER).glob("*"):

@@ -15,9 +15,9 @@ from adapters.k8s.devices import decode_device
 from adapters.nvml.pci import nvidia_cards_present
 from core.config_choice import CONFIG_LABEL
 from gpudra.scenarios import manifests
+from gpudra.scenarios.steps.claims import immediate_claim
 from gpudra.settings import KUBELET_SOCKET
 from tests.device_plugin.other_plugin import other_plugin
-from gpudra.scenarios.steps.claims import immediate_claim
 from tests.harness import BUSYBOX_IMAGE, Node, wait_for
 from tests.harness.agent_image import agent_image_archive
 from tests.harness.chart import CHART, Release, install_chart
@@ -352,7 +352,9 @@ def test_four_replicas_show_in_capacity_and_follow_the_label(labelled):
     assert "Forbidden" not in release.log()
 
 
-@pytest.mark.parametrize("labelled", ["node", pytest.param("old_node", marks=pytest.mark.long)], indirect=True)
+@pytest.mark.parametrize(
+    "labelled", ["node", pytest.param("old_node", marks=pytest.mark.long)], indirect=True
+)
 def test_the_doctor_names_a_missing_agent_another_plugin_and_missing_configs(labelled):
     node = labelled
     release = install_chart(node, TWO_CONFIGS | {"nodeSelector": {"has": "no-such-label"}}, wait=False)

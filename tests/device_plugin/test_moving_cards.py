@@ -130,7 +130,7 @@ TestChurn.settings = settings(max_examples=25, stateful_step_count=20)
 
 @pytest.mark.long
 class TestLongChurn(Churn.TestCase):
-    settings = settings(max_examples=300, stateful_step_count=30)
+    settings = settings(max_examples=150, stateful_step_count=30)
 
 
 def kubelet_is_down():

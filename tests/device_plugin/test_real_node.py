@@ -1,0 +1,200 @@
+"""Both APIs under a real scheduler, kubelet and containerd, where a scenario's steps do not reach."""
+
+import json
+import random
+from contextlib import suppress
+
+import pytest
+
+from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.models import MODELS
+from adapters.k8s.api import CLAIM, NODE, POD, dig, ref_of
+from adapters.k8s.reports import read_report
+from core.config_choice import CONFIG_LABEL
+from core.fleet.presence import offered_resources
+from core.problems import GpudraError
+from gpudra.scenarios import manifests
+from gpudra.scenarios.looking import running_pod, uuids_seen, warnings_on
+from gpudra.scenarios.steps.config import write_config
+from tests.device_plugin.test_moving_cards import GPU, SHARED, config
+from tests.harness import wait_for
+from tests.harness.doctor import await_failures
+from tests.nvml.standin import Host
+from tests.real_world import RealWorld
+
+pytestmark = pytest.mark.cluster
+
+LIST_FOLDER = "/var/run/nvidia-container-devices"
+
+
+def second_card_in_shares(list_strategy, id_strategy="uuid", pass_device_specs=False):
+    plugin = {
+        "deviceListStrategy": list_strategy,
+        "deviceIDStrategy": id_strategy,
+        "passDeviceSpecs": pass_device_specs,
+    }
+    sharing = {"timeSlicing": {"resources": [{"name": GPU, "replicas": 8}]}}
+    rules = [{"match": {"index": 0}, "api": "none"}]
+    return json.dumps({"version": "v1", "flags": {"plugin": plugin}, "sharing": sharing, "gpus": rules})
+
+
+def switch_to(real, name):
+    real.api.patch(NODE, real.node.name, "", {"metadata": {"labels": {CONFIG_LABEL: name}}})
+
+    def in_force():
+        report = read_report(real.api.get(NODE, real.node.name))
+        return report.config.in_force == name and real.allocatable() == offered_resources(report)
+
+    wait_for(in_force, f"the config {name}", interval=0.05)
+
+
+def admit_one_pod_under_each(real, folder, configs):
+    for name, text in configs.items():
+        write_config(folder, name, text)
+        switch_to(real, name)
+        real.apply([manifests.pod_asking(name, GPU)])
+        wait_for(lambda name=name: "startTime" in real.api.get(POD, name, real.namespace)["status"], name)
+    for name in configs:
+        real.eventually(lambda name=name: running_pod(real, name))
+
+
+def wiring(real, pod):
+    script = f"echo $NVIDIA_VISIBLE_DEVICES $(ls {LIST_FOLDER} /dev/nvidia[0-9]* 2>/dev/null | grep -v :$)"
+    return real.exec(pod, "sh", "-c", script).split()
+
+
+def test_a_pod_has_nvidia_smi_on_a_simulated_card_under_every_strategy(real, tmp_path):
+    write_config(tmp_path, None, second_card_in_shares("envvar"))
+    real.use_configs(tmp_path)
+    real.add_node("", "t4:2")
+    wait_for(real.allocatable, "the replicas")
+    uuid = real.hosts[0].machine.card("1").hardware.uuid
+    cases = {
+        "envvar-uuid": (("envvar", "uuid"), [uuid]),
+        "envvar-index": (("envvar", "index", True), ["1"]),
+        "mounts-uuid": (("volume-mounts", "uuid", True), [LIST_FOLDER, uuid]),
+        "mounts-index": (("volume-mounts", "index"), [LIST_FOLDER, "1"]),
+        "annotations": (("cdi-annotations", "index", True), ["void"]),
+        "cri": (("cdi-cri", "uuid", True), ["void"]),
+    }
+    admit_one_pod_under_each(real, tmp_path, {n: second_card_in_shares(*c) for n, (c, _) in cases.items()})
+
+    for name, (_, named) in cases.items():
+        assert uuids_seen(real, name) == [uuid], name
+        assert sorted(wiring(real, name)) == sorted([*named, "/dev/nvidia1"]), name
+
+
+@pytest.fixture
+def driver(tmp_path_factory):
+    cards = [CardSpec(MODELS["p4"]), CardSpec(MODELS["t4"], minor=5)]
+    with Host(tmp_path_factory.mktemp("driver"), cards) as host:
+        yield host
+
+
+# `driver` comes first so that it outlasts the agent.
+def test_on_nvml_cdi_brings_the_driver_and_a_missing_nvidia_runtime_is_named(driver, real, tmp_path):
+    (configs := tmp_path / "configs").mkdir()
+    (containerd := tmp_path / "etc/containerd").mkdir(parents=True)
+    (containerd / "config.toml").write_text('[plugins."io.containerd.grpc.v1.cri"]\nenable_cdi = true')
+    write_config(configs, None, second_card_in_shares("cdi-cri"))
+    real.start_agent(
+        *driver.flags, f"--config={configs}", f"--host-root={tmp_path}", until=f"Registered {GPU}"
+    )
+
+    by_cdi = {name: second_card_in_shares(name) for name in ("cdi-cri", "cdi-annotations")}
+    admit_one_pod_under_each(real, configs, by_cdi)
+    for name in by_cdi:
+        assert wiring(real, name) == ["void", "/dev/nvidia5"]
+        assert real.exec(name, "ls", "/usr/lib64/libcuda.so.1")
+    assert warnings_on(real, real.node.name) == []
+
+    by_name = {"bare": ("envvar", "index", False), "with-nodes": ("envvar", "index", True)}
+    admit_one_pod_under_each(real, configs, {n: second_card_in_shares(*c) for n, c in by_name.items()})
+    assert (wiring(real, "bare"), wiring(real, "with-nodes")) == (["1"], ["1", "/dev/nvidia5"])
+    await_failures(real.node, "NvidiaRuntimeMissing")
+    assert [event["reason"] for event in warnings_on(real, real.node.name)] == ["NvidiaRuntimeMissing"]
+
+
+@pytest.mark.parametrize(
+    ("real", "devices"),
+    [("1.34", 2), pytest.param("1.34-alpha", 1, marks=pytest.mark.long)],
+    indirect=["real"],
+    ids=["replicas", "shares"],
+)
+def test_pods_of_two_namespaces_share_a_card_through_dra_under_one_time_slice(real, devices, tmp_path):
+    write_config(tmp_path, None, config(("dra", True)))
+    real.start_agent("--fake-gpus=t4", f"--config={tmp_path}")
+
+    def claim(world, name, time_slice):
+        world.apply(manifests.pod_with_own_claim(name, manifests.claim_spec(time_slice=time_slice)))
+
+    with RealWorld(real.node) as other:
+        claim(real, "first", "Long")
+        claim(other, "second", "Long")
+        card = real.eventually(lambda: uuids_seen(real, "first"))
+        assert other.eventually(lambda: uuids_seen(other, "second")) == card
+        results = [dig(body, "status", "allocation", "devices", "results") for body in real.api.find(CLAIM)]
+        assert len({result["device"] for (result,) in filter(None, results)}) == devices
+
+        claim(real, "third", "Short")
+        third = real.api.get(POD, "third", real.namespace)
+        wait_for(lambda: "FailedScheduling" in real.why_waiting(third), "the card to be full")
+        other.delete(POD, "second")
+        wait_for(lambda: "SharingConflict" in real.why_waiting(third), "the refusal")
+        assert real.hosts[0].machine.time_slice("0").value == "Long"
+        real.delete(POD, "first")
+        assert real.eventually(lambda: uuids_seen(real, "third")) == card
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_under_churn_no_card_is_held_through_both_apis_and_no_pod_fails(real, tmp_path):
+    """Each change is made as docs/configuration.md advises: with the node cordoned."""
+    dice, pods, held_by = random.Random(4), [], set()
+    write_config(tmp_path, None, config(("device-plugin", False), ("dra", False)))
+    real.start_agent("--fake-gpus=t4:2", f"--config={tmp_path}")
+
+    def look():
+        doors = {}
+        for pod in real.api.find(POD, real.namespace):
+            assert dig(pod, "status", "reason") is None, pod["status"]
+            with suppress(GpudraError):
+                container = "init" if pod["spec"].get("initContainers") else "main"
+                for card in real.gpus_seen(pod, container):
+                    doors.setdefault(card, []).append((ref_of(pod).name, pod, container))
+        # One that was seen first may have ended before the next began, so each is looked at again.
+        for card, holders in doors.items():
+            kinds = {name.split("-")[0] for name, *holder in holders if still_runs(*holder)}
+            assert not ("claim" in kinds and len(kinds) > 1), holders
+            held_by.update((card, kind) for kind in kinds)
+
+    def still_runs(pod, container):
+        with suppress(GpudraError):
+            return real.gpus_seen(pod, container)
+
+    for number in range(40):
+        if number % 4 == 3:
+            terms = [(dice.choice(["device-plugin", "dra"]), dice.random() < 0.3) for _ in range(2)]
+            write_config(tmp_path, f"c{number}", config(*terms))
+            real.node.kubectl("cordon", real.node.name)
+            try:
+                switch_to(real, f"c{number}")
+            finally:
+                real.node.kubectl("uncordon", real.node.name)
+        resource, kind = dice.choice([GPU, GPU, SHARED]), dice.choice(["classic", "init"])
+        pods += [f"{kind}-{number}", f"claim-{number}"]
+        real.apply(
+            [
+                manifests.pod_asking(pods[-2], resource, in_init=kind == "init"),
+                *manifests.pod_with_own_claim(pods[-1], manifests.claim_spec()),
+            ]
+        )
+        while len(pods) > 6:
+            real.delete(POD, leaving := pods.pop(dice.randrange(4)))
+            fields = {"metadata.name": leaving}
+            wait_for(
+                lambda fields=fields: [look()] and not real.api.find(POD, real.namespace, fields), leaving
+            )
+            look()
+    assert {kind for _, kind in held_by} == {"classic", "init", "claim"}
+    assert len(held_by) >= 5, "the cards hardly moved"
