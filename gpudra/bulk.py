@@ -1,5 +1,6 @@
 """For commands that build a whole fleet in memory."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,4 +13,8 @@ def in_bulk() -> Iterator[None]:
     try:
         yield
     finally:
+        # Among the oldest, they are not walked at once, and frozen at exit they are not walked then.
+        gc.freeze()
+        gc.unfreeze()
+        atexit.register(gc.freeze)
         gc.enable()

@@ -1,27 +1,31 @@
 """Extended resources, such as nvidia.com/gpu: how much a pod asks for, and what the API server allows."""
 
-from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import lru_cache
 
 from adapters.k8s.api import Json, dig
 from core.documents import Fault, FieldPath
 from core.quantity import parse_quantity
 
+_parsed = lru_cache(256)(parse_quantity)
 
-def asked_by_container(container: Json) -> Counter[str]:
+
+def asked_by_container(container: Json) -> dict[str, int]:
     amounts = _extended(container, "requests") | _extended(container, "limits")
-    return +Counter({resource: int(amount) for resource, amount in amounts.items()})
+    return {resource: count for resource, amount in amounts.items() if (count := int(amount)) > 0}
 
 
-def asked_by_pod(pod: Json) -> Counter[str]:
+def asked_by_pod(pod: Json) -> dict[str, int]:
     """The most that it needs at any one time."""
-    lasting: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
+    lasting: dict[str, int] = {}
+    peak: dict[str, int] = {}
     for container, lasts in in_starting_order(pod):
-        needed = lasting + asked_by_container(container)
-        peak |= needed
-        lasting = needed if lasts else lasting
+        for resource, count in asked_by_container(container).items():
+            needed = lasting.get(resource, 0) + count
+            peak[resource] = max(peak.get(resource, 0), needed)
+            if lasts:
+                lasting[resource] = needed
     return peak
 
 
@@ -47,7 +51,7 @@ def resource_faults(container: Json, path: FieldPath) -> Iterator[Fault]:
 
 def extended(amounts: Json | None) -> dict[str, Fraction]:
     return {
-        resource: parse_quantity(str(amount or 0))
+        resource: _parsed(str(amount or 0))
         for resource, amount in (amounts or {}).items()
         if "/" in resource and "kubernetes.io/" not in resource
     }

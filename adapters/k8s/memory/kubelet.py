@@ -48,18 +48,18 @@ class Kubelet:
         self._running: dict[str, dict[str, list[str]]] = {}
 
     def run(self) -> None:
-        pods = self._pods()
+        pods = {ref_of(pod): pod for pod in sorted(self._pods(), key=is_ending, reverse=True)}
         known = {*self._running, *(uid for users in self._users.values() for uid in users)}
-        for forced_out in known - {ref_of(pod).uid for pod in pods}:
+        for forced_out in known - {ref.uid for ref in pods}:
             with suppress(GpudraError):
                 self._stop(forced_out)
-        self.devices.keep_only({ref_of(pod) for pod in pods if not is_ending(pod)})
-        for pod in sorted(pods, key=is_ending, reverse=True):
+        self.devices.keep_only({ref for ref, pod in pods.items() if not is_ending(pod)})
+        for ref, pod in pods.items():
             try:
                 if is_ending(pod):
-                    self._stop(ref_of(pod).uid)
-                    self._store.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
-                elif ref_of(pod).uid not in self._running and self._admit(pod):
+                    self._stop(ref.uid)
+                    self._store.delete(POD, ref.name, ref.namespace)
+                elif ref.uid not in self._running and self._admit(pod):
                     self._start(pod)
             except GpudraError as error:
                 set_status(self._store, pod, "Pending", error.problem)
