@@ -48,10 +48,12 @@ def _cards(site: Site, usage: Usage) -> Iterator[Use]:
     by_product: dict[str, dict[object, bool]] = {}
     for pool in (pool for pool in site.pools if pool.driver == DRIVER_NAME):
         for device in pool.devices:
-            known = device.attributes
+            known, held = device.attributes, bool(usage.uses((pool.driver, pool.name, device.name)))
+            if not held and any(taint.repels for taint in device.taints):
+                continue
             cards = by_product.setdefault(str(known.get("productName", "unnamed")), {})
             card = known.get("parentUUID") or known.get("uuid") or card_name_of(device.name)
-            cards[card] = cards.get(card, False) or bool(usage.uses((pool.driver, pool.name, device.name)))
+            cards[card] = cards.get(card, False) or held
     return (Use(name, Door.DRA, len(cards), sum(cards.values())) for name, cards in by_product.items())
 
 

@@ -47,7 +47,7 @@ def simulate(
     from gpudra.bulk import in_bulk
     from gpudra.cli import simulated_fleet
     from gpudra.cli.output import print_json
-    from gpudra.cli.simulation_report import report_on
+    from gpudra.cli.simulation_report import all_is_well, report_on
     from gpudra.cli.simulation_text import print_report
     from gpudra.embedded import EmbeddedCluster
 
@@ -67,7 +67,7 @@ def simulate(
         passed_over += embedded.apply(filterfalse(simulated_fleet.is_node, documents))
         report = report_on(embedded, passed_over)
         (print_json if output is options.Format.JSON else print_report)(report)
-    raise typer.Exit(Exit.FINE if all(pod["phase"] == "Running" for pod in report["pods"]) else Exit.NO)
+    raise typer.Exit(Exit.FINE if all_is_well(report) else Exit.NO)
 
 
 def _manifests(files: list[Path]) -> list[Document]:

@@ -4,11 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from adapters.k8s.api import EVENT, POD, Json, dig, ref_of
+from adapters.k8s.api import CLAIM, EVENT, POD, Json, dig, ref_of
+from adapters.k8s.claims import allocated_devices
 from adapters.k8s.memory.kubelet import containers_of
-from adapters.k8s.memory.recorded import RecordedHost
+from adapters.k8s.memory.recorded import RecordedHost, is_recorded
 from adapters.k8s.memory.slips import slips
 from adapters.k8s.memory.unmodelled import unmodelled
+from adapters.k8s.requests import allocated_node
+from adapters.k8s.wants import is_allocated
+from core.immediate.claims import IMMEDIATE, MODE_ANNOTATION
 from gpudra.embedded import EmbeddedCluster
 from gpudra.embedded_node import EmbeddedNode
 
@@ -26,6 +30,7 @@ def report_on(embedded: EmbeddedCluster, passed_over: Counter[str]) -> Report:
         notes.append(f"Passed over, as kinds that are not simulated: {kinds}")
     return {
         "pods": [_pod(pod, cluster.gpus_seen(pod)) for pod in api.find(POD)],
+        "claims": [_claim(claim) for claim in api.find(CLAIM) if not is_recorded(claim)],
         "events": [_event(event) for event in api.find(EVENT)],
         "nodes": [
             *({"name": name, "gpus": _recorded_gpus(host)} for name, host in cluster.recorded.items()),
@@ -35,6 +40,11 @@ def report_on(embedded: EmbeddedCluster, passed_over: Counter[str]) -> Report:
         "notes": notes,
         "notModelled": _NOT_MODELLED,
     }
+
+
+def all_is_well(report: Report) -> bool:
+    pods_run = all(pod["phase"] == "Running" for pod in report["pods"])
+    return pods_run and all(claim["allocated"] for claim in report["claims"] if claim["immediate"])
 
 
 def _pod(pod: Json, seen: dict[str, list[str]]) -> Report:
@@ -49,6 +59,17 @@ def _pod(pod: Json, seen: dict[str, list[str]]) -> Report:
         "reason": f"{status['reason']}: {status['message']}" if "reason" in status else None,
         "code": status.get("reason"),
         "containers": [{"name": c["name"], "gpus": seen.get(c["name"], [])} for c in containers_of(pod)],
+    }
+
+
+def _claim(claim: Json) -> Report:
+    return {
+        "namespace": claim["metadata"]["namespace"],
+        "name": claim["metadata"]["name"],
+        "immediate": dig(claim, "metadata", "annotations", MODE_ANNOTATION) == IMMEDIATE,
+        "allocated": is_allocated(claim),
+        "node": allocated_node(claim),
+        "devices": [each.device for each in allocated_devices(claim)],
     }
 
 

@@ -25,6 +25,7 @@ def print_report(report: Report) -> None:
             ("POD", "PHASE", "NODE", "CONTAINER", "GPUS"), (r for p in pods for r in _rows(p, labels))
         )
         print_line()
+    _print_immediate_claims([claim for claim in report["claims"] if claim["immediate"]])
     _print_explanations(report)
     if report["use"]:
         columns = ("offer", "api", "total", "used", "free", "stranded")
@@ -86,6 +87,20 @@ def _print_workloads(pods: Sequence[Report]) -> None:
         rows.append([name, *map(str, (*(phases[phase] for phase in _PHASES), len(nodes), len(_seen(own))))])
     print_table(("WORKLOAD", *map(str.upper, _PHASES), "NODES", "GPUS"), rows)
     print_line()
+
+
+def _print_immediate_claims(claims: Sequence[Report]) -> None:
+    if len(claims) > _MOST_ROWS:
+        print_line(
+            f"{sum(claim['allocated'] for claim in claims)} of {len(claims)} immediate claims allocated."
+        )
+    elif claims:
+        rows = (
+            (f"{c['namespace']}/{c['name']}", c["node"] or "-", " ".join(c["devices"]) or "-") for c in claims
+        )
+        print_table(("IMMEDIATE CLAIM", "NODE", "DEVICES"), rows)
+    if claims:
+        print_line()
 
 
 def _print_explanations(report: Report) -> None:

@@ -187,3 +187,20 @@ def test_a_partition_is_shown_with_its_card(simulate):
 
     assert "gpu-0 (1g.6gb of NVIDIA A30)" in result.out
     assert result.out.endswith("on 1 of 1 GPU.\n")
+
+
+@pytest.mark.parametrize(("count", "status", "row"), [(1, 0, "default/c n gpu-0"), (2, 1, "default/c - -")])
+def test_an_immediate_claim_that_waits_is_a_no(simulate, count, status, row):
+    immediate = {"metadata": {"annotations": {"gpudra.dev/allocation-mode": "Immediate"}}}
+    claim = merge(manifests.claim("c", manifests.claim_spec(count)), immediate)
+    result = simulate([claim], "--node=n=t4", output="text")
+
+    assert (result.status, " ".join(result.out.splitlines()[1].split())) == (status, row)
+
+
+def test_a_tainted_card_is_no_capacity(simulate, fleet, tmp_path):
+    (body,) = (each for each in fleet if each["kind"] == SLICE.name)
+    body["spec"]["devices"][1]["taints"] = [{"key": "broken", "effect": "NoSchedule"}]
+    (tmp_path / "fleet.json").write_text(listing(fleet))
+
+    assert use(simulate(claiming("p"), "--fleet=fleet.json"))["Tesla T4"] == (1, 1, 0)
