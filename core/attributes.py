@@ -6,16 +6,10 @@ from fractions import Fraction
 
 from core.cards import Card, Driver
 from core.devices import Attribute, Device, Version
-from core.inventory import Gpu, Inventory
+from core.inventory import Gpu
+from core.partitioning import capacities
 
 _LONGEST_STRING_BYTES = 64
-
-
-def describe_devices(inventory: Inventory) -> tuple[Device, ...]:
-    if inventory.driver is None:
-        return ()
-    groups = nvlink_groups([gpu.card for gpu in inventory.gpus])
-    return tuple(_describe(gpu, inventory.driver, groups[gpu.card.uuid]) for gpu in inventory.offered)
 
 
 def nvlink_groups(cards: Sequence[Card]) -> dict[str, int]:
@@ -30,11 +24,13 @@ def nvlink_groups(cards: Sequence[Card]) -> dict[str, int]:
     return {card.uuid: min(peer.index for peer in members) for _, members in groups for card in members}
 
 
-def _describe(gpu: Gpu, driver: Driver, nvlink_group: int) -> Device:
-    card = gpu.card
+def describe(gpu: Gpu, driver: Driver, nvlink_group: int) -> Device:
+    card, profile = gpu.card, gpu.placement.profile if gpu.placement else None
     attributes: dict[str, Attribute | None] = {
-        "type": "gpu",
-        "uuid": card.uuid,
+        "type": "mig" if profile else "gpu",
+        "uuid": gpu.uuid,
+        "parentUUID": card.uuid if profile else None,
+        "profile": profile.name if profile else None,
         "productName": card.product_name,
         "brand": card.brand,
         "architecture": card.architecture,
@@ -53,10 +49,13 @@ def _describe(gpu: Gpu, driver: Driver, nvlink_group: int) -> Device:
         # False until known, never absent: a selector that meets a missing attribute stops its pod everywhere.
         "timeSliceConfigurable": bool(gpu.time_slice_configurable),
     }
+    capacity = capacities(profile) if profile else {"memory": card.memory_bytes}
+    if gpu.partition:
+        capacity = {**capacity, **{f"memorySlice{number}": 1 for number in gpu.slices or ()}}
     return Device(
         gpu.name,
         {name: _within_limit(value) for name, value in attributes.items() if value is not None},
-        {} if card.memory_bytes is None else {"memory": Fraction(card.memory_bytes)},
+        {name: Fraction(amount) for name, amount in capacity.items() if amount is not None},
     )
 
 

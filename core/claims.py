@@ -5,7 +5,7 @@ from enum import Enum
 from fractions import Fraction
 
 from core.cards import TimeSlice
-from core.devices import DeviceId, Toleration, card_name_of
+from core.devices import DeviceId, Toleration, without_replica
 from core.problems import Problem
 
 
@@ -40,7 +40,7 @@ class AllocatedDevice:
 
     @property
     def shared(self) -> bool:
-        return self.share_id is not None or card_name_of(self.device) != self.device
+        return self.share_id is not None or without_replica(self.device) != self.device
 
     @property
     def parent_request(self) -> str:
@@ -57,6 +57,7 @@ class Mps:
     active_thread_percentage: int | None = None
     memory_limit: Fraction | None = None
     device_memory_limits: tuple[tuple[str, Fraction], ...] = ()
+    multi_user: bool = False
 
 
 class ConfigKind(Enum):

@@ -33,6 +33,20 @@ class MigLayout(StrEnum):
     DYNAMIC = "dynamic"
 
 
+class MigStrategy(StrEnum):
+    """How the device-plugin API names partitions."""
+
+    NONE = "none"
+    SINGLE = "single"
+    MIXED = "mixed"
+
+
+class Sharing(StrEnum):
+    TIME_SLICING = "time-slicing"
+    MPS = "mps"
+    MEMORY = "memory"
+
+
 @dataclass(frozen=True)
 class PluginOptions:
     list_strategies: tuple[ListStrategy, ...] = (ListStrategy.ENVVAR,)
@@ -42,12 +56,13 @@ class PluginOptions:
     cdi_annotation_prefix: str = "cdi.k8s.io/"
     fail_on_init_error: bool = True
     """If false, a node whose GPU driver does not work is Ready all the same."""
+    mig_strategy: MigStrategy = MigStrategy.NONE
 
 
 @dataclass(frozen=True)
 class ResourcePattern:
     pattern: str
-    """Matches a whole product name; `*` is the only wildcard."""
+    """Matches a whole product or profile name; `*` is the only wildcard."""
     resource: str
 
 
@@ -59,6 +74,9 @@ class Replication:
     """The first so many cards of the resource, those with these indexes or UUIDs, or None for all."""
     rename: str | None = None
     """With `renameByDefault` already applied."""
+    sharing: Sharing = Sharing.TIME_SLICING
+    one_each: bool = False
+    """A container may not ask for several replicas."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +87,8 @@ class Rule:
     uuid: str | None = None
     product: str | None = None
     api: Door | None = None
+    mig: MigLayout | None = None
+    by_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,8 +101,8 @@ class Config:
     """The file has `flags`, `sharing` or `resources`, so it was written for the device plugin."""
     options: PluginOptions = PluginOptions()
     patterns: tuple[ResourcePattern, ...] = ()
+    mig_patterns: tuple[ResourcePattern, ...] = ()
     replications: tuple[Replication, ...] = ()
-    fail_requests_greater_than_one: bool = False
     rules: tuple[Rule, ...] = ()
     warnings: tuple[Problem, ...] = ()
     """One for everything in the file, flags or variables that has no effect."""

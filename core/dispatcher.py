@@ -3,29 +3,22 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from core.config import PluginOptions
-from core.edits import ONLY_THESE_CARDS, ContainerEdits
-from core.grants import CDI_STRATEGIES, RUNTIME_STRATEGIES, Wiring
+from core.devices import card_name_of
+from core.division import divide
+from core.grants import Wiring
 from core.handout import Counter, Handout
 from core.inventory import Gpu, Inventory
-from core.leases import Leases, lease_uid
+from core.leases import Leases
 from core.listing import Listing
-from core.offers import Offer, plan_offers
+from core.offers import Offer
 from core.policy import Policy, PolicyKeeper
 from core.ports.cluster import Reporter
-from core.ports.gpus import Gpus
 from core.ports.kubelet import Advertiser, Assignments
-from core.ports.node import CdiSpecs
-from core.problems import Code, GpudraError, Problem, Unreachable
+from core.problems import Problem, Unreachable
 from core.report import Door
 from core.stock import Stock
 from core.units import Assignment, Unit
-
-_NO_DRA = Problem(
-    Code.CONFIG_UNMET,
-    "Cards are given to DRA, which this cluster does not serve, so no pod can have them",
-    "Use --api auto, and `api: device-plugin` in the config's rules",
-)
+from core.wirer import Wirer
 
 
 class Dispatcher:
@@ -36,41 +29,37 @@ class Dispatcher:
         stock: Stock,
         policies: PolicyKeeper,
         leases: Leases,
+        wirer: Wirer,
         handout: Handout,
         advertiser: Advertiser,
         kubelet: Assignments,
-        gpus: Gpus,
-        cdi: CdiSpecs,
         reporter: Reporter,
     ) -> None:
         self._stock = stock
         self._policies = policies
         self._leases = leases
+        self._wirer = wirer
         self._handout = handout
         self._advertiser = advertiser
         self._kubelet = kubelet
-        self._gpus = gpus
-        self._cdi = cdi
         self._reporter = reporter
         self._last_seen: dict[str, Gpu] = {}
         self._units: dict[str, list[Unit]] = {}
-        self._unfinished = False
+        self._basis: object = None
+        self.is_changing_over = False
+        """Something is waiting, for its holders to end or for another try."""
         self.listing: Listing | None = None
         self.assignments: Sequence[Assignment] | None = None
         """None until the kubelet has answered."""
         self.on_change: Callable[[], None] = lambda: None
 
-    @property
-    def is_changing_over(self) -> bool:
-        return bool(self.listing and any(p.code is Code.GPU_AWAITS_HOLDERS for p in self.listing.problems))
-
     def reconcile(self) -> None:
         """Cheap while nothing changes, so that it can be called every second."""
-        inventory, policy, listing = self._stock.inventory, self._policies.policy, self.listing
-        if policy and (
-            self._unfinished or not listing or (listing.inventory, listing.policy) != (inventory, policy)
-        ):
-            self._relist(inventory, policy)
+        inventory, policy, assignments = self._stock.inventory, self._policies.policy, self.assignments or ()
+        basis = inventory, policy, assignments
+        if policy and (self.is_changing_over or basis != self._basis):
+            self._adopt(self._relist(inventory, policy, assignments))
+            self._basis = basis
         self._advertiser.advertise(self._units)
 
     def look_at_holders(self) -> None:
@@ -79,31 +68,22 @@ class Dispatcher:
             with suppress(Unreachable):
                 before, self.assignments = self.assignments, self._kubelet.assignments()
                 if self.assignments != before:
-                    self._unfinished = True
                     self.on_change()
 
-    def _relist(self, inventory: Inventory, policy: Policy) -> None:
-        gpus = self._installed(inventory)
-        offers, problems = plan_offers(gpus, policy.config, policy.door)
-        if not policy.dra_served and any(offer.door is Door.DRA for offer in offers):
-            problems.append(_NO_DRA)
-        self._leases.adopt(gpus, self.assignments or ())
-        withheld = self._leases.settle(offers, policy.dra_served)
-        problems += withheld.values()
-        wired = {}
-        for offer in (offer for offer in offers if offer.gpu.card.uuid not in withheld):
-            try:
-                inventory.gpu_named(offer.gpu.name)
-                if offer.door is Door.DEVICE_PLUGIN:
-                    wired[offer.gpu.card.uuid] = self._wire(offer, inventory, policy.config.options)
-            except GpudraError as error:
-                withheld[offer.gpu.card.uuid] = error.problem
-                problems += [] if error.problem in inventory.problems else [error.problem]
-        self._unfinished = any(problem.code is not Code.CONFIG_UNMET for problem in problems)
-        self._handout.counter = Counter(policy.config, wired)
-        self._adopt_listing(
-            Listing(inventory, policy, tuple(offers), withheld, tuple(dict.fromkeys(problems)))
+    def _relist(self, inventory: Inventory, policy: Policy, assignments: Sequence[Assignment]) -> Listing:
+        offers, unmet = divide(self._installed(inventory), policy)
+        waiting = self._leases.settle(
+            {offer.gpu.name: offer for offer in offers}, assignments, policy.dra_served
         )
+        withheld = {o.gpu.name: problem for o in offers if (problem := _fault(o, inventory))} | waiting
+        ready = [o for o in offers if o.door is Door.DEVICE_PLUGIN and o.gpu.name not in withheld]
+        wired = self._wirer.wire(ready, inventory.driver, policy.config.options) if inventory.driver else {}
+        unwired = {name: outcome for name, outcome in wired.items() if isinstance(outcome, Problem)}
+        devices = {str(it.offer.gpu.uuid): it for it in wired.values() if isinstance(it, Wiring)}
+        self._handout.counter = Counter(policy.config.options, devices)
+        self.is_changing_over = bool(waiting or unwired) or self._leases.any_closing
+        problems = tuple(dict.fromkeys((*unmet, *waiting.values(), *unwired.values())))
+        return Listing(inventory, policy, tuple(offers), withheld | unwired, problems)
 
     def _installed(self, inventory: Inventory) -> list[Gpu]:
         """A card that has stopped answering keeps its place, as unhealthy, so that no other takes it."""
@@ -112,34 +92,20 @@ class Dispatcher:
         self._last_seen |= {gpu.name: gpu for gpu in inventory.gpus}
         return sorted(self._last_seen.values(), key=lambda gpu: gpu.card.index)
 
-    def _wire(self, offer: Offer, inventory: Inventory, options: PluginOptions) -> Wiring:
-        """There is a spec under any strategy: after a reboot the kubelet replays its old answers."""
-        strategies, simulated = set(options.list_strategies), not self._gpus.needs_nvidia_runtime
-        pass_nodes = options.pass_device_specs and bool(strategies & RUNTIME_STRATEGIES)
-        try:
-            common, own = (
-                self._gpus.driver_edits(inventory.working_driver()),
-                self._gpus.card_edits(offer.gpu.card),
-            )
-            ids = self._cdi.write(
-                lease_uid(offer.gpu.card.uuid), common + ONLY_THESE_CARDS, {offer.gpu.name: own}
-            )
-        except GpudraError:
-            if simulated or pass_nodes or strategies & CDI_STRATEGIES:
-                raise
-            return Wiring(offer)  # NVIDIA's runtime finds the driver's files by itself.
-        edits = common + own
-        direct = edits if simulated else ContainerEdits(device_nodes=edits.device_nodes if pass_nodes else ())
-        return Wiring(offer, ids[offer.gpu.name], direct)
-
-    def _adopt_listing(self, listing: Listing) -> None:
+    def _adopt(self, listing: Listing) -> None:
         before, self.listing = self.listing, listing
         if listing != before:
             self._units = listing.units()
-            for problem in _new_problems(before, listing):
-                self._reporter.warn_node(problem)
+            for problem in listing.problems:
+                if not before or problem not in before.problems:
+                    self._reporter.warn_node(problem)
             self.on_change()
 
 
-def _new_problems(before: Listing | None, now: Listing) -> list[Problem]:
-    return [problem for problem in now.problems if not before or problem not in before.problems]
+def _fault(offer: Offer, inventory: Inventory) -> Problem | None:
+    if inventory.driver is None:
+        return inventory.problems[0]
+    if withdrawal := inventory.withdrawal_of(offer.gpu):
+        return withdrawal.problem
+    faulty = dict(inventory.faulty).get(card_name_of(offer.gpu.name))
+    return faulty.problem if faulty else offer.fault

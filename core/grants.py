@@ -29,10 +29,11 @@ class Wiring:
 
 def grant(cards: Sequence[Wiring], options: PluginOptions) -> Grant:
     strategies, by_index = options.list_strategies, options.id_strategy is IdStrategy.INDEX
-    names = [str(card.offer.gpu.card.index) if by_index else card.offer.gpu.card.uuid for card in cards]
+    names = [card.offer.gpu.index if by_index else str(card.offer.gpu.uuid) for card in cards]
     cdi_ids = tuple(card.cdi_id for card in cards)
     mounts = [mount for card in cards for mount in card.direct.mounts]
-    env, annotations = {_VISIBLE: "void"}, {}
+    env = dict(entry.partition("=")[::2] for card in cards for entry in card.direct.env)
+    env[_VISIBLE], annotations = "void", {}
     if ListStrategy.ENVVAR in strategies:
         env[_VISIBLE] = ",".join(names)
     if ListStrategy.VOLUME_MOUNTS in strategies:

@@ -1,10 +1,11 @@
 """Allocate and its preferred allocation: the two things that the kubelet asks of a device plugin."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from core.config import Config
+from core.config import PluginOptions, ReplicaPolicy
 from core.grants import Wiring, grant
+from core.offers import Offer
 from core.preference import prefer
 from core.problems import Code, Refusal
 from core.units import Grant, card_of
@@ -14,7 +15,7 @@ from core.units import Grant, card_of
 class Counter:
     """What can be handed out at one moment. It is replaced whole, so a call needs no lock."""
 
-    config: Config = field(default_factory=Config)
+    options: PluginOptions = field(default_factory=PluginOptions)
     cards: Mapping[str, Wiring] = field(default_factory=dict)
     """By UUID. Each is leased."""
 
@@ -22,27 +23,35 @@ class Counter:
 class Handout:
     def __init__(self) -> None:
         self.counter = Counter()
-        self.on_allocate: Callable[[], None] = lambda: None
 
     def prefer(
         self, resource: str, available: Sequence[str], required: Sequence[str], size: int
     ) -> Sequence[str]:
         counter = self.counter
         offers = {uuid: card.offer for uuid, card in counter.cards.items()}
-        return prefer(available, required, size, offers, counter.config.options.replica_policy)
+        # A container can reach only one MPS daemon, so its replicas had best be of one device.
+        one_daemon = size > 1 and any(offer.mps for offer in offers.values() if offer.resource == resource)
+        policy = ReplicaPolicy.PACKED if one_daemon else counter.options.replica_policy
+        return prefer(available, required, size, offers, policy)
 
     def allocate(self, resource: str, unit_ids: Sequence[str]) -> Grant:
         counter = self.counter
         cards = {card_of(unit): _wiring(counter, resource, unit) for unit in unit_ids}
-        shared = any(card.offer.shared for card in cards.values())
-        if shared and len(unit_ids) > 1 and counter.config.fail_requests_greater_than_one:
-            raise Refusal(
-                Code.TOO_MANY_REPLICAS,
-                f"The container asks for {len(unit_ids)} of the shared {resource}; the most is 1",
-                "Ask for 1: more replicas would not buy more of the card",
-            )
-        self.on_allocate()
-        return grant(list(cards.values()), counter.config.options)
+        if len(unit_ids) > 1:
+            _require_combinable([card.offer for card in cards.values()], len(unit_ids))
+        return grant(list(cards.values()), counter.options)
+
+
+def _require_combinable(offers: Sequence[Offer], count: int) -> None:
+    asked = f"The container asks for {count} of the shared {offers[0].resource}"
+    if any(offer.one_each for offer in offers):
+        raise Refusal(
+            Code.TOO_MANY_REPLICAS,
+            f"{asked}; the most is 1",
+            "Ask for 1: more replicas would not buy more of the card",
+        )
+    if len(offers) > 1 and any(offer.mps for offer in offers):
+        raise Refusal(Code.TOO_MANY_REPLICAS, f"{asked}, and MPS can give it only one device", "Ask for 1")
 
 
 def _wiring(counter: Counter, resource: str, unit: str) -> Wiring:

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from core.card_reports import report_cards
 from core.cards import Usage
 from core.dispatcher import Dispatcher
-from core.inventory import Gpu, Inventory
+from core.inventory import Inventory
 from core.labels import node_labels
 from core.ledger import Ledger
-from core.offers import Offer, outcome
+from core.offers import outcome
 from core.policy import PolicyKeeper
 from core.ports.gpus import Gpus
 from core.problems import GpudraError, Problem
 from core.report import CardReport, ConfigReport, Door, Holder, NodeReport, Readiness, Reading
 from core.stock import Stock
-from core.units import Assignment, card_of
 
 
 class Inspector:
@@ -88,41 +88,10 @@ class Inspector:
             if not hold.released and hold.resource is None
             for pod in [pod.name for pod in record.pods] or [""]
         ]
-        by_unit = [Holder(held.namespace, held.pod) for held in self._assigned(card.uuid)]
+        pods = (*card.pods, *(pod for partition in card.partitions for pod in partition.pods))
+        by_unit = [Holder(*pod.split("/")) for pod in pods]
         return Reading(usage, tuple(dict.fromkeys((*by_claim, *by_unit))))
 
     def _cards(self, inventory: Inventory) -> tuple[CardReport, ...]:
-        # A card that has stopped answering is still on offer, as it was last seen.
-        gpus = {gpu.name: gpu for gpu in (*(offer.gpu for offer in self._offers()), *inventory.gpus)}
-        known = [self._card(gpu, inventory) for gpu in gpus.values()] if inventory.driver else []
-        strangers = [
-            CardReport(name, card.index, card.uuid, problem=card.problem)
-            for name, card in inventory.faulty
-            if name not in gpus
-        ]
-        return tuple(sorted([*known, *strangers], key=lambda card: card.index))
-
-    def _card(self, gpu: Gpu, inventory: Inventory) -> CardReport:
-        card, listing = gpu.card, self._dispatcher.listing
-        pods = tuple(sorted(f"{held.namespace}/{held.pod}" for held in self._assigned(card.uuid)))
-        problem = inventory.withdrawn.get(gpu.name) or (listing.withheld.get(card.uuid) if listing else None)
-        report = CardReport(
-            gpu.name,
-            card.index,
-            card.uuid,
-            card.product_name,
-            card.memory_bytes,
-            Door.NONE,
-            pods=pods,
-            problem=problem,
-        )
-        for offer in (offer for offer in self._offers() if offer.gpu.name == gpu.name):
-            resource = offer.resource if offer.door is Door.DEVICE_PLUGIN else None
-            report = replace(report, api=offer.door, resource=resource, replicas=offer.replicas)
-        return report
-
-    def _offers(self) -> Sequence[Offer]:
-        return listing.offers if (listing := self._dispatcher.listing) else ()
-
-    def _assigned(self, uuid: str | None) -> list[Assignment]:
-        return [held for held in self._dispatcher.assignments or () if card_of(held.unit) == uuid]
+        listing = self._dispatcher.listing
+        return report_cards(inventory, listing, self._dispatcher.assignments or ())

@@ -1,33 +1,88 @@
 """What a node has, at one moment: its cards, their device names, and what each can do."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 
 from core.cards import Card, Driver, FaultyCard, Survey
-from core.devices import card_name_of
+from core.devices import Taint, card_name_of, partition_name, without_replica
+from core.mig import Partition, Placement
 from core.problems import Code, Problem, Refusal, refusal
-from core.records import KnownCards
+from core.records import Hold, KnownCards, MigMode, overlap
+
+_LOST = Taint("gpu.nvidia.com/gpu-lost")
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """A card, with what the node knows beyond the card's own answers."""
+    """A card or one of its partitions, with what the node knows beyond the card's own answers."""
 
     name: str
     card: Card
     time_slice_configurable: bool | None
     """None until the card has been tried."""
+    placement: Placement | None = None
+
+    def __str__(self) -> str:
+        return f"Partition {self.placement} of {self.card}" if self.placement else str(self.card)
+
+    @property
+    def slices(self) -> range | None:
+        return self.placement.span if self.placement else None
+
+    @property
+    def partition(self) -> Partition | None:
+        """The one that an administrator made here, if it can be used."""
+        return next((it for it in self.card.partitions if it.placement == self.placement and it.uuid), None)
+
+    @property
+    def uuid(self) -> str | None:
+        """None for a partition that is made on demand."""
+        if self.placement is None:
+            return self.card.uuid
+        return partition.uuid if (partition := self.partition) else None
+
+    @property
+    def index(self) -> str:
+        """As NVIDIA's runtime counts: `0`, or `0:1` for a partition."""
+        usable = [partition for partition in self.card.partitions if partition.uuid]
+        return f"{self.card.index}:{usable.index(it)}" if (it := self.partition) else str(self.card.index)
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return self.placement.profile.memory_bytes if self.placement else self.card.memory_bytes
+
+    def part(self, placement: Placement) -> "Gpu":
+        slug = re.sub("[^a-z0-9]", "-", placement.profile.name.replace(".", "").lower()).strip("-")
+        name = partition_name(self.name, f"{slug}-{placement.profile.id}-{placement.start}")
+        return Gpu(name, self.card, False, placement)
+
+    def parts(self) -> list["Gpu"]:
+        """Every partition that the card could have."""
+        return [self.part(Placement(it, start)) for it in self.card.mig_profiles for start in it.starts]
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    """Why a card, or some of its memory slices, cannot be had."""
+
+    uuid: str | None
+    problem: Problem
+    taint: Taint
+    slices: range | None = None
 
 
 @dataclass(frozen=True)
 class Inventory:
+    """Cards are as their administrator left them: what gpudra has made or switched on them is left out."""
+
     driver: Driver | None
     gpus: tuple[Gpu, ...] = ()
+    """The whole cards that answer."""
     problems: tuple[Problem, ...] = ()
     """Why the node offers less than it might."""
-    withdrawn: Mapping[str, Problem] = field(default_factory=dict)
-    """By device name, why a card that is installed cannot be had."""
+    withdrawals: tuple[Withdrawal, ...] = ()
     faulty: tuple[tuple[str, FaultyCard], ...] = ()
     """Each with its device name, if it ever had one."""
     vacant: bool = False
@@ -39,21 +94,39 @@ class Inventory:
 
     @property
     def offered(self) -> tuple[Gpu, ...]:
-        return tuple(gpu for gpu in self.gpus if gpu.name not in self.withdrawn)
+        """The cards that are not withdrawn as a whole."""
+        withdrawn = {withdrawal.uuid for withdrawal in self.withdrawals if withdrawal.slices is None}
+        return tuple(gpu for gpu in self.gpus if gpu.card.uuid not in withdrawn)
 
     def working_driver(self) -> Driver:
         if self.driver is None:
             raise refusal(self.problems[0])
         return self.driver
 
+    def withdrawal_of(self, gpu: Gpu) -> Withdrawal | None:
+        ones = (it for it in self.withdrawals if it.uuid == gpu.card.uuid and overlap(it.slices, gpu.slices))
+        return next(ones, None)
+
     def gpu_named(self, name: str) -> Gpu:
-        """Also by the name of a replica. Raises the reason if there is no such card on offer."""
+        """Also by the name of a replica. Raises the reason if it cannot be had."""
+        gpu = self.find(name)
+        if withdrawal := self.withdrawal_of(gpu):
+            raise refusal(withdrawal.problem)
+        return gpu
+
+    def find(self, name: str) -> Gpu:
+        """Like `gpu_named`, but a card that answers is found even if it is withdrawn."""
         self.working_driver()
-        name = card_name_of(name)
-        if problem := self.withdrawn.get(name):
-            raise refusal(problem)
-        if gpu := next((gpu for gpu in self.gpus if gpu.name == name), None):
-            return gpu
+        name, card_name = without_replica(name), card_name_of(name)
+        for whole in (gpu for gpu in self.gpus if gpu.name == card_name):
+            if (
+                gpu := whole
+                if name == card_name
+                else next((p for p in whole.parts() if p.name == name), None)
+            ):
+                return gpu
+        if faulty := dict(self.faulty).get(card_name):
+            raise refusal(faulty.problem)
         raise Refusal(
             Code.DEVICE_UNKNOWN,
             f"This node has no device {name}; it has {', '.join(gpu.name for gpu in self.offered) or 'none'}",
@@ -61,21 +134,30 @@ class Inventory:
         )
 
 
-def take_inventory(survey: Survey, known: KnownCards) -> Inventory:
+def take_inventory(survey: Survey, known: KnownCards, withdrawals: Sequence[Withdrawal] = ()) -> Inventory:
     """Every surveyed card must have a name in `known`."""
     gpus = tuple(
         Gpu(known.names[card.uuid], card, _probed(card, survey.driver, known)) for card in survey.cards
     )
-    in_mig_mode = {gpu.name: _in_mig_mode(gpu.card) for gpu in gpus if gpu.card.mig_enabled}
     faulty = tuple((known.names.get(card.uuid or "", f"index-{card.index}"), card) for card in survey.faulty)
-    problems = (*(card.problem for card in survey.faulty), *in_mig_mode.values())
-    if not gpus and not problems:
-        problems = (
-            Problem(Code.NO_GPUS, "The NVIDIA driver reports no GPUs", "Check nvidia-smi on the node"),
-        )
-    return Inventory(
-        survey.driver, gpus, problems, {name: card.problem for name, card in faulty} | in_mig_mode, faulty
-    )
+    withdrawals = (*withdrawals, *(Withdrawal(card.uuid, card.problem, _LOST) for card in survey.faulty))
+    problems = [withdrawal.problem for withdrawal in withdrawals]
+    if not gpus and not faulty:
+        problems = [
+            Problem(Code.NO_GPUS, "The NVIDIA driver reports no GPUs", "Check nvidia-smi on the node")
+        ]
+    return Inventory(survey.driver, gpus, tuple(problems), withdrawals, faulty)
+
+
+def as_left(card: Card, holds: Iterable[Hold]) -> Card:
+    """The card without the partitions and the MIG mode that these holds on it have brought about."""
+    for hold in holds:
+        if hold.made:
+            kept = (partition for partition in card.partitions if partition.placement.span != hold.slices)
+            card = replace(card, partitions=tuple(kept))
+        for change in (change for change in hold.changes if isinstance(change.original, MigMode)):
+            card = replace(card, mig_enabled=change.original is MigMode.ON)
+    return replace(card, mig_enabled=True) if card.partitions else card
 
 
 def name_cards(cards: Sequence[Card], names: Mapping[str, str]) -> dict[str, str]:
@@ -94,11 +176,3 @@ def _probed(card: Card, driver: Driver, known: KnownCards) -> bool | None:
     if probe and (probe.product_name, probe.driver_version) == (card.product_name, driver.version):
         return probe.configurable
     return None
-
-
-def _in_mig_mode(card: Card) -> Problem:
-    return Problem(
-        Code.GPU_IN_MIG_MODE,
-        f"{card} is in MIG mode, and gpudra offers only whole cards",
-        f"To use it, switch MIG off with `nvidia-smi -i {card.uuid} -mig 0`",
-    )

@@ -1,76 +1,67 @@
 """Moves cards between the two APIs, and between shared and whole, without ever letting two holders clash.
 
 The device-plugin API has no release call, and a refused Allocate fails its pod for good. So that API holds a
-card in the ledger from before it is advertised until its last pod has ended: a lease. Allocate then has
-nothing to write, and a claim finds a leased card held like any other.
+device in the ledger from before it is advertised until its last pod has ended: a lease. Allocate then has
+nothing to write, and a claim finds a leased device held like any other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 from core.claims import Ref
 from core.devices import card_name_of
-from core.inventory import Gpu
+from core.fitter import Fitter
 from core.ledger import Ledger
 from core.offers import Offer
+from core.plan import mps_settings
 from core.ports.clock import Clock
-from core.ports.cluster import GpuPod, NodeView
+from core.ports.cluster import NodeView
 from core.ports.kubelet import Assignments
-from core.ports.node import CdiSpecs
-from core.problems import Code, GpudraError, Problem, Unreachable
-from core.records import Hold, Record
+from core.problems import Code, GpudraError, Problem
+from core.records import Hold, Record, overlap
 from core.report import Door
+from core.tuner import Tuner
 from core.units import Assignment, card_of
+from core.witnesses import Witnesses
 
 # Long enough for a choice that the kubelet or the scheduler has just made to show in its records.
 SETTLING_SECONDS = 2
 LEASE_PREFIX = "device-plugin-"
 
-
-def lease_uid(uuid: str) -> str:
-    return f"{LEASE_PREFIX}{uuid}"
+_Offers = Mapping[str, Offer]
 
 
-def suits(hold: Hold, offer: Offer) -> bool:
-    """Whether a card can be offered so while this hold lasts."""
-    if hold.released or hold.admin_access:
-        return True
+def lease_uid(offer: Offer) -> str:
+    return f"{LEASE_PREFIX}{offer.gpu.uuid}"
+
+
+def _is_in_place(record: Record, hold: Hold, offers: _Offers) -> bool:
+    """Whether the device is still offered on the terms on which it is held."""
+    offer = offers.get(hold.device)
+    if offer is None or (hold.shared, hold.mps if hold.shared else None) != (offer.shared, offer.mps):
+        return False
     if hold.resource is None:
-        return offer.door is Door.DRA and hold.shared == offer.shared
-    same_terms = hold.shared == offer.shared and (hold.shared or hold.resource == offer.resource)
-    return offer.door is Door.DEVICE_PLUGIN and same_terms
+        return offer.door is Door.DRA
+    same_units = record.claim.uid == lease_uid(offer) and (hold.shared or hold.resource == offer.resource)
+    return offer.door is Door.DEVICE_PLUGIN and same_units
 
 
-class _Witnesses:
-    """What the kubelet and the API server say in one pass. Each is asked at most once, and only if needed."""
-
-    def __init__(self, kubelet: Assignments, node: NodeView) -> None:
-        self._kubelet = kubelet
-        self._node = node
-
-    @cached_property
-    def assignments(self) -> Sequence[Assignment] | None:
-        with suppress(Unreachable):
-            return self._kubelet.assignments()
-        return None
-
-    @cached_property
-    def pods(self) -> Sequence[GpuPod]:
-        return self._node.gpu_pods()
-
-    @cached_property
-    def claimed_cards(self) -> set[str]:
-        return set(map(card_name_of, self._node.claimed_devices()))
+def _is_in_the_way(record: Record, hold: Hold, offer: Offer, offers: _Offers) -> bool:
+    if hold.released:
+        return offer.door is Door.DEVICE_PLUGIN and hold.obstructs and overlap(hold.slices, offer.gpu.slices)
+    if hold.admin_access or _is_in_place(record, hold, offers):
+        return False
+    of_the_other_api = bool(hold.resource) != (offer.door is Door.DEVICE_PLUGIN)
+    return of_the_other_api or overlap(hold.slices, offer.gpu.slices)
 
 
 @dataclass
 class _Closing:
-    """A card that one API has stopped offering."""
+    """A lease whose device is no longer advertised."""
 
     since: float
-    suspects: set[Ref] | None = field(default=None)
+    suspects: set[Ref] | None = None
     """The pods that may hold it. No later pod can."""
 
 
@@ -78,95 +69,130 @@ class Leases:
     """For one thread."""
 
     def __init__(
-        self, ledger: Ledger, cdi: CdiSpecs, kubelet: Assignments, node: NodeView, clock: Clock
+        self, ledger: Ledger, tuner: Tuner, fitter: Fitter, kubelet: Assignments, node: NodeView, clock: Clock
     ) -> None:
         self._ledger = ledger
-        self._cdi = cdi
+        self._tuner = tuner
+        self._fitter = fitter
         self._kubelet = kubelet
         self._node = node
         self._clock = clock
         self._closing: dict[str, _Closing] = {}
-        self._adopted: set[Assignment] = set()
         self._last_on_dra: dict[str, float | None] = {}
-        """By UUID, when DRA stopped offering the card; None while it still does."""
+        """By card, when DRA stopped offering it; None while it still does."""
 
-    def adopt(self, gpus: Sequence[Gpu], assignments: Sequence[Assignment]) -> None:
-        """Lease cards that pods have from another device plugin, or whose lease was lost."""
-        by_uuid = {gpu.card.uuid: gpu for gpu in gpus}
-        # Each counts once: the list may be older than the end of a lease.
-        self._adopted.intersection_update(assignments)
-        for held in assignments:
-            if held not in self._adopted and (gpu := by_uuid.get(card_of(held.unit))):
-                with self._ledger.locking([gpu.card.uuid]):
-                    if not self._ledger.get(lease_uid(gpu.card.uuid)):
-                        self._write(gpu, held.resource, shared=held.unit != gpu.card.uuid)
-                self._adopted.add(held)
+    @property
+    def any_closing(self) -> bool:
+        return bool(self._closing)
 
-    def settle(self, offers: Sequence[Offer], dra_served: bool) -> dict[str, Problem]:
-        """Take and end leases as far as is safe. Returns, by UUID, why each offer that must wait does."""
-        witnesses, waiting = _Witnesses(self._kubelet, self._node), {}
-        for offer in offers:
+    def settle(
+        self, offers: _Offers, assignments: Sequence[Assignment], dra_served: bool
+    ) -> dict[str, Problem]:
+        """Take and end leases as far as is safe. Returns, by device, why each offer that must wait does."""
+        witnesses, waiting = Witnesses(self._kubelet, self._node), {}
+        if self._unleased(offers, assignments):
+            self._adopt(self._unleased(offers, witnesses.assignments or ()))
+        doubt = self._end_misplaced(offers, witnesses)
+        for name, offer in offers.items():
             try:
-                holder = self._end_lease(offer, witnesses) or self._begin(offer, witnesses, dra_served)
+                if holder := self._holder_in_the_way(offer, offers) or self._begin(
+                    offer, offers, witnesses, dra_served
+                ):
+                    waiting[name] = _awaits(
+                        offer, f"{holder}, of whom nothing is known: {doubt.cause}" if doubt else holder
+                    )
             except GpudraError as error:
-                holder = f"an answer ({error.problem.cause})"
-            if holder:
-                waiting[offer.gpu.card.uuid] = _awaits(offer, holder)
+                waiting[name] = _awaits(offer, f"an answer ({error.problem.cause})")
         return waiting
 
-    def _end_lease(self, offer: Offer, witnesses: _Witnesses) -> str | None:
-        uuid = offer.gpu.card.uuid
-        lease = self._ledger.get(lease_uid(uuid))
-        if lease and not suits(lease.holds[0], offer):
-            closing = self._closing.setdefault(uuid, _Closing(self._clock.seconds()))
-            if self._unsettled(closing.since) or _may_be_held(uuid, closing, witnesses):
-                return f"the pods that have it as {lease.holds[0].resource}"
-            with self._ledger.locking([uuid]):
-                self._cdi.delete(lease.claim.uid)
-                self._ledger.put(lease.released())
-        self._closing.pop(uuid, None)
+    def _unleased(self, offers: _Offers, assignments: Sequence[Assignment]) -> list[Offer]:
+        """Devices that pods have from another plugin, or whose lease was lost, on the terms they have."""
+        by_uuid, found = {offer.gpu.uuid: offer for offer in offers.values()}, {}
+        for held in assignments:
+            if (offer := by_uuid.get(card_of(held.unit))) and not self._ledger.get(lease_uid(offer)):
+                shared = held.unit != offer.gpu.uuid
+                terms = offer if shared == offer.shared else Offer(offer.gpu, offer.door, replicas=1 + shared)
+                found[offer.gpu.name] = replace(terms, resource=held.resource)
+        return list(found.values())
+
+    def _adopt(self, offers: Sequence[Offer]) -> None:
+        for offer in offers:
+            with self._ledger.locking([offer.gpu.card.uuid]):
+                self._write(offer)
+
+    def _end_misplaced(self, offers: _Offers, witnesses: Witnesses) -> Problem | None:
+        """Returns why it is not known whether they have ended, if it is not."""
+        leases = (record for record in self._ledger.records() if record.is_lease and record.live_holds)
+        misplaced = [lease for lease in leases if not _is_in_place(lease, lease.holds[0], offers)]
+        now, before = self._clock.seconds(), self._closing
+        self._closing = {it.claim.uid: before.get(it.claim.uid) or _Closing(now) for it in misplaced}
+        try:
+            for lease in misplaced:
+                uid, closing = lease.claim.uid, self._closing[lease.claim.uid]
+                if self._is_settled(closing.since) and not _may_be_held(uid, closing, witnesses):
+                    with self._ledger.locking([lease.holds[0].uuid]):
+                        self._fitter.take_down(uid)
+                    del self._closing[uid]
+        except GpudraError as error:
+            return error.problem
         return None
 
-    def _begin(self, offer: Offer, witnesses: _Witnesses, dra_served: bool) -> str | None:
+    def _begin(self, offer: Offer, offers: _Offers, witnesses: Witnesses, dra_served: bool) -> str | None:
         uuid = offer.gpu.card.uuid
         if offer.door is Door.DRA:
             self._last_on_dra[uuid] = None
-        if offer.door is not Door.DEVICE_PLUGIN or self._ledger.get(lease_uid(uuid)):
-            return self._unsuited_claim(offer)
-        if holder := self._unsuited_claim(offer) or self._arriving_claim(offer, witnesses, dra_served):
-            return holder
+        if offer.door is not Door.DEVICE_PLUGIN or (
+            (lease := self._ledger.get(lease_uid(offer))) and lease.live_holds
+        ):
+            return None
+        if self._has_arriving_claim(offer, witnesses, dra_served):
+            return "a claim that it was allocated to"
         with self._ledger.locking([uuid]):
-            if not (holder := self._unsuited_claim(offer)):
-                self._write(offer.gpu, offer.resource, offer.shared)
+            if not (holder := self._holder_in_the_way(offer, offers)):
+                self._write(offer)
                 self._last_on_dra.pop(uuid, None)
         return holder
 
-    def _unsuited_claim(self, offer: Offer) -> str | None:
-        holds = self._ledger.holds_on(offer.gpu.card.uuid)
-        return next((f"claim {record.claim}" for record, hold in holds if not suits(hold, offer)), None)
-
-    def _arriving_claim(self, offer: Offer, witnesses: _Witnesses, dra_served: bool) -> str | None:
-        """One that is allocated but not prepared is in no ledger, and could never start after the move."""
-        uuid, arriving = offer.gpu.card.uuid, "a claim that it was allocated to"
-        if uuid in self._last_on_dra:
-            since = self._last_on_dra[uuid] = self._last_on_dra[uuid] or self._clock.seconds()
-            return arriving if self._unsettled(since) or offer.gpu.name in witnesses.claimed_cards else None
-        # At start there is seldom such a claim, so an API server that is down holds nothing up.
-        with suppress(GpudraError):
-            return arriving if dra_served and offer.gpu.name in witnesses.claimed_cards else None
+    def _holder_in_the_way(self, offer: Offer, offers: _Offers) -> str | None:
+        for record, hold in self._ledger.holds_on(offer.gpu.card.uuid):
+            if _is_in_the_way(record, hold, offer, offers):
+                return (
+                    f"the pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
+                )
         return None
 
-    def _unsettled(self, since: float) -> bool:
-        return self._clock.seconds() - since < SETTLING_SECONDS
+    def _has_arriving_claim(self, offer: Offer, witnesses: Witnesses, dra_served: bool) -> bool:
+        """One that is allocated but not prepared is in no ledger, and could never start after the move."""
+        uuid, name = offer.gpu.card.uuid, card_name_of(offer.gpu.name)
+        if uuid in self._last_on_dra:
+            since = self._last_on_dra[uuid] = self._last_on_dra[uuid] or self._clock.seconds()
+            return not self._is_settled(since) or name in witnesses.claimed_cards
+        # At start there is seldom such a claim, so an API server that is down holds nothing up.
+        with suppress(GpudraError):
+            return dra_served and name in witnesses.claimed_cards
+        return False
 
-    def _write(self, gpu: Gpu, resource: str, shared: bool) -> None:
-        uid = lease_uid(gpu.card.uuid)
-        self._ledger.put(
-            Record(Ref("", uid, uid), (Hold(gpu.name, gpu.card.uuid, shared=shared, resource=resource),))
+    def _is_settled(self, since: float) -> bool:
+        return self._clock.seconds() - since >= SETTLING_SECONDS
+
+    def _write(self, offer: Offer) -> Record:
+        gpu, uid = offer.gpu, lease_uid(offer)
+        changes = tuple(self._tuner.intend(gpu, setting) for setting in mps_settings(gpu) if offer.mps)
+        hold = Hold(
+            gpu.name,
+            gpu.card.uuid,
+            changes=changes,
+            shared=offer.shared,
+            resource=offer.resource,
+            slices=gpu.slices,
+            mps=offer.mps,
         )
+        owed = earlier.holds if (earlier := self._ledger.get(uid)) else ()
+        self._ledger.put(lease := Record(Ref("", uid, uid), (hold, *owed)))
+        return lease
 
 
-def _may_be_held(uuid: str, closing: _Closing, witnesses: _Witnesses) -> bool:
+def _may_be_held(uid: str, closing: _Closing, witnesses: Witnesses) -> bool:
     # Pods first: one that leaves its init containers between the two questions then shows in the second.
     pods, assignments = witnesses.pods, witnesses.assignments
     if closing.suspects is None:
@@ -174,14 +200,16 @@ def _may_be_held(uuid: str, closing: _Closing, witnesses: _Witnesses) -> bool:
     # A kubelet that is restarting lists no pods, or only those that it has heard of so far.
     listed = {(held.namespace, held.pod) for held in assignments or ()}
     hidden = {pod.ref for pod in pods if pod.has_init_gpus or (pod.ref.namespace, pod.ref.name) not in listed}
-    return bool(closing.suspects & hidden) or any(card_of(held.unit) == uuid for held in assignments or ())
+    held = {LEASE_PREFIX + card_of(assignment.unit) for assignment in assignments or ()}
+    return bool(closing.suspects & hidden) or uid in held
 
 
 def _awaits(offer: Offer, holder: str) -> Problem:
     terms = {Door.DRA: "through DRA", Door.DEVICE_PLUGIN: f"as {offer.resource}"}.get(offer.door)
-    aim = f"offered {'in shares' if offer.shared else 'whole'} {terms}" if terms else "excluded"
+    manner = "in shares" if offer.shared else "in partitions" if offer.gpu.placement else "whole"
+    fate = f"offered {manner} {terms}" if terms else "excluded"
     return Problem(
         Code.GPU_AWAITS_HOLDERS,
-        f"{offer.gpu.card} is to be {aim}, and waits for {holder}",
+        f"{offer.gpu.card} is to be {fate}, and waits for {holder}",
         "It changes over by itself once they have ended",
     )

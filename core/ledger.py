@@ -2,8 +2,8 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from core.locks import NamedLocks
@@ -21,6 +21,7 @@ class Ledger:
         self._index_lock = threading.Lock()
         self._records: dict[str, Record] = {}
         self._by_card: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+        self._witnesses: list[list[Record]] = []
 
     def load(self) -> Sequence[str]:
         """Read the journal. Returns the UIDs of claims whose records were damaged."""
@@ -49,14 +50,31 @@ class Ledger:
         with self._record_locks.hold([record.claim.uid]):
             self._store(record)
 
-    def forget_released(self, uuid: str) -> None:
-        """Drop the card's released holds, now that their changes have been put back."""
+    def amend(self, uuid: str, change: Callable[[Hold], Hold | None]) -> None:
+        """Replace the card's released holds, or drop those for which `change` gives None."""
         for uid in {record.claim.uid for record, hold in self.holds_on(uuid) if hold.released}:
             # The record may name other cards too, whose locks the caller does not have.
             with self._record_locks.hold([uid]):
                 record = self._records[uid]
-                kept = tuple(hold for hold in record.holds if not (hold.released and hold.uuid == uuid))
-                self._store(replace(record, holds=kept))
+                holds = (
+                    change(hold) if hold.released and hold.uuid == uuid else hold for hold in record.holds
+                )
+                self._store(replace(record, holds=tuple(filter(None, holds))))
+
+    def cards_owed(self) -> set[str]:
+        """Those with released holds."""
+        return {hold.uuid for record in self.records() for hold in record.holds if hold.released}
+
+    @contextmanager
+    def witnessing(self) -> Iterator[list[Record]]:
+        """Gives a list of every record that exists at some moment of the block, complete once it ends."""
+        with self._index_lock:
+            self._witnesses.append(seen := list(self._records.values()))
+        try:
+            yield seen
+        finally:
+            with self._index_lock:
+                self._witnesses = [other for other in self._witnesses if other is not seen]
 
     def _store(self, record: Record) -> None:
         if not record.holds:
@@ -68,6 +86,8 @@ class Ledger:
     def _index(self, record: Record) -> None:
         uid = record.claim.uid
         with self._index_lock:
+            for seen in self._witnesses:
+                seen.append(record)
             if old := self._records.get(uid):
                 for hold in old.holds:
                     self._by_card[hold.uuid].pop(uid, None)

@@ -1,22 +1,22 @@
 """What a node offers at one moment, and how that reads through each API."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
-from core.attributes import describe_devices
-from core.config import ReplicaPolicy
-from core.devices import SHARES, Device, Feature, RequestPolicy, replica_name
+from core.attributes import describe, nvlink_groups
+from core.config import ReplicaPolicy, Sharing
+from core.devices import SHARES, CounterId, Device, Feature, RequestPolicy, card_name_of, replica_name
 from core.inventory import Inventory
 from core.offers import Offer
+from core.partitioning import counters_of
 from core.policy import Policy
 from core.problems import Problem
+from core.quantity import MEBIBYTE, whole_mebibytes
 from core.report import Door
 from core.units import Unit, unit_ids
-
-_MIB = Fraction(1024**2)
 
 
 @dataclass(frozen=True)
@@ -25,65 +25,84 @@ class Listing:
     policy: Policy
     offers: tuple[Offer, ...] = ()
     withheld: Mapping[str, Problem] = field(default_factory=dict)
-    """By UUID, why an offer cannot be taken up now."""
+    """By device name, why an offer cannot be taken up now."""
     problems: tuple[Problem, ...] = ()
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Offer]:
+        return {offer.gpu.name: offer for offer in self.offers}
 
     def through(self, door: Door) -> list[Offer]:
         """The offers that are open."""
-        return [o for o in self.offers if o.door is door and o.gpu.card.uuid not in self.withheld]
+        return [offer for offer in self.offers if offer.door is door and offer.gpu.name not in self.withheld]
 
     @property
     def uses_dra(self) -> bool:
-        if self.offers:
-            return any(offer.door is Door.DRA for offer in self.offers)
+        if doors := {offer.door for offer in self.offers if not offer.fault}:
+            return Door.DRA in doors
         return self.policy.door is Door.DRA and not self.inventory.vacant
 
     def units(self) -> dict[str, list[Unit]]:
-        """A withheld card is listed as unhealthy, so that the node's capacity shows what is meant to be."""
+        """A withheld device is listed as unhealthy, so that the node's capacity shows what is meant to be."""
         resources: dict[str, list[Unit]] = defaultdict(list)
-        for offer in (offer for offer in self.offers if offer.door is Door.DEVICE_PLUGIN):
-            card = offer.gpu.card
-            healthy = card.uuid not in self.withheld
-            resources[offer.resource] += [
-                Unit(id, healthy, card.numa_node) for id in unit_ids(card.uuid, offer.replicas)
-            ]
+        for offer in self.offers:
+            if offer.door is Door.DEVICE_PLUGIN and (uuid := offer.gpu.uuid):
+                healthy, numa_node = offer.gpu.name not in self.withheld, offer.gpu.card.numa_node
+                resources[offer.resource] += [
+                    Unit(id, healthy, numa_node) for id in unit_ids(uuid, offer.replicas)
+                ]
         return dict(resources)
 
     @cached_property
     def devices(self) -> tuple[Device, ...]:
-        whole = {device.name: device for device in describe_devices(self.inventory)}
-        offers = self.through(Door.DRA)
-        if self.policy.has(Feature.CONSUMABLE_CAPACITY):
-            return tuple(
-                _in_shares(whole[o.gpu.name], o.replicas) if o.shared else whole[o.gpu.name] for o in offers
-            )
-        # The scheduler takes the first fit, so the order decides between spreading and packing.
-        replicas = [(number, offer) for offer in offers for number in range(offer.replicas)]
+        """The scheduler takes the first fit, so the order of replicas decides whether they spread or pack."""
+        numbered = [
+            each for offer, device in self._described() for each in enumerate(self._shared(offer, device))
+        ]
         if self.policy.config.options.replica_policy is ReplicaPolicy.DISTRIBUTED:
-            replicas.sort(key=lambda replica: replica[0])
-        return tuple(
-            _replica(whole[o.gpu.name], n, o.replicas) if o.shared else whole[o.gpu.name] for n, o in replicas
+            numbered.sort(key=lambda each: each[0])
+        return tuple(device for _, device in numbered)
+
+    @cached_property
+    def counters(self) -> Mapping[CounterId, Fraction]:
+        counted = {card_name_of(device.name) for device in self.devices if device.counters}
+        cards = {card_name_of(offer.gpu.name): offer.gpu for offer in self.offers}
+        wholes = (replace(cards[name], placement=None) for name in sorted(counted))
+        return {counter: amount for whole in wholes for counter, amount in counters_of(whole).items()}
+
+    def _described(self) -> Iterator[tuple[Offer, Device]]:
+        if not (driver := self.inventory.driver):
+            return
+        groups = nvlink_groups(list({offer.gpu.card.uuid: offer.gpu.card for offer in self.offers}.values()))
+        for offer in (offer for offer in self.offers if offer.door is Door.DRA):
+            device = describe(offer.gpu, driver, groups[offer.gpu.card.uuid])
+            if offer.on_demand and self.policy.has(Feature.PARTITIONABLE_DEVICES):
+                device = replace(device, counters=counters_of(offer.gpu))
+            problem, withdrawal = self.withheld.get(offer.gpu.name), self.inventory.withdrawal_of(offer.gpu)
+            if problem is None:
+                yield offer, device
+            elif withdrawal and withdrawal.problem == problem and self.policy.has(Feature.DEVICE_TAINTS):
+                yield offer, replace(device, taints=(withdrawal.taint,))
+
+    def _shared(self, offer: Offer, device: Device) -> list[Device]:
+        if not offer.shared:
+            return [device]
+        device = replace(
+            device,
+            attributes={**device.attributes, "replicas": offer.replicas, "sharing": offer.sharing.value},
         )
+        if self.policy.has(Feature.CONSUMABLE_CAPACITY):
+            return [_in_shares(device, offer)]
+        return [replace(device, name=replica_name(device.name, number)) for number in range(offer.replicas)]
 
 
-def _replica(card: Device, number: int, replicas: int) -> Device:
-    return replace(
-        card, name=replica_name(card.name, number), attributes={**card.attributes, "replicas": replicas}
-    )
-
-
-def _in_shares(card: Device, replicas: int) -> Device:
-    """A claim takes one share, and no memory unless it asks: otherwise the first would take all of it."""
-    one, none = Fraction(1), Fraction(0)
-    policies = {
-        SHARES: RequestPolicy(one, minimum=one, step=one),
-        "memory": RequestPolicy(none, none, step=_MIB),
-    }
-    capacity = {**card.capacity, SHARES: Fraction(replicas)}
-    return Device(
-        card.name,
-        {**card.attributes, "replicas": replicas},
-        capacity,
-        shareable=True,
-        policies={name: policies[name] for name in capacity},
-    )
+def _in_shares(device: Device, offer: Offer) -> Device:
+    """A claim takes one share. Of any other capacity it would take all, unless given a default of none."""
+    one, none, mebibyte = Fraction(1), Fraction(0), Fraction(MEBIBYTE)
+    capacity = {**device.capacity, SHARES: Fraction(offer.replicas)}
+    policies = {name: RequestPolicy(none, minimum=none) for name in capacity}
+    policies[SHARES] = RequestPolicy(one, minimum=one, step=one)
+    if offer.sharing is Sharing.MEMORY:
+        capacity["memory"] = Fraction(whole_mebibytes(capacity["memory"]))
+        policies["memory"] = RequestPolicy(capacity["memory"], minimum=mebibyte, step=mebibyte)
+    return replace(device, capacity=capacity, shareable=True, policies=policies)

@@ -1,15 +1,21 @@
 """Decides what a claim asks of this node's cards, or why it cannot have it. Touches nothing."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
 
+from core.architectures import abilities
 from core.cards import ComputeMode, TimeSlice
-from core.claims import AllocatedDevice, Claim, ConfigKind, ConfigSource, DeviceConfig, Mps, Ref
+from core.claims import AllocatedDevice, Claim, ConfigKind, ConfigSource, DeviceConfig, Mps, Ref, TimeSlicing
 from core.devices import DRIVER_NAME
-from core.inventory import Gpu, Inventory
+from core.inventory import Gpu
+from core.mps_plan import own_daemon, own_limits
+from core.offers import Offer
 from core.problems import Code, Problem, Refusal, refusal
-from core.records import Hold, Record, Setting
+from core.records import Hold, Limits, MigMode, MpsUse, Record, Setting, overlap
+from core.report import Door
+
+_AFRESH = "Delete the pod and its claim, so that they are allocated afresh"
 
 
 @dataclass(frozen=True)
@@ -18,11 +24,14 @@ class Step:
 
     allocated: AllocatedDevice
     gpu: Gpu
+    on_demand: bool = False
     settings: tuple[Setting, ...] = ()
+    mps: MpsUse | None = None
+    own_limits: Limits = field(default_factory=Limits)
     warnings: tuple[Problem, ...] = ()
 
 
-def plan_claim(claim: Claim, inventory: Inventory, node_name: str) -> tuple[Step, ...]:
+def own_devices(claim: Claim, node_name: str) -> list[AllocatedDevice]:
     if claim.config_fault:
         raise refusal(claim.config_fault)
     ours = [device for device in claim.devices if device.driver == DRIVER_NAME]
@@ -32,44 +41,150 @@ def plan_claim(claim: Claim, inventory: Inventory, node_name: str) -> tuple[Step
             f"The claim has {foreign[0].device} of node {foreign[0].pool}, but its pod is on {node_name}",
             "Let the scheduler choose the pod's node",
         )
-    return tuple(_plan_device(device, claim.configs, inventory) for device in ours)
+    return ours
 
 
-def choose_config(configs: Sequence[DeviceConfig], device: AllocatedDevice) -> DeviceConfig | None:
+def plan_claim(
+    claim: Claim, gpus: Sequence[tuple[AllocatedDevice, Gpu]], offers: Mapping[str, Offer]
+) -> list[Step]:
+    """`offers` are by device name. A device that is not among them is taken as it is."""
+    configs = [choose_config(claim.configs, device, gpu) for device, gpu in gpus]
+    steps = []
+    for (device, gpu), config in zip(gpus, configs, strict=True):
+        offer = offers.get(gpu.name) or Offer(gpu, Door.DRA)
+        step, wish = _mode_step(device, gpu, offer), config.sharing if config else None
+        if wish and device.admin_access:
+            step = _ignoring(step, Code.ADMIN_CONFIG_IGNORED, "has admin access, which changes no card")
+        elif device.shared and not device.admin_access:
+            step = _share_step(step, offer, wish)
+        elif isinstance(wish, TimeSlicing):
+            step = _time_slicing_step(step, wish.interval)
+        elif config and wish:
+            group = [gpu for (_, gpu), its in zip(gpus, configs, strict=True) if its is config]
+            name = f"{claim.ref.uid}-{claim.configs.index(config)}"
+            step = _under_mps(step, own_daemon(name, wish, gpu, group))
+        steps.append(step)
+    _require_one_daemon_each(steps)
+    return steps
+
+
+def choose_config(configs: Sequence[DeviceConfig], device: AllocatedDevice, gpu: Gpu) -> DeviceConfig | None:
     """One entry wins whole: the claim's beats the class's, and a later one beats an earlier.
 
     An entry for a request also covers its subrequests. One for all requests is passed over if it is for
     another kind of device.
     """
-    ranked = sorted(configs, key=lambda config: config.source is ConfigSource.CLAIM)
-    for config in reversed(ranked):
+    kind, noun = (ConfigKind.MIG, "a partition") if gpu.placement else (ConfigKind.GPU, "a whole GPU")
+    for config in sorted(configs[::-1], key=lambda config: config.source is ConfigSource.CLASS):
         names_it = device.request in config.requests or device.parent_request in config.requests
-        if config.kind is ConfigKind.GPU and (names_it or not config.requests):
+        if config.kind is kind and (names_it or not config.requests):
             return config
         if names_it:
-            raise Refusal(
-                Code.BAD_CLAIM_CONFIG,
-                f"Request {device.request} got a whole GPU, but its config is a {config.kind.value}",
-                "Use kind GpuConfig for it",
-            )
+            cause = f"Request {device.request} got {noun}, but its config is a {config.kind.value}"
+            raise Refusal(Code.BAD_CLAIM_CONFIG, cause, f"Use kind {kind.value} for it")
     return None
 
 
 def require_free(step: Step, claim: Ref, holds: Iterable[tuple[Record, Hold]]) -> None:
-    """The node is the last guard against one card going to two holders that cannot share it."""
-    if step.allocated.admin_access:
-        return
-    for record, hold in holds:
-        if record.claim.uid == claim.uid or hold.released or hold.admin_access:
+    """The node is the last guard against one device going to two holders that cannot share it."""
+    for record, hold in () if step.allocated.admin_access else holds:
+        if hold.admin_access or not overlap(hold.slices, step.gpu.slices):
             continue
-        if hold.resource or not (hold.shared and step.allocated.shared):
+        # A released partition that is gone leaves only the MIG mode, which another partition can take over.
+        if hold.released and not (hold.has_fittings if step.gpu.placement else hold.obstructs):
+            continue
+        if hold.released or hold.resource or not _can_share(step, hold):
             holder = f"pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
-            raise Refusal(
-                Code.DEVICE_HELD,
-                f"{step.gpu.name} is still held by {holder}",
-                "It is free once those pods have stopped, and the kubelet keeps trying until then",
-            )
+            state = "being cleaned up after" if hold.released else "held by"
+            remedy = "It is free once those pods have stopped, and the kubelet keeps trying until then"
+            raise Refusal(Code.DEVICE_HELD, f"{step.gpu.name} is still {state} {holder}", remedy)
         _require_same_settings(step, record, hold)
+
+
+def time_slice_unsupported(gpu: Gpu, wanted: TimeSlice) -> Problem:
+    return Problem(
+        Code.TIME_SLICE_UNSUPPORTED,
+        f"{gpu.card} cannot change its time slice, so it has Default rather than {wanted.value}",
+        "To avoid such cards, select on device.attributes['gpu.nvidia.com'].timeSliceConfigurable",
+    )
+
+
+def _mode_step(device: AllocatedDevice, gpu: Gpu, offer: Offer) -> Step:
+    """A partition needs MIG on, and a whole card needs it off."""
+    step, card = Step(device, gpu), gpu.card
+    if offer.door is Door.NONE and not (offer.fault and device.admin_access):
+        excluded = Problem(Code.GPU_NOT_OFFERED, f"{card} has been excluded by the node's config", _AFRESH)
+        raise refusal(offer.fault or excluded)
+    if device.admin_access:
+        return step
+    if offer.on_demand and abilities(card).switches_mig_live and (gpu.placement or card.mig_enabled):
+        return replace(step, on_demand=True, settings=(MigMode.ON if gpu.placement else MigMode.OFF,))
+    if card.mig_enabled and not gpu.placement:
+        raise Refusal(
+            Code.GPU_IN_MIG_MODE, f"{card} has been put in MIG mode, so it cannot be had whole", _AFRESH
+        )
+    return replace(step, on_demand=offer.on_demand)
+
+
+def _share_step(step: Step, offer: Offer, wish: TimeSlicing | Mps | None) -> Step:
+    """The node's config has chosen how the device is shared, so the claim's may only ask for less."""
+    memory = dict(step.allocated.consumed or ()).get("memory")
+    if memory and not offer.shared:
+        raise Refusal(
+            Code.GPU_NOT_OFFERED, f"{step.gpu} is no longer shared, so its memory cannot be", _AFRESH
+        )
+    if isinstance(wish, Mps) != bool(offer.mps) and wish:
+        asked, actual = ("time-slicing", "under MPS") if offer.mps else ("MPS", "by time-slicing")
+        cause = f"Request {step.allocated.request} asks for {asked}, but {step.gpu} is shared {actual}"
+        raise Refusal(Code.SHARING_CONFLICT, cause, "Remove the claim's config, or select another card")
+    if isinstance(wish, TimeSlicing):
+        return _time_slicing_step(step, wish.interval)
+    if mps := offer.mps:
+        return replace(_under_mps(step, mps), own_limits=own_limits(wish or Mps(), step.gpu, mps, memory))
+    return step
+
+
+def _time_slicing_step(step: Step, interval: TimeSlice) -> Step:
+    if step.gpu.placement:
+        return step
+    # Processes can take turns only on a card that admits more than one, hence the compute mode.
+    if step.gpu.time_slice_configurable is not False:
+        return replace(step, settings=(*step.settings, interval, ComputeMode.DEFAULT))
+    warnings = () if interval is TimeSlice.DEFAULT else (time_slice_unsupported(step.gpu, interval),)
+    return replace(step, settings=(*step.settings, ComputeMode.DEFAULT), warnings=warnings)
+
+
+def _under_mps(step: Step, mps: MpsUse) -> Step:
+    return replace(step, mps=mps, settings=(*step.settings, *mps_settings(step.gpu)))
+
+
+def mps_settings(gpu: Gpu) -> tuple[Setting, ...]:
+    """Only the daemon's server may open the card, or a process could step round its limits."""
+    return () if gpu.placement else (ComputeMode.EXCLUSIVE_PROCESS,)
+
+
+def _ignoring(step: Step, code: Code, reason: str) -> Step:
+    cause = f"Request {step.allocated.request} {reason}, so its config is ignored"
+    return replace(step, warnings=(Problem(code, cause, "Remove the config"),))
+
+
+def _require_one_daemon_each(steps: Sequence[Step]) -> None:
+    for one, other in product(steps, repeat=2):
+        if (
+            one.mps
+            and one.allocated.request == other.allocated.request
+            and one.mps.daemon != (other.mps and other.mps.daemon)
+        ):
+            raise Refusal(
+                Code.SHARING_UNSUPPORTED,
+                f"Request {one.allocated.request} got {one.gpu.name}, which is shared under MPS, and also "
+                f"{other.gpu.name}; a process can use only the devices of one daemon",
+                "Ask for one device in each request, and give each container one request",
+            )
+
+
+def _can_share(step: Step, hold: Hold) -> bool:
+    return hold.shared and step.allocated.shared and (hold.device, hold.mps) == (step.gpu.name, step.mps)
 
 
 def _require_same_settings(step: Step, record: Record, hold: Hold) -> None:
@@ -81,36 +196,3 @@ def _require_same_settings(step: Step, record: Record, hold: Hold) -> None:
                 f"claim {record.claim}, which has set {change.wanted.value}",
                 "Give every claim on a shared card the same config, or none",
             )
-
-
-def time_slice_unsupported(gpu: Gpu, wanted: TimeSlice) -> Problem:
-    return Problem(
-        Code.TIME_SLICE_UNSUPPORTED,
-        f"{gpu.card} cannot change its time slice, so it has Default rather than {wanted.value}",
-        "To avoid such cards, select on device.attributes['gpu.nvidia.com'].timeSliceConfigurable",
-    )
-
-
-def _plan_device(device: AllocatedDevice, configs: Sequence[DeviceConfig], inventory: Inventory) -> Step:
-    gpu = inventory.gpu_named(device.device)
-    config = choose_config(configs, device)
-    if config is None or config.sharing is None:
-        return Step(device, gpu)
-    if device.admin_access:
-        cause = f"Request {device.request} has admin access, which changes no card, so its config is ignored"
-        return Step(device, gpu, warnings=(Problem(Code.ADMIN_CONFIG_IGNORED, cause, "Remove the config"),))
-    if isinstance(config.sharing, Mps):
-        raise Refusal(
-            Code.SHARING_UNSUPPORTED,
-            f"Request {device.request} asks for MPS, which gpudra does not provide",
-            "Use strategy TimeSlicing",
-        )
-    return _plan_time_slicing(device, gpu, config.sharing.interval)
-
-
-def _plan_time_slicing(device: AllocatedDevice, gpu: Gpu, interval: TimeSlice) -> Step:
-    # Processes can take turns only on a card that admits more than one, hence the compute mode.
-    if gpu.time_slice_configurable is not False:
-        return Step(device, gpu, (interval, ComputeMode.DEFAULT))
-    warnings = () if interval is TimeSlice.DEFAULT else (time_slice_unsupported(gpu, interval),)
-    return Step(device, gpu, (ComputeMode.DEFAULT,), warnings)

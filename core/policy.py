@@ -1,14 +1,15 @@
 """Keeps the right config in force as the node's label and the files change, and the last good one if not."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 from core.cards import Card
-from core.config import Config, MigLayout
+from core.config import Config, MigLayout, Rule
 from core.config_choice import CONFIG_LABEL, choose_config
 from core.devices import Feature
-from core.offers import choose_door, door_of
 from core.ports.cluster import NodeView, Reporter
 from core.ports.configs import Configs
 from core.problems import GpudraError, Problem, Unreachable
@@ -29,12 +30,43 @@ class Policy:
     config: Config
     door: Door
     reason: str
+    mig: MigLayout
     dra_served: bool
     features: frozenset[Feature] | None = None
     """None until known. Nothing is published before then."""
 
     def has(self, feature: Feature) -> bool:
         return self.features is None or feature in self.features
+
+    def rule_for(self, card: Card) -> Rule:
+        return next((rule for rule in self.config.rules if _meets(card, rule)), Rule())
+
+    def door_of(self, card: Card) -> Door:
+        return self.rule_for(card).api or self.door
+
+
+def matches(pattern: str, name: str) -> bool:
+    # fnmatch would read the brackets in a product's name as a pattern.
+    return fnmatchcase(name, re.sub(r"([?\[])", r"[\1]", pattern))
+
+
+def _meets(card: Card, rule: Rule) -> bool:
+    return (
+        rule.index in (None, card.index)
+        and (rule.uuid is None or rule.uuid.lower() == card.uuid.lower())
+        and (rule.product is None or matches(rule.product, card.product_name or ""))
+    )
+
+
+def _choose_door(flag: Door | None, config: Config, dra_served: bool) -> tuple[Door, str]:
+    """The API for cards that have no rule of their own, and the reason for it."""
+    if flag:
+        return flag, f"{flag}, because of --api"
+    if config.has_plugin_keys:
+        return Door.DEVICE_PLUGIN, "device-plugin, because the config has `flags`, `sharing` or `resources`"
+    if not dra_served:
+        return Door.DEVICE_PLUGIN, "device-plugin, because the cluster has no DRA"
+    return Door.DRA, "dra, because the cluster has it and the config has none of the device plugin's keys"
 
 
 class PolicyKeeper:
@@ -72,7 +104,7 @@ class PolicyKeeper:
             self.on_change()
 
     def door_of(self, card: Card) -> Door | None:
-        return door_of(card, policy.config, policy.door) if (policy := self.policy) else None
+        return policy.door_of(card) if (policy := self.policy) else None
 
     def _wanted(self) -> Policy:
         names, name = self._configs.names(), None
@@ -82,7 +114,8 @@ class PolicyKeeper:
             name = choose_config(names, label, self._flags.default_config, self._flags.fallbacks)
         config = self._configs.load(name)
         dra_served = self._dra_served(needed=not self._flags.api and not config.has_plugin_keys)
-        return Policy(config, *choose_door(self._flags.api, config, dra_served), dra_served, self._features)
+        door, reason = _choose_door(self._flags.api, config, dra_served)
+        return Policy(config, door, reason, self._flags.mig, dra_served, self._features)
 
     def _dra_served(self, needed: bool) -> bool:
         """Unless the choice of API hangs on it, an API server that is down holds nothing up."""

@@ -1,30 +1,29 @@
 """Prepare and unprepare: the two things that the kubelet asks of a DRA driver."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from core.cards import Driver
-from core.claims import Claim, PreparedDevice, Ref
-from core.edits import ONLY_THESE_CARDS, ContainerEdits
+from core.claims import AllocatedDevice, Claim, PreparedDevice, Ref
+from core.dispatcher import Dispatcher
+from core.fitter import Fitter
 from core.inventory import Gpu
 from core.ledger import Ledger
 from core.locks import NamedLocks
-from core.plan import Step, plan_claim, require_free
-from core.policy import PolicyKeeper
+from core.plan import Step, own_devices, plan_claim, require_free
 from core.ports.cluster import Claims, Reporter
-from core.ports.gpus import Gpus
-from core.ports.node import CdiSpecs
 from core.problems import Code, GpudraError, Problem, Refusal
 from core.records import Hold, Record
-from core.report import Door
 from core.stock import Stock
 from core.tuner import Tuner
 
 _STRICT_CODES = (Code.TIME_SLICE_UNSUPPORTED, Code.TUNING_FAILED)
 
+_Devices = Sequence[tuple[AllocatedDevice, Gpu]]
+
 
 class Preparer:
-    """Both calls can be repeated, from any thread, and after a crash at any point."""
+    """Every call can be repeated, from any thread, and after a crash at any point."""
 
     def __init__(
         self,
@@ -33,10 +32,9 @@ class Preparer:
         claims: Claims,
         stock: Stock,
         ledger: Ledger,
-        policies: PolicyKeeper,
+        dispatcher: Dispatcher,
         tuner: Tuner,
-        gpus: Gpus,
-        cdi: CdiSpecs,
+        fitter: Fitter,
         reporter: Reporter,
     ) -> None:
         self._node_name = node_name
@@ -44,10 +42,9 @@ class Preparer:
         self._claims = claims
         self._stock = stock
         self._ledger = ledger
-        self._policies = policies
+        self._dispatcher = dispatcher
         self._tuner = tuner
-        self._gpus = gpus
-        self._cdi = cdi
+        self._fitter = fitter
         self._reporter = reporter
         self._claim_locks = NamedLocks()
 
@@ -64,94 +61,88 @@ class Preparer:
     def unprepare(self, uid: str) -> None:
         """Needs neither the API server nor the GPU driver, so that a pod can always end."""
         with self._claim_locks.hold([uid]), self._ledger.locking(self._cards_of(uid)):
-            self._release(uid)
+            self._fitter.take_down(uid)
 
-    def rewire(self, uid: str) -> None:
-        """Bring a prepared claim's spec up to date, for those of its containers that restart."""
-        with self._claim_locks.hold([uid]):
-            if (record := self._ledger.get(uid)) and record.live_holds and not record.is_lease:
-                inventory = self._stock.inventory
-                gpus = [inventory.gpu_named(hold.device) for hold in record.live_holds]
-                self._cdi.write(uid, *self._edits(inventory.working_driver(), gpus))
+    def restore(self, uid: str) -> list[Problem]:
+        """Redo what a reset or a new driver has undone, for the sake of containers that restart."""
+        with self._claim_locks.hold([uid]), self._ledger.locking(self._cards_of(uid)):
+            record = self._ledger.get(uid)
+            if not record or not record.live_holds or record.is_salvaged:
+                return []
+            fittings, problems = self._fitter.set_up(record)
+            self._fitter.write_spec(uid, self._fitter.common_edits(), fittings)
+            return problems
 
     def _prepare(self, claim: Claim) -> list[PreparedDevice]:
         uid, inventory = claim.ref.uid, self._stock.inventory
-        steps = plan_claim(claim, inventory, self._node_name)
-        if not steps:
+        devices = [
+            (device, inventory.gpu_named(device.device)) for device in own_devices(claim, self._node_name)
+        ]
+        if not devices:
             return []
-        edits = self._edits(inventory.working_driver(), [step.gpu for step in steps])
-        with self._ledger.locking([*self._cards_of(uid), *(step.gpu.card.uuid for step in steps)]):
+        common = self._fitter.common_edits()
+        with self._ledger.locking([*self._cards_of(uid), *(gpu.card.uuid for _, gpu in devices)]):
             earlier = self._ledger.get(uid)
-            self._ledger.put(self._intent(claim, steps, earlier))
+            is_repeat = earlier is not None and _stands_for(earlier, devices)
+            # A repeat keeps its terms, whatever the node's config has become.
+            record = (
+                replace(earlier, claim=claim.ref, pods=claim.pods)
+                if earlier and is_repeat
+                else self._intent(claim, devices)
+            )
+            self._ledger.put(record)
             try:
-                self._tune(claim, steps)
-                cdi_ids = self._cdi.write(uid, *edits)
+                fittings, problems = self._fitter.set_up(record)
+                self._degrade(claim, problems)
+                cdi_ids = self._fitter.write_spec(uid, common, fittings)
             except GpudraError:
                 # A claim that was prepared before may have containers running, so it keeps its cards.
-                if not (earlier and earlier.live_holds):
+                if not is_repeat:
                     with suppress(GpudraError):
-                        self._release(uid)
+                        self._fitter.take_down(uid)
                 raise
         return [
-            PreparedDevice(device.parent_request, device.pool, device.device, cdi_ids[name], device.share_id)
-            for device, name in ((step.allocated, step.gpu.name) for step in steps)
+            PreparedDevice(device.parent_request, device.pool, device.device, cdi_id, device.share_id)
+            for (device, _), cdi_id in zip(devices, cdi_ids, strict=True)
         ]
 
-    def _intent(self, claim: Claim, steps: Sequence[Step], earlier: Record | None) -> Record:
+    def _intent(self, claim: Claim, devices: _Devices) -> Record:
+        uid, listing = claim.ref.uid, self._dispatcher.listing
+        steps = plan_claim(claim, devices, listing.by_name if listing else {})
+        self._degrade(claim, [warning for step in steps for warning in step.warnings])
+        if earlier := self._ledger.get(uid):
+            self._fitter.take_down(uid)  # It was allocated afresh, or its record was lost.
         for step in steps:
+            self._fitter.tidy(step.gpu.card.uuid)
             require_free(step, claim.ref, self._ledger.holds_on(step.gpu.card.uuid))
-            if not earlier and self._policies.door_of(step.gpu.card) is Door.NONE:
-                cause = f"{step.gpu.card} has been excluded by the node's config"
-                raise Refusal(
-                    Code.GPU_NOT_OFFERED, cause, "Delete the pod and its claim, to get another card"
-                )
-        holds = [
-            Hold(
-                step.gpu.name,
-                step.gpu.card.uuid,
-                step.allocated.admin_access,
-                tuple(self._tuner.intend(step.gpu, setting) for setting in step.settings),
-                shared=step.allocated.shared,
-            )
-            for step in steps
-        ]
-        # A claim that was allocated afresh may still owe its former cards their settings.
-        owed = earlier.released().holds if earlier else ()
-        kept = {(hold.uuid, hold.changes) for hold in holds}
-        return Record(claim.ref, (*holds, *(h for h in owed if (h.uuid, h.changes) not in kept)), claim.pods)
+        owed = earlier.holds if earlier and (earlier := self._ledger.get(uid)) else ()
+        return Record(claim.ref, (*map(self._hold, steps), *owed), claim.pods)
 
-    def _tune(self, claim: Claim, steps: Sequence[Step]) -> None:
-        problems = [warning for step in steps for warning in step.warnings]
-        for step in steps:
-            if not step.allocated.admin_access:
-                problems += self._tuner.converge(step.gpu)
+    def _hold(self, step: Step) -> Hold:
+        gpu = step.gpu
+        return Hold(
+            gpu.name,
+            gpu.card.uuid,
+            step.allocated.admin_access,
+            tuple(self._tuner.intend(gpu, setting) for setting in step.settings),
+            shared=step.allocated.shared,
+            slices=gpu.slices,
+            made=step.on_demand and gpu.placement is not None and not self._fitter.existing_partition(gpu),
+            mps=step.mps,
+            own_limits=step.own_limits,
+        )
+
+    def _degrade(self, claim: Claim, problems: Sequence[Problem]) -> None:
         if self._strict_tuning and (fatal := [p for p in problems if p.code in _STRICT_CODES]):
             raise Refusal(fatal[0].code, f"{fatal[0].cause}, and --strict-tuning is on", fatal[0].remedy)
         for problem in problems:
             self._reporter.warn_claim(claim.ref, claim.pods, problem)
 
-    def _release(self, uid: str) -> None:
-        self._cdi.delete(uid)
-        if record := self._ledger.get(uid):
-            self._ledger.put(record.released())
-            for hold in record.released().holds:
-                for problem in self._put_back(hold):
-                    cause = f"{hold.device} keeps a setting of claim {record.claim} for now: {problem.cause}"
-                    remedy = "gpudra puts it back as soon as the card answers"
-                    self._reporter.warn_node(Problem(Code.TUNING_NOT_RESTORED, cause, remedy))
-
-    def _put_back(self, hold: Hold) -> list[Problem]:
-        try:
-            return self._tuner.converge(self._stock.inventory.gpu_named(hold.device))
-        except GpudraError as error:
-            return [error.problem]
-
     def _cards_of(self, uid: str) -> list[str]:
         record = self._ledger.get(uid)
         return [hold.uuid for hold in record.holds] if record else []
 
-    def _edits(
-        self, driver: Driver, gpus: Iterable[Gpu]
-    ) -> tuple[ContainerEdits, Mapping[str, ContainerEdits]]:
-        common = self._gpus.driver_edits(driver) + ONLY_THESE_CARDS
-        return common, {gpu.name: self._gpus.card_edits(gpu.card) for gpu in gpus}
+
+def _stands_for(record: Record, devices: _Devices) -> bool:
+    held = [(hold.device, hold.admin_access, hold.shared) for hold in record.live_holds]
+    return not record.is_salvaged and held == [(gpu.name, it.admin_access, it.shared) for it, gpu in devices]

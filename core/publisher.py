@@ -25,4 +25,4 @@ class Publisher:
             return
         self.probe()
         if listing.policy.features == self._slices.features():
-            self._slices.publish(listing.devices)
+            self._slices.publish(listing.devices, listing.counters)

@@ -4,6 +4,8 @@ import math
 import re
 from fractions import Fraction
 
+MEBIBYTE = 1024**2
+
 _BINARY = {suffix: 1024**power for power, suffix in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), start=1)}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 # The digit counts keep a hostile value from costing time or memory.
@@ -33,3 +35,8 @@ def format_quantity(value: Fraction | int) -> str:
         if value and value % scale == 0:
             return f"{value // scale}{suffix}"
     return str(value.numerator)
+
+
+def whole_mebibytes(amount_bytes: Fraction | int) -> int:
+    """In bytes, rounded down."""
+    return amount_bytes // MEBIBYTE * MEBIBYTE

@@ -2,11 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum
 
 from core.cards import ComputeMode, TimeSlice
 from core.claims import Ref
 
-Setting = TimeSlice | ComputeMode
+
+class MigMode(Enum):
+    OFF = "Disabled"
+    ON = "Enabled"
+
+
+Setting = TimeSlice | ComputeMode | MigMode
 
 
 @dataclass(frozen=True)
@@ -18,24 +25,64 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """For each process."""
+
+    thread_percentage: int | None = None
+    memory_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class MpsUse:
+    """A device's place in an MPS daemon."""
+
+    daemon: str
+    multi_user: bool = False
+    limits: Limits = Limits()
+    """The daemon's, which bind all of its clients."""
+
+
+@dataclass(frozen=True)
 class Hold:
-    """One claim's use of one device."""
+    """One holder's use of one device."""
 
     device: str
     uuid: str
+    """The card's, also for a partition."""
     admin_access: bool = False
     changes: tuple[Change, ...] = ()
     released: bool = False
-    """The claim is gone, and the hold remains only until its changes have been put back."""
+    """The holder is gone, and the hold remains only until the card is as it was."""
     shared: bool = False
     """It is a replica or a share, so that others of its kind may have the device too."""
     resource: str | None = None
     """Set if the holder is the device-plugin API, which offers the device under this name."""
+    slices: range | None = None
+    """A partition's memory slices. None for a whole card."""
+    made: bool = False
+    """The partition is made for this holder, and destroyed after it."""
+    mps: MpsUse | None = None
+    own_limits: Limits = Limits()
+    """What this holder's processes get of a daemon that others share."""
+
+    @property
+    def has_fittings(self) -> bool:
+        return self.made or self.mps is not None
+
+    @property
+    def obstructs(self) -> bool:
+        """Whether another holder must wait for it, even once it is released."""
+        return self.has_fittings or any(isinstance(change.wanted, MigMode) for change in self.changes)
+
+
+def overlap(one: range | None, other: range | None) -> bool:
+    """Of two parts of one card, where None is all of it."""
+    return one is None or other is None or (one.start < other.stop and other.start < one.stop)
 
 
 @dataclass(frozen=True)
 class Record:
-    """A claim's entry in the journal. Only a lease outlasts a reboot, which ends every container."""
+    """A holder's entry in the journal. Only a lease outlasts a reboot, which ends every container."""
 
     claim: Ref
     holds: tuple[Hold, ...]
@@ -49,8 +96,24 @@ class Record:
     def is_lease(self) -> bool:
         return any(hold.resource for hold in self.holds)
 
+    @property
+    def is_salvaged(self) -> bool:
+        """It stands in for a damaged record, and knows only which devices that one had."""
+        return not self.claim.namespace and not self.is_lease
+
+    def after_reboot(self) -> "Record":
+        """The kubelet prepares claims again, but gives other pods their old cards and asks nobody."""
+        leased = self.live_holds if self.is_lease else ()
+        # The compute mode is all that a lease changes, and a reboot has cleared it.
+        return replace(self, holds=tuple(_on_a_cleared_card(hold) for hold in leased))
+
     def released(self) -> "Record":
-        return replace(self, holds=tuple(replace(hold, released=True) for hold in self.holds if hold.changes))
+        owing = (hold for hold in self.holds if hold.changes or hold.has_fittings)
+        return replace(self, holds=tuple(replace(hold, released=True) for hold in owing))
+
+
+def _on_a_cleared_card(hold: Hold) -> Hold:
+    return replace(hold, changes=tuple(Change(it.wanted, ComputeMode.DEFAULT) for it in hold.changes))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,21 @@ class Readiness(StrEnum):
 
 
 @dataclass(frozen=True)
+class PartitionReport:
+    """One that an administrator made. Its last fields are as a card's."""
+
+    name: str
+    profile: str
+    slices: range
+    uuid: str
+    resource: str | None = None
+    replicas: int = 1
+    sharing: str | None = None
+    pods: tuple[str, ...] = ()
+    problem: Problem | None = None
+
+
+@dataclass(frozen=True)
 class CardReport:
     name: str
     index: int
@@ -37,6 +52,12 @@ class CardReport:
     """As namespace/name, once for each replica held through the device-plugin API."""
     problem: Problem | None = None
     """Why it is withdrawn."""
+    sharing: str | None = None
+    """time-slicing, mps or memory, if it is shared."""
+    on_demand: bool = False
+    """Partitions are made as claims ask for them."""
+    monitored: bool = True
+    partitions: tuple[PartitionReport, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Keeps the node's inventory in step with its hardware."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
 from core.cards import Card, Survey, TimeSlice
 from core.devices import card_name_of
-from core.inventory import Inventory, name_cards, take_inventory
+from core.inventory import Inventory, Withdrawal, as_left, name_cards, take_inventory
 from core.ledger import Ledger
 from core.policy import PolicyKeeper
 from core.ports.cluster import Reporter
@@ -37,7 +37,9 @@ class Stock:
         self._reporter = reporter
         self._lock = threading.Lock()
         self._known = KnownCards()
-        self._survey: Survey | None = None
+        self._survey_lock = threading.Lock()
+        self._survey: Survey | Problem = _NOT_YET
+        self._withdrawals: tuple[Withdrawal, ...] = ()
         self._tried: set[tuple[str, str]] = set()
         self.inventory = Inventory.without_driver(_NOT_YET)
         self.on_change: Callable[[], None] = lambda: None
@@ -51,36 +53,67 @@ class Stock:
     def uuid_of(self, device: str) -> str | None:
         return next((uuid for uuid, name in self._known.names.items() if name == card_name_of(device)), None)
 
+    def uuids(self) -> list[str]:
+        """Of every card that the node has ever had."""
+        return list(self._known.names)
+
     def refresh(self) -> Inventory:
-        """Look at the hardware again, and report each problem that is new."""
-        before = self.inventory
-        try:
-            survey = self._gpus.survey()
-            self._name(survey)
+        """Look at the hardware again, and try out any card that is new."""
+        if survey := self._look():
             self._probe_idle_cards(survey)
-            with self._lock:
-                self._take(survey, take_inventory(survey, self._known))
-        except GpudraError as error:
-            with self._lock:
-                self._take(None, Inventory.without_driver(error.problem))
-        for problem in self.inventory.problems:
-            if problem not in before.problems and not self.inventory.vacant:
-                self._reporter.warn_node(problem)
+        self._take_stock()
         return self.inventory
+
+    def look_again(self) -> None:
+        """Unlike `refresh`, it may be called with a card locked."""
+        self._look()
+        self._take_stock()
+
+    def withdraw(self, withdrawals: Sequence[Withdrawal]) -> None:
+        """In place of the last list."""
+        if tuple(withdrawals) != self._withdrawals:
+            self._withdrawals = tuple(withdrawals)
+            self._take_stock()
 
     def learn(self, card: Card, time_slice_configurable: bool) -> None:
         """Correct what is known of a card, from how it answered a claim."""
-        with self._lock:
-            if self._survey:
-                self._remember(card, self._survey, time_slice_configurable)
-                self._take(self._survey, take_inventory(self._survey, self._known))
+        if isinstance(survey := self._survey, Survey):
+            with self._lock:
+                self._remember(card, survey, time_slice_configurable)
+            self._take_stock()
 
-    def _take(self, survey: Survey | None, inventory: Inventory) -> None:
-        if not (inventory.gpus or inventory.faulty or self._gpus.any_installed()):
-            inventory = replace(inventory, vacant=True)
-        self._survey, before, self.inventory = survey, self.inventory, inventory
-        if inventory != before:
-            self.on_change()
+    def _look(self) -> Survey | None:
+        with self._survey_lock:
+            try:
+                with self._ledger.witnessing() as records:
+                    survey = self._gpus.survey()
+                holds = [hold for record in records for hold in record.holds if hold.obstructs]
+                cards = (as_left(card, (it for it in holds if it.uuid == card.uuid)) for card in survey.cards)
+                self._name(survey := replace(survey, cards=tuple(cards)))
+            except GpudraError as error:
+                self._survey = error.problem
+                return None
+            self._survey = survey
+            return survey
+
+    def _take_stock(self) -> None:
+        """Reports each problem that is new."""
+        with self._lock:
+            survey, before = self._survey, self.inventory
+            now = (
+                take_inventory(survey, self._known, self._withdrawals)
+                if isinstance(survey, Survey)
+                else Inventory.without_driver(survey)
+            )
+            if not (now.gpus or now.faulty or survey is _NOT_YET or self._gpus.any_installed()):
+                now = replace(now, vacant=True)
+            if now == before:
+                return
+            self.inventory = now
+        for problem in now.problems:
+            if problem not in before.problems and not now.vacant:
+                self._reporter.warn_node(problem)
+        self.on_change()
 
     def _name(self, survey: Survey) -> None:
         with self._lock:
@@ -94,13 +127,15 @@ class Stock:
         """If the file of names was lost, the ledger still knows what its claims call their cards."""
         names = dict(self._known.names)
         for hold in (hold for record in self._ledger.records() for hold in record.holds):
-            if hold.uuid not in names and hold.device not in names.values():
-                names[hold.uuid] = hold.device
+            if hold.uuid not in names and card_name_of(hold.device) not in names.values():
+                names[hold.uuid] = card_name_of(hold.device)
         return names
 
     def _probe_idle_cards(self, survey: Survey) -> None:
-        offered = take_inventory(survey, self._known).offered
-        untried = [gpu.card for gpu in offered if gpu.time_slice_configurable is None]
+        offered = take_inventory(survey, self._known, self._withdrawals).offered
+        untried = [
+            gpu.card for gpu in offered if gpu.time_slice_configurable is None and not gpu.card.mig_enabled
+        ]
         untried = [card for card in untried if (card.uuid, survey.driver.epoch) not in self._tried]
         # Only a claim can ask for a time slice, so no other card is written to.
         untried = [card for card in untried if self._policies.door_of(card) is Door.DRA]

@@ -6,21 +6,23 @@ from contextlib import suppress
 from core.cards import ComputeMode, TimeSlice
 from core.inventory import Gpu
 from core.ledger import Ledger
+from core.mig import MigModeStuck
 from core.plan import time_slice_unsupported
 from core.ports.gpus import Gpus
 from core.problems import Code, GpuCallFailed, NotSupported, Problem
-from core.records import Change, Hold, Setting
+from core.records import Change, Hold, MigMode, Setting
 from core.stock import Stock
 
-_NAMES = {TimeSlice: "time slice", ComputeMode: "compute mode"}
+_NAMES = {TimeSlice: "time slice", ComputeMode: "compute mode", MigMode: "MIG mode"}
 
 
 def targets(holds: Iterable[Hold]) -> list[Setting]:
-    """For each setting that has been changed: what a live holder wants, or else its original value."""
-    changes = [(hold.released, change) for hold in holds for change in hold.changes]
+    """For each setting that has been changed: what a holder still needs, or else its original value."""
+    changes = [(not hold.released or hold.made, change) for hold in holds for change in hold.changes]
     originals = {type(change.original): change.original for _, change in changes}
-    wanted = {type(change.wanted): change.wanted for released, change in changes if not released}
-    return list((originals | wanted).values())
+    wanted = {type(change.wanted): change.wanted for needed, change in changes if needed}
+    # In MIG mode a card takes no other setting.
+    return sorted((originals | wanted).values(), key=lambda it: (it is MigMode.ON) - (it is MigMode.OFF))
 
 
 class Tuner:
@@ -38,28 +40,34 @@ class Tuner:
                 if type(earlier.original) is type(wanted):
                     # The card may no longer show its original value.
                     return Change(wanted, earlier.original)
-        return Change(wanted, self._read(gpu, type(wanted)) or type(wanted)("Default"))
+        usual = _mig_mode(gpu.card.mig_enabled) if isinstance(wanted, MigMode) else type(wanted)("Default")
+        return Change(wanted, self._read(gpu, type(wanted)) or usual)
 
     def converge(self, gpu: Gpu) -> list[Problem]:
         """Returns what could not be done. With no change in the ledger, the card is not even asked."""
         holds = [hold for _, hold in self._ledger.holds_on(gpu.card.uuid)]
-        problems = [problem for target in targets(holds) if (problem := self._apply(gpu, target))]
-        if not any(problem.code is Code.TUNING_FAILED for problem in problems):
-            self._ledger.forget_released(gpu.card.uuid)
+        wanted = {change.wanted for hold in holds if not hold.released for change in hold.changes}
+        problems = [it for target in targets(holds) if (it := self._apply(gpu, target, target in wanted))]
+        if all(problem.code is Code.TIME_SLICE_UNSUPPORTED for problem in problems):
+            self._ledger.amend(gpu.card.uuid, lambda hold: hold if hold.has_fittings else None)
         return problems
 
-    def _apply(self, gpu: Gpu, target: Setting) -> Problem | None:
+    def _apply(self, gpu: Gpu, target: Setting, is_wanted: bool) -> Problem | None:
         if self._read(gpu, type(target)) is target:
             return None
         try:
             if isinstance(target, ComputeMode):
                 self._gpus.set_compute_mode(gpu.card.uuid, target)
-            else:
+            elif isinstance(target, TimeSlice):
                 self._gpus.set_time_slice(gpu.card.uuid, target)
                 self._stock.learn(gpu.card, time_slice_configurable=True)
+            # A partition that someone has made by hand meanwhile keeps the mode on.
+            elif is_wanted or not self._gpus.partitions(gpu.card.uuid):
+                self._gpus.set_mig_mode(gpu.card.uuid, target is MigMode.ON)
+                self._stock.look_again()  # The card's minor may have changed.
         except NotSupported as error:
             return self._unsupported(gpu, target, error.problem)
-        except GpuCallFailed as error:
+        except (GpuCallFailed, MigModeStuck) as error:
             return _failed(gpu, target, error.problem)
         return None
 
@@ -68,19 +76,24 @@ class Tuner:
             self._stock.learn(gpu.card, time_slice_configurable=False)
         if target in (TimeSlice.DEFAULT, ComputeMode.DEFAULT):
             return None  # A card that cannot change a setting has never left the default.
-        return (
-            time_slice_unsupported(gpu, target)
-            if isinstance(target, TimeSlice)
-            else _failed(gpu, target, refusal)
-        )
+        if isinstance(target, TimeSlice):
+            return time_slice_unsupported(gpu, target)
+        return _failed(gpu, target, refusal)
 
     def _read(self, gpu: Gpu, kind: type[Setting]) -> Setting | None:
-        read = self._gpus.time_slice if kind is TimeSlice else self._gpus.compute_mode
         with suppress(NotSupported, GpuCallFailed):
-            return read(gpu.card.uuid)
+            if kind is MigMode:
+                return _mig_mode(self._gpus.mig_enabled(gpu.card.uuid))
+            return (self._gpus.time_slice if kind is TimeSlice else self._gpus.compute_mode)(gpu.card.uuid)
         return None
+
+
+def _mig_mode(enabled: bool) -> MigMode:
+    return MigMode.ON if enabled else MigMode.OFF
 
 
 def _failed(gpu: Gpu, target: Setting, problem: Problem) -> Problem:
     cause = f"The {_NAMES[type(target)]} of {gpu.card} could not be set to {target.value}: {problem.cause}"
-    return Problem(Code.TUNING_FAILED, cause, problem.remedy)
+    return Problem(
+        Code.MIG_MODE_STUCK if isinstance(target, MigMode) else Code.TUNING_FAILED, cause, problem.remedy
+    )

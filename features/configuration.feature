@@ -123,7 +123,7 @@ Feature: A config does what it says, or says why not
         gpus: [{match: {index: 0}, api: none}]
         """
       And a node with the GPUs "t4:2,h100"
-      Then the node shows the config "default (excluded: 1 card; nvidia.com/gpu: 1 card; nvidia.com/h100: 1 card)"
+      Then the node shows the config "default (not offered: 1 card; nvidia.com/gpu: 1 card; nvidia.com/h100: 1 card)"
       When a pod "small" asks for 1 "nvidia.com/gpu"
       And a pod "large" asks for 1 "nvidia.com/h100"
       Then pod "small" sees only GPU 1

@@ -57,7 +57,7 @@ class Agent:
         self._host_problems: list[Problem] = []
 
         self._configure = Loop("read the config", graph.policies().refresh, _CONFIG_CHECK_SECONDS, changed)
-        self._survey = Loop("survey the GPUs", graph.upkeep().reconcile, survey_seconds, changed)
+        self._survey = Loop("survey the GPUs", self._keep_up, survey_seconds, changed)
         self._ask = Loop("ask who holds GPUs", dispatcher.look_at_holders, _HOLDERS_SECONDS, changed)
         self._offer = Loop("offer the GPUs", dispatcher.reconcile, _OFFER_SECONDS, changed)
         self._serve = Loop("serve the kubelet", self._serve_dra, _SOCKET_CHECK_SECONDS, changed)
@@ -71,10 +71,10 @@ class Agent:
 
     def start(self) -> None:
         self._graph.upkeep().recover()
-        for loop in self._configure, self._survey, self._ask:
+        for loop in self._configure, self._survey, self._ask, self._offer:
             loop.start()
             loop.has_run.wait(_FIRST_LOOK_WAIT_SECONDS)
-        for loop in self._offer, self._serve, self._watch, self._publish, self._inspect:
+        for loop in self._serve, self._watch, self._publish, self._inspect:
             loop.start()
 
     def stop(self) -> None:
@@ -88,6 +88,7 @@ class Agent:
             within(_FAREWELL_SECONDS, self._graph.slices().withdraw)
         self._registration.stop()
         self._graph.advertiser().stop()
+        self._graph.mps().close()
         self._graph.gpus().close()
 
     def on_node_change(self) -> None:
@@ -100,7 +101,8 @@ class Agent:
         if listing is None or (listing.uses_dra and self._dra_served):
             unmet += self._serve.problem, self._registration.problem, self._publish.problem
         obstacles = [*filter(None, unmet), *self._missing_files]
-        return self._graph.inspector().report(blank, obstacles, [*warnings, *self._host_problems])
+        warnings = [*warnings, *self._host_problems, *self._graph.upkeep().problems]
+        return self._graph.inspector().report(blank, obstacles, warnings)
 
     def labels(self) -> Mapping[str, str | None]:
         return self._graph.inspector().labels(self._machine_type)
@@ -136,6 +138,12 @@ class Agent:
         self._publish.wake()
         self._inspect.wake()
         self._around.on_change()
+
+    def _keep_up(self) -> None:
+        upkeep, before = self._graph.upkeep(), self._graph.upkeep().problems
+        upkeep.reconcile()
+        if upkeep.problems != before:
+            self._around.on_change()
 
     def _serve_dra(self) -> None:
         (self._registration.reconcile if self._dra_served else self._registration.stop)()

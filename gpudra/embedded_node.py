@@ -15,9 +15,10 @@ from core.problems import Code, Unreachable
 from core.records import Record
 from core.report import NodeReport, Readiness
 from core.units import Grant
-from gpudra import hardware
+from gpudra import hardware, mps
 from gpudra.clocks import VirtualClock
-from gpudra.graph import Adapters, NodeGraph, config_files, node_graph
+from gpudra.graph import Adapters, NodeGraph, config_files
+from gpudra.graph_mould import cast_graph
 from gpudra.settings import Settings
 
 _SECONDS_PER_TURN = 1
@@ -35,6 +36,7 @@ class EmbeddedNode:
         self._boots = 1
         self._agent: NodeGraph | None = None
         self.machine = hardware.new_machine(spec, settings.node_name, self._boot_id)
+        self.mps = mps.in_memory(self.machine)
 
     @property
     def agent(self) -> NodeGraph:
@@ -49,6 +51,7 @@ class EmbeddedNode:
             boot_id=self._boot_id(),
             clock=self.clock,
             gpus=hardware.simulated_gpus(self.machine),
+            mps=self.mps,
             api=api,
             node=OwnNode(api, self.name),
             reporter=EventReporter(api, self.name),
@@ -58,7 +61,7 @@ class EmbeddedNode:
             advertiser_of=lambda _: kubelet,
             assignments=kubelet,
         )
-        self._agent = node_graph(self.settings, adapters)
+        self._agent = cast_graph(self.settings, adapters)
         adapters.reporter.on_queued = self._agent.stock().on_change = self._wake
         self._agent.upkeep().recover()
 
@@ -95,7 +98,10 @@ class EmbeddedNode:
         dispatcher.reconcile()
         agent.slices().doubt()
         agent.publisher().publish()
-        node.mark(report_annotations(inspector.report(_BLANK_REPORT)), inspector.labels(machine=None))
+        node.mark(
+            report_annotations(inspector.report(_BLANK_REPORT, warnings=agent.upkeep().problems)),
+            inspector.labels(machine=None),
+        )
         agent.reporter().flush()
         return dispatcher.is_changing_over
 

@@ -5,7 +5,8 @@ from adapters.disk.folder import DiskFolder
 from adapters.grpc.device_plugin import DevicePlugins
 from adapters.grpc.pod_resources import PodResources
 from core.ports.gpus import Gpus
-from gpudra import hardware
+from core.ports.mps import MpsDaemons
+from gpudra import hardware, mps
 from gpudra.agent import Agent, Surroundings
 from gpudra.clocks import SystemClock
 from gpudra.graph import Adapters, node_graph
@@ -17,20 +18,28 @@ _SIMULATED_SURVEY_SECONDS = 1
 
 
 def production(settings: Settings, around: Surroundings) -> Agent:
-    return _agent(settings, around, hardware.real_gpus(settings.driver, may_write=True), _REAL_SURVEY_SECONDS)
+    gpus, daemons = (
+        hardware.real_gpus(settings.driver, may_write=True),
+        mps.on_real_cards(settings.state_folder, settings.driver),
+    )
+    return _agent(settings, around, gpus, daemons, _REAL_SURVEY_SECONDS)
 
 
 def simulated(settings: Settings, around: Surroundings, spec: str) -> Agent:
     folder = simulation_folder(settings.plugins_folder)
     machine = hardware.new_machine(spec, settings.node_name, read_boot_id, folder)
-    return _agent(settings, around, hardware.simulated_gpus(machine, folder), _SIMULATED_SURVEY_SECONDS)
+    gpus, daemons = hardware.simulated_gpus(machine, folder), mps.on_simulated_cards(settings.state_folder)
+    return _agent(settings, around, gpus, daemons, _SIMULATED_SURVEY_SECONDS)
 
 
-def _agent(settings: Settings, around: Surroundings, gpus: Gpus, survey_seconds: float) -> Agent:
+def _agent(
+    settings: Settings, around: Surroundings, gpus: Gpus, daemons: MpsDaemons, survey_seconds: float
+) -> Agent:
     adapters = Adapters(
         boot_id=read_boot_id(),
         clock=SystemClock(),
         gpus=gpus,
+        mps=daemons,
         api=around.api,
         node=around.node,
         reporter=around.reporter,

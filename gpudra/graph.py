@@ -17,6 +17,7 @@ from adapters.k8s.node_view import ApiNodeView
 from adapters.k8s.own_node import OwnNode
 from adapters.k8s.slices import SlicePublisher
 from core.dispatcher import Dispatcher
+from core.fitter import Fitter
 from core.handout import Handout
 from core.inspector import Inspector
 from core.leases import Leases
@@ -26,11 +27,13 @@ from core.ports.clock import Clock
 from core.ports.configs import Configs
 from core.ports.gpus import Gpus
 from core.ports.kubelet import Advertiser, Assignments, UnitService
+from core.ports.mps import MpsDaemons
 from core.preparer import Preparer
 from core.publisher import Publisher
 from core.stock import Stock
 from core.tuner import Tuner
 from core.upkeep import Upkeep
+from core.wirer import Wirer
 from gpudra.settings import Settings
 
 
@@ -41,6 +44,7 @@ class Adapters:
     boot_id: str
     clock: Clock
     gpus: Gpus
+    mps: MpsDaemons
     api: Api
     node: OwnNode
     reporter: EventReporter
@@ -57,6 +61,8 @@ class NodeGraph(containers.DeclarativeContainer):
 
     node_name = settings.provided.node_name
     gpus = adapters.provided.gpus
+    mps = adapters.provided.mps
+    clock = adapters.provided.clock
     api = adapters.provided.api
     reporter = adapters.provided.reporter
     assignments = adapters.provided.assignments
@@ -73,27 +79,21 @@ class NodeGraph(containers.DeclarativeContainer):
     )
     stock = providers.Singleton(Stock, gpus, card_file, ledger, policies, reporter)
     tuner = providers.Singleton(Tuner, gpus, ledger, stock)
-    preparer = providers.Singleton(
-        Preparer,
-        node_name,
-        settings.provided.strict_tuning,
-        claims,
-        stock,
-        ledger,
-        policies,
-        tuner,
-        gpus,
-        cdi,
-        reporter,
-    )
-    upkeep = providers.Singleton(Upkeep, stock, ledger, tuner, preparer, cdi, reporter)
+    fitter = providers.Singleton(Fitter, stock, ledger, tuner, gpus, mps, cdi, reporter)
 
     handout = providers.Singleton(Handout)
     advertiser = providers.Singleton(lambda given, service: given.advertiser_of(service), adapters, handout)
-    leases = providers.Singleton(Leases, ledger, cdi, assignments, node_view, adapters.provided.clock)
+    leases = providers.Singleton(Leases, ledger, tuner, fitter, assignments, node_view, clock)
+    wirer = providers.Singleton(Wirer, ledger, fitter, gpus, reporter, clock)
     dispatcher = providers.Singleton(
-        Dispatcher, stock, policies, leases, handout, advertiser, assignments, gpus, cdi, reporter
+        Dispatcher, stock, policies, leases, wirer, handout, advertiser, assignments, reporter
     )
+
+    strict = settings.provided.strict_tuning
+    preparer = providers.Singleton(
+        Preparer, node_name, strict, claims, stock, ledger, dispatcher, tuner, fitter, reporter
+    )
+    upkeep = providers.Singleton(Upkeep, stock, ledger, fitter, preparer, mps, cdi, reporter)
     publisher = providers.Singleton(Publisher, dispatcher, policies, slices)
     inspector = providers.Singleton(Inspector, stock, ledger, policies, dispatcher, gpus)
 

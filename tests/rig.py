@@ -19,7 +19,7 @@ from adapters.k8s.own_node import OwnNode
 from core.config import Config
 from core.devices import DRIVER_NAME, Feature
 from core.documents import Document
-from gpudra import hardware
+from gpudra import hardware, mps
 from gpudra.clocks import VirtualClock
 from gpudra.graph import Adapters, node_graph
 from gpudra.scenarios.manifests import gpu_config
@@ -52,6 +52,7 @@ class Rig:
         self._numbers = itertools.count()
         self.machine = Machine(MemoryStore(), lambda: f"boot-{self._boots}")
         self.install(cards)
+        self.mps = mps.in_memory(self.machine)
 
     def install(self, cards):
         specs = hardware.read_spec(cards) if isinstance(cards, str) else cards
@@ -67,6 +68,7 @@ class Rig:
             boot_id=f"boot-{self._boots}",
             clock=self.clock,
             gpus=_Watched(self._gpus, "gpus", self),
+            mps=_Watched(self.mps, "mps", self),
             api=api,
             node=OwnNode(api, NODE_NAME),
             reporter=EventReporter(api, NODE_NAME),
@@ -153,12 +155,15 @@ class Rig:
     def unprepare(self, ref):
         self.graph.preparer().unprepare(ref.uid)
 
-    def offered(self):
+    def published(self):
         self.graph.dispatcher().reconcile()
         return {device.name: device for device in self.graph.dispatcher().listing.devices}
 
+    def offered(self):
+        return {name: device for name, device in self.published().items() if not device.taints}
+
     def publish(self):
-        self.graph.slices().publish(list(self.offered().values()))
+        self.graph.slices().publish(list(self.published().values()))
 
     def uuid(self, index):
         return self.machine.state().cards[index].hardware.uuid

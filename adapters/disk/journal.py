@@ -6,7 +6,6 @@ wait for the disk.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,10 +13,11 @@ from adapters.disk.fields import DAMAGE, decode, encode, typed
 from adapters.disk.folder import Folder, file_name, set_aside
 from core.cards import ComputeMode, TimeSlice
 from core.claims import Ref
-from core.records import Change, Hold, Record, Setting
+from core.records import Change, Hold, Limits, MigMode, MpsUse, Record, Setting
 
 FORMAT_VERSION = 1
-_SETTINGS: dict[str, type[Setting]] = {"timeSlice": TimeSlice, "computeMode": ComputeMode}
+_MOST_SLICES = 64
+_SETTINGS: dict[str, type[Setting]] = {"timeSlice": TimeSlice, "computeMode": ComputeMode, "migMode": MigMode}
 _SETTING_NAMES = {kind: name for name, kind in _SETTINGS.items()}
 
 
@@ -47,13 +47,10 @@ class FileJournal:
         self._folder.delete(f"{file_name(uid)}.json")
 
     def _carry_leases_over(self, boot: Folder) -> None:
-        """After a reboot the kubelet gives its pods the same cards again, and asks nobody."""
         for uid, name in _files(boot).items():
             with suppress(*DAMAGE):
-                if (record := _decode_record(boot.read(name) or b"", uid)).is_lease:
-                    holds = tuple(replace(hold, changes=()) for hold in record.live_holds)
-                    if holds:
-                        self.write(replace(record, holds=holds))
+                if (record := _decode_record(boot.read(name) or b"", uid).after_reboot()).holds:
+                    self.write(record)
 
 
 def stored_records(state: Folder) -> list[Record]:
@@ -87,6 +84,15 @@ def _encode_hold(hold: Hold) -> dict[str, Any]:
         "released": hold.released,
         "shared": hold.shared,
         "resource": hold.resource,
+        "slices": hold.slices and {"start": hold.slices.start, "size": len(hold.slices)},
+        "made": hold.made,
+        "mps": hold.mps
+        and {
+            "daemon": hold.mps.daemon,
+            "multiUser": hold.mps.multi_user,
+            "limits": _encode_limits(hold.mps.limits),
+        },
+        "ownLimits": _encode_limits(hold.own_limits),
         "changes": {
             _SETTING_NAMES[type(change.wanted)]: {
                 "wanted": change.wanted.value,
@@ -95,6 +101,10 @@ def _encode_hold(hold: Hold) -> dict[str, Any]:
             for change in hold.changes
         },
     }
+
+
+def _encode_limits(limits: Limits) -> dict[str, Any]:
+    return {"threadPercentage": limits.thread_percentage, "memoryBytes": limits.memory_bytes}
 
 
 def _decode_record(content: bytes, uid: str) -> Record:
@@ -126,5 +136,25 @@ def _decode_hold(hold: dict[str, Any]) -> Hold:
         changes=tuple(changes),
         released=typed(hold["released"], bool),
         shared=typed(hold["shared"], bool),
-        resource=hold["resource"] and typed(hold["resource"], str),
+        resource=None if hold["resource"] is None else typed(hold["resource"], str),
+        slices=None if hold["slices"] is None else _decode_slices(hold["slices"]),
+        made=typed(hold["made"], bool),
+        mps=None if hold["mps"] is None else _decode_mps(hold["mps"]),
+        own_limits=_decode_limits(hold["ownLimits"]),
     )
+
+
+def _decode_slices(slices: dict[str, Any]) -> range:
+    start, size = typed(slices["start"], int), typed(slices["size"], int)
+    if not (0 <= start < start + size <= _MOST_SLICES):
+        raise ValueError("no card has such slices")
+    return range(start, start + size)
+
+
+def _decode_mps(mps: dict[str, Any]) -> MpsUse:
+    return MpsUse(typed(mps["daemon"], str), typed(mps["multiUser"], bool), _decode_limits(mps["limits"]))
+
+
+def _decode_limits(limits: dict[str, Any]) -> Limits:
+    values = limits["threadPercentage"], limits["memoryBytes"]
+    return Limits(*(None if value is None else typed(value, int) for value in values))

@@ -8,17 +8,28 @@ from pydantic import ValidationError
 from adapters.files.config_faults import value_faults
 from adapters.files.config_layout import lost_indentation, refuse_manifest, unknown_keys
 from adapters.files.config_overrides import beaten_keys, override
-from adapters.files.config_schema import ConfigFile, Flags, Match, PluginFlags, SharingMethod, is_mig_device
+from adapters.files.config_schema import (
+    CardRule,
+    ConfigFile,
+    Flags,
+    Match,
+    Naming,
+    PluginFlags,
+    SharingMethod,
+)
 from adapters.files.config_unsupported import unsupported_keys
 from core.config import (
     Config,
     IdStrategy,
     ListStrategy,
+    MigLayout,
+    MigStrategy,
     PluginOptions,
     ReplicaPolicy,
     Replication,
     ResourcePattern,
     Rule,
+    Sharing,
 )
 from core.documents import Document, Fault
 from core.problems import BadInput, Code, Problem
@@ -69,7 +80,7 @@ def _read(written: Document, overrides: Mapping[str, str]) -> Config | list[Prob
         file = ConfigFile.model_validate(document.data)
     except ValidationError as error:
         return _problems(Code.BAD_CONFIG, value_faults(error, unknown), document) + warnings
-    warnings += _problems(Code.CONFIG_KEY_UNSUPPORTED, unsupported_keys(document.data, file), document)
+    warnings += _problems(Code.CONFIG_KEY_UNSUPPORTED, unsupported_keys(document.data), document)
     warnings += _problems(Code.CONFIG_UNMET, beaten_keys(written, document), written)
     has_plugin_keys = any(key in (written.data or ()) for key in _PLUGIN_KEYS)
     return replace(_config(file, unknown), has_plugin_keys=has_plugin_keys, warnings=tuple(warnings))
@@ -80,20 +91,28 @@ def _problems(code: Code, faults: Iterable[Fault], document: Document) -> list[P
 
 
 def _config(file: ConfigFile, unknown: Sequence[Fault]) -> Config:
-    slicing = file.sharing.time_slicing if file.sharing else None
-    namings = file.resources.gpus if file.resources else None
+    sharing, resources = file.sharing, file.resources
+    # Each device goes to the first entry that names it, and NVIDIA's plugin lets `mps` win.
+    methods = {Sharing.MPS: sharing.mps, Sharing.TIME_SLICING: sharing.time_slicing} if sharing else {}
     doubtful = {fault.path[1] for fault in unknown if _widens_a_rule(fault)}
     return Config(
         options=_options(file.flags or Flags.model_validate({})),
-        patterns=tuple(ResourcePattern(naming.pattern, naming.name) for naming in namings or ()),
-        replications=tuple(_replications(slicing)) if slicing else (),
-        fail_requests_greater_than_one=bool(slicing and slicing.fail_requests_greater_than_one),
-        rules=tuple(
-            Rule(rule.match.index, rule.match.uuid, rule.match.product, Door(rule.api) if rule.api else None)
-            for position, rule in enumerate(file.gpus or ())
-            if position not in doubtful
+        patterns=_patterns(resources.gpus if resources else None),
+        mig_patterns=_patterns(resources.mig if resources else None),
+        replications=tuple(
+            each for way, method in methods.items() if method for each in _replications(way, method)
         ),
+        rules=tuple(_rule(rule) for position, rule in enumerate(file.gpus or ()) if position not in doubtful),
     )
+
+
+def _patterns(namings: Sequence[Naming] | None) -> tuple[ResourcePattern, ...]:
+    return tuple(ResourcePattern(naming.pattern, naming.name) for naming in namings or ())
+
+
+def _rule(rule: CardRule) -> Rule:
+    api, mig = Door(rule.api) if rule.api else None, MigLayout(rule.mig) if rule.mig else None
+    return Rule(rule.match.index, rule.match.uuid, rule.match.product, api, mig, rule.share_by == "memory")
 
 
 def _options(flags: Flags) -> PluginOptions:
@@ -106,17 +125,17 @@ def _options(flags: Flags) -> PluginOptions:
         replica_policy=ReplicaPolicy(plugin.shared_devices_allocation_policy or usual.replica_policy),
         cdi_annotation_prefix=plugin.cdi_annotation_prefix or usual.cdi_annotation_prefix,
         fail_on_init_error=flags.fail_on_init_error is not False,
+        mig_strategy=MigStrategy(flags.mig_strategy or usual.mig_strategy),
     )
 
 
-def _replications(slicing: SharingMethod) -> Iterator[Replication]:
-    for entry in slicing.resources:
-        devices = entry.devices
-        if isinstance(devices, tuple):
-            devices = tuple(device for device in devices if not is_mig_device(device))
-        if devices != ():
-            rename = entry.rename or (f"{entry.name}.shared" if slicing.rename_by_default else None)
-            yield Replication(entry.name, entry.replicas, devices, rename)
+def _replications(sharing: Sharing, method: SharingMethod) -> Iterator[Replication]:
+    one_each = method.fail_requests_greater_than_one
+    if one_each is None:
+        one_each = sharing is Sharing.MPS
+    for entry in method.resources:
+        rename = entry.rename or (f"{entry.name}.shared" if method.rename_by_default else None)
+        yield Replication(entry.name, entry.replicas, entry.devices, rename, sharing, one_each)
 
 
 def _widens_a_rule(unknown: Fault) -> bool:

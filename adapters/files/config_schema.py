@@ -22,10 +22,6 @@ class WrongValue(ValueError):
         super().__init__(self.complaint)
 
 
-def is_mig_device(device: str) -> bool:
-    return bool(_MIG_DEVICE.fullmatch(device))
-
-
 def _resource_name(name: str) -> str:
     full = _PREFIX + name.removeprefix(_PREFIX)
     if len(full) > _LONGEST_RESOURCE_NAME:
@@ -62,7 +58,7 @@ def _device(value: object) -> str:
     text = str(value)
     if re.fullmatch(r"[0-9]{1,9}", text):
         return str(int(text))
-    if _GPU_UUID.fullmatch(text) or is_mig_device(text):
+    if _GPU_UUID.fullmatch(text) or _MIG_DEVICE.fullmatch(text):
         return text
     raise WrongValue([value], "which names no card", "Use an index or a UUID, as `gpudra devices` shows them")
 
@@ -151,14 +147,14 @@ class _Sharing(Section):
     mps: SharingMethod | None = None
 
 
-class _Naming(Section):
+class Naming(Section):
     pattern: _Pattern
     name: _ResourceName
 
 
 class _Resources(Section):
-    gpus: list[_Naming] | None = None
-    mig: list[_Naming] | None = None
+    gpus: list[Naming] | None = None
+    mig: list[Naming] | None = None
 
 
 class _Imex(Section):
@@ -172,7 +168,7 @@ class Match(Section):
     product: _Pattern = _ABSENT
 
 
-class _Rule(Section):
+class CardRule(Section):
     match: Match
     api: Literal["dra", "device-plugin", "none"] | None = None
     mig: Literal["static", "dynamic"] | None = None
@@ -185,4 +181,4 @@ class ConfigFile(Section):
     sharing: _Sharing | None = None
     resources: _Resources | None = None
     imex: _Imex | None = None
-    gpus: list[_Rule] | None = None
+    gpus: list[CardRule] | None = None

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from adapters.files.config_overrides import value_at
-from adapters.files.config_schema import ConfigFile, is_mig_device
 from core.documents import Fault, FieldPath
 
 
@@ -27,16 +26,12 @@ def _fixed_at_start(flag: str, chart_value: str) -> _Gap:
     )
 
 
-_MIG = _Gap("gpudra does not offer MIG devices")
-_MPS = _Gap("gpudra does not run MPS", "Remove it; sharing.timeSlicing shares cards without limits")
-_BY_MEMORY = _Gap("gpudra does not share cards by memory")
 _LABELS = _Gap("gpudra writes the labels on the Node itself, whenever they change")
 _GFD_FILE = "/etc/kubernetes/node-feature-discovery/features.d/gfd"
 
 # Each key, why it has no effect, and the values that lose nothing by that: mostly NVIDIA's defaults.
 _GAPS: dict[str, tuple[_Gap, tuple[object, ...]]] = {
-    "flags.migStrategy": (_MIG, ("none",)),
-    "flags.mpsRoot": (_MPS, ("", "/run/nvidia/mps")),
+    "flags.mpsRoot": (_Gap("MPS keeps its files in the agent's state folder"), ("", "/run/nvidia/mps")),
     "flags.nvidiaDriverRoot": (_fixed_at_start("--nvidia-driver-root", "nvidiaDriverRoot"), ("", "/")),
     "flags.nvidiaDevRoot": (_Gap("gpudra finds the device nodes itself, from the driver root"), ("", "/")),
     "flags.gdrcopyEnabled": (_lacking("GDRCopy"), (False,)),
@@ -59,30 +54,13 @@ _GAPS: dict[str, tuple[_Gap, tuple[object, ...]]] = {
         _Gap("gpudra reads the machine's type from DMI only"),
         ("/sys/class/dmi/id/product_name",),
     ),
-    "sharing.mps": (_MPS, ()),
-    "resources.mig": (_MIG, ([],)),
     "imex.channelIDs": (_lacking("IMEX channels"), ([],)),
     "imex.required": (_lacking("IMEX channels"), (False,)),
 }
 
 
-def unsupported_keys(data: Any, file: ConfigFile) -> Iterator[Fault]:
-    """`file` is `data`, validated."""
+def unsupported_keys(data: Any) -> Iterator[Fault]:
     for key, (gap, harmless) in _GAPS.items():
         path = tuple(key.split("."))
         if value_at(data, path) not in (None, *harmless):
             yield gap.at(path)
-    yield from _mig_devices(file)
-    for position, rule in enumerate(file.gpus or ()):
-        if rule.mig:
-            yield _MIG.at(("gpus", position, "mig"))
-        if rule.share_by:
-            yield _BY_MEMORY.at(("gpus", position, "shareBy"))
-
-
-def _mig_devices(file: ConfigFile) -> Iterator[Fault]:
-    slicing = file.sharing and file.sharing.time_slicing
-    for position, entry in enumerate(slicing.resources if slicing else ()):
-        if isinstance(entry.devices, tuple) and (named := list(filter(is_mig_device, entry.devices))):
-            path = ("sharing", "timeSlicing", "resources", position, "devices")
-            yield Fault(path, f"names {', '.join(named)} in vain: {_MIG.reason}", "List only whole cards")

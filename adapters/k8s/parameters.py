@@ -89,6 +89,7 @@ def _read_sharing(sharing: _MigSharing | None) -> TimeSlicing | Mps | Fault | No
         mps.default_active_thread_percentage,
         mps.default_pinned_device_memory_limit,
         tuple((mps.default_per_device_pinned_memory_limit or {}).items()),
+        bool(mps.multi_user),
     )
 
 

@@ -4,7 +4,7 @@ import json
 
 from adapters.k8s.api import Json, dig
 from core.problems import Code, Problem
-from core.report import CardReport, ConfigReport, Door, NodeReport, Readiness
+from core.report import CardReport, ConfigReport, Door, NodeReport, PartitionReport, Readiness
 
 REPORT_ANNOTATION = "gpudra.dev/status"
 _CONFIG_ANNOTATION = "gpudra.dev/config"
@@ -71,7 +71,32 @@ def _encode_card(card: CardReport) -> Json:
         "replicas": card.replicas,
         "pods": card.pods,
         "problem": card.problem and vars(card.problem),
+        "sharing": card.sharing,
+        "onDemand": card.on_demand,
+        "monitored": card.monitored,
+        "partitions": [_encode_partition(partition) for partition in card.partitions],
     }
+
+
+def _encode_partition(partition: PartitionReport) -> Json:
+    slices, problem = partition.slices, partition.problem
+    return {**vars(partition), "slices": [slices.start, slices.stop], "problem": problem and vars(problem)}
+
+
+def _decode_partition(partition: Json) -> PartitionReport:
+    # No card has more slices, and a reader draws each.
+    start, stop = (min(max(int(end), 0), 64) for end in partition["slices"])
+    return PartitionReport(
+        name=str(partition["name"]),
+        profile=str(partition["profile"]),
+        slices=range(start, stop),
+        uuid=str(partition["uuid"]),
+        resource=_text(partition["resource"]),
+        replicas=int(partition["replicas"]),
+        sharing=_text(partition["sharing"]),
+        pods=tuple(map(str, partition["pods"])),
+        problem=partition["problem"] and _decode_problem(partition["problem"]),
+    )
 
 
 def _decode_card(card: Json) -> CardReport:
@@ -86,6 +111,10 @@ def _decode_card(card: Json) -> CardReport:
         replicas=int(card["replicas"]),
         pods=tuple(map(str, card["pods"])),
         problem=card["problem"] and _decode_problem(card["problem"]),
+        sharing=_text(card["sharing"]),
+        on_demand=bool(card["onDemand"]),
+        monitored=bool(card["monitored"]),
+        partitions=tuple(map(_decode_partition, card["partitions"])),
     )
 
 

@@ -10,11 +10,14 @@ from core.config import (
     Config,
     IdStrategy,
     ListStrategy,
+    MigLayout,
+    MigStrategy,
     PluginOptions,
     ReplicaPolicy,
     Replication,
     ResourcePattern,
     Rule,
+    Sharing,
 )
 from core.documents import Document
 from core.problems import BadInput, Code
@@ -58,14 +61,16 @@ def test_every_option_takes_effect():
     config = read("""
         flags:
           failOnInitError: false
+          migStrategy: mixed
           plugin:
             passDeviceSpecs: true
             deviceListStrategy: [cdi-cri, volume-mounts, cdi-cri]
             deviceIDStrategy: index
             sharedDevicesAllocationPolicy: packed
             cdiAnnotationPrefix: nvidia.cdi.k8s.io/
-        resources: {gpus: [{pattern: "*T4", name: t4}]}
+        resources: {gpus: [{pattern: "*T4", name: t4}], mig: [{pattern: 1g.*, name: tiny}]}
         sharing:
+          mps: {resources: [{name: tiny, replicas: 2, devices: [0:1]}]}
           timeSlicing:
             renameByDefault: true
             failRequestsGreaterThanOne: true
@@ -73,21 +78,32 @@ def test_every_option_takes_effect():
             - {name: t4, replicas: 2, devices: 1}
             - {name: nvidia.com/gpu, replicas: 3, devices: [0, "02", GPU-ab-12], rename: small}
             - {name: gpu, replicas: 4, devices: all}
-        gpus: [{match: {index: 0, uuid: GPU-ab-12, product: "*"}, api: none}, {match: {}}]
+        gpus:
+        - {match: {index: 0, uuid: GPU-ab-12, product: "*"}, shareBy: memory, api: none}
+        - {match: {}, mig: dynamic}
     """)
     strategies = (ListStrategy.CDI_CRI, ListStrategy.VOLUME_MOUNTS)
     assert config == Config(
         "a",
         True,
-        PluginOptions(strategies, IdStrategy.INDEX, True, ReplicaPolicy.PACKED, "nvidia.cdi.k8s.io/", False),
-        (ResourcePattern("*T4", "nvidia.com/t4"),),
-        (
-            Replication("nvidia.com/t4", 2, 1, "nvidia.com/t4.shared"),
-            Replication("nvidia.com/gpu", 3, ("0", "2", "GPU-ab-12"), "nvidia.com/small"),
-            Replication("nvidia.com/gpu", 4, None, "nvidia.com/gpu.shared"),
+        PluginOptions(
+            strategies,
+            IdStrategy.INDEX,
+            True,
+            ReplicaPolicy.PACKED,
+            "nvidia.cdi.k8s.io/",
+            False,
+            MigStrategy.MIXED,
         ),
-        True,
-        (Rule(0, "GPU-ab-12", "*", Door.NONE), Rule()),
+        (ResourcePattern("*T4", "nvidia.com/t4"),),
+        (ResourcePattern("1g.*", "nvidia.com/tiny"),),
+        (
+            Replication("nvidia.com/tiny", 2, ("0:1",), None, Sharing.MPS, one_each=True),
+            Replication("nvidia.com/t4", 2, 1, "nvidia.com/t4.shared", one_each=True),
+            Replication("nvidia.com/gpu", 3, ("0", "2", "GPU-ab-12"), "nvidia.com/small", one_each=True),
+            Replication("nvidia.com/gpu", 4, None, "nvidia.com/gpu.shared", one_each=True),
+        ),
+        (Rule(0, "GPU-ab-12", "*", Door.NONE, by_memory=True), Rule(mig=MigLayout.DYNAMIC)),
     )
 
 
@@ -163,7 +179,6 @@ def test_a_slip_in_a_condition_does_not_exclude_every_card(rule):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("flags: {migStrategy: mixed}", "MIG"),
         ("flags: {gdsEnabled: true}", "GPUDirect Storage"),
         ("flags: {gdrcopyEnabled: true}", "GDRCopy"),
         ("flags: {mofedEnabled: true}", "MOFED"),
@@ -172,11 +187,6 @@ def test_a_slip_in_a_condition_does_not_exclude_every_card(rule):
         ("flags: {plugin: {nvidiaCTKPath: /opt/ctk}}", "nvidiaCDIHookPath"),
         ("flags: {gfd: {oneshot: true}}", "labels"),
         ("imex: {channelIDs: [0]}", "IMEX"),
-        ("resources: {mig: [{pattern: 1g.5gb, name: small}]}", "MIG"),
-        ("sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}", "MPS"),
-        (sliced("name: gpu, replicas: 2, devices: [0:1]"), "0:1"),
-        ("gpus: [{match: {}, mig: dynamic}]", "MIG"),
-        ("gpus: [{match: {}, shareBy: memory}]", "by memory"),
     ],
 )
 def test_a_key_without_effect_says_so(text, words):

@@ -1,17 +1,16 @@
 import pytest
 
-from core.attributes import describe_devices
+from core.attributes import describe, nvlink_groups
 from core.cards import Card, Driver
 from core.devices import Version
-from core.inventory import Gpu, Inventory
+from core.inventory import Gpu
 from tests.rig import Rig
 
 BARE = Card("GPU-1", index=0, minor=0)
 
 
 def described(card=BARE, version=None):
-    (device,) = describe_devices(Inventory(Driver(version, None, "1"), (Gpu("gpu-0", card, None),)))
-    return device
+    return describe(Gpu("gpu-0", card, None), Driver(version, None, "1"), nvlink_group=0)
 
 
 @pytest.mark.parametrize(
@@ -65,5 +64,4 @@ def test_cards_that_reach_each_other_share_an_nvlink_group(spec, groups):
 def test_an_nvlink_group_reaches_through_a_card_in_the_middle():
     links = {"a": ("c",), "b": ("c",), "c": ("a", "b")}
     cards = [Card(bus, n, n, pci_bus_id=bus, nvlinks=ends) for n, (bus, ends) in enumerate(links.items())]
-    inventory = Inventory(Driver(None, None, "1"), tuple(Gpu(card.uuid, card, None) for card in cards))
-    assert [device.attributes["nvlinkGroup"] for device in describe_devices(inventory)] == [0, 0, 0]
+    assert nvlink_groups(cards) == {"a": 0, "b": 0, "c": 0}

@@ -53,12 +53,13 @@ def _delete_slices(world: World) -> None:
 
 @then(parsers.re(r"the node offers (?P<count>\d+) (?:GPU|device)s?"), converters={"count": int})
 def _offers(world: World, count: int) -> None:
-    """Counts the devices in its ResourceSlices, held or free."""
+    """Counts the devices in its ResourceSlices, held or free, but not those with a taint."""
 
     def check() -> None:
         slices = world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name})
         assert slices, "the node publishes no ResourceSlice"
-        names = [device["name"] for body in slices for device in body["spec"].get("devices") or ()]
+        devices = [device for body in slices for device in body["spec"].get("devices") or ()]
+        names = [device["name"] for device in devices if not device.get("basic", device).get("taints")]
         assert len(names) == count, f"the node offers {names}"
 
     world.eventually(check)

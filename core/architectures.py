@@ -1,0 +1,28 @@
+"""What a card can do where asking would change it. All else is learnt from the card itself."""
+
+from dataclasses import dataclass
+
+from core.cards import Card
+
+
+@dataclass(frozen=True)
+class Abilities:
+    switches_mig_live: bool = True
+    """Without a reset."""
+    modern_mps: bool = True
+    """Thread limits, memory limits and several users at once."""
+    most_mps_clients: int = 48
+
+
+_BEFORE_VOLTA = Abilities(switches_mig_live=False, modern_mps=False, most_mps_clients=16)
+_BEFORE_HOPPER = Abilities(switches_mig_live=False)
+# An architecture that is not listed is newer than all that are.
+_BY_ARCHITECTURE: dict[str | None, Abilities] = {
+    None: _BEFORE_VOLTA,
+    **dict.fromkeys(("Kepler", "Maxwell", "Pascal"), _BEFORE_VOLTA),
+    **dict.fromkeys(("Volta", "Turing", "Ampere", "Ada Lovelace"), _BEFORE_HOPPER),
+}
+
+
+def abilities(card: Card) -> Abilities:
+    return _BY_ARCHITECTURE.get(card.architecture, Abilities())

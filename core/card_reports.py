@@ -1,0 +1,78 @@
+"""Each card of a node as its report shows it: how it is offered, to whom it has gone, or why it is not."""
+
+from collections.abc import Sequence
+
+from core.devices import card_name_of
+from core.inventory import Gpu, Inventory
+from core.listing import Listing
+from core.offers import Offer
+from core.report import CardReport, Door, PartitionReport
+from core.units import Assignment, card_of
+
+
+def report_cards(
+    inventory: Inventory, listing: Listing | None, assignments: Sequence[Assignment]
+) -> tuple[CardReport, ...]:
+    if inventory.driver is None:
+        return ()
+    # A card that has stopped answering is still on offer, as it was last seen.
+    offered = {card_name_of(offer.gpu.name): offer.gpu.card for offer in (listing.offers if listing else ())}
+    faulty = {name: card.last_seen for name, card in inventory.faulty if card.last_seen}
+    cards = faulty | offered | {gpu.name: gpu.card for gpu in inventory.gpus}
+    known = [_card(Gpu(name, card, None), inventory, listing, assignments) for name, card in cards.items()]
+    strangers = [
+        CardReport(name, it.index, it.uuid, problem=it.problem)
+        for name, it in inventory.faulty
+        if name not in cards
+    ]
+    return tuple(sorted([*known, *strangers], key=lambda card: card.index))
+
+
+def _card(
+    gpu: Gpu, inventory: Inventory, listing: Listing | None, assignments: Sequence[Assignment]
+) -> CardReport:
+    card, withheld = gpu.card, listing.withheld if listing else {}
+    offers = [offer for offer in (listing.offers if listing else ()) if offer.gpu.card.uuid == card.uuid]
+    whole = next((offer for offer in offers if offer.gpu.placement is None), None)
+    all_withheld = offers and all(offer.gpu.name in withheld for offer in offers)
+    withdrawal = next(
+        (it for it in inventory.withdrawals if it.uuid == card.uuid and it.slices is None), None
+    )
+    return CardReport(
+        gpu.name,
+        card.index,
+        card.uuid,
+        card.product_name,
+        card.memory_bytes,
+        api=offers[0].door if offers else Door.NONE,
+        resource=_resource(whole) if whole else None,
+        replicas=whole.replicas if whole else 1,
+        pods=_pods(card.uuid, assignments),
+        problem=withdrawal.problem if withdrawal else withheld[offers[0].gpu.name] if all_withheld else None,
+        sharing=whole.sharing.value if whole and whole.shared else None,
+        on_demand=any(offer.on_demand for offer in offers),
+        monitored=card.monitored,
+        partitions=tuple(
+            PartitionReport(
+                offer.gpu.name,
+                partition.placement.profile.name,
+                partition.placement.span,
+                str(partition.uuid),
+                _resource(offer),
+                offer.replicas,
+                offer.sharing.value if offer.shared else None,
+                _pods(partition.uuid, assignments),
+                withheld.get(offer.gpu.name),
+            )
+            for offer in offers
+            if (partition := offer.gpu.partition)
+        ),
+    )
+
+
+def _resource(offer: Offer) -> str | None:
+    return offer.resource if offer.door is Door.DEVICE_PLUGIN else None
+
+
+def _pods(uuid: str | None, assignments: Sequence[Assignment]) -> tuple[str, ...]:
+    return tuple(sorted(f"{held.namespace}/{held.pod}" for held in assignments if card_of(held.unit) == uuid))

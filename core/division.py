@@ -1,0 +1,157 @@
+"""How a config divides a node's cards: through which API, into which devices, and under which names."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from core.architectures import abilities
+from core.cards import Card
+from core.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Sharing
+from core.devices import Feature
+from core.inventory import Gpu
+from core.offers import Offer
+from core.partitioning import disjoint_placements, free_placements
+from core.policy import Policy, matches
+from core.problems import Code, Problem
+from core.replication import replicate
+from core.report import Door
+
+_Outcome = Iterator[Offer | Problem]
+"""Offers, and each thing that the config says and this node cannot do."""
+
+
+def divide(gpus: Sequence[Gpu], policy: Policy) -> tuple[list[Offer], list[Problem]]:
+    outcome = [each for gpu in gpus for each in _divide_card(gpu, policy)]
+    offers, unmet = replicate([each for each in outcome if isinstance(each, Offer)], policy.config)
+    faults = [offer.fault for offer in offers if offer.fault]
+    return offers, [
+        *(each for each in outcome if isinstance(each, Problem)),
+        *faults,
+        *unmet,
+        *_doubts(offers, policy),
+    ]
+
+
+def _divide_card(gpu: Gpu, policy: Policy) -> _Outcome:
+    card, rule, door = gpu.card, policy.rule_for(gpu.card), policy.door_of(gpu.card)
+    if door is Door.NONE:
+        yield Offer(gpu, door)
+        return
+    if (rule.mig or (not rule.by_memory and policy.mig)) is MigLayout.DYNAMIC:
+        obstacle = _why_not_on_demand(card, door)
+        if not obstacle:
+            yield from _on_demand(gpu, policy)
+            return
+        # The node's own choice is meant only for the cards that have MIG.
+        if rule.mig or card.mig_capable:
+            yield obstacle
+    for each in _as_it_is(gpu, door, policy.config):
+        yield from _by_memory(each, policy) if rule.by_memory and isinstance(each, Offer) else [each]
+
+
+def _as_it_is(gpu: Gpu, door: Door, config: Config) -> _Outcome:
+    card = gpu.card
+    if not card.mig_enabled:
+        yield Offer(gpu, door, _resource_of(gpu, config))
+    elif fault := _why_no_partitions(card, door, config):
+        yield Offer(gpu, Door.NONE, fault=fault)
+    else:
+        yield from _hand_made(gpu, door, config)
+
+
+def _hand_made(gpu: Gpu, door: Door, config: Config) -> _Outcome:
+    for partition in gpu.card.partitions:
+        part = gpu.part(partition.placement)
+        if partition.uuid:
+            yield Offer(part, door, _resource_of(part, config))
+        else:
+            cause = f"{part} is not offered, since no single compute instance fills it"
+            yield Problem(
+                Code.GPU_IN_MIG_MODE, cause, "Give it one with `nvidia-smi mig -cci`, or destroy it"
+            )
+
+
+def _on_demand(gpu: Gpu, policy: Policy) -> _Outcome:
+    card, counted = gpu.card, policy.has(Feature.PARTITIONABLE_DEVICES)
+    yield from _hand_made(gpu, Door.DRA, policy.config)
+    for placement in free_placements(card) if counted else disjoint_placements(card):
+        yield Offer(gpu.part(placement), Door.DRA, on_demand=True)
+    if not counted:
+        cause = f"The cluster has no partitionable devices, so {card} offers one fixed set of partitions"
+        yield _unmet(cause, "Turn on the feature gate DRAPartitionableDevices, then restart the agent")
+    elif abilities(card).switches_mig_live and not card.partitions:
+        yield Offer(gpu, Door.DRA, on_demand=True)
+    if policy.rule_for(card).by_memory:
+        yield _unmet(
+            f"{card} is partitioned on demand, so it is not shared by memory", "Choose one in its rule"
+        )
+
+
+def _by_memory(offer: Offer, policy: Policy) -> _Outcome:
+    gpu, able = offer.gpu, abilities(offer.gpu.card)
+    if offer.door is Door.DEVICE_PLUGIN:
+        why, remedy = "the device-plugin API cannot ask for memory", "Add `api: dra` to its rule"
+    elif not (able.modern_mps and gpu.memory_bytes):
+        why, remedy = "MPS cannot limit memory on it", "Share it with sharing.timeSlicing"
+    elif not policy.has(Feature.CONSUMABLE_CAPACITY):
+        why = "the cluster has no consumable capacity"
+        remedy = "Turn on the feature gate DRAConsumableCapacity, then restart the agent"
+    else:
+        yield offer if offer.fault else replace(offer, sharing=Sharing.MEMORY, replicas=able.most_mps_clients)
+        return
+    yield offer
+    yield _unmet(f"{gpu} stays whole instead of being shared by memory: {why}", remedy)
+
+
+def _why_not_on_demand(card: Card, door: Door) -> Problem | None:
+    if not card.mig_capable:
+        why, remedy = "it has no MIG", "Narrow the rule that says `mig: dynamic`"
+    elif door is not Door.DRA:
+        why, remedy = "only DRA can ask for that", "Give it `api: dra`"
+    elif card.mig_fault or not card.mig_profiles:
+        why, remedy = card.mig_fault or "it lists no MIG profiles", "Check `nvidia-smi mig -lgip` on the node"
+    elif not (card.mig_enabled or abilities(card).switches_mig_live):
+        why = "it needs a reset to switch MIG on"
+        remedy = f"To partition it, drain it, run `nvidia-smi -i {card.index} -mig 1` and reset it"
+    else:
+        return None
+    return _unmet(f"{card} is not partitioned on demand: {why}", remedy)
+
+
+def _why_no_partitions(card: Card, door: Door, config: Config) -> Problem | None:
+    if card.mig_fault:
+        why, remedy = (
+            f"its partitions cannot be listed: {card.mig_fault}",
+            "Check that the agent is privileged",
+        )
+    elif not any(partition.uuid for partition in card.partitions):
+        why, remedy = "it has no usable partition", "Make some, use `mig: dynamic`, or switch MIG off"
+    elif door is Door.DEVICE_PLUGIN and config.options.mig_strategy is MigStrategy.NONE:
+        why, remedy = "migStrategy is none", "Set flags.migStrategy to mixed or single"
+    else:
+        return None
+    return Problem(Code.GPU_IN_MIG_MODE, f"{card} is in MIG mode and offers nothing, as {why}", remedy)
+
+
+def _resource_of(gpu: Gpu, config: Config) -> str:
+    if gpu.placement is None:
+        name, patterns, usual = gpu.card.product_name or "", config.patterns, GPU_RESOURCE
+    else:
+        name, patterns = gpu.placement.profile.name, config.mig_patterns
+        single = config.options.mig_strategy is MigStrategy.SINGLE
+        usual = GPU_RESOURCE if single else f"nvidia.com/mig-{name.replace('+', '.')}"
+    return next((entry.resource for entry in patterns if matches(entry.pattern, name)), usual)
+
+
+def _doubts(offers: Sequence[Offer], policy: Policy) -> Iterator[Problem]:
+    if not policy.dra_served and any(offer.door is Door.DRA for offer in offers):
+        cause = "Cards are given to DRA, which this cluster does not serve, so no pod can have them"
+        yield _unmet(cause, "Use --api auto, and `api: device-plugin` in the config's rules")
+    plain = [o.gpu for o in offers if o.door is Door.DEVICE_PLUGIN and o.resource == GPU_RESOURCE]
+    kinds = sorted({gpu.placement.profile.name if gpu.placement else "a whole card" for gpu in plain})
+    if policy.config.options.mig_strategy is MigStrategy.SINGLE and len(kinds) > 1:
+        cause = f"Under migStrategy single, one {GPU_RESOURCE} may be any of {', '.join(kinds)}"
+        yield _unmet(cause, "Partition all cards alike, or use migStrategy mixed")
+
+
+def _unmet(cause: str, remedy: str) -> Problem:
+    return Problem(Code.CONFIG_UNMET, cause, remedy)

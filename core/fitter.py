@@ -1,0 +1,163 @@
+"""Sets cards up as a record says, and takes them down: settings, partitions, daemons and the CDI spec."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from core.devices import replica_name
+from core.edits import ONLY_THESE_CARDS, ContainerEdits
+from core.inventory import Gpu
+from core.ledger import Ledger
+from core.mig import Partition
+from core.mps import MpsDaemon
+from core.ports.cluster import Reporter
+from core.ports.gpus import Gpus
+from core.ports.mps import MpsDaemons
+from core.ports.node import CdiSpecs
+from core.problems import Code, GpudraError, Problem, Refusal, refusal
+from core.quantity import MEBIBYTE
+from core.records import Hold, Limits, Record
+from core.stock import Stock
+from core.tuner import Tuner
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """One device that is ready."""
+
+    hold: Hold
+    gpu: Gpu
+    partition: Partition | None = None
+    mps_edits: ContainerEdits = field(default_factory=ContainerEdits)
+
+    @property
+    def uuid(self) -> str:
+        return (self.partition and self.partition.uuid) or self.gpu.card.uuid
+
+
+class Fitter:
+    """Call it with the cards locked, and with the record in the ledger. Every call can be repeated."""
+
+    def __init__(
+        self,
+        stock: Stock,
+        ledger: Ledger,
+        tuner: Tuner,
+        gpus: Gpus,
+        mps: MpsDaemons,
+        cdi: CdiSpecs,
+        reporter: Reporter,
+    ) -> None:
+        self._stock = stock
+        self._ledger = ledger
+        self._tuner = tuner
+        self._gpus = gpus
+        self._mps = mps
+        self._cdi = cdi
+        self._reporter = reporter
+
+    def set_up(self, record: Record) -> tuple[list[Fitting], list[Problem]]:
+        """A fitting for each live hold, and the tuning that could not be done. Raises for anything else."""
+        problems: list[Problem] = []
+        for hold in {hold.uuid: hold for hold in record.live_holds if not hold.admin_access}.values():
+            problems += self._tuner.converge(self._stock.inventory.find(hold.device))
+        for problem in problems:
+            if problem.code is Code.MIG_MODE_STUCK:
+                raise refusal(problem)
+        fittings = [self._fit(hold) for hold in record.live_holds]
+        return [self._served(fitting, fittings) for fitting in fittings], problems
+
+    def common_edits(self) -> ContainerEdits:
+        return self._gpus.driver_edits(self._stock.inventory.working_driver())
+
+    def own_edits(self, fitting: Fitting) -> ContainerEdits:
+        card, partition = fitting.gpu.card, fitting.partition
+        return (
+            self._gpus.partition_edits(card, partition) if partition else self._gpus.card_edits(card)
+        ) + fitting.mps_edits
+
+    def write_spec(self, uid: str, common: ContainerEdits, fittings: Sequence[Fitting]) -> list[str]:
+        """Returns the CDI id of each fitting."""
+        devices: dict[str, ContainerEdits] = {}
+        for position, fitting in enumerate(fittings):
+            # Two shares of one device may differ in their limits.
+            name = fitting.gpu.name
+            devices[replica_name(name, position) if name in devices else name] = self.own_edits(fitting)
+        ids = self._cdi.write(uid, common + ONLY_THESE_CARDS, devices)
+        return [ids[name] for name in devices]
+
+    def take_down(self, uid: str) -> None:
+        """Needs no GPU driver. What cannot be undone now stays in the ledger, for `tidy`."""
+        self._cdi.delete(uid)
+        if record := self._ledger.get(uid):
+            self._ledger.put(record.released())
+            for hold in {hold.uuid: hold for hold in record.released().holds}.values():
+                for problem in self.tidy(hold.uuid):
+                    cause = f"{hold.device} is not yet as it was before {record.claim}: {problem.cause}"
+                    remedy = "gpudra keeps trying, and finishes as soon as the card allows"
+                    self._reporter.warn_node(Problem(Code.TUNING_NOT_RESTORED, cause, remedy))
+
+    def tidy(self, uuid: str) -> list[Problem]:
+        """Undo what the card's released holds brought about. Returns what could not be."""
+        holds, problems = [hold for _, hold in self._ledger.holds_on(uuid) if hold.released], []
+        for hold in (hold for hold in holds if hold.has_fittings):
+            try:
+                self._dismantle(hold)
+            except GpudraError as error:
+                problems.append(error.problem)
+        try:
+            return problems + (
+                self._tuner.converge(self._stock.inventory.find(holds[0].device)) if holds else []
+            )
+        except GpudraError as error:
+            return problems or [error.problem]
+
+    def existing_partition(self, gpu: Gpu) -> Partition | None:
+        """Asks the card, since someone may have changed it by hand a moment ago."""
+        return next(
+            (it for it in self._gpus.partitions(gpu.card.uuid) if it.placement == gpu.placement), None
+        )
+
+    def _fit(self, hold: Hold) -> Fitting:
+        gpu = self._stock.inventory.find(hold.device)
+        if gpu.placement is None:
+            return Fitting(hold, gpu)
+        if hold.made:
+            return Fitting(hold, gpu, self._gpus.create_partition(hold.uuid, gpu.placement))
+        if (partition := self.existing_partition(gpu)) and partition.uuid:
+            return Fitting(hold, gpu, partition)
+        remedy = "Make it again, or delete the pod and its claim so that they are allocated afresh"
+        raise Refusal(Code.DEVICE_UNKNOWN, f"{gpu} does not exist", remedy)
+
+    def _served(self, fitting: Fitting, all_fittings: Sequence[Fitting]) -> Fitting:
+        """With its MPS daemon running, if it has one."""
+        if not (use := fitting.hold.mps):
+            return fitting
+        served = {
+            it.uuid: it.hold.mps for it in all_fittings if it.hold.mps and it.hold.mps.daemon == use.daemon
+        }
+        memory = tuple(
+            (uuid, its.limits.memory_bytes) for uuid, its in served.items() if its.limits.memory_bytes
+        )
+        daemon = MpsDaemon(use.daemon, tuple(served), use.limits.thread_percentage, memory, use.multi_user)
+        return replace(fitting, mps_edits=self._mps.start(daemon) + _client_limits(fitting.hold.own_limits))
+
+    def _dismantle(self, hold: Hold) -> None:
+        users = (it.mps.daemon for _, it in self._ledger.holds_on(hold.uuid) if it.mps and not it.released)
+        if hold.mps and hold.mps.daemon not in users:
+            self._mps.stop(hold.mps.daemon)
+        if hold.made and (placement := self._stock.inventory.find(hold.device).placement):
+            self._gpus.destroy_partition(hold.uuid, placement)
+        bare = replace(hold, made=False, mps=None) if hold.changes else None
+        self._ledger.amend(hold.uuid, lambda it: bare if it == hold else it)
+
+
+def _client_limits(limits: Limits) -> ContainerEdits:
+    """A shared daemon serves one device, which its clients number 0."""
+    threads, memory = limits.thread_percentage, limits.memory_bytes
+    settings = {
+        "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": threads,
+        "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": memory and f"0={memory // MEBIBYTE}M",
+    }
+    return ContainerEdits(
+        env=tuple(f"{name}={value}" for name, value in settings.items() if value is not None)
+    )

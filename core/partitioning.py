@@ -1,0 +1,86 @@
+"""Which partitions of a card are offered on demand, in what order, and how the scheduler keeps them apart."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+
+from core.cards import Card
+from core.devices import CounterId, card_name_of
+from core.inventory import Gpu
+from core.mig import Placement, Profile
+
+_COUNTER_NAMES = {"copyEngines": "copy-engines", "jpegEngines": "jpeg-engines", "ofaEngines": "ofa-engines"}
+
+
+def capacities(profile: Profile) -> dict[str, int]:
+    return {
+        "memory": profile.memory_bytes,
+        "multiprocessors": profile.multiprocessors,
+        "copyEngines": profile.copy_engines,
+        "decoders": profile.decoders,
+        "encoders": profile.encoders,
+        "jpegEngines": profile.jpeg_engines,
+        "ofaEngines": profile.ofa_engines,
+    }
+
+
+def free_placements(card: Card) -> list[Placement]:
+    """Those clear of hand-made partitions, in the order that the scheduler should try them.
+
+    It takes the first fit, so smaller profiles come first, and of each the place that rules out least.
+    """
+    every = [Placement(profile, start) for profile in card.mig_profiles for start in profile.starts]
+    free = [placement for placement in every if _fits(placement, [it.placement for it in card.partitions])]
+
+    def rank(placement: Placement) -> tuple[int, int, int]:
+        ruled_out = sum(other.profile.compute_slices for other in free if other.overlaps(placement))
+        return card.mig_profiles.index(placement.profile), ruled_out, -placement.start
+
+    return sorted(free, key=rank)
+
+
+def disjoint_placements(card: Card) -> list[Placement]:
+    """For a scheduler without counters: one of each size up to half the card, then the smallest."""
+    taken = [partition.placement for partition in card.partitions]
+    plain = [it for it in free_placements(card) if it.profile.most > 1]
+    by_size = sorted(plain, key=lambda it: (-it.profile.compute_slices, it.profile.memory_slices))
+    chosen: list[Placement] = []
+    for placement in by_size:
+        size = placement.profile.compute_slices
+        is_due = size == by_size[-1].profile.compute_slices or all(
+            it.profile.compute_slices != size for it in chosen
+        )
+        if is_due and _fits(placement, [*taken, *chosen]):
+            chosen.append(placement)
+    return chosen[::-1]
+
+
+def counters_of(gpu: Gpu) -> dict[CounterId, Fraction]:
+    """What a partition takes of its card, or all that a card has left beside its hand-made partitions."""
+    amounts = _taken_by([gpu.placement]) if gpu.placement else _room(gpu.card)
+    counter_set = f"{card_name_of(gpu.name)}-counter-set"
+    return {
+        (counter_set, _COUNTER_NAMES.get(name, name)): Fraction(amount) for name, amount in amounts.items()
+    }
+
+
+def _room(card: Card) -> Counter[str]:
+    most: Counter[str] = Counter()
+    for profile in card.mig_profiles:
+        for start in profile.starts:
+            most |= _taken_by([Placement(profile, start)])
+    return most - _taken_by(partition.placement for partition in card.partitions)
+
+
+def _taken_by(placements: Iterable[Placement]) -> Counter[str]:
+    taken: Counter[str] = Counter()
+    for placement in placements:
+        taken += Counter(capacities(placement.profile))
+        taken += Counter(f"memory-slice-{number}" for number in placement.span)
+    return taken
+
+
+def _fits(placement: Placement, others: Sequence[Placement]) -> bool:
+    """Apart from them in memory, and not after an engine of which they have taken the last."""
+    wants_last = placement.profile.ofa_engines and any(other.profile.ofa_engines for other in others)
+    return not wants_last and not any(map(placement.overlaps, others))

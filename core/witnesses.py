@@ -1,0 +1,33 @@
+"""What the kubelet and the API server say of a node's GPU pods, in one pass over its cards."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from core.devices import card_name_of
+from core.ports.cluster import GpuPod, NodeView
+from core.ports.kubelet import Assignments
+from core.problems import Unreachable
+from core.units import Assignment
+
+
+class Witnesses:
+    """Each is asked only if needed, and once it has answered, not again."""
+
+    def __init__(self, kubelet: Assignments, node: NodeView) -> None:
+        self._kubelet = kubelet
+        self._node = node
+
+    @cached_property
+    def assignments(self) -> Sequence[Assignment] | None:
+        with suppress(Unreachable):
+            return self._kubelet.assignments()
+        return None
+
+    @cached_property
+    def pods(self) -> Sequence[GpuPod]:
+        return self._node.gpu_pods()
+
+    @cached_property
+    def claimed_cards(self) -> set[str]:
+        return set(map(card_name_of, self._node.claimed_devices()))
