@@ -18,6 +18,8 @@ class Quirk(Enum):
     PARTIAL_POOLS = "it takes devices from an incomplete pool"
     REPEATS = "it gives one request several shares of one device"
     FORGETFUL_DISTINCT = "distinctAttribute remembers only the last value of each request"
+    BLIND_DISTINCT = "distinctAttribute takes equal values of two devices for different"
+    COUNTERS_PER_SHARE = "it charges a device's counters again for each share"
     COUNTER_LEAK = "it keeps the counters of a device that it tried and did not take"
     FREE_SHARES = "it does not charge the counters of a device that earlier claims share"
     UNCHECKED_ALL = "All overlooks the capacity that the pod's earlier requests took"
@@ -30,7 +32,7 @@ class Stop(Exception):
 def value_of(device_id, device, attribute):
     domain, name = attribute.split("/")
     value = device.attributes.get(attribute, device.attributes.get(name) if domain == device_id[0] else None)
-    return None if value is None else repr(value)
+    return None if value is None else (type(value), value)
 
 
 def tolerated(ask, device):
@@ -100,7 +102,7 @@ class BruteForce:
     def _try(self, number, ask, each, carry_on):
         device = self.devices[each]
         paid = device.shareable and (self.usage.uses(each) or any(pick[2] == each for pick in self.picks))
-        counters = {} if paid else self._counters(each)
+        counters = {} if paid and Quirk.COUNTERS_PER_SHARE not in self.quirks else self._counters(each)
         if any(self.left[key] < amount for key, amount in counters.items()):
             return False
         self.left.subtract(counters)
@@ -144,8 +146,13 @@ class BruteForce:
             forgetful = constraint.distinct and Quirk.FORGETFUL_DISTINCT in self.quirks
             return number, constraint, ask.name.split("/")[0] if forgetful else len(self.picks)
 
+        def value(constraint):
+            found = value_of(each, self.devices[each], constraint.attribute)
+            blind = constraint.distinct and Quirk.BLIND_DISTINCT in self.quirks
+            return (each, found) if blind and found else found
+
         binding = [it for it in self.demands[number].constraints if it.covers(ask)]
-        return {key(it): value_of(each, self.devices[each], it.attribute) for it in binding}
+        return {key(it): value(it) for it in binding}
 
     def _has_capacity(self, ask, each):
         if beyond(self.devices[each], ask.capacity):

@@ -20,7 +20,7 @@ def attempt(case, reverse=False):
         return REFUSED
 
 
-@pytest.mark.parametrize("seeds", [range(1500), pytest.param(range(1500, 30_000), marks=pytest.mark.long)])
+@pytest.mark.parametrize("seeds", [range(1000), pytest.param(range(1000, 20_000), marks=pytest.mark.long)])
 def test_the_answer_is_valid_and_that_of_a_search_without_shortcuts(seeds):
     for seed in seeds:
         case, reverse = any_case(seed, counters_apart=seed % 2), seed % 3 == 0

@@ -114,7 +114,8 @@ def test_a_device_given_whole_before_it_became_shareable_is_not_shared():
 )
 def test_a_taint_repels_unless_it_is_tolerated(taint, toleration, index):
     node = node_of(Device("gpu-0", taints=(taint,)), Device("gpu-1"))
-    assert picked(in_turn(node, [wanting(tolerations=(toleration,))])) == [("a", index)]
+    ((result,),) = in_turn(node, [wanting(tolerations=(toleration,))]).devices
+    assert (result.device, result.tolerations) == (f"gpu-{index}", (toleration,))
 
 
 def test_each_unavailable_device_is_counted_once_by_its_most_lasting_obstacle():

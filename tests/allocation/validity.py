@@ -26,7 +26,7 @@ def _one_device(node, ask, result):
     able = not beyond(device, ask.capacity)
     return {
         "selectors": node.selected(ask, result.id),
-        "taints": tolerated(ask, device) and result.tolerations == ask.tolerations,
+        "taints": tolerated(ask, device) and result.tolerations in (ask.tolerations, ()),  # 1.34 copies none.
         "admin access": result.admin_access == ask.admin_access,
         "capacity": able
         and result.consumed == (share_of(device, ask.capacity) if device.shareable else None),

@@ -133,6 +133,24 @@ class TestLongChurn(Churn.TestCase):
     settings = settings(max_examples=150, stateful_step_count=30)
 
 
+def test_an_unlabelled_mixed_node_starts_every_time_with_the_same_labels(tmp_path):
+    write_config(tmp_path, None, config(("device-plugin", True)))
+    world = EmbeddedWorld()
+    world.use_configs(tmp_path)
+    world.add_node("node", "a100-40gb:2,p4,a100-40gb:2")
+    before, (host,) = world.api.get(NODE, "node"), world.hosts
+    for _ in range(50):
+        host.kill_agent()
+        host.start_agent()
+        settle(world)
+        after = world.api.get(NODE, "node")
+        assert (after["metadata"]["labels"], after["status"]) == (
+            before["metadata"]["labels"],
+            before["status"],
+        )
+    assert before["status"]["allocatable"][SHARED] == "2"
+
+
 def kubelet_is_down():
     raise Unreachable(Code.HOLDERS_UNKNOWN, "The kubelet is down", "Start it")
 

@@ -43,7 +43,11 @@ def switch_to(real, name):
 
     def in_force():
         report = read_report(real.api.get(NODE, real.node.name))
-        return report.config.in_force == name and real.allocatable() == offered_resources(report)
+        return (
+            report.cards
+            and report.config.in_force == name
+            and real.allocatable() == offered_resources(report)
+        )
 
     wait_for(in_force, f"the config {name}", interval=0.05)
 
@@ -63,11 +67,17 @@ def wiring(real, pod):
     return real.exec(pod, "sh", "-c", script).split()
 
 
-def test_a_pod_has_nvidia_smi_on_a_simulated_card_under_every_strategy(real, tmp_path):
+def test_a_pod_has_nvidia_smi_on_a_simulated_card_under_every_strategy(real, tmp_path, tmp_path_factory):
+    # A name that no label may have as it is. The labels go in one patch with the report that is awaited.
+    name = "NVIDIA TU104GL [Tesla T4] (engineering sample, revision A1.)"
+    cards = tmp_path_factory.mktemp("cards") / "cards.yaml"
+    cards.write_text(json.dumps({"gpus": [{"model": "t4", "count": 2, "productName": name}]}))
     write_config(tmp_path, None, second_card_in_shares("envvar"))
     real.use_configs(tmp_path)
-    real.add_node("", "t4:2")
-    wait_for(real.allocatable, "the replicas")
+    real.add_node("", str(cards))
+    switch_to(real, "default")
+    label = real.api.get(NODE, real.node.name)["metadata"]["labels"]["nvidia.com/gpu.product"]
+    assert label == "NVIDIA-TU104GL-Tesla-T4-engineering-sample-revision-A1-SHARED"
     uuid = real.hosts[0].machine.card("1").hardware.uuid
     cases = {
         "envvar-uuid": (("envvar", "uuid"), [uuid]),
