@@ -16,24 +16,24 @@ from adapters.k8s.events import EventReporter
 from adapters.k8s.node_view import ApiNodeView
 from adapters.k8s.own_node import OwnNode
 from adapters.k8s.slices import SlicePublisher
-from core.dispatcher import Dispatcher
-from core.fitter import Fitter
-from core.handout import Handout
-from core.inspector import Inspector
-from core.leases import Leases
-from core.ledger import Ledger
-from core.policy import PolicyKeeper
+from core.agent.dispatcher import Dispatcher
+from core.agent.inspector import Inspector
+from core.agent.preparer import Preparer
+from core.agent.publisher import Publisher
+from core.agent.upkeep import Upkeep
+from core.device_plugin.handout import Handout
+from core.device_plugin.leases import Leases
+from core.device_plugin.wirer import Wirer
+from core.fitting.fitter import Fitter
+from core.fitting.tuner import Tuner
+from core.node.ledger import Ledger
+from core.node.policy import PolicyKeeper
+from core.node.stock import Stock
 from core.ports.clock import Clock
 from core.ports.configs import Configs
 from core.ports.gpus import Gpus
 from core.ports.kubelet import Advertiser, Assignments, UnitService
 from core.ports.mps import MpsDaemons
-from core.preparer import Preparer
-from core.publisher import Publisher
-from core.stock import Stock
-from core.tuner import Tuner
-from core.upkeep import Upkeep
-from core.wirer import Wirer
 from gpudra.settings import Settings
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from adapters.disk import neighbours, runtime
 from core.config import ListStrategy
-from core.grants import CDI_STRATEGIES
-from core.listing import Listing
+from core.device_plugin.grants import CDI_STRATEGIES
+from core.offering.listing import Listing
 from core.problems import Code, Problem
 from core.report import Door
 from gpudra.settings import Settings

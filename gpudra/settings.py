@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from core.devices import DRIVER_NAME
-from core.policy import PolicyFlags
+from core.node.policy import PolicyFlags
 
 PLUGINS_FOLDER = Path("/var/lib/kubelet/plugins")
 REGISTRY_FOLDER = Path("/var/lib/kubelet/plugins_registry")

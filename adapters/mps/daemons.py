@@ -10,8 +10,8 @@ from adapters.mps.messages import Order, Request, Site, Status
 from adapters.mps.program import Program
 from adapters.mps.supervision import Supervision
 from core.edits import ContainerEdits
-from core.locks import NamedLocks
 from core.mps import MpsDaemon, MpsFailed, client_edits
+from core.node.locks import NamedLocks
 from core.problems import Problem
 
 _POLL_SECONDS = 0.02

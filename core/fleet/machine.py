@@ -6,7 +6,7 @@ from functools import partial
 from core.cards import Survey, dotted
 from core.fleet.checks.reported import gravity
 from core.fleet.findings import Finding, Verdict, failure, judged, skipped
-from core.inventory import name_cards, take_inventory
+from core.node.inventory import name_cards, take_inventory
 from core.ports.gpus import Gpus
 from core.problems import GpudraError, Problem
 from core.records import KnownCards

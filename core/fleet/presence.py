@@ -8,9 +8,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from core.config_choice import CONFIG_LABEL
 from core.devices import DRIVER_NAME
 from core.fleet.snapshot import AgentPod, Fleet, Node, Source
+from core.node.config_choice import CONFIG_LABEL
 from core.problems import Code, Problem
 from core.report import CardReport, Door, NodeReport, Readiness
 

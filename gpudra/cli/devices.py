@@ -11,10 +11,10 @@ from typer import Option
 
 from adapters.disk.card_file import read_known_cards
 from adapters.disk.folder import DiskFolder
-from core.attributes import nvlink_groups
 from core.cards import dotted
-from core.inventory import Gpu, Inventory, name_cards, take_inventory
 from core.mig import Partition, Profile
+from core.node.inventory import Gpu, Inventory, name_cards, take_inventory
+from core.offering.attributes import nvlink_groups
 from core.records import KnownCards
 from gpudra import hardware
 from gpudra.cli import options

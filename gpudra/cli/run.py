@@ -11,8 +11,8 @@ from typing import Annotated
 from typer import Option
 
 from core.config import MigLayout
-from core.config_choice import read_fallbacks
-from core.policy import PolicyFlags
+from core.node.config_choice import read_fallbacks
+from core.node.policy import PolicyFlags
 from core.problems import BadInput, Code
 from gpudra.cli import options
 from gpudra.cli.plugin_flags import with_plugin_flags

@@ -9,7 +9,7 @@ import typer
 
 from core.config import MigLayout
 from core.documents import Document
-from core.policy import PolicyFlags
+from core.node.policy import PolicyFlags
 from core.problems import BadInput, Code
 from gpudra.cli import options
 from gpudra.cli.exits import Exit

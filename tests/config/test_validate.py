@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-MISPLACED = "version: v1\nflags:\n  renameByDefault: true\n  migStrategy: mixed\n"
+MISPLACED = "version: v1\nflags:\n  renameByDefault: true\n  gdsEnabled: true\n"
 CONFIG_MAP = """\
 apiVersion: v1
 kind: ConfigMap
@@ -65,7 +65,7 @@ def test_the_examples_have_no_findings(gpudra):
 def test_a_misplaced_key_is_an_error_and_an_unsupported_one_a_warning(validate):
     unsupported = ("warning", "ConfigKeyUnsupported")
     assert validate(MISPLACED) == (1, [("error", "ConfigKeyUnknown", 3), (*unsupported, 4)])
-    assert validate("flags: {migStrategy: mixed}") == (0, [(*unsupported, 1)])
+    assert validate("flags: {gdsEnabled: true}") == (0, [(*unsupported, 1)])
 
 
 def test_every_bad_value_is_found(validate):

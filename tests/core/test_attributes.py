@@ -1,9 +1,9 @@
 import pytest
 
-from core.attributes import describe, nvlink_groups
 from core.cards import Card, Driver
 from core.devices import Version
-from core.inventory import Gpu
+from core.node.inventory import Gpu
+from core.offering.attributes import describe, nvlink_groups
 from tests.rig import Rig
 
 BARE = Card("GPU-1", index=0, minor=0)

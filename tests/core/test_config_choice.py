@@ -1,6 +1,6 @@
 import pytest
 
-from core.config_choice import CONFIG_LABEL, choose_config, read_fallbacks
+from core.node.config_choice import CONFIG_LABEL, choose_config, read_fallbacks
 from core.problems import BadInput, Code
 
 USUAL = ("named", "single")

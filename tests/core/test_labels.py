@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.cards import Card, Driver
-from core.inventory import Gpu
-from core.labels import LABEL_KEYS, node_labels
-from core.offers import Offer
+from core.node.inventory import Gpu
+from core.offering.labels import LABEL_KEYS, node_labels
+from core.offering.offers import Offer
 from core.report import Door
 
 LEGAL = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from core.cards import Card
-from core.inventory import name_cards
+from core.node.inventory import name_cards
 from tests.rig import Rig
 
 # Each a machine's cards after a boot: which of a few UUIDs are in it, and at which minors.

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from core.cards import NVSWITCH, Card
 from core.config import ReplicaPolicy
-from core.inventory import Gpu
-from core.offers import Offer
-from core.preference import prefer
+from core.device_plugin.preference import prefer
+from core.node.inventory import Gpu
+from core.offering.offers import Offer
 from core.report import Door
 from core.units import card_of, unit_ids
 

@@ -13,7 +13,7 @@ import yaml
 from adapters.fake_gpu.spec import parse_spec
 from adapters.k8s.devices import decode_device
 from adapters.nvml.pci import nvidia_cards_present
-from core.config_choice import CONFIG_LABEL
+from core.node.config_choice import CONFIG_LABEL
 from gpudra.scenarios import manifests
 from gpudra.scenarios.steps.claims import immediate_claim
 from gpudra.settings import KUBELET_SOCKET

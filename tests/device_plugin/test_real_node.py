@@ -10,8 +10,8 @@ from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from adapters.k8s.api import CLAIM, NODE, POD, dig, ref_of
 from adapters.k8s.reports import read_report
-from core.config_choice import CONFIG_LABEL
 from core.fleet.presence import offered_resources
+from core.node.config_choice import CONFIG_LABEL
 from core.problems import GpudraError
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import running_pod, uuids_seen, warnings_on

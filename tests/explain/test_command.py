@@ -4,7 +4,7 @@ import pytest
 
 from adapters.k8s.api import CLAIM, EVENT, NODE, POD, ref_of
 from adapters.k8s.namespaces import context_namespace
-from core.policy import PolicyFlags
+from core.node.policy import PolicyFlags
 from core.problems import Code, Refusal, Unreachable
 from core.report import Door
 from gpudra.scenarios import manifests

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from core.config_choice import CONFIG_LABEL
 from core.fleet.checks.reported import CARDS, CONFIG, CONFIG_SLIPS, DRIVER, PLUGINS, reported
 from core.fleet.findings import Finding, Verdict, failure, judged, skipped, warning
 from core.fleet.presence import (
@@ -17,6 +16,7 @@ from core.fleet.presence import (
 )
 from core.fleet.snapshot import Fleet, Node
 from core.fleet.wording import NO_REPORTS, nodes, tally
+from core.node.config_choice import CONFIG_LABEL
 from core.problems import Code, Problem
 from core.report import NodeReport, Readiness
 

@@ -6,8 +6,8 @@ from fractions import Fraction
 
 from core.cards import Card, Driver
 from core.devices import Attribute, Device, Version
-from core.inventory import Gpu
-from core.partitioning import capacities
+from core.node.inventory import Gpu
+from core.offering.partitioning import capacities
 
 _LONGEST_STRING_BYTES = 64
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from core.config import IdStrategy, ListStrategy, PluginOptions
 from core.edits import ContainerEdits, Mount
-from core.offers import Offer
+from core.offering.offers import Offer
 from core.units import Grant
 
 RUNTIME_STRATEGIES = frozenset({ListStrategy.ENVVAR, ListStrategy.VOLUME_MOUNTS})

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from core.agent.dispatcher import Dispatcher
 from core.claims import AllocatedDevice, Claim, PreparedDevice, Ref
-from core.dispatcher import Dispatcher
-from core.fitter import Fitter
-from core.inventory import Gpu
-from core.ledger import Ledger
-from core.locks import NamedLocks
-from core.plan import Step, own_devices, plan_claim, require_free
+from core.fitting.fitter import Fitter
+from core.fitting.plan import Step, own_devices, plan_claim, require_free
+from core.fitting.tuner import Tuner
+from core.node.inventory import Gpu
+from core.node.ledger import Ledger
+from core.node.locks import NamedLocks
+from core.node.stock import Stock
 from core.ports.cluster import Claims, Reporter
 from core.problems import Code, GpudraError, Problem, Refusal
 from core.records import Hold, Record
-from core.stock import Stock
-from core.tuner import Tuner
 
 _STRICT_CODES = (Code.TIME_SLICE_UNSUPPORTED, Code.TUNING_FAILED)
 

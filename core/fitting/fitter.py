@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from core.devices import replica_name
 from core.edits import ONLY_THESE_CARDS, ContainerEdits
-from core.inventory import Gpu
-from core.ledger import Ledger
+from core.fitting.tuner import Tuner
 from core.mig import Partition
 from core.mps import MpsDaemon
+from core.node.inventory import Gpu
+from core.node.ledger import Ledger
+from core.node.stock import Stock
 from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
 from core.ports.mps import MpsDaemons
@@ -16,8 +18,6 @@ from core.ports.node import CdiSpecs
 from core.problems import Code, GpudraError, Problem, Refusal, refusal
 from core.quantity import MEBIBYTE
 from core.records import Hold, Limits, Record
-from core.stock import Stock
-from core.tuner import Tuner
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from core.card_reports import report_cards
+from core.agent.card_reports import report_cards
+from core.agent.dispatcher import Dispatcher
 from core.cards import Usage
-from core.dispatcher import Dispatcher
-from core.inventory import Inventory
-from core.labels import node_labels
-from core.ledger import Ledger
-from core.offers import outcome
-from core.policy import PolicyKeeper
+from core.node.inventory import Inventory
+from core.node.ledger import Ledger
+from core.node.policy import PolicyKeeper
+from core.node.stock import Stock
+from core.offering.labels import node_labels
+from core.offering.offers import outcome
 from core.ports.gpus import Gpus
 from core.problems import GpudraError, Problem
 from core.report import CardReport, ConfigReport, Door, Holder, NodeReport, Readiness, Reading
-from core.stock import Stock
 
 
 class Inspector:

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from core.architectures import abilities
 from core.cards import Card
 from core.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Sharing
 from core.devices import Feature
-from core.inventory import Gpu
-from core.offers import Offer
-from core.partitioning import disjoint_placements, free_placements
-from core.policy import Policy, matches
+from core.node.inventory import Gpu
+from core.node.policy import Policy, matches
+from core.offering.architectures import abilities
+from core.offering.offers import Offer
+from core.offering.partitioning import disjoint_placements, free_placements
+from core.offering.replication import replicate
 from core.problems import Code, Problem
-from core.replication import replicate
 from core.report import Door
 
 _Outcome = Iterator[Offer | Problem]

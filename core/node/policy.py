@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from core.cards import Card
 from core.config import Config, MigLayout, Rule
-from core.config_choice import CONFIG_LABEL, choose_config
 from core.devices import Feature
+from core.node.config_choice import CONFIG_LABEL, choose_config
 from core.ports.cluster import NodeView, Reporter
 from core.ports.configs import Configs
 from core.problems import GpudraError, Problem, Unreachable

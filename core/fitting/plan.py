@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from core.architectures import abilities
 from core.cards import ComputeMode, TimeSlice
 from core.claims import AllocatedDevice, Claim, ConfigKind, ConfigSource, DeviceConfig, Mps, Ref, TimeSlicing
 from core.devices import DRIVER_NAME
-from core.inventory import Gpu
-from core.mps_plan import own_daemon, own_limits
-from core.offers import Offer
+from core.fitting.mps_plan import own_daemon, own_limits
+from core.node.inventory import Gpu
+from core.offering.architectures import abilities
+from core.offering.offers import Offer
 from core.problems import Code, Problem, Refusal, refusal
 from core.records import Hold, Limits, MigMode, MpsUse, Record, Setting, overlap
 from core.report import Door
@@ -75,7 +75,8 @@ def choose_config(configs: Sequence[DeviceConfig], device: AllocatedDevice, gpu:
     another kind of device.
     """
     kind, noun = (ConfigKind.MIG, "a partition") if gpu.placement else (ConfigKind.GPU, "a whole GPU")
-    for config in sorted(configs[::-1], key=lambda config: config.source is ConfigSource.CLASS):
+    weakest_first = sorted(configs, key=lambda config: config.source is ConfigSource.CLAIM)
+    for config in reversed(weakest_first):
         names_it = device.request in config.requests or device.parent_request in config.requests
         if config.kind is kind and (names_it or not config.requests):
             return config

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from core.architectures import abilities
 from core.config import Config, Replication, Sharing
-from core.offers import Offer, by_heading
+from core.offering.architectures import abilities
+from core.offering.offers import Offer, by_heading
 from core.problems import Code, Problem
 from core.report import Door
 

@@ -3,22 +3,22 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from core.device_plugin.grants import Wiring
+from core.device_plugin.handout import Counter, Handout
+from core.device_plugin.leases import Leases
+from core.device_plugin.wirer import Wirer
 from core.devices import card_name_of
-from core.division import divide
-from core.grants import Wiring
-from core.handout import Counter, Handout
-from core.inventory import Gpu, Inventory
-from core.leases import Leases
-from core.listing import Listing
-from core.offers import Offer
-from core.policy import Policy, PolicyKeeper
+from core.node.inventory import Gpu, Inventory
+from core.node.policy import Policy, PolicyKeeper
+from core.node.stock import Stock
+from core.offering.division import divide
+from core.offering.listing import Listing
+from core.offering.offers import Offer
 from core.ports.cluster import Reporter
 from core.ports.kubelet import Advertiser, Assignments
 from core.problems import Problem, Unreachable
 from core.report import Door
-from core.stock import Stock
 from core.units import Assignment, Unit
-from core.wirer import Wirer
 
 
 class Dispatcher:

@@ -10,20 +10,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from core.claims import Ref
+from core.device_plugin.witnesses import Witnesses
 from core.devices import card_name_of
-from core.fitter import Fitter
-from core.ledger import Ledger
-from core.offers import Offer
-from core.plan import mps_settings
+from core.fitting.fitter import Fitter
+from core.fitting.plan import mps_settings
+from core.fitting.tuner import Tuner
+from core.node.ledger import Ledger
+from core.offering.offers import Offer
 from core.ports.clock import Clock
 from core.ports.cluster import NodeView
 from core.ports.kubelet import Assignments
 from core.problems import Code, GpudraError, Problem
 from core.records import Hold, Record, overlap
 from core.report import Door
-from core.tuner import Tuner
 from core.units import Assignment, card_of
-from core.witnesses import Witnesses
 
 # Long enough for a choice that the kubelet or the scheduler has just made to show in its records.
 SETTLING_SECONDS = 2

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from core.cards import ComputeMode, TimeSlice
-from core.inventory import Gpu
-from core.ledger import Ledger
+from core.fitting.plan import time_slice_unsupported
 from core.mig import MigModeStuck
-from core.plan import time_slice_unsupported
+from core.node.inventory import Gpu
+from core.node.ledger import Ledger
+from core.node.stock import Stock
 from core.ports.gpus import Gpus
 from core.problems import Code, GpuCallFailed, NotSupported, Problem
 from core.records import Change, Hold, MigMode, Setting
-from core.stock import Stock
 
 _NAMES = {TimeSlice: "time slice", ComputeMode: "compute mode", MigMode: "MIG mode"}
 

@@ -6,8 +6,8 @@ from fractions import Fraction
 
 from core.cards import Card
 from core.devices import CounterId, card_name_of
-from core.inventory import Gpu
 from core.mig import Placement, Profile
+from core.node.inventory import Gpu
 
 _COUNTER_NAMES = {"copyEngines": "copy-engines", "jpegEngines": "jpeg-engines", "ofaEngines": "ofa-engines"}
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from core.config import PluginOptions, ReplicaPolicy
-from core.grants import Wiring, grant
-from core.offers import Offer
-from core.preference import prefer
+from core.device_plugin.grants import Wiring, grant
+from core.device_plugin.preference import prefer
+from core.offering.offers import Offer
 from core.problems import Code, Refusal
 from core.units import Grant, card_of
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from core.cards import Card, Survey, TimeSlice
 from core.devices import card_name_of
-from core.inventory import Inventory, Withdrawal, as_left, name_cards, take_inventory
-from core.ledger import Ledger
-from core.policy import PolicyKeeper
+from core.node.inventory import Inventory, Withdrawal, as_left, name_cards, take_inventory
+from core.node.ledger import Ledger
+from core.node.policy import PolicyKeeper
 from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
 from core.ports.node import CardFile

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from core.cards import Driver, dotted
 from core.config import GPU_RESOURCE
-from core.offers import Offer
+from core.offering.offers import Offer
 from core.report import Door
 
 _LONGEST_VALUE = 63

@@ -1,7 +1,7 @@
 """Keeps the node's ResourceSlices in step with what it offers through DRA."""
 
-from core.dispatcher import Dispatcher
-from core.policy import PolicyKeeper
+from core.agent.dispatcher import Dispatcher
+from core.node.policy import PolicyKeeper
 from core.ports.cluster import Slices
 
 

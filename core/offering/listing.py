@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
-from core.attributes import describe, nvlink_groups
 from core.config import ReplicaPolicy, Sharing
 from core.devices import SHARES, CounterId, Device, Feature, RequestPolicy, card_name_of, replica_name
-from core.inventory import Inventory
-from core.offers import Offer
-from core.partitioning import counters_of
-from core.policy import Policy
+from core.node.inventory import Inventory
+from core.node.policy import Policy
+from core.offering.attributes import describe, nvlink_groups
+from core.offering.offers import Offer
+from core.offering.partitioning import counters_of
 from core.problems import Problem
 from core.quantity import MEBIBYTE, whole_mebibytes
 from core.report import Door

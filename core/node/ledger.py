@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
-from core.locks import NamedLocks
+from core.node.locks import NamedLocks
 from core.ports.node import Journal
 from core.records import Hold, Record
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
-from core.architectures import abilities
 from core.claims import Mps
-from core.inventory import Gpu
+from core.node.inventory import Gpu
+from core.offering.architectures import abilities
 from core.problems import Code, Refusal
 from core.quantity import MEBIBYTE, format_quantity, whole_mebibytes
 from core.records import Limits, MpsUse

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from core.devices import card_name_of
-from core.inventory import Gpu, Inventory
-from core.listing import Listing
-from core.offers import Offer
+from core.node.inventory import Gpu, Inventory
+from core.offering.listing import Listing
+from core.offering.offers import Offer
 from core.report import CardReport, Door, PartitionReport
 from core.units import Assignment, card_of
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from core.config import GPU_RESOURCE, Sharing
-from core.inventory import Gpu
+from core.node.inventory import Gpu
 from core.problems import Problem
 from core.quantity import whole_mebibytes
 from core.records import Limits, MpsUse

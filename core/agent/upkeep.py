@@ -2,18 +2,18 @@
 
 from contextlib import suppress
 
+from core.agent.preparer import Preparer
 from core.claims import Ref
+from core.device_plugin.leases import LEASE_PREFIX
 from core.devices import without_replica
-from core.fitter import Fitter
-from core.leases import LEASE_PREFIX
-from core.ledger import Ledger
+from core.fitting.fitter import Fitter
+from core.node.ledger import Ledger
+from core.node.stock import Stock
 from core.ports.cluster import Reporter
 from core.ports.mps import MpsDaemons
 from core.ports.node import CdiSpecs
-from core.preparer import Preparer
 from core.problems import Code, GpudraError, Problem
 from core.records import Hold, Record
-from core.stock import Stock
 
 
 class Upkeep:

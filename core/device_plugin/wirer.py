@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from core.cards import Driver
 from core.config import PluginOptions
+from core.device_plugin.grants import CDI_STRATEGIES, RUNTIME_STRATEGIES, Wiring
+from core.device_plugin.leases import lease_uid
 from core.edits import ContainerEdits
-from core.fitter import Fitter, Fitting
-from core.grants import CDI_STRATEGIES, RUNTIME_STRATEGIES, Wiring
-from core.leases import lease_uid
-from core.ledger import Ledger
-from core.offers import Offer
+from core.fitting.fitter import Fitter, Fitting
+from core.node.ledger import Ledger
+from core.offering.offers import Offer
 from core.ports.clock import Clock
 from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus

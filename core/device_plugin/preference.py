@@ -7,7 +7,7 @@ from math import comb
 
 from core.cards import NVSWITCH, Card
 from core.config import ReplicaPolicy
-from core.offers import Offer
+from core.offering.offers import Offer
 from core.units import card_of
 
 # Enough to try every group on a node of up to 12 cards. Beyond it, groups are grown from a few seeds.

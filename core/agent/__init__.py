@@ -1,0 +1,1 @@
+"""The node agent's use cases: each is called by the kubelet or by one loop."""

@@ -1,0 +1,1 @@
+"""What a node knows: its cards, the config in force, and who holds what."""

@@ -1,0 +1,1 @@
+"""How the config turns cards into devices, units and labels. Decisions only."""
