@@ -3,5 +3,5 @@
 import importlib
 import sys
 
-for name in sys.argv[1:] or ["agent", "simulation", "explain", "controller", "allocation"]:
+for name in sys.argv[1:] or ["agent", "simulation", "allocation", "scale"]:
     importlib.import_module(f"benchmarks.{name}").run()

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from benchmarks.processes import timed
+from benchmarks.processes import costed
 from benchmarks.timing import against, print_table
 from gpudra.scenarios import manifests
 
@@ -26,12 +26,11 @@ def workload(replicas, count=1, claims=True):
 
 
 def simulate(nodes, manifest, running, *flags):
-    """Seconds on the clock, and of CPU."""
     argv = [sys.executable, "-m", "gpudra", "simulate", f"--node=n:{nodes}=h100:8", *flags, "-o", "json", "-"]
-    output, seconds = timed(argv, json.dumps(manifest))
+    output, cost = costed(argv, json.dumps(manifest))
     ran = sum(pod["phase"] == "Running" for pod in json.loads(output)["pods"])
     assert ran == running, f"{ran} pods ran, not {running}"
-    return seconds
+    return cost
 
 
 def run():
@@ -43,6 +42,6 @@ def run():
     }
     rows = []
     for name, case in cases.items():
-        clock, cpu = simulate(*case)
+        clock, cpu, _ = simulate(*case)
         rows.append([name, f"{clock:.1f} s", f"{cpu:.1f} s", *against(clock, TARGET_SECONDS, "s")])
     print_table(["Simulation, on nodes of 8 cards", "Time", "CPU", "Target", "Met"], rows)

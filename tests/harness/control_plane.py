@@ -109,6 +109,10 @@ class ControlPlane:
             for name, options in (("kube-scheduler", common), ("kube-controller-manager", common | manager))
         ]
 
+    def stop_controllers(self) -> None:
+        for controller in self._controllers:
+            controller.kill()
+
     def await_controllers(self) -> None:
         def pods_can_be_made() -> bool:
             for controller in self._controllers:

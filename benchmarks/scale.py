@@ -1,0 +1,81 @@
+"""The controller, `status` and `explain` against a real API server that holds a large fleet.
+
+`python -m benchmarks.scale 0.1` runs one share of the full size alone.
+"""
+
+import json
+import sys
+import time
+
+from adapters.k8s.api import CLAIM, POD
+from benchmarks.large_cluster import large_cluster
+from benchmarks.processes import Cost, cost_of, costed
+from benchmarks.timing import print_table
+from gpudra.scenarios import manifests
+from tests.controller.kit import Stage
+from tests.harness import wait_for
+from tests.real_world import GPUDRA
+
+NODES, CLAIMS, CARDS_A_NODE = 2000, 10_000, 8
+MOST_SECONDS, LEAST_RATE, MOST_MIB = 5, 50, 500
+ROUNDS = 3
+SELECTOR = "device.capacity['gpu.nvidia.com'].memory.isGreaterThan(quantity('40Gi'))"
+
+
+def run(shares=(0.1, 1)):
+    rows = [row for share in shares for row in _rows(int(NODES * share), int(CLAIMS * share))]
+    headings = "Work", "Nodes", "Claims", "Time", "Its own CPU", "Peak memory", "Target", "Met"
+    print_table(headings, sorted(rows, key=lambda row: row[0]))
+
+
+def _rows(nodes, claims):
+    def row(work, cost, target, met, rate=""):
+        figures = f"{cost.seconds:.1f} s{rate}", f"{cost.cpu_seconds:.1f} s", f"{cost.peak_mib:.0f} MiB"
+        return work, f"{nodes:,}", f"{claims:,}", *figures, target, "yes" if met else "NO"
+
+    with large_cluster(nodes, claims) as world:
+        cost = allocate(world, claims)
+        rate, target = claims / cost.seconds, f"{LEAST_RATE} a second, {MOST_MIB} MiB"
+        met = rate >= LEAST_RATE and cost.peak_mib <= MOST_MIB
+        yield row("`controller`", cost, target, met, f", {rate:.0f} a second")
+        for work, cost in ask(world, nodes, claims).items():
+            yield row(work, cost, f"{MOST_SECONDS} s", cost.seconds <= MOST_SECONDS)
+
+
+def allocate(world, claims):
+    """From starting the process, and so with its first lists, to the last claim."""
+    began, controller = time.monotonic(), world.start_controller()
+
+    def done():
+        return controller.require_alive() or controller.log().count(": allocated ") >= claims
+
+    wait_for(done, "every claim to be allocated", timeout=1800, interval=0.25)
+    cost = Cost(time.monotonic() - began, *cost_of(controller.pid))
+    controller.terminate()
+    assert not Stage(world.api, world.namespace).given_twice()
+    return cost
+
+
+def ask(world, nodes, claims):
+    stage = Stage(world.api, world.namespace)
+    stage.create(CLAIM, manifests.claim("four", manifests.claim_spec(4, SELECTOR)))
+    stage.create(POD, manifests.pod_using("four", "four"))
+    text, status = _best(world, "status")
+    assert f"copy-{nodes - 1:04}" in text, text[-1000:]
+    text, status_json = _best(world, "status", "-o", "json")
+    held, free = (json.loads(text)["totals"]["gpus"][use] for use in ("held", "free"))
+    assert (held, held + free) == (claims, nodes * CARDS_A_NODE)
+    text, explain = _best(world, "explain", "pod/four", "-n", world.namespace, "-o", "json")
+    answer = json.loads(text)
+    full = answer["ruledOut"][0]
+    assert (len(full["nodes"] + answer["fitsOn"]), len(full["found"])) == (nodes, claims), full["cause"]
+    return {"`status`": status, "`status -o json`": status_json, "`explain`": explain}
+
+
+def _best(world, *words):
+    argv = [GPUDRA, *words, "--kubeconfig", world.node.kubeconfig]
+    return min((costed(argv) for _ in range(ROUNDS)), key=lambda answer: answer[1].seconds)
+
+
+if __name__ == "__main__":
+    run([float(share) for share in sys.argv[1:]])
