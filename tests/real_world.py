@@ -3,15 +3,17 @@
 import copy
 import shutil
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import yaml
 
 from adapters.disk.folder import DiskFolder
 from adapters.disk.journal import stored_records
-from adapters.k8s.api import CLAIM, DEPLOYMENT, EVENT, JOB, NODE, POD, SLICE
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEPLOYMENT, EVENT, JOB, NAMESPACE, NODE, POD, SLICE
 from adapters.k8s.credentials import load_credentials
 from adapters.k8s.immediate.claims import mode_of
+from gpudra import mps
 from gpudra.hardware import agents_machine
 from gpudra.scenarios import localizing
 from gpudra.scenarios.live_namespace import LiveNamespace
@@ -60,6 +62,7 @@ class RealWorld(LiveNamespace):
         self.hosts = []
         self._config_env = {}
         self.controllers = []
+        self._others = set()
 
     def __enter__(self):
         self._create_namespace({"resource.kubernetes.io/admin-access": "true"})
@@ -83,8 +86,19 @@ class RealWorld(LiveNamespace):
                 spec.unlink()
             for kind, namespace in (SLICE, ""), (CLAIM, self.namespace), (EVENT, "default"):
                 self._delete_all(kind, namespace)
+            for namespace in self._others:
+                for kind in CLAIM, CLAIM_TEMPLATE:
+                    self._delete_all(kind, namespace)
             self._clear_node()
             self.api.close()
+
+    def namespace_for(self, named):
+        """Each test has its own, since a namespace takes seconds to go."""
+        return f"{self.namespace}-{named}"
+
+    def mps_daemons(self):
+        slots = mps.board(self.node.path(PLUGINS_FOLDER)).slots()
+        return [slot.key for slot in slots if slot.request() or slot.kept()]
 
     def use_configs(self, folder, default=None):
         self._config_env |= {"CONFIG_FILE": str(folder)} | ({"DEFAULT_CONFIG": default} if default else {})
@@ -115,11 +129,23 @@ class RealWorld(LiveNamespace):
         if not self.controllers and any(map(mode_of, manifests)):
             self.start_controller()
         version = self.api.version_of(CLAIM)
-        self.node.apply([_localized(manifest, version) for manifest in manifests], namespace=self.namespace)
+        for namespace, some in groupby((_localized(it, version) for it in manifests), self._move):
+            self.node.apply(list(some), namespace=namespace)
+            if namespace not in (self.namespace, *self._others):
+                self._others.add(namespace)
+                self._await_service_account(namespace)
 
-    def delete(self, kind, name, force=False):
+    def _move(self, manifest):
+        metadata, field = manifest["metadata"], "name" if manifest["kind"] == NAMESPACE.name else "namespace"
+        if metadata.get(field, self.namespace) != self.namespace:
+            metadata[field] = self.namespace_for(metadata[field])
+        return metadata.get(field, self.namespace)
+
+    def delete(self, kind, name, force=False, namespace=""):
         flags = ["--force", "--grace-period=0"] if force else []
-        self.node.kubectl("delete", kind.plural, name, "--wait=false", "-n", self.namespace, *flags)
+        self.node.kubectl(
+            "delete", kind.plural, name, "--wait=false", "-n", namespace or self.namespace, *flags
+        )
 
     def exec(self, pod, *argv, container=None):
         return self.node.kubectl(
@@ -155,7 +181,7 @@ class RealWorld(LiveNamespace):
         wait_for(lambda: not self.allocatable(), "the node's resources to go", interval=0.1)
 
     def _delete_remaining_pods(self):
-        assert not self._delete_all(POD, self.namespace)
+        assert not [pod for it in (self.namespace, *self._others) for pod in self._delete_all(POD, it)]
 
 
 def _localized(manifest, dra_version):

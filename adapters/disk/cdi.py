@@ -1,34 +1,43 @@
-"""CDI specs, one for each claim, in the folder that the container runtime reads."""
+"""CDI specs, one for each claim, in the folder that the container runtime reads.
+
+A spec also carries a copy of its claim's record, as a device that no container is given. That costs no write
+of its own, and this version of CDI has no other place for it.
+"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
-from urllib.parse import unquote
 
-from adapters.disk.fields import DAMAGE, decode, encode, typed
-from adapters.disk.folder import Folder, file_name
+from adapters.disk.fields import DAMAGE, decode, encode
+from adapters.disk.folder import Folder, delete_drafts, file_name, named_in
+from adapters.disk.record_format import decode_record, encode_record
 from core.edits import ContainerEdits, Mount
+from core.records import Record
 
 # Our own kind and file names: another driver's specs are never mistaken for ours, nor clash with them.
 _KIND = "gpudra.dev/claim"
 _PREFIX, _SUFFIX = "gpudra.dev-claim_", ".json"
 # The lowest version that has hostPath, so the one that most runtimes accept.
 _CDI_VERSION = "0.5.0"
+_COPY, _COPY_VARIABLE = "record", "GPUDRA_RECORD="
 
 
 class CdiFolder:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, boot_id: str = "") -> None:
         self._folder = folder
+        self._boot_id = boot_id
 
     def write(
-        self, uid: str, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
+        self, record: Record, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
     ) -> Mapping[str, str]:
+        uid = record.claim.uid
         spec = {
             "cdiVersion": _CDI_VERSION,
             "kind": _KIND,
             "containerEdits": _encode_edits(common),
             "devices": [
                 {"name": f"{uid}-{name}", "containerEdits": _encode_edits(edits)}
-                for name, edits in devices.items()
+                for name, edits in {**devices, _COPY: self._copy_of(record)}.items()
             ],
         }
         self._folder.write(_file_of(uid), encode(spec))
@@ -38,22 +47,36 @@ class CdiFolder:
         self._folder.delete(_file_of(uid))
 
     def uids(self) -> Sequence[str]:
-        ours = (name for name in self._folder.names() if name.startswith(_PREFIX) and name.endswith(_SUFFIX))
-        return [unquote(name.removeprefix(_PREFIX).removesuffix(_SUFFIX)) for name in ours]
+        return named_in(self._folder, _PREFIX, _SUFFIX)
 
-    def devices(self, uid: str) -> Sequence[str]:
+    def record(self, uid: str) -> Record | None:
         try:
-            return [
-                typed(device["name"], str).removeprefix(f"{uid}-") for device in self._read(uid)["devices"]
-            ]
-        except DAMAGE:
-            return []
+            (device,) = (it for it in self._read(uid)["devices"] if it["name"] == f"{uid}-{_COPY}")
+            copy = decode(device["containerEdits"]["env"][0].removeprefix(_COPY_VARIABLE).encode())
+            return decode_record(copy, uid) if copy["boot"] == self._boot_id else None
+        except (IndexError, *DAMAGE):
+            return None
+
+    def delete_drafts(self) -> None:
+        delete_drafts(self._folder, _PREFIX)
 
     def mounts(self, uid: str, cdi_id: str) -> list[Mount]:
         """What a runtime would mount for one device."""
-        (device,) = (d for d in self._read(uid)["devices"] if f"{_KIND}={d['name']}" == cdi_id)
-        mounts = device["containerEdits"].get("mounts", [])
+        mounts = self._edits(uid, cdi_id).get("mounts", [])
         return [Mount(mount["containerPath"], mount["hostPath"], tuple(mount["options"])) for mount in mounts]
+
+    def env(self, uid: str, cdi_id: str) -> dict[str, str]:
+        """What a runtime would set for one device."""
+        return dict(entry.split("=", 1) for entry in self._edits(uid, cdi_id).get("env", []))
+
+    def _edits(self, uid: str, cdi_id: str) -> dict[str, Any]:
+        (device,) = (d for d in self._read(uid)["devices"] if f"{_KIND}={d['name']}" == cdi_id)
+        return dict(device["containerEdits"])
+
+    def _copy_of(self, record: Record) -> ContainerEdits:
+        """Released holds are left out: they end without the spec being written again."""
+        copy = encode_record(replace(record, holds=record.live_holds)) | {"boot": self._boot_id}
+        return ContainerEdits(env=(_COPY_VARIABLE + encode(copy).decode(),))
 
     def _read(self, uid: str) -> dict[str, Any]:
         return decode(self._folder.read(_file_of(uid)) or b"")

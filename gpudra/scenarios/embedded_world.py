@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from adapters.k8s.api import Json, Kind, dig
+from adapters.disk.cdi import CdiFolder
+from adapters.k8s.api import Json, Kind, dig, ref_of
 from core.documents import Document
 from gpudra.embedded import EmbeddedCluster
 from gpudra.embedded_node import EmbeddedNode
@@ -27,6 +28,9 @@ class EmbeddedWorld:
     def hosts(self) -> Sequence[EmbeddedNode]:
         return list(self._embedded.nodes.values())
 
+    def namespace_for(self, named: str) -> str:
+        return named
+
     def use_configs(self, folder: Path, default: str | None = None) -> None:
         policy = replace(
             self._settings.policy, default_config=default or self._settings.policy.default_config
@@ -40,11 +44,27 @@ class EmbeddedWorld:
     def apply(self, manifests: Sequence[Json]) -> None:
         self._embedded.apply(Document("the scenario's manifest", manifest) for manifest in manifests)
 
-    def delete(self, kind: Kind, name: str, force: bool = False) -> None:
-        (self.api.delete if force else self._embedded.cluster.delete)(kind, name, self.namespace)
+    def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:
+        (self.api.delete if force else self._embedded.cluster.delete)(kind, name, namespace or self.namespace)
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
         return self._embedded.cluster.gpus_seen(pod)[container]
+
+    def environment(self, pod: Json, container: str) -> dict[str, str]:
+        node = self._embedded.nodes[pod["spec"]["nodeName"]]
+        kubelet, specs = self._embedded.cluster.kubelet(node.name), CdiFolder(node.cdi_folder)
+        claimed = [specs.env(uid, device.cdi_id) for uid, device in kubelet.devices_given(pod, container)]
+        granted = [grant.env for grant in kubelet.devices.grants(ref_of(pod), container)]
+        return {name: value for env in (*claimed, *granted) for name, value in env.items()}
+
+    def ask_mps(self, pod: Json, container: str, command: str) -> str:
+        running = self._embedded.nodes[pod["spec"]["nodeName"]].mps.running().values()
+        serving = [daemon for daemon in running if self.gpus_seen(pod, container)[0] in daemon.uuids]
+        assert len(serving) == 1, f"{len(serving)} MPS daemons serve its GPU"
+        return serving[0].answer(command)
+
+    def mps_daemons(self) -> list[str]:
+        return [name for host in self.hosts for name in host.mps.daemons()]
 
     def product_names(self) -> dict[str, str]:
         cards = (card.hardware for host in self.hosts for card in host.machine.state().cards)
@@ -63,3 +83,6 @@ class OneNamespaceWorld(EmbeddedWorld):
 
     def apply(self, manifests: Sequence[Json]) -> None:
         super().apply(moved_to(self.namespace, manifests))
+
+    def namespace_for(self, named: str) -> str:
+        return self.namespace

@@ -19,6 +19,12 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.2
 
 
+def usable_uuids(listing: str) -> list[str]:
+    """Of `nvidia-smi -L`, which lists a partition's card too, though no process can use that."""
+    cards = (re.findall(r"\(UUID: (\S+)\)", card) for card in re.split(r"(?m)^(?=GPU )", listing))
+    return [uuid for uuids in cards for uuid in uuids[1:] or uuids]
+
+
 class LiveNamespace:
     def __init__(self, credentials: Configuration, patience_seconds: float = 60) -> None:
         self.api = LiveApi(credentials)
@@ -28,14 +34,22 @@ class LiveNamespace:
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
         listing = run_in(self._credentials, ref_of(pod), container, ["nvidia-smi", "-L"])
-        return re.findall(r"\(UUID: (\S+)\)", listing)
+        return usable_uuids(listing)
+
+    def environment(self, pod: Json, container: str) -> dict[str, str]:
+        lines = run_in(self._credentials, ref_of(pod), container, ["env"]).splitlines()
+        return dict(line.split("=", 1) for line in lines if "=" in line)
+
+    def ask_mps(self, pod: Json, container: str, command: str) -> str:
+        argv = ["sh", "-c", 'echo "$1" | nvidia-cuda-mps-control', "-", command]
+        return run_in(self._credentials, ref_of(pod), container, argv).strip()
 
     def product_names(self) -> dict[str, str]:
         reports = filter(None, map(read_report, self.api.find(NODE)))
         return {card.uuid or "": card.product_name or "" for report in reports for card in report.cards}
 
     def why_waiting(self, pod: Json) -> str:
-        events = self.api.find(EVENT, self.namespace, {"involvedObject.uid": ref_of(pod).uid})
+        events = self.api.find(EVENT, ref_of(pod).namespace, {"involvedObject.uid": ref_of(pod).uid})
         return "\n".join(f"{event['reason']}: {event['message']}" for event in events)
 
     def eventually(self, check: Callable[[], T]) -> T:
@@ -52,9 +66,9 @@ class LiveNamespace:
     def _create_namespace(self, labels: dict[str, str]) -> None:
         self.api.create(NAMESPACE, {"metadata": {"name": self.namespace, "labels": labels}})
 
-    def _await_service_account(self) -> None:
+    def _await_service_account(self, namespace: str = "") -> None:
         """No pod is admitted before it is there."""
-        path = f"/api/v1/namespaces/{self.namespace}/serviceaccounts/default"
+        path = f"/api/v1/namespaces/{namespace or self.namespace}/serviceaccounts/default"
         self.eventually(lambda: self.api.call("GET", path))
 
     def _delete_all(self, kind: Kind, namespace: str) -> list[Json]:

@@ -74,6 +74,9 @@ class LiveWorld(LiveNamespace, OutOfReach):
     def __exit__(self, *_: object) -> None:
         self._undo.close()
 
+    def namespace_for(self, named: str) -> str:
+        return self.namespace
+
     def add_node(self, name: str, spec: str, *settings: object, **more: object) -> None:
         """Finds one that has these cards. The scenario's pods are kept to the nodes that it has found."""
         if any(settings) or any(more.values()):
@@ -100,7 +103,7 @@ class LiveWorld(LiveNamespace, OutOfReach):
                 localizing.set_dra_version(manifest, self.api.version_of(CLAIM))
             self._put(manifest)
 
-    def delete(self, kind: Kind, name: str, force: bool = False) -> None:
+    def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:
         path = self._collection(self.api.version_of(kind), kind.name)
         options = {"propagationPolicy": "Background"} | ({"gracePeriodSeconds": 0} if force else {})
         self.api.call("DELETE", f"{path}/{quote(name, safe='')}", options)

@@ -15,7 +15,9 @@ def condition(pod: Json, name: str) -> str | None:
 
 
 def running_pod(world: World, name: str) -> Json:
-    pod = world.api.get(POD, name, world.namespace)
+    """The name may be `namespace/name`."""
+    namespace, _, bare = name.rpartition("/")
+    pod = world.api.get(POD, bare, world.namespace_for(namespace) if namespace else world.namespace)
     assert condition(pod, "Ready") == "True", f"pod {name} is not running: {world.why_waiting(pod)}"
     return pod
 

@@ -1,11 +1,13 @@
 """The pods and claims that steps make when a scenario does not spell them out."""
 
+import json
 from collections.abc import Sequence
 
 from adapters.k8s.api import Json
 from core.devices import DRIVER_NAME
 
 _IMAGE = "ubuntu:24.04"
+_MIG_CLASS = "mig.nvidia.com"
 _IDLE = ("sh", "-c", "trap exit TERM; sleep 86400 & wait")
 
 
@@ -21,8 +23,30 @@ def claim_spec(count: int = 1, selector: str | None = None, time_slice: str | No
     return {"devices": devices}
 
 
-def gpu_config(sharing: Json) -> Json:
-    parameters = {"apiVersion": "resource.nvidia.com/v1beta1", "kind": "GpuConfig", "sharing": sharing}
+def partitions_spec(profiles: Sequence[str], of_one_card: bool = False) -> Json:
+    """The requests are called part-1, part-2 and so on."""
+
+    def request(number: int, profile: str) -> Json:
+        selector = {
+            "cel": {"expression": f"device.attributes['{DRIVER_NAME}'].profile == {json.dumps(profile)}"}
+        }
+        return {"name": f"part-{number}", "exactly": {"deviceClassName": _MIG_CLASS, "selectors": [selector]}}
+
+    devices: Json = {"requests": [request(*each) for each in enumerate(profiles, 1)]}
+    if of_one_card:
+        devices["constraints"] = [{"matchAttribute": f"{DRIVER_NAME}/parentUUID"}]
+    return {"devices": devices}
+
+
+def mps_config(kind: str, threads: int | None = None, memory: str | None = None) -> Json:
+    limits = {"defaultActiveThreadPercentage": threads, "defaultPinnedDeviceMemoryLimit": memory}
+    return gpu_config(
+        {"strategy": "MPS", "mpsConfig": {k: v for k, v in limits.items() if v is not None}}, kind
+    )
+
+
+def gpu_config(sharing: Json, kind: str = "GpuConfig") -> Json:
+    parameters = {"apiVersion": "resource.nvidia.com/v1beta1", "kind": kind, "sharing": sharing}
     return {"opaque": {"driver": DRIVER_NAME, "parameters": parameters}}
 
 
@@ -38,6 +62,23 @@ def claim(name: str, spec: Json) -> Json:
 def pod_with_own_claim(name: str, spec: Json) -> list[Json]:
     template = {**claim(name, {"spec": spec}), "kind": "ResourceClaimTemplate"}
     return [template, _pod(name, {"resourceClaimTemplateName": name}, ["main"])]
+
+
+def pod_with_container_for_each(name: str, spec: Json) -> list[Json]:
+    """Each container has one request of the pod's own claim, and is named after it."""
+    template, pod = pod_with_own_claim(name, spec)
+    (usual,) = pod["spec"]["containers"]
+    pod["spec"]["containers"] = [
+        {**usual, "name": it["name"], "resources": {"claims": [{"name": "gpu", "request": it["name"]}]}}
+        for it in spec["devices"]["requests"]
+    ]
+    return [template, pod]
+
+
+def in_namespace(namespace: str, manifests: Sequence[Json]) -> list[Json]:
+    """The Namespace comes first."""
+    moved = ({**it, "metadata": {**it["metadata"], "namespace": namespace}} for it in manifests)
+    return [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}, *moved]
 
 
 def pod_using(name: str, claim_name: str, containers: Sequence[str] = ("main",)) -> Json:

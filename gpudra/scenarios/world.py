@@ -43,6 +43,9 @@ class World(Protocol):
     @property
     def hosts(self) -> Sequence[Host]: ...
 
+    def namespace_for(self, named: str) -> str:
+        """Where a manifest lands that names this namespace."""
+
     def use_configs(self, folder: Path, default: str | None = None) -> None:
         """Nodes that are added from now on read their named configs there."""
 
@@ -51,11 +54,20 @@ class World(Protocol):
 
     def apply(self, manifests: Sequence[Json]) -> None: ...
 
-    def delete(self, kind: Kind, name: str, force: bool = False) -> None:
+    def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:
         """Returns at once. Unless forced, a pod stays until its node has let go of it."""
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
         """The UUIDs that `nvidia-smi -L` lists inside a running container."""
+
+    def environment(self, pod: Json, container: str) -> dict[str, str]:
+        """The variables of a running container: at least those that came with its GPUs."""
+
+    def ask_mps(self, pod: Json, container: str, command: str) -> str:
+        """What `nvidia-cuda-mps-control` answers inside a running container."""
+
+    def mps_daemons(self) -> list[str]:
+        """The names of those that any node keeps."""
 
     def product_names(self) -> dict[str, str]:
         """Of every card, real or simulated, by UUID."""

@@ -64,6 +64,9 @@ class MemoryCluster:
     def use(self) -> list[Use]:
         return self._scheduler.use()
 
+    def kubelet(self, node_name: str) -> Kubelet:
+        return self._kubelets[node_name]
+
     def device_manager(self, node_name: str) -> DeviceManager:
         return self._kubelets[node_name].devices
 

@@ -68,6 +68,11 @@ class Kubelet:
         """By container; nothing for one that has not started."""
         return self._running.get(pod_uid, {})
 
+    def devices_given(self, pod: Json, name: str) -> list[tuple[str, PreparedDevice]]:
+        """To one container of a running pod, each with its claim's UID."""
+        claims = {it["name"]: self._reserved(pod, it) for it in pod["spec"].get("resourceClaims") or ()}
+        return self._devices_of(next(it for it in containers_of(pod) if it["name"] == name), claims)
+
     def restart(self, rebooted: bool) -> None:
         self._prepared.clear()
         self.devices.stop()

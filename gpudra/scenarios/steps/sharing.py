@@ -1,0 +1,172 @@
+"""Steps about sharing a card: MPS, shares of its memory, and MIG partitions."""
+
+from fractions import Fraction
+
+from pytest_bdd import given, parsers, then, when
+
+from adapters.fake_gpu.state import SimulatedCard
+from adapters.k8s.api import POD, Json
+from core.claims import ConfigKind
+from core.quantity import MEBIBYTE, parse_quantity
+from gpudra.scenarios import manifests
+from gpudra.scenarios.looking import listed, only_host, running_pod, uuids_seen
+from gpudra.scenarios.world import World
+
+_POD = r'a pod "(?P<name>[^"]+)" claims'
+_LIMITS = r'(?: with (?P<threads>\d+)% of the threads)?(?: limited to "(?P<memory>[^"]+)")?'
+_WHERE = r'(?: where "(?P<selector>.+)")?'
+_BY_HAND = parsers.re(
+    r'an administrator gives GPU (?P<index>\d+) (?:no partitions|the partitions "(?P<profiles>[^"]+)")'
+)
+
+
+@when(parsers.re(rf"{_POD} (?P<count>\d+) GPUs? under MPS{_LIMITS}{_WHERE}"))
+def _claims_mps(
+    world: World, name: str, count: str, threads: str | None, memory: str | None, selector: str | None
+) -> None:
+    """With a `GpuConfig`. The memory limit is a quantity, such as `4Gi`."""
+    _run(world, name, _under_mps(manifests.claim_spec(int(count), selector), ConfigKind.GPU, threads, memory))
+
+
+@when(parsers.re(rf'{_POD} "(?P<memory>[^"]+)" of GPU memory{_WHERE}'))
+def _claims_memory(world: World, name: str, memory: str, selector: str | None) -> None:
+    """With `capacity.requests`. In the steps about sharing, a pod's name may be `namespace/name`."""
+    spec = manifests.claim_spec(1, selector)
+    spec["devices"]["requests"][0]["exactly"]["capacity"] = {"requests": {"memory": memory}}
+    _run(world, name, spec)
+
+
+@when(parsers.re(rf'{_POD} the partitions? "(?P<profiles>[^"]+)"(?P<together> of one GPU)?'))
+def _claims_partitions(world: World, name: str, profiles: str, together: str | None) -> None:
+    """Profiles are comma-separated. Each goes to a container of its own: `part-1`, `part-2` and so on."""
+    _run(world, name, manifests.partitions_spec(listed(profiles), bool(together)))
+
+
+@when(parsers.re(rf'{_POD} the partition "(?P<profile>[^"]+)" under MPS{_LIMITS}'))
+def _claims_mps_partition(
+    world: World, name: str, profile: str, threads: str | None, memory: str | None
+) -> None:
+    """With a `MigDeviceConfig`."""
+    _run(world, name, _under_mps(manifests.partitions_spec([profile]), ConfigKind.MIG, threads, memory))
+
+
+@when(parsers.parse('the pods "{names}" have ended'))
+def _end_pods(world: World, names: str) -> None:
+    """Deletes each, and waits until all are gone."""
+    places = [name.rpartition("/")[::2] for name in listed(names)]
+    pods = [
+        (name, world.namespace_for(namespace) if namespace else world.namespace) for namespace, name in places
+    ]
+    for name, namespace in pods:
+        world.delete(POD, name, namespace=namespace)
+
+    def check() -> None:
+        left = [name for name, namespace in pods if world.api.find(POD, namespace, {"metadata.name": name})]
+        assert not left, f"still there: {', '.join(left)}"
+
+    world.eventually(check)
+
+
+@given(_BY_HAND)
+@when(_BY_HAND)
+def _partition_by_hand(world: World, index: str, profiles: str | None) -> None:
+    """Embedded only. Switches MIG on, and keeps each partition whose profile is still listed."""
+    only_host(world).machine.partition(index, listed(profiles) if profiles else [])
+
+
+@then(parsers.re(r'the containers? of pod "(?P<name>[^"]+)" sees? the partitions? "(?P<profiles>[^"]+)"'))
+def _sees_partitions(world: World, name: str, profiles: str) -> None:
+    """Simulated cards only. A profile for each container, in order. Each sees one partition, its own."""
+
+    def check() -> None:
+        containers = running_pod(world, name)["spec"]["containers"]
+        seen = [uuids_seen(world, name, container["name"]) for container in containers]
+        cards = (card for host in world.hosts for card in host.machine.state().cards)
+        existing = {instance.uuid: instance.profile for card in cards for instance in card.mig_instances}
+        assert [[existing.get(uuid, uuid) for uuid in uuids] for uuids in seen] == [
+            [p] for p in listed(profiles)
+        ]
+        assert len({uuid for (uuid,) in seen}) == len(seen), f"two containers have one partition: {seen}"
+
+    world.eventually(check)
+
+
+@then(parsers.re(rf'pod "(?P<name>[^"]+)" runs under MPS{_LIMITS}'))
+def _runs_under_mps(world: World, name: str, threads: str | None, memory: str | None) -> None:
+    """By its variables and its daemon's answers, which round down to GiB. A limit left out must be absent."""
+    expected = float(threads or 100), parse_quantity(memory or "0")
+
+    def check() -> None:
+        found = _mps_limits(world, running_pod(world, name))
+        assert found == expected, f"it has {found[0]:g}% of the threads, and {found[1] / MEBIBYTE} MiB"
+
+    world.eventually(check)
+
+
+@then(
+    parsers.re(r'(?:one GPU|GPU (?P<index>\d+)) has (?:no partitions|the partitions? "(?P<profiles>[^"]+)")')
+)
+def _has_partitions(world: World, index: str | None, profiles: str | None) -> None:
+    """Simulated cards only. In any order, as the card itself has them."""
+
+    def check() -> None:
+        cards = [_card(world, index)] if index else only_host(world).machine.state().cards
+        found = [sorted(instance.profile for instance in card.mig_instances) for card in cards]
+        assert found.count(sorted(listed(profiles) if profiles else [])) == 1, f"found {found}"
+
+    world.eventually(check)
+
+
+@then(parsers.parse('GPU {index} has the compute mode "{mode}"'))
+def _has_compute_mode(world: World, index: str, mode: str) -> None:
+    """Simulated cards only. `Default` or `ExclusiveProcess`."""
+
+    def check() -> None:
+        assert _card(world, index).settings.compute_mode.value == mode
+
+    world.eventually(check)
+
+
+@then("every GPU is as it began")
+def _as_it_began(world: World) -> None:
+    """Embedded only. Its settings, MIG mode and partitions are those of its SPEC, and no MPS daemon is left."""
+
+    def check() -> None:
+        for card in (card for host in world.hosts for card in host.machine.state().cards):
+            assert _set_up(card) == _set_up(SimulatedCard.installed(card.hardware))
+        assert not world.mps_daemons()
+
+    world.eventually(check)
+
+
+def _under_mps(spec: Json, kind: ConfigKind, threads: str | None, memory: str | None) -> Json:
+    config = manifests.mps_config(kind.value, int(threads) if threads else None, memory)
+    return {"devices": {**spec["devices"], "config": [config]}}
+
+
+def _run(world: World, name: str, spec: Json) -> None:
+    namespace, _, name = name.rpartition("/")
+    objects = manifests.pod_with_container_for_each(name, spec)
+    world.apply(manifests.in_namespace(namespace, objects) if namespace else objects)
+
+
+def _mps_limits(world: World, pod: Json) -> tuple[float, Fraction]:
+    """A client's own variables can only lower the limits of its daemon. No memory limit reads as zero."""
+    container = pod["spec"]["containers"][0]["name"]
+    env = world.environment(pod, container)
+    assert "CUDA_MPS_PIPE_DIRECTORY" in env, "it was given no MPS daemon"
+    threads = world.ask_mps(pod, container, "get_default_active_thread_percentage")
+    memory = world.ask_mps(pod, container, "get_default_device_pinned_mem_limit 0")
+    own_memory = env.get("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "0=0M").removeprefix("0=")
+    return (
+        min(float(threads), float(env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", 100))),
+        parse_quantity(f"{own_memory}i") or parse_quantity(f"{memory}i"),
+    )
+
+
+def _card(world: World, index: str) -> SimulatedCard:
+    return only_host(world).machine.state().named(index)
+
+
+def _set_up(card: SimulatedCard) -> tuple[object, ...]:
+    return card.hardware.index, card.settings, card.mig_enabled, card.mig_switch_pending, card.mig_instances
