@@ -80,6 +80,7 @@ class Keeper:
                 while (latest := self.wanted()) and latest.order == request.order:
                     process.require_alive()
                     self._report(request := latest, None)
+                    process.require_pulse()
                     process.trim_logs()
                     self._wait(_LOOK_SECONDS)
             return None

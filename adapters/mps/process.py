@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,9 @@ from core.mps import MpsDaemon, MpsFailed
 _TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py")))
 _ANSWER_SECONDS = 10
 _EXIT_SECONDS = 2
+_PULSE_SECONDS = 15
+# A restart ends the daemon's clients, so one that is only slow must not be taken for hung.
+_MOST_MISSED_PULSES = 4
 _MOST_QUOTED_CHARACTERS = 300
 _MOST_LOG_BYTES = 1024**2
 
@@ -53,6 +57,7 @@ class DaemonProcess:
         self.control = Control(command, slot)
         self._slot = slot
         self._logs = slot.output, slot.logs / "control.log", slot.logs / "server.log"
+        self._pulse_taken_at, self._missed_pulses = time.monotonic(), 0
         slot.clear_pipe()
         for log in self._logs:
             log.unlink(missing_ok=True)
@@ -70,6 +75,21 @@ class DaemonProcess:
     def require_alive(self) -> None:
         if (status := self._process.poll()) is not None:
             raise MpsFailed(f"The MPS daemon {ending(status, *self._logs[:2])}")
+
+    def require_pulse(self) -> None:
+        """Asks it something now and then. New clients of a hung daemon would wait for ever."""
+        if time.monotonic() - self._pulse_taken_at < _PULSE_SECONDS:
+            return
+        try:
+            with suppress(OSError):  # That no question could be started says nothing of the daemon.
+                self.control.ask("get_server_list", _ANSWER_SECONDS)
+                self._missed_pulses = 0
+        except MpsFailed as error:
+            self._missed_pulses += 1
+            if self._missed_pulses == _MOST_MISSED_PULSES:
+                cause = f"{error.problem.cause}, {_MOST_MISSED_PULSES} times running, and was ended as hung"
+                raise MpsFailed(cause) from error
+        self._pulse_taken_at = time.monotonic()
 
     def trim_logs(self) -> None:
         """Every client adds lines, and a shared daemon may run for months."""

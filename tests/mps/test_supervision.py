@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from adapters.fake_gpu.mps_rules import ControlDaemon, MpsFault
+from adapters.mps import process
 from adapters.mps.supervision import Detached, OwnPod, SwitchedOff
 from core.mps import MpsFailed, impose_limits
 
@@ -95,6 +96,30 @@ def test_a_server_does_not_outlive_its_dead_daemon(rig, tmp_path):
     daemon, server = map(int, until(lambda: (tmp_path / "pids").read_text().split(), "the server"))
     os.kill(daemon, signal.SIGKILL)
     until(lambda: not is_running(server), "the server to be ended")
+
+
+def test_a_daemon_that_hangs_is_replaced_with_its_limits(rig, monkeypatch, caplog):
+    rig.supervise()
+    (port := rig.open()).start(rig.daemon(thread_percentage=20))
+    os.kill(hung := rig.pid("claim"), signal.SIGSTOP)
+    with monkeypatch.context() as impatient:
+        impatient.setattr(process, "_PULSE_SECONDS", 0)
+        impatient.setattr(process, "_ANSWER_SECONDS", 0.2)
+        until(lambda: "4 times running, and was ended as hung" in caplog.text, "the verdict")
+    until(lambda: rig.pid("claim") != hung and port.daemons() == {"claim": None}, "a new daemon")
+    assert not is_running(hung)
+    assert rig.ask("claim", "get_default_active_thread_percentage") == "20.0"
+
+
+def test_a_daemon_that_answers_only_one_question_in_four_is_left_alone(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "_PULSE_SECONDS", 0)
+    asked, starts = tmp_path / "asked", tmp_path / "starts"
+    client = f"echo >>{asked}; exit $((($(wc -l <{asked}) - 1) % 4))"
+    script(rig, f"[ $# = 0 ] && {{ {client}; }}; echo >>{starts}; exec sleep 60")
+    rig.supervise()
+    rig.open().start(rig.daemon())
+    until(lambda: len(asked.read_text()) > 8, "six missed questions")
+    assert len(starts.read_text()) == 1
 
 
 def test_a_request_of_a_newer_format_is_refused_with_the_remedy(rig):
