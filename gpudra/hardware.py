@@ -18,13 +18,19 @@ _SPEC_KEY = "gpudra.dev/fake-gpus"
 _MOUNTED_DRIVER_ROOT = Path("/driver-root")
 
 
+def driver_root(paths: DriverPaths) -> Path:
+    """As this process sees it."""
+    return paths.container_root or (
+        _MOUNTED_DRIVER_ROOT if _MOUNTED_DRIVER_ROOT.is_dir() else paths.host_root
+    )
+
+
 def real_gpus(paths: DriverPaths, may_write: bool) -> Gpus:
     from adapters.nvml.gpus import NvmlGpus
 
-    default_root = _MOUNTED_DRIVER_ROOT if _MOUNTED_DRIVER_ROOT.is_dir() else paths.host_root
     return NvmlGpus(
         host_driver_root=paths.host_root,
-        container_driver_root=paths.container_root or default_root,
+        container_driver_root=driver_root(paths),
         hook_path=paths.hook,
         host_root=paths.host_seen_at,
         create_device_nodes=may_write,

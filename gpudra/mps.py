@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 # The chart sets it. It says what else is installed, so it is no flag of the agent's.
 _SUPERVISOR_VARIABLE = "GPUDRA_MPS_SUPERVISOR"
-_MOUNTED_DRIVER_ROOT = Path("/driver-root")
 
 
 def in_memory(machine: "Machine") -> "MemoryMpsDaemons":
@@ -38,10 +37,7 @@ def in_memory(machine: "Machine") -> "MemoryMpsDaemons":
 def on_real_cards(state_folder: Path, paths: DriverPaths) -> MpsDaemons:
     from adapters.mps.messages import Site
 
-    root = paths.container_root or (
-        _MOUNTED_DRIVER_ROOT if _MOUNTED_DRIVER_ROOT.is_dir() else paths.host_root
-    )
-    host = paths.host_seen_at or Path("/")
+    root, host = hardware.driver_root(paths), paths.host_seen_at or Path("/")
     return _supervised(state_folder, Site(str(root.absolute()), str(host.absolute())))
 
 
