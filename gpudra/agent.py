@@ -160,11 +160,9 @@ class Agent:
 
     def _inspect_host(self) -> None:
         graph, before = self._graph, [*self._missing_files, *self._host_problems]
-        real, runtime_version = graph.gpus().needs_nvidia_runtime, self._around.node.runtime_version()
+        real, node = graph.gpus().needs_nvidia_runtime, self._around.node
         self._missing_files = graph.inspector().missing_files()
-        self._host_problems = host_problems(
-            graph.settings(), graph.dispatcher().listing, real, runtime_version
-        )
+        self._host_problems = host_problems(graph.settings(), graph.dispatcher().listing, real, node)
         now = [*self._missing_files, *self._host_problems]
         for problem in (problem for problem in now if problem not in before):
             self._around.reporter.warn_node(problem)

@@ -3,20 +3,32 @@
 from collections.abc import Iterator
 
 from adapters.disk import neighbours, runtime
+from adapters.disk.folder import DiskFolder
+from adapters.k8s.own_node import OwnNode
 from core.config import ListStrategy
 from core.device_plugin.grants import CDI_STRATEGIES
+from core.fleet.checks.software import idle_deadlock
 from core.offering.listing import Listing
-from core.problems import Code, Problem
+from core.problems import Code, Problem, Unreachable
 from core.report import Door
 from gpudra.settings import Settings
 
 
-def host_problems(
-    settings: Settings, listing: Listing | None, real: bool, runtime_version: str
-) -> list[Problem]:
+def require_cdi_folder(settings: Settings) -> None:
+    """One that is not there yet is made with the first spec."""
+    try:
+        DiskFolder(settings.cdi_folder).names()
+    except Unreachable as error:
+        remedy = "Give --cdi-root, or the chart's cdiRoot, a folder in which the runtime looks for CDI specs"
+        raise Unreachable(error.problem.code, error.problem.cause, remedy) from error
+
+
+def host_problems(settings: Settings, listing: Listing | None, real: bool, node: OwnNode) -> list[Problem]:
     found = [neighbours.foreign_device_plugin(settings.kubelet_socket.parent)]
     if listing and settings.driver.host_seen_at:
-        found += _runtime_problems(settings, listing, real, runtime_version)
+        found += _runtime_problems(settings, listing, real, node.runtime_version())
+    if listing and listing.uses_dra:
+        found.append(idle_deadlock(node.kubelet_version()))
     return list(filter(None, found))
 
 

@@ -18,6 +18,7 @@ from core.report import CardReport, NodeReport, Readiness, Reading
 from gpudra import environments, hardware
 from gpudra.agent import Agent, Surroundings
 from gpudra.graph import config_files
+from gpudra.host_checks import require_cdi_folder
 from gpudra.loop import Loop, within
 from gpudra.settings import Settings
 
@@ -45,6 +46,7 @@ class Service:
         self._meter: Meter = unmetered
         self._agent: Agent | None = None
         self._spec: str | None = None
+        self._announced = ""
         self._in_charge = False
 
         self._tell = Loop("report on the Node", self._write_report)
@@ -89,11 +91,16 @@ class Service:
             self._agent = None
             agent.stop()
         self._require_no_other_plugin()
-        _log.info(
-            "Starting on %s, with %s", self._settings.node_name, f"simulated {spec}" if spec else "NVML"
-        )
+        require_cdi_folder(self._settings)
+        self._announce(f"simulated {spec}" if spec else "NVML")
         self._agent, self._spec = self._started_agent(spec), spec
         self._tell.wake()
+
+    def _announce(self, cards: str) -> None:
+        """Once, however often the start is tried."""
+        if cards != self._announced:
+            _log.info("Starting on %s, with %s", self._settings.node_name, cards)
+            self._announced = cards
 
     def _started_agent(self, spec: str | None) -> Agent:
         around = Surroundings(

@@ -26,6 +26,9 @@ class OwnNode:
     def runtime_version(self) -> str:
         return dig(self._seen, "status", "nodeInfo", "containerRuntimeVersion") or ""
 
+    def kubelet_version(self) -> str:
+        return dig(self._seen, "status", "nodeInfo", "kubeletVersion") or ""
+
     def refresh(self) -> Json:
         try:
             return self._see(self._api.get(NODE, self._name))

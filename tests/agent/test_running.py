@@ -12,6 +12,7 @@ from gpudra.hardware import agents_machine
 from tests.harness import wait_for
 from tests.harness.fixtures import require_node
 from tests.harness.promtool import promtool
+from tests.nvml.standin import Host
 
 
 def listening(path):
@@ -95,6 +96,32 @@ def test_fail_on_init_error_decides_readiness_and_never_ends_the_agent(machine):
     assert [device.health for device in plugin.lists[-1]] == ["Unhealthy"] * 2
     cards.load_driver()
     wait_for(lambda: [device.health for device in plugin.lists[-1]] == ["Healthy"] * 2, "the cards")
+
+
+def test_a_bad_cdi_root_is_named_once_and_the_agent_serves_when_it_is_mended(machine):
+    (in_the_way := machine.folder / "cdi").touch()
+    machine.forbid()
+    agent = machine.start()
+    assert "Give --cdi-root" in agent.await_readyz(f"DiskFailed: {in_the_way} cannot be listed")[1]
+    # The watch backs off as the start does, so by now that has been tried several times too.
+    wait_for(lambda: sum("watch=1" in path for path, _ in machine.asked) > 3, "some retries")
+    in_the_way.unlink()
+    assert machine.plugin()
+    assert [agent.log().count(text) for text in ("DiskFailed", "Starting on", "tidy up")] == [1, 1, 0]
+
+
+def test_during_a_slow_discovery_the_agent_is_live_and_not_ready_and_then_serves(tmp_path, machine):
+    with Host(tmp_path, "t4:2") as host:
+        host.machine.fail("0", "open", "stall", seconds=90)
+        agent = machine.start(*host.flags, FAKE_GPUS="")
+        # The first holds while it waits for the survey, and the second once it has gone on without.
+        for reason in "Starting", "DriverUnavailable: The GPUs are still being discovered":
+            assert agent.await_readyz(reason)[0] == 503
+            assert agent.get("/healthz") == (200, "ok\n")
+        host.machine.mend("0")
+        assert agent.await_readyz("ok")[0] == 200
+        assert [device.health for device in machine.plugin().lists[-1]] == ["Healthy"] * 2
+        assert agent.stop() == 0
 
 
 def test_an_unreachable_api_server_is_named_by_its_address_in_a_log_of_json(machine):

@@ -19,6 +19,8 @@ CONFIG = frozenset({Code.BAD_CONFIG, Code.CONFIG_NOT_FOUND})
 CONFIG_SLIPS = frozenset({Code.CONFIG_KEY_UNKNOWN, Code.CONFIG_KEY_UNSUPPORTED, Code.CONFIG_UNMET})
 
 _GRAVE = API | REGISTRATION | RUNTIME | DRIVER | CARDS | PLUGINS | CONFIG
+# The doctor finds this from the Node, even where no agent runs.
+_FOUND_FIRST_HAND = frozenset({Code.KUBELET_IDLE_DEADLOCK})
 # These pass by themselves, or are what someone asked for.
 _ONLY_WARN = frozenset({Code.STARTING, Code.GPU_AWAITS_HOLDERS, Code.GPU_IN_MIG_MODE})
 
@@ -33,9 +35,8 @@ def reported(fleet: Fleet, codes: frozenset[Code]) -> Iterator[Finding]:
 def check_other_reports(fleet: Fleet) -> Verdict:
     if not (agents := len(reporting(fleet))):
         return skipped("No agent reports")
-    return judged(
-        f"Read the reports of {nodes(agents)}", reported(fleet, frozenset(Code) - _GRAVE - CONFIG_SLIPS)
-    )
+    others = frozenset(Code) - _GRAVE - CONFIG_SLIPS - _FOUND_FIRST_HAND
+    return judged(f"Read the reports of {nodes(agents)}", reported(fleet, others))
 
 
 def problems_of(report: NodeReport) -> list[Problem]:

@@ -34,6 +34,16 @@ def check_kubelets(fleet: Fleet) -> Verdict:
     return judged(summary, *(_kubelet_faults(node) for node in with_gpus if _needs_dra(fleet, node)))
 
 
+def idle_deadlock(kubelet_version: str) -> Problem | None:
+    """The agent warns of this too, since nothing else would tell why pods hang."""
+    if release(kubelet_version) not in _DEADLOCKING:
+        return None
+    kubelet = f"Kubelet {kubelet_version}"
+    cause = f"{kubelet} can deadlock on a DRA driver after 30 idle minutes, and GPU pods then hang"
+    remedy = "Upgrade it to 1.34.2 or newer; until then, restart it when they do"
+    return Problem(Code.KUBELET_IDLE_DEADLOCK, cause, remedy)
+
+
 def _needs_dra(fleet: Fleet, node: Node) -> bool:
     """A node that has not said will use DRA where there is any, as that is the default."""
     if node.report and node.report.cards:
@@ -59,10 +69,8 @@ def _kubelet_faults(node: Node) -> Iterator[Finding]:
     if numbers and numbers < _FIRST_WITH_DRA:
         remedy = f"Upgrade it to 1.32 or newer, {_OR_DO_WITHOUT}"
         yield failure(Problem(Code.KUBELET_TOO_OLD, f"{kubelet} cannot prepare claims", remedy), node.name)
-    if numbers in _DEADLOCKING:
-        cause = f"{kubelet} can deadlock on a DRA driver after 30 idle minutes, and GPU pods then hang"
-        remedy = "Upgrade it to 1.34.2 or newer; until then, restart it when they do"
-        yield warning(Problem(Code.KUBELET_IDLE_DEADLOCK, cause, remedy), node.name)
+    if deadlock := idle_deadlock(node.kubelet_version):
+        yield warning(deadlock, node.name)
     if (mended := _PREPARES_EVERY_CLAIM.get(numbers[:2])) and numbers < release(mended):
         cause = f"{kubelet} may not start a pod with several claims, if another pod is using one of them"
         remedy = f"Upgrade it to {mended} or newer, if pods that share a claim also have others"
