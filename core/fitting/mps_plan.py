@@ -13,7 +13,7 @@ from core.records import Limits, MpsUse
 
 def own_daemon(name: str, wish: Mps, gpu: Gpu, group: Sequence[Gpu]) -> MpsUse:
     """For a claim that has its devices to itself. `group` is all that the same config covers."""
-    limits = Limits(wish.active_thread_percentage, _memory_limit(wish, gpu, group))
+    limits = Limits(_thread_limit(wish), _memory_limit(wish, gpu, group))
     if not abilities(gpu.card).modern_mps:
         if limits != Limits() or wish.multi_user:
             cause = (
@@ -28,8 +28,9 @@ def own_daemon(name: str, wish: Mps, gpu: Gpu, group: Sequence[Gpu]) -> MpsUse:
 
 def own_limits(wish: Mps, gpu: Gpu, daemon: MpsUse, share: Fraction | None) -> Limits:
     """For a claim in a daemon that others share. `share` is the memory that it was allocated."""
-    threads, memory = wish.active_thread_percentage, _memory_limit(wish, gpu, [gpu])
-    allowed = daemon.limits.memory_bytes or (whole_mebibytes(share) if share else None)
+    threads, memory = _thread_limit(wish), _memory_limit(wish, gpu, [gpu])
+    caps = daemon.limits.memory_bytes, share and max(whole_mebibytes(share), MEBIBYTE)
+    allowed = min((int(cap) for cap in caps if cap), default=None)
     if memory and allowed and memory > allowed:
         cause = f"The memory limit {_size(memory)} is above the claim's share of {gpu}, {_size(allowed)}"
         raise Refusal(Code.SHARING_CONFLICT, cause, "Lower the limit, or remove it")
@@ -38,7 +39,12 @@ def own_limits(wish: Mps, gpu: Gpu, daemon: MpsUse, share: Fraction | None) -> L
         raise Refusal(
             Code.SHARING_CONFLICT, cause, f"Lower it to {daemon.limits.thread_percentage}, or remove it"
         )
-    return Limits(threads, memory or (None if daemon.limits.memory_bytes else allowed))
+    return Limits(threads, memory or (None if allowed == daemon.limits.memory_bytes else allowed))
+
+
+def _thread_limit(wish: Mps) -> int | None:
+    """NVIDIA's schema admits 0, which no daemon takes, so under their driver it limits nothing."""
+    return wish.active_thread_percentage or None
 
 
 def _memory_limit(wish: Mps, gpu: Gpu, group: Sequence[Gpu]) -> int | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from core.cards import Card
+from core.node.inventory import Gpu
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,12 @@ _BY_ARCHITECTURE: dict[str | None, Abilities] = {
 
 def abilities(card: Card) -> Abilities:
     return _BY_ARCHITECTURE.get(card.architecture, Abilities())
+
+
+def most_mps_clients(gpu: Gpu) -> int:
+    """A partition serves fewer, in proportion to its size."""
+    most = abilities(gpu.card).most_mps_clients
+    if gpu.placement is None:
+        return most
+    size = gpu.placement.profile.compute_slices
+    return most * size // max((profile.compute_slices for profile in gpu.card.mig_profiles), default=size)

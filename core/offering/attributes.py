@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 from core.cards import Card, Driver
@@ -10,6 +11,9 @@ from core.node.inventory import Gpu
 from core.offering.partitioning import capacities
 
 _LONGEST_STRING_BYTES = 64
+# Attributes and capacities together. One device with more gets its whole slice rejected.
+_MOST_ENTRIES = 32
+_SLICE_CAPACITY = "memorySlice"
 
 
 def nvlink_groups(cards: Sequence[Card]) -> dict[str, int]:
@@ -43,20 +47,39 @@ def describe(gpu: Gpu, driver: Driver, nvlink_group: int) -> Device:
         "resource.kubernetes.io/numaNode": card.numa_node,
         "numaNode": card.numa_node,
         "index": card.index,
-        "minor": card.minor,
-        "migCapable": card.mig_capable,
         "nvlinkGroup": nvlink_group,
-        # False until known, never absent: a selector that meets a missing attribute stops its pod everywhere.
-        "timeSliceConfigurable": bool(gpu.time_slice_configurable),
+        **({} if profile else _of_whole_card(gpu)),
     }
     capacity = capacities(profile) if profile else {"memory": card.memory_bytes}
     if gpu.partition:
-        capacity = {**capacity, **{f"memorySlice{number}": 1 for number in gpu.slices or ()}}
+        capacity = {**capacity, **{f"{_SLICE_CAPACITY}{number}": 1 for number in gpu.slices or ()}}
     return Device(
         gpu.name,
         {name: _within_limit(value) for name, value in attributes.items() if value is not None},
         {name: Fraction(amount) for name, amount in capacity.items() if amount is not None},
     )
+
+
+def within_entry_limit(device: Device) -> Device:
+    """The biggest partition, when it is shared, has no room to list its slices, which are all of them."""
+    if len(device.attributes) + len(device.capacity) <= _MOST_ENTRIES:
+        return device
+    kept = [name for name in device.capacity if not name.startswith(_SLICE_CAPACITY)]
+    return replace(
+        device,
+        capacity={name: device.capacity[name] for name in kept},
+        policies={name: policy for name, policy in device.policies.items() if name in kept},
+    )
+
+
+def _of_whole_card(gpu: Gpu) -> dict[str, Attribute | None]:
+    """A partition needs the room for its capacities."""
+    return {
+        "minor": gpu.card.minor,
+        "migCapable": gpu.card.mig_capable,
+        # False until known, never absent: a selector that meets a missing attribute stops its pod everywhere.
+        "timeSliceConfigurable": bool(gpu.time_slice_configurable),
+    }
 
 
 def _version(numbers: Sequence[int] | None) -> Version | None:

@@ -8,8 +8,8 @@ from core.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Sharing
 from core.devices import Feature
 from core.node.inventory import Gpu
 from core.node.policy import Policy, matches
-from core.offering.architectures import abilities
-from core.offering.offers import Offer
+from core.offering.architectures import abilities, most_mps_clients
+from core.offering.offers import Offer, mig_resource
 from core.offering.partitioning import disjoint_placements, free_placements
 from core.offering.replication import replicate
 from core.problems import Code, Problem
@@ -96,7 +96,7 @@ def _by_memory(offer: Offer, policy: Policy) -> _Outcome:
         why = "the cluster has no consumable capacity"
         remedy = "Turn on the feature gate DRAConsumableCapacity, then restart the agent"
     else:
-        yield offer if offer.fault else replace(offer, sharing=Sharing.MEMORY, replicas=able.most_mps_clients)
+        yield offer if offer.fault else replace(offer, sharing=Sharing.MEMORY, replicas=most_mps_clients(gpu))
         return
     yield offer
     yield _unmet(f"{gpu} stays whole instead of being shared by memory: {why}", remedy)
@@ -138,7 +138,7 @@ def _resource_of(gpu: Gpu, config: Config) -> str:
     else:
         name, patterns = gpu.placement.profile.name, config.mig_patterns
         single = config.options.mig_strategy is MigStrategy.SINGLE
-        usual = GPU_RESOURCE if single else f"nvidia.com/mig-{name.replace('+', '.')}"
+        usual = GPU_RESOURCE if single else mig_resource(gpu.placement.profile)
     return next((entry.resource for entry in patterns if matches(entry.pattern, name)), usual)
 
 

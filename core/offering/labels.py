@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from core.cards import Driver, dotted
-from core.config import GPU_RESOURCE
-from core.offering.offers import Offer
+from core.config import MigStrategy
+from core.devices import card_name_of
+from core.offering.offers import Offer, mig_resource
 from core.report import Door
 
 _LONGEST_VALUE = 63
@@ -35,21 +36,37 @@ _CUDA_KEYS = (
     *(f"cuda.runtime-version.{part}" for part in ("major", "minor", "full")),
     *(f"cuda.runtime.{part}" for part in ("major", "minor")),
 )
-_MODEL_KEYS = ("gpu.product", "gpu.count", "gpu.memory", "gpu.replicas", "gpu.sharing-strategy")
+_RESOURCE_FACTS = ("product", "count", "memory", "replicas", "sharing-strategy")
+_ENGINES = ("copy", "decoder", "encoder", "jpeg", "ofa")
+_PROFILE_FACTS = ("multiprocessors", "slices.gi", "slices.ci", *(f"engines.{name}" for name in _ENGINES))
+_MODEL_KEYS = tuple(f"gpu.{fact}" for fact in (*_RESOURCE_FACTS, *_PROFILE_FACTS))
 _COMPUTE_KEYS = ("gpu.compute.major", "gpu.compute.minor", "gpu.family")
-_NODE_KEYS = ("gpu.present", "gpu.machine", "mig.capable", "mps.capable")
+_NODE_KEYS = ("gpu.present", "gpu.machine", "mig.capable", "mig.strategy", "mps.capable")
 
 LABEL_KEYS = tuple(
     f"nvidia.com/{key}" for key in (*_DRIVER_KEYS, *_CUDA_KEYS, *_MODEL_KEYS, *_COMPUTE_KEYS, *_NODE_KEYS)
+)
+_PROFILE_KEY = re.compile(
+    rf"nvidia\.com/mig-[0-9]+g\..+\.({'|'.join(map(re.escape, (*_RESOURCE_FACTS, *_PROFILE_FACTS)))})"
 )
 
 _Facts = dict[str, str | None]
 
 
-def node_labels(driver: Driver, offers: Sequence[Offer], machine: str | None) -> dict[str, str | None]:
-    """Every key of LABEL_KEYS. None means that the node must not have that label."""
+def node_labels(
+    driver: Driver,
+    offers: Sequence[Offer],
+    machine: str | None,
+    strategy: MigStrategy = MigStrategy.NONE,
+    present: Iterable[str] = (),
+) -> dict[str, str | None]:
+    """None means that the node must not have that label.
+
+    It has every key of LABEL_KEYS, those of the node's profiles, and those of any profile among `present`.
+    """
     facts: _Facts = {}
-    if offered := [offer for offer in offers if offer.door is not Door.NONE]:
+    # A card in MIG mode with no partitions counts: whoever partitions it finds it by these labels.
+    if offered := [offer for offer in offers if offer.door is not Door.NONE or offer.fault]:
         model = _main_model(offered)
         facts = (
             _driver_facts(driver.version)
@@ -57,8 +74,10 @@ def node_labels(driver: Driver, offers: Sequence[Offer], machine: str | None) ->
             | _model_facts(model)
             | _compute_facts(model[0].gpu.card.compute_capability)
             | _node_facts(offered, machine)
+            | _mig_facts(offered, strategy)
         )
-    return {key: facts.get(key.partition("/")[2]) for key in LABEL_KEYS}
+    labels = dict.fromkeys((*LABEL_KEYS, *filter(_PROFILE_KEY.fullmatch, present)))
+    return labels | {f"nvidia.com/{key}": value for key, value in facts.items()}
 
 
 def _main_model(offers: Sequence[Offer]) -> list[Offer]:
@@ -67,7 +86,11 @@ def _main_model(offers: Sequence[Offer]) -> list[Offer]:
     for offer in offers:
         card = offer.gpu.card
         models[card.memory_bytes or 0, card.compute_capability or (), card.product_name or ""].append(offer)
-    return models[max(models, key=lambda model: (len(models[model]), model))]
+    return models[max(models, key=lambda model: (_count_cards(models[model]), model))]
+
+
+def _count_cards(offers: Sequence[Offer]) -> int:
+    return len({card_name_of(offer.gpu.name) for offer in offers})
 
 
 def _driver_facts(version: str | None) -> _Facts:
@@ -99,15 +122,61 @@ def _cuda_facts(version: tuple[int, int] | None) -> _Facts:
 
 
 def _model_facts(model: Sequence[Offer]) -> _Facts:
-    card, replicas = model[0].gpu.card, max(offer.replicas for offer in model)
+    """Cards that can be had only in partitions have no replicas."""
+    card, wholes = model[0].gpu.card, [it for it in model if not (it.gpu.placement or it.fault)]
+    return _resource_facts("gpu", wholes, card.product_name, "", _count_cards(model), card.memory_bytes)
+
+
+def _mig_facts(offers: Sequence[Offer], strategy: MigStrategy) -> _Facts:
+    """Partitions that are made on demand come and go with their claims, so they are not described."""
+    if strategy is MigStrategy.NONE:
+        return {}
+    fixed, by_profile = [offer for offer in offers if not offer.on_demand], defaultdict(list)
+    for offer in fixed:
+        by_profile[mig_resource(offer.gpu.placement.profile) if offer.gpu.placement else None].append(offer)
+    facts: _Facts = {"mig.strategy": strategy.value}
+    if strategy is MigStrategy.MIXED:
+        for resource in filter(None, by_profile):
+            facts |= _partition_facts(resource.partition("/")[2], by_profile[resource])
+    elif any(offer.gpu.card.mig_enabled for offer in fixed):
+        alike = len(by_profile) == 1 and None not in by_profile
+        facts |= _partition_facts("gpu", fixed) if alike else _invalid_facts(fixed)
+    return facts
+
+
+def _partition_facts(prefix: str, offers: Sequence[Offer]) -> _Facts:
+    gpu = _main_model(offers)[0].gpu
+    assert gpu.placement
+    it = gpu.placement.profile
+    engines = it.copy_engines, it.decoders, it.encoders, it.jpeg_engines, it.ofa_engines
+    figures = zip(
+        _PROFILE_FACTS, (it.multiprocessors, it.compute_slices, it.compute_slices, *engines), strict=True
+    )
+    suffix = f"-MIG-{it.name.replace('+', '.')}"
+    facts = _resource_facts(prefix, offers, gpu.card.product_name, suffix, len(offers), it.memory_bytes)
+    return facts | {f"{prefix}.{name}": str(figure) for name, figure in figures}
+
+
+def _invalid_facts(offers: Sequence[Offer]) -> _Facts:
+    """Under migStrategy single, cards that are not all partitioned alike."""
+    card = _main_model([offer for offer in offers if offer.gpu.card.mig_enabled])[0].gpu.card
+    facts = _resource_facts("gpu", (), card.product_name, "-MIG-INVALID", 0, None)
+    return facts | {"gpu.memory": "0", "gpu.sharing-strategy": ""}
+
+
+def _resource_facts(
+    prefix: str, offers: Sequence[Offer], product: str | None, suffix: str, count: int, memory: int | None
+) -> _Facts:
+    shared = [offer for offer in offers if offer.shared]
     # The suffix warns that a plain request may get a shared card. A renamed resource says so itself.
-    shared = any(offer.replicas > 1 and offer.resource == GPU_RESOURCE for offer in model)
+    warned = any(offer.resource == f"nvidia.com/{prefix}" for offer in shared)
+    manner = "mps" if any(offer.mps for offer in shared) else "time-slicing" if shared else "none"
     return {
-        "gpu.product": _legal(card.product_name or "", "-SHARED" if shared else "") or None,
-        "gpu.count": str(len(model)),
-        "gpu.memory": str(card.memory_bytes // _MIB) if card.memory_bytes else None,
-        "gpu.replicas": str(replicas),
-        "gpu.sharing-strategy": "time-slicing" if replicas > 1 else "none",
+        f"{prefix}.product": _legal(product or "", suffix + "-SHARED" * warned) or None,
+        f"{prefix}.count": str(count),
+        f"{prefix}.memory": str(memory // _MIB) if memory else None,
+        f"{prefix}.replicas": str(max((offer.replicas for offer in offers), default=0)),
+        f"{prefix}.sharing-strategy": manner,
     }
 
 
@@ -126,7 +195,8 @@ def _node_facts(offers: Sequence[Offer], machine: str | None) -> _Facts:
         "gpu.present": "true",
         "gpu.machine": _legal(machine or "") or "unknown",
         "mig.capable": "true" if any(offer.gpu.card.mig_capable for offer in offers) else "false",
-        "mps.capable": "false",  # It means that MPS is configured, not that the cards could do it.
+        # It means that MPS is configured, not that the cards could do it.
+        "mps.capable": "true" if any(offer.mps for offer in offers) else "false",
     }
 
 

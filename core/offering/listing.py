@@ -10,7 +10,7 @@ from core.config import ReplicaPolicy, Sharing
 from core.devices import SHARES, CounterId, Device, Feature, RequestPolicy, card_name_of, replica_name
 from core.node.inventory import Inventory
 from core.node.policy import Policy
-from core.offering.attributes import describe, nvlink_groups
+from core.offering.attributes import describe, nvlink_groups, within_entry_limit
 from core.offering.offers import Offer
 from core.offering.partitioning import counters_of
 from core.problems import Problem
@@ -42,6 +42,9 @@ class Listing:
             return Door.DRA in doors
         return self.policy.door is Door.DRA and not self.inventory.vacant
 
+    def has_replica_devices(self, offer: Offer) -> bool:
+        return offer.shared and not self.policy.has(Feature.CONSUMABLE_CAPACITY)
+
     def units(self) -> dict[str, list[Unit]]:
         """A withheld device is listed as unhealthy, so that the node's capacity shows what is meant to be."""
         resources: dict[str, list[Unit]] = defaultdict(list)
@@ -61,7 +64,7 @@ class Listing:
         ]
         if self.policy.config.options.replica_policy is ReplicaPolicy.DISTRIBUTED:
             numbered.sort(key=lambda each: each[0])
-        return tuple(device for _, device in numbered)
+        return tuple(within_entry_limit(device) for _, device in numbered)
 
     @cached_property
     def counters(self) -> Mapping[CounterId, Fraction]:
@@ -91,7 +94,7 @@ class Listing:
             device,
             attributes={**device.attributes, "replicas": offer.replicas, "sharing": offer.sharing.value},
         )
-        if self.policy.has(Feature.CONSUMABLE_CAPACITY):
+        if not self.has_replica_devices(offer):
             return [_in_shares(device, offer)]
         return [replace(device, name=replica_name(device.name, number)) for number in range(offer.replicas)]
 
@@ -105,4 +108,9 @@ def _in_shares(device: Device, offer: Offer) -> Device:
     if offer.sharing is Sharing.MEMORY:
         capacity["memory"] = Fraction(whole_mebibytes(capacity["memory"]))
         policies["memory"] = RequestPolicy(capacity["memory"], minimum=mebibyte, step=mebibyte)
+    elif mps := offer.mps:
+        # The daemon gives every client one replica's part, so the scheduler must promise no more.
+        policies[SHARES] = RequestPolicy(one, valid_values=(one,))
+        if mps.limits.memory_bytes:
+            policies["memory"] = RequestPolicy(none, minimum=none, maximum=Fraction(mps.limits.memory_bytes))
     return replace(device, capacity=capacity, shareable=True, policies=policies)

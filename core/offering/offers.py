@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from core.config import GPU_RESOURCE, Sharing
+from core.mig import Profile
 from core.node.inventory import Gpu
 from core.problems import Problem
 from core.quantity import whole_mebibytes
@@ -40,6 +41,11 @@ class Offer:
         evenly = Limits(100 // self.replicas, memory and whole_mebibytes(memory // self.replicas))
         limits = evenly if self.sharing is Sharing.MPS else Limits()
         return MpsUse(f"shared-{self.gpu.name}", multi_user=True, limits=limits)
+
+
+def mig_resource(profile: Profile) -> str:
+    """Its name under migStrategy mixed."""
+    return f"nvidia.com/mig-{profile.name.replace('+', '.')}"
 
 
 def by_heading(offers: Sequence[Offer]) -> dict[str, list[Offer]]:

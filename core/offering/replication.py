@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from core.config import Config, Replication, Sharing
-from core.offering.architectures import abilities
+from core.offering.architectures import abilities, most_mps_clients
 from core.offering.offers import Offer, by_heading
 from core.problems import Code, Problem
 from core.report import Door
@@ -39,8 +39,8 @@ def _shared(offer: Offer, entry: Replication) -> tuple[Offer, Problem | None]:
     if entry.sharing is Sharing.MPS and not able.modern_mps:
         cause = f"{offer.gpu} stays whole, since MPS cannot limit its clients"
         return offer, _problem(cause, "Share it with sharing.timeSlicing")
-    if entry.sharing is Sharing.MPS and replicas > able.most_mps_clients:
-        replicas = able.most_mps_clients
+    if entry.sharing is Sharing.MPS and replicas > most_mps_clients(offer.gpu):
+        replicas = most_mps_clients(offer.gpu)
         cause = f"MPS serves at most {replicas} clients, so {offer.gpu} has that many replicas"
         problem = _problem(cause, f"Set replicas to {replicas} or fewer")
     resource = entry.rename or offer.resource

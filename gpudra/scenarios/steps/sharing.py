@@ -129,7 +129,7 @@ def _has_compute_mode(world: World, index: str, mode: str) -> None:
 
 @then("every GPU is as it began")
 def _as_it_began(world: World) -> None:
-    """Embedded only. Its settings, MIG mode and partitions are those of its SPEC, and no MPS daemon is left."""
+    """Embedded only. Its settings and partitions are those of its SPEC, and no MPS daemon is left."""
 
     def check() -> None:
         for card in (card for host in world.hosts for card in host.machine.state().cards):
