@@ -33,9 +33,18 @@ class Code(StrEnum):
     PARTITION_IN_USE = "PartitionInUse"
     MIG_MODE_STUCK = "MigModeStuck"
 
+    # Health
+    GPU_XID = "GpuXid"
+    GPU_NEEDS_RESET = "GpuNeedsReset"
+    GPU_WORN_OUT = "GpuWornOut"
+    GPU_FLAPPING = "GpuFlapping"
+    GPU_CORDONED = "GpuCordoned"
+
     # Preparing a claim
     CLAIM_NOT_FOUND = "ClaimNotFound"
     CLAIM_NOT_ALLOCATED = "ClaimNotAllocated"
+    CLAIM_VANISHED = "ClaimVanished"
+    PREPARE_OVERTAKEN = "PrepareOvertaken"
     BAD_CLAIM_CONFIG = "BadClaimConfig"
     SHARING_UNSUPPORTED = "SharingUnsupported"
     SHARING_CONFLICT = "SharingConflict"
@@ -109,6 +118,10 @@ class Code(StrEnum):
     KUBELET_IDLE_DEADLOCK = "KubeletIdleDeadlock"
     KUBELET_SKIPS_CLAIMS = "KubeletSkipsClaims"
     NO_CONFIGS = "NoConfigs"
+
+
+PRECAUTIONS = frozenset({Code.GPU_CORDONED, Code.GPU_FLAPPING, Code.GPU_AWAITS_HOLDERS})
+"""These keep new pods from a card that works."""
 
 
 @dataclass(frozen=True)

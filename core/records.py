@@ -96,11 +96,6 @@ class Record:
     def is_lease(self) -> bool:
         return any(hold.resource for hold in self.holds)
 
-    @property
-    def is_salvaged(self) -> bool:
-        """It stands in for a damaged record, and knows only which devices that one had."""
-        return not self.claim.namespace and not self.is_lease
-
     def after_reboot(self) -> "Record":
         """The kubelet prepares claims again, but gives other pods their old cards and asks nobody."""
         leased = self.live_holds if self.is_lease else ()

@@ -15,6 +15,7 @@ from core.ports.configs import Configs
 from core.problems import Problem
 from core.report import CardReport, NodeReport, Reading
 from gpudra.graph import NodeGraph
+from gpudra.health_watch import HealthWatch
 from gpudra.host_checks import host_problems
 from gpudra.loop import Loop, within
 
@@ -26,6 +27,7 @@ _SOCKET_CHECK_SECONDS = 2
 _HOLDERS_SECONDS = 5
 _WATCH_PAUSE_SECONDS = 1
 _INSPECTION_SECONDS = 15
+_SWEEP_SECONDS = 30
 # After a reboot the kubelet prepares as soon as we register, and retries a failure only a minute later.
 _FIRST_LOOK_WAIT_SECONDS = 10
 _FAREWELL_SECONDS = 3
@@ -45,25 +47,35 @@ class Surroundings:
     on_change: Callable[[], None]
 
 
+@dataclass(frozen=True)
+class Pace:
+    """How often the cards are asked what they are, and how they are."""
+
+    survey_seconds: float
+    examine_seconds: float
+
+
 class Agent:
-    def __init__(self, graph: NodeGraph, around: Surroundings, survey_seconds: float) -> None:
+    def __init__(self, graph: NodeGraph, around: Surroundings, pace: Pace) -> None:
         settings, dispatcher, changed = graph.settings(), graph.dispatcher(), around.on_change
         self._graph = graph
         self._around = around
-        dra = dra_endpoint(settings.dra_socket, graph.preparer(), around.meter)
+        self._health = HealthWatch(graph, pace.examine_seconds, changed)
+        dra = dra_endpoint(settings.dra_socket, graph.preparer(), self._health.feed, around.meter)
         self._registration = Registration(settings.registry_folder, dra)
         self._machine_type = read_machine_type()
         self._missing_files: list[Problem] = []
         self._host_problems: list[Problem] = []
 
         self._configure = Loop("read the config", graph.policies().refresh, _CONFIG_CHECK_SECONDS, changed)
-        self._survey = Loop("survey the GPUs", self._keep_up, survey_seconds, changed)
+        self._survey = Loop("survey the GPUs", self._keep_up, pace.survey_seconds, changed)
         self._ask = Loop("ask who holds GPUs", dispatcher.look_at_holders, _HOLDERS_SECONDS, changed)
         self._offer = Loop("offer the GPUs", dispatcher.reconcile, _OFFER_SECONDS, changed)
         self._serve = Loop("serve the kubelet", self._serve_dra, _SOCKET_CHECK_SECONDS, changed)
         self._publish = Loop("publish ResourceSlices", self._publish_devices, None, changed)
         self._watch = Loop("watch ResourceSlices", self._watch_slices, _WATCH_PAUSE_SECONDS)
         self._inspect = Loop("inspect the host", self._inspect_host, _INSPECTION_SECONDS, changed)
+        self._sweep = Loop("sweep vanished claims", graph.sweeper().sweep, _SWEEP_SECONDS)
         self._registration.on_answer = self._publish.wake
         graph.stock().on_change = self._on_new_inventory
         graph.policies().on_change = self._on_new_policy
@@ -71,17 +83,18 @@ class Agent:
 
     def start(self) -> None:
         self._graph.upkeep().recover()
-        for loop in self._configure, self._survey, self._ask, self._offer:
-            loop.start()
-            loop.has_run.wait(_FIRST_LOOK_WAIT_SECONDS)
-        for loop in self._serve, self._watch, self._publish, self._inspect:
+        self._graph.monitor().recover()
+        for first_look in self._configure, self._survey, self._health, self._ask, self._offer:
+            first_look.start(wait_seconds=_FIRST_LOOK_WAIT_SECONDS)
+        for loop in self._serve, self._watch, self._publish, self._inspect, self._sweep:
             loop.start()
 
     def stop(self) -> None:
         """Running pods keep their cards. With no slices, new ones wait for the next agent."""
         writers = self._publish, self._serve, self._offer, self._survey
-        for loop in *writers, self._configure, self._ask, self._watch, self._inspect:
+        for loop in *writers, self._configure, self._ask, self._watch, self._inspect, self._sweep:
             loop.stop()
+        self._health.stop()
         for loop in writers:
             loop.join(_FAREWELL_SECONDS)
         if self._dra_served:
@@ -92,6 +105,7 @@ class Agent:
         self._graph.gpus().close()
 
     def on_node_change(self) -> None:
+        self._health.on_node_change()
         self._configure.wake()
         self._inspect.wake()
 
@@ -102,10 +116,11 @@ class Agent:
             unmet += self._serve.problem, self._registration.problem, self._publish.problem
         obstacles = [*filter(None, unmet), *self._missing_files]
         warnings = [*warnings, *self._host_problems, *self._graph.upkeep().problems]
+        warnings += filter(None, [self._health.problem])
         return self._graph.inspector().report(blank, obstacles, warnings)
 
     def labels(self) -> Mapping[str, str | None]:
-        return self._graph.inspector().labels(self._machine_type)
+        return self._graph.inspector().labels(self._machine_type, self._graph.adapters().node.labels())
 
     def read_card(self, card: CardReport) -> Reading:
         return self._graph.inspector().read_card(card)
@@ -127,6 +142,7 @@ class Agent:
         if (inventory := self._graph.stock().inventory).vacant:
             _log.info("This node has no NVIDIA card, so the agent idles. %s", *inventory.problems)
         self._offer.wake()
+        self._health.on_new_inventory()
         self._around.on_change()
 
     def _on_new_policy(self) -> None:
@@ -136,6 +152,7 @@ class Agent:
 
     def _on_new_listing(self) -> None:
         self._publish.wake()
+        self._health.on_new_listing()
         self._inspect.wake()
         self._around.on_change()
 

@@ -64,6 +64,7 @@ class EmbeddedNode:
         self._agent = cast_graph(self.settings, adapters)
         adapters.reporter.on_queued = self._agent.stock().on_change = self._wake
         self._agent.upkeep().recover()
+        self._agent.monitor().recover()
 
     def kill_agent(self) -> None:
         if self._agent:
@@ -94,13 +95,18 @@ class EmbeddedNode:
         agent.policies().refresh()
         agent.publisher().probe()
         agent.upkeep().reconcile()
+        agent.sweeper().sweep()
+        agent.monitor().listen(timeout_seconds=0)
+        agent.monitor().obey()
+        agent.monitor().examine()
         dispatcher.look_at_holders()
         dispatcher.reconcile()
+        agent.herald().warn_holders()
         agent.slices().doubt()
         agent.publisher().publish()
         node.mark(
             report_annotations(inspector.report(_BLANK_REPORT, warnings=agent.upkeep().problems)),
-            inspector.labels(machine=None),
+            inspector.labels(machine=None, present=node.labels()),
         )
         agent.reporter().flush()
         return dispatcher.is_changing_over

@@ -8,6 +8,7 @@ from dependency_injector import containers, providers
 from adapters.disk.card_file import JsonCardFile
 from adapters.disk.cdi import CdiFolder
 from adapters.disk.folder import Folder
+from adapters.disk.health_file import JsonHealthFile
 from adapters.disk.journal import FileJournal
 from adapters.files.config_files import ConfigFiles
 from adapters.k8s.api import Api
@@ -17,15 +18,19 @@ from adapters.k8s.node_view import ApiNodeView
 from adapters.k8s.own_node import OwnNode
 from adapters.k8s.slices import SlicePublisher
 from core.agent.dispatcher import Dispatcher
+from core.agent.herald import Herald
 from core.agent.inspector import Inspector
 from core.agent.preparer import Preparer
 from core.agent.publisher import Publisher
+from core.agent.sweeper import Sweeper
 from core.agent.upkeep import Upkeep
 from core.device_plugin.handout import Handout
 from core.device_plugin.leases import Leases
 from core.device_plugin.wirer import Wirer
 from core.fitting.fitter import Fitter
 from core.fitting.tuner import Tuner
+from core.health.charts import Charts
+from core.health.monitor import Monitor
 from core.node.ledger import Ledger
 from core.node.policy import PolicyKeeper
 from core.node.stock import Stock
@@ -66,9 +71,11 @@ class NodeGraph(containers.DeclarativeContainer):
     api = adapters.provided.api
     reporter = adapters.provided.reporter
     assignments = adapters.provided.assignments
-    journal = providers.Singleton(FileJournal, adapters.provided.state_folder, adapters.provided.boot_id)
+    boot_id = adapters.provided.boot_id
+    journal = providers.Singleton(FileJournal, adapters.provided.state_folder, boot_id)
     card_file = providers.Singleton(JsonCardFile, adapters.provided.state_folder)
-    cdi = providers.Singleton(CdiFolder, adapters.provided.cdi_folder)
+    health_file = providers.Singleton(JsonHealthFile, adapters.provided.state_folder)
+    cdi = providers.Singleton(CdiFolder, adapters.provided.cdi_folder, adapters.provided.boot_id)
     claims = providers.Singleton(ApiClaims, api)
     slices = providers.Singleton(SlicePublisher, api, node_name)
     node_view = providers.Singleton(ApiNodeView, api, adapters.provided.node, node_name)
@@ -80,6 +87,11 @@ class NodeGraph(containers.DeclarativeContainer):
     stock = providers.Singleton(Stock, gpus, card_file, ledger, policies, reporter)
     tuner = providers.Singleton(Tuner, gpus, ledger, stock)
     fitter = providers.Singleton(Fitter, stock, ledger, tuner, gpus, mps, cdi, reporter)
+
+    charts = providers.Singleton(Charts, node_name, health_file, stock, reporter)
+    monitor = providers.Singleton(
+        Monitor, settings.provided.health, boot_id, charts, stock, ledger, gpus, node_view, reporter, clock
+    )
 
     handout = providers.Singleton(Handout)
     advertiser = providers.Singleton(lambda given, service: given.advertiser_of(service), adapters, handout)
@@ -94,15 +106,21 @@ class NodeGraph(containers.DeclarativeContainer):
         Preparer, node_name, strict, claims, stock, ledger, dispatcher, tuner, fitter, reporter
     )
     upkeep = providers.Singleton(Upkeep, stock, ledger, fitter, preparer, mps, cdi, reporter)
+    sweeper = providers.Singleton(
+        Sweeper, node_name, claims, assignments, gpus, ledger, preparer, reporter, clock
+    )
     publisher = providers.Singleton(Publisher, dispatcher, policies, slices)
-    inspector = providers.Singleton(Inspector, stock, ledger, policies, dispatcher, gpus)
+    herald = providers.Singleton(Herald, stock, ledger, dispatcher, claims, node_view, reporter)
+    inspector = providers.Singleton(Inspector, stock, ledger, policies, dispatcher, monitor, gpus)
 
 
 def node_graph(settings: Settings, adapters: Adapters) -> NodeGraph:
     graph = NodeGraph(settings=settings, adapters=adapters)
     # Singletons are not thread-safe, so all are made before any thread starts.
     graph.upkeep()
+    graph.sweeper()
     graph.publisher()
+    graph.herald()
     graph.inspector()
     return graph
 

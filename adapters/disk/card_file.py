@@ -11,16 +11,22 @@ from core.records import KnownCards, Probe
 
 FORMAT_VERSION = 1
 _NAME = "cards.json"
+_PROBED = ("productName", "driverVersion")
+_KEYS = ("version", "names", "timeSliceProbes")
 
 
 class JsonCardFile:
     def __init__(self, state: Folder) -> None:
         self._state = state
+        self._newer: dict[str, Any] = {}
+        """The sections that a newer release wrote."""
 
     def load(self) -> KnownCards | None:
-        known = _decode_file(self._state.read(_NAME))
+        known = _decode_file(content := self._state.read(_NAME))
         if known is None:
             set_aside(self._state, _NAME)
+        elif content:
+            self._newer = {key: value for key, value in decode(content).items() if key not in _KEYS}
         return known
 
     def save(self, known: KnownCards) -> None:
@@ -33,7 +39,7 @@ class JsonCardFile:
             for uuid, probe in known.probes.items()
         }
         document = {"version": FORMAT_VERSION, "names": dict(known.names), "timeSliceProbes": probes}
-        self._state.write(_NAME, encode(document), durable=True)
+        self._state.write(_NAME, encode(document | self._newer), durable=True)
 
 
 def read_known_cards(state: Folder) -> KnownCards | None:
@@ -65,4 +71,5 @@ def _decode_names(stored: dict[str, Any]) -> dict[str, str]:
 
 
 def _decode_probe(probe: dict[str, Any]) -> Probe:
-    return Probe(probe["productName"], probe["driverVersion"], typed(probe["configurable"], bool))
+    product, driver = (None if probe[key] is None else typed(probe[key], str) for key in _PROBED)
+    return Probe(product, driver, typed(probe["configurable"], bool))

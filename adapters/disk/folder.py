@@ -8,9 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from core.problems import Code, Unreachable
+
+# Container runtimes read every .json and .yaml, so a draft has another ending.
+_DRAFT = ".draft"
 
 
 class Folder(Protocol):
@@ -24,18 +27,35 @@ class Folder(Protocol):
     def delete(self, name: str) -> None:
         """A file, or a folder with all it holds."""
 
+    def rename(self, name: str, new_name: str) -> None:
+        """Needs neither free space nor a file that can be read."""
+
     def child(self, name: str) -> "Folder": ...
 
 
 def file_name(text: str) -> str:
-    """Text from outside as part of a file name, which `urllib.parse.unquote` turns back."""
-    return quote(text, safe="")
+    """Text from outside as part of a file name, which `named_in` turns back."""
+    return quote(text, safe="", errors="backslashreplace")
+
+
+def named_in(folder: Folder, prefix: str, suffix: str) -> list[str]:
+    """Each text for which there is a file named `prefix`, `file_name(text)`, `suffix`."""
+    texts = {name: unquote(name.removeprefix(prefix).removesuffix(suffix)) for name in folder.names()}
+    return [text for name, text in texts.items() if name == f"{prefix}{file_name(text)}{suffix}"]
 
 
 def set_aside(folder: Folder, name: str) -> None:
-    """Keep a damaged file for whoever looks into it, under a name that is never loaded."""
-    folder.write(f"{name}.damaged", folder.read(name) or b"")
-    folder.delete(name)
+    """If the disk allows, keep a damaged file for whoever looks into it, under a name never loaded."""
+    with suppress(Unreachable):
+        folder.rename(name, f"{name}.damaged")
+
+
+def delete_drafts(folder: Folder, prefix: str = "") -> None:
+    """What a writer left when it was killed. Call it only while nothing writes such names."""
+    for name in folder.names():
+        if name.startswith(prefix) and name.endswith(_DRAFT):
+            with suppress(Unreachable):
+                folder.delete(name)
 
 
 class DiskFolder:
@@ -69,12 +89,15 @@ class DiskFolder:
             else:
                 path.unlink()
 
+    def rename(self, name: str, new_name: str) -> None:
+        with self._explained("renamed", name):
+            (self._path / name).replace(self._path / new_name)
+
     def child(self, name: str) -> "DiskFolder":
         return DiskFolder(self._path / name)
 
     def _replace(self, name: str, content: bytes, durable: bool) -> None:
-        # The ending keeps container runtimes, which read every .json and .yaml, away from the draft.
-        draft = self._path / f"{name}.draft"
+        draft = self._path / f"{name}{_DRAFT}"
         try:
             with draft.open("wb") as file:
                 file.write(content)
@@ -128,6 +151,10 @@ class MemoryFolder:
         with self._lock:
             self._files.pop(name, None)
             self._children.pop(name, None)
+
+    def rename(self, name: str, new_name: str) -> None:
+        with self._lock:
+            self._files[new_name] = self._files.pop(name)
 
     def child(self, name: str) -> "MemoryFolder":
         with self._lock:

@@ -6,19 +6,14 @@ wait for the disk.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
-from urllib.parse import unquote
 
-from adapters.disk.fields import DAMAGE, decode, encode, typed
-from adapters.disk.folder import Folder, file_name, set_aside
-from core.cards import ComputeMode, TimeSlice
-from core.claims import Ref
-from core.records import Change, Hold, Limits, MigMode, MpsUse, Record, Setting
+from adapters.disk.fields import DAMAGE, Document, decode, encode, unknown_keys, with_keys
+from adapters.disk.folder import Folder, delete_drafts, file_name, named_in, set_aside
+from adapters.disk.record_format import decode_record, encode_record
+from core.problems import Unreachable
+from core.records import Record
 
-FORMAT_VERSION = 1
-_MOST_SLICES = 64
-_SETTINGS: dict[str, type[Setting]] = {"timeSlice": TimeSlice, "computeMode": ComputeMode, "migMode": MigMode}
-_SETTING_NAMES = {kind: name for name, kind in _SETTINGS.items()}
+_SUFFIX = ".json"
 
 
 class FileJournal:
@@ -26,135 +21,70 @@ class FileJournal:
         self._boots = state.child("claims")
         self._boot = file_name(boot_id)
         self._folder = self._boots.child(self._boot)
+        self._newer: dict[str, Document] = {}
+        """By UID, the keys that a newer release wrote."""
 
     def load(self) -> tuple[Sequence[Record], Sequence[str]]:
-        for boot in set(self._boots.names()) - {self._boot}:
-            self._carry_leases_over(self._boots.child(boot))
-            self._boots.delete(boot)
-        records, damaged = [], []
-        for uid, name in _files(self._folder).items():
+        delete_drafts(self._folder)
+        records, damaged = {}, []
+        for uid in named_in(self._folder, "", _SUFFIX):
             try:
-                records.append(_decode_record(self._folder.read(name) or b"", uid))
-            except DAMAGE:
-                set_aside(self._folder, name)
+                records[uid] = self._read(self._folder, uid)
+            except (Unreachable, *DAMAGE):
+                set_aside(self._folder, _file_of(uid))
                 damaged.append(uid)
-        return records, damaged
+        for boot in set(self._boots.names()) - {self._boot}:
+            with suppress(Unreachable):
+                self._carry_leases_over(boot, records)
+        return list(records.values()), damaged
 
     def write(self, record: Record) -> None:
-        self._folder.write(f"{file_name(record.claim.uid)}.json", _encode_record(record))
+        document = encode_record(record)
+        if newer := self._newer.get(record.claim.uid):
+            document = _with_newer_keys(document, newer)
+        self._folder.write(_file_of(record.claim.uid), encode(document))
 
     def delete(self, uid: str) -> None:
-        self._folder.delete(f"{file_name(uid)}.json")
+        self._folder.delete(_file_of(uid))
+        self._newer.pop(uid, None)
 
-    def _carry_leases_over(self, boot: Folder) -> None:
-        for uid, name in _files(boot).items():
-            with suppress(*DAMAGE):
-                if (record := _decode_record(boot.read(name) or b"", uid).after_reboot()).holds:
-                    self.write(record)
+    def _read(self, folder: Folder, uid: str) -> Record:
+        stored = decode(folder.read(_file_of(uid)) or b"")
+        record = decode_record(stored, uid)
+        if stored != (known := encode_record(record)):
+            self._newer[uid] = _newer_keys(stored, known)
+        return record
+
+    def _carry_leases_over(self, boot: str, records: dict[str, Record]) -> None:
+        folder = self._boots.child(boot)
+        for uid in set(named_in(folder, "", _SUFFIX)) - set(records):
+            # On a full disk the lease still guards its card for as long as this agent runs.
+            with suppress(Unreachable, *DAMAGE):
+                lease = decode_record(decode(folder.read(_file_of(uid)) or b""), uid).after_reboot()
+                if lease.holds:
+                    records[uid] = lease
+                    self.write(lease)
+        self._boots.delete(boot)
 
 
 def stored_records(state: Folder) -> list[Record]:
     """The records of every boot, read without changing anything."""
     boots = [state.child("claims").child(boot) for boot in state.child("claims").names()]
-    return [
-        _decode_record(boot.read(name) or b"", uid) for boot in boots for uid, name in _files(boot).items()
-    ]
+    contents = [(uid, boot.read(_file_of(uid))) for boot in boots for uid in named_in(boot, "", _SUFFIX)]
+    return [decode_record(decode(content), uid) for uid, content in contents if content is not None]
 
 
-def _files(folder: Folder) -> dict[str, str]:
-    return {unquote(name.removesuffix(".json")): name for name in folder.names() if name.endswith(".json")}
+def _file_of(uid: str) -> str:
+    return f"{file_name(uid)}{_SUFFIX}"
 
 
-def _encode_record(record: Record) -> bytes:
-    return encode(
-        {
-            "version": FORMAT_VERSION,
-            "claim": vars(record.claim),
-            "pods": [vars(pod) for pod in record.pods],
-            "holds": [_encode_hold(hold) for hold in record.holds],
-        }
-    )
+def _newer_keys(stored: Document, known: Document) -> Document:
+    """Those of the holds are listed by device."""
+    pairs = zip(stored["holds"], known["holds"], strict=True)
+    holds = {hold["device"]: unknown_keys(hold, known_hold) for hold, known_hold in pairs}
+    return unknown_keys(stored, known) | {"holds": holds}
 
 
-def _encode_hold(hold: Hold) -> dict[str, Any]:
-    return {
-        "device": hold.device,
-        "uuid": hold.uuid,
-        "adminAccess": hold.admin_access,
-        "released": hold.released,
-        "shared": hold.shared,
-        "resource": hold.resource,
-        "slices": hold.slices and {"start": hold.slices.start, "size": len(hold.slices)},
-        "made": hold.made,
-        "mps": hold.mps
-        and {
-            "daemon": hold.mps.daemon,
-            "multiUser": hold.mps.multi_user,
-            "limits": _encode_limits(hold.mps.limits),
-        },
-        "ownLimits": _encode_limits(hold.own_limits),
-        "changes": {
-            _SETTING_NAMES[type(change.wanted)]: {
-                "wanted": change.wanted.value,
-                "original": change.original.value,
-            }
-            for change in hold.changes
-        },
-    }
-
-
-def _encode_limits(limits: Limits) -> dict[str, Any]:
-    return {"threadPercentage": limits.thread_percentage, "memoryBytes": limits.memory_bytes}
-
-
-def _decode_record(content: bytes, uid: str) -> Record:
-    document = decode(content)
-    record = Record(
-        _decode_ref(document["claim"]),
-        tuple(map(_decode_hold, typed(document["holds"], list))),
-        tuple(map(_decode_ref, typed(document["pods"], list))),
-    )
-    if record.claim.uid != uid:
-        raise ValueError("the record is of another claim")
-    return record
-
-
-def _decode_ref(ref: dict[str, Any]) -> Ref:
-    return Ref(typed(ref["namespace"], str), typed(ref["name"], str), typed(ref["uid"], str))
-
-
-def _decode_hold(hold: dict[str, Any]) -> Hold:
-    changes = (
-        Change(kind(change["wanted"]), kind(change["original"]))
-        for name, change in hold["changes"].items()
-        if (kind := _SETTINGS.get(name))
-    )
-    return Hold(
-        device=typed(hold["device"], str),
-        uuid=typed(hold["uuid"], str),
-        admin_access=typed(hold["adminAccess"], bool),
-        changes=tuple(changes),
-        released=typed(hold["released"], bool),
-        shared=typed(hold["shared"], bool),
-        resource=None if hold["resource"] is None else typed(hold["resource"], str),
-        slices=None if hold["slices"] is None else _decode_slices(hold["slices"]),
-        made=typed(hold["made"], bool),
-        mps=None if hold["mps"] is None else _decode_mps(hold["mps"]),
-        own_limits=_decode_limits(hold["ownLimits"]),
-    )
-
-
-def _decode_slices(slices: dict[str, Any]) -> range:
-    start, size = typed(slices["start"], int), typed(slices["size"], int)
-    if not (0 <= start < start + size <= _MOST_SLICES):
-        raise ValueError("no card has such slices")
-    return range(start, start + size)
-
-
-def _decode_mps(mps: dict[str, Any]) -> MpsUse:
-    return MpsUse(typed(mps["daemon"], str), typed(mps["multiUser"], bool), _decode_limits(mps["limits"]))
-
-
-def _decode_limits(limits: dict[str, Any]) -> Limits:
-    values = limits["threadPercentage"], limits["memoryBytes"]
-    return Limits(*(None if value is None else typed(value, int) for value in values))
+def _with_newer_keys(document: Document, newer: Document) -> Document:
+    holds = [with_keys(hold, newer["holds"].get(hold["device"], {})) for hold in document["holds"]]
+    return with_keys(document, newer) | {"holds": holds}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from core.agent.arrivals import Arrivals
 from core.agent.dispatcher import Dispatcher
 from core.claims import AllocatedDevice, Claim, PreparedDevice, Ref
 from core.fitting.fitter import Fitter
@@ -47,27 +48,39 @@ class Preparer:
         self._fitter = fitter
         self._reporter = reporter
         self._claim_locks = NamedLocks()
+        self._arrivals = Arrivals()
 
     def prepare(self, ref: Ref) -> list[PreparedDevice]:
         """A repeat checks the cards and writes the spec again: a record proves nothing about either."""
-        with self._claim_locks.hold([ref.uid]):
+        with self._arrivals.of(ref) as arrival:
             claim = self._claims.fetch(ref)
-            try:
-                return self._prepare(claim)
-            except GpudraError as error:
-                self._reporter.warn_claim(ref, claim.pods, error.problem)
-                raise
+            with self._claim_locks.hold([ref.uid]):
+                arrival.require_wanted()
+                try:
+                    return self._prepare(claim)
+                except GpudraError as error:
+                    self._reporter.warn_claim(ref, claim.pods, error.problem)
+                    raise
 
     def unprepare(self, uid: str) -> None:
         """Needs neither the API server nor the GPU driver, so that a pod can always end."""
+        self._arrivals.overtake(uid)
         with self._claim_locks.hold([uid]), self._ledger.locking(self._cards_of(uid)):
             self._fitter.take_down(uid)
+
+    def abandon(self, record: Record) -> bool:
+        """Unprepare in the kubelet's place, unless it has asked for the claim since this record was read."""
+        uid = record.claim.uid
+        with self._claim_locks.hold([uid]), self._ledger.locking(self._cards_of(uid)):
+            if is_untouched := self._ledger.get(uid) is record:
+                self._fitter.take_down(uid)
+            return is_untouched
 
     def restore(self, uid: str) -> list[Problem]:
         """Redo what a reset or a new driver has undone, for the sake of containers that restart."""
         with self._claim_locks.hold([uid]), self._ledger.locking(self._cards_of(uid)):
             record = self._ledger.get(uid)
-            if not record or not record.live_holds or record.is_salvaged:
+            if not record or not record.live_holds:
                 return []
             fittings, problems = self._fitter.set_up(record)
             self._fitter.write_spec(uid, self._fitter.common_edits(), fittings)
@@ -111,7 +124,7 @@ class Preparer:
         steps = plan_claim(claim, devices, listing.by_name if listing else {})
         self._degrade(claim, [warning for step in steps for warning in step.warnings])
         if earlier := self._ledger.get(uid):
-            self._fitter.take_down(uid)  # It was allocated afresh, or its record was lost.
+            self._fitter.take_down(uid)  # It was allocated afresh, or still owes a card something.
         for step in steps:
             self._fitter.tidy(step.gpu.card.uuid)
             require_free(step, claim.ref, self._ledger.holds_on(step.gpu.card.uuid))
@@ -145,4 +158,4 @@ class Preparer:
 
 def _stands_for(record: Record, devices: _Devices) -> bool:
     held = [(hold.device, hold.admin_access, hold.shared) for hold in record.live_holds]
-    return not record.is_salvaged and held == [(gpu.name, it.admin_access, it.shared) for it, gpu in devices]
+    return held == [(gpu.name, it.admin_access, it.shared) for it, gpu in devices]

@@ -3,17 +3,14 @@
 from contextlib import suppress
 
 from core.agent.preparer import Preparer
-from core.claims import Ref
-from core.device_plugin.leases import LEASE_PREFIX
-from core.devices import without_replica
 from core.fitting.fitter import Fitter
 from core.node.ledger import Ledger
 from core.node.stock import Stock
 from core.ports.cluster import Reporter
 from core.ports.mps import MpsDaemons
 from core.ports.node import CdiSpecs
-from core.problems import Code, GpudraError, Problem
-from core.records import Hold, Record
+from core.problems import Code, GpudraError, Problem, Unreachable
+from core.records import Record
 
 
 class Upkeep:
@@ -44,11 +41,12 @@ class Upkeep:
     def recover(self) -> None:
         """Read what the last agent left. Needs only the disk, and must end before any claim is served."""
         self._stock.load()
-        for uid in self._ledger.load():
-            self._salvage(uid)
-        for uid in self._cdi.uids():
-            if not self._ledger.get(uid):
-                self._cdi.delete(uid)
+        lost = [*self._ledger.load()]
+        with suppress(Unreachable):
+            self._cdi.delete_drafts()
+            lost += self._adopt_specs()
+        for uid in dict.fromkeys(lost):
+            self._reporter.warn_node(_record_lost(uid, self._ledger.get(uid)))
 
     def reconcile(self) -> None:
         """Look at the hardware, then put back what is still owed and redo what a reset or a reload undid."""
@@ -56,6 +54,7 @@ class Upkeep:
         for uuid in self._ledger.cards_owed():
             with self._ledger.locking([uuid]):
                 problems += self._fitter.tidy(uuid)
+        problems += self._save()
         # A card that was withdrawn has probably been reset since.
         restored, self._restored_in = self._restored_in, {}
         for gpu in inventory.offered:
@@ -75,41 +74,51 @@ class Upkeep:
                 problems.append(error.problem)
         return problems
 
+    def _save(self) -> list[Problem]:
+        problems = []
+        for uid in self._ledger.unsaved():
+            try:
+                self._ledger.save(uid)
+            except GpudraError as error:
+                problems.append(error.problem)
+        return problems
+
     def _sweep_daemons(self) -> list[Problem]:
         """Stops those that nobody holds, and returns why any other is down."""
-        daemons = self._mps.daemons()
-        if daemons and self._orphans(set(daemons)):
-            with self._ledger.locking(self._stock.uuids()), suppress(GpudraError):
-                for name in self._orphans(set(daemons)):
-                    self._mps.stop(name)
+        if daemons := self._mps.daemons():
+            with suppress(GpudraError):
+                self._fitter.stop_orphans(daemons)
         return list(filter(None, daemons.values()))
-
-    def _orphans(self, daemons: set[str]) -> set[str]:
-        records = self._ledger.records()
-        if any(record.is_salvaged for record in records):
-            return set()  # Any of them may be that claim's.
-        return daemons - {hold.mps.daemon for record in records for hold in record.holds if hold.mps}
 
     def _report(self, problems: list[Problem], known: tuple[Problem, ...]) -> None:
         before, self.problems = self.problems, tuple(it for it in dict.fromkeys(problems) if it not in known)
         for problem in (problem for problem in self.problems if problem not in before):
             self._reporter.warn_node(problem)
 
-    def _salvage(self, uid: str) -> None:
-        """The claim's containers may be running, and its CDI spec still says on which cards.
+    def _adopt_specs(self) -> list[str]:
+        """Returns the claims whose records were taken from their specs, and deletes specs that have none.
 
-        Which slices a partition has is not known yet, so its whole card is kept from other claims.
+        A spec is written after its record and deleted before it, so one of this boot is of a live claim.
         """
-        if uid.startswith(LEASE_PREFIX):
-            return  # The kubelet knows who has that card, and the lease is taken again from its word.
-        names = dict.fromkeys(map(without_replica, self._cdi.devices(uid)))
-        holds = [Hold(name, uuid) for name in names if (uuid := self._stock.uuid_of(name))]
-        self._ledger.put(Record(Ref("", uid, uid), tuple(holds)))
-        protected = ", ".join(hold.device for hold in holds) or "no device"
-        self._reporter.warn_node(
-            Problem(
-                Code.STATE_DAMAGED,
-                f"The record of claim {uid} was damaged and has been set aside; the claim keeps {protected}",
-                "If that claim changed a setting or had a partition made, undo it once its pods have ended",
-            )
+        adopted = []
+        for uid in (uid for uid in self._cdi.uids() if not self._ledger.get(uid)):
+            with suppress(Unreachable):
+                if record := self._cdi.record(uid):
+                    self._ledger.note(record)
+                    adopted.append(uid)
+                else:
+                    self._cdi.delete(uid)
+        return adopted
+
+
+def _record_lost(uid: str, copy: Record | None) -> Problem:
+    if copy:
+        devices = ", ".join(hold.device for hold in copy.holds)
+        cause = (
+            f"The record of {copy.claim} was damaged or lost; by the copy in its CDI spec it keeps {devices}"
         )
+        return Problem(Code.STATE_DAMAGED, cause, "Check the node's disk; the claim needs nothing")
+    cause = f"The record of claim {uid} was damaged and has been set aside, and no CDI spec has a copy"
+    return Problem(
+        Code.STATE_DAMAGED, cause, "If that claim changed a setting or had a partition made, undo it"
+    )

@@ -1,15 +1,16 @@
 """Sets cards up as a record says, and takes them down: settings, partitions, daemons and the CDI spec."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from core.devices import replica_name
+from core.devices import card_name_of, replica_name
 from core.edits import ONLY_THESE_CARDS, ContainerEdits
 from core.fitting.tuner import Tuner
 from core.mig import Partition
 from core.mps import MpsDaemon
 from core.node.inventory import Gpu
 from core.node.ledger import Ledger
+from core.node.locks import NamedLocks
 from core.node.stock import Stock
 from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
@@ -54,6 +55,7 @@ class Fitter:
         self._mps = mps
         self._cdi = cdi
         self._reporter = reporter
+        self._daemon_locks = NamedLocks()
 
     def set_up(self, record: Record) -> tuple[list[Fitting], list[Problem]]:
         """A fitting for each live hold, and the tuning that could not be done. Raises for anything else."""
@@ -82,40 +84,55 @@ class Fitter:
             # Two shares of one device may differ in their limits.
             name = fitting.gpu.name
             devices[replica_name(name, position) if name in devices else name] = self.own_edits(fitting)
-        ids = self._cdi.write(uid, common + ONLY_THESE_CARDS, devices)
+        record = self._ledger.get(uid)
+        assert record, "the intent comes first"
+        ids = self._cdi.write(record, common + ONLY_THESE_CARDS, devices)
         return [ids[name] for name in devices]
 
     def take_down(self, uid: str) -> None:
         """Needs no GPU driver. What cannot be undone now stays in the ledger, for `tidy`."""
         self._cdi.delete(uid)
         if record := self._ledger.get(uid):
-            self._ledger.put(record.released())
-            for hold in {hold.uuid: hold for hold in record.released().holds}.values():
+            self._ledger.note(released := record.released())
+            for hold in {hold.uuid: hold for hold in released.holds}.values():
                 for problem in self.tidy(hold.uuid):
                     cause = f"{hold.device} is not yet as it was before {record.claim}: {problem.cause}"
                     remedy = "gpudra keeps trying, and finishes as soon as the card allows"
                     self._reporter.warn_node(Problem(Code.TUNING_NOT_RESTORED, cause, remedy))
+        self._ledger.save(uid)
 
     def tidy(self, uuid: str) -> list[Problem]:
         """Undo what the card's released holds brought about. Returns what could not be."""
-        holds, problems = [hold for _, hold in self._ledger.holds_on(uuid) if hold.released], []
-        for hold in (hold for hold in holds if hold.has_fittings):
+        problems = []
+        for record, hold in self._ledger.holds_on(uuid):
             try:
-                self._dismantle(hold)
+                if hold.released and hold.has_fittings:
+                    self._dismantle(record, hold)
             except GpudraError as error:
                 problems.append(error.problem)
+        owing = next((hold for _, hold in self._ledger.holds_on(uuid) if hold.released), None)
         try:
-            return problems + (
-                self._tuner.converge(self._stock.inventory.find(holds[0].device)) if holds else []
-            )
+            return problems + (self._tuner.converge(self._card_of(owing)) if owing else [])
         except GpudraError as error:
             return problems or [error.problem]
 
+    def stop_orphans(self, daemons: Collection[str]) -> None:
+        """Those of these daemons that no hold names. Takes no card's lock, so a slow card delays nothing."""
+        for name in set(daemons) - self._daemons_held():
+            with self._daemon_locks.hold([name]):
+                if name not in self._daemons_held():
+                    self._mps.stop(name)
+
     def existing_partition(self, gpu: Gpu) -> Partition | None:
         """Asks the card, since someone may have changed it by hand a moment ago."""
-        return next(
-            (it for it in self._gpus.partitions(gpu.card.uuid) if it.placement == gpu.placement), None
-        )
+        found = self._gpus.partitions(gpu.card.uuid)
+        return next((it for it in found if gpu.placement and it.placement.is_same(gpu.placement)), None)
+
+    def _card_of(self, hold: Hold) -> Gpu:
+        return self._stock.inventory.find(card_name_of(hold.device))
+
+    def _daemons_held(self) -> set[str]:
+        return {hold.mps.daemon for record in self._ledger.records() for hold in record.holds if hold.mps}
 
     def _fit(self, hold: Hold) -> Fitting:
         gpu = self._stock.inventory.find(hold.device)
@@ -139,10 +156,14 @@ class Fitter:
             (uuid, its.limits.memory_bytes) for uuid, its in served.items() if its.limits.memory_bytes
         )
         daemon = MpsDaemon(use.daemon, tuple(served), use.limits.thread_percentage, memory, use.multi_user)
-        return replace(fitting, mps_edits=self._mps.start(daemon) + _client_limits(fitting.hold.own_limits))
+        with self._daemon_locks.hold([daemon.name]):
+            edits = self._mps.start(daemon)
+        return replace(fitting, mps_edits=edits + _client_limits(fitting.hold.own_limits))
 
-    def _dismantle(self, hold: Hold) -> None:
-        users = (it.mps.daemon for _, it in self._ledger.holds_on(hold.uuid) if it.mps and not it.released)
+    def _dismantle(self, record: Record, hold: Hold) -> None:
+        # A claim that is allocated afresh gives its daemon the same name on another card.
+        others = (*record.holds, *(it for _, it in self._ledger.holds_on(hold.uuid)))
+        users = (it.mps.daemon for it in others if it.mps and not it.released)
         if hold.mps and hold.mps.daemon not in users:
             self._mps.stop(hold.mps.daemon)
         if hold.made and (placement := self._stock.inventory.find(hold.device).placement):

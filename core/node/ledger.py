@@ -3,11 +3,12 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 
 from core.node.locks import NamedLocks
 from core.ports.node import Journal
+from core.problems import Unreachable
 from core.records import Hold, Record
 
 
@@ -22,6 +23,8 @@ class Ledger:
         self._records: dict[str, Record] = {}
         self._by_card: defaultdict[str, dict[str, Record]] = defaultdict(dict)
         self._witnesses: list[list[Record]] = []
+        self._unsaved: dict[str, set[str]] = {}
+        """The UIDs whose files are out of date, each with the cards that its file may name."""
 
     def load(self) -> Sequence[str]:
         """Read the journal. Returns the UIDs of claims whose records were damaged."""
@@ -46,9 +49,30 @@ class Ledger:
         return [(record, hold) for record in records for hold in record.holds if hold.uuid == uuid]
 
     def put(self, record: Record) -> None:
-        """A record with no holds is deleted."""
+        """An intent, which counts only once it is on disk."""
+        # Else the next agent could find two holders of one device, or undo this one's work for the other.
+        cards = {hold.uuid for hold in record.holds}
+        for uid, its_cards in self._unsaved.copy().items():
+            if uid == record.claim.uid or cards & its_cards:
+                self.save(uid)
         with self._record_locks.hold([record.claim.uid]):
-            self._store(record)
+            if record != self.get(record.claim.uid):
+                self._journal.write(record)
+            self._index(record)
+
+    def note(self, record: Record) -> None:
+        """A fact, which counts even if the disk is full. A record with no holds is deleted."""
+        with self._record_locks.hold([record.claim.uid]):
+            self._note(record)
+
+    def save(self, uid: str) -> None:
+        """Raises unless all that has been noted of the claim is on disk."""
+        if uid in self._unsaved:
+            with self._record_locks.hold([uid]):
+                self._save(uid)
+
+    def unsaved(self) -> list[str]:
+        return list(self._unsaved)
 
     def amend(self, uuid: str, change: Callable[[Hold], Hold | None]) -> None:
         """Replace the card's released holds, or drop those for which `change` gives None."""
@@ -59,7 +83,7 @@ class Ledger:
                 holds = (
                     change(hold) if hold.released and hold.uuid == uuid else hold for hold in record.holds
                 )
-                self._store(replace(record, holds=tuple(filter(None, holds))))
+                self._note(replace(record, holds=tuple(filter(None, holds))))
 
     def cards_owed(self) -> set[str]:
         """Those with released holds."""
@@ -76,12 +100,21 @@ class Ledger:
             with self._index_lock:
                 self._witnesses = [other for other in self._witnesses if other is not seen]
 
-    def _store(self, record: Record) -> None:
-        if not record.holds:
-            self._journal.delete(record.claim.uid)
-        elif record != self.get(record.claim.uid):
+    def _note(self, record: Record) -> None:
+        uid, old = record.claim.uid, self.get(record.claim.uid)
+        if record != old:
+            cards = {hold.uuid for hold in (old or record).holds}
+            self._unsaved[uid] = self._unsaved.get(uid, set()) | cards
+            self._index(record)
+            with suppress(Unreachable):
+                self._save(uid)
+
+    def _save(self, uid: str) -> None:
+        if record := self.get(uid):
             self._journal.write(record)
-        self._index(record)
+        else:
+            self._journal.delete(uid)
+        self._unsaved.pop(uid, None)
 
     def _index(self, record: Record) -> None:
         uid = record.claim.uid

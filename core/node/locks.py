@@ -2,21 +2,24 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from weakref import WeakValueDictionary
+from contextlib import contextmanager
 
 
 class NamedLocks:
     def __init__(self) -> None:
-        self._guard = threading.Lock()
-        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._freed = threading.Condition(threading.Lock())
+        self._held: set[str] = set()
 
     @contextmanager
     def hold(self, names: Iterable[str]) -> Iterator[None]:
-        """Always in the same order, so that two holders cannot wait for each other."""
-        with self._guard:
-            locks = [self._locks.setdefault(name, threading.Lock()) for name in sorted(set(names))]
-        with ExitStack() as held:
-            for lock in locks:
-                held.enter_context(lock)
+        """All at once, so that whoever waits for one name keeps nobody from the others."""
+        wanted = set(names)
+        with self._freed:
+            self._freed.wait_for(lambda: self._held.isdisjoint(wanted))
+            self._held |= wanted
+        try:
             yield
+        finally:
+            with self._freed:
+                self._held -= wanted
+                self._freed.notify_all()

@@ -5,13 +5,14 @@ from typing import Protocol
 
 from core.edits import ContainerEdits
 from core.records import KnownCards, Record
+from core.verdicts import Chart
 
 
 class Journal(Protocol):
     """One record for each claim. A write is atomic and outlasts the process, but not the boot."""
 
     def load(self) -> tuple[Sequence[Record], Sequence[str]]:
-        """This boot's records, and the UIDs of claims whose files were damaged and have been set aside.
+        """This boot's records, and the UIDs of claims whose files cannot be read and have been set aside.
 
         Records of earlier boots are dropped, but for leases, whose pods come back unannounced.
         """
@@ -30,11 +31,20 @@ class CardFile(Protocol):
     def save(self, known: KnownCards) -> None: ...
 
 
+class HealthFile(Protocol):
+    """A save is atomic and outlasts a power cut."""
+
+    def load(self) -> Mapping[str, Chart] | None:
+        """By UUID. None if the file was damaged and has been set aside."""
+
+    def save(self, charts: Mapping[str, Chart]) -> None: ...
+
+
 class CdiSpecs(Protocol):
     """The files that tell the container runtime what each claim's containers get."""
 
     def write(
-        self, uid: str, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
+        self, record: Record, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
     ) -> Mapping[str, str]:
         """Atomically. Returns each device's CDI id, which depends only on the UID and the device's name."""
 
@@ -43,5 +53,8 @@ class CdiSpecs(Protocol):
     def uids(self) -> Sequence[str]:
         """The claims that have a spec written by gpudra."""
 
-    def devices(self, uid: str) -> Sequence[str]:
-        """The device names in a claim's spec; none if it is missing or damaged."""
+    def record(self, uid: str) -> Record | None:
+        """The live part of the record that it was written for. None if damaged or of an earlier boot."""
+
+    def delete_drafts(self) -> None:
+        """What an agent left when it was killed in a write. Call it before the first."""

@@ -1,0 +1,101 @@
+"""Frees the devices of claims that have vanished and that the kubelet has forgotten to unprepare.
+
+A claim that is gone proves little: a pod that is deleted by force runs on, and the kubelet unprepares once it
+has stopped. So the sweep gives the kubelet a long time, counts only time in which it answers, and leaves
+alone a card that is still at work.
+"""
+
+from dataclasses import dataclass
+
+from core.agent.preparer import Preparer
+from core.node.ledger import Ledger
+from core.ports.clock import Clock
+from core.ports.cluster import Claims, Reporter
+from core.ports.gpus import Gpus
+from core.ports.kubelet import Assignments
+from core.problems import Code, GpudraError, Problem, Refusal
+from core.records import Hold, Record
+
+# Most claims end sooner, and cost no read. The kubelet's own sweep runs five times meanwhile.
+LOOK_EVERY_SECONDS = 300
+_MOST_LOOKS_AT_ONCE = 20
+_GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
+
+
+@dataclass
+class _Watch:
+    record: Record
+    looked_at: float
+    was_gone: bool = False
+
+
+class Sweeper:
+    """For one thread."""
+
+    def __init__(
+        self,
+        node_name: str,
+        claims: Claims,
+        kubelet: Assignments,
+        gpus: Gpus,
+        ledger: Ledger,
+        preparer: Preparer,
+        reporter: Reporter,
+        clock: Clock,
+    ) -> None:
+        self._node_name = node_name
+        self._claims = claims
+        self._kubelet = kubelet
+        self._gpus = gpus
+        self._ledger = ledger
+        self._preparer = preparer
+        self._reporter = reporter
+        self._clock = clock
+        self._watches: dict[str, _Watch] = {}
+
+    def sweep(self) -> None:
+        now = self._clock.seconds()
+        held = (record for record in self._ledger.records() if record.live_holds and not record.is_lease)
+        self._watches = {record.claim.uid: self._watch(record, now) for record in held}
+        due = [watch for watch in self._watches.values() if now - watch.looked_at >= LOOK_EVERY_SECONDS]
+        for watch in sorted(due, key=lambda watch: watch.looked_at)[:_MOST_LOOKS_AT_ONCE]:
+            watch.looked_at = now
+            try:
+                self._look(watch)
+            except GpudraError:
+                watch.was_gone = False
+
+    def _watch(self, record: Record, now: float) -> _Watch:
+        watch = self._watches.get(record.claim.uid)
+        return watch if watch and watch.record is record else _Watch(record, now)
+
+    def _look(self, watch: _Watch) -> None:
+        record, was_gone = watch.record, watch.was_gone
+        watch.was_gone = self._is_gone(record)
+        if watch.was_gone:
+            self._kubelet.assignments()  # One that is down has not even stopped the containers.
+            if was_gone and not any(map(self._is_at_work, record.live_holds)):
+                self._free(record)
+
+    def _is_gone(self, record: Record) -> bool:
+        try:
+            claim = self._claims.fetch(record.claim)
+        except Refusal as error:
+            return error.problem.code in _GONE
+        return all(device.pool != self._node_name for device in claim.devices)
+
+    def _is_at_work(self, hold: Hold) -> bool:
+        """An MPS server is a process even without clients, and an admin's hold is in nobody's way."""
+        if hold.mps or hold.admin_access:
+            return False
+        others = (it for _, it in self._ledger.holds_on(hold.uuid) if it is not hold and not it.released)
+        if hold.shared and any(other.shared and other.device == hold.device for other in others):
+            return False  # The device stays held, and its processes may well be the others'.
+        return bool(self._gpus.usage(hold.uuid).processes)
+
+    def _free(self, record: Record) -> None:
+        if self._preparer.abandon(record):
+            devices = ", ".join(hold.device for hold in record.live_holds)
+            cause = f"Claim {record.claim} is gone and was never unprepared, so {devices} has been freed"
+            remedy = "Nothing is needed; if it recurs, read the kubelet's log"
+            self._reporter.warn_node(Problem(Code.CLAIM_VANISHED, cause, remedy))
