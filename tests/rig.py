@@ -19,6 +19,7 @@ from adapters.k8s.own_node import OwnNode
 from core.config import Config
 from core.devices import DRIVER_NAME, Feature
 from core.documents import Document
+from core.problems import Code, Unreachable
 from gpudra import hardware, mps
 from gpudra.clocks import VirtualClock
 from gpudra.graph import Adapters, node_graph
@@ -28,6 +29,26 @@ from gpudra.settings import Settings
 NODE_NAME = "node"
 CARD_WRITES = ("gpus.set_time_slice", "gpus.set_compute_mode")
 DISK_WRITES = ("state.write", "state.delete", "cdi.write", "cdi.delete")
+FITTING_CALLS = (
+    "gpus.set_mig_mode",
+    "gpus.create_partition",
+    "gpus.destroy_partition",
+    "mps.start",
+    "mps.stop",
+)
+SIDE_EFFECTS = CARD_WRITES + DISK_WRITES + FITTING_CALLS
+DISK_FULL = Unreachable(Code.DISK_FAILED, "The disk is full", "Free some space")
+
+
+class Crash(BaseException):
+    """Like SIGKILL, it is caught by nothing in the agent."""
+
+
+def mps_sharing(kind="GpuConfig", **mps_config):
+    """A claim's config entry."""
+    entry = gpu_config({"strategy": "MPS", "mpsConfig": mps_config})
+    entry["opaque"]["parameters"]["kind"] = kind
+    return entry
 
 
 def time_slicing(interval, **entry):
@@ -80,6 +101,7 @@ class Rig:
         )
         self.graph = node_graph(self.settings, adapters)
         self.graph.upkeep().recover()
+        self.graph.monitor().recover()
         self.reconcile()
         return self
 
@@ -108,9 +130,15 @@ class Rig:
 
     def reboot(self):
         """The CDI folder is kept, as it is when --cdi-root is not a tmpfs."""
+        self.power_cycle()
+        return self.start()
+
+    def power_cycle(self):
         self.kill()
         self._boots += 1
-        return self.start()
+
+    def journal_folder(self):
+        return self.state.child("claims").child(f"boot-{self._boots}")
 
     def reconcile(self):
         self.clock.advance(1)
