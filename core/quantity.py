@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 MEBIBYTE = 1024**2
 
@@ -13,8 +14,11 @@ _SYNTAX = re.compile(
     r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]?))"
 )
 _NANO = 10**9
+# A fleet repeats a few dozen amounts millions of times, and fractions are slow.
+_KEPT = 1024
 
 
+@lru_cache(_KEPT)
 def parse_quantity(text: str) -> Fraction:
     """Raises ValueError. As in Kubernetes, anything finer than 1n is rounded away from zero."""
     match = _SYNTAX.fullmatch(text)
@@ -31,10 +35,15 @@ def format_quantity(value: Fraction | int) -> str:
     """The shortest exact spelling with a binary suffix, else a plain number."""
     if value.denominator != 1:
         return f"{math.ceil(value * _NANO)}n"
+    return _format_whole(value.numerator)
+
+
+@lru_cache(_KEPT)
+def _format_whole(value: int) -> str:
     for suffix, scale in reversed(_BINARY.items()):
         if value and value % scale == 0:
             return f"{value // scale}{suffix}"
-    return str(value.numerator)
+    return str(value)
 
 
 def whole_mebibytes(amount_bytes: Fraction | int) -> int:
