@@ -1,5 +1,6 @@
 """What an agent says about its node, for `status`, `doctor` and `explain` to read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -38,6 +39,16 @@ class PartitionReport:
 
 
 @dataclass(frozen=True)
+class ProfileReport:
+    """Enough to tell, from its device's name, what a partition made on demand is."""
+
+    name: str
+    id: int
+    memory_slices: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
 class CardReport:
     name: str
     index: int
@@ -58,6 +69,8 @@ class CardReport:
     """Partitions are made as claims ask for them."""
     monitored: bool = True
     partitions: tuple[PartitionReport, ...] = ()
+    profiles: tuple[ProfileReport, ...] = ()
+    """Only if it offers partitions."""
 
 
 @dataclass(frozen=True)
@@ -97,3 +110,5 @@ class Reading:
 
     usage: Usage = field(default_factory=Usage)
     holders: tuple[Holder, ...] = ()
+    xids: Mapping[int, int] = field(default_factory=dict)
+    """How many of each the agent has heard since it started."""

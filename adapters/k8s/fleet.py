@@ -143,7 +143,10 @@ def _holdings(claims: list[Json]) -> dict[str, list[Holding]]:
                     _count(dig(result, "consumedCapacity", "shares") or 1),
                     result.get("adminAccess"),
                 )
-                holdings[result["pool"]].append(Holding(result["device"], name, pods, shares, bool(admin)))
+                memory = _count(dig(result, "consumedCapacity", "memory") or 0)
+                holdings[result["pool"]].append(
+                    Holding(result["device"], name, pods, shares, bool(admin), memory)
+                )
     return holdings
 
 

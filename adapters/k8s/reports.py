@@ -1,10 +1,12 @@
 """An agent's report, kept as JSON in an annotation of its Node."""
 
 import json
+from dataclasses import astuple
+from typing import Any
 
 from adapters.k8s.api import Json, dig
 from core.problems import Code, Problem
-from core.report import CardReport, ConfigReport, Door, NodeReport, PartitionReport, Readiness
+from core.report import CardReport, ConfigReport, Door, NodeReport, PartitionReport, ProfileReport, Readiness
 
 REPORT_ANNOTATION = "gpudra.dev/status"
 _CONFIG_ANNOTATION = "gpudra.dev/config"
@@ -75,6 +77,7 @@ def _encode_card(card: CardReport) -> Json:
         "onDemand": card.on_demand,
         "monitored": card.monitored,
         "partitions": [_encode_partition(partition) for partition in card.partitions],
+        "profiles": [list(astuple(profile)) for profile in card.profiles],
     }
 
 
@@ -84,8 +87,7 @@ def _encode_partition(partition: PartitionReport) -> Json:
 
 
 def _decode_partition(partition: Json) -> PartitionReport:
-    # No card has more slices, and a reader draws each.
-    start, stop = (min(max(int(end), 0), 64) for end in partition["slices"])
+    start, stop = map(_slice_count, partition["slices"])
     return PartitionReport(
         name=str(partition["name"]),
         profile=str(partition["profile"]),
@@ -97,6 +99,16 @@ def _decode_partition(partition: Json) -> PartitionReport:
         pods=tuple(map(str, partition["pods"])),
         problem=partition["problem"] and _decode_problem(partition["problem"]),
     )
+
+
+def _decode_profile(fields: list[Any]) -> ProfileReport:
+    name, number, slices, memory_bytes, *_ = fields
+    return ProfileReport(str(name), int(number), _slice_count(slices), int(memory_bytes))
+
+
+def _slice_count(value: Any) -> int:
+    """No card has more, and a reader draws each."""
+    return min(max(int(value), 0), 64)
 
 
 def _decode_card(card: Json) -> CardReport:
@@ -115,6 +127,7 @@ def _decode_card(card: Json) -> CardReport:
         on_demand=bool(card["onDemand"]),
         monitored=bool(card["monitored"]),
         partitions=tuple(map(_decode_partition, card["partitions"])),
+        profiles=tuple(map(_decode_profile, card.get("profiles", ()))),
     )
 
 

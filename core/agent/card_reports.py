@@ -6,7 +6,7 @@ from core.devices import card_name_of
 from core.node.inventory import Gpu, Inventory
 from core.offering.listing import Listing
 from core.offering.offers import Offer
-from core.report import CardReport, Door, PartitionReport
+from core.report import CardReport, Door, PartitionReport, ProfileReport
 from core.units import Assignment, card_of
 
 
@@ -66,6 +66,10 @@ def _card(
             )
             for offer in offers
             if (partition := offer.gpu.partition)
+        ),
+        profiles=tuple(
+            ProfileReport(it.name, it.id, it.memory_slices, it.memory_bytes)
+            for it in (card.mig_profiles if any(offer.gpu.placement for offer in offers) else ())
         ),
     )
 

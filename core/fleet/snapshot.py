@@ -56,6 +56,8 @@ class Holding:
     pods: tuple[str, ...] = ()
     shares: int = 1
     admin_access: bool = False
+    memory_bytes: int = 0
+    """What it takes of a device that is shared."""
 
 
 @dataclass(frozen=True)

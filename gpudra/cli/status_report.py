@@ -3,8 +3,9 @@
 from collections import Counter
 from typing import Any
 
+from core.fleet.card_status import CardHolder, CardStatus, PartitionStatus, Use
 from core.fleet.snapshot import Fleet
-from core.fleet.status import CardHolder, CardStatus, NodeStatus, State, fleet_status
+from core.fleet.status import NodeStatus, State, fleet_status
 from core.report import ConfigReport
 
 Report = dict[str, Any]
@@ -53,12 +54,37 @@ def _card(status: CardStatus) -> Report:
         "memoryBytes": card.memory_bytes,
         "api": card.api,
         "resource": card.resource,
-        "replicas": card.replicas,
-        "offered": status.offered,
-        "held": status.held,
-        "free": status.free,
-        "holders": [_holder(holder) for holder in status.holders],
+        **_use_of(status.use),
         "problem": card.problem and vars(card.problem),
+        "onDemand": card.on_demand,
+        "memorySlices": max((profile.memory_slices for profile in card.profiles), default=None),
+        "partitions": list(map(_partition, status.partitions)),
+    }
+
+
+def _partition(status: PartitionStatus) -> Report:
+    partition = status.partition
+    return {
+        "name": partition.name,
+        "profile": partition.profile,
+        "uuid": partition.uuid or None,
+        "start": partition.slices.start,
+        "size": len(partition.slices),
+        "memoryBytes": status.use.memory_bytes,
+        "resource": partition.resource,
+        **_use_of(status.use),
+        "problem": partition.problem and vars(partition.problem),
+    }
+
+
+def _use_of(use: Use) -> Report:
+    return {
+        "sharing": use.sharing,
+        "replicas": use.replicas,
+        "offered": use.offered,
+        "held": use.held,
+        "free": use.free,
+        "holders": [_holder(holder) for holder in use.holders],
     }
 
 
@@ -68,6 +94,7 @@ def _holder(holder: CardHolder) -> Report:
         "pods": holder.pods,
         "shares": holder.shares,
         "adminAccess": holder.admin_access,
+        "memoryBytes": holder.memory_bytes or None,
     }
 
 
@@ -81,6 +108,7 @@ def _totals(nodes: list[NodeStatus]) -> Report:
 
 
 def _use(card: CardStatus) -> str:
-    if not card.offered:
+    if not card.use.offered:
         return "unavailable"
-    return "unknown" if card.held is None else "held" if card.held else "free"
+    held = [card.use.held, *(partition.use.held for partition in card.partitions)]
+    return "unknown" if None in held else "held" if any(held) else "free"

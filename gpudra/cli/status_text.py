@@ -1,6 +1,5 @@
 """The fleet's status for people: a heading for each node, and a bar for each card."""
 
-import sys
 from collections.abc import Iterator
 
 from rich.text import Text
@@ -9,10 +8,9 @@ from core.fleet.status import State
 from core.report import Door
 from gpudra.cli.output import hanging, joined, styled
 from gpudra.cli.status_report import Report
-from gpudra.text import counted, first_few
+from gpudra.cli.status_rows import holder_names, rows_of
+from gpudra.text import counted
 
-_BAR_WIDTH = 8
-_HOLDERS_SHOWN = 2
 _COLOURS = {State.READY: "green", State.NOT_READY: "red", State.NO_AGENT: "red"}
 _QUIET = (State.IDLE, State.NO_GPUS)
 _STATE_WORDS = {
@@ -26,7 +24,7 @@ _STATE_WORDS = {
 
 def status_lines(report: Report) -> Iterator[Text]:
     listed = [node for node in report["nodes"] if node["state"] not in _QUIET or node["problems"]]
-    cells = (_cells(gpu) for node in listed for gpu in node["gpus"])
+    cells = (row.cells for node in listed for gpu in node["gpus"] for row in rows_of(gpu))
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for node in listed:
         yield from _node(node, widths)
@@ -42,9 +40,11 @@ def _node(node: Report, widths: list[int]) -> Iterator[Text]:
     for note in filter(None, (node["config"] and node["config"][key] for key in ("outcome", "apiReason"))):
         yield from hanging("  ", note, "dim")
     for gpu in node["gpus"]:
-        yield _card(gpu, widths)
+        yield from (row.drawn(widths) for row in rows_of(gpu))
     if stranded := node["strandedHolders"]:
-        yield from hanging("  ", f"Still holding devices that are not listed: {_holders(stranded)}", "yellow")
+        yield from hanging(
+            "  ", f"Still holding devices that are not listed: {holder_names(stranded)}", "yellow"
+        )
     for problem in node["problems"]:
         lead = joined(
             "  ", styled(problem["code"], "yellow" if node["state"] is State.READY else "red"), ": "
@@ -60,43 +60,6 @@ def _facts(node: Report) -> str:
     config = f"config {name}" if (name := node["config"]["inForce"]) else "default config"
     facts = ", ".join(filter(None, (driver + " (simulated)" * node["simulated"], doors, config)))
     return f"last known: {facts}" if node["state"] is State.NO_AGENT else facts
-
-
-def _cells(gpu: Report) -> tuple[str, str, str, str]:
-    memory = f"{round(gpu['memoryBytes'] / 1024**3)}Gi" if gpu["memoryBytes"] else ""
-    product = (gpu["productName"] or "unknown").removeprefix("NVIDIA ")
-    return gpu["name"], product, memory, f"{'?' if gpu['held'] is None else gpu['held']}/{gpu['replicas']}"
-
-
-def _card(gpu: Report, widths: list[int]) -> Text:
-    name, product, memory, count = zip(_cells(gpu), widths, strict=True)
-    description = f"  {str.ljust(*name)}  {str.ljust(*product)}  {str.rjust(*memory)}  "
-    holders = f"  {_holders(gpu['holders'])}" if gpu["holders"] else ""
-    return joined(description, _bar(gpu), f" {str.rjust(*count)}  ", _health(gpu), holders)
-
-
-def _bar(gpu: Report) -> Text:
-    """Only an empty card looks empty, and only a full one full."""
-    held, replicas = gpu["held"] or 0, max(gpu["replicas"], 1)
-    filled = _BAR_WIDTH if held >= replicas else max(held * _BAR_WIDTH // replicas, min(held, 1))
-    full, empty, closed = "█░·" if sys.stdout.encoding.lower().startswith("utf") else "#-."
-    rest = (empty if gpu["free"] else closed) * (_BAR_WIDTH - filled)
-    return joined(styled(full * filled, "cyan"), styled(rest, "dim"))
-
-
-def _health(gpu: Report) -> Text:
-    if gpu["problem"]:
-        return styled(gpu["problem"]["code"], "red")
-    return styled("ok", "green") if gpu["offered"] else styled("not offered", "dim")
-
-
-def _holders(holders: list[Report]) -> str:
-    names = [
-        f"{name}{' (admin)' * holder['adminAccess']}"
-        for holder in holders
-        for name in holder["pods"] or [f"claim {holder['claim']}"]
-    ]
-    return first_few(list(dict.fromkeys(names)), _HOLDERS_SHOWN)
 
 
 def _totals(totals: Report) -> Iterator[Text]:
