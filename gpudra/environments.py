@@ -7,14 +7,14 @@ from adapters.grpc.pod_resources import PodResources
 from core.ports.gpus import Gpus
 from core.ports.mps import MpsDaemons
 from gpudra import hardware, mps
-from gpudra.agent import Agent, Surroundings
+from gpudra.agent import Agent, Pace, Surroundings
 from gpudra.clocks import SystemClock
 from gpudra.graph import Adapters, node_graph
 from gpudra.settings import Settings, simulation_folder
 
 # NVML has to be asked across a pipe, card by card. A simulated machine is one small file.
-_REAL_SURVEY_SECONDS = 10
-_SIMULATED_SURVEY_SECONDS = 1
+_REAL_PACE = Pace(survey_seconds=10, examine_seconds=30)
+_SIMULATED_PACE = Pace(survey_seconds=1, examine_seconds=2)
 
 
 def production(settings: Settings, around: Surroundings) -> Agent:
@@ -22,19 +22,17 @@ def production(settings: Settings, around: Surroundings) -> Agent:
         hardware.real_gpus(settings.driver, may_write=True),
         mps.on_real_cards(settings.state_folder, settings.driver),
     )
-    return _agent(settings, around, gpus, daemons, _REAL_SURVEY_SECONDS)
+    return _agent(settings, around, gpus, daemons, _REAL_PACE)
 
 
 def simulated(settings: Settings, around: Surroundings, spec: str) -> Agent:
     folder = simulation_folder(settings.plugins_folder)
     machine = hardware.new_machine(spec, settings.node_name, read_boot_id, folder)
     gpus, daemons = hardware.simulated_gpus(machine, folder), mps.on_simulated_cards(settings.state_folder)
-    return _agent(settings, around, gpus, daemons, _SIMULATED_SURVEY_SECONDS)
+    return _agent(settings, around, gpus, daemons, _SIMULATED_PACE)
 
 
-def _agent(
-    settings: Settings, around: Surroundings, gpus: Gpus, daemons: MpsDaemons, survey_seconds: float
-) -> Agent:
+def _agent(settings: Settings, around: Surroundings, gpus: Gpus, daemons: MpsDaemons, pace: Pace) -> Agent:
     adapters = Adapters(
         boot_id=read_boot_id(),
         clock=SystemClock(),
@@ -49,4 +47,4 @@ def _agent(
         advertiser_of=lambda service: DevicePlugins(settings.kubelet_socket, service, around.meter),
         assignments=PodResources(settings.pod_resources_socket),
     )
-    return Agent(node_graph(settings, adapters), around, survey_seconds)
+    return Agent(node_graph(settings, adapters), around, pace)

@@ -37,8 +37,10 @@ class Loop:
         self.has_run = threading.Event()
         self.problem: Problem | None = None
 
-    def start(self) -> None:
+    def start(self, wait_seconds: float = 0) -> None:
+        """Waits at most that long for the first step to end."""
         self._thread.start()
+        self.has_run.wait(wait_seconds)
 
     def wake(self) -> None:
         self._woken.set()

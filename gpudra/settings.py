@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from core.devices import DRIVER_NAME
+from core.health.xids import HealthRules
 from core.node.policy import PolicyFlags
 
 PLUGINS_FOLDER = Path("/var/lib/kubelet/plugins")
@@ -30,6 +31,7 @@ class Settings:
     config_path: Path | None = None
     config_overrides: Mapping[str, str] = field(default_factory=dict)
     policy: PolicyFlags = field(default_factory=PolicyFlags)
+    health: HealthRules = field(default_factory=HealthRules)
     kubeconfig: str | None = None
     driver: DriverPaths = DriverPaths()
     cdi_folder: Path = CDI_FOLDER

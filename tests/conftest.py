@@ -19,7 +19,8 @@ CLUSTERS = {
     "1.34-alpha": {
         "version": "1.34.3",
         "feature_gates": dict.fromkeys(
-            ("DRAConsumableCapacity", "DRAPartitionableDevices", "DRADeviceTaints"), True
+            ("DRAConsumableCapacity", "DRAPartitionableDevices", "DRADeviceTaints", "ResourceHealthStatus"),
+            True,
         ),
     },
     "1.32": {"version": "1.32.3"},

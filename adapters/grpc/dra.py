@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from adapters.grpc.endpoint import Endpoint, Meter, unary, unmetered
+from adapters.grpc.health_feed import HealthFeed
 from adapters.grpc.protos import dra_pb2 as wire
 from core.claims import PreparedDevice, Ref
 from core.problems import GpudraError, bug
@@ -22,7 +23,7 @@ class ClaimService(Protocol):
     def unprepare(self, uid: str) -> None: ...
 
 
-def dra_endpoint(path: Path, service: ClaimService, meter: Meter = unmetered) -> Endpoint:
+def dra_endpoint(path: Path, service: ClaimService, health: HealthFeed, meter: Meter = unmetered) -> Endpoint:
     def prepare(request: wire.NodePrepareResourcesRequest) -> wire.NodePrepareResourcesResponse:
         results = {claim.uid: _prepare(service, meter, _ref(claim)) for claim in request.claims}
         return wire.NodePrepareResourcesResponse(claims=results)
@@ -36,7 +37,7 @@ def dra_endpoint(path: Path, service: ClaimService, meter: Meter = unmetered) ->
         "NodeUnprepareResources": unary(unprepare, wire.NodeUnprepareResourcesRequest),
     }
     services = {f"k8s.io.kubelet.pkg.apis.dra.{version}.DRAPlugin": methods for version in API_VERSIONS}
-    return Endpoint(path, services, _WORKERS)
+    return Endpoint(path, services | health.services(), _WORKERS, health.close)
 
 
 def _prepare(service: ClaimService, meter: Meter, claim: Ref) -> wire.NodePrepareResourceResponse:

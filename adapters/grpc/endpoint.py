@@ -43,8 +43,13 @@ def channel_to(path: Path) -> grpc.Channel:
 
 class Endpoint:
     def __init__(
-        self, path: Path, services: Mapping[str, "dict[str, grpc.RpcMethodHandler[Any, Any]]"], workers: int
+        self,
+        path: Path,
+        services: Mapping[str, "dict[str, grpc.RpcMethodHandler[Any, Any]]"],
+        workers: int,
+        end_streams: Callable[[], None] = lambda: None,
     ) -> None:
+        self._end_streams = end_streams
         self.path = path
         self._services = services
         self._workers = workers
@@ -76,5 +81,7 @@ class Endpoint:
     def stop(self) -> None:
         """Finish the calls under way. gRPC removes the socket."""
         if self._server:
-            self._server.stop(_GRACE_SECONDS).wait()
+            stopped = self._server.stop(_GRACE_SECONDS)
+            self._end_streams()
+            stopped.wait()
             self._server = None

@@ -8,6 +8,7 @@ import grpc
 
 from adapters.grpc.dra import API_VERSIONS
 from adapters.grpc.endpoint import Endpoint, channel_to, unary
+from adapters.grpc.health_feed import HEALTH_SERVICES
 from adapters.grpc.protos import registration_pb2 as wire
 from core.devices import DRIVER_NAME
 from core.problems import Code, Problem, Unreachable, bug
@@ -80,7 +81,7 @@ class Registration:
             type="DRAPlugin",
             name=DRIVER_NAME,
             endpoint=str(self._service.path),
-            supported_versions=[f"{version}.DRAPlugin" for version in API_VERSIONS],
+            supported_versions=[*(f"{version}.DRAPlugin" for version in API_VERSIONS), *HEALTH_SERVICES],
         )
 
     def _notify(self, status: wire.RegistrationStatus) -> wire.RegistrationStatusResponse:

@@ -37,6 +37,10 @@ class EventReporter:
         for kind, subject in [(POD, pod) for pod in pods] or [(CLAIM, claim)]:
             self._queue(_Warning(kind, subject, problem))
 
+    def warn_pod(self, pod: Ref, problem: Problem) -> None:
+        _log.warning("Pod %s: %s", pod, problem, extra={"code": problem.code})
+        self._queue(_Warning(POD, pod, problem))
+
     def warn_node(self, problem: Problem) -> None:
         _log.warning("%s", problem, extra={"code": problem.code})
         # `kubectl describe node` finds Events that give the node's name as its UID, as the kubelet's do.

@@ -1,4 +1,4 @@
-"""What the cluster says about one node and its pods. Pods are listed only while a card changes API."""
+"""What the cluster says about one node and its pods. Pods are listed only if a card changes API or fails."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -6,11 +6,13 @@ from contextlib import suppress
 
 from adapters.k8s.api import CLAIM, POD, SLICE, Api, Json, NotFound, dig, ref_of
 from adapters.k8s.claims import allocated_devices, claim_names
+from adapters.k8s.orders import read_orders
 from adapters.k8s.own_node import OwnNode
 from core.claims import AllocatedDevice
 from core.devices import DRIVER_NAME
 from core.ports.cluster import GpuPod
 from core.problems import Code, GpudraError
+from core.verdicts import Orders
 
 _ASK_AGAIN_SECONDS = {Code.DRA_NOT_SERVED: 60}
 _RETRY_SECONDS = 5
@@ -25,6 +27,9 @@ class ApiNodeView:
 
     def labels(self) -> Mapping[str, str]:
         return self._node.labels()
+
+    def orders(self) -> Mapping[str, Orders]:
+        return read_orders(self._node.annotations())
 
     def serves_dra(self) -> bool:
         if not self._no_dra or self._no_dra[0] < time.monotonic():

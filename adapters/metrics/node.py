@@ -1,15 +1,17 @@
 """The state of the node and its cards, read afresh at each scrape."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from http import HTTPStatus
 
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
 from adapters.metrics.requests import RequestMeter
 from core.devices import DRIVER_NAME
+from core.problems import Code
 from core.report import CardReport, NodeReport, Readiness, Reading
 
 _CARD_LABELS = ("node", "device", "uuid", "product")
@@ -48,7 +50,8 @@ class Metrics(Collector):
 
     def _of_cards(self, cards: list[tuple[CardReport, Reading]]) -> Iterator[Metric]:
         gauges: dict[tuple[str, str], Callable[[CardReport, Reading], float | None]] = {
-            ("healthy", "0 if the card is withdrawn."): lambda card, _: card.problem is None,
+            ("healthy", "0 if the card has a fault."): lambda card, _: _is_healthy(card),
+            ("monitored", "0 if its Xids cannot be heard."): lambda card, _: card.monitored,
             ("memory_total_bytes", "The card's memory."): lambda card, _: card.memory_bytes,
             ("memory_used_bytes", "Memory in use."): lambda _, now: now.usage.memory_used_bytes,
             ("utilization_ratio", "The share of time that it was busy."): _utilization,
@@ -59,7 +62,23 @@ class Metrics(Collector):
                 if (value := value_of(card, reading)) is not None:
                     gauge.add_metric(self._labels(card), value)
             yield gauge
+        yield from self._of_troubles(cards)
         yield from self._of_holders(cards)
+
+    def _of_troubles(self, cards: list[tuple[CardReport, Reading]]) -> Iterator[Metric]:
+        meaning = "1 for each card or partition that is not on offer, by reason."
+        withdrawn = GaugeMetricFamily("gpudra_gpu_withdrawn", meaning, labels=(*_CARD_LABELS, "code"))
+        xids = CounterMetricFamily("gpudra_gpu_xids", "Xids heard.", labels=(*_CARD_LABELS, "xid"))
+        for card, reading in cards:
+            if card.problem:
+                withdrawn.add_metric((*self._labels(card), card.problem.code), 1)
+            for part in () if card.problem else card.partitions:
+                if part.problem:
+                    labels = self._labels(replace(card, name=part.name, uuid=part.uuid))
+                    withdrawn.add_metric((*labels, part.problem.code), 1)
+            for number, count in sorted(reading.xids.items()):
+                xids.add_metric((*self._labels(card), str(number)), count)
+        yield from (withdrawn, xids)
 
     def _of_holders(self, cards: list[tuple[CardReport, Reading]]) -> Iterator[Metric]:
         labels = (*_CARD_LABELS, "namespace", "pod", "claim")
@@ -78,6 +97,10 @@ class Metrics(Collector):
 
     def _labels(self, card: CardReport) -> tuple[str, ...]:
         return self._node, card.name, card.uuid or "", card.product_name or ""
+
+
+def _is_healthy(card: CardReport) -> bool:
+    return card.problem is None or card.problem.code in (Code.GPU_CORDONED, Code.GPU_AWAITS_HOLDERS)
 
 
 def _utilization(_card: CardReport, reading: Reading) -> float | None:

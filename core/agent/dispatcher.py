@@ -72,9 +72,9 @@ class Dispatcher:
 
     def _relist(self, inventory: Inventory, policy: Policy, assignments: Sequence[Assignment]) -> Listing:
         offers, unmet = divide(self._installed(inventory), policy)
-        waiting = self._leases.settle(
-            {offer.gpu.name: offer for offer in offers}, assignments, policy.dra_served
-        )
+        # The MPS daemon of a withdrawn card ends with its last pod, since it would block a reset.
+        kept = {o.gpu.name: o for o in offers if not (o.mps and inventory.withdrawal_of(o.gpu))}
+        waiting = self._leases.settle(kept, assignments, policy.dra_served)
         withheld = {o.gpu.name: problem for o in offers if (problem := _fault(o, inventory))} | waiting
         ready = [o for o in offers if o.door is Door.DEVICE_PLUGIN and o.gpu.name not in withheld]
         wired = self._wirer.wire(ready, inventory.driver, policy.config.options) if inventory.driver else {}

@@ -1,12 +1,13 @@
 """Describes the node as it is now: whether it can serve, what is wrong, and who holds each card."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from core.agent.card_reports import report_cards
 from core.agent.dispatcher import Dispatcher
 from core.cards import Usage
+from core.health.monitor import Monitor
 from core.node.inventory import Inventory
 from core.node.ledger import Ledger
 from core.node.policy import PolicyKeeper
@@ -20,12 +21,19 @@ from core.report import CardReport, ConfigReport, Door, Holder, NodeReport, Read
 
 class Inspector:
     def __init__(
-        self, stock: Stock, ledger: Ledger, policies: PolicyKeeper, dispatcher: Dispatcher, gpus: Gpus
+        self,
+        stock: Stock,
+        ledger: Ledger,
+        policies: PolicyKeeper,
+        dispatcher: Dispatcher,
+        monitor: Monitor,
+        gpus: Gpus,
     ) -> None:
         self._stock = stock
         self._ledger = ledger
         self._policies = policies
         self._dispatcher = dispatcher
+        self._monitor = monitor
         self._gpus = gpus
 
     def report(
@@ -44,6 +52,7 @@ class Inspector:
             *config_faults,
             *(policy.config.warnings if policy else ()),
             *(listing.problems if listing else ()),
+            *self._monitor.problems,
             *warnings,
         )
         return replace(
@@ -60,12 +69,13 @@ class Inspector:
             ),
         )
 
-    def labels(self, machine: str | None) -> dict[str, str | None]:
+    def labels(self, machine: str | None, present: Iterable[str]) -> dict[str, str | None]:
         """None at all while the cards are not known, so that a driver upgrade changes no label."""
         listing = self._dispatcher.listing
         if not (listing and listing.offers and listing.inventory.driver):
             return {}
-        return node_labels(listing.inventory.driver, listing.offers, machine)
+        strategy = listing.policy.config.options.mig_strategy
+        return node_labels(listing.inventory.driver, listing.offers, machine, strategy, present)
 
     def missing_files(self) -> list[Problem]:
         """What would fail the next prepare, found before a pod has to meet it."""
@@ -90,7 +100,8 @@ class Inspector:
         ]
         pods = (*card.pods, *(pod for partition in card.partitions for pod in partition.pods))
         by_unit = [Holder(*pod.split("/")) for pod in pods]
-        return Reading(usage, tuple(dict.fromkeys((*by_claim, *by_unit))))
+        xids = {number: count for (uuid, number), count in self._monitor.heard.items() if uuid == card.uuid}
+        return Reading(usage, tuple(dict.fromkeys((*by_claim, *by_unit))), xids)
 
     def _cards(self, inventory: Inventory) -> tuple[CardReport, ...]:
         listing = self._dispatcher.listing

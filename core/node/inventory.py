@@ -8,7 +8,7 @@ from itertools import count
 from core.cards import Card, Driver, FaultyCard, Survey
 from core.devices import Taint, card_name_of, partition_name, without_replica
 from core.mig import Partition, Placement
-from core.problems import Code, Problem, Refusal, refusal
+from core.problems import PRECAUTIONS, Code, Problem, Refusal, refusal
 from core.records import Hold, KnownCards, MigMode, overlap
 
 _LOST = Taint("gpu.nvidia.com/gpu-lost")
@@ -140,7 +140,15 @@ def take_inventory(survey: Survey, known: KnownCards, withdrawals: Sequence[With
         Gpu(known.names[card.uuid], card, _probed(card, survey.driver, known)) for card in survey.cards
     )
     faulty = tuple((known.names.get(card.uuid or "", f"index-{card.index}"), card) for card in survey.faulty)
-    withdrawals = (*withdrawals, *(Withdrawal(card.uuid, card.problem, _LOST) for card in survey.faulty))
+    present = {card.uuid for card in survey.cards} | {card.uuid for card in survey.faulty}
+    silent = (Withdrawal(card.uuid, card.problem, _LOST) for card in survey.faulty)
+    # The first for a card is the one that is shown.
+    withdrawals = tuple(
+        sorted(
+            (withdrawal for withdrawal in (*withdrawals, *silent) if withdrawal.uuid in present),
+            key=lambda withdrawal: withdrawal.problem.code in PRECAUTIONS,
+        )
+    )
     problems = [withdrawal.problem for withdrawal in withdrawals]
     if not gpus and not faulty:
         problems = [

@@ -53,6 +53,9 @@ class Stock:
     def uuid_of(self, device: str) -> str | None:
         return next((uuid for uuid, name in self._known.names.items() if name == card_name_of(device)), None)
 
+    def name_of(self, uuid: str) -> str:
+        return self._known.names.get(uuid, uuid)
+
     def uuids(self) -> list[str]:
         """Of every card that the node has ever had."""
         return list(self._known.names)

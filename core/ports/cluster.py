@@ -8,6 +8,7 @@ from typing import Protocol
 from core.claims import Claim, Ref
 from core.devices import CounterId, Device, Feature
 from core.problems import Problem
+from core.verdicts import Orders
 
 
 class Claims(Protocol):
@@ -46,6 +47,9 @@ class NodeView(Protocol):
     def labels(self) -> Mapping[str, str]:
         """As last seen. Cheap."""
 
+    def orders(self) -> Mapping[str, Orders]:
+        """By device name, as last seen. Cheap."""
+
     def serves_dra(self) -> bool:
         """Cheap."""
 
@@ -61,5 +65,7 @@ class Reporter(Protocol):
 
     def warn_claim(self, claim: Ref, pods: Sequence[Ref], problem: Problem) -> None:
         """On the claim's pods, or on the claim itself if it has none."""
+
+    def warn_pod(self, pod: Ref, problem: Problem) -> None: ...
 
     def warn_node(self, problem: Problem) -> None: ...

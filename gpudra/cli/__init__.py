@@ -10,6 +10,7 @@ from core.problems import BadInput, GpudraError, Unreachable
 from gpudra.cli import (
     controller,
     convert,
+    cordon,
     devices,
     doctor,
     explain,
@@ -33,6 +34,9 @@ app.command()(devices.devices)
 app.command()(status.status)
 app.command()(explain.explain)
 app.command()(doctor.doctor)
+app.command()(cordon.cordon)
+app.command()(cordon.uncordon)
+app.command()(cordon.clear)
 app.command()(validate.validate)
 app.command()(convert.convert)
 app.command("test")(test.run_scenarios)

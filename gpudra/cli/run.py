@@ -11,6 +11,7 @@ from typing import Annotated
 from typer import Option
 
 from core.config import MigLayout
+from core.health.xids import read_health_rules
 from core.node.config_choice import read_fallbacks
 from core.node.policy import PolicyFlags
 from core.problems import BadInput, Code
@@ -55,6 +56,17 @@ def run(
     api: options.ApiChoice = options.Api.AUTO,
     mig: options.Mig = MigLayout.STATIC,
     strict_tuning: options.StrictTuning = False,
+    additional_xids_to_ignore: Annotated[
+        str, Option(envvar="ADDITIONAL_XIDS_TO_IGNORE", metavar="LIST", help="Xids that withdraw no card.")
+    ] = "",
+    disable_healthchecks: Annotated[
+        str,
+        Option(envvar="DP_DISABLE_HEALTHCHECKS", metavar="all|LIST", help="More of those, or all checks."),
+    ] = "",
+    enable_healthchecks: Annotated[
+        str,
+        Option(envvar="DP_ENABLE_HEALTHCHECKS", metavar="all|LIST", help="Xids that always withdraw one."),
+    ] = "",
     cdi_root: Annotated[
         Path, Option(envvar="CDI_ROOT", help="Where the runtime reads CDI specs.")
     ] = CDI_FOLDER,
@@ -103,6 +115,7 @@ def run(
         config_path=config,
         config_overrides=overrides,
         policy=PolicyFlags(api.door, mig, default_config, read_fallbacks(fallback_strategies)),
+        health=read_health_rules(disable_healthchecks, enable_healthchecks, additional_xids_to_ignore),
         kubeconfig=kubeconfig,
         driver=DriverPaths(
             host_driver_root.absolute(), container_driver_root, nvidia_cdi_hook_path, host_root

@@ -7,6 +7,7 @@ import grpc
 import pytest
 
 from adapters.grpc.dra import dra_endpoint
+from adapters.grpc.health_feed import HealthFeed
 from adapters.grpc.protos import registration_pb2 as wire
 from adapters.grpc.registration import Registration
 from core.claims import Ref
@@ -20,7 +21,8 @@ class Plugin:
         self.rig = Rig("t4:3").start()
         self.socket = folder / "plugins/dra.sock"
         self.registration_socket = folder / "registry/gpu.nvidia.com-reg.sock"
-        service = dra_endpoint(self.socket, self.rig.graph.preparer())
+        self.health = HealthFeed("node", self.rig.graph.herald().device_health)
+        service = dra_endpoint(self.socket, self.rig.graph.preparer(), self.health)
         self.registration = Registration(self.registration_socket.parent, service)
 
     def info(self):
@@ -54,7 +56,12 @@ def plugin(folder):
 def test_the_driver_announces_both_versions_and_counts_as_registered_only_when_told(plugin):
     info = plugin.info()
     assert (info.type, info.name, info.endpoint) == ("DRAPlugin", "gpu.nvidia.com", str(plugin.socket))
-    assert info.supported_versions == ["v1.DRAPlugin", "v1beta1.DRAPlugin"]
+    assert info.supported_versions == [
+        "v1.DRAPlugin",
+        "v1beta1.DRAPlugin",
+        "v1.DRAResourceHealth",
+        "v1alpha1.DRAResourceHealth",
+    ]
     assert not plugin.registration.confirmed
     plugin.notify()
     plugin.registration.reconcile()

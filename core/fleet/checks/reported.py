@@ -13,7 +13,8 @@ API = frozenset({Code.DRA_NOT_SERVED, Code.API_UNREACHABLE, Code.API_FORBIDDEN, 
 REGISTRATION = frozenset({Code.REGISTRATION_FAILED})
 RUNTIME = frozenset({Code.CDI_DISABLED, Code.NVIDIA_RUNTIME_MISSING})
 DRIVER = frozenset({Code.DRIVER_UNAVAILABLE, Code.DRIVER_FILES_MISSING, Code.NO_GPUS})
-CARDS = frozenset({Code.GPU_LOST, Code.GPU_CALL_FAILED, Code.GPU_IN_MIG_MODE})
+_VERDICTS = {Code.GPU_XID, Code.GPU_NEEDS_RESET, Code.GPU_WORN_OUT, Code.GPU_FLAPPING, Code.GPU_CORDONED}
+CARDS = frozenset({Code.GPU_LOST, Code.GPU_CALL_FAILED, Code.GPU_IN_MIG_MODE, *_VERDICTS})
 PLUGINS = frozenset({Code.OTHER_PLUGIN_RUNNING, Code.OTHER_PLUGIN_CLAIMS})
 CONFIG = frozenset({Code.BAD_CONFIG, Code.CONFIG_NOT_FOUND})
 CONFIG_SLIPS = frozenset({Code.CONFIG_KEY_UNKNOWN, Code.CONFIG_KEY_UNSUPPORTED, Code.CONFIG_UNMET})
@@ -22,7 +23,7 @@ _GRAVE = API | REGISTRATION | RUNTIME | DRIVER | CARDS | PLUGINS | CONFIG
 # The doctor finds this from the Node, even where no agent runs.
 _FOUND_FIRST_HAND = frozenset({Code.KUBELET_IDLE_DEADLOCK})
 # These pass by themselves, or are what someone asked for.
-_ONLY_WARN = frozenset({Code.STARTING, Code.GPU_AWAITS_HOLDERS, Code.GPU_IN_MIG_MODE})
+_ONLY_WARN = frozenset({Code.STARTING, Code.GPU_AWAITS_HOLDERS, Code.GPU_IN_MIG_MODE, Code.GPU_CORDONED})
 
 
 def reported(fleet: Fleet, codes: frozenset[Code]) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
-    resources: [pods]  # Those of its node, while a card changes API.
+    resources: [pods]  # Those of its node, when a card changes API or fails.
     verbs: [list]
   - apiGroups: [""]
     resources: [events]

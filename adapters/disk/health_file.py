@@ -1,0 +1,87 @@
+"""health.json: the verdicts on each card, and the operator's orders. docs/state.md gives the format."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from adapters.disk.fields import DAMAGE, decode, decode_slices, encode, encode_slices, typed
+from adapters.disk.folder import Folder, set_aside
+from core.cards import Vitals
+from core.verdicts import Chart, Harm, Verdict
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+_NAME = "health.json"
+
+
+class JsonHealthFile:
+    def __init__(self, state: Folder) -> None:
+        self._state = state
+
+    def load(self) -> Mapping[str, Chart] | None:
+        if (content := self._state.read(_NAME)) is None:
+            return {}
+        try:
+            return {uuid: _decode_chart(chart) for uuid, chart in decode(content)["cards"].items()}
+        except DAMAGE:
+            set_aside(self._state, _NAME)
+            return None
+
+    def save(self, charts: Mapping[str, Chart]) -> None:
+        cards = {uuid: _encode_chart(chart) for uuid, chart in charts.items()}
+        self._state.write(_NAME, encode({"version": FORMAT_VERSION, "cards": cards}), durable=True)
+
+
+def _encode_chart(chart: Chart) -> dict[str, Any]:
+    return {
+        "verdicts": [_encode_verdict(verdict) for verdict in chart.verdicts],
+        "failures": chart.failures,
+        "heldBack": chart.held_back,
+        "cordon": chart.cordon,
+        "cleared": chart.cleared,
+    }
+
+
+def _encode_verdict(verdict: Verdict) -> dict[str, Any]:
+    worst = verdict.worst
+    return {
+        "harm": verdict.harm.value,
+        "bootId": verdict.boot_id,
+        "driverVersion": verdict.driver_version,
+        "xid": verdict.xid,
+        "slices": encode_slices(verdict.slices),
+        "needsReset": worst.needs_reset,
+        "uncorrectedErrors": worst.uncorrected_errors,
+        "odometer": worst.odometer,
+    }
+
+
+def _decode_chart(chart: dict[str, Any]) -> Chart:
+    return Chart(
+        verdicts=tuple(map(_decode_verdict, typed(chart["verdicts"], list))),
+        failures=typed(chart["failures"], int),
+        held_back=typed(chart["heldBack"], bool),
+        cordon=_optional(chart["cordon"], str),
+        cleared=_optional(chart["cleared"], str),
+    )
+
+
+def _decode_verdict(verdict: dict[str, Any]) -> Verdict:
+    # A harm that only a newer release knows still keeps its card out of use until a reset.
+    harm = next((it for it in Harm if it.value == typed(verdict["harm"], str)), Harm.NEEDS_RESET)
+    return Verdict(
+        harm,
+        boot_id=typed(verdict["bootId"], str),
+        driver_version=_optional(verdict["driverVersion"], str),
+        xid=_optional(verdict["xid"], int),
+        slices=decode_slices(verdict["slices"]),
+        worst=Vitals(
+            needs_reset=_optional(verdict["needsReset"], bool),
+            uncorrected_errors=_optional(verdict["uncorrectedErrors"], int),
+            odometer=_optional(verdict["odometer"], int),
+        ),
+    )
+
+
+def _optional(value: object, kind: type[T]) -> T | None:
+    return None if value is None else typed(value, kind)

@@ -1,0 +1,1 @@
+"""Which cards are withdrawn, why, and what brings them back."""

@@ -1,0 +1,152 @@
+"""Watches a node's cards: hears their Xids, takes their vitals, and follows the operator's orders."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from core.cards import Vitals, Xid
+from core.health.charts import Charts
+from core.health.judging import Moment, after_calm, condemned, examined, obeying
+from core.health.xids import OFF_THE_BUS, HealthRules
+from core.node.ledger import Ledger
+from core.node.stock import Stock
+from core.ports.clock import Clock
+from core.ports.cluster import NodeView, Reporter
+from core.ports.gpus import Gpus
+from core.problems import Code, GpudraError, Problem
+from core.verdicts import Chart, Harm, Orders
+
+
+class Monitor:
+    """`listen`, `examine` and `obey` each have a thread, so that a slow card delays no Xid or order."""
+
+    def __init__(
+        self,
+        rules: HealthRules,
+        boot_id: str,
+        charts: Charts,
+        stock: Stock,
+        ledger: Ledger,
+        gpus: Gpus,
+        node: NodeView,
+        reporter: Reporter,
+        clock: Clock,
+    ) -> None:
+        self._rules = rules
+        self._boot_id = boot_id
+        self._charts = charts
+        self._stock = stock
+        self._ledger = ledger
+        self._gpus = gpus
+        self._node = node
+        self._reporter = reporter
+        self._clock = clock
+        self._vitals: dict[str, Vitals] = {}
+        self._fit_since: dict[str, float] = {}
+        self._let_go: frozenset[str] = frozenset()
+        self.heard: Counter[tuple[str, int]] = Counter()
+        """By UUID and Xid, harmless ones too."""
+        self.problems: tuple[Problem, ...] = ()
+        """Flags and orders that have no effect."""
+
+    def recover(self) -> None:
+        """Before the first survey, which would otherwise open a card that is being reset."""
+        self._charts.load(self._boot_id)
+        self._keep_away(frozenset(uuid for uuid, it in self._charts.by_uuid.items() if self._rests(uuid, it)))
+        self._complain(self._rules.warnings)
+
+    def listen(self, timeout_seconds: float) -> Sequence[Xid]:
+        """Returns the Xids that count. Call `examine` soon after any."""
+        xids = self._gpus.xids(timeout_seconds)
+        self.heard = self.heard + Counter((xid.uuid, xid.number) for xid in xids)
+        for xid in (harmful := [xid for xid in xids if self._rules.counts(xid.number)]):
+            self._condemn(xid)
+        return harmful
+
+    def examine(self) -> None:
+        """Passes and lifts verdicts, and leaves the cards that are due for a reset free to have one."""
+        inventory = self._stock.inventory
+        for uuid in (card.uuid for _, card in inventory.faulty if card.uuid):
+            self._charts.amend(uuid, lambda chart: condemned(chart, self._now().verdict(Harm.SILENT)))
+            self._fit_since.pop(uuid, None)
+        resting = {gpu.card.uuid for gpu in inventory.gpus if self._examine(gpu.card.uuid)}
+        self._keep_away(self._let_go - {gpu.card.uuid for gpu in inventory.gpus} | resting)
+        self._charts.save()
+
+    def obey(self) -> None:
+        orders = self._node.orders()
+        for uuid in self._stock.uuids():
+            self._obey(uuid, orders.get(self._stock.name_of(uuid), Orders()))
+        unknown = [
+            name for name, it in orders.items() if it.cordon is not None and not self._stock.uuid_of(name)
+        ]
+        self._complain([*self._rules.warnings, *map(_no_such_card, unknown if self._stock.uuids() else ())])
+
+    def _obey(self, uuid: str, orders: Orders) -> None:
+        self._charts.amend(uuid, lambda chart: obeying(chart, orders))
+
+    def _condemn(self, xid: Xid) -> None:
+        slices, worst = self._slices_hit(xid), self._vitals.get(xid.uuid, Vitals())
+        verdict = replace(self._now().verdict(Harm.XID), xid=xid.number, slices=slices, worst=worst)
+        self._charts.amend(xid.uuid, lambda chart: condemned(chart, verdict))
+
+    def _slices_hit(self, xid: Xid) -> range | None:
+        """All of them, unless it is known which."""
+        if xid.instance_id is not None and xid.number != OFF_THE_BUS:
+            with suppress(GpudraError):
+                partitions = self._gpus.partitions(xid.uuid)
+                return next(
+                    (it.placement.span for it in partitions if it.instance_id == xid.instance_id), None
+                )
+        return None
+
+    def _examine(self, uuid: str) -> bool:
+        """Returns whether the card should be let go of."""
+        before = after = self._charts.of(uuid)
+        # To ask a card is to open it, which could spoil an operator's reset.
+        if before.cordon is None and (vitals := self._take_vitals(uuid)):
+            after = examined(before, vitals, self._now())
+        if after.is_unfit or before.is_unfit:
+            self._fit_since.pop(uuid, None)
+        if after.failures and not after.is_unfit:
+            now = self._clock.seconds()
+            after = after_calm(after, now - self._fit_since.setdefault(uuid, now))
+        if uuid in self._let_go and not self._rests(uuid, after):
+            self._keep_away(self._let_go - {uuid})  # Its Xids must be heard before a pod can have it.
+        # After an Xid that has come meanwhile, these vitals prove nothing.
+        self._charts.amend(uuid, lambda chart: after if chart == before else chart)
+        return self._rests(uuid, after)
+
+    def _take_vitals(self, uuid: str) -> Vitals | None:
+        with suppress(GpudraError):  # The survey reports a card that does not answer.
+            vitals = self._vitals[uuid] = self._gpus.vitals(uuid)
+            return vitals if self._rules.enabled else replace(vitals, needs_reset=False, remap_failed=False)
+        return None
+
+    def _rests(self, uuid: str, chart: Chart) -> bool:
+        """A cordoned card stays attached while it has a holder's settings, which it might forget."""
+        if any(it.slices is None and it.harm is not Harm.SILENT for it in chart.verdicts):
+            return True
+        return chart.cordon is not None and not any(hold.changes for _, hold in self._ledger.holds_on(uuid))
+
+    def _keep_away(self, uuids: frozenset[str]) -> None:
+        if uuids != self._let_go:
+            self._gpus.let_go(uuids)
+            returning, self._let_go = self._let_go - uuids, uuids
+            if returning:
+                self._stock.look_again()
+
+    def _now(self) -> Moment:
+        driver = self._stock.inventory.driver
+        return Moment(self._boot_id, driver.version if driver else None)
+
+    def _complain(self, problems: Sequence[Problem]) -> None:
+        before, self.problems = self.problems, tuple(problems)
+        for problem in (problem for problem in problems if problem not in before):
+            self._reporter.warn_node(problem)
+
+
+def _no_such_card(name: str) -> Problem:
+    cause = f"The Node's annotations cordon {name}, which is not one of its cards"
+    return Problem(Code.DEVICE_UNKNOWN, cause, "Use a name that `gpudra status` shows, such as gpu-0")

@@ -1,0 +1,56 @@
+"""What a node writes down about the health of its cards."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from core.cards import Vitals
+
+
+class Harm(Enum):
+    XID = "xid"
+    SILENT = "silent"
+    """It is lost, or has stopped answering."""
+    NEEDS_RESET = "needsReset"
+    WORN_OUT = "wornOut"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One reason why a card, or some of its memory slices, is unfit for work."""
+
+    harm: Harm
+    boot_id: str
+    driver_version: str | None = None
+    xid: int | None = None
+    slices: range | None = None
+    worst: Vitals = field(default_factory=Vitals)
+    """The highest readings since. A lower one shows that the card has been reset."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """All that is known of one card's health."""
+
+    verdicts: tuple[Verdict, ...] = ()
+    failures: int = 0
+    """How often the whole card has failed, with no long calm in between."""
+    held_back: bool = False
+    """It has failed again, so it must stay well for a while before it is offered."""
+    cordon: str | None = None
+    """The operator's reason, which may be empty. Kept for a start without the API server."""
+    cleared: str | None = None
+    """The last order to clear the card that has been carried out."""
+
+    @property
+    def is_unfit(self) -> bool:
+        """As a whole."""
+        return any(verdict.slices is None for verdict in self.verdicts)
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What an operator has asked for one card."""
+
+    cordon: str | None = None
+    clear: str | None = None
+    """Any text. Each new one is a new order."""

@@ -1,0 +1,87 @@
+"""`gpudra cordon`, `uncordon` and `clear`: an operator's orders about one card."""
+
+import re
+import secrets
+from collections.abc import Callable
+from contextlib import closing
+from typing import Annotated
+
+from typer import Argument, Option
+
+from core.problems import BadInput, Code, Refusal
+from core.report import NodeReport
+from gpudra.cli import options
+from gpudra.text import printable
+
+_Node = Annotated[str, Argument(metavar="NODE")]
+_Gpu = Annotated[str, Argument(metavar="GPU", help="The card's name, index or UUID, as `status` shows them.")]
+
+
+def cordon(
+    node: _Node,
+    gpu: _Gpu,
+    reason: Annotated[str, Option(help="Shown wherever the card is.")] = "",
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Offer a card to no new pod, and leave it free to be reset. Its pods go on running."""
+    from adapters.k8s.orders import cordon_key
+
+    _order(node, gpu, cordon_key, reason, "is cordoned", kubeconfig, context)
+
+
+def uncordon(
+    node: _Node, gpu: _Gpu, kubeconfig: options.Kubeconfig = None, context: options.Context = None
+) -> None:
+    """Undo `cordon`. A card that is faulty stays withdrawn."""
+    from adapters.k8s.orders import cordon_key
+
+    _order(node, gpu, cordon_key, None, "is uncordoned", kubeconfig, context)
+
+
+def clear(
+    node: _Node, gpu: _Gpu, kubeconfig: options.Kubeconfig = None, context: options.Context = None
+) -> None:
+    """Forget a card's Xids and past failures. One that still shows a fault is withdrawn again."""
+    from adapters.k8s.orders import clear_key
+
+    _order(node, gpu, clear_key, secrets.token_hex(4), "is cleared", kubeconfig, context)
+
+
+def _order(
+    node: str,
+    gpu: str,
+    key_of: Callable[[str], str],
+    value: str | None,
+    outcome: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    from adapters.k8s.api import NODE, NotFound
+    from adapters.k8s.credentials import load_credentials
+    from adapters.k8s.live import LiveApi
+    from adapters.k8s.reports import read_report
+
+    with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
+        try:
+            report = read_report(api.get(NODE, node))
+        except NotFound as error:
+            cause = f"The cluster has no node named {node}"
+            raise BadInput(Code.NODE_NOT_FOUND, cause, "`gpudra status` lists the nodes") from error
+        device = device_named(gpu, node, report)
+        api.patch(NODE, node, "", {"metadata": {"annotations": {key_of(device): value}}})
+    print(printable(f"{device} of {node} {outcome}."))
+
+
+def device_named(gpu: str, node: str, report: NodeReport | None) -> str:
+    """A name needs no agent, so that a card can be cordoned while its node is down."""
+    if not (report and report.cards):
+        if re.fullmatch("gpu-[0-9]{1,9}", gpu):
+            return gpu
+        cause = f"No agent on {node} reports any card, so it is not known which is {gpu}"
+        raise Refusal(Code.AGENT_SILENT, cause, "Give the card's name, such as gpu-0, or run `gpudra doctor`")
+    for card in report.cards:
+        if gpu.lower() in (card.name, str(card.index), (card.uuid or card.name).lower()):
+            return card.name
+    names = ", ".join(card.name for card in report.cards)
+    raise BadInput(Code.DEVICE_UNKNOWN, f"{node} has no card {gpu}", f"Name one of {names}")

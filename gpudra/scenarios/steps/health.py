@@ -1,0 +1,121 @@
+"""Steps about health: what can go wrong with a card, what mends it, and how the node then shows it."""
+
+import secrets
+
+from pytest_bdd import given, parsers, then, when
+
+from adapters.k8s.api import NODE, SLICE
+from adapters.k8s.devices import decode_device
+from adapters.k8s.orders import clear_key, cordon_key
+from adapters.k8s.reports import read_report
+from core.report import CardReport
+from gpudra.embedded_node import EmbeddedNode
+from gpudra.scenarios.live_host import refused
+from gpudra.scenarios.looking import only_host
+from gpudra.scenarios.world import World
+
+_GPU = r"GPU (?P<gpu>\d+)"
+_FAILURES = {"fails": "error", "hangs": "hang", "is not supported": "not-supported", "is busy": "in-use"}
+_FAILING = parsers.re(
+    rf'the call "(?P<call>[^"]+)" of {_GPU} (?P<how>{"|".join(_FAILURES)})(?: (?P<times>\d+) times?)?'
+)
+
+
+@when(parsers.re(rf"{_GPU} reports Xid (?P<xid>\d+)(?: in its partition at slice (?P<start>\d+))?"))
+def _xid(world: World, gpu: str, xid: str, start: str | None) -> None:
+    """Simulated cards only. The card suffers what a real one would."""
+    machine, instance_id = only_host(world).machine, None
+    if start is not None:
+        instances = {it.placement.start: it.id for it in machine.state().named(gpu).mig_instances}
+        assert int(start) in instances, f"its partitions begin at {sorted(instances)}"
+        instance_id = instances[int(start)]
+    machine.xid(gpu, int(xid), instance_id)
+
+
+@when(parsers.re(f"{_GPU} is reset"))
+def _reset(world: World, gpu: str) -> None:
+    """Simulated cards only. Waits until the agent has let go of it."""
+    world.eventually(lambda: only_host(world).machine.reset(gpu))
+
+
+@when(parsers.re(f"{_GPU} wears out"))
+def _wear_out(world: World, gpu: str) -> None:
+    """Simulated cards only. It runs out of spare memory rows, until it is mended."""
+    only_host(world).machine.wear_out(gpu)
+
+
+@given(_FAILING)
+@when(_FAILING)
+def _fail(world: World, call: str, gpu: str, how: str, times: str | None) -> None:
+    """Simulated cards only. As `gpudra fake-gpu fail` names calls. A hang takes 15 s to notice."""
+    only_host(world).machine.fail(gpu, call, _FAILURES[how], int(times) if times else None)
+
+
+@when(parsers.re(f"{_GPU} is mended"))
+def _mend(world: World, gpu: str) -> None:
+    """Simulated cards only. Its calls work again."""
+    only_host(world).machine.mend(gpu)
+
+
+@when(parsers.re(rf"{_GPU} is (?P<order>cordoned|uncordoned|cleared)"))
+def _order(world: World, gpu: str, order: str) -> None:
+    """Simulated cards only. As with `gpudra cordon`, `uncordon` and `clear`."""
+    host = only_host(world)
+    host.machine.state()  # Real cards are refused, and others are put back afterwards.
+    device = world.eventually(lambda: _card(world, gpu)).name
+    key = clear_key(device) if order == "cleared" else cordon_key(device)
+    value = {"cordoned": "a scenario", "uncordoned": None, "cleared": secrets.token_hex(4)}[order]
+    world.api.patch(NODE, host.name, "", {"metadata": {"annotations": {key: value}}})
+
+
+@when(parsers.re(r"(?P<minutes>\d+) minutes? pass(?:es)?"))
+def _time_passes(world: World, minutes: str) -> None:
+    """Embedded only. Takes no real time."""
+    world.eventually(lambda: None)
+    for host in world.hosts:
+        if not isinstance(host, EmbeddedNode):
+            raise refused("Time cannot be hurried on a live cluster")
+        host.clock.advance(60 * int(minutes))
+
+
+@then(parsers.re(rf'{_GPU} is (?:in service|withdrawn with "(?P<code>[^"]+)")'))
+def _standing(world: World, gpu: str, code: str | None) -> None:
+    """As `gpudra status` shows it."""
+
+    def check() -> None:
+        problem = _card(world, gpu).problem
+        assert (problem and problem.code) == code, (
+            f"it is {f'withdrawn: {problem}' if problem else 'in service'}"
+        )
+
+    world.eventually(check)
+
+
+@then(parsers.re(rf"{_GPU} is (?P<state>monitored|unmonitored)"))
+def _monitored(world: World, gpu: str, state: str) -> None:
+    """Whether the agent can hear its Xids."""
+
+    def check() -> None:
+        assert _card(world, gpu).monitored == (state == "monitored")
+
+    world.eventually(check)
+
+
+@then(parsers.re(r'device "(?P<name>[^"]+)" has (?:no taint|the taint "(?P<taint>[^"]+)")'))
+def _tainted(world: World, name: str, taint: str | None) -> None:
+    """Written like `key=value:NoSchedule`. Without device taints a cluster is not shown the device."""
+
+    def check() -> None:
+        slices = world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name})
+        devices = (decode_device(entry) for body in slices for entry in body["spec"].get("devices") or ())
+        taints = {device.name: [str(it) for it in device.taints] for device in devices}
+        assert taints.get(name) == ([taint] if taint else []), f"the taints are {taints}"
+
+    world.eventually(check)
+
+
+def _card(world: World, gpu: str) -> CardReport:
+    report = read_report(world.api.get(NODE, only_host(world).name))
+    cards = [card for card in (report.cards if report else ()) if card.index == int(gpu)]
+    assert cards, f"the node reports no GPU {gpu}"
+    return cards[0]
