@@ -50,7 +50,7 @@ class Diagnosis:
             option.ask.count,
             len(sieve.passed),
             tuple(RuledOut(*option.selector(place), n, actual) for place, n, actual in sieve.ruled_out),
-            self._held(held) + tuple((lack.device, claim) for lack in depleted for claim in lack.takers),
+            self._held(held) + _blocked(depleted),
             tuple((ids[device], terms.tainted[device]) for device in sorted(tainted)),
             tuple((ids[device], *terms.unable[device]) for device in sorted(unable)),
             depleted,
@@ -72,12 +72,14 @@ class Diagnosis:
 
     def _contention(self, slots: Sequence[Slot]) -> Contention:
         needs = [need_of(slot, self._start) for slot in _keeping(slots, ())]
-        missed = {device for slot in slots for option in slot for device in option.sieve.passed - option.free}
+        missed = [(it, n) for slot in slots for it in slot for n in sorted(it.sieve.passed - it.free)]
+        uses = self._node.uses
+        depleted = (lack for option, n in missed if n not in uses for lack in self._depletion(option, n))
         return Contention(
             requests=_names(slots),
             wanted=sum(need.wanted for need in needs),
             free=len(frozenset().union(*(need.among for need in needs))),
-            held=self._held(missed.intersection(self._node.uses)),
+            held=self._held({n for _, n in missed if n in uses}) + _blocked(depleted),
         )
 
     def _broken_constraints(self) -> Sequence[Reason]:
@@ -120,6 +122,10 @@ class Diagnosis:
 
 def _short(option: Option) -> bool:
     return option.count > min(len(option.free), MOST_DEVICES)
+
+
+def _blocked(depleted: Iterable[Depletion]) -> tuple[tuple[DeviceId, str], ...]:
+    return tuple(dict.fromkeys((lack.device, claim) for lack in depleted for claim in lack.takers))
 
 
 def _names(slots: Sequence[Slot]) -> tuple[tuple[str, str], ...]:

@@ -33,6 +33,10 @@ class Usage:
         """Each claim once, the first to be added first."""
         return tuple(dict.fromkeys(claim for claim, _ in self.uses(device_id)))
 
+    def results(self, claim: str) -> list[AllocatedDevice]:
+        ids = sorted(self._by_claim.get(claim, ()))
+        return [result for each in ids for holder, result in self.uses(each) if holder == claim]
+
     def uses(self, device_id: DeviceId) -> Sequence[Use]:
         return self._by_device.get(device_id, ())
 

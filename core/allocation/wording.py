@@ -19,6 +19,8 @@ def name_requests(requests: Sequence[tuple[str, str]]) -> str:
     first, *others = (name_request(claim, request) for claim, request in requests)
     if not others:
         return f"request {first}"
+    if len(others) == 1 and requests[0][0] == requests[1][0]:
+        return f"requests {requests[0][1]} and {others[0]}"
     return f"requests {first} and {others[0] if len(others) == 1 else f'{len(others)} others'}"
 
 

@@ -7,7 +7,8 @@ from itertools import islice
 from core.allocation.allocator import Allocator, Placement
 from core.allocation.requests import DeviceClass
 from core.allocation.usage import Usage
-from core.explain.devices import PodsOf, no_devices
+from core.explain.devices import no_devices
+from core.explain.holders import PodsOf
 from core.explain.placing import not_chosen, repelled
 from core.explain.resources import too_little
 from core.explain.wants import Obstacle, Site, Wants, named_nodes
@@ -68,7 +69,7 @@ class Judge:
         outcome = self.allocator.allocate(wants.demands, self.classes, site.pools, self.usage)
         if isinstance(outcome, Placement):
             return outcome
-        return no_devices(outcome, site, self.pods_of)
+        return no_devices(outcome, site, self.usage, self.pods_of)
 
     def survey(self, wants: Wants, sites: Mapping[str, Site]) -> Survey:
         # What is wrong with the claims themselves comes first, even if no node gets as far as them.

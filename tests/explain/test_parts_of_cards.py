@@ -1,0 +1,107 @@
+"""What `explain` says of partitions, shares and tainted cards."""
+
+import pytest
+
+from gpudra.scenarios import manifests
+
+from .kit import claiming
+
+ON_DEMAND = "--mig dynamic"
+
+
+@pytest.fixture
+def add_node(world, tmp_path):
+    def add(spec, rule=""):
+        config = tmp_path / "config.yaml"
+        config.write_text(f"version: v1\ngpus:\n- {{match: {{product: '*'}}, api: dra, {rule}}}")
+        world.use_configs(config)
+        world.add_node("n", spec)
+
+    return add
+
+
+@pytest.fixture
+def why(gpudra, world):
+    """Applies pods in turn, and gives the cause, the facts and the remedy for the last, which is `p`."""
+
+    def why(*pods):
+        for pod in pods:
+            world.apply(pod)
+        (group,) = gpudra("explain", "pod/p", "-n", "default", "-o", "json").json["ruledOut"]
+        return group["cause"], [each["fact"] for each in group["found"]], group["remedy"]
+
+    return why
+
+
+def wanting(name, *asks):
+    requests = [{"name": f"r{number}", "exactly": ask} for number, ask in enumerate(asks)]
+    return manifests.pod_with_own_claim(name, {"devices": {"requests": requests}})
+
+
+def partition(profile, count=1):
+    selector = {"cel": {"expression": f"device.attributes['gpu.nvidia.com'].profile == '{profile}'"}}
+    return {"deviceClassName": "mig.nvidia.com", "selectors": [selector], "count": count}
+
+
+def memory(amount):
+    return {"deviceClassName": "gpu.nvidia.com", "capacity": {"requests": {"memory": amount}}}
+
+
+@pytest.mark.parametrize(
+    "asks",
+    [
+        [{"deviceClassName": "gpu.nvidia.com"}],
+        [partition("7g.80gb")],
+        [partition("3g.40gb"), partition("3g.40gb")],
+        [partition("3g.40gb"), partition("1g.10gb")],
+    ],
+)
+def test_the_partition_in_the_way_is_named_and_not_the_one_that_it_blocks(add_node, why, asks):
+    add_node("h100", "mig: dynamic")
+    _, facts, remedy = why(wanting("a", partition("4g.40gb")), wanting("p", *asks))
+    assert facts == ["gpu-0-mig-4g40gb-5-0 is held by claim default/a-gpu, for pod default/a"]
+    assert "wait for a claim" in remedy.lower()
+
+
+def test_a_profile_of_another_card_is_answered_with_all_of_this_one(add_node, why):
+    add_node("h100", "mig: dynamic")
+    _, facts, remedy = why(wanting("p", partition("3g.20gb")))
+    assert facts == ["profile is 1g.10gb, 1g.10gb+me, 1g.20gb, 2g.20gb, 3g.40gb, 4g.40gb, 7g.80gb"]
+    assert ON_DEMAND not in remedy
+
+
+@pytest.mark.parametrize(("spec", "helps"), [("h100", True), ("h100@mig=2g.20gb", True), ("t4", False)])
+def test_partitions_on_demand_are_suggested_for_cards_that_can_have_them(add_node, why, spec, helps):
+    add_node(spec)
+    assert (ON_DEMAND in why(wanting("p", partition("3g.40gb")))[2]) is helps
+
+
+def test_a_claim_for_a_whole_card_is_told_that_the_card_is_split(add_node, why):
+    add_node("h100@mig=3g.40gb/2g.20gb")
+    _, facts, remedy = why(claiming("p"))
+    assert (facts, ON_DEMAND in remedy) == (["gpu-0 is split into 3g.40gb, 2g.20gb"], False)
+
+
+def test_each_share_is_told_with_its_size(add_node, why):
+    add_node("l40s", "shareBy: memory")
+    cause, facts, _ = why(wanting("a", memory("30Gi")), wanting("p", memory("20Gi")))
+    assert cause.endswith("the only match is short of memory (20Gi wanted)")
+    assert facts == [
+        "a share of gpu-0 (memory: 30Gi, shares: 1) is held by claim default/a-gpu, for pod default/a"
+    ]
+
+
+@pytest.mark.parametrize(("spec", "rule"), [("t4", ""), ("h100", "mig: dynamic")])
+def test_a_tainted_card_is_told_with_its_fault(world, add_node, why, spec, rule):
+    add_node(spec, rule)
+    world.hosts[0].machine.xid("0", 48)
+    world.eventually(lambda: None)
+    cause, (fact,), _ = why(claiming("p"))
+    assert cause.endswith("the only match is tainted gpu.nvidia.com/xid=48:NoSchedule")
+    assert fact.startswith("gpu-0 is withdrawn (GpuXid): gpu-0 reported Xid 48")
+
+
+def test_a_card_that_needs_a_reset_for_mig_says_so(add_node, why):
+    add_node("a100-80gb", "mig: dynamic")
+    _, (fact,), remedy = why(wanting("p", partition("3g.40gb")))
+    assert ("it needs a reset to switch MIG on" in fact, ON_DEMAND in remedy) == (True, False)
