@@ -5,13 +5,13 @@ from contextlib import closing, contextmanager
 
 import yaml
 
-from adapters.k8s.api import NODE, POD, SLICE, dig
+from adapters.k8s.api import NODE, POD, SLICE
 from adapters.k8s.memory.store import merge
 from adapters.k8s.reports import read_report
 from core.report import Readiness
 from tests.controller.kit import Stage
 from tests.harness import Node, wait_for
-from tests.harness.chart import CHART
+from tests.harness.chart import CHART, Release
 from tests.real_world import RealWorld
 
 _WRITERS = 8
@@ -46,7 +46,8 @@ def _samples(world):
     node, (its_slice,) = wait_for(ready_node, "the agent's report"), world.api.find(SLICE)
     host.agent.terminate()
     chart = yaml.safe_load_all(world.node.helm("template", "gpudra", CHART))
-    (agents,) = (body for body in chart if dig(body, "kind") == "DaemonSet")
+    named = {(body["kind"], body["metadata"]["name"]): body for body in chart if body}
+    agents = named["DaemonSet", Release.agent_name]
     return node, its_slice, merge(agents["spec"]["template"], {"spec": {"serviceAccountName": None}})
 
 

@@ -19,7 +19,7 @@ from adapters.k8s.claims import allocated_devices, claim_names, pods_of
 from adapters.k8s.remarks import condition, remarks_on, waiting_states
 from adapters.k8s.requests import allocated_node, decode_demand
 from adapters.k8s.resources import asked_by_pod
-from adapters.k8s.surveying import Progress, survey
+from adapters.k8s.surveying import survey
 from adapters.k8s.wants import claims_of, decode_site, decode_wants, is_allocated
 from core.allocation.allocator import Allocator
 from core.devices import Toleration
@@ -39,10 +39,9 @@ class Explanation:
 
 
 class Explainer:
-    def __init__(self, api: Api, allocator: Allocator, progress: Progress = lambda _: None) -> None:
+    def __init__(self, api: Api, allocator: Allocator) -> None:
         self._api = api
         self._allocator = allocator
-        self._progress = progress
 
     def pod(self, name: str, namespace: str) -> Explanation:
         if not (pod := self._lookup(POD, name, namespace)):
@@ -88,7 +87,7 @@ class Explainer:
         return verdicts.unallocated_claim(lambda: self._survey(wants), immediate)
 
     def _survey(self, wants: Wants) -> Survey:
-        return survey(wants, self._api, self._allocator, self._progress)
+        return survey(wants, self._api, self._allocator)
 
     def _explanation(self, kind: Kind, body: Json, verdict: Verdict) -> Explanation:
         ref = ref_of(body)

@@ -1,7 +1,7 @@
 """A real API server, through the Kubernetes client's credentials and connection pool."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +48,7 @@ class LiveApi:
         self._credentials = credentials
         self._pool = RESTClientObject(credentials).pool_manager
         self._dra_version: str | None = None
+        self.on_page: Callable[[Kind, int], None] = lambda _kind, _objects: None
 
     def version_of(self, kind: Kind) -> str:
         if kind.group != DRA_GROUP:
@@ -78,6 +79,7 @@ class LiveApi:
             page = self.call(
                 "GET", f"{self._path(kind, selection.namespace)}?{urlencode(query)}", None, accept
             )
+            self.on_page(kind, len(page.get("items") or ()))
             yield page
             if not (token := page["metadata"].get("continue")):
                 return

@@ -1,7 +1,7 @@
 """Tries one pod or claim on every node of a cluster, reading only the lists that bear on it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Api, Json, Kind, ref_of
@@ -16,14 +16,10 @@ from core.explain.judge import Judge, Survey
 from core.explain.wants import Site, Wants
 from core.problems import Code, Refusal
 
-Progress = Callable[[str], None]
 
-
-def survey(wants: Wants, api: Api, allocator: Allocator, progress: Progress) -> Survey:
+def survey(wants: Wants, api: Api, allocator: Allocator) -> Survey:
     kinds = [NODE, SLICE, *((CLAIM, DEVICE_CLASS) if wants.demands else ()), *[POD] * bool(wants.resources)]
-    progress(f"Reading {', '.join(kind.plural for kind in kinds)}")
     lists = defaultdict(list, read_lists(api, kinds))
-    progress(f"Trying {len(lists[NODE]):,} nodes")
     claims, usage = {str(ref_of(claim)): claim for claim in lists[CLAIM]}, Usage()
     for name, claim in claims.items():
         usage.add(name, allocated_devices(claim))

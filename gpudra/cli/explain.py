@@ -33,12 +33,13 @@ def explain(
     from core.allocation.allocator import Allocator
     from core.explain.alike import AlikeSelectors
     from gpudra.bulk import in_bulk
-    from gpudra.cli.explanation_report import explanation_lines, progress, report_on
+    from gpudra.cli.explanation_report import explanation_lines, report_on
     from gpudra.cli.output import print_json, print_lines
+    from gpudra.cli.progress import progress
 
     kind, name = split_subject(subject)
-    with closing(LiveApi(load_credentials(kubeconfig, context))) as api, in_bulk(), progress() as show:
-        explainer = Explainer(api, Allocator(AlikeSelectors(CelSelectors())), show)
+    with closing(LiveApi(load_credentials(kubeconfig, context))) as api, in_bulk(), progress(api):
+        explainer = Explainer(api, Allocator(AlikeSelectors(CelSelectors())))
         ask = explainer.pod if kind == "pod" else explainer.claim
         explanation = ask(name, namespace or context_namespace(kubeconfig, context))
     if output is options.Format.JSON:

@@ -1,11 +1,9 @@
 """An explanation, as JSON and as text."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from rich.console import Console
 from rich.text import Text
 
 from adapters.k8s.explaining import Explanation
@@ -17,16 +15,6 @@ from gpudra.text import counted, first_few
 _MOST_GROUPS = 10
 _MOST_NODES = 5
 _MOST_FACTS = 8
-
-
-@contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """On standard error, if that is a terminal."""
-    if not (console := Console(stderr=True)).is_terminal:
-        yield lambda _: None
-        return
-    with console.status("Connecting", refresh_per_second=4) as status:
-        yield status.update
 
 
 def report_on(explanation: Explanation) -> dict[str, Any]:

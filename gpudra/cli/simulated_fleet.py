@@ -30,8 +30,9 @@ def is_node(document: Document) -> bool:
 def load_cluster(embedded: EmbeddedCluster, kubeconfig: str | None, context: str | None) -> None:
     from adapters.k8s.credentials import load_credentials
     from adapters.k8s.live import LiveApi
+    from gpudra.cli.progress import progress
 
-    with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
+    with closing(LiveApi(load_credentials(kubeconfig, context))) as api, progress(api):
         embedded.cluster.load(recorded.from_cluster(api))
 
 

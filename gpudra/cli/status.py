@@ -19,11 +19,13 @@ def status(
     from adapters.k8s.fleet import read_fleet
     from adapters.k8s.live import LiveApi
     from core.fleet.status import SOURCES
+    from gpudra.bulk import in_bulk
     from gpudra.cli.output import print_json, print_lines
+    from gpudra.cli.progress import progress
     from gpudra.cli.status_report import report_on
     from gpudra.cli.status_text import status_lines
 
-    with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
+    with closing(LiveApi(load_credentials(kubeconfig, context))) as api, in_bulk(), progress(api):
         report = report_on(read_fleet(api, SOURCES, node))
     if output is options.Format.JSON:
         print_json(report)
