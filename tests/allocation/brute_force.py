@@ -23,6 +23,7 @@ class Quirk(Enum):
     COUNTER_LEAK = "it keeps the counters of a device that it tried and did not take"
     FREE_SHARES = "it does not charge the counters of a device that earlier claims share"
     UNCHECKED_ALL = "All overlooks the capacity that the pod's earlier requests took"
+    STRAYING_ALL = "after one device, All in a later alternative carries on as the first alternative"
 
 
 class Stop(Exception):
@@ -85,8 +86,10 @@ class BruteForce:
 
     def _fill(self, depth, ask, chosen):
         number = self.requests[depth][0]
-        if len(chosen) == (ask.count or len(self.all[ask])):
-            return bool(chosen) and self._search(depth + 1)
+        if len(chosen) >= (ask.count or len(self.all[ask])):
+            return bool(ask.count or self.all[ask]) and self._search(depth + 1)
+        strays = not ask.count and Quirk.STRAYING_ALL in self.quirks
+        then = self.requests[depth][1].alternatives[0] if strays else ask
         candidates = list(self.devices) if ask.count else [self.all[ask][len(chosen)]]
         for each in candidates:
             if self._in_use(number, ask, each) or not self.selected(ask, each):
@@ -95,7 +98,7 @@ class BruteForce:
                 continue
             if ask.count and not self._has_capacity(ask, each):
                 continue
-            if self._try(number, ask, each, lambda each=each: self._fill(depth, ask, [*chosen, each])):
+            if self._try(number, ask, each, lambda each=each: self._fill(depth, then, [*chosen, each])):
                 return True
         return False
 
@@ -123,8 +126,11 @@ class BruteForce:
             return True
         self.picks.pop()
         self.left.update(share)
-        self.seen = {key: value for key, value in self.seen.items() if key not in values}
+        self._forget(values)
         return False
+
+    def _forget(self, keys):
+        self.seen = {key: value for key, value in self.seen.items() if key not in keys}
 
     def _in_use(self, number, ask, each):
         if self.devices[each].shareable:
@@ -133,11 +139,13 @@ class BruteForce:
         return number in users if ask.admin_access else bool(users or self.usage.uses(each))
 
     def _keeps_constraints(self, number, ask, each):
-        for (_, constraint, _), value in self._values(number, ask, each).items():
+        values = self._values(number, ask, each)
+        for place, ((_, constraint, _), value) in enumerate(values.items()):
             others = {seen for key, seen in self.seen.items() if key[:2] == (number, constraint)}
             if value is None or (value in others if constraint.distinct else others - {value}):
                 if not ask.count:
                     raise Stop
+                self._forget(list(values)[:place])
                 return False
         return True
 

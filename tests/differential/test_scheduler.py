@@ -73,7 +73,7 @@ def with_decoys(case):
     counts = [ask.count for demand in case.demands for each in demand.requests for ask in each.alternatives]
     most = max(count or sum(len(pool.devices) for pool in case.pools) for count in counts)
     decoy = {
-        "attributes": {"decoy": {"bool": True}},
+        "attributes": {f"{DRIVER}/decoy": {"bool": True}},
         "capacity": {it: {"value": "1Ti"} for it in ("memory", "shares")},
     }
     slices = deepcopy(case.slices)
