@@ -57,7 +57,7 @@ class Dispatcher:
         """Cheap while nothing changes, so that it can be called every second."""
         inventory, policy, assignments = self._stock.inventory, self._policies.policy, self.assignments or ()
         basis = inventory, policy, assignments
-        if policy and (self.is_changing_over or basis != self._basis):
+        if policy and (self.is_changing_over or basis != self._basis or self._wirer.is_outdated()):
             self._adopt(self._relist(inventory, policy, assignments))
             self._basis = basis
         self._advertiser.advertise(self._units)

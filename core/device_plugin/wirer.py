@@ -1,6 +1,7 @@
 """Makes each leased device ready before the kubelet asks for it, so that Allocate has only to answer."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from core.cards import Driver
@@ -18,11 +19,12 @@ from core.problems import GpudraError, Problem
 
 # A daemon that cannot start takes seconds to say so, and other cards wait meanwhile.
 _RETRY_SECONDS = 5
+_LOOK_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class _Attempt:
-    terms: tuple[Offer, Driver, PluginOptions]
+    terms: tuple[Offer, Driver, PluginOptions, ContainerEdits | None]
     outcome: Wiring | Problem
     at: float
 
@@ -37,14 +39,27 @@ class Wirer:
         self._reporter = reporter
         self._clock = clock
         self._attempts: dict[str, _Attempt] = {}
+        self._common: ContainerEdits | None = None
+        """What every container gets of the host's files, unless some are missing."""
+        self._looked_at = 0.0
+
+    def is_outdated(self) -> bool:
+        """A toolkit or a socket may come or go under the same driver, and a spec must name what exists."""
+        before = self._common
+        if self._attempts and self._clock.seconds() - self._looked_at >= _LOOK_SECONDS:
+            self._look_at_host()
+        return self._common != before
 
     def wire(
         self, offers: Sequence[Offer], driver: Driver, options: PluginOptions
     ) -> dict[str, Wiring | Problem]:
         """By device name. One that was wired on the same terms last time is not touched."""
         before, self._attempts = self._attempts, {}
+        if offers:
+            self._look_at_host()
         for offer in offers:
-            last, terms, now = before.get(offer.gpu.name), (offer, driver, options), self._clock.seconds()
+            last, now = before.get(offer.gpu.name), self._clock.seconds()
+            terms = offer, driver, options, self._common
             if (
                 not last
                 or last.terms != terms
@@ -53,6 +68,11 @@ class Wirer:
                 last = _Attempt(terms, self._attempt(offer, options), now)
             self._attempts[offer.gpu.name] = last
         return {name: attempt.outcome for name, attempt in self._attempts.items()}
+
+    def _look_at_host(self) -> None:
+        self._common, self._looked_at = None, self._clock.seconds()
+        with suppress(GpudraError):
+            self._common = self._fitter.common_edits()
 
     def _attempt(self, offer: Offer, options: PluginOptions) -> Wiring | Problem:
         with self._ledger.locking([offer.gpu.card.uuid]):

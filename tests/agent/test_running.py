@@ -1,6 +1,7 @@
 """What an operator sees of a running agent: its probes, metrics and log, and whom it waits for."""
 
 import json
+import os
 import re
 import socket
 from itertools import pairwise
@@ -13,6 +14,7 @@ from tests.harness import wait_for
 from tests.harness.fixtures import require_node
 from tests.harness.promtool import promtool
 from tests.nvml.standin import Host
+from tests.nvml.standin.roots import install_hook
 
 
 def listening(path):
@@ -121,6 +123,25 @@ def test_during_a_slow_discovery_the_agent_is_live_and_not_ready_and_then_serves
         host.machine.mend("0")
         assert agent.await_readyz("ok")[0] == 200
         assert [device.health for device in machine.plugin().lists[-1]] == ["Healthy"] * 2
+        assert agent.stop() == 0
+
+
+def test_a_leased_cards_cdi_spec_follows_the_hosts_files_though_the_driver_stays(tmp_path, machine):
+    def host_paths():
+        (spec,) = (machine.folder / "cdi").glob("*.json")
+        edits = json.loads(spec.read_text())["containerEdits"]
+        return {
+            entry.get("hostPath", entry.get("path")) for entry in edits["mounts"] + edits.get("hooks", [])
+        }
+
+    with Host(tmp_path, "t4") as host:
+        install_hook(hook := host.root / "usr/bin/nvidia-cdi-hook")
+        agent = machine.start(*host.flags, "--device-list-strategy=cdi-cri", FAKE_GPUS="")
+        plugin = machine.plugin()
+        assert str(hook) in host_paths()
+        hook.unlink()
+        wait_for(lambda: all(map(os.path.exists, host_paths())), "a spec without the hook")
+        assert [device.health for device in plugin.lists[-1]] == ["Healthy"]
         assert agent.stop() == 0
 
 
