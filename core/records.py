@@ -70,6 +70,10 @@ class Hold:
         return self.made or self.mps is not None
 
     @property
+    def is_limited(self) -> bool:
+        return self.mps is not None and not self.mps.limits == self.own_limits == Limits()
+
+    @property
     def obstructs(self) -> bool:
         """Whether another holder must wait for it, even once it is released."""
         return self.has_fittings or any(isinstance(change.wanted, MigMode) for change in self.changes)

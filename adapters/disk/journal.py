@@ -57,11 +57,13 @@ class FileJournal:
 
     def _carry_leases_over(self, boot: str, records: dict[str, Record]) -> None:
         folder = self._boots.child(boot)
+        # If the folder could not be deleted last time, a card may have gone to another holder since.
+        held = {hold.uuid for record in records.values() for hold in record.holds if not record.is_lease}
         for uid in set(named_in(folder, "", _SUFFIX)) - set(records):
             # On a full disk the lease still guards its card for as long as this agent runs.
             with suppress(Unreachable, *DAMAGE):
                 lease = decode_record(decode(folder.read(_file_of(uid)) or b""), uid).after_reboot()
-                if lease.holds:
+                if lease.holds and lease.holds[0].uuid not in held:
                     records[uid] = lease
                     self.write(lease)
         self._boots.delete(boot)

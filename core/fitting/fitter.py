@@ -63,7 +63,7 @@ class Fitter:
         for hold in {hold.uuid: hold for hold in record.live_holds if not hold.admin_access}.values():
             problems += self._tuner.converge(self._stock.inventory.find(hold.device))
         for problem in problems:
-            if problem.code is Code.MIG_MODE_STUCK:
+            if problem.code in (Code.MIG_MODE_STUCK, Code.MPS_FAILED):
                 raise refusal(problem)
         fittings = [self._fit(hold) for hold in record.live_holds]
         return [self._served(fitting, fittings) for fitting in fittings], problems

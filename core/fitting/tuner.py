@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from core.cards import ComputeMode, TimeSlice
 from core.fitting.plan import time_slice_unsupported
@@ -47,7 +48,11 @@ class Tuner:
         """Returns what could not be done. With no change in the ledger, the card is not even asked."""
         holds = [hold for _, hold in self._ledger.holds_on(gpu.card.uuid)]
         wanted = {change.wanted for hold in holds if not hold.released for change in hold.changes}
-        problems = [it for target in targets(holds) if (it := self._apply(gpu, target, target in wanted))]
+        problems = [
+            _graded(problem, target, holds)
+            for target in targets(holds)
+            if (problem := self._apply(gpu, target, target in wanted))
+        ]
         if all(problem.code is Code.TIME_SLICE_UNSUPPORTED for problem in problems):
             self._ledger.amend(gpu.card.uuid, lambda hold: hold if hold.has_fittings else None)
         return problems
@@ -90,6 +95,13 @@ class Tuner:
 
 def _mig_mode(enabled: bool) -> MigMode:
     return MigMode.ON if enabled else MigMode.OFF
+
+
+def _graded(problem: Problem, target: Setting, holds: Iterable[Hold]) -> Problem:
+    """On a card that any process may open, one can step round its MPS limits. That is more than tuning."""
+    if target is ComputeMode.EXCLUSIVE_PROCESS and any(it.is_limited and not it.released for it in holds):
+        return replace(problem, code=Code.MPS_FAILED)
+    return problem
 
 
 def _failed(gpu: Gpu, target: Setting, problem: Problem) -> Problem:
