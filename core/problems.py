@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class Code(StrEnum):
-    """Codes never change: they are Event reasons, metric labels and headings in docs/troubleshooting.md."""
+    """Codes never change: they are Event reasons, metric labels and rows in docs/troubleshooting.md."""
 
     # Input
     BAD_FILE = "BadFile"
