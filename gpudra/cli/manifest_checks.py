@@ -1,23 +1,24 @@
 """For `validate`: what an API server would refuse in a manifest, or the agent in its parameters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from adapters.cel.selectors import CelSelectors
 from adapters.k8s import api
-from adapters.k8s.api import dig
+from adapters.k8s.api import Json, dig
 from adapters.k8s.memory.admission import Admission
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.parameters import read_parameters
 from core.devices import DRIVER_NAME
 from core.documents import Document, Fault
 from core.problems import BadInput, Code, Problem
+from gpudra.cli.sharing_checks import asks_of, config_faults, profile_faults
 
-_CONFIG_LISTS = {
-    api.DEVICE_CLASS.name: ("spec", "config"),
-    api.CLAIM.name: ("spec", "devices", "config"),
-    api.CLAIM_TEMPLATE.name: ("spec", "spec", "devices", "config"),
+_CONFIG_HOLDERS = {
+    api.DEVICE_CLASS.name: ("spec",),
+    api.CLAIM.name: ("spec", "devices"),
+    api.CLAIM_TEMPLATE.name: ("spec", "spec", "devices"),
 }
 
 
@@ -43,12 +44,21 @@ def check_manifests(
 
 
 def _parameter_problems(document: Document) -> Iterator[Problem]:
-    if (path := _CONFIG_LISTS.get(document.data["kind"])) is None:
+    if (path := _CONFIG_HOLDERS.get(document.data["kind"])) is None:
         return
-    for position, entry in enumerate(dig(document.data, *path) or ()):
-        opaque = entry["opaque"]
-        if opaque["driver"] == DRIVER_NAME and isinstance(
-            fault := read_parameters(opaque["parameters"]), Fault
-        ):
-            placed = replace(fault, path=(*path, position, "opaque", "parameters", *fault.path))
-            yield document.refusal(Code.BAD_CLAIM_CONFIG, placed).problem
+    holder = dig(document.data, *path) or {}
+
+    def problem(code: Code, fault: Fault, *steps: str | int) -> Problem:
+        return document.refusal(code, replace(fault, path=(*path, *steps, *fault.path))).problem
+
+    yield from (problem(Code.BAD_SELECTOR, fault) for fault in profile_faults(holder))
+    for position, entry in enumerate(holder.get("config") or ()):
+        for fault in _entry_faults(entry, holder) if entry["opaque"]["driver"] == DRIVER_NAME else ():
+            yield problem(Code.BAD_CLAIM_CONFIG, fault, "config", position)
+
+
+def _entry_faults(entry: Json, holder: Json) -> Iterable[Fault]:
+    read = read_parameters(entry["opaque"]["parameters"])
+    if isinstance(read, Fault):
+        return [replace(read, path=("opaque", "parameters", *read.path))]
+    return config_faults(entry, *read, asks_of(holder))

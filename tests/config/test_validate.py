@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from gpudra.scenarios.manifests import claim, claim_spec, gpu_config, mps_config, partitions_spec
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MISPLACED = "version: v1\nflags:\n  renameByDefault: true\n  gdsEnabled: true\n"
 CONFIG_MAP = """\
@@ -57,7 +59,7 @@ def validate(gpudra, tmp_path):
 
 
 def test_the_examples_have_no_findings(gpudra):
-    result = gpudra("validate", str(EXAMPLES / "config"), str(EXAMPLES))
+    result = gpudra("validate", *(EXAMPLES / name for name in ("config", "sharing", ".")))
     assert result.status == 0
     assert {line.rpartition(": ")[2] for line in result.out.splitlines()} == {"ok"}
 
@@ -121,3 +123,55 @@ def test_a_folder_of_configs_needs_no_suffixes(gpudra, tmp_path):
     assert gpudra("validate", "configs").status == 2
     (tmp_path / "configs/default").write_text("")
     assert gpudra("validate", "configs").out == "configs/default: ok\n"
+
+
+def configured(spec, *entries):
+    return json.dumps(claim("one", {"devices": {**spec["devices"], "config": list(entries)}}))
+
+
+def per_device(key, limit="1Gi"):
+    return gpu_config({"strategy": "MPS", "mpsConfig": {"defaultPerDevicePinnedMemoryLimit": {key: limit}}})
+
+
+SMALL = partitions_spec(["1g.10gb"])
+BOTH = {"devices": {"requests": [*claim_spec()["devices"]["requests"], *SMALL["devices"]["requests"]]}}
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (configured(claim_spec(), mps_config("GpuConfig", memory="4096")), "is 4Ki, which is below 1Mi"),
+        (configured(claim_spec(), mps_config("GpuConfig", threads=101)), "less than or equal to 100"),
+        (configured(claim_spec(), per_device("0", "-1Gi")), "below 1Mi"),
+        (configured(claim_spec(2), per_device("2")), "not one of the claim's devices"),
+        (configured(claim_spec(2), per_device("gpu-0")), "not one of the claim's devices"),
+        (
+            configured(SMALL, mps_config("MigDeviceConfig", memory="11Gi")),
+            "more than a 1g.10gb partition has",
+        ),
+        (configured(SMALL, mps_config("GpuConfig")), "Use MigDeviceConfig"),
+        (configured(BOTH, {**mps_config("MigDeviceConfig"), "requests": ["gpu"]}), "Use GpuConfig"),
+        (configured(partitions_spec(["1g.10GB"])), "selects '1g.10GB', which is no MIG profile"),
+        ("gpus: [{match: {}, api: device-plugin, mig: dynamic}]", "gpus[0].mig has no effect"),
+        ("gpus: [{match: {}, api: device-plugin, shareBy: memory}]", "gpus[0].shareBy has no effect"),
+        ("gpus: [{match: {}, mig: dynamic, shareBy: memory}]", "partitioned on demand"),
+        ("sharing: {mps: {resources: [{name: gpu, replicas: 49}]}}", "more than the 48 clients"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_sharing_that_no_card_could_give_is_an_error(gpudra, tmp_path, text, complaint):
+    (tmp_path / "in.yaml").write_text(text)
+    result = gpudra("validate", "in.yaml")
+    assert result.status == 1
+    assert complaint in result.out
+    assert result.out.endswith("in.yaml: 1 error\n")
+
+
+def test_sharing_that_some_card_could_give_is_not(validate):
+    texts = (
+        configured(BOTH, mps_config("GpuConfig", memory="11Gi"), mps_config("MigDeviceConfig", memory="9Gi")),
+        configured(claim_spec(2), per_device("1"), per_device("GPU-1234")),
+        configured(partitions_spec(["1g.24gb+me.all", "1g.24gb-me"])),
+        "gpus: [{match: {}, mig: static, shareBy: memory}]",
+    )
+    assert [validate(text) for text in texts] == [(0, [])] * len(texts)

@@ -1,0 +1,3 @@
+from tests.cli.conftest import gpudra
+
+__all__ = ["gpudra"]
