@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from adapters.k8s.agent_pods import AGENT_LABELS, APP_LABEL, decode_daemon_sets, pods_by_node
 from adapters.k8s.api import (
@@ -31,19 +32,24 @@ from core.quantity import parse_quantity
 
 def read_fleet(api: Api, sources: Collection[Source], node_name: str | None = None) -> Fleet:
     """Lists that are not among `sources` are left empty. Raises Unreachable if nodes cannot be read."""
-    nodes = [_get_node(api, node_name)] if node_name else api.find(NODE)
-    lists = _Lists(api, sources)
-    on_node = {"spec.nodeName": node_name} if node_name else {}
-    pods = pods_by_node(lists.find(Source.PODS, POD, on_node, AGENT_LABELS))
-    slices = lists.find(Source.SLICES, SLICE, {"spec.driver": DRIVER_NAME, **on_node})
-    published, holdings = _published(slices), _holdings(lists.find(Source.CLAIMS, CLAIM))
+    lists, on_node = _Lists(api, sources), {"spec.nodeName": node_name} if node_name else {}
+    # Side by side, so that the server writes one while another is read.
+    with ThreadPoolExecutor() as threads:
+        reading = (
+            threads.submit(lambda: [_get_node(api, node_name)] if node_name else api.find(NODE)),
+            threads.submit(lists.find, Source.PODS, POD, on_node, AGENT_LABELS),
+            threads.submit(lists.find, Source.SLICES, SLICE, {"spec.driver": DRIVER_NAME, **on_node}),
+            threads.submit(lists.find, Source.CLAIMS, CLAIM),
+        )
+    nodes, agents, slices, claims = (each.result() for each in reading)
+    pods, published, holdings = pods_by_node(agents), _published(slices), _holdings(claims)
     return Fleet(
         lists.dra_version,
         tuple(_node(body, pods, published, holdings) for body in sorted(nodes, key=_name)),
         decode_daemon_sets(lists.find(Source.DAEMON_SETS, DAEMON_SET, labels=APP_LABEL)),
         tuple(map(decode_class, lists.find(Source.CLASSES, DEVICE_CLASS))),
         _sample_devices(slices),
-        lists.forbidden,
+        {source: lists.forbidden[source] for source in Source if source in lists.forbidden},
     )
 
 

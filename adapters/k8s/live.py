@@ -150,6 +150,9 @@ class LiveApi:
     ) -> urllib3.BaseHTTPResponse:
         content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "gpudra"}
+        if not stream:
+            # The server packs only large answers. A fleet's lists are tens of MiB, and shrink manyfold.
+            headers["Accept-Encoding"] = "gzip"
         with self._explained():
             if token := self._credentials.get_api_key_with_prefix("BearerToken", alias="authorization"):
                 headers["Authorization"] = token

@@ -4,12 +4,14 @@ import json
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 
 from rich.console import Console
-from rich.segment import Segments
+from rich.segment import Segment, Segments
+from rich.style import Style, StyleType
 from rich.table import Table
-from rich.text import Text
+from rich.text import Span, Text
 
 from gpudra.text import printable
 
@@ -36,14 +38,21 @@ def print_line(*parts: Cell) -> None:
 def print_lines(lines: Iterable[Text]) -> None:
     """For thousands of lines, so it skips layout. Make them with `joined` or `hanging`."""
     if (console := _console()).is_terminal:
-        segments = (segment for line in lines for segment in line.render(console, end="\n"))
+        style_of = cache(console.get_style)
+        segments = (segment for line in lines for segment in _segments(line, style_of))
         console.print(Segments(segments), soft_wrap=True)
     else:
         print("\n".join(line.plain for line in lines))
 
 
 def joined(*parts: Cell) -> Text:
-    return Text.assemble(*map(_text, parts))
+    """Several times as fast as Text.assemble, which a large fleet's status would wait for."""
+    plain, spans = "", list[Span]()
+    for part in parts:
+        if isinstance(part, Text):
+            spans += (span.move(len(plain)) for span in _spans(part))
+        plain += part.plain if isinstance(part, Text) else printable(part)
+    return Text(plain, spans=spans)
 
 
 def hanging(lead: Cell, prose: str, style: str = "") -> Iterator[Text]:
@@ -70,6 +79,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None
 
 def yes_or_no(answer: bool | None) -> str:
     return {True: "yes", False: "no", None: "unknown"}[answer]
+
+
+def _spans(text: Text) -> list[Span]:
+    """They never overlap: a text is either `styled` as a whole, or `joined` from such."""
+    return [Span(0, len(text), text.style)] if text.style else text.spans
+
+
+def _segments(line: Text, style_of: Callable[[StyleType], Style]) -> Iterator[Segment]:
+    plain, done = line.plain, 0
+    for start, end, style in _spans(line):
+        yield from (Segment(plain[done:start]), Segment(plain[start:end], style_of(style)))
+        done = end
+    yield Segment(f"{plain[done:]}\n")
 
 
 def _text(cell: Cell) -> Text:

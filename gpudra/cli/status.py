@@ -25,9 +25,10 @@ def status(
     from gpudra.cli.status_report import report_on
     from gpudra.cli.status_text import status_lines
 
-    with closing(LiveApi(load_credentials(kubeconfig, context))) as api, in_bulk(), progress(api):
-        report = report_on(read_fleet(api, SOURCES, node))
-    if output is options.Format.JSON:
-        print_json(report)
-    else:
-        print_lines(status_lines(report))
+    with in_bulk():
+        with closing(LiveApi(load_credentials(kubeconfig, context))) as api, progress(api):
+            report = report_on(read_fleet(api, SOURCES, node))
+        if output is options.Format.JSON:
+            print_json(report)
+        else:
+            print_lines(status_lines(report))

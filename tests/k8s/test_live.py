@@ -155,3 +155,11 @@ def test_a_watch_that_is_cut_gives_what_came_and_then_says_so(server, api):
     assert next(changes) == {"type": "ADDED"}
     with pytest.raises(Unreachable):
         next(changes)
+
+
+def test_each_page_is_counted_as_it_comes(server, api):
+    counted = []
+    api.on_page = lambda kind, objects: counted.append((kind, objects, len(server.requests)))
+    server.answers = [(200, {"metadata": {"continue": "a"}, "items": [{}, {}]}), (200, {"metadata": {}})]
+    api.find(POD)
+    assert counted == [(POD, 2, 1), (POD, 0, 2)]
