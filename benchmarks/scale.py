@@ -8,6 +8,7 @@ import sys
 import time
 
 from adapters.k8s.api import CLAIM, POD
+from adapters.k8s.memory.store import merge
 from benchmarks.large_cluster import large_cluster
 from benchmarks.processes import Cost, cost_of, costed
 from benchmarks.timing import print_table
@@ -59,7 +60,10 @@ def allocate(world, claims):
 def ask(world, nodes, claims):
     stage = Stage(world.api, world.namespace)
     stage.create(CLAIM, manifests.claim("four", manifests.claim_spec(4, SELECTOR)))
-    stage.create(POD, manifests.pod_using("four", "four"))
+    # Every new Node is tainted, and no controller is left to take that off.
+    stage.create(
+        POD, merge(manifests.pod_using("four", "four"), {"spec": {"tolerations": [{"operator": "Exists"}]}})
+    )
     text, status = _best(world, "status")
     assert f"copy-{nodes - 1:04}" in text, text[-1000:]
     text, status_json = _best(world, "status", "-o", "json")

@@ -1,6 +1,7 @@
 """The nodes that immediate claims can be put on, and what is taken there."""
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator, Sequence
 
 from core.allocation.allocator import Allocator, Placement
 from core.allocation.requests import Demand, DeviceClass
@@ -9,6 +10,10 @@ from core.allocation.validity import overbooked
 from core.claims import AllocatedDevice
 from core.devices import DeviceId, Pool
 from core.problems import Problem
+
+_Rank = tuple[bool, int, str]
+# Below this share of the fleet, sorting some nodes is quicker than picking them out of all.
+_FEW = 1 / 16
 
 
 class Floor:
@@ -21,7 +26,8 @@ class Floor:
         self._pools: dict[str, Sequence[Pool]] = {}
         self._homes: dict[tuple[str, str], str] = {}
         self._closed: dict[str, Problem] = {}
-        self._ranks: dict[str, tuple[bool, int, str]] = {}
+        self._ranks: dict[str, _Rank] = {}
+        self._in_order: list[_Rank] = []
         self.classes: dict[str, DeviceClass] = {}
         self.gained: set[str] = set()
         """What did not fit on these may fit now."""
@@ -33,7 +39,7 @@ class Floor:
         for pool in self._pools.pop(node, ()):
             self._homes.pop((pool.driver, pool.name), None)
         self._closed.pop(node, None)
-        self._ranks.pop(node, None)
+        self._unrank(node)
         self.gained.add(node)
         if pools:
             self._pools[node] = pools
@@ -54,10 +60,15 @@ class Floor:
     def has_all(self, nodes: Iterable[str]) -> bool:
         return all(node in self._pools for node in nodes)
 
-    def tightest_first(self, among: set[str] | None = None) -> list[str]:
+    def nodes(self) -> set[str]:
+        return set(self._pools)
+
+    def tightest_first(self, among: set[str]) -> Iterator[str]:
         """Filling the node with the least room leaves whole nodes for the claims that need them."""
-        ranks = self._ranks
-        return sorted(ranks if among is None else among & ranks.keys(), key=ranks.__getitem__)
+        ranks = self._in_order
+        if len(among) < _FEW * len(ranks):
+            ranks = sorted(self._ranks[node] for node in among if node in self._ranks)
+        return (node for _, _, node in ranks if node in among)
 
     def fit(self, demand: Demand, node: str) -> tuple[AllocatedDevice, ...] | Problem:
         """Raises Refusal if no other node should be tried."""
@@ -80,5 +91,11 @@ class Floor:
         devices = [(pool, device) for pool in self._pools[node] for device in pool.devices]
         unused = sum(not self._usage.uses((pool.driver, pool.name, device.name)) for pool, device in devices)
         full = not unused and not any(device.shareable for _, device in devices)
+        self._unrank(node)
         self._ranks[node] = full or node in self._closed, unused, node
+        insort(self._in_order, self._ranks[node])
         self.touched.add(node)
+
+    def _unrank(self, node: str) -> None:
+        if rank := self._ranks.pop(node, None):
+            del self._in_order[bisect_left(self._in_order, rank)]

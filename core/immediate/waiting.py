@@ -116,16 +116,16 @@ class WaitingRoom:
                 self._awake.add(line)
 
     def _place(self, line: _Line) -> Allocate | None:
-        nodes = self._floor.tightest_first(line.hopes)
-        if not nodes:
+        if line.hopes is None:
             self._floor.fit(line.demand, "")  # A wrong class is refused even where there is no node to ask.
-        for place, node in enumerate(nodes):
+            line.hopes = self._floor.nodes()
+        for node in self._floor.tightest_first(line.hopes):
             fit = self._floor.fit(line.demand, node)
             if not isinstance(fit, Problem):
-                line.hopes = set(nodes[place:])
                 return Allocate(line.claims[0], node, fit)
+            line.hopes.remove(node)
             line.note(node, fit)
-        line.hopes = set()
+        line.hopes.clear()
         return None
 
 
