@@ -34,7 +34,8 @@ def test_a_pods_status_follows_the_health_of_its_card(real):
         wait_for(lambda: health() == [wanted], f"the pod's device to be {wanted}", interval=0.1)
 
     host = real.start_agent("--fake-gpus", "l4")
-    real.apply(manifests.pod_with_own_claim("work", manifests.claim_spec()))
+    # A 1.34 kubelet finds the health only of a claim that has the name by which the container knows it.
+    real.apply([manifests.claim("gpu", manifests.claim_spec()), manifests.pod_using("work", "gpu")])
     real.eventually(lambda: uuids_seen(real, "work"))
     await_health("Healthy")
     assert gpudra(real, "fake-gpu", "xid", "0", "48").returncode == 0
