@@ -73,8 +73,8 @@ class Node(Client):
     def path(self, inner: str | PurePosixPath) -> Path:
         """Where the test process finds a file of the node.
 
-        Only /var/lib, /var/log and /run are the node's own: the rest is shared with the machine.
-        Paths in those three stay good across a reboot, but do not show what is mounted below them.
+        Only /dev/shm, /var/lib, /var/log and /run are the node's own: the rest is shared with the machine.
+        Paths in the last three stay good across a reboot, but do not show what is mounted below them.
         """
         return self._worker.path(inner)
 

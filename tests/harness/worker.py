@@ -28,6 +28,7 @@ MACHINE_WIDE_SETTINGS = (
 # The network belongs to the control plane, so the last boot's links have to be removed by hand.
 SETUP = f"""
 echo {NODE_NAME} >/proc/sys/kernel/hostname
+mount -t tmpfs -o nosuid,nodev shm /dev/shm
 for link in {POD_BRIDGE} $(ip -brief link show type veth | cut -d@ -f1); do
   ip link delete "$link" 2>/dev/null || true
 done
