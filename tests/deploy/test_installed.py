@@ -6,6 +6,7 @@ Each test asks for the release that it needs, so any can run alone. Their order 
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
@@ -14,9 +15,10 @@ from adapters.fake_gpu.spec import parse_spec
 from adapters.k8s.devices import decode_device
 from adapters.nvml.pci import nvidia_cards_present
 from core.node.config_choice import CONFIG_LABEL
+from gpudra.hardware import agents_machine
 from gpudra.scenarios import manifests
 from gpudra.scenarios.steps.claims import immediate_claim
-from gpudra.settings import KUBELET_SOCKET
+from gpudra.settings import KUBELET_SOCKET, PLUGINS_FOLDER
 from tests.device_plugin.other_plugin import other_plugin
 from tests.harness import BUSYBOX_IMAGE, Node, wait_for
 from tests.harness.agent_image import agent_image_archive
@@ -152,6 +154,66 @@ def test_a_card_without_a_driver_leaves_the_agent_live_not_ready_and_saying_why(
         release.exec("gpudra", "fake-gpu", "load-driver")
     release.await_ready()
     assert agents_container(release)["containerID"] == before["containerID"]
+
+
+def ask_mps(node, pod):
+    """Returns the thread limit, any complaint about the pod's user, and the server's process ID."""
+    commands = 'get_default_active_thread_percentage "start_server -uid $(id -u)" get_server_list'
+    script = f"id -u; printf '%s\\n' {commands} | nvidia-cuda-mps-control"
+    return node.kubectl("exec", pod, "--", "sh", "-ec", script).splitlines()
+
+
+def test_the_mps_daemon_serves_two_users_and_outlives_the_agents_pod(node, release):
+    def join(user):
+        pod = manifests.pod_using(name := f"user-{user}", "shared")
+        pod["spec"]["containers"][0] |= {"image": BUSYBOX_IMAGE, "securityContext": {"runAsUser": user}}
+        node.apply(pod)
+        cards_seen(node, name)
+        node.kubectl("exec", name, "--", "sh", "-c", f"mkdir /dev/shm/{user}; touch /dev/shm/{user}/left")
+        return ask_mps(node, name)
+
+    def compute_modes():
+        gpus = json.loads(release.exec("gpudra", "fake-gpu", "show", "--output=json"))["gpus"]
+        return {gpu["computeMode"] for gpu in gpus}
+
+    spec, limits = manifests.claim_spec(), {"defaultActiveThreadPercentage": 25, "multiUser": True}
+    spec["devices"]["config"] = [manifests.gpu_config({"strategy": "MPS", "mpsConfig": limits})]
+    node.apply(manifests.claim("shared", spec))
+    try:
+        user, threads, server = join(1001)
+        assert (user, threads, server.isdigit()) == ("1001", "25.0", True)
+
+        old_agent = release.agent_pod()["metadata"]["name"]
+        node.kubectl("delete", "pod", old_agent, "--namespace", release.namespace)
+        assert ask_mps(node, "user-1001") == ["1001", "25.0", server]
+        assert release.await_ready()["metadata"]["name"] != old_agent
+        assert join(1002) == ["1002", "25.0", server]
+        assert ask_mps(node, "user-1001") == ["1001", "25.0", server]
+        assert compute_modes() == {"Default", "ExclusiveProcess"}
+        assert len(list(node.path("/dev/shm").glob("gpudra-mps-*/*/100[12]/left"))) == 2
+    finally:
+        node.kubectl("delete", "pods,resourceclaims", "--all")
+    assert compute_modes() == {"Default"}
+    wait_for(lambda: not list(node.path("/dev/shm").glob("gpudra-mps-*/*")), "the shared memory to go")
+
+
+@pytest.mark.long
+def test_the_shipped_probes_sit_out_a_discovery_of_a_minute_and_a_half(node):
+    release = install_chart(node, {"fakeGpus": "t4:8"})
+    cards = agents_machine(node.path(PLUGINS_FOLDER))
+    # No agent runs while the faults are set, so the next one's first survey meets them all.
+    node.kubectl("label", "node", node.name, "gpudra.dev/agent=disabled")
+    wait_for(lambda: not release.agent_pods(), "the agent to go")
+    for index in range(8):
+        cards.fail(str(index), "open", "stall", times=1, seconds=12)
+    node.kubectl("label", "node", node.name, "gpudra.dev/agent-")
+
+    wait_for(lambda: "still being discovered" in release.http_get("/readyz")[1], "the reason")
+    began = datetime.fromisoformat(agents_container(release)["state"]["running"]["startedAt"])
+    (container,) = release.await_ready()["status"]["containerStatuses"]
+    assert datetime.now(UTC) - began > timedelta(seconds=90)
+    assert (container["restartCount"], len(published(node))) == (0, 8)
+    assert "Liveness probe failed" not in node.kubectl("get", "events", "--namespace", release.namespace)
 
 
 class Account:
@@ -395,6 +457,13 @@ def test_with_values_for_real_cards_a_node_without_any_idles_and_is_ready(node):
     assert published(node) == []
     entries = [json.loads(line) for line in release.log().splitlines()]
     assert {entry["level"] for entry in entries} == {"info"}
+
+    # An upgrade leaves the supervisor's pod as it was, so only a new one has these values.
+    supervisor = "--namespace", release.namespace, "--selector=app.kubernetes.io/component=mps-supervisor"
+    node.kubectl("delete", "pods", *supervisor)
+    wait_for(
+        lambda: '"Supervising the MPS' in node.kubectl("logs", *supervisor), "the supervisor", interval=0.5
+    )
 
     # The GPU Operator mounts a driver root after the agent has started, and another at each driver upgrade.
     for version in "1", "2":
