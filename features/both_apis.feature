@@ -40,6 +40,17 @@ Feature: Both APIs on one node, card by card
     And pod "next-classic" sees only GPU 1
     And no pod has failed
 
+  @real
+  Scenario: Both register again when the kubelet restarts
+    Then the node has 1 "nvidia.com/gpu"
+    And the node offers 1 GPU
+    When the kubelet restarts
+    And a pod "claimer" claims 1 GPU
+    Then pod "claimer" sees only GPU 1
+    And the node has 1 "nvidia.com/gpu"
+    When a pod "classic" asks for 1 "nvidia.com/gpu"
+    Then pod "classic" sees only GPU 0
+
   Scenario Outline: A card that is on its way to DRA stays with its holder when <mishap>
     When a pod "classic" asks for 1 "nvidia.com/gpu"
     And the node is labelled "nvidia.com/device-plugin.config=swapped"
