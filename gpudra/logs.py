@@ -42,7 +42,9 @@ class _Formatter(logging.Formatter):
         )
         trace = self.formatException(record.exc_info) if record.exc_info else ""
         if self._format is LogFormat.TEXT:
-            return f"{time} {record.levelname:<7} {printable(record.getMessage())}\n{trace}".rstrip()
+            # A trace quotes its error, so it is indented: no line of it can pass for an entry.
+            details = "".join(f"\n  {printable(line)}" for line in trace.split("\n") if line)
+            return f"{time} {record.levelname:<7} {printable(record.getMessage())}{details}"
         entry = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
         extras = {name: getattr(record, name, None) for name in ("code", "claim")} | {"trace": trace}
         return json.dumps(entry | {name: str(value) for name, value in extras.items() if value})

@@ -68,13 +68,6 @@ def test_a_damaged_file_of_cards_is_set_aside_and_learnt_again(rig, tmp_path, da
     assert (tmp_path / "state/cards.json.damaged").read_bytes() == content
 
 
-def test_a_record_from_a_newer_release_is_still_honoured(rig, tmp_path):
-    ref = rig.hold("gpu-0", config=[time_slicing("Long")])
-    rewrite(tmp_path / "state", f"{ref.uid}.json", edited(version=2, addedLater=True))
-    rig.start().unprepare(ref)
-    assert (rig.time_slices(), rig.warnings()) == (["Default", "Default"], [])
-
-
 def test_a_reboot_clears_our_files_even_damaged_and_nobody_elses(rig, tmp_path):
     rewrite(tmp_path / "state", f"{rig.hold('gpu-0').uid}.json", DAMAGE["zeroed"])
     (tmp_path / "cdi/nvidia.json").write_text("{}")

@@ -36,7 +36,7 @@ def sweep(rig, times=1):
 
 @contextmanager
 def stalled(rig, call, work, *arguments):
-    """`work` stands still just before its first such call until the block ends. Gives a pool and its future."""
+    """`work` stands still before its first such call until the block ends. Gives a pool and its future."""
     stuck, freed = threading.Event(), threading.Event()
 
     def stall(name, _):

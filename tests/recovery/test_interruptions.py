@@ -112,7 +112,7 @@ def test_a_late_prepare_commits_nothing_after_its_unprepare(rig, clean):
         pool.submit(rig.unprepare, ref).result(PATIENCE_SECONDS)
     assert late.exception().problem.code is Code.PREPARE_OVERTAKEN
     assert traces(rig) == clean
-    assert rig.specs() + [rig.hold(HALF).uid] == rig.specs()
+    assert [rig.hold(HALF).uid] == rig.specs()
 
 
 def test_an_unprepare_outlasts_a_prepare_that_is_stalled_on_the_card_and_its_retries(rig, clean):

@@ -1,4 +1,4 @@
-"""Prepare, unprepare and Allocate in every sharing mode, among crashes, reboots, faults and config changes."""
+"""Prepare, unprepare and Allocate in every sharing mode, among crashes, reboots, faults and new configs."""
 
 from itertools import count
 
@@ -21,14 +21,14 @@ CRASHES = {f"crash {moment} {call}" for moment in ("before", "after") for call i
 def run(steps):
     """Returns what was met on the way, lest a run pass for having tried nothing."""
     Node.seen.clear()
-    for number in count():
+    seeds = count()
+    while Node.seen["steps"] < steps:
         run_state_machine_as_test(
-            seed(number)(lambda: Node()),
+            seed(next(seeds))(lambda: Node()),
             settings=settings(max_examples=25, stateful_step_count=40, database=None),
         )
-        if Node.seen["steps"] >= steps:
-            print(*(f"{times:8} {what}" for what, times in sorted(Node.seen.items())), sep="\n")
-            return set(Node.seen)
+    print(*(f"{times:8} {what}" for what, times in sorted(Node.seen.items())), sep="\n")
+    return set(Node.seen)
 
 
 def test_the_node_keeps_its_promises_whatever_happens():

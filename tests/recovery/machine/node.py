@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import ClassVar
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -70,7 +71,7 @@ def one_of(things, pick):
 
 
 class Node(RuleBasedStateMachine):
-    seen = Counter()
+    seen: ClassVar = Counter()
     """Over all runs: steps, and each mode and trouble that was met."""
 
     @initialize(strict=st.booleans(), has_shares=st.booleans(), terms=st.tuples(*TERMS))
