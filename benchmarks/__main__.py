@@ -3,5 +3,5 @@
 import importlib
 import sys
 
-for name in sys.argv[1:] or ["agent", "simulation", "allocation", "scale"]:
+for name in sys.argv[1:] or ["agent", "simulation", "allocation", "partitions", "scale"]:
     importlib.import_module(f"benchmarks.{name}").run()

@@ -130,10 +130,11 @@ class RealWorld(LiveNamespace):
             self.start_controller()
         version = self.api.version_of(CLAIM)
         for namespace, some in groupby((_localized(it, version) for it in manifests), self._move):
-            self.node.apply(list(some), namespace=namespace)
             if namespace not in (self.namespace, *self._others):
                 self._others.add(namespace)
+                self.api.create(NAMESPACE, {"metadata": {"name": namespace}})
                 self._await_service_account(namespace)
+            self.node.apply(list(some), namespace=namespace)
 
     def _move(self, manifest):
         metadata, field = manifest["metadata"], "name" if manifest["kind"] == NAMESPACE.name else "namespace"

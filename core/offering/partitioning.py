@@ -69,6 +69,9 @@ def _room(card: Card) -> Counter[str]:
     for profile in card.mig_profiles:
         for start in profile.starts:
             most |= _taken_by([Placement(profile, start)])
+    # Two halves can have a little more memory than the biggest profile.
+    slices = max(profile.memory_slices for profile in card.mig_profiles)
+    most["memory"] = max(it.memory_bytes * (slices // it.memory_slices) for it in card.mig_profiles)
     return most - _taken_by(partition.placement for partition in card.partitions)
 
 

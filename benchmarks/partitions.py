@@ -1,0 +1,76 @@
+"""How many claims for partitions are refused, with the devices in our order and in alphabetical order."""
+
+import random
+from dataclasses import replace
+
+from adapters.cel.selectors import CelSelectors
+from benchmarks.timing import print_table
+from core.allocation.allocator import Allocator, Misfit
+from core.allocation.requests import Ask, Demand, DeviceClass, Request
+from core.allocation.usage import Usage
+from core.devices import DRIVER_NAME, Pool
+from tests.rig import NODE_NAME, Rig
+
+ARRIVALS = 1000
+SEEDS = range(5)
+# The compute slices that are asked for at a time, as a part of those that the node has.
+LOAD = 0.7
+
+H100 = "1g.10gb", "2g.20gb", "3g.40gb", "4g.40gb", "7g.80gb"
+CASES = [
+    ("h100:1", "mostly small", dict(zip(H100, (8, 4, 2, 1, 0), strict=True))),
+    ("h100:1", "even", dict(zip(H100, (1, 1, 1, 1, 0), strict=True))),
+    ("h100:4", "mostly small", dict(zip(H100, (16, 8, 4, 2, 1), strict=True))),
+    ("h100:4", "even", dict.fromkeys(H100, 1)),
+    ("h100:8", "even", dict.fromkeys(H100, 1)),
+]
+_CLASSES = {"mig": DeviceClass("mig", (f"device.attributes['{DRIVER_NAME}'].type == 'mig'",))}
+
+
+def run():
+    rows = []
+    for cards, title, mix in CASES:
+        ours, theirs = zip(*(compare(cards, mix, seed, ARRIVALS) for seed in SEEDS), strict=True)
+        shares = (f"{sum(counts) / ARRIVALS / len(SEEDS):.1%}" for counts in (ours, theirs))
+        wins = sum(mine < other for mine, other in zip(ours, theirs, strict=True))
+        rows.append(
+            [cards, title, *shares, f"{wins} of {len(SEEDS)}", "yes" if sum(ours) < sum(theirs) else "NO"]
+        )
+    print_table(["Node", "Sizes", "Refused, our order", "Refused, alphabetical", "Seeds won", "Fewer"], rows)
+
+
+def compare(cards, mix, seed, count):
+    """The refusals in our order and in alphabetical order, of the same arrivals."""
+    rig = Rig(cards).configure("gpus: [{match: {}, mig: dynamic}]").start()
+    listing = rig.graph.dispatcher().listing
+    ours = Pool(DRIVER_NAME, NODE_NAME, listing.devices, counters=listing.counters)
+    by_name = replace(ours, devices=tuple(sorted(ours.devices, key=lambda device: device.name)))
+    arrivals = list(_arrivals(mix, 7 * len(rig.machine.state().cards), random.Random(seed), count))
+    return _refusals(ours, arrivals), _refusals(by_name, arrivals)
+
+
+def _arrivals(mix, slices, chance, count):
+    """Each is its time, when it would leave, and its profile. Stays last one unit of time on average."""
+    mean_size = sum(int(name[0]) * weight for name, weight in mix.items()) / sum(mix.values())
+    now = 0
+    for name in chance.choices(list(mix), list(mix.values()), k=count):
+        now += chance.expovariate(LOAD * slices / mean_size)
+        yield now, now + chance.expovariate(1), name
+
+
+def _refusals(pool, arrivals):
+    """A claim that does not fit goes away."""
+    allocator, usage, leaving, refused = Allocator(CelSelectors()), Usage(), {}, 0
+    for number, (now, until, profile) in enumerate(arrivals):
+        for claim in [claim for claim, time in leaving.items() if time <= now]:
+            usage.remove(claim)
+            del leaving[claim]
+        ask = Ask("part", "mig", (f"device.attributes['{DRIVER_NAME}'].profile == '{profile}'",))
+        demand = Demand(f"bench/{number}", (Request("part", (ask,)),))
+        outcome = allocator.allocate([demand], _CLASSES, [pool], usage)
+        if isinstance(outcome, Misfit):
+            refused += 1
+        else:
+            usage.add(demand.claim, outcome.devices[0])
+            leaving[demand.claim] = until
+    return refused
