@@ -36,6 +36,7 @@ class SupervisedDaemons:
         self._boot_id = boot_id
         self._deadline_seconds = deadline_seconds
         self._locks = NamedLocks()
+        self._awaited: set[str] = set()
         self._heard_at = time.monotonic()
         with suppress(MpsFailed):  # A node that never uses MPS is not to be stopped by this.
             self._sweep()
@@ -46,9 +47,7 @@ class SupervisedDaemons:
         with self._locks.hold([slot.key]):
             request = slot.request()
             if not request or request.order != order or slot.status() != Status(request.token, None):
-                slot.post(request := Request(order, secrets.token_hex(8)))
-                if problem := self._await_status(slot, request.token).problem:
-                    raise MpsFailed(problem.cause, problem.remedy)
+                self._order(slot, Request(order, secrets.token_hex(8)))
         return client_edits(str(slot.pipe), str(slot.shm)) + self._program.client_edits()
 
     def stop(self, name: str) -> None:
@@ -75,7 +74,18 @@ class SupervisedDaemons:
     def _stands(self, order: Order) -> bool:
         return order.stands(self._boot_id(), self._program.epoch())
 
+    def _order(self, slot: Slot, request: Request) -> None:
+        self._awaited.add(slot.key)
+        try:
+            slot.post(request)
+            if problem := self._await_status(slot, request.token).problem:
+                raise MpsFailed(problem.cause, problem.remedy)
+        finally:
+            self._awaited.discard(slot.key)
+
     def _why_down(self, slot: Slot) -> Problem | None:
+        if slot.key in self._awaited:
+            return None  # An ordinary start is no fault of the node's, and one that fails is its claim's.
         if (status := slot.status()) or self._board.ring():
             self._heard_at = time.monotonic()
             return status.problem if status else _STARTING

@@ -79,8 +79,9 @@ def test_a_daemon_that_never_answers_misses_its_deadline_and_delays_no_other(rig
     rig.supervise()
     port = rig.open()
     with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(rig.open(deadline_seconds=1).start, rig.daemon("stuck"))
+        waiting = pool.submit((starter := rig.open(deadline_seconds=1)).start, rig.daemon("stuck"))
         until(stuck.exists, "the first daemon to be started")
+        assert starter.daemons() == {"stuck": None} or waiting.done()
         port.start(rig.daemon("other"))
         assert port.daemons()["stuck"].cause == "The MPS daemon is starting"
         with pytest.raises(MpsFailed, match="did not start within 1 s"):
