@@ -1,127 +1,134 @@
-"""Times the agent over its socket, against a real API server. It runs on the node, beside the agent."""
+"""The agent on a real node, on simulated cards and on the NVML adapter over the tests' stand-in driver."""
 
-import os
-import statistics
+import json
+import re
 import sys
-from contextlib import redirect_stderr
+import tempfile
+import time
+from contextlib import ExitStack, redirect_stderr
 from io import StringIO
+from pathlib import Path
 
-from adapters.grpc.endpoint import channel_to
-from adapters.grpc.plugin_sockets import socket_for
-from adapters.grpc.protos import device_plugin_pb2 as wire
-from adapters.k8s.api import CLAIM
-from adapters.k8s.credentials import load_credentials
-from adapters.k8s.live import LiveApi
-from benchmarks import floor
-from benchmarks.timing import against, p99, print_table, resident_mib, time_ms
+from adapters.k8s.api import SLICE
+from benchmarks.calls import AT_ONCE, HELD, REPLICAS, SHARED_CARDS
+from benchmarks.processes import cpu_seconds
+from benchmarks.timing import against, print_table, resident_mib, time_ms
 from core.config import GPU_RESOURCE
-from gpudra.settings import Settings
-from tests.kubelet_client import DraClient, allocate_by_hand
+from tests.harness import Node, wait_for
+from tests.harness.process import child_of
+from tests.nvml.standin import Host
+from tests.real_world import RealWorld
 
-ROUNDS = 1000
-WARM_UP = 100
-TURNS = 5
-CARDS = 8
-
-
-def _time_prepare(namespace):
-    settings, credentials = Settings(os.environ["NODE_NAME"]), load_credentials(os.environ["KUBECONFIG"])
-    api, folder = LiveApi(credentials), settings.state_folder
-    claims = [
-        allocate_by_hand(api, namespace, f"c{n}", settings.node_name, [f"gpu-{n}"]) for n in range(CARDS)
-    ]
-
-    with DraClient(folder / "dra.sock") as kubelet:
-        _cycle(kubelet, claims, WARM_UP)
-        prepares, unprepares = _cycle(kubelet, claims, ROUNDS)
-    path = f"/apis/{api.version_of(CLAIM)}/namespaces/{namespace}/resourceclaims/c0"
-    parts = {
-        "Empty gRPC call": floor.empty_call_ms(folder, ROUNDS),
-        "Keep-alive GET of one claim": floor.bare_get_ms(credentials, path, ROUNDS),
-        "Durable file write": floor.durable_write_ms(folder, ROUNDS),
-    }
-    least = sum(parts.values())
-    print_table(
-        ("Floor", "Median"), [(name, f"{ms:.2f} ms") for name, ms in (*parts.items(), ("Sum", least))]
-    )
-
-    def row(name, ms, target=None):
-        verdict = against(ms / least, target, "x floor") if target else ("", "")
-        return name, f"{ms:.2f} ms", f"{ms / least:.2f}", *verdict
-
-    print_table(
-        ("Agent", "Time", "x floor", "Target", "Met"),
-        [
-            row("Prepare p50", statistics.median(prepares), target=3),
-            row("Prepare p99", p99(prepares)),
-            row("Unprepare p50", statistics.median(unprepares)),
-        ],
-    )
-
-
-def _time_allocate():
-    """In turns with the empty call, so that both meet the same load."""
-    settings = Settings(os.environ["NODE_NAME"])
-    service, allocations, floors = "/v1beta1.DevicePlugin", [], []
-    with channel_to(socket_for(GPU_RESOURCE, settings.kubelet_socket.parent)) as channel:
-        watch = channel.unary_stream(f"{service}/ListAndWatch", None, wire.ListAndWatchResponse.FromString)
-        requests = [
-            wire.AllocateRequest(container_requests=[{"device_ids": [unit.id]}]).SerializeToString()
-            for unit in next(watch(b"", timeout=30)).devices
-        ]
-        allocate = channel.unary_unary(f"{service}/Allocate")
-        for _ in range(TURNS):
-            floors.append(floor.empty_call_ms(settings.state_folder, ROUNDS))
-            allocations += [
-                time_ms(lambda n=n: allocate(requests[n % len(requests)], timeout=45)) for n in range(ROUNDS)
-            ]
-    least, usual, slow = statistics.median(floors), statistics.median(allocations), p99(allocations)
-    print_table(
-        ("Device plugin", "Time", "x empty call", "Target", "Met"),
-        [
-            ("Empty gRPC call", f"{least:.2f} ms", "1.00", "", ""),
-            ("Allocate p50", f"{usual:.2f} ms", f"{usual / least:.2f}", *against(usual / least, 2, "x")),
-            ("Allocate p99", f"{slow:.2f} ms", f"{slow / least:.2f}", "", ""),
-        ],
-    )
-
-
-def _cycle(kubelet, claims, rounds):
-    """Every prepare is a first one: its claim has been unprepared since it was last used."""
-
-    def call(method, claim):
-        assert not (error := method(claim)[claim.uid].error), error
-
-    prepares, unprepares = [], []
-    for number in range(rounds):
-        claim = claims[number % len(claims)]
-        prepares.append(time_ms(call, kubelet.prepare, claim))
-        unprepares.append(time_ms(call, kubelet.unprepare, claim))
-    return prepares, unprepares
+CARDS = "h100:8"
+IDLE_SECONDS = 30
+# As the chart has it: each call is then counted and timed.
+METRICS = "--http-endpoint=127.0.0.1:9400"
+SHARING = {"name": GPU_RESOURCE, "replicas": REPLICAS, "devices": SHARED_CARDS}
+CONFIG = {"version": "v1", "sharing": {"timeSlicing": {"resources": [SHARING]}}}
+_WRITE = re.compile(
+    r'^apiserver_request_total{.*resource="(?:resourceslices|events|nodes)",scope="\w*",subresource="",'
+    r'verb="(?:POST|PUT|PATCH|DELETE)".*} (\d+)$',
+    re.MULTILINE,
+)
 
 
 def run():
-    from tests.harness import Node
-    from tests.real_world import RealWorld
-
-    def measure(*what):
-        print(node.run([sys.executable, "-m", __name__, *what], timeout=600).stdout, end="")
-
-    cards = f"--fake-gpus=h100:{CARDS}"
     # A world prints its agent's log as it ends, which here has a line for every call.
-    with Node() as node, redirect_stderr(StringIO()):
-        with RealWorld(node) as world:
-            host = world.start_agent(cards)
-            measure("prepare", world.namespace)
-            mib = resident_mib(host.agent.pid)
-            row = "Resident", f"{mib:.0f} MiB", *against(mib, 100, "MiB")
-            print_table(("Agent", "Memory", "Target", "Met"), [row])
-        with RealWorld(node) as world:
-            # With metrics, as the chart has it: each call is then counted and timed.
-            flags = "--api=device-plugin", "--http-endpoint=127.0.0.1:9400"
-            world.start_agent(cards, *flags, until=f"Registered {GPU_RESOURCE}")
-            measure("allocate")
+    with ExitStack() as stack, redirect_stderr(StringIO()):
+        folder, node = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(Node())
+        (config := folder / "config.json").write_text(json.dumps(CONFIG))
+        host = stack.enter_context(Host(folder, CARDS))
+        host.age()
+        for title, flags, machine in (
+            ("Simulated", [f"--fake-gpus={CARDS}"], None),
+            ("NVML", host.flags, host.machine),
+        ):
+            _print_calls(title, _calls(node, "dra", [*flags, "--api=dra", f"--config={config}"]))
+            _print_life(title, node, flags, machine)
+        _print_allocate(_calls(node, "device-plugin", [f"--fake-gpus={CARDS}", "--api=device-plugin"]))
 
 
-if __name__ == "__main__":
-    {"prepare": _time_prepare, "allocate": _time_allocate}[sys.argv[1]](*sys.argv[2:])
+def _calls(node, api, flags):
+    with RealWorld(node) as world:
+        world.start_agent(
+            *flags, METRICS, until="Published" if api == "dra" else f"Registered {GPU_RESOURCE}"
+        )
+        argv = [sys.executable, "-m", "benchmarks.calls", api, *[world.namespace] * (api == "dra")]
+        return json.loads(node.run(argv, timeout=900).stdout)
+
+
+def _print_calls(title, ms):
+    def row(name, key, target, unit="floor"):
+        ratio = ms[key] / ms[unit]
+        return name, f"{ms[key]:.2f} ms", f"{ratio:.2f} x {unit}", *against(ratio, target, "x")
+
+    parts = f"gRPC call {ms['call']:.2f} + GET {ms['get']:.2f} + durable write {ms['write']:.2f}"
+    print_table(
+        (title, "Time", "Ratio", "Target", "Met"),
+        [
+            (f"Floor: {parts}", f"{ms['floor']:.2f} ms", "", "", ""),
+            row("Prepare p50", "prepare", 2),
+            row("Prepare p99", "prepare p99", 4),
+            row("Unprepare p50", "unprepare", 1),
+            *(row(f"Prepare p50, {count:,} claims held", f"held {count}", 1.2, "prepare") for count in HELD),
+            row(f"{AT_ONCE} prepares at once, last done", "at once", 150),
+        ],
+    )
+
+
+def _print_allocate(ms):
+    def cells(key):
+        return f"{ms[key]:.2f} ms", f"{ms[key] / ms['call']:.2f} x"
+
+    print_table(
+        ("Device plugin", "Time", "Ratio", "Target", "Met"),
+        [
+            ("Empty gRPC call", *cells("call"), "", ""),
+            ("Allocate p50", *cells("p50"), *against(ms["p50"] / ms["call"], 2, "x")),
+            ("Allocate p99", *cells("p99"), "", ""),
+        ],
+    )
+
+
+def _print_life(title, node, flags, machine):
+    """An agent's start, its idling, and its answer to a fault. The first start probes the cards."""
+    with RealWorld(node) as world:
+        host = world.start_agent(*flags, METRICS)
+        host.agent.terminate()
+        start_ms = time_ms(lambda: (host.start_agent(), _await_offer(world, 8)))
+        pids = [host.agent.pid, *filter(None, [child_of(host.agent.pid)])]
+        start_cpu = sum(map(cpu_seconds, pids))
+        idle_percent, writes = _idle(world, pids)
+        mib, *child_mib = map(resident_mib, pids)
+        xid_ms = time_ms(lambda: ((machine or host.machine).xid("7", 48), _await_offer(world, 7)))
+    print_table(
+        (title, "Measured", "Target", "Met"),
+        [
+            ("Start to slices, CPU", f"{start_cpu:.2f} s", *against(start_cpu, 1, "s")),
+            ("Start to slices, elapsed", f"{start_ms / 1000:.2f} s", "", ""),
+            ("Resident memory, idle", f"{mib:.0f} MiB", *against(mib, 85, "MiB")),
+            *(("Resident memory of the NVML process", f"{it:.0f} MiB", "", "") for it in child_mib),
+            ("Idle CPU", f"{idle_percent:.2f} %", *against(idle_percent, 0.2, "%")),
+            (f"API writes in {IDLE_SECONDS} s idle", f"{writes}", *against(writes, 0, "writes")),
+            ("Fatal Xid to card withdrawn", f"{xid_ms / 1000:.2f} s", *against(xid_ms / 1000, 2, "s")),
+        ],
+    )
+
+
+def _idle(world, pids):
+    def spent():
+        return sum(map(cpu_seconds, pids)), sum(map(int, _WRITE.findall(world.api.read_text("/metrics"))))
+
+    time.sleep(3)  # Its report and labels follow the slices.
+    cpu, writes = spent()
+    assert writes, "the API server's metrics show not even the agent's first writes"
+    time.sleep(IDLE_SECONDS)
+    cpu_after, writes_after = spent()
+    return 100 * (cpu_after - cpu) / IDLE_SECONDS, writes_after - writes
+
+
+def _await_offer(world, count):
+    def offered():
+        return sum(len(body["spec"].get("devices") or ()) for body in world.api.find(SLICE))
+
+    wait_for(lambda: offered() == count, f"{count} devices", interval=0.01)

@@ -37,3 +37,8 @@ def cost_of(pid):
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     peak_kib = (Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2] or "0").split()[0]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), int(peak_kib) / 1024
+
+
+def cpu_seconds(pid):
+    """To the nanosecond, from the process's own clock, whose id Linux derives from the pid."""
+    return time.clock_gettime((~pid << 3) | 2)

@@ -33,6 +33,10 @@ class DraClient:
         """Each claim's result, by UID."""
         return self._prepare(wire.NodePrepareResourcesRequest(claims=map(vars, refs)), timeout=45).claims
 
+    def begin_prepare(self, ref):
+        """Returns a future."""
+        return self._prepare.future(wire.NodePrepareResourcesRequest(claims=[vars(ref)]), timeout=45)
+
     def unprepare(self, *refs):
         return self._unprepare(wire.NodeUnprepareResourcesRequest(claims=map(vars, refs)), timeout=45).claims
 
