@@ -65,6 +65,16 @@ Feature: Every way to share a card, on one node
       When the pods "second, third" have ended
       Then every GPU is as it began
 
+    @real_alpha
+    Scenario: A card that is full, or too small, keeps no claim from the next
+      Given a node with the GPUs "t4,l40s"
+      When a pod "big" claims "20Gi" of GPU memory
+      Then pod "big" sees only GPU 1
+      When a pod "filler" claims "15Gi" of GPU memory
+      Then pod "filler" sees only GPU 0
+      When a pod "small" claims "1Gi" of GPU memory
+      Then pod "small" sees only GPU 1
+
     Scenario: A claim that names no amount gets all of it
       Given a node with the GPUs "t4"
       When a pod "all" claims 1 GPU

@@ -32,7 +32,9 @@ def lay_out(devices: Sequence[Device], counters: Mapping[CounterId, Fraction], a
     for device in devices:
         by_set[next((name for name, _ in device.counters), "")].append(device)
     plain = by_set.pop("", [])
-    most = _MOST_WITH_TAINTS_OR_COUNTERS if any(device.taints for device in plain) else MOST_DEVICES_PER_SLICE
+    # Shareable devices leave room for placeholders.
+    fewer = any(device.taints or device.shareable for device in plain)
+    most = _MOST_WITH_TAINTS_OR_COUNTERS if fewer else MOST_DEVICES_PER_SLICE
     parts = [Part(tuple(some)) for some in _batches(plain, most)]
     parts += [Part(tuple(some), {} if apart else _of_sets([name], counters)) for name, some in by_set.items()]
     if apart:

@@ -3,13 +3,16 @@
 import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 from adapters.k8s.api import SLICE, Api, Conflict, Json, WatchableApi, dig
 from adapters.k8s.devices import decode_counters, decode_device, encode_counters, encode_device
 from adapters.k8s.own_node import OwnNode
+from adapters.k8s.placeholders import FIXED_IN, with_placeholders
 from adapters.k8s.slice_layout import Part, lay_out
 from core.devices import DRIVER_NAME, CounterId, Device, Feature, Taint
+from core.fleet.snapshot import release
 from core.problems import Code, Refusal
 
 _log = logging.getLogger(__name__)
@@ -48,7 +51,7 @@ class SlicePublisher:
         # Cleared before reading, so that a change made meanwhile is not lost.
         self._published, self._in_doubt = None, False
         found = self._found()
-        parts = lay_out(devices, counters or {}, self._counters_apart)
+        parts = self._guarded(lay_out(devices, counters or {}, self._counters_apart))
         wanted = {self._name(number): part for number, part in enumerate(parts)}
         if not self._lists(found, wanted):
             self._write(found, wanted)
@@ -89,6 +92,16 @@ class SlicePublisher:
         except Refusal:
             self._counters_apart = True
             return stored(Part((_PROBE,)))
+
+    def _guarded(self, parts: list[Part]) -> list[Part]:
+        if not any(device.shareable for part in parts for device in part.devices):
+            return parts
+        # The control plane is never older than a kubelet.
+        node = OwnNode(self._api, self._node_name).read()
+        if not () < release(dig(node, "status", "nodeInfo", "kubeletVersion") or "") < FIXED_IN:
+            return parts
+        tainted = Feature.DEVICE_TAINTS in self.features()
+        return [replace(it, devices=with_placeholders(it.devices, n, tainted)) for n, it in enumerate(parts)]
 
     def _found(self) -> dict[str, Json]:
         return {body["metadata"]["name"]: body for body in self._api.find(SLICE, fields=self._ours)}

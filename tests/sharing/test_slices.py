@@ -10,7 +10,7 @@ from core.problems import Code, Refusal
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import running_pod, warnings_on
 
-from .kit import ON_DEMAND, listing, node
+from .kit import BY_MEMORY, ON_DEMAND, listing, node
 
 DEVICES_PER_CARD = 26
 
@@ -85,3 +85,18 @@ def test_a_cluster_without_the_gates_gets_fixed_partitions_and_whole_cards_and_i
     said = "\n".join(event["message"] for event in warnings_on(real, real.node.name))
     assert "offers one fixed set of partitions" in said
     assert "the cluster has no consumable capacity" in said
+
+
+@pytest.mark.parametrize(("kubelet", "placeholders"), [("v1.34.3", 4), ("v1.35.0-gke.1", 0)])
+def test_placeholders_lead_shared_devices_only_for_a_scheduler_that_needs_them(kubelet, placeholders):
+    rig = node("t4,l40s,a100-40gb@mig=4g.20gb/3g.20gb", BY_MEMORY)
+    rig.api.patch(NODE, "node", "", {"status": {"nodeInfo": {"kubeletVersion": kubelet}}})
+    rig.publish()
+    ((pool,),) = pools_by_node(rig.api.find(SLICE)).values()
+    assert pool.devices[placeholders:] == listing(rig).devices
+    for device in pool.devices[:placeholders]:
+        assert (device.attributes["type"], device.capacity["memory"]) == ("placeholder", 46068 * 1024**2)
+        assert device.taints
+    revision = rig.api.revision
+    rig.start().publish()
+    assert rig.api.revision == revision
