@@ -3,6 +3,7 @@
 import json
 import random
 from contextlib import suppress
+from itertools import count
 
 import pytest
 
@@ -160,9 +161,10 @@ def test_pods_of_two_namespaces_share_a_card_through_dra_under_one_time_slice(re
 @pytest.mark.timeout(900)
 def test_under_churn_no_card_is_held_through_both_apis_and_no_pod_fails(real, tmp_path):
     """Each change is made as docs/configuration.md advises: with the node cordoned."""
-    dice, pods, held_by = random.Random(4), [], set()
+    dice, numbers, pods, held_by = random.Random(4), count(), [], set()
     write_config(tmp_path, None, config(("device-plugin", False), ("dra", False)))
-    real.start_agent("--fake-gpus=t4:2", f"--config={tmp_path}")
+    host = real.start_agent("--fake-gpus=t4:2", f"--config={tmp_path}")
+    uuids = [card.hardware.uuid for card in host.machine.state().cards]
 
     def look():
         doors = {}
@@ -182,23 +184,11 @@ def test_under_churn_no_card_is_held_through_both_apis_and_no_pod_fails(real, tm
         with suppress(GpudraError):
             return real.gpus_seen(pod, container)
 
-    for number in range(40):
-        if number % 4 == 3:
-            terms = [(dice.choice(["device-plugin", "dra"]), dice.random() < 0.3) for _ in range(2)]
-            write_config(tmp_path, f"c{number}", config(*terms))
-            real.node.kubectl("cordon", real.node.name)
-            try:
-                switch_to(real, f"c{number}")
-            finally:
-                real.node.kubectl("uncordon", real.node.name)
-        resource, kind = dice.choice([GPU, GPU, SHARED]), dice.choice(["classic", "init"])
-        pods += [f"{kind}-{number}", f"claim-{number}"]
-        real.apply(
-            [
-                manifests.pod_asking(pods[-2], resource, in_init=kind == "init"),
-                *manifests.pod_with_own_claim(pods[-1], manifests.claim_spec()),
-            ]
-        )
+    def come_and_go(resource):
+        number, kind = next(numbers), dice.choice(["classic", "init"])
+        pods.extend([f"{kind}-{number}", f"claim-{number}"])
+        classic = manifests.pod_asking(pods[-2], resource, in_init=kind == "init")
+        real.apply([classic, *manifests.pod_with_own_claim(pods[-1], manifests.claim_spec())])
         while len(pods) > 6:
             real.delete(POD, leaving := pods.pop(dice.randrange(4)))
             fields = {"metadata.name": leaving}
@@ -206,5 +196,24 @@ def test_under_churn_no_card_is_held_through_both_apis_and_no_pod_fails(real, tm
                 lambda fields=fields: [look()] and not real.api.find(POD, real.namespace, fields), leaving
             )
             look()
-    assert {kind for _, kind in held_by} == {"classic", "init", "claim"}
-    assert len(held_by) >= 5, "the cards hardly moved"
+
+    kinds_seen = set()
+    for turn in range(8):
+        # The two cards swap APIs at every turn, under the holders that the last turn has left.
+        classic, claimed, shared = uuids[turn % 2], uuids[1 - turn % 2], dice.random() < 0.4
+        terms = {classic: ("device-plugin", shared), claimed: ("dra", dice.random() < 0.4)}
+        write_config(tmp_path, f"c{turn}", config(*map(terms.get, uuids)))
+        real.node.kubectl("cordon", real.node.name)
+        try:
+            switch_to(real, f"c{turn}")
+        finally:
+            real.node.kubectl("uncordon", real.node.name)
+        held_by.clear()
+        for _ in range(40):
+            come_and_go(SHARED if shared else GPU)
+            if (claimed, "claim") in held_by and held_by & {(classic, "classic"), (classic, "init")}:
+                break
+        else:
+            pytest.fail(f"the cards did not change over in turn {turn}: {held_by}")
+        kinds_seen |= {kind for _, kind in held_by}
+    assert kinds_seen == {"classic", "init", "claim"}
