@@ -37,9 +37,11 @@ class Controller:
     def busy(self) -> bool:
         return self.planner.busy or bool(self.inputs.new_templates)
 
-    def take_round(self, spread: Spread = map) -> list[tuple[Change, Outcome]]:
+    def take_round(
+        self, spread: Spread = map, now_seconds: float | None = None
+    ) -> list[tuple[Change, Outcome]]:
         self.inputs.flush()
-        changes = self.planner.plan(_ROUND_SIZE)
+        changes = self.planner.plan(_ROUND_SIZE, now_seconds)
         outcomes = list(zip(changes, spread(self._attempt, changes), strict=True))
         for change, outcome in outcomes:
             self._note(change, outcome)

@@ -122,7 +122,7 @@ class ControllerService:
             self._last_round = time.monotonic()
             if planner.needs_pods and POD not in watches.kinds:
                 watches.add(POD, _LIVING_PODS)
-            for change, outcome in controller.take_round(self._write_while_leading):
+            for change, outcome in controller.take_round(self._write_while_leading, self._last_round):
                 self._metrics.count(change, _result_of(outcome))
             self._metrics.set_claims(len(planner.held), len(planner.waiting))
             for chore in chores:

@@ -1,7 +1,7 @@
 """The nodes that immediate claims can be put on, and what is taken there."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from core.allocation.allocator import Allocator, Placement
 from core.allocation.requests import Demand, DeviceClass
@@ -19,8 +19,9 @@ _FEW = 1 / 16
 class Floor:
     """No change costs more in a larger cluster. Each notes its nodes in `gained` and `touched`."""
 
-    def __init__(self, allocator: Allocator) -> None:
+    def __init__(self, allocator: Allocator, on_gain: Callable[[], None]) -> None:
         self._allocator = allocator
+        self._on_gain = on_gain
         self._usage = Usage()
         self._taken: dict[str, frozenset[DeviceId]] = {}
         self._pools: dict[str, Sequence[Pool]] = {}
@@ -40,7 +41,7 @@ class Floor:
             self._homes.pop((pool.driver, pool.name), None)
         self._closed.pop(node, None)
         self._unrank(node)
-        self.gained.add(node)
+        self._gain({node})
         if pools:
             self._pools[node] = pools
             self._homes.update({(pool.driver, pool.name): node for pool in pools})
@@ -53,7 +54,7 @@ class Floor:
         if now:
             self._taken[claim] = now
         self._usage.add(claim, devices)
-        self.gained |= self._nodes_of(before - now)
+        self._gain(self._nodes_of(before - now))
         for node in self._nodes_of(before | now):
             self._touch(node)
 
@@ -83,6 +84,11 @@ class Floor:
         """The claims that have been given more of the node's devices than there is."""
         devices = overbooked(self._pools.get(node, ()), self._usage)
         return {claim for device in devices for claim in self._usage.holders(device)}
+
+    def _gain(self, nodes: set[str]) -> None:
+        if nodes:
+            self.gained |= nodes
+            self._on_gain()
 
     def _nodes_of(self, devices: Iterable[DeviceId]) -> set[str]:
         return {node for driver, pool, _ in devices if (node := self._homes.get((driver, pool)))}

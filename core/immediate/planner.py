@@ -7,6 +7,7 @@ from core.allocation.requests import DeviceClass
 from core.immediate.claims import Change, WatchedClaim, Withdraw, upkeep_of
 from core.immediate.floor import Floor
 from core.immediate.notices import Notices, collision
+from core.immediate.right_of_way import RightOfWay
 from core.immediate.waiting import WaitingRoom
 from core.problems import Problem
 
@@ -15,10 +16,13 @@ class Planner:
     """For one thread. Every change of a plan must be answered, by `see` or `failed`, before the next plan."""
 
     def __init__(self, allocator: Allocator) -> None:
-        self.floor = Floor(allocator)
+        self._right_of_way = RightOfWay()
+        self.floor = Floor(allocator, self._right_of_way.see_gain)
         self.notices = Notices()
         self.waiting = WaitingRoom(self.floor, self.notices.tell)
         self.held: set[str] = set()
+        self.holding_back = False
+        """The last plan allocated nothing, to let the scheduler go first."""
         self._claims: dict[str, WatchedClaim] = {}
         self._unchecked: set[str] = set()
         self._set_aside: set[str] = set()
@@ -27,7 +31,8 @@ class Planner:
 
     @property
     def busy(self) -> bool:
-        return bool(self._unchecked or self.floor.touched or self.waiting.busy or self.notices)
+        to_serve = self.waiting.busy and not self.holding_back
+        return bool(self._unchecked or self.floor.touched or to_serve or self.notices)
 
     @property
     def needs_pods(self) -> bool:
@@ -38,9 +43,11 @@ class Planner:
         """The answer to a write overtakes the watch, whose older news is passed over."""
         known = self._claims.get(claim.name)
         if not known or known.version < claim.version:
+            self._right_of_way.see(claim)
             self._file(claim)
 
     def see_gone(self, name: str) -> None:
+        self._right_of_way.see_gone(name)
         if claim := self._unfile(name):
             self.notices.forget(claim)
             self.floor.take(name, ())
@@ -74,14 +81,20 @@ class Planner:
         self.notices.allow_repeats()
         self.waiting.start_over()
 
-    def plan(self, most: int) -> list[Change]:
-        """At most one change for a claim. What frees devices comes first."""
+    def plan(self, most: int, now_seconds: float | None = None) -> list[Change]:
+        """At most one change for a claim. What frees devices comes first.
+
+        The time is left out where the scheduler takes turns with us, and so need not be waited for.
+        """
         changes: dict[str, Change] = {}
         while len(changes) < most and (self.floor.touched or self._unchecked):
             if change := self._settle(self.floor.touched.pop()) if self.floor.touched else self._check():
                 changes.setdefault(change.claim.name, change)
+        wanting = bool(self.waiting) and self.waiting.busy
+        self.holding_back = now_seconds is not None and self._right_of_way.must_wait(now_seconds, wanting)
+        room = 0 if self.holding_back else most - len(changes)
         # A claim that fits nowhere ends the plan: finding that out may have taken a pass over the fleet.
-        return [*changes.values(), *islice(iter(self.waiting.serve, None), most - len(changes))]
+        return [*changes.values(), *islice(iter(self.waiting.serve, None), room)]
 
     def _check(self) -> Change | None:
         claim = self._claims[self._unchecked.pop()]

@@ -109,8 +109,38 @@ def test_collisions_finished_pods_and_release(real, stage):
     assert stage.place("busy") is None
 
 
+def test_the_scheduler_forgets_a_device_that_one_of_two_claims_lets_go(real, stage):
+    """Why the controller lets it go first. Once this fails, giving way after a collision is enough."""
+    stage.add_node("a", cards(1))
+    for name in "stays", "leaves":
+        stage.allocate_by_hand(name, "a", "gpu-0")
+    stage.set_status("leaves", allocation=None)
+    stage.create(CLAIM, manifests.claim("third", manifests.claim_spec()))
+    add_pod(stage, "third", "third")
+    assert wait_for(lambda: stage.place("third"), "the allocation") == "a: gpu-0"
+
+
+def test_a_freed_card_that_pending_pods_want_too_is_given_out_once(real, stage):
+    real.start_controller()
+    stage.add_node("a", cards(1))
+    stage.allocate_by_hand("first", "a", "gpu-0")
+    stage.ask("patient")
+    for name in "pq":
+        stage.create(CLAIM, manifests.claim(name, manifests.claim_spec()))
+        add_pod(stage, name, name)
+    wait_for(lambda: all(condition(pod(stage, name), "PodScheduled") == "False" for name in "pq"), "verdicts")
+    wait_for(lambda: stage.told("patient"), "the Event")
+
+    stage.set_status("first", allocation=None)
+    wait_for(lambda: stage.place("p") or stage.place("q"), "the scheduler")
+    stage.publish("b", cards(1))
+    assert wait_for(lambda: stage.place("patient"), "the allocation") == "b: gpu-0"
+    assert not stage.given_twice()
+    assert not any("AllocationCollided" in each for each in stage.told("patient"))
+
+
 def test_immediate_claims_race_ordinary_pods_while_the_leader_is_killed(real, stage):
-    """There are exactly as many cards as claims, and on so few nodes the two allocators must meet."""
+    """There are exactly as many cards as claims, so a careless controller meets the scheduler."""
     leader = real.start_controller("--lease-seconds=4")
     for number in range(25):
         stage.add_node(f"n{number:02}", cards(8))
