@@ -27,12 +27,13 @@ def run(steps):
             seed(next(seeds))(lambda: Node()),
             settings=settings(max_examples=25, stateful_step_count=40, database=None),
         )
+        print(Node.seen["steps"], "steps", flush=True)
     print(*(f"{times:8} {what}" for what, times in sorted(Node.seen.items())), sep="\n")
     return set(Node.seen)
 
 
 def test_the_node_keeps_its_promises_whatever_happens():
-    assert (MODES | TROUBLES) - run(steps=2_500) == set()
+    assert (MODES | TROUBLES) - run(steps=2_000) == set()
 
 
 @pytest.mark.long

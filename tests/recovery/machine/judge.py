@@ -51,7 +51,9 @@ def view_of(mounts, env):
 
 
 def view_through_cdi(rig, uid, cdi_id):
-    spec = json.loads(rig.cdi.read(f"gpudra.dev-claim_{uid}.json"))
+    content = rig.cdi.read(f"gpudra.dev-claim_{uid}.json")
+    assert content, "a prepared claim has no spec"
+    spec = json.loads(content)
     (edits,) = (it["containerEdits"] for it in spec["devices"] if f"{spec['kind']}={it['name']}" == cdi_id)
     mounts = [Mount(mount["containerPath"], mount["hostPath"]) for mount in edits["mounts"]]
     return view_of(mounts, dict(entry.split("=", 1) for entry in edits.get("env", ())))

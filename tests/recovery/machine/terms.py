@@ -32,12 +32,13 @@ class Terms:
 
 
 def _terms(*more):
-    by_config = [Terms(api, how) for api in ("dra", "device-plugin") for how in (None, "timeSlicing", "mps")]
-    return st.sampled_from([*more, *by_config, Terms("dra", "memory"), Terms("none")])
+    by_config = [Terms("dra", how) for how in (None, "timeSlicing", "mps", "memory")] * 2
+    classic = [Terms("device-plugin", how) for how in (None, "timeSlicing", "mps")]
+    return st.sampled_from([*more, *by_config, *classic, Terms("none")])
 
 
 _DYNAMIC = Terms("dra", "dynamic")
-TERMS = [_terms(), _terms(), _terms(), _terms(*[_DYNAMIC] * 2), _terms(*[_DYNAMIC] * 8)]
+TERMS = [_terms(), _terms(), _terms(), _terms(*[_DYNAMIC] * 4), _terms(*[_DYNAMIC] * 12)]
 ASKS = st.sampled_from([None, None, "Long", "Short", "Default", "MPS", "MPS", "MPS"])
 
 

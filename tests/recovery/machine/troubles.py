@@ -29,9 +29,10 @@ class Trouble:
     """Of the call that it strikes. An outage or a full disk also fails each later one."""
 
 
-TROUBLES = st.none() | st.builds(
-    Trouble, st.sampled_from(["crash", *_CALLS]), st.sampled_from(["before", "after"]), st.integers(0, 7)
-)
+# Most steps have only a few side effects.
+_NUMBERS = (0, 0, 1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 8)
+_EVERY = [Trouble(*it) for it in itertools.product(["crash", *_CALLS], ["before", "after"], _NUMBERS)]
+TROUBLES = st.sampled_from([None] * (len(_EVERY) // 2) + _EVERY)
 
 
 def _failure(call):
