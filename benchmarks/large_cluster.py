@@ -27,7 +27,7 @@ def large_cluster(nodes, immediate_claims):
         world = RealWorld(node).__enter__()
         samples, stage = _samples(world), Stage(world.api, world.namespace)
         # They would give up on nodes that have no kubelet, and evict the pods.
-        node._control_plane.stop_controllers()
+        node.stop_controllers()
         with closing(world.api):
             with ThreadPoolExecutor(_WRITERS) as pool:
                 list(pool.map(lambda number: _copy(world, f"copy-{number:04}", *samples), range(nodes)))

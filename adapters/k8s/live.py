@@ -1,6 +1,7 @@
 """A real API server, through the Kubernetes client's credentials and connection pool."""
 
 import json
+import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from core.problems import Code, GpudraError, Refusal, Unreachable
 # Two tries fit well inside the 45 s that the kubelet gives a prepare.
 _TIMEOUT = urllib3.Timeout(connect=5, read=10)
 _ONE_RETRY = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
-_WATCH_SECONDS = 600
+# Of varying length, so that agents which started together do not renew their watches together for ever.
+_WATCH_SECONDS = range(450, 750)
 _PAGE_SIZE = 500
 _CONNECTIONS = 16
 _JSON = "application/json"
@@ -127,12 +129,13 @@ class LiveApi:
         self._pool.clear()
 
     def _watch(self, kind: Kind, selection: Selection, start: Mapping[str, str]) -> Iterator[Json]:
-        query = urlencode({"watch": 1, "timeoutSeconds": _WATCH_SECONDS, **selection.query, **start})
+        seconds = random.choice(_WATCH_SECONDS)
+        query = urlencode({"watch": 1, "timeoutSeconds": seconds, **selection.query, **start})
         path, accept = (
             f"{self._path(kind, selection.namespace)}?{query}",
             selection.accept("PartialObjectMetadata"),
         )
-        timeout = urllib3.Timeout(connect=5, read=_WATCH_SECONDS + 30)
+        timeout = urllib3.Timeout(connect=5, read=seconds + 30)
         return self._events(self._send("GET", path, None, timeout, stream=True, accept=accept))
 
     def _events(self, response: urllib3.BaseHTTPResponse) -> Iterator[Json]:

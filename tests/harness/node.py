@@ -112,6 +112,10 @@ class Node(Client):
         self.stop_api_server()
         self.start_api_server()
 
+    def stop_controllers(self) -> None:
+        """Ends the scheduler and Kubernetes' controllers for good."""
+        self._control_plane.stop_controllers()
+
     def reboot(self) -> None:
         """Cut the worker's power and boot it again. Spawned processes die and are not started again."""
         with self._logs_on_failure():
