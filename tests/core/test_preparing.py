@@ -11,11 +11,10 @@ from adapters.fake_gpu.models import MODELS
 from adapters.k8s.api import CLAIM
 from core.cards import ComputeMode, TimeSlice
 from core.problems import Code, GpuCallFailed, GpudraError, Refusal, Unreachable
-from tests.rig import CARD_WRITES, Rig, time_slicing
+from tests.rig import CARD_WRITES, DISK_FULL, Rig, time_slicing
 
 LONG = [time_slicing("Long")]
 UNTOUCHED = (["Default", "Default"], [], [])
-DISK_FULL = Unreachable(Code.DISK_FAILED, "The disk is full", "Free some space")
 PATIENCE_SECONDS = 20
 
 
@@ -33,6 +32,15 @@ def test_a_plain_claim_neither_sets_nor_asks_the_card_anything(rig):
     rig.unprepare(rig.hold("gpu-0"))
     asked = {call for call, *_ in rig.calls if call.startswith("gpus.")}
     assert asked == {"gpus.driver_edits", "gpus.card_edits"}
+
+
+def test_a_plain_prepare_makes_one_read_and_two_writes_however_many_claims_are_held(rig):
+    for number in range(20):
+        rig.hold(f"gpu-0-replica-{number}")
+    ref = rig.claim("gpu-1")
+    rig.calls.clear()
+    rig.prepare(ref)
+    assert [call for call, *_ in rig.calls if "_edits" not in call] == ["api.get", "state.write", "cdi.write"]
 
 
 def test_a_spec_hides_the_other_cards_and_leaves_the_library_path_alone(rig):
