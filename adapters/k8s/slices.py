@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from fractions import Fraction
 
 from adapters.k8s.api import SLICE, Api, Conflict, Json, WatchableApi, dig
@@ -94,14 +93,13 @@ class SlicePublisher:
             return stored(Part((_PROBE,)))
 
     def _guarded(self, parts: list[Part]) -> list[Part]:
-        if not any(device.shareable for part in parts for device in part.devices):
+        at_risk = len(parts) > 1 or any(device.shareable for device in parts[0].devices)
+        if not (at_risk and Feature.CONSUMABLE_CAPACITY in self.features()):
             return parts
-        # The control plane is never older than a kubelet.
+        # The scheduler's release is not to be had, but it is never older than a kubelet's.
         node = OwnNode(self._api, self._node_name).read()
-        if not () < release(dig(node, "status", "nodeInfo", "kubeletVersion") or "") < FIXED_IN:
-            return parts
-        tainted = Feature.DEVICE_TAINTS in self.features()
-        return [replace(it, devices=with_placeholders(it.devices, n, tainted)) for n, it in enumerate(parts)]
+        affected = () < release(dig(node, "status", "nodeInfo", "kubeletVersion") or "") < FIXED_IN
+        return with_placeholders(parts, Feature.DEVICE_TAINTS in self.features()) if affected else parts
 
     def _found(self) -> dict[str, Json]:
         return {body["metadata"]["name"]: body for body in self._api.find(SLICE, fields=self._ours)}

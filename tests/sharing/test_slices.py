@@ -87,7 +87,7 @@ def test_a_cluster_without_the_gates_gets_fixed_partitions_and_whole_cards_and_i
     assert "the cluster has no consumable capacity" in said
 
 
-@pytest.mark.parametrize(("kubelet", "placeholders"), [("v1.34.3", 4), ("v1.35.0-gke.1", 0)])
+@pytest.mark.parametrize(("kubelet", "placeholders"), [("v1.34.3", 32), ("v1.35.0-gke.1", 0)])
 def test_placeholders_lead_shared_devices_only_for_a_scheduler_that_needs_them(kubelet, placeholders):
     rig = node("t4,l40s,a100-40gb@mig=4g.20gb/3g.20gb", BY_MEMORY)
     rig.api.patch(NODE, "node", "", {"status": {"nodeInfo": {"kubeletVersion": kubelet}}})
@@ -100,3 +100,21 @@ def test_placeholders_lead_shared_devices_only_for_a_scheduler_that_needs_them(k
     revision = rig.api.revision
     rig.start().publish()
     assert rig.api.revision == revision
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("real", ["1.34-alpha"], indirect=True)
+def test_the_1_34_scheduler_survives_a_request_for_more_devices_than_a_slice_has(real, tmp_path):
+    sharing = "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 3}]}}"
+    (tmp_path / "default").write_text(sharing)
+    real.start_agent("--fake-gpus", "t4", "--api", "dra", "--config", str(tmp_path))
+    real.apply(manifests.pod_with_own_claim("three", manifests.claim_spec(3)))
+    assert len(real.gpus_seen(real.eventually(lambda: running_pod(real, "three")), "main")) == 1
+
+
+def test_a_short_slice_beside_cards_partitioned_on_demand_is_filled_up():
+    rig = node("t4,h100", ON_DEMAND.replace("{}", "{index: 1}"))
+    rig.api.patch(NODE, "node", "", {"status": {"nodeInfo": {"kubeletVersion": "v1.34.3"}}})
+    rig.graph.slices().publish(listing(rig).devices, listing(rig).counters)
+    plain, counted = (body["spec"]["devices"] for body in rig.api.find(SLICE))
+    assert (plain[0]["name"], len(plain), len(counted)) == ("gpu-0", 27, DEVICES_PER_CARD)
