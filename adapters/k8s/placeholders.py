@@ -10,7 +10,7 @@ from fractions import Fraction
 
 from adapters.k8s.slice_layout import Part
 from core.allocation.requests import MOST_DEVICES
-from core.devices import SHARES, Attribute, Device, Taint, Version
+from core.devices import PLACEHOLDER, SHARES, Attribute, Device, Taint, Version
 
 FIXED_IN = (1, 35)
 
@@ -42,4 +42,4 @@ def _as_roomy_as(devices: Sequence[Device]) -> Device:
     for name, amount in (each for device in devices for each in device.capacity.items()):
         if not name.startswith("memorySlice"):  # A device has no room for them too.
             capacity[name] = max(amount, capacity.get(name, amount))
-    return Device("", {**attributes, "type": "placeholder"}, capacity)
+    return Device("", {**attributes, "type": PLACEHOLDER}, capacity)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from core.allocation.allocator import Placement
 from core.allocation.usage import Usage
-from core.devices import DRIVER_NAME, card_name_of
+from core.devices import DRIVER_NAME, PLACEHOLDER, card_name_of
 from core.explain.agents import gpu_resources
 from core.explain.judge import Judge
 from core.explain.wants import Site, Wants, named_nodes
@@ -47,7 +47,7 @@ def fleet_use(sites: Iterable[Site], pods: Iterable[Wants], judge: Judge) -> lis
 def _cards(site: Site, usage: Usage) -> Iterator[Use]:
     by_product: dict[str, dict[object, bool]] = {}
     for pool in (pool for pool in site.pools if pool.driver == DRIVER_NAME):
-        for device in pool.devices:
+        for device in (it for it in pool.devices if it.attributes.get("type") != PLACEHOLDER):
             known, held = device.attributes, bool(usage.uses((pool.driver, pool.name, device.name)))
             if not held and any(taint.repels for taint in device.taints):
                 continue
