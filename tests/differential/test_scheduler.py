@@ -65,6 +65,15 @@ def api(shared_node):
         yield api
 
 
+def case_of(seed):
+    """Chance seldom puts an incomplete pool beside one that will do, so every twentieth node gets one."""
+    case = any_case(seed)
+    pool = {"name": f"{case.node}-half", "generation": 2, "resourceSliceCount": 2}
+    spec = {"driver": "nic.example.com", "nodeName": case.node, "pool": pool, "devices": [{"name": "nic-0"}]}
+    half = {"metadata": {"name": pool["name"]}, "spec": spec}
+    return with_decoys(case if seed % 20 else replace(case, slices=[*case.slices, half]))
+
+
 def with_decoys(case):
     """Steers round kubernetes#133705, by starting every slice with large devices that no class selects.
 
@@ -158,11 +167,12 @@ def test_the_scheduler_agrees(api, cases):
     tally, covered = Counter(), Counter()
     for start in range(0, cases, BATCH):
         with real_scheduler(api) as scheduler:
-            judged = scheduler.judge([with_decoys(any_case(seed)) for seed in range(start, start + BATCH)])
+            judged = scheduler.judge([case_of(seed) for seed in range(start, start + BATCH)])
         for case, theirs in judged:
             tally[verdict := compare(case, theirs)] += 1
             covered.update((each, fits(theirs)) for each in features_of(case) if verdict == AGREED)
     print(*(f"{count:5} {verdict}" for verdict, count in tally.most_common()), sep="\n")
     assert not tally[UNEXPLAINED]
-    assert tally[AGREED] >= 0.8 * cases
+    # Excuses must stay the exception. The first 300 need about 60, by the order that the scheduler takes.
+    assert tally[AGREED] >= 0.75 * cases
     assert set(covered) == {(it, fit) for it in (*IN_CLAIMS, *ON_NODES, INCOMPLETE) for fit in (True, False)}
