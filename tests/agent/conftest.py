@@ -107,7 +107,8 @@ class Machine:
 class _Forbidding(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append((self.path, time.monotonic()))
-        body = json.dumps({"message": f'User "agent" cannot get path "{self.path}"'}).encode()
+        path = self.path.partition("?")[0]  # A real server's refusal does not quote the query.
+        body = json.dumps({"message": f'User "agent" cannot get path "{path}"'}).encode()
         self.send_response(403)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
