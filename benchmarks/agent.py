@@ -71,6 +71,7 @@ def _print_calls(title, ms):
             row("Prepare p99", "prepare p99", 4),
             row("Unprepare p50", "unprepare", 1),
             *(row(f"Prepare p50, {count:,} claims held", f"held {count}", 1.2, "prepare") for count in HELD),
+            row(f"The same, on a card that {REPLICAS - 1} of them share", "crowded", 1.2, "prepare"),
             row(f"{AT_ONCE} prepares at once, last done", "at once", 150),
         ],
     )

@@ -34,9 +34,10 @@ class Bench:
         self._plain = self._claims(WHOLE)
         shares = (replica_name(f"gpu-{card}", n) for n in range(REPLICAS) for card in range(SHARED_CARDS))
         self._shares = self._claims(shares)
+        self._last_share = self._shares[-1:]
 
     def figures(self):
-        self._cycle()
+        self._cycle(self._plain)
         turns = [self._turn() for _ in range(TURNS)]
         figures = {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
         return figures | {"floor": figures["call"] + figures["get"] + figures["write"]}
@@ -48,19 +49,21 @@ class Bench:
             "get": floor.bare_get_ms(self._credentials, path, ROUNDS),
             "write": floor.durable_write_ms(SETTINGS.state_folder, ROUNDS),
         }
-        prepares, unprepares = self._cycle()
+        prepares, unprepares = self._cycle(self._plain)
         figures |= {"prepare": statistics.median(prepares), "prepare p99": p99(prepares)}
         figures |= {"unprepare": statistics.median(unprepares), "at once": self._all_at_once()}
         for count in HELD:
             _succeed(self._kubelet.prepare(*self._shares[:count]))
-            figures[f"held {count}"] = statistics.median(self._cycle()[0])
+            figures[f"held {count}"] = statistics.median(self._cycle(self._plain)[0])
+        _succeed(self._kubelet.unprepare(*self._last_share))
+        figures["crowded"] = statistics.median(self._cycle(self._last_share)[0])
         _succeed(self._kubelet.unprepare(*self._shares))
         return figures
 
-    def _cycle(self):
+    def _cycle(self, claims):
         """Every prepare is a first one: its claim has been unprepared since it was last used."""
         prepares, unprepares = [], []
-        for claim in islice(cycle(self._plain), ROUNDS):
+        for claim in islice(cycle(claims), ROUNDS):
             prepares.append(time_ms(lambda ref: _succeed(self._kubelet.prepare(ref)), claim))
             unprepares.append(time_ms(lambda ref: _succeed(self._kubelet.unprepare(ref)), claim))
         return prepares, unprepares

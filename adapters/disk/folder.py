@@ -59,70 +59,68 @@ def delete_drafts(folder: Folder, prefix: str = "") -> None:
 
 
 class DiskFolder:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path | str) -> None:
+        self._path = str(path)
 
     def names(self) -> list[str]:
         with self._explained("listed"), suppress(FileNotFoundError):
-            return sorted(entry.name for entry in self._path.iterdir())
+            return sorted(os.listdir(self._path))
         return []
 
     def read(self, name: str) -> bytes | None:
-        with self._explained("read", name), suppress(FileNotFoundError):
-            return (self._path / name).read_bytes()
+        with self._explained("read", name) as path, suppress(FileNotFoundError), open(path, "rb") as file:
+            return file.read()
         return None
 
     def write(self, name: str, content: bytes, durable: bool = False) -> None:
-        with self._explained("written", name):
+        with self._explained("written", name) as path:
             try:
-                self._replace(name, content, durable)
+                _replace(path, content, durable)
             except FileNotFoundError:
-                self._path.mkdir(parents=True, exist_ok=True)
-                self._replace(name, content, durable)
+                os.makedirs(self._path, exist_ok=True)
+                _replace(path, content, durable)
+            if durable:
+                _sync_folder(self._path)
 
     def delete(self, name: str) -> None:
-        path = self._path / name
-        with self._explained("deleted", name), suppress(FileNotFoundError, NotADirectoryError):
+        with self._explained("deleted", name) as path, suppress(FileNotFoundError, NotADirectoryError):
             # Looked at first: a read-only file system refuses to delete even what is not there.
-            if stat.S_ISDIR(path.lstat().st_mode):
-                shutil.rmtree(path)
-            else:
-                path.unlink()
+            (shutil.rmtree if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
 
     def rename(self, name: str, new_name: str) -> None:
-        with self._explained("renamed", name):
-            (self._path / name).replace(self._path / new_name)
+        with self._explained("renamed", name) as path:
+            os.replace(path, f"{self._path}/{new_name}")
 
     def child(self, name: str) -> "DiskFolder":
-        return DiskFolder(self._path / name)
-
-    def _replace(self, name: str, content: bytes, durable: bool) -> None:
-        draft = self._path / f"{name}{_DRAFT}"
-        try:
-            with draft.open("wb") as file:
-                file.write(content)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            draft.replace(self._path / name)
-        except OSError:
-            draft.unlink(missing_ok=True)
-            raise
-        if durable:
-            _sync_folder(self._path)
+        return DiskFolder(f"{self._path}/{name}")
 
     @contextmanager
-    def _explained(self, verb: str, name: str = "") -> Iterator[None]:
+    def _explained(self, verb: str, name: str = "") -> Iterator[str]:
+        path = f"{self._path}/{name}" if name else self._path
         try:
-            yield
+            yield path
         except OSError as error:
-            cause = f"{self._path / name} cannot be {verb}: {error.strerror}"
+            cause = f"{path} cannot be {verb}: {error.strerror}"
             raise Unreachable(
                 Code.DISK_FAILED, cause, "Check the folder's permissions and free space"
             ) from error
 
 
-def _sync_folder(path: Path) -> None:
+def _replace(path: str, content: bytes, durable: bool) -> None:
+    try:
+        with open(path + _DRAFT, "wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(path + _DRAFT, path)
+    except OSError:
+        with suppress(FileNotFoundError):
+            os.unlink(path + _DRAFT)
+        raise
+
+
+def _sync_folder(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

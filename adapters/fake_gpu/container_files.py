@@ -4,6 +4,7 @@ The script is the same everywhere and reads whichever descriptions are mounted, 
 several claims sees exactly the cards of all of them.
 """
 
+import os
 import tempfile
 from collections.abc import Iterable
 from functools import cache
@@ -30,6 +31,7 @@ class ContainerFiles:
     def __init__(self, folder: Path | None) -> None:
         """`folder` has the same path on the host. With None no container will run, so nothing is written."""
         self._folder = folder
+        self._written: dict[str, bytes] = {}
 
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         versions = _lines(driver.version, dotted(driver.cuda_version))
@@ -74,20 +76,21 @@ class ContainerFiles:
     def _provide(self, name: str, content: bytes, mode: int = 0o644) -> str:
         if self._folder is None:
             return "/dev/null"
-        path = self._folder / name
+        path = f"{self._folder}/{name}"
         try:
-            if not path.exists() or path.read_bytes() != content:
+            if self._written.get(name) != content or not os.access(path, os.F_OK):
                 self._folder.mkdir(parents=True, exist_ok=True)
                 with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as draft:
                     draft.write(content)
                 Path(draft.name).chmod(mode)
                 Path(draft.name).replace(path)
+                self._written[name] = content
         except OSError as error:
             cause = f"{path} cannot be written: {error.strerror}"
             raise Unreachable(
                 Code.DISK_FAILED, cause, "Check the folder's permissions and free space"
             ) from error
-        return str(path)
+        return path
 
 
 def visible_gpus(mounts: Iterable[Mount]) -> list[str]:

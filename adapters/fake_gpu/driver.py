@@ -44,6 +44,9 @@ class SimulatedDriver:
 
     def state(self) -> MachineState:
         """The whole truth, as only a simulation can show it."""
+        # The state is replaced whole, so only one that must be brought up to date needs the lock.
+        if (state := self._store.load()) and self._brought_up_to_date(state) is state:
+            return state
         with self._current() as state:
             return state
 
@@ -75,6 +78,8 @@ class SimulatedDriver:
 
     def trip(self, gpu: str, call: Call) -> Fault | None:
         """The fault that this call meets, which is then counted. The one set last wins."""
+        if not ((card := self.state().find(gpu)) and card.faults):
+            return None
         with self._current() as state:
             card = state.find(gpu)
             fault = next((f for f in reversed(card.faults) if f.meets(call)), None) if card else None
@@ -115,19 +120,21 @@ class SimulatedDriver:
 
     @contextmanager
     def _current(self) -> Iterator[MachineState]:
-        """The state under the lock, brought up to date with what happened while nobody looked."""
+        """The state, under the lock."""
         with self._store.locked():
-            stored = state = self._store.load()
-            if state is None:
+            if (stored := self._store.load()) is None:
                 raise DriverUnavailable("No simulated cards are installed")
-            if state.boot_id != (boot_id := self._boot_id()):
-                state = replace(state.restarted(), boot_id=boot_id)
-            for card in state.cards:
-                if self._is_torn_down(card):
-                    state = state.with_card(replace(card, settings=Settings()))
-            if state is not stored:
+            if (state := self._brought_up_to_date(stored)) is not stored:
                 self._store.save(state)
             yield state
+
+    def _brought_up_to_date(self, state: MachineState) -> MachineState:
+        """With what happened while nobody looked."""
+        if state.boot_id != (boot_id := self._boot_id()):
+            state = replace(state.restarted(), boot_id=boot_id)
+        for card in filter(self._is_torn_down, state.cards):
+            state = state.with_card(replace(card, settings=Settings()))
+        return state
 
     def _is_torn_down(self, card: SimulatedCard) -> bool:
         if card.hardware.persistence_mode or card.all_processes or card.settings == Settings():

@@ -11,7 +11,7 @@ from adapters.fake_gpu.faults import Call
 from adapters.fake_gpu.handles import Handles
 from adapters.fake_gpu.line import Hung, Line
 from adapters.fake_gpu.machine import Machine
-from adapters.fake_gpu.state import SimulatedCard
+from adapters.fake_gpu.state import MachineState, SimulatedCard
 from core.cards import Card, ComputeMode, Driver, FaultyCard, Survey, TimeSlice, Usage, Vitals, Xid
 from core.edits import ContainerEdits
 from core.mig import Partition, PartitionFailed, Placement
@@ -27,11 +27,19 @@ class FakeGpus:
         self._handles = Handles(machine)
         self._last_seen: dict[str, Card] = {}
         self._hung: dict[str, Problem] = {}
+        self._last_survey: tuple[object, Survey] | None = None
 
     def survey(self) -> Survey:
         state = self._machine.state()
         state.require_driver()
         self._handles.listen(state)
+        # A machine on which nothing has changed, and no call can fail, would give the same answers.
+        basis, last = (state, self._handles.closings), self._last_survey
+        if not last or last[0] != basis or any(card.faults for card in state.cards):
+            self._last_survey = last = basis, self._survey(state)
+        return last[1]
+
+    def _survey(self, state: MachineState) -> Survey:
         found = list(map(self._examine, state.cards))
         epoch = f"{state.driver_loads}.{state.resets + self._handles.reopened}"
         return Survey(

@@ -12,6 +12,8 @@ class Handles:
     def __init__(self, machine: SimulatedDriver) -> None:
         self.reopened = 0
         """How often a card has been opened again, and so may have forgotten its settings meanwhile."""
+        self.closings = 0
+        """How often it has been told which cards to close."""
         self._machine = machine
         self._lock = threading.Lock()
         self._detach: dict[str, Callable[[], None]] = {}
@@ -35,6 +37,7 @@ class Handles:
 
     def close(self, uuids: Collection[str]) -> None:
         with self._lock:
+            self.closings += 1
             for uuid in self._detach.keys() & uuids:
                 self._detach.pop(uuid)()
                 self._closed.add(uuid)

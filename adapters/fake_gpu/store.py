@@ -23,7 +23,7 @@ _LOOK_EVERY_SECONDS = 0.25
 
 class Store(Protocol):
     def locked(self) -> AbstractContextManager[object]:
-        """Excludes every other user of the store. The other calls are made under it."""
+        """Excludes every other user of the store. Every change is made under it."""
 
     def load(self) -> MachineState | None: ...
 
@@ -86,25 +86,20 @@ class DiskStore:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        try:
+        with self._explained():
             self._folder.mkdir(parents=True, exist_ok=True)
             with (self._folder / "state.lock").open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 yield
-        except OSError as error:
-            raise Unreachable(
-                Code.DISK_FAILED,
-                f"The simulated cards' state in {self._folder} cannot be used: {error.strerror}",
-                "Check the folder's permissions and free space",
-            ) from error
 
     def load(self) -> MachineState | None:
         if not self.exists():
             return None
-        content = self._file.read_bytes()
-        if not self._last_read or self._last_read[0] != content:
-            self._last_read = content, self._decode(content)
-        return self._last_read[1]
+        with self._explained():
+            content = self._file.read_bytes()
+        if not (last := self._last_read) or last[0] != content:
+            self._last_read = last = content, self._decode(content)
+        return last[1]
 
     def save(self, state: MachineState) -> None:
         draft = self._file.with_suffix(".draft")
@@ -135,6 +130,17 @@ class DiskStore:
         deadline = time.monotonic() + seconds
         while self.revision() == revision and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, _LOOK_EVERY_SECONDS))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Unreachable(
+                Code.DISK_FAILED,
+                f"The simulated cards' state in {self._folder} cannot be used: {error.strerror}",
+                "Check the folder's permissions and free space",
+            ) from error
 
     def _decode(self, content: bytes) -> MachineState:
         try:

@@ -44,7 +44,8 @@ class DeviceNodes:
                     "Run `nvidia-smi` and `nvidia-modprobe -u -c 0` where the driver is installed",
                 )
         names += [name for name in optional if _has(root, name)]
-        return tuple(DeviceNode(f"/dev/{name}", str(root.host / "dev" / name)) for name in names)
+        on_host = str(root.host).rstrip("/")
+        return tuple(DeviceNode(f"/dev/{name}", f"{on_host}/dev/{name}") for name in names)
 
 
 class NodeMaker:
@@ -118,7 +119,7 @@ class NodeMaker:
 
 
 def _has(root: Root, name: str) -> bool:
-    return os.access(root.local / "dev" / name, os.F_OK)
+    return os.access(f"{root.local}/dev/{name}", os.F_OK)
 
 
 def _make_node(dev: Path, name: str, number: int, parameters: dict[str, int]) -> None:

@@ -29,7 +29,7 @@ def text_of(path: Path) -> str:
         return ""
 
 
-def names_in(folder: Path) -> list[str]:
+def names_in(folder: Path | str) -> list[str]:
     try:
         return sorted(os.listdir(folder))  # noqa: PTH208 - a library folder has thousands of entries.
     except OSError:

@@ -44,7 +44,7 @@ def numa_node(bus_id: str, sys_root: Path) -> int | None:
 
 
 def drm_nodes(bus_id: str, sys_root: Path) -> list[str]:
-    return names_in(sys_root / _DEVICES / bus_id / "drm")
+    return names_in(f"{sys_root}/{_DEVICES}/{bus_id}/drm")
 
 
 def _is_nvidia(device: Path, classes: tuple[str, ...]) -> bool:
