@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from core.agent.preparer import Preparer
+from core.edits import ContainerEdits
 from core.fitting.fitter import Fitter
 from core.node.ledger import Ledger
 from core.node.stock import Stock
@@ -33,8 +34,9 @@ class Upkeep:
         self._mps = mps
         self._cdi = cdi
         self._reporter = reporter
-        self._restored_in: dict[str, str] = {}
-        """By UUID, the driver epoch in which the card was last found as the ledger has it."""
+        self._host_files: ContainerEdits | None = None
+        self._restored_in: dict[str, tuple[str, ContainerEdits | None]] = {}
+        """By UUID, the driver's epoch and files when the card was last found as the ledger has it."""
         self.problems: tuple[Problem, ...] = ()
         """What is not as the ledger has it."""
 
@@ -55,13 +57,15 @@ class Upkeep:
             with self._ledger.locking([uuid]):
                 problems += self._fitter.tidy(uuid)
         problems += self._save()
+        with suppress(GpudraError):
+            self._host_files = self._fitter.common_edits()
         # A card that was withdrawn has probably been reset since.
         restored, self._restored_in = self._restored_in, {}
         for gpu in inventory.offered:
-            uuid, epoch = gpu.card.uuid, inventory.working_driver().epoch
-            unmet = [] if restored.get(uuid) == epoch else self._restore(uuid)
+            uuid, host = gpu.card.uuid, (inventory.working_driver().epoch, self._host_files)
+            unmet = [] if restored.get(uuid) == host else self._restore(uuid)
             if all(problem.code is Code.TIME_SLICE_UNSUPPORTED for problem in unmet):
-                self._restored_in[uuid] = epoch
+                self._restored_in[uuid] = host
             problems += unmet
         self._report([*problems, *self._sweep_daemons()], known=inventory.problems)
 

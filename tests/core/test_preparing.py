@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 
 from adapters.disk.folder import DiskFolder
+from adapters.fake_gpu.gpus import FakeGpus
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from adapters.k8s.api import CLAIM
 from core.cards import ComputeMode, TimeSlice
+from core.edits import ContainerEdits, Hook
 from core.problems import Code, GpuCallFailed, GpudraError, Refusal, Unreachable
 from tests.rig import CARD_WRITES, DISK_FULL, Rig, time_slicing
 
@@ -248,3 +250,11 @@ def test_of_claims_that_race_for_cards_exactly_one_wins(rig):
         errors = [future.exception() for future in [pool.submit(rig.prepare, ref) for ref in refs]]
     assert [error.problem.code for error in errors if error] == [Code.DEVICE_HELD] * 7
     assert rig.specs() == [refs[errors.index(None)].uid]
+
+
+def test_a_prepared_claims_spec_follows_the_hosts_files_though_the_driver_stays(rig, monkeypatch):
+    rig.hold("gpu-0")
+    with_toolkit = ContainerEdits(hooks=(Hook("/usr/bin/nvidia-cdi-hook", ()),))
+    monkeypatch.setattr(FakeGpus, "driver_edits", lambda *_: with_toolkit)
+    rig.reconcile()
+    assert [b"nvidia-cdi-hook" in rig.cdi.read(name) for name in rig.cdi.names()] == [True]

@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-from pathlib import Path
 
 import pytest
 
@@ -110,7 +109,7 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path, monkeypat
 def test_a_read_only_folder_fails_only_the_deletion_of_what_is_there(tmp_path, monkeypatch):
     folder = DiskFolder(tmp_path)
     folder.write("there", b"")
-    monkeypatch.setattr(Path, "unlink", refusing(errno.EROFS))
+    monkeypatch.setattr(os, "unlink", refusing(errno.EROFS))
     folder.delete("absent")
     with pytest.raises(Unreachable, match="there cannot be deleted: Read-only"):
         folder.delete("there")
