@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from adapters.disk.boot import read_machine_type
-from adapters.grpc.dra import dra_endpoint
+from adapters.grpc.dra import dra_services
 from adapters.grpc.endpoint import Meter
 from adapters.grpc.registration import Registration
 from adapters.k8s.api import WatchableApi
@@ -22,7 +22,8 @@ from gpudra.loop import Loop, within
 _log = logging.getLogger(__name__)
 
 _CONFIG_CHECK_SECONDS = 2
-_OFFER_SECONDS = 1
+_SURVEY_SECONDS, _TROUBLED_SURVEY_SECONDS = 20, 3
+_OFFER_SECONDS, _BUSY_OFFER_SECONDS = 20, 1
 _SOCKET_CHECK_SECONDS = 2
 _HOLDERS_SECONDS = 5
 _WATCH_PAUSE_SECONDS = 1
@@ -47,30 +48,24 @@ class Surroundings:
     on_change: Callable[[], None]
 
 
-@dataclass(frozen=True)
-class Pace:
-    """How often the cards are asked what they are, and how they are."""
-
-    survey_seconds: float
-    examine_seconds: float
-
-
 class Agent:
-    def __init__(self, graph: NodeGraph, around: Surroundings, pace: Pace) -> None:
+    def __init__(self, graph: NodeGraph, around: Surroundings) -> None:
         settings, dispatcher, changed = graph.settings(), graph.dispatcher(), around.on_change
         self._graph = graph
         self._around = around
-        self._health = HealthWatch(graph, pace.examine_seconds, changed)
-        dra = dra_endpoint(settings.dra_socket, graph.preparer(), self._health.feed, around.meter)
-        self._registration = Registration(settings.registry_folder, dra)
+        self._health = HealthWatch(graph, changed)
+        dra = dra_services(graph.preparer(), around.meter)
+        self._registration = Registration(
+            settings.registration_socket, settings.dra_socket, dra, self._health.feed
+        )
         self._machine_type = read_machine_type()
         self._missing_files: list[Problem] = []
         self._host_problems: list[Problem] = []
 
         self._configure = Loop("read the config", graph.policies().refresh, _CONFIG_CHECK_SECONDS, changed)
-        self._survey = Loop("survey the GPUs", self._keep_up, pace.survey_seconds, changed)
+        self._survey = Loop("survey the GPUs", self._keep_up, self._survey_interval, changed)
         self._ask = Loop("ask who holds GPUs", dispatcher.look_at_holders, _HOLDERS_SECONDS, changed)
-        self._offer = Loop("offer the GPUs", dispatcher.reconcile, _OFFER_SECONDS, changed)
+        self._offer = Loop("offer the GPUs", dispatcher.reconcile, self._offer_interval, changed)
         self._serve = Loop("serve the kubelet", self._serve_dra, _SOCKET_CHECK_SECONDS, changed)
         self._publish = Loop("publish ResourceSlices", self._publish_devices, None, changed)
         self._watch = Loop("watch ResourceSlices", self._watch_slices, _WATCH_PAUSE_SECONDS)
@@ -109,6 +104,11 @@ class Agent:
         self._configure.wake()
         self._inspect.wake()
 
+    def on_hardware_change(self) -> None:
+        """For cards that can tell. Real ones have to be asked."""
+        self._survey.wake()
+        self._health.on_hardware_change()
+
     def report(self, blank: NodeReport, warnings: Sequence[Problem]) -> NodeReport:
         listing = self._graph.dispatcher().listing
         unmet = [self._configure.problem, self._survey.problem, self._offer.problem]
@@ -138,6 +138,16 @@ class Agent:
         policy = self._graph.policies().policy
         return policy is None or policy.dra_served
 
+    def _survey_interval(self) -> float:
+        inventory = self._graph.stock().inventory
+        awaited = (
+            not (inventory.gpus or inventory.vacant) or inventory.faulty or self._graph.upkeep().problems
+        )
+        return _TROUBLED_SURVEY_SECONDS if awaited else _SURVEY_SECONDS
+
+    def _offer_interval(self) -> float:
+        return _BUSY_OFFER_SECONDS if self._graph.dispatcher().needs_watching else _OFFER_SECONDS
+
     def _on_new_inventory(self) -> None:
         if (inventory := self._graph.stock().inventory).vacant:
             _log.info("This node has no NVIDIA card, so the agent idles. %s", *inventory.problems)
@@ -153,6 +163,7 @@ class Agent:
     def _on_new_listing(self) -> None:
         self._publish.wake()
         self._health.on_new_listing()
+        self._offer.wake()  # The holders may be what has changed.
         self._inspect.wake()
         self._around.on_change()
 

@@ -7,14 +7,10 @@ from adapters.grpc.pod_resources import PodResources
 from core.ports.gpus import Gpus
 from core.ports.mps import MpsDaemons
 from gpudra import hardware, mps
-from gpudra.agent import Agent, Pace, Surroundings
+from gpudra.agent import Agent, Surroundings
 from gpudra.clocks import SystemClock
 from gpudra.graph import Adapters, node_graph
 from gpudra.settings import Settings, simulation_folder
-
-# NVML has to be asked across a pipe, card by card. A simulated machine is one small file.
-_REAL_PACE = Pace(survey_seconds=10, examine_seconds=30)
-_SIMULATED_PACE = Pace(survey_seconds=1, examine_seconds=2)
 
 
 def production(settings: Settings, around: Surroundings) -> Agent:
@@ -22,17 +18,19 @@ def production(settings: Settings, around: Surroundings) -> Agent:
         hardware.real_gpus(settings.driver, may_write=True),
         mps.on_real_cards(settings.state_folder, settings.driver),
     )
-    return _agent(settings, around, gpus, daemons, _REAL_PACE)
+    return _agent(settings, around, gpus, daemons)
 
 
 def simulated(settings: Settings, around: Surroundings, spec: str) -> Agent:
-    folder = simulation_folder(settings.plugins_folder)
-    machine = hardware.new_machine(spec, settings.node_name, read_boot_id, folder)
+    folder, boot_id = simulation_folder(settings.plugins_folder), read_boot_id()
+    machine = hardware.new_machine(spec, settings.node_name, lambda: boot_id, folder)
     gpus, daemons = hardware.simulated_gpus(machine, folder), mps.on_simulated_cards(settings.state_folder)
-    return _agent(settings, around, gpus, daemons, _SIMULATED_PACE)
+    agent = _agent(settings, around, gpus, daemons)
+    machine.on_change = agent.on_hardware_change
+    return agent
 
 
-def _agent(settings: Settings, around: Surroundings, gpus: Gpus, daemons: MpsDaemons, pace: Pace) -> Agent:
+def _agent(settings: Settings, around: Surroundings, gpus: Gpus, daemons: MpsDaemons) -> Agent:
     adapters = Adapters(
         boot_id=read_boot_id(),
         clock=SystemClock(),
@@ -47,4 +45,4 @@ def _agent(settings: Settings, around: Surroundings, gpus: Gpus, daemons: MpsDae
         advertiser_of=lambda service: DevicePlugins(settings.kubelet_socket, service, around.meter),
         assignments=PodResources(settings.pod_resources_socket),
     )
-    return Agent(node_graph(settings, adapters), around, pace)
+    return Agent(node_graph(settings, adapters), around)

@@ -11,18 +11,21 @@ from gpudra.loop import Loop
 _log = logging.getLogger(__name__)
 
 # An Xid ends the wait at once, so this only bounds how long the thread outlives `stop`.
-_LISTEN_SECONDS = 5
+_LISTEN_SECONDS = 30
+# To ask a card that awaits a reset is to open it for a moment, so that is not done too often either.
+_EXAMINE_SECONDS, _TROUBLED_EXAMINE_SECONDS = 60, 20
 # Without the API server, the orders that were last seen hold.
 _ORDERS_WAIT_SECONDS = 1
 
 
 class HealthWatch:
-    def __init__(self, graph: NodeGraph, examine_seconds: float, on_change: Callable[[], None]) -> None:
+    def __init__(self, graph: NodeGraph, on_change: Callable[[], None]) -> None:
         self._monitor = graph.monitor()
+        self._charts = graph.charts()
         self._on_change = on_change
         self.feed = HealthFeed(graph.settings().node_name, graph.herald().device_health)
         self._listen = Loop("listen for Xids", self._hear_xids, 0)
-        self._examine = Loop("examine the GPUs", self._monitor.examine, examine_seconds, on_change)
+        self._examine = Loop("examine the GPUs", self._monitor.examine, self._examine_interval, on_change)
         self._obey = Loop("read the operator's orders", self._follow_orders)
         self._warn = Loop("warn the holders of failed GPUs", graph.herald().warn_holders)
 
@@ -45,6 +48,9 @@ class HealthWatch:
     def on_node_change(self) -> None:
         self._obey.wake()
 
+    def on_hardware_change(self) -> None:
+        self._examine.wake()
+
     def on_new_inventory(self) -> None:
         self._obey.wake()
         self._examine.wake()
@@ -53,6 +59,9 @@ class HealthWatch:
     def on_new_listing(self) -> None:
         self._warn.wake()
         self.feed.wake()
+
+    def _examine_interval(self) -> float:
+        return _TROUBLED_EXAMINE_SECONDS if self._charts.by_uuid else _EXAMINE_SECONDS
 
     def _hear_xids(self) -> None:
         for xid in self._monitor.listen(_LISTEN_SECONDS):

@@ -21,6 +21,9 @@ class LogLevel(StrEnum):
 
 
 def start_logging(log_format: LogFormat, level: LogLevel) -> None:
+    # Entries show none of these, and each costs time in every request that is logged.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(log_format))
     # Libraries say only what is wrong: urllib3 would repeat each failure that we report ourselves.

@@ -21,7 +21,7 @@ class Loop:
         self,
         name: str,
         step: Callable[[], object],
-        interval_seconds: float | None = None,
+        interval_seconds: float | Callable[[], float] | None = None,
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
         """`on_change` is called when `problem` has changed."""
@@ -72,7 +72,8 @@ class Loop:
                 retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
             else:
                 retry_seconds = _FIRST_RETRY_SECONDS
-                self._woken.wait(self._interval_seconds)
+                interval = self._interval_seconds
+                self._woken.wait(interval() if callable(interval) else interval)
             self._woken.clear()
 
     def _try_step(self) -> None:

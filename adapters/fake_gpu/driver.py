@@ -31,6 +31,9 @@ class SimulatedDriver:
         self._boot_id = boot_id
         self.deadline_seconds = 15.0
         """How long the GPU port waits for a card that stalls or hangs."""
+        self.on_change: Callable[[], None] = lambda: None
+        """Called by whoever is in `await_state` and finds that the state has been saved."""
+        self._revision_seen: object = None
 
     def install(self, cards: tuple[Hardware, ...]) -> None:
         """Put these cards in the machine. If it has the same ones already, they keep their state."""
@@ -53,7 +56,9 @@ class SimulatedDriver:
     def await_state(self, wanted: Callable[[MachineState], bool], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while True:
-            revision = self._store.revision()
+            if (revision := self._store.revision()) != self._revision_seen:
+                self._revision_seen = revision
+                self.on_change()
             if (found := wanted(self.state())) or (left := deadline - time.monotonic()) <= 0:
                 return found
             self._store.await_change(revision, left)

@@ -10,15 +10,17 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pydantic import TypeAdapter
 
 from adapters.fake_gpu.state import MachineState
 from core.problems import BadInput, Code, Unreachable
 
-# A look is one stat, so four a second cost next to nothing.
-_LOOK_EVERY_SECONDS = 0.25
+# A look is one stat, but waking for it is a good part of what an idle agent spends.
+_LOOK_EVERY_SECONDS = 0.5
+# File times are coarse and inodes are reused, so a file this new could change and keep its revision.
+_SETTLING_NS = 2 * 10**9
 
 
 class Store(Protocol):
@@ -73,13 +75,20 @@ class MemoryStore:
             self._lock.wait_for(lambda: self._saves != revision, seconds)
 
 
+class _Read(NamedTuple):
+    content: bytes
+    state: MachineState
+    settled: object
+    """The file's revision, if that was old enough to vouch for the content."""
+
+
 class DiskStore:
     """A client is a shared lock on the card's file, so the kernel notices when one dies."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._file = folder / "state.json"
-        self._last_read: tuple[bytes, MachineState] | None = None
+        self._last_read: _Read | None = None
 
     def exists(self) -> bool:
         return os.access(self._file, os.F_OK)
@@ -93,13 +102,16 @@ class DiskStore:
                 yield
 
     def load(self) -> MachineState | None:
-        if not self.exists():
+        now_ns, last = time.time_ns(), self._last_read
+        if not (revision := self.revision()):
             return None
+        if last and last.settled == revision:
+            return last.state
         with self._explained():
             content = self._file.read_bytes()
-        if not (last := self._last_read) or last[0] != content:
-            self._last_read = last = content, self._decode(content)
-        return last[1]
+        state = last.state if last and last.content == content else self._decode(content)
+        self._last_read = _Read(content, state, revision if now_ns - revision[1] > _SETTLING_NS else None)
+        return state
 
     def save(self, state: MachineState) -> None:
         draft = self._file.with_suffix(".draft")
@@ -119,7 +131,7 @@ class DiskStore:
                 return True
         return False
 
-    def revision(self) -> object:
+    def revision(self) -> tuple[int, int, int] | None:
         try:
             status = self._file.stat()
         except OSError:

@@ -83,7 +83,8 @@ class _Plugin:
         self.feed = UnitFeed()
         self._resource = resource
         self._kubelet = kubelet
-        self._endpoint = calls.endpoint(socket_for(resource, kubelet.parent), self.feed)
+        self._socket = socket_for(resource, kubelet.parent)
+        self._endpoint = calls.endpoint(self._socket, self.feed)
         self._registration: _Registration | None = None
 
     def reconcile(self, deadline: float) -> None:
@@ -120,7 +121,7 @@ class _Plugin:
         kubelet, earlier_streams = identity(self._kubelet), self.feed.streams_begun
         request = wire.RegisterRequest(
             version="v1beta1",
-            endpoint=self._endpoint.path.name,
+            endpoint=self._socket.name,
             resource_name=self._resource,
             options=OPTIONS,
         )

@@ -1,11 +1,9 @@
 """The DRA service: decode, call the core, encode. Each claim of a batch has its own result."""
 
 import logging
-from pathlib import Path
 from typing import Protocol
 
-from adapters.grpc.endpoint import Endpoint, Meter, unary, unmetered
-from adapters.grpc.health_feed import HealthFeed
+from adapters.grpc.endpoint import Meter, Services, unary, unmetered
 from adapters.grpc.protos import dra_pb2 as wire
 from core.claims import PreparedDevice, Ref
 from core.problems import GpudraError, bug
@@ -13,8 +11,6 @@ from core.problems import GpudraError, bug
 _log = logging.getLogger(__name__)
 
 API_VERSIONS = ("v1", "v1beta1")
-# Enough that claims waiting for one slow card leave threads for the others.
-_WORKERS = 64
 
 
 class ClaimService(Protocol):
@@ -23,7 +19,7 @@ class ClaimService(Protocol):
     def unprepare(self, uid: str) -> None: ...
 
 
-def dra_endpoint(path: Path, service: ClaimService, health: HealthFeed, meter: Meter = unmetered) -> Endpoint:
+def dra_services(service: ClaimService, meter: Meter = unmetered) -> Services:
     def prepare(request: wire.NodePrepareResourcesRequest) -> wire.NodePrepareResourcesResponse:
         results = {claim.uid: _prepare(service, meter, _ref(claim)) for claim in request.claims}
         return wire.NodePrepareResourcesResponse(claims=results)
@@ -36,8 +32,7 @@ def dra_endpoint(path: Path, service: ClaimService, health: HealthFeed, meter: M
         "NodePrepareResources": unary(prepare, wire.NodePrepareResourcesRequest),
         "NodeUnprepareResources": unary(unprepare, wire.NodeUnprepareResourcesRequest),
     }
-    services = {f"k8s.io.kubelet.pkg.apis.dra.{version}.DRAPlugin": methods for version in API_VERSIONS}
-    return Endpoint(path, services | health.services(), _WORKERS, health.close)
+    return {f"k8s.io.kubelet.pkg.apis.dra.{version}.DRAPlugin": methods for version in API_VERSIONS}
 
 
 def _prepare(service: ClaimService, meter: Meter, claim: Ref) -> wire.NodePrepareResourceResponse:

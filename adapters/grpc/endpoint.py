@@ -1,7 +1,7 @@
 """A gRPC server on a Unix socket."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -16,6 +16,8 @@ _LONGEST_SOCKET_PATH_BYTES = 107
 # Shorter than the 30 s that Kubernetes gives a pod to stop.
 _GRACE_SECONDS = 20
 
+Services = Mapping[str, "dict[str, grpc.RpcMethodHandler[Any, Any]]"]
+"""By service, and then by method."""
 Meter = Callable[[str], AbstractContextManager[object]]
 """Wraps one request, given the name of its operation."""
 
@@ -24,9 +26,17 @@ def unmetered(_operation: str) -> AbstractContextManager[object]:
     return nullcontext()
 
 
-def unary(handle: Callable[[Any], Message], request: type[Message]) -> "grpc.RpcMethodHandler[Any, Any]":
+def unary(
+    handle: Callable[[Any], Message], request: type[Message], threads: ThreadPoolExecutor | None = None
+) -> "grpc.RpcMethodHandler[Any, Any]":
+    """With `threads`, it does not wait for the server's own."""
+
+    def behaviour(message: Message, _context: grpc.ServicerContext) -> Message:
+        return handle(message)
+
+    behaviour.experimental_thread_pool = threads  # type: ignore[attr-defined]
     return grpc.unary_unary_rpc_method_handler(
-        lambda message, _context: handle(message), request.FromString, lambda reply: reply.SerializeToString()
+        behaviour, request.FromString, lambda it: it.SerializeToString()
     )
 
 
@@ -42,46 +52,58 @@ def channel_to(path: Path) -> grpc.Channel:
 
 
 class Endpoint:
+    """Sockets share a server where they can, since even an idle one wakes five times a second."""
+
     def __init__(
         self,
-        path: Path,
-        services: Mapping[str, "dict[str, grpc.RpcMethodHandler[Any, Any]]"],
+        paths: Sequence[Path],
+        services: Services,
         workers: int,
         end_streams: Callable[[], None] = lambda: None,
     ) -> None:
-        self._end_streams = end_streams
-        self.path = path
+        self._paths = paths
         self._services = services
         self._workers = workers
+        self._end_streams = end_streams
         self._server: grpc.Server | None = None
 
     @property
     def is_serving(self) -> bool:
-        return self._server is not None and self.path.exists()
+        return self._server is not None and all(path.exists() for path in self._paths)
 
     def start(self) -> None:
-        """Serve on a new socket, in place of any that is there."""
+        """Serve on new sockets, in place of any that are there."""
         self.stop()
-        server = grpc.server(ThreadPoolExecutor(self._workers, thread_name_prefix=self.path.stem))
+        server = grpc.server(ThreadPoolExecutor(self._workers, thread_name_prefix=self._paths[0].stem))
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(name, methods) for name, methods in self._services.items()]
         )
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o750)
-            self.path.unlink(missing_ok=True)
-            server.add_insecure_port(f"unix:{self.path}")
-        except (OSError, RuntimeError) as error:
-            cause = f"The socket {self.path} cannot be made: {getattr(error, 'strerror', None) or error}"
-            raise Unreachable(
-                Code.DISK_FAILED, cause, "Run as root, or give other kubelet directory paths"
-            ) from error
-        server.start()
         self._server = server
+        try:
+            for path in self._paths:
+                _bind(server, path)
+        except Unreachable:
+            server.start()  # Only a server that has started lets go of its sockets.
+            self.stop()
+            raise
+        server.start()
 
     def stop(self) -> None:
-        """Finish the calls under way. gRPC removes the socket."""
+        """Finish the calls under way. gRPC removes the sockets."""
         if self._server:
             stopped = self._server.stop(_GRACE_SECONDS)
             self._end_streams()
             stopped.wait()
             self._server = None
+
+
+def _bind(server: grpc.Server, path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o750)
+        path.unlink(missing_ok=True)
+        server.add_insecure_port(f"unix:{path}")
+    except (OSError, RuntimeError) as error:
+        cause = f"The socket {path} cannot be made: {getattr(error, 'strerror', None) or error}"
+        raise Unreachable(
+            Code.DISK_FAILED, cause, "Run as root, or give other kubelet directory paths"
+        ) from error

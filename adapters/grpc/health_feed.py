@@ -3,10 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import grpc
 
+from adapters.grpc.endpoint import Services
 from adapters.grpc.protos import dra_health_pb2 as wire
 from core.problems import Problem
 
@@ -26,7 +26,7 @@ class HealthFeed:
         self._closings = 0
         self._places = threading.Semaphore(_MOST_STREAMS)
 
-    def services(self) -> dict[str, "dict[str, grpc.RpcMethodHandler[Any, Any]]"]:
+    def services(self) -> Services:
         follow = grpc.unary_stream_rpc_method_handler
         return {name: {"NodeWatchResources": follow(self._follow)} for name in HEALTH_SERVICES}
 

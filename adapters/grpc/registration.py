@@ -1,14 +1,15 @@
-"""Announces the DRA service to the kubelet, and keeps it announced."""
+"""Serves DRA to the kubelet, and keeps it announced."""
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
 
 from adapters.grpc.dra import API_VERSIONS
-from adapters.grpc.endpoint import Endpoint, channel_to, unary
-from adapters.grpc.health_feed import HEALTH_SERVICES
+from adapters.grpc.endpoint import Endpoint, Services, channel_to, unary
+from adapters.grpc.health_feed import HEALTH_SERVICES, HealthFeed
 from adapters.grpc.protos import registration_pb2 as wire
 from core.devices import DRIVER_NAME
 from core.problems import Code, Problem, Unreachable, bug
@@ -17,17 +18,23 @@ _log = logging.getLogger(__name__)
 
 _SERVICE = "pluginregistration.Registration"
 _SELF_CHECK_SECONDS = 5
+# Enough that claims waiting for one slow card leave threads for the others.
+_WORKERS = 64
 
 
 class Registration:
-    def __init__(self, registry: Path, service: Endpoint) -> None:
+    def __init__(self, socket: Path, dra_socket: Path, dra: Services, health: HealthFeed) -> None:
+        # The kubelet waits only a second for GetInfo, however busy prepare is.
+        own_threads = ThreadPoolExecutor(2, thread_name_prefix="registration")
         methods = {
-            "GetInfo": unary(self._get_info, wire.InfoRequest),
-            "NotifyRegistrationStatus": unary(self._notify, wire.RegistrationStatus),
+            "GetInfo": unary(self._get_info, wire.InfoRequest, own_threads),
+            "NotifyRegistrationStatus": unary(self._notify, wire.RegistrationStatus, own_threads),
         }
-        # A server of its own: the kubelet waits only a second for GetInfo, however busy prepare is.
-        self._endpoint = Endpoint(registry / f"{DRIVER_NAME}-reg.sock", {_SERVICE: methods}, workers=2)
-        self._service = service
+        services = {**dra, **health.services(), _SERVICE: methods}
+        # The kubelet calls as soon as it sees the registration socket, so that comes last.
+        self._endpoint = Endpoint([dra_socket, socket], services, _WORKERS, health.close)
+        self._socket = socket
+        self._dra_socket = dra_socket
         self._refusal: str | None = None
         self.confirmed = False
         self.on_answer: Callable[[], None] = lambda: None
@@ -41,18 +48,16 @@ class Registration:
             raise Unreachable(
                 Code.REGISTRATION_FAILED, cause, "Check that it is 1.32 or newer with DRA enabled"
             )
-        if not (self._service.is_serving and self._endpoint.is_serving):
+        if not self._endpoint.is_serving:
             self.stop()
-            # The kubelet calls as soon as it sees the registration socket, so that comes last.
-            self._service.start()
             self._endpoint.start()
-            _log.info("Waiting for the kubelet to find %s", self._endpoint.path)
+            _log.info("Waiting for the kubelet to find %s", self._socket)
 
     @property
     def problem(self) -> Problem | None:
         if self.confirmed:
             return None
-        cause = f"The kubelet has not registered the driver at {self._endpoint.path}"
+        cause = f"The kubelet has not registered the driver at {self._socket}"
         return Problem(
             Code.REGISTRATION_FAILED, cause, "Check that it runs, has DRA, and watches that folder"
         )
@@ -62,25 +67,24 @@ class Registration:
         if not self._endpoint.is_serving:
             return None
         try:
-            with channel_to(self._endpoint.path) as channel:
+            with channel_to(self._socket) as channel:
                 get_info = channel.unary_unary(
                     f"/{_SERVICE}/GetInfo", wire.InfoRequest.SerializeToString, wire.PluginInfo.FromString
                 )
                 get_info(wire.InfoRequest(), timeout=_SELF_CHECK_SECONDS)
         except grpc.RpcError as error:
-            return bug(ConnectionError(f"{self._endpoint.path} does not answer: {error.code().name}"))
+            return bug(ConnectionError(f"{self._socket} does not answer: {error.code().name}"))
         return None
 
     def stop(self) -> None:
         self.confirmed = False
         self._endpoint.stop()
-        self._service.stop()
 
     def _get_info(self, _request: wire.InfoRequest) -> wire.PluginInfo:
         return wire.PluginInfo(
             type="DRAPlugin",
             name=DRIVER_NAME,
-            endpoint=str(self._service.path),
+            endpoint=str(self._dra_socket),
             supported_versions=[*(f"{version}.DRAPlugin" for version in API_VERSIONS), *HEALTH_SERVICES],
         )
 

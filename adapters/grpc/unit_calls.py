@@ -35,7 +35,7 @@ class UnitCalls:
                 self._allocate, wire.AllocateRequest.FromString, wire.AllocateResponse.SerializeToString
             ),
         }
-        return Endpoint(path, {"v1beta1.DevicePlugin": methods}, _WORKERS)
+        return Endpoint([path], {"v1beta1.DevicePlugin": methods}, _WORKERS)
 
     def _prefer(self, request: wire.PreferredAllocationRequest) -> wire.PreferredAllocationResponse:
         answers = map(self._preference, request.container_requests)

@@ -1,6 +1,7 @@
 """Finds the cluster: a kubeconfig that was named, the pod's service account, or ~/.kube/config."""
 
 import os
+import time
 from pathlib import Path
 
 import yaml
@@ -9,7 +10,26 @@ from kubernetes.client.configuration import Configuration
 
 from core.problems import BadInput, Code
 
+# Tokens are renewed minutes before they expire.
+_TOKEN_KEPT_SECONDS = 5
 _REMEDY = "Give a kubeconfig with --kubeconfig or KUBECONFIG, or run inside a pod"
+
+
+class Token:
+    """The client works out its token afresh for each request, which costs a fifth of sending one."""
+
+    def __init__(self, credentials: Configuration) -> None:
+        self._credentials = credentials
+        self._known: tuple[float, str | None] | None = None
+
+    def current(self) -> str | None:
+        if not (known := self._known) or time.monotonic() - known[0] > _TOKEN_KEPT_SECONDS:
+            token = self._credentials.get_api_key_with_prefix("BearerToken", alias="authorization")
+            self._known = known = time.monotonic(), token
+        return known[1]
+
+    def doubt(self) -> None:
+        self._known = None
 
 
 def load_credentials(kubeconfig: str | None, context: str | None = None) -> Configuration:

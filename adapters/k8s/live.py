@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http.client import HTTPException
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -13,10 +14,12 @@ from kubernetes.client.configuration import Configuration
 from kubernetes.client.rest import RESTClientObject
 
 from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Conflict, Json, Kind, NotFound, ref_of
+from adapters.k8s.credentials import Token
+from adapters.k8s.express import Express, can_serve
 from core.problems import Code, GpudraError, Refusal, Unreachable
 
 # Two tries fit well inside the 45 s that the kubelet gives a prepare.
-_TIMEOUT = urllib3.Timeout(connect=5, read=10)
+_CONNECT_SECONDS, _READ_SECONDS = 5, 10
 _ONE_RETRY = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
 # Of varying length, so that agents which started together do not renew their watches together for ever.
 _WATCH_SECONDS = range(450, 750)
@@ -47,8 +50,12 @@ class LiveApi:
         credentials.connection_pool_maxsize = _CONNECTIONS
         credentials.keep_alive = True
         self.address = credentials.host.rstrip("/")
-        self._credentials = credentials
+        self._token = Token(credentials)
         self._pool = RESTClientObject(credentials).pool_manager
+        self._timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS)
+        self._express = (
+            Express(credentials, _CONNECT_SECONDS, _READ_SECONDS) if can_serve(credentials) else None
+        )
         self._dra_version: str | None = None
         self.on_page: Callable[[Kind, int], None] = lambda _kind, _objects: None
 
@@ -59,7 +66,15 @@ class LiveApi:
         return f"{DRA_GROUP}/{version}"
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
-        return self.call("GET", self._path(kind, namespace, name))
+        path = self._path(kind, namespace, name)
+        if not self._express:
+            return self.call("GET", path)
+        with self._explained():
+            status, content = self._express.get(path, self._headers(_JSON))
+            if status >= 300:
+                raise self._failure(status, content)
+            answer: Json = json.loads(content)
+        return answer
 
     def find(
         self,
@@ -117,16 +132,18 @@ class LiveApi:
         return self._watch(kind, selection, {"resourceVersion": since_version, "allowWatchBookmarks": "true"})
 
     def call(self, method: str, path: str, body: Json | None = None, accept: str = _JSON) -> Json:
-        response = self._send(method, path, body, _TIMEOUT, stream=False, accept=accept)
+        response = self._send(method, path, body, self._timeout, stream=False, accept=accept)
         with self._explained():
             answer: Json = json.loads(response.data)
         return answer
 
     def read_text(self, path: str) -> str:
-        return self._send("GET", path, None, _TIMEOUT, stream=False).data.decode(errors="replace")
+        return self._send("GET", path, None, self._timeout, stream=False).data.decode(errors="replace")
 
     def close(self) -> None:
         self._pool.clear()
+        if self._express:
+            self._express.close()
 
     def _watch(self, kind: Kind, selection: Selection, start: Mapping[str, str]) -> Iterator[Json]:
         seconds = random.choice(_WATCH_SECONDS)
@@ -135,7 +152,7 @@ class LiveApi:
             f"{self._path(kind, selection.namespace)}?{query}",
             selection.accept("PartialObjectMetadata"),
         )
-        timeout = urllib3.Timeout(connect=5, read=seconds + 30)
+        timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds + 30)
         return self._events(self._send("GET", path, None, timeout, stream=True, accept=accept))
 
     def _events(self, response: urllib3.BaseHTTPResponse) -> Iterator[Json]:
@@ -151,14 +168,12 @@ class LiveApi:
         stream: bool,
         accept: str = _JSON,
     ) -> urllib3.BaseHTTPResponse:
-        content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
-        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "gpudra"}
-        if not stream:
-            # The server packs only large answers. A fleet's lists are tens of MiB, and shrink manyfold.
-            headers["Accept-Encoding"] = "gzip"
         with self._explained():
-            if token := self._credentials.get_api_key_with_prefix("BearerToken", alias="authorization"):
-                headers["Authorization"] = token
+            headers = self._headers(accept)
+            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else _JSON
+            if not stream:
+                # The server packs only large answers. A fleet's lists are tens of MiB, and shrink manyfold.
+                headers["Accept-Encoding"] = "gzip"
             response = self._pool.urlopen(
                 method,
                 self.address + path,
@@ -170,13 +185,17 @@ class LiveApi:
                 preload_content=not stream,
             )
             if response.status >= 300:
-                raise self._failure(response)
+                raise self._failure(response.status, response.data)
         return response
 
-    def _failure(self, response: urllib3.BaseHTTPResponse) -> GpudraError:
-        status, details = response.status, {}
+    def _headers(self, accept: str) -> dict[str, str]:
+        headers = {"Accept": accept, "User-Agent": "gpudra"}
+        return headers | {"Authorization": token} if (token := self._token.current()) else headers
+
+    def _failure(self, status: int, content: bytes) -> GpudraError:
+        details = {}
         with suppress(ValueError, TypeError):
-            details = dict(json.loads(response.data))
+            details = dict(json.loads(content))
         message = str(details.get("message") or f"HTTP {status}").rstrip(".")
         if status == 404 and not details.get("details"):
             # Not an object but the whole path is missing: an upgrade may have retired our version.
@@ -185,6 +204,7 @@ class LiveApi:
             return NotFound(message) if status == 404 else Conflict(message)
         cause = f"The API server at {self.address} answered: {message}"
         if status == 401:
+            self._token.doubt()
             return Unreachable(Code.API_FORBIDDEN, cause, "Check that the credentials are valid and current")
         if status == 403:
             return Unreachable(Code.API_FORBIDDEN, cause, "Grant that permission")
@@ -213,7 +233,7 @@ class LiveApi:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+        except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
             cause = f"The API server at {self.address} cannot be reached: {_root_cause(error)}"
             raise Unreachable(Code.API_UNREACHABLE, cause, "Check the address and the network") from error
 

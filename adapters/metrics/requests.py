@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -43,15 +44,16 @@ class RequestMeter:
             ("operation", "code"),
             registry=registry,
         )
+        self._series = cache(self._series_of)
         for operation in _DRA_OPERATIONS:
-            self._done.labels(DRIVER_NAME, operation)
+            self._series(operation)
 
     @contextmanager
     def measure(self, operation: str) -> Iterator[None]:
-        start = time.monotonic()
+        start, (done, in_flight, duration) = time.monotonic(), self._series(operation)
+        in_flight.inc()
         try:
-            with self._in_flight.labels(DRIVER_NAME, operation).track_inprogress():
-                yield
+            yield
         except Exception as error:
             code = error.problem.code if isinstance(error, GpudraError) else Code.INTERNAL_ERROR
             self._refusals.labels(operation, code).inc()
@@ -59,6 +61,11 @@ class RequestMeter:
                 self._errors[operation].inc()
             raise
         else:
-            self._done.labels(DRIVER_NAME, operation).inc()
+            done.inc()
         finally:
-            self._duration.labels(DRIVER_NAME, operation).observe(time.monotonic() - start)
+            in_flight.dec()
+            duration.observe(time.monotonic() - start)
+
+    def _series_of(self, operation: str) -> tuple[Counter, Gauge, Histogram]:
+        labels = DRIVER_NAME, operation
+        return self._done.labels(*labels), self._in_flight.labels(*labels), self._duration.labels(*labels)

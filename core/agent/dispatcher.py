@@ -53,6 +53,11 @@ class Dispatcher:
         """None until the kubelet has answered."""
         self.on_change: Callable[[], None] = lambda: None
 
+    @property
+    def needs_watching(self) -> bool:
+        """Whether there may be work that no change announces, such as a kubelet that has forgotten us."""
+        return self.is_changing_over or bool(self._units)
+
     def reconcile(self) -> None:
         """Cheap while nothing changes, so that it can be called every second."""
         inventory, policy, assignments = self._stock.inventory, self._policies.policy, self.assignments or ()

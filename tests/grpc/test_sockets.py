@@ -1,12 +1,13 @@
 """What a kubelet meets on the agent's two sockets."""
 
 import tempfile
+import threading
 from pathlib import Path
 
 import grpc
 import pytest
 
-from adapters.grpc.dra import dra_endpoint
+from adapters.grpc.dra import dra_services
 from adapters.grpc.health_feed import HealthFeed
 from adapters.grpc.protos import registration_pb2 as wire
 from adapters.grpc.registration import Registration
@@ -22,8 +23,8 @@ class Plugin:
         self.socket = folder / "plugins/dra.sock"
         self.registration_socket = folder / "registry/gpu.nvidia.com-reg.sock"
         self.health = HealthFeed("node", self.rig.graph.herald().device_health)
-        service = dra_endpoint(self.socket, self.rig.graph.preparer(), self.health)
-        self.registration = Registration(self.registration_socket.parent, service)
+        dra = dra_services(self.rig.graph.preparer())
+        self.registration = Registration(self.registration_socket, self.socket, dra, self.health)
 
     def info(self):
         return wire.PluginInfo.FromString(self._call("GetInfo", wire.InfoRequest()))
@@ -125,3 +126,30 @@ def test_a_socket_that_cannot_be_made_is_explained(folder):
     (folder / "plugins").touch()
     with pytest.raises(Unreachable, match=r"dra\.sock cannot be made"):
         Plugin(folder).registration.reconcile()
+
+
+def test_the_kubelet_is_told_who_we_are_while_every_thread_is_preparing(plugin):
+    arrived, may_go_on = threading.Semaphore(0), threading.Event()
+
+    def stall(call, _):
+        if call == "api.get":
+            arrived.release()
+            may_go_on.wait()
+
+    claim, plugin.rig.before = plugin.rig.claim("gpu-0"), stall
+    with DraClient(plugin.socket) as kubelet:
+        calls = [kubelet.begin_prepare(claim) for _ in range(70)]
+        try:
+            assert all(arrived.acquire(timeout=30) for _ in range(64))
+            assert plugin.info().name == "gpu.nvidia.com"
+        finally:
+            may_go_on.set()
+        assert not any(call.result().claims[claim.uid].error for call in calls)
+
+
+def test_if_one_socket_cannot_be_made_the_other_is_not_left_behind(folder):
+    plugin = Plugin(folder)
+    plugin.registration_socket.parent.touch()
+    with pytest.raises(Unreachable, match=r"reg\.sock cannot be made"):
+        plugin.registration.reconcile()
+    assert not plugin.socket.exists()

@@ -1,18 +1,21 @@
 """The live client, against a scripted server on loopback."""
 
 import json
+import shutil
 import socket
+import ssl
 import threading
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-import urllib3
+from kubernetes.client.configuration import Configuration
 
 from adapters.k8s import live
 from adapters.k8s.api import CLAIM, POD, SLICE, Conflict, NotFound
 from adapters.k8s.credentials import load_credentials
 from core.problems import Refusal, Unreachable
+from tests.harness.commands import run
 
 HANG_UP, HANG = "hang up", "hang"
 
@@ -37,30 +40,41 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def client(folder, port):
+def client(folder, port, scheme="http", **cluster):
     kubeconfig = {
         "current-context": "test",
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        "clusters": [{"name": "test", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
+        "clusters": [{"name": "test", "cluster": {"server": f"{scheme}://127.0.0.1:{port}", **cluster}}],
         "users": [{"name": "test", "user": {"token": "made-up"}}],
     }
     (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
     return closing(live.LiveApi(load_credentials(str(folder / "kubeconfig"))))
 
 
-@pytest.fixture
-def server():
+@contextmanager
+def scripted_server(tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.answers, server.requests, server.over = [], [], threading.Event()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.over.set()
-        server.shutdown()
+        try:
+            yield server
+        finally:
+            server.over.set()
+            server.shutdown()
 
 
 @pytest.fixture
-def api(server, tmp_path):
-    with client(tmp_path, server.server_port) as api:
+def server():
+    with scripted_server() as server:
+        yield server
+
+
+# Anything unusual in a kubeconfig sends even the read of one object through the client's pool.
+@pytest.fixture(params=[{}, {"insecure-skip-tls-verify": True}], ids=["express", "pool"])
+def api(server, tmp_path, request):
+    with client(tmp_path, server.server_port, **request.param) as api:
         yield api
 
 
@@ -97,11 +111,48 @@ def test_a_port_where_nobody_listens_is_named(tmp_path):
             api.get(POD, "a", "default")
 
 
-def test_a_server_that_hangs_meets_a_deadline(server, api, monkeypatch):
-    monkeypatch.setattr(live, "_TIMEOUT", urllib3.Timeout(0.1))
+@pytest.mark.parametrize("method", ["get", "delete"])
+def test_a_server_that_hangs_meets_a_deadline(server, tmp_path, monkeypatch, method):
+    monkeypatch.setattr(live, "_READ_SECONDS", 0.1)
     server.answers = [HANG, HANG]
-    with pytest.raises(Unreachable, match="timed out"):
-        api.get(POD, "a", "default")
+    with client(tmp_path, server.server_port) as api, pytest.raises(Unreachable, match="timed out"):
+        getattr(api, method)(POD, "a", "default")
+
+
+@pytest.mark.parametrize("method", ["get", "delete"])
+def test_a_server_is_trusted_only_under_the_kubeconfigs_authority(tmp_path, method):
+    def certified(name):
+        key, certificate = tmp_path / f"{name}.key", tmp_path / f"{name}.crt"
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
+        run([*request.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate])
+        return str(certificate), key
+
+    def ask(authority):
+        with client(tmp_path, secure.server_port, "https", **{"certificate-authority": authority}) as api:
+            getattr(api, method)(POD, "a", "default")
+
+    if not shutil.which("openssl"):
+        pytest.skip("this machine has no openssl")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*(own := certified("own")))
+    with scripted_server(context) as secure:
+        secure.answers = [(200, {})]
+        with pytest.raises(Unreachable, match="certificate verify failed"):
+            ask(certified("other")[0])
+        assert not secure.requests
+        ask(own[0])
+        assert len(secure.requests) == 1
+
+
+def test_a_token_that_is_refused_is_looked_up_again_at_once(server, tmp_path):
+    credentials, tokens = Configuration(f"http://127.0.0.1:{server.server_port}"), iter(["old", "new"])
+    credentials.refresh_api_key_hook = lambda it: it.api_key.update(BearerToken=next(tokens))
+    server.answers = [(200, {}), (401, {}), (200, {})]
+    with closing(live.LiveApi(credentials)) as api:
+        for _ in range(3):
+            with suppress(Unreachable):
+                api.get(POD, "a", "default")
+    assert [headers["Authorization"] for *_, headers in server.requests] == ["old", "old", "new"]
 
 
 def test_a_dropped_read_is_tried_again_but_a_dropped_create_is_not(server, api):
