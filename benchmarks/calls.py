@@ -5,7 +5,7 @@ import os
 import statistics
 import sys
 import time
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 
 from adapters.grpc.endpoint import channel_to
 from adapters.grpc.plugin_sockets import socket_for
@@ -21,7 +21,7 @@ from gpudra.settings import Settings
 from tests.kubelet_client import DraClient, allocate_by_hand
 
 # The machine's speed drifts, so the agent and its floor take turns.
-TURNS, ROUNDS = 5, 400
+TURNS, ROUNDS = 7, 200
 AT_ONCE, HELD = 64, (100, 1000)
 SHARED_CARDS, REPLICAS = 4, 250
 WHOLE = [f"gpu-{number}" for number in range(SHARED_CARDS, 8)]
@@ -34,13 +34,16 @@ class Bench:
         self._plain = self._claims(WHOLE)
         shares = (replica_name(f"gpu-{card}", n) for n in range(REPLICAS) for card in range(SHARED_CARDS))
         self._shares = self._claims(shares)
-        self._last_share = self._shares[-1:]
 
     def figures(self):
         self._cycle(self._plain)
         turns = [self._turn() for _ in range(TURNS)]
         figures = {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
-        return figures | {"floor": figures["call"] + figures["get"] + figures["write"]}
+        ratios = {
+            f"{name} / {unit}": statistics.median(turn[name] / turn[unit] for turn in turns)
+            for name, unit in product(figures, ("floor", "empty"))
+        }
+        return figures | ratios
 
     def _turn(self):
         path = f"/apis/{self._api.version_of(CLAIM)}/namespaces/{self._namespace}/resourceclaims/{WHOLE[0]}"
@@ -49,16 +52,26 @@ class Bench:
             "get": floor.bare_get_ms(self._credentials, path, ROUNDS),
             "write": floor.durable_write_ms(SETTINGS.state_folder, ROUNDS),
         }
+        figures["floor"] = sum(figures.values())
         prepares, unprepares = self._cycle(self._plain)
         figures |= {"prepare": statistics.median(prepares), "prepare p99": p99(prepares)}
         figures |= {"unprepare": statistics.median(unprepares), "at once": self._all_at_once()}
+        return figures | self._with_claims_held()
+
+    def _with_claims_held(self):
+        """Against the empty node just before and just after."""
+        figures, before = {}, self._usual_prepare(self._plain)
         for count in HELD:
             _succeed(self._kubelet.prepare(*self._shares[:count]))
-            figures[f"held {count}"] = statistics.median(self._cycle(self._plain)[0])
-        _succeed(self._kubelet.unprepare(*self._last_share))
-        figures["crowded"] = statistics.median(self._cycle(self._last_share)[0])
+            figures[f"held {count}"] = self._usual_prepare(self._plain)
+        _succeed(self._kubelet.unprepare(self._shares[-1]))
+        figures["crowded"] = self._usual_prepare(self._shares[-1:])
         _succeed(self._kubelet.unprepare(*self._shares))
-        return figures
+        after = self._usual_prepare(self._plain)
+        return figures | {"empty": (before + after) / 2}
+
+    def _usual_prepare(self, claims):
+        return statistics.median(self._cycle(claims)[0])
 
     def _cycle(self, claims):
         """Every prepare is a first one: its claim has been unprepared since it was last used."""

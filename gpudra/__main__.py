@@ -1,3 +1,13 @@
-from gpudra.cli import main
+"""Where the program begins."""
 
-main()
+from gpudra.bulk import in_bulk
+
+
+def main() -> None:
+    with in_bulk():
+        from gpudra import cli
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""For commands that build a whole fleet in memory."""
+"""For work that makes many objects and keeps them all: importing libraries, or building a whole fleet."""
 
 import atexit
 import gc

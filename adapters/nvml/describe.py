@@ -1,14 +1,16 @@
 """Turns what NVML and the kernel say about a card into a Card. Only its minor number is essential."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 from adapters.nvml import pci
 from adapters.nvml.device import Device
+from adapters.nvml.errors import Interrupted, Invalid
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.partitioner import Partitioner
 from core.cards import NVSWITCH, Card
-from core.problems import GpuCallFailed
+from core.problems import GpuCallFailed, NotSupported
 
 # Spelt as NVIDIA's DRA driver spells them, since selectors compare them.
 # fmt: off
@@ -71,7 +73,7 @@ class Descriptions:
             pci_bus_id=bus_id,
             pci_path=pci.path_to(bus_id, self._kernel.sys_root) if bus_id else (),
             numa_node=pci.numa_node(bus_id, self._kernel.sys_root) if bus_id else None,
-            nvlinks=tuple(filter(None, (self._far_end(device, link) for link in range(_MOST_NVLINKS)))),
+            nvlinks=tuple(filter(None, (self._far_end(device, link) for link in _active_links(device)))),
             mig_capable=mig_enabled is not None,
             mig_enabled=bool(mig_enabled),
         )
@@ -86,8 +88,6 @@ class Descriptions:
         return minor
 
     def _far_end(self, device: Device, link: int) -> str | None:
-        if not device.ask("nvmlDeviceGetNvLinkState", link):
-            return None
         kind = device.ask("nvmlDeviceGetNvLinkRemoteDeviceType", link)
         if kind in (_LINK_TO_SWITCH, _LINK_TO_CPU):
             return NVSWITCH if kind == _LINK_TO_SWITCH else None
@@ -96,6 +96,19 @@ class Descriptions:
         if bus_id == _NO_BUS_ID or (bus_id and pci.is_nvswitch(bus_id, self._kernel.sys_root)):
             return NVSWITCH
         return bus_id
+
+
+def _active_links(device: Device) -> Iterator[int]:
+    for link in range(_MOST_NVLINKS):
+        try:
+            if device.call("nvmlDeviceGetNvLinkState", link):
+                yield link
+        except Invalid:
+            return  # The card has no more.
+        except Interrupted:
+            raise
+        except (NotSupported, GpuCallFailed):
+            continue
 
 
 def _mig_enabled(device: Device, before: Card | None) -> bool | None:

@@ -88,18 +88,22 @@ def choose_config(configs: Sequence[DeviceConfig], device: AllocatedDevice, gpu:
 
 def require_free(step: Step, claim: Ref, holds: Iterable[tuple[Record, Hold]]) -> None:
     """The node is the last guard against one device going to two holders that cannot share it."""
+    slices = step.gpu.slices
+    # What a hold must be like for this claim to share its device.
+    fellow = (True, step.gpu.name, step.mps) if step.allocated.shared else None
     for record, hold in () if step.allocated.admin_access else holds:
-        if hold.admin_access or not overlap(hold.slices, step.gpu.slices):
+        if hold.admin_access or not overlap(hold.slices, slices):
             continue
         # A released partition that is gone leaves only the MIG mode, which another partition can take over.
         if hold.released and not (hold.has_fittings if step.gpu.placement else hold.obstructs):
             continue
-        if hold.released or hold.resource or not _can_share(step, hold):
+        if hold.released or hold.resource or (hold.shared, hold.device, hold.mps) != fellow:
             holder = f"pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
             state = "being cleaned up after" if hold.released else "held by"
             remedy = "It is free once those pods have stopped, and the kubelet keeps trying until then"
             raise Refusal(Code.DEVICE_HELD, f"{step.gpu.name} is still {state} {holder}", remedy)
-        _require_same_settings(step, record, hold)
+        if hold.changes:
+            _require_same_settings(step, record, hold)
 
 
 def time_slice_unsupported(gpu: Gpu, wanted: TimeSlice) -> Problem:
@@ -182,10 +186,6 @@ def _require_one_daemon_each(steps: Sequence[Step]) -> None:
                 f"{other.gpu.name}; a process can use only the devices of one daemon",
                 "Ask for one device in each request, and give each container one request",
             )
-
-
-def _can_share(step: Step, hold: Hold) -> bool:
-    return hold.shared and step.allocated.shared and (hold.device, hold.mps) == (step.gpu.name, step.mps)
 
 
 def _require_same_settings(step: Step, record: Record, hold: Hold) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 
 from core.node.locks import NamedLocks
 from core.ports.node import Journal
@@ -21,7 +22,7 @@ class Ledger:
         self._record_locks = NamedLocks()
         self._index_lock = threading.Lock()
         self._records: dict[str, Record] = {}
-        self._by_card: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+        self._by_card: defaultdict[str, dict[str, list[tuple[Record, Hold]]]] = defaultdict(dict)
         self._witnesses: list[list[Record]] = []
         self._unsaved: dict[str, set[str]] = {}
         """The UIDs whose files are out of date, each with the cards that its file may name."""
@@ -45,8 +46,7 @@ class Ledger:
 
     def holds_on(self, uuid: str) -> list[tuple[Record, Hold]]:
         with self._index_lock:
-            records = list(self._by_card[uuid].values())
-        return [(record, hold) for record in records for hold in record.holds if hold.uuid == uuid]
+            return list(chain.from_iterable(self._by_card[uuid].values()))
 
     def put(self, record: Record) -> None:
         """An intent, which counts only once it is on disk."""
@@ -125,7 +125,7 @@ class Ledger:
                 for hold in old.holds:
                     self._by_card[hold.uuid].pop(uid, None)
             for hold in record.holds:
-                self._by_card[hold.uuid][uid] = record
+                self._by_card[hold.uuid].setdefault(uid, []).append((record, hold))
             if record.holds:
                 self._records[uid] = record
             else:

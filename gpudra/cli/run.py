@@ -15,6 +15,7 @@ from core.health.xids import read_health_rules
 from core.node.config_choice import read_fallbacks
 from core.node.policy import PolicyFlags
 from core.problems import BadInput, Code
+from gpudra.bulk import in_bulk
 from gpudra.cli import options
 from gpudra.cli.plugin_flags import with_plugin_flags
 from gpudra.logs import LogFormat, LogLevel, start_logging
@@ -134,13 +135,14 @@ def run(
 
 
 def _serve_until_stopped(settings: Settings) -> None:
-    from gpudra.service import Service
-
     stopped = threading.Event()
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: stopped.set())
-    service = Service(settings)
-    service.start()
+    with in_bulk():
+        from gpudra.service import Service
+
+        service = Service(settings)
+        service.start()
     stopped.wait()
     _log.info("Stopping")
     service.stop()
