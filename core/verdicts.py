@@ -26,6 +26,9 @@ class Verdict:
     worst: Vitals = field(default_factory=Vitals)
     """The highest readings since. A lower one shows that the card has been reset."""
 
+    def is_like(self, other: "Verdict") -> bool:
+        return (self.harm, self.xid, self.slices) == (other.harm, other.xid, other.slices)
+
 
 @dataclass(frozen=True)
 class Chart:

@@ -24,13 +24,17 @@ class Moment:
 
 def condemned(chart: Chart, verdict: Verdict) -> Chart:
     """More harm to a card that is unfit already is no new failure."""
-    if any(
-        (it.harm, it.xid, it.slices) == (verdict.harm, verdict.xid, verdict.slices) for it in chart.verdicts
-    ):
+    if any(it.is_like(verdict) for it in chart.verdicts):
         return chart
     if verdict.slices is None and not chart.is_unfit:
         chart = replace(chart, failures=chart.failures + 1, held_back=chart.failures > 0)
     return replace(chart, verdicts=(*chart.verdicts, verdict))
+
+
+def struck(chart: Chart, verdict: Verdict) -> Chart:
+    """For an Xid. A repeat takes the place of the first, since only a reset after it proves anything."""
+    verdicts = tuple(verdict if it.is_like(verdict) else it for it in chart.verdicts)
+    return condemned(replace(chart, verdicts=verdicts), verdict)
 
 
 def examined(chart: Chart, vitals: Vitals, now: Moment) -> Chart:

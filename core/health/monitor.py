@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from core.cards import Vitals, Xid
 from core.health.charts import Charts
-from core.health.judging import Moment, after_calm, condemned, examined, obeying
+from core.health.judging import Moment, after_calm, condemned, examined, obeying, struck
 from core.health.xids import OFF_THE_BUS, HealthRules
 from core.node.ledger import Ledger
 from core.node.stock import Stock
 from core.ports.clock import Clock
 from core.ports.cluster import NodeView, Reporter
 from core.ports.gpus import Gpus
-from core.problems import Code, GpudraError, Problem
+from core.problems import Code, GpudraError, Problem, Unreachable
 from core.verdicts import Chart, Harm, Orders
 
 
@@ -42,7 +42,8 @@ class Monitor:
         self._node = node
         self._reporter = reporter
         self._clock = clock
-        self._vitals: dict[str, Vitals] = {}
+        self._vitals: dict[str, tuple[str | None, Vitals]] = {}
+        """By UUID, the last that were taken, and the driver's epoch then."""
         self._fit_since: dict[str, float] = {}
         self._let_go: frozenset[str] = frozenset()
         self.heard: Counter[tuple[str, int]] = Counter()
@@ -66,6 +67,8 @@ class Monitor:
 
     def examine(self) -> None:
         """Passes and lifts verdicts, and leaves the cards that are due for a reset free to have one."""
+        with suppress(Unreachable):  # First too, since a card that has just failed may be slow to answer.
+            self._charts.save()
         inventory = self._stock.inventory
         for uuid in (card.uuid for _, card in inventory.faulty if card.uuid):
             self._charts.amend(uuid, lambda chart: condemned(chart, self._now().verdict(Harm.SILENT)))
@@ -87,9 +90,14 @@ class Monitor:
         self._charts.amend(uuid, lambda chart: obeying(chart, orders))
 
     def _condemn(self, xid: Xid) -> None:
-        slices, worst = self._slices_hit(xid), self._vitals.get(xid.uuid, Vitals())
+        slices, worst = self._slices_hit(xid), self._last_vitals(xid.uuid)
         verdict = replace(self._now().verdict(Harm.XID), xid=xid.number, slices=slices, worst=worst)
-        self._charts.amend(xid.uuid, lambda chart: condemned(chart, verdict))
+        self._charts.amend(xid.uuid, lambda chart: struck(chart, verdict))
+
+    def _last_vitals(self, uuid: str) -> Vitals:
+        """Those of another epoch may be from before a reset, which would then pass for a later one."""
+        epoch, vitals = self._vitals.get(uuid, (None, Vitals()))
+        return vitals if epoch == self._epoch() else Vitals()
 
     def _slices_hit(self, xid: Xid) -> range | None:
         """All of them, unless it is known which."""
@@ -119,10 +127,15 @@ class Monitor:
         return self._rests(uuid, after)
 
     def _take_vitals(self, uuid: str) -> Vitals | None:
-        with suppress(GpudraError):  # The survey reports a card that does not answer.
-            vitals = self._vitals[uuid] = self._gpus.vitals(uuid)
-            return vitals if self._rules.enabled else replace(vitals, needs_reset=False, remap_failed=False)
-        return None
+        epoch = self._epoch()
+        try:
+            vitals = self._gpus.vitals(uuid)
+        except GpudraError:
+            return None  # The survey reports a card that does not answer.
+        if not self._rules.enabled:
+            vitals = replace(vitals, needs_reset=False, remap_failed=False)
+        self._vitals[uuid] = epoch, vitals
+        return vitals
 
     def _rests(self, uuid: str, chart: Chart) -> bool:
         """A cordoned card stays attached while it has a holder's settings, which it might forget."""
@@ -136,6 +149,10 @@ class Monitor:
             returning, self._let_go = self._let_go - uuids, uuids
             if returning:
                 self._stock.look_again()
+
+    def _epoch(self) -> str | None:
+        driver = self._stock.inventory.driver
+        return driver.epoch if driver else None
 
     def _now(self) -> Moment:
         driver = self._stock.inventory.driver

@@ -13,7 +13,7 @@ from core.cards import Vitals
 from core.health.xids import read_health_rules
 from core.problems import Code, GpudraError, Refusal, Unreachable
 from core.verdicts import Chart, Harm, Verdict
-from tests.rig import NODE_NAME, Rig, time_slicing
+from tests.rig import NODE_NAME, Crash, Rig, time_slicing
 
 SAMPLE = Path(__file__).with_name("format_1")
 MPS = "{version: v1, sharing: {mps: {resources: [{name: nvidia.com/gpu, replicas: 2}]}}}"
@@ -99,6 +99,57 @@ def test_vitals_taken_before_an_xid_are_no_proof_of_recovery():
     rig.after = xid_arrives
     rig.graph.monitor().examine()
     assert not rig.offered()
+
+
+def test_the_same_xid_again_while_a_card_returns_keeps_it_withdrawn():
+    rig = Rig("t4").start()
+    rig.machine.xid("0", 62)
+    watch(rig)
+    rig.machine.reset("0")
+
+    def xid_arrives(call, _):
+        if call == "gpus.survey":
+            rig.mend()
+            rig.machine.xid("0", 62)
+            rig.graph.monitor().listen(0)
+
+    rig.after = xid_arrives
+    rig.graph.monitor().examine()
+    assert not rig.offered()
+    assert watch(rig) == []
+    rig.machine.reset("0")
+    assert watch(rig) == ["gpu-0"]
+
+
+def test_vitals_from_before_an_earlier_reset_are_no_proof_of_a_later_one():
+    rig = Rig("t4").start()
+    for _ in range(2):
+        rig.machine.xid("0", 13)  # Harmless, and the card has used some energy.
+    watch(rig)
+    rig.machine.lose("0")
+    rig.reconcile()
+    rig.machine.reset("0")
+    rig.reconcile()
+    rig.machine.xid("0", 62)
+    assert watch(rig) == []
+
+
+def test_with_checks_off_an_xid_that_counts_withdraws_a_card_that_already_asked_for_a_reset():
+    rig = Rig("h100", health=read_health_rules(disable="all", enable="48")).start()
+    rig.machine.xid("0", 62)
+    assert watch(rig) == ["gpu-0"]
+    rig.machine.xid("0", 48)
+    assert watch(rig) == []
+
+
+def test_a_verdict_outlasts_an_agent_that_is_killed_while_it_waits_for_the_card():
+    rig = Rig("p4").start()
+    rig.machine.xid("0", 62)
+    rig.fail("gpus.vitals", Crash())
+    with pytest.raises(Crash):
+        watch(rig)
+    rig.mend()
+    assert watch(rig.start()) == []
 
 
 def test_a_new_driver_is_proof_of_a_reset_on_a_card_that_gives_no_other():
