@@ -1,7 +1,10 @@
 """What a card says of its own health."""
 
+from contextlib import suppress
+
 from adapters.nvml.device import Device
 from core.cards import Vitals
+from core.problems import NotSupported
 
 _RECOVERY_ACTION_FIELD = 230
 # Reset, reboot, drain and reset, bus reset, system reboot. The other actions concern peers, not the card.
@@ -11,12 +14,17 @@ _UNCORRECTED, _SINCE_RESET = 1, 0
 
 def read_vitals(device: Device) -> Vitals:
     rows = device.ask("nvmlDeviceGetRemappedRows")
-    return Vitals(
+    vitals = Vitals(
         needs_reset=_needs_reset(device),
         uncorrected_errors=device.ask("nvmlDeviceGetTotalEccErrors", _UNCORRECTED, _SINCE_RESET),
         remap_failed=bool(rows[3]) if rows else None,  # After corrected, uncorrected and pending.
         odometer=device.ask("nvmlDeviceGetTotalEnergyConsumption"),
     )
+    if vitals == Vitals():
+        # A card that is off the bus may fail every query with Unknown Error, which is no answer.
+        with suppress(NotSupported):
+            device.compute_mode()
+    return vitals
 
 
 def _needs_reset(device: Device) -> bool | None:

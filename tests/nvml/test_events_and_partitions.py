@@ -7,7 +7,7 @@ import pytest
 
 from core.cards import Vitals, Xid
 from core.mig import Placement
-from core.problems import Unreachable
+from core.problems import GpuCallFailed, Unreachable
 
 from .standin import Status
 from .standin.kernel_files import CAPS_MAJOR
@@ -44,6 +44,17 @@ def test_a_driver_without_events_or_health_queries_leaves_cards_usable(make_host
     (card,) = gpus.survey().cards
 
     assert (card.monitored, gpus.vitals(card.uuid)) == (False, Vitals())
+
+
+def test_a_card_that_fails_every_query_has_not_answered(make_host):
+    host = make_host("h100")
+    gpus = host.gpus()
+    (card,) = gpus.survey().cards
+    for query in "FieldValues", "TotalEccErrors", "RemappedRows", "TotalEnergyConsumption", "ComputeMode":
+        host.driver.fail(f"Get{query}", Status.UNKNOWN)
+
+    with pytest.raises(GpuCallFailed):
+        gpus.vitals(card.uuid)
 
 
 def test_a_partition_destroyed_during_a_survey_is_no_fault(make_host, monkeypatch):
