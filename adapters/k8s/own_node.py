@@ -1,5 +1,6 @@
 """The agent's own Node object: followed through a watch, and written only where it differs."""
 
+import threading
 from collections.abc import Callable, Mapping
 
 from adapters.k8s.api import NODE, Api, Json, NotFound, WatchableApi, dig
@@ -10,6 +11,7 @@ class OwnNode:
     def __init__(self, api: Api, name: str) -> None:
         self._api = api
         self._name = name
+        self._seeing = threading.RLock()
         self._seen: Json | None = None
         self.on_change: Callable[[], None] = lambda: None
 
@@ -53,10 +55,16 @@ class OwnNode:
             "labels": _differing(labels or {}, self.labels()),
         }
         if patch := {section: entries for section, entries in changes.items() if entries}:
-            self._see(self._api.patch(NODE, self._name, "", {"metadata": patch}))
+            before = self._seen
+            answer = self._api.patch(NODE, self._name, "", {"metadata": patch})
+            with self._seeing:
+                # Otherwise the watch has spoken meanwhile, perhaps of something newer than this answer.
+                if self._seen is before:
+                    self._see(answer)
 
     def _see(self, node: Json) -> Json:
-        before, self._seen = self._seen, node
+        with self._seeing:
+            before, self._seen = self._seen, node
         if any(
             dig(before, "metadata", part) != node["metadata"].get(part) for part in ("labels", "annotations")
         ):
