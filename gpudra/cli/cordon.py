@@ -57,23 +57,25 @@ def _order(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    from adapters.k8s.api import NODE, NotFound
+    from adapters.k8s.api import NODE, NotFound, dig
     from adapters.k8s.credentials import load_credentials
     from adapters.k8s.live import LiveApi
     from adapters.k8s.reports import read_report
 
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
         try:
-            report = read_report(api.get(NODE, node))
+            body = api.get(NODE, node)
         except NotFound as error:
             cause = f"The cluster has no node named {node}"
             raise BadInput(Code.NODE_NOT_FOUND, cause, "`gpudra status` lists the nodes") from error
-        device = device_named(gpu, node, report)
+        # An order can be taken back even if its card is gone, or never was.
+        takes_back = value is None and key_of(gpu) in (dig(body, "metadata", "annotations") or {})
+        device = gpu if takes_back else _device_named(gpu, node, read_report(body))
         api.patch(NODE, node, "", {"metadata": {"annotations": {key_of(device): value}}})
     print(printable(f"{device} of {node} {outcome}."))
 
 
-def device_named(gpu: str, node: str, report: NodeReport | None) -> str:
+def _device_named(gpu: str, node: str, report: NodeReport | None) -> str:
     """A name needs no agent, so that a card can be cordoned while its node is down."""
     if not (report and report.cards):
         if re.fullmatch("gpu-[0-9]{1,9}", gpu):
