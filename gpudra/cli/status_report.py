@@ -56,6 +56,7 @@ def _card(status: CardStatus) -> Report:
         "resource": card.resource,
         **_use_of(status.use),
         "problem": card.problem and vars(card.problem),
+        "monitored": card.monitored,
         "onDemand": card.on_demand,
         "memorySlices": max((profile.memory_slices for profile in card.profiles), default=None),
         "partitions": list(map(_partition, status.partitions)),

@@ -125,4 +125,7 @@ def _size(size_bytes: int | None) -> str:
 def _health(device: Report) -> Text:
     if device["problem"]:
         return styled(device["problem"]["code"], "red")
-    return styled("ok", "green") if device["offered"] else styled("not offered", "dim")
+    if not device["offered"]:
+        return styled("not offered", "dim")
+    # A partition is heard with its card, whose row says so.
+    return styled("ok", "green") if device.get("monitored", True) else styled("ok, unmonitored", "yellow")

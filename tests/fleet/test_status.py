@@ -63,6 +63,13 @@ def test_replica_devices_and_shares_both_count_against_their_card(cluster):
     assert [only_card(cluster, "shares")[key] for key in ("held", "free")] == [4, 4]
 
 
+def test_a_card_whose_xids_cannot_be_heard_says_so(cluster):
+    cluster.add_node("deaf", ready(card(monitored=False)))
+    assert [only_card(cluster, node)["monitored"] for node in ("good", "deaf")] == [True, False]
+    assert "0/1  ok, unmonitored\n" in text(cluster)
+    assert text(cluster).count("unmonitored") == 1
+
+
 def test_admin_access_and_other_drivers_take_nothing(cluster):
     cluster.hold("good", "watch", "gpu-0", pods=["monitor"], adminAccess=True)
     cluster.hold("good", "foreign", "gpu-0", pods=["other"], driver="gpu.example.com")
