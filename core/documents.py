@@ -11,6 +11,13 @@ FieldPath = tuple[str | int, ...]
 Schema = Mapping[str, Any]
 """A JSON Schema."""
 
+_HOW_TO_WRITE = {
+    "int_type": "Write digits alone, without quotes",
+    "bool_type": "Write true or false, without quotes",
+    "string_type": "Write text, in quotes",
+    "list_type": "Write its items in [brackets]",
+}
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -49,11 +56,12 @@ class Document:
 
 
 def unknown_field(path: FieldPath, known: Collection[str], belongs_at: FieldPath | None = None) -> Fault:
+    spelt = {name.lower(): name for name in known}
     if belongs_at is not None:
         parent = ".".join(step for step in belongs_at if isinstance(step, str))
         remedy = f"It belongs {f'under {parent}' if parent else 'at the top level'}; check the indentation"
-    elif alike := difflib.get_close_matches(str(path[-1]), known, 1):
-        remedy = f"Change it to {alike[0]}, or remove it"
+    elif alike := difflib.get_close_matches(str(path[-1]).lower(), spelt, 1):
+        remedy = f"Change it to {spelt[alike[0]]}, or remove it"
     else:
         remedy = f"Remove it; the fields here are {', '.join(sorted(known))}"
     return Fault(path, "is not a known field", remedy)
@@ -71,6 +79,7 @@ def schema_fault(path: Sequence[str | int], kind: str, message: str, schema: Sch
         return Fault(
             path,
             message.replace("Input should", "must") if "Input should" in message else f"is wrong: {message}",
+            _HOW_TO_WRITE.get(kind, "Correct it"),
         )
     fields = dict(_fields(schema, schema))
     parent = tuple(step for step in path[:-1] if isinstance(step, str))

@@ -56,6 +56,8 @@ class _File(_Strict):
 
 
 def read_custom_cards(document: Document) -> tuple[CardSpec, ...]:
+    if document.data is None:
+        raise document.refusal(Code.BAD_GPU_SPEC, Fault((), "is empty", "List the cards under `gpus:`"))
     try:
         file = _File.model_validate(document.data)
     except ValidationError as error:
@@ -90,5 +92,5 @@ def _card(card: _Card, index: int, document: Document) -> CardSpec:
         )
         raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
     figures = {name: getattr(card, name) for name in card.model_fields_set if hasattr(model, name)}
-    profiles = None if card.mig is None else tuple(card.mig)
+    profiles = None if card.mig is None else tuple(profile.strip().lower() for profile in card.mig)
     return CardSpec(replace(model, **figures), profiles, card.persistence_mode, card.uuid, card.minor)

@@ -30,12 +30,12 @@ def repeat(groups: list[tuple[CardSpec, int]]) -> tuple[CardSpec, ...]:
 
 
 def model_named(name: str) -> Model:
-    if model := MODELS.get(name.lower()):
+    typed = name.strip().lower()
+    if model := MODELS.get(typed):
         return model
-    alike = [known for known in MODELS if known.startswith(name)] or difflib.get_close_matches(
-        name, MODELS, 1
-    )
-    hint = f"Did you mean {' or '.join(alike)}? " if name and alike else ""
+    alike = [known for known in MODELS if known.startswith(typed) or known in typed.split()]
+    alike = alike or difflib.get_close_matches(typed, MODELS, 1)
+    hint = f"Did you mean {' or '.join(alike)}? " if typed and alike else ""
     raise BadInput(
         Code.BAD_GPU_SPEC, f"There is no GPU model {name!r}", f"{hint}The models are {', '.join(MODELS)}"
     )

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from adapters.files.config_contradictions import contradictions
 from adapters.files.config_faults import value_faults
-from adapters.files.config_layout import lost_indentation, refuse_manifest, unknown_keys
+from adapters.files.config_layout import lost_indentation, refuse_manifest, respelt, unknown_keys
 from adapters.files.config_overrides import beaten_keys, override
 from adapters.files.config_schema import (
     CardRule,
@@ -69,9 +69,10 @@ def sole_config(documents: Sequence[Document], source: str) -> Document:
     return documents[0] if documents else Document(source, None)
 
 
-def _read(written: Document, overrides: Mapping[str, str]) -> Config | list[Problem]:
+def _read(saved: Document, overrides: Mapping[str, str]) -> Config | list[Problem]:
     """The config, or else its problems with the refusals first."""
-    refuse_manifest(written)
+    refuse_manifest(saved)
+    written = respelt(saved)
     if fault := lost_indentation(written.data):
         raise written.refusal(Code.BAD_CONFIG, fault)
     document = override(written, overrides)

@@ -1,7 +1,7 @@
 """Whether a document is a config at all, and whether each of its keys stands in the right place."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import takewhile
@@ -24,6 +24,29 @@ def refuse_manifest(document: Document) -> None:
         remedy = "Give the files in its data, or name the ConfigMap in the chart's config.name"
     cause = f"{document.place(('kind',))}: this is a Kubernetes {data['kind']} manifest, not a config file"
     raise BadInput(Code.BAD_CONFIG, cause, remedy)
+
+
+def respelt(document: Document) -> Document:
+    """Each key in the schema's letter case. NVIDIA's plugin takes `timeslicing` for `timeSlicing`."""
+    lines: dict[FieldPath, int] = {}
+
+    def rebuilt(data: Any, written: FieldPath, path: FieldPath) -> Any:
+        if written in document.lines:
+            lines[path] = document.lines[written]
+        if isinstance(data, list):
+            return [rebuilt(item, (*written, at), (*path, at)) for at, item in enumerate(data)]
+        if isinstance(data, dict):
+            names = _spellings(data, _keys().get(_place(path), ()))
+            return {name: rebuilt(data[key], (*written, key), (*path, name)) for key, name in names.items()}
+        return data
+
+    return Document(document.source, rebuilt(document.data, (), ()), lines)
+
+
+def _spellings(section: dict[str, Any], known: Iterable[str]) -> dict[str, str]:
+    """A second spelling of a key keeps its own, and so is reported as unknown."""
+    unused = {key.lower(): key for key in known if key not in section}
+    return {key: unused.pop(key.lower(), key) for key in section}
 
 
 def lost_indentation(data: Any) -> Fault | None:

@@ -12,6 +12,7 @@ MOST_REPLICAS = 100_000
 _PREFIX = "nvidia.com/"
 _LONGEST_RESOURCE_NAME = 63
 _SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_CURLY_QUOTES = frozenset("\u2018\u2019\u201c\u201d")
 _GPU_UUID = re.compile(r"GPU-[-\w]+", re.ASCII)
 _MIG_DEVICE = re.compile(r"\d+:\d+|MIG-[-\w]+|MIG-GPU-[-\w]+/\d+/\d+", re.ASCII)
 
@@ -69,6 +70,13 @@ def _uuid(text: str) -> str:
     return text
 
 
+def _pattern(text: str) -> str:
+    """Pasting leaves odd spaces and curly quotes, with which a pattern would match no card, in silence."""
+    if not _CURLY_QUOTES.isdisjoint(text):
+        raise WrongValue(text, "whose curly quotes would be part of the name", "Retype them as straight ones")
+    return " ".join(text.split())
+
+
 def _annotation_prefix(text: str) -> str:
     if len(text) > 254 or not re.fullmatch(f"{_SUBDOMAIN}/", text):
         raise WrongValue(text, "which cannot begin an annotation", "Use a domain and a slash, as cdi.k8s.io/")
@@ -80,7 +88,7 @@ def _listed(value: object) -> object:
 
 
 _ResourceName = Annotated[str, AfterValidator(_resource_name)]
-_Pattern = Annotated[str, Field(min_length=1)]
+_Pattern = Annotated[str, Field(min_length=1), AfterValidator(_pattern)]
 _ListStrategies = Annotated[
     list[Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]],
     Field(min_length=1),

@@ -78,9 +78,13 @@ def _decode(content: bytes, source: str) -> str:
         )
     try:
         # Windows PowerShell writes UTF-16 when output is redirected.
-        return content.decode("utf-16" if content.startswith(_UTF16_MARKS) else "utf-8-sig")
+        text = content.decode("utf-16" if content.startswith(_UTF16_MARKS) else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise BadInput(
             Code.BAD_FILE, f"{source}, line {line}: the text is not UTF-8", "Save it as UTF-8"
         ) from error
+    if "\0" in text[:4]:
+        raise BadInput(Code.BAD_FILE, f"{source} is UTF-32, or UTF-16 without its mark", "Save it as UTF-8")
+    # Files that were joined with `cat` each bring their own mark.
+    return text.replace("\n\ufeff", "\n")

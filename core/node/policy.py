@@ -47,7 +47,7 @@ class Policy:
 
 def matches(pattern: str, name: str) -> bool:
     # fnmatch would read the brackets in a product's name as a pattern.
-    return fnmatchcase(name, re.sub(r"([?\[])", r"[\1]", pattern))
+    return fnmatchcase(name.lower(), re.sub(r"([?\[])", r"[\1]", pattern.lower()))
 
 
 def _meets(card: Card, rule: Rule) -> bool:

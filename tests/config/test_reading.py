@@ -20,6 +20,7 @@ from core.config import (
     Sharing,
 )
 from core.documents import Document
+from core.node.policy import matches
 from core.problems import BadInput, Code
 from core.report import Door
 
@@ -134,6 +135,8 @@ def test_every_option_takes_effect():
         ("gpus: [{index: 7, api: none}]", "gpus[0].match is missing"),
         ("gpus: [{match: {index: null}, api: none}]", "match.index is empty"),
         ("gpus: [{match: {product: 4090}}]", "Put it in quotes"),
+        ("gpus: [{match: {product: \u201cTesla P4\u201d}}]", "curly quotes"),
+        ("Flags:\n  MIGSTRATEGY: some", "line 2: flags.migStrategy is 'some'"),
         ("gpus: [{match: {uuid: ab-12}}]", "not a card's UUID"),
         ("gpus: [{match: {}, mig: sometimes}]", "must be 'static' or 'dynamic'"),
         (
@@ -162,6 +165,29 @@ def test_every_misplaced_key_is_named_with_its_line_and_its_place():
         "a.yaml, line 5: owner is not a known field. "
         "Remove it; the fields here are flags, gpus, imex, resources, sharing, version.",
     ]
+
+
+def test_keys_in_another_letter_case_take_effect():
+    config = read(
+        "Sharing: {timeslicing: {resources: [{name: gpu, REPLICAS: 4}]}}\nGPUs: [{Match: {}, API: dra}]"
+    )
+    assert config == Config(
+        "a", True, replications=(Replication("nvidia.com/gpu", 4),), rules=(Rule(api=Door.DRA),)
+    )
+
+
+def test_a_second_spelling_of_a_key_is_reported():
+    config = read("flags: {MigStrategy: single, migStrategy: mixed}")
+    assert config.options.mig_strategy is MigStrategy.MIXED
+    assert [warning.cause for warning in config.warnings] == [
+        "a.yaml, line 1: flags.MigStrategy is not a known field"
+    ]
+
+
+@pytest.mark.parametrize("typed", ["tesla p4", "'Tesla P4 '", "Tesla\xa0P4", "'*p4'"])
+def test_a_pattern_matches_however_it_was_typed(typed):
+    (rule,) = read(f"gpus: [{{match: {{product: {typed}}}}}]").rules
+    assert [matches(rule.product, name) for name in ("Tesla P4", "Tesla P40")] == [True, False]
 
 
 def test_a_key_with_two_homes_is_sent_to_the_nearer():

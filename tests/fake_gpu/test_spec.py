@@ -71,7 +71,21 @@ def test_a_custom_card_replaces_only_the_figures_that_it_gives(custom):
     assert (card.model.product_name, card.model.time_slice_settable) == ("Tesla P4", False)
 
 
+def test_a_custom_cards_model_and_profiles_may_be_in_any_letter_case(custom):
+    (card,) = custom("gpus: [{model: 'A30 ', mig: [2G.12GB]}]")
+    assert (card,) == cards("a30@mig=2g.12gb")
+
+
+def test_an_empty_file_of_cards_is_called_empty(custom):
+    with pytest.raises(BadInput, match="the document is empty"):
+        custom("")
+
+
 BAD_CARDS = {
+    "{model: A100}": "line 3: gpus[1].model is 'A100', which is no GPU model. Did you mean a100-40gb or",
+    "{model: Tesla T4}": "line 3: gpus[1].model is 'Tesla T4', which is no GPU model. Did you mean t4?",
+    "{MODEL: t4}": "line 3: gpus[1].MODEL is not a known field. Change it to model",
+    "{model: t4, count: '2'}": "line 3: gpus[1].count must be a valid integer. Write digits alone",
     "{model: t5}": "line 3: gpus[1].model is 't5', which is no GPU model",
     "{count: 2}": "line 3: gpus[1].model is missing",
     "{model: t4, cnt: 2}": "line 3: gpus[1].cnt is not a known field. Change it to count",

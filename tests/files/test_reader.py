@@ -21,6 +21,7 @@ SAVED_AS = {
     "Windows line ends": TEXT.replace("\n", "\r\n"),
     "UTF-8 with a mark": TEXT.encode("utf-8-sig"),
     "UTF-16": TEXT.encode("utf-16"),
+    "joined to another with a mark": f"\ufeff# First\n---\n\ufeff{TEXT}\ufeff---\n",
     "among empty documents": f"---\n# Source: a.yaml\n---\n{TEXT}---\n",
     "JSON with tabs": '{\n\t"name": "\\u00e9",\n\t"items": [1]\n}',
     "merged": "<<: {name: other, items: [1]}\nname: é\n",
@@ -63,6 +64,12 @@ def test_a_broken_file_is_refused_briefly_with_its_line(saved, content, message)
     with pytest.raises(BadInput, match=f"BadFile: .*in.yaml, {message}") as refused:
         read_documents(saved(content))
     assert len(str(refused.value)) < 1000
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_a_wide_encoding_is_named(saved, encoding):
+    with pytest.raises(BadInput, match="is UTF-32, or UTF-16 without its mark"):
+        read_documents(saved("a: 1".encode(encoding)))
 
 
 def test_a_file_too_large_is_refused(saved, monkeypatch):

@@ -101,7 +101,8 @@ def objects_in(documents: Iterable[Document]) -> Iterator[Document]:
     for document in documents:
         for field in "apiVersion", "kind":
             if not isinstance(dig(document.data, field), str):
-                fault = Fault((), f"has no {field}, so it is not a Kubernetes object", "Give only manifests")
+                remedy = f"Give only manifests, and spell {field} in just that letter case"
+                fault = Fault((), f"has no {field}, so it is not a Kubernetes object", remedy)
                 raise document.refusal(Code.BAD_MANIFEST, fault)
         if document.data["kind"] == "List" and isinstance(document.data.get("items"), list):
             yield from objects_in(document.parts("items"))

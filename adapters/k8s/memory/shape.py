@@ -74,7 +74,8 @@ def _check_scalar(value: Any, type_name: str, path: FieldPath) -> Iterator[Fault
         except ValueError:
             yield Fault(path, f"must be a quantity, such as 2 or 10Gi, not {value!r}")
     elif type(value) not in _SCALARS[type_name][0]:
-        remedy = "Put it in quotes" if type_name == "str" else "Correct it"
+        quoted = isinstance(value, str) and (value.isdecimal() or value in ("true", "false"))
+        remedy = "Put it in quotes" if type_name == "str" else "Remove the quotes" if quoted else "Correct it"
         yield Fault(path, f"is {str(value)[:40]!r} but must be {_SCALARS[type_name][1]}", remedy)
     elif type_name == "int" and abs(value) >= 2**63:
         yield Fault(path, "is too large a number")
