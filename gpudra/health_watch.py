@@ -21,7 +21,6 @@ _ORDERS_WAIT_SECONDS = 1
 class HealthWatch:
     def __init__(self, graph: NodeGraph, on_change: Callable[[], None]) -> None:
         self._monitor = graph.monitor()
-        self._charts = graph.charts()
         self._on_change = on_change
         self.feed = HealthFeed(graph.settings().node_name, graph.herald().device_health)
         self._listen = Loop("listen for Xids", self._hear_xids, 0)
@@ -61,7 +60,7 @@ class HealthWatch:
         self.feed.wake()
 
     def _examine_interval(self) -> float:
-        return _TROUBLED_EXAMINE_SECONDS if self._charts.by_uuid else _EXAMINE_SECONDS
+        return _TROUBLED_EXAMINE_SECONDS if self._monitor.any_trouble else _EXAMINE_SECONDS
 
     def _hear_xids(self) -> None:
         for xid in self._monitor.listen(_LISTEN_SECONDS):

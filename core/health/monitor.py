@@ -51,6 +51,11 @@ class Monitor:
         self.problems: tuple[Problem, ...] = ()
         """Flags and orders that have no effect."""
 
+    @property
+    def any_trouble(self) -> bool:
+        """A chart alone is none: it also notes an order carried out, or a card that has been replaced."""
+        return bool(self._stock.inventory.withdrawals)
+
     def recover(self) -> None:
         """Before the first survey, which would otherwise open a card that is being reset."""
         self._charts.load(self._boot_id)

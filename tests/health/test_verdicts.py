@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from adapters.disk.folder import DiskFolder, MemoryFolder
 from adapters.disk.health_file import JsonHealthFile
 from adapters.k8s.api import NODE
-from adapters.k8s.orders import cordon_key
+from adapters.k8s.orders import clear_key, cordon_key
 from core.cards import Vitals
 from core.health.xids import read_health_rules
 from core.problems import Code, GpudraError, Refusal, Unreachable
@@ -236,6 +236,14 @@ def test_a_cordon_holds_through_a_reboot_without_the_api_server():
     watch(rig)
     rig.reboot()  # It reads no orders.
     assert list(rig.offered()) == ["gpu-0"]
+
+
+def test_a_card_that_has_been_cleared_is_no_longer_in_trouble():
+    rig = Rig("p4").start()
+    rig.machine.xid("0", 62)
+    assert (watch(rig), rig.graph.monitor().any_trouble) == ([], True)
+    annotate(rig, clear_key("gpu-0"), "1")
+    assert (watch(rig), rig.graph.monitor().any_trouble) == (["gpu-0"], False)
 
 
 def test_a_cordon_on_no_card_is_named():
