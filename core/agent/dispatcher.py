@@ -9,6 +9,7 @@ from core.device_plugin.leases import Leases
 from core.device_plugin.wirer import Wirer
 from core.devices import card_name_of
 from core.node.inventory import Gpu, Inventory
+from core.node.news import warn_of_new
 from core.node.policy import Policy, PolicyKeeper
 from core.node.stock import Stock
 from core.offering.division import divide
@@ -101,9 +102,7 @@ class Dispatcher:
         before, self.listing = self.listing, listing
         if listing != before:
             self._units = listing.units()
-            for problem in listing.problems:
-                if not before or problem not in before.problems:
-                    self._reporter.warn_node(problem)
+            warn_of_new(self._reporter, listing.problems, before.problems if before else ())
             self.on_change()
 
 

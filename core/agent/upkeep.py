@@ -6,6 +6,7 @@ from core.agent.preparer import Preparer
 from core.edits import ContainerEdits
 from core.fitting.fitter import Fitter
 from core.node.ledger import Ledger
+from core.node.news import warn_of_new
 from core.node.stock import Stock
 from core.ports.cluster import Reporter
 from core.ports.mps import MpsDaemons
@@ -96,8 +97,7 @@ class Upkeep:
 
     def _report(self, problems: list[Problem], known: tuple[Problem, ...]) -> None:
         before, self.problems = self.problems, tuple(it for it in dict.fromkeys(problems) if it not in known)
-        for problem in (problem for problem in self.problems if problem not in before):
-            self._reporter.warn_node(problem)
+        warn_of_new(self._reporter, self.problems, before)
 
     def _adopt_specs(self) -> list[str]:
         """Returns the claims whose records were taken from their specs, and deletes specs that have none.

@@ -10,6 +10,7 @@ from core.health.charts import Charts
 from core.health.judging import Moment, after_calm, condemned, examined, obeying, struck
 from core.health.xids import OFF_THE_BUS, HealthRules
 from core.node.ledger import Ledger
+from core.node.news import warn_of_new
 from core.node.stock import Stock
 from core.ports.clock import Clock
 from core.ports.cluster import NodeView, Reporter
@@ -165,8 +166,7 @@ class Monitor:
 
     def _complain(self, problems: Sequence[Problem]) -> None:
         before, self.problems = self.problems, tuple(problems)
-        for problem in (problem for problem in problems if problem not in before):
-            self._reporter.warn_node(problem)
+        warn_of_new(self._reporter, problems, before)
 
 
 def _no_such_card(name: str) -> Problem:

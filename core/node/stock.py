@@ -10,6 +10,7 @@ from core.cards import Card, Survey, TimeSlice
 from core.devices import card_name_of
 from core.node.inventory import Inventory, Withdrawal, as_left, name_cards, take_inventory
 from core.node.ledger import Ledger
+from core.node.news import warn_of_new
 from core.node.policy import PolicyKeeper
 from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
@@ -113,9 +114,8 @@ class Stock:
             if now == before:
                 return
             self.inventory = now
-        for problem in now.problems:
-            if problem not in before.problems and not now.vacant:
-                self._reporter.warn_node(problem)
+        if not now.vacant:
+            warn_of_new(self._reporter, now.problems, before.problems)
         self.on_change()
 
     def _name(self, survey: Survey) -> None:
