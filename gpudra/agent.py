@@ -16,7 +16,7 @@ from core.problems import Problem
 from core.report import CardReport, NodeReport, Reading
 from gpudra.graph import NodeGraph
 from gpudra.health_watch import HealthWatch
-from gpudra.host_checks import host_problems
+from gpudra.host_watch import HostWatch
 from gpudra.loop import Loop, within
 
 _log = logging.getLogger(__name__)
@@ -59,8 +59,7 @@ class Agent:
             settings.registration_socket, settings.dra_socket, dra, self._health.feed
         )
         self._machine_type = read_machine_type()
-        self._missing_files: list[Problem] = []
-        self._host_problems: list[Problem] = []
+        self._host = HostWatch(graph, around.node, changed)
 
         self._configure = Loop("read the config", graph.policies().refresh, _CONFIG_CHECK_SECONDS, changed)
         self._survey = Loop("survey the GPUs", self._keep_up, self._survey_interval, changed)
@@ -69,7 +68,7 @@ class Agent:
         self._serve = Loop("serve the kubelet", self._serve_dra, _SOCKET_CHECK_SECONDS, changed)
         self._publish = Loop("publish ResourceSlices", self._publish_devices, None, changed)
         self._watch = Loop("watch ResourceSlices", self._watch_slices, _WATCH_PAUSE_SECONDS)
-        self._inspect = Loop("inspect the host", self._inspect_host, _INSPECTION_SECONDS, changed)
+        self._inspect = Loop("inspect the host", self._host.inspect, _INSPECTION_SECONDS, changed)
         self._sweep = Loop("sweep vanished claims", graph.sweeper().sweep, _SWEEP_SECONDS)
         self._registration.on_answer = self._publish.wake
         graph.stock().on_change = self._on_new_inventory
@@ -114,8 +113,8 @@ class Agent:
         unmet = [self._configure.problem, self._survey.problem, self._offer.problem]
         if listing is None or (listing.uses_dra and self._dra_served):
             unmet += self._serve.problem, self._registration.problem, self._publish.problem
-        obstacles = [*filter(None, unmet), *self._missing_files]
-        warnings = [*warnings, *self._host_problems, *self._graph.upkeep().problems]
+        obstacles = [*filter(None, unmet), *self._host.obstacles]
+        warnings = [*warnings, *self._host.warnings, *self._graph.upkeep().problems]
         warnings += filter(None, [self._health.problem])
         return self._graph.inspector().report(blank, obstacles, warnings)
 
@@ -140,10 +139,9 @@ class Agent:
 
     def _survey_interval(self) -> float:
         inventory = self._graph.stock().inventory
-        awaited = (
-            not (inventory.gpus or inventory.vacant) or inventory.faulty or self._graph.upkeep().problems
-        )
-        return _TROUBLED_SURVEY_SECONDS if awaited else _SURVEY_SECONDS
+        awaits_cards = not inventory.gpus and not inventory.vacant
+        troubled = awaits_cards or inventory.faulty or self._graph.upkeep().problems
+        return _TROUBLED_SURVEY_SECONDS if troubled else _SURVEY_SECONDS
 
     def _offer_interval(self) -> float:
         return _BUSY_OFFER_SECONDS if self._graph.dispatcher().needs_watching else _OFFER_SECONDS
@@ -174,7 +172,10 @@ class Agent:
             self._around.on_change()
 
     def _serve_dra(self) -> None:
-        (self._registration.reconcile if self._dra_served else self._registration.stop)()
+        if self._dra_served:
+            self._registration.reconcile()
+        else:
+            self._registration.stop()
 
     def _watch_slices(self) -> None:
         if self._dra_served:
@@ -185,14 +186,3 @@ class Agent:
         if self._registration.confirmed:
             self._graph.publisher().publish()
         self._around.on_change()
-
-    def _inspect_host(self) -> None:
-        graph, before = self._graph, [*self._missing_files, *self._host_problems]
-        real, node = graph.gpus().needs_nvidia_runtime, self._around.node
-        self._missing_files = graph.inspector().missing_files()
-        self._host_problems = host_problems(graph.settings(), graph.dispatcher().listing, real, node)
-        now = [*self._missing_files, *self._host_problems]
-        for problem in (problem for problem in now if problem not in before):
-            self._around.reporter.warn_node(problem)
-        if now != before:
-            self._around.on_change()
