@@ -95,14 +95,8 @@ class Preparer:
             return []
         common = self._fitter.common_edits()
         with self._ledger.locking([*self._cards_of(uid), *(gpu.card.uuid for _, gpu in devices)]):
-            earlier = self._ledger.get(uid)
-            is_repeat = earlier is not None and _stands_for(earlier, devices)
-            # A repeat keeps its terms, whatever the node's config has become.
-            record = (
-                replace(earlier, claim=claim.ref, pods=claim.pods)
-                if earlier and is_repeat
-                else self._intent(claim, devices)
-            )
+            repeat = self._repeat(claim, devices)
+            record = repeat or self._intent(claim, devices)
             self._ledger.put(record)
             try:
                 fittings, problems = self._fitter.set_up(record)
@@ -110,7 +104,7 @@ class Preparer:
                 cdi_ids = self._fitter.write_spec(uid, common, fittings)
             except GpudraError:
                 # A claim that was prepared before may have containers running, so it keeps its cards.
-                if not is_repeat:
+                if not repeat:
                     with suppress(GpudraError):
                         self._fitter.take_down(uid)
                 raise
@@ -119,16 +113,24 @@ class Preparer:
             for (device, _), cdi_id in zip(devices, cdi_ids, strict=True)
         ]
 
+    def _repeat(self, claim: Claim, devices: _Devices) -> Record | None:
+        """A claim that has these devices already keeps its terms, whatever the node's config has become."""
+        earlier = self._ledger.get(claim.ref.uid)
+        if earlier and _stands_for(earlier, devices):
+            return replace(earlier, claim=claim.ref, pods=claim.pods)
+        return None
+
     def _intent(self, claim: Claim, devices: _Devices) -> Record:
         uid, listing = claim.ref.uid, self._dispatcher.listing
         steps = plan_claim(claim, devices, listing.by_name if listing else {})
         self._degrade(claim, [warning for step in steps for warning in step.warnings])
-        if earlier := self._ledger.get(uid):
+        if self._ledger.get(uid):
             self._fitter.take_down(uid)  # It was allocated afresh, or still owes a card something.
         for step in steps:
             self._fitter.tidy(step.gpu.card.uuid)
             require_free(step, claim.ref, self._ledger.holds_on(step.gpu.card.uuid))
-        owed = earlier.holds if earlier and (earlier := self._ledger.get(uid)) else ()
+        left_over = self._ledger.get(uid)
+        owed = left_over.holds if left_over else ()
         return Record(claim.ref, (*map(self._hold, steps), *owed), claim.pods)
 
     def _hold(self, step: Step) -> Hold:

@@ -72,10 +72,9 @@ class Fitter:
         return self._gpus.driver_edits(self._stock.inventory.working_driver())
 
     def own_edits(self, fitting: Fitting) -> ContainerEdits:
-        card, partition = fitting.gpu.card, fitting.partition
-        return (
-            self._gpus.partition_edits(card, partition) if partition else self._gpus.card_edits(card)
-        ) + fitting.mps_edits
+        if fitting.partition:
+            return self._gpus.partition_edits(fitting.gpu.card, fitting.partition) + fitting.mps_edits
+        return self._gpus.card_edits(fitting.gpu.card) + fitting.mps_edits
 
     def write_spec(self, uid: str, common: ContainerEdits, fittings: Sequence[Fitting]) -> list[str]:
         """Returns the CDI id of each fitting."""

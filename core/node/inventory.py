@@ -119,12 +119,10 @@ class Inventory:
         self.working_driver()
         name, card_name = without_replica(name), card_name_of(name)
         for whole in (gpu for gpu in self.gpus if gpu.name == card_name):
-            if (
-                gpu := whole
-                if name == card_name
-                else next((p for p in whole.parts() if p.name == name), None)
-            ):
-                return gpu
+            if name == card_name:
+                return whole
+            if part := next((part for part in whole.parts() if part.name == name), None):
+                return part
         if faulty := dict(self.faulty).get(card_name):
             raise refusal(faulty.problem)
         raise Refusal(
