@@ -7,8 +7,9 @@ from dataclasses import replace
 from core.agent.arrivals import Arrivals
 from core.agent.dispatcher import Dispatcher
 from core.claims import AllocatedDevice, Claim, PreparedDevice, Ref
+from core.fitting.clashes import require_free
 from core.fitting.fitter import Fitter
-from core.fitting.plan import Step, own_devices, plan_claim, require_free
+from core.fitting.plan import Step, own_devices, plan_claim
 from core.fitting.tuner import Tuner
 from core.node.inventory import Gpu
 from core.node.ledger import Ledger
@@ -128,7 +129,7 @@ class Preparer:
             self._fitter.take_down(uid)  # It was allocated afresh, or still owes a card something.
         for step in steps:
             self._fitter.tidy(step.gpu.card.uuid)
-            require_free(step, claim.ref, self._ledger.holds_on(step.gpu.card.uuid))
+            require_free(step, self._ledger.holds_on(step.gpu.card.uuid))
         left_over = self._ledger.get(uid)
         owed = left_over.holds if left_over else ()
         return Record(claim.ref, (*map(self._hold, steps), *owed), claim.pods)

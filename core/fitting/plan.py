@@ -1,18 +1,18 @@
 """Decides what a claim asks of this node's cards, or why it cannot have it. Touches nothing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
 from core.cards import ComputeMode, TimeSlice
-from core.claims import AllocatedDevice, Claim, ConfigKind, ConfigSource, DeviceConfig, Mps, Ref, TimeSlicing
+from core.claims import AllocatedDevice, Claim, ConfigKind, ConfigSource, DeviceConfig, Mps, TimeSlicing
 from core.devices import DRIVER_NAME
 from core.fitting.mps_plan import own_daemon, own_limits
 from core.node.inventory import Gpu
 from core.offering.architectures import abilities
 from core.offering.offers import Offer
 from core.problems import Code, Problem, Refusal, refusal
-from core.records import Hold, Limits, MigMode, MpsUse, Record, Setting, overlap
+from core.records import Limits, MigMode, MpsUse, Setting
 from core.report import Door
 
 _AFRESH = "Delete the pod and its claim, so that they are allocated afresh"
@@ -84,26 +84,6 @@ def choose_config(configs: Sequence[DeviceConfig], device: AllocatedDevice, gpu:
             cause = f"Request {device.request} got {noun}, but its config is a {config.kind.value}"
             raise Refusal(Code.BAD_CLAIM_CONFIG, cause, f"Use kind {kind.value} for it")
     return None
-
-
-def require_free(step: Step, claim: Ref, holds: Iterable[tuple[Record, Hold]]) -> None:
-    """The node is the last guard against one device going to two holders that cannot share it."""
-    slices = step.gpu.slices
-    # What a hold must be like for this claim to share its device.
-    fellow = (True, step.gpu.name, step.mps) if step.allocated.shared else None
-    for record, hold in () if step.allocated.admin_access else holds:
-        if hold.admin_access or not overlap(hold.slices, slices):
-            continue
-        # A released partition that is gone leaves only the MIG mode, which another partition can take over.
-        if hold.released and not (hold.has_fittings if step.gpu.placement else hold.obstructs):
-            continue
-        if hold.released or hold.resource or (hold.shared, hold.device, hold.mps) != fellow:
-            holder = f"pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
-            state = "being cleaned up after" if hold.released else "held by"
-            remedy = "It is free once those pods have stopped, and the kubelet keeps trying until then"
-            raise Refusal(Code.DEVICE_HELD, f"{step.gpu.name} is still {state} {holder}", remedy)
-        if hold.changes:
-            _require_same_settings(step, record, hold)
 
 
 def time_slice_unsupported(gpu: Gpu, wanted: TimeSlice) -> Problem:
@@ -185,15 +165,4 @@ def _require_one_daemon_each(steps: Sequence[Step]) -> None:
                 f"Request {one.allocated.request} got {one.gpu.name}, which is shared under MPS, and also "
                 f"{other.gpu.name}; a process can use only the devices of one daemon",
                 "Ask for one device in each request, and give each container one request",
-            )
-
-
-def _require_same_settings(step: Step, record: Record, hold: Hold) -> None:
-    for wanted, change in product(step.settings, hold.changes):
-        if type(wanted) is type(change.wanted) and wanted is not change.wanted:
-            raise Refusal(
-                Code.SHARING_CONFLICT,
-                f"The claim wants {wanted.value} on {step.gpu.name}, but shares it with "
-                f"claim {record.claim}, which has set {change.wanted.value}",
-                "Give every claim on a shared card the same config, or none",
             )

@@ -1,0 +1,44 @@
+"""Whether what a claim needs of a card can stand beside what others hold on it. Touches nothing."""
+
+from collections.abc import Iterable
+from itertools import product
+
+from core.fitting.plan import Step
+from core.problems import Code, Refusal
+from core.records import Hold, Record, overlap
+
+
+def require_free(step: Step, holds: Iterable[tuple[Record, Hold]]) -> None:
+    """The node is the last guard against one device going to two holders that cannot share it."""
+    if step.allocated.admin_access:
+        return
+    # What a hold must be like for this claim to share its device.
+    fellow = (True, step.gpu.name, step.mps) if step.allocated.shared else None
+    for record, hold in holds:
+        if hold.admin_access or not overlap(hold.slices, step.gpu.slices):
+            continue
+        # A released partition that is gone leaves only the MIG mode, which another partition can take over.
+        if hold.released and not (hold.has_fittings if step.gpu.placement else hold.obstructs):
+            continue
+        if hold.released or hold.resource or (hold.shared, hold.device, hold.mps) != fellow:
+            raise _held(step, record, hold)
+        if hold.changes:
+            _require_same_settings(step, record, hold)
+
+
+def _held(step: Step, record: Record, hold: Hold) -> Refusal:
+    holder = f"pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
+    state = "being cleaned up after" if hold.released else "held by"
+    remedy = "It is free once those pods have stopped, and the kubelet keeps trying until then"
+    return Refusal(Code.DEVICE_HELD, f"{step.gpu.name} is still {state} {holder}", remedy)
+
+
+def _require_same_settings(step: Step, record: Record, hold: Hold) -> None:
+    for wanted, change in product(step.settings, hold.changes):
+        if type(wanted) is type(change.wanted) and wanted is not change.wanted:
+            raise Refusal(
+                Code.SHARING_CONFLICT,
+                f"The claim wants {wanted.value} on {step.gpu.name}, but shares it with "
+                f"claim {record.claim}, which has set {change.wanted.value}",
+                "Give every claim on a shared card the same config, or none",
+            )
