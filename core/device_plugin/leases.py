@@ -5,11 +5,12 @@ device in the ledger from before it is advertised until its last pod has ended: 
 nothing to write, and a claim finds a leased device held like any other.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from core.claims import Ref
+from core.device_plugin.terms import LEASE_PREFIX, Offers, awaits, is_in_place, is_in_the_way, lease_uid
 from core.device_plugin.witnesses import Witnesses
 from core.devices import card_name_of
 from core.fitting.fitter import Fitter
@@ -20,40 +21,13 @@ from core.offering.offers import Offer
 from core.ports.clock import Clock
 from core.ports.cluster import NodeView
 from core.ports.kubelet import Assignments
-from core.problems import Code, GpudraError, Problem
-from core.records import Hold, Record, overlap
+from core.problems import GpudraError, Problem
+from core.records import Hold, Record
 from core.report import Door
 from core.units import Assignment, card_of
 
 # Long enough for a choice that the kubelet or the scheduler has just made to show in its records.
 SETTLING_SECONDS = 2
-LEASE_PREFIX = "device-plugin-"
-
-_Offers = Mapping[str, Offer]
-
-
-def lease_uid(offer: Offer) -> str:
-    return f"{LEASE_PREFIX}{offer.gpu.uuid}"
-
-
-def _is_in_place(record: Record, hold: Hold, offers: _Offers) -> bool:
-    """Whether the device is still offered on the terms on which it is held."""
-    offer = offers.get(hold.device)
-    if offer is None or (hold.shared, hold.mps if hold.shared else None) != (offer.shared, offer.mps):
-        return False
-    if hold.resource is None:
-        return offer.door is Door.DRA
-    same_units = record.claim.uid == lease_uid(offer) and (hold.shared or hold.resource == offer.resource)
-    return offer.door is Door.DEVICE_PLUGIN and same_units
-
-
-def _is_in_the_way(record: Record, hold: Hold, offer: Offer, offers: _Offers) -> bool:
-    if hold.released:
-        return offer.door is Door.DEVICE_PLUGIN and hold.obstructs and overlap(hold.slices, offer.gpu.slices)
-    if hold.admin_access or _is_in_place(record, hold, offers):
-        return False
-    of_the_other_api = bool(hold.resource) != (offer.door is Door.DEVICE_PLUGIN)
-    return of_the_other_api or overlap(hold.slices, offer.gpu.slices)
 
 
 @dataclass
@@ -86,7 +60,7 @@ class Leases:
         return bool(self._closing)
 
     def settle(
-        self, offers: _Offers, assignments: Sequence[Assignment], dra_served: bool
+        self, offers: Offers, assignments: Sequence[Assignment], dra_served: bool
     ) -> dict[str, Problem]:
         """Take and end leases as far as is safe. Returns, by device, why each offer that must wait does."""
         witnesses, waiting = Witnesses(self._kubelet, self._node), {}
@@ -95,17 +69,17 @@ class Leases:
         doubt = self._end_misplaced(offers, witnesses)
         for name, offer in offers.items():
             try:
-                if holder := self._holder_in_the_way(offer, offers) or self._begin(
-                    offer, offers, witnesses, dra_served
-                ):
-                    waiting[name] = _awaits(
-                        offer, f"{holder}, of whom nothing is known: {doubt.cause}" if doubt else holder
-                    )
+                holder = self._holder_in_the_way(offer, offers)
+                holder = holder or self._begin(offer, offers, witnesses, dra_served)
             except GpudraError as error:
-                waiting[name] = _awaits(offer, f"an answer ({error.problem.cause})")
+                waiting[name] = awaits(offer, f"an answer ({error.problem.cause})")
+                continue
+            if holder:
+                unsure = f", of whom nothing is known: {doubt.cause}" if doubt else ""
+                waiting[name] = awaits(offer, holder + unsure)
         return waiting
 
-    def _unleased(self, offers: _Offers, assignments: Sequence[Assignment]) -> list[Offer]:
+    def _unleased(self, offers: Offers, assignments: Sequence[Assignment]) -> list[Offer]:
         """Devices that pods have from another plugin, or whose lease was lost, on the terms they have."""
         by_uuid, found = {offer.gpu.uuid: offer for offer in offers.values()}, {}
         for held in assignments:
@@ -120,10 +94,10 @@ class Leases:
             with self._ledger.locking([offer.gpu.card.uuid]):
                 self._write(offer)
 
-    def _end_misplaced(self, offers: _Offers, witnesses: Witnesses) -> Problem | None:
+    def _end_misplaced(self, offers: Offers, witnesses: Witnesses) -> Problem | None:
         """Returns why it is not known whether they have ended, if it is not."""
         leases = (record for record in self._ledger.records() if record.is_lease and record.live_holds)
-        misplaced = [lease for lease in leases if not _is_in_place(lease, lease.holds[0], offers)]
+        misplaced = [lease for lease in leases if not is_in_place(lease, lease.holds[0], offers)]
         now, before = self._clock.seconds(), self._closing
         self._closing = {it.claim.uid: before.get(it.claim.uid) or _Closing(now) for it in misplaced}
         try:
@@ -137,13 +111,12 @@ class Leases:
             return error.problem
         return None
 
-    def _begin(self, offer: Offer, offers: _Offers, witnesses: Witnesses, dra_served: bool) -> str | None:
+    def _begin(self, offer: Offer, offers: Offers, witnesses: Witnesses, dra_served: bool) -> str | None:
         uuid = offer.gpu.card.uuid
         if offer.door is Door.DRA:
             self._last_on_dra[uuid] = None
-        if offer.door is not Door.DEVICE_PLUGIN or (
-            (lease := self._ledger.get(lease_uid(offer))) and lease.live_holds
-        ):
+        lease = self._ledger.get(lease_uid(offer))
+        if offer.door is not Door.DEVICE_PLUGIN or (lease and lease.live_holds):
             return None
         if self._has_arriving_claim(offer, witnesses, dra_served):
             return "a claim that it was allocated to"
@@ -153,9 +126,9 @@ class Leases:
                 self._last_on_dra.pop(uuid, None)
         return holder
 
-    def _holder_in_the_way(self, offer: Offer, offers: _Offers) -> str | None:
+    def _holder_in_the_way(self, offer: Offer, offers: Offers) -> str | None:
         for record, hold in self._ledger.holds_on(offer.gpu.card.uuid):
-            if _is_in_the_way(record, hold, offer, offers):
+            if is_in_the_way(record, hold, offer, offers):
                 return (
                     f"the pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
                 )
@@ -175,7 +148,7 @@ class Leases:
     def _is_settled(self, since: float) -> bool:
         return self._clock.seconds() - since >= SETTLING_SECONDS
 
-    def _write(self, offer: Offer) -> Record:
+    def _write(self, offer: Offer) -> None:
         gpu, uid = offer.gpu, lease_uid(offer)
         changes = tuple(self._tuner.intend(gpu, setting) for setting in mps_settings(gpu) if offer.mps)
         hold = Hold(
@@ -188,8 +161,7 @@ class Leases:
             mps=offer.mps,
         )
         owed = earlier.holds if (earlier := self._ledger.get(uid)) else ()
-        self._ledger.put(lease := Record(Ref("", uid, uid), (hold, *owed)))
-        return lease
+        self._ledger.put(Record(Ref("", uid, uid), (hold, *owed)))
 
 
 def _may_be_held(uid: str, closing: _Closing, witnesses: Witnesses) -> bool:
@@ -202,14 +174,3 @@ def _may_be_held(uid: str, closing: _Closing, witnesses: Witnesses) -> bool:
     hidden = {pod.ref for pod in pods if pod.has_init_gpus or (pod.ref.namespace, pod.ref.name) not in listed}
     held = {LEASE_PREFIX + card_of(assignment.unit) for assignment in assignments or ()}
     return bool(closing.suspects & hidden) or uid in held
-
-
-def _awaits(offer: Offer, holder: str) -> Problem:
-    terms = {Door.DRA: "through DRA", Door.DEVICE_PLUGIN: f"as {offer.resource}"}.get(offer.door)
-    manner = "in shares" if offer.shared else "in partitions" if offer.gpu.placement else "whole"
-    fate = f"offered {manner} {terms}" if terms else "excluded"
-    return Problem(
-        Code.GPU_AWAITS_HOLDERS,
-        f"{offer.gpu.card} is to be {fate}, and waits for {holder}",
-        "It changes over by itself once they have ended",
-    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from core.cards import Driver
 from core.config import PluginOptions
 from core.device_plugin.grants import CDI_STRATEGIES, RUNTIME_STRATEGIES, Wiring
-from core.device_plugin.leases import lease_uid
+from core.device_plugin.terms import lease_uid
 from core.edits import ContainerEdits
 from core.fitting.fitter import Fitter, Fitting
 from core.node.ledger import Ledger
