@@ -1,11 +1,12 @@
 """Each card of a node as its report shows it: how it is offered, to whom it has gone, or why it is not."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from core.devices import card_name_of
 from core.node.inventory import Gpu, Inventory
 from core.offering.listing import Listing
 from core.offering.offers import Offer
+from core.problems import Problem
 from core.report import CardReport, Door, PartitionReport, ProfileReport
 from core.units import Assignment, card_of
 
@@ -34,10 +35,6 @@ def _card(
     card, withheld = gpu.card, listing.withheld if listing else {}
     offers = [offer for offer in (listing.offers if listing else ()) if offer.gpu.card.uuid == card.uuid]
     whole = next((offer for offer in offers if offer.gpu.placement is None), None)
-    all_withheld = offers and all(offer.gpu.name in withheld for offer in offers)
-    withdrawal = next(
-        (it for it in inventory.withdrawals if it.uuid == card.uuid and it.slices is None), None
-    )
     return CardReport(
         gpu.name,
         card.index,
@@ -48,7 +45,7 @@ def _card(
         resource=_resource(whole) if whole else None,
         replicas=whole.replicas if whole else 1,
         pods=_pods(card.uuid, assignments),
-        problem=withdrawal.problem if withdrawal else withheld[offers[0].gpu.name] if all_withheld else None,
+        problem=_why_unavailable(card.uuid, offers, inventory, withheld),
         sharing=whole.sharing.value if whole and whole.shared else None,
         on_demand=any(offer.on_demand for offer in offers),
         monitored=card.monitored,
@@ -72,6 +69,18 @@ def _card(
             for it in (card.mig_profiles if any(offer.gpu.placement for offer in offers) else ())
         ),
     )
+
+
+def _why_unavailable(
+    uuid: str, offers: Sequence[Offer], inventory: Inventory, withheld: Mapping[str, Problem]
+) -> Problem | None:
+    """As a whole."""
+    for withdrawal in inventory.withdrawals:
+        if withdrawal.uuid == uuid and withdrawal.slices is None:
+            return withdrawal.problem
+    if offers and all(offer.gpu.name in withheld for offer in offers):
+        return withheld[offers[0].gpu.name]
+    return None
 
 
 def _resource(offer: Offer) -> str | None:
