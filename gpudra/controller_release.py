@@ -9,7 +9,8 @@ from adapters.k8s.credentials import load_credentials
 from adapters.k8s.immediate.claims import decode_watched
 from adapters.k8s.immediate.lease import Lease
 from adapters.k8s.immediate.writer import ClaimWriter
-from adapters.k8s.live import LiveApi, Selection
+from adapters.k8s.live import LiveApi
+from adapters.k8s.selection import Selection
 from core.immediate.claims import Release, WatchedClaim
 from core.problems import Code, GpudraError, Refusal
 from gpudra.controller_service import ControllerSettings

@@ -15,7 +15,8 @@ from adapters.k8s.credentials import load_credentials
 from adapters.k8s.immediate.inputs import KINDS
 from adapters.k8s.immediate.lease import Lease
 from adapters.k8s.immediate.watches import FellBehind, Watches
-from adapters.k8s.live import LiveApi, Selection
+from adapters.k8s.live import LiveApi
+from adapters.k8s.selection import Selection
 from adapters.metrics.controller import ControllerMetrics
 from adapters.metrics.server import HttpEndpoint, probe_page
 from core.allocation.allocator import Allocator

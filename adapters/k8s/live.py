@@ -4,19 +4,19 @@ import json
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from http.client import HTTPException
-from typing import Any
 from urllib.parse import quote, urlencode
 
 import urllib3
 from kubernetes.client.configuration import Configuration
 from kubernetes.client.rest import RESTClientObject
 
-from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Conflict, Json, Kind, NotFound, ref_of
+from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Json, Kind, NotFound, ref_of
 from adapters.k8s.credentials import Token
 from adapters.k8s.express import Express, can_serve
-from core.problems import Code, GpudraError, Refusal, Unreachable
+from adapters.k8s.failures import answered, status_object, unreachable
+from adapters.k8s.selection import JSON, Selection, selector
+from core.problems import Code, GpudraError, Refusal
 
 # Two tries fit well inside the 45 s that the kubelet gives a prepare.
 _CONNECT_SECONDS, _READ_SECONDS = 5, 10
@@ -25,24 +25,6 @@ _ONE_RETRY = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=F
 _WATCH_SECONDS = range(450, 750)
 _PAGE_SIZE = 500
 _CONNECTIONS = 16
-_JSON = "application/json"
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which objects to list or watch. The selectors are written as for kubectl."""
-
-    namespace: str = ""
-    fields: str = ""
-    labels: str = ""
-    metadata_only: bool = False
-
-    @property
-    def query(self) -> dict[str, Any]:
-        return {"fieldSelector": self.fields} | ({"labelSelector": self.labels} if self.labels else {})
-
-    def accept(self, partial_kind: str) -> str:
-        return f"{_JSON};as={partial_kind};g=meta.k8s.io;v=v1" if self.metadata_only else _JSON
 
 
 class LiveApi:
@@ -70,7 +52,7 @@ class LiveApi:
         if not self._express:
             return self.call("GET", path)
         with self._explained():
-            status, content = self._express.get(path, self._headers(_JSON))
+            status, content = self._express.get(path, self._headers(JSON))
             if status >= 300:
                 raise self._failure(status, content)
             answer: Json = json.loads(content)
@@ -83,7 +65,7 @@ class LiveApi:
         fields: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> list[Json]:
-        selection = Selection(namespace, _selector(fields or {}), _selector(labels or {}))
+        selection = Selection(namespace, selector(fields or {}), selector(labels or {}))
         return [body for page in self.pages(kind, selection) for body in page.get("items") or ()]
 
     def pages(self, kind: Kind, selection: Selection) -> Iterator[Json]:
@@ -125,13 +107,13 @@ class LiveApi:
             self.call("DELETE", self._path(kind, namespace, name), {"propagationPolicy": "Background"})
 
     def watch(self, kind: Kind, fields: Mapping[str, str]) -> Iterator[Json]:
-        return self._watch(kind, Selection(fields=_selector(fields)), {})
+        return self._watch(kind, Selection(fields=selector(fields)), {})
 
     def changes(self, kind: Kind, selection: Selection, since_version: str) -> Iterator[Json]:
         """Returns once the watch is open. Gives what happened after that version, and bookmarks."""
         return self._watch(kind, selection, {"resourceVersion": since_version, "allowWatchBookmarks": "true"})
 
-    def call(self, method: str, path: str, body: Json | None = None, accept: str = _JSON) -> Json:
+    def call(self, method: str, path: str, body: Json | None = None, accept: str = JSON) -> Json:
         response = self._send(method, path, body, self._timeout, stream=False, accept=accept)
         with self._explained():
             answer: Json = json.loads(response.data)
@@ -166,11 +148,11 @@ class LiveApi:
         body: Json | None,
         timeout: urllib3.Timeout,
         stream: bool,
-        accept: str = _JSON,
+        accept: str = JSON,
     ) -> urllib3.BaseHTTPResponse:
         with self._explained():
             headers = self._headers(accept)
-            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else _JSON
+            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else JSON
             if not stream:
                 # The server packs only large answers. A fleet's lists are tens of MiB, and shrink manyfold.
                 headers["Accept-Encoding"] = "gzip"
@@ -193,24 +175,13 @@ class LiveApi:
         return headers | {"Authorization": token} if (token := self._token.current()) else headers
 
     def _failure(self, status: int, content: bytes) -> GpudraError:
-        details = {}
-        with suppress(ValueError, TypeError):
-            details = dict(json.loads(content))
-        message = str(details.get("message") or f"HTTP {status}").rstrip(".")
+        details = status_object(content)
         if status == 404 and not details.get("details"):
             # Not an object but the whole path is missing: an upgrade may have retired our version.
             self._dra_version = None
-        if status in (404, 409):
-            return NotFound(message) if status == 404 else Conflict(message)
-        cause = f"The API server at {self.address} answered: {message}"
         if status == 401:
             self._token.doubt()
-            return Unreachable(Code.API_FORBIDDEN, cause, "Check that the credentials are valid and current")
-        if status == 403:
-            return Unreachable(Code.API_FORBIDDEN, cause, "Grant that permission")
-        if status == 429 or status >= 500:
-            return Unreachable(Code.API_UNREACHABLE, cause, "Check the API server's health")
-        return Refusal(Code.API_REFUSED, cause, "Correct what it names")
+        return answered(self.address, status, details)
 
     def _discover_dra(self) -> str:
         served = []
@@ -234,17 +205,4 @@ class LiveApi:
         try:
             yield
         except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
-            cause = f"The API server at {self.address} cannot be reached: {_root_cause(error)}"
-            raise Unreachable(Code.API_UNREACHABLE, cause, "Check the address and the network") from error
-
-
-def _selector(fields: Mapping[str, str]) -> str:
-    return ",".join(f"{name}={value}" for name, value in fields.items())
-
-
-def _root_cause(error: BaseException) -> str:
-    while error.__cause__:
-        error = error.__cause__
-    if isinstance(error, json.JSONDecodeError):
-        return "its answer is not JSON"
-    return getattr(error, "strerror", None) or str(error)
+            raise unreachable(self.address, error) from error

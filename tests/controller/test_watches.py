@@ -6,7 +6,7 @@ import pytest
 
 from adapters.k8s.api import CLAIM
 from adapters.k8s.immediate import watches
-from adapters.k8s.live import Selection
+from adapters.k8s.selection import Selection
 from core.problems import Code, Unreachable
 
 CUT = Unreachable(Code.API_UNREACHABLE, "The line is dead", "Wait")

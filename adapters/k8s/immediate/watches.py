@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from adapters.k8s.api import Json, Kind
-from adapters.k8s.live import LiveApi, Selection
+from adapters.k8s.live import LiveApi
+from adapters.k8s.selection import Selection
 from core.problems import Unreachable
 
 # Beyond this the API server is left to hold the news, which bounds our memory.

@@ -1,0 +1,41 @@
+"""What a real API server's refusals, and its silence, mean for the caller."""
+
+import json
+from contextlib import suppress
+
+from adapters.k8s.api import Conflict, Json, NotFound
+from core.problems import Code, GpudraError, Refusal, Unreachable
+
+
+def status_object(content: bytes) -> Json:
+    """Empty if the answer is not one, as when a proxy has given it."""
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(content))
+    return {}
+
+
+def answered(address: str, status: int, details: Json) -> GpudraError:
+    message = str(details.get("message") or f"HTTP {status}").rstrip(".")
+    if status in (404, 409):
+        return NotFound(message) if status == 404 else Conflict(message)
+    cause = f"The API server at {address} answered: {message}"
+    if status == 401:
+        return Unreachable(Code.API_FORBIDDEN, cause, "Check that the credentials are valid and current")
+    if status == 403:
+        return Unreachable(Code.API_FORBIDDEN, cause, "Grant that permission")
+    if status == 429 or status >= 500:
+        return Unreachable(Code.API_UNREACHABLE, cause, "Check the API server's health")
+    return Refusal(Code.API_REFUSED, cause, "Correct what it names")
+
+
+def unreachable(address: str, error: BaseException) -> Unreachable:
+    cause = f"The API server at {address} cannot be reached: {_root_cause(error)}"
+    return Unreachable(Code.API_UNREACHABLE, cause, "Check the address and the network")
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    if isinstance(error, json.JSONDecodeError):
+        return "its answer is not JSON"
+    return getattr(error, "strerror", None) or str(error)
