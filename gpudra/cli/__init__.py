@@ -1,5 +1,6 @@
 """The command line. A command imports its adapters when it runs, so the agent loads only what it uses."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -66,6 +67,8 @@ def _gpudra(
 def main() -> None:
     # Commands other than the agent report through their output alone.
     logging.basicConfig(handlers=[logging.NullHandler()])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may hold what the locale cannot show.
     try:
         app()
     except GpudraError as error:

@@ -1,6 +1,7 @@
 """Runs a user's scenarios. pytest supplies the steps' fixtures and explains their assertions, and no more."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -55,7 +56,9 @@ class Result:
 
 def _described(error: BaseException) -> str:
     expected = isinstance(error, GpudraError | AssertionError)
-    return str(error) if expected else f"{type(error).__name__}: {error}"
+    # pytest's advice is for its own command line.
+    text = re.sub(r"\n *Use -v to get more diff", "", str(error))
+    return text if expected else f"{type(error).__name__}: {text}"
 
 
 @dataclass(eq=False)

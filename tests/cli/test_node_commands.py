@@ -1,5 +1,7 @@
 """`devices`, `fake-gpu`, and what `run` refuses before it starts."""
 
+import io
+
 import pytest
 
 from adapters.disk.boot import read_boot_id
@@ -25,6 +27,13 @@ def test_devices_lists_cards_and_writes_nothing_to_learn_more(gpudra, tmp_path):
 def test_devices_shows_a_name_as_text_not_markup(gpudra, tmp_path):
     (tmp_path / "cards.yaml").write_text('gpus: [{model: gb10, productName: "[/b] \\x9b2J"}]')
     assert r"[/b] \x9b2J  unknown" in gpudra("devices", "--fake-gpus", "cards.yaml").out
+
+
+def test_a_name_that_the_locale_cannot_show_is_escaped(gpudra, tmp_path, monkeypatch):
+    (tmp_path / "cards.yaml").write_text("gpus: [{model: t4, productName: Zoë}]", encoding="utf-8")
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert gpudra("devices", "--fake-gpus", "cards.yaml").status == 0
+    assert rb"Zo\xeb" in terminal.buffer.getvalue()
 
 
 def test_devices_without_a_driver_gives_status_3(gpudra, tmp_path):

@@ -158,6 +158,13 @@ def test_a_failure_does_not_hide_that_cleaning_up_failed(run, monkeypatch):
     assert "Cleaning up failed too: a pod is left" in run(START + "Then the node offers 2 GPUs").out
 
 
+def test_a_failure_does_not_recommend_a_flag_of_pytest(run, monkeypatch):
+    monkeypatch.delenv("CI", raising=False)
+    shown = run(START + 'When a pod "a" claims 1 GPU\nThen pod "a" sees "Tesla P4"').out
+    assert "Tesla T4" in shown
+    assert "Use -v" not in shown
+
+
 def test_paths_that_hold_no_scenarios(gpudra):
     assert "holds no .feature file" in gpudra("test", ".").refusal()
     assert "cannot be read" in gpudra("test", "absent.feature").refusal()
