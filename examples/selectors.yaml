@@ -13,7 +13,9 @@ spec:
           deviceClassName: gpu.nvidia.com
           selectors:
           - cel:
-              expression: device.capacity['gpu.nvidia.com'].memory.compareTo(quantity('40Gi')) >= 0
+              expression: >-
+                has(device.capacity['gpu.nvidia.com'].memory) &&
+                device.capacity['gpu.nvidia.com'].memory.compareTo(quantity('40Gi')) >= 0
         - name: two
           deviceClassName: gpu.nvidia.com
           count: 2

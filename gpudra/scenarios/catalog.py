@@ -79,7 +79,9 @@ def find(step: Step, source: str, known: list[Definition]) -> Definition:
 
 def markdown() -> str:
     """The table of steps in docs/scenarios.md."""
-    rows = [(f"`{each.phrase}`", each.meaning) for each in definitions()]
+    # A step that is registered for both Given and When has one row.
+    steps_once = {each.context.parser.name: each for each in definitions()}.values()
+    rows = [(f"`{each.phrase}`", each.meaning) for each in steps_once]
     cells = (" | ".join(cell.replace("|", "\\|") for cell in row) for row in rows)
     return "".join(f"| {row} |\n" for row in ("Step | Meaning", "--- | ---", *cells))
 

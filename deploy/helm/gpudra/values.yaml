@@ -42,7 +42,7 @@ failOnInitError: null       # true or false
 deviceListStrategy: null    # One or a list of envvar, volume-mounts, cdi-annotations and cdi-cri
 deviceIDStrategy: null      # uuid or index
 compatWithCPUManager: null  # true or false
-nvidiaDevRoot: null         # The host folder that holds dev/
+nvidiaDevRoot: null         # No effect: device nodes are found from the driver root
 
 # Host paths.
 kubeletRoot: /var/lib/kubelet                       # The kubelet's --root-dir.

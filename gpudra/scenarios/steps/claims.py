@@ -25,6 +25,7 @@ def immediate_claim(name: str, spec: Json) -> Json:
 def _an_immediate_claim(
     world: World, name: str, count: int, class_name: str | None, selector: str | None
 ) -> None:
+    """Makes a ResourceClaim with the annotation that has it allocated at once."""
     spec = manifests.claim_spec(count, selector)
     if class_name:
         spec["devices"]["requests"][0]["exactly"]["deviceClassName"] = class_name
@@ -33,11 +34,14 @@ def _an_immediate_claim(
 
 @when(parsers.parse('claim "{name}" is deleted'))
 def _delete_claim(world: World, name: str) -> None:
+    """Does not wait."""
     world.delete(CLAIM, name)
 
 
 @then(parsers.re(r'claim "(?P<name>[^"]+)" holds "(?P<devices>[^"]+)"(?P<unused> for no pod)?'))
 def _holds(world: World, name: str, devices: str, unused: str | None) -> None:
+    """The controller holds exactly these devices for it. Names are comma-separated."""
+
     def check() -> None:
         claim = world.api.get(CLAIM, name, world.namespace)
         assert sorted(each.device for each in allocated_devices(claim)) == sorted(listed(devices))
@@ -49,6 +53,8 @@ def _holds(world: World, name: str, devices: str, unused: str | None) -> None:
 
 @then(parsers.parse('claim "{name}" is waiting, and is told "{text}"'))
 def _is_waiting(world: World, name: str, text: str) -> None:
+    """It is not allocated, and its Events contain this text."""
+
     def check() -> None:
         claim = world.api.get(CLAIM, name, world.namespace)
         assert dig(claim, "status", "allocation") is None, f"claim {name} is allocated"
@@ -59,6 +65,8 @@ def _is_waiting(world: World, name: str, text: str) -> None:
 
 @then(parsers.parse('claim "{name}" is gone'))
 def _claim_is_gone(world: World, name: str) -> None:
+    """It is no longer in the API."""
+
     def check() -> None:
         assert not world.api.find(CLAIM, world.namespace, {"metadata.name": name}), (
             f"claim {name} is still there"
@@ -69,6 +77,8 @@ def _claim_is_gone(world: World, name: str) -> None:
 
 @then(parsers.parse('template "{name}" is told "{text}"'))
 def _template_is_told(world: World, name: str, text: str) -> None:
+    """The Events of the ResourceClaimTemplate contain this text."""
+
     def check() -> None:
         assert text in _told(world, world.api.get(CLAIM_TEMPLATE, name, world.namespace))
 
