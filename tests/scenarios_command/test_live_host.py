@@ -39,6 +39,7 @@ def test_disturbed_cards_are_put_back_as_they_were(tmp_path, monkeypatch):
     state = machine.state()
     assert (state.driver_version, [card.lost for card in state.cards]) == ("590.44.01", [False, True])
     host.restore()
-    assert machine.state() == replace(before, driver_loads=before.driver_loads + 3, xids=state.xids, xid_count=1)
+    history = {"driver_loads": before.driver_loads + 3, "xids": state.xids, "xid_count": 1}
+    assert machine.state() == replace(before, **history)
     orders = read_orders(api.get(NODE, "a")["metadata"]["annotations"])["gpu-1"]
     assert (orders.cordon, bool(orders.clear)) == (None, True)
