@@ -87,4 +87,4 @@ def _decode(content: bytes, source: str) -> str:
     if "\0" in text[:4]:
         raise BadInput(Code.BAD_FILE, f"{source} is UTF-32, or UTF-16 without its mark", "Save it as UTF-8")
     # Files that were joined with `cat` each bring their own mark.
-    return text.replace("\n\ufeff", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")

@@ -172,6 +172,7 @@ UNTRANSLATABLE = {
     ],
     "kind is ResourceClaimParameters": [manifest("resource.k8s.io/v1alpha2", "ResourceClaimParameters")],
     "kind is PodSchedulingContext": [manifest("resource.k8s.io/v1alpha3", "PodSchedulingContext")],
+    "kind is missing": [{"apiVersion": "v1", "Kind": "Pod"}],
     "kind is ResourceClam": [manifest("resource.k8s.io/v1beta1", "ResourceClam")],
     "kind is NodeAllocationState": [manifest(f"nas.{old.NVIDIA}/v1alpha1", "NodeAllocationState")],
     "source contradicts": [

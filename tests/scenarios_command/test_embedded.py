@@ -147,6 +147,10 @@ def test_a_file_saved_on_windows(run, mark, encoding):
     assert run(mark + text.replace("\n", "\r\n").encode(encoding)).status == 0
 
 
+def test_a_file_whose_lines_end_in_a_bare_carriage_return(run):
+    assert run((START + "    Then the node offers 1 GPU\n").replace("\n", "\r").encode()).status == 0
+
+
 def test_a_failure_does_not_hide_that_cleaning_up_failed(run, monkeypatch):
     @contextmanager
     def stuck():

@@ -68,6 +68,9 @@ def _translate(
 
 def _current(old: Spot, parameters: classic.Parameters, keep_betas: bool) -> Any:
     version = old["apiVersion"].value
+    if version and old["kind"].value is None:
+        old["kind"].refuse("is missing", "Add it, spelt in just that letter case")
+        return old.value
     if version in objects.VERSIONS:
         return objects.current_object(old, parameters, keep_betas)
     if str(version).partition("/")[0].endswith(classic.NVIDIA_GROUP) and not classic.is_parameters(
