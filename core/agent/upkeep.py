@@ -35,6 +35,8 @@ class Upkeep:
         self._mps = mps
         self._cdi = cdi
         self._reporter = reporter
+        self._stale_specs: set[str] = set()
+        """The UIDs of those that could not be deleted at start."""
         self._host_files: ContainerEdits | None = None
         self._restored_in: dict[str, tuple[str, ContainerEdits | None]] = {}
         """By UUID, the driver's epoch and files when the card was last found as the ledger has it."""
@@ -58,6 +60,7 @@ class Upkeep:
             with self._ledger.locking([uuid]):
                 problems += self._fitter.tidy(uuid)
         problems += self._save()
+        self._delete_stale_specs()
         with suppress(GpudraError):
             self._host_files = self._fitter.common_edits()
         # A card that was withdrawn has probably been reset since.
@@ -88,6 +91,12 @@ class Upkeep:
                 problems.append(error.problem)
         return problems
 
+    def _delete_stale_specs(self) -> None:
+        for uid in sorted(self._stale_specs):
+            with suppress(Unreachable):
+                self._preparer.drop_stale_spec(uid)
+                self._stale_specs.remove(uid)
+
     def _sweep_daemons(self) -> list[Problem]:
         """Stops those that nobody holds, and returns why any other is down."""
         if daemons := self._mps.daemons():
@@ -111,7 +120,9 @@ class Upkeep:
                     self._ledger.note(record)
                     adopted.append(uid)
                 else:
+                    self._stale_specs.add(uid)
                     self._cdi.delete(uid)
+                    self._stale_specs.remove(uid)
         return adopted
 
 

@@ -127,3 +127,15 @@ def test_our_orphaned_specs_and_drafts_go_and_nobody_elses(tmp_path):
         rig.cdi.write(name, b"{")
     rig.journal_folder().write("killed.json.draft", b"{")
     assert (rig.start().cdi.names(), rig.journal_folder().names()) == (kept, [f"{ref.uid}.json"])
+
+
+def test_an_earlier_boots_spec_that_could_not_be_deleted_at_start_goes_later_unless_prepared_again():
+    rig = Rig().start()
+    gone, back = rig.hold("gpu-0"), rig.hold("gpu-1")
+    rig.fail("cdi.delete", Unreachable(Code.DISK_FAILED, "I/O error", "Check the disk"))
+    rig.reboot()
+    rig.prepare(back)
+    assert set(rig.specs()) == {gone.uid, back.uid}
+    rig.mend()
+    rig.reconcile()
+    assert rig.specs() == [back.uid]
