@@ -33,7 +33,11 @@ def condemned(chart: Chart, verdict: Verdict) -> Chart:
 
 def struck(chart: Chart, verdict: Verdict) -> Chart:
     """For an Xid. A repeat takes the place of the first, since only a reset after it proves anything."""
-    verdicts = tuple(verdict if it.is_like(verdict) else it for it in chart.verdicts)
+    # The driver's wish for a reset may have been seen a moment before the Xid that explains it was heard.
+    wish = next((it for it in chart.verdicts if it.harm is Harm.NEEDS_RESET and not verdict.slices), None)
+    if wish:
+        verdict = replace(verdict, worst=_worse(verdict.worst, wish.worst))
+    verdicts = tuple(verdict if it is wish or it.is_like(verdict) else it for it in chart.verdicts)
     return condemned(replace(chart, verdicts=verdicts), verdict)
 
 

@@ -21,7 +21,11 @@ def marked(real):
 
 
 def test_the_scheduler_places_the_pods_that_we_say_fit(real, marked):
-    real.apply([pod for n, (spec, _) in enumerate(PLACING) for pod in asking(f"p{n}", 0, **spec)])
+    pods = [pod for n, (spec, _) in enumerate(PLACING) for pod in asking(f"p{n}", **spec)]
+    for pod in pods:
+        # A kubelet that has lost a device plugin turns away even a pod that asks for 0 of its resource.
+        del pod["spec"]["containers"][0]["resources"]
+    real.apply(pods)
 
     def check():
         pods = [real.api.get(POD, f"p{n}", real.namespace) for n in range(len(PLACING))]

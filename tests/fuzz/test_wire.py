@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters.grpc.dra import dra_endpoint
-from adapters.grpc.endpoint import channel_to, unmetered
-from adapters.grpc.health_feed import HealthFeed
+from adapters.grpc.dra import dra_services
+from adapters.grpc.endpoint import Endpoint, channel_to, unmetered
 from adapters.grpc.protos import device_plugin_pb2 as plugin
 from adapters.grpc.protos import dra_pb2 as dra
 from adapters.grpc.unit_calls import UnitCalls
@@ -37,7 +36,7 @@ class Sockets:
         graph, self.claim = self.rig.graph, self.rig.claim("gpu-0")
         self.units = [unit.id for unit in self.rig.units[GPU]]
         self.endpoints = [
-            dra_endpoint(folder / "dra", graph.preparer(), HealthFeed("node", graph.herald().device_health)),
+            Endpoint([folder / "dra"], dra_services(graph.preparer()), workers=4),
             UnitCalls(GPU, graph.handout(), unmetered).endpoint(folder / "plugin", UnitFeed()),
         ]
         for endpoint in self.endpoints:

@@ -325,3 +325,13 @@ def test_the_holder_of_a_card_that_was_lost_before_the_agent_started_is_told():
     herald.warn_holders()
     on_pods = [event for event in rig.events() if event["involvedObject"]["kind"] == "Pod"]
     assert [(event["reason"], event["count"]) for event in on_pods] == [("GpuLost", 1)]
+
+
+def test_an_xid_that_is_heard_just_after_its_harm_was_seen_becomes_the_reason():
+    rig = Rig("l4").start()
+    rig.machine.xid("0", 119)
+    rig.graph.monitor().examine()
+    rig.graph.monitor().listen(0)
+    assert [problem.code for problem in rig.graph.stock().inventory.problems] == [Code.GPU_XID]
+    rig.machine.reset("0")
+    assert watch(rig) == ["gpu-0"]
