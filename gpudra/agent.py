@@ -150,6 +150,7 @@ class Agent:
         if (inventory := self._graph.stock().inventory).vacant:
             _log.info("This node has no NVIDIA card, so the agent idles. %s", *inventory.problems)
         self._offer.wake()
+        self._survey.wake()  # A card that has returned needs its holders' settings again.
         self._health.on_new_inventory()
         self._around.on_change()
 

@@ -137,7 +137,8 @@ class Monitor:
         try:
             vitals = self._gpus.vitals(uuid)
         except GpudraError:
-            return None  # The survey reports a card that does not answer.
+            self._stock.look_again()  # It is for the survey to say whether the card is lost.
+            return None
         if not self._rules.enabled:
             vitals = replace(vitals, needs_reset=False, remap_failed=False)
         self._vitals[uuid] = epoch, vitals

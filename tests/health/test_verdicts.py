@@ -335,3 +335,10 @@ def test_an_xid_that_is_heard_just_after_its_harm_was_seen_becomes_the_reason():
     assert [problem.code for problem in rig.graph.stock().inventory.problems] == [Code.GPU_XID]
     rig.machine.reset("0")
     assert watch(rig) == ["gpu-0"]
+
+
+def test_a_card_that_an_examination_finds_lost_is_withdrawn_without_waiting_for_the_survey():
+    rig = Rig().start()
+    rig.machine.lose("0")
+    rig.graph.monitor().examine()
+    assert list(rig.offered()) == ["gpu-1"]
