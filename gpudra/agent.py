@@ -60,6 +60,7 @@ class Agent:
         )
         self._machine_type = read_machine_type()
         self._host = HostWatch(graph, around.node, changed)
+        self._offered: set[str] | None = None
 
         self._configure = Loop("read the config", graph.policies().refresh, _CONFIG_CHECK_SECONDS, changed)
         self._survey = Loop("survey the GPUs", self._keep_up, self._survey_interval, changed)
@@ -150,7 +151,9 @@ class Agent:
         if (inventory := self._graph.stock().inventory).vacant:
             _log.info("This node has no NVIDIA card, so the agent idles. %s", *inventory.problems)
         self._offer.wake()
-        self._survey.wake()  # A card that has returned needs its holders' settings again.
+        before, self._offered = self._offered, {gpu.card.uuid for gpu in inventory.offered}
+        if before is not None and self._offered - before:
+            self._survey.wake()  # A card that has returned needs its holders' settings again.
         self._health.on_new_inventory()
         self._around.on_change()
 
