@@ -1,6 +1,5 @@
 """A node of someone's own cluster. Only simulated cards are ever disturbed, and they are put back."""
 
-import secrets
 from typing import NoReturn
 
 from kubernetes.client.configuration import Configuration
@@ -8,13 +7,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from adapters.fake_gpu.state import MachineState
 from adapters.k8s.agent_pods import AGENT_LABELS, pods_by_node
-from adapters.k8s.api import NODE, POD, Api, dig
-from adapters.k8s.orders import clear_key, cordon_key, read_orders
+from adapters.k8s.api import POD, Api
 from adapters.k8s.pod_exec import run_in
-from adapters.k8s.reports import read_report
 from core.claims import Ref
 from core.problems import Code, Refusal
-from core.verdicts import Orders
 from gpudra.settings import PLUGINS_FOLDER, simulation_folder
 
 # `show` brings the file up to date.
@@ -42,29 +38,16 @@ class LiveHost(OutOfReach):
     def __init__(self, name: str, simulated: bool, api: Api, credentials: Configuration) -> None:
         self.name = name
         self.simulated = simulated
-        self._api = api
         self._machine = _RemoteMachine(name, api, credentials)
-        self._first_orders: dict[str, Orders] | None = None
 
     @property
     def machine(self) -> "_RemoteMachine":
         if not self.simulated:
             raise refused(f"This step is for simulated cards, and those of {self.name} are real")
-        if self._first_orders is None:
-            self._first_orders = read_orders(
-                dig(self._api.get(NODE, self.name), "metadata", "annotations") or {}
-            )
         return self._machine
 
     def restore(self) -> None:
-        """Cards are cleared too, or the next scenario's fault would count as flapping."""
         self._machine.restore()
-        if self._first_orders is not None and (report := read_report(self._api.get(NODE, self.name))):
-            orders: dict[str, str | None] = {}
-            for name in (card.name for card in report.cards):
-                orders[cordon_key(name)] = self._first_orders.get(name, Orders()).cordon
-                orders[clear_key(name)] = secrets.token_hex(4)
-            self._api.patch(NODE, self.name, "", {"metadata": {"annotations": orders}})
 
 
 class _RemoteMachine(OutOfReach):

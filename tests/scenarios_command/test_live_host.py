@@ -6,11 +6,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from adapters.disk.boot import read_boot_id
-from adapters.k8s.api import NODE
-from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.orders import cordon_key, read_orders
-from adapters.k8s.reports import report_annotations
-from core.report import CardReport, NodeReport, Readiness
 from gpudra.hardware import new_machine
 from gpudra.scenarios.live_host import LiveHost
 from gpudra.settings import simulation_folder
@@ -26,20 +21,13 @@ def test_disturbed_cards_are_put_back_as_they_were(tmp_path, monkeypatch):
     before = machine.state()
     env = {"PATH": f"{Path(GPUDRA).parent}:{os.defpath}", "KUBELET_PLUGINS_DIRECTORY_PATH": str(tmp_path)}
     monkeypatch.setattr("gpudra.scenarios.live_host.run_in", lambda *call: run(call[-1], env=env).stdout)
-    api, report = MemoryApi("v1"), NodeReport("1", Readiness.READY, cards=(CardReport("gpu-1", 1, None),))
-    api.create(NODE, {"metadata": {"name": "a", "annotations": report_annotations(report)}})
-    host = LiveHost(
-        "a", True, SimpleNamespace(find=lambda *_, **__: [AGENT], get=api.get, patch=api.patch), None
-    )
+    host = LiveHost("a", True, SimpleNamespace(find=lambda *_, **__: [AGENT]), None)
 
     host.machine.load_driver("590.44.01")
     host.machine.fail("1", "memory", "not-supported", 2)
     host.machine.xid("1", 79)
-    api.patch(NODE, "a", "", {"metadata": {"annotations": {cordon_key("gpu-1"): ""}}})
     state = machine.state()
     assert (state.driver_version, [card.lost for card in state.cards]) == ("590.44.01", [False, True])
     host.restore()
     history = {"driver_loads": before.driver_loads + 3, "xids": state.xids, "xid_count": 1}
     assert machine.state() == replace(before, **history)
-    orders = read_orders(api.get(NODE, "a")["metadata"]["annotations"])["gpu-1"]
-    assert (orders.cordon, bool(orders.clear)) == (None, True)

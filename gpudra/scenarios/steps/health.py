@@ -59,9 +59,8 @@ def _mend(world: World, gpu: str) -> None:
 
 @when(parsers.re(rf"{_GPU} is (?P<order>cordoned|uncordoned|cleared)"))
 def _order(world: World, gpu: str, order: str) -> None:
-    """Simulated cards only. As with `gpudra cordon`, `uncordon` and `clear`."""
+    """Embedded only. As with `gpudra cordon`, `uncordon` and `clear`."""
     host = only_host(world)
-    host.machine.state()  # Real cards are refused, and others are put back afterwards.
     device = world.eventually(lambda: _card(world, gpu)).name
     key = clear_key(device) if order == "cleared" else cordon_key(device)
     value = {"cordoned": "a scenario", "uncordoned": None, "cleared": secrets.token_hex(4)}[order]
