@@ -97,9 +97,9 @@ def time_slice_unsupported(gpu: Gpu, wanted: TimeSlice) -> Problem:
 def _mode_step(device: AllocatedDevice, gpu: Gpu, offer: Offer) -> Step:
     """A partition needs MIG on, and a whole card needs it off."""
     step, card = Step(device, gpu), gpu.card
-    if offer.door is Door.NONE and not (offer.fault and device.admin_access):
-        excluded = Problem(Code.GPU_NOT_OFFERED, f"{card} has been excluded by the node's config", _AFRESH)
-        raise refusal(offer.fault or excluded)
+    # An excluded card is not refused: only a claim from before can name it, as one does after a reboot.
+    if offer.fault and not device.admin_access:
+        raise refusal(offer.fault)
     if device.admin_access:
         return step
     if offer.on_demand and abilities(card).switches_mig_live and (gpu.placement or card.mig_enabled):

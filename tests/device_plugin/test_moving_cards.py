@@ -186,3 +186,15 @@ def test_a_card_that_has_moved_is_not_taken_back_on_old_news(tmp_path, monkeypat
     for _ in range(5):
         world.hosts[0].take_turn()
         assert len(dra_devices(world)) == 1
+
+
+def test_a_claim_keeps_its_card_through_a_reboot_though_the_config_has_excluded_it(tmp_path):
+    world = world_with(tmp_path, ("dra", False))
+    world.apply(manifests.pod_with_own_claim("stayer", manifests.claim_spec()))
+    write_config(tmp_path, None, config(("none", False)))
+    settle(world)
+    world.hosts[0].reboot()
+    world.hosts[0].start_agent()
+    settle(world)
+    assert len(world.gpus_seen(world.api.get(POD, "stayer", world.namespace), "main")) == 1
+    assert dra_devices(world) == []
