@@ -25,15 +25,10 @@ def controller(
     release_claims: Annotated[
         bool, Option("--release-claims", help="Make every held claim an ordinary one, and exit.")
     ] = False,
-    http_endpoint: Annotated[
-        str | None,
-        Option(
-            envvar="HTTP_ENDPOINT", metavar="[HOST]:PORT", help="Serve /healthz, /readyz and metrics here."
-        ),
-    ] = None,
-    metrics_path: Annotated[str, Option(envvar="METRICS_PATH")] = "/metrics",
-    log_format: Annotated[LogFormat, Option(envvar="LOG_FORMAT")] = LogFormat.TEXT,
-    log_level: Annotated[LogLevel, Option(envvar="LOG_LEVEL")] = LogLevel.INFO,
+    http_endpoint: options.HttpEndpoint = None,
+    metrics_path: options.MetricsPath = "/metrics",
+    log_format: options.LogFormatChoice = LogFormat.TEXT,
+    log_level: options.LogLevelChoice = LogLevel.INFO,
 ) -> None:
     """Give GPUs to claims annotated gpudra.dev/allocation-mode: Immediate, before any pod exists."""
     from gpudra import controller_release

@@ -23,8 +23,8 @@ simulated = typer.Typer(no_args_is_help=True, help="Inspect or disturb the MPS d
 def mps_supervisor(
     plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
     until_idle: Annotated[bool, typer.Option("--until-idle", help="End when no daemon is wanted.")] = False,
-    log_format: Annotated[LogFormat, typer.Option(envvar="LOG_FORMAT")] = LogFormat.TEXT,
-    log_level: Annotated[LogLevel, typer.Option(envvar="LOG_LEVEL")] = LogLevel.INFO,
+    log_format: options.LogFormatChoice = LogFormat.TEXT,
+    log_level: options.LogLevelChoice = LogLevel.INFO,
 ) -> None:
     """Run the MPS daemons that this node's agent asks for. The chart or the agent starts this."""
     start_logging(log_format, log_level)

@@ -8,6 +8,7 @@ from typer import Option
 
 from core.config import MigLayout
 from core.report import Door
+from gpudra.logs import LogFormat, LogLevel
 
 
 class Format(StrEnum):
@@ -93,3 +94,10 @@ ContainerDriverRoot = Annotated[
         help="That root as this process sees it. Default: /driver-root if it exists, else the same.",
     ),
 ]
+HttpEndpoint = Annotated[
+    str | None,
+    Option(envvar="HTTP_ENDPOINT", metavar="[HOST]:PORT", help="Serve /healthz, /readyz and metrics here."),
+]
+MetricsPath = Annotated[str, Option(envvar="METRICS_PATH")]
+LogFormatChoice = Annotated[LogFormat, Option(envvar="LOG_FORMAT")]
+LogLevelChoice = Annotated[LogLevel, Option(envvar="LOG_LEVEL")]

@@ -95,15 +95,10 @@ def run(
     pod_resources_socket: Annotated[
         Path, Option(envvar="POD_RESOURCES_SOCKET", help="Where the kubelet says which pods hold devices.")
     ] = POD_RESOURCES_SOCKET,
-    http_endpoint: Annotated[
-        str | None,
-        Option(
-            envvar="HTTP_ENDPOINT", metavar="[HOST]:PORT", help="Serve /healthz, /readyz and metrics here."
-        ),
-    ] = None,
-    metrics_path: Annotated[str, Option(envvar="METRICS_PATH")] = "/metrics",
-    log_format: Annotated[LogFormat, Option(envvar="LOG_FORMAT")] = LogFormat.TEXT,
-    log_level: Annotated[LogLevel, Option(envvar="LOG_LEVEL")] = LogLevel.INFO,
+    http_endpoint: options.HttpEndpoint = None,
+    metrics_path: options.MetricsPath = "/metrics",
+    log_format: options.LogFormatChoice = LogFormat.TEXT,
+    log_level: options.LogLevelChoice = LogLevel.INFO,
 ) -> None:
     """Run the node agent, which offers this node's GPUs and prepares them for pods."""
     if not _NODE_NAME.fullmatch(node_name):
