@@ -15,9 +15,10 @@ from functools import cache, partial
 from pathlib import Path
 from resource import RLIMIT_NOFILE, RLIMIT_NPROC, getrlimit
 
-from . import debian_12
+from . import debian
+from .cache import DIE_WITH_PARENT, DOWNLOAD_TIMEOUT_SECONDS, cache_folder, cached
 from .commands import run
-from .programs import DIE_WITH_PARENT, DOWNLOAD_TIMEOUT_SECONDS, _create_conda_env, _once, cache_folder
+from .programs import _create_conda_env
 from .sandbox import REPOSITORY
 
 AGENT_REPOSITORY = "localhost/gpudra"
@@ -63,7 +64,7 @@ def _keyed(kind: str, inputs: Iterable[Path], fill: Callable[[Path], None]) -> P
             shutil.rmtree(folder, ignore_errors=True)
             raise
 
-    folder = _once(f"{kind}-{digest.hexdigest()[:16]}", fill_or_leave_nothing)
+    folder = cached(f"{kind}-{digest.hexdigest()[:16]}", fill_or_leave_nothing)
     (folder / ".complete").touch()
     markers = sorted(cache_folder().glob(f"{kind}-*/.complete"), key=lambda marker: marker.stat().st_mtime)
     for marker in markers[:-KEPT_IN_CACHE]:
@@ -132,21 +133,21 @@ def _buildah(store: Path, command: str, *args: str | Path) -> str:
 
 
 def _buildah_folder() -> Path:
-    return _once("buildah", partial(_create_conda_env, ["buildah"]))
+    return cached("buildah", partial(_create_conda_env, ["buildah"]))
 
 
 def _netavark_folder() -> Path:
     """Buildah will not start without this program, even to use the machine's own network."""
-    return _once("netavark", partial(debian_12.unpack, ["netavark"]))
+    return cached("netavark", partial(debian.unpack, debian.DEBIAN_12, ["netavark"]))
 
 
 def _base_files() -> Path:
     def fill(root: Path) -> None:
-        debian_12.unpack(BASE_PACKAGES, root, with_dependencies=True)
+        debian.unpack(debian.DEBIAN_12, BASE_PACKAGES, root, with_dependencies=True)
         (root / "etc/passwd").write_text("root:x:0:0:root:/root:/bin/sh\n")
         (root / "etc/group").write_text("root:x:0:\n")
 
-    return _once("python-stand-in", fill)
+    return cached("python-stand-in", fill)
 
 
 def _pip_settings() -> str:

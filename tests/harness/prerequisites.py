@@ -7,9 +7,10 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from . import debian
+from .cache import cache_folder
 from .commands import run
 from .janitor import cgroup2_root
-from .programs import DEBIAN_KEYRING, cache_folder, debian_mirror
 from .sandbox import REPOSITORY
 from .worker import PRIVATE_FOLDERS
 
@@ -46,7 +47,7 @@ def _missing_program() -> str | None:
 
 
 def _missing_mirror() -> str | None:
-    if DEBIAN_KEYRING.exists() and debian_mirror():
+    if debian.KEYRING.exists() and debian.mirror():
         return None
     return "the test node needs Debian's archive keyring and a Debian mirror among apt's sources"
 

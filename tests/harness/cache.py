@@ -1,0 +1,30 @@
+"""The directory in which the tests keep what they download or build, from one run to the next."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+DOWNLOAD_TIMEOUT_SECONDS = 900
+
+# An installer that outlived a killed test run would go on writing after its lock was released.
+DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpudra"
+
+
+def cached(name: str, fill: Callable[[Path], None]) -> Path:
+    """Fill a cache entry under a lock. One without its marker was interrupted, and is made again."""
+    folder = cache_folder() / name
+    marker = folder / ".complete"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with (folder.parent / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not marker.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            fill(folder)
+            marker.touch()
+    return folder

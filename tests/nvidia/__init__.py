@@ -1,0 +1,1 @@
+"""NVIDIA's real driver programs, run without a GPU."""
