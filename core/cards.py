@@ -29,6 +29,23 @@ class ComputeMode(Enum):
     EXCLUSIVE_PROCESS = "ExclusiveProcess"
 
 
+class FabricState(Enum):
+    """How far the fabric manager has come with a card. CUDA cannot start on it until it is registered."""
+
+    IN_PROGRESS = "in-progress"
+    FAILED = "failed"
+    REGISTERED = "registered"
+
+
+@dataclass(frozen=True)
+class Fabric:
+    """A card's place in an NVSwitch fabric."""
+
+    state: FabricState
+    clique: str | None = None
+    """As <cluster UUID>.<clique id>, if the fabric reaches beyond this machine."""
+
+
 @dataclass(frozen=True)
 class Card:
     """One physical GPU. None means that the card would not say."""
@@ -50,6 +67,9 @@ class Card:
     numa_node: int | None = None
     nvlinks: tuple[str, ...] = ()
     """For each active link, the PCI bus id of the card at its far end, or NVSWITCH."""
+    fabric: Fabric | None = None
+    """None for a card that is in no fabric, or is too old to say."""
+    compute_mode: ComputeMode | None = None
     mig_capable: bool = False
     mig_enabled: bool = False
     mig_profiles: tuple[Profile, ...] = ()
@@ -88,6 +108,8 @@ class Survey:
     driver: Driver
     cards: tuple[Card, ...]
     faulty: tuple[FaultyCard, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+    """What is amiss with the installation, though it keeps no card from use."""
 
 
 @dataclass(frozen=True)

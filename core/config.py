@@ -49,7 +49,8 @@ class Sharing(StrEnum):
 
 @dataclass(frozen=True)
 class PluginOptions:
-    list_strategies: tuple[ListStrategy, ...] = (ListStrategy.ENVVAR,)
+    list_strategies: tuple[ListStrategy, ...] = ()
+    """None at all leaves the choice to the agent."""
     id_strategy: IdStrategy = IdStrategy.UUID
     pass_device_specs: bool = False
     replica_policy: ReplicaPolicy = ReplicaPolicy.DISTRIBUTED

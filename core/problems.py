@@ -22,6 +22,16 @@ class Code(StrEnum):
     # Hardware
     DRIVER_UNAVAILABLE = "DriverUnavailable"
     DRIVER_FILES_MISSING = "DriverFilesMissing"
+    DRIVER_TOO_OLD = "DriverTooOld"
+    DRIVER_CLOSING = "DriverClosing"
+    DRIVER_PAUSED = "DriverPaused"
+    NO_CDI_HOOK = "NoCdiHook"
+    EXTRA_DEVICE_MISSING = "ExtraDeviceMissing"
+    EXTRA_DEVICE_OFF = "ExtraDeviceOff"
+    GPUS_NOT_ISOLATED = "GpusNotIsolated"
+    PROCESSES_UNKNOWN = "ProcessesUnknown"
+    FABRIC_NOT_READY = "FabricNotReady"
+    COMPUTE_MODE_CONFLICT = "ComputeModeConflict"
     NO_GPUS = "NoGpus"
     GPU_LOST = "GpuLost"
     GPU_IN_USE = "GpuInUse"
@@ -66,6 +76,7 @@ class Code(StrEnum):
     TOO_MANY_REPLICAS = "TooManyReplicas"
     NVIDIA_RUNTIME_MISSING = "NvidiaRuntimeMissing"
     HOLDERS_UNKNOWN = "HoldersUnknown"
+    GRANT_OVERRIDDEN = "GrantOverridden"
 
     # Allocating a claim
     DEVICE_CLASS_NOT_FOUND = "DeviceClassNotFound"
@@ -114,14 +125,21 @@ class Code(StrEnum):
     CDI_UNSUPPORTED = "CdiUnsupported"
     RUNTIME_UNKNOWN = "RuntimeUnknown"
     OTHER_PLUGIN_RESOURCE = "OtherPluginResource"
+    OPERATOR_COMPONENT_RUNNING = "OperatorComponentRunning"
     KUBELET_TOO_OLD = "KubeletTooOld"
     KUBELET_IDLE_DEADLOCK = "KubeletIdleDeadlock"
     KUBELET_SKIPS_CLAIMS = "KubeletSkipsClaims"
     NO_CONFIGS = "NoConfigs"
 
 
-PRECAUTIONS = frozenset({Code.GPU_CORDONED, Code.GPU_FLAPPING, Code.GPU_AWAITS_HOLDERS})
+PAUSES = frozenset({Code.DRIVER_CLOSING, Code.DRIVER_PAUSED})
+"""The GPU Operator has asked the driver's clients to let go of it."""
+
+PRECAUTIONS = frozenset({Code.GPU_CORDONED, Code.GPU_FLAPPING, Code.GPU_AWAITS_HOLDERS, *PAUSES})
 """These keep new pods from a card that works."""
+
+CHECK_ROOT = "check that --nvidia-driver-root, or the chart's nvidiaDriverRoot, names its root"
+"""This ends the remedy for a driver whose files are not found."""
 
 
 @dataclass(frozen=True)
@@ -187,11 +205,16 @@ class NotSupported(Refusal):
 
 
 class DriverUnavailable(Unreachable):
-    def __init__(self, cause: str) -> None:
+    def __init__(
+        self, cause: str, remedy: str = f"Install or load the NVIDIA driver, and {CHECK_ROOT}"
+    ) -> None:
+        super().__init__(Code.DRIVER_UNAVAILABLE, cause, remedy)
+
+
+class DriverClosed(DriverUnavailable):
+    def __init__(self) -> None:
         super().__init__(
-            Code.DRIVER_UNAVAILABLE,
-            cause,
-            "Install or load the NVIDIA driver, and check that --nvidia-driver-root names its root",
+            "gpudra has closed the driver, so that it can be replaced", "Wait for the new driver"
         )
 
 

@@ -31,6 +31,9 @@ _INSPECTION_SECONDS = 15
 _SWEEP_SECONDS = 30
 # After a reboot the kubelet prepares as soon as we register, and retries a failure only a minute later.
 _FIRST_LOOK_WAIT_SECONDS = 10
+# A paused driver must not be opened, but an API server that is down must not hold the start up for long.
+_LABELS_WAIT_SECONDS = 3
+_CLOSING_SECONDS = 1
 _FAREWELL_SECONDS = 3
 # Far beyond the deadlines of all that a survey calls.
 _STUCK_SECONDS = 900
@@ -62,6 +65,7 @@ class Agent:
         self._host = HostWatch(graph, around.node, changed)
         self._offered: set[str] | None = None
 
+        self._pause = Loop("follow the GPU Operator", graph.driver_pause().follow, self._pause_interval)
         self._configure = Loop("read the config", graph.policies().refresh, _CONFIG_CHECK_SECONDS, changed)
         self._survey = Loop("survey the GPUs", self._keep_up, self._survey_interval, changed)
         self._ask = Loop("ask who holds GPUs", dispatcher.look_at_holders, _HOLDERS_SECONDS, changed)
@@ -79,6 +83,7 @@ class Agent:
     def start(self) -> None:
         self._graph.upkeep().recover()
         self._graph.monitor().recover()
+        self._pause.start(wait_seconds=_LABELS_WAIT_SECONDS)
         for first_look in self._configure, self._survey, self._health, self._ask, self._offer:
             first_look.start(wait_seconds=_FIRST_LOOK_WAIT_SECONDS)
         for loop in self._serve, self._watch, self._publish, self._inspect, self._sweep:
@@ -86,7 +91,7 @@ class Agent:
 
     def stop(self) -> None:
         """Running pods keep their cards. With no slices, new ones wait for the next agent."""
-        writers = self._publish, self._serve, self._offer, self._survey
+        writers = self._publish, self._serve, self._offer, self._survey, self._pause
         for loop in *writers, self._configure, self._ask, self._watch, self._inspect, self._sweep:
             loop.stop()
         self._health.stop()
@@ -100,6 +105,7 @@ class Agent:
         self._graph.gpus().close()
 
     def on_node_change(self) -> None:
+        self._pause.wake()
         self._health.on_node_change()
         self._configure.wake()
         self._inspect.wake()
@@ -137,6 +143,9 @@ class Agent:
         """Taken to be so until known, since pods must be able to end whatever else is wrong."""
         policy = self._graph.policies().policy
         return policy is None or policy.dra_served
+
+    def _pause_interval(self) -> float | None:
+        return _CLOSING_SECONDS if self._graph.driver_pause().is_closing else None
 
     def _survey_interval(self) -> float:
         inventory = self._graph.stock().inventory

@@ -92,6 +92,7 @@ class EmbeddedNode:
         node, dispatcher, inspector = agent.adapters().node, agent.dispatcher(), agent.inspector()
         self.clock.advance(_SECONDS_PER_TURN)
         node.refresh()
+        agent.driver_pause().follow()
         agent.policies().refresh()
         agent.publisher().probe()
         agent.upkeep().reconcile()
@@ -109,7 +110,7 @@ class EmbeddedNode:
             inspector.labels(machine=None, present=node.labels()),
         )
         agent.reporter().flush()
-        return dispatcher.is_changing_over
+        return dispatcher.is_changing_over or agent.driver_pause().is_closing
 
     def prepare(self, ref: Ref) -> list[PreparedDevice]:
         return self.agent.preparer().prepare(ref)

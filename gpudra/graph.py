@@ -18,6 +18,7 @@ from adapters.k8s.node_view import ApiNodeView
 from adapters.k8s.own_node import OwnNode
 from adapters.k8s.slices import SlicePublisher
 from core.agent.dispatcher import Dispatcher
+from core.agent.driver_pause import DriverPause
 from core.agent.herald import Herald
 from core.agent.inspector import Inspector
 from core.agent.preparer import Preparer
@@ -86,8 +87,9 @@ class NodeGraph(containers.DeclarativeContainer):
     )
     stock = providers.Singleton(Stock, gpus, card_file, ledger, policies, reporter)
     tuner = providers.Singleton(Tuner, gpus, ledger, stock)
-    fitter = providers.Singleton(Fitter, stock, ledger, tuner, gpus, mps, cdi, reporter)
+    fitter = providers.Singleton(Fitter, stock, policies, ledger, tuner, gpus, mps, cdi, reporter)
 
+    driver_pause = providers.Singleton(DriverPause, node_view, stock, gpus, mps)
     charts = providers.Singleton(Charts, node_name, health_file, stock, reporter)
     monitor = providers.Singleton(
         Monitor, settings.provided.health, boot_id, charts, stock, ledger, gpus, node_view, reporter, clock
@@ -117,6 +119,7 @@ class NodeGraph(containers.DeclarativeContainer):
 def node_graph(settings: Settings, adapters: Adapters) -> NodeGraph:
     graph = NodeGraph(settings=settings, adapters=adapters)
     # Singletons are not thread-safe, so all are made before any thread starts.
+    graph.driver_pause()
     graph.upkeep()
     graph.sweeper()
     graph.publisher()

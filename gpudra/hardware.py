@@ -34,6 +34,7 @@ def real_gpus(paths: DriverPaths, may_write: bool) -> Gpus:
         hook_path=paths.hook,
         host_root=paths.host_seen_at,
         create_device_nodes=may_write,
+        search_path=paths.search_path,
     )
 
 

@@ -35,7 +35,7 @@ def host_problems(settings: Settings, listing: Listing | None, real: bool, node:
 def _runtime_problems(
     settings: Settings, listing: Listing, real: bool, version: str
 ) -> Iterator[Problem | None]:
-    host, strategies = settings.driver.host_seen_at, listing.policy.config.options.list_strategies
+    host, strategies = settings.driver.host_seen_at, listing.policy.options.list_strategies
     assert host
     # The kubelet itself gives a container its simulated cards, whatever the strategy.
     classic = real and listing.through(Door.DEVICE_PLUGIN)

@@ -21,7 +21,7 @@ class Loop:
         self,
         name: str,
         step: Callable[[], object],
-        interval_seconds: float | Callable[[], float] | None = None,
+        interval_seconds: float | Callable[[], float | None] | None = None,
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
         """`on_change` is called when `problem` has changed."""

@@ -22,6 +22,8 @@ class DriverPaths:
     hook: Path | None = None
     host_seen_at: Path | None = None
     """Where this process sees the host's `/`."""
+    search_path: tuple[str, ...] = ()
+    """More directories of the driver root that hold its libraries or programs."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Settings:
     plugins_folder: Path = PLUGINS_FOLDER
     kubelet_socket: Path = KUBELET_SOCKET
     pod_resources_socket: Path = POD_RESOURCES_SOCKET
+    runtime_endpoint: str | None = None
+    """The container runtime's socket on the host. None has it looked for."""
     fake_gpus: str | None = None
     fake_gpus_from_node: bool = False
     http_endpoint: str | None = None

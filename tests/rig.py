@@ -142,6 +142,7 @@ class Rig:
 
     def reconcile(self):
         self.clock.advance(1)
+        self.graph.driver_pause().follow()
         self.graph.policies().refresh()
         self.graph.policies().learn(self.features)
         self.graph.upkeep().reconcile()

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from core.cards import Card, Driver, dotted
 from core.edits import ContainerEdits, DeviceNode, Mount
+from core.extras import Extras
 from core.mig import Partition
-from core.problems import Code, Unreachable
+from core.problems import Code, Problem, Unreachable
 
 _IN_CONTAINER = "/run/gpudra-fake-gpu"
 _CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
@@ -42,6 +43,9 @@ class ContainerFiles:
                 Mount(f"{_IN_CONTAINER}/driver", self._provide("driver", versions)),
             ),
         )
+
+    def extra_edits(self, extras: Extras) -> tuple[ContainerEdits, list[Problem]]:
+        return ContainerEdits(), []
 
     def card_edits(self, card: Card) -> ContainerEdits:
         mode = "Enabled" if card.mig_enabled else "Disabled" if card.mig_capable else None

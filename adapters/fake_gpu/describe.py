@@ -32,6 +32,8 @@ def describe(line: Line, before: Card | None) -> Card:
         pci_path=hardware.pci_path if bus_id else (),
         numa_node=hardware.numa_node if bus_id else None,
         nvlinks=line.ask(Call.NVLINK, hardware.nvlinks) or (),
+        fabric=line.ask(Call.FABRIC, line.card.fabric),
+        compute_mode=line.ask(Call.COMPUTE_MODE, line.card.settings.compute_mode),
     )
     enabled = line.ask(Call.MIG_MODE, line.card.mig_enabled if model.mig_profiles else None)
     if enabled is None and before and before.mig_capable:

@@ -23,6 +23,7 @@ class Call(StrEnum):
     ADDRESSING_MODE = "addressing-mode"
     PCI = "pci"
     NVLINK = "nvlink"
+    FABRIC = "fabric"
     UTILIZATION = "utilization"
     PROCESSES = "processes"
     # Settings

@@ -14,8 +14,18 @@ from adapters.fake_gpu.machine import Machine
 from adapters.fake_gpu.state import MachineState, SimulatedCard
 from core.cards import Card, ComputeMode, Driver, FaultyCard, Survey, TimeSlice, Usage, Vitals, Xid
 from core.edits import ContainerEdits
+from core.extras import Extras
 from core.mig import Partition, PartitionFailed, Placement
-from core.problems import Code, GpuCallFailed, GpudraError, GpuLost, NotSupported, Problem, Unreachable
+from core.problems import (
+    Code,
+    DriverClosed,
+    GpuCallFailed,
+    GpudraError,
+    GpuLost,
+    NotSupported,
+    Problem,
+    Unreachable,
+)
 
 
 class FakeGpus:
@@ -27,9 +37,11 @@ class FakeGpus:
         self._handles = Handles(machine)
         self._last_seen: dict[str, Card] = {}
         self._hung: dict[str, Problem] = {}
+        self._paused = False
         self._last_survey: tuple[object, Survey] | None = None
 
     def survey(self) -> Survey:
+        self._require_unpaused()
         state = self._machine.state()
         state.require_driver()
         self._handles.listen(state)
@@ -114,8 +126,19 @@ class FakeGpus:
             self._handles.listen(self._machine.state())
         self._handles.keep_closed(uuids)
 
+    def pause(self) -> bool:
+        self._paused = True
+        self._handles.close_all()
+        return True
+
+    def resume(self) -> None:
+        self._paused = False
+
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         return self._files.driver_edits(driver)
+
+    def extra_edits(self, extras: Extras) -> tuple[ContainerEdits, Sequence[Problem]]:
+        return self._files.extra_edits(extras)
 
     def card_edits(self, card: Card) -> ContainerEdits:
         self._require_node(card)
@@ -142,6 +165,7 @@ class FakeGpus:
 
     @contextmanager
     def _line(self, uuid: str) -> Iterator[Line]:
+        self._require_unpaused()
         with self._line_to(self._machine.card(uuid)) as line:
             yield line
 
@@ -165,6 +189,10 @@ class FakeGpus:
         with self._line(uuid) as line:
             describe.answers(line)
         line.call(call)
+
+    def _require_unpaused(self) -> None:
+        if self._paused:
+            raise DriverClosed
 
     def _require_node(self, card: Card) -> None:
         if self._machine.trip(card.uuid, Call.DEVICE_NODE):

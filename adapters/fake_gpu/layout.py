@@ -28,6 +28,7 @@ class CardSpec:
     persistence_mode: bool = True
     uuid: str | None = None
     minor: int | None = None
+    clique: str | None = None
 
 
 def lay_out(specs: Sequence[CardSpec], node_name: str) -> tuple[Hardware, ...]:
@@ -54,6 +55,7 @@ def _place(spec: CardSpec, index: int, node_name: str, nvlinks: tuple[str, ...])
         persistence_mode=spec.persistence_mode,
         mig_enabled=spec.mig_profiles is not None,
         mig_instances=carve(spec.model, identity, spec.mig_profiles) if spec.mig_profiles is not None else (),
+        clique=spec.clique,
     )
 
 

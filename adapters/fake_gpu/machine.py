@@ -10,7 +10,7 @@ from adapters.fake_gpu.driver import SimulatedDriver
 from adapters.fake_gpu.faults import Call, Failure, Fault, call_named
 from adapters.fake_gpu.health import struck
 from adapters.fake_gpu.state import MigInstance, SimulatedCard
-from core.cards import Xid
+from core.cards import FabricState, Xid
 from core.problems import BadInput, Code, Refusal
 
 _XIDS_KEPT = 256
@@ -70,6 +70,13 @@ class Machine(SimulatedDriver):
     def lose(self, gpu: str) -> None:
         """The card falls off the bus without an Xid, until a reset, a reboot or a driver reload."""
         self._alter(gpu, lambda card: replace(card, lost=True))
+
+    def set_fabric(self, gpu: str, state: FabricState) -> None:
+        """The fabric manager comes this far with the card, and no further until it is told to."""
+        if not self.state().named(gpu).hardware.model.reports_fabric:
+            cause = f"GPU {gpu} does not report a fabric"
+            raise BadInput(Code.BAD_FLAG, cause, "Simulate an h100, h200 or b200")
+        self._alter(gpu, lambda card: replace(card, fabric_state=state))
 
     def wear_out(self, gpu: str) -> None:
         """The card runs out of spare memory rows, until `mend`."""

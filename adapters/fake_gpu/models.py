@@ -28,6 +28,11 @@ class Model:
         """Ampere keeps the mode on the card, where it outlasts a reboot and changes only with a reset."""
         return self.architecture == "Ampere"
 
+    @property
+    def reports_fabric(self) -> bool:
+        """Before Hopper, a card on an NVSwitch cannot say whether the fabric is up."""
+        return self.nvswitch and self.compute_capability >= (9, 0)
+
 
 def _fixed_time_slice(name: str, architecture: str, capability: tuple[int, int], mib: int) -> Model:
     return Model(

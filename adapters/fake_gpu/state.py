@@ -5,7 +5,7 @@ from uuid import NAMESPACE_DNS, uuid5
 
 from adapters.fake_gpu.faults import Fault
 from adapters.fake_gpu.models import Model
-from core.cards import ComputeMode, TimeSlice, Xid
+from core.cards import ComputeMode, Fabric, FabricState, TimeSlice, Xid
 from core.mig import Partition, Placement
 from core.problems import BadInput, Code, DriverUnavailable, GpuLost
 
@@ -84,6 +84,7 @@ class Hardware:
     persistence_mode: bool
     mig_enabled: bool
     mig_instances: tuple[MigInstance, ...]
+    clique: str | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class SimulatedCard:
     worn_out: bool = False
     """It has no spare memory rows left."""
     faults: tuple[Fault, ...] = ()
+    fabric_state: FabricState = FabricState.REGISTERED
 
     @classmethod
     def installed(cls, hardware: Hardware) -> "SimulatedCard":
@@ -108,6 +110,13 @@ class SimulatedCard:
     @property
     def all_processes(self) -> int:
         return self.processes + sum(instance.processes for instance in self.mig_instances)
+
+    @property
+    def fabric(self) -> Fabric | None:
+        if not self.hardware.model.reports_fabric:
+            return None
+        registered = self.fabric_state is FabricState.REGISTERED
+        return Fabric(self.fabric_state, self.hardware.clique if registered else None)
 
     def instance(self, instance_id: int) -> MigInstance | None:
         return next((instance for instance in self.mig_instances if instance.id == instance_id), None)
@@ -128,6 +137,7 @@ class SimulatedCard:
             mig_enabled=self.mig_enabled != self.mig_switch_pending,
             worn_out=self.worn_out,
             faults=tuple(fault for fault in self.faults if not fault.blocks),
+            fabric_state=self.fabric_state,
         )
 
     def restarted(self) -> "SimulatedCard":

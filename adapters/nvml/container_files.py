@@ -1,32 +1,47 @@
 """What a container on real cards gets. This is on the path of every prepare, so it only looks at files."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from adapters.nvml import driver_files, linking, pci
 from adapters.nvml.device_nodes import CAPABILITIES, DeviceNodes, NodeMaker
 from adapters.nvml.hook import HookFinder, HookProgram
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.libraries import find_libraries, find_nvml
-from adapters.nvml.root import Root, Search
-from core.cards import Card, Driver
+from adapters.nvml.root import OWN_ROOT, Root, Search
+from core.cards import Card, Driver, Survey
 from core.edits import ContainerEdits, DeviceNode
+from core.extras import Extras
 from core.mig import Partition
-from core.problems import Code, Unreachable
+from core.problems import Code, Problem, Unreachable
 
 
 class ContainerFiles:
-    def __init__(self, root: Root, nodes: DeviceNodes, hooks: HookFinder, kernel: Kernel) -> None:
+    def __init__(
+        self,
+        root: Root,
+        host: Root | None,
+        kernel: Kernel,
+        hook: Path | None,
+        may_write: bool,
+        seconds: float,
+    ) -> None:
         self._root = root
-        self._nodes = nodes
-        self._hooks = hooks
+        self._nodes = DeviceNodes(root, host)
+        self._maker = NodeMaker(self._nodes, root, kernel, seconds) if may_write else None
+        # Our own `/` passes for the host's only where the operator has vouched for the path.
+        self._hooks = HookFinder((root, host or OWN_ROOT) if host or hook else (root,), hook, seconds)
         self._kernel = kernel
         self._installed = Search(root, self._find_installed)
 
-    def get_ready(self, driver: Driver) -> None:
-        """Does the slow parts ahead of time. What is missing is reported to whoever asks for it."""
+    def get_ready(self, survey: Survey) -> list[Problem]:
+        """Does the slow parts ahead of time, and returns warnings. What is missing fails whoever asks."""
+        if self._maker and survey.cards:
+            self._maker.make_missing(survey.cards)
         self._hooks.verify()
         with suppress(Unreachable):
-            self._installed.result((driver.version, self._hooks.current()))
+            self._installed.result((survey.driver.version, self._hooks.current()))
+        return []
 
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         # Nodes and sockets are few, and live in folders that change too often to be worth remembering.
@@ -37,19 +52,22 @@ class ContainerFiles:
             mounts=tuple(driver_files.sockets(self._root)),
         )
 
+    def extra_edits(self, extras: Extras) -> tuple[ContainerEdits, list[Problem]]:
+        return ContainerEdits(), []
+
     def card_edits(self, card: Card) -> ContainerEdits:
         drm = pci.drm_nodes(card.pci_bus_id, self._kernel.sys_root) if card.pci_bus_id else []
         nodes = self._nodes.find([f"nvidia{card.minor}"], (f"dri/{name}" for name in drm))
         hook = self._hooks.current()
         return ContainerEdits(device_nodes=nodes, hooks=hook.links(_by_path(card, nodes)) if hook else ())
 
-    def partition_edits(self, card: Card, partition: Partition, maker: NodeMaker | None) -> ContainerEdits:
+    def partition_edits(self, card: Card, partition: Partition) -> ContainerEdits:
         instance = f"gpu{card.minor}/gi{partition.instance_id}"
         minors = map(self._capability_minor, (instance, f"{instance}/ci{partition.compute_id}"))
         capabilities = {f"{CAPABILITIES}/nvidia-cap{minor}": minor for minor in minors}
-        if maker:
+        if self._maker:
             # A switch of MIG mode can give the card a minor that has no node yet.
-            maker.provide({f"nvidia{card.minor}": card.minor, **capabilities})
+            self._maker.provide({f"nvidia{card.minor}": card.minor, **capabilities})
         return self.card_edits(card) + ContainerEdits(device_nodes=self._nodes.find(capabilities, ()))
 
     def _capability_minor(self, capability: str) -> int:

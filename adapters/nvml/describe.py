@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from adapters.nvml import pci
-from adapters.nvml.device import Device
+from adapters.nvml.device import COMPUTE_MODES, Device
 from adapters.nvml.errors import Interrupted, Invalid
+from adapters.nvml.fabric import read_fabric
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.partitioner import Partitioner
 from core.cards import NVSWITCH, Card
@@ -47,9 +48,11 @@ class Descriptions:
         mig_enabled = _mig_enabled(device, card)
         # Switching MIG mode can change the minor number, and turns NVLinks off.
         if not card or card.mig_enabled != bool(mig_enabled) or time.monotonic() > expiry:
-            card = self._describe(device, uuid, mig_enabled)
-            self._known[uuid] = card, time.monotonic() + _KEEP_SECONDS
-        card = replace(card, index=device.index)
+            card = replace(self._describe(device, uuid, mig_enabled), fabric=card.fabric if card else None)
+            expiry = time.monotonic() + _KEEP_SECONDS
+        mode = COMPUTE_MODES.get(device.ask("nvmlDeviceGetComputeMode"))
+        card = replace(card, index=device.index, fabric=read_fabric(device, card.fabric), compute_mode=mode)
+        self._known[uuid] = card, expiry
         return self._partitioner.describe(device, card) if card.mig_capable else card
 
     def forget(self) -> None:

@@ -8,7 +8,8 @@ from adapters.nvml.errors import Interrupted
 from core.cards import ComputeMode, Usage
 from core.problems import GpuCallFailed, NotSupported
 
-_COMPUTE_MODES = {ComputeMode.DEFAULT: 0, ComputeMode.PROHIBITED: 2, ComputeMode.EXCLUSIVE_PROCESS: 3}
+COMPUTE_MODES = {0: ComputeMode.DEFAULT, 2: ComputeMode.PROHIBITED, 3: ComputeMode.EXCLUSIVE_PROCESS}
+_MODE_NUMBERS = {mode: number for number, mode in COMPUTE_MODES.items()}
 # Unlike the first version of the query, this one does not count the driver's own reserve as used.
 _MEMORY_V2 = 0x02000028
 
@@ -52,13 +53,12 @@ class Device:
 
     def compute_mode(self) -> ComputeMode:
         number = self.call("nvmlDeviceGetComputeMode")
-        for mode, known in _COMPUTE_MODES.items():
-            if known == number:
-                return mode
+        if mode := COMPUTE_MODES.get(number):
+            return mode
         raise NotSupported(f"GPU {self.index} is in compute mode {number}, which gpudra does not know")
 
     def set_compute_mode(self, mode: ComputeMode) -> None:
-        self.call("nvmlDeviceSetComputeMode", _COMPUTE_MODES[mode])
+        self.call("nvmlDeviceSetComputeMode", _MODE_NUMBERS[mode])
 
     def usage(self) -> Usage:
         memory = self.ask("nvmlDeviceGetMemoryInfo", _MEMORY_V2) or self.ask("nvmlDeviceGetMemoryInfo")

@@ -1,6 +1,7 @@
 """The GPU port, on real cards."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from adapters.nvml.census import Census
@@ -9,23 +10,22 @@ from adapters.nvml.container_files import ContainerFiles
 from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.describe import Descriptions
 from adapters.nvml.device import Device
-from adapters.nvml.device_nodes import DeviceNodes, NodeMaker
 from adapters.nvml.events import Inbox
-from adapters.nvml.hook import HookFinder
 from adapters.nvml.installation import InstalledDriver
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.launcher import Launcher
 from adapters.nvml.partitioner import Partitioner, mig_enabled
 from adapters.nvml.pci import nvidia_cards_present
 from adapters.nvml.quarantine import Quarantine
-from adapters.nvml.root import OWN_ROOT, Root
+from adapters.nvml.root import Root
 from adapters.nvml.supervisor import Supervisor
 from adapters.nvml.time_slice import TimeSlices
 from adapters.nvml.vitals import read_vitals
 from core.cards import Card, ComputeMode, Driver, Survey, TimeSlice, Usage, Vitals, Xid
 from core.edits import ContainerEdits
+from core.extras import Extras
 from core.mig import Partition, PartitionFailed, Placement
-from core.problems import GpuCallFailed, NotSupported
+from core.problems import GpuCallFailed, NotSupported, Problem
 
 _DEFAULT_DEADLINES = Deadlines()
 
@@ -45,35 +45,32 @@ class NvmlGpus:
         proc_root: Path = Path("/proc"),
         deadlines: Deadlines = _DEFAULT_DEADLINES,
         child_command: Sequence[str] = WORKER_COMMAND,
+        wrapper: Sequence[str] = (),
+        search_path: Sequence[str] = (),
     ) -> None:
         """Does no I/O.
 
         `host_driver_root` and `hook_path` are paths on the host. This process sees the driver root at
         `container_driver_root` and the host's `/` at `host_root`, which is where it looks for the hook, and
         for the device nodes of a driver root that has none. `create_device_nodes` lets `survey` load
-        nvidia-uvm and make missing nodes.
+        nvidia-uvm and make missing nodes. `search_path` names more directories of the driver root that hold
+        its libraries or programs. Every process that opens the driver is started through `wrapper`.
         """
-        root = Root(host_driver_root, container_driver_root)
+        root = Root(host_driver_root, container_driver_root, tuple(search_path))
         host = Root(Path("/"), host_root) if host_root else None
         kernel, seconds = Kernel(sys_root, proc_root), deadlines.program_seconds
         driver, quarantine = InstalledDriver(root, kernel), Quarantine(deadlines.retry_seconds)
         self._partitioner, self._inbox, self._deadlines = Partitioner(), Inbox(), deadlines
         census = Census(Descriptions(kernel, self._partitioner), quarantine, self._inbox)
-        nodes = DeviceNodes(root, host)
-        # Our own `/` passes for the host's only where the operator has vouched for the path.
-        hooks = HookFinder((root, host or OWN_ROOT) if host or hook_path else (root,), hook_path, seconds)
-        self._supervisor = Supervisor(driver, Launcher(child_command, deadlines), census, quarantine)
+        launcher = Launcher((*wrapper, *child_command), deadlines)
+        self._supervisor = Supervisor(driver, launcher, census, quarantine)
         self._sys_root = sys_root
-        self._time_slices = TimeSlices(root, driver, seconds)
-        self._files = ContainerFiles(root, nodes, hooks, kernel)
-        self._node_maker = NodeMaker(nodes, root, kernel, seconds) if create_device_nodes else None
+        self._time_slices = TimeSlices(root, driver, seconds, wrapper)
+        self._files = ContainerFiles(root, host, kernel, hook_path, create_device_nodes, seconds)
 
     def survey(self) -> Survey:
         survey = self._supervisor.survey()
-        if self._node_maker and survey.cards:
-            self._node_maker.make_missing(survey.cards)
-        self._files.get_ready(survey.driver)
-        return survey
+        return replace(survey, warnings=(*survey.warnings, *self._files.get_ready(survey)))
 
     def any_installed(self) -> bool:
         return nvidia_cards_present(self._sys_root)
@@ -128,14 +125,24 @@ class NvmlGpus:
     def let_go(self, uuids: Collection[str]) -> None:
         self._supervisor.let_go(uuids)
 
+    def pause(self) -> bool:
+        self._supervisor.close()
+        return True
+
+    def resume(self) -> None:
+        pass
+
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         return self._files.driver_edits(driver)
+
+    def extra_edits(self, extras: Extras) -> tuple[ContainerEdits, Sequence[Problem]]:
+        return self._files.extra_edits(extras)
 
     def card_edits(self, card: Card) -> ContainerEdits:
         return self._files.card_edits(card)
 
     def partition_edits(self, card: Card, partition: Partition) -> ContainerEdits:
-        return self._files.partition_edits(card, partition, self._node_maker)
+        return self._files.partition_edits(card, partition)
 
     def close(self) -> None:
         self._supervisor.close()

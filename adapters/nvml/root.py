@@ -31,6 +31,8 @@ class File:
 class Root:
     host: Path
     local: Path
+    search_path: tuple[str, ...] = ()
+    """The directories in it that the operator says hold the driver's libraries or programs."""
     visited: dict[str, Stamp | None] | None = field(default=None, compare=False)
     """If given, gains every folder that is looked into, as it was just before."""
 

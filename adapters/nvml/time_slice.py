@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from adapters.nvml.errors import from_nvidia_smi
 from adapters.nvml.installation import InstalledDriver
@@ -14,7 +15,8 @@ _ROW = re.compile(rf"Timeslice\s+({'|'.join(value.value for value in TimeSlice)}
 
 
 class TimeSlices:
-    def __init__(self, root: Root, driver: InstalledDriver, seconds: float) -> None:
+    def __init__(self, root: Root, driver: InstalledDriver, seconds: float, wrapper: Sequence[str]) -> None:
+        self._wrapper = wrapper
         self._root = root
         self._driver = driver
         self._seconds = seconds
@@ -30,7 +32,7 @@ class TimeSlices:
     def _compute_policy(self, uuid: str, *args: str) -> str:
         # The driver root is not on the loader's path, and putting it there would bring the host's libc too.
         preload = f"{self._driver.library().local} {os.environ.get('LD_PRELOAD', '')}".strip()
-        argv = (self._program(), "compute-policy", "-i", uuid, *args)
+        argv = (*self._wrapper, self._program(), "compute-policy", "-i", uuid, *args)
         outcome = run(argv, self._seconds, {"LD_PRELOAD": preload})
         if outcome.status:
             raise from_nvidia_smi(outcome.status, f"nvidia-smi {outcome}")

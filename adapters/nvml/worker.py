@@ -29,6 +29,11 @@ _ARRAYS = {
     "nvmlDeviceGetGpuInstances": pynvml.c_nvmlGpuInstance_t,
 }
 _ARRAY_LENGTH = 64
+# These fill a structure that the caller provides.
+_STRUCTURES = {
+    "nvmlDeviceGetGpuFabricInfo": pynvml.c_nvmlGpuFabricInfo_t,
+    "nvmlDeviceGetGpuFabricInfoV": pynvml.c_nvmlGpuFabricInfo_v2_t,
+}
 
 _replying = threading.Lock()
 
@@ -55,6 +60,8 @@ def _answer(call: str, args: list[Any]) -> dict[str, object]:
         function = _load if call == "load" else getattr(pynvml, call)
         if call in _ARRAYS:
             function = partial(_filled_array, function, _ARRAYS[call])
+        if call in _STRUCTURES:
+            function = partial(_filled_structure, function, _STRUCTURES[call])
         return {"result": _encode(function(*map(_decode, args)))}
     except pynvml.NVMLError as error:
         # pynvml wraps the names that it gets from the library in b'...'.
@@ -72,6 +79,11 @@ def _filled_array(function: Any, item_type: Any, *args: object) -> object:
     items, count = (item_type * _ARRAY_LENGTH)(), ctypes.c_uint(_ARRAY_LENGTH)
     function(*args, items, ctypes.byref(count))
     return items[: count.value]
+
+
+def _filled_structure(function: Any, structure_type: Any, *args: object) -> object:
+    function(*args, ctypes.byref(structure := structure_type()))
+    return structure
 
 
 def _decode(argument: Any) -> Any:

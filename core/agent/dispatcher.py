@@ -77,16 +77,16 @@ class Dispatcher:
                     self.on_change()
 
     def _relist(self, inventory: Inventory, policy: Policy, assignments: Sequence[Assignment]) -> Listing:
-        offers, unmet = divide(self._installed(inventory), policy)
+        offers, unmet = divide(self._installed(inventory), policy, inventory.driver)
         # The MPS daemon of a withdrawn card ends with its last pod, since it would block a reset.
-        kept = {o.gpu.name: o for o in offers if not (o.mps and inventory.withdrawal_of(o.gpu))}
+        kept = {o.gpu.name: o for o in offers if not (o.mps and inventory.must_be_closed(o.gpu))}
         waiting = self._leases.settle(kept, assignments, policy.dra_served)
         withheld = {o.gpu.name: problem for o in offers if (problem := _fault(o, inventory))} | waiting
         ready = [o for o in offers if o.door is Door.DEVICE_PLUGIN and o.gpu.name not in withheld]
-        wired = self._wirer.wire(ready, inventory.driver, policy.config.options) if inventory.driver else {}
+        wired = self._wirer.wire(ready, inventory.driver, policy.options) if inventory.driver else {}
         unwired = {name: outcome for name, outcome in wired.items() if isinstance(outcome, Problem)}
         devices = {str(it.offer.gpu.uuid): it for it in wired.values() if isinstance(it, Wiring)}
-        self._handout.counter = Counter(policy.config.options, devices)
+        self._handout.counter = Counter(policy.options, devices)
         self.is_changing_over = bool(waiting or unwired) or self._leases.any_closing
         problems = tuple(dict.fromkeys((*unmet, *waiting.values(), *unwired.values())))
         return Listing(inventory, policy, tuple(offers), withheld | unwired, problems)

@@ -85,13 +85,17 @@ class Herald:
 
 def _fault_of(gpu: Gpu, inventory: Inventory) -> Problem | None:
     if inventory.driver is None:
-        return inventory.problems[0]
+        return _if_fault(inventory.problems[0])
     withdrawal = inventory.withdrawal_of(gpu)
-    return withdrawal.problem if withdrawal and withdrawal.problem.code not in PRECAUTIONS else None
+    return _if_fault(withdrawal.problem) if withdrawal else None
 
 
 def _fault_of_name(name: str, inventory: Inventory) -> Problem | None:
     try:
         return _fault_of(inventory.find(name), inventory)
     except GpudraError as error:
-        return error.problem
+        return _if_fault(error.problem)
+
+
+def _if_fault(problem: Problem) -> Problem | None:
+    return None if problem.code in PRECAUTIONS else problem

@@ -49,6 +49,7 @@ class Inspector:
         blocking = (*(inventory.problems if cardless else ()), *(() if policy else config_faults), *obstacles)
         others = (
             *inventory.problems,
+            *inventory.warnings,
             *config_faults,
             *(policy.config.warnings if policy else ()),
             *(listing.problems if listing else ()),

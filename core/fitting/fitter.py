@@ -11,6 +11,7 @@ from core.mps import MpsDaemon
 from core.node.inventory import Gpu
 from core.node.ledger import Ledger
 from core.node.locks import NamedLocks
+from core.node.policy import PolicyKeeper
 from core.node.stock import Stock
 from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
@@ -41,6 +42,7 @@ class Fitter:
     def __init__(
         self,
         stock: Stock,
+        policies: PolicyKeeper,
         ledger: Ledger,
         tuner: Tuner,
         gpus: Gpus,
@@ -49,6 +51,7 @@ class Fitter:
         reporter: Reporter,
     ) -> None:
         self._stock = stock
+        self._policies = policies
         self._ledger = ledger
         self._tuner = tuner
         self._gpus = gpus

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from core.cards import Card, Driver, FaultyCard, Survey
+from core.cards import Card, ComputeMode, Driver, FaultyCard, Survey
 from core.devices import Taint, card_name_of, partition_name, without_replica
 from core.mig import Partition, Placement
-from core.problems import PRECAUTIONS, Code, Problem, Refusal, refusal
+from core.problems import PAUSES, PRECAUTIONS, Code, Problem, Refusal, refusal
 from core.records import Hold, KnownCards, MigMode, overlap
 
 _LOST = Taint("gpu.nvidia.com/gpu-lost")
@@ -87,6 +87,8 @@ class Inventory:
     """Each with its device name, if it ever had one."""
     vacant: bool = False
     """The machine has no NVIDIA card, so that offering none is no fault."""
+    warnings: tuple[Problem, ...] = ()
+    """What is amiss with the driver's installation, though it keeps no card from use."""
 
     @classmethod
     def without_driver(cls, problem: Problem) -> "Inventory":
@@ -106,6 +108,10 @@ class Inventory:
     def withdrawal_of(self, gpu: Gpu) -> Withdrawal | None:
         ones = (it for it in self.withdrawals if it.uuid == gpu.card.uuid and overlap(it.slices, gpu.slices))
         return next(ones, None)
+
+    def must_be_closed(self, gpu: Gpu) -> bool:
+        """Whether it is due for a reset, or its driver for replacement, which an idle client would block."""
+        return bool(self.withdrawal_of(gpu)) or any(problem.code in PAUSES for problem in self.problems)
 
     def gpu_named(self, name: str) -> Gpu:
         """Also by the name of a replica. Raises the reason if it cannot be had."""
@@ -152,17 +158,20 @@ def take_inventory(survey: Survey, known: KnownCards, withdrawals: Sequence[With
         problems = [
             Problem(Code.NO_GPUS, "The NVIDIA driver reports no GPUs", "Check nvidia-smi on the node")
         ]
-    return Inventory(survey.driver, gpus, tuple(problems), withdrawals, faulty)
+    return Inventory(survey.driver, gpus, tuple(problems), withdrawals, faulty, warnings=survey.warnings)
 
 
 def as_left(card: Card, holds: Iterable[Hold]) -> Card:
-    """The card without the partitions and the MIG mode that these holds on it have brought about."""
+    """The card without the partitions and the modes that these holds on it have brought about."""
     for hold in holds:
         if hold.made:
             kept = (partition for partition in card.partitions if partition.placement.span != hold.slices)
             card = replace(card, partitions=tuple(kept))
-        for change in (change for change in hold.changes if isinstance(change.original, MigMode)):
-            card = replace(card, mig_enabled=change.original is MigMode.ON)
+        for original in (change.original for change in hold.changes):
+            if isinstance(original, MigMode):
+                card = replace(card, mig_enabled=original is MigMode.ON)
+            elif isinstance(original, ComputeMode):
+                card = replace(card, compute_mode=original)
     return replace(card, mig_enabled=True) if card.partitions else card
 
 

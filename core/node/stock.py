@@ -40,6 +40,7 @@ class Stock:
         self._known = KnownCards()
         self._survey_lock = threading.Lock()
         self._survey: Survey | Problem = _NOT_YET
+        self._pause: Problem | None = None
         self._withdrawals: tuple[Withdrawal, ...] = ()
         self._tried: set[tuple[str, str]] = set()
         self.inventory = Inventory.without_driver(_NOT_YET)
@@ -79,6 +80,16 @@ class Stock:
             self._withdrawals = tuple(withdrawals)
             self._take_stock()
 
+    def pause(self, why: Problem) -> None:
+        """Offer nothing, for this reason, until `resume`. It waits for no survey that is under way."""
+        self._pause = why
+        self._take_stock()
+
+    def resume(self) -> None:
+        self.look_again()
+        self._pause = None
+        self._take_stock()
+
     def learn(self, card: Card, time_slice_configurable: bool) -> None:
         """Correct what is known of a card, from how it answered a claim."""
         if isinstance(survey := self._survey, Survey):
@@ -91,7 +102,7 @@ class Stock:
             try:
                 with self._ledger.witnessing() as records:
                     survey = self._gpus.survey()
-                holds = [hold for record in records for hold in record.holds if hold.obstructs]
+                holds = [hold for record in records for hold in record.holds if hold.made or hold.changes]
                 cards = (as_left(card, (it for it in holds if it.uuid == card.uuid)) for card in survey.cards)
                 self._name(survey := replace(survey, cards=tuple(cards)))
             except GpudraError as error:
@@ -103,7 +114,7 @@ class Stock:
     def _take_stock(self) -> None:
         """Reports each problem that is new."""
         with self._lock:
-            survey, before = self._survey, self.inventory
+            survey, before = self._pause or self._survey, self.inventory
             now = (
                 take_inventory(survey, self._known, self._withdrawals)
                 if isinstance(survey, Survey)
@@ -115,7 +126,7 @@ class Stock:
                 return
             self.inventory = now
         if not now.vacant:
-            warn_of_new(self._reporter, now.problems, before.problems)
+            warn_of_new(self._reporter, now.problems + now.warnings, before.problems + before.warnings)
         self.on_change()
 
     def _name(self, survey: Survey) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from core.cards import Card
+from core.cards import Card, Driver
 from core.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Sharing
 from core.devices import Feature
 from core.node.inventory import Gpu
@@ -19,7 +19,7 @@ _Outcome = Iterator[Offer | Problem]
 """Offers, and each thing that the config says and this node cannot do."""
 
 
-def divide(gpus: Sequence[Gpu], policy: Policy) -> tuple[list[Offer], list[Problem]]:
+def divide(gpus: Sequence[Gpu], policy: Policy, driver: Driver | None) -> tuple[list[Offer], list[Problem]]:
     outcome = [each for gpu in gpus for each in _divide_card(gpu, policy)]
     offers, unmet = replicate([each for each in outcome if isinstance(each, Offer)], policy.config)
     faults = [offer.fault for offer in offers if offer.fault]

@@ -5,7 +5,9 @@ from typing import Protocol
 
 from core.cards import Card, ComputeMode, Driver, Survey, TimeSlice, Usage, Vitals, Xid
 from core.edits import ContainerEdits
+from core.extras import Extras
 from core.mig import Partition, Placement
+from core.problems import Problem
 
 
 class Gpus(Protocol):
@@ -94,6 +96,16 @@ class Gpus(Protocol):
         next survey, in a new epoch.
         """
 
+    def pause(self) -> bool:
+        """Close the whole driver, so that it can be unloaded, and open nothing until `resume`. Never raises.
+
+        Meanwhile, calls that need the driver raise DriverUnavailable. Returns False if something is stuck in
+        the kernel with the driver open; a repeat tells when that has ended.
+        """
+
+    def resume(self) -> None:
+        """The next survey takes up whichever driver is there then, in a new epoch. Never raises."""
+
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         """What every GPU container needs: control devices, libraries, programs and firmware.
 
@@ -101,6 +113,9 @@ class Gpus(Protocol):
         no child process. They name only what exists now, and raise Unreachable (DriverFilesMissing) rather
         than leave out something essential.
         """
+
+    def extra_edits(self, extras: Extras) -> tuple[ContainerEdits, Sequence[Problem]]:
+        """What every GPU container needs for these extras, and a problem for each that the host lacks."""
 
     def card_edits(self, card: Card) -> ContainerEdits:
         """What a container needs for this card, beyond `driver_edits`."""

@@ -95,6 +95,14 @@ def run(
     pod_resources_socket: Annotated[
         Path, Option(envvar="POD_RESOURCES_SOCKET", help="Where the kubelet says which pods hold devices.")
     ] = POD_RESOURCES_SOCKET,
+    container_runtime_endpoint: Annotated[
+        str | None,
+        Option(
+            envvar="CONTAINER_RUNTIME_ENDPOINT",
+            metavar="SOCKET",
+            help="The container runtime's socket on the host, as the kubelet has it. Default: look for it.",
+        ),
+    ] = None,
     http_endpoint: options.HttpEndpoint = None,
     metrics_path: options.MetricsPath = "/metrics",
     log_format: options.LogFormatChoice = LogFormat.TEXT,
@@ -121,6 +129,7 @@ def run(
         plugins_folder=plugins_folder.absolute(),
         kubelet_socket=kubelet_socket.absolute(),
         pod_resources_socket=pod_resources_socket.absolute(),
+        runtime_endpoint=container_runtime_endpoint,
         fake_gpus=fake_gpus,
         fake_gpus_from_node=fake_gpus_from_node,
         http_endpoint=http_endpoint,

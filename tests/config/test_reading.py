@@ -55,7 +55,9 @@ def sliced(entry, block=""):
 
 
 def test_defaults_that_are_spelt_out_give_no_warning():
-    assert read(DEFAULTS_SPELT_OUT) == Config("a", has_plugin_keys=True)
+    # NVIDIA's default list strategy is a choice once it is written down. Left out, the agent chooses.
+    envvar = PluginOptions(list_strategies=(ListStrategy.ENVVAR,))
+    assert read(DEFAULTS_SPELT_OUT) == Config("a", has_plugin_keys=True, options=envvar)
 
 
 def test_every_option_takes_effect():

@@ -19,6 +19,7 @@ _CALLS = {
     "GetAddressingMode": Call.ADDRESSING_MODE,
     "GetPciInfo_v3": Call.PCI,
     "GetNvLinkState": Call.NVLINK,
+    "GetGpuFabricInfo": Call.FABRIC,
     "GetUtilizationRates": Call.UTILIZATION,
     "GetComputeRunningProcesses_v2": Call.PROCESSES,
     "GetComputeRunningProcesses_v3": Call.PROCESSES,

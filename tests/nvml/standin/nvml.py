@@ -3,16 +3,18 @@
 import struct
 from collections.abc import Callable
 from enum import IntEnum
+from uuid import UUID
 
 from adapters.fake_gpu.health import vitals_of
 from adapters.fake_gpu.state import SimulatedCard
-from core.cards import NVSWITCH, ComputeMode
+from core.cards import NVSWITCH, ComputeMode, FabricState
 
 COMPUTE_MODES = {0: ComputeMode.DEFAULT, 2: ComputeMode.PROHIBITED, 3: ComputeMode.EXCLUSIVE_PROCESS}
 SWITCH_BUS_ID = "0000:f0:00.0"
 
 _MIB = 1024**2
 _RECOVERY_ACTION, _UNSIGNED_INT = 230, 1
+_IN_PROGRESS, _COMPLETED = 2, 3
 _RESERVED_BYTES = 448 * _MIB
 _BRANDS = {"Tesla": 2, "GeForce": 5, "NvidiaRTX": 13, "Nvidia": 14}
 _ARCHITECTURES = (
@@ -127,6 +129,14 @@ def _compute_mode(card: SimulatedCard, _: int) -> bytes:
     return numbers(*(number for number, mode in COMPUTE_MODES.items() if mode is card.settings.compute_mode))
 
 
+def _fabric(card: SimulatedCard, _: int) -> bytes:
+    supported(fabric := card.fabric)
+    cluster, _, clique = (fabric.clique or f"{UUID(int=0)}.0").partition(".")
+    status = Status.UNKNOWN if fabric.state is FabricState.FAILED else Status.SUCCESS
+    state = _IN_PROGRESS if fabric.state is FabricState.IN_PROGRESS else _COMPLETED
+    return struct.pack("16s2IB", UUID(cluster).bytes, status, int(clique), state)
+
+
 def _known(value: int | None) -> int:
     supported(value is not None)
     return value
@@ -158,6 +168,7 @@ QUERIES: dict[str, Callable[..., bytes]] = {
     "GetMemoryInfo": _memory_v1,
     "GetMemoryInfo_v2": _memory_v2,
     "GetAddressingMode": _addressing_mode,
+    "GetGpuFabricInfo": _fabric,
     "GetMigMode": _mig_mode,
     "GetComputeMode": _compute_mode,
     "GetUtilizationRates": _utilization,
