@@ -29,8 +29,22 @@ Feature: Node labels, without Node Feature Discovery
       """
     Then the node has the labels:
       | label                  | value |
-      | nvidia.com/gpu.present |       |
+      | nvidia.com/gpu.present | true  |
       | nvidia.com/gpu.product |       |
+
+  Scenario: A label that someone else wrote is neither changed nor removed
+    Given a node with the GPUs "t4:2"
+    When the node is labelled "nvidia.com/gpu.family=budget"
+    And the node is labelled "nvidia.com/mig.strategy=mixed"
+    Then the node has the labels:
+      | label                   | value    |
+      | nvidia.com/gpu.family   | budget   |
+      | nvidia.com/mig.strategy | mixed    |
+      | nvidia.com/gpu.product  | Tesla-T4 |
+    When the node's label "nvidia.com/gpu.family" is removed
+    Then the node has the labels:
+      | label                 | value  |
+      | nvidia.com/gpu.family | turing |
 
   Scenario Outline: On a mixed node they describe the main model, wherever the odd card sits
     Given a node with the GPUs "<cards>"

@@ -8,6 +8,8 @@ from core.claims import Ref
 from core.problems import Code, Refusal
 
 Json = dict[str, Any]
+Labels = Mapping[str, str | tuple[str, ...]]
+"""Selects the objects that have each label with that value, or with one of those values."""
 
 DRA_GROUP = "resource.k8s.io"
 DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
@@ -61,7 +63,7 @@ class Api(Protocol):
         kind: Kind,
         namespace: str = "",
         fields: Mapping[str, str] | None = None,
-        labels: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
     ) -> list[Json]:
         """With no namespace, in all of them."""
 
@@ -72,7 +74,8 @@ class Api(Protocol):
 
     def replace(self, kind: Kind, body: Json) -> Json: ...
 
-    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json: ...
+    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json, manager: str = "") -> Json:
+        """The server records `manager`, or else a name for the client, as the writer of what changes."""
 
     def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
         """Of the rest of the patch only a resourceVersion counts, which must be the present one."""

@@ -11,10 +11,11 @@ import urllib3
 from kubernetes.client.configuration import Configuration
 from kubernetes.client.rest import RESTClientObject
 
-from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Json, Kind, NotFound, ref_of
+from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Json, Kind, Labels, NotFound, ref_of
 from adapters.k8s.credentials import Token
 from adapters.k8s.express import Express, can_serve
 from adapters.k8s.failures import answered, status_object, unreachable
+from adapters.k8s.field_managers import GPUDRA
 from adapters.k8s.selection import JSON, Selection, selector
 from core.problems import Code, GpudraError, Refusal
 
@@ -63,9 +64,9 @@ class LiveApi:
         kind: Kind,
         namespace: str = "",
         fields: Mapping[str, str] | None = None,
-        labels: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
     ) -> list[Json]:
-        selection = Selection(namespace, selector(fields or {}), selector(labels or {}))
+        selection = Selection(namespace, selector(fields or {}), _label_selector(labels or {}))
         return [body for page in self.pages(kind, selection) for body in page.get("items") or ()]
 
     def pages(self, kind: Kind, selection: Selection) -> Iterator[Json]:
@@ -96,8 +97,9 @@ class LiveApi:
         ref = ref_of(body)
         return self.call("PUT", self._path(kind, ref.namespace, ref.name), body)
 
-    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
-        return self.call("PATCH", self._path(kind, namespace, name), merge_patch)
+    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json, manager: str = "") -> Json:
+        query = f"?{urlencode({'fieldManager': manager})}" if manager else ""
+        return self.call("PATCH", self._path(kind, namespace, name) + query, merge_patch)
 
     def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
         return self.call("PATCH", f"{self._path(kind, namespace, name)}/status", merge_patch)
@@ -171,7 +173,7 @@ class LiveApi:
         return response
 
     def _headers(self, accept: str) -> dict[str, str]:
-        headers = {"Accept": accept, "User-Agent": "gpudra"}
+        headers = {"Accept": accept, "User-Agent": GPUDRA}
         return headers | {"Authorization": token} if (token := self._token.current()) else headers
 
     def _failure(self, status: int, content: bytes) -> GpudraError:
@@ -206,3 +208,10 @@ class LiveApi:
             yield
         except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
             raise unreachable(self.address, error) from error
+
+
+def _label_selector(labels: Labels) -> str:
+    return ",".join(
+        f"{key}={wanted}" if isinstance(wanted, str) else f"{key} in ({','.join(wanted)})"
+        for key, wanted in labels.items()
+    )

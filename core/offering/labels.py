@@ -41,7 +41,7 @@ _ENGINES = ("copy", "decoder", "encoder", "jpeg", "ofa")
 _PROFILE_FACTS = ("multiprocessors", "slices.gi", "slices.ci", *(f"engines.{name}" for name in _ENGINES))
 _MODEL_KEYS = tuple(f"gpu.{fact}" for fact in (*_RESOURCE_FACTS, *_PROFILE_FACTS))
 _COMPUTE_KEYS = ("gpu.compute.major", "gpu.compute.minor", "gpu.family")
-_NODE_KEYS = ("gpu.present", "gpu.machine", "mig.capable", "mig.strategy", "mps.capable")
+_NODE_KEYS = ("gpu.present", "gpu.machine", "gpu.clique", "mig.capable", "mig.strategy", "mps.capable")
 
 LABEL_KEYS = tuple(
     f"nvidia.com/{key}" for key in (*_DRIVER_KEYS, *_CUDA_KEYS, *_MODEL_KEYS, *_COMPUTE_KEYS, *_NODE_KEYS)
@@ -62,7 +62,8 @@ def node_labels(
 ) -> dict[str, str | None]:
     """None means that the node must not have that label.
 
-    It has every key of LABEL_KEYS, those of the node's profiles, and those of any profile among `present`.
+    It has the keys of LABEL_KEYS, those of the node's profiles, and those of any profile among `present`.
+    Excluding every card leaves `gpu.present` as it is, because the agent's own pod may be placed by it.
     """
     facts: _Facts = {}
     # A card in MIG mode with no partitions counts: whoever partitions it finds it by these labels.
@@ -75,8 +76,11 @@ def node_labels(
             | _compute_facts(model[0].gpu.card.compute_capability)
             | _node_facts(offered, machine)
             | _mig_facts(offered, strategy)
+            | _fabric_facts(offers)
         )
     labels = dict.fromkeys((*LABEL_KEYS, *filter(_PROFILE_KEY.fullmatch, present)))
+    if offers and not offered:
+        del labels["nvidia.com/gpu.present"]
     return labels | {f"nvidia.com/{key}": value for key, value in facts.items()}
 
 
@@ -198,6 +202,12 @@ def _node_facts(offers: Sequence[Offer], machine: str | None) -> _Facts:
         # It means that MPS is configured, not that the cards could do it.
         "mps.capable": "true" if any(offer.mps for offer in offers) else "false",
     }
+
+
+def _fabric_facts(offers: Sequence[Offer]) -> _Facts:
+    """Cards outside a fabric do not count. If the others disagree, the node has no clique."""
+    cliques = {fabric.clique for offer in offers if (fabric := offer.gpu.card.fabric) and fabric.clique}
+    return {"gpu.clique": cliques.pop() if len(cliques) == 1 else None}
 
 
 def _legal(text: str, suffix: str = "") -> str:

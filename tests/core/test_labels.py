@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.models import MODELS
 from core.cards import Card, Driver
 from core.node.inventory import Gpu
 from core.offering.labels import LABEL_KEYS, node_labels
@@ -86,7 +88,29 @@ def test_a_display_card_does_not_speak_for_the_node():
 def test_excluded_cards_do_not_count():
     excluded = offer("NVIDIA H100", 81559, door=Door.NONE)
     assert labels_of(excluded, excluded, offer("Tesla T4")) == labels_of(offer("Tesla T4"))
-    assert node_labels(DRIVER, [excluded], None) == dict.fromkeys(LABEL_KEYS)
+
+
+def test_a_node_whose_cards_are_all_excluded_loses_every_label_but_the_one_that_agents_are_placed_by():
+    labels = node_labels(DRIVER, [offer("Tesla T4", door=Door.NONE)], None)
+    assert labels == dict.fromkeys(set(LABEL_KEYS) - {"nvidia.com/gpu.present"})
+
+
+RACK = "7b968a6d-c8aa-45e1-9e07-e1e51be99c31"
+
+
+@pytest.mark.parametrize(
+    ("cliques", "expected"),
+    [
+        ([f"{RACK}.1", f"{RACK}.1"], f"{RACK}.1"),
+        ([None, f"{RACK}.32766"], f"{RACK}.32766"),
+        ([f"{RACK}.1", f"{RACK}.2"], None),
+        ([f"{RACK}.1", f"0{RACK[1:]}.1"], None),
+        ([None, None], None),
+    ],
+)
+def test_the_clique_is_that_of_the_cards_in_a_fabric_if_they_agree(cliques, expected):
+    cards = [CardSpec(MODELS["b200"], clique=clique) for clique in cliques]
+    assert labels_on(cards, "version: v1")["gpu.clique"] == expected
 
 
 def labels_on(cards, config, present=(), prefix=""):

@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from adapters.k8s.api import SLICE, Conflict, Json, Kind, NotFound, dig, ref_of
+from adapters.k8s.api import NODE, SLICE, Conflict, Json, Kind, Labels, NotFound, dig, ref_of
+from adapters.k8s.field_managers import label_managers, managed_fields
 from adapters.k8s.memory.rules import slice_faults
 from core.problems import Code, Refusal
 
 Observer = Callable[[Json | None, Json | None], None]
 """Is given an object as it was and as it is. None stands for not existing."""
+
+_UNNAMED_MANAGER = "kubectl"
 
 
 class MemoryApi:
@@ -42,7 +45,7 @@ class MemoryApi:
         kind: Kind,
         namespace: str = "",
         fields: Mapping[str, str] | None = None,
-        labels: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
     ) -> list[Json]:
         fields = fields or {}
         node = fields.get("spec.nodeName")
@@ -51,7 +54,7 @@ class MemoryApi:
             for key, body in (self._on_node[kind, node] if node else self._objects[kind]).items()
             if namespace in ("", key[0])
             and all(dig(body, *path.split(".")) == fields[path] for path in fields)
-            and (not labels or labels.items() <= (body["metadata"].get("labels") or {}).items())
+            and (not labels or _has_labels(body, labels))
         ]
 
     def create(self, kind: Kind, body: Json) -> Json:
@@ -64,15 +67,15 @@ class MemoryApi:
     def try_create(self, kind: Kind, body: Json) -> Json:
         return body
 
-    def replace(self, kind: Kind, body: Json) -> Json:
+    def replace(self, kind: Kind, body: Json, manager: str = "") -> Json:
         ref = ref_of(body)
         old = self.get(kind, ref.name, ref.namespace)
         if body["metadata"].get("resourceVersion") not in (None, old["metadata"]["resourceVersion"]):
             raise Conflict(f'{kind.plural} "{ref.name}" has been modified')
-        return self._store(kind, old, merge(body, {"metadata": {"uid": old["metadata"]["uid"]}}))
+        return self._store(kind, old, merge(body, {"metadata": {"uid": old["metadata"]["uid"]}}), manager)
 
-    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
-        return self.replace(kind, merge(self.get(kind, name, namespace), merge_patch))
+    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json, manager: str = "") -> Json:
+        return self.replace(kind, merge(self.get(kind, name, namespace), merge_patch), manager)
 
     def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
         version = {"resourceVersion": dig(merge_patch, "metadata", "resourceVersion")}
@@ -86,9 +89,11 @@ class MemoryApi:
             del self._objects[kind][_key(old)]
             self._changed(kind, old, None)
 
-    def _store(self, kind: Kind, old: Json | None, body: Json) -> Json:
+    def _store(self, kind: Kind, old: Json | None, body: Json, manager: str = "") -> Json:
         if kind is SLICE and (fault := next(slice_faults(body), None)):
             raise Refusal(Code.API_REFUSED, f"ResourceSlice {ref_of(body)} is invalid: {fault}", fault.remedy)
+        if kind is NODE:
+            body["metadata"]["managedFields"] = _managed_fields(old, body, manager or _UNNAMED_MANAGER)
         body["metadata"]["resourceVersion"] = str(self.revision + 1)
         self._objects[kind][_key(body)] = body
         self._changed(kind, old, body)
@@ -117,6 +122,22 @@ def merge(body: Any, patch: Any) -> Any:
         else:
             merged[name] = merge(merged.get(name), value)
     return merged
+
+
+def _has_labels(body: Json, wanted: Labels) -> bool:
+    labels = body["metadata"].get("labels") or {}
+    return all(labels.get(key) in ((it,) if isinstance(it, str) else it) for key, it in wanted.items())
+
+
+def _managed_fields(old: Json | None, new: Json, manager: str) -> list[Json]:
+    """Only the writers of labels are recorded, since nothing reads any other."""
+    before, after = (dig(body, "metadata", "labels") or {} for body in (old, new))
+    if old and before == after:
+        return list(old["metadata"]["managedFields"])
+    managers = label_managers(old)
+    return managed_fields(
+        {key: managers[key] if key in before and before[key] == after[key] else {manager} for key in after}
+    )
 
 
 def _is_kept(body: Json) -> bool:
