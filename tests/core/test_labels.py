@@ -194,7 +194,8 @@ OFFERS = st.builds(
 @given(st.lists(OFFERS, max_size=3), TEXT, TEXT)
 def test_every_label_is_legal(offers, version, machine):
     labels = node_labels(Driver(version, None, "1"), offers, machine)
-    assert tuple(labels) == LABEL_KEYS
+    all_excluded = {offer.door for offer in offers} == {Door.NONE}
+    assert labels.keys() == set(LABEL_KEYS) - ({"nvidia.com/gpu.present"} if all_excluded else set())
     assert all(LEGAL.fullmatch(value or "") for value in labels.values())
 
 
