@@ -25,18 +25,18 @@ DEVICE_CLASSES = Path(__file__).parents[1] / "deploy/device-classes.yaml"
 
 
 class RealHost:
-    def __init__(self, node, flags, env=None):
+    def __init__(self, node, flags, env=None, wrapper=()):
         self.name = node.name
         self.state = node.path(Settings(node.name).state_folder)
         self.agent = None
-        self._node, self._flags, self._env = node, flags, env
+        self._node, self._flags, self._env, self._wrapper = node, flags, env, wrapper
 
     @property
     def machine(self):
         return agents_machine(self._node.path(PLUGINS_FOLDER), lambda: self._node.boot_id)
 
     def start_agent(self):
-        self.agent = self._node.spawn("agent", [GPUDRA, "run", *self._flags], self._env)
+        self.agent = self._node.spawn("agent", [*self._wrapper, GPUDRA, "run", *self._flags], self._env)
         self.await_log("Registered with the kubelet")
 
     def await_log(self, text):
@@ -112,9 +112,9 @@ class RealWorld(LiveNamespace):
         amounts = self.api.get(NODE, self.node.name)["status"]["allocatable"]
         return {name: int(n) for name, n in amounts.items() if name.startswith("nvidia.com/") and n != "0"}
 
-    def start_agent(self, *flags, env=None, until="Published devices"):
+    def start_agent(self, *flags, env=None, until="Published devices", wrapper=()):
         assert not self.hosts, "the real cluster has one node"
-        self.hosts.append(host := RealHost(self.node, flags, env))
+        self.hosts.append(host := RealHost(self.node, flags, env, wrapper))
         host.start_agent()
         host.await_log(until)
         return host

@@ -14,7 +14,8 @@ from tests.harness.fixtures import skip_outside_ci
 
 PACKAGES = ("libnvidia-ml1", "libcuda1", "nvidia-smi", "nvidia-cuda-mps")
 LIBRARIES = "usr/lib/x86_64-linux-gnu/nvidia/current"
-NEEDED_PROGRAMS = ("apt-get", "dpkg", "cc", "mount", "nsenter", "setpriv", "unshare", "xz")
+CUDA_VERSION = (12, 4)
+NEEDED_PROGRAMS = ("apt-get", "dpkg", "cc", "mount", "setpriv", "unshare", "xz")
 
 
 @cache

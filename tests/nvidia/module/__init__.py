@@ -1,0 +1,1 @@
+"""A pretend NVIDIA kernel module, which answers from a simulated machine."""

@@ -1,0 +1,43 @@
+"""The driver's device nodes while they are open."""
+
+import select
+import socket
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+NVIDIA_MAJOR = 195
+CONTROL_MINOR = 255
+# The real numbers are dynamic. These are reserved for local use, so no driver of this machine has them.
+UVM_MAJOR = 120
+CAPS_MAJOR = 121
+
+
+@dataclass(eq=False)
+class OpenFile:
+    connection: socket.socket
+    inode: int
+    """The inode of the caller's end of the connection, by which its descriptors are recognised."""
+    node: str
+    """The name under /dev."""
+    driver_load: int
+    gpu: str | None = None
+    capability: str | None = None
+    release: Callable[[], None] = lambda: None
+    events: deque[Any] = field(default_factory=deque)
+
+    @property
+    def is_closed(self) -> bool:
+        """This is true as soon as the last descriptor has gone, before the server has noticed."""
+        poller = select.poll()
+        with suppress(ValueError):
+            poller.register(self.connection, select.POLLRDHUP)
+            return bool(poller.poll(0))
+        return True
+
+    def post(self, event: Any) -> None:
+        self.events.append(event)
+        with suppress(OSError):
+            self.connection.send(b"!")

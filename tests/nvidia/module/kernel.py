@@ -1,0 +1,147 @@
+"""What the module remembers: which nodes are open, and the objects that their users have made."""
+
+import errno
+import itertools
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from adapters.fake_gpu.faults import Call, Failure
+from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.state import MachineState, SimulatedCard
+
+from .capabilities import capability_names
+from .files import CAPS_MAJOR, CONTROL_MINOR, NVIDIA_MAJOR, UVM_MAJOR, OpenFile
+from .process import Process
+
+_NODES_WITHOUT_A_CARD = {
+    (NVIDIA_MAJOR, CONTROL_MINOR): "nvidiactl",
+    (UVM_MAJOR, 0): "nvidia-uvm",
+    (UVM_MAJOR, 1): "nvidia-uvm-tools",
+}
+_LOOK_FOR_STOP_SECONDS = 0.05
+
+
+@dataclass(eq=False)
+class Resource:
+    """An object of the resource manager (RM). A client is the root of a tree of them."""
+
+    kind: int
+    handle: int
+    parent: "Resource | None"
+    file: OpenFile
+    """The file through which it was made. It goes when that is closed."""
+    owner: Process
+    gpu: str | None = None
+    instance_id: int | None = None
+    """For a subscription, the partition that it holds, with `compute_id`."""
+    compute_id: int | None = None
+    notifier: int | None = None
+    """For an event, what it waits for, and `wakes` is where it is posted."""
+    wakes: OpenFile | None = None
+    enabled_notifiers: set[int] = field(default_factory=set)
+
+    def lineage(self) -> list["Resource"]:
+        return [self, *(self.parent.lineage() if self.parent else ())]
+
+    @property
+    def client(self) -> "Resource":
+        return self.lineage()[-1]
+
+
+class Kernel:
+    """It takes no lock, because any call may block in the machine. Each change is one step on a dict."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.stopping = threading.Event()
+        self.trace: Callable[[str], None] | None = None
+        self.workload = Process(os.getpid())
+        """The simulated processes are taken to be in the same PID namespace as this real one."""
+        self.new_handles = itertools.count(0xC1D00001)
+        self.resources: dict[tuple[int, int], Resource] = {}
+        """By the client's handle and their own."""
+        self._files: dict[int, OpenFile] = {}
+
+    def open(self, connection: socket.socket, device: int, inode: int) -> OpenFile:
+        state, major, minor = self.machine.state(), os.major(device), os.minor(device)
+        if not state.driver_loaded or major not in (NVIDIA_MAJOR, UVM_MAJOR, CAPS_MAJOR):
+            raise _error(errno.ENXIO)
+        file = OpenFile(connection, inode, _NODES_WITHOUT_A_CARD.get((major, minor), ""), state.driver_loads)
+        if major == CAPS_MAJOR:
+            file.node, file.capability = f"nvidia-caps/nvidia-cap{minor}", capability_names().get(minor)
+        elif not file.node:
+            file.node, file.gpu = f"nvidia{minor}", _with_minor(state, minor).hardware.uuid
+            file.release = self._open_card(file.gpu)
+        if self.trace:
+            self.trace(f"open {file.node} {file.capability or ''}")
+        self._files[inode] = file
+        return file
+
+    def close(self, file: OpenFile) -> None:
+        if self._files.pop(file.inode, None):
+            self.free(lambda resource: resource.file is file)
+            file.release()
+
+    def files(self) -> list[OpenFile]:
+        """Return those that are open at this moment."""
+        for file in list(self._files.values()):
+            if file.is_closed:
+                self.close(file)
+        return list(self._files.values())
+
+    def live_resources(self) -> list[Resource]:
+        self.files()
+        return list(self.resources.values())
+
+    def files_of(self, process: Process) -> dict[int, OpenFile]:
+        """Return the nodes that a process has open, by descriptor."""
+        return {fd: file for fd, inode in process.sockets().items() if (file := self._files.get(inode))}
+
+    def free(self, doomed: Callable[[Resource], bool]) -> None:
+        """Free these objects, and all that is below them."""
+        for key, resource in list(self.resources.items()):
+            if any(map(doomed, resource.lineage())):
+                self.resources.pop(key, None)
+
+    def is_started(self, card: SimulatedCard) -> bool:
+        """The module starts a card at its first `open`, and stops it at its last `close`."""
+        uuid = card.hardware.uuid
+        held = card.hardware.persistence_mode or card.all_processes
+        return bool(held) or any(file.gpu == uuid for file in self.files())
+
+    def meet_fault(self, gpu: str, call: Call) -> Failure | None:
+        """Wait out a stall or a hang. Return the failure, if the call is to fail."""
+        if not (fault := self.machine.trip(gpu, call)):
+            return None
+        if not fault.blocks:
+            return fault.failure
+        end = time.monotonic() + (fault.seconds if fault.failure is Failure.STALL else float("inf"))
+        while time.monotonic() < end and not self.stopping.is_set():
+            if self.machine.await_mending(gpu, fault, _LOOK_FOR_STOP_SECONDS):
+                break
+        return None
+
+    def _open_card(self, gpu: str) -> Callable[[], None]:
+        """As in nv_open_device, only starting a card touches it. So a lost one opens while it is held."""
+        if self.meet_fault(gpu, Call.OPEN):
+            raise _error(errno.EIO)
+        if not (card := self.machine.state().named(gpu)).lost:
+            return self.machine.attach(gpu)
+        if not self.is_started(card):
+            raise _error(errno.EIO)
+        return lambda: None
+
+
+def _with_minor(state: MachineState, minor: int) -> SimulatedCard:
+    for card in state.cards:
+        if card.hardware.minor == minor:
+            return card
+    raise _error(errno.ENODEV)
+
+
+def _error(number: int) -> OSError:
+    return OSError(number, os.strerror(number))

@@ -1,0 +1,100 @@
+"""The module's end of the socket through which preload.c passes on `open` and `ioctl`."""
+
+import errno
+import socket
+import struct
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from .files import OpenFile
+from .ioctls import ioctl
+from .kernel import Kernel
+from .process import Process
+
+_REQUEST, _ANSWER, _CREDENTIALS = struct.Struct("QQ"), struct.Struct("i"), struct.Struct("iII")
+_MOST_THREADS = 1024
+
+
+class Server:
+    """Each open file and each call has a thread, so that one which hangs holds up no other."""
+
+    def __init__(self, kernel: Kernel, path: Path) -> None:
+        self._kernel = kernel
+        self._threads = ThreadPoolExecutor(_MOST_THREADS, "pretend-nvidia")
+        self._bugs: list[BaseException] = []
+        self._connections: set[socket.socket] = set()
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._listener.bind(str(path))
+        self._listener.listen()
+        path.chmod(0o666)
+        self._acceptor = threading.Thread(target=self._accept, name="pretend-nvidia", daemon=True)
+        self._acceptor.start()
+
+    def stop(self) -> None:
+        """Raises the first bug in the module, which its caller saw only as EIO."""
+        self._kernel.stopping.set()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._acceptor.join()
+        self._listener.close()
+        for connection in list(self._connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        self._threads.shutdown()
+        if self._bugs:
+            raise self._bugs[0]
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                connection, _ = self._listener.accept()
+                self._connections.add(connection)
+                self._start(self._serve, connection)
+
+    def _serve(self, connection: socket.socket) -> None:
+        """The first request opens the node, and each later one is an ioctl on it."""
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        caller = Process(_CREDENTIALS.unpack(credentials)[0])
+        file: OpenFile | None = None
+        try:
+            if request := _receive(connection):
+                answer, device, inode = request
+                file = _answer(answer, partial(self._kernel.open, connection, device, inode))
+            while file and (request := _receive(connection)):
+                answer, command, address = request
+                self._start(_answer, answer, partial(ioctl, self._kernel, file, caller, command, address))
+        finally:
+            if file:
+                self._kernel.close(file)
+            self._connections.discard(connection)
+            connection.close()
+
+    def _start(self, work: Callable[..., object], *args: object) -> None:
+        self._threads.submit(work, *args).add_done_callback(self._note_bug)
+
+    def _note_bug(self, done: Future) -> None:
+        if bug := done.exception():
+            self._bugs.append(bug)
+
+
+def _receive(connection: socket.socket) -> tuple[socket.socket, int, int] | None:
+    with suppress(ConnectionError):
+        data, descriptors, _, _ = socket.recv_fds(connection, _REQUEST.size, 1)
+        if data:
+            return socket.socket(fileno=descriptors[0]), *_REQUEST.unpack(data)
+    return None
+
+
+def _answer(answer: socket.socket, call: Callable[[], OpenFile | None]) -> OpenFile | None:
+    result, error = None, errno.EIO
+    try:
+        result, error = call(), 0
+    except OSError as failure:
+        error = failure.errno
+    finally:
+        with answer, suppress(ConnectionError):
+            answer.send(_ANSWER.pack(error))
+    return result

@@ -1,0 +1,89 @@
+// Passes a program's calls on NVIDIA's device nodes to the pretend kernel module, and decides nothing itself.
+//
+// An open node is a connection to the module's socket, which $PRETEND_NVIDIA_SOCKET names. So dup, fork,
+// close, poll and the death of the process need no help here. module/server.py is the other end.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define NVIDIA_IOCTL_TYPE 'F'
+
+// Sends two numbers, with a socket for the answer, and waits. Each call has its own, so threads share nothing.
+static int ask(int node, uint64_t first, uint64_t second) {
+    int answer[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, answer) < 0) return -1;
+
+    uint64_t request[] = {first, second};
+    struct iovec data = {request, sizeof request};
+    union { struct cmsghdr header; char room[CMSG_SPACE(sizeof(int))]; } rights = {
+        .header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&rights.header), &answer[1], sizeof(int));
+    struct msghdr message = {
+        .msg_iov = &data, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
+    while (sendmsg(node, &message, MSG_NOSIGNAL) < 0 && errno == EINTR) {}
+    close(answer[1]);
+
+    int32_t error = EIO;  // It stays so if the module has gone.
+    while (recv(answer[0], &error, sizeof error, 0) < 0 && errno == EINTR) {}
+    close(answer[0]);
+    errno = error;
+    return error ? -1 : 0;
+}
+
+static int fail(int node, int error) {
+    close(node);
+    errno = error;
+    return -1;
+}
+
+static int open_node(dev_t device, int flags) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    strncpy(address.sun_path, getenv("PRETEND_NVIDIA_SOCKET") ?: "", sizeof address.sun_path - 1);
+    int node = socket(AF_UNIX, SOCK_SEQPACKET | (flags & O_CLOEXEC ? SOCK_CLOEXEC : 0), 0);
+    if (node < 0) return -1;
+    if (connect(node, (struct sockaddr *)&address, sizeof address) < 0) return fail(node, ENXIO);
+    struct stat identity;
+    if (fstat(node, &identity) < 0 || ask(node, device, identity.st_ino) < 0) return fail(node, errno);
+    return node;
+}
+
+// The real kernel goes first, so a missing node, its mode and the device cgroup all count.
+// It answers ENXIO only once they have let the caller through and it has found no driver.
+static int open_path(const char *path, int flags, mode_t mode) {
+    int fd = syscall(SYS_openat, AT_FDCWD, path, flags, mode);
+    struct stat found;
+    if (fd < 0 && errno == ENXIO && stat(path, &found) == 0 && S_ISCHR(found.st_mode))
+        return open_node(found.st_rdev, flags);
+    return fd;
+}
+
+int open(const char *path, int flags, ...) {
+    va_list more;
+    va_start(more, flags);
+    mode_t mode = __OPEN_NEEDS_MODE(flags) ? va_arg(more, mode_t) : 0;
+    va_end(more);
+    return open_path(path, flags, mode);
+}
+
+int open64(const char *path, int flags, ...) __attribute__((alias("open")));
+
+int ioctl(int fd, unsigned long request, ...) {
+    va_list more;
+    va_start(more, request);
+    void *argument = va_arg(more, void *);
+    va_end(more);
+    struct stat found;
+    if (_IOC_TYPE(request) == NVIDIA_IOCTL_TYPE && fstat(fd, &found) == 0 && S_ISSOCK(found.st_mode))
+        return ask(fd, (uint32_t)request, (uintptr_t)argument);
+    return syscall(SYS_ioctl, fd, request, argument);
+}
