@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from core.driver_versions import MULTI_USER_MPS, is_older
 from core.edits import ContainerEdits, Mount
 from core.problems import Code, Unreachable
 
@@ -23,6 +24,11 @@ class MpsDaemon:
     memory_limits: tuple[tuple[str, int], ...] = ()
     """Bytes for each client process, by UUID. Each is a whole number of MiB."""
     multi_user: bool = False
+    """It serves several users at once, if the driver can."""
+
+    def for_driver(self, version: str) -> "MpsDaemon":
+        """Return the daemon as this driver can run it. Records keep the wish, so they fit any driver."""
+        return replace(self, multi_user=False) if is_older(version, MULTI_USER_MPS) else self
 
 
 class MpsFailed(Unreachable):

@@ -38,7 +38,7 @@ def on_real_cards(state_folder: Path, paths: DriverPaths) -> MpsDaemons:
     from adapters.mps.messages import Site
 
     root, host = hardware.driver_root(paths), paths.host_seen_at or Path("/")
-    return _supervised(state_folder, Site(str(root.absolute()), str(host.absolute())))
+    return _supervised(state_folder, Site(str(root.absolute()), str(host.absolute()), paths.search_path))
 
 
 def on_simulated_cards(state_folder: Path) -> MpsDaemons:
@@ -78,7 +78,7 @@ def _program(plugins_folder: Path, site: "Site | None") -> "Program":
         return simulated_program(plugins_folder)
     from adapters.nvml.mps_program import DriverMps
 
-    return DriverMps(Path(site.driver_root), Path(site.host_root))
+    return DriverMps(Path(site.driver_root), Path(site.host_root), search_path=site.search_path)
 
 
 def _supervision(plugins_folder: Path) -> "Supervision":

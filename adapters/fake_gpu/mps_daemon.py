@@ -15,18 +15,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from adapters.fake_gpu.mps_program import KILL, read_fault
-from adapters.fake_gpu.mps_rules import ControlDaemon
+from adapters.fake_gpu.mps_rules import NO_DAEMON, ControlDaemon
 from adapters.fake_gpu.store import DiskStore
 from core.problems import GpudraError
 
-_MULTI_USER = {"-multiuser-server", "-M"}
+_MULTI_USER = {"-multiuser-server"}
 _REQUEST = re.compile(r"(answer\.\w+) (.*)\n")
 _PATIENCE_SECONDS = 5
 
 
 def main(folder: Path, flags: set[str]) -> None:
     if flags - _MULTI_USER != {"-f"}:
-        sys.exit("Usage: nvidia-cuda-mps-control -f [-multiuser-server]")
+        sys.exit(NO_DAEMON)
     if not (state := DiskStore(folder).load()):
         sys.exit("Failed to start: no simulated cards are installed")
     uuids = os.environ["CUDA_VISIBLE_DEVICES"].split(",")

@@ -28,6 +28,7 @@ class MemoryMpsDaemons:
     def start(self, daemon: MpsDaemon) -> ContainerEdits:
         with self._lock:
             self._catch_up()
+            daemon = daemon.for_driver(self._machine.state().driver_version)
             kept = self._kept.get(daemon.name)
             if not kept or kept.daemon != daemon:
                 kept = self._kept[daemon.name] = self._launch(daemon)

@@ -27,6 +27,9 @@ class SimulatedMps:
     def epoch(self) -> str:
         return f"simulated {self._machine.state().driver_loads}"
 
+    def driver_version(self) -> str:
+        return self._machine.state().driver_version
+
     def command(self, shm: Path) -> Sequence[str]:
         """The stand-in shares no memory, so it needs no privilege."""
         return "env", f"GPUDRA_PYTHON={sys.executable}", f"GPUDRA_MACHINE={self._folder}", "sh", str(_SCRIPT)

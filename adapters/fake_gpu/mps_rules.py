@@ -6,10 +6,22 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from adapters.fake_gpu.state import MachineState
+from core.driver_versions import is_older
 from core.mps import MpsFailed
 
 _VOLTA = (7, 0)
-_INVALID = "Invalid command"
+NO_DAEMON = "Cannot find MPS control daemon process"
+# These are stated apart from the core's own, so that a mistake there shows.
+_SERVER_STATUS_SINCE, _MULTI_USER_SINCE = 550, 555
+# Up to 555 the real program gives no answer for a limit that is not set, and takes a UUID for device 0.
+_UNCHECKED_SINCE = 560
+_ABOUT_A_SERVER = {
+    "get_server_status",
+    "get_client_list",
+    "get_active_thread_percentage",
+    "get_device_pinned_mem_limit",
+    "shutdown_server",
+}
 
 
 class MpsFault(StrEnum):
@@ -46,6 +58,9 @@ class ControlDaemon:
         server_pid: int = 2,
     ) -> None:
         """Raises MpsFailed with what the daemon says as it exits."""
+        self._version = state.driver_version
+        if multi_user and is_older(self._version, _MULTI_USER_SINCE):
+            raise MpsFailed(NO_DAEMON)  # Given an option that it lacks, the program acts as a client.
         if fault is MpsFault.EXITS:
             raise MpsFailed("Failed to start: this fault is being rehearsed")
         if not state.driver_loaded:
@@ -56,7 +71,8 @@ class ControlDaemon:
         self.limits = Limits()
         self._modern = bool(modern)
         self._fault = fault
-        self._has_limits = self._modern and fault is not MpsFault.IGNORES_LIMITS
+        # The daemon asks no card, so it reads a limit back even where a server could not enforce it.
+        self._has_limits = fault is not MpsFault.IGNORES_LIMITS
         self._server_pid = str(server_pid)
         self._server: _Server | None = None
 
@@ -75,9 +91,13 @@ class ControlDaemon:
                 return self._serve(int(uid))
             case ["get_server_list"]:
                 return self._server_pid if server else ""
+            case ["get_server_status", *_] if is_older(self._version, _SERVER_STATUS_SINCE):
+                pass
             case [verb, self._server_pid, *rest] if server:
                 return self._about_server(server, [verb, *rest])
-        return _INVALID
+            case [verb, pid, *_] if verb in _ABOUT_A_SERVER:
+                return f"Server {pid} not found"
+        return _unknown(command.split())
 
     def _about_server(self, server: _Server, words: list[str]) -> str:
         match words:
@@ -92,30 +112,34 @@ class ControlDaemon:
             case ["shutdown_server"] | ["shutdown_server", "-f"]:
                 self._server = None
                 return ""
-        return _INVALID
+        return _unknown(words)
 
     def _limit_threads(self, percentage: str) -> str:
-        if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?", percentage) or not 0 < float(percentage) <= 100:
-            return _INVALID
-        if self._has_limits:
+        is_valid = re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?", percentage) and 0 < float(percentage) <= 100
+        if is_valid and self._has_limits:
             self.limits = replace(self.limits, thread_percentage=float(percentage))
         return f"{self.limits.thread_percentage:.1f}"
 
     def _limit_memory(self, device: str, size: str) -> str:
-        if not re.fullmatch("[0-9]{1,9}[MG]", size):
-            return _INVALID
+        """Nothing is refused: a size that cannot be read lifts the limit."""
+        found = re.fullmatch("([0-9]{1,9})([MG]?)", size)
+        mib = int(found[1]) * (1024 if found[2] == "G" else 1) if found else 0
+        if not device.isdigit() and is_older(self._version, _UNCHECKED_SINCE):
+            mib = 0
         ignored = self._fault is MpsFault.IGNORES_UUID_LIMITS and not device.isdigit()
-        # The real daemon does not complain of a device that it lacks, either.
         if self._has_limits and not ignored and (uuid := self._uuid(device)):
-            mib = int(size[:-1]) * (1024 if size.endswith("G") else 1)
             self.limits = replace(self.limits, memory_mib=self.limits.memory_mib | {uuid: mib})
         return ""
 
     def _memory(self, limits: Limits, device: str = "0") -> str:
         mib = limits.memory_mib.get(self._uuid(device), 0)
+        if not mib and is_older(self._version, _UNCHECKED_SINCE):
+            return ""
         return f"{mib // 1024}G" if mib >= 1024 else f"{mib}M"
 
     def _uuid(self, device: str) -> str:
+        if not device.isdigit() and is_older(self._version, _UNCHECKED_SINCE):
+            device = "0"
         return next((uuid for ordinal, uuid in enumerate(self.uuids) if device in (str(ordinal), uuid)), "")
 
     def _serve(self, uid: int) -> str:
@@ -127,6 +151,10 @@ class ControlDaemon:
         if self._server.uid != owner:
             return f"User {uid} must wait: the server belongs to user {self._server.uid}"
         return ""
+
+
+def _unknown(words: Sequence[str]) -> str:
+    return f'Unknown command "{"".join(words[:1])}"'
 
 
 def _capability(state: MachineState, uuid: str) -> tuple[int, int]:

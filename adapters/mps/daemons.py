@@ -43,10 +43,15 @@ class SupervisedDaemons:
 
     def start(self, daemon: MpsDaemon) -> ContainerEdits:
         slot = self._board.slot(daemon.name)
+        daemon = daemon.for_driver(self._program.driver_version())
         order = Order(daemon, self._site, self._boot_id(), self._program.epoch())
         with self._locks.hold([slot.key]):
             request = slot.request()
-            if not request or request.order != order or slot.status() != Status(request.token, None):
+            if (
+                not request
+                or not request.order.is_like(order)
+                or slot.status() != Status(request.token, None)
+            ):
                 self._order(slot, Request(order, secrets.token_hex(8)))
         return client_edits(str(slot.pipe), str(slot.shm)) + self._program.client_edits()
 

@@ -5,7 +5,7 @@ supervisor would run the daemon wrongly, and that supervisor then refuses it.
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from core.mps import MpsDaemon, MpsFailed
@@ -21,6 +21,7 @@ class Site:
 
     driver_root: str
     host_root: str
+    search_path: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Order:
     def stands(self, boot_id: str, epoch: str) -> bool:
         """After a reboot or a change of driver its cards may be other ones, and its clients are gone."""
         return (self.boot_id, self.epoch) == (boot_id, epoch)
+
+    def is_like(self, other: "Order") -> bool:
+        """Return whether a running daemon fulfils both. It has found its files, wherever it looked."""
+        one, two = (replace(it, site=it.site and replace(it.site, search_path=())) for it in (self, other))
+        return one == two
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ def encode(message: Request | Status) -> bytes:
 def decode_request(content: bytes) -> Request:
     request = json.loads(content)
     order = request["order"]
-    site = order["site"] and Site(order["site"]["driver_root"], order["site"]["host_root"])
+    site = order["site"] and _site(order["site"])
     return Request(
         Order(_daemon(order["daemon"]), site, order["boot_id"], order["epoch"], int(order["version"])),
         request["token"],
@@ -68,6 +74,10 @@ def decode_status(content: bytes) -> Status:
     status = json.loads(content)
     problem = status["problem"]
     return Status(status["token"], problem and MpsFailed(problem["cause"], problem["remedy"]).problem)
+
+
+def _site(fields: dict[str, Any]) -> Site:
+    return Site(fields["driver_root"], fields["host_root"], tuple(fields.get("search_path", ())))
 
 
 def _daemon(fields: dict[str, Any]) -> MpsDaemon:

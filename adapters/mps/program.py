@@ -13,6 +13,9 @@ class Program(Protocol):
     def epoch(self) -> str:
         """Changes when the driver goes or is replaced. It is the same in every process of the node."""
 
+    def driver_version(self) -> str:
+        """Return the version of the driver that is loaded, which may be empty if none is."""
+
     def command(self, shm: Path) -> Sequence[str]:
         """Runs it with `shm` as its /dev/shm, given arguments and CUDA's variables. Raises GpudraError."""
 

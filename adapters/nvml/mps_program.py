@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from adapters.nvml.files import text_of
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.libraries import find_libraries
 from adapters.nvml.programs import find_program
@@ -24,18 +25,24 @@ class DriverMps:
         host_root: Path,
         sys_root: Path = Path("/sys"),
         stage: Path = Path("/run/gpudra-mps"),
+        search_path: Sequence[str] = (),
     ) -> None:
         """The roots are as this process sees them. `stage` is only a mount point, and stays empty."""
-        self._root = Root(driver_root, driver_root)
+        self._root = Root(driver_root, driver_root, tuple(search_path))
         self._host_root = host_root
         self._kernel = Kernel(sys_root, Path("/proc"))
         self._stage = stage
 
     def epoch(self) -> str:
-        return self._kernel.module()[0]
+        return self.driver_version()
+
+    def driver_version(self) -> str:
+        """A module that is being unloaded counts as gone, so that no server is started against it."""
+        is_going = text_of(self._kernel.sys_root / "module/nvidia/initstate") == "going"
+        return "" if is_going else self._kernel.module()[0]
 
     def command(self, shm: Path) -> Sequence[str]:
-        if not (version := self.epoch()):
+        if not (version := self.driver_version()):
             raise DriverUnavailable("MPS cannot start, because the nvidia kernel module is not loaded")
         links = {f"bin/{name}": self._program(name) for name in _PROGRAMS}
         # Only NVIDIA's own libraries: the whole of their folder would bring the host's libc too.

@@ -9,6 +9,7 @@ from core.agent.dispatcher import Dispatcher
 from core.claims import AllocatedDevice, Claim, PreparedDevice, Ref
 from core.fitting.clashes import require_free
 from core.fitting.fitter import Fitter
+from core.fitting.mps_plan import why_no_multi_user
 from core.fitting.plan import Step, own_devices, plan_claim
 from core.fitting.tuner import Tuner
 from core.node.inventory import Gpu
@@ -91,7 +92,14 @@ class Preparer:
                 return []
             fittings, problems = self._fitter.set_up(record)
             self._fitter.write_spec(uid, self._fitter.common_edits(), fittings)
+            self._warn_of_older_driver(record)
             return problems
+
+    def _warn_of_older_driver(self, record: Record) -> None:
+        """A claim that was prepared under a newer driver keeps its daemon, which now serves one user."""
+        asked = any(it.mps and it.mps.multi_user and not it.shared for it in record.live_holds)
+        if asked and (problem := why_no_multi_user(self._stock.inventory.working_driver())):
+            self._reporter.warn_claim(record.claim, record.pods, problem)
 
     def _prepare(self, claim: Claim) -> list[PreparedDevice]:
         uid, inventory = claim.ref.uid, self._stock.inventory
@@ -129,7 +137,8 @@ class Preparer:
 
     def _intent(self, claim: Claim, devices: _Devices) -> Record:
         uid, listing = claim.ref.uid, self._dispatcher.listing
-        steps = plan_claim(claim, devices, listing.by_name if listing else {})
+        driver = self._stock.inventory.working_driver()
+        steps = plan_claim(claim, devices, listing.by_name if listing else {}, driver)
         self._degrade(claim, [warning for step in steps for warning in step.warnings])
         if self._ledger.get(uid):
             self._fitter.take_down(uid)  # It was allocated afresh, or still owes a card something.

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
+from core.cards import Driver
 from core.claims import Mps
+from core.driver_versions import MULTI_USER_MPS, is_older
 from core.node.inventory import Gpu
 from core.offering.architectures import abilities
-from core.problems import Code, Refusal
+from core.problems import Code, Problem, Refusal
 from core.quantity import MEBIBYTE, format_quantity, whole_mebibytes
 from core.records import Limits, MpsUse
 
@@ -40,6 +42,16 @@ def own_limits(wish: Mps, gpu: Gpu, daemon: MpsUse, share: Fraction | None) -> L
             Code.SHARING_CONFLICT, cause, f"Lower it to {daemon.limits.thread_percentage}, or remove it"
         )
     return Limits(threads, memory or (None if allowed == daemon.limits.memory_bytes else allowed))
+
+
+def why_no_multi_user(driver: Driver) -> Problem | None:
+    if not is_older(driver.version, MULTI_USER_MPS):
+        return None
+    return Problem(
+        Code.DRIVER_TOO_OLD,
+        f"The claim asks for multiUser, but MPS in driver {driver.version} serves one user at a time",
+        f"Use driver {MULTI_USER_MPS} or later, or remove multiUser and give its containers one runAsUser",
+    )
 
 
 def _thread_limit(wish: Mps) -> int | None:

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from core.cards import ComputeMode, TimeSlice
+from core.cards import ComputeMode, Driver, TimeSlice
 from core.claims import AllocatedDevice, Claim, ConfigKind, ConfigSource, DeviceConfig, Mps, TimeSlicing
 from core.devices import DRIVER_NAME
-from core.fitting.mps_plan import own_daemon, own_limits
+from core.fitting.mps_plan import own_daemon, own_limits, why_no_multi_user
 from core.node.inventory import Gpu
 from core.offering.architectures import abilities
 from core.offering.offers import Offer
@@ -45,7 +45,7 @@ def own_devices(claim: Claim, node_name: str) -> list[AllocatedDevice]:
 
 
 def plan_claim(
-    claim: Claim, gpus: Sequence[tuple[AllocatedDevice, Gpu]], offers: Mapping[str, Offer]
+    claim: Claim, gpus: Sequence[tuple[AllocatedDevice, Gpu]], offers: Mapping[str, Offer], driver: Driver
 ) -> list[Step]:
     """`offers` are by device name. A device that is not among them is taken as it is."""
     configs = [choose_config(claim.configs, device, gpu) for device, gpu in gpus]
@@ -63,6 +63,8 @@ def plan_claim(
             group = [gpu for (_, gpu), its in zip(gpus, configs, strict=True) if its is config]
             name = f"{claim.ref.uid}-{claim.configs.index(config)}"
             step = _under_mps(step, own_daemon(name, wish, gpu, group))
+        if step.mps and isinstance(wish, Mps) and wish.multi_user and (why := why_no_multi_user(driver)):
+            raise refusal(why)
         steps.append(step)
     _require_one_daemon_each(steps)
     return steps

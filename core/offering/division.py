@@ -6,6 +6,7 @@ from dataclasses import replace
 from core.cards import Card, Driver
 from core.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Sharing
 from core.devices import Feature
+from core.driver_versions import MULTI_USER_MPS, is_older
 from core.node.inventory import Gpu
 from core.node.policy import Policy, matches
 from core.offering.architectures import abilities, most_mps_clients
@@ -28,6 +29,7 @@ def divide(gpus: Sequence[Gpu], policy: Policy, driver: Driver | None) -> tuple[
         *faults,
         *unmet,
         *_doubts(offers, policy),
+        *_one_user_at_a_time(offers, driver),
     ]
 
 
@@ -151,6 +153,16 @@ def _doubts(offers: Sequence[Offer], policy: Policy) -> Iterator[Problem]:
     if policy.config.options.mig_strategy is MigStrategy.SINGLE and len(kinds) > 1:
         cause = f"Under migStrategy single, one {GPU_RESOURCE} may be any of {', '.join(kinds)}"
         yield _unmet(cause, "Partition all cards alike, or use migStrategy mixed")
+
+
+def _one_user_at_a_time(offers: Sequence[Offer], driver: Driver | None) -> Iterator[Problem]:
+    if driver and is_older(driver.version, MULTI_USER_MPS) and any(offer.mps for offer in offers):
+        yield Problem(
+            Code.DRIVER_TOO_OLD,
+            f"MPS in driver {driver.version} serves one user at a time, so pods of different users on a "
+            "card take turns: each waits until the other's CUDA processes have ended",
+            f"Use driver {MULTI_USER_MPS} or later, or give the pods that share a card one runAsUser",
+        )
 
 
 def _unmet(cause: str, remedy: str) -> Problem:

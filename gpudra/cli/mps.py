@@ -100,7 +100,8 @@ def _describe(daemon: "MpsDaemon", control: "Control", why_down: str | None) -> 
         if not why_down:
             threads = float(control.ask("get_default_active_thread_percentage"))
             memory = {
-                uuid: control.ask(f"get_default_device_pinned_mem_limit {uuid}") for uuid in daemon.uuids
+                uuid: control.ask(f"get_default_device_pinned_mem_limit {position}")
+                for position, uuid in enumerate(daemon.uuids)
             }
     except GpudraError as error:
         why_down = error.problem.cause
@@ -110,7 +111,7 @@ def _describe(daemon: "MpsDaemon", control: "Control", why_down: str | None) -> 
         "multiUser": daemon.multi_user,
         "problem": why_down,
         "threadPercentage": threads,
-        "memoryLimits": {uuid: limit for uuid, limit in memory.items() if limit != "0M"},
+        "memoryLimits": {uuid: limit for uuid, limit in memory.items() if limit not in ("", "0M")},
     }
 
 

@@ -7,18 +7,22 @@ import pytest
 
 from adapters.fake_gpu.mps_rules import MpsFault
 from core.problems import Code, Unreachable
-from tests.mps.rig import GIB, DriverRig, LiveRig, MemoryRig, until
+from tests.mps.rig import GIB, DriverRig, LiveRig, MemoryRig, NvidiaRig, until
 
 THREADS, MEMORY = "get_default_active_thread_percentage", "get_default_device_pinned_mem_limit"
+SIMULATED = ["memory", "fake_gpu", "nvml"]
+# NVIDIA's program takes no rehearsed fault, and its server needs a card.
+simulated_only = pytest.mark.parametrize("rig", SIMULATED, indirect=True)
 
 
-@pytest.fixture(params=["memory", "fake_gpu", "nvml"])
+@pytest.fixture(params=[*SIMULATED, pytest.param("nvidia", marks=pytest.mark.nvidia)])
 def rig(request, tmp_path):
     with ExitStack() as cleanup:
         if request.param == "memory":
             yield MemoryRig()
         else:
-            live = {"fake_gpu": LiveRig, "nvml": DriverRig}[request.param](tmp_path, cleanup)
+            kind = {"fake_gpu": LiveRig, "nvml": DriverRig, "nvidia": NvidiaRig}[request.param]
+            live = kind(tmp_path, cleanup)
             live.supervise()
             yield live
 
@@ -38,14 +42,13 @@ def test_a_daemon_outlives_its_agent_and_runs_until_it_is_stopped(rig):
     assert edits.env == ("CUDA_MPS_PIPE_DIRECTORY=/tmp/nvidia-mps",)
     writable = {mount.path for mount in edits.mounts if "rw" in mount.options}
     assert writable == {"/tmp/nvidia-mps", "/dev/shm"}
-    assert rig.ask(name, "start_server -uid 1000") == ""
-    assert "belongs to user 1000" in rig.ask(name, "start_server -uid 2000")
+    rig.ask(name, "set_default_active_thread_percentage 77")
     first.close()
 
     second = rig.open()
     assert second.daemons() == {name: None}
     assert second.start(daemon) == edits
-    assert rig.ask(name, "get_server_list").isdigit(), "a repeat must leave the server running"
+    assert rig.ask(name, THREADS) == "77.0", "a repeat must leave the daemon running"
     second.stop(name)
     second.stop(name)
     assert second.daemons() == {}
@@ -53,21 +56,16 @@ def test_a_daemon_outlives_its_agent_and_runs_until_it_is_stopped(rig):
 
 
 def test_limits_land_on_the_right_gpu_of_a_daemon_that_ignores_uuids_and_return_when_it_dies(rig):
-    rig.rehearse(MpsFault.IGNORES_UUID_LIMITS)
-    port, limits = rig.open(), ((rig.uuid(1), 4 * GIB + GIB // 2),)
+    rig.use_driver_550()
+    port, limits = rig.open(), ((rig.uuid(0), 4 * GIB + GIB // 2),)
     port.start(rig.daemon(on=(1, 0), thread_percentage=30, memory_limits=limits))
-    rig.ask("claim", f"set_default_device_pinned_mem_limit {rig.uuid(0)} 1G")
 
     def held():
-        return [
-            rig.ask("claim", ask) for ask in (THREADS, f"{MEMORY} {rig.uuid(1)}", f"{MEMORY} {rig.uuid(0)}")
-        ]
+        return [rig.ask("claim", ask) for ask in (THREADS, f"{MEMORY} 0", f"{MEMORY} 1")]
 
-    assert held() == ["30.0", "4G", "0M"]
+    assert held() == ["30.0", "", "4G"]
     rig.kill("claim")
-    until(
-        lambda: held() == ["30.0", "4G", "0M"] and port.daemons() == {"claim": None}, "the limits to return"
-    )
+    until(lambda: held() == ["30.0", "", "4G"] and port.daemons() == {"claim": None}, "the limits to return")
 
 
 def test_other_values_replace_a_daemon_behind_the_same_folders(rig):
@@ -75,14 +73,45 @@ def test_other_values_replace_a_daemon_behind_the_same_folders(rig):
     edits = port.start(daemon := rig.daemon(thread_percentage=50))
     assert port.start(replace(daemon, thread_percentage=None, multi_user=True)) == edits
     assert rig.ask("claim", THREADS) == "100.0"
+
+
+@simulated_only
+def test_a_daemon_serves_one_user_at_a_time_unless_it_is_for_several(rig):
+    port = rig.open()
+    port.start(daemon := rig.daemon())
+    assert rig.ask("claim", "start_server -uid 1000") == ""
+    assert "belongs to user 1000" in rig.ask("claim", "start_server -uid 2000")
+    port.start(replace(daemon, multi_user=True))
     assert [rig.ask("claim", f"start_server -uid {uid}") for uid in (1000, 2000)] == ["", ""]
 
 
+def test_on_driver_550_a_daemon_for_several_users_starts_and_answers_as_nvidias_does(rig):
+    rig.use_driver_550()
+    rig.open().start(rig.daemon(on=(0, 1), thread_percentage=33, multi_user=True))
+    set_threads, set_memory = (command.replace("get", "set") for command in (THREADS, MEMORY))
+    conversation = [
+        ("get_server_list", ""),
+        (f"{set_threads} 101", "33.0"),
+        (f"{MEMORY} 0", ""),
+        (f"{set_memory} 0 1023M", ""),
+        (f"{MEMORY} {rig.uuid(1)}", "1023M"),
+        (f"{set_memory} {rig.uuid(1)} 5G", ""),
+        (f"{MEMORY} 0", ""),
+        (f"{MEMORY} 1", ""),
+        ("get_client_list 5", "Server 5 not found"),
+        ("get_weather today", 'Unknown command "get_weather"'),
+    ]
+    assert [(command, rig.ask("claim", command)) for command, _ in conversation] == conversation
+
+
+@simulated_only
 def test_a_limit_that_does_not_read_back_fails_the_start(rig):
+    rig.rehearse(MpsFault.IGNORES_LIMITS)
     cause = why_refused(rig.open(), rig.daemon(on=(2,), memory_limits=((rig.uuid(2), GIB),)))
     assert f"a memory limit of 1024 MiB on {rig.uuid(2)}, but reads back '0M'" in cause
 
 
+@simulated_only
 def test_a_daemon_that_exits_at_once_gives_its_own_error_until_it_is_mended(rig):
     port = rig.open()
     rig.rehearse(MpsFault.EXITS)

@@ -1,6 +1,8 @@
 """One node's MPS, on each implementation. A live one has its supervisor on a thread."""
 
 import json
+import os
+import signal
 import subprocess
 import threading
 from contextlib import suppress
@@ -20,12 +22,14 @@ from adapters.nvml.mps_program import DriverMps
 from core.mps import MpsDaemon, MpsFailed
 from gpudra import hardware, mps
 from tests.harness.waiting import wait_for
+from tests.nvidia import packages
 from tests.nvml import standin
 from tests.nvml.standin import Host
 from tests.nvml.standin.roots import add_device_node, put
 
 CARDS = "t4:2,p4,h100@mig=3g.40gb"
 GIB = 1024**3
+DRIVER_550 = "550.163.01"
 
 
 def until(condition, what):
@@ -33,6 +37,9 @@ def until(condition, what):
 
 
 class _Rig:
+    def use_driver_550(self):
+        self.machine.load_driver(DRIVER_550)
+
     def daemon(self, name="claim", on=(0,), **values):
         return MpsDaemon(name, tuple(map(self.uuid, on)), **values)
 
@@ -136,8 +143,14 @@ class DriverRig(LiveRig):
         self.program = DriverMps(host.root, host.top, host.sys, stage=folder.parent / "stage")
 
     def upgrade_driver(self):
-        self.host.change(lambda state: replace(state, driver_version="590.1"))
-        self.host.install("590.1")
+        self._install("590.1")
+
+    def use_driver_550(self):
+        self._install(DRIVER_550)
+
+    def _install(self, version):
+        self.host.change(lambda state: replace(state, driver_version=version))
+        self.host.install(version)
 
     def _control_program(self):
         source = Path(standin.__file__).with_name("nvidia-cuda-mps-control.c")
@@ -152,6 +165,40 @@ class DriverRig(LiveRig):
         ]
         subprocess.run(argv, check=True)
         return output.read_bytes()
+
+
+class NvidiaRig(LiveRig):
+    """On NVIDIA's own program of driver 550. It has no card, so it can start no server."""
+
+    def __init__(self, folder, cleanup):
+        packages.require_nvidia_programs()
+        super().__init__(folder, cleanup)
+        # The program gets this as its /dev, so that it cannot make nodes in the machine's.
+        top = folder / "private"
+        (top / "dev/shm").mkdir(parents=True)
+        for name in "null", "nvidiactl":
+            add_device_node(top / "dev" / name)
+        self.module = folder / "sys/module/nvidia"
+        put(self.module / "version", packages.driver_version().encode())
+        self.site = Site(str(packages.driver_root()), str(top))
+        self.program = DriverMps(packages.driver_root(), top, folder / "sys", stage=folder.parent / "stage")
+
+    def ask(self, name, command):
+        slot = self.board.slot(name)
+        return Control(self.program.command(slot.shm), slot).ask(command)
+
+    def answers(self, name):
+        return self.board.slot(name).kept() or (self.board.slot(name).pipe / "control").exists()
+
+    def kill(self, name):
+        os.kill(pid := self.pid(name), signal.SIGKILL)
+        until(lambda: not is_running(pid), "the daemon to die")
+
+    def use_driver_550(self):
+        assert packages.driver_version().startswith("550.")
+
+    def upgrade_driver(self):
+        put(self.module / "version", b"590.1")
 
 
 def is_running(pid):

@@ -11,6 +11,7 @@ import pytest
 
 from adapters.fake_gpu.mps_rules import ControlDaemon, MpsFault
 from adapters.mps import process
+from adapters.mps.messages import Site
 from adapters.mps.supervision import Detached, OwnPod, SwitchedOff
 from core.mps import MpsFailed, impose_limits
 
@@ -165,3 +166,13 @@ def test_limits_that_came_after_a_server_or_were_ignored_do_not_count(rig):
         impose_limits(rig.daemon(memory_limits=((rig.uuid(0), GIB),)), early.answer)
     with pytest.raises(MpsFailed, match=r"thread limit of 10%, but reads back '100\.0'"):
         impose_limits(rig.daemon(thread_percentage=10), control(MpsFault.IGNORES_LIMITS).answer)
+
+
+def test_a_search_path_reaches_the_supervisor_and_a_new_one_leaves_a_running_daemon_alone(rig):
+    rig.supervise()
+    rig.site = Site("/driver", "/", ("/opt/nvidia",))
+    rig.open().start(rig.daemon())
+    assert rig.board.slot("claim").request().order.site == rig.site
+    pid, rig.site = rig.pid("claim"), Site("/driver", "/")
+    rig.open().start(rig.daemon())
+    assert rig.pid("claim") == pid

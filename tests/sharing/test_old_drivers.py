@@ -1,0 +1,75 @@
+"""What a driver is too old for is named, and the rest is served."""
+
+import pytest
+
+from core.problems import Refusal
+from core.units import Assignment
+from tests.rig import mps_sharing
+
+from .kit import BY_MEMORY, listing, node
+from .test_mps import assert_untouched, share
+
+MPS = "sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}"
+OLD, NEW = "550.163.01", "555.58.02"
+
+
+def node_with_driver(version, cards, config="version: v1"):
+    return node(cards, config, prepare=lambda machine: machine.load_driver(version))
+
+
+def serves_several_users(rig):
+    return [daemon.multi_user for daemon in rig.mps.running().values()]
+
+
+@pytest.mark.parametrize("version", ["535.261.03", OLD])
+def test_shared_daemons_serve_one_user_at_a_time_and_the_node_is_told_once(version):
+    rig = node_with_driver(version, "t4:2", MPS)
+    assert [unit.healthy for unit in rig.units["nvidia.com/gpu"]] == [True] * 4
+    assert serves_several_users(rig) == [False, False]
+    (event,) = rig.events()
+    assert event["reason"] == "DriverTooOld"
+    assert all(words in event["message"] for words in (version, "take turns", "555"))
+
+
+def test_a_card_is_shared_by_memory_on_driver_550():
+    rig = node_with_driver(OLD, "l40s", BY_MEMORY)
+    for number in range(2):
+        rig.hold(share("gpu-0", number, memory="1Gi"))
+    assert (serves_several_users(rig), rig.warnings()) == ([False], ["DriverTooOld"])
+
+
+def test_a_claim_that_does_not_ask_for_several_users_is_told_nothing():
+    rig = node_with_driver(OLD, "t4")
+    rig.hold("gpu-0", config=[mps_sharing(defaultActiveThreadPercentage=50)])
+    assert (serves_several_users(rig), rig.warnings()) == ([False], [])
+
+
+@pytest.mark.parametrize(("config", "device"), [("version: v1", "gpu-0"), (BY_MEMORY, share("gpu-0", 0))])
+def test_a_claim_that_asks_for_several_users_is_refused_before_anything_is_touched(config, device):
+    rig = node_with_driver(OLD, "t4", config)
+    with pytest.raises(Refusal, match=f"DriverTooOld: .*multiUser.* {OLD}.*555"):
+        rig.hold(device, config=[mps_sharing(multiUser=True)])
+    assert_untouched(rig)
+    assert not rig.made("gpus.set_compute_mode", "mps.start")
+
+
+def test_a_lease_with_pods_outlasts_a_change_of_driver_either_way():
+    rig = node_with_driver(OLD, "t4", MPS)
+    rig.assigned = [Assignment("default", "pod", "nvidia.com/gpu", f"{rig.uuid(0)}::0")]
+    leases = rig.records()
+    for version in NEW, OLD:
+        rig.machine.load_driver(version)
+        rig.reconcile()
+        assert (rig.records(), dict(listing(rig).withheld)) == (leases, {})
+        assert serves_several_users(rig) == [version == NEW]
+        assert bool(listing(rig).problems) == (version == OLD)
+
+
+def test_a_claim_for_several_users_keeps_its_limits_under_an_older_driver_and_is_told():
+    rig = node_with_driver(NEW, "t4")
+    rig.hold("gpu-0", config=[mps_sharing(multiUser=True, defaultActiveThreadPercentage=50)])
+    rig.machine.load_driver(OLD)
+    rig.reconcile()
+    (daemon,) = rig.mps.running().values()
+    assert (daemon.multi_user, daemon.limits.thread_percentage) == (False, 50)
+    assert rig.warnings() == ["DriverTooOld"]
