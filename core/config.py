@@ -1,8 +1,9 @@
 """A node's config, once it has been read: NVIDIA's device-plugin file, and our `gpus` rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from core.extras import Extras
 from core.problems import Problem
 from core.report import Door
 
@@ -58,6 +59,8 @@ class PluginOptions:
     fail_on_init_error: bool = True
     """If false, a node whose GPU driver does not work is Ready all the same."""
     mig_strategy: MigStrategy = MigStrategy.NONE
+    extras: Extras = field(default_factory=Extras)
+    """These apply to the containers of both APIs."""
 
 
 @dataclass(frozen=True)

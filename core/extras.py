@@ -1,12 +1,112 @@
 """What NVIDIA's plugin can hand to every GPU container of a node, besides its cards."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+from core.edits import ContainerEdits
+from core.problems import Code, Problem
+
+IMEX_CHANNELS = "nvidia-caps-imex-channels"
+"""This names the directory of the channels' nodes in /dev, and their major number."""
+
+_CHANNEL_PREFIX = f"/dev/{IMEX_CHANNELS}/channel"
+
+
+@dataclass(frozen=True)
+class Extra:
+    """This is one kind of device that a switch in the config hands over."""
+
+    title: str
+    key: str
+    variable: str
+    """NVIDIA's runtime hands over the devices to a container in which this is `enabled`."""
+    nodes: tuple[str, ...]
+    """These are patterns under /dev. The extra is of no use unless the first one matches."""
+    module: str
+    """The GPU Operator switches the extra on where this kernel module is loaded."""
+    remedy: str
+
+
+GDS = Extra(
+    "GPUDirect Storage",
+    "gdsEnabled",
+    "NVIDIA_GDS",
+    ("nvidia-fs*",),
+    "nvidia_fs",
+    "Load the kernel module nvidia_fs",
+)
+GDRCOPY = Extra(
+    "GDRCopy",
+    "gdrcopyEnabled",
+    "NVIDIA_GDRCOPY",
+    ("gdrdrv",),
+    "gdrdrv",
+    "Load the kernel module gdrdrv and make its node",
+)
+MOFED = Extra(
+    "MOFED",
+    "mofedEnabled",
+    "NVIDIA_MOFED",
+    ("infiniband/uverbs*", "infiniband/rdma_cm"),
+    "nvidia_fs",
+    "Load the network card's RDMA driver and the kernel module ib_uverbs",
+)
 
 
 @dataclass(frozen=True)
 class Extras:
-    gds: bool = False
-    gdrcopy: bool = False
-    mofed: bool = False
+    """A switch is None if nothing sets it, which leaves it off."""
+
+    gds: bool | None = None
+    gdrcopy: bool | None = None
+    mofed: bool | None = None
     imex_channels: tuple[int, ...] = ()
     imex_required: bool = False
+
+    @property
+    def enabled(self) -> list[Extra]:
+        return [extra for extra, switch in self._switches if switch]
+
+    @property
+    def env(self) -> tuple[str, ...]:
+        """Return the variables that containers get whether or not the devices exist, as NVIDIA's do."""
+        return tuple(f"{extra.variable}=enabled" for extra in self.enabled)
+
+    def left_off(self, is_loaded: Callable[[str], bool]) -> Iterator[Problem]:
+        """Warn of each extra that the GPU Operator would have switched on here, and that nobody has set."""
+        for extra, switch in self._switches:
+            if switch is None and is_loaded(extra.module):
+                yield Problem(
+                    Code.EXTRA_DEVICE_OFF,
+                    f"Containers get no {extra.title} devices, though the kernel module {extra.module} is "
+                    "loaded, which under the GPU Operator would switch them on",
+                    f"Set {extra.key} to true if pods need them, or to false to end this warning",
+                )
+
+    @property
+    def _switches(self) -> tuple[tuple[Extra, bool | None], ...]:
+        return (GDS, self.gds), (GDRCOPY, self.gdrcopy), (MOFED, self.mofed)
+
+
+def channel_node(channel: int) -> str:
+    """Return the name of an IMEX channel's node under /dev."""
+    return f"{IMEX_CHANNELS}/channel{channel}"
+
+
+def channels_in(edits: ContainerEdits) -> tuple[int, ...]:
+    paths = (node.path for node in edits.device_nodes if node.path.startswith(_CHANNEL_PREFIX))
+    return tuple(int(path.removeprefix(_CHANNEL_PREFIX)) for path in paths)
+
+
+def extra_missing(extra: Extra, reason: str) -> Problem:
+    cause = f"{extra.key} is on, but containers get no {extra.title} devices: {reason}"
+    return Problem(Code.EXTRA_DEVICE_MISSING, cause, f"{extra.remedy}, or switch {extra.key} off")
+
+
+def channel_missing(channel: int, required: bool, reason: str) -> Problem:
+    outcome = "imex.required keeps the GPUs from pods" if required else "containers start without it"
+    return Problem(
+        Code.EXTRA_DEVICE_MISSING,
+        f"IMEX channel {channel} is missing, so {outcome}: {reason}",
+        "Load the kernel module nvidia with NVreg_CreateImexChannel0=1, or empty imex.channelIDs",
+    )

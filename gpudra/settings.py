@@ -1,12 +1,15 @@
 """What an agent is told at start, validated and frozen."""
 
-from collections.abc import Mapping
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from core.devices import DRIVER_NAME
 from core.health.xids import HealthRules
 from core.node.policy import PolicyFlags
+from core.problems import BadInput, Code
 
 PLUGINS_FOLDER = Path("/var/lib/kubelet/plugins")
 REGISTRY_FOLDER = Path("/var/lib/kubelet/plugins_registry")
@@ -59,6 +62,31 @@ class Settings:
     @property
     def registration_socket(self) -> Path:
         return self.registry_folder / f"{DRIVER_NAME}-reg.sock"
+
+
+def read_search_path(values: Iterable[str] | None) -> tuple[str, ...]:
+    """Return the directories that these values list, each separated by `:` or `,`."""
+    folders = [name for value in values or () for word in re.split("[:,]", value) if (name := word.strip())]
+    for folder in folders:
+        if complaint := _why_not_a_directory(folder):
+            raise BadInput(
+                Code.BAD_FLAG,
+                f"--driver-search-path (the chart's driverSearchPath) has {folder!r}, which {complaint}",
+                "Name each directory in full, as if the driver root were /, such as /opt/nvidia/lib64",
+            )
+    return tuple(dict.fromkeys(posixpath.normpath("/" + folder.lstrip("/")) for folder in folders))
+
+
+def _why_not_a_directory(folder: str) -> str | None:
+    if not folder.startswith("/"):
+        return "does not begin with /"
+    if ".." in folder.split("/"):
+        return "has .. in it"
+    if re.search(r"[*?]", folder):
+        return "has a wildcard"
+    if re.search(r" /|[\x00-\x1f]", folder):
+        return "is not one path; separate paths with : or ,"
+    return "names a library, not its directory" if re.search(r"/lib[^/]*\.so(\.\d+)*$", folder) else None
 
 
 def simulation_folder(plugins_folder: Path) -> Path:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from core.cards import Card, Driver, dotted
 from core.edits import ContainerEdits, DeviceNode, Mount
-from core.extras import Extras
+from core.extras import Extras, channel_node
 from core.mig import Partition
 from core.problems import Code, Problem, Unreachable
 
@@ -45,7 +45,10 @@ class ContainerFiles:
         )
 
     def extra_edits(self, extras: Extras) -> tuple[ContainerEdits, list[Problem]]:
-        return ContainerEdits(), []
+        """A simulated machine has one device of every kind."""
+        names = [pattern.replace("*", "0") for extra in extras.enabled for pattern in extra.nodes]
+        names += map(channel_node, extras.imex_channels)
+        return ContainerEdits(extras.env, tuple(_device_node(f"/dev/{name}") for name in names)), []
 
     def card_edits(self, card: Card) -> ContainerEdits:
         mode = "Enabled" if card.mig_enabled else "Disabled" if card.mig_capable else None

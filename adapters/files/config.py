@@ -13,6 +13,7 @@ from adapters.files.config_schema import (
     CardRule,
     ConfigFile,
     Flags,
+    Imex,
     Match,
     Naming,
     PluginFlags,
@@ -33,6 +34,7 @@ from core.config import (
     Sharing,
 )
 from core.documents import Document, Fault
+from core.extras import Extras
 from core.problems import BadInput, Code, Problem
 from core.report import Door
 
@@ -99,7 +101,7 @@ def _config(file: ConfigFile, unknown: Sequence[Fault]) -> Config:
     methods = {Sharing.MPS: sharing.mps, Sharing.TIME_SLICING: sharing.time_slicing} if sharing else {}
     doubtful = {fault.path[1] for fault in unknown if _widens_a_rule(fault)}
     return Config(
-        options=_options(file.flags or Flags.model_validate({})),
+        options=_options(file),
         patterns=_patterns(resources.gpus if resources else None),
         mig_patterns=_patterns(resources.mig if resources else None),
         replications=tuple(
@@ -118,7 +120,8 @@ def _rule(rule: CardRule) -> Rule:
     return Rule(rule.match.index, rule.match.uuid, rule.match.product, api, mig, rule.share_by == "memory")
 
 
-def _options(flags: Flags) -> PluginOptions:
+def _options(file: ConfigFile) -> PluginOptions:
+    flags, imex = file.flags or Flags.model_validate({}), file.imex or Imex.model_validate({})
     plugin, usual = flags.plugin or PluginFlags.model_validate({}), PluginOptions()
     strategies = dict.fromkeys(plugin.device_list_strategy or usual.list_strategies)
     return PluginOptions(
@@ -129,6 +132,13 @@ def _options(flags: Flags) -> PluginOptions:
         cdi_annotation_prefix=plugin.cdi_annotation_prefix or usual.cdi_annotation_prefix,
         fail_on_init_error=flags.fail_on_init_error is not False,
         mig_strategy=MigStrategy(flags.mig_strategy or usual.mig_strategy),
+        extras=Extras(
+            flags.gds_enabled,
+            flags.gdrcopy_enabled,
+            flags.mofed_enabled,
+            tuple(imex.channel_ids or ()),
+            bool(imex.required),
+        ),
     )
 
 

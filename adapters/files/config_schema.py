@@ -83,6 +83,13 @@ def _annotation_prefix(text: str) -> str:
     return text
 
 
+def _channels(ids: object) -> object:
+    """Python takes False and 0.0 for 0, and so would the check of each entry."""
+    if isinstance(ids, list) and all(each == 0 for each in ids) and repr(ids) not in ("[]", "[0]"):
+        raise WrongValue(ids, "but must be [] or [0]", "Write [0] for the only channel that can be given")
+    return ids
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -165,8 +172,10 @@ class _Resources(Section):
     mig: list[Naming] | None = None
 
 
-class _Imex(Section):
-    channel_ids: list[Literal[0]] | None = Field(None, alias="channelIDs")
+class Imex(Section):
+    channel_ids: Annotated[list[Literal[0]], BeforeValidator(_channels)] | None = Field(
+        None, alias="channelIDs"
+    )
     required: bool | None = None
 
 
@@ -188,5 +197,5 @@ class ConfigFile(Section):
     flags: Flags | None = None
     sharing: _Sharing | None = None
     resources: _Resources | None = None
-    imex: _Imex | None = None
+    imex: Imex | None = None
     gpus: list[CardRule] | None = None

@@ -34,9 +34,6 @@ _GAPS: dict[str, tuple[_Gap, tuple[object, ...]]] = {
     "flags.mpsRoot": (_Gap("MPS keeps its files in the agent's state folder"), ("", "/run/nvidia/mps")),
     "flags.nvidiaDriverRoot": (_fixed_at_start("--nvidia-driver-root", "nvidiaDriverRoot"), ("", "/")),
     "flags.nvidiaDevRoot": (_Gap("gpudra finds the device nodes itself, from the driver root"), ("", "/")),
-    "flags.gdrcopyEnabled": (_lacking("GDRCopy"), (False,)),
-    "flags.gdsEnabled": (_lacking("GPUDirect Storage"), (False,)),
-    "flags.mofedEnabled": (_lacking("MOFED"), (False,)),
     "flags.deviceDiscoveryStrategy": (_lacking("Tegra"), ("auto", "nvml")),
     "flags.useNodeFeatureAPI": (_LABELS, (True,)),
     "flags.plugin.nvidiaCTKPath": (
@@ -54,8 +51,6 @@ _GAPS: dict[str, tuple[_Gap, tuple[object, ...]]] = {
         _Gap("gpudra reads the machine's type from DMI only"),
         ("/sys/class/dmi/id/product_name",),
     ),
-    "imex.channelIDs": (_lacking("IMEX channels"), ([],)),
-    "imex.required": (_lacking("IMEX channels"), (False,)),
 }
 
 
@@ -64,3 +59,5 @@ def unsupported_keys(data: Any) -> Iterator[Fault]:
         path = tuple(key.split("."))
         if value_at(data, path) not in (None, *harmless):
             yield gap.at(path)
+    if value_at(data, ("imex", "required")) and not value_at(data, ("imex", "channelIDs")):
+        yield _Gap("no channel is named", "Set imex.channelIDs to [0], or remove it").at(("imex", "required"))

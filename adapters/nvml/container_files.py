@@ -5,10 +5,11 @@ from pathlib import Path
 
 from adapters.nvml import driver_files, linking, pci
 from adapters.nvml.device_nodes import CAPABILITIES, DeviceNodes, NodeMaker
+from adapters.nvml.extra_devices import find_extras
 from adapters.nvml.hook import HookFinder, HookProgram
 from adapters.nvml.kernel import Kernel
-from adapters.nvml.libraries import find_libraries, find_nvml
-from adapters.nvml.root import OWN_ROOT, Root, Search
+from adapters.nvml.libraries import find_libraries, find_nvml, library_missing
+from adapters.nvml.root import Root, Search
 from core.cards import Card, Driver, Survey
 from core.edits import ContainerEdits, DeviceNode
 from core.extras import Extras
@@ -27,21 +28,20 @@ class ContainerFiles:
         seconds: float,
     ) -> None:
         self._root = root
-        self._nodes = DeviceNodes(root, host)
+        self._nodes = DeviceNodes(root, host, kernel)
         self._maker = NodeMaker(self._nodes, root, kernel, seconds) if may_write else None
-        # Our own `/` passes for the host's only where the operator has vouched for the path.
-        self._hooks = HookFinder((root, host or OWN_ROOT) if host or hook else (root,), hook, seconds)
+        self._hooks = HookFinder(root, host, hook, seconds)
         self._kernel = kernel
         self._installed = Search(root, self._find_installed)
 
     def get_ready(self, survey: Survey) -> list[Problem]:
         """Does the slow parts ahead of time, and returns warnings. What is missing fails whoever asks."""
         if self._maker and survey.cards:
-            self._maker.make_missing(survey.cards)
-        self._hooks.verify()
+            self._maker.repair(survey.cards)
+        no_hook = self._hooks.verify()
         with suppress(Unreachable):
             self._installed.result((survey.driver.version, self._hooks.current()))
-        return []
+        return [no_hook] if no_hook and survey.cards else []
 
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         # Nodes and sockets are few, and live in folders that change too often to be worth remembering.
@@ -53,7 +53,7 @@ class ContainerFiles:
         )
 
     def extra_edits(self, extras: Extras) -> tuple[ContainerEdits, list[Problem]]:
-        return ContainerEdits(), []
+        return find_extras(extras, self._nodes, self._root, self._kernel)
 
     def card_edits(self, card: Card) -> ContainerEdits:
         drm = pci.drm_nodes(card.pci_bus_id, self._kernel.sys_root) if card.pci_bus_id else []
@@ -79,11 +79,13 @@ class ContainerFiles:
     def _find_installed(self, root: Root, key: tuple[str | None, HookProgram | None]) -> ContainerEdits:
         version, hook = key[0] or _version_on_disk(root), key[1]
         libraries = find_libraries(root, version)
+        folder = libraries[0].file.path.parent
         others = (
             *driver_files.programs(root),
-            *driver_files.firmware(root, version, self._kernel),
-            *driver_files.graphics_configs(root),
-            *driver_files.xorg_modules(root, version, libraries[0].file.path.parent),
+            *driver_files.firmware(root, version, self._kernel, folder),
+            *driver_files.graphics_configs(root, folder),
+            *driver_files.xorg_modules(root, version, folder),
+            *driver_files.nix_store(root, libraries[0].file),
         )
         linked = linking.with_hook(libraries, hook, version) if hook else linking.without_hook(libraries)
         return linked + ContainerEdits(mounts=others)
@@ -92,11 +94,7 @@ class ContainerFiles:
 def _version_on_disk(root: Root) -> str:
     if nvml := find_nvml(root):
         return nvml.path.name.partition(".so.")[2]
-    raise Unreachable(
-        Code.DRIVER_FILES_MISSING,
-        f"The driver's libraries are not under {root.host}",
-        "Install the driver, or point --nvidia-driver-root at it",
-    )
+    raise Unreachable(Code.DRIVER_FILES_MISSING, *library_missing(root))
 
 
 def _by_path(card: Card, nodes: tuple[DeviceNode, ...]) -> dict[str, str]:

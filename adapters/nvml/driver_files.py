@@ -4,6 +4,7 @@ import platform
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from adapters.nvml import elf
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.programs import find_program
 from adapters.nvml.root import File, Root
@@ -17,12 +18,16 @@ _PROGRAMS = (
     "nvidia-cuda-mps-server",
     "nvidia-imex",
     "nvidia-imex-ctl",
+    "nvidia-xconfig",
 )
 _CONFIG_FOLDERS = ("/etc", "/usr/local/share", "/usr/share")
 _CONFIGS = (
     "glvnd/egl_vendor.d/10_nvidia.json",
+    "egl/egl_external_platform.d/09_nvidia_wayland2.json",
     "egl/egl_external_platform.d/10_nvidia_wayland.json",
     "egl/egl_external_platform.d/15_nvidia_gbm.json",
+    "egl/egl_external_platform.d/20_nvidia_xcb.json",
+    "egl/egl_external_platform.d/20_nvidia_xlib.json",
     "nvidia/nvoptix.bin",
     "X11/xorg.conf.d/10-nvidia.conf",
     "X11/xorg.conf.d/nvidia-drm-outputclass.conf",
@@ -34,7 +39,14 @@ _CONFIGS_FOR_ETC = (
     "vulkan/implicit_layer.d/nvidia_layers.json",
     "OpenCL/vendors/nvidia.icd",
 )
-_XORG_FOLDERS = ("/usr/lib/xorg/modules", "/usr/lib64/xorg/modules")
+_XORG_FOLDERS = (
+    "/usr/lib/xorg/modules",
+    "/usr/lib64/xorg/modules",
+    "/usr/X11R6/lib/modules",
+    "/usr/X11R6/lib64/modules",
+)
+_XORG_KINDS = ("drivers", "extensions", "updates/drivers", "updates/extensions")
+_NIX_STORE = "/nix/store"
 _SOCKETS = ("nvidia-persistenced/socket", "nvidia-fabricmanager/socket")
 _MPS_PIPES = "/tmp/nvidia-mps"
 _SOCKET_OPTIONS = ("nosuid", "nodev", "rbind", "rprivate", "noexec")
@@ -47,9 +59,9 @@ def programs(root: Root) -> Iterator[Mount]:
             yield Mount(f"/usr/bin/{name}", file.host_path)
 
 
-def firmware(root: Root, version: str, kernel: Kernel) -> Iterator[Mount]:
-    # GKE keeps it at the top of the driver root. Of two files with one name the kernel takes the first.
-    folders = (*kernel.firmware_folders(), "/firmware")
+def firmware(root: Root, version: str, kernel: Kernel, library_folder: PurePosixPath) -> Iterator[Mount]:
+    # GKE keeps it beside the libraries. Of two files with one name the kernel takes the first.
+    folders = (*kernel.firmware_folders(), f"{library_folder.parent}/firmware", "/firmware")
     found: dict[str, File] = {}
     for folder in reversed(folders):
         found.update(root.glob(f"{folder}/nvidia/{version}", "gsp*.bin"))
@@ -57,24 +69,36 @@ def firmware(root: Root, version: str, kernel: Kernel) -> Iterator[Mount]:
         yield Mount(f"/lib/firmware/nvidia/{version}/{name}", file.host_path)
 
 
-def graphics_configs(root: Root) -> Iterator[Mount]:
-    for name in _CONFIGS:
-        for folder in _CONFIG_FOLDERS:
-            if file := root.find(f"{folder}/{name}"):
-                yield Mount(f"{folder}/{name}", file.host_path)
-                break
-    for name in _CONFIGS_FOR_ETC:
-        if file := root.first((*_CONFIG_FOLDERS, "/"), name):
-            yield Mount(f"/etc/{name}", file.host_path)
+def graphics_configs(root: Root, library_folder: PurePosixPath) -> Iterator[Mount]:
+    """Yield them where every image's loaders look, wherever the host has them."""
+    prefix = library_folder.parent  # GKE and NixOS keep them beside the libraries.
+    folders = (*_CONFIG_FOLDERS, f"{prefix}/share", f"{prefix}/etc", str(prefix), "/")
+    for target, names in ("/usr/share", _CONFIGS), ("/etc", _CONFIGS_FOR_ETC):
+        for name in names:
+            if file := root.first(folders, name):
+                yield Mount(f"{target}/{name}", file.host_path)
 
 
 def xorg_modules(root: Root, version: str, library_folder: PurePosixPath) -> Iterator[Mount]:
     """In the folder that the host has them in, which its X configuration names."""
+    bases = dict.fromkeys((f"{library_folder}/xorg/modules", *_XORG_FOLDERS))
     folders = [library_folder / "nvidia/xorg"]
-    folders += [PurePosixPath(base, kind) for base in _XORG_FOLDERS for kind in ("drivers", "extensions")]
+    folders += [PurePosixPath(base, kind) for base in bases for kind in _XORG_KINDS]
     for folder in folders:
         for name, file in root.glob(str(folder), "nvidia_drv.so", f"libglxserver_nvidia.so.{version}"):
             yield Mount(str(folder / name.removesuffix(f".{version}")), file.host_path)
+
+
+def nix_store(root: Root, cuda: File) -> Iterator[Mount]:
+    """NixOS's programs and config files name their loader and libraries by paths in its store."""
+    if not cuda.path.is_relative_to(_NIX_STORE):
+        return
+    smi = find_program(root, "nvidia-smi")
+    paths = cuda.path, PurePosixPath((smi and elf.interpreter(smi.local)) or "/")
+    packages = (PurePosixPath(*path.parts[:4]) for path in paths if path.is_relative_to(_NIX_STORE))
+    for path in dict.fromkeys((*map(str, packages), "/run/opengl-driver")):
+        if file := root.find(path):
+            yield Mount(path, file.host_path)
 
 
 def sockets(root: Root) -> Iterator[Mount]:

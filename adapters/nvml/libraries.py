@@ -2,13 +2,14 @@
 
 import platform
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from adapters.nvml import elf
 from adapters.nvml.files import text_of
 from adapters.nvml.root import File, Root
-from core.problems import Code, Unreachable
+from core.problems import CHECK_ROOT, Code, Unreachable
 
 NVML = "libnvidia-ml.so.1"
 CUDA = "libcuda.so.1"
@@ -24,8 +25,17 @@ _FOLDERS = (
     "/usr/local/glibc/usr/lib",  # Talos
     "/usr/local/glibc/lib",
     "/usr/local/lib",
-    "/usr/lib",
+    "/usr/lib",  # Arch
+    f"/usr/lib/{MULTIARCH}/nvidia/tesla*",  # Debian
+    "/usr/lib64/nvidia",  # Some RPM packages
+    "/usr/lib/nvidia/tesla",  # Bottlerocket
+    "/opt/nvidia/current/usr/lib64",  # Flatcar
+    "/run/opengl-driver/lib",  # NixOS
+    "/home/kubernetes/bin/nvidia/lib64",  # GKE
+    "/var/lib/nvidia/lib64",  # Container-Optimized OS
 )
+_OPERATOR_ROOT = "/run/nvidia/driver"
+_MOST_NAMED_FILES = 6
 # Parts of the driver that have version numbers of their own.
 _VERSIONED_APART = ("libnvidia-egl-*.so.*.*", "libnvidia-nvvm70.so.*")
 # Names that programs load although they are nobody's SONAME, and the host may lack them.
@@ -34,6 +44,7 @@ _ALIASES = {
     "libnvidia-opticalflow.so.1": "libnvidia-opticalflow.so",
     "libGLX_nvidia.so.0": "libGLX_indirect.so.0",
     "libnvidia-allocator.so.1": "gbm/nvidia-drm_gbm.so",
+    "libvdpau_nvidia.so.1": "vdpau/libvdpau_nvidia.so.1",
 }
 
 
@@ -46,11 +57,33 @@ class Library:
     aliases: tuple[str, ...]
 
 
-def find_nvml(root: Root) -> File | None:
-    for folder in _FOLDERS:
-        if file := _loadable(root.find(f"{folder}/{NVML}")):
+def find_nvml(root: Root, version: str | None = None) -> File | None:
+    """Return the library of this version if there is one, and otherwise the first that is found."""
+    first = None
+    for file in _each_nvml(root):
+        if not version or file.path.name.endswith(f".so.{version}"):
             return file
-    return next(filter(None, (_loadable(root.find(path)) for path in _in_loader_cache(root))), None)
+        first = first or file
+    return first
+
+
+def library_missing(root: Root, name: str = NVML) -> tuple[str, str]:
+    """Return a cause that says what the root has in place of this library, and a remedy."""
+    seen_at = "" if root.local == root.host else f" (mounted at {root.local})"
+    facts = [f"There is no {name} under {root.host}{seen_at}"]
+    if others := list(dict.fromkeys(_essentials_present(root))):
+        facts.append(f"it has {', '.join(others[:_MOST_NAMED_FILES])}")
+    if absent := [folder for folder in root.search_path if not root.find(folder)]:
+        facts.append(f"of the search path it lacks {', '.join(absent)}")
+    if not others and root.find(f"{_OPERATOR_ROOT}/usr"):
+        facts.append(f"the GPU Operator's driver is in {root.host / _OPERATOR_ROOT[1:]}")
+    install = (
+        "Finish installing the driver and run ldconfig, or reboot if its version has changed"
+        if others
+        else "Install the NVIDIA driver"
+    )
+    elsewhere = "name other directories with --driver-search-path or the chart's driverSearchPath"
+    return "; ".join(facts), f"{install}; {elsewhere}; and {CHECK_ROOT}"
 
 
 def find_libraries(root: Root, version: str) -> list[Library]:
@@ -61,27 +94,39 @@ def find_libraries(root: Root, version: str) -> list[Library]:
             found.setdefault(library.soname, library)
     for essential in CUDA, NVML:
         if essential not in found:
-            raise Unreachable(
-                Code.DRIVER_FILES_MISSING,
-                f"There is no {essential.removesuffix('1')}{version} under {root.host}",
-                "Finish installing this version of the driver, or point --nvidia-driver-root at it",
-            )
+            cause, remedy = library_missing(root, f"{essential.removesuffix('1')}{version}")
+            raise Unreachable(Code.DRIVER_FILES_MISSING, f"{cause}; driver {version} is running", remedy)
     return [found.pop(CUDA), *found.values()]
 
 
+def _each_nvml(root: Root) -> Iterator[File]:
+    for folder in root.directories(_FOLDERS):
+        if file := _loadable(root.find(f"{folder}/{NVML}")):
+            yield file
+    yield from filter(None, (_loadable(root.find(path)) for path in _in_loader_cache(root)))
+
+
 def _library_folders(root: Root) -> list[str]:
-    nvml = find_nvml(root)
-    folders = map(root.find, (str(nvml.path.parent), *_FOLDERS) if nvml else _FOLDERS)
+    beside_nvml = (str(file.path.parent) for file in _each_nvml(root))
+    folders = map(root.find, (*root.search_path, *beside_nvml, *root.directories(_FOLDERS)))
     return list(dict.fromkeys(str(folder.path) for folder in folders if folder))
 
 
+def _essentials_present(root: Root) -> Iterator[str]:
+    for folder in _library_folders(root):
+        for _, file in root.glob(folder, "libcuda.so.*.*", "libnvidia-ml.so.*.*"):
+            yield file.host_path if _loadable(file) else f"{file.host_path} (not a 64-bit library)"
+
+
 def _libraries_in(root: Root, folder: str, version: str) -> list[Library]:
-    return [
+    libraries = [
         _library(root, folder, f"{subfolder}{name}", file)
         for subfolder in ("", "vdpau/")
         for name, file in root.glob(f"{folder}/{subfolder}", f"lib*.so.{version}", *_VERSIONED_APART)
         if _loadable(file)
     ]
+    # An upgrade may leave an older file with the same SONAME behind. The host's link says which is current.
+    return sorted(libraries, key=lambda library: root.find(f"{folder}/{library.soname}") != library.file)
 
 
 def _library(root: Root, folder: str, name: str, file: File) -> Library:
@@ -93,7 +138,8 @@ def _library(root: Root, folder: str, name: str, file: File) -> Library:
         soname = str(PurePosixPath(name).with_name(declared))
     else:
         soname = next(filter(linked, (f"{bare}.{major}" for major in range(10))), name)
-    aliases = {bare if linked(bare) else None, _ALIASES.get(soname)} - {soname}
+    is_needed = linked(bare) or bare == "libnvidia-vulkan-producer.so"
+    aliases = {bare if is_needed else None, _ALIASES.get(soname)} - {soname}
     return Library(file, name, soname, tuple(sorted(filter(None, aliases))))
 
 

@@ -12,7 +12,16 @@ from pathlib import Path
 from adapters.nvml.root import File, Root
 from core.problems import GpuCallFailed
 
-_FOLDERS = ("/", "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/usr/local/bin", "/usr/local/sbin", "/opt/bin")
+_FOLDERS = (
+    *("/", "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/usr/local/bin", "/usr/local/sbin"),
+    "/opt/bin",  # Flatcar
+    "/usr/libexec/nvidia/tesla/bin",  # Bottlerocket
+    "/usr/lib/nvidia/current",  # Debian
+    "/usr/lib/nvidia/tesla*",
+    "/run/current-system/sw/bin",  # NixOS
+    "/home/kubernetes/bin/nvidia/bin",  # GKE
+    "/var/lib/nvidia/bin",  # Container-Optimized OS
+)
 _MOST_QUOTED_CHARACTERS = 200
 
 
@@ -31,7 +40,12 @@ class Outcome:
 
 
 def find_program(root: Root, name: str) -> File | None:
-    return root.first(_FOLDERS, name)
+    return root.first(root.directories(_FOLDERS), name)
+
+
+def in_root(root: Path, *argv: str) -> tuple[str, ...]:
+    """Return a command that runs this one with `root` as its `/`."""
+    return argv if root == Path("/") else ("chroot", str(root), *argv)
 
 
 def run(argv: Sequence[str | Path], seconds: float, env: Mapping[str, str] | None = None) -> Outcome:

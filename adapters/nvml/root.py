@@ -25,6 +25,8 @@ class File:
     """Inside its root, with no link left in it."""
     host_path: str
     local: Path
+    found_at: str = field(default="", compare=False)
+    """This is the path that was asked for, links and all."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,18 @@ class Root:
                 done.append(name)
         if ahead:
             return None
-        return File(PurePosixPath("/", *done), str(self.host.joinpath(*done)), self.local.joinpath(*done))
+        host_path, local = str(self.host.joinpath(*done)), self.local.joinpath(*done)
+        return File(PurePosixPath("/", *done), host_path, local, path)
+
+    def directories(self, usual: Iterable[str]) -> Iterator[str]:
+        """Yield the search path, and then the usual directories, whose last names may end in `*`."""
+        yield from self.search_path
+        for folder in usual:
+            parent, _, name = folder.rpartition("/")
+            if name.endswith("*"):
+                yield from (f"{parent}/{match}" for match, _ in self.glob(parent, name))
+            else:
+                yield folder
 
     def first(self, folders: Iterable[str], name: str) -> File | None:
         return next(filter(None, (self.find(f"{folder}/{name}") for folder in folders)), None)

@@ -41,7 +41,7 @@ class Upkeep:
         self._restored_in: dict[str, tuple[str, ContainerEdits | None]] = {}
         """By UUID, the driver's epoch and files when the card was last found as the ledger has it."""
         self.problems: tuple[Problem, ...] = ()
-        """What is not as the ledger has it."""
+        """What is not as the ledger has it, and the extra devices that containers go without."""
 
     def recover(self) -> None:
         """Read what the last agent left. Needs only the disk, and must end before any claim is served."""
@@ -63,6 +63,7 @@ class Upkeep:
         self._delete_stale_specs()
         with suppress(GpudraError):
             self._host_files = self._fitter.common_edits()
+        problems += self._fitter.extra_problems() if inventory.gpus else ()
         # A card that was withdrawn has probably been reset since.
         restored, self._restored_in = self._restored_in, {}
         for gpu in inventory.offered:

@@ -25,10 +25,16 @@ class Wiring:
     cdi_id: str = ""
     direct: ContainerEdits = field(default_factory=ContainerEdits)
     """Edits that the kubelet is to make itself."""
+    imex_channels: tuple[int, ...] = ()
+    """These are the configured channels that exist."""
+    index_matches_nvml: bool = True
+    """If not, NVIDIA's runtime would take the index for another card."""
 
 
 def grant(cards: Sequence[Wiring], options: PluginOptions) -> Grant:
-    strategies, by_index = options.list_strategies, options.id_strategy is IdStrategy.INDEX
+    strategies = options.list_strategies
+    by_index = options.id_strategy is IdStrategy.INDEX and all(card.index_matches_nvml for card in cards)
+    channels = list(dict.fromkeys(str(channel) for card in cards for channel in card.imex_channels))
     names = [card.offer.gpu.index if by_index else str(card.offer.gpu.uuid) for card in cards]
     cdi_ids = tuple(card.cdi_id for card in cards)
     mounts = [mount for card in cards for mount in card.direct.mounts]
@@ -36,9 +42,12 @@ def grant(cards: Sequence[Wiring], options: PluginOptions) -> Grant:
     env[_VISIBLE], annotations = "void", {}
     if ListStrategy.ENVVAR in strategies:
         env[_VISIBLE] = ",".join(names)
+        if channels:
+            env["NVIDIA_IMEX_CHANNELS"] = ",".join(channels)
     if ListStrategy.VOLUME_MOUNTS in strategies:
         env[_VISIBLE] = _DEVICE_LIST_FOLDER
-        mounts += [Mount(f"{_DEVICE_LIST_FOLDER}/{name}", "/dev/null") for name in names]
+        entries = *names, *(f"imex/{channel}" for channel in channels)
+        mounts += [Mount(f"{_DEVICE_LIST_FOLDER}/{entry}", "/dev/null") for entry in entries]
     if ListStrategy.CDI_ANNOTATIONS in strategies:
         # The key must differ between two resources of one container.
         unique = hashlib.sha256(repr(cdi_ids).encode()).hexdigest()[:16]

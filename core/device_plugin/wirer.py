@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from core.cards import Driver
 from core.config import PluginOptions
 from core.device_plugin.grants import CDI_STRATEGIES, RUNTIME_STRATEGIES, Wiring
 from core.device_plugin.terms import lease_uid
 from core.edits import ContainerEdits
+from core.extras import channels_in
 from core.fitting.fitter import Fitter, Fitting
 from core.node.ledger import Ledger
 from core.offering.offers import Offer
@@ -67,7 +68,14 @@ class Wirer:
             ):
                 last = _Attempt(terms, self._attempt(offer, options), now)
             self._attempts[offer.gpu.name] = last
-        return {name: attempt.outcome for name, attempt in self._attempts.items()}
+        outcomes, matches = (
+            {name: it.outcome for name, it in self._attempts.items()},
+            self._fitter.indexes_match_nvml(),
+        )
+        return {
+            name: replace(it, index_matches_nvml=matches) if isinstance(it, Wiring) else it
+            for name, it in outcomes.items()
+        }
 
     def _look_at_host(self) -> None:
         self._common, self._looked_at = None, self._clock.seconds()
@@ -90,6 +98,8 @@ class Wirer:
         """There is a spec under any strategy: after a reboot the kubelet replays its old answers."""
         strategies, simulated = set(options.list_strategies), not self._gpus.needs_nvidia_runtime
         pass_nodes = options.pass_device_specs and bool(strategies & RUNTIME_STRATEGIES)
+        extras = self._fitter.extra_edits()
+        direct, channels = ContainerEdits(env=extras.env) + fitting.mps_edits, channels_in(extras)
         try:
             common = self._fitter.common_edits()
             (cdi_id,) = self._fitter.write_spec(lease_uid(offer), common, [fitting])
@@ -97,6 +107,6 @@ class Wirer:
         except GpudraError:
             if simulated or pass_nodes or strategies & CDI_STRATEGIES:
                 raise
-            return Wiring(offer, direct=fitting.mps_edits)  # NVIDIA's runtime finds the driver by itself.
+            return Wiring(offer, "", direct, channels)  # NVIDIA's runtime finds the driver by itself.
         nodes = ContainerEdits(device_nodes=edits.device_nodes if pass_nodes else ())
-        return Wiring(offer, cdi_id, edits if simulated else nodes + fitting.mps_edits)
+        return Wiring(offer, cdi_id, edits if simulated else nodes + direct, channels)

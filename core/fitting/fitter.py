@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from core.devices import card_name_of, replica_name
 from core.edits import ONLY_THESE_CARDS, ContainerEdits
+from core.extras import Extras, channels_in
 from core.fitting.tuner import Tuner
 from core.mig import Partition
 from core.mps import MpsDaemon
@@ -17,7 +18,7 @@ from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
 from core.ports.mps import MpsDaemons
 from core.ports.node import CdiSpecs
-from core.problems import Code, GpudraError, Problem, Refusal, refusal
+from core.problems import Code, GpudraError, Problem, Refusal, Unreachable, refusal
 from core.quantity import MEBIBYTE
 from core.records import Hold, Limits, Record
 
@@ -72,7 +73,28 @@ class Fitter:
         return [self._served(fitting, fittings) for fitting in fittings], problems
 
     def common_edits(self) -> ContainerEdits:
-        return self._gpus.driver_edits(self._stock.inventory.working_driver())
+        """Return what every container gets. Raises while something essential is missing."""
+        return self._gpus.driver_edits(self._stock.inventory.working_driver()) + self.extra_edits()
+
+    def extra_edits(self) -> ContainerEdits:
+        """Return the part of `common_edits` that the config asks for. Raises for a required IMEX channel."""
+        extras = self._extras()
+        edits, _ = self._gpus.extra_edits(extras)
+        if extras.imex_required and channels_in(edits) != extras.imex_channels:
+            channels_alone = replace(extras, gds=False, gdrcopy=False, mofed=False)
+            for problem in self._gpus.extra_edits(channels_alone)[1]:
+                raise Unreachable(problem.code, problem.cause, problem.remedy)
+            return self.extra_edits()  # The channel has just appeared.
+        return edits
+
+    def extra_problems(self) -> Sequence[Problem]:
+        return self._gpus.extra_edits(self._extras())[1]
+
+    def indexes_match_nvml(self) -> bool:
+        """NVML leaves out a card that will not open and renumbers the rest, whereas our indexes stay put."""
+        inventory = self._stock.inventory
+        indexes = sorted(gpu.card.index for gpu in inventory.gpus)
+        return not inventory.faulty and indexes == list(range(len(indexes)))
 
     def own_edits(self, fitting: Fitting) -> ContainerEdits:
         if fitting.partition:
@@ -129,6 +151,9 @@ class Fitter:
         """Asks the card, since someone may have changed it by hand a moment ago."""
         found = self._gpus.partitions(gpu.card.uuid)
         return next((it for it in found if gpu.placement and it.placement.is_same(gpu.placement)), None)
+
+    def _extras(self) -> Extras:
+        return policy.config.options.extras if (policy := self._policies.policy) else Extras()
 
     def _card_of(self, hold: Hold) -> Gpu:
         return self._stock.inventory.find(card_name_of(hold.device))

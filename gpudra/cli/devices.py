@@ -18,7 +18,7 @@ from core.offering.attributes import nvlink_groups
 from core.records import KnownCards
 from gpudra import hardware
 from gpudra.cli import options
-from gpudra.settings import PLUGINS_FOLDER, DriverPaths, Settings
+from gpudra.settings import PLUGINS_FOLDER, DriverPaths, Settings, read_search_path
 
 
 def devices(
@@ -27,16 +27,20 @@ def devices(
     node_name: Annotated[str, Option(envvar="NODE_NAME", help="Simulated cards' UUIDs follow from it.")] = "",
     host_driver_root: options.HostDriverRoot = Path("/"),
     container_driver_root: options.ContainerDriverRoot = None,
+    driver_search_path: options.DriverSearchPath = None,
     plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
 ) -> None:
     """Show this machine's cards and what each can do. Needs no cluster, and changes nothing."""
     from gpudra.cli.output import print_json
 
     settings = Settings(node_name or socket.gethostname(), plugins_folder=plugins_folder)
+    paths = DriverPaths(
+        host_driver_root, container_driver_root, search_path=read_search_path(driver_search_path)
+    )
     if fake_gpus:
         gpus = hardware.simulated_gpus(hardware.new_machine(fake_gpus, settings.node_name, lambda: ""))
     else:
-        gpus = hardware.real_gpus(DriverPaths(host_driver_root, container_driver_root), may_write=False)
+        gpus = hardware.real_gpus(paths, may_write=False)
     with closing(gpus):
         survey = gpus.survey()
     known = read_known_cards(DiskFolder(settings.state_folder)) or KnownCards()

@@ -13,7 +13,7 @@ from core.problems import BadInput, Code
 from gpudra import hardware
 from gpudra.cli import options
 from gpudra.cli.exits import Exit
-from gpudra.settings import DriverPaths
+from gpudra.settings import DriverPaths, read_search_path
 
 if TYPE_CHECKING:
     from core.fleet.findings import Verdict
@@ -28,9 +28,11 @@ def doctor(
     fake_gpus: options.FakeGpus = None,
     host_driver_root: options.HostDriverRoot = Path("/"),
     container_driver_root: options.ContainerDriverRoot = None,
+    driver_search_path: options.DriverSearchPath = None,
     host_root: Annotated[
         Path | None, Option(envvar="HOST_ROOT", help="Where this process sees the host's /. Default: /.")
     ] = None,
+    hook_path: options.HookPath = None,
 ) -> None:
     """Check an installation, and name each fault with its remedy. Changes nothing."""
     from gpudra.cli.doctor_report import doctor_lines, report_on
@@ -38,7 +40,10 @@ def doctor(
 
     _refuse_idle_flags(context, local)
     if local:
-        paths = DriverPaths(host_driver_root.absolute(), container_driver_root, host_seen_at=host_root)
+        search_path, seen_at = read_search_path(driver_search_path), host_root or Path("/")
+        paths = DriverPaths(
+            host_driver_root.absolute(), container_driver_root, hook_path, seen_at, search_path
+        )
         verdicts = _examine_machine(fake_gpus, paths)
     else:
         verdicts = _examine_cluster(kubeconfig, kube_context)
@@ -53,7 +58,14 @@ def doctor(
 def _refuse_idle_flags(context: typer.Context, local: bool) -> None:
     """Only those that were typed: an agent's pod has variables for both kinds."""
     of_cluster = ("kubeconfig", "kube_context")
-    of_machine = ("fake_gpus", "host_driver_root", "container_driver_root", "host_root")
+    of_machine = (
+        "fake_gpus",
+        "host_driver_root",
+        "container_driver_root",
+        "driver_search_path",
+        "host_root",
+        "hook_path",
+    )
     for parameter in context.command.params:
         source = context.get_parameter_source(parameter.name or "")
         if (

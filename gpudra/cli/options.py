@@ -94,6 +94,24 @@ ContainerDriverRoot = Annotated[
         help="That root as this process sees it. Default: /driver-root if it exists, else the same.",
     ),
 ]
+DriverSearchPath = Annotated[
+    list[str] | None,
+    Option(
+        "--driver-search-path",
+        envvar="DRIVER_SEARCH_PATH",
+        metavar="DIR[:DIR...]",
+        help="More directories inside the driver root that hold its libraries or programs. May be repeated.",
+    ),
+]
+HookPath = Annotated[
+    Path | None,
+    Option(
+        "--nvidia-cdi-hook-path",
+        "--nvidia-ctk-path",
+        envvar=["NVIDIA_CDI_HOOK_PATH", "NVIDIA_CTK_PATH"],
+        help="The host's nvidia-cdi-hook or nvidia-ctk. Default: look for it.",
+    ),
+]
 HttpEndpoint = Annotated[
     str | None,
     Option(envvar="HTTP_ENDPOINT", metavar="[HOST]:PORT", help="Serve /healthz, /readyz and metrics here."),

@@ -27,6 +27,7 @@ from gpudra.settings import (
     REGISTRY_FOLDER,
     DriverPaths,
     Settings,
+    read_search_path,
 )
 
 _log = logging.getLogger(__name__)
@@ -73,18 +74,11 @@ def run(
     ] = CDI_FOLDER,
     host_driver_root: options.HostDriverRoot = Path("/"),
     container_driver_root: options.ContainerDriverRoot = None,
+    driver_search_path: options.DriverSearchPath = None,
     host_root: Annotated[
         Path | None, Option(envvar="HOST_ROOT", help="Where this process sees the host's /, if it does.")
     ] = None,
-    nvidia_cdi_hook_path: Annotated[
-        Path | None,
-        Option(
-            "--nvidia-cdi-hook-path",
-            "--nvidia-ctk-path",
-            envvar=["NVIDIA_CDI_HOOK_PATH", "NVIDIA_CTK_PATH"],
-            help="The host's nvidia-cdi-hook or nvidia-ctk. Default: look for it.",
-        ),
-    ] = None,
+    nvidia_cdi_hook_path: options.HookPath = None,
     kubelet_registrar_directory_path: Annotated[
         Path, Option(envvar="KUBELET_REGISTRAR_DIRECTORY_PATH", help="Where the kubelet looks for plugins.")
     ] = REGISTRY_FOLDER,
@@ -122,7 +116,11 @@ def run(
         health=read_health_rules(disable_healthchecks, enable_healthchecks, additional_xids_to_ignore),
         kubeconfig=kubeconfig,
         driver=DriverPaths(
-            host_driver_root.absolute(), container_driver_root, nvidia_cdi_hook_path, host_root
+            host_driver_root.absolute(),
+            container_driver_root,
+            nvidia_cdi_hook_path,
+            host_root,
+            read_search_path(driver_search_path),
         ),
         cdi_folder=cdi_root,
         registry_folder=kubelet_registrar_directory_path.absolute(),

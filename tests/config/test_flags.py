@@ -58,7 +58,8 @@ FLAGS = [flag for flag in PLUGIN_FLAGS if flag.key != "gfd.noTimestamp"]
 @pytest.mark.parametrize("flag", FLAGS, ids=lambda flag: flag.key)
 def test_each_flag_has_an_effect_or_is_hidden_and_warns(flag):
     values = SAMPLES.get(flag.key, flag.metavar).split("|")
-    configs = [ConfigFiles(None, {flag.key: value}).load(None) for value in values]
+    needed = {"imex.channelIDs": "0"} if flag.key == "imex.required" else {}
+    configs = [ConfigFiles(None, {**needed, flag.key: value}).load(None) for value in values]
     codes = {warning.code for config in configs for warning in config.warnings}
-    effective = any(config.options != ConfigFiles(None, {}).load(None).options for config in configs)
+    effective = any(config.options != ConfigFiles(None, needed).load(None).options for config in configs)
     assert (effective, codes) == ((True, set()) if flag.help else (False, {Code.CONFIG_KEY_UNSUPPORTED}))

@@ -20,6 +20,7 @@ from core.config import (
     Sharing,
 )
 from core.documents import Document
+from core.extras import Extras
 from core.node.policy import matches
 from core.problems import BadInput, Code
 from core.report import Door
@@ -56,7 +57,7 @@ def sliced(entry, block=""):
 
 def test_defaults_that_are_spelt_out_give_no_warning():
     # NVIDIA's default list strategy is a choice once it is written down. Left out, the agent chooses.
-    envvar = PluginOptions(list_strategies=(ListStrategy.ENVVAR,))
+    envvar = PluginOptions(list_strategies=(ListStrategy.ENVVAR,), extras=Extras(gds=False))
     assert read(DEFAULTS_SPELT_OUT) == Config("a", has_plugin_keys=True, options=envvar)
 
 
@@ -121,6 +122,8 @@ def test_every_option_takes_effect():
         ("flags: {plugin: {deviceListStrategy: []}}", "deviceListStrategy is empty"),
         ("flags: {plugin: {cdiAnnotationPrefix: 'a b'}}", "cannot begin an annotation"),
         ("imex: {channelIDs: [1]}", "channelIDs[0] is 1 but must be 0"),
+        ("imex: {channelIDs: [0, 0]}", "must be [] or [0]"),
+        ("imex: {channelIDs: [false]}", "must be [] or [0]"),
         ("sharing: {timeSlicing: {}}", "timeSlicing.resources is missing"),
         ("sharing: {resources: [], mps: {}}", "move sharing.resources"),
         ("sharing: {mps: {resources: [{name: gpu, replicas: 1}]}}", "at least 2"),
@@ -207,14 +210,11 @@ def test_a_slip_in_a_condition_does_not_exclude_every_card(rule):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("flags: {gdsEnabled: true}", "GPUDirect Storage"),
-        ("flags: {gdrcopyEnabled: true}", "GDRCopy"),
-        ("flags: {mofedEnabled: true}", "MOFED"),
         ("flags: {deviceDiscoveryStrategy: tegra}", "Tegra"),
         ("flags: {nvidiaDriverRoot: /run/nvidia/driver}", "--nvidia-driver-root"),
         ("flags: {plugin: {nvidiaCTKPath: /opt/ctk}}", "nvidiaCDIHookPath"),
         ("flags: {gfd: {oneshot: true}}", "labels"),
-        ("imex: {channelIDs: [0]}", "IMEX"),
+        ("imex: {required: true}", "no channel is named"),
     ],
 )
 def test_a_key_without_effect_says_so(text, words):

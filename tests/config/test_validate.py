@@ -7,7 +7,7 @@ import pytest
 from gpudra.scenarios.manifests import claim, claim_spec, gpu_config, mps_config, partitions_spec
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-MISPLACED = "version: v1\nflags:\n  renameByDefault: true\n  gdsEnabled: true\n"
+MISPLACED = "version: v1\nflags:\n  renameByDefault: true\n  mpsRoot: /mps\n"
 CONFIG_MAP = """\
 apiVersion: v1
 kind: ConfigMap
@@ -67,7 +67,8 @@ def test_the_examples_have_no_findings(gpudra):
 def test_a_misplaced_key_is_an_error_and_an_unsupported_one_a_warning(validate):
     unsupported = ("warning", "ConfigKeyUnsupported")
     assert validate(MISPLACED) == (1, [("error", "ConfigKeyUnknown", 3), (*unsupported, 4)])
-    assert validate("flags: {gdsEnabled: true}") == (0, [(*unsupported, 1)])
+    assert validate("flags: {mpsRoot: /mps}") == (0, [(*unsupported, 1)])
+    assert validate("flags: {gdsEnabled: true}\nimex: {channelIDs: [0], required: true}") == (0, [])
 
 
 def test_every_bad_value_is_found(validate):

@@ -33,7 +33,7 @@ def test_a_plain_claim_neither_sets_nor_asks_the_card_anything(rig):
     rig.calls.clear()
     rig.unprepare(rig.hold("gpu-0"))
     asked = {call for call, *_ in rig.calls if call.startswith("gpus.")}
-    assert asked == {"gpus.driver_edits", "gpus.card_edits"}
+    assert asked == {"gpus.driver_edits", "gpus.extra_edits", "gpus.card_edits"}
 
 
 def test_a_plain_prepare_makes_one_read_and_two_writes_however_many_claims_are_held(rig):

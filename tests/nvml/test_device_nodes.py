@@ -1,4 +1,4 @@
-"""Making the device nodes that a freshly booted node lacks."""
+"""Making the device nodes that a freshly booted node lacks, and renumbering stale ones."""
 
 import os
 import shutil
@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from core.problems import Code, Unreachable
+
 from .conftest import MakeHost
 from .standin import Host, compiled
-from .standin.kernel_files import UVM_MAJOR
-from .standin.roots import put
+from .standin.kernel_files import CAPS_MAJOR, UVM_MAJOR
+from .standin.roots import add_device_node, link, put
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make device nodes")
 
@@ -68,6 +70,133 @@ def test_nvidia_uvm_is_loaded_from_inside_the_driver_root(
     gpus.survey()
 
     assert numbers(host.dev / "nvidia-uvm") == (234, 0)
+
+
+def reload_modules(host: Host, **majors: int) -> None:
+    rows = "".join(f"{major} {name.replace('_', '-')}\n" for name, major in {"nvidia": 195, **majors}.items())
+    put(host.proc / "devices", rows.encode())
+
+
+@needs_root
+@pytest.mark.parametrize(
+    ("majors", "reason"),
+    [
+        ({"nvidia_uvm": 235}, f"its major number is {UVM_MAJOR} and the kernel gives nvidia-uvm 235"),
+        ({}, "nvidia-uvm is not loaded"),
+    ],
+)
+def test_a_stale_node_is_never_handed_out(host: Host, majors: dict[str, int], reason: str) -> None:
+    gpus = host.gpus(create_device_nodes=True)
+    driver = gpus.survey().driver
+    gpus.driver_edits(driver)
+
+    reload_modules(host, **majors)
+
+    with pytest.raises(Unreachable, match=f"/dev/nvidia-uvm is stale, since {reason}") as failure:
+        gpus.driver_edits(driver)
+    assert failure.value.problem.code is Code.DRIVER_FILES_MISSING
+
+
+@needs_root
+def test_a_stale_optional_node_is_left_out(host: Host) -> None:
+    for name, major in ("nvidiactl", None), ("nvidia-uvm", UVM_MAJOR), ("nvidia-uvm-tools", 510):
+        add_device_node(host.dev / name, major)
+    gpus = host.gpus()
+
+    nodes = gpus.driver_edits(gpus.survey().driver).device_nodes
+
+    assert [node.path for node in nodes] == ["/dev/nvidiactl", "/dev/nvidia-uvm"]
+
+
+@needs_root
+def test_a_survey_renumbers_every_stale_node_and_its_link(host: Host) -> None:
+    for name, major in ("nvidia-caps/nvidia-cap12", CAPS_MAJOR), ("gdrdrv", 240), ("nvidia-fs3", 241):
+        add_device_node(host.dev / name, major)
+    add_device_node(channel := host.dev / "nvidia-caps-imex-channels/channel0", 242)
+    channel.chmod(0o640)
+    link(host.dev / "char/1:3", "../null")
+    link(host.dev / "char/195:7", "/dev/nvidia7")
+    gpus = host.gpus(create_device_nodes=True)
+    gpus.survey()
+
+    # nvidia-uvm and nvidia-caps trade numbers, as they do when they are loaded in the other order.
+    reload_modules(
+        host,
+        nvidia_uvm=CAPS_MAJOR,
+        nvidia_caps=UVM_MAJOR,
+        gdrdrv=230,
+        nvidia_fs=231,
+        nvidia_caps_imex_channels=232,
+    )
+    gpus.survey()
+
+    links = {it.name: str(it.readlink()) for it in (host.dev / "char").iterdir()}
+    assert (links.pop("1:3"), links.pop("195:7")) == ("../null", "/dev/nvidia7")
+    assert links == {
+        "195:255": "../nvidiactl",
+        "195:0": "../nvidia0",
+        f"{CAPS_MAJOR}:0": "../nvidia-uvm",
+        f"{CAPS_MAJOR}:1": "../nvidia-uvm-tools",
+        f"{UVM_MAJOR}:12": "../nvidia-caps/nvidia-cap12",
+        "230:0": "../gdrdrv",
+        "231:3": "../nvidia-fs3",
+        "232:0": "../nvidia-caps-imex-channels/channel0",
+    }
+    assert all("{}:{}".format(*numbers(host.dev / "char" / name)) == name for name in links)
+    assert channel.stat().st_mode & 0o777 == 0o640
+
+
+@needs_root
+def test_a_partitions_stale_nodes_are_renumbered_or_refused(make_host: MakeHost) -> None:
+    host = make_host("a100-40gb@mig=7g.40gb")
+    (card,) = host.gpus().survey().cards
+    reload_modules(host, nvidia_uvm=UVM_MAJOR, nvidia_caps=236)
+
+    with pytest.raises(Unreachable, match=r"nvidia-cap\d+ is stale"):
+        host.gpus().partition_edits(card, card.partitions[0])
+    _, *nodes = host.gpus(create_device_nodes=True).partition_edits(card, card.partitions[0]).device_nodes
+
+    assert [numbers(host.local(node.host_path))[0] for node in nodes] == [236, 236]
+
+
+@needs_root
+@pytest.mark.parametrize(("program", "words"), [("nvidia-modprobe", 4), ("modprobe", 2)])
+def test_an_unloaded_nvidia_uvm_is_loaded_though_its_nodes_remain(
+    host: Host, program: str, words: int
+) -> None:
+    host.gpus(create_device_nodes=True).survey()
+    put(host.root / "proc/devices", b"195 nvidia-frontend\n")
+    put(
+        host.root / "usr/sbin" / program,
+        compiled.static_program(MODPROBE.replace("!= 4", f"!= {words}")),
+        executable=True,
+    )
+
+    host.gpus(create_device_nodes=True, proc_root=host.root / "proc").survey()
+
+    assert numbers(host.dev / "nvidia-uvm") == (234, 0)
+
+
+@needs_root
+def test_a_directory_in_place_of_a_node_is_refused_or_replaced(host: Host) -> None:
+    (host.dev / "nvidia0").mkdir()
+    (card,) = host.gpus().survey().cards
+    with pytest.raises(Unreachable, match="nvidia0 is a directory"):
+        host.gpus().card_edits(card)
+
+    host.gpus(create_device_nodes=True).survey()
+
+    assert numbers(host.dev / "nvidia0") == (195, 0)
+
+
+@needs_root
+def test_an_administrators_stale_node_is_left_as_it_is(host: Host) -> None:
+    put(host.proc / "driver/nvidia/params", b"ModifyDeviceFiles: 0\n")
+    add_device_node(host.dev / "nvidia-uvm", 510)
+
+    host.gpus(create_device_nodes=True).survey()
+
+    assert numbers(host.dev / "nvidia-uvm") == (510, 0)
 
 
 def test_an_administrator_who_manages_the_nodes_is_obeyed_and_told_once(

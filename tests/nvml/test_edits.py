@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from adapters.nvml import container_files, elf
+from adapters.nvml.libraries import find_nvml
 from adapters.nvml.root import Root
 from core.cards import Card, Driver, TimeSlice
 from core.edits import ContainerEdits, DeviceNode
@@ -14,7 +15,16 @@ from core.problems import Code, Unreachable
 
 from .conftest import MakeHost
 from .standin import LAYOUTS, Host, compiled
-from .standin.roots import MULTIARCH, add_device_node, install_hook, link, put
+from .standin.roots import (
+    MORE_LAYOUTS,
+    MULTIARCH,
+    Layout,
+    add_device_node,
+    install_driver,
+    install_hook,
+    link,
+    put,
+)
 
 VERSION = "580.95.05"
 DRIVER = Driver(VERSION, (13, 0), "epoch")
@@ -49,6 +59,12 @@ def test_every_layout_gives_a_container_the_same_view(make_host: MakeHost, layou
             for folder in (f"/usr/lib/{MULTIARCH}", "/usr/lib64")
             for name in names
         },
+        **{
+            f"/usr/local/nvidia/lib64/{name}": on_host(
+                where.libraries, f"{name.partition('.so')[0]}.so.{VERSION}"
+            )
+            for name in names[:3]
+        },
         "/usr/bin/nvidia-smi": on_host(where.programs, "nvidia-smi"),
         f"/lib/firmware/nvidia/{VERSION}/gsp_ga10x.bin": on_host(
             where.firmware, "nvidia", VERSION, "gsp_ga10x.bin"
@@ -58,8 +74,122 @@ def test_every_layout_gives_a_container_the_same_view(make_host: MakeHost, layou
     dev = "/run/nvidia/driver/dev" if layout == "operator" else "/dev"
     nodes = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia0")
     assert edits.device_nodes == tuple(DeviceNode(f"/dev/{name}", f"{dev}/{name}") for name in nodes)
-    assert edits.env == edits.hooks == ()
+    assert (edits.env, edits.hooks) == (("TRITON_LIBCUDA_PATH=/usr/local/nvidia/lib64",), ())
     assert gpus.time_slice(survey.cards[0].uuid) is TimeSlice.DEFAULT
+
+
+def move_driver(host: Host, layout: Layout) -> None:
+    for folder in "usr", "lib", "etc":
+        shutil.rmtree(host.root / folder)
+    install_driver(host.root, layout, VERSION, host.driver.socket)
+
+
+@pytest.mark.parametrize("name", MORE_LAYOUTS)
+def test_the_driver_is_found_wherever_a_distribution_keeps_it(host: Host, name: str) -> None:
+    usual = sources(host.gpus().driver_edits(DRIVER))
+    move_driver(host, layout := MORE_LAYOUTS[name])
+
+    mounts = sources(host.gpus().driver_edits(DRIVER))
+
+    assert set(mounts) == set(usual)
+    assert mounts["/usr/bin/nvidia-smi"] == f"/{layout.programs}/nvidia-smi"
+    assert find_nvml(Root(Path("/"), host.root)).host_path == mounts["/usr/lib64/libnvidia-ml.so.1"]
+
+
+def test_the_search_path_names_more_directories_and_comes_first(host: Host) -> None:
+    install_driver(
+        host.root, Layout("/", "srv/nv/lib", "srv/nv/bin", "fw", "fw", True), VERSION, host.driver.socket
+    )
+    mounts = sources(host.gpus(search_path=["/srv/nv/lib", "/srv/nv/bin"]).driver_edits(DRIVER))
+    assert mounts["/usr/bin/nvidia-smi"] == "/srv/nv/bin/nvidia-smi"
+    assert mounts["/usr/lib64/libcuda.so.1"] == f"/srv/nv/lib/libcuda.so.{VERSION}"
+
+
+def test_of_two_installed_versions_the_running_one_is_found(host: Host) -> None:
+    install_driver(host.root, MORE_LAYOUTS["debian-tesla"], "535.274.02", host.driver.socket)
+    root = Root(Path("/"), host.root)
+
+    assert "/tesla-535/" in find_nvml(root, "535.274.02").host_path
+    assert find_nvml(root, "470.1") == find_nvml(root, VERSION) == find_nvml(root)
+
+
+def test_a_driver_of_another_version_or_half_installed_is_described(make_host: MakeHost) -> None:
+    host = make_host("t4", "operator")
+    host.install("590.44.01")
+    put(host.root / f"usr/lib64/libcuda.so.{VERSION}")
+
+    with pytest.raises(Unreachable) as failure:
+        host.gpus(search_path=["/opt/typo"]).driver_edits(DRIVER)
+
+    folder, problem = "/run/nvidia/driver/usr/lib64", failure.value.problem
+    assert problem.cause == (
+        f"There is no libcuda.so.{VERSION} under /run/nvidia/driver (mounted at {host.root}); "
+        f"it has {folder}/libcuda.so.{VERSION} (not a 64-bit library), {folder}/libcuda.so.590.44.01, "
+        f"{folder}/libnvidia-ml.so.590.44.01; of the search path it lacks /opt/typo; "
+        f"driver {VERSION} is running"
+    )
+    for words in (
+        "reboot",
+        "--driver-search-path",
+        "driverSearchPath",
+        "--nvidia-driver-root",
+        "nvidiaDriverRoot",
+    ):
+        assert words in problem.remedy
+
+
+def test_a_missing_driver_that_the_operator_has_is_pointed_to(make_host: MakeHost) -> None:
+    host = make_host("t4", "operator")
+    gpus = host.gpus(host_driver_root=Path("/"), container_driver_root=host.top)
+
+    with pytest.raises(Unreachable, match="the GPU Operator's driver is in /run/nvidia/driver"):
+        gpus.driver_edits(DRIVER)
+
+
+def test_nixos_programs_bring_the_store_paths_that_they_name(host: Host) -> None:
+    package, glibc = "/nix/store/abc-nvidia-x11", "/nix/store/def-glibc"
+    move_driver(host, Layout("/", f"{package[1:]}/lib", "run/current-system/sw/bin", "fw", "fw", True))
+    link(host.root / "run/opengl-driver", "/nix/store/ghi-graphics-drivers")
+    for file in host.local(f"{package}/lib").glob("lib*"):
+        link(host.root / "nix/store/ghi-graphics-drivers/lib" / file.name, f"{package}/lib/{file.name}")
+    put(host.local(f"{glibc}/lib/ld.so"))
+    command = [
+        "cc",
+        "-xc",
+        "-",
+        f"-Wl,--dynamic-linker={glibc}/lib/ld.so",
+        "-o",
+        "run/current-system/sw/bin/nvidia-smi",
+    ]
+    subprocess.run(command, input=b"int main() {}", cwd=host.root, check=True)
+
+    mounts = sources(host.gpus().driver_edits(DRIVER))
+
+    assert (mounts[package], mounts[glibc]) == (package, glibc)
+    assert mounts["/run/opengl-driver"] == "/nix/store/ghi-graphics-drivers"
+
+
+def test_what_the_toolkit_gives_graphics_programs_is_given_where_they_look(make_host: MakeHost) -> None:
+    host = make_host("t4", "operator")
+    platforms = [
+        f"egl/egl_external_platform.d/{it}.json"
+        for it in ("09_nvidia_wayland2", "20_nvidia_xcb", "20_nvidia_xlib")
+    ]
+    modules = "/usr/lib64/xorg/modules/updates/drivers/nvidia_drv.so"
+    for path in *(f"usr/local/share/{name}" for name in platforms), "usr/bin/nvidia-xconfig", modules[1:]:
+        put(host.root / path)
+    folder, producer = host.root / "usr/lib64", f"libnvidia-vulkan-producer.so.{VERSION}"
+    put(folder / producer, compiled.library(producer))
+    put(folder / f"libvdpau_nvidia.so.{VERSION}", compiled.library("libvdpau_nvidia.so.1"))
+    for release in "1.1.0", "1.1.2":
+        put(folder / f"libnvidia-egl-gbm.so.{release}", compiled.library("libnvidia-egl-gbm.so.1"))
+    link(folder / "libnvidia-egl-gbm.so.1", "libnvidia-egl-gbm.so.1.1.2")
+
+    mounts = sources(host.gpus().driver_edits(DRIVER))
+
+    assert {*(f"/usr/share/{name}" for name in platforms), "/usr/bin/nvidia-xconfig", modules} <= set(mounts)
+    assert {"/usr/lib64/libnvidia-vulkan-producer.so", "/usr/lib64/vdpau/libvdpau_nvidia.so.1"} <= set(mounts)
+    assert mounts["/usr/lib64/libnvidia-egl-gbm.so.1"].endswith(".1.1.2")
 
 
 def test_links_never_lead_out_of_the_root(tmp_path: Path) -> None:
