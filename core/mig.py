@@ -56,6 +56,20 @@ class Partition:
     compute_id: int | None = None
     uuid: str | None = None
     """None, like `compute_id`, unless exactly one compute instance fills it. Only then can it be used."""
+    compute_sizes: tuple[int, ...] = ()
+    """The slices of each of its compute instances, smallest first."""
+
+    @property
+    def why_unusable(self) -> str | None:
+        """Return the words that follow its name, such as "has no compute instance"."""
+        sizes, whole = self.compute_sizes, self.placement.profile.compute_slices
+        if self.uuid:
+            return None
+        if len(sizes) > 1:
+            return f"is divided into {len(sizes)} compute instances"
+        if sizes:
+            return f"has one compute instance, of only {sizes[0]} of its {whole} slices"
+        return "has no compute instance"
 
 
 class MigModeStuck(Refusal):

@@ -47,9 +47,10 @@ class MigInstance:
 
     @property
     def partition(self) -> Partition:
-        if [compute.slices for compute in self.computes] == [self.placement.profile.compute_slices]:
-            return Partition(self.placement, self.id, self.computes[0].id, self.uuid)
-        return Partition(self.placement, self.id)
+        sizes = tuple(sorted(compute.slices for compute in self.computes))
+        if sizes == (self.placement.profile.compute_slices,):
+            return Partition(self.placement, self.id, self.computes[0].id, self.uuid, sizes)
+        return Partition(self.placement, self.id, compute_sizes=sizes)
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,10 @@ class Instance:
 
     @property
     def partition(self) -> Partition:
-        if [compute.slices for compute in self.computes] == [self.placement.profile.compute_slices]:
-            return Partition(self.placement, self.id, self.computes[0].id, self.computes[0].uuid)
-        return Partition(self.placement, self.id)
+        sizes = tuple(sorted(compute.slices for compute in self.computes))
+        if sizes == (self.placement.profile.compute_slices,):
+            return Partition(self.placement, self.id, self.computes[0].id, self.computes[0].uuid, sizes)
+        return Partition(self.placement, self.id, compute_sizes=sizes)
 
 
 def read_instances(device: Device, profiles: Sequence[Profile]) -> list[Instance]:

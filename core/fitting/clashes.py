@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from itertools import product
 
+from core.cards import ComputeMode
 from core.fitting.plan import Step
-from core.problems import Code, Refusal
+from core.offering.compute_modes import admits_one_process, mode_conflict
+from core.problems import Code, Refusal, refusal
 from core.records import Hold, Record, overlap
 
 
@@ -22,6 +24,10 @@ def require_free(step: Step, holds: Iterable[tuple[Record, Hold]]) -> None:
             continue
         if hold.released or hold.resource or (hold.shared, hold.device, hold.mps) != fellow:
             raise _held(step, record, hold)
+        if admits_one_process(step.gpu.card) and not step.mps and ComputeMode.DEFAULT not in step.settings:
+            raise refusal(
+                mode_conflict(step.gpu.card, f"which admits one process, and claim {record.claim} has it")
+            )
         if hold.changes:
             _require_same_settings(step, record, hold)
 

@@ -10,6 +10,7 @@ from core.devices import DRIVER_NAME
 from core.fitting.mps_plan import own_daemon, own_limits, why_no_multi_user
 from core.node.inventory import Gpu
 from core.offering.architectures import abilities
+from core.offering.compute_modes import admits_one_process, mode_conflict
 from core.offering.offers import Offer
 from core.problems import Code, Problem, Refusal, refusal
 from core.records import Limits, MigMode, MpsUse, Setting
@@ -104,6 +105,9 @@ def _mode_step(device: AllocatedDevice, gpu: Gpu, offer: Offer) -> Step:
         raise refusal(offer.fault)
     if device.admin_access:
         return step
+    for partition in card.partitions:
+        if partition.placement == gpu.placement and partition.why_unusable and partition.compute_sizes:
+            raise Refusal(Code.DEVICE_UNKNOWN, f"{gpu} {partition.why_unusable}", _AFRESH)
     if offer.on_demand and abilities(card).switches_mig_live and (gpu.placement or card.mig_enabled):
         return replace(step, on_demand=True, settings=(MigMode.ON if gpu.placement else MigMode.OFF,))
     if card.mig_enabled and not gpu.placement:
@@ -135,10 +139,13 @@ def _time_slicing_step(step: Step, interval: TimeSlice) -> Step:
     if step.gpu.placement:
         return step
     # Processes can take turns only on a card that admits more than one, hence the compute mode.
+    if admits_one_process(step.gpu.card):
+        told = mode_conflict(step.gpu.card, "so it is set to Default while this claim time-slices it")
+        step = replace(step, warnings=(told,))
     if step.gpu.time_slice_configurable is not False:
         return replace(step, settings=(*step.settings, interval, ComputeMode.DEFAULT))
     warnings = () if interval is TimeSlice.DEFAULT else (time_slice_unsupported(step.gpu, interval),)
-    return replace(step, settings=(*step.settings, ComputeMode.DEFAULT), warnings=warnings)
+    return replace(step, settings=(*step.settings, ComputeMode.DEFAULT), warnings=step.warnings + warnings)
 
 
 def _under_mps(step: Step, mps: MpsUse) -> Step:

@@ -6,10 +6,12 @@ from dataclasses import replace
 from core.cards import Card, Driver
 from core.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Sharing
 from core.devices import Feature
-from core.driver_versions import MULTI_USER_MPS, is_older
+from core.driver_versions import MULTI_USER_MPS, PROFILES_WITH_MIG_OFF, is_older
+from core.mig import Partition
 from core.node.inventory import Gpu
 from core.node.policy import Policy, matches
 from core.offering.architectures import abilities, most_mps_clients
+from core.offering.compute_modes import fit_compute_modes
 from core.offering.offers import Offer, mig_resource
 from core.offering.partitioning import disjoint_placements, free_placements
 from core.offering.replication import replicate
@@ -21,27 +23,30 @@ _Outcome = Iterator[Offer | Problem]
 
 
 def divide(gpus: Sequence[Gpu], policy: Policy, driver: Driver | None) -> tuple[list[Offer], list[Problem]]:
-    outcome = [each for gpu in gpus for each in _divide_card(gpu, policy)]
+    version = driver.version if driver else None
+    outcome = [each for gpu in gpus for each in _divide_card(gpu, policy, version)]
     offers, unmet = replicate([each for each in outcome if isinstance(each, Offer)], policy.config)
-    faults = [offer.fault for offer in offers if offer.fault]
+    offers, conflicts = fit_compute_modes(offers)
+    faults = dict.fromkeys(offer.fault for offer in offers if offer.fault)
     return offers, [
         *(each for each in outcome if isinstance(each, Problem)),
         *faults,
+        *conflicts,
         *unmet,
         *_doubts(offers, policy),
-        *_one_user_at_a_time(offers, driver),
+        *_one_user_at_a_time(offers, version),
     ]
 
 
-def _divide_card(gpu: Gpu, policy: Policy) -> _Outcome:
+def _divide_card(gpu: Gpu, policy: Policy, version: str | None) -> _Outcome:
     card, rule, door = gpu.card, policy.rule_for(gpu.card), policy.door_of(gpu.card)
     if door is Door.NONE:
         yield Offer(gpu, door)
         return
     if (rule.mig or (not rule.by_memory and policy.mig)) is MigLayout.DYNAMIC:
-        obstacle = _why_not_on_demand(card, door)
+        obstacle = _why_not_on_demand(card, door, version)
         if not obstacle:
-            yield from _on_demand(gpu, policy)
+            yield from _on_demand(gpu, policy, version)
             return
         # The node's own choice is meant only for the cards that have MIG.
         if rule.mig or card.mig_capable:
@@ -56,23 +61,32 @@ def _as_it_is(gpu: Gpu, door: Door, config: Config) -> _Outcome:
         yield Offer(gpu, door, _resource_of(gpu, config))
     elif fault := _why_no_partitions(card, door, config):
         yield Offer(gpu, Door.NONE, fault=fault)
+        if any(partition.uuid for partition in card.partitions):  # Otherwise the fault names them.
+            yield from _unusable(gpu)
     else:
         yield from _hand_made(gpu, door, config)
 
 
 def _hand_made(gpu: Gpu, door: Door, config: Config) -> _Outcome:
-    for partition in gpu.card.partitions:
-        part = gpu.part(partition.placement)
-        if partition.uuid:
-            yield Offer(part, door, _resource_of(part, config))
-        else:
-            cause = f"{part} is not offered, since no single compute instance fills it"
-            yield Problem(
-                Code.GPU_IN_MIG_MODE, cause, "Give it one with `nvidia-smi mig -cci`, or destroy it"
-            )
+    for part in (gpu.part(partition.placement) for partition in gpu.card.partitions if partition.uuid):
+        yield Offer(part, door, _resource_of(part, config))
+    yield from _unusable(gpu)
 
 
-def _on_demand(gpu: Gpu, policy: Policy) -> _Outcome:
+def _unusable(gpu: Gpu) -> Iterator[Problem]:
+    for partition in (partition for partition in gpu.card.partitions if not partition.uuid):
+        cause = f"{gpu.part(partition.placement)} is not offered, since it {partition.why_unusable}"
+        yield Problem(Code.GPU_IN_MIG_MODE, cause, _how_to_fill(gpu.card, [partition]))
+
+
+def _how_to_fill(card: Card, partitions: Sequence[Partition]) -> str:
+    command = f"nvidia-smi mig -i {card.index} -gi {','.join(str(it.instance_id) for it in partitions)}"
+    if any(partition.compute_sizes for partition in partitions):
+        return f"One compute instance must fill a partition: run `{command} -dci`, then the same with -cci"
+    return f"One compute instance must fill a partition: run `{command} -cci`, or destroy it"
+
+
+def _on_demand(gpu: Gpu, policy: Policy, version: str | None) -> _Outcome:
     card, counted = gpu.card, policy.has(Feature.PARTITIONABLE_DEVICES)
     yield from _hand_made(gpu, Door.DRA, policy.config)
     for placement in free_placements(card) if counted else disjoint_placements(card):
@@ -80,12 +94,18 @@ def _on_demand(gpu: Gpu, policy: Policy) -> _Outcome:
     if not counted:
         cause = f"The cluster has no partitionable devices, so {card} offers one fixed set of partitions"
         yield _unmet(cause, "Turn on the feature gate DRAPartitionableDevices, then restart the agent")
-    elif abilities(card).switches_mig_live and not card.partitions:
+    elif _can_be_had_whole(card, version):
         yield Offer(gpu, Door.DRA, on_demand=True)
     if policy.rule_for(card).by_memory:
         yield _unmet(
             f"{card} is partitioned on demand, so it is not shared by memory", "Choose one in its rule"
         )
+
+
+def _can_be_had_whole(card: Card, version: str | None) -> bool:
+    """To switch MIG off under an old driver would take the card's profiles away until the claim ended."""
+    would_lose_profiles = card.mig_enabled and is_older(version, PROFILES_WITH_MIG_OFF)
+    return abilities(card).switches_mig_live and not card.partitions and not would_lose_profiles
 
 
 def _by_memory(offer: Offer, policy: Policy) -> _Outcome:
@@ -104,11 +124,16 @@ def _by_memory(offer: Offer, policy: Policy) -> _Outcome:
     yield _unmet(f"{gpu} stays whole instead of being shared by memory: {why}", remedy)
 
 
-def _why_not_on_demand(card: Card, door: Door) -> Problem | None:
+def _why_not_on_demand(card: Card, door: Door, version: str | None) -> Problem | None:
     if not card.mig_capable:
         why, remedy = "it has no MIG", "Narrow the rule that says `mig: dynamic`"
     elif door is not Door.DRA:
         why, remedy = "only DRA can ask for that", "Give it `api: dra`"
+    elif not (card.mig_profiles or card.mig_enabled) and is_older(version, PROFILES_WITH_MIG_OFF):
+        why = f"driver {version} lists no MIG profiles while MIG is off"
+        remedy = f"Switch MIG on once with `nvidia-smi -i {card.index} -mig 1`"
+        live = abilities(card).switches_mig_live
+        remedy += f", or use driver {PROFILES_WITH_MIG_OFF} or later" if live else ", and reset the card"
     elif card.mig_fault or not card.mig_profiles:
         why, remedy = card.mig_fault or "it lists no MIG profiles", "Check `nvidia-smi mig -lgip` on the node"
     elif not (card.mig_enabled or abilities(card).switches_mig_live):
@@ -125,8 +150,11 @@ def _why_no_partitions(card: Card, door: Door, config: Config) -> Problem | None
             f"its partitions cannot be listed: {card.mig_fault}",
             "Check that the agent is privileged",
         )
-    elif not any(partition.uuid for partition in card.partitions):
+    elif not card.partitions:
         why, remedy = "it has no usable partition", "Make some, use `mig: dynamic`, or switch MIG off"
+    elif not any(partition.uuid for partition in card.partitions):
+        why = ", and ".join(f"its partition {it.placement} {it.why_unusable}" for it in card.partitions)
+        remedy = _how_to_fill(card, card.partitions)
     elif door is Door.DEVICE_PLUGIN and config.options.mig_strategy is MigStrategy.NONE:
         why, remedy = "migStrategy is none", "Set flags.migStrategy to mixed or single"
     else:
@@ -155,11 +183,11 @@ def _doubts(offers: Sequence[Offer], policy: Policy) -> Iterator[Problem]:
         yield _unmet(cause, "Partition all cards alike, or use migStrategy mixed")
 
 
-def _one_user_at_a_time(offers: Sequence[Offer], driver: Driver | None) -> Iterator[Problem]:
-    if driver and is_older(driver.version, MULTI_USER_MPS) and any(offer.mps for offer in offers):
+def _one_user_at_a_time(offers: Sequence[Offer], version: str | None) -> Iterator[Problem]:
+    if is_older(version, MULTI_USER_MPS) and any(offer.mps for offer in offers):
         yield Problem(
             Code.DRIVER_TOO_OLD,
-            f"MPS in driver {driver.version} serves one user at a time, so pods of different users on a "
+            f"MPS in driver {version} serves one user at a time, so pods of different users on a "
             "card take turns: each waits until the other's CUDA processes have ended",
             f"Use driver {MULTI_USER_MPS} or later, or give the pods that share a card one runAsUser",
         )

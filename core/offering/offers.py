@@ -26,7 +26,7 @@ class Offer:
     on_demand: bool = False
     """Preparing it may make the partition, and switch the card's MIG mode."""
     fault: Problem | None = None
-    """Why a card that no rule excludes has nothing to offer."""
+    """Why a card that no rule excludes cannot be had."""
 
     @property
     def shared(self) -> bool:

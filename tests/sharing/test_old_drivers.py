@@ -6,7 +6,7 @@ from core.problems import Refusal
 from core.units import Assignment
 from tests.rig import mps_sharing
 
-from .kit import BY_MEMORY, listing, node
+from .kit import BY_MEMORY, ON_DEMAND, listing, node
 from .test_mps import assert_untouched, share
 
 MPS = "sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}"
@@ -73,3 +73,26 @@ def test_a_claim_for_several_users_keeps_its_limits_under_an_older_driver_and_is
     (daemon,) = rig.mps.running().values()
     assert (daemon.multi_user, daemon.limits.thread_percentage) == (False, 50)
     assert rig.warnings() == ["DriverTooOld"]
+
+
+@pytest.mark.parametrize(
+    ("version", "remedy"), [("535.261.03", "-i 0 -mig 1`, or use driver 550 or later"), (OLD, "mig -lgip")]
+)
+def test_a_card_that_lists_no_profiles_while_mig_is_off_stays_whole_with_a_remedy_that_fits(version, remedy):
+    def prepare(machine):
+        machine.load_driver(version)
+        machine.fail("0", "mig-profiles", "not-supported")
+
+    rig = node("h100", ON_DEMAND, prepare=prepare)
+    (problem,) = listing(rig).problems
+    assert (list(rig.offered()), remedy in problem.remedy) == (["gpu-0"], True)
+
+
+@pytest.mark.parametrize(("version", "whole"), [("535.261.03", False), (OLD, True)])
+def test_mig_is_not_switched_off_for_a_claim_where_the_profiles_would_go_with_it(version, whole):
+    rig = node_with_driver(version, "h100", ON_DEMAND)
+    rig.machine.partition("0", [])
+    rig.reconcile()
+    assert ("gpu-0" in rig.offered(), listing(rig).problems) == (whole, ())
+    rig.unprepare(rig.hold("gpu-0-mig-3g40gb-9-4"))
+    assert rig.machine.card("0").mig_enabled
