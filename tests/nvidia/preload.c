@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #define NVIDIA_IOCTL_TYPE 'F'
+#define GET_EVENT_DATA 0x52
 
 // Sends two numbers, with a socket for the answer, and waits. Each call has its own, so threads share nothing.
 static int ask(int node, uint64_t first, uint64_t second) {
@@ -83,7 +84,10 @@ int ioctl(int fd, unsigned long request, ...) {
     void *argument = va_arg(more, void *);
     va_end(more);
     struct stat found;
-    if (_IOC_TYPE(request) == NVIDIA_IOCTL_TYPE && fstat(fd, &found) == 0 && S_ISSOCK(found.st_mode))
-        return ask(fd, (uint32_t)request, (uintptr_t)argument);
-    return syscall(SYS_ioctl, fd, request, argument);
+    if (_IOC_TYPE(request) != NVIDIA_IOCTL_TYPE || fstat(fd, &found) < 0 || !S_ISSOCK(found.st_mode))
+        return syscall(SYS_ioctl, fd, request, argument);
+    if (ask(fd, (uint32_t)request, (uintptr_t)argument) < 0) return -1;
+    // The module sends a byte for each event that waits, which is what wakes poll.
+    if (_IOC_NR(request) == GET_EVENT_DATA) recv(fd, &(char){0}, 1, MSG_DONTWAIT);
+    return 0;
 }

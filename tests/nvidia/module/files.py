@@ -2,6 +2,7 @@
 
 import select
 import socket
+import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,7 +27,8 @@ class OpenFile:
     gpu: str | None = None
     capability: str | None = None
     release: Callable[[], None] = lambda: None
-    events: deque[Any] = field(default_factory=deque)
+    _events: deque[Any] = field(default_factory=deque)
+    _posting: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def is_closed(self) -> bool:
@@ -38,6 +40,11 @@ class OpenFile:
         return True
 
     def post(self, event: Any) -> None:
-        self.events.append(event)
-        with suppress(OSError):
-            self.connection.send(b"!")
+        with self._posting, suppress(OSError):
+            self.connection.send(b"!", socket.MSG_DONTWAIT)
+            self._events.append(event)
+
+    def take_event(self) -> tuple[Any, bool]:
+        """Return the oldest event, or None, and whether more are waiting."""
+        with self._posting:
+            return self._events.popleft() if self._events else None, bool(self._events)

@@ -77,8 +77,7 @@ def _deny_numa_memory(kernel: Kernel, file: OpenFile, caller: Process, params: A
 
 
 def _take_event(kernel: Kernel, file: OpenFile, caller: Process, params: Any) -> None:
-    if not file.events:
-        params.status = nv.NV_ERR_OPERATING_SYSTEM
-        return
-    caller.copy_out(params.pEvent, file.events.popleft())
-    params.status, params.MoreEvents = nv.NV_OK, bool(file.events)
+    event, params.MoreEvents = file.take_event()
+    params.status = nv.NV_OK if event else nv.NV_ERR_OPERATING_SYSTEM
+    if event:
+        caller.copy_out(params.pEvent, event)
