@@ -1,4 +1,4 @@
-"""The production path from end to end: a real kubelet, and NVIDIA's real library in the agent and the pods."""
+"""The production path, end to end: a real kubelet, and NVIDIA's real library in the agent and the pods."""
 
 import pytest
 
