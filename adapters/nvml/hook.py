@@ -29,7 +29,7 @@ _FOLDERS = (
 )
 _LOST = (
     "containers that gpudra sets up load the driver's libraries, but their ld.so.cache does not list them "
-    "(which Triton before 2.2 needs), their images' CUDA forward-compatibility libraries go unused, and they "
+    "(which Triton 2.1 needs), their images' CUDA forward-compatibility libraries go unused, and they "
     "have no /dev/dri/by-path links"
 )
 _CHROOT_REFUSED = 125  # Only root may chroot, and anyone may run `gpudra doctor`.
