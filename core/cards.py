@@ -119,6 +119,8 @@ class Usage:
     memory_used_bytes: int | None = None
     utilization_percent: int | None = None
     processes: int | None = None
+    """Those that compute. It is 0 only if that is known to hold for the whole host."""
+    graphics_processes: int = 0
 
 
 @dataclass(frozen=True)
@@ -142,4 +144,6 @@ class Vitals:
     remap_failed: bool | None = None
     """It has run out of spare memory rows, which no reset mends."""
     odometer: int | None = None
-    """A count that only a reset or a driver reload turns back."""
+    """A count that a reset or a driver reload turns back."""
+    persistent: bool | None = None
+    """Whether it is in persistence mode. If not, its counts also go back when its last client leaves."""

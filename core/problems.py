@@ -34,6 +34,7 @@ class Code(StrEnum):
     COMPUTE_MODE_CONFLICT = "ComputeModeConflict"
     NO_GPUS = "NoGpus"
     GPU_LOST = "GpuLost"
+    GPU_HIDDEN = "GpuHidden"
     GPU_IN_USE = "GpuInUse"
     GPU_CALL_FAILED = "GpuCallFailed"
     GPU_CALL_UNSUPPORTED = "GpuCallUnsupported"

@@ -15,8 +15,8 @@ _MEMORY_PER_PROCESS_BYTES = 300 * _MIB
 
 def describe(line: Line, before: Card | None) -> Card:
     hardware, model = line.card.hardware, line.card.hardware.model
-    if not before or not answers(line):
-        line.call(Call.OPEN)
+    if not answers(line):
+        line.call(Call.ALL)  # Only a card that fails everything is faulty.
     bus_id = line.ask(Call.PCI, hardware.pci_bus_id)
     card = Card(
         uuid=hardware.uuid,
@@ -62,6 +62,7 @@ def vitals(line: Line) -> Vitals:
         uncorrected_errors=line.ask(Call.ECC_ERRORS, truth.uncorrected_errors),
         remap_failed=line.ask(Call.REMAPPED_ROWS, truth.remap_failed),
         odometer=line.ask(Call.ENERGY, truth.odometer),
+        persistent=line.ask(Call.PERSISTENCE_MODE, truth.persistent),
     )
 
 

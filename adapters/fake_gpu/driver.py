@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from adapters.fake_gpu.faults import Call, Fault
-from adapters.fake_gpu.state import Hardware, MachineState, Settings, SimulatedCard
+from adapters.fake_gpu.state import Hardware, MachineState, SimulatedCard
 from adapters.fake_gpu.store import Store
 from core.cards import ComputeMode, TimeSlice
 from core.problems import BadInput, DriverUnavailable, NotSupported
@@ -138,10 +138,10 @@ class SimulatedDriver:
         if state.boot_id != (boot_id := self._boot_id()):
             state = replace(state.restarted(), boot_id=boot_id)
         for card in filter(self._is_torn_down, state.cards):
-            state = state.with_card(replace(card, settings=Settings()))
+            state = state.with_card(card.torn_down())
         return state
 
     def _is_torn_down(self, card: SimulatedCard) -> bool:
-        if card.hardware.persistence_mode or card.all_processes or card.settings == Settings():
+        if card.hardware.persistence_mode or card.all_processes or card == card.torn_down():
             return False
         return not self._store.has_clients(card.hardware.index)

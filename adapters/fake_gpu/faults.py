@@ -46,6 +46,7 @@ class Call(StrEnum):
     ECC_ERRORS = "ecc-errors"
     REMAPPED_ROWS = "remapped-rows"
     ENERGY = "energy"
+    PERSISTENCE_MODE = "persistence-mode"
     # Not a call to the driver, so `all` leaves it out: the card's node in /dev is missing.
     DEVICE_NODE = "device-node"
 

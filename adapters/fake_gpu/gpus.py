@@ -179,7 +179,10 @@ class FakeGpus:
         if problem := self._hung.get(uuid):
             raise GpuCallFailed(problem.cause, problem.remedy)
         try:
-            yield Line(self._machine, card, self._machine.deadline_seconds)
+            line = Line(self._machine, card, self._machine.deadline_seconds)
+            if not self._handles.holds(uuid):
+                line.open()
+            yield line
         except Hung as error:
             self._hung[uuid] = error.problem
             raise

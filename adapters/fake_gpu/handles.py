@@ -35,6 +35,9 @@ class Handles:
                     self._heard.setdefault(uuid, self._machine.state().xid_count)
         return registered
 
+    def holds(self, uuid: str) -> bool:
+        return uuid in self._detach
+
     def close(self, uuids: Collection[str]) -> None:
         with self._lock:
             self.closings += 1

@@ -34,4 +34,5 @@ def vitals_of(card: SimulatedCard) -> Vitals:
         uncorrected_errors=wear.uncorrected_errors if model.ecc else None,
         remap_failed=card.worn_out if remaps_rows else None,
         odometer=wear.millijoules if model.compute_capability >= _VOLTA else None,
+        persistent=card.hardware.persistence_mode,
     )

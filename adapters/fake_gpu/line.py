@@ -7,7 +7,7 @@ from typing import TypeVar
 from adapters.fake_gpu.driver import SimulatedDriver
 from adapters.fake_gpu.faults import Call, Denied, Failure, Fault, Status
 from adapters.fake_gpu.state import SimulatedCard
-from core.problems import GpuCallFailed, NotSupported
+from core.problems import GpuCallFailed, GpuLost, NotSupported
 
 _STATUSES = {
     Failure.ERROR: Status.UNKNOWN,
@@ -44,6 +44,13 @@ class Line:
             raise NotSupported(f"GPU {self.index} failed {call}: Not Supported")
         else:
             raise Denied(self.index, call, _STATUSES[fault.failure])
+
+    def open(self) -> None:
+        try:
+            self.call(Call.OPEN)
+        except (Denied, NotSupported):
+            where = f"GPU {self.index} at {self.card.hardware.pci_bus_id}"
+            raise GpuLost(f"{where} is known to the kernel, but will not open") from None
 
     def ask(self, call: Call, answer: _Value) -> _Value | None:
         """`answer`, or None if the card will not give it."""

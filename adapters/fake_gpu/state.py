@@ -131,6 +131,10 @@ class SimulatedCard:
         if self.lost:
             raise GpuLost(f"GPU {self.hardware.index} has fallen off the bus")
 
+    def torn_down(self) -> "SimulatedCard":
+        """Without persistence mode, once its last client has left. That mends nothing."""
+        return replace(self, settings=Settings(), wear=Wear(needs_reset=self.wear.needs_reset))
+
     def reset(self) -> "SimulatedCard":
         """A reset ends a hang, but does not change what a card refuses."""
         return SimulatedCard(

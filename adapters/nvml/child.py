@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -11,7 +13,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Any, cast
 
-from adapters.nvml.errors import Crashed, Hung, Interrupted, from_nvml
+from adapters.nvml.errors import Crashed, Hung, from_nvml
 from core.problems import DriverUnavailable
 
 # -P keeps the worker's folder off its import path.
@@ -30,10 +32,8 @@ class Child:
         self._ids = itertools.count()
         self._lock = threading.Lock()
         self._unanswered: dict[int, SimpleQueue[dict[str, Any] | None]] = {}
-        self._idle_call: int | None = None
         self._listener = threading.Thread(target=self._listen, name="nvml-replies", daemon=True)
         self._listener.start()
-        self.missed_deadline = False
 
     @property
     def alive(self) -> bool:
@@ -43,55 +43,49 @@ class Child:
     def exited(self) -> bool:
         return self._process.returncode is not None
 
-    def call(self, function: str, *args: object, about: str, seconds: float, idle: bool = False) -> Any:
-        """`about` begins the cause of any error, as in "GPU 0". An `idle` call is in no other's way."""
-        number, inbox = self._send(function, args, idle)
+    def call(self, function: str, *args: object, about: str, seconds: float) -> Any:
+        """`about` begins the cause of any error, as in "GPU 0"."""
+        inbox = self._send(function, args)
         try:
             reply = inbox.get(timeout=max(seconds, 0))
         except Empty:
-            raise self._overdue(number, f"{about} did not answer {function} in time") from None
+            raise Hung(f"{about} did not answer {function} in time") from None
         if reply is None:
             raise Crashed(f"{about} did not answer {function}: the NVML process {self._fate()}")
         if "code" in reply:
             raise from_nvml(reply["code"], f"{about} failed {function}: {reply['error']}")
         return reply["result"]
 
+    def kill(self) -> None:
+        """The kernel closes whatever the process and its programs held. This does not wait for that."""
+        if not self.exited:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
     def end(self) -> None:
-        """The kernel closes whatever the process held."""
-        self._process.kill()
+        self.kill()
         self._listener.join(_EXIT_SECONDS)
         self._hang_up()
 
-    def _send(
-        self, function: str, args: Sequence[object], idle: bool
-    ) -> tuple[int, SimpleQueue[dict[str, Any] | None]]:
+    def _send(self, function: str, args: Sequence[object]) -> SimpleQueue[dict[str, Any] | None]:
         inbox: SimpleQueue[dict[str, Any] | None] = SimpleQueue()
         with self._lock:
             number = next(self._ids)
             self._unanswered[number] = inbox
-            if idle:
-                self._idle_call = number
             try:
                 line = json.dumps({"id": number, "call": function, "args": args}) + "\n"
                 self._requests.write(line.encode())
                 self._requests.flush()
             except (OSError, ValueError):
                 inbox.put(None)
-        return number, inbox
-
-    def _overdue(self, number: int, cause: str) -> Interrupted:
-        """A call that hangs may hold a lock inside NVML, so those behind it are not blamed."""
-        with self._lock:
-            self.missed_deadline = True
-            first_in_line = number <= min(self._unanswered.keys() - {self._idle_call}, default=number)
-        return Hung(cause) if first_in_line else Interrupted(cause)
+        return inbox
 
     def _listen(self) -> None:
         with cast(IO[bytes], self._process.stdout) as replies, suppress(ValueError, LookupError, TypeError):
             for reply in map(json.loads, replies):
                 with self._lock:
                     self._unanswered.pop(reply["id"]).put(reply)
-        self._process.kill()
+        self.kill()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
         self._hang_up()

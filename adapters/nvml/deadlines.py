@@ -6,9 +6,9 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Deadlines:
     start_seconds: float = 120
-    """For NVML to start. Without persistence mode, a large node can take over a minute."""
-    attach_seconds: float = 60
-    """For the first contact with one card, which boots the card's firmware if nobody else holds it."""
+    """For NVML to start. That boots the firmware of a card that nobody holds, and cards may take turns."""
+    lag_seconds: float = 15
+    """For a survey to wait for the next card, once one has answered."""
     card_seconds: float = 15
     """For all the NVML calls of one operation on an attached card."""
     program_seconds: float = 20

@@ -1,4 +1,4 @@
-"""Turns what NVML and the kernel say about a card into a Card. Only its minor number is essential."""
+"""Turns what NVML and the kernel say about a card into a Card. Only its UUID and minor are essential."""
 
 import time
 from collections.abc import Iterator
@@ -35,38 +35,40 @@ _NO_BUS_ID = "ffffffff:ff:ff.0"
 _KEEP_SECONDS = 300
 
 
-class Descriptions:
-    """Remembers each card, so that describing it again takes one call, and those that list its partitions."""
+class Description:
+    """Remembers one card, so that describing it again takes only the calls for what can change."""
 
     def __init__(self, kernel: Kernel, partitioner: Partitioner) -> None:
         self._partitioner = partitioner
         self._kernel = kernel
-        self._known: dict[str, tuple[Card, float]] = {}
+        self._card: Card | None = None
+        self._expiry = 0.0
 
-    def of(self, device: Device, uuid: str) -> Card:
-        card, expiry = self._known.get(uuid, (None, 0.0))
-        mig_enabled = _mig_enabled(device, card)
-        # Switching MIG mode can change the minor number, and turns NVLinks off.
-        if not card or card.mig_enabled != bool(mig_enabled) or time.monotonic() > expiry:
-            card = replace(self._describe(device, uuid, mig_enabled), fabric=card.fabric if card else None)
-            expiry = time.monotonic() + _KEEP_SECONDS
+    def read(self, device: Device, kernels_minor: int | None) -> Card:
+        card = before = self._card
         mode = COMPUTE_MODES.get(device.ask("nvmlDeviceGetComputeMode"))
-        card = replace(card, index=device.index, fabric=read_fabric(device, card.fabric), compute_mode=mode)
-        self._known[uuid] = card, expiry
+        mig_enabled = _mig_enabled(device, before)
+        # Switching MIG mode can change the minor number, and turns NVLinks off.
+        if not card or card.mig_enabled != bool(mig_enabled) or time.monotonic() > self._expiry:
+            card = self._describe(device, mig_enabled, kernels_minor)
+            self._expiry = time.monotonic() + _KEEP_SECONDS
+        fabric = read_fabric(device, before.fabric if before else None)
+        self._card = card = replace(card, index=device.index, fabric=fabric, compute_mode=mode)
         return self._partitioner.describe(device, card) if card.mig_capable else card
 
     def forget(self) -> None:
-        self._known.clear()
-        self._partitioner.forget()
+        """The next reading asks for everything."""
+        self._expiry = 0.0
 
-    def _describe(self, device: Device, uuid: str, mig_enabled: bool | None) -> Card:
+    def _describe(self, device: Device, mig_enabled: bool | None, kernels_minor: int | None) -> Card:
+        uuid = device.call("nvmlDeviceGetUUID")
         bus_id = _bus_id(device.ask("nvmlDeviceGetPciInfo"))
         capability = device.ask("nvmlDeviceGetCudaComputeCapability")
         memory = device.ask("nvmlDeviceGetMemoryInfo")
         return Card(
             uuid=uuid,
             index=device.index,
-            minor=self._minor(device, uuid, bus_id),
+            minor=_minor(device, kernels_minor),
             product_name=device.ask("nvmlDeviceGetName") or None,
             brand=_BRANDS.get(device.ask("nvmlDeviceGetBrand")),
             architecture=_ARCHITECTURES.get(device.ask("nvmlDeviceGetArchitecture")),
@@ -81,15 +83,6 @@ class Descriptions:
             mig_enabled=bool(mig_enabled),
         )
 
-    def _minor(self, device: Device, uuid: str, bus_id: str | None) -> int:
-        minor: int | None = device.ask("nvmlDeviceGetMinorNumber")
-        if minor is None and (minor := self._kernel.minor(uuid, bus_id)) is None:
-            raise GpuCallFailed(
-                f"Neither NVML nor /proc/driver/nvidia says which device node GPU {device.index} has",
-                "Check that the card has a /dev/nvidia<number> node; under WSL none has",
-            )
-        return minor
-
     def _far_end(self, device: Device, link: int) -> str | None:
         kind = device.ask("nvmlDeviceGetNvLinkRemoteDeviceType", link)
         if kind in (_LINK_TO_SWITCH, _LINK_TO_CPU):
@@ -99,6 +92,16 @@ class Descriptions:
         if bus_id == _NO_BUS_ID or (bus_id and pci.is_nvswitch(bus_id, self._kernel.sys_root)):
             return NVSWITCH
         return bus_id
+
+
+def _minor(device: Device, kernels_minor: int | None) -> int:
+    minor: int | None = device.ask("nvmlDeviceGetMinorNumber")
+    if minor is None and (minor := kernels_minor) is None:
+        raise GpuCallFailed(
+            f"Neither NVML nor /proc/driver/nvidia says which device node GPU {device.index} has",
+            "Check that the card has a /dev/nvidia<number> node; under WSL none has",
+        )
+    return minor
 
 
 def _active_links(device: Device) -> Iterator[int]:

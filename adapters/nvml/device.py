@@ -1,10 +1,13 @@
 """NVML calls about one attached card."""
 
 import time
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from adapters.nvml.child import Child
 from adapters.nvml.errors import Interrupted
+from adapters.nvml.programs import Outcome
 from core.cards import ComputeMode, Usage
 from core.problems import GpuCallFailed, NotSupported
 
@@ -47,9 +50,20 @@ class Device:
         except (NotSupported, GpuCallFailed):
             return None
 
-    def check(self) -> bool:
-        """Whether the card answers; raises if it is gone. NVML might give a fixed fact from memory."""
-        return self.ask("nvmlDeviceGetComputeMode") is not None
+    def run(self, argv: Sequence[str], library: Path, seconds: float) -> Outcome:
+        """Run one of the driver's programs where it sees only this card."""
+        patience = seconds + self._deadline - time.monotonic()  # One that cannot be killed is in a hung card.
+        done = self._child.call(
+            "run", argv, str(library), seconds, about=f"GPU {self.index}", seconds=patience
+        )
+        if done is None:
+            raise GpuCallFailed(f"{Path(argv[0]).name} did not finish within {seconds:g} s")
+        if "error" in done:
+            remedy = (
+                "Check that it is executable, on a mount without noexec, and that its ELF interpreter is here"
+            )
+            raise GpuCallFailed(f"{argv[0]} cannot be run: {done['error']}", remedy)
+        return Outcome(done["status"], done["output"])
 
     def compute_mode(self) -> ComputeMode:
         number = self.call("nvmlDeviceGetComputeMode")
@@ -60,13 +74,19 @@ class Device:
     def set_compute_mode(self, mode: ComputeMode) -> None:
         self.call("nvmlDeviceSetComputeMode", _MODE_NUMBERS[mode])
 
-    def usage(self) -> Usage:
+    def usage(self, sees_every_process: bool) -> Usage:
         memory = self.ask("nvmlDeviceGetMemoryInfo", _MEMORY_V2) or self.ask("nvmlDeviceGetMemoryInfo")
         rates = self.ask("nvmlDeviceGetUtilizationRates")
-        return Usage(memory and memory["used"], rates and rates["gpu"], self._count_processes())
+        processes = self._count_processes("Compute")
+        return Usage(
+            memory and memory["used"],
+            rates and rates["gpu"],
+            processes if processes or sees_every_process else None,
+            self._count_processes("Graphics") or 0,
+        )
 
-    def _count_processes(self) -> int | None:
+    def _count_processes(self, kind: str) -> int | None:
         for version in "v3", "v2":
-            if (processes := self.ask(f"nvmlDeviceGetComputeRunningProcesses_{version}")) is not None:
+            if (processes := self.ask(f"nvmlDeviceGet{kind}RunningProcesses_{version}")) is not None:
                 return len(processes)
         return None

@@ -9,15 +9,15 @@ IN_USE = 19
 
 
 class Interrupted(GpuCallFailed):
-    """The child process gave no answer, which need not be the fault of the card that was asked about."""
+    """The child process gave no answer."""
 
 
 class Crashed(Interrupted):
-    """The child process ended."""
+    """The child process ended, which need not be the fault of its card."""
 
 
 class Hung(Interrupted):
-    """The call missed its deadline, and no earlier call was in its way."""
+    """The call missed its deadline."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause, "Look for an Xid in the kernel log, then reset the card or reboot")
@@ -43,12 +43,16 @@ class NoRoom(GpuCallFailed):
     """The slices or engines that a partition needs are taken."""
 
 
+class VersionMismatch(DriverUnavailable):
+    """The library is of another version than the kernel module."""
+
+    def __init__(self, cause: str) -> None:
+        remedy = "Finish the driver's upgrade: drain the node, then reload the kernel module or reboot"
+        super().__init__(cause, remedy)
+
+
 def _failed(remedy: str) -> Callable[[str], GpudraError]:
     return partial(GpuCallFailed, remedy=remedy)
-
-
-def _mismatched(cause: str) -> GpudraError:
-    return DriverUnavailable(f"{cause} (after a driver upgrade, reload the kernel module or reboot)")
 
 
 _BAD_INTERRUPTS = _failed("Look for interrupt errors in the kernel log, then reboot")
@@ -63,7 +67,7 @@ _SHARED: dict[int, Callable[[str], GpudraError]] = {
     14: _failed("Ask the card's vendor to repair its infoROM"),
     15: GpuLost,
     16: GpuLost,  # RESET_REQUIRED
-    18: _mismatched,
+    18: VersionMismatch,
 }
 _NVML: dict[int, Callable[[str], GpudraError]] = _SHARED | {
     1: DriverUnavailable,  # UNINITIALIZED

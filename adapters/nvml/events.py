@@ -1,4 +1,4 @@
-"""Carries Xids from the event set of whichever child process is current to whoever waits for them."""
+"""Carries Xids from the event sets of the child processes to whoever waits for them."""
 
 import threading
 import time
@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from adapters.nvml.child import Child
+from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.device import Device, Handle
 from adapters.nvml.errors import Interrupted, TimedOut
 from core.cards import Card, Xid
@@ -15,7 +16,7 @@ _XID_EVENTS = 0x8
 _WHOLE_CARD = 0xFFFFFFFF
 # Shorter than a card's deadline, in case a driver makes a registration queue behind a wait.
 _WAIT_SECONDS = 5
-# While the set holds a lost card every wait may fail at once, until a survey replaces the process.
+# While the set holds a lost card every wait may fail at once, until a survey ends the process.
 _PAUSE_SECONDS = 0.5
 _MOST_UNREAD = 4096
 
@@ -39,57 +40,56 @@ class Inbox:
 
 
 class EventSet:
-    """One child's. A successor registers its cards before the process that it replaces ends."""
+    """One child's, for its one card."""
 
-    def __init__(self, child: Child, seconds: float) -> None:
+    def __init__(self, child: Child, deadlines: Deadlines) -> None:
         self._child = child
-        self._seconds = seconds
+        self._deadlines = deadlines
         self._set: Handle | None = None
-        self._cards: dict[int, Card] = {}
-        """By the address of the handle."""
+        self._card: Card | None = None
         self._listener: threading.Thread | None = None
 
     def register(self, device: Device, card: Card) -> bool:
         """Whether the card will report. A switch of MIG mode may unbind it, so then it is asked again."""
-        known = self._cards.get(device.handle["handle"])
-        if known and known.mig_enabled == card.mig_enabled:
+        if self._card and self._card.mig_enabled == card.mig_enabled:
             return True
         try:
             self._set = self._set or self._child.call(
-                "nvmlEventSetCreate", about="NVML", seconds=self._seconds
+                "nvmlEventSetCreate", about=f"GPU {device.index}", seconds=self._deadlines.card_seconds
             )
             device.call("nvmlDeviceRegisterEvents", _XID_EVENTS, self._set)
         except Interrupted:
             raise
         except (NotSupported, GpuCallFailed):
             return False
-        self._cards[device.handle["handle"]] = card
+        self._card = card
         return True
 
     def forward_to(self, inbox: Inbox) -> None:
         """From now until the process ends."""
-        if self._cards and not self._listener:
+        if self._card and not self._listener:
             self._listener = threading.Thread(
-                target=self._listen, args=(inbox,), name="nvml-events", daemon=True
+                target=self._listen, args=(self._card.uuid, inbox), name="nvml-events", daemon=True
             )
             self._listener.start()
 
-    def _listen(self, inbox: Inbox) -> None:
+    def _listen(self, uuid: str, inbox: Inbox) -> None:
         while self._child.alive:
             try:
-                self._forward_one(inbox)
+                self._forward_one(uuid, inbox)
             except TimedOut:
                 pass
             except Interrupted:
-                return
+                self._child.end()  # A deaf process must not pass for a sound one.
             except GpudraError:
                 time.sleep(_PAUSE_SECONDS)
 
-    def _forward_one(self, inbox: Inbox) -> None:
-        seconds = _WAIT_SECONDS + self._seconds
+    def _forward_one(self, uuid: str, inbox: Inbox) -> None:
+        # A switch of MIG mode may hold up the answer for as long as a start takes.
+        seconds = _WAIT_SECONDS + self._deadlines.start_seconds
         event = self._child.call(
-            "nvmlEventSetWait_v2", self._set, _WAIT_SECONDS * 1000, about="NVML", seconds=seconds, idle=True
+            "nvmlEventSetWait_v2", self._set, _WAIT_SECONDS * 1000, about="NVML", seconds=seconds
         )
-        card, instance_id = self._cards.get(event["device"]["handle"]), event["gpuInstanceId"]
-        if card and event["eventType"] == _XID_EVENTS:
-            inbox.put(Xid(card.uuid, event["eventData"], None if instance_id == _WHOLE_CARD else instance_id))
+        if event["eventType"] == _XID_EVENTS:
+            instance_id = event["gpuInstanceId"]
+            inbox.put(Xid(uuid, event["eventData"], None if instance_id == _WHOLE_CARD else instance_id))

@@ -6,6 +6,7 @@ from adapters.nvml.device import Device
 from core.cards import Fabric, FabricState
 
 _NO_FABRIC, _COMPLETED = 0, 3
+_NOT_SUPPORTED = 3
 
 
 def read_fabric(device: Device, before: Fabric | None) -> Fabric | None:
@@ -14,7 +15,8 @@ def read_fabric(device: Device, before: Fabric | None) -> Fabric | None:
     info = device.ask("nvmlDeviceGetGpuFabricInfo") or device.ask("nvmlDeviceGetGpuFabricInfoV")
     if not info:
         return before
-    if info["state"] == _NO_FABRIC:
+    # The module says Not Supported of a card that takes no part in the fabric, and that works without it.
+    if info["state"] == _NO_FABRIC or (info["state"], info["status"]) == (_COMPLETED, _NOT_SUPPORTED):
         return None
     if info["state"] != _COMPLETED:
         return Fabric(FabricState.IN_PROGRESS)

@@ -4,19 +4,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from adapters.nvml.census import Census
+from adapters.nvml.card_supervisor import Context
 from adapters.nvml.child import WORKER_COMMAND
 from adapters.nvml.container_files import ContainerFiles
 from adapters.nvml.deadlines import Deadlines
-from adapters.nvml.describe import Descriptions
 from adapters.nvml.device import Device
+from adapters.nvml.driver_probe import DriverProbe
 from adapters.nvml.events import Inbox
 from adapters.nvml.installation import InstalledDriver
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.launcher import Launcher
 from adapters.nvml.partitioner import Partitioner, mig_enabled
 from adapters.nvml.pci import nvidia_cards_present
-from adapters.nvml.quarantine import Quarantine
 from adapters.nvml.root import Root
 from adapters.nvml.supervisor import Supervisor
 from adapters.nvml.time_slice import TimeSlices
@@ -59,13 +58,17 @@ class NvmlGpus:
         root = Root(host_driver_root, container_driver_root, tuple(search_path))
         host = Root(Path("/"), host_root) if host_root else None
         kernel, seconds = Kernel(sys_root, proc_root), deadlines.program_seconds
-        driver, quarantine = InstalledDriver(root, kernel), Quarantine(deadlines.retry_seconds)
-        self._partitioner, self._inbox, self._deadlines = Partitioner(), Inbox(), deadlines
-        census = Census(Descriptions(kernel, self._partitioner), quarantine, self._inbox)
-        launcher = Launcher((*wrapper, *child_command), deadlines)
-        self._supervisor = Supervisor(driver, launcher, census, quarantine)
-        self._sys_root = sys_root
-        self._time_slices = TimeSlices(root, driver, seconds, wrapper)
+        driver, launcher = InstalledDriver(root, kernel), Launcher((*wrapper, *child_command))
+        self._partitioner, self._inbox, self._deadlines, self._kernel = (
+            Partitioner(),
+            Inbox(),
+            deadlines,
+            kernel,
+        )
+        probe = DriverProbe(launcher, kernel, deadlines)
+        context = Context(launcher, probe, kernel, self._partitioner, self._inbox, deadlines)
+        self._supervisor = Supervisor(driver, context)
+        self._time_slices = TimeSlices(root, driver, self._supervisor, seconds)
         self._files = ContainerFiles(root, host, kernel, hook_path, create_device_nodes, seconds)
 
     def survey(self) -> Survey:
@@ -73,18 +76,15 @@ class NvmlGpus:
         return replace(survey, warnings=(*survey.warnings, *self._files.get_ready(survey)))
 
     def any_installed(self) -> bool:
-        return nvidia_cards_present(self._sys_root)
+        return nvidia_cards_present(self._kernel.sys_root)
 
     def usage(self, uuid: str) -> Usage:
-        return self._supervisor.on_card(uuid, Device.usage)
+        return self._supervisor.on_card(uuid, lambda device: device.usage(self._kernel.shows_every_process()))
 
     def time_slice(self, uuid: str) -> TimeSlice:
-        self._supervisor.on_card(uuid, Device.check)
         return self._time_slices.read(uuid)
 
     def set_time_slice(self, uuid: str, value: TimeSlice) -> None:
-        # Unless the card is held, it could forget the value as soon as nvidia-smi exits.
-        self._supervisor.on_card(uuid, Device.check)
         self._time_slices.write(uuid, value)
 
     def compute_mode(self, uuid: str) -> ComputeMode:
@@ -97,7 +97,7 @@ class NvmlGpus:
         return self._supervisor.on_card(uuid, mig_enabled)
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
-        seconds = self._deadlines.attach_seconds  # The driver may reset the card, which then boots again.
+        seconds = self._deadlines.start_seconds  # The driver may reset the card, which then boots again.
         self._supervisor.on_card(
             uuid, lambda device: self._partitioner.set_mode(device.allowing(seconds), uuid, enabled)
         )
@@ -126,11 +126,10 @@ class NvmlGpus:
         self._supervisor.let_go(uuids)
 
     def pause(self) -> bool:
-        self._supervisor.close()
-        return True
+        return self._supervisor.pause()
 
     def resume(self) -> None:
-        pass
+        self._supervisor.resume()
 
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         return self._files.driver_edits(driver)

@@ -18,7 +18,7 @@ class Installation:
     library_stamp: Stamp | None
     module: tuple[str, int | None]
     bus_ids: tuple[str, ...]
-    """NVML counts the cards once, when it starts."""
+    """The cards that the module drives. Some imitations of NVML have cards and no module."""
 
     def same_driver(self, other: "Installation") -> bool:
         return (self.library_stamp, self.module) == (other.library_stamp, other.module)

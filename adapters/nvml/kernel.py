@@ -6,6 +6,29 @@ from pathlib import Path
 
 from adapters.nvml.files import names_in, stamp_of, text_of
 
+# Linux gives the first PID namespace a fixed number, PROC_PID_INIT_INO.
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
+
+
+@dataclass(frozen=True)
+class CardInformation:
+    """What the module knows of a card without opening it."""
+
+    minor: int | None = None
+    uuid: str | None = None
+    excluded: bool = False
+    """The administrator has told the module to leave it alone."""
+
+    @classmethod
+    def parse(cls, text: str) -> "CardInformation":
+        fields = _fields(text)
+        minor, uuid = fields.get("Device Minor", ""), fields.get("GPU UUID")
+        return cls(
+            int(minor) if minor.isdecimal() else None,
+            uuid if uuid and "?" not in uuid else None,  # A card that has never started has only these.
+            fields.get("GPU Excluded") == "Yes",
+        )
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -22,15 +45,23 @@ class Kernel:
         """The cards that the module drives."""
         return tuple(names_in(self.proc_root / "driver/nvidia/gpus"))
 
-    def minor(self, uuid: str, bus_id: str | None) -> int | None:
-        for candidate in (bus_id,) if bus_id else self.bus_ids():
-            facts = _fields(self.proc_root / "driver/nvidia/gpus" / candidate / "information")
-            if (bus_id or facts.get("GPU UUID") == uuid) and facts.get("Device Minor", "").isdecimal():
-                return int(facts["Device Minor"])
-        return None
+    def information_file(self, bus_id: str) -> Path:
+        """Reading it takes the driver's lock, so only a process that can be given up on does that."""
+        return self.proc_root / "driver/nvidia/gpus" / bus_id / "information"
+
+    @property
+    def parameters_file(self) -> Path:
+        return self.proc_root / "driver/nvidia/params"
+
+    def shows_every_process(self) -> bool:
+        """The module leaves out the processes that have no PID in the caller's namespace."""
+        try:
+            return str((self.proc_root / "self/ns/pid").readlink()) == _HOST_PID_NAMESPACE
+        except OSError:
+            return False
 
     def parameters(self) -> dict[str, int]:
-        fields = _fields(self.proc_root / "driver/nvidia/params")
+        fields = _fields(text_of(self.parameters_file))
         return {name: int(value) for name, value in fields.items() if value.isdecimal()}
 
     def majors(self) -> dict[str, int]:
@@ -53,6 +84,6 @@ class Kernel:
         return [custom, *usual] if custom else usual
 
 
-def _fields(file: Path) -> dict[str, str]:
-    pairs = (line.partition(":") for line in text_of(file).splitlines())
+def _fields(text: str) -> dict[str, str]:
+    pairs = (line.partition(":") for line in text.splitlines())
     return {name: value.strip() for name, _, value in pairs}

@@ -1,43 +1,40 @@
-"""Starts sessions, without piling up processes on a machine where NVML will not start."""
+"""Starts every child process, and so can end them all."""
 
+import threading
 from collections.abc import Sequence
 
 from adapters.nvml.child import Child
-from adapters.nvml.deadlines import Deadlines
-from adapters.nvml.installation import Installation
-from adapters.nvml.session import Session
-from core.problems import DriverUnavailable
+from core.problems import DriverClosed
 
 
 class Launcher:
-    def __init__(self, command: Sequence[str], deadlines: Deadlines) -> None:
+    def __init__(self, command: Sequence[str]) -> None:
         self._command = command
-        self._deadlines = deadlines
-        self._failed: Session | None = None
+        self._lock = threading.Lock()
+        self._children: list[Child] = []
+        self._stopped = False
 
-    def start(self, installation: Installation) -> Session:
+    def start(self) -> Child:
         """Raises DriverUnavailable."""
-        session = self._reusable(installation) or Session(Child(self._command), installation, self._deadlines)
-        self._failed = session
-        try:
-            session.refresh()
-        except DriverUnavailable:
-            if session.spoiled:
-                session.child.end()
-            raise
-        self._failed = None
-        return session
+        with self._lock:
+            self.require_running()
+            child = Child(self._command)
+            self._children = [*(other for other in self._children if not other.exited), child]
+        return child
 
-    def close(self) -> None:
-        if self._failed:
-            self._failed.child.end()
+    def require_running(self) -> None:
+        if self._stopped:
+            raise DriverClosed
 
-    def _reusable(self, installation: Installation) -> Session | None:
-        """A node can wait days for its driver, and asking again costs far less than a new process."""
-        failed = self._failed
-        if failed and not failed.spoiled and failed.installation == installation:
-            return failed
-        self.close()
-        if failed and not failed.child.exited:
-            raise DriverUnavailable("The last attempt to start NVML is still stuck in the kernel")
-        return None
+    def stop(self) -> bool:
+        """End every child, and start none until `resume`. Returns whether they are all gone."""
+        with self._lock:
+            self._stopped, children = True, self._children
+        for child in children:
+            child.kill()
+        for child in children:
+            child.end()
+        return all(child.exited for child in children)
+
+    def resume(self) -> None:
+        self._stopped = False

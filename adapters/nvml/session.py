@@ -1,101 +1,93 @@
-"""One child process, and the cards that it holds."""
+"""One child process, in which NVML sees and holds one card."""
 
 from typing import Any
 
 from adapters.nvml.child import Child
 from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.device import Device
-from adapters.nvml.errors import Interrupted
+from adapters.nvml.errors import Absent
 from adapters.nvml.events import EventSet
 from adapters.nvml.installation import Installation
-from core.problems import DriverUnavailable, GpudraError
+from adapters.nvml.kernel import CardInformation, Kernel
+from core.problems import Code, GpuLost, Unreachable
 
 _START_EVEN_WITHOUT_CARDS = 1
 
+Address = str | int
+"""A card's PCI address, or its index in NVML if the kernel lists no cards."""
+
+
+class Hidden(Unreachable):
+    """The card is not meant for this container, as when several test nodes share a machine's cards."""
+
+
+class Excluded(Hidden):
+    """The kernel module has been told to leave the card alone."""
+
+
+def start_nvml(child: Child, installation: Installation, about: str, seconds: float) -> None:
+    """This opens every card that the process can see, and leaves out those that will not open."""
+    child.call("load", str(installation.library), about=about, seconds=seconds)
+    child.call("nvmlInitWithFlags", _START_EVEN_WITHOUT_CARDS, about=about, seconds=seconds)
+
 
 class Session:
-    def __init__(self, child: Child, installation: Installation, deadlines: Deadlines) -> None:
+    def __init__(
+        self, child: Child, address: Address, index: int, installation: Installation, deadlines: Deadlines
+    ) -> None:
         self.child = child
+        self.index = index
         self.installation = installation
-        self.events = EventSet(child, deadlines.card_seconds)
-        self.count = 0
-        self.version: str | None = None
-        self.cuda_version: tuple[int, int] | None = None
+        self.information = CardInformation()
+        self.events = EventSet(child, deadlines)
+        self._address = address
         self._deadlines = deadlines
-        self._started = False
-        self._holds_unwanted_card = False
-        self._handles: dict[int, int] = {}
-        self._uuids: dict[int, str] = {}
+        self._handle = 0
 
     @property
-    def spoiled(self) -> bool:
-        """NVML can neither cancel a call nor close one card, so only ending the process cures this."""
-        return self._holds_unwanted_card or self.child.missed_deadline or not self.child.alive
+    def _about(self) -> str:
+        return describe_address(self._address, self.index)
 
-    def refresh(self) -> None:
-        """Count the cards. While there are none NVML is restarted each time, so that it looks again."""
-        if self.count:
-            self.count = self._essential("nvmlDeviceGetCount", seconds=self._deadlines.card_seconds)
+    def isolate(self, kernel: Kernel) -> None:
+        """Learn from the kernel which node is the card's, and hide the others if that is allowed."""
+        if not isinstance(self._address, str):
             return
-        try:
-            self._start()
-        except Interrupted as error:
-            raise DriverUnavailable(error.problem.cause) from error
+        if not (text := self._call("read", str(kernel.information_file(self._address)))):
+            raise GpuLost(f"{self._about} has left the bus, or has been taken from the driver")
+        self.information = CardInformation.parse(text)
+        if self.information.excluded:
+            raise Excluded(Code.GPU_HIDDEN, f"{self._about} is excluded", "Nothing is needed")
+        if self.information.minor is not None:
+            self._call("isolate", self.information.minor, str(kernel.parameters_file))
 
-    def attach(self, index: int) -> tuple[Device, str]:
-        """Also checks that a card attached before is still there. Returns its UUID too."""
-        if not (device := self._device(index)) or not device.check():
-            device = self._open(index)
-        if index not in self._uuids:
-            self._uuids[index] = device.call("nvmlDeviceGetUUID")
-        return device, self._uuids[index]
+    def open(self) -> None:
+        start_nvml(self.child, self.installation, self._about, self._deadlines.start_seconds)
+        self.look_up(self._deadlines.start_seconds)
 
-    def device(self, uuid: str) -> Device | None:
-        indexes = (index for index, known in list(self._uuids.items()) if known == uuid)
-        return next(filter(None, map(self._device, indexes)), None)
-
-    def give_up(self, index: int) -> str | None:
-        """Stop using a card. Returns its UUID, if it ever told."""
-        if self._handles.pop(index, None) is not None:
-            self._holds_unwanted_card = True
-        return self._uuids.get(index)
-
-    def _device(self, index: int) -> Device | None:
-        handle = self._handles.get(index)
-        return None if handle is None else Device(self.child, index, handle, self._deadlines.card_seconds)
-
-    def _open(self, index: int) -> Device:
+    def look_up(self, seconds: float) -> None:
         """Unlike a query, this has no harmless way to fail."""
-        seconds = self._deadlines.card_seconds if index in self._handles else self._deadlines.attach_seconds
-        reply = self.child.call("nvmlDeviceGetHandleByIndex", index, about=f"GPU {index}", seconds=seconds)
-        self._handles[index] = reply["handle"]
-        device = Device(self.child, index, reply["handle"], self._deadlines.card_seconds)
-        device.check()
-        return device
-
-    def _start(self) -> None:
-        if self._started:
-            self._started = False
-            self._optional("nvmlShutdown")
-        seconds = self._deadlines.start_seconds
-        self._essential("load", str(self.installation.library), seconds=seconds)
-        self._essential("nvmlInitWithFlags", _START_EVEN_WITHOUT_CARDS, seconds=seconds)
-        self._started = True
-        self.version = self._optional("nvmlSystemGetDriverVersion") or None
-        cuda = self._optional("nvmlSystemGetCudaDriverVersion")
-        self.cuda_version = (cuda // 1000, cuda % 1000 // 10) if cuda else None
-        self.count = self._essential("nvmlDeviceGetCount", seconds=seconds)
-
-    def _essential(self, function: str, *args: object, seconds: float) -> Any:
+        by = "PciBusId" if isinstance(self._address, str) else "Index"
         try:
-            return self.child.call(function, *args, about="NVML", seconds=seconds)
-        except (Interrupted, DriverUnavailable):
-            raise
-        except GpudraError as error:
-            raise DriverUnavailable(error.problem.cause) from error
+            reply = self.child.call(
+                f"nvmlDeviceGetHandleBy{by}", self._address, about=self._about, seconds=seconds
+            )
+        except Absent:
+            raise self._why_left_out() from None
+        self._handle = reply["handle"]
 
-    def _optional(self, function: str) -> Any:
-        try:
-            return self._essential(function, seconds=self._deadlines.card_seconds)
-        except DriverUnavailable:
-            return None
+    def device(self) -> Device:
+        return Device(self.child, self.index, self._handle, self._deadlines.card_seconds)
+
+    def _why_left_out(self) -> Unreachable:
+        node = f"/dev/nvidia{self.information.minor}"
+        if self.information.minor is None or self._call("may_open", node):
+            return GpuLost(f"{self._about} is known to the kernel, but will not open")
+        cause = f"The GPU at {self._address} is left out, since gpudra may not open {node}"
+        return Hidden(Code.GPU_HIDDEN, cause, "If this node should offer it, give gpudra that device")
+
+    def _call(self, function: str, *args: object) -> Any:
+        return self.child.call(function, *args, about=self._about, seconds=self._deadlines.start_seconds)
+
+
+def describe_address(address: Address, index: int) -> str:
+    return f"GPU {index} at {address}" if isinstance(address, str) else f"GPU {index}"

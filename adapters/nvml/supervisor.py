@@ -1,179 +1,179 @@
-"""Keeps one sound child process holding the healthy cards.
+"""Knows a machine's cards by their PCI addresses, and has each one supervised."""
 
-A hung call cannot be cancelled, a loaded library outlives a driver upgrade, and NVML cannot close one card.
-The cure for all three is a successor: a new process that attaches the healthy cards before the current one
-ends, so that they are never without a client. Faulty cards are retried only in a successor, which is thrown
-away if they are still faulty. A card that has been let go of is visited by a process that ends at once.
-"""
-
-import logging
+import secrets
 import threading
-import time
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
-from adapters.nvml.census import Census
+from adapters.nvml.card_supervisor import CardSupervisor, Context
 from adapters.nvml.device import Device
-from adapters.nvml.errors import Hung, Interrupted
+from adapters.nvml.driver_probe import DriverFacts
+from adapters.nvml.errors import Hung
 from adapters.nvml.installation import Installation, InstalledDriver
-from adapters.nvml.launcher import Launcher
-from adapters.nvml.quarantine import Quarantine
-from adapters.nvml.session import Session
-from core.cards import FaultyCard, Survey
-from core.problems import DriverUnavailable, GpudraError, GpuLost
+from adapters.nvml.session import Address, Excluded, Hidden, Session, describe_address
+from core.cards import Card, Driver, FaultyCard, Survey
+from core.problems import Code, DriverUnavailable, GpuLost, Problem
 
-# Nearly every failed attempt puts a card in quarantine, so this is far more than any machine needs.
-_MOST_ATTEMPTS = 64
+# The card that drives a DGX Station's monitor is not meant for work.
+_DISPLAY_CARDS = ("DGX Display", "NVIDIA DGX Display")
 
-_log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 
 class Supervisor:
-    def __init__(
-        self, driver: InstalledDriver, launcher: Launcher, census: Census, quarantine: Quarantine
-    ) -> None:
+    def __init__(self, driver: InstalledDriver, context: Context) -> None:
         self._driver = driver
-        self._launcher = launcher
-        self._census = census
-        self._quarantine = quarantine
+        self._context = context
         self._surveying = threading.Lock()
-        self._current: Session | None = None
-        self._make_do_until = 0.0
+        self._let_go: frozenset[str] = frozenset()
+        self._installation: Installation | None = None
+        self._facts: DriverFacts | None = None
+        self._cards: Sequence[CardSupervisor] = ()
+        """In order of address. One that the kernel no longer lists stays, as lost, so no index shifts."""
+        self._last_seen: dict[str, Card] = {}
+        self._sessions: set[Session] = set()
+        self._epoch = ""
 
     def survey(self) -> Survey:
         with self._surveying:
-            try:
-                return self._survey()
-            except DriverUnavailable:
-                self._replace(None)
-                raise
+            if self._cards:
+                with suppress(DriverUnavailable):  # The driver may be back already.
+                    return self._survey()
+            return self._survey()
 
     def on_card(self, uuid: str, operation: Callable[[Device], _Result]) -> _Result:
-        """Waits for a survey only if the current process fails it, and then repeats the operation once."""
-        if held := self._find(uuid):
-            try:
-                return self._watch(*held, operation)
-            except Hung:
-                raise
-            except (Interrupted, DriverUnavailable) as error:
-                _log.info("%s; trying again", error.problem.cause)
-        if self._census.resting_index(uuid) is None:
-            self.survey()
-        if held := self._find(uuid):
-            return self._watch(*held, operation)
-        return self._visit(uuid, operation)
-
-    def let_go(self, uuids: Collection[str]) -> None:
-        if frozenset(uuids) == self._census.unwanted:
-            return
-        with self._surveying:
-            more, self._census.unwanted = set(uuids) - self._census.unwanted, frozenset(uuids)
-        if more and self._current:
-            with suppress(GpudraError):  # Without a driver nothing is held.
-                self.survey()
-
-    def close(self) -> None:
-        with self._surveying:
-            self._replace(None)
-            self._launcher.close()
-
-    def _find(self, uuid: str) -> tuple[Session, Device] | None:
-        session = self._current
-        if not session or not session.child.alive:
-            return None
-        self._quarantine.refuse(uuid)
-        device = session.device(uuid)
-        return (session, device) if device else None
-
-    def _visit(self, uuid: str, operation: Callable[[Device], _Result]) -> _Result:
-        self._quarantine.refuse(uuid)
-        if (index := self._census.resting_index(uuid)) is not None:
-            with self._surveying:
-                session = self._launcher.start(self._driver.inspect())
-            try:
-                self._census.examine(session, index, new=True)
-                if device := session.device(uuid):
-                    return self._watch(session, device, operation)
-                self._quarantine.refuse(uuid)
-            finally:
-                session.child.end()
+        """Waits for a survey only if the card is unknown or its driver has gone."""
+        if card := self._card_with(uuid):
+            with suppress(DriverUnavailable):
+                return card.call(operation)
+        self.survey()
+        if card := self._card_with(uuid):
+            return card.call(operation)
         raise GpuLost(f"The driver knows no GPU {uuid}")
 
-    def _watch(self, session: Session, device: Device, operation: Callable[[Device], _Result]) -> _Result:
-        try:
-            return operation(device)
-        except (GpuLost, Hung) as error:
-            self._quarantine.admit(session, device.index, error)
-            raise
+    def let_go(self, uuids: Collection[str]) -> None:
+        self._let_go = frozenset(uuids)
+        for card in self._cards:
+            card.close_if_let_go()
+
+    def pause(self) -> bool:
+        """It waits for no survey: one that is under way fails as its processes end."""
+        return self._context.launcher.stop()
+
+    def resume(self) -> None:
+        with self._surveying:
+            self._start_afresh()
+            self._context.launcher.resume()
+
+    def close(self) -> None:
+        self.pause()
+        with self._surveying:
+            self._start_afresh()
+
+    def _card_with(self, uuid: str) -> CardSupervisor | None:
+        self._context.launcher.require_running()
+        # A card that has moved to another address is still known, as lost, at its old one.
+        matching = (card for card in self._cards if card.uuid == uuid)
+        return min(matching, key=lambda card: bool(card.fault), default=None)
 
     def _survey(self) -> Survey:
-        installation, now = self._driver.inspect(), time.monotonic()
-        self._census.note(installation)
-        for _ in range(_MOST_ATTEMPTS):
-            retry = self._quarantine.due(now)
-            if self._current and self._will_do(self._current, installation, retry):
-                survey = self._ask_current(self._current)
-            else:
-                successor = self._start_successor(installation)
-                survey = self._ask_successor(successor, retry) if successor else None
-            if survey:
-                return survey
-        raise DriverUnavailable(f"NVML failed in {_MOST_ATTEMPTS} processes in a row")
-
-    def _will_do(self, session: Session, installation: Installation, retry: set[int]) -> bool:
-        if self._making_do():
-            return _can_carry_on(session, installation)
-        return not retry and not session.spoiled and session.installation == installation
-
-    def _making_do(self) -> bool:
-        return time.monotonic() < self._make_do_until
-
-    def _ask_current(self, session: Session) -> Survey | None:
         try:
-            session.refresh()
-            findings = self._census.take(session, retry=set(), new=False)
-        except Interrupted as error:
-            _log.warning("%s; replacing the NVML process", error.problem.cause)
-            if self._making_do():
-                self._replace(None)
-            return None
+            facts = self._follow(self._driver.inspect())
+            lagging = self._examine_all()
+            self._context.launcher.require_running()
         except DriverUnavailable:
-            self._replace(None)
-            self._census.start_afresh()
-            return None
-        return self._census.report(session, findings) if self._making_do() or not session.spoiled else None
+            self._start_afresh()  # A client would keep the old module from being unloaded.
+            raise
+        return self._report(facts, lagging)
 
-    def _start_successor(self, installation: Installation) -> Session | None:
-        """If NVML will not start again, as when it trips over a hung card, the current process stays on."""
-        try:
-            return self._launcher.start(installation)
-        except DriverUnavailable as error:
-            if not self._current or not _can_carry_on(self._current, installation):
-                raise
-            _log.warning("%s; keeping the present NVML process", error.problem.cause)
-            self._make_do_until = time.monotonic() + self._quarantine.longest_wait_seconds
-            return None
+    def _start_afresh(self) -> None:
+        """Nothing learnt under one driver holds under the next."""
+        cards, self._cards, self._facts, self._epoch = self._cards, (), None, ""
+        for card in cards:
+            card.retire()
+        self._context.partitioner.forget()
 
-    def _ask_successor(self, session: Session, retry: set[int]) -> Survey | None:
-        with ExitStack() as unless_adopted, suppress(Interrupted):
-            unless_adopted.callback(session.child.end)
-            findings = self._census.take(session, retry, new=True)
-            if not session.spoiled:
-                unless_adopted.pop_all()
-                self._replace(session)
-                self._quarantine.keep_only({card.index for card in findings if isinstance(card, FaultyCard)})
-                return self._census.report(session, findings)
-        return None
+    def _follow(self, installation: Installation) -> DriverFacts:
+        before, self._installation = self._installation, installation
+        if self._facts and self._cards and installation == before:
+            return self._facts
+        by_index = any(isinstance(card.address, int) for card in self._cards)
+        if not before or before.module != installation.module or (by_index and installation.bus_ids):
+            self._start_afresh()
+        self._facts = facts = self._context.probe.ask(installation)
+        cards = {card.address: card for card in self._cards}
+        for address in {*installation.bus_ids, *range(facts.unlisted_cards)} - cards.keys():
+            cards[address] = CardSupervisor(address, installation, self._context, lambda: self._let_go)
+        self._cards = [cards[address] for address in sorted(cards, key=_in_bus_order)]
+        for card in self._cards:
+            card.installation = installation
+        return facts
 
-    def _replace(self, successor: Session | None) -> None:
-        retired, self._current, self._make_do_until = self._current, successor, 0.0
-        if not (retired and retired.child.alive and successor):
-            self._census.end_epoch()
-        if retired:
-            retired.child.end()
+    def _examine_all(self) -> set[CardSupervisor]:
+        """Returns the cards that lag too far behind the others. A faulty one is never waited for."""
+        self._number_cards()
+        awaited: dict[Future[None], CardSupervisor] = {}
+        for card in self._cards:
+            was_sound, examination = not card.fault, card.examine()
+            if was_sound:
+                awaited[examination] = card
+        done = wait(awaited, return_when=FIRST_COMPLETED).done
+        while done:
+            for examination in done:
+                examination.result()
+                del awaited[examination]
+            done = wait(awaited, self._context.deadlines.lag_seconds, FIRST_COMPLETED).done
+        return set(awaited.values())
+
+    def _number_cards(self) -> list[CardSupervisor]:
+        """Returns those that nvidia-smi would list, and numbers them as it does while all are sound."""
+        listed = [card for card in self._cards if not (card.fault and isinstance(card.fault.error, Hidden))]
+        for index, card in enumerate(listed):
+            card.index = index
+        return listed
+
+    def _report(self, facts: DriverFacts, lagging: set[CardSupervisor]) -> Survey:
+        findings = [self._finding(card, card in lagging) for card in self._number_cards()]
+        cards = [card for card in findings if isinstance(card, Card)]
+        self._last_seen |= {card.uuid: card for card in cards}
+        # A card that has not been held all along may have been reset or torn down.
+        before, self._sessions = self._sessions, {it for card in self._cards if (it := card.session)}
+        if not self._epoch or self._sessions - before:
+            self._epoch = secrets.token_hex(8)
+        return Survey(
+            Driver(facts.version, facts.cuda_version, self._epoch),
+            tuple(card for card in cards if card.product_name not in _DISPLAY_CARDS),
+            tuple(card for card in findings if isinstance(card, FaultyCard)),
+            self._warnings(facts),
+        )
+
+    def _finding(self, supervisor: CardSupervisor, is_lagging: bool) -> Card | FaultyCard:
+        fault, card, index, uuid = supervisor.fault, supervisor.card, supervisor.index, supervisor.uuid
+        if card and not fault and not is_lagging:
+            return replace(card, index=index)
+        late = Hung(f"{describe_address(supervisor.address, index)} did not open in time")
+        return FaultyCard(
+            index, uuid, (fault.error if fault else late).problem, self._last_seen.get(uuid or "")
+        )
+
+    def _warnings(self, facts: DriverFacts) -> tuple[Problem, ...]:
+        errors = (fault.error for card in self._cards if (fault := card.fault))
+        warnings = [it.problem for it in errors if isinstance(it, Hidden) and not isinstance(it, Excluded)]
+        if facts.why_not_isolated and len(self._cards) > 1:
+            warnings.append(_not_isolated(facts.why_not_isolated))
+        return tuple(warnings)
 
 
-def _can_carry_on(session: Session, installation: Installation) -> bool:
-    return session.count > 0 and session.child.alive and session.installation.same_driver(installation)
+def _in_bus_order(address: Address) -> tuple[int, str]:
+    return len(str(address)), str(address)
+
+
+def _not_isolated(why: str) -> Problem:
+    cause = (
+        f"gpudra cannot hide cards from NVML ({why}), "
+        "so it cannot close one for a reset, and one that hangs may cost the others"
+    )
+    return Problem(Code.GPUS_NOT_ISOLATED, cause, "Run the agent as root, in a privileged container")

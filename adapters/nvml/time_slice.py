@@ -1,13 +1,13 @@
 """The time slice, which NVML has no call for, through `nvidia-smi compute-policy`."""
 
-import os
 import re
-from collections.abc import Sequence
 
+from adapters.nvml.device import Device
 from adapters.nvml.errors import from_nvidia_smi
 from adapters.nvml.installation import InstalledDriver
-from adapters.nvml.programs import find_program, run
+from adapters.nvml.programs import Outcome, find_program
 from adapters.nvml.root import Root
+from adapters.nvml.supervisor import Supervisor
 from core.cards import TimeSlice
 from core.problems import GpuCallFailed, NotSupported
 
@@ -15,8 +15,8 @@ _ROW = re.compile(rf"Timeslice\s+({'|'.join(value.value for value in TimeSlice)}
 
 
 class TimeSlices:
-    def __init__(self, root: Root, driver: InstalledDriver, seconds: float, wrapper: Sequence[str]) -> None:
-        self._wrapper = wrapper
+    def __init__(self, root: Root, driver: InstalledDriver, supervisor: Supervisor, seconds: float) -> None:
+        self._supervisor = supervisor
         self._root = root
         self._driver = driver
         self._seconds = seconds
@@ -30,10 +30,13 @@ class TimeSlices:
         self._compute_policy(uuid, "--set-timeslice", str(list(TimeSlice).index(value)))
 
     def _compute_policy(self, uuid: str, *args: str) -> str:
-        # The driver root is not on the loader's path, and putting it there would bring the host's libc too.
-        preload = f"{self._driver.library().local} {os.environ.get('LD_PRELOAD', '')}".strip()
-        argv = (*self._wrapper, self._program(), "compute-policy", "-i", uuid, *args)
-        outcome = run(argv, self._seconds, {"LD_PRELOAD": preload})
+        def run(device: Device) -> Outcome:
+            # It is for NVML to say that a card is lost, and not for an exit status.
+            device.ask("nvmlDeviceGetComputeMode")
+            argv = (self._program(), "compute-policy", "-i", uuid, *args)
+            return device.run(argv, self._driver.library().local, self._seconds)
+
+        outcome = self._supervisor.on_card(uuid, run)
         if outcome.status:
             raise from_nvidia_smi(outcome.status, f"nvidia-smi {outcome}")
         return outcome.output

@@ -1,6 +1,7 @@
 """What a card says of its own health."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from adapters.nvml.device import Device
 from core.cards import Vitals
@@ -24,7 +25,8 @@ def read_vitals(device: Device) -> Vitals:
         # A card that is off the bus may fail every query with Unknown Error, which is no answer.
         with suppress(NotSupported):
             device.compute_mode()
-    return vitals
+    persistence = device.ask("nvmlDeviceGetPersistenceMode")
+    return replace(vitals, persistent=None if persistence is None else bool(persistence))
 
 
 def _needs_reset(device: Device) -> bool | None:

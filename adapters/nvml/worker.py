@@ -5,10 +5,10 @@ It reads one JSON request a line and answers each, in any order, with one line:
     {"id": 7, "call": "nvmlDeviceGetName", "args": [{"handle": 1234}]}
     {"id": 7, "result": "Tesla T4"}    or    {"id": 7, "code": 15, "error": "GPU is lost"}
 
-`call` is `load` or any function of pynvml. Structures come back as objects, and opaque pointers as handles.
-Calls run in threads, so one that blocks holds up neither the others nor the exit.
+`call` is one of this module's own or any function of pynvml. Structures come back as objects, and opaque
+pointers as handles. Calls run in threads, so one that blocks holds up neither the others nor the exit.
 
-This file is run as a script and imports nothing of gpudra's, which keeps the process small.
+A node has one of these processes for each card, so it imports as little as it can.
 """
 
 import ctypes
@@ -18,10 +18,16 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any, TextIO
 
 import pynvml
 
+from adapters.nvml.files import text_of
+from adapters.nvml.isolation import isolate
+
+# A mount namespace belongs to one thread and those that it starts later, so these use no other.
+_IN_MAIN_THREAD = ("read", "isolate")
 _MOST_CALLS_AT_ONCE = 256
 # These fill an array that the caller provides. No card has more than 8 of anything in them.
 _ARRAYS = {
@@ -43,8 +49,11 @@ def main() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     threads = ThreadPoolExecutor(_MOST_CALLS_AT_ONCE)
-    for line in sys.stdin:
-        threads.submit(_serve, json.loads(line), replies)
+    for request in map(json.loads, sys.stdin):
+        if request["call"] in _IN_MAIN_THREAD:
+            _serve(request, replies)
+        else:
+            threads.submit(_serve, request, replies)
     # The pipe closes however the agent ends. An orderly exit could wait for a hung call.
     os._exit(0)
 
@@ -57,7 +66,7 @@ def _serve(request: dict[str, Any], replies: TextIO) -> None:
 
 def _answer(call: str, args: list[Any]) -> dict[str, object]:
     try:
-        function = _load if call == "load" else getattr(pynvml, call)
+        function = _OWN_CALLS.get(call) or getattr(pynvml, call)
         if call in _ARRAYS:
             function = partial(_filled_array, function, _ARRAYS[call])
         if call in _STRUCTURES:
@@ -73,6 +82,39 @@ def _answer(call: str, args: list[Any]) -> dict[str, object]:
 def _load(library: str) -> None:
     """Left to itself, pynvml would search this process's own folders and not the driver root."""
     pynvml.nvmlLib = ctypes.CDLL(library)
+
+
+def _run(argv: list[str], library: str, seconds: float) -> dict[str, object] | None:
+    """A program that is started from here sees the same one card. None means that it ran out of time."""
+    import subprocess
+
+    # The driver root is not on the loader's path, and putting it there would bring the host's libc too.
+    preload = f"{library} {os.environ.get('LD_PRELOAD', '')}".strip()
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "LC_ALL": "C", "LD_PRELOAD": preload},
+            errors="replace",
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        return None
+    except OSError as error:
+        return {"error": error.strerror}
+    return {"status": done.returncode, "output": done.stdout}
+
+
+_OWN_CALLS: dict[str, Any] = {
+    "read": lambda path: text_of(Path(path)),
+    "isolate": isolate,
+    # Unlike an open, this wakes no card, and yet it heeds the container's device rules.
+    "may_open": lambda path: os.access(path, os.R_OK | os.W_OK),
+    "load": _load,
+    "run": _run,
+}
 
 
 def _filled_array(function: Any, item_type: Any, *args: object) -> object:

@@ -2,7 +2,7 @@
 
 A claim that is gone proves little: a pod that is deleted by force runs on, and the kubelet unprepares once it
 has stopped. So the sweep gives the kubelet a long time, counts only time in which it answers, and leaves
-alone a card that is still at work.
+alone a card that is still at work, or whose processes it cannot see.
 """
 
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ class Sweeper:
         watch.was_gone = self._is_gone(record)
         if watch.was_gone:
             self._kubelet.assignments()  # One that is down has not even stopped the containers.
-            if was_gone and not any(map(self._is_at_work, record.live_holds)):
+            if was_gone and not any(self._may_be_at_work(record, hold) for hold in record.live_holds):
                 self._free(record)
 
     def _is_gone(self, record: Record) -> bool:
@@ -84,14 +84,17 @@ class Sweeper:
             return error.problem.code in _GONE
         return all(device.pool != self._node_name for device in claim.devices)
 
-    def _is_at_work(self, hold: Hold) -> bool:
+    def _may_be_at_work(self, record: Record, hold: Hold) -> bool:
         """An MPS server is a process even without clients, and an admin's hold is in nobody's way."""
         if hold.mps or hold.admin_access:
             return False
         others = (it for _, it in self._ledger.holds_on(hold.uuid) if it is not hold and not it.released)
         if hold.shared and any(other.shared and other.device == hold.device for other in others):
             return False  # The device stays held, and its processes may well be the others'.
-        return bool(self._gpus.usage(hold.uuid).processes)
+        usage = self._gpus.usage(hold.uuid)
+        if usage.processes is None:
+            self._reporter.warn_node(_unseen(record, hold))
+        return usage.processes != 0 or bool(usage.graphics_processes)
 
     def _free(self, record: Record) -> None:
         if self._preparer.abandon(record):
@@ -99,3 +102,11 @@ class Sweeper:
             cause = f"Claim {record.claim} is gone and was never unprepared, so {devices} has been freed"
             remedy = "Nothing is needed; if it recurs, read the kubelet's log"
             self._reporter.warn_node(Problem(Code.CLAIM_VANISHED, cause, remedy))
+
+
+def _unseen(record: Record, hold: Hold) -> Problem:
+    cause = (
+        f"Claim {record.claim} is gone, but {hold.device} stays held: its processes cannot be seen from here"
+    )
+    remedy = "Run the agent in the host's PID namespace (the chart's hostPID), or reboot the node"
+    return Problem(Code.PROCESSES_UNKNOWN, cause, remedy)

@@ -141,6 +141,9 @@ class Monitor:
             return None
         if not self._rules.enabled:
             vitals = replace(vitals, needs_reset=False, remap_failed=False)
+        if not vitals.persistent:
+            # Merely to let go of such a card may turn its counts back, so they say nothing of a reset.
+            vitals = replace(vitals, odometer=None, uncorrected_errors=None)
         self._vitals[uuid] = epoch, vitals
         return vitals
 

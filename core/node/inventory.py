@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from core.cards import Card, ComputeMode, Driver, FaultyCard, Survey
+from core.cards import Card, ComputeMode, Driver, FabricState, FaultyCard, Survey
 from core.devices import Taint, card_name_of, partition_name, without_replica
 from core.mig import Partition, Placement
 from core.problems import PAUSES, PRECAUTIONS, Code, Problem, Refusal, refusal
 from core.records import Hold, KnownCards, MigMode, overlap
 
 _LOST = Taint("gpu.nvidia.com/gpu-lost")
+_NO_FABRIC = Taint("gpudra.dev/fabric-not-ready")
 
 
 @dataclass(frozen=True)
@@ -146,10 +147,15 @@ def take_inventory(survey: Survey, known: KnownCards, withdrawals: Sequence[With
     faulty = tuple((known.names.get(card.uuid or "", f"index-{card.index}"), card) for card in survey.faulty)
     present = {card.uuid for card in survey.cards} | {card.uuid for card in survey.faulty}
     silent = (Withdrawal(card.uuid, card.problem, _LOST) for card in survey.faulty)
+    unregistered = filter(None, map(_awaiting_fabric, gpus))
     # The first for a card is the one that is shown.
     withdrawals = tuple(
         sorted(
-            (withdrawal for withdrawal in (*withdrawals, *silent) if withdrawal.uuid in present),
+            (
+                withdrawal
+                for withdrawal in (*withdrawals, *silent, *unregistered)
+                if withdrawal.uuid in present
+            ),
             key=lambda withdrawal: withdrawal.problem.code in PRECAUTIONS,
         )
     )
@@ -169,10 +175,16 @@ def as_left(card: Card, holds: Iterable[Hold]) -> Card:
             card = replace(card, partitions=tuple(kept))
         for original in (change.original for change in hold.changes):
             if isinstance(original, MigMode):
-                card = replace(card, mig_enabled=original is MigMode.ON)
+                card = replace(_out_of_fabric(card), mig_enabled=original is MigMode.ON)
             elif isinstance(original, ComputeMode):
                 card = replace(card, compute_mode=original)
     return replace(card, mig_enabled=True) if card.partitions else card
+
+
+def _out_of_fabric(card: Card) -> Card:
+    """A registration that our own MIG mode has suspended is nothing to wait for."""
+    pending = card.mig_enabled and card.fabric and card.fabric.state is not FabricState.REGISTERED
+    return replace(card, fabric=None) if pending else card
 
 
 def name_cards(cards: Sequence[Card], names: Mapping[str, str]) -> dict[str, str]:
@@ -184,6 +196,18 @@ def name_cards(cards: Sequence[Card], names: Mapping[str, str]) -> dict[str, str
         candidates = (f"gpu-{number}" for number in count(card.minor))
         named[card.uuid] = next(name for name in candidates if name not in named.values())
     return named
+
+
+def _awaiting_fabric(gpu: Gpu) -> Withdrawal | None:
+    """MIG mode turns a card's NVLinks off and suspends its registration, which it then does not need."""
+    card = gpu.card
+    if not card.fabric or card.fabric.state is FabricState.REGISTERED or card.mig_enabled:
+        return None
+    failed = card.fabric.state is FabricState.FAILED
+    what = "could not be registered" if failed else "is not yet registered"
+    cause = f"{gpu.name} {what} with its NVSwitch fabric, and CUDA cannot start on it until it is"
+    remedy = "Check that the fabric manager (nvidia-fabricmanager) runs and is of the driver's version"
+    return Withdrawal(card.uuid, Problem(Code.FABRIC_NOT_READY, cause, remedy), _NO_FABRIC)
 
 
 def _probed(card: Card, driver: Driver, known: KnownCards) -> bool | None:

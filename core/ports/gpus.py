@@ -25,9 +25,9 @@ class Gpus(Protocol):
     def survey(self) -> Survey:
         """Describe the driver and its cards, by index. Changes no setting.
 
-        An optional query that fails leaves its field empty. A card that cannot be identified or reached is
-        listed as faulty and let go of, so that it can be reset. The others stay attached until `close`, so
-        they keep their settings even without persistence mode.
+        An optional query that fails leaves its field empty. A card that cannot be opened, identified or
+        reached is listed as faulty and let go of, so that it can be reset. The others keep their indexes, and
+        stay attached until `close`, so they keep their settings even without persistence mode.
 
         Profiles come smallest first, also while MIG is off. Partitions are read afresh each time; a card in
         MIG mode that will not list them has none, and a `mig_fault`.
@@ -80,7 +80,7 @@ class Gpus(Protocol):
         """
 
     def xids(self, timeout_seconds: float) -> Sequence[Xid]:
-        """Those not yet told, oldest first. Waits until there is one or the time is up. Never raises.
+        """Those not yet told, each card's in order. Waits until there is one or the time is up. Never raises.
 
         A card is heard from the survey that finds it `monitored` until it is let go of. An Xid may be told
         twice. With a timeout of 0 this never blocks.

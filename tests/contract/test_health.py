@@ -9,8 +9,9 @@ import pytest
 from adapters.fake_gpu.faults import Call
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from core.cards import ComputeMode, TimeSlice, Vitals, Xid
-from core.problems import Code, GpuCallFailed, GpuLost, NotSupported, Refusal
+from core.cards import ComputeMode, Fabric, FabricState, TimeSlice, Vitals, Xid
+from core.problems import Code, DriverUnavailable, GpuCallFailed, GpuLost, NotSupported, Refusal
+from tests.nvml.standin import needs_isolation
 
 from .conftest import SIMULATED, build_rig
 from .test_mig import opened
@@ -36,7 +37,8 @@ def test_xids_are_told_in_order_from_the_first_survey_on_and_wake_a_waiter(build
         for gpu, number, instance_id in ("0", 31, None), ("1", 94, 1), ("1", 48, None):
             rig.machine.xid(gpu, number, instance_id)
 
-    assert waiter.result() == [Xid(t4.uuid, 31), Xid(h100.uuid, 94, 1), Xid(h100.uuid, 48)]
+    by_card = sorted(waiter.result(), key=lambda xid: xid.uuid == h100.uuid)
+    assert by_card == [Xid(t4.uuid, 31), Xid(h100.uuid, 94, 1), Xid(h100.uuid, 48)]
     assert not gpus.xids(0.01)
 
 
@@ -60,8 +62,9 @@ def test_a_card_that_falls_off_the_bus_says_so_and_keeps_its_description(build):
 
     (faulty,) = gpus.survey().faulty
     assert (faulty.uuid, faulty.problem.code, faulty.last_seen) == (lost.uuid, Code.GPU_LOST, lost)
+    assert heard(gpus, 1) == [Xid(lost.uuid, 79)]
     rig.machine.xid("1", 31)
-    assert heard(gpus, 2) == [Xid(lost.uuid, 79), Xid(other.uuid, 31)]
+    assert heard(gpus, 1) == [Xid(other.uuid, 31)]
     with pytest.raises(GpuLost):
         gpus.vitals(lost.uuid)
 
@@ -74,38 +77,41 @@ def test_vitals_say_as_much_as_each_card_knows(build):
     rig.machine.wear_out("4")
 
     assert [gpus.vitals(card.uuid) for card in cards] == [
-        Vitals(None, 1, None, None),
-        Vitals(None, 1, None, 1_000_000),
-        Vitals(True, None, None, 1_000_000),
-        Vitals(True, 1, False, 1_000_000),
-        Vitals(False, 0, True, 0),
-        Vitals(False, 0, None, 0),
+        Vitals(None, 1, None, None, True),
+        Vitals(None, 1, None, 1_000_000, True),
+        Vitals(True, None, None, 1_000_000, True),
+        Vitals(True, 1, False, 1_000_000, True),
+        Vitals(False, 0, True, 0, True),
+        Vitals(False, 0, None, 0, True),
     ]
 
 
+@needs_isolation
 def test_a_card_can_be_reset_only_while_it_is_let_go_of_and_returns_in_a_new_epoch(build):
     rig = build([CardSpec(MODELS["l4"], persistence_mode=False)] * 2)
     gpus, sick, other = opened(rig)
     before = gpus.survey()
     gpus.set_time_slice(other.uuid, TimeSlice.LONG)
     rig.machine.xid("0", 95)
+    assert heard(gpus, 1) == [Xid(sick.uuid, 95)]
     with pytest.raises(Refusal, match="In use by another client"):
         rig.machine.reset("0")
 
     gpus.let_go([sick.uuid])
     assert (gpus.survey(), gpus.vitals(sick.uuid).needs_reset) == (before, True)
     rig.machine.reset("0", PATIENCE)
-    assert gpus.vitals(sick.uuid) == Vitals(False, 0, False, 0)
+    assert gpus.vitals(sick.uuid) == Vitals(False, 0, False, 0, False)
     gpus.let_go([])
 
     assert gpus.survey().driver.epoch != before.driver.epoch
     assert gpus.time_slice(other.uuid) is TimeSlice.LONG
     rig.machine.xid("0", 31)
-    assert heard(gpus, 2) == [Xid(sick.uuid, 95), Xid(sick.uuid, 31)]
+    assert heard(gpus, 1) == [Xid(sick.uuid, 31)]
     with pytest.raises(Refusal):
         rig.machine.reset("0")
 
 
+@needs_isolation
 def test_a_card_let_go_of_from_the_start_is_described_and_can_still_be_lost(build):
     rig = build("t4,h100@mig=7g.80gb")
     gpus, uuid = rig.open(), rig.machine.card("1").hardware.uuid
@@ -120,6 +126,84 @@ def test_a_card_let_go_of_from_the_start_is_described_and_can_still_be_lost(buil
     with pytest.raises(GpuLost):
         gpus.vitals(uuid)
     assert [card.uuid for card in gpus.survey().faulty] == [uuid]
+
+
+def test_a_card_that_will_not_open_is_named_and_the_others_keep_their_indexes(build):
+    rig = build("t4:3")
+    rig.machine.fail("1", "open")
+    first, shut, last = (card.hardware for card in rig.machine.state().cards)
+
+    survey = rig.open().survey()
+
+    assert [(card.index, card.uuid) for card in survey.cards] == [(0, first.uuid), (2, last.uuid)]
+    assert [(card.index, card.uuid, card.problem.code) for card in survey.faulty] == [
+        (1, shut.uuid, Code.GPU_LOST)
+    ]
+    assert f"GPU 1 at {shut.pci_bus_id}" in survey.faulty[0].problem.cause
+
+
+def test_a_card_that_is_let_go_of_and_will_not_open_again_costs_only_itself(build):
+    rig = build("t4:3")
+    gpus, shut, *others = opened(rig)
+    gpus.let_go([shut.uuid])
+    rig.machine.fail("0", "open")
+
+    with pytest.raises(GpuLost, match="will not open"):
+        gpus.vitals(shut.uuid)
+
+    survey = gpus.survey()
+    assert (list(survey.cards), [card.last_seen for card in survey.faulty]) == (others, [shut])
+    assert [gpus.compute_mode(card.uuid) for card in others] == [ComputeMode.DEFAULT] * 2
+
+
+@needs_isolation
+def test_closing_a_card_turns_its_counts_back_unless_it_is_in_persistence_mode(build):
+    rig = build([CardSpec(MODELS["t4"], persistence_mode=mode) for mode in (False, True)])
+    gpus, *cards = opened(rig)
+    for index in "01":
+        rig.machine.xid(index, 48)
+
+    gpus.let_go([card.uuid for card in cards])
+
+    assert [
+        (it.odometer, it.uncorrected_errors, it.persistent)
+        for it in (gpus.vitals(card.uuid) for card in cards)
+    ] == [
+        (0, 0, False),
+        (1_000_000, 1, True),
+    ]
+
+
+def test_a_paused_adapter_holds_nothing_opens_nothing_and_resumes_in_a_new_epoch(build):
+    rig = build("t4:2")
+    gpus = rig.open()
+    before = gpus.survey()
+
+    assert gpus.pause()
+
+    for call in gpus.survey, lambda: gpus.vitals(before.cards[0].uuid):
+        with pytest.raises(DriverUnavailable, match="closed the driver"):
+            call()
+    for index in "01":
+        rig.machine.reset(index, PATIENCE)
+    gpus.resume()
+    after = gpus.survey()
+    assert after.cards == before.cards
+    assert after.driver.epoch != before.driver.epoch
+
+
+def test_a_cards_fabric_is_read_afresh_at_each_survey(build):
+    clique = "11111111-2222-3333-4444-555555555555.7"
+    rig = build([CardSpec(MODELS["h100"], clique=clique), CardSpec(MODELS["h100"]), CardSpec(MODELS["t4"])])
+    gpus = rig.open()
+
+    for state in FabricState:
+        rig.machine.set_fabric("0", state)
+        assert [card.fabric for card in gpus.survey().cards] == [
+            Fabric(state, clique if state is FabricState.REGISTERED else None),
+            Fabric(FabricState.REGISTERED),
+            None,
+        ]
 
 
 def test_a_write_fails_as_often_and_in_the_way_that_it_is_told_to(build):
@@ -142,6 +226,7 @@ def test_a_write_fails_as_often_and_in_the_way_that_it_is_told_to(build):
         assert rig.machine.card("0").settings != before
 
 
+@needs_isolation
 def test_a_hung_call_costs_its_card_and_no_other(build):
     rig = build("t4:2")
     gpus = rig.open(impatient=True)

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from adapters.disk.folder import DiskFolder, MemoryFolder
 from adapters.disk.health_file import JsonHealthFile
+from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.models import MODELS
 from adapters.k8s.api import NODE
 from adapters.k8s.orders import clear_key, cordon_key
 from core.cards import Vitals
@@ -51,6 +53,19 @@ def test_nvidias_variables_change_which_xids_count(variables, counted):
     rules = read_health_rules(**variables)
     assert [xid for xid in (13, 48, 79, 94, 109, 555) if rules.counts(xid)] == counted
     assert not rules.warnings
+
+
+@pytest.mark.parametrize("persistence_mode", [False, True])
+def test_counts_that_went_back_only_because_the_card_was_closed_prove_no_reset(persistence_mode):
+    rig = Rig([CardSpec(MODELS["t4"], persistence_mode=persistence_mode)]).start()
+    rig.machine.xid("0", 48)
+    assert [watch(rig) for _ in range(3)] == [[]] * 3
+
+    rig.machine.reset("0")
+
+    assert watch(rig) == (["gpu-0"] if persistence_mode else [])
+    annotate(rig, clear_key("gpu-0"), "now")
+    assert watch(rig) == ["gpu-0"]
 
 
 def test_a_malformed_xid_is_named_and_the_rest_of_its_list_holds():

@@ -1,6 +1,5 @@
 """Describing cards when NVML, /sys or /proc will not tell everything."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,13 +8,14 @@ import pytest
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from adapters.nvml import pci
-from core.cards import NVSWITCH, Usage
+from core.cards import NVSWITCH, Fabric, FabricState, Usage
 from core.problems import Code, GpuCallFailed, NotSupported
 
 from .conftest import MakeHost
-from .standin import Host, Status
+from .standin import Host, Status, needs_isolation
 from .standin.kernel_files import add_pci_device
-from .standin.nvml import numbers
+from .standin.nvml import QUERIES, numbers
+from .standin.roots import link
 
 REFUSALS = (Status.NOT_SUPPORTED, Status.FUNCTION_NOT_FOUND, Status.NO_PERMISSION, Status.UNKNOWN)
 LOST_WITHOUT = {
@@ -33,7 +33,8 @@ LOST_WITHOUT = {
     "GetNvLinkRemoteDeviceType": {},
     "GetNvLinkRemotePciInfo_v2": {},
     "GetMinorNumber": {},
-    "GetComputeMode": {},
+    "GetComputeMode": {"compute_mode": None},
+    "GetGpuFabricInfo": {"fabric": None},
 }
 H100 = MODELS["h100"]
 TELLS_ALL = CardSpec(replace(H100, addressing_mode="HMM", nvlinks=2, mig_profiles=H100.mig_profiles[-1:]))
@@ -77,6 +78,42 @@ def test_an_old_library_without_the_newer_functions_still_finds_links_and_usage(
     assert gpus.usage(switched.uuid) == Usage((900 + 448) * 2**20, 100, 3)
 
 
+def test_no_process_is_known_only_from_the_hosts_pid_namespace(make_host: MakeHost) -> None:
+    host = make_host("t4:2")
+    host.machine.set_processes("1", 2)
+    gpus = host.gpus()
+    uuids = [card.uuid for card in gpus.survey().cards]
+    assert [gpus.usage(uuid).processes for uuid in uuids] == [0, 2]
+
+    link(host.proc / "self/ns/pid", "pid:[4026532999]")
+
+    assert [gpus.usage(uuid).processes for uuid in uuids] == [None, 2]
+
+
+def test_a_process_that_only_draws_is_counted(host: Host, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setitem(QUERIES, "GetGraphicsRunningProcesses_v3", QUERIES["GetComputeRunningProcesses_v3"])
+    host.machine.set_processes("0", 2)
+    gpus = host.gpus()
+
+    assert gpus.usage(gpus.survey().cards[0].uuid).graphics_processes == 2
+
+
+def test_a_failed_query_keeps_a_card_waiting_for_its_fabric_and_one_outside_it_never_waits(
+    make_host: MakeHost,
+) -> None:
+    host = make_host("h100")
+    host.machine.set_fabric("0", FabricState.IN_PROGRESS)
+    gpus = host.gpus()
+    gpus.survey()
+
+    host.driver.fail("GetGpuFabricInfo", Status.UNKNOWN)
+    assert gpus.survey().cards[0].fabric == Fabric(FabricState.IN_PROGRESS)
+
+    completed_as_unsupported = bytes(16) + numbers(Status.NOT_SUPPORTED, 0, 3)
+    host.driver.fail("GetGpuFabricInfo", Status.SUCCESS, stores=completed_as_unsupported)
+    assert gpus.survey().cards[0].fabric is None
+
+
 def test_numbers_from_a_newer_driver_are_left_unnamed(host: Host) -> None:
     for query in "GetBrand", "GetArchitecture", "GetComputeMode":
         host.driver.fail(query, Status.SUCCESS, stores=numbers(99))
@@ -91,12 +128,13 @@ def test_numbers_from_a_newer_driver_are_left_unnamed(host: Host) -> None:
         gpus.compute_mode(card.uuid)
 
 
+@needs_isolation
 def test_a_card_that_cannot_be_identified_or_opened_is_faulty_with_a_remedy(make_host: MakeHost) -> None:
     host = make_host("t4:5")
     host.driver.fail("GetUUID", Status.NOT_SUPPORTED, card=0)
     host.driver.fail("GetMinorNumber", Status.NOT_SUPPORTED, card=1)
-    shutil.rmtree(host.proc / "driver")
-    host.driver.fail("GetHandleByIndex_v2", Status.INSUFFICIENT_POWER, card=2)
+    (host.proc / "driver/nvidia/gpus/0000:11:00.0/information").write_text("Model: Tesla T4\n")
+    host.driver.fail("GetHandle", Status.INSUFFICIENT_POWER, card=2)
     host.driver.fail("GetName", Status.GPU_NOT_FOUND, card=3)
 
     survey = host.gpus().survey()
@@ -151,7 +189,7 @@ def test_a_repeated_survey_asks_only_what_can_change(make_host: MakeHost) -> Non
     gpus.survey()
 
     names = [call.name for call in host.driver.calls]
-    assert names == ["GetCount_v2", "GetComputeMode", "GetMigMode"]
+    assert names == ["GetComputeMode", "GetMigMode", "GetGpuFabricInfo"]
 
 
 def test_mig_mode_switched_from_outside_is_seen_and_survives_a_failed_query(make_host: MakeHost) -> None:

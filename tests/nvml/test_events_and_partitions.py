@@ -43,7 +43,7 @@ def test_a_driver_without_events_or_health_queries_leaves_cards_usable(make_host
 
     (card,) = gpus.survey().cards
 
-    assert (card.monitored, gpus.vitals(card.uuid)) == (False, Vitals())
+    assert (card.monitored, gpus.vitals(card.uuid)) == (False, Vitals(persistent=True))
 
 
 def test_a_card_that_fails_every_query_has_not_answered(make_host):
@@ -77,10 +77,10 @@ def test_the_widest_compute_profile_that_can_be_made_fills_a_partition(make_host
     gpus, answer, tried = host.gpus(), host.driver._answer, []
     (card,) = gpus.survey().cards
 
-    def watch(call, handle, args, line):
+    def watch(call, handle, args):
         if call.name == "GpuInstanceCreateComputeInstance":
             tried.append(int(args[0]))
-        return answer(call, handle, args, line)
+        return answer(call, handle, args)
 
     monkeypatch.setattr(host.driver, "_answer", watch)
     for profile in card.mig_profiles:

@@ -1,6 +1,7 @@
-"""The child process: hangs, crashes, driver changes, and cards that come and go."""
+"""The child processes: hangs, crashes, driver changes, and cards that come and go."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,13 +18,15 @@ from adapters.nvml.child import Child
 from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.gpus import NvmlGpus
 from core.cards import ComputeMode, TimeSlice
-from core.problems import Code, DriverUnavailable, GpuCallFailed
+from core.problems import Code, DriverUnavailable, GpuCallFailed, GpuLost
 from tests.harness.waiting import wait_for
 
 from .conftest import MakeHost
-from .standin import CRASH, HANG, Host, Status
+from .standin import CRASH, HANG, Host, Status, needs_isolation
 
-IMPATIENT = Deadlines(attach_seconds=1, card_seconds=1)
+pytestmark = needs_isolation
+
+IMPATIENT = Deadlines(card_seconds=1)
 EAGER = Deadlines(retry_seconds=0.01)
 
 
@@ -52,6 +55,48 @@ def processes(host: Host) -> set[int]:
     return {call.pid for call in host.driver.calls if call.name == "InitWithFlags"}
 
 
+def held(host: Host) -> list[set[int]]:
+    """For each process that has a card open, the cards."""
+    return sorted(filter(None, host.driver.clients().values()), key=min)
+
+
+def holder_of(host: Host, index: int) -> int:
+    (pid,) = (pid for pid, cards in host.driver.clients().items() if index in cards)
+    return pid
+
+
+def test_each_card_has_a_process_that_sees_no_other_and_so_has_nvidia_smi(host: Host) -> None:
+    gpus = tuned(host, Deadlines())
+    (smi,) = (call.pid for call in host.driver.calls if call.name == "nvidia-smi")
+    assert held(host) == [{0}, {1}, {2}]
+    assert len(host.driver.clients()) == 3, "the process that asked after the driver has ended"
+    assert smi not in host.driver.clients()
+
+    host.driver.fail("nvidia-smi", HANG)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(gpus.time_slice, uuid(host, 1))
+        wait_for(
+            lambda: host.driver.calls[-1].name == "nvidia-smi" and host.driver.calls[-1].pid != smi,
+            "nvidia-smi",
+        )
+        process = Path(f"/proc/{host.driver.calls[-1].pid}")
+        assert [node.name for node in process.glob("root/dev/nvidia[0-9]*")] == ["nvidia1"]
+        assert gpus.pause()
+    wait_for(lambda: not (process / "root").exists(), "nvidia-smi to end with the pause", interval=0.01)
+
+
+def test_a_card_that_is_let_go_of_is_closed_and_no_other_process_is_disturbed(host: Host) -> None:
+    gpus = tuned(host, Deadlines())
+    others = {pid: cards for pid, cards in host.driver.clients().items() if cards != {0}}
+
+    gpus.let_go([uuid(host, 0)])
+
+    assert host.driver.clients() == others
+    gpus.survey()
+    gpus.vitals(uuid(host, 0))
+    assert host.driver.clients() == others
+
+
 def test_a_hung_card_is_waited_for_once_and_let_go_while_the_others_stay_attached(host: Host) -> None:
     gpus = tuned(host, IMPATIENT)
     before = gpus.survey()
@@ -68,17 +113,37 @@ def test_a_hung_card_is_waited_for_once_and_let_go_while_the_others_stay_attache
     with pytest.raises(GpuCallFailed, match=r"GPU 1 did not answer .* in time"):
         gpus.set_time_slice(uuid(host, 1), TimeSlice.SHORT)
     assert not host.driver.calls
-    assert list(host.driver.clients().values()) == [{0, 2}]
+    assert held(host) == [{0}, {2}]
     assert still_tuned(host)
 
 
-def test_a_card_that_hangs_from_the_start_does_not_hide_those_after_it(host: Host) -> None:
-    host.driver.fail("*", HANG, card=0)
+def test_a_card_that_hangs_in_open_is_reported_without_waiting_for_its_deadline_and_may_yet_open(
+    host: Host,
+) -> None:
+    host.machine.fail("0", "open", "hang")
+    gpus = host.gpus(deadlines=Deadlines(lag_seconds=1, start_seconds=3600))
 
-    survey = host.gpus(deadlines=IMPATIENT).survey()
+    wait_for(lambda: len(gpus.survey().cards) == 2, "the sound cards", interval=0.01)
 
-    assert [(card.index, card.uuid) for card in survey.faulty] == [(0, None)]
-    assert [card.index for card in survey.cards] == [1, 2]
+    (faulty,) = gpus.survey().faulty
+    assert (faulty.index, faulty.uuid, faulty.problem.cause) == (
+        0,
+        uuid(host, 0),
+        "GPU 0 at 0000:10:00.0 did not open in time",
+    )
+    host.machine.mend("0")
+    wait_for(lambda: len(gpus.survey().cards) == 3, "the late card", interval=0.01)
+
+
+def test_a_card_that_hangs_in_open_past_its_deadline_loses_its_process(host: Host) -> None:
+    host.driver.fail("open", HANG, card=1)
+    gpus = host.gpus(deadlines=Deadlines(start_seconds=4))
+
+    survey = gpus.survey()
+
+    assert [card.index for card in survey.cards] == [0, 2]
+    assert survey.faulty[0].problem.cause == "GPU 1 at 0000:11:00.0 did not answer nvmlInitWithFlags in time"
+    assert len(host.driver.clients()) == 2
 
 
 def test_other_cards_answer_while_one_call_and_a_survey_hang(host: Host) -> None:
@@ -90,7 +155,11 @@ def test_other_cards_answer_while_one_call_and_a_survey_hang(host: Host) -> None
         usage = threads.submit(gpus.usage, uuid(host, 0))
         wait_for(lambda: host.driver.calls, "the call to hang", interval=0.01)
         survey = threads.submit(gpus.survey)
-        wait_for(lambda: host.driver.calls[-1].name == "GetComputeMode", "the survey to hang", interval=0.01)
+        wait_for(
+            lambda: len([it for it in host.driver.calls if it.card == 0]) == 2,
+            "the survey to hang",
+            interval=0.01,
+        )
 
         assert gpus.time_slice(uuid(host, 2)) is TimeSlice.LONG
         assert not usage.done()
@@ -98,49 +167,46 @@ def test_other_cards_answer_while_one_call_and_a_survey_hang(host: Host) -> None
     assert [card.index for card in survey.result().faulty] == [0]
 
 
-def test_a_call_stuck_behind_a_hung_one_is_repeated_and_not_blamed(host: Host) -> None:
-    gpus = tuned(host, IMPATIENT)
-    host.driver.fail("*", HANG)
-    host.driver.calls.clear()
-
-    with ThreadPoolExecutor() as threads:
-        guilty = threads.submit(gpus.compute_mode, uuid(host, 0))
-        wait_for(lambda: len(host.driver.calls) == 1, "the first call to hang", interval=0.01)
-        innocent = threads.submit(gpus.compute_mode, uuid(host, 1))
-        wait_for(lambda: len(host.driver.calls) == 2, "the second call to hang", interval=0.01)
-        host.driver.mend()
-
-    assert isinstance(guilty.exception(), GpuCallFailed)
-    assert innocent.result() is ComputeMode.DEFAULT
-    assert [card.index for card in gpus.survey().faulty] == [0]
-
-
 def test_a_faulty_card_is_tried_again_aside_and_returns_in_a_new_epoch(host: Host) -> None:
     gpus = tuned(host, EAGER)
     host.driver.fail("GetComputeMode", Status.GPU_IS_LOST, card=0)
-    before, holder, started = gpus.survey(), host.driver.clients(), processes(host)
+    before, holders, started = gpus.survey(), [holder_of(host, 1), holder_of(host, 2)], processes(host)
 
     wait_for(lambda: gpus.survey() == before and processes(host) > started, "a retry", interval=0.01)
-    assert host.driver.clients() == holder
 
     host.driver.mend()
     wait_for(lambda: not gpus.survey().faulty, "the card to return", interval=0.01)
     assert gpus.survey().driver.epoch != before.driver.epoch
-    assert list(host.driver.clients().values()) == [{0, 1, 2}]
-    assert still_tuned(host)
+    assert held(host) == [{0}, {1}, {2}]
+    assert [holder_of(host, 1), holder_of(host, 2)] == holders
 
 
 def test_nothing_is_sent_to_join_a_process_that_is_stuck_in_the_kernel(
     host: Host, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(Child, "exited", False)
-    gpus = host.gpus(deadlines=replace(IMPATIENT, retry_seconds=0.001))
+    gpus = tuned(host, replace(IMPATIENT, retry_seconds=0))
+    stuck = holder_of(host, 0)
+    exited = Child.exited.fget
+    monkeypatch.setattr(Child, "exited", property(lambda it: it._process.pid != stuck and exited(it)))
     host.driver.fail("*", HANG, card=0)
     assert gpus.survey().faulty
     host.driver.mend()
-    assert gpus.survey().faulty
 
-    gpus.close()
+    assert all(gpus.survey().faulty for _ in range(20))
+    assert len(processes(host)) == 4
+    assert not gpus.pause(), "it may still have the driver open"
+
+    monkeypatch.undo()
+    assert gpus.pause()
+    gpus.resume()
+    assert len(gpus.survey().cards) == 3
+
+
+def test_no_second_attempt_joins_a_start_that_is_stuck_in_the_kernel(
+    host: Host, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(Child, "exited", False)
+    gpus = host.gpus()
     host.driver.fail("InitWithFlags", CRASH)
     for cause in "signal 9", "still stuck":
         with pytest.raises(DriverUnavailable, match=cause):
@@ -151,24 +217,35 @@ def test_nothing_is_sent_to_join_a_process_that_is_stuck_in_the_kernel(
     assert len(gpus.survey().cards) == 3
 
 
-def test_the_old_process_stays_on_if_no_new_one_can_start(host: Host) -> None:
-    gpus = tuned(host, Deadlines())
-    host.machine.lose("0")
+def test_sound_cards_stay_on_though_no_new_process_can_start(host: Host) -> None:
+    gpus = tuned(host, EAGER)
     host.driver.fail("InitWithFlags", Status.UNKNOWN)
+    host.machine.lose("0")
 
-    surveys = [gpus.survey() for _ in range(3)]
+    wait_for(lambda: gpus.survey() and len(processes(host)) > 5, "two retries", interval=0.01)
 
-    assert [[card.index for card in survey.cards] for survey in surveys] == [[1, 2]] * 3
-    assert len(processes(host)) == 2
+    assert [card.index for card in gpus.survey().cards] == [1, 2]
     assert still_tuned(host)
+
+
+def test_a_pause_waits_for_no_survey_and_ends_a_process_that_hangs_in_open(host: Host) -> None:
+    host.driver.fail("open", HANG)
+    gpus = host.gpus(deadlines=Deadlines(start_seconds=3600))
+
+    with ThreadPoolExecutor() as threads:
+        survey = threads.submit(gpus.survey)
+        wait_for(lambda: sum(call.name == "open" for call in host.driver.calls) == 3, "three hangs")
+        assert gpus.pause()
+
+    assert isinstance(survey.exception(), DriverUnavailable)
+    assert not host.driver.clients()
 
 
 def test_a_killed_child_is_replaced_in_a_new_epoch_and_no_card_is_blamed(host: Host) -> None:
     gpus = tuned(host, Deadlines())
     before = gpus.survey()
-    (child,) = host.driver.clients()
 
-    os.kill(child, signal.SIGKILL)
+    os.kill(holder_of(host, 0), signal.SIGKILL)
 
     assert gpus.compute_mode(uuid(host, 0)) is ComputeMode.DEFAULT
     after = gpus.survey()
@@ -209,7 +286,7 @@ def test_an_upgrade_is_followed_from_files_to_module(host: Host) -> None:
     before = gpus.survey()
 
     host.install("590.44.01")
-    with pytest.raises(DriverUnavailable, match="reload the kernel module"):
+    with pytest.raises(DriverUnavailable, match=r"so\.590\.44\.01, but its kernel module is 580.*reload the"):
         gpus.survey()
     assert not host.driver.clients(), "a client would keep the old module from being unloaded"
 
@@ -222,13 +299,12 @@ def test_an_upgrade_is_followed_from_files_to_module(host: Host) -> None:
 
 def test_reinstalling_the_library_replaces_the_child_without_letting_go(host: Host) -> None:
     gpus = tuned(host, Deadlines())
-    (before,) = host.driver.clients()
+    before = holder_of(host, 2)
 
     host.install("580.95.05")
     gpus.survey()
 
-    (after,) = host.driver.clients()
-    assert after != before
+    assert holder_of(host, 2) != before
     assert still_tuned(host)
 
 
@@ -242,10 +318,10 @@ def test_waiting_for_the_driver_and_then_for_cards_takes_one_process(host: Host)
 
     host.machine.load_driver()
     assert gpus.survey().cards == gpus.survey().cards == ()
+    assert len(processes(host)) == 1
     host.change(lambda state: replace(state, cards=cards))
 
     assert len(gpus.survey().cards) == 3
-    assert len(processes(host)) == 1
 
 
 def test_a_card_plugged_in_later_joins_the_others(host: Host) -> None:
@@ -257,6 +333,66 @@ def test_a_card_plugged_in_later_joins_the_others(host: Host) -> None:
 
     assert gpus.survey().cards[3].uuid == "GPU-new"
     assert still_tuned(host)
+
+
+def test_a_card_that_leaves_the_kernels_list_is_reported_and_no_index_shifts(host: Host) -> None:
+    gpus = host.gpus()
+    gone, *others = gpus.survey().cards
+
+    host.machine.lose("0")
+    shutil.rmtree(host.proc / "driver/nvidia/gpus" / gone.pci_bus_id)
+
+    survey = gpus.survey()
+    assert (list(survey.cards), [card.last_seen for card in survey.faulty]) == (others, [gone])
+
+
+def test_a_card_that_the_module_excludes_is_no_fault_and_is_never_opened(host: Host) -> None:
+    with (host.proc / "driver/nvidia/gpus/0000:10:00.0/information").open("a") as information:
+        information.write("GPU Excluded:\t Yes\n")
+
+    survey = host.gpus().survey()
+
+    assert [(card.index, card.minor) for card in survey.cards] == [(0, 1), (1, 2)]
+    assert (survey.faulty, [it for it in survey.warnings if it.code is Code.GPU_HIDDEN]) == ((), [])
+    assert not [call for call in host.driver.calls if call.card == 0]
+
+
+def test_a_card_whose_node_is_kept_from_this_container_is_left_out_with_a_warning(host: Host) -> None:
+    (host.proc / "driver/nvidia/params").write_text("ModifyDeviceFiles: 0\n")
+    only_card_1 = 'mount -t tmpfs none /dev && mknod /dev/nvidia1 c 195 1 && exec "$@"'
+
+    survey = host.gpus(wrapper=["unshare", "--mount", "sh", "-c", only_card_1, "-"]).survey()
+
+    assert ([(card.index, card.minor) for card in survey.cards], survey.faulty) == ([(0, 1)], ())
+    assert [it.cause for it in survey.warnings if it.code is Code.GPU_HIDDEN] == [
+        f"The GPU at 0000:1{minor}:00.0 is left out, since gpudra may not open /dev/nvidia{minor}"
+        for minor in (0, 2)
+    ]
+
+
+def test_without_the_privilege_to_hide_cards_all_are_served_and_a_warning_says_what_is_lost(
+    host: Host,
+) -> None:
+    gpus = host.gpus(wrapper=["setpriv", "--bounding-set=-sys_admin"])
+
+    survey = gpus.survey()
+
+    assert [card.index for card in survey.cards] == [0, 1, 2]
+    (warning,) = (it for it in survey.warnings if it.code is Code.GPUS_NOT_ISOLATED)
+    assert "unshare: Operation not permitted" in warning.cause
+    assert Code.GPUS_NOT_ISOLATED not in [it.code for it in host.gpus().survey().warnings]
+
+
+def test_where_the_kernel_lists_no_cards_one_is_never_taken_for_another(host: Host) -> None:
+    gpus = host.gpus(proc_root=host.proc / "hidden")
+    first, *others = gpus.survey().cards
+    gpus.let_go([first.uuid])
+    host.machine.fail("0", "open")
+
+    with pytest.raises(GpuLost, match="given its index to another card"):
+        gpus.vitals(first.uuid)
+
+    assert list(gpus.survey().cards) == others
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@
 import pytest
 
 from adapters.disk.folder import DiskFolder
+from adapters.fake_gpu.gpus import FakeGpus
 from adapters.k8s.api import CLAIM
+from core.cards import Usage
 from core.mps import MpsDaemon
 from core.problems import Code, Refusal, Unreachable
 from tests.recovery.kit import MPS, PATIENCE_SECONDS, SMALL, instances, mig_rig, stalled, sweep, traces
@@ -56,6 +58,20 @@ def test_an_idle_node_reads_each_claim_once_in_five_minutes_and_writes_nothing(r
         rig.graph.sweeper().sweep()
         rig.clock.advance(30)
     assert [call for call, *_ in rig.calls] == ["api.get"] * 4
+
+
+def test_a_card_whose_processes_cannot_be_seen_is_never_taken_for_idle(rig):
+    delete(rig, ref := rig.hold("gpu-1"))
+    rig.machine.fail("1", "processes", "not-supported")
+    sweep(rig, times=5)
+    assert (ref.uid in rig.specs(), rig.warnings()) == (True, ["ProcessesUnknown"])
+
+
+def test_a_card_on_which_something_only_draws_is_at_work(rig, monkeypatch):
+    delete(rig, ref := rig.hold("gpu-1"))
+    monkeypatch.setattr(FakeGpus, "usage", lambda *_: Usage(processes=0, graphics_processes=1))
+    sweep(rig, times=5)
+    assert (ref.uid in rig.specs(), rig.warnings()) == (True, [])
 
 
 def test_a_force_deleted_pod_keeps_its_card_for_as_long_as_it_is_at_work(rig):

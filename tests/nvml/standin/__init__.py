@@ -10,8 +10,8 @@ or, from a shell:  python -m tests.nvml.standin p4,t4 gpudra devices
 """
 
 from .driver import CRASH, HANG
-from .host import Host
+from .host import Host, needs_isolation
 from .nvml import Status
 from .roots import LAYOUTS
 
-__all__ = ["CRASH", "HANG", "LAYOUTS", "Host", "Status"]
+__all__ = ["CRASH", "HANG", "LAYOUTS", "Host", "Status", "needs_isolation"]

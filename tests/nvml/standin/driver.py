@@ -16,7 +16,7 @@ from typing import NamedTuple
 from adapters.fake_gpu.faults import Denied
 from adapters.fake_gpu.machine import Machine
 from adapters.fake_gpu.state import MachineState
-from core.problems import NotSupported
+from core.problems import GpuLost, NotSupported
 
 from .faults import suffer
 from .mig import Handle, MigCalls
@@ -31,7 +31,7 @@ _XID_EVENTS, _WHOLE_CARD = 0x8, 0xFFFFFFFF
 class Call(NamedTuple):
     pid: int
     name: str
-    """Without its nvml or nvmlDevice prefix."""
+    """Without its nvml or nvmlDevice prefix. Both look-ups are GetHandle, and `open` is of a device node."""
     card: int | None
 
 
@@ -41,6 +41,7 @@ class _Client:
     found: MachineState
     """NVML counts the cards once, and does not survive a reload of the driver."""
     attached: dict[int, Callable[[], None]] = field(default_factory=dict)
+    """The cards that opened when NVML started, in the order in which it numbers them."""
     heard: dict[int, int] = field(default_factory=dict)
     """For each card in its event set, the number of the next Xid that it may hear."""
 
@@ -55,6 +56,11 @@ class _Client:
                 )
         return None
 
+    def look_up(self, name: str, key: str) -> int | None:
+        if name == "GetHandleByIndex_v2":
+            return dict(enumerate(self.attached)).get(int(key))
+        return next((it for it in self.attached if self.found.cards[it].hardware.pci_bus_id == key), None)
+
     def close(self) -> None:
         self.line.close()
         for detach in self.attached.values():
@@ -62,7 +68,8 @@ class _Client:
 
 
 class Driver:
-    def __init__(self, machine: Machine, revision: Callable[[], object]) -> None:
+    def __init__(self, machine: Machine, revision: Callable[[], object], parameters: Path) -> None:
+        self._parameters = parameters
         self._revision = revision
         self.calls: list[Call] = []
         self._machine = machine
@@ -108,6 +115,9 @@ class Driver:
                 name, card, *args = words
                 name = name.removeprefix("nvml").removeprefix("Device")
                 handle = Handle.at(int(card) + 1)
+                if name.startswith("GetHandleBy") and (client := self._clients.get(pid)):
+                    index = client.look_up(name, args.pop())
+                    name, handle = "GetHandle", Handle(0 if index is None else index + 1)
                 call = Call(pid, name, handle.card - 1 if handle.card else None)
                 status, stored = self._reply(call, handle, args, line)
                 line.sendall(struct.pack("2i", status, len(stored)) + stored)
@@ -115,17 +125,13 @@ class Driver:
     def _reply(self, call: Call, handle: Handle, args: list[str], line: socket.socket) -> tuple[int, bytes]:
         if call.name == "EventSetWait_v2":  # One is always under way, so `calls` and "*" leave it out.
             return self._faults.get((call.name, None)) or self._await_event(call.pid, int(args[0]) / 1000)
-        self.calls.append(call)
-        keys = [(name, card) for name in (call.name, "*") for card in (call.card, None)]
-        if fault := next(filter(None, map(self._faults.get, keys)), None):
-            if fault[0] == HANG:
-                self._stopping.wait()
-            return fault
         try:
-            self._suffer(call, args)
+            self._meet_faults(call, args)
+            if call.name == "InitWithFlags":
+                return Status.SUCCESS, self._start(call.pid, args, line)
             with self._lock:
                 self.clients()
-                return Status.SUCCESS, self._answer(call, handle, args, line)
+                return Status.SUCCESS, self._answer(call, handle, args)
         except Fails as failure:
             return failure.status, failure.stored
         except Denied as denial:
@@ -133,7 +139,13 @@ class Driver:
         except NotSupported:
             return Status.NOT_SUPPORTED, b""
 
-    def _suffer(self, call: Call, args: list[str]) -> None:
+    def _meet_faults(self, call: Call, args: list[str]) -> None:
+        self.calls.append(call)
+        keys = [(name, card) for name in (call.name, "*") for card in (call.card, None)]
+        if fault := next(filter(None, map(self._faults.get, keys)), None):
+            if fault[0] == HANG:
+                self._stopping.wait()
+            raise Fails(*fault)
         if call.card is not None:
             suffer(self._machine, str(call.card), call.name, self._stopping)
         elif call.name == "nvidia-smi" and len(args) > 3:
@@ -149,36 +161,54 @@ class Driver:
             self._stopping.wait(0.05)
         return Status.TIMEOUT, b""
 
-    def _answer(self, call: Call, handle: Handle, args: list[str], line: socket.socket) -> bytes:
+    def _start(self, pid: int, args: list[str], line: socket.socket) -> bytes:
+        """Like the real library, it opens every card that it can see, and leaves out those that fail."""
+        state = self._machine.state()
+        _check_start(state, flags=int(args[0]), library_version=args[1])
+        with self._lock:
+            if earlier := self._clients.get(pid):
+                earlier.close()
+            self._clients[pid] = client = _Client(line.dup(), state)
+        for card in (card for card in state.cards if self._sees(pid, card.hardware.minor)):
+            with suppress(Fails, GpuLost):
+                self._meet_faults(Call(pid, "open", index := card.hardware.index), [])
+                with self._lock:
+                    if self._clients.get(pid) is client:
+                        # A lost card is still counted, and fails when its handle is asked for.
+                        client.attached[index] = (
+                            (lambda: None) if card.lost else self._machine.attach(str(index))
+                        )
+        return b""
+
+    def _sees(self, pid: int, minor: int) -> bool:
+        """NVML makes a missing node, unless the module's parameters tell it not to."""
+        with suppress(OSError):
+            if "ModifyDeviceFiles: 0" in Path(f"/proc/{pid}/root{self._parameters}").read_text():
+                return Path(f"/proc/{pid}/root/dev/nvidia{minor}").exists()
+        return True
+
+    def _answer(self, call: Call, handle: Handle, args: list[str]) -> bytes:
         if call.name == "nvidia-smi":
             status, output = nvidia_smi(self._machine, args)
             raise Fails(status, text(output))
         state = self._machine.state()
         if not state.driver_loaded:
             raise Fails(Status.DRIVER_NOT_LOADED)
-        if call.name == "InitWithFlags":
-            _check_start(state, flags=int(args[0]), library_version=args[1])
-            self._clients[call.pid] = _Client(line.dup(), state)
-            return b""
         client = self._clients.get(call.pid)
         if not client or client.found.driver_loads != state.driver_loads:
             raise Fails(Status.UNINITIALIZED)
         if call.card is None:
-            return _about_system(call.name, client.found)
+            return _about_system(call.name, client)
         return self._about_card(call, handle, list(map(int, args)), client, state)
 
     def _about_card(
         self, call: Call, handle: Handle, args: list[int], client: _Client, state: MachineState
     ) -> bytes:
-        if call.card >= len(client.found.cards):
-            raise Fails(Status.INVALID_ARGUMENT)
         uuid = client.found.cards[call.card].hardware.uuid
         card = next((card for card in state.cards if card.hardware.uuid == uuid), None)
         if not card or card.lost:
             raise Fails(Status.GPU_IS_LOST)
-        if call.name == "GetHandleByIndex_v2":
-            if call.card not in client.attached:
-                client.attached[call.card] = self._machine.attach(uuid)
+        if call.name == "GetHandle":
             return bytes(handle)
         if call.name == "RegisterEvents":
             if args[0] & _XID_EVENTS:
@@ -192,17 +222,22 @@ class Driver:
 
 
 def _check_start(state: MachineState, flags: int, library_version: str) -> None:
+    if not state.driver_loaded:
+        raise Fails(Status.DRIVER_NOT_LOADED)
     if library_version != state.driver_version:
         raise Fails(Status.LIB_RM_VERSION_MISMATCH)
     if not state.cards and not flags & _START_EVEN_WITHOUT_CARDS:
         raise Fails(Status.DRIVER_NOT_LOADED)
 
 
-def _about_system(name: str, state: MachineState) -> bytes:
+def _about_system(name: str, client: _Client) -> bytes:
+    if name == "GetHandle":
+        raise Fails(Status.NOT_FOUND)
+    state = client.found
     major, minor = state.cuda_version
     return {
         "EventSetCreate": struct.pack("P", 1),
-        "GetCount_v2": numbers(len(state.cards)),
+        "GetCount_v2": numbers(len(client.attached)),
         "SystemGetDriverVersion": text(state.driver_version),
         "SystemGetCudaDriverVersion": numbers(major * 1000 + minor * 10),
     }[name]

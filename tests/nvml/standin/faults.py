@@ -9,7 +9,7 @@ from adapters.fake_gpu.machine import Machine
 from .nvml import Fails, Status
 
 _CALLS = {
-    "GetHandleByIndex_v2": Call.OPEN,
+    "open": Call.OPEN,
     "GetName": Call.NAME,
     "GetBrand": Call.BRAND,
     "GetArchitecture": Call.ARCHITECTURE,
@@ -40,6 +40,7 @@ _CALLS = {
     "GetTotalEccErrors": Call.ECC_ERRORS,
     "GetRemappedRows": Call.REMAPPED_ROWS,
     "GetTotalEnergyConsumption": Call.ENERGY,
+    "GetPersistenceMode": Call.PERSISTENCE_MODE,
 }
 _STATUSES = {
     Failure.ERROR: Status.UNKNOWN,

@@ -2,11 +2,14 @@
 
 import itertools
 import os
+import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
+
+import pytest
 
 from adapters.fake_gpu.container_files import capability_minor
 from adapters.fake_gpu.layout import CardSpec, lay_out
@@ -21,6 +24,11 @@ from .kernel_files import write_kernel_files
 from .roots import LAYOUTS, add_device_node, install_driver
 
 NODE_NAME = "node-1"
+
+needs_isolation = pytest.mark.skipif(
+    subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode != 0,
+    reason="hiding a card from NVML needs a mount namespace, and so root",
+)
 
 
 class Host:
@@ -40,7 +48,7 @@ class Host:
 
     def __enter__(self) -> Self:
         self._cleanup = ExitStack()
-        self.driver = Driver(self.machine, self._store.revision)
+        self.driver = Driver(self.machine, self._store.revision, self.proc / "driver/nvidia/params")
         self._cleanup.callback(self.driver.stop)
         self.install(self.machine.state().driver_version)
         self.change(lambda state: state)
@@ -61,6 +69,12 @@ class Host:
         gpus = NvmlGpus(**paths | options)
         self._cleanup.callback(gpus.close)
         return gpus
+
+    @property
+    def wrapper(self) -> list[str]:
+        """A command that is run through this finds the kernel module in /proc, as on a real host."""
+        script = 'mount -t tmpfs none /proc/driver && ln -s "$0"/driver/* /proc/driver && exec "$@"'
+        return ["unshare", "--mount", "sh", "-c", script, str(self.proc)]
 
     def install(self, version: str, *, old: bool = False) -> None:
         """Only the files: the kernel keeps its module until `machine.load_driver`."""

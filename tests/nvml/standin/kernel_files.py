@@ -10,6 +10,7 @@ from .roots import link, put
 
 UVM_MAJOR = 508
 CAPS_MAJOR = 511
+HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 def write_kernel_files(sys: Path, proc: Path, state: MachineState) -> None:
@@ -18,6 +19,9 @@ def write_kernel_files(sys: Path, proc: Path, state: MachineState) -> None:
     devices = f"Character devices:\n{majors}\nBlock devices:\n  7 loop\n"
     put(proc / "driver/nvidia-caps/mig-minors", _mig_minors())
     put(proc / "devices", devices.encode())
+    if not (parameters := proc / "driver/nvidia/params").exists():
+        put(parameters, b"ModifyDeviceFiles: 1\n")
+    link(proc / "self/ns/pid", HOST_PID_NAMESPACE)
     add_pci_device(sys, ("pci0000:e0",), SWITCH_BUS_ID, kind="0x068000")
     for card in state.cards:
         _add_card(sys, proc, card.hardware)

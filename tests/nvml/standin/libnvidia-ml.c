@@ -98,8 +98,9 @@ const char *nvmlErrorString(int status) {
 
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return ask(__func__, NULL, size, out); }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, device_t *out) {
-    return ask(__func__, (device_t)(index + 1L), 0, out);
+    return ask(__func__, NULL, index, out);
 }
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, device_t *out) { return tell(__func__, NULL, bus_id, out); }
 int nvmlDeviceSetComputeMode(device_t device, unsigned mode) { return ask(__func__, device, mode, NULL); }
 int standinNvidiaSmi(const char *arguments, char *out) { return tell("nvidia-smi", NULL, arguments, out); }
 
@@ -151,6 +152,7 @@ VALUE(nvmlDeviceGetBrand)
 VALUE(nvmlDeviceGetPciInfo_v3)
 VALUE(nvmlDeviceGetMemoryInfo)
 VALUE(nvmlDeviceGetComputeMode)
+VALUE(nvmlDeviceGetPersistenceMode)
 VALUE(nvmlDeviceGetGpuFabricInfo)
 VALUE(nvmlDeviceGetUtilizationRates)
 PAIR(nvmlDeviceGetCudaComputeCapability)
@@ -159,9 +161,11 @@ ONE(nvmlDeviceGetNvLinkRemotePciInfo_v2)
 VALUE(nvmlDeviceGetArchitecture)
 PAIR(nvmlDeviceGetMigMode)
 LIST(nvmlDeviceGetComputeRunningProcesses_v2)
+LIST(nvmlDeviceGetGraphicsRunningProcesses_v2)
 #ifndef OLD
 VALUE(nvmlDeviceGetAddressingMode)
 VALUE(nvmlDeviceGetMemoryInfo_v2)
 ONE(nvmlDeviceGetNvLinkRemoteDeviceType)
 LIST(nvmlDeviceGetComputeRunningProcesses_v3)
+LIST(nvmlDeviceGetGraphicsRunningProcesses_v3)
 #endif

@@ -1,0 +1,238 @@
+"""Keeps one card open in a child process of its own, for as long as the card is sound and wanted.
+
+A hung call cannot be cancelled, a loaded library outlives a driver upgrade, and NVML cannot close one card.
+Ending the card's process cures all three, and touches no other card.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from adapters.nvml.child import Child
+from adapters.nvml.deadlines import Deadlines
+from adapters.nvml.describe import Description
+from adapters.nvml.device import Device
+from adapters.nvml.driver_probe import DriverProbe
+from adapters.nvml.errors import Crashed, Hung
+from adapters.nvml.events import Inbox
+from adapters.nvml.installation import Installation
+from adapters.nvml.kernel import Kernel
+from adapters.nvml.launcher import Launcher
+from adapters.nvml.partitioner import Partitioner
+from adapters.nvml.session import Address, Excluded, Session
+from core.cards import Card
+from core.problems import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported
+
+# The wait for a retry doubles up to this multiple of the first, so a mended card is soon used again.
+_LONGEST_WAIT = 8
+# A query can find a card lost a moment before the Xid that says why has been read.
+_LAST_XID_SECONDS = 2
+
+_log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the supervisors of a machine's cards share."""
+
+    launcher: Launcher
+    probe: DriverProbe
+    kernel: Kernel
+    partitioner: Partitioner
+    inbox: Inbox
+    deadlines: Deadlines
+
+
+@dataclass(frozen=True)
+class Fault:
+    error: GpudraError
+    child: Child
+    wait_seconds: float
+    since: float
+
+    @property
+    def is_due(self) -> bool:
+        """Whether to try again. While a process is stuck in the kernel, another would only join it."""
+        if isinstance(self.error, Excluded) or not self.child.exited:
+            return False
+        return time.monotonic() > self.since + self.wait_seconds
+
+
+class CardSupervisor:
+    """For any thread."""
+
+    def __init__(
+        self,
+        address: Address,
+        installation: Installation,
+        context: Context,
+        let_go: Callable[[], Collection[str]],
+    ) -> None:
+        self.address = address
+        self.index = 0
+        self.installation = installation
+        """The one that the card's process should be of."""
+        self.uuid: str | None = None
+        self.card: Card | None = None
+        self.fault: Fault | None = None
+        self.session: Session | None = None
+        """The one that holds the card, if any does."""
+        self._context = context
+        self._let_go = let_go
+        self._description = Description(context.kernel, context.partitioner)
+        self._opening = threading.Lock()
+        self._holding = threading.Lock()
+        self._retired = False
+        self._thread = ThreadPoolExecutor(1, f"nvml-{address}")
+        self._examination: Future[None] | None = None
+
+    def examine(self) -> Future[None]:
+        """Bring `card` or `fault` up to date, on the card's own thread. It may end in DriverUnavailable."""
+        if not self._examination or self._examination.done():
+            self._examination = self._thread.submit(self._examine)
+        return self._examination
+
+    def call(self, operation: Callable[[Device], _Result]) -> _Result:
+        """A card that has been let go of is opened for the operation, and closed again."""
+        if session := self.session:
+            try:
+                return self._operate(session, operation)
+            except Crashed as error:
+                self._drop(session, error)
+        with self._opening:
+            if fault := self.fault:
+                raise fault.error.with_traceback(None)
+            if session := self.session:
+                return self._operate(session, operation)
+            with self._opened() as session:
+                return self._operate(session, operation)
+
+    def close_if_let_go(self) -> None:
+        if self.uuid in self._let_go() and (session := self._hold(None)):
+            session.child.end()
+
+    def retire(self) -> None:
+        """Close the card for good."""
+        self._retired = True
+        self._thread.shutdown(wait=False)
+        if session := self._hold(None):
+            session.child.end()
+
+    def _examine(self) -> None:
+        try:
+            # The process may have been ended meanwhile, to close the card.
+            if self._needs_examining() and not self._still_answers() and self._needs_examining():
+                with self._opening, self._opened():
+                    pass
+        except DriverUnavailable:
+            raise
+        except GpudraError:
+            pass  # It is in `fault`.
+
+    def _needs_examining(self) -> bool:
+        if fault := self.fault:
+            return fault.is_due
+        return not self.card or self.uuid not in self._let_go()
+
+    def _still_answers(self) -> bool:
+        """False if the card needs a new process. An old one can die of anything, so that is no fault."""
+        session = self.session
+        if not session or not session.installation.same_driver(self.installation):
+            return False
+        try:
+            self._describe(session)
+        except Crashed as error:
+            self._drop(session, error)
+            return False
+        except DriverUnavailable:
+            raise
+        except GpudraError as error:
+            raise self._blame(session, error) from error
+        return True
+
+    @contextmanager
+    def _opened(self) -> Iterator[Session]:
+        """It takes over before the last process ends, so that the card is never without a client."""
+        context = self._context
+        session = Session(
+            context.launcher.start(), self.address, self.index, self.installation, context.deadlines
+        )
+        try:
+            self._description.forget()
+            session.isolate(context.kernel)
+            self.uuid = self.uuid or session.information.uuid
+            session.open()
+            self._describe(session)
+        except GpudraError as error:
+            raise self._blame(session, self._unless_drivers(session, error)) from error
+        self.fault = None
+        if previous := self._hold(session):
+            previous.child.end()
+        try:
+            yield session
+        finally:
+            if self.session is not session:
+                session.child.end()
+
+    def _unless_drivers(self, session: Session, error: GpudraError) -> GpudraError:
+        """Raises DriverUnavailable if NVML fails without this card too."""
+        if not isinstance(error, DriverUnavailable):
+            return error
+        session.child.end()
+        self._context.probe.ask(self.installation)
+        return GpuLost(error.problem.cause)
+
+    def _describe(self, session: Session) -> None:
+        device = session.device()
+        card = self._description.read(device, session.information.minor)
+        if isinstance(self.address, int) and self.uuid not in (None, card.uuid):
+            raise GpuLost(f"GPU {self.index} will not open, and NVML has given its index to another card")
+        self.uuid = card.uuid
+        if card.compute_mode is None:
+            # A card that is off the bus may fail every query with Unknown Error.
+            session.look_up(self._context.deadlines.card_seconds)
+        self.card = replace(card, monitored=session.events.register(device, card))
+        session.events.forward_to(self._context.inbox)
+
+    def _operate(self, session: Session, operation: Callable[[Device], _Result]) -> _Result:
+        session.index = self.index
+        try:
+            return operation(session.device())
+        except (GpuLost, Hung) as error:
+            self._blame(session, error)
+            raise
+
+    def _hold(self, session: Session | None) -> Session | None:
+        """Returns the session that held the card until now."""
+        with self._holding:
+            wanted = not self._retired and self.uuid not in self._let_go()
+            previous, self.session = self.session, session if wanted else None
+        return previous
+
+    def _drop(self, session: Session, error: Crashed) -> None:
+        with self._holding:
+            if self.session is session:
+                _log.warning("%s; starting another", error.problem.cause)
+                self.session = None
+
+    def _blame(self, session: Session, error: GpudraError) -> GpudraError:
+        """Close the card, so that it can be reset, and leave it alone for a while."""
+        error = GpuCallFailed(error.problem.cause) if isinstance(error, NotSupported) else error
+        first = self._context.deadlines.retry_seconds
+        wait_seconds = min(self.fault.wait_seconds * 2, first * _LONGEST_WAIT) if self.fault else first
+        self.fault = Fault(error, session.child, wait_seconds, time.monotonic())
+        held = self._hold(None)
+        if held is session and isinstance(error, GpuLost):
+            timer = threading.Timer(_LAST_XID_SECONDS, session.child.end)
+            timer.daemon = True
+            timer.start()
+        else:
+            for each in {session, held or session}:
+                each.child.end()
+        return error
