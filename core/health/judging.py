@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from core.cards import Vitals
-from core.health.xids import OFF_THE_BUS
+from core.health.xids import OFF_THE_BUS, HealthRules
 from core.verdicts import Chart, Harm, Orders, Verdict
 
 _FIRST_PROBATION_SECONDS = 60
@@ -52,6 +52,18 @@ def examined(chart: Chart, vitals: Vitals, now: Moment) -> Chart:
     verdicts = tuple(replace(it, worst=_worse(it.worst, vitals)) for it in after.verdicts)
     # A card that goes from one verdict straight to the next has not failed anew.
     return replace(chart if chart.is_unfit else after, verdicts=verdicts)
+
+
+def without_harmless(chart: Chart, vitals: Vitals, rules: HealthRules) -> Chart:
+    """Take back the verdicts on Xids that no longer count, unless the driver asks for a reset."""
+    if vitals.needs_reset:
+        return chart
+    has_action = vitals.needs_reset is not None
+    standing = (it for it in chart.verdicts if it.xid is None or rules.counts(it.xid, has_action))
+    after = replace(chart, verdicts=tuple(standing))
+    if chart.is_unfit and not after.is_unfit:
+        return replace(after, failures=max(chart.failures - 1, 0), held_back=False)
+    return after
 
 
 def after_reboot(chart: Chart, boot_id: str) -> Chart:

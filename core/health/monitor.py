@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from core.cards import Vitals, Xid
 from core.health.charts import Charts
-from core.health.judging import Moment, after_calm, condemned, examined, obeying, struck
-from core.health.xids import OFF_THE_BUS, HealthRules
+from core.health.judging import Moment, after_calm, condemned, examined, obeying, struck, without_harmless
+from core.health.xids import LEFT_TO_THE_DRIVER, OFF_THE_BUS, HealthRules
 from core.node.ledger import Ledger
 from core.node.news import warn_of_new
 from core.node.stock import Stock
@@ -64,12 +64,12 @@ class Monitor:
         self._complain(self._rules.warnings)
 
     def listen(self, timeout_seconds: float) -> Sequence[Xid]:
-        """Returns the Xids that count. Call `examine` soon after any."""
+        """Returns the Xids that count, or may. Call `examine` soon after any."""
         xids = self._gpus.xids(timeout_seconds)
         self.heard = self.heard + Counter((xid.uuid, xid.number) for xid in xids)
-        for xid in (harmful := [xid for xid in xids if self._rules.counts(xid.number)]):
+        for xid in (harmful := [xid for xid in xids if self._counts(xid)]):
             self._condemn(xid)
-        return harmful
+        return [xid for xid in xids if xid in harmful or xid.number in LEFT_TO_THE_DRIVER]
 
     def examine(self) -> None:
         """Passes and lifts verdicts, and leaves the cards that are due for a reset free to have one."""
@@ -94,6 +94,9 @@ class Monitor:
 
     def _obey(self, uuid: str, orders: Orders) -> None:
         self._charts.amend(uuid, lambda chart: obeying(chart, orders))
+
+    def _counts(self, xid: Xid) -> bool:
+        return self._rules.counts(xid.number, self._last_vitals(xid.uuid).needs_reset is not None)
 
     def _condemn(self, xid: Xid) -> None:
         slices, worst = self._slices_hit(xid), self._last_vitals(xid.uuid)
@@ -120,7 +123,7 @@ class Monitor:
         before = after = self._charts.of(uuid)
         # To ask a card is to open it, which could spoil an operator's reset.
         if before.cordon is None and (vitals := self._take_vitals(uuid)):
-            after = examined(before, vitals, self._now())
+            after = examined(without_harmless(before, vitals, self._rules), vitals, self._now())
         if after.is_unfit or before.is_unfit:
             self._fit_since.pop(uuid, None)
         if after.failures and not after.is_unfit:

@@ -1,5 +1,7 @@
 """Which Xids withdraw a card. The numbers are those of NVIDIA's catalogue of October 2025."""
 
+from dataclasses import replace
+
 import pytest
 
 from core.health.xids import read_health_rules
@@ -77,3 +79,26 @@ def test_an_nvlink_error_withdraws_a_card_whose_driver_cannot_say_whether_it_was
 def test_the_operators_lists_outrank_the_catalogue_and_the_driver(variables, counted, has_recovery_action):
     rules = read_health_rules(**variables)
     assert [xid for xid in (83, 145, 146, 154) if rules.counts(xid, has_recovery_action)] == counted
+
+
+@pytest.mark.parametrize("xid", [109, 145, 154])
+def test_the_drivers_recovery_action_decides_and_is_read_at_once(xid):
+    rig = Rig("h100:2").start()
+    watch(rig)
+    rig.machine.change("1", lambda card: replace(card, wear=replace(card.wear, needs_reset=True)))
+    for card in "01":
+        rig.machine.xid(card, xid)
+    assert len(rig.graph.monitor().listen(0)) == 2, "an examination should follow"
+    assert watch(rig) == ["gpu-0"]
+    assert rig.warnings() == ["GpuNeedsReset"]
+
+
+def test_a_stored_verdict_on_an_xid_that_no_longer_counts_is_taken_back():
+    rig = Rig("p4,h100,t4,p4,h100", health=read_health_rules(enable="all")).start()
+    for card, xid in enumerate((83, 145, 145, 62, 83)):
+        rig.machine.xid(str(card), xid)
+    rig.machine.change("4", lambda card: replace(card, wear=replace(card.wear, needs_reset=True)))
+    assert watch(rig) == []
+    rig.settings = replace(rig.settings, health=read_health_rules())
+    assert watch(rig.start()) == ["gpu-0", "gpu-1"]
+    assert set(rig.graph.charts().by_uuid) == set(map(rig.uuid, (2, 3, 4)))
