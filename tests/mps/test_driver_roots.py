@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from adapters.nvml.mps_program import DriverMps
 from core.mps import MpsFailed
 from tests.nvml.standin.roots import LAYOUTS
 
@@ -42,3 +43,15 @@ def test_a_faulty_installation_is_named(tmp_path, cleanup, damage, cause):
         port.start(rig.daemon())
     port.stop("claim")
     assert port.daemons() == {}
+
+
+def test_the_programs_are_found_in_a_directory_that_the_operator_names(tmp_path, cleanup):
+    rig = DriverRig(tmp_path, cleanup)
+    (elsewhere := rig.host.root / "srv/mps").mkdir(parents=True)
+    for program in list(rig.programs.glob("nvidia-cuda-mps-*")):
+        program.rename(elsewhere / program.name)
+    where = rig.host.root, rig.host.top, rig.host.sys, tmp_path.parent / "stage"
+    rig.program = DriverMps(*where, search_path=["/srv/mps"])
+    rig.supervise()
+    rig.open().start(rig.daemon(thread_percentage=20))
+    assert rig.ask("claim", "get_default_active_thread_percentage") == "20.0"
