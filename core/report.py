@@ -85,6 +85,17 @@ class ConfigReport:
 
 
 @dataclass(frozen=True)
+class RuntimeReport:
+    name: str
+    """With its version. Empty if not even that is known."""
+    list_strategies: tuple[str, ...] = ()
+    """Those in force, if any card is served by the device-plugin API."""
+    list_reason: str = ""
+    unknown: Problem | None = None
+    """Why it is not known whether containers get their devices."""
+
+
+@dataclass(frozen=True)
 class NodeReport:
     agent_version: str
     readiness: Readiness
@@ -94,6 +105,8 @@ class NodeReport:
     problems: tuple[Problem, ...] = ()
     """All that is wrong at this moment. If the node is not ready, the first is why."""
     config: ConfigReport = ConfigReport()
+    runtime: RuntimeReport | None = None
+    """None from an agent that is starting, or that is too old to ask the runtime."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ _SOCKET_CHECK_SECONDS = 2
 _HOLDERS_SECONDS = 5
 _WATCH_PAUSE_SECONDS = 1
 _INSPECTION_SECONDS = 15
+_RUNTIME_SECONDS = 10
 _SWEEP_SECONDS = 30
 # After a reboot the kubelet prepares as soon as we register, and retries a failure only a minute later.
 _FIRST_LOOK_WAIT_SECONDS = 10
@@ -67,6 +68,7 @@ class Agent:
 
         self._pause = Loop("follow the GPU Operator", graph.driver_pause().follow, self._pause_interval)
         self._configure = Loop("read the config", graph.policies().refresh, _CONFIG_CHECK_SECONDS, changed)
+        self._runtime = Loop("ask the container runtime", graph.runtime().refresh, _RUNTIME_SECONDS)
         self._survey = Loop("survey the GPUs", self._keep_up, self._survey_interval, changed)
         self._ask = Loop("ask who holds GPUs", dispatcher.look_at_holders, _HOLDERS_SECONDS, changed)
         self._offer = Loop("offer the GPUs", dispatcher.reconcile, self._offer_interval, changed)
@@ -78,13 +80,14 @@ class Agent:
         self._registration.on_answer = self._publish.wake
         graph.stock().on_change = self._on_new_inventory
         graph.policies().on_change = self._on_new_policy
+        graph.runtime().on_change = self._offer.wake
         dispatcher.on_change = self._on_new_listing
 
     def start(self) -> None:
         self._graph.upkeep().recover()
         self._graph.monitor().recover()
         self._pause.start(wait_seconds=_LABELS_WAIT_SECONDS)
-        for first_look in self._configure, self._survey, self._health, self._ask, self._offer:
+        for first_look in self._configure, self._runtime, self._survey, self._health, self._ask, self._offer:
             first_look.start(wait_seconds=_FIRST_LOOK_WAIT_SECONDS)
         for loop in self._serve, self._watch, self._publish, self._inspect, self._sweep:
             loop.start()
@@ -92,7 +95,15 @@ class Agent:
     def stop(self) -> None:
         """Running pods keep their cards. With no slices, new ones wait for the next agent."""
         writers = self._publish, self._serve, self._offer, self._survey, self._pause
-        for loop in *writers, self._configure, self._ask, self._watch, self._inspect, self._sweep:
+        for loop in (
+            *writers,
+            self._configure,
+            self._runtime,
+            self._ask,
+            self._watch,
+            self._inspect,
+            self._sweep,
+        ):
             loop.stop()
         self._health.stop()
         for loop in writers:
@@ -108,6 +119,7 @@ class Agent:
         self._pause.wake()
         self._health.on_node_change()
         self._configure.wake()
+        self._runtime.wake()
         self._inspect.wake()
 
     def on_hardware_change(self) -> None:
@@ -120,7 +132,7 @@ class Agent:
         unmet = [self._configure.problem, self._survey.problem, self._offer.problem]
         if listing is None or (listing.uses_dra and self._dra_served):
             unmet += self._serve.problem, self._registration.problem, self._publish.problem
-        obstacles = [*filter(None, unmet), *self._host.obstacles]
+        obstacles = list(filter(None, unmet))
         warnings = [*warnings, *self._host.warnings, *self._graph.upkeep().problems]
         warnings += filter(None, [self._health.problem])
         return self._graph.inspector().report(blank, obstacles, warnings)

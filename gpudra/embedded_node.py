@@ -8,6 +8,7 @@ from adapters.disk.journal import stored_records
 from adapters.fake_gpu.container_files import visible_gpus
 from adapters.k8s.events import EventReporter
 from adapters.k8s.memory.cluster import MemoryCluster
+from adapters.k8s.memory.runtime import MemoryRuntime
 from adapters.k8s.own_node import OwnNode
 from adapters.k8s.reports import report_annotations
 from core.claims import PreparedDevice, Ref
@@ -60,6 +61,7 @@ class EmbeddedNode:
             cdi_folder=self.cdi_folder,
             advertiser_of=lambda _: kubelet,
             assignments=kubelet,
+            runtime=MemoryRuntime(),
         )
         self._agent = cast_graph(self.settings, adapters)
         adapters.reporter.on_queued = self._agent.stock().on_change = self._wake
@@ -94,6 +96,7 @@ class EmbeddedNode:
         node.refresh()
         agent.driver_pause().follow()
         agent.policies().refresh()
+        agent.runtime().refresh()
         agent.publisher().probe()
         agent.upkeep().reconcile()
         agent.sweeper().sweep()

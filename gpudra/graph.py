@@ -19,6 +19,7 @@ from adapters.k8s.own_node import OwnNode
 from adapters.k8s.slices import SlicePublisher
 from core.agent.dispatcher import Dispatcher
 from core.agent.driver_pause import DriverPause
+from core.agent.file_check import FileCheck
 from core.agent.herald import Herald
 from core.agent.inspector import Inspector
 from core.agent.preparer import Preparer
@@ -34,12 +35,14 @@ from core.health.charts import Charts
 from core.health.monitor import Monitor
 from core.node.ledger import Ledger
 from core.node.policy import PolicyKeeper
+from core.node.runtime_keeper import RuntimeKeeper
 from core.node.stock import Stock
 from core.ports.clock import Clock
 from core.ports.configs import Configs
 from core.ports.gpus import Gpus
 from core.ports.kubelet import Advertiser, Assignments, UnitService
 from core.ports.mps import MpsDaemons
+from core.ports.runtime import ContainerRuntime
 from gpudra.settings import Settings
 
 
@@ -59,6 +62,7 @@ class Adapters:
     cdi_folder: Folder
     advertiser_of: Callable[[UnitService], Advertiser]
     assignments: Assignments
+    runtime: ContainerRuntime
 
 
 class NodeGraph(containers.DeclarativeContainer):
@@ -85,6 +89,7 @@ class NodeGraph(containers.DeclarativeContainer):
     policies = providers.Singleton(
         PolicyKeeper, settings.provided.policy, adapters.provided.configs, node_view, reporter
     )
+    runtime = providers.Singleton(RuntimeKeeper, adapters.provided.runtime, node_view, clock)
     stock = providers.Singleton(Stock, gpus, card_file, ledger, policies, reporter)
     tuner = providers.Singleton(Tuner, gpus, ledger, stock)
     fitter = providers.Singleton(Fitter, stock, policies, ledger, tuner, gpus, mps, cdi, reporter)
@@ -99,8 +104,20 @@ class NodeGraph(containers.DeclarativeContainer):
     advertiser = providers.Singleton(lambda given, service: given.advertiser_of(service), adapters, handout)
     leases = providers.Singleton(Leases, ledger, tuner, fitter, assignments, node_view, clock)
     wirer = providers.Singleton(Wirer, ledger, fitter, gpus, reporter, clock)
+    file_check = providers.Singleton(FileCheck, fitter, gpus, clock)
     dispatcher = providers.Singleton(
-        Dispatcher, stock, policies, leases, wirer, handout, advertiser, assignments, reporter
+        Dispatcher,
+        stock,
+        policies,
+        runtime,
+        file_check,
+        gpus,
+        leases,
+        wirer,
+        handout,
+        advertiser,
+        assignments,
+        reporter,
     )
 
     strict = settings.provided.strict_tuning

@@ -1,12 +1,17 @@
 """What a running agent has last found wrong with its host."""
 
+import logging
 from collections.abc import Callable
 
 from adapters.k8s.own_node import OwnNode
 from core.node.news import warn_of_new
+from core.offering.listing import Listing
 from core.problems import Problem
+from core.report import Door
 from gpudra.graph import NodeGraph
 from gpudra.host_checks import host_problems
+
+_log = logging.getLogger(__name__)
 
 
 class HostWatch:
@@ -14,16 +19,20 @@ class HostWatch:
         self._graph = graph
         self._node = node
         self._on_change = on_change
-        self.obstacles: list[Problem] = []
-        """These would fail the next prepare, so the node is not ready."""
+        self._logged_reason = ""
         self.warnings: list[Problem] = []
 
     def inspect(self) -> None:
-        graph, before = self._graph, [*self.obstacles, *self.warnings]
-        real = graph.gpus().needs_nvidia_runtime
-        self.obstacles = graph.inspector().missing_files()
-        self.warnings = host_problems(graph.settings(), graph.dispatcher().listing, real, self._node)
-        now = [*self.obstacles, *self.warnings]
-        warn_of_new(graph.reporter(), now, before)
-        if now != before:
+        graph, before, listing = self._graph, self.warnings, self._graph.dispatcher().listing
+        if listing:
+            self._log_strategy(listing)
+        self.warnings = host_problems(graph.settings(), listing, self._node)
+        warn_of_new(graph.reporter(), self.warnings, before)
+        if self.warnings != before:
             self._on_change()
+
+    def _log_strategy(self, listing: Listing) -> None:
+        reason = listing.injection.reason
+        if reason != self._logged_reason and any(it.door is Door.DEVICE_PLUGIN for it in listing.offers):
+            _log.info("The device list strategy is %s", reason)
+            self._logged_reason = reason

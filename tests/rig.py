@@ -14,6 +14,7 @@ from adapters.fake_gpu.store import MemoryStore
 from adapters.files.config import read_config
 from adapters.k8s.api import CLAIM, EVENT, NODE, ref_of
 from adapters.k8s.events import EventReporter
+from adapters.k8s.memory.runtime import MemoryRuntime
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.own_node import OwnNode
 from core.config import Config
@@ -66,6 +67,10 @@ class Rig:
         self.state, self.cdi = state or MemoryFolder(), cdi or MemoryFolder()
         self.clock, self.config, self.features = VirtualClock(), Config(), frozenset(Feature)
         self.units, self.assigned = {}, []
+        self.runtime = MemoryRuntime().describe("")
+        """Or the error with which it does not answer."""
+        self.as_real = False
+        """Whether the cards, like real ones, reach a container only through CDI or NVIDIA's runtime."""
         self.calls = []
         self.before = self.after = lambda call, args: None
         self.graph = None
@@ -84,6 +89,7 @@ class Rig:
         self.kill()
         self.calls.clear()
         self._gpus = hardware.simulated_gpus(self.machine)
+        self._gpus.needs_nvidia_runtime = self.as_real
         api = _Watched(self.api, "api", self)
         adapters = Adapters(
             boot_id=f"boot-{self._boots}",
@@ -98,6 +104,7 @@ class Rig:
             cdi_folder=_Watched(self.cdi, "cdi", self),
             advertiser_of=lambda _: self,
             assignments=self,
+            runtime=self,
         )
         self.graph = node_graph(self.settings, adapters)
         self.graph.upkeep().recover()
@@ -105,7 +112,7 @@ class Rig:
         self.reconcile()
         return self
 
-    # The rig is its own config file and kubelet.
+    # The rig is its own config file, kubelet and container runtime.
 
     def names(self):
         return None
@@ -118,6 +125,11 @@ class Rig:
 
     def assignments(self):
         return list(self.assigned)
+
+    def describe(self, _node_says):
+        if isinstance(self.runtime, Exception):
+            raise self.runtime
+        return self.runtime
 
     def configure(self, text):
         self.config = read_config(Document("the config", yaml.safe_load(text)), "config", {})
@@ -144,6 +156,7 @@ class Rig:
         self.clock.advance(1)
         self.graph.driver_pause().follow()
         self.graph.policies().refresh()
+        self.graph.runtime().refresh()
         self.graph.policies().learn(self.features)
         self.graph.upkeep().reconcile()
         self.graph.dispatcher().look_at_holders()

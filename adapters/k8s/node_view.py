@@ -31,6 +31,12 @@ class ApiNodeView:
     def orders(self) -> Mapping[str, Orders]:
         return read_orders(self._node.annotations())
 
+    def runtime_version(self) -> str:
+        return self._node.runtime_version()
+
+    def kubelet_version(self) -> str:
+        return self._node.kubelet_version()
+
     def serves_dra(self) -> bool:
         if not self._no_dra or self._no_dra[0] < time.monotonic():
             try:

@@ -6,7 +6,16 @@ from typing import Any
 
 from adapters.k8s.api import Json, dig
 from core.problems import Code, Problem
-from core.report import CardReport, ConfigReport, Door, NodeReport, PartitionReport, ProfileReport, Readiness
+from core.report import (
+    CardReport,
+    ConfigReport,
+    Door,
+    NodeReport,
+    PartitionReport,
+    ProfileReport,
+    Readiness,
+    RuntimeReport,
+)
 
 REPORT_ANNOTATION = "gpudra.dev/status"
 _CONFIG_ANNOTATION = "gpudra.dev/config"
@@ -34,6 +43,7 @@ def encode_report(report: NodeReport) -> str:
             "outcome": config.outcome,
             "apiReason": config.api_reason,
         },
+        "runtime": report.runtime and _encode_runtime(report.runtime),
     }
     return json.dumps(document, separators=(",", ":"))
 
@@ -56,9 +66,28 @@ def read_report(node: Json) -> NodeReport | None:
                 str(config["outcome"]),
                 str(config["apiReason"]),
             ),
+            runtime=_decode_runtime(document["runtime"]) if document.get("runtime") else None,
         )
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None
+
+
+def _encode_runtime(runtime: RuntimeReport) -> Json:
+    return {
+        "name": runtime.name,
+        "listStrategies": runtime.list_strategies,
+        "listReason": runtime.list_reason,
+        "unknown": runtime.unknown and vars(runtime.unknown),
+    }
+
+
+def _decode_runtime(runtime: Json) -> RuntimeReport:
+    return RuntimeReport(
+        name=str(runtime["name"]),
+        list_strategies=tuple(map(str, runtime["listStrategies"])),
+        list_reason=str(runtime["listReason"]),
+        unknown=_decode_problem(runtime["unknown"]) if runtime["unknown"] else None,
+    )
 
 
 def _encode_card(card: CardReport) -> Json:

@@ -3,23 +3,27 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from core.agent.file_check import FileCheck, MissingFiles
 from core.device_plugin.grants import Wiring
 from core.device_plugin.handout import Counter, Handout
 from core.device_plugin.leases import Leases
 from core.device_plugin.wirer import Wirer
 from core.devices import card_name_of
+from core.node.injection import Injection, decide
 from core.node.inventory import Gpu, Inventory
 from core.node.news import warn_of_new
 from core.node.policy import Policy, PolicyKeeper
+from core.node.runtime_keeper import RuntimeKeeper
 from core.node.stock import Stock
 from core.offering.division import divide
 from core.offering.listing import Listing
 from core.offering.offers import Offer
 from core.ports.cluster import Reporter
+from core.ports.gpus import Gpus
 from core.ports.kubelet import Advertiser, Assignments
 from core.problems import Problem, Unreachable
 from core.report import Door
-from core.units import Assignment, Unit
+from core.units import Assignment, Unit, card_of
 
 
 class Dispatcher:
@@ -29,6 +33,9 @@ class Dispatcher:
         self,
         stock: Stock,
         policies: PolicyKeeper,
+        runtime: RuntimeKeeper,
+        files: FileCheck,
+        gpus: Gpus,
         leases: Leases,
         wirer: Wirer,
         handout: Handout,
@@ -38,6 +45,9 @@ class Dispatcher:
     ) -> None:
         self._stock = stock
         self._policies = policies
+        self._runtime = runtime
+        self._files = files
+        self._simulated = not gpus.needs_nvidia_runtime
         self._leases = leases
         self._wirer = wirer
         self._handout = handout
@@ -57,13 +67,18 @@ class Dispatcher:
     @property
     def needs_watching(self) -> bool:
         """Whether there may be work that no change announces, such as a kubelet that has forgotten us."""
-        return self.is_changing_over or bool(self._units)
+        return self.is_changing_over or self._files.is_troubled or bool(self._units)
 
     def reconcile(self) -> None:
         """Cheap while nothing changes, so that it can be called every second."""
         inventory, policy, assignments = self._stock.inventory, self._policies.policy, self.assignments or ()
-        basis = inventory, policy, assignments
-        if policy and (self.is_changing_over or basis != self._basis or self._wirer.is_outdated()):
+        basis = inventory, policy, assignments, self._runtime.software
+        if policy and (
+            self.is_changing_over
+            or basis != self._basis
+            or self._wirer.is_outdated()
+            or self._files.is_outdated()
+        ):
             self._adopt(self._relist(inventory, policy, assignments))
             self._basis = basis
         self._advertiser.advertise(self._units)
@@ -82,14 +97,34 @@ class Dispatcher:
         kept = {o.gpu.name: o for o in offers if not (o.mps and inventory.must_be_closed(o.gpu))}
         waiting = self._leases.settle(kept, assignments, policy.dra_served)
         withheld = {o.gpu.name: problem for o in offers if (problem := _fault(o, inventory))} | waiting
-        ready = [o for o in offers if o.door is Door.DEVICE_PLUGIN and o.gpu.name not in withheld]
-        wired = self._wirer.wire(ready, inventory.driver, policy.options) if inventory.driver else {}
+        sound = [o for o in offers if o.door is not Door.NONE and o.gpu.name not in withheld]
+        missing = self._files.look(sound)
+        injection = decide(policy.config.options, self._runtime.software, self._simulated, not missing.common)
+        unservable = {o.gpu.name: problem for o in sound if (problem := _obstacle(o, injection, missing))}
+        ready = [o for o in sound if o.door is Door.DEVICE_PLUGIN and o.gpu.name not in unservable]
+        wired = self._wirer.wire(ready, inventory.driver, injection.options) if inventory.driver else {}
         unwired = {name: outcome for name, outcome in wired.items() if isinstance(outcome, Problem)}
         devices = {str(it.offer.gpu.uuid): it for it in wired.values() if isinstance(it, Wiring)}
-        self._handout.counter = Counter(policy.options, devices)
+        self._handout.counter = Counter(injection.options, devices)
         self.is_changing_over = bool(waiting or unwired) or self._leases.any_closing
-        problems = tuple(dict.fromkeys((*unmet, *waiting.values(), *unwired.values())))
-        return Listing(inventory, policy, tuple(offers), withheld | unwired, problems)
+        unservable |= {o.gpu.name: it for o in ready if o.gpu.name in unwired and (it := missing.of(o))}
+        uuids = {o.gpu.uuid for o in sound if o.gpu.name in unservable}
+        problems = (*unmet, *waiting.values(), *unwired.values(), *unservable.values())
+        return Listing(
+            inventory,
+            policy,
+            tuple(offers),
+            withheld | unwired | unservable,
+            tuple(dict.fromkeys((*problems, *self._warnings(sound, injection)))),
+            injection,
+            frozenset(unservable),
+            frozenset(held.unit for held in assignments if card_of(held.unit) in uuids),
+        )
+
+    def _warnings(self, offers: Sequence[Offer], injection: Injection) -> list[Problem]:
+        """Simulated cards often run where the host cannot be seen. Only the report says so."""
+        doors = () if self._simulated else {offer.door for offer in offers}
+        return [problem for door, problem in injection.warnings.items() if door in doors]
 
     def _installed(self, inventory: Inventory) -> list[Gpu]:
         """A card that has stopped answering keeps its place, as unhealthy, so that no other takes it."""
@@ -104,6 +139,11 @@ class Dispatcher:
             self._units = listing.units()
             warn_of_new(self._reporter, listing.problems, before.problems if before else ())
             self.on_change()
+
+
+def _obstacle(offer: Offer, injection: Injection, missing: MissingFiles) -> Problem | None:
+    """NVIDIA's runtime finds the driver's files by itself, so for its API the wirer judges those."""
+    return (missing.of(offer) if offer.door is Door.DRA else None) or injection.blocked.get(offer.door)
 
 
 def _fault(offer: Offer, inventory: Inventory) -> Problem | None:

@@ -13,10 +13,11 @@ from core.node.ledger import Ledger
 from core.node.policy import PolicyKeeper
 from core.node.stock import Stock
 from core.offering.labels import node_labels
+from core.offering.listing import Listing
 from core.offering.offers import outcome
 from core.ports.gpus import Gpus
-from core.problems import GpudraError, Problem
-from core.report import CardReport, ConfigReport, Door, Holder, NodeReport, Readiness, Reading
+from core.problems import Code, GpudraError, Problem
+from core.report import CardReport, ConfigReport, Door, Holder, NodeReport, Readiness, Reading, RuntimeReport
 
 
 class Inspector:
@@ -46,6 +47,8 @@ class Inspector:
         config_faults = [self._policies.fault] if self._policies.fault else []
         # One bad card is not a reason to hold up a rollout; a node with nothing but bad cards is.
         cardless = not inventory.gpus and (not policy or policy.config.options.fail_on_init_error)
+        if listing and (lack := listing.why_nothing_is_served):
+            obstacles = [*obstacles, lack]
         blocking = (*(inventory.problems if cardless else ()), *(() if policy else config_faults), *obstacles)
         others = (
             *inventory.problems,
@@ -68,6 +71,7 @@ class Inspector:
                 outcome(listing.offers) if listing else "",
                 policy.reason if policy else "",
             ),
+            runtime=_report_runtime(listing) if listing else None,
         )
 
     def labels(self, machine: str | None, present: Iterable[str]) -> dict[str, str | None]:
@@ -77,16 +81,6 @@ class Inspector:
             return {}
         strategy = listing.policy.config.options.mig_strategy
         return node_labels(listing.inventory.driver, listing.offers, machine, strategy, present)
-
-    def missing_files(self) -> list[Problem]:
-        """What would fail the next prepare, found before a pod has to meet it."""
-        listing = self._dispatcher.listing
-        try:
-            if listing and listing.through(Door.DRA):
-                self._gpus.driver_edits(listing.inventory.working_driver())
-        except GpudraError as error:
-            return [error.problem]
-        return []
 
     def read_card(self, card: CardReport) -> Reading:
         usage = Usage()
@@ -107,3 +101,17 @@ class Inspector:
     def _cards(self, inventory: Inventory) -> tuple[CardReport, ...]:
         listing = self._dispatcher.listing
         return report_cards(inventory, listing, self._dispatcher.assignments or ())
+
+
+def _report_runtime(listing: Listing) -> RuntimeReport:
+    injection, doors = listing.injection, {offer.door for offer in listing.offers} or {listing.policy.door}
+    doubts = (
+        it for door, it in injection.warnings.items() if door in doors and it.code is Code.RUNTIME_UNKNOWN
+    )
+    runtime, classic = injection.software.runtime, Door.DEVICE_PLUGIN in doors
+    return RuntimeReport(
+        str(runtime) if runtime.name else "",
+        injection.options.list_strategies if classic else (),
+        injection.reason if classic else "",
+        next(doubts, injection.software.doubt),
+    )

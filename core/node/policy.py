@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from core.cards import Card
-from core.config import Config, ListStrategy, MigLayout, PluginOptions, Rule
+from core.config import Config, MigLayout, Rule
 from core.devices import Feature
 from core.node.config_choice import CONFIG_LABEL, choose_config
 from core.ports.cluster import NodeView, Reporter
@@ -34,12 +34,6 @@ class Policy:
     dra_served: bool
     features: frozenset[Feature] | None = None
     """None until known. Nothing is published before then."""
-
-    @property
-    def options(self) -> PluginOptions:
-        """The config's options, with the list strategy that is in force."""
-        options = self.config.options
-        return replace(options, list_strategies=options.list_strategies or (ListStrategy.ENVVAR,))
 
     def has(self, feature: Feature) -> bool:
         return self.features is None or feature in self.features

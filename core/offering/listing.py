@@ -8,6 +8,7 @@ from functools import cached_property
 
 from core.config import ReplicaPolicy, Sharing
 from core.devices import SHARES, CounterId, Device, Feature, RequestPolicy, card_name_of, replica_name
+from core.node.injection import Injection
 from core.node.inventory import Inventory
 from core.node.policy import Policy
 from core.offering.attributes import describe, nvlink_groups, within_entry_limit
@@ -27,10 +28,20 @@ class Listing:
     withheld: Mapping[str, Problem] = field(default_factory=dict)
     """By device name, why an offer cannot be taken up now."""
     problems: tuple[Problem, ...] = ()
+    injection: Injection = field(default_factory=Injection)
+    unservable: frozenset[str] = frozenset()
+    """The withheld devices that are sound, but that the host cannot put into a container."""
+    held_units: frozenset[str] = frozenset()
+    """The units of those devices that pods have."""
 
     @cached_property
     def by_name(self) -> Mapping[str, Offer]:
-        return {offer.gpu.name: offer for offer in self.offers}
+        """For prepare. It must fail where the runtime would start the container without its devices."""
+        blocked = self.injection.blocked
+        return {
+            offer.gpu.name: replace(offer, fault=offer.fault or blocked.get(offer.door))
+            for offer in self.offers
+        }
 
     def through(self, door: Door) -> list[Offer]:
         """The offers that are open."""
@@ -42,18 +53,27 @@ class Listing:
             return Door.DRA in doors
         return self.policy.door is Door.DRA and not self.inventory.vacant
 
+    @property
+    def why_nothing_is_served(self) -> Problem | None:
+        """What the host lacks, if for that reason no device is on offer through either API."""
+        if not self.unservable or self.through(Door.DRA) or self.through(Door.DEVICE_PLUGIN):
+            return None
+        return self.withheld[min(self.unservable)]
+
     def has_replica_devices(self, offer: Offer) -> bool:
         return offer.shared and not self.policy.has(Feature.CONSUMABLE_CAPACITY)
 
     def units(self) -> dict[str, list[Unit]]:
-        """A withheld device is listed as unhealthy, so that the node's capacity shows what is meant to be."""
+        """A withheld device is listed as unhealthy, so that the node's capacity shows what is meant to be.
+
+        `held_units` are left out: the kubelet would tell their pods that their devices had failed.
+        """
         resources: dict[str, list[Unit]] = defaultdict(list)
         for offer in self.offers:
             if offer.door is Door.DEVICE_PLUGIN and (uuid := offer.gpu.uuid):
                 healthy, numa_node = offer.gpu.name not in self.withheld, offer.gpu.card.numa_node
-                resources[offer.resource] += [
-                    Unit(id, healthy, numa_node) for id in unit_ids(uuid, offer.replicas)
-                ]
+                ids = (id for id in unit_ids(uuid, offer.replicas) if id not in self.held_units)
+                resources[offer.resource] += [Unit(id, healthy, numa_node) for id in ids]
         return dict(resources)
 
     @cached_property

@@ -50,6 +50,12 @@ class NodeView(Protocol):
     def orders(self) -> Mapping[str, Orders]:
         """By device name, as last seen. Cheap."""
 
+    def runtime_version(self) -> str:
+        """Such as containerd://2.1.4, as last seen; empty if it never was. Cheap, and never raises."""
+
+    def kubelet_version(self) -> str:
+        """Such as v1.34.3, on the same terms."""
+
     def serves_dra(self) -> bool:
         """Cheap."""
 

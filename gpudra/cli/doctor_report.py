@@ -14,12 +14,14 @@ Report = dict[str, Any]
 
 _NODES_SHOWN = 5
 _FINDINGS_SHOWN = 10
-_INDENT = " " * 6
+_MARK_WIDTH = 6
+_INDENT = " " * _MARK_WIDTH
 _LOOKS = {
     Outcome.PASS: ("ok", "green", "passed"),
     Outcome.WARN: ("warn", "yellow", "warned"),
     Outcome.FAIL: ("FAIL", "bold red", "failed"),
     Outcome.SKIP: ("skip", "dim", "skipped"),
+    Outcome.UNKNOWN: ("unknown", "magenta", "unknown"),
 }
 
 
@@ -27,6 +29,7 @@ def report_on(verdicts: Mapping[str, Verdict]) -> Report:
     outcomes = Counter(verdict.outcome for verdict in verdicts.values())
     return {
         "ok": not outcomes[Outcome.FAIL],
+        "complete": not (outcomes[Outcome.UNKNOWN] or any(map(_has_unknowns, verdicts.values()))),
         "checks": [
             {
                 "name": name,
@@ -36,8 +39,12 @@ def report_on(verdicts: Mapping[str, Verdict]) -> Report:
             }
             for name, verdict in verdicts.items()
         ],
-        "totals": {outcome: outcomes[outcome] for outcome in Outcome},
+        "totals": {it: outcomes[it] for it in Outcome if outcomes[it] or it is not Outcome.UNKNOWN},
     }
+
+
+def _has_unknowns(verdict: Verdict) -> bool:
+    return any(finding.outcome is Outcome.UNKNOWN for finding in verdict.findings)
 
 
 def _finding(finding: Finding) -> Report:
@@ -55,7 +62,10 @@ def doctor_lines(report: Report) -> Iterator[Text]:
 
 def _check_lines(check: Report, width: int) -> Iterator[Text]:
     mark, style, _ = _LOOKS[check["outcome"]]
-    lead = joined(styled(mark.ljust(len(_INDENT)), style), styled(check["name"].ljust(width + 2), "bold"))
+    # A long mark takes its room from the name's padding, so that the other lines stay as they are.
+    mark = f"{mark} ".ljust(_MARK_WIDTH)
+    name = f"{check['name']} ".ljust(_MARK_WIDTH + width + 2 - len(mark))
+    lead = joined(styled(mark, style), styled(name, "bold"))
     yield from hanging(lead, check["summary"], "dim" if check["outcome"] is Outcome.SKIP else "")
     for finding in check["findings"][:_FINDINGS_SHOWN]:
         yield from _finding_lines(finding)

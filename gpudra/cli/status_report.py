@@ -6,7 +6,7 @@ from typing import Any
 from core.fleet.card_status import CardHolder, CardStatus, PartitionStatus, Use
 from core.fleet.snapshot import Fleet
 from core.fleet.status import NodeStatus, State, fleet_status
-from core.report import ConfigReport
+from core.report import ConfigReport, RuntimeReport
 
 Report = dict[str, Any]
 
@@ -29,6 +29,7 @@ def _node(node: NodeStatus) -> Report:
         "driverVersion": report and report.driver_version,
         "simulated": bool(report and report.simulated),
         "config": report and _config(report.config),
+        "runtime": report and report.runtime and _runtime(report.runtime),
         "gpus": [_card(card) for card in node.cards],
         "strandedHolders": [_holder(holder) for holder in node.stranded],
         "problems": [vars(problem) for problem in node.problems],
@@ -41,6 +42,15 @@ def _config(config: ConfigReport) -> Report:
         "available": config.available,
         "outcome": config.outcome,
         "apiReason": config.api_reason,
+    }
+
+
+def _runtime(runtime: RuntimeReport) -> Report:
+    return {
+        "name": runtime.name or None,
+        "listStrategies": runtime.list_strategies,
+        "listReason": runtime.list_reason,
+        "unknown": runtime.unknown and vars(runtime.unknown),
     }
 
 

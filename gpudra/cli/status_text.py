@@ -39,6 +39,8 @@ def _node(node: Report, widths: list[int]) -> Iterator[Text]:
     yield from hanging(joined(styled(node["name"], "bold"), "  ", state, "  "), _facts(node), "dim")
     for note in filter(None, (node["config"] and node["config"][key] for key in ("outcome", "apiReason"))):
         yield from hanging("  ", note, "dim")
+    if reason := node["runtime"] and node["runtime"]["listReason"]:
+        yield from hanging("  ", f"list strategy {reason}", "dim")
     for gpu in node["gpus"]:
         yield from (row.drawn(widths) for row in rows_of(gpu))
     if stranded := node["strandedHolders"]:

@@ -81,6 +81,8 @@ class Machine:
             "KUBELET_REGISTRAR_DIRECTORY_PATH": str(folder / "registry"),
             "KUBELET_SOCKET": str(self.kubelet.socket),
             "POD_RESOURCES_SOCKET": str(folder / "pod-resources.sock"),
+            # So that no socket of this machine is looked for.
+            "CONTAINER_RUNTIME_ENDPOINT": str(folder / "runtime.sock"),
         }
 
     def forbid(self):

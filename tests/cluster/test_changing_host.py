@@ -16,6 +16,7 @@ from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import running_pod
 from tests.cluster.test_agent import published
 from tests.harness import wait_for
+from tests.harness.doctor import await_failures
 from tests.nvml.standin import Host
 from tests.nvml.standin.roots import add_device_node, put
 from tests.real_world import GPUDRA, RealHost
@@ -72,11 +73,12 @@ def test_an_agent_that_starts_before_the_driver_its_cards_and_their_nodes_waits_
     host.change(lambda state: replace(state, cards=cards))
     for node in (nodes := [node for node in host.dev.glob("nvidia*") if node.name != "nvidiactl"]):
         node.unlink()
-    wait_for(lambda: len(published(real)) == 4, "the cards")
     await_not_ready(real, Code.DRIVER_FILES_MISSING)
+    wait_for(lambda: published(real) == [], "no device to be on offer")
+    await_failures(real.node, "DriverFilesMissing")
     start_pod(real, "early")
     pod = real.api.get(POD, "early", real.namespace)
-    wait_for(lambda: "DriverFilesMissing: The device node" in real.why_waiting(pod), "the refusal")
+    wait_for(lambda: "cannot allocate" in real.why_waiting(pod), "the scheduler to find no device")
 
     for node in nodes:
         add_device_node(node)

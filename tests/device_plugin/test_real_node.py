@@ -34,6 +34,7 @@ def second_card_in_shares(list_strategy, id_strategy="uuid", pass_device_specs=F
         "deviceIDStrategy": id_strategy,
         "passDeviceSpecs": pass_device_specs,
     }
+    plugin = {key: value for key, value in plugin.items() if value is not None}
     sharing = {"timeSlicing": {"resources": [{"name": GPU, "replicas": 8}]}}
     rules = [{"match": {"index": 0}, "api": "none"}]
     return json.dumps({"version": "v1", "flags": {"plugin": plugin}, "sharing": sharing, "gpus": rules})
@@ -103,27 +104,30 @@ def driver(tmp_path_factory):
 
 
 # `driver` comes first so that it outlasts the agent.
-def test_on_nvml_cdi_brings_the_driver_and_a_missing_nvidia_runtime_is_named(driver, real, tmp_path):
+def test_on_nvml_cdi_is_chosen_and_a_strategy_that_cannot_work_is_not_offered(driver, real, tmp_path):
+    """The node's containerd has CDI on, no NVIDIA runtime, and its config at no usual path."""
     (configs := tmp_path / "configs").mkdir()
-    (containerd := tmp_path / "etc/containerd").mkdir(parents=True)
-    (containerd / "config.toml").write_text('[plugins."io.containerd.grpc.v1.cri"]\nenable_cdi = true')
-    write_config(configs, None, second_card_in_shares("cdi-cri"))
-    real.start_agent(
-        *driver.flags, f"--config={configs}", f"--host-root={tmp_path}", until=f"Registered {GPU}"
-    )
+    write_config(configs, None, second_card_in_shares(None))
+    host = real.start_agent(*driver.flags, f"--config={configs}", until=f"Registered {GPU}")
+    host.await_log("The device list strategy is cdi-cri, because containerd")
 
     by_cdi = {name: second_card_in_shares(name) for name in ("cdi-cri", "cdi-annotations")}
+    by_cdi["unset"] = second_card_in_shares(None)
     admit_one_pod_under_each(real, configs, by_cdi)
     for name in by_cdi:
         assert wiring(real, name) == ["void", "/dev/nvidia5"]
         assert real.exec(name, "ls", "/usr/lib64/libcuda.so.1")
     assert warnings_on(real, real.node.name) == []
 
-    by_name = {"bare": ("envvar", "index", False), "with-nodes": ("envvar", "index", True)}
-    admit_one_pod_under_each(real, configs, {n: second_card_in_shares(*c) for n, c in by_name.items()})
-    assert (wiring(real, "bare"), wiring(real, "with-nodes")) == (["1"], ["1", "/dev/nvidia5"])
+    admit_one_pod_under_each(real, configs, {"with-nodes": second_card_in_shares("envvar", "index", True)})
+    assert wiring(real, "with-nodes") == ["1", "/dev/nvidia5"]
+
+    write_config(configs, "bare", second_card_in_shares("envvar"))
+    switch_to(real, "bare")
+    assert real.allocatable() == {}
     await_failures(real.node, "NvidiaRuntimeMissing")
-    assert [event["reason"] for event in warnings_on(real, real.node.name)] == ["NvidiaRuntimeMissing"]
+    assert {event["reason"] for event in warnings_on(real, real.node.name)} == {"NvidiaRuntimeMissing"}
+    assert wiring(real, "unset") == ["void", "/dev/nvidia5"]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from core.devices import DRIVER_NAME, Device
 from core.fleet import doctor, status
 from core.fleet.snapshot import Feature, Server
 from core.problems import Code, Problem, Refusal, Unreachable
-from core.report import CardReport, Door, NodeReport, Readiness
+from core.report import CardReport, Door, NodeReport, Readiness, RuntimeReport
 from gpudra.cli.status_report import report_on
 
 SERVER = Server("https://api.example", "v1.34.3", dict.fromkeys(Feature, True))
@@ -32,7 +32,7 @@ def plugin_card(index=0, **changes):
 
 def ready(*cards, **changes):
     report = NodeReport("0.1.0", Readiness.READY, driver_version="580.95.05", cards=cards or (card(),))
-    return replace(report, **changes)
+    return replace(report, **{"runtime": RuntimeReport("containerd 2.1.4"), **changes})
 
 
 def problem(code):
@@ -65,11 +65,11 @@ class Cluster(MemoryApi):
             raise Unreachable(Code.API_FORBIDDEN, f"{kind.plural} is forbidden", "Grant that permission")
         return super().find(kind, namespace, fields, labels)
 
-    def roll_out(self, wanted, scheduled):
+    def roll_out(self, wanted, scheduled, ready=None):
         counts = {
             "desiredNumberScheduled": wanted,
             "currentNumberScheduled": scheduled,
-            "numberReady": scheduled,
+            "numberReady": scheduled if ready is None else ready,
         }
         self.patch(DAEMON_SET, "gpudra", "gpudra", {"status": counts})
 

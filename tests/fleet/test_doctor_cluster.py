@@ -10,8 +10,9 @@ from adapters.k8s.reports import REPORT_ANNOTATION
 from adapters.k8s.server import read_features
 from core.fleet.findings import Outcome
 from core.problems import Code, Unreachable
+from core.report import Door
 
-from .cluster import IDLE, SERVER, Cluster, not_ready, plugin_card, problem, ready
+from .cluster import IDLE, SERVER, Cluster, card, not_ready, plugin_card, problem, ready
 
 METRICS = """# TYPE kubernetes_feature_enabled gauge
 kubernetes_feature_enabled{name="DRADeviceTaints",stage="ALPHA"} 0
@@ -146,6 +147,22 @@ def test_a_pod_that_is_not_ready(cluster):
     cluster.add_node("sick", ready(), pod=False)
     cluster.add_pod("sick", ready=False)
     assert cluster.findings() == ["agents fail AgentNotReady sick"]
+
+
+def test_neither_install_nor_registration_is_ok_while_no_agent_is_ready():
+    cluster = Cluster()
+    cluster.add_node("sick", not_ready(Code.DRIVER_FILES_MISSING))
+    cluster.roll_out(wanted=1, scheduled=1, ready=0)
+    install, registration = (cluster.examine()[name] for name in ("install", "registration"))
+    assert (install.outcome, registration.outcome) == (Outcome.WARN, Outcome.WARN)
+    assert "0 of 1 pods ready" in install.summary
+    assert "0 of 1 node" in registration.summary
+
+
+def test_a_node_whose_cards_are_all_excluded_is_not_expected_to_offer_any(cluster):
+    cluster.add_node("excluded", ready(card(api=Door.NONE)))
+    verdict = cluster.examine()["registration"]
+    assert (verdict.outcome, verdict.summary) == (Outcome.PASS, "The scheduler sees the cards of 1 of 1 node")
 
 
 def test_an_agent_that_is_starting_only_warns(cluster):

@@ -3,7 +3,8 @@
 import pytest
 
 from core.problems import Code
-from core.report import ConfigReport
+from core.report import ConfigReport, RuntimeReport
+from gpudra.cli.doctor_report import doctor_lines, report_on
 
 from .cluster import IDLE, Cluster, card, not_ready, plugin_card, problem, ready
 
@@ -16,7 +17,6 @@ DEADLOCKS, SKIPS_CLAIMS = "kubelet warn KubeletIdleDeadlock good", "kubelet warn
     [
         ("v1.34.4", "containerd://1.6.36", ["cdi fail CdiUnsupported good"]),
         ("v1.34.4", "cri-o://1.22.5", ["cdi fail CdiUnsupported good"]),
-        ("v1.34.4", "docker://27.1.1", ["cdi warn RuntimeUnknown good"]),
         ("v1.34.0", "containerd://2.1.4", [DEADLOCKS, SKIPS_CLAIMS]),
         ("v1.34.1-gke.100", "containerd://2.1.4", [DEADLOCKS, SKIPS_CLAIMS]),
         ("v1.34.3", "containerd://2.1.4", [SKIPS_CLAIMS]),
@@ -35,8 +35,15 @@ def test_what_dra_needs_of_the_kubelet_and_the_runtime(cluster, kubelet, runtime
 @pytest.mark.parametrize(
     ("code", "finding"),
     [
-        (Code.CDI_DISABLED, "cdi fail"),
-        (Code.NVIDIA_RUNTIME_MISSING, "cdi fail"),
+        (Code.NVIDIA_RUNTIME_MISSING, "cdi warn"),
+        (Code.NO_CDI_HOOK, "driver warn"),
+        (Code.EXTRA_DEVICE_MISSING, "driver warn"),
+        (Code.EXTRA_DEVICE_OFF, "driver warn"),
+        (Code.GPUS_NOT_ISOLATED, "driver warn"),
+        (Code.PROCESSES_UNKNOWN, "driver warn"),
+        (Code.DRIVER_TOO_OLD, "driver warn"),
+        (Code.FABRIC_NOT_READY, "cards fail"),
+        (Code.COMPUTE_MODE_CONFLICT, "cards fail"),
         (Code.OTHER_PLUGIN_RUNNING, "plugins fail"),
         (Code.BAD_CONFIG, "config fail"),
         (Code.CONFIG_KEY_UNKNOWN, "config warn"),
@@ -54,6 +61,8 @@ def test_a_problem_of_a_ready_agent_shows_under_its_check(cluster, code, finding
         (Code.DRIVER_UNAVAILABLE, "driver"),
         (Code.DRIVER_FILES_MISSING, "driver"),
         (Code.NO_GPUS, "driver"),
+        (Code.CDI_DISABLED, "cdi"),
+        (Code.NVIDIA_RUNTIME_MISSING, "cdi"),
         (Code.OTHER_PLUGIN_CLAIMS, "plugins"),
         (Code.DISK_FAILED, "reports"),
     ],
@@ -61,6 +70,38 @@ def test_a_problem_of_a_ready_agent_shows_under_its_check(cluster, code, finding
 def test_whatever_keeps_an_agent_from_being_ready_fails(cluster, code, check):
     cluster.add_node("sick", not_ready(code))
     assert cluster.findings() == ["agents fail AgentNotReady sick", f"{check} fail {code} sick"]
+
+
+@pytest.mark.parametrize("code", [Code.DRIVER_PAUSED, Code.DRIVER_CLOSING])
+def test_the_operators_pause_only_warns(cluster, code):
+    cluster.add_node("paused", not_ready(code))
+    assert cluster.findings() == ["agents warn AgentNotReady paused", f"driver warn {code} paused"]
+
+
+@pytest.mark.parametrize(
+    "runtime", [None, RuntimeReport("docker 27.1.1", unknown=problem(Code.RUNTIME_UNKNOWN))]
+)
+def test_a_runtime_that_was_not_judged_is_unknown_and_fails_nothing(cluster, runtime):
+    """None is the report of an agent that does not ask."""
+    assert report_on(cluster.examine())["complete"]
+    cluster.add_node("n", ready(runtime=runtime))
+    assert cluster.findings() == ["cdi unknown RuntimeUnknown n"]
+    report = report_on(cluster.examine())
+    assert (report["ok"], report["complete"], report["totals"]["unknown"]) == (True, False, 1)
+    lines = [line.plain for line in doctor_lines(report)]
+    assert any(line.startswith("unknown cdi ") for line in lines)
+    assert lines[-1].endswith(" passed, 1 unknown.")
+
+
+def test_the_runtime_of_a_node_without_an_agent_is_unknown(cluster):
+    cluster.add_node("bare", labels={"nvidia.com/gpu.present": "true"})
+    assert cluster.examine()["cdi"].outcome == "unknown"
+
+
+@pytest.mark.parametrize("code", [Code.CDI_DISABLED, Code.NVIDIA_RUNTIME_MISSING])
+def test_a_runtime_fault_fails_if_the_agent_is_too_old_to_withdraw_its_cards(cluster, code):
+    cluster.add_node("old", ready(problems=(problem(code),), runtime=None))
+    assert cluster.findings() == [f"cdi fail {code} old", "cdi unknown RuntimeUnknown old"]
 
 
 def test_a_labelled_node_whose_agent_finds_no_card(cluster):

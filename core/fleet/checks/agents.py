@@ -18,7 +18,7 @@ from core.fleet.presence import (
 from core.fleet.snapshot import DaemonSet, Fleet, Node
 from core.fleet.wording import NO_REPORTS, nodes, tally
 from core.problems import Code, Problem
-from core.report import NodeReport, Readiness
+from core.report import Door, NodeReport, Readiness
 
 _NOT_INSTALLED = Problem(
     Code.NOT_INSTALLED,
@@ -61,12 +61,21 @@ def check_versions(fleet: Fleet) -> Verdict:
 def check_registration(fleet: Fleet) -> Verdict:
     if not (agents := serving(fleet)):
         return skipped(NO_REPORTS)
+    if not (agents := [(node, report) for node, report in agents if not _excludes_every_card(report)]):
+        return skipped("The config excludes every card")
     shown = sum(any(shows for _, shows in offers(fleet, node, report)) for node, report in agents)
     missing = (
         failure(problem, node.name) for node, report in agents for problem in unseen(fleet, node, report)
     )
     summary = f"The scheduler sees the cards of {shown} of {nodes(len(agents))}"
-    return judged(summary, reported(fleet, REGISTRATION), missing)
+    verdict = judged(summary, reported(fleet, REGISTRATION), missing)
+    if shown < len(agents) and verdict.outcome is Outcome.PASS:
+        return Verdict(Outcome.WARN, f"{summary}; other checks say why the rest offer none")
+    return verdict
+
+
+def _excludes_every_card(report: NodeReport) -> bool:
+    return bool(report.cards) and all(card.api is Door.NONE and not card.problem for card in report.cards)
 
 
 def unseen(fleet: Fleet, node: Node, report: NodeReport) -> Iterator[Problem]:
@@ -91,6 +100,12 @@ def _daemon_set_faults(fleet: Fleet, daemon_set: DaemonSet) -> Iterator[Finding]
         cause = f"DaemonSet {namespace}/{name} has made {daemon_set.scheduled} of {daemon_set.wanted} pods"
         remedy = f"Look for a quota or Pod Security refusal in `kubectl describe -n {namespace} ds/{name}`"
         yield failure(Problem(Code.AGENT_PODS_MISSING, cause, remedy))
+    elif daemon_set.ready < daemon_set.wanted:
+        # The check `agents` weighs each pod, and fails for those that deserve it.
+        unready = daemon_set.wanted - daemon_set.ready
+        cause = f"DaemonSet {namespace}/{name} waits for {unready} of its pods to be ready"
+        remedy = "Unless they have only just started, the check `agents` names their nodes"
+        yield warning(Problem(Code.AGENT_NOT_READY, cause, remedy))
 
 
 def _agent_faults(fleet: Fleet, node: Node) -> Iterator[Finding]:
@@ -107,9 +122,8 @@ def _agent_faults(fleet: Fleet, node: Node) -> Iterator[Finding]:
 def _not_ready(node: Node, report: NodeReport) -> Finding:
     if report.readiness is Readiness.NOT_READY and report.problems:
         why = report.problems[0]
-        problem = Problem(
-            Code.AGENT_NOT_READY, f"The agent's pod is not Ready: {why.code}", f"See {why.code}"
-        )
+        remedy = f"Follow the remedy of {why.code}, which is given under its own check"
+        problem = Problem(Code.AGENT_NOT_READY, f"The agent's pod is not Ready: {why.code}", remedy)
         return Finding(gravity(why, stops_service=True), problem, (node.name,))
     cause = "The agent's pod is not Ready, and its report does not say why"
     remedy = "Look at its readiness probe with `kubectl describe pod`"

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from core.fleet.checks.reported import CARDS, CONFIG, CONFIG_SLIPS, DRIVER, PLUGINS, reported
+from core.fleet.checks.reported import CARDS, CONFIG, CONFIG_SLIPS, DRIVER, PLUGINS, RUNTIME, reported
 from core.fleet.findings import Finding, Verdict, failure, judged, skipped, warning
 from core.fleet.presence import (
     gpu_nodes,
@@ -37,7 +37,10 @@ def check_cards(fleet: Fleet) -> Verdict:
     findings = list(reported(fleet, CARDS))
     if not cards and not findings:
         return skipped("No agent reports a card")
-    return judged(f"{sum(not card.problem for card in cards)} of {len(cards)} healthy", findings)
+    withdrawn = [card.problem.code for card in cards if card.problem]
+    for_the_host = sum(code in RUNTIME or code is Code.DRIVER_FILES_MISSING for code in withdrawn)
+    summary = f"{len(cards) - len(withdrawn) + for_the_host} of {len(cards)} healthy"
+    return judged(summary + f", {for_the_host} of them not on offer" * bool(for_the_host), findings)
 
 
 def check_plugins(fleet: Fleet) -> Verdict:

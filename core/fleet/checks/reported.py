@@ -6,24 +6,36 @@ from core.fleet.findings import Finding, Outcome, Verdict, judged, skipped
 from core.fleet.presence import reporting
 from core.fleet.snapshot import Fleet
 from core.fleet.wording import nodes
-from core.problems import Code, Problem
+from core.problems import PAUSES, Code, Problem
 from core.report import NodeReport, Readiness
 
 API = frozenset({Code.DRA_NOT_SERVED, Code.API_UNREACHABLE, Code.API_FORBIDDEN, Code.API_REFUSED})
 REGISTRATION = frozenset({Code.REGISTRATION_FAILED})
-RUNTIME = frozenset({Code.CDI_DISABLED, Code.NVIDIA_RUNTIME_MISSING})
-DRIVER = frozenset({Code.DRIVER_UNAVAILABLE, Code.DRIVER_FILES_MISSING, Code.NO_GPUS})
+RUNTIME = frozenset({Code.CDI_DISABLED, Code.CDI_UNSUPPORTED, Code.NVIDIA_RUNTIME_MISSING})
+_DRIVER_NOTES = {
+    *PAUSES,
+    Code.NO_CDI_HOOK,
+    Code.EXTRA_DEVICE_MISSING,
+    Code.EXTRA_DEVICE_OFF,
+    Code.GPUS_NOT_ISOLATED,
+    Code.PROCESSES_UNKNOWN,
+    Code.DRIVER_TOO_OLD,
+}
+DRIVER = frozenset({Code.DRIVER_UNAVAILABLE, Code.DRIVER_FILES_MISSING, Code.NO_GPUS, *_DRIVER_NOTES})
 _VERDICTS = {Code.GPU_XID, Code.GPU_NEEDS_RESET, Code.GPU_WORN_OUT, Code.GPU_FLAPPING, Code.GPU_CORDONED}
-CARDS = frozenset({Code.GPU_LOST, Code.GPU_CALL_FAILED, Code.GPU_IN_MIG_MODE, *_VERDICTS})
+_UNFIT = {Code.GPU_IN_MIG_MODE, Code.FABRIC_NOT_READY, Code.COMPUTE_MODE_CONFLICT}
+CARDS = frozenset({Code.GPU_LOST, Code.GPU_CALL_FAILED, *_UNFIT, *_VERDICTS})
 PLUGINS = frozenset({Code.OTHER_PLUGIN_RUNNING, Code.OTHER_PLUGIN_CLAIMS})
 CONFIG = frozenset({Code.BAD_CONFIG, Code.CONFIG_NOT_FOUND})
 CONFIG_SLIPS = frozenset({Code.CONFIG_KEY_UNKNOWN, Code.CONFIG_KEY_UNSUPPORTED, Code.CONFIG_UNMET})
 
 _GRAVE = API | REGISTRATION | RUNTIME | DRIVER | CARDS | PLUGINS | CONFIG
-# The doctor finds this from the Node, even where no agent runs.
-_FOUND_FIRST_HAND = frozenset({Code.KUBELET_IDLE_DEADLOCK})
-# These pass by themselves, or are what someone asked for.
-_ONLY_WARN = frozenset({Code.STARTING, Code.GPU_AWAITS_HOLDERS, Code.GPU_IN_MIG_MODE, Code.GPU_CORDONED})
+# The checks `kubelet` and `cdi` find these in their own ways.
+_FOUND_FIRST_HAND = frozenset({Code.KUBELET_IDLE_DEADLOCK, Code.RUNTIME_UNKNOWN})
+# These pass by themselves, are what someone asked for, or leave the cards in service.
+_ONLY_WARN = frozenset(
+    {Code.STARTING, Code.GPU_AWAITS_HOLDERS, Code.GPU_IN_MIG_MODE, Code.GPU_CORDONED, *_DRIVER_NOTES}
+)
 
 
 def reported(fleet: Fleet, codes: frozenset[Code]) -> Iterator[Finding]:
@@ -54,4 +66,6 @@ def gravity(problem: Problem, stops_service: bool) -> Outcome:
 def _stops_service(problem: Problem, report: NodeReport) -> bool:
     why_not_ready = report.problems[:1] if report.readiness is Readiness.NOT_READY else ()
     withdraws_a_card = any(card.problem == problem for card in report.cards)
-    return problem.code in _GRAVE or problem in why_not_ready or withdraws_a_card
+    # An agent that asks the runtime withdraws its cards if no pod could get them.
+    is_grave = problem.code in _GRAVE and not (report.runtime and problem.code in RUNTIME)
+    return is_grave or problem in why_not_ready or withdraws_a_card

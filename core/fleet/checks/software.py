@@ -1,30 +1,40 @@
-"""What DRA needs of a node's container runtime and kubelet."""
+"""What GPU pods need of a node's container runtime and kubelet."""
 
 from collections.abc import Iterator
 
 from core.fleet.checks.reported import RUNTIME, reported
-from core.fleet.findings import Finding, Verdict, failure, judged, skipped, warning
-from core.fleet.presence import gpu_nodes
+from core.fleet.findings import Finding, Outcome, Verdict, failure, judged, skipped, unknown, warning
+from core.fleet.presence import gpu_nodes, live_report
 from core.fleet.snapshot import Fleet, Node, release
-from core.fleet.wording import tally
+from core.fleet.wording import nodes, tally
 from core.problems import Code, Problem
-from core.report import Door
+from core.report import Door, NodeReport, Readiness
+from core.runtime import FIRST_WITH_CDI, Runtime
 
 _NO_GPU_NODES = "No node is known to have GPUs"
-_FIRST_WITH_CDI = {"containerd": "1.7", "cri-o": "1.23"}
 _FIRST_WITH_DRA = (1, 32)
 _DEADLOCKING = ((1, 34, 0), (1, 34, 1))
 # Of each release that has the bug kubernetes#135901, the first without it.
 _PREPARES_EVERY_CLAIM: dict[tuple[int, ...], str] = {(1, 34): "1.34.4", (1, 35): "1.35.1"}
 _OR_DO_WITHOUT = "or serve the node's cards with `--api device-plugin`"
+_NOT_ASKED = Problem(
+    Code.RUNTIME_UNKNOWN,
+    "The agent is of a release that does not ask the container runtime whether pods get their GPUs",
+    "Upgrade gpudra, or run a GPU pod on the node and check that `nvidia-smi -L` works in it",
+)
 
 
 def check_cdi(fleet: Fleet) -> Verdict:
     if not (with_gpus := gpu_nodes(fleet)):
         return skipped(_NO_GPU_NODES)
     summary = tally(node.runtime.replace("://", " ") or "an unknown runtime" for node in with_gpus)
-    faults = (_runtime_faults(node) for node in with_gpus if _needs_dra(fleet, node))
-    return judged(summary, reported(fleet, RUNTIME), *faults)
+    reports = [(node, live_report(fleet, node)) for node in with_gpus]
+    verdict = judged(summary, reported(fleet, RUNTIME), *(_runtime_faults(fleet, *each) for each in reports))
+    # Other checks say what is wrong with these agents.
+    unasked = sum(not (report and report.runtime) for _, report in reports)
+    if unasked and verdict.outcome is Outcome.PASS:
+        return Verdict(Outcome.UNKNOWN, f"{summary}; no agent has asked the runtime on {nodes(unasked)}")
+    return verdict
 
 
 def check_kubelets(fleet: Fleet) -> Verdict:
@@ -51,17 +61,24 @@ def _needs_dra(fleet: Fleet, node: Node) -> bool:
     return fleet.dra_version is not None
 
 
-def _runtime_faults(node: Node) -> Iterator[Finding]:
-    name, _, version = node.runtime.partition("://")
-    first = _FIRST_WITH_CDI.get(name)
-    if not first or not release(version):
-        cause = f"DRA needs CDI, and whether the runtime {node.runtime or 'of this node'} has it is not known"
-        remedy = "Run a pod with a claim on the node, and check that `nvidia-smi -L` works in it"
-        yield warning(Problem(Code.RUNTIME_UNKNOWN, cause, remedy), node.name)
-    elif release(version) < release(first):
-        cause = f"{name} {version} has no CDI, so containers with claims would start without their GPUs"
-        remedy = f"Upgrade {name} to {first} or newer, {_OR_DO_WITHOUT}"
+def _runtime_faults(fleet: Fleet, node: Node, report: NodeReport | None) -> Iterator[Finding]:
+    runtime = Runtime.named(node.runtime)
+    first = FIRST_WITH_CDI.get(runtime.name)
+    is_reported = report and any(problem.code is Code.CDI_UNSUPPORTED for problem in report.problems)
+    if (
+        first
+        and () < release(runtime.version) < release(first)
+        and _needs_dra(fleet, node)
+        and not is_reported
+    ):
+        cause = f"{runtime} has no CDI, so containers with claims would start without their GPUs"
+        remedy = f"Upgrade {runtime.name} to {first} or newer, {_OR_DO_WITHOUT}"
         yield failure(Problem(Code.CDI_UNSUPPORTED, cause, remedy), node.name)
+    elif report and report.runtime:
+        if report.runtime.unknown:
+            yield unknown(report.runtime.unknown, node.name)
+    elif report and report.readiness is Readiness.READY:
+        yield unknown(_NOT_ASKED, node.name)
 
 
 def _kubelet_faults(node: Node) -> Iterator[Finding]:
