@@ -7,6 +7,7 @@ from typing import TypeVar
 from adapters.fake_gpu.driver import SimulatedDriver
 from adapters.fake_gpu.faults import Call, Denied, Failure, Fault, Status
 from adapters.fake_gpu.state import SimulatedCard
+from core.driver_versions import PROFILES_WITH_MIG_OFF, is_older
 from core.problems import GpuCallFailed, GpuLost, NotSupported
 
 _STATUSES = {
@@ -36,6 +37,8 @@ class Line:
 
     def call(self, call: Call) -> None:
         """Raises, or takes its time, if the call has a fault."""
+        if call is Call.MIG_PROFILES and not self._lists_profiles():
+            raise NotSupported(f"GPU {self.index} lists no MIG profile")
         if not self.card.faults or not (fault := self._machine.trip(self.uuid, call)):
             return
         if fault.blocks:
@@ -63,6 +66,11 @@ class Line:
     def change(self, call: Call, step: Callable[[SimulatedCard], SimulatedCard]) -> None:
         self.call(call)
         self.card = self._machine.change(self.uuid, step)
+
+    def _lists_profiles(self) -> bool:
+        return self.card.mig_enabled or not is_older(
+            self._machine.state().driver_version, PROFILES_WITH_MIG_OFF
+        )
 
     def _wait(self, call: Call, fault: Fault) -> None:
         patience = self._deadline - time.monotonic()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from adapters.nvml.files import Stamp, stamp_of
+from adapters.nvml.files import stamp_of
 from adapters.nvml.kernel import Kernel
 from adapters.nvml.libraries import NVML, find_nvml
 from adapters.nvml.root import File, Root, Search
@@ -15,7 +15,8 @@ class Installation:
     """A process that loaded NVML under one of these is out of date under any other."""
 
     library: Path
-    library_stamp: Stamp | None
+    library_stamp: tuple[int, ...] | None
+    """Its device, inode and time of writing. A new label or link does not make it another library."""
     module: tuple[str, int | None]
     bus_ids: tuple[str, ...]
     """The cards that the module drives. Some imitations of NVML have cards and no module."""
@@ -38,4 +39,6 @@ class InstalledDriver:
 
     def inspect(self) -> Installation:
         library = self.library().local
-        return Installation(library, stamp_of(library), self._kernel.module(), self._kernel.bus_ids())
+        stamp = stamp_of(library)
+        identity = stamp and (stamp.device, stamp.inode, stamp.modified_ns)
+        return Installation(library, identity, self._kernel.module(), self._kernel.bus_ids())

@@ -308,6 +308,15 @@ def test_reinstalling_the_library_replaces_the_child_without_letting_go(host: Ho
     assert still_tuned(host)
 
 
+def test_a_library_that_is_only_relabelled_disturbs_nothing(host: Host) -> None:
+    gpus = host.gpus()
+    before = gpus.survey()
+
+    (host.root / host.layout.libraries / "libnvidia-ml.so.580.95.05").chmod(0o755)
+
+    assert gpus.survey().driver == before.driver
+
+
 def test_waiting_for_the_driver_and_then_for_cards_takes_one_process(host: Host) -> None:
     cards = host.machine.state().cards
     host.change(lambda state: replace(state, cards=(), driver_loaded=False))

@@ -96,3 +96,11 @@ def test_mig_is_not_switched_off_for_a_claim_where_the_profiles_would_go_with_it
     assert ("gpu-0" in rig.offered(), listing(rig).problems) == (whole, ())
     rig.unprepare(rig.hold("gpu-0-mig-3g40gb-9-4"))
     assert rig.machine.card("0").mig_enabled
+
+
+def test_under_driver_535_a_card_is_partitioned_on_demand_once_mig_has_been_switched_on():
+    rig = node_with_driver("535.261.03", "h100", ON_DEMAND)
+    assert "lists no MIG profiles while MIG is off" in listing(rig).problems[0].cause
+    rig.machine.partition("0", [])
+    rig.reconcile()
+    assert ("gpu-0-mig-3g40gb-9-4" in rig.offered(), listing(rig).problems) == (True, ())

@@ -160,7 +160,7 @@ def _mps_limits(world: World, pod: Json) -> tuple[float, Fraction]:
     own_memory = env.get("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "0=0M").removeprefix("0=")
     return (
         min(float(threads), float(env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", 100))),
-        parse_quantity(f"{own_memory}i") or parse_quantity(f"{memory}i"),
+        parse_quantity(f"{own_memory}i") or parse_quantity(f"{memory or '0M'}i"),
     )
 
 

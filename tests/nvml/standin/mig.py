@@ -8,6 +8,7 @@ from typing import NamedTuple
 from adapters.fake_gpu import mig
 from adapters.fake_gpu.machine import Machine
 from adapters.fake_gpu.state import ComputeInstance, MigInstance, SimulatedCard
+from core.driver_versions import PROFILES_WITH_MIG_OFF, is_older
 from core.mig import Placement, Profile
 
 from .nvml import Fails, Status, numbers, supported, text
@@ -111,6 +112,9 @@ class MigCalls:
 
     def _profile_at(self, index: int) -> Profile:
         _valid(index < len(_PROFILE_INDEXES))
+        supported(
+            self.card.mig_enabled or not is_older(self.machine.state().driver_version, PROFILES_WITH_MIG_OFF)
+        )
         supported(found := [p for p in self.card.hardware.model.mig_profiles if _index_of(p) == index])
         return found[0]
 
