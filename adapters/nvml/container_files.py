@@ -36,7 +36,7 @@ class ContainerFiles:
 
     def get_ready(self, survey: Survey) -> list[Problem]:
         """Does the slow parts ahead of time, and returns warnings. What is missing fails whoever asks."""
-        if self._maker and survey.cards:
+        if self._maker:  # Even with no card, since a card may be left out for want of a node.
             self._maker.repair(survey.cards)
         no_hook = self._hooks.verify()
         with suppress(Unreachable):

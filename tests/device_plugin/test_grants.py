@@ -1,11 +1,11 @@
 """What the containers of both APIs get besides their cards, and how cards are named to NVIDIA's runtime."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from adapters.fake_gpu.container_files import ContainerFiles
-from adapters.fake_gpu.gpus import FakeGpus
 from core.edits import ContainerEdits
 from core.extras import channel_missing
 from core.problems import Code, Unreachable
@@ -29,9 +29,11 @@ CHANNEL_MOUNT = "/var/run/nvidia-container-devices/imex/0"
 NO_FILES = Unreachable(Code.DRIVER_FILES_MISSING, "There is no libcuda", "Install it")
 
 
-@pytest.fixture
-def as_on_real_cards(monkeypatch):
-    monkeypatch.setattr(FakeGpus, "needs_nvidia_runtime", True)
+def as_real(cards):
+    """Return a rig whose cards need CDI or NVIDIA's runtime, on a node that has both."""
+    rig = Rig(cards)
+    rig.as_real, rig.runtime = True, replace(rig.runtime, handlers={"nvidia": True}, default_handler="nvidia")
+    return rig
 
 
 @pytest.fixture
@@ -65,10 +67,9 @@ def test_a_claim_gets_the_extras_and_follows_the_config():
     assert (env.keys() & VARIABLES.keys(), nodes & NODES) == (set(), set())
 
 
-@pytest.mark.usefixtures("as_on_real_cards")
 @pytest.mark.parametrize("strategy", ["envvar", "volume-mounts", "cdi-cri", "cdi-annotations"])
 def test_each_list_strategy_hands_over_the_extras_in_nvidias_way(strategy):
-    rig = Rig("t4").configure(EXTRAS % strategy).start()
+    rig = as_real("t4").configure(EXTRAS % strategy).start()
 
     grant = granted(rig)
 
@@ -83,17 +84,16 @@ def test_simulated_cards_give_the_nodes_without_nvidias_runtime():
     assert {node.path for node in grant.device_nodes} >= NODES
 
 
-@pytest.mark.usefixtures("as_on_real_cards")
 def test_nvidias_runtime_is_told_of_the_extras_even_where_no_spec_can_be_written():
-    rig = Rig("t4").configure(EXTRAS % "envvar")
+    rig = as_real("t4").configure(EXTRAS % "envvar")
     rig.fail("cdi.write", NO_FILES)
 
     assert granted(rig.start()).env.items() >= {**VARIABLES, "NVIDIA_IMEX_CHANNELS": "0"}.items()
 
 
-@pytest.mark.usefixtures("as_on_real_cards", "no_channel")
+@pytest.mark.usefixtures("no_channel")
 def test_a_missing_channel_is_left_out_with_one_warning():
-    rig = Rig("t4").configure(EXTRAS % "[envvar, volume-mounts]").start()
+    rig = as_real("t4").configure(EXTRAS % "[envvar, volume-mounts]").start()
     rig.reconcile()
 
     grant = granted(rig)
@@ -103,9 +103,9 @@ def test_a_missing_channel_is_left_out_with_one_warning():
     assert rig.warnings() == ["ExtraDeviceMissing"]
 
 
-@pytest.mark.usefixtures("as_on_real_cards", "no_channel")
+@pytest.mark.usefixtures("no_channel")
 def test_a_missing_channel_that_is_required_stops_both_apis():
-    rig = Rig("t4:2").configure(
+    rig = as_real("t4:2").configure(
         "imex: {channelIDs: [0], required: true}\ngpus: [{match: {index: 1}, api: device-plugin}]"
     )
     rig.start()
@@ -114,6 +114,7 @@ def test_a_missing_channel_that_is_required_stops_both_apis():
         rig.graph.fitter().common_edits()
     assert not any(unit.healthy for unit in rig.units.get(GPU, ()))
     assert not rig.graph.handout().counter.cards
+    assert not rig.offered()
 
 
 def test_cards_are_named_by_uuid_while_nvml_numbers_them_otherwise():
