@@ -17,9 +17,30 @@ from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.gpus import NvmlGpus
 from adapters.nvml.pci import nvidia_cards_present
 from core.ports.gpus import Gpus
+from tests.nvidia import NvidiaHost
 from tests.nvml.standin import Host
 
 SIMULATED = ("fake_gpu", "nvml")
+"""The back ends that can show all that a simulated machine does."""
+BACK_ENDS = (*SIMULATED, pytest.param("nvidia", marks=pytest.mark.nvidia))
+"""The last is the NVML adapter on NVIDIA's real library, over the pretend kernel module."""
+
+_NO_BLACKWELL = "driver 550 is older than Blackwell"
+_NO_RECOVERY_ACTION = "driver 550 does not say whether a card needs a reset"
+BEYOND_NVIDIA = {
+    "test_usage_follows_the_processes_and_invents_no_memory": _NO_BLACKWELL,
+    "test_variants_of_one_size_stay_distinct": "driver 550 has no +gfx, -me or +me.all profiles",
+    "test_a_driver_that_comes_and_goes_is_found_each_time": "a module that is open cannot be unloaded",
+    "test_vitals_say_as_much_as_each_card_knows": _NO_RECOVERY_ACTION,
+    "test_a_card_can_be_reset_only_while_it_is_let_go_of_and_returns_in_a_new_epoch": _NO_RECOVERY_ACTION,
+}
+"""The cases that need what that driver or the pretend module does not have, each with the reason."""
+DISPUTED = {
+    "test_a_slow_teardown_delays_no_other_card": "NVML makes a card's MIG queries wait for its teardown",
+    "test_a_card_that_denies_mig_queries_costs_only_what_it_denies": "NVML lists no profile without memory",
+    "test_closing_a_card_turns_its_counts_back_unless_it_is_in_persistence_mode": "NVML has no energy of 0",
+}
+"""The cases whose expectation NVIDIA's library contradicts. Each is a fault to be mended."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +58,15 @@ Build = Callable[[str | Sequence[CardSpec]], Rig]
 
 
 def build_rig(kind: str, cards: str | Sequence[CardSpec], folder: Path, cleanup: ExitStack) -> Rig:
-    host = Host(folder, cards, store=MemoryStore() if kind == "nvml" else None)
+    if kind == "nvidia":
+        host = NvidiaHost(folder, cards)
+    else:
+        host = Host(folder, cards, store=MemoryStore() if kind == "nvml" else None)
 
     def open_nvml(impatient: bool = False) -> Gpus:
         return host.gpus(deadlines=Deadlines(card_seconds=1) if impatient else Deadlines())
 
-    if kind == "nvml":
+    if kind != "fake_gpu":
         cleanup.enter_context(host)
         return Rig(host.machine, open_nvml, host.local)
 
@@ -56,8 +80,12 @@ def build_rig(kind: str, cards: str | Sequence[CardSpec], folder: Path, cleanup:
     return Rig(host.machine, open_fake, Path)
 
 
-@pytest.fixture(params=SIMULATED)
+@pytest.fixture(params=BACK_ENDS)
 def build(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Build]:
+    if request.param == "nvidia" and (reason := BEYOND_NVIDIA.get(request.node.originalname)):
+        pytest.skip(reason)
+    if request.param == "nvidia" and (reason := DISPUTED.get(request.node.originalname)):
+        pytest.xfail(reason)
     with ExitStack() as cleanup:
         yield lambda cards: build_rig(request.param, cards, tmp_path, cleanup)
 
@@ -70,13 +98,13 @@ class Reader:
     local: Callable[[str], Path]
 
 
-@pytest.fixture(scope="module", params=[*SIMULATED, pytest.param("real", marks=pytest.mark.real_gpu)])
+@pytest.fixture(scope="module", params=[*BACK_ENDS, pytest.param("real", marks=pytest.mark.real_gpu)])
 def reader(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Reader]:
     with ExitStack() as cleanup:
         if request.param == "real":
             yield Reader(_real_cards(cleanup), Path)
         else:
-            cards = "p4,t4,gb10,a30:2,h100@mig=3g.40gb"
+            cards = f"p4,t4,{'l4' if request.param == 'nvidia' else 'gb10'},a30:2,h100@mig=3g.40gb"
             rig = build_rig(request.param, cards, tmp_path_factory.mktemp("rig"), cleanup)
             yield Reader(rig.open(), rig.local)
 

@@ -11,7 +11,7 @@ SWITCH_BUS_ID = "0000:e0:00.0"
 
 
 class Chip(NamedTuple):
-    """The numbers of nv_arch.h, and the classes of the objects that programs make on it."""
+    """The numbers of nv_arch.h, and the classes of the objects by which its users are found."""
 
     architecture: int
     implementation: int

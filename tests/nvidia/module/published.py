@@ -12,6 +12,8 @@ from .capabilities import capability_minors, capability_names
 from .files import CAPS_MAJOR, CONTROL_MINOR, NVIDIA_MAJOR, UVM_MAJOR
 from .identity import SWITCH_BUS_ID
 
+# The test's own PID namespace stands for the host's, to which Linux gives this number.
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
 _BASIC_NODES = ("null", "zero", "full", "random", "urandom", "tty")
 _PARAMETERS = "ModifyDeviceFiles: 1\nDeviceFileUID: 0\nDeviceFileGID: 0\nDeviceFileMode: 438\n"
 _MAJORS = (
@@ -39,6 +41,8 @@ class PublishedFiles:
         self._add_node("nvidiactl", os.makedev(NVIDIA_MAJOR, CONTROL_MINOR))
         for minor, name in enumerate(("nvidia-uvm", "nvidia-uvm-tools")):
             self._add_node(name, os.makedev(UVM_MAJOR, minor))
+        (self._proc / "self/ns").mkdir(parents=True)
+        (self._proc / "self/ns/pid").symlink_to(_HOST_PID_NAMESPACE)
         self._add_pci_device(("pci0000:e0",), SWITCH_BUS_ID, "0x068000")
         for card in (card.hardware for card in state.cards):
             device = self._add_pci_device(card.pci_path, card.pci_bus_id, "0x030200")

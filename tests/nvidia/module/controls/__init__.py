@@ -1,5 +1,14 @@
 """The controls that the module answers. Any other gets NV_ERR_NOT_SUPPORTED."""
 
-from . import description, health, mig_compute, mig_instances, settings, system, usage
+from . import description, health, mig_compute, mig_instances, settings, system, unpublished, usage
 
-__all__ = ["description", "health", "mig_compute", "mig_instances", "settings", "system", "usage"]
+__all__ = [
+    "description",
+    "health",
+    "mig_compute",
+    "mig_instances",
+    "settings",
+    "system",
+    "unpublished",
+    "usage",
+]

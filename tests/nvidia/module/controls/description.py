@@ -1,6 +1,5 @@
 """The controls that say what a card is, and what it is connected to."""
 
-import ctypes
 from uuid import UUID
 
 from adapters.fake_gpu.faults import Call
@@ -10,9 +9,8 @@ from ..headers import nv
 from ..identity import NVIDIA_VENDOR, SWITCH_BUS_ID, chip_of, pci_address, uuid_in_form
 from ..request import Request, control, fill, require
 
-# The headers leave these two out. They were found by seeing what changes the brand that NVML reports.
+# The headers leave this one out. It was found by seeing what changes the brand that NVML reports.
 _INFO_IS_DATA_CENTRE_CARD = 0x11
-_BRAND_DETAILS = 0x20810108
 
 
 @control("NV2080_CTRL_CMD_GPU_GET_GID_INFO")
@@ -78,7 +76,6 @@ def brand(request, params):
 @control("NV0080_CTRL_CMD_GPU_GET_VGX_CAPS")
 @control("NV0080_CTRL_CMD_GPU_GET_VIRTUALIZATION_MODE")
 @control("NV2080_CTRL_CMD_TIMER_GET_GPU_CPU_TIME_CORRELATION_INFO")
-@control(_BRAND_DETAILS, ctypes.c_uint8 * 992)
 def nothing_special(request, params):
     """NVML needs these to succeed. The zeros that it sends describe a card that is not virtual."""
 

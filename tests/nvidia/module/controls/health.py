@@ -11,10 +11,10 @@ _DEVICE_MEMORY = 2
 
 @control("NV2080_CTRL_CMD_GPU_QUERY_ECC_STATUS", fault=Call.ECC_ERRORS)
 def ecc_errors(request, params):
+    """NVML reads no count from this before Turing, which is the oldest card of the open module."""
     require(request.model.ecc, nv.NV_ERR_NOT_SUPPORTED)
-    for unit in params.units:
-        unit.supported = unit.enabled = unit.scrubComplete = True
     memory = params.units[_DEVICE_MEMORY]
+    memory.supported = memory.enabled = memory.scrubComplete = True
     memory.dbe.count = memory.dbeNonResettable.count = request.card.wear.uncorrected_errors
 
 

@@ -1,4 +1,4 @@
-"""The controls for the compute mode and the time slice."""
+"""The controls for the compute mode, the time slice and persistence mode."""
 
 from adapters.fake_gpu.faults import Call
 from core.cards import ComputeMode, TimeSlice
@@ -57,7 +57,7 @@ def set_time_slice(request, params):
     request.kernel.machine.set_time_slice(request.gpu, _key_of(_time_slices(), params.config.data.timeslice))
 
 
-@control("NV0080_CTRL_CMD_GPU_QUERY_SW_STATE_PERSISTENCE")
+@control("NV0080_CTRL_CMD_GPU_QUERY_SW_STATE_PERSISTENCE", fault=Call.PERSISTENCE_MODE)
 def persistence_mode(request, params):
     state = "ENABLED" if request.card.hardware.persistence_mode else "DISABLED"
     params.swStatePersistence = getattr(nv, f"NV0080_CTRL_GPU_SW_STATE_PERSISTENCE_{state}")

@@ -68,6 +68,11 @@ def uuid_from_id(request, params):
     params.uuidStrLen = fill(params.gpuUuid, uuid_in_form(uuid, binary))
 
 
+@control("NV0000_CTRL_CMD_SYSTEM_GET_FABRIC_STATUS")
+def fabric_manager(request, params):
+    params.fabricStatus = nv.NV0000_CTRL_GET_SYSTEM_FABRIC_STATUS_SKIP
+
+
 def _probed(request: Request) -> tuple[SimulatedCard, ...]:
     return request.kernel.machine.state().cards
 
