@@ -190,3 +190,23 @@ Feature: Health that recovers and explains itself
       When GPU 0 is reset
       And GPU 0 is uncordoned
       Then pod "new" is running
+
+  Rule: A card is offered only while CUDA can start on it
+
+    Scenario: A card waits for its NVSwitch fabric
+      Given a node with the GPUs "h100"
+      When the fabric registration of GPU 0 is in progress
+      Then GPU 0 is withdrawn with "FabricNotReady"
+      When a pod "work" claims 1 GPU
+      Then pod "work" is not scheduled
+      When the fabric registration of GPU 0 is complete
+      Then pod "work" is running
+
+    Scenario: The node steps aside while the GPU Operator replaces its driver
+      Given a node with the GPUs "t4"
+      When the node is labelled "nvidia.com/gpu.deploy.device-plugin=paused-for-driver-upgrade"
+      Then the node is warned with "DriverPaused" that "has closed the driver"
+      When a pod "work" claims 1 GPU
+      Then pod "work" is not scheduled
+      When the node is labelled "nvidia.com/gpu.deploy.device-plugin=true"
+      Then pod "work" is running

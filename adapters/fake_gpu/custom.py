@@ -25,12 +25,9 @@ def _written(pattern: str, in_words: str) -> AfterValidator:
 
 
 _Text = Annotated[str, _written(r"[^\x00-\x1f\x7f]{1,96}", "one line of 1 to 96 characters")]
-_Uuid = Annotated[
-    str,
-    _written(
-        r"GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "like GPU-01234567-89ab-cdef-0123-456789abcdef"
-    ),
-]
+_UUID, _SAMPLE = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "01234567-89ab-cdef-0123-456789abcdef"
+_Uuid = Annotated[str, _written(f"GPU-{_UUID}", f"like GPU-{_SAMPLE}")]
+_Clique = Annotated[str, _written(rf"{_UUID}\.[0-9]{{1,9}}", f"like {_SAMPLE}.1")]
 
 
 class _Strict(BaseModel):
@@ -43,6 +40,7 @@ class _Card(_Strict):
     uuid: _Uuid | None = None
     minor: int | None = Field(None, ge=0, le=254)
     persistence_mode: bool = True
+    clique: _Clique | None = None
     mig: list[str] | None = None
     # These replace the model's own figures.
     product_name: _Text = ""
@@ -92,5 +90,12 @@ def _card(card: _Card, index: int, document: Document) -> CardSpec:
         )
         raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
     figures = {name: getattr(card, name) for name in card.model_fields_set if hasattr(model, name)}
+    if card.clique and not model.reports_fabric:
+        fault = Fault(
+            ("gpus", index, "clique"), f"is set on {card.model}, which reports no fabric", "Remove it"
+        )
+        raise document.refusal(Code.BAD_GPU_SPEC, fault)
     profiles = None if card.mig is None else tuple(profile.strip().lower() for profile in card.mig)
-    return CardSpec(replace(model, **figures), profiles, card.persistence_mode, card.uuid, card.minor)
+    return CardSpec(
+        replace(model, **figures), profiles, card.persistence_mode, card.uuid, card.minor, card.clique
+    )

@@ -67,8 +67,6 @@ def vitals(line: Line) -> Vitals:
 
 
 def _with_mig(card: Card, line: Line) -> Card:
-    if not card.memory_bytes and not card.mig_enabled:
-        return card  # Profiles are named by their share of the memory, or by a driver in MIG mode.
     try:
         line.call(Call.MIG_PROFILES)
         card = replace(card, mig_profiles=line.card.hardware.model.mig_profiles)

@@ -4,14 +4,17 @@ from dataclasses import replace
 
 from adapters.fake_gpu.state import SimulatedCard
 from core.cards import Vitals
+from core.driver_versions import is_older
 
 _OFF_THE_BUS = 79
-_ASK_FOR_A_RESET = frozenset({46, 48, 62, 64, 74, 95, 110, 119, 120, 136, 140, 143})
+_ASK_FOR_A_RESET = frozenset({46, 48, 62, 64, 74, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158})
 _UNCORRECTED = frozenset({48, 94, 95, 140})
 # There is no clock here, so a card is taken to have worked for a while before each Xid.
 _MILLIJOULES_PER_XID = 1_000_000
 
 _VOLTA, _AMPERE = (7, 0), (8, 0)
+# Driver 550 has no recovery action, and NVIDIA's bindings for 560 do not know of one.
+_FIRST_WITH_RECOVERY_ACTION = 565
 
 
 def struck(card: SimulatedCard, number: int, confined: bool) -> SimulatedCard:
@@ -23,6 +26,10 @@ def struck(card: SimulatedCard, number: int, confined: bool) -> SimulatedCard:
         millijoules=card.wear.millijoules + _MILLIJOULES_PER_XID,
     )
     return replace(card, wear=wear, lost=card.lost or number == _OFF_THE_BUS)
+
+
+def has_recovery_action(driver_version: str) -> bool:
+    return not is_older(driver_version, _FIRST_WITH_RECOVERY_ACTION)
 
 
 def vitals_of(card: SimulatedCard) -> Vitals:

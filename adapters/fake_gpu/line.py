@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from adapters.fake_gpu.driver import SimulatedDriver
 from adapters.fake_gpu.faults import Call, Denied, Failure, Fault, Status
+from adapters.fake_gpu.health import has_recovery_action
 from adapters.fake_gpu.state import SimulatedCard
 from core.driver_versions import PROFILES_WITH_MIG_OFF, is_older
 from core.problems import GpuCallFailed, GpuLost, NotSupported
@@ -37,8 +38,10 @@ class Line:
 
     def call(self, call: Call) -> None:
         """Raises, or takes its time, if the call has a fault."""
-        if call is Call.MIG_PROFILES and not self._lists_profiles():
-            raise NotSupported(f"GPU {self.index} lists no MIG profile")
+        if call is Call.MIG_PROFILES:
+            self._require_profiles()
+        if call is Call.RECOVERY_ACTION and not has_recovery_action(self._machine.state().driver_version):
+            raise Denied(self.index, call, Status.INVALID_ARGUMENT)
         if not self.card.faults or not (fault := self._machine.trip(self.uuid, call)):
             return
         if fault.blocks:
@@ -67,10 +70,12 @@ class Line:
         self.call(call)
         self.card = self._machine.change(self.uuid, step)
 
-    def _lists_profiles(self) -> bool:
-        return self.card.mig_enabled or not is_older(
+    def _require_profiles(self) -> None:
+        if not self.card.mig_enabled and is_older(
             self._machine.state().driver_version, PROFILES_WITH_MIG_OFF
-        )
+        ):
+            raise NotSupported(f"GPU {self.index} lists no MIG profile")
+        self.call(Call.MEMORY)  # NVML names profiles by their share of it.
 
     def _wait(self, call: Call, fault: Fault) -> None:
         patience = self._deadline - time.monotonic()

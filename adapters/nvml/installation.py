@@ -5,7 +5,7 @@ from pathlib import Path
 
 from adapters.nvml.files import stamp_of
 from adapters.nvml.kernel import Kernel
-from adapters.nvml.libraries import NVML, find_nvml
+from adapters.nvml.libraries import find_nvml, library_missing
 from adapters.nvml.root import File, Root, Search
 from core.problems import DriverUnavailable
 
@@ -29,13 +29,13 @@ class InstalledDriver:
     def __init__(self, root: Root, kernel: Kernel) -> None:
         self._root = root
         self._kernel = kernel
-        self._nvml: Search[None, File | None] = Search(root, lambda root, _: find_nvml(root))
+        self._nvml: Search[str | None, File | None] = Search(root, find_nvml)
 
     def library(self) -> File:
-        if library := self._nvml.result(None):
+        """Of several, the one that has the kernel module's version."""
+        if library := self._nvml.result(self._kernel.module()[0] or None):
             return library
-        seen_at = "" if self._root.local == self._root.host else f" (mounted at {self._root.local})"
-        raise DriverUnavailable(f"There is no {NVML} under {self._root.host}{seen_at}")
+        raise DriverUnavailable(*library_missing(self._root))
 
     def inspect(self) -> Installation:
         library = self.library().local

@@ -24,30 +24,29 @@ _SUFFIXES = {
     16: "+me.all",
     17: "+gfx",
 }
-# Only the first version of the query answers while MIG is off, and only the second gives a name.
-_FIGURES, _NAMED = 1, 2
+_FIRST_VERSION = 1
 
 
 def read_profiles(device: Device) -> tuple[Profile, ...]:
     """Smallest first."""
-    memory = device.ask("nvmlDeviceGetMemoryInfo")
+    memory = device.call("nvmlDeviceGetMemoryInfo")  # Without it, NVML fails every query about profiles too.
     by_name: dict[str, Profile] = {}
     for index in _INDEXES:
         with suppress(NotSupported, Invalid):
-            if profile := _read(device, index, memory and memory["total"]):
+            if profile := _read(device, index, memory["total"]):
                 by_name.setdefault(profile.name, profile)
     if not by_name:
         raise NotSupported(f"GPU {device.index} lists no MIG profile")
     return tuple(sorted(by_name.values(), key=lambda p: (p.compute_slices, p.memory_slices, p.name)))
 
 
-def _read(device: Device, index: int, card_bytes: int | None) -> Profile | None:
-    info = device.call("nvmlDeviceGetGpuInstanceProfileInfo", index, _FIGURES)
+def _read(device: Device, index: int, card_bytes: int) -> Profile | None:
+    info = device.call("nvmlDeviceGetGpuInstanceProfileInfo", index, _FIRST_VERSION)
     placements = device.call("nvmlDeviceGetGpuInstancePossiblePlacements", info["id"])
     if not placements:
         return None
     return Profile(
-        name=_name(index, info, card_bytes) if card_bytes else _drivers_name(device, index),
+        name=_name(index, info, card_bytes),
         id=info["id"],
         compute_slices=info["sliceCount"],
         memory_slices=placements[0]["size"],
@@ -68,8 +67,3 @@ def _name(index: int, info: dict[str, Any], card_bytes: int) -> str:
     eighths = math.ceil(info["memorySizeMB"] * _MIB * 8 / card_bytes)
     gigabytes = (eighths * math.ceil(card_bytes / _GIB) + 4) // 8
     return f"{info['sliceCount']}g.{gigabytes}gb{_SUFFIXES.get(index, '')}"
-
-
-def _drivers_name(device: Device, index: int) -> str:
-    """A partitioned card may keep its memory size to itself."""
-    return str(device.call("nvmlDeviceGetGpuInstanceProfileInfo", index, _NAMED)["name"]).removeprefix("MIG ")

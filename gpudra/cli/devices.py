@@ -99,6 +99,7 @@ def _describe_partition(partition: Partition) -> dict[str, Any]:
     return {
         "profile": partition.placement.profile.name,
         "uuid": partition.uuid,
+        "whyUnusable": partition.why_unusable,
         "id": partition.instance_id,
         "start": partition.placement.start,
         "memoryBytes": partition.placement.profile.memory_bytes,
@@ -118,7 +119,7 @@ def _rows(gpu: dict[str, Any]) -> Iterator[tuple[str, ...]]:
         gpu["uuid"],
     )
     for mig in gpu["migInstances"]:
-        uuid = mig["uuid"] or "unusable: no single compute instance fills it"
+        uuid = mig["uuid"] or f"unusable: it {mig['whyUnusable']}"
         yield (
             "",
             "",

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from core.cards import FabricState
 from core.problems import BadInput, Code
 from gpudra.cli import options
 from gpudra.hardware import agents_machine
@@ -105,6 +106,16 @@ def lose(gpu: _Gpu, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER) -> N
 
 
 @app.command()
+def fabric(
+    gpu: _Gpu,
+    state: Annotated[FabricState, typer.Argument(help="How far the fabric manager has come with it.")],
+    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+) -> None:
+    """Make a card wait for its NVSwitch fabric, as after a boot, or register it."""
+    agents_machine(plugins_folder).set_fabric(gpu, state)
+
+
+@app.command()
 def wear_out(gpu: _Gpu, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER) -> None:
     """Use up a card's spare memory rows, which no reset brings back. `mend` does."""
     agents_machine(plugins_folder).wear_out(gpu)
@@ -166,6 +177,7 @@ def _describe(card: "SimulatedCard") -> dict[str, Any]:
         "processes": card.all_processes,
         "needsReset": card.wear.needs_reset,
         "wornOut": card.worn_out,
+        "fabric": card.fabric and card.fabric.state.value,
         "faults": list(map(str, card.faults)),
     }
 
@@ -177,6 +189,8 @@ def _describe_instance(mig: "MigInstance") -> dict[str, Any]:
 def _troubles(gpu: dict[str, Any]) -> Iterator[str]:
     flags = {"needsReset": "needs a reset", "wornOut": "worn out", "migSwitchPending": "MIG switch pending"}
     yield from (words for key, words in flags.items() if gpu[key])
+    if gpu["fabric"] not in (None, FabricState.REGISTERED.value):
+        yield f"fabric: {gpu['fabric']}"
     if gpu["processes"]:
         yield f"processes: {gpu['processes']}"
     yield from gpu["faults"]

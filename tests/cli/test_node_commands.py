@@ -5,7 +5,10 @@ import io
 import pytest
 
 from adapters.disk.boot import read_boot_id
+from adapters.fake_gpu.layout import lay_out
+from adapters.fake_gpu.spec import parse_spec
 from core.cards import TimeSlice
+from gpudra import hardware
 from gpudra.hardware import new_machine
 from gpudra.settings import simulation_folder
 
@@ -122,6 +125,24 @@ def test_a_bad_disturbance_is_refused_and_changes_nothing(gpudra, machine, comma
     before = machine.state()
     assert message in gpudra("fake-gpu", *command.split()).refusal()
     assert machine.state() == before
+
+
+def test_only_a_card_that_reports_a_fabric_can_be_made_to_wait_for_it(gpudra, machine):
+    assert "does not report a fabric" in gpudra("fake-gpu", "fabric", "0", "failed").refusal()
+    machine.install(lay_out(parse_spec("h100"), "node"))
+
+    assert gpudra("fake-gpu", "fabric", "0", "in-progress").status == 0
+
+    assert "GPU 0: fabric: in-progress" in gpudra("fake-gpu", "show").out
+
+
+def test_a_custom_card_can_be_in_a_clique_if_it_has_a_fabric(gpudra, tmp_path):
+    clique = "01234567-89ab-cdef-0123-456789abcdef.3"
+    (tmp_path / "cards.yaml").write_text(f"gpus: [{{model: b200, clique: {clique}}}]")
+    assert hardware.read_spec("cards.yaml")[0].clique == clique
+    for card, why in (f"t4, clique: {clique}", "reports no fabric"), ("b200, clique: one", "must be like"):
+        (tmp_path / "cards.yaml").write_text(f"gpus: [{{model: {card}}}]")
+        assert why in gpudra("devices", "--fake-gpus", "cards.yaml").refusal()
 
 
 def test_fake_gpu_with_no_agent_says_where_it_looked(gpudra, tmp_path):

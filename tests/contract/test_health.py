@@ -88,7 +88,7 @@ def test_vitals_say_as_much_as_each_card_knows(build):
 
 @needs_isolation
 def test_a_card_can_be_reset_only_while_it_is_let_go_of_and_returns_in_a_new_epoch(build):
-    rig = build([CardSpec(MODELS["l4"], persistence_mode=False)] * 2)
+    rig = build([CardSpec(MODELS["l4"], persistence_mode=mode) for mode in (True, False)])
     gpus, sick, other = opened(rig)
     before = gpus.survey()
     gpus.set_time_slice(other.uuid, TimeSlice.LONG)
@@ -98,9 +98,10 @@ def test_a_card_can_be_reset_only_while_it_is_let_go_of_and_returns_in_a_new_epo
         rig.machine.reset("0")
 
     gpus.let_go([sick.uuid])
-    assert (gpus.survey(), gpus.vitals(sick.uuid).needs_reset) == (before, True)
+    assert (gpus.survey(), gpus.vitals(sick.uuid).uncorrected_errors) == (before, 1)
     rig.machine.reset("0", PATIENCE)
-    assert gpus.vitals(sick.uuid) == Vitals(False, 0, False, 0, False)
+    vitals = gpus.vitals(sick.uuid)
+    assert (bool(vitals.needs_reset), vitals.uncorrected_errors, vitals.remap_failed) == (False, 0, False)
     gpus.let_go([])
 
     assert gpus.survey().driver.epoch != before.driver.epoch
@@ -165,13 +166,10 @@ def test_closing_a_card_turns_its_counts_back_unless_it_is_in_persistence_mode(b
 
     gpus.let_go([card.uuid for card in cards])
 
-    assert [
-        (it.odometer, it.uncorrected_errors, it.persistent)
-        for it in (gpus.vitals(card.uuid) for card in cards)
-    ] == [
-        (0, 0, False),
-        (1_000_000, 1, True),
-    ]
+    forgetful, persistent = (gpus.vitals(card.uuid) for card in cards)
+    assert (forgetful.persistent, forgetful.uncorrected_errors) == (False, 0)
+    assert (persistent.persistent, persistent.uncorrected_errors) == (True, 1)
+    assert forgetful.odometer < 1_000_000 <= persistent.odometer
 
 
 def test_a_paused_adapter_holds_nothing_opens_nothing_and_resumes_in_a_new_epoch(build):

@@ -8,6 +8,7 @@ import pytest
 from core.cards import Vitals, Xid
 from core.mig import Placement
 from core.problems import GpuCallFailed, Unreachable
+from gpudra import hardware
 
 from .standin import Status
 from .standin.kernel_files import CAPS_MAJOR
@@ -44,6 +45,17 @@ def test_a_driver_without_events_or_health_queries_leaves_cards_usable(make_host
     (card,) = gpus.survey().cards
 
     assert (card.monitored, gpus.vitals(card.uuid)) == (False, Vitals(persistent=True))
+
+
+def test_driver_550_does_not_say_whether_a_card_needs_a_reset_through_either_adapter(make_host):
+    host = make_host("h100")
+    host.machine.load_driver("550.163.01")
+    host.install("550.163.01")
+    host.machine.xid("0", 48)
+
+    for gpus in host.gpus(), hardware.simulated_gpus(host.machine):
+        vitals = gpus.vitals(gpus.survey().cards[0].uuid)
+        assert (vitals.needs_reset, vitals.uncorrected_errors) == (None, 1)
 
 
 def test_a_card_that_fails_every_query_has_not_answered(make_host):

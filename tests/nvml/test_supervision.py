@@ -22,7 +22,8 @@ from core.problems import Code, DriverUnavailable, GpuCallFailed, GpuLost
 from tests.harness.waiting import wait_for
 
 from .conftest import MakeHost
-from .standin import CRASH, HANG, Host, Status, needs_isolation
+from .standin import CRASH, HANG, Host, Status, compiled, needs_isolation
+from .standin.roots import link, put
 
 pytestmark = needs_isolation
 
@@ -306,6 +307,13 @@ def test_reinstalling_the_library_replaces_the_child_without_letting_go(host: Ho
 
     assert holder_of(host, 2) != before
     assert still_tuned(host)
+
+
+def test_of_two_drivers_side_by_side_the_one_of_the_running_module_is_loaded(host: Host) -> None:
+    put(host.root / "usr/lib64/libnvidia-ml.so.535.261.03", compiled.nvml())
+    link(host.root / "usr/lib64/libnvidia-ml.so.1", "libnvidia-ml.so.535.261.03")
+
+    assert host.gpus().survey().driver.version == "580.95.05"
 
 
 def test_a_library_that_is_only_relabelled_disturbs_nothing(host: Host) -> None:

@@ -8,6 +8,7 @@ from adapters.k8s.api import NODE, SLICE
 from adapters.k8s.devices import decode_device
 from adapters.k8s.orders import clear_key, cordon_key
 from adapters.k8s.reports import read_report
+from core.cards import FabricState
 from core.report import CardReport
 from gpudra.embedded_node import EmbeddedNode
 from gpudra.scenarios.live_host import refused
@@ -16,6 +17,11 @@ from gpudra.scenarios.world import World
 
 _GPU = r"GPU (?P<gpu>\d+)"
 _FAILURES = {"fails": "error", "hangs": "hang", "is not supported": "not-supported", "is busy": "in-use"}
+_REGISTRATIONS = {
+    "in progress": FabricState.IN_PROGRESS,
+    "failed": FabricState.FAILED,
+    "complete": FabricState.REGISTERED,
+}
 _FAILING = parsers.re(
     rf'the call "(?P<call>[^"]+)" of {_GPU} (?P<how>{"|".join(_FAILURES)})(?: (?P<times>\d+) times?)?'
 )
@@ -42,6 +48,12 @@ def _reset(world: World, gpu: str) -> None:
 def _wear_out(world: World, gpu: str) -> None:
     """Simulated cards only. It runs out of spare memory rows, until it is mended."""
     only_host(world).machine.wear_out(gpu)
+
+
+@when(parsers.re(f"the fabric registration of {_GPU} is (?P<state>in progress|failed|complete)"))
+def _fabric(world: World, gpu: str, state: str) -> None:
+    """Simulated cards only. As the fabric manager of an NVSwitch board does after a boot."""
+    only_host(world).machine.set_fabric(gpu, _REGISTRATIONS[state])
 
 
 @given(_FAILING)

@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adapters.fake_gpu.faults import Denied
+from adapters.fake_gpu.health import has_recovery_action
 from adapters.fake_gpu.machine import Machine
 from adapters.fake_gpu.state import MachineState
 from core.problems import GpuLost, NotSupported
 
 from .faults import suffer
 from .mig import Handle, MigCalls
-from .nvml import COMPUTE_MODES, QUERIES, Fails, Status, numbers, text
+from .nvml import COMPUTE_MODES, QUERIES, Fails, Status, field_value, numbers, text
 from .smi import nvidia_smi
 
 CRASH, HANG = -1, -2
@@ -214,6 +215,8 @@ class Driver:
             if args[0] & _XID_EVENTS:
                 client.heard.setdefault(call.card, state.xid_count)
             return b""
+        if call.name == "GetFieldValues" and not has_recovery_action(state.driver_version):
+            return field_value(args[0], Status.INVALID_ARGUMENT)
         if call.name == "SetComputeMode":
             self._machine.set_compute_mode(uuid, COMPUTE_MODES[args[0]])
             return b""

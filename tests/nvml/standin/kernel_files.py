@@ -6,10 +6,8 @@ from pathlib import Path
 from adapters.fake_gpu.state import Hardware, MachineState
 
 from .nvml import SWITCH_BUS_ID
-from .roots import link, put
+from .roots import CAPS_MAJOR, UVM_MAJOR, link, put
 
-UVM_MAJOR = 508
-CAPS_MAJOR = 511
 HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 

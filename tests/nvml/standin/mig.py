@@ -75,7 +75,6 @@ class MigCalls:
         calls = {
             "SetMigMode": self._set_mode,
             "GetGpuInstanceProfileInfo": self._profile_info,
-            "GetGpuInstanceProfileInfoV": self._named_profile_info,
             "GetGpuInstancePossiblePlacements_v2": self._placements,
             "GetGpuInstances": self._instances,
             "CreateGpuInstanceWithPlacement": self._create_instance,
@@ -130,11 +129,6 @@ class MigCalls:
 
     def _profile_info(self, index: int) -> bytes:
         return struct.pack("10IQ", *_figures(self._profile_at(index)))
-
-    def _named_profile_info(self, index: int) -> bytes:
-        supported(self.card.mig_enabled)
-        profile = self._profile_at(index)
-        return struct.pack("11IQ96s", 0x02000098, *_figures(profile), f"MIG {profile.name}".encode())
 
     def _placements(self, profile_id: int) -> bytes:
         profile = self._profile(profile_id)

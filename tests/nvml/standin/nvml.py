@@ -145,7 +145,11 @@ def _known(value: int | None) -> int:
 def _field(card: SimulatedCard, field: int) -> bytes:
     action = vitals_of(card).needs_reset if field == _RECOVERY_ACTION else None
     status = Status.NOT_SUPPORTED if action is None else Status.SUCCESS
-    return struct.pack("2I2q2IQ", field, 0, 0, 0, _UNSIGNED_INT, status, action or 0)
+    return field_value(field, status, action or 0)
+
+
+def field_value(field: int, status: Status, value: int = 0) -> bytes:
+    return struct.pack("2I2q2IQ", field, 0, 0, 0, _UNSIGNED_INT, status, value)
 
 
 def _ecc_errors(card: SimulatedCard, uncorrected: int, for_life: int) -> bytes:

@@ -23,7 +23,7 @@ def nvidia_smi(machine: Machine, args: list[str]) -> tuple[int, str]:
         return 9, "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n"
     except GpuLost:
         known = any(card.hardware.uuid in args for card in machine.state().cards)
-        return (15, "GPU is lost.\n") if known else (6, "No devices were found\n")
+        return (255, "Problem with GPU: GPU is lost.\n") if known else (6, "No devices were found\n")
 
 
 def _compute_policy(machine: Machine, args: list[str]) -> tuple[int, str]:
