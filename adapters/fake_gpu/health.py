@@ -36,10 +36,11 @@ def vitals_of(card: SimulatedCard) -> Vitals:
     """Older cards say less, and the oldest nothing at all about having been reset."""
     model, wear = card.hardware.model, card.wear
     remaps_rows = model.ecc and model.compute_capability >= _AMPERE and not card.mig_instances
+    # NVML never gives an energy count of 0.
     return Vitals(
         needs_reset=wear.needs_reset if model.compute_capability >= _AMPERE else None,
         uncorrected_errors=wear.uncorrected_errors if model.ecc else None,
         remap_failed=card.worn_out if remaps_rows else None,
-        odometer=wear.millijoules if model.compute_capability >= _VOLTA else None,
+        odometer=max(wear.millijoules, 1) if model.compute_capability >= _VOLTA else None,
         persistent=card.hardware.persistence_mode,
     )

@@ -5,11 +5,12 @@ Ending the card's process cures all three, and touches no other card.
 """
 
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -87,6 +88,7 @@ class CardSupervisor:
         self._let_go = let_go
         self._description = Description(context.kernel, context.partitioner)
         self._opening = threading.Lock()
+        self._repartitioning = threading.Lock()
         self._holding = threading.Lock()
         self._retired = False
         self._thread = ThreadPoolExecutor(1, f"nvml-{address}")
@@ -100,18 +102,23 @@ class CardSupervisor:
 
     def call(self, operation: Callable[[Device], _Result]) -> _Result:
         """A card that has been let go of is opened for the operation, and closed again."""
-        if session := self.session:
+        return self._in_session(lambda session: operation(session.device()))
+
+    def repartition(self, operation: Callable[[Device], _Result]) -> _Result:
+        """NVML makes queries about MIG wait for such a change, so the card is not examined meanwhile."""
+
+        def then_describe(session: Session) -> _Result:
             try:
-                return self._operate(session, operation)
-            except Crashed as error:
-                self._drop(session, error)
-        with self._opening:
-            if fault := self.fault:
-                raise fault.error.with_traceback(None)
-            if session := self.session:
-                return self._operate(session, operation)
-            with self._opened() as session:
-                return self._operate(session, operation)
+                return operation(session.device())
+            finally:
+                # During the next change, a survey must not show a partition that this one has destroyed.
+                if session.child.alive and not isinstance(sys.exception(), Hung):
+                    with suppress(GpudraError):
+                        self._describe(session)
+
+        self._require_sound()
+        with self._repartitioning:
+            return self._in_session(then_describe)
 
     def close_if_let_go(self) -> None:
         if self.uuid in self._let_go() and (session := self._hold(None)):
@@ -124,9 +131,29 @@ class CardSupervisor:
         if session := self._hold(None):
             session.child.end()
 
+    def _in_session(self, operation: Callable[[Session], _Result]) -> _Result:
+        if session := self.session:
+            try:
+                return self._operate(session, operation)
+            except Crashed as error:
+                self._drop(session, error)
+        self._require_sound()  # A retry of a faulty card may be holding the lock.
+        with self._opening:
+            self._require_sound()
+            if session := self.session:
+                return self._operate(session, operation)
+            with self._opened() as session:
+                return self._operate(session, operation)
+
+    def _require_sound(self) -> None:
+        if fault := self.fault:
+            raise fault.error.with_traceback(None)
+
     def _examine(self) -> None:
+        if not self._repartitioning.acquire(blocking=False):
+            return
         try:
-            # The process may have been ended meanwhile, to close the card.
+            # Asked twice, since the process may have been ended meanwhile in order to close the card.
             if self._needs_examining() and not self._still_answers() and self._needs_examining():
                 with self._opening, self._opened():
                     pass
@@ -134,6 +161,8 @@ class CardSupervisor:
             raise
         except GpudraError:
             pass  # It is in `fault`.
+        finally:
+            self._repartitioning.release()
 
     def _needs_examining(self) -> bool:
         if fault := self.fault:
@@ -200,10 +229,10 @@ class CardSupervisor:
         self.card = replace(card, monitored=session.events.register(device, card))
         session.events.forward_to(self._context.inbox)
 
-    def _operate(self, session: Session, operation: Callable[[Device], _Result]) -> _Result:
+    def _operate(self, session: Session, operation: Callable[[Session], _Result]) -> _Result:
         session.index = self.index
         try:
-            return operation(session.device())
+            return operation(session)
         except (GpuLost, Hung) as error:
             self._blame(session, error)
             raise

@@ -98,7 +98,7 @@ class NvmlGpus:
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
         seconds = self._deadlines.start_seconds  # The driver may reset the card, which then boots again.
-        self._supervisor.on_card(
+        self._supervisor.repartition(
             uuid, lambda device: self._partitioner.set_mode(device.allowing(seconds), uuid, enabled)
         )
 
@@ -107,14 +107,14 @@ class NvmlGpus:
 
     def create_partition(self, uuid: str, placement: Placement) -> Partition:
         try:
-            return self._supervisor.on_card(
+            return self._supervisor.repartition(
                 uuid, lambda device: self._partitioner.create(device, uuid, placement)
             )
         except (GpuCallFailed, NotSupported) as error:
             raise PartitionFailed(placement, error.problem.cause) from error
 
     def destroy_partition(self, uuid: str, placement: Placement) -> None:
-        self._supervisor.on_card(uuid, lambda device: self._partitioner.destroy(device, uuid, placement))
+        self._supervisor.repartition(uuid, lambda device: self._partitioner.destroy(device, uuid, placement))
 
     def xids(self, timeout_seconds: float) -> Sequence[Xid]:
         return self._inbox.take(timeout_seconds)

@@ -45,14 +45,11 @@ class Supervisor:
             return self._survey()
 
     def on_card(self, uuid: str, operation: Callable[[Device], _Result]) -> _Result:
-        """Waits for a survey only if the card is unknown or its driver has gone."""
-        if card := self._card_with(uuid):
-            with suppress(DriverUnavailable):
-                return card.call(operation)
-        self.survey()
-        if card := self._card_with(uuid):
-            return card.call(operation)
-        raise GpuLost(f"The driver knows no GPU {uuid}")
+        return self._with_card(uuid, lambda card: card.call(operation))
+
+    def repartition(self, uuid: str, operation: Callable[[Device], _Result]) -> _Result:
+        """Like `on_card`, for an operation that changes the card's MIG mode or its partitions."""
+        return self._with_card(uuid, lambda card: card.repartition(operation))
 
     def let_go(self, uuids: Collection[str]) -> None:
         self._let_go = frozenset(uuids)
@@ -73,7 +70,17 @@ class Supervisor:
         with self._surveying:
             self._start_afresh()
 
-    def _card_with(self, uuid: str) -> CardSupervisor | None:
+    def _with_card(self, uuid: str, use: Callable[[CardSupervisor], _Result]) -> _Result:
+        """Waits for a survey only if the card is unknown or its driver has gone."""
+        if card := self._find(uuid):
+            with suppress(DriverUnavailable):
+                return use(card)
+        self.survey()
+        if card := self._find(uuid):
+            return use(card)
+        raise GpuLost(f"The driver knows no GPU {uuid}")
+
+    def _find(self, uuid: str) -> CardSupervisor | None:
         self._context.launcher.require_running()
         # A card that has moved to another address is still known, as lost, at its old one.
         matching = (card for card in self._cards if card.uuid == uuid)

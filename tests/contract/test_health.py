@@ -81,8 +81,8 @@ def test_vitals_say_as_much_as_each_card_knows(build):
         Vitals(None, 1, None, 1_000_000, True),
         Vitals(True, None, None, 1_000_000, True),
         Vitals(True, 1, False, 1_000_000, True),
-        Vitals(False, 0, True, 0, True),
-        Vitals(False, 0, None, 0, True),
+        Vitals(False, 0, True, 1, True),
+        Vitals(False, 0, None, 1, True),
     ]
 
 

@@ -195,6 +195,20 @@ def test_a_slow_teardown_delays_no_other_card(build):
     assert (teardown.result(), list(gpus.partitions(slow.uuid))) == (None, [])
 
 
+def test_a_survey_during_a_slow_change_shows_every_change_before_it(build):
+    rig = build("h100@mig=3g.40gb/2g.20gb")
+    gpus, card = opened(rig)
+    gpus.destroy_partition(card.uuid, card.partitions[0].placement)
+    rig.machine.fail("0", "destroy-gpu-instance", "stall", seconds=12)
+
+    with ThreadPoolExecutor() as threads:
+        teardown = threads.submit(gpus.destroy_partition, card.uuid, card.partitions[1].placement)
+        wait_for(lambda: not rig.machine.card("0").mig_instances[0].computes, "the first step", interval=0.01)
+        assert [it.placement for it in gpus.survey().cards[0].partitions] == [card.partitions[1].placement]
+        assert not teardown.done()
+        rig.machine.mend("0")
+
+
 def test_a_partition_comes_with_its_cards_node_and_its_own_two_capabilities(build):
     rig = build("t4,h100@mig=3g.40gb/1g.10gb")
     gpus, _, card = opened(rig)

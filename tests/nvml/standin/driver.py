@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +45,7 @@ class _Client:
     """The cards that opened when NVML started, in the order in which it numbers them."""
     heard: dict[int, int] = field(default_factory=dict)
     """For each card in its event set, the number of the next Xid that it may hear."""
+    mig_lock: threading.Lock = field(default_factory=threading.Lock)
 
     def next_event(self, state: MachineState) -> bytes | None:
         for number, xid in enumerate(state.xids, state.xid_count - len(state.xids)):
@@ -127,7 +128,8 @@ class Driver:
         if call.name == "EventSetWait_v2":  # One is always under way, so `calls` and "*" leave it out.
             return self._faults.get((call.name, None)) or self._await_event(call.pid, int(args[0]) / 1000)
         try:
-            self._meet_faults(call, args)
+            with self._turn(call):
+                self._meet_faults(call, args)
             if call.name == "InitWithFlags":
                 return Status.SUCCESS, self._start(call.pid, args, line)
             with self._lock:
@@ -139,6 +141,12 @@ class Driver:
             return Status[denial.status.name], b""
         except NotSupported:
             return Status.NOT_SUPPORTED, b""
+
+    def _turn(self, call: Call) -> AbstractContextManager[object]:
+        """In one process, NVML's calls about partitions wait for each other."""
+        client = self._clients.get(call.pid)
+        is_about_partitions = "Instance" in call.name or "MigDevice" in call.name
+        return client.mig_lock if client and is_about_partitions else nullcontext()
 
     def _meet_faults(self, call: Call, args: list[str]) -> None:
         self.calls.append(call)
