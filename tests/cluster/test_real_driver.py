@@ -43,7 +43,7 @@ def test_nvidia_smi_in_each_pod_lists_exactly_that_pods_card(host, real, tmp_pat
     image = real.node.load_glibc_image()
     (config := tmp_path / "config.yaml").write_text(CONFIG)
     real.start_agent(
-        *host.flags, f"--config={config}", "--device-list-strategy=cdi-cri", wrapper=host.wrapper
+        *host.flags, f"--config={config}", wrapper=host.wrapper
     )
     wait_for(lambda: real.allocatable() == {"nvidia.com/gpu": 1}, "the device plugin's card")
     pods = {

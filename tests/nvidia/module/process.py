@@ -1,6 +1,7 @@
 """The process that is calling the module, as the kernel sees it."""
 
 import ctypes
+import errno
 import fcntl
 import os
 import re
@@ -18,11 +19,14 @@ class Process:
     pid: int
 
     def copy_in(self, address: int, layout: Any) -> Any:
-        with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:  # noqa: PTH123
-            return layout.from_buffer_copy(os.pread(memory.fileno(), ctypes.sizeof(layout), address))
+        with Path(f"/proc/{self.pid}/mem").open("rb", buffering=0) as memory:
+            data = os.pread(memory.fileno(), ctypes.sizeof(layout), address)
+        if len(data) < ctypes.sizeof(layout):
+            raise OSError(errno.EFAULT, "the process is ending, or gave a bad address")
+        return layout.from_buffer_copy(data)
 
     def copy_out(self, address: int, value: Any) -> None:
-        with open(f"/proc/{self.pid}/mem", "wb", buffering=0) as memory:  # noqa: PTH123
+        with Path(f"/proc/{self.pid}/mem").open("wb", buffering=0) as memory:
             os.pwrite(memory.fileno(), bytes(value), address)
 
     @property
@@ -63,17 +67,11 @@ class Process:
     def sockets(self) -> dict[int, int]:
         """Return the inode of each socket that it has open, by descriptor."""
         found = {}
-        try:
-            descriptors = list(Path(f"/proc/{self.pid}/fd").iterdir())
-        except OSError:
-            return found
-        for descriptor in descriptors:
-            try:
-                target = str(descriptor.readlink())
-            except OSError:
-                continue
-            if target.startswith("socket:"):
-                found[int(descriptor.name)] = int(target.removeprefix("socket:").strip("[]"))
+        with suppress(OSError):
+            for descriptor in Path(f"/proc/{self.pid}/fd").iterdir():
+                with suppress(FileNotFoundError):
+                    if inode := re.fullmatch(r"socket:\[(\d+)]", str(descriptor.readlink())):
+                        found[int(descriptor.name)] = int(inode[1])
         return found
 
 

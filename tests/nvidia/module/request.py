@@ -1,15 +1,13 @@
 """One call to the resource manager, and the tables of the functions that answer it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from adapters.fake_gpu.faults import Call, Denied, Failure, Status
+from adapters.fake_gpu.faults import Call, Failure
 from adapters.fake_gpu.models import Model
 from adapters.fake_gpu.state import MigInstance, SimulatedCard
-from core.problems import GpuLost, NotSupported
 
 from .headers import nv
 from .kernel import Kernel, Resource
@@ -21,14 +19,6 @@ _STATUS_OF_FAILURE = {
     Failure.NO_PERMISSION: "NV_ERR_INSUFFICIENT_PERMISSIONS",
     Failure.IN_USE: "NV_ERR_STATE_IN_USE",
 }
-_STATUS_OF_DENIAL = {
-    Status.IN_USE: "NV_ERR_STATE_IN_USE",
-    Status.INVALID_ARGUMENT: "NV_ERR_INVALID_ARGUMENT",
-    Status.INSUFFICIENT_RESOURCES: "NV_ERR_INSUFFICIENT_RESOURCES",
-    Status.NOT_FOUND: "NV_ERR_INVALID_ARGUMENT",
-}
-
-Step = Callable[[SimulatedCard], SimulatedCard]
 
 
 class Refused(Exception):
@@ -65,14 +55,8 @@ class Request:
         if failure := self.kernel.meet_fault(self.gpu, call):
             raise Refused(getattr(nv, _STATUS_OF_FAILURE[failure]))
 
-    def change(self, step: Step) -> SimulatedCard:
-        with _as_refusals():
-            return self.kernel.machine.change(self.gpu, step)
-
-    def rehearse(self, step: Step, card: SimulatedCard) -> SimulatedCard:
-        """Refuse a step as `change` would, but change nothing."""
-        with _as_refusals():
-            return step(card)
+    def change(self, step: Callable[[SimulatedCard], SimulatedCard]) -> SimulatedCard:
+        return self.kernel.machine.change(self.gpu, step)
 
     def subscription(self, kind: int) -> Resource | None:
         """Return the subscription of this class that was made through the same device object."""
@@ -102,18 +86,6 @@ class Request:
 
     def _all_of(self, kind: int) -> list[Resource]:
         return [resource for resource in self.kernel.live_resources() if resource.kind == kind]
-
-
-@contextmanager
-def _as_refusals() -> Iterator[None]:
-    try:
-        yield
-    except Denied as denial:
-        raise Refused(getattr(nv, _STATUS_OF_DENIAL[denial.status])) from None
-    except NotSupported:
-        raise Refused(nv.NV_ERR_NOT_SUPPORTED) from None
-    except GpuLost:
-        raise Refused(nv.NV_ERR_GPU_IS_LOST) from None
 
 
 Answer = Callable[[Request, Any], None]

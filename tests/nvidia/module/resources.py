@@ -5,7 +5,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from . import controls
+from adapters.fake_gpu.faults import Denied, Status
+from core.problems import GpuLost, NotSupported
+
+from . import controls  # noqa: F401 (Importing it fills CONTROLS.)
 from .classes import classes
 from .files import OpenFile
 from .headers import nv
@@ -13,7 +16,12 @@ from .kernel import Kernel, Resource
 from .process import Process
 from .request import CONTROLS, Control, Refused, Request, require
 
-assert controls, "importing it fills CONTROLS"
+_STATUS_OF_DENIAL = {
+    Status.IN_USE: "NV_ERR_STATE_IN_USE",
+    Status.INVALID_ARGUMENT: "NV_ERR_INVALID_ARGUMENT",
+    Status.INSUFFICIENT_RESOURCES: "NV_ERR_INSUFFICIENT_RESOURCES",
+    Status.NOT_FOUND: "NV_ERR_INVALID_ARGUMENT",
+}
 
 
 def allocate(kernel: Kernel, file: OpenFile, caller: Process, call: Any) -> None:
@@ -81,8 +89,15 @@ def _find(kernel: Kernel, client: int, handle: int) -> Resource:
 
 
 def _status_of(call: Callable[[], None]) -> int:
+    """Run a call, and turn what it or the simulated machine refuses into the module's status."""
     try:
         call()
     except Refused as refusal:
         return refusal.status
+    except Denied as denial:
+        return getattr(nv, _STATUS_OF_DENIAL[denial.status])
+    except NotSupported:
+        return nv.NV_ERR_NOT_SUPPORTED
+    except GpuLost:
+        return nv.NV_ERR_GPU_IS_LOST
     return nv.NV_OK

@@ -10,6 +10,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from core.problems import DriverUnavailable, GpuLost
+
 from .files import OpenFile
 from .ioctls import ioctl
 from .kernel import Kernel
@@ -24,7 +26,8 @@ class Server:
 
     def __init__(self, kernel: Kernel, path: Path) -> None:
         self._kernel = kernel
-        self._threads = ThreadPoolExecutor(_MOST_THREADS, "pretend-nvidia")
+        self._file_threads = ThreadPoolExecutor(_MOST_THREADS, "pretend-nvidia-file")
+        self._call_threads = ThreadPoolExecutor(_MOST_THREADS, "pretend-nvidia-call")
         self._bugs: list[BaseException] = []
         self._connections: set[socket.socket] = set()
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -35,7 +38,7 @@ class Server:
         self._acceptor.start()
 
     def stop(self) -> None:
-        """Raises the first bug in the module, which its caller saw only as EIO."""
+        """End every call, and raise the first bug in the module, which its caller saw only as EIO."""
         self._kernel.stopping.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._acceptor.join()
@@ -43,7 +46,8 @@ class Server:
         for connection in list(self._connections):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
-        self._threads.shutdown()
+        self._file_threads.shutdown()
+        self._call_threads.shutdown()
         if self._bugs:
             raise self._bugs[0]
 
@@ -52,7 +56,7 @@ class Server:
             while True:
                 connection, _ = self._listener.accept()
                 self._connections.add(connection)
-                self._start(self._serve, connection)
+                self._file_threads.submit(self._serve, connection).add_done_callback(self._note_bug)
 
     def _serve(self, connection: socket.socket) -> None:
         """The first request opens the node, and each later one is an ioctl on it."""
@@ -65,15 +69,13 @@ class Server:
                 file = _answer(answer, partial(self._kernel.open, connection, device, inode))
             while file and (request := _receive(connection)):
                 answer, command, address = request
-                self._start(_answer, answer, partial(ioctl, self._kernel, file, caller, command, address))
+                call = partial(ioctl, self._kernel, file, caller, command, address)
+                self._call_threads.submit(_answer, answer, call).add_done_callback(self._note_bug)
         finally:
             if file:
                 self._kernel.close(file)
             self._connections.discard(connection)
             connection.close()
-
-    def _start(self, work: Callable[..., object], *args: object) -> None:
-        self._threads.submit(work, *args).add_done_callback(self._note_bug)
 
     def _note_bug(self, done: Future) -> None:
         if bug := done.exception():
@@ -94,6 +96,8 @@ def _answer(answer: socket.socket, call: Callable[[], OpenFile | None]) -> OpenF
         result, error = call(), 0
     except OSError as failure:
         error = failure.errno
+    except (GpuLost, DriverUnavailable):
+        pass  # The card or the module went in the middle of the call.
     finally:
         with answer, suppress(ConnectionError):
             answer.send(_ANSWER.pack(error))

@@ -41,7 +41,7 @@ def create(request, params):
     for number, entry in enumerate(params.execPartInfo[: params.execPartCount]):
         slices = _with_size(request, entry.computeSize).compute_slices
         step = partial(mig.create_compute_instance, instance_id=instance_id, slices=slices)
-        card = request.rehearse(step, card) if params.bQuery else request.change(step)
+        card = step(card) if params.bQuery else request.change(step)
         params.execPartId[number] = card.instance(instance_id).computes[-1].id
 
 

@@ -1,4 +1,4 @@
-"""The simulated cards, held against what NVIDIA's real library makes of the same hardware."""
+"""The NVML adapter on NVIDIA's real library, in the cases that the contract cannot put to driver 550."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -11,6 +11,7 @@ from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from adapters.fake_gpu.spec import parse_spec
 from core.cards import Fabric, FabricState
+from core.problems import DriverUnavailable
 
 from .module.identity import can_drive
 
@@ -64,3 +65,22 @@ def test_vitals_follow_the_cards_wear_but_this_driver_never_asks_for_a_reset(hos
     assert [it.uncorrected_errors for it in vitals[1:]] == [1, None, 1]
     assert [it.remap_failed for it in vitals] == [None, None, None, True]
     assert [it.odometer for it in vitals] == [None, 1_000_000, 1_000_000, 1_000_000]
+
+
+def test_a_driver_that_is_replaced_during_a_pause_is_named_at_each_stage_and_then_taken_up(host_with):
+    host = host_with("t4")
+    gpus = host.gpus()
+    before = gpus.survey()
+    assert gpus.pause()
+    assert host.holders() == {}
+    host.machine.unload_driver()
+    gpus.resume()
+
+    with pytest.raises(DriverUnavailable, match="Driver Not Loaded"):
+        gpus.survey()
+    host.machine.load_driver("560.35.03")
+    with pytest.raises(DriverUnavailable, match=r"560\.35\.03|version mismatch"):
+        gpus.survey()
+    host.machine.load_driver(before.driver.version)
+
+    assert gpus.survey().cards == before.cards
