@@ -42,9 +42,7 @@ def pod(name, image, container):
 def test_nvidia_smi_in_each_pod_lists_exactly_that_pods_card(host, real, tmp_path):
     image = real.node.load_glibc_image()
     (config := tmp_path / "config.yaml").write_text(CONFIG)
-    real.start_agent(
-        *host.flags, f"--config={config}", wrapper=host.wrapper
-    )
+    real.start_agent(*host.flags, f"--config={config}", wrapper=host.wrapper)
     wait_for(lambda: real.allocatable() == {"nvidia.com/gpu": 1}, "the device plugin's card")
     pods = {
         "claiming": (CLAIMING, "1"),

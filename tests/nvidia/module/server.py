@@ -16,6 +16,7 @@ from .files import OpenFile
 from .ioctls import ioctl
 from .kernel import Kernel
 from .process import Process
+from .resources import known_controls
 
 _REQUEST, _ANSWER, _CREDENTIALS = struct.Struct("QQ"), struct.Struct("i"), struct.Struct("iII")
 _MOST_THREADS = 1024
@@ -25,6 +26,7 @@ class Server:
     """Each open file and each call has a thread, so that one which hangs holds up no other."""
 
     def __init__(self, kernel: Kernel, path: Path) -> None:
+        known_controls()  # The headers may have to be fetched, which no caller's deadline should pay for.
         self._kernel = kernel
         self._file_threads = ThreadPoolExecutor(_MOST_THREADS, "pretend-nvidia-file")
         self._call_threads = ThreadPoolExecutor(_MOST_THREADS, "pretend-nvidia-call")
