@@ -1,4 +1,4 @@
-"""Reads the snapshot for `status` and `doctor`: one list of each kind, and of pods only the agents'."""
+"""Reads the snapshot for `status` and `doctor`: one list of each kind, and of pods only a few by label."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -16,6 +16,7 @@ from adapters.k8s.api import (
     Api,
     Json,
     Kind,
+    Labels,
     NotFound,
     dig,
     ref_of,
@@ -25,6 +26,7 @@ from adapters.k8s.devices import decode_device
 from adapters.k8s.reports import read_report
 from adapters.k8s.requests import decode_class
 from core.devices import DRIVER_NAME, Device
+from core.fleet.checks.operator import OPERATOR_APPS, has_operator
 from core.fleet.snapshot import AgentPod, Fleet, Holding, Node, Source
 from core.problems import BadInput, Code, Problem, Refusal, Unreachable
 from core.quantity import parse_quantity
@@ -43,13 +45,18 @@ def read_fleet(api: Api, sources: Collection[Source], node_name: str | None = No
         )
     nodes, agents, slices, claims = (each.result() for each in reading)
     pods, published, holdings = pods_by_node(agents), _published(slices), _holdings(claims)
+    decoded = tuple(_node(body, pods, published, holdings) for body in sorted(nodes, key=_name))
+    # The server reads every pod to answer, so a cluster without the Operator is spared this.
+    asks = any(map(has_operator, decoded))
+    operators = lists.find(Source.OPERATOR_PODS, POD, on_node, {"app": OPERATOR_APPS}) if asks else []
     return Fleet(
         lists.dra_version,
-        tuple(_node(body, pods, published, holdings) for body in sorted(nodes, key=_name)),
+        decoded,
         decode_daemon_sets(lists.find(Source.DAEMON_SETS, DAEMON_SET, labels=APP_LABEL)),
         tuple(map(decode_class, lists.find(Source.CLASSES, DEVICE_CLASS))),
         _sample_devices(slices),
         {source: lists.forbidden[source] for source in Source if source in lists.forbidden},
+        _apps_by_node(operators),
     )
 
 
@@ -67,7 +74,7 @@ class _Lists:
         source: Source,
         kind: Kind,
         fields: Mapping[str, str] | None = None,
-        labels: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
     ) -> list[Json]:
         if source not in self._wanted or (kind.group == DRA_GROUP and not self.dra_version):
             return []
@@ -118,6 +125,14 @@ def _node(
         published=published.get(name, 0),
         holdings=tuple(holdings.get(name, ())),
     )
+
+
+def _apps_by_node(pods: list[Json]) -> dict[str, frozenset[str]]:
+    apps = defaultdict[str, frozenset[str]](frozenset)
+    for pod in pods:
+        if dig(pod, "status", "phase") not in ("Succeeded", "Failed"):
+            apps[dig(pod, "spec", "nodeName") or ""] |= {pod["metadata"]["labels"]["app"]}
+    return dict(apps)
 
 
 def _published(slices: list[Json]) -> dict[str, int]:

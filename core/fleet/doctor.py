@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from core.fleet.checks import agents, cluster, gpus, reported, software
+from core.fleet.checks import agents, cluster, gpus, operator, reported, software
 from core.fleet.findings import Verdict, skipped
 from core.fleet.snapshot import Fleet, Server, Source
 from core.ports.selectors import Selectors
@@ -32,7 +32,8 @@ def examine(fleet: Fleet, server: Server, selectors: Selectors) -> dict[str, Ver
         "cdi": software.check_cdi,
         "driver": gpus.check_driver,
         "cards": gpus.check_cards,
-        "plugins": gpus.check_plugins,
+        "plugins": operator.check_plugins_but_the_operators,
+        "operator": operator.check_operator,
         "config": gpus.check_config,
         "reports": reported.check_other_reports,
         "serving": cluster.check_doors,

@@ -19,6 +19,7 @@ class Source(StrEnum):
     SLICES = "resourceslices"
     CLASSES = "deviceclasses"
     CLAIMS = "resourceclaims"
+    OPERATOR_PODS = "the GPU Operator's pods"
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class Fleet:
     """Published devices of every product, to try selectors on."""
     forbidden: Mapping[Source, Problem] = field(default_factory=dict)
     """These lists look empty, but may not be."""
+    operator_apps: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By node, the `app` labels of those pods of the GPU Operator that gpudra replaces."""
 
 
 def release(version: str) -> tuple[int, ...]:

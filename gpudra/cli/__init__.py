@@ -9,6 +9,7 @@ import typer
 
 from core.problems import BadInput, GpudraError, Unreachable
 from gpudra.cli import (
+    await_pause,
     controller,
     convert,
     cordon,
@@ -42,6 +43,7 @@ app.command()(validate.validate)
 app.command()(convert.convert)
 app.command("test")(test.run_scenarios)
 app.command()(mps.mps_supervisor)
+app.command()(await_pause.await_pause)
 fake_gpu.app.add_typer(mps.simulated, name="mps")
 app.add_typer(fake_gpu.app, name="fake-gpu")
 
