@@ -28,6 +28,24 @@ tests:
           - {labels: '{alertname="GpudraPrepareFailing", node="lossy"}', value: 1}
           - {labels: '{alertname="GpudraUnprepareFailing", node="lossy"}', value: 1}
 
+  - name: a driver upgrade by the GPU Operator is no alert, unless its pause does not end
+    interval: 1m
+    input_series:
+      # It waits 5 minutes for MPS clients, is paused for 15 more, and has no driver for 12.
+      - {series: 'up{job="gpudra", node="well"}', values: 1x40}
+      - {series: 'gpudra_ready{job="gpudra", node="well"}', values: 0x32 1x7}
+      - {series: 'gpudra_problem{job="gpudra", node="well", code="DriverClosing"}', values: 1x4 stale}
+      - {series: 'gpudra_problem{job="gpudra", node="well", code="DriverPaused"}', values: _x5 1x15 stale}
+      - {series: 'gpudra_problem{job="gpudra", node="well", code="DriverUnavailable"}', values: _x21 1x11 stale}
+      - {series: 'nvidia_dra_node_prepare_errors_total{job="gpudra", node="well"}', values: 0+1x30 30x9}
+      - {series: 'gpudra_ready{job="gpudra", node="stuck"}', values: 0x40}
+      - {series: 'gpudra_problem{job="gpudra", node="stuck", code="DriverPaused"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (alertname, node) (max_over_time(ALERTS{alertstate="firing"}[40m]))
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="GpudraPauseStuck", node="stuck"}', value: 1}
+
   - name: scraping no agent at all is an alert
     interval: 1m
     input_series:

@@ -30,10 +30,11 @@ MONITORED = {"metrics": {"podMonitor": {"enabled": True}, "prometheusRule": {"en
 class Rendered:
     def __init__(self, text):
         bodies = [body for body in yaml.safe_load_all(text) if body]
-        self.supervisors = [
-            body for body in bodies if "component: mps-supervisor" in yaml.dump(body.get("metadata"))
-        ]
-        self.objects = [body for body in bodies if body not in self.supervisors]
+        self.supervisors, self.pause = (
+            [body for body in bodies if f"component: {component}" in yaml.dump(body.get("metadata"))]
+            for component in ("mps-supervisor", "pause")
+        )
+        self.objects = [body for body in bodies if body not in self.supervisors + self.pause]
         self.kinds = {body["kind"] for body in self.objects}
         self.pod = self.one("DaemonSet")["spec"]["template"]["spec"]
         (self.container,) = self.pod["containers"]
@@ -181,6 +182,43 @@ def test_device_plugin_values_are_passed_only_when_set(render):
     assert render({"deviceListStrategy": "cdi-cri"}).env["DEVICE_LIST_STRATEGY"] == "cdi-cri"
 
 
+def test_further_values_are_passed_only_when_set(render):
+    values = {
+        "driverSearchPath": ["/opt/nvidia/lib", "/opt/nvidia/bin"],
+        "containerRuntimeEndpoint": "unix:///run/k3s/containerd/containerd.sock",
+        "gdsEnabled": True,
+        "gdrcopyEnabled": False,
+        "mofedEnabled": True,
+    }
+    assert dict(render(values).env.items() - render().env.items()) == {
+        "DRIVER_SEARCH_PATH": "/opt/nvidia/lib:/opt/nvidia/bin",
+        "CONTAINER_RUNTIME_ENDPOINT": "unix:///run/k3s/containerd/containerd.sock",
+        "GDS_ENABLED": "true",
+        "GDRCOPY_ENABLED": "false",
+        "MOFED_ENABLED": "true",
+    }
+    assert len(render(values).env) == len(render().env) + len(values)
+    assert render({"env": [{"name": "GDS_ENABLED", "value": "true"}]}).env["GDS_ENABLED"] == "true"
+
+
+def test_the_agent_sees_the_hosts_processes_on_real_cards_unless_told_not_to(render):
+    asked = {}, {"hostPID": None}, {"hostPID": False}, {"fakeGpus": "t4"}
+    assert [render(values).pod.get("hostPID") for values in asked] == [True, True, None, None]
+
+
+def test_the_pod_that_the_operator_waits_for_is_placed_with_the_agent_and_may_only_get_nodes(render):
+    rendered = render({"nodeSelector": {"pool": "gpu"}, "runtimeClassName": "nvidia"})
+    parts = {body["kind"]: body for body in rendered.pause}
+    pod = parts["DaemonSet"]["spec"]["template"]["spec"]
+    assert pod["nodeSelector"] == rendered.pod["nodeSelector"] | {"nvidia.com/gpu.deploy.client": "true"}
+    assert "nvidia.com/gpu.deploy.client" not in rendered.pod["nodeSelector"]
+    assert (pod["tolerations"], pod["affinity"]) == (rendered.pod["tolerations"], rendered.pod["affinity"])
+    assert not {"volumes", "hostPID", "runtimeClassName"} & pod.keys()
+    assert pod["securityContext"]["runAsNonRoot"]
+    assert parts["ClusterRole"]["rules"] == [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]
+    assert render({"operatorPause": {"enabled": False}}).pause == []
+
+
 def test_the_mig_layout_reaches_the_agent(render):
     assert (render().env["GPUDRA_MIG"], render({"mig": "dynamic"}).env["GPUDRA_MIG"]) == ("static", "dynamic")
 
@@ -298,6 +336,7 @@ def test_the_chart_works_as_a_subchart(render, tmp_path):
         ({"config": {"map": {"a": "", "b": ""}}}, "through DRA.* has no config. Set config.default"),
         ({"migStrategy": "mixed"}, "only the device-plugin API reads migStrategy"),
         ({"admissionPolicy": {"create": False}}, "nothing confines an agent"),
+        ({"nodeSelector": {"nvidia.com/gpu.deploy.client": "true"}}, "Take the label out of nodeSelector"),
     ],
 )
 def test_the_notes_say_which_api_applies_and_what_has_no_effect(notes, values, expected):
@@ -311,7 +350,13 @@ def test_the_notes_say_what_an_old_cluster_lacks(notes):
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
-        ({"fakeGPUs": "t4"}, "fakeGPUs"),
+        ({"fakeGPUs": "t4"}, "fakeGPUs: this chart has no such value"),
+        ({"fakeGpus": "t4", "driverSearchPath": ["/opt"]}, "driverSearchPath: simulated cards"),
+        ({"driverSearchPath": ["/a:/b"]}, "driverSearchPath"),
+        ({"driverSearchPath": ["/a/../b"]}, "driverSearchPath"),
+        ({"containerRuntimeEndpoint": "containerd.sock"}, "containerRuntimeEndpoint"),
+        ({"operatorPause": {"timeoutSeconds": 300}}, "timeoutSeconds"),
+        ({"kubeletPlugin": 1}, "kubeletPlugin: this chart has no such value"),
         ({"fakeGpus": "t5"}, f'fakeGpus: there is no model "t5"; the models are {", ".join(MODELS)}\n'),
         ({"fakeGpus": "t4:many"}, 'fakeGpus: "t4:many" does not describe GPUs'),
         ({"fakeGpus": "t4", "nvidiaDriverRoot": "/opt"}, "nvidiaDriverRoot: simulated cards"),
@@ -362,5 +407,29 @@ def test_dra_is_refused_on_a_cluster_without_it(render):
 def test_all_of_nvidias_other_values_are_refused_at_once_with_advice(render):
     advice = yaml.safe_load((CHART / "nvidia-values.yaml").read_text())
     with pytest.raises(CommandFailed) as refusal:
-        render({}, *(f"--set={key}=false" for key in advice))
+        render({}, *(f"--set={key}={'{gpu}' if key == 'deviceClasses' else 'false'}" for key in advice))
     assert [key for key, text in advice.items() if f"  {key}: {text}\n" not in refusal.value.stderr] == []
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"legacyDaemonsetAPI": False, "namespace": "kube-system"}, ["legacyDaemonsetAPI", "namespace"]),
+        ({"allowDefaultNamespace": False, "nvidiaDriverRoot": None}, ["allowDefaultNamespace"]),
+        ({"gpuResourcesEnabledOverride": False}, ["gpuResourcesEnabledOverride"]),
+        ({"deviceClasses": ["gpu", "mig"], "serviceAccount": {}}, ["deviceClasses", "serviceAccount"]),
+        ({"config": {"files": {}}}, ["config.files"]),
+        ({"config": None}, ["config"]),
+        ({"ofNextYear": {"enabled": True}}, ["ofNextYear"]),
+    ],
+)
+def test_no_key_of_nvidias_hides_the_advice_for_the_others(render, values, named):
+    with pytest.raises(CommandFailed) as refusal:
+        render(values | {"gfd": {"enabled": True}})
+    assert sorted(re.findall(r"(?m)^  ([\w.]+): \w", refusal.value.stderr)) == sorted([*named, "gfd"])
+
+
+def test_the_keys_that_the_checks_know_are_those_of_the_schema():
+    checks = (CHART / "templates/_checks.tpl").read_text()
+    known = re.search(r'"gpudra.knownKeys" -}}([^{]+)', checks)[1].split()
+    assert known == sorted(json.loads((CHART / "values.schema.json").read_text())["properties"])

@@ -5,7 +5,6 @@ Each test asks for the release that it needs, so any can run alone. Their order 
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -21,10 +20,8 @@ from gpudra.scenarios.steps.claims import immediate_claim
 from gpudra.settings import KUBELET_SOCKET, PLUGINS_FOLDER
 from tests.device_plugin.other_plugin import other_plugin
 from tests.harness import BUSYBOX_IMAGE, Node, wait_for
-from tests.harness.agent_image import agent_image_archive
 from tests.harness.chart import CHART, Release, install_chart
 from tests.harness.doctor import await_failures
-from tests.harness.fixtures import require_node
 from tests.harness.promtool import promtool
 from tests.harness.sandbox import REPOSITORY
 
@@ -52,16 +49,6 @@ TWO_CONFIGS = {
         "map": {"config0": CONFIG.format("none") + FOUR_REPLICAS, "config1": CONFIG.format("mixed")},
     },
 }
-
-
-@pytest.fixture(scope="module")
-def node():
-    require_node()
-    with ThreadPoolExecutor() as pool:
-        image = pool.submit(agent_image_archive)
-        with Node() as node:
-            image.result()
-            yield node
 
 
 @pytest.fixture
@@ -288,7 +275,11 @@ def test_the_policy_confines_the_agent_to_its_own_keys_of_its_own_node(node, acc
 
     report = {"gpudra.dev/status": None, "gpudra.dev/config": "a"}
     assert change(annotations=report, labels={"nvidia.com/gpu.count": "2"}) == "allowed"
-    for labels in {"team": "ml"}, {"kubernetes.io/os": None}, {"nvidia.com/device-plugin.config": "a"}:
+    assert change(labels={"nvidia.com/gpu.clique": "7b968a6d-c8aa-45e1-9e07-e1e51be99c31.1"}) == "allowed"
+    orders = (
+        {f"nvidia.com/{key}": "a"} for key in ("device-plugin.config", "mig.config", "gpu.deploy.driver")
+    )
+    for labels in {"team": "ml"}, {"kubernetes.io/os": None}, *orders:
         assert change(labels=labels).startswith("may change only labels under nvidia.com/")
     assert change(labels=None).startswith("may change only labels under nvidia.com/")
     for annotations in {"gpudra.dev/fake-gpus": "h100:8"}, None:

@@ -22,7 +22,9 @@ groups:
           description: Running pods keep their cards, but new GPU pods cannot start there. Run `gpudra doctor`.
 
       - alert: GpudraAgentNotReady
-        expr: max by (node) (gpudra_ready) == 0
+        expr: >-
+          max by (node) (gpudra_ready) == 0
+          unless on (node) gpudra_problem{code=~"DriverClosing|DriverPaused"}
         for: 15m
         labels:
           severity: warning
@@ -30,8 +32,17 @@ groups:
           summary: The gpudra agent on {{ $labels.node }} is not ready.
           description: It may not be offering the node's cards. `gpudra status` shows the cause and the remedy.
 
+      - alert: GpudraPauseStuck
+        expr: max by (node) (gpudra_problem{code=~"DriverClosing|DriverPaused"}) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The GPU Operator has kept the cards of {{ $labels.node }} paused for half an hour.
+          description: Read the log of its driver pod or MIG manager there, and `gpudra status`.
+
       - alert: GpudraProblem
-        expr: max by (node, code) (gpudra_problem) > 0
+        expr: max by (node, code) (gpudra_problem{code!~"DriverClosing|DriverPaused"}) > 0
         for: 30m
         labels:
           severity: info
@@ -49,7 +60,9 @@ groups:
           description: Pods that hold it may have failed. `gpudra status` shows why, and which pods they are.
 
       - alert: GpudraPrepareFailing
-        expr: sum by (node) (increase(nvidia_dra_node_prepare_errors_total{job="gpudra"}[5m])) > 0
+        expr: >-
+          sum by (node) (increase(nvidia_dra_node_prepare_errors_total{job="gpudra"}[5m])) > 0
+          unless on (node) gpudra_problem{code=~"DriverClosing|DriverPaused"}
         for: 15m
         labels:
           severity: warning

@@ -1,13 +1,19 @@
-# Values of NVIDIA's two charts that this chart refuses, each with what to do about it. The schema lets their
-# top-level keys through, so that the answer can be this advice instead of "not allowed".
+# Values of NVIDIA's charts, of any release, that this chart refuses, each with what to do about it. The schema
+# lets them through, so that the answer can be this advice instead of "not allowed".
+allowDefaultNamespace: remove it; every namespace is allowed
+altProcDevices: remove it; simulated cards are set up with fakeGpus
 cdi: set nvidiaCDIHookPath for the hook; the other CDI settings have no counterpart
-controller: remove it; ComputeDomains are not served
+config.files: set config.map instead
+consumableShares: remove it; share cards with a config's `sharing` or `shareBy`
+controller: remove it; leave ComputeDomains to NVIDIA's chart, as in docs/gpu-operator.md
+defaultLogVerbosity: set logLevel instead
+deviceClasses: remove the list; deviceClasses.create decides whether the classes are made
 deviceDiscoveryStrategy: remove it; cards are always found through NVML
 devicePlugin: set api to dra or device-plugin instead
 featureGates: remove it; gpudra has no feature gates
-gdrcopyEnabled: remove it; GDRCopy is not supported
-gdsEnabled: remove it; GPUDirect Storage is not supported
 gfd: remove it; the agent labels its Node itself
+gfdMode: remove it; the agent labels its Node itself
+gpuResourcesEnabledOverride: remove it; GPUs are always served
 kubeletPlugin.affinity: set affinity instead
 kubeletPlugin.containers: set env, resources, securityContext or httpPort instead
 kubeletPlugin.kubeletPluginsDirectoryPath: set kubeletRoot to its parent instead
@@ -19,12 +25,18 @@ kubeletPlugin.podSecurityContext: set podSecurityContext instead
 kubeletPlugin.priorityClassName: set priorityClassName instead
 kubeletPlugin.tolerations: set tolerations instead
 kubeletPlugin.updateStrategy: set updateStrategy instead
+legacyDaemonsetAPI: remove it; the DaemonSet is always apps/v1
 logVerbosity: set logLevel instead
-mofedEnabled: remove it; MOFED is not supported
+maskNvidiaDriverParams: remove it; it has no counterpart
 mps: remove it; the pod of the MPS daemons is set up under mpsSupervisor
 nameOverride: set fullnameOverride instead
+namespace: give Helm --namespace, or set namespaceOverride instead
 nfd: remove it; Node Feature Discovery is not needed
-resources.computeDomains: remove it; ComputeDomains are not served
+noTimestamp: remove it; no timestamp label is written
+nvidiaCtkPath: set nvidiaCDIHookPath instead
+resources.computeDomains: remove it; leave ComputeDomains to NVIDIA's chart, as in docs/gpu-operator.md
 resources.gpus: remove it; GPUs are always served
 selectorLabelsOverride: set podLabels instead; the selector is fixed
+serviceAccount: remove it; the chart makes its own accounts
+sleepInterval: remove it; the labels are written whenever they change
 webhook: remove it; a claim's parameters are checked when it is prepared

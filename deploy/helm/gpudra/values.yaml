@@ -22,6 +22,8 @@ strictTuning: false
 
 # Where the driver is installed on the host. No part of the path may be a symbolic link.
 nvidiaDriverRoot: /
+# Further directories under that root in which to look for the driver's libraries and programs.
+driverSearchPath: []
 # The host's nvidia-cdi-hook or nvidia-ctk. Default: look for it, and do without if there is none.
 nvidiaCDIHookPath: ""
 
@@ -43,6 +45,18 @@ deviceListStrategy: null    # One or a list of envvar, volume-mounts, cdi-annota
 deviceIDStrategy: null      # uuid or index
 compatWithCPUManager: null  # true or false
 nvidiaDevRoot: null         # No effect: device nodes are found from the driver root
+
+# Also give every GPU container these devices. One that is set overrides every config file.
+gdsEnabled: null      # GPUDirect Storage
+gdrcopyEnabled: null  # GDRCopy
+mofedEnabled: null    # All of the node's RDMA devices
+
+# The container runtime's socket on the host, as the kubelet has it. Default: look for it.
+containerRuntimeEndpoint: null
+
+# NVML shows the agent only the processes of its own PID namespace. With false, it cannot tell that no process
+# uses a card, and frees nothing on that evidence. Simulated cards never use it.
+hostPID: true
 
 # Host paths.
 kubeletRoot: /var/lib/kubelet                       # The kubelet's --root-dir.
@@ -121,11 +135,12 @@ updateStrategy:
   rollingUpdate:
     maxUnavailable: 10%
 
-# No memory limit: NVML's own use grows with the cards, and a killed agent delays every GPU pod of its node.
+# Enough for eight cards: each has an NVML process of about 20 MiB. There is no memory limit, because a killed
+# agent delays every GPU pod of its node.
 resources:
   requests:
     cpu: 20m
-    memory: 128Mi
+    memory: 256Mi
 
 # The pod that runs a node's MPS daemons. It is placed and secured as the agent's is.
 mpsSupervisor:
@@ -138,6 +153,18 @@ mpsSupervisor:
     requests:
       cpu: 1m
       memory: 32Mi
+
+# An idle pod that makes the GPU Operator, from 26.7, wait until the agent has closed the driver. It runs only on
+# nodes that the Operator manages.
+operatorPause:
+  enabled: true
+  # How long it holds the Operator up at most. The Operator itself fails after 300.
+  timeoutSeconds: 90
+  # No memory limit: it needs about 70 MiB while it waits.
+  resources:
+    requests:
+      cpu: 1m
+      memory: 8Mi
 
 runtimeClassName: null
 podAnnotations: {}

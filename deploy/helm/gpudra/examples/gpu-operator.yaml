@@ -1,5 +1,6 @@
-# Beside NVIDIA's GPU Operator, which installs the driver and the toolkit. Install the operator with
-# devicePlugin.enabled=false. If it has driver.enabled=false, set nvidiaDriverRoot to / here.
+# Beside NVIDIA's GPU Operator, which installs the driver and the toolkit. Give the Operator's own chart
+# for-nvidia-charts/gpu-operator.yaml. If it has driver.enabled=false, set nvidiaDriverRoot to / here.
 nvidiaDriverRoot: /run/nvidia/driver
+# The Operator labels its GPU nodes so. Never select on its gpu.deploy.* labels: the agent must stay through a pause.
 nodeSelector:
   nvidia.com/gpu.present: "true"

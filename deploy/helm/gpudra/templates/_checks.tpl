@@ -1,18 +1,36 @@
 {{/* What the schema cannot check, or cannot explain. Each check prints a line for each fault. */}}
 
-{{- define "gpudra.check.nvidiaValues" -}}
+{{/* The schema's properties, which a template cannot read. */}}
+{{- define "gpudra.knownKeys" -}}
+admissionPolicy affinity api cdiRoot compatWithCPUManager config containerRuntimeEndpoint criticalPodQuota
+deviceClasses deviceIDStrategy deviceListStrategy devicePluginsPath driverSearchPath enabled env extraVolumeMounts
+extraVolumes failOnInitError fakeGpus fullnameOverride gdrcopyEnabled gdsEnabled global hostPID httpPort image
+imagePullSecrets immediateClaims kubeletRoot logFormat logLevel metrics mig migStrategy mofedEnabled mpsSupervisor
+namespaceOverride nodeSelector nvidiaCDIHookPath nvidiaDevRoot nvidiaDriverRoot operatorPause podAnnotations podLabels
+podSecurityContext priorityClassName resourceApiVersion resources runtimeClassName securityContext strictTuning
+tolerations updateStrategy
+{{- end -}}
+
+{{/* A fault that the schema finds stops Helm before any template, so the schema leaves all keys of NVIDIA's to this. */}}
+{{- define "gpudra.check.keys" -}}
 {{- $advice := .Files.Get "nvidia-values.yaml" | fromYaml -}}
+{{- $known := regexSplit "\\s+" (include "gpudra.knownKeys" .) -1 -}}
 {{- range $key, $value := .Values -}}
-  {{- if hasKey $advice $key -}}
-    {{- printf "%s: %s\n" $key (get $advice $key) -}}
-  {{- else if has $key (list "kubeletPlugin" "resources") -}}
+  {{- if and (has $key (list "kubeletPlugin" "resources" "config")) (kindIs "map" $value) -}}
     {{- range $inner, $_ := $value -}}
       {{- $path := printf "%s.%s" $key $inner -}}
       {{- if or (hasKey $advice $path) (eq $key "kubeletPlugin") -}}
         {{- printf "%s: %s\n" $path (get $advice $path | default "remove it; it has no counterpart") -}}
       {{- end -}}
     {{- end -}}
+  {{- else if has $key (list "allowDefaultNamespace" "gpuResourcesEnabledOverride") -}}
+    {{- if ne (toJson $value) "true" }}{{ printf "%s: %s\n" $key (get $advice $key) }}{{ end -}}
+  {{- else if or (not (has $key $known)) (and (eq $key "deviceClasses") (kindIs "slice" $value)) -}}
+    {{- printf "%s: %s\n" $key (get $advice $key | default "this chart has no such value; correct its spelling, or remove it") -}}
   {{- end -}}
+{{- end -}}
+{{- if not .Values.config -}}
+  {{- print "config: remove it; it cannot be null\n" -}}
 {{- end -}}
 {{- end -}}
 
@@ -29,8 +47,11 @@
     {{- end -}}
   {{- end -}}
 {{- end -}}
-{{- if and $spec (ne (clean .Values.nvidiaDriverRoot) "/") -}}
+{{- if and $spec (ne (include "gpudra.driverRoot" .) "/") -}}
   {{- print "nvidiaDriverRoot: simulated cards have no driver root; remove it or fakeGpus\n" -}}
+{{- end -}}
+{{- if and $spec .Values.driverSearchPath -}}
+  {{- print "driverSearchPath: simulated cards have no driver to search for; remove it or fakeGpus\n" -}}
 {{- end -}}
 {{- if and $spec .Values.nvidiaCDIHookPath -}}
   {{- print "nvidiaCDIHookPath: simulated cards use no hook; remove it or fakeGpus\n" -}}

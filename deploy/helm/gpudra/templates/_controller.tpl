@@ -98,13 +98,7 @@ enableServiceLinks: false
 {{- end }}
 {{- end }}
 securityContext:
-  runAsNonRoot: true
-  {{- /* OpenShift chooses the user itself. */}}
-  {{- if not (.root.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
-  runAsUser: 65532
-  runAsGroup: 65532
-  {{- end }}
-  seccompProfile: {type: RuntimeDefault}
+  {{- include "gpudra.unprivilegedPod" .root | nindent 2 }}
 containers:
   - name: {{ .part }}
     image: {{ include "gpudra.image" .root | quote }}

@@ -53,7 +53,7 @@ every version that it has heard of.
 {{- end -}}
 
 {{- define "gpudra.configMapName" -}}
-{{- if .Values.config.map }}{{ include "gpudra.name" . }}-config{{ else }}{{ .Values.config.name }}{{ end -}}
+{{- with .Values.config }}{{ if .map }}{{ include "gpudra.name" $ }}-config{{ else }}{{ .name }}{{ end }}{{ end -}}
 {{- end -}}
 
 {{/* An inline config is a file's text, or its content written as values. */}}
@@ -69,6 +69,19 @@ deviceListStrategy: DEVICE_LIST_STRATEGY
 failOnInitError: FAIL_ON_INIT_ERROR
 migStrategy: MIG_STRATEGY
 nvidiaDevRoot: NVIDIA_DEV_ROOT
+{{- end -}}
+
+{{/* Each further value that is passed on only if it is set, with its variable. */}}
+{{- define "gpudra.optionalValues" -}}
+containerRuntimeEndpoint: CONTAINER_RUNTIME_ENDPOINT
+gdrcopyEnabled: GDRCOPY_ENABLED
+gdsEnabled: GDS_ENABLED
+mofedEnabled: MOFED_ENABLED
+{{- end -}}
+
+{{/* NVIDIA's device plugin chart writes null for the default. */}}
+{{- define "gpudra.driverRoot" -}}
+{{- .Values.nvidiaDriverRoot | default "/" | clean -}}
 {{- end -}}
 
 {{/* The agent's variables, as a map. */}}
@@ -94,11 +107,14 @@ NVIDIA_VISIBLE_DEVICES: void
 FAKE_GPUS: {{ quote .Values.fakeGpus }}
 {{- else }}
 HOST_ROOT: /host
-NVIDIA_DRIVER_ROOT: {{ clean .Values.nvidiaDriverRoot | quote }}
+NVIDIA_DRIVER_ROOT: {{ include "gpudra.driverRoot" . | quote }}
 # A mount of the driver root itself would go on showing a driver container that has been replaced.
-DRIVER_ROOT_CTR_PATH: {{ print "/host" (clean .Values.nvidiaDriverRoot) | clean | quote }}
+DRIVER_ROOT_CTR_PATH: {{ print "/host" (include "gpudra.driverRoot" .) | clean | quote }}
 {{- with .Values.nvidiaCDIHookPath }}
 NVIDIA_CDI_HOOK_PATH: {{ quote . }}
+{{- end }}
+{{- with .Values.driverSearchPath }}
+DRIVER_SEARCH_PATH: {{ join ":" . | quote }}
 {{- end }}
 {{- end }}
 {{- if include "gpudra.configMapName" . }}
@@ -108,12 +124,22 @@ FALLBACK_STRATEGIES: {{ join "," .Values.config.fallbackStrategies | quote }}
 DEFAULT_CONFIG: {{ quote . }}
 {{- end }}
 {{- end }}
-{{- range $key, $variable := include "gpudra.devicePluginValues" . | fromYaml }}
+{{- range $key, $variable := merge (include "gpudra.devicePluginValues" . | fromYaml) (include "gpudra.optionalValues" . | fromYaml) }}
 {{- $value := index $.Values $key }}
 {{- if not (kindIs "invalid" $value) }}
 {{ $variable }}: {{ ternary (join "," $value) $value (kindIs "slice" $value) | quote }}
 {{- end }}
 {{- end }}
+{{- end -}}
+
+{{- define "gpudra.unprivilegedPod" -}}
+runAsNonRoot: true
+{{- /* OpenShift chooses the user itself. */}}
+{{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+runAsUser: 65532
+runAsGroup: 65532
+{{- end }}
+seccompProfile: {type: RuntimeDefault}
 {{- end -}}
 
 {{/* Real cards need their device nodes, mknod and module loading. Simulated ones need only root's folders. */}}

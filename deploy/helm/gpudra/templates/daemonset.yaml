@@ -40,6 +40,10 @@ spec:
     spec:
       serviceAccountName: {{ include "gpudra.agentName" . }}
       enableServiceLinks: false
+      {{- if and (not .Values.fakeGpus) (ne (toString .Values.hostPID) "false") }}
+      # NVML lists only the processes of its caller's PID namespace.
+      hostPID: true
+      {{- end }}
       {{- range $key := list "priorityClassName" "runtimeClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- with index $.Values $key }}
       {{- toYaml (dict $key .) | nindent 6 }}

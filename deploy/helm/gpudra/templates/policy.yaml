@@ -76,9 +76,10 @@ spec:
 
     - expression: >-
         variables.resource != 'nodes' || variables.labelsChanged.all(keys, keys.all(key,
-          key.startsWith('nvidia.com/') && key != 'nvidia.com/device-plugin.config'))
+          key.startsWith('nvidia.com/') && !key.startsWith('nvidia.com/gpu.deploy.')
+          && !(key in ['nvidia.com/device-plugin.config', 'nvidia.com/mig.config'])))
       reason: Forbidden
-      message: a gpudra agent may change only labels under nvidia.com/, and not nvidia.com/device-plugin.config
+      message: a gpudra agent may change only labels under nvidia.com/, and not device-plugin.config, mig.config or gpu.deploy.*
 
     - expression: >-
         variables.resource != 'nodes' || variables.annotationsChanged.all(keys, keys.all(key,

@@ -1,0 +1,12 @@
+# For the GPU Operator's chart, not for this one. It turns off what gpudra replaces.
+
+# This also removes NVIDIA's MPS daemons, and the validator's wait for allocatable nvidia.com/gpu.
+devicePlugin:
+  enabled: false
+# The agent labels its Node itself.
+gfd:
+  enabled: false
+# The MIG manager would undo partitions that gpudra makes on demand (mig: dynamic).
+# Turn it on if you lay out fixed partitions with the label nvidia.com/mig.config instead.
+migManager:
+  enabled: false
