@@ -135,6 +135,7 @@ def test_the_operator_is_held_up_until_the_driver_can_be_replaced(node, host, re
     await_pause_pod(node)
     agent = release.agent_pod()["status"]["containerStatuses"][0]["containerID"]
     assert {"nvidiactl", "nvidia0", "nvidia1"} <= host.holders().keys()
+    assert "busy" in node.run(["umount", DRIVER_ROOT], check=False).stderr
 
     signal_agent(node, "SIGSTOP")
     try:

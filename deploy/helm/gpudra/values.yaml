@@ -160,7 +160,7 @@ operatorPause:
   enabled: true
   # How long it holds the Operator up at most. The Operator itself fails after 300.
   timeoutSeconds: 90
-  # No memory limit: it needs about 70 MiB while it waits.
+  # No memory limit: it needs about 50 MiB while it waits.
   resources:
     requests:
       cpu: 1m
