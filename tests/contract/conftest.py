@@ -35,12 +35,6 @@ BEYOND_NVIDIA = {
     "test_a_card_can_be_reset_only_while_it_is_let_go_of_and_returns_in_a_new_epoch": _NO_RECOVERY_ACTION,
 }
 """The cases that need what that driver or the pretend module does not have, each with the reason."""
-DISPUTED = {
-    "test_a_slow_teardown_delays_no_other_card": "NVML makes a card's MIG queries wait for its teardown",
-    "test_a_card_that_denies_mig_queries_costs_only_what_it_denies": "NVML lists no profile without memory",
-    "test_closing_a_card_turns_its_counts_back_unless_it_is_in_persistence_mode": "NVML has no energy of 0",
-}
-"""The cases whose expectation NVIDIA's library contradicts. Each is a fault to be mended."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +78,6 @@ def build_rig(kind: str, cards: str | Sequence[CardSpec], folder: Path, cleanup:
 def build(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Build]:
     if request.param == "nvidia" and (reason := BEYOND_NVIDIA.get(request.node.originalname)):
         pytest.skip(reason)
-    if request.param == "nvidia" and (reason := DISPUTED.get(request.node.originalname)):
-        pytest.xfail(reason)
     with ExitStack() as cleanup:
         yield lambda cards: build_rig(request.param, cards, tmp_path, cleanup)
 
