@@ -32,7 +32,6 @@ BEYOND_NVIDIA = {
     "test_variants_of_one_size_stay_distinct": "driver 550 has no +gfx, -me or +me.all profiles",
     "test_a_driver_that_comes_and_goes_is_found_each_time": "a module that is open cannot be unloaded",
     "test_vitals_say_as_much_as_each_card_knows": _NO_RECOVERY_ACTION,
-    "test_a_card_can_be_reset_only_while_it_is_let_go_of_and_returns_in_a_new_epoch": _NO_RECOVERY_ACTION,
 }
 """The cases that need what that driver or the pretend module does not have, each with the reason."""
 
