@@ -1,4 +1,4 @@
-"""The agent on a real node, on simulated cards and on the NVML adapter over the tests' stand-in driver."""
+"""The agent on a real node, on simulated cards and on the NVML adapter over NVIDIA's real library."""
 
 import json
 import re
@@ -11,12 +11,12 @@ from pathlib import Path
 
 from adapters.k8s.api import SLICE
 from benchmarks.calls import AT_ONCE, HELD, REPLICAS, SHARED_CARDS
-from benchmarks.processes import cpu_seconds
+from benchmarks.processes import cpu_seconds, proportional_mib
 from benchmarks.timing import against, print_table, resident_mib, time_ms
 from core.config import GPU_RESOURCE
 from tests.harness import Node, wait_for
-from tests.harness.process import child_of
-from tests.nvml.standin import Host
+from tests.harness.process import children_of
+from tests.nvidia import NvidiaHost
 from tests.real_world import RealWorld
 
 CARDS = "h100:8"
@@ -39,22 +39,21 @@ def run():
     with ExitStack() as stack, redirect_stderr(StringIO()):
         folder, node = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(Node())
         (config := folder / "config.json").write_text(json.dumps(CONFIG))
-        host = stack.enter_context(Host(folder, CARDS))
-        host.age()
-        for title, flags, machine in (
-            ("Simulated", [f"--fake-gpus={CARDS}"], None),
-            ("NVML", host.flags, host.machine),
+        host = stack.enter_context(NvidiaHost(folder, CARDS))
+        for title, flags, machine, wrapper in (
+            ("Simulated", [f"--fake-gpus={CARDS}"], None, ()),
+            ("NVML", host.flags, host.machine, host.wrapper),
         ):
-            _print_calls(title, _calls(node, "dra", [*flags, "--api=dra", f"--config={config}", UNWATCHED]))
-            _print_life(title, node, flags, machine)
+            dra = [*flags, "--api=dra", f"--config={config}", UNWATCHED]
+            _print_calls(title, _calls(node, "dra", dra, wrapper))
+            _print_life(title, node, flags, machine, wrapper)
         _print_allocate(_calls(node, "device-plugin", [f"--fake-gpus={CARDS}", "--api=device-plugin"]))
 
 
-def _calls(node, api, flags):
+def _calls(node, api, flags, wrapper=()):
     with RealWorld(node) as world:
-        world.start_agent(
-            *flags, METRICS, until="Published" if api == "dra" else f"Registered {GPU_RESOURCE}"
-        )
+        until = "Published" if api == "dra" else f"Registered {GPU_RESOURCE}"
+        world.start_agent(*flags, METRICS, until=until, wrapper=wrapper)
         argv = [sys.executable, "-m", "benchmarks.calls", api, *[world.namespace] * (api == "dra")]
         return json.loads(node.run(argv, timeout=900).stdout)
 
@@ -93,25 +92,26 @@ def _print_allocate(ms):
     )
 
 
-def _print_life(title, node, flags, machine):
+def _print_life(title, node, flags, machine, wrapper):
     """An agent's start, its idling, and its answer to a fault. The first start probes the cards."""
     with RealWorld(node) as world:
-        host = world.start_agent(*flags, METRICS)
+        host = world.start_agent(*flags, METRICS, wrapper=wrapper)
         host.agent.terminate()
         start_ms = time_ms(lambda: (host.start_agent(), _await_offer(world, 8)))
-        pids = [host.agent.pid, *filter(None, [child_of(host.agent.pid)])]
-        start_cpu, *child_cpu = map(cpu_seconds, pids)
-        idle_percent, writes = _idle(world, pids)
-        mib, *child_mib = map(resident_mib, pids)
+        agent, children = host.agent.pid, list(children_of(host.agent.pid))
+        start_cpu, child_cpu = cpu_seconds(agent), sum(map(cpu_seconds, children))
+        idle_percent, writes = _idle(world, [agent, *children])
+        mib, child_mib = resident_mib(agent), sum(map(proportional_mib, children))
+        of_children = f"the {len(children)} NVML processes"
         xid_ms = time_ms(lambda: ((machine or host.machine).xid("7", 48), _await_offer(world, 7)))
     print_table(
         (title, "Measured", "Target", "Met"),
         [
             ("Start to slices, CPU", f"{start_cpu:.2f} s", *against(start_cpu, 1, "s")),
-            *(("Start to slices, CPU of the NVML process", f"{it:.2f} s", "", "") for it in child_cpu),
+            *[(f"Start to slices, CPU of {of_children}", f"{child_cpu:.2f} s", "", "")] * bool(children),
             ("Start to slices, elapsed", f"{start_ms / 1000:.2f} s", "", ""),
             ("Resident memory, idle", f"{mib:.0f} MiB", *against(mib, 85, "MiB")),
-            *(("Resident memory of the NVML process", f"{it:.0f} MiB", "", "") for it in child_mib),
+            *[(f"Memory of {of_children}", f"{child_mib:.0f} MiB", "", "")] * bool(children),
             ("Idle CPU", f"{idle_percent:.2f} %", *against(idle_percent, 0.2, "%")),
             (f"API writes in {IDLE_SECONDS} s idle", f"{writes}", *against(writes, 0, "writes")),
             ("Fatal Xid to card withdrawn", f"{xid_ms / 1000:.2f} s", *against(xid_ms / 1000, 2, "s")),

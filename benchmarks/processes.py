@@ -42,3 +42,8 @@ def cost_of(pid):
 def cpu_seconds(pid):
     """To the nanosecond, from the process's own clock, whose id Linux derives from the pid."""
     return time.clock_gettime((~pid << 3) | 2)
+
+
+def proportional_mib(pid):
+    """A page that several processes share is divided among them, so that these figures can be added."""
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()[0]) / 1024

@@ -3,7 +3,7 @@
 import os
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -71,9 +71,13 @@ class Process:
 
 
 def child_of(parent: int) -> int | None:
+    return next(children_of(parent), None)
+
+
+def children_of(parent: int) -> Iterator[int]:
+    """Newest first."""
     for pid in sorted((int(entry.name) for entry in Path("/proc").glob("[0-9]*")), reverse=True):
         with suppress(OSError):
             after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
             if int(after_name.split()[1]) == parent:
-                return pid
-    return None
+                yield pid
