@@ -30,6 +30,7 @@ _WATCH_PAUSE_SECONDS = 1
 _INSPECTION_SECONDS = 15
 _RUNTIME_SECONDS = 10
 _SWEEP_SECONDS = 30
+_AUDIT_SECONDS = 2
 # After a reboot the kubelet prepares as soon as we register, and retries a failure only a minute later.
 _FIRST_LOOK_WAIT_SECONDS = 10
 # A paused driver must not be opened, but an API server that is down must not hold the start up for long.
@@ -77,6 +78,7 @@ class Agent:
         self._watch = Loop("watch ResourceSlices", self._watch_slices, _WATCH_PAUSE_SECONDS)
         self._inspect = Loop("inspect the host", self._host.inspect, _INSPECTION_SECONDS, changed)
         self._sweep = Loop("sweep vanished claims", graph.sweeper().sweep, _SWEEP_SECONDS)
+        self._audit = Loop("check what pods were granted", graph.grant_audit().audit, _AUDIT_SECONDS)
         self._registration.on_answer = self._publish.wake
         graph.stock().on_change = self._on_new_inventory
         graph.policies().on_change = self._on_new_policy
@@ -89,7 +91,7 @@ class Agent:
         self._pause.start(wait_seconds=_LABELS_WAIT_SECONDS)
         for first_look in self._configure, self._runtime, self._survey, self._health, self._ask, self._offer:
             first_look.start(wait_seconds=_FIRST_LOOK_WAIT_SECONDS)
-        for loop in self._serve, self._watch, self._publish, self._inspect, self._sweep:
+        for loop in self._serve, self._watch, self._publish, self._inspect, self._sweep, self._audit:
             loop.start()
 
     def stop(self) -> None:
@@ -105,6 +107,7 @@ class Agent:
             self._sweep,
         ):
             loop.stop()
+        self._audit.stop()
         self._health.stop()
         for loop in writers:
             loop.join(_FAREWELL_SECONDS)

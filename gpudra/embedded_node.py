@@ -1,6 +1,7 @@
 """One node of the embedded environment: a machine, its disk, and an agent that can be killed."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from adapters.disk.cdi import CdiFolder
 from adapters.disk.folder import MemoryFolder
@@ -106,6 +107,7 @@ class EmbeddedNode:
         dispatcher.look_at_holders()
         dispatcher.reconcile()
         agent.herald().warn_holders()
+        agent.grant_audit().audit()
         agent.slices().doubt()
         agent.publisher().publish()
         node.mark(
@@ -128,14 +130,17 @@ class EmbeddedNode:
 
     def allocate(self, resource: str, unit_ids: Sequence[str]) -> Grant:
         self._wake()
-        return self.agent.handout().allocate(resource, unit_ids)
+        return self.agent.grant_log().allocate(resource, unit_ids)
 
     def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:
         specs = CdiFolder(self.cdi_folder)
         return visible_gpus(mount for uid, device in devices for mount in specs.mounts(uid, device.cdi_id))
 
     def granted_gpus(self, grant: Grant) -> list[str]:
-        return visible_gpus(grant.mounts)
+        specs = CdiFolder(self.cdi_folder)
+        named = {*grant.cdi_ids, *(id for ids in grant.annotations.values() for id in ids.split(","))}
+        by_cdi = (specs.mounts(uid, id) for id in named for uid in specs.uids() if f"={uid}-" in id)
+        return visible_gpus(chain(grant.mounts, *by_cdi))
 
     def _wake(self) -> None:
         self._cluster.stirred.add(self.name)

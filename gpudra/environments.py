@@ -10,7 +10,7 @@ from gpudra import hardware, mps
 from gpudra.agent import Agent, Surroundings
 from gpudra.clocks import SystemClock
 from gpudra.graph import Adapters, node_graph
-from gpudra.host_checks import container_runtime
+from gpudra.host_checks import container_runtime, require_writable
 from gpudra.settings import Settings, simulation_folder
 
 
@@ -46,5 +46,6 @@ def _agent(settings: Settings, around: Surroundings, gpus: Gpus, daemons: MpsDae
         advertiser_of=lambda service: DevicePlugins(settings.kubelet_socket, service, around.meter),
         assignments=PodResources(settings.pod_resources_socket),
         runtime=container_runtime(settings),
+        check_disk=lambda: require_writable(settings.state_folder, settings.cdi_folder),
     )
     return Agent(node_graph(settings, adapters), around)

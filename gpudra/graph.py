@@ -20,6 +20,7 @@ from adapters.k8s.slices import SlicePublisher
 from core.agent.dispatcher import Dispatcher
 from core.agent.driver_pause import DriverPause
 from core.agent.file_check import FileCheck
+from core.agent.grant_audit import GrantAudit, GrantLog
 from core.agent.herald import Herald
 from core.agent.inspector import Inspector
 from core.agent.preparer import Preparer
@@ -63,6 +64,8 @@ class Adapters:
     advertiser_of: Callable[[UnitService], Advertiser]
     assignments: Assignments
     runtime: ContainerRuntime
+    check_disk: Callable[[], None] = lambda: None
+    """Raises while the two folders cannot be written."""
 
 
 class NodeGraph(containers.DeclarativeContainer):
@@ -101,10 +104,11 @@ class NodeGraph(containers.DeclarativeContainer):
     )
 
     handout = providers.Singleton(Handout)
-    advertiser = providers.Singleton(lambda given, service: given.advertiser_of(service), adapters, handout)
+    grant_log = providers.Singleton(GrantLog, handout)
+    advertiser = providers.Singleton(lambda given, service: given.advertiser_of(service), adapters, grant_log)
     leases = providers.Singleton(Leases, ledger, tuner, fitter, assignments, node_view, clock)
     wirer = providers.Singleton(Wirer, ledger, fitter, gpus, reporter, clock)
-    file_check = providers.Singleton(FileCheck, fitter, gpus, clock)
+    file_check = providers.Singleton(FileCheck, fitter, gpus, clock, adapters.provided.check_disk)
     dispatcher = providers.Singleton(
         Dispatcher,
         stock,
@@ -130,6 +134,9 @@ class NodeGraph(containers.DeclarativeContainer):
     )
     publisher = providers.Singleton(Publisher, dispatcher, policies, slices)
     herald = providers.Singleton(Herald, stock, ledger, dispatcher, claims, node_view, reporter)
+    grant_audit = providers.Singleton(
+        GrantAudit, grant_log, dispatcher, ledger, gpus, assignments, node_view, reporter
+    )
     inspector = providers.Singleton(Inspector, stock, ledger, policies, dispatcher, monitor, gpus)
 
 
@@ -141,6 +148,7 @@ def node_graph(settings: Settings, adapters: Adapters) -> NodeGraph:
     graph.sweeper()
     graph.publisher()
     graph.herald()
+    graph.grant_audit()
     graph.inspector()
     return graph
 

@@ -1,5 +1,7 @@
 """Looks at the host for what would keep pods from their cards, though the agent itself runs well."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from adapters.disk import neighbours
@@ -10,7 +12,7 @@ from adapters.k8s.own_node import OwnNode
 from core.fleet.checks.software import idle_deadlock
 from core.offering.listing import Listing
 from core.ports.runtime import ContainerRuntime
-from core.problems import Problem, Unreachable
+from core.problems import Code, Problem, Unreachable
 from gpudra.settings import Settings
 
 
@@ -21,6 +23,17 @@ def require_cdi_folder(settings: Settings) -> None:
     except Unreachable as error:
         remedy = "Give --cdi-root, or the chart's cdiRoot, a folder in which the runtime looks for CDI specs"
         raise Unreachable(error.problem.code, error.problem.cause, remedy) from error
+
+
+def require_writable(*folders: Path) -> None:
+    """Writes nothing, since the runtime reads all of its CDI specs again at each change among them."""
+    for folder in folders:
+        with suppress(OSError):
+            disk = os.statvfs(next(it for it in (folder, *folder.absolute().parents) if it.exists()))
+            is_full = (disk.f_blocks and not disk.f_bfree) or (disk.f_files and not disk.f_ffree)
+            if is_full or disk.f_flag & os.ST_RDONLY:
+                cause = f"{folder} cannot be written: its file system is {'full' if is_full else 'read-only'}"
+                raise Unreachable(Code.DISK_FAILED, cause, "Free some space there, or mount it for writing")
 
 
 def container_runtime(settings: Settings) -> ContainerRuntime:

@@ -1,4 +1,4 @@
-"""Reads the container runtime's configuration on the host."""
+"""Reads containerd's config file, for `doctor --local`. The agent asks the runtime itself."""
 
 import tomllib
 from contextlib import suppress
@@ -8,7 +8,6 @@ from typing import Any
 from core.problems import Code, Problem
 
 _CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
-_CRIO_CONFIGS = ("etc/crio/crio.conf", "etc/crio/crio.conf.d/*")
 _CRI_PLUGINS = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
 
 
@@ -28,13 +27,6 @@ def cdi_problem(host_root: Path, runtime_version: str = "") -> Problem | None:
         f"CDI is not enabled in {_CONTAINERD_CONFIG}, so containerd would start pods without their GPUs",
         f'Set enable_cdi = true under [plugins."{_CRI_PLUGINS[0]}"], and restart containerd',
     )
-
-
-def has_nvidia_runtime(host_root: Path) -> bool | None:
-    """Whether the runtime's config names NVIDIA's container runtime. None if there is no config to read."""
-    crio = [path for pattern in _CRIO_CONFIGS for path in host_root.glob(pattern)]
-    configs = [*_containerd_files(host_root), *filter(None, map(_read, crio))]
-    return any("nvidia-container-runtime" in str(config) for config in configs) if configs else None
 
 
 def _containerd_cri(host_root: Path) -> dict[str, Any] | None:

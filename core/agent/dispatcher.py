@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from core.agent.file_check import FileCheck, MissingFiles
 from core.device_plugin.grants import Wiring
@@ -105,6 +106,8 @@ class Dispatcher:
         wired = self._wirer.wire(ready, inventory.driver, injection.options) if inventory.driver else {}
         unwired = {name: outcome for name, outcome in wired.items() if isinstance(outcome, Problem)}
         devices = {str(it.offer.gpu.uuid): it for it in wired.values() if isinstance(it, Wiring)}
+        if injection.by_cdi_alone and (injection.by_cdi or not self._simulated):
+            devices = {uuid: _without_mounts(wiring) for uuid, wiring in devices.items()}
         self._handout.counter = Counter(injection.options, devices)
         self.is_changing_over = bool(waiting or unwired) or self._leases.any_closing
         unservable |= {o.gpu.name: it for o in ready if o.gpu.name in unwired and (it := missing.of(o))}
@@ -139,6 +142,11 @@ class Dispatcher:
             self._units = listing.units()
             warn_of_new(self._reporter, listing.problems, before.problems if before else ())
             self.on_change()
+
+
+def _without_mounts(wiring: Wiring) -> Wiring:
+    """A CDI spec displaces only the first mount at each path. That must be the pod's, not a copy of ours."""
+    return replace(wiring, direct=replace(wiring.direct, mounts=()))
 
 
 def _obstacle(offer: Offer, injection: Injection, missing: MissingFiles) -> Problem | None:

@@ -29,7 +29,9 @@ class MissingFiles:
 class FileCheck:
     """For one thread."""
 
-    def __init__(self, fitter: Fitter, gpus: Gpus, clock: Clock) -> None:
+    def __init__(self, fitter: Fitter, gpus: Gpus, clock: Clock, check_disk: Callable[[], None]) -> None:
+        """`check_disk` raises while a record or a CDI spec could not be written."""
+        self._check_disk = check_disk
         self._fitter = fitter
         self._gpus = gpus
         self._clock = clock
@@ -43,7 +45,7 @@ class FileCheck:
 
     def look(self, offers: Sequence[Offer]) -> MissingFiles:
         self._offers, self._looked_at = offers, self._clock.seconds()
-        common = _problem_of(self._fitter.common_edits) if offers else None
+        common = (_problem_of(self._fitter.common_edits) or _problem_of(self._check_disk)) if offers else None
         self.missing = MissingFiles(common, {} if common else self._by_device(offers))
         return self.missing
 

@@ -40,6 +40,11 @@ class Injection:
         """Whether the runtime applies our spec to containers of the device-plugin API."""
         return _by_cdi(self.options, self.software)
 
+    @property
+    def by_cdi_alone(self) -> bool:
+        """Whether such a container gets either our spec or nothing."""
+        return _is_cdi_alone(self.options) and self.by_cdi is not False
+
     def reaches(self, handler: str) -> bool | None:
         """Whether a pod of the device-plugin API that this handler runs gets its real cards."""
         return _reaches(self.options, self.software, handler)
@@ -134,7 +139,7 @@ def _judge_device_plugin(
     if usable := sorted(name for name, reaches in others.items() if reaches is not False):
         return _needs_runtime_class(options, runtime, usable), False
     # With the device nodes alone, a pod that brings the driver's libraries itself works.
-    passes_nodes = options.pass_device_specs and not {_ANNOTATIONS, _CRI}.issuperset(options.list_strategies)
+    passes_nodes = options.pass_device_specs and not _is_cdi_alone(options)
     return _no_route(options, software), not passes_nodes
 
 
@@ -163,6 +168,10 @@ def _is_passed_on(strategy: ListStrategy, options: PluginOptions, software: Node
     if strategy is not _CRI or not _reads_cri_field(software.runtime) or () < kubelet < _GATE_ALPHA:
         return False
     return kubelet >= _GATE_ON or None
+
+
+def _is_cdi_alone(options: PluginOptions) -> bool:
+    return {_ANNOTATIONS, _CRI}.issuperset(options.list_strategies)
 
 
 def _reads_cri_field(runtime: Runtime) -> bool:
@@ -207,7 +216,7 @@ def _no_route(options: PluginOptions, software: NodeSoftware) -> Problem:
         f"Under the deviceListStrategy {_names(options)}, no pod would get its GPUs",
     )
     fault = cdi_fault(runtime)
-    if not {_ANNOTATIONS, _CRI}.issuperset(options.list_strategies):
+    if not _is_cdi_alone(options):
         cause = f"{lead}: {runtime} has no handler for NVIDIA's container runtime"
         remedy = f"{_use_cdi(runtime)}, or install the NVIDIA Container Toolkit"
         return Problem(Code.NVIDIA_RUNTIME_MISSING, cause, remedy)

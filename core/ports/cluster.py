@@ -7,6 +7,7 @@ from typing import Protocol
 
 from core.claims import Claim, Ref
 from core.devices import CounterId, Device, Feature
+from core.pods import PodSpec
 from core.problems import Problem
 from core.verdicts import Orders
 
@@ -61,6 +62,12 @@ class NodeView(Protocol):
 
     def gpu_pods(self) -> Sequence[GpuPod]:
         """The pods here that have not ended and that ask for an `nvidia.com/` resource, as they are now."""
+
+    def new_pods(self) -> Sequence[PodSpec]:
+        """Those that the kubelet has taken up since the agent started, or has yet to. Ended ones too."""
+
+    def runtime_handler(self, runtime_class: str) -> str:
+        """The handler of a RuntimeClass. If that may not be read, its name, which is usually the same."""
 
     def claimed_devices(self) -> Sequence[str]:
         """Our devices that are allocated to the claims of pods here, prepared or not, as they are now."""

@@ -5,10 +5,9 @@ import json
 import pytest
 
 from adapters.disk.neighbours import foreign_claims
-from adapters.disk.runtime import cdi_problem, has_nvidia_runtime
+from adapters.disk.runtime import cdi_problem
 
 CRI = '[plugins."io.containerd.grpc.v1.cri"]\n'
-NVIDIA = '[plugins.cri.containerd.runtimes.nvidia.options]\nBinaryName = "/usr/bin/nvidia-container-runtime"'
 MAIN = "etc/containerd/config.toml"
 
 
@@ -54,17 +53,3 @@ def test_only_a_checkpoint_that_may_hold_claims_of_this_boot_blocks(tmp_path, ch
 def test_cdi_is_called_disabled_only_when_the_config_shows_it(tmp_path, files, runtime, disabled):
     write(tmp_path, files)
     assert bool(cdi_problem(tmp_path, runtime)) is disabled
-
-
-@pytest.mark.parametrize(
-    ("files", "verdict"),
-    [
-        ({}, None),
-        ({MAIN: CRI}, False),
-        ({MAIN: NVIDIA}, True),
-        ({"etc/crio/crio.conf.d/99-nvidia.conf": 'runtime_path = "/usr/bin/nvidia-container-runtime"'}, True),
-    ],
-)
-def test_nvidias_runtime_is_looked_for_in_either_runtimes_config(tmp_path, files, verdict):
-    write(tmp_path, files)
-    assert has_nvidia_runtime(tmp_path) is verdict

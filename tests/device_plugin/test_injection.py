@@ -9,6 +9,10 @@ from core.problems import Code, GpudraError, Unreachable
 from core.report import Door, NodeReport, Readiness
 from core.runtime import Runtime, RuntimeUnknown
 from core.units import Assignment
+from gpudra.scenarios import manifests
+from gpudra.scenarios.embedded_world import EmbeddedWorld
+from gpudra.scenarios.looking import uuids_seen
+from gpudra.scenarios.steps.config import write_config
 from tests.rig import NODE_NAME, Rig
 
 GPU = "nvidia.com/gpu"
@@ -206,3 +210,14 @@ def test_running_pods_are_not_told_that_their_devices_failed(api):
     assert rig.uuid(0) not in [unit.id for unit in rig.units.get(GPU, ())]
     assert {event["involvedObject"]["kind"] for event in rig.events()} == {"Node"}
     assert len(rig.specs()) == (1 if api == "dra" else 2)
+
+
+@pytest.mark.parametrize("strategy", ["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"])
+def test_a_pod_in_memory_sees_its_card_under_every_strategy(tmp_path, strategy):
+    write_config(tmp_path, None, f"{{version: v1, flags: {{plugin: {{deviceListStrategy: {strategy}}}}}}}")
+    world = EmbeddedWorld()
+    world.use_configs(tmp_path)
+    world.add_node("node", "t4")
+    world.apply([manifests.pod_asking("app", "nvidia.com/gpu")])
+    card = world.hosts[0].machine.card("0").hardware.uuid
+    assert world.eventually(lambda: uuids_seen(world, "app")) == [card]

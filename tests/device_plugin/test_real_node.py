@@ -221,3 +221,50 @@ def test_under_churn_no_card_is_held_through_both_apis_and_no_pod_fails(real, tm
             pytest.fail(f"the cards did not change over in turn {turn}: {held_by}")
         kinds_seen |= {kind for _, kind in held_by}
     assert kinds_seen == {"classic", "init", "claim"}
+
+
+def test_under_mps_a_pods_own_shm_and_variables_lose_to_cdi_and_are_named_where_they_win(real, tmp_path):
+    def under_mps(strategy):
+        sharing = {"mps": {"resources": [{"name": GPU, "replicas": 4}]}}
+        return json.dumps(
+            {"version": "v1", "flags": {"plugin": {"deviceListStrategy": strategy}}, "sharing": sharing}
+        )
+
+    def start(name, path):
+        pod = manifests.pod_asking(name, GPU)
+        pod["spec"]["volumes"] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+        pod["spec"]["containers"][0] |= {
+            "volumeMounts": [{"name": "shm", "mountPath": path}],
+            "env": [{"name": "CUDA_MPS_PIPE_DIRECTORY", "value": "/own"}],
+        }
+        real.apply([pod])
+        return ref_of(real.eventually(lambda: running_pod(real, name))).uid
+
+    def got(name):
+        """Whether it has the daemon's /dev/shm, and the pipe folder that its first process was told."""
+        script = r"cat /dev/shm/mark 2>/dev/null; tr '\0' '\n' </proc/1/environ | grep MPS_PIPE"
+        *mark, variable = real.exec(name, "sh", "-c", script).split()
+        return mark == ["daemon"], variable.partition("=")[2]
+
+    def named(uid):
+        messages = [it["message"] for it in warnings_on(real, uid) if it["reason"] == "GrantOverridden"]
+        return [word for word in ("/dev/shm", "CUDA_MPS_PIPE_DIRECTORY") for it in messages if word in it]
+
+    write_config(tmp_path, None, under_mps("cdi-cri"))
+    real.start_agent("--fake-gpus=t4", f"--config={tmp_path}", until=f"Registered {GPU}")
+    switch_to(real, "default")
+    real.apply([manifests.pod_asking("plain", GPU)])
+    real.eventually(lambda: running_pod(real, "plain"))
+    real.exec("plain", "sh", "-c", "echo daemon >/dev/shm/mark")
+
+    by_cdi, misspelt = start("by-cdi", "/dev/shm"), start("misspelt", "/dev/shm/")
+    assert got("by-cdi") == (True, "/tmp/nvidia-mps")
+    assert got("misspelt") == (False, "/tmp/nvidia-mps")
+    wait_for(lambda: named(misspelt) == ["/dev/shm"], "the warning of the misspelt path")
+
+    write_config(tmp_path, "envvar", under_mps("envvar"))
+    switch_to(real, "envvar")
+    by_kubelet = start("by-kubelet", "/dev/shm")
+    assert got("by-kubelet") == (False, "/own")
+    wait_for(lambda: named(by_kubelet) == ["/dev/shm", "CUDA_MPS_PIPE_DIRECTORY"], "both warnings")
+    assert named(by_cdi) == []

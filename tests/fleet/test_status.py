@@ -4,7 +4,7 @@ import pytest
 
 from adapters.k8s.api import CLAIM
 from core.problems import BadInput, Code
-from core.report import ConfigReport
+from core.report import ConfigReport, RuntimeReport
 from gpudra.cli.status_text import status_lines
 
 from .cluster import IDLE, Cluster, card, not_ready, plugin_card, problem, ready
@@ -113,3 +113,20 @@ def test_without_claims_a_card_is_neither_held_nor_free(cluster):
 def test_a_node_that_does_not_exist_is_bad_input(cluster):
     with pytest.raises(BadInput, match=r"NodeNotFound: .* no node named goood"):
         cluster.status("goood")
+
+
+def test_the_list_strategy_is_shown_with_its_reason(cluster):
+    runtime = RuntimeReport("containerd 2.1.4", ("cdi-cri",), "cdi-cri, because it works")
+    cluster.add_node("classic", ready(plugin_card(), runtime=runtime), allocatable={"nvidia.com/gpu": "1"})
+    cluster.add_node("older", ready(runtime=None))
+    report = cluster.status()
+    shown = {node["name"]: node["runtime"] for node in report["nodes"]}
+    assert shown["classic"] == {
+        "name": "containerd 2.1.4",
+        "listStrategies": ("cdi-cri",),
+        "listReason": "cdi-cri, because it works",
+        "unknown": None,
+    }
+    assert shown["older"] is None
+    lines = [line.plain for line in status_lines(report) if "list strategy" in line.plain]
+    assert lines == ["  list strategy cdi-cri, because it works"]
