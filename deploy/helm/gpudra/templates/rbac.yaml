@@ -25,8 +25,11 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
-    resources: [pods]  # Those of its node, when a card changes API or fails.
+    resources: [pods]  # Those of its node, when a card changes API, fails or is granted.
     verbs: [list]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]  # To tell whether NVIDIA's runtime runs a pod.
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [get, create, patch]
