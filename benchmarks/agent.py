@@ -24,7 +24,8 @@ IDLE_SECONDS = 30
 # As the chart has it: each call is then counted and timed.
 METRICS = "--http-endpoint=127.0.0.1:9400"
 # containerd reads every spec in its own folder again at each change, which would take one of two cores.
-UNWATCHED = "--cdi-root=/run/benchmark-cdi"
+# An agent that could ask containerd would offer nothing from such a folder, so it is given no socket.
+UNWATCHED = "--cdi-root=/run/benchmark-cdi", "--container-runtime-endpoint=/run/benchmark-none.sock"
 SHARING = {"name": GPU_RESOURCE, "replicas": REPLICAS, "devices": SHARED_CARDS}
 CONFIG = {"version": "v1", "sharing": {"timeSlicing": {"resources": [SHARING]}}}
 _WRITE = re.compile(
@@ -44,7 +45,7 @@ def run():
             ("Simulated", [f"--fake-gpus={CARDS}"], None, ()),
             ("NVML", host.flags, host.machine, host.wrapper),
         ):
-            dra = [*flags, "--api=dra", f"--config={config}", UNWATCHED]
+            dra = [*flags, "--api=dra", f"--config={config}", *UNWATCHED]
             _print_calls(title, _calls(node, "dra", dra, wrapper))
             _print_life(title, node, flags, machine, wrapper)
         _print_allocate(_calls(node, "device-plugin", [f"--fake-gpus={CARDS}", "--api=device-plugin"]))
