@@ -1,4 +1,4 @@
-"""Reads containerd's config file, for `doctor --local`. The agent asks the runtime itself."""
+"""Reads containerd's config file, which `doctor --local` falls back on when no runtime answers."""
 
 import tomllib
 from contextlib import suppress

@@ -6,7 +6,8 @@ The answers can hold registry passwords, so nothing of them is logged or quoted.
 import json
 import socket
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path, PurePosixPath
@@ -49,14 +50,25 @@ class CriRuntime:
         if not node_says:
             raise RuntimeUnknown("The kubelet has not said which container runtime it uses")
         wanted = Runtime.named(node_says)
-        for path in self._host.usual_sockets():
-            try:
-                found = self._version(path)
-            except RuntimeUnknown:
-                continue  # Docker's own containerd, for one, has CRI turned off.
+        for path, found in self._answering():
             if found == wanted:
                 return self._configured(path, found)
         raise RuntimeUnknown(f"No socket of {wanted}, which the kubelet uses, was found")
+
+    def describe_without_node(self) -> Runtime:
+        """With no Node to say which is the kubelet's, a runtime at a usual place must be the only one."""
+        named = self._host.kubelets_socket()
+        found = [(named, self._version(named))] if named else list(self._answering())
+        if len(found) != 1:
+            how_many = "Several container runtimes answer" if found else "No container runtime answers"
+            raise RuntimeUnknown(f"{how_many} at the usual places")
+        return self._configured(*found[0])
+
+    def _answering(self) -> Iterator[tuple[Path, Runtime]]:
+        for path in self._host.usual_sockets():
+            # Docker's own containerd, for one, has CRI turned off.
+            with suppress(RuntimeUnknown):
+                yield path, self._version(path)
 
     def _version(self, path: Path) -> Runtime:
         answer = self._call(path, "Version", wire.VersionRequest(), wire.VersionResponse)

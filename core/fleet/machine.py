@@ -5,39 +5,46 @@ from functools import partial
 
 from core.cards import Survey, dotted
 from core.fleet.checks.reported import gravity
-from core.fleet.findings import Finding, Verdict, failure, judged, skipped
+from core.fleet.findings import Finding, Outcome, Verdict, failure, judged, skipped, unknown
+from core.node.injection import applies_cdi, cdi_fault
 from core.node.inventory import name_cards, take_inventory
 from core.ports.gpus import Gpus
 from core.problems import GpudraError, Problem
 from core.records import KnownCards
-
-CdiProblem = Callable[[str], Problem | None]
-"""What is wrong with the runtime's config, supposing that the runtime has this version."""
+from core.runtime import Runtime
 
 
-def examine_machine(gpus: Gpus, cdi_problem: CdiProblem) -> dict[str, Verdict]:
-    return {**_examine_gpus(gpus), "cdi": _check_cdi(cdi_problem)}
+def examine_machine(
+    gpus: Gpus, ask_runtime: Callable[[], Runtime], in_file: Problem | None
+) -> dict[str, Verdict]:
+    """`in_file` is what is wrong with containerd's config file, which counts only if no runtime answers."""
+    return {**_examine_gpus(gpus), "cdi": _check_cdi(ask_runtime, in_file)}
 
 
-def _check_cdi(cdi_problem: CdiProblem) -> Verdict:
-    """Only the cluster knows which runtime is in use, so both defaults are tried."""
-    if problem := cdi_problem("containerd://2.0"):
-        return judged("containerd's config turns CDI off", [failure(problem)])
-    if cdi_problem("containerd://1.7"):
-        return skipped("containerd's config does not set enable_cdi: it is off in 1.7, and on from 2.0")
-    return judged("No containerd config turns CDI off")
+def _check_cdi(ask_runtime: Callable[[], Runtime], in_file: Problem | None) -> Verdict:
+    try:
+        runtime = ask_runtime()
+    except GpudraError as error:
+        return judged(
+            "The runtime could not be asked", [failure(in_file) if in_file else unknown(error.problem)]
+        )
+    if fault := cdi_fault(runtime):
+        return judged(f"{runtime} would not apply gpudra's CDI specs", [failure(fault)])
+    if applies_cdi(runtime):
+        return judged(f"{runtime} has CDI on, and reads gpudra's specs")
+    return Verdict(Outcome.UNKNOWN, f"{runtime} does not say whether it has CDI")
 
 
 def _examine_gpus(gpus: Gpus) -> dict[str, Verdict]:
     try:
         survey = gpus.survey()
     except GpudraError as error:
-        unknown = skipped("Needs a working driver")
+        untried = skipped("Needs a working driver")
         card = "an" if gpus.any_installed() else "no"
         driver = judged(
             f"NVML does not answer, and {card} NVIDIA card is on the bus", [failure(error.problem)]
         )
-        return {"driver": driver, "cards": unknown, "files": unknown}
+        return {"driver": driver, "cards": untried, "files": untried}
     version, cuda = survey.driver.version or "unknown", dotted(survey.driver.cuda_version) or "unknown"
     driver = judged(f"NVML answers: driver {version}, CUDA {cuda}")
     return {"driver": driver, "cards": _check_cards(survey), "files": _check_files(gpus, survey)}

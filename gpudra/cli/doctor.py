@@ -2,7 +2,6 @@
 
 import socket
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +12,7 @@ from core.problems import BadInput, Code
 from gpudra import hardware
 from gpudra.cli import options
 from gpudra.cli.exits import Exit
-from gpudra.settings import DriverPaths, read_search_path
+from gpudra.settings import CDI_FOLDER, KUBELET_SOCKET, PLUGINS_FOLDER, DriverPaths, read_search_path
 
 if TYPE_CHECKING:
     from core.fleet.findings import Verdict
@@ -33,6 +32,8 @@ def doctor(
         Path | None, Option(envvar="HOST_ROOT", help="Where this process sees the host's /. Default: /.")
     ] = None,
     hook_path: options.HookPath = None,
+    cdi_root: options.CdiRoot = CDI_FOLDER,
+    container_runtime_endpoint: options.RuntimeEndpoint = None,
 ) -> None:
     """Check an installation, and name each fault with its remedy. Changes nothing."""
     from gpudra.cli.doctor_report import doctor_lines, report_on
@@ -44,7 +45,7 @@ def doctor(
         paths = DriverPaths(
             host_driver_root.absolute(), container_driver_root, hook_path, seen_at, search_path
         )
-        verdicts = _examine_machine(fake_gpus, paths)
+        verdicts = _examine_machine(fake_gpus, paths, container_runtime_endpoint, cdi_root)
     else:
         verdicts = _examine_cluster(kubeconfig, kube_context)
     report = report_on(verdicts)
@@ -65,6 +66,8 @@ def _refuse_idle_flags(context: typer.Context, local: bool) -> None:
         "driver_search_path",
         "host_root",
         "hook_path",
+        "cdi_root",
+        "container_runtime_endpoint",
     )
     for parameter in context.command.params:
         source = context.get_parameter_source(parameter.name or "")
@@ -94,13 +97,19 @@ def _examine_cluster(kubeconfig: str | None, context: str | None) -> dict[str, "
         return verdicts | {"controller": check_controller(read_controller(api))}
 
 
-def _examine_machine(fake_gpus: str | None, paths: DriverPaths) -> dict[str, "Verdict"]:
+def _examine_machine(
+    fake_gpus: str | None, paths: DriverPaths, endpoint: str | None, cdi_root: Path
+) -> dict[str, "Verdict"]:
     from adapters.disk.runtime import cdi_problem
+    from adapters.disk.runtime_host import RuntimeHost
+    from adapters.grpc.cri import CriRuntime
     from core.fleet.machine import examine_machine
 
     if fake_gpus:
         gpus = hardware.simulated_gpus(hardware.new_machine(fake_gpus, socket.gethostname(), lambda: ""))
     else:
         gpus = hardware.real_gpus(paths, may_write=False)
+    root = paths.host_seen_at or Path("/")
+    host = RuntimeHost(root, endpoint, root / KUBELET_SOCKET.relative_to("/"), PLUGINS_FOLDER, cdi_root)
     with closing(gpus):
-        return examine_machine(gpus, partial(cdi_problem, paths.host_seen_at or Path("/")))
+        return examine_machine(gpus, CriRuntime(host).describe_without_node, cdi_problem(root))

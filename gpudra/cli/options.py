@@ -103,6 +103,15 @@ DriverSearchPath = Annotated[
         help="More directories inside the driver root that hold its libraries or programs. May be repeated.",
     ),
 ]
+CdiRoot = Annotated[Path, Option(envvar="CDI_ROOT", help="Where the runtime reads CDI specs.")]
+RuntimeEndpoint = Annotated[
+    str | None,
+    Option(
+        envvar="CONTAINER_RUNTIME_ENDPOINT",
+        metavar="SOCKET",
+        help="The container runtime's socket on the host, as the kubelet has it. Default: look for it.",
+    ),
+]
 HookPath = Annotated[
     Path | None,
     Option(

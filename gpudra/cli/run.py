@@ -69,9 +69,7 @@ def run(
         str,
         Option(envvar="DP_ENABLE_HEALTHCHECKS", metavar="all|LIST", help="Xids that always withdraw one."),
     ] = "",
-    cdi_root: Annotated[
-        Path, Option(envvar="CDI_ROOT", help="Where the runtime reads CDI specs.")
-    ] = CDI_FOLDER,
+    cdi_root: options.CdiRoot = CDI_FOLDER,
     host_driver_root: options.HostDriverRoot = Path("/"),
     container_driver_root: options.ContainerDriverRoot = None,
     driver_search_path: options.DriverSearchPath = None,
@@ -89,14 +87,7 @@ def run(
     pod_resources_socket: Annotated[
         Path, Option(envvar="POD_RESOURCES_SOCKET", help="Where the kubelet says which pods hold devices.")
     ] = POD_RESOURCES_SOCKET,
-    container_runtime_endpoint: Annotated[
-        str | None,
-        Option(
-            envvar="CONTAINER_RUNTIME_ENDPOINT",
-            metavar="SOCKET",
-            help="The container runtime's socket on the host, as the kubelet has it. Default: look for it.",
-        ),
-    ] = None,
+    container_runtime_endpoint: options.RuntimeEndpoint = None,
     http_endpoint: options.HttpEndpoint = None,
     metrics_path: options.MetricsPath = "/metrics",
     log_format: options.LogFormatChoice = LogFormat.TEXT,

@@ -16,7 +16,7 @@ def test_the_flag_and_its_variable_lead_to_a_driver_in_an_unusual_directory(gpud
         assert (found.status, "Tesla T4" in found.out) == (0, True)
 
         monkeypatch.setenv("DRIVER_SEARCH_PATH", "/a:/unusual")
-        assert "NVML answers" in gpudra("doctor", "--local", *host.flags).out
+        assert "NVML answers" in gpudra("doctor", "--local", *host.flags, f"--host-root={host.top}").out
 
 
 @pytest.mark.parametrize("command", [["devices"], ["doctor", "--local"], ["run", "--node-name=n"]])

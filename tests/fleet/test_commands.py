@@ -104,6 +104,9 @@ def test_a_flag_that_would_do_nothing_is_refused(gpudra, flags):
     assert f"{flags[-2]} has no effect" in output
 
 
+NO_RUNTIME = {"cdi": ["unknown", "RuntimeUnknown"]}
+
+
 def examine_machine(gpudra, *flags):
     """The exit status, and for each check that did not pass, its outcome and codes."""
     status, output = gpudra("doctor", "--local", "-o", "json", *flags)
@@ -117,27 +120,29 @@ def examine_machine(gpudra, *flags):
 def test_this_machine_as_it_breaks_piece_by_piece(gpudra, tmp_path):
     with Host(tmp_path, "t4:2") as host:
         flags = [*host.flags, "--host-root", host.top]
-        assert examine_machine(gpudra, *flags) == (0, {})
+        assert examine_machine(gpudra, *flags) == (0, NO_RUNTIME)
 
         host.machine.lose("1")
         (host.dev / "nvidia0").unlink()
         broken = {"cards": ["fail", "GpuLost"], "files": ["fail", "DriverFilesMissing"]}
-        assert examine_machine(gpudra, *flags) == (1, broken)
+        assert examine_machine(gpudra, *flags) == (1, broken | NO_RUNTIME)
 
         host.machine.unload_driver()
         broken = {"driver": ["fail", "DriverUnavailable"], "cards": ["skip"], "files": ["skip"]}
-        assert examine_machine(gpudra, *flags) == (1, broken)
+        assert examine_machine(gpudra, *flags) == (1, broken | NO_RUNTIME)
 
 
 @pytest.mark.parametrize(
     ("setting", "expected"),
     [
-        ("enable_cdi = true", (0, {})),
+        ("enable_cdi = true", (0, NO_RUNTIME)),
         ("enable_cdi = false", (1, {"cdi": ["fail", "CdiDisabled"]})),
-        ("", (0, {"cdi": ["skip"]})),
+        ("", (0, NO_RUNTIME)),
     ],
 )
-def test_cdi_in_this_machines_runtime(gpudra, tmp_path, setting, expected):
+def test_with_no_runtime_to_ask_a_config_file_can_fail_the_check_but_not_pass_it(
+    gpudra, tmp_path, setting, expected
+):
     (config := tmp_path / "etc/containerd/config.toml").parent.mkdir(parents=True)
     config.write_text(f'[plugins."io.containerd.grpc.v1.cri"]\n{setting}')
     assert examine_machine(gpudra, "--fake-gpus", "t4", "--host-root", tmp_path) == expected

@@ -233,3 +233,17 @@ def test_no_other_runtime_stands_in_for_a_named_one_that_is_down_or_hangs(host):
         deaf.listen()
         with pytest.raises(RuntimeUnknown, match="DEADLINE_EXCEEDED"):
             host.describe(endpoint="/run/deaf.sock", seconds=0.1)
+
+
+@pytest.mark.parametrize(
+    ("places", "enabled", "outcome"),
+    [([K3S_PLACE], True, "pass"), ([K3S_PLACE], False, "fail"), ([K3S_PLACE, PLAIN_PLACE], True, "unknown")],
+)
+def test_the_local_doctor_believes_the_only_runtime_and_not_a_stale_file(host, places, enabled, outcome):
+    stale = f'[plugins."io.containerd.grpc.v1.cri"]\nenable_cdi = {str(outcome != "pass").lower()}'
+    host.path("/etc/containerd/config.toml").write_text(stale)
+    for place in places:
+        host.serve(place, config=containerd_config(enableCDI=enabled))
+    argv = [sys.executable, "-m", "gpudra", "doctor", "--local", "--fake-gpus=t4", f"--host-root={host.root}"]
+    said = subprocess.run([*argv, "--output=json"], env={}, capture_output=True, text=True, timeout=60).stdout
+    assert {it["name"]: it["outcome"] for it in json.loads(said)["checks"]}["cdi"] == outcome
