@@ -12,7 +12,7 @@ from adapters.k8s.api import WatchableApi
 from adapters.k8s.events import EventReporter
 from adapters.k8s.own_node import OwnNode
 from core.ports.configs import Configs
-from core.problems import Problem
+from core.problems import Code, Problem
 from core.report import CardReport, NodeReport, Reading
 from gpudra.graph import NodeGraph
 from gpudra.health_watch import HealthWatch
@@ -165,7 +165,8 @@ class Agent:
     def _survey_interval(self) -> float:
         inventory = self._graph.stock().inventory
         awaits_cards = not inventory.gpus and not inventory.vacant
-        troubled = awaits_cards or inventory.faulty or self._graph.upkeep().problems
+        awaits_fabric = any(problem.code is Code.FABRIC_NOT_READY for problem in inventory.problems)
+        troubled = awaits_cards or awaits_fabric or inventory.faulty or self._graph.upkeep().problems
         return _TROUBLED_SURVEY_SECONDS if troubled else _SURVEY_SECONDS
 
     def _offer_interval(self) -> float:

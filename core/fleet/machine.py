@@ -5,11 +5,11 @@ from functools import partial
 
 from core.cards import Survey, dotted
 from core.fleet.checks.reported import gravity
-from core.fleet.findings import Finding, Outcome, Verdict, failure, judged, skipped, unknown
+from core.fleet.findings import Finding, Outcome, Verdict, failure, judged, skipped, unknown, warning
 from core.node.injection import applies_cdi, cdi_fault
 from core.node.inventory import name_cards, take_inventory
 from core.ports.gpus import Gpus
-from core.problems import GpudraError, Problem
+from core.problems import Code, GpudraError, Problem
 from core.records import KnownCards
 from core.runtime import Runtime
 
@@ -62,8 +62,10 @@ def _check_files(gpus: Gpus, survey: Survey) -> Verdict:
         *(partial(gpus.card_edits, card) for card in survey.cards),
     ]
     findings = [finding for ask in asks for finding in _attempt(ask)]
+    # That one is about this process's privileges, which need not be the agent's.
+    warnings = (warning(it) for it in survey.warnings if it.code is not Code.GPUS_NOT_ISOLATED)
     verb = "Cannot find all" if findings else "Found"
-    return judged(f"{verb} the libraries and device nodes that containers need", findings)
+    return judged(f"{verb} the libraries and device nodes that containers need", findings, warnings)
 
 
 def _attempt(ask: Callable[[], object]) -> Iterator[Finding]:

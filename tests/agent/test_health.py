@@ -10,6 +10,7 @@ from adapters.grpc.endpoint import channel_to
 from adapters.grpc.protos import dra_health_pb2 as wire
 from gpudra.hardware import agents_machine
 from tests.harness import wait_for
+from tests.nvml.standin import Host, needs_isolation
 
 
 def await_units(node, *healthy):
@@ -19,6 +20,22 @@ def await_units(node, *healthy):
 
 def simulated_cards(node):
     return agents_machine(node.folder / "plugins", read_boot_id)
+
+
+@needs_isolation
+def test_through_nvml_a_fatal_xid_withdraws_its_card_and_frees_it_for_a_reset(machine, tmp_path):
+    with Host(tmp_path, "a10:2") as host:
+        agent = machine.start(*host.flags, wrapper=host.wrapper, FAKE_GPUS="")
+        await_units(machine, True, True)
+        host.machine.xid("0", 13)
+        host.machine.xid("1", 48)
+        await_units(machine, True, False)
+        host.machine.reset("1", wait_seconds=30)
+        agent.stop()  # Only to spare the wait for the next examination.
+        machine.kubelet.plugins.clear()
+        agent = machine.start(*host.flags, wrapper=host.wrapper, FAKE_GPUS="")
+        await_units(machine, True, True)
+        agent.stop()
 
 
 def test_metrics_tell_faults_from_harmless_xids(machine):

@@ -11,6 +11,7 @@ from adapters.k8s.api import DEVICE_CLASS, NODE
 from core.problems import Code, Problem
 from gpudra.cli import main
 from tests.nvml.standin import Host
+from tests.nvml.standin.roots import install_hook
 
 from .cluster import SERVER, card, not_ready, ready
 
@@ -120,6 +121,8 @@ def examine_machine(gpudra, *flags):
 def test_this_machine_as_it_breaks_piece_by_piece(gpudra, tmp_path):
     with Host(tmp_path, "t4:2") as host:
         flags = [*host.flags, "--host-root", host.top]
+        assert examine_machine(gpudra, *flags) == (0, {"files": ["warn", "NoCdiHook"]} | NO_RUNTIME)
+        install_hook(host.root / "usr/bin/nvidia-cdi-hook")
         assert examine_machine(gpudra, *flags) == (0, NO_RUNTIME)
 
         host.machine.lose("1")
