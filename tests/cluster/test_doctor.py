@@ -36,7 +36,7 @@ def test_a_healthy_node_passes_and_each_fault_is_named(real):
         lambda: f"1/1  ok  {real.namespace}/app" in gpudra(real, "status", host.name).stdout, "the holder"
     )
     healthy = gpudra(real, "doctor")
-    assert (healthy.returncode, healthy.stdout.splitlines()[-1]) == (0, "15 passed, 1 warned."), (
+    assert (healthy.returncode, healthy.stdout.splitlines()[-1]) == (0, "16 passed, 1 warned."), (
         healthy.stdout
     )
     assert "KubeletSkipsClaims" in healthy.stdout  # The test node's own release has that bug.

@@ -11,6 +11,7 @@ from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from adapters.k8s.api import CLAIM, NODE, POD, dig, ref_of
 from adapters.k8s.reports import read_report
+from core.fleet.checks.reported import DRIVER
 from core.fleet.presence import offered_resources
 from core.node.config_choice import CONFIG_LABEL
 from core.problems import GpudraError
@@ -103,6 +104,11 @@ def driver(tmp_path_factory):
         yield host
 
 
+def warnings_of_the_runtime(real):
+    """All but those of the made-up driver, which has no hook, for one."""
+    return {event["reason"] for event in warnings_on(real, real.node.name)} - DRIVER
+
+
 # `driver` comes first so that it outlasts the agent.
 def test_on_nvml_cdi_is_chosen_and_a_strategy_that_cannot_work_is_not_offered(driver, real, tmp_path):
     """The node's containerd has CDI on, no NVIDIA runtime, and its config at no usual path."""
@@ -117,7 +123,7 @@ def test_on_nvml_cdi_is_chosen_and_a_strategy_that_cannot_work_is_not_offered(dr
     for name in by_cdi:
         assert wiring(real, name) == ["void", "/dev/nvidia5"]
         assert real.exec(name, "ls", "/usr/lib64/libcuda.so.1")
-    assert warnings_on(real, real.node.name) == []
+    assert warnings_of_the_runtime(real) == set()
 
     admit_one_pod_under_each(real, configs, {"with-nodes": second_card_in_shares("envvar", "index", True)})
     assert wiring(real, "with-nodes") == ["1", "/dev/nvidia5"]
@@ -126,7 +132,7 @@ def test_on_nvml_cdi_is_chosen_and_a_strategy_that_cannot_work_is_not_offered(dr
     switch_to(real, "bare")
     assert real.allocatable() == {}
     await_failures(real.node, "NvidiaRuntimeMissing")
-    assert {event["reason"] for event in warnings_on(real, real.node.name)} == {"NvidiaRuntimeMissing"}
+    assert warnings_of_the_runtime(real) == {"NvidiaRuntimeMissing"}
     assert wiring(real, "unset") == ["void", "/dev/nvidia5"]
 
 
