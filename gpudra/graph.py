@@ -108,7 +108,7 @@ class NodeGraph(containers.DeclarativeContainer):
     advertiser = providers.Singleton(lambda given, service: given.advertiser_of(service), adapters, grant_log)
     leases = providers.Singleton(Leases, ledger, tuner, fitter, assignments, node_view, clock)
     wirer = providers.Singleton(Wirer, ledger, fitter, gpus, reporter, clock)
-    file_check = providers.Singleton(FileCheck, fitter, gpus, clock, adapters.provided.check_disk)
+    file_check = providers.Singleton(FileCheck, fitter, gpus, mps, clock, adapters.provided.check_disk)
     dispatcher = providers.Singleton(
         Dispatcher,
         stock,

@@ -37,6 +37,9 @@ class MemoryMpsDaemons:
         folder = f"/run/mps/{daemon.name.encode(errors='backslashreplace').hex()}"
         return client_edits(f"{folder}/pipe", f"{folder}/shm")
 
+    def require_available(self) -> None:
+        """These daemons need neither a program nor a supervisor."""
+
     def stop(self, name: str) -> None:
         with self._lock:
             self._kept.pop(name, None)

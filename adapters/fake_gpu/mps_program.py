@@ -30,6 +30,9 @@ class SimulatedMps:
     def driver_version(self) -> str:
         return self._machine.state().driver_version
 
+    def require_installed(self) -> None:
+        """It comes with gpudra."""
+
     def command(self, shm: Path) -> Sequence[str]:
         """The stand-in shares no memory, so it needs no privilege."""
         return "env", f"GPUDRA_PYTHON={sys.executable}", f"GPUDRA_MACHINE={self._folder}", "sh", str(_SCRIPT)

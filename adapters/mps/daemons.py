@@ -55,6 +55,13 @@ class SupervisedDaemons:
                 self._order(slot, Request(order, secrets.token_hex(8)))
         return client_edits(str(slot.pipe), str(slot.shm)) + self._program.client_edits()
 
+    def require_available(self) -> None:
+        self._program.require_installed()
+        if self._board.ring():
+            self._heard_at = time.monotonic()
+        elif not self._supervision.starts_on_demand:
+            self._supervision.summon(since=self._heard_at)
+
     def stop(self, name: str) -> None:
         slot = self._board.slot(name)
         with self._locks.hold([slot.key]):

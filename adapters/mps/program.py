@@ -16,6 +16,9 @@ class Program(Protocol):
     def driver_version(self) -> str:
         """Return the version of the driver that is loaded, which may be empty if none is."""
 
+    def require_installed(self) -> None:
+        """Raises MpsFailed."""
+
     def command(self, shm: Path) -> Sequence[str]:
         """Runs it with `shm` as its /dev/shm, given arguments and CUDA's variables. Raises GpudraError."""
 

@@ -12,11 +12,16 @@ from core.mps import MpsFailed
 
 
 class Supervision(Protocol):
+    starts_on_demand: bool
+    """Whether `summon` starts a supervisor, and so is only for when a daemon is wanted."""
+
     def summon(self, since: float) -> None:
         """No supervisor has answered since this monotonic time. Raises MpsFailed if none is coming."""
 
 
 class SwitchedOff:
+    starts_on_demand = False
+
     def summon(self, since: float) -> None:
         raise MpsFailed(
             "MPS is switched off: the chart was installed with mpsSupervisor.enabled=false",
@@ -25,6 +30,8 @@ class SwitchedOff:
 
 
 class OwnPod:
+    starts_on_demand = False
+
     def __init__(self, patience_seconds: float = 3) -> None:
         self._patience_seconds = patience_seconds
 
@@ -38,6 +45,8 @@ class OwnPod:
 
 class Detached:
     """For an agent outside a pod. The supervisor has a session of its own, and ends with its last daemon."""
+
+    starts_on_demand = True
 
     def __init__(self, board: Board, command: Sequence[str]) -> None:
         self._log = board.folder / "supervisor.log"

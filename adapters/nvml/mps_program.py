@@ -41,6 +41,10 @@ class DriverMps:
         is_going = text_of(self._kernel.sys_root / "module/nvidia/initstate") == "going"
         return "" if is_going else self._kernel.module()[0]
 
+    def require_installed(self) -> None:
+        for name in _PROGRAMS:
+            self._program(name)
+
     def command(self, shm: Path) -> Sequence[str]:
         if not (version := self.driver_version()):
             raise DriverUnavailable("MPS cannot start, because the nvidia kernel module is not loaded")

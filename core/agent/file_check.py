@@ -1,4 +1,4 @@
-"""Looks for the host's files that a prepare needs, so that no pod is sent to a device that lacks them."""
+"""Looks for the files and programs that a prepare needs, so that no pod is sent where they are missing."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,9 @@ from core.fitting.fitter import Fitter
 from core.offering.offers import Offer
 from core.ports.clock import Clock
 from core.ports.gpus import Gpus
+from core.ports.mps import MpsDaemons
 from core.problems import Code, GpudraError, Problem
+from core.report import Door
 
 _LOOK_SECONDS, _TROUBLED_LOOK_SECONDS = 5, 1
 # A card or a driver that has failed is for the survey to find.
@@ -29,11 +31,14 @@ class MissingFiles:
 class FileCheck:
     """For one thread."""
 
-    def __init__(self, fitter: Fitter, gpus: Gpus, clock: Clock, check_disk: Callable[[], None]) -> None:
+    def __init__(
+        self, fitter: Fitter, gpus: Gpus, mps: MpsDaemons, clock: Clock, check_disk: Callable[[], None]
+    ) -> None:
         """`check_disk` raises while a record or a CDI spec could not be written."""
         self._check_disk = check_disk
         self._fitter = fitter
         self._gpus = gpus
+        self._mps = mps
         self._clock = clock
         self._offers: Sequence[Offer] = ()
         self._looked_at = 0.0
@@ -68,6 +73,10 @@ class FileCheck:
                 found[gpu.name] = _problem_of(partial(self._gpus.partition_edits, gpu.card, gpu.partition))
             else:
                 found[gpu.name] = of_card[gpu.card.uuid]
+        # Under the device-plugin API a daemon is started before its device is offered.
+        if under_mps := [offer.gpu.name for offer in offers if offer.mps and offer.door is Door.DRA]:
+            no_mps = _problem_of(self._mps.require_available)
+            found |= {name: found[name] or no_mps for name in under_mps}
         return {name: problem for name, problem in found.items() if problem}
 
 

@@ -21,6 +21,9 @@ class MpsDaemons(Protocol):
         the daemon's own error; the caller then calls `stop`.
         """
 
+    def require_available(self) -> None:
+        """Raises Unreachable (MpsFailed) if no daemon at all could start now. Cheap, and starts nothing."""
+
     def stop(self, name: str) -> None:
         """Ends it and removes its files. One that is not there is no error. Needs no GPU driver."""
 

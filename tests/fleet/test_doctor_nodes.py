@@ -61,6 +61,7 @@ def test_a_problem_of_a_ready_agent_shows_under_its_check(cluster, code, finding
         (Code.DRIVER_UNAVAILABLE, "driver"),
         (Code.DRIVER_FILES_MISSING, "driver"),
         (Code.NO_GPUS, "driver"),
+        (Code.EXTRA_DEVICE_MISSING, "driver"),
         (Code.CDI_DISABLED, "cdi"),
         (Code.NVIDIA_RUNTIME_MISSING, "cdi"),
         (Code.OTHER_PLUGIN_CLAIMS, "plugins"),

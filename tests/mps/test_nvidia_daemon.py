@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from adapters.k8s.api import NODE
+from adapters.mps.supervision import OwnPod
+from adapters.nvml.mps_program import DriverMps
 from core.mps import MpsDaemon, MpsFailed
 from tests.rig import NODE_NAME, Rig
 
@@ -103,3 +105,23 @@ def test_no_daemon_is_started_against_a_module_that_is_being_unloaded(real):
     until(lambda: not is_running(pid) and not real.board.slot("claim").kept(), "its keeper to end")
     with pytest.raises(MpsFailed, match="kernel module is not loaded"):
         port.start(real.daemon())
+
+
+def test_a_card_that_dra_shares_by_mps_is_offered_only_while_a_daemon_could_start(real, tmp_path):
+    node = Rig("t4:2").configure("{version: v1, gpus: [{match: {index: 0}, shareBy: memory}]}")
+    node.mps = real.open(OwnPod(patience_seconds=0))
+
+    def offered_and_why():
+        node.clock.advance(5)
+        node.reconcile()
+        return list(node.offered()), [it.cause for it in node.graph.dispatcher().listing.problems]
+
+    node.start()
+    assert offered_and_why() == (["gpu-1"], ["No MPS supervisor is running on this node"])
+    real.supervise()
+    until(lambda: offered_and_why() == (["gpu-0", "gpu-1"], []), "the supervisor to be heard")
+
+    real.program = DriverMps(tmp_path, tmp_path)
+    node.mps = real.open()
+    node.start()
+    assert offered_and_why() == (["gpu-1"], [f"There is no nvidia-cuda-mps-control under {tmp_path}"])

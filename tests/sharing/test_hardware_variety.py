@@ -81,13 +81,13 @@ def test_one_odd_mig_card_does_not_break_its_neighbours(tmp_path, denied):
     cards = "a100-40gb,a100-40gb@mig=3g.20gb,a100-40gb@mig,a100-40gb@mig=3g.20gb"
     world = world_of(tmp_path, cards, MIXED, [("1", denied, "no-permission")])
     world.eventually(lambda: None)
-    slices = ["slice-1", "slice-2"] if denied is Call.MEMORY else ["slice-1"]
-    world.apply([manifests.pod_asking(name, "nvidia.com/mig-3g.20gb") for name in slices])
+    world.apply([manifests.pod_asking("slice", "nvidia.com/mig-3g.20gb")])
     world.apply([manifests.pod_asking("whole", "nvidia.com/gpu")])
-    assert [uuids_seen(world, name)[0][:3] for name in ("whole", *slices)] == ["GPU", *["MIG"] * len(slices)]
+    assert [uuids_seen(world, name)[0][:3] for name in ("whole", "slice")] == ["GPU", "MIG"]
     said = "\n".join(event["message"] for event in warnings_on(world, "node"))
     assert "GPU 2 (NVIDIA A100-SXM4-40GB) is in MIG mode and offers nothing" in said
-    assert ("partitions cannot be listed" in said) == (denied is Call.PARTITIONS)
+    # NVIDIA's library lists no profile of a card whose memory it may not read.
+    assert "GPU 1 (NVIDIA A100-SXM4-40GB) is in MIG mode and offers nothing, as its partitions cannot" in said
 
 
 @pytest.mark.parametrize("card", ["a100-40gb@mig=7g.40gb", "b200@mig=4g.90gb/3g.90gb", "a30@mig=4g.24gb"])

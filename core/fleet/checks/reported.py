@@ -15,13 +15,13 @@ RUNTIME = frozenset({Code.CDI_DISABLED, Code.CDI_UNSUPPORTED, Code.NVIDIA_RUNTIM
 _DRIVER_NOTES = {
     *PAUSES,
     Code.NO_CDI_HOOK,
-    Code.EXTRA_DEVICE_MISSING,
     Code.EXTRA_DEVICE_OFF,
     Code.GPUS_NOT_ISOLATED,
     Code.PROCESSES_UNKNOWN,
     Code.DRIVER_TOO_OLD,
 }
-DRIVER = frozenset({Code.DRIVER_UNAVAILABLE, Code.DRIVER_FILES_MISSING, Code.NO_GPUS, *_DRIVER_NOTES})
+_DRIVER_FAULTS = {Code.DRIVER_UNAVAILABLE, Code.DRIVER_FILES_MISSING, Code.NO_GPUS, Code.EXTRA_DEVICE_MISSING}
+DRIVER = frozenset({*_DRIVER_FAULTS, *_DRIVER_NOTES})
 _VERDICTS = {Code.GPU_XID, Code.GPU_NEEDS_RESET, Code.GPU_WORN_OUT, Code.GPU_FLAPPING, Code.GPU_CORDONED}
 _UNFIT = {Code.GPU_IN_MIG_MODE, Code.FABRIC_NOT_READY, Code.COMPUTE_MODE_CONFLICT}
 CARDS = frozenset({Code.GPU_LOST, Code.GPU_CALL_FAILED, *_UNFIT, *_VERDICTS})
@@ -66,6 +66,7 @@ def gravity(problem: Problem, stops_service: bool) -> Outcome:
 def _stops_service(problem: Problem, report: NodeReport) -> bool:
     why_not_ready = report.problems[:1] if report.readiness is Readiness.NOT_READY else ()
     withdraws_a_card = any(card.problem == problem for card in report.cards)
-    # An agent that asks the runtime withdraws its cards if no pod could get them.
-    is_grave = problem.code in _GRAVE and not (report.runtime and problem.code in RUNTIME)
+    # For these the agent itself withdraws its cards, if no pod could get them.
+    agent_decides = problem.code is Code.EXTRA_DEVICE_MISSING or (report.runtime and problem.code in RUNTIME)
+    is_grave = problem.code in _GRAVE and not agent_decides
     return is_grave or problem in why_not_ready or withdraws_a_card
