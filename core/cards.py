@@ -101,6 +101,8 @@ class FaultyCard:
     problem: Problem
     last_seen: Card | None = None
     """As it was described while it still answered, if it ever did."""
+    is_opening: bool = False
+    """It is only late so far, and may yet prove sound."""
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class Agent:
         self._host = HostWatch(graph, around.node, changed)
         self._offered: set[str] | None = None
 
-        self._pause = Loop("follow the GPU Operator", graph.driver_pause().follow, self._pause_interval)
+        self._pause = Loop("follow the GPU Operator", self._follow_operator, self._pause_interval)
         self._configure = Loop("read the config", graph.policies().refresh, _CONFIG_CHECK_SECONDS, changed)
         self._runtime = Loop("ask the container runtime", graph.runtime().refresh, _RUNTIME_SECONDS)
         self._survey = Loop("survey the GPUs", self._keep_up, self._survey_interval, changed)
@@ -193,6 +193,10 @@ class Agent:
         self._offer.wake()  # The holders may be what has changed.
         self._inspect.wake()
         self._around.on_change()
+
+    def _follow_operator(self) -> None:
+        if self._graph.driver_pause().follow():
+            self._survey.wake()
 
     def _keep_up(self) -> None:
         upkeep, before = self._graph.upkeep(), self._graph.upkeep().problems

@@ -38,6 +38,7 @@ class FakeGpus:
         self._last_seen: dict[str, Card] = {}
         self._hung: dict[str, Problem] = {}
         self._paused = False
+        self._undisturbed: frozenset[str] = frozenset()
         self._last_survey: tuple[object, Survey] | None = None
 
     def survey(self) -> Survey:
@@ -52,7 +53,9 @@ class FakeGpus:
         return last[1]
 
     def _survey(self, state: MachineState) -> Survey:
-        found = list(map(self._examine, state.cards))
+        faulty = self._last_survey[1].faulty if self._last_survey else ()
+        untried = {card.uuid: card for card in faulty if card.uuid in self._undisturbed}
+        found = [untried.get(card.hardware.uuid) or self._examine(card) for card in state.cards]
         epoch = f"{state.driver_loads}.{state.resets + self._handles.reopened}"
         return Survey(
             Driver(state.driver_version, state.cuda_version, epoch),
@@ -121,7 +124,8 @@ class FakeGpus:
         with self._line(uuid) as line:
             return describe.vitals(line)
 
-    def let_go(self, uuids: Collection[str]) -> None:
+    def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
+        self._undisturbed = frozenset(undisturbed)
         with suppress(GpudraError):
             self._handles.listen(self._machine.state())
         self._handles.keep_closed(uuids)

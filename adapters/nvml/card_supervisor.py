@@ -8,7 +8,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ from adapters.nvml.launcher import Launcher
 from adapters.nvml.partitioner import Partitioner
 from adapters.nvml.session import Address, Excluded, Session
 from core.cards import Card
-from core.problems import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported
+from core.problems import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported, bug
 
 # The wait for a retry doubles up to this multiple of the first, so a mended card is soon used again.
 _LONGEST_WAIT = 8
@@ -48,6 +48,14 @@ class Context:
     partitioner: Partitioner
     inbox: Inbox
     deadlines: Deadlines
+
+
+@dataclass(frozen=True)
+class LetGo:
+    """The UUIDs of the cards that are to be kept closed, and of those that are not to be retried either."""
+
+    closed: frozenset[str] = frozenset()
+    undisturbed: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,7 @@ class CardSupervisor:
         address: Address,
         installation: Installation,
         context: Context,
-        let_go: Callable[[], Collection[str]],
+        let_go: Callable[[], LetGo],
     ) -> None:
         self.address = address
         self.index = 0
@@ -94,9 +102,18 @@ class CardSupervisor:
         self._thread = ThreadPoolExecutor(1, f"nvml-{address}")
         self._examination: Future[None] | None = None
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a survey should wait for it: it is sound, and no earlier survey has left it behind."""
+        return not self.fault and not self.is_being_examined
+
+    @property
+    def is_being_examined(self) -> bool:
+        return self._examination is not None and not self._examination.done()
+
     def examine(self) -> Future[None]:
         """Bring `card` or `fault` up to date, on the card's own thread. It may end in DriverUnavailable."""
-        if not self._examination or self._examination.done():
+        if not self._examination or not self.is_being_examined:
             self._examination = self._thread.submit(self._examine)
         return self._examination
 
@@ -121,7 +138,7 @@ class CardSupervisor:
             return self._in_session(then_describe)
 
     def close_if_let_go(self) -> None:
-        if self.uuid in self._let_go() and (session := self._hold(None)):
+        if self.uuid in self._let_go().closed and (session := self._hold(None)):
             session.child.end()
 
     def retire(self) -> None:
@@ -166,8 +183,8 @@ class CardSupervisor:
 
     def _needs_examining(self) -> bool:
         if fault := self.fault:
-            return fault.is_due
-        return not self.card or self.uuid not in self._let_go()
+            return fault.is_due and self.uuid not in self._let_go().undisturbed
+        return not self.card or self.uuid not in self._let_go().closed
 
     def _still_answers(self) -> bool:
         """False if the card needs a new process. An old one can die of anything, so that is no fault."""
@@ -181,7 +198,7 @@ class CardSupervisor:
             return False
         except DriverUnavailable:
             raise
-        except GpudraError as error:
+        except Exception as error:
             raise self._blame(session, error) from error
         return True
 
@@ -198,7 +215,7 @@ class CardSupervisor:
             self.uuid = self.uuid or session.information.uuid
             session.open()
             self._describe(session)
-        except GpudraError as error:
+        except Exception as error:
             raise self._blame(session, self._unless_drivers(session, error)) from error
         self.fault = None
         if previous := self._hold(session):
@@ -209,7 +226,7 @@ class CardSupervisor:
             if self.session is not session:
                 session.child.end()
 
-    def _unless_drivers(self, session: Session, error: GpudraError) -> GpudraError:
+    def _unless_drivers(self, session: Session, error: Exception) -> Exception:
         """Raises DriverUnavailable if NVML fails without this card too."""
         if not isinstance(error, DriverUnavailable):
             return error
@@ -240,7 +257,7 @@ class CardSupervisor:
     def _hold(self, session: Session | None) -> Session | None:
         """Returns the session that held the card until now."""
         with self._holding:
-            wanted = not self._retired and self.uuid not in self._let_go()
+            wanted = not self._retired and self.uuid not in self._let_go().closed
             previous, self.session = self.session, session if wanted else None
         return previous
 
@@ -250,10 +267,9 @@ class CardSupervisor:
                 _log.warning("%s; starting another", error.problem.cause)
                 self.session = None
 
-    def _blame(self, session: Session, error: GpudraError) -> GpudraError:
+    def _blame(self, session: Session, cause: Exception) -> GpudraError:
         """Close the card, so that it can be reset, and leave it alone for a while."""
-        error = GpuCallFailed(error.problem.cause) if isinstance(error, NotSupported) else error
-        first = self._context.deadlines.retry_seconds
+        error, first = _as_fault(cause), self._context.deadlines.retry_seconds
         wait_seconds = min(self.fault.wait_seconds * 2, first * _LONGEST_WAIT) if self.fault else first
         self.fault = Fault(error, session.child, wait_seconds, time.monotonic())
         held = self._hold(None)
@@ -265,3 +281,13 @@ class CardSupervisor:
             for each in {session, held or session}:
                 each.child.end()
         return error
+
+
+def _as_fault(error: Exception) -> GpudraError:
+    """An answer that gpudra cannot make sense of costs only the card that gave it."""
+    if isinstance(error, NotSupported):
+        return GpuCallFailed(error.problem.cause)
+    if isinstance(error, GpudraError):
+        return error
+    _log.error("Cannot describe a card", exc_info=error)
+    return GpuCallFailed(bug(error).cause, bug(error).remedy)

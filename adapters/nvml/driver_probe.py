@@ -1,6 +1,7 @@
 """Asks whether the driver works, in a process that sees no card and so cannot be held up by one."""
 
 import threading
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,7 @@ class DriverProbe:
         self._lock = threading.Lock()
         self._child: Child | None = None
         self._installation: Installation | None = None
+        self._started_at = 0.0
         self._why_not_isolated: str | None = None
 
     def ask(self, installation: Installation) -> DriverFacts:
@@ -52,17 +54,22 @@ class DriverProbe:
     def _child_for(self, installation: Installation) -> Child:
         """A node can wait days for its driver or its cards, and asking again costs less than a process."""
         if last := self._child:
-            if last.alive and self._installation == installation:
+            if last.alive and self._installation == installation and not self._has_stale_dev():
                 return last
             last.end()
             if not last.exited:
                 raise DriverUnavailable("The last attempt to start NVML is still stuck in the kernel")
         self._child = child = self._launcher.start()
-        self._installation = installation
+        self._installation, self._started_at = installation, time.monotonic()
         self._why_not_isolated = "/proc/driver/nvidia/gpus lists no card"
         if installation.bus_ids:
             self._why_not_isolated = self._call(child, "isolate", None, str(self._kernel.parameters_file))
         return child
+
+    def _has_stale_dev(self) -> bool:
+        """An isolated process has a copy of /dev, which lacks any node that has been made since."""
+        age_seconds = time.monotonic() - self._started_at
+        return not self._why_not_isolated and age_seconds > self._deadlines.retry_seconds
 
     def _ask(self, child: Child, installation: Installation) -> DriverFacts:
         start_nvml(child, installation, "NVML", self._deadlines.start_seconds)

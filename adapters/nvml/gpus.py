@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from adapters.nvml.card_supervisor import Context
+from adapters.nvml.card_supervisor import Context, LetGo
 from adapters.nvml.child import WORKER_COMMAND
 from adapters.nvml.container_files import ContainerFiles
 from adapters.nvml.deadlines import Deadlines
@@ -122,8 +122,8 @@ class NvmlGpus:
     def vitals(self, uuid: str) -> Vitals:
         return self._supervisor.on_card(uuid, read_vitals)
 
-    def let_go(self, uuids: Collection[str]) -> None:
-        self._supervisor.let_go(uuids)
+    def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
+        self._supervisor.let_go(LetGo(frozenset(uuids), frozenset(undisturbed)))
 
     def pause(self) -> bool:
         return self._supervisor.pause()

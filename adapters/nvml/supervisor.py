@@ -2,13 +2,14 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import TypeVar
 
-from adapters.nvml.card_supervisor import CardSupervisor, Context
+from adapters.nvml.card_supervisor import CardSupervisor, Context, LetGo
 from adapters.nvml.device import Device
 from adapters.nvml.driver_probe import DriverFacts
 from adapters.nvml.errors import Hung
@@ -28,11 +29,13 @@ class Supervisor:
         self._driver = driver
         self._context = context
         self._surveying = threading.Lock()
-        self._let_go: frozenset[str] = frozenset()
+        self._let_go = LetGo()
         self._installation: Installation | None = None
         self._facts: DriverFacts | None = None
         self._cards: Sequence[CardSupervisor] = ()
-        """In order of address. One that the kernel no longer lists stays, as lost, so no index shifts."""
+        """In order of address."""
+        self._known: dict[Address, str | None] = {}
+        """The UUID at each address that the module has listed. One that goes is lost, and keeps its index."""
         self._last_seen: dict[str, Card] = {}
         self._sessions: set[Session] = set()
         self._epoch = ""
@@ -51,8 +54,8 @@ class Supervisor:
         """Like `on_card`, for an operation that changes the card's MIG mode or its partitions."""
         return self._with_card(uuid, lambda card: card.repartition(operation))
 
-    def let_go(self, uuids: Collection[str]) -> None:
-        self._let_go = frozenset(uuids)
+    def let_go(self, cards: LetGo) -> None:
+        self._let_go = cards
         for card in self._cards:
             card.close_if_let_go()
 
@@ -89,12 +92,12 @@ class Supervisor:
     def _survey(self) -> Survey:
         try:
             facts = self._follow(self._driver.inspect())
-            lagging = self._examine_all()
+            self._examine_all()
             self._context.launcher.require_running()
         except DriverUnavailable:
             self._start_afresh()  # A client would keep the old module from being unloaded.
             raise
-        return self._report(facts, lagging)
+        return self._report(facts)
 
     def _start_afresh(self) -> None:
         """Nothing learnt under one driver holds under the next."""
@@ -107,33 +110,30 @@ class Supervisor:
         before, self._installation = self._installation, installation
         if self._facts and self._cards and installation == before:
             return self._facts
-        by_index = any(isinstance(card.address, int) for card in self._cards)
+        by_index = any(isinstance(address, int) for address in self._known)
         if not before or before.module != installation.module or (by_index and installation.bus_ids):
             self._start_afresh()
+            self._known = {}
         self._facts = facts = self._context.probe.ask(installation)
         cards = {card.address: card for card in self._cards}
-        for address in {*installation.bus_ids, *range(facts.unlisted_cards)} - cards.keys():
+        for address in {*self._known, *installation.bus_ids, *range(facts.unlisted_cards)} - cards.keys():
             cards[address] = CardSupervisor(address, installation, self._context, lambda: self._let_go)
+            cards[address].uuid = self._known.get(address)
         self._cards = [cards[address] for address in sorted(cards, key=_in_bus_order)]
         for card in self._cards:
             card.installation = installation
         return facts
 
-    def _examine_all(self) -> set[CardSupervisor]:
-        """Returns the cards that lag too far behind the others. A faulty one is never waited for."""
+    def _examine_all(self) -> None:
+        """Waits until all have answered, or the rest lag too far behind the last that did."""
         self._number_cards()
-        awaited: dict[Future[None], CardSupervisor] = {}
-        for card in self._cards:
-            was_sound, examination = not card.fault, card.examine()
-            if was_sound:
-                awaited[examination] = card
-        done = wait(awaited, return_when=FIRST_COMPLETED).done
+        awaited = [card.is_awaited for card in self._cards]
+        pending = set(compress([card.examine() for card in self._cards], awaited))
+        done, pending = wait(pending, return_when=FIRST_COMPLETED)
         while done:
             for examination in done:
                 examination.result()
-                del awaited[examination]
-            done = wait(awaited, self._context.deadlines.lag_seconds, FIRST_COMPLETED).done
-        return set(awaited.values())
+            done, pending = wait(pending, self._context.deadlines.lag_seconds, FIRST_COMPLETED)
 
     def _number_cards(self) -> list[CardSupervisor]:
         """Returns those that nvidia-smi would list, and numbers them as it does while all are sound."""
@@ -142,9 +142,10 @@ class Supervisor:
             card.index = index
         return listed
 
-    def _report(self, facts: DriverFacts, lagging: set[CardSupervisor]) -> Survey:
-        findings = [self._finding(card, card in lagging) for card in self._number_cards()]
+    def _report(self, facts: DriverFacts) -> Survey:
+        findings = [self._finding(card) for card in self._number_cards()]
         cards = [card for card in findings if isinstance(card, Card)]
+        self._known = {card.address: card.uuid for card in self._cards}
         self._last_seen |= {card.uuid: card for card in cards}
         # A card that has not been held all along may have been reset or torn down.
         before, self._sessions = self._sessions, {it for card in self._cards if (it := card.session)}
@@ -157,14 +158,16 @@ class Supervisor:
             self._warnings(facts),
         )
 
-    def _finding(self, supervisor: CardSupervisor, is_lagging: bool) -> Card | FaultyCard:
+    def _finding(self, supervisor: CardSupervisor) -> Card | FaultyCard:
+        is_late = supervisor.is_being_examined and not supervisor.session
         fault, card, index, uuid = supervisor.fault, supervisor.card, supervisor.index, supervisor.uuid
-        if card and not fault and not is_lagging:
+        last_seen = self._last_seen.get(uuid or "")
+        if fault:
+            return FaultyCard(index, uuid, fault.error.problem, last_seen)
+        if card and not is_late:
             return replace(card, index=index)
         late = Hung(f"{describe_address(supervisor.address, index)} did not open in time")
-        return FaultyCard(
-            index, uuid, (fault.error if fault else late).problem, self._last_seen.get(uuid or "")
-        )
+        return FaultyCard(index, uuid, late.problem, last_seen, is_opening=True)
 
     def _warnings(self, facts: DriverFacts) -> tuple[Problem, ...]:
         errors = (fault.error for card in self._cards if (fault := card.fault))

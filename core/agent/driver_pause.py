@@ -14,12 +14,14 @@ from core.problems import Code, Problem
 _DEPLOY_LABELS = "nvidia.com/gpu.deploy."
 # A label whose value was not `true` keeps that value in front of this.
 _PAUSED = "paused-for-"
+# Before 0.13 the MIG manager could leave this one paused for good. Nothing pauses it alone.
+_NEVER_RESTORED = f"{_DEPLOY_LABELS}nvsm"
 
 
 def pause_reason(labels: Mapping[str, str]) -> str | None:
-    """What the Operator has paused the node's GPU clients for, such as driver-upgrade."""
-    values = (value for key, value in sorted(labels.items()) if key.startswith(_DEPLOY_LABELS))
-    return next((value.partition(_PAUSED)[2] or "unknown" for value in values if _PAUSED in value), None)
+    """Return the first label by which the Operator has paused the node's GPU clients, as key=value."""
+    keys = sorted(key for key in labels if key.startswith(_DEPLOY_LABELS) and key != _NEVER_RESTORED)
+    return next((f"{key}={labels[key]}" for key in keys if _PAUSED in labels[key]), None)
 
 
 class DriverPause:
@@ -34,14 +36,16 @@ class DriverPause:
         self.is_closing = False
         """Whether something still has the driver open, so that `follow` should be called again soon."""
 
-    def follow(self) -> None:
-        """Pause or resume, as the Node's labels say."""
+    def follow(self) -> bool:
+        """Pause or resume, as the Node's labels say. Returns whether it has resumed, so a survey is due."""
         if reason := pause_reason(self._node.labels()):
-            self._pause(f"The GPU Operator has paused this node's GPU clients ({_PAUSED}{reason})")
+            self._pause(f"The GPU Operator has paused this node's GPU clients ({reason})")
         elif self._paused:
             self._gpus.resume()
             self._stock.resume()
             self._paused = self.is_closing = False
+            return True
+        return False
 
     def _pause(self, asked: str) -> None:
         if not self._paused:
@@ -57,7 +61,5 @@ def _closing(asked: str) -> Problem:
 
 
 def _paused(asked: str) -> Problem:
-    remedy = (
-        f"Nothing is needed; if it lasts, see why the Operator has not restored the {_DEPLOY_LABELS}* labels"
-    )
+    remedy = "Nothing is needed; if it lasts, see why the Operator has not restored that label"
     return Problem(Code.DRIVER_PAUSED, f"{asked}, so gpudra has closed the driver and offers no GPU", remedy)

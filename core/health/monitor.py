@@ -47,6 +47,7 @@ class Monitor:
         """By UUID, the last that were taken, and the driver's epoch then."""
         self._fit_since: dict[str, float] = {}
         self._let_go: frozenset[str] = frozenset()
+        self._cordoned: frozenset[str] = frozenset()
         self.heard: Counter[tuple[str, int]] = Counter()
         """By UUID and Xid, harmless ones too."""
         self.problems: tuple[Problem, ...] = ()
@@ -58,7 +59,7 @@ class Monitor:
         return bool(self._stock.inventory.withdrawals)
 
     def recover(self) -> None:
-        """Before the first survey, which would otherwise open a card that is being reset."""
+        """Before the first survey, which would otherwise keep open a card that is due for a reset."""
         self._charts.load(self._boot_id)
         self._keep_away(frozenset(uuid for uuid, it in self._charts.by_uuid.items() if self._rests(uuid, it)))
         self._complain(self._rules.warnings)
@@ -76,11 +77,15 @@ class Monitor:
         with suppress(Unreachable):  # First too, since a card that has just failed may be slow to answer.
             self._charts.save()
         inventory = self._stock.inventory
-        for uuid in (card.uuid for _, card in inventory.faulty if card.uuid):
+        faulty = {card.uuid: card for _, card in inventory.faulty if card.uuid}
+        for uuid in (uuid for uuid, card in faulty.items() if not card.is_opening):
             self._charts.amend(uuid, lambda chart: condemned(chart, self._now().verdict(Harm.SILENT)))
             self._fit_since.pop(uuid, None)
-        resting = {gpu.card.uuid for gpu in inventory.gpus if self._examine(gpu.card.uuid)}
-        self._keep_away(self._let_go - {gpu.card.uuid for gpu in inventory.gpus} | resting)
+        resting = {uuid for uuid in faulty if self._rests(uuid, self._charts.of(uuid))}
+        self._keep_away(self._let_go - faulty.keys() | resting)
+        # To open a closed card may take minutes, for which one that is due to be closed must not wait.
+        for uuid in sorted((gpu.card.uuid for gpu in inventory.gpus), key=lambda uuid: uuid in self._let_go):
+            self._keep_away(self._let_go | {uuid} if self._examine(uuid) else self._let_go - {uuid})
         self._charts.save()
 
     def obey(self) -> None:
@@ -157,9 +162,10 @@ class Monitor:
         return chart.cordon is not None and not any(hold.changes for _, hold in self._ledger.holds_on(uuid))
 
     def _keep_away(self, uuids: frozenset[str]) -> None:
-        if uuids != self._let_go:
-            self._gpus.let_go(uuids)
-            returning, self._let_go = self._let_go - uuids, uuids
+        cordoned = frozenset(uuid for uuid in uuids if self._charts.of(uuid).cordon is not None)
+        if (uuids, cordoned) != (self._let_go, self._cordoned):
+            self._gpus.let_go(uuids, undisturbed=cordoned)
+            returning, self._let_go, self._cordoned = self._let_go - uuids, uuids, cordoned
             if returning:
                 self._stock.look_again()
 

@@ -86,8 +86,8 @@ class Stock:
         self._take_stock()
 
     def resume(self) -> None:
-        self.look_again()
-        self._pause = None
+        """Nothing is offered until the next look, which is left to the caller since it may be slow."""
+        self._survey, self._pause = _NOT_YET, None
         self._take_stock()
 
     def learn(self, card: Card, time_slice_configurable: bool) -> None:
@@ -125,7 +125,7 @@ class Stock:
             if now == before:
                 return
             self.inventory = now
-        if not now.vacant:
+        if not now.vacant and survey is not _NOT_YET:
             warn_of_new(self._reporter, now.problems + now.warnings, before.problems + before.warnings)
         self.on_change()
 

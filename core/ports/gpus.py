@@ -88,12 +88,12 @@ class Gpus(Protocol):
 
     def vitals(self, uuid: str) -> Vitals: ...
 
-    def let_go(self, uuids: Collection[str]) -> None:
-        """Keep no handle on these cards, so that they can be reset. Replaces the last set. Never raises.
+    def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
+        """Keep no handle on these cards, so that they can be reset. Replaces the last sets. Never raises.
 
         They are closed on return, and a repeat costs nothing. Surveys still list them, perhaps as last seen.
         A call about one opens it for a moment, which is slow. A card that leaves the set is attached by the
-        next survey, in a new epoch.
+        next survey, in a new epoch. Surveys go on trying a faulty one, unless it is also in `undisturbed`.
         """
 
     def pause(self) -> bool:

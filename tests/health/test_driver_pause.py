@@ -33,6 +33,7 @@ def settle(rig):
         ("nvidia.com/gpu.deploy.client", "paused-for-mig-change", True),
         ("nvidia.com/gpu.deploy.dcgm", f"mine_{PAUSED}", True),
         (LABEL, "false", False),
+        ("nvidia.com/gpu.deploy.nvsm", "paused-for-mig-change", False),
         ("nvidia.com/gpu.other", PAUSED, False),
     ],
 )
@@ -65,6 +66,21 @@ def test_a_pod_can_end_during_a_pause_and_the_new_driver_is_taken_up_with_the_se
     assert (rig.machine.time_slice("0"), rig.machine.time_slice("1")) == (TimeSlice.LONG, TimeSlice.DEFAULT)
     assert len(rig.records()) == 1
     assert not rig.graph.charts().by_uuid, "a pause is no failure of a card's"
+
+
+def test_the_pause_is_over_before_the_driver_is_opened_again_so_a_second_one_is_not_missed():
+    rig = Rig("t4").start()
+    label(rig, PAUSED)
+    watch(rig)
+    assert f"({LABEL}={PAUSED})" in rig.events()[-1]["message"]
+    label(rig, "true")
+    seen = []
+    rig.before = lambda call, _: call == "gpus.survey" and seen.append(state(rig))
+
+    assert watch(rig) == ["gpu-0"]
+
+    assert seen == [["DriverUnavailable"]]
+    assert rig.warnings() == ["DriverClosing", "DriverPaused"]
 
 
 def test_an_agent_that_starts_during_a_pause_opens_nothing():

@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 
 from adapters.disk.folder import DiskFolder, MemoryFolder
 from adapters.disk.health_file import JsonHealthFile
+from adapters.fake_gpu.gpus import FakeGpus
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from adapters.k8s.api import NODE
 from adapters.k8s.orders import clear_key, cordon_key
-from core.cards import Vitals
+from core.cards import FaultyCard, Survey, Vitals
 from core.health.xids import read_health_rules
-from core.problems import Code, GpudraError, Refusal, Unreachable
+from core.problems import Code, GpuCallFailed, GpudraError, Refusal, Unreachable
 from core.verdicts import Chart, Harm, Verdict
 from tests.rig import NODE_NAME, Crash, Rig, time_slicing
 
@@ -66,6 +67,44 @@ def test_counts_that_went_back_only_because_the_card_was_closed_prove_no_reset(p
     assert watch(rig) == (["gpu-0"] if persistence_mode else [])
     annotate(rig, clear_key("gpu-0"), "now")
     assert watch(rig) == ["gpu-0"]
+
+
+def test_a_faulty_card_that_is_cordoned_is_not_tried_until_it_is_uncordoned():
+    rig = Rig("t4:2").start()
+    rig.machine.lose("0")
+    assert watch(rig) == ["gpu-1"]
+    annotate(rig, cordon_key("gpu-0"), "for a reset")
+    watch(rig)
+
+    rig.machine.reset("0")
+
+    assert (watch(rig), len(rig.graph.stock().inventory.faulty)) == (["gpu-1"], 1)
+    annotate(rig, cordon_key("gpu-0"), None)
+    watch(rig)
+    assert watch(rig) == ["gpu-0", "gpu-1"]
+
+
+def test_a_card_is_closed_before_one_that_was_closed_earlier_is_asked_after():
+    rig = Rig("h100:2").start()
+    rig.machine.xid("0", 48)
+    watch(rig)
+    rig.machine.xid("1", 48)
+    rig.calls.clear()
+
+    watch(rig)
+
+    asked = [(call, args[0]) for call, *args in rig.made("gpus.vitals", "gpus.let_go")]
+    both = {rig.uuid(0), rig.uuid(1)}
+    assert asked == [("gpus.vitals", rig.uuid(1)), ("gpus.let_go", both), ("gpus.vitals", rig.uuid(0))]
+
+
+def test_a_card_that_is_only_late_to_open_has_not_failed(monkeypatch):
+    rig = Rig("t4").start()
+    survey = rig.graph.gpus().survey()
+    late = FaultyCard(0, rig.uuid(0), GpuCallFailed("It is late").problem, is_opening=True)
+    monkeypatch.setattr(FakeGpus, "survey", lambda _: Survey(survey.driver, (), (late,)))
+
+    assert (watch(rig), rig.graph.charts().by_uuid) == ([], {})
 
 
 def test_a_malformed_xid_is_named_and_the_rest_of_its_list_holds():

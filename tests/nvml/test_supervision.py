@@ -14,6 +14,7 @@ import pytest
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from adapters.fake_gpu.state import SimulatedCard
+from adapters.nvml import describe
 from adapters.nvml.child import Child
 from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.gpus import NvmlGpus
@@ -127,6 +128,7 @@ def test_a_card_that_hangs_in_open_is_reported_without_waiting_for_its_deadline_
     wait_for(lambda: len(gpus.survey().cards) == 2, "the sound cards", interval=0.01)
 
     (faulty,) = gpus.survey().faulty
+    assert faulty.is_opening
     assert (faulty.index, faulty.uuid, faulty.problem.cause) == (
         0,
         uuid(host, 0),
@@ -180,6 +182,44 @@ def test_a_faulty_card_is_tried_again_aside_and_returns_in_a_new_epoch(host: Hos
     assert gpus.survey().driver.epoch != before.driver.epoch
     assert held(host) == [{0}, {1}, {2}]
     assert [holder_of(host, 1), holder_of(host, 2)] == holders
+
+
+def test_a_faulty_card_that_is_to_be_undisturbed_is_not_tried(host: Host) -> None:
+    gpus = tuned(host, Deadlines(retry_seconds=0))
+    host.driver.fail("GetComputeMode", Status.GPU_IS_LOST, card=0)
+    assert gpus.survey().faulty
+    host.driver.mend()
+    gpus.let_go([uuid(host, 0)], undisturbed=[uuid(host, 0)])
+    wait_for(lambda: held(host) == [{1}, {2}], "the lost card to be closed", interval=0.05)
+
+    assert all(gpus.survey().faulty for _ in range(20))
+    assert len(processes(host)) == 4
+
+    gpus.let_go([uuid(host, 0)])
+    wait_for(lambda: not gpus.survey().faulty, "a retry", interval=0.01)
+    assert held(host) == [{1}, {2}]
+
+
+def test_an_answer_that_makes_no_sense_costs_one_card_and_leaves_no_process(
+    host: Host, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(describe, "read_fabric", lambda device, _: None if device.index else {}["state"])
+
+    survey = host.gpus().survey()
+
+    assert "KeyError('state')" in survey.faulty[0].problem.cause
+    assert held(host) == [{1}, {2}]
+
+
+def test_a_probe_that_goes_on_failing_gets_a_fresh_view_of_dev_now_and_then(host: Host) -> None:
+    host.machine.unload_driver()
+    for retry_seconds, started in (3600, 1), (0, 2):
+        host.driver.calls.clear()
+        gpus = host.gpus(deadlines=Deadlines(retry_seconds=retry_seconds))
+        for _ in range(2):
+            with pytest.raises(DriverUnavailable):
+                gpus.survey()
+        assert len(processes(host)) == started
 
 
 def test_nothing_is_sent_to_join_a_process_that_is_stuck_in_the_kernel(
@@ -359,8 +399,11 @@ def test_a_card_that_leaves_the_kernels_list_is_reported_and_no_index_shifts(hos
     host.machine.lose("0")
     shutil.rmtree(host.proc / "driver/nvidia/gpus" / gone.pci_bus_id)
 
-    survey = gpus.survey()
-    assert (list(survey.cards), [card.last_seen for card in survey.faulty]) == (others, [gone])
+    for _ in range(2):
+        survey = gpus.survey()
+        assert (list(survey.cards), [card.last_seen for card in survey.faulty]) == (others, [gone])
+        gpus.pause()
+        gpus.resume()
 
 
 def test_a_card_that_the_module_excludes_is_no_fault_and_is_never_opened(host: Host) -> None:
