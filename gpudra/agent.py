@@ -166,7 +166,7 @@ class Agent:
         inventory = self._graph.stock().inventory
         awaits_cards = not inventory.gpus and not inventory.vacant
         awaits_fabric = any(problem.code is Code.FABRIC_NOT_READY for problem in inventory.problems)
-        troubled = awaits_cards or awaits_fabric or inventory.faulty or self._graph.upkeep().problems
+        troubled = awaits_cards or awaits_fabric or inventory.faulty or self._graph.upkeep().owes_work
         return _TROUBLED_SURVEY_SECONDS if troubled else _SURVEY_SECONDS
 
     def _offer_interval(self) -> float:

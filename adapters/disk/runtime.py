@@ -11,16 +11,9 @@ _CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
 _CRI_PLUGINS = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
 
 
-def cdi_problem(host_root: Path, runtime_version: str = "") -> Problem | None:
-    """`runtime_version` is as the Node gives it, such as containerd://1.7.24.
-
-    With no config to read there is no verdict, since distributions such as k3s keep theirs elsewhere.
-    """
-    cri = _containerd_cri(host_root)
-    if cri is None or runtime_version.startswith("cri-o:"):
-        return None
-    # It is off by default in containerd 1.7, and on from 2.0.
-    if cri.get("enable_cdi", not runtime_version.startswith("containerd://1.")):
+def cdi_problem(host_root: Path) -> Problem | None:
+    """Only a config that turns CDI off says anything, since the default depends on containerd's version."""
+    if (_containerd_cri(host_root) or {}).get("enable_cdi", True):
         return None
     return Problem(
         Code.CDI_DISABLED,

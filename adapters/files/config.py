@@ -136,7 +136,7 @@ def _options(file: ConfigFile) -> PluginOptions:
             flags.gds_enabled,
             flags.gdrcopy_enabled,
             flags.mofed_enabled,
-            tuple(imex.channel_ids or ()),
+            tuple(set(imex.channel_ids or ())),
             bool(imex.required),
         ),
     )

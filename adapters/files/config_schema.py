@@ -85,7 +85,7 @@ def _annotation_prefix(text: str) -> str:
 
 def _channels(ids: object) -> object:
     """Python takes False and 0.0 for 0, and so would the check of each entry."""
-    if isinstance(ids, list) and all(each == 0 for each in ids) and repr(ids) not in ("[]", "[0]"):
+    if isinstance(ids, list) and any(each == 0 and repr(each) != "0" for each in ids):
         raise WrongValue(ids, "but must be [] or [0]", "Write [0] for the only channel that can be given")
     return ids
 

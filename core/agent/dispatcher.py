@@ -112,7 +112,13 @@ class Dispatcher:
         self.is_changing_over = bool(waiting or unwired) or self._leases.any_closing
         unservable |= {o.gpu.name: it for o in ready if o.gpu.name in unwired and (it := missing.of(o))}
         uuids = {o.gpu.uuid for o in sound if o.gpu.name in unservable}
-        problems = (*unmet, *waiting.values(), *unwired.values(), *unservable.values())
+        problems = (
+            *unmet,
+            *waiting.values(),
+            *unwired.values(),
+            *unservable.values(),
+            *filter(None, [missing.common]),
+        )
         return Listing(
             inventory,
             policy,
@@ -150,8 +156,9 @@ def _without_mounts(wiring: Wiring) -> Wiring:
 
 
 def _obstacle(offer: Offer, injection: Injection, missing: MissingFiles) -> Problem | None:
-    """NVIDIA's runtime finds the driver's files by itself, so for its API the wirer judges those."""
-    return (missing.of(offer) if offer.door is Door.DRA else None) or injection.blocked.get(offer.door)
+    """NVIDIA's runtime finds the driver's files by itself, so where it may act the wirer judges those."""
+    needs_files = offer.door is Door.DRA or injection.by_cdi_alone
+    return (missing.of(offer) if needs_files else None) or injection.blocked.get(offer.door)
 
 
 def _fault(offer: Offer, inventory: Inventory) -> Problem | None:

@@ -43,6 +43,11 @@ class Upkeep:
         self.problems: tuple[Problem, ...] = ()
         """What is not as the ledger has it, and the extra devices that containers go without."""
 
+    @property
+    def owes_work(self) -> bool:
+        """Whether another try soon could help. A note about the node's extra devices may stand for good."""
+        return any(it.code not in (Code.EXTRA_DEVICE_OFF, Code.EXTRA_DEVICE_MISSING) for it in self.problems)
+
     def recover(self) -> None:
         """Read what the last agent left. Needs only the disk, and must end before any claim is served."""
         self._stock.load()

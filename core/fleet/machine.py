@@ -29,7 +29,9 @@ def _check_cdi(ask_runtime: Callable[[], Runtime], in_file: Problem | None) -> V
             "The runtime could not be asked", [failure(in_file) if in_file else unknown(error.problem)]
         )
     if fault := cdi_fault(runtime):
-        return judged(f"{runtime} would not apply gpudra's CDI specs", [failure(fault)])
+        # Through NVIDIA's runtime the device-plugin API works all the same.
+        finding = warning(fault) if any(runtime.handlers.values()) else failure(fault)
+        return judged(f"{runtime} would not apply gpudra's CDI specs, which DRA needs", [finding])
     if applies_cdi(runtime):
         return judged(f"{runtime} has CDI on, and reads gpudra's specs")
     return Verdict(Outcome.UNKNOWN, f"{runtime} does not say whether it has CDI")

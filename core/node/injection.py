@@ -99,12 +99,12 @@ def _choose(software: NodeSoftware, simulated: bool, has_files: bool) -> tuple[t
         return (_ENVVAR,), f"NVIDIA's runtime is the default of {runtime}"
     if fault := cdi_fault(runtime):
         return (_ENVVAR,), fault.cause
-    if not has_files and _has_nvidia(runtime) is not False:
-        return (_ENVVAR,), "CDI needs the driver's files, and some were not found"
     is_sure = release(software.kubelet_version) >= _GATE_LOCKED and _reads_cri_field(runtime)
     strategy = _CRI if is_sure else _ANNOTATIONS
     if cdi:
         return (strategy,), f"{runtime} has CDI on, and NVIDIA's runtime is not its default"
+    if not has_files and _has_nvidia(runtime) is not False:
+        return (_ENVVAR,), "CDI needs the driver's files, and some were not found"
     if runtime.name in FIRST_WITH_CDI:
         # With CDI off the request is ignored. With it on, our spec sets the variable to `void`.
         return (_ENVVAR, strategy), f"it is not known which of them {runtime} acts on"

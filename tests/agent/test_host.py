@@ -34,22 +34,19 @@ def test_only_a_checkpoint_that_may_hold_claims_of_this_boot_blocks(tmp_path, ch
 
 
 @pytest.mark.parametrize(
-    ("files", "runtime", "disabled"),
+    ("files", "disabled"),
     [
-        ({MAIN: CRI}, "containerd://1.7.24", True),
-        ({MAIN: CRI}, "containerd://2.1.4", False),
-        ({MAIN: CRI + "enable_cdi = false"}, "containerd://2.1.4", True),
-        ({MAIN: CRI + "enable_cdi = false"}, "cri-o://1.34.0", False),
-        ({MAIN: CRI + "enable_cdi = true"}, "containerd://1.7.24", False),
+        ({MAIN: CRI}, False),
+        ({MAIN: CRI + "enable_cdi = false"}, True),
+        ({MAIN: CRI + "enable_cdi = true"}, False),
         (
-            {MAIN: 'imports = ["conf.d/*.toml"]', "etc/containerd/conf.d/9.toml": CRI + "enable_cdi = true"},
-            "containerd://1.7.24",
-            False,
+            {MAIN: 'imports = ["conf.d/*.toml"]', "etc/containerd/conf.d/9.toml": CRI + "enable_cdi = false"},
+            True,
         ),
-        ({MAIN: "not toml"}, "containerd://1.7.24", False),
-        ({}, "containerd://1.7.23-k3s2", False),
+        ({MAIN: "not toml"}, False),
+        ({}, False),
     ],
 )
-def test_cdi_is_called_disabled_only_when_the_config_shows_it(tmp_path, files, runtime, disabled):
+def test_cdi_is_called_disabled_only_when_the_config_shows_it(tmp_path, files, disabled):
     write(tmp_path, files)
-    assert bool(cdi_problem(tmp_path, runtime)) is disabled
+    assert bool(cdi_problem(tmp_path)) is disabled

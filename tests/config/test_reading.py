@@ -55,6 +55,10 @@ def sliced(entry, block=""):
     return f"sharing:\n  timeSlicing:\n    resources:\n    - {{{entry}}}\n    {block}"
 
 
+def test_a_channel_that_is_listed_twice_is_given_once():
+    assert read("imex: {channelIDs: [0, 0]}") == read("imex: {channelIDs: [0]}")
+
+
 def test_defaults_that_are_spelt_out_give_no_warning():
     # NVIDIA's default list strategy is a choice once it is written down. Left out, the agent chooses.
     envvar = PluginOptions(list_strategies=(ListStrategy.ENVVAR,), extras=Extras(gds=False))
@@ -122,7 +126,6 @@ def test_every_option_takes_effect():
         ("flags: {plugin: {deviceListStrategy: []}}", "deviceListStrategy is empty"),
         ("flags: {plugin: {cdiAnnotationPrefix: 'a b'}}", "cannot begin an annotation"),
         ("imex: {channelIDs: [1]}", "channelIDs[0] is 1 but must be 0"),
-        ("imex: {channelIDs: [0, 0]}", "must be [] or [0]"),
         ("imex: {channelIDs: [false]}", "must be [] or [0]"),
         ("sharing: {timeSlicing: {}}", "timeSlicing.resources is missing"),
         ("sharing: {resources: [], mps: {}}", "move sharing.resources"),

@@ -217,6 +217,7 @@ def test_the_pod_that_the_operator_waits_for_is_placed_with_the_agent_and_may_on
     assert pod["securityContext"]["runAsNonRoot"]
     assert parts["ClusterRole"]["rules"] == [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]
     assert render({"operatorPause": {"enabled": False}}).pause == []
+    assert render({"operatorPause": None}).pause, "an upgrade with --reuse-values has no such key"
 
 
 def test_the_mig_layout_reaches_the_agent(render):
@@ -354,6 +355,8 @@ def test_the_notes_say_what_an_old_cluster_lacks(notes):
         ({"fakeGpus": "t4", "driverSearchPath": ["/opt"]}, "driverSearchPath: simulated cards"),
         ({"driverSearchPath": ["/a:/b"]}, "driverSearchPath"),
         ({"driverSearchPath": ["/a/../b"]}, "driverSearchPath"),
+        ({"driverSearchPath": ["/opt/a*"]}, "driverSearchPath"),
+        ({"driverSearchPath": ["/opt/lib/libcuda.so.1"]}, "driverSearchPath"),
         ({"containerRuntimeEndpoint": "containerd.sock"}, "containerRuntimeEndpoint"),
         ({"operatorPause": {"timeoutSeconds": 300}}, "timeoutSeconds"),
         ({"kubeletPlugin": 1}, "kubeletPlugin: this chart has no such value"),

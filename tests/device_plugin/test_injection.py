@@ -5,10 +5,13 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.api import NODE
-from core.problems import Code, GpudraError, Unreachable
+from core.fitting.fitter import Fitter
+from core.fleet.machine import examine_machine
+from core.problems import Code, GpudraError, Problem, Unreachable
 from core.report import Door, NodeReport, Readiness
 from core.runtime import Runtime, RuntimeUnknown
 from core.units import Assignment
+from gpudra import hardware
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 from gpudra.scenarios.looking import uuids_seen
@@ -147,12 +150,21 @@ def test_a_runtime_that_is_down_changes_nothing_and_is_unknown_only_after_a_whil
     assert report(rig) == before
 
 
-def test_pods_of_nvidias_runtime_class_still_run_while_the_files_for_cdi_are_missing():
+def test_missing_files_never_turn_a_node_to_a_strategy_under_which_plain_pods_get_no_gpu():
     rig = node(OPERATOR)
     rig.fail("gpus.driver_edits", NO_LIBCUDA)
     pass_time(rig)
+    assert (report(rig).runtime.list_strategies, on_offer(rig)) == (("cdi-cri",), 0)
+    assert rig.warnings() == ["DriverFilesMissing"]
+
+
+@pytest.mark.parametrize("runtime", [NVIDIA_BY_DEFAULT, DOWN])
+def test_missing_files_are_named_also_where_nvidias_runtime_may_find_them_itself(runtime):
+    rig = node(runtime)
+    rig.fail("gpus.driver_edits", NO_LIBCUDA)
+    pass_time(rig)
     assert (strategies_granted(rig), on_offer(rig)) == (("envvar",), 2)
-    assert rig.warnings() == ["NvidiaRuntimeMissing"]
+    assert "DriverFilesMissing" in rig.warnings()
 
 
 def test_a_claim_that_was_allocated_before_cdi_went_off_is_refused_and_a_prepared_one_is_not():
@@ -181,11 +193,16 @@ def test_one_api_goes_on_serving_when_the_other_cannot():
 
 @pytest.mark.parametrize("api", ["dra", "device-plugin"])
 @pytest.mark.parametrize(("call", "left"), [("gpus.driver_edits", 0), ("gpus.card_edits", 1)])
-def test_a_device_whose_files_are_missing_is_not_on_offer_until_they_return(api, call, left):
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_a_device_whose_files_are_missing_is_not_on_offer_until_they_return(api, call, left, from_the_start):
     rig = node(PLAIN, api=api)
     rig.fail(call, NO_LIBCUDA, when=lambda subject: getattr(subject, "index", 0) == 0)
-    rig.units, started = {}, rig.start()
-    said = report(started)
+    if from_the_start:
+        rig.units = {}
+        rig.start()
+    else:
+        pass_time(rig)
+    said = report(rig)
     assert on_offer(rig) == sum(not card.problem for card in said.cards) == left
     assert said.readiness is (Readiness.READY if left else Readiness.NOT_READY)
     assert said.problems == (NO_LIBCUDA.problem,)
@@ -221,3 +238,16 @@ def test_a_pod_in_memory_sees_its_card_under_every_strategy(tmp_path, strategy):
     world.apply([manifests.pod_asking("app", "nvidia.com/gpu")])
     card = world.hosts[0].machine.card("0").hardware.uuid
     assert world.eventually(lambda: uuids_seen(world, "app")) == [card]
+
+
+@pytest.mark.parametrize(("runtime", "outcome"), [(NO_CDI, "fail"), (BY_RUNTIME_CLASS, "warn")])
+def test_the_local_doctor_only_warns_of_cdi_being_off_where_nvidias_runtime_serves(runtime, outcome):
+    gpus = hardware.simulated_gpus(Rig().machine)
+    assert examine_machine(gpus, lambda: runtime, None)["cdi"].outcome == outcome
+
+
+def test_a_standing_note_about_extra_devices_does_not_hurry_the_surveys(monkeypatch):
+    note = Problem(Code.EXTRA_DEVICE_OFF, "gdrdrv is loaded", "Set the key")
+    monkeypatch.setattr(Fitter, "extra_problems", lambda _: [note])
+    upkeep = Rig().start().graph.upkeep()
+    assert (upkeep.problems, upkeep.owes_work) == ((note,), False)

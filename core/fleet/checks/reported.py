@@ -30,6 +30,8 @@ CONFIG = frozenset({Code.BAD_CONFIG, Code.CONFIG_NOT_FOUND})
 CONFIG_SLIPS = frozenset({Code.CONFIG_KEY_UNKNOWN, Code.CONFIG_KEY_UNSUPPORTED, Code.CONFIG_UNMET})
 
 _GRAVE = API | REGISTRATION | RUNTIME | DRIVER | CARDS | PLUGINS | CONFIG
+# An agent that reports its runtime withdraws its cards for these, if no pod could get them.
+_WITHDRAWS_IF_GRAVE = RUNTIME | {Code.DRIVER_FILES_MISSING, Code.EXTRA_DEVICE_MISSING}
 # The checks `kubelet` and `cdi` find these in their own ways.
 _FOUND_FIRST_HAND = frozenset({Code.KUBELET_IDLE_DEADLOCK, Code.RUNTIME_UNKNOWN})
 # These pass by themselves, are what someone asked for, or leave the cards in service.
@@ -66,7 +68,6 @@ def gravity(problem: Problem, stops_service: bool) -> Outcome:
 def _stops_service(problem: Problem, report: NodeReport) -> bool:
     why_not_ready = report.problems[:1] if report.readiness is Readiness.NOT_READY else ()
     withdraws_a_card = any(card.problem == problem for card in report.cards)
-    # For these the agent itself withdraws its cards, if no pod could get them.
-    agent_decides = problem.code is Code.EXTRA_DEVICE_MISSING or (report.runtime and problem.code in RUNTIME)
+    agent_decides = report.runtime and problem.code in _WITHDRAWS_IF_GRAVE
     is_grave = problem.code in _GRAVE and not agent_decides
     return is_grave or problem in why_not_ready or withdraws_a_card

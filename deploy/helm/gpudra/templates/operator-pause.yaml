@@ -3,7 +3,7 @@ Before it touches the driver, the GPU Operator changes the label below and waits
 have it in their nodeSelector. The agent must stay, so that GPU pods can end, and this pod leaves in its place.
 */}}
 {{- $values := .Values.operatorPause | default dict }}
-{{- if $values.enabled }}
+{{- if ne (toString $values.enabled) "false" }}
 {{- $part := dict "root" . "part" "pause" }}
 {{- $clusterWide := merge (dict "clusterWide" true) $part }}
 {{- $timeout := int ($values.timeoutSeconds | default 90) }}
