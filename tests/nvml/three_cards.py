@@ -1,0 +1,45 @@
+"""A host of three cards, and ways to see which process holds which."""
+
+from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.models import MODELS
+from adapters.nvml.deadlines import Deadlines
+from adapters.nvml.gpus import NvmlGpus
+from core.cards import TimeSlice
+
+from .standin import Host
+
+IMPATIENT = Deadlines(card_seconds=1)
+EAGER = Deadlines(retry_seconds=0.01)
+
+
+THREE_CARDS = [CardSpec(MODELS["t4"], persistence_mode=False)] * 3
+"""Without persistence mode, so that a card left without a client for a moment forgets its settings."""
+
+
+def uuid(host: Host, index: int) -> str:
+    return host.machine.state().cards[index].hardware.uuid
+
+
+def tuned(host: Host, deadlines: Deadlines) -> NvmlGpus:
+    gpus = host.gpus(deadlines=deadlines)
+    gpus.set_time_slice(uuid(host, 2), TimeSlice.LONG)
+    return gpus
+
+
+def still_tuned(host: Host) -> bool:
+    host.driver.clients()
+    return host.machine.time_slice("2") is TimeSlice.LONG
+
+
+def processes(host: Host) -> set[int]:
+    return {call.pid for call in host.driver.calls if call.name == "InitWithFlags"}
+
+
+def held(host: Host) -> list[set[int]]:
+    """For each process that has a card open, the cards."""
+    return sorted(filter(None, host.driver.clients().values()), key=min)
+
+
+def holder_of(host: Host, index: int) -> int:
+    (pid,) = (pid for pid, cards in host.driver.clients().items() if index in cards)
+    return pid
