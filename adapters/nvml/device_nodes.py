@@ -9,6 +9,7 @@ import re
 import stat
 from collections.abc import Iterable, Mapping
 from fnmatch import filter as matching
+from functools import cache
 from pathlib import Path
 
 from adapters.nvml.files import names_in
@@ -219,6 +220,7 @@ def _has(root: Root, name: str) -> bool:
     return os.access(f"{root.local}/dev/{name}", os.F_OK)
 
 
+@cache
 def _dynamic_owner(name: str) -> str | None:
     return next((owner for pattern, owner in _DYNAMIC.items() if name.startswith(pattern[:-1])), None)
 

@@ -15,7 +15,7 @@ from core.problems import GpuCallFailed, GpudraError, NotSupported
 _XID_EVENTS = 0x8
 _WHOLE_CARD = 0xFFFFFFFF
 # Shorter than a card's deadline, in case a driver makes a registration queue behind a wait.
-_WAIT_SECONDS = 5
+_WAIT_SECONDS = 10
 # While the set holds a lost card every wait may fail at once, until a survey ends the process.
 _PAUSE_SECONDS = 0.5
 _MOST_UNREAD = 4096

@@ -16,7 +16,7 @@ def find_extras(
     extras: Extras, nodes: DeviceNodes, driver: Root, kernel: Kernel
 ) -> tuple[ContainerEdits, list[Problem]]:
     edits = ContainerEdits(env=extras.env)
-    problems = list(extras.left_off(lambda module: (kernel.sys_root / "module" / module).exists()))
+    problems = list(extras.left_off(kernel.has_module))
     directories = nodes.directories() if extras.enabled or extras.imex_channels else []
     for extra in extras.enabled:
         # The kernel keeps the host's RDMA nodes current, and a driver container has only an old copy.

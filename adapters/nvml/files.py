@@ -22,9 +22,10 @@ def stamp_of(path: Path | str) -> Stamp | None:
     return Stamp(status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def text_of(path: Path) -> str:
+def text_of(path: Path | str) -> str:
     try:
-        return path.read_text(errors="replace").strip()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - see stamp_of.
+            return file.read().decode(errors="replace").strip()
     except OSError:
         return ""
 

@@ -1,7 +1,10 @@
 """What the kernel module says of itself in /proc and /sys."""
 
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from adapters.nvml.files import names_in, stamp_of, text_of
@@ -64,9 +67,11 @@ class Kernel:
         fields = _fields(text_of(self.parameters_file))
         return {name: int(value) for name, value in fields.items() if value.isdecimal()}
 
-    def majors(self) -> dict[str, int]:
-        characters, _, _blocks = text_of(self.proc_root / "devices").partition("Block devices:")
-        return {name: int(major) for major, name in re.findall(r"(?m)^ *(\d+) (\S+)$", characters)}
+    def majors(self) -> Mapping[str, int]:
+        return _majors(text_of(f"{self.proc_root}/devices"))
+
+    def has_module(self, name: str) -> bool:
+        return os.access(f"{self.sys_root}/module/{name}", os.F_OK)
 
     def capability_minor(self, capability: str) -> int | None:
         """`capability` is like gpu0/gi1 or gpu0/gi1/ci0."""
@@ -82,6 +87,13 @@ class Kernel:
             f"{base}/{sub}" for base in ("/lib/firmware/updates", "/lib/firmware") for sub in (release, "")
         ]
         return [custom, *usual] if custom else usual
+
+
+@lru_cache(maxsize=1)
+def _majors(devices: str) -> Mapping[str, int]:
+    """Every prepare asks, and the text seldom changes."""
+    characters, _, _blocks = devices.partition("Block devices:")
+    return {name: int(major) for major, name in re.findall(r"(?m)^ *(\d+) (\S+)$", characters)}
 
 
 def _fields(text: str) -> dict[str, str]:

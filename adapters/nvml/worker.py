@@ -18,7 +18,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any, TextIO
 
 import pynvml
@@ -108,7 +107,7 @@ def _run(argv: list[str], library: str, seconds: float) -> dict[str, object] | N
 
 
 _OWN_CALLS: dict[str, Any] = {
-    "read": lambda path: text_of(Path(path)),
+    "read": text_of,
     "isolate": isolate,
     # Unlike an open, this wakes no card, and yet it heeds the container's device rules.
     "may_open": lambda path: os.access(path, os.R_OK | os.W_OK),
