@@ -135,12 +135,12 @@ updateStrategy:
   rollingUpdate:
     maxUnavailable: 10%
 
-# Enough for eight cards: each has an NVML process of about 20 MiB. There is no memory limit, because a killed
+# Enough for eight cards: each has an NVML process of about 25 MiB. There is no memory limit, because a killed
 # agent delays every GPU pod of its node.
 resources:
   requests:
     cpu: 20m
-    memory: 256Mi
+    memory: 320Mi
 
 # The pod that runs a node's MPS daemons. It is placed and secured as the agent's is.
 mpsSupervisor:
