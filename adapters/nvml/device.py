@@ -7,7 +7,7 @@ from typing import Any
 
 from adapters.nvml.child import Child
 from adapters.nvml.errors import Interrupted
-from adapters.nvml.programs import Outcome
+from adapters.nvml.programs import NotStarted, Outcome, TimedOut
 from core.cards import ComputeMode, Usage
 from core.problems import GpuCallFailed, NotSupported
 
@@ -57,12 +57,9 @@ class Device:
             "run", argv, str(library), seconds, about=f"GPU {self.index}", seconds=patience
         )
         if done is None:
-            raise GpuCallFailed(f"{Path(argv[0]).name} did not finish within {seconds:g} s")
+            raise TimedOut(argv[0], seconds)
         if "error" in done:
-            remedy = (
-                "Check that it is executable, on a mount without noexec, and that its ELF interpreter is here"
-            )
-            raise GpuCallFailed(f"{argv[0]} cannot be run: {done['error']}", remedy)
+            raise NotStarted(argv[0], done["error"])
         return Outcome(done["status"], done["output"])
 
     def compute_mode(self) -> ComputeMode:

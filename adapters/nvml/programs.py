@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +39,19 @@ class Outcome:
         return f"{ending}: {first_line}" if first_line else ending
 
 
+class NotStarted(GpuCallFailed):
+    def __init__(self, program: str | Path, reason: str | None) -> None:
+        super().__init__(
+            f"{program} cannot be run: {reason}",
+            "Check that it is executable, on a mount without noexec, and that its ELF interpreter is here",
+        )
+
+
+class TimedOut(GpuCallFailed):
+    def __init__(self, program: str | Path, seconds: float) -> None:
+        super().__init__(f"{Path(program).name} did not finish within {seconds:g} s")
+
+
 def find_program(root: Root, name: str) -> File | None:
     return root.first(root.directories(_FOLDERS), name)
 
@@ -48,9 +61,9 @@ def in_root(root: Path, *argv: str) -> tuple[str, ...]:
     return argv if root == Path("/") else ("chroot", str(root), *argv)
 
 
-def run(argv: Sequence[str | Path], seconds: float, env: Mapping[str, str] | None = None) -> Outcome:
+def run(argv: Sequence[str | Path], seconds: float) -> Outcome:
     """Raises GpuCallFailed if the program cannot be started or does not end in time."""
-    process = _start(argv, env or {})
+    process = _start(argv)
     try:
         output, _ = process.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
@@ -58,22 +71,19 @@ def run(argv: Sequence[str | Path], seconds: float, env: Mapping[str, str] | Non
             os.killpg(process.pid, signal.SIGKILL)
         # Not waited for here, because a process that is stuck in the driver cannot die.
         threading.Thread(target=process.communicate, name="reaper", daemon=True).start()
-        raise GpuCallFailed(f"{Path(argv[0]).name} did not finish within {seconds:g} s") from None
+        raise TimedOut(argv[0], seconds) from None
     return Outcome(process.returncode, output.decode(errors="replace"))
 
 
-def _start(argv: Sequence[str | Path], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def _start(argv: Sequence[str | Path]) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(
             argv,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**os.environ, "LC_ALL": "C", **env},
+            env={**os.environ, "LC_ALL": "C"},
             start_new_session=True,
         )
     except OSError as error:
-        raise GpuCallFailed(
-            f"{argv[0]} cannot be run: {error.strerror}",
-            "Check that it is executable, on a mount without noexec, and that its ELF interpreter is here",
-        ) from error
+        raise NotStarted(argv[0], error.strerror) from error
