@@ -70,12 +70,18 @@ def decide(options: PluginOptions, software: NodeSoftware, simulated: bool, has_
     )
 
 
-def cdi_fault(runtime: Runtime) -> Problem | None:
-    """Why the runtime is known not to apply our CDI specs."""
+def predates_cdi(runtime: Runtime) -> Problem | None:
     first = FIRST_WITH_CDI.get(runtime.name)
     if first and () < release(runtime.version) < release(first):
         remedy = f"Upgrade {runtime.name} to {first} or newer"
         return Problem(Code.CDI_UNSUPPORTED, f"{runtime} has no CDI", remedy)
+    return None
+
+
+def cdi_fault(runtime: Runtime) -> Problem | None:
+    """Why the runtime is known not to apply our CDI specs."""
+    if too_old := predates_cdi(runtime):
+        return too_old
     if runtime.cdi_enabled is False:
         remedy = "Set enable_cdi = true in the CRI section of containerd's config, and restart it"
         return Problem(Code.CDI_DISABLED, f"{runtime} runs with CDI off", remedy)

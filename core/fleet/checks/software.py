@@ -7,9 +7,10 @@ from core.fleet.findings import Finding, Outcome, Verdict, failure, judged, skip
 from core.fleet.presence import gpu_nodes, live_report
 from core.fleet.snapshot import Fleet, Node, release
 from core.fleet.wording import nodes, tally
+from core.node.injection import predates_cdi
 from core.problems import Code, Problem
 from core.report import Door, NodeReport, Readiness
-from core.runtime import FIRST_WITH_CDI, Runtime
+from core.runtime import Runtime
 
 _NO_GPU_NODES = "No node is known to have GPUs"
 _FIRST_WITH_DRA = (1, 32)
@@ -62,18 +63,11 @@ def _needs_dra(fleet: Fleet, node: Node) -> bool:
 
 
 def _runtime_faults(fleet: Fleet, node: Node, report: NodeReport | None) -> Iterator[Finding]:
-    runtime = Runtime.named(node.runtime)
-    first = FIRST_WITH_CDI.get(runtime.name)
+    too_old = predates_cdi(Runtime.named(node.runtime))
     is_reported = report and any(problem.code is Code.CDI_UNSUPPORTED for problem in report.problems)
-    if (
-        first
-        and () < release(runtime.version) < release(first)
-        and _needs_dra(fleet, node)
-        and not is_reported
-    ):
-        cause = f"{runtime} has no CDI, so containers with claims would start without their GPUs"
-        remedy = f"Upgrade {runtime.name} to {first} or newer, {_OR_DO_WITHOUT}"
-        yield failure(Problem(Code.CDI_UNSUPPORTED, cause, remedy), node.name)
+    if too_old and _needs_dra(fleet, node) and not is_reported:
+        cause = f"{too_old.cause}, so containers with claims would start without their GPUs"
+        yield failure(Problem(too_old.code, cause, f"{too_old.remedy}, {_OR_DO_WITHOUT}"), node.name)
     elif report and report.runtime:
         if report.runtime.unknown:
             yield unknown(report.runtime.unknown, node.name)
