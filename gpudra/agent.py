@@ -97,17 +97,9 @@ class Agent:
     def stop(self) -> None:
         """Running pods keep their cards. With no slices, new ones wait for the next agent."""
         writers = self._publish, self._serve, self._offer, self._survey, self._pause
-        for loop in (
-            *writers,
-            self._configure,
-            self._runtime,
-            self._ask,
-            self._watch,
-            self._inspect,
-            self._sweep,
-        ):
+        rest = self._configure, self._runtime, self._ask, self._watch, self._inspect, self._sweep, self._audit
+        for loop in *writers, *rest:
             loop.stop()
-        self._audit.stop()
         self._health.stop()
         for loop in writers:
             loop.join(_FAREWELL_SECONDS)

@@ -59,12 +59,10 @@ class NvmlGpus:
         host = Root(Path("/"), host_root) if host_root else None
         kernel, seconds = Kernel(sys_root, proc_root), deadlines.program_seconds
         driver, launcher = InstalledDriver(root, kernel), Launcher((*wrapper, *child_command))
-        self._partitioner, self._inbox, self._deadlines, self._kernel = (
-            Partitioner(),
-            Inbox(),
-            deadlines,
-            kernel,
-        )
+        self._partitioner = Partitioner()
+        self._inbox = Inbox()
+        self._deadlines = deadlines
+        self._kernel = kernel
         probe = DriverProbe(launcher, kernel, deadlines)
         context = Context(launcher, probe, kernel, self._partitioner, self._inbox, deadlines)
         self._supervisor = Supervisor(driver, context)

@@ -68,10 +68,8 @@ class Wirer:
             ):
                 last = _Attempt(terms, self._attempt(offer, options), now)
             self._attempts[offer.gpu.name] = last
-        outcomes, matches = (
-            {name: it.outcome for name, it in self._attempts.items()},
-            self._fitter.indexes_match_nvml(),
-        )
+        outcomes = {name: it.outcome for name, it in self._attempts.items()}
+        matches = self._fitter.indexes_match_nvml()
         return {
             name: replace(it, index_matches_nvml=matches) if isinstance(it, Wiring) else it
             for name, it in outcomes.items()
