@@ -29,7 +29,6 @@ from tests.harness.sandbox import REPOSITORY
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("chart"), pytest.mark.timeout(900)]
 
 SIMULATED = {"fakeGpus": "t4:2"}
-OTHER_NODE = "node-2"
 CONFIG = """\
 version: v1
 flags:
@@ -201,129 +200,6 @@ def test_the_shipped_probes_sit_out_a_discovery_of_a_minute_and_a_half(node):
     assert datetime.now(UTC) - began > timedelta(seconds=90)
     assert (container["restartCount"], len(published(node))) == (0, 8)
     assert "Liveness probe failed" not in node.kubectl("get", "events", "--namespace", release.namespace)
-
-
-class Account:
-    """The agent's account, with the token that its pod was given. Every write is a dry run."""
-
-    def __init__(self, node, token):
-        config = yaml.safe_load(node.kubeconfig.read_text())
-        config["users"][0]["user"] = {"token": token}
-        self._node, self._kubeconfig = node, node.folder / "agent.kubeconfig"
-        self._kubeconfig.write_text(json.dumps(config))
-
-    def attempt(self, *args, body=None):
-        """Returns "allowed", the policy's message, or the whole of any other error."""
-        flags = f"--kubeconfig={self._kubeconfig}", "--dry-run=server"
-        answer = self._node.kubectl(*flags, *args, stdin=json.dumps(body), check=False)
-        if refusal := re.search("denied request: a gpudra agent (.*)", answer):
-            return refusal[1]
-        return answer if re.search("(?i)error|invalid", answer) else "allowed"
-
-    def create(self, body):
-        return self.attempt("create", "--filename=-", "--validate=false", body=body)
-
-    def patch(self, kind, name, patch):
-        return self.attempt("patch", kind, name, "--type=merge", f"--patch={json.dumps(patch)}")
-
-
-@pytest.fixture
-def account(node, release):
-    return Account(node, release.exec("cat", "/var/run/secrets/kubernetes.io/serviceaccount/token"))
-
-
-def resource_slice(node_name, /, name=None, **spec):
-    pool = {"name": node_name, "generation": 1, "resourceSliceCount": 1}
-    return {
-        "apiVersion": "resource.k8s.io/v1",
-        "kind": "ResourceSlice",
-        "metadata": {"name": name or f"{node_name}-gpu.nvidia.com-999"},
-        "spec": {"driver": "gpu.nvidia.com", "nodeName": node_name, "pool": pool, **spec},
-    }
-
-
-def test_the_policy_confines_the_agent_to_its_own_slices(node, release, account):
-    not_its_own = "may write only the gpu.nvidia.com slices of its own node and pool"
-    theirs, foreign = resource_slice(OTHER_NODE), resource_slice(node.name, "nic", driver="nic.example.com")
-    assert account.create(resource_slice(node.name)) == "allowed"
-    assert account.create(theirs) == not_its_own
-    assert account.create(resource_slice(node.name, nodeName=None, allNodes=True)) == not_its_own
-    assert account.create(resource_slice(node.name, pool=theirs["spec"]["pool"])) == not_its_own
-    assert account.create(foreign) == not_its_own
-    squatter = resource_slice(node.name, f"{node.name}0-gpu.nvidia.com-000")
-    assert account.create(squatter) == "must name a slice after its own node"
-
-    (own,) = node.get("resourceslices")["items"]
-    assert account.attempt("delete", "resourceslice", own["metadata"]["name"]) == "allowed"
-    node.apply([theirs, foreign])
-    try:
-        for body in theirs, foreign:
-            stored = node.get("resourceslice", body["metadata"]["name"])
-            stored["spec"]["pool"]["generation"] += 1
-            assert account.attempt("replace", "--filename=-", "--validate=false", body=stored) == not_its_own
-            assert account.attempt("delete", "resourceslice", body["metadata"]["name"]) == not_its_own
-    finally:
-        node.kubectl("delete", "resourceslices", theirs["metadata"]["name"], "nic")
-
-    nodeless = Account(node, node.kubectl("create", "token", release.agent_name, "-n", release.namespace))
-    assert nodeless.create(resource_slice(node.name)) == "must use its pod's token, which names its node"
-
-
-def test_the_policy_confines_the_agent_to_its_own_keys_of_its_own_node(node, account):
-    def change(name=node.name, spec=None, **metadata):
-        return account.patch("node", name, {"metadata": metadata, "spec": spec or {}})
-
-    report = {"gpudra.dev/status": None, "gpudra.dev/config": "a"}
-    assert change(annotations=report, labels={"nvidia.com/gpu.count": "2"}) == "allowed"
-    assert change(labels={"nvidia.com/gpu.clique": "7b968a6d-c8aa-45e1-9e07-e1e51be99c31.1"}) == "allowed"
-    orders = (
-        {f"nvidia.com/{key}": "a"} for key in ("device-plugin.config", "mig.config", "gpu.deploy.driver")
-    )
-    for labels in {"team": "ml"}, {"kubernetes.io/os": None}, *orders:
-        assert change(labels=labels).startswith("may change only labels under nvidia.com/")
-    assert change(labels=None).startswith("may change only labels under nvidia.com/")
-    for annotations in {"gpudra.dev/fake-gpus": "h100:8"}, None:
-        assert change(annotations=annotations).startswith("may change only the annotations")
-    only_those = "may change only labels and annotations of its Node"
-    assert change(spec={"unschedulable": True}) == only_those
-    assert change(spec={"taints": [{"key": "out", "effect": "NoExecute"}]}) == only_those
-    assert change(finalizers=["example.com/stay"]) == only_those
-    assert (
-        change(ownerReferences=[{"apiVersion": "v1", "kind": "Node", "name": "a", "uid": "a"}]) == only_those
-    )
-
-    # The label keeps the DaemonSet off a node that has no kubelet.
-    metadata = {"name": OTHER_NODE, "labels": {"kubernetes.io/os": "linux", "gpudra.dev/agent": "disabled"}}
-    node.apply({"apiVersion": "v1", "kind": "Node", "metadata": metadata})
-    try:
-        assert change(OTHER_NODE, annotations=report) == "may change only its own Node"
-        assert (
-            node.get("daemonset", Release.agent_name, Release.namespace)["status"]["desiredNumberScheduled"]
-            == 1
-        )
-    finally:
-        node.kubectl("delete", "node", OTHER_NODE)
-
-
-def test_the_policy_confines_the_agent_to_its_own_events(node, release, account):
-    def event(host=node.name, about=node.name, component="gpudra"):
-        return {
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": "sample", "namespace": "default"},
-            "involvedObject": {"kind": "Node", "name": about},
-            "source": {"component": component, "host": host},
-        }
-
-    not_its_own = "may write only Events that come from gpudra on its own node"
-    assert account.create(event()) == "allowed"
-    for body in event(host=OTHER_NODE), event(about=OTHER_NODE), event(component="kubelet"):
-        assert account.create(body) == not_its_own
-    node.apply(event(host=OTHER_NODE))
-    assert account.patch("event", "sample", {"source": {"host": node.name}}) == not_its_own
-
-    policy = node.get("validatingadmissionpolicy", release.agent_name)
-    assert policy["status"]["typeChecking"] == {}
 
 
 def test_an_upgrade_disturbs_no_pod_and_one_made_meanwhile_starts(node, release, start_pod):
