@@ -1,7 +1,7 @@
 """Devices, as the scheduler sees them in ResourceSlices."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
 
@@ -44,6 +44,8 @@ class Feature(StrEnum):
     DEVICE_TAINTS = "device taints"
     ADMIN_ACCESS = "admin access"
     PRIORITIZED_LISTS = "prioritized lists"
+    EXTENDED_RESOURCES = "extended resources"
+    TAINT_RULES = "device taint rules"
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,21 @@ class Taint:
 
 
 @dataclass(frozen=True)
+class TaintRule:
+    """A DeviceTaintRule that has a selector. A part of the selector that is None matches anything."""
+
+    name: str
+    taint: Taint
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+
+    def selects(self, device: DeviceId) -> bool:
+        pairs = zip((self.driver, self.pool, self.device), device, strict=True)
+        return all(mine in (None, theirs) for mine, theirs in pairs)
+
+
+@dataclass(frozen=True)
 class Toleration:
     """A field that is None matches anything."""
 
@@ -121,3 +138,12 @@ class Pool:
     complete: bool = True
     """False while some of its slices are missing."""
     counters: Mapping[CounterId, Fraction] = field(default_factory=dict)
+
+    def under(self, rules: Sequence[TaintRule]) -> "Pool":
+        """Return the pool as the scheduler sees it, with each rule's taint on the devices that it selects."""
+
+        def tainted(device: Device) -> Device:
+            added = tuple(rule.taint for rule in rules if rule.selects((self.driver, self.name, device.name)))
+            return replace(device, taints=device.taints + added) if added else device
+
+        return replace(self, devices=tuple(map(tainted, self.devices))) if rules else self

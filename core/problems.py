@@ -65,6 +65,7 @@ class Code(StrEnum):
     TUNING_FAILED = "TuningFailed"
     TUNING_NOT_RESTORED = "TuningNotRestored"
     ADMIN_CONFIG_IGNORED = "AdminConfigIgnored"
+    MEMORY_NOT_CAPPED = "MemoryNotCapped"
 
     # The config file and the device-plugin API
     BAD_CONFIG = "BadConfig"
@@ -88,6 +89,11 @@ class Code(StrEnum):
     BAD_ALLOCATION_MODE = "BadAllocationMode"
     TEMPLATE_RESERVES_NOTHING = "TemplateReservesNothing"
     ALLOCATION_COLLIDED = "AllocationCollided"
+    ALLOCATION_OUTDATED = "AllocationOutdated"
+    DEVICE_TAINTED = "DeviceTainted"
+    FEATURE_UNSUPPORTED = "FeatureUnsupported"
+    RESOURCE_NOT_SERVED = "ResourceNotServed"
+    SCHEDULER_FAULT = "SchedulerFault"
     CONTROLLER_RUNNING = "ControllerRunning"
     NO_CONTROLLER = "NoController"
     SEVERAL_CONTROLLERS = "SeveralControllers"
@@ -103,6 +109,7 @@ class Code(StrEnum):
     API_FORBIDDEN = "ApiForbidden"
     API_REFUSED = "ApiRefused"
     DRA_NOT_SERVED = "DraNotServed"
+    SLICE_REFUSED = "SliceRefused"
     OTHER_PLUGIN_RUNNING = "OtherPluginRunning"
     OTHER_PLUGIN_CLAIMS = "OtherPluginClaims"
     CDI_DISABLED = "CdiDisabled"

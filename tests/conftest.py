@@ -14,15 +14,17 @@ settings.register_profile(
 )
 settings.load_profile("gpudra")
 
+GATES_ON_IN_1_36 = (
+    "DRAConsumableCapacity",
+    "DRAPartitionableDevices",
+    "DRADeviceTaints",
+    "DRAExtendedResource",
+    "DRADeviceBindingConditions",
+    "ResourceHealthStatus",
+)
 CLUSTERS = {
+    "main": {"version": "1.34.3", "feature_gates": dict.fromkeys(GATES_ON_IN_1_36, True)},
     "1.34": {"version": "1.34.3"},
-    "1.34-alpha": {
-        "version": "1.34.3",
-        "feature_gates": dict.fromkeys(
-            ("DRAConsumableCapacity", "DRAPartitionableDevices", "DRADeviceTaints", "ResourceHealthStatus"),
-            True,
-        ),
-    },
     "1.32": {"version": "1.32.3"},
     "1.33": {"version": "1.33.4"},
 }

@@ -36,6 +36,8 @@ CLAIM = Kind("ResourceClaim", DRA_GROUP, "resourceclaims")
 CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", DRA_GROUP, "resourceclaimtemplates")
 DEVICE_CLASS = Kind("DeviceClass", DRA_GROUP, "deviceclasses", namespaced=False)
 SLICE = Kind("ResourceSlice", DRA_GROUP, "resourceslices", namespaced=False)
+TAINT_RULE = Kind("DeviceTaintRule", DRA_GROUP, "devicetaintrules", namespaced=False)
+"""Its version is not that of the other kinds, and a cluster with DRA may not serve it at all."""
 
 
 class NotFound(Refusal):
@@ -54,7 +56,10 @@ class Api(Protocol):
     """Calls raise NotFound, Conflict, another Refusal, or Unreachable. Never change an object it returns."""
 
     def version_of(self, kind: Kind) -> str:
-        """The apiVersion in which objects of this kind are read and written."""
+        """Return the apiVersion of this kind, or raise a Refusal, DraNotServed, if it has none here."""
+
+    def server_version(self) -> str:
+        """Ask the server for its version, such as v1.34.1-gke.100."""
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Json: ...
 

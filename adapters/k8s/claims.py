@@ -63,6 +63,18 @@ def claim_names(pod: Json) -> dict[str, str]:
     return {entry["name"]: entry["resourceClaimName"] for entry in entries if entry.get("resourceClaimName")}
 
 
+def extended_claim_name(pod: Json) -> str | None:
+    """Return the claim that the scheduler has made for the extended resources in the pod's limits."""
+    name: str | None = dig(pod, "status", "extendedResourceClaimStatus", "resourceClaimName")
+    return name
+
+
+def extended_requests(pod: Json) -> list[tuple[str, str, str]]:
+    """Return each container and resource that this claim serves, with the name of a request that does."""
+    mappings = dig(pod, "status", "extendedResourceClaimStatus", "requestMappings") or ()
+    return [(it["containerName"], it["resourceName"], it["requestName"]) for it in mappings]
+
+
 def pods_of(claim: Json) -> tuple[Ref, ...]:
     return tuple(
         Ref(claim["metadata"]["namespace"], consumer["name"], consumer["uid"])

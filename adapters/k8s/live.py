@@ -48,6 +48,9 @@ class LiveApi:
         self._dra_version = version = self._dra_version or self._discover_dra()
         return f"{DRA_GROUP}/{version}"
 
+    def server_version(self) -> str:
+        return str(self.call("GET", "/version").get("gitVersion", "unknown"))
+
     def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
         path = self._path(kind, namespace, name)
         if not self._express:

@@ -11,7 +11,13 @@ from core.quantity import format_quantity
 
 
 def decode_class(body: Json) -> DeviceClass:
-    return DeviceClass(body["metadata"]["name"], _selectors(body.get("spec") or {}))
+    metadata, spec = body["metadata"], body.get("spec") or {}
+    return DeviceClass(
+        metadata["name"],
+        _selectors(spec),
+        spec.get("extendedResourceName") or None,
+        metadata.get("creationTimestamp") or "",
+    )
 
 
 def decode_demand(claim: Json) -> Demand:

@@ -4,8 +4,9 @@ import re
 
 from adapters.k8s.live import LiveApi
 from core.devices import Feature
-from core.fleet.snapshot import Server, release
+from core.fleet.snapshot import Server
 from core.problems import Code, GpudraError, Problem
+from core.releases import release
 
 # Each gate, and the release that brought it.
 _GATES = {
@@ -20,7 +21,7 @@ _NO_GATES = Problem(Code.API_REFUSED, "The API server's metrics list no feature 
 
 
 def describe_server(api: LiveApi) -> Server:
-    version = str(api.call("GET", "/version").get("gitVersion", "unknown"))
+    version = api.server_version()
     try:
         return Server(api.address, version, read_features(api.read_text("/metrics"), version))
     except GpudraError as error:

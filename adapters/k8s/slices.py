@@ -11,8 +11,8 @@ from adapters.k8s.own_node import OwnNode
 from adapters.k8s.placeholders import FIXED_IN, with_placeholders
 from adapters.k8s.slice_layout import Part, lay_out
 from core.devices import DRIVER_NAME, CounterId, Device, Feature, Taint
-from core.fleet.snapshot import release
 from core.problems import Code, Refusal
+from core.releases import release
 
 _log = logging.getLogger(__name__)
 

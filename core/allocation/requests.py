@@ -13,6 +13,10 @@ MOST_DEVICES = 32
 class DeviceClass:
     name: str
     selectors: tuple[str, ...] = ()
+    extended_resource: str | None = None
+    """The name under which a pod's limits can ask for its devices, such as nvidia.com/gpu."""
+    created: str = ""
+    """It sorts by time."""
 
 
 @dataclass(frozen=True)

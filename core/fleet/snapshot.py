@@ -1,6 +1,5 @@
 """What the API server says of gpudra at one moment. It holds facts; the other modules judge them."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -92,9 +91,3 @@ class Fleet:
     """These lists look empty, but may not be."""
     operator_apps: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By node, the `app` labels of those pods of the GPU Operator that gpudra replaces."""
-
-
-def release(version: str) -> tuple[int, ...]:
-    """(1, 34, 1) for v1.34.1-gke.100. Empty if it has no such numbers."""
-    match = re.match(r"v?([0-9]{1,6})\.([0-9]{1,6})(?:\.([0-9]{1,6}))?", version)
-    return tuple(int(number or 0) for number in match.groups()) if match else ()

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from core.config import ListStrategy, PluginOptions
-from core.fleet.snapshot import release
 from core.node.runtime_keeper import NodeSoftware
 from core.problems import Code, Problem
+from core.releases import release
 from core.report import Door
 from core.runtime import CONTAINERD, FIRST_WITH_CDI, Runtime
 

@@ -138,7 +138,7 @@ def test_on_nvml_cdi_is_chosen_and_a_strategy_that_cannot_work_is_not_offered(dr
 
 @pytest.mark.parametrize(
     ("real", "devices"),
-    [("1.34", 2), pytest.param("1.34-alpha", 1, marks=pytest.mark.long)],
+    [("1.34", 2), pytest.param("main", 1, marks=pytest.mark.long)],
     indirect=["real"],
     ids=["replicas", "shares"],
 )

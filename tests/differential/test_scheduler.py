@@ -61,7 +61,7 @@ INCOMPLETE = "an incomplete pool"
 
 @pytest.fixture
 def api(shared_node):
-    with closing(LiveApi(load_credentials(str(shared_node("1.34-alpha").kubeconfig)))) as api:
+    with closing(LiveApi(load_credentials(str(shared_node("main").kubeconfig)))) as api:
         yield api
 
 

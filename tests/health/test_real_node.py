@@ -23,7 +23,7 @@ def await_offer(real, *names):
     wait_for(lambda: offered() == list(names), f"the offer of {names}", interval=0.05)
 
 
-@pytest.mark.parametrize("real", ["1.34-alpha"], indirect=True)
+@pytest.mark.parametrize("real", ["main"], indirect=True)
 def test_a_pods_status_follows_the_health_of_its_card(real):
     def await_health(wanted):
         def health():

@@ -44,7 +44,7 @@ def test_the_examples_run_in_a_simulation(gpudra):
 
 @pytest.mark.long
 @pytest.mark.cluster
-@pytest.mark.parametrize("real", ["1.34-alpha"], indirect=True)
+@pytest.mark.parametrize("real", ["main"], indirect=True)
 def test_the_examples_run_on_a_real_node(real):
     real.use_configs(ROOT / CONFIG)
     real.add_node("node", CARDS)

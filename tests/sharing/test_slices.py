@@ -60,7 +60,7 @@ def test_from_1_35_the_counters_have_slices_of_their_own():
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("real", ["1.34-alpha"], indirect=True)
+@pytest.mark.parametrize("real", ["main"], indirect=True)
 def test_up_to_1_34_each_card_has_a_slice_and_the_scheduler_uses_them(real):
     real.start_agent("--fake-gpus", "h100:16", "--mig", "dynamic")
     assert_one_valid_pool(slices := real.api.find(SLICE))
@@ -103,7 +103,7 @@ def test_placeholders_lead_shared_devices_only_for_a_scheduler_that_needs_them(k
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("real", ["1.34-alpha"], indirect=True)
+@pytest.mark.parametrize("real", ["main"], indirect=True)
 def test_the_1_34_scheduler_survives_a_request_for_more_devices_than_a_slice_has(real, tmp_path):
     sharing = "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 3}]}}"
     (tmp_path / "default").write_text(sharing)

@@ -72,7 +72,7 @@ def _job(number):
 @pytest.mark.parametrize(("pods", "kills"), [(18, 4), pytest.param(300, 30, marks=pytest.mark.long)])
 def test_every_pod_runs_and_ends_and_nothing_is_left(pods, kills):
     require_node()
-    with Node(**CLUSTERS["1.34-alpha"]) as node, RealWorld(node) as world:
+    with Node(**CLUSTERS["main"]) as node, RealWorld(node) as world:
         host = world.start_agent("--fake-gpus=p4:4,t4:4,h100:2", "--mig=dynamic")
 
         def kill_agent():

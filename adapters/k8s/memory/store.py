@@ -8,7 +8,9 @@ from typing import Any
 from adapters.k8s.api import NODE, SLICE, Conflict, Json, Kind, Labels, NotFound, dig, ref_of
 from adapters.k8s.field_managers import label_managers, managed_fields
 from adapters.k8s.memory.rules import slice_faults
+from core.devices import Feature
 from core.problems import Code, Refusal
+from core.releases import NEWEST, Release, default_features
 
 Observer = Callable[[Json | None, Json | None], None]
 """Is given an object as it was and as it is. None stands for not existing."""
@@ -19,8 +21,13 @@ _UNNAMED_MANAGER = "kubectl"
 class MemoryApi:
     """For one thread. UIDs are counted out, so the same input always gives the same cluster."""
 
-    def __init__(self, dra_version: str = "v1") -> None:
+    def __init__(
+        self, dra_version: str = "v1", release: Release = NEWEST, features: frozenset[Feature] | None = None
+    ) -> None:
+        """The features are those that the release has on by default, unless others are given."""
         self._dra_version = dra_version
+        self.release = release
+        self.features = default_features(release) if features is None else features
         self._objects: defaultdict[Kind, dict[tuple[str, str], Json]] = defaultdict(dict)
         self._on_node: defaultdict[tuple[Kind, str], dict[tuple[str, str], Json]] = defaultdict(dict)
         self._observers: defaultdict[Kind, list[Observer]] = defaultdict(list)
@@ -31,6 +38,9 @@ class MemoryApi:
 
     def version_of(self, kind: Kind) -> str:
         return f"{kind.group}/{self._dra_version if kind.group == SLICE.group else 'v1'}".lstrip("/")
+
+    def server_version(self) -> str:
+        return "v" + ".".join(map(str, self.release))
 
     def lookup(self, kind: Kind, name: str, namespace: str = "") -> Json | None:
         return self._objects[kind].get((namespace if kind.namespaced else "", name))

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from core.fleet.checks.reported import RUNTIME, reported
 from core.fleet.findings import Finding, Outcome, Verdict, failure, judged, skipped, unknown, warning
 from core.fleet.presence import gpu_nodes, live_report
-from core.fleet.snapshot import Fleet, Node, release
+from core.fleet.snapshot import Fleet, Node
 from core.fleet.wording import nodes, tally
 from core.node.injection import predates_cdi
 from core.problems import Code, Problem
+from core.releases import release
 from core.report import Door, NodeReport, Readiness
 from core.runtime import Runtime
 

@@ -1,0 +1,78 @@
+"""Kubernetes releases: which parts of DRA each has on by default, and what its scheduler gets wrong."""
+
+import re
+from dataclasses import dataclass
+
+from core.devices import Feature
+
+Release = tuple[int, ...]
+"""A version's numbers, such as (1, 34, 1). They are empty if the version is not known."""
+
+NEWEST: Release = (1, 37, 0)
+
+
+def release(version: str) -> Release:
+    """Return (1, 34, 1) for v1.34.1-gke.100, and nothing for text that has no such numbers."""
+    match = re.match(r"v?([0-9]{1,6})\.([0-9]{1,6})(?:\.([0-9]{1,6}))?", version)
+    return tuple(int(number or 0) for number in match.groups()) if match else ()
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: str
+    since: Release
+    """The release that brought the gate."""
+    on_from: Release
+    """The first release that has it on by default."""
+
+
+GATES = {
+    Feature.CONSUMABLE_CAPACITY: Gate("DRAConsumableCapacity", (1, 34), (1, 36)),
+    Feature.PARTITIONABLE_DEVICES: Gate("DRAPartitionableDevices", (1, 33), (1, 36)),
+    Feature.DEVICE_TAINTS: Gate("DRADeviceTaints", (1, 33), (1, 36)),
+    Feature.ADMIN_ACCESS: Gate("DRAAdminAccess", (1, 32), (1, 34)),
+    Feature.PRIORITIZED_LISTS: Gate("DRAPrioritizedList", (1, 33), (1, 34)),
+    Feature.EXTENDED_RESOURCES: Gate("DRAExtendedResource", (1, 34), (1, 36)),
+    Feature.TAINT_RULES: Gate("DRADeviceTaintRules", (1, 35), (1, 37)),
+}
+
+
+def default_features(of: Release) -> frozenset[Feature]:
+    return frozenset(feature for feature, gate in GATES.items() if of >= gate.on_from)
+
+
+@dataclass(frozen=True)
+class SchedulerFault:
+    what: str
+    """It reads on from "The scheduler"."""
+    needs: Feature | None
+    """The fault shows only where this is on."""
+    affects: tuple[tuple[Release, Release], ...]
+    """Each pair is the first release that has the fault, and the first after it that does not."""
+
+    def mended_in(self, version: Release) -> Release | None:
+        """Return the next release without the fault, or None if this one does not have it."""
+        return next((mended for first, mended in self.affects if first <= version < mended), None)
+
+
+WRONG_DEVICE_CHECKED = SchedulerFault(
+    "checks a request against the capacity of the wrong device, and can crash (kubernetes#133705)",
+    Feature.CONSUMABLE_CAPACITY,
+    (((1, 34), (1, 35, 0)),),
+)
+DEVICE_GIVEN_TWICE = SchedulerFault(
+    "can give one device to two claims when pods come fast",
+    None,
+    (((1, 35), (1, 35, 1)),),
+)
+CRASH_ON_ALL = SchedulerFault(
+    "crashes on a claim for all devices, where some of them draw on counters (kubernetes#138988)",
+    Feature.PARTITIONABLE_DEVICES,
+    (((1, 35), (1, 35, 6)), ((1, 36), (1, 36, 2))),
+)
+COUNTERS_STAY_CHARGED = SchedulerFault(
+    "keeps charging the counters of a device that it tried and rejected, and so refuses claims that fit",
+    Feature.PARTITIONABLE_DEVICES,
+    (((1, 33), (1, 36, 3)),),
+)
+SCHEDULER_FAULTS = (WRONG_DEVICE_CHECKED, DEVICE_GIVEN_TWICE, CRASH_ON_ALL, COUNTERS_STAY_CHARGED)
