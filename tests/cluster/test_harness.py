@@ -1,5 +1,6 @@
 """The harness does what the other cluster tests count on."""
 
+import json
 import os
 import signal
 from collections.abc import Iterator
@@ -46,6 +47,21 @@ def test_a_pod_outlives_restarts_of_the_kubelet_and_the_api_server(node: Node) -
 
     assert node.kubectl("exec", "steady", "--", "hostname") == "steady\n"
     assert running_container(node, "steady") == container
+
+
+def test_a_pod_outlives_a_switch_of_gates_which_reaches_every_program(node: Node) -> None:
+    container = start_pod(node, "upgraded")
+    assert "devicetaintrules" not in node.kubectl(
+        "get", "--raw", "/apis/resource.k8s.io/v1alpha3", check=False
+    )
+
+    node.switch_gates({"DRADeviceTaints": True})
+
+    assert "devicetaintrules" in node.kubectl("get", "--raw", "/apis/resource.k8s.io/v1alpha3")
+    kubelet = json.loads(node.kubectl("get", "--raw", f"/api/v1/nodes/{node.name}/proxy/configz"))
+    assert kubelet["kubeletconfig"]["featureGates"]["DRADeviceTaints"]
+    assert running_container(node, "upgraded") == container
+    start_pod(node, "scheduled-since")
 
 
 def test_a_reboot_keeps_only_the_disk_and_brings_pods_back(node: Node) -> None:

@@ -13,7 +13,7 @@ API_PORT = 443
 POD_RANGE = "10.244.0.0/22"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Layout:
     version: str
     feature_gates: Mapping[str, bool]

@@ -113,8 +113,22 @@ class Node(Client):
         self.start_api_server()
 
     def stop_controllers(self) -> None:
-        """Ends the scheduler and Kubernetes' controllers for good."""
+        """Ends the scheduler and Kubernetes' controllers, until the gates are switched."""
         self._control_plane.stop_controllers()
+
+    def switch_gates(self, feature_gates: Mapping[str, bool]) -> None:
+        """Restart Kubernetes' programs with these gates in place of the old ones, as an upgrade does.
+
+        etcd, running pods and spawned processes stay. Do not use it on a node that other tests share.
+        """
+        self.stop_controllers()
+        self.stop_api_server()
+        self.feature_gates = self._layout.feature_gates = dict(feature_gates)
+        self.start_api_server()
+        with self._logs_on_failure():
+            self._control_plane.start_controllers()
+            self._control_plane.await_controllers()
+        self.restart_kubelet()
 
     def reboot(self) -> None:
         """Cut the worker's power and boot it again. Spawned processes die and are not started again."""
