@@ -58,7 +58,9 @@ class Version:
         return self.text
 
 
-Attribute = bool | int | str | Version
+Scalar = bool | int | str | Version
+Attribute = Scalar | tuple[Scalar, ...]
+"""A tuple is a list attribute, whose elements all have one type."""
 
 
 @dataclass(frozen=True)

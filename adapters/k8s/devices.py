@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
 from adapters.k8s.api import Json, dig
-from core.devices import Attribute, CounterId, Device, RequestPolicy, Taint, Toleration, Version
+from core.devices import Attribute, CounterId, Device, RequestPolicy, Scalar, Taint, Toleration, Version
 from core.quantity import format_quantity, parse_quantity
 
 _TYPE_NAMES = {bool: "bool", int: "int", str: "string", Version: "version"}
@@ -103,10 +103,18 @@ def _decode_policy(policy: Json) -> RequestPolicy:
 
 
 def _encode_attribute(value: Attribute) -> Json:
-    return {_TYPE_NAMES[type(value)]: value.text if isinstance(value, Version) else value}
+    if isinstance(value, tuple):
+        return {f"{_TYPE_NAMES[type(value[0])]}s": list(map(_plain, value))}
+    return {_TYPE_NAMES[type(value)]: _plain(value)}
+
+
+def _plain(value: Scalar) -> bool | int | str:
+    return value.text if isinstance(value, Version) else value
 
 
 def _decode_attribute(entry: Json) -> Attribute:
     ((type_name, value),) = entry.items()
+    if isinstance(value, list):
+        return tuple(map(Version, value) if type_name == "versions" else value)
     attribute: Attribute = Version(value) if type_name == "version" else value
     return attribute

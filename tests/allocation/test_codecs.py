@@ -16,7 +16,8 @@ from .cases import any_case
 
 EVERYTHING = Device(
     "gpu-0",
-    {"on": False, "index": 0, "name": "", "x.io/driver": Version("1.0.0")},
+    {"on": False, "index": 0, "name": "", "x.io/driver": Version("1.0.0")}
+    | {"numa": (0, 1), "flags": (True,), "tags": ("a", "b"), "apis": (Version("1.0.0"), Version("2.0.0"))},
     {"memory": Fraction(2**33), "shares": Fraction(4), "power": Fraction(1, 2), "plain": Fraction(0)},
     shareable=True,
     policies={
