@@ -11,13 +11,14 @@ import urllib3
 from kubernetes.client.configuration import Configuration
 from kubernetes.client.rest import RESTClientObject
 
-from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Json, Kind, Labels, NotFound, ref_of
+from adapters.k8s.api import DRA_GROUP, Json, Kind, Labels, NotFound, ref_of
 from adapters.k8s.credentials import Token
+from adapters.k8s.discovery import Discovery
 from adapters.k8s.express import Express, can_serve
 from adapters.k8s.failures import answered, status_object, unreachable
 from adapters.k8s.field_managers import GPUDRA
 from adapters.k8s.selection import JSON, Selection, selector
-from core.problems import Code, GpudraError, Refusal
+from core.problems import GpudraError
 
 # Two tries fit well inside the 45 s that the kubelet gives a prepare.
 _CONNECT_SECONDS, _READ_SECONDS = 5, 10
@@ -39,14 +40,13 @@ class LiveApi:
         self._express = (
             Express(credentials, _CONNECT_SECONDS, _READ_SECONDS) if can_serve(credentials) else None
         )
-        self._dra_version: str | None = None
+        self._discovery = Discovery(self.address, lambda path: self.call("GET", path))
         self.on_page: Callable[[Kind, int], None] = lambda _kind, _objects: None
 
     def version_of(self, kind: Kind) -> str:
         if kind.group != DRA_GROUP:
             return f"{kind.group}/v1".lstrip("/")
-        self._dra_version = version = self._dra_version or self._discover_dra()
-        return f"{DRA_GROUP}/{version}"
+        return f"{DRA_GROUP}/{self._discovery.version_of(kind)}"
 
     def server_version(self) -> str:
         return str(self.call("GET", "/version").get("gitVersion", "unknown"))
@@ -58,7 +58,7 @@ class LiveApi:
         with self._explained():
             status, content = self._express.get(path, self._headers(JSON))
             if status >= 300:
-                raise self._failure(status, content)
+                raise self._failure(path, status, content)
             answer: Json = json.loads(content)
         return answer
 
@@ -172,33 +172,21 @@ class LiveApi:
                 preload_content=not stream,
             )
             if response.status >= 300:
-                raise self._failure(response.status, response.data)
+                raise self._failure(path, response.status, response.data)
         return response
 
     def _headers(self, accept: str) -> dict[str, str]:
         headers = {"Accept": accept, "User-Agent": GPUDRA}
         return headers | {"Authorization": token} if (token := self._token.current()) else headers
 
-    def _failure(self, status: int, content: bytes) -> GpudraError:
+    def _failure(self, path: str, status: int, content: bytes) -> GpudraError:
         details = status_object(content)
         if status == 404 and not details.get("details"):
             # Not an object but the whole path is missing: an upgrade may have retired our version.
-            self._dra_version = None
+            self._discovery.forget(path)
         if status == 401:
             self._token.doubt()
         return answered(self.address, status, details)
-
-    def _discover_dra(self) -> str:
-        served = []
-        with suppress(NotFound):
-            served = [version["version"] for version in self.call("GET", f"/apis/{DRA_GROUP}")["versions"]]
-        if version := next((version for version in DRA_VERSIONS if version in served), None):
-            return version
-        raise Refusal(
-            Code.DRA_NOT_SERVED,
-            f"The cluster at {self.address} serves none of {DRA_GROUP} {', '.join(DRA_VERSIONS)}",
-            "Use Kubernetes 1.34 or newer, or enable DynamicResourceAllocation and its API on 1.32 or 1.33",
-        )
 
     def _path(self, kind: Kind, namespace: str = "", name: str = "") -> str:
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and kind.namespaced else ""

@@ -12,7 +12,7 @@ import pytest
 from kubernetes.client.configuration import Configuration
 
 from adapters.k8s import live
-from adapters.k8s.api import CLAIM, POD, SLICE, Conflict, NotFound
+from adapters.k8s.api import CLAIM, POD, SLICE, TAINT_RULE, Conflict, NotFound
 from adapters.k8s.credentials import load_credentials
 from core.problems import Refusal, Unreachable
 from tests.harness.commands import run
@@ -185,6 +185,45 @@ def test_a_cluster_without_dra_is_told_what_to_enable(server, api, answer):
     server.answers = [answer]
     with pytest.raises(Refusal, match=r"DraNotServed.*enable DynamicResourceAllocation"):
         api.version_of(CLAIM)
+
+
+def listing(*plurals):
+    return 200, {"resources": [{"name": plural} for plural in plurals]}
+
+
+CLAIMS_ONLY, WITH_RULES = listing("resourceclaims"), listing("resourceclaims", "devicetaintrules")
+NO_ITEMS = 200, {"metadata": {}, "items": []}
+
+
+@pytest.mark.parametrize(
+    ("version", "lists"),
+    [
+        ("v1", [WITH_RULES]),
+        ("v1beta2", [CLAIMS_ONLY, WITH_RULES]),
+        ("v1alpha3", [CLAIMS_ONLY, (404, b""), WITH_RULES]),
+    ],
+)
+def test_taint_rules_are_read_in_the_best_version_that_has_them(server, api, version, lists):
+    server.answers = [serving("v1alpha3", "v1beta1", "v1beta2", "v1"), *lists, NO_ITEMS, NO_ITEMS]
+    assert api.find(TAINT_RULE) == api.find(TAINT_RULE) == []
+    assert server.requests[-1][1].startswith(f"/apis/resource.k8s.io/{version}/devicetaintrules?")
+
+
+def test_taint_rules_that_are_not_served_are_looked_for_again(server, api):
+    server.answers = [serving("v1"), CLAIMS_ONLY, serving("v1"), WITH_RULES]
+    with pytest.raises(Refusal, match=r"DraNotServed.*DeviceTaintRules"):
+        api.find(TAINT_RULE)
+    assert api.version_of(TAINT_RULE) == "resource.k8s.io/v1"
+
+
+def test_the_retirement_of_the_taint_rules_version_leaves_the_other_kinds_alone(server, api):
+    server.answers = [serving("v1"), serving("v1alpha3"), WITH_RULES, (404, b"404 page not found")]
+    api.version_of(CLAIM)
+    with pytest.raises(NotFound):
+        api.find(TAINT_RULE)
+    assert api.version_of(CLAIM) == "resource.k8s.io/v1"
+    server.answers = [serving("v1beta2"), WITH_RULES]
+    assert api.version_of(TAINT_RULE) == "resource.k8s.io/v1beta2"
 
 
 def test_a_list_is_followed_through_its_pages(server, api):
