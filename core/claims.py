@@ -1,11 +1,12 @@
 """A claim once it is allocated: which devices it got, and how it wants them configured."""
 
+import math
 from dataclasses import dataclass
 from enum import Enum
 from fractions import Fraction
 
 from core.cards import TimeSlice
-from core.devices import DeviceId, Toleration, without_replica
+from core.devices import SHARES, DeviceId, Toleration, without_replica
 from core.problems import Problem
 
 
@@ -41,6 +42,11 @@ class AllocatedDevice:
     @property
     def shared(self) -> bool:
         return self.share_id is not None or without_replica(self.device) != self.device
+
+    @property
+    def shares(self) -> int:
+        """Return how many of a shared device's replicas it stands for."""
+        return math.ceil(dict(self.consumed or ()).get(SHARES, 1))
 
     @property
     def parent_request(self) -> str:
@@ -91,6 +97,8 @@ class Claim:
     pods: tuple[Ref, ...] = ()
     config_fault: Problem | None = None
     """Set if a config of ours could not be read. It fails the claim even if another config would win."""
+    memory_asked: tuple[tuple[str, Fraction], ...] = ()
+    """Each request or subrequest that names an amount of memory, with that amount."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,16 @@
 """Allocated ResourceClaims. Their status has the same shape in every served version."""
 
+from collections.abc import Iterator
+from fractions import Fraction
+
 from adapters.k8s.api import CLAIM, Api, Json, NotFound, dig, ref_of
 from adapters.k8s.devices import decode_amounts, decode_tolerations
+from adapters.k8s.requests import alternatives_of
 from core.claims import AllocatedDevice, Claim, ConfigSource, DeviceConfig, Ref
 from core.devices import DRIVER_NAME
 from core.documents import Fault
 from core.problems import Code, Problem, Refusal
+from core.quantity import parse_quantity
 
 
 class ApiClaims:
@@ -35,7 +40,15 @@ def decode_claim(body: Json) -> Claim:
         tuple(config for config in configs if isinstance(config, DeviceConfig)),
         pods_of(body),
         config_fault=next((config for config in configs if isinstance(config, Problem)), None),
+        memory_asked=tuple(_memory_asked(body)),
     )
+
+
+def _memory_asked(claim: Json) -> Iterator[tuple[str, Fraction]]:
+    for request in dig(claim, "spec", "devices", "requests") or ():
+        for name, ask in alternatives_of(request).items():
+            if amount := parse_quantity(str(dig(ask, "capacity", "requests", "memory") or 0)):
+                yield name, amount
 
 
 def allocated_devices(claim: Json) -> tuple[AllocatedDevice, ...]:

@@ -135,7 +135,10 @@ class SlicePublisher:
     def _body(self, metadata: Json, pool: Json, part: Part) -> Json:
         version = self._api.version_of(SLICE)
         entries = [encode_device(device, version) for device in part.devices]
-        spec = {"driver": DRIVER_NAME, "nodeName": self._node_name, "pool": pool, "devices": entries}
+        spec = {"driver": DRIVER_NAME, "nodeName": self._node_name, "pool": pool}
+        # From 1.35 a slice may not have both keys, even if one of them is an empty list.
+        if entries or not part.counters:
+            spec["devices"] = entries
         if part.counters:
             spec["sharedCounters"] = encode_counters(part.counters, "name")
         return {"apiVersion": version, "kind": SLICE.name, "metadata": metadata, "spec": spec}
