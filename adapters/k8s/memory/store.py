@@ -5,8 +5,22 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from adapters.k8s.api import NODE, SLICE, Conflict, Json, Kind, Labels, NotFound, dig, ref_of
+from adapters.k8s.api import (
+    DRA_GROUP,
+    DRA_VERSIONS,
+    NODE,
+    SLICE,
+    TAINT_RULE,
+    Conflict,
+    Json,
+    Kind,
+    Labels,
+    NotFound,
+    dig,
+    ref_of,
+)
 from adapters.k8s.field_managers import label_managers, managed_fields
+from adapters.k8s.memory.gated_fields import gates_on, without_gated_fields
 from adapters.k8s.memory.rules import slice_faults
 from core.devices import Feature
 from core.problems import Code, Refusal
@@ -16,6 +30,11 @@ Observer = Callable[[Json | None, Json | None], None]
 """Is given an object as it was and as it is. None stands for not existing."""
 
 _UNNAMED_MANAGER = "kubectl"
+_DRA_VERSION_FROM = {"v1": (1, 34), "v1beta2": (1, 33), "v1beta1": (1, 32)}
+_TAINT_RULE_VERSION_FROM = {"v1": (1, 37), "v1beta2": (1, 36), "v1alpha3": (1, 33)}
+
+RECORDED = "gpudra.dev/recorded"
+"""Annotates an object that a real server has stored. Whatever that one's release, it is taken as it is."""
 
 
 class MemoryApi:
@@ -24,10 +43,15 @@ class MemoryApi:
     def __init__(
         self, dra_version: str = "v1", release: Release = NEWEST, features: frozenset[Feature] | None = None
     ) -> None:
-        """The features are those that the release has on by default, unless others are given."""
+        """The features are those that the release has on by default, unless others are given.
+
+        DRA is served in `dra_version`, or in the best older version if the release lacks that one.
+        """
         self._dra_version = dra_version
         self.release = release
         self.features = default_features(release) if features is None else features
+        self.more_gates: set[str] = set()
+        """The names of gates that are switched on beyond the release's defaults, and are no `Feature`."""
         self._objects: defaultdict[Kind, dict[tuple[str, str], Json]] = defaultdict(dict)
         self._on_node: defaultdict[tuple[Kind, str], dict[tuple[str, str], Json]] = defaultdict(dict)
         self._observers: defaultdict[Kind, list[Observer]] = defaultdict(list)
@@ -37,7 +61,19 @@ class MemoryApi:
         self._observers[kind].append(observer)
 
     def version_of(self, kind: Kind) -> str:
-        return f"{kind.group}/{self._dra_version if kind.group == SLICE.group else 'v1'}".lstrip("/")
+        if kind.group != DRA_GROUP:
+            return f"{kind.group}/v1".lstrip("/")
+        if kind is TAINT_RULE:
+            versions = list(_TAINT_RULE_VERSION_FROM) if Feature.TAINT_RULES in self.features else []
+            firsts, remedy = _TAINT_RULE_VERSION_FROM, "Use Kubernetes 1.37 or newer"
+        else:
+            versions = list(DRA_VERSIONS[DRA_VERSIONS.index(self._dra_version) :])
+            firsts, remedy = _DRA_VERSION_FROM, "Use Kubernetes 1.34 or newer"
+        for version in versions:
+            if self.release >= firsts[version]:
+                return f"{DRA_GROUP}/{version}"
+        cause = f"Kubernetes {self.server_version()} does not serve {kind.plural}.{DRA_GROUP}"
+        raise Refusal(Code.DRA_NOT_SERVED, cause, remedy)
 
     def server_version(self) -> str:
         return "v" + ".".join(map(str, self.release))
@@ -46,6 +82,7 @@ class MemoryApi:
         return self._objects[kind].get((namespace if kind.namespaced else "", name))
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
+        self._require_served(kind)
         if body := self.lookup(kind, name, namespace):
             return body
         raise NotFound(f'{kind.plural} "{name}" not found')
@@ -57,6 +94,7 @@ class MemoryApi:
         fields: Mapping[str, str] | None = None,
         labels: Labels | None = None,
     ) -> list[Json]:
+        self._require_served(kind)
         fields = fields or {}
         node = fields.get("spec.nodeName")
         return [
@@ -68,21 +106,18 @@ class MemoryApi:
         ]
 
     def create(self, kind: Kind, body: Json) -> Json:
-        ref = ref_of(body)
-        if self.lookup(kind, ref.name, ref.namespace):
-            raise Conflict(f'{kind.plural} "{ref.name}" already exists')
-        uid = str(uuid.UUID(int=self.revision + 1, version=4))
-        return self._store(kind, None, merge(body, {"metadata": {"uid": uid}}))
+        return self._store(kind, None, self._created(kind, body))
 
     def try_create(self, kind: Kind, body: Json) -> Json:
-        return body
+        return self._created(kind, body)
 
     def replace(self, kind: Kind, body: Json, manager: str = "") -> Json:
         ref = ref_of(body)
         old = self.get(kind, ref.name, ref.namespace)
         if body["metadata"].get("resourceVersion") not in (None, old["metadata"]["resourceVersion"]):
             raise Conflict(f'{kind.plural} "{ref.name}" has been modified')
-        return self._store(kind, old, merge(body, {"metadata": {"uid": old["metadata"]["uid"]}}), manager)
+        body = merge(body, {"metadata": {"uid": old["metadata"]["uid"]}})
+        return self._store(kind, old, self._admitted(kind, old, body), manager)
 
     def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json, manager: str = "") -> Json:
         return self.replace(kind, merge(self.get(kind, name, namespace), merge_patch), manager)
@@ -92,6 +127,7 @@ class MemoryApi:
         return self.patch(kind, name, namespace, {"metadata": version, "status": merge_patch["status"]})
 
     def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
+        self._require_served(kind)
         if (old := self.lookup(kind, name, namespace)) and _is_kept(old):
             if "deletionTimestamp" not in old["metadata"]:
                 self.patch(kind, name, namespace, {"metadata": {"deletionTimestamp": "1970-01-01T00:00:00Z"}})
@@ -99,9 +135,29 @@ class MemoryApi:
             del self._objects[kind][_key(old)]
             self._changed(kind, old, None)
 
-    def _store(self, kind: Kind, old: Json | None, body: Json, manager: str = "") -> Json:
+    def _require_served(self, kind: Kind) -> None:
+        if kind.group == DRA_GROUP:
+            MemoryApi.version_of(self, kind)
+
+    def _created(self, kind: Kind, body: Json) -> Json:
+        self._require_served(kind)
+        uid = str(uuid.UUID(int=self.revision + 1, version=4))
+        body, ref = self._admitted(kind, None, merge(body, {"metadata": {"uid": uid}})), ref_of(body)
+        if self.lookup(kind, ref.name, ref.namespace):
+            raise Conflict(f'{kind.plural} "{ref.name}" already exists')
+        return body
+
+    def _admitted(self, kind: Kind, old: Json | None, body: Json) -> Json:
+        if kind.group != DRA_GROUP:
+            return body
+        if dig(body, "metadata", "annotations", RECORDED) is None:
+            gates = gates_on(self.release, self.features) | self.more_gates
+            body = without_gated_fields(kind, body, old, gates)
         if kind is SLICE and (fault := next(slice_faults(body), None)):
             raise Refusal(Code.API_REFUSED, f"ResourceSlice {ref_of(body)} is invalid: {fault}", fault.remedy)
+        return body
+
+    def _store(self, kind: Kind, old: Json | None, body: Json, manager: str = "") -> Json:
         if kind is NODE:
             body["metadata"]["managedFields"] = _managed_fields(old, body, manager or _UNNAMED_MANAGER)
         body["metadata"]["resourceVersion"] = str(self.revision + 1)
