@@ -10,9 +10,9 @@ from core.claims import Ref
 class ContainerSpec:
     name: str
     resources: tuple[str, ...]
-    """The `nvidia.com/` resources that it asks for."""
-    claims: Mapping[str, bool]
-    """By the name of each ResourceClaim that it uses, whether it has all of that claim's requests."""
+    """The `nvidia.com/` resources that it asks for, apart from those that a claim serves."""
+    claims: Mapping[str, frozenset[str] | None]
+    """By the name of each ResourceClaim that it uses, the requests that it has. None stands for all."""
     env: Mapping[str, str | None]
     """None for a value that comes from elsewhere."""
     mount_paths: tuple[str, ...]

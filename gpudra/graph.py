@@ -135,7 +135,7 @@ class NodeGraph(containers.DeclarativeContainer):
     publisher = providers.Singleton(Publisher, dispatcher, policies, slices)
     herald = providers.Singleton(Herald, stock, ledger, dispatcher, claims, node_view, reporter)
     grant_audit = providers.Singleton(
-        GrantAudit, grant_log, dispatcher, ledger, gpus, assignments, node_view, reporter
+        GrantAudit, grant_log, dispatcher, ledger, gpus, assignments, claims, node_view, reporter
     )
     inspector = providers.Singleton(Inspector, stock, ledger, policies, dispatcher, monitor, gpus)
 

@@ -88,6 +88,11 @@ def extended_requests(pod: Json) -> list[tuple[str, str, str]]:
     return [(it["containerName"], it["resourceName"], it["requestName"]) for it in mappings]
 
 
+def claims_used(pod: Json) -> set[str]:
+    """Return the names of all the pod's claims, the one for its extended resources included."""
+    return {*claim_names(pod).values(), *filter(None, [extended_claim_name(pod)])}
+
+
 def pods_of(claim: Json) -> tuple[Ref, ...]:
     return tuple(
         Ref(claim["metadata"]["namespace"], consumer["name"], consumer["uid"])

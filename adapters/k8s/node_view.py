@@ -1,12 +1,19 @@
 """What the cluster says about one node and its pods. Pods are listed only when something has happened."""
 
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from adapters.k8s.api import CLAIM, POD, SLICE, Api, Json, Kind, NotFound, dig, ref_of
-from adapters.k8s.claims import allocated_devices, claim_names
+from adapters.k8s.claims import (
+    allocated_devices,
+    claim_names,
+    claims_used,
+    extended_claim_name,
+    extended_requests,
+)
 from adapters.k8s.orders import read_orders
 from adapters.k8s.own_node import OwnNode
 from core.claims import AllocatedDevice
@@ -58,12 +65,11 @@ class ApiNodeView:
         return False
 
     def gpu_pods(self) -> Sequence[GpuPod]:
+        # Init containers keep their cards, since they run again whenever the pod's sandbox is remade.
         return [
-            GpuPod(ref_of(pod), has_init_gpus=_init_containers_hold_gpus(pod))
+            GpuPod(ref_of(pod), has_init_gpus=in_init)
             for pod in self._pods()
-            if any(
-                map(_asks_for_gpus, (*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]))
-            )
+            if (in_init := _asks_a_plugin(pod, "initContainers")) or _asks_a_plugin(pod, "containers")
         ]
 
     def new_pods(self) -> Sequence[PodSpec]:
@@ -84,7 +90,7 @@ class ApiNodeView:
             return runtime_class
 
     def claimed_devices(self) -> Sequence[str]:
-        names = {(ref_of(pod).namespace, name) for pod in self._pods() for name in claim_names(pod).values()}
+        names = {(ref_of(pod).namespace, name) for pod in self._pods() for name in claims_used(pod)}
         devices: list[AllocatedDevice] = []
         for namespace, name in sorted(names):
             with suppress(NotFound):
@@ -101,19 +107,18 @@ class ApiNodeView:
 
 
 def _pod_spec(pod: Json) -> PodSpec:
-    spec, claims = pod["spec"], claim_names(pod)
+    spec = pod["spec"]
     containers = (*(spec.get("initContainers") or ()), *spec["containers"])
     return PodSpec(
-        ref_of(pod), spec.get("runtimeClassName"), tuple(_container_spec(it, claims) for it in containers)
+        ref_of(pod), spec.get("runtimeClassName"), tuple(_container_spec(pod, it) for it in containers)
     )
 
 
-def _container_spec(container: Json, claims: Mapping[str, str]) -> ContainerSpec:
-    uses = (use for use in dig(container, "resources", "claims") or () if use["name"] in claims)
+def _container_spec(pod: Json, container: Json) -> ContainerSpec:
     return ContainerSpec(
         container["name"],
-        _gpu_resources(container),
-        {claims[use["name"]]: not use.get("request") for use in uses},
+        _plugin_resources(pod, container),
+        _requests_by_claim(pod, container),
         {
             it["name"]: None if it.get("valueFrom") else it.get("value", "")
             for it in container.get("env") or ()
@@ -122,17 +127,28 @@ def _container_spec(container: Json, claims: Mapping[str, str]) -> ContainerSpec
     )
 
 
-def _gpu_resources(container: Json) -> tuple[str, ...]:
+def _requests_by_claim(pod: Json, container: Json) -> dict[str, frozenset[str] | None]:
+    names, requests = claim_names(pod), defaultdict[str, set[str]](set)
+    for use in dig(container, "resources", "claims") or ():
+        if use["name"] in names:
+            requests[names[use["name"]]].add(use.get("request") or "")
+    if claim := extended_claim_name(pod):
+        for container_name, _, request in extended_requests(pod):
+            if container_name == container["name"]:
+                requests[claim].add(request)
+    return {name: None if "" in some else frozenset(some) for name, some in requests.items()}
+
+
+def _plugin_resources(pod: Json, container: Json) -> tuple[str, ...]:
+    """Return the GPU resources in the container's limits that the scheduler has left to a device plugin."""
     limits = dig(container, "resources", "limits") or {}
+    by_claim = {resource for _, resource, _ in extended_requests(pod)}
     return tuple(
-        name for name, amount in limits.items() if name.startswith("nvidia.com/") and str(amount) != "0"
+        name
+        for name, amount in limits.items()
+        if name.startswith("nvidia.com/") and str(amount) != "0" and name not in by_claim
     )
 
 
-def _asks_for_gpus(container: Json) -> bool:
-    return bool(_gpu_resources(container))
-
-
-def _init_containers_hold_gpus(pod: Json) -> bool:
-    """For as long as the pod lives: they run again, with the same cards, whenever its sandbox is remade."""
-    return any(map(_asks_for_gpus, pod["spec"].get("initContainers") or ()))
+def _asks_a_plugin(pod: Json, part: str) -> bool:
+    return any(_plugin_resources(pod, container) for container in pod["spec"].get(part) or ())

@@ -10,16 +10,17 @@ from contextlib import suppress
 
 from core.agent.dispatcher import Dispatcher
 from core.agent.overrides import VISIBLE_DEVICES, Given, overrides
-from core.claims import Ref
+from core.claims import AllocatedDevice, Ref
 from core.config import ListStrategy
+from core.devices import DRIVER_NAME
 from core.node.injection import Injection
 from core.node.ledger import Ledger
 from core.pods import ContainerSpec, PodSpec
-from core.ports.cluster import NodeView, Reporter
+from core.ports.cluster import Claims, NodeView, Reporter
 from core.ports.gpus import Gpus
 from core.ports.kubelet import Assignments, UnitService
-from core.problems import Code, Problem, Unreachable
-from core.records import Record
+from core.problems import Code, Problem, Refusal, Unreachable
+from core.records import Hold, Record
 from core.units import Grant, card_of
 
 _MOST_NOTES = 4096
@@ -53,6 +54,7 @@ class GrantAudit:
         ledger: Ledger,
         gpus: Gpus,
         kubelet: Assignments,
+        claims: Claims,
         node: NodeView,
         reporter: Reporter,
     ) -> None:
@@ -61,6 +63,7 @@ class GrantAudit:
         self._ledger = ledger
         self._simulated = not gpus.needs_nvidia_runtime
         self._kubelet = kubelet
+        self._claims = claims
         self._node = node
         self._reporter = reporter
         self._by_unit: dict[str, Given] = {}
@@ -68,6 +71,8 @@ class GrantAudit:
         """The latest grant of each. It stands for a pod that the kubelet does not list, or no longer does."""
         self._claims_seen: set[tuple[Ref, tuple[Ref, ...]]] = set()
         self._judged: dict[Ref, set[str]] = {}
+        self._allocated: dict[Ref, list[AllocatedDevice]] = {}
+        """Our devices of each claim that some container has only a part of."""
         self._is_due = False
 
     def audit(self) -> None:
@@ -98,6 +103,7 @@ class GrantAudit:
     def _judge(self, pods: Sequence[PodSpec], claims: Sequence[Record], injection: Injection) -> None:
         self._judged = {pod.ref: self._judged.get(pod.ref, set()) for pod in pods}
         records = {(record.claim.namespace, record.claim.name): record for record in claims}
+        self._allocated = {it.claim: known for it in claims if (known := self._allocated.get(it.claim))}
         units = self._units_held() if self._by_unit else {}
         for pod in pods:
             given = [list(self._given(pod.ref, it, units, records)) for it in pod.containers]
@@ -126,9 +132,21 @@ class GrantAudit:
             unit = units.get((pod.namespace, pod.name, resource), "")
             if given := self._by_unit.get(unit) or self._by_resource.get(resource):
                 yield given
-        for name, has_all in container.claims.items():
-            if record := records.get((pod.namespace, name)):
-                yield _claimed(record, has_all)
+        for name, requests in container.claims.items():
+            if (record := records.get((pod.namespace, name))) and (holds := self._holds(record, requests)):
+                daemons = frozenset(hold.mps.daemon for hold in holds if hold.mps)
+                yield Given(f"claim {record.claim}", by_cdi=True, mps_daemons=daemons)
+
+    def _holds(self, record: Record, requests: frozenset[str] | None) -> Sequence[Hold]:
+        """Return the holds for these requests. A record names none, but keeps the allocation's order."""
+        if requests is None:
+            return record.live_holds
+        if record.claim not in self._allocated:
+            with suppress(Refusal):  # The claim has ended.
+                devices = self._claims.fetch(record.claim).devices
+                self._allocated[record.claim] = [it for it in devices if it.driver == DRIVER_NAME]
+        pairs = zip(self._allocated.get(record.claim, ()), record.live_holds, strict=False)
+        return [hold for device, hold in pairs if device.parent_request in requests]
 
     def _wrong_runtime(self, pod: PodSpec, injection: Injection) -> list[Problem]:
         runtime, name = injection.software.runtime, pod.runtime_class
@@ -158,10 +176,3 @@ def _granted(resource: str, units: Sequence[str], grant: Grant, injection: Injec
     # Each device has one daemon for all of its replicas.
     daemons = map(card_of, units) if "CUDA_MPS_PIPE_DIRECTORY" in grant.env else ()
     return Given(resource, env, frozenset(mount.path for mount in grant.mounts), by_cdi, frozenset(daemons))
-
-
-def _claimed(record: Record, has_all: bool) -> Given:
-    """A record does not say which request each device is for."""
-    daemons = {hold.mps.daemon if hold.mps else None for hold in record.live_holds}
-    known = filter(None, daemons) if has_all or len(daemons) == 1 else ()
-    return Given(f"claim {record.claim}", by_cdi=True, mps_daemons=frozenset(known))

@@ -61,7 +61,7 @@ class NodeView(Protocol):
         """Cheap."""
 
     def gpu_pods(self) -> Sequence[GpuPod]:
-        """The pods here that have not ended and that ask for an `nvidia.com/` resource, as they are now."""
+        """The pods here that have not ended and that ask a device plugin for an `nvidia.com/` resource."""
 
     def new_pods(self) -> Sequence[PodSpec]:
         """Those that the kubelet has taken up since the agent started, or has yet to. Ended ones too."""
