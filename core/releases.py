@@ -61,18 +61,68 @@ WRONG_DEVICE_CHECKED = SchedulerFault(
     (((1, 34), (1, 35, 0)),),
 )
 DEVICE_GIVEN_TWICE = SchedulerFault(
-    "can give one device to two claims when pods come fast",
+    "can give one device to two claims when pods come fast (kubernetes#136269)",
     None,
-    (((1, 35), (1, 35, 1)),),
+    (((1, 32), (1, 32, 12)), ((1, 33), (1, 33, 8)), ((1, 34), (1, 34, 4)), ((1, 35), (1, 35, 1))),
 )
 CRASH_ON_ALL = SchedulerFault(
     "crashes on a claim for all devices, where some of them draw on counters (kubernetes#138988)",
     Feature.PARTITIONABLE_DEVICES,
     (((1, 35), (1, 35, 6)), ((1, 36), (1, 36, 2))),
 )
+# 1.33 adds the counters up afresh for each device, and so has nothing to leak.
 COUNTERS_STAY_CHARGED = SchedulerFault(
-    "keeps charging the counters of a device that it tried and rejected, and so refuses claims that fit",
+    "keeps charging the counters of a device that it tried and rejected, and so refuses claims that fit "
+    "(kubernetes#140431)",
     Feature.PARTITIONABLE_DEVICES,
-    (((1, 33), (1, 36, 3)),),
+    (((1, 34), (1, 36, 3)),),
 )
-SCHEDULER_FAULTS = (WRONG_DEVICE_CHECKED, DEVICE_GIVEN_TWICE, CRASH_ON_ALL, COUNTERS_STAY_CHARGED)
+SHARES_NOT_CHARGED = SchedulerFault(
+    "forgets the counters of a device that is held in shares, and so gives out partitions that overlap it "
+    "(kubernetes#139040)",
+    Feature.CONSUMABLE_CAPACITY,
+    (((1, 34), (1, 36, 2)),),
+)
+CRASH_ON_TAINT_RULES = SchedulerFault(
+    "misses changes to DeviceTaintRules, and crashes if a slice changes while one exists (kubernetes#139681)",
+    Feature.TAINT_RULES,
+    (((1, 36), (1, 36, 3)),),
+)
+TOLERATIONS_DROPPED = SchedulerFault(
+    "leaves a claim's tolerations out of its allocation, so a pod that tolerates NoExecute is evicted anyway",
+    Feature.DEVICE_TAINTS,
+    (((1, 33), (1, 35, 0)),),
+)
+DISTINCT_IGNORED = SchedulerFault(
+    "takes any two devices for distinct, whatever the values of a claim's distinctAttribute",
+    Feature.CONSUMABLE_CAPACITY,
+    (((1, 34), (1, 35, 0)),),
+)
+DISTINCT_FORGETS = SchedulerFault(
+    "checks distinctAttribute against only the last device of each request (kubernetes#140600)",
+    Feature.CONSUMABLE_CAPACITY,
+    (((1, 35), (1, 37, 0)),),
+)
+EMPTY_RESOURCE_HIDES_DRA = SchedulerFault(
+    "does not serve an extended resource through DRA on a node that has 0 of it (kubernetes#133784)",
+    Feature.EXTENDED_RESOURCES,
+    (((1, 34), (1, 35, 0)),),
+)
+SIXTEEN_DEVICES_AT_MOST = SchedulerFault(
+    "refuses a request for more than 16 devices (kubernetes#131662)",
+    None,
+    (((1, 33), (1, 33, 1)),),
+)
+SCHEDULER_FAULTS = (
+    WRONG_DEVICE_CHECKED,
+    DEVICE_GIVEN_TWICE,
+    CRASH_ON_ALL,
+    COUNTERS_STAY_CHARGED,
+    SHARES_NOT_CHARGED,
+    CRASH_ON_TAINT_RULES,
+    TOLERATIONS_DROPPED,
+    DISTINCT_IGNORED,
+    DISTINCT_FORGETS,
+    EMPTY_RESOURCE_HIDES_DRA,
+    SIXTEEN_DEVICES_AT_MOST,
+)
