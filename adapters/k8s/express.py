@@ -8,10 +8,17 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from kubernetes.client.configuration import Configuration
 from kubernetes.utils.keepalive import tcp_keepalive_socket_options
+
+
+class Answer(NamedTuple):
+    status: int
+    content: bytes
+    retry_after: str
 
 
 def can_serve(credentials: Configuration) -> bool:
@@ -30,8 +37,8 @@ class Express:
         self._idle: deque[HTTPConnection] = deque()
         self._context: ssl.SSLContext | None = None
 
-    def get(self, path: str, headers: Mapping[str, str]) -> tuple[int, bytes]:
-        """The status and the body. Tries twice, since an idle connection may have been closed."""
+    def get(self, path: str, headers: Mapping[str, str]) -> Answer:
+        """Tries twice, since an idle connection may have been closed."""
         with suppress(OSError, HTTPException):
             return self._exchange(self._take_idle() or self._connection(), path, headers)
         self.close()
@@ -43,15 +50,13 @@ class Express:
         while connection := self._take_idle():
             connection.close()
 
-    def _exchange(
-        self, connection: HTTPConnection, path: str, headers: Mapping[str, str]
-    ) -> tuple[int, bytes]:
+    def _exchange(self, connection: HTTPConnection, path: str, headers: Mapping[str, str]) -> Answer:
         try:
             if not connection.sock:
                 self._open(connection)
             connection.request("GET", self._address.path + path, headers=headers)
             response = connection.getresponse()
-            answer = response.status, response.read()
+            answer = Answer(response.status, response.read(), response.getheader("Retry-After", ""))
         except BaseException:
             connection.close()
             raise

@@ -7,6 +7,22 @@ from adapters.k8s.api import Conflict, Json, NotFound
 from core.problems import Code, GpudraError, Refusal, Unreachable
 
 
+class Throttled(Unreachable):
+    """The server is too busy for the request. `retry_after` is its header of that name, or empty."""
+
+    def __init__(self, cause: str, retry_after: str) -> None:
+        remedy = "Try again, and if this lasts, check the API server's load and its Priority and Fairness"
+        super().__init__(Code.API_UNREACHABLE, cause, remedy)
+        self.retry_after = retry_after
+
+
+class Expired(Unreachable):
+    """The server no longer has the moment at which a list began. Its pages so far must be thrown away."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(Code.API_UNREACHABLE, cause, "Try again, which starts a new list")
+
+
 def status_object(content: bytes) -> Json:
     """Empty if the answer is not one, as when a proxy has given it."""
     with suppress(ValueError, TypeError):
@@ -14,7 +30,7 @@ def status_object(content: bytes) -> Json:
     return {}
 
 
-def answered(address: str, status: int, details: Json) -> GpudraError:
+def answered(address: str, status: int, details: Json, retry_after: str) -> GpudraError:
     message = str(details.get("message") or f"HTTP {status}").rstrip(".")
     if status in (404, 409):
         return NotFound(message) if status == 404 else Conflict(message)
@@ -23,7 +39,11 @@ def answered(address: str, status: int, details: Json) -> GpudraError:
         return Unreachable(Code.API_FORBIDDEN, cause, "Check that the credentials are valid and current")
     if status == 403:
         return Unreachable(Code.API_FORBIDDEN, cause, "Grant that permission")
-    if status == 429 or status >= 500:
+    if status == 410:
+        return Expired(cause)
+    if status == 429:
+        return Throttled(cause, retry_after)
+    if status >= 500:
         return Unreachable(Code.API_UNREACHABLE, cause, "Check the API server's health")
     return Refusal(Code.API_REFUSED, cause, "Correct what it names")
 

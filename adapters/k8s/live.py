@@ -14,23 +14,27 @@ from kubernetes.client.rest import RESTClientObject
 from adapters.k8s.api import DRA_GROUP, Json, Kind, Labels, NotFound, ref_of
 from adapters.k8s.credentials import Token
 from adapters.k8s.discovery import Discovery
-from adapters.k8s.express import Express, can_serve
-from adapters.k8s.failures import answered, status_object, unreachable
+from adapters.k8s.express import Answer, Express, can_serve
+from adapters.k8s.failures import Expired, answered, status_object, unreachable
 from adapters.k8s.field_managers import GPUDRA
 from adapters.k8s.selection import JSON, Selection, selector
+from adapters.k8s.throttling import PATIENCE_SECONDS, patiently
 from core.problems import GpudraError
 
-# Two tries fit well inside the 45 s that the kubelet gives a prepare.
+# Two tries, after the wait for a busy server, fit inside the 45 s that the kubelet gives a prepare.
 _CONNECT_SECONDS, _READ_SECONDS = 5, 10
 _ONE_RETRY = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
 # Of varying length, so that agents which started together do not renew their watches together for ever.
 _WATCH_SECONDS = range(450, 750)
 _PAGE_SIZE = 500
+_PAGED_TRIES = 2
 _CONNECTIONS = 16
 
 
 class LiveApi:
-    def __init__(self, credentials: Configuration) -> None:
+    def __init__(self, credentials: Configuration, patience_seconds: float = PATIENCE_SECONDS) -> None:
+        """`patience_seconds` bounds how long one request waits for a server that answers 429."""
+        self._patience_seconds = patience_seconds
         credentials.connection_pool_maxsize = _CONNECTIONS
         credentials.keep_alive = True
         self.address = credentials.host.rstrip("/")
@@ -53,14 +57,9 @@ class LiveApi:
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
         path = self._path(kind, namespace, name)
-        if not self._express:
+        if not (express := self._express):
             return self.call("GET", path)
-        with self._explained():
-            status, content = self._express.get(path, self._headers(JSON))
-            if status >= 300:
-                raise self._failure(path, status, content)
-            answer: Json = json.loads(content)
-        return answer
+        return patiently(lambda: self._get_express(express, path), self._patience_seconds)
 
     def find(
         self,
@@ -70,14 +69,16 @@ class LiveApi:
         labels: Labels | None = None,
     ) -> list[Json]:
         selection = Selection(namespace, selector(fields or {}), _label_selector(labels or {}))
-        return [body for page in self.pages(kind, selection) for body in page.get("items") or ()]
+        for _ in range(_PAGED_TRIES):
+            with suppress(Expired):
+                return _items(self.pages(kind, selection))
+        # A list in one piece has no token to expire.
+        return _items(self.pages(kind, selection, size=None))
 
-    def pages(self, kind: Kind, selection: Selection) -> Iterator[Json]:
-        """All are of one moment, which their resourceVersion names."""
-        query, accept = (
-            {"limit": _PAGE_SIZE, **selection.query},
-            selection.accept("PartialObjectMetadataList"),
-        )
+    def pages(self, kind: Kind, selection: Selection, size: int | None = _PAGE_SIZE) -> Iterator[Json]:
+        """All are of one moment, which their resourceVersion names. Raises Expired if that is lost midway."""
+        query = {"limit": size, **selection.query} if size else selection.query
+        accept = selection.accept("PartialObjectMetadataList")
         while True:
             page = self.call(
                 "GET", f"{self._path(kind, selection.namespace)}?{urlencode(query)}", None, accept
@@ -146,6 +147,14 @@ class LiveApi:
         with self._explained(), response:
             yield from map(json.loads, response)
 
+    def _get_express(self, express: Express, path: str) -> Json:
+        with self._explained():
+            answer = express.get(path, self._headers(JSON))
+            if answer.status >= 300:
+                raise self._failure(path, answer)
+            body: Json = json.loads(answer.content)
+        return body
+
     def _send(
         self,
         method: str,
@@ -154,6 +163,13 @@ class LiveApi:
         timeout: urllib3.Timeout,
         stream: bool,
         accept: str = JSON,
+    ) -> urllib3.BaseHTTPResponse:
+        return patiently(
+            lambda: self._send_once(method, path, body, timeout, stream, accept), self._patience_seconds
+        )
+
+    def _send_once(
+        self, method: str, path: str, body: Json | None, timeout: urllib3.Timeout, stream: bool, accept: str
     ) -> urllib3.BaseHTTPResponse:
         with self._explained():
             headers = self._headers(accept)
@@ -172,21 +188,22 @@ class LiveApi:
                 preload_content=not stream,
             )
             if response.status >= 300:
-                raise self._failure(path, response.status, response.data)
+                retry_after = response.headers.get("Retry-After", "")
+                raise self._failure(path, Answer(response.status, response.data, retry_after))
         return response
 
     def _headers(self, accept: str) -> dict[str, str]:
         headers = {"Accept": accept, "User-Agent": GPUDRA}
         return headers | {"Authorization": token} if (token := self._token.current()) else headers
 
-    def _failure(self, path: str, status: int, content: bytes) -> GpudraError:
-        details = status_object(content)
+    def _failure(self, path: str, answer: Answer) -> GpudraError:
+        status, details = answer.status, status_object(answer.content)
         if status == 404 and not details.get("details"):
             # Not an object but the whole path is missing: an upgrade may have retired our version.
             self._discovery.forget(path)
         if status == 401:
             self._token.doubt()
-        return answered(self.address, status, details)
+        return answered(self.address, status, details, answer.retry_after)
 
     def _path(self, kind: Kind, namespace: str = "", name: str = "") -> str:
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and kind.namespaced else ""
@@ -199,6 +216,10 @@ class LiveApi:
             yield
         except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
             raise unreachable(self.address, error) from error
+
+
+def _items(pages: Iterator[Json]) -> list[Json]:
+    return [body for page in pages for body in page.get("items") or ()]
 
 
 def _label_selector(labels: Labels) -> str:

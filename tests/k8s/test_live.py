@@ -5,7 +5,9 @@ import shutil
 import socket
 import ssl
 import threading
+import time
 from contextlib import closing, contextmanager, suppress
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -14,6 +16,8 @@ from kubernetes.client.configuration import Configuration
 from adapters.k8s import live
 from adapters.k8s.api import CLAIM, POD, SLICE, TAINT_RULE, Conflict, NotFound
 from adapters.k8s.credentials import load_credentials
+from adapters.k8s.immediate.watches import Watches
+from adapters.k8s.selection import Selection
 from core.problems import Refusal, Unreachable
 from tests.harness.commands import run
 
@@ -22,19 +26,21 @@ HANG_UP, HANG = "hang up", "hang"
 
 class Handler(BaseHTTPRequestHandler):
     def answer(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.bodies.append(self.rfile.read(int(self.headers.get("Content-Length", 0))))
         self.server.requests.append((self.command, self.path, self.headers))
         answer = self.server.answers.pop(0)
         if answer == HANG:
             self.server.over.wait()
         elif answer != HANG_UP:
-            status, body = answer
+            status, body, *retry_after = answer
             self.send_response(status)
+            for value in retry_after:
+                self.send_header("Retry-After", value)
             self.send_header("Location", "/elsewhere")
             self.end_headers()
             self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
-    do_GET = do_POST = do_PATCH = do_DELETE = answer  # noqa: N815
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer  # noqa: N815
 
     def log_message(self, *_):
         pass
@@ -56,7 +62,7 @@ def scripted_server(tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.answers, server.requests, server.over = [], [], threading.Event()
+        server.answers, server.requests, server.bodies, server.over = [], [], [], threading.Event()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield server
@@ -88,7 +94,7 @@ FAILURES = [
     (404, {"message": "a not found", "details": {"name": "a"}}, NotFound, "a not found"),
     (409, {"message": "a exists"}, Conflict, "a exists"),
     (422, {"message": "spec is invalid."}, Refusal, r"ApiRefused.*spec is invalid\. Correct"),
-    (429, [1], Unreachable, "ApiUnreachable.*HTTP 429"),
+    (500, [1], Unreachable, "ApiUnreachable.*HTTP 500"),
     (502, b"<html>\xff", Unreachable, "ApiUnreachable.*HTTP 502"),
     (302, b"", Refusal, "HTTP 302"),
     (200, b"<html>Sign in", Unreachable, "ApiUnreachable.*not JSON"),
@@ -253,3 +259,87 @@ def test_each_page_is_counted_as_it_comes(server, api):
     server.answers = [(200, {"metadata": {"continue": "a"}, "items": [{}, {}]}), (200, {"metadata": {}})]
     api.find(POD)
     assert counted == [(POD, 2, 1), (POD, 0, 2)]
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """Records each sleep, and lets that much time pass at once."""
+    slept, monotonic = [], time.monotonic
+    monkeypatch.setattr(time, "sleep", slept.append)
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + sum(slept))
+    return slept
+
+
+def busy(*retry_after):
+    return 429, {"message": "Too many requests"}, *retry_after
+
+
+A_POD = {"metadata": {"name": "a", "namespace": "default"}}
+CALLS = {
+    "get": lambda api: api.get(POD, "a", "default"),
+    "find": lambda api: api.find(POD),
+    "create": lambda api: api.create(POD, A_POD),
+    "replace": lambda api: api.replace(POD, A_POD),
+    "patch": lambda api: api.patch_status(POD, "a", "default", A_POD),
+    "delete": lambda api: api.delete(POD, "a", "default"),
+    "watch": lambda api: list(api.watch(POD, {})),
+    "text": lambda api: api.read_text("/metrics"),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_429_is_tried_again_when_it_asks(server, api, pauses, call):
+    server.answers = [busy("2"), busy("3"), (200, A_POD)]
+    CALLS[call](api)
+    assert pauses == [2, 3]
+    sent = [(*request[:2], body) for request, body in zip(server.requests, server.bodies, strict=True)]
+    assert sent == sent[:1] * 3
+
+
+@pytest.mark.parametrize("header", [(), ("",), ("soon",), ("-5",), ("1.5",), ("1 Jan 99999999999 0:0 GMT",)])
+def test_a_429_that_names_no_time_is_tried_again_after_a_second(server, api, pauses, header):
+    server.answers = [busy(*header), (200, A_POD)]
+    assert api.get(POD, "a", "default") == A_POD
+    assert pauses == [1]
+
+
+def test_a_429_may_name_a_date(server, api, pauses, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1_000_000)
+    server.answers = [busy(formatdate(1_000_004, usegmt=True)), (200, A_POD)]
+    assert api.get(POD, "a", "default") == A_POD
+    assert pauses == [4]
+
+
+@pytest.mark.parametrize(("asked", "expected"), [("4", [4, 4]), ("60", []), ("0", [0] * 10)])
+@pytest.mark.parametrize("call", ["get", "create"])
+def test_a_server_that_stays_busy_is_given_up_on_and_never_asked_early(
+    server, api, pauses, call, asked, expected
+):
+    server.answers = [busy(asked)] * 20
+    with pytest.raises(Unreachable, match=r"ApiUnreachable.*Too many requests.*Priority and Fairness"):
+        CALLS[call](api)
+    assert (pauses, len(server.requests)) == (expected, len(expected) + 1)
+
+
+def page(*items, **metadata):
+    return 200, {"items": items, "metadata": {"resourceVersion": "1", **metadata}}
+
+
+EXPIRED = 410, {"reason": "Expired", "message": "The provided continue parameter is too old"}
+
+
+def test_a_list_whose_page_token_expires_starts_again_and_at_last_does_without_pages(server, api):
+    server.answers = [page("old", **{"continue": "a"}), EXPIRED] * 2 + [page("new")]
+    assert api.find(POD, labels={"app": "a"}) == ["new"]
+    paths = [path for _, path, _ in server.requests]
+    assert paths[2] == paths[0]
+    assert paths[4] == paths[0].replace("limit=500&", "") != paths[0]
+
+
+def test_whoever_takes_pages_as_they_come_is_told_to_try_again(server, api):
+    seen = []
+    server.answers = [page("old", **{"continue": "a"}), EXPIRED]
+    with closing(Watches(api, lambda _kind, body, _gone: seen.append(body))) as watches:
+        with pytest.raises(Unreachable, match=r"too old\. Try again"):
+            watches.add(POD, Selection())
+        assert (seen, watches.kinds) == (["old"], set())
