@@ -63,6 +63,11 @@ Attribute = Scalar | tuple[Scalar, ...]
 """A tuple is a list attribute, whose elements all have one type."""
 
 
+def elements_of(value: Attribute) -> tuple[Scalar, ...]:
+    """A constraint takes a single value for a list of one."""
+    return value if isinstance(value, tuple) else (value,)
+
+
 @dataclass(frozen=True)
 class RequestPolicy:
     """How much of a shareable device's capacity one claim takes."""
@@ -98,6 +103,8 @@ class TaintRule:
     driver: str | None = None
     pool: str | None = None
     device: str | None = None
+    unsupported: tuple[str, ...] = ()
+    """Its fields that gpudra cannot follow, such as the CEL selectors of 1.33 and 1.34."""
 
     def selects(self, device: DeviceId) -> bool:
         pairs = zip((self.driver, self.pool, self.device), device, strict=True)
@@ -130,6 +137,10 @@ class Device:
     taints: tuple[Taint, ...] = ()
     counters: Mapping[CounterId, Fraction] = field(default_factory=dict)
     """What it draws from its pool's counters while any claim has it."""
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    unsupported: tuple[str, ...] = ()
+    """The fields that bear on it and that gpudra cannot follow. With any, it is never allocated."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +156,12 @@ class Pool:
         """Return the pool as the scheduler sees it, with each rule's taint on the devices that it selects."""
 
         def tainted(device: Device) -> Device:
-            added = tuple(rule.taint for rule in rules if rule.selects((self.driver, self.name, device.name)))
-            return replace(device, taints=device.taints + added) if added else device
+            for rule in (rule for rule in rules if rule.selects((self.driver, self.name, device.name))):
+                if not rule.unsupported:
+                    device = replace(device, taints=(*device.taints, rule.taint))
+                elif rule.taint.repels:  # Whether it selects this device is not known.
+                    fields = (f"{name} of DeviceTaintRule {rule.name}" for name in rule.unsupported)
+                    device = replace(device, unsupported=(*device.unsupported, *fields))
+            return device
 
         return replace(self, devices=tuple(map(tainted, self.devices))) if rules else self

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
 from adapters.k8s.api import Json, dig
+from adapters.k8s.known_fields import ATTRIBUTE, DEVICE, unknown_fields
 from core.devices import Attribute, CounterId, Device, RequestPolicy, Scalar, Taint, Toleration, Version
 from core.quantity import format_quantity, parse_quantity
 
@@ -25,15 +26,19 @@ def encode_device(device: Device, api_version: str) -> Json:
         fields["taints"] = list(map(_encode_taint, device.taints))
     if device.counters:
         fields["consumesCounters"] = encode_counters(device.counters, "counterSet")
+    if device.binding_conditions:
+        fields["bindingConditions"] = list(device.binding_conditions)
+        fields["bindingFailureConditions"] = list(device.binding_failure_conditions)
     return {"name": device.name, **({"basic": fields} if api_version.endswith("/v1beta1") else fields)}
 
 
 def decode_device(entry: Json) -> Device:
     fields = entry.get("basic") or entry
-    capacity = fields.get("capacity") or {}
+    attributes = fields.get("attributes") or {}
+    capacity = {name: it for name, it in (fields.get("capacity") or {}).items() if "value" in it}
     return Device(
         entry["name"],
-        {name: _decode_attribute(value) for name, value in (fields.get("attributes") or {}).items()},
+        {name: value for name, it in attributes.items() if (value := _decode_attribute(it)) is not None},
         {name: parse_quantity(str(value["value"])) for name, value in capacity.items()},
         bool(fields.get("allowMultipleAllocations")),
         {
@@ -43,6 +48,9 @@ def decode_device(entry: Json) -> Device:
         },
         tuple(Taint(t["key"], t.get("value") or "", t["effect"]) for t in fields.get("taints") or ()),
         decode_counters(fields.get("consumesCounters") or (), "counterSet"),
+        tuple(fields.get("bindingConditions") or ()),
+        tuple(fields.get("bindingFailureConditions") or ()),
+        unknown_fields(entry, DEVICE),
     )
 
 
@@ -56,7 +64,7 @@ def encode_counters(counters: Mapping[CounterId, Fraction], name_field: str) -> 
 
 def decode_counters(sets: Iterable[Json], name_field: str) -> dict[CounterId, Fraction]:
     return {
-        (each[name_field], name): parse_quantity(str(counter["value"]))
+        (each[name_field], name): parse_quantity(str(counter.get("value", 0)))
         for each in sets
         for name, counter in (each.get("counters") or {}).items()
     }
@@ -112,9 +120,12 @@ def _plain(value: Scalar) -> bool | int | str:
     return value.text if isinstance(value, Version) else value
 
 
-def _decode_attribute(entry: Json) -> Attribute:
-    ((type_name, value),) = entry.items()
-    if isinstance(value, list):
-        return tuple(map(Version, value) if type_name == "versions" else value)
-    attribute: Attribute = Version(value) if type_name == "version" else value
-    return attribute
+def _decode_attribute(entry: Json) -> Attribute | None:
+    """Return None for a type that is not known."""
+    for type_name, value in entry.items():
+        if type_name in ATTRIBUTE and value not in (None, []):
+            if isinstance(value, list):
+                return tuple(map(Version, value) if type_name == "versions" else value)
+            attribute: Attribute = Version(value) if type_name == "version" else value
+            return attribute
+    return None

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from adapters.k8s.api import Json, dig, ref_of
 from adapters.k8s.devices import decode_amounts, decode_tolerations
-from core.allocation.requests import Ask, Constraint, Demand, DeviceClass, Request
+from adapters.k8s.known_fields import CLAIM_SPEC, CLASS_SPEC, unknown_fields
+from core.allocation.requests import Ask, ConditionalDevice, Constraint, Demand, DeviceClass, Request
 from core.claims import AllocatedDevice, ConfigSource
 from core.quantity import format_quantity
 
@@ -17,20 +18,25 @@ def decode_class(body: Json) -> DeviceClass:
         _selectors(spec),
         spec.get("extendedResourceName") or None,
         metadata.get("creationTimestamp") or "",
+        unknown_fields(spec, CLASS_SPEC),
     )
 
 
 def decode_demand(claim: Json) -> Demand:
     devices = dig(claim, "spec", "devices") or {}
+    unsupported = unknown_fields(claim.get("spec"), CLAIM_SPEC)
+    # A request or a constraint of a new kind lacks the fields that are read here.
+    requests = [it for it in devices.get("requests") or () if not unsupported or _names_classes(it)]
     return Demand(
         str(ref_of(claim)),
         tuple(
             Request(
                 request["name"], tuple(_ask(name, body) for name, body in alternatives_of(request).items())
             )
-            for request in devices.get("requests") or ()
+            for request in requests
         ),
-        tuple(map(_constraint, devices.get("constraints") or ())),
+        () if unsupported else tuple(map(_constraint, devices.get("constraints") or ())),
+        unsupported,
     )
 
 
@@ -87,7 +93,14 @@ def _result(device: AllocatedDevice, ask: Json) -> Json:
         "shareID": device.share_id or (device.consumed is not None and str(uuid.uuid4())),
         "consumedCapacity": {name: format_quantity(amount) for name, amount in device.consumed or ()},
     }
+    if isinstance(device, ConditionalDevice):
+        optional["bindingConditions"] = list(device.binding_conditions)
+        optional["bindingFailureConditions"] = list(device.binding_failure_conditions)
     return result | {name: value for name, value in optional.items() if value}
+
+
+def _names_classes(request: Json) -> bool:
+    return all("deviceClassName" in body for body in alternatives_of(request).values())
 
 
 def _ask(name: str, body: Json) -> Ask:
@@ -109,4 +122,5 @@ def _constraint(body: Json) -> Constraint:
 
 
 def _selectors(body: Json) -> tuple[str, ...]:
-    return tuple(selector["cel"]["expression"] for selector in body.get("selectors") or ())
+    known = (it for it in body.get("selectors") or () if not unknown_fields(it, CLASS_SPEC["selectors"]))
+    return tuple(selector["cel"]["expression"] for selector in known)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from adapters.k8s.api import Json, dig, ref_of
+from adapters.k8s.known_fields import RULE_SPEC, unknown_fields
 from core.devices import Taint, TaintRule
 
 
@@ -19,4 +20,5 @@ def _decode(body: Json) -> TaintRule:
         selector.get("driver"),
         selector.get("pool"),
         selector.get("device"),
+        unknown_fields(body["spec"], RULE_SPEC),
     )

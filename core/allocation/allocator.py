@@ -10,7 +10,7 @@ from core.allocation.misfit import Misfit
 from core.allocation.occupancy import Occupancy
 from core.allocation.options import Option, lay_out
 from core.allocation.picks import Picks
-from core.allocation.requests import Demand, DeviceClass
+from core.allocation.requests import ConditionalDevice, Demand, DeviceClass
 from core.allocation.search import Budget, Choice, OutOfSteps, Search
 from core.allocation.usage import Usage
 from core.claims import AllocatedDevice
@@ -81,6 +81,11 @@ def _placement(fit: Sequence[Choice], demands: int) -> Placement:
 
 def _result(option: Option, device: int) -> AllocatedDevice:
     ask, share = option.ask, option.terms.shares.get(device)
-    return AllocatedDevice(
+    result = AllocatedDevice(
         ask.name, *option.catalog.ids[device], ask.admin_access, None, share, ask.tolerations
     )
+    if conditions := option.catalog.conditions.get(device):
+        return ConditionalDevice(
+            **vars(result), binding_conditions=conditions[0], binding_failure_conditions=conditions[1]
+        )
+    return result

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from core.allocation.misfit import UnusablePool
 from core.allocation.sieve import Sifter
 from core.allocation.supplies import Amounts, Cost, Supplies, beyond, share_of
-from core.devices import DeviceId, Pool, Taint, Toleration
+from core.devices import DeviceId, Pool, Scalar, Taint, Toleration, elements_of
 from core.ports.selectors import Selectors
 
 _TERMS_KEPT = 64
@@ -21,6 +21,8 @@ class Terms:
     tainted: Mapping[int, Taint]
     unable: Mapping[int, tuple[str, Fraction]]
     """The amount that the device could never give."""
+    by_name_only: frozenset[int]
+    """The shareable devices whose default for some capacity is more than they have, if the ask takes it."""
     shares: Mapping[int, Amounts]
     """What the ask would take of each shareable device."""
     costs: Mapping[int, Cost]
@@ -36,9 +38,18 @@ class Catalog:
         listed = [((pool.driver, pool.name, each.name), each) for pool in usable for each in pool.devices]
         if reverse:
             listed.reverse()
+        # As in the scheduler, pools whose devices make pods wait are the last resort.
+        if slow := {(it.driver, it.name) for it in usable if any(d.binding_conditions for d in it.devices)}:
+            listed.sort(key=lambda each: each[0][:2] in slow)
         self.ids: tuple[DeviceId, ...] = tuple(device_id for device_id, _ in listed)
         self._devices = [(driver, device) for (driver, _, _), device in listed]
         self.shareable = frozenset(n for n, (_, device) in enumerate(listed) if device.shareable)
+        self.unsupported = {n: it.unsupported for n, (_, it) in enumerate(listed) if it.unsupported}
+        self.conditions = {
+            number: (device.binding_conditions, device.binding_failure_conditions)
+            for number, (_, device) in enumerate(listed)
+            if device.binding_conditions
+        }
         self.supplies = Supplies(usable)
         self.counters = {n: self.supplies.of_counters(*it) for n, it in enumerate(listed) if it[1].counters}
         self.sift = Sifter(self._devices, selectors).sift
@@ -47,14 +58,18 @@ class Catalog:
     def describes(self, pools: Sequence[Pool]) -> bool:
         return all(old is new or _alike(old, new) for old, new in zip(self._pools, pools, strict=True))
 
-    def values(self, attribute: str) -> dict[int, Hashable]:
+    def values(self, attribute: str) -> dict[int, tuple[Hashable, ...]]:
         """By device, for those that have it. The type is part of the value: to Python, 1 equals True."""
         domain, _, name = attribute.partition("/")
         found = (
             device.attributes.get(attribute, device.attributes.get(name) if driver == domain else None)
             for driver, device in self._devices
         )
-        return {number: (type(value), value) for number, value in enumerate(found) if value is not None}
+        return {
+            number: tuple(map(_typed, elements_of(value)))
+            for number, value in enumerate(found)
+            if value is not None
+        }
 
     @cached_property
     def draws_on(self) -> Mapping[Hashable, frozenset[int]]:
@@ -88,7 +103,12 @@ class Catalog:
             elif device.shareable:
                 shares[number] = share_of(device, asked)
         costs = {number: self.supplies.of_share(self.ids[number], share) for number, share in shares.items()}
-        return Terms(tainted, unable, shares, costs)
+        by_name_only = frozenset(
+            number
+            for number, share in shares.items()
+            if any(amount > self._devices[number][1].capacity[name] for name, amount in share)
+        )
+        return Terms(tainted, unable, by_name_only, shares, costs)
 
 
 def _flaw(pool: Pool) -> UnusablePool | None:
@@ -103,9 +123,16 @@ def _flaw(pool: Pool) -> UnusablePool | None:
     return UnusablePool(pool.driver, pool.name, flaw)
 
 
+def _typed(value: Scalar) -> Hashable:
+    return type(value), value
+
+
 def _alike(old: Pool, new: Pool) -> bool:
     return old == new and _types(old) == _types(new)
 
 
 def _types(pool: Pool) -> list[dict[str, type]]:
-    return [{name: type(value) for name, value in device.attributes.items()} for device in pool.devices]
+    return [
+        {name: type(each) for name, value in device.attributes.items() for each in elements_of(value)}
+        for device in pool.devices
+    ]

@@ -6,7 +6,14 @@ from dataclasses import replace
 from fractions import Fraction
 
 from core.allocation.lookahead import crowd, need_of, overdrawn
-from core.allocation.misfit import BrokenConstraint, Contention, NothingPublished, Overdraft, Reason
+from core.allocation.misfit import (
+    BrokenConstraint,
+    Contention,
+    NothingPublished,
+    Overdraft,
+    Reason,
+    UnsupportedDevices,
+)
 from core.allocation.occupancy import Occupancy
 from core.allocation.options import Option, Rule, Slot, rules_in
 from core.allocation.picks import Picks
@@ -31,7 +38,16 @@ class Diagnosis:
         if not self._ids:
             return unusable or [NothingPublished()]
         found = self._shortages() or self._crowding() or self._broken_constraints() or self._overdraft()
-        return [*unusable, *(found or [self._contention(self._slots)])]
+        return [*self._unsupported(), *unusable, *(found or [self._contention(self._slots)])]
+
+    def _unsupported(self) -> Sequence[Reason]:
+        unsupported = self._node.catalog.unsupported
+        options = [option for slot in self._slots for option in slot]
+        missed = [
+            n for n in unsupported if n not in self._node.held and any(n in it.suited for it in options)
+        ]
+        fields = tuple(dict.fromkeys(name for device in missed for name in unsupported[device]))
+        return [UnsupportedDevices(len(missed), fields)] if missed else []
 
     def _shortages(self) -> Sequence[Reason]:
         return [self._shortage(option) for slot in self._slots if all(map(_short, slot)) for option in slot]
@@ -39,21 +55,29 @@ class Diagnosis:
     def _shortage(self, option: Option) -> Shortage:
         """Gives each device one obstacle, the most lasting."""
         sieve, terms, ids = option.sieve, option.terms, self._ids
-        unable = sieve.passed.intersection(terms.unable)
-        tainted = sieve.passed.intersection(terms.tainted) - unable
-        busy = sieve.passed - option.free - unable - tainted
+        # A card's device for several shares is nothing to a request that names none, until it has holders.
+        matched = sieve.passed - terms.by_name_only.difference(self._node.uses) or sieve.passed
+        unable = matched.intersection(terms.unable)
+        tainted = matched.intersection(terms.tainted) - unable
+        busy = matched - option.free - unable - tainted
         held = busy & self._node.held if not option.ask.admin_access else frozenset()
-        depleted = tuple(lack for device in sorted(busy - held) for lack in self._depletion(option, device))
+        held |= busy.intersection(terms.by_name_only, self._node.uses)
+        unsupported = (busy - held).intersection(self._node.catalog.unsupported)
+        by_name_only = (busy - held) & terms.by_name_only
+        lacking = sorted(busy - held - unsupported - by_name_only)
+        depleted = tuple(lack for device in lacking for lack in self._depletion(option, device))
         return Shortage(
             option.claim,
             option.ask.name,
             option.ask.count,
-            len(sieve.passed),
+            len(matched),
             tuple(RuledOut(*option.selector(place), n, actual) for place, n, actual in sieve.ruled_out),
             self._held(held) + _blocked(depleted),
             tuple((ids[device], terms.tainted[device]) for device in sorted(tainted)),
             tuple((ids[device], *terms.unable[device]) for device in sorted(unable)),
             depleted,
+            tuple(ids[device] for device in sorted(unsupported)),
+            tuple(ids[device] for device in sorted(by_name_only)),
         )
 
     def _depletion(self, option: Option, device: int) -> Iterator[Depletion]:

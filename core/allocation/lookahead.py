@@ -112,13 +112,15 @@ def _exclusive_part(need: Need, shareable: frozenset[int]) -> Need:
 
 
 def _as_values(need: Need, rule: Rule) -> Need:
-    return need._replace(among=frozenset(v for device, v in rule.values.items() if device in need.among))
+    lists = (values for device, values in rule.values.items() if device in need.among)
+    return need._replace(among=frozenset().union(*lists))
 
 
 def _groups(rule: Rule) -> list[set[int]]:
     groups = defaultdict(set)
-    for device, value in rule.values.items():
-        groups[value].add(device)
+    for device, values in rule.values.items():
+        for value in values:
+            groups[value].add(device)
     return list(groups.values())
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from core.allocation.requests import Constraint
 from core.allocation.shortage import Shortage
-from core.allocation.wording import are, devices, listed, name_requests
+from core.allocation.wording import LEAVE_TO_SCHEDULER, are, devices, listed, name_fields, name_requests
 from core.devices import DeviceId
 from core.problems import Code, Problem
 
@@ -19,6 +19,7 @@ __all__ = [
     "Overdraft",
     "Reason",
     "Shortage",
+    "UnsupportedDevices",
     "UnusablePool",
 ]
 
@@ -44,6 +45,20 @@ class UnusablePool:
     @property
     def cause(self) -> str:
         return f"a pool of {self.driver} {self.flaw}"
+
+
+@dataclass(frozen=True)
+class UnsupportedDevices:
+    """Devices that match and that nobody holds, but on which some field bears that gpudra cannot follow."""
+
+    count: int
+    fields: tuple[str, ...]
+
+    remedy = LEAVE_TO_SCHEDULER
+
+    @property
+    def cause(self) -> str:
+        return f"gpudra does not support {name_fields(self.fields)}, and so leaves out {devices(self.count)}"
 
 
 @dataclass(frozen=True)
@@ -114,7 +129,15 @@ class BrokenConstraint:
         return "check the attribute's domain and name against the node's ResourceSlices"
 
 
-Reason = NothingPublished | UnusablePool | Shortage | Contention | Overdraft | BrokenConstraint
+Reason = (
+    NothingPublished
+    | UnusablePool
+    | UnsupportedDevices
+    | Shortage
+    | Contention
+    | Overdraft
+    | BrokenConstraint
+)
 
 
 @dataclass(frozen=True)
@@ -126,7 +149,9 @@ class Misfit:
         told = [reason.cause for reason in self.reasons[:_MOST_TOLD]]
         if untold := len(self.reasons) - len(told):
             told.append(f"and {untold} more")
-        return Problem(Code.NO_DEVICES_FIT, _sentence("; ".join(told)), _sentence(self.reasons[0].remedy))
+        unsure = isinstance(self.reasons[0], UnsupportedDevices)
+        code = Code.FEATURE_UNSUPPORTED if unsure else Code.NO_DEVICES_FIT
+        return Problem(code, _sentence("; ".join(told)), _sentence(self.reasons[0].remedy))
 
 
 def _sentence(clause: str) -> str:

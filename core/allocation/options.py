@@ -17,13 +17,13 @@ from core.problems import Refusal
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Rule:
-    """One claim's constraint, with the value that each device has for it."""
+    """One claim's constraint, with the values that each device has for it: one, or those of a list."""
 
     rank: tuple[int, int]
     """The place of its claim among the pod's, and its own within the claim."""
     claim: str
     constraint: Constraint
-    values: Mapping[int, Hashable]
+    values: Mapping[int, tuple[Hashable, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +87,8 @@ def lay_out(demands: Sequence[Demand], classes: Mapping[str, DeviceClass], node:
     def option(number: int, claim: str, ask: Ask, rules: list[Rule]) -> Option:
         if not (device_class := classes.get(ask.device_class)):
             raise refusals.class_not_found(claim, ask, classes)
+        if device_class.unsupported:
+            raise refusals.unsupported(f"The DeviceClass {device_class.name}", device_class.unsupported)
         sieve = catalog.sift(device_class.selectors + ask.selectors)
         terms = catalog.terms(ask.capacity, ask.tolerations)
         suited, free = _candidates(sieve, terms, node)
@@ -97,6 +99,8 @@ def lay_out(demands: Sequence[Demand], classes: Mapping[str, DeviceClass], node:
 
     slots: list[Slot] = []
     for number, demand in enumerate(demands):
+        if demand.unsupported:
+            raise refusals.unsupported(f"Claim {demand.claim}", demand.unsupported)
         rules = [
             Rule((number, place), demand.claim, constraint, catalog.values(constraint.attribute))
             for place, constraint in enumerate(demand.constraints)
@@ -122,7 +126,8 @@ def _candidates(sieve: Sieve, terms: Terms, node: Occupancy) -> tuple[frozenset[
     suited = sieve.passed.difference(terms.unable, full)
     blocked = [d for d in suited.intersection(counters) - node.shared if not covers(node.left, counters[d])]
     # A selector fails before anything else is looked at.
-    return suited, suited.difference(terms.tainted, blocked).union(sieve.faults)
+    free = suited.difference(terms.tainted, blocked).union(sieve.faults)
+    return suited, free.difference(node.catalog.unsupported)
 
 
 def _vet(claim: str, slots: list[Slot]) -> None:

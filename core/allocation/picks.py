@@ -24,6 +24,7 @@ class Picks(NamedTuple):
     results: int = 0
     own: frozenset[int] = frozenset()
     seen: frozenset[tuple[Rule, Hashable]] = frozenset()
+    """For a distinct rule, every value so far. For any other, those that all its devices have."""
 
     def facing(self, option: Option) -> "Picks":
         """The state as this option sees it: a new claim starts with no devices and no values."""
@@ -56,7 +57,11 @@ class Picks(NamedTuple):
 
     def plus(self, option: Option, device: int) -> "Picks":
         left = less(self.left, self._counters(option, device) + option.terms.costs.get(device, ()))
-        seen = self.seen | {(rule, rule.values[device]) for rule in option.rules}
+        seen = self.seen
+        for rule in option.rules:
+            values = {(rule, value) for value in rule.values[device]}
+            common = set() if rule.constraint.distinct else {each for each in seen if each[0] is rule}
+            seen = seen - (common - values) if common else seen | values
         shared, taken, own = self.shared, self.taken, self.own
         if device in option.catalog.shareable:
             shared |= {device}
@@ -70,6 +75,6 @@ class Picks(NamedTuple):
     def _keeps(self, rule: Rule, device: int) -> bool:
         if device not in rule.values:
             return False
-        if (rule, rule.values[device]) in self.seen:
+        if any((rule, value) in self.seen for value in rule.values[device]):
             return not rule.constraint.distinct
         return rule.constraint.distinct or all(bound is not rule for bound, _ in self.seen)

@@ -1,10 +1,10 @@
 """What stops a pod from being scheduled at all, where a misfit only sends it on to the next node."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from core.allocation.misfit import UnusablePool
 from core.allocation.requests import MOST_DEVICES, Ask, Constraint
-from core.allocation.wording import name_request, name_selector
+from core.allocation.wording import LEAVE_TO_SCHEDULER, name_fields, name_request, name_selector
 from core.problems import Code, Problem, Refusal
 
 
@@ -15,6 +15,14 @@ def class_not_found(claim: str, ask: Ask, classes: Iterable[str]) -> Refusal:
         f"Request {name_request(claim, ask.name)} names the DeviceClass {ask.device_class}, "
         "which does not exist",
         f"Create it, or use one of {known}" if known else "Create it; the cluster has no DeviceClass yet",
+    )
+
+
+def unsupported(owner: str, fields: Sequence[str]) -> Refusal:
+    return Refusal(
+        Code.FEATURE_UNSUPPORTED,
+        f"{owner} uses {name_fields(fields)}, which gpudra does not support",
+        f"Do without that, or {LEAVE_TO_SCHEDULER}",
     )
 
 

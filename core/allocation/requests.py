@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
+from core.claims import AllocatedDevice
 from core.devices import Toleration
 
 MOST_DEVICES = 32
@@ -17,6 +18,8 @@ class DeviceClass:
     """The name under which a pod's limits can ask for its devices, such as nvidia.com/gpu."""
     created: str = ""
     """It sorts by time."""
+    unsupported: tuple[str, ...] = ()
+    """Its fields that gpudra cannot follow. With any, a claim that names it is refused."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Constraint:
-    """The devices must all have the attribute, with one value or, if `distinct`, each with its own."""
+    """The devices must all have the attribute, with a value in common or, if `distinct`, none in any two."""
 
     attribute: str
     """Fully qualified: `domain/name`."""
@@ -62,3 +65,13 @@ class Demand:
     """`namespace/name`, for messages."""
     requests: tuple[Request, ...]
     constraints: tuple[Constraint, ...] = ()
+    unsupported: tuple[str, ...] = ()
+    """The claim's fields that gpudra cannot follow. With any it is refused, and the rest may be partial."""
+
+
+@dataclass(frozen=True)
+class ConditionalDevice(AllocatedDevice):
+    """A result that the scheduler binds no pod to until the device's driver reports these conditions."""
+
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()

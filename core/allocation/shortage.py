@@ -64,6 +64,9 @@ class Shortage:
     unable: tuple[tuple[DeviceId, str, Fraction], ...] = ()
     """Those that could never give this amount of this capacity."""
     depleted: tuple[Depletion, ...] = ()
+    unsupported: tuple[DeviceId, ...] = ()
+    by_name_only: tuple[DeviceId, ...] = ()
+    """Those whose default for some capacity is more than they have."""
 
     @property
     def cause(self) -> str:
@@ -78,7 +81,7 @@ class Shortage:
             return "change the class or the selectors, or add a node with such devices"
         if self.matched < (self.wanted or 1):
             return "ask for fewer devices, or add a node with more"
-        able = self.matched - len(self.unable)
+        able = self.matched - len(self.unable) - len(self.by_name_only)
         if able < (self.wanted or 1):
             return "ask for an amount that the devices offer, or add a node with larger ones"
         if able - len(self.tainted) < (self.wanted or able):
@@ -104,6 +107,8 @@ class Shortage:
     def _unavailable(self) -> str:
         states = {device: _IN_USE for device, _ in self.held}
         states |= {lack.device: str(lack) for lack in self.depleted}
+        states |= dict.fromkeys(self.unsupported, "left out")
+        states |= dict.fromkeys(self.by_name_only, "only for requests that name an amount")
         states |= {device: f"tainted {taint}" for device, taint in self.tainted}
         states |= {it: f"unable to give {format_quantity(n)} of {name}" for it, name, n in self.unable}
         counts = sorted(Counter(states.values()).items())

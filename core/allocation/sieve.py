@@ -59,8 +59,14 @@ class Sifter:
         found: defaultdict[str, set[str]] = defaultdict(set)
         for number in numbers:
             for name, value in _fields(*self._devices[number], mentioned):
-                found[name].add(str(value).lower() if isinstance(value, bool) else str(value))
+                found[name].add(_shown(value))
         return tuple((name, tuple(sorted(values))) for name, values in sorted(found.items()))
+
+
+def _shown(value: Attribute) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_shown, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _fields(driver: str, device: Device, names: set[str]) -> Iterator[tuple[str, Attribute]]:

@@ -30,8 +30,9 @@ class Twins:
         self._builds: dict[Family, _Build] = {}
         self._homes: defaultdict[tuple[Rule, Hashable], set[int]] = defaultdict(set)
         for rule in rules_in(option.rules for option in options):
-            for device, value in rule.values.items():
-                self._homes[rule, value].add(device)
+            for device, values in rule.values.items():
+                for value in values:
+                    self._homes[rule, value].add(device)
 
     def likeness(self, picks: Picks, chosen: Sequence[int]) -> Callable[[int], Hashable]:
         """Equal for twins, once the request at hand has these devices."""
@@ -53,9 +54,10 @@ class Twins:
         members = frozenset(family)
 
         def value(rule: Rule, device: int) -> Hashable:
-            key = rule, rule.values.get(device)
-            private = device in rule.values and self._homes[key] <= members
-            return values.setdefault(key, len(values)) if private else key
+            keys = [(rule, each) for each in rule.values.get(device, ())]
+            return tuple(
+                [values.setdefault(k, len(values)) if self._homes[k] <= members else k for k in keys]
+            )
 
         def view(option: Option, device: int) -> Hashable:
             if device not in option.free:

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 _LONGEST_QUOTE = 200  # An Event holds 1 KiB, and a selector may have 10.
+_MOST_FIELDS_TOLD = 3
+
+LEAVE_TO_SCHEDULER = "use an ordinary claim on a real cluster, whose scheduler decides"
 
 
 def name_request(claim: str, request: str) -> str:
@@ -22,6 +25,10 @@ def name_requests(requests: Sequence[tuple[str, str]]) -> str:
     if len(others) == 1 and requests[0][0] == requests[1][0]:
         return f"requests {requests[0][1]} and {others[0]}"
     return f"requests {first} and {others[0] if len(others) == 1 else f'{len(others)} others'}"
+
+
+def name_fields(fields: Sequence[str]) -> str:
+    return listed([f"`{name}`" for name in fields[:_MOST_FIELDS_TOLD]])
 
 
 def listed(items: Sequence[str]) -> str:

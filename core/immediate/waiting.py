@@ -133,6 +133,8 @@ def _why_not(causes: dict[Problem, str]) -> Problem:
     if not causes:
         return _NO_NODES
     told = ". ".join(f"On {node}, {why.cause[:1].lower()}{why.cause[1:]}" for why, node in causes.items())
+    if unsure := next((why for why in causes if why.code is Code.FEATURE_UNSUPPORTED), None):
+        return replace(unsure, cause=told)
     return Problem(Code.NO_DEVICES_FIT, f"No node has room. {told}", next(iter(causes)).remedy)
 
 

@@ -8,7 +8,6 @@ from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS, NODE, POD, SLI
 from core.devices import RequestPolicy
 from core.immediate.claims import MODE_ANNOTATION
 from gpudra.scenarios import manifests
-from gpudra.scenarios.steps.claims import immediate_claim
 
 from .kit import cards
 
@@ -133,13 +132,24 @@ def test_only_an_immediate_template_without_a_pod_gets_the_note(bench):
     assert [len(bench.told(name)) for name in ("idle", "used", "plain")] == [1, 0, 0]
 
 
-def test_what_a_newer_release_allows_costs_only_that_claim_or_node(bench):
+def test_what_a_newer_release_allows_costs_only_that_claim_or_device(bench):
     novel = manifests.claim_spec()
     novel["devices"]["constraints"] = [{"novelRule": "gpu.nvidia.com/index"}]
-    bench.create(CLAIM, immediate_claim("novel", novel))
-    for name in "ab":
-        bench.add_node(name, cards(1))
-    bench.api.get(SLICE, "a")["spec"]["devices"][0]["capacity"] = {"memory": {"novelAmount": 1}}
-    bench.ask("plain")
-    assert bench.places("novel", "plain") == [None, "b: gpu-0"]
-    assert bench.told("novel")[0].startswith("InternalError")
+    bench.ask("novel")["spec"] = novel
+    bench.add_node("a", cards(2))
+    bench.api.get(SLICE, "a")["spec"]["devices"][1]["capacity"] = {"memory": {"novelAmount": 1}}
+    bench.ask("plain"), bench.ask("surplus")
+    assert bench.places("novel", "plain", "surplus") == [None, "a: gpu-0", None]
+    assert bench.told("novel")[0].startswith(
+        "FeatureUnsupported: Claim default/novel uses `devices.constraints.novelRule`"
+    )
+    assert bench.told("surplus")[0].startswith(
+        "FeatureUnsupported: On a, gpudra does not support `capacity.memory.novelAmount`"
+    )
+
+
+def test_a_claim_that_a_pod_group_owns_is_left_to_the_scheduler(bench):
+    bench.add_node("a", cards(1))
+    owner = {"apiVersion": "scheduling.k8s.io/v1beta1", "kind": "PodGroup", "name": "g", "uid": "1"}
+    bench.ask("x", ownerReferences=[owner])
+    assert (bench.places("x"), bench.told("x")) == ([None], [])

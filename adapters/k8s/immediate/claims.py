@@ -13,8 +13,8 @@ _PIN_KIND = {"apiGroup": "gpudra.dev", "resource": "immediateallocations"}
 
 def decode_watched(body: Json) -> WatchedClaim:
     metadata, entries = body["metadata"], dig(body, "status", "reservedFor") or ()
-    # A claim that was made for a pod must go where that pod can run, and end with it: the scheduler's job.
-    for_pod = any(owner["kind"] == "Pod" for owner in metadata.get("ownerReferences") or ())
+    # A claim that was made for pods must go where they can run, and end with them: the scheduler's job.
+    for_pod = any(owner["kind"] in ("Pod", "PodGroup") for owner in metadata.get("ownerReferences") or ())
     wish = None if for_pod else _wish_of(body)
     return WatchedClaim(
         ref_of(body),
