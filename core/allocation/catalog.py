@@ -124,7 +124,8 @@ def _flaw(pool: Pool) -> UnusablePool | None:
 
 
 def _typed(value: Scalar) -> Hashable:
-    return type(value), value
+    typed: tuple[object, Scalar] = type(value), value
+    return typed
 
 
 def _alike(old: Pool, new: Pool) -> bool:

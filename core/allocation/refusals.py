@@ -7,9 +7,15 @@ from core.allocation.requests import MOST_DEVICES, Ask, Constraint
 from core.allocation.wording import LEAVE_TO_SCHEDULER, name_fields, name_request, name_selector
 from core.problems import Code, Problem, Refusal
 
+_MOST_CLASSES_TOLD = 7
+
 
 def class_not_found(claim: str, ask: Ask, classes: Iterable[str]) -> Refusal:
-    known = ", ".join(sorted(classes))
+    # The chart has a class for each MIG profile, and the general ones have the shortest names.
+    names = sorted(classes, key=lambda name: (len(name), name))
+    known = ", ".join(sorted(names[:_MOST_CLASSES_TOLD]))
+    if untold := len(names[_MOST_CLASSES_TOLD:]):
+        known += f" and {untold} more"
     return Refusal(
         Code.DEVICE_CLASS_NOT_FOUND,
         f"Request {name_request(claim, ask.name)} names the DeviceClass {ask.device_class}, "

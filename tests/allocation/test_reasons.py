@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import pytest
 
+from core.allocation import refusals
 from core.allocation.misfit import BrokenConstraint, Contention, NothingPublished
 from core.allocation.shortage import RuledOut, Shortage
 from core.problems import Code, Problem, Refusal
@@ -119,3 +120,10 @@ def test_a_search_that_runs_out_of_steps_is_refused() -> None:
     problem = refusal(lambda: allocate(cards(numa=[index // 3 for index in range(48)]), *pairs, steps=5_000))
     assert problem.code == Code.ALLOCATION_TOO_HARD
     assert "5,000 steps" in problem.cause
+
+
+def test_of_many_classes_only_the_shortest_names_are_offered() -> None:
+    classes = [*(f"mig-{n}g.10gb.nvidia.com" for n in range(80)), "gpu.nvidia.com"]
+    remedy = refusals.class_not_found("ml/job", ask("a").alternatives[0], classes).problem.remedy
+    assert remedy.startswith("Create it, or use one of gpu.nvidia.com, mig-0g")
+    assert remedy.endswith("mig-5g.10gb.nvidia.com and 74 more")
