@@ -14,9 +14,6 @@ Feature: gpudra explain says why a pod waits
       When a pod "picky" claims 1 GPU where "device.attributes['gpu.nvidia.com'].productName == 'Tesla T4'"
       Then pod "picky" is not scheduled
       And explaining pod "picky" says "productName is NVIDIA GeForce RTX 4090"
-      When a pod "old-style" asks for 1 "nvidia.com/gpu"
-      Then pod "old-style" is not scheduled
-      And explaining pod "old-style" says "serve them with --api device-plugin"
       When I apply:
         """
         apiVersion: resource.k8s.io/v1
@@ -46,6 +43,16 @@ Feature: gpudra explain says why a pod waits
       And explaining pod "survivor" says "Driver Not Loaded"
       When the GPU driver is loaded
       Then explaining pod "newcomer" says "gpu-0 is held by claim"
+
+    Scenario: The cluster serves no limits from DRA's cards
+      Given a cluster of Kubernetes "1.34"
+      And a node with the GPUs "rtx4090"
+      When a pod "old-style" asks for 1 "nvidia.com/gpu"
+      Then pod "old-style" is not scheduled
+      And explaining pod "old-style" says "ResourceNotServed"
+      And explaining pod "old-style" says "Switch on the feature gate DRAExtendedResource"
+      And explaining pod "old-style" says "then run `helm upgrade`"
+      And explaining pod "old-style" says "serve them with --api device-plugin"
 
     Scenario: The agent did not come back after a reboot
       Given a node with the GPUs "rtx4090"

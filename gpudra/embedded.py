@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from adapters.cel.selectors import CelSelectors
+from adapters.k8s.api import DEVICE_CLASS
 from adapters.k8s.classes import built_in_classes
 from adapters.k8s.memory.cluster import MemoryCluster
+from adapters.k8s.memory.control_plane import ControlPlane
 from core.allocation.allocator import Allocator
 from core.documents import Document
 from core.explain.alike import AlikeSelectors
@@ -16,13 +18,17 @@ from gpudra.settings import Settings
 
 
 class EmbeddedCluster:
-    def __init__(self) -> None:
+    def __init__(self, control_plane: ControlPlane | None = None) -> None:
+        control_plane = control_plane or ControlPlane()
         selectors = AlikeSelectors(CelSelectors())
-        self.cluster = MemoryCluster(Allocator(selectors), selectors.check)
+        self.cluster = MemoryCluster(Allocator(selectors), selectors.check, control_plane)
         self._controller = EmbeddedController(self.cluster.api, Allocator(selectors))
         self.nodes: dict[str, EmbeddedNode] = {}
         self._due: set[str] = set()
-        self.cluster.apply(Document("the built-in classes", body) for body in built_in_classes())
+        for body in built_in_classes() if control_plane.serves_dra else ():
+            self.cluster.api.create(
+                DEVICE_CLASS, {**body, "apiVersion": self.cluster.api.version_of(DEVICE_CLASS)}
+            )
 
     def add_node(self, settings: Settings, spec: str) -> EmbeddedNode:
         node = EmbeddedNode(settings, spec, self.cluster)

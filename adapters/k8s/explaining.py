@@ -15,16 +15,17 @@ from adapters.k8s.api import (
     dig,
     ref_of,
 )
-from adapters.k8s.claims import allocated_devices, claim_names, pods_of
+from adapters.k8s.claims import allocated_devices, claim_names, extended_claim_name, pods_of
 from adapters.k8s.remarks import condition, remarks_on, waiting_states
 from adapters.k8s.requests import allocated_node, decode_demand
-from adapters.k8s.resources import asked_by_pod
+from adapters.k8s.resources import asked_by_pod, taken_from_node
 from adapters.k8s.surveying import survey
 from adapters.k8s.wants import claims_of, decode_site, decode_wants, is_allocated
 from core.allocation.allocator import Allocator
 from core.devices import Toleration
 from core.explain import verdicts
 from core.explain.judge import Survey
+from core.explain.limits import CLASS_PREFIX
 from core.explain.verdicts import Remark, Verdict
 from core.explain.wants import Wants
 from core.immediate.claims import IMMEDIATE, MODE_ANNOTATION
@@ -60,17 +61,20 @@ class Explainer:
     def _pod_verdict(self, pod: Json) -> Verdict:
         if not (node := pod["spec"].get("nodeName")):
             gates = [gate["name"] for gate in pod["spec"].get("schedulingGates") or ()]
+            said = condition(pod, "PodScheduled").get("message") or ""
             return verdicts.unscheduled_pod(
-                lambda: self._survey(decode_wants(pod, claims_of(pod, self._lookup))), gates
+                lambda: self._survey(decode_wants(pod, claims_of(pod, self._lookup))), gates, said
             )
         phase = dig(pod, "status", "phase") or "Pending"
         if phase == "Succeeded" or condition(pod, "Ready").get("status") == "True":
-            return Verdict(f"is {phase} on {node}", waits=False)
+            unserved = [name for name in taken_from_node(pod) if name.startswith(CLASS_PREFIX)]
+            return verdicts.started_pod(phase, node, unserved)
         reasons = (waiting["reason"] for waiting in waiting_states(pod) if phase != "Failed")
         return self._unstarted(pod, next(reasons, "not ready" if phase == "Running" else phase), node)
 
     def _unstarted(self, pod: Json, state: str, node: str) -> Verdict:
-        body, names = self._lookup(NODE, node, ""), claim_names(pod).values()
+        body = self._lookup(NODE, node, "")
+        names = filter(None, (*claim_names(pod).values(), extended_claim_name(pod)))
         claims = [claim for name in names if (claim := self._lookup(CLAIM, name, ref_of(pod).namespace))]
         uses_devices = bool(claims or asked_by_pod(pod))
         unallocated = [ref_of(claim).name for claim in claims if not is_allocated(claim)]

@@ -5,14 +5,17 @@ from fractions import Fraction
 from functools import lru_cache
 
 from adapters.k8s.api import Json, dig
+from adapters.k8s.claims import extended_requests
 from core.documents import Fault, FieldPath
+from core.explain.limits import CLASS_PREFIX
+from core.explain.wants import ContainerLimits
 from core.quantity import parse_quantity
 
 _parsed = lru_cache(256)(parse_quantity)
 
 
 def asked_by_container(container: Json) -> dict[str, int]:
-    amounts = _extended(container, "requests") | _extended(container, "limits")
+    amounts = _extended(container, "limits") | _extended(container, "requests")
     return {resource: count for resource, amount in amounts.items() if (count := int(amount)) > 0}
 
 
@@ -29,6 +32,22 @@ def asked_by_pod(pod: Json) -> dict[str, int]:
     return peak
 
 
+def taken_from_node(pod: Json) -> dict[str, int]:
+    """Return what the pod asks for, less the resources that it has through DRA."""
+    by_dra = {resource for _, resource, _ in extended_requests(pod)}
+    return {resource: count for resource, count in asked_by_pod(pod).items() if resource not in by_dra}
+
+
+def container_limits(pod: Json) -> Iterator[ContainerLimits]:
+    for container, lasts in in_starting_order(pod):
+        # The API server copies each limit to the requests, which are what the scheduler numbers.
+        names = sorted(
+            {name for part in ("limits", "requests") for name in dig(container, "resources", part) or ()}
+        )
+        asked = sorted(asked_by_container(container).items())
+        yield ContainerLimits(container["name"], lasts, tuple((it, n, names.index(it)) for it, n in asked))
+
+
 def in_starting_order(pod: Json) -> Iterator[tuple[Json, bool]]:
     """Each container, and whether it lasts as long as the pod: all do but init containers, bar sidecars."""
     for container in pod["spec"].get("initContainers") or ():
@@ -38,12 +57,16 @@ def in_starting_order(pod: Json) -> Iterator[tuple[Json, bool]]:
 
 
 def resource_faults(container: Json, path: FieldPath) -> Iterator[Fault]:
-    limits = _extended(container, "limits")
+    limits, requests = (
+        # To the API server a class's own name is a native resource, which is free of these rules.
+        {name: n for name, n in _extended(container, section).items() if not name.startswith(CLASS_PREFIX)}
+        for section in ("limits", "requests")
+    )
     for resource, amount in limits.items():
         if amount < 0 or amount.denominator != 1:
             remedy = "Ask for 1; to share a card, configure replicas" if 0 < amount < 1 else "Correct it"
             yield Fault((*path, "resources", "limits", resource), "must be a whole number, 0 or more", remedy)
-    for resource, amount in _extended(container, "requests").items():
+    for resource, amount in requests.items():
         if amount != limits.get(resource):
             complaint = "must equal its limit" if resource in limits else "has no limit"
             yield Fault((*path, "resources", "requests", resource), complaint, "Give it under limits alone")
@@ -53,7 +76,7 @@ def extended(amounts: Json | None) -> dict[str, Fraction]:
     return {
         resource: _parsed(str(amount or 0))
         for resource, amount in (amounts or {}).items()
-        if "/" in resource and "kubernetes.io/" not in resource
+        if ("/" in resource and "kubernetes.io/" not in resource) or resource.startswith(CLASS_PREFIX)
     }
 
 

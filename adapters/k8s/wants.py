@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, Kind, dig, ref_of
-from adapters.k8s.claims import claim_names, pods_of
+from adapters.k8s.claims import claim_names, extended_requests, pods_of
 from adapters.k8s.devices import decode_tolerations
 from adapters.k8s.reports import read_report
 from adapters.k8s.requests import decode_demand
-from adapters.k8s.resources import asked_by_pod, extended
+from adapters.k8s.resources import asked_by_pod, container_limits, extended
 from core.allocation.requests import Demand
-from core.devices import Pool, Taint
+from core.devices import Pool, Taint, TaintRule
+from core.explain.holders import Holder
 from core.explain.placing import CORDON
 from core.explain.wants import Requirement, Site, Terms, Wants
 from core.problems import Code, Refusal
@@ -19,6 +20,8 @@ Lookup = Callable[[Kind, str, str], Json | None]
 """By kind, name and namespace."""
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+FOR_LIMITS = "resource.kubernetes.io/extended-resource-claim"
+"""Annotates the claim that the scheduler has made for a pod's limits."""
 _MOST_CONSUMERS = 256
 
 
@@ -49,19 +52,26 @@ def decode_wants(pod: Json, claims: Sequence[Json] = ()) -> Wants:
     templates = {names.get(entry["name"]): entry.get("resourceClaimTemplateName") for entry in entries}
     homes = ((claim, dig(claim, "status", "allocation", "nodeSelector")) for claim in claims)
     required = dig(spec, "affinity", "nodeAffinity", REQUIRED)
+    resources = tuple(asked_by_pod(pod).items())
     return Wants(
         tuple(
             _demand(claim, templates.get(ref_of(claim).name)) for claim in claims if not is_allocated(claim)
         ),
-        tuple(asked_by_pod(pod).items()),
+        resources,
         tuple((spec.get("nodeSelector") or {}).items()),
         None if required is None else _terms(required),
         decode_tolerations(spec),
         tuple((str(ref_of(claim)), _terms(selector)) for claim, selector in homes if selector),
+        tuple(container_limits(pod)) if resources else (),
     )
 
 
-def decode_site(node: Json, pools: Sequence[Pool], tenants: Mapping[str, Mapping[str, int]]) -> Site:
+def decode_site(
+    node: Json,
+    pools: Sequence[Pool],
+    tenants: Mapping[str, Mapping[str, int]],
+    rules: Sequence[TaintRule] = (),
+) -> Site:
     listed = dig(node, "spec", "taints") or ()
     taints = [Taint(each["key"], each.get("value") or "", each["effect"]) for each in listed]
     return Site(
@@ -71,8 +81,9 @@ def decode_site(node: Json, pools: Sequence[Pool], tenants: Mapping[str, Mapping
         _counts(dig(node, "status", "capacity")),
         _counts(dig(node, "status", "allocatable")),
         tenants,
-        pools,
+        [pool.under(rules) for pool in pools],
         read_report(node),
+        rules,
     )
 
 
@@ -81,9 +92,12 @@ def home_of(pod: Json) -> str | None:
     return None if dig(pod, "status", "phase") in ("Failed", "Succeeded") else pod["spec"].get("nodeName")
 
 
-def users_of(claim: str, lookup: Lookup) -> list[str]:
-    namespace, _, name = claim.partition("/")
-    return list(map(str, pods_of(lookup(CLAIM, name, namespace) or {})))
+def decode_holder(claim: Json, find_pod: Callable[[str], Json | None]) -> Holder:
+    """`find_pod` takes `namespace/name`, and gives None for a pod that has not been read."""
+    pods = list(map(str, pods_of(claim)))
+    if not pods or dig(claim, "metadata", "annotations", FOR_LIMITS) != "true":
+        return Holder(pods)
+    return Holder(pods, True, sorted({name for _, name, _ in extended_requests(find_pod(pods[0]) or {})}))
 
 
 def _demand(claim: Json, template: str | None) -> Demand:

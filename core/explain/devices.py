@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from core.allocation.misfit import BrokenConstraint, Misfit, Reason, Shortage
 from core.allocation.usage import Usage
-from core.allocation.wording import devices
+from core.allocation.wording import devices, name_request
 from core.explain import agents
-from core.explain.holders import PodsOf, holders
+from core.explain.holders import HolderOf, holders
+from core.explain.limits import CLAIM_NAME, LimitsClaim
 from core.explain.partitions import with_partitions
 from core.explain.wants import Obstacle, Site
 from core.explain.wording import first_few
@@ -19,16 +20,45 @@ _MOST_NAMED = 3
 _LONGEST_FULL_LIST = 100
 
 
-def no_devices(misfit: Misfit, site: Site, usage: Usage, pods_of: PodsOf) -> Obstacle:
+def no_devices(
+    misfit: Misfit, site: Site, usage: Usage, holder_of: HolderOf, limits: LimitsClaim | None = None
+) -> Obstacle:
     if not agents.has_dra_cards(site) and (offered := agents.gpu_resources(site)):
         return _on_the_other_api(offered, site)
     if not any(pool.devices for pool in site.pools):
         return agents.nothing_offered(site, "It publishes no devices", Door.DRA)
     facts = (
-        fact for each in misfit.reasons for fact in (*_values(each, site), *holders(each, usage, pods_of))
+        fact
+        for each in misfit.reasons
+        for fact in (*_values(each, site), *_rules(each, site), *holders(each, usage, holder_of))
     )
-    obstacle = with_partitions(Obstacle(misfit.problem, tuple(dict.fromkeys(facts))), misfit, site)
+    problem = _in_terms_of_limits(misfit, limits) if limits else misfit.problem
+    obstacle = with_partitions(Obstacle(problem, tuple(dict.fromkeys(facts))), misfit, site)
     return agents.with_absent_cards(obstacle, site, Door.DRA)
+
+
+def _in_terms_of_limits(misfit: Misfit, limits: LimitsClaim) -> Problem:
+    """The user wrote no request, so there is none to name, and no selector or toleration to change."""
+    problem, first = misfit.problem, misfit.reasons[0]
+    cause = problem.cause[0].lower() + problem.cause[1:]
+    for each in limits.mappings:
+        limit = f"the limit {each.resource} of container {each.container}"
+        cause = cause.replace(f"request {name_request(CLAIM_NAME, each.request)}", limit)
+    remedy = problem.remedy
+    if isinstance(first, Shortage) and first.claim == CLAIM_NAME:
+        if not first.matched:
+            remedy = "Ask for another resource, or add a node with such devices"
+        elif first.matched - len(first.tainted) < (first.wanted or 1) <= first.matched:
+            remedy = "Remove the cause of the taint, which only a ResourceClaim can tolerate"
+    return Problem(problem.code, cause[0].upper() + cause[1:], remedy)
+
+
+def _rules(reason: Reason, site: Site) -> Iterator[str]:
+    """A rule's taint shows in no slice, so the user could not find where it comes from."""
+    tainted = reason.tainted if isinstance(reason, Shortage) else ()
+    for rule in site.rules:
+        if names := [device[2] for device, taint in tainted if taint == rule.taint and rule.selects(device)]:
+            yield f"DeviceTaintRule {rule.name} taints {first_few(names, _MOST_NAMED)} with {rule.taint}"
 
 
 def _on_the_other_api(offered: list[str], site: Site) -> Obstacle:

@@ -1,6 +1,7 @@
 """Who is in a request's way, and with what."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from core.allocation.misfit import Contention, Overdraft, Reason, Shortage
 from core.allocation.usage import Usage
@@ -8,20 +9,33 @@ from core.claims import AllocatedDevice
 from core.explain.wording import first_few
 from core.quantity import format_quantity
 
-PodsOf = Callable[[str], Sequence[str]]
-"""The pods that a claim is reserved for. Each, like the claim, is `namespace/name`."""
+
+@dataclass(frozen=True)
+class Holder:
+    """Who is behind a claim."""
+
+    pods: Sequence[str]
+    """Those that it is reserved for. Each, like the claim, is `namespace/name`."""
+    for_limits: bool = False
+    """The scheduler made it for a pod's limits, so its name would tell the user nothing."""
+    resources: Sequence[str] = ()
+    """Those limits, where the pod has been read."""
+
+
+HolderOf = Callable[[str], Holder]
 
 _MOST_PODS_NAMED = 3
 _MOST_DEVICES_NAMED = 8
 
 
-def holders(reason: Reason, usage: Usage, pods_of: PodsOf) -> Iterator[str]:
+def holders(reason: Reason, usage: Usage, holder_of: HolderOf) -> Iterator[str]:
     parts: dict[str, dict[str, None]] = {}
     for claim, result in _in_the_way(reason, usage):
         parts.setdefault(claim, {})[_part(result)] = None
     for claim, names in parts.items():
         are = "is" if len(names) == 1 else "are"
-        yield f"{first_few(list(names), _MOST_DEVICES_NAMED)} {are} held by {_holder(claim, pods_of)}"
+        holder = _holder(claim, holder_of(claim))
+        yield f"{first_few(list(names), _MOST_DEVICES_NAMED)} {are} held by {holder}"
 
 
 def _in_the_way(reason: Reason, usage: Usage) -> Iterator[tuple[str, AllocatedDevice]]:
@@ -42,7 +56,9 @@ def _part(result: AllocatedDevice) -> str:
     return f"a share of {result.device}" + (amounts and f" ({amounts})")
 
 
-def _holder(claim: str, pods_of: PodsOf) -> str:
-    pods = pods_of(claim)
+def _holder(claim: str, holder: Holder) -> str:
+    pods = holder.pods
     users = f"pod{'s' * (len(pods) > 1)} {first_few(pods, _MOST_PODS_NAMED)}" if pods else "no pod"
+    if holder.for_limits and pods:
+        return users + (f", as {' and '.join(holder.resources)}" if holder.resources else ", for its limits")
     return f"claim {claim}, for {users}"

@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 
 from core.allocation.allocator import Allocator, Placement
 from core.allocation.requests import DeviceClass
 from core.allocation.usage import Usage
 from core.explain.devices import no_devices
-from core.explain.holders import PodsOf
+from core.explain.disagreement import Evidence, gather
+from core.explain.holders import HolderOf
+from core.explain.limits import ResourceClasses
 from core.explain.placing import not_chosen, repelled
 from core.explain.resources import too_little
 from core.explain.wants import Obstacle, Site, Wants, named_nodes
 from core.explain.wording import first_few
 from core.problems import Code, Problem
+from core.releases import NEWEST, Release
 
 _MOST_TOLD = 3
 
@@ -39,6 +43,10 @@ class Survey:
     fitting: tuple[str, ...] = ()
     groups: tuple[Group, ...] = ()
     """Those that came closest are first."""
+    evidence: Evidence = field(default_factory=Evidence)
+    """Gathered only if some node fits."""
+    rules_unread: Problem | None = None
+    """Why DeviceTaintRules are left out, on a cluster that may have some."""
 
     @property
     def problem(self) -> Problem:
@@ -59,17 +67,28 @@ class Judge:
     allocator: Allocator
     classes: Mapping[str, DeviceClass]
     usage: Usage
-    pods_of: PodsOf
+    holder_of: HolderOf
+    release: Release = NEWEST
+    serves_limits: bool = True
+    """The cluster has extended resources in DRA."""
+
+    @cached_property
+    def resource_classes(self) -> ResourceClasses:
+        return ResourceClasses(self.classes.values(), self.release, self.serves_limits)
 
     def on_node(self, wants: Wants, site: Site) -> Placement | Obstacle:
-        if obstacle := not_chosen(wants, site) or repelled(wants, site) or too_little(wants, site):
+        """If the pod's limits need a claim on this node, that claim's devices come last."""
+        if obstacle := not_chosen(wants, site) or repelled(wants, site):
             return obstacle
-        if not wants.demands:
+        if obstacle := too_little(wants, site, self.resource_classes, self.release):
+            return obstacle
+        limits = self.resource_classes.claim_for(wants, site)
+        if not (demands := (*wants.demands, limits.demand) if limits else wants.demands):
             return Placement(())
-        outcome = self.allocator.allocate(wants.demands, self.classes, site.pools, self.usage)
+        outcome = self.allocator.allocate(demands, self.classes, site.pools, self.usage)
         if isinstance(outcome, Placement):
             return outcome
-        return no_devices(outcome, site, self.usage, self.pods_of)
+        return no_devices(outcome, site, self.usage, self.holder_of, limits)
 
     def survey(self, wants: Wants, sites: Mapping[str, Site]) -> Survey:
         # What is wrong with the claims themselves comes first, even if no node gets as far as them.
@@ -86,7 +105,11 @@ class Judge:
             for fact in outcome.facts:
                 group.facts.setdefault(fact, []).append(name)
         in_order = sorted(groups.values(), key=lambda group: _distance(wants, sites[group.nodes[0]], group))
-        return Survey(tuple(fitting), tuple(in_order))
+        if not fitting:
+            return Survey((), tuple(in_order))
+        fit, unfit = [sites[name] for name in fitting], [sites[name] for it in in_order for name in it.nodes]
+        evidence = gather(wants, fit, unfit, self.resource_classes, self.release)
+        return Survey(tuple(fitting), tuple(in_order), evidence)
 
 
 def _distance(wants: Wants, site: Site, group: Group) -> tuple[int, ...]:
@@ -95,7 +118,7 @@ def _distance(wants: Wants, site: Site, group: Group) -> tuple[int, ...]:
     return (
         not_chosen(wants, site) is not None,
         not has_cards,
-        group.problem.code is Code.NO_NODE_FITS,
+        group.problem.code in (Code.NO_NODE_FITS, Code.RESOURCE_NOT_SERVED),
         not group.problem.remedy.startswith("Wait"),
         -len(group.nodes),
     )

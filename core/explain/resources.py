@@ -1,25 +1,53 @@
 """Why a node cannot give a pod its extended resources, such as nvidia.com/gpu."""
 
 from core.explain import agents
+from core.explain.limits import CLASS_PREFIX, ResourceClasses
+from core.explain.unserved import no_such_class, not_served
 from core.explain.wants import Obstacle, Site, Wants
 from core.problems import Code, Problem
+from core.releases import Release
 from core.report import Door
 
 
-def too_little(wants: Wants, site: Site) -> Obstacle | None:
+def too_little(wants: Wants, site: Site, classes: ResourceClasses, release: Release) -> Obstacle | None:
+    """What is left to DRA is for the allocator to judge, if the node has any devices."""
     for resource, count in wants.resources:
         if count <= site.allocatable.get(resource, 0) - site.used(resource):
             continue
+        if classes.is_ignored(resource) or (
+            classes.left_to_dra(resource, site) and _may_serve(resource, site)
+        ):
+            continue
         if not site.capacity.get(resource):
-            return _lacks(resource, site)
+            return _lacks(resource, site, classes, release)
         shortage = Obstacle(_shortage(resource, count, site), _holders(resource, site))
-        ours = resource.startswith(agents.NVIDIA)
-        return agents.with_absent_cards(shortage, site, Door.DEVICE_PLUGIN) if ours else shortage
+        if not resource.startswith(agents.NVIDIA):
+            return shortage
+        if classes.class_of(resource) and agents.has_dra_cards(site):
+            return _plugin_wins(resource, shortage, site)
+        return agents.with_absent_cards(shortage, site, Door.DEVICE_PLUGIN)
     return None
 
 
-def _lacks(resource: str, site: Site) -> Obstacle:
+def _may_serve(resource: str, site: Site) -> bool:
+    if resource.startswith(agents.NVIDIA):
+        return agents.has_dra_cards(site)
+    return resource.startswith(CLASS_PREFIX) or any(pool.devices for pool in site.pools)
+
+
+def _plugin_wins(resource: str, shortage: Obstacle, site: Site) -> Obstacle:
+    problem = shortage.problem
+    cause = f"{problem.cause}. The device plugin wins on a node where it offers {resource}, so limits get "
+    cause += "none of its DRA cards"
+    remedy = f"{problem.remedy}; or, to make one pool of all its cards, {agents.setting_for(Door.DRA)}"
+    facts = (*agents.absent_cards(site, Door.DEVICE_PLUGIN), *shortage.facts)
+    return Obstacle(Problem(problem.code, cause, remedy), facts)
+
+
+def _lacks(resource: str, site: Site, classes: ResourceClasses, release: Release) -> Obstacle:
     lack = f"It has no {resource}"
+    if resource.startswith(CLASS_PREFIX):
+        return no_such_class(resource, classes, release)
     if not resource.startswith(agents.NVIDIA):
         return Obstacle(Problem(Code.NO_NODE_FITS, lack, f"Add a node that has {resource}"))
     if offered := agents.gpu_resources(site):
@@ -28,10 +56,8 @@ def _lacks(resource: str, site: Site) -> Obstacle:
         renamed = Obstacle(Problem(Code.NO_NODE_FITS, cause, remedy))
         return agents.with_absent_cards(renamed, site, Door.DEVICE_PLUGIN)
     if agents.has_dra_cards(site):
-        cause = f"{lack}, because it offers its cards through DRA"
-        remedy = f"Ask for GPUs with a ResourceClaim, or {agents.setting_for(Door.DEVICE_PLUGIN)}"
-        return Obstacle(Problem(Code.NO_NODE_FITS, cause, remedy), agents.why_this_api(site))
-    return agents.nothing_offered(site, lack, Door.DEVICE_PLUGIN)
+        return not_served(resource, site, classes, release)
+    return agents.nothing_offered(site, lack, Door.DRA if classes.class_of(resource) else Door.DEVICE_PLUGIN)
 
 
 def _shortage(resource: str, count: int, site: Site) -> Problem:

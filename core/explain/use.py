@@ -64,7 +64,8 @@ def _units(site: Site) -> Iterator[Use]:
 
 def _wanted(use: Use, site: Site, shapes: Collection[Wants], judge: Judge) -> bool:
     for wants in shapes:
-        if wants.demands if use.api is Door.DRA else use.offer in dict(wants.resources):
+        claims = wants.demands or judge.resource_classes.claim_for(wants, site)
+        if claims if use.api is Door.DRA else use.offer in dict(wants.resources):
             with suppress(Refusal):
                 if isinstance(judge.on_node(wants, site), Placement):
                     return True

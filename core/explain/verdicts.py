@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from core.explain.disagreement import despite_room
 from core.explain.judge import Survey
 from core.explain.wants import Site
 from core.explain.wording import first_few
@@ -33,21 +34,33 @@ class Verdict:
     survey: Survey | None = None
 
 
-def unscheduled_pod(survey: Callable[[], Survey], gates: Sequence[str]) -> Verdict:
+def unscheduled_pod(survey: Callable[[], Survey], gates: Sequence[str], said: str) -> Verdict:
+    """`said` is what the scheduler has written in the pod's condition."""
     if gates:
         cause = f"It has the scheduling gate {', '.join(gates)}, so the scheduler has not tried it"
         remedy = "Ask the controller that added the gate, such as a job queue"
         return Verdict("is Pending", problem=Problem(Code.NOT_SCHEDULED, cause, remedy))
-    return _surveyed("is Pending", survey, _NOT_FOR_GPUS)
+    return _surveyed(
+        "is Pending", survey, lambda found: despite_room(found.evidence, said, not found.rules_unread)
+    )
 
 
 def unallocated_claim(survey: Callable[[], Survey], immediate: bool) -> Verdict:
-    return _surveyed("is not allocated", survey, _NO_CONTROLLER if immediate else _NO_POD)
+    return _surveyed("is not allocated", survey, lambda _: _NO_CONTROLLER if immediate else _NO_POD)
 
 
 def allocated_claim(devices: Sequence[str], node: str | None, pods: Sequence[str]) -> Verdict:
     holds = f"holds {', '.join(devices) or 'no device'}" + (f" on {node}" if node else "")
     return Verdict(f"{holds}, for {first_few(pods, _MOST_NAMED) or 'no pod'}", waits=False)
+
+
+def started_pod(phase: str, node: str, unserved: Sequence[str]) -> Verdict:
+    """`unserved` are the names of classes in its limits for which the scheduler has made no claim."""
+    if not unserved:
+        return Verdict(f"is {phase} on {node}", waits=False)
+    cause = f"No claim was made for {unserved[0]}, as when a pod names its node or Kubernetes is before 1.35"
+    problem = Problem(Code.RESOURCE_NOT_SERVED, cause, "Ask for the class with a ResourceClaim")
+    return Verdict(f"is {phase} on {node}, without the devices that it asks for", False, problem)
 
 
 def unstarted_pod(
@@ -68,24 +81,19 @@ def unstarted_pod(
     return Verdict(f"is {state} on {node}", problem=problem)
 
 
-def _surveyed(state: str, survey: Callable[[], Survey], despite_room: Problem) -> Verdict:
+def _surveyed(state: str, survey: Callable[[], Survey], why_not: Callable[[Survey], Problem]) -> Verdict:
     try:
         found = survey()
     except Refusal as refusal:
         return Verdict(state, problem=refusal.problem)
     if found.fitting:
         room = f"{nodes(len(found.fitting))} ({first_few(found.fitting, _MOST_NAMED)})"
-        return Verdict(f"{state}, though it would fit on {room}", problem=despite_room, survey=found)
+        return Verdict(f"{state}, though it would fit on {room}", problem=why_not(found), survey=found)
     if not found.groups:
         return Verdict(state, problem=found.problem)
     return Verdict(f"{state}, and fits on no node", survey=found)
 
 
-_NOT_FOR_GPUS = Problem(
-    Code.NOT_SCHEDULED,
-    "Devices, node labels and taints are not what holds it up",
-    "Read what the scheduler says of CPU, memory, volumes and other pods; if nothing, check that it runs",
-)
 _NO_POD = Problem(
     Code.CLAIM_NOT_ALLOCATED,
     "A claim is allocated only when a pod that uses it is scheduled",

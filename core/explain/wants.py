@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from core.allocation.requests import Demand
-from core.devices import Pool, Taint, Toleration
+from core.allocation.requests import Ask, Demand
+from core.devices import Pool, Taint, TaintRule, Toleration
 from core.problems import Problem
 from core.report import NodeReport
 
@@ -40,6 +40,15 @@ Terms = tuple[tuple[Requirement, ...], ...]
 
 
 @dataclass(frozen=True)
+class ContainerLimits:
+    name: str
+    lasts: bool
+    """False for an init container that ends before the next container starts."""
+    resources: tuple[tuple[str, int, int], ...]
+    """Each extended resource, its count, and its place among all the container's resources by name."""
+
+
+@dataclass(frozen=True)
 class Wants:
     """The replicas of a workload have equal ones, so one answer serves them all."""
 
@@ -52,6 +61,12 @@ class Wants:
     tolerations: tuple[Toleration, ...] = ()
     homes: tuple[tuple[str, Terms], ...] = ()
     """Each claim that is allocated already, and where its devices are."""
+    containers: tuple[ContainerLimits, ...] = ()
+    """In starting order, if any of them asks for `resources`."""
+
+    @property
+    def asks(self) -> list[Ask]:
+        return [ask for demand in self.demands for request in demand.requests for ask in request.alternatives]
 
     def nameless(self) -> "Wants":
         """Equal for pods that differ only in what their claims are called."""
@@ -76,9 +91,11 @@ class Site:
     capacity: Mapping[str, int] = field(default_factory=dict)
     allocatable: Mapping[str, int] = field(default_factory=dict)
     tenants: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    """By pod, the extended resources that it takes."""
+    """By pod, the extended resources that it takes from the node and not through DRA."""
     pools: Sequence[Pool] = ()
+    """Their devices have the taints of `rules` too."""
     report: NodeReport | None = None
+    rules: Sequence[TaintRule] = ()
 
     def value_of(self, key: str) -> str | None:
         return self.name if key == NODE_NAME else self.labels.get(key)

@@ -33,6 +33,7 @@ def report_on(explanation: Explanation) -> dict[str, Any]:
             }
             for group in survey.groups
         ],
+        "notChecked": [vars(survey.rules_unread)] if survey.rules_unread else [],
         "clusterSays": [vars(remark) for remark in explanation.remarks],
     }
 
@@ -47,6 +48,8 @@ def explanation_lines(explanation: Explanation) -> Iterator[Text]:
         yield from _block(group.problem, f" on {first_few(group.nodes, _MOST_NODES)}", *_facts(group))
     if untold := sum(len(group.nodes) for group in groups[_MOST_GROUPS:]):
         yield from (joined(), joined(f"Other reasons rule out {counted(untold, 'more node')}: see -o json."))
+    if verdict.survey and (unread := verdict.survey.rules_unread):
+        yield from (joined(), joined(f"{unread.cause}. {unread.remedy}."))
     if explanation.remarks:
         yield from (joined(), joined("The cluster says"))
     for remark in explanation.remarks:

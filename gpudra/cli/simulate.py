@@ -1,6 +1,5 @@
 """`gpudra simulate`: ordinary manifests on an embedded cluster."""
 
-from collections import Counter
 from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated
@@ -35,6 +34,13 @@ def simulate(
     cluster: Annotated[bool, typer.Option("--cluster", help="Read a real fleet from its cluster.")] = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    kube_version: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VERSION",
+            help="Model this release's default features. Default: a real fleet's own, or the newest.",
+        ),
+    ] = None,
     config: options.ConfigPath = None,
     default_config: options.DefaultConfig = None,
     api: options.ApiChoice = options.Api.AUTO,
@@ -44,28 +50,30 @@ def simulate(
 ) -> None:
     """Run manifests on simulated nodes, and show who got which card, or why not. Needs no cluster."""
     from adapters.k8s.api import NODE
+    from adapters.k8s.memory.control_plane import parse_version
     from gpudra.bulk import in_bulk
     from gpudra.cli import simulated_fleet
     from gpudra.cli.output import print_json
     from gpudra.cli.simulation_report import all_is_well, report_on
     from gpudra.cli.simulation_text import print_report
-    from gpudra.embedded import EmbeddedCluster
 
     if (cluster and fleet) or (context and not cluster):
         cause = "--cluster and --fleet each give a fleet" if cluster else "--context is only for --cluster"
         raise BadInput(Code.BAD_FLAG, cause, "Give one or the other" if cluster else "Add --cluster")
+    version = None if kube_version is None else parse_version(kube_version)
     settings = Settings("", strict_tuning, config, policy=PolicyFlags(api.door, mig, default_config))
     with in_bulk():
-        embedded, documents = EmbeddedCluster(), _manifests(files)
-        passed_over = simulated_fleet.load_files(embedded, fleet) if fleet else Counter[str]()
+        documents = _manifests(files)
+        copy = simulated_fleet.copy_files(fleet) if fleet else simulated_fleet.Copy()
         if cluster:
-            simulated_fleet.load_cluster(embedded, kubeconfig, context)
+            copy = simulated_fleet.copy_cluster(kubeconfig, context)
+        embedded = simulated_fleet.new_cluster(copy, version, api is options.Api.DRA)
         simulated_fleet.add_nodes(embedded, nodes or (), filter(simulated_fleet.is_node, documents), settings)
         if not (nodes or cluster or embedded.cluster.api.find(NODE)):
             remedy = "Give --node SPEC, --fleet FILE or --cluster"
             raise BadInput(Code.BAD_FLAG, "There is no node to simulate", remedy)
-        passed_over += embedded.apply(filterfalse(simulated_fleet.is_node, documents))
-        report = report_on(embedded, passed_over)
+        passed_over = copy.passed_over + embedded.apply(filterfalse(simulated_fleet.is_node, documents))
+        report = report_on(embedded, passed_over, copy.notes)
         (print_json if output is options.Format.JSON else print_report)(report)
     raise typer.Exit(Exit.FINE if all_is_well(report) else Exit.NO)
 

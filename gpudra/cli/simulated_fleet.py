@@ -4,17 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from adapters.files.reader import read_all
-from adapters.k8s.api import NODE, Json, dig
+from adapters.k8s.api import NODE, Json, Kind, dig
 from adapters.k8s.memory import recorded
 from adapters.k8s.memory.admission import objects_in
+from adapters.k8s.memory.control_plane import DRA_OPT_IN_FROM
 from adapters.k8s.memory.placing_rules import taint_faults
 from adapters.k8s.memory.shape import shape_faults
 from core.documents import Document, Fault
+from core.explain.wording import release_name
 from core.problems import BadInput, Code
+from core.releases import NEWEST, Release, release
 from gpudra import hardware
 from gpudra.embedded import EmbeddedCluster
 from gpudra.settings import Settings
@@ -27,25 +30,49 @@ def is_node(document: Document) -> bool:
     return (document.data["apiVersion"], document.data["kind"]) == ("v1", NODE.name)
 
 
-def load_cluster(embedded: EmbeddedCluster, kubeconfig: str | None, context: str | None) -> None:
+@dataclass(frozen=True)
+class Copy:
+    """A copy of a real fleet, which may be empty."""
+
+    objects: Sequence[tuple[Kind, Json]] = ()
+    release: Release = NEWEST
+    passed_over: Counter[str] = field(default_factory=Counter)
+    """How many objects of each unrelated kind came with it."""
+    notes: Sequence[str] = ()
+
+
+def copy_cluster(kubeconfig: str | None, context: str | None) -> Copy:
     from adapters.k8s.credentials import load_credentials
     from adapters.k8s.live import LiveApi
     from gpudra.cli.progress import progress
 
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api, progress(api):
-        embedded.cluster.load(recorded.from_cluster(api))
+        objects, unread = recorded.from_cluster(api)
+        return Copy(objects, release(api.server_version()) or NEWEST, notes=[unread.cause] if unread else [])
 
 
-def load_files(embedded: EmbeddedCluster, paths: Sequence[Path]) -> Counter[str]:
-    """Returns how many objects of each unrelated kind were passed over."""
+def copy_files(paths: Sequence[Path]) -> Copy:
     documents = list(objects_in(read_all(paths)))
     if not any(map(is_node, documents)):
         remedy = "Save `kubectl get nodes,resourceslices,deviceclasses,resourceclaims,pods -A -o yaml`"
         raise BadInput(Code.BAD_FILE, f"There is no Node in {', '.join(map(str, paths))}", remedy)
-    kinds = [document.data["kind"] for document in documents]
-    ours = (document for document, kind in zip(documents, kinds, strict=True) if kind in recorded.KINDS)
-    embedded.cluster.load(recorded.from_documents(ours))
-    return Counter(kind for kind in kinds if kind not in recorded.KINDS)
+    objects = recorded.from_documents(it for it in documents if it.data["kind"] in recorded.KINDS)
+    others = Counter(it.data["kind"] for it in documents if it.data["kind"] not in recorded.KINDS)
+    return Copy(objects, recorded.kubelet_release(objects), others)
+
+
+def new_cluster(copy: Copy, version: Release | None, wants_dra: bool) -> EmbeddedCluster:
+    """The cluster is of the copy's own release, unless another is given."""
+    control_plane = recorded.control_plane_of(copy.objects, version or copy.release)
+    if wants_dra:
+        control_plane = replace(control_plane, opts_into_dra=True)
+    if control_plane.opts_into_dra and not control_plane.serves_dra:
+        cause = f"Kubernetes {release_name(control_plane.release[:2])} has no DRA that gpudra serves, "
+        cause += "which --api dra needs" if wants_dra else "and the fleet has DRA's objects"
+        raise BadInput(Code.BAD_FLAG, cause, f"Give --kube-version {release_name(DRA_OPT_IN_FROM)} or newer")
+    embedded = EmbeddedCluster(control_plane)
+    embedded.cluster.load(copy.objects)
+    return embedded
 
 
 def add_nodes(
@@ -117,5 +144,5 @@ def _description(node: Json) -> Json:
     spec = node.get("spec") or {}
     return {
         "metadata": {"labels": node["metadata"].get("labels") or {}},
-        "spec": {field: spec[field] for field in ("taints", "unschedulable") if field in spec},
+        "spec": {name: spec[name] for name in ("taints", "unschedulable") if name in spec},
     }

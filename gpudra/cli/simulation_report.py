@@ -1,11 +1,12 @@
 """What came of a simulation, as JSON."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from adapters.k8s.api import CLAIM, EVENT, POD, Json, dig, ref_of
 from adapters.k8s.claims import allocated_devices
+from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.recorded import RecordedHost, is_recorded
 from adapters.k8s.memory.slips import slips
@@ -22,15 +23,17 @@ _NOT_MODELLED = ("CPU and memory", "volumes and ports", "quotas", "preemption", 
 _RECORDED = "No agent runs on the nodes of a real fleet, so their pods are placed, and taken to start"
 
 
-def report_on(embedded: EmbeddedCluster, passed_over: Counter[str]) -> Report:
+def report_on(embedded: EmbeddedCluster, passed_over: Counter[str], more_notes: Sequence[str] = ()) -> Report:
     cluster, api = embedded.cluster, embedded.cluster.api
-    notes = [*slips(api), *unmodelled(api), *[_RECORDED] * bool(cluster.recorded)]
+    notes = [*slips(api), *cluster.dropped_fields(), *unmodelled(api), *more_notes]
+    notes += [_RECORDED] * bool(cluster.recorded)
     if passed_over:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(passed_over.items()))
         notes.append(f"Passed over, as kinds that are not simulated: {kinds}")
     return {
+        "kubeVersion": api.server_version(),
         "pods": [_pod(pod, cluster.gpus_seen(pod)) for pod in api.find(POD)],
-        "claims": [_claim(claim) for claim in api.find(CLAIM) if not is_recorded(claim)],
+        "claims": [_claim(claim) for claim in stored(api, CLAIM) if not is_recorded(claim)],
         "events": [_event(event) for event in api.find(EVENT)],
         "nodes": [
             *({"name": name, "gpus": _recorded_gpus(host)} for name, host in cluster.recorded.items()),

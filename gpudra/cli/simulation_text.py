@@ -33,6 +33,7 @@ def print_report(report: Report) -> None:
         print_line()
     for note in report["notes"]:
         print_line(styled(f"Note: {note}.", "dim"))
+    print_line(styled(f"Modelled: Kubernetes {report['kubeVersion']}.", "dim"))
     print_line(styled(f"Not modelled: {', '.join(report['notModelled'])}.", "dim"))
     print_line(_total(report))
 

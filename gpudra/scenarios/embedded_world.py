@@ -7,7 +7,9 @@ from typing import TypeVar
 
 from adapters.disk.cdi import CdiFolder
 from adapters.k8s.api import Json, Kind, dig, ref_of
+from adapters.k8s.memory.control_plane import ControlPlane
 from core.documents import Document
+from core.releases import Release
 from gpudra.embedded import EmbeddedCluster
 from gpudra.embedded_node import EmbeddedNode
 from gpudra.scenarios.localizing import moved_to
@@ -23,6 +25,7 @@ class EmbeddedWorld:
         self._embedded = EmbeddedCluster()
         self.api = self._embedded.cluster.api
         self._settings = Settings("")
+        self._untouched = self.api.revision
 
     @property
     def hosts(self) -> Sequence[EmbeddedNode]:
@@ -30,6 +33,12 @@ class EmbeddedWorld:
 
     def namespace_for(self, named: str) -> str:
         return named
+
+    def use_release(self, wanted: Release) -> None:
+        assert self.api.revision == self._untouched, "the release must come before every node and manifest"
+        self._embedded = EmbeddedCluster(ControlPlane(wanted))
+        self.api = self._embedded.cluster.api
+        self._untouched = self.api.revision
 
     def use_configs(self, folder: Path, default: str | None = None) -> None:
         policy = replace(

@@ -12,7 +12,9 @@ from adapters.k8s.api import EVENT, NAMESPACE, NODE, Json, Kind, ref_of
 from adapters.k8s.live import LiveApi
 from adapters.k8s.pod_exec import run_in
 from adapters.k8s.reports import read_report
+from core.explain.wording import release_name
 from core.problems import Code, Refusal
+from core.releases import Release, release
 
 T = TypeVar("T")
 
@@ -31,6 +33,11 @@ class LiveNamespace:
         self.namespace = f"gpudra-test-{uuid.uuid4().hex[:8]}"
         self._credentials = credentials
         self._patience_seconds = patience_seconds
+
+    def use_release(self, wanted: Release) -> None:
+        if release(found := self.api.server_version())[:2] != wanted[:2]:
+            cause = f"The scenario is for Kubernetes {release_name(wanted[:2])}, and the cluster is {found}"
+            raise Refusal(Code.STEP_REFUSED, cause, "Run it embedded, or on a cluster of that release")
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
         listing = run_in(self._credentials, ref_of(pod), container, ["nvidia-smi", "-L"])

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from adapters.k8s.api import NAMESPACE, Json, dig
+from adapters.k8s.api import DEVICE_CLASS, NAMESPACE, Json, dig
 from core.problems import BadInput, Code
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -59,6 +59,8 @@ def keep_to(hostnames: Sequence[str], pod: Json) -> None:
 def set_dra_version(manifest: Json, api_version: str) -> None:
     """From v1 to a version that the cluster serves."""
     manifest["apiVersion"] = api_version
+    if manifest.get("kind") == DEVICE_CLASS.name and not api_version.endswith("/v1"):
+        (manifest.get("spec") or {}).pop("extendedResourceName", None)
     if api_version.endswith("/v1beta1"):
         spec = manifest.get("spec") or {}
         for request in dig(spec.get("spec", spec), "devices", "requests") or ():

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 from adapters.fake_gpu.machine import Machine
 from adapters.k8s.api import Api, Json, Kind
 from core.records import Record
+from core.releases import Release
 
 T = TypeVar("T")
 
@@ -45,6 +46,9 @@ class World(Protocol):
 
     def namespace_for(self, named: str) -> str:
         """Where a manifest lands that names this namespace."""
+
+    def use_release(self, wanted: Release) -> None:
+        """Be a cluster of this release, or raise a Refusal. It comes before every other step."""
 
     def use_configs(self, folder: Path, default: str | None = None) -> None:
         """Nodes that are added from now on read their named configs there."""

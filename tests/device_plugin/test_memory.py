@@ -231,7 +231,7 @@ def test_pods_keep_their_units_unasked_while_nothing_new_lands_before_the_plugin
 @pytest.mark.parametrize(
     ("arrange", "asker", "message"),
     [
-        (Rig.offer_through_dra, pod(), r"through DRA\. .*--api device-plugin"),
+        (Rig.offer_through_dra, pod(), r"through DRA, and no DeviceClass .*--api device-plugin"),
         (lambda rig: rig.offer("a"), pod(container(gpus=0), **CLAIMS), r"device-plugin API.*--api dra"),
         (lambda rig: rig.offer("abcd", resource=SHARED), pod(), f"has no {GPU}, only 4 {SHARED}"),
         (lambda rig: rig.offer("ab"), pod(container("a", 2), container("b")), "asks for 3 .* at most 2"),

@@ -3,13 +3,17 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
 
 from adapters.k8s import api
-from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Json, Kind, dig
+from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Json, Kind, dig, ref_of
 from adapters.k8s.memory import rules
+from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.memory.gated_fields import gates_on, without_gated_fields
 from adapters.k8s.memory.placing_rules import placing_faults
 from adapters.k8s.memory.pods import owner_uid
 from adapters.k8s.memory.recorded import is_recorded
+from adapters.k8s.memory.release_rules import dropped_fields, release_faults, taint_rule_faults
 from adapters.k8s.memory.shape import shape_faults
 from adapters.k8s.memory.store import MemoryApi, merge
 from adapters.k8s.memory.workloads import MOST_PODS, WORKLOADS, is_batch, spec_of, spec_path, wanted_pods
@@ -17,8 +21,9 @@ from adapters.k8s.resources import asked_by_pod
 from core.documents import Document, Fault
 from core.problems import Code
 
-_KINDS = (api.NAMESPACE, api.DEVICE_CLASS, api.CLAIM_TEMPLATE, api.CLAIM, api.POD, *WORKLOADS)
+_KINDS = (api.NAMESPACE, api.DEVICE_CLASS, api.CLAIM_TEMPLATE, api.CLAIM, api.TAINT_RULE, api.POD, *WORKLOADS)
 _BY_NAME = {kind.name: kind for kind in _KINDS}
+_RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
 _FIXED_AT_CREATION = {
     api.CLAIM: ("spec",),
     api.CLAIM_TEMPLATE: ("spec",),
@@ -30,10 +35,16 @@ class Admission:
     def __init__(
         self, store: MemoryApi, check_selector: rules.CheckSelector, takes_daemon_sets: bool = False
     ) -> None:
-        """To `validate`, a DaemonSet is most likely a plugin's own manifest, mistaken for its config."""
+        """The flag is for a simulation, which also refuses what its release does not serve.
+
+        To `validate`, a DaemonSet is most likely a plugin's own manifest, mistaken for its config.
+        """
         self._left_out = () if takes_daemon_sets else (api.DAEMON_SET,)
         self._store = store
         self._check_selector = check_selector
+        self._one_release = takes_daemon_sets
+        self.dropped: dict[str, str] = {}
+        """By field, a note that the API server has dropped it, because its feature is off."""
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
         """Returns how many objects of each kind were passed over. Raises BadInput at the first fault."""
@@ -46,13 +57,16 @@ class Admission:
                 passed_over[document.data["kind"]] += 1
         # Namespaces go first, because their labels decide what the rest may ask for.
         uids = {str(dig(document.data, "metadata", "uid")) for _, document in known}
+        now = self._now()
         for kind, document in sorted(known, key=lambda entry: entry[0] is not api.NAMESPACE):
             body = document.data
-            if fault := next(shape_faults(body), None) or next(self._faults(kind, body), None):
+            if fault := next(_shape_faults(kind, body), None) or next(self._faults(kind, body), None):
                 raise document.refusal(Code.BAD_MANIFEST, fault)
+            if self._one_release and (fault := next(release_faults(kind, body, self._store), None)):
+                raise document.refusal(Code.DRA_NOT_SERVED, fault)
             # A pod or a ReplicaSet that was exported beside its owner would be made twice.
             if kind is api.CLAIM or owner_uid(body) not in uids:
-                self._put(kind, body)
+                self._put(kind, body, now)
         return passed_over
 
     def _faults(self, kind: Kind, body: Json) -> Iterator[Fault]:
@@ -67,6 +81,8 @@ class Admission:
             path = ("spec", "devices") if kind is api.CLAIM else ("spec", "spec", "devices")
             devices = dig(body, *path) or {}
             yield from rules.claim_faults(devices, path, self._check_selector, self._may_administer(body))
+        elif kind is api.TAINT_RULE:
+            yield from taint_rule_faults(body)
         elif kind is not api.NAMESPACE:
             yield from _workload_faults(kind, body)
 
@@ -74,27 +90,46 @@ class Admission:
         name, path = dig(body, "metadata", "name") or "", _FIXED_AT_CREATION.get(kind)
         old = self._store.lookup(kind, name, _namespace_of(body))
         # Stored objects have been through a merge, which drops nulls. A real server has added defaults.
-        if old and path and not is_recorded(old) and dig(old, *path) != merge(None, dig(body, *path)):
+        if (
+            old
+            and path
+            and not is_recorded(old)
+            and dig(old, *path) != merge(None, dig(self._kept(kind, body), *path))
+        ):
             complaint = f"differs from that of the existing {kind.name} {name}, and cannot be changed"
             yield Fault(path, complaint, "Give each its own name")
         if old and kind is api.POD and body.get("spec") and asked_by_pod(old) != asked_by_pod(body):
             complaint = f"has other limits than the existing Pod {name}, and they cannot be changed"
             yield Fault(("spec",), complaint, "Give each its own name")
 
+    def _kept(self, kind: Kind, body: Json) -> Json:
+        return without_gated_fields(kind, body, None, gates_on(self._store.release, self._store.features))
+
     def _may_administer(self, body: Json) -> bool:
         namespace = self._store.lookup(api.NAMESPACE, _namespace_of(body))
         return bool(dig(namespace, "metadata", "labels", "resource.kubernetes.io/admin-access") == "true")
 
-    def _put(self, kind: Kind, body: Json) -> None:
+    def _now(self) -> str:
+        """Return a time after every class was made, since the newer of two gets an extended resource."""
+        times = (dig(body, "metadata", "creationTimestamp") for body in stored(self._store, api.DEVICE_CLASS))
+        latest = datetime.fromisoformat(max(filter(None, times), default="1970-01-01T00:00:00Z"))
+        return (latest + timedelta(seconds=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def _put(self, kind: Kind, body: Json, now: str) -> None:
         name = body["metadata"].get("name") or f"{body['metadata']['generateName']}{self._store.revision}"
         namespace = _namespace_of(body) if kind.namespaced else None
         # The cluster that a manifest was exported from says nothing about this one.
         server_set = dict.fromkeys(("resourceVersion", "uid", "ownerReferences", "deletionTimestamp"))
         body = merge(body, {"metadata": {"name": name, "namespace": namespace, **server_set}, "status": None})
+        body["metadata"].pop("creationTimestamp", None)
         if self._store.lookup(kind, name, namespace or ""):
-            self._store.patch(kind, name, namespace or "", body)
+            kept = self._store.patch(kind, name, namespace or "", body)
         else:
-            self._store.create(kind, body)
+            created = {"creationTimestamp": now} if kind is api.DEVICE_CLASS else {}
+            kept = self._store.create(kind, merge(body, {"metadata": created}))
+        for field in dropped_fields(body.get("spec"), kept.get("spec")) if kind.group == DRA_GROUP else ():
+            note = f"`{field}`, as in {kind.name} {ref_of(kept)}, is dropped by this release's API server"
+            self.dropped.setdefault(field, f"{note}, which has its feature off")
 
 
 def objects_in(documents: Iterable[Document]) -> Iterator[Document]:
@@ -119,7 +154,9 @@ def _kind_of(document: Document) -> Kind | None:
         raise document.refusal(Code.BAD_MANIFEST, fault)
     if kind is None or (group != kind.group and "." in group and not group.endswith(".k8s.io")):
         return None
-    served = DRA_VERSIONS if kind.group == DRA_GROUP else ("v1",)
+    served = (
+        _RULE_VERSIONS if kind is api.TAINT_RULE else DRA_VERSIONS if kind.group == DRA_GROUP else ("v1",)
+    )
     if group != kind.group or version not in served:
         remedy = f"Use {f'{kind.group}/v1'.lstrip('/')}"
         fault = Fault(
@@ -134,6 +171,11 @@ def _misspelt(name: str, group: str) -> str | None:
     ours = {kind.name.lower(): kind.name for kind in _KINDS if kind.group == group}
     alike = difflib.get_close_matches(name.lower(), ours, 1, cutoff=0.85)
     return ours[alike[0]] if alike and not name.endswith("List") else None
+
+
+def _shape_faults(kind: Kind, body: Json) -> Iterator[Fault]:
+    """A DeviceTaintRule has the same fields in every version."""
+    return shape_faults({**body, "apiVersion": f"{DRA_GROUP}/v1"} if kind is api.TAINT_RULE else body)
 
 
 def _workload_faults(kind: Kind, body: Json) -> Iterator[Fault]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Json, Kind, dig, ref_of
 from adapters.k8s.memory.admission import Admission
+from adapters.k8s.memory.control_plane import ControlPlane, stored
 from adapters.k8s.memory.controllers import Controllers
 from adapters.k8s.memory.device_manager import DeviceManager
 from adapters.k8s.memory.kubelet import Host, Kubelet
@@ -12,7 +13,6 @@ from adapters.k8s.memory.pods import is_ending
 from adapters.k8s.memory.recorded import RecordedHost
 from adapters.k8s.memory.rules import CheckSelector, name_faults
 from adapters.k8s.memory.scheduler import Scheduler
-from adapters.k8s.memory.store import MemoryApi
 from core.allocation.allocator import Allocator
 from core.documents import Document
 from core.explain.use import Use
@@ -24,8 +24,10 @@ _MOST_ROUNDS = 1000
 
 
 class MemoryCluster:
-    def __init__(self, allocator: Allocator, check_selector: CheckSelector) -> None:
-        self.api = MemoryApi()
+    def __init__(
+        self, allocator: Allocator, check_selector: CheckSelector, control_plane: ControlPlane | None = None
+    ) -> None:
+        self.api = (control_plane or ControlPlane()).new_api()
         self._admission = Admission(self.api, check_selector, takes_daemon_sets=True)
         self._controllers = Controllers(self.api)
         self._scheduler = Scheduler(self.api, allocator)
@@ -49,7 +51,7 @@ class MemoryCluster:
         """A recorded fleet, whose classes replace any others. Of an object given twice, the last counts."""
         unique = {(kind, str(ref_of(body))): body for kind, body in objects}
         if any(kind is DEVICE_CLASS for kind, _ in unique):
-            for body in self.api.find(DEVICE_CLASS):
+            for body in stored(self.api, DEVICE_CLASS):
                 self.api.delete(DEVICE_CLASS, ref_of(body).name)
         for (kind, name), body in unique.items():
             if kind is POD:
@@ -63,6 +65,10 @@ class MemoryCluster:
 
     def use(self) -> list[Use]:
         return self._scheduler.use()
+
+    def dropped_fields(self) -> list[str]:
+        """Return a note for each field of the manifests that the release's API server would drop."""
+        return list(self._admission.dropped.values())
 
     def kubelet(self, node_name: str) -> Kubelet:
         return self._kubelets[node_name]
@@ -79,7 +85,7 @@ class MemoryCluster:
 
     def restart_kubelet(self, node_name: str, rebooted: bool = False) -> None:
         self._kubelets[node_name].restart(rebooted)
-        for body in self.api.find(SLICE, fields={"spec.nodeName": node_name}):
+        for body in stored(self.api, SLICE, node_name):
             self.api.delete(SLICE, ref_of(body).name)
 
     def settle(self, agents: Callable[[], bool | None]) -> None:

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 
-from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DAEMON_SET, NODE, POD, Json, Kind, dig, ref_of
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DAEMON_SET, NODE, POD, TAINT_RULE, Json, Kind, dig, ref_of
 from adapters.k8s.claims import claim_names
+from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.memory.eviction import evictions
 from adapters.k8s.memory.pods import has_failed, is_ending, owned_by, owner_uid
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.store import MemoryApi
@@ -16,8 +18,11 @@ _MOST_REPLACEMENTS = 3
 class Controllers:
     def __init__(self, store: MemoryApi) -> None:
         self._store = store
+        self._rules_changed = False
+        store.observe(TAINT_RULE, self._on_rule)
 
     def run(self) -> None:
+        self._evict()
         self._scale_workloads()
         for pod in self._store.find(POD):
             if not is_ending(pod):
@@ -25,7 +30,7 @@ class Controllers:
             elif not pod["spec"].get("nodeName"):
                 self._store.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
         pods = {ref_of(pod).uid for pod in self._store.find(POD) if not has_failed(pod)}
-        for claim in self._store.find(CLAIM):
+        for claim in stored(self._store, CLAIM):
             if not is_recorded(claim):  # Its pods were not copied with it.
                 self._release(claim, pods)
 
@@ -37,6 +42,19 @@ class Controllers:
             )
         else:
             self._store.delete(kind, name, namespace)
+
+    def _on_rule(self, _old: Json | None, _new: Json | None) -> None:
+        self._rules_changed = True
+
+    def _evict(self) -> None:
+        """Only when rules change: the pods of a claim that keeps its devices would be evicted without end."""
+        for pod, _, at_once in list(evictions(self._store)) if self._rules_changed else ():
+            if (
+                at_once
+                and dig(self._store.lookup(POD, pod.name, pod.namespace), "metadata", "uid") == pod.uid
+            ):
+                self.delete(POD, pod.name, pod.namespace)
+        self._rules_changed = False
 
     def _scale_workloads(self) -> None:
         owned = defaultdict(list)

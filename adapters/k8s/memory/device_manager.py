@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from adapters.k8s.api import NODE, Json, dig, ref_of
+from adapters.k8s.claims import extended_requests
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.resources import asked_by_container, in_starting_order
 from core.claims import Ref
@@ -58,10 +59,11 @@ class DeviceManager:
         if ref_of(pod) in self._allotted:
             return
         made: list[_Allotment] = []
+        by_dra = {resource for _, resource, _ in extended_requests(pod)}
         for container, lasts in in_starting_order(pod):
             for resource, count in asked_by_container(container).items():
                 # A real kubelet, too, passes over a resource that no plugin has ever registered.
-                if resource in self._units:
+                if resource in self._units and resource not in by_dra:
                     units = self._pick(resource, count, made)
                     grant = self._service.allocate(resource, units)
                     made.append(_Allotment(container["name"], lasts, resource, tuple(units), grant))

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Protocol
 
 from adapters.k8s.api import CLAIM, POD, Json, dig, ref_of
-from adapters.k8s.claims import claim_names, pods_of
+from adapters.k8s.claims import claim_names, extended_claim_name, extended_requests, pods_of
 from adapters.k8s.memory.device_manager import DeviceManager
 from adapters.k8s.memory.pods import (
     endless_init_container,
@@ -20,6 +20,9 @@ from core.claims import PreparedDevice, Ref
 from core.ports.kubelet import UnitService
 from core.problems import Code, GpudraError, Refusal
 from core.units import Grant
+
+_FOR_LIMITS = ""
+"""Stands for the claim of a pod's limits among the pod's own names for its claims."""
 
 
 class Host(UnitService, Protocol):
@@ -70,8 +73,8 @@ class Kubelet:
 
     def devices_given(self, pod: Json, name: str) -> list[tuple[str, PreparedDevice]]:
         """To one container of a running pod, each with its claim's UID."""
-        claims = {it["name"]: self._reserved(pod, it) for it in pod["spec"].get("resourceClaims") or ()}
-        return self._devices_of(next(it for it in containers_of(pod) if it["name"] == name), claims)
+        container = next(it for it in containers_of(pod) if it["name"] == name)
+        return self._devices_of(pod, container, self._claims_of(pod))
 
     def restart(self, rebooted: bool) -> None:
         self._prepared.clear()
@@ -93,36 +96,43 @@ class Kubelet:
         return True
 
     def _start(self, pod: Json) -> None:
-        ref = ref_of(pod)
-        claims = {
-            entry["name"]: self._reserved(pod, entry) for entry in pod["spec"].get("resourceClaims") or ()
-        }
+        ref, claims = ref_of(pod), self._claims_of(pod)
         for claim in claims.values():
             self._users.setdefault(claim.uid, set()).add(ref.uid)
             if claim.uid not in self._prepared:
                 self._prepared[claim.uid] = self._host.prepare(claim)
-        self._running[ref.uid] = {c["name"]: self._seen_by(ref, c, claims) for c in _started_containers(pod)}
+        self._running[ref.uid] = {c["name"]: self._seen_by(pod, c, claims) for c in _started_containers(pod)}
         set_status(self._store, pod, "Pending" if endless_init_container(pod) else "Running")
 
-    def _seen_by(self, pod: Ref, container: Json, claims: dict[str, Ref]) -> list[str]:
-        claimed = self._host.visible_gpus(self._devices_of(container, claims))
-        granted = (self._host.granted_gpus(grant) for grant in self.devices.grants(pod, container["name"]))
-        return list(dict.fromkeys(chain(claimed, *granted)))
+    def _seen_by(self, pod: Json, container: Json, claims: dict[str, Ref]) -> list[str]:
+        claimed = self._host.visible_gpus(self._devices_of(pod, container, claims))
+        grants = self.devices.grants(ref_of(pod), container["name"])
+        return list(dict.fromkeys(chain(claimed, *map(self._host.granted_gpus, grants))))
 
-    def _reserved(self, pod: Json, entry: Json) -> Ref:
-        ref = ref_of(pod)
-        claim = self._store.lookup(CLAIM, claim_names(pod).get(entry["name"], ""), ref.namespace)
-        if claim is None or ref not in pods_of(claim):
-            cause = f"The pod names its own node, so no scheduler allocates its claim {entry['name']}"
+    def _claims_of(self, pod: Json) -> dict[str, Ref]:
+        known = claim_names(pod)
+        names = {it["name"]: known.get(it["name"], "") for it in pod["spec"].get("resourceClaims") or ()}
+        if made := extended_claim_name(pod):
+            names[_FOR_LIMITS] = made
+        return {own: self._reserved(ref_of(pod), own, name) for own, name in names.items()}
+
+    def _reserved(self, pod: Ref, own_name: str, name: str) -> Ref:
+        claim = self._store.lookup(CLAIM, name, pod.namespace)
+        if claim is None or pod not in pods_of(claim):
+            cause = f"The pod names its own node, so no scheduler allocates its claim {own_name or name}"
             raise Refusal(Code.CLAIM_NOT_ALLOCATED, cause, "Replace nodeName with a nodeSelector")
         return ref_of(claim)
 
-    def _devices_of(self, container: Json, claims: dict[str, Ref]) -> list[tuple[str, PreparedDevice]]:
+    def _devices_of(
+        self, pod: Json, container: Json, claims: dict[str, Ref]
+    ) -> list[tuple[str, PreparedDevice]]:
+        uses = [(use["name"], use.get("request")) for use in dig(container, "resources", "claims") or ()]
+        uses += ((_FOR_LIMITS, it) for user, _, it in extended_requests(pod) if user == container["name"])
         return [
-            (claims[use["name"]].uid, device)
-            for use in dig(container, "resources", "claims") or ()
-            for device in self._prepared[claims[use["name"]].uid]
-            if use.get("request") in (None, "", device.request)
+            (claims[name].uid, device)
+            for name, request in uses
+            for device in self._prepared[claims[name].uid]
+            if request in (None, "", device.request)
         ]
 
     def _stop(self, pod_uid: str) -> None:

@@ -1,56 +1,99 @@
 """A copy of a real fleet. No agent runs on its nodes: what they offered is taken as given, and pods start."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 
 from adapters.k8s.api import (
     CLAIM,
     CLAIM_TEMPLATE,
     DEVICE_CLASS,
+    DRA_GROUP,
     NAMESPACE,
     NODE,
     POD,
     SLICE,
+    TAINT_RULE,
     Api,
     Json,
     Kind,
     dig,
     ref_of,
 )
-from adapters.k8s.claims import allocated_devices, pods_of
-from adapters.k8s.memory.store import MemoryApi, merge
+from adapters.k8s.claims import allocated_devices, extended_requests, pods_of
+from adapters.k8s.memory.control_plane import DRA_ON_FROM, ControlPlane, stored
+from adapters.k8s.memory.store import RECORDED, MemoryApi, merge
 from adapters.k8s.pools import pools_by_node
 from adapters.k8s.requests import decode_class, decode_demand
-from adapters.k8s.surveying import read_lists
+from adapters.k8s.surveying import read_lists, read_taint_rules
+from adapters.k8s.taint_rules import decode_taint_rules
 from adapters.k8s.wants import decode_site, decode_wants
 from core.claims import PreparedDevice, Ref
-from core.devices import DRIVER_NAME
+from core.devices import DRIVER_NAME, Feature
 from core.documents import Document, Fault
-from core.problems import Code
+from core.problems import Code, Problem
+from core.releases import NEWEST, Release, release
 from core.units import Grant
 
-KINDS = {kind.name: kind for kind in (NAMESPACE, NODE, SLICE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, POD)}
+KINDS = {
+    kind.name: kind for kind in (NAMESPACE, NODE, SLICE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, POD, TAINT_RULE)
+}
 
-_MARK = "gpudra.dev/recorded"
+_DEVICE_FIELDS = {
+    "allowMultipleAllocations": Feature.CONSUMABLE_CAPACITY,
+    "consumesCounters": Feature.PARTITIONABLE_DEVICES,
+    "taints": Feature.DEVICE_TAINTS,
+}
 _READERS: dict[Kind, Callable[[Json], object]] = {
     NODE: lambda body: decode_site(body, (), {}),
     SLICE: lambda body: pools_by_node([body]),
-    DEVICE_CLASS: decode_class,
+    DEVICE_CLASS: lambda body: (
+        datetime.fromisoformat(decode_class(body).created or "1970-01-01") + timedelta(1)
+    ),
+    TAINT_RULE: lambda body: decode_taint_rules([body]),
     CLAIM: lambda body: (decode_demand(body), allocated_devices(body), pods_of(body)),
-    POD: decode_wants,
+    POD: lambda body: (decode_wants(body), extended_requests(body)),
 }
 
 
 def is_recorded(body: Json) -> bool:
-    return dig(body, "metadata", "annotations", _MARK) is not None
+    return dig(body, "metadata", "annotations", RECORDED) is not None
 
 
-def from_cluster(api: Api) -> list[tuple[Kind, Json]]:
+def from_cluster(api: Api) -> tuple[list[tuple[Kind, Json]], Problem | None]:
+    """Return the objects and, if DeviceTaintRules could not be read, the reason."""
+    lists = read_lists(api, [kind for kind in KINDS.values() if kind is not TAINT_RULE])
+    lists[TAINT_RULE], unread = read_taint_rules(api)
     # The items of a list do not say what they are.
-    return [
+    objects = [
         (kind, _marked({"apiVersion": api.version_of(kind), "kind": kind.name, **body}))
-        for kind, bodies in read_lists(api, list(KINDS.values())).items()
+        for kind, bodies in lists.items()
         for body in bodies
     ]
+    return objects, unread
+
+
+def kubelet_release(objects: Iterable[tuple[Kind, Json]]) -> Release:
+    """Return the newest kubelet's. A saved copy has no better sign of the control plane's, never older."""
+    nodes = (body for kind, body in objects if kind is NODE)
+    versions = (release(str(dig(node, "status", "nodeInfo", "kubeletVersion"))) for node in nodes)
+    return max(versions, default=()) or NEWEST
+
+
+def control_plane_of(objects: Sequence[tuple[Kind, Json]], version: Release) -> ControlPlane:
+    """A server drops the fields of features that are off, so those that the objects have are on."""
+    has_dra = any(kind.group == DRA_GROUP for kind, _ in objects)
+    return ControlPlane(version, frozenset(_features_shown(objects)), has_dra and version < DRA_ON_FROM)
+
+
+def _features_shown(objects: Iterable[tuple[Kind, Json]]) -> Iterator[Feature]:
+    for kind, body in objects:
+        if kind is DEVICE_CLASS and dig(body, "spec", "extendedResourceName"):
+            yield Feature.EXTENDED_RESOURCES
+        elif kind is TAINT_RULE:
+            yield from (Feature.TAINT_RULES, Feature.DEVICE_TAINTS)
+        elif kind is SLICE:
+            for device in (it.get("basic") or it for it in body["spec"].get("devices") or ()):
+                yield from (feature for field, feature in _DEVICE_FIELDS.items() if device.get(field))
 
 
 def from_documents(documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
@@ -62,7 +105,7 @@ def from_documents(documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
             if not all(isinstance(part, str) for part in vars(ref_of(document.data)).values()):
                 raise TypeError("a name is not text")
             _READERS.get(kind, ref_of)(document.data)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             fault = Fault(
                 (), f"is not a {kind.name} as a cluster gives it", "Save `kubectl get -o yaml` unedited"
             )
@@ -72,7 +115,7 @@ def from_documents(documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
 
 
 def _marked(body: Json) -> Json:
-    metadata = {"annotations": {_MARK: "true"}, "resourceVersion": None, "managedFields": None}
+    metadata = {"annotations": {RECORDED: "true"}, "resourceVersion": None, "managedFields": None}
     marked: Json = merge(body, {"metadata": metadata})
     return marked
 
@@ -86,8 +129,8 @@ class RecordedHost:
 
     def cards(self) -> dict[str, tuple[str, str | None]]:
         """By device name, its UUID and product."""
-        slices = self._store.find(
-            SLICE, fields={"spec.nodeName": self._node_name, "spec.driver": DRIVER_NAME}
+        slices = (
+            it for it in stored(self._store, SLICE, self._node_name) if it["spec"]["driver"] == DRIVER_NAME
         )
         pools = pools_by_node(slices).get(self._node_name, ())
         return {

@@ -3,18 +3,24 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Json, dig, ref_of
+from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, Json, Kind, dig, ref_of
 from adapters.k8s.claims import allocated_devices
+from adapters.k8s.memory import limits_claims
+from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.pods import is_ending, set_status
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.memory.turn import Turn
 from adapters.k8s.pools import pools_by_node
 from adapters.k8s.requests import decode_class, encode_allocation
-from adapters.k8s.resources import asked_by_pod
-from adapters.k8s.wants import claims_of, decode_site, decode_wants, home_of, is_allocated, users_of
+from adapters.k8s.resources import taken_from_node
+from adapters.k8s.taint_rules import decode_taint_rules
+from adapters.k8s.wants import claims_of, decode_holder, decode_site, decode_wants, home_of, is_allocated
 from core.allocation.allocator import Allocator, Placement
 from core.allocation.usage import Usage
+from core.devices import Feature
+from core.explain.holders import Holder
 from core.explain.judge import Judge
+from core.explain.limits import LimitsClaim
 from core.explain.use import Use, fleet_use
 from core.explain.wants import Site, Wants
 from core.problems import Code, Problem, Refusal
@@ -29,8 +35,12 @@ class Scheduler:
         self._sites: dict[str, Site] = {}
         self._stale: dict[str, None] = {}
         self._ever_wanted: set[Wants] = set()
+        self._existing: dict[str, Json] = {}
+        self._classes: dict[str, Json] = {}
         store.observe(NODE, lambda old, new: self._doubt(dig(old or new, "metadata", "name")))
         store.observe(SLICE, lambda old, new: self._doubt(dig(old or new, "spec", "nodeName")))
+        store.observe(TAINT_RULE, lambda old, new: self._stale.update(dict.fromkeys(self._sites)))
+        store.observe(DEVICE_CLASS, self._on_class)
         store.observe(CLAIM, self._on_claim)
         store.observe(POD, self._on_pod)
 
@@ -53,14 +63,15 @@ class Scheduler:
     def count_in(self, pod: Json) -> None:
         """A pod that takes up room, and is otherwise no part of this cluster."""
         if node := home_of(pod):
-            self._tenants[node][f"{ref_of(pod)} (existing)"] = asked_by_pod(pod)
+            self._tenants[node][f"{ref_of(pod)} (existing)"] = taken_from_node(pod)
+            self._existing[str(ref_of(pod))] = pod
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         before, after = old and home_of(old), new and home_of(new)
         if old and before and before != after:
             del self._tenants[before][str(ref_of(old))]
         if new and after and before != after:
-            self._tenants[after][str(ref_of(new))] = asked_by_pod(new)
+            self._tenants[after][str(ref_of(new))] = taken_from_node(new)
 
     def _schedule(self, pod: Json, turn: Turn) -> None:
         claims = claims_of(pod, self._store.lookup)
@@ -70,32 +81,60 @@ class Scheduler:
         if isinstance(outcome, Problem):
             set_status(self._store, pod, "Pending", wants.named(outcome))
         else:
-            self._bind(pod, claims, *outcome)
+            node, fit = outcome
+            self._bind(
+                pod, claims, turn.judge.resource_classes.claim_for(wants, self._sites[node]), node, fit
+            )
 
-    def _bind(self, pod: Json, claims: Sequence[Json], node: str, fit: Placement) -> None:
+    def _bind(
+        self, pod: Json, claims: Sequence[Json], limits: LimitsClaim | None, node: str, fit: Placement
+    ) -> None:
         ref, chosen = ref_of(pod), iter(fit.devices)
-        classes = {body["metadata"]["name"]: body for body in self._store.find(DEVICE_CLASS)}
+        binding: Json = {"spec": {"nodeName": node}}
+        if limits:
+            made = self._store.create(CLAIM, limits_claims.encode_claim(limits, pod, self._store))
+            claims, binding["status"] = (
+                [*claims, made],
+                limits_claims.encode_status(limits, ref_of(made).name),
+            )
         for claim in claims:
             consumer = {"resource": "pods", "name": ref.name, "uid": ref.uid}
             status: Json = {"reservedFor": [*(dig(claim, "status", "reservedFor") or ()), consumer]}
             if not is_allocated(claim):
-                status["allocation"] = encode_allocation(claim, next(chosen), classes, node)
+                status["allocation"] = encode_allocation(claim, next(chosen), self._classes, node)
             self._store.patch(CLAIM, claim["metadata"]["name"], ref.namespace, {"status": status})
-        self._store.patch(POD, ref.name, ref.namespace, {"spec": {"nodeName": node}})
+        self._store.patch(POD, ref.name, ref.namespace, binding)
 
     def _judge(self) -> Judge:
-        classes = {ref_of(body).name: decode_class(body) for body in self._store.find(DEVICE_CLASS)}
-        return Judge(self._allocator, classes, self._usage, lambda claim: users_of(claim, self._store.lookup))
+        classes = {name: decode_class(body) for name, body in self._classes.items()}
+        serves_limits = Feature.EXTENDED_RESOURCES in self._store.features
+        return Judge(self._allocator, classes, self._usage, self._holder, self._store.release, serves_limits)
+
+    def _holder(self, claim: str) -> Holder:
+        def lookup(kind: Kind, name: str) -> Json | None:
+            namespace, _, bare = name.partition("/")
+            return self._store.lookup(kind, bare, namespace)
+
+        return decode_holder(
+            lookup(CLAIM, claim) or {}, lambda pod: self._existing.get(pod) or lookup(POD, pod)
+        )
 
     def _current_sites(self) -> Mapping[str, Site]:
+        rules = decode_taint_rules(stored(self._store, TAINT_RULE))
         for name in self._stale:
             if node := self._store.lookup(NODE, name):
-                pools = pools_by_node(self._store.find(SLICE, fields={"spec.nodeName": name}))
-                self._sites[name] = decode_site(node, pools.get(name, ()), self._tenants[name])
+                pools = pools_by_node(stored(self._store, SLICE, name))
+                self._sites[name] = decode_site(node, pools.get(name, ()), self._tenants[name], rules)
             else:
                 self._sites.pop(name, None)
         self._stale.clear()
         return self._sites
+
+    def _on_class(self, old: Json | None, new: Json | None) -> None:
+        if new:
+            self._classes[ref_of(new).name] = new
+        elif old:
+            del self._classes[ref_of(old).name]
 
     def _doubt(self, node: str) -> None:
         self._stale[node] = None

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
 from adapters.k8s.claims import allocated_devices, claim_names
+from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.resources import asked_by_pod
+from adapters.k8s.resources import taken_from_node
+from core.explain.limits import CLASS_PREFIX, REVISED_IN
+from core.explain.wording import release_name
 
 
 def slips(store: MemoryApi) -> list[str]:
@@ -16,7 +19,7 @@ def slips(store: MemoryApi) -> list[str]:
     for pod in store.find(POD):
         for slip in (*_unknown_requests(pod, store), *_unknown_resources(pod, store)):
             first_user.setdefault(slip, f"pod {ref_of(pod)}")
-    for claim in (claim for claim in store.find(CLAIM) if not is_recorded(claim)):
+    for claim in (claim for claim in stored(store, CLAIM) if not is_recorded(claim)):
         for slip in _configs_for_nobody(claim):
             first_user.setdefault(slip, f"claim {ref_of(claim)}")
     return [f"In {user}, {slip}" for slip, user in first_user.items()]
@@ -36,8 +39,11 @@ def _unknown_requests(pod: Json, store: MemoryApi) -> Iterator[str]:
 
 def _unknown_resources(pod: Json, store: MemoryApi) -> Iterator[str]:
     if node := store.lookup(NODE, pod["spec"].get("nodeName") or ""):
-        for resource in (name for name in asked_by_pod(pod) if not dig(node, "status", "capacity", name)):
-            yield f"{resource} has no effect, because nodeName passes the scheduler by and the node has none"
+        for resource in (name for name in taken_from_node(pod) if not dig(node, "status", "capacity", name)):
+            why = "nodeName passes the scheduler by and the node has none"
+            if resource.startswith(CLASS_PREFIX) and store.release < REVISED_IN:
+                why = f"such names give devices only from Kubernetes {release_name(REVISED_IN)}"
+            yield f"{resource} has no effect, because {why}"
 
 
 def _configs_for_nobody(claim: Json) -> Iterator[str]:

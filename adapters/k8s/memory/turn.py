@@ -5,29 +5,37 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from core.allocation.allocator import Placement
+from core.allocation.requests import Request
 from core.explain.judge import Judge
 from core.explain.wants import Site, Wants, named_nodes
 from core.problems import Problem, Refusal
+
+_SCORES_FROM = (1, 35)
+_MOST_ALTERNATIVES = 8
 
 
 class Turn:
     """One pass over the pods. Room only shrinks in it, so a node that refused a pod refuses its like."""
 
     def __init__(self, judge: Judge, sites: Mapping[str, Site]) -> None:
-        self._judge = judge
+        self.judge = judge
         self._sites = sites
         self._ranks = {name: (len(site.tenants), n, name) for n, (name, site) in enumerate(sites.items())}
         self._emptiest_first = sorted(self._ranks.values())
         self._refusers: defaultdict[Wants, set[str]] = defaultdict(set)
         self._hopeless: dict[Wants, Problem] = {}
+        self._scores: defaultdict[Wants, dict[str, tuple[int, Placement]]] = defaultdict(dict)
+        """What each node would give, until it takes another pod."""
+        self._top_scores: dict[Wants, int] = {}
 
     def place(self, wants: Wants) -> tuple[str, Placement] | Problem:
-        """Like the real scheduler, it prefers the emptiest node."""
+        """Like the real scheduler, it prefers the node of the best alternatives, and then the emptiest."""
         if wants not in self._hopeless:
             try:
-                if found := self._first_fit(wants):
+                scored = self.judge.release >= _SCORES_FROM and _alternatives(wants)
+                if found := self._best_fit(wants) if scored else self._first_fit(wants):
                     return found
-                self._hopeless[wants] = self._judge.survey(wants, self._sites).problem
+                self._hopeless[wants] = self.judge.survey(wants, self._sites).problem
             except Refusal as refusal:
                 self._hopeless[wants] = refusal.problem
         return self._hopeless[wants]
@@ -36,12 +44,36 @@ class Turn:
         refusers = self._refusers[wants]
         for _, _, name in self._candidates(wants):
             if name not in refusers:
-                outcome = self._judge.on_node(wants, self._sites[name])
+                outcome = self.judge.on_node(wants, self._sites[name])
                 if isinstance(outcome, Placement):
                     self._fill(name)
                     return name, outcome
                 refusers.add(name)
         return None
+
+    def _best_fit(self, wants: Wants) -> tuple[str, Placement] | None:
+        """The search ends at a node that scores as well as the best one did for the pod's like."""
+        refusers, scores = self._refusers[wants], self._scores[wants]
+        enough = self._top_scores.get(wants) or _MOST_ALTERNATIVES * len(_alternatives(wants))
+        best, top = None, -1
+        for _, _, name in self._candidates(wants):
+            if name in refusers:
+                continue
+            if name not in scores:
+                outcome = self.judge.on_node(wants, self._sites[name])
+                if not isinstance(outcome, Placement):
+                    refusers.add(name)
+                    continue
+                scores[name] = _score(wants, outcome), outcome
+            if scores[name][0] > top:
+                best, top = name, scores[name][0]
+                if top >= enough:
+                    break
+        if best is None:
+            return None
+        self._top_scores[wants], fit = scores[best]
+        self._fill(best)
+        return best, fit
 
     def _candidates(self, wants: Wants) -> Iterable[tuple[int, int, str]]:
         named = [self._ranks[name] for name in named_nodes(wants.affinity) if name in self._ranks]
@@ -52,3 +84,21 @@ class Turn:
         del self._emptiest_first[bisect_left(self._emptiest_first, rank)]
         self._ranks[name] = load + 1, position, name
         insort(self._emptiest_first, self._ranks[name])
+        for scores in self._scores.values():
+            scores.pop(name, None)
+
+
+def _alternatives(wants: Wants) -> list[tuple[int, Request]]:
+    """Return each request that offers a choice, with the place of its claim."""
+    requests = ((n, request) for n, demand in enumerate(wants.demands) for request in demand.requests)
+    return [(n, request) for n, request in requests if len(request.alternatives) > 1]
+
+
+def _score(wants: Wants, fit: Placement) -> int:
+    """Each such request earns 8 for its first alternative, 7 for its second, and so on."""
+    return sum(
+        _MOST_ALTERNATIVES - rank
+        for claim, request in _alternatives(wants)
+        for rank, ask in enumerate(request.alternatives)
+        if any(device.request == ask.name for device in fit.devices[claim])
+    )

@@ -1,8 +1,11 @@
 """Names what manifests ask for that the in-memory cluster accepts but does not act on."""
 
-from adapters.k8s.api import CLAIM, POD, Api, dig, ref_of
+from adapters.k8s.api import CLAIM, POD, dig, ref_of
+from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.memory.eviction import evictions
 from adapters.k8s.memory.pods import endless_init_container
 from adapters.k8s.memory.recorded import is_recorded
+from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.requests import alternatives_of
 
 _POD_FIELDS = (
@@ -13,16 +16,17 @@ _POD_FIELDS = (
     "schedulingGates",
     "priorityClassName",
     "schedulerName",
+    "schedulingGroup",
 )
 _REQUEST_FIELDS = ("derivedAttributes",)
 
 
-def unmodelled(api: Api) -> list[str]:
+def unmodelled(api: MemoryApi) -> list[str]:
     first_user: dict[str, str] = {}
     for pod in api.find(POD):
         for field in (field for field in _POD_FIELDS if dig(pod["spec"], *field.split("."))):
             first_user.setdefault(field, f"pod {ref_of(pod)}")
-    for claim in (claim for claim in api.find(CLAIM) if not is_recorded(claim)):
+    for claim in (claim for claim in stored(api, CLAIM) if not is_recorded(claim)):
         for request in dig(claim, "spec", "devices", "requests") or ():
             for field in (
                 f for ask in alternatives_of(request).values() for f in _REQUEST_FIELDS if ask.get(f)
@@ -31,4 +35,9 @@ def unmodelled(api: Api) -> list[str]:
     notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
     if held := next(filter(endless_init_container, api.find(POD)), None):
         notes.append(f"An init container that runs `sleep`, as in pod {ref_of(held)}, is taken never to end")
+    evicted = {rule.name: pod for pod, rule, _ in reversed(list(evictions(api)))}
+    notes += (
+        f"DeviceTaintRule {rule} would evict pods such as {pod}, sooner or later, which is not simulated"
+        for rule, pod in evicted.items()
+    )
     return notes

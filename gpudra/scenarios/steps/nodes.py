@@ -3,8 +3,15 @@
 from pytest_bdd import given, parsers, then, when
 
 from adapters.k8s.api import SLICE, ref_of
+from adapters.k8s.memory.control_plane import parse_version
 from gpudra.scenarios.looking import listed, only_host, warnings_on
 from gpudra.scenarios.world import World
+
+
+@given(parsers.parse('a cluster of Kubernetes "{version}"'))
+def _a_release(world: World, version: str) -> None:
+    """Comes first. Embedded, it gives that release's default features; a live cluster must be of it."""
+    world.use_release(parse_version(version))
 
 
 @given(parsers.re(r'a node with the GPUs "(?P<spec>[^"]+)"(?P<strict> and strict tuning)?'))

@@ -1,0 +1,66 @@
+"""Which Kubernetes the in-memory cluster stands for."""
+
+import re
+from dataclasses import dataclass
+
+from adapters.k8s.api import DRA_GROUP, Json, Kind
+from adapters.k8s.memory.store import MemoryApi
+from core.devices import Feature
+from core.explain.wording import release_name
+from core.problems import BadInput, Code, Refusal
+from core.releases import NEWEST, SCHEDULER_FAULTS, Release, default_features, release
+
+OLDEST: Release = (1, 23)
+DRA_OPT_IN_FROM: Release = (1, 32)
+DRA_ON_FROM: Release = (1, 34)
+
+_VERSION = re.compile(r"v?[0-9]{1,6}\.[0-9]{1,6}(?P<patch>\.[0-9]{1,6})?([-+][-+.0-9A-Za-z]*)?")
+
+
+@dataclass(frozen=True)
+class ControlPlane:
+    release: Release = NEWEST
+    more_features: frozenset[Feature] = frozenset()
+    """Those that are switched on beyond the release's defaults."""
+    opts_into_dra: bool = False
+    """DRA is switched on, if the release has it but leaves it off."""
+
+    @property
+    def serves_dra(self) -> bool:
+        return self.release >= (DRA_OPT_IN_FROM if self.opts_into_dra else DRA_ON_FROM)
+
+    def new_api(self) -> MemoryApi:
+        features = default_features(self.release) | self.more_features
+        return (MemoryApi if self.serves_dra else _ApiWithoutDra)(release=self.release, features=features)
+
+
+class _ApiWithoutDra(MemoryApi):
+    def version_of(self, kind: Kind) -> str:
+        if kind.group != DRA_GROUP:
+            return super().version_of(kind)
+        remedy = f"Use Kubernetes {release_name(DRA_ON_FROM)} or newer"
+        cause = f"Kubernetes {release_name(self.release[:2])} does not serve DRA"
+        if self.release >= DRA_OPT_IN_FROM:
+            cause += " unless it is switched on"
+            remedy += ", or give `simulate` --api dra, which stands for switching it on"
+        raise Refusal(Code.DRA_NOT_SERVED, cause, remedy)
+
+
+def parse_version(text: str) -> Release:
+    """A release without a patch number stands for its first patch with every known scheduler fix."""
+    choices = f"Give one from {release_name(OLDEST)} to {release_name(NEWEST[:2])}, such as 1.34 or v1.34.3"
+    if not (match := _VERSION.fullmatch(text.strip())):
+        raise BadInput(Code.BAD_FLAG, f"{text[:40]!r} is not a Kubernetes version", choices)
+    numbers = release(match[0])
+    if not OLDEST <= numbers[:2] <= NEWEST[:2]:
+        raise BadInput(Code.BAD_FLAG, f"Kubernetes {release_name(numbers[:2])} is not modelled", choices)
+    fixes = (mended for fault in SCHEDULER_FAULTS for _, mended in fault.affects if mended[:2] == numbers[:2])
+    return numbers if match["patch"] else max(numbers, max(fixes, default=numbers))
+
+
+def stored(store: MemoryApi, kind: Kind, node: str | None = None) -> list[Json]:
+    """Return the objects of a kind, on one node or on all; none if the release does not serve it."""
+    try:
+        return store.find(kind, fields={"spec.nodeName": node} if node else None)
+    except Refusal:
+        return []
