@@ -3,8 +3,9 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.harness import Node
+from tests.harness import CLUSTERS, DEFAULT_VERSION, Node, programs
 from tests.harness.fixtures import require_node
+from tests.harness.release import UnusablePrograms, version_of
 from tests.real_world import RealWorld
 
 pytest_plugins = ["gpudra.scenarios.steps"]
@@ -14,20 +15,17 @@ settings.register_profile(
 )
 settings.load_profile("gpudra")
 
-GATES_ON_IN_1_36 = (
-    "DRAConsumableCapacity",
-    "DRAPartitionableDevices",
-    "DRADeviceTaints",
-    "DRAExtendedResource",
-    "DRADeviceBindingConditions",
-    "ResourceHealthStatus",
-)
-CLUSTERS = {
-    "main": {"version": "1.34.3", "feature_gates": dict.fromkeys(GATES_ON_IN_1_36, True)},
-    "1.34": {"version": "1.34.3"},
-    "1.32": {"version": "1.32.3"},
-    "1.33": {"version": "1.33.4"},
-}
+
+def pytest_configure():
+    try:
+        programs.given_directory()
+    except UnusablePrograms as error:
+        raise pytest.UsageError(error) from None
+
+
+def pytest_report_header():
+    given = programs.given_directory()
+    return f"kubernetes: {version_of(given)}, from {given}" if given else []
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +36,8 @@ def shared_node():
 
         def node_of(kind):
             require_node()
+            if kind == "default" and not programs.given_directory():
+                kind = DEFAULT_VERSION.rpartition(".")[0]  # One node then does for both.
             if kind not in nodes:
                 nodes[kind] = running.enter_context(Node(**CLUSTERS[kind]))
             return nodes[kind]
@@ -47,6 +47,6 @@ def shared_node():
 
 @pytest.fixture
 def real(shared_node, request):
-    """A namespace on a real node, cleared afterwards. Parametrize it indirectly for another cluster."""
+    """A namespace on a real node, cleared afterwards. Parametrize it indirectly for another."""
     with RealWorld(shared_node(getattr(request, "param", "1.34"))) as world:
         yield world

@@ -50,5 +50,7 @@ def allocate_by_hand(api, namespace, name, node, devices, config=()):
     results = [AllocatedDevice("gpu", DRIVER_NAME, node, device) for device in devices]
     allocation = encode_allocation(claim, results, {DRIVER_NAME: {}}, node)
     allocation["devices"]["config"] = [{"source": "FromClaim", **entry} for entry in config]
+    # Without this, a scheduler with binding conditions on tries to add it, and so never binds a pod.
+    allocation["allocationTimestamp"] = claim["metadata"]["creationTimestamp"]
     path = f"/apis/{version}/namespaces/{namespace}/resourceclaims/{name}/status"
     return ref_of(api.call("PUT", path, {**claim, "status": {"allocation": allocation}}))

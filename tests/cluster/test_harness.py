@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import BUSYBOX_IMAGE, Node, wait_for
+from tests.harness.clusters import MAIN_GATES
 from tests.harness.fixtures import require_node
 from tests.harness.janitor import KEEP_VARIABLE
 
@@ -20,7 +21,7 @@ BOOT_ID = "/proc/sys/kernel/random/boot_id"
 @pytest.fixture(scope="module")
 def node() -> Iterator[Node]:
     require_node()
-    with Node(version="1.34.3") as node:
+    with Node() as node:
         yield node
         bystander = node.spawn("bystander", ["sleep", "3600"])
     assert not Path(f"/proc/{bystander.pid}").exists()
@@ -51,15 +52,15 @@ def test_a_pod_outlives_restarts_of_the_kubelet_and_the_api_server(node: Node) -
 
 def test_a_pod_outlives_a_switch_of_gates_which_reaches_every_program(node: Node) -> None:
     container = start_pod(node, "upgraded")
-    assert "devicetaintrules" not in node.kubectl(
-        "get", "--raw", "/apis/resource.k8s.io/v1alpha3", check=False
-    )
+    gate = "RotateKubeletServerCertificate"  # Every release has it on, and lets it be switched off.
+    assert node.has_gate_on(gate)
 
-    node.switch_gates({"DRADeviceTaints": True})
+    node.switch_gates({**MAIN_GATES, gate: False})
 
-    assert "devicetaintrules" in node.kubectl("get", "--raw", "/apis/resource.k8s.io/v1alpha3")
+    assert "devicetaintrules" in node.kubectl("api-resources")
+    assert node.has_gate_on("DRAConsumableCapacity")
     kubelet = json.loads(node.kubectl("get", "--raw", f"/api/v1/nodes/{node.name}/proxy/configz"))
-    assert kubelet["kubeletconfig"]["featureGates"]["DRADeviceTaints"]
+    assert kubelet["kubeletconfig"]["featureGates"][gate] is node.has_gate_on(gate) is False
     assert running_container(node, "upgraded") == container
     start_pod(node, "scheduled-since")
 

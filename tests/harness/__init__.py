@@ -1,13 +1,14 @@
 """A real one-node Kubernetes cluster for tests, without Docker and without a registry.
 
-    with Node(version="1.34.3") as node:
+    with Node(**CLUSTERS["main"]) as node:
         node.kubectl("run", "hello", "--image", BUSYBOX_IMAGE)
         wait_for(lambda: node.get("pod", "hello")["status"]["phase"] == "Running", "the pod to run")
 
 The node lives in private namespaces and pytest stays outside them. Set GPUDRA_KEEP_NODE=1 to keep
-each node's folder, which holds its logs.
+each node's folder, which holds its logs, and GPUDRA_KUBERNETES_BIN to run another release's programs.
 """
 
+from .clusters import CLUSTERS
 from .commands import CommandFailed
 from .images import BUSYBOX_IMAGE, GLIBC_IMAGE
 from .node import Node
@@ -18,6 +19,7 @@ from .waiting import wait_for
 
 __all__ = [
     "BUSYBOX_IMAGE",
+    "CLUSTERS",
     "DEFAULT_VERSION",
     "GLIBC_IMAGE",
     "VERSIONS",

@@ -2,10 +2,12 @@
 
 import http.client
 import json
+import re
 import ssl
 from contextlib import ExitStack, closing
 from typing import Any
 
+from .clusters import optional_apis
 from .commands import flags
 from .credentials import Credentials
 from .layout import API_PORT, API_SERVICE_IP, NODE_IP, SERVICE_RANGE, Layout, switches
@@ -54,7 +56,7 @@ class ControlPlane:
         self.sandbox.spawn("etcd", ["etcd", *flags(options)])
 
     def start_api_server(self) -> None:
-        credentials = self._credentials
+        credentials, apis = self._credentials, optional_apis(self._layout.minor, self._layout.gates)
         options = {
             "etcd-servers": ETCD_URL,
             "advertise-address": NODE_IP,
@@ -71,7 +73,7 @@ class ControlPlane:
             "kubelet-preferred-address-types": "InternalIP",
             "allow-privileged": "true",
             "enable-priority-and-fairness": "false",
-            "runtime-config": switches(self._optional_apis()),
+            "runtime-config": switches(dict.fromkeys(sorted(apis), True)),
             "feature-gates": switches(self._layout.gates),
         }
         self._api_server = self.sandbox.spawn("kube-apiserver", ["kube-apiserver", *flags(options)])
@@ -123,6 +125,10 @@ class ControlPlane:
 
         wait_for(pods_can_be_made, "the default service account", timeout=120)
 
+    def gates_on(self) -> frozenset[str]:
+        metrics = self._request("/metrics").decode()
+        return frozenset(re.findall(r'^kubernetes_feature_enabled{name="(\w+)".*} 1$', metrics, re.MULTILINE))
+
     def read(self, path: str) -> Any:
         """GET an object. Polling with this costs far less than with kubectl."""
         return json.loads(self._request(path))
@@ -137,14 +143,3 @@ class ControlPlane:
         if response.status != http.client.OK:
             raise LookupError(f"GET {path} answered {response.status}: {body.decode()}")
         return body
-
-    def _optional_apis(self) -> dict[str, bool]:
-        """Only what the gates call for, so that the cluster serves what a real one of its version would."""
-        apis = {}
-        if self._layout.minor in (32, 33) and self._layout.gates["DynamicResourceAllocation"]:
-            apis["resource.k8s.io/v1beta1"] = True
-            if self._layout.minor == 33:
-                apis["resource.k8s.io/v1beta2"] = True
-        if self._layout.gates.get("DRADeviceTaints"):
-            apis["resource.k8s.io/v1alpha3"] = True
-        return apis

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from .clusters import gates_to_pass
+from .release import gates_off_by_default
+
 NODE_NAME = "node-1"
 NODE_IP = "10.200.0.1"
 SERVICE_RANGE = "10.96.0.0/24"
@@ -32,8 +35,13 @@ class Layout:
     @property
     def gates(self) -> dict[str, bool]:
         """The gates for every component. DRA is beta, and so off by default, in 1.32 and 1.33."""
-        dra = {"DynamicResourceAllocation": True} if self.minor in (32, 33) else {}
-        return {**dra, **self.feature_gates}
+        dra = {"DynamicResourceAllocation": True} if self.minor >= 32 else {}
+        return gates_to_pass({**dra, **self.feature_gates}, gates_off_by_default(self.bin))
+
+    @property
+    def kubelet_gates(self) -> dict[str, bool]:
+        # With this gate the kubelet carries on when it may not change a limit or read the kernel's log.
+        return gates_to_pass({"KubeletInUserNamespace": True}, gates_off_by_default(self.bin)) | self.gates
 
     def kubeconfig(self, name: str) -> Path:
         return self.folder / f"{name}.kubeconfig"

@@ -14,6 +14,7 @@ from .janitor import Janitor
 from .layout import NODE_NAME, Layout
 from .prerequisites import why_unavailable
 from .process import Process
+from .release import version_of
 from .worker import Worker
 
 
@@ -22,16 +23,16 @@ class Node(Client):
 
     name = NODE_NAME
 
-    def __init__(
-        self, version: str = programs.DEFAULT_VERSION, feature_gates: Mapping[str, bool] | None = None
-    ) -> None:
-        self.version = version
+    def __init__(self, version: str | None = None, feature_gates: Mapping[str, bool] | None = None) -> None:
+        """Without a version, run the programs of GPUDRA_KUBERNETES_BIN, or else the newest to be had."""
+        self._wanted_version = version
         self.feature_gates = dict(feature_gates or {})
 
     def __enter__(self) -> Self:
         if reason := why_unavailable():
             raise RuntimeError(reason)
-        self.bin = programs.install(self.version)
+        self.bin = programs.install(self._wanted_version)
+        self.version = version_of(self.bin)
         with ExitStack() as cleanup:
             janitor = Janitor()
             cleanup.callback(janitor.close)
@@ -48,6 +49,14 @@ class Node(Client):
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, self.version.split(".")))
+
+    def has_gate_on(self, name: str) -> bool:
+        """Ask the API server, which knows the release's defaults as well as what it was told."""
+        return name in self._control_plane.gates_on()
 
     @property
     def boot_id(self) -> str:

@@ -75,8 +75,7 @@ def configure_containerd(layout: Layout) -> Argv:
 
 def configure_kubelet(layout: Layout) -> Argv:
     """Write the kubelet's file and return its command line."""
-    # With this gate the kubelet carries on when it may not change a limit or read the kernel's log.
-    config = {**KUBELET, "featureGates": {"KubeletInUserNamespace": True, **layout.gates}}
+    config = {**KUBELET, "featureGates": layout.kubelet_gates}
     options = {
         "config": _write(layout.folder / "kubelet.json", json.dumps(config, indent=2)),
         "kubeconfig": layout.kubeconfig("kubelet"),

@@ -10,8 +10,7 @@ from adapters.k8s.api import CLAIM, POD, dig, ref_of
 from core.problems import Unreachable
 from gpudra.scenarios import manifests
 from gpudra.settings import CDI_FOLDER
-from tests.conftest import CLUSTERS
-from tests.harness import Node
+from tests.harness import CLUSTERS, Node
 from tests.harness.fixtures import require_node
 from tests.real_world import RealWorld
 
