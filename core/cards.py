@@ -10,7 +10,7 @@ from core.problems import Problem
 NVSWITCH = "nvswitch"
 
 
-def dotted(version: tuple[int, int] | None) -> str | None:
+def dotted(version: tuple[int, ...] | None) -> str | None:
     return ".".join(map(str, version)) if version else None
 
 

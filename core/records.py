@@ -64,6 +64,18 @@ class Hold:
     mps: MpsUse | None = None
     own_limits: Limits = Limits()
     """What this holder's processes get of a daemon that others share."""
+    allocated: str | None = None
+    """The name under which a claim was given a shared device: the device's own, or a replica's.
+
+    It is None in the records of a release that did not store it.
+    """
+    shares: int = 1
+    """How many of the device's replicas it counts as."""
+
+    @property
+    def is_claims_share(self) -> bool:
+        """Return whether it takes up room that a shared device offers through DRA."""
+        return self.shared and not (self.released or self.admin_access or self.resource)
 
     @property
     def has_fittings(self) -> bool:

@@ -113,6 +113,24 @@ Feature: Replicas that add up
       Then the pods "a, b" see the same GPU
       And pod "c" is not scheduled
 
+    @real @real_alpha
+    Scenario: Four claims on two cards of four replicas land two and two
+      Given the config:
+        """
+        version: v1
+        sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}
+        gpus: [{match: {}, api: dra}]
+        """
+      And a node with the GPUs "t4:2"
+      When a pod "a" claims 1 GPU
+      Then pod "a" sees only GPU 0
+      When a pod "b" claims 1 GPU
+      Then pod "b" sees only GPU 1
+      When a pod "c" claims 1 GPU
+      Then pod "c" sees only GPU 0
+      When a pod "d" claims 1 GPU
+      Then pod "d" sees only GPU 1
+
     Scenario: A shared card has one time slice
       Given the config:
         """

@@ -74,7 +74,8 @@ class Agent:
         self._ask = Loop("ask who holds GPUs", dispatcher.look_at_holders, _HOLDERS_SECONDS, changed)
         self._offer = Loop("offer the GPUs", dispatcher.reconcile, self._offer_interval, changed)
         self._serve = Loop("serve the kubelet", self._serve_dra, _SOCKET_CHECK_SECONDS, changed)
-        self._publish = Loop("publish ResourceSlices", self._publish_devices, None, changed)
+        retry = graph.publisher().seconds_to_retry
+        self._publish = Loop("publish ResourceSlices", self._publish_devices, retry, changed)
         self._watch = Loop("watch ResourceSlices", self._watch_slices, _WATCH_PAUSE_SECONDS)
         self._inspect = Loop("inspect the host", self._host.inspect, _INSPECTION_SECONDS, changed)
         self._sweep = Loop("sweep vanished claims", graph.sweeper().sweep, _SWEEP_SECONDS)

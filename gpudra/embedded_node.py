@@ -118,6 +118,8 @@ class EmbeddedNode:
         return dispatcher.is_changing_over or agent.driver_pause().is_closing
 
     def prepare(self, ref: Ref) -> list[PreparedDevice]:
+        if (listing := self.agent.dispatcher().listing) and listing.has_shared_devices:
+            self._wake()
         return self.agent.preparer().prepare(ref)
 
     def unprepare(self, uid: str) -> None:

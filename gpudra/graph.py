@@ -112,6 +112,7 @@ class NodeGraph(containers.DeclarativeContainer):
     dispatcher = providers.Singleton(
         Dispatcher,
         stock,
+        ledger,
         policies,
         runtime,
         file_check,
@@ -132,7 +133,7 @@ class NodeGraph(containers.DeclarativeContainer):
     sweeper = providers.Singleton(
         Sweeper, node_name, claims, assignments, gpus, ledger, preparer, reporter, clock
     )
-    publisher = providers.Singleton(Publisher, dispatcher, policies, slices)
+    publisher = providers.Singleton(Publisher, dispatcher, policies, preparer, slices, clock)
     herald = providers.Singleton(Herald, stock, ledger, dispatcher, claims, node_view, reporter)
     grant_audit = providers.Singleton(
         GrantAudit, grant_log, dispatcher, ledger, gpus, assignments, claims, node_view, reporter

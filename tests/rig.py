@@ -12,15 +12,17 @@ from adapters.fake_gpu.layout import lay_out
 from adapters.fake_gpu.machine import Machine
 from adapters.fake_gpu.store import MemoryStore
 from adapters.files.config import read_config
-from adapters.k8s.api import CLAIM, EVENT, NODE, ref_of
+from adapters.k8s.api import CLAIM, EVENT, NODE, SLICE, ref_of
 from adapters.k8s.events import EventReporter
 from adapters.k8s.memory.runtime import MemoryRuntime
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.own_node import OwnNode
+from adapters.k8s.slices import SlicePublisher
 from core.config import Config
 from core.devices import DRIVER_NAME, Feature
 from core.documents import Document
 from core.problems import Code, Unreachable
+from core.releases import NEWEST
 from gpudra import hardware, mps
 from gpudra.clocks import VirtualClock
 from gpudra.graph import Adapters, node_graph
@@ -60,12 +62,12 @@ def time_slicing(interval, **entry):
 class Rig:
     """`cards` is a SPEC or a list of CardSpec. Calls are named like `gpus.usage`, `cdi.write`, `api.get`."""
 
-    def __init__(self, cards="t4:2", dra_version="v1", state=None, cdi=None, **settings):
+    def __init__(self, cards="t4:2", dra_version="v1", state=None, cdi=None, release=NEWEST, **settings):
         self.settings = Settings(NODE_NAME, **settings)
-        self.api = MemoryApi(dra_version)
+        self.api = MemoryApi(dra_version, release, frozenset(Feature))
         self.api.create(NODE, {"metadata": {"name": NODE_NAME}})
         self.state, self.cdi = state or MemoryFolder(), cdi or MemoryFolder()
-        self.clock, self.config, self.features = VirtualClock(), Config(), frozenset(Feature)
+        self.clock, self.config = VirtualClock(), Config()
         self.units, self.assigned = {}, []
         self.runtime = MemoryRuntime().describe("")
         """Or the error with which it does not answer."""
@@ -79,6 +81,14 @@ class Rig:
         self.machine = Machine(MemoryStore(), lambda: f"boot-{self._boots}")
         self.install(cards)
         self.mps = mps.in_memory(self.machine)
+
+    @property
+    def features(self):
+        return self.api.features
+
+    @features.setter
+    def features(self, features):
+        self.api.features = frozenset(features)
 
     def install(self, cards):
         specs = hardware.read_spec(cards) if isinstance(cards, str) else cards
@@ -157,7 +167,7 @@ class Rig:
         self.graph.driver_pause().follow()
         self.graph.policies().refresh()
         self.graph.runtime().refresh()
-        self.graph.policies().learn(self.features)
+        self.graph.policies().learn(SlicePublisher(self.api, NODE_NAME).support())
         self.graph.upkeep().reconcile()
         self.graph.dispatcher().look_at_holders()
         self.graph.dispatcher().reconcile()
@@ -174,7 +184,7 @@ class Rig:
     def mend(self):
         self.before = self.after = lambda call, args: None
 
-    def claim(self, *devices, config=(), admin=False, pods=()):
+    def claim(self, *devices, config=(), admin=False, pods=(), spec=None):
         """Allocated these devices whoever else has them. Each is a name, or the fields of a result."""
         usual = {"request": "gpu", "driver": DRIVER_NAME, "pool": NODE_NAME, "adminAccess": admin}
         results = [{**usual, **({"device": d} if isinstance(d, str) else d)} for d in devices]
@@ -184,7 +194,7 @@ class Rig:
             "reservedFor": [{"resource": "pods", "name": pod, "uid": f"uid-{pod}"} for pod in pods],
         }
         metadata = {"name": f"claim-{next(self._numbers)}", "namespace": "default"}
-        return ref_of(self.api.create(CLAIM, {"metadata": metadata, "status": status}))
+        return ref_of(self.api.create(CLAIM, {"metadata": metadata, "spec": spec, "status": status}))
 
     def prepare(self, ref):
         return self.graph.preparer().prepare(ref)
@@ -207,6 +217,13 @@ class Rig:
     def publish(self):
         self.graph.slices().publish(list(self.published().values()))
 
+    def run_publisher(self):
+        """Return the names of the devices on the server, once the agent's own publisher has caught up."""
+        for _ in range(3):
+            self.graph.dispatcher().reconcile()
+            self.graph.publisher().publish()
+        return [it["name"] for body in self.api.find(SLICE) for it in body["spec"].get("devices", ())]
+
     def uuid(self, index):
         return self.machine.state().cards[index].hardware.uuid
 
@@ -226,6 +243,11 @@ class Rig:
 
     def made(self, *names):
         return [call for call in self.calls if call[0] in names]
+
+    def requests(self):
+        """Return the calls that would have reached a real API server."""
+        calls = (name.removeprefix("api.") for name, *_ in self.calls if name.startswith("api."))
+        return [call for call in calls if call != "version_of"]
 
     def events(self):
         self.graph.reporter().flush()

@@ -26,6 +26,7 @@ def _encode_hold(hold: Hold) -> Document:
         "adminAccess": hold.admin_access,
         "released": hold.released,
         "shared": hold.shared,
+        **({"allocated": hold.allocated, "shares": hold.shares} if hold.allocated else {}),
         "resource": hold.resource,
         "slices": encode_slices(hold.slices),
         "made": hold.made,
@@ -84,6 +85,8 @@ def _decode_hold(hold: Document) -> Hold:
         made=typed(hold["made"], bool),
         mps=None if hold["mps"] is None else _decode_mps(hold["mps"]),
         own_limits=_decode_limits(hold["ownLimits"]),
+        allocated=typed(hold["allocated"], str) if "allocated" in hold else None,
+        shares=typed(hold.get("shares", 1), int),
     )
 
 

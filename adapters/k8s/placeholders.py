@@ -8,31 +8,32 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from adapters.k8s.slice_layout import Part
+from adapters.k8s.slice_layout import ALWAYS_FIT_ONE_SLICE, Part
 from core.allocation.requests import MOST_DEVICES
 from core.devices import PLACEHOLDER, SHARES, Attribute, Device, Taint, Version
-
-FIXED_IN = (1, 35)
 
 _NEUTRAL: dict[type, Attribute] = {bool: False, int: -1, str: "", Version: Version("0.0.0")}
 _TAINT = Taint("gpudra.dev/placeholder")
 
 
-def with_placeholders(parts: Sequence[Part], tainted: bool) -> list[Part]:
-    """That scheduler may give one request several shares of a device, so each share counts."""
-    shares = sum(int(device.capacity.get(SHARES, 1)) for part in parts for device in part.devices)
-    return [_padded(part, number, min(shares, MOST_DEVICES), tainted) for number, part in enumerate(parts)]
+def placeholders_needed(devices: Sequence[Device]) -> int:
+    """Return how many must lead each slice: as many as one request could get, or none if all are alike."""
+    if all(it.capacity == devices[0].capacity and not (it.shareable or it.counters) for it in devices):
+        return 0 if len(devices) <= ALWAYS_FIT_ONE_SLICE else MOST_DEVICES
+    # That scheduler may give one request several shares of a device, so each share counts.
+    return min(sum(int(device.capacity.get(SHARES, 1)) for device in devices), MOST_DEVICES)
 
 
-def _padded(part: Part, number: int, length: int, tainted: bool) -> Part:
-    devices = part.devices
-    if not devices or any(device.counters for device in devices):
+def with_placeholders(parts: Sequence[Part], count: int, tainted: bool) -> list[Part]:
+    return [_padded(part, number, count, tainted) for number, part in enumerate(parts)]
+
+
+def _padded(part: Part, number: int, count: int, tainted: bool) -> Part:
+    if not (count and part.devices):
         return part
-    model = replace(_as_roomy_as(devices), taints=(_TAINT,) * tainted)
-    extra = tuple(replace(model, name=f"placeholder-{number}-{n}") for n in range(length))
-    # A device that can fill up must not stand where it would be checked in place of another.
-    leading = len(devices) > 1 and any(device.shareable for device in devices)
-    return Part((*extra, *devices) if leading else (*devices, *extra[len(devices) :]))
+    model = replace(_as_roomy_as(part.devices), taints=(_TAINT,) * tainted)
+    leading = (replace(model, name=f"placeholder-{number}-{n}") for n in range(count))
+    return replace(part, devices=(*leading, *part.devices))
 
 
 def _as_roomy_as(devices: Sequence[Device]) -> Device:

@@ -7,12 +7,15 @@ from fractions import Fraction
 from typing import TypeVar
 
 from core.devices import CounterId, Device
+from core.releases import Release
 
 T = TypeVar("T")
 
-MOST_DEVICES_PER_SLICE = 128
-_MOST_WITH_TAINTS_OR_COUNTERS = 64
+_MOST_DEVICES = 128
+ALWAYS_FIT_ONE_SLICE = 64
+"""From 1.35 this is the limit for a slice in which any device has taints or counters."""
 _MOST_COUNTER_SETS = 8
+_COUNTERS_APART_FROM = (1, 35)
 
 
 @dataclass(frozen=True)
@@ -23,22 +26,26 @@ class Part:
     counters: Mapping[CounterId, Fraction] = field(default_factory=dict)
 
 
-def lay_out(devices: Sequence[Device], counters: Mapping[CounterId, Fraction], apart: bool) -> list[Part]:
-    """Up to 1.34 counters must be in the slice of their devices; from 1.35 they must be `apart`.
+def lay_out(
+    devices: Sequence[Device], counters: Mapping[CounterId, Fraction], server: Release, spare: int = 0
+) -> list[Part]:
+    """Up to 1.34 counters must be in the slice of their devices, and from 1.35 they must not.
 
-    Either way each counter set's devices get one slice, since the scheduler keeps only the order within one.
+    Either way each counter set's devices get one slice, since the scheduler may keep only the order within
+    one. Each slice of devices has room for `spare` more, which may be tainted.
     """
+    apart = server >= _COUNTERS_APART_FROM
     by_set: dict[str, list[Device]] = defaultdict(list)
     for device in devices:
         by_set[next((name for name, _ in device.counters), "")].append(device)
-    plain = by_set.pop("", [])
-    # Shareable devices leave room for placeholders.
-    fewer = any(device.taints or device.shareable for device in plain)
-    most = _MOST_WITH_TAINTS_OR_COUNTERS if fewer else MOST_DEVICES_PER_SLICE
-    parts = [Part(tuple(some)) for some in _batches(plain, most)]
-    parts += [Part(tuple(some), {} if apart else _of_sets([name], counters)) for name, some in by_set.items()]
+    parts = []
+    for name, some in sorted(by_set.items(), key=lambda each: each[0] != ""):
+        is_limited = apart and (name or spare or any(device.taints for device in some))
+        most = (ALWAYS_FIT_ONE_SLICE if is_limited else _MOST_DEVICES) - spare
+        parts += [Part(tuple(it), {} if apart else _of_sets([name], counters)) for it in _batches(some, most)]
     if apart:
-        parts += [Part((), _of_sets(names, counters)) for names in _batches(list(by_set), _MOST_COUNTER_SETS)]
+        sets = _batches([name for name in by_set if name], _MOST_COUNTER_SETS)
+        parts += [Part((), _of_sets(names, counters)) for names in sets]
     return parts or [Part()]
 
 

@@ -2,23 +2,33 @@
 
 import hashlib
 import logging
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 from adapters.k8s.api import SLICE, Api, Conflict, Json, WatchableApi, dig
 from adapters.k8s.devices import decode_counters, decode_device, encode_counters, encode_device
 from adapters.k8s.own_node import OwnNode
-from adapters.k8s.placeholders import FIXED_IN, with_placeholders
+from adapters.k8s.placeholders import placeholders_needed, with_placeholders
 from adapters.k8s.slice_layout import Part, lay_out
-from core.devices import DRIVER_NAME, CounterId, Device, Feature, Taint
-from core.problems import Code, Refusal
-from core.releases import release
+from core.devices import DRIVER_NAME, CounterId, Device, Feature, Taint, card_name_of
+from core.problems import Code, GpudraError, Problem, Refusal
+from core.releases import NEWEST, WRONG_DEVICE_CHECKED, release
+from core.slice_support import SliceSupport
 
 _log = logging.getLogger(__name__)
 
 _LONGEST_NODE_PART = 200
 _COUNTER = {("probe", "probe"): Fraction(1)}
 _PROBE = Device("probe", shareable=True, taints=(Taint("gpudra.dev/probe"),), counters=_COUNTER)
+_OPTIONAL_FIELDS = {
+    Feature.CONSUMABLE_CAPACITY: "allowMultipleAllocations",
+    Feature.PARTITIONABLE_DEVICES: "consumesCounters",
+    Feature.DEVICE_TAINTS: "taints",
+}
+
+_Counters = Mapping[CounterId, Fraction]
 
 
 class SlicePublisher:
@@ -26,83 +36,167 @@ class SlicePublisher:
         self._api = api
         self._node_name = node_name
         self._ours = {"spec.driver": DRIVER_NAME, "spec.nodeName": node_name}
+        # The watch waits for a write to be answered, so that it can tell our changes from those of others.
+        self._lock = threading.RLock()
+        self._support: SliceSupport | None = None
+        self._node: Json | None = None
+        self._stored: dict[str, tuple[Json, Part]] | None = None
+        """By name, each slice on the server and what it holds. It is None while that is in doubt."""
+        self._own_writes: dict[str, str | None] = {}
+        """By name, the resourceVersion of our last write to each slice, or None for a deletion."""
         self._published: object = None
-        self._in_doubt = False
-        self._features: frozenset[Feature] | None = None
-        self._counters_apart = False
+        self._refused: dict[str, tuple[Part, Problem]] = {}
 
-    def features(self) -> frozenset[Feature]:
-        if self._features is None:
-            (kept,) = self._probe().devices
-            fields = {
-                Feature.CONSUMABLE_CAPACITY: kept.shareable,
-                Feature.PARTITIONABLE_DEVICES: kept.counters,
-                Feature.DEVICE_TAINTS: kept.taints,
-            }
-            self._features = frozenset(feature for feature, value in fields.items() if value)
-        return self._features
+    def support(self) -> SliceSupport:
+        with self._lock:
+            self._support = self._support or self._probe()
+            return self._support
 
-    def publish(
-        self, devices: Sequence[Device], counters: Mapping[CounterId, Fraction] | None = None
-    ) -> None:
-        if (devices, counters) == self._published and not self._in_doubt:
-            return
-        # Cleared before reading, so that a change made meanwhile is not lost.
-        self._published, self._in_doubt = None, False
-        found = self._found()
-        parts = self._guarded(lay_out(devices, counters or {}, self._counters_apart))
-        wanted = {self._name(number): part for number, part in enumerate(parts)}
-        if not self._lists(found, wanted):
-            self._write(found, wanted)
-            _log.info("Published devices: %d", len(devices))
-        self._published = devices, counters
+    def publish(self, devices: Sequence[Device], counters: _Counters | None = None) -> Mapping[str, Problem]:
+        with self._lock:
+            if self._stored is None or (devices, counters) != self._published:
+                self._published = None
+                self._publish_accepted(devices, counters or {})
+                self._published = devices, counters
+            return {card: problem for card, (_, problem) in self._refused.items()}
+
+    def reconsider(self) -> None:
+        with self._lock:
+            before = self._refused
+            self._refused = self._refusals({card: part for card, (part, _) in before.items()})
+            if self._refused.keys() != before.keys():
+                self._published = None
 
     def withdraw(self) -> None:
-        if self._published != () or self._in_doubt:
-            self._published, self._in_doubt = None, False
-            for name in self._found():
-                self._api.delete(SLICE, name)
-            self._published = ()
+        with self._lock:
+            self._published, self._refused = None, {}
+            self._write({})
 
     def doubt(self) -> None:
         """Have the next call look at the server, even if the devices are the same."""
-        self._in_doubt = True
+        with self._lock:
+            self._stored = self._node = None
 
     def watch(self, api: WatchableApi, on_change: Callable[[], None]) -> None:
         """Blocks for the length of one watch."""
         changes = api.watch(SLICE, self._ours)
-        # A deletion between two watches makes no event.
-        self.doubt()
-        on_change()
-        for _ in changes:
+        with self._lock:
+            # A deletion between two watches makes no event, and an upgrade of the server ends a watch.
+            self._support = None
             self.doubt()
-            on_change()
+        on_change()
+        for change in changes:
+            if not self._is_our_own(change):
+                self.doubt()
+                on_change()
 
-    def _probe(self) -> Part:
+    def _is_our_own(self, change: Json) -> bool:
+        with self._lock:
+            metadata = change["object"].get("metadata") or {}
+            version = None if change["type"] == "DELETED" else metadata.get("resourceVersion")
+            return (metadata.get("name"), version) in self._own_writes.items()
+
+    def _probe(self) -> SliceSupport:
         """A server drops the fields of features that are off, and a dry run shows which."""
+        server = release(self._api.server_version()) or NEWEST
+        (kept,) = self._dry_run(lay_out([_PROBE], _COUNTER, server)[0])["spec"]["devices"]
+        return SliceSupport(_features_in(kept), server)
 
-        def stored(part: Part) -> Part:
-            body = self._body({"name": self._name(999)}, self._pool(1, 2), part)
-            return _part_of(self._api.try_create(SLICE, body))
+    def _publish_accepted(self, devices: Sequence[Device], counters: _Counters) -> None:
+        def write_all_but_refused() -> None:
+            accepted = [device for device in devices if card_name_of(device.name) not in self._refused]
+            parts = self._lay_out(accepted, counters)
+            # What is left of a shared card changes with every pod, which is not worth a line.
+            before = [len(part.devices) for _, part in (self._stored or {}).values()]
+            if self._write({self._name(number): part for number, part in enumerate(parts)}):
+                is_news = before != [len(part.devices) for part in parts]
+                _log.log(logging.INFO if is_news else logging.DEBUG, "Published devices: %d", len(accepted))
 
-        self._counters_apart = False
+        cards = _by_card(devices, counters)
+        self._refused = {card: it for card, it in self._refused.items() if cards.get(card) == it[0]}
         try:
-            return stored(Part((_PROBE,), _COUNTER))
-        except Refusal:
-            self._counters_apart = True
-            return stored(Part((_PROBE,)))
+            write_all_but_refused()
+        except GpudraError as error:
+            # Where an empty slice is refused too, no card is to blame.
+            if not _is_rejection(error) or self._why_refused([Part()]):
+                raise
+            before, self._refused = self._refused, self._refusals(cards)
+            if self._refused.keys() <= before.keys():
+                raise
+            write_all_but_refused()
 
-    def _guarded(self, parts: list[Part]) -> list[Part]:
-        at_risk = len(parts) > 1 or any(device.shareable for device in parts[0].devices)
-        if not (at_risk and Feature.CONSUMABLE_CAPACITY in self.features()):
-            return parts
-        # The scheduler's release is not to be had, but it is never older than a kubelet's.
-        node = OwnNode(self._api, self._node_name).read()
-        affected = () < release(dig(node, "status", "nodeInfo", "kubeletVersion") or "") < FIXED_IN
-        return with_placeholders(parts, Feature.DEVICE_TAINTS in self.features()) if affected else parts
+    def _refusals(self, cards: Mapping[str, Part]) -> dict[str, tuple[Part, Problem]]:
+        refused = {}
+        for card, part in cards.items():
+            if why := self._why_refused(lay_out(part.devices, part.counters, self.support().release)):
+                remedy = "If an admission rule of yours refuses it, correct the rule; otherwise report it"
+                cause = f"{card} is not offered, because its devices are refused. {why.cause}"
+                refused[card] = part, Problem(Code.SLICE_REFUSED, cause, remedy)
+        return refused
 
-    def _found(self) -> dict[str, Json]:
-        return {body["metadata"]["name"]: body for body in self._api.find(SLICE, fields=self._ours)}
+    def _why_refused(self, parts: Sequence[Part]) -> Problem | None:
+        try:
+            for part in parts:
+                self._dry_run(part)
+        except GpudraError as error:
+            if not _is_rejection(error):
+                raise
+            return error.problem
+        return None
+
+    def _dry_run(self, part: Part) -> Json:
+        return self._api.try_create(SLICE, self._body({"name": self._name(999)}, self._pool(1, 2), part))
+
+    def _lay_out(self, devices: Sequence[Device], counters: _Counters) -> list[Part]:
+        support = self.support()
+        spare = placeholders_needed(devices) if self._scheduler_checks_wrong_device(support) else 0
+        parts = lay_out(devices, counters, support.release, spare)
+        return with_placeholders(parts, spare, Feature.DEVICE_TAINTS in support.features)
+
+    def _scheduler_checks_wrong_device(self, support: SliceSupport) -> bool:
+        """In an upgrade the scheduler may be a release behind the API server, but never behind a kubelet."""
+        if WRONG_DEVICE_CHECKED.needs not in support.features:
+            return False
+        major, minor, *_ = support.release
+        kubelet = release(dig(self._own_node(), "status", "nodeInfo", "kubeletVersion") or "")
+        oldest = max((major, minor - 1, 0), kubelet) if kubelet else support.release
+        return any(map(WRONG_DEVICE_CHECKED.mended_in, (support.release, oldest)))
+
+    def _write(self, wanted: Mapping[str, Part]) -> bool:
+        """Make the server's slices these, and return whether any had to be written."""
+        stored, self._stored = self._stored, None
+        if stored is None:
+            listed = self._api.find(SLICE, fields=self._ours)
+            stored = {body["metadata"]["name"]: (body, _part_of(body)) for body in listed}
+        pool = self._pool(_generation_for(wanted, stored), len(wanted))
+        for name in stored.keys() - wanted.keys():
+            self._api.delete(SLICE, name)
+            self._own_writes[name] = None
+            del stored[name]
+        current = {name: part for name, (body, part) in stored.items() if body["spec"]["pool"] == pool}
+        stale = {name: part for name, part in wanted.items() if current.get(name) != part}
+        for name, part in stale.items():
+            stored[name] = self._put(name, stored[name][0] if name in stored else None, pool, part), part
+        self._stored = stored
+        return bool(stale)
+
+    def _put(self, name: str, old: Json | None, pool: Json, part: Part) -> Json:
+        uid = self._own_node()["metadata"]["uid"]
+        owner = {"apiVersion": "v1", "kind": "Node", "name": self._node_name, "uid": uid, "controller": True}
+        metadata = {**(old["metadata"] if old else {"name": name}), "ownerReferences": [owner]}
+        body = self._body(metadata, pool, part)
+        answer = self._api.replace(SLICE, body) if old else self._api.create(SLICE, body)
+        self._own_writes[name] = answer["metadata"]["resourceVersion"]
+        sent, kept = (it["spec"].get("devices") or () for it in (body, answer))
+        if any(_features_in(one) - _features_in(other) for one, other in zip(sent, kept, strict=False)):
+            self._support = None
+            cause = "The API server dropped fields of a slice, so a feature has been switched off"
+            raise Refusal(Code.API_REFUSED, cause, "Nothing is needed: the devices are published without it")
+        return {"metadata": answer["metadata"], "spec": {"pool": pool}}
+
+    def _own_node(self) -> Json:
+        self._node = self._node or OwnNode(self._api, self._node_name).read()
+        return self._node
 
     def _name(self, number: int) -> str:
         """Fixed, so that a create which is retried cannot make a duplicate."""
@@ -111,34 +205,12 @@ class SlicePublisher:
             node = node[:_LONGEST_NODE_PART] + hashlib.sha256(node.encode()).hexdigest()[:16]
         return f"{node}-{DRIVER_NAME}-{number:03}"
 
-    def _lists(self, found: dict[str, Json], wanted: dict[str, Part]) -> bool:
-        """Compares by value, because the server respells quantities."""
-        pool = self._pool(_generation(found), len(wanted))
-        return found.keys() == wanted.keys() and all(
-            body["spec"]["pool"] == pool and _part_of(body) == wanted[name] for name, body in found.items()
-        )
-
-    def _write(self, found: dict[str, Json], wanted: dict[str, Part]) -> None:
-        owner, pool = self._owner(), self._pool(_generation(found) + 1, len(wanted))
-        for name in found.keys() - wanted.keys():
-            self._api.delete(SLICE, name)
-        for name, part in wanted.items():
-            metadata = {**(dig(found, name, "metadata") or {"name": name}), "ownerReferences": [owner]}
-            write = self._api.replace if name in found else self._api.create
-            try:
-                _require_kept(part, write(SLICE, self._body(metadata, pool, part)))
-            except Refusal as error:
-                if not isinstance(error, Conflict):
-                    self._features = None  # The server has been upgraded, or its gates have changed.
-                raise
-
     def _body(self, metadata: Json, pool: Json, part: Part) -> Json:
         version = self._api.version_of(SLICE)
-        entries = [encode_device(device, version) for device in part.devices]
-        spec = {"driver": DRIVER_NAME, "nodeName": self._node_name, "pool": pool}
+        spec: Json = {"driver": DRIVER_NAME, "nodeName": self._node_name, "pool": pool}
         # From 1.35 a slice may not have both keys, even if one of them is an empty list.
-        if entries or not part.counters:
-            spec["devices"] = entries
+        if part.devices or not part.counters:
+            spec["devices"] = [encode_device(device, version) for device in part.devices]
         if part.counters:
             spec["sharedCounters"] = encode_counters(part.counters, "name")
         return {"apiVersion": version, "kind": SLICE.name, "metadata": metadata, "spec": spec}
@@ -146,32 +218,40 @@ class SlicePublisher:
     def _pool(self, generation: int, slices: int) -> Json:
         return {"name": self._node_name, "generation": generation, "resourceSliceCount": slices}
 
-    def _owner(self) -> Json:
-        uid = OwnNode(self._api, self._node_name).read()["metadata"]["uid"]
-        return {"apiVersion": "v1", "kind": "Node", "name": self._node_name, "uid": uid, "controller": True}
+
+def _is_rejection(error: GpudraError) -> bool:
+    """Validation answers that a slice is invalid, and an admission policy that it is forbidden."""
+    return error.problem.code in (Code.API_REFUSED, Code.API_FORBIDDEN) and not isinstance(error, Conflict)
+
+
+def _by_card(devices: Sequence[Device], counters: _Counters) -> dict[str, Part]:
+    cards = defaultdict[str, list[Device]](list)
+    for device in devices:
+        cards[card_name_of(device.name)].append(device)
+    return {card: Part(tuple(its), counters) for card, its in cards.items()}
 
 
 def _part_of(body: Json) -> Part:
+    """Slices are compared by value, because the server respells quantities."""
     devices, counters = (body["spec"].get(field) or () for field in ("devices", "sharedCounters"))
     return Part(tuple(map(decode_device, devices)), decode_counters(counters, "name"))
 
 
-def _require_kept(part: Part, stored: Json) -> None:
-    def optional(device: Json) -> set[str]:
-        fields = device.get("basic") or device
-        return {
-            name for name in ("allowMultipleAllocations", "taints", "consumesCounters") if fields.get(name)
-        }
-
-    for device, entry in zip(part.devices, stored["spec"].get("devices") or (), strict=False):
-        if len(optional(entry)) < sum(map(bool, (device.shareable, device.taints, device.counters))):
-            cause = (
-                f"The API server dropped fields of device {device.name}, so a feature has been switched off"
-            )
-            raise Refusal(
-                Code.API_REFUSED, cause, "Nothing is needed: the devices are published again without it"
-            )
+def _features_in(device: Json) -> frozenset[Feature]:
+    fields = device.get("basic") or device
+    return frozenset(feature for feature, name in _OPTIONAL_FIELDS.items() if fields.get(name))
 
 
-def _generation(slices: dict[str, Json]) -> int:
-    return max((int(body["spec"]["pool"]["generation"]) for body in slices.values()), default=0)
+def _generation_for(wanted: Mapping[str, Part], stored: Mapping[str, tuple[Json, Part]]) -> int:
+    """A new generation means writing every slice, and the scheduler passes over the node until that is done.
+
+    So the present one is kept to finish a write that was cut short, and to change one slice of several.
+    """
+    pools = {name: body["spec"]["pool"] for name, (body, _) in stored.items()}
+    newest = max((int(pool["generation"]) for pool in pools.values()), default=0)
+    current = [name for name, pool in pools.items() if int(pool["generation"]) == newest]
+    is_same_pool = all(it in wanted and pools[it]["resourceSliceCount"] == len(wanted) for it in current)
+    if not (current and is_same_pool):
+        return newest + 1
+    changed = sum(stored[name][1] != wanted[name] for name in current)
+    return newest if not changed or (changed == 1 and 1 < len(current) == len(wanted)) else newest + 1

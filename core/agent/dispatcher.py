@@ -1,6 +1,6 @@
 """Turns the inventory and the config in force into what each API offers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from core.device_plugin.wirer import Wirer
 from core.devices import card_name_of
 from core.node.injection import Injection, decide
 from core.node.inventory import Gpu, Inventory
+from core.node.ledger import Ledger
 from core.node.news import warn_of_new
 from core.node.policy import Policy, PolicyKeeper
 from core.node.runtime_keeper import RuntimeKeeper
@@ -19,6 +20,7 @@ from core.node.stock import Stock
 from core.offering.division import divide
 from core.offering.listing import Listing
 from core.offering.offers import Offer
+from core.offering.shared_devices import Taken, taken_by_claims
 from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
 from core.ports.kubelet import Advertiser, Assignments
@@ -33,6 +35,7 @@ class Dispatcher:
     def __init__(
         self,
         stock: Stock,
+        ledger: Ledger,
         policies: PolicyKeeper,
         runtime: RuntimeKeeper,
         files: FileCheck,
@@ -45,6 +48,7 @@ class Dispatcher:
         reporter: Reporter,
     ) -> None:
         self._stock = stock
+        self._ledger = ledger
         self._policies = policies
         self._runtime = runtime
         self._files = files
@@ -58,6 +62,7 @@ class Dispatcher:
         self._last_seen: dict[str, Gpu] = {}
         self._units: dict[str, list[Unit]] = {}
         self._basis: object = None
+        self._refused: Mapping[str, Problem] = {}
         self.is_changing_over = False
         """Something is waiting, for its holders to end or for another try."""
         self.listing: Listing | None = None
@@ -68,12 +73,14 @@ class Dispatcher:
     @property
     def needs_watching(self) -> bool:
         """Whether there may be work that no change announces, such as a kubelet that has forgotten us."""
-        return self.is_changing_over or self._files.is_troubled or bool(self._units)
+        # Shares are counted at this pace, not at each prepare, so that a burst of pods costs few writes.
+        shares = self.listing is not None and self.listing.has_shared_devices
+        return self.is_changing_over or self._files.is_troubled or bool(self._units) or shares
 
     def reconcile(self) -> None:
         """Cheap while nothing changes, so that it can be called every second."""
         inventory, policy, assignments = self._stock.inventory, self._policies.policy, self.assignments or ()
-        basis = inventory, policy, assignments, self._runtime.software
+        basis = inventory, policy, assignments, self._runtime.software, self._refused
         if policy and (
             self.is_changing_over
             or basis != self._basis
@@ -82,7 +89,15 @@ class Dispatcher:
         ):
             self._adopt(self._relist(inventory, policy, assignments))
             self._basis = basis
+        elif (listing := self.listing) and (taken := self._taken(listing.offers)) != listing.taken:
+            self._adopt(replace(listing, taken=taken))
         self._advertiser.advertise(self._units)
+
+    def note_refused(self, cards: Mapping[str, Problem]) -> None:
+        """Replace the cards whose devices the API server refuses. Any thread may call this."""
+        if cards != self._refused:
+            self._refused = cards
+            self.on_change()
 
     def look_at_holders(self) -> None:
         """Ask the kubelet which pods have which units, unless that is known to be none."""
@@ -112,8 +127,11 @@ class Dispatcher:
         self.is_changing_over = bool(waiting or unwired) or self._leases.any_closing
         unservable |= {o.gpu.name: it for o in ready if o.gpu.name in unwired and (it := missing.of(o))}
         uuids = {o.gpu.uuid for o in sound if o.gpu.name in unservable}
+        on_dra = (o.gpu.name for o in sound if o.door is Door.DRA)
+        refused = {name: problem for name in on_dra if (problem := self._refused.get(card_name_of(name)))}
         problems = (
             *unmet,
+            *self._refused.values(),
             *waiting.values(),
             *unwired.values(),
             *unservable.values(),
@@ -123,12 +141,16 @@ class Dispatcher:
             inventory,
             policy,
             tuple(offers),
-            withheld | unwired | unservable,
+            withheld | refused | unwired | unservable,
             tuple(dict.fromkeys((*problems, *self._warnings(sound, injection)))),
             injection,
             frozenset(unservable),
             frozenset(held.unit for held in assignments if card_of(held.unit) in uuids),
+            self._taken(offers),
         )
+
+    def _taken(self, offers: Sequence[Offer]) -> dict[str, Taken]:
+        return taken_by_claims(self._ledger.records()) if any(offer.shared for offer in offers) else {}
 
     def _warnings(self, offers: Sequence[Offer], injection: Injection) -> list[Problem]:
         """Simulated cards often run where the host cannot be seen. Only the report says so."""

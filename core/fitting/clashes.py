@@ -1,6 +1,6 @@
 """Whether what a claim needs of a card can stand beside what others hold on it. Touches nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 from core.cards import ComputeMode
@@ -30,6 +30,21 @@ def require_free(step: Step, holds: Iterable[tuple[Record, Hold]]) -> None:
             )
         if hold.changes:
             _require_same_settings(step, record, hold)
+
+
+def require_room(step: Step, claims_steps: Sequence[Step], holds: Iterable[tuple[Record, Hold]]) -> None:
+    """The scheduler can overbook a shared device, as when its replicas are reduced under its holders."""
+    if not (most := step.most_shares):
+        return
+    name = step.gpu.name
+    held = sum(hold.shares for _, hold in holds if hold.is_claims_share and hold.device == name)
+    own = (it.allocated for it in claims_steps if it.gpu.name == name and not it.allocated.admin_access)
+    if held + (wanted := sum(allocated.shares for allocated in own)) > most:
+        raise Refusal(
+            Code.DEVICE_HELD,
+            f"The config allows {name} {most} holders; it has {held}, and the claim would add {wanted}",
+            "Wait for one to end, or delete the pod so that it is scheduled afresh",
+        )
 
 
 def _held(step: Step, record: Record, hold: Hold) -> Refusal:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from itertools import product
 
 from core.cards import ComputeMode, Driver, TimeSlice
@@ -13,6 +14,7 @@ from core.offering.architectures import abilities
 from core.offering.compute_modes import admits_one_process, mode_conflict
 from core.offering.offers import Offer
 from core.problems import Code, Problem, Refusal, refusal
+from core.quantity import format_quantity
 from core.records import Limits, MigMode, MpsUse, Setting
 from core.report import Door
 
@@ -30,6 +32,8 @@ class Step:
     mps: MpsUse | None = None
     own_limits: Limits = field(default_factory=Limits)
     warnings: tuple[Problem, ...] = ()
+    most_shares: int | None = None
+    """For a replica or a share, this is how many the config allows its device."""
 
 
 def own_devices(claim: Claim, node_name: str) -> list[AllocatedDevice]:
@@ -66,6 +70,8 @@ def plan_claim(
             step = _under_mps(step, own_daemon(name, wish, gpu, group))
         if step.mps and isinstance(wish, Mps) and wish.multi_user and (why := why_no_multi_user(driver)):
             raise refusal(why)
+        if (memory := dict(claim.memory_asked).get(device.request)) and not _caps_memory(step):
+            step = replace(step, warnings=(*step.warnings, _memory_not_capped(step, memory)))
         steps.append(step)
     _require_one_daemon_each(steps)
     return steps
@@ -120,6 +126,8 @@ def _mode_step(device: AllocatedDevice, gpu: Gpu, offer: Offer) -> Step:
 def _share_step(step: Step, offer: Offer, wish: TimeSlicing | Mps | None) -> Step:
     """The node's config has chosen how the device is shared, so the claim's may only ask for less."""
     memory = dict(step.allocated.consumed or ()).get("memory")
+    # A device that is no longer shared is not on offer, and keeps the claims from before until they end.
+    step = replace(step, most_shares=offer.replicas if offer.shared else None)
     if memory and not offer.shared:
         raise Refusal(
             Code.GPU_NOT_OFFERED, f"{step.gpu} is no longer shared, so its memory cannot be", _AFRESH
@@ -160,6 +168,23 @@ def mps_settings(gpu: Gpu) -> tuple[Setting, ...]:
 def _ignoring(step: Step, code: Code, reason: str) -> Step:
     cause = f"Request {step.allocated.request} {reason}, so its config is ignored"
     return replace(step, warnings=(Problem(code, cause, "Remove the config"),))
+
+
+def _caps_memory(step: Step) -> bool:
+    if step.allocated.admin_access or (step.gpu.placement and not step.allocated.shared):
+        return True
+    return bool(step.own_limits.memory_bytes or (step.mps and step.mps.limits.memory_bytes))
+
+
+def _memory_not_capped(step: Step, memory: Fraction) -> Problem:
+    got = "a time-sliced turn on" if step.allocated.shared else "the whole of"
+    others = ", and any of its holders can use it all" if step.allocated.shared else ""
+    return Problem(
+        Code.MEMORY_NOT_CAPPED,
+        f"Request {step.allocated.request} asks for {format_quantity(memory)} of memory, but got {got} "
+        f"{step.gpu.name}, where nothing caps it{others}",
+        f"For a capped share use the class shared-by-memory.{DRIVER_NAME}; to pick a size, use a selector",
+    )
 
 
 def _require_one_daemon_each(steps: Sequence[Step]) -> None:

@@ -14,6 +14,7 @@ from core.ports.cluster import NodeView, Reporter
 from core.ports.configs import Configs
 from core.problems import GpudraError, Problem, Unreachable
 from core.report import Door
+from core.slice_support import SliceSupport
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,11 @@ class Policy:
     reason: str
     mig: MigLayout
     dra_served: bool
-    features: frozenset[Feature] | None = None
+    server: SliceSupport | None = None
     """None until known. Nothing is published before then."""
 
     def has(self, feature: Feature) -> bool:
-        return self.features is None or feature in self.features
+        return self.server is None or feature in self.server.usable
 
     def rule_for(self, card: Card) -> Rule:
         return next((rule for rule in self.config.rules if _meets(card, rule)), Rule())
@@ -75,7 +76,7 @@ class PolicyKeeper:
         self._configs = configs
         self._node = node
         self._reporter = reporter
-        self._features: frozenset[Feature] | None = None
+        self._server: SliceSupport | None = None
         self.policy: Policy | None = None
         """None until one could be had. The node offers nothing meanwhile."""
         self.available: tuple[str, ...] = ()
@@ -97,10 +98,10 @@ class PolicyKeeper:
         if before != (self.policy, self.available, self.fault):
             self.on_change()
 
-    def learn(self, features: frozenset[Feature]) -> None:
-        self._features = features
-        if (policy := self.policy) and policy.features != features:
-            self.policy = replace(policy, features=features)
+    def learn(self, server: SliceSupport) -> None:
+        self._server = server
+        if (policy := self.policy) and policy.server != server:
+            self.policy = replace(policy, server=server)
             self.on_change()
 
     def door_of(self, card: Card) -> Door | None:
@@ -115,7 +116,7 @@ class PolicyKeeper:
         config = self._configs.load(name)
         dra_served = self._dra_served(needed=not self._flags.api and not config.has_plugin_keys)
         door, reason = _choose_door(self._flags.api, config, dra_served)
-        return Policy(config, door, reason, self._flags.mig, dra_served, self._features)
+        return Policy(config, door, reason, self._flags.mig, dra_served, self._server)
 
     def _dra_served(self, needed: bool) -> bool:
         """Unless the choice of API hangs on it, an API server that is down holds nothing up."""

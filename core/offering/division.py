@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from core.cards import Card, Driver
+from core.cards import Card, Driver, dotted
 from core.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Sharing
 from core.devices import Feature
 from core.driver_versions import MULTI_USER_MPS, PROFILES_WITH_MIG_OFF, is_older
@@ -16,6 +16,7 @@ from core.offering.offers import Offer, mig_resource
 from core.offering.partitioning import disjoint_placements, free_placements
 from core.offering.replication import replicate
 from core.problems import Code, Problem
+from core.releases import CRASH_ON_ALL
 from core.report import Door
 
 _Outcome = Iterator[Offer | Problem]
@@ -92,14 +93,22 @@ def _on_demand(gpu: Gpu, policy: Policy, version: str | None) -> _Outcome:
     for placement in free_placements(card) if counted else disjoint_placements(card):
         yield Offer(gpu.part(placement), Door.DRA, on_demand=True)
     if not counted:
-        cause = f"The cluster has no partitionable devices, so {card} offers one fixed set of partitions"
-        yield _unmet(cause, "Turn on the feature gate DRAPartitionableDevices, then restart the agent")
+        yield _why_no_counters(card, policy)
     elif _can_be_had_whole(card, version):
         yield Offer(gpu, Door.DRA, on_demand=True)
     if policy.rule_for(card).by_memory:
         yield _unmet(
             f"{card} is partitioned on demand, so it is not shared by memory", "Choose one in its rule"
         )
+
+
+def _why_no_counters(card: Card, policy: Policy) -> Problem:
+    outcome = f"so {card} offers one fixed set of partitions"
+    if policy.server and (mended := policy.server.counters_safe_in):
+        cause = f"The scheduler of Kubernetes {dotted(policy.server.release)} {CRASH_ON_ALL.what}, {outcome}"
+        return _unmet(cause, f"Upgrade the control plane to {dotted(mended)} or newer")
+    cause = f"The cluster has no partitionable devices, {outcome}"
+    return _unmet(cause, "Use Kubernetes 1.36 or newer, or turn on the feature gate DRAPartitionableDevices")
 
 
 def _can_be_had_whole(card: Card, version: str | None) -> bool:
@@ -116,7 +125,7 @@ def _by_memory(offer: Offer, policy: Policy) -> _Outcome:
         why, remedy = "MPS cannot limit memory on it", "Share it with sharing.timeSlicing"
     elif not policy.has(Feature.CONSUMABLE_CAPACITY):
         why = "the cluster has no consumable capacity"
-        remedy = "Turn on the feature gate DRAConsumableCapacity, then restart the agent"
+        remedy = "Use Kubernetes 1.36 or newer, or turn on the feature gate DRAConsumableCapacity"
     else:
         yield offer if offer.fault else replace(offer, sharing=Sharing.MEMORY, replicas=most_mps_clients(gpu))
         return

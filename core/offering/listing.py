@@ -1,5 +1,6 @@
 """What a node offers at one moment, and how that reads through each API."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,15 +8,15 @@ from fractions import Fraction
 from functools import cached_property
 
 from core.config import ReplicaPolicy, Sharing
-from core.devices import SHARES, CounterId, Device, Feature, RequestPolicy, card_name_of, replica_name
+from core.devices import Attribute, CounterId, Device, Feature, card_name_of
 from core.node.injection import Injection
 from core.node.inventory import Inventory
 from core.node.policy import Policy
 from core.offering.attributes import describe, nvlink_groups, within_entry_limit
 from core.offering.offers import Offer
 from core.offering.partitioning import counters_of
-from core.problems import Problem
-from core.quantity import MEBIBYTE, whole_mebibytes
+from core.offering.shared_devices import Taken, replica_devices, shareable_device
+from core.problems import Code, Problem
 from core.report import Door
 from core.units import Unit, unit_ids
 
@@ -33,6 +34,8 @@ class Listing:
     """The withheld devices that are sound, but that the host cannot put into a container."""
     held_units: frozenset[str] = frozenset()
     """The units of those devices that pods have."""
+    taken: Mapping[str, Taken] = field(default_factory=dict)
+    """What claims have of the shared devices, by name."""
 
     @cached_property
     def by_name(self) -> Mapping[str, Offer]:
@@ -55,13 +58,19 @@ class Listing:
 
     @property
     def why_nothing_is_served(self) -> Problem | None:
-        """What the host lacks, if for that reason no device is on offer through either API."""
-        if not self.unservable or self.through(Door.DRA) or self.through(Door.DEVICE_PLUGIN):
+        """Return what the host lacks or the server refuses, if for that reason no device is on offer."""
+        refused = (name for name, problem in self.withheld.items() if problem.code is Code.SLICE_REFUSED)
+        first = min((*self.unservable, *refused), default=None)
+        if first is None or self.through(Door.DRA) or self.through(Door.DEVICE_PLUGIN):
             return None
-        return self.withheld[min(self.unservable)]
+        return self.withheld[first]
+
+    @property
+    def has_shared_devices(self) -> bool:
+        return any(offer.shared and offer.door is Door.DRA for offer in self.offers)
 
     def has_replica_devices(self, offer: Offer) -> bool:
-        return offer.shared and not self.policy.has(Feature.CONSUMABLE_CAPACITY)
+        return offer.shared and offer.sharing is not Sharing.MEMORY
 
     def units(self) -> dict[str, list[Unit]]:
         """A withheld device is listed as unhealthy, so that the node's capacity shows what is meant to be.
@@ -79,9 +88,7 @@ class Listing:
     @cached_property
     def devices(self) -> tuple[Device, ...]:
         """The scheduler takes the first fit, so the order of replicas decides whether they spread or pack."""
-        numbered = [
-            each for offer, device in self._described() for each in enumerate(self._shared(offer, device))
-        ]
+        numbered = [each for offer, device in self._described() for each in self._numbered(offer, device)]
         if self.policy.config.options.replica_policy is ReplicaPolicy.DISTRIBUTED:
             numbered.sort(key=lambda each: each[0])
         return tuple(within_entry_limit(device) for _, device in numbered)
@@ -102,35 +109,20 @@ class Listing:
             if offer.on_demand and self.policy.has(Feature.PARTITIONABLE_DEVICES):
                 device = replace(device, counters=counters_of(offer.gpu))
             problem, withdrawal = self.withheld.get(offer.gpu.name), self.inventory.withdrawal_of(offer.gpu)
-            if problem is None:
+            # The publisher is still given a device that the server has refused, so that it can try again.
+            if problem is None or problem.code is Code.SLICE_REFUSED:
                 yield offer, device
             elif withdrawal and withdrawal.problem == problem and self.policy.has(Feature.DEVICE_TAINTS):
                 yield offer, replace(device, taints=(withdrawal.taint,))
 
-    def _shared(self, offer: Offer, device: Device) -> list[Device]:
+    def _numbered(self, offer: Offer, device: Device) -> Iterator[tuple[float, Device]]:
+        """Yield the devices of one offer, each with the round in which it is given out if claims spread."""
         if not offer.shared:
-            return [device]
-        device = replace(
-            device,
-            attributes={**device.attributes, "replicas": offer.replicas, "sharing": offer.sharing.value},
-        )
-        if not self.has_replica_devices(offer):
-            return [_in_shares(device, offer)]
-        return [replace(device, name=replica_name(device.name, number)) for number in range(offer.replicas)]
-
-
-def _in_shares(device: Device, offer: Offer) -> Device:
-    """A claim takes one share. Of any other capacity it would take all, unless given a default of none."""
-    one, none, mebibyte = Fraction(1), Fraction(0), Fraction(MEBIBYTE)
-    capacity = {**device.capacity, SHARES: Fraction(offer.replicas)}
-    policies = {name: RequestPolicy(none, minimum=none) for name in capacity}
-    policies[SHARES] = RequestPolicy(one, minimum=one, step=one)
-    if offer.sharing is Sharing.MEMORY:
-        capacity["memory"] = Fraction(whole_mebibytes(capacity["memory"]))
-        policies["memory"] = RequestPolicy(capacity["memory"], minimum=mebibyte, step=mebibyte)
-    elif mps := offer.mps:
-        # The daemon gives every client one replica's part, so the scheduler must promise no more.
-        policies[SHARES] = RequestPolicy(one, valid_values=(one,))
-        if mps.limits.memory_bytes:
-            policies["memory"] = RequestPolicy(none, minimum=none, maximum=Fraction(mps.limits.memory_bytes))
-    return replace(device, capacity=capacity, shareable=True, policies=policies)
+            yield 0, device
+            return
+        sharing: dict[str, Attribute] = {"replicas": offer.replicas, "sharing": offer.sharing.value}
+        device = replace(device, attributes={**device.attributes, **sharing})
+        taken, consumable = self.taken.get(device.name, Taken()), self.policy.has(Feature.CONSUMABLE_CAPACITY)
+        yield from enumerate(replica_devices(device, offer, taken, consumable))
+        if consumable and (shareable := shareable_device(device, offer, taken)):
+            yield 0 if offer.sharing is Sharing.MEMORY else math.inf, shareable

@@ -6,9 +6,10 @@ from fractions import Fraction
 from typing import Protocol
 
 from core.claims import Claim, Ref
-from core.devices import CounterId, Device, Feature
+from core.devices import CounterId, Device
 from core.pods import PodSpec
 from core.problems import Problem
+from core.slice_support import SliceSupport
 from core.verdicts import Orders
 
 
@@ -24,13 +25,20 @@ class Claims(Protocol):
 class Slices(Protocol):
     """Calls raise GpudraError, perhaps with the work half done; calling again finishes it."""
 
-    def features(self) -> frozenset[Feature]:
-        """What a slice can express. The server is asked once, and again after it has refused a slice."""
+    def support(self) -> SliceSupport:
+        """Return what a slice can express. The server is asked again whenever it may have been upgraded."""
 
     def publish(
         self, devices: Sequence[Device], counters: Mapping[CounterId, Fraction] | None = None
-    ) -> None:
-        """Make the node's ResourceSlices list exactly these. Writes nothing if they already do."""
+    ) -> Mapping[str, Problem]:
+        """Make the node's ResourceSlices list these, and write nothing if they already do.
+
+        A card whose devices the server refuses is left out, and returned by name with the server's words. It
+        stays out until its devices change or `reconsider` finds that they would be accepted.
+        """
+
+    def reconsider(self) -> None:
+        """Ask the server again about the cards that it has refused. This stores nothing."""
 
     def withdraw(self) -> None:
         """Leave the node with no slice of ours."""

@@ -1,3 +1,4 @@
+from core.releases import NEWEST
 from tests.rig import Rig
 
 ON_DEMAND = "gpus: [{match: {}, mig: dynamic}]"
@@ -5,12 +6,17 @@ BY_MEMORY = "gpus: [{match: {}, shareBy: memory}]"
 MIXED = "flags: {migStrategy: mixed}"
 
 
-def node(cards, config="version: v1", without=(), prepare=lambda machine: None):
+def node(cards, config="version: v1", without=(), prepare=lambda machine: None, release=NEWEST):
     """A running agent. `without` are the features that its cluster lacks."""
-    rig = Rig(cards).configure(config)
+    rig = Rig(cards, release=release).configure(config)
     rig.features -= set(without)
     prepare(rig.machine)
     return rig.start()
+
+
+def replicas(count, how="timeSlicing"):
+    resources = f"[{{name: nvidia.com/gpu, replicas: {count}}}]"
+    return f"{{sharing: {{{how}: {{resources: {resources}}}}}, gpus: [{{match: {{}}, api: dra}}]}}"
 
 
 def listing(rig):

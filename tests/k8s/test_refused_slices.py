@@ -1,0 +1,168 @@
+"""A server that refuses a slice, by its validation or by an admission policy."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from adapters.k8s.api import SLICE
+from adapters.k8s.failures import answered
+from core.problems import GpudraError
+from core.report import NodeReport, Readiness
+from tests.harness import wait_for
+from tests.sharing.kit import ON_DEMAND, node
+
+WORDS = 'ResourceSlice "x" is invalid: spec.devices[0]: not today'
+
+
+def refuse(rig, text, status=422):
+    """Have the server refuse every slice that has this text in it."""
+
+    def before(call, args):
+        if call in ("api.create", "api.replace", "api.try_create") and args[0] is SLICE and text in str(args):
+            raise answered("https://api", status, {"message": WORDS}, None)
+
+    rig.before = before
+    return rig
+
+
+def report(rig):
+    return rig.graph.inspector().report(NodeReport("test", Readiness.NOT_READY))
+
+
+def cards_in(names):
+    return sorted({name[:5] for name in names})
+
+
+@pytest.mark.parametrize("status", [422, 403])
+@pytest.mark.parametrize("text", ["'gpu-1'", "gpu-1-counter-set", "memory-slice-7"])
+def test_a_refused_card_costs_no_other_and_the_servers_words_are_shown(text, status):
+    rig = refuse(node("t4,h100,l4", ON_DEMAND.replace("{}", "{index: 1}")), text, status)
+    assert cards_in(rig.run_publisher()) == ["gpu-0", "gpu-2"]
+    assert {body["spec"]["pool"]["resourceSliceCount"] for body in rig.api.find(SLICE)} == {1}
+    said = report(rig)
+    assert said.readiness is Readiness.READY
+    assert [card.problem and card.problem.code for card in said.cards] == [None, "SliceRefused", None]
+    (event,) = rig.events()
+    assert event["message"].startswith("gpu-1 is not offered, because its devices are refused")
+    assert WORDS in event["message"]
+
+
+def test_a_node_whose_every_card_is_refused_is_not_ready():
+    rig = refuse(node("t4:2"), "Tesla T4")
+    assert rig.run_publisher() == []
+    assert (report(rig).readiness, report(rig).problems[0].code) == (Readiness.NOT_READY, "SliceRefused")
+
+
+def test_a_refused_card_is_tried_ever_less_often_with_no_write_and_returns_once_accepted():
+    rig = refuse(node("t4:2"), "'gpu-1'")
+    rig.run_publisher()
+    pauses = []
+    for _ in range(10):
+        rig.calls.clear()
+        rig.run_publisher()
+        pauses.append(rig.graph.publisher().seconds_to_retry())
+        rig.clock.advance(pauses[-1])
+        rig.run_publisher()
+        assert rig.requests() == ["try_create"]
+    assert pauses == [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
+    rig.mend()
+    rig.clock.advance(300)
+    assert rig.run_publisher() == ["gpu-0", "gpu-1"]
+    assert (rig.graph.publisher().seconds_to_retry(), report(rig).problems) == (None, ())
+
+
+def test_a_refusal_that_no_card_is_to_blame_for_is_raised_and_a_repeat_rewrites_nothing():
+    rig = refuse(node("t4,h100", ON_DEMAND), "gpu.nvidia.com-002")
+    with pytest.raises(GpudraError, match="not today"):
+        rig.run_publisher()
+    revision = rig.api.revision
+    with pytest.raises(GpudraError, match="not today"):
+        rig.run_publisher()
+    assert rig.api.revision == revision
+    rig.mend()
+    rig.run_publisher()
+    assert [body["spec"]["pool"]["generation"] for body in rig.api.find(SLICE)] == [1, 1, 1]
+
+
+def test_the_publisher_is_woken_by_the_writes_of_others_but_not_by_its_own():
+    rig, events, wakes = node("t4,h100", ON_DEMAND), [], []
+    rig.api.observe(
+        SLICE,
+        lambda old, new: events.append({"type": "MODIFIED" if new else "DELETED", "object": new or old}),
+    )
+
+    def changes():
+        for step in rig.run_publisher, rig.graph.slices().withdraw, rig.run_publisher, delete_one:
+            wakes.append(0)
+            step()
+            assert events
+            while events:
+                yield events.pop(0)
+
+    def delete_one():
+        rig.api.delete(SLICE, rig.api.find(SLICE)[0]["metadata"]["name"])
+
+    def wake():
+        if wakes:
+            wakes[-1] += 1
+
+    rig.graph.slices().watch(SimpleNamespace(watch=lambda *_: changes()), wake)
+    assert wakes == [0, 0, 0, 1]
+
+
+POLICY = {
+    "apiVersion": "admissionregistration.k8s.io/v1",
+    "kind": "ValidatingAdmissionPolicy",
+    "metadata": {"name": "no-gpu-1"},
+    "spec": {
+        "matchConstraints": {
+            "resourceRules": [
+                {
+                    "apiGroups": ["resource.k8s.io"],
+                    "apiVersions": ["*"],
+                    "resources": ["resourceslices"],
+                    "operations": ["CREATE", "UPDATE"],
+                }
+            ]
+        },
+        "validations": [
+            {
+                "expression": "object.spec.?devices.orValue([]).all(d, d.name != 'gpu-1')",
+                "message": "not today",
+            }
+        ],
+    },
+}
+BINDING = {
+    **POLICY,
+    "kind": "ValidatingAdmissionPolicyBinding",
+    "spec": {"policyName": "no-gpu-1", "validationActions": ["Deny"]},
+}
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("real", ["main"], indirect=True)
+def test_a_card_that_a_real_admission_policy_refuses_returns_when_the_policy_goes(real):
+    def names():
+        return [it["name"] for body in real.api.find(SLICE) for it in body["spec"].get("devices", ())]
+
+    def is_enforced():
+        spec = {"driver": "probe", "allNodes": True, "devices": [{"name": "gpu-1"}]}
+        spec["pool"] = {"name": "probe", "generation": 1, "resourceSliceCount": 1}
+        try:
+            real.api.try_create(SLICE, {"metadata": {"name": "probe"}, "spec": spec})
+        except GpudraError as error:
+            return "not today" in str(error)
+        return False
+
+    real.node.apply([POLICY, BINDING])
+    try:
+        wait_for(is_enforced, "the policy to be enforced")
+        host = real.start_agent("--fake-gpus", "t4:2")
+        host.await_log("denied request: not today")
+        assert names() == ["gpu-0"]
+    finally:
+        real.node.kubectl(
+            "delete", "validatingadmissionpolicybindings,validatingadmissionpolicies", "no-gpu-1"
+        )
+    wait_for(lambda: names() == ["gpu-0", "gpu-1"], "the card to return")

@@ -1,0 +1,92 @@
+"""The scheduler of 1.34 checks the nth device of a slice in place of a request's nth, even if none."""
+
+import pytest
+
+from adapters.k8s.api import NODE, SLICE
+from adapters.k8s.pools import pools_by_node
+from gpudra.scenarios import manifests
+from gpudra.scenarios.looking import running_pod, uuids_seen
+
+from .kit import BY_MEMORY, ON_DEMAND, listing, node, replicas
+
+
+def published(cards, config, server=(1, 34, 3), kubelet="v1.34.3"):
+    rig = node(cards, config, release=server)
+    rig.api.patch(NODE, "node", "", {"status": {"nodeInfo": {"kubeletVersion": kubelet}}})
+    rig.run_publisher()
+    return rig
+
+
+def layout(rig):
+    """Return, for each slice of devices, how many placeholders lead it and how many devices follow."""
+    lists = filter(None, (body["spec"].get("devices") for body in rig.api.find(SLICE)))
+    kinds = ([it["name"].startswith("placeholder-") for it in devices] for devices in lists)
+    return [(each.index(False), len(each) - each.index(False)) for each in kinds]
+
+
+@pytest.mark.parametrize(
+    ("server", "kubelet", "placeholders"),
+    [
+        ((1, 34, 3), "v1.33.4", 32),
+        ((1, 35, 6), "v1.34.3", 32),
+        ((1, 35, 6), "v1.35.0-gke.1", 0),
+        ((1, 36, 3), "v1.34.3", 0),
+    ],
+)
+def test_placeholders_lead_shared_devices_only_for_a_scheduler_that_may_need_them(
+    server, kubelet, placeholders
+):
+    rig = published("t4,l40s,a100-40gb@mig=4g.20gb/3g.20gb", BY_MEMORY, server, kubelet)
+    ((pool,),) = pools_by_node(rig.api.find(SLICE)).values()
+    assert pool.devices[placeholders:] == listing(rig).devices
+    for device in pool.devices[:placeholders]:
+        assert (device.attributes["type"], device.capacity["memory"]) == ("placeholder", 46068 * 1024**2)
+        assert device.taints
+    revision = rig.api.revision
+    rig.start().run_publisher()
+    assert rig.api.revision == revision
+
+
+@pytest.mark.parametrize(
+    ("cards", "config", "expected"),
+    [
+        ("t4:8", "version: v1", [(0, 8)]),
+        ("t4,h100", "version: v1", [(2, 2)]),
+        ("t4,h100", ON_DEMAND, [(27, 1), (27, 26)]),
+        ("h100:2", ON_DEMAND, [(32, 26), (32, 26)]),
+        ("t4:2", replicas(48), [(32, 96), (32, 2)]),
+    ],
+)
+def test_every_slice_is_led_by_as_many_as_a_request_could_get_unless_all_devices_are_alike(
+    cards, config, expected
+):
+    assert layout(published(cards, config)) == expected
+
+
+def test_slices_with_placeholders_keep_within_the_lower_limit_of_1_35():
+    assert layout(published("t4:2", replicas(20), server=(1, 35, 6))) == [(32, 32), (32, 10)]
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("real", ["main"], indirect=True)
+def test_the_scheduler_survives_a_request_for_more_partitions_than_one_card_has_places(real):
+    real.start_agent("--fake-gpus", "h100:4", "--mig", "dynamic")
+    spec = manifests.claim_spec(27)
+    spec["devices"]["requests"][0]["exactly"]["deviceClassName"] = "mig.nvidia.com"
+    real.apply(manifests.pod_with_own_claim("many", spec))
+    assert len(set(real.gpus_seen(real.eventually(lambda: running_pod(real, "many")), "main"))) == 27
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("real", ["main"], indirect=True)
+def test_a_request_for_memory_finds_a_large_card_or_partition_behind_a_small_one(real):
+    real.start_agent("--fake-gpus", "t4,l40s,h100", "--mig", "dynamic")
+    for name, device_class, memory in ("card", "gpu.nvidia.com", "40Gi"), ("part", "mig.nvidia.com", "30Gi"):
+        spec = manifests.claim_spec(
+            selector="device.attributes['gpu.nvidia.com'].index != 2" * (name == "card")
+        )
+        ask = {"deviceClassName": device_class, "capacity": {"requests": {"memory": memory}}}
+        spec["devices"]["requests"][0]["exactly"] |= ask
+        real.apply(manifests.pod_with_own_claim(name, spec))
+    (card,), (part,) = real.eventually(lambda: [uuids_seen(real, name) for name in ("card", "part")])
+    assert (real.product_names()[card], part[:4]) == ("NVIDIA L40S", "MIG-")

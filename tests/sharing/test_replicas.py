@@ -1,0 +1,187 @@
+"""Replicas and shares of one card under DRA: what is published as claims come and go, and who is admitted."""
+
+import json
+
+import pytest
+
+from adapters.k8s.api import CLAIM, POD, SLICE
+from core.devices import Feature
+from core.problems import Refusal
+from gpudra.scenarios import manifests
+from gpudra.scenarios.looking import uuids_seen
+from tests.harness import wait_for
+
+from .kit import BY_MEMORY, node, replicas
+
+REPLICAS = [f"gpu-0-replica-{number}" for number in range(4)]
+
+
+def share(count, device="gpu-0"):
+    return {"device": device, "shareID": "share", "consumedCapacity": {"shares": str(count), "memory": "0"}}
+
+
+def shares_on_offer(rig):
+    """Return the capacity of the shareable device, and what a claim that names no shares would take."""
+    device = rig.published()["gpu-0"]
+    return device.capacity["shares"], device.policies["shares"].default
+
+
+def forget_allocations(rig):
+    """Leave the records as the first release wrote them."""
+    folder = rig.journal_folder()
+    for name in folder.names():
+        record = json.loads(folder.read(name))
+        for hold in record["holds"]:
+            del hold["allocated"], hold["shares"]
+        folder.write(name, json.dumps(record).encode())
+
+
+@pytest.mark.parametrize("how", ["timeSlicing", "mps"])
+@pytest.mark.parametrize("without", [(), (Feature.CONSUMABLE_CAPACITY,)])
+def test_replicas_are_listed_in_turn_with_and_without_consumable_capacity(how, without):
+    names = node("t4:2", replicas(2, how), without).run_publisher()
+    assert names[:4] == ["gpu-0-replica-0", "gpu-1-replica-0", "gpu-0-replica-1", "gpu-1-replica-1"]
+    assert names[4:] == (["gpu-0", "gpu-1"] if how == "timeSlicing" and not without else [])
+
+
+def test_the_shares_on_offer_are_those_that_replicas_leave_and_no_plain_claim_can_take_one():
+    rig = node("t4", replicas(4))
+    assert shares_on_offer(rig) == (4, 5)
+    first, *_ = (rig.hold(name) for name in REPLICAS[:3])
+    assert (rig.run_publisher(), shares_on_offer(rig)) == ([*REPLICAS, "gpu-0"], (1, 5))
+    rig.hold(REPLICAS[3])
+    assert rig.run_publisher() == REPLICAS
+    rig.unprepare(first)
+    assert shares_on_offer(rig) == (1, 5)
+
+
+@pytest.mark.parametrize("how", ["timeSlicing", "mps"])
+def test_a_card_stays_in_shares_for_as_long_as_a_claim_holds_one(how):
+    rig = node("t4", replicas(4, how))
+    rig.hold(REPLICAS[2])
+    holder = rig.hold(share(1))
+    assert (rig.start().run_publisher(), shares_on_offer(rig)) == ([REPLICAS[2], "gpu-0"], (3, 1))
+    rig.unprepare(holder)
+    assert rig.run_publisher()[:4] == REPLICAS
+
+
+def test_shares_keep_their_room_when_consumable_capacity_is_switched_off():
+    rig = node("t4", replicas(4))
+    rig.hold(share(3))
+    rig.features -= {Feature.CONSUMABLE_CAPACITY}
+    assert rig.start().run_publisher() == REPLICAS[:1]
+
+
+def test_fewer_replicas_are_not_offered_beside_the_holders_of_those_that_have_gone():
+    rig = node("t4", replicas(4))
+    first, _ = rig.hold(REPLICAS[2]), rig.hold(REPLICAS[3])
+    rig.configure(replicas(2)).reconcile()
+    assert rig.run_publisher() == []
+    rig.unprepare(first)
+    assert rig.run_publisher() == [REPLICAS[0], "gpu-0"]
+
+
+@pytest.mark.parametrize(
+    ("held", "late"),
+    [
+        ([REPLICAS[0], REPLICAS[1]], [share(1)]),
+        ([share(2)], [REPLICAS[0]]),
+        ([REPLICAS[0]], [share(2)]),
+        ([REPLICAS[0], REPLICAS[0]], [REPLICAS[1]]),
+        ([REPLICAS[3]], [REPLICAS[0], REPLICAS[1]]),
+    ],
+)
+def test_no_more_holders_are_admitted_than_the_config_allows(held, late):
+    rig = node("t4", replicas(2))
+    holders, surplus = [rig.hold(device) for device in held], rig.claim(*late)
+    with pytest.raises(Refusal, match="DeviceHeld: The config allows gpu-0 2 holders"):
+        rig.start().prepare(surplus)
+    assert len(rig.records()) == len(held)
+    rig.hold("gpu-0", admin=True)
+    rig.unprepare(holders[0])
+    rig.prepare(surplus)
+
+
+@pytest.mark.parametrize(
+    ("device", "names", "room"),
+    [(REPLICAS[1], [*REPLICAS, "gpu-0"], (3, 5)), (share(3), ["gpu-0"], (4, 1))],
+)
+def test_a_record_of_the_first_release_is_completed_before_anything_is_published(device, names, room):
+    rig = node("t4", replicas(4))
+    rig.hold(device)
+    (record,) = rig.records()
+    forget_allocations(rig)
+    rig.start().graph.publisher().publish()
+    assert (rig.api.find(SLICE), rig.records()) == ([], [record])
+    assert (rig.run_publisher(), shares_on_offer(rig)) == (names, room)
+
+
+def test_a_record_of_the_first_release_whose_claim_is_gone_keeps_one_share():
+    rig = node("t4", replicas(2))
+    gone = rig.hold(REPLICAS[0])
+    forget_allocations(rig)
+    rig.api.delete(CLAIM, gone.name, gone.namespace)
+    assert rig.start().run_publisher() == ["gpu-0"]
+    with pytest.raises(Refusal, match="it has 1, and the claim would add 2"):
+        rig.hold(share(2))
+
+
+def test_a_pod_on_a_node_of_many_replicas_costs_one_write():
+    rig = node("t4:8", replicas(48))
+    rig.run_publisher()
+    rig.hold(REPLICAS[0])
+    rig.calls.clear()
+    rig.run_publisher()
+    assert rig.requests() == ["replace"]
+    assert [body["spec"]["pool"]["generation"] for body in rig.api.find(SLICE)] == [1] * 4
+
+
+def asking_for(memory):
+    ask = {"deviceClassName": "gpu.nvidia.com", "capacity": {"requests": {"memory": memory}}}
+    return {"devices": {"requests": [{"name": "gpu", "exactly": ask}]}}
+
+
+@pytest.mark.parametrize(
+    ("cards", "config", "device", "got"),
+    [
+        ("t4", replicas(2), REPLICAS[0], "a time-sliced turn on gpu-0"),
+        ("t4", replicas(2), share(1), "a time-sliced turn on gpu-0"),
+        ("h100", "version: v1", "gpu-0", "the whole of gpu-0"),
+        ("t4", replicas(2, "mps"), share(1, REPLICAS[0]), None),
+        ("t4", BY_MEMORY, {**share(1), "consumedCapacity": {"shares": "1", "memory": "4Gi"}}, None),
+        ("h100@mig=7g.80gb", "version: v1", "gpu-0-mig-7g80gb-0-0", None),
+    ],
+)
+def test_a_claim_for_memory_is_warned_where_nothing_caps_it(cards, config, device, got):
+    rig = node(cards, config)
+    rig.hold(device, spec=asking_for("4Gi"), pods=["model"])
+    told = [it for it in rig.events() if it["reason"] == "MemoryNotCapped"]
+    assert [event["involvedObject"]["name"] for event in told] == ["model"] * bool(got)
+    assert all(f"asks for 4Gi of memory, but got {got}, where" in event["message"] for event in told)
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("real", ["main"], indirect=True)
+def test_the_scheduler_fills_a_card_with_shares_and_replicas_and_no_further(real, tmp_path):
+    def names_published():
+        return {it["name"] for body in real.api.find(SLICE) for it in body["spec"]["devices"]}
+
+    def awaits_the_scheduler(name):
+        assert "cannot allocate all claims" in real.why_waiting(real.api.get(POD, name, real.namespace))
+
+    def start(name, shares=None):
+        spec = manifests.claim_spec()
+        if shares:
+            spec["devices"]["requests"][0]["exactly"]["capacity"] = {"requests": {"shares": shares}}
+        real.apply(manifests.pod_with_own_claim(name, spec))
+
+    (tmp_path / "default").write_text(replicas(4))
+    real.start_agent("--fake-gpus", "t4", "--config", str(tmp_path))
+    for name, shares in ("replica", None), ("two", 2):
+        start(name, shares)
+        real.eventually(lambda name=name: uuids_seen(real, name))
+    wait_for(lambda: REPLICAS[1] not in names_published(), "the free replicas to be withdrawn")
+    start("last")
+    real.eventually(lambda: uuids_seen(real, "last"))
+    start("surplus")
+    real.eventually(lambda: awaits_the_scheduler("surplus"))
