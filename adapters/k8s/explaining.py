@@ -18,7 +18,7 @@ from adapters.k8s.api import (
 from adapters.k8s.claims import allocated_devices, claim_names, extended_claim_name, pods_of
 from adapters.k8s.remarks import condition, remarks_on, waiting_states
 from adapters.k8s.requests import allocated_node, decode_demand
-from adapters.k8s.resources import asked_by_pod, taken_from_node
+from adapters.k8s.resources import asked_by_pod, decode_tenant
 from adapters.k8s.surveying import survey
 from adapters.k8s.wants import claims_of, decode_site, decode_wants, is_allocated
 from core.allocation.allocator import Allocator
@@ -67,7 +67,7 @@ class Explainer:
             )
         phase = dig(pod, "status", "phase") or "Pending"
         if phase == "Succeeded" or condition(pod, "Ready").get("status") == "True":
-            unserved = [name for name in taken_from_node(pod) if name.startswith(CLASS_PREFIX)]
+            unserved = [name for name in decode_tenant(pod).from_node if name.startswith(CLASS_PREFIX)]
             return verdicts.started_pod(phase, node, unserved)
         reasons = (waiting["reason"] for waiting in waiting_states(pod) if phase != "Failed")
         return self._unstarted(pod, next(reasons, "not ready" if phase == "Running" else phase), node)

@@ -8,7 +8,7 @@ from adapters.k8s.api import Json, dig
 from adapters.k8s.claims import extended_requests
 from core.documents import Fault, FieldPath
 from core.explain.limits import CLASS_PREFIX
-from core.explain.wants import ContainerLimits
+from core.explain.wants import ContainerLimits, Tenant
 from core.quantity import parse_quantity
 
 _parsed = lru_cache(256)(parse_quantity)
@@ -32,10 +32,10 @@ def asked_by_pod(pod: Json) -> dict[str, int]:
     return peak
 
 
-def taken_from_node(pod: Json) -> dict[str, int]:
-    """Return what the pod asks for, less the resources that it has through DRA."""
-    by_dra = {resource for _, resource, _ in extended_requests(pod)}
-    return {resource: count for resource, count in asked_by_pod(pod).items() if resource not in by_dra}
+def decode_tenant(pod: Json) -> Tenant:
+    asked = asked_by_pod(pod)
+    through_dra = {name: asked.pop(name) for _, name, _ in extended_requests(pod) if name in asked}
+    return Tenant(asked, through_dra)
 
 
 def container_limits(pod: Json) -> Iterator[ContainerLimits]:

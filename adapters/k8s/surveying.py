@@ -9,7 +9,7 @@ from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, 
 from adapters.k8s.claims import allocated_devices
 from adapters.k8s.pools import pools_by_node
 from adapters.k8s.requests import decode_class
-from adapters.k8s.resources import taken_from_node
+from adapters.k8s.resources import decode_tenant
 from adapters.k8s.taint_rules import decode_taint_rules
 from adapters.k8s.wants import decode_holder, decode_site, home_of
 from core.allocation.allocator import Allocator
@@ -17,7 +17,7 @@ from core.allocation.usage import Usage
 from core.devices import Feature, TaintRule
 from core.explain.judge import Judge, Survey
 from core.explain.limits import CLASS_PREFIX
-from core.explain.wants import Site, Wants
+from core.explain.wants import Site, Tenant, Wants
 from core.problems import Code, GpudraError, Problem, Refusal
 from core.releases import NEWEST, default_features, release
 
@@ -81,9 +81,9 @@ def read_lists(api: Api, kinds: Sequence[Kind]) -> dict[Kind, list[Json]]:
 def _sites(
     nodes: list[Json], slices: list[Json], pods: Mapping[str, Json], rules: Sequence[TaintRule]
 ) -> dict[str, Site]:
-    tenants = defaultdict[str | None, dict[str, dict[str, int]]](dict)
+    tenants = defaultdict[str | None, dict[str, Tenant]](dict)
     for name, pod in pods.items():
-        tenants[home_of(pod)][name] = taken_from_node(pod)
+        tenants[home_of(pod)][name] = decode_tenant(pod)
     pools, named = pools_by_node(slices), {ref_of(node).name: node for node in nodes}
     return {
         name: decode_site(node, pools.get(name, ()), tenants[name], rules) for name, node in named.items()

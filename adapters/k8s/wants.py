@@ -13,7 +13,7 @@ from core.allocation.requests import Demand
 from core.devices import Pool, Taint, TaintRule
 from core.explain.holders import Holder
 from core.explain.placing import CORDON
-from core.explain.wants import Requirement, Site, Terms, Wants
+from core.explain.wants import Requirement, Site, Tenant, Terms, Wants
 from core.problems import Code, Refusal
 
 Lookup = Callable[[Kind, str, str], Json | None]
@@ -69,7 +69,7 @@ def decode_wants(pod: Json, claims: Sequence[Json] = ()) -> Wants:
 def decode_site(
     node: Json,
     pools: Sequence[Pool],
-    tenants: Mapping[str, Mapping[str, int]],
+    tenants: Mapping[str, Tenant],
     rules: Sequence[TaintRule] = (),
 ) -> Site:
     listed = dig(node, "spec", "taints") or ()

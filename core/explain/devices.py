@@ -56,7 +56,7 @@ def _in_terms_of_limits(misfit: Misfit, limits: LimitsClaim) -> Problem:
 def _rules(reason: Reason, site: Site) -> Iterator[str]:
     """A rule's taint shows in no slice, so the user could not find where it comes from."""
     tainted = reason.tainted if isinstance(reason, Shortage) else ()
-    for rule in site.rules:
+    for rule in (rule for rule in site.rules if not rule.unsupported):
         if names := [device[2] for device, taint in tainted if taint == rule.taint and rule.selects(device)]:
             yield f"DeviceTaintRule {rule.name} taints {first_few(names, _MOST_NAMED)} with {rule.taint}"
 

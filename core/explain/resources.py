@@ -1,5 +1,7 @@
 """Why a node cannot give a pod its extended resources, such as nvidia.com/gpu."""
 
+from collections.abc import Iterator
+
 from core.explain import agents
 from core.explain.limits import CLASS_PREFIX, ResourceClasses
 from core.explain.unserved import no_such_class, not_served
@@ -12,7 +14,7 @@ from core.report import Door
 def too_little(wants: Wants, site: Site, classes: ResourceClasses, release: Release) -> Obstacle | None:
     """What is left to DRA is for the allocator to judge, if the node has any devices."""
     for resource, count in wants.resources:
-        if count <= site.allocatable.get(resource, 0) - site.used(resource):
+        if count <= site.room(resource):
             continue
         if classes.is_ignored(resource) or (
             classes.left_to_dra(resource, site) and _may_serve(resource, site)
@@ -20,7 +22,7 @@ def too_little(wants: Wants, site: Site, classes: ResourceClasses, release: Rele
             continue
         if not site.capacity.get(resource):
             return _lacks(resource, site, classes, release)
-        shortage = Obstacle(_shortage(resource, count, site), _holders(resource, site))
+        shortage = Obstacle(_shortage(resource, count, site), tuple(_holders(resource, site)))
         if not resource.startswith(agents.NVIDIA):
             return shortage
         if classes.class_of(resource) and agents.has_dra_cards(site):
@@ -63,6 +65,8 @@ def _lacks(resource: str, site: Site, classes: ResourceClasses, release: Release
 def _shortage(resource: str, count: int, site: Site) -> Problem:
     capacity, healthy = site.capacity[resource], site.allocatable.get(resource, 0)
     states = {"in use": site.used(resource), "unhealthy": capacity - healthy}
+    if healthy:
+        states["charged to pods that DRA serves"] = healthy - site.used(resource) - site.room(resource)
     detail = " and ".join(f"{number} {state}" for state, number in states.items() if number)
     cause = f"The pod asks for {count} {resource}, and it has {capacity}" + (detail and f", with {detail}")
     if count > capacity:
@@ -72,6 +76,9 @@ def _shortage(resource: str, count: int, site: Site) -> Problem:
     return Problem(Code.NO_DEVICES_FIT, cause, "Wait for a pod to end, or add cards or replicas")
 
 
-def _holders(resource: str, site: Site) -> tuple[str, ...]:
-    holders = ((pod, taken[resource]) for pod, taken in site.tenants.items() if taken.get(resource))
-    return tuple(f"pod {pod} holds {count} {resource}" for pod, count in holders)
+def _holders(resource: str, site: Site) -> Iterator[str]:
+    for pod, tenant in site.tenants.items():
+        if count := tenant.from_node.get(resource):
+            yield f"pod {pod} holds {count} {resource}"
+        elif count := tenant.through_dra.get(resource):
+            yield f"pod {pod} has {count} {resource} through DRA, which the scheduler charges here too"

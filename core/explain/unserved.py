@@ -22,10 +22,7 @@ def not_served(resource: str, site: Site, classes: ResourceClasses, release: Rel
     if classes.class_of(resource):
         code = Code.SCHEDULER_FAULT
         why = f"the scheduler of Kubernetes {release_name(release)} {EMPTY_RESOURCE_HIDES_DRA.what}"
-        remedy = (
-            f"Upgrade to {release_name(REVISED_IN)} or newer; or remove the 0 that a device plugin left "
-            "in the Node's status, once the kubelet has forgotten that plugin, five minutes after it stopped"
-        )
+        remedy = f"Upgrade Kubernetes to {release_name(REVISED_IN)} or newer"
     elif not classes.enabled:
         why, remedy = _feature_off(release)
     else:

@@ -82,6 +82,14 @@ class Wants:
 
 
 @dataclass(frozen=True)
+class Tenant:
+    """The extended resources of a pod that has its node."""
+
+    from_node: Mapping[str, int]
+    through_dra: Mapping[str, int]
+
+
+@dataclass(frozen=True)
 class Site:
     """A node, as a scheduler sees it, with its agent's report."""
 
@@ -90,8 +98,8 @@ class Site:
     taints: tuple[Taint, ...] = ()
     capacity: Mapping[str, int] = field(default_factory=dict)
     allocatable: Mapping[str, int] = field(default_factory=dict)
-    tenants: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    """By pod, the extended resources that it takes from the node and not through DRA."""
+    tenants: Mapping[str, Tenant] = field(default_factory=dict)
+    """By pod."""
     pools: Sequence[Pool] = ()
     """Their devices have the taints of `rules` too."""
     report: NodeReport | None = None
@@ -101,7 +109,16 @@ class Site:
         return self.name if key == NODE_NAME else self.labels.get(key)
 
     def used(self, resource: str) -> int:
-        return sum(taken.get(resource, 0) for taken in self.tenants.values())
+        return sum(tenant.from_node.get(resource, 0) for tenant in self.tenants.values())
+
+    def room(self, resource: str) -> int:
+        """The scheduler also charges what pods got through DRA before a device plugin offered it."""
+        if not (allocatable := self.allocatable.get(resource, 0)):
+            return 0
+        tenants = self.tenants.values()
+        return allocatable - sum(
+            it.from_node.get(resource) or it.through_dra.get(resource, 0) for it in tenants
+        )
 
 
 @dataclass(frozen=True)

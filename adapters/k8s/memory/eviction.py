@@ -14,7 +14,8 @@ from core.devices import Taint, TaintRule
 
 def evictions(store: MemoryApi) -> Iterator[tuple[Ref, TaintRule, bool]]:
     """Yield each such pod with the rule, and whether it goes at once and not after `tolerationSeconds`."""
-    rules = [it for it in decode_taint_rules(stored(store, TAINT_RULE)) if it.taint.effect == "NoExecute"]
+    rules = decode_taint_rules(stored(store, TAINT_RULE))
+    rules = [rule for rule in rules if rule.taint.effect == "NoExecute" and not rule.unsupported]
     for claim in stored(store, CLAIM) if rules else ():
         for device in allocated_devices(claim):
             for rule in (rule for rule in rules if rule.selects(device.id)):

@@ -12,7 +12,7 @@ from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.memory.turn import Turn
 from adapters.k8s.pools import pools_by_node
 from adapters.k8s.requests import decode_class, encode_allocation
-from adapters.k8s.resources import taken_from_node
+from adapters.k8s.resources import decode_tenant
 from adapters.k8s.taint_rules import decode_taint_rules
 from adapters.k8s.wants import claims_of, decode_holder, decode_site, decode_wants, home_of, is_allocated
 from core.allocation.allocator import Allocator, Placement
@@ -22,7 +22,7 @@ from core.explain.holders import Holder
 from core.explain.judge import Judge
 from core.explain.limits import LimitsClaim
 from core.explain.use import Use, fleet_use
-from core.explain.wants import Site, Wants
+from core.explain.wants import Site, Tenant, Wants
 from core.problems import Code, Problem, Refusal
 
 
@@ -31,7 +31,7 @@ class Scheduler:
         self._store = store
         self._allocator = allocator
         self._usage = Usage()
-        self._tenants: defaultdict[str, dict[str, Mapping[str, int]]] = defaultdict(dict)
+        self._tenants: defaultdict[str, dict[str, Tenant]] = defaultdict(dict)
         self._sites: dict[str, Site] = {}
         self._stale: dict[str, None] = {}
         self._ever_wanted: set[Wants] = set()
@@ -63,7 +63,7 @@ class Scheduler:
     def count_in(self, pod: Json) -> None:
         """A pod that takes up room, and is otherwise no part of this cluster."""
         if node := home_of(pod):
-            self._tenants[node][f"{ref_of(pod)} (existing)"] = taken_from_node(pod)
+            self._tenants[node][f"{ref_of(pod)} (existing)"] = decode_tenant(pod)
             self._existing[str(ref_of(pod))] = pod
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
@@ -71,7 +71,7 @@ class Scheduler:
         if old and before and before != after:
             del self._tenants[before][str(ref_of(old))]
         if new and after and before != after:
-            self._tenants[after][str(ref_of(new))] = taken_from_node(new)
+            self._tenants[after][str(ref_of(new))] = decode_tenant(new)
 
     def _schedule(self, pod: Json, turn: Turn) -> None:
         claims = claims_of(pod, self._store.lookup)

@@ -8,7 +8,7 @@ from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.resources import taken_from_node
+from adapters.k8s.resources import decode_tenant
 from core.explain.limits import CLASS_PREFIX, REVISED_IN
 from core.explain.wording import release_name
 
@@ -39,7 +39,9 @@ def _unknown_requests(pod: Json, store: MemoryApi) -> Iterator[str]:
 
 def _unknown_resources(pod: Json, store: MemoryApi) -> Iterator[str]:
     if node := store.lookup(NODE, pod["spec"].get("nodeName") or ""):
-        for resource in (name for name in taken_from_node(pod) if not dig(node, "status", "capacity", name)):
+        for resource in (
+            name for name in decode_tenant(pod).from_node if not dig(node, "status", "capacity", name)
+        ):
             why = "nodeName passes the scheduler by and the node has none"
             if resource.startswith(CLASS_PREFIX) and store.release < REVISED_IN:
                 why = f"such names give devices only from Kubernetes {release_name(REVISED_IN)}"
