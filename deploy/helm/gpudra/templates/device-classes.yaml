@@ -1,6 +1,6 @@
 {{- $version := include "gpudra.resourceApiVersion" . }}
 {{- if and $version .Values.deviceClasses.create }}
-{{- range $name, $type := dict "gpu.nvidia.com" "gpu" "mig.nvidia.com" "mig" "vfio.gpu.nvidia.com" "vfio" }}
+{{- range $name, $class := include "gpudra.classes" . | fromYaml }}
 ---
 apiVersion: {{ $version }}
 kind: DeviceClass
@@ -11,6 +11,9 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == '{{ $type }}'
+        expression: {{ $class.selector }}
+  {{- if and $class.resource (eq $version "resource.k8s.io/v1") }}
+  extendedResourceName: {{ $class.resource }}
+  {{- end }}
 {{- end }}
 {{- end }}
