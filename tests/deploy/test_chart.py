@@ -117,6 +117,41 @@ def test_the_classes_are_those_of_the_embedded_cluster(render):
     assert "DeviceClass" not in render({"deviceClasses": {"create": False}}).kinds
 
 
+def resource_classes(rendered):
+    named = [body for body in rendered.all("DeviceClass") if "extendedResourceName" in body["spec"]]
+    classes = {body["spec"]["extendedResourceName"]: body["metadata"]["name"] for body in named}
+    assert len(classes) == len(named), "two classes carry one name"
+    return classes
+
+
+def test_extended_resource_names_need_v1_and_can_be_turned_off_or_moved(render):
+    def with_classes(**values):
+        return resource_classes(render({"deviceClasses": values}))
+
+    usual = with_classes()
+    assert usual["nvidia.com/gpu"] == "gpu.nvidia.com"
+    assert resource_classes(render(kubernetes="1.33.4")) == with_classes(extendedResources=False) == {}
+    assert with_classes(gpuResourceClass="mig.nvidia.com") == usual | {"nvidia.com/gpu": "mig.nvidia.com"}
+    assert with_classes(gpuResourceClass="none").keys() == usual.keys() - {"nvidia.com/gpu"}
+    # An upgrade with --reuse-values has none of these keys.
+    assert with_classes(extendedResources=None, gpuResourceClass=None, extraMigProfiles=None) == usual
+
+
+def test_each_class_that_may_serve_nvidia_com_gpu_exists_and_has_no_other_name():
+    values = json.loads((CHART / "values.schema.json").read_text())["properties"]["deviceClasses"]
+    specs = {body["metadata"]["name"]: body["spec"] for body in built_in_classes()}
+    for name in set(values["properties"]["gpuResourceClass"]["enum"]) - {"none"}:
+        assert specs[name].get("extendedResourceName") in (None, "nvidia.com/gpu")
+
+
+def test_an_extra_mig_profile_gets_a_class_like_the_others(render):
+    rendered = render({"deviceClasses": {"extraMigProfiles": ["1g.11gb+me", "1g.10gb"]}})
+    specs = {body["metadata"]["name"]: json.dumps(body["spec"]) for body in rendered.all("DeviceClass")}
+    assert len(rendered.all("DeviceClass")) == len(built_in_classes()) + 1
+    known, extra = (specs[f"profile-1g.{size}.me.mig.nvidia.com"] for size in ("10gb", "11gb"))
+    assert extra == known.replace("10gb", "11gb")
+
+
 def test_simulated_cards_need_no_privilege_and_no_view_of_the_host(render):
     rendered = render({"fakeGpus": "t4,a100-40gb:2@mig=3g.20gb/1g.5gb"})
     assert rendered.container["securityContext"] == {
@@ -329,19 +364,39 @@ def test_the_chart_works_as_a_subchart(render, tmp_path):
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
-        ({}, "through DRA: .* unless you set api=device-plugin"),
+        ({}, "through DRA: .* Or set api=device-plugin"),
         ({"api": "device-plugin"}, "through the device-plugin API: .* unless you set api=dra"),
         ({"config": {"map": {"four": FOUR_REPLICAS}}}, "device-plugin API on nodes that use four.* api=dra"),
         ({"config": {"map": {"four": FOUR_REPLICAS}}, "api": "dra"}, "through DRA"),
         ({"config": {"name": "mine"}}, "on nodes whose config in mine has"),
         ({"config": {"map": {"a": "", "b": ""}}}, "through DRA.* has no config. Set config.default"),
         ({"migStrategy": "mixed"}, "only the device-plugin API reads migStrategy"),
+        ({"migStrategy": "single"}, "set deviceClasses.gpuResourceClass=mig.nvidia.com"),
         ({"admissionPolicy": {"create": False}}, "nothing confines an agent"),
         ({"nodeSelector": {"nvidia.com/gpu.deploy.client": "true"}}, "Take the label out of nodeSelector"),
     ],
 )
 def test_the_notes_say_which_api_applies_and_what_has_no_effect(notes, values, expected):
     assert re.search(expected, notes(values))
+
+
+@pytest.mark.parametrize(
+    ("kubernetes", "values", "expected"),
+    [
+        ("1.37.0", {}, r"nvidia.com/gpu \(the class gpu.nvidia.com\) .* the same cards as claims"),
+        ("1.36.0-gke.1", {"config": {"name": "mine"}}, "Other nodes use DRA.* the same cards as claims"),
+        ("1.35.6", {}, "only with the feature gate DRAExtendedResource.* `helm upgrade`.* api=device-plugin"),
+        ("1.33.4", {}, "get no card from DRA. For those, set api=device-plugin"),
+        ("1.36.3", {"deviceClasses": {"create": False}}, "create is false.*Name. Otherwise set api="),
+        ("1.35.6", {"deviceClasses": {"extendedResources": False}}, "Resources is false.* and the feature"),
+        ("1.36.3", {"deviceClasses": {"gpuResourceClass": "none"}}, "gpuResourceClass is none"),
+        ("1.36.3", {"resourceApiVersion": "resource.k8s.io/v1beta2"}, "not written in resource.k8s.io/v1 "),
+    ],
+)
+def test_the_notes_say_what_a_pod_that_asks_for_nvidia_com_gpu_gets(notes, kubernetes, values, expected):
+    text = notes(values, kubernetes=kubernetes)
+    assert re.search(expected, text)
+    assert ("the same cards" in text) == ("the same cards" in expected)
 
 
 def test_the_notes_say_what_an_old_cluster_lacks(notes):
@@ -365,6 +420,9 @@ def test_the_notes_say_what_an_old_cluster_lacks(notes):
         ({"fakeGpus": "t4", "nvidiaDriverRoot": "/opt"}, "nvidiaDriverRoot: simulated cards"),
         ({"fakeGpus": "t4", "nvidiaCDIHookPath": "/hook"}, "nvidiaCDIHookPath: simulated cards"),
         ({"nvidiaDriverRoot": "run/nvidia"}, "nvidiaDriverRoot"),
+        ({"deviceClasses": {"gpuResourceClass": "gpu"}}, "gpuResourceClass"),
+        ({"deviceClasses": {"extraMigProfiles": ["mig-1g.11gb"]}}, "extraMigProfiles"),
+        ({"deviceClasses": {"extraMigProfiles": ["1g.10gb.me"]}}, "extraMigProfiles"),
         ({"api": "both"}, "api"),
         ({"mig": "mixed"}, "mig"),
         ({"strictTuning": "yes"}, "strictTuning"),

@@ -66,6 +66,14 @@ cdiRoot: /var/run/cdi                               # One of the runtime's CDI s
 deviceClasses:
   # Set to false while NVIDIA's DRA chart, whose classes have the same names, is installed.
   create: true
+  # Lets pods that ask for nvidia.com/gpu or nvidia.com/mig-<profile> draw on DRA's devices, where the cluster has
+  # the feature DRAExtendedResource. Set to false if other classes carry those names.
+  extendedResources: true
+  # The class that serves nvidia.com/gpu, such as unshared.gpu.nvidia.com, or mig.nvidia.com in place of
+  # migStrategy single. With "none", the name is left for a class of your own.
+  gpuResourceClass: gpu.nvidia.com
+  # Profiles that get a class beside those of mig-profiles.yaml, as nvidia-smi spells them: [1g.11gb, 1g.11gb+me].
+  extraMigProfiles: []
 # The version that the classes are written in, such as resource.k8s.io/v1. Default: the newest served.
 resourceApiVersion: ""
 
