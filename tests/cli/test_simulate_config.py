@@ -24,8 +24,10 @@ def simulate(gpudra, tmp_path):
     [
         (["--config=four.yaml"], [f"classic-{number}" for number in range(4)]),
         (["--api=device-plugin"], ["classic-0"]),
-        (["--config=four.yaml", "--api=dra"], ["claimer"]),
-        ([], ["claimer"]),
+        (["--config=four.yaml", "--api=dra"], [f"classic-{number}" for number in range(4)]),
+        ([], ["classic-0"]),
+        (["--config=four.yaml", "--api=dra", "--kube-version=1.35"], ["claimer"]),
+        (["--kube-version=1.35"], ["claimer"]),
     ],
 )
 def test_the_config_and_the_api_decide_who_runs(simulate, flags, running):
@@ -36,7 +38,7 @@ def test_the_config_and_the_api_decide_who_runs(simulate, flags, running):
 
 
 def test_a_pod_of_the_other_api_is_told_the_setting(simulate):
-    (waiting,) = (pod for pod in simulate().json["pods"] if pod["name"] == "classic-0")
+    (waiting,) = (pod for pod in simulate("--kube-version=1.35").json["pods"] if pod["name"] == "classic-0")
     assert "--api device-plugin" in json.dumps(waiting)
 
 

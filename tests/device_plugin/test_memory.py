@@ -5,7 +5,7 @@ import re
 import pytest
 
 from adapters.cel.selectors import CelSelectors
-from adapters.k8s.api import CLAIM, NODE, POD, SLICE, dig
+from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, dig
 from adapters.k8s.classes import built_in_classes
 from adapters.k8s.memory.cluster import MemoryCluster
 from adapters.k8s.memory.slips import slips
@@ -228,10 +228,15 @@ def test_pods_keep_their_units_unasked_while_nothing_new_lands_before_the_plugin
     assert rig.held() == [("p", "b"), ("new", "a")]
 
 
+def offer_through_dra_unnamed(rig):
+    rig.api.patch(DEVICE_CLASS, DRIVER_NAME, "", {"spec": {"extendedResourceName": None}})
+    rig.offer_through_dra()
+
+
 @pytest.mark.parametrize(
     ("arrange", "asker", "message"),
     [
-        (Rig.offer_through_dra, pod(), r"through DRA, and no DeviceClass .*--api device-plugin"),
+        (offer_through_dra_unnamed, pod(), r"through DRA, and no DeviceClass .*--api device-plugin"),
         (lambda rig: rig.offer("a"), pod(container(gpus=0), **CLAIMS), r"device-plugin API.*--api dra"),
         (lambda rig: rig.offer("abcd", resource=SHARED), pod(), f"has no {GPU}, only 4 {SHARED}"),
         (lambda rig: rig.offer("ab"), pod(container("a", 2), container("b")), "asks for 3 .* at most 2"),
