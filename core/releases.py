@@ -9,6 +9,8 @@ Release = tuple[int, ...]
 """A version's numbers, such as (1, 34, 1). They are empty if the version is not known."""
 
 NEWEST: Release = (1, 37, 0)
+FIRST_WITH_DRA: Release = (1, 32)
+"""Earlier releases have DRA only in forms that gpudra does not speak."""
 
 
 def release(version: str) -> Release:

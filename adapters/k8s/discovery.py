@@ -3,11 +3,21 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, TAINT_RULE, Json, Kind, NotFound
+from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, TAINT_RULE, Api, Json, Kind, NotFound
 from core.problems import Code, Refusal
 
 _GROUP_PATH = f"/apis/{DRA_GROUP}"
 _TAINT_RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
+
+
+def served_version(api: Api, kind: Kind) -> str | None:
+    """Return the kind's apiVersion, or None if the cluster does not serve it."""
+    try:
+        return api.version_of(kind)
+    except Refusal as error:
+        if error.problem.code is not Code.DRA_NOT_SERVED:
+            raise
+        return None
 
 
 class Discovery:

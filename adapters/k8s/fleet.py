@@ -1,4 +1,4 @@
-"""Reads the snapshot for `status` and `doctor`: one list of each kind, and of pods only a few by label."""
+"""Reads the snapshot for `status` and `doctor`: one list of each kind, and of pods only a few."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -13,6 +13,7 @@ from adapters.k8s.api import (
     NODE,
     POD,
     SLICE,
+    TAINT_RULE,
     Api,
     Json,
     Kind,
@@ -21,14 +22,17 @@ from adapters.k8s.api import (
     dig,
     ref_of,
 )
-from adapters.k8s.claims import pods_of
 from adapters.k8s.devices import decode_device
+from adapters.k8s.discovery import served_version
+from adapters.k8s.holdings import decode_holdings, is_for_limits
 from adapters.k8s.reports import read_report
 from adapters.k8s.requests import decode_class
-from core.devices import DRIVER_NAME, Device
+from adapters.k8s.resources import asked_by_pod
+from adapters.k8s.taint_rules import decode_taint_rules
+from core.devices import DRIVER_NAME, PLACEHOLDER, Device, TaintRule
 from core.fleet.checks.operator import OPERATOR_APPS, has_operator
-from core.fleet.snapshot import AgentPod, Fleet, Holding, Node, Source
-from core.problems import BadInput, Code, Problem, Refusal, Unreachable
+from core.fleet.snapshot import AgentPod, Fleet, Holding, Node, Slices, Source
+from core.problems import BadInput, Code, Problem, Unreachable
 from core.quantity import parse_quantity
 
 
@@ -42,9 +46,14 @@ def read_fleet(api: Api, sources: Collection[Source], node_name: str | None = No
             threads.submit(lists.find, Source.PODS, POD, on_node, AGENT_LABELS),
             threads.submit(lists.find, Source.SLICES, SLICE, {"spec.driver": DRIVER_NAME, **on_node}),
             threads.submit(lists.find, Source.CLAIMS, CLAIM),
+            threads.submit(lists.find, Source.PENDING_PODS, POD, {"status.phase": "Pending"}),
         )
-    nodes, agents, slices, claims = (each.result() for each in reading)
-    pods, published, holdings = pods_by_node(agents), _published(slices), _holdings(claims)
+        rules = threads.submit(lists.taint_rules)
+    nodes, agents, slices, claims, pending = (each.result() for each in reading)
+    # To say who holds what, classes are needed only for the names of the resources in pods' limits.
+    needs_classes = Source.CLAIMS not in sources or any(map(is_for_limits, claims))
+    classes = tuple(map(decode_class, lists.find(Source.CLASSES, DEVICE_CLASS) if needs_classes else ()))
+    pods, published, holdings = pods_by_node(agents), _published(slices), decode_holdings(claims, classes)
     decoded = tuple(_node(body, pods, published, holdings) for body in sorted(nodes, key=_name))
     # The server reads every pod to answer, so a cluster without the Operator is spared this.
     asks = any(map(has_operator, decoded))
@@ -53,10 +62,12 @@ def read_fleet(api: Api, sources: Collection[Source], node_name: str | None = No
         lists.dra_version,
         decoded,
         decode_daemon_sets(lists.find(Source.DAEMON_SETS, DAEMON_SET, labels=APP_LABEL)),
-        tuple(map(decode_class, lists.find(Source.CLASSES, DEVICE_CLASS))),
+        classes,
         _sample_devices(slices),
         {source: lists.forbidden[source] for source in Source if source in lists.forbidden},
         _apps_by_node(operators),
+        _waiting_for_nodes(pending),
+        rules.result(),
     )
 
 
@@ -66,7 +77,7 @@ class _Lists:
     def __init__(self, api: Api, wanted: Collection[Source]) -> None:
         self._api = api
         self._wanted = wanted
-        self.dra_version = _dra_version(api)
+        self.dra_version = served_version(api, SLICE)
         self.forbidden: dict[Source, Problem] = {}
 
     def find(
@@ -86,14 +97,10 @@ class _Lists:
             self.forbidden[source] = error.problem
             return []
 
-
-def _dra_version(api: Api) -> str | None:
-    try:
-        return api.version_of(SLICE)
-    except Refusal as error:
-        if error.problem.code is not Code.DRA_NOT_SERVED:
-            raise
-        return None
+    def taint_rules(self) -> tuple[TaintRule, ...] | None:
+        if not self.dra_version or not served_version(self._api, TAINT_RULE):
+            return None
+        return tuple(decode_taint_rules(self.find(Source.TAINT_RULES, TAINT_RULE)))
 
 
 def _get_node(api: Api, name: str) -> Json:
@@ -107,7 +114,7 @@ def _get_node(api: Api, name: str) -> Json:
 def _node(
     body: Json,
     pods: Mapping[str, AgentPod],
-    published: Mapping[str, int],
+    published: Mapping[str, Slices],
     holdings: Mapping[str, list[Holding]],
 ) -> Node:
     name, status = _name(body), body.get("status") or {}
@@ -122,7 +129,7 @@ def _node(
         resources={key: _count(value) for key, value in resources.items() if key.startswith("nvidia.com/")},
         report=read_report(body),
         pod=pods.get(name),
-        published=published.get(name, 0),
+        slices=published.get(name, Slices()),
         holdings=tuple(holdings.get(name, ())),
     )
 
@@ -135,40 +142,44 @@ def _apps_by_node(pods: list[Json]) -> dict[str, frozenset[str]]:
     return dict(apps)
 
 
-def _published(slices: list[Json]) -> dict[str, int]:
-    counts = defaultdict[str, int](int)
+def _waiting_for_nodes(pods: list[Json]) -> dict[str, tuple[str, ...]]:
+    unbound = (pod for pod in pods if not dig(pod, "spec", "nodeName"))
+    return {str(ref_of(pod)): asked for pod in unbound if (asked := tuple(asked_by_pod(pod)))}
+
+
+def _published(slices: list[Json]) -> dict[str, Slices]:
+    entries = defaultdict[str, list[Json]](list)
     for body in slices:
-        counts[body["spec"].get("nodeName", "")] += len(body["spec"].get("devices") or ())
-    return counts
+        entries[body["spec"].get("nodeName", "")] += _real_devices(body)
+    return {node: _summary(listed) for node, listed in entries.items()}
+
+
+def _summary(entries: list[Json]) -> Slices:
+    counted = [fields for fields in map(_fields, entries) if fields.get("consumesCounters")]
+    shared = any(fields.get("allowMultipleAllocations") for fields in counted)
+    return Slices(tuple(entry["name"] for entry in entries), bool(counted), shared)
 
 
 def _sample_devices(slices: list[Json]) -> tuple[Device, ...]:
-    """One slice for each mix of products: decoding all of them would take longer than fetching them."""
-    listed = (body["spec"].get("devices") or () for body in slices)
-    distinct = {frozenset(map(_product, entries)): entries for entries in listed}
+    """One slice for each mix of devices: decoding all of them would take longer than fetching them."""
+    distinct = {frozenset(map(_sort_of, entries)): entries for entries in map(_real_devices, slices)}
     return tuple(decode_device(entry) for entries in distinct.values() for entry in entries)
 
 
-def _product(entry: Json) -> object:
-    return dig(entry.get("basic") or entry, "attributes", "productName", "string")
+def _real_devices(body: Json) -> list[Json]:
+    return [entry for entry in body["spec"].get("devices") or () if _text(entry, "type") != PLACEHOLDER]
 
 
-def _holdings(claims: list[Json]) -> dict[str, list[Holding]]:
-    """By pool, which is named after its node."""
-    holdings = defaultdict[str, list[Holding]](list)
-    for claim in claims:
-        name, pods = str(ref_of(claim)), tuple(map(str, pods_of(claim)))
-        for result in dig(claim, "status", "allocation", "devices", "results") or ():
-            if result["driver"] == DRIVER_NAME:
-                shares, admin = (
-                    _count(dig(result, "consumedCapacity", "shares") or 1),
-                    result.get("adminAccess"),
-                )
-                memory = _count(dig(result, "consumedCapacity", "memory") or 0)
-                holdings[result["pool"]].append(
-                    Holding(result["device"], name, pods, shares, bool(admin), memory)
-                )
-    return holdings
+def _sort_of(entry: Json) -> object:
+    return _text(entry, "productName"), _text(entry, "profile"), _text(entry, "sharing")
+
+
+def _text(entry: Json, attribute: str) -> object:
+    return dig(_fields(entry), "attributes", attribute, "string")
+
+
+def _fields(entry: Json) -> Json:
+    return entry.get("basic") or entry
 
 
 def _count(quantity: str | int) -> int:

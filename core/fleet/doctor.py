@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from core.fleet.checks import agents, cluster, gpus, operator, reported, software
+from core.fleet.checks import agents, cluster, gpus, operator, reported, scheduler, serving, software, taints
 from core.fleet.findings import Verdict, skipped
 from core.fleet.snapshot import Fleet, Server, Source
 from core.ports.selectors import Selectors
@@ -16,6 +16,8 @@ _NEEDS = {
     "install": (Source.DAEMON_SETS, Source.PODS),
     "agents": (Source.PODS,),
     "registration": (Source.SLICES,),
+    "scheduler": (Source.SLICES,),
+    "taints": (Source.TAINT_RULES,),
 }
 
 
@@ -23,6 +25,7 @@ def examine(fleet: Fleet, server: Server, selectors: Selectors) -> dict[str, Ver
     checks: dict[str, Callable[[Fleet], Verdict]] = {
         "api": partial(cluster.check_api, server=server),
         "features": partial(cluster.check_features, server=server),
+        "scheduler": partial(scheduler.check_scheduler, server=server),
         "classes": partial(cluster.check_classes, selectors=selectors),
         "install": agents.check_installation,
         "agents": agents.check_agents,
@@ -32,11 +35,12 @@ def examine(fleet: Fleet, server: Server, selectors: Selectors) -> dict[str, Ver
         "cdi": software.check_cdi,
         "driver": gpus.check_driver,
         "cards": gpus.check_cards,
+        "taints": partial(taints.check_taints, server=server),
         "plugins": operator.check_plugins_but_the_operators,
         "operator": operator.check_operator,
         "config": gpus.check_config,
         "reports": reported.check_other_reports,
-        "serving": cluster.check_doors,
+        "serving": partial(serving.check_serving, server=server, selectors=selectors),
     }
     return {name: _forbidden(fleet, name) or check(fleet) for name, check in checks.items()}
 

@@ -12,7 +12,7 @@ from core.devices import DRIVER_NAME
 from core.fleet.snapshot import AgentPod, Fleet, Node, Source
 from core.node.config_choice import CONFIG_LABEL
 from core.problems import Code, Problem
-from core.report import CardReport, Door, NodeReport, Readiness
+from core.report import CardReport, Door, NodeReport, PartitionReport, Readiness
 
 _GPU_LABELS = {
     "nvidia.com/gpu.present": "true",
@@ -36,8 +36,12 @@ def hardware_label(node: Node) -> str | None:
     return next((name for name, value in _GPU_LABELS.items() if node.labels.get(name) == value), None)
 
 
+def is_gpu_resource(name: str) -> bool:
+    return name.startswith("nvidia.com/") and not _NETWORK_RESOURCE.search(name)
+
+
 def gpu_resources(node: Node) -> dict[str, int]:
-    return {name: count for name, count in node.resources.items() if not _NETWORK_RESOURCE.search(name)}
+    return {name: count for name, count in node.resources.items() if is_gpu_resource(name)}
 
 
 def is_left_out(node: Node) -> bool:
@@ -76,6 +80,17 @@ def serving(fleet: Fleet) -> list[tuple[Node, NodeReport]]:
     return [(node, report) for node, report in reporting(fleet) if report.readiness is not Readiness.IDLE]
 
 
+def doors(fleet: Fleet) -> set[Door]:
+    return {card.api for _, report in reporting(fleet) for card in report.cards} - {Door.NONE}
+
+
+def plugin_devices(report: NodeReport) -> Iterator[tuple[CardReport, CardReport | PartitionReport]]:
+    """Yield each card or partition that is served through the device-plugin API, after its card."""
+    for card in (card for card in report.cards if card.api is Door.DEVICE_PLUGIN):
+        yield card, card
+        yield from ((card, partition) for partition in card.partitions)
+
+
 def offered_by_dra(report: NodeReport) -> list[CardReport]:
     return [card for card in report.cards if card.api is Door.DRA and not card.problem]
 
@@ -83,9 +98,9 @@ def offered_by_dra(report: NodeReport) -> list[CardReport]:
 def offered_resources(report: NodeReport) -> Counter[str]:
     """What the device-plugin API should have made allocatable."""
     offered = Counter[str]()
-    for card in report.cards:
-        if card.api is Door.DEVICE_PLUGIN and card.resource and not card.problem:
-            offered[card.resource] += card.replicas
+    for card, device in plugin_devices(report):
+        if device.resource and not (card.problem or device.problem):
+            offered[device.resource] += device.replicas
     return offered
 
 

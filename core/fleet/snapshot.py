@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from core.allocation.requests import DeviceClass
-from core.devices import Device, Feature
+from core.devices import Device, Feature, TaintRule
 from core.problems import Problem
 from core.report import NodeReport
 
@@ -19,6 +19,8 @@ class Source(StrEnum):
     CLASSES = "deviceclasses"
     CLAIMS = "resourceclaims"
     OPERATOR_PODS = "the GPU Operator's pods"
+    PENDING_PODS = "pending pods"
+    TAINT_RULES = "devicetaintrules"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class Server:
     version: str
     features: Mapping[Feature, bool] | Problem
     """Or why they are not known."""
+
+    def has(self, feature: Feature) -> bool | None:
+        """Return None if that is not known."""
+        return None if isinstance(self.features, Problem) else self.features.get(feature)
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,19 @@ class Holding:
     admin_access: bool = False
     memory_bytes: int = 0
     """What it takes of a device that is shared."""
+    resource: str | None = None
+    """The extended resource that it serves, if the scheduler made the claim for a pod's limits."""
+    pod_groups: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Slices:
+    """What the ResourceSlices of one node list, placeholders aside."""
+
+    names: tuple[str, ...] = ()
+    has_counters: bool = False
+    shares_counters: bool = False
+    """A device that draws on counters is also shareable."""
 
 
 @dataclass(frozen=True)
@@ -74,9 +93,12 @@ class Node:
     """An agent that is killed leaves its report behind: see `presence`."""
     pod: AgentPod | None
     """The best off, if it has several."""
-    published: int
-    """How many devices its slices list."""
+    slices: Slices
     holdings: tuple[Holding, ...]
+
+    @property
+    def published(self) -> int:
+        return len(self.slices.names)
 
 
 @dataclass(frozen=True)
@@ -86,8 +108,12 @@ class Fleet:
     daemon_sets: tuple[DaemonSet, ...] = ()
     classes: tuple[DeviceClass, ...] = ()
     sample_devices: tuple[Device, ...] = ()
-    """Published devices of every product, to try selectors on."""
+    """Published devices of every product and profile, to try selectors on."""
     forbidden: Mapping[Source, Problem] = field(default_factory=dict)
     """These lists look empty, but may not be."""
     operator_apps: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By node, the `app` labels of those pods of the GPU Operator that gpudra replaces."""
+    pending: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By pod, the extended resources of those that wait for a node."""
+    taint_rules: tuple[TaintRule, ...] | None = None
+    """It is None where the cluster does not serve them."""

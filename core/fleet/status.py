@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from core.devices import without_replica
-from core.fleet.card_status import CardHolder, CardStatus, by_claim, card_status
+from core.fleet.card_status import CardHolder, CardStatus, Tainting, by_claim, card_status
 from core.fleet.checks.agents import unseen
 from core.fleet.checks.reported import problems_of
 from core.fleet.presence import NODE_NOT_READY, absence, live_report, sign_of_gpus
 from core.fleet.snapshot import Fleet, Holding, Node, Source
+from core.fleet.taints import published_names, rules_on
 from core.problems import Problem
 from core.report import NodeReport, Readiness
 
-SOURCES = frozenset({Source.PODS, Source.SLICES, Source.CLAIMS})
+SOURCES = frozenset({Source.PODS, Source.SLICES, Source.CLAIMS, Source.CLASSES, Source.TAINT_RULES})
 
 
 class State(StrEnum):
@@ -47,8 +48,10 @@ def _node_status(fleet: Fleet, node: Node) -> NodeStatus:
     holdings = defaultdict[str, list[Holding]](list)
     for holding in node.holdings:
         holdings[without_replica(holding.device)].append(holding)
+    rules = rules_on(fleet, node)
+    tainting = Tainting(rules, published_names(fleet, node) if rules else ())
     cards = tuple(
-        card_status(card, holdings, state is State.READY, Source.CLAIMS not in fleet.forbidden)
+        card_status(card, holdings, state is State.READY, Source.CLAIMS not in fleet.forbidden, tainting)
         for card in (node.report.cards if node.report else ())
     )
     listed = {name for card in cards for name in card.device_names}

@@ -67,6 +67,7 @@ def _card(status: CardStatus) -> Report:
         **_use_of(status.use),
         "problem": card.problem and vars(card.problem),
         "monitored": card.monitored,
+        "tainted": status.tainted,
         "onDemand": card.on_demand,
         "memorySlices": max((profile.memory_slices for profile in card.profiles), default=None),
         "partitions": list(map(_partition, status.partitions)),
@@ -96,6 +97,7 @@ def _use_of(use: Use) -> Report:
         "held": use.held,
         "free": use.free,
         "holders": [_holder(holder) for holder in use.holders],
+        "taints": [{"rule": it.rule.name, **vars(it.rule.taint), "devices": it.devices} for it in use.taints],
     }
 
 
@@ -106,6 +108,8 @@ def _holder(holder: CardHolder) -> Report:
         "shares": holder.shares,
         "adminAccess": holder.admin_access,
         "memoryBytes": holder.memory_bytes or None,
+        "resource": holder.resource,
+        "podGroups": holder.pod_groups,
     }
 
 
@@ -122,4 +126,6 @@ def _use(card: CardStatus) -> str:
     if not card.use.offered:
         return "unavailable"
     held = [card.use.held, *(partition.use.held for partition in card.partitions)]
-    return "unknown" if None in held else "held" if any(held) else "free"
+    if None in held:
+        return "unknown"
+    return "held" if any(held) else "unavailable" if card.tainted else "free"

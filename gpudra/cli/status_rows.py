@@ -10,10 +10,11 @@ from rich.text import Text
 from core.config import Sharing
 from gpudra.cli.output import joined, styled
 from gpudra.cli.status_report import Report
-from gpudra.text import first_few
+from gpudra.text import counted, first_few
 
 _BAR_WIDTH = 8
 _HOLDERS_SHOWN = 2
+_RULES_SHOWN = 2
 _GIB = 1024**3
 _HELD, _FREE, _CLOSED = "#-."
 _IN_UNICODE = str.maketrans("#-.", "█░·")
@@ -44,22 +45,44 @@ def rows_of(gpu: Report) -> Iterator[Row]:
     shares = list(_shares(gpu))
     holders = [holder for holder in gpu["holders"] if not (shares and holder["memoryBytes"])]
     yield Row(
-        (gpu["name"], product, _size(gpu["memoryBytes"]), count), bar, (_health(gpu), holder_names(holders))
+        (gpu["name"], product, _size(gpu["memoryBytes"]), count),
+        bar,
+        (_health(gpu), _taints(gpu), holder_names(holders)),
     )
     yield from shares
     for part in gpu["partitions"]:
         cells = "", f"  {part['profile']}", _size(part["memoryBytes"]), _count(part)
         bar = " " * _span(part, gpu).start + _bar(part, len(_span(part, gpu)))
-        yield Row(cells, bar, (_health(part), holder_names(part["holders"])))
+        yield Row(cells, bar, (_health(part), _taints(part), holder_names(part["holders"])))
 
 
 def holder_names(holders: list[Report]) -> str:
-    names = [
-        f"{name}{' (admin)' * holder['adminAccess']}"
-        for holder in holders
-        for name in holder["pods"] or [f"claim {holder['claim']}"]
-    ]
+    names = [f"{name}{_manner(holder)}" for holder in holders for name in _names_of(holder)]
     return first_few(list(dict.fromkeys(names)), _HOLDERS_SHOWN) if names else ""
+
+
+def _names_of(holder: Report) -> list[str]:
+    return [*holder["pods"], *(f"group {name}" for name in holder["podGroups"])] or [
+        f"claim {holder['claim']}"
+    ]
+
+
+def _manner(holder: Report) -> str:
+    """Under the device-plugin API the resource goes without saying."""
+    if holder["adminAccess"]:
+        return " (admin)"
+    return f" ({holder['resource']})" if holder["claim"] and holder["resource"] else ""
+
+
+def _taints(device: Report) -> Text | str:
+    def described(taint: Report) -> str:
+        first, *others = taint["devices"]
+        which = counted(1 + len(others), "device") if others else first
+        where = "" if which == device["name"] else f" on {which}"
+        return f"{taint['effect']} by rule {taint['rule']}{where}"
+
+    phrases = list(map(described, device["taints"]))
+    return styled(first_few(phrases, _RULES_SHOWN), "yellow") if phrases else ""
 
 
 def _shares(gpu: Report) -> Iterator[Row]:
@@ -75,7 +98,7 @@ def _shares(gpu: Report) -> Iterator[Row]:
 
 def _layout(gpu: Report) -> str:
     """Each partition lies on its own memory slices."""
-    open_to_claims = gpu["onDemand"] and gpu["offered"] and gpu["held"] is not None
+    open_to_claims = gpu["onDemand"] and gpu["offered"] and gpu["held"] is not None and not gpu["tainted"]
     cells = [_FREE if open_to_claims else _CLOSED] * _BAR_WIDTH
     for part in gpu["partitions"]:
         span = _span(part, gpu)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from adapters.k8s.api import DEVICE_CLASS
+from adapters.k8s.api import DEVICE_CLASS, TAINT_RULE
 from gpudra.scenarios import manifests
 from tests.harness import wait_for
 from tests.real_world import GPUDRA
@@ -29,6 +29,7 @@ def await_failure(real, code):
     real.eventually(failures)
 
 
+@pytest.mark.parametrize("real", ["main"], indirect=True)
 def test_a_healthy_node_passes_and_each_fault_is_named(real):
     host = real.start_agent("--fake-gpus", "t4:2")
     real.apply(manifests.pod_with_own_claim("app", manifests.claim_spec()))
@@ -36,11 +37,14 @@ def test_a_healthy_node_passes_and_each_fault_is_named(real):
         lambda: f"1/1  ok  {real.namespace}/app" in gpudra(real, "status", host.name).stdout, "the holder"
     )
     healthy = gpudra(real, "doctor")
-    assert (healthy.returncode, healthy.stdout.splitlines()[-1]) == (0, "16 passed, 1 warned."), (
+    assert (healthy.returncode, healthy.stdout.splitlines()[-1]) == (0, "17 passed, 2 warned."), (
         healthy.stdout
     )
-    assert "KubeletSkipsClaims" in healthy.stdout  # The test node's own release has that bug.
-    assert "On: admin access, prioritized lists. Off: consumable capacity" in healthy.stdout
+    # The test node's own release has these bugs.
+    assert "KubeletSkipsClaims" in healthy.stdout
+    assert "one device to two claims" in healthy.stdout
+    assert "prioritized lists, extended resources, device taint rules\n" in healthy.stdout
+    assert "Off:" not in healthy.stdout
 
     real.api.delete(DEVICE_CLASS, "gpu.nvidia.com")
     await_failure(real, "DeviceClassNotFound")
@@ -51,3 +55,40 @@ def test_a_healthy_node_passes_and_each_fault_is_named(real):
     host.agent.terminate()
     await_failure(real, "NotInstalled")
     host.machine.load_driver()
+
+
+@pytest.mark.parametrize("real", ["main"], indirect=True)
+def test_a_classic_pod_is_named_while_it_waits_and_while_it_holds_a_card_beside_a_tainted_one(real, request):
+    def check(name):
+        return next(
+            it
+            for it in json.loads(gpudra(real, "doctor", "-o", "json").stdout)["checks"]
+            if it["name"] == name
+        )
+
+    def create(kind, name, spec):
+        body = {
+            "apiVersion": real.api.version_of(kind),
+            "kind": kind.name,
+            "metadata": {"name": name},
+            "spec": spec,
+        }
+        real.api.create(kind, body)
+        request.addfinalizer(lambda: real.api.delete(kind, name))
+
+    # Other tests leave a 0 of nvidia.com/gpu on the shared node, which hides DRA from the scheduler of 1.34.
+    resource = "nvidia.com/gpu.doctor"
+    real.start_agent("--fake-gpus", "t4:2")
+    taint = {"key": "example.com/repair", "effect": "NoSchedule"}
+    create(TAINT_RULE, "repair", {"deviceSelector": {"device": "gpu-0"}, "taint": taint})
+    real.apply([manifests.pod_asking("classic", resource)])
+    (finding,) = check("serving")["findings"]
+    assert finding["code"] == "ResourceNotServed"
+    assert finding["cause"].endswith(f"{resource}, so these pods stay Pending: {real.namespace}/classic")
+
+    selectors = real.api.get(DEVICE_CLASS, "gpu.nvidia.com")["spec"]["selectors"]
+    create(DEVICE_CLASS, "doctor", {"selectors": selectors, "extendedResourceName": resource})
+    held = f"1/1  ok  {real.namespace}/classic ({resource})"
+    status = wait_for(lambda: held in (text := gpudra(real, "status").stdout) and text, "the holder")
+    assert "0/1  ok  NoSchedule by rule repair" in status
+    assert status.endswith("2 GPUs: 1 held, 1 unavailable\n")

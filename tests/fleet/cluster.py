@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from adapters.cel.selectors import CelSelectors
 from adapters.k8s.agent_pods import AGENT_LABELS
-from adapters.k8s.api import CLAIM, DAEMON_SET, DEVICE_CLASS, DRA_GROUP, NODE, POD
+from adapters.k8s.api import CLAIM, DAEMON_SET, DEVICE_CLASS, DRA_GROUP, NODE, POD, TAINT_RULE
 from adapters.k8s.classes import built_in_classes
 from adapters.k8s.fleet import read_fleet
 from adapters.k8s.memory.store import MemoryApi
@@ -14,10 +14,11 @@ from core.devices import DRIVER_NAME, Device
 from core.fleet import doctor, status
 from core.fleet.snapshot import Feature, Server
 from core.problems import Code, Problem, Refusal, Unreachable
+from core.releases import release
 from core.report import CardReport, Door, NodeReport, Readiness, RuntimeReport
 from gpudra.cli.status_report import report_on
 
-SERVER = Server("https://api.example", "v1.34.3", dict.fromkeys(Feature, True))
+SERVER = Server("https://api.example", "v1.37.0", dict.fromkeys(Feature, True))
 IDLE = NodeReport("0.1.0", Readiness.IDLE)
 _SELECTORS = CelSelectors()
 
@@ -44,8 +45,9 @@ def not_ready(code):
 
 
 class Cluster(MemoryApi):
-    def __init__(self, dra=True):
-        super().__init__()
+    def __init__(self, dra=True, version=SERVER.version, features=None):
+        super().__init__(release=release(version), features=features)
+        self.server = replace(SERVER, version=version, features={it: it in self.features for it in Feature})
         self.dra, self.forbidden, self.listed = dra, set(), []
         for body in built_in_classes():
             self.create(DEVICE_CLASS, body)
@@ -60,7 +62,7 @@ class Cluster(MemoryApi):
 
     def find(self, kind, namespace="", fields=None, labels=None):
         self.version_of(kind)
-        self.listed.append((kind, labels))
+        self.listed.append((kind, labels or fields))
         if kind in self.forbidden:
             raise Unreachable(Code.API_FORBIDDEN, f"{kind.plural} is forbidden", "Grant that permission")
         return super().find(kind, namespace, fields, labels)
@@ -99,13 +101,27 @@ class Cluster(MemoryApi):
         self.create(POD, {"metadata": metadata, "spec": {"nodeName": node}, "status": pod_status})
 
     def hold(self, node, claim, *devices, pods=(), **result):
-        results = [{"driver": DRIVER_NAME, "pool": node, "device": name, **result} for name in devices]
+        result = {"request": "gpu", "driver": DRIVER_NAME, "pool": node, **result}
+        results = [{"device": name, **result} for name in devices]
+        request = {"name": result["request"], "exactly": {"deviceClassName": DRIVER_NAME}}
+        spec = {"devices": {"requests": [request]}}
         consumers = [{"resource": "pods", "name": pod, "uid": pod} for pod in pods]
         held = {"allocation": {"devices": {"results": results}}, "reservedFor": consumers}
-        self.create(CLAIM, {"metadata": {"namespace": "ml", "name": claim}, "status": held})
+        self.create(CLAIM, {"metadata": {"namespace": "ml", "name": claim}, "spec": spec, "status": held})
 
-    def examine(self, server=SERVER):
-        return doctor.examine(read_fleet(self, doctor.SOURCES), server, _SELECTORS)
+    def add_rule(self, name, effect="NoSchedule", **selector):
+        spec = {"deviceSelector": selector, "taint": {"key": "example.com/repair", "effect": effect}}
+        self.create(TAINT_RULE, {"metadata": {"name": name}, "spec": spec})
+
+    def leave_behind(self, node, resource):
+        """A kubelet keeps the resource of a device plugin that has gone, at 0."""
+        self.patch(NODE, node, "", {"status": {"allocatable": {resource: "0"}}})
+
+    def name_class(self, name, resource):
+        self.patch(DEVICE_CLASS, name, "", {"spec": {"extendedResourceName": resource}})
+
+    def examine(self, server=None):
+        return doctor.examine(read_fleet(self, doctor.SOURCES), server or self.server, _SELECTORS)
 
     def findings(self):
         """All that the doctor finds, each as "check outcome Code nodes"."""

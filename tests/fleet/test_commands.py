@@ -39,11 +39,11 @@ def connected(cluster, monkeypatch):
 def test_warnings_alone_exit_with_0_and_a_failure_with_1(gpudra, connected):
     connected.delete(DEVICE_CLASS, "mig.nvidia.com")
     status, output = gpudra("doctor")
-    assert (status, output.splitlines()[-1]) == (0, "16 passed, 1 warned.")
+    assert (status, output.splitlines()[-1]) == (0, "18 passed, 1 warned.")
 
     connected.delete(DEVICE_CLASS, "gpu.nvidia.com")
     status, output = gpudra("doctor", "-o", "json")
-    assert (status, json.loads(output)["totals"]) == (1, {"pass": 16, "warn": 0, "fail": 1, "skip": 0})
+    assert (status, json.loads(output)["totals"]) == (1, {"pass": 18, "warn": 0, "fail": 1, "skip": 0})
 
 
 def test_many_alike_nodes_are_one_short_finding(gpudra, connected):

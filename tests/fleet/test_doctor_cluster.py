@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.agent_pods import AGENT_LABELS
-from adapters.k8s.api import DAEMON_SET, DEVICE_CLASS, NODE, POD, SLICE
+from adapters.k8s.api import DAEMON_SET, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE
 from adapters.k8s.reports import REPORT_ANNOTATION
 from adapters.k8s.server import read_features
+from core.devices import Feature
 from core.fleet.findings import Outcome
 from core.problems import Code, Unreachable
 from core.report import Door
@@ -29,9 +30,12 @@ def test_a_healthy_cluster_passes_every_check(cluster):
     assert cluster.examine()["agents"].summary == "Running on 2 of 2 nodes with GPUs, and idle on 1 without"
 
 
-def test_of_pods_only_the_agents_are_listed(cluster):
-    cluster.examine(), cluster.status()
-    assert [labels for kind, labels in cluster.listed if kind is POD] == [AGENT_LABELS] * 2
+def test_of_pods_only_the_agents_and_for_the_doctor_the_pending_are_listed(cluster):
+    cluster.status()
+    assert [selector for kind, selector in cluster.listed if kind is POD] == [AGENT_LABELS]
+    cluster.examine()
+    others = [selector for kind, selector in cluster.listed if kind is POD and selector != AGENT_LABELS]
+    assert others == [{"status.phase": "Pending"}]
 
 
 def test_a_cluster_without_dra_is_healthy_on_the_device_plugin_api():
@@ -40,7 +44,8 @@ def test_a_cluster_without_dra_is_healthy_on_the_device_plugin_api():
     cluster.set_software("old", "v1.23.17", "containerd://1.6.8")
     verdicts = cluster.examine()
     assert cluster.findings() == []
-    assert [name for name in verdicts if verdicts[name].outcome is Outcome.SKIP] == ["features", "classes"]
+    skipped = [name for name in verdicts if verdicts[name].outcome is Outcome.SKIP]
+    assert skipped == ["features", "scheduler", "classes", "taints"]
     assert "need a cluster that serves DRA" in verdicts["serving"].summary
 
 
@@ -50,15 +55,46 @@ def test_an_agent_that_needs_dra_where_there_is_none():
     assert cluster.findings() == ["api fail DraNotServed old"]
 
 
-def test_a_gate_that_is_not_listed_is_off_before_its_release_and_on_after(cluster):
-    server = replace(SERVER, features=read_features(METRICS, "v1.33.4"))
-    assert cluster.examine(server)["features"].summary == (
-        "On: partitionable devices, admin access. Off: consumable capacity, device taints, prioritized lists"
-    )
+@pytest.mark.parametrize(
+    ("version", "summary"),
+    [
+        (
+            "v1.33.4",
+            "On: partitionable devices. Off: consumable capacity, device taints, admin access, "
+            "prioritized lists, extended resources, device taint rules",
+        ),
+        (
+            "v1.41.0",
+            "On: consumable capacity, partitionable devices, admin access, extended resources. "
+            "Off: device taints, prioritized lists, device taint rules",
+        ),
+        ("unknown", "On: partitionable devices. Off: device taints, prioritized lists, device taint rules"),
+    ],
+)
+def test_a_gate_that_is_not_listed_is_as_its_release_has_it_by_default(cluster, version, summary):
+    server = replace(SERVER, features=read_features(METRICS, version, serves_rules=True))
+    assert cluster.examine(server)["features"].summary == summary
+
+
+@pytest.mark.parametrize(
+    ("version", "gates", "served", "expected"),
+    [
+        ("v1.34.3", {"DRADeviceTaints": 1}, True, True),
+        ("v1.34.3", {"DRADeviceTaints": 1}, False, False),
+        ("v1.34.3", {"DRADeviceTaints": 0}, True, False),
+        ("v1.35.6", {"DRADeviceTaints": 1, "DRADeviceTaintRules": 0}, True, False),
+        ("v1.36.3", {"DRADeviceTaints": 1, "DRADeviceTaintRules": 1}, False, False),
+        ("v1.36.3", {"DRADeviceTaints": 1, "DRADeviceTaintRules": 1}, True, True),
+        ("v1.41.0", {"Other": 1}, True, True),
+    ],
+)
+def test_taint_rules_take_their_gates_and_their_api(version, gates, served, expected):
+    metrics = "".join(f'\nkubernetes_feature_enabled{{name="{name}"}} {on}' for name, on in gates.items())
+    assert read_features(metrics, version, served)[Feature.TAINT_RULES] is expected
 
 
 def test_features_are_unknown_if_the_metrics_do_not_say(cluster):
-    verdict = cluster.examine(replace(SERVER, features=read_features("up 1\n", "v1.34.3")))["features"]
+    verdict = cluster.examine(replace(SERVER, features=read_features("up 1\n", "v1.34.3", False)))["features"]
     assert (verdict.outcome, verdict.summary[:8]) == (Outcome.SKIP, "Unknown.")
 
 
@@ -205,10 +241,11 @@ def test_cards_that_the_scheduler_cannot_see(cluster):
 @pytest.mark.parametrize(
     ("kind", "checks"),
     [
-        (POD, ["install", "agents"]),
+        (POD, ["install", "agents", "serving"]),
         (DAEMON_SET, ["install"]),
-        (SLICE, ["registration"]),
-        (DEVICE_CLASS, ["classes"]),
+        (SLICE, ["scheduler", "registration"]),
+        (DEVICE_CLASS, ["classes", "serving"]),
+        (TAINT_RULE, ["taints"]),
     ],
 )
 def test_a_forbidden_list_skips_its_checks_and_fails_none(cluster, kind, checks):

@@ -175,7 +175,7 @@ def test_a_label_that_names_a_config(cluster):
     [([card()], ["--api device-plugin"]), ([plugin_card()], ["--api dra"]), ([card(), plugin_card(1)], [])],
 )
 def test_the_setting_that_pods_of_the_other_api_need_is_stated(cards, settings):
-    cluster = Cluster()
+    cluster = Cluster(version="v1.35.6")
     cluster.add_node("n", ready(*cards))
     verdict = cluster.examine()["serving"]
     assert verdict.outcome == "pass"

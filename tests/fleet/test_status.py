@@ -59,6 +59,7 @@ def test_replica_devices_and_shares_both_count_against_their_card(cluster):
     cluster.hold("shares", "one", "gpu-0", pods=["c"], consumedCapacity={"shares": "1"})
     assert only_card(cluster, "replicas")["holders"] == [
         {"claim": "ml/two", "pods": ("ml/a",), "shares": 2, "adminAccess": False, "memoryBytes": None}
+        | {"resource": None, "podGroups": ()}
     ]
     assert [only_card(cluster, "shares")[key] for key in ("held", "free")] == [4, 4]
 

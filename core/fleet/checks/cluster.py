@@ -6,16 +6,15 @@ from core.allocation.requests import DeviceClass
 from core.devices import DRIVER_NAME
 from core.fleet.checks.reported import API, reported
 from core.fleet.findings import Finding, Outcome, Verdict, failure, judged, skipped, warning
-from core.fleet.presence import reporting
+from core.fleet.presence import doors
 from core.fleet.snapshot import Fleet, Server
-from core.fleet.wording import NO_DRA, NO_REPORTS
+from core.fleet.wording import NO_DRA
 from core.ports.selectors import Selectors
 from core.problems import BadInput, Code, Problem
 from core.report import Door
 
 _MIG_CLASS = "mig.nvidia.com"
 _RESTORE = "Put it back with `helm upgrade`, or apply deploy/device-classes.yaml"
-_SWITCH = "`--api {0}` (chart value `api`), or a rule with `api: {0}` under `gpus:` in the config file"
 
 
 def check_api(fleet: Fleet, server: Server) -> Verdict:
@@ -45,28 +44,10 @@ def check_classes(fleet: Fleet, selectors: Selectors) -> Verdict:
     return judged(f"Found {' and '.join(sorted(ours)) or 'none of ours'}", findings)
 
 
-def check_doors(fleet: Fleet) -> Verdict:
-    """Never a fault. A pod of the API that no card is served by just waits, and nothing else says why."""
-    doors = _doors(fleet)
-    if not doors:
-        return skipped(NO_REPORTS)
-    if len(doors) > 1:
-        return judged("Some cards are served by DRA, and some by the device-plugin API")
-    if Door.DRA in doors:
-        need = _SWITCH.format(Door.DEVICE_PLUGIN)
-        return judged(f"Every card is served by DRA. Pods that ask for nvidia.com/gpu need {need}")
-    need = _SWITCH.format(Door.DRA) if fleet.dra_version else "a cluster that serves DRA (1.32 or newer)"
-    return judged(f"Every card is served by the device-plugin API. Pods with claims need {need}")
-
-
-def _doors(fleet: Fleet) -> set[Door]:
-    return {card.api for _, report in reporting(fleet) for card in report.cards} - {Door.NONE}
-
-
 def _missing_classes(fleet: Fleet, ours: dict[str, DeviceClass]) -> Iterator[Finding]:
     for name in (name for name in (DRIVER_NAME, _MIG_CLASS) if name not in ours):
         cause = f"There is no DeviceClass {name}, so pods whose claims name it stay Pending"
-        needed = name == DRIVER_NAME and _doors(fleet) != {Door.DEVICE_PLUGIN}
+        needed = name == DRIVER_NAME and doors(fleet) != {Door.DEVICE_PLUGIN}
         problem = Problem(Code.DEVICE_CLASS_NOT_FOUND, cause, _RESTORE)
         yield Finding(Outcome.FAIL if needed else Outcome.WARN, problem)
 

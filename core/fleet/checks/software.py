@@ -9,12 +9,11 @@ from core.fleet.snapshot import Fleet, Node
 from core.fleet.wording import nodes, tally
 from core.node.injection import predates_cdi
 from core.problems import Code, Problem
-from core.releases import release
+from core.releases import FIRST_WITH_DRA, release
 from core.report import Door, NodeReport, Readiness
 from core.runtime import Runtime
 
 _NO_GPU_NODES = "No node is known to have GPUs"
-_FIRST_WITH_DRA = (1, 32)
 _DEADLOCKING = ((1, 34, 0), (1, 34, 1))
 # Of each release that has the bug kubernetes#135901, the first without it.
 _PREPARES_EVERY_CLAIM: dict[tuple[int, ...], str] = {(1, 34): "1.34.4", (1, 35): "1.35.1"}
@@ -78,7 +77,7 @@ def _runtime_faults(fleet: Fleet, node: Node, report: NodeReport | None) -> Iter
 
 def _kubelet_faults(node: Node) -> Iterator[Finding]:
     kubelet, numbers = f"Kubelet {node.kubelet_version}", release(node.kubelet_version)
-    if numbers and numbers < _FIRST_WITH_DRA:
+    if numbers and numbers < FIRST_WITH_DRA:
         remedy = f"Upgrade it to 1.32 or newer, {_OR_DO_WITHOUT}"
         yield failure(Problem(Code.KUBELET_TOO_OLD, f"{kubelet} cannot prepare claims", remedy), node.name)
     if deadlock := idle_deadlock(node.kubelet_version):

@@ -1,0 +1,72 @@
+"""Who holds which of our devices, by the allocations of claims."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from adapters.k8s.api import Json, dig, ref_of
+from adapters.k8s.claims import pods_of
+from adapters.k8s.requests import alternatives_of
+from core.allocation.requests import DeviceClass
+from core.devices import DRIVER_NAME
+from core.explain.limits import CLASS_PREFIX
+from core.fleet.snapshot import Holding
+from core.quantity import parse_quantity
+
+_FOR_LIMITS = "resource.kubernetes.io/extended-resource-claim"
+_POD_GROUPS = ("scheduling.k8s.io", "podgroups")
+
+
+def is_for_limits(claim: Json) -> bool:
+    """Say whether the scheduler made the claim for the extended resources of a pod."""
+    return bool(dig(claim, "metadata", "annotations", _FOR_LIMITS))
+
+
+def decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> dict[str, list[Holding]]:
+    """Return them by pool, which is named after its node."""
+    carried = {it.name: it.extended_resource for it in classes}
+    holdings = defaultdict[str, list[Holding]](list)
+    for claim in claims:
+        name, pods, groups = str(ref_of(claim)), _pods(claim), _pod_groups(claim)
+        resources = _resources(claim, carried) if is_for_limits(claim) else {}
+        for result in dig(claim, "status", "allocation", "devices", "results") or ():
+            if result["driver"] == DRIVER_NAME:
+                holding = Holding(
+                    result["device"],
+                    name,
+                    pods,
+                    shares=_consumed(result, "shares", 1),
+                    admin_access=bool(result.get("adminAccess")),
+                    memory_bytes=_consumed(result, "memory", 0),
+                    resource=resources.get(result.get("request", "")),
+                    pod_groups=groups,
+                )
+                holdings[result["pool"]].append(holding)
+    return holdings
+
+
+def _pods(claim: Json) -> tuple[str, ...]:
+    if (reserved := tuple(map(str, pods_of(claim)))) or not is_for_limits(claim):
+        return reserved
+    owners = claim["metadata"].get("ownerReferences") or ()
+    return tuple(f"{ref_of(claim).namespace}/{it['name']}" for it in owners if it.get("kind") == "Pod")
+
+
+def _pod_groups(claim: Json) -> tuple[str, ...]:
+    return tuple(
+        f"{ref_of(claim).namespace}/{consumer['name']}"
+        for consumer in dig(claim, "status", "reservedFor") or ()
+        if (consumer.get("apiGroup"), consumer["resource"]) == _POD_GROUPS
+    )
+
+
+def _resources(claim: Json, carried: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the resource of each request's class. Only the pod knows the name that it used."""
+    return {
+        name: carried.get(ask["deviceClassName"]) or CLASS_PREFIX + ask["deviceClassName"]
+        for request in dig(claim, "spec", "devices", "requests") or ()
+        for name, ask in alternatives_of(request).items()
+    }
+
+
+def _consumed(result: Json, capacity: str, default: int) -> int:
+    return int(parse_quantity(str(dig(result, "consumedCapacity", capacity) or default)))
