@@ -79,12 +79,6 @@ COUNTERS_STAY_CHARGED = SchedulerFault(
     Feature.PARTITIONABLE_DEVICES,
     (((1, 34), (1, 36, 3)),),
 )
-SHARES_NOT_CHARGED = SchedulerFault(
-    "forgets the counters of a device that is held in shares, and so gives out partitions that overlap it "
-    "(kubernetes#139040)",
-    Feature.CONSUMABLE_CAPACITY,
-    (((1, 34), (1, 36, 2)),),
-)
 CRASH_ON_TAINT_RULES = SchedulerFault(
     "misses changes to DeviceTaintRules, and crashes if a slice changes while one exists (kubernetes#139681)",
     Feature.TAINT_RULES,
@@ -120,7 +114,6 @@ SCHEDULER_FAULTS = (
     DEVICE_GIVEN_TWICE,
     CRASH_ON_ALL,
     COUNTERS_STAY_CHARGED,
-    SHARES_NOT_CHARGED,
     CRASH_ON_TAINT_RULES,
     TOLERATIONS_DROPPED,
     DISTINCT_IGNORED,

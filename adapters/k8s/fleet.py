@@ -63,7 +63,7 @@ def read_fleet(api: Api, sources: Collection[Source], node_name: str | None = No
         decoded,
         decode_daemon_sets(lists.find(Source.DAEMON_SETS, DAEMON_SET, labels=APP_LABEL)),
         classes,
-        _sample_devices(slices),
+        _sample_devices(slices) if classes else (),
         {source: lists.forbidden[source] for source in Source if source in lists.forbidden},
         _apps_by_node(operators),
         _waiting_for_nodes(pending),
@@ -155,9 +155,8 @@ def _published(slices: list[Json]) -> dict[str, Slices]:
 
 
 def _summary(entries: list[Json]) -> Slices:
-    counted = [fields for fields in map(_fields, entries) if fields.get("consumesCounters")]
-    shared = any(fields.get("allowMultipleAllocations") for fields in counted)
-    return Slices(tuple(entry["name"] for entry in entries), bool(counted), shared)
+    has_counters = any(_fields(entry).get("consumesCounters") for entry in entries)
+    return Slices(tuple(entry["name"] for entry in entries), has_counters)
 
 
 def _sample_devices(slices: list[Json]) -> tuple[Device, ...]:

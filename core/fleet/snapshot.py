@@ -75,8 +75,6 @@ class Slices:
 
     names: tuple[str, ...] = ()
     has_counters: bool = False
-    shares_counters: bool = False
-    """A device that draws on counters is also shareable."""
 
 
 @dataclass(frozen=True)

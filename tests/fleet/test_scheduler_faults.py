@@ -22,10 +22,10 @@ def with_cards(version, features=None, count=1):
     return cluster
 
 
-def add_partition(cluster, **fields):
+def add_partition(cluster):
     draws = [{"counterSet": "gpu-0", "counters": {"slice-0": {"value": "1"}}}]
     pool = {"name": "n", "generation": 1, "resourceSliceCount": 2}
-    device = {"name": "gpu-0-mig-1g10gb-19-0", "consumesCounters": draws, **fields}
+    device = {"name": "gpu-0-mig-1g10gb-19-0", "consumesCounters": draws}
     spec = {"driver": DRIVER_NAME, "nodeName": "n", "pool": pool, "devices": [device]}
     cluster.create(SLICE, {"metadata": {"name": "partitions"}, "spec": spec})
 
@@ -90,7 +90,6 @@ def test_a_release_that_counters_would_crash_is_said_to_get_a_fixed_set_of_parti
 @pytest.mark.parametrize(
     ("version", "fault", "provoke"),
     [
-        ("v1.36.1", "SHARES_NOT_CHARGED", lambda it: add_partition(it, allowMultipleAllocations=True)),
         ("v1.34.9", "TOLERATIONS_DROPPED", lambda it: it.add_rule("drain", "NoExecute", pool="n")),
         ("v1.34.9", "DISTINCT_IGNORED", lambda it: it.publish("n", ["gpu-0", "gpu-1"])),
         ("v1.33.0", "SIXTEEN_DEVICES_AT_MOST", lambda it: it.publish("n", [f"gpu-{n}" for n in range(17)])),

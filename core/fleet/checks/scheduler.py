@@ -62,10 +62,6 @@ def _counters_stay_charged(_: Fleet, node: Node) -> str | None:
     return advice if node.slices.has_counters else None
 
 
-def _shares_not_charged(_: Fleet, node: Node) -> str | None:
-    return "until then do not share cards under `mig: dynamic`" if node.slices.shares_counters else None
-
-
 def _tolerations_dropped(fleet: Fleet, node: Node) -> str | None:
     taints = taints_of(rules_on(fleet, node), node.slices.names)
     evicts = any(it.rule.taint.effect == "NoExecute" for it in taints)
@@ -75,7 +71,10 @@ def _tolerations_dropped(fleet: Fleet, node: Node) -> str | None:
 def _empty_resource(fleet: Fleet, node: Node) -> str | None:
     if not any(node.resources.get(it.extended_resource or "") == 0 for it in fleet.classes):
         return None
-    return "or remove the resource from the Node's capacity and allocatable, once its device plugin has gone"
+    return (
+        "or drain the node, delete the kubelet's device-plugins/kubelet_internal_checkpoint, restart the "
+        "kubelet, and only then remove the resource from the Node's status"
+    )
 
 
 # Given a node that publishes devices, each returns how the remedy goes on, or None if the node is spared.
@@ -88,7 +87,6 @@ _ADVICE: dict[SchedulerFault, Callable[[Fleet, Node], str | None]] = {
     ),
     releases.CRASH_ON_ALL: _crash_on_all,
     releases.COUNTERS_STAY_CHARGED: _counters_stay_charged,
-    releases.SHARES_NOT_CHARGED: _shares_not_charged,
     releases.CRASH_ON_TAINT_RULES: partial(_if_devices, 1, "until then use `gpudra cordon`, and no rules"),
     releases.TOLERATIONS_DROPPED: _tolerations_dropped,
     releases.DISTINCT_IGNORED: partial(_if_devices, 2, "until then do not rely on that constraint"),

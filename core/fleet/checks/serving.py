@@ -147,7 +147,7 @@ class _Supply:
             and self._dra_nodes
             and all(resource in it.resources for it in self._dra_nodes)
         ):
-            return "Remove the resource from the Nodes' status, as the check `scheduler` says"
+            return "Upgrade to 1.35, or clear the 0 that a device plugin left, as the check `scheduler` says"
         return None
 
     def _without_class(self, resource: str) -> str:
