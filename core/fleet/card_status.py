@@ -27,14 +27,6 @@ class CardHolder:
 
 
 @dataclass(frozen=True)
-class Tainting:
-    """The DeviceTaintRules of a node's pool, and the names of its published devices."""
-
-    rules: Sequence[TaintRule]
-    names: Sequence[str]
-
-
-@dataclass(frozen=True)
 class Use:
     """Of a whole card, or of one partition."""
 
@@ -77,7 +69,7 @@ class CardStatus:
     card: CardReport
     use: Use
     partitions: tuple[PartitionStatus, ...]
-    tainted: bool
+    tainted: bool = False
     """Rules leave nothing of it to claims without a toleration."""
 
     @property
@@ -86,56 +78,68 @@ class CardStatus:
 
 
 def card_status(
-    card: CardReport,
-    holdings: Mapping[str, Sequence[Holding]],
-    serving: bool,
-    claims_known: bool,
-    tainting: Tainting,
+    card: CardReport, holdings: Mapping[str, Sequence[Holding]], serving: bool, claims_known: bool
 ) -> CardStatus:
     """`holdings` are the node's, by device name."""
-    names = [name for name in tainting.names if card_name_of(name) == card.name]
 
     def use(device: CardReport | PartitionReport, memory_bytes: int | None) -> Use:
-        held, own = holdings.get(device.name, ()), [it for it in names if without_replica(it) == device.name]
-        pods = Counter(device.pods).items()
-        holders = (
-            *by_claim(held),
-            *(CardHolder(None, (pod,), n, resource=device.resource) for pod, n in pods),
+        pods = (
+            CardHolder(None, (pod,), n, resource=device.resource) for pod, n in Counter(device.pods).items()
         )
+        holders = (*by_claim(holdings.get(device.name, ())), *pods)
         offered = serving and card.api is not Door.NONE and not (card.problem or device.problem)
         known = claims_known or card.api is not Door.DRA
-        taints = taints_of(tainting.rules, own)
-        untainted = _untainted(device, own, repelled(taints), held)
-        return Use(
-            device.sharing, device.replicas, memory_bytes, holders, offered, known, False, taints, untainted
-        )
+        return Use(device.sharing, device.replicas, memory_bytes, holders, offered, known)
 
     sizes = {profile.name: profile.memory_bytes for profile in card.profiles}
-    parts = {it.name: it for it in (*_made_on_demand(card, list(holdings)), *card.partitions)}
-    in_order = sorted(parts.values(), key=lambda it: it.slices.start)
+    parts = {it.name: it for it in (*_made_on_demand(card, list(holdings)), *card.partitions)}.values()
+    in_order = sorted(parts, key=lambda it: it.slices.start)
     partitions = tuple(PartitionStatus(it, use(it, sizes.get(it.profile))) for it in in_order)
+    whole = use(card, card.memory_bytes)
+    return CardStatus(card, replace(whole, divided=True) if partitions else whole, partitions)
+
+
+def under_rules(
+    status: CardStatus,
+    rules: Sequence[TaintRule],
+    published: Sequence[str],
+    holdings: Mapping[str, Sequence[Holding]],
+) -> CardStatus:
+    """Return the card with the taints of its pool's rules, given the names of the pool's devices."""
+    card = status.card
+    names = [name for name in published if card_name_of(name) == card.name]
+
+    def tainted(device: CardReport | PartitionReport, use: Use) -> Use:
+        own = [name for name in names if without_replica(name) == device.name]
+        taints, held = taints_of(rules, own), holdings.get(device.name, ())
+        return replace(use, taints=taints, untainted=_untainted(device, own, repelled(taints), held))
+
+    partitions = tuple(replace(it, use=tainted(it.partition, it.use)) for it in status.partitions)
     # A partition that could be made has no entry of its own, so its taints show on the card.
-    taints = taints_of(tainting.rules, [name for name in names if without_replica(name) not in parts])
-    whole = replace(use(card, card.memory_bytes), divided=bool(partitions), taints=taints)
+    listed = {it.partition.name for it in partitions}
+    unlisted = [name for name in names if without_replica(name) not in listed]
+    whole = replace(tainted(card, status.use), taints=taints_of(rules, unlisted))
     if card.on_demand:
-        tainted = bool(names) and repelled(taints_of(tainting.rules, names)) == set(names)
+        nothing_left = bool(names) and repelled(taints_of(rules, names)) == set(names)
     else:
-        tainted = all(it.untainted == 0 for it in [part.use for part in partitions] or [whole])
-    return CardStatus(card, whole, partitions, tainted)
+        nothing_left = all(use.untainted == 0 for use in [it.use for it in partitions] or [whole])
+    return CardStatus(card, whole, partitions, nothing_left)
 
 
 def by_claim(holdings: Sequence[Holding]) -> tuple[CardHolder, ...]:
-    groups = defaultdict[CardHolder, list[Holding]](list)
-    for it in holdings:
-        groups[CardHolder(it.claim, it.pods, 0, it.admin_access, 0, it.resource, it.pod_groups)].append(it)
-    return tuple(
-        # Admin access takes nothing from anyone.
-        holder
-        if holder.admin_access
-        else replace(
-            holder, shares=sum(it.shares for it in own), memory_bytes=sum(it.memory_bytes for it in own)
-        )
-        for holder, own in groups.items()
+    groups = defaultdict(list)
+    for holding in holdings:
+        groups[holding.claim, holding.admin_access, holding.resource].append(holding)
+    return tuple(map(_holder, groups.values()))
+
+
+def _holder(holdings: Sequence[Holding]) -> CardHolder:
+    first = holdings[0]
+    # Admin access takes nothing from anyone.
+    taking = () if first.admin_access else holdings
+    shares, memory_bytes = sum(it.shares for it in taking), sum(it.memory_bytes for it in taking)
+    return CardHolder(
+        first.claim, first.pods, shares, first.admin_access, memory_bytes, first.resource, first.pod_groups
     )
 
 

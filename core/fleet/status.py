@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from core.devices import without_replica
-from core.fleet.card_status import CardHolder, CardStatus, Tainting, by_claim, card_status
+from core.fleet.card_status import CardHolder, CardStatus, by_claim, card_status, under_rules
 from core.fleet.checks.agents import unseen
 from core.fleet.checks.reported import problems_of
 from core.fleet.presence import NODE_NOT_READY, absence, live_report, sign_of_gpus
@@ -48,12 +48,13 @@ def _node_status(fleet: Fleet, node: Node) -> NodeStatus:
     holdings = defaultdict[str, list[Holding]](list)
     for holding in node.holdings:
         holdings[without_replica(holding.device)].append(holding)
-    rules = rules_on(fleet, node)
-    tainting = Tainting(rules, published_names(fleet, node) if rules else ())
     cards = tuple(
-        card_status(card, holdings, state is State.READY, Source.CLAIMS not in fleet.forbidden, tainting)
+        card_status(card, holdings, state is State.READY, Source.CLAIMS not in fleet.forbidden)
         for card in (node.report.cards if node.report else ())
     )
+    if rules := rules_on(fleet, node):
+        names = published_names(fleet, node)
+        cards = tuple(under_rules(card, rules, names, holdings) for card in cards)
     listed = {name for card in cards for name in card.device_names}
     stranded = by_claim(
         [holding for name, left in holdings.items() if name not in listed for holding in left]
