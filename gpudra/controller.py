@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
-from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, POD, Api, Conflict, Json, Kind, NotFound
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, POD, TAINT_RULE, Api, Conflict, Json, Kind, NotFound
 from adapters.k8s.immediate.claims import mode_of
 from adapters.k8s.immediate.events import ControllerEvents
-from adapters.k8s.immediate.inputs import KINDS, Inputs
+from adapters.k8s.immediate.inputs import KINDS, UNSCHEDULED_POD, Inputs
 from adapters.k8s.immediate.writer import ClaimWriter
 from adapters.k8s.memory.store import MemoryApi
 from core.allocation.allocator import Allocator
-from core.immediate.claims import Allocate, Change, WatchedClaim, Withdraw
+from core.immediate.claims import Allocate, Change, Rewrite, WatchedClaim, Withdraw
 from core.immediate.planner import Planner
-from core.problems import GpudraError, Unreachable
+from core.problems import GpudraError, Refusal, Unreachable
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Controller:
 
     @property
     def busy(self) -> bool:
-        return self.planner.busy or bool(self.inputs.new_templates)
+        return self.planner.busy or bool(self.inputs.new_templates or self.planner.outdated.probe)
 
     def take_round(
         self, spread: Spread = map, now_seconds: float | None = None
@@ -45,8 +45,22 @@ class Controller:
         outcomes = list(zip(changes, spread(self._attempt, changes), strict=True))
         for change, outcome in outcomes:
             self._note(change, outcome)
+        self._probe()
         self._send_events()
         return outcomes
+
+    def _probe(self) -> None:
+        """It comes last in a round, so that the pods which its answer calls for are read before the next."""
+        if claim := self.planner.outdated.probe:
+            keeps = False  # Without an answer nothing is rewritten, and the server is asked again later.
+            try:
+                with suppress(Conflict, NotFound):
+                    keeps = self._writer.server_keeps_timestamps(claim)
+            except GpudraError as error:
+                _log.warning(
+                    "Claim %s: %s", claim.ref, error, extra={"code": error.problem.code, "claim": claim.ref}
+                )
+            self.planner.outdated.see_server(keeps)
 
     def _attempt(self, change: Change) -> Outcome:
         try:
@@ -59,6 +73,8 @@ class Controller:
             self.planner.failed(change, None if isinstance(outcome, Conflict | NotFound) else outcome.problem)
             return
         self.planner.see(outcome)
+        if isinstance(change, Allocate | Rewrite):
+            self.planner.outdated.see_server(keeps=outcome.timestamped)
         ref = change.claim.ref
         if isinstance(change, Withdraw):
             self._events.warn_claim(ref, (), change.why)
@@ -78,9 +94,12 @@ class Controller:
 def _describe(change: Change) -> str:
     if isinstance(change, Allocate):
         return f"allocated {', '.join(device.device for device in change.devices)} on {change.node}"
+    if isinstance(change, Rewrite):
+        return f"wrote its allocation again, with {', '.join(device.device for device in change.devices)}"
     done = {
         "Adopt": "holding the scheduler's allocation",
         "Prune": "dropped finished pods",
+        "Reserve": "reserved for pending pods",
         "Release": "released",
     }
     return done[type(change).__name__]
@@ -103,18 +122,22 @@ class EmbeddedController:
             return
         controller = self._controller = self._controller or self._start()
         controller.planner.retry()
+        controller.planner.outdated.doubt()
         while self._news or controller.busy:
             news, self._news = self._news, []
             for kind, body, gone in news:
                 controller.inputs.see(kind, body, gone)
+                if kind is POD:
+                    controller.inputs.see(UNSCHEDULED_POD, body, gone)
             controller.take_round()
 
     def _look_for_annotation(self, _old: Json | None, new: Json | None) -> None:
         self._wanted = self._wanted or (new is not None and mode_of(new) is not None)
 
     def _start(self) -> Controller:
-        for kind in *KINDS, POD:
-            self._news += ((kind, body, False) for body in self._api.find(kind))
+        for kind in TAINT_RULE, *KINDS, POD:
+            with suppress(Refusal):  # The release does not serve it.
+                self._news += ((kind, body, False) for body in self._api.find(kind))
             self._api.observe(kind, partial(self._note_change, kind))
         return Controller(self._api, self._allocator)
 

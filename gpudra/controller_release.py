@@ -10,7 +10,6 @@ from adapters.k8s.immediate.claims import decode_watched
 from adapters.k8s.immediate.lease import Lease
 from adapters.k8s.immediate.writer import ClaimWriter
 from adapters.k8s.live import LiveApi
-from adapters.k8s.selection import Selection
 from core.immediate.claims import Release, WatchedClaim
 from core.problems import Code, GpudraError, Refusal
 from gpudra.controller_service import ControllerSettings
@@ -51,8 +50,7 @@ def _take(lease: Lease, settings: ControllerSettings) -> None:
 
 
 def _marked(api: LiveApi) -> list[WatchedClaim]:
-    bodies = (body for page in api.pages(CLAIM, Selection()) for body in page.get("items") or ())
-    return [claim for claim in map(decode_watched, bodies) if claim.marked]
+    return [claim for claim in map(decode_watched, api.find(CLAIM)) if claim.marked]
 
 
 def _release(writer: ClaimWriter, claim: WatchedClaim) -> None:

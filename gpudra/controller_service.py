@@ -10,9 +10,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from adapters.cel.selectors import CelSelectors
-from adapters.k8s.api import NODE, POD, Conflict, NotFound
+from adapters.k8s.api import NODE, POD, TAINT_RULE, Conflict, NotFound
 from adapters.k8s.credentials import load_credentials
-from adapters.k8s.immediate.inputs import KINDS
+from adapters.k8s.immediate.inputs import KINDS, UNSCHEDULED_POD
 from adapters.k8s.immediate.lease import Lease
 from adapters.k8s.immediate.watches import FellBehind, Watches
 from adapters.k8s.live import LiveApi
@@ -21,6 +21,8 @@ from adapters.metrics.controller import ControllerMetrics
 from adapters.metrics.server import HttpEndpoint, probe_page
 from core.allocation.allocator import Allocator
 from core.immediate.claims import Change
+from core.immediate.notices import unreadable_rules
+from core.immediate.planner import Planner
 from core.problems import BadInput, Code, GpudraError, Problem, Refusal, Unreachable, bug
 from gpudra.clocks import SystemClock
 from gpudra.controller import Controller, Outcome
@@ -32,11 +34,13 @@ _log = logging.getLogger(__name__)
 _WRITERS = 8
 _IDLE_SECONDS = 0.5
 _RETRY_SECONDS = 5
+_PROBE_SECONDS = 30
 _REMINDER_SECONDS = 1800  # An Event is kept for an hour.
 _STUCK_SECONDS = 600
 _FAREWELL_SECONDS = 5
 # A pod that finishes leaves this selection, so its metadata says all that is needed.
 _LIVING_PODS = Selection(fields="status.phase!=Succeeded,status.phase!=Failed", metadata_only=True)
+_UNSCHEDULED_PODS = Selection(fields="spec.nodeName=")
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class ControllerService:
     def __init__(self, settings: ControllerSettings) -> None:
         """Raises what no retry could mend."""
         self._settings = settings
-        self._api = LiveApi(load_credentials(settings.kubeconfig))
+        self._api = LiveApi(load_credentials(settings.kubeconfig), patience_seconds=settings.renewal_seconds)
         self._nodes = Selection(labels=settings.node_selector)
         self._check_selector()
         self._lease = settings.lease(self._api)
@@ -106,6 +110,7 @@ class ControllerService:
         controller = Controller(self._api, Allocator(CelSelectors()), self._settings.node_selector)
         try:
             with closing(Watches(self._api, controller.inputs.see)) as watches:
+                watch_rules(watches, controller.planner)
                 for kind in KINDS:
                     watches.add(kind, self._nodes if kind is NODE else Selection())
                 _log.info("Watching for immediate claims")
@@ -118,11 +123,18 @@ class ControllerService:
 
     def _take_rounds(self, controller: Controller, watches: Watches) -> None:
         planner = controller.planner
-        chores = _every(_RETRY_SECONDS, planner.retry), _every(_REMINDER_SECONDS, planner.remind)
+        chores = (
+            _every(_RETRY_SECONDS, planner.retry),
+            _every(_RETRY_SECONDS, lambda: watch_rules(watches, planner)),
+            _every(_PROBE_SECONDS, planner.outdated.doubt),
+            _every(_REMINDER_SECONDS, planner.remind),
+        )
         while self._leading:
             self._last_round = time.monotonic()
             if planner.needs_pods and POD not in watches.kinds:
                 watches.add(POD, _LIVING_PODS)
+            if planner.outdated.to_mend and UNSCHEDULED_POD not in watches.kinds:
+                watches.add(UNSCHEDULED_POD, _UNSCHEDULED_PODS)
             for change, outcome in controller.take_round(self._write_while_leading, self._last_round):
                 self._metrics.count(change, _result_of(outcome))
             self._metrics.set_claims(len(planner.held), len(planner.waiting))
@@ -156,6 +168,23 @@ class ControllerService:
         if not self._elect.has_run.is_set():
             return Problem(Code.STARTING, "The controller is starting", "Wait a moment")
         return self._elect.problem or (None if self._last_round else self._lead.problem)
+
+
+def watch_rules(watches: Watches, planner: Planner) -> None:
+    """Begin to follow DeviceTaintRules if they are served by now. If that is forbidden, allocate nothing."""
+    if TAINT_RULE in watches.kinds:
+        return
+    why = None
+    try:
+        watches.add(TAINT_RULE, Selection())
+    except GpudraError as error:
+        if error.problem.code is Code.API_FORBIDDEN:
+            why = unreadable_rules(error.problem)
+        elif error.problem.code is not Code.DRA_NOT_SERVED:
+            raise
+    if why and why != planner.floor.halted:
+        _log.warning("%s", why, extra={"code": why.code})
+    planner.halt(why)
 
 
 def _result_of(outcome: Outcome) -> str:

@@ -52,9 +52,7 @@ def encode_allocation(
 ) -> Json:
     """As the scheduler writes it: the configs of each class used, and then the claim's own."""
     spec = dig(claim, "spec", "devices") or {}
-    asks = {
-        name: ask for request in spec.get("requests") or () for name, ask in alternatives_of(request).items()
-    }
+    asks = _asks_of(claim)
     configs = [
         {**config, "source": ConfigSource.CLASS.value, "requests": [request]}
         for request in dict.fromkeys(device.request for device in devices)
@@ -73,11 +71,20 @@ def encode_allocation(
     }
 
 
+def encode_result(claim: Json, device: AllocatedDevice) -> Json:
+    return _result(device, _asks_of(claim)[device.request])
+
+
 def allocated_node(claim: Json) -> str | None:
     for term in dig(claim, "status", "allocation", "nodeSelector", "nodeSelectorTerms") or ():
         for match in term.get("matchFields") or ():
             return str(match["values"][0])
     return None
+
+
+def _asks_of(claim: Json) -> dict[str, Json]:
+    requests = dig(claim, "spec", "devices", "requests") or ()
+    return {name: ask for request in requests for name, ask in alternatives_of(request).items()}
 
 
 def _result(device: AllocatedDevice, ask: Json) -> Json:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from core.allocation.requests import Demand
 from core.claims import AllocatedDevice, Ref
+from core.devices import Taint
 from core.problems import Problem
 
 MODE_ANNOTATION = "gpudra.dev/allocation-mode"
@@ -22,6 +23,8 @@ class WatchedClaim:
     """Only an immediate claim has one."""
     devices: tuple[AllocatedDevice, ...] | None = None
     """None until it is allocated."""
+    timestamped: bool = False
+    """Its allocation has `allocationTimestamp`."""
     ending: bool = False
     finalizers: tuple[str, ...] = ()
     pinned: bool = False
@@ -48,6 +51,17 @@ class WatchedClaim:
     @property
     def held(self) -> bool:
         return self.pinned and FINALIZER in self.finalizers
+
+    @property
+    def kept(self) -> bool:
+        """It is held, and is meant to stay so."""
+        return self.held and self.demand is not None and not self.ending
+
+    def tolerates(self, device: AllocatedDevice, taint: Taint) -> bool:
+        """Not every scheduler copies a request's tolerations into its results."""
+        asks = (ask for it in (self.demand.requests if self.demand else ()) for ask in it.alternatives)
+        asked = (each for ask in asks if ask.name == device.request for each in ask.tolerations)
+        return any(toleration.covers(taint) for toleration in (*device.tolerations, *asked))
 
 
 @dataclass(frozen=True)
@@ -81,13 +95,29 @@ class Withdraw:
 
 
 @dataclass(frozen=True)
+class Rewrite:
+    """Withdraw an unused allocation, and at once write it again with these devices of the same node."""
+
+    claim: WatchedClaim
+    devices: tuple[AllocatedDevice, ...]
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Add these pods to `reservedFor`, where the scheduler cannot."""
+
+    claim: WatchedClaim
+    pods: tuple[Ref, ...]
+
+
+@dataclass(frozen=True)
 class Release:
     """Make it an ordinary claim: freed now, or by Kubernetes when its last pod ends."""
 
     claim: WatchedClaim
 
 
-Change = Allocate | Adopt | Prune | Withdraw | Release
+Change = Allocate | Adopt | Prune | Withdraw | Rewrite | Reserve | Release
 """Each applies only to the version of the claim that it was decided on."""
 
 

@@ -1,6 +1,7 @@
 """The nodes that immediate claims can be put on, and what is taken there."""
 
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from core.allocation.allocator import Allocator, Placement
@@ -8,8 +9,10 @@ from core.allocation.requests import Demand, DeviceClass
 from core.allocation.usage import Usage
 from core.allocation.validity import overbooked
 from core.claims import AllocatedDevice
-from core.devices import DeviceId, Pool
-from core.problems import Problem
+from core.devices import DeviceId, Pool, Taint, TaintRule
+from core.immediate.notices import overbooked_card
+from core.immediate.replicas import Cards, CardUsage, shared_cards
+from core.problems import Problem, refusal
 
 _Rank = tuple[bool, int, str]
 # Below this share of the fleet, sorting some nodes is quicker than picking them out of all.
@@ -23,13 +26,21 @@ class Floor:
         self._allocator = allocator
         self._on_gain = on_gain
         self._usage = Usage()
+        self._card_usage = CardUsage(self._usage)
         self._taken: dict[str, frozenset[DeviceId]] = {}
+        self._published: dict[str, Sequence[Pool]] = {}
+        self._rules: dict[str, TaintRule] = {}
         self._pools: dict[str, Sequence[Pool]] = {}
+        """As published, with the taints of the rules."""
+        self._cards: dict[str, Cards] = {}
+        self._evicting: dict[str, dict[DeviceId, list[Taint]]] = {}
         self._homes: dict[tuple[str, str], str] = {}
         self._closed: dict[str, Problem] = {}
         self._ranks: dict[str, _Rank] = {}
         self._in_order: list[_Rank] = []
         self.classes: dict[str, DeviceClass] = {}
+        self.halted: Problem | None = None
+        """Why no device at all may be given out."""
         self.gained: set[str] = set()
         """What did not fit on these may fit now."""
         self.touched: set[str] = set()
@@ -39,14 +50,24 @@ class Floor:
         """`closed` says why it takes no new claim. A node without pools is forgotten."""
         for pool in self._pools.pop(node, ()):
             self._homes.pop((pool.driver, pool.name), None)
-        self._closed.pop(node, None)
+        for table in self._closed, self._published, self._cards, self._evicting:
+            table.pop(node, None)
         self._unrank(node)
         self._gain({node})
         if pools:
-            self._pools[node] = pools
+            self._published[node] = pools
+            self._pools[node] = pools = [pool.under(self._rules_for(pool)) for pool in pools]
+            self._cards[node] = shared_cards(pools)
+            self._evicting[node] = _evicting_taints(pools)
             self._homes.update({(pool.driver, pool.name): node for pool in pools})
             self._closed.update({node: closed} if closed else {})
             self._touch(node)
+
+    def set_rules(self, rules: Iterable[TaintRule]) -> None:
+        before, self._rules = self._rules, {rule.name: rule for rule in rules}
+        changed = set(before.values()).symmetric_difference(self._rules.values())
+        for node in {node for pool, node in self._homes.items() if any(_covers(it, *pool) for it in changed)}:
+            self.set_node(node, self._published[node], self._closed.get(node))
 
     def take(self, claim: str, devices: Sequence[AllocatedDevice]) -> None:
         """Replaces whatever the claim had before."""
@@ -54,6 +75,7 @@ class Floor:
         if now:
             self._taken[claim] = now
         self._usage.add(claim, devices)
+        self._card_usage.add(claim, devices)
         self._gain(self._nodes_of(before - now))
         for node in self._nodes_of(before | now):
             self._touch(node)
@@ -73,17 +95,42 @@ class Floor:
 
     def fit(self, demand: Demand, node: str) -> tuple[AllocatedDevice, ...] | Problem:
         """Raises Refusal if no other node should be tried."""
+        if self.halted:
+            raise refusal(self.halted)
         if closed := self._closed.get(node):
             return closed
-        # The scheduler starts from the other end, so the two seldom reach for the same device.
-        pools = self._pools.get(node, ())
-        outcome = self._allocator.allocate([demand], self.classes, pools, self._usage, reverse=True)
-        return outcome.devices[0] if isinstance(outcome, Placement) else outcome.problem
+        pools, cards, kept = self._pools.get(node, ()), self._cards.get(node, {}), Counter[DeviceId]()
+        while True:
+            usage = self._card_usage.as_seen_by_allocator(pools, cards, kept) if cards else self._usage
+            # The scheduler starts from the other end, so the two seldom reach for the same device.
+            outcome = self._allocator.allocate([demand], self.classes, pools, usage, reverse=True)
+            if not isinstance(outcome, Placement):
+                return outcome.problem
+            if not (overdrawn := self._card_usage.overdrawn_by(outcome.devices[0], cards)):
+                return self.on_replicas(node, outcome.devices[0])
+            if not overdrawn - kept:
+                return overbooked_card()
+            kept |= overdrawn
+
+    def on_replicas(self, node: str, devices: Sequence[AllocatedDevice]) -> tuple[AllocatedDevice, ...]:
+        """Return the devices with each share exchanged for replicas of its card, where that can be done."""
+        return self._card_usage.on_replicas(devices, {} if self.halted else self._cards.get(node, {}))
+
+    def evicting_taints(self, node: str, device: DeviceId) -> Sequence[Taint]:
+        return self._evicting.get(node, {}).get(device, ())
+
+    def pools_on(self, node: str) -> list[tuple[str, str]]:
+        """Return the driver and the name of each."""
+        return [(pool.driver, pool.name) for pool in self._pools.get(node, ())]
 
     def rivals(self, node: str) -> set[str]:
         """The claims that have been given more of the node's devices than there is."""
         devices = overbooked(self._pools.get(node, ()), self._usage)
-        return {claim for device in devices for claim in self._usage.holders(device)}
+        holders = {claim for device in devices for claim in self._usage.holders(device)}
+        return holders | self._card_usage.rivals(self._cards.get(node, {}))
+
+    def _rules_for(self, pool: Pool) -> list[TaintRule]:
+        return [rule for rule in self._rules.values() if _covers(rule, pool.driver, pool.name)]
 
     def _gain(self, nodes: set[str]) -> None:
         if nodes:
@@ -105,3 +152,16 @@ class Floor:
     def _unrank(self, node: str) -> None:
         if rank := self._ranks.pop(node, None):
             del self._in_order[bisect_left(self._in_order, rank)]
+
+
+def _covers(rule: TaintRule, driver: str, pool: str) -> bool:
+    return rule.driver in (None, driver) and rule.pool in (None, pool)
+
+
+def _evicting_taints(pools: Iterable[Pool]) -> dict[DeviceId, list[Taint]]:
+    return {
+        (pool.driver, pool.name, device.name): taints
+        for pool in pools
+        for device in pool.devices
+        if (taints := [taint for taint in device.taints if taint.effect == "NoExecute"])
+    }

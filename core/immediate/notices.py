@@ -3,6 +3,7 @@
 from itertools import islice
 
 from core.claims import Ref
+from core.devices import Taint
 from core.immediate.claims import IMMEDIATE, MODE_ANNOTATION, WatchedClaim
 from core.problems import Code, Problem
 
@@ -59,12 +60,40 @@ def idle_template(template: Ref) -> Problem:
 
 
 def collision(node: str, in_use: bool) -> Problem:
-    cause = f"Another claim was given the same device on {node}"
+    cause = f"Another claim was given the same device or share on {node}"
     if in_use:
         remedy = "End the pods of one of the two, or the agent will refuse to start the later one"
         return Problem(Code.ALLOCATION_COLLIDED, f"{cause}, and both have pods", remedy)
     remedy = "Wait for the claim to get another, which needs no help"
     return Problem(Code.ALLOCATION_COLLIDED, f"{cause}, so this unused allocation was withdrawn", remedy)
+
+
+def overbooked_card() -> Problem:
+    cause = "The claim would take more of a shared card than its replicas allow"
+    return Problem(Code.NO_DEVICES_FIT, cause, "Ask for fewer devices or shares")
+
+
+def tainted(node: str, device: str, taint: Taint, in_use: bool) -> Problem:
+    cause = f"{device} on {node} has the taint {taint}, which evicts the claim's pods"
+    if in_use:
+        remedy = "Let the claim be without pods for a moment, and it moves to another device"
+        return Problem(Code.DEVICE_TAINTED, cause, remedy)
+    remedy = "Wait for the claim to get another device, which needs no help"
+    return Problem(Code.DEVICE_TAINTED, f"{cause}, so this unused allocation was withdrawn", remedy)
+
+
+def outdated(in_use: bool) -> Problem:
+    cause = (
+        "The allocation is from before an upgrade of Kubernetes and has no allocationTimestamp, "
+        "so the claim takes new pods only while gpudra's controller runs"
+    )
+    when = "its last pod has ended" if in_use else "no pending pod could take its devices meanwhile"
+    return Problem(Code.ALLOCATION_OUTDATED, cause, f"Wait: it is written again once {when}")
+
+
+def unreadable_rules(why: Problem) -> Problem:
+    cause = f"No immediate claim is allocated while DeviceTaintRules cannot be read. {why.cause}"
+    return Problem(why.code, cause, "Let the controller's account list and watch devicetaintrules")
 
 
 def closed_node(why: str) -> Problem:

@@ -1,12 +1,14 @@
 """Decides what to write to which claim. It is told what the cluster holds, and how each write went."""
 
+from collections.abc import Iterator
 from itertools import islice
 
 from core.allocation.allocator import Allocator
 from core.allocation.requests import DeviceClass
-from core.immediate.claims import Change, WatchedClaim, Withdraw, upkeep_of
+from core.immediate.claims import Change, Rewrite, WatchedClaim, Withdraw, upkeep_of
 from core.immediate.floor import Floor
-from core.immediate.notices import Notices, collision
+from core.immediate.notices import Notices, collision, tainted
+from core.immediate.outdated import OutdatedClaims
 from core.immediate.right_of_way import RightOfWay
 from core.immediate.waiting import WaitingRoom
 from core.problems import Problem
@@ -24,6 +26,10 @@ class Planner:
         self.holding_back = False
         """The last plan allocated nothing, to let the scheduler go first."""
         self._claims: dict[str, WatchedClaim] = {}
+        self.outdated = OutdatedClaims(self._claims, self.notices.tell)
+        self._kept_in_pool: dict[tuple[str, str], set[str]] = {}
+        self._movable: dict[str, str] = {}
+        """The unused claims whose shares could be replicas, each with its node."""
         self._unchecked: set[str] = set()
         self._set_aside: set[str] = set()
         self._living_pods: set[str] = set()
@@ -31,13 +37,17 @@ class Planner:
 
     @property
     def busy(self) -> bool:
-        to_serve = self.waiting.busy and not self.holding_back
+        to_serve = (self.waiting.busy or self._to_rewrite) and not self.holding_back
         return bool(self._unchecked or self.floor.touched or to_serve or self.notices)
 
     @property
     def needs_pods(self) -> bool:
         """Until it does, it need not be told of any."""
         return bool(self._claims_of_pod)
+
+    @property
+    def _to_rewrite(self) -> bool:
+        return bool(self._movable or self.outdated.due)
 
     def see(self, claim: WatchedClaim) -> None:
         """The answer to a write overtakes the watch, whose older news is passed over."""
@@ -64,10 +74,18 @@ class Planner:
             self._living_pods.discard(uid)
             self._unchecked.update(self._claims_of_pod.get(uid, ()))
 
+    def halt(self, why: Problem | None) -> None:
+        """Give out no device, and tell waiting claims why, until this is called with None."""
+        if why != self.floor.halted:
+            self.floor.halted = why
+            self.floor.touched |= self.floor.nodes()
+            self.waiting.start_over()
+
     def failed(self, change: Change, problem: Problem | None) -> None:
         """The claim is left alone until it changes, or until `retry`. A lost race is no problem."""
         claim = self._claims[change.claim.name]
         self._set_aside.add(claim.name)
+        self._movable.pop(claim.name, None)
         self.floor.take(claim.name, claim.devices or ())
         if problem:
             self.notices.tell(claim, problem)
@@ -90,9 +108,13 @@ class Planner:
         while len(changes) < most and (self.floor.touched or self._unchecked):
             if change := self._settle(self.floor.touched.pop()) if self.floor.touched else self._check():
                 changes.setdefault(change.claim.name, change)
-        wanting = bool(self.waiting) and self.waiting.busy
+        wanting = (bool(self.waiting) and self.waiting.busy) or self._to_rewrite
         self.holding_back = now_seconds is not None and self._right_of_way.must_wait(now_seconds, wanting)
-        room = 0 if self.holding_back else most - len(changes)
+        if self.holding_back:
+            return list(changes.values())
+        for change in islice(self._rewrites(set(changes)), most - len(changes)):
+            changes[change.claim.name] = change
+        room = most - len(changes)
         # A claim that fits nowhere ends the plan: finding that out may have taken a pass over the fleet.
         return [*changes.values(), *islice(iter(self.waiting.serve, None), room)]
 
@@ -100,7 +122,39 @@ class Planner:
         claim = self._claims[self._unchecked.pop()]
         return upkeep_of(claim, tuple(pod for pod in claim.pods if pod.uid not in self._living_pods))
 
+    def _rewrites(self, changing: set[str]) -> Iterator[Change]:
+        for name in sorted(self._movable.keys() - changing):
+            claim, node = self._claims[name], self._movable.pop(name)
+            if (devices := self.floor.on_replicas(node, claim.devices or ())) != claim.devices:
+                self.floor.take(name, devices)
+                changing.add(name)
+                yield Rewrite(claim, devices)
+        self.outdated.due.difference_update(self._set_aside)
+        for name in list(self.outdated.due - changing):
+            if change := self.outdated.step_for(self._claims[name]):
+                yield change
+
     def _settle(self, node: str) -> Withdraw | None:
+        if withdrawal := self._give_way(node):
+            return withdrawal
+        names = {name for pool in self.floor.pools_on(node) for name in self._kept_in_pool.get(pool, ())}
+        for claim in (self._claims[name] for name in sorted(names - self._set_aside)):
+            if why := self._why_evicted(claim, node):
+                if not claim.in_use:
+                    return Withdraw(claim, why)
+                self.notices.tell(claim, why)
+            elif not claim.in_use and self.floor.on_replicas(node, claim.devices or ()) != claim.devices:
+                self._movable[claim.name] = node
+        return None
+
+    def _why_evicted(self, claim: WatchedClaim, node: str) -> Problem | None:
+        for device in claim.devices or ():
+            for taint in self.floor.evicting_taints(node, device.id):
+                if not claim.tolerates(device, taint):
+                    return tainted(node, device.device, taint, claim.in_use)
+        return None
+
+    def _give_way(self, node: str) -> Withdraw | None:
         """One claim gives way at a time, the youngest first, since that may be enough."""
         ours = [self._claims[name] for name in self.floor.rivals(node) & self.held]
         if unused := [claim for claim in ours if not claim.in_use]:
@@ -123,16 +177,29 @@ class Planner:
             self.waiting.join(claim, claim.demand)
         if claim.held:
             self.held.add(name)
+        for pool in _pools_kept_by(claim):
+            self._kept_in_pool.setdefault(pool, set()).add(name)
+        self.outdated.join(claim)
         for pod in claim.pods if claim.marked else ():
             self._claims_of_pod.setdefault(pod.uid, set()).add(name)
 
     def _unfile(self, name: str) -> WatchedClaim | None:
         if claim := self._claims.pop(name, None):
             self.waiting.leave(claim)
+            self.outdated.leave(claim)
             self.notices.retract(claim)
+            self._movable.pop(name, None)
+            for pool in _pools_kept_by(claim):
+                self._kept_in_pool[pool].remove(name)
+                if not self._kept_in_pool[pool]:
+                    del self._kept_in_pool[pool]
             for names in self._unchecked, self._set_aside, self.held:
                 names.discard(name)
             for pod in claim.pods if claim.marked else ():
                 if others := self._claims_of_pod.pop(pod.uid) - {name}:
                     self._claims_of_pod[pod.uid] = others
         return claim
+
+
+def _pools_kept_by(claim: WatchedClaim) -> set[tuple[str, str]]:
+    return {(device.driver, device.pool) for device in claim.devices or ()} if claim.kept else set()

@@ -3,9 +3,10 @@ import pytest
 from adapters.cel.selectors import CelSelectors
 from adapters.k8s.api import DEVICE_CLASS
 from adapters.k8s.classes import built_in_classes
+from adapters.k8s.immediate.inputs import KINDS
 from adapters.k8s.memory.store import MemoryApi
 from core.allocation.allocator import Allocator
-from gpudra.controller import EmbeddedController
+from gpudra.controller import Controller, EmbeddedController
 
 from .kit import Stage
 
@@ -27,6 +28,14 @@ class Bench(Stage):
         self.settle = EmbeddedController(self.api, self.allocator).take_turn
         for body in built_in_classes():
             self.api.create(DEVICE_CLASS, body)
+
+    def fresh_controller(self):
+        """Return one that has listed everything, and hears nothing more unless the test tells it."""
+        controller = Controller(self.api, self.allocator)
+        for kind in KINDS:
+            for body in self.api.find(kind):
+                controller.inputs.see(kind, body)
+        return controller
 
     def places(self, *names):
         self.settle()

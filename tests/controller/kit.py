@@ -2,11 +2,12 @@
 
 from collections import Counter
 
-from adapters.k8s.api import CLAIM, EVENT, NODE, SLICE, dig
+from adapters.k8s.api import CLAIM, EVENT, NODE, POD, SLICE, TAINT_RULE, dig
 from adapters.k8s.claims import allocated_devices
 from adapters.k8s.devices import encode_device
 from adapters.k8s.requests import allocated_node
 from core.devices import DRIVER_NAME, Device
+from core.immediate.claims import MODE_ANNOTATION
 from gpudra.scenarios import manifests
 from gpudra.scenarios.steps.claims import immediate_claim
 
@@ -41,11 +42,36 @@ class Stage:
     def ask(self, name, count=1, selector=None, **metadata):
         return self.create(CLAIM, immediate_claim(name, manifests.claim_spec(count, selector)), **metadata)
 
-    def allocate_by_hand(self, name, node, device):
+    def ask_with(self, name, **exactly):
+        spec = manifests.claim_spec()
+        spec["devices"]["requests"][0]["exactly"] |= exactly
+        return self.create(CLAIM, immediate_claim(name, spec))
+
+    def allocate_by_hand(self, name, node, device, **more):
         """As the scheduler does, without a look at what is taken."""
         self.create(CLAIM, manifests.claim(name, manifests.claim_spec()))
-        result = {"request": "gpu", "driver": DRIVER_NAME, "pool": node, "device": device}
-        self.set_status(name, allocation={"devices": {"results": [result]}})
+        result = {"request": "gpu", "driver": DRIVER_NAME, "pool": node, "device": device, **more}
+        on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+        allocation = {
+            "devices": {"results": [result]},
+            "nodeSelector": {"nodeSelectorTerms": [on_node]},
+            "allocationTimestamp": "2026-01-01T00:00:00Z",
+        }
+        self.set_status(name, allocation=allocation)
+
+    def annotate(self, name, mode):
+        self.api.patch(CLAIM, name, self.namespace, {"metadata": {"annotations": {MODE_ANNOTATION: mode}}})
+
+    def use(self, claim, pod):
+        """Make a pod, and reserve the claim for it as the scheduler does."""
+        uid = self.create(POD, manifests.pod_using(pod, claim))["metadata"]["uid"]
+        entries = self.claim(claim)["status"].get("reservedFor", [])
+        self.set_status(claim, reservedFor=[*entries, {"resource": "pods", "name": pod, "uid": uid}])
+
+    def taint(self, name, effect, **selector):
+        spec = {"deviceSelector": selector, "taint": {"key": "example.com/drain", "effect": effect}}
+        body = {"apiVersion": self.api.version_of(TAINT_RULE), "metadata": {"name": name}, "spec": spec}
+        self.api.create(TAINT_RULE, body)
 
     def set_status(self, name, **status):
         self.api.patch_status(CLAIM, name, self.namespace, {"status": status})

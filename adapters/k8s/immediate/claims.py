@@ -6,6 +6,7 @@ from adapters.k8s.requests import decode_demand
 from core.allocation.requests import Demand
 from core.immediate.claims import MODE_ANNOTATION, WatchedClaim
 from core.immediate.notices import is_immediate, mode_fault
+from core.immediate.outdated import UnscheduledPod
 from core.problems import Problem, bug
 
 _PIN_KIND = {"apiGroup": "gpudra.dev", "resource": "immediateallocations"}
@@ -22,6 +23,7 @@ def decode_watched(body: Json) -> WatchedClaim:
         metadata.get("creationTimestamp") or "",
         demand=wish if isinstance(wish, Demand) else None,
         devices=None if dig(body, "status", "allocation") is None else allocated_devices(body),
+        timestamped=bool(dig(body, "status", "allocation", "allocationTimestamp")),
         ending="deletionTimestamp" in metadata,
         finalizers=tuple(metadata.get("finalizers") or ()),
         pinned=any(map(is_pin, entries)),
@@ -53,6 +55,19 @@ def pin_for(claim: WatchedClaim) -> Json:
 
 def is_pin(entry: Json) -> bool:
     return _PIN_KIND.items() <= entry.items()
+
+
+def decode_unscheduled(pod: Json) -> UnscheduledPod | None:
+    """Return None unless the scheduler is trying to place the pod, and it may need devices."""
+    ref, spec = ref_of(pod), pod.get("spec") or {}
+    ending = "deletionTimestamp" in pod["metadata"] or has_finished(pod)
+    if ending or spec.get("nodeName") or spec.get("schedulingGates"):
+        return None
+    names = [entry.get("resourceClaimName") for entry in spec.get("resourceClaims") or ()]
+    containers = *(spec.get("initContainers") or ()), *(spec.get("containers") or ())
+    extended = any("/" in name for each in containers for name in dig(each, "resources", "limits") or ())
+    claims = tuple(f"{ref.namespace}/{name}" for name in names if name)
+    return UnscheduledPod(ref, claims, extended or not all(names)) if names or extended else None
 
 
 def has_finished(pod: Json) -> bool:

@@ -6,12 +6,25 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS, NODE, POD, SLICE, Json, Kind, dig, ref_of
-from adapters.k8s.immediate.claims import decode_watched, has_finished, mode_of
+from adapters.k8s.api import (
+    CLAIM,
+    CLAIM_TEMPLATE,
+    DEVICE_CLASS,
+    NODE,
+    POD,
+    SLICE,
+    TAINT_RULE,
+    Json,
+    Kind,
+    dig,
+    ref_of,
+)
+from adapters.k8s.immediate.claims import decode_unscheduled, decode_watched, has_finished, mode_of
 from adapters.k8s.pools import pools_by_node
 from adapters.k8s.requests import decode_class
+from adapters.k8s.taint_rules import decode_taint_rules
 from core.claims import Ref
-from core.devices import Pool
+from core.devices import Pool, TaintRule
 from core.immediate.notices import closed_node, is_immediate
 from core.immediate.planner import Planner
 from core.problems import Problem
@@ -20,6 +33,8 @@ _log = logging.getLogger(__name__)
 
 # Claims come last, so that what is known to be taken is never older than the rest.
 KINDS = (DEVICE_CLASS, NODE, SLICE, CLAIM_TEMPLATE, CLAIM)
+UNSCHEDULED_POD = Kind("UnscheduledPod", POD.group, POD.plural)
+"""Pods again, for a watch of its own that shows their specs."""
 
 
 class Inputs:
@@ -31,6 +46,8 @@ class Inputs:
         # A pool is decoded from all its slices, so they are kept, but packed.
         self._slices: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
         self._stale_nodes: set[str] = set()
+        self._rules: dict[str, list[TaintRule]] = {}
+        self._rules_changed = False
         self._handlers: dict[Kind, Callable[[Json, bool], None]] = {
             DEVICE_CLASS: self._on_class,
             NODE: self._on_node,
@@ -38,6 +55,8 @@ class Inputs:
             CLAIM_TEMPLATE: self._on_template,
             CLAIM: self._on_claim,
             POD: self._on_pod,
+            UNSCHEDULED_POD: self._on_unscheduled_pod,
+            TAINT_RULE: self._on_rule,
         }
         self.classes: dict[str, Json] = {}
         self.new_templates: set[Ref] = set()
@@ -48,6 +67,9 @@ class Inputs:
 
     def flush(self) -> None:
         """Decodes each changed node once, however many of its slices have changed."""
+        if self._rules_changed:
+            self._rules_changed = False
+            self._planner.floor.set_rules(rule for rules in self._rules.values() for rule in rules)
         while self._stale_nodes:
             node = self._stale_nodes.pop()
             self._planner.floor.set_node(node, self._pools_of(node), self._closed.get(node, self._unseen))
@@ -85,6 +107,11 @@ class Inputs:
         elif not self._slices[node]:
             del self._slices[node]
 
+    def _on_rule(self, body: Json, gone: bool) -> None:
+        name, self._rules_changed = ref_of(body).name, True
+        self._rules.pop(name, None)
+        self._rules.update({} if gone else {name: decode_taint_rules([body])})
+
     def _on_template(self, body: Json, gone: bool) -> None:
         if not gone and is_immediate(mode_of(body) or ""):
             self.new_templates.add(ref_of(body))
@@ -97,6 +124,9 @@ class Inputs:
 
     def _on_pod(self, body: Json, gone: bool) -> None:
         self._planner.see_pod(ref_of(body).uid, living=not gone and not has_finished(body))
+
+    def _on_unscheduled_pod(self, body: Json, gone: bool) -> None:
+        self._planner.outdated.see_pod(ref_of(body).uid, None if gone else decode_unscheduled(body))
 
 
 def _why_closed(node: Json) -> Problem | None:

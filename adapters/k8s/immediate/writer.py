@@ -1,17 +1,32 @@
 """Makes the planner's changes. Our finalizer goes on first and comes off last, so a crash strands nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from adapters.k8s.api import CLAIM, POD, Api, Conflict, Json, NotFound, dig
+from adapters.k8s.claims import allocated_devices
 from adapters.k8s.immediate.claims import decode_watched, has_finished, is_pin, pin_for
-from adapters.k8s.requests import encode_allocation
+from adapters.k8s.requests import encode_allocation, encode_result
 from core.claims import Ref
-from core.immediate.claims import FINALIZER, Adopt, Allocate, Change, Prune, Release, WatchedClaim, Withdraw
+from core.immediate.claims import (
+    FINALIZER,
+    Adopt,
+    Allocate,
+    Change,
+    Prune,
+    Release,
+    Reserve,
+    Rewrite,
+    WatchedClaim,
+    Withdraw,
+)
+from core.problems import Refusal
 
 # While a claim has this, Kubernetes keeps it for its pods, and frees its devices after the last of them.
 _KUBERNETES_FINALIZER = "resource.kubernetes.io/delete-protection"
 _FREED: Json = {"allocation": None, "reservedFor": None}
+_MOST_CONFLICTS = 3
 
 
 class ClaimWriter:
@@ -33,15 +48,56 @@ class ClaimWriter:
                 body = self._set_status(body, {"reservedFor": remaining}) if finished else body
             case Withdraw(claim):
                 body = self._set_status(_stub(claim), _FREED)
+            case Rewrite():
+                body = self._rewrite(change)
+            case Reserve(claim, pods):
+                body, added = (
+                    self._read(claim),
+                    [{"resource": "pods", "name": it.name, "uid": it.uid} for it in pods],
+                )
+                body = self._set_status(body, {"reservedFor": [*body["status"]["reservedFor"], *added]})
             case Release(claim):
                 body = self._release(claim)
         return decode_watched(body)
+
+    def server_keeps_timestamps(self, claim: WatchedClaim) -> bool:
+        """Find out by adding one to an allocation that has none, which leaves the devices as they are.
+
+        A server that drops the field sees no change, and one that keeps it refuses to change an allocation.
+        """
+        try:
+            return decode_watched(self._set_status(_stub(claim), {"allocation": _timestamp()})).timestamped
+        except Refusal as refusal:
+            if any(words in refusal.problem.cause for words in ("status.allocation", "is immutable")):
+                return True
+            raise
+
+    def _rewrite(self, change: Rewrite) -> Json:
+        """Nothing is read between the two writes. A crash there leaves a claim that waits for devices."""
+        body = self._read(change.claim)
+        allocation = body["status"]["allocation"]
+        devices = allocation.get("devices") or {}
+        written = dict(zip(allocated_devices(body), devices.get("results") or (), strict=True))
+        results = [written.get(device) or encode_result(body, device) for device in change.devices]
+        status = {
+            "allocation": allocation | {"devices": devices | {"results": results}} | _timestamp(),
+            "reservedFor": [pin_for(change.claim)],
+        }
+        body = self._set_status(body, _FREED)
+        for _ in range(_MOST_CONFLICTS):
+            with suppress(Conflict):
+                return self._set_status(body, status)
+            body = self._api.get(CLAIM, change.claim.ref.name, change.claim.ref.namespace)
+            now = decode_watched(body)
+            if now.ref != change.claim.ref or now.devices is not None or now.ending:
+                break
+        raise Conflict(f"Claim {change.claim.name} has changed")
 
     def _allocate(self, change: Allocate) -> Json:
         body = self._add_finalizer(change.claim, FINALIZER)
         allocation = encode_allocation(body, change.devices, self._classes, change.node)
         # A scheduler that finds none may add one, which the server refuses. Older servers drop the field.
-        allocation["allocationTimestamp"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        allocation |= _timestamp()
         return self._set_status(body, {"allocation": allocation, "reservedFor": [pin_for(change.claim)]})
 
     def _release(self, claim: WatchedClaim) -> Json:
@@ -82,6 +138,10 @@ class ClaimWriter:
         was = body["metadata"]
         patch = {"metadata": {"resourceVersion": was["resourceVersion"]}, "status": status}
         return self._api.patch_status(CLAIM, was["name"], was["namespace"], patch)
+
+
+def _timestamp() -> Json:
+    return {"allocationTimestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
 
 
 def _stub(claim: WatchedClaim) -> Json:

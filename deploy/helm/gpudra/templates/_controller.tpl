@@ -70,11 +70,11 @@ subjects:
   verbs: [patch]
 {{- end -}}
 
-{{/* Pods are read to drop finished ones from a claim, and to see whether a template has any. */}}
+{{/* Pods are read to drop finished ones from a claim, to see whether a template has any, and to mend outdated claims. */}}
 {{- define "gpudra.controllerRules" -}}
 {{ include "gpudra.releaseRules" . }}
 - apiGroups: [resource.k8s.io]
-  resources: [resourceclaims, resourceclaimtemplates, resourceslices, deviceclasses]
+  resources: [resourceclaims, resourceclaimtemplates, resourceslices, deviceclasses, devicetaintrules]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [nodes]
