@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from core.allocation.misfit import BrokenConstraint, Misfit, Reason, Shortage
 from core.allocation.usage import Usage
 from core.allocation.wording import devices, name_request
+from core.devices import Attribute
 from core.explain import agents
 from core.explain.holders import HolderOf, holders
 from core.explain.limits import CLAIM_NAME, LimitsClaim
@@ -68,6 +69,10 @@ def _on_the_other_api(offered: list[str], site: Site) -> Obstacle:
     return Obstacle(Problem(Code.NO_NODE_FITS, cause, remedy), agents.why_this_api(site))
 
 
+def _spelt(value: Attribute) -> str:
+    return f"[{', '.join(map(str, value))}]" if isinstance(value, tuple) else str(value)
+
+
 def _values(reason: Reason, site: Site) -> Iterator[str]:
     """Those that the misfit's own words leave out."""
     if isinstance(reason, Shortage) and reason.matched < (reason.wanted or 1):
@@ -82,5 +87,7 @@ def _values(reason: Reason, site: Site) -> Iterator[str]:
             for pool in site.pools
             for device in pool.devices
         )
-        if told := [f"{value} on {devices(count)}" for value, count in found.items() if value is not None]:
+        if told := [
+            f"{_spelt(value)} on {devices(count)}" for value, count in found.items() if value is not None
+        ]:
             yield f"{name} is {first_few(told, _MOST_NAMED)}"

@@ -23,6 +23,12 @@ _NOT_FOR_GPUS = Problem(
 _PERHAPS_A_RULE = Problem(
     Code.NOT_SCHEDULED, "Nothing that was checked holds it up, but a DeviceTaintRule may", _READ_THE_SCHEDULER
 )
+_OUTDATED = Problem(
+    Code.ALLOCATION_OUTDATED,
+    "The API server does not let the scheduler change its claim's allocation, as when that is from before "
+    "an upgrade of Kubernetes and has no allocationTimestamp",
+    "For an immediate claim, check that `gpudra controller` runs; any other mends when its last pod ends",
+)
 _UNEXPLAINED = Problem(
     Code.NOT_SCHEDULED,
     f"When it last tried, the scheduler said that it {_NO_DEVICES} where they fit now",
@@ -63,6 +69,8 @@ def gather(
 
 def despite_room(evidence: Evidence, said: str, rules_checked: bool) -> Problem:
     """`said` is the message of the pod's PodScheduled condition."""
+    if re.search("status.allocation: .* immutable", said):
+        return _OUTDATED
     for resource, nodes in evidence.short_of_resource.items():
         if _count(f"Insufficient {resource}", said) > nodes:
             cause = f"A DeviceClass stands for {resource}, but the scheduler looks only for a device plugin's"

@@ -23,7 +23,7 @@ def with_partitions(obstacle: Obstacle, misfit: Misfit, site: Site) -> Obstacle:
         return obstacle
     if any(map(_wants_partition, selectors)):
         return _too_few_partitions(obstacle, site, report)
-    if any(selector.device_class == DRIVER_NAME for selector in selectors):
+    if any(_is_of(selector, DRIVER_NAME) for selector in selectors):
         return Obstacle(obstacle.problem, (*obstacle.facts, *_splits(report)))
     return obstacle
 
@@ -46,7 +46,12 @@ def _splits(report: NodeReport) -> list[str]:
 
 
 def _wants_partition(selector: RuledOut) -> bool:
-    return selector.device_class == _MIG_CLASS or any(name == "profile" for name, _ in selector.actual)
+    return _is_of(selector, _MIG_CLASS) or any(name == "profile" for name, _ in selector.actual)
+
+
+def _is_of(selector: RuledOut, device_class: str) -> bool:
+    """The chart names each narrower class, such as one for a profile, under the general one."""
+    return f".{selector.device_class}".endswith(f".{device_class}")
 
 
 def _has_mig_card(site: Site) -> bool:

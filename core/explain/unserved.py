@@ -11,7 +11,8 @@ from core.report import Door
 
 _GATE = GATES[Feature.EXTENDED_RESOURCES]
 _COMPONENTS = "the API server, the scheduler, the controller manager and the kubelets"
-_MOST_NAMED = 8
+_MIG_PREFIX = f"{agents.NVIDIA}mig-"
+_MOST_NAMED = 5
 
 SWITCH_ON = f"Switch on the feature gate {_GATE.name} in {_COMPONENTS}"
 
@@ -22,7 +23,10 @@ def not_served(resource: str, site: Site, classes: ResourceClasses, release: Rel
     if classes.class_of(resource):
         code = Code.SCHEDULER_FAULT
         why = f"the scheduler of Kubernetes {release_name(release)} {EMPTY_RESOURCE_HIDES_DRA.what}"
-        remedy = f"Upgrade Kubernetes to {release_name(REVISED_IN)} or newer"
+        remedy = (
+            f"Upgrade Kubernetes to {release_name(REVISED_IN)} or newer; or clear the 0 that a device plugin "
+            "left, as docs/migrating.md shows"
+        )
     elif not classes.enabled:
         why, remedy = _feature_off(release)
     else:
@@ -55,10 +59,11 @@ def _feature_off(release: Release) -> tuple[str, str]:
 def _add_class(resource: str, classes: ResourceClasses) -> str:
     if known := [name for name in classes.named_resources() if name.startswith(agents.NVIDIA)]:
         alike = sorted(known, key=lambda name: -_common_start(name, resource))
-        return f"Ask for one of {first_few(alike, _MOST_NAMED)}, or add a DeviceClass with that field"
+        how = " (`deviceClasses.extraMigProfiles` in the chart)" if resource.startswith(_MIG_PREFIX) else ""
+        return f"Ask for one of {first_few(alike, _MOST_NAMED)}, or add a DeviceClass with that field{how}"
     return (
-        "Run `helm upgrade` on gpudra's release to add that field, which the API server keeps only with "
-        f"the feature gate {_GATE.name} on"
+        "Run `helm upgrade` on gpudra's release, with `deviceClasses.extendedResources` on, to add that "
+        f"field, which the API server keeps only with the feature gate {_GATE.name} on"
     )
 
 

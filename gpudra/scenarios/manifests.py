@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from adapters.k8s.api import Json
-from core.devices import DRIVER_NAME
+from core.devices import DRIVER_NAME, Taint
 
 _IMAGE = "ubuntu:24.04"
 _MIG_CLASS = "mig.nvidia.com"
@@ -86,13 +86,20 @@ def pod_using(name: str, claim_name: str, containers: Sequence[str] = ("main",))
 
 
 def pod_asking(name: str, resource: str, count: int = 1, in_init: bool = False) -> Json:
-    """Through the device-plugin API. With `in_init`, only an init container that never ends asks."""
+    """The pod asks in its limits. With `in_init`, only an init container that never ends asks."""
     idle = {"image": _IMAGE, "command": list(_IDLE)}
     asking = {**idle, "resources": {"limits": {resource: str(count)}}}
     spec = {"containers": [{"name": "main", **(idle if in_init else asking)}]}
     if in_init:
         spec["initContainers"] = [{"name": "init", **asking}]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+def taint_rule(name: str, taint: Taint, **selector: str) -> Json:
+    """The selector may name a `pool` and a `device`."""
+    spec = {"deviceSelector": {"driver": DRIVER_NAME, **selector}, "taint": vars(taint)}
+    metadata = {"name": name}
+    return {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceTaintRule", "metadata": metadata, "spec": spec}
 
 
 def _pod(name: str, source: Json, containers: Sequence[str]) -> Json:

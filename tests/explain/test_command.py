@@ -10,14 +10,9 @@ from core.report import Door
 from gpudra.scenarios import manifests
 from gpudra.settings import Settings
 
-from .kit import GPU, LABELS, PLACING, TAINTS, asking, claiming
+from .kit import GPU, LABELS, PLACING, TAINTS, asking, claiming, failing
 
 IS_T4 = "device.attributes['gpu.nvidia.com'].productName == 'Tesla T4'"
-
-
-@pytest.fixture
-def explain(gpudra, world):
-    return lambda subject="pod/p", *flags: gpudra("explain", subject, "-n", "default", *flags)
 
 
 def add_plugin_node(world, name, spec, config=None):
@@ -189,15 +184,6 @@ BAD = {
 def test_bad_input_gives_one_line_and_status_2(world, explain, subject):
     world.apply(claiming("p"))
     assert BAD[subject] in explain(subject).refusal()
-
-
-def failing(world, kinds, error):
-    def find(kind, *args, find=world.api.find):
-        if kind.plural in kinds:
-            raise error
-        return find(kind, *args)
-
-    world.api.find = find
 
 
 def test_a_list_that_is_forbidden_gives_no_guess(world, explain):

@@ -1,55 +1,12 @@
 """`gpudra simulate` as a planner: workloads, many nodes, real fleets, use and stranded capacity."""
 
-import json
-
 import pytest
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE
 from adapters.k8s.memory.store import merge
 from gpudra.scenarios import manifests
 
-from .kit import GPU, TAINTS, affinity, asking, claiming
-
-
-def listing(items):
-    return json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
-
-
-@pytest.fixture
-def simulate(gpudra, tmp_path):
-    def run(items, *flags, output="json"):
-        (tmp_path / "in.json").write_text(listing(items))
-        return gpudra("simulate", "in.json", *flags, "-o", output)
-
-    return run
-
-
-def workload(kind, pods=None, name="w", **more):
-    *others, pod = pods or claiming(name)
-    batch, labels = kind.endswith("Job"), {"app": name}
-    template = {"metadata": {"labels": labels}, "spec": pod["spec"]}
-    if batch:
-        spec = {"template": merge(template, {"spec": {"restartPolicy": "Never"}}), **more}
-    else:
-        selector = labels if kind == "ReplicationController" else {"matchLabels": labels}
-        spec = {"selector": selector, "template": template, **more}
-    if kind == "CronJob":
-        spec = {"schedule": "@daily", "jobTemplate": {"spec": spec}}
-    version = "v1" if kind == "ReplicationController" else "batch/v1" if batch else "apps/v1"
-    return [*others, {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}]
-
-
-def node(name, labels=None, annotations=None, **spec):
-    metadata = {"name": name, "labels": labels, "annotations": annotations}
-    return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec}
-
-
-def places(result):
-    return [pod["node"] if pod["phase"] == "Running" else None for pod in result.json["pods"]]
-
-
-def use(result):
-    return {row["offer"]: (row["total"], row["used"], row["stranded"]) for row in result.json["use"]}
+from .kit import GPU, TAINTS, affinity, asking, claiming, listing, node, places, use, workload
 
 
 @pytest.mark.parametrize(

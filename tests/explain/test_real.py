@@ -1,15 +1,34 @@
-"""The real scheduler judges our reading of affinity and taints, and our copy of its fleet."""
+"""The real scheduler judges our reading of affinity, taints and limits, and our copy of its fleet."""
 
 import json
 
 import pytest
+from pytest_bdd import scenario
 
-from adapters.k8s.api import NODE, POD
+from adapters.k8s.api import CLAIM, NODE, POD, TAINT_RULE
+from adapters.k8s.claims import extended_claim_name, extended_requests
+from core.devices import Taint
+from gpudra.scenarios import manifests
+from gpudra.scenarios.embedded_world import EmbeddedWorld
 from gpudra.scenarios.looking import condition, running_pod, uuids_seen
+from gpudra.settings import KUBELET_SOCKET
 
-from .kit import LABELS, PLACING, TAINTS, asking, claiming
+from .kit import GPU, LABELS, PLACING, SEVERAL_CONTAINERS, TAINTS, asking, claiming, listing, on_release
 
 pytestmark = pytest.mark.cluster
+on_main = pytest.mark.parametrize("real", ["main"], indirect=True)
+
+
+@pytest.fixture
+def world(real):
+    """On 1.34, the 0 that an earlier test's device plugin left would hide DRA's cards from limits."""
+    if GPU in real.api.get(NODE, real.node.name)["status"]["capacity"]:
+        real.node.stop_kubelet()
+        real.node.path(KUBELET_SOCKET).with_name("kubelet_internal_checkpoint").unlink()
+        gone = {"capacity": {GPU: None}, "allocatable": {GPU: None}}
+        real.api.patch_status(NODE, real.node.name, "", {"status": gone})
+        real.node.start_kubelet()
+    return real
 
 
 @pytest.fixture
@@ -54,3 +73,56 @@ def test_a_live_fleet_and_its_dump_foretell_what_happens(real, gpudra, tmp_path)
     explained = gpudra("explain", "pod/two", "-n", real.namespace, *access)
     assert (explained.status, explained.json["ruledOut"][0]["cause"] in two["reason"]) == (1, True)
     assert f"for pod {real.namespace}/first" in two["reason"]
+
+
+@on_main
+@scenario("one_pool.feature", "A pod with limits and a claim hold a card each, and a third pod waits")
+def test_one_pool(real):
+    pass
+
+
+@on_main
+def test_the_simulated_claim_for_limits_is_the_schedulers(world):
+    embedded = EmbeddedWorld()
+    on_release(embedded, world.node.release)
+
+    def claim_on(cluster):
+        cluster.add_node("n", "t4:8")
+        cluster.apply([SEVERAL_CONTAINERS])
+        pod = cluster.eventually(lambda: running_pod(cluster, "p"))
+        claim = cluster.api.get(CLAIM, extended_claim_name(pod), cluster.namespace)
+        results = claim["status"]["allocation"]["devices"]["results"]
+        devices = [(result["request"], result["device"]) for result in results]
+        return claim["metadata"]["annotations"], claim["spec"], devices, sorted(extended_requests(pod))
+
+    assert claim_on(embedded) == claim_on(world)
+
+
+@pytest.fixture
+def rule(real):
+    body = manifests.taint_rule("repair", Taint("fan"), device="gpu-0")
+    real.api.create(TAINT_RULE, {**body, "apiVersion": real.api.version_of(TAINT_RULE)})
+    yield
+    real.api.delete(TAINT_RULE, "repair")
+
+
+@on_main
+def test_a_taint_rule_and_an_outdated_allocation_are_named(real, rule, gpudra, tmp_path):
+    real.add_node("n", "t4:2")
+    real.apply([manifests.claim("old", manifests.claim_spec())])
+    result = {"request": "gpu", "driver": "gpu.nvidia.com", "pool": real.node.name, "device": "gpu-1"}
+    holder = {"apiGroup": "example.com", "resource": "holders", "name": "h", "uid": "h"}
+    status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [holder]}
+    real.api.patch_status(CLAIM, "old", real.namespace, {"status": status})
+    real.apply([*claiming("p"), manifests.pod_using("q", "old")])
+    access = "--kubeconfig", real.node.kubeconfig
+
+    def explained(name):
+        assert condition(real.api.get(POD, name, real.namespace), "PodScheduled") == "False"
+        return gpudra("explain", f"pod/{name}", "-n", real.namespace, *access).out
+
+    told = "DeviceTaintRule repair taints gpu-0 with fan:NoSchedule"
+    assert told in real.eventually(lambda: explained("p"))
+    assert "AllocationOutdated" in real.eventually(lambda: explained("q"))
+    (tmp_path / "in.json").write_text(listing(claiming("r")))
+    assert told in gpudra("simulate", "--cluster", "in.json", *access).out

@@ -25,6 +25,8 @@ from core.explain.use import Use, fleet_use
 from core.explain.wants import Site, Tenant, Wants
 from core.problems import Code, Problem, Refusal
 
+_NOW = "1970-01-01T00:00:00Z"
+
 
 class Scheduler:
     def __init__(self, store: MemoryApi, allocator: Allocator) -> None:
@@ -101,7 +103,8 @@ class Scheduler:
             consumer = {"resource": "pods", "name": ref.name, "uid": ref.uid}
             status: Json = {"reservedFor": [*(dig(claim, "status", "reservedFor") or ()), consumer]}
             if not is_allocated(claim):
-                status["allocation"] = encode_allocation(claim, next(chosen), self._classes, node)
+                allocation = encode_allocation(claim, next(chosen), self._classes, node)
+                status["allocation"] = {**allocation, "allocationTimestamp": _NOW}
             self._store.patch(CLAIM, claim["metadata"]["name"], ref.namespace, {"status": status})
         self._store.patch(POD, ref.name, ref.namespace, binding)
 

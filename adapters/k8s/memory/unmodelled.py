@@ -1,12 +1,9 @@
 """Names what manifests ask for that the in-memory cluster accepts but does not act on."""
 
-from adapters.k8s.api import CLAIM, POD, dig, ref_of
-from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.api import POD, dig, ref_of
 from adapters.k8s.memory.eviction import evictions
 from adapters.k8s.memory.pods import endless_init_container
-from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.requests import alternatives_of
 
 _POD_FIELDS = (
     "affinity.podAffinity",
@@ -18,7 +15,6 @@ _POD_FIELDS = (
     "schedulerName",
     "schedulingGroup",
 )
-_REQUEST_FIELDS = ("derivedAttributes",)
 
 
 def unmodelled(api: MemoryApi) -> list[str]:
@@ -26,12 +22,6 @@ def unmodelled(api: MemoryApi) -> list[str]:
     for pod in api.find(POD):
         for field in (field for field in _POD_FIELDS if dig(pod["spec"], *field.split("."))):
             first_user.setdefault(field, f"pod {ref_of(pod)}")
-    for claim in (claim for claim in stored(api, CLAIM) if not is_recorded(claim)):
-        for request in dig(claim, "spec", "devices", "requests") or ():
-            for field in (
-                f for ask in alternatives_of(request).values() for f in _REQUEST_FIELDS if ask.get(f)
-            ):
-                first_user.setdefault(field, f"claim {ref_of(claim)}")
     notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
     if held := next(filter(endless_init_container, api.find(POD)), None):
         notes.append(f"An init container that runs `sleep`, as in pod {ref_of(held)}, is taken never to end")

@@ -1,4 +1,4 @@
-"""Steps about config files, node labels, and the `nvidia.com/` resources of the device-plugin API."""
+"""Steps about config files, node labels, and the `nvidia.com/` resources in pods' limits."""
 
 from pathlib import Path
 

@@ -2,8 +2,10 @@
 
 from pytest_bdd import given, parsers, then, when
 
-from adapters.k8s.api import POD, ref_of
+from adapters.k8s.api import POD, TAINT_RULE, ref_of
 from core.cards import TimeSlice
+from core.devices import Taint
+from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import listed, only_host, products_seen, uuids_seen
 from gpudra.scenarios.world import World
 
@@ -33,6 +35,24 @@ def _lose(world: World, index: int) -> None:
 def _set_by_hand(world: World, index: int, value: str) -> None:
     """Embedded only. As with `nvidia-smi`, behind the agent's back."""
     only_host(world).machine.set_time_slice(str(index), TimeSlice(value))
+
+
+@when(
+    parsers.re(
+        r'a DeviceTaintRule "(?P<name>[^"]+)" taints "(?P<device>[^"]+)" '
+        r'with "(?P<key>[^"=:]+)(?:=(?P<value>[^":]*))?:(?P<effect>\w+)"'
+    )
+)
+def _taint(world: World, name: str, device: str, key: str, value: str | None, effect: str) -> None:
+    """Embedded only. The device is named as in the node's ResourceSlice, such as `gpu-0`."""
+    taint = Taint(key, value or "", effect)
+    world.apply([manifests.taint_rule(name, taint, pool=only_host(world).name, device=device)])
+
+
+@when(parsers.parse('DeviceTaintRule "{name}" is deleted'))
+def _untaint(world: World, name: str) -> None:
+    """Embedded only."""
+    world.delete(TAINT_RULE, name)
 
 
 @then(parsers.re(rf"{_VIEWER} sees (?P<count>\d+) GPUs?"), converters={"count": int})
