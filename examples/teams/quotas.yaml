@@ -1,0 +1,32 @@
+# Quotas for two teams. docs/classes.md has the command that closes the other classes to a team.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: training
+---
+# Four cards, however its pods ask for them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: gpus
+  namespace: training
+spec:
+  hard:
+    gpu.nvidia.com.deviceclass.resource.k8s.io/devices: "4"
+    requests.nvidia.com/gpu: "4"
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: notebooks
+---
+# Two turns on time-sliced cards.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: gpus
+  namespace: notebooks
+spec:
+  hard:
+    time-sliced.gpu.nvidia.com.deviceclass.resource.k8s.io/devices: "2"
+    requests.nvidia.com/gpu: "0"
