@@ -16,10 +16,7 @@ spec:
       requests:
       - name: gpu
         exactly:
-          deviceClassName: gpu.nvidia.com
-          selectors:
-          - cel:
-              expression: device.attributes['gpu.nvidia.com'].productName == 'NVIDIA L40S'
+          deviceClassName: shared-by-memory.gpu.nvidia.com
           capacity:
             requests: {memory: 10Gi}
 ---
@@ -54,10 +51,7 @@ spec:
       requests:
       - name: gpu
         exactly:
-          deviceClassName: gpu.nvidia.com
-          selectors:
-          - cel:
-              expression: device.attributes['gpu.nvidia.com'].productName == 'NVIDIA L40S'
+          deviceClassName: shared-by-memory.gpu.nvidia.com
           capacity:
             requests: {memory: 24Gi}
 ---
