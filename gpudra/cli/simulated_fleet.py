@@ -58,7 +58,7 @@ def copy_files(paths: Sequence[Path]) -> Copy:
         raise BadInput(Code.BAD_FILE, f"There is no Node in {', '.join(map(str, paths))}", remedy)
     objects = recorded.from_documents(it for it in documents if it.data["kind"] in recorded.KINDS)
     others = Counter(it.data["kind"] for it in documents if it.data["kind"] not in recorded.KINDS)
-    return Copy(objects, recorded.kubelet_release(objects), others)
+    return Copy(objects, recorded.least_release(objects), others)
 
 
 def new_cluster(copy: Copy, version: Release | None, wants_dra: bool) -> EmbeddedCluster:

@@ -83,6 +83,14 @@ def test_partitions_are_made_on_demand_from_1_36(simulate, version, warnings):
     assert [event["reason"] for event in result.json["events"] if event["type"] == "Warning"] == warnings
 
 
+def test_alternatives_are_refused_where_they_are_off(simulate):
+    template, pod = h100_or_any("p")
+    localizing.set_dra_version(template, "resource.k8s.io/v1beta2")
+    result = simulate([template, pod], "--node=t4", "--api=dra", "--kube-version=1.33")
+
+    assert "has `firstAvailable`, which is off in Kubernetes 1.33" in result.refusal()
+
+
 def test_a_field_that_the_release_drops_is_named_even_if_given_twice(simulate):
     ask = {"deviceClassName": "gpu.nvidia.com", "capacity": {"requests": {"memory": "1Ti"}}}
     result = simulate(with_request({"exactly": ask}) * 2, "--node=n=t4", "--kube-version=1.35")
@@ -122,6 +130,15 @@ def test_a_copied_fleet_is_of_its_own_release_and_features(world, simulate, tmp_
     assert (result.json["kubeVersion"], places(result)) == ("v1.34.3", [home])
     assert result.json == simulate(asking("p"), "--cluster").json
     assert places(simulate(asking("p"), "--cluster", "--kube-version=1.36")) == [home]
+
+
+def test_a_copied_fleet_is_at_least_of_the_release_that_serves_its_objects(world, simulate, tmp_path):
+    old = {**node("old"), "status": {"nodeInfo": {"kubeletVersion": "v1.31.2"}}}
+    (tmp_path / "fleet.json").write_text(listing([old, world.api.get(DEVICE_CLASS, "gpu.nvidia.com")]))
+
+    result = simulate(claiming("p"), "--fleet=fleet.json", "--node=n=t4")
+
+    assert (result.json["kubeVersion"], places(result)) == ("v1.34.0", ["n"])
 
 
 def test_a_copied_fleet_without_dra_gives_new_nodes_the_device_plugin(simulate, tmp_path):

@@ -33,16 +33,16 @@ _FIXED_AT_CREATION = {
 
 class Admission:
     def __init__(
-        self, store: MemoryApi, check_selector: rules.CheckSelector, takes_daemon_sets: bool = False
+        self, store: MemoryApi, check_selector: rules.CheckSelector, simulating: bool = False
     ) -> None:
-        """The flag is for a simulation, which also refuses what its release does not serve.
+        """A simulation also refuses what its release does not serve.
 
         To `validate`, a DaemonSet is most likely a plugin's own manifest, mistaken for its config.
         """
-        self._left_out = () if takes_daemon_sets else (api.DAEMON_SET,)
+        self._left_out = () if simulating else (api.DAEMON_SET,)
         self._store = store
         self._check_selector = check_selector
-        self._one_release = takes_daemon_sets
+        self._simulating = simulating
         self.dropped: dict[str, str] = {}
         """By field, a note that the API server has dropped it, because its feature is off."""
 
@@ -62,7 +62,7 @@ class Admission:
             body = document.data
             if fault := next(_shape_faults(kind, body), None) or next(self._faults(kind, body), None):
                 raise document.refusal(Code.BAD_MANIFEST, fault)
-            if self._one_release and (fault := next(release_faults(kind, body, self._store), None)):
+            if self._simulating and (fault := next(release_faults(kind, body, self._store), None)):
                 raise document.refusal(Code.DRA_NOT_SERVED, fault)
             # A pod or a ReplicaSet that was exported beside its owner would be made twice.
             if kind is api.CLAIM or owner_uid(body) not in uids:
@@ -90,20 +90,13 @@ class Admission:
         name, path = dig(body, "metadata", "name") or "", _FIXED_AT_CREATION.get(kind)
         old = self._store.lookup(kind, name, _namespace_of(body))
         # Stored objects have been through a merge, which drops nulls. A real server has added defaults.
-        if (
-            old
-            and path
-            and not is_recorded(old)
-            and dig(old, *path) != merge(None, dig(self._kept(kind, body), *path))
-        ):
+        kept = without_gated_fields(kind, body, None, gates_on(self._store.release, self._store.features))
+        if old and path and not is_recorded(old) and dig(old, *path) != merge(None, dig(kept, *path)):
             complaint = f"differs from that of the existing {kind.name} {name}, and cannot be changed"
             yield Fault(path, complaint, "Give each its own name")
         if old and kind is api.POD and body.get("spec") and asked_by_pod(old) != asked_by_pod(body):
             complaint = f"has other limits than the existing Pod {name}, and they cannot be changed"
             yield Fault(("spec",), complaint, "Give each its own name")
-
-    def _kept(self, kind: Kind, body: Json) -> Json:
-        return without_gated_fields(kind, body, None, gates_on(self._store.release, self._store.features))
 
     def _may_administer(self, body: Json) -> bool:
         namespace = self._store.lookup(api.NAMESPACE, _namespace_of(body))
@@ -154,9 +147,8 @@ def _kind_of(document: Document) -> Kind | None:
         raise document.refusal(Code.BAD_MANIFEST, fault)
     if kind is None or (group != kind.group and "." in group and not group.endswith(".k8s.io")):
         return None
-    served = (
-        _RULE_VERSIONS if kind is api.TAINT_RULE else DRA_VERSIONS if kind.group == DRA_GROUP else ("v1",)
-    )
+    dra_versions = _RULE_VERSIONS if kind is api.TAINT_RULE else DRA_VERSIONS
+    served = dra_versions if kind.group == DRA_GROUP else ("v1",)
     if group != kind.group or version not in served:
         remedy = f"Use {f'{kind.group}/v1'.lstrip('/')}"
         fault = Fault(

@@ -28,7 +28,7 @@ class MemoryCluster:
         self, allocator: Allocator, check_selector: CheckSelector, control_plane: ControlPlane | None = None
     ) -> None:
         self.api = (control_plane or ControlPlane()).new_api()
-        self._admission = Admission(self.api, check_selector, takes_daemon_sets=True)
+        self._admission = Admission(self.api, check_selector, simulating=True)
         self._controllers = Controllers(self.api)
         self._scheduler = Scheduler(self.api, allocator)
         self._kubelets: dict[str, Kubelet] = {}

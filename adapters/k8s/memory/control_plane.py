@@ -13,6 +13,7 @@ from core.releases import NEWEST, SCHEDULER_FAULTS, Release, default_features, r
 OLDEST: Release = (1, 23)
 DRA_OPT_IN_FROM: Release = (1, 32)
 DRA_ON_FROM: Release = (1, 34)
+DRA_VERSION_FROM = {"v1": DRA_ON_FROM, "v1beta2": (1, 33), "v1beta1": DRA_OPT_IN_FROM}
 
 _VERSION = re.compile(r"v?[0-9]{1,6}\.[0-9]{1,6}(?P<patch>\.[0-9]{1,6})?([-+][-+.0-9A-Za-z]*)?")
 

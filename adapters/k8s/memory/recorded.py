@@ -20,7 +20,7 @@ from adapters.k8s.api import (
     ref_of,
 )
 from adapters.k8s.claims import allocated_devices, extended_requests, pods_of
-from adapters.k8s.memory.control_plane import DRA_ON_FROM, ControlPlane, stored
+from adapters.k8s.memory.control_plane import DRA_ON_FROM, DRA_VERSION_FROM, ControlPlane, stored
 from adapters.k8s.memory.store import RECORDED, MemoryApi, merge
 from adapters.k8s.pools import pools_by_node
 from adapters.k8s.requests import decode_class, decode_demand
@@ -72,11 +72,15 @@ def from_cluster(api: Api) -> tuple[list[tuple[Kind, Json]], Problem | None]:
     return objects, unread
 
 
-def kubelet_release(objects: Iterable[tuple[Kind, Json]]) -> Release:
-    """Return the newest kubelet's. A saved copy has no better sign of the control plane's, never older."""
+def least_release(objects: Sequence[tuple[Kind, Json]]) -> Release:
+    """Return the oldest that the control plane can be: no kubelet is newer, and it serves these versions."""
     nodes = (body for kind, body in objects if kind is NODE)
-    versions = (release(str(dig(node, "status", "nodeInfo", "kubeletVersion"))) for node in nodes)
-    return max(versions, default=()) or NEWEST
+    kubelets = max(
+        (release(str(dig(it, "status", "nodeInfo", "kubeletVersion"))) for it in nodes), default=()
+    )
+    versions = {body["apiVersion"] for kind, body in objects if kind in (SLICE, DEVICE_CLASS, CLAIM)}
+    firsts = [(*DRA_VERSION_FROM.get(each.rpartition("/")[2], (0, 0)), 0) for each in versions]
+    return max([kubelets, *firsts]) if kubelets else NEWEST
 
 
 def control_plane_of(objects: Sequence[tuple[Kind, Json]], version: Release) -> ControlPlane:

@@ -4,48 +4,46 @@ from collections.abc import Iterator
 from typing import Any
 
 from adapters.k8s.api import CLAIM, DRA_GROUP, NAMESPACE, POD, TAINT_RULE, Json, Kind, dig
+from adapters.k8s.memory.control_plane import DRA_VERSION_FROM
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.memory.workloads import spec_path
 from core.devices import Feature
 from core.documents import Fault
 from core.explain.wording import release_name
-from core.problems import Refusal
+from core.problems import Problem, Refusal
 
-_VERSION_FROM = {"v1": (1, 34), "v1beta2": (1, 33)}
 _EFFECTS = ("NoSchedule", "NoExecute", "None")
 
 
 def release_faults(kind: Kind, body: Json, store: MemoryApi) -> Iterator[Fault]:
-    """A version that an administrator could switch on counts as served, and so does any of a taint rule."""
     if kind.group == DRA_GROUP:
-        yield from _unserved(kind, ("kind",), f"is {kind.name}", store)
-        served, name = store.version_of(kind), f"Kubernetes {release_name(store.release[:2])}"
-        if (
-            store.release < _VERSION_FROM.get(body["apiVersion"].rpartition("/")[2], ())
-            and kind != TAINT_RULE
-        ):
-            yield Fault(
-                ("apiVersion",), f"is {body['apiVersion']}, which {name} does not serve", f"Use {served}"
-            )
-        spec = dig(body, "spec", "spec") or body.get("spec")
-        requests = dig(spec, "devices", "requests") or ()
-        if Feature.PRIORITIZED_LISTS not in store.features and any(
-            it.get("firstAvailable") for it in requests
-        ):
-            yield Fault(
-                ("spec",), f"has `firstAvailable`, which is off in {name}", "Ask for one kind of device"
-            )
+        if why := _why_unserved(kind, store):
+            yield Fault(("kind",), f"is {kind.name}, but {why.cause}", why.remedy)
+        elif kind is not TAINT_RULE:
+            yield from _too_new(kind, body, store)
     elif kind is not NAMESPACE:
         path = (*(() if kind is POD else (*spec_path(body), "template")), "spec", "resourceClaims")
-        if dig(body, *map(str, path)):
-            yield from _unserved(CLAIM, path, "would be dropped, and the pod run without its GPUs", store)
+        if dig(body, *map(str, path)) and (why := _why_unserved(CLAIM, store)):
+            yield Fault(path, f"would be dropped, and the pod get no GPU, because {why.cause}", why.remedy)
 
 
-def _unserved(kind: Kind, path: tuple[str | int, ...], complaint: str, store: MemoryApi) -> Iterator[Fault]:
+def _why_unserved(kind: Kind, store: MemoryApi) -> Problem | None:
     try:
         store.version_of(kind)
     except Refusal as refusal:
-        yield Fault(path, f"{complaint}: {refusal.problem.cause}", refusal.problem.remedy)
+        return refusal.problem
+    return None
+
+
+def _too_new(kind: Kind, body: Json, store: MemoryApi) -> Iterator[Fault]:
+    """An older version, which an administrator could switch on, counts as served."""
+    version, name = body["apiVersion"], f"Kubernetes {release_name(store.release[:2])}"
+    if store.release < DRA_VERSION_FROM[version.rpartition("/")[2]]:
+        remedy = f"Use {store.version_of(kind)}"
+        yield Fault(("apiVersion",), f"is {version}, which {name} does not serve", remedy)
+    requests = dig(dig(body, "spec", "spec") or body.get("spec"), "devices", "requests") or ()
+    if Feature.PRIORITIZED_LISTS not in store.features and any(it.get("firstAvailable") for it in requests):
+        yield Fault(("spec",), f"has `firstAvailable`, which is off in {name}", "Ask for one kind of device")
 
 
 def taint_rule_faults(body: Json) -> Iterator[Fault]:
