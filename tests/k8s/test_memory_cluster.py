@@ -7,10 +7,10 @@ import pytest
 
 from adapters.files.reader import read_documents
 from adapters.files.yaml_documents import parse_documents
-from adapters.k8s.api import NODE, POD, SLICE, Conflict
+from adapters.k8s.api import NODE, POD, Conflict
 from adapters.k8s.classes import built_in_classes
 from adapters.k8s.memory.store import MemoryApi
-from core.problems import BadInput, Refusal
+from core.problems import BadInput
 from gpudra.embedded import EmbeddedCluster
 
 CLASS = "deviceClassName: gpu.nvidia.com"
@@ -119,21 +119,6 @@ def test_other_kinds_are_counted_and_passed_over():
     kinds["ResourceSlice"] = "resource.k8s.io/v1"
     _, passed_over = apply("".join(manifest(kind, "", version) for kind, version in kinds.items()))
     assert passed_over == dict.fromkeys(kinds, 1)
-
-
-@pytest.mark.parametrize(
-    "devices",
-    [
-        [{"name": f"gpu-{number}"} for number in range(129)],
-        [{"name": "gpu-0"}] * 2,
-        [{"name": "gpu-0", "attributes": {"driverVersion": {"version": "535.104.05"}}}],
-        [{"name": "gpu-0", "basic": {"attributes": {"productName": {"string": "é" * 33}}}}],
-        [{"name": "gpu-0", "attributes": {f"a{number}": {"int": 0} for number in range(33)}}],
-    ],
-)
-def test_a_slice_beyond_the_apis_limits_is_refused(devices):
-    with pytest.raises(Refusal, match="ResourceSlice a is invalid"):
-        MemoryApi().create(SLICE, {"metadata": {"name": "a"}, "spec": {"devices": devices}})
 
 
 def test_a_stale_write_is_a_conflict():

@@ -9,7 +9,6 @@ from adapters.k8s.api import (
     DRA_GROUP,
     DRA_VERSIONS,
     NODE,
-    SLICE,
     TAINT_RULE,
     Conflict,
     Json,
@@ -21,7 +20,8 @@ from adapters.k8s.api import (
 )
 from adapters.k8s.field_managers import label_managers, managed_fields
 from adapters.k8s.memory.gated_fields import gates_on, without_gated_fields
-from adapters.k8s.memory.rules import slice_faults
+from adapters.k8s.memory.status_rules import without_freed_devices
+from adapters.k8s.memory.validation import validate, validate_recorded
 from core.devices import Feature
 from core.problems import Code, Refusal
 from core.releases import NEWEST, Release, default_features
@@ -150,11 +150,12 @@ class MemoryApi:
     def _admitted(self, kind: Kind, old: Json | None, body: Json) -> Json:
         if kind.group != DRA_GROUP:
             return body
-        if dig(body, "metadata", "annotations", RECORDED) is None:
-            gates = gates_on(self.release, self.features) | self.more_gates
-            body = without_gated_fields(kind, body, old, gates)
-        if kind is SLICE and (fault := next(slice_faults(body), None)):
-            raise Refusal(Code.API_REFUSED, f"ResourceSlice {ref_of(body)} is invalid: {fault}", fault.remedy)
+        if dig(body, "metadata", "annotations", RECORDED) is not None:
+            validate_recorded(kind, body)
+            return body
+        gates = gates_on(self.release, self.features) | self.more_gates
+        body = without_gated_fields(kind, without_freed_devices(body, old), old, gates)
+        validate(kind, body, old, self.release)
         return body
 
     def _store(self, kind: Kind, old: Json | None, body: Json, manager: str = "") -> Json:
