@@ -126,6 +126,9 @@ def metadata_faults(metadata: Json, old: Json | None) -> Faults:
         yield from LABEL_KEY.faults(name, "metadata", "finalizers", index)
     if old and old.get("deletionTimestamp") and set(finalizers) - set(old.get("finalizers") or ()):
         yield Fault(("metadata", "finalizers"), "may not grow while the object is being deleted")
+
+
+def owner_faults(metadata: Json) -> Faults:
     if sum(bool(owner.get("controller")) for owner in metadata.get("ownerReferences") or ()) > 1:
         yield Fault(("metadata", "ownerReferences"), "may name only one controller")
     for index, owner in enumerate(metadata.get("ownerReferences") or ()):

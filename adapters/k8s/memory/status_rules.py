@@ -109,8 +109,8 @@ def _identity_faults(entry: Json, path: FieldPath) -> Faults:
 
 
 def _entry_faults(entry: Json, allocated: Set[tuple[Any, ...]], path: FieldPath) -> Faults:
-    yield from _identity_faults(entry, path)
     if _identity(entry) not in allocated:
+        yield from _identity_faults(entry, path)
         yield Fault(path, "must be a device, or a share, that is allocated to the claim")
     yield from _condition_faults(entry.get("conditions") or (), (*path, "conditions"))
     if entry.get("data") is not None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from adapters.k8s.api import (
+    CLAIM,
     DRA_GROUP,
     DRA_VERSIONS,
     NODE,
@@ -21,7 +22,7 @@ from adapters.k8s.api import (
 from adapters.k8s.field_managers import label_managers, managed_fields
 from adapters.k8s.memory.gated_fields import gates_on, without_gated_fields
 from adapters.k8s.memory.status_rules import without_freed_devices
-from adapters.k8s.memory.validation import validate, validate_recorded
+from adapters.k8s.memory.validation import validate, validate_recorded, validate_status
 from core.devices import Feature
 from core.problems import Code, Refusal
 from core.releases import NEWEST, Release, default_features
@@ -123,7 +124,12 @@ class MemoryApi:
         return self.replace(kind, merge(self.get(kind, name, namespace), merge_patch), manager)
 
     def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
+        """Only here is a status validated. The other calls take any, where a real server would take none."""
         version = {"resourceVersion": dig(merge_patch, "metadata", "resourceVersion")}
+        old = self.get(kind, name, namespace)
+        if kind is CLAIM and version["resourceVersion"] in (None, old["metadata"]["resourceVersion"]):
+            new = self._admitted(kind, old, merge(old, {"status": merge_patch["status"]}))
+            validate_status(new, old, self.release)
         return self.patch(kind, name, namespace, {"metadata": version, "status": merge_patch["status"]})
 
     def delete(self, kind: Kind, name: str, namespace: str = "") -> None:

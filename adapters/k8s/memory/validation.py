@@ -4,7 +4,7 @@ from itertools import islice
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS, SLICE, TAINT_RULE, Json, Kind, dig
 from adapters.k8s.memory import rules
-from adapters.k8s.memory.field_rules import Faults, Key, changed, label_faults, metadata_faults
+from adapters.k8s.memory.field_rules import Faults, Key, changed, label_faults, metadata_faults, owner_faults
 from adapters.k8s.memory.slice_rules import recorded_slice_faults, slice_faults
 from adapters.k8s.memory.status_rules import status_faults
 from core.documents import Fault
@@ -29,6 +29,10 @@ def validate(kind: Kind, body: Json, old: Json | None, release: Release) -> None
     _require_none(kind, body, _faults(kind, body, old, release))
 
 
+def validate_status(claim: Json, old: Json, release: Release) -> None:
+    _require_none(CLAIM, claim, status_faults(claim, old, release))
+
+
 def validate_recorded(kind: Kind, body: Json) -> None:
     if kind is SLICE:
         _require_none(kind, body, recorded_slice_faults(body))
@@ -42,6 +46,7 @@ def _require_none(kind: Kind, body: Json, faults: Faults) -> None:
 def _faults(kind: Kind, body: Json, old: Json | None, release: Release) -> Faults:
     yield from metadata_faults(body["metadata"], old and old["metadata"])
     if kind is SLICE:
+        yield from owner_faults(body["metadata"])
         yield from slice_faults(body, old, release)
     elif kind is DEVICE_CLASS:
         yield from rules.class_faults(body, _any_selector)
@@ -54,8 +59,6 @@ def _faults(kind: Kind, body: Json, old: Json | None, release: Release) -> Fault
         yield from rules.claim_faults(dig(body, *path) or {}, path, _any_selector, True, release)
     if kind is CLAIM_TEMPLATE:
         yield from label_faults(dig(body, "spec", "metadata") or {}, "spec", "metadata")
-    if kind is CLAIM and body.get("status"):
-        yield from status_faults(body, old, release)
 
 
 def _any_selector(expression: str) -> None:
