@@ -98,7 +98,8 @@ class EmbeddedNode:
         agent.driver_pause().follow()
         agent.policies().refresh()
         agent.runtime().refresh()
-        agent.publisher().probe()
+        if (policy := agent.policies().policy) and policy.dra_served:
+            agent.publisher().probe()
         agent.upkeep().reconcile()
         agent.sweeper().sweep()
         agent.monitor().listen(timeout_seconds=0)

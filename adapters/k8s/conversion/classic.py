@@ -63,7 +63,9 @@ def device_class(old: Spot, parameters: Parameters) -> Json:
     if "parametersRef" in fields and (spec := parameters.spec_for(old["parametersRef"], _CLASS_KIND)):
         _check_class_parameters(spec)
     if (driver := old["driverName"].read(str)) in (NVIDIA_GROUP, DRIVER_NAME):
-        new = next(each["spec"] for each in built_in_classes() if each["metadata"]["name"] == DRIVER_NAME)
+        # Not its extendedResourceName, which the newer of two classes takes over.
+        ours = next(each["spec"] for each in built_in_classes() if each["metadata"]["name"] == DRIVER_NAME)
+        new = {"selectors": ours["selectors"]}
     else:
         old["driverName"].note("is another vendor's", "Check that its driver still goes by this name")
         new = {"selectors": _selectors(f"device.driver == {literal(driver)}")}
