@@ -38,6 +38,7 @@ CLAIM_SPEC = _fields(
 CLASS_SPEC = _fields("config", "extendedResourceName", selectors=_SELECTOR)
 
 ATTRIBUTE = _fields("int", "bool", "string", "version", "ints", "bools", "strings", "versions")
+_ATTRIBUTE_TYPES = frozenset(ATTRIBUTE)
 _POLICY = _fields("default", "validValues", validRange=_fields("min", "max", "step"))
 COUNTER_SET = _fields("name", "counterSet", counters={_ANY_KEY: _fields("value")})
 # Only slices that name their node are read, so no other choice of nodes can apply.
@@ -82,7 +83,10 @@ def _unknown(body: Any, shape: Shape, path: str) -> Iterator[str]:
             yield f"{path.removesuffix('.')}: {body}"
     elif shape and isinstance(body, dict):
         for name, value in body.items():
-            if inner := shape.get(name) or shape.get(_ANY_KEY):
+            inner = shape.get(name) or shape.get(_ANY_KEY)
+            if inner is ATTRIBUTE and isinstance(value, dict) and value.keys() <= _ATTRIBUTE_TYPES:
+                continue  # Attributes are most of a fleet's slices, and this saves a call for each.
+            if inner:
                 yield from _unknown(value, inner, f"{path}{name}.")
             elif name not in shape and value not in (None, "", []):
                 yield f"{path}{name}"
