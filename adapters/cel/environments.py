@@ -31,9 +31,11 @@ _TYPES = {
     "Q": _T("kubernetes.Quantity"),
     "S": _T("kubernetes.Semver"),
 }
+# The library's version 2 of the lists has the functions of Kubernetes' version 3, which adds only costs.
 _EXTENSIONS = """
 extensions:
 - {name: bindings}
+- {name: lists, version: 2}
 - {name: optional}
 - {name: sets}
 - {name: strings, version: 2}
@@ -53,6 +55,8 @@ class Signature(NamedTuple):
     def parse(cls, text: str) -> "Signature":
         head, arguments, result = re.split(r"\(|\) ", text)
         receiver, _, name = head.rpartition(".")
+        if receiver not in _TYPES:  # A namespace, as in optional.unwrap.
+            receiver, name = "", head
         return cls(name, tuple(filter(None, [receiver, *arguments.split(",")])), result, bool(receiver))
 
 
@@ -79,7 +83,7 @@ def new_runner() -> cel.Env:
     bodies = {Signature.parse(re.sub(r"\bS(?=[.,)])", "Q", s)): f for s, f in (FUNCTIONS | HELPERS).items()}
     return cel.NewEnv(
         POOL,
-        config=cel.NewEnvConfigFromYaml(f"{_EXTENSIONS}- {{name: lists}}\n- {{name: regex}}"),
+        config=cel.NewEnvConfigFromYaml(f"{_EXTENSIONS}- {{name: regex}}"),
         variables=dict.fromkeys(("device", "device.capacity", "a", "b", "c"), _T.DYN),
         functions=_declare(bodies, bodies),
     )

@@ -2,6 +2,7 @@
 
 import re
 
+from adapters.cel.respelling import as_written
 from core.problems import BadInput, Code
 
 _STATUS = re.compile(r"^[A-Z_]{5,}: | \[[A-Z_]{5,}\]$")
@@ -9,10 +10,24 @@ _POSITION = re.compile(r"ERROR: <input>:(\d+):(\d+): ")
 _MISSING_KEY = re.compile(r'Key not found in map : "?(.*?)"?$')
 _ORDERING = re.compile(r"_[<>]=?_.*(Quantity|Semver|struct)")
 _LONGEST_CAUSE = 300
+_UNDECLARED = re.compile(r"undeclared reference to '(\w+)")
+# The functions and namespaces by which a selector enters each library that Kubernetes has and this has not.
+_LACKING = {
+    **dict.fromkeys(("url", "isURL"), "URL"),
+    **dict.fromkeys(("ip", "isIP"), "IP address"),
+    **dict.fromkeys(("cidr", "isCIDR"), "CIDR"),
+    "format": "format",
+}
 
 
 def invalid(message: str) -> BadInput:
     """For a message from the compiler. Only its first error is kept: the others tend to follow from it."""
+    if name := next((name for name in _UNDECLARED.findall(message) if name in _LACKING), None):
+        return BadInput(
+            Code.FEATURE_UNSUPPORTED,
+            f"The expression uses `{name}`, of Kubernetes' {_LACKING[name]} library, which gpudra lacks",
+            "The scheduler can evaluate it all the same; for gpudra to, use `matches` or `startsWith`",
+        )
     text = _plain(message).replace(" (in container '')", "")
     if position := _POSITION.match(text):
         return invalid_at(f"line {position[1]}, column {position[2]}", text[position.end() :])
@@ -37,7 +52,7 @@ def failed(message: str, place: str = "") -> BadInput:
 
 
 def _plain(message: str) -> str:
-    return _STATUS.sub("", message.partition("\n")[0])
+    return _STATUS.sub("", as_written(message.partition("\n")[0]))
 
 
 def _problem(cause: str, remedy: str) -> BadInput:

@@ -10,6 +10,7 @@ from adapters.cel.semver import Precedence, normalize, parse_semver
 from core.quantity import parse_quantity
 
 _INT64 = range(-(2**63), 2**63)
+_MOST_MERGED = 64
 # An escape or a character class, which stay as they are, or else the opening of a capturing group.
 _REGEX_PART = re.compile(
     r"(\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\])|\((?:\?P?<\w+>|(?!\?))"
@@ -83,6 +84,12 @@ def _total(items: list[Any]) -> Any:
     return _int64(total) if isinstance(total, int) else total
 
 
+def _fits_map(size: int) -> bool:
+    if size > _MOST_MERGED:
+        raise ValueError(f"gpudra builds maps of at most {_MOST_MERGED} entries, and this has {size}")
+    return True
+
+
 def _uncaptured(pattern: str) -> str:
     """Kubernetes finds whole matches, where the library would extract a group."""
     return _REGEX_PART.sub(lambda part: part[1] or "(?:", pattern)
@@ -115,8 +122,21 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 # For the recipes alone: a selector cannot name these.
 HELPERS: dict[str, Callable[..., Any]] = {
     "total(list) dyn": _total,
+    "fitsMap(int) bool": _fits_map,
     "uncaptured(string) string": _uncaptured,
 }
+
+# Merges the list of maps `a`. Only a literal can make a map, so this has an optional entry for each place.
+MERGED_MAPS = (
+    "cel.bind(keys, a.map(each, each.transformList(key, value, key)).flatten(), "
+    "cel.bind(values, a.map(each, each.transformList(key, value, value)).flatten(), fitsMap(size(keys)) ? {"
+    + ", ".join(f"?keys[?{place}].orValue(''): values[?{place}]" for place in range(_MOST_MERGED))
+    + "} : {}))"
+)
+_PRESENT = "a.filter(item, item.hasValue()).map(item, item.value())"
+_PLACES = "a.transformList(place, item, item == b, place)"
+_FIRST_PLACE = f"type(a) == list ? ({_PLACES} + [-1])[0] : a.indexOf(b)"
+_LAST_PLACE = f"type(a) == list ? ([-1] + {_PLACES}).reverse()[0] : a.lastIndexOf(b)"
 
 # Functions written in CEL itself, over the receiver `a` and the arguments `b` and `c`. That keeps patterns in
 # RE2, which takes linear time, and keeps from Python the values that the library cannot convert.
@@ -129,4 +149,12 @@ RECIPES = {
     "list.min() dyn": "a.sort()[0]",
     "list.max() dyn": "a.sort().reverse()[0]",
     "list.sum() dyn": "total(a.map(item, item < 0 ? item : item))",  # Only numbers pass the comparison.
+    # See respelling.py for these names. One recipe serves all calls of a name with as many arguments.
+    **dict.fromkeys(("list._ndexOf(dyn) int", "string._ndexOf(string) int"), _FIRST_PLACE),
+    **dict.fromkeys(("list._astIndexOf(dyn) int", "string._astIndexOf(string) int"), _LAST_PLACE),
+    "string._ndexOf(string,int) int": "a.indexOf(b, c)",
+    "string._astIndexOf(string,int) int": "a.lastIndexOf(b, c)",
+    "dyn.includes(dyn) bool": "type(a) == list ? b in a : a == b",
+    "list.unwrapOpt() list": _PRESENT,
+    "optional.unwrap(list) list": _PRESENT,
 }

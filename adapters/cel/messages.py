@@ -30,7 +30,7 @@ _TREE = {
     "Source.OffsetsEntry": "int64 key 1, int64 value 2",
     "Expr": "int64 id 2, Constant constant 3, Ident ident 4, Select select 5, Call call 6, List list 7,"
     "Struct struct 8, Loop loop 9",
-    "Constant": "string text 6, bytes data 7",
+    "Constant": "int64 number 3, string text 6, bytes data 7",
     "Ident": "string name 1",
     "Select": "Expr operand 1",
     "Call": "Expr target 1, string function 2, repeated Expr args 3",

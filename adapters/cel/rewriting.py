@@ -5,7 +5,7 @@ from copy import deepcopy
 from cel_expr_python import cel
 
 from adapters.cel.environments import Signature
-from adapters.cel.functions import RECIPES
+from adapters.cel.functions import MERGED_MAPS, RECIPES
 from adapters.cel.tree import Node, Tree, operands, walk
 
 _PARAMETERS = ("a", "b", "c")
@@ -19,6 +19,7 @@ class Rewriter:
         maps = [Tree(checker.compile(f"device.{field}")) for field in ("attributes", "capacity")]
         self._domain_maps = {tree.type_of(tree.root) for tree in maps}
         self._domain_lookup = self._template(_DOMAIN_LOOKUP)
+        self._merged_maps = self._template(MERGED_MAPS)
         self._recipes = {
             ((signature := Signature.parse(text)).name, len(signature.parameters)): self._template(recipe)
             for text, recipe in RECIPES.items()
@@ -28,6 +29,12 @@ class Rewriter:
         for node in walk(tree.root):
             if template := self._template_for(node, tree):
                 _replace(node, template)
+            elif node.call.function == "cel.@mapInsert":
+                _append_map(node)
+            elif node.loop.total == "@result" and node.loop.start.HasField("struct"):
+                _gather_maps(node)
+                _replace(node, self._merged_maps)
+        _bind_eagerly_beside_loops(tree.root)
 
     def _template_for(self, node: Node, tree: Tree) -> Node | None:
         if node.call.function == "_[_]" and tree.type_of(node.call.args[0]) in self._domain_maps:
@@ -55,3 +62,35 @@ def _replace(call: Node, template: Node) -> None:
         binding = binding.loop.result
     filled.id = call.id
     call.CopyFrom(filled)
+
+
+def _append_map(insert: Node) -> None:
+    """The library cannot add to a map, so transformMap and transformMapEntry gather a list of maps."""
+    _, *added = deepcopy(insert).call.args
+    insert.call.function = "_+_"
+    del insert.call.args[1:]
+    entry = insert.call.args.add().list.elements.add()
+    if len(added) == 1:
+        entry.CopyFrom(added[0])
+    else:
+        entry.struct.pairs.add(key=added[0], value=added[1])
+
+
+def _gather_maps(node: Node) -> None:
+    """Have the loop start from a list, and make it the only argument of a call."""
+    gathering = deepcopy(node)
+    gathering.loop.start.ClearField("struct")
+    gathering.loop.start.list.SetInParent()
+    node.ClearField("loop")
+    node.call.args.append(gathering)
+
+
+def _bind_eagerly_beside_loops(root: Node) -> None:
+    """A lazy binding would find the value that a loop which ended early has left in its slot.
+
+    The library knows a binding by the name of its item, and under any other name evaluates it at once.
+    """
+    loops = [node.loop for node in walk(root) if node.HasField("loop")]
+    bindings = [loop for loop in loops if loop.item == "#unused"]
+    for binding in bindings if len(bindings) < len(loops) else ():
+        binding.item = "@unused"

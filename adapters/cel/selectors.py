@@ -1,8 +1,8 @@
 """Checks and evaluates device selectors.
 
-Unlike Kubernetes, this has no URL, IP, CIDR or format library, has no `indexOf` or `lastIndexOf` on lists,
-and allows only 32 levels of nesting. It estimates the size of values rather than the whole cost, so it passes
-a few selectors that the API server finds too complex, such as `!=` between quantities.
+This takes the selectors of the newest release, with list attributes on. Unlike Kubernetes, it has no URL, IP,
+CIDR or format library, and allows only 32 levels of nesting. It estimates the size of values rather than the
+whole cost, so it passes a few selectors that the API server finds too complex, such as `!=` on quantities.
 """
 
 import threading
@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError
 from adapters.cel import errors
 from adapters.cel.environments import new_checker, new_runner
 from adapters.cel.functions import quantity, semver
+from adapters.cel.respelling import respelt
 from adapters.cel.rewriting import Rewriter
 from adapters.cel.tree import Node, Tree, children
 from adapters.cel.vetting import Vetter
@@ -74,7 +75,7 @@ class CelSelectors:
     def _build(self, expression: str) -> Tree:
         if (size := len(expression.encode())) > _LONGEST_BYTES:
             raise errors.invalid(f"it has {size:,} bytes, and the limit is {_LONGEST_BYTES:,}")
-        compiled = self._checker.compile(expression)
+        compiled = self._checker.compile(respelt(expression))
         if compiled.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise errors.invalid(f"it must give a bool, not {compiled.return_type().name().lower()}")
         tree = Tree(compiled)
@@ -127,6 +128,8 @@ def _by_domain(driver: str, values: Mapping[str, _V], convert: Callable[[_V], An
 
 
 def _attribute(value: Attribute) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_attribute, value))
     if isinstance(value, Version):
         return semver(value.text)
     return _text(value) if isinstance(value, str) else value

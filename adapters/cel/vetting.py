@@ -9,8 +9,11 @@ from adapters.cel.tree import Node, Tree, children, operands, walk
 
 _TAKE_A_PATTERN = ("matches", "find", "findAll")
 _MULTIPLY = ("replace", "join", "format")
+_RANGE = "lists.range"
+_QUADRATIC = ("distinct", "sets.contains", "sets.equivalent", "sets.intersects")
 _LONGEST_ATTRIBUTE = 64
 _LARGEST_VALUE = 1_000_000
+_MOST_COPIED = 4_000_000
 
 
 class Vetter:
@@ -30,8 +33,13 @@ class Vetter:
             if node.id not in formatted:
                 yield from self._mixed_types(node, tree)
             yield from self._bad_pattern(node)
-        if _size(tree.root, {}) == math.inf:
+        ranges = [node.call.args[0] for node in nodes if node.call.function == _RANGE]
+        for length in (length for length in ranges if not length.HasField("constant")):
+            yield length, "too complex: the length of a range must be a plain number"
+        if _size(tree.root, {}, None) == math.inf:
             yield tree.root, "too complex: it could build a value of more than a megabyte"
+        if ranges and _size(tree.root, {}, 1) == math.inf:
+            yield tree.root, "too complex for gpudra: it could go through more than a million items"
 
     def _mixed_types(self, node: Node, tree: Tree) -> Iterator[tuple[Node, str]]:
         elements = [e for place, e in enumerate(node.list.elements) if place not in node.list.optional_places]
@@ -49,26 +57,38 @@ class Vetter:
                 yield pattern, outcome.value()
 
 
-def _size(node: Node, scope: Mapping[str, float]) -> float:
+def _size(node: Node, scope: Mapping[str, float], turns: float | None) -> float:
     """Roughly how large the value can get, or infinity if any part could exhaust the memory.
 
-    The library limits the turns of loops, but lets a string or list double with every `cel.bind`.
+    The library limits the turns of loops, but lets a string or list double with every `cel.bind`. And a
+    range makes a long list from a few characters, so where `turns` is given, as the number of times that the
+    node is evaluated, the work of all those times counts against the same limit.
     """
     if node.HasField("constant"):
         return len(node.constant.text or node.constant.data) or 1
     if node.HasField("ident"):
         return scope.get(node.ident.name, _LONGEST_ATTRIBUTE)
     if node.HasField("loop"):
-        return _loop_size(node.loop, scope)
-    size = _combine(node.call.function, [_size(child, scope) for child in children(node)])
-    return size if size <= _LARGEST_VALUE else math.inf
+        return _loop_size(node.loop, scope, turns)
+    if node.call.function == _RANGE:
+        size: float = max(node.call.args[0].constant.number, 1)
+    else:
+        size = _combine(node.call.function, [_size(child, scope, turns) for child in children(node)])
+    work = size * turns * (size if node.call.function in _QUADRATIC else 1) if turns else size
+    return size if work <= _LARGEST_VALUE else math.inf
 
 
-def _loop_size(loop: Node, scope: Mapping[str, float]) -> float:
-    items, start = _size(loop.range, scope), _size(loop.start, scope)
-    inner = {**scope, loop.item: items, loop.second_item: items, loop.total: start}
-    total = max(start, _size(loop.step, inner))
-    return max(items, total, _size(loop.result, {**scope, loop.total: total}))
+def _loop_size(loop: Node, scope: Mapping[str, float], turns: float | None) -> float:
+    items, start = _size(loop.range, scope, turns), _size(loop.start, scope, turns)
+    item = 1 if loop.range.call.function == _RANGE else min(items, _LONGEST_ATTRIBUTE) if turns else items
+    inner = {**scope, loop.item: item, loop.second_item: item, loop.total: start}
+    step = _size(loop.step, inner, turns and turns * items)
+    gathers = turns and loop.total == "@result" and not loop.start.HasField("constant")
+    # The library copies the list that it gathers at every turn, and frees no copy until the end.
+    if gathers and turns and turns * items * items > _MOST_COPIED:
+        return math.inf
+    total = max(start, step * items if gathers else step)
+    return max(items, total, _size(loop.result, {**scope, loop.total: total}, turns))
 
 
 def _combine(function: str, sizes: Sequence[float]) -> float:

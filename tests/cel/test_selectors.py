@@ -60,6 +60,9 @@ TRUTHS = {
         "GPU.?profile.orValue('none') == 'none' && GPU.?index.hasValue()",
         "cel.bind(a, GPU, cel.bind(b, device, a.index == b.attributes[b.driver].index))",
         "GPU.profile == 'x' || true",
+        "cel.bind(unused, GPU.profile, true) && [1].existsOne(n, n == 1)",
+        "[1, 3, 5].exists(n, n == GPU.index) && GPU.index == 3",
+        "[1, 2].exists(n, n == 1) && cel.bind(five, 5, five == 5)",
     ],
     "unknown domain": [
         "device.attributes['other.io'].size() == 0 && !('other.io' in device.attributes)",
@@ -96,6 +99,34 @@ TRUTHS = {
         "['a', 'b'].isSorted() && ![2, 1].isSorted()",
         "sets.contains([1, 3], [GPU.index]) && !sets.intersects([1], [2])",
         "GPU.exists(name, value, name == 'index' && value == 3)",
+        "[1, 2, 1].indexOf(1) == 0 && [1, 2, 1].lastIndexOf(1) == 2 && [1].indexOf(2) == -1",
+        "[1].lastIndexOf(2) == -1 && GPU.productName.indexOf('A') == 5 && 'aba'.lastIndexOf('a') == 2",
+    ],
+    "list extension": [
+        "GPU.index in lists.range(4) && !(GPU.index in lists.range(3)) && lists.range(0) == []",
+        "lists.range(2000).exists(n, n == GPU.index) && GPU.index in lists.range(100000)",
+        "lists.range(8).map(n, 'gpu-' + string(n)).exists(name, name.endsWith(string(GPU.index)))",
+        "lists.range(8).exists(a, lists.range(8).exists(b, a * b == GPU.index))",
+        "[2, 1].sort() == [1, 2] && ['bb', 'c'].sortBy(text, size(text)) == ['c', 'bb']",
+        "[1, 2, 1].distinct() == [1, 2] && [MEMORY, quantity('40960Mi')].distinct() == [MEMORY]",
+        "[[1], [], [2, 3]].flatten() == [1, 2, 3] && [[[1]], [[2]]].flatten(2) == [1, 2]",
+        "[1, 2, 3].slice(1, 3).reverse() == [3, 2] && [1, 2].first().value() == 1 && ![].last().hasValue()",
+    ],
+    "optionals": [
+        "optional.unwrap([GPU.?index, GPU.?profile]) == [3] && optional.unwrap([]) == []",
+        "[GPU.?profile, GPU.?driverVersion].unwrapOpt() == [semver('535.104.5')]",
+    ],
+    "two variables": [
+        "GPU.transformMapEntry(name, value, {name.upperAscii(): value}).INDEX == 3",
+        "GPU.transformMapEntry(name, value, name == 'index', {value: name}) == {3: 'index'}",
+        "GPU.transformMap(name, value, value).driverVersion.major() == 535",
+        "GPU.transformMap(name, value, name == 'index', value + 1) == {'index': 4}",
+        "device.capacity.transformMap(d, all, all.transformMap(k, v, v))[device.driver].memory == MEMORY",
+        "['a', 'b'].transformMapEntry(i, v, {v: i}) == {'a': 0, 'b': 1} && {}.transformMap(k, v, v) == {}",
+        "[1].transformMap(i, v, optional.of([v]))[0].value() == [1] && [1].transformMap(i, v, [v])[0] == [1]",
+        "GPU.transformList(name, value, name).sort()[1] == 'index' && GPU.all(name, value, name != '')",
+        "GPU.exists_one(name, value, value == 3) && GPU.existsOne(k, v, v == 3) && [1].exists_one(n, n == 1)",
+        "size('exists_one(a, b, c)'.split('_')) == 2 && 'indexOf('.indexOf('i', 0) == 0",
     ],
 }
 
@@ -127,7 +158,15 @@ def test_versions_are_ordered_by_the_rules_of_semver() -> None:
         ),
         ("device.driver.matches('(')", "column 23: invalid regular expression"),
         ("kubernetes.Quantity{} == MEMORY", "cannot build"),
-        ("[2, 1].sort() == [1, 2]", "undeclared reference to 'sort'"),
+        ("[2, 1].shuffle() == [1, 2]", "undeclared reference to 'shuffle'"),
+        ("'a'.indexOf(1) == 0", "no matching overload for 'indexOf'"),
+        ("1 in lists.range(GPU.index)", "the length of a range must be a plain number"),
+        ("1 in lists.range(2000000)", "too complex"),
+        ("lists.range(5000).all(n, n in lists.range(5000))", "too complex"),
+        ("cel.bind(l, lists.range(100000), lists.range(100).all(n, l.sort() == l))", "too complex"),
+        ("lists.range(9000).map(n, n) == []", "too complex"),
+        ("lists.range(50000).distinct() == []", "too complex"),
+        ("lists.range(300).map(n, lists.range(300)).flatten().distinct() == []", "too complex"),
         ("true" + " " * 10237, "10,241 bytes"),
         ("(" * 500 + "true" + ")" * 500, "recursion limit"),
         (
@@ -151,6 +190,9 @@ def test_what_the_api_server_would_not_store_is_refused(expression: str, words: 
         ("GPU.profile == '1g.5gb'", "No such key: profile, at line 1, column 36. Check"),
         ("device.attributes['other.io'].index == 3", "No such key: index"),
         ("{'a': {'b': 1}}['c'] == {}", "No such key: c"),
+        ("[1, 1].transformMapEntry(i, v, {v: i}) == {}", "uplicate key"),
+        ("lists.range(65).transformMap(i, v, v) == {}", "maps of at most 64 entries"),
+        ("[1].slice(0, GPU.index) == []", "annot slice"),
         ("GPU.index", "must give a bool, not int"),
         ("GPU.productName > 3", "No such overload"),
         ("MEMORY == quantity('40GB')", "'40GB' is not a quantity"),
@@ -169,6 +211,32 @@ def test_what_fails_on_a_device_passes_the_check_but_is_no_mere_mismatch(express
 @pytest.mark.parametrize("value", [Version("12.4"), "\ud800", 2**70], ids=ascii)
 def test_an_impossible_attribute_is_an_error_and_not_a_crash(value) -> None:
     assert problem_of(lambda: matches("GPU.odd == 1", Device("gpu-0", {"odd": value}))).cause
+
+
+def test_includes_takes_a_list_attribute_or_a_single_value() -> None:
+    lists = {"nodes": (0, 1), "names": ("a", "b"), "flags": (True,), "versions": (Version("1.0.0"),)}
+    device = Device("gpu-0", {**CARD.attributes, **lists})
+    assert matches("GPU.nodes.includes(1) && GPU.names.includes('b') && GPU.flags.includes(true)", device)
+    assert matches("GPU.versions.includes(semver('1.0.0')) && GPU.versions.all(v, v.major() == 1)", device)
+    assert matches("GPU.index.includes(3) && 1 in GPU.nodes && GPU.names.size() == 2", device)
+    assert not matches("GPU.nodes.includes(2) || GPU.nodes.includes('a') || GPU.index.includes(1)", device)
+    assert not matches("GPU.productName.includes('A100')", device)
+
+
+@pytest.mark.parametrize(
+    ("expression", "library"),
+    [
+        ("url(GPU.productName).getHost() == 'a'", "URL"),
+        ("isURL('a')", "URL"),
+        ("ip('192.0.2.1').family() == 4", "IP address"),
+        ("ip.isCanonical('192.0.2.1')", "IP address"),
+        ("cidr('192.0.2.0/24').containsIP(GPU.productName)", "CIDR"),
+        ("!format.dns1123Label().validate('a').hasValue()", "format"),
+    ],
+)
+def test_a_library_that_gpudra_lacks_is_named_and_not_called_a_mistake(expression: str, library: str) -> None:
+    with pytest.raises(BadInput, match=f"^FeatureUnsupported: .* {library} library, which gpudra lacks"):
+        SELECTORS.check(spell(expression))
 
 
 def test_threads_may_share_the_selectors() -> None:
@@ -192,6 +260,7 @@ FORMS = (
     "$[$] $[?$] [$,$] {$:$} $+$ $==$ $<$ $.add($) $.compareTo($) $.findAll($,$) $.format([$]) $.sum() $.max()"
 )
 FORMS += " $.major() $.?x $.map(x,$) sign($) quantity($) semver($,$) string($) cel.bind(a,$,$) $.substring($)"
+FORMS += " $.transformMap(k,v,$) $.transformMapEntry(k,v,$) $.includes($) $.indexOf($) [$].unwrapOpt()"
 
 
 def fill(form: str, parts: list[str]) -> str:
