@@ -9,6 +9,7 @@ from adapters.k8s import api
 from adapters.k8s.api import Json, dig
 from adapters.k8s.memory.admission import Admission
 from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.memory.validation import Invalid
 from adapters.k8s.parameters import read_parameters
 from core.devices import DRIVER_NAME
 from core.documents import Document, Fault
@@ -26,7 +27,18 @@ def check_manifests(
     documents: Sequence[Document], namespaces: Sequence[Document]
 ) -> tuple[list[Problem], list[Document]]:
     """The problems, and the objects of other kinds. `namespaces` may come from other files."""
-    admission = Admission(MemoryApi(), CelSelectors().check)
+    selectors, lacking = CelSelectors(), []
+
+    def check_selector(expression: str) -> None:
+        """A selector that gpudra cannot evaluate may well be right, so it does not fail its manifest."""
+        try:
+            selectors.check(expression)
+        except BadInput as error:
+            if error.problem.code is not Code.FEATURE_UNSUPPORTED:
+                raise
+            lacking.append(error.problem)
+
+    admission = Admission(MemoryApi(), check_selector)
     for namespace in namespaces:
         with suppress(BadInput):  # Reported with its own file.
             admission.apply([namespace])
@@ -40,6 +52,11 @@ def check_manifests(
                 problems += _parameter_problems(document)
         except BadInput as error:
             problems.append(error.problem)
+        except Invalid as error:
+            problems.append(document.refusal(Code.BAD_MANIFEST, error.fault).problem)
+        place = f"{document.place()}: a selector was not checked"
+        problems += (replace(problem, cause=f"{place}. {problem.cause}") for problem in lacking)
+        lacking.clear()
     return problems, unrelated
 
 

@@ -5,14 +5,18 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from adapters.k8s.api import Json
+from adapters.k8s.classes import MIG_CLASS, built_in_classes
 from adapters.k8s.requests import decode_demand
 from core.allocation.requests import Ask
 from core.claims import ConfigKind, Mps
-from core.devices import DRIVER_NAME
 from core.documents import Fault, FieldPath
 from core.quantity import MEBIBYTE, format_quantity
 
-_KINDS = {DRIVER_NAME: ConfigKind.GPU, "mig.nvidia.com": ConfigKind.MIG}
+_KINDS = {
+    name: ConfigKind.MIG if name.endswith(MIG_CLASS) else ConfigKind.GPU
+    for name in (body["metadata"]["name"] for body in built_in_classes())
+    if not name.startswith("vfio.")
+}
 _MPS = "opaque", "parameters", "sharing", "mpsConfig"
 # Only a selector that is nothing but this comparison says for certain what the device will be.
 _CHOOSES_PROFILE = re.compile(

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _Report = dict[str, Any]
 
-_WARNINGS = (Code.CONFIG_KEY_UNSUPPORTED, Code.OLD_MANIFEST)
+_WARNINGS = (Code.CONFIG_KEY_UNSUPPORTED, Code.OLD_MANIFEST, Code.FEATURE_UNSUPPORTED)
 _STYLES = {"error": "bold red", "warning": "yellow"}
 
 
@@ -40,7 +40,9 @@ def validate(
 
 
 def _entry(checked: "Checked") -> _Report:
-    findings = [_finding(problem, checked.source) for problem in checked.problems]
+    # An agent only warns of an unknown key, as NVIDIA's runs with it. Here there is time to mend it.
+    findings = [_finding(it, checked.source, it.code in _WARNINGS) for it in checked.problems]
+    findings += [_finding(it, checked.source, is_warning=True) for it in checked.warnings]
     return {
         "file": checked.source,
         "kind": checked.kind,
@@ -50,10 +52,9 @@ def _entry(checked: "Checked") -> _Report:
     }
 
 
-def _finding(problem: Problem, source: str) -> _Report:
+def _finding(problem: Problem, source: str, is_warning: bool) -> _Report:
     place = re.match(rf"{re.escape(source)}, line (\d+)", problem.cause)
-    # An agent only warns of an unknown key, as NVIDIA's runs with it. Here there is time to mend it.
-    severity = "warning" if problem.code in _WARNINGS else "error"
+    severity = "warning" if is_warning else "error"
     return {"severity": severity, "line": int(place[1]) if place else None, **vars(problem)}
 
 

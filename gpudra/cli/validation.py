@@ -12,6 +12,7 @@ from adapters.files.reader import read_documents
 from adapters.k8s.conversion.manifests import Converted, convert
 from core.documents import Document
 from core.problems import BadInput, Code, Problem
+from gpudra.cli.api_checks import api_warnings, held_api_warnings
 from gpudra.cli.old_forms import notes_on
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -25,6 +26,8 @@ class Checked:
     problems: Sequence[Problem]
     unchecked: Counter[str] = field(default_factory=Counter)
     """How many objects of each unrelated kind were passed over."""
+    warnings: Sequence[Problem] = ()
+    """They do not fail the file, whatever their codes."""
 
 
 def check_files(paths: Iterable[Path]) -> list[Checked]:
@@ -96,8 +99,10 @@ def _check(
     except BadInput as error:
         return Checked(source, "config", [error.problem])
     if is_chart_values(document):
-        return Checked(source, "values", list(held_problems(document)))
-    return Checked(source, "config", config_problems(document))
+        return Checked(
+            source, "values", list(held_problems(document)), warnings=list(held_api_warnings(document))
+        )
+    return Checked(source, "config", config_problems(document), warnings=list(api_warnings(document)))
 
 
 def _check_objects(source: str, converted: Sequence[Converted], namespaces: Sequence[Document]) -> Checked:
@@ -117,4 +122,5 @@ def _check_objects(source: str, converted: Sequence[Converted], namespaces: Sequ
     ):
         problems += config_problems(min(unrelated, key=lambda each: _kind(each) != "DaemonSet"))
         unrelated = []
-    return Checked(source, "manifests", problems, Counter(str(_kind(each)) for each in unrelated))
+    warnings = [warning for config_map in ours for warning in held_api_warnings(config_map)]
+    return Checked(source, "manifests", problems, Counter(str(_kind(each)) for each in unrelated), warnings)

@@ -176,3 +176,76 @@ def test_sharing_that_some_card_could_give_is_not(validate):
         "gpus: [{match: {}, mig: static, shareBy: memory}]",
     )
     assert [validate(text) for text in texts] == [(0, [])] * len(texts)
+
+
+SLICED = "sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}"
+RULES = [
+    "gpus:",
+    "- {match: {product: '*L40S'}, shareBy: memory}",
+    "- {match: {index: 0}, mig: dynamic, api: dra}",
+    "- {match: {product: '*H100*'}, mig: dynamic}",
+]
+
+
+def indented(head, lines):
+    return head + "".join(f"\n      {line}" for line in lines)
+
+
+def unmet_at(*lines):
+    return 0, [("warning", "ConfigUnmet", line) for line in lines]
+
+
+def test_a_rule_that_needs_dra_is_warned_of_where_the_configs_keys_choose_the_other_api(validate):
+    assert validate("\n".join([SLICED, *RULES])) == unmet_at(3, 5)
+    assert validate("\n".join(RULES)) == unmet_at()
+    config_map = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  a: |"
+    assert validate(indented(config_map, [SLICED, *RULES])) == unmet_at(8, 10)
+
+
+@pytest.mark.parametrize(
+    ("api", "first", "lines"),
+    [("auto", SLICED, (7, 9)), ("dra", SLICED, ()), ("device-plugin", "", (7, 9)), ("auto", "", ())],
+)
+def test_in_a_charts_values_its_api_decides_too(validate, api, first, lines):
+    assert validate(indented(f"api: {api}\nconfig:\n  map:\n    a: |", [first, *RULES])) == unmet_at(*lines)
+
+
+def dra_object(kind, spec):
+    return json.dumps(
+        {"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec}
+    )
+
+
+def test_the_built_in_classes_a_taint_rule_and_a_limit_that_names_a_class_are_taken(validate):
+    classes = (EXAMPLES.parent / "deploy/device-classes.yaml").read_text()
+    rule = {"deviceSelector": {"pool": "node"}, "taint": {"key": "a/b", "effect": "NoSchedule"}}
+    limits = {"deviceclass.resource.kubernetes.io/unshared.gpu.nvidia.com": 1}
+    spec = {"containers": [{"name": "c", "image": "i", "resources": {"limits": limits}}]}
+    pod = json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec})
+    assert validate(classes, dra_object("DeviceTaintRule", rule), pod) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        ("DeviceClass", {"extendedResourceName": "nvidia.com/mig-1g.10gb+me"}),
+        ("DeviceTaintRule", {"taint": {"key": "a b", "effect": "NoSchedule"}}),
+        ("DeviceTaintRule", {"deviceSelector": {"device": "GPU"}, "taint": {"key": "a", "effect": "None"}}),
+    ],
+)
+def test_a_class_or_a_taint_rule_that_the_server_would_refuse_is_an_error(validate, kind, spec):
+    assert validate(dra_object(kind, spec)) == (1, [("error", "BadManifest", 1)])
+
+
+@pytest.mark.parametrize(
+    ("name", "status"), [("profile-1g.10gb.mig.nvidia.com", 1), ("mps.gpu.nvidia.com", 0)]
+)
+def test_a_config_must_suit_each_built_in_class(validate, name, status):
+    requests = [{"name": "gpu", "exactly": {"deviceClassName": name}}]
+    devices = {"requests": requests, "config": [gpu_config({"strategy": "MPS"})]}
+    assert validate(dra_object("ResourceClaim", {"devices": devices}))[0] == status
+
+
+def test_a_selector_that_gpudra_cannot_evaluate_is_a_warning(validate):
+    spec = {"selectors": [{"cel": {"expression": "isURL(device.driver)"}}]}
+    assert validate(dra_object("DeviceClass", spec)) == (0, [("warning", "FeatureUnsupported", 1)])
