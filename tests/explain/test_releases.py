@@ -199,3 +199,18 @@ def test_a_scenario_chooses_its_release_before_anything_else(world):
     world.add_node("n", "t4")
     with pytest.raises(AssertionError, match="must come before every node"):
         world.use_release((1, 34, 3))
+
+
+@pytest.mark.parametrize(("second", "told"), [([1, 2], None), ([2], "numa is [0, 1] on 1 device, [2] on 1")])
+def test_a_constraint_over_list_attributes_is_modelled(simulate, tmp_path, second, told):
+    lists = enumerate(([0, 1], second))
+    fleet = copied(tmp_path, [{"name": f"gpu-{n}", "attributes": {"numa": {"ints": it}}} for n, it in lists])
+    template, pod = claiming("p", 2)
+    template["spec"]["spec"]["devices"]["constraints"] = [{"matchAttribute": "gpu.nvidia.com/numa"}]
+
+    result = simulate([template, pod], fleet)
+
+    assert (result.status, (told or "") in (result.json["pods"][0]["reason"] or "")) == (
+        int(bool(told)),
+        True,
+    )
