@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from adapters.k8s.api import CLAIM, LEASE, NODE, POD, dig, ref_of
+from adapters.k8s.api import CLAIM, LEASE, NODE, POD, TAINT_RULE, dig, ref_of
 from adapters.k8s.claims import allocated_devices
 from adapters.k8s.immediate.lease import LEASE_NAME
 from core.immediate.claims import FINALIZER
@@ -169,6 +169,24 @@ def test_immediate_claims_race_ordinary_pods_while_the_leader_is_killed(real, st
     assert "allocated" in standby.log()
     held = [ref_of(claim).name for claim in stage.claims() if FINALIZER in claim["metadata"]["finalizers"]]
     assert sorted(held) == sorted(f"immediate-{number}" for number in range(100))
+
+
+@pytest.mark.parametrize("real", ["main"], indirect=True)
+def test_a_taint_rule_keeps_claims_off_a_card_and_moves_those_that_it_would_evict(real, stage):
+    stage.add_node("a", cards(2))
+    try:
+        stage.taint("closed", "NoSchedule", pool="a", device="gpu-1")
+        real.start_controller()
+        stage.ask("x")
+        assert wait_for(lambda: stage.place("x"), "the allocation") == "a: gpu-0"
+        stage.taint("drained", "NoExecute", pool="a", device="gpu-0")
+        wait_for(lambda: any("NoDevicesFit" in each for each in stage.told("x")), "it to wait")
+        assert any(each.startswith("DeviceTainted: gpu-0 on a") for each in stage.told("x"))
+        real.api.delete(TAINT_RULE, "closed")
+        assert wait_for(lambda: stage.place("x"), "another allocation") == "a: gpu-1"
+    finally:
+        for name in "closed", "drained":
+            real.api.delete(TAINT_RULE, name)
 
 
 def test_a_selector_that_the_server_cannot_read_is_bad_input(real):
