@@ -17,14 +17,6 @@ from gpudra.embedded_node import EmbeddedNode
 from gpudra.settings import Settings
 
 
-class _NodeWithoutDra(EmbeddedNode):
-    """A live agent, too, asks what the cluster's DRA can do only if there is one."""
-
-    def start_agent(self) -> None:
-        super().start_agent()
-        self.agent.publisher().probe = lambda: None  # type: ignore[method-assign]
-
-
 class EmbeddedCluster:
     def __init__(self, control_plane: ControlPlane | None = None) -> None:
         control_plane = control_plane or ControlPlane()
@@ -32,7 +24,6 @@ class EmbeddedCluster:
         self.cluster = MemoryCluster(Allocator(selectors), selectors.check, control_plane)
         self._controller = EmbeddedController(self.cluster.api, Allocator(selectors))
         self.nodes: dict[str, EmbeddedNode] = {}
-        self._new_node = EmbeddedNode if control_plane.serves_dra else _NodeWithoutDra
         self._due: set[str] = set()
         for body in built_in_classes() if control_plane.serves_dra else ():
             self.cluster.api.create(
@@ -40,7 +31,7 @@ class EmbeddedCluster:
             )
 
     def add_node(self, settings: Settings, spec: str) -> EmbeddedNode:
-        node = self._new_node(settings, spec, self.cluster)
+        node = EmbeddedNode(settings, spec, self.cluster)
         self.cluster.add_node(settings.node_name, node)
         self.nodes[settings.node_name] = node
         node.start_agent()

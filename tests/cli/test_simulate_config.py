@@ -37,6 +37,31 @@ def test_the_config_and_the_api_decide_who_runs(simulate, flags, running):
     assert len({uuid for pod in pods for uuid in pod["containers"][0]["gpus"]}) == 1
 
 
+@pytest.mark.parametrize(
+    ("shares", "cards"),
+    [
+        ([None] * 4, [0, 1, 0, 1]),
+        ([1, 1, 2, 2], [0, 0, 0, 1]),
+        ([4, None, None, None, None, None], [0, 1, 1, 1, 1, None]),
+        ([None, None, 3, 3, None], [0, 1, 0, 1, None]),
+        ([5], [None]),
+    ],
+)
+def test_claims_for_shares_and_for_replicas_fill_cards_and_no_more(gpudra, tmp_path, shares, cards):
+    documents = []
+    for number, count in enumerate(shares):
+        spec = manifests.claim_spec()
+        if count:
+            spec["devices"]["requests"][0]["exactly"]["capacity"] = {"requests": {"shares": count}}
+        documents += manifests.pod_with_own_claim(f"pod-{number}", spec)
+    (tmp_path / "pods.yaml").write_text("".join(f"---\n{json.dumps(it)}\n" for it in documents))
+    (tmp_path / "four.yaml").write_text(FOUR)
+    report = gpudra("simulate", "--node=t4:2", "--config=four.yaml", "--api=dra", "pods.yaml", "-ojson").json
+    indexes = {card["uuid"]: card["index"] for card in report["nodes"][0]["gpus"]}
+    got = [indexes[pod["containers"][0]["gpus"][0]] if pod["node"] else None for pod in report["pods"]]
+    assert (got, report["events"]) == (cards, [])
+
+
 def test_a_pod_of_the_other_api_is_told_the_setting(simulate):
     (waiting,) = (pod for pod in simulate("--kube-version=1.35").json["pods"] if pod["name"] == "classic-0")
     assert "--api device-plugin" in json.dumps(waiting)

@@ -60,6 +60,11 @@ def test_gpu_parameters_go_into_every_claim_that_names_them(gpudra):
     }
 
 
+def test_a_converted_class_does_not_take_over_the_resource_name(gpudra):
+    _, (new,) = convert(gpudra, old.resource_class())
+    assert list(new["spec"]) == ["selectors"]
+
+
 def test_mig_parameters_change_the_class(gpudra):
     _, (new,) = convert(gpudra, with_parameters("MigDeviceClaimParameters", profile="1g.5gb", sharing=MPS))
     selector = {"cel": {"expression": 'device.attributes["gpu.nvidia.com"].profile == "1g.5gb"'}}

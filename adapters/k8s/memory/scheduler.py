@@ -82,7 +82,7 @@ class Scheduler:
         outcome = turn.place(shape)
         if isinstance(outcome, Problem):
             set_status(self._store, pod, "Pending", wants.named(outcome))
-        else:
+        elif not turn.must_wait_for_agent(*outcome):
             node, fit = outcome
             self._bind(
                 pod, claims, turn.judge.resource_classes.claim_for(wants, self._sites[node]), node, fit

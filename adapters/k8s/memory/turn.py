@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from core.allocation.allocator import Placement
 from core.allocation.requests import Request
+from core.devices import DRIVER_NAME, DeviceId, without_replica
 from core.explain.judge import Judge
 from core.explain.wants import Site, Wants, named_nodes
 from core.problems import Problem, Refusal
@@ -27,6 +28,9 @@ class Turn:
         self._scores: defaultdict[Wants, dict[str, tuple[int, Placement]]] = defaultdict(dict)
         """What each node would give, until it takes another pod."""
         self._top_scores: dict[Wants, int] = {}
+        self._by_replicas: dict[DeviceId, bool] = {}
+        """For each device that has been given out, whether that was by its replicas or in shares."""
+        self._awaiting_agent: set[str] = set()
 
     def place(self, wants: Wants) -> tuple[str, Placement] | Problem:
         """Like the real scheduler, it prefers the node of the best alternatives, and then the emptiest."""
@@ -39,6 +43,20 @@ class Turn:
             except Refusal as refusal:
                 self._hopeless[wants] = refusal.problem
         return self._hopeless[wants]
+
+    def must_wait_for_agent(self, node: str, fit: Placement) -> bool:
+        """Return whether the fit takes a device in one form that this turn has given out in the other.
+
+        Its agent then has a turn first, to publish what is left, as it has if pods come seconds apart.
+        """
+        forms = {}
+        for it in (it for devices in fit.devices for it in devices if it.driver == DRIVER_NAME):
+            name = without_replica(it.device)
+            forms[it.driver, it.pool, name] = name != it.device
+        if any(self._by_replicas.get(device, form) != form for device, form in forms.items()):
+            self._awaiting_agent.add(node)  # Later pods wait too, so that none overtakes this one.
+        self._by_replicas |= forms
+        return node in self._awaiting_agent
 
     def _first_fit(self, wants: Wants) -> tuple[str, Placement] | None:
         refusers = self._refusers[wants]
