@@ -77,18 +77,21 @@ def test_a_classic_pod_is_named_while_it_waits_and_while_it_holds_a_card_beside_
         request.addfinalizer(lambda: real.api.delete(kind, name))
 
     # Other tests leave a 0 of nvidia.com/gpu on the shared node, which hides DRA from the scheduler of 1.34.
-    resource = "nvidia.com/gpu.doctor"
-    real.start_agent("--fake-gpus", "t4:2")
+    served, unserved = "nvidia.com/gpu.served", "nvidia.com/gpu.unserved"
+    selectors = real.api.get(DEVICE_CLASS, "gpu.nvidia.com")["spec"]["selectors"]
+    create(DEVICE_CLASS, "doctor", {"selectors": selectors, "extendedResourceName": served})
     taint = {"key": "example.com/repair", "effect": "NoSchedule"}
     create(TAINT_RULE, "repair", {"deviceSelector": {"device": "gpu-0"}, "taint": taint})
-    real.apply([manifests.pod_asking("classic", resource)])
+    real.start_agent("--fake-gpus", "t4:2")
+    real.apply([manifests.pod_asking("holds", served), manifests.pod_asking("waits", unserved)])
+
+    def shown():
+        status = gpudra(real, "status").stdout
+        assert f"1/1  ok  {real.namespace}/holds ({served})" in status
+        assert "0/1  ok  NoSchedule by rule repair" in status
+        assert status.endswith("2 GPUs: 1 held, 1 unavailable\n")
+
+    real.eventually(shown, timeout=30)
     (finding,) = check("serving")["findings"]
     assert finding["code"] == "ResourceNotServed"
-    assert finding["cause"].endswith(f"{resource}, so these pods stay Pending: {real.namespace}/classic")
-
-    selectors = real.api.get(DEVICE_CLASS, "gpu.nvidia.com")["spec"]["selectors"]
-    create(DEVICE_CLASS, "doctor", {"selectors": selectors, "extendedResourceName": resource})
-    held = f"1/1  ok  {real.namespace}/classic ({resource})"
-    status = wait_for(lambda: held in (text := gpudra(real, "status").stdout) and text, "the holder")
-    assert "0/1  ok  NoSchedule by rule repair" in status
-    assert status.endswith("2 GPUs: 1 held, 1 unavailable\n")
+    assert finding["cause"].endswith(f"{unserved}, so these pods stay Pending: {real.namespace}/waits")

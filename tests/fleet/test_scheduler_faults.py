@@ -27,6 +27,8 @@ def add_partition(cluster):
     pool = {"name": "n", "generation": 1, "resourceSliceCount": 2}
     device = {"name": "gpu-0-mig-1g10gb-19-0", "consumesCounters": draws}
     spec = {"driver": DRIVER_NAME, "nodeName": "n", "pool": pool, "devices": [device]}
+    if cluster.release < (1, 35):  # Until then, counters are in the slice of their devices.
+        spec["sharedCounters"] = [{"name": "gpu-0", "counters": draws[0]["counters"]}]
     cluster.create(SLICE, {"metadata": {"name": "partitions"}, "spec": spec})
 
 
