@@ -95,6 +95,7 @@ class Claim:
     """Those of every driver."""
     configs: tuple[DeviceConfig, ...] = ()
     pods: tuple[Ref, ...] = ()
+    """Empty if it is reserved for a PodGroup, whose pods the claim does not name."""
     config_fault: Problem | None = None
     """Set if a config of ours could not be read. It fails the claim even if another config would win."""
     memory_asked: tuple[tuple[str, Fraction], ...] = ()

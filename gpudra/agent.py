@@ -14,6 +14,7 @@ from adapters.k8s.own_node import OwnNode
 from core.ports.configs import Configs
 from core.problems import Code, Problem
 from core.report import CardReport, NodeReport, Reading
+from gpudra.claim_watch import ClaimWatch
 from gpudra.graph import NodeGraph
 from gpudra.health_watch import HealthWatch
 from gpudra.host_watch import HostWatch
@@ -59,12 +60,13 @@ class Agent:
         self._graph = graph
         self._around = around
         self._health = HealthWatch(graph, changed)
-        dra = dra_services(graph.preparer(), around.meter)
+        dra = dra_services(graph.claim_calls(), around.meter)
         self._registration = Registration(
             settings.registration_socket, settings.dra_socket, dra, self._health.feed
         )
         self._machine_type = read_machine_type()
         self._host = HostWatch(graph, around.node, changed)
+        self._claims = ClaimWatch(graph, lambda: self._survey.has_run.is_set())
         self._offered: set[str] | None = None
 
         self._pause = Loop("follow the GPU Operator", self._follow_operator, self._pause_interval)
@@ -94,6 +96,7 @@ class Agent:
             first_look.start(wait_seconds=_FIRST_LOOK_WAIT_SECONDS)
         for loop in self._serve, self._watch, self._publish, self._inspect, self._sweep, self._audit:
             loop.start()
+        self._claims.start()
 
     def stop(self) -> None:
         """Running pods keep their cards. With no slices, new ones wait for the next agent."""
@@ -102,6 +105,7 @@ class Agent:
         for loop in *writers, *rest:
             loop.stop()
         self._health.stop()
+        self._claims.stop()
         for loop in writers:
             loop.join(_FAREWELL_SECONDS)
         if self._dra_served:
@@ -173,6 +177,7 @@ class Agent:
         if before is not None and self._offered - before:
             self._survey.wake()  # A card that has returned needs its holders' settings again.
         self._health.on_new_inventory()
+        self._claims.on_new_inventory()
         self._around.on_change()
 
     def _on_new_policy(self) -> None:

@@ -109,6 +109,7 @@ class EmbeddedNode:
         dispatcher.reconcile()
         agent.herald().warn_holders()
         agent.grant_audit().audit()
+        agent.status_reporter().reconcile()
         agent.slices().doubt()
         agent.publisher().publish()
         node.mark(
@@ -119,6 +120,7 @@ class EmbeddedNode:
         return dispatcher.is_changing_over or agent.driver_pause().is_closing
 
     def prepare(self, ref: Ref) -> list[PreparedDevice]:
+        """The claim's status follows at the node's next turn, which a large simulation seldom needs."""
         if (listing := self.agent.dispatcher().listing) and listing.has_shared_devices:
             self._wake()
         return self.agent.preparer().prepare(ref)

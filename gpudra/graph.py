@@ -10,8 +10,10 @@ from adapters.disk.cdi import CdiFolder
 from adapters.disk.folder import Folder
 from adapters.disk.health_file import JsonHealthFile
 from adapters.disk.journal import FileJournal
+from adapters.disk.reported_claims import JsonReportedClaims
 from adapters.files.config_files import ConfigFiles
 from adapters.k8s.api import Api
+from adapters.k8s.claim_status import ApiClaimStatuses
 from adapters.k8s.claims import ApiClaims
 from adapters.k8s.events import EventReporter
 from adapters.k8s.node_view import ApiNodeView
@@ -21,10 +23,12 @@ from core.agent.dispatcher import Dispatcher
 from core.agent.driver_pause import DriverPause
 from core.agent.file_check import FileCheck
 from core.agent.grant_audit import GrantAudit, GrantLog
+from core.agent.group_pods import GroupPods
 from core.agent.herald import Herald
 from core.agent.inspector import Inspector
 from core.agent.preparer import Preparer
 from core.agent.publisher import Publisher
+from core.agent.status_reporter import ClaimCalls, StatusReporter
 from core.agent.sweeper import Sweeper
 from core.agent.upkeep import Upkeep
 from core.device_plugin.handout import Handout
@@ -83,8 +87,10 @@ class NodeGraph(containers.DeclarativeContainer):
     journal = providers.Singleton(FileJournal, adapters.provided.state_folder, boot_id)
     card_file = providers.Singleton(JsonCardFile, adapters.provided.state_folder)
     health_file = providers.Singleton(JsonHealthFile, adapters.provided.state_folder)
+    reported_claims = providers.Singleton(JsonReportedClaims, adapters.provided.state_folder)
     cdi = providers.Singleton(CdiFolder, adapters.provided.cdi_folder, adapters.provided.boot_id)
     claims = providers.Singleton(ApiClaims, api)
+    claim_statuses = providers.Singleton(ApiClaimStatuses, api, node_name)
     slices = providers.Singleton(SlicePublisher, api, node_name)
     node_view = providers.Singleton(ApiNodeView, api, adapters.provided.node, node_name)
 
@@ -138,7 +144,12 @@ class NodeGraph(containers.DeclarativeContainer):
     grant_audit = providers.Singleton(
         GrantAudit, grant_log, dispatcher, ledger, gpus, assignments, claims, node_view, reporter
     )
-    inspector = providers.Singleton(Inspector, stock, ledger, policies, dispatcher, monitor, gpus)
+    claim_calls = providers.Singleton(ClaimCalls, preparer)
+    status_reporter = providers.Singleton(
+        StatusReporter, claim_calls, ledger, stock, gpus, claim_statuses, reported_claims, reporter, clock
+    )
+    group_pods = providers.Singleton(GroupPods, ledger, node_view, clock)
+    inspector = providers.Singleton(Inspector, stock, ledger, policies, dispatcher, monitor, gpus, group_pods)
 
 
 def node_graph(settings: Settings, adapters: Adapters) -> NodeGraph:
@@ -150,6 +161,7 @@ def node_graph(settings: Settings, adapters: Adapters) -> NodeGraph:
     graph.publisher()
     graph.herald()
     graph.grant_audit()
+    graph.status_reporter()
     graph.inspector()
     return graph
 

@@ -1,6 +1,6 @@
 """Allocated ResourceClaims. Their status has the same shape in every served version."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
 from adapters.k8s.api import CLAIM, Api, Json, NotFound, dig, ref_of
@@ -38,7 +38,7 @@ def decode_claim(body: Json) -> Claim:
         ref_of(body),
         allocated_devices(body),
         tuple(config for config in configs if isinstance(config, DeviceConfig)),
-        pods_of(body),
+        () if pod_groups_of(body) else pods_of(body),
         config_fault=next((config for config in configs if isinstance(config, Problem)), None),
         memory_asked=tuple(_memory_asked(body)),
     )
@@ -99,6 +99,26 @@ def pods_of(claim: Json) -> tuple[Ref, ...]:
         for consumer in dig(claim, "status", "reservedFor") or ()
         if consumer["resource"] == "pods" and not consumer.get("apiGroup")
     )
+
+
+def pod_groups_of(claim: Json) -> list[str]:
+    """Return the names of the PodGroups for which the claim is reserved. Their pods are not listed in it."""
+    return [
+        consumer["name"]
+        for consumer in dig(claim, "status", "reservedFor") or ()
+        if (consumer.get("apiGroup"), consumer["resource"]) == ("scheduling.k8s.io", "podgroups")
+    ]
+
+
+def pods_using(claim: Ref, pods: Iterable[Json]) -> list[Ref]:
+    """Return those of the pods that use the claim and have not ended."""
+    return [
+        ref_of(pod)
+        for pod in pods
+        if ref_of(pod).namespace == claim.namespace
+        and claim.name in claims_used(pod)
+        and dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+    ]
 
 
 def _config(entry: Json) -> DeviceConfig | Problem:

@@ -4,10 +4,12 @@ import hashlib
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from adapters.k8s.api import CLAIM, EVENT, NODE, POD, Api, Conflict, Json, Kind
+from adapters.k8s.api import CLAIM, EVENT, NODE, POD, Api, Conflict, Json, Kind, NotFound
+from adapters.k8s.claims import pod_groups_of, pods_using
 from core.claims import Ref
 from core.problems import Code, GpudraError, Problem
 
@@ -52,7 +54,8 @@ class EventReporter:
             queued = list(self._queued.items())
         for warning, count in queued:
             try:
-                self._send(warning, count)
+                for addressed in self._addressed(warning):
+                    self._send(addressed, count)
             except GpudraError as error:
                 if error.problem.code is Code.API_UNREACHABLE:
                     raise
@@ -66,6 +69,23 @@ class EventReporter:
             if warning in self._queued or len(self._queued) < _MOST_QUEUED:
                 self._queued[warning] = self._queued.get(warning, 0) + 1
         self.on_queued()
+
+    def _addressed(self, warning: _Warning) -> list[_Warning]:
+        """Pass a warning about a PodGroup's claim to its pods here, or else have it name the group."""
+        claim, problem = warning.subject, warning.problem
+        if warning.kind is not CLAIM or not self._node_name or not (groups := self._pod_groups(claim)):
+            return [warning]
+        here = self._api.find(POD, claim.namespace, {"spec.nodeName": self._node_name})
+        named = replace(problem, cause=f"{problem.cause} (the claim is of PodGroup {', '.join(groups)})")
+        return [_Warning(POD, pod, problem) for pod in pods_using(claim, here)] or [
+            _Warning(CLAIM, claim, named)
+        ]
+
+    def _pod_groups(self, claim: Ref) -> list[str]:
+        with suppress(NotFound):
+            body = self._api.get(CLAIM, claim.name, claim.namespace)
+            return pod_groups_of(body) if body["metadata"]["uid"] == claim.uid else []
+        return []
 
     def _send(self, warning: _Warning, count: int) -> None:
         event = self._event(warning, count)

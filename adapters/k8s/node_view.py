@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -13,10 +13,11 @@ from adapters.k8s.claims import (
     claims_used,
     extended_claim_name,
     extended_requests,
+    pods_using,
 )
 from adapters.k8s.orders import read_orders
 from adapters.k8s.own_node import OwnNode
-from core.claims import AllocatedDevice
+from core.claims import AllocatedDevice, Ref
 from core.devices import DRIVER_NAME
 from core.pods import ContainerSpec, PodSpec
 from core.ports.cluster import GpuPod
@@ -88,6 +89,10 @@ class ApiNodeView:
             if error.problem.code is Code.API_UNREACHABLE:
                 raise
             return runtime_class
+
+    def pods_using(self, claims: Collection[Ref]) -> Mapping[Ref, Sequence[Ref]]:
+        pods = self._pods()
+        return {claim: pods_using(claim, pods) for claim in claims}
 
     def claimed_devices(self) -> Sequence[str]:
         names = {(ref_of(pod).namespace, name) for pod in self._pods() for name in claims_used(pod)}

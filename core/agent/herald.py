@@ -57,7 +57,7 @@ class Herald:
         # A card that was lost before the agent started is known only from its holders.
         for hold in (it for record in self._ledger.records() for it in record.live_holds if not it.resource):
             if hold.device not in health:
-                health[hold.device] = _fault_of_name(hold.device, inventory)
+                health[hold.device] = fault_of_device(hold.device, inventory)
         return health
 
     def _claims_hit(self, fault: Withdrawal) -> Iterator[Record]:
@@ -90,7 +90,8 @@ def _fault_of(gpu: Gpu, inventory: Inventory) -> Problem | None:
     return _if_fault(withdrawal.problem) if withdrawal else None
 
 
-def _fault_of_name(name: str, inventory: Inventory) -> Problem | None:
+def fault_of_device(name: str, inventory: Inventory) -> Problem | None:
+    """Return why the device does not work. A precaution, such as a cordon, is no fault."""
     try:
         return _fault_of(inventory.find(name), inventory)
     except GpudraError as error:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from core.agent.card_reports import report_cards
 from core.agent.dispatcher import Dispatcher
+from core.agent.group_pods import GroupPods
 from core.cards import Usage
 from core.health.monitor import Monitor
 from core.node.inventory import Inventory
@@ -29,6 +30,7 @@ class Inspector:
         dispatcher: Dispatcher,
         monitor: Monitor,
         gpus: Gpus,
+        group_pods: GroupPods,
     ) -> None:
         self._stock = stock
         self._ledger = ledger
@@ -36,6 +38,7 @@ class Inspector:
         self._dispatcher = dispatcher
         self._monitor = monitor
         self._gpus = gpus
+        self._group_pods = group_pods
 
     def report(
         self, blank: NodeReport, obstacles: Sequence[Problem] = (), warnings: Sequence[Problem] = ()
@@ -91,7 +94,7 @@ class Inspector:
             Holder(record.claim.namespace, pod, record.claim.name)
             for record, hold in self._ledger.holds_on(card.uuid or "")
             if not hold.released and hold.resource is None
-            for pod in [pod.name for pod in record.pods] or [""]
+            for pod in [pod.name for pod in self._group_pods.of(record)] or [""]
         ]
         pods = (*card.pods, *(pod for partition in card.partitions for pod in partition.pods))
         by_unit = [Holder(*pod.split("/")) for pod in pods]

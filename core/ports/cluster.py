@@ -1,11 +1,12 @@
 """The Kubernetes API, as one node's agent uses it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Protocol
 
 from core.claims import Claim, Ref
+from core.device_status import DeviceStatus
 from core.devices import CounterId, Device
 from core.pods import PodSpec
 from core.problems import Problem
@@ -20,6 +21,26 @@ class Claims(Protocol):
         Raises Refusal if it is gone, has another UID or is not allocated, and Unreachable if the API server
         does not say.
         """
+
+
+class ClaimStatuses(Protocol):
+    def write(self, claim: Ref, devices: Sequence[DeviceStatus]) -> bool:
+        """Make this node's entries in the claim's status say this, and leave all others alone.
+
+        The devices are in the order of the allocation. With none, or if the claim has others by now, the
+        entries are removed. Nothing is written if nothing differs, or if the claim is gone. Returns False if
+        the server does not keep such entries. Raises GpudraError, and can be repeated.
+        """
+
+
+class ReportedClaims(Protocol):
+    """The claims whose status may have entries of this node's. The list outlasts a reboot."""
+
+    def load(self) -> Sequence[Ref]:
+        """Return none if the list cannot be read."""
+
+    def save(self, claims: Sequence[Ref]) -> None:
+        """Replace the list, or raise Unreachable."""
 
 
 class Slices(Protocol):
@@ -77,6 +98,9 @@ class NodeView(Protocol):
     def runtime_handler(self, runtime_class: str) -> str:
         """The handler of a RuntimeClass. If that may not be read, its name, which is usually the same."""
 
+    def pods_using(self, claims: Collection[Ref]) -> Mapping[Ref, Sequence[Ref]]:
+        """Return, for each of the claims, the pods here that use it and have not ended."""
+
     def claimed_devices(self) -> Sequence[str]:
         """Our devices that are allocated to the claims of pods here, prepared or not, as they are now."""
 
@@ -85,7 +109,7 @@ class Reporter(Protocol):
     """Puts a problem where its reader looks. Never blocks or raises. A repeat is counted, not listed."""
 
     def warn_claim(self, claim: Ref, pods: Sequence[Ref], problem: Problem) -> None:
-        """On the claim's pods, or on the claim itself if it has none."""
+        """On these pods. With none, on those here of its PodGroup, or else on the claim itself."""
 
     def warn_pod(self, pod: Ref, problem: Problem) -> None: ...
 

@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from gpudra.scenarios import manifests
 from tests.harness.chart import Release, install_chart
 
 # On a new machine the first test also pays for the builder, the base and the image.
@@ -40,8 +41,8 @@ class Account:
     def create(self, body):
         return self.attempt("create", "--filename=-", "--validate=false", body=body)
 
-    def patch(self, kind, name, patch):
-        return self.attempt("patch", kind, name, "--type=merge", f"--patch={json.dumps(patch)}")
+    def patch(self, kind, name, patch, *flags):
+        return self.attempt("patch", kind, name, "--type=merge", f"--patch={json.dumps(patch)}", *flags)
 
 
 @pytest.fixture
@@ -120,6 +121,48 @@ def test_the_policy_confines_the_agent_to_its_own_keys_of_its_own_node(node, acc
         )
     finally:
         node.kubectl("delete", "node", OTHER_NODE)
+
+
+def test_the_policy_confines_the_agent_to_its_own_entries_in_a_claims_status(node, account):
+    def entry(driver="gpu.nvidia.com", pool=node.name, **data):
+        return {"driver": driver, "pool": pool, "device": "gpu-0", **({"data": data} if data else {})}
+
+    def change(name="held", **status):
+        return account.patch("resourceclaim", name, {"status": status}, "--subresource=status")
+
+    def as_administrator(patch, *flags):
+        flags = "--subresource=status", "--type=merge", f"--patch={json.dumps(patch)}", *flags
+        return node.kubectl("patch", "resourceclaim", "held", *flags)
+
+    nic, afar = entry("nic.example.com", speed=100), entry(pool=OTHER_NODE, uuid="GPU-2")
+    results = [{**it, "request": "gpu"} for it in (entry(), entry("nic.example.com"), entry(pool=OTHER_NODE))]
+    allocation = {"devices": {"results": results}}
+    consumer = {"apiGroup": "example.com", "resource": "users", "name": "a", "uid": "a"}
+    node.apply([manifests.claim(name, manifests.claim_spec(3)) for name in ("held", "waiting")])
+    try:
+        as_administrator({"status": {"allocation": allocation, "reservedFor": [consumer]}})
+        assert change(devices=[entry(uuid="GPU-1")]) == "allowed"
+        not_its_own = "may change only the gpu.nvidia.com entries of its own node's pool"
+        assert change(devices=[nic]) == change(devices=[afar]) == not_its_own
+
+        as_administrator({"status": {"devices": [entry(uuid="GPU-0"), nic, afar]}})
+        assert change(devices=[nic, afar, entry(uuid="GPU-1")]) == change(devices=[nic, afar]) == "allowed"
+        for devices in None, [nic], [afar], [entry("nic.example.com", speed=1), afar]:
+            assert change(devices=devices) == not_its_own
+
+        only_devices = "may change only status.devices of a claim"
+        assert change(allocation=None, reservedFor=None) == only_devices
+        assert change(reservedFor=None) == change(reservedFor=[{**consumer, "uid": "b"}]) == only_devices
+        assert change("waiting", allocation=allocation) == only_devices
+
+        metadata = {"labels": {"a": "b"}, "annotations": {"a": "b"}, "finalizers": ["example.com/stay"]}
+        metadata["ownerReferences"] = [{"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "a"}]
+        rest = {"metadata": metadata, "spec": manifests.claim_spec(1)}
+        unchanged = json.loads(as_administrator(rest, "--dry-run=server", "--output=json"))
+        assert unchanged == node.get("resourceclaim", "held"), "the policy leaves these to the server"
+        assert "cannot patch resource" in account.patch("resourceclaim", "held", {"metadata": metadata})
+    finally:
+        node.kubectl("delete", "resourceclaims", "held", "waiting")
 
 
 def test_the_policy_confines_the_agent_to_its_own_events(node, release, account):

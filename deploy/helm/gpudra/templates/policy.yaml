@@ -14,6 +14,10 @@ spec:
         apiVersions: ["*"]
         resources: [resourceslices]
         operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        resources: [resourceclaims/status]
+        operations: [UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [nodes, events]
@@ -38,6 +42,10 @@ spec:
         variables.both.map(o, o.metadata.?{{ $field }}.orValue({}).filter(key,
           variables.before.metadata.?{{ $field }}[?key] != variables.after.metadata.?{{ $field }}[?key]))
     {{- end }}
+    - name: othersEntries
+      expression: >-
+        variables.both.map(claim, claim.?status.?devices.orValue([]).filter(entry,
+          entry.driver != 'gpu.nvidia.com' || entry.pool != variables.node))
   validations:
     - expression: variables.node != ''
       reason: Forbidden
@@ -60,6 +68,17 @@ spec:
             && variables.after.metadata.name.substring(size(variables.node)).matches('^-gpu[.]nvidia[.]com-[0-9]+$'))
       reason: Forbidden
       message: a gpudra agent must name a slice after its own node
+
+    # On a write of the status, the server itself keeps the claim's spec and metadata as they were.
+    - expression: >-
+        variables.resource != 'resourceclaims' || variables.both.all(claim, claim.?status.orValue({}).all(key,
+          key == 'devices' || variables.before.?status[?key] == variables.after.?status[?key]))
+      reason: Forbidden
+      message: a gpudra agent may change only status.devices of a claim
+
+    - expression: variables.resource != 'resourceclaims' || variables.othersEntries[0] == variables.othersEntries[1]
+      reason: Forbidden
+      message: a gpudra agent may change only the gpu.nvidia.com entries of its own node's pool
 
     - expression: variables.resource != 'nodes' || (request.operation == 'UPDATE' && request.name == variables.node)
       reason: Forbidden

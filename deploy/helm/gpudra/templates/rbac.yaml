@@ -18,6 +18,17 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  {{- /* Before 1.36, only the policy keeps this right from reaching every claim's allocation. */}}
+  {{- $confined := and .Values.admissionPolicy.create (include "gpudra.canConfine" .) }}
+  {{- if or $confined (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]  # For status.devices.
+    verbs: [patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]  # Checked from 1.36.
+    resourceNames: [gpu.nvidia.com]
+    verbs: ["associated-node:patch"]
+  {{- end }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]

@@ -1,0 +1,189 @@
+"""Keeps `status.devices` of this node's claims in step with the ledger and with the cards' health.
+
+A prepare only wakes this. Nothing that goes wrong here fails a claim or makes the node unready.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from core.agent.device_statuses import describe
+from core.agent.preparer import Preparer
+from core.claims import PreparedDevice, Ref
+from core.device_status import DeviceStatus
+from core.node.inventory import Inventory
+from core.node.ledger import Ledger
+from core.node.stock import Stock
+from core.ports.clock import Clock
+from core.ports.cluster import ClaimStatuses, ReportedClaims, Reporter
+from core.ports.gpus import Gpus
+from core.problems import Code, GpudraError, Problem, Unreachable
+from core.records import Record
+
+_LONGEST_SERVER_WAIT_SECONDS = 60
+_LONGEST_CLAIM_WAIT_SECONDS = 300
+# A server that drops the field keeps it only after an upgrade or a change of its gates.
+_UNSUPPORTED_WAIT_SECONDS = 3600
+
+
+class ClaimCalls:
+    """Passes the kubelet's calls on, and knows which are under way, since their records are only intents."""
+
+    def __init__(self, preparer: Preparer) -> None:
+        self._preparer = preparer
+        self._lock = threading.Lock()
+        self._under_way = Counter[str]()
+        self.on_done: Callable[[], None] = lambda: None
+
+    def prepare(self, ref: Ref) -> list[PreparedDevice]:
+        with self._call(ref.uid):
+            return self._preparer.prepare(ref)
+
+    def unprepare(self, uid: str) -> None:
+        with self._call(uid):
+            self._preparer.unprepare(uid)
+
+    def is_under_way(self, uid: str) -> bool:
+        return uid in self._under_way
+
+    @contextmanager
+    def _call(self, uid: str) -> Iterator[None]:
+        with self._lock:
+            self._under_way[uid] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._under_way[uid] -= 1
+                if not self._under_way[uid]:
+                    del self._under_way[uid]
+            self.on_done()
+
+
+@dataclass
+class _BackOff:
+    seconds: float = 0
+    until: float = 0
+
+    def lengthen(self, now: float, longest_seconds: float) -> None:
+        self.seconds = min(2 * self.seconds or 1, longest_seconds)
+        self.until = now + self.seconds
+
+
+@dataclass
+class _Reported:
+    """Holds what one claim's status is known to say, and the record and inventory that this came from."""
+
+    record: Record | None = None
+    inventory: Inventory | None = None
+    devices: tuple[DeviceStatus, ...] | None = None
+    retry: _BackOff = field(default_factory=_BackOff)
+
+
+class StatusReporter:
+    """Writes the statuses, from one thread."""
+
+    def __init__(
+        self,
+        calls: ClaimCalls,
+        ledger: Ledger,
+        stock: Stock,
+        gpus: Gpus,
+        statuses: ClaimStatuses,
+        file: ReportedClaims,
+        reporter: Reporter,
+        clock: Clock,
+    ) -> None:
+        self._calls = calls
+        self._ledger = ledger
+        self._stock = stock
+        self._gpus = gpus
+        self._statuses = statuses
+        self._file = file
+        self._reporter = reporter
+        self._clock = clock
+        self._claims: dict[Ref, _Reported] = {}
+        self._saved: set[Ref] | None = None
+        self._server = _BackOff()
+        self._warned: set[Code] = set()
+
+    def seconds_until_due(self) -> float | None:
+        """Return how soon to reconcile again if nothing changes, or None if there is no need."""
+        if not (retries := [it.retry.until for it in self._claims.values() if it.retry.seconds]):
+            return None
+        return max(min(retries), self._server.until, now := self._clock.seconds()) - now
+
+    def reconcile(self) -> None:
+        """Write what differs. While nothing has changed, nobody is asked."""
+        if self._saved is None:
+            self._saved = set(self._file.load())
+            self._claims = {ref: _Reported() for ref in self._saved}
+        if self._clock.seconds() < self._server.until:
+            return
+        held = {it.claim: it for it in self._ledger.records() if it.claim.namespace and it.live_holds}
+        self._claims |= {ref: _Reported() for ref in held if ref not in self._claims}
+        self._save()
+        inventory = self._stock.inventory
+        # Ended claims go first, so that they never pile up. Failed ones go last, and hold up no other.
+        for ref, known in sorted(self._claims.items(), key=lambda it: (it[0] in held, it[1].retry.seconds)):
+            record = held.get(ref)
+            if self._is_due(ref, known, record, inventory):
+                self._report(ref, known, record, inventory)
+        self._save()
+
+    def _is_due(self, ref: Ref, known: _Reported, record: Record | None, inventory: Inventory) -> bool:
+        is_current = record is not None and known.record is record and known.inventory is inventory
+        if is_current and not known.retry.seconds:
+            return False
+        now = self._clock.seconds()
+        if now < self._server.until or (now < known.retry.until and (is_current or known.devices is None)):
+            return False
+        # In this order: a prepare that has failed since the ledger was read has taken its record back.
+        return not self._calls.is_under_way(ref.uid) and (not record or self._ledger.get(ref.uid) is record)
+
+    def _report(self, ref: Ref, known: _Reported, record: Record | None, inventory: Inventory) -> None:
+        devices = tuple(describe(hold, inventory, self._gpus) for hold in record.live_holds) if record else ()
+        # A new record may be of a new allocation, and the server drops the entries of the old one.
+        if record is not known.record or devices != known.devices:
+            known.devices = devices if self._write(ref, devices) else None
+        known.record, known.inventory = record, inventory
+        # A card is set up again after a reset without any change to the ledger or the inventory.
+        if known.devices is None or any(device.unmet for device in devices):
+            known.retry.lengthen(self._clock.seconds(), _LONGEST_CLAIM_WAIT_SECONDS)
+        elif record:
+            known.retry = _BackOff()
+        else:
+            del self._claims[ref]
+
+    def _write(self, ref: Ref, devices: tuple[DeviceStatus, ...]) -> bool:
+        try:
+            is_kept = self._statuses.write(ref, devices)
+        except GpudraError as error:
+            if isinstance(error, Unreachable):
+                self._server.lengthen(self._clock.seconds(), _LONGEST_SERVER_WAIT_SECONDS)
+            self._warn_once(error.problem)
+            return False
+        self._server = _BackOff(until=0 if is_kept else self._clock.seconds() + _UNSUPPORTED_WAIT_SECONDS)
+        return is_kept
+
+    def _warn_once(self, problem: Problem) -> None:
+        """An outage is left to the loops that the node depends on."""
+        if problem.code is Code.API_UNREACHABLE or problem.code in self._warned:
+            return
+        self._warned.add(problem.code)
+        cause = f"A claim's status.devices cannot be written, which affects no pod. {problem.cause}"
+        remedy = (
+            "Let the agent patch resourceclaims/status, as the chart does with admissionPolicy.create=true"
+            if problem.code is Code.API_FORBIDDEN
+            else problem.remedy
+        )
+        self._reporter.warn_node(Problem(problem.code, cause, remedy))
+
+    def _save(self) -> None:
+        """Note which claims may have entries, so that the next agent can remove what this one could not."""
+        if self._claims.keys() != self._saved:
+            with suppress(Unreachable):
+                self._file.save(list(self._claims))
+                self._saved = set(self._claims)
