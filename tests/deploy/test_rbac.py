@@ -1,0 +1,35 @@
+"""The agent may write a claim's status only where something confines that right."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.harness.chart import CHART
+from tests.harness.commands import run
+
+
+@pytest.mark.parametrize(
+    ("kubernetes", "policy", "granted"),
+    [
+        ("1.34.3", True, True),
+        ("1.35.6", False, False),
+        ("1.29.4", True, False),
+        ("1.36.0-gke.1", False, True),
+    ],
+)
+def test_the_right_to_write_the_status_of_claims(helm, kubernetes, policy, granted):
+    argv = [helm, "template", "gpudra", CHART, f"--kube-version={kubernetes}", "--values=-"]
+    values = json.dumps({"admissionPolicy": {"create": policy}})
+    bodies = yaml.safe_load_all(run([*argv, "--show-only=templates/rbac.yaml"], stdin=values).stdout)
+    (rules,) = (body["rules"] for body in bodies if body["kind"] == "ClusterRole")
+    writes = [
+        (rule["resources"], rule.get("resourceNames"), rule["verbs"])
+        for rule in rules
+        if rule["resources"][0].startswith("resourceclaims/")
+    ]
+    expected = [
+        (["resourceclaims/status"], None, ["patch"]),
+        (["resourceclaims/driver"], ["gpu.nvidia.com"], ["associated-node:patch"]),
+    ]
+    assert writes == (expected if granted else [])
