@@ -8,7 +8,7 @@ from adapters.k8s.api import CLAIM, Api, Conflict, Json, NotFound, dig
 from core.claims import Ref
 from core.device_status import DeviceStatus
 from core.devices import DRIVER_NAME, without_replica
-from core.problems import Problem
+from core.problems import Code, Problem, Refusal
 
 _RETRIES_ON_CONFLICT = 2
 _LONGEST_MESSAGE = 1024
@@ -38,9 +38,14 @@ class ApiClaimStatuses:
         new = self._entries(body, devices, old)
         if new == old:
             return True
+        others = [entry for entry in present if not self._is_ours(entry)]
+        # The server takes every null out of a merge patch, even inside a list.
+        if any(_has_null(entry.get("data") or {}) for entry in others):
+            cause = f"Writing to claim {claim} would drop the nulls from another driver's data in its status"
+            raise Refusal(Code.API_REFUSED, cause, "Give the GPUs a claim of their own")
         # The list is replaced whole. The version keeps that from undoing another writer's change, and from
         # reaching a later claim of the same name.
-        entries = [*(entry for entry in present if not self._is_ours(entry)), *new.values()]
+        entries = [*others, *new.values()]
         version = {"resourceVersion": body["metadata"]["resourceVersion"]}
         patch = {"metadata": version, "status": {"devices": entries or None}}
         stored = self._api.patch_status(CLAIM, claim.name, claim.namespace, patch)
@@ -63,6 +68,12 @@ class ApiClaimStatuses:
 
 def _key(entry: Json) -> tuple[str, ...]:
     return entry["device"], entry.get("shareID") or ""
+
+
+def _has_null(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(it is None or _has_null(it) for it in value.values())
+    return isinstance(value, list) and any(map(_has_null, value))
 
 
 def _entry(result: Json, device: DeviceStatus, old: Json) -> Json:

@@ -225,6 +225,14 @@ def test_the_entries_of_another_driver_stay_though_they_come_between_the_read_an
     assert entries(rig, claim) == [theirs]
 
 
+def test_a_claim_is_left_alone_if_a_write_would_change_another_drivers_data():
+    rig = Rig().start()
+    nic = {"driver": "nic.example.com", "pool": NODE_NAME, "device": "eth0"}
+    claim, theirs = rig.hold(nic, "gpu-0"), {**nic, "data": {"routes": [{"gateway": None}]}}
+    set_status(rig, claim, devices=[theirs])
+    assert (entries(rig, claim), rig.warnings()) == ([theirs], ["ApiRefused"])
+
+
 @pytest.mark.parametrize("meanwhile", ["nothing", "start", "reboot"])
 def test_the_entries_go_when_a_claim_that_stays_allocated_is_unprepared(meanwhile):
     rig = Rig().start()

@@ -71,7 +71,7 @@ def test_a_write_says_whether_it_is_kept_and_changes_nothing_else(real, is_kept)
     allocation = {"devices": {"results": [{**it, "request": "gpu"} for it in (nic, ours)]}}
     status = {
         "allocation": allocation,
-        "devices": [{**nic, "data": {"z": 1.5, "a": None, "list": [{"b": None}]}}],
+        "devices": [{**nic, "data": {"z": 1.5, "a": "", "list": [{}, 0]}}],
     }
     version = real.api.version_of(CLAIM)
     path = f"/apis/{version}/namespaces/{real.namespace}/resourceclaims/mixed/status"
