@@ -2,10 +2,15 @@
 
 import json
 import re
+from contextlib import closing
 
 import pytest
 import yaml
 
+from adapters.k8s.api import CLAIM
+from adapters.k8s.credentials import load_credentials
+from adapters.k8s.live import LiveApi
+from core.problems import GpudraError
 from gpudra.scenarios import manifests
 from tests.harness.chart import Release, install_chart
 
@@ -41,8 +46,18 @@ class Account:
     def create(self, body):
         return self.attempt("create", "--filename=-", "--validate=false", body=body)
 
-    def patch(self, kind, name, patch, *flags):
-        return self.attempt("patch", kind, name, "--type=merge", f"--patch={json.dumps(patch)}", *flags)
+    def patch(self, kind, name, patch):
+        return self.attempt("patch", kind, name, "--type=merge", f"--patch={json.dumps(patch)}")
+
+    def patch_claim_status(self, name, status):
+        """Through the agent's client, since kubectl would first read the subresource, which it may not."""
+        with closing(LiveApi(load_credentials(str(self._kubeconfig)))) as api:
+            path = f"/apis/{api.version_of(CLAIM)}/namespaces/default/resourceclaims/{name}/status"
+            try:
+                api.call("PATCH", f"{path}?dryRun=All", {"status": status})
+            except GpudraError as error:
+                return error.problem.cause.rpartition("denied request: a gpudra agent ")[2]
+        return "allowed"
 
 
 @pytest.fixture
@@ -128,7 +143,7 @@ def test_the_policy_confines_the_agent_to_its_own_entries_in_a_claims_status(nod
         return {"driver": driver, "pool": pool, "device": "gpu-0", **({"data": data} if data else {})}
 
     def change(name="held", **status):
-        return account.patch("resourceclaim", name, {"status": status}, "--subresource=status")
+        return account.patch_claim_status(name, status)
 
     def as_administrator(patch, *flags):
         flags = "--subresource=status", "--type=merge", f"--patch={json.dumps(patch)}", *flags
