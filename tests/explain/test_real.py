@@ -11,7 +11,7 @@ from core.devices import Taint
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 from gpudra.scenarios.looking import condition, running_pod, uuids_seen
-from gpudra.settings import KUBELET_SOCKET
+from tests.device_plugin.test_change_over import forget_device_plugins
 
 from .kit import GPU, LABELS, PLACING, SEVERAL_CONTAINERS, TAINTS, asking, claiming, listing, on_release
 
@@ -23,11 +23,7 @@ on_main = pytest.mark.parametrize("real", ["main"], indirect=True)
 def world(real):
     """On 1.34, the 0 that an earlier test's device plugin left would hide DRA's cards from limits."""
     if GPU in real.api.get(NODE, real.node.name)["status"]["capacity"]:
-        real.node.stop_kubelet()
-        real.node.path(KUBELET_SOCKET).with_name("kubelet_internal_checkpoint").unlink()
-        gone = {"capacity": {GPU: None}, "allocatable": {GPU: None}}
-        real.api.patch_status(NODE, real.node.name, "", {"status": gone})
-        real.node.start_kubelet()
+        forget_device_plugins(real)
     return real
 
 
@@ -86,10 +82,15 @@ def test_the_simulated_claim_for_limits_is_the_schedulers(world):
     embedded = EmbeddedWorld()
     on_release(embedded, world.node.release)
 
+    def bound_pod(cluster):
+        pod = cluster.api.get(POD, "p", cluster.namespace)
+        assert pod["spec"].get("nodeName")
+        return pod
+
     def claim_on(cluster):
         cluster.add_node("n", "t4:8")
         cluster.apply([SEVERAL_CONTAINERS])
-        pod = cluster.eventually(lambda: running_pod(cluster, "p"))
+        pod = cluster.eventually(lambda: bound_pod(cluster))
         claim = cluster.api.get(CLAIM, extended_claim_name(pod), cluster.namespace)
         results = claim["status"]["allocation"]["devices"]["results"]
         devices = [(result["request"], result["device"]) for result in results]
