@@ -19,6 +19,7 @@ Feature: Both APIs on one node, card by card
 
   @real
   Scenario: The config swaps two held cards, and each moves once its holder has ended
+    Then the node has 1 "nvidia.com/gpu"
     When a pod "classic" asks for 1 "nvidia.com/gpu" in an init container
     And a pod "claimer" claims 1 GPU
     Then the init container of pod "classic" sees only GPU 0

@@ -40,7 +40,7 @@ Feature: Health that recovers and explains itself
         | 94  |
         | 109 |
 
-    @real_alpha
+    @real
     Scenario: The reason shows as a taint, on the pod that holds the card, and to one that waits
       Given a node with the GPUs "l4"
       When a pod "victim" claims 1 GPU

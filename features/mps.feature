@@ -85,7 +85,7 @@ Feature: MPS
       Then the node has 1 "nvidia.com/gpu"
       And every GPU is as it began
 
-    @real @real_alpha
+    @real @real_default
     Scenario: Each claim has its part, whether or not the cluster has consumable capacity
       Given the config:
         """

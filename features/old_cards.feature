@@ -4,7 +4,7 @@ Feature: Cards that cannot change their time slice
 
   Rule: A claim that asks for nothing special changes nothing
 
-    @real @real_1_32
+    @real @real_default
     Scenario: A pod gets all four P4s of a node
       Given a node with the GPUs "p4:4"
       When a pod "all" claims 4 GPUs

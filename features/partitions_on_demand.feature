@@ -6,7 +6,7 @@ Feature: MIG partitions made on demand
       {version: v1, gpus: [{match: {}, mig: dynamic}]}
       """
 
-  @real_alpha
+  @real
   Scenario: One claim gets four partitions of one card, and each container sees its own
     Given a node with the GPUs "h100:2"
     When a pod "four" claims the partitions "1g.10gb, 1g.10gb, 2g.20gb, 3g.40gb" of one GPU
@@ -15,7 +15,7 @@ Feature: MIG partitions made on demand
     When the pods "four" have ended
     Then every GPU is as it began
 
-  @real_alpha
+  @real
   Scenario: A card and its partitions are never held at once, whichever comes first
     Given a node with the GPUs "h100"
     When a pod "part" claims the partition "1g.10gb"

@@ -113,7 +113,7 @@ Feature: Replicas that add up
       Then the pods "a, b" see the same GPU
       And pod "c" is not scheduled
 
-    @real @real_alpha
+    @real @real_default
     Scenario: Four claims on two cards of four replicas land two and two
       Given the config:
         """

@@ -1,6 +1,6 @@
 Feature: Every way to share a card, on one node
 
-  @real_alpha
+  @real
   Scenario: Five cards are shared in five ways at once, and each is put back
     Given the config:
       """
@@ -65,7 +65,7 @@ Feature: Every way to share a card, on one node
       When the pods "second, third" have ended
       Then every GPU is as it began
 
-    @real_alpha
+    @real
     Scenario: A card that is full, or too small, keeps no claim from the next
       Given a node with the GPUs "t4,l40s"
       When a pod "big" claims "20Gi" of GPU memory

@@ -22,7 +22,7 @@ Feature: MIG partitions made by an administrator
       And pod "early" is not scheduled
       And pod "late" is not scheduled
 
-    @real_alpha
+    @real
     Scenario: A partition can have replicas
       Given the config:
         """

@@ -47,6 +47,6 @@ def shared_node():
 
 @pytest.fixture
 def real(shared_node, request):
-    """A namespace on a real node, cleared afterwards. Parametrize it indirectly for another."""
-    with RealWorld(shared_node(getattr(request, "param", "1.34"))) as world:
+    """A namespace on the main cluster, cleared afterwards. Parametrize it indirectly for another."""
+    with RealWorld(shared_node(getattr(request, "param", "main"))) as world:
         yield world

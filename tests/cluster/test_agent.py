@@ -96,7 +96,7 @@ def test_devices_are_published_only_once_the_kubelet_knows_the_driver(real):
     assert list(real.node.path("/var/lib/kubelet").glob("plugins*/**/*.sock")) == []
 
 
-@pytest.mark.parametrize("real", ["1.34", "1.32", "1.33"], indirect=True)
+@pytest.mark.parametrize("real", ["default", "1.32", "1.33"], indirect=True)
 def test_more_cards_than_one_slice_holds_are_split_and_then_left_alone(real):
     host = real.start_agent("--fake-gpus", "gb10,h200:129")
     slices = real.api.find(SLICE)

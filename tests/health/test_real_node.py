@@ -18,12 +18,12 @@ def gpudra(real, *args):
 
 def await_offer(real, *names):
     def offered():
-        return [it["name"] for body in real.api.find(SLICE) for it in body["spec"].get("devices") or ()]
+        devices = [it for body in real.api.find(SLICE) for it in body["spec"].get("devices") or ()]
+        return [device["name"] for device in devices if not device.get("taints")]
 
     wait_for(lambda: offered() == list(names), f"the offer of {names}", interval=0.05)
 
 
-@pytest.mark.parametrize("real", ["main"], indirect=True)
 def test_a_pods_status_follows_the_health_of_its_card(real):
     def await_health(wanted):
         def health():
@@ -45,6 +45,7 @@ def test_a_pods_status_follows_the_health_of_its_card(real):
     assert host.agent.alive
 
 
+@pytest.mark.parametrize("real", ["default"], indirect=True)
 def test_an_operator_cordons_and_clears_cards_and_status_says_why(real):
     host = real.start_agent("--fake-gpus", "p4:2")
     wait_for(

@@ -15,7 +15,6 @@ def partitions(host):
     return [instance.partition.uuid for instance in host.machine.card("0").mig_instances]
 
 
-@pytest.mark.parametrize("real", ["main"], indirect=True)
 def test_a_partition_and_its_daemon_outlast_a_damaged_record_and_come_back_after_a_reboot(real):
     host = real.start_agent("--fake-gpus", "h100", "--mig", "dynamic")
     spec = manifests.partitions_spec(["3g.40gb"])

@@ -4,7 +4,7 @@ from gpudra.scenarios.embedded_world import EmbeddedWorld
 from tests.real_world import RealWorld
 
 # Every scenario runs embedded. Each of these tags adds a run on a real node.
-CLUSTER_BY_TAG = {"real": "1.34", "real_1_32": "1.32", "real_alpha": "main"}
+CLUSTER_BY_TAG = {"real": "main", "real_default": "default", "real_1_32": "1.32"}
 
 
 def pytest_generate_tests(metafunc):

@@ -13,7 +13,7 @@ import pytest
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NAMESPACE, NODE, POD, SLICE, ref_of
 from adapters.k8s.reports import REPORT_ANNOTATION, encode_report
 from core.report import CardReport, NodeReport, Readiness
-from tests.harness import BUSYBOX_IMAGE, Node, wait_for
+from tests.harness import BUSYBOX_IMAGE, CLUSTERS, Node, wait_for
 from tests.harness.chart import install_chart
 from tests.harness.fixtures import require_node
 from tests.real_world import GPUDRA
@@ -133,7 +133,7 @@ def test_a_cluster_that_does_not_answer(gpudra):
 @pytest.fixture
 def release():
     require_node()
-    with Node() as node:
+    with Node(**CLUSTERS["main"]) as node:
         yield install_chart(node, {"fakeGpus": "p4,t4:2"})
 
 
