@@ -1,4 +1,4 @@
-"""The scheduler's search with no shortcuts and, on request, with the quirks of Kubernetes 1.34."""
+"""The scheduler's search with no shortcuts and, on request, with the quirks of a release of Kubernetes."""
 
 from collections import Counter
 from enum import Enum
@@ -13,7 +13,7 @@ REFUSED = "refused"
 
 
 class Quirk(Enum):
-    """Where 1.34 departs from later releases or from the API's own description. gpudra follows none."""
+    """Where some release departs from later ones, or from the API's own description. gpudra follows none."""
 
     PARTIAL_POOLS = "it takes devices from an incomplete pool"
     REPEATS = "it gives one request several shares of one device"
@@ -104,7 +104,8 @@ class BruteForce:
 
     def _try(self, number, ask, each, carry_on):
         device = self.devices[each]
-        paid = device.shareable and (self.usage.uses(each) or any(pick[2] == each for pick in self.picks))
+        by_others = self.usage.uses(each) and Quirk.FREE_SHARES not in self.quirks
+        paid = device.shareable and (by_others or any(pick[2] == each for pick in self.picks))
         counters = {} if paid and Quirk.COUNTERS_PER_SHARE not in self.quirks else self._counters(each)
         if any(self.left[key] < amount for key, amount in counters.items()):
             return False

@@ -1,35 +1,34 @@
 """Our allocator against the real kube-scheduler, on random nodes and claims.
 
-They must agree on whether a pod fits, and what the scheduler chooses must be valid. The only excuse is a
-known quirk of 1.34: a plain search must give the scheduler's very answer with the quirks, and ours without.
+They must choose the same devices, and what the scheduler chooses must be valid. The only excuse is a known
+quirk of its release: a plain search must give the scheduler's very answer with the quirks, and ours without.
 """
 
 import json
-from collections import Counter
-from contextlib import closing
+from collections import Counter, defaultdict
 from copy import deepcopy
 from dataclasses import replace
-from itertools import chain, permutations
+from itertools import chain, permutations, product
 
 import pytest
 
-from adapters.k8s.credentials import load_credentials
-from adapters.k8s.live import LiveApi
 from adapters.k8s.requests import encode_allocation
-from core.allocation.allocator import Allocator, Placement
 from core.claims import AllocatedDevice
-from core.problems import Refusal
-from tests.allocation.brute_force import REFUSED, SELECTORS, BruteForce, Quirk
+from tests.allocation.brute_force import BruteForce, Quirk
 from tests.allocation.cases import Case, any_case
 from tests.allocation.random_claims import CLASSES, DRIVER
-from tests.allocation.validity import as_picks, violations
+from tests.allocation.validity import violations
 
+from .answers import fits, our_answer, plain
+from .quirks import EXCUSES, MOST_REORDERED_IN_300, ORDER_FIXED_IN, quirks_of
 from .scheduler import real_scheduler
 
 pytestmark = pytest.mark.cluster
 
 BATCH = 300
-AGREED = "agreed"
+COUNTERS_APART_FROM = WRONG_DEVICE_MENDED_IN = (1, 35)
+SAME = "the same answer"
+REORDERED = "the same answer, with pools or slices taken in another order"
 UNEXPLAINED = "unexplained"
 # Each is known by a piece of its JSON.
 IN_CLAIMS = (
@@ -59,19 +58,26 @@ ON_NODES = (
 INCOMPLETE = "an incomplete pool"
 
 
-@pytest.fixture
-def api(shared_node):
-    with closing(LiveApi(load_credentials(str(shared_node("main").kubeconfig)))) as api:
-        yield api
-
-
-def case_of(seed):
+def case_of(seed, release):
     """Chance seldom puts an incomplete pool beside one that will do, so every twentieth node gets one."""
-    case = any_case(seed)
+    case = any_case(seed, counters_apart=release >= COUNTERS_APART_FROM)
     pool = {"name": f"{case.node}-half", "generation": 2, "resourceSliceCount": 2}
     spec = {"driver": "nic.example.com", "nodeName": case.node, "pool": pool, "devices": [{"name": "nic-0"}]}
     half = {"metadata": {"name": pool["name"]}, "spec": spec}
-    return with_decoys(case if seed % 20 else replace(case, slices=[*case.slices, half]))
+    case = case if seed % 20 else replace(case, slices=[*case.slices, half])
+    case = with_whole_counted_pools(case) if release >= COUNTERS_APART_FROM else case
+    return case if release >= WRONG_DEVICE_MENDED_IN else with_decoys(case)
+
+
+def with_whole_counted_pools(case):
+    """From 1.35 every node sees every slice of counters, so one incomplete pool stops All on every node."""
+    slices = deepcopy(case.slices)
+    current = [body["spec"] for body in slices if body["spec"]["pool"]["generation"] == 2]
+    sizes = Counter(spec["pool"]["name"] for spec in current)
+    counted = {spec["pool"]["name"] for spec in current if "sharedCounters" in spec}
+    for pool in (spec["pool"] for spec in current if spec["pool"]["name"] in counted):
+        pool["resourceSliceCount"] = sizes[pool["name"]]
+    return replace(case, slices=slices)
 
 
 def with_decoys(case):
@@ -98,48 +104,48 @@ def features_of(case):
     return found + [INCOMPLETE] * any(not pool.complete for pool in case.pools)
 
 
-def our_answer(case):
-    try:
-        outcome = Allocator(SELECTORS).allocate(case.demands, case.classes, case.pools, case.usage)
-    except Refusal:
-        return REFUSED
-    return list(outcome.devices) if isinstance(outcome, Placement) else None
+def orders(case, release):
+    """An older scheduler takes the pools in any order, and a pool's slices too. A slice keeps its own."""
+    if release >= ORDER_FIXED_IN:
+        return [list(BruteForce(case, {Quirk.PARTIAL_POOLS}).devices)]
+    pools = defaultdict(list)
+    for spec in (body["spec"] for body in case.slices if body["spec"]["pool"]["generation"] == 2):
+        pool = spec["driver"], spec["pool"]["name"]
+        pools[pool].append([(*pool, device["name"]) for device in spec.get("devices") or ()])
+    return [
+        list(chain.from_iterable(chain(*slices)))
+        for order in permutations(pools.values())
+        for slices in product(*map(permutations, order))
+    ]
 
 
-def fits(answer):
-    return isinstance(answer, list)
+def compare(case, theirs, release):
+    """Gives SAME, REORDERED or UNEXPLAINED, or else each quirk that the scheduler's answer needs."""
 
+    def explained_by(quirks, order):
+        return BruteForce(case, quirks, order).solve() == plain(theirs)
 
-def plain(answer):
-    return as_picks(answer) if fits(answer) else answer
-
-
-def orders(case):
-    """1.34 takes pools and slices in no fixed order."""
-    current = [body["spec"] for body in case.slices if body["spec"]["pool"]["generation"] == 2]
-    ids = [[(it["driver"], it["pool"]["name"], d["name"]) for d in it.get("devices", ())] for it in current]
-    return [list(chain(*order)) for order in permutations(ids)]
-
-
-def compare(case, theirs):
-    ours = our_answer(case)
-    if not violations(case, theirs) and fits(ours) if fits(theirs) else ours == theirs:
-        return AGREED
-    order = next(
-        (it for it in orders(case) if BruteForce(case, set(Quirk), it).solve() == plain(theirs)), None
-    )
-    if order and BruteForce(case).solve() == plain(ours):
-        needed = set(Quirk)
+    def fewest_quirks(order):
+        needed = quirks_of(release)
         for quirk in Quirk:
-            if BruteForce(case, needed - {quirk}, order).solve() == plain(theirs):
-                needed.remove(quirk)
-        return " and ".join(it.value for it in Quirk if it in needed) or "it took the slices in another order"
-    print(f"{case.node}: we say {plain(ours)}, and the scheduler says {plain(theirs)}")
-    return UNEXPLAINED
+            if quirk in needed and explained_by(needed - {quirk}, order):
+                needed -= {quirk}
+        return needed
+
+    ours, valid = plain(our_answer(case)), not (fits(theirs) and violations(case, theirs))
+    if valid and ours == plain(theirs):
+        return {SAME}
+    if BruteForce(case).solve() == ours:
+        if valid and any(explained_by((), order) for order in orders(case, release)):
+            return {REORDERED}
+        excuses = [fewest_quirks(it) for it in orders(case, release) if explained_by(quirks_of(release), it)]
+        if needed := min(excuses, key=len, default=None):
+            return needed
+    print(f"{case.node}: we say {ours}, and the scheduler says {plain(theirs)}")
+    return {UNEXPLAINED}
 
 
-def test_without_decoys_a_full_first_device_hides_the_rest_of_its_slice(api):
-    """Once this fails, the scheduler has been mended and the decoys can go."""
+def test_without_decoys_a_full_first_device_hides_the_rest_of_its_slice_up_to_1_34(node):
     card = {"allowMultipleAllocations": True, "capacity": {"shares": {"value": "1"}}}
     pool = {"name": "node", "generation": 2, "resourceSliceCount": 1}
     spec = {
@@ -157,22 +163,24 @@ def test_without_decoys_a_full_first_device_hides_the_rest_of_its_slice(api):
     case = Case(
         "bare", [named[0] | {"spec": spec}], [named[1] | asking | {"status": status}], [named[2] | asking]
     )
-    with real_scheduler(api) as scheduler:
+    with real_scheduler(node) as scheduler:
         ((stored, theirs),) = scheduler.judge([case])
-    assert (plain(our_answer(stored)), theirs) == ([(0, "a", (DRIVER, "node", "b"))], None)
+    right = [(0, "a", (DRIVER, "node", "b"))]
+    assert plain(our_answer(stored)) == right
+    assert plain(theirs) == (right if node.release >= WRONG_DEVICE_MENDED_IN else None)
 
 
 @pytest.mark.parametrize("cases", [300, pytest.param(3000, marks=pytest.mark.long)])
-def test_the_scheduler_agrees(api, cases):
-    tally, covered = Counter(), Counter()
+def test_the_scheduler_agrees(node, cases):
+    tally, covered = Counter(), set()
     for start in range(0, cases, BATCH):
-        with real_scheduler(api) as scheduler:
-            judged = scheduler.judge([case_of(seed) for seed in range(start, start + BATCH)])
+        with real_scheduler(node) as scheduler:
+            judged = scheduler.judge([case_of(seed, node.release) for seed in range(start, start + BATCH)])
         for case, theirs in judged:
-            tally[verdict := compare(case, theirs)] += 1
-            covered.update((each, fits(theirs)) for each in features_of(case) if verdict == AGREED)
-    print(*(f"{count:5} {verdict}" for verdict, count in tally.most_common()), sep="\n")
+            tally.update(verdicts := compare(case, theirs, node.release))
+            covered.update((each, fits(theirs)) for each in features_of(case) if verdicts == {SAME})
+    print(*(f"{count:5} {getattr(it, 'value', it)}" for it, count in tally.most_common()), sep="\n")
     assert not tally[UNEXPLAINED]
-    # Excuses must stay the exception. The first 300 need about 60, by the order that the scheduler takes.
-    assert tally[AGREED] >= 0.75 * cases
-    assert set(covered) == {(it, fit) for it in (*IN_CLAIMS, *ON_NODES, INCOMPLETE) for fit in (True, False)}
+    assert not {it: tally[it] for it in Quirk if tally[it] > EXCUSES[it].most_in_300 * cases / BATCH}
+    assert tally[REORDERED] <= MOST_REORDERED_IN_300 * cases / BATCH
+    assert covered == {(it, fit) for it in (*IN_CLAIMS, *ON_NODES, INCOMPLETE) for fit in (True, False)}

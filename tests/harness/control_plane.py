@@ -115,10 +115,13 @@ class ControlPlane:
         for controller in self._controllers:
             controller.kill()
 
+    def require_controllers(self) -> None:
+        for controller in self._controllers:
+            controller.require_alive()
+
     def await_controllers(self) -> None:
         def pods_can_be_made() -> bool:
-            for controller in self._controllers:
-                controller.require_alive()
+            self.require_controllers()
             self.read("/api/v1/namespaces/default/configmaps/kube-root-ca.crt")
             account = self.read("/api/v1/namespaces/default/serviceaccounts/default")
             return self._layout.minor >= 24 or "secrets" in account

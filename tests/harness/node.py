@@ -125,6 +125,10 @@ class Node(Client):
         """Ends the scheduler and Kubernetes' controllers, until the gates are switched."""
         self._control_plane.stop_controllers()
 
+    def require_controllers(self) -> None:
+        """Raise if the scheduler or the controller manager has exited. Nothing starts them again."""
+        self._control_plane.require_controllers()
+
     def switch_gates(self, feature_gates: Mapping[str, bool]) -> None:
         """Restart Kubernetes' programs with these gates in place of the old ones, as an upgrade does.
 
