@@ -3,14 +3,28 @@
 import copy
 import shutil
 import sys
+from functools import cache
 from itertools import groupby
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import yaml
 
 from adapters.disk.folder import DiskFolder
 from adapters.disk.journal import stored_records
-from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEPLOYMENT, EVENT, JOB, NAMESPACE, NODE, POD, SLICE
+from adapters.k8s.api import (
+    CLAIM,
+    CLAIM_TEMPLATE,
+    DEPLOYMENT,
+    DEVICE_CLASS,
+    EVENT,
+    JOB,
+    NAMESPACE,
+    NODE,
+    POD,
+    SLICE,
+    ref_of,
+)
 from adapters.k8s.credentials import load_credentials
 from adapters.k8s.immediate.claims import mode_of
 from gpudra import mps
@@ -22,6 +36,8 @@ from tests.harness import BUSYBOX_IMAGE, wait_for
 
 GPUDRA = str(Path(sys.executable).with_name("gpudra"))
 DEVICE_CLASSES = Path(__file__).parents[1] / "deploy/device-classes.yaml"
+
+_classes_as_applied = WeakKeyDictionary()
 
 
 class RealHost:
@@ -66,7 +82,7 @@ class RealWorld(LiveNamespace):
 
     def __enter__(self):
         self._create_namespace({"resource.kubernetes.io/admin-access": "true"})
-        self.apply(list(yaml.safe_load_all(DEVICE_CLASSES.read_text())))
+        self._restore_classes()
         self._await_service_account()
         return self
 
@@ -156,6 +172,17 @@ class RealWorld(LiveNamespace):
     def eventually(self, check, timeout=60):
         return wait_for(lambda: [check()], "the step to hold", timeout)[0]
 
+    def _restore_classes(self):
+        """kubectl takes seconds over all the classes, so it gets only those that have changed since."""
+
+        def versions():
+            return {ref_of(it).name: it["metadata"]["resourceVersion"] for it in self.api.find(DEVICE_CLASS)}
+
+        untouched = {name for name, _ in versions().items() & _classes_as_applied.get(self.node, {}).items()}
+        if changed := [it for it in _shipped_classes() if it["metadata"]["name"] not in untouched]:
+            self.apply(changed)
+            _classes_as_applied[self.node] = versions()
+
     def _end_pods(self):
         """The kubelet lets a pod go only once an agent has unprepared its claims."""
         for host in self.hosts:
@@ -183,6 +210,11 @@ class RealWorld(LiveNamespace):
 
     def _delete_remaining_pods(self):
         assert not [pod for it in (self.namespace, *self._others) for pod in self._delete_all(POD, it)]
+
+
+@cache
+def _shipped_classes():
+    return list(yaml.safe_load_all(DEVICE_CLASSES.read_text()))
 
 
 def _localized(manifest, dra_version):
