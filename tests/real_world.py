@@ -61,6 +61,10 @@ class RealHost:
     def kill_agent(self):
         self.agent.kill()
 
+    def remove_state(self):
+        """A supervisor of MPS daemons outlives the agent, and may write once more as it ends them."""
+        wait_for(lambda: shutil.rmtree(self.state) or True, "the agent's state to go", timeout=10)
+
     def restart_kubelet(self):
         self._node.restart_kubelet()
 
@@ -97,7 +101,7 @@ class RealWorld(LiveNamespace):
             for host in self.hosts:
                 print(host.agent.log(), file=sys.stderr)
                 host.agent.terminate()
-                shutil.rmtree(host.state)
+                host.remove_state()
             for spec in self.node.path(CDI_FOLDER).glob("*"):
                 spec.unlink()
             for kind, namespace in (SLICE, ""), (CLAIM, self.namespace), (EVENT, "default"):
