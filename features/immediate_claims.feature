@@ -67,3 +67,50 @@ Feature: An immediate claim holds its GPUs from its creation to its deletion
     When the GPU driver is loaded
     And the agent starts
     Then claim "patient" holds "gpu-0" for no pod
+
+  Scenario: A taint rule moves an unused claim off the card that would evict its pods
+    Given a node with the GPUs "t4:2"
+    And an immediate claim "reserved" for 1 GPU
+    Then claim "reserved" holds "gpu-1" for no pod
+    When I apply:
+      """
+      apiVersion: resource.k8s.io/v1
+      kind: DeviceTaintRule
+      metadata: {name: drain}
+      spec:
+        deviceSelector: {driver: gpu.nvidia.com, device: gpu-1}
+        taint: {key: example.com/drain, effect: NoExecute}
+      """
+    Then claim "reserved" holds "gpu-0" for no pod
+
+  @real_alpha
+  Scenario: A claim for several shares keeps its room on the card while it has no pod
+    Given the config:
+      """
+      version: v1
+      sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 3}]}}
+      gpus: [{match: {}, api: dra}]
+      """
+    And a node with the GPUs "t4"
+    When I apply:
+      """
+      apiVersion: resource.k8s.io/v1
+      kind: ResourceClaim
+      metadata:
+        name: reserved
+        annotations: {gpudra.dev/allocation-mode: Immediate}
+      spec:
+        devices:
+          requests:
+          - name: gpu
+            exactly:
+              deviceClassName: gpu.nvidia.com
+              capacity: {requests: {shares: 2}}
+      """
+    Then claim "reserved" holds "gpu-0-replica-1, gpu-0-replica-2" for no pod
+    When a pod "first" claims 1 GPU
+    Then pod "first" sees 1 GPU
+    When a pod "second" claims 1 GPU
+    Then pod "second" is not scheduled
+    When a pod "owner" uses claim "reserved"
+    Then pod "owner" sees 1 GPU

@@ -9,8 +9,7 @@ from adapters.k8s.claims import allocated_devices
 from core.devices import card_name_of
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import condition, running_pod, uuids_seen
-from tests.conftest import CLUSTERS
-from tests.harness import Node, wait_for
+from tests.harness import CLUSTERS, Node, wait_for
 from tests.harness.fixtures import require_node
 from tests.real_world import RealWorld
 
