@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,14 @@ def held_problems(holder: Document) -> Iterator[Problem]:
             yield from config_problems(_entry(holder, (*path, name)))
         except BadInput as error:
             yield Problem(Code.BAD_CONFIG, error.problem.cause, error.problem.remedy)
+
+
+def readable_configs(holder: Document) -> Iterator[Document]:
+    """Yield each config in a ConfigMap or a chart's values, but for those that `held_problems` refuses."""
+    path = _DATA if is_config_map(holder) else _MAP
+    for name in _entries(holder, path):
+        with suppress(BadInput):
+            yield _entry(holder, (*path, name))
 
 
 def _entries(holder: Document, path: FieldPath) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def unsupported(owner: str, fields: Sequence[str]) -> Refusal:
 
 def bad_selector(claim: str, ask: Ask, expression: str, device_class: str | None, error: Problem) -> Refusal:
     return Refusal(
-        Code.BAD_SELECTOR,
+        error.code,
         f"For request {name_request(claim, ask.name)}, {name_selector(expression, device_class)} failed: "
         f"{error.cause[:1].lower()}{error.cause[1:]}",
         error.remedy,

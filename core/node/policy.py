@@ -59,7 +59,7 @@ def _meets(card: Card, rule: Rule) -> bool:
     )
 
 
-def _choose_door(flag: Door | None, config: Config, dra_served: bool) -> tuple[Door, str]:
+def choose_door(flag: Door | None, config: Config, dra_served: bool) -> tuple[Door, str]:
     """The API for cards that have no rule of their own, and the reason for it."""
     if flag:
         return flag, f"{flag}, because of --api"
@@ -115,7 +115,7 @@ class PolicyKeeper:
             name = choose_config(names, label, self._flags.default_config, self._flags.fallbacks)
         config = self._configs.load(name)
         dra_served = self._dra_served(needed=not self._flags.api and not config.has_plugin_keys)
-        door, reason = _choose_door(self._flags.api, config, dra_served)
+        door, reason = choose_door(self._flags.api, config, dra_served)
         return Policy(config, door, reason, self._flags.mig, dra_served, self._server)
 
     def _dra_served(self, needed: bool) -> bool:

@@ -1,14 +1,13 @@
 """For `validate`: a config's rules that cannot work with the API that their cards would get."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from adapters.files.config import read_config
-from adapters.files.config_maps import _DATA, _MAP, _entries, _entry, is_config_map
+from adapters.files.config_maps import readable_configs
 from adapters.files.config_overrides import value_at
 from core.config import MigLayout
 from core.documents import Document, Fault
-from core.node.policy import _choose_door
+from core.node.policy import choose_door
 from core.problems import BadInput, Code, Problem
 from core.report import Door
 
@@ -17,11 +16,9 @@ _CHARTS_API = {door.value: door for door in (Door.DRA, Door.DEVICE_PLUGIN)}
 
 def held_api_warnings(holder: Document) -> Iterator[Problem]:
     """Check each config in a ConfigMap, or in a chart's values, whose `api` the agents get as --api."""
-    path = _DATA if is_config_map(holder) else _MAP
     api = _CHARTS_API.get(str(value_at(holder.data, ("api",))))
-    for name in _entries(holder, path):
-        with suppress(BadInput):  # It is reported as an error.
-            yield from api_warnings(_entry(holder, (*path, name)), api)
+    for document in readable_configs(holder):
+        yield from api_warnings(document, api)
 
 
 def api_warnings(document: Document, api: Door | None = None) -> Iterator[Problem]:
@@ -29,7 +26,7 @@ def api_warnings(document: Document, api: Door | None = None) -> Iterator[Proble
         config = read_config(document, None, {})
     except BadInput:
         return
-    door, reason = _choose_door(api, config, dra_served=True)
+    door, reason = choose_door(api, config, dra_served=True)
     # A rule that was left out for an error would put the others' positions wrong.
     if door is not Door.DEVICE_PLUGIN or len(config.rules) < len(value_at(document.data, ("gpus",)) or ()):
         return

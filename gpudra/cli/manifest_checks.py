@@ -9,7 +9,6 @@ from adapters.k8s import api
 from adapters.k8s.api import Json, dig
 from adapters.k8s.memory.admission import Admission
 from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.memory.validation import Invalid
 from adapters.k8s.parameters import read_parameters
 from core.devices import DRIVER_NAME
 from core.documents import Document, Fault
@@ -52,8 +51,6 @@ def check_manifests(
                 problems += _parameter_problems(document)
         except BadInput as error:
             problems.append(error.problem)
-        except Invalid as error:
-            problems.append(document.refusal(Code.BAD_MANIFEST, error.fault).problem)
         place = f"{document.place()}: a selector was not checked"
         problems += (replace(problem, cause=f"{place}. {problem.cause}") for problem in lacking)
         lacking.clear()

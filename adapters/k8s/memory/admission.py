@@ -13,9 +13,10 @@ from adapters.k8s.memory.gated_fields import gates_on, without_gated_fields
 from adapters.k8s.memory.placing_rules import placing_faults
 from adapters.k8s.memory.pods import owner_uid
 from adapters.k8s.memory.recorded import is_recorded
-from adapters.k8s.memory.release_rules import dropped_fields, release_faults, taint_rule_faults
+from adapters.k8s.memory.release_rules import dropped_fields, release_faults
 from adapters.k8s.memory.shape import shape_faults
 from adapters.k8s.memory.store import MemoryApi, merge
+from adapters.k8s.memory.validation import Invalid
 from adapters.k8s.memory.workloads import MOST_PODS, WORKLOADS, is_batch, spec_of, spec_path, wanted_pods
 from adapters.k8s.resources import asked_by_pod
 from core.documents import Document, Fault
@@ -66,7 +67,10 @@ class Admission:
                 raise document.refusal(Code.DRA_NOT_SERVED, fault)
             # A pod or a ReplicaSet that was exported beside its owner would be made twice.
             if kind is api.CLAIM or owner_uid(body) not in uids:
-                self._put(kind, body, now)
+                try:
+                    self._put(kind, body, now)
+                except Invalid as error:
+                    raise document.refusal(Code.BAD_MANIFEST, error.fault) from error
         return passed_over
 
     def _faults(self, kind: Kind, body: Json) -> Iterator[Fault]:
@@ -82,7 +86,7 @@ class Admission:
             devices = dig(body, *path) or {}
             yield from rules.claim_faults(devices, path, self._check_selector, self._may_administer(body))
         elif kind is api.TAINT_RULE:
-            yield from taint_rule_faults(body)
+            yield from rules.taint_rule_faults(body)
         elif kind is not api.NAMESPACE:
             yield from _workload_faults(kind, body)
 

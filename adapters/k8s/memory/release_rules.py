@@ -12,8 +12,6 @@ from core.documents import Fault
 from core.explain.wording import release_name
 from core.problems import Problem, Refusal
 
-_EFFECTS = ("NoSchedule", "NoExecute", "None")
-
 
 def release_faults(kind: Kind, body: Json, store: MemoryApi) -> Iterator[Fault]:
     if kind.group == DRA_GROUP:
@@ -44,11 +42,6 @@ def _too_new(kind: Kind, body: Json, store: MemoryApi) -> Iterator[Fault]:
     requests = dig(dig(body, "spec", "spec") or body.get("spec"), "devices", "requests") or ()
     if Feature.PRIORITIZED_LISTS not in store.features and any(it.get("firstAvailable") for it in requests):
         yield Fault(("spec",), f"has `firstAvailable`, which is off in {name}", "Ask for one kind of device")
-
-
-def taint_rule_faults(body: Json) -> Iterator[Fault]:
-    if (effect := body["spec"]["taint"]["effect"]) not in _EFFECTS:
-        yield Fault(("spec", "taint", "effect"), f"is {effect!r}", f"Use one of {', '.join(_EFFECTS)}")
 
 
 def dropped_fields(given: Any, kept: Any) -> Iterator[str]:
