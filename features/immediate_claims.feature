@@ -83,7 +83,7 @@ Feature: An immediate claim holds its GPUs from its creation to its deletion
       """
     Then claim "reserved" holds "gpu-0" for no pod
 
-  @real_alpha
+  @real
   Scenario: A claim for several shares keeps its room on the card while it has no pod
     Given the config:
       """
