@@ -136,13 +136,8 @@ def test_on_nvml_cdi_is_chosen_and_a_strategy_that_cannot_work_is_not_offered(dr
     assert wiring(real, "unset") == ["void", "/dev/nvidia5"]
 
 
-@pytest.mark.parametrize(
-    ("real", "devices"),
-    [("1.34", 2), pytest.param("main", 1, marks=pytest.mark.long)],
-    indirect=["real"],
-    ids=["replicas", "shares"],
-)
-def test_pods_of_two_namespaces_share_a_card_through_dra_under_one_time_slice(real, devices, tmp_path):
+@pytest.mark.parametrize("real", ["default", pytest.param("main", marks=pytest.mark.long)], indirect=True)
+def test_pods_of_two_namespaces_share_a_card_through_dra_under_one_time_slice(real, tmp_path):
     write_config(tmp_path, None, config(("dra", True)))
     real.start_agent("--fake-gpus=t4", f"--config={tmp_path}")
 
@@ -155,7 +150,7 @@ def test_pods_of_two_namespaces_share_a_card_through_dra_under_one_time_slice(re
         card = real.eventually(lambda: uuids_seen(real, "first"))
         assert other.eventually(lambda: uuids_seen(other, "second")) == card
         results = [dig(body, "status", "allocation", "devices", "results") for body in real.api.find(CLAIM)]
-        assert len({result["device"] for (result,) in filter(None, results)}) == devices
+        assert len({result["device"] for (result,) in filter(None, results)}) == 2
 
         claim(real, "third", "Short")
         third = real.api.get(POD, "third", real.namespace)

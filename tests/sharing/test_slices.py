@@ -60,10 +60,11 @@ def test_a_scheduler_that_a_claim_for_all_devices_would_crash_is_given_no_counte
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_up_to_1_34_each_card_has_a_slice_and_the_scheduler_uses_them(real):
+def test_each_card_has_a_slice_and_the_scheduler_uses_them(real):
     real.start_agent("--fake-gpus", "h100:16", "--mig", "dynamic")
     assert_one_valid_pool(slices := real.api.find(SLICE))
-    assert [len(body["spec"]["sharedCounters"]) for body in slices] == [1] * 16
+    counter_sets = [1] * 16 if real.node.release < (1, 35) else [0] * 16 + [8, 8]
+    assert [len(body["spec"].get("sharedCounters", ())) for body in slices] == counter_sets
     spec = manifests.partitions_spec(["7g.80gb"])
     spec["devices"]["requests"][0]["exactly"]["count"] = 16
     real.apply(manifests.pod_with_own_claim("all", spec))
