@@ -61,7 +61,7 @@ def name_before_the_gates(node):
 def _end_the_pods(node):
     yield
     print(Release(node).log())
-    # Pods first: 1.34 never frees the claim of a pod's limits if that is deleted before the pod has gone.
+    # Pods first: 1.34 can fail to free the claim of a pod's limits if it is deleted before the pod.
     for kinds in "pods", "resourceclaimtemplates,resourceclaims":
         node.kubectl("delete", kinds, "--all-namespaces", f"--field-selector={NOT_THE_CHARTS}")
 
