@@ -99,6 +99,19 @@ def test_of_classes_with_one_resource_the_newer_wins_and_then_the_first_by_name(
     assert [request["exactly"]["deviceClassName"] for request in requests] == ["y", "zz"]
 
 
+def test_a_class_among_the_manifests_keeps_nothing_of_the_built_in_one_of_its_name(simulate):
+    plain = merge(device_class("gpu.nvidia.com", "Tesla T4"), {"spec": {"extendedResourceName": None}})
+    mig = {**device_class("mig.nvidia.com", ""), "spec": {"extendedResourceName": GPU}}
+
+    assert places(simulate([plain, *asking("p"), *claiming("q")], "--node=n=t4:2")) == [None, "n"]
+    assert places(simulate([plain, mig, *asking("p")], "--node=n=a100-40gb@mig=3g.20gb")) == ["n"]
+
+
+def test_a_workload_that_is_given_again_loses_the_fields_that_it_leaves_out(simulate):
+    first = workload("Deployment", asking("w", nodeSelector={"a": "b"}), replicas=2)
+    assert places(simulate([*first, *workload("Deployment", asking("w"))], "--node=n=t4:2")) == ["n"]
+
+
 def test_a_pod_with_limits_and_a_claim_gets_a_card_for_each(simulate):
     template, pod = claiming("p")
     pod["spec"]["containers"][0]["resources"]["limits"] = {GPU: 1}

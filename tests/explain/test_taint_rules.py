@@ -53,6 +53,10 @@ def test_a_rule_that_keeps_nobody_out(simulate, harmless):
     assert places(simulate([harmless, *claiming("p")], "--node=n=t4")) == ["n"]
 
 
+def test_a_rule_that_is_given_again_loses_the_fields_that_it_leaves_out(simulate):
+    assert places(simulate([rule(device="gpu-0"), rule(), *claiming("p")], "--node=n=t4:2")) == [None]
+
+
 BAD = {
     "does not serve devicetaintrules": (rule(), "1.36"),
     "spec.taint.effect is 'Never'": (rule("Never"), "1.37"),

@@ -25,6 +25,8 @@ from core.problems import Code
 _KINDS = (api.NAMESPACE, api.DEVICE_CLASS, api.CLAIM_TEMPLATE, api.CLAIM, api.TAINT_RULE, api.POD, *WORKLOADS)
 _BY_NAME = {kind.name: kind for kind in _KINDS}
 _RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
+# As with `helm upgrade`, a field that the new manifest leaves out is gone.
+_REPLACED_WHOLE = (api.DEVICE_CLASS, api.TAINT_RULE, *WORKLOADS)
 _FIXED_AT_CREATION = {
     api.CLAIM: ("spec",),
     api.CLAIM_TEMPLATE: ("spec",),
@@ -119,7 +121,11 @@ class Admission:
         server_set = dict.fromkeys(("resourceVersion", "uid", "ownerReferences", "deletionTimestamp"))
         body = merge(body, {"metadata": {"name": name, "namespace": namespace, **server_set}, "status": None})
         body["metadata"].pop("creationTimestamp", None)
-        if self._store.lookup(kind, name, namespace or ""):
+        old = self._store.lookup(kind, name, namespace or "")
+        if old and kind in _REPLACED_WHOLE:
+            age = {"creationTimestamp": old["metadata"].get("creationTimestamp")}
+            kept = self._store.replace(kind, merge(body, {"metadata": age}))
+        elif old:
             kept = self._store.patch(kind, name, namespace or "", body)
         else:
             created = {"creationTimestamp": now} if kind is api.DEVICE_CLASS else {}
