@@ -15,8 +15,13 @@ _parsed = lru_cache(256)(parse_quantity)
 
 
 def asked_by_container(container: Json) -> dict[str, int]:
-    amounts = _extended(container, "limits") | _extended(container, "requests")
-    return {resource: count for resource, amount in amounts.items() if (count := int(amount)) > 0}
+    amounts = _amounts(container).items()
+    return {resource: int(amount) for resource, amount in amounts if amount > 0 and amount.denominator == 1}
+
+
+def fractional_resources(container: Json) -> list[str]:
+    """The API server takes a fraction of a class's own resource, but the scheduler gives no device for it."""
+    return [resource for resource, amount in _amounts(container).items() if amount.denominator != 1]
 
 
 def asked_by_pod(pod: Json) -> dict[str, int]:
@@ -57,19 +62,20 @@ def in_starting_order(pod: Json) -> Iterator[tuple[Json, bool]]:
 
 
 def resource_faults(container: Json, path: FieldPath) -> Iterator[Fault]:
-    limits, requests = (
-        # To the API server a class's own name is a native resource, which is free of these rules.
-        {name: n for name, n in _extended(container, section).items() if not name.startswith(CLASS_PREFIX)}
-        for section in ("limits", "requests")
-    )
+    limits, requests = _extended(container, "limits"), _extended(container, "requests")
     for resource, amount in limits.items():
-        if amount < 0 or amount.denominator != 1:
+        # To the API server a class's own name is a native resource, which may be a fraction, as CPU may.
+        if amount < 0 or (amount.denominator != 1 and not resource.startswith(CLASS_PREFIX)):
             remedy = "Ask for 1; to share a card, configure replicas" if 0 < amount < 1 else "Correct it"
             yield Fault((*path, "resources", "limits", resource), "must be a whole number, 0 or more", remedy)
     for resource, amount in requests.items():
-        if amount != limits.get(resource):
+        where = (*path, "resources", "requests", resource)
+        if resource.startswith(CLASS_PREFIX):
+            if not 0 <= amount <= limits.get(resource, amount):
+                yield Fault(where, "must be 0 or more, and at most its limit", "Give it under limits alone")
+        elif amount != limits.get(resource):
             complaint = "must equal its limit" if resource in limits else "has no limit"
-            yield Fault((*path, "resources", "requests", resource), complaint, "Give it under limits alone")
+            yield Fault(where, complaint, "Give it under limits alone")
 
 
 def extended(amounts: Json | None) -> dict[str, Fraction]:
@@ -82,3 +88,7 @@ def extended(amounts: Json | None) -> dict[str, Fraction]:
 
 def _extended(container: Json, section: str) -> dict[str, Fraction]:
     return extended(dig(container, "resources", section))
+
+
+def _amounts(container: Json) -> dict[str, Fraction]:
+    return _extended(container, "limits") | _extended(container, "requests")

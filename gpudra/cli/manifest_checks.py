@@ -7,9 +7,10 @@ from dataclasses import replace
 from adapters.cel.selectors import CelSelectors
 from adapters.k8s import api
 from adapters.k8s.api import Json, dig
-from adapters.k8s.memory.admission import Admission
+from adapters.k8s.memory.admission import Admission, containers_in
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.parameters import read_parameters
+from adapters.k8s.resources import fractional_resources
 from core.devices import DRIVER_NAME
 from core.documents import Document, Fault
 from core.problems import BadInput, Code, Problem
@@ -48,13 +49,21 @@ def check_manifests(
             if admission.apply([document]):
                 unrelated.append(document)
             else:
-                problems += _parameter_problems(document)
+                problems += (*_parameter_problems(document), *_fraction_warnings(document))
         except BadInput as error:
             problems.append(error.problem)
         place = f"{document.place()}: a selector was not checked"
         problems += (replace(problem, cause=f"{place}. {problem.cause}") for problem in lacking)
         lacking.clear()
     return problems, unrelated
+
+
+def _fraction_warnings(document: Document) -> Iterator[Problem]:
+    for path, container in containers_in(document.data):
+        for resource in fractional_resources(container):
+            complaint = f"has a fraction of {resource}, for which the scheduler gives no device"
+            fault = Fault((*path, "resources"), complaint, "Ask for a whole number")
+            yield document.refusal(Code.RESOURCE_NOT_SERVED, fault).problem
 
 
 def _parameter_problems(document: Document) -> Iterator[Problem]:

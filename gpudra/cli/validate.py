@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 _Report = dict[str, Any]
 
-_WARNINGS = (Code.CONFIG_KEY_UNSUPPORTED, Code.OLD_MANIFEST, Code.FEATURE_UNSUPPORTED)
+_WARNINGS = (
+    Code.CONFIG_KEY_UNSUPPORTED,
+    Code.OLD_MANIFEST,
+    Code.FEATURE_UNSUPPORTED,
+    Code.RESOURCE_NOT_SERVED,
+)
 _STYLES = {"error": "bold red", "warning": "yellow"}
 
 

@@ -249,3 +249,30 @@ def test_a_config_must_suit_each_built_in_class(validate, name, status):
 def test_a_selector_that_gpudra_cannot_evaluate_is_a_warning(validate):
     spec = {"selectors": [{"cel": {"expression": "isURL(device.driver)"}}]}
     assert validate(dra_object("DeviceClass", spec)) == (0, [("warning", "FeatureUnsupported", 1)])
+
+
+BY_CLASS = "deviceclass.resource.kubernetes.io/gpu.nvidia.com"
+REFUSED = (1, [("error", "BadManifest", 1)])
+
+
+@pytest.mark.parametrize(
+    ("resources", "outcome"),
+    [
+        ({"limits": {BY_CLASS: -1}}, REFUSED),
+        ({"requests": {BY_CLASS: -1}}, REFUSED),
+        ({"limits": {BY_CLASS: 1}, "requests": {BY_CLASS: 2}}, REFUSED),
+        ({"limits": {BY_CLASS: 2}, "requests": {BY_CLASS: 1}}, (0, [])),
+        ({"requests": {BY_CLASS: 1}}, (0, [])),
+        ({"limits": {BY_CLASS: "500m"}}, (0, [("warning", "ResourceNotServed", 1)])),
+        ({"limits": {"deviceclass.resource.kubernetes.io/": 1}}, REFUSED),
+        ({"limits": {BY_CLASS + "x" * 50: 1}}, REFUSED),
+        ({"limits": {"nvidia.com/mig-1g.10gb+me": 1}}, REFUSED),
+        ({"limits": {"requests.nvidia.com/gpu": 1}}, REFUSED),
+        ({"limits": {"gpu": 1}}, REFUSED),
+        ({"limits": {"cpu": "1m", "hugepages-2Mi": "2Mi", "ephemeral-storage": 1, "rdma/hca_a": 1}}, (0, [])),
+    ],
+)
+def test_a_containers_resources_are_judged_as_by_the_server(validate, resources, outcome):
+    spec = {"containers": [{"name": "c", "image": "i", "resources": resources}]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}
+    assert validate(json.dumps(pod)) == outcome

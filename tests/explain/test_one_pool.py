@@ -112,6 +112,19 @@ def test_a_workload_that_is_given_again_loses_the_fields_that_it_leaves_out(simu
     assert places(simulate([*first, *workload("Deployment", asking("w"))], "--node=n=t4:2")) == ["n"]
 
 
+@pytest.mark.parametrize("amount", ["500m", "1.5"])
+def test_a_fraction_of_a_class_gives_no_device_and_a_note(simulate, amount):
+    result = simulate([manifests.pod_asking("p", f"{BY_CLASS}gpu.nvidia.com", amount)], "--node=t4:2")
+
+    assert result.json["pods"][0]["containers"][0]["gpus"] == []
+    assert "gives no device, because its amount is not a whole number" in result.json["notes"][0]
+
+
+def test_a_profiles_plus_sign_is_refused_with_the_name_to_write(simulate):
+    result = simulate([manifests.pod_asking("p", "nvidia.com/mig-1g.10gb+me")], "--node=h100")
+    assert "is not a valid resource name. Write nvidia.com/mig-1g.10gb.me" in result.refusal()
+
+
 def test_a_pod_with_limits_and_a_claim_gets_a_card_for_each(simulate):
     template, pod = claiming("p")
     pod["spec"]["containers"][0]["resources"]["limits"] = {GPU: 1}

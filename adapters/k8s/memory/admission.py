@@ -19,7 +19,7 @@ from adapters.k8s.memory.store import MemoryApi, merge
 from adapters.k8s.memory.validation import Invalid
 from adapters.k8s.memory.workloads import MOST_PODS, WORKLOADS, is_batch, spec_of, spec_path, wanted_pods
 from adapters.k8s.resources import asked_by_pod
-from core.documents import Document, Fault
+from core.documents import Document, Fault, FieldPath
 from core.problems import Code
 
 _KINDS = (api.NAMESPACE, api.DEVICE_CLASS, api.CLAIM_TEMPLATE, api.CLAIM, api.TAINT_RULE, api.POD, *WORKLOADS)
@@ -180,8 +180,21 @@ def _shape_faults(kind: Kind, body: Json) -> Iterator[Fault]:
     return shape_faults({**body, "apiVersion": f"{DRA_GROUP}/v1"} if kind is api.TAINT_RULE else body)
 
 
+def containers_in(body: Json) -> Iterator[tuple[FieldPath, Json]]:
+    """Yield each container of an admitted pod or workload, with its path."""
+    if (kind := _BY_NAME[body["kind"]]) is api.POD or kind in WORKLOADS:
+        path = _pod_spec_path(kind, body)
+        for section in "initContainers", "containers":
+            for index, container in enumerate(dig(body, *map(str, path), section) or ()):
+                yield (*path, section, index), container
+
+
+def _pod_spec_path(kind: Kind, body: Json) -> FieldPath:
+    return ("spec",) if kind is api.POD else (*spec_path(body), "template", "spec")
+
+
 def _workload_faults(kind: Kind, body: Json) -> Iterator[Fault]:
-    path = ("spec",) if kind is api.POD else (*spec_path(body), "template", "spec")
+    path = _pod_spec_path(kind, body)
     if not (spec := dig(body, *map(str, path))):
         yield Fault(path, "is missing", "Add it")
         return

@@ -134,12 +134,31 @@ def pod_faults(spec: Json, path: FieldPath) -> Faults:
     for section in "initContainers", "containers":
         yield from named_list_faults(spec.get(section) or [], (*path, section))
         for index, container in enumerate(spec.get(section) or ()):
+            yield from _resource_name_faults(container, (*path, section, index))
             yield from resource_faults(container, (*path, section, index))
             for use in (
                 use for use in dig(container, "resources", "claims") or () if use["name"] not in names
             ):
                 where = (*path, section, index, "resources", "claims")
                 yield _no_such(where, "entry of resourceClaims", use["name"], names)
+
+
+def _resource_name_faults(container: Json, path: FieldPath) -> Faults:
+    for section in "limits", "requests":
+        for name in map(str, dig(container, "resources", section) or ()):
+            if not _is_container_resource(name):
+                remedy = (
+                    "Write a domain, a slash, and at most 63 letters, digits, dashes, dots and underscores"
+                )
+                if _is_container_resource(dotted := name.replace("+", ".")):
+                    remedy = f"Write {dotted}"
+                yield Fault((*path, "resources", section, name), "is not a valid resource name", remedy)
+
+
+def _is_container_resource(name: str) -> bool:
+    if "/" not in name:
+        return name in ("cpu", "memory", "ephemeral-storage") or name.startswith("hugepages-")
+    return not LABEL_KEY.faults(name) if "kubernetes.io/" in name else _is_extended_resource(name)
 
 
 def _is_extended_resource(name: str) -> bool:

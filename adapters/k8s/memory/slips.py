@@ -8,7 +8,7 @@ from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.resources import decode_tenant
+from adapters.k8s.resources import decode_tenant, fractional_resources
 from core.explain.limits import CLASS_PREFIX, REVISED_IN
 from core.explain.wording import release_name
 
@@ -17,7 +17,7 @@ def slips(store: MemoryApi) -> list[str]:
     """Each once, however many replicas repeat it."""
     first_user: dict[str, str] = {}
     for pod in store.find(POD):
-        for slip in (*_unknown_requests(pod, store), *_unknown_resources(pod, store)):
+        for slip in (*_unknown_requests(pod, store), *_unknown_resources(pod, store), *_fractions(pod)):
             first_user.setdefault(slip, f"pod {ref_of(pod)}")
     for claim in (claim for claim in stored(store, CLAIM) if not is_recorded(claim)):
         for slip in _configs_for_nobody(claim):
@@ -46,6 +46,12 @@ def _unknown_resources(pod: Json, store: MemoryApi) -> Iterator[str]:
             if resource.startswith(CLASS_PREFIX) and store.release < REVISED_IN:
                 why = f"such names give devices only from Kubernetes {release_name(REVISED_IN)}"
             yield f"{resource} has no effect, because {why}"
+
+
+def _fractions(pod: Json) -> Iterator[str]:
+    for container in containers_of(pod):
+        for resource in fractional_resources(container):
+            yield f"{resource} gives no device, because its amount is not a whole number"
 
 
 def _configs_for_nobody(claim: Json) -> Iterator[str]:
