@@ -7,6 +7,7 @@ from dataclasses import replace
 from adapters.cel.selectors import CelSelectors
 from adapters.k8s import api
 from adapters.k8s.api import Json, dig
+from adapters.k8s.known_fields import CLAIM_SPEC, CLASS_SPEC, RULE_SPEC, unknown_fields
 from adapters.k8s.memory.admission import Admission, containers_in
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.parameters import read_parameters
@@ -20,6 +21,12 @@ _CONFIG_HOLDERS = {
     api.DEVICE_CLASS.name: ("spec",),
     api.CLAIM.name: ("spec", "devices"),
     api.CLAIM_TEMPLATE.name: ("spec", "spec", "devices"),
+}
+_SPECS = {
+    api.DEVICE_CLASS.name: (("spec",), CLASS_SPEC),
+    api.CLAIM.name: (("spec",), CLAIM_SPEC),
+    api.CLAIM_TEMPLATE.name: (("spec", "spec"), CLAIM_SPEC),
+    api.TAINT_RULE.name: (("spec",), RULE_SPEC),
 }
 
 
@@ -50,12 +57,23 @@ def check_manifests(
                 unrelated.append(document)
             else:
                 problems += (*_parameter_problems(document), *_fraction_warnings(document))
+                problems += _unsupported_warnings(document)
         except BadInput as error:
             problems.append(error.problem)
         place = f"{document.place()}: a selector was not checked"
         problems += (replace(problem, cause=f"{place}. {problem.cause}") for problem in lacking)
         lacking.clear()
     return problems, unrelated
+
+
+def _unsupported_warnings(document: Document) -> Iterator[Problem]:
+    if document.data["kind"] not in _SPECS:
+        return
+    path, shape = _SPECS[document.data["kind"]]
+    for field in unknown_fields(dig(document.data, *path), shape):
+        complaint = f"has `{field}`, which gpudra's `simulate`, `explain` and immediate claims do not support"
+        remedy = "Check that your Kubernetes release has the field, and leave such claims to its scheduler"
+        yield document.refusal(Code.FEATURE_UNSUPPORTED, Fault(path, complaint, remedy)).problem
 
 
 def _fraction_warnings(document: Document) -> Iterator[Problem]:

@@ -276,3 +276,29 @@ def test_a_containers_resources_are_judged_as_by_the_server(validate, resources,
     spec = {"containers": [{"name": "c", "image": "i", "resources": resources}]}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}
     assert validate(json.dumps(pod)) == outcome
+
+
+UNSUPPORTED = (0, [("warning", "FeatureUnsupported", 1)])
+
+
+@pytest.mark.parametrize(
+    ("version", "selector", "outcome"),
+    [
+        ("v1alpha3", {"selectors": [{"cel": {"expression": "false"}}]}, UNSUPPORTED),
+        ("v1alpha3", {"deviceClassName": "gpu.nvidia.com"}, UNSUPPORTED),
+        ("v1alpha3", {"selectors": [{"cel": {"expression": "1 +"}}]}, REFUSED),
+        ("v1alpha3", {"selectors": "all"}, REFUSED),
+        ("v1alpha3", "all", REFUSED),
+        ("v1", {"deviceClassName": "gpu.nvidia.com"}, REFUSED),
+    ],
+)
+def test_only_an_alpha_taint_rule_may_select_by_class_or_expression(validate, version, selector, outcome):
+    spec = {"deviceSelector": selector, "taint": {"key": "a", "effect": "NoSchedule"}}
+    assert validate(dra_object("DeviceTaintRule", spec).replace("/v1", f"/{version}")) == outcome
+
+
+def test_a_field_that_gpudra_does_not_allocate_by_is_a_warning(validate):
+    ask = {"deviceClassName": "gpu.nvidia.com", "derivedAttributes": [{"name": "a.b/c", "expression": "1"}]}
+    spec = {"devices": {"requests": [{"name": "gpu", "exactly": ask}]}}
+    assert validate(dra_object("ResourceClaim", spec)) == UNSUPPORTED
+    assert validate(dra_object("ResourceClaimTemplate", {"spec": spec})) == UNSUPPORTED

@@ -57,6 +57,16 @@ def test_a_rule_that_is_given_again_loses_the_fields_that_it_leaves_out(simulate
     assert places(simulate([rule(device="gpu-0"), rule(), *claiming("p")], "--node=n=t4:2")) == [None]
 
 
+@pytest.mark.parametrize(
+    "more", [{"selectors": [{"cel": {"expression": "false"}}]}, {"deviceClassName": "a"}]
+)
+def test_an_alpha_rules_class_or_expression_is_refused_by_name(simulate, more):
+    old = merge(rule(version="v1alpha3"), {"spec": {"deviceSelector": more}})
+    (pod,), (field,) = simulate([old, *claiming("p")], "--node=t4").json["pods"], more
+
+    assert (pod["code"], f"deviceSelector.{field}" in pod["reason"]) == ("FeatureUnsupported", True)
+
+
 BAD = {
     "does not serve devicetaintrules": (rule(), "1.36"),
     "spec.taint.effect is 'Never'": (rule("Never"), "1.37"),

@@ -14,7 +14,7 @@ from adapters.k8s.memory.placing_rules import placing_faults
 from adapters.k8s.memory.pods import owner_uid
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.release_rules import dropped_fields, release_faults
-from adapters.k8s.memory.shape import shape_faults
+from adapters.k8s.memory.shape import field_faults, shape_faults
 from adapters.k8s.memory.store import MemoryApi, merge
 from adapters.k8s.memory.validation import Invalid
 from adapters.k8s.memory.workloads import MOST_PODS, WORKLOADS, is_batch, spec_of, spec_path, wanted_pods
@@ -27,6 +27,9 @@ _BY_NAME = {kind.name: kind for kind in _KINDS}
 _RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
 # As with `helm upgrade`, a field that the new manifest leaves out is gone.
 _REPLACED_WHOLE = (api.DEVICE_CLASS, api.TAINT_RULE, *WORKLOADS)
+# Kubernetes 1.35 took these out of a rule's deviceSelector, so the client's models lack them.
+_ALPHA_RULE_FIELDS = {"deviceClassName": "str", "selectors": "list[V1DeviceSelector]"}
+_RULE_SELECTOR = ("spec", "deviceSelector")
 _FIXED_AT_CREATION = {
     api.CLAIM: ("spec",),
     api.CLAIM_TEMPLATE: ("spec",),
@@ -89,6 +92,8 @@ class Admission:
             yield from rules.claim_faults(devices, path, self._check_selector, self._may_administer(body))
         elif kind is api.TAINT_RULE:
             yield from rules.taint_rule_faults(body)
+            selector = dig(body, *_RULE_SELECTOR) or {}
+            yield from rules.selector_faults(selector, _RULE_SELECTOR, self._check_selector)
         elif kind is not api.NAMESPACE:
             yield from _workload_faults(kind, body)
 
@@ -176,8 +181,21 @@ def _misspelt(name: str, group: str) -> str | None:
 
 
 def _shape_faults(kind: Kind, body: Json) -> Iterator[Fault]:
-    """A DeviceTaintRule has the same fields in every version."""
-    return shape_faults({**body, "apiVersion": f"{DRA_GROUP}/v1"} if kind is api.TAINT_RULE else body)
+    return _rule_shape_faults(body) if kind is api.TAINT_RULE else shape_faults(body)
+
+
+def _rule_shape_faults(body: Json) -> Iterator[Fault]:
+    """But for two fields of v1alpha3, a DeviceTaintRule is the same in every version."""
+    selector = dig(body, *_RULE_SELECTOR)
+    for field, type_name in _ALPHA_RULE_FIELDS.items():
+        if isinstance(selector, dict) and field in selector:
+            path = (*_RULE_SELECTOR, field)
+            if not body["apiVersion"].endswith("/v1alpha3"):
+                remedy = "Select by driver, pool and device instead"
+                yield Fault(path, "exists only in v1alpha3, on Kubernetes 1.33 and 1.34", remedy)
+            yield from field_faults(selector[field], type_name, path)
+            body = merge(body, {"spec": {"deviceSelector": {field: None}}})
+    yield from shape_faults({**body, "apiVersion": f"{DRA_GROUP}/v1"})
 
 
 def containers_in(body: Json) -> Iterator[tuple[FieldPath, Json]]:

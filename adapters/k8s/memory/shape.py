@@ -31,6 +31,11 @@ def shape_faults(body: Json) -> Iterator[Fault]:
     return _check(body, "ResourceV1ResourceClaim" if name == "V1ResourceClaim" else name, ())
 
 
+def field_faults(value: Any, type_name: str, path: FieldPath) -> Iterator[Fault]:
+    """Check one field, for which the model of its object has no place."""
+    return iter(()) if value is None else _check(value, type_name, path)
+
+
 def _check(value: Any, type_name: str, path: FieldPath) -> Iterator[Fault]:
     if type_name in _SCALARS:
         yield from _check_scalar(value, type_name, path)
