@@ -64,6 +64,7 @@ def copy_files(paths: Sequence[Path]) -> Copy:
 def new_cluster(copy: Copy, version: Release | None, wants_dra: bool) -> EmbeddedCluster:
     """The cluster is of the copy's own release, unless another is given."""
     control_plane = recorded.control_plane_of(copy.objects, version or copy.release)
+    control_plane = replace(control_plane, how_to_opt_in="give --api dra, which stands for switching it on")
     if wants_dra:
         control_plane = replace(control_plane, opts_into_dra=True)
     if control_plane.opts_into_dra and not control_plane.serves_dra:

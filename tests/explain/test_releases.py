@@ -4,6 +4,7 @@ import pytest
 
 from adapters.k8s.api import DEVICE_CLASS, NODE, SLICE
 from adapters.k8s.memory.store import merge
+from core.problems import BadInput
 from gpudra.scenarios import localizing, manifests
 
 from .kit import GPU, asking, claiming, listing, node, on_release, places, use, workload
@@ -53,6 +54,7 @@ BAD = {
     "1.31 has no DRA that gpudra serves": ([], ["--kube-version=1.31", "--api=dra"]),
     "Kubernetes 1.31 does not serve DRA. Use Kubernetes 1.34": (claiming("q"), ["--kube-version=1.31"]),
     "does not serve DRA unless it is switched on": (claiming("q"), ["--kube-version=1.33"]),
+    "or newer, or give --api dra": (claiming("q"), ["--kube-version=1.33"]),
     "spec.resourceClaims would be dropped": (claiming("q")[1:], ["--kube-version=1.30"]),
     "Use resource.k8s.io/v1beta1": (claiming("q"), ["--kube-version=1.32", "--api=dra"]),
 }
@@ -193,6 +195,14 @@ def test_a_copied_device_with_a_field_that_is_not_followed_is_named(simulate, tm
 
     assert (pod["code"], field in pod["reason"]) == ("FeatureUnsupported", True)
     assert "Ask for another resource" not in pod["reason"]
+
+
+def test_a_scenario_without_dra_is_told_of_no_flag_of_simulate(world):
+    world.use_release((1, 33, 8))
+    with pytest.raises(BadInput) as caught:
+        world.apply(claiming("p"))
+
+    assert caught.value.problem.remedy == "Use Kubernetes 1.34 or newer"
 
 
 def test_a_scenario_chooses_its_release_before_anything_else(world):

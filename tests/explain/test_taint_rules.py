@@ -69,6 +69,9 @@ def test_an_alpha_rules_class_or_expression_is_refused_by_name(simulate, more):
 
 BAD = {
     "does not serve devicetaintrules": (rule(), "1.36"),
+    "with DRADeviceTaintRules and the API resource.k8s.io/v1beta2 switched on": (rule(), "1.36"),
+    "with DRADeviceTaints and DRADeviceTaintRules and the API resource.k8s.io/v1alpha3": (rule(), "1.35"),
+    "with DRADeviceTaints and the API resource.k8s.io/v1alpha3": (rule(), "1.34"),
     "spec.taint.effect is 'Never'": (rule("Never"), "1.37"),
     "spec.taint is missing": (merge(rule(), {"spec": {"taint": None}}), "1.37"),
     "spec is missing": (merge(rule(), {"spec": None}), "1.37"),

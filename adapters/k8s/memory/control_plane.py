@@ -25,6 +25,8 @@ class ControlPlane:
     """Those that are switched on beyond the release's defaults."""
     opts_into_dra: bool = False
     """DRA is switched on, if the release has it but leaves it off."""
+    how_to_opt_in: str = ""
+    """Tells the user how to switch DRA on, if the command has a way. It reads on from "or"."""
 
     @property
     def serves_dra(self) -> bool:
@@ -32,10 +34,16 @@ class ControlPlane:
 
     def new_api(self) -> MemoryApi:
         features = default_features(self.release) | self.more_features
-        return (MemoryApi if self.serves_dra else _ApiWithoutDra)(release=self.release, features=features)
+        if self.serves_dra:
+            return MemoryApi(release=self.release, features=features)
+        return _ApiWithoutDra(self.release, features, self.how_to_opt_in)
 
 
 class _ApiWithoutDra(MemoryApi):
+    def __init__(self, release: Release, features: frozenset[Feature], how_to_opt_in: str) -> None:
+        super().__init__(release=release, features=features)
+        self._how_to_opt_in = how_to_opt_in
+
     def version_of(self, kind: Kind) -> str:
         if kind.group != DRA_GROUP:
             return super().version_of(kind)
@@ -43,7 +51,7 @@ class _ApiWithoutDra(MemoryApi):
         cause = f"Kubernetes {release_name(self.release[:2])} does not serve DRA"
         if self.release >= DRA_OPT_IN_FROM:
             cause += " unless it is switched on"
-            remedy += ", or give `simulate` --api dra, which stands for switching it on"
+            remedy += f", or {self._how_to_opt_in}" if self._how_to_opt_in else ""
         raise Refusal(Code.DRA_NOT_SERVED, cause, remedy)
 
 

@@ -25,7 +25,7 @@ from adapters.k8s.memory.status_rules import without_freed_devices
 from adapters.k8s.memory.validation import validate, validate_recorded, validate_status
 from core.devices import Feature
 from core.problems import Code, Refusal
-from core.releases import NEWEST, Release, default_features
+from core.releases import GATES, NEWEST, Release, default_features
 
 Observer = Callable[[Json | None, Json | None], None]
 """Is given an object as it was and as it is. None stands for not existing."""
@@ -66,7 +66,7 @@ class MemoryApi:
             return f"{kind.group}/v1".lstrip("/")
         if kind is TAINT_RULE:
             versions = list(_TAINT_RULE_VERSION_FROM) if Feature.TAINT_RULES in self.features else []
-            firsts, remedy = _TAINT_RULE_VERSION_FROM, "Use Kubernetes 1.37 or newer"
+            firsts, remedy = _TAINT_RULE_VERSION_FROM, self._how_to_get_rules()
         else:
             versions = list(DRA_VERSIONS[DRA_VERSIONS.index(self._dra_version) :])
             firsts, remedy = _DRA_VERSION_FROM, "Use Kubernetes 1.34 or newer"
@@ -140,6 +140,15 @@ class MemoryApi:
         elif old:
             del self._objects[kind][_key(old)]
             self._changed(kind, old, None)
+
+    def _how_to_get_rules(self) -> str:
+        remedy = "Use Kubernetes 1.37 or newer"
+        gates = (GATES[each] for each in (Feature.DEVICE_TAINTS, Feature.TAINT_RULES))
+        if off := [gate.name for gate in gates if gate.since <= self.release < gate.on_from]:
+            version = next(it for it, first in _TAINT_RULE_VERSION_FROM.items() if self.release >= first)
+            needs = f"{' and '.join(off)} and the API {DRA_GROUP}/{version}"
+            remedy += f". A real cluster of this release serves them with {needs} switched on"
+        return remedy
 
     def _require_served(self, kind: Kind) -> None:
         if kind.group == DRA_GROUP:
