@@ -1,5 +1,6 @@
 """`gpudra simulate`: ordinary manifests on an embedded cluster."""
 
+from collections import Counter
 from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from core.config import MigLayout
 from core.documents import Document
 from core.node.policy import PolicyFlags
 from core.problems import BadInput, Code
+from core.releases import Release
 from gpudra.cli import options
 from gpudra.cli.exits import Exit
 from gpudra.settings import Settings
@@ -56,6 +58,7 @@ def simulate(
     from gpudra.cli.output import print_json
     from gpudra.cli.simulation_report import all_is_well, report_on
     from gpudra.cli.simulation_text import print_report
+    from gpudra.embedded import EmbeddedCluster
 
     if (cluster and fleet) or (context and not cluster):
         cause = "--cluster and --fleet each give a fleet" if cluster else "--context is only for --cluster"
@@ -67,13 +70,19 @@ def simulate(
         copy = simulated_fleet.copy_files(fleet) if fleet else simulated_fleet.Copy()
         if cluster:
             copy = simulated_fleet.copy_cluster(kubeconfig, context)
-        embedded = simulated_fleet.new_cluster(copy, version, api is options.Api.DRA)
-        simulated_fleet.add_nodes(embedded, nodes or (), filter(simulated_fleet.is_node, documents), settings)
-        if not (nodes or cluster or embedded.cluster.api.find(NODE)):
-            remedy = "Give --node SPEC, --fleet FILE or --cluster"
-            raise BadInput(Code.BAD_FLAG, "There is no node to simulate", remedy)
-        passed_over = copy.passed_over + embedded.apply(filterfalse(simulated_fleet.is_node, documents))
-        report = report_on(embedded, passed_over, copy.notes)
+
+        def run(release: Release) -> tuple[EmbeddedCluster, Counter[str]]:
+            embedded = simulated_fleet.new_cluster(copy, release, api is options.Api.DRA)
+            described = filter(simulated_fleet.is_node, documents)
+            simulated_fleet.add_nodes(embedded, nodes or (), described, settings)
+            if not (nodes or cluster or embedded.cluster.api.find(NODE)):
+                remedy = "Give --node SPEC, --fleet FILE or --cluster"
+                raise BadInput(Code.BAD_FLAG, "There is no node to simulate", remedy)
+            return embedded, embedded.apply(filterfalse(simulated_fleet.is_node, documents))
+
+        outcome, notes = (run(version), []) if version else simulated_fleet.on_fleets_release(copy, run)
+        embedded, passed_over = outcome
+        report = report_on(embedded, copy.passed_over + passed_over, [*copy.notes, *notes])
         (print_json if output is options.Format.JSON else print_report)(report)
     raise typer.Exit(Exit.FINE if all_is_well(report) else Exit.NO)
 

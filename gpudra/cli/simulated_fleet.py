@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from adapters.files.reader import read_all
 from adapters.k8s.api import NODE, Json, Kind, dig
 from adapters.k8s.memory import recorded
 from adapters.k8s.memory.admission import objects_in
-from adapters.k8s.memory.control_plane import DRA_OPT_IN_FROM
+from adapters.k8s.memory.control_plane import DRA_ON_FROM, DRA_OPT_IN_FROM, parse_version
 from adapters.k8s.memory.placing_rules import taint_faults
 from adapters.k8s.memory.shape import shape_faults
 from core.documents import Document, Fault
@@ -21,6 +22,8 @@ from core.releases import NEWEST, Release, release
 from gpudra import hardware
 from gpudra.embedded import EmbeddedCluster
 from gpudra.settings import Settings
+
+_T = TypeVar("_T")
 
 MOST_NODES = 5000
 """The most that Kubernetes supports in one cluster."""
@@ -61,16 +64,43 @@ def copy_files(paths: Sequence[Path]) -> Copy:
     return Copy(objects, recorded.least_release(objects), others)
 
 
-def new_cluster(copy: Copy, version: Release | None, wants_dra: bool) -> EmbeddedCluster:
-    """The cluster is of the copy's own release, unless another is given."""
-    control_plane = recorded.control_plane_of(copy.objects, version or copy.release)
+def on_fleets_release(copy: Copy, run: Callable[[Release], _T]) -> tuple[_T, list[str]]:
+    """Run on the copy's own release or, if that refuses the input, on a later one. Notes say what differs.
+
+    Nobody asked for that release, and the question may well be what the fleet could do after an upgrade.
+    """
+    own, notes = copy.release, []
+    if own[:2] > NEWEST[:2]:
+        name, newest = release_name(own[:2]), release_name(NEWEST[:2])
+        notes.append(
+            f"The fleet's Kubernetes {name} is newer than gpudra knows, so the rules of {newest} apply"
+        )
+        own = NEWEST
+    later = [it for it in (parse_version(release_name(DRA_ON_FROM)), NEWEST) if it[:2] > own[:2]]
+    *earlier, last = own, *later
+    for version in earlier:
+        try:
+            return run(version), notes
+        except BadInput as error:
+            if error.problem.code is not Code.DRA_NOT_SERVED:
+                raise
+            notes = notes or [
+                f"A later release is modelled than the fleet's {release_name(own[:2])}, which would refuse "
+                f"this: {error.problem.cause}. Give --kube-version to choose the release"
+            ]
+    return run(last), notes
+
+
+def new_cluster(copy: Copy, version: Release, wants_dra: bool) -> EmbeddedCluster:
+    control_plane = recorded.control_plane_of(copy.objects, version)
     control_plane = replace(control_plane, how_to_opt_in="give --api dra, which stands for switching it on")
     if wants_dra:
         control_plane = replace(control_plane, opts_into_dra=True)
     if control_plane.opts_into_dra and not control_plane.serves_dra:
         cause = f"Kubernetes {release_name(control_plane.release[:2])} has no DRA that gpudra serves, "
         cause += "which --api dra needs" if wants_dra else "and the fleet has DRA's objects"
-        raise BadInput(Code.BAD_FLAG, cause, f"Give --kube-version {release_name(DRA_OPT_IN_FROM)} or newer")
+        remedy = f"Give --kube-version {release_name(DRA_OPT_IN_FROM)} or newer"
+        raise BadInput(Code.DRA_NOT_SERVED, cause, remedy)
     embedded = EmbeddedCluster(control_plane)
     embedded.cluster.load(copy.objects)
     return embedded

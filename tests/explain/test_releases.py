@@ -4,6 +4,7 @@ import pytest
 
 from adapters.k8s.api import DEVICE_CLASS, NODE, SLICE
 from adapters.k8s.memory.store import merge
+from core.devices import Taint
 from core.problems import BadInput
 from gpudra.scenarios import localizing, manifests
 
@@ -148,6 +149,41 @@ def test_a_copied_fleet_without_dra_gives_new_nodes_the_device_plugin(simulate, 
     (tmp_path / "fleet.json").write_text(listing([old]))
 
     assert use(simulate(asking("p"), "--fleet=fleet.json", "--node=t4")) == {GPU: (1, 1, 0)}
+
+
+def fleet_of(tmp_path, version):
+    old = {**node("old"), "status": {"nodeInfo": {"kubeletVersion": version}}}
+    (tmp_path / "fleet.json").write_text(listing([old]))
+    return "--fleet=fleet.json"
+
+
+RULE = manifests.taint_rule("r", Taint("fan", effect="NoSchedule"), device="gpu-9")
+
+
+@pytest.mark.parametrize(
+    ("own", "more", "flags", "modelled", "why"),
+    [
+        ("1.30", [], [], "v1.34.4", "1.30 does not serve DRA"),
+        ("1.30", [], ["--api=dra"], "v1.34.4", "which --api dra needs"),
+        ("1.33", [], ["--api=dra"], "v1.34.4", "is resource.k8s.io/v1, which Kubernetes 1.33 does not serve"),
+        ("1.30", [RULE], [], "v1.37.0", "1.30 does not serve DRA"),
+        ("1.36", [RULE], [], "v1.37.0", "does not serve devicetaintrules"),
+    ],
+)
+def test_a_fleets_release_gives_way_with_a_note(simulate, tmp_path, own, more, flags, modelled, why):
+    arguments = [*more, *claiming("p")], fleet_of(tmp_path, f"v{own}.2"), "--node=n=t4", *flags
+    result = simulate(*arguments)
+
+    (note,) = (note for note in result.json["notes"] if f"the fleet's {own}, which would refuse" in note)
+    assert (result.json["kubeVersion"], places(result), why in note) == (modelled, ["n"], True)
+    assert why in simulate(*arguments, f"--kube-version={own}").refusal()
+
+
+def test_a_fleet_of_an_unknown_release_gets_the_newest_rules(simulate, tmp_path):
+    report = simulate(asking("p"), fleet_of(tmp_path, "v1.38.0"), "--node=t4").json
+
+    assert report["kubeVersion"] == "v1.37.0"
+    assert "1.38 is newer than gpudra knows, so the rules of 1.37 apply" in report["notes"][0]
 
 
 def test_the_claims_of_a_pod_group_are_named_as_not_simulated(simulate):
