@@ -66,7 +66,8 @@ class Rig:
 
     def offer_through_dra(self):
         device = {"name": "gpu-9", "attributes": {"type": {"string": "gpu"}}}
-        spec = {"nodeName": "n", "driver": DRIVER_NAME, "pool": {"name": "n"}, "devices": [device]}
+        pool = {"name": "n", "generation": 1, "resourceSliceCount": 1}
+        spec = {"nodeName": "n", "driver": DRIVER_NAME, "pool": pool, "devices": [device]}
         self.api.create(SLICE, {"metadata": {"name": "n"}, "spec": spec})
 
     def apply(self, *bodies):
