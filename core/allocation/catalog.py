@@ -1,14 +1,26 @@
 """One node's devices, numbered in the scheduler's order, and all about them that no allocation changes."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
 from core.allocation.misfit import UnusablePool
 from core.allocation.sieve import Sifter
 from core.allocation.supplies import Amounts, Cost, Supplies, beyond, share_of
-from core.devices import DeviceId, Pool, Scalar, Taint, Toleration, elements_of
+from core.config import Sharing
+from core.devices import (
+    DRIVER_NAME,
+    SHARES,
+    DeviceId,
+    Pool,
+    Scalar,
+    Taint,
+    Toleration,
+    elements_of,
+    without_replica,
+)
 from core.ports.selectors import Selectors
 
 _TERMS_KEPT = 64
@@ -91,6 +103,23 @@ class Catalog:
         families = [tuple(sorted(members)) for members, _ in groups]
         alone: dict[int, tuple[int, ...]] = {device: (device,) for device in range(len(self.ids))}
         return alone | {device: family for family in families for device in family}
+
+    @cached_property
+    def time_sliced(self) -> Mapping[int, tuple[int, ...]]:
+        """All the devices of each time-sliced card, under the shareable one or, if that is gone, a replica."""
+        cards: defaultdict[DeviceId, list[int]] = defaultdict(list)
+        for number, (driver, pool, name) in enumerate(self.ids):
+            sharing = self._devices[number][1].attributes.get("sharing")
+            if driver == DRIVER_NAME and sharing == Sharing.TIME_SLICING.value:
+                cards[driver, pool, without_replica(name)].append(number)
+        return {max(card, key=self.shareable.__contains__): tuple(card) for card in cards.values()}
+
+    def could_give_when_idle(self, number: int, asked: Amounts) -> bool:
+        """A time-sliced card publishes only the shares that the holders of its replicas leave."""
+        device = self._devices[number][1]
+        if not isinstance(replicas := device.attributes.get("replicas"), int):
+            return False
+        return not beyond(replace(device, capacity={**device.capacity, SHARES: Fraction(replicas)}), asked)
 
     def _terms(self, asked: Amounts, tolerations: tuple[Toleration, ...]) -> Terms:
         tainted, unable, shares = {}, {}, {}

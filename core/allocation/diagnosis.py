@@ -20,8 +20,8 @@ from core.allocation.picks import Picks
 from core.allocation.requests import MOST_DEVICES
 from core.allocation.search import Budget, OutOfSteps, Search
 from core.allocation.shortage import Depletion, RuledOut, Shortage
-from core.allocation.supplies import NANO
-from core.devices import DeviceId
+from core.allocation.supplies import NANO, Supply
+from core.devices import SHARES, DeviceId
 from core.problems import Refusal
 
 
@@ -57,15 +57,20 @@ class Diagnosis:
         sieve, terms, ids = option.sieve, option.terms, self._ids
         # A card's device for several shares is nothing to a request that names none, until it has holders.
         matched = sieve.passed - terms.by_name_only.difference(self._node.uses) or sieve.passed
-        unable = matched.intersection(terms.unable)
+        # To a request that names shares, a card's replicas are no devices of their own.
+        cards = self._node.catalog.time_sliced if SHARES in dict(option.ask.capacity) else {}
+        matched -= {n for card in matched.intersection(cards) for n in cards[card] if n != card}
+        crowded = {n for n in matched.intersection(cards, terms.unable) if self._is_only_busy(option, n)}
+        unable = matched.intersection(terms.unable) - crowded
         tainted = matched.intersection(terms.tainted) - unable
         busy = matched - option.free - unable - tainted
-        held = busy & self._node.held if not option.ask.admin_access else frozenset()
+        held = busy & self._node.held - crowded if not option.ask.admin_access else frozenset()
         held |= busy.intersection(terms.by_name_only, self._node.uses)
         unsupported = (busy - held).intersection(self._node.catalog.unsupported)
         by_name_only = (busy - held) & terms.by_name_only
-        lacking = sorted(busy - held - unsupported - by_name_only)
-        depleted = tuple(lack for device in lacking for lack in self._depletion(option, device))
+        lacking = busy - held - unsupported - by_name_only
+        depleted = tuple(lack for n in sorted(lacking - crowded) for lack in self._depletion(option, n))
+        depleted += tuple(self._lack_of_shares(option, card) for card in sorted(lacking & crowded))
         return Shortage(
             option.claim,
             option.ask.name,
@@ -79,6 +84,18 @@ class Diagnosis:
             tuple(ids[device] for device in sorted(unsupported)),
             tuple(ids[device] for device in sorted(by_name_only)),
         )
+
+    def _is_only_busy(self, option: Option, card: int) -> bool:
+        catalog = self._node.catalog
+        shrunk = card in catalog.shareable or card in self._node.uses
+        return shrunk and catalog.could_give_when_idle(card, option.ask.capacity)
+
+    def _lack_of_shares(self, option: Option, card: int) -> Depletion:
+        node, supply = self._node, Supply(*self._ids[card], False, SHARES)
+        number = node.catalog.supplies.of_capacity(self._ids[card], SHARES)
+        left = Fraction(0 if number is None else max(node.left[number], 0), NANO)
+        wanted = dict(option.ask.capacity)[SHARES]
+        return Depletion(self._ids[card], supply, wanted, left, node.holders_of_card(card))
 
     def _depletion(self, option: Option, device: int) -> Iterator[Depletion]:
         node = self._node

@@ -7,6 +7,7 @@ from functools import cached_property
 from core.allocation.catalog import Catalog
 from core.allocation.supplies import Cost, less
 from core.allocation.usage import Usage
+from core.devices import SHARES
 
 
 class Occupancy:
@@ -26,6 +27,11 @@ class Occupancy:
     def holders(self, device: int) -> list[str]:
         return list(dict.fromkeys(claim for claim, _ in self.uses[device]))
 
+    def holders_of_card(self, card: int) -> tuple[str, ...]:
+        """Return the claims that have replicas or shares of a time-sliced card."""
+        held = (device for device in self.catalog.time_sliced[card] if device in self.uses)
+        return tuple(dict.fromkeys(claim for device in held for claim in self.holders(device)))
+
     @cached_property
     def takers(self) -> Mapping[int, tuple[str, ...]]:
         """By supply, the claims that have some of it."""
@@ -33,6 +39,9 @@ class Occupancy:
         for claims, cost in self._costs():
             for supply in (supply for supply, amount in cost if amount):
                 found[supply].update(dict.fromkeys(claims))
+        for card in self.catalog.time_sliced:
+            if (shares := self.catalog.supplies.of_capacity(self.catalog.ids[card], SHARES)) is not None:
+                found[shares].update(dict.fromkeys(self.holders_of_card(card)))
         return {supply: tuple(claims) for supply, claims in found.items()}
 
     def _costs(self) -> Iterator[tuple[list[str], Cost]]:

@@ -40,9 +40,12 @@ class Supplies:
             for (owner, name), amount in device.counters.items()
         )
 
+    def of_capacity(self, device_id: DeviceId, name: str) -> int | None:
+        return self._numbers.get(Supply(*device_id, False, name))
+
     def of_share(self, device_id: DeviceId, amounts: Amounts) -> Cost:
         """A share may be older than the device's list of capacities. What is gone from it costs nothing."""
-        found = ((self._numbers.get(Supply(*device_id, False, name)), amount) for name, amount in amounts)
+        found = ((self.of_capacity(device_id, name), amount) for name, amount in amounts)
         return tuple((number, _billionths(amount)) for number, amount in found if number is not None)
 
 

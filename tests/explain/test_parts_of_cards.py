@@ -7,13 +7,14 @@ from gpudra.scenarios import manifests
 from .kit import claiming
 
 ON_DEMAND = "--mig dynamic"
+FOUR = "sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}"
 
 
 @pytest.fixture
 def add_node(world, tmp_path):
-    def add(spec, rule=""):
+    def add(spec, rule="", more=""):
         config = tmp_path / "config.yaml"
-        config.write_text(f"version: v1\ngpus:\n- {{match: {{product: '*'}}, api: dra, {rule}}}")
+        config.write_text(f"version: v1\ngpus:\n- {{match: {{product: '*'}}, api: dra, {rule}}}\n{more}")
         world.use_configs(config)
         world.add_node("n", spec)
 
@@ -105,3 +106,39 @@ def test_a_card_that_needs_a_reset_for_mig_says_so(add_node, why):
     add_node("a100-80gb", "mig: dynamic")
     _, (fact,), remedy = why(wanting("p", partition("3g.40gb")))
     assert ("it needs a reset to switch MIG on" in fact, ON_DEMAND in remedy) == (True, False)
+
+
+def shares(count):
+    """With None, it asks for a replica."""
+    return {
+        "deviceClassName": "gpu.nvidia.com",
+        **({"capacity": {"requests": {"shares": count}}} if count else {}),
+    }
+
+
+@pytest.mark.parametrize(
+    ("held", "wanted"), [([None], 4), ([None, 3], 1), ([None, 1], 4), ([None] * 4, 1), ([2], 3)]
+)
+def test_a_busy_card_is_short_of_shares_and_all_its_holders_are_named(add_node, why, held, wanted):
+    add_node("t4", more=FOUR)
+    holders = [wanting(f"h{number}", shares(count)) for number, count in enumerate(held)]
+    cause, facts, remedy = why(*holders, wanting("p", shares(wanted)))
+    assert cause.endswith(f"the only match is short of shares ({wanted} wanted)")
+    assert sorted(fact.rpartition("/")[2] for fact in facts) == [f"h{n}" for n in range(len(held))]
+    assert remedy.startswith("Wait")
+
+
+def test_shares_that_fit_only_one_by_one_name_the_holder_of_a_replica(add_node, why):
+    add_node("t4", more=FOUR)
+    _, (fact,), remedy = why(wanting("a", shares(None)), wanting("p", shares(2), shares(2)))
+    assert (fact.endswith("for pod default/a"), "wait for a claim" in remedy) == (True, True)
+
+
+@pytest.mark.parametrize("held", [0, 1, 4])
+def test_more_shares_than_an_idle_card_has_are_not_worth_waiting_for(add_node, why, held):
+    add_node("t4", more=FOUR)
+    cause, facts, remedy = why(
+        *(wanting(f"h{n}", shares(None)) for n in range(held)), wanting("p", shares(5))
+    )
+    assert cause.endswith("the only match is unable to give 5 of shares")
+    assert (facts, remedy.startswith("Ask for an amount")) == ([], True)
