@@ -7,7 +7,15 @@ from dataclasses import dataclass
 
 from core.allocation.requests import Constraint
 from core.allocation.shortage import Shortage
-from core.allocation.wording import LEAVE_TO_SCHEDULER, are, devices, listed, name_fields, name_requests
+from core.allocation.wording import (
+    LEAVE_TO_SCHEDULER,
+    are,
+    devices,
+    listed,
+    name_fields,
+    name_requests,
+    sentence,
+)
 from core.devices import DeviceId
 from core.problems import Code, Problem
 
@@ -151,8 +159,4 @@ class Misfit:
             told.append(f"and {untold} more")
         unsure = isinstance(self.reasons[0], UnsupportedDevices)
         code = Code.FEATURE_UNSUPPORTED if unsure else Code.NO_DEVICES_FIT
-        return Problem(code, _sentence("; ".join(told)), _sentence(self.reasons[0].remedy))
-
-
-def _sentence(clause: str) -> str:
-    return clause[0].upper() + clause[1:]
+        return Problem(code, sentence("; ".join(told)), sentence(self.reasons[0].remedy))

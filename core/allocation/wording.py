@@ -5,7 +5,7 @@ from collections.abc import Sequence
 _LONGEST_QUOTE = 200  # An Event holds 1 KiB, and a selector may have 10.
 _MOST_FIELDS_TOLD = 3
 
-LEAVE_TO_SCHEDULER = "use an ordinary claim on a real cluster, whose scheduler decides"
+LEAVE_TO_SCHEDULER = "let a real cluster's scheduler decide, as it does for all but immediate claims"
 
 
 def name_request(claim: str, request: str) -> str:
@@ -29,6 +29,10 @@ def name_requests(requests: Sequence[tuple[str, str]]) -> str:
 
 def name_fields(fields: Sequence[str]) -> str:
     return listed([f"`{name}`" for name in fields[:_MOST_FIELDS_TOLD]])
+
+
+def sentence(clause: str) -> str:
+    return clause if clause.startswith("gpudra") else clause[0].upper() + clause[1:]
 
 
 def listed(items: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from core.allocation.misfit import BrokenConstraint, Misfit, Reason, Shortage
 from core.allocation.usage import Usage
-from core.allocation.wording import devices, name_request
+from core.allocation.wording import devices, name_request, sentence
 from core.devices import Attribute
 from core.explain import agents
 from core.explain.holders import HolderOf, holders
@@ -51,7 +51,7 @@ def _in_terms_of_limits(misfit: Misfit, limits: LimitsClaim) -> Problem:
             remedy = "Ask for another resource, or add a node with such devices"
         elif first.matched - len(first.tainted) < (first.wanted or 1) <= first.matched:
             remedy = "Remove the cause of the taint, which only a ResourceClaim can tolerate"
-    return Problem(problem.code, cause[0].upper() + cause[1:], remedy)
+    return Problem(problem.code, sentence(cause), remedy)
 
 
 def _rules(reason: Reason, site: Site) -> Iterator[str]:

@@ -230,6 +230,8 @@ def test_a_copied_device_with_a_field_that_is_not_followed_is_named(simulate, tm
     (pod,) = simulate(pods("p"), copied(tmp_path, [{"name": "gpu-0", **device}], **spec)).json["pods"]
 
     assert (pod["code"], field in pod["reason"]) == ("FeatureUnsupported", True)
+    assert ": gpudra does not support" in pod["reason"]
+    assert ". Let a real cluster's scheduler decide" in pod["reason"]
     assert "Ask for another resource" not in pod["reason"]
 
 
