@@ -8,11 +8,25 @@ from core.allocation.requests import MOST_DEVICES
 from core.allocation.sieve import Actual
 from core.allocation.supplies import Supply
 from core.allocation.wording import are, devices, listed, name_request, name_selector
-from core.devices import DeviceId, Taint
+from core.devices import DRIVER_NAME, DeviceId, Taint
 from core.quantity import format_quantity
 
 _MOST_VALUES_TOLD = 3
 _IN_USE = "in use"
+_SHARING = "sharing"
+# By class, the cards that it takes and how a node gets some.
+_BY_SHARING = {
+    f"unshared.{DRIVER_NAME}": ("not shared", "leave a card unshared in the node's config"),
+    f"time-sliced.{DRIVER_NAME}": (
+        "time-sliced",
+        "set `sharing.timeSlicing` in the node's config, with --api dra",
+    ),
+    f"mps.{DRIVER_NAME}": ("shared through MPS", "set `sharing.mps` in the node's config, with --api dra"),
+    f"shared-by-memory.{DRIVER_NAME}": (
+        "shared by memory",
+        "set `shareBy: memory` in a rule of the node's config",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -23,7 +37,15 @@ class RuledOut:
     devices: int
     actual: Actual = ()
 
+    @property
+    def by_sharing(self) -> tuple[str, str] | None:
+        """Such a class's selector is long, and what it misses is an attribute that unshared cards lack."""
+        return _BY_SHARING.get(self.device_class or "") if _SHARING in self.expression else None
+
     def __str__(self) -> str:
+        if self.by_sharing:
+            takes = f"takes only cards that are {self.by_sharing[0]}"
+            return f"the class {self.device_class} {takes}, which rules out {devices(self.devices)}"
         # A long list of values is most likely one of UUIDs, which would set every node apart.
         facts = [
             f"{name} is {' or '.join(has)}" for name, has in self.actual if len(has) <= _MOST_VALUES_TOLD
@@ -74,11 +96,18 @@ class Shortage:
         return f"request {name_request(self.claim, self.request)} wants {wanted}, but {self._obstacle}"
 
     @property
+    def or_configure(self) -> str:
+        """Reads on from a remedy, where no card is shared as the class wants."""
+        # A later selector rules devices out only if the class has let some through.
+        last = self.ruled_out[-1].by_sharing if self.ruled_out and not self.matched else None
+        return f"; or {last[1]}" if last else ""
+
+    @property
     def remedy(self) -> str:
         if self._oversize:
             return "split the claim into smaller ones"
         if not self.matched:
-            return "change the class or the selectors, or add a node with such devices"
+            return f"change the class or the selectors, or add a node with such devices{self.or_configure}"
         if self.matched < (self.wanted or 1):
             return "ask for fewer devices, or add a node with more"
         able = self.matched - len(self.unable) - len(self.by_name_only)

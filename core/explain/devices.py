@@ -48,7 +48,7 @@ def _in_terms_of_limits(misfit: Misfit, limits: LimitsClaim) -> Problem:
     remedy = problem.remedy
     if isinstance(first, Shortage) and first.claim == CLAIM_NAME:
         if not first.matched:
-            remedy = "Ask for another resource, or add a node with such devices"
+            remedy = f"Ask for another resource, or add a node with such devices{first.or_configure}"
         elif first.matched - len(first.tainted) < (first.wanted or 1) <= first.matched:
             remedy = "Remove the cause of the taint, which only a ResourceClaim can tolerate"
     return Problem(problem.code, sentence(cause), remedy)

@@ -142,3 +142,22 @@ def test_more_shares_than_an_idle_card_has_are_not_worth_waiting_for(add_node, w
     )
     assert cause.endswith("the only match is unable to give 5 of shares")
     assert (facts, remedy.startswith("Ask for an amount")) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "cards", "setting"),
+    [
+        ("shared-by-memory", "", "shared by memory", "`shareBy: memory`"),
+        ("time-sliced", "", "time-sliced", "`sharing.timeSlicing`"),
+        ("mps", FOUR, "shared through MPS", "`sharing.mps`"),
+        ("unshared", FOUR, "not shared", "leave a card unshared"),
+    ],
+)
+@pytest.mark.parametrize("by_limit", [False, True])
+def test_a_class_says_how_no_card_is_shared(add_node, why, kind, config, cards, setting, by_limit):
+    add_node("t4", more=config)
+    name = f"{kind}.gpu.nvidia.com"
+    limited = [manifests.pod_asking("p", f"deviceclass.resource.kubernetes.io/{name}")]
+    cause, _, remedy = why(limited if by_limit else wanting("p", {"deviceClassName": name}))
+    assert f"none matches (the class {name} takes only cards that are {cards}, which" in cause
+    assert setting in remedy
