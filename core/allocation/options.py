@@ -131,13 +131,14 @@ def _candidates(sieve: Sieve, terms: Terms, node: Occupancy) -> tuple[frozenset[
 
 
 def _vet(claim: str, slots: list[Slot]) -> None:
-    fewest = 0
+    fewest, by_all = 0, False
     for slot in slots:
         for option in (option for option in slot if option.ask.count is None):
             if option.catalog.unusable:
                 raise refusals.all_of_unusable_pool(claim, option.ask, option.catalog.unusable[0])
             if option.sieve.faults:
                 raise option.fault(min(option.sieve.faults))
-        fewest += min(option.ask.count or len(option.suited) for option in slot)
+        count, is_all = min((it.ask.count or len(it.suited), it.ask.count is None) for it in slot)
+        fewest, by_all = fewest + count, by_all or (is_all and count > 0)
     if fewest > MOST_DEVICES:
-        raise refusals.too_many_devices(claim, fewest)
+        raise refusals.too_many_devices(claim, fewest, by_all)

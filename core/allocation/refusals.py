@@ -3,8 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from core.allocation.misfit import UnusablePool
-from core.allocation.requests import MOST_DEVICES, Ask, Constraint
-from core.allocation.wording import LEAVE_TO_SCHEDULER, name_fields, name_request, name_selector
+from core.allocation.requests import LIMITS_CLAIM, MOST_DEVICES, Ask, Constraint
+from core.allocation.wording import (
+    LEAVE_TO_SCHEDULER,
+    NARROW_ALL,
+    name_fields,
+    name_request,
+    name_selector,
+    sentence,
+)
 from core.problems import Code, Problem, Refusal
 
 _MOST_CLASSES_TOLD = 7
@@ -41,11 +48,19 @@ def bad_selector(claim: str, ask: Ask, expression: str, device_class: str | None
     )
 
 
-def too_many_devices(claim: str, wanted: int) -> Refusal:
+def too_many_devices(claim: str, wanted: int, by_all: bool) -> Refusal:
+    """`by_all` says that some of them are there because a request asks for all that match."""
+    if claim == LIMITS_CLAIM:
+        return Refusal(
+            Code.NO_DEVICES_FIT,
+            f"The pod's limits ask for {wanted} devices, and under DRA they can get at most {MOST_DEVICES}",
+            "Ask for fewer, or use several ResourceClaims",
+        )
+    which = ", counting all that match" if by_all else ""
     return Refusal(
         Code.NO_DEVICES_FIT,
-        f"Claim {claim} asks for {wanted} devices, and a claim can hold at most {MOST_DEVICES}",
-        "Ask for fewer, or split it into several claims",
+        f"Claim {claim} asks for {wanted} devices{which}, and a claim can hold at most {MOST_DEVICES}",
+        sentence(NARROW_ALL) if by_all else "Ask for fewer, or split it into several claims",
     )
 
 

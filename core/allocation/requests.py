@@ -8,6 +8,8 @@ from core.devices import Toleration
 
 MOST_DEVICES = 32
 """The API server stores no more results than this for one claim."""
+LIMITS_CLAIM = "made for its limits"
+"""The name of the claim for a pod's limits, which reads on from "claim". The real one is named only later."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from fractions import Fraction
 from core.allocation.requests import MOST_DEVICES
 from core.allocation.sieve import Actual
 from core.allocation.supplies import Supply
-from core.allocation.wording import are, devices, listed, name_request, name_selector
+from core.allocation.wording import NARROW_ALL, are, devices, listed, name_request, name_selector
 from core.devices import DRIVER_NAME, DeviceId, Taint
 from core.quantity import format_quantity
 
@@ -105,7 +105,7 @@ class Shortage:
     @property
     def remedy(self) -> str:
         if self._oversize:
-            return "split the claim into smaller ones"
+            return "split the claim into smaller ones" if self.wanted else NARROW_ALL
         if not self.matched:
             return f"change the class or the selectors, or add a node with such devices{self.or_configure}"
         if self.matched < (self.wanted or 1):

@@ -6,6 +6,7 @@ _LONGEST_QUOTE = 200  # An Event holds 1 KiB, and a selector may have 10.
 _MOST_FIELDS_TOLD = 3
 
 LEAVE_TO_SCHEDULER = "let a real cluster's scheduler decide, as it does for all but immediate claims"
+NARROW_ALL = "narrow the selectors or ask for a count, since each replica of a shared card counts as a device"
 
 
 def name_request(claim: str, request: str) -> str:

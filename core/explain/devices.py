@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from core.allocation.misfit import BrokenConstraint, Misfit, Reason, Shortage
+from core.allocation.requests import LIMITS_CLAIM
 from core.allocation.usage import Usage
 from core.allocation.wording import devices, name_request, sentence
 from core.devices import Attribute
 from core.explain import agents
 from core.explain.holders import HolderOf, holders
-from core.explain.limits import CLAIM_NAME, LimitsClaim
+from core.explain.limits import LimitsClaim
 from core.explain.partitions import with_partitions
 from core.explain.wants import Obstacle, Site
 from core.explain.wording import first_few
@@ -44,9 +45,9 @@ def _in_terms_of_limits(misfit: Misfit, limits: LimitsClaim) -> Problem:
     cause = problem.cause[0].lower() + problem.cause[1:]
     for each in limits.mappings:
         limit = f"the limit {each.resource} of container {each.container}"
-        cause = cause.replace(f"request {name_request(CLAIM_NAME, each.request)}", limit)
+        cause = cause.replace(f"request {name_request(LIMITS_CLAIM, each.request)}", limit)
     remedy = problem.remedy
-    if isinstance(first, Shortage) and first.claim == CLAIM_NAME:
+    if isinstance(first, Shortage) and first.claim == LIMITS_CLAIM:
         if not first.matched:
             remedy = f"Ask for another resource, or add a node with such devices{first.or_configure}"
         elif first.matched - len(first.tainted) < (first.wanted or 1) <= first.matched:

@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from core.allocation.requests import Ask, Demand, DeviceClass, Request
+from core.allocation.requests import LIMITS_CLAIM, Ask, Demand, DeviceClass, Request
 from core.explain.wants import ContainerLimits, Site, Wants
 from core.releases import Release
 
 CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 """Any class can be asked for under this and its name."""
-CLAIM_NAME = "made for its limits"
-"""It reads on from "claim". The real one gets its name only when the pod is bound."""
 
 REVISED_IN: Release = (1, 35)
 """Before it, a leftover 0 hides DRA, CLASS_PREFIX gives nothing, and init containers reuse no devices."""
@@ -79,7 +77,7 @@ def _claim(
         asks += (Ask(name, device_class, count=count) for name, count in counts.items())
         mappings += (RequestMapping(container, resource, request) for container, request in uses)
     requests = tuple(Request(ask.name, (ask,)) for ask in sorted(asks, key=lambda ask: ask.name))
-    return LimitsClaim(Demand(CLAIM_NAME, requests), tuple(mappings))
+    return LimitsClaim(Demand(LIMITS_CLAIM, requests), tuple(mappings))
 
 
 def _requests(

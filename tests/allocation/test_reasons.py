@@ -127,3 +127,11 @@ def test_of_many_classes_only_the_shortest_names_are_offered() -> None:
     remedy = refusals.class_not_found("ml/job", ask("a").alternatives[0], classes).problem.remedy
     assert remedy.startswith("Create it, or use one of gpu.nvidia.com, mig-0g")
     assert remedy.endswith("mig-5g.10gb.nvidia.com and 74 more")
+
+
+def test_all_of_too_many_devices_is_told_to_narrow_its_selectors() -> None:
+    alone = refusal(lambda: allocate(plain(33), claim(ask("a", count=None))))
+    choice = claim(first_of("a", ask("x", count=None), ask("y", "index=99")))
+    for problem in alone, misfit(allocate(plain(33), choice)).problem:
+        assert problem.remedy.startswith("Narrow the selectors")
+        assert "each replica" in problem.remedy

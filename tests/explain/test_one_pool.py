@@ -268,3 +268,8 @@ def test_full_replicas_are_told_without_the_device_for_several_shares(world, exp
     assert group["cause"].endswith("wants 1 device, but all 2 matches are in use")
     assert [it["fact"].split()[0] for it in group["found"]] == ["gpu-0-replica-0", "gpu-0-replica-1"]
     assert [(it.total, it.used) for it in world._embedded.cluster.use()] == [(1, 1)]
+
+
+def test_a_limit_beyond_what_a_claim_holds_is_not_called_a_claim(simulate):
+    (pod,) = simulate(asking("p", 33), "--node=t4").json["pods"]
+    assert pod["reason"].startswith("NoDevicesFit: The pod's limits ask for 33 devices, and under DRA they")
