@@ -128,3 +128,29 @@ def test_a_claim_is_told_of_the_rule(world, explain):
 
     assert "status" not in world.api.get(CLAIM, "c", "default")
     assert "DeviceTaintRule repair taints gpu-0" in explain("claim/c").out
+
+
+FOUR = "{version: v1, sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}}"
+
+
+@pytest.mark.parametrize(
+    ("body", "flags", "words"),
+    [
+        (rule(device="gpu-0"), ["--config=four.yaml", "--api=dra"], "such as gpu-0-replica-"),
+        (rule(device="gpu-0"), ["--mig=dynamic"], "such as gpu-0-mig-"),
+        (rule(pool="typo"), [], "repair selects no device"),
+        (rule(device="gpu-7"), [], "repair selects no device"),
+        (merge(rule(), {"spec": {"deviceSelector": None}}), [], "repair has no deviceSelector"),
+        (
+            rule(),
+            ["--api=device-plugin"],
+            "no effect on cards of the device-plugin API, such as gpu-0 on n-1",
+        ),
+        (rule(device="gpu-0"), [], None),
+        (rule(pool="n-2"), ["--config=four.yaml", "--api=dra"], None),
+    ],
+)
+def test_a_rule_that_misses_gets_one_note(simulate, tmp_path, body, flags, words):
+    (tmp_path / "four.yaml").write_text(FOUR)
+    notes = simulate([body], "--node=n:2=h100", *flags).json["notes"]
+    assert [words in note for note in notes] == [True] * bool(words)

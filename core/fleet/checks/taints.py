@@ -1,12 +1,11 @@
 """The DeviceTaintRules that bear on our devices."""
 
 from collections import Counter
-from collections.abc import Iterator
 
-from core.devices import Feature, TaintRule, card_name_of, without_replica
+from core.devices import Feature, TaintRule
 from core.fleet.findings import Finding, Verdict, judged, skipped, warning
 from core.fleet.snapshot import Fleet, Node, Server
-from core.fleet.taints import published_names, rules_on, taints_of
+from core.fleet.taints import published_names, rules_on, rules_that_miss, taints_of
 from core.fleet.wording import NO_DRA, counted, some_of
 from core.problems import Code, Problem
 
@@ -32,21 +31,7 @@ def check_taints(fleet: Fleet, server: Server) -> Verdict:
     return judged(summary, idle, *(_rules_that_miss(fleet, node) for node in fleet.nodes))
 
 
-def _rules_that_miss(fleet: Fleet, node: Node) -> Iterator[Finding]:
-    if not (rules := [rule for rule in rules_on(fleet, node) if rule.taint.repels]):
-        return
-    names = published_names(fleet, node)
-    for rule in (rule for rule in rules if rule.device):
-        # Other rules may make up for this one.
-        alike = {other.device for other in rules if other.taint.effect == rule.taint.effect}
-        parts = (it for it in names if rule.device in (card_name_of(it), without_replica(it)))
-        if None not in alike and (missed := [it for it in parts if it not in alike]):
-            cause = (
-                f"Rule {rule.name} names {rule.device}, and so has no effect on the replicas or partitions "
-                f"that it is published as, such as {missed[0]}"
-            )
-            remedy = (
-                "Withdraw the card with `gpudra cordon`, write a rule for each of those devices, "
-                "or leave `device` out to taint the whole node"
-            )
-            yield warning(Problem(Code.DEVICE_TAINTED, cause, remedy), node.name)
+def _rules_that_miss(fleet: Fleet, node: Node) -> list[Finding]:
+    rules = rules_on(fleet, node)
+    misses = rules_that_miss(rules, published_names(fleet, node)) if rules else ()
+    return [warning(problem, node.name) for _, problem in misses]
