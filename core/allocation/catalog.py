@@ -106,7 +106,7 @@ class Catalog:
 
     @cached_property
     def time_sliced(self) -> Mapping[int, tuple[int, ...]]:
-        """All the devices of each time-sliced card, under the shareable one or, if that is gone, a replica."""
+        """The devices of each time-sliced card, under the shareable one or, if that is gone, a replica."""
         cards: defaultdict[DeviceId, list[int]] = defaultdict(list)
         for number, (driver, pool, name) in enumerate(self.ids):
             sharing = self._devices[number][1].attributes.get("sharing")

@@ -14,7 +14,7 @@ from adapters.k8s.memory.unmodelled import unmodelled
 from adapters.k8s.requests import allocated_node
 from adapters.k8s.wants import is_allocated
 from core.immediate.claims import IMMEDIATE, MODE_ANNOTATION
-from gpudra.cli.simulation_notes import rule_notes
+from gpudra.cli.simulation_notes import replica_notes, rule_notes
 from gpudra.embedded import EmbeddedCluster
 from gpudra.embedded_node import EmbeddedNode
 
@@ -26,7 +26,8 @@ _RECORDED = "No agent runs on the nodes of a real fleet, so their pods are place
 
 def report_on(embedded: EmbeddedCluster, passed_over: Counter[str], more_notes: Sequence[str] = ()) -> Report:
     cluster, api = embedded.cluster, embedded.cluster.api
-    notes = [*slips(api), *cluster.dropped_fields(), *unmodelled(api), *rule_notes(api), *more_notes]
+    notes = [*slips(api), *cluster.dropped_fields(), *unmodelled(api), *more_notes]
+    notes += [*rule_notes(api), *replica_notes(api)]
     notes += [_RECORDED] * bool(cluster.recorded)
     if passed_over:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(passed_over.items()))

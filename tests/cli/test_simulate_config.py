@@ -75,3 +75,27 @@ def test_a_config_that_cannot_be_used_is_refused(simulate, tmp_path):
     report = simulate("--config=configs", "--default-config=five").json
     assert {pod["phase"] for pod in report["pods"]} == {"Pending"}
     assert "ConfigNotFound" in [event["reason"] for event in report["events"]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "node", "cards", "advice"),
+    [
+        ("limit", "t4", 1, "failRequestsGreaterThanOne applies only to the device-plugin API"),
+        ("claim", "t4", 1, "`distinctAttribute: gpu.nvidia.com/uuid`"),
+        ("claim", "t4:2", 2, None),
+        ("distinct", "t4", 0, None),
+        ("distinct", "t4:2", 2, None),
+    ],
+)
+def test_several_replicas_of_one_card_get_a_note(gpudra, tmp_path, kind, node, cards, advice):
+    spec = manifests.claim_spec(2)
+    if kind == "distinct":
+        spec["devices"]["constraints"] = [{"distinctAttribute": "gpu.nvidia.com/uuid"}]
+    limited = [manifests.pod_asking("p", "nvidia.com/gpu", 2)]
+    documents = limited if kind == "limit" else manifests.pod_with_own_claim("p", spec)
+    (tmp_path / "pods.yaml").write_text("".join(f"---\n{json.dumps(it)}\n" for it in documents))
+    (tmp_path / "four.yaml").write_text(FOUR)
+    report = gpudra("simulate", "--node", node, "--config=four.yaml", "--api=dra", "pods.yaml", "-ojson").json
+    assert len(set(report["pods"][0]["containers"][0]["gpus"])) == cards
+    noted = ["got 2 replicas of gpu-0" in note and note.endswith(advice) for note in report["notes"]]
+    assert noted == [True] * bool(advice)
