@@ -37,12 +37,15 @@ def test_a_healthy_node_passes_and_each_fault_is_named(real):
         lambda: f"1/1  ok  {real.namespace}/app" in gpudra(real, "status", host.name).stdout, "the holder"
     )
     healthy = gpudra(real, "doctor")
-    assert (healthy.returncode, healthy.stdout.splitlines()[-1]) == (0, "17 passed, 2 warned."), (
-        healthy.stdout
-    )
-    # The test node's own release has these bugs.
-    assert "KubeletSkipsClaims" in healthy.stdout
-    assert "one device to two claims" in healthy.stdout
+    checks = json.loads(gpudra(real, "doctor", "-o", "json").stdout)["checks"]
+    others = {check["name"]: check["outcome"] for check in checks if check["outcome"] != "pass"}
+    assert (healthy.returncode, len(checks)) == (0, 19), healthy.stdout
+    # These two checks know the faults of the node's own release.
+    assert others.items() <= {("kubelet", "warn"), ("scheduler", "warn")}, healthy.stdout
+    if real.node.release == (1, 34, 3):
+        assert healthy.stdout.splitlines()[-1] == "17 passed, 2 warned."
+        assert "KubeletSkipsClaims" in healthy.stdout
+        assert "one device to two claims" in healthy.stdout
     assert "prioritized lists, extended resources, device taint rules\n" in healthy.stdout
     assert "Off:" not in healthy.stdout
 
