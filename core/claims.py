@@ -9,6 +9,9 @@ from core.cards import TimeSlice
 from core.devices import SHARES, DeviceId, Toleration, without_replica
 from core.problems import Problem
 
+MOST_CONSUMERS = 256
+"""The API server takes no more entries than this in a claim's `reservedFor`."""
+
 
 @dataclass(frozen=True)
 class Ref:
@@ -98,8 +101,17 @@ class Claim:
     """Empty if it is reserved for a PodGroup, whose pods the claim does not name."""
     config_fault: Problem | None = None
     """Set if a config of ours could not be read. It fails the claim even if another config would win."""
-    memory_asked: tuple[tuple[str, Fraction], ...] = ()
-    """Each request or subrequest that names an amount of memory, with that amount."""
+    amounts_asked: tuple[tuple[str, str, Fraction], ...] = ()
+    """Each is a request or subrequest, a capacity that it names, and the amount."""
+
+    def asked(self, device: AllocatedDevice, capacity: str) -> Fraction | None:
+        """Return the amount that the device's request names of this capacity, if it names any."""
+        named = (amount for *key, amount in self.amounts_asked if key == [device.request, capacity])
+        return next(named, None)
+
+    def shares_named(self, device: AllocatedDevice) -> int | None:
+        """Return how many shares the device stands for, or None if it has one by default."""
+        return None if self.asked(device, SHARES) is None and device.shares == 1 else device.shares
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,8 @@ class Hold:
 
     It is None in the records of a release that did not store it.
     """
-    shares: int = 1
-    """How many of the device's replicas it counts as."""
+    shares: int | None = None
+    """How many of the device's replicas it counts as. None is one, for a claim that named no number."""
 
     @property
     def is_claims_share(self) -> bool:

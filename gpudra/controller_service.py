@@ -125,7 +125,7 @@ class ControllerService:
         planner = controller.planner
         chores = (
             _every(_RETRY_SECONDS, planner.retry),
-            _every(_RETRY_SECONDS, lambda: watch_rules(watches, planner)),
+            _every(_RETRY_SECONDS, lambda: watch_rules_if_reachable(watches, planner)),
             _every(_PROBE_SECONDS, planner.outdated.doubt),
             _every(_REMINDER_SECONDS, planner.remind),
         )
@@ -185,6 +185,12 @@ def watch_rules(watches: Watches, planner: Planner) -> None:
     if why and why != planner.floor.halted:
         _log.warning("%s", why, extra={"code": why.code})
     planner.halt(why)
+
+
+def watch_rules_if_reachable(watches: Watches, planner: Planner) -> None:
+    """One failed question is no reason to read the whole cluster again, as it is soon repeated."""
+    with suppress(Unreachable):
+        watch_rules(watches, planner)
 
 
 def _result_of(outcome: Outcome) -> str:

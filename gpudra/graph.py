@@ -19,6 +19,7 @@ from adapters.k8s.events import EventReporter
 from adapters.k8s.node_view import ApiNodeView
 from adapters.k8s.own_node import OwnNode
 from adapters.k8s.slices import SlicePublisher
+from core.agent.claim_calls import ClaimCalls
 from core.agent.dispatcher import Dispatcher
 from core.agent.driver_pause import DriverPause
 from core.agent.file_check import FileCheck
@@ -28,7 +29,8 @@ from core.agent.herald import Herald
 from core.agent.inspector import Inspector
 from core.agent.preparer import Preparer
 from core.agent.publisher import Publisher
-from core.agent.status_reporter import ClaimCalls, StatusReporter
+from core.agent.share_census import ShareCensus
+from core.agent.status_reporter import StatusReporter
 from core.agent.sweeper import Sweeper
 from core.agent.upkeep import Upkeep
 from core.device_plugin.handout import Handout
@@ -139,7 +141,8 @@ class NodeGraph(containers.DeclarativeContainer):
     sweeper = providers.Singleton(
         Sweeper, node_name, claims, assignments, gpus, ledger, preparer, reporter, clock
     )
-    publisher = providers.Singleton(Publisher, dispatcher, policies, preparer, slices, clock)
+    share_census = providers.Singleton(ShareCensus, ledger, node_view, clock)
+    publisher = providers.Singleton(Publisher, dispatcher, policies, share_census, slices, clock)
     herald = providers.Singleton(Herald, stock, ledger, dispatcher, claims, node_view, reporter)
     grant_audit = providers.Singleton(
         GrantAudit, grant_log, dispatcher, ledger, gpus, assignments, claims, node_view, reporter

@@ -86,7 +86,7 @@ def _decode_hold(hold: Document) -> Hold:
         mps=None if hold["mps"] is None else _decode_mps(hold["mps"]),
         own_limits=_decode_limits(hold["ownLimits"]),
         allocated=typed(hold["allocated"], str) if "allocated" in hold else None,
-        shares=typed(hold.get("shares", 1), int),
+        shares=None if hold.get("shares") is None else typed(hold["shares"], int),
     )
 
 

@@ -10,7 +10,6 @@ from core.claims import AllocatedDevice, Claim, ConfigSource, DeviceConfig, Ref
 from core.devices import DRIVER_NAME
 from core.documents import Fault
 from core.problems import Code, Problem, Refusal
-from core.quantity import parse_quantity
 
 
 class ApiClaims:
@@ -40,15 +39,14 @@ def decode_claim(body: Json) -> Claim:
         tuple(config for config in configs if isinstance(config, DeviceConfig)),
         () if pod_groups_of(body) else pods_of(body),
         config_fault=next((config for config in configs if isinstance(config, Problem)), None),
-        memory_asked=tuple(_memory_asked(body)),
+        amounts_asked=tuple(_amounts_asked(body)),
     )
 
 
-def _memory_asked(claim: Json) -> Iterator[tuple[str, Fraction]]:
+def _amounts_asked(claim: Json) -> Iterator[tuple[str, str, Fraction]]:
     for request in dig(claim, "spec", "devices", "requests") or ():
         for name, ask in alternatives_of(request).items():
-            if amount := parse_quantity(str(dig(ask, "capacity", "requests", "memory") or 0)):
-                yield name, amount
+            yield from ((name, *amount) for amount in decode_amounts(dig(ask, "capacity", "requests")))
 
 
 def allocated_devices(claim: Json) -> tuple[AllocatedDevice, ...]:

@@ -4,21 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from adapters.k8s.api import Json, dig, ref_of
-from adapters.k8s.claims import pods_of
+from adapters.k8s.claims import pod_groups_of, pods_of
 from adapters.k8s.requests import alternatives_of
+from adapters.k8s.wants import FOR_LIMITS
 from core.allocation.requests import DeviceClass
 from core.devices import DRIVER_NAME
 from core.explain.limits import CLASS_PREFIX
 from core.fleet.snapshot import Holding
 from core.quantity import parse_quantity
 
-_FOR_LIMITS = "resource.kubernetes.io/extended-resource-claim"
-_POD_GROUPS = ("scheduling.k8s.io", "podgroups")
-
 
 def is_for_limits(claim: Json) -> bool:
     """Say whether the scheduler made the claim for the extended resources of a pod."""
-    return bool(dig(claim, "metadata", "annotations", _FOR_LIMITS))
+    return bool(dig(claim, "metadata", "annotations", FOR_LIMITS))
 
 
 def decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> dict[str, list[Holding]]:
@@ -26,7 +24,8 @@ def decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> d
     carried = {it.name: it.extended_resource for it in classes}
     holdings = defaultdict[str, list[Holding]](list)
     for claim in claims:
-        name, pods, groups = str(ref_of(claim)), _pods(claim), _pod_groups(claim)
+        name, pods = str(ref_of(claim)), _pods(claim)
+        groups = tuple(f"{ref_of(claim).namespace}/{group}" for group in pod_groups_of(claim))
         resources = _resources(claim, carried) if is_for_limits(claim) else {}
         for result in dig(claim, "status", "allocation", "devices", "results") or ():
             if result["driver"] == DRIVER_NAME:
@@ -49,14 +48,6 @@ def _pods(claim: Json) -> tuple[str, ...]:
         return reserved
     owners = claim["metadata"].get("ownerReferences") or ()
     return tuple(f"{ref_of(claim).namespace}/{it['name']}" for it in owners if it.get("kind") == "Pod")
-
-
-def _pod_groups(claim: Json) -> tuple[str, ...]:
-    return tuple(
-        f"{ref_of(claim).namespace}/{consumer['name']}"
-        for consumer in dig(claim, "status", "reservedFor") or ()
-        if (consumer.get("apiGroup"), consumer["resource"]) == _POD_GROUPS
-    )
 
 
 def _resources(claim: Json, carried: Mapping[str, str | None]) -> dict[str, str]:

@@ -4,20 +4,21 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from adapters.k8s.api import CLAIM, POD, SLICE, Api, Json, Kind, NotFound, dig, ref_of
 from adapters.k8s.claims import (
-    allocated_devices,
     claim_names,
     claims_used,
+    decode_claim,
     extended_claim_name,
     extended_requests,
     pods_using,
 )
 from adapters.k8s.orders import read_orders
 from adapters.k8s.own_node import OwnNode
-from core.claims import AllocatedDevice, Ref
+from core.claims import Claim, Ref
 from core.devices import DRIVER_NAME
 from core.pods import ContainerSpec, PodSpec
 from core.ports.cluster import GpuPod
@@ -94,17 +95,15 @@ class ApiNodeView:
         pods = self._pods()
         return {claim: pods_using(claim, pods) for claim in claims}
 
-    def claimed_devices(self) -> Sequence[str]:
+    def claims(self, but: Collection[Ref] = ()) -> Sequence[Claim]:
         names = {(ref_of(pod).namespace, name) for pod in self._pods() for name in claims_used(pod)}
-        devices: list[AllocatedDevice] = []
-        for namespace, name in sorted(names):
+        claims = []
+        for namespace, name in sorted(names - {(ref.namespace, ref.name) for ref in but}):
             with suppress(NotFound):
-                devices += allocated_devices(self._api.get(CLAIM, name, namespace))
-        return [
-            d.device
-            for d in devices
-            if (d.driver, d.pool) == (DRIVER_NAME, self._node_name) and not d.admin_access
-        ]
+                claim = decode_claim(self._api.get(CLAIM, name, namespace))
+                ours = (it for it in claim.devices if (it.driver, it.pool) == (DRIVER_NAME, self._node_name))
+                claims.append(replace(claim, devices=tuple(it for it in ours if not it.admin_access)))
+        return claims
 
     def _pods(self) -> list[Json]:
         pods = self._api.find(POD, fields={"spec.nodeName": self._node_name})

@@ -1,32 +1,24 @@
 """Publishes one node's devices as ResourceSlices, and notices when they are changed or deleted."""
 
-import hashlib
 import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
-from adapters.k8s.api import SLICE, Api, Conflict, Json, WatchableApi, dig
-from adapters.k8s.devices import decode_counters, decode_device, encode_counters, encode_device
+from adapters.k8s.api import SLICE, Api, Json, WatchableApi, dig
 from adapters.k8s.own_node import OwnNode
 from adapters.k8s.placeholders import placeholders_needed, with_placeholders
+from adapters.k8s.slice_dry_runs import DryRuns, is_rejection
+from adapters.k8s.slice_format import decode_part, encode_pool, encode_slice, features_in, slice_name
 from adapters.k8s.slice_layout import Part, lay_out
-from core.devices import DRIVER_NAME, CounterId, Device, Feature, Taint, card_name_of
+from core.devices import DRIVER_NAME, CounterId, Device, Feature, card_name_of
 from core.problems import Code, GpudraError, Problem, Refusal
-from core.releases import NEWEST, WRONG_DEVICE_CHECKED, release
+from core.releases import WRONG_DEVICE_CHECKED, release
 from core.slice_support import SliceSupport
 
 _log = logging.getLogger(__name__)
 
-_LONGEST_NODE_PART = 200
-_COUNTER = {("probe", "probe"): Fraction(1)}
-_PROBE = Device("probe", shareable=True, taints=(Taint("gpudra.dev/probe"),), counters=_COUNTER)
-_OPTIONAL_FIELDS = {
-    Feature.CONSUMABLE_CAPACITY: "allowMultipleAllocations",
-    Feature.PARTITIONABLE_DEVICES: "consumesCounters",
-    Feature.DEVICE_TAINTS: "taints",
-}
 
 _Counters = Mapping[CounterId, Fraction]
 
@@ -35,10 +27,12 @@ class SlicePublisher:
     def __init__(self, api: Api, node_name: str) -> None:
         self._api = api
         self._node_name = node_name
+        self._dry_runs = DryRuns(api, node_name)
         self._ours = {"spec.driver": DRIVER_NAME, "spec.nodeName": node_name}
         # The watch waits for a write to be answered, so that it can tell our changes from those of others.
         self._lock = threading.RLock()
         self._support: SliceSupport | None = None
+        self._support_in_doubt = False
         self._node: Json | None = None
         self._stored: dict[str, tuple[Json, Part]] | None = None
         """By name, each slice on the server and what it holds. It is None while that is in doubt."""
@@ -49,7 +43,14 @@ class SlicePublisher:
 
     def support(self) -> SliceSupport:
         with self._lock:
-            self._support = self._support or self._probe()
+            if self._support is None or self._support_in_doubt:
+                try:
+                    self._support = self._dry_runs.support()
+                except GpudraError as error:
+                    # A rule that refuses the probe may well accept the real devices.
+                    if self._support is None or not is_rejection(error):
+                        raise
+                self._support_in_doubt = False
             return self._support
 
     def publish(self, devices: Sequence[Device], counters: _Counters | None = None) -> Mapping[str, Problem]:
@@ -82,7 +83,7 @@ class SlicePublisher:
         changes = api.watch(SLICE, self._ours)
         with self._lock:
             # A deletion between two watches makes no event, and an upgrade of the server ends a watch.
-            self._support = None
+            self._support_in_doubt = True
             self.doubt()
         on_change()
         for change in changes:
@@ -96,19 +97,13 @@ class SlicePublisher:
             version = None if change["type"] == "DELETED" else metadata.get("resourceVersion")
             return (metadata.get("name"), version) in self._own_writes.items()
 
-    def _probe(self) -> SliceSupport:
-        """A server drops the fields of features that are off, and a dry run shows which."""
-        server = release(self._api.server_version()) or NEWEST
-        (kept,) = self._dry_run(lay_out([_PROBE], _COUNTER, server)[0])["spec"]["devices"]
-        return SliceSupport(_features_in(kept), server)
-
     def _publish_accepted(self, devices: Sequence[Device], counters: _Counters) -> None:
         def write_all_but_refused() -> None:
             accepted = [device for device in devices if card_name_of(device.name) not in self._refused]
             parts = self._lay_out(accepted, counters)
             # What is left of a shared card changes with every pod, which is not worth a line.
             before = [len(part.devices) for _, part in (self._stored or {}).values()]
-            if self._write({self._name(number): part for number, part in enumerate(parts)}):
+            if self._write({slice_name(self._node_name, number): part for number, part in enumerate(parts)}):
                 is_news = before != [len(part.devices) for part in parts]
                 _log.log(logging.INFO if is_news else logging.DEBUG, "Published devices: %d", len(accepted))
 
@@ -118,7 +113,7 @@ class SlicePublisher:
             write_all_but_refused()
         except GpudraError as error:
             # Where an empty slice is refused too, no card is to blame.
-            if not _is_rejection(error) or self._why_refused([Part()]):
+            if not is_rejection(error) or self._dry_runs.why_rejected([Part()]):
                 raise
             before, self._refused = self._refused, self._refusals(cards)
             if self._refused.keys() <= before.keys():
@@ -128,24 +123,13 @@ class SlicePublisher:
     def _refusals(self, cards: Mapping[str, Part]) -> dict[str, tuple[Part, Problem]]:
         refused = {}
         for card, part in cards.items():
-            if why := self._why_refused(lay_out(part.devices, part.counters, self.support().release)):
+            if why := self._dry_runs.why_rejected(
+                lay_out(part.devices, part.counters, self.support().release)
+            ):
                 remedy = "If an admission rule of yours refuses it, correct the rule; otherwise report it"
                 cause = f"{card} is not offered, because its devices are refused. {why.cause}"
                 refused[card] = part, Problem(Code.SLICE_REFUSED, cause, remedy)
         return refused
-
-    def _why_refused(self, parts: Sequence[Part]) -> Problem | None:
-        try:
-            for part in parts:
-                self._dry_run(part)
-        except GpudraError as error:
-            if not _is_rejection(error):
-                raise
-            return error.problem
-        return None
-
-    def _dry_run(self, part: Part) -> Json:
-        return self._api.try_create(SLICE, self._body({"name": self._name(999)}, self._pool(1, 2), part))
 
     def _lay_out(self, devices: Sequence[Device], counters: _Counters) -> list[Part]:
         support = self.support()
@@ -167,8 +151,8 @@ class SlicePublisher:
         stored, self._stored = self._stored, None
         if stored is None:
             listed = self._api.find(SLICE, fields=self._ours)
-            stored = {body["metadata"]["name"]: (body, _part_of(body)) for body in listed}
-        pool = self._pool(_generation_for(wanted, stored), len(wanted))
+            stored = {body["metadata"]["name"]: (body, decode_part(body)) for body in listed}
+        pool = encode_pool(self._node_name, _generation_for(wanted, stored), len(wanted))
         for name in stored.keys() - wanted.keys():
             self._api.delete(SLICE, name)
             self._own_writes[name] = None
@@ -184,12 +168,11 @@ class SlicePublisher:
         uid = self._own_node()["metadata"]["uid"]
         owner = {"apiVersion": "v1", "kind": "Node", "name": self._node_name, "uid": uid, "controller": True}
         metadata = {**(old["metadata"] if old else {"name": name}), "ownerReferences": [owner]}
-        body = self._body(metadata, pool, part)
+        body = encode_slice(metadata, pool, part, self._api.version_of(SLICE))
         answer = self._api.replace(SLICE, body) if old else self._api.create(SLICE, body)
         self._own_writes[name] = answer["metadata"]["resourceVersion"]
-        sent, kept = (it["spec"].get("devices") or () for it in (body, answer))
-        if any(_features_in(one) - _features_in(other) for one, other in zip(sent, kept, strict=False)):
-            self._support = None
+        if features_in(body) - features_in(answer):
+            self._support_in_doubt = True
             cause = "The API server dropped fields of a slice, so a feature has been switched off"
             raise Refusal(Code.API_REFUSED, cause, "Nothing is needed: the devices are published without it")
         return {"metadata": answer["metadata"], "spec": {"pool": pool}}
@@ -198,48 +181,12 @@ class SlicePublisher:
         self._node = self._node or OwnNode(self._api, self._node_name).read()
         return self._node
 
-    def _name(self, number: int) -> str:
-        """Fixed, so that a create which is retried cannot make a duplicate."""
-        node = self._node_name
-        if len(node) > _LONGEST_NODE_PART:
-            node = node[:_LONGEST_NODE_PART] + hashlib.sha256(node.encode()).hexdigest()[:16]
-        return f"{node}-{DRIVER_NAME}-{number:03}"
-
-    def _body(self, metadata: Json, pool: Json, part: Part) -> Json:
-        version = self._api.version_of(SLICE)
-        spec: Json = {"driver": DRIVER_NAME, "nodeName": self._node_name, "pool": pool}
-        # From 1.35 a slice may not have both keys, even if one of them is an empty list.
-        if part.devices or not part.counters:
-            spec["devices"] = [encode_device(device, version) for device in part.devices]
-        if part.counters:
-            spec["sharedCounters"] = encode_counters(part.counters, "name")
-        return {"apiVersion": version, "kind": SLICE.name, "metadata": metadata, "spec": spec}
-
-    def _pool(self, generation: int, slices: int) -> Json:
-        return {"name": self._node_name, "generation": generation, "resourceSliceCount": slices}
-
-
-def _is_rejection(error: GpudraError) -> bool:
-    """Validation answers that a slice is invalid, and an admission policy that it is forbidden."""
-    return error.problem.code in (Code.API_REFUSED, Code.API_FORBIDDEN) and not isinstance(error, Conflict)
-
 
 def _by_card(devices: Sequence[Device], counters: _Counters) -> dict[str, Part]:
     cards = defaultdict[str, list[Device]](list)
     for device in devices:
         cards[card_name_of(device.name)].append(device)
     return {card: Part(tuple(its), counters) for card, its in cards.items()}
-
-
-def _part_of(body: Json) -> Part:
-    """Slices are compared by value, because the server respells quantities."""
-    devices, counters = (body["spec"].get(field) or () for field in ("devices", "sharedCounters"))
-    return Part(tuple(map(decode_device, devices)), decode_counters(counters, "name"))
-
-
-def _features_in(device: Json) -> frozenset[Feature]:
-    fields = device.get("basic") or device
-    return frozenset(feature for feature, name in _OPTIONAL_FIELDS.items() if fields.get(name))
 
 
 def _generation_for(wanted: Mapping[str, Part], stored: Mapping[str, tuple[Json, Part]]) -> int:

@@ -10,6 +10,7 @@ from adapters.k8s.reports import read_report
 from adapters.k8s.requests import decode_demand
 from adapters.k8s.resources import asked_by_pod, container_limits, extended
 from core.allocation.requests import Demand
+from core.claims import MOST_CONSUMERS
 from core.devices import Pool, Taint, TaintRule
 from core.explain.holders import Holder
 from core.explain.placing import CORDON
@@ -22,7 +23,6 @@ Lookup = Callable[[Kind, str, str], Json | None]
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 FOR_LIMITS = "resource.kubernetes.io/extended-resource-claim"
 """Annotates the claim that the scheduler has made for a pod's limits."""
-_MOST_CONSUMERS = 256
 
 
 def claims_of(pod: Json, lookup: Lookup) -> list[Json]:
@@ -34,8 +34,8 @@ def claims_of(pod: Json, lookup: Lookup) -> list[Json]:
         claim = lookup(CLAIM, name, ref.namespace)
         if claim is None or "deletionTimestamp" in claim["metadata"]:
             raise _no_claim(name, ref.namespace, lookup)
-        if len(pods_of(claim)) >= _MOST_CONSUMERS:
-            cause = f"Claim {ref_of(claim)} is in use by {_MOST_CONSUMERS} pods, the most that one can be"
+        if len(pods_of(claim)) >= MOST_CONSUMERS:
+            cause = f"Claim {ref_of(claim)} is in use by {MOST_CONSUMERS} pods, the most that one can be"
             raise Refusal(Code.NO_NODE_FITS, cause, "Spread the pods over more claims")
         claims[name] = claim
     return list(claims.values())

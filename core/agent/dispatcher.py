@@ -20,7 +20,7 @@ from core.node.stock import Stock
 from core.offering.division import divide
 from core.offering.listing import Listing
 from core.offering.offers import Offer
-from core.offering.shared_devices import Taken, taken_by_claims
+from core.offering.shared_devices import Taken, taken_by
 from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
 from core.ports.kubelet import Advertiser, Assignments
@@ -150,7 +150,8 @@ class Dispatcher:
         )
 
     def _taken(self, offers: Sequence[Offer]) -> dict[str, Taken]:
-        return taken_by_claims(self._ledger.records()) if any(offer.shared for offer in offers) else {}
+        records = self._ledger.records() if any(offer.shared for offer in offers) else ()
+        return taken_by(hold for record in records for hold in record.holds)
 
     def _warnings(self, offers: Sequence[Offer], injection: Injection) -> list[Problem]:
         """Simulated cards often run where the host cannot be seen. Only the report says so."""

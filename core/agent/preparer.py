@@ -7,7 +7,6 @@ from dataclasses import replace
 from core.agent.arrivals import Arrivals
 from core.agent.dispatcher import Dispatcher
 from core.claims import AllocatedDevice, Claim, PreparedDevice, Ref
-from core.devices import DRIVER_NAME, without_replica
 from core.fitting.clashes import require_free, require_room
 from core.fitting.fitter import Fitter
 from core.fitting.mps_plan import why_no_multi_user
@@ -96,20 +95,6 @@ class Preparer:
             self._warn_of_older_driver(record)
             return problems
 
-    def complete_records(self) -> None:
-        """Add to each record of an earlier release what its claim was allocated of a shared device."""
-        for record in self._ledger.records():
-            if any(hold.is_claims_share and not hold.allocated for hold in record.holds):
-                uid, devices = record.claim.uid, self._allocated_to(record.claim)
-                with self._claim_locks.hold([uid]), self._ledger.locking(self._cards_of(uid)):
-                    if current := self._ledger.get(uid):
-                        self._ledger.note(_with_allocation(current, devices))
-
-    def _allocated_to(self, claim: Ref) -> list[AllocatedDevice]:
-        with suppress(Refusal):
-            return [it for it in self._claims.fetch(claim).devices if it.driver == DRIVER_NAME]
-        return []
-
     def _warn_of_older_driver(self, record: Record) -> None:
         """A claim that was prepared under a newer driver keeps its daemon, which now serves one user."""
         asked = any(it.mps and it.mps.multi_user and not it.shared for it in record.live_holds)
@@ -163,9 +148,9 @@ class Preparer:
             require_room(step, steps, self._ledger.holds_on(step.gpu.card.uuid))
         left_over = self._ledger.get(uid)
         owed = left_over.holds if left_over else ()
-        return Record(claim.ref, (*map(self._hold, steps), *owed), claim.pods)
+        return Record(claim.ref, (*(self._hold(claim, step) for step in steps), *owed), claim.pods)
 
-    def _hold(self, step: Step) -> Hold:
+    def _hold(self, claim: Claim, step: Step) -> Hold:
         gpu = step.gpu
         return Hold(
             gpu.name,
@@ -178,7 +163,7 @@ class Preparer:
             mps=step.mps,
             own_limits=step.own_limits,
             allocated=step.allocated.device if step.allocated.shared else None,
-            shares=step.allocated.shares,
+            shares=claim.shares_named(step.allocated) if step.allocated.shared else None,
         )
 
     def _degrade(self, claim: Claim, problems: Sequence[Problem]) -> None:
@@ -194,16 +179,7 @@ class Preparer:
 
 def _stands_for(record: Record, devices: _Devices) -> bool:
     held = [(hold.device, hold.admin_access, hold.shared) for hold in record.live_holds]
-    return held == [(gpu.name, it.admin_access, it.shared) for it, gpu in devices]
-
-
-def _with_allocation(record: Record, devices: Sequence[AllocatedDevice]) -> Record:
-    """A hold whose claim is gone counts as one share, which keeps its room from new claims."""
-    unmatched, holds = list(devices), []
-    for hold in record.holds:
-        found = next((it for it in unmatched if without_replica(it.device) == hold.device), None)
-        if found:
-            unmatched.remove(found)
-        name, shares = (found.device, found.shares) if found else (hold.device, 1)
-        holds.append(replace(hold, allocated=name, shares=shares) if hold.is_claims_share else hold)
-    return replace(record, holds=tuple(holds))
+    if held != [(gpu.name, it.admin_access, it.shared) for it, gpu in devices]:
+        return False
+    pairs = zip(record.live_holds, devices, strict=True)
+    return all(hold.allocated in (None, device.device) for hold, (device, _) in pairs)

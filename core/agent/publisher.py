@@ -1,42 +1,50 @@
 """Keeps the node's ResourceSlices in step with what it offers through DRA."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from core.agent.dispatcher import Dispatcher
-from core.agent.preparer import Preparer
+from core.agent.share_census import ShareCensus
+from core.backoff import BackOff
 from core.node.policy import PolicyKeeper
 from core.offering.listing import Listing
 from core.ports.clock import Clock
 from core.ports.cluster import Slices
-from core.problems import Problem
+from core.problems import GpudraError, Problem
 
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 2, 300
+_LONGEST_RETRY_SECONDS = 300
 
 
 class Publisher:
     """For one thread."""
 
     def __init__(
-        self, dispatcher: Dispatcher, policies: PolicyKeeper, preparer: Preparer, slices: Slices, clock: Clock
+        self,
+        dispatcher: Dispatcher,
+        policies: PolicyKeeper,
+        census: ShareCensus,
+        slices: Slices,
+        clock: Clock,
     ) -> None:
         self._dispatcher = dispatcher
         self._policies = policies
-        self._preparer = preparer
+        self._census = census
         self._slices = slices
         self._clock = clock
-        self._pause_seconds = _FIRST_RETRY_SECONDS
-        self._retry_at: float | None = None
+        self._retry = BackOff()
 
     def seconds_to_retry(self) -> float | None:
-        """Return when `publish` is next due for a card that the server has refused, if there is one."""
-        return None if self._retry_at is None else max(self._retry_at - self._clock.seconds(), 1)
+        """Return when to publish again if nothing changes, for a refused card or a claim that is awaited."""
+        shares = (listing := self._dispatcher.listing) is not None and listing.has_shared_devices
+        due = [retry.until for retry in (self._retry, *[self._census.retry] * shares) if retry.seconds]
+        return max(min(due) - self._clock.seconds(), 1) if due else None
 
     def probe(self) -> None:
         """Find out what the cluster's DRA can do, since that changes what is offered."""
         self._policies.learn(self._slices.support())
 
     def publish(self) -> None:
-        """Call it again when the listing changes, as it will if this call has learnt something."""
+        """Call it again when the listing changes, as it will if the probe has learnt something."""
         listing = self._dispatcher.listing
         if listing is None or not listing.policy.dra_served:
             return
@@ -45,22 +53,25 @@ class Publisher:
             self._note_refused({})
             return
         self.probe()
-        if not all(taken.is_known for taken in listing.taken.values()):
-            self._preparer.complete_records()
-        elif listing.policy.server == self._slices.support():
-            self._write(listing)
+        if listing.policy.server != self._slices.support():
+            return
+        try:
+            taken = self._census.taken() if listing.has_shared_devices else listing.taken
+        except GpudraError:
+            # The other cards must not wait, least of all a faulty one that is to be withdrawn.
+            self._write(replace(listing, offers=tuple(it for it in listing.offers if not it.shared)))
+            raise
+        self._write(listing if taken == listing.taken else replace(listing, taken=taken))
 
     def _write(self, listing: Listing) -> None:
-        now = self._clock.seconds()
-        if self._retry_at is not None and now >= self._retry_at:
-            self._pause_seconds = min(2 * self._pause_seconds, _LONGEST_RETRY_SECONDS)
-            self._retry_at = now + self._pause_seconds
+        if self._retry.is_due(now := self._clock.seconds()):
+            self._retry.lengthen(now, _LONGEST_RETRY_SECONDS)
             self._slices.reconsider()
         self._note_refused(self._slices.publish(listing.devices, listing.counters))
 
     def _note_refused(self, refused: Mapping[str, Problem]) -> None:
         if not refused:
-            self._pause_seconds, self._retry_at = _FIRST_RETRY_SECONDS, None
-        elif self._retry_at is None:
-            self._retry_at = self._clock.seconds() + self._pause_seconds
+            self._retry = BackOff()
+        elif not self._retry.seconds:
+            self._retry.lengthen(self._clock.seconds(), _LONGEST_RETRY_SECONDS)
         self._dispatcher.note_refused(refused)

@@ -3,15 +3,13 @@
 A prepare only wakes this. Nothing that goes wrong here fails a claim or makes the node unready.
 """
 
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from core.agent.claim_calls import ClaimCalls
 from core.agent.device_statuses import describe
-from core.agent.preparer import Preparer
-from core.claims import PreparedDevice, Ref
+from core.backoff import BackOff
+from core.claims import Ref
 from core.device_status import DeviceStatus
 from core.node.inventory import Inventory
 from core.node.ledger import Ledger
@@ -28,50 +26,6 @@ _LONGEST_CLAIM_WAIT_SECONDS = 300
 _UNSUPPORTED_WAIT_SECONDS = 3600
 
 
-class ClaimCalls:
-    """Passes the kubelet's calls on, and knows which are under way, since their records are only intents."""
-
-    def __init__(self, preparer: Preparer) -> None:
-        self._preparer = preparer
-        self._lock = threading.Lock()
-        self._under_way = Counter[str]()
-        self.on_done: Callable[[], None] = lambda: None
-
-    def prepare(self, ref: Ref) -> list[PreparedDevice]:
-        with self._call(ref.uid):
-            return self._preparer.prepare(ref)
-
-    def unprepare(self, uid: str) -> None:
-        with self._call(uid):
-            self._preparer.unprepare(uid)
-
-    def is_under_way(self, uid: str) -> bool:
-        return uid in self._under_way
-
-    @contextmanager
-    def _call(self, uid: str) -> Iterator[None]:
-        with self._lock:
-            self._under_way[uid] += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._under_way[uid] -= 1
-                if not self._under_way[uid]:
-                    del self._under_way[uid]
-            self.on_done()
-
-
-@dataclass
-class _BackOff:
-    seconds: float = 0
-    until: float = 0
-
-    def lengthen(self, now: float, longest_seconds: float) -> None:
-        self.seconds = min(2 * self.seconds or 1, longest_seconds)
-        self.until = now + self.seconds
-
-
 @dataclass
 class _Reported:
     """Holds what one claim's status is known to say, and the record and inventory that this came from."""
@@ -79,7 +33,7 @@ class _Reported:
     record: Record | None = None
     inventory: Inventory | None = None
     devices: tuple[DeviceStatus, ...] | None = None
-    retry: _BackOff = field(default_factory=_BackOff)
+    retry: BackOff = field(default_factory=BackOff)
 
 
 class StatusReporter:
@@ -106,7 +60,7 @@ class StatusReporter:
         self._clock = clock
         self._claims: dict[Ref, _Reported] = {}
         self._saved: set[Ref] | None = None
-        self._server = _BackOff()
+        self._server = BackOff()
         self._warned: set[Code] = set()
 
     def seconds_until_due(self) -> float | None:
@@ -153,7 +107,7 @@ class StatusReporter:
         if known.devices is None or any(device.unmet for device in devices):
             known.retry.lengthen(self._clock.seconds(), _LONGEST_CLAIM_WAIT_SECONDS)
         elif record:
-            known.retry = _BackOff()
+            known.retry = BackOff()
         else:
             del self._claims[ref]
 
@@ -165,7 +119,7 @@ class StatusReporter:
                 self._server.lengthen(self._clock.seconds(), _LONGEST_SERVER_WAIT_SECONDS)
             self._warn_once(error.problem)
             return False
-        self._server = _BackOff(until=0 if is_kept else self._clock.seconds() + _UNSUPPORTED_WAIT_SECONDS)
+        self._server = BackOff(until=0 if is_kept else self._clock.seconds() + _UNSUPPORTED_WAIT_SECONDS)
         return is_kept
 
     def _warn_once(self, problem: Problem) -> None:

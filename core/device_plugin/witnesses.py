@@ -30,4 +30,4 @@ class Witnesses:
 
     @cached_property
     def claimed_cards(self) -> set[str]:
-        return set(map(card_name_of, self._node.claimed_devices()))
+        return {card_name_of(it.device) for claim in self._node.claims() for it in claim.devices}

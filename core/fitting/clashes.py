@@ -37,7 +37,7 @@ def require_room(step: Step, claims_steps: Sequence[Step], holds: Iterable[tuple
     if not (most := step.most_shares):
         return
     name = step.gpu.name
-    held = sum(hold.shares for _, hold in holds if hold.is_claims_share and hold.device == name)
+    held = sum(hold.shares or 1 for _, hold in holds if hold.is_claims_share and hold.device == name)
     own = (it.allocated for it in claims_steps if it.gpu.name == name and not it.allocated.admin_access)
     if held + (wanted := sum(allocated.shares for allocated in own)) > most:
         raise Refusal(

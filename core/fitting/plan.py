@@ -56,7 +56,7 @@ def plan_claim(
     configs = [choose_config(claim.configs, device, gpu) for device, gpu in gpus]
     steps = []
     for (device, gpu), config in zip(gpus, configs, strict=True):
-        offer = offers.get(gpu.name) or Offer(gpu, Door.DRA)
+        offer = offers.get(gpu.name) or _as_it_is(gpu, offers)
         step, wish = _mode_step(device, gpu, offer), config.sharing if config else None
         if wish and device.admin_access:
             step = _ignoring(step, Code.ADMIN_CONFIG_IGNORED, "has admin access, which changes no card")
@@ -70,7 +70,7 @@ def plan_claim(
             step = _under_mps(step, own_daemon(name, wish, gpu, group))
         if step.mps and isinstance(wish, Mps) and wish.multi_user and (why := why_no_multi_user(driver)):
             raise refusal(why)
-        if (memory := dict(claim.memory_asked).get(device.request)) and not _caps_memory(step):
+        if (memory := claim.asked(device, "memory")) and not _caps_memory(step):
             step = replace(step, warnings=(*step.warnings, _memory_not_capped(step, memory)))
         steps.append(step)
     _require_one_daemon_each(steps)
@@ -101,6 +101,12 @@ def time_slice_unsupported(gpu: Gpu, wanted: TimeSlice) -> Problem:
         f"{gpu.card} cannot change its time slice, so it has Default rather than {wanted.value}",
         "To avoid such cards, select on device.attributes['gpu.nvidia.com'].timeSliceConfigurable",
     )
+
+
+def _as_it_is(gpu: Gpu, offers: Mapping[str, Offer]) -> Offer:
+    """A claim may have a placement from when the card offered more than its fixed set."""
+    on_demand = any(it.on_demand and it.gpu.card.uuid == gpu.card.uuid for it in offers.values())
+    return Offer(gpu, Door.DRA, on_demand=on_demand)
 
 
 def _mode_step(device: AllocatedDevice, gpu: Gpu, offer: Offer) -> Step:

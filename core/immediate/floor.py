@@ -9,7 +9,7 @@ from core.allocation.requests import Demand, DeviceClass
 from core.allocation.usage import Usage
 from core.allocation.validity import overbooked
 from core.claims import AllocatedDevice
-from core.devices import DeviceId, Pool, Taint, TaintRule
+from core.devices import DeviceId, Pool, Taint, TaintRule, without_replica
 from core.immediate.notices import overbooked_card
 from core.immediate.replicas import Cards, CardUsage, shared_cards
 from core.problems import Problem, refusal
@@ -117,7 +117,11 @@ class Floor:
         return self._card_usage.on_replicas(devices, {} if self.halted else self._cards.get(node, {}))
 
     def evicting_taints(self, node: str, device: DeviceId) -> Sequence[Taint]:
-        return self._evicting.get(node, {}).get(device, ())
+        """A replica that is not listed has the taints of its card's own device."""
+        evicting, (driver, pool, name) = self._evicting.get(node, {}), device
+        card = self._cards.get(node, {}).get((driver, pool, without_replica(name)))
+        is_unlisted = card and all(replica.name != name for replica in card.replicas)
+        return evicting.get(card.id if card and is_unlisted else device, ())
 
     def pools_on(self, node: str) -> list[tuple[str, str]]:
         """Return the driver and the name of each."""

@@ -6,10 +6,10 @@ devices to a pending pod in between, so that waits until there is none. Meanwhil
 reserves the claim for its pods, which leaves the scheduler nothing to write.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from core.claims import Ref
+from core.claims import MOST_CONSUMERS, Ref
 from core.immediate.claims import Reserve, Rewrite, WatchedClaim
 from core.immediate.notices import outdated
 from core.problems import Problem
@@ -51,6 +51,10 @@ class OutdatedClaims:
         """The claim with which to ask the server whether it keeps the field, if that is to be asked."""
         return self._claims[min(self._names)] if self._names and self._server_keeps is None else None
 
+    def skip(self, names: Iterable[str]) -> None:
+        """Leave these claims alone until they change."""
+        self._unchecked.difference_update(names)
+
     def see_server(self, keeps: bool) -> None:
         self._server_keeps = keeps
 
@@ -84,7 +88,8 @@ class OutdatedClaims:
             self._deferred.add(claim.name)
         self._tell(claim, outdated(claim.in_use))
         pods = (pod.ref for pod in self._pods.values() if claim.name in pod.claims)
-        waiting = tuple(pod for pod in pods if pod not in claim.pods)
+        room = max(MOST_CONSUMERS - claim.pinned - len(claim.pods), 0)
+        waiting = tuple(pod for pod in pods if pod not in claim.pods)[:room]
         return Reserve(claim, waiting) if waiting else None
 
     def _contended(self) -> bool:

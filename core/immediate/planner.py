@@ -129,7 +129,7 @@ class Planner:
                 self.floor.take(name, devices)
                 changing.add(name)
                 yield Rewrite(claim, devices)
-        self.outdated.due.difference_update(self._set_aside)
+        self.outdated.skip(self._set_aside)
         for name in list(self.outdated.due - changing):
             if change := self.outdated.step_for(self._claims[name]):
                 yield change

@@ -14,35 +14,35 @@ from core.config import Sharing
 from core.devices import SHARES, Device, RequestPolicy, replica_name
 from core.offering.offers import Offer
 from core.quantity import MEBIBYTE, whole_mebibytes
-from core.records import Hold, Record
+from core.records import Hold
 
 _NONE, _ONE = Fraction(0), Fraction(1)
 
 
 @dataclass(frozen=True)
 class Taken:
-    """What the claims that are prepared on a node have of one shared device."""
+    """What claims have of one shared device."""
 
-    replicas: frozenset[str] = frozenset()
+    replicas: tuple[str, ...] = ()
     """These are the names of replica devices."""
     shares: int = 0
     """These were allocated from the shareable device."""
-    is_known: bool = True
-    """It is false while a record does not say which of the two its claim has."""
+    any_by_default: bool = False
+    """A claim that named no shares has one, from when the card had no replica devices."""
 
 
-def taken_by_claims(records: Iterable[Record]) -> dict[str, Taken]:
+def taken_by(holds: Iterable[Hold]) -> dict[str, Taken]:
     """Return what is taken of each shared device that any claim holds, by the device's name."""
-    holds = defaultdict[str, list[Hold]](list)
-    for hold in (hold for record in records for hold in record.holds if hold.is_claims_share):
-        holds[hold.device].append(hold)
+    by_device = defaultdict[str, list[Hold]](list)
+    for hold in (hold for hold in holds if hold.is_claims_share):
+        by_device[hold.device].append(hold)
     return {
         device: Taken(
-            frozenset(hold.allocated for hold in its if hold.allocated and hold.allocated != device),
-            sum(hold.shares for hold in its if hold.allocated == device),
-            all(hold.allocated for hold in its),
+            tuple(sorted(hold.allocated or "" for hold in its if hold.allocated != device)),
+            sum(hold.shares or 1 for hold in its if hold.allocated == device),
+            any(hold.shares is None for hold in its if hold.allocated == device),
         )
-        for device, its in holds.items()
+        for device, its in by_device.items()
     }
 
 
@@ -50,12 +50,13 @@ def replica_devices(device: Device, offer: Offer, taken: Taken, consumable: bool
     """Return the replicas that are held, and as many free ones as there is room for."""
     if offer.sharing is Sharing.MEMORY:
         return []
-    # While a share is held, every new claim takes a share, so that the scheduler's own count is exact.
-    room = 0 if taken.shares and consumable else offer.replicas - len(taken.replicas) - taken.shares
-    names = [replica_name(device.name, number) for number in range(offer.replicas)]
-    listed = taken.replicas.union([name for name in names if name not in taken.replicas][: max(room, 0)])
-    # Only a shareable device can keep a request for memory within what the daemon gives a client.
-    replica = _in_shares(device, offer, 1) if offer.mps and consumable else device
+    room = offer.replicas - len(taken.replicas) - taken.shares
+    if consumable and _is_all_shares(offer, taken):
+        room = 0
+    names, held = [replica_name(device.name, number) for number in range(offer.replicas)], set(taken.replicas)
+    # The last stay listed, since the controller gives those to claims that the agent has not seen yet.
+    listed = held.union([name for name in reversed(names) if name not in held][: max(room, 0)])
+    replica = _as_replica(device, offer) if consumable else device
     return [replace(replica, name=name) for name in names if name in listed]
 
 
@@ -64,12 +65,25 @@ def shareable_device(device: Device, offer: Offer, taken: Taken) -> Device | Non
     room = offer.replicas - len(taken.replicas)
     if room < 1:
         return None
-    if offer.sharing is Sharing.MEMORY or taken.shares:
+    if _is_all_shares(offer, taken):
         return _in_shares(device, offer, room)
     if offer.mps:
         return None
     # A default that can never be had keeps out the claims that name no shares, which would overbook the card.
     return _in_shares(device, offer, room, default=offer.replicas + 1)
+
+
+def _is_all_shares(offer: Offer, taken: Taken) -> bool:
+    """The first release published replicas as shares alone. A card stays so while claims hold those."""
+    return offer.sharing is Sharing.MEMORY or taken.any_by_default or bool(offer.mps and taken.shares)
+
+
+def _as_replica(device: Device, offer: Offer) -> Device:
+    """It states its one share, since a selector that meets a missing capacity stops its pod everywhere."""
+    if offer.mps:
+        # Only a shareable device can keep a request for memory within what the daemon gives a client.
+        return _in_shares(device, offer, 1)
+    return replace(device, capacity={**device.capacity, SHARES: _ONE})
 
 
 def _in_shares(device: Device, offer: Offer, shares: int, default: int = 1) -> Device:

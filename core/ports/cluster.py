@@ -101,8 +101,8 @@ class NodeView(Protocol):
     def pods_using(self, claims: Collection[Ref]) -> Mapping[Ref, Sequence[Ref]]:
         """Return, for each of the claims, the pods here that use it and have not ended."""
 
-    def claimed_devices(self) -> Sequence[str]:
-        """Our devices that are allocated to the claims of pods here, prepared or not, as they are now."""
+    def claims(self, but: Collection[Ref] = ()) -> Sequence[Claim]:
+        """Read the claims of the pods here, prepared or not. Each lists only what it takes of our cards."""
 
 
 class Reporter(Protocol):

@@ -4,6 +4,8 @@ import pytest
 
 from adapters.k8s.api import CLAIM, POD, dig
 from adapters.k8s.immediate.claims import decode_watched
+from core.claims import MOST_CONSUMERS
+from core.problems import Code, Unreachable
 from gpudra.scenarios import manifests
 
 from .kit import cards
@@ -96,6 +98,25 @@ def test_another_write_between_the_two_does_not_cost_the_devices(bench):
     bench.api.release = AFTER
     withdrawals(bench, lambda: bench.api.patch(CLAIM, "x", "default", {"metadata": {"labels": {"a": "b"}}}))
     assert (bench.places("x"), timestamped(bench)) == (["a: gpu-0"], True)
+
+
+def test_a_failed_second_write_does_not_cost_the_devices(bench, monkeypatch):
+    def fail_once(*_args):
+        monkeypatch.undo()
+        raise Unreachable(Code.API_UNREACHABLE, "The server answered 500.", "Wait.")
+
+    bench.api.release = AFTER
+    withdrawals(bench, lambda: monkeypatch.setattr(bench.api, "patch_status", fail_once))
+    assert (bench.places("x"), timestamped(bench)) == (["a: gpu-0"], True)
+
+
+def test_it_is_reserved_for_no_more_pods_than_a_claim_can_have(bench):
+    bench.use("x", "first")
+    bench.api.release = AFTER
+    for number in range(MOST_CONSUMERS + 4):
+        bench.create(POD, manifests.pod_using(f"pod-{number}", "x"))
+    bench.settle()
+    assert len(bench.users("x")) == MOST_CONSUMERS
 
 
 def test_after_a_crash_between_the_two_writes_the_next_leader_allocates_it(bench):

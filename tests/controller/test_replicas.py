@@ -27,7 +27,8 @@ def shared_card(listed=range(4), shares=4, name="gpu-0", mps=False):
         capacity = {**card.capacity, "shares": Fraction(count)}
         return replace(card, capacity=capacity, shareable=True, policies=policies)
 
-    replicas = [replace(in_shares(1, 1) if mps else card, name=replica_name(name, n)) for n in listed]
+    replica = in_shares(1, 1) if mps else replace(card, capacity={**card.capacity, "shares": ONE})
+    replicas = [replace(replica, name=replica_name(name, n)) for n in listed]
     return replicas if mps else [*replicas, in_shares(shares, 5)]
 
 
@@ -123,6 +124,16 @@ def test_a_held_share_stays_until_its_card_lists_a_replica_that_it_may_have(benc
     assert bench.places("x") == ["a: gpu-0"]
     republish(bench, [replica, shares])
     assert bench.places("x") == ["a: gpu-0-replica-0"]
+
+
+def test_a_held_replica_that_is_no_longer_listed_is_evicted_with_its_card(bench):
+    bench.add_node("a", shared_card())
+    bench.ask("x")
+    assert bench.places("x") == ["a: gpu-0-replica-3"]
+    republish(bench, shared_card(listed=()))
+    assert bench.places("x") == ["a: gpu-0-replica-3"]
+    bench.taint("drain", "NoExecute", driver="gpu.nvidia.com", pool="a")
+    assert bench.places("x") == [None]
 
 
 @settings(max_examples=40)

@@ -64,7 +64,7 @@ def test_a_refused_card_is_tried_ever_less_often_with_no_write_and_returns_once_
         rig.clock.advance(pauses[-1])
         rig.run_publisher()
         assert rig.requests() == ["try_create"]
-    assert pauses == [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
+    assert pauses == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300]
     rig.mend()
     rig.clock.advance(300)
     assert rig.run_publisher() == ["gpu-0", "gpu-1"]
@@ -82,6 +82,14 @@ def test_a_refusal_that_no_card_is_to_blame_for_is_raised_and_a_repeat_rewrites_
     rig.mend()
     rig.run_publisher()
     assert [body["spec"]["pool"]["generation"] for body in rig.api.find(SLICE)] == [1, 1, 1]
+
+
+def test_a_rule_that_comes_to_refuse_the_probe_does_not_stop_the_real_devices():
+    rig = node("t4:2")
+    rig.run_publisher()
+    refuse(rig, "probe").graph.slices().watch(SimpleNamespace(watch=lambda *_: ()), lambda: None)
+    rig.api.delete(SLICE, rig.api.find(SLICE)[0]["metadata"]["name"])
+    assert rig.run_publisher() == ["gpu-0", "gpu-1"]
 
 
 def test_the_publisher_is_woken_by_the_writes_of_others_but_not_by_its_own():

@@ -6,10 +6,11 @@ import pytest
 
 from adapters.k8s.api import CLAIM, POD, SLICE
 from core.devices import Feature
-from core.problems import Refusal
+from core.problems import Code, Refusal, Unreachable
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import uuids_seen
 from tests.harness import wait_for
+from tests.rig import NODE_NAME
 
 from .kit import BY_MEMORY, node, replicas
 
@@ -20,10 +21,28 @@ def share(count, device="gpu-0"):
     return {"device": device, "shareID": "share", "consumedCapacity": {"shares": str(count), "memory": "0"}}
 
 
+def asking_for(**amounts):
+    ask = {"deviceClassName": "gpu.nvidia.com", "capacity": {"requests": amounts}}
+    return {"devices": {"requests": [{"name": "gpu", "exactly": ask}]}}
+
+
+def held_by_a_pod(rig, device, **fields):
+    claim = rig.hold(device, **fields)
+    pod = manifests.pod_using(f"user-of-{claim.name}", claim.name)
+    pod["metadata"]["namespace"], pod["spec"]["nodeName"] = claim.namespace, NODE_NAME
+    rig.api.create(POD, pod)
+    return claim
+
+
 def shares_on_offer(rig):
     """Return the capacity of the shareable device, and what a claim that names no shares would take."""
     device = rig.published()["gpu-0"]
     return device.capacity["shares"], device.policies["shares"].default
+
+
+def first_published(rig):
+    rig.graph.publisher().publish()
+    return [it["name"] for body in rig.api.find(SLICE) for it in body["spec"]["devices"]]
 
 
 def forget_allocations(rig):
@@ -55,8 +74,22 @@ def test_the_shares_on_offer_are_those_that_replicas_leave_and_no_plain_claim_ca
     assert shares_on_offer(rig) == (1, 5)
 
 
+def test_a_claim_that_named_its_shares_takes_free_replicas_off_the_list():
+    rig = node("t4", replicas(4))
+    rig.hold(REPLICAS[0])
+    holder = rig.hold(share(2), spec=asking_for(shares="2"))
+    assert (rig.run_publisher(), shares_on_offer(rig)) == ([REPLICAS[0], REPLICAS[3], "gpu-0"], (3, 5))
+    rig.unprepare(holder)
+    assert rig.run_publisher() == [*REPLICAS, "gpu-0"]
+
+
 @pytest.mark.parametrize("how", ["timeSlicing", "mps"])
-def test_a_card_stays_in_shares_for_as_long_as_a_claim_holds_one(how):
+def test_every_device_of_a_shared_card_has_shares_for_a_selector_to_read(how):
+    assert {it.capacity["shares"] for it in node("t4", replicas(4, how)).published().values()} <= {1, 4}
+
+
+@pytest.mark.parametrize("how", ["timeSlicing", "mps"])
+def test_a_card_stays_in_shares_for_as_long_as_a_claim_holds_one_by_default(how):
     rig = node("t4", replicas(4, how))
     rig.hold(REPLICAS[2])
     holder = rig.hold(share(1))
@@ -69,7 +102,7 @@ def test_shares_keep_their_room_when_consumable_capacity_is_switched_off():
     rig = node("t4", replicas(4))
     rig.hold(share(3))
     rig.features -= {Feature.CONSUMABLE_CAPACITY}
-    assert rig.start().run_publisher() == REPLICAS[:1]
+    assert rig.start().run_publisher() == REPLICAS[3:]
 
 
 def test_fewer_replicas_are_not_offered_beside_the_holders_of_those_that_have_gone():
@@ -78,7 +111,7 @@ def test_fewer_replicas_are_not_offered_beside_the_holders_of_those_that_have_go
     rig.configure(replicas(2)).reconcile()
     assert rig.run_publisher() == []
     rig.unprepare(first)
-    assert rig.run_publisher() == [REPLICAS[0], "gpu-0"]
+    assert rig.run_publisher() == [REPLICAS[1], "gpu-0"]
 
 
 @pytest.mark.parametrize(
@@ -104,16 +137,51 @@ def test_no_more_holders_are_admitted_than_the_config_allows(held, late):
 
 @pytest.mark.parametrize(
     ("device", "names", "room"),
-    [(REPLICAS[1], [*REPLICAS, "gpu-0"], (3, 5)), (share(3), ["gpu-0"], (4, 1))],
+    [
+        (REPLICAS[1], [*REPLICAS, "gpu-0"], (3, 5)),
+        (share(1), ["gpu-0"], (4, 1)),
+        (share(3), [REPLICAS[3], "gpu-0"], (4, 5)),
+    ],
 )
 def test_a_record_of_the_first_release_is_completed_before_anything_is_published(device, names, room):
     rig = node("t4", replicas(4))
-    rig.hold(device)
+    held_by_a_pod(rig, device)
     (record,) = rig.records()
     forget_allocations(rig)
-    rig.start().graph.publisher().publish()
-    assert (rig.api.find(SLICE), rig.records()) == ([], [record])
-    assert (rig.run_publisher(), shares_on_offer(rig)) == (names, room)
+    assert first_published(rig.start()) == names
+    assert (rig.records(), shares_on_offer(rig)) == ([record], room)
+
+
+@pytest.mark.parametrize("how", ["timeSlicing", "mps"])
+def test_after_a_reboot_the_room_of_claims_that_are_yet_to_be_prepared_is_not_offered(how):
+    rig = node("t4", replicas(2, how))
+    claims = [held_by_a_pod(rig, share(1)) for _ in range(2)]
+    assert first_published(rig.reboot()) == ["gpu-0"]
+    for claim in claims:
+        rig.api.delete(POD, f"user-of-{claim.name}", claim.namespace)
+    rig.clock.advance(rig.graph.publisher().seconds_to_retry())
+    assert rig.run_publisher()[:2] == REPLICAS[:2]
+    assert rig.graph.publisher().seconds_to_retry() is None
+
+
+def test_other_cards_are_published_while_the_claims_of_a_shared_one_cannot_be_read():
+    rig = node("t4:2", "gpus: [{match: {index: 0}, shareBy: memory}]")
+    rig.fail("api.find", Unreachable(Code.API_UNREACHABLE, "No.", "Wait."), lambda kind, *_: kind is POD)
+    with pytest.raises(Unreachable):
+        rig.run_publisher()
+    assert [it["name"] for body in rig.api.find(SLICE) for it in body["spec"]["devices"]] == ["gpu-1"]
+    rig.mend()
+    assert sorted(rig.run_publisher()) == ["gpu-0", "gpu-1"]
+
+
+def test_a_claim_that_comes_back_in_the_other_form_is_counted_in_that():
+    rig = node("t4", replicas(2))
+    claim = rig.hold(share(1), spec=manifests.claim_spec())
+    result = {"request": "gpu", "driver": "gpu.nvidia.com", "pool": NODE_NAME, "device": REPLICAS[1]}
+    for allocation in None, {"devices": {"results": [result]}}:
+        rig.api.patch_status(CLAIM, claim.name, claim.namespace, {"status": {"allocation": allocation}})
+    rig.prepare(claim)
+    assert (rig.run_publisher(), shares_on_offer(rig)) == ([*REPLICAS[:2], "gpu-0"], (1, 3))
 
 
 def test_a_record_of_the_first_release_whose_claim_is_gone_keeps_one_share():
@@ -121,7 +189,7 @@ def test_a_record_of_the_first_release_whose_claim_is_gone_keeps_one_share():
     gone = rig.hold(REPLICAS[0])
     forget_allocations(rig)
     rig.api.delete(CLAIM, gone.name, gone.namespace)
-    assert rig.start().run_publisher() == ["gpu-0"]
+    assert (rig.start().run_publisher(), shares_on_offer(rig)) == ([REPLICAS[1], "gpu-0"], (1, 3))
     with pytest.raises(Refusal, match="it has 1, and the claim would add 2"):
         rig.hold(share(2))
 
@@ -134,11 +202,6 @@ def test_a_pod_on_a_node_of_many_replicas_costs_one_write():
     rig.run_publisher()
     assert rig.requests() == ["replace"]
     assert [body["spec"]["pool"]["generation"] for body in rig.api.find(SLICE)] == [1] * 4
-
-
-def asking_for(memory):
-    ask = {"deviceClassName": "gpu.nvidia.com", "capacity": {"requests": {"memory": memory}}}
-    return {"devices": {"requests": [{"name": "gpu", "exactly": ask}]}}
 
 
 @pytest.mark.parametrize(
@@ -154,7 +217,7 @@ def asking_for(memory):
 )
 def test_a_claim_for_memory_is_warned_where_nothing_caps_it(cards, config, device, got):
     rig = node(cards, config)
-    rig.hold(device, spec=asking_for("4Gi"), pods=["model"])
+    rig.hold(device, spec=asking_for(memory="4Gi"), pods=["model"])
     told = [it for it in rig.events() if it["reason"] == "MemoryNotCapped"]
     assert [event["involvedObject"]["name"] for event in told] == ["model"] * bool(got)
     assert all(f"asks for 4Gi of memory, but got {got}, where" in event["message"] for event in told)
@@ -180,7 +243,7 @@ def test_the_scheduler_fills_a_card_with_shares_and_replicas_and_no_further(real
     for name, shares in ("replica", None), ("two", 2):
         start(name, shares)
         real.eventually(lambda name=name: uuids_seen(real, name))
-    wait_for(lambda: REPLICAS[1] not in names_published(), "the free replicas to be withdrawn")
+    wait_for(lambda: REPLICAS[1] not in names_published(), "two free replicas to be withdrawn")
     start("last")
     real.eventually(lambda: uuids_seen(real, "last"))
     start("surplus")

@@ -9,7 +9,7 @@ from adapters.k8s.pools import pools_by_node
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import running_pod, warnings_on
 
-from .kit import ON_DEMAND, node
+from .kit import ON_DEMAND, node, partitions
 
 DEVICES_PER_CARD = 26
 
@@ -56,6 +56,15 @@ def test_a_scheduler_that_a_claim_for_all_devices_would_crash_is_given_no_counte
     (event,) = rig.events()
     assert "crashes on a claim for all devices" in event["message"]
     assert f"Upgrade the control plane to {mended} or newer" in event["message"]
+
+
+def test_a_partition_that_is_no_longer_on_offer_is_made_again_after_a_reboot():
+    rig = node("h100", ON_DEMAND, release=(1, 35, 6))
+    holder = rig.hold(name := "gpu-0-mig-7g80gb-0-0")
+    rig.api.release = (1, 36, 1)
+    assert name not in rig.start().run_publisher()
+    rig.reboot().prepare(holder)
+    assert partitions(rig) == ["7g.80gb"]
 
 
 @pytest.mark.cluster

@@ -21,12 +21,12 @@ from core.immediate.claims import (
     WatchedClaim,
     Withdraw,
 )
-from core.problems import Refusal
+from core.problems import Refusal, Unreachable
 
 # While a claim has this, Kubernetes keeps it for its pods, and frees its devices after the last of them.
 _KUBERNETES_FINALIZER = "resource.kubernetes.io/delete-protection"
 _FREED: Json = {"allocation": None, "reservedFor": None}
-_MOST_CONFLICTS = 3
+_MOST_RETRIES = 5
 
 
 class ClaimWriter:
@@ -51,10 +51,8 @@ class ClaimWriter:
             case Rewrite():
                 body = self._rewrite(change)
             case Reserve(claim, pods):
-                body, added = (
-                    self._read(claim),
-                    [{"resource": "pods", "name": it.name, "uid": it.uid} for it in pods],
-                )
+                body = self._read(claim)
+                added = [{"resource": "pods", "name": it.name, "uid": it.uid} for it in pods]
                 body = self._set_status(body, {"reservedFor": [*body["status"]["reservedFor"], *added]})
             case Release(claim):
                 body = self._release(claim)
@@ -84,14 +82,16 @@ class ClaimWriter:
             "reservedFor": [pin_for(change.claim)],
         }
         body = self._set_status(body, _FREED)
-        for _ in range(_MOST_CONFLICTS):
-            with suppress(Conflict):
+        # The control plane has just been upgraded, so a request may fail while the devices are free.
+        for _ in range(_MOST_RETRIES):
+            with suppress(Conflict, Unreachable):
                 return self._set_status(body, status)
-            body = self._api.get(CLAIM, change.claim.ref.name, change.claim.ref.namespace)
+            with suppress(Unreachable):
+                body = self._api.get(CLAIM, change.claim.ref.name, change.claim.ref.namespace)
             now = decode_watched(body)
             if now.ref != change.claim.ref or now.devices is not None or now.ending:
-                break
-        raise Conflict(f"Claim {change.claim.name} has changed")
+                raise Conflict(f"Claim {change.claim.name} has changed")
+        return self._set_status(body, status)
 
     def _allocate(self, change: Allocate) -> Json:
         body = self._add_finalizer(change.claim, FINALIZER)

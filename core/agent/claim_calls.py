@@ -1,0 +1,43 @@
+"""The kubelet's calls to prepare and unprepare, on their way to the preparer."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from core.agent.preparer import Preparer
+from core.claims import PreparedDevice, Ref
+
+
+class ClaimCalls:
+    """Passes the kubelet's calls on, and knows which are under way, since their records are only intents."""
+
+    def __init__(self, preparer: Preparer) -> None:
+        self._preparer = preparer
+        self._lock = threading.Lock()
+        self._under_way = Counter[str]()
+        self.on_done: Callable[[], None] = lambda: None
+
+    def prepare(self, ref: Ref) -> list[PreparedDevice]:
+        with self._call(ref.uid):
+            return self._preparer.prepare(ref)
+
+    def unprepare(self, uid: str) -> None:
+        with self._call(uid):
+            self._preparer.unprepare(uid)
+
+    def is_under_way(self, uid: str) -> bool:
+        return uid in self._under_way
+
+    @contextmanager
+    def _call(self, uid: str) -> Iterator[None]:
+        with self._lock:
+            self._under_way[uid] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._under_way[uid] -= 1
+                if not self._under_way[uid]:
+                    del self._under_way[uid]
+            self.on_done()

@@ -1,0 +1,77 @@
+"""Counts what claims have of a node's shared devices, where the ledger alone would count too little.
+
+After a reboot it has none of the claims that the kubelet is about to prepare again. And the first release
+did not record whether a claim has a replica or shares.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from core.backoff import BackOff
+from core.claims import Claim
+from core.devices import replica_name, without_replica
+from core.node.ledger import Ledger
+from core.offering.shared_devices import Taken, taken_by
+from core.ports.clock import Clock
+from core.ports.cluster import NodeView
+from core.records import Hold, Record
+
+_LONGEST_PAUSE_SECONDS = 300
+
+
+class ShareCensus:
+    """For one thread."""
+
+    def __init__(self, ledger: Ledger, node: NodeView, clock: Clock) -> None:
+        self._ledger = ledger
+        self._node = node
+        self._clock = clock
+        self._unprepared: dict[str, list[Hold]] | None = None
+        """By UID, the claims that the node's pods had at the first count, and that no record stands for."""
+        self.retry = BackOff()
+
+    def taken(self) -> dict[str, Taken]:
+        """Raise GpudraError if the node's claims must be read and cannot be."""
+        if self._unprepared is None or self.retry.is_due(self._clock.seconds()):
+            self._unprepared = self._read_claims()
+            self.retry.lengthen(self._clock.seconds(), _LONGEST_PAUSE_SECONDS)
+        records = {record.claim.uid: record.holds for record in self._ledger.records()}
+        self._unprepared = {uid: holds for uid, holds in self._unprepared.items() if uid not in records}
+        if not self._unprepared:
+            self.retry = BackOff()
+        return taken_by(hold for holds in (*records.values(), *self._unprepared.values()) for hold in holds)
+
+    def _read_claims(self) -> dict[str, list[Hold]]:
+        records = self._ledger.records()
+        claims = self._node.claims(but=[record.claim for record in records if _is_complete(record)])
+        found = {claim.ref.uid: holds for claim in claims if (holds := list(_shared_holds(claim)))}
+        for record in (record for record in records if not _is_complete(record)):
+            with self._ledger.locking(hold.uuid for hold in record.holds):
+                if current := self._ledger.get(record.claim.uid):
+                    self._ledger.note(_completed(current, found.get(record.claim.uid, ())))
+        before = found if self._unprepared is None else self._unprepared
+        return {uid: holds for uid, holds in found.items() if uid in before}
+
+
+def _is_complete(record: Record) -> bool:
+    return all(hold.allocated for hold in record.holds if hold.is_claims_share)
+
+
+def _shared_holds(claim: Claim) -> Iterator[Hold]:
+    for it in (device for device in claim.devices if device.shared):
+        shares = claim.shares_named(it)
+        yield Hold(without_replica(it.device), "", shared=True, allocated=it.device, shares=shares)
+
+
+def _completed(record: Record, known: Sequence[Hold]) -> Record:
+    unmatched = list(known)
+
+    def completed(hold: Hold) -> Hold:
+        found = next((it for it in unmatched if it.device == hold.device), None)
+        if found is None:
+            # Its claim is gone. As a replica that is never listed, it takes room from both forms.
+            return replace(hold, allocated=replica_name(hold.device, -1))
+        unmatched.remove(found)
+        return replace(hold, allocated=found.allocated, shares=found.shares)
+
+    return replace(record, holds=tuple(completed(it) if it.is_claims_share else it for it in record.holds))
