@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from core.claims import Ref
 from core.device_plugin.terms import LEASE_PREFIX, Offers, awaits, is_in_place, is_in_the_way, lease_uid
 from core.device_plugin.witnesses import Witnesses
-from core.devices import card_name_of
+from core.devices import card_name_of, without_replica
 from core.fitting.fitter import Fitter
 from core.fitting.plan import mps_settings
 from core.fitting.tuner import Tuner
@@ -54,6 +54,8 @@ class Leases:
         self._closing: dict[str, _Closing] = {}
         self._last_on_dra: dict[str, float | None] = {}
         """By card, when DRA stopped offering it; None while it still does."""
+        self._shared_on_dra: dict[str, bool] = {}
+        """By device, whether DRA last offered it as shared."""
 
     @property
     def any_closing(self) -> bool:
@@ -115,6 +117,7 @@ class Leases:
         uuid = offer.gpu.card.uuid
         if offer.door is Door.DRA:
             self._last_on_dra[uuid] = None
+            return self._claim_to_other_form(offer, witnesses) if dra_served else None
         lease = self._ledger.get(lease_uid(offer))
         if offer.door is not Door.DEVICE_PLUGIN or (lease and lease.live_holds):
             return None
@@ -132,6 +135,18 @@ class Leases:
                 return (
                     f"the pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
                 )
+        return None
+
+    def _claim_to_other_form(self, offer: Offer, witnesses: Witnesses) -> str | None:
+        """After a reboot it is in no ledger, and the scheduler does not know that the forms are one card."""
+        name = offer.gpu.name
+        if self._shared_on_dra.get(name) != offer.shared:
+            for claim in witnesses.claims_if_known:
+                if any(
+                    without_replica(it.device) == name and it.shared != offer.shared for it in claim.devices
+                ):
+                    return f"claim {claim.ref}"
+            self._shared_on_dra[name] = offer.shared
         return None
 
     def _has_arriving_claim(self, offer: Offer, witnesses: Witnesses, dra_served: bool) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
+from core.claims import Claim
 from core.devices import card_name_of
 from core.ports.cluster import GpuPod, NodeView
 from core.ports.kubelet import Assignments
-from core.problems import Unreachable
+from core.problems import GpudraError, Unreachable
 from core.units import Assignment
 
 
@@ -29,5 +30,15 @@ class Witnesses:
         return self._node.gpu_pods()
 
     @cached_property
+    def claims(self) -> Sequence[Claim]:
+        return self._node.claims()
+
+    @cached_property
+    def claims_if_known(self) -> Sequence[Claim]:
+        with suppress(GpudraError):
+            return self.claims
+        return ()
+
+    @cached_property
     def claimed_cards(self) -> set[str]:
-        return {card_name_of(it.device) for claim in self._node.claims() for it in claim.devices}
+        return {card_name_of(it.device) for claim in self.claims for it in claim.devices}

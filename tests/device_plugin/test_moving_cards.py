@@ -11,7 +11,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from adapters.k8s.api import NODE, POD, SLICE, dig, ref_of
+from adapters.k8s.api import CLAIM, NODE, POD, SLICE, dig, ref_of
+from adapters.k8s.claims import allocated_devices, extended_claim_name
 from core.problems import Code, Unreachable
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
@@ -61,6 +62,13 @@ class Churn(RuleBasedStateMachine):
     def pods(self):
         return self.world.api.find(POD, self.world.namespace)
 
+    def terms_of(self, pod):
+        """DRA may serve a classic pod, with whatever the card offers to claims."""
+        if not (name := extended_claim_name(pod)):
+            return self.kinds[ref_of(pod).name]
+        devices = allocated_devices(self.world.api.get(CLAIM, name, self.world.namespace))
+        return "share" if all(device.shared for device in devices) else "claim"
+
     @rule(resource=st.sampled_from([GPU, SHARED]), in_init=st.booleans())
     def classic_pod_comes(self, resource, in_init):
         self.kinds[name := f"classic-{next(self.numbers)}"] = resource
@@ -102,7 +110,7 @@ class Churn(RuleBasedStateMachine):
             except KeyError:
                 continue  # It has not started.
             for card in cards:
-                holders[card].append(self.kinds[ref_of(pod).name])
+                holders[card].append(self.terms_of(pod))
         for kinds in holders.values():
             assert len(kinds) == 1 or kinds in ([SHARED] * 2, ["share"] * 2)
 

@@ -164,6 +164,18 @@ def test_after_a_reboot_the_room_of_claims_that_are_yet_to_be_prepared_is_not_of
     assert rig.graph.publisher().seconds_to_retry() is None
 
 
+@pytest.mark.parametrize(
+    ("before", "device", "after", "then"),
+    [("version: v1", "gpu-0", replicas(2), REPLICAS[0]), (replicas(2), REPLICAS[0], "version: v1", "gpu-0")],
+)
+def test_a_reboot_does_not_let_a_card_change_its_form_under_a_claim(before, device, after, then):
+    rig = node("t4", before)
+    claim = held_by_a_pod(rig, device)
+    assert rig.configure(after).reboot().run_publisher() == []
+    rig.api.delete(POD, f"user-of-{claim.name}", claim.namespace)
+    assert rig.run_publisher()[0] == then
+
+
 def test_other_cards_are_published_while_the_claims_of_a_shared_one_cannot_be_read():
     rig = node("t4:2", "gpus: [{match: {index: 0}, shareBy: memory}]")
     rig.fail("api.find", Unreachable(Code.API_UNREACHABLE, "No.", "Wait."), lambda kind, *_: kind is POD)
