@@ -41,7 +41,8 @@ def test_the_config_and_the_api_decide_who_runs(simulate, flags, running):
     ("shares", "cards"),
     [
         ([None] * 4, [0, 1, 0, 1]),
-        ([1, 1, 2, 2], [0, 0, 0, 1]),
+        ([1, 1, 2, 2], [0, 1, 0, 1]),
+        ([2, 2, 2], [0, 0, 1]),
         ([4, None, None, None, None, None], [0, 1, 1, 1, 1, None]),
         ([None, None, 3, 3, None], [0, 1, 0, 1, None]),
         ([5], [None]),
