@@ -57,8 +57,8 @@ class Diagnosis:
         sieve, terms, ids = option.sieve, option.terms, self._ids
         # A card's device for several shares is nothing to a request that names none, until it has holders.
         matched = sieve.passed - terms.by_name_only.difference(self._node.uses) or sieve.passed
-        # To a request that names shares, a card's replicas are no devices of their own.
-        cards = self._node.catalog.time_sliced if SHARES in dict(option.ask.capacity) else {}
+        # To a request for several shares, a card's replicas are no devices of their own.
+        cards = self._node.catalog.time_sliced if dict(option.ask.capacity).get(SHARES, 1) > 1 else {}
         matched -= {n for card in matched.intersection(cards) for n in cards[card] if n != card}
         crowded = {n for n in matched.intersection(cards, terms.unable) if self._is_only_busy(option, n)}
         unable = matched.intersection(terms.unable) - crowded

@@ -119,18 +119,19 @@ def shares(count):
 @pytest.mark.parametrize(
     ("held", "wanted", "state"),
     [
-        ([None], 4, "short of shares (4 wanted)"),
-        ([None, 3], 1, "short of shares (1 wanted)"),
-        ([None, 1], 4, "short of shares (4 wanted)"),
-        ([None] * 4, 1, "in use"),
-        ([2], 3, "short of shares (3 wanted)"),
+        ([None], 4, "the only match is short of shares (4 wanted)"),
+        ([None, 3], 1, "1 is in use and 1 is short of shares (1 wanted)"),
+        ([None, 1], 4, "the only match is short of shares (4 wanted)"),
+        ([None] * 4, 1, "all 4 matches are in use"),
+        ([None] * 4, 2, "the only match is short of shares (2 wanted)"),
+        ([2], 3, "the only match is short of shares (3 wanted)"),
     ],
 )
 def test_a_busy_card_is_short_of_shares_and_all_its_holders_are_named(add_node, why, held, wanted, state):
     add_node("t4", more=FOUR)
     holders = [wanting(f"h{number}", shares(count)) for number, count in enumerate(held)]
     cause, facts, remedy = why(*holders, wanting("p", shares(wanted)))
-    assert cause.endswith(f"the only match is {state}")
+    assert cause.endswith(state)
     assert sorted(fact.rpartition("/")[2] for fact in facts) == [f"h{n}" for n in range(len(held))]
     assert remedy.startswith("Wait")
 
