@@ -143,7 +143,15 @@ def test_the_policy_confines_the_agent_to_its_own_entries_in_a_claims_status(nod
         return {"driver": driver, "pool": pool, "device": "gpu-0", **({"data": data} if data else {})}
 
     def change(name="held", **status):
-        return account.patch_claim_status(name, status)
+        answer = account.patch_claim_status(name, status)
+        needed = re.search(r'requires resource="(resourceclaims/\w+)"', answer)
+        return f"needs {needed[1]}" if needed else answer
+
+    # From 1.36 the server refuses some of these itself, before it asks the policy.
+    not_its_pool = not_its_driver = "may change only the gpu.nvidia.com entries of its own node's pool"
+    only_devices = "may change only status.devices of a claim"
+    if node.release >= (1, 36):
+        not_its_driver, only_devices = "needs resourceclaims/driver", "needs resourceclaims/binding"
 
     def as_administrator(patch, *flags):
         flags = "--subresource=status", "--type=merge", f"--patch={json.dumps(patch)}", *flags
@@ -151,21 +159,21 @@ def test_the_policy_confines_the_agent_to_its_own_entries_in_a_claims_status(nod
 
     nic, afar = entry("nic.example.com", speed=100), entry(pool=OTHER_NODE, uuid="GPU-2")
     results = [{**it, "request": "gpu"} for it in (entry(), entry("nic.example.com"), entry(pool=OTHER_NODE))]
-    allocation = {"devices": {"results": results}}
+    here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}
+    allocation = {"devices": {"results": results}, "nodeSelector": {"nodeSelectorTerms": [here]}}
     consumer = {"apiGroup": "example.com", "resource": "users", "name": "a", "uid": "a"}
     node.apply([manifests.claim(name, manifests.claim_spec(3)) for name in ("held", "waiting")])
     try:
         as_administrator({"status": {"allocation": allocation, "reservedFor": [consumer]}})
         assert change(devices=[entry(uuid="GPU-1")]) == "allowed"
-        not_its_own = "may change only the gpu.nvidia.com entries of its own node's pool"
-        assert change(devices=[nic]) == change(devices=[afar]) == not_its_own
+        assert (change(devices=[nic]), change(devices=[afar])) == (not_its_driver, not_its_pool)
 
         as_administrator({"status": {"devices": [entry(uuid="GPU-0"), nic, afar]}})
         assert change(devices=[nic, afar, entry(uuid="GPU-1")]) == change(devices=[nic, afar]) == "allowed"
-        for devices in None, [nic], [afar], [entry("nic.example.com", speed=1), afar]:
-            assert change(devices=devices) == not_its_own
+        assert change(devices=[nic]) == not_its_pool
+        for devices in None, [afar], [entry("nic.example.com", speed=1), afar]:
+            assert change(devices=devices) == not_its_driver
 
-        only_devices = "may change only status.devices of a claim"
         assert change(allocation=None, reservedFor=None) == only_devices
         assert change(reservedFor=None) == change(reservedFor=[{**consumer, "uid": "b"}]) == only_devices
         assert change("waiting", allocation=allocation) == only_devices
