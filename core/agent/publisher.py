@@ -35,8 +35,10 @@ class Publisher:
 
     def seconds_to_retry(self) -> float | None:
         """Return when to publish again if nothing changes, for a refused card or a claim that is awaited."""
-        shares = (listing := self._dispatcher.listing) is not None and listing.has_shared_devices
-        due = [retry.until for retry in (self._retry, *[self._census.retry] * shares) if retry.seconds]
+        retries, listing = [self._retry], self._dispatcher.listing
+        if listing is not None and listing.has_shared_devices:
+            retries.append(self._census.retry)
+        due = [retry.until for retry in retries if retry.seconds]
         return max(min(due) - self._clock.seconds(), 1) if due else None
 
     def probe(self) -> None:
