@@ -50,6 +50,7 @@ class Code(StrEnum):
     GPU_WORN_OUT = "GpuWornOut"
     GPU_FLAPPING = "GpuFlapping"
     GPU_CORDONED = "GpuCordoned"
+    CORDON_RESTORED = "CordonRestored"
 
     # Preparing a claim
     CLAIM_NOT_FOUND = "ClaimNotFound"
@@ -61,6 +62,7 @@ class Code(StrEnum):
     SHARING_CONFLICT = "SharingConflict"
     DEVICE_UNKNOWN = "DeviceUnknown"
     DEVICE_HELD = "DeviceHeld"
+    DEVICE_NOT_READY = "DeviceNotReady"
     TIME_SLICE_UNSUPPORTED = "TimeSliceUnsupported"
     TUNING_FAILED = "TuningFailed"
     TUNING_NOT_RESTORED = "TuningNotRestored"
@@ -70,6 +72,7 @@ class Code(StrEnum):
     # The config file and the device-plugin API
     BAD_CONFIG = "BadConfig"
     CONFIG_NOT_FOUND = "ConfigNotFound"
+    CONFIG_NOT_CURRENT = "ConfigNotCurrent"
     CONFIG_KEY_UNKNOWN = "ConfigKeyUnknown"
     CONFIG_KEY_UNSUPPORTED = "ConfigKeyUnsupported"
     CONFIG_UNMET = "ConfigUnmet"
@@ -85,6 +88,8 @@ class Code(StrEnum):
     BAD_SELECTOR = "BadSelector"
     NO_DEVICES_FIT = "NoDevicesFit"
     ALLOCATION_TOO_HARD = "AllocationTooHard"
+    SELECTOR_TOO_COSTLY = "SelectorTooCostly"
+    ALLOCATION_DEFERRED = "AllocationDeferred"
     NO_NODE_FITS = "NoNodeFits"
     BAD_ALLOCATION_MODE = "BadAllocationMode"
     TEMPLATE_RESERVES_NOTHING = "TemplateReservesNothing"
@@ -114,6 +119,7 @@ class Code(StrEnum):
     OTHER_PLUGIN_CLAIMS = "OtherPluginClaims"
     CDI_DISABLED = "CdiDisabled"
     STARTING = "Starting"
+    AGENT_STALLED = "AgentStalled"
     FROM_NEWER_AGENT = "FromNewerAgent"
     INTERNAL_ERROR = "InternalError"
 

@@ -89,7 +89,7 @@ class Agent:
         dispatcher.on_change = self._on_new_listing
 
     def start(self) -> None:
-        self._graph.upkeep().recover()
+        self._graph.recovery().recover()
         self._graph.monitor().recover()
         self._pause.start(wait_seconds=_LABELS_WAIT_SECONDS)
         for first_look in self._configure, self._runtime, self._survey, self._health, self._ask, self._offer:

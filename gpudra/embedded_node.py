@@ -66,7 +66,7 @@ class EmbeddedNode:
         )
         self._agent = cast_graph(self.settings, adapters)
         adapters.reporter.on_queued = self._agent.stock().on_change = self._wake
-        self._agent.upkeep().recover()
+        self._agent.recovery().recover()
         self._agent.monitor().recover()
 
     def kill_agent(self) -> None:

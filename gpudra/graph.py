@@ -29,6 +29,7 @@ from core.agent.herald import Herald
 from core.agent.inspector import Inspector
 from core.agent.preparer import Preparer
 from core.agent.publisher import Publisher
+from core.agent.recovery import Recovery
 from core.agent.share_census import ShareCensus
 from core.agent.status_reporter import StatusReporter
 from core.agent.sweeper import Sweeper
@@ -137,7 +138,8 @@ class NodeGraph(containers.DeclarativeContainer):
     preparer = providers.Singleton(
         Preparer, node_name, strict, claims, stock, ledger, dispatcher, tuner, fitter, reporter
     )
-    upkeep = providers.Singleton(Upkeep, stock, ledger, fitter, preparer, mps, cdi, reporter)
+    recovery = providers.Singleton(Recovery, stock, ledger, preparer, cdi, reporter)
+    upkeep = providers.Singleton(Upkeep, stock, ledger, fitter, preparer, mps, recovery, reporter)
     sweeper = providers.Singleton(
         Sweeper, node_name, claims, assignments, gpus, ledger, preparer, reporter, clock
     )

@@ -117,7 +117,7 @@ class Rig:
             runtime=self,
         )
         self.graph = node_graph(self.settings, adapters)
-        self.graph.upkeep().recover()
+        self.graph.recovery().recover()
         self.graph.monitor().recover()
         self.reconcile()
         return self

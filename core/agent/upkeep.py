@@ -1,8 +1,9 @@
-"""Brings a node back in line with its ledger: at start, and whenever the hardware has changed."""
+"""Brings a node back in line with its ledger: whenever the hardware has changed."""
 
 from contextlib import suppress
 
 from core.agent.preparer import Preparer
+from core.agent.recovery import Recovery
 from core.edits import ContainerEdits
 from core.fitting.fitter import Fitter
 from core.node.ledger import Ledger
@@ -10,9 +11,7 @@ from core.node.news import warn_of_new
 from core.node.stock import Stock
 from core.ports.cluster import Reporter
 from core.ports.mps import MpsDaemons
-from core.ports.node import CdiSpecs
-from core.problems import Code, GpudraError, Problem, Unreachable
-from core.records import Record
+from core.problems import Code, GpudraError, Problem
 
 
 class Upkeep:
@@ -25,7 +24,7 @@ class Upkeep:
         fitter: Fitter,
         preparer: Preparer,
         mps: MpsDaemons,
-        cdi: CdiSpecs,
+        recovery: Recovery,
         reporter: Reporter,
     ) -> None:
         self._stock = stock
@@ -33,10 +32,8 @@ class Upkeep:
         self._fitter = fitter
         self._preparer = preparer
         self._mps = mps
-        self._cdi = cdi
+        self._recovery = recovery
         self._reporter = reporter
-        self._stale_specs: set[str] = set()
-        """The UIDs of those that could not be deleted at start."""
         self._host_files: ContainerEdits | None = None
         self._restored_in: dict[str, tuple[str, ContainerEdits | None]] = {}
         """By UUID, the driver's epoch and files when the card was last found as the ledger has it."""
@@ -48,16 +45,6 @@ class Upkeep:
         """Whether another try soon could help. A note about the node's extra devices may stand for good."""
         return any(it.code not in (Code.EXTRA_DEVICE_OFF, Code.EXTRA_DEVICE_MISSING) for it in self.problems)
 
-    def recover(self) -> None:
-        """Read what the last agent left. Needs only the disk, and must end before any claim is served."""
-        self._stock.load()
-        lost = [*self._ledger.load()]
-        with suppress(Unreachable):
-            self._cdi.delete_drafts()
-            lost += self._adopt_specs()
-        for uid in dict.fromkeys(lost):
-            self._reporter.warn_node(_record_lost(uid, self._ledger.get(uid)))
-
     def reconcile(self) -> None:
         """Look at the hardware, then put back what is still owed and redo what a reset or a reload undid."""
         inventory, problems = self._stock.refresh(), []
@@ -65,7 +52,7 @@ class Upkeep:
             with self._ledger.locking([uuid]):
                 problems += self._fitter.tidy(uuid)
         problems += self._save()
-        self._delete_stale_specs()
+        self._recovery.delete_stale_specs()
         with suppress(GpudraError):
             self._host_files = self._fitter.common_edits()
         problems += self._fitter.extra_problems() if inventory.gpus else ()
@@ -97,12 +84,6 @@ class Upkeep:
                 problems.append(error.problem)
         return problems
 
-    def _delete_stale_specs(self) -> None:
-        for uid in sorted(self._stale_specs):
-            with suppress(Unreachable):
-                self._preparer.drop_stale_spec(uid)
-                self._stale_specs.remove(uid)
-
     def _sweep_daemons(self) -> list[Problem]:
         """Stops those that nobody holds, and returns why any other is down."""
         if daemons := self._mps.daemons():
@@ -113,33 +94,3 @@ class Upkeep:
     def _report(self, problems: list[Problem], known: tuple[Problem, ...]) -> None:
         before, self.problems = self.problems, tuple(it for it in dict.fromkeys(problems) if it not in known)
         warn_of_new(self._reporter, self.problems, before)
-
-    def _adopt_specs(self) -> list[str]:
-        """Returns the claims whose records were taken from their specs, and deletes specs that have none.
-
-        A spec is written after its record and deleted before it, so one of this boot is of a live claim.
-        """
-        adopted = []
-        for uid in (uid for uid in self._cdi.uids() if not self._ledger.get(uid)):
-            with suppress(Unreachable):
-                if record := self._cdi.record(uid):
-                    self._ledger.note(record)
-                    adopted.append(uid)
-                else:
-                    self._stale_specs.add(uid)
-                    self._cdi.delete(uid)
-                    self._stale_specs.remove(uid)
-        return adopted
-
-
-def _record_lost(uid: str, copy: Record | None) -> Problem:
-    if copy:
-        devices = ", ".join(hold.device for hold in copy.holds)
-        cause = (
-            f"The record of {copy.claim} was damaged or lost; by the copy in its CDI spec it keeps {devices}"
-        )
-        return Problem(Code.STATE_DAMAGED, cause, "Check the node's disk; the claim needs nothing")
-    cause = f"The record of claim {uid} was damaged and has been set aside, and no CDI spec has a copy"
-    return Problem(
-        Code.STATE_DAMAGED, cause, "If that claim changed a setting or had a partition made, undo it"
-    )
