@@ -63,6 +63,10 @@ class FakeGpus:
             tuple(card for card in found if isinstance(card, FaultyCard)),
         )
 
+    def describe(self, uuid: str) -> Card:
+        self._require_unpaused()
+        return self._describe(self._machine.card(uuid))
+
     def any_installed(self) -> bool:
         with suppress(GpudraError):
             return bool(self._machine.state().cards)
@@ -158,12 +162,19 @@ class FakeGpus:
     def _examine(self, simulated: SimulatedCard) -> Card | FaultyCard:
         uuid = simulated.hardware.uuid
         try:
+            return self._describe(simulated)
+        except (GpuLost, GpuCallFailed) as error:
+            self._handles.close([uuid])
+            return FaultyCard(simulated.hardware.index, uuid, error.problem, self._last_seen.get(uuid))
+
+    def _describe(self, simulated: SimulatedCard) -> Card:
+        uuid = simulated.hardware.uuid
+        try:
             with self._line_to(simulated) as line:
                 card = describe.describe(line, self._last_seen.get(uuid))
                 monitored = self._handles.open(uuid, lambda: bool(line.ask(Call.EVENTS, True)))
-        except (GpuLost, GpuCallFailed, NotSupported) as error:
-            self._handles.close([uuid])
-            return FaultyCard(simulated.hardware.index, uuid, error.problem, self._last_seen.get(uuid))
+        except NotSupported as error:
+            raise GpuCallFailed(error.problem.cause) from error
         self._last_seen[uuid] = card = card if monitored else replace(card, monitored=False)
         return card
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from adapters.nvml.child import Child
 from adapters.nvml.deadlines import Deadlines
@@ -116,6 +116,17 @@ class CardSupervisor:
         if not self._examination or not self.is_being_examined:
             self._examination = self._thread.submit(self._examine)
         return self._examination
+
+    def describe(self) -> Card:
+        """Examine the card on the caller's thread, even one that has been let go of. Raises its fault."""
+        self._require_sound()  # A retry of a faulty card may be holding the lock.
+        with self._repartitioning:
+            self._require_sound()
+            if not self._still_answers():
+                self._require_sound()  # Another call may have found it faulty, and ended its process.
+                with self._opening, self._opened():
+                    pass
+            return replace(cast(Card, self.card), index=self.index)
 
     def call(self, operation: Callable[[Device], _Result]) -> _Result:
         """A card that has been let go of is opened for the operation, and closed again."""

@@ -43,6 +43,11 @@ class ContainerFiles:
             self._installed.result((survey.driver.version, self._hooks.current()))
         return [no_hook] if no_hook and survey.cards else []
 
+    def provide_node(self, card: Card) -> None:
+        """Make the card's node if it is missing, as it may be once a switch of MIG mode changes the minor."""
+        if self._maker:
+            self._maker.provide({f"nvidia{card.minor}": card.minor})
+
     def driver_edits(self, driver: Driver) -> ContainerEdits:
         # Nodes and sockets are few, and live in folders that change too often to be worth remembering.
         return self._installed.result((driver.version, self._hooks.current())) + ContainerEdits(

@@ -73,6 +73,11 @@ class NvmlGpus:
         survey = self._supervisor.survey()
         return replace(survey, warnings=(*survey.warnings, *self._files.get_ready(survey)))
 
+    def describe(self, uuid: str) -> Card:
+        card = self._supervisor.describe(uuid)
+        self._files.provide_node(card)
+        return card
+
     def any_installed(self) -> bool:
         return nvidia_cards_present(self._kernel.sys_root)
 

@@ -47,6 +47,10 @@ class Supervisor:
                     return self._survey()
             return self._survey()
 
+    def describe(self, uuid: str) -> Card:
+        card = self._last_seen[uuid] = self._with_card(uuid, CardSupervisor.describe)
+        return card
+
     def on_card(self, uuid: str, operation: Callable[[Device], _Result]) -> _Result:
         return self._with_card(uuid, lambda card: card.call(operation))
 

@@ -35,6 +35,13 @@ class Gpus(Protocol):
         Raises DriverUnavailable; a later call tries afresh.
         """
 
+    def describe(self, uuid: str) -> Card:
+        """Describe one card afresh, as `survey` would list it. Asks no other card, and waits for none.
+
+        A card that has left the `let_go` set is attached, and its Xids are heard from then on; the next
+        survey reports the new epoch. Raises for a card that a survey would list as faulty.
+        """
+
     def any_installed(self) -> bool:
         """Whether an NVIDIA card is on the bus, with or without a driver. Never raises."""
 
@@ -56,7 +63,7 @@ class Gpus(Protocol):
         """The mode in force, not a pending one. False for a card without MIG."""
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
-        """Returns once the mode is in force. The card's minor may have changed, so survey before using it.
+        """Returns once the mode is in force. The card's minor may have changed, so `describe` it afresh.
 
         Raises MigModeStuck, and leaves no switch pending, if the card has processes or partitions, or needs a
         reset as Ampere does. Raises NotSupported on enabling a card without MIG.
@@ -82,8 +89,8 @@ class Gpus(Protocol):
     def xids(self, timeout_seconds: float) -> Sequence[Xid]:
         """Those not yet told, each card's in order. Waits until there is one or the time is up. Never raises.
 
-        A card is heard from the survey that finds it `monitored` until it is let go of. An Xid may be told
-        twice. With a timeout of 0 this never blocks.
+        A card is heard from when `survey` or `describe` finds it `monitored` until it is let go of. An Xid
+        may be told twice. With a timeout of 0 this never blocks.
         """
 
     def vitals(self, uuid: str) -> Vitals: ...
@@ -92,8 +99,9 @@ class Gpus(Protocol):
         """Keep no handle on these cards, so that they can be reset. Replaces the last sets. Never raises.
 
         They are closed on return, and a repeat costs nothing. Surveys still list them, perhaps as last seen.
-        A call about one opens it for a moment, which is slow. A card that leaves the set is attached by the
-        next survey, in a new epoch. Surveys go on trying a faulty one, unless it is also in `undisturbed`.
+        A call about one opens it for a moment, which is slow. A card that leaves the set is attached by
+        `describe` or the next survey, in a new epoch. Surveys go on trying a faulty one, unless it is also in
+        `undisturbed`.
         """
 
     def pause(self) -> bool:
