@@ -1,14 +1,14 @@
 """Finds other programs that hand out this node's GPUs. Two that keep separate books give one card twice."""
 
 import fcntl
+import os
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 from adapters.disk.fields import DAMAGE, decode
-from core.problems import Code, Problem, Refusal, Unreachable
+from core.problems import Code, GpudraError, Problem, Refusal, Unreachable
 
 _CONNECT_SECONDS = 1
 
@@ -20,26 +20,75 @@ class AnotherAgent(Refusal):
 
 
 class AgentLock:
-    """Held for the life of the process, and released by the kernel however it ends."""
+    """Lets one agent serve a node. The kernel releases it, however the process ends.
 
-    def __init__(self, state_folder: Path) -> None:
-        try:
-            state_folder.mkdir(parents=True, exist_ok=True, mode=0o750)
-            self._file: IO[str] = (state_folder / "agent.lock").open("a")
-        except OSError as error:
-            cause = f"{state_folder} cannot be written: {error.strerror}"
-            raise Unreachable(
-                Code.DISK_FAILED, cause, "Run as root, or give other kubelet directory paths"
-            ) from error
+    A lock is on an inode, so deleting `agent.lock` would let a second agent in. Directories are therefore
+    locked too: the state directory, and the kubelet's, which outlast a wipe of it. Release 0.1 knows only
+    the file.
+    """
+
+    def __init__(self, state_folder: Path, *kubelet_folders: Path) -> None:
+        self._file = state_folder / "agent.lock"
+        self._paths = *kubelet_folders, state_folder, self._file
+        self._descriptors: dict[Path, int] = {}
+        self._held = False
+        self._make_file()
 
     def acquire(self) -> None:
+        """Take the lock, or raise AnotherAgent. Once held, lock again what was deleted, and never raise."""
+        if self._held:
+            with suppress(GpudraError):
+                self._lock_all()
+            return
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise AnotherAgent from None
+            self._lock_all()
+        except GpudraError:
+            self.close()
+            raise
+        self._held = True
 
     def close(self) -> None:
-        self._file.close()
+        self._held = False
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
+
+    def _lock_all(self) -> None:
+        self._make_file()
+        for path in self._paths:
+            try:
+                self._lock(path)
+            except BlockingIOError:
+                raise AnotherAgent from None
+            except OSError as error:
+                # A directory may be absent, or on a file system that locks only files.
+                if path == self._file:
+                    raise _disk_failed(f"{path} cannot be locked", error) from error
+
+    def _lock(self, path: Path) -> None:
+        old = self._descriptors.get(path)
+        if old is not None and os.path.samestat(os.fstat(old), path.stat()):
+            return
+        new = os.open(path, os.O_WRONLY if path == self._file else os.O_RDONLY)
+        try:
+            fcntl.flock(new, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            os.close(new)
+            raise
+        self._descriptors[path] = new
+        if old is not None:
+            os.close(old)
+
+    def _make_file(self) -> None:
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True, mode=0o750)
+            self._file.open("a").close()
+        except OSError as error:
+            raise _disk_failed(f"{self._file.parent} cannot be written", error) from error
+
+
+def _disk_failed(what: str, error: OSError) -> Unreachable:
+    remedy = "Run as root, or give other kubelet directory paths"
+    return Unreachable(Code.DISK_FAILED, f"{what}: {error.strerror}", remedy)
 
 
 def foreign_dra_driver(sockets: Iterable[Path]) -> Problem | None:

@@ -18,6 +18,7 @@ _log = logging.getLogger(__name__)
 
 _SERVICE = "pluginregistration.Registration"
 _SELF_CHECK_SECONDS = 5
+_NEIGHBOUR_CHECK_SECONDS = 1
 # Enough that claims waiting for one slow card leave threads for the others.
 _WORKERS = 64
 
@@ -67,11 +68,7 @@ class Registration:
         if not self._endpoint.is_serving:
             return None
         try:
-            with channel_to(self._socket) as channel:
-                get_info = channel.unary_unary(
-                    f"/{_SERVICE}/GetInfo", wire.InfoRequest.SerializeToString, wire.PluginInfo.FromString
-                )
-                get_info(wire.InfoRequest(), timeout=_SELF_CHECK_SECONDS)
+            _ask_for_info(self._socket, _SELF_CHECK_SECONDS)
         except grpc.RpcError as error:
             return bug(ConnectionError(f"{self._socket} does not answer: {error.code().name}"))
         return None
@@ -95,3 +92,20 @@ class Registration:
             _log.info("Registered with the kubelet")
         self.on_answer()
         return wire.RegistrationStatusResponse()
+
+
+def is_served_by_gpudra(dra_socket: Path) -> bool:
+    """Tell an agent from NVIDIA's driver, which answers GetInfo only on its registration socket."""
+    try:
+        _ask_for_info(dra_socket, _NEIGHBOUR_CHECK_SECONDS)
+    except grpc.RpcError:
+        return False
+    return True
+
+
+def _ask_for_info(socket: Path, timeout_seconds: float) -> None:
+    with channel_to(socket) as channel:
+        get_info = channel.unary_unary(
+            f"/{_SERVICE}/GetInfo", wire.InfoRequest.SerializeToString, wire.PluginInfo.FromString
+        )
+        get_info(wire.InfoRequest(), timeout=timeout_seconds)

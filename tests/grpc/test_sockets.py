@@ -8,9 +8,10 @@ import grpc
 import pytest
 
 from adapters.grpc.dra import dra_services
+from adapters.grpc.endpoint import Endpoint
 from adapters.grpc.health_feed import HealthFeed
 from adapters.grpc.protos import registration_pb2 as wire
-from adapters.grpc.registration import Registration
+from adapters.grpc.registration import Registration, is_served_by_gpudra
 from core.claims import Ref
 from core.problems import Unreachable
 from tests.kubelet_client import DraClient
@@ -67,6 +68,17 @@ def test_the_driver_announces_both_versions_and_counts_as_registered_only_when_t
     plugin.notify()
     plugin.registration.reconcile()
     assert plugin.registration.confirmed
+
+
+def test_an_agent_is_told_from_a_driver_with_a_server_for_each_socket(plugin, folder):
+    assert is_served_by_gpudra(plugin.socket)
+    theirs = Endpoint([socket := folder / "theirs.sock"], dra_services(plugin.rig.graph.preparer()), 1)
+    assert not is_served_by_gpudra(socket)
+    theirs.start()
+    try:
+        assert not is_served_by_gpudra(socket)
+    finally:
+        theirs.stop()
 
 
 def test_a_refused_registration_is_reported_and_then_offered_again(plugin):
