@@ -1,8 +1,8 @@
 """Who holds what on this node: the journal, indexed in memory."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
@@ -23,6 +23,9 @@ class Ledger:
         self._index_lock = threading.Lock()
         self._records: dict[str, Record] = {}
         self._by_card: defaultdict[str, dict[str, list[tuple[Record, Hold]]]] = defaultdict(dict)
+        self._alike: defaultdict[str, dict[Hashable, dict[str, tuple[Record, Hold]]]] = defaultdict(dict)
+        """By card, then by likeness, then by claim UID."""
+        self._shares = Counter[tuple[str, str]]()
         self._witnesses: list[list[Record]] = []
         self._unsaved: dict[str, set[str]] = {}
         """The UIDs whose files are out of date, each with the cards that its file may name."""
@@ -47,6 +50,19 @@ class Ledger:
     def holds_on(self, uuid: str) -> list[tuple[Record, Hold]]:
         with self._index_lock:
             return list(chain.from_iterable(self._by_card[uuid].values()))
+
+    def distinct_holds_on(self, uuid: str) -> list[tuple[Record, Hold]]:
+        """Return the card's released holds, and one of each set of live holds that are alike.
+
+        The hundreds of holders of a shared card differ only in their replicas and amounts, so few are left.
+        """
+        with self._index_lock:
+            return [next(iter(alike.values())) for alike in self._alike[uuid].values()]
+
+    def shares_held(self, uuid: str, device: str) -> int:
+        """Return how many of a shared device's replicas claims have, by name or as shares."""
+        with self._index_lock:
+            return self._shares[uuid, device]
 
     def put(self, record: Record) -> None:
         """An intent, which counts only once it is on disk."""
@@ -76,7 +92,7 @@ class Ledger:
 
     def amend(self, uuid: str, change: Callable[[Hold], Hold | None]) -> None:
         """Replace the card's released holds, or drop those for which `change` gives None."""
-        for uid in {record.claim.uid for record, hold in self.holds_on(uuid) if hold.released}:
+        for uid in {record.claim.uid for record, hold in self.distinct_holds_on(uuid) if hold.released}:
             # The record may name other cards too, whose locks the caller does not have.
             with self._record_locks.hold([uid]):
                 record = self._records[uid]
@@ -121,12 +137,35 @@ class Ledger:
         with self._index_lock:
             for seen in self._witnesses:
                 seen.append(record)
-            if old := self._records.get(uid):
-                for hold in old.holds:
-                    self._by_card[hold.uuid].pop(uid, None)
+            for hold in old.holds if (old := self._records.get(uid)) else ():
+                self._unlist(uid, hold)
             for hold in record.holds:
-                self._by_card[hold.uuid].setdefault(uid, []).append((record, hold))
+                self._list(record, hold)
             if record.holds:
                 self._records[uid] = record
             else:
                 self._records.pop(uid, None)
+
+    def _list(self, record: Record, hold: Hold) -> None:
+        uid = record.claim.uid
+        self._by_card[hold.uuid].setdefault(uid, []).append((record, hold))
+        self._alike[hold.uuid].setdefault(_likeness(uid, hold), {}).setdefault(uid, (record, hold))
+        self._shares[hold.uuid, hold.device] += _shares(hold)
+
+    def _unlist(self, uid: str, hold: Hold) -> None:
+        self._by_card[hold.uuid].pop(uid, None)
+        sets, likeness = self._alike[hold.uuid], _likeness(uid, hold)
+        if sets.get(likeness, {}).pop(uid, None) and not sets[likeness]:
+            del sets[likeness]
+        self._shares[hold.uuid, hold.device] -= _shares(hold)
+
+
+def _likeness(uid: str, hold: Hold) -> Hashable:
+    if hold.released:
+        return uid, hold
+    terms = (value for name, value in vars(hold).items() if name not in ("allocated", "shares", "own_limits"))
+    return hold.is_limited, *terms
+
+
+def _shares(hold: Hold) -> int:
+    return (hold.shares or 1) if hold.is_claims_share else 0

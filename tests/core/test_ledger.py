@@ -1,0 +1,57 @@
+"""The ledger's indexes say what a walk through all of a card's holds would."""
+
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from core.cards import TimeSlice
+from core.claims import Ref
+from core.node.ledger import Ledger
+from core.records import Change, Hold, Limits, MpsUse, Record
+
+HOLDS = st.builds(
+    Hold,
+    device=st.sampled_from(["gpu-0", "gpu-0-mig"]),
+    uuid=st.sampled_from(["A", "B"]),
+    admin_access=st.booleans(),
+    changes=st.sampled_from([(), (Change(TimeSlice.LONG, TimeSlice.DEFAULT),)]),
+    released=st.booleans(),
+    shared=st.booleans(),
+    mps=st.sampled_from([None, MpsUse("daemon")]),
+    own_limits=st.sampled_from([Limits(), Limits(10), Limits(20)]),
+    allocated=st.sampled_from([None, "gpu-0-replica-1"]),
+    shares=st.sampled_from([None, 3]),
+)
+RECORDS = st.builds(
+    Record, st.sampled_from([Ref("ns", uid, uid) for uid in "abc"]), st.lists(HOLDS, max_size=3).map(tuple)
+)
+
+
+class NoJournal:
+    def write(self, record): ...
+
+    def delete(self, uid): ...
+
+
+def likenesses(holds):
+    return {
+        (record, hold)
+        if hold.released
+        else (replace(hold, allocated=None, shares=None, own_limits=Limits()), hold.is_limited)
+        for record, hold in holds
+    }
+
+
+@settings(max_examples=50)
+@given(st.lists(RECORDS, max_size=8))
+def test_the_distinct_holds_and_the_shares_follow_every_change(records):
+    ledger = Ledger(NoJournal())
+    for record in records:
+        ledger.note(record)
+        every, distinct = ledger.holds_on("A"), ledger.distinct_holds_on("A")
+        assert set(distinct) <= set(every)
+        assert likenesses(distinct) == likenesses(every)
+        assert len(distinct) == len(likenesses(every))
+        shares = (it.shares or 1 for _, it in every if it.is_claims_share and it.device == "gpu-0")
+        assert ledger.shares_held("A", "gpu-0") == sum(shares)
