@@ -16,6 +16,8 @@ class ClaimCalls:
         self._preparer = preparer
         self._lock = threading.Lock()
         self._under_way = Counter[str]()
+        self.begun = 0
+        """How many calls there have been."""
         self.on_done: Callable[[], None] = lambda: None
 
     def prepare(self, ref: Ref) -> list[PreparedDevice]:
@@ -33,6 +35,7 @@ class ClaimCalls:
     def _call(self, uid: str) -> Iterator[None]:
         with self._lock:
             self._under_way[uid] += 1
+            self.begun += 1
         try:
             yield
         finally:

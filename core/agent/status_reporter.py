@@ -24,12 +24,17 @@ _LONGEST_SERVER_WAIT_SECONDS = 60
 _LONGEST_CLAIM_WAIT_SECONDS = 300
 # A server that drops the field keeps it only after an upgrade or a change of its gates.
 _UNSUPPORTED_WAIT_SECONDS = 3600
+# A write takes as long as a prepare, and no pod waits for it. So a burst of the kubelet's calls goes first.
+_CALLS_IN_A_BURST = 10
+_BURST_WAIT_SECONDS = 1
+_LONGEST_BURST_WAIT_SECONDS = 30
 
 
 @dataclass
 class _Reported:
     """Holds what one claim's status is known to say, and the record and inventory that this came from."""
 
+    may_have_entries: bool = False
     record: Record | None = None
     inventory: Inventory | None = None
     devices: tuple[DeviceStatus, ...] | None = None
@@ -62,9 +67,16 @@ class StatusReporter:
         self._saved: set[Ref] | None = None
         self._server = BackOff()
         self._warned: set[Code] = set()
+        self._calls_seen = 0
+        self._waiting_since: float | None = None
+        """When a pass first gave way to a burst of calls, unless one has run to its end since."""
+        self._inventory: Inventory | None = None
+        """That of the last whole pass."""
 
     def seconds_until_due(self) -> float | None:
         """Return how soon to reconcile again if nothing changes, or None if there is no need."""
+        if self._waiting_since is not None:
+            return _BURST_WAIT_SECONDS
         if not (retries := [it.retry.until for it in self._claims.values() if it.retry.seconds]):
             return None
         return max(min(retries), self._server.until, now := self._clock.seconds()) - now
@@ -73,19 +85,38 @@ class StatusReporter:
         """Write what differs. While nothing has changed, nobody is asked."""
         if self._saved is None:
             self._saved = set(self._file.load())
-            self._claims = {ref: _Reported() for ref in self._saved}
-        if self._clock.seconds() < self._server.until:
+            self._claims = {ref: _Reported(may_have_entries=True) for ref in self._saved}
+        inventory, now = self._stock.inventory, self._clock.seconds()
+        since = now if self._waiting_since is None else self._waiting_since
+        # A new inventory may bring a card's fault, which does not wait.
+        may_wait = inventory is self._inventory and now - since < _LONGEST_BURST_WAIT_SECONDS
+        is_burst, self._calls_seen = self._is_burst(), self._calls.begun
+        self._waiting_since = None
+        if now < self._server.until:
             return
+        if (may_wait and is_burst) or not self._report_all(inventory, may_wait):
+            self._waiting_since = since
+        else:
+            self._inventory = inventory
+
+    def _is_burst(self) -> bool:
+        return self._calls.begun - self._calls_seen > _CALLS_IN_A_BURST
+
+    def _report_all(self, inventory: Inventory, may_wait: bool) -> bool:
+        """Return False if it has stopped for a burst of calls."""
         held = {it.claim: it for it in self._ledger.records() if it.claim.namespace and it.live_holds}
+        self._claims = {ref: it for ref, it in self._claims.items() if it.may_have_entries}
         self._claims |= {ref: _Reported() for ref in held if ref not in self._claims}
         self._save()
-        inventory = self._stock.inventory
         # Ended claims go first, so that they never pile up. Failed ones go last, and hold up no other.
         for ref, known in sorted(self._claims.items(), key=lambda it: (it[0] in held, it[1].retry.seconds)):
             record = held.get(ref)
             if self._is_due(ref, known, record, inventory):
+                if may_wait and self._is_burst():
+                    return False
                 self._report(ref, known, record, inventory)
         self._save()
+        return True
 
     def _is_due(self, ref: Ref, known: _Reported, record: Record | None, inventory: Inventory) -> bool:
         is_current = record is not None and known.record is record and known.inventory is inventory
@@ -101,6 +132,7 @@ class StatusReporter:
         devices = tuple(describe(hold, inventory, self._gpus) for hold in record.live_holds) if record else ()
         # A new record may be of a new allocation, and the server drops the entries of the old one.
         if record is not known.record or devices != known.devices:
+            known.may_have_entries = True
             known.devices = devices if self._write(ref, devices) else None
         known.record, known.inventory = record, inventory
         # A card is set up again after a reset without any change to the ledger or the inventory.

@@ -331,3 +331,54 @@ def test_an_immediate_claim_of_the_embedded_cluster_has_entries_while_a_pod_uses
     assert [entry["data"]["uuid"] for entry in status()["devices"]] == seen
     world.delete(POD, "app")
     assert sorted(status()) == ["allocation", "reservedFor"]
+
+
+def burst(rig, claim):
+    for _ in range(10):
+        rig.graph.claim_calls().prepare(claim)
+        rig.graph.claim_calls().unprepare(claim.uid)
+
+
+def test_statuses_wait_for_the_end_of_a_burst_of_calls():
+    rig = Rig().start()
+    rig.graph.status_reporter().reconcile()
+    held = rig.hold("gpu-0")
+    burst(rig, rig.claim("gpu-1"))
+    assert calls_of(rig) == []
+    assert rig.graph.status_reporter().seconds_until_due() == 1
+    assert entries(rig, held)
+    assert rig.graph.status_reporter().seconds_until_due() is None
+
+
+def test_a_burst_without_end_holds_statuses_back_for_half_a_minute():
+    rig = Rig().start()
+    rig.graph.status_reporter().reconcile()
+    held, brief, written = rig.hold("gpu-0"), rig.claim("gpu-1"), []
+    for _ in range(31):
+        burst(rig, brief)
+        written.append(bool(entries(rig, held)))
+        rig.clock.advance(1)
+    assert written == [False] * 30 + [True]
+
+
+def test_a_fault_is_written_even_in_a_burst():
+    rig = Rig().start()
+    assert entries(rig, held := rig.hold("gpu-0"))
+    rig.machine.xid("0", 48)
+    rig.graph.monitor().listen(timeout_seconds=0)
+    burst(rig, rig.claim("gpu-1"))
+    assert conditions(entries(rig, held)[0])["Healthy"] == ("False", "GpuXid")
+
+
+def test_a_pass_stops_for_a_burst_and_a_claim_that_ends_unwritten_costs_no_request():
+    rig = Rig("t4:4").start()
+    rig.graph.status_reporter().reconcile()
+    first, ending, last = (rig.hold(f"gpu-{n}") for n in range(3))
+    brief = rig.claim("gpu-3")
+    rig.after = lambda call, _: call == "api.patch_status" and burst(rig, brief)
+    assert calls_of(rig).count("api.patch_status") == 1
+    rig.after = lambda call, _: None
+    rig.unprepare(ending)
+    assert calls_of(rig) == []
+    assert [call for call in calls_of(rig) if call.startswith("api.")] == ["api.get", "api.patch_status"]
+    assert [bool(entries(rig, it)) for it in (first, ending, last)] == [True, False, True]
