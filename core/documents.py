@@ -8,6 +8,8 @@ from typing import Any
 from core.problems import BadInput, Code
 
 FieldPath = tuple[str | int, ...]
+Outline = int | tuple[int, list["Outline"] | dict[str, "Outline"]]
+"""The line of a value, with the outlines of its items or fields if it has any."""
 Schema = Mapping[str, Any]
 """A JSON Schema."""
 
@@ -31,6 +33,41 @@ class Fault:
         return f"{''.join(steps).removeprefix('.') or 'the document'} {self.complaint}"
 
 
+class Lines(Mapping[FieldPath, int]):
+    """The line of each field, kept as a tree. A table of paths would be many times as large as the data."""
+
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+
+    def __getitem__(self, path: FieldPath) -> int:
+        outline = self.within(path)._outline
+        return outline if isinstance(outline, int) else outline[0]
+
+    def __iter__(self) -> Iterator[FieldPath]:
+        return _paths(self._outline, ())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def within(self, path: FieldPath) -> "Lines":
+        """Return the lines of one field and all that it holds. Raises KeyError."""
+        outline: Any = self._outline
+        try:
+            for step in path:
+                outline = outline[1][step]
+        except (TypeError, IndexError):
+            raise KeyError(path) from None
+        return Lines(outline)
+
+
+def _paths(outline: Outline, path: FieldPath) -> Iterator[FieldPath]:
+    yield path
+    if not isinstance(outline, int):
+        inner = outline[1]
+        for step, each in inner.items() if isinstance(inner, dict) else enumerate(inner):
+            yield from _paths(each, (*path, step))
+
+
 @dataclass(frozen=True)
 class Document:
     source: str
@@ -45,11 +82,17 @@ class Document:
 
     def parts(self, name: str) -> list["Document"]:
         """The items of a top-level list, each as a document of its own."""
-        lines: list[dict[FieldPath, int]] = [{} for _ in self.data[name]]
-        for path, line in self.lines.items():
-            if len(path) > 1 and path[0] == name:
-                lines[int(path[1])][path[2:]] = line
-        return [Document(self.source, *part) for part in zip(self.data[name], lines, strict=True)]
+        return [self.part((name, index)) for index in range(len(self.data[name]))]
+
+    def part(self, path: FieldPath) -> "Document":
+        """Return one field as a document of its own."""
+        data = self.data
+        for step in path:
+            data = data[step]
+        if isinstance(self.lines, Lines) and path in self.lines:
+            return Document(self.source, data, self.lines.within(path))
+        lines = {inner[len(path) :]: line for inner, line in self.lines.items() if inner[: len(path)] == path}
+        return Document(self.source, data, lines)
 
     def refusal(self, code: Code, fault: Fault) -> BadInput:
         return BadInput(code, f"{self.place(fault.path)}: {fault}", fault.remedy)

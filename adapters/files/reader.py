@@ -2,30 +2,61 @@
 
 import codecs
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from adapters.files.yaml_documents import parse_documents
+from adapters.files.yaml_documents import AliasTally, apparent_values, parse_documents
 from core.documents import Document
 from core.problems import BadInput, Code
 
 LARGEST_FILE_BYTES = 32 * 1024**2
+MOST_BYTES_IN_ALL = 256 * 1024**2
+MOST_VALUES_IN_ALL = 16_000_000
 _SUFFIXES = (".yaml", ".yml", ".json")
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def read_all(paths: Iterable[Path]) -> Iterator[Document]:
+    aliases = AliasTally()
     for source, text in read_texts(paths):
-        yield from parse_documents(text, source)
+        yield from parse_documents(text, source, aliases)
 
 
 def read_texts(paths: Iterable[Path]) -> Iterator[tuple[str, str]]:
     """Each file's name and text. A folder stands for its YAML and JSON files, and `-` for standard input."""
+    files = []
     for path in paths:
-        files = _files_at(path)
-        if not files:
+        if not (found := _files_at(path)):
             raise BadInput(Code.BAD_FILE, f"{path} holds no YAML or JSON file", "Name the files themselves")
-        yield from map(_named_text, files)
+        files += found
+    require_readable_together(files)
+    yield from map(_named_text, files)
+
+
+def require_readable_together(files: Sequence[Path]) -> None:
+    """Refuse files that are too large in all, before any is parsed.
+
+    A pipe can be read only once, so it is left to the limits on one file, as is a file that breaks those.
+    """
+    sizes = [(file, size) for file in files if 0 < (size := _size(file)) <= LARGEST_FILE_BYTES]
+    total, values = sum(size for _, size in sizes), 0
+    if total > MOST_BYTES_IN_ALL:
+        cause = f"The files are larger than {MOST_BYTES_IN_ALL // 1024**2} MiB in all"
+        raise BadInput(Code.BAD_FILE, cause, "Give fewer at a time")
+    for file, _ in sizes if total > MOST_VALUES_IN_ALL else ():
+        with suppress(BadInput):
+            values += apparent_values(_read(file).decode("latin-1"))
+        if values > MOST_VALUES_IN_ALL:
+            cause = f"The files have more than {MOST_VALUES_IN_ALL:,} values in all"
+            raise BadInput(Code.BAD_FILE, cause, "Give fewer at a time")
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size if str(file) != "-" and file.is_file() else 0
+    except OSError:
+        return 0
 
 
 def read_one(path: Path) -> Document:
@@ -36,9 +67,9 @@ def read_one(path: Path) -> Document:
     return documents[0] if documents else Document(str(path), None)
 
 
-def read_documents(path: Path) -> list[Document]:
+def read_documents(path: Path, aliases: AliasTally | None = None) -> list[Document]:
     source, text = _named_text(path)
-    return parse_documents(text, source)
+    return parse_documents(text, source, aliases)
 
 
 def _named_text(path: Path) -> tuple[str, str]:

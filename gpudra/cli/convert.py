@@ -18,9 +18,11 @@ def convert(
     """Rewrite old DRA manifests for resource.k8s.io/v1, and name whatever cannot be translated."""
     from adapters.files.yaml_writer import dumped, leading_comments
     from adapters.k8s.conversion import manifests
+    from gpudra.bulk import in_bulk
 
-    documents, texts = _read(files)
-    results = manifests.convert(documents)
+    with in_bulk():
+        documents, texts = _read(files)
+        results = manifests.convert(documents)
     pieces = []
     for result, text in zip(results, texts, strict=True):
         rewritten = [dumped(document.data) for document in result.documents] if result.changed else [text]
@@ -41,15 +43,12 @@ def convert(
 
 def _read(paths: list[Path]) -> tuple[list[Document], list[str]]:
     from adapters.files.reader import read_texts
-    from adapters.files.yaml_documents import parse_documents
+    from adapters.files.yaml_documents import AliasTally, parse_documents
     from adapters.files.yaml_writer import as_written
 
-    documents, texts = [], []
-    for source, text in read_texts(paths):
-        found = parse_documents(text, source)
-        documents += found
-        texts += as_written(text, found)
-    if not documents:
+    aliases = AliasTally()
+    files = [(text, parse_documents(text, source, aliases)) for source, text in read_texts(paths)]
+    if not (documents := [document for _, found in files for document in found]):
         cause = f"There is no manifest in {', '.join(map(str, paths))}"
         raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")
-    return documents, texts
+    return documents, [piece for text, found in files for piece in as_written(text, found)]
