@@ -15,13 +15,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from adapters.fake_gpu.mps_program import KILL, read_fault
-from adapters.fake_gpu.mps_rules import NO_DAEMON, ControlDaemon
+from adapters.fake_gpu.mps_rules import NO_DAEMON, ControlDaemon, MpsFault
 from adapters.fake_gpu.store import DiskStore
 from core.problems import GpudraError
 
 _MULTI_USER = {"-multiuser-server"}
 _REQUEST = re.compile(r"(answer\.\w+) (.*)\n")
 _PATIENCE_SECONDS = 5
+_LOOK_SECONDS = 0.1
 
 
 def main(folder: Path, flags: set[str]) -> None:
@@ -29,6 +30,8 @@ def main(folder: Path, flags: set[str]) -> None:
         sys.exit(NO_DAEMON)
     if not (state := DiskStore(folder).load()):
         sys.exit("Failed to start: no simulated cards are installed")
+    while read_fault(folder) is MpsFault.HANGS:
+        time.sleep(_LOOK_SECONDS)
     uuids = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
     daemon = ControlDaemon(state, uuids, bool(flags & _MULTI_USER), read_fault(folder), os.getpid() + 1)
     _serve(daemon, Path(os.environ["CUDA_MPS_PIPE_DIRECTORY"]))

@@ -76,6 +76,8 @@ class MemoryMpsDaemons:
     def _launch(self, daemon: MpsDaemon) -> _Kept:
         state = self._machine.state()
         self._driver_loads = state.driver_loads
+        if self.fault is MpsFault.HANGS:  # No time passes here, so its deadline is missed at once.
+            return _Kept(daemon, MpsFailed("The MPS daemon did not answer get_server_list").problem)
         try:
             control = ControlDaemon(state, daemon.uuids, daemon.multi_user, self.fault)
         except MpsFailed as error:

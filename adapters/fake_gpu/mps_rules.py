@@ -29,6 +29,8 @@ class MpsFault(StrEnum):
 
     NONE = "none"
     EXITS = "exits"
+    HANGS = "hangs"
+    """It starts, and answers nothing until the fault has ended."""
     IGNORES_UUID_LIMITS = "ignores-uuid-limits"
     IGNORES_LIMITS = "ignores-limits"
 

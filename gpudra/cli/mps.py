@@ -64,7 +64,7 @@ def kill(
 
 @simulated.command()
 def fault(
-    kind: Annotated[str, typer.Argument(help="exits, ignores-uuid-limits, ignores-limits or none.")],
+    kind: Annotated[str, typer.Argument(help="exits, hangs, ignores-uuid-limits, ignores-limits or none.")],
     plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
 ) -> None:
     """Give a fault to every daemon that starts from now on."""

@@ -1,5 +1,6 @@
 """What every implementation of the MPS port does. Few tests, since each start is a new process."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -120,6 +121,36 @@ def test_a_daemon_that_exits_at_once_gives_its_own_error_until_it_is_mended(rig)
     assert port.daemons()["claim"].cause == cause
     rig.rehearse(MpsFault.NONE)
     until(lambda: port.daemons() == {"claim": None}, "the daemon to be started again")
+
+
+@pytest.mark.parametrize("rig", ["fake_gpu"], indirect=True)
+def test_while_one_daemon_hangs_in_its_start_another_is_started_listed_and_stopped(rig):
+    port = rig.open()
+    rig.rehearse(MpsFault.HANGS)
+    # The fault would befall every daemon, so the other is a script.
+    simulated, hung = rig.program.command, rig.board.slot("hung")
+    script = '[ $# = 0 ] && exec test "$(cat)" != quit; exec sleep 60'
+    rig.program.command = lambda shm: simulated(shm) if shm == hung.shm else ("sh", "-c", script, "control")
+
+    with ThreadPoolExecutor() as threads:
+        start = threads.submit(port.start, rig.daemon("hung"))
+        until(hung.output.exists, "the first daemon to be started")
+        port.require_available()
+        port.start(rig.daemon("other", on=(1,)))
+        assert port.daemons() == {"hung": None, "other": None}
+        port.stop("other")
+        assert not start.done()
+        rig.rehearse(MpsFault.NONE)
+    assert start.result()
+
+
+@pytest.mark.parametrize("rig", ["memory"], indirect=True)
+def test_in_memory_a_daemon_that_hangs_misses_its_deadline_at_once(rig):
+    port = rig.open()
+    rig.rehearse(MpsFault.HANGS)
+    assert "did not answer" in why_refused(port, rig.daemon())
+    rig.rehearse(MpsFault.NONE)
+    assert port.daemons() == {"claim": None}
 
 
 @pytest.mark.parametrize("event", ["reboot", "upgrade_driver"])
