@@ -110,3 +110,15 @@ class Config:
     rules: tuple[Rule, ...] = ()
     warnings: tuple[Problem, ...] = ()
     """One for everything in the file, flags or variables that has no effect."""
+    text: str | None = field(default=None, compare=False, repr=False)
+    """The file as it was given. None for the built-in defaults."""
+
+
+@dataclass(frozen=True)
+class StoredConfig:
+    """The last good config as text, which any release reads by its own rules and under its own flags."""
+
+    name: str | None
+    text: str | None
+    dra_served: bool
+    """Whether the cluster had DRA, for a start without the API server."""

@@ -54,6 +54,28 @@ Feature: A config does what it says, or says why not
       Then pod "owner" sees 1 GPU
       And no pod has failed
 
+    Scenario: MPS limits outlast a reboot though the config has since been broken
+      Given the config:
+        """
+        version: v1
+        sharing: {mps: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}
+        gpus: [{match: {index: 0}, api: dra}]
+        """
+      And a node with the GPUs "l4"
+      When a pod "a" claims 1 GPU
+      Then pod "a" runs under MPS with 25% of the threads limited to "5Gi"
+      When the config becomes:
+        """
+        version: v1
+        sharing: {mps: {resources: [{name: nvidia.com/gpu, replicas: four}]}}
+        """
+      And the node reboots
+      And the agent starts
+      Then pod "a" is running
+      And pod "a" has no warning
+      And pod "a" runs under MPS with 25% of the threads limited to "5Gi"
+      And the node is warned with "ConfigNotCurrent" that "runs on its last good config (default)"
+
     Scenario Outline: A card that a pod has whole is not shared, or renamed, under it
       Given the config:
         """

@@ -1,6 +1,7 @@
 """One node's object graph. The three environments differ only in the adapters that they give it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from dependency_injector import containers, providers
@@ -10,7 +11,9 @@ from adapters.disk.cdi import CdiFolder
 from adapters.disk.folder import Folder
 from adapters.disk.health_file import JsonHealthFile
 from adapters.disk.journal import FileJournal
+from adapters.disk.last_good_config import JsonLastGoodConfig
 from adapters.disk.reported_claims import JsonReportedClaims
+from adapters.disk.watch import DiskWatch
 from adapters.files.config_files import ConfigFiles
 from adapters.k8s.api import Api
 from adapters.k8s.claim_status import ApiClaimStatuses
@@ -51,6 +54,7 @@ from core.ports.gpus import Gpus
 from core.ports.kubelet import Advertiser, Assignments, UnitService
 from core.ports.mps import MpsDaemons
 from core.ports.runtime import ContainerRuntime
+from core.problems import BadInput, GpudraError
 from gpudra.settings import Settings
 
 
@@ -72,7 +76,7 @@ class Adapters:
     assignments: Assignments
     runtime: ContainerRuntime
     check_disk: Callable[[], None] = lambda: None
-    """Raises while the two folders cannot be written."""
+    """Raises while it can be seen, without a write, that the two folders cannot be written."""
 
 
 class NodeGraph(containers.DeclarativeContainer):
@@ -87,11 +91,20 @@ class NodeGraph(containers.DeclarativeContainer):
     reporter = adapters.provided.reporter
     assignments = adapters.provided.assignments
     boot_id = adapters.provided.boot_id
-    journal = providers.Singleton(FileJournal, adapters.provided.state_folder, boot_id)
+    disk_watch = providers.Singleton(
+        DiskWatch,
+        adapters.provided.state_folder,
+        adapters.provided.cdi_folder,
+        boot_id,
+        clock,
+        adapters.provided.check_disk,
+    )
+    journal = providers.Singleton(FileJournal, disk_watch.provided.state, boot_id)
+    last_good_config = providers.Singleton(JsonLastGoodConfig, adapters.provided.state_folder)
     card_file = providers.Singleton(JsonCardFile, adapters.provided.state_folder)
     health_file = providers.Singleton(JsonHealthFile, adapters.provided.state_folder)
     reported_claims = providers.Singleton(JsonReportedClaims, adapters.provided.state_folder)
-    cdi = providers.Singleton(CdiFolder, adapters.provided.cdi_folder, adapters.provided.boot_id)
+    cdi = providers.Singleton(CdiFolder, disk_watch.provided.cdi, boot_id, disk_watch.provided.state)
     claims = providers.Singleton(ApiClaims, api)
     claim_statuses = providers.Singleton(ApiClaimStatuses, api, node_name)
     slices = providers.Singleton(SlicePublisher, api, node_name)
@@ -99,7 +112,12 @@ class NodeGraph(containers.DeclarativeContainer):
 
     ledger = providers.Singleton(Ledger, journal)
     policies = providers.Singleton(
-        PolicyKeeper, settings.provided.policy, adapters.provided.configs, node_view, reporter
+        PolicyKeeper,
+        settings.provided.policy,
+        adapters.provided.configs,
+        last_good_config,
+        node_view,
+        reporter,
     )
     runtime = providers.Singleton(RuntimeKeeper, adapters.provided.runtime, node_view, clock)
     stock = providers.Singleton(Stock, gpus, card_file, ledger, policies, reporter)
@@ -117,7 +135,7 @@ class NodeGraph(containers.DeclarativeContainer):
     advertiser = providers.Singleton(lambda given, service: given.advertiser_of(service), adapters, grant_log)
     leases = providers.Singleton(Leases, ledger, tuner, fitter, assignments, node_view, clock)
     wirer = providers.Singleton(Wirer, ledger, fitter, gpus, reporter, clock)
-    file_check = providers.Singleton(FileCheck, fitter, gpus, mps, clock, adapters.provided.check_disk)
+    file_check = providers.Singleton(FileCheck, fitter, gpus, mps, clock, disk_watch.provided.check)
     dispatcher = providers.Singleton(
         Dispatcher,
         stock,
@@ -138,7 +156,7 @@ class NodeGraph(containers.DeclarativeContainer):
     preparer = providers.Singleton(
         Preparer, node_name, strict, claims, stock, ledger, dispatcher, tuner, fitter, reporter
     )
-    recovery = providers.Singleton(Recovery, stock, ledger, preparer, cdi, reporter)
+    recovery = providers.Singleton(Recovery, stock, ledger, preparer, fitter, cdi, claims, gpus, reporter)
     upkeep = providers.Singleton(Upkeep, stock, ledger, fitter, preparer, mps, recovery, reporter)
     sweeper = providers.Singleton(
         Sweeper, node_name, claims, assignments, gpus, ledger, preparer, reporter, clock
@@ -171,8 +189,18 @@ def node_graph(settings: Settings, adapters: Adapters) -> NodeGraph:
     return graph
 
 
-def config_files(settings: Settings) -> ConfigFiles:
-    """Refuses a wrong flag or single file at once. Named configs are read when a label asks for them."""
+def config_files(settings: Settings, state: Folder | None = None) -> ConfigFiles:
+    """Refuse a wrong flag at once, and a wrong single file unless `state` has a good config to run on.
+
+    Named configs are read when a label asks for them.
+    """
     configs = ConfigFiles(settings.config_path, settings.config_overrides)
-    configs.load(None)
+    try:
+        configs.load(None)
+    except BadInput:
+        with suppress(GpudraError):
+            if state and (stored := JsonLastGoodConfig(state).load()):
+                configs.parse(stored.name, stored.text)
+                return configs
+        raise
     return configs

@@ -1,6 +1,7 @@
 """One node's object graph on simulated cards, with every outside call open to watching and sabotage."""
 
 import itertools
+from dataclasses import replace
 
 import yaml
 
@@ -21,7 +22,7 @@ from adapters.k8s.slices import SlicePublisher
 from core.config import Config
 from core.devices import DRIVER_NAME, Feature
 from core.documents import Document
-from core.problems import Code, Unreachable
+from core.problems import BadInput, Code, Unreachable
 from core.releases import NEWEST
 from gpudra import hardware, mps
 from gpudra.clocks import VirtualClock
@@ -115,6 +116,7 @@ class Rig:
             advertiser_of=lambda _: self,
             assignments=self,
             runtime=self,
+            check_disk=self._look_at_disk,
         )
         self.graph = node_graph(self.settings, adapters)
         self.graph.recovery().recover()
@@ -128,7 +130,14 @@ class Rig:
         return None
 
     def load(self, _name):
+        if self.config is None:
+            raise BadInput(Code.BAD_CONFIG, "the config, line 1: it is broken", "Correct it")
         return self.config
+
+    def parse(self, name, text):
+        if text is None:
+            return Config()
+        return replace(read_config(Document("the config", yaml.safe_load(text)), name, {}), text=text)
 
     def advertise(self, resources):
         self.units = resources
@@ -142,8 +151,17 @@ class Rig:
         return self.runtime
 
     def configure(self, text):
-        self.config = read_config(Document("the config", yaml.safe_load(text)), "config", {})
+        self.config = self.parse("config", text)
         return self
+
+    def break_config(self):
+        """Until the next `configure`."""
+        self.config = None
+        return self
+
+    def _look_at_disk(self):
+        for call in "state.probe", "cdi.probe":
+            self.before(call, (0,))
 
     def kill(self):
         if self.graph:
@@ -172,11 +190,12 @@ class Rig:
         self.graph.dispatcher().look_at_holders()
         self.graph.dispatcher().reconcile()
 
-    def fail(self, call, error, when=lambda *args: True):
-        """Until `mend`."""
+    def fail(self, call, error, when=None):
+        """Until `mend`. Where every write fails a probe does too, as on a full disk."""
+        calls = {call} if when else {call, call.replace(".write", ".probe")}
 
         def before(name, args):
-            if name == call and when(*args):
+            if name in calls and (when is None or when(*args)):
                 raise error
 
         self.before = before

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from adapters.disk.fields import DAMAGE, decode, encode
-from adapters.disk.folder import Folder, delete_drafts, file_name, named_in
+from adapters.disk.folder import Folder, MemoryFolder, delete_drafts, file_name, named_in
+from adapters.disk.journal import journal_folder
 from adapters.disk.record_format import decode_record, encode_record
 from core.edits import ContainerEdits, Mount
 from core.records import Record
@@ -23,7 +24,9 @@ _COPY, _COPY_VARIABLE = "record", "GPUDRA_RECORD="
 
 
 class CdiFolder:
-    def __init__(self, folder: Folder, boot_id: str = "") -> None:
+    def __init__(self, folder: Folder, boot_id: str = "", state: Folder | None = None) -> None:
+        """A reader needs no `state`, where a spec that could not be deleted is marked as ended."""
+        self._marks = journal_folder(state or MemoryFolder(), boot_id)
         self._folder = folder
         self._boot_id = boot_id
 

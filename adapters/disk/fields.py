@@ -17,6 +17,10 @@ def typed(value: object, kind: type[T]) -> T:
     return value
 
 
+def optional(value: object, kind: type[T]) -> T | None:
+    return None if value is None else typed(value, kind)
+
+
 def decode(content: bytes) -> Document:
     return typed(json.loads(content), dict)
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,6 +31,9 @@ class Folder(Protocol):
     def rename(self, name: str, new_name: str) -> None:
         """Needs neither free space nor a file that can be read."""
 
+    def probe(self, size_bytes: int) -> None:
+        """Raise unless a file of this size can be written. It gets no name, so the folder does not change."""
+
     def child(self, name: str) -> "Folder": ...
 
 
@@ -56,6 +60,11 @@ def delete_drafts(folder: Folder, prefix: str = "") -> None:
         if name.startswith(prefix) and name.endswith(_DRAFT):
             with suppress(Unreachable):
                 folder.delete(name)
+
+
+def nearest(path: Path) -> Path:
+    """Return the path, or else the nearest one above it that exists, in which it would be made."""
+    return next(it for it in (path, *path.absolute().parents) if it.exists())
 
 
 class DiskFolder:
@@ -90,6 +99,10 @@ class DiskFolder:
     def rename(self, name: str, new_name: str) -> None:
         with self._explained("renamed", name) as path:
             os.replace(path, f"{self._path}/{new_name}")
+
+    def probe(self, size_bytes: int) -> None:
+        with self._explained("written") as path, tempfile.TemporaryFile(dir=nearest(Path(path))) as file:
+            file.write(bytes(size_bytes))
 
     def child(self, name: str) -> "DiskFolder":
         return DiskFolder(f"{self._path}/{name}")
@@ -153,6 +166,9 @@ class MemoryFolder:
     def rename(self, name: str, new_name: str) -> None:
         with self._lock:
             self._files[new_name] = self._files.pop(name)
+
+    def probe(self, size_bytes: int) -> None:
+        """Memory can always be written."""
 
     def child(self, name: str) -> "MemoryFolder":
         with self._lock:

@@ -1,14 +1,12 @@
 """health.json: the verdicts on each card, and the operator's orders. docs/state.md gives the format."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
-from adapters.disk.fields import DAMAGE, decode, decode_slices, encode, encode_slices, typed
+from adapters.disk.fields import DAMAGE, decode, decode_slices, encode, encode_slices, optional, typed
 from adapters.disk.folder import Folder, set_aside
 from core.cards import Vitals
 from core.verdicts import Chart, Harm, Verdict
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 1
 _NAME = "health.json"
@@ -61,8 +59,8 @@ def _decode_chart(chart: dict[str, Any]) -> Chart:
         verdicts=tuple(map(_decode_verdict, typed(chart["verdicts"], list))),
         failures=typed(chart["failures"], int),
         held_back=typed(chart["heldBack"], bool),
-        cordon=_optional(chart["cordon"], str),
-        cleared=_optional(chart["cleared"], str),
+        cordon=optional(chart["cordon"], str),
+        cleared=optional(chart["cleared"], str),
     )
 
 
@@ -72,16 +70,12 @@ def _decode_verdict(verdict: dict[str, Any]) -> Verdict:
     return Verdict(
         harm,
         boot_id=typed(verdict["bootId"], str),
-        driver_version=_optional(verdict["driverVersion"], str),
-        xid=_optional(verdict["xid"], int),
+        driver_version=optional(verdict["driverVersion"], str),
+        xid=optional(verdict["xid"], int),
         slices=decode_slices(verdict["slices"]),
         worst=Vitals(
-            needs_reset=_optional(verdict["needsReset"], bool),
-            uncorrected_errors=_optional(verdict["uncorrectedErrors"], int),
-            odometer=_optional(verdict["odometer"], int),
+            needs_reset=optional(verdict["needsReset"], bool),
+            uncorrected_errors=optional(verdict["uncorrectedErrors"], int),
+            odometer=optional(verdict["odometer"], int),
         ),
     )
-
-
-def _optional(value: object, kind: type[T]) -> T | None:
-    return None if value is None else typed(value, kind)

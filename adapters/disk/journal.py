@@ -69,6 +69,10 @@ class FileJournal:
         self._boots.delete(boot)
 
 
+def journal_folder(state: Folder, boot_id: str) -> Folder:
+    return state.child("claims").child(file_name(boot_id))
+
+
 def stored_records(state: Folder) -> list[Record]:
     """The records of every boot, read without changing anything."""
     boots = [state.child("claims").child(boot) for boot in state.child("claims").names()]

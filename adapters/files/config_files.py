@@ -1,9 +1,11 @@
 """The Configs port, on one file or on a folder such as a mounted ConfigMap."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from adapters.files.reader import LARGEST_FILE_BYTES, read_documents
+from adapters.files.reader import LARGEST_FILE_BYTES, read_texts
+from adapters.files.yaml_documents import parse_documents
 from core.config import Config
 from core.documents import Document
 from core.problems import BadInput, Code, Problem
@@ -37,6 +39,9 @@ class ConfigFiles:
             raise BadInput(Code.BAD_CONFIG, outcome.cause, outcome.remedy)
         return outcome
 
+    def parse(self, name: str | None, text: str | None) -> Config:
+        return self._parse(name, text, f"the stored copy of {name}")
+
     def _file_of(self, name: str | None) -> Path | None:
         names = self.names()
         if name is None:
@@ -47,17 +52,24 @@ class ConfigFiles:
         return self._path / name
 
     def _outcome(self, file: Path | None) -> Config | Problem:
-        if file is None and not self._overrides:
+        try:
+            if file is None:
+                return self.parse(None, None)
+            source, text = next(read_texts([file]))
+            return self._parse(file.name, text, source)
+        except BadInput as error:
+            return error.problem
+
+    def _parse(self, name: str | None, text: str | None, source: str) -> Config:
+        if text is None and not self._overrides:
             return Config()
         # Imported on first use: the models cost time and memory, and many nodes have no config.
         from adapters.files.config import read_config, sole_config
 
-        try:
-            if file is None:
-                return read_config(Document("the built-in defaults", None), None, self._overrides)
-            return read_config(sole_config(read_documents(file), str(file)), file.name, self._overrides)
-        except BadInput as error:
-            return error.problem
+        if text is None:
+            return read_config(Document("the built-in defaults", None), None, self._overrides)
+        document = sole_config(parse_documents(text, source), source)
+        return replace(read_config(document, name, self._overrides), text=text)
 
 
 def _state_of(file: Path) -> object:

@@ -3,9 +3,11 @@
 from contextlib import suppress
 
 from core.agent.preparer import Preparer
+from core.fitting.fitter import Fitter
 from core.node.ledger import Ledger
 from core.node.stock import Stock
-from core.ports.cluster import Reporter
+from core.ports.cluster import Claims, Reporter
+from core.ports.gpus import Gpus
 from core.ports.node import CdiSpecs
 from core.problems import Code, Problem, Unreachable
 from core.records import Record
@@ -13,8 +15,19 @@ from core.records import Record
 
 class Recovery:
     def __init__(
-        self, stock: Stock, ledger: Ledger, preparer: Preparer, cdi: CdiSpecs, reporter: Reporter
+        self,
+        stock: Stock,
+        ledger: Ledger,
+        preparer: Preparer,
+        fitter: Fitter,
+        cdi: CdiSpecs,
+        claims: Claims,
+        gpus: Gpus,
+        reporter: Reporter,
     ) -> None:
+        self._fitter = fitter
+        self._claims = claims
+        self._gpus = gpus
         self._stock = stock
         self._ledger = ledger
         self._preparer = preparer

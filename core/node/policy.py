@@ -1,18 +1,20 @@
 """Keeps the right config in force as the node's label and the files change, and the last good one if not."""
 
 import re
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from core.cards import Card
-from core.config import Config, MigLayout, Rule
+from core.config import Config, MigLayout, Rule, StoredConfig
 from core.devices import Feature
 from core.node.config_choice import CONFIG_LABEL, choose_config
+from core.node.news import warn_of_new
 from core.ports.cluster import NodeView, Reporter
-from core.ports.configs import Configs
-from core.problems import GpudraError, Problem, Unreachable
+from core.ports.configs import Configs, LastGoodConfig
+from core.problems import Code, GpudraError, Problem, Unreachable
 from core.report import Door
 from core.slice_support import SliceSupport
 
@@ -71,12 +73,19 @@ def choose_door(flag: Door | None, config: Config, dra_served: bool) -> tuple[Do
 
 
 class PolicyKeeper:
-    def __init__(self, flags: PolicyFlags, configs: Configs, node: NodeView, reporter: Reporter) -> None:
+    """One thread at a time calls `refresh`. Any thread may call the rest."""
+
+    def __init__(
+        self, flags: PolicyFlags, configs: Configs, stored: LastGoodConfig, node: NodeView, reporter: Reporter
+    ) -> None:
         self._flags = flags
         self._configs = configs
+        self._stored = stored
         self._node = node
         self._reporter = reporter
+        self._lock = threading.Lock()
         self._server: SliceSupport | None = None
+        self._last_good: Config | None = None
         self.policy: Policy | None = None
         """None until one could be had. The node offers nothing meanwhile."""
         self.available: tuple[str, ...] = ()
@@ -86,48 +95,89 @@ class PolicyKeeper:
 
     def refresh(self) -> None:
         before = self.policy, self.available, self.fault
+        told = self._problems()
         try:
-            policy = self._wanted()
+            self._enforce(self._current())
+            self.fault = None
         except GpudraError as error:
-            self._keep_last_good(error.problem)
-        else:
-            if not self.policy or policy.config != self.policy.config:
-                for warning in policy.config.warnings:
-                    self._reporter.warn_node(warning)
-            self.policy, self.fault = policy, None
+            self.fault = self._fall_back(error.problem)
+        warn_of_new(self._reporter, self._problems(), told)
         if before != (self.policy, self.available, self.fault):
             self.on_change()
 
     def learn(self, server: SliceSupport) -> None:
-        self._server = server
-        if (policy := self.policy) and policy.server != server:
-            self.policy = replace(policy, server=server)
-            self.on_change()
+        with self._lock:
+            self._server = server
+            if not self.policy or self.policy.server == server:
+                return
+            self.policy = replace(self.policy, server=server)
+        self.on_change()
 
     def door_of(self, card: Card) -> Door | None:
         return policy.door_of(card) if (policy := self.policy) else None
 
-    def _wanted(self) -> Policy:
+    def _problems(self) -> list[Problem]:
+        return [*filter(None, [self.fault]), *(self.policy.config.warnings if self.policy else ())]
+
+    def _current(self) -> Config:
         names, name = self._configs.names(), None
         self.available = names or ()
         if names is not None:
             label = self._node.labels().get(CONFIG_LABEL)
             name = choose_config(names, label, self._flags.default_config, self._flags.fallbacks)
-        config = self._configs.load(name)
+        return self._configs.load(name)
+
+    def _fall_back(self, problem: Problem) -> Problem:
+        """Keep the last good config in force, if there is one. Returns the problem with what came of it."""
+        try:
+            if not (config := self._last_good or self._stored_config()):
+                return problem
+            kept = config.name or "the built-in defaults"
+            self._enforce(config, _not_current(kept, problem))
+        except GpudraError as error:
+            outcome = f"the last good config cannot be used either: {error.problem.cause}"
+        else:
+            outcome = f"the node keeps what it last had from {kept}"
+        return replace(problem, cause=f"{problem.cause}; {outcome}")
+
+    def _stored_config(self) -> Config | None:
+        stored = self._stored.load()
+        return self._configs.parse(stored.name, stored.text) if stored else None
+
+    def _enforce(self, config: Config, *warnings: Problem) -> None:
         dra_served = self._dra_served(needed=not self._flags.api and not config.has_plugin_keys)
         door, reason = choose_door(self._flags.api, config, dra_served)
-        return Policy(config, door, reason, self._flags.mig, dra_served, self._server)
+        # It is stored first, so that no pod is promised a limit which the next agent might not know.
+        try:
+            self._stored.save(StoredConfig(config.name, config.text, dra_served))
+        except Unreachable as error:
+            warnings += (_not_stored(error.problem),)
+        self._last_good = config
+        if warnings:
+            config = replace(config, warnings=(*warnings, *config.warnings))
+        with self._lock:
+            self.policy = Policy(config, door, reason, self._flags.mig, dra_served, self._server)
 
     def _dra_served(self, needed: bool) -> bool:
-        """Unless the choice of API hangs on it, an API server that is down holds nothing up."""
-        with suppress(*() if needed else (Unreachable,)):
+        """An API server that is down holds things up only if the API must be chosen and it never answered."""
+        try:
             return self._node.serves_dra()
-        return self.policy.dra_served if self.policy else True
+        except Unreachable:
+            if self.policy:
+                return self.policy.dra_served
+            with suppress(GpudraError):
+                if stored := self._stored.load():
+                    return stored.dra_served
+            if needed:
+                raise
+            return True
 
-    def _keep_last_good(self, problem: Problem) -> None:
-        if self.policy:
-            kept = self.policy.config.name or "the built-in defaults"
-            problem = replace(problem, cause=f"{problem.cause}; the node keeps what it last had from {kept}")
-        if problem != self.fault:
-            self._reporter.warn_node(problem)
-        self.fault = problem
+
+def _not_current(kept: str, why: Problem) -> Problem:
+    cause = f"The node runs on its last good config ({kept}), not on the current one, because of {why.code}"
+    return Problem(Code.CONFIG_NOT_CURRENT, cause, why.remedy)
+
+
+def _not_stored(why: Problem) -> Problem:
+    cause = f"The config is in force, but the next agent could not fall back on it: {why.cause}"
+    return replace(why, cause=cause)

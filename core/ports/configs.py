@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from core.config import Config
+from core.config import Config, StoredConfig
 
 
 class Configs(Protocol):
@@ -18,4 +18,23 @@ class Configs(Protocol):
         """With flags and variables applied. None means the single file, or else the built-in defaults.
 
         Raises BadInput: ConfigNotFound for a name that is not listed, BadConfig for one that cannot be used.
+        """
+
+    def parse(self, name: str | None, text: str | None) -> Config:
+        """Read the text of a config that was loaded earlier, under the present flags and variables.
+
+        Raises BadInput if it cannot be used.
+        """
+
+
+class LastGoodConfig(Protocol):
+    """The node's copy of the config that was last in force. Both calls may raise Unreachable (DiskFailed)."""
+
+    def load(self) -> StoredConfig | None:
+        """Return None if there is no copy. Raises Refusal (StateDamaged) for one that is damaged."""
+
+    def save(self, config: StoredConfig) -> None:
+        """Store it, unless it is stored already. A save is atomic and outlasts a power cut.
+
+        If it fails, the older copy is removed as far as the disk allows, since its limits may be looser.
         """

@@ -76,7 +76,7 @@ def test_a_reboot_clears_our_files_even_damaged_and_nobody_elses(rig, tmp_path):
 def test_a_name_is_not_published_until_it_is_stored():
     rig = Rig()
     rig.fail("state.write", Unreachable(Code.DISK_FAILED, "The disk is full", "Free some space"))
-    assert (rig.start().offered(), rig.warnings()) == ({}, ["DiskFailed"])
+    assert (rig.start().offered(), set(rig.warnings())) == ({}, {"DiskFailed"})
     rig.mend()
     rig.reconcile()
     assert list(rig.offered()) == ["gpu-0", "gpu-1"]

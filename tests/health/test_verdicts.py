@@ -131,7 +131,11 @@ def test_prepare_refuses_a_withdrawn_card_before_anything_is_published():
 
 def test_a_full_disk_keeps_no_faulty_card_on_offer_and_the_verdict_is_saved_later():
     rig = Rig().start()
-    rig.fail("state.write", Unreachable(Code.DISK_FAILED, "The disk is full", "Free some"))
+    rig.fail(
+        "state.write",
+        Unreachable(Code.DISK_FAILED, "The disk is full", "Free some"),
+        lambda name, *_: name == "health.json",
+    )
     rig.machine.xid("0", 62)
     with pytest.raises(Unreachable):
         watch(rig)
