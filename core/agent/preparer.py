@@ -7,6 +7,7 @@ from dataclasses import replace
 from core.agent.arrivals import Arrivals
 from core.agent.dispatcher import Dispatcher
 from core.claims import AllocatedDevice, Claim, PreparedDevice, Ref
+from core.device_plugin.terms import Offers, lease_uid
 from core.fitting.clashes import require_free, require_room
 from core.fitting.fitter import Fitter
 from core.fitting.mps_plan import why_no_multi_user
@@ -17,8 +18,9 @@ from core.node.ledger import Ledger
 from core.node.locks import NamedLocks
 from core.node.stock import Stock
 from core.ports.cluster import Claims, Reporter
-from core.problems import Code, GpudraError, Problem, Refusal
+from core.problems import Code, GpudraError, Problem, Refusal, Unreachable
 from core.records import Hold, Record
+from core.report import Door
 
 _STRICT_CODES = (Code.TIME_SLICE_UNSUPPORTED, Code.TUNING_FAILED)
 
@@ -102,20 +104,19 @@ class Preparer:
             self._reporter.warn_claim(record.claim, record.pods, problem)
 
     def _prepare(self, claim: Claim) -> list[PreparedDevice]:
-        uid, inventory = claim.ref.uid, self._stock.inventory
-        devices = [
-            (device, inventory.gpu_named(device.device)) for device in own_devices(claim, self._node_name)
-        ]
-        if not devices:
+        uid = claim.ref.uid
+        if not (devices := self._sound_devices(claim)):
             return []
         common = self._fitter.common_edits()
         with self._ledger.locking([*self._cards_of(uid), *(gpu.card.uuid for _, gpu in devices)]):
+            devices = self._sound_devices(claim)  # A card may have failed while its lock was awaited.
             repeat = self._repeat(claim, devices)
             record = repeat or self._intent(claim, devices)
             self._ledger.put(record)
             try:
                 fittings, problems = self._fitter.set_up(record)
                 self._degrade(claim, problems)
+                self._sound_devices(claim)  # From here on, a fault finds the record and warns its pods.
                 cdi_ids = self._fitter.write_spec(uid, common, fittings)
             except GpudraError:
                 # A claim that was prepared before may have containers running, so it keeps its cards.
@@ -128,6 +129,11 @@ class Preparer:
             for (device, _), cdi_id in zip(devices, cdi_ids, strict=True)
         ]
 
+    def _sound_devices(self, claim: Claim) -> _Devices:
+        """Return the claim's devices of this node. Raises if any is unknown or withdrawn."""
+        inventory = self._stock.inventory
+        return [(it, inventory.gpu_named(it.device)) for it in own_devices(claim, self._node_name)]
+
     def _repeat(self, claim: Claim, devices: _Devices) -> Record | None:
         """A claim that has these devices already keeps its terms, whatever the node's config has become."""
         earlier = self._ledger.get(claim.ref.uid)
@@ -138,7 +144,11 @@ class Preparer:
     def _intent(self, claim: Claim, devices: _Devices) -> Record:
         uid, listing = claim.ref.uid, self._dispatcher.listing
         driver = self._stock.inventory.working_driver()
-        steps = plan_claim(claim, devices, listing.by_name if listing else {}, driver)
+        offers = listing.by_name if listing else {}
+        for device, gpu in (pair for pair in devices if not pair[0].admin_access):
+            _require_known_terms(device, gpu, offers)
+            self._require_not_moved(gpu, offers)
+        steps = plan_claim(claim, devices, offers, driver)
         self._degrade(claim, [warning for step in steps for warning in step.warnings])
         if self._ledger.get(uid):
             self._fitter.take_down(uid)  # It was allocated afresh, or still owes a card something.
@@ -149,6 +159,16 @@ class Preparer:
         left_over = self._ledger.get(uid)
         owed = left_over.holds if left_over else ()
         return Record(claim.ref, (*(self._hold(claim, step) for step in steps), *owed), claim.pods)
+
+    def _require_not_moved(self, gpu: Gpu, offers: Offers) -> None:
+        offer = offers.get(gpu.name)
+        lease = self._ledger.get(lease_uid(offer)) if offer and offer.door is Door.DEVICE_PLUGIN else None
+        if lease and lease.live_holds:
+            raise Refusal(
+                Code.DEVICE_HELD,
+                f"{gpu.name} has been offered as {lease.holds[0].resource} since the claim was allocated",
+                "Delete the pod and its claim, so that they are allocated afresh",
+            )
 
     def _hold(self, claim: Claim, step: Step) -> Hold:
         gpu = step.gpu
@@ -175,6 +195,17 @@ class Preparer:
     def _cards_of(self, uid: str) -> list[str]:
         record = self._ledger.get(uid)
         return [hold.uuid for hold in record.holds] if record else []
+
+
+def _require_known_terms(device: AllocatedDevice, gpu: Gpu, offers: Offers) -> None:
+    """Only the config says what limits a shared device has, and whether a partition may be made."""
+    needs_config = device.shared or (gpu.placement is not None and gpu.partition is None)
+    if needs_config and all(offer.gpu.card.uuid != gpu.card.uuid for offer in offers.values()):
+        raise Unreachable(
+            Code.DEVICE_NOT_READY,
+            f"The agent does not yet know how {gpu.card} is to be divided, so {device.device} must wait",
+            "The kubelet keeps trying; if this lasts, `gpudra status` shows what the node lacks",
+        )
 
 
 def _stands_for(record: Record, devices: _Devices) -> bool:
