@@ -9,9 +9,14 @@ MEBIBYTE = 1024**2
 
 _BINARY = {suffix: 1024**power for power, suffix in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), start=1)}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-# The digit counts keep a hostile value from costing time or memory.
+# These keep a hostile value from costing time or memory.
+MOST_DIGITS = 40
+"""On each side of the point."""
+LARGEST_EXPONENT = 999
+_DIGITS = f"[0-9]{{1,{MOST_DIGITS}}}"
 _SYNTAX = re.compile(
-    r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]?))"
+    rf"([+-]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS}))"
+    rf"(?:[eE]([+-]?[0-9]{{1,{len(str(LARGEST_EXPONENT))}}})|([KMGTPE]i|[numkMGTPE]?))"
 )
 _NANO = 10**9
 # A fleet repeats a few dozen amounts millions of times, and fractions are slow.
@@ -23,7 +28,8 @@ def parse_quantity(text: str) -> Fraction:
     """Raises ValueError. As in Kubernetes, anything finer than 1n is rounded away from zero."""
     match = _SYNTAX.fullmatch(text)
     if not match:
-        raise ValueError(f"{text!r} is not a quantity, such as 10Gi or 500M")
+        limits = f", of at most {MOST_DIGITS} digits and an exponent up to {LARGEST_EXPONENT}"
+        raise ValueError(f"{text[:60]!r} is not a quantity, such as 10Gi or 500M{limits * is_too_long(text)}")
     number, exponent, suffix = match.groups()
     scale = _BINARY.get(suffix) or Fraction(10) ** int(exponent or _DECIMAL[suffix])
     value = Fraction(number) * scale
@@ -31,8 +37,13 @@ def parse_quantity(text: str) -> Fraction:
     return rounded if value >= 0 else -rounded
 
 
+def is_too_long(text: str) -> bool:
+    """Return whether it has more digits, or a larger exponent, than a quantity may have here."""
+    return bool(re.search(rf"[0-9]{{{MOST_DIGITS + 1}}}|[eE][+-]?[0-9]{{4}}", text))
+
+
 def format_quantity(value: Fraction | int) -> str:
-    """The shortest exact spelling with a binary suffix, else a plain number."""
+    """The shortest exact spelling with a binary suffix, else a plain number. A huge one has an exponent."""
     if value.denominator != 1:
         return f"{math.ceil(value * _NANO)}n"
     return _format_whole(value.numerator)
@@ -40,6 +51,19 @@ def format_quantity(value: Fraction | int) -> str:
 
 @lru_cache(_KEPT)
 def _format_whole(value: int) -> str:
+    usual = _with_binary_suffix(value)
+    return usual if abs(value) <= 2**63 else min(usual, _with_exponent(value), key=len)
+
+
+def _with_exponent(value: int) -> str:
+    sign, digits = "-" * (value < 0), str(abs(value))
+    zeros = len(digits) - len(digits.rstrip("0"))
+    exponent = min(max(zeros, len(digits) - MOST_DIGITS), LARGEST_EXPONENT)
+    whole, fraction = digits[: len(digits) - exponent], digits[len(digits) - exponent :].rstrip("0")
+    return f"{sign}{whole}{'.' * bool(fraction)}{fraction}e{exponent}"
+
+
+def _with_binary_suffix(value: int) -> str:
     for suffix, scale in reversed(_BINARY.items()):
         if value and value % scale == 0:
             return f"{value // scale}{suffix}"

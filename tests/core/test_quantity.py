@@ -34,3 +34,14 @@ def test_memory_is_written_with_the_largest_exact_suffix():
 def test_anything_else_is_refused(text):
     with pytest.raises(ValueError, match="is not a quantity"):
         parse_quantity(text)
+
+
+@given(st.from_regex(r"-?[0-9]{1,40}(\.[0-9]{1,40})?e[4-9][0-9]{1,2}", fullmatch=True))
+def test_a_huge_quantity_is_written_exactly_and_about_as_briefly_as_it_was_given(text):
+    written = format_quantity(parse_quantity(text))
+    assert parse_quantity(written) == parse_quantity(text)
+    assert len(written) <= len(text) + 1
+
+
+def test_a_huge_quantity_is_written_with_an_exponent():
+    assert [format_quantity(n) for n in (10**999, -(10**30), 2**63)] == ["1e999", "-1e30", "8Ei"]

@@ -9,7 +9,7 @@ from kubernetes import client
 
 from adapters.k8s.api import Json
 from core.documents import Fault, FieldPath, unknown_field
-from core.quantity import parse_quantity
+from core.quantity import LARGEST_EXPONENT, MOST_DIGITS, is_too_long, parse_quantity
 
 _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "str": ((str,), "text"),
@@ -77,7 +77,9 @@ def _check_scalar(value: Any, type_name: str, path: FieldPath) -> Iterator[Fault
         try:
             parse_quantity(str(value))
         except ValueError:
-            yield Fault(path, f"must be a quantity, such as 2 or 10Gi, not {value!r}")
+            remedy = f"Use at most {MOST_DIGITS} digits, and an exponent up to {LARGEST_EXPONENT}"
+            complaint = f"must be a quantity, such as 2 or 10Gi, not {value!r:.60}"
+            yield Fault(path, complaint, remedy) if is_too_long(str(value)) else Fault(path, complaint)
     elif type(value) not in _SCALARS[type_name][0]:
         quoted = isinstance(value, str) and (value.isdecimal() or value in ("true", "false"))
         remedy = "Put it in quotes" if type_name == "str" else "Remove the quotes" if quoted else "Correct it"
