@@ -1,9 +1,10 @@
 """Which of the free units a container had best get. The kubelet asks, and is free to decide otherwise."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import combinations, takewhile
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, combinations, islice, takewhile
 from math import comb
+from typing import Any
 
 from core.cards import NVSWITCH, Card
 from core.config import ReplicaPolicy
@@ -23,6 +24,30 @@ _Ties = Sequence[Sequence[int]]
 """The closeness of each pair of cards, by their positions."""
 
 
+class FreeUnits(Sequence[str]):
+    """Unit ids by card. A caller that keeps one pays for a preference by the card, and not by the replica."""
+
+    def __init__(self, units: Iterable[str]) -> None:
+        self.by_card = defaultdict[str, OrderedDict[str, None]](OrderedDict)
+        for unit in units:
+            self.by_card[card_of(unit)][unit] = None
+
+    def __len__(self) -> int:
+        return sum(map(len, self.by_card.values()))
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(self.by_card.values())
+
+    def __contains__(self, unit: object) -> bool:
+        return isinstance(unit, str) and unit in self.by_card.get(card_of(unit), ())
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
+
+    def discard(self, unit: str) -> None:
+        self.by_card[card_of(unit)].pop(unit, None)
+
+
 def prefer(
     available: Sequence[str],
     required: Sequence[str],
@@ -33,11 +58,14 @@ def prefer(
     """The required ids, and then others up to `size` or as many as there are. Unknown ids come last."""
     chosen = list(dict.fromkeys(required))
     wanted = max(size - len(chosen), 0)
-    free = sorted(set(available) - set(chosen), key=lambda unit: (len(unit), unit))
+    units = available if isinstance(available, FreeUnits) else FreeUnits(sorted(available, key=_in_order))
+    # No card's later replicas could be among the best.
+    first = (unit for its in units.by_card.values() for unit in islice(its, size + 1))
+    free = sorted(set(first) - set(chosen), key=_in_order)
     known = sorted((unit for unit in free if card_of(unit) in offers), key=lambda unit: _index(unit, offers))
     unknown = [unit for unit in free if card_of(unit) not in offers]
     if any(unit != card_of(unit) for unit in known):
-        known = _rank_replicas(known, chosen, offers, policy)
+        known = _rank_replicas(known, units, chosen, offers, policy)
     elif 0 < wanted < len(known):
         held = [offers[unit].gpu.card for unit in chosen if unit in offers]
         best = _closest_group([offers[unit].gpu.card for unit in known], held, wanted)
@@ -45,20 +73,29 @@ def prefer(
     return chosen + [*known, *unknown][:wanted]
 
 
+def _in_order(unit: str) -> tuple[int, str]:
+    return len(unit), unit
+
+
 def _index(unit: str, offers: Mapping[str, Offer]) -> int:
     return offers[card_of(unit)].gpu.card.index
 
 
 def _rank_replicas(
-    free: Sequence[str], chosen: Sequence[str], offers: Mapping[str, Offer], policy: ReplicaPolicy
+    free: Sequence[str],
+    available: FreeUnits,
+    chosen: Collection[str],
+    offers: Mapping[str, Offer],
+    policy: ReplicaPolicy,
 ) -> list[str]:
     by_card = defaultdict(list)
     for unit in free:
         by_card[card_of(unit)].append(unit)
     in_request = Counter(map(card_of, chosen))
+    spoken_for = Counter(card_of(unit) for unit in chosen if unit in available)
     ranks = {}
     for uuid, units in by_card.items():
-        busy = offers[uuid].replicas - len(units)
+        busy = offers[uuid].replicas - len(available.by_card[uuid]) + spoken_for[uuid]
         for earlier, unit in enumerate(units, start=in_request[uuid]):
             # Two replicas of one card give a container no more than one does, so spreading goes by rounds.
             ranks[unit] = (-in_request[uuid], -busy) if policy is ReplicaPolicy.PACKED else (earlier, busy)

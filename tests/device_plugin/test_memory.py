@@ -41,7 +41,7 @@ class Rig:
 
     def prefer(self, _resource, available, required, size):
         self.asked.append((list(available), list(required), size))
-        return [*required, *reversed(available)][:size]
+        return list(dict.fromkeys([*required, *reversed(available)]))[:size]
 
     def allocate(self, _resource, unit_ids):
         if self.refused.intersection(unit_ids):
@@ -148,7 +148,7 @@ def test_containers_reuse_an_init_containers_units_but_not_a_sidecars(rig):
     rig.apply(pod(container(gpus=2), initContainers=init), pod(name="other"), pod(name="late"))
 
     assert rig.seen() == {"side": ["d"], "init": ["c"], "main": ["c", "b"]}
-    assert rig.asked[2] == (["c", "a", "b"], ["c"], 2)
+    assert rig.asked[2] == (["a", "b", "c"], ["c"], 2)
     assert [unit for name, unit in rig.held() if name == "p"] == ["d", "c", "b"]
     assert [rig.status(name)["phase"] for name in ("other", "late")] == ["Running", "Pending"]
 

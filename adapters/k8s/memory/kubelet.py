@@ -47,13 +47,14 @@ class Kubelet:
         self.devices = DeviceManager(store, node_name, host)
         self._users: dict[str, set[str]] = {}
         """By claim UID, the UIDs of its pods here. Like a real kubelet's checkpoint, it outlasts a reboot."""
+        self._uses: dict[str, dict[str, None]] = {}
+        """The same, by pod UID."""
         self._prepared: dict[str, list[PreparedDevice]] = {}
         self._running: dict[str, dict[str, list[str]]] = {}
 
     def run(self) -> None:
         pods = {ref_of(pod): pod for pod in sorted(self._pods(), key=is_ending, reverse=True)}
-        known = {*self._running, *(uid for users in self._users.values() for uid in users)}
-        for forced_out in known - {ref.uid for ref in pods}:
+        for forced_out in {*self._running, *self._uses} - {ref.uid for ref in pods}:
             with suppress(GpudraError):
                 self._stop(forced_out)
         self.devices.keep_only({ref for ref, pod in pods.items() if not is_ending(pod)})
@@ -99,6 +100,7 @@ class Kubelet:
         ref, claims = ref_of(pod), self._claims_of(pod)
         for claim in claims.values():
             self._users.setdefault(claim.uid, set()).add(ref.uid)
+            self._uses.setdefault(ref.uid, {})[claim.uid] = None
             if claim.uid not in self._prepared:
                 self._prepared[claim.uid] = self._host.prepare(claim)
         self._running[ref.uid] = {c["name"]: self._seen_by(pod, c, claims) for c in _started_containers(pod)}
@@ -137,12 +139,14 @@ class Kubelet:
 
     def _stop(self, pod_uid: str) -> None:
         self._running.pop(pod_uid, None)
-        for claim_uid, users in list(self._users.items()):
-            if users == {pod_uid}:
+        for claim_uid in list(self._uses.get(pod_uid, ())):
+            if (users := self._users[claim_uid]) == {pod_uid}:
                 self._host.unprepare(claim_uid)
                 del self._users[claim_uid]
                 self._prepared.pop(claim_uid, None)
             users.discard(pod_uid)
+            del self._uses[pod_uid][claim_uid]
+        self._uses.pop(pod_uid, None)
 
     def _pods(self) -> list[Json]:
         return self._store.find(POD, fields={"spec.nodeName": self._node_name})

@@ -9,6 +9,7 @@ from adapters.k8s.memory import limits_claims
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.pods import is_ending, set_status
 from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.memory.tenants import CountedSite, Tenants
 from adapters.k8s.memory.turn import Turn
 from adapters.k8s.pools import pools_by_node
 from adapters.k8s.requests import decode_class, encode_allocation
@@ -22,7 +23,7 @@ from core.explain.holders import Holder
 from core.explain.judge import Judge
 from core.explain.limits import LimitsClaim
 from core.explain.use import Use, fleet_use
-from core.explain.wants import Site, Tenant, Wants
+from core.explain.wants import Site, Wants
 from core.problems import Code, Problem, Refusal
 
 _NOW = "1970-01-01T00:00:00Z"
@@ -33,7 +34,7 @@ class Scheduler:
         self._store = store
         self._allocator = allocator
         self._usage = Usage()
-        self._tenants: defaultdict[str, dict[str, Tenant]] = defaultdict(dict)
+        self._tenants: defaultdict[str, Tenants] = defaultdict(Tenants)
         self._sites: dict[str, Site] = {}
         self._stale: dict[str, None] = {}
         self._ever_wanted: set[Wants] = set()
@@ -127,7 +128,8 @@ class Scheduler:
         for name in self._stale:
             if node := self._store.lookup(NODE, name):
                 pools = pools_by_node(stored(self._store, SLICE, name))
-                self._sites[name] = decode_site(node, pools.get(name, ()), self._tenants[name], rules)
+                site = decode_site(node, pools.get(name, ()), self._tenants[name], rules)
+                self._sites[name] = CountedSite(**vars(site))
             else:
                 self._sites.pop(name, None)
         self._stale.clear()
