@@ -72,9 +72,8 @@ def simulate(
             copy = simulated_fleet.copy_cluster(kubeconfig, context)
 
         def run(release: Release) -> tuple[EmbeddedCluster, Counter[str]]:
-            embedded = simulated_fleet.new_cluster(copy, release, api is options.Api.DRA)
-            described = filter(simulated_fleet.is_node, documents)
-            simulated_fleet.add_nodes(embedded, nodes or (), described, settings)
+            control_plane = simulated_fleet.control_plane_for(copy, release, api is options.Api.DRA)
+            embedded = simulated_fleet.new_cluster(copy, control_plane, nodes or (), documents, settings)
             if not (nodes or cluster or embedded.cluster.api.find(NODE)):
                 remedy = "Give --node SPEC, --fleet FILE or --cluster"
                 raise BadInput(Code.BAD_FLAG, "There is no node to simulate", remedy)

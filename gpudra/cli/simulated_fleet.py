@@ -2,17 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from adapters.files.reader import read_all
-from adapters.k8s.api import NODE, Json, Kind, dig
+from adapters.k8s.api import NODE, Json, Kind, dig, ref_of
 from adapters.k8s.memory import recorded
 from adapters.k8s.memory.admission import objects_in
-from adapters.k8s.memory.control_plane import DRA_ON_FROM, DRA_OPT_IN_FROM, parse_version
+from adapters.k8s.memory.control_plane import DRA_ON_FROM, DRA_OPT_IN_FROM, ControlPlane, parse_version
 from adapters.k8s.memory.placing_rules import taint_faults
 from adapters.k8s.memory.shape import shape_faults
 from core.documents import Document, Fault
@@ -20,13 +20,11 @@ from core.explain.wording import release_name
 from core.problems import BadInput, Code
 from core.releases import NEWEST, Release, release
 from gpudra import hardware
+from gpudra.cli.simulation_limits import require_few_nodes, require_few_pods, require_small_fleet
 from gpudra.embedded import EmbeddedCluster
 from gpudra.settings import Settings
 
 _T = TypeVar("_T")
-
-MOST_NODES = 5000
-"""The most that Kubernetes supports in one cluster."""
 
 
 def is_node(document: Document) -> bool:
@@ -91,7 +89,7 @@ def on_fleets_release(copy: Copy, run: Callable[[Release], _T]) -> tuple[_T, lis
     return run(last), notes
 
 
-def new_cluster(copy: Copy, version: Release, wants_dra: bool) -> EmbeddedCluster:
+def control_plane_for(copy: Copy, version: Release, wants_dra: bool) -> ControlPlane:
     control_plane = recorded.control_plane_of(copy.objects, version)
     control_plane = replace(control_plane, how_to_opt_in="give --api dra, which stands for switching it on")
     if wants_dra:
@@ -101,30 +99,47 @@ def new_cluster(copy: Copy, version: Release, wants_dra: bool) -> EmbeddedCluste
         cause += "which --api dra needs" if wants_dra else "and the fleet has DRA's objects"
         remedy = f"Give --kube-version {release_name(DRA_OPT_IN_FROM)} or newer"
         raise BadInput(Code.DRA_NOT_SERVED, cause, remedy)
+    return control_plane
+
+
+def new_cluster(
+    copy: Copy,
+    control_plane: ControlPlane,
+    flags: Sequence[str],
+    documents: Sequence[Document],
+    settings: Settings,
+) -> EmbeddedCluster:
+    """Return a cluster with all its nodes, once it is sure that they and the manifests are within the limits.
+
+    A Node manifest describes the node of its name, or all its copies. With a SPEC of its own it makes one.
+    """
+    groups, specs = [], list[tuple[str, str]]()
+    for position, flag in enumerate(flags, start=1):
+        group, names, spec = _group(flag, position)
+        groups.append((group, names))
+        specs += ((name, spec) for name in names)
+        require_few_nodes(len(specs))
+    copies = dict(groups)
+    described = [(_name(document), document) for document in documents if is_node(document)]
+    known = {*copies, *dict(specs), *(ref_of(body).name for kind, body in copy.objects if kind is NODE)}
+    for name, document in described:
+        if name not in known:
+            specs.append((name, _own_spec(document)))
+            known.add(name)
+    require_small_fleet(Counter(spec for _, spec in specs), settings, control_plane)
+    may_repel = any(document.data.get("spec") for _, document in described)
+    require_few_pods(documents, 0 if may_repel else len(specs))
+
     embedded = EmbeddedCluster(control_plane)
     embedded.cluster.load(copy.objects)
-    return embedded
-
-
-def add_nodes(
-    embedded: EmbeddedCluster, flags: Sequence[str], manifests: Iterable[Document], settings: Settings
-) -> None:
-    """A manifest describes the node of its name, or all its copies. With a SPEC of its own it makes one."""
-    groups = [_group(flag, position) for position, flag in enumerate(flags, start=1)]
-    if (total := sum(len(names) for _, names, _ in groups)) > MOST_NODES:
-        raise _too_many(total)
-    for _, names, spec in groups:
-        for name in names:
-            embedded.add_node(replace(settings, node_name=name), spec)
-    copies = {group: names for group, names, _ in groups}
-    for document in manifests:
-        node, name = _checked(document), dig(document.data, "metadata", "name")
-        if name not in copies and not embedded.cluster.api.lookup(NODE, name):
-            embedded.add_node(replace(settings, node_name=name), _own_spec(document))
+    for name, spec in specs:
+        embedded.add_node(replace(settings, node_name=name), spec)
+    for name, document in described:
         for each in copies.get(name, [name]):
-            embedded.cluster.api.patch(NODE, each, "", _description(node))
-    for names in (names for _, names, _ in groups if len(names) > 1):
+            embedded.cluster.api.patch(NODE, each, "", _description(document.data))
+    for names in (names for _, names in groups if len(names) > 1):
         embedded.probe_once(names)
+    return embedded
 
 
 def _group(flag: str, position: int) -> tuple[str, list[str], str]:
@@ -139,23 +154,19 @@ def _group(flag: str, position: int) -> tuple[str, list[str], str]:
     if not re.fullmatch("[0-9]{1,9}", count):
         remedy = "Write NAME:COUNT=SPEC, such as big:100=h100:8"
         raise BadInput(Code.BAD_FLAG, f"{count!r} is not a number of nodes", remedy)
-    if int(count) > MOST_NODES:
-        raise _too_many(int(count))
+    require_few_nodes(int(count))
     return name, [f"{name}-{number:0{len(count)}}" for number in range(1, int(count) + 1)], spec
 
 
-def _too_many(count: int) -> BadInput:
-    return BadInput(Code.BAD_FLAG, f"{count:,} nodes are too many", f"Use at most {MOST_NODES:,}")
-
-
-def _checked(document: Document) -> Json:
+def _name(document: Document) -> str:
+    """Return a Node manifest's name. Raises BadInput for any fault in the manifest."""
     node: Json = document.data
     fault = next(shape_faults(node), None) or next(taint_faults(node), None)
-    if fault or not dig(node, "metadata", "name"):
+    if fault or not (name := dig(node, "metadata", "name")):
         raise document.refusal(
             Code.BAD_MANIFEST, fault or Fault(("metadata", "name"), "is missing", "Add it")
         )
-    return node
+    return str(name)
 
 
 def _own_spec(document: Document) -> str:

@@ -10,9 +10,11 @@ from adapters.k8s.memory.controllers import Controllers
 from adapters.k8s.memory.device_manager import DeviceManager
 from adapters.k8s.memory.kubelet import Host, Kubelet
 from adapters.k8s.memory.pods import is_ending
-from adapters.k8s.memory.recorded import RecordedHost
+from adapters.k8s.memory.recorded import RecordedHost, is_recorded
 from adapters.k8s.memory.rules import CheckSelector, name_faults
 from adapters.k8s.memory.scheduler import Scheduler
+from adapters.k8s.memory.sizes import require_within_limits
+from adapters.k8s.memory.workloads import WORKLOADS, bare_sites, daemon_nodes
 from core.allocation.allocator import Allocator
 from core.documents import Document
 from core.explain.use import Use
@@ -78,7 +80,14 @@ class MemoryCluster:
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
         """Returns how many objects of each unrelated kind were passed over."""
-        return self._admission.apply(documents)
+        passed_over = self._admission.apply(documents)
+        bodies = (body for kind in (*WORKLOADS, POD, CLAIM) for body in stored(self.api, kind))
+        sites = bare_sites(self.api)
+        require_within_limits(
+            (_named(body) for body in bodies if not is_recorded(body)),
+            lambda daemon_set: len(daemon_nodes(daemon_set, sites)),
+        )
+        return passed_over
 
     def delete(self, kind: Kind, name: str, namespace: str) -> None:
         self._controllers.delete(kind, name, namespace)
@@ -122,6 +131,10 @@ class MemoryCluster:
     def gpus_seen(self, pod: Json) -> dict[str, list[str]]:
         kubelet = self._kubelets.get(pod["spec"].get("nodeName", ""))
         return kubelet.gpus_seen(ref_of(pod).uid) if kubelet else {}
+
+
+def _named(body: Json) -> Document:
+    return Document(f"{body['kind']} {ref_of(body)}", body)
 
 
 def _goes_well(pod: Json) -> bool:

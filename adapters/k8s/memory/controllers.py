@@ -1,15 +1,17 @@
 """The controllers: pods for workloads, claims for templates, and the clearing up of both."""
 
 from collections import defaultdict
+from functools import partial
 
-from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DAEMON_SET, NODE, POD, TAINT_RULE, Json, Kind, dig, ref_of
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DAEMON_SET, POD, TAINT_RULE, Json, Kind, dig, ref_of
 from adapters.k8s.claims import claim_names
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.eviction import evictions
 from adapters.k8s.memory.pods import has_failed, is_ending, owned_by, owner_uid
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.memory.workloads import WORKLOADS, daemon_templates, spec_of, wanted_pods
+from adapters.k8s.memory.workloads import WORKLOADS, bare_sites, daemon_templates, spec_of, wanted_pods
+from core.explain.wants import Site
 
 # A real Deployment replaces rejected pods without end. This one must come to rest.
 _MOST_REPLACEMENTS = 3
@@ -62,8 +64,9 @@ class Controllers:
             if (owner := owner_uid(pod)) and not is_ending(pod):
                 owned[owner].append(pod)
         surplus = []
+        cover_nodes = partial(self._cover_nodes, bare_sites(self._store))
         for kind in WORKLOADS:
-            scale = self._cover_nodes if kind is DAEMON_SET else self._scale
+            scale = cover_nodes if kind is DAEMON_SET else self._scale
             for workload in self._store.find(kind):
                 surplus += scale(workload, owned.pop(ref_of(workload).uid, []))
         for pod in (*surplus, *(orphan for orphans in owned.values() for orphan in orphans)):
@@ -75,8 +78,8 @@ class Controllers:
         self._add_pods(workload, wanted - max(len(live), len(pods) - _MOST_REPLACEMENTS))
         return live[wanted:]
 
-    def _cover_nodes(self, daemon_set: Json, pods: list[Json]) -> list[Json]:
-        ref, templates = ref_of(daemon_set), daemon_templates(daemon_set, self._store.find(NODE))
+    def _cover_nodes(self, sites: list[Site], daemon_set: Json, pods: list[Json]) -> list[Json]:
+        ref, templates = ref_of(daemon_set), daemon_templates(daemon_set, sites)
         wanted = {f"{ref.name}-{node}": template for node, template in templates.items()}
         for name, template in wanted.items():
             if not self._store.lookup(POD, name, ref.namespace):

@@ -1,11 +1,13 @@
 """The kinds that make pods, and how many each has running at once. A simulated pod never completes."""
 
-from adapters.k8s.api import DAEMON_SET, DEPLOYMENT, JOB, Json, Kind, dig
-from adapters.k8s.memory.store import merge
+from collections.abc import Iterable
+
+from adapters.k8s.api import DAEMON_SET, DEPLOYMENT, JOB, NODE, Json, Kind, dig
+from adapters.k8s.memory.store import MemoryApi, merge
 from adapters.k8s.wants import REQUIRED, decode_site, decode_wants
 from core.documents import FieldPath
 from core.explain.placing import not_chosen, repelled
-from core.explain.wants import NODE_NAME
+from core.explain.wants import NODE_NAME, Site
 
 CRON_JOB = Kind("CronJob", "batch", "cronjobs")
 WORKLOADS = (
@@ -49,14 +51,27 @@ def wanted_pods(workload: Json) -> int:
     return int(min(spec.get("parallelism", 1), spec.get("completions", MOST_PODS + 1)))
 
 
-def daemon_templates(daemon_set: Json, nodes: list[Json]) -> dict[str, Json]:
+def daemon_templates(daemon_set: Json, sites: Iterable[Site]) -> dict[str, Json]:
     """By node that should run one. As in a real cluster, the pod is pinned there by its affinity."""
+    template = _daemon_template(daemon_set)
+    return {name: _pinned(template, name) for name in daemon_nodes(daemon_set, sites)}
+
+
+def daemon_nodes(daemon_set: Json, sites: Iterable[Site]) -> list[str]:
+    wants = decode_wants(_daemon_template(daemon_set))
+    return [site.name for site in sites if not (not_chosen(wants, site) or repelled(wants, site))]
+
+
+def bare_sites(store: MemoryApi) -> list[Site]:
+    """Return the nodes with what a DaemonSet goes by, or none if there is no DaemonSet."""
+    return [decode_site(node, (), {}) for node in store.find(NODE)] if store.find(DAEMON_SET) else []
+
+
+def _daemon_template(daemon_set: Json) -> Json:
     template = spec_of(daemon_set)["template"]
     tolerations = [*(template["spec"].get("tolerations") or ()), *_DAEMONS_TOLERATE]
-    template = merge(template, {"spec": {"tolerations": tolerations}})
-    wants, sites = decode_wants(template), (decode_site(node, (), {}) for node in nodes)
-    suited = (site.name for site in sites if not (not_chosen(wants, site) or repelled(wants, site)))
-    return {name: _pinned(template, name) for name in suited}
+    tolerant: Json = merge(template, {"spec": {"tolerations": tolerations}})
+    return tolerant
 
 
 def _pinned(template: Json, node: str) -> Json:
