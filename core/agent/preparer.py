@@ -153,9 +153,9 @@ class Preparer:
         if self._ledger.get(uid):
             self._fitter.take_down(uid)  # It was allocated afresh, or still owes a card something.
         for step in steps:
-            self._fitter.tidy(step.gpu.card.uuid)
-            require_free(step, self._ledger.holds_on(step.gpu.card.uuid))
-            require_room(step, steps, self._ledger.holds_on(step.gpu.card.uuid))
+            self._fitter.tidy(uuid := step.gpu.card.uuid)
+            require_free(step, self._ledger.distinct_holds_on(uuid))
+            require_room(step, steps, self._ledger.shares_held(uuid, step.gpu.name))
         left_over = self._ledger.get(uid)
         owed = left_over.holds if left_over else ()
         return Record(claim.ref, (*(self._hold(claim, step) for step in steps), *owed), claim.pods)

@@ -32,12 +32,11 @@ def require_free(step: Step, holds: Iterable[tuple[Record, Hold]]) -> None:
             _require_same_settings(step, record, hold)
 
 
-def require_room(step: Step, claims_steps: Sequence[Step], holds: Iterable[tuple[Record, Hold]]) -> None:
+def require_room(step: Step, claims_steps: Sequence[Step], held: int) -> None:
     """The scheduler can overbook a shared device, as when its replicas are reduced under its holders."""
     if not (most := step.most_shares):
         return
     name = step.gpu.name
-    held = sum(hold.shares or 1 for _, hold in holds if hold.is_claims_share and hold.device == name)
     own = (it.allocated for it in claims_steps if it.gpu.name == name and not it.allocated.admin_access)
     if held + (wanted := sum(allocated.shares for allocated in own)) > most:
         raise Refusal(
