@@ -14,8 +14,9 @@ from adapters.k8s.api import NODE, POD, TAINT_RULE, Conflict, NotFound
 from adapters.k8s.credentials import load_credentials
 from adapters.k8s.immediate.inputs import KINDS, UNSCHEDULED_POD
 from adapters.k8s.immediate.lease import Lease
-from adapters.k8s.immediate.watches import FellBehind, Watches
+from adapters.k8s.immediate.watches import Watches
 from adapters.k8s.live import LiveApi
+from adapters.k8s.resumption import FellBehind
 from adapters.k8s.selection import Selection
 from adapters.metrics.controller import ControllerMetrics
 from adapters.metrics.server import HttpEndpoint, probe_page
@@ -58,6 +59,8 @@ class ControllerSettings:
 
     def lease(self, api: LiveApi) -> Lease:
         identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+        # The leader trusts its lease for two thirds of its length, which must outlast a silent connection.
+        api = api.with_deadline(max(1, self.lease_seconds / 3))
         return Lease(api, self.lease_namespace, identity, self.lease_seconds, SystemClock())
 
 

@@ -91,7 +91,11 @@ class Api(Protocol):
 
 class WatchableApi(Api, Protocol):
     def watch(self, kind: Kind, fields: Mapping[str, str]) -> Iterator[Json]:
-        """Returns once the watch is open. Gives each object as it is now, then changes, for some minutes."""
+        """Give each object as it is now, then every change after this call returned, for some minutes.
+
+        A connection that breaks or goes silent is replaced unseen. Once the iteration ends or raises,
+        changes may be missed.
+        """
 
 
 def ref_of(body: Json) -> Ref:

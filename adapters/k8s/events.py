@@ -10,12 +10,15 @@ from datetime import UTC, datetime
 
 from adapters.k8s.api import CLAIM, EVENT, NODE, POD, Api, Conflict, Json, Kind, NotFound
 from adapters.k8s.claims import pod_groups_of, pods_using
+from adapters.k8s.write_limits import RateLimited
 from core.claims import Ref
 from core.problems import Code, GpudraError, Problem
 
 _log = logging.getLogger(__name__)
 
-_MOST_QUEUED = 256
+_MOST_QUEUED_ON_A_NODE = 256
+# The controller may have a warning for each claim of a fleet at once.
+_MOST_QUEUED_IN_A_CLUSTER = 20_000
 _LONGEST_MESSAGE = 1024
 
 
@@ -32,6 +35,8 @@ class EventReporter:
         self._node_name = node_name
         self._lock = threading.Lock()
         self._queued: dict[_Warning, int] = {}
+        self._most_queued = _MOST_QUEUED_ON_A_NODE if node_name else _MOST_QUEUED_IN_A_CLUSTER
+        self._dropped = 0
         self.on_queued: Callable[[], None] = lambda: None
 
     def warn_claim(self, claim: Ref, pods: Sequence[Ref], problem: Problem) -> None:
@@ -49,26 +54,55 @@ class EventReporter:
         self._queue(_Warning(NODE, Ref("", self._node_name, self._node_name), problem))
 
     def flush(self) -> None:
-        """Send what is queued. If the server is out of reach, raise and keep the rest for the next call."""
+        """Send what is queued. If some must wait, raise Unreachable and keep them for the next call."""
+        self._send_queued()
         with self._lock:
-            queued = list(self._queued.items())
-        for warning, count in queued:
+            dropped, self._dropped = self._dropped, 0
+        if dropped:
+            self._report_dropped(dropped)
+            self._send_queued()
+
+    def _send_queued(self) -> None:
+        with self._lock:
+            queued = self._queued.copy()
+        too_frequent = None
+        for warning, count in queued.items():
             try:
                 for addressed in self._addressed(warning):
                     self._send(addressed, count)
             except GpudraError as error:
+                if isinstance(error, RateLimited) and error.one_object:
+                    too_frequent = error  # Its repeats are counted meanwhile.
+                    continue
                 if error.problem.code is Code.API_UNREACHABLE:
                     raise
                 _log.warning("An Event for %s was dropped: %s", warning.subject, error)
             with self._lock:
                 if more := self._queued.pop(warning) - count:
                     self._queued[warning] = more
+        if too_frequent:
+            raise too_frequent
 
     def _queue(self, warning: _Warning) -> None:
         with self._lock:
-            if warning in self._queued or len(self._queued) < _MOST_QUEUED:
+            fits = warning in self._queued or len(self._queued) < self._most_queued
+            if fits:
                 self._queued[warning] = self._queued.get(warning, 0) + 1
+            else:
+                self._dropped += 1
+            is_first_drop = not fits and self._dropped == 1
+        if is_first_drop:
+            message = "%d Events are waiting for the API server, so further warnings are only logged"
+            _log.warning(message, self._most_queued, extra={"code": Code.API_UNREACHABLE})
         self.on_queued()
+
+    def _report_dropped(self, count: int) -> None:
+        cause = f"The queue of Events was full, so there is none for {count} of gpudra's warnings"
+        problem = Problem(Code.API_UNREACHABLE, cause, "Read them in its log")
+        if self._node_name:
+            self.warn_node(problem)
+        else:
+            _log.warning("%s", problem, extra={"code": problem.code})
 
     def _addressed(self, warning: _Warning) -> list[_Warning]:
         """Pass a warning about a PodGroup's claim to its pods here, or else have it name the group."""

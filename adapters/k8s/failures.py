@@ -1,6 +1,7 @@
 """What a real API server's refusals, and its silence, mean for the caller."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 
 from adapters.k8s.api import Conflict, Json, NotFound
@@ -53,9 +54,16 @@ def unreachable(address: str, error: BaseException) -> Unreachable:
     return Unreachable(Code.API_UNREACHABLE, cause, "Check the address and the network")
 
 
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """Yield an error, and then each that it wraps. urllib3 passes some of them only as an argument."""
+    yield error
+    wrapped = (argument for argument in error.args if isinstance(argument, BaseException))
+    if cause := error.__cause__ or next(wrapped, None):
+        yield from causes(cause)
+
+
 def _root_cause(error: BaseException) -> str:
-    while error.__cause__:
-        error = error.__cause__
+    *_, error = causes(error)
     if isinstance(error, json.JSONDecodeError):
         return "its answer is not JSON"
     return getattr(error, "strerror", None) or str(error)

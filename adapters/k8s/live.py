@@ -1,51 +1,53 @@
-"""A real API server, through the Kubernetes client's credentials and connection pool."""
+"""A real API server: the paths, lists and watches of its objects."""
 
-import json
+import copy
+import logging
 import random
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from http.client import HTTPException
+from contextlib import suppress
+from functools import partial
+from typing import Self
 from urllib.parse import quote, urlencode
 
-import urllib3
 from kubernetes.client.configuration import Configuration
-from kubernetes.client.rest import RESTClientObject
 
 from adapters.k8s.api import DRA_GROUP, Json, Kind, Labels, NotFound, ref_of
-from adapters.k8s.credentials import Token
 from adapters.k8s.discovery import Discovery
-from adapters.k8s.express import Answer, Express, can_serve
-from adapters.k8s.failures import Expired, answered, status_object, unreachable
-from adapters.k8s.field_managers import GPUDRA
+from adapters.k8s.failures import Expired
+from adapters.k8s.http_client import HttpClient, Request
+from adapters.k8s.resumption import Events, FellBehind, resumed
 from adapters.k8s.selection import JSON, Selection, selector
-from adapters.k8s.throttling import PATIENCE_SECONDS, patiently
-from core.problems import GpudraError
+from adapters.k8s.throttling import PATIENCE_SECONDS
+
+_log = logging.getLogger(__name__)
 
 # Two tries, after the wait for a busy server, fit inside the 45 s that the kubelet gives a prepare.
-_CONNECT_SECONDS, _READ_SECONDS = 5, 10
-_ONE_RETRY = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
-# Of varying length, so that agents which started together do not renew their watches together for ever.
-_WATCH_SECONDS = range(450, 750)
+_READ_SECONDS = 10
+# The server is asked to end a watch this soon, so one that outlasts that by the grace has gone silent. With
+# the time to connect again, that is under a minute. Lengths vary, so that agents do not renew together.
+_WATCH_SECONDS = range(40, 49)
+_WATCH_GRACE_SECONDS = 5
+_RELIST_SECONDS = range(450, 750)
 _PAGE_SIZE = 500
 _PAGED_TRIES = 2
-_CONNECTIONS = 16
 
 
 class LiveApi:
     def __init__(self, credentials: Configuration, patience_seconds: float = PATIENCE_SECONDS) -> None:
         """`patience_seconds` bounds how long one request waits for a server that answers 429."""
-        self._patience_seconds = patience_seconds
-        credentials.connection_pool_maxsize = _CONNECTIONS
-        credentials.keep_alive = True
-        self.address = credentials.host.rstrip("/")
-        self._token = Token(credentials)
-        self._pool = RESTClientObject(credentials).pool_manager
-        self._timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS)
-        self._express = (
-            Express(credentials, _CONNECT_SECONDS, _READ_SECONDS) if can_serve(credentials) else None
-        )
-        self._discovery = Discovery(self.address, lambda path: self.call("GET", path))
+        # A path that is missing as a whole may be of a version that an upgrade has retired.
+        self._http = HttpClient(credentials, patience_seconds, lambda path: self._discovery.forget(path))
+        self._read_seconds: float = _READ_SECONDS
+        self.address = self._http.address
+        self._discovery: Discovery = Discovery(self.address, lambda path: self.call("GET", path))
         self.on_page: Callable[[Kind, int], None] = lambda _kind, _objects: None
+
+    def with_deadline(self, seconds: float) -> Self:
+        """Return a view of this client that gives up on a silent connection after that long at most."""
+        view = copy.copy(self)
+        view._read_seconds = min(seconds, self._read_seconds)
+        return view
 
     def version_of(self, kind: Kind) -> str:
         if kind.group != DRA_GROUP:
@@ -56,10 +58,7 @@ class LiveApi:
         return str(self.call("GET", "/version").get("gitVersion", "unknown"))
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
-        path = self._path(kind, namespace, name)
-        if not (express := self._express):
-            return self.call("GET", path)
-        return patiently(lambda: self._get_express(express, path), self._patience_seconds)
+        return self.call("GET", self._path(kind, namespace, name))
 
     def find(
         self,
@@ -69,11 +68,7 @@ class LiveApi:
         labels: Labels | None = None,
     ) -> list[Json]:
         selection = Selection(namespace, selector(fields or {}), _label_selector(labels or {}))
-        for _ in range(_PAGED_TRIES):
-            with suppress(Expired):
-                return _items(self.pages(kind, selection))
-        # A list in one piece has no token to expire.
-        return _items(self.pages(kind, selection, size=None))
+        return _items(self._list(kind, selection))
 
     def pages(self, kind: Kind, selection: Selection, size: int | None = _PAGE_SIZE) -> Iterator[Json]:
         """All are of one moment, which their resourceVersion names. Raises Expired if that is lost midway."""
@@ -113,112 +108,52 @@ class LiveApi:
             self.call("DELETE", self._path(kind, namespace, name), {"propagationPolicy": "Background"})
 
     def watch(self, kind: Kind, fields: Mapping[str, str]) -> Iterator[Json]:
-        return self._watch(kind, Selection(fields=selector(fields)), {})
+        # A watch with no version would list too, but names no version at which it could be resumed.
+        selection = Selection(fields=selector(fields))
+        return self._follow(kind, selection, self._list(kind, selection))
 
-    def changes(self, kind: Kind, selection: Selection, since_version: str) -> Iterator[Json]:
-        """Returns once the watch is open. Gives what happened after that version, and bookmarks."""
-        return self._watch(kind, selection, {"resourceVersion": since_version, "allowWatchBookmarks": "true"})
+    def changes(self, kind: Kind, selection: Selection, since_version: str) -> Events:
+        """Open one short watch, which gives what happened after that version, and bookmarks."""
+        seconds = random.choice(_WATCH_SECONDS)
+        start = {"resourceVersion": since_version, "allowWatchBookmarks": "true"}
+        query = urlencode({"watch": 1, "timeoutSeconds": seconds, **selection.query, **start})
+        path = f"{self._path(kind, selection.namespace)}?{query}"
+        accept = selection.accept("PartialObjectMetadata")
+        return self._http.stream_json(Request("GET", path, seconds + _WATCH_GRACE_SECONDS, accept=accept))
 
     def call(self, method: str, path: str, body: Json | None = None, accept: str = JSON) -> Json:
-        response = self._send(method, path, body, self._timeout, stream=False, accept=accept)
-        with self._explained():
-            answer: Json = json.loads(response.data)
-        return answer
+        return self._http.read_json(Request(method, path, self._read_seconds, body, accept))
 
     def read_text(self, path: str) -> str:
-        return self._send("GET", path, None, self._timeout, stream=False).data.decode(errors="replace")
+        return self._http.read(Request("GET", path, self._read_seconds)).decode(errors="replace")
 
     def close(self) -> None:
-        self._pool.clear()
-        if self._express:
-            self._express.close()
+        self._http.close()
 
-    def _watch(self, kind: Kind, selection: Selection, start: Mapping[str, str]) -> Iterator[Json]:
-        seconds = random.choice(_WATCH_SECONDS)
-        query = urlencode({"watch": 1, "timeoutSeconds": seconds, **selection.query, **start})
-        path, accept = (
-            f"{self._path(kind, selection.namespace)}?{query}",
-            selection.accept("PartialObjectMetadata"),
-        )
-        timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds + 30)
-        return self._events(self._send("GET", path, None, timeout, stream=True, accept=accept))
+    def _list(self, kind: Kind, selection: Selection) -> list[Json]:
+        for _ in range(_PAGED_TRIES):
+            with suppress(Expired):
+                return list(self.pages(kind, selection))
+        # A list in one piece has no token to expire.
+        return list(self.pages(kind, selection, size=None))
 
-    def _events(self, response: urllib3.BaseHTTPResponse) -> Iterator[Json]:
-        with self._explained(), response:
-            yield from map(json.loads, response)
-
-    def _get_express(self, express: Express, path: str) -> Json:
-        with self._explained():
-            answer = express.get(path, self._headers(JSON))
-            if answer.status >= 300:
-                raise self._failure(path, answer)
-            body: Json = json.loads(answer.content)
-        return body
-
-    def _send(
-        self,
-        method: str,
-        path: str,
-        body: Json | None,
-        timeout: urllib3.Timeout,
-        stream: bool,
-        accept: str = JSON,
-    ) -> urllib3.BaseHTTPResponse:
-        return patiently(
-            lambda: self._send_once(method, path, body, timeout, stream, accept), self._patience_seconds
-        )
-
-    def _send_once(
-        self, method: str, path: str, body: Json | None, timeout: urllib3.Timeout, stream: bool, accept: str
-    ) -> urllib3.BaseHTTPResponse:
-        with self._explained():
-            headers = self._headers(accept)
-            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else JSON
-            if not stream:
-                # The server packs only large answers. A fleet's lists are tens of MiB, and shrink manyfold.
-                headers["Accept-Encoding"] = "gzip"
-            response = self._pool.urlopen(
-                method,
-                self.address + path,
-                redirect=False,
-                body=None if body is None else json.dumps(body).encode(),
-                headers=headers,
-                timeout=timeout,
-                retries=_ONE_RETRY,
-                preload_content=not stream,
-            )
-            if response.status >= 300:
-                retry_after = response.headers.get("Retry-After", "")
-                raise self._failure(path, Answer(response.status, response.data, retry_after))
-        return response
-
-    def _headers(self, accept: str) -> dict[str, str]:
-        headers = {"Accept": accept, "User-Agent": GPUDRA}
-        return headers | {"Authorization": token} if (token := self._token.current()) else headers
-
-    def _failure(self, path: str, answer: Answer) -> GpudraError:
-        status, details = answer.status, status_object(answer.content)
-        if status == 404 and not details.get("details"):
-            # Not an object but the whole path is missing: an upgrade may have retired our version.
-            self._discovery.forget(path)
-        if status == 401:
-            self._token.doubt()
-        return answered(self.address, status, details, answer.retry_after)
+    def _follow(self, kind: Kind, selection: Selection, pages: list[Json]) -> Iterator[Json]:
+        ends_at = time.monotonic() + random.choice(_RELIST_SECONDS)
+        for body in _items(pages):
+            yield {"type": "ADDED", "object": body}
+        open_watch, version = partial(self.changes, kind, selection), pages[0]["metadata"]["resourceVersion"]
+        try:
+            yield from resumed(kind, open_watch, version, lambda: time.monotonic() >= ends_at)
+        except FellBehind as error:
+            _log.info("The watch of %s starts again from a new list: %s", kind.plural, error)
 
     def _path(self, kind: Kind, namespace: str = "", name: str = "") -> str:
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and kind.namespaced else ""
         collection = f"/{'apis' if kind.group else 'api'}/{self.version_of(kind)}{scope}/{kind.plural}"
         return f"{collection}/{quote(name, safe='')}" if name else collection
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
-            raise unreachable(self.address, error) from error
 
-
-def _items(pages: Iterator[Json]) -> list[Json]:
+def _items(pages: list[Json]) -> list[Json]:
     return [body for page in pages for body in page.get("items") or ()]
 
 

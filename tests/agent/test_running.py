@@ -16,6 +16,9 @@ from tests.harness.promtool import promtool
 from tests.nvml.standin import Host
 from tests.nvml.standin.roots import install_hook
 
+# A watch begins with a list, and both have this selector.
+WATCH_OF_THE_NODE = "fieldSelector=metadata.name"
+
 
 def listening(path):
     server = socket.socket(socket.AF_UNIX)
@@ -46,9 +49,12 @@ def test_it_waits_for_nvidias_plugins_to_let_go_and_touches_nothing_of_theirs(ma
     assert device_plugin.exists()
 
 
-def test_a_second_agent_waits_for_the_first_and_then_takes_over(machine):
+@pytest.mark.parametrize("deleted", [None, "agent.lock"])
+def test_a_second_agent_waits_for_the_first_and_then_takes_over(machine, deleted):
     first = machine.start()
     old = machine.plugin()
+    if deleted:
+        (machine.state / deleted).unlink()
     second = machine.start()
     second.await_readyz("OtherPluginRunning: Another gpudra agent")
     assert len(machine.kubelet.requests) == 1
@@ -106,7 +112,7 @@ def test_a_bad_cdi_root_is_named_once_and_the_agent_serves_when_it_is_mended(mac
     agent = machine.start()
     assert "Give --cdi-root" in agent.await_readyz(f"DiskFailed: {in_the_way} cannot be listed")[1]
     # The watch backs off as the start does, so by now that has been tried several times too.
-    wait_for(lambda: sum("watch=1" in path for path, _ in machine.asked) > 3, "some retries")
+    wait_for(lambda: sum(WATCH_OF_THE_NODE in path for path, _ in machine.asked) > 3, "some retries")
     in_the_way.unlink()
     assert machine.plugin()
     assert [agent.log().count(text) for text in ("DiskFailed", "Starting on", "tidy up")] == [1, 1, 0]
@@ -161,7 +167,7 @@ def test_a_forbidding_api_server_is_quoted_once_and_asked_ever_less_often(machin
     assert 'cannot get path "/api/v1/nodes/node"' in agent.await_readyz("ApiForbidden")[1]
 
     def watches():
-        times = [time for path, time in machine.asked if "watch=1" in path]
+        times = [time for path, time in machine.asked if WATCH_OF_THE_NODE in path]
         return times if len(times) >= 5 else None
 
     pauses = [later - earlier for earlier, later in pairwise(wait_for(watches, "five tries"))]

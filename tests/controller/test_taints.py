@@ -83,7 +83,7 @@ class RuleServer:
         return [{"metadata": {"resourceVersion": "1"}, "items": self.api.find(kind)}]
 
     def changes(self, *_):
-        return iter(())
+        yield from ()
 
 
 @pytest.mark.parametrize(

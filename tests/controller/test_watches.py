@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from adapters.k8s import resumption
 from adapters.k8s.api import CLAIM
 from adapters.k8s.immediate import watches
 from adapters.k8s.selection import Selection
@@ -31,7 +32,7 @@ class Script:
 
     def _play(self, stream):
         for change, version in stream:
-            yield {"type": change, "object": at(version)}
+            yield {"type": change, "object": {"code": 410} if change == "ERROR" else at(version)}
         raise CUT
 
 
@@ -54,14 +55,14 @@ def follow(script, until):
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(watches, "_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(resumption, "_PAUSE_SECONDS", 0.1)
 
 
 def test_a_broken_watch_is_taken_up_where_it_stopped_until_it_cannot_be_opened():
     script = Script([("ADDED", "6"), ("BOOKMARK", "9")], [("DELETED", "10")])
     assert follow(script, until=Unreachable) == ["1", "2", "6", "-10"]
-    assert script.asked_from == ["5", "9", "10"]
+    assert script.asked_from == ["5", "9", "10", "10", "10"]
 
 
 def test_a_version_that_the_server_has_forgotten_calls_for_new_lists():
-    assert follow(Script([("ERROR", "")]), until=watches.FellBehind) == ["1", "2"]
+    assert follow(Script([("ERROR", "")]), until=resumption.FellBehind) == ["1", "2"]

@@ -41,14 +41,18 @@ def test_warning_never_waits_for_the_api_server(rig):
     assert rig.calls == []
 
 
-def test_events_wait_for_a_server_that_is_down_but_not_without_limit(rig):
+def test_events_wait_for_a_server_that_is_down_and_those_beyond_the_limit_are_told_of(rig, caplog):
     for number in range(400):
         warn(rig, Problem(Code.GPU_LOST, f"{number} is gone", "Reboot"))
     rig.fail("api.create", Unreachable(Code.API_UNREACHABLE, "It is down", "Wait"))
     with pytest.raises(Unreachable):
         rig.events()
+    assert caplog.text.count("further warnings are only logged") == 1
     rig.mend()
-    assert len(rig.events()) == 256
+    reasons = {event["message"]: event["reason"] for event in rig.events()}
+    assert list(reasons.values()).count("GpuLost") == 256
+    assert [message for message in reasons if "there is none for 144 of gpudra's warnings" in message]
+    assert len(rig.events()) == 257
 
 
 def test_an_event_that_is_refused_does_not_hold_up_the_rest(rig):

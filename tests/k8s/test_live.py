@@ -9,6 +9,7 @@ import time
 from contextlib import closing, contextmanager, suppress
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from kubernetes.client.configuration import Configuration
@@ -28,6 +29,8 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self):
         self.server.bodies.append(self.rfile.read(int(self.headers.get("Content-Length", 0))))
         self.server.requests.append((self.command, self.path, self.headers))
+        if isinstance(self.connection, ssl.SSLSocket) and (certificate := self.connection.getpeercert()):
+            self.server.clients.append(certificate["subject"][0][0][1])
         answer = self.server.answers.pop(0)
         if answer == HANG:
             self.server.over.wait()
@@ -46,12 +49,12 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def client(folder, port, scheme="http", **cluster):
+def client(folder, port, scheme="http", user=None, **cluster):
     kubeconfig = {
         "current-context": "test",
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
         "clusters": [{"name": "test", "cluster": {"server": f"{scheme}://127.0.0.1:{port}", **cluster}}],
-        "users": [{"name": "test", "user": {"token": "made-up"}}],
+        "users": [{"name": "test", "user": user or {"token": "made-up"}}],
     }
     (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
     return closing(live.LiveApi(load_credentials(str(folder / "kubeconfig"))))
@@ -63,6 +66,7 @@ def scripted_server(tls=None):
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.answers, server.requests, server.bodies, server.over = [], [], [], threading.Event()
+        server.clients = []
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield server
@@ -77,10 +81,9 @@ def server():
         yield server
 
 
-# Anything unusual in a kubeconfig sends even the read of one object through the client's pool.
-@pytest.fixture(params=[{}, {"insecure-skip-tls-verify": True}], ids=["express", "pool"])
-def api(server, tmp_path, request):
-    with client(tmp_path, server.server_port, **request.param) as api:
+@pytest.fixture
+def api(server, tmp_path):
+    with client(tmp_path, server.server_port) as api:
         yield api
 
 
@@ -125,28 +128,36 @@ def test_a_server_that_hangs_meets_a_deadline(server, tmp_path, monkeypatch, met
         getattr(api, method)(POD, "a", "default")
 
 
+def certified(folder, name):
+    if not shutil.which("openssl"):
+        pytest.skip("this machine has no openssl")
+    key, certificate = folder / f"{name}.key", folder / f"{name}.crt"
+    request = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN={name}"
+    names = f"subjectAltName=IP:127.0.0.1,DNS:{name}.test"
+    run([*request.split(), "-addext", names, "-keyout", key, "-out", certificate])
+    return str(certificate), key
+
+
+def server_tls(folder):
+    """Return a server's context, and the certificate to trust it by."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*(own := certified(folder, "own")))
+    return context, own[0]
+
+
 @pytest.mark.parametrize("method", ["get", "delete"])
 def test_a_server_is_trusted_only_under_the_kubeconfigs_authority(tmp_path, method):
-    def certified(name):
-        key, certificate = tmp_path / f"{name}.key", tmp_path / f"{name}.crt"
-        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
-        run([*request.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate])
-        return str(certificate), key
-
     def ask(authority):
         with client(tmp_path, secure.server_port, "https", **{"certificate-authority": authority}) as api:
             getattr(api, method)(POD, "a", "default")
 
-    if not shutil.which("openssl"):
-        pytest.skip("this machine has no openssl")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(*(own := certified("own")))
+    context, own = server_tls(tmp_path)
     with scripted_server(context) as secure:
         secure.answers = [(200, {})]
         with pytest.raises(Unreachable, match="certificate verify failed"):
-            ask(certified("other")[0])
+            ask(certified(tmp_path, "other")[0])
         assert not secure.requests
-        ask(own[0])
+        ask(own)
         assert len(secure.requests) == 1
 
 
@@ -159,6 +170,68 @@ def test_a_token_that_is_refused_is_looked_up_again_at_once(server, tmp_path):
             with suppress(Unreachable):
                 api.get(POD, "a", "default")
     assert [headers["Authorization"] for *_, headers in server.requests] == ["old", "old", "new"]
+
+
+def test_a_client_certificate_that_is_refused_is_read_again(tmp_path):
+    def renew(name):
+        certificate, key = certified(tmp_path, name)
+        context.load_verify_locations(certificate)
+        credentials.cert_file, credentials.key_file = certificate, str(key)
+
+    context, own = server_tls(tmp_path)
+    context.verify_mode = ssl.CERT_REQUIRED
+    with scripted_server(context) as secure:
+        credentials = Configuration(f"https://127.0.0.1:{secure.server_port}", ssl_ca_cert=own)
+        secure.answers = [(401, {}), (200, {})]
+        renew("old")
+        with closing(live.LiveApi(credentials)) as api:
+            with pytest.raises(Unreachable):
+                api.get(POD, "a", "default")
+            renew("new")
+            api.get(POD, "a", "default")
+        assert secure.clients == ["old", "new"]
+
+
+def test_the_server_is_checked_under_its_tls_server_name(tmp_path):
+    def ask(name):
+        cluster = {"certificate-authority": own, "tls-server-name": name}
+        with client(tmp_path, secure.server_port, "https", **cluster) as api:
+            return api.get(POD, "a", "default")
+
+    context, own = server_tls(tmp_path)
+    with scripted_server(context) as secure:
+        secure.answers = [(200, A_POD)]
+        with pytest.raises(Unreachable, match="mismatch"):
+            ask("other.test")
+        assert ask("own.test") == A_POD
+
+
+def test_a_proxy_is_asked_for_the_whole_address(server):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        credentials = Configuration(f"http://127.0.0.1:{reserved.getsockname()[1]}")
+        credentials.proxy, credentials.no_proxy = f"http://127.0.0.1:{server.server_port}", None
+        server.answers = [(200, A_POD)]
+        with closing(live.LiveApi(credentials)) as api:
+            assert api.get(POD, "a", "default") == A_POD
+    assert server.requests[0][1] == f"{credentials.host}/api/v1/namespaces/default/pods/a"
+
+
+def test_a_path_in_the_servers_address_is_kept(server):
+    server.answers = [(200, A_POD)]
+    with closing(live.LiveApi(Configuration(f"http://127.0.0.1:{server.server_port}/clusters/a/"))) as api:
+        api.get(POD, "a", "default")
+    assert server.requests[0][1] == "/clusters/a/api/v1/namespaces/default/pods/a"
+
+
+def test_an_exec_plugin_gives_the_token(server, tmp_path):
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "plugged"}})
+    user = {"exec": {"apiVersion": version, "command": "echo", "args": [answer]}}
+    server.answers = [(200, A_POD)]
+    with client(tmp_path, server.server_port, user=user) as api:
+        api.get(POD, "a", "default")
+    assert server.requests[0][2]["Authorization"] == "Bearer plugged"
 
 
 def test_a_dropped_read_is_tried_again_but_a_dropped_create_is_not(server, api):
@@ -247,10 +320,59 @@ def test_deleting_what_is_gone_is_no_error(server, api):
 
 def test_a_watch_that_is_cut_gives_what_came_and_then_says_so(server, api):
     server.answers = [(200, b'{"type": "ADDED"}\n{"type": "DEL')]
-    changes = api.watch(POD, {})
+    changes = api.changes(POD, Selection(), "1")
     assert next(changes) == {"type": "ADDED"}
     with pytest.raises(Unreachable):
         next(changes)
+
+
+def stream(*events):
+    lines = ({"type": change, "object": body} for change, body in events)
+    return 200, "".join(f"{json.dumps(line)}\n" for line in lines).encode()
+
+
+def at(version):
+    return {"metadata": {"resourceVersion": version}}
+
+
+def test_a_watch_is_resumed_without_a_list_until_the_server_has_forgotten_its_version(server, api, pauses):
+    server.answers = [
+        page(at("2"), resourceVersion="5"),
+        stream(),
+        stream(("MODIFIED", at("6")), ("BOOKMARK", at("9"))),
+        (503, {}),
+        (200, b'{"type": "DEL'),
+        stream(("DELETED", at("10")), ("ERROR", {"code": 410})),
+    ]
+    seen = [(event["type"], event["object"]) for event in api.watch(POD, {})]
+    assert seen == [("ADDED", at("2")), ("MODIFIED", at("6")), ("DELETED", at("10"))]
+    asked = [parse_qs(urlsplit(path).query).get("resourceVersion") for _, path, _ in server.requests]
+    assert asked == [None, ["5"], ["5"], ["9"], ["9"], ["9"]]
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [
+        ([(200, b"<html>")] * 3, "not JSON"),
+        ([(503, {})] * 3, "HTTP 503"),
+        ([(403, {})], "ApiForbidden"),
+        ([stream(("ERROR", {"code": 500, "message": "etcd is down"}))], "watch of pods: etcd is down"),
+    ],
+)
+def test_a_watch_that_cannot_go_on_says_why(server, api, pauses, answers, message):
+    server.answers = [page(), *answers]
+    with pytest.raises(Unreachable, match=message):
+        list(api.watch(POD, {}))
+    assert len(server.requests) == 1 + len(answers)
+
+
+def test_a_watch_that_keeps_ending_is_asked_for_once_a_second_and_ends_in_time(
+    server, api, pauses, monkeypatch
+):
+    monkeypatch.setattr(live, "_RELIST_SECONDS", [4.5])
+    server.answers = [page(), *[stream()] * 9]
+    assert list(api.watch(POD, {})) == []
+    assert len(server.requests) == 1 + 5
 
 
 def test_each_page_is_counted_as_it_comes(server, api):
@@ -259,15 +381,6 @@ def test_each_page_is_counted_as_it_comes(server, api):
     server.answers = [(200, {"metadata": {"continue": "a"}, "items": [{}, {}]}), (200, {"metadata": {}})]
     api.find(POD)
     assert counted == [(POD, 2, 1), (POD, 0, 2)]
-
-
-@pytest.fixture
-def pauses(monkeypatch):
-    """Records each sleep, and lets that much time pass at once."""
-    slept, monotonic = [], time.monotonic
-    monkeypatch.setattr(time, "sleep", slept.append)
-    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + sum(slept))
-    return slept
 
 
 def busy(*retry_after):
@@ -282,7 +395,7 @@ CALLS = {
     "replace": lambda api: api.replace(POD, A_POD),
     "patch": lambda api: api.patch_status(POD, "a", "default", A_POD),
     "delete": lambda api: api.delete(POD, "a", "default"),
-    "watch": lambda api: list(api.watch(POD, {})),
+    "watch": lambda api: list(api.changes(POD, Selection(), "1")),
     "text": lambda api: api.read_text("/metrics"),
 }
 

@@ -2,23 +2,20 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
 
 from adapters.k8s.api import Json, Kind
 from adapters.k8s.live import LiveApi
+from adapters.k8s.resumption import resumed
 from adapters.k8s.selection import Selection
-from core.problems import Unreachable
 
 # Beyond this the API server is left to hold the news, which bounds our memory.
 _MOST_QUEUED = 1000
 _PAUSE_SECONDS = 1
 
 _News = tuple[Kind, Json, bool]
-
-
-class FellBehind(Exception):
-    """The server no longer has the changes that a watch asked for. Everything must be listed again."""
 
 
 class Watches:
@@ -51,29 +48,19 @@ class Watches:
                 self._see(*news)
 
     def close(self) -> None:
-        """Each thread ends at its next event. The server sends a bookmark every minute."""
+        """Each thread ends at its next event, or with its present short watch: within a minute."""
         self._closed.set()
 
     def _pump(self, kind: Kind, selection: Selection, version: str) -> None:
         try:
-            while not self._closed.is_set():
-                for event in self._until_cut(self._api.changes(kind, selection, version)):
-                    if event["type"] == "ERROR":
-                        raise FellBehind(event["object"].get("message"))
-                    version = event["object"]["metadata"]["resourceVersion"]
-                    if event["type"] != "BOOKMARK":
-                        self._put((kind, event["object"], event["type"] == "DELETED"))
-                self._closed.wait(_PAUSE_SECONDS)
+            open_watch = partial(self._api.changes, kind, selection)
+            with closing(resumed(kind, open_watch, version, self._closed.is_set)) as events:
+                for event in events:
+                    if self._closed.is_set():
+                        return
+                    self._put((kind, event["object"], event["type"] == "DELETED"))
         except Exception as error:
             self._put(error)
-
-    def _until_cut(self, events: Iterator[Json]) -> Iterator[Json]:
-        """A watch that breaks is taken up again. Only one that cannot be opened is a failure."""
-        with suppress(Unreachable):
-            for event in events:
-                if self._closed.is_set():
-                    return
-                yield event
 
     def _put(self, news: _News | Exception) -> None:
         while not self._closed.is_set():
