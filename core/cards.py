@@ -102,7 +102,7 @@ class FaultyCard:
     last_seen: Card | None = None
     """As it was described while it still answered, if it ever did."""
     is_opening: bool = False
-    """It is only late so far, and may yet prove sound."""
+    """Nothing is known against it: it is only late so far, or the process that opens it was disrupted."""
 
 
 @dataclass(frozen=True)

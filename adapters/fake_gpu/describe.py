@@ -6,6 +6,7 @@ from adapters.fake_gpu.faults import Call, Denied
 from adapters.fake_gpu.health import vitals_of
 from adapters.fake_gpu.line import Line
 from adapters.fake_gpu.partitioner import partitions_of
+from adapters.fake_gpu.state import SimulatedCard
 from core.cards import Card, Usage, Vitals
 from core.problems import NotSupported
 
@@ -39,6 +40,13 @@ def describe(line: Line, before: Card | None) -> Card:
     if enabled is None and before and before.mig_capable:
         enabled = before.mig_enabled  # One failed query does not make a partitioned card look whole.
     return card if enabled is None else _with_mig(replace(card, mig_capable=True, mig_enabled=enabled), line)
+
+
+def during_change(last_seen: Card, before: SimulatedCard) -> Card:
+    """Describe a card without asking it, with the MIG mode and partitions that it had before a change."""
+    instances = sorted(before.mig_instances, key=lambda instance: instance.placement.start)
+    partitions = () if last_seen.mig_fault else tuple(instance.partition for instance in instances)
+    return replace(last_seen, mig_enabled=before.mig_enabled, partitions=partitions)
 
 
 def answers(line: Line) -> bool:

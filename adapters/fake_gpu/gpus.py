@@ -1,7 +1,9 @@
 """The GPU port, on a simulated machine."""
 
+import math
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -16,6 +18,7 @@ from core.cards import Card, ComputeMode, Driver, FaultyCard, Survey, TimeSlice,
 from core.edits import ContainerEdits
 from core.extras import Extras
 from core.mig import Partition, PartitionFailed, Placement
+from core.ports.gpus import GpuBusy
 from core.problems import (
     Code,
     DriverClosed,
@@ -27,6 +30,9 @@ from core.problems import (
     Unreachable,
 )
 
+# A real card may be reset to switch its MIG mode, and so has 120 s for that where other calls have 15.
+_SWITCH_DEADLINES = 8
+
 
 class FakeGpus:
     needs_nvidia_runtime = False
@@ -37,6 +43,9 @@ class FakeGpus:
         self._handles = Handles(machine)
         self._last_seen: dict[str, Card] = {}
         self._hung: dict[str, Problem] = {}
+        self._changing: dict[str, SimulatedCard] = {}
+        """The cards whose MIG mode or partitions are being changed, as they were before that."""
+        self._changed_at: dict[str, float] = {}
         self._paused = False
         self._undisturbed: frozenset[str] = frozenset()
         self._last_survey: tuple[object, Survey] | None = None
@@ -55,7 +64,7 @@ class FakeGpus:
     def _survey(self, state: MachineState) -> Survey:
         faulty = self._last_survey[1].faulty if self._last_survey else ()
         untried = {card.uuid: card for card in faulty if card.uuid in self._undisturbed}
-        found = [untried.get(card.hardware.uuid) or self._examine(card) for card in state.cards]
+        found = _at_once(lambda card: untried.get(card.hardware.uuid) or self._examine(card), state.cards)
         epoch = f"{state.driver_loads}.{state.resets + self._handles.reopened}"
         return Survey(
             Driver(state.driver_version, state.cuda_version, epoch),
@@ -99,7 +108,7 @@ class FakeGpus:
             return partitioner.mig_enabled(line)
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
-        with self._line(uuid) as line:
+        with self._line_for_change(uuid, _SWITCH_DEADLINES) as line:
             partitioner.set_mig_mode(line, enabled)
 
     def partitions(self, uuid: str) -> Sequence[Partition]:
@@ -108,13 +117,13 @@ class FakeGpus:
 
     def create_partition(self, uuid: str, placement: Placement) -> Partition:
         try:
-            with self._line(uuid) as line:
+            with self._line_for_change(uuid) as line:
                 return partitioner.create_partition(line, placement)
         except (GpuCallFailed, NotSupported) as error:
             raise PartitionFailed(placement, error.problem.cause) from error
 
     def destroy_partition(self, uuid: str, placement: Placement) -> None:
-        with self._line(uuid) as line:
+        with self._line_for_change(uuid) as line:
             partitioner.destroy_partition(line, placement)
 
     def xids(self, timeout_seconds: float) -> Sequence[Xid]:
@@ -161,6 +170,9 @@ class FakeGpus:
 
     def _examine(self, simulated: SimulatedCard) -> Card | FaultyCard:
         uuid = simulated.hardware.uuid
+        before, last = self._changing.get(uuid), self._last_seen.get(uuid)
+        if before and last and simulated.faults and not simulated.lost:  # Without a fault no change is slow.
+            return describe.during_change(last, before)
         try:
             return self._describe(simulated)
         except (GpuLost, GpuCallFailed) as error:
@@ -181,20 +193,37 @@ class FakeGpus:
     @contextmanager
     def _line(self, uuid: str) -> Iterator[Line]:
         self._require_unpaused()
-        with self._line_to(self._machine.card(uuid)) as line:
-            yield line
+        card, began = self._machine.card(uuid), time.monotonic()
+        with self._line_to(card) as line:
+            try:
+                yield line
+            except Hung as error:
+                if uuid in self._changing or self._changed_at.get(uuid, -math.inf) > began:
+                    raise GpuBusy(line.index) from error
+                raise
 
     @contextmanager
-    def _line_to(self, card: SimulatedCard) -> Iterator[Line]:
+    def _line_for_change(self, uuid: str, deadlines: int = 1) -> Iterator[Line]:
+        self._require_unpaused()
+        with self._line_to(card := self._machine.card(uuid), deadlines) as line:
+            self._changing[uuid] = card
+            try:
+                yield line
+            finally:
+                self._changed_at[uuid] = time.monotonic()
+                self._changing.pop(uuid, None)
+
+    @contextmanager
+    def _line_to(self, card: SimulatedCard, deadlines: int = 1) -> Iterator[Line]:
         """A card that has missed a deadline is not waited for again while it would miss the next."""
         uuid = card.hardware.uuid
         card.require_present()
-        if not any(fault.blocks and fault.times != 0 for fault in card.faults):
+        if not _may_block(card):
             self._hung.pop(uuid, None)
         if problem := self._hung.get(uuid):
             raise GpuCallFailed(problem.cause, problem.remedy)
         try:
-            line = Line(self._machine, card, self._machine.deadline_seconds)
+            line = Line(self._machine, card, deadlines * self._machine.deadline_seconds)
             if not self._handles.holds(uuid):
                 line.open()
             yield line
@@ -216,3 +245,17 @@ class FakeGpus:
         if self._machine.trip(card.uuid, Call.DEVICE_NODE):
             cause = f"The device node /dev/nvidia{card.minor} does not exist"
             raise Unreachable(Code.DRIVER_FILES_MISSING, cause, f"Run `gpudra fake-gpu mend {card.index}`")
+
+
+def _may_block(card: SimulatedCard) -> bool:
+    return any(fault.blocks and fault.times != 0 for fault in card.faults)
+
+
+def _at_once(
+    examine: Callable[[SimulatedCard], Card | FaultyCard], cards: Sequence[SimulatedCard]
+) -> list[Card | FaultyCard]:
+    """Examine the cards, on threads only if several of them could make it wait."""
+    if sum(map(_may_block, cards)) < 2:
+        return list(map(examine, cards))
+    with ThreadPoolExecutor(len(cards)) as threads:
+        return list(threads.map(examine, cards))

@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
+from adapters.metrics.readings import CardReadings
 from adapters.metrics.requests import RequestMeter
 from core.devices import DRIVER_NAME
 from core.problems import Code
@@ -23,7 +24,7 @@ class Metrics(Collector):
     ) -> None:
         self._node = node_name
         self._report = report
-        self._read_card = read_card
+        self._readings = CardReadings(read_card)
         disable_created_metrics()
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -36,7 +37,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         report = self._report()
         yield from self._of_node(report)
-        yield from self._of_cards([(card, self._read_card(card)) for card in report.cards])
+        yield from self._of_cards(list(zip(report.cards, self._readings.read(report.cards), strict=True)))
 
     def _of_node(self, report: NodeReport) -> Iterator[Metric]:
         build = GaugeMetricFamily("gpudra_build_info", "The agent's version.", labels=("node", "version"))

@@ -5,6 +5,7 @@ Ending the card's process cures all three, and touches no other card.
 """
 
 import logging
+import math
 import sys
 import threading
 import time
@@ -19,7 +20,7 @@ from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.describe import Description
 from adapters.nvml.device import Device
 from adapters.nvml.driver_probe import DriverProbe
-from adapters.nvml.errors import Crashed, Hung
+from adapters.nvml.errors import Crashed, Disrupted, Hung
 from adapters.nvml.events import Inbox
 from adapters.nvml.installation import Installation
 from adapters.nvml.kernel import Kernel
@@ -27,6 +28,7 @@ from adapters.nvml.launcher import Launcher
 from adapters.nvml.partitioner import Partitioner
 from adapters.nvml.session import Address, Excluded, Session
 from core.cards import Card
+from core.ports.gpus import GpuBusy
 from core.problems import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported, bug
 
 # The wait for a retry doubles up to this multiple of the first, so a mended card is soon used again.
@@ -98,6 +100,8 @@ class CardSupervisor:
         self._opening = threading.Lock()
         self._repartitioning = threading.Lock()
         self._holding = threading.Lock()
+        self._changing_until = 0.0
+        """When the last change of MIG mode or partitions ended. It is infinite during one."""
         self._retired = False
         self._thread = ThreadPoolExecutor(1, f"nvml-{address}")
         self._examination: Future[None] | None = None
@@ -130,15 +134,27 @@ class CardSupervisor:
 
     def call(self, operation: Callable[[Device], _Result]) -> _Result:
         """A card that has been let go of is opened for the operation, and closed again."""
-        return self._in_session(lambda session: operation(session.device()))
+
+        def unless_busy(session: Session) -> _Result:
+            began = time.monotonic()
+            try:
+                return operation(session.device())
+            except Hung as error:
+                if self._changing_until > began:  # The change has a deadline of its own.
+                    raise GpuBusy(self.index) from error
+                raise
+
+        return self._in_session(unless_busy)
 
     def repartition(self, operation: Callable[[Device], _Result]) -> _Result:
         """NVML makes queries about MIG wait for such a change, so the card is not examined meanwhile."""
 
         def then_describe(session: Session) -> _Result:
+            self._changing_until = math.inf
             try:
                 return operation(session.device())
             finally:
+                self._changing_until = time.monotonic()
                 # During the next change, a survey must not show a partition that this one has destroyed.
                 if session.child.alive and not isinstance(sys.exception(), Hung):
                     with suppress(GpudraError):
@@ -148,16 +164,16 @@ class CardSupervisor:
         with self._repartitioning:
             return self._in_session(then_describe)
 
-    def close_if_let_go(self) -> None:
-        if self.uuid in self._let_go().closed and (session := self._hold(None)):
-            session.child.end()
+    def release_if_let_go(self) -> Child | None:
+        """Return the process that holds a card which is to be closed. The caller ends it."""
+        session = self._hold(None) if self.uuid in self._let_go().closed else None
+        return session.child if session else None
 
-    def retire(self) -> None:
-        """Close the card for good."""
+    def retire(self) -> Child | None:
+        """Never hold the card again. Returns the process that holds it now, which the caller ends."""
         self._retired = True
         self._thread.shutdown(wait=False)
-        if session := self._hold(None):
-            session.child.end()
+        return session.child if (session := self._hold(None)) else None
 
     def _in_session(self, operation: Callable[[Session], _Result]) -> _Result:
         if session := self.session:
@@ -280,9 +296,8 @@ class CardSupervisor:
 
     def _blame(self, session: Session, cause: Exception) -> GpudraError:
         """Close the card, so that it can be reset, and leave it alone for a while."""
-        error, first = _as_fault(cause), self._context.deadlines.retry_seconds
-        wait_seconds = min(self.fault.wait_seconds * 2, first * _LONGEST_WAIT) if self.fault else first
-        self.fault = Fault(error, session.child, wait_seconds, time.monotonic())
+        error = _as_fault(cause)
+        self.fault = Fault(error, session.child, self._next_wait_seconds(error), time.monotonic())
         held = self._hold(None)
         if held is session and isinstance(error, GpuLost):
             timer = threading.Timer(_LAST_XID_SECONDS, session.child.end)
@@ -292,6 +307,12 @@ class CardSupervisor:
             for each in {session, held or session}:
                 each.child.end()
         return error
+
+    def _next_wait_seconds(self, error: GpudraError) -> float:
+        first = self._context.deadlines.retry_seconds
+        if fault := self.fault:
+            return min(max(fault.wait_seconds * 2, first), first * _LONGEST_WAIT)
+        return 0 if isinstance(error, Disrupted) else first
 
 
 def _as_fault(error: Exception) -> GpudraError:

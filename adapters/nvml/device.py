@@ -1,6 +1,5 @@
 """NVML calls about one attached card."""
 
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,7 @@ class Device:
         self.index = index
         self.handle: Handle = {"handle": handle}
         self._child = child
-        self._deadline = time.monotonic() + seconds
+        self._deadline = child.clock() + seconds
 
     def allowing(self, seconds: float) -> "Device":
         """For an operation that is known to be slow."""
@@ -38,7 +37,7 @@ class Device:
 
     def call_on(self, handle: Handle, function: str, *args: object) -> Any:
         """`handle` is the card's own, or that of one of its partitions."""
-        seconds = self._deadline - time.monotonic()
+        seconds = self._deadline - self._child.clock()
         return self._child.call(function, handle, *args, about=f"GPU {self.index}", seconds=seconds)
 
     def ask(self, function: str, *args: object) -> Any:
@@ -52,7 +51,9 @@ class Device:
 
     def run(self, argv: Sequence[str], library: Path, seconds: float) -> Outcome:
         """Run one of the driver's programs where it sees only this card."""
-        patience = seconds + self._deadline - time.monotonic()  # One that cannot be killed is in a hung card.
+        patience = (
+            seconds + self._deadline - self._child.clock()
+        )  # One that cannot be killed is in a hung card.
         done = self._child.call(
             "run", argv, str(library), seconds, about=f"GPU {self.index}", seconds=patience
         )

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import stat
+import threading
 from collections.abc import Iterable, Mapping
 from fnmatch import filter as matching
 from functools import cache
@@ -131,6 +132,8 @@ class NodeMaker:
         self._kernel = kernel
         self._seconds = seconds
         self._complaints: set[str] = set()
+        self._making = threading.Lock()
+        """Two threads that made the same node would spoil each other's draft."""
 
     def repair(self, cards: Iterable[Card]) -> None:
         """Load nvidia-uvm, make the cards' nodes, and renumber every stale node and link."""
@@ -165,7 +168,8 @@ class NodeMaker:
                 continue
             parameters = _CAPABILITY_PARAMETERS if owner == CAPABILITIES else self._kernel.parameters()
             try:
-                _make_node(dev, name, os.makedev(major, minor), parameters)
+                with self._making:
+                    _make_node(dev, name, os.makedev(major, minor), parameters)
             except OSError as error:
                 complaints.add(f"{dev.host_path(name)}: {error.strerror}")
             else:

@@ -16,8 +16,19 @@ class Crashed(Interrupted):
     """The child process ended, which need not be the fault of its card."""
 
 
+class Disrupted(Crashed):
+    """Something else killed the child process, or kept it from running. That says nothing of its card."""
+
+    def __init__(self, cause: str) -> None:
+        remedy = (
+            "The card need not be at fault. Look on its node for what kills, freezes or starves "
+            "the agent's processes, such as a limit on memory or CPU"
+        )
+        super().__init__(cause, remedy)
+
+
 class Hung(Interrupted):
-    """The call missed its deadline."""
+    """The call missed its deadline, in a process that was running."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause, "Look for an Xid in the kernel log, then reset the card or reboot")

@@ -88,7 +88,12 @@ class EventSet:
         # A switch of MIG mode may hold up the answer for as long as a start takes.
         seconds = _WAIT_SECONDS + self._deadlines.start_seconds
         event = self._child.call(
-            "nvmlEventSetWait_v2", self._set, _WAIT_SECONDS * 1000, about="NVML", seconds=seconds
+            "nvmlEventSetWait_v2",
+            self._set,
+            _WAIT_SECONDS * 1000,
+            about="NVML",
+            seconds=seconds,
+            idle_seconds=_WAIT_SECONDS,
         )
         if event["eventType"] == _XID_EVENTS:
             instance_id = event["gpuInstanceId"]

@@ -30,10 +30,7 @@ class Launcher:
         """End every child, and start none until `resume`. Returns whether they are all gone."""
         with self._lock:
             self._stopped, children = True, self._children
-        for child in children:
-            child.kill()
-        for child in children:
-            child.end()
+        Child.end_all(children)
         return all(child.exited for child in children)
 
     def resume(self) -> None:

@@ -52,6 +52,7 @@ class Session:
         """Learn from the kernel which node is the card's, and hide the others if that is allowed."""
         if not isinstance(self._address, str):
             return
+        self._call("ping")  # A process that is slow to start must not pass for a card that blocks the read.
         if not (text := self._call("read", str(kernel.information_file(self._address)))):
             raise GpuLost(f"{self._about} has left the bus, or has been taken from the driver")
         self.information = CardInformation.parse(text)

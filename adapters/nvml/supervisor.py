@@ -3,16 +3,17 @@
 import secrets
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 from typing import TypeVar
 
 from adapters.nvml.card_supervisor import CardSupervisor, Context, LetGo
+from adapters.nvml.child import Child
 from adapters.nvml.device import Device
 from adapters.nvml.driver_probe import DriverFacts
-from adapters.nvml.errors import Hung
+from adapters.nvml.errors import Disrupted
 from adapters.nvml.installation import Installation, InstalledDriver
 from adapters.nvml.session import Address, Excluded, Hidden, Session, describe_address
 from core.cards import Card, Driver, FaultyCard, Survey
@@ -20,6 +21,7 @@ from core.problems import Code, DriverUnavailable, GpuLost, Problem
 
 # The card that drives a DGX Station's monitor is not meant for work.
 _DISPLAY_CARDS = ("DGX Display", "NVIDIA DGX Display")
+_LOOK_SECONDS = 0.05
 
 _Result = TypeVar("_Result")
 
@@ -29,6 +31,7 @@ class Supervisor:
         self._driver = driver
         self._context = context
         self._surveying = threading.Lock()
+        self._surveyor = ThreadPoolExecutor(1, "nvml-survey")
         self._let_go = LetGo()
         self._installation: Installation | None = None
         self._facts: DriverFacts | None = None
@@ -60,8 +63,7 @@ class Supervisor:
 
     def let_go(self, cards: LetGo) -> None:
         self._let_go = cards
-        for card in self._cards:
-            card.close_if_let_go()
+        Child.end_all([child for card in self._cards if (child := card.release_if_let_go())])
 
     def pause(self) -> bool:
         """It waits for no survey: one that is under way fails as its processes end."""
@@ -78,11 +80,15 @@ class Supervisor:
             self._start_afresh()
 
     def _with_card(self, uuid: str, use: Callable[[CardSupervisor], _Result]) -> _Result:
-        """Waits for a survey only if the card is unknown or its driver has gone."""
-        if card := self._find(uuid):
+        """If the card is unknown or its driver has gone, wait for a survey, but only until that finds it."""
+        if known := self._find(uuid):
             with suppress(DriverUnavailable):
+                return use(known)
+        survey = self._surveyor.submit(self.survey)
+        while not wait([survey], _LOOK_SECONDS).done:
+            if (card := self._find(uuid)) and card is not known and card.card:
                 return use(card)
-        self.survey()
+        survey.result()
         if card := self._find(uuid):
             return use(card)
         raise GpuLost(f"The driver knows no GPU {uuid}")
@@ -106,8 +112,7 @@ class Supervisor:
     def _start_afresh(self) -> None:
         """Nothing learnt under one driver holds under the next."""
         cards, self._cards, self._facts, self._epoch = self._cards, (), None, ""
-        for card in cards:
-            card.retire()
+        Child.end_all([child for card in cards if (child := card.retire())])
         self._context.partitioner.forget()
 
     def _follow(self, installation: Installation) -> DriverFacts:
@@ -167,11 +172,14 @@ class Supervisor:
         fault, card, index, uuid = supervisor.fault, supervisor.card, supervisor.index, supervisor.uuid
         last_seen = self._last_seen.get(uuid or "")
         if fault:
-            return FaultyCard(index, uuid, fault.error.problem, last_seen)
+            return FaultyCard(index, uuid, fault.error.problem, last_seen, isinstance(fault.error, Disrupted))
         if card and not is_late:
             return replace(card, index=index)
-        late = Hung(f"{describe_address(supervisor.address, index)} did not open in time")
-        return FaultyCard(index, uuid, late.problem, last_seen, is_opening=True)
+        cause = f"{describe_address(supervisor.address, index)} did not open in time"
+        remedy = "Wait: it is offered once it opens, and the reason is reported if it does not"
+        return FaultyCard(
+            index, uuid, Problem(Code.GPU_CALL_FAILED, cause, remedy), last_seen, is_opening=True
+        )
 
     def _warnings(self, facts: DriverFacts) -> tuple[Problem, ...]:
         errors = (fault.error for card in self._cards if (fault := card.fault))

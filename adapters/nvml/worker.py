@@ -26,7 +26,7 @@ from adapters.nvml.files import text_of
 from adapters.nvml.isolation import isolate
 
 # A mount namespace belongs to one thread and those that it starts later, so these use no other.
-_IN_MAIN_THREAD = ("read", "isolate")
+_IN_MAIN_THREAD = ("ping", "read", "isolate")
 _MOST_CALLS_AT_ONCE = 256
 # These fill an array that the caller provides. No card has more than 8 of anything in them.
 _ARRAYS = {
@@ -107,6 +107,7 @@ def _run(argv: list[str], library: str, seconds: float) -> dict[str, object] | N
 
 
 _OWN_CALLS: dict[str, Any] = {
+    "ping": lambda: None,
     "read": text_of,
     "isolate": isolate,
     # Unlike an open, this wakes no card, and yet it heeds the container's device rules.

@@ -7,7 +7,14 @@ from core.cards import Card, ComputeMode, Driver, Survey, TimeSlice, Usage, Vita
 from core.edits import ContainerEdits
 from core.extras import Extras
 from core.mig import Partition, Placement
-from core.problems import Problem
+from core.problems import GpuCallFailed, Problem
+
+
+class GpuBusy(GpuCallFailed):
+    """A call missed its deadline behind a change of the card's MIG mode or partitions. That is no fault."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__(f"GPU {index} is busy with a change of its MIG mode or partitions", "Wait a moment")
 
 
 class Gpus(Protocol):
@@ -31,6 +38,9 @@ class Gpus(Protocol):
 
         Profiles come smallest first, also while MIG is off. Partitions are read afresh each time; a card in
         MIG mode that will not list them has none, and a `mig_fault`.
+
+        It waits for all cards at once, and for one that hangs only the first time. One whose MIG mode or
+        partitions are being changed is not asked, and is listed as it was before that change.
 
         Raises DriverUnavailable; a later call tries afresh.
         """
@@ -98,10 +108,10 @@ class Gpus(Protocol):
     def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
         """Keep no handle on these cards, so that they can be reset. Replaces the last sets. Never raises.
 
-        They are closed on return, and a repeat costs nothing. Surveys still list them, perhaps as last seen.
-        A call about one opens it for a moment, which is slow. A card that leaves the set is attached by
-        `describe` or the next survey, in a new epoch. Surveys go on trying a faulty one, unless it is also in
-        `undisturbed`.
+        They are closed on return, and a repeat costs nothing. Any that are stuck in the kernel share one wait
+        of 2 s. Surveys still list them, perhaps as last seen. A call about one opens it for a moment, which
+        is slow. A card that leaves the set is attached by `describe` or the next survey, in a new epoch.
+        Surveys go on trying a faulty one, unless it is also in `undisturbed`.
         """
 
     def pause(self) -> bool:

@@ -39,7 +39,7 @@ def test_no_second_attempt_joins_a_start_that_is_stuck_in_the_kernel(
     monkeypatch.setattr(Child, "exited", False)
     gpus = host.gpus()
     host.driver.fail("InitWithFlags", CRASH)
-    for cause in "signal 9", "still stuck":
+    for cause in "signal 11", "still stuck":
         with pytest.raises(DriverUnavailable, match=cause):
             gpus.survey()
 
@@ -49,7 +49,7 @@ def test_no_second_attempt_joins_a_start_that_is_stuck_in_the_kernel(
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [(HANG, "in time"), (CRASH, "signal 9"), (Status.NO_PERMISSION, "Permissions")]
+    ("fault", "cause"), [(HANG, "in time"), (CRASH, "signal 11"), (Status.NO_PERMISSION, "Permissions")]
 )
 def test_nvml_that_will_not_start_is_an_unavailable_driver_until_it_does(
     host: Host, fault: int, cause: str

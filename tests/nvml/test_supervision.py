@@ -5,13 +5,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from adapters.fake_gpu.state import SimulatedCard
-from adapters.nvml import describe
+from adapters.nvml import child, describe
 from adapters.nvml.child import Child
 from adapters.nvml.deadlines import Deadlines
 from core.cards import ComputeMode, TimeSlice
@@ -163,6 +165,28 @@ def test_nothing_is_sent_to_join_a_process_that_is_stuck_in_the_kernel(
     assert len(gpus.survey().cards) == 3
 
 
+def test_letting_go_of_stuck_processes_waits_for_them_together_and_only_once(
+    host: Host, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    gpus = tuned(host, Deadlines())
+    steps = []
+
+    def note(step):
+        if threading.current_thread() is threading.main_thread():
+            steps.append(step)
+
+    with monkeypatch.context() as stuck:
+        stuck.setattr(Child, "kill", note)
+        stuck.setattr(threading.Thread, "join", lambda _, seconds: note(seconds) or time.sleep(seconds))
+        stuck.setattr(child, "_EXIT_SECONDS", 0.1)
+        for _ in range(2):
+            gpus.let_go([uuid(host, index) for index in range(3)])
+
+    waits = [step for step in steps if not isinstance(step, Child)]
+    assert len(set(steps[:3]) - set(waits)) == 3, "all are killed before any is waited for"
+    assert sum(waits) < 0.11
+
+
 def test_sound_cards_stay_on_though_no_new_process_can_start(host: Host) -> None:
     gpus = tuned(host, EAGER)
     host.driver.fail("InitWithFlags", Status.UNKNOWN)
@@ -207,7 +231,7 @@ def test_a_card_that_crashes_the_library_costs_only_itself(host: Host) -> None:
     survey = gpus.survey()
 
     assert [card.index for card in survey.cards] == [0, 2]
-    assert "was ended by signal 9" in survey.faulty[0].problem.cause
+    assert "was ended by signal 11" in survey.faulty[0].problem.cause
 
 
 def test_a_card_plugged_in_later_joins_the_others(host: Host) -> None:

@@ -28,7 +28,7 @@ ENDINGS = [
     (15, GpuLost, "Xid"),
     (18, DriverUnavailable, "reload the kernel module"),
     (255, GpuCallFailed, "status 255"),
-    (CRASH, GpuCallFailed, "signal 9"),
+    (CRASH, GpuCallFailed, "signal 11"),
 ]
 
 

@@ -22,6 +22,7 @@ def uuid(host: Host, index: int) -> str:
 
 def tuned(host: Host, deadlines: Deadlines) -> NvmlGpus:
     gpus = host.gpus(deadlines=deadlines)
+    gpus.survey()
     gpus.set_time_slice(uuid(host, 2), TimeSlice.LONG)
     return gpus
 

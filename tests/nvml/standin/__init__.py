@@ -9,9 +9,9 @@ process, which answers from simulated cards. So any program that is pointed at t
 or, from a shell:  python -m tests.nvml.standin p4,t4 gpudra devices
 """
 
-from .driver import CRASH, HANG
+from .driver import CRASH, HANG, KILLED
 from .host import Host, needs_isolation
 from .nvml import Status
 from .roots import LAYOUTS
 
-__all__ = ["CRASH", "HANG", "LAYOUTS", "Host", "Status", "needs_isolation"]
+__all__ = ["CRASH", "HANG", "KILLED", "LAYOUTS", "Host", "Status", "needs_isolation"]

@@ -24,7 +24,7 @@ from .mig import Handle, MigCalls
 from .nvml import COMPUTE_MODES, QUERIES, Fails, Status, field_value, numbers, text
 from .smi import nvidia_smi
 
-CRASH, HANG = -1, -2
+CRASH, HANG, KILLED = -1, -2, -3
 _START_EVEN_WITHOUT_CARDS = 1
 _XID_EVENTS, _WHOLE_CARD = 0x8, 0xFFFFFFFF
 
@@ -87,7 +87,7 @@ class Driver:
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def fail(self, name: str, status: int, *, card: int | None = None, stores: bytes = b"") -> None:
-        """`name` is as in `Call`, or "nvidia-smi", or "*". `status` may be HANG or CRASH."""
+        """`name` is as in `Call`, or "nvidia-smi", or "*". `status` may be HANG, CRASH or KILLED."""
         self._faults[name, card] = status, stores
 
     def mend(self) -> None:

@@ -9,11 +9,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { INVALID_ARGUMENT = 2, DRIVER_NOT_LOADED = 9, CRASH = -1 };
+enum { INVALID_ARGUMENT = 2, DRIVER_NOT_LOADED = 9, CRASH = -1, KILLED = -3 };
 typedef void *device_t;
 
 static char own_path[PATH_MAX];
@@ -34,7 +35,8 @@ static int exchange(int line, const char *name, device_t device, const char *tex
         return DRIVER_NOT_LOADED;
     dprintf(line, "%s %ld %s\n", name, (long)device - 1, text);
     if (recv(line, header, sizeof header, MSG_WAITALL) != sizeof header) return DRIVER_NOT_LOADED;
-    if (header[0] == CRASH) raise(SIGKILL);
+    if (header[0] == CRASH) prctl(PR_SET_DUMPABLE, 0), raise(SIGSEGV);
+    if (header[0] == KILLED) raise(SIGKILL);
     if (header[1]) recv(line, out, header[1], MSG_WAITALL);
     return header[0];
 }
