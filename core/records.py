@@ -90,6 +90,17 @@ class Hold:
         """Whether another holder must wait for it, even once it is released."""
         return self.has_fittings or any(isinstance(change.wanted, MigMode) for change in self.changes)
 
+    def clashes_with(self, other: "Hold") -> bool:
+        """Return whether two holders could not have these at the same time."""
+        if self.admin_access or other.admin_access or self.uuid != other.uuid:
+            return False
+        are_fellows = (
+            self.shared
+            and not (self.resource or other.resource)
+            and (other.shared, other.device, other.mps) == (True, self.device, self.mps)
+        )
+        return overlap(self.slices, other.slices) and not are_fellows
+
 
 def overlap(one: range | None, other: range | None) -> bool:
     """Of two parts of one card, where None is all of it."""

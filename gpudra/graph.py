@@ -156,7 +156,9 @@ class NodeGraph(containers.DeclarativeContainer):
     preparer = providers.Singleton(
         Preparer, node_name, strict, claims, stock, ledger, dispatcher, tuner, fitter, reporter
     )
-    recovery = providers.Singleton(Recovery, stock, ledger, preparer, fitter, cdi, claims, gpus, reporter)
+    recovery = providers.Singleton(
+        Recovery, node_name, stock, ledger, preparer, fitter, cdi, claims, gpus, reporter
+    )
     upkeep = providers.Singleton(Upkeep, stock, ledger, fitter, preparer, mps, recovery, reporter)
     sweeper = providers.Singleton(
         Sweeper, node_name, claims, assignments, gpus, ledger, preparer, reporter, clock

@@ -5,8 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from adapters.disk import neighbours
-from adapters.disk.folder import DiskFolder
+from adapters.disk.boot import read_boot_id
+from adapters.disk.folder import DiskFolder, nearest
+from adapters.disk.journal import journal_path
 from adapters.disk.runtime_host import RuntimeHost
+from adapters.disk.watch import ROOM_BYTES
 from adapters.grpc.cri import CriRuntime
 from adapters.k8s.own_node import OwnNode
 from core.fleet.checks.software import idle_deadlock
@@ -14,6 +17,9 @@ from core.offering.listing import Listing
 from core.ports.runtime import ContainerRuntime
 from core.problems import Code, Problem, Unreachable
 from gpudra.settings import Settings
+
+# A prepare may make two directories, a record and a spec.
+_ROOM_FILES = 4
 
 
 def require_cdi_folder(settings: Settings) -> None:
@@ -25,15 +31,23 @@ def require_cdi_folder(settings: Settings) -> None:
         raise Unreachable(error.problem.code, error.problem.cause, remedy) from error
 
 
-def require_writable(*folders: Path) -> None:
+def require_writable(state_folder: Path, cdi_folder: Path) -> None:
     """Writes nothing, since the runtime reads all of its CDI specs again at each change among them."""
-    for folder in folders:
+    for folder in state_folder, journal_path(state_folder, read_boot_id()), cdi_folder:
         with suppress(OSError):
-            disk = os.statvfs(next(it for it in (folder, *folder.absolute().parents) if it.exists()))
-            is_full = (disk.f_blocks and not disk.f_bfree) or (disk.f_files and not disk.f_ffree)
-            if is_full or disk.f_flag & os.ST_RDONLY:
-                cause = f"{folder} cannot be written: its file system is {'full' if is_full else 'read-only'}"
+            if why := _why_unwritable(nearest(folder)):
+                cause = f"{folder} cannot be written: {why}"
                 raise Unreachable(Code.DISK_FAILED, cause, "Free some space there, or mount it for writing")
+
+
+def _why_unwritable(folder: Path) -> str | None:
+    disk = os.statvfs(folder)
+    if disk.f_flag & os.ST_RDONLY:
+        return "its file system is read-only"
+    blocks, files = (disk.f_bavail, disk.f_favail) if os.geteuid() else (disk.f_bfree, disk.f_ffree)
+    if (disk.f_blocks and blocks * disk.f_frsize < ROOM_BYTES) or (disk.f_files and files < _ROOM_FILES):
+        return "its file system is full"
+    return None if os.access(folder, os.W_OK | os.X_OK) else "the agent has no permission"
 
 
 def container_runtime(settings: Settings) -> ContainerRuntime:

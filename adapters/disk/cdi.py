@@ -4,7 +4,9 @@ A spec also carries a copy of its claim's record, as a device that no container 
 of its own, and this version of CDI has no other place for it.
 """
 
+import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +15,7 @@ from adapters.disk.folder import Folder, MemoryFolder, delete_drafts, file_name,
 from adapters.disk.journal import journal_folder
 from adapters.disk.record_format import decode_record, encode_record
 from core.edits import ContainerEdits, Mount
+from core.problems import Unreachable
 from core.records import Record
 
 # Our own kind and file names: another driver's specs are never mistaken for ours, nor clash with them.
@@ -21,12 +24,14 @@ _PREFIX, _SUFFIX = "gpudra.dev-claim_", ".json"
 # The lowest version that has hostPath, so the one that most runtimes accept.
 _CDI_VERSION = "0.5.0"
 _COPY, _COPY_VARIABLE = "record", "GPUDRA_RECORD="
+_ENDED = ".ended"
 
 
 class CdiFolder:
     def __init__(self, folder: Folder, boot_id: str = "", state: Folder | None = None) -> None:
         """A reader needs no `state`, where a spec that could not be deleted is marked as ended."""
         self._marks = journal_folder(state or MemoryFolder(), boot_id)
+        self._marked: set[str] = set()
         self._folder = folder
         self._boot_id = boot_id
 
@@ -44,15 +49,26 @@ class CdiFolder:
             ],
         }
         self._folder.write(_file_of(uid), encode(spec))
+        self._unmark(uid)
         return {name: f"{_KIND}={uid}-{name}" for name in devices}
 
     def delete(self, uid: str) -> None:
-        self._folder.delete(_file_of(uid))
+        try:
+            self._folder.delete(_file_of(uid))
+        except Unreachable:
+            with suppress(Unreachable):
+                if not self._is_marked(uid):
+                    self._marks.write(_mark_of(uid), self._digest(uid))
+                    self._marked.add(uid)
+            raise
+        self._unmark(uid)
 
     def uids(self) -> Sequence[str]:
-        return named_in(self._folder, _PREFIX, _SUFFIX)
+        return sorted({*named_in(self._folder, _PREFIX, _SUFFIX), *self._marked})
 
     def record(self, uid: str) -> Record | None:
+        if self._is_marked(uid):
+            return None
         try:
             (device,) = (it for it in self._read(uid)["devices"] if it["name"] == f"{uid}-{_COPY}")
             copy = decode(device["containerEdits"]["env"][0].removeprefix(_COPY_VARIABLE).encode())
@@ -60,7 +76,8 @@ class CdiFolder:
         except (IndexError, *DAMAGE):
             return None
 
-    def delete_drafts(self) -> None:
+    def recover(self) -> None:
+        self._marked = set(named_in(self._marks, "", _ENDED))
         delete_drafts(self._folder, _PREFIX)
 
     def mounts(self, uid: str, cdi_id: str) -> list[Mount]:
@@ -81,12 +98,28 @@ class CdiFolder:
         copy = encode_record(replace(record, holds=record.live_holds)) | {"boot": self._boot_id}
         return ContainerEdits(env=(_COPY_VARIABLE + encode(copy).decode(),))
 
+    def _is_marked(self, uid: str) -> bool:
+        """A mark names the spec's content, so an old one cannot end a claim that was prepared again."""
+        return uid in self._marked and self._marks.read(_mark_of(uid)) == self._digest(uid)
+
+    def _unmark(self, uid: str) -> None:
+        if uid in self._marked:
+            self._marks.delete(_mark_of(uid))
+            self._marked.discard(uid)
+
+    def _digest(self, uid: str) -> bytes:
+        return hashlib.sha256(self._folder.read(_file_of(uid)) or b"").hexdigest().encode()
+
     def _read(self, uid: str) -> dict[str, Any]:
         return decode(self._folder.read(_file_of(uid)) or b"")
 
 
 def _file_of(uid: str) -> str:
     return f"{_PREFIX}{file_name(uid)}{_SUFFIX}"
+
+
+def _mark_of(uid: str) -> str:
+    return f"{file_name(uid)}{_ENDED}"
 
 
 def _encode_edits(edits: ContainerEdits) -> dict[str, Any]:

@@ -6,6 +6,7 @@ wait for the disk.
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from adapters.disk.fields import DAMAGE, Document, decode, encode, unknown_keys, with_keys
 from adapters.disk.folder import Folder, delete_drafts, file_name, named_in, set_aside
@@ -71,6 +72,10 @@ class FileJournal:
 
 def journal_folder(state: Folder, boot_id: str) -> Folder:
     return state.child("claims").child(file_name(boot_id))
+
+
+def journal_path(state: Path, boot_id: str) -> Path:
+    return state / "claims" / file_name(boot_id)
 
 
 def stored_records(state: Folder) -> list[Record]:

@@ -1,21 +1,35 @@
-"""Reads what the last agent left on the node's disk."""
+"""Reads what the last agent left on the node's disk, and drops the records that are out of date.
 
+A spec is written after its record and deleted before it. So a spec of this boot is of a live claim and says
+what that claim holds, whereas a record with no spec may be stale: it was restored from an older copy, or the
+disk would not let it go.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from core.agent.preparer import Preparer
+from core.devices import DRIVER_NAME, without_replica
 from core.fitting.fitter import Fitter
 from core.node.ledger import Ledger
 from core.node.stock import Stock
 from core.ports.cluster import Claims, Reporter
 from core.ports.gpus import Gpus
 from core.ports.node import CdiSpecs
-from core.problems import Code, Problem, Unreachable
-from core.records import Record
+from core.problems import Code, GpudraError, Problem, Refusal, Unreachable
+from core.records import Hold, Record
+
+_MOST_READS_AT_ONCE = 20
+_GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
+_RESTORED = "Nothing is needed now. Do not restore the agent's files from a backup"
 
 
 class Recovery:
     def __init__(
         self,
+        node_name: str,
         stock: Stock,
         ledger: Ledger,
         preparer: Preparer,
@@ -25,57 +39,138 @@ class Recovery:
         gpus: Gpus,
         reporter: Reporter,
     ) -> None:
-        self._fitter = fitter
-        self._claims = claims
-        self._gpus = gpus
+        self._node_name = node_name
         self._stock = stock
         self._ledger = ledger
         self._preparer = preparer
+        self._leftover_specs = fitter.leftover_specs
         self._cdi = cdi
+        self._claims = claims
+        self._gpus = gpus
         self._reporter = reporter
-        self._stale_specs: set[str] = set()
-        """The UIDs of those that could not be deleted at start."""
+        self._in_doubt: dict[str, Record] = {}
+        """By UID, the records that had no spec at start, until the API server has been asked."""
 
     def recover(self) -> None:
         """Read what the last agent left. Needs only the disk, and must end before any claim is served."""
         self._stock.load()
         lost = [*self._ledger.load()]
         with suppress(Unreachable):
-            self._cdi.delete_drafts()
-            lost += self._adopt_specs()
+            self._cdi.recover()
+            copies, unreadable = self._read_specs()
+            lost += [uid for uid in copies if not self._ledger.get(uid)]
+            for copy in copies.values():
+                self._adopt(copy)
+            self._drop_overtaken(copies)
+            self._in_doubt = {
+                uid: record
+                for record in self._ledger.records()
+                if (uid := record.claim.uid) not in copies and uid not in unreadable
+                if record.live_holds and not record.is_lease
+            }
         for uid in dict.fromkeys(lost):
             self._reporter.warn_node(_record_lost(uid, self._ledger.get(uid)))
 
     def delete_stale_specs(self) -> None:
-        for uid in sorted(self._stale_specs):
-            with suppress(Unreachable):
-                self._preparer.drop_stale_spec(uid)
-                self._stale_specs.remove(uid)
+        """Delete what ended claims have left behind. It makes no call while there is nothing of the kind."""
+        self._leftover_specs.retry()
+        for uid, record in list(self._in_doubt.items())[:_MOST_READS_AT_ONCE]:
+            try:
+                # A record that has been replaced has been prepared or unprepared since.
+                if self._ledger.get(uid) is record and self._has_ended(record):
+                    self._free(record)
+            except GpudraError as error:
+                if error.problem.code is Code.API_UNREACHABLE:
+                    return
+            else:
+                self._in_doubt.pop(uid, None)
 
-    def _adopt_specs(self) -> list[str]:
-        """Returns the claims whose records were taken from their specs, and deletes specs that have none.
+    def _read_specs(self) -> tuple[dict[str, Record], set[str]]:
+        """Return the specs' copies of records by UID, and the unreadable specs. Delete those of no claim."""
+        copies, unreadable = {}, set()
+        for uid in self._cdi.uids():
+            try:
+                copy = self._cdi.record(uid)
+            except Unreachable:
+                unreadable.add(uid)
+                continue
+            if copy:
+                copies[uid] = copy
+            elif not ((record := self._ledger.get(uid)) and record.live_holds):
+                self._leftover_specs.delete(uid, set())
+        return copies, unreadable
 
-        A spec is written after its record and deleted before it, so one of this boot is of a live claim.
-        """
-        adopted = []
-        for uid in (uid for uid in self._cdi.uids() if not self._ledger.get(uid)):
-            with suppress(Unreachable):
-                if record := self._cdi.record(uid):
-                    self._ledger.note(record)
-                    adopted.append(uid)
-                else:
-                    self._stale_specs.add(uid)
-                    self._cdi.delete(uid)
-                    self._stale_specs.remove(uid)
-        return adopted
+    def _adopt(self, copy: Record) -> None:
+        record = self._ledger.get(copy.claim.uid)
+        if record and _agree(record.live_holds, copy.holds):
+            return
+        self._ledger.note(copy)
+        if record:
+            cause = f"The record of {copy.claim} was older than its CDI spec, which gives it {_devices(copy)}"
+            self._reporter.warn_node(Problem(Code.STATE_DAMAGED, cause, _RESTORED))
+
+    def _drop_overtaken(self, copies: Mapping[str, Record]) -> None:
+        """Drop the records whose devices have gone to holders that have specs."""
+        proven: defaultdict[str, dict[Hold, Record]] = defaultdict(dict)
+        for copy in copies.values():
+            for hold in copy.holds:
+                proven[hold.uuid][hold] = copy
+        for record in self._ledger.records():
+            uid = record.claim.uid
+            unproven = (it for it in record.holds if (it.has_fittings if it.released else uid not in copies))
+            heirs = {
+                hold: heir
+                for hold in unproven
+                for its, heir in proven[hold.uuid].items()
+                if hold.clashes_with(its)
+            }
+            if heirs:
+                self._drop(record, heirs)
+
+    def _drop(self, record: Record, heirs: Mapping[Hold, Record]) -> None:
+        """Nothing of these holds is undone: it was undone before their devices went to others."""
+        rest = replace(record, holds=tuple(hold for hold in record.holds if hold not in heirs))
+        self._ledger.note(rest if all(hold.released for hold in heirs) else rest.released())
+        hold, heir = next(iter(heirs.items()))
+        cause = f"A stale record gave {hold.device} to {record.claim}, but {heir.claim} has it and keeps it"
+        self._reporter.warn_node(Problem(Code.STATE_DAMAGED, cause, _RESTORED))
+
+    def _has_ended(self, record: Record) -> bool:
+        try:
+            claim = self._claims.fetch(record.claim)
+        except Refusal as error:
+            return error.problem.code in _GONE
+        here = (it for it in claim.devices if (it.driver, it.pool) == (DRIVER_NAME, self._node_name))
+        has_moved = {without_replica(it.device) for it in here} != {it.device for it in record.live_holds}
+        return has_moved or bool(record.pods and not claim.pods)
+
+    def _free(self, record: Record) -> None:
+        """A card at work is left to the sweep: the spec may be lost, and the pod deleted by force."""
+        for uuid in {hold.uuid for hold in record.live_holds}:
+            holders = {it.claim.uid for it, hold in self._ledger.holds_on(uuid) if not hold.released}
+            if len(holders) == 1 and self._gpus.usage(uuid).processes:
+                return
+        if self._preparer.abandon(record):
+            cause = f"Claim {record.claim} has ended but its record stayed, so {_devices(record)} is now free"
+            self._reporter.warn_node(Problem(Code.CLAIM_VANISHED, cause, "Nothing is needed"))
+
+
+def _agree(recorded: Sequence[Hold], copied: Sequence[Hold]) -> bool:
+    """A record may have learnt which replicas it has after an older release wrote its spec."""
+    return len(recorded) == len(copied) and all(
+        copy == (hold if copy.allocated else replace(hold, allocated=None, shares=None))
+        for hold, copy in zip(recorded, copied, strict=True)
+    )
+
+
+def _devices(record: Record) -> str:
+    return ", ".join(hold.device for hold in record.live_holds)
 
 
 def _record_lost(uid: str, copy: Record | None) -> Problem:
     if copy:
-        devices = ", ".join(hold.device for hold in copy.holds)
-        cause = (
-            f"The record of {copy.claim} was damaged or lost; by the copy in its CDI spec it keeps {devices}"
-        )
+        cause = f"The record of {copy.claim} was damaged or lost; by the copy in its CDI spec it keeps "
+        cause += _devices(copy)
         return Problem(Code.STATE_DAMAGED, cause, "Check the node's disk; the claim needs nothing")
     cause = f"The record of claim {uid} was damaged and has been set aside, and no CDI spec has a copy"
     return Problem(

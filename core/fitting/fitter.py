@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from core.devices import card_name_of, replica_name
 from core.edits import ONLY_THESE_CARDS, ContainerEdits
 from core.extras import Extras, channels_in
+from core.fitting.leftover_specs import LeftoverSpecs
 from core.fitting.tuner import Tuner
 from core.mig import Partition
 from core.mps import MpsDaemon
@@ -20,7 +21,7 @@ from core.ports.mps import MpsDaemons
 from core.ports.node import CdiSpecs
 from core.problems import Code, GpudraError, Problem, Refusal, Unreachable, refusal
 from core.quantity import MEBIBYTE
-from core.records import Hold, Limits, Record
+from core.records import Hold, Limits, Record, overlap
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,12 @@ class Fitter:
         self._cdi = cdi
         self._reporter = reporter
         self._daemon_locks = NamedLocks()
+        self.leftover_specs = LeftoverSpecs(cdi)
 
     def set_up(self, record: Record) -> tuple[list[Fitting], list[Problem]]:
         """A fitting for each live hold, and the tuning that could not be done. Raises for anything else."""
+        self.leftover_specs.require_none_in_the_way(record)
+        self._require_sole_holder(record)
         problems: list[Problem] = []
         for hold in {hold.uuid: hold for hold in record.live_holds if not hold.admin_access}.values():
             problems += self._tuner.converge(self._stock.inventory.find(hold.device))
@@ -110,13 +114,16 @@ class Fitter:
             devices[replica_name(name, position) if name in devices else name] = self.own_edits(fitting)
         record = self._ledger.get(uid)
         assert record, "the intent comes first"
-        ids = self._cdi.write(record, common + ONLY_THESE_CARDS, devices)
+        with self.leftover_specs.replacing(uid):
+            ids = self._cdi.write(record, common + ONLY_THESE_CARDS, devices)
         return [ids[name] for name in devices]
 
     def take_down(self, uid: str) -> None:
         """Needs no GPU driver. What cannot be undone now stays in the ledger, for `tidy`."""
         self._cdi.delete(uid)
-        if record := self._ledger.get(uid):
+        record = self._ledger.get(uid)
+        self.leftover_specs.delete(uid, {hold.uuid for hold in record.live_holds} if record else set())
+        if record:
             self._ledger.note(released := record.released())
             for hold in {hold.uuid: hold for hold in released.holds}.values():
                 for problem in self.tidy(hold.uuid):
@@ -128,13 +135,13 @@ class Fitter:
     def tidy(self, uuid: str) -> list[Problem]:
         """Undo what the card's released holds brought about. Returns what could not be."""
         problems = []
-        for record, hold in self._ledger.holds_on(uuid):
+        for record, hold in self._ledger.distinct_holds_on(uuid):
             try:
                 if hold.released and hold.has_fittings:
                     self._dismantle(record, hold)
             except GpudraError as error:
                 problems.append(error.problem)
-        owing = next((hold for _, hold in self._ledger.holds_on(uuid) if hold.released), None)
+        owing = next((hold for _, hold in self._ledger.distinct_holds_on(uuid) if hold.released), None)
         try:
             return problems + (self._tuner.converge(self._card_of(owing)) if owing else [])
         except GpudraError as error:
@@ -151,6 +158,17 @@ class Fitter:
         """Asks the card, since someone may have changed it by hand a moment ago."""
         found = self._gpus.partitions(gpu.card.uuid)
         return next((it for it in found if gpu.placement and it.placement.is_same(gpu.placement)), None)
+
+    def _require_sole_holder(self, record: Record) -> None:
+        """Two claims' records clash only if one is stale, and neither is acted on until it is known which."""
+        for hold in () if record.is_lease else record.live_holds:
+            holds_on = self._ledger.distinct_holds_on if hold.shared else self._ledger.holds_on
+            for other, its in holds_on(hold.uuid):
+                is_rival = other.claim.uid != record.claim.uid and not (its.released or its.resource)
+                if is_rival and hold.clashes_with(its):
+                    cause = f"The node's records give {hold.device} to both {record.claim} and {other.claim}"
+                    remedy = "The stale record is dropped once the API server says that its claim has ended"
+                    raise Refusal(Code.DEVICE_HELD, cause, remedy)
 
     def _extras(self) -> Extras:
         return policy.config.options.extras if (policy := self._policies.policy) else Extras()
@@ -189,11 +207,14 @@ class Fitter:
 
     def _dismantle(self, record: Record, hold: Hold) -> None:
         # A claim that is allocated afresh gives its daemon the same name on another card.
-        others = (*record.holds, *(it for _, it in self._ledger.holds_on(hold.uuid)))
+        others = (*record.holds, *(it for _, it in self._ledger.distinct_holds_on(hold.uuid)))
         users = (it.mps.daemon for it in others if it.mps and not it.released)
         if hold.mps and hold.mps.daemon not in users:
             self._mps.stop(hold.mps.daemon)
-        if hold.made and (placement := self._stock.inventory.find(hold.device).placement):
+        # If a live holder has the place, this hold is stale, and the partition there is not its own.
+        live = (it for it in others if it.uuid == hold.uuid and not (it.released or it.admin_access))
+        is_own = hold.made and not any(overlap(it.slices, hold.slices) for it in live)
+        if is_own and (placement := self._stock.inventory.find(hold.device).placement):
             self._gpus.destroy_partition(hold.uuid, placement)
         bare = replace(hold, made=False, mps=None) if hold.changes else None
         self._ledger.amend(hold.uuid, lambda it: bare if it == hold else it)

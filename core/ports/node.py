@@ -48,13 +48,17 @@ class CdiSpecs(Protocol):
     ) -> Mapping[str, str]:
         """Atomically. Returns each device's CDI id, which depends only on the UID and the device's name."""
 
-    def delete(self, uid: str) -> None: ...
+    def delete(self, uid: str) -> None:
+        """If it fails, the spec is marked as ended for the next agent, as far as the disk allows."""
 
     def uids(self) -> Sequence[str]:
-        """The claims that have a spec written by gpudra."""
+        """The claims that have a spec written by gpudra, or the mark of one."""
 
     def record(self, uid: str) -> Record | None:
-        """The live part of the record that it was written for. None if damaged or of an earlier boot."""
+        """The live part of the record that it was written for.
 
-    def delete_drafts(self) -> None:
-        """What an agent left when it was killed in a write. Call it before the first."""
+        It is None if the spec is missing, damaged, marked as ended or of an earlier boot.
+        """
+
+    def recover(self) -> None:
+        """Read the last agent's marks, and delete the drafts that it left. Call it before all else."""
