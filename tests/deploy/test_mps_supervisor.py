@@ -7,10 +7,6 @@ import pytest
 from gpudra import mps
 from tests.harness import CommandFailed
 
-from .test_chart import render  # noqa: F401 - a fixture.
-
-# ruff: noqa: F811
-
 
 def pod_of(rendered):
     (daemon_set,) = rendered.supervisors

@@ -10,14 +10,29 @@ import yaml
 from adapters.k8s.api import CLAIM
 from adapters.k8s.credentials import load_credentials
 from adapters.k8s.live import LiveApi
+from core.config import MigStrategy
+from core.offering.labels import node_labels
 from core.problems import GpudraError
 from gpudra.scenarios import manifests
 from tests.harness.chart import Release, install_chart
+from tests.sharing import kit
 
 # On a new machine the first test also pays for the builder, the base and the image.
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("chart"), pytest.mark.timeout(900)]
 
 OTHER_NODE = "node-2"
+NOT_ITS_LABEL = "may change only the labels that describe its GPUs"
+# The GPU Operator, its MIG and driver managers, the device plugin or this chart act on each of these.
+STEERING_LABELS = (
+    *(f"nvidia.com/gpu.deploy.{part}" for part in ("driver", "operands", "client")),
+    *(f"nvidia.com/{key}" for key in ("mig.config", "mig.config.state", "gpu.workload.config")),
+    *(f"nvidia.com/{key}" for key in ("device-plugin.config", "vgpu.config", "vgpu.host-driver-version")),
+    *(f"nvidia.com/{key}" for key in ("cc.mode", "cc.capable", "gpu-driver-upgrade-state")),
+    "nvidia.com/gpu-operator.driver.owner",
+    "gpudra.dev/agent",
+    "gpudra.dev/fake-gpus",
+)
+LOOKALIKES = "nvidia.com/gpu.count.x", "a.nvidia.com/mig-1g.5gb.count", "nvidia.com/mig-1g.5gb.count.x"
 
 
 @pytest.fixture
@@ -109,12 +124,8 @@ def test_the_policy_confines_the_agent_to_its_own_keys_of_its_own_node(node, acc
     report = {"gpudra.dev/status": None, "gpudra.dev/config": "a"}
     assert change(annotations=report, labels={"nvidia.com/gpu.count": "2"}) == "allowed"
     assert change(labels={"nvidia.com/gpu.clique": "7b968a6d-c8aa-45e1-9e07-e1e51be99c31.1"}) == "allowed"
-    orders = (
-        {f"nvidia.com/{key}": "a"} for key in ("device-plugin.config", "mig.config", "gpu.deploy.driver")
-    )
-    for labels in {"team": "ml"}, {"kubernetes.io/os": None}, *orders:
-        assert change(labels=labels).startswith("may change only labels under nvidia.com/")
-    assert change(labels=None).startswith("may change only labels under nvidia.com/")
+    for labels in {"team": "ml"}, {"kubernetes.io/os": None}, None:
+        assert change(labels=labels) == NOT_ITS_LABEL
     for annotations in {"gpudra.dev/fake-gpus": "h100:8"}, None:
         assert change(annotations=annotations).startswith("may change only the annotations")
     only_those = "may change only labels and annotations of its Node"
@@ -136,6 +147,32 @@ def test_the_policy_confines_the_agent_to_its_own_keys_of_its_own_node(node, acc
         )
     finally:
         node.kubectl("delete", "node", OTHER_NODE)
+
+
+def test_the_policy_lets_the_agent_add_change_and_remove_its_own_labels_and_no_others(node, account):
+    def change(keys, value):
+        return account.patch("node", node.name, {"metadata": {"labels": dict.fromkeys(keys, value)}})
+
+    def as_administrator(keys, value):
+        patch = json.dumps({"metadata": {"labels": dict.fromkeys(keys, value)}})
+        node.kubectl("patch", "node", node.name, "--type=merge", f"--patch={patch}")
+
+    offered = kit.listing(kit.node("a30@mig=1g.6gb+me/2g.12gb", kit.MIXED))
+    written = node_labels(offered.inventory.driver, offered.offers, "machine", MigStrategy.MIXED)
+    own, present = written.keys() - {"nvidia.com/gpu.present"}, ["nvidia.com/gpu.present"]
+    assert "nvidia.com/mig-1g.6gb.me.engines.ofa" in own
+    assert change(own, "a") == change(own, None) == change(present, None) == "allowed"
+    others = *STEERING_LABELS, *LOOKALIKES
+    assert [key for key in others if change([key], "a") != NOT_ITS_LABEL] == []
+    assert change(present, "false") == "may set nvidia.com/gpu.present only to true"
+
+    held = ["nvidia.com/gpu.workload.config", "nvidia.com/mig-1g.6gb.me.count", *present]
+    as_administrator(held, "old")
+    try:
+        assert change(held[:1], "new") == change(held[:1], None) == NOT_ITS_LABEL
+        assert change(held[1:2], "new") == change(held[1:2], None) == change(present, "true") == "allowed"
+    finally:
+        as_administrator(held, None)
 
 
 def test_the_policy_confines_the_agent_to_its_own_entries_in_a_claims_status(node, account):
@@ -189,19 +226,29 @@ def test_the_policy_confines_the_agent_to_its_own_entries_in_a_claims_status(nod
 
 
 def test_the_policy_confines_the_agent_to_its_own_events(node, release, account):
-    def event(host=node.name, about=node.name, component="gpudra"):
+    def event(host=node.name, about=node.name, component="gpudra", kind="Node", version="v1"):
+        namespace = "" if kind == "Node" else "default"
         return {
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": {"name": "sample", "namespace": "default"},
-            "involvedObject": {"kind": "Node", "name": about},
+            "involvedObject": {"apiVersion": version, "kind": kind, "name": about, "namespace": namespace},
             "source": {"component": component, "host": host},
         }
 
     not_its_own = "may write only Events that come from gpudra on its own node"
     assert account.create(event()) == "allowed"
-    for body in event(host=OTHER_NODE), event(about=OTHER_NODE), event(component="kubelet"):
+    for body in event(host=OTHER_NODE), event(component="kubelet"):
         assert account.create(body) == not_its_own
+    for kind, version in ("Pod", "v1"), ("ResourceClaim", "resource.k8s.io/v1beta1"):
+        assert account.create(event(about="a", kind=kind, version=version)) == "allowed"
+    for body in (
+        event(kind="Deployment", version="apps/v1"),
+        event(about=OTHER_NODE),
+        event(kind="Pod", version="example.com/v1"),
+        event() | {"related": {"kind": "Deployment", "name": "coredns", "namespace": "kube-system"}},
+    ):
+        assert account.create(body) == "may write only Events about its own Node, a Pod or a ResourceClaim"
     node.apply(event(host=OTHER_NODE))
     assert account.patch("event", "sample", {"source": {"host": node.name}}) == not_its_own
 

@@ -1,10 +1,11 @@
-"""The agent may write a claim's status only where something confines that right."""
+"""The rights that the chart gives an agent, and what confines them."""
 
 import json
 
 import pytest
 import yaml
 
+from core.offering import labels
 from tests.harness.chart import CHART
 from tests.harness.commands import run
 
@@ -33,3 +34,10 @@ def test_the_right_to_write_the_status_of_claims(helm, kubernetes, policy, grant
         (["resourceclaims/driver"], ["gpu.nvidia.com"], ["associated-node:patch"]),
     ]
     assert writes == (expected if granted else [])
+
+
+def test_the_policy_names_exactly_the_labels_that_the_agent_writes(render):
+    variables = render().one("ValidatingAdmissionPolicy")["spec"]["variables"]
+    expressions = {variable["name"]: variable["expression"] for variable in variables}
+    assert sorted(json.loads(expressions["labelKeys"])) == sorted(labels.LABEL_KEYS)
+    assert json.loads(expressions["profileLabelKey"]) == f"^{labels._PROFILE_KEY.pattern}$"

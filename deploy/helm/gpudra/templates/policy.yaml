@@ -42,6 +42,11 @@ spec:
         variables.both.map(o, o.metadata.?{{ $field }}.orValue({}).filter(key,
           variables.before.metadata.?{{ $field }}[?key] != variables.after.metadata.?{{ $field }}[?key]))
     {{- end }}
+    {{- $labels := .Files.Get "node-labels.yaml" | fromYaml }}
+    - name: labelKeys
+      expression: {{ toJson $labels.keys | quote }}
+    - name: profileLabelKey
+      expression: {{ printf "^%s$" $labels.profileKey | toJson | quote }}
     - name: othersEntries
       expression: >-
         variables.both.map(claim, claim.?status.?devices.orValue([]).filter(entry,
@@ -95,10 +100,16 @@ spec:
 
     - expression: >-
         variables.resource != 'nodes' || variables.labelsChanged.all(keys, keys.all(key,
-          key.startsWith('nvidia.com/') && !key.startsWith('nvidia.com/gpu.deploy.')
-          && !(key in ['nvidia.com/device-plugin.config', 'nvidia.com/mig.config'])))
+          key in variables.labelKeys || key.matches(variables.profileLabelKey)))
       reason: Forbidden
-      message: a gpudra agent may change only labels under nvidia.com/, and not device-plugin.config, mig.config or gpu.deploy.*
+      message: a gpudra agent may change only the labels that describe its GPUs
+
+    # The GPU Operator takes its software off a node with any other value.
+    - expression: >-
+        variables.resource != 'nodes' || !('nvidia.com/gpu.present' in variables.labelsChanged[1])
+        || variables.after.metadata.labels['nvidia.com/gpu.present'] == 'true'
+      reason: Forbidden
+      message: a gpudra agent may set nvidia.com/gpu.present only to true
 
     - expression: >-
         variables.resource != 'nodes' || variables.annotationsChanged.all(keys, keys.all(key,
@@ -109,10 +120,21 @@ spec:
     - expression: >-
         variables.resource != 'events' || variables.both.all(event,
           event.?source.?host.orValue('') == variables.node
-          && event.?source.?component.orValue('') == 'gpudra'
-          && (event.involvedObject.?kind.orValue('') != 'Node' || event.involvedObject.name == variables.node))
+          && event.?source.?component.orValue('') == 'gpudra')
       reason: Forbidden
       message: a gpudra agent may write only Events that come from gpudra on its own node
+
+    # A policy cannot look up where a pod runs.
+    - expression: >-
+        variables.resource != 'events' || variables.both.all(event, !has(event.related) && (
+          event.involvedObject.?apiVersion.orValue('') == 'v1'
+          ? event.involvedObject.?kind.orValue('') == 'Pod' || (
+            event.involvedObject.?kind.orValue('') == 'Node'
+            && event.involvedObject.?name.orValue('') == variables.node)
+          : event.involvedObject.?apiVersion.orValue('').startsWith('resource.k8s.io/')
+            && event.involvedObject.?kind.orValue('') == 'ResourceClaim'))
+      reason: Forbidden
+      message: a gpudra agent may write only Events about its own Node, a Pod or a ResourceClaim
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

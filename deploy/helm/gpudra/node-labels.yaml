@@ -1,0 +1,37 @@
+# The labels that an agent may change. A test holds them to core/offering/labels.py.
+keys:
+- nvidia.com/cuda.driver-version.major
+- nvidia.com/cuda.driver-version.minor
+- nvidia.com/cuda.driver-version.revision
+- nvidia.com/cuda.driver-version.full
+- nvidia.com/cuda.driver.major
+- nvidia.com/cuda.driver.minor
+- nvidia.com/cuda.driver.rev
+- nvidia.com/cuda.runtime-version.major
+- nvidia.com/cuda.runtime-version.minor
+- nvidia.com/cuda.runtime-version.full
+- nvidia.com/cuda.runtime.major
+- nvidia.com/cuda.runtime.minor
+- nvidia.com/gpu.product
+- nvidia.com/gpu.count
+- nvidia.com/gpu.memory
+- nvidia.com/gpu.replicas
+- nvidia.com/gpu.sharing-strategy
+- nvidia.com/gpu.multiprocessors
+- nvidia.com/gpu.slices.gi
+- nvidia.com/gpu.slices.ci
+- nvidia.com/gpu.engines.copy
+- nvidia.com/gpu.engines.decoder
+- nvidia.com/gpu.engines.encoder
+- nvidia.com/gpu.engines.jpeg
+- nvidia.com/gpu.engines.ofa
+- nvidia.com/gpu.compute.major
+- nvidia.com/gpu.compute.minor
+- nvidia.com/gpu.family
+- nvidia.com/gpu.present
+- nvidia.com/gpu.machine
+- nvidia.com/gpu.clique
+- nvidia.com/mig.capable
+- nvidia.com/mig.strategy
+- nvidia.com/mps.capable
+profileKey: nvidia\.com/mig-[0-9]+g\..+\.(product|count|memory|replicas|sharing\-strategy|multiprocessors|slices\.gi|slices\.ci|engines\.copy|engines\.decoder|engines\.encoder|engines\.jpeg|engines\.ofa)
