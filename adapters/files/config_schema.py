@@ -1,16 +1,30 @@
-"""The keys of the config file, and the values that each may have."""
+"""The keys of the config file, and the values that each may have.
+
+The chart checks inline configs by this file's JSON Schema. After a change, run deploy/write-config-schema.
+"""
 
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+)
 from pydantic.alias_generators import to_camel
 
+FEWEST_REPLICAS = 2
 MOST_REPLICAS = 100_000
 """Refused on sight, as no kubelet takes so many. What one node can offer is settled with its cards."""
 
 _PREFIX = "nvidia.com/"
 _LONGEST_RESOURCE_NAME = 63
+_LONGEST_ANNOTATION_PREFIX = 254
+_INDEX = r"[0-9]{1,9}"
 _SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _CURLY_QUOTES = frozenset("\u2018\u2019\u201c\u201d")
 _GPU_UUID = re.compile(r"GPU-[-\w]+", re.ASCII)
@@ -36,8 +50,10 @@ def _resource_name(name: str) -> str:
 
 
 def _replicas(count: int) -> int:
-    if count < 2:
-        raise WrongValue(count, "but sharing takes at least 2", "Raise it, or remove the entry")
+    if count < FEWEST_REPLICAS:
+        raise WrongValue(
+            count, f"but sharing takes at least {FEWEST_REPLICAS}", "Raise it, or remove the entry"
+        )
     if count > MOST_REPLICAS:
         remedy = f"Use as many as pods should share one card, at most {MOST_REPLICAS:,}"
         raise WrongValue(count, "which is more than a kubelet can take", remedy)
@@ -57,7 +73,7 @@ def _devices(value: object) -> int | tuple[str, ...] | None:
 
 def _device(value: object) -> str:
     text = str(value)
-    if re.fullmatch(r"[0-9]{1,9}", text):
+    if re.fullmatch(_INDEX, text):
         return str(int(text))
     if _GPU_UUID.fullmatch(text) or _MIG_DEVICE.fullmatch(text):
         return text
@@ -78,7 +94,7 @@ def _pattern(text: str) -> str:
 
 
 def _annotation_prefix(text: str) -> str:
-    if len(text) > 254 or not re.fullmatch(f"{_SUBDOMAIN}/", text):
+    if len(text) > _LONGEST_ANNOTATION_PREFIX or not re.fullmatch(f"{_SUBDOMAIN}/", text):
         raise WrongValue(text, "which cannot begin an annotation", "Use a domain and a slash, as cdi.k8s.io/")
     return text
 
@@ -94,12 +110,67 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-_ResourceName = Annotated[str, AfterValidator(_resource_name)]
-_Pattern = Annotated[str, Field(min_length=1), AfterValidator(_pattern)]
-_ListStrategies = Annotated[
-    list[Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]],
+def _text(description: str, *patterns: str) -> dict[str, Any]:
+    """Return the JSON Schema of a text that all of the patterns match."""
+    return {
+        "type": "string",
+        "description": description,
+        "allOf": [{"pattern": f"^({it})$"} for it in patterns],
+    }
+
+
+_ResourceName = Annotated[
+    str,
+    AfterValidator(_resource_name),
+    WithJsonSchema(
+        _text(
+            f"a resource name of at most {_LONGEST_RESOURCE_NAME} characters, like {_PREFIX}gpu",
+            f"({re.escape(_PREFIX)})?{_SUBDOMAIN}",
+            f"({re.escape(_PREFIX)})?.{{1,{_LONGEST_RESOURCE_NAME - len(_PREFIX)}}}",
+        )
+    ),
+]
+_Replicas = Annotated[
+    int,
+    AfterValidator(_replicas),
+    WithJsonSchema({"type": "integer", "minimum": FEWEST_REPLICAS, "maximum": MOST_REPLICAS}),
+]
+_DEVICE = {
+    "anyOf": [
+        {"type": "integer", "minimum": 0, "maximum": 999_999_999},
+        _text("an index or a UUID", f"{_INDEX}|{_GPU_UUID.pattern}|{_MIG_DEVICE.pattern}"),
+    ]
+}
+_Devices = Annotated[
+    int | tuple[str, ...] | None,
+    PlainValidator(_devices),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                {"type": "integer", "minimum": 1},
+                {"type": "array", "minItems": 1, "items": _DEVICE},
+                _text("all, a count or a list", "all"),
+                {"type": "null"},
+            ]
+        }
+    ),
+]
+_Uuid = Annotated[str, AfterValidator(_uuid), WithJsonSchema(_text("a card's UUID", _GPU_UUID.pattern))]
+_Pattern = Annotated[
+    str,
     Field(min_length=1),
-    BeforeValidator(_listed),
+    AfterValidator(_pattern),
+    WithJsonSchema(_text("a name without curly quotes", f"[^{''.join(sorted(_CURLY_QUOTES))}]+")),
+]
+_AnnotationPrefix = Annotated[
+    str,
+    AfterValidator(_annotation_prefix),
+    WithJsonSchema(_text("a domain and a slash", f"{_SUBDOMAIN}/", f".{{1,{_LONGEST_ANNOTATION_PREFIX}}}")),
+]
+_ListStrategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
+_SomeListStrategies = Annotated[list[_ListStrategy], Field(min_length=1)]
+_ListStrategies = Annotated[
+    _SomeListStrategies, BeforeValidator(_listed, json_schema_input_type=_SomeListStrategies | _ListStrategy)
 ]
 # For a key that may be absent but not empty: an empty condition would match every card.
 _ABSENT: Any = None
@@ -116,7 +187,7 @@ class PluginFlags(Section):
     device_list_strategy: _ListStrategies | None = None
     device_id_strategy: Literal["uuid", "index"] | None = Field(None, alias="deviceIDStrategy")
     shared_devices_allocation_policy: Literal["distributed", "packed"] | None = None
-    cdi_annotation_prefix: Annotated[str, AfterValidator(_annotation_prefix)] | None = None
+    cdi_annotation_prefix: _AnnotationPrefix | None = None
     nvidia_ctk_path: str | None = Field(None, alias="nvidiaCTKPath")
     container_driver_root: str | None = None
 
@@ -146,8 +217,8 @@ class Flags(Section):
 
 class _SharedResource(Section):
     name: _ResourceName
-    replicas: Annotated[int, AfterValidator(_replicas)]
-    devices: Annotated[int | tuple[str, ...] | None, PlainValidator(_devices)] = None
+    replicas: _Replicas
+    devices: _Devices = None
     rename: _ResourceName | None = None
 
 
@@ -181,7 +252,7 @@ class Imex(Section):
 
 class Match(Section):
     index: int = Field(_ABSENT, ge=0)
-    uuid: Annotated[str, AfterValidator(_uuid)] = _ABSENT
+    uuid: _Uuid = _ABSENT
     product: _Pattern = _ABSENT
 
 

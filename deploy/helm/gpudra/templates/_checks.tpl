@@ -58,9 +58,10 @@ tolerations updateStrategy
 {{- end -}}
 {{- end -}}
 
-{{/* Only a config's outline is checked here. The agent checks all of it. */}}
+{{/* This refuses the configs that the agent would. What depends on cards is left to `gpudra validate`. */}}
 {{- define "gpudra.check.config" -}}
 {{- $known := list "version" "flags" "resources" "sharing" "imex" "gpus" -}}
+{{- $schema := .Files.Get "config-schema.yaml" | fromYaml -}}
 {{- with .Values.config -}}
   {{- if and .name .map -}}
     {{- print "config.name: set this or config.map, not both\n" -}}
@@ -79,6 +80,8 @@ tolerations updateStrategy
       {{- printf "config.map.%s: only %s may be at the top level, not %s; check the indentation\n" $name (join ", " $known) (join ", " $strays) -}}
     {{- else if ne (toString ($content.version | default "v1")) "v1" -}}
       {{- printf "config.map.%s: the version must be v1, not %v\n" $name $content.version -}}
+    {{- else -}}
+      {{- include "gpudra.check.value" (list (printf "config.map.%s: " $name) "" $content $schema) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
