@@ -43,6 +43,12 @@ class Chart:
     """The operator's reason, which may be empty. Kept for a start without the API server."""
     cleared: str | None = None
     """The last order to clear the card that has been carried out."""
+    cordon_node: str | None = None
+    """The UID of the Node on which the cordon was last seen."""
+    cordon_restored: bool = False
+    """That Node is gone, and the one in its place has said nothing of the cordon."""
+    uncordon: str | None = None
+    """The order to uncordon that stood beside the cordon, and so cannot lift it."""
 
     @property
     def is_unfit(self) -> bool:
@@ -57,3 +63,7 @@ class Orders:
     cordon: str | None = None
     clear: str | None = None
     """Any text. Each new one is a new order."""
+    uncordon: str | None = None
+    """Any text. A new one lifts a restored cordon, which has no annotation that could be removed."""
+    node_uid: str | None = None
+    """The UID of the Node that has these orders."""

@@ -37,6 +37,15 @@ def _encode_chart(chart: Chart) -> dict[str, Any]:
         "heldBack": chart.held_back,
         "cordon": chart.cordon,
         "cleared": chart.cleared,
+        **(
+            {
+                "cordonNode": chart.cordon_node,
+                "cordonRestored": chart.cordon_restored,
+                "uncordon": chart.uncordon,
+            }
+            if chart.cordon_node
+            else {}
+        ),
     }
 
 
@@ -61,6 +70,9 @@ def _decode_chart(chart: dict[str, Any]) -> Chart:
         held_back=typed(chart["heldBack"], bool),
         cordon=optional(chart["cordon"], str),
         cleared=optional(chart["cleared"], str),
+        cordon_node=optional(chart.get("cordonNode"), str),
+        cordon_restored=typed(chart.get("cordonRestored", False), bool),
+        uncordon=optional(chart.get("uncordon"), str),
     )
 
 

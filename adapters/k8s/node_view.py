@@ -42,7 +42,8 @@ class ApiNodeView:
         return self._node.labels()
 
     def orders(self) -> Mapping[str, Orders]:
-        return read_orders(self._node.annotations())
+        metadata = self._node.read()["metadata"]
+        return read_orders(metadata.get("annotations") or {}, metadata.get("uid"))
 
     def runtime_version(self) -> str:
         return self._node.runtime_version()

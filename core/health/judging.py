@@ -84,9 +84,27 @@ def probation_seconds(chart: Chart) -> int:
 
 
 def obeying(chart: Chart, orders: Orders) -> Chart:
-    if orders.clear is not None and orders.clear != chart.cleared:
-        chart = Chart()
-    return replace(chart, cordon=orders.cordon, cleared=orders.clear)
+    is_cleared = orders.clear is not None and orders.clear != chart.cleared
+    after = replace(Chart() if is_cleared else chart, cleared=orders.clear)
+    if orders.cordon is not None:
+        return _with_cordon(
+            after, Chart(cordon=orders.cordon, cordon_node=orders.node_uid, uncordon=orders.uncordon)
+        )
+    # A Node that was created anew has lost its annotations, which is nobody's order to uncordon.
+    is_on_another_node = chart.cordon_node not in (None, orders.node_uid)
+    if is_on_another_node and orders.uncordon in (None, chart.uncordon):
+        return _with_cordon(after, replace(chart, cordon_restored=True))
+    return _with_cordon(after, Chart())
+
+
+def _with_cordon(chart: Chart, source: Chart) -> Chart:
+    return replace(
+        chart,
+        cordon=source.cordon,
+        cordon_node=source.cordon_node,
+        cordon_restored=source.cordon_restored,
+        uncordon=source.uncordon,
+    )
 
 
 def _has_recovered(verdict: Verdict, vitals: Vitals, now: Moment) -> bool:

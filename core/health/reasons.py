@@ -21,6 +21,10 @@ def withdrawals_of(chart: Chart, uuid: str, device: str, node: str) -> Iterator[
         cause = f"{device} is cordoned: {chart.cordon[:_LONGEST_REASON].rstrip('.') or 'no reason was given'}"
         problem = Problem(Code.GPU_CORDONED, cause, f"When it is ready, run `gpudra uncordon {card}`")
         yield Withdrawal(uuid, problem, Taint("gpudra.dev/cordoned"))
+        if chart.cordon_restored:
+            cause = f"The Node was created anew without the cordon of {device}, which stays in force"
+            remedy = f"Run `gpudra cordon {card}` to confirm it, or `gpudra uncordon {card}`"
+            yield Withdrawal(uuid, Problem(Code.CORDON_RESTORED, cause, remedy), Taint("gpudra.dev/cordoned"))
     if chart.held_back:
         minutes = probation_seconds(chart) // 60
         cause = (

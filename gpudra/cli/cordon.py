@@ -60,6 +60,7 @@ def _order(
     from adapters.k8s.api import NODE, NotFound, dig
     from adapters.k8s.credentials import load_credentials
     from adapters.k8s.live import LiveApi
+    from adapters.k8s.orders import uncordon_key
     from adapters.k8s.reports import read_report
 
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
@@ -69,10 +70,22 @@ def _order(
             cause = f"The cluster has no node named {node}"
             raise BadInput(Code.NODE_NOT_FOUND, cause, "`gpudra status` lists the nodes") from error
         # An order can be taken back even if its card is gone, or never was.
-        takes_back = value is None and key_of(gpu) in (dig(body, "metadata", "annotations") or {})
-        device = gpu if takes_back else _device_named(gpu, node, read_report(body))
-        api.patch(NODE, node, "", {"metadata": {"annotations": {key_of(device): value}}})
+        annotations = dig(body, "metadata", "annotations") or {}
+        takes_back = value is None and key_of(gpu) in annotations
+        report = read_report(body)
+        device = gpu if takes_back else _device_named(gpu, node, report)
+        changes = {key_of(device): value}
+        if value is None and _may_have_restored_cordon(report, is_annotated=key_of(device) in annotations):
+            changes[uncordon_key(device)] = secrets.token_hex(4)
+        api.patch(NODE, node, "", {"metadata": {"annotations": changes}})
     print(printable(f"{device} of {node} {outcome}."))
+
+
+def _may_have_restored_cordon(report: NodeReport | None, is_annotated: bool) -> bool:
+    """An agent keeps a cordon that its Node has lost, until it sees it again or is told to lift it."""
+    if not (report and report.cards):
+        return True
+    return not is_annotated or any(problem.code is Code.CORDON_RESTORED for problem in report.problems)
 
 
 def _device_named(gpu: str, node: str, report: NodeReport | None) -> str:
