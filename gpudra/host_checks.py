@@ -37,7 +37,8 @@ def require_writable(state_folder: Path, cdi_folder: Path) -> None:
         with suppress(OSError):
             if why := _why_unwritable(nearest(folder)):
                 cause = f"{folder} cannot be written: {why}"
-                raise Unreachable(Code.DISK_FAILED, cause, "Free some space there, or mount it for writing")
+                remedy = "Free some space there, mount it for writing, or correct its permissions"
+                raise Unreachable(Code.DISK_FAILED, cause, remedy)
 
 
 def _why_unwritable(folder: Path) -> str | None:
