@@ -80,12 +80,6 @@ class Preparer:
                 self._fitter.take_down(uid)
             return is_untouched
 
-    def drop_stale_spec(self, uid: str) -> None:
-        """One that no record stood for, unless its claim has been prepared since."""
-        with self._claim_locks.hold([uid]):
-            if not self._ledger.get(uid):
-                self._fitter.take_down(uid)
-
     def restore(self, uid: str) -> list[Problem]:
         """Redo what a reset or a new driver has undone, for the sake of containers that restart."""
         with self._claim_locks.hold([uid]), self._ledger.locking(self._cards_of(uid)):
