@@ -96,11 +96,14 @@ class MemoryApi:
         labels: Labels | None = None,
     ) -> list[Json]:
         self._require_served(kind)
-        fields = fields or {}
-        node = fields.get("spec.nodeName")
+        fields = dict(fields or {})
+        node = fields.get("spec.nodeName") and fields.pop("spec.nodeName")
+        objects = self._on_node[kind, node] if node else self._objects[kind]
+        if not (namespace or fields or labels):
+            return list(objects.values())
         return [
             body
-            for key, body in (self._on_node[kind, node] if node else self._objects[kind]).items()
+            for key, body in objects.items()
             if namespace in ("", key[0])
             and all(dig(body, *path.split(".")) == fields[path] for path in fields)
             and (not labels or _has_labels(body, labels))
@@ -117,7 +120,7 @@ class MemoryApi:
         old = self.get(kind, ref.name, ref.namespace)
         if body["metadata"].get("resourceVersion") not in (None, old["metadata"]["resourceVersion"]):
             raise Conflict(f'{kind.plural} "{ref.name}" has been modified')
-        body = merge(body, {"metadata": {"uid": old["metadata"]["uid"]}})
+        body = {**body, "metadata": {**body["metadata"], "uid": old["metadata"]["uid"]}}
         return self._store(kind, old, self._admitted(kind, old, body), manager)
 
     def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json, manager: str = "") -> Json:
@@ -202,7 +205,7 @@ def merge(body: Any, patch: Any) -> Any:
         if value is None:
             merged.pop(name, None)
         else:
-            merged[name] = merge(merged.get(name), value)
+            merged[name] = merge(merged.get(name), value) if isinstance(value, dict) else value
     return merged
 
 
