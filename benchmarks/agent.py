@@ -45,6 +45,7 @@ def run():
             ("Simulated", [f"--fake-gpus={CARDS}"], None, ()),
             ("NVML", host.flags, host.machine, host.wrapper),
         ):
+            print(f"{title}: timing some 35,000 calls, which takes a few minutes", file=sys.__stderr__)
             dra = [*flags, "--api=dra", f"--config={config}", *UNWATCHED]
             _print_calls(title, _calls(node, "dra", dra, wrapper))
             _print_life(title, node, flags, machine, wrapper)
@@ -69,7 +70,7 @@ def _print_calls(title, ms):
         (title, "Time", "Ratio", "Target", "Met"),
         [
             (f"Floor: {parts}", f"{ms['floor']:.2f} ms", "", "", ""),
-            row("Prepare p50", "prepare", 2),
+            row("Prepare p50", "prepare", 1.6),
             row("Prepare p99", "prepare p99", 4),
             row("Unprepare p50", "unprepare", 1),
             *(row(f"Prepare p50, {count:,} claims held", f"held {count}", 1.2, "empty") for count in HELD),

@@ -16,13 +16,15 @@ class Cost(NamedTuple):
     peak_mib: float
 
 
-def costed(argv, stdin=""):
+def costed(argv, stdin="", with_errors=False):
     """A command's output, and its cost as its user waits for it."""
     with tempfile.TemporaryFile("w+") as source, tempfile.TemporaryFile("w+") as output:
         source.write(stdin)
         source.seek(0)
         start, peak_mib = time.perf_counter(), 0
-        with subprocess.Popen(argv, stdin=source, stdout=output) as process:
+        with subprocess.Popen(
+            argv, stdin=source, stdout=output, stderr=output if with_errors else None
+        ) as process:
             # Sampled, because the peak that wait4 reports may be this process's, from before the exec.
             while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 peak_mib = max(peak_mib, cost_of(process.pid)[1])

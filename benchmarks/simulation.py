@@ -8,6 +8,7 @@ from benchmarks.timing import against, print_table
 from gpudra.scenarios import manifests
 
 NODES, PODS, TARGET_SECONDS = 1000, 5000, 10
+SHARED_NODE = "device plugin", "DRA replicas", "DRA shares"
 
 
 def workload(replicas, count=1, claims=True):
@@ -23,6 +24,29 @@ def workload(replicas, count=1, claims=True):
     }
     deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "train"}, "spec": spec}
     return {"apiVersion": "v1", "kind": "List", "items": [template, deployment]}
+
+
+def sharing(replicas):
+    resources = [{"name": "nvidia.com/gpu", "replicas": replicas}]
+    return {"version": "v1", "sharing": {"timeSlicing": {"resources": resources}}}
+
+
+def on_one_node(manner, pods, folder):
+    """Return the arguments for a simulation in which the pods fill the time-sliced cards of one node."""
+    manifest, each = workload(pods, claims=manner != "device plugin"), 2 if manner == "DRA shares" else 1
+    if manner == "DRA shares":
+        (request,) = manifest["items"][0]["spec"]["spec"]["devices"]["requests"]
+        request["exactly"]["capacity"] = {"requests": {"shares": each}}
+    (folder / "pods.json").write_text(json.dumps(manifest))
+    (folder / "config.json").write_text(json.dumps(sharing(pods * each // 2)))
+    api = "device-plugin" if manner == "device plugin" else "dra"
+    return [
+        "simulate",
+        "--node=t4:2",
+        f"--api={api}",
+        f"--config={folder}/config.json",
+        f"{folder}/pods.json",
+    ]
 
 
 def simulate(nodes, manifest, running, *flags):

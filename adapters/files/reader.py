@@ -44,7 +44,7 @@ def require_readable_together(files: Sequence[Path]) -> None:
     if total > MOST_BYTES_IN_ALL:
         cause = f"The files are larger than {MOST_BYTES_IN_ALL // 1024**2} MiB in all"
         raise BadInput(Code.BAD_FILE, cause, "Give fewer at a time")
-    for file, _ in sizes if total > MOST_VALUES_IN_ALL else ():
+    for file, _ in sizes if total > MOST_VALUES_IN_ALL and len(sizes) > 1 else ():
         with suppress(BadInput):
             values += apparent_values(_read(file).decode("latin-1"))
         if values > MOST_VALUES_IN_ALL:

@@ -244,8 +244,7 @@ class _Builder:
 
     def _descend(self, depth: int, event: Any) -> None:
         if depth > DEEPEST_NESTING:
-            cause = f"it is nested more than {DEEPEST_NESTING} deep"
-            raise _refusal(self._source, _line_of(event.start_mark), cause, "Flatten it")
+            raise _too_deep(self._source, _line_of(event.start_mark))
         self._deepest = max(self._deepest, depth)
 
 
@@ -257,6 +256,8 @@ def _copied(data: Any) -> Any:
 
 def _broken(error: yaml.MarkedYAMLError, text: str, source: str) -> BadInput:
     line = _line_of(error.problem_mark or error.context_mark)
+    if "nesting depth" in str(error.problem):  # Looking ahead, libyaml has met its own limit.
+        return _too_deep(source, line)
     above, written = ["", *_LINE_BREAK.split(text, line), "", ""][line - 1 : line + 1]
     remedy = "Check the indentation, quotes and brackets there and just above"
     if "\t" in written:
@@ -270,6 +271,10 @@ def _broken(error: yaml.MarkedYAMLError, text: str, source: str) -> BadInput:
 
 def _line_of(mark: Any) -> int:
     return int(mark.line) + 1 if mark else 1
+
+
+def _too_deep(source: str, line: int) -> BadInput:
+    return _refusal(source, line, f"it is nested more than {DEEPEST_NESTING} deep", "Flatten it")
 
 
 def _refusal(source: str, line: int, cause: str, remedy: str) -> BadInput:

@@ -15,12 +15,13 @@ from adapters.k8s.memory.admission import objects_in
 from adapters.k8s.memory.control_plane import DRA_ON_FROM, DRA_OPT_IN_FROM, ControlPlane, parse_version
 from adapters.k8s.memory.placing_rules import taint_faults
 from adapters.k8s.memory.shape import shape_faults
+from adapters.k8s.memory.sizes import require_few_nodes
 from core.documents import Document, Fault
 from core.explain.wording import release_name
 from core.problems import BadInput, Code
 from core.releases import NEWEST, Release, release
 from gpudra import hardware
-from gpudra.cli.simulation_limits import require_few_nodes, require_few_pods, require_small_fleet
+from gpudra.cli.simulation_limits import require_few_pods, require_small_fleet
 from gpudra.embedded import EmbeddedCluster
 from gpudra.settings import Settings
 

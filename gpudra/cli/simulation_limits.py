@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from adapters.k8s.api import NODE, SLICE, Json, dig
 from adapters.k8s.memory.control_plane import ControlPlane, stored
-from adapters.k8s.memory.sizes import require_within_limits
+from adapters.k8s.memory.sizes import require_few_nodes, require_within_limits
 from adapters.k8s.memory.workloads import spec_of
 from core.config import MigLayout
 from core.documents import Document
@@ -15,18 +15,12 @@ from gpudra import hardware
 from gpudra.embedded import EmbeddedCluster
 from gpudra.settings import Settings
 
-MOST_NODES = 5000
-"""The most that Kubernetes supports in one cluster."""
 MOST_CARDS_IN_ALL = 200_000
 MOST_DEVICES_IN_ALL = 2_500_000
 MOST_UNITS_IN_ALL = 10_000_000
 
 # No config makes this few nodes offer too much, so none of them need be tried.
 _FEW_NODES = 50
-
-
-def require_few_nodes(count: int) -> None:
-    _require(count, MOST_NODES, "nodes")
 
 
 def require_small_fleet(specs: Mapping[str, int], settings: Settings, control_plane: ControlPlane) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from adapters.files import reader
+from adapters.files import reader, yaml_documents
 from adapters.files.reader import read_all, read_documents, read_one
 from core.problems import BadInput
 
@@ -99,3 +99,24 @@ def test_a_folder_stands_for_its_manifests_in_order(saved, tmp_path):
 def test_a_path_that_gives_nothing_is_refused(tmp_path, name, message):
     with pytest.raises(BadInput, match=message):
         list(read_all([tmp_path / name]))
+
+
+def test_commas_and_line_breaks_in_long_text_are_not_taken_for_values(saved, monkeypatch):
+    monkeypatch.setattr(yaml_documents, "MOST_VALUES", 1000)
+    monkeypatch.setattr(yaml_documents, "VALUES_ALWAYS_READ", 10)
+    assert read_one(saved("csv: |\n" + "  1,2\n" * 1000)).data == {"csv": "1,2\n" * 1000}
+    assert len(read_one(saved(f"[{'1,' * 999}]")).data) == 999
+    with pytest.raises(BadInput, match="has more than 1,000 values"):
+        read_one(saved(f"[{'1,' * 1000}]"))
+
+
+def test_an_alias_is_a_copy_and_the_first_of_merged_mappings_wins(saved):
+    document = read_one(saved("a: &a {x: [1], y: 1}\nb: *a\nc:\n  <<: [{y: 2}, *a]\n  z: 3\n"))
+    assert document.data["c"] == {"x": [1], "y": 2, "z": 3}
+    assert document.data["a"]["x"] is not document.data["b"]["x"]
+    assert [document.lines["c", key] for key in "xyz"] == [1, 4, 5]
+
+
+def test_an_alias_counts_for_the_depth_of_what_it_stands_for(saved):
+    with pytest.raises(BadInput, match="line 2: it is nested"):
+        read_one(saved(f"a: &a {'[' * 60}{']' * 60}\nb: {'[' * 60}*a{']' * 60}"))

@@ -13,7 +13,7 @@ from adapters.k8s.memory.pods import is_ending
 from adapters.k8s.memory.recorded import RecordedHost, is_recorded
 from adapters.k8s.memory.rules import CheckSelector, name_faults
 from adapters.k8s.memory.scheduler import Scheduler
-from adapters.k8s.memory.sizes import require_within_limits
+from adapters.k8s.memory.sizes import require_few_nodes, require_within_limits
 from adapters.k8s.memory.workloads import WORKLOADS, bare_sites, daemon_nodes
 from core.allocation.allocator import Allocator
 from core.documents import Document
@@ -47,6 +47,7 @@ class MemoryCluster:
         node = {"apiVersion": "v1", "kind": NODE.name, "metadata": {"name": name, "labels": labels}}
         if fault := next(name_faults(node), None):
             raise BadInput(Code.BAD_FLAG, f"{name!r} is not a valid node name", fault.remedy)
+        require_few_nodes(len(self._kubelets) - len(self.recorded) + 1)
         self._add(node, host)
 
     def load(self, objects: Iterable[tuple[Kind, Json]]) -> None:

@@ -11,6 +11,8 @@ from adapters.k8s.api import Json
 from core.documents import Fault, FieldPath, unknown_field
 from core.quantity import LARGEST_EXPONENT, MOST_DIGITS, is_too_long, parse_quantity
 
+LARGEST_COUNT = 2**63 - 1
+
 _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "str": ((str,), "text"),
     "datetime": ((str,), "a time"),
@@ -75,16 +77,19 @@ def _check_scalar(value: Any, type_name: str, path: FieldPath) -> Iterator[Fault
     in_map = len(path) > 1 and path[-2] in _QUANTITY_MAPS and isinstance(path[-1], str)
     if in_map or path[-1] in _QUANTITY_FIELDS:
         try:
-            parse_quantity(str(value))
+            amount = parse_quantity(str(value))
         except ValueError:
             remedy = f"Use at most {MOST_DIGITS} digits, and an exponent up to {LARGEST_EXPONENT}"
             complaint = f"must be a quantity, such as 2 or 10Gi, not {value!r:.60}"
             yield Fault(path, complaint, remedy) if is_too_long(str(value)) else Fault(path, complaint)
+        else:
+            if in_map and path[-3:-2] == ("resources",) and "/" in str(path[-1]) and amount > LARGEST_COUNT:
+                yield Fault(path, "is too large a number", f"Use at most {LARGEST_COUNT:,}")
     elif type(value) not in _SCALARS[type_name][0]:
         quoted = isinstance(value, str) and (value.isdecimal() or value in ("true", "false"))
         remedy = "Put it in quotes" if type_name == "str" else "Remove the quotes" if quoted else "Correct it"
         yield Fault(path, f"is {str(value)[:40]!r} but must be {_SCALARS[type_name][1]}", remedy)
-    elif type_name == "int" and abs(value) >= 2**63:
+    elif type_name == "int" and abs(value) > LARGEST_COUNT:
         yield Fault(path, "is too large a number")
 
 

@@ -7,13 +7,20 @@ from contextlib import suppress
 from adapters.k8s.api import CLAIM, DAEMON_SET, POD, Json, dig
 from adapters.k8s.memory.workloads import MOST_PODS, WORKLOADS, spec_of, wanted_pods
 from core.documents import Document, Fault
-from core.problems import Code
+from core.problems import BadInput, Code
 
+MOST_NODES = 5000
+"""The most that Kubernetes supports in one cluster."""
 MOST_CONTAINERS = 1_000_000
 MOST_CLAIMS = 600_000
 
 _MOST = {"pods": MOST_PODS, "containers": MOST_CONTAINERS, "claims": MOST_CLAIMS}
 _GROUPS = {kind.name: kind.group for kind in (POD, CLAIM, *WORKLOADS)}
+
+
+def require_few_nodes(count: int) -> None:
+    if count > MOST_NODES:
+        raise BadInput(Code.BAD_FLAG, f"{count:,} nodes are too many", f"Use at most {MOST_NODES:,}")
 
 
 def require_within_limits(documents: Iterable[Document], nodes_for: Callable[[Json], int]) -> None:

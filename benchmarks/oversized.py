@@ -1,0 +1,254 @@
+"""Input that is just beyond each limit, for the benchmark and for the tests."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from adapters.cel.selectors import _LONGEST_BYTES as LONGEST_SELECTOR_BYTES
+from adapters.fake_gpu.layout import MOST_CARDS
+from adapters.files import reader, yaml_documents
+from adapters.files.config_schema import MOST_REPLICAS
+from adapters.k8s.memory import sizes
+from adapters.k8s.memory.shape import LARGEST_COUNT
+from adapters.k8s.memory.workloads import MOST_PODS
+from benchmarks.simulation import sharing, workload
+from core import quantity
+from gpudra.cli import simulation_limits
+from gpudra.scenarios import manifests
+
+MIB = 1024**2
+SIMULATE = "simulate", "--node=t4"
+READERS = SIMULATE, ("validate",), ("convert",)
+
+
+class Case(NamedTuple):
+    limit: str
+    """Its name in docs/limits.md."""
+    most: str
+    said: str
+    """A part of the refusal."""
+    arguments: Callable[[Callable[..., str]], list[str]]
+    """Is given a function that saves a file and returns its path."""
+    commands: tuple[tuple[str, ...], ...] = READERS
+
+
+def command_lines(case: Case, folder: Path) -> list[list[str]]:
+    def save(content, name="in.yaml"):
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        return str(folder / name)
+
+    arguments = case.arguments(save)
+    return [[*command, *arguments] for command in case.commands]
+
+
+def _deployments(count, replicas, kind="Deployment", **pod_spec):
+    template, deployment = workload(replicas)["items"]
+    deployment["spec"]["template"]["spec"] |= pod_spec
+    if kind == "DaemonSet":
+        del deployment["spec"]["replicas"]
+    named = [{**deployment, "kind": kind, "metadata": {"name": f"d{n}"}} for n in range(count)]
+    return {"apiVersion": "v1", "kind": "List", "items": [template, *named]}
+
+
+def _asking(amount):
+    resources = {"limits": {"nvidia.com/gpu": amount}}
+    return _deployments(1, 1, containers=[{"name": "c", "image": "i", "resources": resources}])
+
+
+def _numbers(count):
+    return f"[{'1,' * count}]"
+
+
+def _aliased(value, copies):
+    return f"a: &a {value}\nb: [{'*a,' * copies}]"
+
+
+def _file(content):
+    return lambda save: [save(content())]
+
+
+def _fleet(*flags, replicas=0):
+    def arguments(save):
+        config = [f"--config={save(sharing(replicas), 'config.yaml')}"] if replicas else []
+        return [*flags, *config, save(workload(1))]
+
+    return arguments
+
+
+def _many(count, content):
+    """The same file, named again and again, counts each time."""
+    return lambda save: [save(content())] * count
+
+
+_LARGEST, _ALIASED = reader.LARGEST_FILE_BYTES, yaml_documents.MOST_ALIASED_VALUES
+_ONLY_SIMULATE, _CHECKERS = (("simulate",),), (SIMULATE, ("validate",))
+_TOGETHER = SIMULATE, ("convert",)
+# Making this many nodes would take far longer than a refusal may.
+_ON_A_LARGE_FLEET = (("simulate", f"--node=n:{sizes.MOST_NODES}=t4"),)
+_CONTAINERS = [{"name": f"c{n}", "image": "i"} for n in range(10)]
+_CLAIMS = [{"name": name, "resourceClaimTemplateName": "train"} for name in ("gpu", *"abcd")]
+
+CASES = [
+    Case(
+        "Size of a file",
+        f"{_LARGEST // MIB} MiB",
+        "is larger than",
+        _file(lambda: "#" * (_LARGEST + 1)),
+        (*READERS, ("test",)),
+    ),
+    Case(
+        "Size of all files",
+        f"{reader.MOST_BYTES_IN_ALL // MIB} MiB",
+        "MiB in all",
+        _many(reader.MOST_BYTES_IN_ALL // MIB + 1, lambda: "#" * MIB),
+        _TOGETHER,
+    ),
+    Case(
+        "Values in a file",
+        f"{yaml_documents.MOST_VALUES:,}",
+        "has more than",
+        _file(lambda: _numbers(_LARGEST // 2 - 1)),
+    ),
+    Case(
+        "Values in all files",
+        f"{reader.MOST_VALUES_IN_ALL:,}",
+        "values in all",
+        _many(reader.MOST_VALUES_IN_ALL // 10**6 + 1, lambda: _numbers(10**6)),
+        _TOGETHER,
+    ),
+    Case("Depth of nesting", f"{yaml_documents.DEEPEST_NESTING}", "nested", _file(lambda: "[" * MIB)),
+    Case(
+        "Values that a file's aliases stand for",
+        f"{_ALIASED:,}",
+        "aliases expand",
+        _file(lambda: _aliased(_numbers(999), _ALIASED // 1000 + 1)),
+    ),
+    Case(
+        "Values that aliases stand for in all files",
+        f"{yaml_documents.MOST_ALIASED_VALUES_IN_ALL:,}",
+        "the files before it",
+        _many(
+            yaml_documents.MOST_ALIASED_VALUES_IN_ALL // _ALIASED + 1,
+            lambda: _aliased(_numbers(999), _ALIASED // 1000),
+        ),
+        _TOGETHER,
+    ),
+    Case(
+        "Characters that a file's aliases stand for",
+        f"{yaml_documents.MOST_ALIASED_CHARACTERS:,}",
+        "characters",
+        _file(lambda: _aliased("x" * MIB, _ALIASED)),
+    ),
+    Case(
+        "Characters in a number",
+        f"{yaml_documents.LONGEST_NUMBER}",
+        "cannot be read",
+        _file(lambda: "a: " + "9" * MIB),
+    ),
+    Case(
+        "Digits of a quantity, on each side of its point",
+        f"{quantity.MOST_DIGITS}",
+        f"at most {quantity.MOST_DIGITS} digits",
+        _file(lambda: _asking("9" * MIB)),
+        _CHECKERS,
+    ),
+    Case(
+        "Exponent of a quantity",
+        f"{quantity.LARGEST_EXPONENT}",
+        f"exponent up to {quantity.LARGEST_EXPONENT}",
+        _file(lambda: _asking("1e999999999")),
+        _CHECKERS,
+    ),
+    Case(
+        "A count, as of `nvidia.com/gpu`",
+        f"{LARGEST_COUNT:,}",
+        "too large a number",
+        _file(lambda: _asking("1e999")),
+        _CHECKERS,
+    ),
+    Case(
+        "Size of a selector",
+        f"{LONGEST_SELECTOR_BYTES // 1024} KiB",
+        "selector",
+        _file(lambda: manifests.claim("c", manifests.claim_spec(1, "true && " * 10**5 + "true"))),
+        _CHECKERS,
+    ),
+    Case(
+        "Replicas of a card",
+        f"{MOST_REPLICAS:,}",
+        "replicas",
+        _file(lambda: sharing(MOST_REPLICAS + 1)),
+        (("validate",),),
+    ),
+    Case(
+        "Pods of a workload",
+        f"{MOST_PODS:,}",
+        "asks for 2000000000 pods",
+        _file(lambda: _deployments(1, 2 * 10**9)),
+        (*_ON_A_LARGE_FLEET, ("validate",)),
+    ),
+    Case(
+        "Pods in all",
+        f"{MOST_PODS:,}",
+        "9000 pods, which makes 153,000 in all",
+        _file(lambda: _deployments(200, 9000)),
+        _ON_A_LARGE_FLEET,
+    ),
+    Case(
+        "Pods in all",
+        f"{MOST_PODS:,}",
+        "5000 pods, which makes 155,000 in all",
+        _file(lambda: _deployments(200, 1, "DaemonSet")),
+        _ON_A_LARGE_FLEET,
+    ),
+    Case(
+        "Containers in all",
+        f"{sizes.MOST_CONTAINERS:,}",
+        "containers",
+        _file(lambda: _deployments(1, sizes.MOST_CONTAINERS // 10 + 1, containers=_CONTAINERS)),
+        _ON_A_LARGE_FLEET,
+    ),
+    Case(
+        "Claims in all",
+        f"{sizes.MOST_CLAIMS:,}",
+        "claims",
+        _file(lambda: _deployments(1, sizes.MOST_CLAIMS // 5 + 1, resourceClaims=_CLAIMS)),
+        _ON_A_LARGE_FLEET,
+    ),
+    Case(
+        "Simulated nodes",
+        f"{sizes.MOST_NODES:,}",
+        "nodes are too many",
+        _fleet("--node=t4"),
+        _ON_A_LARGE_FLEET,
+    ),
+    Case(
+        "Cards of a node",
+        f"{MOST_CARDS}",
+        "too many for one node",
+        _fleet(f"--node=t4:{MOST_CARDS + 1}"),
+        _ONLY_SIMULATE,
+    ),
+    Case(
+        "Cards in all",
+        f"{simulation_limits.MOST_CARDS_IN_ALL:,}",
+        "cards are too many",
+        _fleet("--node=n:5000=t4:41"),
+        _ONLY_SIMULATE,
+    ),
+    Case(
+        "DRA devices in all",
+        f"{simulation_limits.MOST_DEVICES_IN_ALL:,}",
+        "DRA devices are too many",
+        _fleet("--node=n:5000=t4", "--api=dra", replicas=500),
+        _ONLY_SIMULATE,
+    ),
+    Case(
+        "Device-plugin units in all",
+        f"{simulation_limits.MOST_UNITS_IN_ALL:,}",
+        "units are too many",
+        _fleet("--node=n:5000=t4", replicas=2001),
+        _ONLY_SIMULATE,
+    ),
+]
