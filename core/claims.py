@@ -7,7 +7,8 @@ from fractions import Fraction
 
 from core.cards import TimeSlice
 from core.devices import SHARES, DeviceId, Toleration, without_replica
-from core.problems import Problem
+from core.documents import Fault
+from core.problems import Code, Problem, Refusal
 
 MOST_CONSUMERS = 256
 """The API server takes no more entries than this in a claim's `reservedFor`."""
@@ -89,6 +90,15 @@ class DeviceConfig:
     """The requests it is meant for; none means all."""
     kind: ConfigKind
     sharing: TimeSlicing | Mps | None = None
+
+
+class ParametersRefused(Refusal):
+    """A device cannot be configured as a claim's opaque parameters ask."""
+
+    def __init__(self, code: Code, cause: str, fault: Fault) -> None:
+        super().__init__(code, cause, fault.remedy)
+        self.fault = fault
+        """This names the field within the parameters, and the kind of device rather than the device."""
 
 
 @dataclass(frozen=True)

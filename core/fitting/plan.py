@@ -6,8 +6,18 @@ from fractions import Fraction
 from itertools import product
 
 from core.cards import ComputeMode, Driver, TimeSlice
-from core.claims import AllocatedDevice, Claim, ConfigKind, ConfigSource, DeviceConfig, Mps, TimeSlicing
+from core.claims import (
+    AllocatedDevice,
+    Claim,
+    ConfigKind,
+    ConfigSource,
+    DeviceConfig,
+    Mps,
+    ParametersRefused,
+    TimeSlicing,
+)
 from core.devices import DRIVER_NAME
+from core.documents import Fault
 from core.fitting.mps_plan import own_daemon, own_limits, why_no_multi_user
 from core.node.inventory import Gpu
 from core.offering.architectures import abilities
@@ -53,7 +63,7 @@ def plan_claim(
     claim: Claim, gpus: Sequence[tuple[AllocatedDevice, Gpu]], offers: Mapping[str, Offer], driver: Driver
 ) -> list[Step]:
     """`offers` are by device name. A device that is not among them is taken as it is."""
-    configs = [choose_config(claim.configs, device, gpu) for device, gpu in gpus]
+    configs = [_suitable_config(claim.configs, device, gpu) for device, gpu in gpus]
     steps = []
     for (device, gpu), config in zip(gpus, configs, strict=True):
         offer = offers.get(gpu.name) or _as_it_is(gpu, offers)
@@ -83,16 +93,21 @@ def choose_config(configs: Sequence[DeviceConfig], device: AllocatedDevice, gpu:
     An entry for a request also covers its subrequests. One for all requests is passed over if it is for
     another kind of device.
     """
-    kind, noun = (ConfigKind.MIG, "a partition") if gpu.placement else (ConfigKind.GPU, "a whole GPU")
     weakest_first = sorted(configs, key=lambda config: config.source is ConfigSource.CLAIM)
     for config in reversed(weakest_first):
         names_it = device.request in config.requests or device.parent_request in config.requests
-        if config.kind is kind and (names_it or not config.requests):
+        if names_it or (config.kind is _config_kind(gpu) and not config.requests):
             return config
-        if names_it:
-            cause = f"Request {device.request} got {noun}, but its config is a {config.kind.value}"
-            raise Refusal(Code.BAD_CLAIM_CONFIG, cause, f"Use kind {kind.value} for it")
     return None
+
+
+def wrong_kind(config: DeviceConfig, request: str, gpu: Gpu) -> ParametersRefused:
+    noun, remedy = "a partition" if gpu.placement else "a whole GPU", f"Use {_config_kind(gpu).value} for it"
+    return ParametersRefused(
+        Code.BAD_CLAIM_CONFIG,
+        f"Request {request} got {noun}, but its config is a {config.kind.value}",
+        Fault(("kind",), f"does not suit request {request}, which gets {noun}", remedy),
+    )
 
 
 def time_slice_unsupported(gpu: Gpu, wanted: TimeSlice) -> Problem:
@@ -101,6 +116,19 @@ def time_slice_unsupported(gpu: Gpu, wanted: TimeSlice) -> Problem:
         f"{gpu.card} cannot change its time slice, so it has Default rather than {wanted.value}",
         "To avoid such cards, select on device.attributes['gpu.nvidia.com'].timeSliceConfigurable",
     )
+
+
+def _config_kind(gpu: Gpu) -> ConfigKind:
+    return ConfigKind.MIG if gpu.placement else ConfigKind.GPU
+
+
+def _suitable_config(
+    configs: Sequence[DeviceConfig], device: AllocatedDevice, gpu: Gpu
+) -> DeviceConfig | None:
+    config = choose_config(configs, device, gpu)
+    if config and config.kind is not _config_kind(gpu):
+        raise wrong_kind(config, device.request, gpu)
+    return config
 
 
 def _as_it_is(gpu: Gpu, offers: Mapping[str, Offer]) -> Offer:
@@ -141,7 +169,9 @@ def _share_step(step: Step, offer: Offer, wish: TimeSlicing | Mps | None) -> Ste
     if isinstance(wish, Mps) != bool(offer.mps) and wish:
         asked, actual = ("time-slicing", "under MPS") if offer.mps else ("MPS", "by time-slicing")
         cause = f"Request {step.allocated.request} asks for {asked}, but {step.gpu} is shared {actual}"
-        raise Refusal(Code.SHARING_CONFLICT, cause, "Remove the claim's config, or select another card")
+        complaint = f"asks for {asked}, but request {step.allocated.request} gets a device shared {actual}"
+        fault = Fault(("sharing", "strategy"), complaint, "Remove the claim's config, or select another card")
+        raise ParametersRefused(Code.SHARING_CONFLICT, cause, fault)
     if isinstance(wish, TimeSlicing):
         return _time_slicing_step(step, wish.interval)
     if mps := offer.mps:
