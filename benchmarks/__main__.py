@@ -9,5 +9,13 @@ from pathlib import Path
 for package in "core", "adapters", "gpudra":
     compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
-for name in sys.argv[1:] or ["agent", "simulation", "allocation", "partitions", "scale", "limits"]:
+for name in sys.argv[1:] or [
+    "agent",
+    "simulation",
+    "allocation",
+    "partitions",
+    "scale",
+    "limits",
+    "isolation",
+]:
     importlib.import_module(f"benchmarks.{name}").run()

@@ -149,7 +149,9 @@ class Code(StrEnum):
 PAUSES = frozenset({Code.DRIVER_CLOSING, Code.DRIVER_PAUSED})
 """The GPU Operator has asked the driver's clients to let go of it."""
 
-PRECAUTIONS = frozenset({Code.GPU_CORDONED, Code.GPU_FLAPPING, Code.GPU_AWAITS_HOLDERS, *PAUSES})
+PRECAUTIONS = frozenset(
+    {Code.GPU_CORDONED, Code.CORDON_RESTORED, Code.GPU_FLAPPING, Code.GPU_AWAITS_HOLDERS, *PAUSES}
+)
 """These keep new pods from a card that works."""
 
 CHECK_ROOT = "check that --nvidia-driver-root, or the chart's nvidiaDriverRoot, names its root"
@@ -170,6 +172,9 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+STARTING = Problem(Code.STARTING, "The agent is starting", "Wait a moment")
 
 
 def bug(error: Exception) -> Problem:

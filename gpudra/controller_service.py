@@ -25,9 +25,11 @@ from core.immediate.claims import Change
 from core.immediate.notices import unreadable_rules
 from core.immediate.planner import Planner
 from core.problems import BadInput, Code, GpudraError, Problem, Refusal, Unreachable, bug
+from core.triggers import Trigger, Triggers
 from gpudra.clocks import SystemClock
 from gpudra.controller import Controller, Outcome
-from gpudra.loop import Loop, within
+from gpudra.runner.loop import Loop
+from gpudra.runner.threaded import ThreadedRunner, within
 
 _log = logging.getLogger(__name__)
 
@@ -76,21 +78,20 @@ class ControllerService:
         self._writers = ThreadPoolExecutor(_WRITERS, "write")
         self._stopping = False
         self._last_round: float | None = None
-        self._elect = Loop("hold an election", self._contend, settings.renewal_seconds)
-        self._lead = Loop("allocate immediate claims", self._serve_term, _IDLE_SECONDS)
+        self._triggers = Triggers()
+        self._runner = ThreadedRunner(self._triggers, _FAREWELL_SECONDS)
 
     def start(self) -> None:
         if endpoint := self._settings.http_endpoint:
             pages = {"/healthz": probe_page(self._why_dead), "/readyz": probe_page(self._why_not_ready)}
             HttpEndpoint(endpoint, {**pages, self._settings.metrics_path: self._metrics.page}).start()
-        self._elect.start()
-        self._lead.start()
+        elect = Loop("hold an election", self._contend, self._settings.renewal_seconds)
+        lead = Loop("allocate immediate claims", self._serve_term, _IDLE_SECONDS, {Trigger.LEADER})
+        self._runner.start([elect, lead])
 
     def stop(self) -> None:
         self._stopping = True
-        for loop in self._lead, self._elect:
-            loop.stop()
-            loop.join(_FAREWELL_SECONDS)
+        self._runner.stop()
         within(_FAREWELL_SECONDS, self._lease.hand_over)
 
     @property
@@ -104,7 +105,7 @@ class ControllerService:
             _log.info(
                 "%s: %s has the lease", "Leading" if self._lease.held else "Standing by", self._lease.holder
             )
-            self._lead.wake()
+            self._triggers.fire(Trigger.LEADER)
 
     def _serve_term(self) -> None:
         """Each term starts from fresh lists, so it owes nothing to a former term or a broken watch."""
@@ -164,13 +165,16 @@ class ControllerService:
     def _why_dead(self) -> Problem | None:
         if (since := self._last_round) and time.monotonic() - since > _STUCK_SECONDS:
             return bug(TimeoutError(f"one round has taken over {_STUCK_SECONDS} s"))
-        return self._elect.stuck(_STUCK_SECONDS)
+        if any(election.is_stalled(_STUCK_SECONDS) for election in self._runner.tasks[:1]):
+            return bug(TimeoutError(f"it has been trying to hold an election for over {_STUCK_SECONDS} s"))
+        return None
 
     def _why_not_ready(self) -> Problem | None:
         """One that stands by is ready, or a rolling update would wait for it for ever."""
-        if not self._elect.has_run.is_set():
-            return Problem(Code.STARTING, "The controller is starting", "Wait a moment")
-        return self._elect.problem or (None if self._last_round else self._lead.problem)
+        match self._runner.tasks:
+            case election, term if election.has_run:
+                return election.problem or (None if self._last_round else term.problem)
+        return Problem(Code.STARTING, "The controller is starting", "Wait a moment")
 
 
 def watch_rules(watches: Watches, planner: Planner) -> None:

@@ -11,20 +11,19 @@ from adapters.k8s.events import EventReporter
 from adapters.k8s.memory.cluster import MemoryCluster
 from adapters.k8s.memory.runtime import MemoryRuntime
 from adapters.k8s.own_node import OwnNode
-from adapters.k8s.reports import report_annotations
 from core.claims import PreparedDevice, Ref
 from core.problems import Code, Unreachable
 from core.records import Record
-from core.report import NodeReport, Readiness
+from core.triggers import Trigger, Triggers
 from core.units import Grant
 from gpudra import hardware, mps
 from gpudra.clocks import VirtualClock
 from gpudra.graph import Adapters, NodeGraph, config_files
 from gpudra.graph_mould import cast_graph
 from gpudra.settings import Settings
+from gpudra.stepped_agent import SteppedAgent
 
 _SECONDS_PER_TURN = 1
-_BLANK_REPORT = NodeReport("embedded", Readiness.NOT_READY, simulated=True)
 
 
 class EmbeddedNode:
@@ -36,7 +35,7 @@ class EmbeddedNode:
         self.state_folder, self.cdi_folder = MemoryFolder(), MemoryFolder()
         self._cluster = cluster
         self._boots = 1
-        self._agent: NodeGraph | None = None
+        self._agent: SteppedAgent | None = None
         self.machine = hardware.new_machine(spec, settings.node_name, self._boot_id)
         self.mps = mps.in_memory(self.machine)
 
@@ -45,34 +44,33 @@ class EmbeddedNode:
         if self._agent is None:
             cause = f"No agent is running on {self.name}"
             raise Unreachable(Code.REGISTRATION_FAILED, cause, "Start one")
-        return self._agent
+        return self._agent.graph
 
     def start_agent(self) -> None:
         api, kubelet = self._cluster.api, self._cluster.device_manager(self.name)
         adapters = Adapters(
             boot_id=self._boot_id(),
             clock=self.clock,
+            triggers=Triggers(),
             gpus=hardware.simulated_gpus(self.machine),
             mps=self.mps,
             api=api,
             node=OwnNode(api, self.name),
             reporter=EventReporter(api, self.name),
-            configs=config_files(self.settings),
+            configs=config_files(self.settings, self.state_folder),
             state_folder=self.state_folder,
             cdi_folder=self.cdi_folder,
             advertiser_of=lambda _: kubelet,
             assignments=kubelet,
             runtime=MemoryRuntime(),
         )
-        self._agent = cast_graph(self.settings, adapters)
-        adapters.reporter.on_queued = self._agent.stock().on_change = self._wake
-        self._agent.recovery().recover()
-        self._agent.monitor().recover()
+        self._agent = SteppedAgent(cast_graph(self.settings, adapters))
+        adapters.triggers.subscribe(self._on_trigger)
+        self._agent.start()
 
     def kill_agent(self) -> None:
         if self._agent:
-            self._agent.advertiser().stop()
-            self._agent.gpus().close()
+            self._agent.stop()
         self._agent = None
 
     def reboot(self) -> None:
@@ -89,44 +87,22 @@ class EmbeddedNode:
         return stored_records(self.state_folder)
 
     def take_turn(self) -> bool:
-        """One round of what the live agent's loops do. Returns whether it is waiting for time to pass."""
+        """Run the agent's loops until they have nothing to do. Returns whether one waits for time to pass."""
         if not (agent := self._agent):
             return False
-        node, dispatcher, inspector = agent.adapters().node, agent.dispatcher(), agent.inspector()
         self.clock.advance(_SECONDS_PER_TURN)
-        node.refresh()
-        agent.driver_pause().follow()
-        agent.policies().refresh()
-        agent.runtime().refresh()
-        if (policy := agent.policies().policy) and policy.dra_served:
-            agent.publisher().probe()
-        agent.upkeep().reconcile()
-        agent.sweeper().sweep()
-        agent.monitor().listen(timeout_seconds=0)
-        agent.monitor().obey()
-        agent.monitor().examine()
-        dispatcher.look_at_holders()
-        dispatcher.reconcile()
-        agent.herald().warn_holders()
-        agent.grant_audit().audit()
-        agent.status_reporter().reconcile()
-        agent.slices().doubt()
-        agent.publisher().publish()
-        node.mark(
-            report_annotations(inspector.report(_BLANK_REPORT, warnings=agent.upkeep().problems)),
-            inspector.labels(machine=None, present=node.labels()),
-        )
-        agent.reporter().flush()
-        return dispatcher.is_changing_over or agent.driver_pause().is_closing
+        agent.runner.hurry()
+        is_changing_over = any(map(agent.graph.card_setup().is_waiting, agent.graph.stock().uuids()))
+        return is_changing_over or agent.graph.driver_pause().is_closing
 
     def prepare(self, ref: Ref) -> list[PreparedDevice]:
         """The claim's status follows at the node's next turn, which a large simulation seldom needs."""
         if (listing := self.agent.dispatcher().listing) and listing.has_shared_devices:
             self._wake()
-        return self.agent.preparer().prepare(ref)
+        return self.agent.claim_calls().prepare(ref)
 
     def unprepare(self, uid: str) -> None:
-        self.agent.preparer().unprepare(uid)
+        self.agent.claim_calls().unprepare(uid)
 
     def prefer(
         self, resource: str, available: Sequence[str], required: Sequence[str], size: int
@@ -146,6 +122,10 @@ class EmbeddedNode:
         named = {*grant.cdi_ids, *(id for ids in grant.annotations.values() for id in ids.split(","))}
         by_cdi = (specs.mounts(uid, id) for id in named for uid in specs.uids() if f"={uid}-" in id)
         return visible_gpus(chain(grant.mounts, *by_cdi))
+
+    def _on_trigger(self, trigger: Trigger) -> None:
+        if trigger in (Trigger.EVENT, Trigger.INVENTORY, Trigger.HARDWARE):
+            self._wake()
 
     def _wake(self) -> None:
         self._cluster.stirred.add(self.name)

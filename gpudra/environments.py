@@ -1,17 +1,39 @@
 """The two environments with a live cluster: production, on NVML, and simulated. See also `embedded`."""
 
+from dataclasses import dataclass
+
 from adapters.disk.boot import read_boot_id
 from adapters.disk.folder import DiskFolder
 from adapters.grpc.device_plugin import DevicePlugins
+from adapters.grpc.endpoint import Meter
 from adapters.grpc.pod_resources import PodResources
+from adapters.k8s.api import WatchableApi
+from adapters.k8s.events import EventReporter
+from adapters.k8s.own_node import OwnNode
+from core.ports.configs import Configs
 from core.ports.gpus import Gpus
 from core.ports.mps import MpsDaemons
+from core.triggers import Triggers
 from gpudra import hardware, mps
-from gpudra.agent import Agent, Surroundings
+from gpudra.agent import Agent
 from gpudra.clocks import SystemClock
+from gpudra.connections import LiveConnections
 from gpudra.graph import Adapters, node_graph
 from gpudra.host_checks import container_runtime, require_writable
+from gpudra.runner.threaded import ThreadedRunner
 from gpudra.settings import Settings, simulation_folder
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What outlasts one agent, when a change of simulated cards brings in another."""
+
+    api: WatchableApi
+    node: OwnNode
+    reporter: EventReporter
+    configs: Configs
+    meter: Meter
+    triggers: Triggers
 
 
 def production(settings: Settings, around: Surroundings) -> Agent:
@@ -35,6 +57,7 @@ def _agent(settings: Settings, around: Surroundings, gpus: Gpus, daemons: MpsDae
     adapters = Adapters(
         boot_id=read_boot_id(),
         clock=SystemClock(),
+        triggers=around.triggers,
         gpus=gpus,
         mps=daemons,
         api=around.api,
@@ -48,4 +71,5 @@ def _agent(settings: Settings, around: Surroundings, gpus: Gpus, daemons: MpsDae
         runtime=container_runtime(settings),
         check_disk=lambda: require_writable(settings.state_folder, settings.cdi_folder),
     )
-    return Agent(node_graph(settings, adapters), around)
+    graph = node_graph(settings, adapters)
+    return Agent(graph, LiveConnections(graph, around.api, around.meter), ThreadedRunner(around.triggers))

@@ -22,6 +22,9 @@ from adapters.k8s.events import EventReporter
 from adapters.k8s.node_view import ApiNodeView
 from adapters.k8s.own_node import OwnNode
 from adapters.k8s.slices import SlicePublisher
+from core.agent.advertising import Advertising
+from core.agent.card_setup import CardSetup
+from core.agent.card_worker import CardWorker
 from core.agent.claim_calls import ClaimCalls
 from core.agent.dispatcher import Dispatcher
 from core.agent.driver_pause import DriverPause
@@ -29,6 +32,7 @@ from core.agent.file_check import FileCheck
 from core.agent.grant_audit import GrantAudit, GrantLog
 from core.agent.group_pods import GroupPods
 from core.agent.herald import Herald
+from core.agent.holders import UnitHolders
 from core.agent.inspector import Inspector
 from core.agent.preparer import Preparer
 from core.agent.publisher import Publisher
@@ -40,6 +44,7 @@ from core.agent.upkeep import Upkeep
 from core.device_plugin.handout import Handout
 from core.device_plugin.leases import Leases
 from core.device_plugin.wirer import Wirer
+from core.device_plugin.witnesses import Witnesses
 from core.fitting.fitter import Fitter
 from core.fitting.tuner import Tuner
 from core.health.charts import Charts
@@ -48,6 +53,7 @@ from core.node.ledger import Ledger
 from core.node.policy import PolicyKeeper
 from core.node.runtime_keeper import RuntimeKeeper
 from core.node.stock import Stock
+from core.offering.published import PublishedCards
 from core.ports.clock import Clock
 from core.ports.configs import Configs
 from core.ports.gpus import Gpus
@@ -55,6 +61,7 @@ from core.ports.kubelet import Advertiser, Assignments, UnitService
 from core.ports.mps import MpsDaemons
 from core.ports.runtime import ContainerRuntime
 from core.problems import BadInput, GpudraError
+from core.triggers import Triggers
 from gpudra.settings import Settings
 
 
@@ -64,6 +71,7 @@ class Adapters:
 
     boot_id: str
     clock: Clock
+    triggers: Triggers
     gpus: Gpus
     mps: MpsDaemons
     api: Api
@@ -87,6 +95,7 @@ class NodeGraph(containers.DeclarativeContainer):
     gpus = adapters.provided.gpus
     mps = adapters.provided.mps
     clock = adapters.provided.clock
+    triggers = adapters.provided.triggers
     api = adapters.provided.api
     reporter = adapters.provided.reporter
     assignments = adapters.provided.assignments
@@ -118,24 +127,41 @@ class NodeGraph(containers.DeclarativeContainer):
         last_good_config,
         node_view,
         reporter,
+        triggers,
     )
-    runtime = providers.Singleton(RuntimeKeeper, adapters.provided.runtime, node_view, clock)
-    stock = providers.Singleton(Stock, gpus, card_file, ledger, policies, reporter)
+    runtime = providers.Singleton(RuntimeKeeper, adapters.provided.runtime, node_view, clock, triggers)
+    stock = providers.Singleton(Stock, gpus, card_file, ledger, policies, reporter, triggers)
     tuner = providers.Singleton(Tuner, gpus, ledger, stock)
     fitter = providers.Singleton(Fitter, stock, policies, ledger, tuner, gpus, mps, cdi, reporter)
 
     driver_pause = providers.Singleton(DriverPause, node_view, stock, gpus, mps)
-    charts = providers.Singleton(Charts, node_name, health_file, stock, reporter)
+    charts = providers.Singleton(Charts, node_name, health_file, stock, reporter, triggers)
     monitor = providers.Singleton(
-        Monitor, settings.provided.health, boot_id, charts, stock, ledger, gpus, node_view, reporter, clock
+        Monitor,
+        settings.provided.health,
+        boot_id,
+        charts,
+        stock,
+        ledger,
+        gpus,
+        node_view,
+        reporter,
+        clock,
+        triggers,
     )
 
     handout = providers.Singleton(Handout)
     grant_log = providers.Singleton(GrantLog, handout)
     advertiser = providers.Singleton(lambda given, service: given.advertiser_of(service), adapters, grant_log)
-    leases = providers.Singleton(Leases, ledger, tuner, fitter, assignments, node_view, clock)
+    published = providers.Singleton(PublishedCards, clock)
+    witnesses = providers.Singleton(Witnesses, assignments, node_view, slices, clock)
+    leases = providers.Singleton(Leases, ledger, tuner, fitter, witnesses, published, clock)
     wirer = providers.Singleton(Wirer, ledger, fitter, gpus, reporter, clock)
-    file_check = providers.Singleton(FileCheck, fitter, gpus, mps, clock, disk_watch.provided.check)
+    card_setup = providers.Singleton(CardSetup, leases, wirer, triggers)
+    holders = providers.Singleton(UnitHolders, assignments, card_setup, triggers)
+    file_check = providers.Singleton(
+        FileCheck, stock, policies, card_setup, fitter, gpus, mps, disk_watch.provided.check, triggers
+    )
     dispatcher = providers.Singleton(
         Dispatcher,
         stock,
@@ -143,14 +169,16 @@ class NodeGraph(containers.DeclarativeContainer):
         policies,
         runtime,
         file_check,
-        gpus,
-        leases,
-        wirer,
+        holders,
+        card_setup,
         handout,
-        advertiser,
-        assignments,
+        published,
+        gpus,
         reporter,
+        clock,
+        triggers,
     )
+    advertising = providers.Singleton(Advertising, dispatcher, advertiser)
 
     strict = settings.provided.strict_tuning
     preparer = providers.Singleton(
@@ -159,30 +187,35 @@ class NodeGraph(containers.DeclarativeContainer):
     recovery = providers.Singleton(
         Recovery, node_name, stock, ledger, preparer, fitter, cdi, claims, gpus, reporter
     )
-    upkeep = providers.Singleton(Upkeep, stock, ledger, fitter, preparer, mps, recovery, reporter)
-    sweeper = providers.Singleton(
-        Sweeper, node_name, claims, assignments, gpus, ledger, preparer, reporter, clock
+    upkeep = providers.Singleton(
+        Upkeep, stock, ledger, file_check, fitter, preparer, gpus, mps, recovery, reporter, triggers
     )
-    share_census = providers.Singleton(ShareCensus, ledger, node_view, clock)
-    publisher = providers.Singleton(Publisher, dispatcher, policies, share_census, slices, clock)
-    herald = providers.Singleton(Herald, stock, ledger, dispatcher, claims, node_view, reporter)
+    sweeper = providers.Singleton(
+        Sweeper, node_name, claims, assignments, gpus, ledger, preparer, reporter, clock, triggers
+    )
+    card_worker = providers.Singleton(CardWorker, stock, upkeep, sweeper, card_setup)
+    share_census = providers.Singleton(ShareCensus, dispatcher, ledger, node_view, clock, triggers)
+    publisher = providers.Singleton(Publisher, dispatcher, policies, share_census, published, slices, clock)
+    herald = providers.Singleton(Herald, stock, ledger, dispatcher, holders, claims, node_view, reporter)
     grant_audit = providers.Singleton(
         GrantAudit, grant_log, dispatcher, ledger, gpus, assignments, claims, node_view, reporter
     )
-    claim_calls = providers.Singleton(ClaimCalls, preparer)
+    claim_calls = providers.Singleton(ClaimCalls, preparer, triggers)
     status_reporter = providers.Singleton(
         StatusReporter, claim_calls, ledger, stock, gpus, claim_statuses, reported_claims, reporter, clock
     )
     group_pods = providers.Singleton(GroupPods, ledger, node_view, clock)
-    inspector = providers.Singleton(Inspector, stock, ledger, policies, dispatcher, monitor, gpus, group_pods)
+    inspector = providers.Singleton(
+        Inspector, stock, ledger, policies, dispatcher, holders, monitor, gpus, group_pods
+    )
 
 
 def node_graph(settings: Settings, adapters: Adapters) -> NodeGraph:
     graph = NodeGraph(settings=settings, adapters=adapters)
     # Singletons are not thread-safe, so all are made before any thread starts.
     graph.driver_pause()
-    graph.upkeep()
-    graph.sweeper()
+    graph.card_worker()
+    graph.advertising()
     graph.publisher()
     graph.herald()
     graph.grant_audit()

@@ -2,30 +2,38 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 
 from adapters.disk import neighbours
 from adapters.disk.boot import read_boot_id
-from adapters.disk.neighbours import AgentLock
+from adapters.disk.folder import DiskFolder
+from adapters.disk.neighbours import AgentLock, AnotherAgent
 from adapters.grpc.endpoint import Meter, require_bindable, unmetered
+from adapters.grpc.registration import is_served_by_gpudra
 from adapters.k8s.credentials import load_credentials
 from adapters.k8s.events import EventReporter
 from adapters.k8s.live import LiveApi
 from adapters.k8s.own_node import OwnNode
 from adapters.k8s.reports import report_annotations
-from core.problems import Code, GpudraError, Problem, refusal
+from core.problems import STARTING, GpudraError, Problem, refusal
 from core.report import CardReport, NodeReport, Readiness, Reading
+from core.triggers import Trigger, Triggers
 from gpudra import environments, hardware
-from gpudra.agent import Agent, Surroundings
+from gpudra.agent import Agent
+from gpudra.environments import Surroundings
 from gpudra.graph import config_files
 from gpudra.host_checks import require_cdi_folder
-from gpudra.loop import Loop, within
+from gpudra.loops import node_loops
+from gpudra.runner.loop import Loop
+from gpudra.runner.threaded import ThreadedRunner, within
 from gpudra.settings import Settings
 
 _log = logging.getLogger(__name__)
 
-_STARTING = Problem(Code.STARTING, "The agent is starting", "Wait a moment")
-_WATCH_PAUSE_SECONDS = 1
+_LOCK_SECONDS = 5
+# A start that is under way must end, so that what it has opened can be closed.
+_STOP_SECONDS = 15
 _FAREWELL_SECONDS = 3
 
 
@@ -36,10 +44,10 @@ class Service:
             hardware.read_spec(settings.fake_gpus)
         for path in settings.dra_socket, settings.registration_socket:
             require_bindable(path)
-        self._configs = config_files(settings)
+        self._configs = config_files(settings, DiskFolder(settings.state_folder))
         self._settings = settings
         self._api = LiveApi(load_credentials(settings.kubeconfig))
-        self._lock = AgentLock(settings.state_folder)
+        self._lock = AgentLock(settings.state_folder, settings.registry_folder)
         self._node = OwnNode(self._api, settings.node_name)
         self._reporter = EventReporter(self._api, settings.node_name)
         self._blank_report = NodeReport(version("gpudra"), Readiness.NOT_READY)
@@ -49,39 +57,46 @@ class Service:
         self._announced = ""
         self._in_charge = False
 
-        self._tell = Loop("report on the Node", self._write_report)
-        self._run = Loop("start", self._keep_agent_running, on_change=self._tell.wake)
-        self._watch = Loop("watch the Node", lambda: self._node.watch(self._api), _WATCH_PAUSE_SECONDS)
-        self._send = Loop("send Events", self._reporter.flush)
-        self._node.on_change = self._on_node_change
-        self._reporter.on_queued = self._send.wake
+        self._triggers = Triggers()
+        self._starter = ThreadedRunner(self._triggers, _STOP_SECONDS)
+        self._runner = ThreadedRunner(self._triggers)
+        self._node.on_change = partial(self._triggers.fire, Trigger.NODE)
+        self._reporter.on_queued = partial(self._triggers.fire, Trigger.EVENT)
 
     def start(self) -> None:
         if self._settings.http_endpoint:
             self._serve_http(self._settings.http_endpoint)
-        for loop in self._run, self._watch, self._tell, self._send:
-            loop.start()
+        self._runner.start(
+            node_loops(partial(self._node.watch, self._api), self._write_report, self._reporter)
+        )
+        self._starter.start([Loop("start", self._keep_agent_running, _LOCK_SECONDS, {Trigger.NODE})])
 
     def stop(self) -> None:
-        for loop in self._watch, self._tell, self._send, self._run:
-            loop.stop()
-        self._run.join(timeout_seconds=15)
+        self._starter.stop()
+        self._runner.stop()
         if self._agent:
             self._agent.stop()
         if self._in_charge:
-            self._tell.join(_FAREWELL_SECONDS)
             within(_FAREWELL_SECONDS, lambda: self._node.mark(report_annotations(None)))
         self._lock.close()
 
     def report(self) -> NodeReport:
-        blank = replace(self._blank_report, simulated=bool(self._spec))
+        blank, problem = replace(self._blank_report, simulated=bool(self._spec)), self._start_problem
         if agent := self._agent:
-            return agent.report(blank, warnings=[self._run.problem] if self._run.problem else [])
-        return replace(blank, problems=(self._run.problem or _STARTING,))
+            return agent.report(blank, warnings=[problem] if problem else [])
+        return replace(blank, problems=(problem or STARTING,))
+
+    @property
+    def _start_problem(self) -> Problem | None:
+        return next((task.problem for task in self._starter.tasks), None)
 
     def _keep_agent_running(self) -> None:
         self._lock.acquire()
-        self._in_charge = True
+        if not self._in_charge:
+            if is_served_by_gpudra(self._settings.dra_socket):
+                raise AnotherAgent  # It is of a release that does not notice the loss of its lock file.
+            self._in_charge = True
+            self._triggers.fire(Trigger.PROBLEMS)
         spec = self._settings.fake_gpus
         if self._settings.fake_gpus_from_node:
             spec = hardware.spec_of_node(self._node.labels(), self._node.annotations()) or spec
@@ -94,7 +109,7 @@ class Service:
         require_cdi_folder(self._settings)
         self._announce(f"simulated {spec}" if spec else "NVML")
         self._agent, self._spec = self._started_agent(spec), spec
-        self._tell.wake()
+        self._triggers.fire(Trigger.PROBLEMS)
 
     def _announce(self, cards: str) -> None:
         """Once, however often the start is tried."""
@@ -104,7 +119,7 @@ class Service:
 
     def _started_agent(self, spec: str | None) -> Agent:
         around = Surroundings(
-            self._api, self._node, self._reporter, self._configs, self._meter, on_change=self._tell.wake
+            self._api, self._node, self._reporter, self._configs, self._meter, self._triggers
         )
         settings = self._settings
         agent = (
@@ -126,22 +141,14 @@ class Service:
             or neighbours.foreign_device_plugin(settings.kubelet_socket.parent)
             or neighbours.foreign_claims(settings.state_folder, read_boot_id())
         ):
-            if problem != self._run.problem:
+            if problem != self._start_problem:
                 self._reporter.warn_node(problem)
             raise refusal(problem)
 
-    def _on_node_change(self) -> None:
-        self._run.wake()
-        self._tell.wake()
-        if agent := self._agent:
-            agent.on_node_change()
-
     def _write_report(self) -> None:
         # An agent that is waiting for another to end leaves the Node to that one.
-        if self._in_charge:
-            self._node.mark(
-                report_annotations(self.report()), agent.labels() if (agent := self._agent) else {}
-            )
+        if self._in_charge and not ((agent := self._agent) and agent.is_settling):
+            self._node.mark(report_annotations(self.report()), agent.labels() if agent else {})
 
     def _serve_http(self, endpoint: str) -> None:
         from adapters.metrics.node import Metrics

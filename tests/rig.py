@@ -18,17 +18,18 @@ from adapters.k8s.events import EventReporter
 from adapters.k8s.memory.runtime import MemoryRuntime
 from adapters.k8s.memory.store import MemoryApi
 from adapters.k8s.own_node import OwnNode
-from adapters.k8s.slices import SlicePublisher
 from core.config import Config
 from core.devices import DRIVER_NAME, Feature
 from core.documents import Document
 from core.problems import BadInput, Code, Unreachable
 from core.releases import NEWEST
+from core.triggers import Trigger, Triggers
 from gpudra import hardware, mps
 from gpudra.clocks import VirtualClock
 from gpudra.graph import Adapters, node_graph
 from gpudra.scenarios.manifests import gpu_config
 from gpudra.settings import Settings
+from gpudra.stepped_agent import SteppedAgent
 
 NODE_NAME = "node"
 CARD_WRITES = ("gpus.set_time_slice", "gpus.set_compute_mode")
@@ -76,7 +77,9 @@ class Rig:
         """Whether the cards, like real ones, reach a container only through CDI or NVIDIA's runtime."""
         self.calls = []
         self.before = self.after = lambda call, args: None
-        self.graph = None
+        self.graph = self.agent = self.runner = None
+        self.seed = None
+        """With one, the next agent takes its steps in a random order."""
         self._boots = 1
         self._numbers = itertools.count()
         self.machine = Machine(MemoryStore(), lambda: f"boot-{self._boots}")
@@ -95,7 +98,7 @@ class Rig:
         specs = hardware.read_spec(cards) if isinstance(cards, str) else cards
         self.machine.install(lay_out(specs, NODE_NAME))
 
-    def start(self):
+    def start(self, settle=True):
         """A new agent in place of any that is running. `calls` begins afresh."""
         self.kill()
         self.calls.clear()
@@ -105,6 +108,7 @@ class Rig:
         adapters = Adapters(
             boot_id=f"boot-{self._boots}",
             clock=self.clock,
+            triggers=Triggers(),
             gpus=_Watched(self._gpus, "gpus", self),
             mps=_Watched(self.mps, "mps", self),
             api=api,
@@ -119,9 +123,11 @@ class Rig:
             check_disk=self._look_at_disk,
         )
         self.graph = node_graph(self.settings, adapters)
-        self.graph.recovery().recover()
-        self.graph.monitor().recover()
-        self.reconcile()
+        self.agent = SteppedAgent(self.graph, self.seed)
+        self.runner = self.agent.runner
+        self.agent.start()
+        if settle:
+            self.reconcile()
         return self
 
     # The rig is its own config file, kubelet and container runtime.
@@ -165,6 +171,7 @@ class Rig:
 
     def kill(self):
         if self.graph:
+            self.runner.stop()
             self._gpus.close()
         self.graph = None
 
@@ -181,14 +188,9 @@ class Rig:
         return self.state.child("claims").child(f"boot-{self._boots}")
 
     def reconcile(self):
+        """Let a second pass, and run the agent's loops as if each of their intervals had."""
         self.clock.advance(1)
-        self.graph.driver_pause().follow()
-        self.graph.policies().refresh()
-        self.graph.runtime().refresh()
-        self.graph.policies().learn(SlicePublisher(self.api, NODE_NAME).support())
-        self.graph.upkeep().reconcile()
-        self.graph.dispatcher().look_at_holders()
-        self.graph.dispatcher().reconcile()
+        self.runner.hurry()
 
     def fail(self, call, error, when=None):
         """Until `mend`. Where every write fails a probe does too, as on a full disk."""
@@ -197,6 +199,15 @@ class Rig:
         def before(name, args):
             if name in calls and (when is None or when(*args)):
                 raise error
+
+        self.before = before
+
+    def stall(self, call, when=lambda *args: True):
+        """Hang each such call of a loop's, or of one made with `runner.call`, until `mend`."""
+
+        def before(name, args):
+            if name == call and when(*args):
+                self.runner.stall(until=lambda: self.before is not before)
 
         self.before = before
 
@@ -216,7 +227,7 @@ class Rig:
         return ref_of(self.api.create(CLAIM, {"metadata": metadata, "spec": spec, "status": status}))
 
     def prepare(self, ref):
-        return self.graph.preparer().prepare(ref)
+        return self.graph.claim_calls().prepare(ref)
 
     def hold(self, *devices, **fields):
         """A new claim, prepared."""
@@ -224,10 +235,11 @@ class Rig:
         return ref
 
     def unprepare(self, ref):
-        self.graph.preparer().unprepare(ref.uid)
+        self.graph.claim_calls().unprepare(ref.uid)
 
     def published(self):
         self.graph.dispatcher().reconcile()
+        self.runner.settle()
         return {device.name: device for device in self.graph.dispatcher().listing.devices}
 
     def offered(self):
@@ -238,10 +250,18 @@ class Rig:
 
     def run_publisher(self):
         """Return the names of the devices on the server, once the agent's own publisher has caught up."""
-        for _ in range(3):
-            self.graph.dispatcher().reconcile()
-            self.graph.publisher().publish()
+        self.graph.triggers().fire(Trigger.LISTING)
+        self.published()
         return [it["name"] for body in self.api.find(SLICE) for it in body["spec"].get("devices", ())]
+
+    def failures(self):
+        """Return, by the name of each loop that is failing, its problem."""
+        return {task.loop.name: task.problem for task in self.runner.tasks if task.problem}
+
+    def examine(self):
+        """Examine every card, and run no other loop."""
+        for uuid in self.graph.stock().uuids():
+            self.graph.monitor().examine(uuid)
 
     def uuid(self, index):
         return self.machine.state().cards[index].hardware.uuid

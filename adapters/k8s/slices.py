@@ -39,6 +39,7 @@ class SlicePublisher:
         self._own_writes: dict[str, str | None] = {}
         """By name, the resourceVersion of our last write to each slice, or None for a deletion."""
         self._published: object = None
+        self._is_doubted = False
         self._refused: dict[str, tuple[Part, Problem]] = {}
 
     def support(self) -> SliceSupport:
@@ -55,11 +56,16 @@ class SlicePublisher:
 
     def publish(self, devices: Sequence[Device], counters: _Counters | None = None) -> Mapping[str, Problem]:
         with self._lock:
+            self._forget_if_doubted()
             if self._stored is None or (devices, counters) != self._published:
                 self._published = None
                 self._publish_accepted(devices, counters or {})
                 self._published = devices, counters
             return {card: problem for card, (_, problem) in self._refused.items()}
+
+    def cards(self) -> set[str]:
+        listed = self._api.find(SLICE, fields=self._ours)
+        return {card_name_of(device.name) for body in listed for device in decode_part(body).devices}
 
     def reconsider(self) -> None:
         with self._lock:
@@ -70,13 +76,13 @@ class SlicePublisher:
 
     def withdraw(self) -> None:
         with self._lock:
+            self._forget_if_doubted()
             self._published, self._refused = None, {}
             self._write({})
 
     def doubt(self) -> None:
-        """Have the next call look at the server, even if the devices are the same."""
-        with self._lock:
-            self._stored = self._node = None
+        """Have the next call look at the server, even if the devices are the same. This never waits."""
+        self._is_doubted = True
 
     def watch(self, api: WatchableApi, on_change: Callable[[], None]) -> None:
         """Blocks for the length of one watch."""
@@ -90,6 +96,11 @@ class SlicePublisher:
             if not self._is_our_own(change):
                 self.doubt()
                 on_change()
+
+    def _forget_if_doubted(self) -> None:
+        if self._is_doubted:
+            self._is_doubted = False
+            self._stored = self._node = None
 
     def _is_our_own(self, change: Json) -> bool:
         with self._lock:

@@ -2,23 +2,24 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from core.agent.preparer import Preparer
 from core.claims import PreparedDevice, Ref
+from core.triggers import Trigger, Triggers
 
 
 class ClaimCalls:
     """Passes the kubelet's calls on, and knows which are under way, since their records are only intents."""
 
-    def __init__(self, preparer: Preparer) -> None:
+    def __init__(self, preparer: Preparer, triggers: Triggers) -> None:
         self._preparer = preparer
+        self._triggers = triggers
         self._lock = threading.Lock()
         self._under_way = Counter[str]()
         self.begun = 0
         """How many calls there have been."""
-        self.on_done: Callable[[], None] = lambda: None
 
     def prepare(self, ref: Ref) -> list[PreparedDevice]:
         with self._call(ref.uid):
@@ -43,4 +44,4 @@ class ClaimCalls:
                 self._under_way[uid] -= 1
                 if not self._under_way[uid]:
                     del self._under_way[uid]
-            self.on_done()
+            self._triggers.fire(Trigger.CLAIMS)

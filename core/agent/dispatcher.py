@@ -1,36 +1,60 @@
-"""Turns the inventory and the config in force into what each API offers."""
+"""Turns the inventory and the config in force into what each API offers.
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+It only computes. It asks no card, disk or server and waits for no lock, so nothing can delay the withdrawal
+of a faulty card. Whatever a device needs first is done by its card's worker, and until then it is withheld.
+"""
 
-from core.agent.file_check import FileCheck, MissingFiles
-from core.device_plugin.grants import Wiring
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from core.agent.card_setup import CardSetup, Outcome, Plan, outcome_of
+from core.agent.file_check import FileCheck, HostFiles
+from core.agent.holders import UnitHolders
 from core.device_plugin.handout import Counter, Handout
-from core.device_plugin.leases import Leases
-from core.device_plugin.wirer import Wirer
+from core.device_plugin.wirer import HostTerms
 from core.devices import card_name_of
 from core.node.injection import Injection, decide
 from core.node.inventory import Gpu, Inventory
 from core.node.ledger import Ledger
 from core.node.news import warn_of_new
 from core.node.policy import Policy, PolicyKeeper
-from core.node.runtime_keeper import RuntimeKeeper
+from core.node.runtime_keeper import NodeSoftware, RuntimeKeeper
 from core.node.stock import Stock
 from core.offering.division import divide
 from core.offering.listing import Listing
 from core.offering.offers import Offer
+from core.offering.published import PublishedCards
 from core.offering.shared_devices import Taken, taken_by
+from core.ports.clock import Clock
 from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
-from core.ports.kubelet import Advertiser, Assignments
-from core.problems import Problem, Unreachable
+from core.problems import Code, Problem
 from core.report import Door
-from core.units import Assignment, Unit, card_of
+from core.triggers import Trigger, Triggers
+from core.units import Assignment, card_of
+
+# Shares are counted at this pace, not at each prepare, so that a burst of pods costs few writes.
+_SHARES_SECONDS = 1
+# A worker usually answers at once, and to announce the state in between would make its devices flicker. The
+# first listing waits longer: a kubelet fails the pods of devices that it is told are unhealthy.
+_PROVISIONAL_SECONDS, _FIRST_PROVISIONAL_SECONDS = 0.5, 10
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """All that a listing follows from, read at one moment."""
+
+    inventory: Inventory
+    policy: Policy
+    software: NodeSoftware
+    files: HostFiles
+    assignments: Sequence[Assignment]
+    outcomes: Mapping[str, Mapping[str, Outcome]]
+    refused: Mapping[str, Problem]
 
 
 class Dispatcher:
-    """For one thread. Others read `listing` and `assignments`, which are replaced whole."""
+    """One thread reconciles. Others read `listing`, which is replaced whole."""
 
     def __init__(
         self,
@@ -39,115 +63,139 @@ class Dispatcher:
         policies: PolicyKeeper,
         runtime: RuntimeKeeper,
         files: FileCheck,
-        gpus: Gpus,
-        leases: Leases,
-        wirer: Wirer,
+        holders: UnitHolders,
+        setup: CardSetup,
         handout: Handout,
-        advertiser: Advertiser,
-        kubelet: Assignments,
+        published: PublishedCards,
+        gpus: Gpus,
         reporter: Reporter,
+        clock: Clock,
+        triggers: Triggers,
     ) -> None:
         self._stock = stock
         self._ledger = ledger
         self._policies = policies
         self._runtime = runtime
         self._files = files
-        self._simulated = not gpus.needs_nvidia_runtime
-        self._leases = leases
-        self._wirer = wirer
+        self._holders = holders
+        self._setup = setup
         self._handout = handout
-        self._advertiser = advertiser
-        self._kubelet = kubelet
+        self._published = published
+        self._simulated = not gpus.needs_nvidia_runtime
         self._reporter = reporter
+        self._clock = clock
+        self._triggers = triggers
         self._last_seen: dict[str, Gpu] = {}
-        self._units: dict[str, list[Unit]] = {}
-        self._basis: object = None
+        self._basis: _Basis | None = None
+        self._division: tuple[Sequence[Offer], Sequence[Problem]] = (), ()
         self._refused: Mapping[str, Problem] = {}
-        self.is_changing_over = False
-        """Something is waiting, for its holders to end or for another try."""
+        self._provisional_until: float | None = None
+        self.has_offered = False
         self.listing: Listing | None = None
-        self.assignments: Sequence[Assignment] | None = None
-        """None until the kubelet has answered."""
-        self.on_change: Callable[[], None] = lambda: None
-
-    @property
-    def needs_watching(self) -> bool:
-        """Whether there may be work that no change announces, such as a kubelet that has forgotten us."""
-        # Shares are counted at this pace, not at each prepare, so that a burst of pods costs few writes.
-        shares = self.listing is not None and self.listing.has_shared_devices
-        return self.is_changing_over or self._files.is_troubled or bool(self._units) or shares
 
     def reconcile(self) -> None:
-        """Cheap while nothing changes, so that it can be called every second."""
-        inventory, policy, assignments = self._stock.inventory, self._policies.policy, self.assignments or ()
-        basis = inventory, policy, assignments, self._runtime.software, self._refused
-        if policy and (
-            self.is_changing_over
-            or basis != self._basis
-            or self._wirer.is_outdated()
-            or self._files.is_outdated()
-        ):
-            self._adopt(self._relist(inventory, policy, assignments))
-            self._basis = basis
-        elif (listing := self.listing) and (taken := self._taken(listing.offers)) != listing.taken:
-            self._adopt(replace(listing, taken=taken))
-        self._advertiser.advertise(self._units)
+        """Make the listing afresh if anything that it follows from has changed."""
+        if not (policy := self._policies.policy):
+            return
+        basis = _Basis(
+            self._stock.inventory,
+            policy,
+            self._runtime.software,
+            self._files.found,
+            self._holders.assignments,
+            self._setup.outcomes,
+            self._refused,
+        )
+        listing = self.listing if self.listing and basis == self._basis else self._relist(basis)
+        self._basis = basis
+        taken, is_provisional = self._taken(listing.offers), self._is_provisional(listing)
+        if (taken, is_provisional) != (listing.taken, listing.is_provisional):
+            listing = replace(listing, taken=taken, is_provisional=is_provisional)
+        self._adopt(listing)
+
+    def seconds_until_due(self) -> float | None:
+        if (listing := self.listing) and listing.is_provisional and self._provisional_until is not None:
+            return max(self._provisional_until - self._clock.seconds(), 0.01)
+        return _SHARES_SECONDS if listing and listing.has_shared_devices else None
 
     def note_refused(self, cards: Mapping[str, Problem]) -> None:
         """Replace the cards whose devices the API server refuses. Any thread may call this."""
         if cards != self._refused:
             self._refused = cards
-            self.on_change()
+            self._triggers.fire(Trigger.REFUSAL)
 
-    def look_at_holders(self) -> None:
-        """Ask the kubelet which pods have which units, unless that is known to be none."""
-        if self.assignments is None or self.assignments or self._units:
-            with suppress(Unreachable):
-                before, self.assignments = self.assignments, self._kubelet.assignments()
-                if self.assignments != before:
-                    self.on_change()
-
-    def _relist(self, inventory: Inventory, policy: Policy, assignments: Sequence[Assignment]) -> Listing:
-        offers, unmet = divide(self._installed(inventory), policy, inventory.driver)
+    def _relist(self, basis: _Basis) -> Listing:
+        inventory, policy, files = basis.inventory, basis.policy, basis.files
+        offers, unmet = self._divide(inventory, policy)
         # The MPS daemon of a withdrawn card ends with its last pod, since it would block a reset.
         kept = {o.gpu.name: o for o in offers if not (o.mps and inventory.must_be_closed(o.gpu))}
-        waiting = self._leases.settle(kept, assignments, policy.dra_served)
-        withheld = {o.gpu.name: problem for o in offers if (problem := _fault(o, inventory))} | waiting
-        sound = [o for o in offers if o.door is not Door.NONE and o.gpu.name not in withheld]
-        missing = self._files.look(sound)
-        injection = decide(policy.config.options, self._runtime.software, self._simulated, not missing.common)
-        unservable = {o.gpu.name: problem for o in sound if (problem := _obstacle(o, injection, missing))}
-        ready = [o for o in sound if o.door is Door.DEVICE_PLUGIN and o.gpu.name not in unservable]
-        wired = self._wirer.wire(ready, inventory.driver, injection.options) if inventory.driver else {}
-        unwired = {name: outcome for name, outcome in wired.items() if isinstance(outcome, Problem)}
-        devices = {str(it.offer.gpu.uuid): it for it in wired.values() if isinstance(it, Wiring)}
-        if injection.by_cdi_alone and (injection.by_cdi or not self._simulated):
-            devices = {uuid: _without_mounts(wiring) for uuid, wiring in devices.items()}
-        self._handout.counter = Counter(injection.options, devices)
-        self.is_changing_over = bool(waiting or unwired) or self._leases.any_closing
-        unservable |= {o.gpu.name: it for o in ready if o.gpu.name in unwired and (it := missing.of(o))}
-        uuids = {o.gpu.uuid for o in sound if o.gpu.name in unservable}
-        on_dra = (o.gpu.name for o in sound if o.door is Door.DRA)
-        refused = {name: problem for name in on_dra if (problem := self._refused.get(card_name_of(name)))}
+        outcomes = {name: it for name, offer in kept.items() if (it := outcome_of(offer, basis.outcomes))}
+        waiting = {name: it.awaits for name, it in outcomes.items() if it.awaits}
+        faults = {o.gpu.name: problem for o in offers if (problem := _fault(o, inventory))}
+        sound = {o.gpu.name: o for o in offers if o.door is not Door.NONE and o.gpu.name not in faults}
+        injection = decide(policy.config.options, basis.software, self._simulated, not files.common)
+        obstacles = {
+            name: problem for name, o in sound.items() if (problem := _obstacle(o, injection, files))
+        }
+        servable = frozenset(name for name, o in sound.items() if name not in obstacles and files.covers(o))
+        unwired = {name: it.failure for name, it in outcomes.items() if it.failure and name in servable}
+        unservable = {name: problem for name, problem in obstacles.items() if name not in waiting}
+        unservable |= {name: lack for name in unwired if (lack := files.lack_of(sound[name]))}
+        on_dra = (name for name, o in sound.items() if o.door is Door.DRA and name not in waiting)
+        refused = {name: problem for name in on_dra if (problem := basis.refused.get(card_name_of(name)))}
+        withheld = faults | waiting | refused | unwired | unservable
+        unready = (
+            o for name, o in sound.items() if name not in servable or not _is_ready(o, outcomes.get(name))
+        )
+        pending = {o.gpu.name: _being_set_up(o) for o in unready if o.gpu.name not in withheld}
+        withheld |= pending
+
+        # Allocate must refuse a device before its worker learns that the lease is to end.
+        open_offers = [offer for name, offer in sound.items() if name not in withheld]
+        self._handout.counter = _counter(open_offers, outcomes, injection, inventory)
+        host = self._host_terms(inventory, injection, files)
+        self._setup.order(Plan(kept, servable, host, basis.assignments, policy.dra_served))
+
         problems = (
             *unmet,
-            *self._refused.values(),
+            *basis.refused.values(),
             *waiting.values(),
             *unwired.values(),
             *unservable.values(),
-            *filter(None, [missing.common]),
+            *filter(None, [files.common] if sound else []),
+            *self._warnings([o for name, o in sound.items() if name not in waiting], injection),
         )
+        unasked = {sound[name].gpu.uuid for name in (*unservable, *pending)}
         return Listing(
             inventory,
             policy,
             tuple(offers),
-            withheld | refused | unwired | unservable,
-            tuple(dict.fromkeys((*problems, *self._warnings(sound, injection)))),
+            withheld,
+            tuple(dict.fromkeys(problems)),
             injection,
             frozenset(unservable),
-            frozenset(held.unit for held in assignments if card_of(held.unit) in uuids),
-            self._taken(offers),
+            frozenset(held.unit for held in basis.assignments if card_of(held.unit) in unasked),
         )
+
+    def _divide(self, inventory: Inventory, policy: Policy) -> tuple[Sequence[Offer], Sequence[Problem]]:
+        if not (last := self._basis) or last.inventory is not inventory or last.policy != policy:
+            self._division = divide(self._installed(inventory), policy, inventory.driver)
+        return self._division
+
+    def _host_terms(self, inventory: Inventory, injection: Injection, files: HostFiles) -> HostTerms | None:
+        by_cdi_alone = injection.by_cdi_alone and bool(injection.by_cdi or not self._simulated)
+        driver = inventory.driver
+        return HostTerms(driver, injection.options, files.edits, by_cdi_alone) if driver else None
+
+    def _is_provisional(self, listing: Listing) -> bool:
+        if not any(problem.code is Code.DEVICE_NOT_READY for problem in listing.withheld.values()):
+            self._provisional_until = None
+        elif self._provisional_until is None:
+            seconds = _PROVISIONAL_SECONDS if self.has_offered else _FIRST_PROVISIONAL_SECONDS
+            self._provisional_until = self._clock.seconds() + seconds
+        is_provisional = self._clock.seconds() < (self._provisional_until or 0)
+        self.has_offered |= bool(listing.offers) and not is_provisional
+        return is_provisional
 
     def _taken(self, offers: Sequence[Offer]) -> dict[str, Taken]:
         records = self._ledger.records() if any(offer.shared for offer in offers) else ()
@@ -166,22 +214,34 @@ class Dispatcher:
         return sorted(self._last_seen.values(), key=lambda gpu: gpu.card.index)
 
     def _adopt(self, listing: Listing) -> None:
-        before, self.listing = self.listing, listing
-        if listing != before:
-            self._units = listing.units()
+        if listing is not (before := self.listing) and listing != before:
+            self._published.intend(listing.published_cards)
+            self.listing = listing
             warn_of_new(self._reporter, listing.problems, before.problems if before else ())
-            self.on_change()
+            self._triggers.fire(Trigger.LISTING)
 
 
-def _without_mounts(wiring: Wiring) -> Wiring:
-    """A CDI spec displaces only the first mount at each path. That must be the pod's, not a copy of ours."""
-    return replace(wiring, direct=replace(wiring.direct, mounts=()))
+def _is_ready(offer: Offer, outcome: Outcome | None) -> bool:
+    return outcome is not None and (offer.door is Door.DRA or outcome.wiring is not None)
 
 
-def _obstacle(offer: Offer, injection: Injection, missing: MissingFiles) -> Problem | None:
+def _being_set_up(offer: Offer) -> Problem:
+    return Problem(Code.DEVICE_NOT_READY, f"{offer.gpu.card} is being set up", "Wait a moment")
+
+
+def _counter(
+    offers: Sequence[Offer], outcomes: Mapping[str, Outcome], injection: Injection, inventory: Inventory
+) -> Counter:
+    matches = inventory.indexes_match_nvml
+    wired = ((offer, wiring) for offer in offers if (wiring := outcomes[offer.gpu.name].wiring))
+    devices = {str(o.gpu.uuid): replace(it, offer=o, index_matches_nvml=matches) for o, it in wired}
+    return Counter(injection.options, devices)
+
+
+def _obstacle(offer: Offer, injection: Injection, files: HostFiles) -> Problem | None:
     """NVIDIA's runtime finds the driver's files by itself, so where it may act the wirer judges those."""
     needs_files = offer.door is Door.DRA or injection.by_cdi_alone
-    return (missing.of(offer) if needs_files else None) or injection.blocked.get(offer.door)
+    return (files.lack_of(offer) if needs_files else None) or injection.blocked.get(offer.door)
 
 
 def _fault(offer: Offer, inventory: Inventory) -> Problem | None:

@@ -36,16 +36,14 @@ class DriverPause:
         self.is_closing = False
         """Whether something still has the driver open, so that `follow` should be called again soon."""
 
-    def follow(self) -> bool:
-        """Pause or resume, as the Node's labels say. Returns whether it has resumed, so a survey is due."""
+    def follow(self) -> None:
+        """Pause or resume, as the Node's labels say."""
         if reason := pause_reason(self._node.labels()):
             self._pause(f"The GPU Operator has paused this node's GPU clients ({reason})")
         elif self._paused:
             self._gpus.resume()
             self._stock.resume()
             self._paused = self.is_closing = False
-            return True
-        return False
 
     def _pause(self, asked: str) -> None:
         if not self._paused:

@@ -1,83 +1,104 @@
 """Looks for the files and programs that a prepare needs, so that no pod is sent where they are missing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from core.cards import Card
+from core.agent.card_setup import CardSetup
+from core.edits import ContainerEdits
 from core.fitting.fitter import Fitter
+from core.node.policy import PolicyKeeper
+from core.node.stock import Stock
 from core.offering.offers import Offer
-from core.ports.clock import Clock
 from core.ports.gpus import Gpus
 from core.ports.mps import MpsDaemons
 from core.problems import Code, GpudraError, Problem
 from core.report import Door
+from core.triggers import Trigger, Triggers
 
 _LOOK_SECONDS, _TROUBLED_LOOK_SECONDS = 5, 1
+_MPS = "MPS"
 # A card or a driver that has failed is for the survey to find.
 _OF_HARDWARE = (Code.DRIVER_UNAVAILABLE, Code.GPU_LOST, Code.GPU_CALL_FAILED)
 
 
 @dataclass(frozen=True)
-class MissingFiles:
-    common: Problem | None = None
-    """Of those that every container needs."""
-    by_device: Mapping[str, Problem] = field(default_factory=dict)
+class HostFiles:
+    """What the last look has found."""
 
-    def of(self, offer: Offer) -> Problem | None:
-        return self.common or self.by_device.get(offer.gpu.name)
+    edits: ContainerEdits | None = None
+    """What every container gets, unless something is missing."""
+    common: Problem | None = None
+    """What is missing of that, or else why the disk cannot be written."""
+    by_uuid: Mapping[str, Problem | None] = field(default_factory=dict)
+    """Every card and partition that was looked at, and MPS if it was."""
+
+    def covers(self, offer: Offer) -> bool:
+        return self.common is not None or all(key in self.by_uuid for key in _needs(offer))
+
+    def lack_of(self, offer: Offer) -> Problem | None:
+        return self.common or next(filter(None, map(self.by_uuid.get, _needs(offer))), None)
 
 
 class FileCheck:
-    """For one thread."""
+    """One thread looks. Others read `found`, which is replaced whole."""
 
     def __init__(
-        self, fitter: Fitter, gpus: Gpus, mps: MpsDaemons, clock: Clock, check_disk: Callable[[], None]
+        self,
+        stock: Stock,
+        policies: PolicyKeeper,
+        setup: CardSetup,
+        fitter: Fitter,
+        gpus: Gpus,
+        mps: MpsDaemons,
+        check_disk: Callable[[], None],
+        triggers: Triggers,
     ) -> None:
         """`check_disk` raises while a record or a CDI spec could not be written."""
-        self._check_disk = check_disk
+        self._stock = stock
+        self._policies = policies
+        self._setup = setup
         self._fitter = fitter
         self._gpus = gpus
         self._mps = mps
-        self._clock = clock
-        self._offers: Sequence[Offer] = ()
-        self._looked_at = 0.0
-        self.missing = MissingFiles()
+        self._check_disk = check_disk
+        self._triggers = triggers
+        self.found = HostFiles()
 
-    @property
-    def is_troubled(self) -> bool:
-        return self.missing != MissingFiles()
-
-    def look(self, offers: Sequence[Offer]) -> MissingFiles:
-        self._offers, self._looked_at = offers, self._clock.seconds()
-        common = (_problem_of(self._fitter.common_edits) or _problem_of(self._check_disk)) if offers else None
-        self.missing = MissingFiles(common, {} if common else self._by_device(offers))
-        return self.missing
-
-    def is_outdated(self) -> bool:
+    def look(self) -> None:
         """Files come and go under the same driver, as while a toolkit is installed."""
-        before = self.missing
-        if self._clock.seconds() - self._looked_at >= (
-            _TROUBLED_LOOK_SECONDS if self.is_troubled else _LOOK_SECONDS
-        ):
-            self.look(self._offers)
-        return self.missing != before
+        before, self.found = self.found, self._look()
+        if self.found != before:
+            self._triggers.fire(Trigger.FILES)
 
-    def _by_device(self, offers: Sequence[Offer]) -> dict[str, Problem]:
-        cards: dict[str, Card] = {offer.gpu.card.uuid: offer.gpu.card for offer in offers}
-        of_card = {uuid: _problem_of(partial(self._gpus.card_edits, card)) for uuid, card in cards.items()}
-        found = {}
-        for gpu in (offer.gpu for offer in offers):
-            # A partition that is made on demand has no files of its own yet.
-            if gpu.partition and gpu.partition.uuid:
-                found[gpu.name] = _problem_of(partial(self._gpus.partition_edits, gpu.card, gpu.partition))
-            else:
-                found[gpu.name] = of_card[gpu.card.uuid]
-        # Under the device-plugin API a daemon is started before its device is offered.
-        if under_mps := [offer.gpu.name for offer in offers if offer.mps and offer.door is Door.DRA]:
-            no_mps = _problem_of(self._mps.require_available)
-            found |= {name: found[name] or no_mps for name in under_mps}
-        return {name: problem for name, problem in found.items() if problem}
+    def seconds_until_due(self) -> float:
+        is_troubled = self.found.common or any(self.found.by_uuid.values())
+        return _TROUBLED_LOOK_SECONDS if is_troubled else _LOOK_SECONDS
+
+    def _look(self) -> HostFiles:
+        if not (inventory := self._stock.inventory).gpus:
+            return HostFiles()
+        try:
+            edits = self._fitter.common_edits()
+        except GpudraError as error:
+            return HostFiles() if error.problem.code in _OF_HARDWARE else HostFiles(common=error.problem)
+        cards = [gpu.card for gpu in inventory.offered if self._policies.door_of(gpu.card) is not Door.NONE]
+        if cards and (unwritable := _problem_of(self._check_disk)):
+            return HostFiles(edits, unwritable)
+        found = {card.uuid: _problem_of(partial(self._gpus.card_edits, card)) for card in cards}
+        for card in cards:
+            for part in (partition for partition in card.partitions if partition.uuid):
+                found[str(part.uuid)] = _problem_of(partial(self._gpus.partition_edits, card, part))
+        if (plan := self._setup.plan) and any(_MPS in _needs(offer) for offer in plan.offers.values()):
+            found[_MPS] = _problem_of(self._mps.require_available)
+        return HostFiles(edits, None, found)
+
+
+def _needs(offer: Offer) -> tuple[str, ...]:
+    # A partition that is made on demand has no files of its own yet.
+    files = offer.gpu.uuid or offer.gpu.card.uuid
+    # Under the device-plugin API a daemon is started before its device is offered.
+    return (files, _MPS) if offer.door is Door.DRA and offer.mps else (files,)
 
 
 def _problem_of(look: Callable[[], object]) -> Problem | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from core.agent.dispatcher import Dispatcher
+from core.agent.holders import UnitHolders
 from core.claims import Ref
 from core.devices import replica_name
 from core.node.inventory import Gpu, Inventory, Withdrawal
@@ -22,6 +23,7 @@ class Herald:
         stock: Stock,
         ledger: Ledger,
         dispatcher: Dispatcher,
+        holders: UnitHolders,
         claims: Claims,
         node: NodeView,
         reporter: Reporter,
@@ -29,6 +31,7 @@ class Herald:
         self._stock = stock
         self._ledger = ledger
         self._dispatcher = dispatcher
+        self._holders = holders
         self._claims = claims
         self._node = node
         self._reporter = reporter
@@ -75,7 +78,7 @@ class Herald:
         listing = self._dispatcher.listing
         gpus = (offer.gpu for offer in (listing.offers if listing else ()))
         hit = {gpu.uuid for gpu in gpus if gpu.card.uuid == fault.uuid and overlap(gpu.slices, fault.slices)}
-        held = (it for it in self._dispatcher.assignments or () if card_of(it.unit) in {*hit, fault.uuid})
+        held = (it for it in self._holders.assignments if card_of(it.unit) in {*hit, fault.uuid})
         untold = {(f"{it.namespace}/{it.pod}", fault.problem) for it in held} - self._told
         for pod in self._node.gpu_pods() if untold else ():
             if (str(pod.ref), fault.problem) in untold:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from core.agent.card_reports import report_cards
 from core.agent.dispatcher import Dispatcher
 from core.agent.group_pods import GroupPods
+from core.agent.holders import UnitHolders
 from core.cards import Usage
 from core.health.monitor import Monitor
 from core.node.inventory import Inventory
@@ -17,7 +18,7 @@ from core.offering.labels import node_labels
 from core.offering.listing import Listing
 from core.offering.offers import outcome
 from core.ports.gpus import Gpus
-from core.problems import Code, GpudraError, Problem
+from core.problems import STARTING, Code, GpudraError, Problem
 from core.report import CardReport, ConfigReport, Door, Holder, NodeReport, Readiness, Reading, RuntimeReport
 
 
@@ -28,6 +29,7 @@ class Inspector:
         ledger: Ledger,
         policies: PolicyKeeper,
         dispatcher: Dispatcher,
+        holders: UnitHolders,
         monitor: Monitor,
         gpus: Gpus,
         group_pods: GroupPods,
@@ -36,6 +38,7 @@ class Inspector:
         self._ledger = ledger
         self._policies = policies
         self._dispatcher = dispatcher
+        self._holders = holders
         self._monitor = monitor
         self._gpus = gpus
         self._group_pods = group_pods
@@ -48,6 +51,8 @@ class Inspector:
         if inventory.vacant:
             return replace(blank, readiness=Readiness.IDLE)
         config_faults = [self._policies.fault] if self._policies.fault else []
+        if listing and listing.is_provisional and not self._dispatcher.has_offered:
+            obstacles = [*obstacles, STARTING]
         # One bad card is not a reason to hold up a rollout; a node with nothing but bad cards is.
         cardless = not inventory.gpus and (not policy or policy.config.options.fail_on_init_error)
         if listing and (lack := listing.why_nothing_is_served):
@@ -103,7 +108,7 @@ class Inspector:
 
     def _cards(self, inventory: Inventory) -> tuple[CardReport, ...]:
         listing = self._dispatcher.listing
-        return report_cards(inventory, listing, self._dispatcher.assignments or ())
+        return report_cards(inventory, listing, self._holders.assignments)
 
 
 def _report_runtime(listing: Listing) -> RuntimeReport:

@@ -7,6 +7,7 @@ did not record whether a claim has a replica or shares.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from core.agent.dispatcher import Dispatcher
 from core.backoff import BackOff
 from core.claims import Claim
 from core.devices import replica_name, without_replica
@@ -15,31 +16,49 @@ from core.offering.shared_devices import Taken, taken_by
 from core.ports.clock import Clock
 from core.ports.cluster import NodeView
 from core.records import Hold, Record
+from core.triggers import Trigger, Triggers
 
 _LONGEST_PAUSE_SECONDS = 300
 
 
 class ShareCensus:
-    """For one thread."""
+    """One thread refreshes it, which may block. `taken` never does."""
 
-    def __init__(self, ledger: Ledger, node: NodeView, clock: Clock) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, ledger: Ledger, node: NodeView, clock: Clock, triggers: Triggers
+    ) -> None:
+        self._dispatcher = dispatcher
         self._ledger = ledger
         self._node = node
         self._clock = clock
+        self._triggers = triggers
         self._unprepared: dict[str, list[Hold]] | None = None
         """By UID, the claims that the node's pods had at the first count, and that no record stands for."""
-        self.retry = BackOff()
+        self._retry = BackOff()
 
-    def taken(self) -> dict[str, Taken]:
-        """Raise GpudraError if the node's claims must be read and cannot be."""
-        if self._unprepared is None or self.retry.is_due(self._clock.seconds()):
-            self._unprepared = self._read_claims()
-            self.retry.lengthen(self._clock.seconds(), _LONGEST_PAUSE_SECONDS)
-        records = {record.claim.uid: record.holds for record in self._ledger.records()}
-        self._unprepared = {uid: holds for uid, holds in self._unprepared.items() if uid not in records}
+    def taken(self) -> dict[str, Taken] | None:
+        """Return None until the node's claims have been read."""
+        if (unprepared := self._unprepared) is None:
+            return None
+        holds = {**unprepared, **{record.claim.uid: record.holds for record in self._ledger.records()}}
+        return taken_by(hold for its in holds.values() for hold in its)
+
+    def refresh(self) -> None:
+        """Read the node's claims once it shares a device, and again while any is awaited."""
+        if not ((listing := self._dispatcher.listing) and listing.has_shared_devices):
+            return
+        before = unprepared = self._unprepared
+        if unprepared is None or self._retry.is_due(self._clock.seconds()):
+            unprepared = self._read_claims()
+            self._retry.lengthen(self._clock.seconds(), _LONGEST_PAUSE_SECONDS)
+        self._unprepared = {uid: holds for uid, holds in unprepared.items() if not self._ledger.get(uid)}
         if not self._unprepared:
-            self.retry = BackOff()
-        return taken_by(hold for holds in (*records.values(), *self._unprepared.values()) for hold in holds)
+            self._retry = BackOff()
+        if self._unprepared != before:
+            self._triggers.fire(Trigger.SHARES)
+
+    def seconds_until_due(self) -> float | None:
+        return max(self._retry.until - self._clock.seconds(), 1) if self._retry.seconds else None
 
     def _read_claims(self) -> dict[str, list[Hold]]:
         records = self._ledger.records()

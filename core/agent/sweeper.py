@@ -5,6 +5,7 @@ has stopped. So the sweep gives the kubelet a long time, counts only time in whi
 alone a card that is still at work, or whose processes it cannot see.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from core.agent.preparer import Preparer
@@ -15,6 +16,7 @@ from core.ports.gpus import Gpus
 from core.ports.kubelet import Assignments
 from core.problems import Code, GpudraError, Problem, Refusal
 from core.records import Hold, Record
+from core.triggers import Trigger, Triggers
 
 # Most claims end sooner, and cost no read. The kubelet's own sweep runs five times meanwhile.
 LOOK_EVERY_SECONDS = 300
@@ -30,7 +32,7 @@ class _Watch:
 
 
 class Sweeper:
-    """For one thread."""
+    """One thread finds the claims that have vanished, and their cards' own workers free the devices."""
 
     def __init__(
         self,
@@ -42,6 +44,7 @@ class Sweeper:
         preparer: Preparer,
         reporter: Reporter,
         clock: Clock,
+        triggers: Triggers,
     ) -> None:
         self._node_name = node_name
         self._claims = claims
@@ -51,7 +54,9 @@ class Sweeper:
         self._preparer = preparer
         self._reporter = reporter
         self._clock = clock
+        self._triggers = triggers
         self._watches: dict[str, _Watch] = {}
+        self._vanished: dict[str, Record] = {}
 
     def sweep(self) -> None:
         now = self._clock.seconds()
@@ -65,6 +70,14 @@ class Sweeper:
             except GpudraError:
                 watch.was_gone = False
 
+    def free_vanished(self, uuid: str) -> None:
+        for uid, record in self._vanished.copy().items():
+            if record.live_holds[0].uuid == uuid:
+                del self._vanished[uid]
+                with suppress(GpudraError):
+                    if not any(self._may_be_at_work(record, hold) for hold in record.live_holds):
+                        self._free(record)
+
     def _watch(self, record: Record, now: float) -> _Watch:
         watch = self._watches.get(record.claim.uid)
         return watch if watch and watch.record is record else _Watch(record, now)
@@ -74,8 +87,9 @@ class Sweeper:
         watch.was_gone = self._is_gone(record)
         if watch.was_gone:
             self._kubelet.assignments()  # One that is down has not even stopped the containers.
-            if was_gone and not any(self._may_be_at_work(record, hold) for hold in record.live_holds):
-                self._free(record)
+            if was_gone:
+                self._vanished[record.claim.uid] = record
+                self._triggers.fire(Trigger.PLAN)
 
     def _is_gone(self, record: Record) -> bool:
         try:

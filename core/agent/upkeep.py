@@ -1,7 +1,10 @@
-"""Brings a node back in line with its ledger: whenever the hardware has changed."""
+"""Brings a node back in line with its ledger whenever the hardware has changed."""
 
+import threading
+from collections.abc import Sequence
 from contextlib import suppress
 
+from core.agent.file_check import FileCheck
 from core.agent.preparer import Preparer
 from core.agent.recovery import Recovery
 from core.edits import ContainerEdits
@@ -10,65 +13,90 @@ from core.node.ledger import Ledger
 from core.node.news import warn_of_new
 from core.node.stock import Stock
 from core.ports.cluster import Reporter
+from core.ports.gpus import Gpus
 from core.ports.mps import MpsDaemons
 from core.problems import Code, GpudraError, Problem
+from core.triggers import Trigger, Triggers
+
+_CALM_SECONDS, _OWING_SECONDS = 20, 3
+_NODE = ""
+# Another try cannot help with these.
+_LASTING = (Code.EXTRA_DEVICE_OFF, Code.EXTRA_DEVICE_MISSING)
 
 
 class Upkeep:
-    """For one thread."""
+    """Each card is reconciled by its own worker, and one other thread does what belongs to no card."""
 
     def __init__(
         self,
         stock: Stock,
         ledger: Ledger,
+        files: FileCheck,
         fitter: Fitter,
         preparer: Preparer,
+        gpus: Gpus,
         mps: MpsDaemons,
         recovery: Recovery,
         reporter: Reporter,
+        triggers: Triggers,
     ) -> None:
         self._stock = stock
         self._ledger = ledger
+        self._files = files
         self._fitter = fitter
         self._preparer = preparer
+        self._gpus = gpus
         self._mps = mps
         self._recovery = recovery
         self._reporter = reporter
-        self._host_files: ContainerEdits | None = None
+        self._triggers = triggers
+        self._lock = threading.Lock()
         self._restored_in: dict[str, tuple[str, ContainerEdits | None]] = {}
         """By UUID, the driver's epoch and files when the card was last found as the ledger has it."""
+        self._problems: dict[str, Sequence[Problem]] = {}
         self.problems: tuple[Problem, ...] = ()
         """What is not as the ledger has it, and the extra devices that containers go without."""
 
-    @property
-    def owes_work(self) -> bool:
-        """Whether another try soon could help. A note about the node's extra devices may stand for good."""
-        return any(it.code not in (Code.EXTRA_DEVICE_OFF, Code.EXTRA_DEVICE_MISSING) for it in self.problems)
-
     def reconcile(self) -> None:
-        """Look at the hardware, then put back what is still owed and redo what a reset or a reload undid."""
-        inventory, problems = self._stock.refresh(), []
-        for uuid in self._ledger.cards_owed():
+        """Finish the writes that failed, and stop the daemons that nobody holds."""
+        problems = self._save()
+        self._recovery.delete_stale_specs()
+        problems += self._fitter.extra_problems() if self._stock.inventory.gpus else ()
+        self._report(_NODE, [*problems, *self._sweep_daemons()])
+
+    def seconds_until_due(self) -> float:
+        return _OWING_SECONDS if self.owes_work_on(_NODE) else _CALM_SECONDS
+
+    def reconcile_card(self, uuid: str) -> None:
+        """Put back what is still owed on the card, and redo what a reset or a reload has undone."""
+        inventory, problems = self._stock.inventory, []
+        if any(hold.released for _, hold in self._ledger.distinct_holds_on(uuid)):
             with self._ledger.locking([uuid]):
                 problems += self._fitter.tidy(uuid)
-        problems += self._save()
-        self._recovery.delete_stale_specs()
-        with suppress(GpudraError):
-            self._host_files = self._fitter.common_edits()
-        problems += self._fitter.extra_problems() if inventory.gpus else ()
         # A card that was withdrawn has probably been reset since.
-        restored, self._restored_in = self._restored_in, {}
-        for gpu in inventory.offered:
-            uuid, host = gpu.card.uuid, (inventory.working_driver().epoch, self._host_files)
-            unmet = [] if restored.get(uuid) == host else self._restore(uuid)
+        last = self._restored_in.pop(uuid, None)
+        if any(gpu.card.uuid == uuid for gpu in inventory.offered):
+            host = inventory.working_driver().epoch, self._files.found.edits or (last[1] if last else None)
+            unmet = [] if host == last and self._has_its_partitions(uuid) else self._restore(uuid)
             if all(problem.code is Code.TIME_SLICE_UNSUPPORTED for problem in unmet):
                 self._restored_in[uuid] = host
             problems += unmet
-        self._report([*problems, *self._sweep_daemons()], known=inventory.problems)
+        self._report(uuid, problems)
+
+    def owes_work_on(self, uuid: str) -> bool:
+        return any(problem.code not in _LASTING for problem in self._problems.get(uuid, ()))
+
+    def _has_its_partitions(self, uuid: str) -> bool:
+        """The inventory leaves out those that were made for claims, so it would not show their loss."""
+        holds = self._ledger.distinct_holds_on(uuid)
+        if made := {hold.slices for _, hold in holds if hold.made and not hold.released}:
+            with suppress(GpudraError):
+                return made <= {it.placement.span for it in self._gpus.partitions(uuid) if it.uuid}
+        return True
 
     def _restore(self, uuid: str) -> list[Problem]:
         problems = []
-        for uid in {record.claim.uid for record, _ in self._ledger.holds_on(uuid)}:
+        for uid in dict.fromkeys(record.claim.uid for record, _ in self._ledger.holds_on(uuid)):
             try:
                 problems += self._preparer.restore(uid)
             except GpudraError as error:
@@ -85,12 +113,18 @@ class Upkeep:
         return problems
 
     def _sweep_daemons(self) -> list[Problem]:
-        """Stops those that nobody holds, and returns why any other is down."""
+        """Stop those that nobody holds, and return why any other is down."""
         if daemons := self._mps.daemons():
             with suppress(GpudraError):
                 self._fitter.stop_orphans(daemons)
         return list(filter(None, daemons.values()))
 
-    def _report(self, problems: list[Problem], known: tuple[Problem, ...]) -> None:
-        before, self.problems = self.problems, tuple(it for it in dict.fromkeys(problems) if it not in known)
-        warn_of_new(self._reporter, self.problems, before)
+    def _report(self, uuid: str, problems: Sequence[Problem]) -> None:
+        known = self._stock.inventory.problems
+        with self._lock:
+            self._problems[uuid] = [problem for problem in problems if problem not in known]
+            every = (problem for _, its in sorted(self._problems.items()) for problem in its)
+            before, self.problems = self.problems, tuple(dict.fromkeys(every))
+            warn_of_new(self._reporter, self.problems, before)
+        if self.problems != before:
+            self._triggers.fire(Trigger.PROBLEMS)

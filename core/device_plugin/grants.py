@@ -22,6 +22,8 @@ class Wiring:
     """All that handing out one card takes, made ready before the kubelet asks."""
 
     offer: Offer
+    options: PluginOptions
+    """Those that it was made for. They hold until it is made again, even if the config has changed."""
     cdi_id: str = ""
     direct: ContainerEdits = field(default_factory=ContainerEdits)
     """Edits that the kubelet is to make itself."""

@@ -39,7 +39,8 @@ class Handout:
         cards = {card_of(unit): _wiring(counter, resource, unit) for unit in unit_ids}
         if len(unit_ids) > 1:
             _require_combinable([card.offer for card in cards.values()], len(unit_ids))
-        return grant(list(cards.values()), counter.options)
+        wirings = list(cards.values())
+        return grant(wirings, wirings[0].options if wirings else counter.options)
 
 
 def _require_combinable(offers: Sequence[Offer], count: int) -> None:

@@ -1,7 +1,6 @@
 """Makes each leased device ready before the kubelet asks for it, so that Allocate has only to answer."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from core.cards import Driver
@@ -18,20 +17,30 @@ from core.ports.cluster import Reporter
 from core.ports.gpus import Gpus
 from core.problems import GpudraError, Problem
 
-# A daemon that cannot start takes seconds to say so, and other cards wait meanwhile.
+# A daemon that cannot start takes seconds to say so, and the card's worker has other work too.
 _RETRY_SECONDS = 5
-_LOOK_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class HostTerms:
+    """All that a device's wiring depends on, apart from its offer."""
+
+    driver: Driver
+    options: PluginOptions
+    common: ContainerEdits | None
+    """What every container gets of the host's files, unless some are missing."""
+    by_cdi_alone: bool
 
 
 @dataclass(frozen=True)
 class _Attempt:
-    terms: tuple[Offer, Driver, PluginOptions, ContainerEdits | None]
+    terms: tuple[Offer, HostTerms]
     outcome: Wiring | Problem
-    at: float
+    ended_at: float
 
 
 class Wirer:
-    """For one thread."""
+    """Each card is wired by its own worker."""
 
     def __init__(self, ledger: Ledger, fitter: Fitter, gpus: Gpus, reporter: Reporter, clock: Clock) -> None:
         self._ledger = ledger
@@ -39,48 +48,26 @@ class Wirer:
         self._gpus = gpus
         self._reporter = reporter
         self._clock = clock
-        self._attempts: dict[str, _Attempt] = {}
-        self._common: ContainerEdits | None = None
-        """What every container gets of the host's files, unless some are missing."""
-        self._looked_at = 0.0
+        self._attempts: dict[str, dict[str, _Attempt]] = {}
+        """By card, and then by device name."""
 
-    def is_outdated(self) -> bool:
-        """A toolkit or a socket may come or go under the same driver, and a spec must name what exists."""
-        before = self._common
-        if self._attempts and self._clock.seconds() - self._looked_at >= _LOOK_SECONDS:
-            self._look_at_host()
-        return self._common != before
-
-    def wire(
-        self, offers: Sequence[Offer], driver: Driver, options: PluginOptions
-    ) -> dict[str, Wiring | Problem]:
-        """By device name. One that was wired on the same terms last time is not touched."""
-        before, self._attempts = self._attempts, {}
-        if offers:
-            self._look_at_host()
+    def wire(self, uuid: str, offers: Sequence[Offer], host: HostTerms | None) -> dict[str, Wiring | Problem]:
+        """Return the outcomes by device name. A device that was wired on the same terms is not touched."""
+        before, attempts = self._attempts.pop(uuid, {}), {}
+        if host is None:
+            return {}
         for offer in offers:
-            last, now = before.get(offer.gpu.name), self._clock.seconds()
-            terms = offer, driver, options, self._common
-            if (
-                not last
-                or last.terms != terms
-                or (isinstance(last.outcome, Problem) and now - last.at >= _RETRY_SECONDS)
-            ):
-                last = _Attempt(terms, self._attempt(offer, options), now)
-            self._attempts[offer.gpu.name] = last
-        outcomes = {name: it.outcome for name, it in self._attempts.items()}
-        matches = self._fitter.indexes_match_nvml()
-        return {
-            name: replace(it, index_matches_nvml=matches) if isinstance(it, Wiring) else it
-            for name, it in outcomes.items()
-        }
+            last = before.get(offer.gpu.name)
+            if not last or last.terms != (offer, host) or self._is_due_again(last):
+                last = _Attempt((offer, host), self._attempt(offer, host), self._clock.seconds())
+            attempts[offer.gpu.name] = last
+        self._attempts[uuid] = attempts
+        return {name: it.outcome for name, it in attempts.items()}
 
-    def _look_at_host(self) -> None:
-        self._common, self._looked_at = None, self._clock.seconds()
-        with suppress(GpudraError):
-            self._common = self._fitter.common_edits()
+    def _is_due_again(self, last: _Attempt) -> bool:
+        return isinstance(last.outcome, Problem) and self._clock.seconds() - last.ended_at >= _RETRY_SECONDS
 
-    def _attempt(self, offer: Offer, options: PluginOptions) -> Wiring | Problem:
+    def _attempt(self, offer: Offer, host: HostTerms) -> Wiring | Problem:
         with self._ledger.locking([offer.gpu.card.uuid]):
             lease = self._ledger.get(lease_uid(offer))
             assert lease, "only a leased device is wired"
@@ -88,9 +75,11 @@ class Wirer:
                 (fitting,), problems = self._fitter.set_up(lease)
                 for problem in problems:
                     self._reporter.warn_node(problem)
-                return self._wiring(offer, fitting, options)
+                wiring = self._wiring(offer, fitting, host.options)
             except GpudraError as error:
                 return error.problem
+        # A CDI spec displaces only the first mount at each path. That must be the pod's, not a copy of ours.
+        return replace(wiring, direct=replace(wiring.direct, mounts=())) if host.by_cdi_alone else wiring
 
     def _wiring(self, offer: Offer, fitting: Fitting, options: PluginOptions) -> Wiring:
         """There is a spec under any strategy: after a reboot the kubelet replays its old answers."""
@@ -105,6 +94,6 @@ class Wirer:
         except GpudraError:
             if simulated or pass_nodes or strategies & CDI_STRATEGIES:
                 raise
-            return Wiring(offer, "", direct, channels)  # NVIDIA's runtime finds the driver by itself.
+            return Wiring(offer, options, "", direct, channels)  # NVIDIA's runtime finds the driver.
         nodes = ContainerEdits(device_nodes=edits.device_nodes if pass_nodes else ())
-        return Wiring(offer, cdi_id, edits if simulated else nodes + direct, channels)
+        return Wiring(offer, options, cdi_id, edits if simulated else nodes + direct, channels)

@@ -1,44 +1,58 @@
-"""What the kubelet and the API server say of a node's GPU pods, in one pass over its cards."""
+"""What the kubelet and the API server say of a node's GPU pods, for all of its cards' workers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from math import inf
+from typing import Generic, TypeVar
 
 from core.claims import Claim
-from core.devices import card_name_of
-from core.ports.cluster import GpuPod, NodeView
+from core.node.locks import NamedLocks
+from core.ports.clock import Clock
+from core.ports.cluster import GpuPod, NodeView, Slices
 from core.ports.kubelet import Assignments
 from core.problems import GpudraError, Unreachable
 from core.units import Assignment
 
+_FRESH_SECONDS = 1
+
+_Answer = TypeVar("_Answer")
+
+
+class _SharedRead(Generic[_Answer]):
+    """Asks once for all who want to know at about the same time. They share a failure too."""
+
+    def __init__(self, read: Callable[[], _Answer], clock: Clock) -> None:
+        self._read = read
+        self._clock = clock
+        self._turns = NamedLocks()
+        self._asked_at = -inf
+        self._answer: _Answer | GpudraError
+
+    def __call__(self, not_before: float = -inf) -> _Answer:
+        now = self._clock.seconds()
+        with self._turns.hold(["read"]):
+            if self._asked_at < not_before or now - self._asked_at >= _FRESH_SECONDS:
+                asked_at = self._clock.seconds()
+                try:
+                    self._answer = self._read()
+                except GpudraError as error:
+                    self._answer = error
+                self._asked_at = asked_at
+            if isinstance(self._answer, GpudraError):
+                raise self._answer.with_traceback(None)
+            return self._answer
+
 
 class Witnesses:
-    """Each is asked only if needed, and once it has answered, not again."""
+    """Each read of the API server may be given the time before which an answer is too old to count."""
 
-    def __init__(self, kubelet: Assignments, node: NodeView) -> None:
+    def __init__(self, kubelet: Assignments, node: NodeView, slices: Slices, clock: Clock) -> None:
         self._kubelet = kubelet
-        self._node = node
+        self.pods = _SharedRead[Sequence[GpuPod]](node.gpu_pods, clock)
+        self.claims = _SharedRead[Sequence[Claim]](node.claims, clock)
+        self.cards_in_slices = _SharedRead(slices.cards, clock)
 
-    @cached_property
     def assignments(self) -> Sequence[Assignment] | None:
         with suppress(Unreachable):
             return self._kubelet.assignments()
         return None
-
-    @cached_property
-    def pods(self) -> Sequence[GpuPod]:
-        return self._node.gpu_pods()
-
-    @cached_property
-    def claims(self) -> Sequence[Claim]:
-        return self._node.claims()
-
-    @cached_property
-    def claims_if_known(self) -> Sequence[Claim]:
-        with suppress(GpudraError):
-            return self.claims
-        return ()
-
-    @cached_property
-    def claimed_cards(self) -> set[str]:
-        return {card_name_of(it.device) for claim in self.claims for it in claim.devices}

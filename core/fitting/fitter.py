@@ -94,12 +94,6 @@ class Fitter:
     def extra_problems(self) -> Sequence[Problem]:
         return self._gpus.extra_edits(self._extras())[1]
 
-    def indexes_match_nvml(self) -> bool:
-        """NVML leaves out a card that will not open and renumbers the rest, whereas our indexes stay put."""
-        inventory = self._stock.inventory
-        indexes = sorted(gpu.card.index for gpu in inventory.gpus)
-        return not inventory.faulty and indexes == list(range(len(indexes)))
-
     def own_edits(self, fitting: Fitting) -> ContainerEdits:
         if fitting.partition:
             return self._gpus.partition_edits(fitting.gpu.card, fitting.partition) + fitting.mps_edits
@@ -119,8 +113,7 @@ class Fitter:
         return [ids[name] for name in devices]
 
     def take_down(self, uid: str) -> None:
-        """Needs no GPU driver. What cannot be undone now stays in the ledger, for `tidy`."""
-        self._cdi.delete(uid)
+        """Needs neither the GPU driver nor the disk. What cannot be undone or written now is done later."""
         record = self._ledger.get(uid)
         self.leftover_specs.delete(uid, {hold.uuid for hold in record.live_holds} if record else set())
         if record:
@@ -130,7 +123,6 @@ class Fitter:
                     cause = f"{hold.device} is not yet as it was before {record.claim}: {problem.cause}"
                     remedy = "gpudra keeps trying, and finishes as soon as the card allows"
                     self._reporter.warn_node(Problem(Code.TUNING_NOT_RESTORED, cause, remedy))
-        self._ledger.save(uid)
 
     def tidy(self, uuid: str) -> list[Problem]:
         """Undo what the card's released holds brought about. Returns what could not be."""

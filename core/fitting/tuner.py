@@ -36,7 +36,7 @@ class Tuner:
 
     def intend(self, gpu: Gpu, wanted: Setting) -> Change:
         """What to write down before changing a setting."""
-        for _, hold in self._ledger.holds_on(gpu.card.uuid):
+        for _, hold in self._ledger.distinct_holds_on(gpu.card.uuid):
             for earlier in hold.changes:
                 if type(earlier.original) is type(wanted):
                     # The card may no longer show its original value.
@@ -46,7 +46,7 @@ class Tuner:
 
     def converge(self, gpu: Gpu) -> list[Problem]:
         """Returns what could not be done. With no change in the ledger, the card is not even asked."""
-        holds = [hold for _, hold in self._ledger.holds_on(gpu.card.uuid)]
+        holds = [hold for _, hold in self._ledger.distinct_holds_on(gpu.card.uuid)]
         wanted = {change.wanted for hold in holds if not hold.released for change in hold.changes}
         problems = [
             _graded(problem, target, holds)
@@ -69,7 +69,7 @@ class Tuner:
             # A partition that someone has made by hand meanwhile keeps the mode on.
             elif is_wanted or not self._gpus.partitions(gpu.card.uuid):
                 self._gpus.set_mig_mode(gpu.card.uuid, target is MigMode.ON)
-                self._stock.look_again()  # The card's minor may have changed.
+                self._stock.look_at(gpu.card.uuid)  # The card's minor may have changed.
         except NotSupported as error:
             return self._unsupported(gpu, target, error.problem)
         except (GpuCallFailed, MigModeStuck) as error:

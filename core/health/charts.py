@@ -9,6 +9,7 @@ from core.node.stock import Stock
 from core.ports.cluster import Reporter
 from core.ports.node import HealthFile
 from core.problems import Code, Problem
+from core.triggers import Trigger, Triggers
 from core.verdicts import Chart
 
 _BLANK = Chart()
@@ -20,15 +21,17 @@ _DAMAGED = Problem(
 
 
 class Charts:
-    """For any thread."""
+    """Any thread may amend them, and one saves them."""
 
-    def __init__(self, node_name: str, file: HealthFile, stock: Stock, reporter: Reporter) -> None:
+    def __init__(
+        self, node_name: str, file: HealthFile, stock: Stock, reporter: Reporter, triggers: Triggers
+    ) -> None:
+        self._triggers = triggers
         self._node_name = node_name
         self._file = file
         self._stock = stock
         self._reporter = reporter
         self._lock = threading.Lock()
-        self._saving = threading.Lock()
         self._stored: Mapping[str, Chart] = {}
         self.by_uuid: Mapping[str, Chart] = {}
         """Replaced whole. A card with nothing to note has no entry."""
@@ -50,13 +53,13 @@ class Charts:
                 charts = {**self.by_uuid, uuid: chart}
                 self.by_uuid = {uuid: chart for uuid, chart in charts.items() if chart != _BLANK}
                 self._enforce()
+                self._triggers.fire(Trigger.HEALTH)
 
     def save(self) -> None:
         """Apart from `amend`, so that a full or slow disk keeps no faulty card on offer."""
-        with self._saving:
-            if (charts := self.by_uuid) != self._stored:
-                self._file.save(charts)
-                self._stored = charts
+        if (charts := self.by_uuid) != self._stored:
+            self._file.save(charts)
+            self._stored = charts
 
     def _enforce(self) -> None:
         self._stock.withdraw(

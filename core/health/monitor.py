@@ -10,17 +10,24 @@ from core.health.charts import Charts
 from core.health.judging import Moment, after_calm, condemned, examined, obeying, struck, without_harmless
 from core.health.xids import LEFT_TO_THE_DRIVER, OFF_THE_BUS, HealthRules
 from core.node.ledger import Ledger
+from core.node.locks import NamedLocks
 from core.node.news import warn_of_new
 from core.node.stock import Stock
 from core.ports.clock import Clock
 from core.ports.cluster import NodeView, Reporter
 from core.ports.gpus import Gpus
-from core.problems import Code, GpudraError, Problem, Unreachable
+from core.problems import Code, GpudraError, Problem
+from core.triggers import Trigger, Triggers
 from core.verdicts import Chart, Harm, Orders
+
+# To ask a card that awaits a reset is to open it for a moment, so that is not done too often either.
+_EXAMINE_SECONDS, _TROUBLED_EXAMINE_SECONDS = 60, 20
+LOCATING_SECONDS = 1
+"""A card that has not said by then which partition an Xid was in is withdrawn whole."""
 
 
 class Monitor:
-    """`listen`, `examine` and `obey` each have a thread, so that a slow card delays no Xid or order."""
+    """Only `examine` asks a card, on that card's own worker, so that a slow card delays no Xid or order."""
 
     def __init__(
         self,
@@ -33,6 +40,7 @@ class Monitor:
         node: NodeView,
         reporter: Reporter,
         clock: Clock,
+        triggers: Triggers,
     ) -> None:
         self._rules = rules
         self._boot_id = boot_id
@@ -43,6 +51,10 @@ class Monitor:
         self._node = node
         self._reporter = reporter
         self._clock = clock
+        self._triggers = triggers
+        self._closing = NamedLocks()
+        self._unlocated: dict[Xid, float] = {}
+        """The Xids of partitions that are yet to be found on their cards, each with when it was heard."""
         self._vitals: dict[str, tuple[str | None, Vitals]] = {}
         """By UUID, the last that were taken, and the driver's epoch then."""
         self._fit_since: dict[str, float] = {}
@@ -53,40 +65,52 @@ class Monitor:
         self.problems: tuple[Problem, ...] = ()
         """Flags and orders that have no effect."""
 
-    @property
-    def any_trouble(self) -> bool:
-        """A chart alone is none: it also notes an order carried out, or a card that has been replaced."""
-        return bool(self._stock.inventory.withdrawals)
-
     def recover(self) -> None:
-        """Before the first survey, which would otherwise keep open a card that is due for a reset."""
+        """Load the charts before the first survey, which would keep open a card that is due for a reset."""
         self._charts.load(self._boot_id)
-        self._keep_away(frozenset(uuid for uuid, it in self._charts.by_uuid.items() if self._rests(uuid, it)))
+        self._let_go_of(frozenset(uuid for uuid, it in self._charts.by_uuid.items() if self._rests(uuid, it)))
         self._complain(self._rules.warnings)
 
     def listen(self, timeout_seconds: float) -> Sequence[Xid]:
-        """Returns the Xids that count, or may. Call `examine` soon after any."""
+        """Withdraw the cards whose Xids count. Returns those Xids, and the ones that may count."""
         xids = self._gpus.xids(timeout_seconds)
         self.heard = self.heard + Counter((xid.uuid, xid.number) for xid in xids)
         for xid in (harmful := [xid for xid in xids if self._counts(xid)]):
-            self._condemn(xid)
-        return [xid for xid in xids if xid in harmful or xid.number in LEFT_TO_THE_DRIVER]
+            if xid.instance_id is None or xid.number == OFF_THE_BUS:
+                self._condemn(xid, slices=None)
+            else:
+                self._unlocated.setdefault(xid, self._clock.seconds())
+        if notable := [xid for xid in xids if xid in harmful or xid.number in LEFT_TO_THE_DRIVER]:
+            self._triggers.fire(Trigger.XID)
+        return notable
 
-    def examine(self) -> None:
-        """Passes and lifts verdicts, and leaves the cards that are due for a reset free to have one."""
-        with suppress(Unreachable):  # First too, since a card that has just failed may be slow to answer.
-            self._charts.save()
+    def condemn_unlocated(self) -> None:
+        """Withdraw whole each card that has been too slow to say which of its partitions failed."""
+        for xid, heard_at in self._unlocated.copy().items():
+            if self._clock.seconds() - heard_at >= LOCATING_SECONDS:
+                self._conclude(xid, slices=None)
+
+    def seconds_until_overdue(self) -> float | None:
+        first = min(self._unlocated.copy().values(), default=None)
+        return None if first is None else max(first + LOCATING_SECONDS - self._clock.seconds(), 0.01)
+
+    def examine(self, uuid: str) -> None:
+        """Pass and lift the card's verdicts, and leave it free for a reset if it is due for one."""
+        for xid in [xid for xid in self._unlocated.copy() if xid.uuid == uuid]:
+            self._conclude(xid, self._slices_hit(xid))
         inventory = self._stock.inventory
-        faulty = {card.uuid: card for _, card in inventory.faulty if card.uuid}
-        for uuid in (uuid for uuid, card in faulty.items() if not card.is_opening):
-            self._charts.amend(uuid, lambda chart: condemned(chart, self._now().verdict(Harm.SILENT)))
-            self._fit_since.pop(uuid, None)
-        resting = {uuid for uuid in faulty if self._rests(uuid, self._charts.of(uuid))}
-        self._keep_away(self._let_go - faulty.keys() | resting)
-        # To open a closed card may take minutes, for which one that is due to be closed must not wait.
-        for uuid in sorted((gpu.card.uuid for gpu in inventory.gpus), key=lambda uuid: uuid in self._let_go):
-            self._keep_away(self._let_go | {uuid} if self._examine(uuid) else self._let_go - {uuid})
-        self._charts.save()
+        if faulty := next((card for _, card in inventory.faulty if card.uuid == uuid), None):
+            if not faulty.is_opening:
+                self._charts.amend(uuid, lambda chart: condemned(chart, self._now().verdict(Harm.SILENT)))
+                self._fit_since.pop(uuid, None)
+            self._keep_closed(uuid, self._rests(uuid, self._charts.of(uuid)))
+        elif any(gpu.card.uuid == uuid for gpu in inventory.gpus):
+            self._keep_closed(uuid, self._examine(uuid))
+
+    def seconds_until_examination(self, uuid: str) -> float:
+        """A chart alone is no trouble: it also notes an order carried out, or a card that has left."""
+        is_troubled = any(it.uuid == uuid for it in self._stock.inventory.withdrawals)
+        return _TROUBLED_EXAMINE_SECONDS if is_troubled else _EXAMINE_SECONDS
 
     def obey(self) -> None:
         orders = self._node.orders()
@@ -103,8 +127,12 @@ class Monitor:
     def _counts(self, xid: Xid) -> bool:
         return self._rules.counts(xid.number, self._last_vitals(xid.uuid).needs_reset is not None)
 
-    def _condemn(self, xid: Xid) -> None:
-        slices, worst = self._slices_hit(xid), self._last_vitals(xid.uuid)
+    def _conclude(self, xid: Xid, slices: range | None) -> None:
+        if self._unlocated.pop(xid, None) is not None:
+            self._condemn(xid, slices)
+
+    def _condemn(self, xid: Xid, slices: range | None) -> None:
+        worst = self._last_vitals(xid.uuid)
         verdict = replace(self._now().verdict(Harm.XID), xid=xid.number, slices=slices, worst=worst)
         self._charts.amend(xid.uuid, lambda chart: struck(chart, verdict))
 
@@ -114,13 +142,10 @@ class Monitor:
         return vitals if epoch == self._epoch() else Vitals()
 
     def _slices_hit(self, xid: Xid) -> range | None:
-        """All of them, unless it is known which."""
-        if xid.instance_id is not None and xid.number != OFF_THE_BUS:
-            with suppress(GpudraError):
-                partitions = self._gpus.partitions(xid.uuid)
-                return next(
-                    (it.placement.span for it in partitions if it.instance_id == xid.instance_id), None
-                )
+        """Return None, for all of them, unless the card says which."""
+        with suppress(GpudraError):
+            partitions = self._gpus.partitions(xid.uuid)
+            return next((it.placement.span for it in partitions if it.instance_id == xid.instance_id), None)
         return None
 
     def _examine(self, uuid: str) -> bool:
@@ -135,7 +160,7 @@ class Monitor:
             now = self._clock.seconds()
             after = after_calm(after, now - self._fit_since.setdefault(uuid, now))
         if uuid in self._let_go and not self._rests(uuid, after):
-            self._keep_away(self._let_go - {uuid})  # Its Xids must be heard before a pod can have it.
+            self._keep_closed(uuid, False)  # Its Xids must be heard before a pod can have it.
         # After an Xid that has come meanwhile, these vitals prove nothing.
         self._charts.amend(uuid, lambda chart: after if chart == before else chart)
         return self._rests(uuid, after)
@@ -145,7 +170,7 @@ class Monitor:
         try:
             vitals = self._gpus.vitals(uuid)
         except GpudraError:
-            self._stock.look_again()  # It is for the survey to say whether the card is lost.
+            self._triggers.fire(Trigger.HARDWARE)  # It is for the survey to say whether the card is lost.
             return None
         if not self._rules.enabled:
             vitals = replace(vitals, needs_reset=False, remap_failed=False)
@@ -161,13 +186,21 @@ class Monitor:
             return True
         return chart.cordon is not None and not any(hold.changes for _, hold in self._ledger.holds_on(uuid))
 
-    def _keep_away(self, uuids: frozenset[str]) -> None:
+    def _keep_closed(self, uuid: str, closed: bool) -> None:
+        undisturbed = closed and self._charts.of(uuid).cordon is not None
+        if (closed, undisturbed) == (uuid in self._let_go, uuid in self._cordoned):
+            return
+        with self._closing.hold(["all"]):
+            self._let_go_of(self._let_go | {uuid} if closed else self._let_go - {uuid})
+        if not closed:
+            self._stock.look_at(uuid)
+            self._triggers.fire(Trigger.HARDWARE)  # The next survey begins a new epoch.
+
+    def _let_go_of(self, uuids: frozenset[str]) -> None:
         cordoned = frozenset(uuid for uuid in uuids if self._charts.of(uuid).cordon is not None)
         if (uuids, cordoned) != (self._let_go, self._cordoned):
             self._gpus.let_go(uuids, undisturbed=cordoned)
-            returning, self._let_go, self._cordoned = self._let_go - uuids, uuids, cordoned
-            if returning:
-                self._stock.look_again()
+            self._let_go, self._cordoned = uuids, cordoned
 
     def _epoch(self) -> str | None:
         driver = self._stock.inventory.driver
@@ -180,6 +213,8 @@ class Monitor:
     def _complain(self, problems: Sequence[Problem]) -> None:
         before, self.problems = self.problems, tuple(problems)
         warn_of_new(self._reporter, problems, before)
+        if self.problems != before:
+            self._triggers.fire(Trigger.PROBLEMS)
 
 
 def _no_such_card(name: str) -> Problem:

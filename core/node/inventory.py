@@ -101,6 +101,18 @@ class Inventory:
         withdrawn = {withdrawal.uuid for withdrawal in self.withdrawals if withdrawal.slices is None}
         return tuple(gpu for gpu in self.gpus if gpu.card.uuid not in withdrawn)
 
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether a card or the driver is awaited, so that another survey soon may find more."""
+        awaits_fabric = any(problem.code is Code.FABRIC_NOT_READY for problem in self.problems)
+        return awaits_fabric or bool(self.faulty) or not (self.gpus or self.vacant)
+
+    @property
+    def indexes_match_nvml(self) -> bool:
+        """NVML leaves out a card that will not open and renumbers the rest, whereas our indexes stay put."""
+        indexes = sorted(gpu.card.index for gpu in self.gpus)
+        return not self.faulty and indexes == list(range(len(indexes)))
+
     def working_driver(self) -> Driver:
         if self.driver is None:
             raise refusal(self.problems[0])

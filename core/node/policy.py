@@ -2,7 +2,6 @@
 
 import re
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -17,6 +16,7 @@ from core.ports.configs import Configs, LastGoodConfig
 from core.problems import Code, GpudraError, Problem, Unreachable
 from core.report import Door
 from core.slice_support import SliceSupport
+from core.triggers import Trigger, Triggers
 
 
 @dataclass(frozen=True)
@@ -76,13 +76,20 @@ class PolicyKeeper:
     """One thread at a time calls `refresh`. Any thread may call the rest."""
 
     def __init__(
-        self, flags: PolicyFlags, configs: Configs, stored: LastGoodConfig, node: NodeView, reporter: Reporter
+        self,
+        flags: PolicyFlags,
+        configs: Configs,
+        stored: LastGoodConfig,
+        node: NodeView,
+        reporter: Reporter,
+        triggers: Triggers,
     ) -> None:
         self._flags = flags
         self._configs = configs
         self._stored = stored
         self._node = node
         self._reporter = reporter
+        self._triggers = triggers
         self._lock = threading.Lock()
         self._server: SliceSupport | None = None
         self._last_good: Config | None = None
@@ -91,7 +98,6 @@ class PolicyKeeper:
         self.available: tuple[str, ...] = ()
         self.fault: Problem | None = None
         """Why the config that should be in force is not."""
-        self.on_change: Callable[[], None] = lambda: None
 
     def refresh(self) -> None:
         before = self.policy, self.available, self.fault
@@ -103,7 +109,7 @@ class PolicyKeeper:
             self.fault = self._fall_back(error.problem)
         warn_of_new(self._reporter, self._problems(), told)
         if before != (self.policy, self.available, self.fault):
-            self.on_change()
+            self._triggers.fire(Trigger.POLICY)
 
     def learn(self, server: SliceSupport) -> None:
         with self._lock:
@@ -111,7 +117,7 @@ class PolicyKeeper:
             if not self.policy or self.policy.server == server:
                 return
             self.policy = replace(self.policy, server=server)
-        self.on_change()
+        self._triggers.fire(Trigger.POLICY)
 
     def door_of(self, card: Card) -> Door | None:
         return policy.door_of(card) if (policy := self.policy) else None

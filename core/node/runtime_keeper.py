@@ -1,6 +1,5 @@
 """Follows the container runtime's config, which the GPU Operator changes while the agent runs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from core.ports.clock import Clock
@@ -8,6 +7,7 @@ from core.ports.cluster import NodeView
 from core.ports.runtime import ContainerRuntime
 from core.problems import Problem, Unreachable
 from core.runtime import Runtime
+from core.triggers import Trigger, Triggers
 
 # Far longer than a restart of the runtime takes.
 _TRUSTED_SECONDS = 120
@@ -24,14 +24,14 @@ class NodeSoftware:
 class RuntimeKeeper:
     """For one thread. Others read `software`, which is replaced whole."""
 
-    def __init__(self, runtime: ContainerRuntime, node: NodeView, clock: Clock) -> None:
+    def __init__(self, runtime: ContainerRuntime, node: NodeView, clock: Clock, triggers: Triggers) -> None:
         self._runtime = runtime
         self._node = node
         self._clock = clock
+        self._triggers = triggers
         self._has_answered = False
         self._silent_since: float | None = None
         self.software = NodeSoftware()
-        self.on_change: Callable[[], None] = lambda: None
 
     def refresh(self) -> None:
         """Ask again. A runtime that does not answer keeps its last answer, so a restart changes nothing."""
@@ -43,7 +43,7 @@ class RuntimeKeeper:
             now = self._without_answer(node_says, error.problem)
         self.software = replace(now, kubelet_version=self._node.kubelet_version())
         if self.software != before:
-            self.on_change()
+            self._triggers.fire(Trigger.RUNTIME)
 
     def _without_answer(self, node_says: str, why: Problem) -> NodeSoftware:
         if not self._has_answered:

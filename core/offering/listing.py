@@ -36,6 +36,8 @@ class Listing:
     """The units of those devices that pods have."""
     taken: Mapping[str, Taken] = field(default_factory=dict)
     """What claims have of the shared devices, by name."""
+    is_provisional: bool = False
+    """Some devices are being set up and are expected in a moment, so it is not worth announcing."""
 
     @cached_property
     def by_name(self) -> Mapping[str, Offer]:
@@ -59,13 +61,19 @@ class Listing:
     @property
     def why_nothing_is_served(self) -> Problem | None:
         """Return what the host lacks or the server refuses, if for that reason no device is on offer."""
-        refused = (name for name, problem in self.withheld.items() if problem.code is Code.SLICE_REFUSED)
+        codes = Code.SLICE_REFUSED, Code.DISK_FAILED
+        refused = (name for name, problem in self.withheld.items() if problem.code in codes)
         first = min((*self.unservable, *refused), default=None)
         if first is None or self.through(Door.DRA) or self.through(Door.DEVICE_PLUGIN):
             return None
         return self.withheld[first]
 
     @property
+    def published_cards(self) -> set[str]:
+        """Return the names of the cards that the slices are to list, tainted or not."""
+        return {card_name_of(offer.gpu.name) for offer in self.offers if self._is_published(offer)}
+
+    @cached_property
     def has_shared_devices(self) -> bool:
         return any(offer.shared and offer.door is Door.DRA for offer in self.offers)
 
@@ -104,16 +112,21 @@ class Listing:
         if not (driver := self.inventory.driver):
             return
         groups = nvlink_groups(list({offer.gpu.card.uuid: offer.gpu.card for offer in self.offers}.values()))
-        for offer in (offer for offer in self.offers if offer.door is Door.DRA):
+        for offer in filter(self._is_published, self.offers):
             device = describe(offer.gpu, driver, groups[offer.gpu.card.uuid])
             if offer.on_demand and self.policy.has(Feature.PARTITIONABLE_DEVICES):
                 device = replace(device, counters=counters_of(offer.gpu))
-            problem, withdrawal = self.withheld.get(offer.gpu.name), self.inventory.withdrawal_of(offer.gpu)
-            # The publisher is still given a device that the server has refused, so that it can try again.
-            if problem is None or problem.code is Code.SLICE_REFUSED:
-                yield offer, device
-            elif withdrawal and withdrawal.problem == problem and self.policy.has(Feature.DEVICE_TAINTS):
-                yield offer, replace(device, taints=(withdrawal.taint,))
+            withdrawal = self.inventory.withdrawal_of(offer.gpu)
+            yield offer, replace(device, taints=(withdrawal.taint,)) if withdrawal else device
+
+    def _is_published(self, offer: Offer) -> bool:
+        if offer.door is not Door.DRA or not self.inventory.driver:
+            return False
+        # The publisher is still given a device that the server has refused, so that it can try again.
+        if (problem := self.withheld.get(offer.gpu.name)) is None or problem.code is Code.SLICE_REFUSED:
+            return True
+        withdrawal = self.inventory.withdrawal_of(offer.gpu)
+        return bool(withdrawal and withdrawal.problem == problem and self.policy.has(Feature.DEVICE_TAINTS))
 
     def _numbered(self, offer: Offer, device: Device) -> Iterator[tuple[float, Device]]:
         """Yield the devices of one offer, each with the round in which it is given out if claims spread."""

@@ -58,6 +58,9 @@ class Slices(Protocol):
         stays out until its devices change or `reconsider` finds that they would be accepted.
         """
 
+    def cards(self) -> Collection[str]:
+        """Return the names of the cards that the node's slices list now. This waits for no write."""
+
     def reconsider(self) -> None:
         """Ask the server again about the cards that it has refused. This stores nothing."""
 

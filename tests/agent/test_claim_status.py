@@ -6,6 +6,7 @@ from adapters.k8s.api import CLAIM, POD, Conflict, dig
 from core.immediate.claims import MODE_ANNOTATION
 from core.problems import Code, GpuCallFailed, Refusal, Unreachable
 from core.report import NodeReport, Readiness
+from core.triggers import Trigger
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 from tests.rig import DISK_FULL, NODE_NAME, Rig, mps_sharing, time_slicing
@@ -39,8 +40,7 @@ def calls_of(rig, seconds=1):
 
 def look_at_health(rig):
     rig.graph.monitor().listen(timeout_seconds=0)
-    rig.graph.monitor().examine()
-    rig.reconcile()
+    rig.examine()
 
 
 def set_status(rig, ref, **status):
@@ -167,7 +167,7 @@ def test_a_partition_is_not_ready_from_its_cards_reset_until_it_is_made_again():
     assert entries(rig, claim)[0]["data"] == before["data"]
 
     rig.machine.reset("0")
-    rig.graph.monitor().examine()
+    rig.examine()
     assert conditions(entries(rig, claim)[0]) == WELL | {"Ready": ("False", "PartitionFailed")}
     rig.reconcile()
     assert conditions(entries(rig, claim)[0]) == WELL
@@ -185,7 +185,7 @@ def test_what_was_said_of_a_card_that_is_lost_outlasts_the_agent():
 def test_a_prepare_writes_no_status_and_a_claim_costs_one_read_and_one_write():
     rig = Rig().start()
     rig.graph.status_reporter().reconcile()
-    rig.graph.claim_calls().on_done = lambda: rig.calls.append(("woken",))
+    rig.graph.triggers().subscribe(lambda it: it is Trigger.CLAIMS and rig.calls.append(("woken",)))
     rig.calls.clear()
     rig.graph.claim_calls().prepare(rig.claim("gpu-0"))
     assert [it[0] for it in rig.calls if it[0].startswith(("api.", "woken"))] == ["api.get", "woken"]
@@ -197,7 +197,8 @@ def test_a_prepare_writes_no_status_and_a_claim_costs_one_read_and_one_write():
     rig.machine.lose("1")
     rig.reconcile()
     assert calls_of(rig) == []
-    assert calls_of(rig.start()) == ["state.read", "api.get"]
+    rig.start(settle=False).graph.stock().refresh()
+    assert calls_of(rig) == ["state.read", "api.get"]
 
 
 def test_a_prepare_that_is_under_way_is_not_called_ready():

@@ -250,4 +250,4 @@ def test_a_standing_note_about_extra_devices_does_not_hurry_the_surveys(monkeypa
     note = Problem(Code.EXTRA_DEVICE_OFF, "gdrdrv is loaded", "Set the key")
     monkeypatch.setattr(Fitter, "extra_problems", lambda _: [note])
     upkeep = Rig().start().graph.upkeep()
-    assert (upkeep.problems, upkeep.owes_work) == ((note,), False)
+    assert (upkeep.problems, upkeep.seconds_until_due()) == ((note,), 20)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -188,7 +189,8 @@ def test_a_card_that_has_moved_is_not_taken_back_on_old_news(tmp_path, monkeypat
     write_config(tmp_path, None, config(("dra", False), ("dra", False)))
     settle(world)
 
-    monkeypatch.setattr(world.hosts[0].agent.dispatcher(), "look_at_holders", lambda: None)
+    holders = world.hosts[0].agent.holders()
+    monkeypatch.setattr(holders, "_kubelet", SimpleNamespace(assignments=lambda: holders.assignments))
     world.delete(POD, "leaver")
     settle(world)
     for _ in range(5):

@@ -24,12 +24,7 @@ MPS = "{version: v1, sharing: {mps: {resources: [{name: nvidia.com/gpu, replicas
 
 def watch(rig):
     """One round of the agent's loops. Returns what is on offer through DRA."""
-    monitor = rig.graph.monitor()
-    rig.graph.adapters().node.refresh()
     rig.reconcile()
-    monitor.listen(0)
-    monitor.obey()
-    monitor.examine()
     return list(rig.offered())
 
 
@@ -84,18 +79,18 @@ def test_a_faulty_card_that_is_cordoned_is_not_tried_until_it_is_uncordoned():
     assert watch(rig) == ["gpu-0", "gpu-1"]
 
 
-def test_a_card_is_closed_before_one_that_was_closed_earlier_is_asked_after():
+def test_a_card_is_closed_while_one_that_was_closed_earlier_is_slow_to_open():
     rig = Rig("h100:2").start()
     rig.machine.xid("0", 48)
     watch(rig)
+    rig.stall("gpus.vitals", lambda uuid: uuid == rig.uuid(0))
     rig.machine.xid("1", 48)
     rig.calls.clear()
 
     watch(rig)
 
-    asked = [(call, args[0]) for call, *args in rig.made("gpus.vitals", "gpus.let_go")]
-    both = {rig.uuid(0), rig.uuid(1)}
-    assert asked == [("gpus.vitals", rig.uuid(1)), ("gpus.let_go", both), ("gpus.vitals", rig.uuid(0))]
+    assert [args[0] for _, *args in rig.made("gpus.let_go")] == [{rig.uuid(0), rig.uuid(1)}]
+    assert rig.runner.is_stalled
 
 
 def test_a_card_that_is_only_late_to_open_has_not_failed(monkeypatch):
@@ -137,9 +132,7 @@ def test_a_full_disk_keeps_no_faulty_card_on_offer_and_the_verdict_is_saved_late
         lambda name, *_: name == "health.json",
     )
     rig.machine.xid("0", 62)
-    with pytest.raises(Unreachable):
-        watch(rig)
-    assert list(rig.offered()) == ["gpu-1"]
+    assert (watch(rig), list(rig.failures())) == (["gpu-1"], ["store the GPUs' health"])
     rig.mend()
     watch(rig)
     assert watch(rig.start()) == ["gpu-1"]
@@ -155,7 +148,7 @@ def test_vitals_taken_before_an_xid_are_no_proof_of_recovery():
             rig.graph.monitor().listen(0)
 
     rig.after = xid_arrives
-    rig.graph.monitor().examine()
+    rig.examine()
     assert not rig.offered()
 
 
@@ -166,13 +159,13 @@ def test_the_same_xid_again_while_a_card_returns_keeps_it_withdrawn():
     rig.machine.reset("0")
 
     def xid_arrives(call, _):
-        if call == "gpus.survey":
+        if call == "gpus.describe":
             rig.mend()
             rig.machine.xid("0", 62)
             rig.graph.monitor().listen(0)
 
     rig.after = xid_arrives
-    rig.graph.monitor().examine()
+    rig.examine()
     assert not rig.offered()
     assert watch(rig) == []
     rig.machine.reset("0")
@@ -223,7 +216,7 @@ def test_a_card_that_has_recovered_is_heard_again_at_once():
     rig.machine.xid("0", 62)
     watch(rig)
     rig.machine.reset("0")
-    rig.graph.monitor().examine()
+    rig.examine()
     rig.machine.xid("0", 48)
     assert [xid.number for xid in rig.graph.monitor().listen(0)] == [48]
 
@@ -299,9 +292,9 @@ def test_a_cordon_holds_through_a_reboot_without_the_api_server():
 def test_a_card_that_has_been_cleared_is_no_longer_in_trouble():
     rig = Rig("p4").start()
     rig.machine.xid("0", 62)
-    assert (watch(rig), rig.graph.monitor().any_trouble) == ([], True)
+    assert (watch(rig), rig.graph.monitor().seconds_until_examination(rig.uuid(0))) == ([], 20)
     annotate(rig, clear_key("gpu-0"), "1")
-    assert (watch(rig), rig.graph.monitor().any_trouble) == (["gpu-0"], False)
+    assert (watch(rig), rig.graph.monitor().seconds_until_examination(rig.uuid(0))) == (["gpu-0"], 60)
 
 
 def test_a_cordon_on_no_card_is_named():
@@ -388,7 +381,7 @@ def test_the_holder_of_a_card_that_was_lost_before_the_agent_started_is_told():
 def test_an_xid_that_is_heard_just_after_its_harm_was_seen_becomes_the_reason():
     rig = Rig("l4").start()
     rig.machine.xid("0", 119)
-    rig.graph.monitor().examine()
+    rig.examine()
     rig.graph.monitor().listen(0)
     assert [problem.code for problem in rig.graph.stock().inventory.problems] == [Code.GPU_XID]
     rig.machine.reset("0")
@@ -398,5 +391,5 @@ def test_an_xid_that_is_heard_just_after_its_harm_was_seen_becomes_the_reason():
 def test_a_card_that_an_examination_finds_lost_is_withdrawn_without_waiting_for_the_survey():
     rig = Rig().start()
     rig.machine.lose("0")
-    rig.graph.monitor().examine()
+    rig.examine()
     assert list(rig.offered()) == ["gpu-1"]

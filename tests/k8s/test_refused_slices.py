@@ -9,6 +9,7 @@ from adapters.k8s.failures import answered
 from core.problems import GpudraError
 from core.report import NodeReport, Readiness
 from tests.harness import wait_for
+from tests.rig import Rig
 from tests.sharing.kit import ON_DEMAND, node
 
 WORDS = 'ResourceSlice "x" is invalid: spec.devices[0]: not today'
@@ -25,6 +26,11 @@ def refuse(rig, text, status=422):
     return rig
 
 
+def refusing(text, cards, config="version: v1", status=422):
+    """Start an agent whose server refuses these slices from the first."""
+    return refuse(Rig(cards).configure(config), text, status).start()
+
+
 def report(rig):
     return rig.graph.inspector().report(NodeReport("test", Readiness.NOT_READY))
 
@@ -36,7 +42,7 @@ def cards_in(names):
 @pytest.mark.parametrize("status", [422, 403])
 @pytest.mark.parametrize("text", ["'gpu-1'", "gpu-1-counter-set", "memory-slice-7"])
 def test_a_refused_card_costs_no_other_and_the_servers_words_are_shown(text, status):
-    rig = refuse(node("t4,h100,l4", ON_DEMAND.replace("{}", "{index: 1}")), text, status)
+    rig = refusing(text, "t4,h100,l4", ON_DEMAND.replace("{}", "{index: 1}"), status)
     assert cards_in(rig.run_publisher()) == ["gpu-0", "gpu-2"]
     assert {body["spec"]["pool"]["resourceSliceCount"] for body in rig.api.find(SLICE)} == {1}
     said = report(rig)
@@ -48,21 +54,21 @@ def test_a_refused_card_costs_no_other_and_the_servers_words_are_shown(text, sta
 
 
 def test_a_node_whose_every_card_is_refused_is_not_ready():
-    rig = refuse(node("t4:2"), "Tesla T4")
+    rig = refusing("Tesla T4", "t4:2")
     assert rig.run_publisher() == []
     assert (report(rig).readiness, report(rig).problems[0].code) == (Readiness.NOT_READY, "SliceRefused")
 
 
 def test_a_refused_card_is_tried_ever_less_often_with_no_write_and_returns_once_accepted():
-    rig = refuse(node("t4:2"), "'gpu-1'")
+    rig = refusing("'gpu-1'", "t4:2")
     rig.run_publisher()
     pauses = []
     for _ in range(10):
         rig.calls.clear()
-        rig.run_publisher()
+        rig.graph.publisher().publish()
         pauses.append(rig.graph.publisher().seconds_to_retry())
         rig.clock.advance(pauses[-1])
-        rig.run_publisher()
+        rig.graph.publisher().publish()
         assert rig.requests() == ["try_create"]
     assert pauses == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300]
     rig.mend()
@@ -72,12 +78,10 @@ def test_a_refused_card_is_tried_ever_less_often_with_no_write_and_returns_once_
 
 
 def test_a_refusal_that_no_card_is_to_blame_for_is_raised_and_a_repeat_rewrites_nothing():
-    rig = refuse(node("t4,h100", ON_DEMAND), "gpu.nvidia.com-002")
-    with pytest.raises(GpudraError, match="not today"):
-        rig.run_publisher()
+    rig = refusing("gpu.nvidia.com-002", "t4,h100", ON_DEMAND)
     revision = rig.api.revision
-    with pytest.raises(GpudraError, match="not today"):
-        rig.run_publisher()
+    rig.run_publisher()
+    assert "not today" in rig.failures()["publish ResourceSlices"].cause
     assert rig.api.revision == revision
     rig.mend()
     rig.run_publisher()
@@ -100,6 +104,8 @@ def test_the_publisher_is_woken_by_the_writes_of_others_but_not_by_its_own():
     )
 
     def changes():
+        rig.graph.slices().withdraw()
+        events.clear()
         for step in rig.run_publisher, rig.graph.slices().withdraw, rig.run_publisher, delete_one:
             wakes.append(0)
             step()

@@ -46,7 +46,7 @@ def test_a_pool_is_split_at_the_apis_limit_and_joined_again():
     for count in 129, 128, 0:
         rig.graph.slices().publish(devices[:count])
         layouts.append(layout(rig))
-    assert layouts == [[(128, 1, 2), (1, 1, 2)], [(128, 2, 1)], [(0, 3, 1)]]
+    assert layouts == [[(128, 2, 2), (1, 2, 2)], [(128, 3, 1)], [(0, 4, 1)]]
 
 
 def test_an_unchanged_inventory_costs_no_call():
@@ -88,13 +88,13 @@ def test_a_deleted_slice_returns_even_if_the_first_try_fails():
 
 
 def test_a_predecessors_slice_is_replaced_and_other_owners_are_left_alone():
-    rig = Rig("t4").start()
+    rig = Rig("t4")
     owners = {"old": ("gpu.nvidia.com", NODE_NAME), "nic": ("nic", NODE_NAME), "far": ("gpu.nvidia.com", "b")}
     for name, (driver, node) in owners.items():
         spec = {"driver": driver, "nodeName": node, "devices": []}
         spec["pool"] = {"name": node, "generation": 7, "resourceSliceCount": 1}
         rig.api.create(SLICE, {"metadata": {"name": name}, "spec": spec})
-    rig.publish()
+    rig.start()
     assert [body["metadata"]["name"] for body in rig.api.find(SLICE)][:2] == ["nic", "far"]
     assert layout(rig) == [(0, 7, 1), (0, 7, 1), (1, 8, 1)]
 

@@ -32,6 +32,8 @@ def sweep(rig, times=1):
     for _ in range(times):
         rig.clock.advance(LOOK_EVERY_SECONDS)
         rig.graph.sweeper().sweep()
+        for uuid in rig.graph.stock().uuids():
+            rig.graph.sweeper().free_vanished(uuid)
 
 
 @contextmanager

@@ -159,9 +159,9 @@ def test_a_pod_can_end_on_a_full_disk(rig, clean):
 def test_a_device_is_not_given_again_while_the_disk_still_names_its_last_holder(rig):
     ref = rig.hold(SMALL)
     rig.fail("state.delete", DISK_FULL, lambda name: ref.uid in name)
-    for refused in lambda: rig.unprepare(ref), lambda: rig.hold(SMALL):
-        with pytest.raises(Unreachable, match="DiskFailed"):
-            refused()
+    rig.unprepare(ref)
+    with pytest.raises(Unreachable, match="DiskFailed"):
+        rig.hold(SMALL)
     other = rig.hold("gpu-1")
     rig.mend()
     rig.reconcile()

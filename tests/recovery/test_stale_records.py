@@ -157,7 +157,8 @@ def test_a_live_claim_whose_spec_is_lost_keeps_all_and_is_asked_about_once(rig):
     running = traces(rig)
     rig.cdi.delete(*rig.cdi.names())
     assert (traces(restart(rig)), rig.warnings()) == (running, [])
-    assert len([call for call in rig.made("api.get") if call[1] is CLAIM]) == 1
+    for_its_status = 1
+    assert len([call for call in rig.made("api.get") if call[1] is CLAIM]) == 1 + for_its_status
 
 
 @pytest.mark.parametrize("spec_is_lost", [False, True])

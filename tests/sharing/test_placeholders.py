@@ -13,7 +13,7 @@ from .kit import BY_MEMORY, ON_DEMAND, listing, node, replicas
 def published(cards, config, server=(1, 34, 3), kubelet="v1.34.3"):
     rig = node(cards, config, release=server)
     rig.api.patch(NODE, "node", "", {"status": {"nodeInfo": {"kubeletVersion": kubelet}}})
-    rig.run_publisher()
+    rig.reconcile()
     return rig
 
 

@@ -1,6 +1,7 @@
 """Replicas and shares of one card under DRA: what is published as claims come and go, and who is admitted."""
 
 import json
+import re
 
 import pytest
 
@@ -10,7 +11,7 @@ from core.problems import Code, Refusal, Unreachable
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import uuids_seen
 from tests.harness import wait_for
-from tests.rig import NODE_NAME
+from tests.rig import NODE_NAME, Rig
 
 from .kit import BY_MEMORY, node, replicas
 
@@ -41,18 +42,26 @@ def shares_on_offer(rig):
 
 
 def first_published(rig):
-    rig.graph.publisher().publish()
-    return [it["name"] for body in rig.api.find(SLICE) for it in body["spec"]["devices"]]
+    """Return the devices of the first slice that the new agent writes."""
+    for body in rig.api.find(SLICE):
+        rig.api.delete(SLICE, body["metadata"]["name"])
+    rig.start()
+    first = next(args[1] for _, *args in rig.made("api.create") if args[0] is SLICE)
+    return [device["name"] for device in first["spec"]["devices"]]
 
 
 def forget_allocations(rig):
-    """Leave the records as the first release wrote them."""
+    """Leave the records, and their copies in the specs, as the first release wrote them."""
     folder = rig.journal_folder()
     for name in folder.names():
         record = json.loads(folder.read(name))
         for hold in record["holds"]:
             del hold["allocated"], hold["shares"]
         folder.write(name, json.dumps(record).encode())
+    for name in rig.cdi.names():
+        spec, changes = re.subn(rb', ?\\"allocated\\":[^,]*, ?\\"shares\\":[^,}]*', b"", rig.cdi.read(name))
+        assert changes
+        rig.cdi.write(name, spec)
 
 
 @pytest.mark.parametrize("how", ["timeSlicing", "mps"])
@@ -148,20 +157,30 @@ def test_a_record_of_the_first_release_is_completed_before_anything_is_published
     held_by_a_pod(rig, device)
     (record,) = rig.records()
     forget_allocations(rig)
-    assert first_published(rig.start()) == names
+    assert first_published(rig) == names
     assert (rig.records(), shares_on_offer(rig)) == ([record], room)
 
 
-@pytest.mark.parametrize("how", ["timeSlicing", "mps"])
-def test_after_a_reboot_the_room_of_claims_that_are_yet_to_be_prepared_is_not_offered(how):
-    rig = node("t4", replicas(2, how))
+def test_after_a_reboot_claims_under_mps_keep_their_room_until_they_are_unprepared():
+    rig = node("t4", replicas(2, "mps"))
     claims = [held_by_a_pod(rig, share(1)) for _ in range(2)]
-    assert first_published(rig.reboot()) == ["gpu-0"]
+    rig.power_cycle()
+    assert first_published(rig) == ["gpu-0"]
+    for claim in claims:
+        rig.unprepare(claim)
+    assert rig.run_publisher() == REPLICAS[:2]
+
+
+def test_after_a_reboot_the_room_of_claims_that_are_yet_to_be_prepared_is_not_offered():
+    rig = node("t4", replicas(2))
+    claims = [held_by_a_pod(rig, share(1)) for _ in range(2)]
+    rig.power_cycle()
+    assert first_published(rig) == ["gpu-0"]
     for claim in claims:
         rig.api.delete(POD, f"user-of-{claim.name}", claim.namespace)
-    rig.clock.advance(rig.graph.publisher().seconds_to_retry())
+    rig.clock.advance(rig.graph.share_census().seconds_until_due())
     assert rig.run_publisher()[:2] == REPLICAS[:2]
-    assert rig.graph.publisher().seconds_to_retry() is None
+    assert rig.graph.share_census().seconds_until_due() is None
 
 
 @pytest.mark.parametrize(
@@ -173,15 +192,15 @@ def test_a_reboot_does_not_let_a_card_change_its_form_under_a_claim(before, devi
     claim = held_by_a_pod(rig, device)
     assert rig.configure(after).reboot().run_publisher() == []
     rig.api.delete(POD, f"user-of-{claim.name}", claim.namespace)
+    rig.reconcile()
     assert rig.run_publisher()[0] == then
 
 
 def test_other_cards_are_published_while_the_claims_of_a_shared_one_cannot_be_read():
-    rig = node("t4:2", "gpus: [{match: {index: 0}, shareBy: memory}]")
+    rig = Rig("t4:2").configure("gpus: [{match: {index: 0}, shareBy: memory}]")
     rig.fail("api.find", Unreachable(Code.API_UNREACHABLE, "No.", "Wait."), lambda kind, *_: kind is POD)
-    with pytest.raises(Unreachable):
-        rig.run_publisher()
-    assert [it["name"] for body in rig.api.find(SLICE) for it in body["spec"]["devices"]] == ["gpu-1"]
+    assert rig.start().run_publisher() == ["gpu-1"]
+    assert list(rig.failures()) == ["count the claims of shared devices"]
     rig.mend()
     assert sorted(rig.run_publisher()) == ["gpu-0", "gpu-1"]
 

@@ -1,0 +1,36 @@
+"""How soon a fatal Xid withdraws its card from each API, while something hangs on another card."""
+
+import tempfile
+from contextlib import redirect_stderr
+from io import StringIO
+from pathlib import Path
+
+from benchmarks.timing import against, print_table
+from tests.harness import CLUSTERS, Node
+from tests.harness.waiting import Hopeless
+from tests.nvml.hung_card import CallAfterXid, MigStep, MpsStart, RoutineCall, hung_card, withdraw_both
+
+TARGET_SECONDS = 2
+CASES = {
+    "An MPS daemon's start": MpsStart,
+    "A switch of MIG mode": MigStep,
+    "An NVML call, after an Xid of that card": CallAfterXid,
+    "An NVML call of a routine look": RoutineCall,
+}
+
+
+def run():
+    # A world prints its agent's log as it ends.
+    with redirect_stderr(StringIO()), Node(**CLUSTERS["main"]) as cluster:
+        rows = [(title, *_measure(cluster, kind)) for title, kind in CASES.items()]
+    print_table(("Hung on another card", "Xid to ResourceSlice", "Xid to kubelet", "Target", "Met"), rows)
+
+
+def _measure(cluster, kind):
+    with tempfile.TemporaryDirectory() as folder, hung_card(cluster, Path(folder), kind) as (node, hang):
+        try:
+            seconds = withdraw_both(node, hang)
+        except Hopeless as late:
+            return str(late), "", *against(float("inf"), TARGET_SECONDS, "s")
+    cells = (f"{seconds[api]:.2f} s" for api in ("ResourceSlice", "kubelet"))
+    return *cells, *against(max(seconds.values()), TARGET_SECONDS, "s")

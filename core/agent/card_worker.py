@@ -1,0 +1,28 @@
+"""All that the agent does to one card unasked, apart from examining it. Any of it may block on the card."""
+
+from core.agent.card_setup import CardSetup
+from core.agent.sweeper import Sweeper
+from core.agent.upkeep import Upkeep
+from core.node.stock import Stock
+
+_WAITING_SECONDS, _OWING_SECONDS, _CALM_SECONDS = 1, 3, 20
+
+
+class CardWorker:
+    def __init__(self, stock: Stock, upkeep: Upkeep, sweeper: Sweeper, setup: CardSetup) -> None:
+        self._stock = stock
+        self._upkeep = upkeep
+        self._sweeper = sweeper
+        self._setup = setup
+
+    def work_on(self, uuid: str) -> None:
+        """The card is put in order first, so that it is offered only once it is."""
+        self._stock.probe(uuid)
+        self._sweeper.free_vanished(uuid)
+        self._upkeep.reconcile_card(uuid)
+        self._setup.reconcile(uuid)
+
+    def seconds_until_due(self, uuid: str) -> float:
+        if self._setup.is_waiting(uuid):
+            return _WAITING_SECONDS
+        return _OWING_SECONDS if self._upkeep.owes_work_on(uuid) else _CALM_SECONDS

@@ -1,0 +1,47 @@
+"""Knows which cards the scheduler may still find in the node's ResourceSlices."""
+
+import threading
+from collections.abc import Iterable
+
+from core.ports.clock import Clock
+
+
+class PublishedCards:
+    """A card counts from before it can be written to a slice until a write without it has been answered."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._intended: frozenset[str] = frozenset()
+        self._listed: set[str] = set()
+        self._removed_at: dict[str, float] = {}
+        self.is_known = False
+        """Whether this agent has written or read the slices. Until then they may be the last agent's."""
+
+    def intend(self, cards: Iterable[str]) -> None:
+        """Note the cards that the next write will list."""
+        with self._lock:
+            self._intended = frozenset(cards)
+            self._listed |= self._intended
+
+    def note_found(self, cards: Iterable[str]) -> None:
+        """Note what a read of the slices has shown, unless a write has been answered meanwhile."""
+        with self._lock:
+            if not self.is_known:
+                self._listed.update(cards)
+                self.is_known = True
+
+    def confirm(self, cards: Iterable[str]) -> None:
+        """Note that the slices now list only these."""
+        with self._lock:
+            removed = self._listed - set(cards) - self._intended
+            self._removed_at |= dict.fromkeys(removed, self._clock.seconds())
+            self._listed -= removed
+            self.is_known = True
+
+    def may_list(self, card: str) -> bool:
+        return card in self._listed
+
+    def removed_at(self, card: str) -> float | None:
+        """Return when the card last left the slices, or None if it was never seen in them."""
+        return self._removed_at.get(card)

@@ -1,0 +1,132 @@
+"""A loop as data, and the rules for when it runs, which both runners follow."""
+
+import logging
+import random
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from math import inf
+
+from core.ports.clock import Clock
+from core.problems import GpudraError, Problem, bug
+from core.triggers import Trigger, Triggers
+
+_log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS = 0.25
+_LONGEST_RETRY_SECONDS = 15
+
+
+class Need(Enum):
+    """What is lost while a loop fails."""
+
+    READINESS = auto()
+    DRA = auto()
+    """Readiness is lost too, if the node offers anything through DRA."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Runs its step at the start, at an interval and on its triggers. A failure is retried with back-off."""
+
+    name: str
+    """It completes the sentence "Cannot ..." in the log."""
+    step: Callable[[], object]
+    interval: float | Callable[[], float | None] | None = None
+    """The seconds from the end of one step to the next, unless a trigger comes first."""
+    triggers: Collection[Trigger] = ()
+    delay_seconds: float = 0
+    """A trigger takes effect this much later, so that a burst of them costs one step."""
+    start_wait_seconds: float = 0
+    """The loops below it in the table start once its first step has ended, or after this long."""
+    need: Need | None = None
+    is_watch: bool = False
+    """Its step blocks until there is news, so a long one is no fault."""
+
+
+@dataclass(frozen=True)
+class CardLoop:
+    """Stands for one loop for each card, whose step and interval are given the card's UUID."""
+
+    name: str
+    """The card's name takes the place of `{}`."""
+    cards: Callable[[], Mapping[str, str]]
+    """It returns their names by UUID, and is asked again whenever the inventory has changed."""
+    step: Callable[[str], object]
+    interval: Callable[[str], float | None]
+    triggers: Collection[Trigger] = ()
+    start_wait_seconds: float = 0
+
+    def of(self, uuid: str, card_name: str) -> Loop:
+        step, interval = partial(self.step, uuid), partial(self.interval, uuid)
+        return Loop(self.name.format(card_name), step, interval, self.triggers)
+
+
+Table = Sequence[Loop | CardLoop]
+
+
+class Task:
+    """One running loop: when it is due, and how its last step went."""
+
+    def __init__(self, loop: Loop, clock: Clock, triggers: Triggers, chance: random.Random) -> None:
+        self.loop = loop
+        self._clock = clock
+        self._triggers = triggers
+        self._chance = chance
+        self._retry_seconds = _FIRST_RETRY_SECONDS
+        self.woken_at = inf
+        self.timer_at = clock.seconds()
+        self.busy_since: float | None = None
+        self.has_run = False
+        self.problem: Problem | None = None
+
+    @property
+    def due_at(self) -> float:
+        return min(self.timer_at, self.woken_at + self.loop.delay_seconds)
+
+    def is_stalled(self, longest_seconds: float) -> bool:
+        if (since := self.busy_since) is None or self.loop.is_watch:
+            return False
+        return self._clock.seconds() - since >= longest_seconds
+
+    def wake(self) -> bool:
+        """Return whether this is the first trigger since the last step began."""
+        if is_first := self.woken_at == inf:
+            self.woken_at = self._clock.seconds()
+        return is_first
+
+    def run(self) -> Exception | None:
+        """Take one step, and set the timer for the next. Returns the exception of a bug."""
+        self.woken_at = self.timer_at = inf
+        self.busy_since, problem, fault = self._clock.seconds(), None, None
+        try:
+            self.loop.step()
+            pause = self.loop.interval() if callable(self.loop.interval) else self.loop.interval
+            self._retry_seconds = _FIRST_RETRY_SECONDS
+        except GpudraError as error:
+            problem, pause = error.problem, self._back_off()
+        except Exception as error:
+            problem, pause, fault = bug(error), self._back_off(), error
+        self.timer_at = inf if pause is None else self._clock.seconds() + pause
+        self.busy_since, self.has_run = None, True
+        self._note(problem, fault)
+        return fault
+
+    def _back_off(self) -> float:
+        seconds = self._retry_seconds
+        self._retry_seconds = min(2 * seconds, _LONGEST_RETRY_SECONDS)
+        # Jitter keeps a fleet from returning to a recovering API server all at once.
+        return seconds * self._chance.uniform(0.75, 1)
+
+    def _note(self, problem: Problem | None, fault: Exception | None) -> None:
+        """Log a problem once, however long it lasts."""
+        if problem == self.problem:
+            return
+        self.problem = problem
+        if problem:
+            message = "Cannot %s, and will keep trying. %s"
+            _log.warning(message, self.loop.name, problem, exc_info=fault, extra={"code": problem.code})
+        else:
+            _log.info("Able to %s again", self.loop.name)
+        self._triggers.fire(Trigger.PROBLEMS)

@@ -1,0 +1,132 @@
+"""Runs a table of loops on the caller's thread, one step at a time, so that a run can be repeated.
+
+Each step has a stack of its own. It can therefore be stalled in the middle of any call, or wait for a lock,
+while the others go on.
+"""
+
+import random
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from math import inf
+
+from greenlet import GreenletExit, getcurrent, greenlet
+
+from core.node.locks import cooperative_wait
+from core.ports.clock import Clock
+from core.triggers import Triggers
+from gpudra.runner.base import Runner
+from gpudra.runner.loop import CardLoop, Loop, Table, Task
+
+_MOST_STEPS_AT_ONE_MOMENT = 20_000
+
+
+class SteppedRunner(Runner):
+    """Without a seed it goes round the table in order. With one, it takes the due steps in any order."""
+
+    def __init__(self, clock: Clock, triggers: Triggers, seed: int | None = None) -> None:
+        self._is_seeded = seed is not None
+        self._unstarted = deque[Loop | CardLoop]()
+        self._awaited: list[Task] = []
+        self._awaited_until = -inf
+        self._suspended: dict[greenlet, Callable[[], bool]] = {}
+        """Each with the condition on which it can go on."""
+        self._is_hurried = False
+        super().__init__(clock, triggers, random.Random(seed or 0))
+
+    @property
+    def is_stalled(self) -> bool:
+        return bool(self._suspended)
+
+    def start(self, table: Table) -> None:
+        """Queue the rows. Nothing runs until it is stepped."""
+        self._unstarted.extend(table)
+
+    def stop(self) -> None:
+        """Like a kill, this ends the stalled steps where they stand."""
+        super().stop()
+        while self._suspended:
+            with suppress(GreenletExit):
+                self._suspended.popitem()[0].throw()
+
+    def call(self, work: Callable[[], object]) -> None:
+        """Run a call from outside, such as the kubelet's, beside the loops until it ends or is stalled."""
+        greenlet(partial(self._cooperate, work)).switch()
+
+    def stall(self, until: Callable[[], bool]) -> None:
+        """Suspend the step or the call that is running. The others go on meanwhile."""
+        current = getcurrent()
+        assert current.parent is not None, "only a step or a call can be stalled"
+        while not until():
+            self._suspended[current] = until
+            current.parent.switch()
+
+    def step(self) -> bool:
+        """Take one step, or go on with a stalled one. Returns False if none can until time has passed."""
+        self._start_rows()
+        moves = [partial(self._resume, it) for it, may_go_on in self._suspended.items() if may_go_on()]
+        moves += [partial(self._begin, task) for task in self.tasks if self._is_due(task)]
+        if moves:
+            (self._chance.choice(moves) if self._is_seeded else moves[0])()
+        return bool(moves)
+
+    def settle(self) -> None:
+        """Step until nothing can go on without time passing."""
+        for _ in range(_MOST_STEPS_AT_ONE_MOMENT):
+            if not (self.step() if self._is_seeded else self._go_round()):
+                return
+        busy = ", ".join(task.loop.name for task in self.tasks if self._is_due(task))
+        raise RuntimeError(f"the loops keep waking each other: {busy}")
+
+    def hurry(self) -> None:
+        """Settle as if every interval, back-off and delay had run out. A loop with no timer stays asleep."""
+        for task in (task for task in self.tasks if task.timer_at < inf):
+            task.timer_at = -inf
+        self._is_hurried = True
+        try:
+            self.settle()
+        finally:
+            self._is_hurried = False
+
+    def _go_round(self) -> bool:
+        has_moved, position = False, 0
+        while position < len(self.tasks) or self._start_rows():
+            if self._is_due(task := self.tasks[position]):
+                self._begin(task)
+                has_moved = True
+            position += 1
+        return has_moved or self.step()
+
+    def _start_rows(self) -> bool:
+        """Start the rows whose turn has come, and return whether that has made a task."""
+        before = len(self.tasks)
+        while self._unstarted and not self._is_stopped and not self._is_awaiting():
+            row = self._unstarted.popleft()
+            self._awaited = self._start_row(row)
+            self._awaited_until = self._clock.seconds() + row.start_wait_seconds
+        return len(self.tasks) > before
+
+    def _is_awaiting(self) -> bool:
+        return self._clock.seconds() < self._awaited_until and not all(it.has_run for it in self._awaited)
+
+    def _is_due(self, task: Task) -> bool:
+        if task.busy_since is not None or self._is_stopped:
+            return False
+        return task.due_at <= self._clock.seconds() or (self._is_hurried and task.woken_at < inf)
+
+    def _begin(self, task: Task) -> None:
+        def run() -> None:
+            if fault := task.run():
+                raise fault
+
+        self.call(run)
+
+    def _resume(self, suspended: greenlet) -> None:
+        del self._suspended[suspended]
+        suspended.parent = getcurrent()
+        suspended.switch()
+
+    def _cooperate(self, work: Callable[[], object]) -> None:
+        cooperative_wait.set(self.stall)
+        work()

@@ -1,0 +1,78 @@
+"""Runs each loop on a thread of its own, by the real clock."""
+
+import logging
+import random
+import threading
+from collections.abc import Callable
+from math import inf
+
+from core.problems import GpudraError
+from core.triggers import Triggers
+from gpudra.clocks import SystemClock
+from gpudra.runner.base import Runner
+from gpudra.runner.loop import Table, Task
+
+_log = logging.getLogger(__name__)
+
+
+class ThreadedRunner(Runner):
+    def __init__(self, triggers: Triggers, stop_wait_seconds: float = 3) -> None:
+        self._stop_wait_seconds = stop_wait_seconds
+        self._alarms: dict[Task, threading.Event] = {}
+        self._step_ended = threading.Condition()
+        super().__init__(SystemClock(), triggers, random.Random())
+
+    def start(self, table: Table) -> None:
+        """Start the rows in order. This blocks for as long as they ask to be waited for."""
+        for row in table:
+            self._await_first_steps(self._start_row(row), row.start_wait_seconds)
+
+    def stop(self) -> None:
+        """Begin no further step, and wait a while for those under way, but for no watch."""
+        super().stop()
+        for alarm in list(self._alarms.values()):
+            alarm.set()
+        with self._step_ended:
+            self._step_ended.wait_for(self._is_idle, self._stop_wait_seconds)
+
+    def _is_idle(self) -> bool:
+        return not any(task.is_stalled(0) for task in self.tasks)
+
+    def _await_first_steps(self, tasks: list[Task], timeout_seconds: float) -> None:
+        with self._step_ended:
+            self._step_ended.wait_for(lambda: all(task.has_run for task in tasks), timeout_seconds)
+
+    def _launch(self, task: Task) -> None:
+        self._alarms[task] = threading.Event()
+        super()._launch(task)
+        # A daemon, so that a step which is blocked on the outside world cannot keep the process alive.
+        threading.Thread(target=self._run, args=(task,), name=task.loop.name, daemon=True).start()
+
+    def _wake(self, task: Task) -> None:
+        if task.wake():
+            self._alarms[task].set()
+
+    def _run(self, task: Task) -> None:
+        alarm = self._alarms[task]
+        while not self._is_stopped:
+            if (seconds := task.due_at - self._clock.seconds()) > 0:
+                alarm.wait(None if seconds == inf else seconds)
+                alarm.clear()
+                continue
+            task.run()
+            with self._step_ended:
+                self._step_ended.notify_all()
+
+
+def within(timeout_seconds: float, last_step: Callable[[], object]) -> None:
+    """Try something on the way out, without letting it hold up or fail the exit."""
+
+    def attempt() -> None:
+        try:
+            last_step()
+        except GpudraError as error:
+            _log.info("Could not tidy up: %s", error)
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(timeout_seconds)
