@@ -109,7 +109,7 @@ def overlap(one: range | None, other: range | None) -> bool:
 
 @dataclass(frozen=True)
 class Record:
-    """A holder's entry in the journal. Only a lease outlasts a reboot, which ends every container."""
+    """A holder's entry in the journal."""
 
     claim: Ref
     holds: tuple[Hold, ...]
@@ -124,10 +124,13 @@ class Record:
         return any(hold.resource for hold in self.holds)
 
     def after_reboot(self) -> "Record":
-        """The kubelet prepares claims again, but gives other pods their old cards and asks nobody."""
-        leased = self.live_holds if self.is_lease else ()
-        # The compute mode is all that a lease changes, and a reboot has cleared it.
-        return replace(self, holds=tuple(_on_a_cleared_card(hold) for hold in leased))
+        """Return what must outlast a reboot, after which the kubelet prepares claims again.
+
+        A lease does, since its pods get their old cards and nobody is asked. So does a claim whose limits
+        came from the config, which may have changed since.
+        """
+        lasts = self.is_lease or any(hold.shared and hold.is_limited for hold in self.live_holds)
+        return replace(self, holds=tuple(_on_a_cleared_card(hold) for hold in self.live_holds if lasts))
 
     def released(self) -> "Record":
         owing = (hold for hold in self.holds if hold.changes or hold.has_fittings)
@@ -135,7 +138,9 @@ class Record:
 
 
 def _on_a_cleared_card(hold: Hold) -> Hold:
-    return replace(hold, changes=tuple(Change(it.wanted, ComputeMode.DEFAULT) for it in hold.changes))
+    cleared: dict[type, Setting] = {ComputeMode: ComputeMode.DEFAULT, TimeSlice: TimeSlice.DEFAULT}
+    changes = (Change(it.wanted, cleared.get(type(it.wanted), it.original)) for it in hold.changes)
+    return replace(hold, changes=tuple(changes))
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class FileJournal:
                 damaged.append(uid)
         for boot in set(self._boots.names()) - {self._boot}:
             with suppress(Unreachable):
-                self._carry_leases_over(boot, records)
+                self._carry_over(boot, records)
         return list(records.values()), damaged
 
     def write(self, record: Record) -> None:
@@ -56,17 +56,18 @@ class FileJournal:
             self._newer[uid] = _newer_keys(stored, known)
         return record
 
-    def _carry_leases_over(self, boot: str, records: dict[str, Record]) -> None:
-        folder = self._boots.child(boot)
-        # If the folder could not be deleted last time, a card may have gone to another holder since.
-        held = {hold.uuid for record in records.values() for hold in record.holds if not record.is_lease}
-        for uid in set(named_in(folder, "", _SUFFIX)) - set(records):
-            # On a full disk the lease still guards its card for as long as this agent runs.
+    def _carry_over(self, boot: str, records: dict[str, Record]) -> None:
+        """Move what outlasts a reboot. On a full disk it still counts, and stays for the next agent."""
+        folder, carried = self._boots.child(boot), []
+        # If the folder was not deleted last time, a card may have gone to another holder since.
+        held = {hold for record in records.values() for hold in record.holds}
+        for uid in sorted(set(named_in(folder, "", _SUFFIX)) - set(records)):
             with suppress(Unreachable, *DAMAGE):
-                lease = decode_record(decode(folder.read(_file_of(uid)) or b""), uid).after_reboot()
-                if lease.holds and lease.holds[0].uuid not in held:
-                    records[uid] = lease
-                    self.write(lease)
+                record = decode_record(decode(folder.read(_file_of(uid)) or b""), uid).after_reboot()
+                if record.holds and not any(it.clashes_with(other) for it in record.holds for other in held):
+                    carried.append(records.setdefault(uid, record))
+        for record in carried:
+            self.write(record)
         self._boots.delete(boot)
 
 

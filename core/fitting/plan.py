@@ -16,6 +16,7 @@ from core.claims import (
     ParametersRefused,
     TimeSlicing,
 )
+from core.config import Sharing
 from core.devices import DRIVER_NAME
 from core.documents import Fault
 from core.fitting.mps_plan import own_daemon, own_limits, why_no_multi_user
@@ -166,6 +167,9 @@ def _share_step(step: Step, offer: Offer, wish: TimeSlicing | Mps | None) -> Ste
         raise Refusal(
             Code.GPU_NOT_OFFERED, f"{step.gpu} is no longer shared, so its memory cannot be", _AFRESH
         )
+    if offer.shared and offer.sharing is Sharing.MEMORY and not memory:
+        cause = f"{step.gpu} is now shared by memory, and the claim was allocated none of it"
+        raise Refusal(Code.GPU_NOT_OFFERED, cause, _AFRESH)
     if isinstance(wish, Mps) != bool(offer.mps) and wish:
         asked, actual = ("time-slicing", "under MPS") if offer.mps else ("MPS", "by time-slicing")
         cause = f"Request {step.allocated.request} asks for {asked}, but {step.gpu} is shared {actual}"

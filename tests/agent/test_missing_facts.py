@@ -2,8 +2,9 @@
 
 import pytest
 
-from core.problems import BadInput, Code, GpudraError
-from tests.rig import Rig
+from adapters.k8s.api import CLAIM
+from core.problems import Code, GpudraError
+from tests.rig import DISK_FULL, Rig
 
 UNDER_MPS = """
 version: v1
@@ -18,27 +19,19 @@ def refusal_of(rig, claim):
     return refused.value.problem
 
 
-def without_config(rig):
-    def load(_name):
-        raise BadInput(Code.BAD_CONFIG, "The config is broken", "Correct it")
-
-    rig.load = load
-    return rig
-
-
 @pytest.mark.parametrize(
     ("cards", "device"),
     [("l4", "gpu-0-replica-0"), ("h100", "gpu-0-mig-1g10gb-19-0")],
     ids=["replica", "MIG"],
 )
 def test_with_no_config_a_device_that_the_config_defines_is_not_prepared(cards, device):
-    rig = without_config(Rig(cards)).start()
+    rig = Rig(cards).break_config().start()
     assert refusal_of(rig, rig.claim(device)).code is Code.DEVICE_NOT_READY
     assert (rig.records(), rig.specs()) == ([], [])
 
 
 def test_with_no_config_a_whole_card_is_prepared():
-    rig = without_config(Rig("l4")).start()
+    rig = Rig("l4").break_config().start()
     claim = rig.claim("gpu-0")
     assert rig.uuids_given(claim, rig.prepare(claim)) == [rig.uuid(0)]
 
@@ -77,3 +70,43 @@ def test_a_claim_for_a_card_that_has_moved_to_the_device_plugin_is_told_to_start
         Code.DEVICE_HELD,
         "Delete the pod and its claim, so that they are allocated afresh",
     )
+
+
+@pytest.mark.parametrize("first_boot_is_full", [False, True])
+@pytest.mark.parametrize(
+    "now",
+    [
+        "timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}",
+        "mps: {resources: [{name: nvidia.com/gpu, replicas: 2}]}",
+        "",
+    ],
+)
+def test_a_limit_outlasts_a_change_of_config_and_a_reboot(now, first_boot_is_full):
+    rig = Rig("l4").configure(UNDER_MPS).start()
+    claim = rig.hold("gpu-0-replica-0")
+    rig.configure(
+        f"{{version: v1, sharing: {{{now}}}, gpus: [{{match: {{index: 0}}, api: dra}}]}}"
+    ).reconcile()
+    if first_boot_is_full:
+        rig.fail("state.write", DISK_FULL)
+        rig.reboot().mend()
+    assert rig.reboot().offered() == {}
+    rig.prepare(claim)
+    assert [it.limits.thread_percentage for it in rig.mps.running().values()] == [25]
+    rig.unprepare(claim)
+    rig.reconcile()
+    assert (rig.mps.running(), rig.records(), bool(rig.offered())) == ({}, [], True)
+
+
+def test_a_limited_claim_that_ended_while_the_node_was_down_holds_nothing():
+    rig = Rig("l4").configure(UNDER_MPS).start()
+    claim = rig.hold("gpu-0-replica-0")
+    rig.api.delete(CLAIM, claim.name, claim.namespace)
+    rig.reboot()
+    assert (rig.mps.running(), rig.records(), rig.specs()) == ({}, [], [])
+
+
+def test_a_replica_with_no_share_of_memory_does_not_join_those_who_have_one():
+    rig = Rig("l4").configure("{version: v1, gpus: [{match: {index: 0}, shareBy: memory}]}").start()
+    problem = refusal_of(rig, rig.claim("gpu-0-replica-0"))
+    assert (problem.code, rig.mps.running()) == (Code.GPU_NOT_OFFERED, {})
