@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 PROTOS := $(wildcard adapters/grpc/protos/*.proto)
 
-.PHONY: demo test test-long lint bench protos docs lock
+.PHONY: demo test test-long test-machine lint bench protos docs lock
 
 demo: .venv/.runtime
 	$(BIN)/gpudra simulate --node pascal=p4:4 --node turing=t4:4 --node ada=l4:4 --node mixed=p4,h100 examples/demo
@@ -14,6 +14,9 @@ test: lint
 
 test-long: .venv/.dev
 	$(BIN)/pytest -m long --timeout 3600 $(PYTEST_ARGS)
+
+test-machine: .venv/.dev
+	$(BIN)/pytest --numprocesses auto -m long --timeout 3600 tests/recovery/test_state_machine.py $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -1,91 +1,90 @@
 """A scheduler and a kubelet that do their worst with claims."""
 
-from hypothesis import strategies as st
-from hypothesis.stateful import precondition, rule
+from functools import partial
 
 from adapters.k8s.api import CLAIM
-from core.problems import Code, GpudraError
+from core.problems import GpudraError
 from tests.recovery.machine.judge import Use
-from tests.recovery.machine.terms import (
-    ASKS,
-    SHARE_MIB,
-    claim_config,
-)
-from tests.recovery.machine.troubles import TROUBLES
-from tests.recovery.machine.world import CARD, PICKS, Wish, World, one_of
-
-TRIES = st.tuples(TROUBLES, TROUBLES)
-UNSUITABLE = (Code.SHARING_CONFLICT, Code.SHARING_UNSUPPORTED, Code.TIME_SLICE_UNSUPPORTED)
+from tests.recovery.machine.terms import ASKS, CARD_CHOICES, SHARE_MIB, claim_config
+from tests.recovery.machine.troubles import DISK_OUTAGES
+from tests.recovery.machine.world import Wish, World
 
 
 class Claims(World):
-    @rule(card=CARD, pick=PICKS, ask=ASKS, tries=TRIES)
-    def prepare_a_claim(self, card, pick, ask, tries):
-        self._claim([(card, pick)], ask, "new", tries)
+    def __init__(self, seed):
+        super().__init__(seed)
+        self._ended, self._offered_before = [], {}
 
-    @rule(card=CARD, pick=PICKS, ask=ASKS, tries=TRIES, trouble=TROUBLES)
-    def run_a_short_claim(self, card, pick, ask, tries, trouble):
-        if self._claim([(card, pick)], ask, "new", tries):
-            self.unprepare(-1, trouble)
+    def claim(self):
+        self._claim(1, "new")
 
-    @rule(
-        picks=st.lists(st.tuples(CARD, PICKS), min_size=1, max_size=2, unique_by=lambda it: it[0]),
-        ask=ASKS,
-        manner=st.sampled_from(["new", "new", "admin", "stale", "reused"]),
-        tries=TRIES,
-    )
-    def prepare_an_awkward_claim(self, picks, ask, manner, tries):
-        self._claim(picks, ask, manner, tries)
+    def claim_awkwardly(self):
+        self._claim(self.chance.randint(1, 2), self.chance.choice(["new", "new", "admin", "stale", "reused"]))
 
-    @precondition(lambda self: self.wishes)
-    @rule(pick=PICKS, trouble=TROUBLES)
-    def prepare_again(self, pick, trouble):
-        self._prepare(one_of(self.wishes, pick), trouble)
+    def prepare_again(self):
+        """As the kubelet does after a refusal, a reboot, or a call that took too long."""
+        wishes = [wish for wish in self.wishes if not wish.is_ending]
+        if wishes := [wish for wish in wishes if not wish.devices] * 3 + wishes:
+            self._prepare(self.chance.choice(wishes))
 
-    @precondition(lambda self: self.wishes)
-    @rule(pick=PICKS, trouble=TROUBLES)
-    def unprepare(self, pick, trouble):
-        wish = one_of(self.wishes, pick)
-        wish.devices, wish.was_unprepared = None, True
-        with self._meeting(trouble):
-            self.rig.unprepare(wish.ref)
-            self.wishes.remove(wish)
-            self.ended.append(wish.ref)
-            assert wish.ref.uid not in self.rig.specs()
+    def unprepare(self):
+        if self.wishes:
+            self.end(self.chance.choice(self.wishes))
 
-    @precondition(lambda self: self.wishes)
-    @rule(pick=PICKS, how=st.sampled_from(["damage", "damage", "forget"]), trouble=TROUBLES)
-    def lose_track(self, pick, how, trouble):
-        """The kubelet forgets a claim that has been deleted, or the disk loses a running one's record."""
-        wish = one_of(self.wishes, pick)
-        if how == "forget":
+    def forget_a_claim(self):
+        """The claim is deleted, and the kubelet never unprepares it."""
+        if wishes := [wish for wish in self.wishes if not wish.prepares and not wish.is_ending]:
+            wish = self.chance.choice(wishes)
+            self.note("forget", wish.ref)
             self.rig.api.delete(CLAIM, wish.ref.name, wish.ref.namespace)
             self.wishes.remove(wish)
             self.forgotten.append(wish)
-        elif wish.devices and not wish.was_unprepared:
-            self.rig.journal_folder().write(f"{wish.ref.uid}.json", b'{"vers')
-            self.seen["damaged record"] += 1
-            self._come_up(trouble)
 
-    def _claim(self, picks, ask, manner, tries):
+    def try_what_is_on_offer(self):
+        """Once the node has come to rest, even on a bad disk or config, a free device can be prepared."""
+        self.calm_down(but=DISK_OUTAGES)
+        taken = self.faults | {use.card for wish in self.wishes + self.forgotten for use in wish.uses}
+        free = [it for it in self.in_slices() if Use.of(it.name, shared=False).card not in taken]
+        for card in sorted({it.name[4] for it in free}):
+            wish = self._allocate(
+                [self.chance.choice([it for it in free if it.name[4] == card])], None, "new"
+            )
+            refusals = self._prepare(wish)
+            assert wish.devices, f"{wish.uses} is on offer, and cannot be prepared: {refusals}"
+            self._require_promises_kept()
+            self.end(wish)
+            self.seen["offer tried"] += 1
+
+    def end(self, wish):
+        self.note("unprepare", wish.ref)
+        wish.devices, wish.is_ending = None, True
+        self.rig.runner.call(partial(self._call_unprepare, wish))
+
+    def _call_unprepare(self, wish):
+        failures = self.troubles.failures
+        self.rig.unprepare(wish.ref)
+        if wish in self.wishes:
+            self.wishes.remove(wish)
+            self.rig.api.patch(CLAIM, wish.ref.name, wish.ref.namespace, {"status": {"allocation": None}})
+            if self.troubles.failures != failures:
+                # Its files may outlast it, and the next agent then holds its devices until the sweep.
+                self.forgotten.append(wish)
+            elif not wish.prepares:
+                self._ended.append(wish.ref)
+                assert wish.ref.uid not in self.rig.specs()
+
+    def _claim(self, count, manner):
         """The scheduler pays no heed to who has the device, and may act on what was published long ago."""
-        offered = self.rig.offered()
-        self.offered_before |= offered
-        pool = self.offered_before if manner == "stale" else offered
-        on_card = {card: [it for it in pool.values() if it.name[4] == str(card)] for card, _ in picks}
-        # The whole card is published last.
-        devices = [
-            one_of(on_card[card][::-1], pick * (pick % 4 > 0)) for card, pick in picks if on_card[card]
-        ]
-        if not devices:
-            return False
-        self.wishes.append(wish := self._allocate(devices, ask, manner))
-        for trouble in tries:
-            refusal = self._prepare(wish, trouble)
-            if refusal and manner not in ("stale", "admin") and self._is_unhindered(wish):
-                assert refusal.problem.code in UNSUITABLE, f"refused for no reason: {refusal}"
-            self._judge()
-        return True
+        self._offered_before |= {it.name: it for it in self.in_slices()}
+        pool, devices = self._offered_before.values() if manner == "stale" else self.in_slices(), []
+        for card in sorted(set(self.chance.sample(CARD_CHOICES, count))):
+            if on_card := [it for it in pool if it.name[4] == str(card)]:
+                # The whole card is published last.
+                devices.append(on_card[-1] if self.chance.random() < 0.25 else self.chance.choice(on_card))
+        if devices:
+            if self.chance.random() < 0.3:
+                self.troubles.arm()
+            self._prepare(self._allocate(devices, self.chance.choice(ASKS), manner))
 
     def _allocate(self, devices, ask, manner):
         results, uses, admin = [], [], manner == "admin"
@@ -99,27 +98,50 @@ class Claims(World):
                 }
             uses.append(Use.of(device.name, shared="replicas" in device.attributes, ask=ask, admin=admin))
         ref = self.rig.claim(*results, config=claim_config(ask), admin=admin)
-        if not (manner == "reused" and self.ended):
-            return Wish(ref, uses)
-        status, old = self.rig.api.get(CLAIM, ref.name, ref.namespace)["status"], self.ended.pop()
-        self.rig.api.patch(CLAIM, old.name, old.namespace, {"status": status})
-        return Wish(old, uses, was_unprepared=True)
+        if manner == "reused" and self._ended:
+            status, ref = self.rig.api.get(CLAIM, ref.name, ref.namespace)["status"], self._ended.pop()
+            self.rig.api.patch(CLAIM, ref.name, ref.namespace, {"status": status})
+        self.note("allocate", ref, *(it.name for it in devices), ask, manner)
+        self.wishes.append(wish := Wish(ref, uses))
+        return wish
 
-    def _prepare(self, wish, trouble):
-        """Returns the refusal, if there was one."""
+    def _prepare(self, wish):
+        """Return a list that the refusal is put in, if there is one."""
+        self.note("prepare", wish.ref)
+        self.rig.runner.call(partial(self._call_prepare, wish, refusals := []))
+        return refusals
+
+    def _call_prepare(self, wish, refusals):
+        failures, was_troubled = self.troubles.failures, set(self.faults)
+        disturbances = [use.disturbances for use in wish.uses]
+        wish.prepares += 1
+        try:
+            devices = self.rig.prepare(wish.ref)
+        except GpudraError as refusal:
+            self.note("refused", wish.ref, refusal)
+            refusals.append(refusal)
+            return
+        finally:
+            wish.prepares -= 1
+            for use in wish.uses:
+                use.divisions |= self.divisions[use.card]
+        self.note("prepared", wish.ref)
         for use in wish.uses:
-            use.divisions |= {self.terms[use.card].division}
-        with self._meeting(trouble) as struck:
-            try:
-                devices = self.rig.prepare(wish.ref)
-            except GpudraError as refusal:
-                return refusal
+            assert use.doomed_by not in self.xids.values(), f"{use} was handed out after it had failed"
+        if not wish.is_ending:
             assert wish.devices in (None, devices), "a repeat gave another answer"
             wish.devices = devices
-            for use in wish.uses:
-                use.tuned = self.strict or not (struck or use.card in self.faults)
-        return None
+            for use, before in zip(wish.uses, disturbances, strict=True):
+                is_hindered = self.troubles.failures != failures or use.card in was_troubled | self.faults
+                use.tuned = self.strict or not is_hindered
+                use.is_disturbed &= use.disturbances != before
+            self.judge_anew()
 
-    def _is_unhindered(self, wish):
-        others = [it.card for other in self.wishes + self.forgotten if other is not wish for it in other.uses]
-        return not self.is_shaken and not {use.card for use in wish.uses} & {*others, *self.faults}
+    def _follow_xids(self):
+        """A prepare that has written nothing by the time that the agent hears of an Xid must fail."""
+        super()._follow_xids()
+        if heard := {card for card, xid in self.xids.items() if xid.is_heard}:
+            on_disk = self.rig.journal_folder().names()
+            for wish in (wish for wish in self.wishes if f"{wish.ref.uid}.json" not in on_disk):
+                for use in (use for use in wish.uses if use.card in heard and not wish.devices):
+                    use.doomed_by = self.xids[use.card]

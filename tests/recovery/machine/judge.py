@@ -37,6 +37,15 @@ class Use:
     """How the config divided the card at each try, any of which may have set the terms."""
     tuned: bool = False
     """Nothing failed, so a warning cannot have stood in for its settings."""
+    limits: tuple | None = None
+    """The share of threads and the memory that it was first seen to be held to."""
+    is_disturbed: bool = False
+    disturbances: int = 0
+    doomed_by: object = None
+    """The Xid that the agent heard before its prepare had begun on the card."""
+
+    def __repr__(self):
+        return f"card {self.card} {self.partition or ''} shared={self.shared} limits={self.limits}"
 
     @classmethod
     def of(cls, device, **fields):
@@ -93,6 +102,7 @@ def require_promise(state, daemons, use, view):
         is_closed = use.partition or card.settings.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
         memory = instance.placement.profile.memory_bytes >> 20 if instance else card.hardware.model.memory_mib
         return _require_limits(use, view, daemons[view.daemon].limits, memory, is_closed)
+    assert not use.limits, f"a limit that was promised is not in force: {use}"
     assert use.ask != "MPS"
     assert not use.shared or use.card == OLD or use.divisions - {"mps", "memory"}
     if use.ask and use.tuned and not use.partition:
@@ -105,13 +115,16 @@ def _require_limits(use, view, of_daemon, memory_mib, is_closed):
     threads = int(view.env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", of_daemon.thread_percentage))
     own_memory = view.env.get("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")
     limits = threads, int(own_memory[2:-1]) if own_memory else of_daemon.memory_mib.get(view.uuid)
-    assert is_closed or limits == (100, None), "a process could step round the daemon"
+    assert is_closed, "a process could step round the daemon"
+    assert use.limits in (None, limits), f"a limit that was promised is not in force: {use}"
+    use.limits = limits
     if use.ask == "MPS":
         assert limits == (THREAD_LIMIT, MEMORY_LIMIT_MIB)
         return "MPS by claim"
     assert use.shared
-    # A share that was allocated no memory, before its card came to be shared so, has no limit.
-    due = {"mps": [(100 // REPLICAS, memory_mib // REPLICAS)], "memory": [(100, SHARE_MIB), (100, None)]}
+    # A share that was allocated its memory before the card came to be shared evenly keeps to both limits.
+    evenly = [(100 // REPLICAS, memory) for memory in (memory_mib // REPLICAS, SHARE_MIB)]
+    due = {"mps": evenly, "memory": [(100, SHARE_MIB)]}
     assert any(limits in due.get(division, ()) for division in use.divisions), limits
     return "share by memory" if limits == (100, SHARE_MIB) else "MPS by config"
 

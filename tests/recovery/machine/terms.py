@@ -1,9 +1,7 @@
 """The machine's cards, what a config may say of each, and what a claim may ask."""
 
+import json
 from dataclasses import dataclass
-
-import yaml
-from hypothesis import strategies as st
 
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
@@ -21,6 +19,7 @@ CARDS = [
     CardSpec(MODELS["a30"], HAND_MADE),
     CardSpec(MODELS["h100"]),
 ]
+CARD_CHOICES = [*range(len(CARDS)), CARVED, BLANK, BLANK]
 REPLICAS = 2
 THREAD_LIMIT, MEMORY_LIMIT_MIB, SHARE_MIB = 30, 1024, 2048
 
@@ -34,12 +33,12 @@ class Terms:
 def _terms(*more):
     by_config = [Terms("dra", how) for how in (None, "timeSlicing", "mps", "memory")] * 2
     classic = [Terms("device-plugin", how) for how in (None, "timeSlicing", "mps")]
-    return st.sampled_from([*more, *by_config, *classic, Terms("none")])
+    return [*more, *by_config, *classic * 2, Terms("none")]
 
 
 _DYNAMIC = Terms("dra", "dynamic")
 TERMS = [_terms(), _terms(), _terms(), _terms(*[_DYNAMIC] * 4), _terms(*[_DYNAMIC] * 12)]
-ASKS = st.sampled_from([None, None, "Long", "Short", "Default", "MPS", "MPS", "MPS"])
+ASKS = [None, None, None, "Long", "Short", "Default", "MPS", "MPS", "MPS"]
 
 
 def config_of(terms):
@@ -53,7 +52,9 @@ def config_of(terms):
         for how in ("timeSlicing", "mps")
         if (cards := [index for index, it in enumerate(terms) if it.division == how])
     }
-    return yaml.dump({"version": "v1", "flags": {"migStrategy": "single"}, "gpus": rules, "sharing": sharing})
+    return json.dumps(
+        {"version": "v1", "flags": {"migStrategy": "single"}, "gpus": rules, "sharing": sharing}
+    )
 
 
 def claim_config(ask):

@@ -1,72 +1,118 @@
-"""What may go wrong in the middle of a step."""
+"""What may go wrong with the agent's calls: it dies in one, or they fail, or they hang."""
 
-import itertools
-import threading
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from hypothesis import strategies as st
+from greenlet import getcurrent
 
 from core.mps import MpsFailed
-from core.problems import Code, GpuCallFailed, GpudraError, Unreachable
+from core.problems import Code, GpuCallFailed, Unreachable
 from tests.rig import DISK_FULL, DISK_WRITES, SIDE_EFFECTS, Crash
 
-_READS = ("gpus.survey", "gpus.partitions", "gpus.mig_enabled")
-_CALLS = {
-    "crash": SIDE_EFFECTS,
-    "fault": SIDE_EFFECTS + _READS,
-    "outage": SIDE_EFFECTS + _READS,
-    "full disk": ("state.write", "cdi.write"),
+_CARD_READS = ("gpus.survey", "gpus.describe", "gpus.partitions", "gpus.mig_enabled")
+_API_WRITES = ("api.create", "api.replace", "api.patch", "api.patch_status", "api.delete")
+_API_READS = ("api.get", "api.find", "api.try_create")
+_DISK_PROBES = ("state.probe", "cdi.probe")
+
+# Each with the calls that it fails, and whether it does so before or after they have had their effect.
+OUTAGES = {
+    "outage": (SIDE_EFFECTS + _CARD_READS, "before"),
+    "full disk": (("state.write", "cdi.write", *_DISK_PROBES), "before"),
+    "read-only disk": (DISK_WRITES + _DISK_PROBES, "before"),
+    "refused API writes": (_API_WRITES, "before"),
+    "lost API answers": (_API_WRITES, "after"),
+    "API down": (_API_WRITES + _API_READS, "before"),
 }
-_LASTING = ("outage", "full disk")
+DISK_OUTAGES = {"full disk", "read-only disk"}
+_STRUCK = {"crash": SIDE_EFFECTS, "fault": SIDE_EFFECTS + _CARD_READS + _API_WRITES}
+_STALLED = (
+    *SIDE_EFFECTS,
+    *["mps.start", "gpus.set_time_slice", "gpus.set_compute_mode", "gpus.create_partition"] * 2,
+    *_CARD_READS,
+    *("gpus.vitals", "gpus.usage", "gpus.time_slice", "gpus.compute_mode", "gpus.card_edits", "mps.daemons"),
+    *_API_WRITES,
+    *_API_READS,
+)
+# Most work has only a few side effects.
+_CALLS_TO_SPARE = (0, 0, 1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 8)
 
 
-@dataclass(frozen=True)
-class Trouble:
+@dataclass
+class Strike:
+    """One crash or failure, which waits for its call."""
+
     kind: str
     moment: str
-    number: int
-    """Of the call that it strikes. An outage or a full disk also fails each later one."""
+    calls_to_spare: int
 
 
-# Most steps have only a few side effects.
-_NUMBERS = (0, 0, 1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 8)
-_EVERY = [Trouble(*it) for it in itertools.product(["crash", *_CALLS], ["before", "after"], _NUMBERS)]
-TROUBLES = st.sampled_from([None] * (len(_EVERY) // 2) + _EVERY)
+class Troubles:
+    """Stands between a rig's agent and its ports."""
+
+    def __init__(self, rig, chance, note):
+        self._rig, self._chance, self._note = rig, chance, note
+        self.strike = None
+        self.outages = set()
+        self.stalls = set()
+        """Each is a call and a moment."""
+        self.failures = 0
+        self.side_effects = 0
+        self.api_was_troubled_at = None
+        rig.before = lambda call, _: self._meet(call, "before")
+        rig.after = lambda call, _: self._meet(call, "after")
+
+    def arm(self):
+        pick = self._chance.choice
+        self.strike = Strike(pick(["crash", "fault"]), pick(["before", "after"]), pick(_CALLS_TO_SPARE))
+
+    def stall(self):
+        self.stalls.add(stall := (self._chance.choice(_STALLED), self._chance.choice(["before", "after"])))
+        return stall
+
+    def end(self, but=()):
+        self.strike, self.stalls = None, set()
+        self.outages &= set(but)
+
+    @property
+    def hinder_the_api(self):
+        calls = [call for call, _ in self.stalls] + [it for name in self.outages for it in OUTAGES[name][0]]
+        return any(call.startswith("api.") for call in calls)
+
+    def _meet(self, call, moment):
+        self.side_effects += call in SIDE_EFFECTS
+        # What the agent reads before its loops start has nothing to be interleaved with.
+        if (call, moment) in self.stalls and getcurrent().parent:
+            self._note("stall", call)
+            self._rig.runner.stall(until=lambda: (call, moment) not in self.stalls)
+        for name in sorted(self.outages):
+            if call in OUTAGES[name][0] and moment == OUTAGES[name][1]:
+                self._fail(name, call)
+        if (strike := self.strike) and call in _STRUCK[strike.kind] and moment == _moment_of(strike, call):
+            strike.calls_to_spare -= 1
+            if strike.calls_to_spare < 0:
+                self.strike = None
+                self._fail(strike.kind, call, moment)
+
+    def _fail(self, kind, call, moment=None):
+        self.failures += 1
+        self._note(kind, *filter(None, [moment, call]))
+        if call.startswith("api."):
+            self.api_was_troubled_at = self._rig.clock.seconds()
+        raise Crash if kind == "crash" else _failure(call)
+
+
+def _moment_of(strike, call):
+    """A file is replaced whole or not at all, so a write cannot fail after it has happened."""
+    return "before" if strike.kind == "fault" and call in DISK_WRITES else strike.moment
 
 
 def _failure(call):
-    if call.startswith("gpus."):
-        return GpuCallFailed("It timed out")
-    if call.startswith("mps."):
-        return MpsFailed("It did not answer")
-    return DISK_FULL if call.endswith("write") else Unreachable(Code.DISK_FAILED, "I/O error", "Check it")
-
-
-@contextmanager
-def meeting(rig, trouble):
-    """Gives a list that ends up with the calls that were struck. An agent that dies is replaced."""
-    struck, numbers, thread = [], itertools.count(), threading.current_thread()
-
-    def strike(moment, call):
-        # Cards are probed in threads, whose order would make a run unrepeatable.
-        if call not in _CALLS[trouble.kind] or threading.current_thread() is not thread:
-            return
-        # A file is replaced whole or not at all, so a write cannot fail after it has happened.
-        if moment != ("before" if trouble.kind != "crash" and call in DISK_WRITES else trouble.moment):
-            return
-        if next(numbers) == trouble.number or (struck and trouble.kind in _LASTING):
-            struck.append(call)
-            raise Crash if trouble.kind == "crash" else _failure(call)
-
-    if trouble:
-        rig.before = lambda call, _: strike("before", call)
-        rig.after = lambda call, _: strike("after", call)
-    try:
-        with suppress(*[GpudraError] * bool(trouble)):
-            yield struck
-    except Crash:
-        rig.mend()
-        rig.start()
-    finally:
-        rig.mend()
+    match call.split("."):
+        case "gpus", _:
+            return GpuCallFailed("It timed out")
+        case "mps", _:
+            return MpsFailed("It did not answer")
+        case "api", _:
+            return Unreachable(Code.API_UNREACHABLE, "The API server did not answer", "Wait")
+        case _, "delete":
+            return Unreachable(Code.DISK_FAILED, "I/O error", "Check it")
+    return Unreachable(DISK_FULL.problem.code, DISK_FULL.problem.cause, DISK_FULL.problem.remedy)
