@@ -2,6 +2,7 @@
 
 import re
 
+from adapters.cel.patterns import TOO_LARGE
 from adapters.cel.respelling import as_written
 from core.problems import BadInput, Code
 
@@ -39,7 +40,14 @@ def invalid_at(place: str, message: str) -> BadInput:
     return _problem(cause, "Correct the expression")
 
 
+def too_costly(cause: str) -> BadInput:
+    remedy = "Use fewer or shorter loops, and simpler regular expressions"
+    return BadInput(Code.SELECTOR_TOO_COSTLY, f"It is too costly for gpudra to evaluate: {cause}", remedy)
+
+
 def failed(message: str, place: str = "") -> BadInput:
+    if TOO_LARGE in message:
+        return too_costly(TOO_LARGE)
     text, where = _plain(message), place and f", at {place}"
     if missing := _MISSING_KEY.match(text):
         return _problem(

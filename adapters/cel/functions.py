@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from adapters.cel.messages import Quantity, Semver
+from adapters.cel.patterns import LARGEST_COMPUTED, TOO_LARGE, pattern_size
 from adapters.cel.semver import Precedence, normalize, parse_semver
 from core.quantity import parse_quantity
 
@@ -90,6 +91,12 @@ def _fits_map(size: int) -> bool:
     return True
 
 
+def _small_pattern(pattern: str) -> str:
+    if len(pattern) > LARGEST_COMPUTED or pattern_size(pattern) > LARGEST_COMPUTED:
+        raise ValueError(TOO_LARGE)
+    return pattern
+
+
 def _uncaptured(pattern: str) -> str:
     """Kubernetes finds whole matches, where the library would extract a group."""
     return _REGEX_PART.sub(lambda part: part[1] or "(?:", pattern)
@@ -123,6 +130,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 HELPERS: dict[str, Callable[..., Any]] = {
     "total(list) dyn": _total,
     "fitsMap(int) bool": _fits_map,
+    "smallPattern(string) string": _small_pattern,
     "uncaptured(string) string": _uncaptured,
 }
 

@@ -6,6 +6,7 @@ from cel_expr_python import cel
 
 from adapters.cel.environments import Signature
 from adapters.cel.functions import MERGED_MAPS, RECIPES
+from adapters.cel.patterns import TAKE_A_PATTERN
 from adapters.cel.tree import Node, Tree, operands, walk
 
 _PARAMETERS = ("a", "b", "c")
@@ -27,6 +28,8 @@ class Rewriter:
 
     def rewrite(self, tree: Tree) -> None:
         for node in walk(tree.root):
+            if node.call.function in TAKE_A_PATTERN:
+                _limit_pattern(operands(node)[1])
             if template := self._template_for(node, tree):
                 _replace(node, template)
             elif node.call.function == "cel.@mapInsert":
@@ -62,6 +65,15 @@ def _replace(call: Node, template: Node) -> None:
         binding = binding.loop.result
     filled.id = call.id
     call.CopyFrom(filled)
+
+
+def _limit_pattern(pattern: Node) -> None:
+    """The cost of a pattern that is computed can be known only when it is used."""
+    if not pattern.HasField("constant"):
+        computed = deepcopy(pattern)
+        pattern.Clear()
+        pattern.call.function = "smallPattern"
+        pattern.call.args.append(computed)
 
 
 def _append_map(insert: Node) -> None:

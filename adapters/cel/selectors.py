@@ -3,6 +3,7 @@
 This takes the selectors of the newest release, with list attributes on. Unlike Kubernetes, it has no URL, IP,
 CIDR or format library, and allows only 32 levels of nesting. It estimates the size of values rather than the
 whole cost, so it passes a few selectors that the API server finds too complex, such as `!=` on quantities.
+It also refuses to run some that the API server takes; see cost.py.
 """
 
 import threading
@@ -14,6 +15,7 @@ from cel_expr_python import cel
 from google.protobuf.message import DecodeError
 
 from adapters.cel import errors
+from adapters.cel.cost import HIGHEST_COST, estimate_cost
 from adapters.cel.environments import new_checker, new_runner
 from adapters.cel.functions import quantity, semver
 from adapters.cel.respelling import respelt
@@ -28,6 +30,8 @@ _LONGEST_BYTES = 10 * 1024
 _PROGRAMS_KEPT = 1024
 # A node's worth: its devices meet one selector after another, and converting them costs more than running it.
 _DEVICES_KEPT = 512
+# Finding where a selector failed runs its parts again, many times over.
+_HIGHEST_COST_TRACED = 5000
 
 
 class CelSelectors:
@@ -37,6 +41,7 @@ class CelSelectors:
         self._rewriter = Rewriter(self._checker, self._runner)
         self._tree = lru_cache(_PROGRAMS_KEPT)(self._build)
         self._program = lru_cache(_PROGRAMS_KEPT)(self._compile)
+        self._estimate = lru_cache(_PROGRAMS_KEPT)(lambda text: estimate_cost(self._tree(text).root))
         self._converted: dict[tuple[str, int], tuple[Device, dict[str, Any]]] = {}
         # The library builds parts of itself on first use, and calls back into Python while it does.
         self._lock = threading.Lock()
@@ -45,16 +50,29 @@ class CelSelectors:
         with self._lock:
             self._program(expression)
 
+    def cost(self, expression: str) -> int:
+        with self._lock:
+            return self._bearable_cost(expression)
+
     def matches(self, expression: str, driver: str, device: Device) -> bool:
         with self._lock:
+            traced = self._bearable_cost(expression) <= _HIGHEST_COST_TRACED
             try:
                 program, variables = self._program(expression), self._variables_of(driver, device)
                 result = program.eval(data=variables)
                 if result.type() == cel.Type.ERROR:
-                    raise errors.failed(result.value(), self._origin(expression, result.value(), variables))
+                    place = self._origin(expression, result.value(), variables) if traced else ""
+                    raise errors.failed(result.value(), place)
                 return _verdict(result)
             except (RuntimeError, ValueError) as error:
                 raise errors.failed(str(error)) from error
+
+    def _bearable_cost(self, expression: str) -> int:
+        self._program(expression)
+        if (cost := self._estimate(expression)) > HIGHEST_COST:
+            most = f"{HIGHEST_COST / 1e6:g} s"
+            raise errors.too_costly(f"one device could take {cost / 1e6:,.1f} s, and the limit is {most}")
+        return cost
 
     def _variables_of(self, driver: str, device: Device) -> dict[str, Any]:
         """The device is kept too, so that no other can take its identity."""

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from cel_expr_python import cel
 
+from adapters.cel.cost import HIGHEST_COST, compiling_cost
+from adapters.cel.patterns import TAKE_A_PATTERN
 from adapters.cel.tree import Node, Tree, children, operands, walk
 
-_TAKE_A_PATTERN = ("matches", "find", "findAll")
 _MULTIPLY = ("replace", "join", "format")
 _RANGE = "lists.range"
 _QUADRATIC = ("distinct", "sets.contains", "sets.equivalent", "sets.intersects")
@@ -32,7 +33,7 @@ class Vetter:
                 yield node, f"a selector cannot build a {node.struct.message}"
             if node.id not in formatted:
                 yield from self._mixed_types(node, tree)
-            yield from self._bad_pattern(node)
+        yield from self._bad_patterns(nodes)
         ranges = [node.call.args[0] for node in nodes if node.call.function == _RANGE]
         for length in (length for length in ranges if not length.HasField("constant")):
             yield length, "too complex: the length of a range must be a plain number"
@@ -50,8 +51,13 @@ class Vetter:
                 if len(types := {tree.type_of(group[0]), tree.type_of(other)}) > 1 and types & self._scalars:
                     yield other, "the items of a list or map must all have one type"
 
-    def _bad_pattern(self, node: Node) -> Iterator[tuple[Node, str]]:
-        if node.call.function in _TAKE_A_PATTERN and (pattern := operands(node)[1]).HasField("constant"):
+    def _bad_patterns(self, nodes: Sequence[Node]) -> Iterator[tuple[Node, str]]:
+        """Patterns that take too long to compile are not tried. Their selector is never run either."""
+        patterns = [operands(node)[1] for node in nodes if node.call.function in TAKE_A_PATTERN]
+        constants = [pattern for pattern in patterns if pattern.HasField("constant")]
+        if sum(compiling_cost(pattern.constant.text) for pattern in constants) > HIGHEST_COST:
+            return
+        for pattern in constants:
             outcome = self._try_pattern.eval(data={"a": pattern.constant.text})
             if outcome.type() == cel.Type.ERROR:
                 yield pattern, outcome.value()

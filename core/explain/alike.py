@@ -23,6 +23,9 @@ class AlikeSelectors:
     def check(self, expression: str) -> None:
         self._selectors.check(expression)
 
+    def cost(self, expression: str) -> int:
+        return self._selectors.cost(expression)
+
     def matches(self, expression: str, driver: str, device: Device) -> bool:
         if (reads := _reads(expression)) is None:
             return self._selectors.matches(expression, driver, device)

@@ -11,8 +11,15 @@ class Selectors(Protocol):
     def check(self, expression: str) -> None:
         """Raises BadInput (BadSelector), with the position, if the API server would not store it."""
 
+    def cost(self, expression: str) -> int:
+        """Return the most that one call of `matches` should take, in microseconds of an ordinary core.
+
+        It is an estimate, and the same on every machine. Raises BadInput if `check` would, or with the code
+        SelectorTooCostly if the expression is valid but would take too long to be run at all.
+        """
+
     def matches(self, expression: str, driver: str, device: Device) -> bool:
-        """Raises BadInput (BadSelector) if `check` would, or if it fails on this device.
+        """Raises BadInput if `cost` would, or (BadSelector) if it fails on this device.
 
         The problem's cause is the error alone: the caller knows the expression and whose it is.
         """

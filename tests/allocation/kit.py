@@ -22,6 +22,9 @@ class EqualsSelectors:
     def check(self, expression: str) -> None:
         pass
 
+    def cost(self, expression: str) -> int:
+        return 1
+
     def matches(self, expression: str, driver: str, device: Device) -> bool:
         self.calls += 1
         name, _, values = expression.partition("=")

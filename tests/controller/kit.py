@@ -16,6 +16,27 @@ def cards(count, **traits):
     return [Device(f"gpu-{n}", {"type": "gpu", "index": n}, **traits) for n in range(count)]
 
 
+ITEMS = str(list(range(95)))
+COSTLY = f"{ITEMS}.all(a, {ITEMS}.all(b, quantity('1'){'.add(1)' * 8}.isInteger())) && device.driver == 'x'"
+"""The API server takes it, and one evaluation would take seconds."""
+
+
+def islands(count, size):
+    return [Device(f"gpu-{n}", {"type": "gpu", "index": n, "island": n // size}) for n in range(count * size)]
+
+
+def pairs(count, prefix="r", of=DRIVER_NAME, same="island"):
+    """Return a spec for pairs of devices, each of one island. One pair too many takes long to rule out."""
+    names, pair = [f"{prefix}-{n}" for n in range(count)], {"deviceClassName": of, "count": 2}
+    constraints = [{"requests": [name], "matchAttribute": f"{DRIVER_NAME}/{same}"} for name in names]
+    requests = [{"name": name, "exactly": pair} for name in names]
+    return {"devices": {"requests": requests, "constraints": constraints}}
+
+
+def partition_pairs(count, prefix="r"):
+    return pairs(count, prefix, "mig.nvidia.com", "parentUUID")
+
+
 class Stage:
     def __init__(self, api, namespace="default"):
         self.api, self.namespace = api, namespace
@@ -46,6 +67,10 @@ class Stage:
         spec = manifests.claim_spec()
         spec["devices"]["requests"][0]["exactly"] |= exactly
         return self.create(CLAIM, immediate_claim(name, spec))
+
+    def ask_for_pairs(self, name, count):
+        """No two such claims are alike."""
+        return self.create(CLAIM, immediate_claim(name, pairs(count, name)))
 
     def allocate_by_hand(self, name, node, device, **more):
         """As the scheduler does, without a look at what is taken."""
