@@ -14,7 +14,10 @@ from adapters.k8s.memory.store import MemoryApi
 from core.allocation.allocator import Allocator
 from core.immediate.claims import Allocate, Change, Rewrite, WatchedClaim, Withdraw
 from core.immediate.planner import Planner
+from core.ports.clock import Clock
 from core.problems import GpudraError, Refusal, Unreachable
+from gpudra.clocks import SystemClock, VirtualClock
+from gpudra.tasks import GreenletTask
 
 _log = logging.getLogger(__name__)
 
@@ -27,8 +30,11 @@ Spread = Callable[[Callable[[Change], Outcome], list[Change]], Iterable[Outcome]
 
 
 class Controller:
-    def __init__(self, api: Api, allocator: Allocator, node_selector: str = "") -> None:
-        self.planner = Planner(allocator)
+    def __init__(
+        self, api: Api, allocator: Allocator, node_selector: str = "", clock: Clock | None = None
+    ) -> None:
+        """The clock times the claims' turns. On one that stands still, every try runs to its end."""
+        self.planner = Planner(allocator, clock or SystemClock(), GreenletTask)
         self.inputs = Inputs(self.planner, node_selector)
         self._writer = ClaimWriter(api, self.inputs.classes)
         self._events = ControllerEvents(api)
@@ -139,7 +145,8 @@ class EmbeddedController:
             with suppress(Refusal):  # The release does not serve it.
                 self._news += ((kind, body, False) for body in self._api.find(kind))
             self._api.observe(kind, partial(self._note_change, kind))
-        return Controller(self._api, self._allocator)
+        # No real time, so that the order of claims does not depend on the machine.
+        return Controller(self._api, self._allocator, clock=VirtualClock())
 
     def _note_change(self, kind: Kind, old: Json | None, new: Json | None) -> None:
         self._news.append((kind, new or old or {}, new is None))

@@ -1,14 +1,21 @@
 """What claims and classes ask for, and the allocation that answers them, in every served version."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from adapters.k8s.api import Json, dig, ref_of
 from adapters.k8s.devices import decode_amounts, decode_tolerations
 from adapters.k8s.known_fields import CLAIM_SPEC, CLASS_SPEC, unknown_fields
 from core.allocation.requests import Ask, ConditionalDevice, Constraint, Demand, DeviceClass, Request
 from core.claims import AllocatedDevice, ConfigSource
-from core.quantity import format_quantity
+from core.immediate.claims import MODE_ANNOTATION
+from core.immediate.notices import is_immediate
+from core.problems import Code, Problem
+from core.quantity import format_quantity, parse_quantity
+
+_LARGEST_AMOUNT = 2**63 - 1
+_LONGEST_SHOWN = 24
 
 
 def decode_class(body: Json) -> DeviceClass:
@@ -27,6 +34,8 @@ def decode_demand(claim: Json) -> Demand:
     unsupported = unknown_fields(claim.get("spec"), CLAIM_SPEC)
     # A request or a constraint of a new kind lacks the fields that are read here.
     requests = [it for it in devices.get("requests") or () if not unsupported or _names_classes(it)]
+    if fault := next(_amount_faults(requests, _is_immediate(claim)), None):
+        return Demand(str(ref_of(claim)), (), fault=fault)
     return Demand(
         str(ref_of(claim)),
         tuple(
@@ -104,6 +113,29 @@ def _result(device: AllocatedDevice, ask: Json) -> Json:
         optional["bindingConditions"] = list(device.binding_conditions)
         optional["bindingFailureConditions"] = list(device.binding_failure_conditions)
     return result | {name: value for name, value in optional.items() if value}
+
+
+def _is_immediate(claim: Json) -> bool:
+    return is_immediate(str(dig(claim, "metadata", "annotations", MODE_ANNOTATION)))
+
+
+def _amount_faults(requests: Sequence[Json], immediate: bool) -> Iterator[Problem]:
+    """The API server takes any amount. The scheduler serves a negative one too, so only we refuse that."""
+    for name, ask in (each for request in requests for each in alternatives_of(request).items()):
+        for capacity, written in (dig(ask, "capacity", "requests") or {}).items():
+            amount, text = None, str(written)
+            with suppress(ValueError):
+                amount = parse_quantity(text)
+            if amount is None or abs(amount) > _LARGEST_AMOUNT:
+                complaint = "is out of range"
+            elif amount < 0 and immediate:
+                complaint = "is negative"
+            else:
+                continue
+            shown = text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
+            cause = f"Request {name} asks for {shown} of {capacity}, which {complaint}"
+            remedy = "Create the claim again with an amount that a device has, or without capacity.requests"
+            yield Problem(Code.BAD_CLAIM_CONFIG, cause, remedy)
 
 
 def _names_classes(request: Json) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
+from core.allocation.budget import Budget, OutOfSteps
 from core.allocation.lookahead import crowd, need_of, overdrawn
 from core.allocation.misfit import (
     BrokenConstraint,
@@ -18,7 +19,7 @@ from core.allocation.occupancy import Occupancy
 from core.allocation.options import Option, Rule, Slot, rules_in
 from core.allocation.picks import Picks
 from core.allocation.requests import MOST_DEVICES
-from core.allocation.search import Budget, OutOfSteps, Search
+from core.allocation.search import Search
 from core.allocation.shortage import Depletion, RuledOut, Shortage
 from core.allocation.supplies import NANO, Supply
 from core.devices import SHARES, DeviceId
@@ -54,6 +55,7 @@ class Diagnosis:
 
     def _shortage(self, option: Option) -> Shortage:
         """Gives each device one obstacle, the most lasting."""
+        self._budget.pause()
         sieve, terms, ids = option.sieve, option.terms, self._ids
         # A card's device for several shares is nothing to a request that names none, until it has holders.
         matched = sieve.passed - terms.by_name_only.difference(self._node.uses) or sieve.passed

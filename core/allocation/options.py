@@ -10,9 +10,9 @@ from core.allocation import refusals
 from core.allocation.catalog import Catalog, Terms
 from core.allocation.occupancy import Occupancy
 from core.allocation.requests import MOST_DEVICES, Ask, Constraint, Demand, DeviceClass
-from core.allocation.sieve import Sieve
+from core.allocation.sieve import Allowance, Sieve
 from core.allocation.supplies import Kind, covers
-from core.problems import Refusal
+from core.problems import Refusal, refusal
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -80,8 +80,10 @@ Slot = tuple[Option, ...]
 """One request: its options, best first."""
 
 
-def lay_out(demands: Sequence[Demand], classes: Mapping[str, DeviceClass], node: Occupancy) -> list[Slot]:
-    """Raises Refusal for what the scheduler refuses before it starts to search."""
+def lay_out(
+    demands: Sequence[Demand], classes: Mapping[str, DeviceClass], node: Occupancy, allowance: Allowance
+) -> list[Slot]:
+    """Raises OutOfTime, and Refusal for what the scheduler refuses before it starts to search."""
     catalog = node.catalog
 
     def option(number: int, claim: str, ask: Ask, rules: list[Rule]) -> Option:
@@ -89,7 +91,8 @@ def lay_out(demands: Sequence[Demand], classes: Mapping[str, DeviceClass], node:
             raise refusals.class_not_found(claim, ask, classes)
         if device_class.unsupported:
             raise refusals.unsupported(f"The DeviceClass {device_class.name}", device_class.unsupported)
-        sieve = catalog.sift(device_class.selectors + ask.selectors)
+        allowance.pause()
+        sieve = catalog.sift(device_class.selectors + ask.selectors, allowance)
         terms = catalog.terms(ask.capacity, ask.tolerations)
         suited, free = _candidates(sieve, terms, node)
         if not ask.admin_access:
@@ -101,6 +104,8 @@ def lay_out(demands: Sequence[Demand], classes: Mapping[str, DeviceClass], node:
     for number, demand in enumerate(demands):
         if demand.unsupported:
             raise refusals.unsupported(f"Claim {demand.claim}", demand.unsupported)
+        if demand.fault:
+            raise refusal(demand.fault)
         rules = [
             Rule((number, place), demand.claim, constraint, catalog.values(constraint.attribute))
             for place, constraint in enumerate(demand.constraints)

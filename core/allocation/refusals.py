@@ -7,6 +7,7 @@ from core.allocation.requests import LIMITS_CLAIM, MOST_DEVICES, Ask, Constraint
 from core.allocation.wording import (
     LEAVE_TO_SCHEDULER,
     NARROW_ALL,
+    name_claims,
     name_fields,
     name_request,
     name_selector,
@@ -82,9 +83,19 @@ def all_of_unusable_pool(claim: str, ask: Ask, pool: UnusablePool) -> Refusal:
     )
 
 
-def too_hard(claims: Iterable[str], steps: int) -> Refusal:
-    return Refusal(
+def too_hard(claims: Sequence[str], steps: int) -> Problem:
+    return Problem(
         Code.ALLOCATION_TOO_HARD,
-        f"The search for devices for {', '.join(claims)} was given up after {steps:,} steps",
-        "Use fewer constraints and alternatives, or narrower selectors",
+        f"The search for the devices of {name_claims(claims)} was given up after {steps:,} steps, "
+        "so there may be room",
+        "Use fewer requests, constraints and alternatives, or narrower selectors",
+    )
+
+
+def too_costly(claims: Sequence[str], expression: str) -> Problem:
+    return Problem(
+        Code.SELECTOR_TOO_COSTLY,
+        f"The selectors of {name_claims(claims)} would take too long for so many devices and were given up, "
+        f"so there may be room; the last was {name_selector(expression, None)}",
+        "Use fewer or shorter loops, or put a simple selector first that rules out most devices",
     )

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from core.claims import AllocatedDevice
 from core.devices import Toleration
+from core.problems import Problem
 
 MOST_DEVICES = 32
 """The API server stores no more results than this for one claim."""
@@ -69,6 +70,8 @@ class Demand:
     constraints: tuple[Constraint, ...] = ()
     unsupported: tuple[str, ...] = ()
     """The claim's fields that gpudra cannot follow. With any it is refused, and the rest may be partial."""
+    fault: Problem | None = None
+    """Why the claim cannot be read. With one it is refused, and the rest may be partial."""
 
 
 @dataclass(frozen=True)

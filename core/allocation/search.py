@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from core.allocation import refusals
+from core.allocation.budget import Budget
 from core.allocation.lookahead import hopeless, need_of, rest_of
 from core.allocation.options import Option, Slot
 from core.allocation.picks import Picks
@@ -24,31 +25,20 @@ class Choice(NamedTuple):
     """The state once it is made."""
 
 
-class OutOfSteps(Exception):
-    pass
-
-
-class Budget:
-    """Work is counted, not timed, so that an answer does not depend on the machine."""
-
-    def __init__(self, steps: int) -> None:
-        self._left = steps
-
-    def spend(self, steps: int) -> None:
-        self._left -= steps
-        if self._left < 0:
-            raise OutOfSteps
-
-
 class Search:
-    def __init__(self, slots: Sequence[Slot], start: Picks, budget: Budget) -> None:
+    def __init__(self, slots: Sequence[Slot], start: Picks, budget: Budget, plain: bool = False) -> None:
+        """A `plain` search takes no shortcuts, which cost more than they save where a fit is easy."""
+        self._plain = plain
         self._slots = slots
         self._start = start
         self._budget = budget
         self._dead_ends: set[tuple[int, Picks]] = set()
 
     def first_fit(self) -> list[Choice] | None:
-        """One choice for each slot. Raises OutOfSteps, and Refusal where the scheduler would."""
+        """One choice for each slot. Raises OutOfSteps, and Refusal where the scheduler would.
+
+        A second call, with more steps, skips the dead ends that the first has found.
+        """
         path: list[Choice] = []
         untried: list[Iterator[Choice]] = []
         while len(path) < len(self._slots):
@@ -91,7 +81,7 @@ class Search:
         option, devices, picks = choice
         if len(devices) == option.count:
             yield choice
-        elif not self._hopeless(choice, depth):
+        elif self._plain or not self._hopeless(choice, depth):
             for device in self._worth_trying(choice):
                 yield from self._extend(Choice(option, (*devices, device), picks.plus(option, device)), depth)
 
@@ -110,7 +100,7 @@ class Search:
                 failed.append(device)  # In an earlier branch.
                 continue
             # Most searches never turn back, and so never pay for comparing devices.
-            if failed:
+            if failed and not self._plain:
                 likeness = likeness or self._twins.likeness(picks, devices)
                 met.update(map(likeness, failed))
                 failed.clear()
@@ -132,8 +122,18 @@ class Search:
         if len(among) < wanted:
             return True
         later = takewhile(lambda slot: not any(each.may_refuse for each in slot), self._slots[depth + 1 :])
-        needs = [rest_of(option, wanted, among), *(need_of(slot, picks) for slot in later)]
+        needs = [rest_of(option, wanted, among)]
+        for slot in later:
+            self._budget.spend(_extra_steps(slot, picks))
+            needs.append(need_of(slot, picks))
         return hopeless(needs, picks, option.catalog, self._budget.spend)
+
+
+def _extra_steps(slot: Slot, picks: Picks) -> int:
+    """`hopeless` charges for one option under a few rules. More of either take longer to look at."""
+    if not picks.left and not any(option.rules for option in slot):
+        return 0
+    return sum(len(option.free) * (1 + len(option.rules) // 4) for option in slot) - len(slot[0].free)
 
 
 def _follows(device: int, earlier: tuple[int, ...]) -> bool:

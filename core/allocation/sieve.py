@@ -2,9 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from core.devices import Attribute, Device
 from core.ports.selectors import Selectors
@@ -16,6 +15,8 @@ Actual = tuple[tuple[str, tuple[str, ...]], ...]
 
 # A fleet has a handful of kinds of request, but selectors that name a UUID come without end.
 _SIEVES_KEPT = 256
+# Selectors up to this cost count against no budget, so that a node cannot be too large for them.
+_ORDINARY_MICROSECONDS = 500
 # A name after a dot, in brackets, or at the start. A false find costs only a value shown in vain.
 _FIELD = re.compile(r"""\.\??(\w+)|\[\??["'](\w+)["']\]|^(\w+)""")
 
@@ -32,27 +33,75 @@ class Sieve:
     """By device, the selector that failed on it. That counts only if the search gets as far as the device."""
 
 
+Chain = tuple[str, ...]
+
+
+class OutOfTime(Exception):
+    """The last selector of the chain is the one that the allowance does not cover."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
+
+
+class Allowance:
+    """What selectors may cost in one try. They are charged even if their outcome is remembered."""
+
+    def __init__(self, microseconds: int, pause: Callable[[], None]) -> None:
+        self._most = microseconds
+        self.spent = 0
+        self._charged: set[Chain] = set()
+        self.pause = pause
+
+    def charge(self, chain: Chain, microseconds: int) -> None:
+        if microseconds and chain not in self._charged:
+            self._charged.add(chain)
+            if self.spent + microseconds > self._most:
+                raise OutOfTime(chain)
+            self.spent += microseconds
+
+
 class Sifter:
     def __init__(self, devices: Sequence[tuple[str, Device]], selectors: Selectors) -> None:
         """Each device comes with its driver."""
         self._devices = devices
         self._selectors = selectors
-        self.sift = lru_cache(_SIEVES_KEPT)(self._sift)
+        self._everything = Sieve(frozenset(range(len(devices))), (), {})
+        self._known: dict[Chain, tuple[Sieve, int]] = {}
 
-    def _sift(self, chain: tuple[str, ...]) -> Sieve:
-        """Builds on the chain's beginning, which is a class that many requests share."""
-        if not chain:
-            return Sieve(frozenset(range(len(self._devices))), (), {})
-        before, place = self.sift(chain[:-1]), len(chain) - 1
-        refused, faults = [], dict(before.faults)
-        for number in sorted(before.passed.difference(faults)):
+    def sift(self, chain: Chain, allowance: Allowance) -> Sieve:
+        """Builds on the chain's beginning, which is a class that many requests share. Raises OutOfTime."""
+        sieve = self._everything
+        for beginning in (chain[: place + 1] for place in range(len(chain))):
+            if known := self._known.get(beginning):
+                allowance.charge(beginning, known[1])
+            else:
+                known = self._narrow(sieve, beginning, allowance)
+                if len(self._known) >= _SIEVES_KEPT:
+                    self._known.clear()
+                self._known[beginning] = known
+            sieve = known[0]
+        return sieve
+
+    def _narrow(self, before: Sieve, chain: Chain, allowance: Allowance) -> tuple[Sieve, int]:
+        """Return what the chain's last selector leaves, and what it is charged."""
+        place, refused, faults = len(chain) - 1, [], dict(before.faults)
+        if not (numbers := sorted(before.passed.difference(faults))):
+            return before, 0
+        allowance.pause()
+        try:
+            cost = max(self._selectors.cost(chain[place]) - _ORDINARY_MICROSECONDS, 0) * len(numbers)
+        except BadInput as error:
+            return replace(before, faults=faults | dict.fromkeys(numbers, (place, error.problem))), 0
+        allowance.charge(chain, cost)
+        for number in numbers:
+            allowance.pause()
             try:
                 if not self._selectors.matches(chain[place], *self._devices[number]):
                     refused.append(number)
             except BadInput as error:
                 faults[number] = place, error.problem
         own = ((place, len(refused), self._actual(chain[place], refused)),) if refused else ()
-        return Sieve(before.passed.difference(refused), before.ruled_out + own, faults)
+        return Sieve(before.passed.difference(refused), before.ruled_out + own, faults), cost
 
     def _actual(self, expression: str, numbers: list[int]) -> Actual:
         mentioned = {"".join(groups) for groups in _FIELD.findall(expression)}

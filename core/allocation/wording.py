@@ -9,6 +9,10 @@ LEAVE_TO_SCHEDULER = "let a real cluster's scheduler decide, as it does for all 
 NARROW_ALL = "narrow the selectors or ask for a count, since each replica of a shared card counts as a device"
 
 
+def name_claims(claims: Sequence[str]) -> str:
+    return listed([f"claim {claim}" for claim in claims])
+
+
 def name_request(claim: str, request: str) -> str:
     return f"{request} of claim {claim}"
 

@@ -1,12 +1,14 @@
 """Tries a pod on nodes as the scheduler would, and keeps the reasons."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
 from core.allocation.allocator import Allocator, Placement
-from core.allocation.requests import DeviceClass
+from core.allocation.budget import GIVEN_UP, Effort, GivenUp, Quota
+from core.allocation.requests import Demand, DeviceClass
 from core.allocation.usage import Usage
 from core.explain.devices import no_devices
 from core.explain.disagreement import Evidence, gather
@@ -30,6 +32,11 @@ class Group:
     nodes: list[str] = field(default_factory=list)
     facts: dict[str, list[str]] = field(default_factory=dict)
     """Each with the nodes that it is true of."""
+
+    @property
+    def is_given_up(self) -> bool:
+        """The pod may well fit on these nodes."""
+        return self.problem.code in GIVEN_UP
 
     def __str__(self) -> str:
         facts = [*islice(self.facts, _MOST_TOLD), *["..."] * (len(self.facts) > _MOST_TOLD)]
@@ -76,6 +83,10 @@ class Judge:
     def resource_classes(self) -> ResourceClasses:
         return ResourceClasses(self.classes.values(), self.release, self.serves_limits)
 
+    @cached_property
+    def _quotas(self) -> defaultdict[tuple[Demand, ...], Quota]:
+        return defaultdict(Quota)
+
     def on_node(self, wants: Wants, site: Site) -> Placement | Obstacle:
         """If the pod's limits need a claim on this node, that claim's devices come last."""
         if obstacle := not_chosen(wants, site) or repelled(wants, site):
@@ -85,9 +96,13 @@ class Judge:
         limits = self.resource_classes.claim_for(wants, site)
         if not (demands := (*wants.demands, limits.demand) if limits else wants.demands):
             return Placement(())
-        outcome = self.allocator.allocate(demands, self.classes, site.pools, self.usage)
+        quota = self._quotas[demands]
+        effort = Effort(None if quota.is_used_up else quota)
+        outcome = self.allocator.allocate(demands, self.classes, site.pools, self.usage, effort=effort)
         if isinstance(outcome, Placement):
             return outcome
+        if isinstance(outcome, GivenUp):
+            return Obstacle(outcome.problem, ())
         return no_devices(outcome, site, self.usage, self.holder_of, limits)
 
     def survey(self, wants: Wants, sites: Mapping[str, Site]) -> Survey:
@@ -113,9 +128,13 @@ class Judge:
 
 
 def _distance(wants: Wants, site: Site, group: Group) -> tuple[int, ...]:
-    """A node that need only be waited for is closest, and one that has no cards or is not wanted farthest."""
+    """A node that need only be waited for is close, and one that has no cards or is not wanted farthest.
+
+    One that was given up comes before all, so that the answer is never taken for a plain no.
+    """
     has_cards = any(site.capacity.values()) or any(pool.devices for pool in site.pools)
     return (
+        not group.is_given_up,
         not_chosen(wants, site) is not None,
         not has_cards,
         group.problem.code in (Code.NO_NODE_FITS, Code.RESOURCE_NOT_SERVED),

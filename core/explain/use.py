@@ -1,10 +1,10 @@
 """How much of a fleet is taken, and how much of the rest is of no use to the pods at hand."""
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 from core.allocation.allocator import Placement
+from core.allocation.budget import GIVEN_UP
 from core.allocation.usage import Usage
 from core.devices import DRIVER_NAME, PLACEHOLDER, card_name_of
 from core.explain.agents import gpu_resources
@@ -63,10 +63,15 @@ def _units(site: Site) -> Iterator[Use]:
 
 
 def _wanted(use: Use, site: Site, shapes: Collection[Wants], judge: Judge) -> bool:
+    """A pod that was only given up may fit, so it strands nothing."""
     for wants in shapes:
         claims = wants.demands or judge.resource_classes.claim_for(wants, site)
         if claims if use.api is Door.DRA else use.offer in dict(wants.resources):
-            with suppress(Refusal):
-                if isinstance(judge.on_node(wants, site), Placement):
+            try:
+                outcome = judge.on_node(wants, site)
+                if isinstance(outcome, Placement) or outcome.problem.code in GIVEN_UP:
+                    return True
+            except Refusal as refusal:
+                if refusal.problem.code in GIVEN_UP:
                     return True
     return False

@@ -91,6 +91,8 @@ def _surveyed(state: str, survey: Callable[[], Survey], why_not: Callable[[Surve
         return Verdict(f"{state}, though it would fit on {room}", problem=why_not(found), survey=found)
     if not found.groups:
         return Verdict(state, problem=found.problem)
+    if given_up := sum(len(group.nodes) for group in found.groups if group.is_given_up):
+        return Verdict(f"{state}, and gpudra gave up trying it on {nodes(given_up)}", survey=found)
     return Verdict(f"{state}, and fits on no node", survey=found)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from core.allocation.allocator import Allocator, Placement
+from core.allocation.budget import Effort, GivenUp
 from core.allocation.requests import Demand, DeviceClass
 from core.allocation.usage import Usage
 from core.allocation.validity import overbooked
@@ -14,6 +15,7 @@ from core.immediate.notices import overbooked_card
 from core.immediate.replicas import Cards, CardUsage, shared_cards
 from core.problems import Problem, refusal
 
+Fit = tuple[AllocatedDevice, ...] | Problem | GivenUp
 _Rank = tuple[bool, int, str]
 # Below this share of the fleet, sorting some nodes is quicker than picking them out of all.
 _FEW = 1 / 16
@@ -38,6 +40,7 @@ class Floor:
         self._closed: dict[str, Problem] = {}
         self._ranks: dict[str, _Rank] = {}
         self._in_order: list[_Rank] = []
+        self._versions: dict[str, object] = {}
         self.classes: dict[str, DeviceClass] = {}
         self.halted: Problem | None = None
         """Why no device at all may be given out."""
@@ -50,12 +53,12 @@ class Floor:
         """`closed` says why it takes no new claim. A node without pools is forgotten."""
         for pool in self._pools.pop(node, ()):
             self._homes.pop((pool.driver, pool.name), None)
-        for table in self._closed, self._published, self._cards, self._evicting:
+        for table in self._closed, self._published, self._cards, self._evicting, self._versions:
             table.pop(node, None)
         self._unrank(node)
         self._gain({node})
         if pools:
-            self._published[node] = pools
+            self._published[node], self._versions[node] = pools, object()
             self._pools[node] = pools = [pool.under(self._rules_for(pool)) for pool in pools]
             self._cards[node] = shared_cards(pools)
             self._evicting[node] = _evicting_taints(pools)
@@ -77,8 +80,13 @@ class Floor:
         self._usage.add(claim, devices)
         self._card_usage.add(claim, devices)
         self._gain(self._nodes_of(before - now))
+        self._versions.update({node: object() for node in self._nodes_of(before ^ now)})
         for node in self._nodes_of(before | now):
             self._touch(node)
+
+    def version(self, node: str) -> object:
+        """Return something that stays the same until the node's devices or their holders change."""
+        return self._versions.get(node)
 
     def has_all(self, nodes: Iterable[str]) -> bool:
         return all(node in self._pools for node in nodes)
@@ -93,8 +101,8 @@ class Floor:
             ranks = sorted(self._ranks[node] for node in among if node in self._ranks)
         return (node for _, _, node in ranks if node in among)
 
-    def fit(self, demand: Demand, node: str) -> tuple[AllocatedDevice, ...] | Problem:
-        """Raises Refusal if no other node should be tried."""
+    def fit(self, demand: Demand, node: str, effort: Effort | None = None) -> Fit:
+        """Raises Refusal if no other node should be tried. A pause must not outlast the node's `version`."""
         if self.halted:
             raise refusal(self.halted)
         if closed := self._closed.get(node):
@@ -103,7 +111,11 @@ class Floor:
         while True:
             usage = self._card_usage.as_seen_by_allocator(pools, cards, kept) if cards else self._usage
             # The scheduler starts from the other end, so the two seldom reach for the same device.
-            outcome = self._allocator.allocate([demand], self.classes, pools, usage, reverse=True)
+            outcome = self._allocator.allocate(
+                [demand], self.classes, pools, usage, reverse=True, effort=effort
+            )
+            if isinstance(outcome, GivenUp):
+                return outcome
             if not isinstance(outcome, Placement):
                 return outcome.problem
             if not (overdrawn := self._card_usage.overdrawn_by(outcome.devices[0], cards)):

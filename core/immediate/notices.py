@@ -5,9 +5,21 @@ from itertools import islice
 from core.claims import Ref
 from core.devices import Taint
 from core.immediate.claims import IMMEDIATE, MODE_ANNOTATION, WatchedClaim
+from core.immediate.right_of_way import LONGEST_WAIT_SECONDS
 from core.problems import Code, Problem
 
 _ORDINARY = "WaitForFirstConsumer"
+
+BEHIND_SCHEDULER = Problem(
+    Code.ALLOCATION_DEFERRED,
+    "The scheduler is allocating other claims, and goes first so that no device is given twice",
+    f"Wait: the claim is tried within {LONGEST_WAIT_SECONDS} s",
+)
+BEHIND_HARD_CLAIMS = Problem(
+    Code.ALLOCATION_DEFERRED,
+    "The claim needs a long search, and waits for those of other claims to end",
+    "Wait, or use fewer requests, constraints and alternatives",
+)
 
 
 class Notices:

@@ -7,21 +7,23 @@ from core.allocation.allocator import Allocator
 from core.allocation.requests import DeviceClass
 from core.immediate.claims import Change, Rewrite, WatchedClaim, Withdraw, upkeep_of
 from core.immediate.floor import Floor
-from core.immediate.notices import Notices, collision, tainted
+from core.immediate.notices import BEHIND_SCHEDULER, Notices, collision, tainted
 from core.immediate.outdated import OutdatedClaims
 from core.immediate.right_of_way import RightOfWay
-from core.immediate.waiting import WaitingRoom
+from core.immediate.waiting import PATIENCE_SECONDS, WaitingRoom
+from core.ports.clock import Clock
+from core.ports.tasks import NewTask
 from core.problems import Problem
 
 
 class Planner:
     """For one thread. Every change of a plan must be answered, by `see` or `failed`, before the next plan."""
 
-    def __init__(self, allocator: Allocator) -> None:
+    def __init__(self, allocator: Allocator, clock: Clock, new_task: NewTask) -> None:
         self._right_of_way = RightOfWay()
         self.floor = Floor(allocator, self._right_of_way.see_gain)
         self.notices = Notices()
-        self.waiting = WaitingRoom(self.floor, self.notices.tell)
+        self.waiting = WaitingRoom(self.floor, self.notices.tell, clock, new_task)
         self.held: set[str] = set()
         self.holding_back = False
         """The last plan allocated nothing, to let the scheduler go first."""
@@ -58,6 +60,7 @@ class Planner:
 
     def see_gone(self, name: str) -> None:
         self._right_of_way.see_gone(name)
+        self.waiting.leave(name)
         if claim := self._unfile(name):
             self.notices.forget(claim)
             self.floor.take(name, ())
@@ -91,6 +94,8 @@ class Planner:
             self.notices.tell(claim, problem)
 
     def retry(self) -> None:
+        """Take up the claims whose write failed, and those that have rested after a long search."""
+        self.waiting.wake_rested()
         for name in list(self._set_aside):
             self._file(self._claims[name])
 
@@ -111,12 +116,12 @@ class Planner:
         wanting = (bool(self.waiting) and self.waiting.busy) or self._to_rewrite
         self.holding_back = now_seconds is not None and self._right_of_way.must_wait(now_seconds, wanting)
         if self.holding_back:
+            if self._right_of_way.waited_seconds(now_seconds or 0) >= PATIENCE_SECONDS:
+                self.waiting.defer(BEHIND_SCHEDULER)
             return list(changes.values())
         for change in islice(self._rewrites(set(changes)), most - len(changes)):
             changes[change.claim.name] = change
-        room = most - len(changes)
-        # A claim that fits nowhere ends the plan: finding that out may have taken a pass over the fleet.
-        return [*changes.values(), *islice(iter(self.waiting.serve, None), room)]
+        return [*changes.values(), *islice(self.waiting.serve(), most - len(changes))]
 
     def _check(self) -> Change | None:
         claim = self._claims[self._unchecked.pop()]
@@ -175,6 +180,8 @@ class Planner:
             self._unchecked.add(name)
         if claim.demand and claim.devices is None and not claim.ending:
             self.waiting.join(claim, claim.demand)
+        else:
+            self.waiting.leave(name)
         if claim.held:
             self.held.add(name)
         for pool in _pools_kept_by(claim):
@@ -185,7 +192,6 @@ class Planner:
 
     def _unfile(self, name: str) -> WatchedClaim | None:
         if claim := self._claims.pop(name, None):
-            self.waiting.leave(claim)
             self.outdated.leave(claim)
             self.notices.retract(claim)
             self._movable.pop(name, None)

@@ -35,6 +35,10 @@ class RightOfWay:
         """The scheduler now tries its pending pods again."""
         self._stirred = self._stirred or bool(self._contenders)
 
+    def waited_seconds(self, now_seconds: float) -> float:
+        """Return how long `must_wait` has been true."""
+        return now_seconds - (self._patient_until - LONGEST_WAIT_SECONDS)
+
     def must_wait(self, now_seconds: float, wanting: bool) -> bool:
         """`wanting` is whether some immediate claim is to be tried."""
         if self._stirred:

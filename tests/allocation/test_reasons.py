@@ -115,9 +115,9 @@ def test_all_is_refused_if_it_breaks_a_constraint() -> None:
     assert f"break the claim's constraint on {DRIVER}/numa" in problem.cause
 
 
-def test_a_search_that_runs_out_of_steps_is_refused() -> None:
+def test_a_search_that_runs_out_of_steps_is_given_up() -> None:
     pairs = [claim(ask("a", count=2), same("numa"))] * 17
-    problem = refusal(lambda: allocate(cards(numa=[index // 3 for index in range(48)]), *pairs, steps=5_000))
+    problem = allocate(cards(numa=[index // 3 for index in range(48)]), *pairs, steps=5_000).problem
     assert problem.code == Code.ALLOCATION_TOO_HARD
     assert "5,000 steps" in problem.cause
 

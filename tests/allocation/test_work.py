@@ -1,4 +1,4 @@
-"""How much work an answer takes. A search that needs more steps than it is given raises."""
+"""How much work an answer takes. A search that needs more steps than it is given is given up."""
 
 import pytest
 
@@ -72,3 +72,9 @@ def test_a_changed_device_is_judged_afresh() -> None:
         allocator.allocate(demands, CLASSES, [cards(value=[value])], Usage()) for value in (1, True, 2, 1)
     ]
     assert [isinstance(outcome, Misfit) for outcome in outcomes] == [False, True, True, False]
+
+
+def test_an_easy_fit_under_many_constraints_takes_no_steps() -> None:
+    pairs = [part for n in range(16) for part in (ask(f"r{n}", count=2), same("numa", f"r{n}"))]
+    node = cards(numa=[index // 7 for index in range(210)])
+    assert len(picked(allocate(node, claim(*pairs), steps=0))) == 32

@@ -6,6 +6,7 @@ from adapters.k8s.classes import built_in_classes
 from adapters.k8s.immediate.inputs import KINDS
 from adapters.k8s.memory.store import MemoryApi
 from core.allocation.allocator import Allocator
+from gpudra.clocks import VirtualClock
 from gpudra.controller import Controller, EmbeddedController
 
 from .kit import Stage
@@ -31,7 +32,7 @@ class Bench(Stage):
 
     def fresh_controller(self):
         """Return one that has listed everything, and hears nothing more unless the test tells it."""
-        controller = Controller(self.api, self.allocator)
+        controller = Controller(self.api, self.allocator, clock=VirtualClock())
         for kind in KINDS:
             for body in self.api.find(kind):
                 controller.inputs.see(kind, body)

@@ -9,7 +9,7 @@ from core.devices import RequestPolicy
 from core.immediate.claims import MODE_ANNOTATION
 from gpudra.scenarios import manifests
 
-from .kit import cards
+from .kit import cards, islands
 
 
 def test_the_tightest_node_that_fits_is_filled_from_the_end_that_the_scheduler_tries_last(bench):
@@ -153,3 +153,23 @@ def test_a_claim_that_a_pod_group_owns_is_left_to_the_scheduler(bench):
     owner = {"apiVersion": "scheduling.k8s.io/v1beta1", "kind": "PodGroup", "name": "g", "uid": "1"}
     bench.ask("x", ownerReferences=[owner])
     assert (bench.places("x"), bench.told("x")) == ([None], [])
+
+
+@pytest.mark.parametrize(
+    ("amount", "complaint"),
+    [("-1", "is negative"), ("1e999", "is out of range"), ("1e1000", "is out of range")],
+)
+def test_an_absurd_amount_is_refused_in_few_words(bench, amount, complaint):
+    bench.add_node("a", cards(1, capacity={"memory": Fraction(8)}))
+    bench.ask_with("x", capacity={"requests": {"memory": amount}})
+    assert bench.places("x") == [None]
+    (told,) = bench.told("x")
+    assert told.startswith(f"BadClaimConfig: Request gpu asks for {amount} of memory, which {complaint}.")
+    assert len(told) < 200
+
+
+def test_a_hard_node_does_not_hide_an_easy_one(bench):
+    bench.add_node("a", islands(12, 3))
+    bench.add_node("b", islands(6, 7))
+    bench.ask_for_pairs("x", 13)
+    assert bench.places("x")[0].startswith("b: ")

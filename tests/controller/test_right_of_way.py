@@ -4,6 +4,7 @@ import pytest
 
 from adapters.k8s.api import CLAIM
 from adapters.k8s.immediate.inputs import KINDS
+from gpudra.clocks import VirtualClock
 from gpudra.controller import Controller
 from gpudra.scenarios import manifests
 
@@ -12,7 +13,7 @@ from .kit import cards
 
 @pytest.fixture
 def round_at(bench):
-    controller = Controller(bench.api, bench.allocator)
+    controller = Controller(bench.api, bench.allocator, clock=VirtualClock())
     bench.add_node("a", cards(1))
 
     def round_at(seconds):
@@ -62,3 +63,15 @@ def test_a_scheduler_that_never_rests_is_waited_for_thirty_seconds(bench, round_
     bench.ask("x")
     places = [add_ordinary(bench, f"plain-{second}") or round_at(second) for second in range(31)]
     assert places == [None] * 30 + ["a: gpu-0"]
+
+
+def test_a_claim_that_the_scheduler_keeps_waiting_is_told_so_once(bench, round_at):
+    bench.ask("x")
+    told = []
+    for second in range(8):
+        add_ordinary(bench, f"plain-{second}")
+        round_at(second)
+        told.append(len(bench.told("x")))
+    assert told == [0] * 5 + [1] * 3
+    assert bench.told("x")[0].startswith("AllocationDeferred: The scheduler is allocating other claims")
+    assert round_at(10) == "a: gpu-0"

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.k8s.api import POD, SLICE, TAINT_RULE
+from adapters.k8s.api import CLAIM, POD, SLICE, TAINT_RULE
 from adapters.k8s.immediate.inputs import KINDS
 from adapters.k8s.immediate.watches import Watches
 from core.devices import Taint
 from core.problems import Code, Refusal, Unreachable
 from gpudra import controller_service
+from gpudra.clocks import VirtualClock
 from gpudra.controller import Controller
 
 from .kit import cards
@@ -101,7 +102,7 @@ def test_rules_are_followed_from_when_they_can_be_read(bench, refusal, meanwhile
         controller_service.watch_rules(watches, controller.planner)
         controller.take_round()
 
-    server, controller = RuleServer(bench.api), Controller(bench.api, bench.allocator)
+    server, controller = RuleServer(bench.api), Controller(bench.api, bench.allocator, clock=VirtualClock())
     with closing(Watches(server, controller.inputs.see)) as watches:
         server.refusal = refusal
         bench.ask("early")
@@ -115,3 +116,22 @@ def test_rules_are_followed_from_when_they_can_be_read(bench, refusal, meanwhile
         bench.ask("late")
         take_round()
         assert (bench.place("early"), bench.place("late")) == ("a: gpu-1", None)
+
+
+def test_the_controller_goes_on_while_it_cannot_find_out_whether_rules_are_served(bench):
+    server, controller = RuleServer(bench.api), bench.fresh_controller()
+    server.refusal = Unreachable(Code.API_UNREACHABLE, "Discovery has failed", "Wait")
+    with closing(Watches(server, controller.inputs.see)) as watches:
+        with pytest.raises(Unreachable):  # At the start of a term nothing is allocated without an answer.
+            controller_service.watch_rules(watches, controller.planner)
+        controller_service.watch_rules_if_reachable(watches, controller.planner)
+        controller.inputs.see(CLAIM, bench.ask("early"))
+        controller.take_round()
+        assert (bench.place("early"), bench.told("early")) == ("a: gpu-1", [])
+
+        server.refusal = None
+        bench.taint("rule", "NoSchedule", device="gpu-0")
+        controller_service.watch_rules_if_reachable(watches, controller.planner)
+        controller.inputs.see(CLAIM, bench.ask("late"))
+        controller.take_round()
+        assert bench.place("late") is None

@@ -1,6 +1,6 @@
 """An answer is each claim's results, or None if the pod does not fit, or REFUSED."""
 
-from core.allocation.allocator import Allocator, Placement
+from core.allocation.allocator import Allocator, GivenUp, Placement
 from core.problems import Refusal
 from tests.allocation.brute_force import REFUSED, SELECTORS
 from tests.allocation.validity import as_picks
@@ -11,6 +11,7 @@ def our_answer(case):
         outcome = Allocator(SELECTORS).allocate(case.demands, case.classes, case.pools, case.usage)
     except Refusal:
         return REFUSED
+    assert not isinstance(outcome, GivenUp), outcome.problem
     return list(outcome.devices) if isinstance(outcome, Placement) else None
 
 

@@ -1,0 +1,60 @@
+"""How long a plain immediate claim waits behind hard ones, with a real controller and API server."""
+
+import time
+
+from adapters.k8s.api import CLAIM, SLICE
+from benchmarks.timing import against, print_table
+from gpudra.scenarios.steps.claims import immediate_claim
+from tests.controller.kit import COSTLY, Stage, partition_pairs
+from tests.harness import Node, wait_for
+from tests.harness.clusters import CLUSTERS
+from tests.real_world import RealWorld
+
+TARGET_SECONDS = 2
+ROUNDS = 7
+# Each plain claim comes at another moment of the hard ones' search.
+APART_SECONDS = 0.7
+IS_T4 = "device.attributes['gpu.nvidia.com'].productName == 'Tesla T4'"
+CASES = [
+    ("Nothing", 0),
+    ("A costly selector and 3 hard claims", 3),
+    ("A costly selector and 100 hard claims", 100),
+]
+
+
+def run():
+    with Node(**CLUSTERS["main"]) as node, RealWorld(node) as world:
+        world.start_agent("--fake-gpus", "h100:4,t4", "--mig", "dynamic")
+        wait_for(lambda: world.api.find(SLICE), "the agent's slices")
+        world.start_controller()
+        stage = Stage(world.api, world.namespace)
+        _wait_of(stage, "first")
+        rows = [_row(stage, *case) for case in CASES]
+    print_table(["Ahead of a plain claim", "Median", "Longest", "Target", "Met"], rows)
+
+
+def _row(stage, title, hard):
+    if hard:
+        stage.ask(f"costly-{hard}", selector=COSTLY)
+    for name in (f"hard-{hard}-{number}" for number in range(hard)):
+        stage.create(CLAIM, immediate_claim(name, partition_pairs(13, name)))
+    waits = sorted(_wait_of(stage, f"plain-{hard}-{number}") for number in range(ROUNDS))
+    if hard:
+        for name, code in (f"costly-{hard}", "SelectorTooCostly"), (f"hard-{hard}-0", "Allocation"):
+            wait_for(lambda n=name, c=code: any(it.startswith(c) for it in stage.told(n)), f"{name}'s Event")
+    return [
+        title,
+        f"{waits[ROUNDS // 2]:.2f} s",
+        f"{waits[-1]:.2f} s",
+        *against(waits[-1], TARGET_SECONDS, "s"),
+    ]
+
+
+def _wait_of(stage, name):
+    began = time.monotonic()
+    stage.ask(name, selector=IS_T4)
+    wait_for(lambda: stage.place(name), f"{name}'s allocation", interval=0.02)
+    took = time.monotonic() - began
+    stage.api.delete(CLAIM, name, stage.namespace)
+    time.sleep(APART_SECONDS)
+    return took
