@@ -15,7 +15,7 @@ from gpudra.scenarios.looking import condition
 from tests.harness import wait_for
 from tests.real_world import GPUDRA
 
-from .kit import Stage, cards
+from .kit import COSTLY, Stage, cards, islands
 
 pytestmark = pytest.mark.cluster
 
@@ -187,6 +187,23 @@ def test_a_taint_rule_keeps_claims_off_a_card_and_moves_those_that_it_would_evic
     finally:
         for name in "closed", "drained":
             real.api.delete(TAINT_RULE, name)
+
+
+def test_a_plain_claim_passes_a_costly_selector_and_three_hard_claims(real, stage):
+    def given_up():
+        return [name for name in hard if any(it.startswith("AllocationTooHard") for it in stage.told(name))]
+
+    stage.add_node("a", islands(12, 3))
+    stage.ask("costly", selector=COSTLY)
+    hard = {f"hard-{count}": count for count in (13, 14, 15)}
+    for name, count in hard.items():
+        stage.ask_for_pairs(name, count)
+    real.start_controller()
+    assert wait_for(lambda: stage.told("costly"), "the Event")[0].startswith("SelectorTooCostly")
+    stage.ask("plain")
+    wait_for(lambda: stage.place("plain"), "the allocation")
+    assert len(given_up()) < len(hard)
+    wait_for(lambda: len(given_up()) == len(hard), "every hard claim to be set aside", timeout=120)
 
 
 def test_a_selector_that_the_server_cannot_read_is_bad_input(real):

@@ -9,6 +9,7 @@ from core.allocation.allocator import Allocator
 from core.allocation.budget import Budget
 from gpudra.clocks import VirtualClock
 from gpudra.controller import Controller
+from tests.harness import wait_for
 
 from .kit import COSTLY, ITEMS, Stage, cards, islands
 
@@ -86,6 +87,24 @@ def test_a_plain_claim_passes_a_costly_selector_and_three_hard_claims_within_two
         timed.run()
         assert reasons(bench, "costly") == ["SelectorTooCostly"]
         assert [reasons(bench, f"hard-{n}")[-1] for n in (13, 14, 15)] == ["AllocationTooHard"] * 3
+
+
+def test_on_the_real_clock_a_plain_claim_passes_searches_that_never_end(bench):
+    bench.add_node("a", islands(15, 3))
+    bench.ask("costly", selector=COSTLY)
+    hard = [f"hard-{number}" for number in range(3)]
+    for name in hard:
+        bench.ask_for_pairs(name, 16)
+    controller = Controller(bench.api, Allocator(CEL, most_steps=10**15))
+    for kind in KINDS:
+        for body in bench.api.find(kind):
+            controller.inputs.see(kind, body)
+    controller.take_round()
+    controller.inputs.see(CLAIM, bench.ask("plain"))
+    wait_for(controller.take_round, "a write", interval=0)
+    assert bench.place("plain") == "a: gpu-44"
+    assert controller.busy
+    assert [(bench.place(name), bench.told(name)) for name in hard] == [(None, [])] * 3
 
 
 def test_a_flood_of_hard_claims_delays_neither_its_own_plain_claim_nor_another_namespace(bench, timed):
