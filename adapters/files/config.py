@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from adapters.files.config_contradictions import contradictions
 from adapters.files.config_faults import value_faults
 from adapters.files.config_layout import lost_indentation, refuse_manifest, respelt, unknown_keys
 from adapters.files.config_overrides import beaten_keys, override
@@ -86,7 +85,6 @@ def _read(saved: Document, overrides: Mapping[str, str]) -> Config | list[Proble
         return _problems(Code.BAD_CONFIG, value_faults(error, unknown), document) + warnings
     warnings += _problems(Code.CONFIG_KEY_UNSUPPORTED, unsupported_keys(document.data), document)
     warnings += _problems(Code.CONFIG_UNMET, beaten_keys(written, document), written)
-    warnings += _problems(Code.CONFIG_UNMET, contradictions(file), document)
     has_plugin_keys = any(key in (written.data or ()) for key in _PLUGIN_KEYS)
     return replace(_config(file, unknown), has_plugin_keys=has_plugin_keys, warnings=tuple(warnings))
 

@@ -67,10 +67,7 @@ def _entry(holder: Document, path: FieldPath) -> Document:
     if not isinstance(content, str):
         if is_config_map(holder):
             raise holder.refusal(Code.BAD_CONFIG, Fault(path, "must be text", "Write | after its name"))
-        lines = {
-            inner[len(path) :]: line for inner, line in holder.lines.items() if inner[: len(path)] == path
-        }
-        return Document(holder.source, content, lines)
+        return holder.part(path)
     line = holder.lines[path]
     if _opens_a_block(Path(holder.source), line):
         # Padded, so that its lines are counted as the file's.

@@ -41,7 +41,10 @@ def _shared(offer: Offer, entry: Replication) -> tuple[Offer, Problem | None]:
         return offer, _problem(cause, "Share it with sharing.timeSlicing")
     if entry.sharing is Sharing.MPS and replicas > most_mps_clients(offer.gpu):
         replicas = most_mps_clients(offer.gpu)
-        cause = f"MPS serves at most {replicas} clients, so {offer.gpu} has that many replicas"
+        cause = (
+            f"{offer.gpu} has only {replicas} replicas, "
+            f"since {entry.replicas} is more than the {replicas} clients that MPS serves on it"
+        )
         problem = _problem(cause, f"Set replicas to {replicas} or fewer")
     resource = entry.rename or offer.resource
     return replace(

@@ -12,7 +12,7 @@ from gpudra.cli.exits import Exit
 from gpudra.text import counted
 
 if TYPE_CHECKING:
-    from gpudra.cli.validation import Checked
+    from gpudra.cli.checked import Checked
 
 _Report = dict[str, Any]
 
@@ -33,10 +33,12 @@ def validate(
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Check config files and manifests, and name each fault with its line. Needs no cluster."""
+    from gpudra.bulk import in_bulk
     from gpudra.cli.output import print_json
     from gpudra.cli.validation import check_files
 
-    entries = [_entry(checked) for checked in check_files(files)]
+    with in_bulk():
+        entries = [_entry(checked) for checked in check_files(files)]
     report = {"ok": all(entry["ok"] for entry in entries), "files": entries}
     (print_json if output is options.Format.JSON else _print)(report)
     if any(entry["kind"] == "unreadable" for entry in entries):

@@ -11,6 +11,8 @@ from adapters.files.config import read_config
 from adapters.files.config_schema import ConfigFile
 from adapters.files.yaml_documents import parse_documents
 from core.problems import BadInput
+from gpudra.cli.config_checks import CHART_OVERRIDES
+from gpudra.cli.plugin_flags import PLUGIN_FLAGS
 from tests.harness import CommandFailed
 from tests.harness.chart import CHART
 from tests.harness.commands import run
@@ -94,3 +96,10 @@ def test_a_refusal_names_the_config_the_key_and_what_is_allowed(render):
     expected = "config.map.a: sharing.timeSlicing.resources[0].replicas is 1 but must be at least 2"
     with pytest.raises(CommandFailed, match=re.escape(expected)):
         render({"config": {"map": {"a": config}}, "logLevel": "debug"})
+
+
+def test_validate_knows_which_key_each_chart_value_overrides():
+    helpers = (CHART / "templates/_helpers.tpl").read_text()
+    keys = {variable: flag.key for flag in PLUGIN_FLAGS for variable in flag.variables.split()}
+    passed_on = re.findall(r"(?m)^([a-z]\w+): ([A-Z_]+)$", helpers)
+    assert {value: keys[variable] for value, variable in passed_on if variable in keys} == CHART_OVERRIDES

@@ -1,0 +1,201 @@
+"""Finds the parts of a config that the agent would report as unmet, whichever cards its node had."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from core.cards import Card
+from core.config import Config, MigLayout, Replication, Rule, Sharing
+from core.documents import Fault, FieldPath
+from core.node.policy import PolicyFlags, choose_door
+from core.problems import Code, Problem
+from core.report import Door
+from core.validation.findings import Budget, Finding, Findings, OutOfTrials
+from core.validation.sample_nodes import SampleNode, SampleNodes, Scope
+
+_MOST_NODES_TRIED = 3000
+_MOST_CARDS = 64
+_SECTIONS = {Sharing.MPS: "mps", Sharing.TIME_SLICING: "timeSlicing"}
+_NAME_ANOTHER = (
+    "Name nvidia.com/gpu, a name from `resources`, or under migStrategy mixed one like "
+    "nvidia.com/mig-1g.10gb; and check that no rule excludes its cards or partitions them on demand"
+)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    why: str
+    remedy: str
+    is_total: bool = True
+    """Otherwise this part is met, but only on cards on which an earlier part is not."""
+
+
+def check_config(config: Config, flags: PolicyFlags, models: Sequence[Card]) -> Findings:
+    """A finding is certain if no card and no flag could help. `flags` are those that the agent likely has."""
+    check, found = _Check(config, flags, models), list[Finding]()
+    try:
+        for finding in check.findings():
+            found.append(finding)
+    except OutOfTrials:
+        return Findings(tuple(found), is_complete=False)
+    return Findings(tuple(found))
+
+
+def parts_needing_mps(config: Config) -> Iterator[FieldPath]:
+    yield from (("gpus", position, "shareBy") for position, rule in enumerate(config.rules) if rule.by_memory)
+    yield from (path for path, entry in _entries(config) if entry.sharing is Sharing.MPS)
+
+
+def can_partition_on_demand(config: Config, flags: PolicyFlags, models: Sequence[Card]) -> bool:
+    """Return False only if it is sure that no card would be."""
+    nodes = SampleNodes(config, flags, models, Budget(_MOST_NODES_TRIED)).with_device(Scope.ANY_CARDS, "", "")
+    try:
+        return any(
+            it.on_demand for node in nodes for it in node.divide(replace(node.config, replications=()))[0]
+        )
+    except OutOfTrials:
+        return True
+
+
+class _Check:
+    def __init__(self, config: Config, flags: PolicyFlags, models: Sequence[Card]) -> None:
+        self._config = config
+        self._flags = flags
+        self._budget = Budget(_MOST_NODES_TRIED)
+        self._nodes = SampleNodes(config, flags, models, self._budget)
+        self._has_found = False
+
+    def findings(self) -> Iterator[Finding]:
+        for position, rule in enumerate(self._config.rules):
+            yield from _gravest(self._of_rule(position, rule))
+        for position, (path, entry) in enumerate(_entries(self._config)):
+            earlier = [it for it in self._config.replications[:position] if it.resource == entry.resource]
+            self._budget.spend(position // 64)
+            yield from _gravest(self._of_entry(path, entry, earlier))
+
+    def _of_rule(self, position: int, rule: Rule) -> Iterator[Finding]:
+        wishes = {"mig": replace(rule, by_memory=False)} if rule.mig is MigLayout.DYNAMIC else {}
+        for key, wish in (wishes | ({"shareBy": rule} if rule.by_memory else {})).items():
+            attempt = partial(self._try_rule, position, wish)
+            if finding := self._judge(("gpus", position, key), "has no effect", attempt):
+                yield finding
+
+    def _of_entry(
+        self, path: FieldPath, entry: Replication, earlier: Sequence[Replication]
+    ) -> Iterator[Finding]:
+        names = entry.devices if isinstance(entry.devices, tuple) else ()
+        for part in [replace(entry, devices=(name,)) for name in names] or [entry]:
+            if finding := self._judge(path, "cannot be met", partial(self._try_entry, part, earlier)):
+                yield finding
+        if len(names) > 1:
+            # Only their sum can be too much now. It is not certain, since they may be in different APIs.
+            attempt = partial(self._try_entry, replace(entry, devices=len(names)), ())
+            if finding := self._judge(path, "cannot be met", attempt):
+                yield replace(finding, is_certain=False)
+
+    def _judge(
+        self, path: FieldPath, verdict: str, attempt: Callable[[Scope], _Failure | None]
+    ) -> Finding | None:
+        """Report the widest scope in which a part fails."""
+        for scope in Scope:
+            # What is only a consequence of an earlier finding is not worth another.
+            if (failure := attempt(scope)) and (failure.is_total or not self._has_found):
+                self._has_found = True
+                where = (
+                    self._where(scope) if failure.is_total else "unless another part of the config is unmet"
+                )
+                fault = Fault(path, f"{verdict} {where}: {failure.why}", failure.remedy)
+                return Finding(Code.CONFIG_UNMET, fault, scope is Scope.ANY_FLAGS and failure.is_total)
+        return None
+
+    def _where(self, scope: Scope) -> str:
+        if scope is not Scope.ANY_CARDS:
+            return "on any node" if scope is Scope.ANY_FLAGS else "on any card that gpudra knows"
+        _, api = choose_door(self._flags.api, self._config, dra_served=True)
+        strategy = self._config.options.mig_strategy
+        return f"while migStrategy is {strategy}, MIG is {self._flags.mig} and the API is {api}"
+
+    def _try_rule(self, position: int, rule: Rule, scope: Scope) -> _Failure | None:
+        nodes = self._nodes.under_rule(scope, position, rule)
+        return _least(_failure(node.divide(replace(node.config, replications=()))[1]) for node in nodes)
+
+    def _try_entry(self, entry: Replication, earlier: Sequence[Replication], scope: Scope) -> _Failure | None:
+        name = entry.devices[0] if isinstance(entry.devices, tuple) else ""
+        failures = []
+        for node in self._nodes.with_device(scope, entry.resource, name):
+            offers, _ = node.divide(replace(node.config, replications=()))
+            if any(
+                it.resource == entry.resource and it.door is not Door.NONE and not it.on_demand
+                for it in offers
+            ):
+                if not (failure := self._try_on(node, entry, earlier)):
+                    return None
+                failures.append(failure)
+        if failures or scope is Scope.KNOWN_CARDS:
+            return _least(failures)
+        return _Failure(
+            f"no {f'device {name}' if name else 'device'} can be shared as {entry.resource}", _NAME_ANOTHER
+        )
+
+    def _try_on(
+        self, node: SampleNode, entry: Replication, earlier: Sequence[Replication]
+    ) -> _Failure | None:
+        if isinstance(entry.devices, int):
+            entry = replace(entry, devices=min(entry.devices, _MOST_CARDS))
+        cards = entry.devices if isinstance(entry.devices, int) else 1
+        self._budget.spend(cards - 1 + len(earlier))
+        rivals = tuple(filter(None, (_as_it_acts(it, node.card, entry) for it in earlier)))
+        before = node.divide(replace(node.config, replications=rivals), cards)[1]
+        after = node.divide(replace(node.config, replications=(*rivals, entry)), cards)[1]
+        if own := _failure(list(Counter(after) - Counter(before))):
+            return own
+        others = _failure([problem for problem in before if problem.code is Code.CONFIG_UNMET])
+        return others and replace(others, is_total=False)
+
+
+def _gravest(findings: Iterable[Finding]) -> list[Finding]:
+    """Return one finding for a part of the config, if it has any."""
+    first: list[Finding] = []
+    for finding in findings:
+        if finding.is_certain:
+            return [finding]
+        first = first or [finding]
+    return first
+
+
+def _as_it_acts(earlier: Replication, card: Card, entry: Replication) -> Replication | None:
+    """Return an earlier entry as it bears on this card, or None if other devices can satisfy it."""
+    if isinstance(earlier.devices, int):
+        is_among_first = (
+            isinstance(entry.devices, tuple) and entry.devices[0].isdecimal() and card.index < earlier.devices
+        )
+        return replace(earlier, devices=None) if is_among_first and not card.partitions else None
+    if earlier.devices is None:
+        return earlier
+    own = {str(card.index), card.uuid.lower(), *(str(it.uuid).lower() for it in card.partitions)}
+    own |= {f"{card.index}:{place}" for place in range(len(card.partitions))}
+    names = tuple(name for name in earlier.devices if name.lower() in own)
+    return replace(earlier, devices=names) if names else None
+
+
+def _failure(problems: Sequence[Problem]) -> _Failure | None:
+    return _Failure(problems[0].cause, problems[0].remedy) if problems else None
+
+
+def _least(failures: Iterable[_Failure | None]) -> _Failure | None:
+    """Return None at the first success, or if nothing was tried. Otherwise return the mildest failure."""
+    least = None
+    for failure in failures:
+        if failure is None:
+            return None
+        if least is None or failure.is_total < least.is_total:
+            least = failure
+    return least
+
+
+def _entries(config: Config) -> Iterator[tuple[FieldPath, Replication]]:
+    positions = Counter[Sharing]()
+    for entry in config.replications:
+        yield ("sharing", _SECTIONS[entry.sharing], "resources", positions[entry.sharing]), entry
+        positions[entry.sharing] += 1
