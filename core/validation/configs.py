@@ -77,8 +77,13 @@ class _Check:
     def _of_rule(self, position: int, rule: Rule) -> Iterator[Finding]:
         wishes = {"mig": replace(rule, by_memory=False)} if rule.mig is MigLayout.DYNAMIC else {}
         for key, wish in (wishes | ({"shareBy": rule} if rule.by_memory else {})).items():
-            attempt = partial(self._try_rule, position, wish)
-            if finding := self._judge(("gpus", position, key), "has no effect", attempt):
+            path, attempt = ("gpus", position, key), partial(self._try_rule, position, wish)
+            if not any(self._nodes.under_rule(Scope.ANY_FLAGS, position, wish)):
+                # The agent runs such a config without complaint, so this is no error.
+                complaint = "has no effect: an earlier rule matches each of its cards"
+                fault = Fault(path, complaint, "Put the narrower rule first")
+                yield Finding(Code.CONFIG_UNMET, fault, is_certain=False)
+            elif finding := self._judge(path, "has no effect", attempt):
                 yield finding
 
     def _of_entry(

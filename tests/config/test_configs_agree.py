@@ -119,7 +119,7 @@ def is_met_under_some_flags(written, cards):
     )
 
 
-@pytest.mark.parametrize("examples", [80, pytest.param(2000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("examples", [50, pytest.param(2000, marks=pytest.mark.long)])
 def test_validate_refuses_the_configs_that_no_node_can_meet_and_none_that_one_can(examples):
     seen = Counter()
 

@@ -154,6 +154,10 @@ def rule(product, **wish):
     return {"gpus": [{"match": {"product": product}, **wish}]}
 
 
+def after(first, second):
+    return {"gpus": [{"match": first, "api": "dra"}, {"match": second, "mig": "dynamic"}]}
+
+
 PARTS = sliced({"name": "mig-1g.10gb"})
 
 
@@ -164,6 +168,11 @@ PARTS = sliced({"name": "mig-1g.10gb"})
         (rule("*T4", mig="dynamic"), "warning ConfigUnmet: .* any card that gpudra knows"),
         (rule("Tesla P4", shareBy="memory"), "error .* MPS cannot limit memory"),
         (rule("*B300*", mig="dynamic"), OK),
+        (after({}, {"product": "*H100*"}), r"warning ConfigUnmet: .*gpus\[1\].mig .* an earlier rule"),
+        (after({"index": 0}, {"index": 0}), "warning ConfigUnmet: .* an earlier rule"),
+        (after({"product": "*H100*"}, {"product": "NVIDIA H100 80GB HBM3"}), "warning .* an earlier rule"),
+        (after({"index": 0}, {}), OK),
+        (after({"product": "*T4"}, {"uuid": "GPU-0a"}), OK),
         (sliced({"name": "gpus"}), "error .* no device can be shared as nvidia.com/gpus"),
         (sliced({}, {}), r"error .*resources\[1\] cannot be met on any node"),
         (sliced({"devices": [0, 1]}, {"devices": [2, 1]}), r"error .*resources\[1\] .* device 1 "),
