@@ -17,5 +17,6 @@ for name in sys.argv[1:] or [
     "scale",
     "limits",
     "isolation",
+    "contention",
 ]:
     importlib.import_module(f"benchmarks.{name}").run()
