@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from core.allocation.budget import Budget, OutOfSteps
 from core.allocation.options import Option, Slot
-from core.allocation.packing import Packing, can_pack
+from core.allocation.packing import can_pack, pack
 from core.allocation.picks import Picks
 from core.allocation.search import Choice, Search
 
@@ -41,7 +41,7 @@ def find_fit(slots: Sequence[Slot], start: Picks, budget: Budget) -> list[Choice
 
 def _in_any_order(slots: Sequence[Slot], start: Picks, budget: Budget) -> list[Choice] | None:
     if can_pack(best := [slot[0] for slot in slots]):
-        fit = Packing(best, start, budget).fit()
+        fit = pack(best, start, budget)
         if fit or all(len(slot) == 1 for slot in slots):
             return fit
     order = _most_demanding_first(slots)

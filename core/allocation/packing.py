@@ -2,14 +2,17 @@
 
 A search by devices tries every placement of the same partitions. This one knows a card only by how many
 devices it can give to each kind of request at once, so the order of the requests plays no part.
+A constraint that devices match is met beforehand, by trying one value of its attribute at a time.
 """
 
 from collections.abc import Hashable, Sequence
-from itertools import accumulate
+from dataclasses import replace
+from itertools import accumulate, product
+from math import prod
 from operator import ge, mul
 
 from core.allocation.budget import Budget
-from core.allocation.options import Option
+from core.allocation.options import Option, Rule, rules_in
 from core.allocation.picks import Picks
 from core.allocation.requests import MOST_DEVICES
 from core.allocation.search import Choice
@@ -22,20 +25,52 @@ Layout = tuple[tuple[int, int], ...]
 Layouts = dict[Counts, Layout]
 
 _MOST_CARDS = 256  # Each is a level of recursion.
+_MOST_PACKINGS = 16  # One is needed for each way to give every constraint a value.
 
 
 def can_pack(options: Sequence[Option]) -> bool:
     catalog = options[0].catalog
     totals = (sum(it.count for it in options if it.demand == claim) for claim in {o.demand for o in options})
+    rules = rules_in(option.rules for option in options)
     return (
-        all(it.ask.count and not it.rules and it.free.isdisjoint(catalog.shareable) for it in options)
+        all(it.ask.count and it.free.isdisjoint(catalog.shareable) for it in options)
         and max(totals) <= MOST_DEVICES
         and len({catalog.families[device] for it in options for device in it.free}) <= _MOST_CARDS
+        and not any(rule.constraint.distinct for rule in rules)
+        and prod(len(_matching_groups(rule, options)) for rule in rules) <= _MOST_PACKINGS
     )
 
 
-class Packing:
-    """It takes options that `can_pack` accepts, none with admin access or a selector that has failed."""
+def pack(options: Sequence[Option], start: Picks, budget: Budget) -> list[Choice] | None:
+    """Return one choice for each option, or None if there is no fit. Raises OutOfSteps.
+
+    It takes options that `can_pack` accepts, none with admin access or a selector that has failed.
+    """
+    rules = rules_in(option.rules for option in options)
+    for groups in product(*(_matching_groups(rule, options) for rule in rules)):
+        group_of = dict(zip(rules, groups, strict=True))
+        narrowed = [
+            replace(it, free=it.free.intersection(*(group_of[rule] for rule in it.rules)), rules=())
+            for it in options
+        ]
+        if fit := _Packing(narrowed, start, budget).fit():
+            return fit
+    return None
+
+
+def _matching_groups(rule: Rule, options: Sequence[Option]) -> list[frozenset[int]]:
+    """Return the sets of devices that have a value in common, and enough for each option that is bound."""
+    by_value: dict[Hashable, set[int]] = {}
+    for device, values in rule.values.items():
+        for value in values:
+            by_value.setdefault(value, set()).add(device)
+    bound = [option for option in options if rule in option.rules]
+    groups = dict.fromkeys(map(frozenset, by_value.values()))
+    return [group for group in groups if all(len(group & it.free) >= it.count for it in bound)]
+
+
+class _Packing:
+    """It takes options that no constraint binds."""
 
     def __init__(self, options: Sequence[Option], start: Picks, budget: Budget) -> None:
         self._options, self._start, self._budget = options, start, budget

@@ -16,7 +16,7 @@ from core.allocation.validity import overbooked
 from . import h100
 from .brute_force import REFUSED, SELECTORS, BruteForce
 from .cases import any_case
-from .kit import DRIVER, claim, same
+from .kit import DRIVER, claim, different, same
 from .test_properties import attempt
 from .validity import violations
 
@@ -38,6 +38,7 @@ def assert_fits(*demands, reverse=False, allocator=ALLOCATOR):
         assert all(f"-{it.request.partition('#')[0]}-" in it.device for it in devices)
         usage.add(demand.claim, devices)
     assert not overbooked([NODE], usage)
+    return outcome.devices
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -55,9 +56,25 @@ def test_the_order_of_a_pods_claims_does_not_matter_either():
     assert_fits(*(claim(wanting(it, 8), name=it) for it in ("1g.10gb", "2g.20gb", "4g.40gb")))
 
 
-def test_with_a_constraint_the_largest_request_is_tried_first():
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_mix_that_largest_first_would_miss_fits_under_a_constraint(reverse):
+    profiles = "1g.10gb", "1g.10gb+me", "1g.20gb", "3g.40gb"
+    assert_fits(claim(*(wanting(it, 8) for it in profiles), same("architecture")), reverse=reverse)
+
+
+def test_requests_that_must_match_are_packed_together_and_the_others_around_them():
+    bound = [wanting(profile, 4) for profile in ("1g.10gb", "1g.10gb+me", "1g.20gb", "3g.40gb")]
+    others = [wanting(size, 4) for size in ("2g.20gb", "4g.40gb")]
+    demand = claim(*bound, *others, same("numa", *(it.name for it in bound)))
+    for reverse in False, True:
+        (devices,) = assert_fits(demand, reverse=reverse)
+        assert len({int(it.device.split("-")[1]) // 4 for it in devices[:16]}) == 1
+
+
+def test_with_a_distinct_constraint_the_largest_request_is_tried_first():
     requests = wanting("1g.10gb", 8), wanting("2g.20gb", 8), wanting("4g.40gb", 8)
-    assert_fits(claim(*requests, same("architecture")), allocator=Allocator(SELECTORS, 200_000))
+    demand = claim(*requests, different("parentUUID", "4g.40gb"))
+    assert_fits(demand, allocator=Allocator(SELECTORS, 200_000))
 
 
 @pytest.mark.long
@@ -67,7 +84,9 @@ def test_random_full_nodes_fit_in_random_orders():
         profiles = [profile for _ in range(8) for profile in _full_card(chance)]
         requests = [wanting(it, profiles.count(it)) for it in sorted(set(profiles))]
         chance.shuffle(requests)
-        assert_fits(claim(*requests), reverse=chance.random() < 0.5, allocator=allocator)
+        reverse = chance.random() < 0.5
+        for constraints in [], [same("architecture")]:
+            assert_fits(claim(*requests, *constraints), reverse=reverse, allocator=allocator)
 
 
 def _full_card(chance):
