@@ -16,6 +16,7 @@ from benchmarks.simulation import sharing, workload
 from core import quantity
 from gpudra.cli import simulation_limits
 from gpudra.scenarios import manifests
+from gpudra.scenarios import sizes as feature_sizes
 
 MIB = 1024**2
 SIMULATE = "simulate", "--node=t4"
@@ -62,6 +63,10 @@ def _numbers(count):
 
 def _aliased(value, copies):
     return f"a: &a {value}\nb: [{'*a,' * copies}]"
+
+
+def _outline(steps, rows):
+    return f"Feature: f\nScenario Outline: s\n{steps}Examples:\n|a|\n{rows}"
 
 
 def _file(content):
@@ -173,6 +178,20 @@ CASES = [
         "selector",
         _file(lambda: manifests.claim("c", manifests.claim_spec(1, "true && " * 10**5 + "true"))),
         _CHECKERS,
+    ),
+    Case(
+        "Steps of a feature file, with every background and example",
+        f"{feature_sizes.MOST_STEPS:,}",
+        "steps",
+        _file(lambda: _outline("Given <a>\n" * 3000, "|1|\n" * 3000)),
+        (("test",),),
+    ),
+    Case(
+        "Characters of those steps",
+        f"{feature_sizes.MOST_CHARACTERS:,}",
+        "characters",
+        _file(lambda: _outline(f"Given {'<a>' * 10**5}\n", f"|{'1' * 10**5}|\n")),
+        (("test",),),
     ),
     Case(
         "Replicas of a card",

@@ -12,6 +12,7 @@ from gherkin.pickles.compiler import Compiler
 
 from adapters.files.reader import read_texts
 from core.problems import BadInput, Code
+from gpudra.scenarios.sizes import require_within_limits
 
 _STAGES = {"Context": "given", "Action": "when", "Outcome": "then"}
 
@@ -74,7 +75,7 @@ def _features_in(folder: Path) -> list[Path]:
 
 
 def _scenarios(source: str, text: str) -> Iterator[Scenario]:
-    document = _parse(source, text)
+    require_within_limits(source, document := _parse(source, text))
     nodes = {node["id"]: node for node in _nodes(document)}
     pickles: list[Any] = Compiler().compile({**document, "uri": source})  # type: ignore[typeddict-item]
     used = {pickle["astNodeIds"][0] for pickle in pickles}

@@ -15,10 +15,10 @@ def require_within_limits(source: str, document: Any) -> None:
     for scenario, background in _scenarios(document.get("feature", {}), (0, 0)):
         rows = [row["cells"] for examples in scenario["examples"] for row in examples["tableBody"]]
         texts = [scenario["name"], *_texts(scenario["steps"])]
-        longest_cells = sum(max((len(cell["value"]) for cell in row), default=0) for row in rows)
+        placeholders = sum(text.count("<") for text in texts)
         steps += (len(rows) or 1) * (background[0] + len(scenario["steps"]))
         characters += (len(rows) or 1) * (background[1] + _length(texts))
-        characters += longest_cells * sum(text.count("<") for text in texts)
+        characters += placeholders * sum(map(_longest_filling, rows))
         for count, most, what in (steps, MOST_STEPS, "steps"), (characters, MOST_CHARACTERS, "characters"):
             if count > most:
                 place = f"{source}, line {scenario['location']['line']}"
@@ -44,6 +44,14 @@ def _texts(steps: Sequence[Any]) -> Iterator[str]:
         yield from (
             cell["value"] for row in step.get("dataTable", {}).get("rows", ()) for cell in row["cells"]
         )
+
+
+def _longest_filling(row: Sequence[Any]) -> int:
+    """Return the most that one placeholder can become. A cell may have placeholders for later cells."""
+    longest = 0
+    for text in (cell["value"] for cell in reversed(row)):
+        longest = min(max(longest, len(text) + text.count("<") * longest), MOST_CHARACTERS + 1)
+    return longest
 
 
 def _length(texts: Sequence[str]) -> int:

@@ -61,7 +61,7 @@ def lines_run(call):
     return counts
 
 
-@pytest.mark.parametrize("manner", SHARED_NODE[:1])
+@pytest.mark.parametrize("manner", SHARED_NODE)
 def test_no_functions_work_grows_faster_than_the_pods_on_a_shared_node(gpudra, tmp_path, manner):
     def simulate(pods):
         assert gpudra(*on_one_node(manner, pods, tmp_path), "-o", "json").status == 0
@@ -134,3 +134,10 @@ def test_a_scenarios_nodes_are_limited(monkeypatch):
     (world := EmbeddedWorld()).add_node("a", "t4")
     with pytest.raises(BadInput, match="2 nodes are too many"):
         world.add_node("b", "t4")
+
+
+def test_examples_that_multiply_each_other_are_measured_before_they_are_filled_in(gpudra, tmp_path):
+    cells = "|".join(f"<{name}>" * 400 for name in "bcd")
+    feature = f"Feature: f\nScenario Outline: s\nGiven <a>\nExamples:\n|a|b|c|d|\n|{cells}|x|\n"
+    (path := tmp_path / "a.feature").write_text(feature)
+    assert "more than 33,554,432 characters" in " ".join(gpudra("test", path).err.split())
