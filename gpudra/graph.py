@@ -185,7 +185,7 @@ class NodeGraph(containers.DeclarativeContainer):
         Preparer, node_name, strict, claims, stock, ledger, dispatcher, tuner, fitter, reporter
     )
     recovery = providers.Singleton(
-        Recovery, node_name, stock, ledger, preparer, fitter, cdi, claims, gpus, reporter
+        Recovery, node_name, stock, ledger, preparer, fitter, cdi, claims, gpus, published, reporter
     )
     upkeep = providers.Singleton(
         Upkeep, stock, ledger, file_check, fitter, preparer, gpus, mps, recovery, reporter, triggers

@@ -15,6 +15,7 @@ from core.devices import DRIVER_NAME, without_replica
 from core.fitting.fitter import Fitter
 from core.node.ledger import Ledger
 from core.node.stock import Stock
+from core.offering.published import PublishedCards
 from core.ports.cluster import Claims, Reporter
 from core.ports.gpus import Gpus
 from core.ports.node import CdiSpecs
@@ -37,6 +38,7 @@ class Recovery:
         cdi: CdiSpecs,
         claims: Claims,
         gpus: Gpus,
+        published: PublishedCards,
         reporter: Reporter,
     ) -> None:
         self._node_name = node_name
@@ -47,6 +49,7 @@ class Recovery:
         self._cdi = cdi
         self._claims = claims
         self._gpus = gpus
+        self._published = published
         self._reporter = reporter
         self._in_doubt: dict[str, Record] = {}
         """By UID, the records that had no spec at start, until the API server has been asked."""
@@ -70,6 +73,8 @@ class Recovery:
             }
         for uid in dict.fromkeys(lost):
             self._reporter.warn_node(_record_lost(uid, self._ledger.get(uid)))
+        leased = {hold.uuid for it in self._ledger.records() if it.is_lease for hold in it.live_holds}
+        self._published.inherited = frozenset(map(self._stock.name_of, set(self._stock.uuids()) - leased))
 
     def delete_stale_specs(self) -> None:
         """Delete what ended claims have left behind. It makes no call while there is nothing of the kind."""

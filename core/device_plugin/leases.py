@@ -167,10 +167,13 @@ class Leases:
     def _arriving_claim(self, card: str) -> str | None:
         """A claim that is allocated but not prepared is in no ledger, and could never start after a move."""
         published = self._published
-        # At start there is seldom such a claim, so an API server that is down holds nothing up.
-        with suppress(GpudraError):
+        try:
             if not published.is_known:
                 published.note_found(self._witnesses.cards_in_slices())
+        except GpudraError as error:
+            # An agent that may not read slices has written none, and nor has one on a new node.
+            if error.problem.code is Code.API_UNREACHABLE and card in published.inherited:
+                raise
         if published.may_list(card):
             return "its removal from the node's ResourceSlices"
         if (removed_at := published.removed_at(card)) is None:

@@ -43,7 +43,7 @@ def awaits(offer: Offer, holder: str) -> Problem:
     return Problem(
         Code.GPU_AWAITS_HOLDERS,
         f"{offer.gpu.card} is to be {fate}, and waits for {holder}",
-        "It changes over by itself once they have ended",
+        "Nothing is needed: it then changes over by itself",
     )
 
 

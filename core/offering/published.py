@@ -17,6 +17,8 @@ class PublishedCards:
         self._removed_at: dict[str, float] = {}
         self.is_known = False
         """Whether this agent has written or read the slices. Until then they may be the last agent's."""
+        self.inherited: frozenset[str] = frozenset()
+        """The cards that the last agent may have left in its slices."""
 
     def intend(self, cards: Iterable[str]) -> None:
         """Note the cards that the next write will list."""

@@ -173,6 +173,8 @@ class Node(Claims):
 
     def replace_the_driver(self):
         self.note("new driver")
+        # A simulated card's Xid outlasts the driver, and counts when it is heard.
+        unheard = {card for card, xid in self.xids.items() if not xid.is_heard}
         self._disturb()
         self.rig.machine.unload_driver()
         try:
@@ -182,6 +184,7 @@ class Node(Claims):
         finally:
             self.rig.machine.load_driver()
             self._clear_cards()
+            self.failed = unheard
             self.set_by_hand(self.untouched[TUNED][0])
 
     def _clear_cards(self):
@@ -227,8 +230,7 @@ class Node(Claims):
     def _require_nothing_left(self):
         self.note("the end")
         self.mend_cards()
-        self.troubles.end()
-        self.settle()
+        self.calm_down()
         for wish in list(self.wishes):
             self.end(wish)
         self.pods, self.rig.assigned = [], []
