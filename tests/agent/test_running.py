@@ -49,11 +49,13 @@ def test_it_waits_for_nvidias_plugins_to_let_go_and_touches_nothing_of_theirs(ma
     assert device_plugin.exists()
 
 
-@pytest.mark.parametrize("deleted", [None, "agent.lock"])
+@pytest.mark.parametrize("deleted", [None, "agent.lock", "everything"])
 def test_a_second_agent_waits_for_the_first_and_then_takes_over(machine, deleted):
     first = machine.start()
     old = machine.plugin()
-    if deleted:
+    if deleted == "everything":
+        machine.state.rename(machine.folder / "wiped")
+    elif deleted:
         (machine.state / deleted).unlink()
     second = machine.start()
     second.await_readyz("OtherPluginRunning: Another gpudra agent")

@@ -8,12 +8,14 @@ import grpc
 import pytest
 
 from adapters.grpc.dra import dra_services
-from adapters.grpc.endpoint import Endpoint
+from adapters.grpc.endpoint import Endpoint, unmetered
 from adapters.grpc.health_feed import HealthFeed
 from adapters.grpc.protos import registration_pb2 as wire
 from adapters.grpc.registration import Registration, is_served_by_gpudra
+from adapters.k8s.api import SLICE
 from core.claims import Ref
 from core.problems import Unreachable
+from gpudra.connections import LiveConnections
 from tests.kubelet_client import DraClient
 from tests.rig import NODE_NAME, Rig, time_slicing
 
@@ -28,16 +30,22 @@ class Plugin:
         self.registration = Registration(self.registration_socket, self.socket, dra, self.health)
 
     def info(self):
-        return wire.PluginInfo.FromString(self._call("GetInfo", wire.InfoRequest()))
+        return wire.PluginInfo.FromString(call(self.registration_socket, "GetInfo", wire.InfoRequest()))
 
     def notify(self, error=""):
-        status = wire.RegistrationStatus(plugin_registered=not error, error=error)
-        self._call("NotifyRegistrationStatus", status)
+        notify(self.registration_socket, error)
 
-    def _call(self, method, request):
-        with grpc.insecure_channel(f"unix:{self.registration_socket}") as channel:
-            call = channel.unary_unary(f"/pluginregistration.Registration/{method}")
-            return call(request.SerializeToString(), timeout=20)
+
+def notify(socket, error=""):
+    call(
+        socket, "NotifyRegistrationStatus", wire.RegistrationStatus(plugin_registered=not error, error=error)
+    )
+
+
+def call(socket, method, request):
+    with grpc.insecure_channel(f"unix:{socket}") as channel:
+        stub = channel.unary_unary(f"/pluginregistration.Registration/{method}")
+        return stub(request.SerializeToString(), timeout=20)
 
 
 @pytest.fixture
@@ -165,3 +173,20 @@ def test_if_one_socket_cannot_be_made_the_other_is_not_left_behind(folder):
     with pytest.raises(Unreachable, match=r"reg\.sock cannot be made"):
         plugin.registration.reconcile()
     assert not plugin.socket.exists()
+
+
+def test_each_registration_restores_the_slices_though_their_watch_is_silent(folder):
+    rig = Rig("t4", plugins_folder=folder / "plugins", registry_folder=folder / "registry").start()
+    connections = LiveConnections(rig.graph, rig.api, unmetered)
+    connections.serve_dra(True)
+    try:
+        for _ in range(2):
+            (published,) = rig.api.find(SLICE)
+            rig.api.delete(SLICE, published["metadata"]["name"])
+            rig.runner.settle()
+            assert rig.api.find(SLICE) == []
+            notify(rig.settings.registration_socket)
+            rig.runner.settle()
+            assert len(rig.api.find(SLICE)) == 1
+    finally:
+        connections.close(withdraw=False)
