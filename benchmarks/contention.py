@@ -1,6 +1,7 @@
 """How long a plain immediate claim waits behind hard ones, with a real controller and API server."""
 
 import time
+from itertools import combinations, product
 
 from adapters.k8s.api import CLAIM, SLICE
 from benchmarks.timing import against, print_table
@@ -15,6 +16,9 @@ ROUNDS = 7
 # Each plain claim comes at another moment of the hard ones' search.
 APART_SECONDS = 0.7
 IS_T4 = "device.attributes['gpu.nvidia.com'].productName == 'Tesla T4'"
+# Four cards hold twelve.
+PAIRS = 13
+_VARIANTS = product(range(PAIRS), combinations(["1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb", "7g.80gb"], 2))
 CASES = [
     ("Nothing", 0),
     ("A costly selector and 3 hard claims", 3),
@@ -36,8 +40,8 @@ def run():
 def _row(stage, title, hard):
     if hard:
         stage.ask(f"costly-{hard}", selector=COSTLY)
-    for name in (f"hard-{hard}-{number}" for number in range(hard)):
-        stage.create(CLAIM, immediate_claim(name, partition_pairs(13, name)))
+    for number in range(hard):
+        stage.create(CLAIM, immediate_claim(f"hard-{hard}-{number}", _hard_spec(next(_VARIANTS))))
     waits = sorted(_wait_of(stage, f"plain-{hard}-{number}") for number in range(ROUNDS))
     if hard:
         for name, code in (f"costly-{hard}", "SelectorTooCostly"), (f"hard-{hard}-0", "Allocation"):
@@ -48,6 +52,16 @@ def _row(stage, title, hard):
         f"{waits[-1]:.2f} s",
         *against(waits[-1], TARGET_SECONDS, "s"),
     ]
+
+
+def _hard_spec(variant):
+    """Each variant keeps one request off other partitions, since alike claims would share one search."""
+    place, profiles = variant
+    spec = partition_pairs(PAIRS)
+    request = spec["devices"]["requests"][place]
+    expression = f"!(device.attributes['gpu.nvidia.com'].profile in {list(profiles)})"
+    request["exactly"] = {**request["exactly"], "selectors": [{"cel": {"expression": expression}}]}
+    return spec
 
 
 def _wait_of(stage, name):
