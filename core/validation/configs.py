@@ -9,9 +9,12 @@ from core.cards import Card
 from core.config import Config, MigLayout, Replication, Rule, Sharing
 from core.documents import Fault, FieldPath
 from core.node.policy import PolicyFlags, choose_door
+from core.offering.offers import Offer
+from core.offering.replication import replicate
 from core.problems import Code, Problem
 from core.report import Door
 from core.validation.findings import Budget, Finding, Findings, OutOfTrials
+from core.validation.sample_cards import MOST_PARTITIONS
 from core.validation.sample_nodes import SampleNode, SampleNodes, Scope
 
 _MOST_NODES_TRIED = 3000
@@ -64,7 +67,9 @@ class _Check:
         self._flags = flags
         self._budget = Budget(_MOST_NODES_TRIED)
         self._nodes = SampleNodes(config, flags, models, self._budget)
-        self._has_found = False
+        self._failing_scopes: set[Scope] = set()
+        self._has_one_card = _leaves_one_card(config.rules)
+        self._apis = {rule.api for rule in _deciding_rules(config.rules)} - {Door.NONE}
 
     def findings(self) -> Iterator[Finding]:
         for position, rule in enumerate(self._config.rules):
@@ -103,10 +108,12 @@ class _Check:
         self, path: FieldPath, verdict: str, attempt: Callable[[Scope], _Failure | None]
     ) -> Finding | None:
         """Report the widest scope in which a part fails."""
+        is_explained = False
         for scope in Scope:
-            # What is only a consequence of an earlier finding is not worth another.
-            if (failure := attempt(scope)) and (failure.is_total or not self._has_found):
-                self._has_found = True
+            # A consequence of an earlier finding, in this scope or a wider one, is not worth another.
+            is_explained = is_explained or scope in self._failing_scopes
+            if (failure := attempt(scope)) and (failure.is_total or not is_explained):
+                self._failing_scopes.add(scope)
                 where = (
                     self._where(scope) if failure.is_total else "unless another part of the config is unmet"
                 )
@@ -130,11 +137,10 @@ class _Check:
         failures = []
         for node in self._nodes.with_device(scope, entry.resource, name):
             offers, _ = node.divide(replace(node.config, replications=()))
-            if any(
-                it.resource == entry.resource and it.door is not Door.NONE and not it.on_demand
-                for it in offers
-            ):
-                if not (failure := self._try_on(node, entry, earlier)):
+            shareable = (it for it in offers if it.door is not Door.NONE and not it.on_demand)
+            if offer := next((it for it in shareable if it.resource == entry.resource), None):
+                failure = self._try_on(node, entry, earlier) or self._try_sum(node, offer, entry, earlier)
+                if not failure:
                     return None
                 failures.append(failure)
         if failures or scope is Scope.KNOWN_CARDS:
@@ -150,13 +156,48 @@ class _Check:
             entry = replace(entry, devices=min(entry.devices, _MOST_CARDS))
         cards = entry.devices if isinstance(entry.devices, int) else 1
         self._budget.spend(cards - 1 + len(earlier))
-        rivals = tuple(filter(None, (_as_it_acts(it, node.card, entry) for it in earlier)))
+        acting = (_as_it_acts(it, node.card, entry, self._has_one_card) for it in earlier)
+        rivals = tuple(filter(None, acting))
         before = node.divide(replace(node.config, replications=rivals), cards)[1]
         after = node.divide(replace(node.config, replications=(*rivals, entry)), cards)[1]
         if own := _failure(list(Counter(after) - Counter(before))):
             return own
         others = _failure([problem for problem in before if problem.code is Code.CONFIG_UNMET])
         return others and replace(others, is_total=False)
+
+    def _try_sum(
+        self, node: SampleNode, offer: Offer, entry: Replication, earlier: Sequence[Replication]
+    ) -> _Failure | None:
+        """Try the limit on replicas with the fewest devices that the entries need, if all have one API."""
+        if not earlier or len({api or node.door for api in self._apis}) > 1:
+            return None
+        counts = [_fewest_devices(it) for it in (*earlier, entry)]
+        self._budget.spend(sum(counts) // 8)
+        entries = tuple(
+            replace(it, devices=count, sharing=Sharing.TIME_SLICING)
+            for it, count in zip((*earlier, entry), counts, strict=True)
+        )
+        offers = [replace(offer, gpu=replace(offer.gpu, name=f"gpu-{at}")) for at in range(sum(counts))]
+        failure = _failure(replicate(offers, Config(replications=entries))[1])
+        return failure and replace(failure, is_total=False)
+
+
+def _deciding_rules(rules: Sequence[Rule]) -> Iterator[Rule]:
+    """Yield the rules up to the first that matches every card, which may be the implicit last one."""
+    for rule in (*rules, Rule()):
+        yield rule
+        if rule.product in (None, "*") and rule.index is None and rule.uuid is None:
+            return
+
+
+def _leaves_one_card(rules: Sequence[Rule]) -> bool:
+    """Return whether the rules exclude every card but the one at some index."""
+    indexes = {rule.index for rule in _deciding_rules(rules) if rule.api is not Door.NONE}
+    return len(indexes) == 1 and None not in indexes
+
+
+def _fewest_devices(entry: Replication) -> int:
+    return min(len(entry.devices) if isinstance(entry.devices, tuple) else entry.devices or 1, _MOST_CARDS)
 
 
 def _gravest(findings: Iterable[Finding]) -> list[Finding]:
@@ -169,13 +210,18 @@ def _gravest(findings: Iterable[Finding]) -> list[Finding]:
     return first
 
 
-def _as_it_acts(earlier: Replication, card: Card, entry: Replication) -> Replication | None:
+def _as_it_acts(earlier: Replication, card: Card, entry: Replication, is_alone: bool) -> Replication | None:
     """Return an earlier entry as it bears on this card, or None if other devices can satisfy it."""
     if isinstance(earlier.devices, int):
-        is_among_first = (
-            isinstance(entry.devices, tuple) and entry.devices[0].isdecimal() and card.index < earlier.devices
+        if is_alone:
+            return earlier
+        index, _, place = (
+            entry.devices[0].partition(":") if isinstance(entry.devices, tuple) else ("", "", "")
         )
-        return replace(earlier, devices=None) if is_among_first and not card.partitions else None
+        if not index.isdecimal() or (card.partitions and not place):
+            return None
+        most_ahead = card.index * MOST_PARTITIONS + int(place) if place else card.index
+        return replace(earlier, devices=None) if most_ahead < earlier.devices else None
     if earlier.devices is None:
         return earlier
     own = {str(card.index), card.uuid.lower(), *(str(it.uuid).lower() for it in card.partitions)}

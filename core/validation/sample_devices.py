@@ -102,7 +102,9 @@ class SampleDevices:
                 yield from map(at_its_best, known)
                 continue
             for architecture in _values(facts, "architecture", BEST_CARD.architecture):
-                yield from (replace(it, product_name=product, architecture=architecture) for it in unknown)
+                for card in (replace(it, product_name=product, architecture=architecture) for it in unknown):
+                    # No card that is older than Volta has MIG.
+                    yield card if abilities(card).modern_mps else replace(card, mig_profiles=())
 
 
 def _values(facts: Facts, name: str, otherwise: str | None) -> Sequence[str | None]:

@@ -53,7 +53,9 @@ class SampleNodes:
         names = {name for it in config.replications if isinstance(it.devices, tuple) for name in it.devices}
         indexes = {name.partition(":")[0] for name in names} | {str(rule.index) for rule in config.rules}
         self._unnamed_index = next(index for index in count() if str(index) not in indexes)
-        self._names_partitions = any(":" in name or name.startswith("MIG-") for name in names)
+        self._takes_some_partitions = any(":" in name or name.startswith("MIG-") for name in names) or any(
+            isinstance(it.devices, int) for it in config.replications[:-1]
+        )
 
     def under_rule(self, scope: Scope, position: int, rule: Rule) -> Iterator[SampleNode]:
         """Return nodes whose card is governed by `rule`, which stands in for the one at this position."""
@@ -115,11 +117,11 @@ class SampleNodes:
         cards = [replace(model, index=number, uuid=uuid) for model in models]
         yield from cards
         for card, profile in ((it, profile) for it in cards for profile in it.mig_profiles):
-            # With several, some are left after an earlier entry has named one.
+            # With several, some are left after an earlier entry has taken one.
             sizes = (
                 {min(int(place) + 1, MOST_PARTITIONS)}
                 if place
-                else {1, profile.most if self._names_partitions else 1}
+                else {1, profile.most if self._takes_some_partitions else 1}
             )
             for parted in (partitioned(card, profile, size) for size in sorted(sizes)):
                 first, *others = parted.partitions

@@ -44,12 +44,14 @@ KNOWN = (
 )
 _SMALL, *_OTHERS = MODELS["h100"].mig_profiles
 _HUGE = replace(_OTHERS[-1], name="7g.4000gb", memory_bytes=4_000_000 * MIB)
+_ROOMIER = replace(_SMALL, memory_bytes=10200 * MIB), *_OTHERS
 UNKNOWN = (
     card("h100", product_name="Future", memory_mib=4_000_000),
     card("p4", product_name="Forgotten", memory_mib=4_000_000),
     card("h100", "7g.4000gb", product_name="Future", mig_profiles=(_HUGE,)),
+    card("h100", "1g.10gb", product_name="Future", mig_profiles=_ROOMIER),
     card("t4", memory_mib=16384),  # ECC is off.
-    card("h100", "1g.10gb", mig_profiles=(replace(_SMALL, memory_bytes=10200 * MIB), *_OTHERS)),
+    card("h100", "1g.10gb", mig_profiles=_ROOMIER),
 )
 _ENTRY = "{resources: [{name: nvidia.com/gpu, replicas: 2}]}"
 WAYS = (

@@ -26,8 +26,13 @@ from tests.sharing.kit import listing, node
 
 from .kit import ERROR, OK, card, verdict
 
-_FORMS = (), ("1g.10gb",), ("1g.10gb", "1g.10gb"), ("7g.80gb",)
-KNOWN = (card("p4"), card("t4"), *(card("h100", *form) for form in _FORMS))
+_FORMS = (), ("1g.10gb",), ("1g.10gb", "1g.10gb"), ("3g.40gb", "3g.40gb"), ("7g.80gb",)
+KNOWN = (
+    *map(card, ("p4", "t4")),
+    *(card("h100", *form) for form in _FORMS),
+    # No rule that names a product matches these.
+    *(card("a100-80gb", *form) for form in (("1g.10gb", "1g.10gb"), ("7g.80gb",))),
+)
 FUTURE = "Future P4 T4 H100"
 UNKNOWN = tuple(card("h100", *form, product_name=FUTURE) for form in _FORMS)
 MATCHES = (

@@ -105,6 +105,7 @@ OK = r"0.yaml: ok\n$"
             r"warning .*config\[0\]",
         ),
         (claiming(EITHER, on_mig("20Gi")), "warning BadClaimConfig"),
+        (claiming(ask("any", f"{IT}.architecture == 'Pascal'"), on_mig("1Gi")), "error .* does not suit"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",
 )
@@ -158,6 +159,8 @@ def after(first, second):
     return {"gpus": [{"match": first, "api": "dra"}, {"match": second, "mig": "dynamic"}]}
 
 
+SINGLE = {"flags": {"migStrategy": "single"}}
+ONLY_CARD_1 = {"gpus": [{"match": {"index": 1}}, {"match": {}, "api": "none"}]}
 PARTS = sliced({"name": "mig-1g.10gb"})
 
 
@@ -177,6 +180,12 @@ PARTS = sliced({"name": "mig-1g.10gb"})
         (sliced({}, {}), r"error .*resources\[1\] cannot be met on any node"),
         (sliced({"devices": [0, 1]}, {"devices": [2, 1]}), r"error .*resources\[1\] .* device 1 "),
         (sliced({"devices": 2}, {"devices": [2]}, {}), OK),
+        (sliced({"devices": 1}, {"devices": ["0:0"]}), r"error .*resources\[1\] .* device 0:0 "),
+        (sliced({"devices": 1}, {"devices": ["0:1"]}) | SINGLE, OK),
+        (sliced({"devices": 1}, {}) | ONLY_CARD_1 | {"flags": {"migStrategy": "mixed"}}, "error .* only 0"),
+        (sliced({"devices": 1}, {}) | ONLY_CARD_1 | SINGLE, OK),
+        (sliced(*[{"replicas": 40_000, "devices": 1}] * 2), "warning .* 80,000 replicas, over the limit"),
+        (sliced({}) | rule("*", shareBy="memory"), r"(?s).*resources\[0\] cannot be met unless another"),
         (sliced({"replicas": 70_000}), "error .* over the limit of 60,000"),
         (sliced({"replicas": 40_000, "devices": 2}), "error .* over the limit of 60,000"),
         (sliced({"name": "mig-1g.10gb", "replicas": 7}, how="mps"), "error .* the 6 clients"),
@@ -184,7 +193,7 @@ PARTS = sliced({"name": "mig-1g.10gb"})
             sliced({"devices": [7]}) | {"gpus": [{"match": {"index": 7}, "api": "none"}]},
             "error .* no device 7",
         ),
-        (PARTS | {"flags": {"migStrategy": "single"}}, "error .* no device can be shared"),
+        (PARTS | SINGLE, "error .* no device can be shared"),
         (PARTS, "warning .* while migStrategy is none"),
         (values(PARTS, migStrategy="mixed"), OK),
         (values(PARTS, api="dra"), OK),
