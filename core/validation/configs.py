@@ -20,6 +20,7 @@ from core.validation.sample_nodes import SampleNode, SampleNodes, Scope
 _MOST_NODES_TRIED = 3000
 _MOST_CARDS = 64
 _SECTIONS = {Sharing.MPS: "mps", Sharing.TIME_SLICING: "timeSlicing"}
+_UNLESS = "unless another part of the config is unmet"
 _NAME_ANOTHER = (
     "Name nvidia.com/gpu, a name from `resources`, or under migStrategy mixed one like "
     "nvidia.com/mig-1g.10gb; and check that no rule excludes its cards or partitions them on demand"
@@ -40,6 +41,8 @@ def check_config(config: Config, flags: PolicyFlags, models: Sequence[Card]) -> 
     try:
         for finding in check.findings():
             found.append(finding)
+        if check.failures and not any(finding.is_certain for finding in found):
+            found += check.conflicts_over_api()
     except OutOfTrials:
         return Findings(tuple(found), is_complete=False)
     return Findings(tuple(found))
@@ -65,6 +68,8 @@ class _Check:
     def __init__(self, config: Config, flags: PolicyFlags, models: Sequence[Card]) -> None:
         self._config = config
         self._flags = flags
+        self._models = models
+        self.failures: dict[FieldPath, _Failure] = {}
         self._budget = Budget(_MOST_NODES_TRIED)
         self._nodes = SampleNodes(config, flags, models, self._budget)
         self._failing_scopes: set[Scope] = set()
@@ -78,6 +83,18 @@ class _Check:
             earlier = [it for it in self._config.replications[:position] if it.resource == entry.resource]
             self._budget.spend(position // 64)
             yield from _gravest(self._of_entry(path, entry, earlier))
+
+    def conflicts_over_api(self) -> Iterator[Finding]:
+        """Yield the parts that would fail if --api were changed to fix those that fail now."""
+        door, _ = choose_door(self._flags.api, self._config, dra_served=True)
+        flags = replace(self._flags, api=Door.DEVICE_PLUGIN if door is Door.DRA else Door.DRA)
+        other = _Check(self._config, flags, self._models)
+        paths = [finding.fault.path for finding in other.findings()]
+        if self.failures.keys() - set(paths):
+            for path in (it for it in paths if it in other.failures and it not in self.failures):
+                failure = other.failures[path]
+                complaint = f"cannot be met {_UNLESS}: under the other API, {failure.why}"
+                yield Finding(Code.CONFIG_UNMET, Fault(path, complaint, failure.remedy), is_certain=False)
 
     def _of_rule(self, position: int, rule: Rule) -> Iterator[Finding]:
         wishes = {"mig": replace(rule, by_memory=False)} if rule.mig is MigLayout.DYNAMIC else {}
@@ -114,9 +131,8 @@ class _Check:
             is_explained = is_explained or scope in self._failing_scopes
             if (failure := attempt(scope)) and (failure.is_total or not is_explained):
                 self._failing_scopes.add(scope)
-                where = (
-                    self._where(scope) if failure.is_total else "unless another part of the config is unmet"
-                )
+                self.failures[path] = failure
+                where = self._where(scope) if failure.is_total else _UNLESS
                 fault = Fault(path, f"{verdict} {where}: {failure.why}", failure.remedy)
                 return Finding(Code.CONFIG_UNMET, fault, scope is Scope.ANY_FLAGS and failure.is_total)
         return None

@@ -186,6 +186,7 @@ PARTS = sliced({"name": "mig-1g.10gb"})
         (sliced({"devices": 1}, {}) | ONLY_CARD_1 | SINGLE, OK),
         (sliced(*[{"replicas": 40_000, "devices": 1}] * 2), "warning .* 80,000 replicas, over the limit"),
         (sliced({}) | rule("*", shareBy="memory"), r"(?s).*resources\[0\] cannot be met unless another"),
+        (sliced({"replicas": 3000}) | rule("*H100*", mig="dynamic"), "(?s).*under the other API, .* 2,048"),
         (sliced({"replicas": 70_000}), "error .* over the limit of 60,000"),
         (sliced({"replicas": 40_000, "devices": 2}), "error .* over the limit of 60,000"),
         (sliced({"name": "mig-1g.10gb", "replicas": 7}, how="mps"), "error .* the 6 clients"),
