@@ -17,7 +17,6 @@ from adapters.k8s.api import (
     CLAIM_TEMPLATE,
     DEPLOYMENT,
     DEVICE_CLASS,
-    EVENT,
     JOB,
     NAMESPACE,
     NODE,
@@ -104,8 +103,10 @@ class RealWorld(LiveNamespace):
                 host.remove_state()
             for spec in self.node.path(CDI_FOLDER).glob("*"):
                 spec.unlink()
-            for kind, namespace in (SLICE, ""), (CLAIM, self.namespace), (EVENT, "default"):
+            for kind, namespace in (SLICE, ""), (CLAIM, self.namespace):
                 self._delete_all(kind, namespace)
+            # One by one, a few hundred would meet the client's limit on writes.
+            self.api.call("DELETE", "/api/v1/namespaces/default/events")
             for namespace in self._others:
                 for kind in CLAIM, CLAIM_TEMPLATE:
                     self._delete_all(kind, namespace)
