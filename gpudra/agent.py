@@ -50,7 +50,8 @@ class Agent:
         listing = self.graph.dispatcher().listing
         on_dra = listing is None or (listing.uses_dra and serves_dra(self.graph.policies()))
         needs = (Need.READINESS, Need.DRA) if on_dra else (Need.READINESS,)
-        failing = [(task.loop.need, problem) for task in self._runner.tasks if (problem := task.problem)]
+        tasks = (task for task in self._runner.tasks if task.loop.is_in_report)
+        failing = [(task.loop.need, problem) for task in tasks if (problem := task.problem)]
         obstacles = [problem for need, problem in failing if need in needs]
         obstacles += filter(None, [self._connections.why_unregistered()] if on_dra else [])
         others = (

@@ -53,12 +53,15 @@ class Connections(Protocol):
 
 
 def node_loops(watch: Callable[[], object], report: Callable[[], None], reporter: EventReporter) -> Table:
-    """These run from the start of the process, even while no agent can."""
+    """These run from the start of the process, even while no agent can.
+
+    A report that told of their failures would change with each failed write of it, and so ask for another.
+    """
     reported = Trigger.NODE, Trigger.POLICY, Trigger.INVENTORY, Trigger.HOLDERS, Trigger.LISTING
     return (
-        Loop("watch the Node", watch, interval=1, is_watch=True),
-        Loop("report on the Node", report, triggers={*reported, Trigger.PROBLEMS}),
-        Loop("send Events", reporter.flush, triggers={Trigger.EVENT}),
+        Loop("watch the Node", watch, interval=1, is_watch=True, is_in_report=False),
+        Loop("report on the Node", report, triggers={*reported, Trigger.PROBLEMS}, is_in_report=False),
+        Loop("send Events", reporter.flush, triggers={Trigger.EVENT}, is_in_report=False),
     )
 
 

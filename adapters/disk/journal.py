@@ -24,6 +24,8 @@ class FileJournal:
         self._folder = self._boots.child(self._boot)
         self._newer: dict[str, Document] = {}
         """By UID, the keys that a newer release wrote."""
+        self._earlier: dict[str, Folder] = {}
+        """By boot, the folders of earlier boots that could not be deleted."""
 
     def load(self) -> tuple[Sequence[Record], Sequence[str]]:
         delete_drafts(self._folder)
@@ -46,7 +48,8 @@ class FileJournal:
         self._folder.write(_file_of(record.claim.uid), encode(document))
 
     def delete(self, uid: str) -> None:
-        self._folder.delete(_file_of(uid))
+        for folder in *self._earlier.values(), self._folder:
+            folder.delete(_file_of(uid))
         self._newer.pop(uid, None)
 
     def _read(self, folder: Folder, uid: str) -> Record:
@@ -58,7 +61,8 @@ class FileJournal:
 
     def _carry_over(self, boot: str, records: dict[str, Record]) -> None:
         """Move what outlasts a reboot. On a full disk it still counts, and stays for the next agent."""
-        folder, carried = self._boots.child(boot), []
+        self._earlier[boot] = folder = self._boots.child(boot)
+        carried = []
         # If the folder was not deleted last time, a card may have gone to another holder since.
         held = {hold for record in records.values() for hold in record.holds}
         for uid in sorted(set(named_in(folder, "", _SUFFIX)) - set(records)):
@@ -69,6 +73,7 @@ class FileJournal:
         for record in carried:
             self.write(record)
         self._boots.delete(boot)
+        del self._earlier[boot]
 
 
 def journal_folder(state: Folder, boot_id: str) -> Folder:

@@ -1,11 +1,12 @@
 """Keeps the node's ResourceSlices in step with what it offers through DRA."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from core.agent.dispatcher import Dispatcher
 from core.agent.share_census import ShareCensus
 from core.backoff import BackOff
+from core.node.inventory import Withdrawal
 from core.node.policy import PolicyKeeper
 from core.offering.listing import Listing
 from core.offering.published import PublishedCards
@@ -35,6 +36,8 @@ class Publisher:
         self._slices = slices
         self._clock = clock
         self._retry = BackOff()
+        self._withdrawals: Sequence[Withdrawal] = ()
+        """Those that the last write took account of."""
 
     def seconds_to_retry(self) -> float | None:
         """Return when to publish again if nothing changes, which is only for a refused card."""
@@ -54,8 +57,11 @@ class Publisher:
             self._note_refused({})
         elif is_registered:
             self._policies.learn(self._slices.support())
-            if listing.policy.server == self._slices.support() and not listing.is_provisional:
+            # A card that has just failed does not wait for the others to be set up.
+            is_due = not listing.is_provisional or listing.inventory.withdrawals != self._withdrawals
+            if is_due and listing.policy.server == self._slices.support():
                 self._write(self._counted(listing))
+                self._withdrawals = listing.inventory.withdrawals
 
     def _counted(self, listing: Listing) -> Listing:
         taken = self._census.taken() if listing.has_shared_devices else listing.taken

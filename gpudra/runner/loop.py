@@ -43,6 +43,8 @@ class Loop:
     need: Need | None = None
     is_watch: bool = False
     """Its step blocks until there is news, so a long one is no fault."""
+    is_in_report: bool = True
+    """Whether its failure shows in the node's report, as well as in the log."""
 
 
 @dataclass(frozen=True)

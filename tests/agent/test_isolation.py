@@ -118,3 +118,14 @@ def test_a_loop_that_hangs_for_minutes_is_reported_until_it_goes_on():
     for _ in range(2):
         rig.reconcile()
     assert problems() == ([], Readiness.READY)
+
+
+def test_a_fatal_xid_withdraws_a_card_from_the_last_agents_slice_while_another_is_still_being_set_up():
+    rig = in_mps_start()
+    rig.mend()
+    rig.reconcile()
+    rig.stall("mps.start")
+    rig.start().machine.xid("1", 48)
+    rig.clock.advance(1)
+    rig.runner.settle()
+    assert (rig.runner.is_stalled, on_offer(rig)[0]) == (True, False)

@@ -110,3 +110,12 @@ def test_a_replica_with_no_share_of_memory_does_not_join_those_who_have_one():
     rig = Rig("l4").configure("{version: v1, gpus: [{match: {index: 0}, shareBy: memory}]}").start()
     problem = refusal_of(rig, rig.claim("gpu-0-replica-0"))
     assert (problem.code, rig.mps.running()) == (Code.GPU_NOT_OFFERED, {})
+
+
+def test_a_claim_that_ended_after_a_reboot_on_a_full_disk_does_not_come_back_with_the_next():
+    rig = Rig("l4").configure(UNDER_MPS).start()
+    claim = rig.hold("gpu-0-replica-0")
+    rig.fail("state.write", DISK_FULL)
+    rig.reboot().mend()
+    rig.unprepare(claim)
+    assert (rig.reboot().records(), rig.mps.running()) == ([], {})
