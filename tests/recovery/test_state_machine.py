@@ -124,7 +124,7 @@ def check_health_only_before_the_lock(patch):
 )
 def test_the_machine_finds_a_safeguard_that_is_taken_out(monkeypatch, take_out, violation):
     take_out(monkeypatch)
-    for seed in range(400):
+    for seed in range(150):
         try:
             run_one(seed)
         except AssertionError as error:

@@ -74,17 +74,21 @@ class Claims(World):
                 assert wish.ref.uid not in self.rig.specs()
 
     def _claim(self, count, manner):
-        """The scheduler pays no heed to who has the device, and may act on what was published long ago."""
+        """At times the scheduler pays no heed to who has a device, or acts on what was published long ago."""
         self._offered_before |= {it.name: it for it in self.in_slices()}
         pool, devices = self._offered_before.values() if manner == "stale" else self.in_slices(), []
+        if self.chance.random() < 0.7:
+            whole = {use.card for use in self.uses() if not (use.shared or use.partition)}
+            pool = [it for it in pool if int(it.name[4]) not in whole]
         for card in sorted(set(self.chance.sample(CARD_CHOICES, count))):
             if on_card := [it for it in pool if it.name[4] == str(card)]:
                 # The whole card is published last.
                 devices.append(on_card[-1] if self.chance.random() < 0.25 else self.chance.choice(on_card))
         if devices:
-            if self.chance.random() < 0.3:
+            if self.chance.random() < 0.2:
                 self.troubles.arm()
-            self._prepare(self._allocate(devices, self.chance.choice(ASKS), manner))
+            is_plain = "replicas" in devices[0].attributes and self.chance.random() < 0.5
+            self._prepare(self._allocate(devices, None if is_plain else self.chance.choice(ASKS), manner))
 
     def _allocate(self, devices, ask, manner):
         results, uses, admin = [], [], manner == "admin"

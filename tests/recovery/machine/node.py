@@ -11,10 +11,9 @@ from tests.recovery.machine import judge
 from tests.recovery.machine.claims import Claims
 from tests.recovery.machine.terms import BLANK, CARD_CHOICES, CARDS, CARVED, HAND_MADE, TERMS, TUNED, Terms
 from tests.recovery.machine.troubles import OUTAGES
-from tests.recovery.machine.world import Pod, Xid
+from tests.recovery.machine.world import XID_SECONDS, Pod, Xid
 
 STEPS_IN_A_RUN = 2_500
-_SHARE_OF_EVENTS = 0.3
 _FATAL_XID = 48
 _LASTING_FAULTS = [
     *((card, f"destroy-{it}-instance", "in-use") for card in (CARVED, BLANK) for it in ("gpu", "compute")),
@@ -36,6 +35,7 @@ _WEIGHTS = {
     "arm_a_trouble": 8,
     "begin_an_outage": 4,
     "stall_a_call": 12,
+    "hang_a_card": 4,
     "end_troubles": 12,
     "fault_a_card": 1,
     "raise_an_xid": 3,
@@ -54,6 +54,7 @@ class Node(Claims):
     def __init__(self, seed):
         super().__init__(seed)
         self._backup = None
+        self._share_of_events = self.chance.choice([0.1, 0.2, 0.4])
         # A run that goes without some events gets further into the others.
         self._weights = {name: it * self.chance.choice([0, 1, 1, 1, 3]) for name, it in _WEIGHTS.items()}
         self._weights |= {name: _WEIGHTS[name] for name in ("claim", "unprepare", "end_troubles")}
@@ -64,7 +65,7 @@ class Node(Claims):
         self.start_agent()
         self.settle()
         while self.seen["steps"] < STEPS_IN_A_RUN:
-            if self.chance.random() < _SHARE_OF_EVENTS:
+            if self.chance.random() < self._share_of_events:
                 self._something_happens()
             else:
                 self.take_turn_or_wait()
@@ -101,7 +102,10 @@ class Node(Claims):
     # The config
 
     def change_the_config(self):
-        card, terms = self.chance.choice(CARD_CHOICES), list(self.terms)
+        self._reconfigure(self.chance.choice(CARD_CHOICES))
+
+    def _reconfigure(self, card):
+        terms = list(self.terms)
         terms[card] = self.chance.choice(TERMS[card])
         self.note("config", card, terms[card])
         self.configure(terms)
@@ -121,6 +125,13 @@ class Node(Claims):
 
     def stall_a_call(self):
         self.note("begin stall", *self.troubles.stall())
+
+    def hang_a_card(self):
+        """Half the time, the config then gives the agent something to do on it."""
+        self.note("hung card", card := self.chance.choice(CARD_CHOICES))
+        self.troubles.hung_cards.add(self.rig.uuid(card))
+        if self.chance.random() < 0.5:
+            self._reconfigure(card)
 
     def end_troubles(self):
         self.note("troubles end")
@@ -142,6 +153,8 @@ class Node(Claims):
             self.rig.machine.xid(str(card), _FATAL_XID)
             self.failed.add(card)
             self.xids[card] = Xid(self.rig.clock.seconds())
+            if self.chance.random() < 0.5:
+                self.pass_time(XID_SECONDS + 0.5)
 
     def mend_cards(self):
         self.note("cards mended")
@@ -173,8 +186,6 @@ class Node(Claims):
 
     def replace_the_driver(self):
         self.note("new driver")
-        # A simulated card's Xid outlasts the driver, and counts when it is heard.
-        unheard = {card for card, xid in self.xids.items() if not xid.is_heard}
         self._disturb()
         self.rig.machine.unload_driver()
         try:
@@ -184,13 +195,11 @@ class Node(Claims):
         finally:
             self.rig.machine.load_driver()
             self._clear_cards()
-            self.failed = unheard
             self.set_by_hand(self.untouched[TUNED][0])
 
     def _clear_cards(self):
         self._disturb()
         self.mend_cards()
-        self.failed = set()
         self.rig.machine.partition(str(CARVED), HAND_MADE)
 
     def _disturb(self):

@@ -31,7 +31,7 @@ class Terms:
 
 
 def _terms(*more):
-    by_config = [Terms("dra", how) for how in (None, "timeSlicing", "mps", "memory")] * 2
+    by_config = [Terms("dra", how) for how in (None, "timeSlicing", "mps", "mps", "memory")] * 2
     classic = [Terms("device-plugin", how) for how in (None, "timeSlicing", "mps")]
     return [*more, *by_config, *classic * 2, Terms("none")]
 

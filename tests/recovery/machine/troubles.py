@@ -54,10 +54,12 @@ class Troubles:
         self.outages = set()
         self.stalls = set()
         """Each is a call and a moment."""
+        self.hung_cards = set()
+        """The UUIDs of those that answer no call."""
         self.failures = 0
         self.side_effects = 0
         self.api_was_troubled_at = None
-        rig.before = lambda call, _: self._meet(call, "before")
+        rig.before = lambda call, args: self._meet(call, "before", _card_of(call, args))
         rig.after = lambda call, _: self._meet(call, "after")
 
     def arm(self):
@@ -69,7 +71,7 @@ class Troubles:
         return stall
 
     def end(self, but=()):
-        self.strike, self.stalls = None, set()
+        self.strike, self.stalls, self.hung_cards = None, set(), set()
         self.outages &= set(but)
 
     @property
@@ -77,12 +79,15 @@ class Troubles:
         calls = [call for call, _ in self.stalls] + [it for name in self.outages for it in OUTAGES[name][0]]
         return any(call.startswith("api.") for call in calls)
 
-    def _meet(self, call, moment):
+    def _meet(self, call, moment, card=None):
+        def is_stalled():
+            return (call, moment) in self.stalls or card in self.hung_cards
+
         self.side_effects += call in SIDE_EFFECTS
         # What the agent reads before its loops start has nothing to be interleaved with.
-        if (call, moment) in self.stalls and getcurrent().parent:
+        if is_stalled() and getcurrent().parent:
             self._note("stall", call)
-            self._rig.runner.stall(until=lambda: (call, moment) not in self.stalls)
+            self._rig.runner.stall(until=lambda: not is_stalled())
         for name in sorted(self.outages):
             if call in OUTAGES[name][0] and moment == OUTAGES[name][1]:
                 self._fail(name, call)
@@ -98,6 +103,12 @@ class Troubles:
         if call.startswith("api."):
             self.api_was_troubled_at = self._rig.clock.seconds()
         raise Crash if kind == "crash" else _failure(call)
+
+
+def _card_of(call, args):
+    if call == "mps.start":
+        return args[0].uuids[0]
+    return args[0] if call.startswith("gpus.") and args and isinstance(args[0], str) else None
 
 
 def _moment_of(strike, call):

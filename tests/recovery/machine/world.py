@@ -24,6 +24,7 @@ from tests.rig import Crash, Rig
 
 XID_SECONDS = 2
 _LONGEST_BACK_OFF_SECONDS = 15
+_MOST_TURNS_AT_ONE_MOMENT = 3_000
 _PAUSES = [0.3, 0.3, 1, 1, 1, 2, 2, 3, 6, 20, LOOK_EVERY_SECONDS]
 # The first outlasts every back-off, and the others the waits of a card that moves between the APIs.
 _CALMING_PAUSES = [_LONGEST_BACK_OFF_SECONDS + 6, 3, 3, 3, 3]
@@ -71,7 +72,7 @@ class World:
         self.untouched = judge.traces(self.rig)
         self.wishes, self.forgotten, self.pods = [], [], []
         self.faults, self.failed = set(), set()
-        """The cards on which some calls go wrong, and those that have had a fatal Xid."""
+        """The cards on which some calls go wrong, and those that have had a fatal Xid and are not back."""
         self.disturbed = set()
         """The cards that a new driver has cleared, and that the agent may not yet know of."""
         self.xids = {}
@@ -89,8 +90,12 @@ class World:
     def configure(self, terms):
         self.terms = terms
         self.rig.configure(config_of(terms))
-        for divisions, its in zip(self.divisions, terms, strict=True):
-            divisions.add(its.division)
+        self.divisions = [old | new for old, new in zip(self.divisions, self._divisions_now(), strict=True)]
+
+    def _divisions_now(self):
+        """Without consumable capacity, a card that is to be shared by memory stays whole."""
+        unmet = set() if Feature.CONSUMABLE_CAPACITY in self.rig.features else {None}
+        return [{it.division} | (unmet if it.division == "memory" else set()) for it in self.terms]
 
     def set_by_hand(self, settings):
         self.rig.machine.set_time_slice(str(TUNED), settings.time_slice)
@@ -143,8 +148,11 @@ class World:
             self.wait(self.chance.choice(_PAUSES))
 
     def settle(self):
-        while self.take_turn():
-            pass
+        for _ in range(_MOST_TURNS_AT_ONE_MOMENT):
+            if not self.take_turn():
+                return
+        due = [task.loop.name for task in self.rig.runner.tasks if task.due_at <= self.rig.clock.seconds()]
+        raise AssertionError(f"the loops keep waking each other: {due}")
 
     def wait(self, seconds):
         """Let time pass, now that no loop is due."""
@@ -154,17 +162,25 @@ class World:
         is_urgent = any(now - xid.at < XID_SECONDS for xid in self.xids.values())
         self.rig.clock.advance(0.5 if is_urgent else seconds)
 
+    def pass_time(self, seconds):
+        """Let the agent work undisturbed for this long."""
+        self.settle()
+        until = self.rig.clock.seconds() + seconds
+        while (left := until - self.rig.clock.seconds()) > 1e-6:
+            self.wait(left)
+            self.settle()
+
     def calm_down(self, but=()):
         """End all troubles but these, and give the agent the time to get over them."""
+        self.note("calm")
         self.troubles.end(but)
-        self.settle()
         for seconds in _CALMING_PAUSES:
-            until = self.rig.clock.seconds() + seconds
-            while (left := until - self.rig.clock.seconds()) > 1e-6:
-                self.wait(left)
-                self.settle()
+            self.pass_time(seconds)
         if not (self.troubles.outages or self.rig.config is None):
-            self.divisions = [{its.division} for its in self.terms]
+            self.divisions = self._divisions_now()
+            # An Xid that is heard only after the driver has been replaced counts against the new one.
+            withdrawn = {it.uuid for it in self.rig.graph.stock().inventory.withdrawals}
+            self.failed = {card for card in self.failed if self.rig.uuid(card) in withdrawn}
             self.disturbed = set()
             for use in self.uses():
                 use.is_disturbed &= use.card in self.faults | self.failed
