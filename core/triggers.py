@@ -27,6 +27,8 @@ class Trigger(Enum):
     """The kubelet lists other pods as holding devices."""
     PLAN = auto()
     """The cards' workers have new work."""
+    RESTORE = auto()
+    """A claim that is not one card's alone has to be set up again."""
     SET_UP = auto()
     """A card's worker has news of its devices."""
     LISTING = auto()

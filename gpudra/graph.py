@@ -185,7 +185,7 @@ class NodeGraph(containers.DeclarativeContainer):
         Preparer, node_name, strict, claims, stock, ledger, dispatcher, tuner, fitter, reporter
     )
     recovery = providers.Singleton(
-        Recovery, node_name, stock, ledger, preparer, fitter, cdi, claims, gpus, published, reporter
+        Recovery, node_name, stock, ledger, preparer, fitter, cdi, claims, gpus, published, reporter, triggers
     )
     upkeep = providers.Singleton(
         Upkeep, stock, ledger, file_check, fitter, preparer, gpus, mps, recovery, reporter, triggers
@@ -193,7 +193,7 @@ class NodeGraph(containers.DeclarativeContainer):
     sweeper = providers.Singleton(
         Sweeper, node_name, claims, assignments, gpus, ledger, preparer, reporter, clock, triggers
     )
-    card_worker = providers.Singleton(CardWorker, stock, upkeep, sweeper, card_setup)
+    card_worker = providers.Singleton(CardWorker, stock, monitor, recovery, upkeep, sweeper, card_setup)
     share_census = providers.Singleton(ShareCensus, dispatcher, ledger, node_view, clock, triggers)
     publisher = providers.Singleton(Publisher, dispatcher, policies, share_census, published, slices, clock)
     herald = providers.Singleton(Herald, stock, ledger, dispatcher, holders, claims, node_view, reporter)

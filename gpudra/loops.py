@@ -3,6 +3,7 @@
 Production runs this table on threads. The embedded cluster and the tests step through the same one.
 """
 
+import logging
 from collections.abc import Callable
 from typing import Protocol
 
@@ -12,6 +13,8 @@ from core.problems import Problem
 from core.triggers import Trigger
 from gpudra.graph import NodeGraph
 from gpudra.runner.loop import CardLoop, Loop, Need, Table
+
+_log = logging.getLogger(__name__)
 
 # After a reboot the kubelet prepares as soon as we register, and retries a failure only a minute later.
 _FIRST_LOOK_SECONDS = 10
@@ -117,10 +120,15 @@ def _observing(graph: NodeGraph) -> Table:
 def _judging_health(graph: NodeGraph, connections: Connections) -> Table:
     """These come before anything is offered, so that no faulty card ever is."""
     monitor, wait_seconds = graph.monitor(), connections.xid_wait_seconds
+
+    def listen() -> None:
+        for xid in monitor.listen(wait_seconds):
+            _log.info("%s reported Xid %d", xid.uuid, xid.number)
+
     return (
         Loop(
             "listen for Xids",
-            lambda: monitor.listen(wait_seconds),
+            listen,
             interval=0 if wait_seconds else 1,
             triggers={Trigger.HARDWARE},
             is_watch=True,
@@ -140,7 +148,8 @@ def _judging_health(graph: NodeGraph, connections: Connections) -> Table:
             monitor.examine,
             interval=monitor.seconds_until_examination,
             triggers={Trigger.XID, Trigger.INVENTORY, Trigger.RESET},
-            start_wait_seconds=_FIRST_LOOK_SECONDS,
+            # The kubelet's first prepares should find the verdicts, but a hung card must not keep them long.
+            start_wait_seconds=0.5,
         ),
     )
 
@@ -183,6 +192,12 @@ def _offering(graph: NodeGraph) -> Table:
             worker.work_on,
             interval=worker.seconds_until_due,
             triggers={Trigger.PLAN, Trigger.INVENTORY, Trigger.FILES},
+        ),
+        Loop(
+            "restore the claims that span GPUs",
+            upkeep.restore_spanning,
+            interval=upkeep.seconds_until_restoring,
+            triggers={Trigger.RESTORE},
         ),
     )
 

@@ -1,23 +1,38 @@
 """All that the agent does to one card unasked, apart from examining it. Any of it may block on the card."""
 
 from core.agent.card_setup import CardSetup
+from core.agent.recovery import Recovery
 from core.agent.sweeper import Sweeper
 from core.agent.upkeep import Upkeep
+from core.health.monitor import Monitor
 from core.node.stock import Stock
 
 _WAITING_SECONDS, _OWING_SECONDS, _CALM_SECONDS = 1, 3, 20
 
 
 class CardWorker:
-    def __init__(self, stock: Stock, upkeep: Upkeep, sweeper: Sweeper, setup: CardSetup) -> None:
+    def __init__(
+        self,
+        stock: Stock,
+        monitor: Monitor,
+        recovery: Recovery,
+        upkeep: Upkeep,
+        sweeper: Sweeper,
+        setup: CardSetup,
+    ) -> None:
         self._stock = stock
+        self._monitor = monitor
+        self._recovery = recovery
         self._upkeep = upkeep
         self._sweeper = sweeper
         self._setup = setup
 
     def work_on(self, uuid: str) -> None:
-        """The card is put in order first, so that it is offered only once it is."""
+        """The card is examined and put in order first, so that it is offered only once it has been."""
+        if self._monitor.is_unexamined(uuid):
+            return
         self._stock.probe(uuid)
+        self._recovery.free_ended(uuid)
         self._sweeper.free_vanished(uuid)
         self._upkeep.reconcile_card(uuid)
         self._setup.reconcile(uuid)

@@ -115,7 +115,7 @@ class Dispatcher:
 
     def seconds_until_due(self) -> float | None:
         if (listing := self.listing) and listing.is_provisional and self._provisional_until is not None:
-            return max(self._provisional_until - self._clock.seconds(), 0.01)
+            return self._provisional_until - self._clock.seconds()
         return _SHARES_SECONDS if listing and listing.has_shared_devices else None
 
     def note_refused(self, cards: Mapping[str, Problem]) -> None:

@@ -102,7 +102,8 @@ class Preparer:
         if not (devices := self._sound_devices(claim)):
             return []
         common = self._fitter.common_edits()
-        with self._ledger.locking([*self._cards_of(uid), *(gpu.card.uuid for _, gpu in devices)]):
+        cards = [gpu.card.uuid for device, gpu in devices if not device.admin_access]
+        with self._ledger.locking([*self._cards_of(uid), *cards]):
             devices = self._sound_devices(claim)  # A card may have failed while its lock was awaited.
             repeat = self._repeat(claim, devices)
             record = repeat or self._intent(claim, devices)
@@ -132,7 +133,12 @@ class Preparer:
         """A claim that has these devices already keeps its terms, whatever the node's config has become."""
         earlier = self._ledger.get(claim.ref.uid)
         if earlier and _stands_for(earlier, devices):
-            return replace(earlier, claim=claim.ref, pods=claim.pods)
+            # The first release did not record which replica or shares a claim has.
+            holds = (
+                replace(hold, allocated=it.device, shares=claim.shares_named(it)) if it.shared else hold
+                for hold, (it, _) in zip(earlier.live_holds, devices, strict=True)
+            )
+            return Record(claim.ref, (*holds, *(it for it in earlier.holds if it.released)), claim.pods)
         return None
 
     def _intent(self, claim: Claim, devices: _Devices) -> Record:
@@ -146,7 +152,7 @@ class Preparer:
         self._degrade(claim, [warning for step in steps for warning in step.warnings])
         if self._ledger.get(uid):
             self._fitter.take_down(uid)  # It was allocated afresh, or still owes a card something.
-        for step in steps:
+        for step in (step for step in steps if not step.allocated.admin_access):
             self._fitter.tidy(uuid := step.gpu.card.uuid)
             require_free(step, self._ledger.distinct_holds_on(uuid))
             require_room(step, steps, self._ledger.shares_held(uuid, step.gpu.name))
@@ -187,8 +193,9 @@ class Preparer:
             self._reporter.warn_claim(claim.ref, claim.pods, problem)
 
     def _cards_of(self, uid: str) -> list[str]:
+        """Return those to lock. Admin access changes no card, and a monitor has it to all of them."""
         record = self._ledger.get(uid)
-        return [hold.uuid for hold in record.holds] if record else []
+        return [hold.uuid for hold in record.holds if not hold.admin_access] if record else []
 
 
 def _require_known_terms(device: AllocatedDevice, gpu: Gpu, offers: Offers) -> None:

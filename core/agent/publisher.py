@@ -61,7 +61,6 @@ class Publisher:
             is_due = not listing.is_provisional or listing.inventory.withdrawals != self._withdrawals
             if is_due and listing.policy.server == self._slices.support():
                 self._write(self._counted(listing))
-                self._withdrawals = listing.inventory.withdrawals
 
     def _counted(self, listing: Listing) -> Listing:
         taken = self._census.taken() if listing.has_shared_devices else listing.taken
@@ -71,11 +70,14 @@ class Publisher:
         return listing if taken == listing.taken else replace(listing, taken=taken)
 
     def _write(self, listing: Listing) -> None:
+        if not self._published.begin_write(listing.published_cards):
+            return  # A newer listing is on its way.
         if self._retry.is_due(now := self._clock.seconds()):
             self._retry.lengthen(now, _LONGEST_RETRY_SECONDS)
             self._slices.reconsider()
         self._note_refused(self._slices.publish(listing.devices, listing.counters))
         self._published.confirm(listing.published_cards)
+        self._withdrawals = listing.inventory.withdrawals
 
     def _note_refused(self, refused: Mapping[str, Problem]) -> None:
         if not refused:

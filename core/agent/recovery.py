@@ -21,6 +21,7 @@ from core.ports.gpus import Gpus
 from core.ports.node import CdiSpecs
 from core.problems import Code, GpudraError, Problem, Refusal, Unreachable
 from core.records import Hold, Record
+from core.triggers import Trigger, Triggers
 
 _MOST_READS_AT_ONCE = 20
 _GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
@@ -40,6 +41,7 @@ class Recovery:
         gpus: Gpus,
         published: PublishedCards,
         reporter: Reporter,
+        triggers: Triggers,
     ) -> None:
         self._node_name = node_name
         self._stock = stock
@@ -51,8 +53,11 @@ class Recovery:
         self._gpus = gpus
         self._published = published
         self._reporter = reporter
+        self._triggers = triggers
         self._in_doubt: dict[str, Record] = {}
         """By UID, the records that had no spec at start, until the API server has been asked."""
+        self._ended: dict[str, Record] = {}
+        """Those of them whose claims have ended, until their cards' workers have freed them."""
 
     def recover(self) -> None:
         """Read what the last agent left. Needs only the disk, and must end before any claim is served."""
@@ -77,18 +82,27 @@ class Recovery:
         self._published.inherited = frozenset(map(self._stock.name_of, set(self._stock.uuids()) - leased))
 
     def delete_stale_specs(self) -> None:
-        """Delete what ended claims have left behind. It makes no call while there is nothing of the kind."""
+        """Delete ended claims' specs, and find their records. It makes no call while there are none."""
         self._leftover_specs.retry()
         for uid, record in list(self._in_doubt.items())[:_MOST_READS_AT_ONCE]:
             try:
                 # A record that has been replaced has been prepared or unprepared since.
                 if self._ledger.get(uid) is record and self._has_ended(record):
-                    self._free(record)
+                    self._ended[uid] = record
+                    self._triggers.fire(Trigger.PLAN)
             except GpudraError as error:
                 if error.problem.code is Code.API_UNREACHABLE:
                     return
             else:
                 self._in_doubt.pop(uid, None)
+
+    def free_ended(self, uuid: str) -> None:
+        """Free what ended claims hold on the card. One that cannot be freed yet is tried again."""
+        for uid, record in self._ended.copy().items():
+            if record.live_holds[0].uuid == uuid:
+                with suppress(GpudraError):
+                    self._free(record)
+                    del self._ended[uid]
 
     def _read_specs(self) -> tuple[dict[str, Record], set[str]]:
         """Return the specs' copies of records by UID, and the unreadable specs. Delete those of no claim."""

@@ -6,6 +6,7 @@ did not record whether a claim has a replica or shares.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from core.agent.dispatcher import Dispatcher
 from core.backoff import BackOff
@@ -64,10 +65,8 @@ class ShareCensus:
         records = self._ledger.records()
         claims = self._node.claims(but=[record.claim for record in records if _is_complete(record)])
         found = {claim.ref.uid: holds for claim in claims if (holds := list(_shared_holds(claim)))}
-        for record in (record for record in records if not _is_complete(record)):
-            with self._ledger.locking(hold.uuid for hold in record.holds):
-                if current := self._ledger.get(record.claim.uid):
-                    self._ledger.note(_completed(current, found.get(record.claim.uid, ())))
+        for uid in (record.claim.uid for record in records if not _is_complete(record)):
+            self._ledger.update(uid, partial(_completed, known=found.get(uid, ())))
         before = found if self._unprepared is None else self._unprepared
         return {uid: holds for uid, holds in found.items() if uid in before}
 

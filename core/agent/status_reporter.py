@@ -79,7 +79,8 @@ class StatusReporter:
             return _BURST_WAIT_SECONDS
         if not (retries := [it.retry.until for it in self._claims.values() if it.retry.seconds]):
             return None
-        return max(min(retries), self._server.until, now := self._clock.seconds()) - now
+        # An overdue retry may be waiting for a call to end, and that is a trigger of its own.
+        return max(max(min(retries), self._server.until) - self._clock.seconds(), 1)
 
     def reconcile(self) -> None:
         """Write what differs. While nothing has changed, nobody is asked."""

@@ -19,13 +19,16 @@ from core.problems import Code, GpudraError, Problem
 from core.triggers import Trigger, Triggers
 
 _CALM_SECONDS, _OWING_SECONDS = 20, 3
-_NODE = ""
+_NODE, _SPANNING = "", "spanning"
 # Another try cannot help with these.
 _LASTING = (Code.EXTRA_DEVICE_OFF, Code.EXTRA_DEVICE_MISSING)
 
 
 class Upkeep:
-    """Each card is reconciled by its own worker, and one other thread does what belongs to no card."""
+    """Each card is reconciled by its own worker, which waits for no other card.
+
+    One other thread restores the claims that span cards, and one does what belongs to no card.
+    """
 
     def __init__(
         self,
@@ -53,6 +56,8 @@ class Upkeep:
         self._lock = threading.Lock()
         self._restored_in: dict[str, tuple[str, ContainerEdits | None]] = {}
         """By UUID, the driver's epoch and files when the card was last found as the ledger has it."""
+        self._spanning: set[str] = set()
+        """The UIDs of the claims that await `restore_spanning`."""
         self._problems: dict[str, Sequence[Problem]] = {}
         self.problems: tuple[Problem, ...] = ()
         """What is not as the ledger has it, and the extra devices that containers go without."""
@@ -78,10 +83,23 @@ class Upkeep:
         if any(gpu.card.uuid == uuid for gpu in inventory.offered):
             host = inventory.working_driver().epoch, self._files.found.edits or (last[1] if last else None)
             unmet = [] if host == last and self._has_its_partitions(uuid) else self._restore(uuid)
-            if all(problem.code is Code.TIME_SLICE_UNSUPPORTED for problem in unmet):
+            if _is_done(unmet):
                 self._restored_in[uuid] = host
             problems += unmet
         self._report(uuid, problems)
+
+    def restore_spanning(self) -> None:
+        """Set up again the claims that a card's worker has passed on."""
+        problems = []
+        for uid in sorted(self._spanning.copy()):
+            self._spanning.discard(uid)
+            problems += (unmet := self._restore_claim(uid))
+            if not _is_done(unmet):
+                self._spanning.add(uid)
+        self._report(_SPANNING, problems)
+
+    def seconds_until_restoring(self) -> float | None:
+        return _OWING_SECONDS if self._spanning or self._problems.get(_SPANNING) else None
 
     def owes_work_on(self, uuid: str) -> bool:
         return any(problem.code not in _LASTING for problem in self._problems.get(uuid, ()))
@@ -96,12 +114,19 @@ class Upkeep:
 
     def _restore(self, uuid: str) -> list[Problem]:
         problems = []
-        for uid in dict.fromkeys(record.claim.uid for record, _ in self._ledger.holds_on(uuid)):
-            try:
-                problems += self._preparer.restore(uid)
-            except GpudraError as error:
-                problems.append(error.problem)
+        for uid, record in {record.claim.uid: record for record, _ in self._ledger.holds_on(uuid)}.items():
+            if all(hold.uuid == uuid for hold in record.holds):
+                problems += self._restore_claim(uid)
+            else:
+                self._spanning.add(uid)
+                self._triggers.fire(Trigger.RESTORE)
         return problems
+
+    def _restore_claim(self, uid: str) -> list[Problem]:
+        try:
+            return self._preparer.restore(uid)
+        except GpudraError as error:
+            return [error.problem]
 
     def _save(self) -> list[Problem]:
         problems = []
@@ -128,3 +153,7 @@ class Upkeep:
             warn_of_new(self._reporter, self.problems, before)
         if self.problems != before:
             self._triggers.fire(Trigger.PROBLEMS)
+
+
+def _is_done(unmet: Sequence[Problem]) -> bool:
+    return all(problem.code is Code.TIME_SLICE_UNSUPPORTED for problem in unmet)

@@ -3,14 +3,15 @@
 import threading
 from collections.abc import Callable, Mapping
 
-from core.health.judging import after_reboot
+from core.cards import Xid
+from core.health.judging import after_reboot, struck
 from core.health.reasons import withdrawals_of
 from core.node.stock import Stock
 from core.ports.cluster import Reporter
 from core.ports.node import HealthFile
 from core.problems import Code, Problem
 from core.triggers import Trigger, Triggers
-from core.verdicts import Chart
+from core.verdicts import Chart, Verdict
 
 _BLANK = Chart()
 _DAMAGED = Problem(
@@ -35,6 +36,7 @@ class Charts:
         self._stored: Mapping[str, Chart] = {}
         self.by_uuid: Mapping[str, Chart] = {}
         """Replaced whole. A card with nothing to note has no entry."""
+        self._presumed: Mapping[Xid, Verdict] = {}
 
     def load(self, boot_id: str) -> None:
         """Once the stock has loaded its names."""
@@ -55,17 +57,33 @@ class Charts:
                 self._enforce()
                 self._triggers.fire(Trigger.HEALTH)
 
+    def presume(self, xid: Xid, verdict: Verdict | None) -> None:
+        """Put a verdict in force until this is called again with None. It stands if the agent dies first."""
+        with self._lock:
+            others = {other: its for other, its in self._presumed.items() if other != xid}
+            self._presumed = others | ({xid: verdict} if verdict else {})
+            self._enforce()
+            self._triggers.fire(Trigger.HEALTH)
+
     def save(self) -> None:
         """Apart from `amend`, so that a full or slow disk keeps no faulty card on offer."""
-        if (charts := self.by_uuid) != self._stored:
+        with self._lock:
+            charts = self._in_force()
+        if charts != self._stored:
             self._file.save(charts)
             self._stored = charts
+
+    def _in_force(self) -> dict[str, Chart]:
+        charts = dict(self.by_uuid)
+        for xid, verdict in self._presumed.items():
+            charts[xid.uuid] = struck(charts.get(xid.uuid, _BLANK), verdict)
+        return charts
 
     def _enforce(self) -> None:
         self._stock.withdraw(
             [
                 withdrawal
-                for uuid, chart in self.by_uuid.items()
+                for uuid, chart in self._in_force().items()
                 for withdrawal in withdrawals_of(chart, uuid, self._stock.name_of(uuid), self._node_name)
             ]
         )

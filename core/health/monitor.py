@@ -1,9 +1,11 @@
 """Watches a node's cards: hears their Xids, takes their vitals, and follows the operator's orders."""
 
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
 
 from core.cards import Vitals, Xid
 from core.health.charts import Charts
@@ -18,12 +20,12 @@ from core.ports.cluster import NodeView, Reporter
 from core.ports.gpus import Gpus
 from core.problems import Code, GpudraError, Problem
 from core.triggers import Trigger, Triggers
-from core.verdicts import Chart, Harm, Orders
+from core.verdicts import Chart, Harm, Orders, Verdict
 
 # To ask a card that awaits a reset is to open it for a moment, so that is not done too often either.
 _EXAMINE_SECONDS, _TROUBLED_EXAMINE_SECONDS = 60, 20
 LOCATING_SECONDS = 1
-"""A card that has not said by then which partition an Xid was in is withdrawn whole."""
+"""A card that has not said by then which partition an Xid was in is withdrawn whole, until it does."""
 
 
 class Monitor:
@@ -53,8 +55,10 @@ class Monitor:
         self._clock = clock
         self._triggers = triggers
         self._closing = NamedLocks()
+        self._locating = threading.Lock()
         self._unlocated: dict[Xid, float] = {}
-        """The Xids of partitions that are yet to be found on their cards, each with when it was heard."""
+        """The Xids of partitions that are yet to be found on their cards, each with when it is overdue."""
+        self._examined: set[str] = set()
         self._vitals: dict[str, tuple[str | None, Vitals]] = {}
         """By UUID, the last that were taken, and the driver's epoch then."""
         self._fit_since: dict[str, float] = {}
@@ -79,20 +83,26 @@ class Monitor:
             if xid.instance_id is None or xid.number == OFF_THE_BUS:
                 self._condemn(xid, slices=None)
             else:
-                self._unlocated.setdefault(xid, self._clock.seconds())
+                self._unlocated.setdefault(xid, self._clock.seconds() + LOCATING_SECONDS)
         if notable := [xid for xid in xids if xid in harmful or xid.number in LEFT_TO_THE_DRIVER]:
             self._triggers.fire(Trigger.XID)
         return notable
 
     def condemn_unlocated(self) -> None:
         """Withdraw whole each card that has been too slow to say which of its partitions failed."""
-        for xid, heard_at in self._unlocated.copy().items():
-            if self._clock.seconds() - heard_at >= LOCATING_SECONDS:
-                self._conclude(xid, slices=None)
+        with self._locating:
+            for xid, overdue_at in self._unlocated.copy().items():
+                if overdue_at <= self._clock.seconds():
+                    self._unlocated[xid] = inf
+                    self._charts.presume(xid, self._verdict_on(xid, slices=None))
 
     def seconds_until_overdue(self) -> float | None:
-        first = min(self._unlocated.copy().values(), default=None)
-        return None if first is None else max(first + LOCATING_SECONDS - self._clock.seconds(), 0.01)
+        first = min(self._unlocated.copy().values(), default=inf)
+        return None if first == inf else first - self._clock.seconds()
+
+    def is_unexamined(self, uuid: str) -> bool:
+        """Return whether the card has been found, and this agent has yet to take its vitals."""
+        return uuid not in self._examined and any(it.card.uuid == uuid for it in self._stock.inventory.gpus)
 
     def examine(self, uuid: str) -> None:
         """Pass and lift the card's verdicts, and leave it free for a reset if it is due for one."""
@@ -106,6 +116,9 @@ class Monitor:
             self._keep_closed(uuid, self._rests(uuid, self._charts.of(uuid)))
         elif any(gpu.card.uuid == uuid for gpu in inventory.gpus):
             self._keep_closed(uuid, self._examine(uuid))
+            if uuid not in self._examined:
+                self._examined.add(uuid)
+                self._triggers.fire(Trigger.PLAN)
 
     def seconds_until_examination(self, uuid: str) -> float:
         """A chart alone is no trouble: it also notes an order carried out, or a card that has left."""
@@ -128,13 +141,18 @@ class Monitor:
         return self._rules.counts(xid.number, self._last_vitals(xid.uuid).needs_reset is not None)
 
     def _conclude(self, xid: Xid, slices: range | None) -> None:
-        if self._unlocated.pop(xid, None) is not None:
+        with self._locating:
             self._condemn(xid, slices)
+            if self._unlocated.pop(xid) == inf:
+                self._charts.presume(xid, None)
 
     def _condemn(self, xid: Xid, slices: range | None) -> None:
-        worst = self._last_vitals(xid.uuid)
-        verdict = replace(self._now().verdict(Harm.XID), xid=xid.number, slices=slices, worst=worst)
+        verdict = self._verdict_on(xid, slices)
         self._charts.amend(xid.uuid, lambda chart: struck(chart, verdict))
+
+    def _verdict_on(self, xid: Xid, slices: range | None) -> Verdict:
+        worst = self._last_vitals(xid.uuid)
+        return replace(self._now().verdict(Harm.XID), xid=xid.number, slices=slices, worst=worst)
 
     def _last_vitals(self, uuid: str) -> Vitals:
         """Those of another epoch may be from before a reset, which would then pass for a later one."""

@@ -14,7 +14,7 @@ from core.records import Hold, Record
 
 
 class Ledger:
-    """Whoever changes a card's holds or settings does so inside `locking` that card."""
+    """Whoever changes a card, or who holds it, does so inside `locking` it. Admin access needs no lock."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -90,16 +90,22 @@ class Ledger:
     def unsaved(self) -> list[str]:
         return list(self._unsaved)
 
+    def update(self, uid: str, change: Callable[[Record], Record]) -> None:
+        """Note a change to the record as it then is, if there is one. It needs no card's lock."""
+        with self._record_locks.hold([uid]):
+            if record := self.get(uid):
+                self._note(change(record))
+
     def amend(self, uuid: str, change: Callable[[Hold], Hold | None]) -> None:
         """Replace the card's released holds, or drop those for which `change` gives None."""
+
+        def amended(record: Record) -> Record:
+            holds = (change(hold) if hold.released and hold.uuid == uuid else hold for hold in record.holds)
+            return replace(record, holds=tuple(filter(None, holds)))
+
         for uid in {record.claim.uid for record, hold in self.distinct_holds_on(uuid) if hold.released}:
             # The record may name other cards too, whose locks the caller does not have.
-            with self._record_locks.hold([uid]):
-                record = self._records[uid]
-                holds = (
-                    change(hold) if hold.released and hold.uuid == uuid else hold for hold in record.holds
-                )
-                self._note(replace(record, holds=tuple(filter(None, holds))))
+            self.update(uid, amended)
 
     def cards_owed(self) -> set[str]:
         """Those with released holds."""

@@ -115,6 +115,8 @@ class Stock:
         # Only a claim can ask for a time slice, so no other card is written to.
         if attempt in self._tried or self._policies.door_of(gpu.card) is not Door.DRA:
             return
+        if self._ledger.distinct_holds_on(uuid):
+            return  # Its holder may have its lock, and be waiting for another card.
         with self._ledger.locking([uuid]):
             try:
                 if self._ledger.holds_on(uuid) or self._gpus.usage(uuid).processes:

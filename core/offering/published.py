@@ -21,10 +21,16 @@ class PublishedCards:
         """The cards that the last agent may have left in its slices."""
 
     def intend(self, cards: Iterable[str]) -> None:
-        """Note the cards that the next write will list."""
+        """Note the cards that the next write may list."""
         with self._lock:
             self._intended = frozenset(cards)
-            self._listed |= self._intended
+
+    def begin_write(self, cards: Iterable[str]) -> bool:
+        """Note that these are about to be written. Returns False if one is no longer meant to be."""
+        with self._lock:
+            if is_current := self._intended.issuperset(cards := set(cards)):
+                self._listed |= cards
+            return is_current
 
     def note_found(self, cards: Iterable[str]) -> None:
         """Note what a read of the slices has shown, unless a write has been answered meanwhile."""
@@ -36,13 +42,14 @@ class PublishedCards:
     def confirm(self, cards: Iterable[str]) -> None:
         """Note that the slices now list only these."""
         with self._lock:
-            removed = self._listed - set(cards) - self._intended
+            removed = self._listed - set(cards)
             self._removed_at |= dict.fromkeys(removed, self._clock.seconds())
             self._listed -= removed
             self.is_known = True
 
     def may_list(self, card: str) -> bool:
-        return card in self._listed
+        with self._lock:
+            return card in self._listed or card in self._intended
 
     def removed_at(self, card: str) -> float | None:
         """Return when the card last left the slices, or None if it was never seen in them."""

@@ -16,6 +16,7 @@ _log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 15
+_SHORTEST_PAUSE_SECONDS = 0.1
 
 
 class Need(Enum):
@@ -104,7 +105,7 @@ class Task:
         self.busy_since, problem, fault = self._clock.seconds(), None, None
         try:
             self.loop.step()
-            pause = self.loop.interval() if callable(self.loop.interval) else self.loop.interval
+            pause = self._interval()
             self._retry_seconds = _FIRST_RETRY_SECONDS
         except GpudraError as error:
             problem, pause = error.problem, self._back_off()
@@ -114,6 +115,13 @@ class Task:
         self.busy_since, self.has_run = None, True
         self._note(problem, fault)
         return fault
+
+    def _interval(self) -> float | None:
+        """A loop whose work is overdue, and cannot be done yet, must not spin."""
+        if not callable(self.loop.interval):
+            return self.loop.interval
+        seconds = self.loop.interval()
+        return None if seconds is None else max(seconds, _SHORTEST_PAUSE_SECONDS)
 
     def _back_off(self) -> float:
         seconds = self._retry_seconds

@@ -4,10 +4,11 @@ from functools import partial
 
 import pytest
 
-from adapters.k8s.api import SLICE
-from core.problems import Code
+from adapters.k8s.api import CLAIM, SLICE
+from core.problems import Code, Unreachable
 from core.report import NodeReport, Readiness
-from tests.rig import Rig, time_slicing
+from tests.rig import Rig, mps_sharing, time_slicing
+from tests.sharing.test_replicas import forget_allocations
 
 PARTITION = "gpu-0-mig-1g10gb-19-0"
 CONFIG = """
@@ -129,3 +130,97 @@ def test_a_fatal_xid_withdraws_a_card_from_the_last_agents_slice_while_another_i
     rig.clock.advance(1)
     rig.runner.settle()
     assert (rig.runner.is_stalled, on_offer(rig)[0]) == (True, False)
+
+
+def in_slices(rig, seconds=0):
+    """Return the untainted devices after that long, in which no timer is hurried."""
+    rig.runner.settle()
+    for _ in range(int(seconds * 4)):
+        rig.clock.advance(0.25)
+        rig.runner.settle()
+    devices = [it for body in rig.api.find(SLICE) for it in body["spec"].get("devices", ())]
+    return [it["name"] for it in devices if not it.get("taints")]
+
+
+def test_a_card_that_hangs_as_the_agent_starts_delays_no_xid_of_another_and_is_not_offered():
+    hang_on_first_card(rig := Rig("t4:3").start(), "gpus.vitals")
+    rig.start(settle=False).runner.settle()
+    rig.machine.xid("1", 48)
+    assert in_slices(rig, seconds=2) == ["gpu-2"]
+
+
+@pytest.mark.parametrize("call", ["mps.start", "gpus.compute_mode"])
+def test_a_monitors_admin_access_to_every_card_does_not_tie_them_to_a_hung_one(call):
+    rig = Rig("t4:3").start()
+    rig.hold("gpu-0", config=[mps_sharing()])
+    monitor = rig.hold("gpu-0", "gpu-1", "gpu-2", admin=True)
+    rig.stall(call)
+    assert (in_slices(rig.start(), seconds=12), rig.runner.is_stalled) == (["gpu-1", "gpu-2"], True)
+    rig.unprepare(monitor)
+    rig.hold("gpu-0", "gpu-1", "gpu-2", admin=True)
+
+
+def test_a_claim_of_two_cards_is_set_up_again_after_a_new_driver():
+    rig = Rig("t4:2").start()
+    rig.hold("gpu-0", "gpu-1", config=[time_slicing("Long")])
+    rig.machine.unload_driver()
+    rig.machine.load_driver()
+    assert rig.time_slices() == ["Default", "Default"]
+    rig.reconcile()
+    assert rig.time_slices() == ["Long", "Long"]
+
+
+def test_the_first_releases_record_on_a_hung_card_hides_no_other_cards_replicas():
+    sharing = "sharing: {mps: {resources: [{name: nvidia.com/gpu, replicas: 2}]}}"
+    rig = Rig("t4:2").configure(f"{{version: v1, {sharing}, gpus: [{{match: {{}}, api: dra}}]}}").start()
+    rig.hold("gpu-0-replica-0")
+    forget_allocations(rig)
+    rig.stall("mps.start")
+    assert in_slices(rig.start(), seconds=12) == ["gpu-1-replica-0", "gpu-1-replica-1"]
+
+
+def test_a_stale_record_on_a_hung_card_holds_up_only_that_cards_worker():
+    rig = Rig("t4:2").start()
+    claim = rig.hold("gpu-0")
+    rig.cdi.delete(*rig.cdi.names())
+    rig.api.delete(CLAIM, claim.name, claim.namespace)
+    hang_on_first_card(rig, "gpus.usage")
+    in_slices(rig.start(), seconds=12)
+    assert [task.loop.name for task in rig.runner.tasks if task.is_stalled(0)] == ["set up gpu-0"]
+
+
+def test_a_card_that_is_slow_to_name_a_failed_partition_is_withdrawn_whole_until_it_does():
+    rig = Rig("h100@mig=3g.40gb/3g.40gb").start()
+    both = in_slices(rig)
+    hang_on_first_card(rig, "gpus.partitions")
+    rig.machine.xid("0", 48, rig.machine.card("0").mig_instances[0].id)
+    assert (len(both), in_slices(rig, seconds=2.25)) == (2, [])
+    rig.mend()
+    assert len(in_slices(rig)) == len(in_slices(rig.start())) == 1
+
+
+def test_a_failed_partition_that_was_never_named_keeps_its_card_withdrawn_through_a_restart():
+    rig = in_locating_an_xid()
+    in_slices(rig, seconds=2.25)
+    rig.kill()
+    rig.mend()
+    assert in_slices(rig.start()) == ["gpu-1"]
+
+
+def test_a_status_that_waits_for_a_hung_unprepare_is_not_tried_without_a_pause():
+    rig = Rig("t4").start()
+    rig.fail("api.patch_status", Unreachable(Code.API_UNREACHABLE, "It is down", "Wait"))
+    claim = rig.hold("gpu-0", config=[time_slicing("Long")], pods=["a"])
+    in_slices(rig, seconds=1.5)
+    rig.stall("gpus.set_time_slice")
+    rig.runner.call(partial(rig.unprepare, claim))
+    in_slices(rig, seconds=10)
+    assert rig.graph.status_reporter().seconds_until_due() == 1
+
+
+def test_an_xid_that_withdraws_nothing_is_logged(caplog):
+    caplog.set_level("INFO")
+    rig = Rig("t4").start()
+    rig.machine.xid("0", 154)
+    assert in_slices(rig, seconds=1) == ["gpu-0"]
+    assert f"{rig.uuid(0)} reported Xid 154" in caplog.messages

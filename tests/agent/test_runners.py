@@ -137,3 +137,7 @@ def test_on_threads_a_hung_loop_and_a_bug_hold_up_no_other():
     finally:
         runner.stop()
         freed.set()
+
+
+def test_a_loop_that_is_always_overdue_does_not_spin(stepped):
+    assert len(stepped.run(Loop("a", stepped.note(), interval=lambda: -1), seconds=1)) == 9

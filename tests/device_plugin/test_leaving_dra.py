@@ -49,3 +49,13 @@ def test_an_agent_that_may_not_read_slices_serves_the_device_plugin_api():
     rig = Rig("t4").configure(MOVED.replace("device-plugin", "none")).start()
     rig.fail("api.find", Unreachable(Code.API_FORBIDDEN, "It may not", "Grant that permission"))
     assert on_offer(rig.configure(MOVED).start()) == (False, True)
+
+
+def test_a_card_that_could_never_be_published_does_not_wait_to_be_unpublished():
+    def forbid_slices(call, args):
+        if call != "api.version_of" and args[:1] == (SLICE,):
+            raise Unreachable(Code.API_FORBIDDEN, "It may not", "Grant that permission")
+
+    rig = Rig("t4")
+    rig.before = forbid_slices
+    assert on_offer(rig.start().configure(MOVED)) == (False, True)
