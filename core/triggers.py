@@ -1,6 +1,6 @@
 """What can change in a running program, and the one way that its loops are told."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum, auto
 
 
@@ -49,7 +49,9 @@ class Trigger(Enum):
     """Another controller has the lease."""
 
 
-Listener = Callable[[Trigger], None]
+Cards = Collection[str] | None
+"""The UUIDs of the cards that a trigger is about. None is all of them."""
+Listener = Callable[[Trigger, Cards], None]
 
 
 class Triggers:
@@ -64,6 +66,6 @@ class Triggers:
     def unsubscribe(self, listener: Listener) -> None:
         self._listeners = tuple(it for it in self._listeners if it != listener)
 
-    def fire(self, trigger: Trigger) -> None:
+    def fire(self, trigger: Trigger, cards: Cards = None) -> None:
         for listener in self._listeners:
-            listener(trigger)
+            listener(trigger, cards)

@@ -42,9 +42,9 @@ class Agent:
 
     @property
     def is_settling(self) -> bool:
-        """Whether a card's worker is about to change what the report would say."""
-        listing = self.graph.dispatcher().listing
-        return listing is not None and listing.is_provisional
+        """Whether the dispatcher or a card's worker is about to change what the report would say."""
+        listing, policy = self.graph.dispatcher().listing, self.graph.policies().policy
+        return listing is not None and (listing.is_provisional or listing.policy != policy)
 
     def report(self, blank: NodeReport, warnings: Sequence[Problem] = ()) -> NodeReport:
         listing = self.graph.dispatcher().listing

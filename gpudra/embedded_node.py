@@ -14,7 +14,7 @@ from adapters.k8s.own_node import OwnNode
 from core.claims import PreparedDevice, Ref
 from core.problems import Code, Unreachable
 from core.records import Record
-from core.triggers import Trigger, Triggers
+from core.triggers import Cards, Trigger, Triggers
 from core.units import Grant
 from gpudra import hardware, mps
 from gpudra.clocks import VirtualClock
@@ -123,7 +123,7 @@ class EmbeddedNode:
         by_cdi = (specs.mounts(uid, id) for id in named for uid in specs.uids() if f"={uid}-" in id)
         return visible_gpus(chain(grant.mounts, *by_cdi))
 
-    def _on_trigger(self, trigger: Trigger) -> None:
+    def _on_trigger(self, trigger: Trigger, _cards: Cards) -> None:
         if trigger in (Trigger.EVENT, Trigger.INVENTORY, Trigger.HARDWARE):
             self._wake()
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from core.device_plugin.grants import Wiring
 from core.device_plugin.leases import Leases
@@ -11,7 +11,7 @@ from core.device_plugin.wirer import HostTerms, Wirer
 from core.offering.offers import Offer
 from core.problems import Problem
 from core.report import Door
-from core.triggers import Trigger, Triggers
+from core.triggers import Cards, Trigger, Triggers
 from core.units import Assignment
 
 
@@ -25,6 +25,16 @@ class Plan:
     host: HostTerms | None
     assignments: Sequence[Assignment]
     dra_served: bool
+
+    def cards_changed_since(self, before: "Plan | None") -> Cards:
+        if before is None or replace(self, offers=before.offers, servable=before.servable) != before:
+            return None
+        return {
+            offer.gpu.card.uuid
+            for one, other in ((self, before), (before, self))
+            for name, offer in one.offers.items()
+            if offer != other.offers.get(name) or (name in one.servable) != (name in other.servable)
+        }
 
 
 @dataclass(frozen=True)
@@ -50,8 +60,8 @@ class CardSetup:
 
     def order(self, plan: Plan) -> None:
         if plan != self.plan:
-            self.plan = plan
-            self._triggers.fire(Trigger.PLAN)
+            before, self.plan = self.plan, plan
+            self._triggers.fire(Trigger.PLAN, plan.cards_changed_since(before))
 
     def is_waiting(self, uuid: str) -> bool:
         """Return whether something on the card waits for its holders to end, or for another try."""

@@ -89,7 +89,7 @@ class Recovery:
                 # A record that has been replaced has been prepared or unprepared since.
                 if self._ledger.get(uid) is record and self._has_ended(record):
                     self._ended[uid] = record
-                    self._triggers.fire(Trigger.PLAN)
+                    self._triggers.fire(Trigger.PLAN, [record.live_holds[0].uuid])
             except GpudraError as error:
                 if error.problem.code is Code.API_UNREACHABLE:
                     return

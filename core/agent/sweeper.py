@@ -89,7 +89,7 @@ class Sweeper:
             self._kubelet.assignments()  # One that is down has not even stopped the containers.
             if was_gone:
                 self._vanished[record.claim.uid] = record
-                self._triggers.fire(Trigger.PLAN)
+                self._triggers.fire(Trigger.PLAN, [record.live_holds[0].uuid])
 
     def _is_gone(self, record: Record) -> bool:
         try:

@@ -60,7 +60,7 @@ def prefer(
     wanted = max(size - len(chosen), 0)
     units = available if isinstance(available, FreeUnits) else FreeUnits(sorted(available, key=_in_order))
     # No card's later replicas could be among the best.
-    first = (unit for its in units.by_card.values() for unit in islice(its, size + 1))
+    first = (unit for its in units.by_card.values() for unit in islice(its, max(size, 0) + 1))
     free = sorted(set(first) - set(chosen), key=_in_order)
     known = sorted((unit for unit in free if card_of(unit) in offers), key=lambda unit: _index(unit, offers))
     unknown = [unit for unit in free if card_of(unit) not in offers]

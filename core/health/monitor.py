@@ -85,7 +85,7 @@ class Monitor:
             else:
                 self._unlocated.setdefault(xid, self._clock.seconds() + LOCATING_SECONDS)
         if notable := [xid for xid in xids if xid in harmful or xid.number in LEFT_TO_THE_DRIVER]:
-            self._triggers.fire(Trigger.XID)
+            self._triggers.fire(Trigger.XID, {xid.uuid for xid in notable})
         return notable
 
     def condemn_unlocated(self) -> None:
@@ -118,7 +118,7 @@ class Monitor:
             self._keep_closed(uuid, self._examine(uuid))
             if uuid not in self._examined:
                 self._examined.add(uuid)
-                self._triggers.fire(Trigger.PLAN)
+                self._triggers.fire(Trigger.PLAN, [uuid])
 
     def seconds_until_examination(self, uuid: str) -> float:
         """A chart alone is no trouble: it also notes an order carried out, or a card that has left."""

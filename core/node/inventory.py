@@ -113,6 +113,14 @@ class Inventory:
         indexes = sorted(gpu.card.index for gpu in self.gpus)
         return not self.faulty and indexes == list(range(len(indexes)))
 
+    def cards_changed_since(self, before: "Inventory") -> set[str] | None:
+        """Return their UUIDs, or None if the change is one for all of them."""
+        if (self.driver, self.faulty) != (before.driver, before.faulty):
+            return None
+        now, then = ({gpu.card.uuid: gpu for gpu in it.gpus} for it in (self, before))
+        changed = {uuid for uuid in now.keys() | then.keys() if now.get(uuid) != then.get(uuid)}
+        return changed | {it.uuid for it in {*self.withdrawals} ^ {*before.withdrawals} if it.uuid}
+
     def working_driver(self) -> Driver:
         if self.driver is None:
             raise refusal(self.problems[0])

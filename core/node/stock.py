@@ -184,7 +184,7 @@ class Stock:
             self.inventory = now
         if not now.vacant and survey is not _NOT_YET:
             warn_of_new(self._reporter, now.problems + now.warnings, before.problems + before.warnings)
-        self._triggers.fire(Trigger.INVENTORY)
+        self._triggers.fire(Trigger.INVENTORY, now.cards_changed_since(before))
 
     def _name(self, cards: Sequence[Card]) -> None:
         with self._turns.hold(["card file"]):

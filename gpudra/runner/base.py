@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 
 from core.ports.clock import Clock
-from core.triggers import Trigger, Triggers
+from core.triggers import Cards, Trigger, Triggers
 from gpudra.runner.loop import CardLoop, Loop, Table, Task
 
 
@@ -42,23 +42,26 @@ class Runner(ABC):
 
     def _fill(self, row: Loop | CardLoop, tasks: dict[str, Task]) -> None:
         cards = row.cards() if isinstance(row, CardLoop) else {"": ""}
-        for uuid in [uuid for uuid in cards if uuid not in tasks]:
-            loop = row.of(uuid, cards[uuid]) if isinstance(row, CardLoop) else row
-            tasks[uuid] = task = Task(loop, self._clock, self._triggers, self._chance)
+        if new := [uuid for uuid in cards if uuid not in tasks]:
+            for uuid in new:
+                loop = row.of(uuid, cards[uuid]) if isinstance(row, CardLoop) else row
+                tasks[uuid] = Task(loop, self._clock, self._triggers, self._chance)
             self.tasks = tuple(it for _, its in self._rows for it in its.values())
-            self._launch(task)
+            for uuid in new:
+                self._launch(tasks[uuid])
 
     def _launch(self, task: Task) -> None:
         for trigger in task.loop.triggers:
             self._by_trigger[trigger] += (task,)
 
-    def _on_trigger(self, trigger: Trigger) -> None:
+    def _on_trigger(self, trigger: Trigger, cards: Cards) -> None:
         if trigger is Trigger.INVENTORY:
             with self._lock:
                 for row, tasks in self._rows:
                     self._fill(row, tasks)
         for task in self._by_trigger.get(trigger, ()):
-            self._wake(task)
+            if cards is None or task.loop.card is None or task.loop.card in cards:
+                self._wake(task)
 
     def _wake(self, task: Task) -> None:
         task.wake()

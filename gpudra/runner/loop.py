@@ -46,6 +46,8 @@ class Loop:
     """Its step blocks until there is news, so a long one is no fault."""
     is_in_report: bool = True
     """Whether its failure shows in the node's report, as well as in the log."""
+    card: str | None = None
+    """The UUID of the card that it is for. A trigger about other cards does not wake it."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class CardLoop:
 
     def of(self, uuid: str, card_name: str) -> Loop:
         step, interval = partial(self.step, uuid), partial(self.interval, uuid)
-        return Loop(self.name.format(card_name), step, interval, self.triggers)
+        return Loop(self.name.format(card_name), step, interval, self.triggers, card=uuid)
 
 
 Table = Sequence[Loop | CardLoop]

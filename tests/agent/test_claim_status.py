@@ -185,7 +185,7 @@ def test_what_was_said_of_a_card_that_is_lost_outlasts_the_agent():
 def test_a_prepare_writes_no_status_and_a_claim_costs_one_read_and_one_write():
     rig = Rig().start()
     rig.graph.status_reporter().reconcile()
-    rig.graph.triggers().subscribe(lambda it: it is Trigger.CLAIMS and rig.calls.append(("woken",)))
+    rig.graph.triggers().subscribe(lambda it, _: it is Trigger.CLAIMS and rig.calls.append(("woken",)))
     rig.calls.clear()
     rig.graph.claim_calls().prepare(rig.claim("gpu-0"))
     assert [it[0] for it in rig.calls if it[0].startswith(("api.", "woken"))] == ["api.get", "woken"]

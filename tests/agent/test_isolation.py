@@ -224,3 +224,18 @@ def test_an_xid_that_withdraws_nothing_is_logged(caplog):
     rig.machine.xid("0", 154)
     assert in_slices(rig, seconds=1) == ["gpu-0"]
     assert f"{rig.uuid(0)} reported Xid 154" in caplog.messages
+
+
+@pytest.mark.parametrize("api", ["dra", "device-plugin"])
+def test_the_calls_of_a_start_and_of_an_xid_grow_no_faster_than_the_cards(api):
+    def calls(cards):
+        rig = Rig(f"t4:{cards}").configure(f"{{version: v1, gpus: [{{match: {{}}, api: {api}}}]}}")
+        rig.seed = 1
+        at_start = len(rig.start().made("gpus.vitals"))
+        rig.calls.clear()
+        rig.machine.xid("0", 48)
+        in_slices(rig, seconds=1)
+        return at_start / cards, {call[1] for call in rig.made("gpus.vitals")} == {rig.uuid(0)}
+
+    per_card, only_its_own = calls(24)
+    assert (per_card <= 4, only_its_own) == (True, True)

@@ -25,7 +25,7 @@ def claim_called(rig, name, uid):
     """No API server would take such names, but a driver is not to rely on that."""
     usual = rig.claim({"device": "gpu-0", "request": name}, config=[mps_sharing()], pods=[name])
     body = rig.api.get(CLAIM, usual.name, usual.namespace)
-    body = {**body, "metadata": {"namespace": name, "name": name, "uid": uid}}
+    body = {**body, "metadata": {**body["metadata"], "namespace": name, "name": name, "uid": uid}}
     usual_get = rig.api.get
     rig.api.get = lambda kind, *where: body if kind is CLAIM else usual_get(kind, *where)
     return Ref(name, name, uid)

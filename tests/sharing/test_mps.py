@@ -106,7 +106,12 @@ def test_a_daemon_that_claims_share_serves_every_user():
             mps_config("GpuConfig", memory="2Gi"),
             "SharingConflict",
         ),
-        (BY_MEMORY, [share("gpu-0", 0), share("gpu-1", 1)], mps_config("GpuConfig"), "one daemon"),
+        (
+            BY_MEMORY,
+            [share(f"gpu-{it}", it, memory="1Gi") for it in (0, 1)],
+            mps_config("GpuConfig"),
+            "one daemon",
+        ),
     ],
     ids=["no such device", "wrong kind", "above its share", "two daemons"],
 )

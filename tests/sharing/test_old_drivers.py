@@ -44,7 +44,9 @@ def test_a_claim_that_does_not_ask_for_several_users_is_told_nothing():
     assert (serves_several_users(rig), rig.warnings()) == ([False], [])
 
 
-@pytest.mark.parametrize(("config", "device"), [("version: v1", "gpu-0"), (BY_MEMORY, share("gpu-0", 0))])
+@pytest.mark.parametrize(
+    ("config", "device"), [("version: v1", "gpu-0"), (BY_MEMORY, share("gpu-0", 0, memory="1Gi"))]
+)
 def test_a_claim_that_asks_for_several_users_is_refused_before_anything_is_touched(config, device):
     rig = node_with_driver(OLD, "t4", config)
     with pytest.raises(Refusal, match=f"DriverTooOld: .*multiUser.* {OLD}.*555"):
