@@ -1,9 +1,12 @@
 """The production path, end to end: a real kubelet, and NVIDIA's real library in the agent and the pods."""
 
+from functools import partial
+
 import pytest
 
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
+from gpudra.scenarios.looking import running_pod
 from tests.harness import wait_for
 from tests.nvidia import NvidiaHost
 
@@ -50,17 +53,13 @@ def test_nvidia_smi_in_each_pod_lists_exactly_that_pods_card(host, real, tmp_pat
         "classic": (CLASSIC, "2"),
     }
 
-    real.apply([CLAIM, *(host.admit(pod(name, image, container)) for name, (container, _) in pods.items())])
+    real.apply([CLAIM])
 
-    for name, (_, index) in pods.items():
-        await_running(real, name)
+    for name, (container, index) in pods.items():
+        # One at a time, or the kubelet's fault K3 could keep the claim's two pods Pending.
+        real.apply([host.admit(pod(name, image, container))])
+        real.eventually(partial(running_pod, real, name))
         card = host.machine.card(index).hardware
         assert (
             real.exec(name, "nvidia-smi", "-L") == f"GPU 0: {card.model.product_name} (UUID: {card.uuid})\n"
         )
-
-
-def await_running(real, name):
-    wait_for(
-        lambda: real.node.get("pod", name, real.namespace)["status"]["phase"] == "Running", f"{name} to run"
-    )
