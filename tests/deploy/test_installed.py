@@ -191,14 +191,19 @@ def test_the_shipped_probes_sit_out_a_discovery_of_a_minute_and_a_half(node):
     node.kubectl("label", "node", node.name, "gpudra.dev/agent=disabled")
     wait_for(lambda: not release.agent_pods(), "the agent to go")
     for index in range(8):
-        cards.fail(str(index), "open", "stall", times=1, seconds=12)
+        cards.fail(str(index), "open", "hang")
     node.kubectl("label", "node", node.name, "gpudra.dev/agent-")
 
     wait_for(lambda: "still being discovered" in release.http_get("/readyz")[1], "the reason")
     began = datetime.fromisoformat(agents_container(release)["state"]["running"]["startedAt"])
-    (container,) = release.await_ready()["status"]["containerStatuses"]
-    assert datetime.now(UTC) - began > timedelta(seconds=90)
-    assert (container["restartCount"], len(published(node))) == (0, 8)
+    wait_for(lambda: datetime.now(UTC) - began > timedelta(seconds=90), "the time to pass", timeout=100)
+    assert not agents_container(release)["ready"]
+    for index in range(8):
+        cards.mend(str(index))
+    release.await_ready()
+    wait_for(lambda: len(published(node)) == 8, "all cards")
+    container = agents_container(release)
+    assert container["restartCount"] == 0
     assert "Liveness probe failed" not in node.kubectl("get", "events", "--namespace", release.namespace)
 
 
