@@ -2,7 +2,7 @@
 
 import pytest
 
-from adapters.k8s.api import DEVICE_CLASS, NODE, POD, dig, ref_of
+from adapters.k8s.api import DEVICE_CLASS, EVENT, NODE, POD, dig, ref_of
 from adapters.k8s.claims import extended_claim_name
 from core.node.config_choice import CONFIG_LABEL
 from core.releases import release
@@ -91,7 +91,13 @@ def test_a_restarting_kubelet_keeps_such_a_pod_unless_it_is_of_1_34_and_knows_th
     real.delete(POD, "later")
 
     move(real, "device-plugin", units=2)
+    # A new kubelet has none of the resource until the agent registers, which races its admission of pods.
+    real.hosts[0].kill_agent()
+    wait_for(lambda: real.allocatable() == {}, "the units to go", interval=0.1)
     real.node.restart_kubelet()
+    if is_1_34(real):
+        wait_for(lambda: f"OutOf{GPU}" in str(real.api.find(EVENT, real.namespace)), "the kubelet's Event")
+    real.hosts[0].start_agent()
     if is_1_34(real):
         wait_for(lambda: dig(pod(real, "pooled"), "status", "phase") == "Failed", "the rejection")
         move(real, "device-plugin", units=3)
