@@ -9,7 +9,8 @@ pytestmark = [pytest.mark.cluster, needs_isolation]
 
 
 @pytest.mark.parametrize(
-    "kind", [MpsStart, MigStep, CallAfterXid, pytest.param(RoutineCall, marks=pytest.mark.long)]
+    "kind",
+    [MpsStart, *(pytest.param(it, marks=pytest.mark.long) for it in (MigStep, CallAfterXid, RoutineCall))],
 )
 def test_a_fatal_xid_withdraws_its_card_while_another_card_hangs(shared_node, tmp_path, kind):
     with hung_card(shared_node("main"), tmp_path, kind) as (node, hang):
