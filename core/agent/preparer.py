@@ -61,16 +61,19 @@ class Preparer:
             with self._claim_locks.hold([ref.uid]):
                 arrival.require_wanted()
                 try:
-                    return self._prepare(claim)
+                    devices = self._prepare(claim)
                 except GpudraError as error:
                     self._reporter.warn_claim(ref, claim.pods, error.problem)
                     raise
+                arrival.note_prepared()
+                return devices
 
     def unprepare(self, uid: str) -> None:
         """Needs neither the API server nor the GPU driver, so that a pod can always end."""
-        self._arrivals.overtake(uid)
-        with self._claim_locks.hold([uid]), self._ledger.locking(self._cards_of(uid)):
-            self._fitter.take_down(uid)
+        with self._arrivals.overtaking(uid) as departure, self._claim_locks.hold([uid]):
+            if not departure.overtaken:
+                with self._ledger.locking(self._cards_of(uid)):
+                    self._fitter.take_down(uid)
 
     def abandon(self, record: Record) -> bool:
         """Unprepare in the kubelet's place, unless it has asked for the claim since this record was read."""

@@ -187,3 +187,18 @@ def test_without_a_driver_a_daemon_is_stopped_and_only_what_is_still_owed_is_war
     rig.reconcile()
     rig.unprepare(ref)
     assert (rig.mps.daemons(), rig.records(), rig.warnings()) == ({}, [], ["DriverUnavailable"])
+
+
+def test_an_unprepare_that_the_kubelet_gave_up_on_does_not_undo_a_later_pods_prepare():
+    rig = mig_rig()
+    claim = rig.hold(SMALL)
+    rig.stall("cdi.delete")
+    for _ in range(2):
+        rig.runner.call(lambda: rig.unprepare(claim))
+    rig.mend()
+    while rig.specs():
+        assert rig.runner.step()
+    rig.prepare(claim)
+    assert rig.runner.is_stalled
+    rig.runner.settle()
+    assert (rig.specs(), len(instances(rig))) == ([claim.uid], 1)

@@ -42,7 +42,7 @@ _WEIGHTS = {
     "mend_cards": 3,
     "restart_the_agent": 1,
     "restart_the_kubelet": 1,
-    "reboot": 1.5,
+    "reboot": 2.5,
     "replace_the_driver": 0.7,
     "damage_a_record": 0.5,
     "back_the_records_up": 2,
@@ -182,7 +182,13 @@ class Node(Claims):
             wish.devices = None
         self.untouched[TUNED] = Settings(), *self.untouched[TUNED][1:]
         self._clear_cards()
+        if self.chance.random() < 0.4:
+            self.break_the_config()
         self.start_agent()
+        if self.chance.random() < 0.7:
+            self.settle()
+            for wish in [wish for wish in self.wishes if not wish.is_ending]:
+                self._prepare(wish)
 
     def replace_the_driver(self):
         self.note("new driver")
