@@ -37,8 +37,8 @@ def _no_log():
     logging.disable(logging.NOTSET)
 
 
-def run_one(seed):
-    node = Node(seed)
+def run_one(seed, frequent=()):
+    node = Node(seed, frequent)
     try:
         node.run()
     except Exception as error:
@@ -114,19 +114,23 @@ def check_health_only_before_the_lock(patch):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("take_out", "violation"),
+    ("take_out", "violation", "frequent"),
     [
-        (forget_limits_with_the_config, "a limit that was promised is not in force"),
-        (set_cards_up_on_the_loop_that_lists_them, "a failed card is still"),
-        (take_a_slice_for_written_before_it_is, "on offer through both APIs"),
-        (check_health_only_before_the_lock, "handed out after it had failed"),
+        (forget_limits_with_the_config, "a limit that was promised is not in force", ()),
+        (set_cards_up_on_the_loop_that_lists_them, "a failed card is still", ()),
+        (take_a_slice_for_written_before_it_is, "on offer through both APIs", ()),
+        (
+            check_health_only_before_the_lock,
+            "handed out after it had failed",
+            ("hang_a_card", "raise_an_xid"),
+        ),
     ],
 )
-def test_the_machine_finds_a_safeguard_that_is_taken_out(monkeypatch, take_out, violation):
+def test_the_machine_finds_a_safeguard_that_is_taken_out(monkeypatch, take_out, violation, frequent):
     take_out(monkeypatch)
     for seed in range(150):
         try:
-            run_one(seed)
+            run_one(seed, frequent)
         except AssertionError as error:
             if violation in str(error):
                 print(f"Seed {seed} found that {error}")

@@ -51,13 +51,15 @@ _WEIGHTS = {
 
 
 class Node(Claims):
-    def __init__(self, seed):
+    def __init__(self, seed, frequent=()):
+        """The `frequent` events are as common as claims."""
         super().__init__(seed)
         self._backup = None
         self._share_of_events = self.chance.choice([0.1, 0.2, 0.4])
         # A run that goes without some events gets further into the others.
         self._weights = {name: it * self.chance.choice([0, 1, 1, 1, 3]) for name, it in _WEIGHTS.items()}
         self._weights |= {name: _WEIGHTS[name] for name in ("claim", "unprepare", "end_troubles")}
+        self._weights |= dict.fromkeys(frequent, _WEIGHTS["claim"])
 
     def run(self):
         if self.chance.random() < 0.1:
