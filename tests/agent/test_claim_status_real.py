@@ -82,7 +82,12 @@ def test_a_write_says_whether_it_is_kept_and_changes_nothing_else(real, is_kept)
     written = claim(real, "mixed")
     assert entries(real, "mixed")[:-1] == before["status"].get("devices", [])
     statuses.write(ref, [DeviceStatus("gpu-0", "GPU-0", memory_bytes=2**37)])
-    assert claim(real, "mixed") == written
+    again = claim(real, "mixed")
+    if not is_kept:
+        # A server that drops the entries is written to again, and stamps that write with its own second.
+        for body in again, written:
+            del body["metadata"]["managedFields"], body["metadata"]["resourceVersion"]
+    assert again == written
 
     # The controller frees a claim by this patch, and the server drops the entries.
     freed = real.api.patch_status(CLAIM, "mixed", real.namespace, {"status": {"allocation": None}})

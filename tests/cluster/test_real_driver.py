@@ -56,7 +56,7 @@ def test_nvidia_smi_in_each_pod_lists_exactly_that_pods_card(host, real, tmp_pat
     real.apply([CLAIM])
 
     for name, (container, index) in pods.items():
-        # One at a time, or the kubelet's fault K3 could keep the claim's two pods Pending.
+        # One at a time, or a fault of the kubelet of 1.34 could keep the claim's two pods Pending.
         real.apply([host.admit(pod(name, image, container))])
         real.eventually(partial(running_pod, real, name))
         card = host.machine.card(index).hardware
