@@ -107,10 +107,6 @@ class Ledger:
             # The record may name other cards too, whose locks the caller does not have.
             self.update(uid, amended)
 
-    def cards_owed(self) -> set[str]:
-        """Those with released holds."""
-        return {hold.uuid for record in self.records() for hold in record.holds if hold.released}
-
     @contextmanager
     def witnessing(self) -> Iterator[list[Record]]:
         """Gives a list of every record that exists at some moment of the block, complete once it ends."""
