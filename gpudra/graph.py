@@ -26,6 +26,7 @@ from core.agent.advertising import Advertising
 from core.agent.card_setup import CardSetup
 from core.agent.card_worker import CardWorker
 from core.agent.claim_calls import ClaimCalls
+from core.agent.device_statuses import DeviceStatuses
 from core.agent.dispatcher import Dispatcher
 from core.agent.driver_pause import DriverPause
 from core.agent.file_check import FileCheck
@@ -193,7 +194,10 @@ class NodeGraph(containers.DeclarativeContainer):
     sweeper = providers.Singleton(
         Sweeper, node_name, claims, assignments, gpus, ledger, preparer, reporter, clock, triggers
     )
-    card_worker = providers.Singleton(CardWorker, stock, monitor, recovery, upkeep, sweeper, card_setup)
+    statuses = providers.Singleton(DeviceStatuses, stock, gpus, triggers)
+    card_worker = providers.Singleton(
+        CardWorker, stock, monitor, recovery, upkeep, sweeper, card_setup, statuses
+    )
     share_census = providers.Singleton(ShareCensus, dispatcher, ledger, node_view, clock, triggers)
     publisher = providers.Singleton(Publisher, dispatcher, policies, share_census, published, slices, clock)
     herald = providers.Singleton(Herald, stock, ledger, dispatcher, holders, claims, node_view, reporter)
@@ -202,7 +206,7 @@ class NodeGraph(containers.DeclarativeContainer):
     )
     claim_calls = providers.Singleton(ClaimCalls, preparer, triggers)
     status_reporter = providers.Singleton(
-        StatusReporter, claim_calls, ledger, stock, gpus, claim_statuses, reported_claims, reporter, clock
+        StatusReporter, claim_calls, ledger, stock, statuses, claim_statuses, reported_claims, reporter, clock
     )
     group_pods = providers.Singleton(GroupPods, ledger, node_view, clock)
     inspector = providers.Singleton(

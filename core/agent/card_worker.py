@@ -1,6 +1,7 @@
 """All that the agent does to one card unasked, apart from examining it. Any of it may block on the card."""
 
 from core.agent.card_setup import CardSetup
+from core.agent.device_statuses import DeviceStatuses
 from core.agent.recovery import Recovery
 from core.agent.sweeper import Sweeper
 from core.agent.upkeep import Upkeep
@@ -19,6 +20,7 @@ class CardWorker:
         upkeep: Upkeep,
         sweeper: Sweeper,
         setup: CardSetup,
+        statuses: DeviceStatuses,
     ) -> None:
         self._stock = stock
         self._monitor = monitor
@@ -26,6 +28,7 @@ class CardWorker:
         self._upkeep = upkeep
         self._sweeper = sweeper
         self._setup = setup
+        self._statuses = statuses
 
     def work_on(self, uuid: str) -> None:
         """The card is examined and put in order first, so that it is offered only once it has been."""
@@ -36,6 +39,7 @@ class CardWorker:
         self._sweeper.free_vanished(uuid)
         self._upkeep.reconcile_card(uuid)
         self._setup.reconcile(uuid)
+        self._statuses.answer(uuid)
 
     def seconds_until_due(self, uuid: str) -> float:
         if self._setup.is_waiting(uuid):

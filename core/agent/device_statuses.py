@@ -1,24 +1,93 @@
 """Describes a prepared device as it is now, for its claim's status."""
 
-from dataclasses import replace
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
 from core.agent.herald import fault_of_device
 from core.cards import ComputeMode, TimeSlice
 from core.config import Sharing
 from core.device_status import DeviceStatus
+from core.mig import Partition
 from core.node.inventory import Gpu, Inventory
+from core.node.stock import Stock
 from core.ports.gpus import Gpus
 from core.problems import Code, GpudraError, NotSupported, Problem
 from core.records import Hold, Limits
+from core.triggers import Trigger, Triggers
 
 
-def describe(hold: Hold, inventory: Inventory, gpus: Gpus) -> DeviceStatus:
-    """Ask the card only for a partition made on demand or a time slice, and never if it must stay closed."""
-    wanted = next((it.wanted for it in hold.changes if isinstance(it.wanted, TimeSlice)), None)
-    try:
-        gpu = inventory.find(hold.device)
-    except GpudraError:
-        gpu = None
+@dataclass(eq=False)
+class StatusQuery:
+    """A request for the status of one held device, as of one inventory."""
+
+    hold: Hold
+    inventory: Inventory
+    status: DeviceStatus
+    is_answered: bool = False
+    """Until it is, the status lacks what only the card can tell."""
+
+
+class DeviceStatuses:
+    """Describes held devices. Only a card's own worker asks it, so a hung card delays no other's claims."""
+
+    def __init__(self, stock: Stock, gpus: Gpus, triggers: Triggers) -> None:
+        self._stock = stock
+        self._gpus = gpus
+        self._triggers = triggers
+        self._unanswered = defaultdict[str, deque[tuple[StatusQuery, Gpu]]](deque)
+
+    def query(self, hold: Hold, inventory: Inventory) -> StatusQuery:
+        """Answer at once, unless the device is a partition made on demand or has a time slice set."""
+        try:
+            gpu = inventory.find(hold.device)
+        except GpudraError:
+            gpu = None
+        query = StatusQuery(hold, inventory, _as_recorded(hold, gpu, inventory))
+        if (
+            gpu
+            and not inventory.must_be_closed(gpu)
+            and (_lacks_partition(query) or _lacks_time_slice(query))
+        ):
+            self._unanswered[gpu.card.uuid].append((query, gpu))
+            self._triggers.fire(Trigger.PLAN, [gpu.card.uuid])
+        else:
+            query.is_answered = True
+        return query
+
+    def answer(self, uuid: str) -> None:
+        """Answer the card's queries, asking it each thing once however many claims share it."""
+        queue = self._unanswered[uuid]
+        waiting = [queue.popleft() for _ in range(len(queue))]
+        # By a later inventory the card may have to stay closed, and its queries are made again anyway.
+        current = [(query, gpu) for query, gpu in waiting if query.inventory is self._stock.inventory]
+        partitions, time_slice = cache(self._partitions), cache(self._time_slice)
+        for query, gpu in current:
+            if _lacks_partition(query):
+                query.status = _with_partition(query.status, gpu, partitions(uuid))
+            elif wanted := _wanted_time_slice(query.hold):
+                query.status = _with_time_slice(query.status, gpu, wanted, time_slice(uuid))
+            query.is_answered = True
+        if current:
+            self._triggers.fire(Trigger.CLAIMS)
+
+    def _partitions(self, uuid: str) -> Sequence[Partition] | Problem:
+        try:
+            return self._gpus.partitions(uuid)
+        except GpudraError as error:
+            return error.problem
+
+    def _time_slice(self, uuid: str) -> TimeSlice | Problem | None:
+        try:
+            return self._gpus.time_slice(uuid)
+        except NotSupported:
+            return None
+        except GpudraError as error:
+            return error.problem
+
+
+def _as_recorded(hold: Hold, gpu: Gpu | None, inventory: Inventory) -> DeviceStatus:
     status = DeviceStatus(
         hold.device,
         hold.uuid,
@@ -32,16 +101,24 @@ def describe(hold: Hold, inventory: Inventory, gpus: Gpus) -> DeviceStatus:
         has_time_slice=_asks_for_time_slicing(hold),
         fault=fault_of_device(hold.device, inventory),
     )
-    if gpu and status.has_time_slice and (not wanted or gpu.time_slice_configurable is False):
-        return replace(status, time_slice=TimeSlice.DEFAULT)  # The card has no other.
-    if gpu is None or inventory.must_be_closed(gpu):
-        return status
-    try:
-        if gpu.placement and not status.partition_uuid:
-            return _with_partition(status, gpu, gpus)
-        return _with_time_slice(status, gpu, wanted, gpus) if wanted else status
-    except GpudraError as error:
-        return replace(status, unmet=error.problem)
+    has_only_default = gpu and (gpu.time_slice_configurable is False or not _wanted_time_slice(hold))
+    return (
+        replace(status, time_slice=TimeSlice.DEFAULT)
+        if status.has_time_slice and has_only_default
+        else status
+    )
+
+
+def _lacks_partition(query: StatusQuery) -> bool:
+    return query.status.is_partition and not query.status.partition_uuid
+
+
+def _lacks_time_slice(query: StatusQuery) -> bool:
+    return _wanted_time_slice(query.hold) is not None and query.status.time_slice is None
+
+
+def _wanted_time_slice(hold: Hold) -> TimeSlice | None:
+    return next((it.wanted for it in hold.changes if isinstance(it.wanted, TimeSlice)), None)
 
 
 def _sharing(hold: Hold) -> Sharing | None:
@@ -62,21 +139,24 @@ def _mps_limits(hold: Hold) -> Limits:
     return Limits(own.thread_percentage or daemon.thread_percentage, own.memory_bytes or daemon.memory_bytes)
 
 
-def _with_partition(status: DeviceStatus, gpu: Gpu, gpus: Gpus) -> DeviceStatus:
-    for partition in gpus.partitions(gpu.card.uuid):
+def _with_partition(status: DeviceStatus, gpu: Gpu, found: Sequence[Partition] | Problem) -> DeviceStatus:
+    if isinstance(found, Problem):
+        return replace(status, unmet=found)
+    for partition in found:
         if partition.uuid and gpu.placement and partition.placement.is_same(gpu.placement):
             return replace(status, partition_uuid=partition.uuid)
     remedy = "Read the Node's Events, and delete the pod if the partition does not return"
     return replace(status, unmet=Problem(Code.PARTITION_FAILED, f"{gpu} does not exist", remedy))
 
 
-def _with_time_slice(status: DeviceStatus, gpu: Gpu, wanted: TimeSlice, gpus: Gpus) -> DeviceStatus:
-    try:
-        actual = gpus.time_slice(gpu.card.uuid)
-    except NotSupported:
-        actual = wanted  # Some cards take a time slice that they cannot report.
-    if actual is wanted:
-        return replace(status, time_slice=actual)
+def _with_time_slice(
+    status: DeviceStatus, gpu: Gpu, wanted: TimeSlice, actual: TimeSlice | Problem | None
+) -> DeviceStatus:
+    if isinstance(actual, Problem):
+        return replace(status, unmet=actual)
+    # Some cards take a time slice that they cannot report.
+    if actual is None or actual is wanted:
+        return replace(status, time_slice=wanted)
     cause = f"The time slice of {gpu.card} is {actual.value} rather than {wanted.value}"
     unmet = Problem(Code.TUNING_FAILED, cause, "Read the Events of the pod and the Node")
     return replace(status, time_slice=actual, unmet=unmet)

@@ -3,11 +3,13 @@
 A prepare only wakes this. Nothing that goes wrong here fails a claim or makes the node unready.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import is_
 
 from core.agent.claim_calls import ClaimCalls
-from core.agent.device_statuses import describe
+from core.agent.device_statuses import DeviceStatuses, StatusQuery
 from core.backoff import BackOff
 from core.claims import Ref
 from core.device_status import DeviceStatus
@@ -16,9 +18,8 @@ from core.node.ledger import Ledger
 from core.node.stock import Stock
 from core.ports.clock import Clock
 from core.ports.cluster import ClaimStatuses, ReportedClaims, Reporter
-from core.ports.gpus import Gpus
 from core.problems import Code, GpudraError, Problem, Unreachable
-from core.records import Record
+from core.records import Hold, Record
 
 _LONGEST_SERVER_WAIT_SECONDS = 60
 _LONGEST_CLAIM_WAIT_SECONDS = 300
@@ -39,6 +40,8 @@ class _Reported:
     inventory: Inventory | None = None
     devices: tuple[DeviceStatus, ...] | None = None
     retry: BackOff = field(default_factory=BackOff)
+    queries: list[StatusQuery] = field(default_factory=list)
+    """What the next write waits for."""
 
 
 class StatusReporter:
@@ -49,7 +52,7 @@ class StatusReporter:
         calls: ClaimCalls,
         ledger: Ledger,
         stock: Stock,
-        gpus: Gpus,
+        devices: DeviceStatuses,
         statuses: ClaimStatuses,
         file: ReportedClaims,
         reporter: Reporter,
@@ -58,7 +61,7 @@ class StatusReporter:
         self._calls = calls
         self._ledger = ledger
         self._stock = stock
-        self._gpus = gpus
+        self._devices = devices
         self._statuses = statuses
         self._file = file
         self._reporter = reporter
@@ -71,7 +74,7 @@ class StatusReporter:
         self._waiting_since: float | None = None
         """When a pass first gave way to a burst of calls, unless one has run to its end since."""
         self._inventory: Inventory | None = None
-        """That of the last whole pass."""
+        """That of the last pass that left nothing to write."""
 
     def seconds_until_due(self) -> float | None:
         """Return how soon to reconcile again if nothing changes, or None if there is no need."""
@@ -97,7 +100,7 @@ class StatusReporter:
             return
         if (may_wait and is_burst) or not self._report_all(inventory, may_wait):
             self._waiting_since = since
-        else:
+        elif not any(known.queries for known in self._claims.values()):
             self._inventory = inventory
 
     def _is_burst(self) -> bool:
@@ -106,7 +109,7 @@ class StatusReporter:
     def _report_all(self, inventory: Inventory, may_wait: bool) -> bool:
         """Return False if it has stopped for a burst of calls."""
         held = {it.claim: it for it in self._ledger.records() if it.claim.namespace and it.live_holds}
-        self._claims = {ref: it for ref, it in self._claims.items() if it.may_have_entries}
+        self._claims = {ref: it for ref, it in self._claims.items() if it.may_have_entries or ref in held}
         self._claims |= {ref: _Reported() for ref in held if ref not in self._claims}
         self._save()
         # Ended claims go first, so that they never pile up. Failed ones go last, and hold up no other.
@@ -130,7 +133,8 @@ class StatusReporter:
         return not self._calls.is_under_way(ref.uid) and (not record or self._ledger.get(ref.uid) is record)
 
     def _report(self, ref: Ref, known: _Reported, record: Record | None, inventory: Inventory) -> None:
-        devices = tuple(describe(hold, inventory, self._gpus) for hold in record.live_holds) if record else ()
+        if (devices := self._describe(known, record.live_holds if record else (), inventory)) is None:
+            return
         # A new record may be of a new allocation, and the server drops the entries of the old one.
         if record is not known.record or devices != known.devices:
             known.may_have_entries = True
@@ -143,6 +147,18 @@ class StatusReporter:
             known.retry = BackOff()
         else:
             del self._claims[ref]
+
+    def _describe(
+        self, known: _Reported, holds: Sequence[Hold], inventory: Inventory
+    ) -> tuple[DeviceStatus, ...] | None:
+        """Return None while a card has yet to answer."""
+        asked = [query.hold for query in known.queries if query.inventory is inventory]
+        if len(asked) != len(holds) or not all(map(is_, asked, holds)):
+            known.queries = [self._devices.query(hold, inventory) for hold in holds]
+        if not all(query.is_answered for query in known.queries):
+            return None
+        answered, known.queries = known.queries, []
+        return tuple(query.status for query in answered)
 
     def _write(self, ref: Ref, devices: tuple[DeviceStatus, ...]) -> bool:
         try:

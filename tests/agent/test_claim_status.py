@@ -14,14 +14,29 @@ from tests.rig import DISK_FULL, NODE_NAME, Rig, mps_sharing, time_slicing
 GIB = 2**30
 WELL = {"Ready": ("True", "Prepared"), "Healthy": ("True", "NoFault")}
 DYNAMIC = "{version: v1, gpus: [{match: {}, mig: dynamic}]}"
+REPLICAS = """
+version: v1
+sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}
+gpus: [{match: {}, api: dra}]
+"""
 PARTITION = "gpu-0-mig-1g10gb-19-0"
 SHARE_IDS = [f"00000000-0000-4000-8000-00000000000{n}" for n in range(2)]
 DOWN = Unreachable(Code.API_UNREACHABLE, "It is down", "Wait")
 FORBIDDEN = Unreachable(Code.API_FORBIDDEN, "It cannot patch resourceclaims/status", "Grant that permission")
 
 
-def entries(rig, ref):
+def report(rig):
+    """Make a pass, and another if the cards' workers have had something to answer."""
     rig.graph.status_reporter().reconcile()
+    calls = len(rig.calls)
+    for uuid in rig.graph.stock().uuids():
+        rig.graph.statuses().answer(uuid)
+    if len(rig.calls) > calls:
+        rig.graph.status_reporter().reconcile()
+
+
+def entries(rig, ref):
+    report(rig)
     return dig(rig.api.get(CLAIM, ref.name, ref.namespace), "status", "devices") or []
 
 
@@ -33,7 +48,7 @@ def calls_of(rig, seconds=1):
     """The outside calls of one pass a second."""
     rig.calls.clear()
     for _ in range(seconds):
-        rig.graph.status_reporter().reconcile()
+        report(rig)
         rig.clock.advance(1)
     return [call[0] for call in rig.calls]
 
@@ -199,6 +214,35 @@ def test_a_prepare_writes_no_status_and_a_claim_costs_one_read_and_one_write():
     assert calls_of(rig) == []
     rig.start(settle=False).graph.stock().refresh()
     assert calls_of(rig) == ["state.read", "api.get"]
+
+
+def test_a_card_is_asked_once_for_all_the_claims_that_share_it():
+    rig = Rig("t4").configure(REPLICAS).start()
+    claims = [rig.hold(f"gpu-0-replica-{n}", config=[time_slicing("Long")]) for n in range(4)]
+    assert calls_of(rig).count("gpus.time_slice") == 1
+    assert [entries(rig, claim)[0]["data"]["timeSlice"] for claim in claims] == ["Long"] * 4
+
+
+def test_a_card_that_fails_before_its_worker_has_answered_is_not_asked():
+    rig = Rig().start()
+    claim = rig.hold("gpu-0", config=[time_slicing("Long")])
+    rig.graph.status_reporter().reconcile()
+    rig.machine.xid("0", 48)
+    rig.graph.monitor().listen(timeout_seconds=0)
+    rig.calls.clear()
+    assert conditions(entries(rig, claim)[0])["Healthy"] == ("False", "GpuXid")
+    assert not rig.made("gpus.time_slice")
+
+
+def test_a_fault_that_waits_for_another_of_its_claims_cards_is_written_even_in_a_burst():
+    rig = Rig("t4:3").start()
+    assert entries(rig, held := rig.hold("gpu-0", "gpu-1", config=[time_slicing("Long")]))
+    rig.machine.xid("0", 48)
+    rig.graph.monitor().listen(timeout_seconds=0)
+    rig.graph.status_reporter().reconcile()
+    rig.graph.statuses().answer(rig.uuid(1))
+    burst(rig, rig.claim("gpu-2"))
+    assert conditions(entries(rig, held)[0])["Healthy"] == ("False", "GpuXid")
 
 
 def test_a_prepare_that_is_under_way_is_not_called_ready():

@@ -207,11 +207,30 @@ def test_a_failed_partition_that_was_never_named_keeps_its_card_withdrawn_throug
     assert in_slices(rig.start()) == ["gpu-1"]
 
 
+@pytest.mark.parametrize(
+    ("device", "config", "call"),
+    [("gpu-0", [time_slicing("Long")], "gpus.time_slice"), (PARTITION, [], "gpus.partitions")],
+)
+def test_a_card_that_hangs_when_asked_for_a_status_delays_no_other_claims(device, config, call):
+    def written():
+        return ["devices" in rig.api.get(CLAIM, it.name, it.namespace)["status"] for it in claims]
+
+    rig = node("api: dra, mig: dynamic" if device == PARTITION else "api: dra")
+    claims = rig.hold(device, config=config), rig.hold("gpu-1", config=[time_slicing("Long")])
+    hang_on_first_card(rig, call)
+    in_slices(rig, seconds=3)
+    assert (rig.runner.is_stalled, written()) == (True, [False, True])
+    rig.mend()
+    in_slices(rig, seconds=2)
+    assert written() == [True, True]
+
+
 def test_a_status_that_waits_for_a_hung_unprepare_is_not_tried_without_a_pause():
     rig = Rig("t4").start()
     rig.fail("api.patch_status", Unreachable(Code.API_UNREACHABLE, "It is down", "Wait"))
     claim = rig.hold("gpu-0", config=[time_slicing("Long")], pods=["a"])
-    in_slices(rig, seconds=1.5)
+    in_slices(rig, seconds=2.5)
+    assert rig.made("api.patch_status")
     rig.stall("gpus.set_time_slice")
     rig.runner.call(partial(rig.unprepare, claim))
     in_slices(rig, seconds=10)
