@@ -80,14 +80,14 @@ class ControllerService:
         self._last_round: float | None = None
         self._triggers = Triggers()
         self._runner = ThreadedRunner(self._triggers, _FAREWELL_SECONDS)
+        self._election = Loop("hold an election", self._contend, settings.renewal_seconds)
+        self._term = Loop("allocate immediate claims", self._serve_term, _IDLE_SECONDS, {Trigger.LEADER})
 
     def start(self) -> None:
         if endpoint := self._settings.http_endpoint:
             pages = {"/healthz": probe_page(self._why_dead), "/readyz": probe_page(self._why_not_ready)}
             HttpEndpoint(endpoint, {**pages, self._settings.metrics_path: self._metrics.page}).start()
-        elect = Loop("hold an election", self._contend, self._settings.renewal_seconds)
-        lead = Loop("allocate immediate claims", self._serve_term, _IDLE_SECONDS, {Trigger.LEADER})
-        self._runner.start([elect, lead])
+        self._runner.start([self._election, self._term])
 
     def stop(self) -> None:
         self._stopping = True
@@ -165,15 +165,15 @@ class ControllerService:
     def _why_dead(self) -> Problem | None:
         if (since := self._last_round) and time.monotonic() - since > _STUCK_SECONDS:
             return bug(TimeoutError(f"one round has taken over {_STUCK_SECONDS} s"))
-        if any(election.is_stalled(_STUCK_SECONDS) for election in self._runner.tasks[:1]):
+        if (election := self._runner.task_of(self._election)) and election.is_stalled(_STUCK_SECONDS):
             return bug(TimeoutError(f"it has been trying to hold an election for over {_STUCK_SECONDS} s"))
         return None
 
     def _why_not_ready(self) -> Problem | None:
         """One that stands by is ready, or a rolling update would wait for it for ever."""
-        match self._runner.tasks:
-            case election, term if election.has_run:
-                return election.problem or (None if self._last_round else term.problem)
+        election, term = map(self._runner.task_of, (self._election, self._term))
+        if election and term and election.has_run:
+            return election.problem or (None if self._last_round else term.problem)
         return Problem(Code.STARTING, "The controller is starting", "Wait a moment")
 
 

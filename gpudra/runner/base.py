@@ -33,6 +33,10 @@ class Runner(ABC):
         self._is_stopped = True
         self._triggers.unsubscribe(self._on_trigger)
 
+    def task_of(self, loop: Loop) -> Task | None:
+        """Return None until the loop has started."""
+        return next((task for task in self.tasks if task.loop is loop), None)
+
     def _start_row(self, row: Loop | CardLoop) -> list[Task]:
         tasks: dict[str, Task] = {}
         with self._lock:
