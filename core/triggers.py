@@ -40,7 +40,9 @@ class Trigger(Enum):
     REFUSAL = auto()
     """The API server refuses the devices of other cards than before."""
     CLAIMS = auto()
-    """A prepare or an unprepare has ended."""
+    """A prepare or an unprepare has ended, or a card has answered for a claim's status."""
+    STATUS_QUERY = auto()
+    """A claim's status needs what only its card can tell."""
     EVENT = auto()
     """An Event is waiting to be sent."""
     PROBLEMS = auto()

@@ -191,7 +191,7 @@ def _offering(graph: NodeGraph) -> Table:
             graph.stock().names,
             worker.work_on,
             interval=worker.seconds_until_due,
-            triggers={Trigger.PLAN, Trigger.INVENTORY, Trigger.FILES},
+            triggers={Trigger.PLAN, Trigger.INVENTORY, Trigger.FILES, Trigger.STATUS_QUERY},
         ),
         Loop(
             "restore the claims that span GPUs",

@@ -1,6 +1,5 @@
 """Describes a prepared device as it is now, for its claim's status."""
 
-from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -30,13 +29,14 @@ class StatusQuery:
 
 
 class DeviceStatuses:
-    """Describes held devices. Only a card's own worker asks it, so a hung card delays no other's claims."""
+    """Describes held devices. One thread queries, and each card's own worker answers for that card."""
 
     def __init__(self, stock: Stock, gpus: Gpus, triggers: Triggers) -> None:
         self._stock = stock
         self._gpus = gpus
         self._triggers = triggers
-        self._unanswered = defaultdict[str, deque[tuple[StatusQuery, Gpu]]](deque)
+        self._queries: dict[str, list[tuple[StatusQuery, Gpu]]] = {}
+        """By card. Each list is replaced whole."""
 
     def query(self, hold: Hold, inventory: Inventory) -> StatusQuery:
         """Answer at once, unless the device is a partition made on demand or has a time slice set."""
@@ -45,32 +45,31 @@ class DeviceStatuses:
         except GpudraError:
             gpu = None
         query = StatusQuery(hold, inventory, _as_recorded(hold, gpu, inventory))
-        if (
-            gpu
-            and not inventory.must_be_closed(gpu)
-            and (_lacks_partition(query) or _lacks_time_slice(query))
-        ):
-            self._unanswered[gpu.card.uuid].append((query, gpu))
-            self._triggers.fire(Trigger.PLAN, [gpu.card.uuid])
+        needs_card = _lacks_partition(query) or _lacks_time_slice(query)
+        if gpu and needs_card and not inventory.must_be_closed(gpu):
+            self._queries[gpu.card.uuid] = [*self._unanswered(gpu.card.uuid), (query, gpu)]
+            self._triggers.fire(Trigger.STATUS_QUERY, [gpu.card.uuid])
         else:
             query.is_answered = True
         return query
 
     def answer(self, uuid: str) -> None:
         """Answer the card's queries, asking it each thing once however many claims share it."""
-        queue = self._unanswered[uuid]
-        waiting = [queue.popleft() for _ in range(len(queue))]
-        # By a later inventory the card may have to stay closed, and its queries are made again anyway.
-        current = [(query, gpu) for query, gpu in waiting if query.inventory is self._stock.inventory]
+        unanswered = self._unanswered(uuid)
         partitions, time_slice = cache(self._partitions), cache(self._time_slice)
-        for query, gpu in current:
+        for query, gpu in unanswered:
             if _lacks_partition(query):
                 query.status = _with_partition(query.status, gpu, partitions(uuid))
             elif wanted := _wanted_time_slice(query.hold):
                 query.status = _with_time_slice(query.status, gpu, wanted, time_slice(uuid))
             query.is_answered = True
-        if current:
+        if unanswered:
             self._triggers.fire(Trigger.CLAIMS)
+
+    def _unanswered(self, uuid: str) -> list[tuple[StatusQuery, Gpu]]:
+        # By a later inventory the card may have to stay closed, and its queries are made again anyway.
+        inventory, queries = self._stock.inventory, self._queries.get(uuid, ())
+        return [(it, gpu) for it, gpu in queries if not it.is_answered and it.inventory is inventory]
 
     def _partitions(self, uuid: str) -> Sequence[Partition] | Problem:
         try:

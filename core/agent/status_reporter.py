@@ -3,10 +3,8 @@
 A prepare only wakes this. Nothing that goes wrong here fails a claim or makes the node unready.
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from operator import is_
+from dataclasses import dataclass, field, replace
 
 from core.agent.claim_calls import ClaimCalls
 from core.agent.device_statuses import DeviceStatuses, StatusQuery
@@ -19,7 +17,7 @@ from core.node.stock import Stock
 from core.ports.clock import Clock
 from core.ports.cluster import ClaimStatuses, ReportedClaims, Reporter
 from core.problems import Code, GpudraError, Problem, Unreachable
-from core.records import Hold, Record
+from core.records import Record
 
 _LONGEST_SERVER_WAIT_SECONDS = 60
 _LONGEST_CLAIM_WAIT_SECONDS = 300
@@ -41,7 +39,20 @@ class _Reported:
     devices: tuple[DeviceStatus, ...] | None = None
     retry: BackOff = field(default_factory=BackOff)
     queries: list[StatusQuery] = field(default_factory=list)
-    """What the next write waits for."""
+    """One for each device, while any card has yet to answer."""
+
+    @property
+    def has_new_fault(self) -> bool:
+        written = [None, *(device.fault for device in self.devices or ())]
+        return any(query.status.fault not in written for query in self.queries)
+
+    def devices_so_far(self) -> tuple[DeviceStatus, ...]:
+        """Return the statuses, in which a card that has not answered keeps what was last wrong with it."""
+        unmet = {device.device: device.unmet for device in self.devices or ()}
+        return tuple(
+            it.status if it.is_answered else replace(it.status, unmet=unmet.get(it.hold.device))
+            for it in self.queries
+        )
 
 
 class StatusReporter:
@@ -74,7 +85,7 @@ class StatusReporter:
         self._waiting_since: float | None = None
         """When a pass first gave way to a burst of calls, unless one has run to its end since."""
         self._inventory: Inventory | None = None
-        """That of the last pass that left nothing to write."""
+        """That of the last whole pass."""
 
     def seconds_until_due(self) -> float | None:
         """Return how soon to reconcile again if nothing changes, or None if there is no need."""
@@ -100,7 +111,7 @@ class StatusReporter:
             return
         if (may_wait and is_burst) or not self._report_all(inventory, may_wait):
             self._waiting_since = since
-        elif not any(known.queries for known in self._claims.values()):
+        else:
             self._inventory = inventory
 
     def _is_burst(self) -> bool:
@@ -133,13 +144,19 @@ class StatusReporter:
         return not self._calls.is_under_way(ref.uid) and (not record or self._ledger.get(ref.uid) is record)
 
     def _report(self, ref: Ref, known: _Reported, record: Record | None, inventory: Inventory) -> None:
-        if (devices := self._describe(known, record.live_holds if record else (), inventory)) is None:
+        self._query(known, record, inventory)
+        is_answered = all(query.is_answered for query in known.queries)
+        # One card's fault does not wait for the claim's other cards.
+        if not is_answered and not known.has_new_fault:
             return
+        devices = known.devices_so_far()
         # A new record may be of a new allocation, and the server drops the entries of the old one.
         if record is not known.record or devices != known.devices:
             known.may_have_entries = True
             known.devices = devices if self._write(ref, devices) else None
-        known.record, known.inventory = record, inventory
+        known.record, known.inventory = record, inventory if is_answered else None
+        if is_answered:
+            known.queries = []
         # A card is set up again after a reset without any change to the ledger or the inventory.
         if known.devices is None or any(device.unmet for device in devices):
             known.retry.lengthen(self._clock.seconds(), _LONGEST_CLAIM_WAIT_SECONDS)
@@ -148,17 +165,15 @@ class StatusReporter:
         else:
             del self._claims[ref]
 
-    def _describe(
-        self, known: _Reported, holds: Sequence[Hold], inventory: Inventory
-    ) -> tuple[DeviceStatus, ...] | None:
-        """Return None while a card has yet to answer."""
-        asked = [query.hold for query in known.queries if query.inventory is inventory]
-        if len(asked) != len(holds) or not all(map(is_, asked, holds)):
+    def _query(self, known: _Reported, record: Record | None, inventory: Inventory) -> None:
+        """Ask about the record's devices, unless that has been done for these very holds and inventory."""
+        holds = record.live_holds if record else ()
+        is_asked = len(known.queries) == len(holds) and all(
+            query.hold is hold and query.inventory is inventory
+            for query, hold in zip(known.queries, holds, strict=True)
+        )
+        if not is_asked:
             known.queries = [self._devices.query(hold, inventory) for hold in holds]
-        if not all(query.is_answered for query in known.queries):
-            return None
-        answered, known.queries = known.queries, []
-        return tuple(query.status for query in answered)
 
     def _write(self, ref: Ref, devices: tuple[DeviceStatus, ...]) -> bool:
         try:

@@ -35,9 +35,13 @@ def report(rig):
         rig.graph.status_reporter().reconcile()
 
 
+def written(rig, ref):
+    return dig(rig.api.get(CLAIM, ref.name, ref.namespace), "status", "devices") or []
+
+
 def entries(rig, ref):
     report(rig)
-    return dig(rig.api.get(CLAIM, ref.name, ref.namespace), "status", "devices") or []
+    return written(rig, ref)
 
 
 def conditions(entry):
@@ -234,15 +238,48 @@ def test_a_card_that_fails_before_its_worker_has_answered_is_not_asked():
     assert not rig.made("gpus.time_slice")
 
 
-def test_a_fault_that_waits_for_another_of_its_claims_cards_is_written_even_in_a_burst():
-    rig = Rig("t4:3").start()
-    assert entries(rig, held := rig.hold("gpu-0", "gpu-1", config=[time_slicing("Long")]))
+def test_a_fault_is_written_once_while_the_claims_other_card_has_yet_to_answer():
+    rig = Rig().start()
+    held = rig.hold("gpu-0", "gpu-1", config=[time_slicing("Long")])
+    rig.fail("gpus.time_slice", GpuCallFailed("It is busy"))
+    entries(rig, held)
+    rig.mend()
     rig.machine.xid("0", 48)
     rig.graph.monitor().listen(timeout_seconds=0)
+    rig.calls.clear()
+    for _ in range(3):
+        rig.graph.status_reporter().reconcile()
+        rig.clock.advance(10)
+    assert [it[0] for it in rig.calls] == ["api.get", "api.patch_status"]
+    faulty, other = map(conditions, written(rig, held))
+    assert (faulty["Healthy"], other["Ready"]) == (("False", "GpuXid"), ("False", "GpuCallFailed"))
+    assert conditions(entries(rig, held)[1]) == WELL
+
+
+@pytest.mark.parametrize("is_answered", [False, True])
+def test_the_entries_of_a_claim_that_ends_while_its_card_is_being_asked_go(is_answered):
+    rig = Rig("t4:3").start()
+    held = rig.hold("gpu-0", config=[time_slicing("Long")])
+    assert entries(rig, held)
+    rig.machine.xid("1", 48)
+    rig.graph.monitor().listen(timeout_seconds=0)
     rig.graph.status_reporter().reconcile()
-    rig.graph.statuses().answer(rig.uuid(1))
-    burst(rig, rig.claim("gpu-2"))
-    assert conditions(entries(rig, held)[0])["Healthy"] == ("False", "GpuXid")
+    if is_answered:
+        rig.graph.statuses().answer(rig.uuid(0))
+    rig.machine.xid("2", 48)
+    rig.graph.monitor().listen(timeout_seconds=0)
+    rig.unprepare(held)
+    assert entries(rig, held) == []
+
+
+def test_a_card_is_asked_again_after_a_bug():
+    rig = Rig().start()
+    held = rig.hold("gpu-0", config=[time_slicing("Long")])
+    rig.fail("gpus.time_slice", ValueError("a bug"))
+    with pytest.raises(ValueError, match="a bug"):
+        report(rig)
+    rig.mend()
+    assert entries(rig, held)
 
 
 def test_a_prepare_that_is_under_way_is_not_called_ready():
@@ -398,12 +435,12 @@ def test_statuses_wait_for_the_end_of_a_burst_of_calls():
 def test_a_burst_without_end_holds_statuses_back_for_half_a_minute():
     rig = Rig().start()
     rig.graph.status_reporter().reconcile()
-    held, brief, written = rig.hold("gpu-0"), rig.claim("gpu-1"), []
+    held, brief, has_entries = rig.hold("gpu-0"), rig.claim("gpu-1"), []
     for _ in range(31):
         burst(rig, brief)
-        written.append(bool(entries(rig, held)))
+        has_entries.append(bool(entries(rig, held)))
         rig.clock.advance(1)
-    assert written == [False] * 30 + [True]
+    assert has_entries == [False] * 30 + [True]
 
 
 def test_a_fault_is_written_even_in_a_burst():
