@@ -70,6 +70,7 @@ def _print_calls(title, ms):
         (title, "Time", "Ratio", "Target", "Met"),
         [
             (f"Floor: {parts}", f"{ms['floor']:.2f} ms", "", "", ""),
+            ("A bare driver's prepare", f"{ms['bare']:.2f} ms", f"{ms['bare / floor']:.2f} x floor", "", ""),
             row("Prepare p50", "prepare", 1.6),
             row("Prepare p99", "prepare p99", 4),
             row("Unprepare p50", "unprepare", 1),

@@ -29,8 +29,8 @@ WHOLE = [f"gpu-{number}" for number in range(SHARED_CARDS, 8)]
 
 class Bench:
     def __init__(self, namespace, kubelet):
-        self._credentials = load_credentials(os.environ["KUBECONFIG"])
-        self._api, self._namespace, self._kubelet = LiveApi(self._credentials), namespace, kubelet
+        self._api = LiveApi(load_credentials(os.environ["KUBECONFIG"]))
+        self._namespace, self._kubelet = namespace, kubelet
         self._plain = self._claims(WHOLE)
         shares = (replica_name(f"gpu-{card}", n) for n in range(REPLICAS) for card in range(SHARED_CARDS))
         self._shares = self._claims(shares)
@@ -49,10 +49,11 @@ class Bench:
         path = f"/apis/{self._api.version_of(CLAIM)}/namespaces/{self._namespace}/resourceclaims/{WHOLE[0]}"
         figures = {
             "call": floor.empty_call_ms(SETTINGS.state_folder, ROUNDS),
-            "get": floor.bare_get_ms(self._credentials, path, ROUNDS),
+            "get": floor.bare_get_ms(path, ROUNDS),
             "write": floor.durable_write_ms(SETTINGS.state_folder, ROUNDS),
         }
         figures["floor"] = sum(figures.values())
+        figures["bare"] = floor.bare_prepare_ms(SETTINGS.state_folder, path, ROUNDS)
         prepares, unprepares = self._cycle(self._plain)
         figures |= {"prepare": statistics.median(prepares), "prepare p99": p99(prepares)}
         figures |= {"unprepare": statistics.median(unprepares), "at once": self._all_at_once()}

@@ -6,26 +6,50 @@ import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import grpc
 
+from adapters.k8s.credentials import load_credentials
 from benchmarks.timing import median_ms
 
 
 def empty_call_ms(folder, rounds):
-    """To a server that does nothing, in a process of its own, as the agent is."""
-    address = f"unix:{folder}/floor.sock"
+    return _call_ms(folder, rounds)
+
+
+def bare_get_ms(path, rounds):
+    return median_ms(_bare_get(path), rounds)
+
+
+def durable_write_ms(folder, rounds):
+    return median_ms(partial(_write_durably, folder), rounds)
+
+
+def bare_prepare_ms(folder, path, rounds):
+    """Time a call whose server makes the GET and the write, and does nothing else."""
+    return _call_ms(folder, rounds, path)
+
+
+def _call_ms(folder, rounds, path=""):
+    """The server is in a process of its own, as the agent is."""
     with (
-        subprocess.Popen([sys.executable, "-m", __name__, address], stdin=subprocess.PIPE),
-        grpc.insecure_channel(address, [("grpc.default_authority", "localhost")]) as channel,
+        subprocess.Popen([sys.executable, "-m", __name__, folder, path], stdin=subprocess.PIPE),
+        grpc.insecure_channel(_address(folder), [("grpc.default_authority", "localhost")]) as channel,
     ):
-        call = channel.unary_unary("/floor.Floor/Nothing")
+        call = channel.unary_unary("/floor.Floor/Call")
         call(b"", wait_for_ready=True, timeout=30)
         return median_ms(lambda: call(b"", timeout=45), rounds)
 
 
-def bare_get_ms(credentials, path, rounds):
+def _address(folder):
+    return f"unix:{folder}/floor.sock"
+
+
+def _bare_get(path):
+    credentials = load_credentials(os.environ["KUBECONFIG"])
     context = ssl.create_default_context(cafile=credentials.ssl_ca_cert)
     if credentials.cert_file:
         context.load_cert_chain(credentials.cert_file, credentials.key_file)
@@ -38,30 +62,34 @@ def bare_get_ms(credentials, path, rounds):
         assert response.read()
         assert response.status == 200
 
-    return median_ms(get, rounds)
+    return get
 
 
-def durable_write_ms(folder, rounds):
-    def write():
-        with (folder / "floor.draft").open("wb") as file:
-            file.write(b"x" * 512)
-            file.flush()
-            os.fsync(file.fileno())
-        (folder / "floor.draft").replace(folder / "floor")
-
-    return median_ms(write, rounds)
+def _write_durably(folder):
+    with (folder / "floor.draft").open("wb") as file:
+        file.write(b"x" * 512)
+        file.flush()
+        os.fsync(file.fileno())
+    (folder / "floor.draft").replace(folder / "floor")
 
 
-def _serve(address):
-    methods = {"Nothing": grpc.unary_unary_rpc_method_handler(lambda _request, _context: b"")}
+def _serve(folder, path):
+    steps = (_bare_get(path), partial(_write_durably, folder)) if path else ()
+
+    def call(_request, _context):
+        for step in steps:
+            step()
+        return b""
+
+    methods = {"Call": grpc.unary_unary_rpc_method_handler(call)}
     server = grpc.server(
         ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler("floor.Floor", methods)]
     )
-    server.add_insecure_port(address)
+    server.add_insecure_port(_address(folder))
     server.start()
     sys.stdin.read()
     server.stop(0)
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1])
+    _serve(Path(sys.argv[1]), sys.argv[2])

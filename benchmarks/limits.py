@@ -11,7 +11,9 @@ from benchmarks.simulation import SHARED_NODE, on_one_node, workload
 from benchmarks.timing import against, print_table
 
 GPUDRA = sys.executable, "-m", "gpudra"
-PODS, VALUES = 500, 250_000
+VALUES = 250_000
+# A pod takes two shares, and a node has at most 2,048 under DRA.
+PODS = dict.fromkeys(SHARED_NODE, 500) | {"DRA shares": 250}
 # Four times the input, and a quarter more for the machine's drift.
 MOST_GROWTH = 5
 
@@ -52,7 +54,7 @@ def _print_growth(folder):
         assert "ok" in output, output
         return cost
 
-    rows = [_growth(f"{PODS} pods on one node, {manner}", pods(manner), PODS) for manner in SHARED_NODE]
+    rows = [_growth(f"{n} pods on one node, {manner}", pods(manner), n) for manner, n in PODS.items()]
     rows.append(_growth(f"`validate` of {VALUES:,} values", values, VALUES))
     print_table(("Beyond the start-up", "CPU", "At 4 x", "Memory", "At 4 x", "Target", "Met"), rows)
 

@@ -32,6 +32,8 @@ class SteppedRunner(Runner):
         self._awaited_until = -inf
         self._suspended: dict[greenlet, Callable[[], bool]] = {}
         """Each with the condition on which it can go on."""
+        self._spare: greenlet | None = None
+        """One whose step has ended. To make one for each step would cost more than most steps."""
         self._is_hurried = False
         super().__init__(clock, triggers, random.Random(seed or 0))
 
@@ -46,21 +48,22 @@ class SteppedRunner(Runner):
     def stop(self) -> None:
         """Like a kill, this ends the stalled steps where they stand."""
         super().stop()
+        self._spare = None
         while self._suspended:
             with suppress(GreenletExit):
                 self._suspended.popitem()[0].throw()
 
     def call(self, work: Callable[[], object]) -> None:
         """Run a call from outside, such as the kubelet's, beside the loops until it ends or is stalled."""
-        greenlet(partial(self._cooperate, work)).switch()
+        worker, self._spare = self._spare or greenlet(self._work), None
+        worker.parent = getcurrent()
+        worker.switch(work)
 
     def stall(self, until: Callable[[], bool]) -> None:
         """Suspend the step or the call that is running. The others go on meanwhile."""
-        current = getcurrent()
-        assert current.parent is not None, "only a step or a call can be stalled"
         while not until():
-            self._suspended[current] = until
-            current.parent.switch()
+            self._suspended[getcurrent()] = until
+            _caller().switch()
 
     def step(self) -> bool:
         """Take one step, or go on with a stalled one. Returns False if none can until time has passed."""
@@ -75,6 +78,7 @@ class SteppedRunner(Runner):
         """Step until nothing can go on without time passing."""
         for _ in range(_MOST_STEPS_AT_ONE_MOMENT):
             if not (self.step() if self._is_seeded else self._go_round()):
+                self._spare = None  # Or each node of a large fleet would keep a stack.
                 return
         busy = ", ".join(task.loop.name for task in self.tasks if self._is_due(task))
         raise RuntimeError(f"the loops keep waking each other: {busy}")
@@ -127,6 +131,16 @@ class SteppedRunner(Runner):
         suspended.parent = getcurrent()
         suspended.switch()
 
-    def _cooperate(self, work: Callable[[], object]) -> None:
+    def _work(self, work: Callable[[], object]) -> None:
         cooperative_wait.set(self.stall)
         work()
+        while not self._is_stopped:
+            self._spare = getcurrent()
+            work = _caller().switch()
+            work()
+
+
+def _caller() -> greenlet:
+    parent = getcurrent().parent
+    assert parent is not None, "only a step or a call can be stalled"
+    return parent
