@@ -1,6 +1,8 @@
 """How long a plain immediate claim waits behind hard ones, with a real controller and API server."""
 
 import time
+from contextlib import redirect_stderr
+from io import StringIO
 from itertools import combinations, product
 
 from adapters.k8s.api import CLAIM, SLICE
@@ -27,7 +29,8 @@ CASES = [
 
 
 def run():
-    with Node(**CLUSTERS["main"]) as node, RealWorld(node) as world:
+    # A world prints its controller's log as it ends, which here has hundreds of lines.
+    with redirect_stderr(StringIO()), Node(**CLUSTERS["main"]) as node, RealWorld(node) as world:
         world.start_agent("--fake-gpus", "h100:4,t4", "--mig", "dynamic")
         wait_for(lambda: world.api.find(SLICE), "the agent's slices")
         world.start_controller()

@@ -11,11 +11,10 @@ from benchmarks.simulation import SHARED_NODE, on_one_node, workload
 from benchmarks.timing import against, print_table
 
 GPUDRA = sys.executable, "-m", "gpudra"
-VALUES = 250_000
-# A pod takes two shares, and a node has at most 2,048 under DRA.
-PODS = dict.fromkeys(SHARED_NODE, 500) | {"DRA shares": 250}
-# Four times the input, and a quarter more for the machine's drift.
-MOST_GROWTH = 5
+VALUES = 500_000
+# Four times as many nearly fill a node under DRA, where it has at most 2,048 replicas or shares.
+PODS = dict(zip(SHARED_NODE, (4000, 500, 250), strict=True))
+GROWTH = 4
 
 
 def run():
@@ -54,22 +53,17 @@ def _print_growth(folder):
         assert "ok" in output, output
         return cost
 
-    rows = [_growth(f"{n} pods on one node, {manner}", pods(manner), n) for manner, n in PODS.items()]
+    rows = [_growth(f"{n:,} pods on one node, {manner}", pods(manner), n) for manner, n in PODS.items()]
     rows.append(_growth(f"`validate` of {VALUES:,} values", values, VALUES))
-    print_table(("Beyond the start-up", "CPU", "At 4 x", "Memory", "At 4 x", "Target", "Met"), rows)
+    print_table(("Input", "CPU and memory", f"At {GROWTH} x the input", "Target", "Met"), rows)
 
 
 def _growth(name, cost_of, size):
-    start, once, fourfold = (min(cost_of(n) for _ in range(3)) for n in (16, size, 4 * size))
-    cpu, memory = (
-        [getattr(it, figure) - getattr(start, figure) for it in (once, fourfold)]
-        for figure in ("cpu_seconds", "peak_mib")
-    )
+    """Whole processes are compared: the start-up varies by more than a small input costs."""
+    runs = [(cost_of(size), cost_of(GROWTH * size)) for _ in range(3)]
+    once, grown = (min(costs) for costs in zip(*runs, strict=True))
     return (
         name,
-        f"{cpu[0]:.2f} s",
-        f"{cpu[1]:.2f} s, {cpu[1] / cpu[0]:.1f} x",
-        f"{memory[0]:.0f} MiB",
-        f"{memory[1]:.0f} MiB, {memory[1] / memory[0]:.1f} x",
-        *against(max(cpu[1] / cpu[0], memory[1] / memory[0]), MOST_GROWTH, "x"),
+        *(f"{it.cpu_seconds:.1f} s, {it.peak_mib:.0f} MiB" for it in (once, grown)),
+        *against(max(grown.cpu_seconds / once.cpu_seconds, grown.peak_mib / once.peak_mib), GROWTH, "x"),
     )

@@ -96,7 +96,7 @@ class RealWorld(LiveNamespace):
         finally:
             for controller in self.controllers:
                 controller.kill()
-                print(controller.log())
+                print(controller.log(), file=sys.stderr)
             for host in self.hosts:
                 print(host.agent.log(), file=sys.stderr)
                 host.agent.terminate()
