@@ -87,7 +87,9 @@ class DeviceStatuses:
 
 
 def _as_recorded(hold: Hold, gpu: Gpu | None, inventory: Inventory) -> DeviceStatus:
-    status = DeviceStatus(
+    has_time_slice = _asks_for_time_slicing(hold)
+    has_only_default = gpu and (gpu.time_slice_configurable is False or not _wanted_time_slice(hold))
+    return DeviceStatus(
         hold.device,
         hold.uuid,
         is_partition=hold.slices is not None,
@@ -97,14 +99,9 @@ def _as_recorded(hold: Hold, gpu: Gpu | None, inventory: Inventory) -> DeviceSta
         memory_bytes=gpu.memory_bytes if gpu else None,
         sharing=_sharing(hold),
         mps_limits=_mps_limits(hold),
-        has_time_slice=_asks_for_time_slicing(hold),
+        has_time_slice=has_time_slice,
+        time_slice=TimeSlice.DEFAULT if has_time_slice and has_only_default else None,
         fault=fault_of_device(hold.device, inventory),
-    )
-    has_only_default = gpu and (gpu.time_slice_configurable is False or not _wanted_time_slice(hold))
-    return (
-        replace(status, time_slice=TimeSlice.DEFAULT)
-        if status.has_time_slice and has_only_default
-        else status
     )
 
 

@@ -33,7 +33,7 @@ class SteppedRunner(Runner):
         self._suspended: dict[greenlet, Callable[[], bool]] = {}
         """Each with the condition on which it can go on."""
         self._spare: greenlet | None = None
-        """One whose step has ended. To make one for each step would cost more than most steps."""
+        """The stack of a step that has ended is used again, since a new one costs more than most steps."""
         self._is_hurried = False
         super().__init__(clock, triggers, random.Random(seed or 0))
 
@@ -133,11 +133,12 @@ class SteppedRunner(Runner):
 
     def _work(self, work: Callable[[], object]) -> None:
         cooperative_wait.set(self.stall)
-        work()
-        while not self._is_stopped:
+        while True:
+            work()
+            if self._is_stopped:
+                return
             self._spare = getcurrent()
             work = _caller().switch()
-            work()
 
 
 def _caller() -> greenlet:
