@@ -47,15 +47,15 @@ def fake_gpu(tmp_path):
 
 def test_daemons_outlive_the_agent_and_a_killed_supervisor_is_replaced(tmp_path, state, uuid, fake_gpu):
     subprocess.run([sys.executable, "-c", AN_AGENT, state, uuid], check=True, timeout=60)
-    port, pid_file = (
-        mps.on_simulated_cards(state),
-        mps.board(tmp_path).slot("a").pipe / "nvidia-cuda-mps-control.pid",
-    )
+    port, slot = mps.on_simulated_cards(state), mps.board(tmp_path).slot("a")
+    pid_file = slot.pipe / "nvidia-cuda-mps-control.pid"
     assert port.daemons() == {"a": None}
     assert fake_gpu("mps", "show").split()[-6:] == ["a", "any", "40%", "2G", "running", uuid]
 
     os.kill(parent_of(pid := int(pid_file.read_text())), signal.SIGKILL)
     until(lambda: not is_running(pid), "the daemon to go with its supervisor")
+    # The daemon dies with one thread of the supervisor, whose "ready" stands until the last has ended.
+    until(lambda: not slot.kept(), "the supervisor to end")
     until(lambda: port.daemons() == {"a": None}, "the agent to start another supervisor")
     supervisor = parent_of(int(pid_file.read_text()))
     (shown,) = json.loads(fake_gpu("mps", "show", "-o", "json"))["daemons"]
