@@ -1,6 +1,7 @@
 """Pods of several sharing modes churn while the agent is killed, and the kubelet and API server restart."""
 
 import random
+import re
 import time
 
 import pytest
@@ -42,27 +43,51 @@ CLAIMS = [
 
 class Churn:
     def __init__(self, world, total):
-        self.world, self.total = world, total
-        self.started, self.succeeded = 0, set()
+        self.world = world
+        self.claims = {f"pod-{number}": CLAIMS[number % len(CLAIMS)] for number in range(total)}
+        self.queue, self.succeeded, self.replaced = list(self.claims), set(), set()
+        self.met_kubelet_restart = set()
+
+    def restart_kubelet(self):
+        self.met_kubelet_restart = self.claims.keys() - self.queue - self.succeeded
+        self.world.node.restart_kubelet()
 
     def step(self):
         """Deletes the pods that have succeeded, and starts others. Returns how many are left."""
         pods = self.world.api.find(POD, self.world.namespace)
         for pod in pods:
             name, phase = ref_of(pod).name, dig(pod, "status", "phase")
-            assert phase != "Failed", f"{name} failed: {pod['status']}"
-            if phase == "Succeeded" and name not in self.succeeded:
+            if name in self.succeeded or name in self.replaced:
+                continue
+            if phase == "Failed":
+                assert name in self.met_kubelet_restart, f"{name} failed: {pod['status']}"
+                assert _start_was_cancelled(pod), f"{name} failed: {pod['status']}"
+                self._replace(name)
+            elif phase == "Succeeded":
                 self.world.api.delete(POD, name, self.world.namespace)
                 self.succeeded.add(name)
-        if new := range(self.started, min(self.total, self.started + AT_ONCE - len(pods))):
-            self.world.apply([manifest for number in new for manifest in _job(number)])
-            self.started = new.stop
-        return len(pods) + self.total - self.started + len(new)
+        if new := self.queue[: max(0, AT_ONCE - len(pods))]:
+            self.world.apply([manifest for name in new for manifest in _job(name, self.claims[name])])
+            del self.queue[: len(new)]
+        return len(pods) + len(new) + len(self.queue)
+
+    def _replace(self, name):
+        self.world.api.delete(POD, name, self.world.namespace)
+        self.replaced.add(name)
+        self.claims[f"{name}-again"] = self.claims[name]
+        self.queue.append(f"{name}-again")
 
 
-def _job(number):
+def _start_was_cancelled(pod):
+    """A kubelet that ends cancels its calls to containerd, which fails any container that was starting."""
+    states = [it["state"].get("terminated", {}) for it in pod["status"].get("containerStatuses", [])]
+    errors = [it["message"] for it in states if it.get("reason") == "StartError"]
+    return any(re.search("context canceled|start shim: .*signal: killed", error) for error in errors)
+
+
+def _job(name, claim):
     """It succeeds only if it sees a GPU."""
-    template, pod = manifests.pod_with_own_claim(f"pod-{number}", CLAIMS[number % len(CLAIMS)])
+    template, pod = manifests.pod_with_own_claim(name, claim)
     pod["spec"]["restartPolicy"] = "Never"
     pod["spec"]["containers"][0]["command"] = ["sh", "-c", "nvidia-smi -L | grep -q UUID"]
     return template, pod
@@ -78,9 +103,9 @@ def test_every_pod_runs_and_ends_and_nothing_is_left(pods, kills):
             host.kill_agent()
             host.start_agent()
 
-        blows = [kill_agent] * kills + [node.restart_kubelet, node.restart_api_server]
-        random.Random(0).shuffle(blows)
         churn, dealt, deadline = Churn(world, pods), 0, time.monotonic() + 60 + pods * SECONDS_A_POD
+        blows = [kill_agent] * kills + [churn.restart_kubelet, node.restart_api_server]
+        random.Random(0).shuffle(blows)
         while time.monotonic() < deadline:
             try:
                 if not churn.step():
