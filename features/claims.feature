@@ -5,10 +5,10 @@ Feature: A container sees the cards of its claims, and no others
     Given a node with the GPUs "p4:4"
     And a claim "shared" for 1 GPU
     When a pod "twins" with the containers "left, right" uses claim "shared"
-    And a pod "guest" uses claim "shared"
-    And a pod "loner" claims 1 GPU
     Then the containers "left, right" of pod "twins" see the same GPU
-    And the pods "twins, guest" see the same GPU
+    When a pod "guest" uses claim "shared"
+    And a pod "loner" claims 1 GPU
+    Then the pods "twins, guest" see the same GPU
     And the pods "twins, loner" see different GPUs
     And pod "guest" sees 1 GPU
     And pod "loner" sees 1 GPU

@@ -99,6 +99,9 @@ def test_devices_are_published_only_once_the_kubelet_knows_the_driver(real):
 @pytest.mark.parametrize("real", ["default", "1.32", "1.33"], indirect=True)
 def test_more_cards_than_one_slice_holds_are_split_and_then_left_alone(real):
     host = real.start_agent("--fake-gpus", "gb10,h200:129")
+    # On a busy machine, the cards that are set up first are published without waiting for the rest.
+    host.await_log("Published devices: 130")
+    writes = host.agent.log().count("Published devices")
     slices = real.api.find(SLICE)
     assert [len(body["spec"]["devices"]) for body in slices] == [128, 2]
     assert {body["spec"]["pool"]["resourceSliceCount"] for body in slices} == {2}
@@ -109,7 +112,7 @@ def test_more_cards_than_one_slice_holds_are_split_and_then_left_alone(real):
     wait_for(lambda: len(published(real)) == 130, "the deleted slice to return")
     real.apply([manifests.claim("any", manifests.claim_spec()), manifests.pod_using("app", "any")])
     real.eventually(lambda: running_pod(real, "app"))
-    assert host.agent.log().count("Published devices") == 2
+    assert host.agent.log().count("Published devices") == writes + 1
 
 
 def test_each_claim_of_a_batch_has_its_own_result(real):

@@ -74,14 +74,10 @@ def test_pods_load_the_drivers_libraries_by_name_without_a_hook(host: Host, real
     add_device_node(host.dev / "gdrdrv")
     real.start_agent(*host.flags, "--gdrcopy-enabled")
 
-    real.apply(
-        [
-            CLAIM,
-            pod("plain", image, {}),
-            pod("locked-down", image, LOCKED_DOWN),
-            pod("cuda", image, CUDA_IMAGE),
-        ]
-    )
+    # The kubelet of 1.34.3 can strand pods that are the first users of one claim at the same moment.
+    real.apply([CLAIM, pod("plain", image, {})])
+    await_running(real, "plain")
+    real.apply([pod("locked-down", image, LOCKED_DOWN), pod("cuda", image, CUDA_IMAGE)])
 
     for name, search_path in ("plain", "unset"), ("locked-down", "/opt/mine"):
         await_running(real, name)
