@@ -9,8 +9,9 @@ PROTOS := $(wildcard adapters/grpc/protos/*.proto)
 demo: .venv/.runtime
 	$(BIN)/gpudra simulate --node pascal=p4:4 --node turing=t4:4 --node ada=l4:4 --node mixed=p4,h100 examples/demo
 
+# Tests on a real node mostly wait, so it takes three workers to keep two cores busy.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not long' $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m 'not long' $(PYTEST_ARGS)
 
 test-long: .venv/.dev
 	$(BIN)/pytest -m long --timeout 3600 $(PYTEST_ARGS)
