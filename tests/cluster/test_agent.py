@@ -101,7 +101,6 @@ def test_more_cards_than_one_slice_holds_are_split_and_then_left_alone(real):
     host = real.start_agent("--fake-gpus", "gb10,h200:129")
     # On a busy machine, the cards that are set up first are published without waiting for the rest.
     host.await_log("Published devices: 130")
-    writes = host.agent.log().count("Published devices")
     slices = real.api.find(SLICE)
     assert [len(body["spec"]["devices"]) for body in slices] == [128, 2]
     assert {body["spec"]["pool"]["resourceSliceCount"] for body in slices} == {2}
@@ -112,7 +111,8 @@ def test_more_cards_than_one_slice_holds_are_split_and_then_left_alone(real):
     wait_for(lambda: len(published(real)) == 130, "the deleted slice to return")
     real.apply([manifests.claim("any", manifests.claim_spec()), manifests.pod_using("app", "any")])
     real.eventually(lambda: running_pod(real, "app"))
-    assert host.agent.log().count("Published devices") == writes + 1
+    _, _, since_complete = host.agent.log().partition("Published devices: 130")
+    assert since_complete.count("Published devices") == 1
 
 
 def test_each_claim_of_a_batch_has_its_own_result(real):

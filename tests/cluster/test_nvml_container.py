@@ -1,5 +1,6 @@
 """The production path on a real node: `gpudra run` on NVML, with a made-up driver root and no hook."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import pytest
 
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from tests.harness import wait_for
+from gpudra.scenarios.looking import running_pod
 from tests.nvml.standin import Host
 from tests.nvml.standin.roots import MULTIARCH, add_device_node
 from tests.real_world import RealWorld
@@ -76,11 +77,11 @@ def test_pods_load_the_drivers_libraries_by_name_without_a_hook(host: Host, real
 
     # The kubelet of 1.34.3 can strand pods that are the first users of one claim at the same moment.
     real.apply([CLAIM, pod("plain", image, {})])
-    await_running(real, "plain")
+    real.eventually(partial(running_pod, real, "plain"))
     real.apply([pod("locked-down", image, LOCKED_DOWN), pod("cuda", image, CUDA_IMAGE)])
 
     for name, search_path in ("plain", "unset"), ("locked-down", "/opt/mine"):
-        await_running(real, name)
+        real.eventually(partial(running_pod, real, name))
         for library, symbol in ("libnvidia-ml.so.1", "nvmlShutdown"), ("libcuda.so.1", "cuInit"):
             assert real.exec(name, "dlopen", library, symbol).endswith(f"/{MULTIARCH}/{library}\n")
             # Where a Red Hat image's loader would look.
@@ -89,7 +90,7 @@ def test_pods_load_the_drivers_libraries_by_name_without_a_hook(host: Host, real
         assert real.exec(name, "sh", "-c", script) == f"{search_path} void /dev/nvidia5\n"
         assert real.exec(name, "sh", "-c", "echo $NVIDIA_GDRCOPY 3<>/dev/gdrdrv") == "enabled\n"
 
-    await_running(real, "cuda")
+    real.eventually(partial(running_pod, real, "cuda"))
     check_triton_finds_libcuda(real, "cuda")
 
 
@@ -108,9 +109,3 @@ def check_triton_finds_libcuda(real: RealWorld, name: str) -> None:
         for library in "-lcuda", "-l:libcuda.so.1":
             link = f"{linker} -shared -nostdlib -o /tmp/launcher.so -L{folder} {library}"
             assert shell(f"{link} && dlopen /tmp/launcher.so cuInit") == ["/tmp/launcher.so"]
-
-
-def await_running(real: RealWorld, name: str) -> None:
-    wait_for(
-        lambda: real.node.get("pod", name, real.namespace)["status"]["phase"] == "Running", f"{name} to run"
-    )
