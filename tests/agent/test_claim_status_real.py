@@ -10,7 +10,7 @@ from core.device_status import DeviceStatus
 from core.immediate.claims import MODE_ANNOTATION
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import uuids_seen
-from tests.agent.test_claim_status import WELL, conditions
+from tests.agent.status_kit import WELL, conditions
 from tests.harness import wait_for
 
 pytestmark = pytest.mark.cluster

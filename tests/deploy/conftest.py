@@ -63,3 +63,17 @@ def node():
         with Node() as node:
             image.result()
             yield node
+
+
+@pytest.fixture
+def notes(render, tmp_path):
+    """`helm template` prints no notes, so a copy of the chart puts them into an object."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    (chart / "templates/notes.yaml").write_text(
+        'kind: Notes\ntext: {{ include "gpudra/templates/NOTES.txt" . | toJson }}'
+    )
+
+    def notes(values, **cluster):
+        return " ".join(render(values, chart=chart, **cluster).one("Notes")["text"].split())
+
+    return notes

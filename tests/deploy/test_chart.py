@@ -1,44 +1,20 @@
-"""What the chart renders and what it refuses, without a cluster."""
+"""The chart renders the objects that its values ask for."""
 
 import json
-import re
-import shutil
 import tomllib
 
 import pytest
 import yaml
 
-from adapters.fake_gpu.models import MODELS
 from adapters.k8s.classes import built_in_classes
-from tests.harness import CommandFailed
+from tests.deploy.configs import FOUR_REPLICAS
 from tests.harness.chart import CHART
 from tests.harness.commands import run
 from tests.harness.sandbox import REPOSITORY
 
 EXAMPLES = sorted((CHART / "examples").glob("*.yaml"))
-FOUR_REPLICAS = """\
-version: v1
-sharing:
-  timeSlicing:
-    resources:
-    - {name: nvidia.com/gpu, replicas: 4}
-"""
 AGENTS_ONLY = {"immediateClaims": {"enabled": False}}
 MONITORED = {"metrics": {"podMonitor": {"enabled": True}, "prometheusRule": {"enabled": True}}}
-
-
-@pytest.fixture
-def notes(render, tmp_path):
-    """`helm template` prints no notes, so a copy of the chart puts them into an object."""
-    chart = shutil.copytree(CHART, tmp_path / "chart")
-    (chart / "templates/notes.yaml").write_text(
-        'kind: Notes\ntext: {{ include "gpudra/templates/NOTES.txt" . | toJson }}'
-    )
-
-    def notes(values, **cluster):
-        return " ".join(render(values, chart=chart, **cluster).one("Notes")["text"].split())
-
-    return notes
 
 
 def test_the_chart_passes_lint_and_has_the_projects_version(helm, render):
@@ -327,138 +303,3 @@ def test_the_chart_works_as_a_subchart(render, tmp_path):
     (tmp_path / "Chart.yaml").write_text(json.dumps(parent))
     values = {"global": {"team": "ml"}, "gpudra": {"enabled": True, "fakeGpus": "t4"}}
     assert render(values, chart=tmp_path).env["FAKE_GPUS"] == "t4"
-
-
-@pytest.mark.parametrize(
-    ("values", "expected"),
-    [
-        ({}, "through DRA: .* Or set api=device-plugin"),
-        ({"api": "device-plugin"}, "through the device-plugin API: .* unless you set api=dra"),
-        ({"config": {"map": {"four": FOUR_REPLICAS}}}, "device-plugin API on nodes that use four.* api=dra"),
-        ({"config": {"map": {"four": FOUR_REPLICAS}}, "api": "dra"}, "through DRA"),
-        ({"config": {"name": "mine"}}, "on nodes whose config in mine has"),
-        ({"config": {"map": {"a": "", "b": ""}}}, "through DRA.* has no config. Set config.default"),
-        ({"migStrategy": "mixed"}, "only the device-plugin API reads migStrategy"),
-        ({"migStrategy": "single"}, "set deviceClasses.gpuResourceClass=mig.nvidia.com"),
-        ({"admissionPolicy": {"create": False}}, "nothing confines an agent"),
-        ({"nodeSelector": {"nvidia.com/gpu.deploy.client": "true"}}, "Take the label out of nodeSelector"),
-    ],
-)
-def test_the_notes_say_which_api_applies_and_what_has_no_effect(notes, values, expected):
-    assert re.search(expected, notes(values))
-
-
-@pytest.mark.parametrize(
-    ("kubernetes", "values", "expected"),
-    [
-        ("1.37.0", {}, r"nvidia.com/gpu \(the class gpu.nvidia.com\) .* the same cards as claims"),
-        ("1.36.0-gke.1", {"config": {"name": "mine"}}, "Other nodes use DRA.* the same cards as claims"),
-        ("1.35.6", {}, "only with the feature gate DRAExtendedResource.* `helm upgrade`.* api=device-plugin"),
-        ("1.33.4", {}, "get no card from DRA. For those, set api=device-plugin"),
-        ("1.36.3", {"deviceClasses": {"create": False}}, "create is false.*Name. Otherwise set api="),
-        ("1.35.6", {"deviceClasses": {"extendedResources": False}}, "Resources is false.* and the feature"),
-        ("1.36.3", {"deviceClasses": {"gpuResourceClass": "none"}}, "gpuResourceClass is none"),
-        ("1.36.3", {"resourceApiVersion": "resource.k8s.io/v1beta2"}, "not written in resource.k8s.io/v1 "),
-    ],
-)
-def test_the_notes_say_what_a_pod_that_asks_for_nvidia_com_gpu_gets(notes, kubernetes, values, expected):
-    text = notes(values, kubernetes=kubernetes)
-    assert re.search(expected, text)
-    assert ("the same cards" in text) == ("the same cards" in expected)
-
-
-def test_the_notes_say_what_an_old_cluster_lacks(notes):
-    assert re.search("does not serve DRA.* nothing confines an agent", notes({}, kubernetes="1.23.6"))
-
-
-@pytest.mark.parametrize(
-    ("values", "expected"),
-    [
-        ({"fakeGPUs": "t4"}, "fakeGPUs: this chart has no such value"),
-        ({"fakeGpus": "t4", "driverSearchPath": ["/opt"]}, "driverSearchPath: simulated cards"),
-        ({"driverSearchPath": ["/a:/b"]}, "driverSearchPath"),
-        ({"driverSearchPath": ["/a/../b"]}, "driverSearchPath"),
-        ({"driverSearchPath": ["/opt/a*"]}, "driverSearchPath"),
-        ({"driverSearchPath": ["/opt/lib/libcuda.so.1"]}, "driverSearchPath"),
-        ({"containerRuntimeEndpoint": "containerd.sock"}, "containerRuntimeEndpoint"),
-        ({"operatorPause": {"timeoutSeconds": 300}}, "timeoutSeconds"),
-        ({"kubeletPlugin": 1}, "kubeletPlugin: this chart has no such value"),
-        ({"fakeGpus": "t5"}, f'fakeGpus: there is no model "t5"; the models are {", ".join(MODELS)}\n'),
-        ({"fakeGpus": "t4:many"}, 'fakeGpus: "t4:many" does not describe GPUs'),
-        ({"fakeGpus": "t4", "nvidiaDriverRoot": "/opt"}, "nvidiaDriverRoot: simulated cards"),
-        ({"fakeGpus": "t4", "nvidiaCDIHookPath": "/hook"}, "nvidiaCDIHookPath: simulated cards"),
-        ({"nvidiaDriverRoot": "run/nvidia"}, "nvidiaDriverRoot"),
-        ({"deviceClasses": {"gpuResourceClass": "gpu"}}, "gpuResourceClass"),
-        ({"deviceClasses": {"extraMigProfiles": ["mig-1g.11gb"]}}, "extraMigProfiles"),
-        ({"deviceClasses": {"extraMigProfiles": ["1g.10gb.me"]}}, "extraMigProfiles"),
-        ({"api": "both"}, "api"),
-        ({"mig": "mixed"}, "mig"),
-        ({"strictTuning": "yes"}, "strictTuning"),
-        ({"migStrategy": "all"}, "migStrategy"),
-        ({"deviceListStrategy": "cdi"}, "deviceListStrategy"),
-        ({"deviceListStrategy": ["envvar", "cdi"]}, "deviceListStrategy"),
-        ({"image": {"repository": "example.com/gpudra:1"}}, "repository"),
-        ({"httpPort": 70000}, "httpPort"),
-        ({"metrics": {"path": "/readyz"}}, "metrics.path"),
-        ({"tolerations": [{"key": "gpu", "efect": "NoSchedule"}]}, "efect"),
-        ({"resources": {"limits": {"memory": "1GB"}}}, "memory"),
-        ({"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}}, "maxSurge: two agents"),
-        ({"criticalPodQuota": True, "priorityClassName": ""}, "criticalPodQuota"),
-        ({"env": [{"name": "LOG_LEVEL", "value": "debug"}]}, "env: the chart sets LOG_LEVEL"),
-        ({"podLabels": {"app.kubernetes.io/name": "mine"}}, "podLabels: the chart sets"),
-        ({"config": {"name": "mine", "map": {"a": ""}}}, "config.name: set this or config.map"),
-        ({"config": {"default": "a"}}, "config.default"),
-        (
-            {"config": {"default": "b", "map": {"a": ""}}},
-            'config.default: config.map has no config named "b"',
-        ),
-        ({"config": {"fallbackStrategies": ["first"]}}, "fallbackStrategies"),
-        ({"config": {"map": {"a": "sharing:\ntimeSlicing:"}}}, "not timeSlicing; check the indentation"),
-        ({"config": {"map": {"a": "kind: DaemonSet"}}}, "config.map.a: this is a DaemonSet manifest"),
-        ({"config": {"map": {"a": "./config.yaml"}}}, "config.map.a: this is not a YAML mapping"),
-        ({"config": {"map": {"a": "version: v2"}}}, "config.map.a: the version must be v1"),
-        ({"gpuResourcesEnabledOverride": False}, "gpuResourcesEnabledOverride"),
-        ({"kubeletPlugin": {"tolerations": []}}, "kubeletPlugin.tolerations: set tolerations instead"),
-        ({"kubeletPlugin": {"novel": 1}}, "kubeletPlugin.novel: remove it"),
-    ],
-)
-def test_a_wrong_value_is_refused_by_name(render, values, expected):
-    with pytest.raises(CommandFailed) as refusal:
-        render(values)
-    assert expected in refusal.value.stderr
-
-
-def test_dra_is_refused_on_a_cluster_without_it(render):
-    with pytest.raises(CommandFailed, match="api: this cluster does not serve DRA"):
-        render({"api": "dra"}, kubernetes="1.23.6")
-
-
-def test_all_of_nvidias_other_values_are_refused_at_once_with_advice(render):
-    advice = yaml.safe_load((CHART / "nvidia-values.yaml").read_text())
-    with pytest.raises(CommandFailed) as refusal:
-        render({}, *(f"--set={key}={'{gpu}' if key == 'deviceClasses' else 'false'}" for key in advice))
-    assert [key for key, text in advice.items() if f"  {key}: {text}\n" not in refusal.value.stderr] == []
-
-
-@pytest.mark.parametrize(
-    ("values", "named"),
-    [
-        ({"legacyDaemonsetAPI": False, "namespace": "kube-system"}, ["legacyDaemonsetAPI", "namespace"]),
-        ({"allowDefaultNamespace": False, "nvidiaDriverRoot": None}, ["allowDefaultNamespace"]),
-        ({"gpuResourcesEnabledOverride": False}, ["gpuResourcesEnabledOverride"]),
-        ({"deviceClasses": ["gpu", "mig"], "serviceAccount": {}}, ["deviceClasses", "serviceAccount"]),
-        ({"config": {"files": {}}}, ["config.files"]),
-        ({"config": None}, ["config"]),
-        ({"ofNextYear": {"enabled": True}}, ["ofNextYear"]),
-    ],
-)
-def test_no_key_of_nvidias_hides_the_advice_for_the_others(render, values, named):
-    with pytest.raises(CommandFailed) as refusal:
-        render(values | {"gfd": {"enabled": True}})
-    assert sorted(re.findall(r"(?m)^  ([\w.]+): \w", refusal.value.stderr)) == sorted([*named, "gfd"])
-
-
-def test_the_keys_that_the_checks_know_are_those_of_the_schema():
-    checks = (CHART / "templates/_checks.tpl").read_text()
-    known = re.search(r'"gpudra.knownKeys" -}}([^{]+)', checks)[1].split()
-    assert known == sorted(json.loads((CHART / "values.schema.json").read_text())["properties"])

@@ -2,6 +2,8 @@ import time
 
 import pytest
 
+from tests.k8s.scripted import client, scripted_server
+
 
 @pytest.fixture
 def pauses(monkeypatch):
@@ -10,3 +12,15 @@ def pauses(monkeypatch):
     monkeypatch.setattr(time, "sleep", slept.append)
     monkeypatch.setattr(time, "monotonic", lambda: monotonic() + sum(slept))
     return slept
+
+
+@pytest.fixture
+def server():
+    with scripted_server() as server:
+        yield server
+
+
+@pytest.fixture
+def api(server, tmp_path):
+    with client(tmp_path, server.server_port) as api:
+        yield api
