@@ -18,6 +18,7 @@ from adapters.nvml.gpus import NvmlGpus
 from adapters.nvml.pci import nvidia_cards_present
 from core.ports.gpus import Gpus
 from tests.nvidia import NvidiaHost
+from tests.nvml.short_deadlines import surveyed_gpus
 from tests.nvml.standin import Host
 
 SIMULATED = ("fake_gpu", "nvml")
@@ -57,7 +58,7 @@ def build_rig(kind: str, cards: str | Sequence[CardSpec], folder: Path, cleanup:
         host = Host(folder, cards, store=MemoryStore() if kind == "nvml" else None)
 
     def open_nvml(impatient: bool = False) -> Gpus:
-        return host.gpus(deadlines=Deadlines(card_seconds=1) if impatient else Deadlines())
+        return surveyed_gpus(host, Deadlines(card_seconds=1)) if impatient else host.gpus()
 
     if kind != "fake_gpu":
         cleanup.enter_context(host)

@@ -13,6 +13,7 @@ from adapters.nvml.deadlines import Deadlines
 from core.cards import Xid
 from tests.harness.waiting import wait_for
 
+from .short_deadlines import surveyed_gpus
 from .standin import KILLED, needs_isolation
 from .three_cards import IMPATIENT, holder_of
 
@@ -27,7 +28,7 @@ def frozen(monkeypatch):
 
 
 def test_a_stopped_process_is_continued_and_loses_neither_its_card_nor_an_xid(host):
-    gpus = host.gpus(deadlines=IMPATIENT)
+    gpus = surveyed_gpus(host, IMPATIENT)
     before = gpus.survey()
     os.kill(holder_of(host, 0), signal.SIGSTOP)
     host.machine.xid("0", 31)
@@ -38,7 +39,7 @@ def test_a_stopped_process_is_continued_and_loses_neither_its_card_nor_an_xid(ho
 
 
 def test_a_frozen_process_is_replaced(host, frozen, monkeypatch):
-    gpus = host.gpus(deadlines=IMPATIENT)
+    gpus = surveyed_gpus(host, IMPATIENT)
     before = gpus.survey()
     monkeypatch.setattr(child, "_LEAST_PATIENCE_SECONDS", 0)
     os.kill(first := holder_of(host, 0), signal.SIGSTOP)

@@ -6,6 +6,7 @@ from adapters.nvml.deadlines import Deadlines
 from adapters.nvml.gpus import NvmlGpus
 from core.cards import TimeSlice
 
+from .short_deadlines import surveyed_gpus
 from .standin import Host
 
 IMPATIENT = Deadlines(card_seconds=1)
@@ -21,8 +22,7 @@ def uuid(host: Host, index: int) -> str:
 
 
 def tuned(host: Host, deadlines: Deadlines) -> NvmlGpus:
-    gpus = host.gpus(deadlines=deadlines)
-    gpus.survey()
+    gpus = surveyed_gpus(host, deadlines)
     gpus.set_time_slice(uuid(host, 2), TimeSlice.LONG)
     return gpus
 
