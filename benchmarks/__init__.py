@@ -1,1 +1,1 @@
-"""`make bench` runs these. docs/performance.md has the method and the figures."""
+"""`make bench` runs these. docs/reference/performance.md has the method and the figures."""

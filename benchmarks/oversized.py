@@ -25,7 +25,7 @@ READERS = SIMULATE, ("validate",), ("convert",)
 
 class Case(NamedTuple):
     limit: str
-    """Its name in docs/limits.md."""
+    """Its name in docs/reference/limits.md."""
     most: str
     said: str
     """A part of the refusal."""

@@ -25,7 +25,7 @@ def resident_mib(pid):
 
 
 def print_table(headings, rows):
-    """In Markdown, as docs/performance.md has it."""
+    """In Markdown, as docs/reference/performance.md has it."""
     for row in (headings, ["---"] * len(headings), *rows):
         print(f"| {' | '.join(row)} |")
     print(flush=True)

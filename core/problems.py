@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class Code(StrEnum):
-    """Codes never change: they are Event reasons, metric labels and rows in docs/troubleshooting.md."""
+    """A code never changes: Events, metrics and docs/guides/troubleshooting.md all carry it."""
 
     # Input
     BAD_FILE = "BadFile"

@@ -1,4 +1,4 @@
-# Written by deploy/write-classes. docs/classes.md says what each class gives.
+# Written by deploy/write-classes. docs/guides/classes.md says what each class gives.
 # On Kubernetes 1.32 and 1.33, change each v1 to v1beta1 and drop each extendedResourceName.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -1,4 +1,4 @@
-"""Every loop of the node agent, in the order in which they start. docs/architecture.md explains them.
+"""Every loop of the node agent, in starting order. docs/development/architecture.md explains them.
 
 Production runs this table on threads. The embedded cluster and the tests step through the same one.
 """

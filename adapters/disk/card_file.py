@@ -1,4 +1,4 @@
-"""cards.json: each card's device name and probe result. docs/state.md gives the format."""
+"""cards.json: each card's device name and probe result. docs/reference/state.md gives the format."""
 
 import re
 from contextlib import suppress

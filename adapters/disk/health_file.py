@@ -1,4 +1,4 @@
-"""health.json: the verdicts on each card, and the operator's orders. docs/state.md gives the format."""
+"""Reads and writes health.json, whose format is in docs/reference/state.md."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The journal: claims/<boot id>/<claim UID>.json. docs/state.md gives the format.
+"""The journal: claims/<boot id>/<claim UID>.json. docs/reference/state.md gives the format.
 
 A folder for each boot means that what a power cut left half written is never trusted, so no write has to
 wait for the disk.

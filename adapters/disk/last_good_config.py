@@ -1,4 +1,4 @@
-"""last-good-config.json: the config that was last in force. docs/state.md gives the format."""
+"""last-good-config.json: the config that was last in force. docs/reference/state.md gives the format."""
 
 from contextlib import suppress
 

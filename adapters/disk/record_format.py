@@ -1,4 +1,4 @@
-"""A record as JSON. docs/state.md gives the format."""
+"""A record as JSON. docs/reference/state.md gives the format."""
 
 from adapters.disk.fields import Document, decode_slices, encode_slices, typed
 from core.cards import ComputeMode, TimeSlice

@@ -1,4 +1,4 @@
-"""Reads a file of custom cards. docs/simulation.md gives the format."""
+"""Reads a file of custom cards. docs/guides/simulation.md gives the format."""
 
 import re
 from collections.abc import Iterator

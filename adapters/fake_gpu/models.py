@@ -1,4 +1,4 @@
-"""The card models that can be simulated. docs/simulation.md says how well each figure is known."""
+"""The card models that can be simulated. docs/guides/simulation.md says how well each figure is known."""
 
 from dataclasses import dataclass
 

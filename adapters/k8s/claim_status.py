@@ -1,4 +1,4 @@
-"""This node's entries in a claim's `status.devices`. docs/claims.md gives their keys."""
+"""This node's entries in a claim's `status.devices`. docs/guides/claims.md gives their keys."""
 
 import time
 from collections.abc import Sequence

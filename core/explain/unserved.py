@@ -25,7 +25,7 @@ def not_served(resource: str, site: Site, classes: ResourceClasses, release: Rel
         why = f"the scheduler of Kubernetes {release_name(release)} {EMPTY_RESOURCE_HIDES_DRA.what}"
         remedy = (
             f"Upgrade Kubernetes to {release_name(REVISED_IN)} or newer; or clear the 0 that a device plugin "
-            "left, as docs/migrating.md shows"
+            "left, as docs/guides/migrating.md shows"
         )
     elif not classes.enabled:
         why, remedy = _feature_off(release)

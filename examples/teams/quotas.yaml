@@ -1,4 +1,4 @@
-# Quotas for two teams. docs/classes.md has the command that closes the other classes to a team.
+# Quotas for two teams. docs/guides/classes.md has the command that closes the other classes to a team.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -1,4 +1,4 @@
-"""The doctor's verdicts, as JSON and for people. docs/operating.md lists the keys."""
+"""The doctor's verdicts, as JSON and for people. docs/guides/operating.md lists the keys."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping

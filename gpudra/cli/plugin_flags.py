@@ -30,7 +30,7 @@ PLUGIN_FLAGS = (
           "Tell the kubelet each card's device nodes, as the CPU manager needs. Default: false."),
     _Flag("plugin.deviceListStrategy", "--device-list-strategy", "DEVICE_LIST_STRATEGY", "LIST",
           "Any of envvar, volume-mounts, cdi-annotations and cdi-cri. Default: the agent chooses one for the "
-          "node, which `gpudra status` shows; see docs/runtimes.md."),
+          "node, which `gpudra status` shows; see docs/guides/runtimes.md."),
     _Flag("plugin.deviceIDStrategy", "--device-id-strategy", "DEVICE_ID_STRATEGY", "uuid|index",
           "How cards are named to the runtime. Default: uuid."),
     _Flag("plugin.sharedDevicesAllocationPolicy", "--shared-devices-allocation-policy",

@@ -1,4 +1,4 @@
-"""The fleet's status as JSON. docs/operating.md lists the keys, and scripts rely on them."""
+"""The fleet's status as JSON. docs/guides/operating.md lists the keys, and scripts rely on them."""
 
 from collections import Counter
 from typing import Any

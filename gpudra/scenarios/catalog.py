@@ -78,7 +78,7 @@ def find(step: Step, source: str, known: list[Definition]) -> Definition:
 
 
 def markdown() -> str:
-    """The table of steps in docs/scenarios.md."""
+    """The table of steps in docs/guides/scenarios.md."""
     # A step that is registered for both Given and When has one row.
     steps_once = {each.context.parser.name: each for each in definitions()}.values()
     rows = [(f"`{each.phrase}`", each.meaning) for each in steps_once]

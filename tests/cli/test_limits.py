@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_docs_state_every_limit_as_the_code_has_it():
-    table = (ROOT / "docs/limits.md").read_text().split("\n## ")[0]
+    table = (ROOT / "docs/reference/limits.md").read_text().split("\n## ")[0]
     _, *rows = re.findall(r"^\| (.+?) \| (.+?) \|", table, re.MULTILINE)
     assert dict(rows) == {case.limit: case.most for case in CASES}
 

@@ -16,13 +16,13 @@ def first_cells(page):
 
 
 def test_every_code_has_one_row_in_the_troubleshooting_page():
-    assert sorted(re.findall(r"\w+", first_cells("troubleshooting.md"))) == sorted(Code)
+    assert sorted(re.findall(r"\w+", first_cells("guides/troubleshooting.md"))) == sorted(Code)
 
 
 def test_every_metric_has_one_row_in_the_monitoring_page():
     agent = Metrics("node", lambda: NodeReport("1", Readiness.READY), lambda _: Reading())
     served = (agent.page()[2] + ControllerMetrics(lambda: True).page()[2]).decode()
-    listed = re.findall(r"`((?:gpudra|nvidia)_\w+)", first_cells("monitoring.md"))
+    listed = re.findall(r"`((?:gpudra|nvidia)_\w+)", first_cells("guides/monitoring.md"))
     assert sorted(listed) == sorted(re.findall(r"# TYPE (?!process_)(\w+)", served))
 
 
@@ -33,4 +33,4 @@ def test_every_attribute_and_capacity_is_in_the_page_on_claims():
     )
     devices = listing(rig.start()).devices
     published = {re.sub(r"\d+$", "<N>", name) for it in devices for name in (*it.attributes, *it.capacity)}
-    assert published == set(re.findall("`([^`]+)`", first_cells("claims.md").partition("`strategy`")[0]))
+    assert published == set(re.findall("`([^`]+)`", first_cells("guides/claims.md").partition("`strategy`")[0]))

@@ -49,7 +49,7 @@ def name_before_the_gates(node):
     if GPU in node.get("node", node.name)["status"]["capacity"]:
         node.stop_kubelet()
         node.path(KUBELET_SOCKET).with_name("kubelet_internal_checkpoint").unlink()
-        node.run(["sh", "-ec", from_docs("migrating.md", "kubectl patch node").replace("NODE", node.name)])
+        node.run(["sh", "-ec", from_docs("guides/migrating.md", "kubectl patch node").replace("NODE", node.name)])
         node.start_kubelet()
     before = node.feature_gates
     node.switch_gates(CLUSTERS["main"]["feature_gates"])
@@ -148,7 +148,7 @@ def test_the_pages_quotas_keep_each_team_to_its_number_and_kind_of_cards(node):
 
     install_chart(node, SLICED_T4_AND_H100)
     node.apply((REPOSITORY / "examples/teams/quotas.yaml").read_text())
-    node.run(["sh", "-ec", from_docs("classes.md", "kubectl create quota")])
+    node.run(["sh", "-ec", from_docs("guides/classes.md", "kubectl create quota")])
     wait_for(counting, "the quotas to count")
     wait_for(lambda: node.get("serviceaccount", "default", "notebooks"), "the last namespace's account")
 
@@ -172,7 +172,7 @@ def test_the_pages_quotas_keep_each_team_to_its_number_and_kind_of_cards(node):
 
 def test_the_pages_own_class_serves_a_renamed_resource(node):
     install_chart(node, SLICED_T4_AND_H100)
-    node.apply(from_docs("classes.md", "kind: DeviceClass"))
+    node.apply(from_docs("guides/classes.md", "kind: DeviceClass"))
     try:
         start(node, manifests.pod_asking("renamed", f"{GPU}.shared"))
         sliced = agents_machine(node.path(PLUGINS_FOLDER)).state().cards[0]

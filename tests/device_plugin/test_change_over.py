@@ -18,7 +18,7 @@ CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
 
 
 def forget_device_plugins(real):
-    """The steps that docs/migrating.md gives for a 1.34 node that has had a device plugin."""
+    """The steps that docs/guides/migrating.md gives for a 1.34 node that has had a device plugin."""
     real.node.stop_kubelet()
     try:
         real.node.path(CHECKPOINT).unlink(missing_ok=True)

@@ -165,7 +165,7 @@ def test_pods_of_two_namespaces_share_a_card_through_dra_under_one_time_slice(re
 @pytest.mark.long
 @pytest.mark.timeout(900)
 def test_under_churn_no_card_is_held_through_both_apis_and_no_pod_fails(real, tmp_path):
-    """Each change is made as docs/configuration.md advises: with the node cordoned."""
+    """Each change is made as docs/reference/configuration.md advises: with the node cordoned."""
     dice, numbers, pods, held_by = random.Random(4), count(), [], set()
     write_config(tmp_path, None, config(("device-plugin", False), ("dra", False)))
     host = real.start_agent("--fake-gpus=t4:2", f"--config={tmp_path}")

@@ -1,4 +1,4 @@
-"""docs/kubernetes.md keeps up with the table of releases, and claims no run that the harness cannot make."""
+"""docs/reference/kubernetes.md follows the table of releases, and claims only runs that can be made."""
 
 import re
 
@@ -12,7 +12,7 @@ from tests.harness.sandbox import REPOSITORY
 
 from .cluster import Cluster, ready
 
-PAGE = (REPOSITORY / "docs/kubernetes.md").read_text()
+PAGE = (REPOSITORY / "docs/reference/kubernetes.md").read_text()
 
 
 def table(*headings):

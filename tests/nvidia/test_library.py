@@ -1,4 +1,4 @@
-"""What NVIDIA's real programs do, where gpudra's design depends on it. docs/real-gpus.md cites these."""
+"""These tests pin the behaviour of NVIDIA's real programs that docs/reference/real-gpus.md cites."""
 
 from dataclasses import replace
 

@@ -1,10 +1,10 @@
-"""`make docs`: rewrites the table that ends docs/scenarios.md from the steps' phrases and docstrings."""
+"""`make docs` rewrites the table that ends docs/guides/scenarios.md from the steps and their docstrings."""
 
 from pathlib import Path
 
 from gpudra.scenarios.catalog import markdown
 
-PAGE = Path(__file__).parents[2] / "docs/scenarios.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/scenarios.md"
 
 
 def current_page():

@@ -1,4 +1,4 @@
-"""Every manifest of examples/sharing, at once on one node, as docs/sharing.md runs them."""
+"""Every manifest of examples/sharing, at once on one node, as docs/guides/sharing.md runs them."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ from adapters.files.reader import read_all
 from gpudra.scenarios.looking import running_pod, uuids_seen
 
 ROOT = Path(__file__).parents[2]
-COMMAND = re.search(r"(?m)^gpudra (simulate (?:.*\\\n)*.*)", (ROOT / "docs/sharing.md").read_text())[1]
+COMMAND = re.search(r"(?m)^gpudra (simulate (?:.*\\\n)*.*)", (ROOT / "docs/guides/sharing.md").read_text())[1]
 ARGS = shlex.split(COMMAND.replace("\\\n", ""))
 CARDS, CONFIG = (ARGS[ARGS.index(flag) + 1] for flag in ("--node", "--config"))
 CONTAINERS = {

@@ -18,7 +18,7 @@ def check_scheduler(fleet: Fleet, server: Server) -> Verdict:
         return skipped(NO_DRA)
     if (version := release(server.version)) < FIRST_WITH_DRA:
         cause = f"The API server gives its version as {server.version}, which names no release with DRA"
-        remedy = "Find the scheduler's release, and look its faults up in docs/kubernetes.md"
+        remedy = "Find the scheduler's release, and look its faults up in docs/reference/kubernetes.md"
         return judged("Its release is not known", [unknown(Problem(Code.SCHEDULER_FAULT, cause, remedy))])
     found = (list(_findings(fault, fleet, server, version)) for fault in SCHEDULER_FAULTS)
     touching = [findings for findings in found if findings]

@@ -1,4 +1,4 @@
-# Written by deploy/write-classes. docs/classes.md says what each class gives.
+# Written by deploy/write-classes. docs/guides/classes.md says what each class gives.
 - 1g.6gb
 - 1g.6gb+me
 - 2g.12gb

@@ -5,7 +5,7 @@ altProcDevices: remove it; simulated cards are set up with fakeGpus
 cdi: set nvidiaCDIHookPath for the hook; the other CDI settings have no counterpart
 config.files: set config.map instead
 consumableShares: remove it; share cards with a config's `sharing` or `shareBy`
-controller: remove it; leave ComputeDomains to NVIDIA's chart, as in docs/gpu-operator.md
+controller: remove it; leave ComputeDomains to NVIDIA's chart, as in docs/guides/gpu-operator.md
 defaultLogVerbosity: set logLevel instead
 deviceClasses: remove the list; deviceClasses.create decides whether the classes are made
 deviceDiscoveryStrategy: remove it; cards are always found through NVML
@@ -34,7 +34,7 @@ namespace: give Helm --namespace, or set namespaceOverride instead
 nfd: remove it; Node Feature Discovery is not needed
 noTimestamp: remove it; no timestamp label is written
 nvidiaCtkPath: set nvidiaCDIHookPath instead
-resources.computeDomains: remove it; leave ComputeDomains to NVIDIA's chart, as in docs/gpu-operator.md
+resources.computeDomains: remove it; leave ComputeDomains to NVIDIA's chart, as in docs/guides/gpu-operator.md
 resources.gpus: remove it; GPUs are always served
 selectorLabelsOverride: set podLabels instead; the selector is fixed
 serviceAccount: remove it; the chart makes its own accounts

@@ -83,7 +83,7 @@ admissionPolicy:
 
 # The controller for claims annotated gpudra.dev/allocation-mode: Immediate. Left out on a cluster without DRA.
 immediateClaims:
-  # Before turning this off in an upgrade, see "Turning it off" in docs/immediate-claims.md.
+  # Before turning this off in an upgrade, see "Turning it off" in docs/guides/immediate-claims.md.
   enabled: true
   # Allocate only on nodes that match this label selector, such as "pool in (reserved, spare)".
   onNodes: ""

@@ -1,4 +1,4 @@
-"""A pytest plugin with every step. It needs a `world` fixture. docs/scenarios.md lists the phrases."""
+"""A pytest plugin with every step. It needs a `world` fixture. docs/guides/scenarios.md lists the phrases."""
 
 pytest_plugins = [
     f"{__name__}.{topic}"
