@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from core.devices import card_name_of
-from core.node.inventory import Gpu, Inventory
+from core.node.inventory import Inventory, NodeDevice
 from core.offering.listing import Listing
 from core.offering.offers import Offer
 from core.problems import Problem
@@ -17,10 +17,14 @@ def report_cards(
     if inventory.driver is None:
         return ()
     # A card that has stopped answering is still on offer, as it was last seen.
-    offered = {card_name_of(offer.gpu.name): offer.gpu.card for offer in (listing.offers if listing else ())}
+    offered = {
+        card_name_of(offer.device.name): offer.device.card for offer in (listing.offers if listing else ())
+    }
     faulty = {name: card.last_seen for name, card in inventory.faulty if card.last_seen}
-    cards = faulty | offered | {gpu.name: gpu.card for gpu in inventory.gpus}
-    known = [_card(Gpu(name, card, None), inventory, listing, assignments) for name, card in cards.items()]
+    cards = faulty | offered | {device.name: device.card for device in inventory.devices}
+    known = [
+        _card(NodeDevice(name, card, None), inventory, listing, assignments) for name, card in cards.items()
+    ]
     strangers = [
         CardReport(name, it.index, it.uuid, problem=it.problem)
         for name, it in inventory.faulty
@@ -30,13 +34,13 @@ def report_cards(
 
 
 def _card(
-    gpu: Gpu, inventory: Inventory, listing: Listing | None, assignments: Sequence[Assignment]
+    device: NodeDevice, inventory: Inventory, listing: Listing | None, assignments: Sequence[Assignment]
 ) -> CardReport:
-    card, withheld = gpu.card, listing.withheld if listing else {}
-    offers = [offer for offer in (listing.offers if listing else ()) if offer.gpu.card.uuid == card.uuid]
-    whole = next((offer for offer in offers if offer.gpu.placement is None), None)
+    card, withheld = device.card, listing.withheld if listing else {}
+    offers = [offer for offer in (listing.offers if listing else ()) if offer.device.card.uuid == card.uuid]
+    whole = next((offer for offer in offers if offer.device.placement is None), None)
     return CardReport(
-        gpu.name,
+        device.name,
         card.index,
         card.uuid,
         card.product_name,
@@ -51,7 +55,7 @@ def _card(
         monitored=card.monitored,
         partitions=tuple(
             PartitionReport(
-                offer.gpu.name,
+                offer.device.name,
                 partition.placement.profile.name,
                 partition.placement.span,
                 str(partition.uuid),
@@ -59,14 +63,14 @@ def _card(
                 offer.replicas,
                 offer.sharing.value if offer.shared else None,
                 _pods(partition.uuid, assignments),
-                withheld.get(offer.gpu.name),
+                withheld.get(offer.device.name),
             )
             for offer in offers
-            if (partition := offer.gpu.partition)
+            if (partition := offer.device.partition)
         ),
         profiles=tuple(
             ProfileReport(it.name, it.id, it.memory_slices, it.memory_bytes)
-            for it in (card.mig_profiles if any(offer.gpu.placement for offer in offers) else ())
+            for it in (card.mig_profiles if any(offer.device.placement for offer in offers) else ())
         ),
     )
 
@@ -78,8 +82,8 @@ def _why_unavailable(
     for withdrawal in inventory.withdrawals:
         if withdrawal.uuid == uuid and withdrawal.slices is None:
             return withdrawal.problem
-    if offers and all(offer.gpu.name in withheld for offer in offers):
-        return withheld[offers[0].gpu.name]
+    if offers and all(offer.device.name in withheld for offer in offers):
+        return withheld[offers[0].device.name]
     return None
 
 

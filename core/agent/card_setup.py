@@ -30,7 +30,7 @@ class Plan:
         if before is None or replace(self, offers=before.offers, servable=before.servable) != before:
             return None
         return {
-            offer.gpu.card.uuid
+            offer.device.card.uuid
             for one, other in ((self, before), (before, self))
             for name, offer in one.offers.items()
             if offer != other.offers.get(name) or (name in one.servable) != (name in other.servable)
@@ -72,7 +72,7 @@ class CardSetup:
         """Bring one card's leases and wiring in line with the plan. Only its own worker calls this."""
         if not (plan := self.plan):
             return
-        offers = {name: offer for name, offer in plan.offers.items() if offer.gpu.card.uuid == uuid}
+        offers = {name: offer for name, offer in plan.offers.items() if offer.device.card.uuid == uuid}
         # What is about to be taken down must not be handed out, even if the plan changes back meanwhile.
         before = self.outcomes.get(uuid, {})
         self._report(uuid, {name: it for name, it in before.items() if _stands(it, offers.get(name))})
@@ -93,7 +93,7 @@ class CardSetup:
 
 def outcome_of(offer: Offer, outcomes: Mapping[str, Mapping[str, Outcome]]) -> Outcome | None:
     """Return None until the card's worker has dealt with the offer on its present terms."""
-    outcome = outcomes.get(offer.gpu.card.uuid, {}).get(offer.gpu.name)
+    outcome = outcomes.get(offer.device.card.uuid, {}).get(offer.device.name)
     return outcome if outcome and _stands(outcome, offer) else None
 
 
@@ -103,7 +103,7 @@ def _stands(outcome: Outcome, offer: Offer | None) -> bool:
 
 def _terms(offer: Offer) -> object:
     """Return what a holder is promised. While only other details change, a device stays on offer."""
-    return offer.door, offer.gpu.uuid, offer.resource, offer.shared, offer.mps
+    return offer.door, offer.device.uuid, offer.resource, offer.shared, offer.mps
 
 
 def _outcome(offer: Offer, awaits: Problem | None, wired: Wiring | Problem | None) -> Outcome:

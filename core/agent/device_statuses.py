@@ -9,7 +9,7 @@ from core.cards import ComputeMode, TimeSlice
 from core.config import Sharing
 from core.device_status import DeviceStatus
 from core.mig import Partition
-from core.node.inventory import Gpu, Inventory
+from core.node.inventory import Inventory, NodeDevice
 from core.node.stock import Stock
 from core.ports.gpus import Gpus
 from core.problems import Code, GpudraError, NotSupported, Problem
@@ -35,20 +35,20 @@ class DeviceStatuses:
         self._stock = stock
         self._gpus = gpus
         self._triggers = triggers
-        self._queries: dict[str, list[tuple[StatusQuery, Gpu]]] = {}
+        self._queries: dict[str, list[tuple[StatusQuery, NodeDevice]]] = {}
         """By card. Each list is replaced whole."""
 
     def query(self, hold: Hold, inventory: Inventory) -> StatusQuery:
         """Answer at once, unless the device is a partition made on demand or has a time slice set."""
         try:
-            gpu = inventory.find(hold.device)
+            device = inventory.find(hold.device)
         except GpudraError:
-            gpu = None
-        query = StatusQuery(hold, inventory, _as_recorded(hold, gpu, inventory))
+            device = None
+        query = StatusQuery(hold, inventory, _as_recorded(hold, device, inventory))
         needs_card = _lacks_partition(query) or _lacks_time_slice(query)
-        if gpu and needs_card and not inventory.must_be_closed(gpu):
-            self._queries[gpu.card.uuid] = [*self._unanswered(gpu.card.uuid), (query, gpu)]
-            self._triggers.fire(Trigger.STATUS_QUERY, [gpu.card.uuid])
+        if device and needs_card and not inventory.must_be_closed(device):
+            self._queries[device.card.uuid] = [*self._unanswered(device.card.uuid), (query, device)]
+            self._triggers.fire(Trigger.STATUS_QUERY, [device.card.uuid])
         else:
             query.is_answered = True
         return query
@@ -57,19 +57,19 @@ class DeviceStatuses:
         """Answer the card's queries, asking it each thing once however many claims share it."""
         unanswered = self._unanswered(uuid)
         partitions, time_slice = cache(self._partitions), cache(self._time_slice)
-        for query, gpu in unanswered:
+        for query, device in unanswered:
             if _lacks_partition(query):
-                query.status = _with_partition(query.status, gpu, partitions(uuid))
+                query.status = _with_partition(query.status, device, partitions(uuid))
             elif wanted := _wanted_time_slice(query.hold):
-                query.status = _with_time_slice(query.status, gpu, wanted, time_slice(uuid))
+                query.status = _with_time_slice(query.status, device, wanted, time_slice(uuid))
             query.is_answered = True
         if unanswered:
             self._triggers.fire(Trigger.CLAIMS)
 
-    def _unanswered(self, uuid: str) -> list[tuple[StatusQuery, Gpu]]:
+    def _unanswered(self, uuid: str) -> list[tuple[StatusQuery, NodeDevice]]:
         # By a later inventory the card may have to stay closed, and its queries are made again anyway.
         inventory, queries = self._stock.inventory, self._queries.get(uuid, ())
-        return [(it, gpu) for it, gpu in queries if not it.is_answered and it.inventory is inventory]
+        return [(it, device) for it, device in queries if not it.is_answered and it.inventory is inventory]
 
     def _partitions(self, uuid: str) -> Sequence[Partition] | Problem:
         try:
@@ -86,17 +86,17 @@ class DeviceStatuses:
             return error.problem
 
 
-def _as_recorded(hold: Hold, gpu: Gpu | None, inventory: Inventory) -> DeviceStatus:
+def _as_recorded(hold: Hold, device: NodeDevice | None, inventory: Inventory) -> DeviceStatus:
     has_time_slice = _asks_for_time_slicing(hold)
-    has_only_default = gpu and (gpu.time_slice_configurable is False or not _wanted_time_slice(hold))
+    has_only_default = device and (device.time_slice_configurable is False or not _wanted_time_slice(hold))
     return DeviceStatus(
         hold.device,
         hold.uuid,
         is_partition=hold.slices is not None,
-        partition_uuid=gpu.uuid if gpu and gpu.placement else None,
-        product_name=gpu.card.product_name if gpu else None,
-        profile=gpu.placement.profile.name if gpu and gpu.placement else None,
-        memory_bytes=gpu.memory_bytes if gpu else None,
+        partition_uuid=device.uuid if device and device.placement else None,
+        product_name=device.card.product_name if device else None,
+        profile=device.placement.profile.name if device and device.placement else None,
+        memory_bytes=device.memory_bytes if device else None,
         sharing=_sharing(hold),
         mps_limits=_mps_limits(hold),
         has_time_slice=has_time_slice,
@@ -135,24 +135,26 @@ def _mps_limits(hold: Hold) -> Limits:
     return Limits(own.thread_percentage or daemon.thread_percentage, own.memory_bytes or daemon.memory_bytes)
 
 
-def _with_partition(status: DeviceStatus, gpu: Gpu, found: Sequence[Partition] | Problem) -> DeviceStatus:
+def _with_partition(
+    status: DeviceStatus, device: NodeDevice, found: Sequence[Partition] | Problem
+) -> DeviceStatus:
     if isinstance(found, Problem):
         return replace(status, unmet=found)
     for partition in found:
-        if partition.uuid and gpu.placement and partition.placement.is_same(gpu.placement):
+        if partition.uuid and device.placement and partition.placement.is_same(device.placement):
             return replace(status, partition_uuid=partition.uuid)
     remedy = "Read the Node's Events, and delete the pod if the partition does not return"
-    return replace(status, unmet=Problem(Code.PARTITION_FAILED, f"{gpu} does not exist", remedy))
+    return replace(status, unmet=Problem(Code.PARTITION_FAILED, f"{device} does not exist", remedy))
 
 
 def _with_time_slice(
-    status: DeviceStatus, gpu: Gpu, wanted: TimeSlice, actual: TimeSlice | Problem | None
+    status: DeviceStatus, device: NodeDevice, wanted: TimeSlice, actual: TimeSlice | Problem | None
 ) -> DeviceStatus:
     if isinstance(actual, Problem):
         return replace(status, unmet=actual)
     # Some cards take a time slice that they cannot report.
     if actual is None or actual is wanted:
         return replace(status, time_slice=wanted)
-    cause = f"The time slice of {gpu.card} is {actual.value} rather than {wanted.value}"
+    cause = f"The time slice of {device.card} is {actual.value} rather than {wanted.value}"
     unmet = Problem(Code.TUNING_FAILED, cause, "Read the Events of the pod and the Node")
     return replace(status, time_slice=actual, unmet=unmet)

@@ -14,7 +14,7 @@ from core.device_plugin.handout import Counter, Handout
 from core.device_plugin.wirer import HostTerms
 from core.devices import card_name_of
 from core.node.injection import Injection, decide
-from core.node.inventory import Gpu, Inventory
+from core.node.inventory import Inventory, NodeDevice
 from core.node.ledger import Ledger
 from core.node.news import warn_of_new
 from core.node.policy import Policy, PolicyKeeper
@@ -85,7 +85,7 @@ class Dispatcher:
         self._reporter = reporter
         self._clock = clock
         self._triggers = triggers
-        self._last_seen: dict[str, Gpu] = {}
+        self._last_seen: dict[str, NodeDevice] = {}
         self._basis: _Basis | None = None
         self._division: tuple[Sequence[Offer], Sequence[Problem]] = (), ()
         self._refused: Mapping[str, Problem] = {}
@@ -128,11 +128,11 @@ class Dispatcher:
         inventory, policy, files = basis.inventory, basis.policy, basis.files
         offers, unmet = self._divide(inventory, policy)
         # The MPS daemon of a withdrawn card ends with its last pod, since it would block a reset.
-        kept = {o.gpu.name: o for o in offers if not (o.mps and inventory.must_be_closed(o.gpu))}
+        kept = {o.device.name: o for o in offers if not (o.mps and inventory.must_be_closed(o.device))}
         outcomes = {name: it for name, offer in kept.items() if (it := outcome_of(offer, basis.outcomes))}
         waiting = {name: it.awaits for name, it in outcomes.items() if it.awaits}
-        faults = {o.gpu.name: problem for o in offers if (problem := _fault(o, inventory))}
-        sound = {o.gpu.name: o for o in offers if o.door is not Door.NONE and o.gpu.name not in faults}
+        faults = {o.device.name: problem for o in offers if (problem := _fault(o, inventory))}
+        sound = {o.device.name: o for o in offers if o.door is not Door.NONE and o.device.name not in faults}
         injection = decide(policy.config.options, basis.software, self._simulated, not files.common)
         obstacles = {
             name: problem for name, o in sound.items() if (problem := _obstacle(o, injection, files))
@@ -147,7 +147,7 @@ class Dispatcher:
         unready = (
             o for name, o in sound.items() if name not in servable or not _is_ready(o, outcomes.get(name))
         )
-        pending = {o.gpu.name: _being_set_up(o) for o in unready if o.gpu.name not in withheld}
+        pending = {o.device.name: _being_set_up(o) for o in unready if o.device.name not in withheld}
         withheld |= pending
 
         # Allocate must refuse a device before its worker learns that the lease is to end.
@@ -165,7 +165,7 @@ class Dispatcher:
             *filter(None, [files.common] if sound else []),
             *self._warnings([o for name, o in sound.items() if name not in waiting], injection),
         )
-        unasked = {sound[name].gpu.uuid for name in (*unservable, *pending)}
+        unasked = {sound[name].device.uuid for name in (*unservable, *pending)}
         return Listing(
             inventory,
             policy,
@@ -206,12 +206,12 @@ class Dispatcher:
         doors = () if self._simulated else {offer.door for offer in offers}
         return [problem for door, problem in injection.warnings.items() if door in doors]
 
-    def _installed(self, inventory: Inventory) -> list[Gpu]:
+    def _installed(self, inventory: Inventory) -> list[NodeDevice]:
         """A card that has stopped answering keeps its place, as unhealthy, so that no other takes it."""
         silent = {name for name, _ in inventory.faulty} if inventory.driver else set(self._last_seen)
-        self._last_seen = {name: gpu for name, gpu in self._last_seen.items() if name in silent}
-        self._last_seen |= {gpu.name: gpu for gpu in inventory.gpus}
-        return sorted(self._last_seen.values(), key=lambda gpu: gpu.card.index)
+        self._last_seen = {name: device for name, device in self._last_seen.items() if name in silent}
+        self._last_seen |= {device.name: device for device in inventory.devices}
+        return sorted(self._last_seen.values(), key=lambda device: device.card.index)
 
     def _adopt(self, listing: Listing) -> None:
         if listing is not (before := self.listing) and listing != before:
@@ -226,15 +226,15 @@ def _is_ready(offer: Offer, outcome: Outcome | None) -> bool:
 
 
 def _being_set_up(offer: Offer) -> Problem:
-    return Problem(Code.DEVICE_NOT_READY, f"{offer.gpu.card} is being set up", "Wait a moment")
+    return Problem(Code.DEVICE_NOT_READY, f"{offer.device.card} is being set up", "Wait a moment")
 
 
 def _counter(
     offers: Sequence[Offer], outcomes: Mapping[str, Outcome], injection: Injection, inventory: Inventory
 ) -> Counter:
     matches = inventory.indexes_match_nvml
-    wired = ((offer, wiring) for offer in offers if (wiring := outcomes[offer.gpu.name].wiring))
-    devices = {str(o.gpu.uuid): replace(it, offer=o, index_matches_nvml=matches) for o, it in wired}
+    wired = ((offer, wiring) for offer in offers if (wiring := outcomes[offer.device.name].wiring))
+    devices = {str(o.device.uuid): replace(it, offer=o, index_matches_nvml=matches) for o, it in wired}
     return Counter(injection.options, devices)
 
 
@@ -247,7 +247,7 @@ def _obstacle(offer: Offer, injection: Injection, files: HostFiles) -> Problem |
 def _fault(offer: Offer, inventory: Inventory) -> Problem | None:
     if inventory.driver is None:
         return inventory.problems[0]
-    if withdrawal := inventory.withdrawal_of(offer.gpu):
+    if withdrawal := inventory.withdrawal_of(offer.device):
         return withdrawal.problem
-    faulty = dict(inventory.faulty).get(card_name_of(offer.gpu.name))
+    faulty = dict(inventory.faulty).get(card_name_of(offer.device.name))
     return faulty.problem if faulty else offer.fault

@@ -76,13 +76,17 @@ class FileCheck:
         return _TROUBLED_LOOK_SECONDS if is_troubled else _LOOK_SECONDS
 
     def _look(self) -> HostFiles:
-        if not (inventory := self._stock.inventory).gpus:
+        if not (inventory := self._stock.inventory).devices:
             return HostFiles()
         try:
             edits = self._fitter.common_edits()
         except GpudraError as error:
             return HostFiles() if error.problem.code in _OF_HARDWARE else HostFiles(common=error.problem)
-        cards = [gpu.card for gpu in inventory.offered if self._policies.door_of(gpu.card) is not Door.NONE]
+        cards = [
+            device.card
+            for device in inventory.offered
+            if self._policies.door_of(device.card) is not Door.NONE
+        ]
         if cards and (unwritable := _problem_of(self._check_disk)):
             return HostFiles(edits, unwritable)
         found = {card.uuid: _problem_of(partial(self._gpus.card_edits, card)) for card in cards}
@@ -96,7 +100,7 @@ class FileCheck:
 
 def _needs(offer: Offer) -> tuple[str, ...]:
     # A partition that is made on demand has no files of its own yet.
-    files = offer.gpu.uuid or offer.gpu.card.uuid
+    files = offer.device.uuid or offer.device.card.uuid
     # Under the device-plugin API a daemon is started before its device is offered.
     return (files, _MPS) if offer.door is Door.DRA and offer.mps else (files,)
 

@@ -7,7 +7,7 @@ from core.agent.dispatcher import Dispatcher
 from core.agent.holders import UnitHolders
 from core.claims import Ref
 from core.devices import replica_name
-from core.node.inventory import Gpu, Inventory, Withdrawal
+from core.node.inventory import Inventory, NodeDevice, Withdrawal
 from core.node.ledger import Ledger
 from core.node.stock import Stock
 from core.ports.cluster import Claims, NodeView, Reporter
@@ -55,8 +55,10 @@ class Herald:
         health: dict[str, Problem | None] = {}
         for offer in (offer for offer in (listing.offers if listing else ()) if offer.door is Door.DRA):
             in_replicas = listing and listing.has_replica_devices(offer)
-            replicas = (replica_name(offer.gpu.name, n) for n in range(offer.replicas if in_replicas else 0))
-            health |= dict.fromkeys((offer.gpu.name, *replicas), _fault_of(offer.gpu, inventory))
+            replicas = (
+                replica_name(offer.device.name, n) for n in range(offer.replicas if in_replicas else 0)
+            )
+            health |= dict.fromkeys((offer.device.name, *replicas), _fault_of(offer.device, inventory))
         # A card that was lost before the agent started is known only from its holders.
         for hold in (it for record in self._ledger.records() for it in record.live_holds if not it.resource):
             if hold.device not in health:
@@ -76,8 +78,12 @@ class Herald:
 
     def _warn_classic_pods(self, fault: Withdrawal) -> None:
         listing = self._dispatcher.listing
-        gpus = (offer.gpu for offer in (listing.offers if listing else ()))
-        hit = {gpu.uuid for gpu in gpus if gpu.card.uuid == fault.uuid and overlap(gpu.slices, fault.slices)}
+        devices = (offer.device for offer in (listing.offers if listing else ()))
+        hit = {
+            device.uuid
+            for device in devices
+            if device.card.uuid == fault.uuid and overlap(device.slices, fault.slices)
+        }
         held = (it for it in self._holders.assignments if card_of(it.unit) in {*hit, fault.uuid})
         untold = {(f"{it.namespace}/{it.pod}", fault.problem) for it in held} - self._told
         for pod in self._node.gpu_pods() if untold else ():
@@ -86,10 +92,10 @@ class Herald:
         self._told |= untold
 
 
-def _fault_of(gpu: Gpu, inventory: Inventory) -> Problem | None:
+def _fault_of(device: NodeDevice, inventory: Inventory) -> Problem | None:
     if inventory.driver is None:
         return _if_fault(inventory.problems[0])
-    withdrawal = inventory.withdrawal_of(gpu)
+    withdrawal = inventory.withdrawal_of(device)
     return _if_fault(withdrawal.problem) if withdrawal else None
 
 

@@ -54,7 +54,7 @@ class Inspector:
         if listing and listing.is_provisional and not self._dispatcher.has_offered:
             obstacles = [*obstacles, STARTING]
         # One bad card is not a reason to hold up a rollout; a node with nothing but bad cards is.
-        cardless = not inventory.gpus and (not policy or policy.config.options.fail_on_init_error)
+        cardless = not inventory.devices and (not policy or policy.config.options.fail_on_init_error)
         if listing and (lack := listing.why_nothing_is_served):
             obstacles = [*obstacles, lack]
         blocking = (*(inventory.problems if cardless else ()), *(() if policy else config_faults), *obstacles)

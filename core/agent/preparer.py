@@ -13,7 +13,7 @@ from core.fitting.fitter import Fitter
 from core.fitting.mps_plan import why_no_multi_user
 from core.fitting.plan import Step, own_devices, plan_claim
 from core.fitting.tuner import Tuner
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.node.ledger import Ledger
 from core.node.locks import NamedLocks
 from core.node.stock import Stock
@@ -24,7 +24,7 @@ from core.report import Door
 
 _STRICT_CODES = (Code.TIME_SLICE_UNSUPPORTED, Code.TUNING_FAILED)
 
-_Devices = Sequence[tuple[AllocatedDevice, Gpu]]
+_Devices = Sequence[tuple[AllocatedDevice, NodeDevice]]
 
 
 class Preparer:
@@ -105,7 +105,7 @@ class Preparer:
         if not (devices := self._sound_devices(claim)):
             return []
         common = self._fitter.common_edits()
-        cards = [gpu.card.uuid for device, gpu in devices if not device.admin_access]
+        cards = [device.card.uuid for allocated, device in devices if not allocated.admin_access]
         with self._ledger.locking([*self._cards_of(uid), *cards]):
             devices = self._sound_devices(claim)  # A card may have failed while its lock was awaited.
             repeat = self._repeat(claim, devices)
@@ -123,14 +123,16 @@ class Preparer:
                         self._fitter.take_down(uid)
                 raise
         return [
-            PreparedDevice(device.parent_request, device.pool, device.device, cdi_id, device.share_id)
-            for (device, _), cdi_id in zip(devices, cdi_ids, strict=True)
+            PreparedDevice(
+                allocated.parent_request, allocated.pool, allocated.device, cdi_id, allocated.share_id
+            )
+            for (allocated, _), cdi_id in zip(devices, cdi_ids, strict=True)
         ]
 
     def _sound_devices(self, claim: Claim) -> _Devices:
         """Return the claim's devices of this node. Raises if any is unknown or withdrawn."""
         inventory = self._stock.inventory
-        return [(it, inventory.gpu_named(it.device)) for it in own_devices(claim, self._node_name)]
+        return [(it, inventory.device_named(it.device)) for it in own_devices(claim, self._node_name)]
 
     def _repeat(self, claim: Claim, devices: _Devices) -> Record | None:
         """A claim that has these devices already keeps its terms, whatever the node's config has become."""
@@ -148,41 +150,43 @@ class Preparer:
         uid, listing = claim.ref.uid, self._dispatcher.listing
         driver = self._stock.inventory.working_driver()
         offers = listing.by_name if listing else {}
-        for device, gpu in (pair for pair in devices if not pair[0].admin_access):
-            _require_known_terms(device, gpu, offers)
-            self._require_not_moved(gpu, offers)
+        for allocated, device in (pair for pair in devices if not pair[0].admin_access):
+            _require_known_terms(allocated, device, offers)
+            self._require_not_moved(device, offers)
         steps = plan_claim(claim, devices, offers, driver)
         self._degrade(claim, [warning for step in steps for warning in step.warnings])
         if self._ledger.get(uid):
             self._fitter.take_down(uid)  # It was allocated afresh, or still owes a card something.
         for step in (step for step in steps if not step.allocated.admin_access):
-            self._fitter.tidy(uuid := step.gpu.card.uuid)
+            self._fitter.tidy(uuid := step.device.card.uuid)
             require_free(step, self._ledger.distinct_holds_on(uuid))
-            require_room(step, steps, self._ledger.shares_held(uuid, step.gpu.name))
+            require_room(step, steps, self._ledger.shares_held(uuid, step.device.name))
         left_over = self._ledger.get(uid)
         owed = left_over.holds if left_over else ()
         return Record(claim.ref, (*(self._hold(claim, step) for step in steps), *owed), claim.pods)
 
-    def _require_not_moved(self, gpu: Gpu, offers: Offers) -> None:
-        offer = offers.get(gpu.name)
+    def _require_not_moved(self, device: NodeDevice, offers: Offers) -> None:
+        offer = offers.get(device.name)
         lease = self._ledger.get(lease_uid(offer)) if offer and offer.door is Door.DEVICE_PLUGIN else None
         if lease and lease.live_holds:
             raise Refusal(
                 Code.DEVICE_HELD,
-                f"{gpu.name} has been offered as {lease.holds[0].resource} since the claim was allocated",
+                f"{device.name} has been offered as {lease.holds[0].resource} since the claim was allocated",
                 "Delete the pod and its claim, so that they are allocated afresh",
             )
 
     def _hold(self, claim: Claim, step: Step) -> Hold:
-        gpu = step.gpu
+        device = step.device
         return Hold(
-            gpu.name,
-            gpu.card.uuid,
+            device.name,
+            device.card.uuid,
             step.allocated.admin_access,
-            tuple(self._tuner.intend(gpu, setting) for setting in step.settings),
+            tuple(self._tuner.intend(device, setting) for setting in step.settings),
             shared=step.allocated.shared,
-            slices=gpu.slices,
-            made=step.on_demand and gpu.placement is not None and not self._fitter.existing_partition(gpu),
+            slices=device.slices,
+            made=step.on_demand
+            and device.placement is not None
+            and not self._fitter.existing_partition(device),
             mps=step.mps,
             own_limits=step.own_limits,
             allocated=step.allocated.device if step.allocated.shared else None,
@@ -201,20 +205,21 @@ class Preparer:
         return [hold.uuid for hold in record.holds if not hold.admin_access] if record else []
 
 
-def _require_known_terms(device: AllocatedDevice, gpu: Gpu, offers: Offers) -> None:
+def _require_known_terms(allocated: AllocatedDevice, device: NodeDevice, offers: Offers) -> None:
     """Only the config says what limits a shared device has, and whether a partition may be made."""
-    needs_config = device.shared or (gpu.placement is not None and gpu.partition is None)
-    if needs_config and all(offer.gpu.card.uuid != gpu.card.uuid for offer in offers.values()):
+    needs_config = allocated.shared or (device.placement is not None and device.partition is None)
+    if needs_config and all(offer.device.card.uuid != device.card.uuid for offer in offers.values()):
         raise Unreachable(
             Code.DEVICE_NOT_READY,
-            f"The agent does not yet know how {gpu.card} is to be divided, so {device.device} must wait",
+            f"The agent does not yet know how {device.card} is to be divided, "
+            f"so {allocated.device} must wait",
             "The kubelet keeps trying; if this lasts, `gpudra status` shows what the node lacks",
         )
 
 
 def _stands_for(record: Record, devices: _Devices) -> bool:
     held = [(hold.device, hold.admin_access, hold.shared) for hold in record.live_holds]
-    if held != [(gpu.name, it.admin_access, it.shared) for it, gpu in devices]:
+    if held != [(device.name, it.admin_access, it.shared) for it, device in devices]:
         return False
     pairs = zip(record.live_holds, devices, strict=True)
-    return all(hold.allocated in (None, device.device) for hold, (device, _) in pairs)
+    return all(hold.allocated in (None, allocated.device) for hold, (allocated, _) in pairs)

@@ -66,7 +66,7 @@ class Upkeep:
         """Finish the writes that failed, and stop the daemons that nobody holds."""
         problems = self._save()
         self._recovery.delete_stale_specs()
-        problems += self._fitter.extra_problems() if self._stock.inventory.gpus else ()
+        problems += self._fitter.extra_problems() if self._stock.inventory.devices else ()
         self._report(_NODE, [*problems, *self._sweep_daemons()])
 
     def seconds_until_due(self) -> float:
@@ -80,7 +80,7 @@ class Upkeep:
                 problems += self._fitter.tidy(uuid)
         # A card that was withdrawn has probably been reset since.
         last = self._restored_in.pop(uuid, None)
-        if any(gpu.card.uuid == uuid for gpu in inventory.offered):
+        if any(device.card.uuid == uuid for device in inventory.offered):
             host = inventory.working_driver().epoch, self._files.found.edits or (last[1] if last else None)
             unmet = [] if host == last and self._has_its_partitions(uuid) else self._restore(uuid)
             if _is_done(unmet):

@@ -37,7 +37,7 @@ def grant(cards: Sequence[Wiring], options: PluginOptions) -> Grant:
     strategies = options.list_strategies
     by_index = options.id_strategy is IdStrategy.INDEX and all(card.index_matches_nvml for card in cards)
     channels = list(dict.fromkeys(str(channel) for card in cards for channel in card.imex_channels))
-    names = [card.offer.gpu.index if by_index else str(card.offer.gpu.uuid) for card in cards]
+    names = [card.offer.device.index if by_index else str(card.offer.device.uuid) for card in cards]
     cdi_ids = tuple(card.cdi_id for card in cards)
     mounts = [mount for card in cards for mount in card.direct.mounts]
     env = dict(entry.partition("=")[::2] for card in cards for entry in card.direct.env)

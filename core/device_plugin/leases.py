@@ -89,17 +89,19 @@ class Leases:
 
     def _unleased(self, offers: Offers, assignments: Sequence[Assignment]) -> list[Offer]:
         """Devices that pods have from another plugin, or whose lease was lost, on the terms they have."""
-        by_uuid, found = {offer.gpu.uuid: offer for offer in offers.values()}, {}
+        by_uuid, found = {offer.device.uuid: offer for offer in offers.values()}, {}
         for held in assignments:
             if (offer := by_uuid.get(card_of(held.unit))) and not self._ledger.get(lease_uid(offer)):
-                shared = held.unit != offer.gpu.uuid
-                terms = offer if shared == offer.shared else Offer(offer.gpu, offer.door, replicas=1 + shared)
-                found[offer.gpu.name] = replace(terms, resource=held.resource)
+                shared = held.unit != offer.device.uuid
+                terms = (
+                    offer if shared == offer.shared else Offer(offer.device, offer.door, replicas=1 + shared)
+                )
+                found[offer.device.name] = replace(terms, resource=held.resource)
         return list(found.values())
 
     def _adopt(self, offers: Sequence[Offer]) -> None:
         for offer in offers:
-            with self._ledger.locking([offer.gpu.card.uuid]):
+            with self._ledger.locking([offer.device.card.uuid]):
                 self._write(offer)
 
     def _end_misplaced(self, uuid: str, offers: Offers) -> Problem | None:
@@ -137,15 +139,15 @@ class Leases:
         lease = self._ledger.get(lease_uid(offer))
         if offer.door is not Door.DEVICE_PLUGIN or (lease and lease.live_holds):
             return None
-        if dra_served and (awaited := self._arriving_claim(card_name_of(offer.gpu.name))):
+        if dra_served and (awaited := self._arriving_claim(card_name_of(offer.device.name))):
             return awaited
-        with self._ledger.locking([offer.gpu.card.uuid]):
+        with self._ledger.locking([offer.device.card.uuid]):
             if not (holder := self._holder_in_the_way(offer, offers)):
                 self._write(offer)
         return holder
 
     def _holder_in_the_way(self, offer: Offer, offers: Offers) -> str | None:
-        for record, hold in self._ledger.distinct_holds_on(offer.gpu.card.uuid):
+        for record, hold in self._ledger.distinct_holds_on(offer.device.card.uuid):
             if is_in_the_way(record, hold, offer, offers):
                 return (
                     f"the pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
@@ -154,7 +156,7 @@ class Leases:
 
     def _claim_to_other_form(self, offer: Offer) -> str | None:
         """After a reboot it is in no ledger, and the scheduler does not know that the forms are one card."""
-        name = offer.gpu.name
+        name = offer.device.name
         if self._shared_on_dra.get(name) != offer.shared:
             with suppress(GpudraError):
                 for claim in self._witnesses.claims():
@@ -188,15 +190,15 @@ class Leases:
         return self._clock.seconds() >= since + SETTLING_SECONDS
 
     def _write(self, offer: Offer) -> None:
-        gpu, uid = offer.gpu, lease_uid(offer)
-        changes = tuple(self._tuner.intend(gpu, setting) for setting in mps_settings(gpu) if offer.mps)
+        device, uid = offer.device, lease_uid(offer)
+        changes = tuple(self._tuner.intend(device, setting) for setting in mps_settings(device) if offer.mps)
         hold = Hold(
-            gpu.name,
-            gpu.card.uuid,
+            device.name,
+            device.card.uuid,
             changes=changes,
             shared=offer.shared,
             resource=offer.resource,
-            slices=gpu.slices,
+            slices=device.slices,
             mps=offer.mps,
         )
         owed = earlier.holds if (earlier := self._ledger.get(uid)) else ()

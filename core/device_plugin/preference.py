@@ -67,8 +67,8 @@ def prefer(
     if any(unit != card_of(unit) for unit in known):
         known = _rank_replicas(known, units, chosen, offers, policy)
     elif 0 < wanted < len(known):
-        held = [offers[unit].gpu.card for unit in chosen if unit in offers]
-        best = _closest_group([offers[unit].gpu.card for unit in known], held, wanted)
+        held = [offers[unit].device.card for unit in chosen if unit in offers]
+        best = _closest_group([offers[unit].device.card for unit in known], held, wanted)
         known = [known[position] for position in best]
     return chosen + [*known, *unknown][:wanted]
 
@@ -78,7 +78,7 @@ def _in_order(unit: str) -> tuple[int, str]:
 
 
 def _index(unit: str, offers: Mapping[str, Offer]) -> int:
-    return offers[card_of(unit)].gpu.card.index
+    return offers[card_of(unit)].device.card.index
 
 
 def _rank_replicas(

@@ -14,7 +14,7 @@ Offers = Mapping[str, Offer]
 
 
 def lease_uid(offer: Offer) -> str:
-    return f"{LEASE_PREFIX}{offer.gpu.uuid}"
+    return f"{LEASE_PREFIX}{offer.device.uuid}"
 
 
 def is_in_place(record: Record, hold: Hold, offers: Offers) -> bool:
@@ -30,11 +30,13 @@ def is_in_place(record: Record, hold: Hold, offers: Offers) -> bool:
 
 def is_in_the_way(record: Record, hold: Hold, offer: Offer, offers: Offers) -> bool:
     if hold.released:
-        return offer.door is Door.DEVICE_PLUGIN and hold.obstructs and overlap(hold.slices, offer.gpu.slices)
+        return (
+            offer.door is Door.DEVICE_PLUGIN and hold.obstructs and overlap(hold.slices, offer.device.slices)
+        )
     if hold.admin_access or is_in_place(record, hold, offers):
         return False
     of_the_other_api = bool(hold.resource) != (offer.door is Door.DEVICE_PLUGIN)
-    return of_the_other_api or overlap(hold.slices, offer.gpu.slices)
+    return of_the_other_api or overlap(hold.slices, offer.device.slices)
 
 
 def awaits(offer: Offer, holder: str) -> Problem:
@@ -42,7 +44,7 @@ def awaits(offer: Offer, holder: str) -> Problem:
     fate = f"offered {_manner(offer)} {terms}" if terms else "excluded"
     return Problem(
         Code.GPU_AWAITS_HOLDERS,
-        f"{offer.gpu.card} is to be {fate}, and waits for {holder}",
+        f"{offer.device.card} is to be {fate}, and waits for {holder}",
         "Nothing is needed: it then changes over by itself",
     )
 
@@ -50,4 +52,4 @@ def awaits(offer: Offer, holder: str) -> Problem:
 def _manner(offer: Offer) -> str:
     if offer.shared:
         return "in shares"
-    return "in partitions" if offer.gpu.placement else "whole"
+    return "in partitions" if offer.device.placement else "whole"

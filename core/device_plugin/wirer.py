@@ -57,10 +57,10 @@ class Wirer:
         if host is None:
             return {}
         for offer in offers:
-            last = before.get(offer.gpu.name)
+            last = before.get(offer.device.name)
             if not last or last.terms != (offer, host) or self._is_due_again(last):
                 last = _Attempt((offer, host), self._attempt(offer, host), self._clock.seconds())
-            attempts[offer.gpu.name] = last
+            attempts[offer.device.name] = last
         self._attempts[uuid] = attempts
         return {name: it.outcome for name, it in attempts.items()}
 
@@ -68,7 +68,7 @@ class Wirer:
         return isinstance(last.outcome, Problem) and self._clock.seconds() - last.ended_at >= _RETRY_SECONDS
 
     def _attempt(self, offer: Offer, host: HostTerms) -> Wiring | Problem:
-        with self._ledger.locking([offer.gpu.card.uuid]):
+        with self._ledger.locking([offer.device.card.uuid]):
             lease = self._ledger.get(lease_uid(offer))
             assert lease, "only a leased device is wired"
             try:

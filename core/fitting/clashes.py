@@ -15,18 +15,18 @@ def require_free(step: Step, holds: Iterable[tuple[Record, Hold]]) -> None:
     if step.allocated.admin_access:
         return
     # What a hold must be like for this claim to share its device.
-    fellow = (True, step.gpu.name, step.mps) if step.allocated.shared else None
+    fellow = (True, step.device.name, step.mps) if step.allocated.shared else None
     for record, hold in holds:
-        if hold.admin_access or not overlap(hold.slices, step.gpu.slices):
+        if hold.admin_access or not overlap(hold.slices, step.device.slices):
             continue
         # A released partition that is gone leaves only the MIG mode, which another partition can take over.
-        if hold.released and not (hold.has_fittings if step.gpu.placement else hold.obstructs):
+        if hold.released and not (hold.has_fittings if step.device.placement else hold.obstructs):
             continue
         if hold.released or hold.resource or (hold.shared, hold.device, hold.mps) != fellow:
             raise _held(step, record, hold)
-        if admits_one_process(step.gpu.card) and not step.mps and ComputeMode.DEFAULT not in step.settings:
+        if admits_one_process(step.device.card) and not step.mps and ComputeMode.DEFAULT not in step.settings:
             raise refusal(
-                mode_conflict(step.gpu.card, f"which admits one process, and claim {record.claim} has it")
+                mode_conflict(step.device.card, f"which admits one process, and claim {record.claim} has it")
             )
         if hold.changes:
             _require_same_settings(step, record, hold)
@@ -36,8 +36,8 @@ def require_room(step: Step, claims_steps: Sequence[Step], held: int) -> None:
     """The scheduler can overbook a shared device, as when its replicas are reduced under its holders."""
     if not (most := step.most_shares):
         return
-    name = step.gpu.name
-    own = (it.allocated for it in claims_steps if it.gpu.name == name and not it.allocated.admin_access)
+    name = step.device.name
+    own = (it.allocated for it in claims_steps if it.device.name == name and not it.allocated.admin_access)
     if held + (wanted := sum(allocated.shares for allocated in own)) > most:
         raise Refusal(
             Code.DEVICE_HELD,
@@ -50,7 +50,7 @@ def _held(step: Step, record: Record, hold: Hold) -> Refusal:
     holder = f"pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
     state = "being cleaned up after" if hold.released else "held by"
     remedy = "It is free once those pods have stopped, and the kubelet keeps trying until then"
-    return Refusal(Code.DEVICE_HELD, f"{step.gpu.name} is still {state} {holder}", remedy)
+    return Refusal(Code.DEVICE_HELD, f"{step.device.name} is still {state} {holder}", remedy)
 
 
 def _require_same_settings(step: Step, record: Record, hold: Hold) -> None:
@@ -58,7 +58,7 @@ def _require_same_settings(step: Step, record: Record, hold: Hold) -> None:
         if type(wanted) is type(change.wanted) and wanted is not change.wanted:
             raise Refusal(
                 Code.SHARING_CONFLICT,
-                f"The claim wants {wanted.value} on {step.gpu.name}, but shares it with "
+                f"The claim wants {wanted.value} on {step.device.name}, but shares it with "
                 f"claim {record.claim}, which has set {change.wanted.value}",
                 "Give every claim on a shared card the same config, or none",
             )

@@ -10,7 +10,7 @@ from core.fitting.leftover_specs import LeftoverSpecs
 from core.fitting.tuner import Tuner
 from core.mig import Partition
 from core.mps import MpsDaemon
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.node.ledger import Ledger
 from core.node.locks import NamedLocks
 from core.node.policy import PolicyKeeper
@@ -29,13 +29,13 @@ class Fitting:
     """One device that is ready."""
 
     hold: Hold
-    gpu: Gpu
+    device: NodeDevice
     partition: Partition | None = None
     mps_edits: ContainerEdits = field(default_factory=ContainerEdits)
 
     @property
     def uuid(self) -> str:
-        return (self.partition and self.partition.uuid) or self.gpu.card.uuid
+        return (self.partition and self.partition.uuid) or self.device.card.uuid
 
 
 class Fitter:
@@ -96,15 +96,15 @@ class Fitter:
 
     def own_edits(self, fitting: Fitting) -> ContainerEdits:
         if fitting.partition:
-            return self._gpus.partition_edits(fitting.gpu.card, fitting.partition) + fitting.mps_edits
-        return self._gpus.card_edits(fitting.gpu.card) + fitting.mps_edits
+            return self._gpus.partition_edits(fitting.device.card, fitting.partition) + fitting.mps_edits
+        return self._gpus.card_edits(fitting.device.card) + fitting.mps_edits
 
     def write_spec(self, uid: str, common: ContainerEdits, fittings: Sequence[Fitting]) -> list[str]:
         """Returns the CDI id of each fitting."""
         devices: dict[str, ContainerEdits] = {}
         for position, fitting in enumerate(fittings):
             # Two shares of one device may differ in their limits.
-            name = fitting.gpu.name
+            name = fitting.device.name
             devices[replica_name(name, position) if name in devices else name] = self.own_edits(fitting)
         record = self._ledger.get(uid)
         assert record, "the intent comes first"
@@ -146,10 +146,10 @@ class Fitter:
                 if name not in self._daemons_held():
                     self._mps.stop(name)
 
-    def existing_partition(self, gpu: Gpu) -> Partition | None:
+    def existing_partition(self, device: NodeDevice) -> Partition | None:
         """Asks the card, since someone may have changed it by hand a moment ago."""
-        found = self._gpus.partitions(gpu.card.uuid)
-        return next((it for it in found if gpu.placement and it.placement.is_same(gpu.placement)), None)
+        found = self._gpus.partitions(device.card.uuid)
+        return next((it for it in found if device.placement and it.placement.is_same(device.placement)), None)
 
     def _require_sole_holder(self, record: Record) -> None:
         """Two claims' records clash only if one is stale, and neither is acted on until it is known which."""
@@ -165,22 +165,22 @@ class Fitter:
     def _extras(self) -> Extras:
         return policy.config.options.extras if (policy := self._policies.policy) else Extras()
 
-    def _card_of(self, hold: Hold) -> Gpu:
+    def _card_of(self, hold: Hold) -> NodeDevice:
         return self._stock.inventory.find(card_name_of(hold.device))
 
     def _daemons_held(self) -> set[str]:
         return {hold.mps.daemon for record in self._ledger.records() for hold in record.holds if hold.mps}
 
     def _fit(self, hold: Hold) -> Fitting:
-        gpu = self._stock.inventory.find(hold.device)
-        if gpu.placement is None:
-            return Fitting(hold, gpu)
+        device = self._stock.inventory.find(hold.device)
+        if device.placement is None:
+            return Fitting(hold, device)
         if hold.made:
-            return Fitting(hold, gpu, self._gpus.create_partition(hold.uuid, gpu.placement))
-        if (partition := self.existing_partition(gpu)) and partition.uuid:
-            return Fitting(hold, gpu, partition)
+            return Fitting(hold, device, self._gpus.create_partition(hold.uuid, device.placement))
+        if (partition := self.existing_partition(device)) and partition.uuid:
+            return Fitting(hold, device, partition)
         remedy = "Make it again, or delete the pod and its claim so that they are allocated afresh"
-        raise Refusal(Code.DEVICE_UNKNOWN, f"{gpu} does not exist", remedy)
+        raise Refusal(Code.DEVICE_UNKNOWN, f"{device} does not exist", remedy)
 
     def _served(self, fitting: Fitting, all_fittings: Sequence[Fitting]) -> Fitting:
         """With its MPS daemon running, if it has one."""

@@ -7,7 +7,7 @@ from core.cards import Driver
 from core.claims import Mps, ParametersRefused
 from core.documents import Fault, FieldPath
 from core.driver_versions import MULTI_USER_MPS, is_older
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.offering.architectures import abilities
 from core.problems import Code, Problem
 from core.quantity import MEBIBYTE, format_quantity, whole_mebibytes
@@ -16,34 +16,34 @@ from core.records import Limits, MpsUse
 _MPS = "sharing", "mpsConfig"
 
 
-def own_daemon(name: str, wish: Mps, gpu: Gpu, group: Sequence[Gpu]) -> MpsUse:
+def own_daemon(name: str, wish: Mps, device: NodeDevice, group: Sequence[NodeDevice]) -> MpsUse:
     """For a claim that has its devices to itself. `group` is all that the same config covers."""
-    limits = Limits(_thread_limit(wish), _memory_limit(wish, gpu, group)[1])
-    if not abilities(gpu.card).modern_mps:
+    limits = Limits(_thread_limit(wish), _memory_limit(wish, device, group)[1])
+    if not abilities(device.card).modern_mps:
         if limits != Limits() or wish.multi_user:
             raise _too_old(
-                gpu,
+                device,
                 "MPS can neither limit clients nor serve several users",
                 "Select a newer card, or leave mpsConfig empty",
             )
         if any(abilities(other.card).modern_mps for other in group):
             remedy = "Match the cards on their architecture"
-            raise _too_old(gpu, "MPS would drop it beside the claim's newer cards", remedy)
+            raise _too_old(device, "MPS would drop it beside the claim's newer cards", remedy)
     return MpsUse(name, wish.multi_user, limits)
 
 
-def own_limits(wish: Mps, gpu: Gpu, daemon: MpsUse, share: Fraction | None) -> Limits:
+def own_limits(wish: Mps, device: NodeDevice, daemon: MpsUse, share: Fraction | None) -> Limits:
     """For a claim in a daemon that others share. `share` is the memory that it was allocated."""
-    threads, (field, memory) = _thread_limit(wish), _memory_limit(wish, gpu, [gpu])
+    threads, (field, memory) = _thread_limit(wish), _memory_limit(wish, device, [device])
     caps = daemon.limits.memory_bytes, share and max(whole_mebibytes(share), MEBIBYTE)
     allowed = min((int(cap) for cap in caps if cap), default=None)
     if memory and allowed and memory > allowed:
-        cause = f"The memory limit {_size(memory)} is above the claim's share of {gpu}, {_size(allowed)}"
+        cause = f"The memory limit {_size(memory)} is above the claim's share of {device}, {_size(allowed)}"
         complaint = f"is {_size(memory)}, which is more than the claim's share (at most {_size(allowed)})"
         fault = Fault(field, complaint, "Lower the limit, or remove it")
         raise ParametersRefused(Code.SHARING_CONFLICT, cause, fault)
     if threads and threads > (most := daemon.limits.thread_percentage or 100):
-        cause = f"The thread limit {threads}% is above each replica's share of {gpu}"
+        cause = f"The thread limit {threads}% is above each replica's share of {device}"
         complaint = f"is {threads}, which is more than a replica's share (at most {most}%)"
         fault = Fault(
             (*_MPS, "defaultActiveThreadPercentage"), complaint, f"Lower it to {most}, or remove it"
@@ -67,7 +67,7 @@ def _thread_limit(wish: Mps) -> int | None:
     return wish.active_thread_percentage or None
 
 
-def _memory_limit(wish: Mps, gpu: Gpu, group: Sequence[Gpu]) -> tuple[FieldPath, int | None]:
+def _memory_limit(wish: Mps, device: NodeDevice, group: Sequence[NodeDevice]) -> tuple[FieldPath, int | None]:
     """Return the field that limits the device's memory, and its limit.
 
     A key is a UUID, or a position among the group's UUIDs in alphabetical order.
@@ -85,39 +85,39 @@ def _memory_limit(wish: Mps, gpu: Gpu, group: Sequence[Gpu]) -> tuple[FieldPath,
                 f"defaultPerDevicePinnedMemoryLimit names {key!r}, which {complaint}",
                 Fault(its_field, complaint, f"Use a UUID, or a position from 0 to {len(in_order) - 1}"),
             )
-        if by_key[key] == (gpu.uuid or gpu.name):
+        if by_key[key] == (device.uuid or device.name):
             field, limit = its_field, its_limit
     if limit is None:
         return field, None
-    _require_within_memory(field, limit, gpu)
+    _require_within_memory(field, limit, device)
     return field, whole_mebibytes(limit)
 
 
-def _require_within_memory(field: FieldPath, limit: Fraction, gpu: Gpu) -> None:
+def _require_within_memory(field: FieldPath, limit: Fraction, device: NodeDevice) -> None:
     if limit < MEBIBYTE:
         fault = Fault(field, f"is {_size(limit)}, which is below 1Mi", "Write it like 4Gi")
         raise ParametersRefused(Code.BAD_CLAIM_CONFIG, f"The memory limit {_size(limit)} is below 1Mi", fault)
-    if gpu.memory_bytes and limit > gpu.memory_bytes:
-        asked, memory = _size(limit), _size(gpu.memory_bytes)
-        complaint = f"is {asked}, which is more than {_kind(gpu)} has (at most {memory})"
+    if device.memory_bytes and limit > device.memory_bytes:
+        asked, memory = _size(limit), _size(device.memory_bytes)
+        complaint = f"is {asked}, which is more than {_kind(device)} has (at most {memory})"
         raise ParametersRefused(
             Code.BAD_CLAIM_CONFIG,
-            f"The memory limit {asked} is above the {memory} of {gpu}",
+            f"The memory limit {asked} is above the {memory} of {device}",
             Fault(field, complaint, "Lower the limit, or select a device with more memory"),
         )
 
 
-def _too_old(gpu: Gpu, consequence: str, remedy: str) -> ParametersRefused:
+def _too_old(device: NodeDevice, consequence: str, remedy: str) -> ParametersRefused:
     why = f"is older than Volta, so {consequence}"
-    fault = Fault(("sharing",), f"cannot be had: {_kind(gpu)} {why}", remedy)
-    return ParametersRefused(Code.SHARING_UNSUPPORTED, f"{gpu.card} {why}", fault)
+    fault = Fault(("sharing",), f"cannot be had: {_kind(device)} {why}", remedy)
+    return ParametersRefused(Code.SHARING_UNSUPPORTED, f"{device.card} {why}", fault)
 
 
-def _kind(gpu: Gpu) -> str:
+def _kind(device: NodeDevice) -> str:
     return (
-        f"a {gpu.placement.profile.name} partition"
-        if gpu.placement
-        else f"the {gpu.card.product_name or 'card'}"
+        f"a {device.placement.profile.name} partition"
+        if device.placement
+        else f"the {device.card.product_name or 'card'}"
     )
 
 

@@ -20,7 +20,7 @@ from core.config import Sharing
 from core.devices import DRIVER_NAME
 from core.documents import Fault
 from core.fitting.mps_plan import own_daemon, own_limits, why_no_multi_user
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.offering.architectures import abilities
 from core.offering.compute_modes import admits_one_process, mode_conflict
 from core.offering.offers import Offer
@@ -37,7 +37,7 @@ class Step:
     """What one allocated device needs."""
 
     allocated: AllocatedDevice
-    gpu: Gpu
+    device: NodeDevice
     on_demand: bool = False
     settings: tuple[Setting, ...] = ()
     mps: MpsUse | None = None
@@ -61,34 +61,39 @@ def own_devices(claim: Claim, node_name: str) -> list[AllocatedDevice]:
 
 
 def plan_claim(
-    claim: Claim, gpus: Sequence[tuple[AllocatedDevice, Gpu]], offers: Mapping[str, Offer], driver: Driver
+    claim: Claim,
+    devices: Sequence[tuple[AllocatedDevice, NodeDevice]],
+    offers: Mapping[str, Offer],
+    driver: Driver,
 ) -> list[Step]:
     """`offers` are by device name. A device that is not among them is taken as it is."""
-    configs = [_suitable_config(claim.configs, device, gpu) for device, gpu in gpus]
+    configs = [_suitable_config(claim.configs, allocated, device) for allocated, device in devices]
     steps = []
-    for (device, gpu), config in zip(gpus, configs, strict=True):
-        offer = offers.get(gpu.name) or _as_it_is(gpu, offers)
-        step, wish = _mode_step(device, gpu, offer), config.sharing if config else None
-        if wish and device.admin_access:
+    for (allocated, device), config in zip(devices, configs, strict=True):
+        offer = offers.get(device.name) or _as_it_is(device, offers)
+        step, wish = _mode_step(allocated, device, offer), config.sharing if config else None
+        if wish and allocated.admin_access:
             step = _ignoring(step, Code.ADMIN_CONFIG_IGNORED, "has admin access, which changes no card")
-        elif device.shared and not device.admin_access:
+        elif allocated.shared and not allocated.admin_access:
             step = _share_step(step, offer, wish)
         elif isinstance(wish, TimeSlicing):
             step = _time_slicing_step(step, wish.interval)
         elif config and wish:
-            group = [gpu for (_, gpu), its in zip(gpus, configs, strict=True) if its is config]
+            group = [device for (_, device), its in zip(devices, configs, strict=True) if its is config]
             name = f"{claim.ref.uid}-{claim.configs.index(config)}"
-            step = _under_mps(step, own_daemon(name, wish, gpu, group))
+            step = _under_mps(step, own_daemon(name, wish, device, group))
         if step.mps and isinstance(wish, Mps) and wish.multi_user and (why := why_no_multi_user(driver)):
             raise refusal(why)
-        if (memory := claim.asked(device, "memory")) and not _caps_memory(step):
+        if (memory := claim.asked(allocated, "memory")) and not _caps_memory(step):
             step = replace(step, warnings=(*step.warnings, _memory_not_capped(step, memory)))
         steps.append(step)
     _require_one_daemon_each(steps)
     return steps
 
 
-def choose_config(configs: Sequence[DeviceConfig], device: AllocatedDevice, gpu: Gpu) -> DeviceConfig | None:
+def choose_config(
+    configs: Sequence[DeviceConfig], allocated: AllocatedDevice, device: NodeDevice
+) -> DeviceConfig | None:
     """One entry wins whole: the claim's beats the class's, and a later one beats an earlier.
 
     An entry for a request also covers its subrequests. One for all requests is passed over if it is for
@@ -96,14 +101,17 @@ def choose_config(configs: Sequence[DeviceConfig], device: AllocatedDevice, gpu:
     """
     weakest_first = sorted(configs, key=lambda config: config.source is ConfigSource.CLAIM)
     for config in reversed(weakest_first):
-        names_it = device.request in config.requests or device.parent_request in config.requests
-        if names_it or (config.kind is _config_kind(gpu) and not config.requests):
+        names_it = allocated.request in config.requests or allocated.parent_request in config.requests
+        if names_it or (config.kind is _config_kind(device) and not config.requests):
             return config
     return None
 
 
-def wrong_kind(config: DeviceConfig, request: str, gpu: Gpu) -> ParametersRefused:
-    noun, remedy = "a partition" if gpu.placement else "a whole GPU", f"Use {_config_kind(gpu).value} for it"
+def wrong_kind(config: DeviceConfig, request: str, device: NodeDevice) -> ParametersRefused:
+    noun, remedy = (
+        "a partition" if device.placement else "a whole GPU",
+        f"Use {_config_kind(device).value} for it",
+    )
     return ParametersRefused(
         Code.BAD_CLAIM_CONFIG,
         f"Request {request} got {noun}, but its config is a {config.kind.value}",
@@ -111,47 +119,47 @@ def wrong_kind(config: DeviceConfig, request: str, gpu: Gpu) -> ParametersRefuse
     )
 
 
-def time_slice_unsupported(gpu: Gpu, wanted: TimeSlice) -> Problem:
+def time_slice_unsupported(device: NodeDevice, wanted: TimeSlice) -> Problem:
     return Problem(
         Code.TIME_SLICE_UNSUPPORTED,
-        f"{gpu.card} cannot change its time slice, so it has Default rather than {wanted.value}",
+        f"{device.card} cannot change its time slice, so it has Default rather than {wanted.value}",
         "To avoid such cards, select on device.attributes['gpu.nvidia.com'].timeSliceConfigurable",
     )
 
 
-def _config_kind(gpu: Gpu) -> ConfigKind:
-    return ConfigKind.MIG if gpu.placement else ConfigKind.GPU
+def _config_kind(device: NodeDevice) -> ConfigKind:
+    return ConfigKind.MIG if device.placement else ConfigKind.GPU
 
 
 def _suitable_config(
-    configs: Sequence[DeviceConfig], device: AllocatedDevice, gpu: Gpu
+    configs: Sequence[DeviceConfig], allocated: AllocatedDevice, device: NodeDevice
 ) -> DeviceConfig | None:
-    config = choose_config(configs, device, gpu)
-    if config and config.kind is not _config_kind(gpu):
-        raise wrong_kind(config, device.request, gpu)
+    config = choose_config(configs, allocated, device)
+    if config and config.kind is not _config_kind(device):
+        raise wrong_kind(config, allocated.request, device)
     return config
 
 
-def _as_it_is(gpu: Gpu, offers: Mapping[str, Offer]) -> Offer:
+def _as_it_is(device: NodeDevice, offers: Mapping[str, Offer]) -> Offer:
     """A claim may have a placement from when the card offered more than its fixed set."""
-    on_demand = any(it.on_demand and it.gpu.card.uuid == gpu.card.uuid for it in offers.values())
-    return Offer(gpu, Door.DRA, on_demand=on_demand)
+    on_demand = any(it.on_demand and it.device.card.uuid == device.card.uuid for it in offers.values())
+    return Offer(device, Door.DRA, on_demand=on_demand)
 
 
-def _mode_step(device: AllocatedDevice, gpu: Gpu, offer: Offer) -> Step:
+def _mode_step(allocated: AllocatedDevice, device: NodeDevice, offer: Offer) -> Step:
     """A partition needs MIG on, and a whole card needs it off."""
-    step, card = Step(device, gpu), gpu.card
+    step, card = Step(allocated, device), device.card
     # An excluded card is not refused: only a claim from before can name it, as one does after a reboot.
-    if offer.fault and not device.admin_access:
+    if offer.fault and not allocated.admin_access:
         raise refusal(offer.fault)
-    if device.admin_access:
+    if allocated.admin_access:
         return step
     for partition in card.partitions:
-        if partition.placement == gpu.placement and partition.why_unusable and partition.compute_sizes:
-            raise Refusal(Code.DEVICE_UNKNOWN, f"{gpu} {partition.why_unusable}", _AFRESH)
-    if offer.on_demand and abilities(card).switches_mig_live and (gpu.placement or card.mig_enabled):
-        return replace(step, on_demand=True, settings=(MigMode.ON if gpu.placement else MigMode.OFF,))
-    if card.mig_enabled and not gpu.placement:
+        if partition.placement == device.placement and partition.why_unusable and partition.compute_sizes:
+            raise Refusal(Code.DEVICE_UNKNOWN, f"{device} {partition.why_unusable}", _AFRESH)
+    if offer.on_demand and abilities(card).switches_mig_live and (device.placement or card.mig_enabled):
+        return replace(step, on_demand=True, settings=(MigMode.ON if device.placement else MigMode.OFF,))
+    if card.mig_enabled and not device.placement:
         raise Refusal(
             Code.GPU_IN_MIG_MODE, f"{card} has been put in MIG mode, so it cannot be had whole", _AFRESH
         )
@@ -165,44 +173,44 @@ def _share_step(step: Step, offer: Offer, wish: TimeSlicing | Mps | None) -> Ste
     step = replace(step, most_shares=offer.replicas if offer.shared else None)
     if memory and not offer.shared:
         raise Refusal(
-            Code.GPU_NOT_OFFERED, f"{step.gpu} is no longer shared, so its memory cannot be", _AFRESH
+            Code.GPU_NOT_OFFERED, f"{step.device} is no longer shared, so its memory cannot be", _AFRESH
         )
     if offer.shared and offer.sharing is Sharing.MEMORY and not memory:
-        cause = f"{step.gpu} is now shared by memory, and the claim was allocated none of it"
+        cause = f"{step.device} is now shared by memory, and the claim was allocated none of it"
         raise Refusal(Code.GPU_NOT_OFFERED, cause, _AFRESH)
     if isinstance(wish, Mps) != bool(offer.mps) and wish:
         asked, actual = ("time-slicing", "under MPS") if offer.mps else ("MPS", "by time-slicing")
-        cause = f"Request {step.allocated.request} asks for {asked}, but {step.gpu} is shared {actual}"
+        cause = f"Request {step.allocated.request} asks for {asked}, but {step.device} is shared {actual}"
         complaint = f"asks for {asked}, but request {step.allocated.request} gets a device shared {actual}"
         fault = Fault(("sharing", "strategy"), complaint, "Remove the claim's config, or select another card")
         raise ParametersRefused(Code.SHARING_CONFLICT, cause, fault)
     if isinstance(wish, TimeSlicing):
         return _time_slicing_step(step, wish.interval)
     if mps := offer.mps:
-        return replace(_under_mps(step, mps), own_limits=own_limits(wish or Mps(), step.gpu, mps, memory))
+        return replace(_under_mps(step, mps), own_limits=own_limits(wish or Mps(), step.device, mps, memory))
     return step
 
 
 def _time_slicing_step(step: Step, interval: TimeSlice) -> Step:
-    if step.gpu.placement:
+    if step.device.placement:
         return step
     # Processes can take turns only on a card that admits more than one, hence the compute mode.
-    if admits_one_process(step.gpu.card):
-        told = mode_conflict(step.gpu.card, "so it is set to Default while this claim time-slices it")
+    if admits_one_process(step.device.card):
+        told = mode_conflict(step.device.card, "so it is set to Default while this claim time-slices it")
         step = replace(step, warnings=(told,))
-    if step.gpu.time_slice_configurable is not False:
+    if step.device.time_slice_configurable is not False:
         return replace(step, settings=(*step.settings, interval, ComputeMode.DEFAULT))
-    warnings = () if interval is TimeSlice.DEFAULT else (time_slice_unsupported(step.gpu, interval),)
+    warnings = () if interval is TimeSlice.DEFAULT else (time_slice_unsupported(step.device, interval),)
     return replace(step, settings=(*step.settings, ComputeMode.DEFAULT), warnings=step.warnings + warnings)
 
 
 def _under_mps(step: Step, mps: MpsUse) -> Step:
-    return replace(step, mps=mps, settings=(*step.settings, *mps_settings(step.gpu)))
+    return replace(step, mps=mps, settings=(*step.settings, *mps_settings(step.device)))
 
 
-def mps_settings(gpu: Gpu) -> tuple[Setting, ...]:
+def mps_settings(device: NodeDevice) -> tuple[Setting, ...]:
     """Only the daemon's server may open the card, or a process could step round its limits."""
-    return () if gpu.placement else (ComputeMode.EXCLUSIVE_PROCESS,)
+    return () if device.placement else (ComputeMode.EXCLUSIVE_PROCESS,)
 
 
 def _ignoring(step: Step, code: Code, reason: str) -> Step:
@@ -211,7 +219,7 @@ def _ignoring(step: Step, code: Code, reason: str) -> Step:
 
 
 def _caps_memory(step: Step) -> bool:
-    if step.allocated.admin_access or (step.gpu.placement and not step.allocated.shared):
+    if step.allocated.admin_access or (step.device.placement and not step.allocated.shared):
         return True
     return bool(step.own_limits.memory_bytes or (step.mps and step.mps.limits.memory_bytes))
 
@@ -222,7 +230,7 @@ def _memory_not_capped(step: Step, memory: Fraction) -> Problem:
     return Problem(
         Code.MEMORY_NOT_CAPPED,
         f"Request {step.allocated.request} asks for {format_quantity(memory)} of memory, but got {got} "
-        f"{step.gpu.name}, where nothing caps it{others}",
+        f"{step.device.name}, where nothing caps it{others}",
         f"For a capped share use the class shared-by-memory.{DRIVER_NAME}; to pick a size, use a selector",
     )
 
@@ -236,7 +244,7 @@ def _require_one_daemon_each(steps: Sequence[Step]) -> None:
         ):
             raise Refusal(
                 Code.SHARING_UNSUPPORTED,
-                f"Request {one.allocated.request} got {one.gpu.name}, which is shared under MPS, and also "
-                f"{other.gpu.name}; a process can use only the devices of one daemon",
+                f"Request {one.allocated.request} got {one.device.name}, which is shared under MPS, and also "
+                f"{other.device.name}; a process can use only the devices of one daemon",
                 "Ask for one device in each request, and give each container one request",
             )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from core.cards import ComputeMode, TimeSlice
 from core.fitting.plan import time_slice_unsupported
 from core.mig import MigModeStuck
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.node.ledger import Ledger
 from core.node.stock import Stock
 from core.ports.gpus import Gpus
@@ -34,62 +34,62 @@ class Tuner:
         self._ledger = ledger
         self._stock = stock
 
-    def intend(self, gpu: Gpu, wanted: Setting) -> Change:
+    def intend(self, device: NodeDevice, wanted: Setting) -> Change:
         """What to write down before changing a setting."""
-        for _, hold in self._ledger.distinct_holds_on(gpu.card.uuid):
+        for _, hold in self._ledger.distinct_holds_on(device.card.uuid):
             for earlier in hold.changes:
                 if type(earlier.original) is type(wanted):
                     # The card may no longer show its original value.
                     return Change(wanted, earlier.original)
-        usual = _mig_mode(gpu.card.mig_enabled) if isinstance(wanted, MigMode) else type(wanted)("Default")
-        return Change(wanted, self._read(gpu, type(wanted)) or usual)
+        usual = _mig_mode(device.card.mig_enabled) if isinstance(wanted, MigMode) else type(wanted)("Default")
+        return Change(wanted, self._read(device, type(wanted)) or usual)
 
-    def converge(self, gpu: Gpu) -> list[Problem]:
+    def converge(self, device: NodeDevice) -> list[Problem]:
         """Returns what could not be done. With no change in the ledger, the card is not even asked."""
-        holds = [hold for _, hold in self._ledger.distinct_holds_on(gpu.card.uuid)]
+        holds = [hold for _, hold in self._ledger.distinct_holds_on(device.card.uuid)]
         wanted = {change.wanted for hold in holds if not hold.released for change in hold.changes}
         problems = [
             _graded(problem, target, holds)
             for target in targets(holds)
-            if (problem := self._apply(gpu, target, target in wanted))
+            if (problem := self._apply(device, target, target in wanted))
         ]
         if all(problem.code is Code.TIME_SLICE_UNSUPPORTED for problem in problems):
-            self._ledger.amend(gpu.card.uuid, lambda hold: hold if hold.has_fittings else None)
+            self._ledger.amend(device.card.uuid, lambda hold: hold if hold.has_fittings else None)
         return problems
 
-    def _apply(self, gpu: Gpu, target: Setting, is_wanted: bool) -> Problem | None:
-        if self._read(gpu, type(target)) is target:
+    def _apply(self, device: NodeDevice, target: Setting, is_wanted: bool) -> Problem | None:
+        if self._read(device, type(target)) is target:
             return None
         try:
             if isinstance(target, ComputeMode):
-                self._gpus.set_compute_mode(gpu.card.uuid, target)
+                self._gpus.set_compute_mode(device.card.uuid, target)
             elif isinstance(target, TimeSlice):
-                self._gpus.set_time_slice(gpu.card.uuid, target)
-                self._stock.learn(gpu.card, time_slice_configurable=True)
+                self._gpus.set_time_slice(device.card.uuid, target)
+                self._stock.learn(device.card, time_slice_configurable=True)
             # A partition that someone has made by hand meanwhile keeps the mode on.
-            elif is_wanted or not self._gpus.partitions(gpu.card.uuid):
-                self._gpus.set_mig_mode(gpu.card.uuid, target is MigMode.ON)
-                self._stock.look_at(gpu.card.uuid)  # The card's minor may have changed.
+            elif is_wanted or not self._gpus.partitions(device.card.uuid):
+                self._gpus.set_mig_mode(device.card.uuid, target is MigMode.ON)
+                self._stock.look_at(device.card.uuid)  # The card's minor may have changed.
         except NotSupported as error:
-            return self._unsupported(gpu, target, error.problem)
+            return self._unsupported(device, target, error.problem)
         except (GpuCallFailed, MigModeStuck) as error:
-            return _failed(gpu, target, error.problem)
+            return _failed(device, target, error.problem)
         return None
 
-    def _unsupported(self, gpu: Gpu, target: Setting, refusal: Problem) -> Problem | None:
+    def _unsupported(self, device: NodeDevice, target: Setting, refusal: Problem) -> Problem | None:
         if isinstance(target, TimeSlice):
-            self._stock.learn(gpu.card, time_slice_configurable=False)
+            self._stock.learn(device.card, time_slice_configurable=False)
         if target in (TimeSlice.DEFAULT, ComputeMode.DEFAULT):
             return None  # A card that cannot change a setting has never left the default.
         if isinstance(target, TimeSlice):
-            return time_slice_unsupported(gpu, target)
-        return _failed(gpu, target, refusal)
+            return time_slice_unsupported(device, target)
+        return _failed(device, target, refusal)
 
-    def _read(self, gpu: Gpu, kind: type[Setting]) -> Setting | None:
+    def _read(self, device: NodeDevice, kind: type[Setting]) -> Setting | None:
         with suppress(NotSupported, GpuCallFailed):
             if kind is MigMode:
-                return _mig_mode(self._gpus.mig_enabled(gpu.card.uuid))
-            return (self._gpus.time_slice if kind is TimeSlice else self._gpus.compute_mode)(gpu.card.uuid)
+                return _mig_mode(self._gpus.mig_enabled(device.card.uuid))
+            return (self._gpus.time_slice if kind is TimeSlice else self._gpus.compute_mode)(device.card.uuid)
         return None
 
 
@@ -104,8 +104,8 @@ def _graded(problem: Problem, target: Setting, holds: Iterable[Hold]) -> Problem
     return problem
 
 
-def _failed(gpu: Gpu, target: Setting, problem: Problem) -> Problem:
-    cause = f"The {_NAMES[type(target)]} of {gpu.card} could not be set to {target.value}: {problem.cause}"
+def _failed(device: NodeDevice, target: Setting, problem: Problem) -> Problem:
+    cause = f"The {_NAMES[type(target)]} of {device.card} could not be set to {target.value}: {problem.cause}"
     return Problem(
         Code.MIG_MODE_STUCK if isinstance(target, MigMode) else Code.TUNING_FAILED, cause, problem.remedy
     )

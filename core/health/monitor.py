@@ -102,7 +102,9 @@ class Monitor:
 
     def is_unexamined(self, uuid: str) -> bool:
         """Return whether the card has been found, and this agent has yet to take its vitals."""
-        return uuid not in self._examined and any(it.card.uuid == uuid for it in self._stock.inventory.gpus)
+        return uuid not in self._examined and any(
+            it.card.uuid == uuid for it in self._stock.inventory.devices
+        )
 
     def examine(self, uuid: str) -> None:
         """Pass and lift the card's verdicts, and leave it free for a reset if it is due for one."""
@@ -114,7 +116,7 @@ class Monitor:
                 self._charts.amend(uuid, lambda chart: condemned(chart, self._now().verdict(Harm.SILENT)))
                 self._fit_since.pop(uuid, None)
             self._keep_closed(uuid, self._rests(uuid, self._charts.of(uuid)))
-        elif any(gpu.card.uuid == uuid for gpu in inventory.gpus):
+        elif any(device.card.uuid == uuid for device in inventory.devices):
             self._keep_closed(uuid, self._examine(uuid))
             if uuid not in self._examined:
                 self._examined.add(uuid)

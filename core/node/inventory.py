@@ -16,7 +16,7 @@ _NO_FABRIC = Taint("gpudra.dev/fabric-not-ready")
 
 
 @dataclass(frozen=True)
-class Gpu:
+class NodeDevice:
     """A card or one of its partitions, with what the node knows beyond the card's own answers."""
 
     name: str
@@ -54,12 +54,12 @@ class Gpu:
     def memory_bytes(self) -> int | None:
         return self.placement.profile.memory_bytes if self.placement else self.card.memory_bytes
 
-    def part(self, placement: Placement) -> "Gpu":
+    def part(self, placement: Placement) -> "NodeDevice":
         slug = re.sub("[^a-z0-9]", "-", placement.profile.name.replace(".", "").lower()).strip("-")
         name = partition_name(self.name, f"{slug}-{placement.profile.id}-{placement.start}")
-        return Gpu(name, self.card, False, placement)
+        return NodeDevice(name, self.card, False, placement)
 
-    def parts(self) -> list["Gpu"]:
+    def parts(self) -> list["NodeDevice"]:
         """Every partition that the card could have."""
         return [self.part(Placement(it, start)) for it in self.card.mig_profiles for start in it.starts]
 
@@ -79,7 +79,7 @@ class Inventory:
     """Cards are as their administrator left them: what gpudra has made or switched on them is left out."""
 
     driver: Driver | None
-    gpus: tuple[Gpu, ...] = ()
+    devices: tuple[NodeDevice, ...] = ()
     """The whole cards that answer."""
     problems: tuple[Problem, ...] = ()
     """Why the node offers less than it might."""
@@ -96,28 +96,28 @@ class Inventory:
         return cls(None, problems=(problem,))
 
     @property
-    def offered(self) -> tuple[Gpu, ...]:
+    def offered(self) -> tuple[NodeDevice, ...]:
         """The cards that are not withdrawn as a whole."""
         withdrawn = {withdrawal.uuid for withdrawal in self.withdrawals if withdrawal.slices is None}
-        return tuple(gpu for gpu in self.gpus if gpu.card.uuid not in withdrawn)
+        return tuple(device for device in self.devices if device.card.uuid not in withdrawn)
 
     @property
     def is_unsettled(self) -> bool:
         """Whether a card or the driver is awaited, so that another survey soon may find more."""
         awaits_fabric = any(problem.code is Code.FABRIC_NOT_READY for problem in self.problems)
-        return awaits_fabric or bool(self.faulty) or not (self.gpus or self.vacant)
+        return awaits_fabric or bool(self.faulty) or not (self.devices or self.vacant)
 
     @property
     def indexes_match_nvml(self) -> bool:
         """NVML leaves out a card that will not open and renumbers the rest, whereas our indexes stay put."""
-        indexes = sorted(gpu.card.index for gpu in self.gpus)
+        indexes = sorted(device.card.index for device in self.devices)
         return not self.faulty and indexes == list(range(len(indexes)))
 
     def cards_changed_since(self, before: "Inventory") -> set[str] | None:
         """Return their UUIDs, or None if the change is one for all of them."""
         if (self.driver, self.faulty) != (before.driver, before.faulty):
             return None
-        now, then = ({gpu.card.uuid: gpu for gpu in it.gpus} for it in (self, before))
+        now, then = ({device.card.uuid: device for device in it.devices} for it in (self, before))
         changed = {uuid for uuid in now.keys() | then.keys() if now.get(uuid) != then.get(uuid)}
         return changed | {it.uuid for it in {*self.withdrawals} ^ {*before.withdrawals} if it.uuid}
 
@@ -126,26 +126,28 @@ class Inventory:
             raise refusal(self.problems[0])
         return self.driver
 
-    def withdrawal_of(self, gpu: Gpu) -> Withdrawal | None:
-        ones = (it for it in self.withdrawals if it.uuid == gpu.card.uuid and overlap(it.slices, gpu.slices))
+    def withdrawal_of(self, device: NodeDevice) -> Withdrawal | None:
+        ones = (
+            it for it in self.withdrawals if it.uuid == device.card.uuid and overlap(it.slices, device.slices)
+        )
         return next(ones, None)
 
-    def must_be_closed(self, gpu: Gpu) -> bool:
+    def must_be_closed(self, device: NodeDevice) -> bool:
         """Whether it is due for a reset, or its driver for replacement, which an idle client would block."""
-        return bool(self.withdrawal_of(gpu)) or any(problem.code in PAUSES for problem in self.problems)
+        return bool(self.withdrawal_of(device)) or any(problem.code in PAUSES for problem in self.problems)
 
-    def gpu_named(self, name: str) -> Gpu:
+    def device_named(self, name: str) -> NodeDevice:
         """Also by the name of a replica. Raises the reason if it cannot be had."""
-        gpu = self.find(name)
-        if withdrawal := self.withdrawal_of(gpu):
+        device = self.find(name)
+        if withdrawal := self.withdrawal_of(device):
             raise refusal(withdrawal.problem)
-        return gpu
+        return device
 
-    def find(self, name: str) -> Gpu:
-        """Like `gpu_named`, but a card that answers is found even if it is withdrawn."""
+    def find(self, name: str) -> NodeDevice:
+        """Like `device_named`, but a card that answers is found even if it is withdrawn."""
         self.working_driver()
         name, card_name = without_replica(name), card_name_of(name)
-        for whole in (gpu for gpu in self.gpus if gpu.name == card_name):
+        for whole in (device for device in self.devices if device.name == card_name):
             if name == card_name:
                 return whole
             if part := next((part for part in whole.parts() if part.name == name), None):
@@ -154,20 +156,20 @@ class Inventory:
             raise refusal(faulty.problem)
         raise Refusal(
             Code.DEVICE_UNKNOWN,
-            f"This node has no device {name}; it has {', '.join(gpu.name for gpu in self.offered) or 'none'}",
+            f"This node has no device {name}; it has {', '.join(it.name for it in self.offered) or 'none'}",
             "Delete the pod and its claim, so that they are allocated afresh",
         )
 
 
 def take_inventory(survey: Survey, known: KnownCards, withdrawals: Sequence[Withdrawal] = ()) -> Inventory:
     """Every surveyed card must have a name in `known`."""
-    gpus = tuple(
-        Gpu(known.names[card.uuid], card, _probed(card, survey.driver, known)) for card in survey.cards
+    devices = tuple(
+        NodeDevice(known.names[card.uuid], card, _probed(card, survey.driver, known)) for card in survey.cards
     )
     faulty = tuple((known.names.get(card.uuid or "", f"index-{card.index}"), card) for card in survey.faulty)
     present = {card.uuid for card in survey.cards} | {card.uuid for card in survey.faulty}
     silent = (Withdrawal(card.uuid, card.problem, _LOST) for card in survey.faulty)
-    unregistered = filter(None, map(_awaiting_fabric, gpus))
+    unregistered = filter(None, map(_awaiting_fabric, devices))
     # The first for a card is the one that is shown.
     withdrawals = tuple(
         sorted(
@@ -180,11 +182,11 @@ def take_inventory(survey: Survey, known: KnownCards, withdrawals: Sequence[With
         )
     )
     problems = [withdrawal.problem for withdrawal in withdrawals]
-    if not gpus and not faulty:
+    if not devices and not faulty:
         problems = [
             Problem(Code.NO_GPUS, "The NVIDIA driver reports no GPUs", "Check nvidia-smi on the node")
         ]
-    return Inventory(survey.driver, gpus, tuple(problems), withdrawals, faulty, warnings=survey.warnings)
+    return Inventory(survey.driver, devices, tuple(problems), withdrawals, faulty, warnings=survey.warnings)
 
 
 def as_left(card: Card, holds: Iterable[Hold]) -> Card:
@@ -218,14 +220,14 @@ def name_cards(cards: Sequence[Card], names: Mapping[str, str]) -> dict[str, str
     return named
 
 
-def _awaiting_fabric(gpu: Gpu) -> Withdrawal | None:
+def _awaiting_fabric(device: NodeDevice) -> Withdrawal | None:
     """MIG mode turns a card's NVLinks off and suspends its registration, which it then does not need."""
-    card = gpu.card
+    card = device.card
     if not card.fabric or card.fabric.state is FabricState.REGISTERED or card.mig_enabled:
         return None
     failed = card.fabric.state is FabricState.FAILED
     what = "could not be registered" if failed else "is not yet registered"
-    cause = f"{gpu.name} {what} with its NVSwitch fabric, and CUDA cannot start on it until it is"
+    cause = f"{device.name} {what} with its NVSwitch fabric, and CUDA cannot start on it until it is"
     remedy = "Check that the fabric manager (nvidia-fabricmanager) runs and is of the driver's version"
     return Withdrawal(card.uuid, Problem(Code.FABRIC_NOT_READY, cause, remedy), _NO_FABRIC)
 

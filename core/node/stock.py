@@ -108,12 +108,12 @@ class Stock:
     def probe(self, uuid: str) -> None:
         """Find out whether an idle card's time slice can be set, by setting the value that it already has."""
         inventory = self.inventory
-        gpu = next((gpu for gpu in inventory.offered if gpu.card.uuid == uuid), None)
-        if not gpu or gpu.time_slice_configurable is not None or gpu.card.mig_enabled:
+        device = next((device for device in inventory.offered if device.card.uuid == uuid), None)
+        if not device or device.time_slice_configurable is not None or device.card.mig_enabled:
             return
         attempt = uuid, inventory.working_driver().epoch
         # Only a claim can ask for a time slice, so no other card is written to.
-        if attempt in self._tried or self._policies.door_of(gpu.card) is not Door.DRA:
+        if attempt in self._tried or self._policies.door_of(device.card) is not Door.DRA:
             return
         if self._ledger.distinct_holds_on(uuid):
             return  # Its holder may have its lock, and be waiting for another card.
@@ -122,11 +122,11 @@ class Stock:
                 if self._ledger.holds_on(uuid) or self._gpus.usage(uuid).processes:
                     return
                 self._tried.add(attempt)
-                configurable = self._accepts_its_time_slice(gpu.card)
+                configurable = self._accepts_its_time_slice(device.card)
             except GpudraError as error:
-                self._reporter.warn_node(_probe_failed(gpu.card, error.problem))
+                self._reporter.warn_node(_probe_failed(device.card, error.problem))
                 return
-        self.learn(gpu.card, configurable)
+        self.learn(device.card, configurable)
 
     def learn(self, card: Card, time_slice_configurable: bool) -> None:
         """Correct what is known of a card, from how it has answered."""
@@ -177,7 +177,7 @@ class Stock:
                 if isinstance(survey, Survey)
                 else Inventory.without_driver(survey)
             )
-            if not (now.gpus or now.faulty or survey is _NOT_YET or self._any_installed):
+            if not (now.devices or now.faulty or survey is _NOT_YET or self._any_installed):
                 now = replace(now, vacant=True)
             if now == before:
                 return

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from core.cards import Card
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ def abilities(card: Card) -> Abilities:
     return _BY_ARCHITECTURE.get(card.architecture, Abilities())
 
 
-def most_mps_clients(gpu: Gpu) -> int:
+def most_mps_clients(device: NodeDevice) -> int:
     """A partition serves fewer, in proportion to its size."""
-    most = abilities(gpu.card).most_mps_clients
-    if gpu.placement is None:
+    most = abilities(device.card).most_mps_clients
+    if device.placement is None:
         return most
-    size = gpu.placement.profile.compute_slices
-    return most * size // max((profile.compute_slices for profile in gpu.card.mig_profiles), default=size)
+    size = device.placement.profile.compute_slices
+    return most * size // max((profile.compute_slices for profile in device.card.mig_profiles), default=size)

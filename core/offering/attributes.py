@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from core.cards import Card, Driver
 from core.devices import Attribute, Device, Version
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.offering.partitioning import capacities
 
 _LONGEST_STRING_BYTES = 64
@@ -28,11 +28,11 @@ def nvlink_groups(cards: Sequence[Card]) -> dict[str, int]:
     return {card.uuid: min(peer.index for peer in members) for _, members in groups for card in members}
 
 
-def describe(gpu: Gpu, driver: Driver, nvlink_group: int) -> Device:
-    card, profile = gpu.card, gpu.placement.profile if gpu.placement else None
+def describe(device: NodeDevice, driver: Driver, nvlink_group: int) -> Device:
+    card, profile = device.card, device.placement.profile if device.placement else None
     attributes: dict[str, Attribute | None] = {
         "type": "mig" if profile else "gpu",
-        "uuid": gpu.uuid,
+        "uuid": device.uuid,
         "parentUUID": card.uuid if profile else None,
         "profile": profile.name if profile else None,
         "productName": card.product_name,
@@ -48,13 +48,13 @@ def describe(gpu: Gpu, driver: Driver, nvlink_group: int) -> Device:
         "numaNode": card.numa_node,
         "index": card.index,
         "nvlinkGroup": nvlink_group,
-        **({} if profile else _of_whole_card(gpu)),
+        **({} if profile else _of_whole_card(device)),
     }
     capacity = capacities(profile) if profile else {"memory": card.memory_bytes}
-    if gpu.partition:
-        capacity = {**capacity, **{f"{_SLICE_CAPACITY}{number}": 1 for number in gpu.slices or ()}}
+    if device.partition:
+        capacity = {**capacity, **{f"{_SLICE_CAPACITY}{number}": 1 for number in device.slices or ()}}
     return Device(
-        gpu.name,
+        device.name,
         {name: _within_limit(value) for name, value in attributes.items() if value is not None},
         {name: Fraction(amount) for name, amount in capacity.items() if amount is not None},
     )
@@ -72,13 +72,13 @@ def within_entry_limit(device: Device) -> Device:
     )
 
 
-def _of_whole_card(gpu: Gpu) -> dict[str, Attribute | None]:
+def _of_whole_card(device: NodeDevice) -> dict[str, Attribute | None]:
     """A partition needs the room for its capacities."""
     return {
-        "minor": gpu.card.minor,
-        "migCapable": gpu.card.mig_capable,
+        "minor": device.card.minor,
+        "migCapable": device.card.mig_capable,
         # False until known, never absent: a selector that meets a missing attribute stops its pod everywhere.
-        "timeSliceConfigurable": bool(gpu.time_slice_configurable),
+        "timeSliceConfigurable": bool(device.time_slice_configurable),
     }
 
 

@@ -29,7 +29,7 @@ def mode_conflict(card: Card, consequence: str) -> Problem:
 
 
 def _fit(offer: Offer) -> tuple[Offer, Problem | None]:
-    card = offer.gpu.card
+    card = offer.device.card
     if offer.door is Door.NONE:
         return offer, None
     if _mode(card) is ComputeMode.PROHIBITED:

@@ -8,7 +8,7 @@ from core.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Sharing
 from core.devices import Feature
 from core.driver_versions import MULTI_USER_MPS, PROFILES_WITH_MIG_OFF, is_older
 from core.mig import Partition
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.node.policy import Policy, matches
 from core.offering.architectures import abilities, most_mps_clients
 from core.offering.compute_modes import fit_compute_modes
@@ -23,9 +23,11 @@ _Outcome = Iterator[Offer | Problem]
 """Offers, and each thing that the config says and this node cannot do."""
 
 
-def divide(gpus: Sequence[Gpu], policy: Policy, driver: Driver | None) -> tuple[list[Offer], list[Problem]]:
+def divide(
+    devices: Sequence[NodeDevice], policy: Policy, driver: Driver | None
+) -> tuple[list[Offer], list[Problem]]:
     version = driver.version if driver else None
-    outcome = [each for gpu in gpus for each in _divide_card(gpu, policy, version)]
+    outcome = [each for device in devices for each in _divide_card(device, policy, version)]
     offers, unmet = replicate([each for each in outcome if isinstance(each, Offer)], policy.config)
     offers, conflicts = fit_compute_modes(offers)
     faults = dict.fromkeys(offer.fault for offer in offers if offer.fault)
@@ -39,45 +41,45 @@ def divide(gpus: Sequence[Gpu], policy: Policy, driver: Driver | None) -> tuple[
     ]
 
 
-def _divide_card(gpu: Gpu, policy: Policy, version: str | None) -> _Outcome:
-    card, rule, door = gpu.card, policy.rule_for(gpu.card), policy.door_of(gpu.card)
+def _divide_card(device: NodeDevice, policy: Policy, version: str | None) -> _Outcome:
+    card, rule, door = device.card, policy.rule_for(device.card), policy.door_of(device.card)
     if door is Door.NONE:
-        yield Offer(gpu, door)
+        yield Offer(device, door)
         return
     if (rule.mig or (not rule.by_memory and policy.mig)) is MigLayout.DYNAMIC:
         obstacle = _why_not_on_demand(card, door, version)
         if not obstacle:
-            yield from _on_demand(gpu, policy, version)
+            yield from _on_demand(device, policy, version)
             return
         # The node's own choice is meant only for the cards that have MIG.
         if rule.mig or card.mig_capable:
             yield obstacle
-    for each in _as_it_is(gpu, door, policy.config):
+    for each in _as_it_is(device, door, policy.config):
         yield from _by_memory(each, policy) if rule.by_memory and isinstance(each, Offer) else [each]
 
 
-def _as_it_is(gpu: Gpu, door: Door, config: Config) -> _Outcome:
-    card = gpu.card
+def _as_it_is(device: NodeDevice, door: Door, config: Config) -> _Outcome:
+    card = device.card
     if not card.mig_enabled:
-        yield Offer(gpu, door, _resource_of(gpu, config))
+        yield Offer(device, door, _resource_of(device, config))
     elif fault := _why_no_partitions(card, door, config):
-        yield Offer(gpu, Door.NONE, fault=fault)
+        yield Offer(device, Door.NONE, fault=fault)
         if any(partition.uuid for partition in card.partitions):  # Otherwise the fault names them.
-            yield from _unusable(gpu)
+            yield from _unusable(device)
     else:
-        yield from _hand_made(gpu, door, config)
+        yield from _hand_made(device, door, config)
 
 
-def _hand_made(gpu: Gpu, door: Door, config: Config) -> _Outcome:
-    for part in (gpu.part(partition.placement) for partition in gpu.card.partitions if partition.uuid):
+def _hand_made(device: NodeDevice, door: Door, config: Config) -> _Outcome:
+    for part in (device.part(partition.placement) for partition in device.card.partitions if partition.uuid):
         yield Offer(part, door, _resource_of(part, config))
-    yield from _unusable(gpu)
+    yield from _unusable(device)
 
 
-def _unusable(gpu: Gpu) -> Iterator[Problem]:
-    for partition in (partition for partition in gpu.card.partitions if not partition.uuid):
-        cause = f"{gpu.part(partition.placement)} is not offered, since it {partition.why_unusable}"
-        yield Problem(Code.GPU_IN_MIG_MODE, cause, _how_to_fill(gpu.card, [partition]))
+def _unusable(device: NodeDevice) -> Iterator[Problem]:
+    for partition in (partition for partition in device.card.partitions if not partition.uuid):
+        cause = f"{device.part(partition.placement)} is not offered, since it {partition.why_unusable}"
+        yield Problem(Code.GPU_IN_MIG_MODE, cause, _how_to_fill(device.card, [partition]))
 
 
 def _how_to_fill(card: Card, partitions: Sequence[Partition]) -> str:
@@ -87,15 +89,15 @@ def _how_to_fill(card: Card, partitions: Sequence[Partition]) -> str:
     return f"One compute instance must fill a partition: run `{command} -cci`, or destroy it"
 
 
-def _on_demand(gpu: Gpu, policy: Policy, version: str | None) -> _Outcome:
-    card, counted = gpu.card, policy.has(Feature.PARTITIONABLE_DEVICES)
-    yield from _hand_made(gpu, Door.DRA, policy.config)
+def _on_demand(device: NodeDevice, policy: Policy, version: str | None) -> _Outcome:
+    card, counted = device.card, policy.has(Feature.PARTITIONABLE_DEVICES)
+    yield from _hand_made(device, Door.DRA, policy.config)
     for placement in free_placements(card) if counted else disjoint_placements(card):
-        yield Offer(gpu.part(placement), Door.DRA, on_demand=True)
+        yield Offer(device.part(placement), Door.DRA, on_demand=True)
     if not counted:
         yield _why_no_counters(card, policy)
     elif _can_be_had_whole(card, version):
-        yield Offer(gpu, Door.DRA, on_demand=True)
+        yield Offer(device, Door.DRA, on_demand=True)
     if policy.rule_for(card).by_memory:
         yield _unmet(
             f"{card} is partitioned on demand, so it is not shared by memory", "Choose one in its rule"
@@ -118,19 +120,23 @@ def _can_be_had_whole(card: Card, version: str | None) -> bool:
 
 
 def _by_memory(offer: Offer, policy: Policy) -> _Outcome:
-    gpu, able = offer.gpu, abilities(offer.gpu.card)
+    device, able = offer.device, abilities(offer.device.card)
     if offer.door is Door.DEVICE_PLUGIN:
         why, remedy = "the device-plugin API cannot ask for memory", "Add `api: dra` to its rule"
-    elif not (able.modern_mps and gpu.memory_bytes):
+    elif not (able.modern_mps and device.memory_bytes):
         why, remedy = "MPS cannot limit memory on it", "Share it with sharing.timeSlicing"
     elif not policy.has(Feature.CONSUMABLE_CAPACITY):
         why = "the cluster has no consumable capacity"
         remedy = "Use Kubernetes 1.36 or newer, or turn on the feature gate DRAConsumableCapacity"
     else:
-        yield offer if offer.fault else replace(offer, sharing=Sharing.MEMORY, replicas=most_mps_clients(gpu))
+        yield (
+            offer
+            if offer.fault
+            else replace(offer, sharing=Sharing.MEMORY, replicas=most_mps_clients(device))
+        )
         return
     yield offer
-    yield _unmet(f"{gpu} stays whole instead of being shared by memory: {why}", remedy)
+    yield _unmet(f"{device} stays whole instead of being shared by memory: {why}", remedy)
 
 
 def _why_not_on_demand(card: Card, door: Door, version: str | None) -> Problem | None:
@@ -171,13 +177,13 @@ def _why_no_partitions(card: Card, door: Door, config: Config) -> Problem | None
     return Problem(Code.GPU_IN_MIG_MODE, f"{card} is in MIG mode and offers nothing, as {why}", remedy)
 
 
-def _resource_of(gpu: Gpu, config: Config) -> str:
-    if gpu.placement is None:
-        name, patterns, usual = gpu.card.product_name or "", config.patterns, GPU_RESOURCE
+def _resource_of(device: NodeDevice, config: Config) -> str:
+    if device.placement is None:
+        name, patterns, usual = device.card.product_name or "", config.patterns, GPU_RESOURCE
     else:
-        name, patterns = gpu.placement.profile.name, config.mig_patterns
+        name, patterns = device.placement.profile.name, config.mig_patterns
         single = config.options.mig_strategy is MigStrategy.SINGLE
-        usual = GPU_RESOURCE if single else mig_resource(gpu.placement.profile)
+        usual = GPU_RESOURCE if single else mig_resource(device.placement.profile)
     return next((entry.resource for entry in patterns if matches(entry.pattern, name)), usual)
 
 
@@ -185,8 +191,10 @@ def _doubts(offers: Sequence[Offer], policy: Policy) -> Iterator[Problem]:
     if not policy.dra_served and any(offer.door is Door.DRA for offer in offers):
         cause = "Cards are given to DRA, which this cluster does not serve, so no pod can have them"
         yield _unmet(cause, "Use --api auto, and `api: device-plugin` in the config's rules")
-    plain = [o.gpu for o in offers if o.door is Door.DEVICE_PLUGIN and o.resource == GPU_RESOURCE]
-    kinds = sorted({gpu.placement.profile.name if gpu.placement else "a whole card" for gpu in plain})
+    plain = [o.device for o in offers if o.door is Door.DEVICE_PLUGIN and o.resource == GPU_RESOURCE]
+    kinds = sorted(
+        {device.placement.profile.name if device.placement else "a whole card" for device in plain}
+    )
     if policy.config.options.mig_strategy is MigStrategy.SINGLE and len(kinds) > 1:
         cause = f"Under migStrategy single, one {GPU_RESOURCE} may be any of {', '.join(kinds)}"
         yield _unmet(cause, "Partition all cards alike, or use migStrategy mixed")

@@ -73,7 +73,7 @@ def node_labels(
             _driver_facts(driver.version)
             | _cuda_facts(driver.cuda_version)
             | _model_facts(model)
-            | _compute_facts(model[0].gpu.card.compute_capability)
+            | _compute_facts(model[0].device.card.compute_capability)
             | _node_facts(offered, machine)
             | _mig_facts(offered, strategy)
             | _fabric_facts(offers)
@@ -88,13 +88,13 @@ def _main_model(offers: Sequence[Offer]) -> list[Offer]:
     """The model with the most cards, then the most memory, then the newest. Never the first found."""
     models = defaultdict(list)
     for offer in offers:
-        card = offer.gpu.card
+        card = offer.device.card
         models[card.memory_bytes or 0, card.compute_capability or (), card.product_name or ""].append(offer)
     return models[max(models, key=lambda model: (_count_cards(models[model]), model))]
 
 
 def _count_cards(offers: Sequence[Offer]) -> int:
-    return len({card_name_of(offer.gpu.name) for offer in offers})
+    return len({card_name_of(offer.device.name) for offer in offers})
 
 
 def _driver_facts(version: str | None) -> _Facts:
@@ -127,7 +127,7 @@ def _cuda_facts(version: tuple[int, int] | None) -> _Facts:
 
 def _model_facts(model: Sequence[Offer]) -> _Facts:
     """Cards that can be had only in partitions have no replicas."""
-    card, wholes = model[0].gpu.card, [it for it in model if not (it.gpu.placement or it.fault)]
+    card, wholes = model[0].device.card, [it for it in model if not (it.device.placement or it.fault)]
     return _resource_facts("gpu", wholes, card.product_name, "", _count_cards(model), card.memory_bytes)
 
 
@@ -137,33 +137,34 @@ def _mig_facts(offers: Sequence[Offer], strategy: MigStrategy) -> _Facts:
         return {}
     fixed, by_profile = [offer for offer in offers if not offer.on_demand], defaultdict(list)
     for offer in fixed:
-        by_profile[mig_resource(offer.gpu.placement.profile) if offer.gpu.placement else None].append(offer)
+        placement = offer.device.placement
+        by_profile[mig_resource(placement.profile) if placement else None].append(offer)
     facts: _Facts = {"mig.strategy": strategy.value}
     if strategy is MigStrategy.MIXED:
         for resource in filter(None, by_profile):
             facts |= _partition_facts(resource.partition("/")[2], by_profile[resource])
-    elif any(offer.gpu.card.mig_enabled for offer in fixed):
+    elif any(offer.device.card.mig_enabled for offer in fixed):
         alike = len(by_profile) == 1 and None not in by_profile
         facts |= _partition_facts("gpu", fixed) if alike else _invalid_facts(fixed)
     return facts
 
 
 def _partition_facts(prefix: str, offers: Sequence[Offer]) -> _Facts:
-    gpu = _main_model(offers)[0].gpu
-    assert gpu.placement
-    it = gpu.placement.profile
+    device = _main_model(offers)[0].device
+    assert device.placement
+    it = device.placement.profile
     engines = it.copy_engines, it.decoders, it.encoders, it.jpeg_engines, it.ofa_engines
     figures = zip(
         _PROFILE_FACTS, (it.multiprocessors, it.compute_slices, it.compute_slices, *engines), strict=True
     )
     suffix = f"-MIG-{it.name.replace('+', '.')}"
-    facts = _resource_facts(prefix, offers, gpu.card.product_name, suffix, len(offers), it.memory_bytes)
+    facts = _resource_facts(prefix, offers, device.card.product_name, suffix, len(offers), it.memory_bytes)
     return facts | {f"{prefix}.{name}": str(figure) for name, figure in figures}
 
 
 def _invalid_facts(offers: Sequence[Offer]) -> _Facts:
     """Under migStrategy single, cards that are not all partitioned alike."""
-    card = _main_model([offer for offer in offers if offer.gpu.card.mig_enabled])[0].gpu.card
+    card = _main_model([offer for offer in offers if offer.device.card.mig_enabled])[0].device.card
     facts = _resource_facts("gpu", (), card.product_name, "-MIG-INVALID", 0, None)
     return facts | {"gpu.memory": "0", "gpu.sharing-strategy": ""}
 
@@ -198,7 +199,7 @@ def _node_facts(offers: Sequence[Offer], machine: str | None) -> _Facts:
     return {
         "gpu.present": "true",
         "gpu.machine": _legal(machine or "") or "unknown",
-        "mig.capable": "true" if any(offer.gpu.card.mig_capable for offer in offers) else "false",
+        "mig.capable": "true" if any(offer.device.card.mig_capable for offer in offers) else "false",
         # It means that MPS is configured, not that the cards could do it.
         "mps.capable": "true" if any(offer.mps for offer in offers) else "false",
     }
@@ -206,7 +207,7 @@ def _node_facts(offers: Sequence[Offer], machine: str | None) -> _Facts:
 
 def _fabric_facts(offers: Sequence[Offer]) -> _Facts:
     """Cards outside a fabric do not count. If the others disagree, the node has no clique."""
-    cliques = {fabric.clique for offer in offers if (fabric := offer.gpu.card.fabric) and fabric.clique}
+    cliques = {fabric.clique for offer in offers if (fabric := offer.device.card.fabric) and fabric.clique}
     return {"gpu.clique": cliques.pop() if len(cliques) == 1 else None}
 
 

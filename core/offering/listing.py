@@ -44,13 +44,15 @@ class Listing:
         """For prepare. It must fail where the runtime would start the container without its devices."""
         blocked = self.injection.blocked
         return {
-            offer.gpu.name: replace(offer, fault=offer.fault or blocked.get(offer.door))
+            offer.device.name: replace(offer, fault=offer.fault or blocked.get(offer.door))
             for offer in self.offers
         }
 
     def through(self, door: Door) -> list[Offer]:
         """The offers that are open."""
-        return [offer for offer in self.offers if offer.door is door and offer.gpu.name not in self.withheld]
+        return [
+            offer for offer in self.offers if offer.door is door and offer.device.name not in self.withheld
+        ]
 
     @property
     def uses_dra(self) -> bool:
@@ -71,7 +73,7 @@ class Listing:
     @property
     def published_cards(self) -> set[str]:
         """Return the names of the cards that the slices are to list, tainted or not."""
-        return {card_name_of(offer.gpu.name) for offer in self.offers if self._is_published(offer)}
+        return {card_name_of(offer.device.name) for offer in self.offers if self._is_published(offer)}
 
     @cached_property
     def has_shared_devices(self) -> bool:
@@ -87,8 +89,8 @@ class Listing:
         """
         resources: dict[str, list[Unit]] = defaultdict(list)
         for offer in self.offers:
-            if offer.door is Door.DEVICE_PLUGIN and (uuid := offer.gpu.uuid):
-                healthy, numa_node = offer.gpu.name not in self.withheld, offer.gpu.card.numa_node
+            if offer.door is Door.DEVICE_PLUGIN and (uuid := offer.device.uuid):
+                healthy, numa_node = offer.device.name not in self.withheld, offer.device.card.numa_node
                 ids = (id for id in unit_ids(uuid, offer.replicas) if id not in self.held_units)
                 resources[offer.resource] += [Unit(id, healthy, numa_node) for id in ids]
         return dict(resources)
@@ -104,28 +106,30 @@ class Listing:
     @cached_property
     def counters(self) -> Mapping[CounterId, Fraction]:
         counted = {card_name_of(device.name) for device in self.devices if device.counters}
-        cards = {card_name_of(offer.gpu.name): offer.gpu for offer in self.offers}
+        cards = {card_name_of(offer.device.name): offer.device for offer in self.offers}
         wholes = (replace(cards[name], placement=None) for name in sorted(counted))
         return {counter: amount for whole in wholes for counter, amount in counters_of(whole).items()}
 
     def _described(self) -> Iterator[tuple[Offer, Device]]:
         if not (driver := self.inventory.driver):
             return
-        groups = nvlink_groups(list({offer.gpu.card.uuid: offer.gpu.card for offer in self.offers}.values()))
+        groups = nvlink_groups(
+            list({offer.device.card.uuid: offer.device.card for offer in self.offers}.values())
+        )
         for offer in filter(self._is_published, self.offers):
-            device = describe(offer.gpu, driver, groups[offer.gpu.card.uuid])
+            device = describe(offer.device, driver, groups[offer.device.card.uuid])
             if offer.on_demand and self.policy.has(Feature.PARTITIONABLE_DEVICES):
-                device = replace(device, counters=counters_of(offer.gpu))
-            withdrawal = self.inventory.withdrawal_of(offer.gpu)
+                device = replace(device, counters=counters_of(offer.device))
+            withdrawal = self.inventory.withdrawal_of(offer.device)
             yield offer, replace(device, taints=(withdrawal.taint,)) if withdrawal else device
 
     def _is_published(self, offer: Offer) -> bool:
         if offer.door is not Door.DRA or not self.inventory.driver:
             return False
         # The publisher is still given a device that the server has refused, so that it can try again.
-        if (problem := self.withheld.get(offer.gpu.name)) is None or problem.code is Code.SLICE_REFUSED:
+        if (problem := self.withheld.get(offer.device.name)) is None or problem.code is Code.SLICE_REFUSED:
             return True
-        withdrawal = self.inventory.withdrawal_of(offer.gpu)
+        withdrawal = self.inventory.withdrawal_of(offer.device)
         return bool(withdrawal and withdrawal.problem == problem and self.policy.has(Feature.DEVICE_TAINTS))
 
     def _numbered(self, offer: Offer, device: Device) -> Iterator[tuple[float, Device]]:

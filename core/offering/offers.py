@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from core.config import GPU_RESOURCE, Sharing
 from core.mig import Profile
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.problems import Problem
 from core.quantity import whole_mebibytes
 from core.records import Limits, MpsUse
@@ -15,7 +15,7 @@ from core.report import Door
 
 @dataclass(frozen=True)
 class Offer:
-    gpu: Gpu
+    device: NodeDevice
     door: Door
     resource: str = GPU_RESOURCE
     replicas: int = 1
@@ -37,10 +37,10 @@ class Offer:
         """The daemon that all who share it use."""
         if not self.shared or self.sharing is Sharing.TIME_SLICING:
             return None
-        memory = self.gpu.memory_bytes
+        memory = self.device.memory_bytes
         evenly = Limits(100 // self.replicas, memory and whole_mebibytes(memory // self.replicas))
         limits = evenly if self.sharing is Sharing.MPS else Limits()
-        return MpsUse(f"shared-{self.gpu.name}", multi_user=True, limits=limits)
+        return MpsUse(f"shared-{self.device.name}", multi_user=True, limits=limits)
 
 
 def mig_resource(profile: Profile) -> str:
@@ -61,9 +61,9 @@ def outcome(offers: Sequence[Offer]) -> str:
 
 
 def _sum(offers: Sequence[Offer]) -> str:
-    on_demand = {offer.gpu.card.uuid for offer in offers if offer.on_demand}
+    on_demand = {offer.device.card.uuid for offer in offers if offer.on_demand}
     fixed = [offer for offer in offers if not offer.on_demand]
-    kinds = Counter(("partition" if offer.gpu.placement else "card", _manner(offer)) for offer in fixed)
+    kinds = Counter(("partition" if offer.device.placement else "card", _manner(offer)) for offer in fixed)
     if on_demand:
         kinds["card", " partitioned on demand"] = len(on_demand)
     terms = (f"{count} {noun}{'' if count == 1 else 's'}{manner}" for (noun, manner), count in kinds.items())

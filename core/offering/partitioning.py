@@ -7,7 +7,7 @@ from fractions import Fraction
 from core.cards import Card
 from core.devices import CounterId, card_name_of
 from core.mig import Placement, Profile
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 
 _COUNTER_NAMES = {"copyEngines": "copy-engines", "jpegEngines": "jpeg-engines", "ofaEngines": "ofa-engines"}
 
@@ -55,10 +55,10 @@ def disjoint_placements(card: Card) -> list[Placement]:
     return chosen[::-1]
 
 
-def counters_of(gpu: Gpu) -> dict[CounterId, Fraction]:
+def counters_of(device: NodeDevice) -> dict[CounterId, Fraction]:
     """What a partition takes of its card, or all that a card has left beside its hand-made partitions."""
-    amounts = _taken_by([gpu.placement]) if gpu.placement else _room(gpu.card)
-    counter_set = f"{card_name_of(gpu.name)}-counter-set"
+    amounts = _taken_by([device.placement]) if device.placement else _room(device.card)
+    counter_set = f"{card_name_of(device.name)}-counter-set"
     return {
         (counter_set, _COUNTER_NAMES.get(name, name)): Fraction(amount) for name, amount in amounts.items()
     }

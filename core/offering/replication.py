@@ -17,32 +17,32 @@ MOST_REPLICA_DEVICES = 2048
 
 def replicate(whole: Sequence[Offer], config: Config) -> tuple[list[Offer], list[Problem]]:
     """Also returns each thing that an entry says and this node cannot do."""
-    offers = {offer.gpu.name: offer for offer in whole}
+    offers = {offer.device.name: offer for offer in whole}
     shareable = [offer for offer in whole if offer.door is not Door.NONE and not offer.on_demand]
     problems: list[Problem] = []
     for entry in config.replications if whole else ():
-        free = [o for o in shareable if o.resource == entry.resource and not offers[o.gpu.name].shared]
+        free = [o for o in shareable if o.resource == entry.resource and not offers[o.device.name].shared]
         chosen = _chosen(entry, free)
         problems += _unmet(entry, chosen, shareable)
         for offer in chosen:
-            offers[offer.gpu.name], problem = _shared(offer, entry)
+            offers[offer.device.name], problem = _shared(offer, entry)
             problems += filter(None, [problem])
     for heading, group in by_heading(list(offers.values())).items():
         if excess := _excess(heading, group):
             problems.append(excess[1])
-            offers |= {o.gpu.name: replace(o, replicas=min(o.replicas, excess[0])) for o in group}
+            offers |= {o.device.name: replace(o, replicas=min(o.replicas, excess[0])) for o in group}
     return list(offers.values()), problems
 
 
 def _shared(offer: Offer, entry: Replication) -> tuple[Offer, Problem | None]:
-    able, replicas, problem = abilities(offer.gpu.card), entry.replicas, None
+    able, replicas, problem = abilities(offer.device.card), entry.replicas, None
     if entry.sharing is Sharing.MPS and not able.modern_mps:
-        cause = f"{offer.gpu} stays whole, since MPS cannot limit its clients"
+        cause = f"{offer.device} stays whole, since MPS cannot limit its clients"
         return offer, _problem(cause, "Share it with sharing.timeSlicing")
-    if entry.sharing is Sharing.MPS and replicas > most_mps_clients(offer.gpu):
-        replicas = most_mps_clients(offer.gpu)
+    if entry.sharing is Sharing.MPS and replicas > most_mps_clients(offer.device):
+        replicas = most_mps_clients(offer.device)
         cause = (
-            f"{offer.gpu} has only {replicas} replicas, "
+            f"{offer.device} has only {replicas} replicas, "
             f"since {entry.replicas} is more than the {replicas} clients that MPS serves on it"
         )
         problem = _problem(cause, f"Set replicas to {replicas} or fewer")
@@ -54,8 +54,8 @@ def _shared(offer: Offer, entry: Replication) -> tuple[Offer, Problem | None]:
 
 def _names(offer: Offer) -> set[str]:
     """A partition also goes by its card's names."""
-    gpu = offer.gpu
-    return {gpu.index, str(gpu.card.index), str(gpu.uuid).lower(), gpu.card.uuid.lower()}
+    device = offer.device
+    return {device.index, str(device.card.index), str(device.uuid).lower(), device.card.uuid.lower()}
 
 
 def _chosen(entry: Replication, free: Sequence[Offer]) -> list[Offer]:
@@ -71,7 +71,7 @@ def _unmet(entry: Replication, chosen: Sequence[Offer], shareable: Sequence[Offe
         cause = f"The config shares {resource}, which this node does not have"
         yield _problem(cause, f"Name one that it has: {', '.join(resources) or 'there is none'}")
     elif isinstance(devices, tuple):
-        indexes = ", ".join(offer.gpu.index for offer in shareable if offer.resource == resource)
+        indexes = ", ".join(offer.device.index for offer in shareable if offer.resource == resource)
         for name in (name for name in devices if not any(name.lower() in _names(offer) for offer in chosen)):
             cause = f"The config shares device {name} of {resource}, which is not there or is shared already"
             yield _problem(cause, f"Choose among the indexes {indexes}, each once")

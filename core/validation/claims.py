@@ -123,7 +123,7 @@ class _Check:
 
     def _try_alone(self, path: FieldPath, choice: Choice) -> _Trial:
         entries = self._spec.entries
-        config = choose_config([entry.config for entry in entries], choice.allocated, choice.offer.gpu)
+        config = choose_config([entry.config for entry in entries], choice.allocated, choice.offer.device)
         entry = next((entry for entry in entries if entry.config is config), None)
         if config and isinstance(config.sharing, Mps) and device_keys(config) and self._is_joint(config):
             # Which limit a device gets depends on the other requests, so that is tried with them.
@@ -158,12 +158,12 @@ class _Check:
         """An entry is in force nowhere if others beat it, or if it is for another kind of device."""
         choices = [trial.choice for trial in self._trials]
         asks = [ask for request in self._spec.requests.values() for ask in request.alternatives]
-        if any(choose_config([entry.config], it.allocated, it.offer.gpu) for it in choices):
+        if any(choose_config([entry.config], it.allocated, it.offer.device) for it in choices):
             alone = _Check(replace(self._spec, entries=[entry]), self._offers_for, self._budget)
             for finding in () if entry.device_class else alone.findings():
                 yield replace(finding, is_certain=False)
         elif choices and not entry.config.requests and all(map(self._offers_for, asks)):
-            refusal = wrong_kind(entry.config, choices[0].ask.name, choices[0].offer.gpu)
+            refusal = wrong_kind(entry.config, choices[0].ask.name, choices[0].offer.device)
             yield _finding(refusal, self._trials[0].path, entry, is_certain=True)
 
 

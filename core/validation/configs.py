@@ -193,7 +193,7 @@ class _Check:
             replace(it, devices=count, sharing=Sharing.TIME_SLICING)
             for it, count in zip((*earlier, entry), counts, strict=True)
         )
-        offers = [replace(offer, gpu=replace(offer.gpu, name=f"gpu-{at}")) for at in range(sum(counts))]
+        offers = [replace(offer, device=replace(offer.device, name=f"gpu-{at}")) for at in range(sum(counts))]
         failure = _failure(replicate(offers, Config(replications=entries))[1])
         return failure and replace(failure, is_total=False)
 

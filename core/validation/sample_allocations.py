@@ -11,7 +11,7 @@ from core.claims import AllocatedDevice, Claim, ConfigKind, DeviceConfig, Mps, R
 from core.config import Sharing
 from core.devices import DRIVER_NAME
 from core.fitting.plan import plan_claim
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.offering.architectures import most_mps_clients
 from core.offering.offers import Offer
 from core.problems import Refusal
@@ -40,7 +40,9 @@ class Choice:
 
     @property
     def allocated(self) -> AllocatedDevice:
-        device = AllocatedDevice(self.ask.name, DRIVER_NAME, "", self.offer.gpu.name, self.ask.admin_access)
+        device = AllocatedDevice(
+            self.ask.name, DRIVER_NAME, "", self.offer.device.name, self.ask.admin_access
+        )
         if not self.offer.shared:
             return device
         mebibytes = math.ceil(dict(self.ask.capacity).get("memory", 0) / MEBIBYTE)
@@ -53,7 +55,7 @@ class Choice:
             return False
         stated = [int(it) for it in self.facts.get("replicas", ()) if it.isdecimal()]
         return not self.offer.mps or (self.ask.count or 1) <= max(
-            stated or [most_mps_clients(self.offer.gpu)]
+            stated or [most_mps_clients(self.offer.device)]
         )
 
 
@@ -63,9 +65,9 @@ def refusal_of(choices: Sequence[Choice], config: DeviceConfig | None, budget: B
     for identified in _identified(choices, config):
         budget.spend(len(identified))
         offers = [_offer(choice, f"gpu-{at}", uuid) for at, (choice, uuid) in enumerate(identified)]
-        devices = [(choice.allocated, it.gpu) for (choice, _), it in zip(identified, offers, strict=True)]
+        devices = [(choice.allocated, it.device) for (choice, _), it in zip(identified, offers, strict=True)]
         try:
-            plan_claim(claim, devices, {offer.gpu.name: offer for offer in offers}, RECENT_DRIVER)
+            plan_claim(claim, devices, {offer.device.name: offer for offer in offers}, RECENT_DRIVER)
         except Refusal as refusal:
             first = first or refusal.with_traceback(None)
         else:
@@ -118,9 +120,9 @@ def _orders(counts: Sequence[int]) -> Iterator[tuple[int, ...]]:
 
 
 def _offer(choice: Choice, name: str, uuid: str) -> Offer:
-    offer, card = choice.offer, choice.offer.gpu.card
+    offer, card = choice.offer, choice.offer.device.card
     card = replace(card, uuid=uuid, partitions=tuple(replace(it, uuid=uuid) for it in card.partitions))
-    offer = replace(offer, gpu=Gpu(name, card, True, offer.gpu.placement))
+    offer = replace(offer, device=NodeDevice(name, card, True, offer.device.placement))
     if offer.sharing is Sharing.MPS and choice.fits_one_device:
         return replace(offer, replicas=max(offer.replicas, choice.ask.count or 1))
     return offer

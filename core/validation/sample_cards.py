@@ -11,7 +11,7 @@ from dataclasses import replace
 from core.cards import Card, Driver
 from core.config import Config, MigLayout
 from core.mig import Partition, Placement, Profile
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.node.policy import Policy
 from core.offering.division import divide
 from core.offering.offers import Offer
@@ -70,5 +70,7 @@ def divided(
     cards: Sequence[Card], config: Config, door: Door, mig: MigLayout = MigLayout.STATIC
 ) -> tuple[list[Offer], list[Problem]]:
     """Return what an agent makes of these cards, in a cluster that has every feature."""
-    gpus = [Gpu(f"gpu-{number}", card, time_slice_configurable=True) for number, card in enumerate(cards)]
-    return divide(gpus, Policy(config, door, "", mig, dra_served=True), RECENT_DRIVER)
+    devices = [
+        NodeDevice(f"gpu-{number}", card, time_slice_configurable=True) for number, card in enumerate(cards)
+    ]
+    return divide(devices, Policy(config, door, "", mig, dra_served=True), RECENT_DRIVER)

@@ -60,7 +60,7 @@ class SampleDevices:
         offers = [self._known[at][0] for at in sorted(positions) if _has_capacities(self._known[at][0], ask)]
         offers = [replace(it, replicas=replicas) if it.shared else it for it in offers]
         # A card that reports no memory size takes any limit, which would hide every mistake.
-        return _roomiest([offer for offer in offers if offer.gpu.memory_bytes] or offers)
+        return _roomiest([offer for offer in offers if offer.device.memory_bytes] or offers)
 
     @cached_property
     def _known(self) -> list[tuple[Offer, Device]]:
@@ -133,7 +133,7 @@ def _sharing(offer: Offer) -> str:
 
 
 def _published(offer: Offer) -> Device:
-    device = describe(offer.gpu, RECENT_DRIVER, 0)
+    device = describe(offer.device, RECENT_DRIVER, 0)
     return (
         replace(device, attributes={**device.attributes, "sharing": _sharing(offer)})
         if offer.shared
@@ -153,13 +153,13 @@ def _has_capacities(offer: Offer, ask: Ask) -> bool:
     asked = dict(ask.capacity)
     if SHARES in asked and not (offer.shared and (asked[SHARES] <= 1 or offer.sharing is not Sharing.MPS)):
         return False
-    return asked.get("memory", 0) <= (offer.gpu.memory_bytes or 0)
+    return asked.get("memory", 0) <= (offer.device.memory_bytes or 0)
 
 
 def _roomiest(offers: Iterable[Offer]) -> list[Offer]:
     best: dict[object, Offer] = {}
-    for offer in sorted(offers, key=lambda it: (it.shared, -(it.gpu.memory_bytes or 2**63))):
+    for offer in sorted(offers, key=lambda it: (it.shared, -(it.device.memory_bytes or 2**63))):
         best.setdefault(
-            (not offer.gpu.placement, _sharing(offer), abilities(offer.gpu.card).modern_mps), offer
+            (not offer.device.placement, _sharing(offer), abilities(offer.device.card).modern_mps), offer
         )
     return list(best.values())

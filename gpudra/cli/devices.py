@@ -13,7 +13,7 @@ from adapters.disk.card_file import read_known_cards
 from adapters.disk.folder import DiskFolder
 from core.cards import dotted
 from core.mig import Partition, Profile
-from core.node.inventory import Gpu, Inventory, name_cards, take_inventory
+from core.node.inventory import Inventory, NodeDevice, name_cards, take_inventory
 from core.offering.attributes import nvlink_groups
 from core.records import KnownCards
 from gpudra import hardware
@@ -50,22 +50,22 @@ def devices(
 
 def _report(inventory: Inventory) -> dict[str, Any]:
     driver = inventory.working_driver()
-    groups = nvlink_groups([gpu.card for gpu in inventory.gpus])
+    groups = nvlink_groups([device.card for device in inventory.devices])
     return {
         "driverVersion": driver.version,
         "cudaDriverVersion": dotted(driver.cuda_version),
-        "gpus": [_describe(gpu, groups[gpu.card.uuid]) for gpu in inventory.gpus],
+        "gpus": [_describe(device, groups[device.card.uuid]) for device in inventory.devices],
         "problems": [{"code": problem.code, "message": problem.message} for problem in inventory.problems],
     }
 
 
-def _describe(gpu: Gpu, nvlink_group: int) -> dict[str, Any]:
-    card = gpu.card
+def _describe(device: NodeDevice, nvlink_group: int) -> dict[str, Any]:
+    card = device.card
     return {
         "index": card.index,
         "uuid": card.uuid,
         "productName": card.product_name,
-        "name": gpu.name,
+        "name": device.name,
         "minor": card.minor,
         "architecture": card.architecture,
         "cudaComputeCapability": dotted(card.compute_capability),
@@ -73,7 +73,7 @@ def _describe(gpu: Gpu, nvlink_group: int) -> dict[str, Any]:
         "pciBusID": card.pci_bus_id,
         "numaNode": card.numa_node,
         "nvlinkGroup": nvlink_group,
-        "timeSliceConfigurable": gpu.time_slice_configurable,
+        "timeSliceConfigurable": device.time_slice_configurable,
         "migCapable": card.mig_capable,
         "migEnabled": card.mig_enabled,
         "migProfiles": list(map(_describe_profile, card.mig_profiles)),

@@ -85,13 +85,13 @@ def _event(event: Json) -> Report:
 
 def _gpus(node: EmbeddedNode) -> Iterator[Report]:
     cards = {card.hardware.uuid: card for card in node.machine.state().cards}
-    for gpu in node.agent.stock().inventory.gpus:
-        card = cards[gpu.card.uuid]
+    for device in node.agent.stock().inventory.devices:
+        card = cards[device.card.uuid]
         yield {
-            "name": gpu.name,
-            "index": gpu.card.index,
-            "uuid": gpu.card.uuid,
-            "productName": gpu.card.product_name,
+            "name": device.name,
+            "index": device.card.index,
+            "uuid": device.card.uuid,
+            "productName": device.card.product_name,
             "timeSlice": card.settings.time_slice.value,
             "migInstances": [
                 {"profile": each.placement.profile.name, "uuid": each.uuid} for each in card.mig_instances

@@ -141,7 +141,7 @@ def fleet(cards):
         offered = listing(node(list(cards), f"flags: {{migStrategy: single}}\n{way}"))
         for device in offered.devices:
             offer = offered.by_name[without_replica(device.name)]
-            sorts.setdefault((offer.gpu.name, device.attributes.get("sharing")), (device, offer))
+            sorts.setdefault((offer.device.name, device.attributes.get("sharing")), (device, offer))
     return list(sorts.values()), offered.inventory.driver
 
 
@@ -178,11 +178,13 @@ def as_prepared(body, allocation):
     """Return the allocated devices with their GPUs, and their offers by name."""
     devices, offers = [], {}
     for ask, offer, suffix in allocation:
-        partitions = tuple(replace(it, uuid=f"MIG-{suffix}") for it in offer.gpu.card.partitions)
-        its_card = replace(offer.gpu.card, uuid=f"GPU-{suffix}", partitions=partitions)
-        offers[suffix] = offer = replace(offer, gpu=replace(offer.gpu, name=suffix, card=its_card))
+        partitions = tuple(replace(it, uuid=f"MIG-{suffix}") for it in offer.device.card.partitions)
+        its_card = replace(offer.device.card, uuid=f"GPU-{suffix}", partitions=partitions)
+        offers[suffix] = offer = replace(offer, device=replace(offer.device, name=suffix, card=its_card))
         share = ("share", ask.capacity) if offer.shared else ()
-        devices.append((AllocatedDevice(ask.name, DRIVER_NAME, NODE_NAME, suffix, False, *share), offer.gpu))
+        devices.append(
+            (AllocatedDevice(ask.name, DRIVER_NAME, NODE_NAME, suffix, False, *share), offer.device)
+        )
     return devices, offers
 
 
@@ -200,7 +202,7 @@ def agent_with(offers, cards):
             section = sharing.setdefault("mps" if offer.mps else "timeSlicing", {"resources": []})
             section["resources"].append({"name": "gpu", "replicas": offer.replicas, "devices": [index]})
     rig = Rig().configure(json.dumps({"flags": {"migStrategy": "single"}, "gpus": rules, "sharing": sharing}))
-    specs = [replace(cards[it.gpu.card.index], uuid=f"GPU-{name}") for name, it in offers.items()]
+    specs = [replace(cards[it.device.card.index], uuid=f"GPU-{name}") for name, it in offers.items()]
     rig.machine.install(
         tuple(
             replace(it, mig_instances=tuple(replace(part, uuid=f"MIG-{name}") for part in it.mig_instances))
@@ -213,10 +215,10 @@ def agent_with(offers, cards):
 def refusal_by_an_agent(body, devices, offers, cards):
     """Return the code with which an agent refuses to prepare the allocation, or None if it prepares it."""
     rig = agent_with(offers, cards)
-    names = {offer.gpu.uuid: offer.gpu.name for offer in listing(rig).offers}
+    names = {offer.device.uuid: offer.device.name for offer in listing(rig).offers}
     results = [
-        replace(it, device=names[gpu.uuid], share_id=it.share_id and f"share-{number}")
-        for number, (it, gpu) in enumerate(devices)
+        replace(it, device=names[device.uuid], share_id=it.share_id and f"share-{number}")
+        for number, (it, device) in enumerate(devices)
     ]
     try:
         rig.prepare(ref_of(rig.api.create(CLAIM, allocated(body, results))))

@@ -82,7 +82,7 @@ def nodes(cards):
     at = [
         [
             (spec, replace(it, name=f"gpu-{n}", card=replace(it.card, index=n)))
-            for spec, it in zip(cards, inventory.gpus, strict=True)
+            for spec, it in zip(cards, inventory.devices, strict=True)
         ]
         for n in range(3)
     ]
@@ -105,10 +105,10 @@ def is_met(written, cards, api=None, strategy=None):
     policy = Policy(config, choose_door(api, config, dra_served=True)[0], "", MigLayout.STATIC, True)
     wishing = [rule for rule in config.rules if rule.mig or rule.by_memory]
     met, last = False, None
-    for specs, gpus in (zip(*each, strict=True) for each in nodes(cards)[0]):
-        if all(any(policy.rule_for(gpu.card) is rule for gpu in gpus) for rule in wishing):
-            codes = {problem.code for problem in divide(gpus, policy, nodes(cards)[1])[1]}
-            if gpus[0].card.index == 0:  # A simulated machine always has a card 0.
+    for specs, devices in (zip(*each, strict=True) for each in nodes(cards)[0]):
+        if all(any(policy.rule_for(device.card) is rule for device in devices) for rule in wishing):
+            codes = {problem.code for problem in divide(devices, policy, nodes(cards)[1])[1]}
+            if devices[0].card.index == 0:  # A simulated machine always has a card 0.
                 last = specs, codes
             if met := not codes:
                 break

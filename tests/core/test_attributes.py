@@ -2,7 +2,7 @@ import pytest
 
 from core.cards import Card, Driver
 from core.devices import Version
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.offering.attributes import describe, nvlink_groups
 from tests.rig import Rig
 
@@ -10,7 +10,7 @@ BARE = Card("GPU-1", index=0, minor=0)
 
 
 def described(card=BARE, version=None):
-    return describe(Gpu("gpu-0", card, None), Driver(version, None, "1"), nvlink_group=0)
+    return describe(NodeDevice("gpu-0", card, None), Driver(version, None, "1"), nvlink_group=0)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from core.cards import Card, Driver
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.offering.labels import LABEL_KEYS, node_labels
 from core.offering.offers import Offer
 from core.report import Door
@@ -24,7 +24,7 @@ NUMBERS = itertools.count()
 
 def offer(product, mib=None, capability=None, door=Door.DEVICE_PLUGIN, resource="nvidia.com/gpu", replicas=1):
     card = Card("GPU-0", 0, 0, product, compute_capability=capability, memory_bytes=mib and mib * MIB)
-    return Offer(Gpu(f"gpu-{next(NUMBERS)}", card, None), door, resource, replicas)
+    return Offer(NodeDevice(f"gpu-{next(NUMBERS)}", card, None), door, resource, replicas)
 
 
 def labels_of(*offers, machine=None):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from core.cards import NVSWITCH, Card
 from core.config import ReplicaPolicy
 from core.device_plugin.preference import prefer
-from core.node.inventory import Gpu
+from core.node.inventory import NodeDevice
 from core.offering.offers import Offer
 from core.report import Door
 from core.units import card_of, unit_ids
@@ -29,7 +29,9 @@ def node(count, replicas=1, nvlinks=None):
         )
         for index in range(count)
     )
-    return {card.uuid: Offer(Gpu("", card, None), Door.DEVICE_PLUGIN, replicas=replicas) for card in cards}
+    return {
+        card.uuid: Offer(NodeDevice("", card, None), Door.DEVICE_PLUGIN, replicas=replicas) for card in cards
+    }
 
 
 def units_of(offers):

@@ -101,7 +101,7 @@ def test_any_file_of_custom_cards_is_refused_or_runs(file, content):
         require_clear(error, Code.BAD_GPU_SPEC, Code.BAD_FILE)
     else:
         rig.start().publish()
-        assert len(rig.graph.stock().inventory.gpus) == len(cards)
+        assert len(rig.graph.stock().inventory.devices) == len(cards)
 
 
 WORDS = st.sampled_from([*MODELS, ":", ",", "@mig", "=", "/", "1g.10gb", "3g.20gb", "2", "0", "9" * 12, " "])

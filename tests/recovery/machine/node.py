@@ -149,7 +149,7 @@ class Node(Claims):
         """An agent that has yet to open the card does not hear it."""
         card = self.chance.choice(CARD_CHOICES)
         listing = self.rig.graph.dispatcher().listing
-        is_open = listing and any(gpu.card.index == card for gpu in listing.inventory.gpus)
+        is_open = listing and any(device.card.index == card for device in listing.inventory.devices)
         if is_open and card not in self.failed | self.disturbed:
             self.note("Xid", card)
             self.rig.machine.xid(str(card), _FATAL_XID)
