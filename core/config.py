@@ -43,6 +43,13 @@ class MigStrategy(StrEnum):
 
 
 class Sharing(StrEnum):
+    """A sharing mode is how the node's config lets several holders have one device.
+
+    To add a sharing mode, follow these: `replicate` and `divide` choose it for a device, `Offer.mps` gives
+    its daemon, `replica_devices` and `shareable_device` publish it, `SHARED_CLASSES` has its DeviceClass,
+    and `plan_claim` prepares it. How one claim's own processes share is `DeviceConfig.sharing`.
+    """
+
     TIME_SLICING = "time-slicing"
     MPS = "mps"
     MEMORY = "memory"

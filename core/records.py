@@ -8,6 +8,14 @@ from core.cards import ComputeMode, TimeSlice
 from core.claims import Ref
 
 
+class DeviceKind(Enum):
+    """Each kind has a `DeviceHandler`, and its value is the `type` attribute in a ResourceSlice."""
+
+    GPU = "gpu"
+    MIG = "mig"
+    """Whether it exists already or is made on demand: the same device can be either, from hold to hold."""
+
+
 class MigMode(Enum):
     OFF = "Disabled"
     ON = "Enabled"
@@ -71,6 +79,10 @@ class Hold:
     """
     shares: int | None = None
     """How many of the device's replicas it counts as. None is one, for a claim that named no number."""
+
+    @property
+    def kind(self) -> DeviceKind:
+        return DeviceKind.GPU if self.slices is None else DeviceKind.MIG
 
     @property
     def is_claims_share(self) -> bool:

@@ -9,6 +9,7 @@ from core.agent.dispatcher import Dispatcher
 from core.claims import AllocatedDevice, Claim, PreparedDevice, Ref
 from core.device_plugin.terms import Offers, lease_uid
 from core.fitting.clashes import require_free, require_room
+from core.fitting.device_kinds import ALLOCATE_AFRESH, HANDLERS
 from core.fitting.fitter import Fitter
 from core.fitting.mps_plan import why_no_multi_user
 from core.fitting.plan import Step, own_devices, plan_claim
@@ -172,7 +173,7 @@ class Preparer:
             raise Refusal(
                 Code.DEVICE_HELD,
                 f"{device.name} has been offered as {lease.holds[0].resource} since the claim was allocated",
-                "Delete the pod and its claim, so that they are allocated afresh",
+                ALLOCATE_AFRESH,
             )
 
     def _hold(self, claim: Claim, step: Step) -> Hold:
@@ -184,9 +185,7 @@ class Preparer:
             tuple(self._tuner.intend(device, setting) for setting in step.settings),
             shared=step.allocated.shared,
             slices=device.slices,
-            made=step.on_demand
-            and device.placement is not None
-            and not self._fitter.existing_partition(device),
+            made=step.on_demand and self._fitter.must_create(device),
             mps=step.mps,
             own_limits=step.own_limits,
             allocated=step.allocated.device if step.allocated.shared else None,
@@ -207,7 +206,7 @@ class Preparer:
 
 def _require_known_terms(allocated: AllocatedDevice, device: NodeDevice, offers: Offers) -> None:
     """Only the config says what limits a shared device has, and whether a partition may be made."""
-    needs_config = allocated.shared or (device.placement is not None and device.partition is None)
+    needs_config = allocated.shared or HANDLERS[device.kind].needs_offer(device)
     if needs_config and all(offer.device.card.uuid != device.card.uuid for offer in offers.values()):
         raise Unreachable(
             Code.DEVICE_NOT_READY,

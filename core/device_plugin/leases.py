@@ -13,8 +13,8 @@ from core.claims import Claim, Ref
 from core.device_plugin.terms import LEASE_PREFIX, Offers, awaits, is_in_place, is_in_the_way, lease_uid
 from core.device_plugin.witnesses import Witnesses
 from core.devices import card_name_of, without_replica
+from core.fitting.device_kinds import HANDLERS
 from core.fitting.fitter import Fitter
-from core.fitting.plan import mps_settings
 from core.fitting.tuner import Tuner
 from core.node.ledger import Ledger
 from core.offering.offers import Offer
@@ -191,7 +191,8 @@ class Leases:
 
     def _write(self, offer: Offer) -> None:
         device, uid = offer.device, lease_uid(offer)
-        changes = tuple(self._tuner.intend(device, setting) for setting in mps_settings(device) if offer.mps)
+        settings = HANDLERS[device.kind].mps_settings if offer.mps else ()
+        changes = tuple(self._tuner.intend(device, setting) for setting in settings)
         hold = Hold(
             device.name,
             device.card.uuid,

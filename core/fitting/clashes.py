@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 
 from core.cards import ComputeMode
+from core.fitting.device_kinds import HANDLERS
 from core.fitting.plan import Step
 from core.offering.compute_modes import admits_one_process, mode_conflict
 from core.problems import Code, Refusal, refusal
@@ -19,8 +20,7 @@ def require_free(step: Step, holds: Iterable[tuple[Record, Hold]]) -> None:
     for record, hold in holds:
         if hold.admin_access or not overlap(hold.slices, step.device.slices):
             continue
-        # A released partition that is gone leaves only the MIG mode, which another partition can take over.
-        if hold.released and not (hold.has_fittings if step.device.placement else hold.obstructs):
+        if hold.released and not HANDLERS[step.device.kind].waits_for(hold):
             continue
         if hold.released or hold.resource or (hold.shared, hold.device, hold.mps) != fellow:
             raise _held(step, record, hold)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from core.devices import card_name_of, replica_name
 from core.edits import ONLY_THESE_CARDS, ContainerEdits
 from core.extras import Extras, channels_in
+from core.fitting.device_kinds import HANDLERS
 from core.fitting.leftover_specs import LeftoverSpecs
 from core.fitting.tuner import Tuner
 from core.mig import Partition
@@ -95,9 +96,8 @@ class Fitter:
         return self._gpus.extra_edits(self._extras())[1]
 
     def own_edits(self, fitting: Fitting) -> ContainerEdits:
-        if fitting.partition:
-            return self._gpus.partition_edits(fitting.device.card, fitting.partition) + fitting.mps_edits
-        return self._gpus.card_edits(fitting.device.card) + fitting.mps_edits
+        handler = HANDLERS[fitting.device.kind]
+        return handler.container_edits(self._gpus, fitting.device, fitting.partition) + fitting.mps_edits
 
     def write_spec(self, uid: str, common: ContainerEdits, fittings: Sequence[Fitting]) -> list[str]:
         """Returns the CDI id of each fitting."""
@@ -146,10 +146,9 @@ class Fitter:
                 if name not in self._daemons_held():
                     self._mps.stop(name)
 
-    def existing_partition(self, device: NodeDevice) -> Partition | None:
-        """Asks the card, since someone may have changed it by hand a moment ago."""
-        found = self._gpus.partitions(device.card.uuid)
-        return next((it for it in found if device.placement and it.placement.is_same(device.placement)), None)
+    def must_create(self, device: NodeDevice) -> bool:
+        """Return whether a device that is offered on demand has yet to be made."""
+        return HANDLERS[device.kind].must_create(self._gpus, device)
 
     def _require_sole_holder(self, record: Record) -> None:
         """Two claims' records clash only if one is stale, and neither is acted on until it is known which."""
@@ -173,14 +172,7 @@ class Fitter:
 
     def _fit(self, hold: Hold) -> Fitting:
         device = self._stock.inventory.find(hold.device)
-        if device.placement is None:
-            return Fitting(hold, device)
-        if hold.made:
-            return Fitting(hold, device, self._gpus.create_partition(hold.uuid, device.placement))
-        if (partition := self.existing_partition(device)) and partition.uuid:
-            return Fitting(hold, device, partition)
-        remedy = "Make it again, or delete the pod and its claim so that they are allocated afresh"
-        raise Refusal(Code.DEVICE_UNKNOWN, f"{device} does not exist", remedy)
+        return Fitting(hold, device, HANDLERS[device.kind].set_up(self._gpus, device, hold))
 
     def _served(self, fitting: Fitting, all_fittings: Sequence[Fitting]) -> Fitting:
         """With its MPS daemon running, if it has one."""
@@ -205,9 +197,8 @@ class Fitter:
             self._mps.stop(hold.mps.daemon)
         # If a live holder has the place, this hold is stale, and the partition there is not its own.
         live = (it for it in others if it.uuid == hold.uuid and not (it.released or it.admin_access))
-        is_own = hold.made and not any(overlap(it.slices, hold.slices) for it in live)
-        if is_own and (placement := self._stock.inventory.find(hold.device).placement):
-            self._gpus.destroy_partition(hold.uuid, placement)
+        if not any(overlap(it.slices, hold.slices) for it in live):
+            HANDLERS[hold.kind].tear_down(self._gpus, self._stock.inventory, hold)
         bare = replace(hold, made=False, mps=None) if hold.changes else None
         self._ledger.amend(hold.uuid, lambda it: bare if it == hold else it)
 

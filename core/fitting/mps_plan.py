@@ -7,6 +7,7 @@ from core.cards import Driver
 from core.claims import Mps, ParametersRefused
 from core.documents import Fault, FieldPath
 from core.driver_versions import MULTI_USER_MPS, is_older
+from core.fitting.device_kinds import HANDLERS
 from core.node.inventory import NodeDevice
 from core.offering.architectures import abilities
 from core.problems import Code, Problem
@@ -99,7 +100,7 @@ def _require_within_memory(field: FieldPath, limit: Fraction, device: NodeDevice
         raise ParametersRefused(Code.BAD_CLAIM_CONFIG, f"The memory limit {_size(limit)} is below 1Mi", fault)
     if device.memory_bytes and limit > device.memory_bytes:
         asked, memory = _size(limit), _size(device.memory_bytes)
-        complaint = f"is {asked}, which is more than {_kind(device)} has (at most {memory})"
+        complaint = f"is {asked}, which is more than {_model(device)} has (at most {memory})"
         raise ParametersRefused(
             Code.BAD_CLAIM_CONFIG,
             f"The memory limit {asked} is above the {memory} of {device}",
@@ -109,16 +110,12 @@ def _require_within_memory(field: FieldPath, limit: Fraction, device: NodeDevice
 
 def _too_old(device: NodeDevice, consequence: str, remedy: str) -> ParametersRefused:
     why = f"is older than Volta, so {consequence}"
-    fault = Fault(("sharing",), f"cannot be had: {_kind(device)} {why}", remedy)
+    fault = Fault(("sharing",), f"cannot be had: {_model(device)} {why}", remedy)
     return ParametersRefused(Code.SHARING_UNSUPPORTED, f"{device.card} {why}", fault)
 
 
-def _kind(device: NodeDevice) -> str:
-    return (
-        f"a {device.placement.profile.name} partition"
-        if device.placement
-        else f"the {device.card.product_name or 'card'}"
-    )
+def _model(device: NodeDevice) -> str:
+    return HANDLERS[device.kind].describe_model(device)
 
 
 def _size(amount: Fraction | int) -> str:

@@ -1,15 +1,15 @@
 """Decides what a claim asks of this node's cards, or why it cannot have it. Touches nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import product
+from typing import assert_never
 
-from core.cards import ComputeMode, Driver, TimeSlice
+from core.cards import Driver, TimeSlice
 from core.claims import (
     AllocatedDevice,
     Claim,
-    ConfigKind,
     ConfigSource,
     DeviceConfig,
     Mps,
@@ -19,17 +19,14 @@ from core.claims import (
 from core.config import Sharing
 from core.devices import DRIVER_NAME
 from core.documents import Fault
+from core.fitting.device_kinds import ALLOCATE_AFRESH, HANDLERS
 from core.fitting.mps_plan import own_daemon, own_limits, why_no_multi_user
 from core.node.inventory import NodeDevice
-from core.offering.architectures import abilities
-from core.offering.compute_modes import admits_one_process, mode_conflict
 from core.offering.offers import Offer
 from core.problems import Code, Problem, Refusal, refusal
 from core.quantity import format_quantity
-from core.records import Limits, MigMode, MpsUse, Setting
+from core.records import Limits, MpsUse, Setting
 from core.report import Door
-
-_AFRESH = "Delete the pod and its claim, so that they are allocated afresh"
 
 
 @dataclass(frozen=True)
@@ -75,13 +72,10 @@ def plan_claim(
         if wish and allocated.admin_access:
             step = _ignoring(step, Code.ADMIN_CONFIG_IGNORED, "has admin access, which changes no card")
         elif allocated.shared and not allocated.admin_access:
-            step = _share_step(step, offer, wish)
-        elif isinstance(wish, TimeSlicing):
-            step = _time_slicing_step(step, wish.interval)
-        elif config and wish:
-            group = [device for (_, device), its in zip(devices, configs, strict=True) if its is config]
-            name = f"{claim.ref.uid}-{claim.configs.index(config)}"
-            step = _under_mps(step, own_daemon(name, wish, device, group))
+            step = _sharing_by_node_config(step, offer, wish)
+        elif config:
+            group = (it for (_, it), its in zip(devices, configs, strict=True) if its is config)
+            step = _sharing_by_claim_config(step, claim, config, group)
         if step.mps and isinstance(wish, Mps) and wish.multi_user and (why := why_no_multi_user(driver)):
             raise refusal(why)
         if (memory := claim.asked(allocated, "memory")) and not _caps_memory(step):
@@ -102,16 +96,14 @@ def choose_config(
     weakest_first = sorted(configs, key=lambda config: config.source is ConfigSource.CLAIM)
     for config in reversed(weakest_first):
         names_it = allocated.request in config.requests or allocated.parent_request in config.requests
-        if names_it or (config.kind is _config_kind(device) and not config.requests):
+        if names_it or (config.kind is HANDLERS[device.kind].config_kind and not config.requests):
             return config
     return None
 
 
 def wrong_kind(config: DeviceConfig, request: str, device: NodeDevice) -> ParametersRefused:
-    noun, remedy = (
-        "a partition" if device.placement else "a whole GPU",
-        f"Use {_config_kind(device).value} for it",
-    )
+    handler = HANDLERS[device.kind]
+    noun, remedy = handler.noun, f"Use {handler.config_kind.value} for it"
     return ParametersRefused(
         Code.BAD_CLAIM_CONFIG,
         f"Request {request} got {noun}, but its config is a {config.kind.value}",
@@ -119,23 +111,11 @@ def wrong_kind(config: DeviceConfig, request: str, device: NodeDevice) -> Parame
     )
 
 
-def time_slice_unsupported(device: NodeDevice, wanted: TimeSlice) -> Problem:
-    return Problem(
-        Code.TIME_SLICE_UNSUPPORTED,
-        f"{device.card} cannot change its time slice, so it has Default rather than {wanted.value}",
-        "To avoid such cards, select on device.attributes['gpu.nvidia.com'].timeSliceConfigurable",
-    )
-
-
-def _config_kind(device: NodeDevice) -> ConfigKind:
-    return ConfigKind.MIG if device.placement else ConfigKind.GPU
-
-
 def _suitable_config(
     configs: Sequence[DeviceConfig], allocated: AllocatedDevice, device: NodeDevice
 ) -> DeviceConfig | None:
     config = choose_config(configs, allocated, device)
-    if config and config.kind is not _config_kind(device):
+    if config and config.kind is not HANDLERS[device.kind].config_kind:
         raise wrong_kind(config, allocated.request, device)
     return config
 
@@ -147,37 +127,45 @@ def _as_it_is(device: NodeDevice, offers: Mapping[str, Offer]) -> Offer:
 
 
 def _mode_step(allocated: AllocatedDevice, device: NodeDevice, offer: Offer) -> Step:
-    """A partition needs MIG on, and a whole card needs it off."""
-    step, card = Step(allocated, device), device.card
-    # An excluded card is not refused: only a claim from before can name it, as one does after a reboot.
-    if offer.fault and not allocated.admin_access:
-        raise refusal(offer.fault)
+    """Begin a step with the mode that its card must be in."""
     if allocated.admin_access:
-        return step
-    for partition in card.partitions:
-        if partition.placement == device.placement and partition.why_unusable and partition.compute_sizes:
-            raise Refusal(Code.DEVICE_UNKNOWN, f"{device} {partition.why_unusable}", _AFRESH)
-    if offer.on_demand and abilities(card).switches_mig_live and (device.placement or card.mig_enabled):
-        return replace(step, on_demand=True, settings=(MigMode.ON if device.placement else MigMode.OFF,))
-    if card.mig_enabled and not device.placement:
-        raise Refusal(
-            Code.GPU_IN_MIG_MODE, f"{card} has been put in MIG mode, so it cannot be had whole", _AFRESH
-        )
-    return replace(step, on_demand=offer.on_demand)
+        return Step(allocated, device)
+    # An excluded card is not refused: only a claim from before can name it, as one does after a reboot.
+    if offer.fault:
+        raise refusal(offer.fault)
+    return Step(allocated, device, offer.on_demand, HANDLERS[device.kind].plan_mode(device, offer))
 
 
-def _share_step(step: Step, offer: Offer, wish: TimeSlicing | Mps | None) -> Step:
+def _sharing_by_claim_config(
+    step: Step, claim: Claim, config: DeviceConfig, group: Iterable[NodeDevice]
+) -> Step:
+    """Plan how a claim's own processes share its device. `group` is all that the config covers."""
+    match wish := config.sharing:
+        case None:
+            return step
+        case TimeSlicing():
+            return _time_slicing_step(step, wish.interval)
+        case Mps():
+            name = f"{claim.ref.uid}-{claim.configs.index(config)}"
+            return _under_mps(step, own_daemon(name, wish, step.device, list(group)))
+        case _:
+            assert_never(wish)
+
+
+def _sharing_by_node_config(step: Step, offer: Offer, wish: TimeSlicing | Mps | None) -> Step:
     """The node's config has chosen how the device is shared, so the claim's may only ask for less."""
     memory = dict(step.allocated.consumed or ()).get("memory")
     # A device that is no longer shared is not on offer, and keeps the claims from before until they end.
     step = replace(step, most_shares=offer.replicas if offer.shared else None)
     if memory and not offer.shared:
         raise Refusal(
-            Code.GPU_NOT_OFFERED, f"{step.device} is no longer shared, so its memory cannot be", _AFRESH
+            Code.GPU_NOT_OFFERED,
+            f"{step.device} is no longer shared, so its memory cannot be",
+            ALLOCATE_AFRESH,
         )
     if offer.shared and offer.sharing is Sharing.MEMORY and not memory:
         cause = f"{step.device} is now shared by memory, and the claim was allocated none of it"
-        raise Refusal(Code.GPU_NOT_OFFERED, cause, _AFRESH)
+        raise Refusal(Code.GPU_NOT_OFFERED, cause, ALLOCATE_AFRESH)
     if isinstance(wish, Mps) != bool(offer.mps) and wish:
         asked, actual = ("time-slicing", "under MPS") if offer.mps else ("MPS", "by time-slicing")
         cause = f"Request {step.allocated.request} asks for {asked}, but {step.device} is shared {actual}"
@@ -192,25 +180,12 @@ def _share_step(step: Step, offer: Offer, wish: TimeSlicing | Mps | None) -> Ste
 
 
 def _time_slicing_step(step: Step, interval: TimeSlice) -> Step:
-    if step.device.placement:
-        return step
-    # Processes can take turns only on a card that admits more than one, hence the compute mode.
-    if admits_one_process(step.device.card):
-        told = mode_conflict(step.device.card, "so it is set to Default while this claim time-slices it")
-        step = replace(step, warnings=(told,))
-    if step.device.time_slice_configurable is not False:
-        return replace(step, settings=(*step.settings, interval, ComputeMode.DEFAULT))
-    warnings = () if interval is TimeSlice.DEFAULT else (time_slice_unsupported(step.device, interval),)
-    return replace(step, settings=(*step.settings, ComputeMode.DEFAULT), warnings=step.warnings + warnings)
+    settings, warnings = HANDLERS[step.device.kind].plan_time_slicing(step.device, interval)
+    return replace(step, settings=step.settings + settings, warnings=step.warnings + warnings)
 
 
 def _under_mps(step: Step, mps: MpsUse) -> Step:
-    return replace(step, mps=mps, settings=(*step.settings, *mps_settings(step.device)))
-
-
-def mps_settings(device: NodeDevice) -> tuple[Setting, ...]:
-    """Only the daemon's server may open the card, or a process could step round its limits."""
-    return () if device.placement else (ComputeMode.EXCLUSIVE_PROCESS,)
+    return replace(step, mps=mps, settings=step.settings + HANDLERS[step.device.kind].mps_settings)
 
 
 def _ignoring(step: Step, code: Code, reason: str) -> Step:
@@ -219,7 +194,7 @@ def _ignoring(step: Step, code: Code, reason: str) -> Step:
 
 
 def _caps_memory(step: Step) -> bool:
-    if step.allocated.admin_access or (step.device.placement and not step.allocated.shared):
+    if step.allocated.admin_access or (HANDLERS[step.device.kind].caps_memory and not step.allocated.shared):
         return True
     return bool(step.own_limits.memory_bytes or (step.mps and step.mps.limits.memory_bytes))
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from core.cards import ComputeMode, TimeSlice
-from core.fitting.plan import time_slice_unsupported
+from core.fitting.device_kinds import time_slice_unsupported
 from core.mig import MigModeStuck
 from core.node.inventory import NodeDevice
 from core.node.ledger import Ledger

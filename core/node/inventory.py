@@ -9,7 +9,7 @@ from core.cards import Card, ComputeMode, Driver, FabricState, FaultyCard, Surve
 from core.devices import Taint, card_name_of, partition_name, without_replica
 from core.mig import Partition, Placement
 from core.problems import PAUSES, PRECAUTIONS, Code, Problem, Refusal, refusal
-from core.records import Hold, KnownCards, MigMode, overlap
+from core.records import DeviceKind, Hold, KnownCards, MigMode, overlap
 
 _LOST = Taint("gpu.nvidia.com/gpu-lost")
 _NO_FABRIC = Taint("gpudra.dev/fabric-not-ready")
@@ -27,6 +27,16 @@ class NodeDevice:
 
     def __str__(self) -> str:
         return f"Partition {self.placement} of {self.card}" if self.placement else str(self.card)
+
+    @property
+    def kind(self) -> DeviceKind:
+        return DeviceKind.GPU if self.placement is None else DeviceKind.MIG
+
+    @property
+    def mig_placement(self) -> Placement:
+        """The placement of a device whose kind is known to be MIG."""
+        assert self.placement, "only a MIG device has a placement"
+        return self.placement
 
     @property
     def slices(self) -> range | None:

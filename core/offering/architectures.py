@@ -1,9 +1,11 @@
 """What a card can do where asking would change it. All else is learnt from the card itself."""
 
 from dataclasses import dataclass
+from typing import assert_never
 
 from core.cards import Card
 from core.node.inventory import NodeDevice
+from core.records import DeviceKind
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,11 @@ def abilities(card: Card) -> Abilities:
 def most_mps_clients(device: NodeDevice) -> int:
     """A partition serves fewer, in proportion to its size."""
     most = abilities(device.card).most_mps_clients
-    if device.placement is None:
-        return most
-    size = device.placement.profile.compute_slices
-    return most * size // max((profile.compute_slices for profile in device.card.mig_profiles), default=size)
+    match device.kind:
+        case DeviceKind.GPU:
+            return most
+        case DeviceKind.MIG:
+            size = device.mig_placement.profile.compute_slices
+            return most * size // max((it.compute_slices for it in device.card.mig_profiles), default=size)
+        case _:
+            assert_never(device.kind)

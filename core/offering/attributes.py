@@ -1,14 +1,16 @@
 """How a node's cards are described to the scheduler. Names and formats are those of NVIDIA's DRA driver."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from typing import assert_never
 
 from core.cards import Card, Driver
 from core.devices import Attribute, Device, Version
 from core.node.inventory import NodeDevice
 from core.offering.partitioning import capacities
+from core.records import DeviceKind
 
 _LONGEST_STRING_BYTES = 64
 # Attributes and capacities together. One device with more gets its whole slice rejected.
@@ -29,12 +31,10 @@ def nvlink_groups(cards: Sequence[Card]) -> dict[str, int]:
 
 
 def describe(device: NodeDevice, driver: Driver, nvlink_group: int) -> Device:
-    card, profile = device.card, device.placement.profile if device.placement else None
+    card = device.card
     attributes: dict[str, Attribute | None] = {
-        "type": "mig" if profile else "gpu",
+        "type": device.kind.value,
         "uuid": device.uuid,
-        "parentUUID": card.uuid if profile else None,
-        "profile": profile.name if profile else None,
         "productName": card.product_name,
         "brand": card.brand,
         "architecture": card.architecture,
@@ -48,15 +48,12 @@ def describe(device: NodeDevice, driver: Driver, nvlink_group: int) -> Device:
         "numaNode": card.numa_node,
         "index": card.index,
         "nvlinkGroup": nvlink_group,
-        **({} if profile else _of_whole_card(device)),
+        **_attributes_of_kind(device),
     }
-    capacity = capacities(profile) if profile else {"memory": card.memory_bytes}
-    if device.partition:
-        capacity = {**capacity, **{f"{_SLICE_CAPACITY}{number}": 1 for number in device.slices or ()}}
     return Device(
         device.name,
         {name: _within_limit(value) for name, value in attributes.items() if value is not None},
-        {name: Fraction(amount) for name, amount in capacity.items() if amount is not None},
+        {name: Fraction(amount) for name, amount in _capacity(device).items() if amount is not None},
     )
 
 
@@ -72,14 +69,33 @@ def within_entry_limit(device: Device) -> Device:
     )
 
 
-def _of_whole_card(device: NodeDevice) -> dict[str, Attribute | None]:
-    """A partition needs the room for its capacities."""
-    return {
-        "minor": device.card.minor,
-        "migCapable": device.card.mig_capable,
-        # False until known, never absent: a selector that meets a missing attribute stops its pod everywhere.
-        "timeSliceConfigurable": bool(device.time_slice_configurable),
-    }
+def _attributes_of_kind(device: NodeDevice) -> dict[str, Attribute | None]:
+    """A partition goes without the whole card's, since it needs the room for its capacities."""
+    match device.kind:
+        case DeviceKind.GPU:
+            return {
+                "minor": device.card.minor,
+                "migCapable": device.card.mig_capable,
+                # False until known, never absent: a selector that meets a missing attribute stops its pod
+                # everywhere.
+                "timeSliceConfigurable": bool(device.time_slice_configurable),
+            }
+        case DeviceKind.MIG:
+            return {"parentUUID": device.card.uuid, "profile": device.mig_placement.profile.name}
+        case _:
+            assert_never(device.kind)
+
+
+def _capacity(device: NodeDevice) -> Mapping[str, int | None]:
+    match device.kind:
+        case DeviceKind.GPU:
+            return {"memory": device.card.memory_bytes}
+        case DeviceKind.MIG:
+            placement = device.mig_placement
+            slices = placement.span if device.partition else ()
+            return capacities(placement.profile) | {f"{_SLICE_CAPACITY}{number}": 1 for number in slices}
+        case _:
+            assert_never(device.kind)
 
 
 def _version(numbers: Sequence[int] | None) -> Version | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import assert_never
 
 from core.cards import Card, Driver, dotted
 from core.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Sharing
@@ -16,6 +17,7 @@ from core.offering.offers import Offer, mig_resource
 from core.offering.partitioning import disjoint_placements, free_placements
 from core.offering.replication import replicate
 from core.problems import Code, Problem
+from core.records import DeviceKind
 from core.releases import CRASH_ON_ALL
 from core.report import Door
 
@@ -178,12 +180,15 @@ def _why_no_partitions(card: Card, door: Door, config: Config) -> Problem | None
 
 
 def _resource_of(device: NodeDevice, config: Config) -> str:
-    if device.placement is None:
-        name, patterns, usual = device.card.product_name or "", config.patterns, GPU_RESOURCE
-    else:
-        name, patterns = device.placement.profile.name, config.mig_patterns
-        single = config.options.mig_strategy is MigStrategy.SINGLE
-        usual = GPU_RESOURCE if single else mig_resource(device.placement.profile)
+    match device.kind:
+        case DeviceKind.GPU:
+            name, patterns, usual = device.card.product_name or "", config.patterns, GPU_RESOURCE
+        case DeviceKind.MIG:
+            profile, single = device.mig_placement.profile, config.options.mig_strategy is MigStrategy.SINGLE
+            name, patterns = profile.name, config.mig_patterns
+            usual = GPU_RESOURCE if single else mig_resource(profile)
+        case _:
+            assert_never(device.kind)
     return next((entry.resource for entry in patterns if matches(entry.pattern, name)), usual)
 
 

@@ -8,6 +8,7 @@ from core.cards import Driver, dotted
 from core.config import MigStrategy
 from core.devices import card_name_of
 from core.offering.offers import Offer, mig_resource
+from core.records import DeviceKind
 from core.report import Door
 
 _LONGEST_VALUE = 63
@@ -127,7 +128,8 @@ def _cuda_facts(version: tuple[int, int] | None) -> _Facts:
 
 def _model_facts(model: Sequence[Offer]) -> _Facts:
     """Cards that can be had only in partitions have no replicas."""
-    card, wholes = model[0].device.card, [it for it in model if not (it.device.placement or it.fault)]
+    card = model[0].device.card
+    wholes = [it for it in model if it.device.kind is DeviceKind.GPU and not it.fault]
     return _resource_facts("gpu", wholes, card.product_name, "", _count_cards(model), card.memory_bytes)
 
 

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import assert_never
 
 from core.config import GPU_RESOURCE, Sharing
 from core.mig import Profile
 from core.node.inventory import NodeDevice
 from core.problems import Problem
 from core.quantity import whole_mebibytes
-from core.records import Limits, MpsUse
+from core.records import DeviceKind, Limits, MpsUse
 from core.report import Door
 
 
@@ -35,11 +36,18 @@ class Offer:
     @property
     def mps(self) -> MpsUse | None:
         """The daemon that all who share it use."""
-        if not self.shared or self.sharing is Sharing.TIME_SLICING:
+        if not self.shared:
             return None
-        memory = self.device.memory_bytes
-        evenly = Limits(100 // self.replicas, memory and whole_mebibytes(memory // self.replicas))
-        limits = evenly if self.sharing is Sharing.MPS else Limits()
+        match self.sharing:
+            case Sharing.TIME_SLICING:
+                return None
+            case Sharing.MPS:
+                memory = self.device.memory_bytes
+                limits = Limits(100 // self.replicas, memory and whole_mebibytes(memory // self.replicas))
+            case Sharing.MEMORY:
+                limits = Limits()  # Each claim brings its own.
+            case _:
+                assert_never(self.sharing)
         return MpsUse(f"shared-{self.device.name}", multi_user=True, limits=limits)
 
 
@@ -63,7 +71,7 @@ def outcome(offers: Sequence[Offer]) -> str:
 def _sum(offers: Sequence[Offer]) -> str:
     on_demand = {offer.device.card.uuid for offer in offers if offer.on_demand}
     fixed = [offer for offer in offers if not offer.on_demand]
-    kinds = Counter(("partition" if offer.device.placement else "card", _manner(offer)) for offer in fixed)
+    kinds = Counter((_noun(offer.device.kind), _manner(offer)) for offer in fixed)
     if on_demand:
         kinds["card", " partitioned on demand"] = len(on_demand)
     terms = (f"{count} {noun}{'' if count == 1 else 's'}{manner}" for (noun, manner), count in kinds.items())
@@ -72,8 +80,25 @@ def _sum(offers: Sequence[Offer]) -> str:
     return " + ".join(terms) + (f" = {total}" if countable and total > len(offers) else "")
 
 
+def _noun(kind: DeviceKind) -> str:
+    match kind:
+        case DeviceKind.GPU:
+            return "card"
+        case DeviceKind.MIG:
+            return "partition"
+        case _:
+            assert_never(kind)
+
+
 def _manner(offer: Offer) -> str:
     if not offer.shared:
         return ""
-    under_mps = " under MPS" if offer.sharing is Sharing.MPS else ""
-    return " shared by memory" if offer.sharing is Sharing.MEMORY else f"{under_mps} x {offer.replicas}"
+    match offer.sharing:
+        case Sharing.TIME_SLICING:
+            return f" x {offer.replicas}"
+        case Sharing.MPS:
+            return f" under MPS x {offer.replicas}"
+        case Sharing.MEMORY:
+            return " shared by memory"
+        case _:
+            assert_never(offer.sharing)

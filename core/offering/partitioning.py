@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from typing import assert_never
 
 from core.cards import Card
 from core.devices import CounterId, card_name_of
 from core.mig import Placement, Profile
 from core.node.inventory import NodeDevice
+from core.records import DeviceKind
 
 _COUNTER_NAMES = {"copyEngines": "copy-engines", "jpegEngines": "jpeg-engines", "ofaEngines": "ofa-engines"}
 
@@ -57,7 +59,13 @@ def disjoint_placements(card: Card) -> list[Placement]:
 
 def counters_of(device: NodeDevice) -> dict[CounterId, Fraction]:
     """What a partition takes of its card, or all that a card has left beside its hand-made partitions."""
-    amounts = _taken_by([device.placement]) if device.placement else _room(device.card)
+    match device.kind:
+        case DeviceKind.GPU:
+            amounts = _room(device.card)
+        case DeviceKind.MIG:
+            amounts = _taken_by([device.mig_placement])
+        case _:
+            assert_never(device.kind)
     counter_set = f"{card_name_of(device.name)}-counter-set"
     return {
         (counter_set, _COUNTER_NAMES.get(name, name)): Fraction(amount) for name, amount in amounts.items()

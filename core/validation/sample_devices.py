@@ -159,7 +159,5 @@ def _has_capacities(offer: Offer, ask: Ask) -> bool:
 def _roomiest(offers: Iterable[Offer]) -> list[Offer]:
     best: dict[object, Offer] = {}
     for offer in sorted(offers, key=lambda it: (it.shared, -(it.device.memory_bytes or 2**63))):
-        best.setdefault(
-            (not offer.device.placement, _sharing(offer), abilities(offer.device.card).modern_mps), offer
-        )
+        best.setdefault((offer.device.kind, _sharing(offer), abilities(offer.device.card).modern_mps), offer)
     return list(best.values())
