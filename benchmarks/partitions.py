@@ -42,7 +42,7 @@ def run():
 def compare(cards, mix, seed, count):
     """The refusals in our order and in alphabetical order, of the same arrivals."""
     rig = Rig(cards).configure("gpus: [{match: {}, mig: dynamic}]").start()
-    listing = rig.graph.dispatcher().listing
+    listing = rig.services.dispatcher.listing
     ours = Pool(DRIVER_NAME, NODE_NAME, listing.devices, counters=listing.counters)
     by_name = replace(ours, devices=tuple(sorted(ours.devices, key=lambda device: device.name)))
     arrivals = list(_arrivals(mix, 7 * len(rig.machine.state().cards), random.Random(seed), count))

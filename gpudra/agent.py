@@ -1,4 +1,4 @@
-"""The running node agent: its object graph, the table of its loops, and a runner for them."""
+"""The running node agent: its services, the table of its loops, and a runner for them."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,8 +6,8 @@ from core.node.news import warn_of_new
 from core.problems import Code, Problem, bug
 from core.report import CardReport, NodeReport, Reading
 from core.triggers import Trigger
-from gpudra.graph import NodeGraph
 from gpudra.loops import Connections, agent_loops, serves_dra
+from gpudra.node_services import NodeServices
 from gpudra.runner.base import Runner
 from gpudra.runner.loop import Need
 
@@ -16,39 +16,34 @@ _STALLED_SECONDS, _STUCK_SECONDS = 120, 900
 
 
 class Agent:
-    def __init__(self, graph: NodeGraph, connections: Connections, runner: Runner) -> None:
-        self.graph = graph
+    def __init__(self, services: NodeServices, connections: Connections, runner: Runner) -> None:
+        self.services = services
         self._connections = connections
         self._runner = runner
         self._stalls: list[Problem] = []
 
     def start(self) -> None:
-        self.graph.recovery().recover()
-        self.graph.monitor().recover()
-        self._runner.start(agent_loops(self.graph, self._connections, self._look_for_stalls))
+        self.services.recovery.recover()
+        self.services.monitor.recover()
+        self._runner.start(agent_loops(self.services, self._connections, self._look_for_stalls))
 
     def stop(self) -> None:
         """Running pods keep their cards."""
         self._runner.stop()
-        self._connections.close(withdraw=serves_dra(self.graph.policies()))
-        self.graph.advertiser().stop()
-        self.graph.mps().close()
-        self.graph.gpus().close()
-
-    def on_hardware_change(self) -> None:
-        """Simulated cards call this. Real ones have to be asked."""
-        for trigger in Trigger.HARDWARE, Trigger.RESET:
-            self.graph.triggers().fire(trigger)
+        self._connections.close(withdraw=serves_dra(self.services.policies))
+        self.services.advertiser.stop()
+        self.services.mps.close()
+        self.services.gpus.close()
 
     @property
     def is_settling(self) -> bool:
         """Whether the dispatcher or a card's worker is about to change what the report would say."""
-        listing, policy = self.graph.dispatcher().listing, self.graph.policies().policy
+        listing, policy = self.services.dispatcher.listing, self.services.policies.policy
         return listing is not None and (listing.is_provisional or listing.policy != policy)
 
     def report(self, blank: NodeReport, warnings: Sequence[Problem] = ()) -> NodeReport:
-        listing = self.graph.dispatcher().listing
-        on_dra = listing is None or (listing.uses_dra and serves_dra(self.graph.policies()))
+        listing = self.services.dispatcher.listing
+        on_dra = listing is None or (listing.uses_dra and serves_dra(self.services.policies))
         needs = (Need.READINESS, Need.DRA) if on_dra else (Need.READINESS,)
         tasks = (task for task in self._runner.tasks if task.loop.is_in_report)
         failing = [(task.loop.need, problem) for task in tasks if (problem := task.problem)]
@@ -57,17 +52,19 @@ class Agent:
         others = (
             *warnings,
             *self._connections.warnings(),
-            *self.graph.upkeep().problems,
+            *self.services.upkeep.problems,
             *self._stalls,
             *(problem for need, problem in failing if need is None),
         )
-        return self.graph.inspector().report(blank, obstacles, others)
+        return self.services.inspector.report(blank, obstacles, others)
 
     def labels(self) -> Mapping[str, str | None]:
-        return self.graph.inspector().labels(self._connections.machine_type, self.graph.node_view().labels())
+        return self.services.inspector.labels(
+            self._connections.machine_type, self.services.node_view.labels()
+        )
 
     def read_card(self, card: CardReport) -> Reading:
-        return self.graph.inspector().read_card(card)
+        return self.services.inspector.read_card(card)
 
     def why_dead(self) -> Problem | None:
         """Return only what a restart would mend, so never the GPU driver, the kubelet or the API server."""
@@ -81,9 +78,9 @@ class Agent:
     def _look_for_stalls(self) -> None:
         stalled = (task.loop.name for task in self._runner.tasks if task.is_stalled(_STALLED_SECONDS))
         before, self._stalls = self._stalls, [_stall(name) for name in stalled]
-        warn_of_new(self.graph.reporter(), self._stalls, before)
+        warn_of_new(self.services.reporter, self._stalls, before)
         if self._stalls != before:
-            self.graph.triggers().fire(Trigger.PROBLEMS)
+            self.services.triggers.fire(Trigger.PROBLEMS)
 
 
 def _stall(name: str) -> Problem:

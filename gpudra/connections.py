@@ -13,8 +13,8 @@ from core.offering.listing import Listing
 from core.problems import Problem
 from core.report import Door
 from core.triggers import Trigger
-from gpudra.graph import NodeGraph
 from gpudra.host_checks import host_problems
+from gpudra.node_services import NodeServices
 from gpudra.runner.threaded import within
 
 _log = logging.getLogger(__name__)
@@ -26,12 +26,12 @@ class LiveConnections:
     # An Xid ends the wait at once, so this only bounds how long the thread outlives the agent.
     xid_wait_seconds = 30
 
-    def __init__(self, graph: NodeGraph, api: WatchableApi, meter: Meter) -> None:
-        settings = graph.settings()
-        self._graph = graph
+    def __init__(self, services: NodeServices, api: WatchableApi, meter: Meter) -> None:
+        settings = services.settings
+        self._services = services
         self._api = api
-        self._feed = HealthFeed(settings.node_name, graph.herald().device_health)
-        dra = dra_services(graph.claim_calls(), meter)
+        self._feed = HealthFeed(settings.node_name, services.herald.device_health)
+        dra = dra_services(services.claim_calls, meter)
         self._registration = Registration(settings.registration_socket, settings.dra_socket, dra, self._feed)
         self._registration.on_answer = self._on_registration
         self._warnings: list[Problem] = []
@@ -52,22 +52,22 @@ class LiveConnections:
                 self._registration.stop()
         finally:
             if was_registered != self.is_registered:
-                self._graph.triggers().fire(Trigger.PROBLEMS)
+                self._services.triggers.fire(Trigger.PROBLEMS)
 
     def watch_slices(self) -> None:
-        self._graph.slices().watch(self._api, lambda: self._graph.triggers().fire(Trigger.SLICES))
+        self._services.slices.watch(self._api, lambda: self._services.triggers.fire(Trigger.SLICES))
 
     def stream_health(self) -> None:
         self._feed.wake()
 
     def inspect_host(self) -> None:
-        graph, before, listing = self._graph, self._warnings, self._graph.dispatcher().listing
+        services, before, listing = self._services, self._warnings, self._services.dispatcher.listing
         if listing:
             self._log_news(listing)
-        self._warnings = host_problems(graph.settings(), listing, graph.adapters().node)
-        warn_of_new(graph.reporter(), self._warnings, before)
+        self._warnings = host_problems(services.settings, listing, services.node)
+        warn_of_new(services.reporter, self._warnings, before)
         if self._warnings != before:
-            graph.triggers().fire(Trigger.PROBLEMS)
+            services.triggers.fire(Trigger.PROBLEMS)
 
     def warnings(self) -> list[Problem]:
         return self._warnings
@@ -80,14 +80,14 @@ class LiveConnections:
 
     def close(self, withdraw: bool) -> None:
         if withdraw:
-            within(_FAREWELL_SECONDS, self._graph.slices().withdraw)
+            within(_FAREWELL_SECONDS, self._services.slices.withdraw)
         self._registration.stop()
 
     def _on_registration(self) -> None:
         """A kubelet deletes the node's slices when it starts, and a silent watch would not show that."""
-        self._graph.slices().doubt()
+        self._services.slices.doubt()
         for trigger in Trigger.SLICES, Trigger.PROBLEMS:
-            self._graph.triggers().fire(trigger)
+            self._services.triggers.fire(trigger)
 
     def _log_news(self, listing: Listing) -> None:
         inventory, reason = listing.inventory, listing.injection.reason

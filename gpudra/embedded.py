@@ -12,6 +12,7 @@ from core.allocation.allocator import Allocator
 from core.documents import Document
 from core.explain.alike import AlikeSelectors
 from core.records import KnownCards
+from gpudra import container
 from gpudra.controller import EmbeddedController
 from gpudra.embedded_node import EmbeddedNode
 from gpudra.settings import Settings
@@ -23,6 +24,7 @@ class EmbeddedCluster:
         selectors = AlikeSelectors(CelSelectors())
         self.cluster = MemoryCluster(Allocator(selectors), selectors.check, control_plane)
         self._controller = EmbeddedController(self.cluster.api, Allocator(selectors))
+        self._build_services = container.embedded(self.cluster.api)
         self.nodes: dict[str, EmbeddedNode] = {}
         self._due: set[str] = set()
         for body in built_in_classes() if control_plane.serves_dra else ():
@@ -31,7 +33,7 @@ class EmbeddedCluster:
             )
 
     def add_node(self, settings: Settings, spec: str) -> EmbeddedNode:
-        node = EmbeddedNode(settings, spec, self.cluster)
+        node = EmbeddedNode(settings, spec, self.cluster, self._build_services)
         self.cluster.add_node(settings.node_name, node)
         self.nodes[settings.node_name] = node
         node.start_agent()
@@ -41,13 +43,13 @@ class EmbeddedCluster:
         """For new nodes of one SPEC: the others are told what the first learns about each of its cards."""
         first, *others = (self.nodes[name] for name in names)
         first.take_turn()
-        probes = (first.agent.card_file().load() or KnownCards()).probes
+        probes = (first.agent.card_file.load() or KnownCards()).probes
         answers = [probes.get(card.hardware.uuid) for card in first.machine.state().cards]
         for node in others:
             cards = zip(node.machine.state().cards, answers, strict=True)
             told = {card.hardware.uuid: answer for card, answer in cards if answer}
-            node.agent.card_file().save(KnownCards(probes=told))
-            node.agent.stock().load()
+            node.agent.card_file.save(KnownCards(probes=told))
+            node.agent.stock.load()
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
         """Returns how many objects of each unrelated kind were passed over."""

@@ -9,17 +9,16 @@ from adapters.disk.journal import stored_records
 from adapters.fake_gpu.container_files import visible_gpus
 from adapters.k8s.events import EventReporter
 from adapters.k8s.memory.cluster import MemoryCluster
-from adapters.k8s.memory.runtime import MemoryRuntime
 from adapters.k8s.own_node import OwnNode
 from core.claims import PreparedDevice, Ref
 from core.problems import Code, Unreachable
 from core.records import Record
-from core.triggers import Cards, Trigger, Triggers
+from core.triggers import Cards, Trigger
 from core.units import Grant
 from gpudra import hardware, mps
 from gpudra.clocks import VirtualClock
-from gpudra.graph import Adapters, NodeGraph, config_files
-from gpudra.graph_mould import cast_graph
+from gpudra.container import EmbeddedServicesFactory, config_files
+from gpudra.node_services import NodeServices
 from gpudra.settings import Settings
 from gpudra.stepped_agent import SteppedAgent
 
@@ -27,34 +26,36 @@ _SECONDS_PER_TURN = 1
 
 
 class EmbeddedNode:
-    def __init__(self, settings: Settings, spec: str, cluster: MemoryCluster) -> None:
+    def __init__(
+        self, settings: Settings, spec: str, cluster: MemoryCluster, build_services: EmbeddedServicesFactory
+    ) -> None:
         self.name = settings.node_name
         self.settings = settings
         """The next agent's."""
         self.clock = VirtualClock()
         self.state_folder, self.cdi_folder = MemoryFolder(), MemoryFolder()
         self._cluster = cluster
+        self._build_services = build_services
         self._boots = 1
         self._agent: SteppedAgent | None = None
         self.machine = hardware.new_machine(spec, settings.node_name, self._boot_id)
         self.mps = mps.in_memory(self.machine)
 
     @property
-    def agent(self) -> NodeGraph:
+    def agent(self) -> NodeServices:
         if self._agent is None:
             cause = f"No agent is running on {self.name}"
             raise Unreachable(Code.REGISTRATION_FAILED, cause, "Start one")
-        return self._agent.graph
+        return self._agent.services
 
     def start_agent(self) -> None:
         api, kubelet = self._cluster.api, self._cluster.device_manager(self.name)
-        adapters = Adapters(
+        services = self._build_services(
+            settings=self.settings,
             boot_id=self._boot_id(),
             clock=self.clock,
-            triggers=Triggers(),
             gpus=hardware.simulated_gpus(self.machine),
             mps=self.mps,
-            api=api,
             node=OwnNode(api, self.name),
             reporter=EventReporter(api, self.name),
             configs=config_files(self.settings, self.state_folder),
@@ -62,10 +63,9 @@ class EmbeddedNode:
             cdi_folder=self.cdi_folder,
             advertiser_of=lambda _: kubelet,
             assignments=kubelet,
-            runtime=MemoryRuntime(),
         )
-        self._agent = SteppedAgent(cast_graph(self.settings, adapters))
-        adapters.triggers.subscribe(self._on_trigger)
+        self._agent = SteppedAgent(services)
+        services.triggers.subscribe(self._on_trigger)
         self._agent.start()
 
     def kill_agent(self) -> None:
@@ -92,26 +92,26 @@ class EmbeddedNode:
             return False
         self.clock.advance(_SECONDS_PER_TURN)
         agent.runner.hurry()
-        is_changing_over = any(map(agent.graph.card_setup().is_waiting, agent.graph.stock().uuids()))
-        return is_changing_over or agent.graph.driver_pause().is_closing
+        is_changing_over = any(map(agent.services.card_setup.is_waiting, agent.services.stock.uuids()))
+        return is_changing_over or agent.services.driver_pause.is_closing
 
     def prepare(self, ref: Ref) -> list[PreparedDevice]:
         """The claim's status follows at the node's next turn, which a large simulation seldom needs."""
-        if (listing := self.agent.dispatcher().listing) and listing.has_shared_devices:
+        if (listing := self.agent.dispatcher.listing) and listing.has_shared_devices:
             self._wake()
-        return self.agent.claim_calls().prepare(ref)
+        return self.agent.claim_calls.prepare(ref)
 
     def unprepare(self, uid: str) -> None:
-        self.agent.claim_calls().unprepare(uid)
+        self.agent.claim_calls.unprepare(uid)
 
     def prefer(
         self, resource: str, available: Sequence[str], required: Sequence[str], size: int
     ) -> Sequence[str]:
-        return self.agent.handout().prefer(resource, available, required, size)
+        return self.agent.handout.prefer(resource, available, required, size)
 
     def allocate(self, resource: str, unit_ids: Sequence[str]) -> Grant:
         self._wake()
-        return self.agent.grant_log().allocate(resource, unit_ids)
+        return self.agent.grant_log.allocate(resource, unit_ids)
 
     def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:
         specs = CdiFolder(self.cdi_folder)

@@ -8,13 +8,10 @@ from adapters.disk import neighbours
 from adapters.disk.boot import read_boot_id
 from adapters.disk.folder import DiskFolder, nearest
 from adapters.disk.journal import journal_path
-from adapters.disk.runtime_host import RuntimeHost
 from adapters.disk.watch import ROOM_BYTES
-from adapters.grpc.cri import CriRuntime
 from adapters.k8s.own_node import OwnNode
 from core.fleet.checks.software import idle_deadlock
 from core.offering.listing import Listing
-from core.ports.runtime import ContainerRuntime
 from core.problems import Code, Problem, Unreachable
 from gpudra.settings import Settings
 
@@ -49,17 +46,6 @@ def _why_unwritable(folder: Path) -> str | None:
     if (disk.f_blocks and blocks * disk.f_frsize < ROOM_BYTES) or (disk.f_files and files < _ROOM_FILES):
         return "its file system is full"
     return None if os.access(folder, os.W_OK | os.X_OK) else "the agent has no permission"
-
-
-def container_runtime(settings: Settings) -> ContainerRuntime:
-    host = RuntimeHost(
-        settings.driver.host_seen_at or Path("/"),
-        settings.runtime_endpoint,
-        settings.kubelet_socket,
-        settings.plugins_folder,
-        settings.cdi_folder,
-    )
-    return CriRuntime(host)
 
 
 def host_problems(settings: Settings, listing: Listing | None, node: OwnNode) -> list[Problem]:

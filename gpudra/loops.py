@@ -11,7 +11,7 @@ from adapters.k8s.events import EventReporter
 from core.node.policy import PolicyKeeper
 from core.problems import Problem
 from core.triggers import Trigger
-from gpudra.graph import NodeGraph
+from gpudra.node_services import NodeServices
 from gpudra.runner.loop import CardLoop, Loop, Need, Table
 
 _log = logging.getLogger(__name__)
@@ -68,20 +68,22 @@ def node_loops(watch: Callable[[], object], report: Callable[[], None], reporter
     )
 
 
-def agent_loops(graph: NodeGraph, connections: Connections, look_for_stalls: Callable[[], None]) -> Table:
+def agent_loops(
+    services: NodeServices, connections: Connections, look_for_stalls: Callable[[], None]
+) -> Table:
     return (
-        *_observing(graph),
-        *_judging_health(graph, connections),
-        *_offering(graph),
-        *_announcing(graph, connections),
-        *_following_holders(graph, connections),
+        *_observing(services),
+        *_judging_health(services, connections),
+        *_offering(services),
+        *_announcing(services, connections),
+        *_following_holders(services, connections),
         Loop("inspect the host", connections.inspect_host, 15, {Trigger.NODE, Trigger.LISTING}),
         Loop("look for stalled loops", look_for_stalls, interval=30),
     )
 
 
-def _observing(graph: NodeGraph) -> Table:
-    pause, stock = graph.driver_pause(), graph.stock()
+def _observing(services: NodeServices) -> Table:
+    pause, stock = services.driver_pause, services.stock
     return (
         Loop(
             "follow the GPU Operator",
@@ -93,7 +95,7 @@ def _observing(graph: NodeGraph) -> Table:
         ),
         Loop(
             "read the config",
-            graph.policies().refresh,
+            services.policies.refresh,
             interval=2,
             triggers={Trigger.NODE},
             start_wait_seconds=_FIRST_LOOK_SECONDS,
@@ -101,7 +103,7 @@ def _observing(graph: NodeGraph) -> Table:
         ),
         Loop(
             "ask the container runtime",
-            graph.runtime().refresh,
+            services.runtime.refresh,
             interval=10,
             triggers={Trigger.NODE},
             start_wait_seconds=_FIRST_LOOK_SECONDS,
@@ -117,9 +119,9 @@ def _observing(graph: NodeGraph) -> Table:
     )
 
 
-def _judging_health(graph: NodeGraph, connections: Connections) -> Table:
+def _judging_health(services: NodeServices, connections: Connections) -> Table:
     """These come before anything is offered, so that no faulty card ever is."""
-    monitor, wait_seconds = graph.monitor(), connections.xid_wait_seconds
+    monitor, wait_seconds = services.monitor, connections.xid_wait_seconds
 
     def listen() -> None:
         for xid in monitor.listen(wait_seconds):
@@ -141,10 +143,10 @@ def _judging_health(graph: NodeGraph, connections: Connections) -> Table:
             # Without the API server, the orders that were last seen hold.
             start_wait_seconds=1,
         ),
-        Loop("store the GPUs' health", graph.charts().save, triggers={Trigger.HEALTH}),
+        Loop("store the GPUs' health", services.charts.save, triggers={Trigger.HEALTH}),
         CardLoop(
             "examine {}",
-            graph.stock().names,
+            services.stock.names,
             monitor.examine,
             interval=monitor.seconds_until_examination,
             triggers={Trigger.XID, Trigger.INVENTORY, Trigger.RESET},
@@ -154,16 +156,16 @@ def _judging_health(graph: NodeGraph, connections: Connections) -> Table:
     )
 
 
-def _offering(graph: NodeGraph) -> Table:
+def _offering(services: NodeServices) -> Table:
     dispatcher, files, upkeep, worker = (
-        graph.dispatcher(),
-        graph.file_check(),
-        graph.upkeep(),
-        graph.card_worker(),
+        services.dispatcher,
+        services.file_check,
+        services.upkeep,
+        services.card_worker,
     )
     sources = Trigger.INVENTORY, Trigger.POLICY, Trigger.RUNTIME, Trigger.FILES, Trigger.HOLDERS
     return (
-        Loop("ask who holds GPUs", graph.holders().refresh, 5, start_wait_seconds=_FIRST_LOOK_SECONDS),
+        Loop("ask who holds GPUs", services.holders.refresh, 5, start_wait_seconds=_FIRST_LOOK_SECONDS),
         Loop(
             "check the host's files",
             files.look,
@@ -188,7 +190,7 @@ def _offering(graph: NodeGraph) -> Table:
         ),
         CardLoop(
             "set up {}",
-            graph.stock().names,
+            services.stock.names,
             worker.work_on,
             interval=worker.seconds_until_due,
             triggers={Trigger.PLAN, Trigger.INVENTORY, Trigger.FILES, Trigger.STATUS_QUERY},
@@ -202,9 +204,9 @@ def _offering(graph: NodeGraph) -> Table:
     )
 
 
-def _announcing(graph: NodeGraph, connections: Connections) -> Table:
-    advertising, census, publisher = graph.advertising(), graph.share_census(), graph.publisher()
-    policies = graph.policies()
+def _announcing(services: NodeServices, connections: Connections) -> Table:
+    advertising, census, publisher = services.advertising, services.share_census, services.publisher
+    policies = services.policies
     return (
         Loop(
             "advertise to the kubelet",
@@ -244,14 +246,14 @@ def _announcing(graph: NodeGraph, connections: Connections) -> Table:
     )
 
 
-def _following_holders(graph: NodeGraph, connections: Connections) -> Table:
-    statuses, groups, stock = graph.status_reporter(), graph.group_pods(), graph.stock()
+def _following_holders(services: NodeServices, connections: Connections) -> Table:
+    statuses, groups, stock = services.status_reporter, services.group_pods, services.stock
     faults = {Trigger.INVENTORY, Trigger.LISTING, Trigger.HOLDERS}
     return (
         Loop("stream the devices' health", connections.stream_health, triggers=faults),
-        Loop("warn the holders of failed GPUs", graph.herald().warn_holders, triggers=faults),
-        Loop("check what pods were granted", graph.grant_audit().audit, interval=2),
-        Loop("sweep vanished claims", graph.sweeper().sweep, interval=30),
+        Loop("warn the holders of failed GPUs", services.herald.warn_holders, triggers=faults),
+        Loop("check what pods were granted", services.grant_audit.audit, interval=2),
+        Loop("sweep vanished claims", services.sweeper.sweep, interval=30),
         Loop(
             "write the status of claims",
             # Before the first survey every card would pass for a faulty one.

@@ -19,10 +19,9 @@ from adapters.k8s.reports import report_annotations
 from core.problems import STARTING, GpudraError, Problem, refusal
 from core.report import CardReport, NodeReport, Readiness, Reading
 from core.triggers import Trigger, Triggers
-from gpudra import environments, hardware
+from gpudra import container, hardware
 from gpudra.agent import Agent
-from gpudra.environments import Surroundings
-from gpudra.graph import config_files
+from gpudra.connections import LiveConnections
 from gpudra.host_checks import require_cdi_folder
 from gpudra.loops import node_loops
 from gpudra.runner.loop import Loop
@@ -44,7 +43,7 @@ class Service:
             hardware.read_spec(settings.fake_gpus)
         for path in settings.dra_socket, settings.registration_socket:
             require_bindable(path)
-        self._configs = config_files(settings, DiskFolder(settings.state_folder))
+        self._configs = container.config_files(settings, DiskFolder(settings.state_folder))
         self._settings = settings
         self._api = LiveApi(load_credentials(settings.kubeconfig))
         self._lock = AgentLock(settings.state_folder, settings.registry_folder)
@@ -118,15 +117,16 @@ class Service:
             self._announced = cards
 
     def _started_agent(self, spec: str | None) -> Agent:
-        around = Surroundings(
+        process = container.ProcessAdapters(
             self._api, self._node, self._reporter, self._configs, self._meter, self._triggers
         )
-        settings = self._settings
-        agent = (
-            environments.simulated(settings, around, spec)
+        services = (
+            container.simulated(self._settings, process, spec)
             if spec
-            else environments.production(settings, around)
+            else container.production(self._settings, process)
         )
+        connections = LiveConnections(services, self._api, self._meter)
+        agent = Agent(services, connections, ThreadedRunner(self._triggers))
         try:
             agent.start()
         except GpudraError:

@@ -7,24 +7,24 @@ from core.problems import Problem
 from core.report import NodeReport, Readiness
 from core.triggers import Trigger
 from gpudra.agent import Agent
-from gpudra.graph import NodeGraph
 from gpudra.loops import node_loops
+from gpudra.node_services import NodeServices
 from gpudra.runner.stepped import SteppedRunner
 
 _BLANK_REPORT = NodeReport("embedded", Readiness.NOT_READY, simulated=True)
 
 
 class SteppedAgent(Agent):
-    def __init__(self, graph: NodeGraph, seed: int | None = None) -> None:
-        self.runner = SteppedRunner(graph.clock(), graph.triggers(), seed)
-        super().__init__(graph, _NoConnections(graph), self.runner)
-        self._node = graph.adapters().node
-        self._node.on_change = partial(graph.triggers().fire, Trigger.NODE)
-        graph.reporter().on_queued = partial(graph.triggers().fire, Trigger.EVENT)
+    def __init__(self, services: NodeServices, seed: int | None = None) -> None:
+        self.runner = SteppedRunner(services.clock, services.triggers, seed)
+        super().__init__(services, _NoConnections(services), self.runner)
+        self._node = services.node
+        self._node.on_change = partial(services.triggers.fire, Trigger.NODE)
+        services.reporter.on_queued = partial(services.triggers.fire, Trigger.EVENT)
 
     def start(self) -> None:
         """Read what the last agent left. The loops run when the runner is stepped."""
-        watch, *reporting = node_loops(self._node.refresh, self._write_report, self.graph.reporter())
+        watch, *reporting = node_loops(self._node.refresh, self._write_report, self.services.reporter)
         self.runner.start([watch])
         super().start()
         self.runner.start(reporting)
@@ -41,15 +41,15 @@ class _NoConnections:
     machine_type = None
     is_registered = True
 
-    def __init__(self, graph: NodeGraph) -> None:
-        self._graph = graph
+    def __init__(self, services: NodeServices) -> None:
+        self._services = services
 
     def serve_dra(self, wanted: bool) -> None:
         """There is no socket."""
 
     def watch_slices(self) -> None:
-        self._graph.slices().doubt()
-        self._graph.triggers().fire(Trigger.SLICES)
+        self._services.slices.doubt()
+        self._services.triggers.fire(Trigger.SLICES)
 
     def stream_health(self) -> None:
         """There is no stream."""

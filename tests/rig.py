@@ -1,4 +1,4 @@
-"""One node's object graph on simulated cards, with every outside call open to watching and sabotage."""
+"""One node's services on simulated cards, with every outside call open to watching and sabotage."""
 
 import itertools
 from dataclasses import replace
@@ -26,7 +26,7 @@ from core.releases import NEWEST
 from core.triggers import Trigger, Triggers
 from gpudra import hardware, mps
 from gpudra.clocks import VirtualClock
-from gpudra.graph import Adapters, node_graph
+from gpudra.node_services import build_node_services
 from gpudra.scenarios.manifests import gpu_config
 from gpudra.settings import Settings
 from gpudra.stepped_agent import SteppedAgent
@@ -77,7 +77,7 @@ class Rig:
         """Whether the cards, like real ones, reach a container only through CDI or NVIDIA's runtime."""
         self.calls = []
         self.before = self.after = lambda call, args: None
-        self.graph = self.agent = self.runner = None
+        self.services = self.agent = self.runner = None
         self.seed = None
         """With one, the next agent takes its steps in a random order."""
         self._boots = 1
@@ -105,7 +105,8 @@ class Rig:
         self._gpus = hardware.simulated_gpus(self.machine)
         self._gpus.needs_nvidia_runtime = self.as_real
         api = _Watched(self.api, "api", self)
-        adapters = Adapters(
+        self.services = build_node_services(
+            settings=self.settings,
             boot_id=f"boot-{self._boots}",
             clock=self.clock,
             triggers=Triggers(),
@@ -119,11 +120,10 @@ class Rig:
             cdi_folder=_Watched(self.cdi, "cdi", self),
             advertiser_of=lambda _: self,
             assignments=self,
-            runtime=self,
+            container_runtime=self,
             check_disk=self._look_at_disk,
         )
-        self.graph = node_graph(self.settings, adapters)
-        self.agent = SteppedAgent(self.graph, self.seed)
+        self.agent = SteppedAgent(self.services, self.seed)
         self.runner = self.agent.runner
         self.agent.start()
         if settle:
@@ -170,10 +170,10 @@ class Rig:
             self.before(call, (0,))
 
     def kill(self):
-        if self.graph:
+        if self.services:
             self.runner.stop()
             self._gpus.close()
-        self.graph = None
+        self.services = None
 
     def reboot(self):
         """The CDI folder is kept, as it is when --cdi-root is not a tmpfs."""
@@ -227,7 +227,7 @@ class Rig:
         return ref_of(self.api.create(CLAIM, {"metadata": metadata, "spec": spec, "status": status}))
 
     def prepare(self, ref):
-        return self.graph.claim_calls().prepare(ref)
+        return self.services.claim_calls.prepare(ref)
 
     def hold(self, *devices, **fields):
         """A new claim, prepared."""
@@ -235,22 +235,22 @@ class Rig:
         return ref
 
     def unprepare(self, ref):
-        self.graph.claim_calls().unprepare(ref.uid)
+        self.services.claim_calls.unprepare(ref.uid)
 
     def published(self):
-        self.graph.dispatcher().reconcile()
+        self.services.dispatcher.reconcile()
         self.runner.settle()
-        return {device.name: device for device in self.graph.dispatcher().listing.devices}
+        return {device.name: device for device in self.services.dispatcher.listing.devices}
 
     def offered(self):
         return {name: device for name, device in self.published().items() if not device.taints}
 
     def publish(self):
-        self.graph.slices().publish(list(self.published().values()))
+        self.services.slices.publish(list(self.published().values()))
 
     def run_publisher(self):
         """Return the names of the devices on the server, once the agent's own publisher has caught up."""
-        self.graph.triggers().fire(Trigger.LISTING)
+        self.services.triggers.fire(Trigger.LISTING)
         self.published()
         return [it["name"] for body in self.api.find(SLICE) for it in body["spec"].get("devices", ())]
 
@@ -260,8 +260,8 @@ class Rig:
 
     def examine(self):
         """Examine every card, and run no other loop."""
-        for uuid in self.graph.stock().uuids():
-            self.graph.monitor().examine(uuid)
+        for uuid in self.services.stock.uuids():
+            self.services.monitor.examine(uuid)
 
     def uuid(self, index):
         return self.machine.state().cards[index].hardware.uuid
@@ -289,7 +289,7 @@ class Rig:
         return [call for call in calls if call != "version_of"]
 
     def events(self):
-        self.graph.reporter().flush()
+        self.services.reporter.flush()
         return self.api.find(EVENT)
 
     def warnings(self):

@@ -85,7 +85,7 @@ def _event(event: Json) -> Report:
 
 def _gpus(node: EmbeddedNode) -> Iterator[Report]:
     cards = {card.hardware.uuid: card for card in node.machine.state().cards}
-    for gpu in node.agent.stock().inventory.gpus:
+    for gpu in node.agent.stock.inventory.gpus:
         card = cards[gpu.card.uuid]
         yield {
             "name": gpu.name,

@@ -17,7 +17,7 @@ SHARE_IDS = [f"00000000-0000-4000-8000-00000000000{n}" for n in range(2)]
 
 
 def look_at_health(rig):
-    rig.graph.monitor().listen(timeout_seconds=0)
+    rig.services.monitor.listen(timeout_seconds=0)
     rig.examine()
 
 
@@ -145,7 +145,7 @@ def test_a_partition_is_not_ready_from_its_cards_reset_until_it_is_made_again():
     assert conditions(entries(rig, claim)[0]) == WELL | {"Ready": ("False", "PartitionFailed")}
     rig.reconcile()
     assert conditions(entries(rig, claim)[0]) == WELL
-    assert rig.graph.status_reporter().seconds_until_due() is None
+    assert rig.services.status_reporter.seconds_until_due() is None
 
 
 def test_what_was_said_of_a_card_that_is_lost_outlasts_the_agent():

@@ -234,7 +234,7 @@ def test_a_status_that_waits_for_a_hung_unprepare_is_not_tried_without_a_pause()
     rig.stall("gpus.set_time_slice")
     rig.runner.call(partial(rig.unprepare, claim))
     in_slices(rig, seconds=10)
-    assert rig.graph.status_reporter().seconds_until_due() == 1
+    assert rig.services.status_reporter.seconds_until_due() == 1
 
 
 def test_an_xid_that_withdraws_nothing_is_logged(caplog):

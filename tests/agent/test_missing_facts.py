@@ -40,7 +40,7 @@ def test_a_replica_waits_until_a_card_that_has_just_been_found_is_divided():
     rig = Rig("l4").configure(UNDER_MPS)
     rig.machine.unload_driver()
     rig.start().machine.load_driver()
-    rig.graph.stock().refresh()
+    rig.services.stock.refresh()
     claim = rig.claim("gpu-0-replica-0")
     assert refusal_of(rig, claim).code is Code.DEVICE_NOT_READY
     rig.reconcile()
@@ -56,7 +56,7 @@ def test_a_card_that_fails_during_a_prepare_is_not_handed_out(call):
         if name == call:
             rig.mend()
             rig.machine.xid("0", 48)
-            rig.graph.monitor().listen(0)
+            rig.services.monitor.listen(0)
 
     rig.before = fail_the_card
     assert refusal_of(rig, rig.claim("gpu-0")).code is Code.GPU_XID

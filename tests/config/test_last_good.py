@@ -19,7 +19,7 @@ from core.node.config_choice import CONFIG_LABEL
 from core.problems import BadInput, Code, Refusal, Unreachable
 from core.report import Door, NodeReport, Readiness
 from core.slice_support import SliceSupport
-from gpudra.graph import config_files
+from gpudra.container import config_files
 from gpudra.settings import Settings
 from tests.fleet.cluster import Cluster
 from tests.rig import DISK_FULL, NODE_NAME, Rig
@@ -45,7 +45,7 @@ def label(rig, name):
 
 
 def report(rig):
-    return rig.graph.inspector().report(NodeReport("test", Readiness.NOT_READY))
+    return rig.services.inspector.report(NodeReport("test", Readiness.NOT_READY))
 
 
 def codes(rig):
@@ -121,7 +121,7 @@ def test_the_first_format_opens(folder):
 def test_the_flags_of_today_apply_to_the_stored_text(rig, folder):
     (folder / "shared").write_text(BROKEN)
     start(rig, folder, **{"plugin.deviceIDStrategy": "index"})
-    assert rig.graph.policies().policy.config.options.id_strategy is IdStrategy.INDEX
+    assert rig.services.policies.policy.config.options.id_strategy is IdStrategy.INDEX
     assert threads_of_a_new_claim(rig) == 25
 
 
@@ -138,8 +138,8 @@ def start_without_api(rig, path):
     rig.before = refuse
     with suppress(Unreachable):  # The rig gives up at the first step that fails.
         start(rig, path)
-    rig.graph.policies().refresh()
-    return rig.graph.policies().policy
+    rig.services.policies.refresh()
+    return rig.services.policies.policy
 
 
 def test_without_the_api_server_a_node_starts_on_the_config_that_its_label_last_named(rig, folder):
@@ -153,7 +153,7 @@ def test_without_the_api_server_a_node_starts_on_the_config_that_its_label_last_
 def test_without_the_api_server_a_node_keeps_to_the_api_that_it_had(folder):
     rig = Rig("l4")
     rig.fail("api.version_of", Refusal(Code.DRA_NOT_SERVED, "No DRA", "Upgrade"))
-    assert start(rig, folder / "default").graph.policies().policy.door is Door.DEVICE_PLUGIN
+    assert start(rig, folder / "default").services.policies.policy.door is Door.DEVICE_PLUGIN
     assert start_without_api(rig, folder / "default").door is Door.DEVICE_PLUGIN
 
 
@@ -168,7 +168,7 @@ USELESS = {
 def test_with_a_useless_copy_nothing_is_offered_and_both_faults_are_named(rig, folder, spoil, why):
     rig.state.write(COPY, spoil(rig.state.read(COPY)))
     (folder / "shared").write_text(BROKEN)
-    assert start(rig, folder).graph.dispatcher().listing is None
+    assert start(rig, folder).services.dispatcher.listing is None
     (problem,) = report(rig).problems
     assert (report(rig).readiness, problem.code) == (Readiness.NOT_READY, Code.BAD_CONFIG)
     assert "replicas" in problem.cause
@@ -179,7 +179,7 @@ def on_a_full_disk_from_no_limits_to_mps(folder):
     rig = start(Rig("l4"), folder)
     rig.fail("state.write", DISK_FULL, lambda name, *_: name == COPY)
     label(rig, "shared")
-    rig.graph.adapters().node.refresh()
+    rig.services.node.refresh()
     rig.reconcile()
     assert (report(rig).config.in_force, codes(rig)) == ("shared", [Code.DISK_FAILED])
     (folder / "shared").write_text(BROKEN)
@@ -188,7 +188,7 @@ def on_a_full_disk_from_no_limits_to_mps(folder):
 
 def test_a_config_that_could_not_be_stored_never_gives_way_to_an_older_one(folder):
     rig = on_a_full_disk_from_no_limits_to_mps(folder)
-    assert start(rig, folder).graph.policies().policy is None
+    assert start(rig, folder).services.policies.policy is None
 
 
 def test_a_config_is_stored_once_the_disk_works_though_its_file_has_broken_meanwhile(folder):
@@ -213,7 +213,7 @@ def test_a_wrong_flag_stops_the_agent_whatever_is_stored(rig):
 
 
 def test_what_is_learnt_of_the_server_during_a_refresh_is_kept(rig, monkeypatch):
-    policies, server = rig.graph.policies(), SliceSupport(frozenset({Feature.DEVICE_TAINTS}))
+    policies, server = rig.services.policies, SliceSupport(frozenset({Feature.DEVICE_TAINTS}))
     build, learners = policy.Policy, []
 
     def build_and_be_overtaken(*fields):

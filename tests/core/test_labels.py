@@ -114,7 +114,7 @@ def test_the_clique_is_that_of_the_cards_in_a_fabric_if_they_agree(cliques, expe
 
 
 def labels_on(cards, config, present=(), prefix=""):
-    labels = Rig(cards).configure(config).start().graph.inspector().labels(None, present)
+    labels = Rig(cards).configure(config).start().services.inspector.labels(None, present)
     short = {key.removeprefix("nvidia.com/"): value for key, value in labels.items()}
     return {key: value for key, value in short.items() if key.startswith(prefix)}
 

@@ -45,7 +45,7 @@ def no_channel(monkeypatch):
 
 
 def granted(rig, index=0):
-    return rig.graph.handout().allocate(GPU, [rig.uuid(index)])
+    return rig.services.handout.allocate(GPU, [rig.uuid(index)])
 
 
 def in_spec(rig):
@@ -111,9 +111,9 @@ def test_a_missing_channel_that_is_required_stops_both_apis():
     rig.start()
 
     with pytest.raises(Unreachable, match="ExtraDeviceMissing: IMEX channel 0"):
-        rig.graph.fitter().common_edits()
+        rig.services.fitter.common_edits()
     assert not any(unit.healthy for unit in rig.units.get(GPU, ()))
-    assert not rig.graph.handout().counter.cards
+    assert not rig.services.handout.counter.cards
     assert not rig.offered()
 
 

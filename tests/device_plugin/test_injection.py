@@ -40,7 +40,7 @@ def node(runtime, plugin="{}", kubelet="v1.34.3", node_says="containerd://2.1.4"
 
 
 def report(rig):
-    return rig.graph.inspector().report(NodeReport("test", Readiness.NOT_READY))
+    return rig.services.inspector.report(NodeReport("test", Readiness.NOT_READY))
 
 
 def on_offer(rig):
@@ -53,7 +53,7 @@ def pass_time(rig, seconds=10):
 
 
 def strategies_granted(rig):
-    grant = rig.graph.handout().allocate(GPU, [rig.uuid(0)])
+    grant = rig.services.handout.allocate(GPU, [rig.uuid(0)])
     uses = {
         "envvar": grant.env["NVIDIA_VISIBLE_DEVICES"] == rig.uuid(0),
         "cdi-annotations": any(key.startswith("cdi.k8s.io/") for key in grant.annotations),
@@ -221,9 +221,9 @@ def test_running_pods_are_not_told_that_their_devices_failed(api):
         rig.assigned = [Assignment("default", "app", GPU, rig.uuid(0))]
     rig.fail("gpus.driver_edits", NO_LIBCUDA)
     pass_time(rig)
-    rig.graph.herald().warn_holders()
+    rig.services.herald.warn_holders()
     assert on_offer(rig) == 0
-    assert not any(rig.graph.herald().device_health().values())
+    assert not any(rig.services.herald.device_health().values())
     assert rig.uuid(0) not in [unit.id for unit in rig.units.get(GPU, ())]
     assert {event["involvedObject"]["kind"] for event in rig.events()} == {"Node"}
     assert len(rig.specs()) == (1 if api == "dra" else 2)
@@ -249,5 +249,5 @@ def test_the_local_doctor_only_warns_of_cdi_being_off_where_nvidias_runtime_serv
 def test_a_standing_note_about_extra_devices_does_not_hurry_the_surveys(monkeypatch):
     note = Problem(Code.EXTRA_DEVICE_OFF, "gdrdrv is loaded", "Set the key")
     monkeypatch.setattr(Fitter, "extra_problems", lambda _: [note])
-    upkeep = Rig().start().graph.upkeep()
+    upkeep = Rig().start().services.upkeep
     assert (upkeep.problems, upkeep.seconds_until_due()) == ((note,), 20)

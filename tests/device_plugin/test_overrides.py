@@ -38,11 +38,11 @@ def admit(
         POD, {"metadata": {"name": name, "namespace": "default"}, "spec": spec, "status": status or {}}
     )
     for resource in resources:
-        rig.graph.grant_log().allocate(resource, [rig.units[resource][0].id])
+        rig.services.grant_log.allocate(resource, [rig.units[resource][0].id])
 
 
 def told(rig):
-    rig.graph.grant_audit().audit()
+    rig.services.grant_audit.audit()
     events = (event for event in rig.events() if event["involvedObject"]["kind"] == "Pod")
     return [(it["involvedObject"]["name"], it["reason"], it["message"], it["count"]) for it in events]
 
@@ -97,7 +97,7 @@ def test_a_pod_is_judged_by_its_own_grant_and_not_by_the_latest():
     rig = node(NVIDIA_BY_DEFAULT)
     admit(rig, container=setting(VISIBLE, value=rig.uuid(0)))
     rig.assigned = [Assignment("default", "app", GPU, rig.uuid(0))]
-    rig.graph.grant_log().allocate(GPU, [rig.uuid(1)])
+    rig.services.grant_log.allocate(GPU, [rig.uuid(1)])
     assert told(rig) == []
 
 
@@ -154,12 +154,12 @@ def test_what_a_claim_under_mps_can_lose(claims, container, named):
 def test_allocate_asks_nobody_and_pods_are_listed_once_and_only_if_a_grant_can_be_lost(runtime, listings):
     rig = node(runtime)
     rig.calls.clear()
-    rig.graph.grant_audit().audit()
+    rig.services.grant_audit.audit()
     for name in "abc":
         admit(rig, name)
     assert rig.calls == []
     for _ in range(3):
-        rig.graph.grant_audit().audit()
+        rig.services.grant_audit.audit()
     assert [call[:2] for call in rig.calls] == [("api.find", POD)] * listings
 
 
@@ -167,6 +167,6 @@ def test_a_pod_is_told_once_the_api_server_is_back():
     admit(rig := node(BY_RUNTIME_CLASS))
     rig.fail("api.find", Unreachable(Code.API_UNREACHABLE, "It is down", "Wait"))
     with pytest.raises(GpudraError):
-        rig.graph.grant_audit().audit()
+        rig.services.grant_audit.audit()
     rig.mend()
     assert [code for _, code, _, _ in told(rig)] == ["NvidiaRuntimeMissing"]

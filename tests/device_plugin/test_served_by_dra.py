@@ -42,7 +42,7 @@ def move(rig, *terms):
 
 
 def holder_metrics(rig):
-    inspector = rig.graph.inspector()
+    inspector = rig.services.inspector
     report = inspector.report(NodeReport("test", Readiness.READY))
     families = Metrics(NODE_NAME, lambda: report, inspector.read_card).collect()
     (holders,) = (family for family in families if family.name == "gpudra_gpu_holder")
@@ -86,7 +86,7 @@ def test_a_pod_of_both_kinds_holds_up_only_the_card_that_the_device_plugin_gave_
 
 def test_such_a_pod_is_not_judged_by_a_grant_of_the_device_plugin():
     rig = node(NVIDIA_BY_DEFAULT, BOTH_APIS)
-    rig.graph.grant_log().allocate(GPU, [rig.uuid(0)])
+    rig.services.grant_log.allocate(GPU, [rig.uuid(0)])
     main = container("main", GPU, **setting(VISIBLE, value="all"))
     schedule(rig, rig.hold("gpu-1"), [main], ("main", GPU, "gpu"))
     assert told(rig) == []
@@ -98,7 +98,7 @@ def test_its_claim_clashes_with_a_device_list_only_in_the_same_container(served_
     containers = [container("main", GPU), container("other")]
     next(it for it in containers if it["name"] == served_container)["resources"]["limits"][BY_CLASS] = "1"
     schedule(rig, rig.hold("gpu-1"), containers, (served_container, BY_CLASS, "gpu"))
-    rig.graph.grant_log().allocate(GPU, [rig.uuid(0)])
+    rig.services.grant_log.allocate(GPU, [rig.uuid(0)])
     assert [f"both set {VISIBLE}" in text for _, _, text, _ in told(rig)] == [True] * clashes
 
 
@@ -127,5 +127,5 @@ def test_a_fault_reaches_such_a_pod_once_and_the_metrics_name_it():
     assert holder_metrics(rig) == [("gpu-1", "app", claim.name)]
     rig.machine.lose("1")
     rig.reconcile()
-    rig.graph.herald().warn_holders()
+    rig.services.herald.warn_holders()
     assert [(name, code, count) for name, code, _, count in told(rig)] == [("app", "GpuLost", 1)]

@@ -34,9 +34,9 @@ def listing_of(kind, features):
     rig.start()
     for card in kind.faulty:
         rig.machine.xid(card, 48)
-        rig.graph.monitor().listen(0)
+        rig.services.monitor.listen(0)
     rig.reconcile()
-    listing = rig.graph.dispatcher().listing
+    listing = rig.services.dispatcher.listing
     rig.kill()
     assert not listing.problems
     assert any(device.taints for device in listing.devices) == bool(kind.faulty)

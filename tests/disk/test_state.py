@@ -84,7 +84,7 @@ def test_a_name_is_not_published_until_it_is_stored():
 
 def test_a_uid_cannot_name_a_file_outside_the_journal(rig, tmp_path):
     record = Record(Ref("default", "odd", "../../cards"), (Hold("gpu-0", rig.uuid(0)),))
-    rig.graph.journal().write(record)
+    rig.services.journal.write(record)
     assert rig.records() == [record]
     rig.start().unprepare(record.claim)
     assert (rig.records(), (tmp_path / "state/cards.json").exists()) == ([], True)

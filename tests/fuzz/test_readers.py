@@ -101,7 +101,7 @@ def test_any_file_of_custom_cards_is_refused_or_runs(file, content):
         require_clear(error, Code.BAD_GPU_SPEC, Code.BAD_FILE)
     else:
         rig.start().publish()
-        assert len(rig.graph.stock().inventory.gpus) == len(cards)
+        assert len(rig.services.stock.inventory.gpus) == len(cards)
 
 
 WORDS = st.sampled_from([*MODELS, ":", ",", "@mig", "=", "/", "1g.10gb", "3g.20gb", "2", "0", "9" * 12, " "])
@@ -147,7 +147,7 @@ def test_any_record_is_set_aside_or_honoured_and_can_be_unprepared(uid, data, re
     assert rebooted or (f"{uid}.json.damaged" in rig.journal_folder().names()) == (
         "StateDamaged" in rig.warnings()
     )
-    rig.graph.preparer().unprepare(uid)
+    rig.services.preparer.unprepare(uid)
     ref = rig.hold("gpu-3")
     assert (rig.specs(), rig.mps.daemons()) == ([ref.uid], {})
 

@@ -33,11 +33,11 @@ REFUSALS = set(Code) - {Code.INTERNAL_ERROR}
 class Sockets:
     def __init__(self, folder):
         self.rig = Rig("t4:3").configure(CONFIG).start()
-        graph, self.claim = self.rig.graph, self.rig.claim("gpu-0")
+        services, self.claim = self.rig.services, self.rig.claim("gpu-0")
         self.units = [unit.id for unit in self.rig.units[GPU]]
         self.endpoints = [
-            Endpoint([folder / "dra"], dra_services(graph.preparer()), workers=4),
-            UnitCalls(GPU, graph.handout(), unmetered).endpoint(folder / "plugin", UnitFeed()),
+            Endpoint([folder / "dra"], dra_services(services.preparer), workers=4),
+            UnitCalls(GPU, services.handout, unmetered).endpoint(folder / "plugin", UnitFeed()),
         ]
         for endpoint in self.endpoints:
             endpoint.start()

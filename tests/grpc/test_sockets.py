@@ -25,8 +25,8 @@ class Plugin:
         self.rig = Rig("t4:3").start()
         self.socket = folder / "plugins/dra.sock"
         self.registration_socket = folder / "registry/gpu.nvidia.com-reg.sock"
-        self.health = HealthFeed("node", self.rig.graph.herald().device_health)
-        dra = dra_services(self.rig.graph.preparer())
+        self.health = HealthFeed("node", self.rig.services.herald.device_health)
+        dra = dra_services(self.rig.services.preparer)
         self.registration = Registration(self.registration_socket, self.socket, dra, self.health)
 
     def info(self):
@@ -80,7 +80,7 @@ def test_the_driver_announces_both_versions_and_counts_as_registered_only_when_t
 
 def test_an_agent_is_told_from_a_driver_with_a_server_for_each_socket(plugin, folder):
     assert is_served_by_gpudra(plugin.socket)
-    theirs = Endpoint([socket := folder / "theirs.sock"], dra_services(plugin.rig.graph.preparer()), 1)
+    theirs = Endpoint([socket := folder / "theirs.sock"], dra_services(plugin.rig.services.preparer), 1)
     assert not is_served_by_gpudra(socket)
     theirs.start()
     try:
@@ -177,7 +177,7 @@ def test_if_one_socket_cannot_be_made_the_other_is_not_left_behind(folder):
 
 def test_each_registration_restores_the_slices_though_their_watch_is_silent(folder):
     rig = Rig("t4", plugins_folder=folder / "plugins", registry_folder=folder / "registry").start()
-    connections = LiveConnections(rig.graph, rig.api, unmetered)
+    connections = LiveConnections(rig.services, rig.api, unmetered)
     connections.serve_dra(True)
     try:
         for _ in range(2):

@@ -28,7 +28,7 @@ def test_cards_wait_for_their_fabric_and_cards_without_one_do_not():
         rig.machine.set_fabric(str(index), FabricState.REGISTERED)
 
     assert watch(rig) == [f"gpu-{index}" for index in range(10)]
-    assert not rig.graph.charts().by_uuid, "a wait for the fabric is no failure of the card's"
+    assert not rig.services.charts.by_uuid, "a wait for the fabric is no failure of the card's"
 
 
 def test_a_card_that_the_fabric_manager_has_refused_is_unhealthy_to_the_kubelet_too():

@@ -36,13 +36,13 @@ def test_a_cordon_on_a_card_that_the_node_does_not_have_can_be_undone(rig):
 
 
 def report(rig):
-    return rig.graph.inspector().report(NodeReport("0.1.0", Readiness.NOT_READY))
+    return rig.services.inspector.report(NodeReport("0.1.0", Readiness.NOT_READY))
 
 
 def settle(rig):
     """Return what is on offer once the agent has read its Node and reported on it."""
     offered = watch(rig)
-    rig.graph.adapters().node.mark(report_annotations(report(rig)))
+    rig.services.node.mark(report_annotations(report(rig)))
     return offered
 
 

@@ -73,7 +73,7 @@ def test_a_faulty_card_that_is_cordoned_is_not_tried_until_it_is_uncordoned():
 
     rig.machine.reset("0")
 
-    assert (watch(rig), len(rig.graph.stock().inventory.faulty)) == (["gpu-1"], 1)
+    assert (watch(rig), len(rig.services.stock.inventory.faulty)) == (["gpu-1"], 1)
     annotate(rig, cordon_key("gpu-0"), None)
     watch(rig)
     assert watch(rig) == ["gpu-0", "gpu-1"]
@@ -95,11 +95,11 @@ def test_a_card_is_closed_while_one_that_was_closed_earlier_is_slow_to_open():
 
 def test_a_card_that_is_only_late_to_open_has_not_failed(monkeypatch):
     rig = Rig("t4").start()
-    survey = rig.graph.gpus().survey()
+    survey = rig.services.gpus.survey()
     late = FaultyCard(0, rig.uuid(0), GpuCallFailed("It is late").problem, is_opening=True)
     monkeypatch.setattr(FakeGpus, "survey", lambda _: Survey(survey.driver, (), (late,)))
 
-    assert (watch(rig), rig.graph.charts().by_uuid) == ([], {})
+    assert (watch(rig), rig.services.charts.by_uuid) == ([], {})
 
 
 def test_a_malformed_xid_is_named_and_the_rest_of_its_list_holds():
@@ -118,7 +118,7 @@ def test_with_checks_off_a_card_that_asks_for_a_reset_stays_on_offer():
 def test_prepare_refuses_a_withdrawn_card_before_anything_is_published():
     rig = Rig().start()
     rig.machine.xid("0", 48)
-    rig.graph.monitor().listen(0)
+    rig.services.monitor.listen(0)
     with pytest.raises(Refusal, match="GpuXid: gpu-0 reported Xid 48"):
         rig.hold("gpu-0")
     assert [rig.hold("gpu-1").uid] == rig.specs()
@@ -145,7 +145,7 @@ def test_vitals_taken_before_an_xid_are_no_proof_of_recovery():
         if call == "gpus.vitals":
             rig.mend()
             rig.machine.xid("0", 79)
-            rig.graph.monitor().listen(0)
+            rig.services.monitor.listen(0)
 
     rig.after = xid_arrives
     rig.examine()
@@ -162,7 +162,7 @@ def test_the_same_xid_again_while_a_card_returns_keeps_it_withdrawn():
         if call == "gpus.describe":
             rig.mend()
             rig.machine.xid("0", 62)
-            rig.graph.monitor().listen(0)
+            rig.services.monitor.listen(0)
 
     rig.after = xid_arrives
     rig.examine()
@@ -218,7 +218,7 @@ def test_a_card_that_has_recovered_is_heard_again_at_once():
     rig.machine.reset("0")
     rig.examine()
     rig.machine.xid("0", 48)
-    assert [xid.number for xid in rig.graph.monitor().listen(0)] == [48]
+    assert [xid.number for xid in rig.services.monitor.listen(0)] == [48]
 
 
 def test_a_day_of_calm_forgives_a_failure():
@@ -230,7 +230,7 @@ def test_a_day_of_calm_forgives_a_failure():
         assert watch(rig) == ["gpu-0"]
         rig.clock.advance(24 * 3600)
         watch(rig)
-    assert rig.graph.charts().by_uuid == {}
+    assert rig.services.charts.by_uuid == {}
 
 
 def test_the_verdict_on_a_card_that_has_been_replaced_troubles_nobody():
@@ -240,7 +240,7 @@ def test_the_verdict_on_a_card_that_has_been_replaced_troubles_nobody():
     rig.kill()
     rig.install("a10")
     assert watch(rig.reboot()) == ["gpu-0"]
-    assert rig.graph.stock().inventory.problems == ()
+    assert rig.services.stock.inventory.problems == ()
 
 
 def test_an_xid_in_a_partition_made_on_demand_withdraws_all_that_overlaps_it():
@@ -292,9 +292,9 @@ def test_a_cordon_holds_through_a_reboot_without_the_api_server():
 def test_a_card_that_has_been_cleared_is_no_longer_in_trouble():
     rig = Rig("p4").start()
     rig.machine.xid("0", 62)
-    assert (watch(rig), rig.graph.monitor().seconds_until_examination(rig.uuid(0))) == ([], 20)
+    assert (watch(rig), rig.services.monitor.seconds_until_examination(rig.uuid(0))) == ([], 20)
     annotate(rig, clear_key("gpu-0"), "1")
-    assert (watch(rig), rig.graph.monitor().seconds_until_examination(rig.uuid(0))) == (["gpu-0"], 60)
+    assert (watch(rig), rig.services.monitor.seconds_until_examination(rig.uuid(0))) == (["gpu-0"], 60)
 
 
 def test_a_cordon_on_no_card_is_named():
@@ -357,7 +357,7 @@ def test_a_card_that_hangs_costs_one_card_until_it_answers_again():
     rig.machine.deadline_seconds = 0.01
     rig.machine.fail("0", "all", "hang")
     assert watch(rig) == ["gpu-1"]
-    assert rig.graph.herald().device_health().keys() == {"gpu-0", "gpu-1"}
+    assert rig.services.herald.device_health().keys() == {"gpu-0", "gpu-1"}
     assert [rig.hold("gpu-1").uid] == rig.specs()
     rig.machine.mend("0")
     assert watch(rig) == ["gpu-0", "gpu-1"]
@@ -367,7 +367,7 @@ def test_the_holder_of_a_card_that_was_lost_before_the_agent_started_is_told():
     rig = Rig().start()
     rig.hold("gpu-0", pods=["work"])
     rig.machine.lose("0")
-    herald = rig.start().graph.herald()
+    herald = rig.start().services.herald
     assert {name: it and it.code for name, it in herald.device_health().items()} == {
         "gpu-0": Code.GPU_LOST,
         "gpu-1": None,
@@ -382,8 +382,8 @@ def test_an_xid_that_is_heard_just_after_its_harm_was_seen_becomes_the_reason():
     rig = Rig("l4").start()
     rig.machine.xid("0", 119)
     rig.examine()
-    rig.graph.monitor().listen(0)
-    assert [problem.code for problem in rig.graph.stock().inventory.problems] == [Code.GPU_XID]
+    rig.services.monitor.listen(0)
+    assert [problem.code for problem in rig.services.stock.inventory.problems] == [Code.GPU_XID]
     rig.machine.reset("0")
     assert watch(rig) == ["gpu-0"]
 

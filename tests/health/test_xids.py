@@ -88,7 +88,7 @@ def test_the_drivers_recovery_action_decides_and_is_read_at_once(xid):
     rig.machine.change("1", lambda card: replace(card, wear=replace(card.wear, needs_reset=True)))
     for card in "01":
         rig.machine.xid(card, xid)
-    assert len(rig.graph.monitor().listen(0)) == 2, "an examination should follow"
+    assert len(rig.services.monitor.listen(0)) == 2, "an examination should follow"
     assert watch(rig) == ["gpu-0"]
     assert rig.warnings() == ["GpuNeedsReset"]
 
@@ -101,4 +101,4 @@ def test_a_stored_verdict_on_an_xid_that_no_longer_counts_is_taken_back():
     assert watch(rig) == []
     rig.settings = replace(rig.settings, health=read_health_rules())
     assert watch(rig.start()) == ["gpu-0", "gpu-1"]
-    assert set(rig.graph.charts().by_uuid) == set(map(rig.uuid, (2, 3, 4)))
+    assert set(rig.services.charts.by_uuid) == set(map(rig.uuid, (2, 3, 4)))

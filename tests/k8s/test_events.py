@@ -12,7 +12,7 @@ def rig():
 
 
 def warn(rig, problem=PROBLEM):
-    rig.graph.reporter().warn_node(problem)
+    rig.services.reporter.warn_node(problem)
 
 
 @pytest.mark.parametrize(

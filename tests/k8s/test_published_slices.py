@@ -71,7 +71,7 @@ def test_a_nodes_slices_are_accepted_with_sound_and_with_failed_cards(
     if config is ON_DEMAND and Feature.PARTITIONABLE_DEVICES in features:
         assert sum("consumesCounters" in device for device in stored) > 9 * 25
     rig.machine.xid("0", 79)
-    rig.graph.monitor().listen(0)
+    rig.services.monitor.listen(0)
     rig.reconcile()
     tainted = [device for device in listing(rig).devices if device.taints]
     assert bool(tainted) == (Feature.DEVICE_TAINTS in features and fewest > 0)

@@ -32,7 +32,7 @@ def refusing(text, cards, config="version: v1", status=422):
 
 
 def report(rig):
-    return rig.graph.inspector().report(NodeReport("test", Readiness.NOT_READY))
+    return rig.services.inspector.report(NodeReport("test", Readiness.NOT_READY))
 
 
 def cards_in(names):
@@ -65,16 +65,16 @@ def test_a_refused_card_is_tried_ever_less_often_with_no_write_and_returns_once_
     pauses = []
     for _ in range(10):
         rig.calls.clear()
-        rig.graph.publisher().publish()
-        pauses.append(rig.graph.publisher().seconds_to_retry())
+        rig.services.publisher.publish()
+        pauses.append(rig.services.publisher.seconds_to_retry())
         rig.clock.advance(pauses[-1])
-        rig.graph.publisher().publish()
+        rig.services.publisher.publish()
         assert rig.requests() == ["try_create"]
     assert pauses == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300]
     rig.mend()
     rig.clock.advance(300)
     assert rig.run_publisher() == ["gpu-0", "gpu-1"]
-    assert (rig.graph.publisher().seconds_to_retry(), report(rig).problems) == (None, ())
+    assert (rig.services.publisher.seconds_to_retry(), report(rig).problems) == (None, ())
 
 
 def test_a_refusal_that_no_card_is_to_blame_for_is_raised_and_a_repeat_rewrites_nothing():
@@ -91,7 +91,7 @@ def test_a_refusal_that_no_card_is_to_blame_for_is_raised_and_a_repeat_rewrites_
 def test_a_rule_that_comes_to_refuse_the_probe_does_not_stop_the_real_devices():
     rig = node("t4:2")
     rig.run_publisher()
-    refuse(rig, "probe").graph.slices().watch(SimpleNamespace(watch=lambda *_: ()), lambda: None)
+    refuse(rig, "probe").services.slices.watch(SimpleNamespace(watch=lambda *_: ()), lambda: None)
     rig.api.delete(SLICE, rig.api.find(SLICE)[0]["metadata"]["name"])
     assert rig.run_publisher() == ["gpu-0", "gpu-1"]
 
@@ -104,9 +104,9 @@ def test_the_publisher_is_woken_by_the_writes_of_others_but_not_by_its_own():
     )
 
     def changes():
-        rig.graph.slices().withdraw()
+        rig.services.slices.withdraw()
         events.clear()
-        for step in rig.run_publisher, rig.graph.slices().withdraw, rig.run_publisher, delete_one:
+        for step in rig.run_publisher, rig.services.slices.withdraw, rig.run_publisher, delete_one:
             wakes.append(0)
             step()
             assert events
@@ -120,7 +120,7 @@ def test_the_publisher_is_woken_by_the_writes_of_others_but_not_by_its_own():
         if wakes:
             wakes[-1] += 1
 
-    rig.graph.slices().watch(SimpleNamespace(watch=lambda *_: changes()), wake)
+    rig.services.slices.watch(SimpleNamespace(watch=lambda *_: changes()), wake)
     assert wakes == [0, 0, 0, 1]
 
 

@@ -45,7 +45,7 @@ def health(node):
 def label(node, value):
     labels = {"nvidia.com/gpu.deploy.device-plugin": value}
     node.api.patch(NODE, NODE_NAME, "", {"metadata": {"labels": labels}})
-    node.graph.adapters().node.refresh()
+    node.services.node.refresh()
     for _ in range(5):
         node.reconcile()
 
@@ -65,7 +65,7 @@ def test_an_idle_daemon_ends_for_the_gpu_operators_pause_and_returns(real, node)
     pid = real.pid(DAEMON)
     label(node, "paused-for-driver-upgrade")
     assert not is_running(pid)
-    assert (real.board.slots(), node.graph.driver_pause().is_closing) == ([], False)
+    assert (real.board.slots(), node.services.driver_pause.is_closing) == ([], False)
     label(node, "true")
     assert (health(node), limits(real)) == ([True] * 3, ["33.0", "5G"])
 
@@ -114,7 +114,7 @@ def test_a_card_that_dra_shares_by_mps_is_offered_only_while_a_daemon_could_star
     def offered_and_why():
         node.clock.advance(5)
         node.reconcile()
-        return list(node.offered()), [it.cause for it in node.graph.dispatcher().listing.problems]
+        return list(node.offered()), [it.cause for it in node.services.dispatcher.listing.problems]
 
     node.start()
     assert offered_and_why() == (["gpu-1"], ["No MPS supervisor is running on this node"])

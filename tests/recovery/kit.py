@@ -28,12 +28,12 @@ def traces(rig):
 
 def sweep(rig, times=1):
     """The first sweep of an agent only takes note of the claims."""
-    rig.graph.sweeper().sweep()
+    rig.services.sweeper.sweep()
     for _ in range(times):
         rig.clock.advance(LOOK_EVERY_SECONDS)
-        rig.graph.sweeper().sweep()
-        for uuid in rig.graph.stock().uuids():
-            rig.graph.sweeper().free_vanished(uuid)
+        rig.services.sweeper.sweep()
+        for uuid in rig.services.stock.uuids():
+            rig.services.sweeper.free_vanished(uuid)
 
 
 @contextmanager

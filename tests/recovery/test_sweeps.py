@@ -55,7 +55,7 @@ def test_an_idle_node_reads_each_claim_once_in_five_minutes_and_writes_nothing(r
     rig.hold("gpu-1")
     rig.calls.clear()
     for _ in range(21):
-        rig.graph.sweeper().sweep()
+        rig.services.sweeper.sweep()
         rig.clock.advance(30)
     assert [call for call, *_ in rig.calls] == ["api.get"] * 4
 

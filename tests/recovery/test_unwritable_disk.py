@@ -34,7 +34,7 @@ def wait(rig, seconds=5):
 
 
 def report(rig):
-    return rig.graph.inspector().report(NodeReport("0.1.0", Readiness.NOT_READY))
+    return rig.services.inspector.report(NodeReport("0.1.0", Readiness.NOT_READY))
 
 
 @pytest.mark.parametrize("call", ["state.write", "cdi.write"])

@@ -20,7 +20,7 @@ def replicas(count, how="timeSlicing"):
 
 
 def listing(rig):
-    return rig.graph.dispatcher().listing
+    return rig.services.dispatcher.listing
 
 
 def partitions(rig, index=0):

@@ -46,7 +46,7 @@ def test_a_card_that_does_not_support_a_query_serves_pods_through_both_apis(tmp_
 def test_a_card_with_unified_memory_is_given_no_figure():
     rig = node("gb10")
     assert "memory" not in rig.offered()["gpu-0"].capacity
-    assert rig.graph.inspector().labels(None, ())["nvidia.com/gpu.memory"] is None
+    assert rig.services.inspector.labels(None, ())["nvidia.com/gpu.memory"] is None
 
 
 def test_no_switch_of_mig_mode_is_tried_on_ampere():
@@ -71,7 +71,7 @@ def test_variants_of_a_profile_stay_apart_in_every_name():
     plugin, dra = node(cards, MIXED), node(cards)
     names = [f"nvidia.com/mig-1g.10gb{it}" for it in ("", ".me", "-me", ".gfx", ".me.all")]
     assert {name: len(units) for name, units in plugin.units.items()} == dict.fromkeys(names, 1)
-    labels = plugin.graph.inspector().labels(None, ())
+    labels = plugin.services.inspector.labels(None, ())
     assert [labels[f"{name}.count"] for name in names] == ["1"] * 5
     assert [device.attributes["profile"] for device in dra.offered().values()] == [it.name for it in variants]
 
@@ -107,6 +107,6 @@ def test_the_labels_of_a_mixed_node_never_change_over_restarts_in_any_order():
         cards.insert(restart % 5, "p4")
         rig.kill()
         rig.install(",".join(cards))
-        seen.append(rig.start().graph.inspector().labels(None, ()))
+        seen.append(rig.start().services.inspector.labels(None, ()))
     assert seen == [seen[0]] * 10
     assert seen[0]["nvidia.com/gpu.product"] == "NVIDIA-A100-SXM4-40GB"

@@ -27,7 +27,7 @@ def test_the_counters_admit_every_layout_that_the_card_does_and_no_other(card):
     rig = node(card, ON_DEMAND)
     (state,), offers, total = rig.machine.state().cards, listing(rig).by_name, listing(rig).counters
     model, devices = state.hardware.model, rig.published()
-    places = {part.name: part.placement for part in rig.graph.stock().inventory.gpus[0].parts()}
+    places = {part.name: part.placement for part in rig.services.stock.inventory.gpus[0].parts()}
     needs = {name: devices[name].counters for name in places if name in offers and offers[name].on_demand}
 
     def explore(names, taken, used):

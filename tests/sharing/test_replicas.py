@@ -178,9 +178,9 @@ def test_after_a_reboot_the_room_of_claims_that_are_yet_to_be_prepared_is_not_of
     assert first_published(rig) == ["gpu-0"]
     for claim in claims:
         rig.api.delete(POD, f"user-of-{claim.name}", claim.namespace)
-    rig.clock.advance(rig.graph.share_census().seconds_until_due())
+    rig.clock.advance(rig.services.share_census.seconds_until_due())
     assert rig.run_publisher()[:2] == REPLICAS[:2]
-    assert rig.graph.share_census().seconds_until_due() is None
+    assert rig.services.share_census.seconds_until_due() is None
 
 
 @pytest.mark.parametrize(

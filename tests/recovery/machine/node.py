@@ -88,7 +88,7 @@ class Node(Claims):
             resource, unit = self.chance.choice(free)
             # The kubelet's list may be a moment old.
             with suppress(GpudraError):
-                grant = self.rig.graph.handout().allocate(resource, [unit])
+                grant = self.rig.services.handout.allocate(resource, [unit])
                 if use := self.use_of_unit(unit):
                     self.note("classic pod", use)
                     use.is_disturbed = use.card in self.disturbed
@@ -148,7 +148,7 @@ class Node(Claims):
     def raise_an_xid(self):
         """An agent that has yet to open the card does not hear it."""
         card = self.chance.choice(CARD_CHOICES)
-        listing = self.rig.graph.dispatcher().listing
+        listing = self.rig.services.dispatcher.listing
         is_open = listing and any(gpu.card.index == card for gpu in listing.inventory.gpus)
         if is_open and card not in self.failed | self.disturbed:
             self.note("Xid", card)

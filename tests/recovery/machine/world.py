@@ -179,7 +179,7 @@ class World:
         if not (self.troubles.outages or self.rig.config is None):
             self.divisions = self._divisions_now()
             # An Xid that is heard only after the driver has been replaced counts against the new one.
-            withdrawn = {it.uuid for it in self.rig.graph.stock().inventory.withdrawals}
+            withdrawn = {it.uuid for it in self.rig.services.stock.inventory.withdrawals}
             self.failed = {card for card in self.failed if self.rig.uuid(card) in withdrawn}
             self.disturbed = set()
             for use in self.uses():
@@ -272,6 +272,6 @@ class World:
     def _require_units_allocatable(self):
         for resource, unit in self.healthy_units():
             try:
-                self.rig.graph.handout().allocate(resource, [unit])
+                self.rig.services.handout.allocate(resource, [unit])
             except GpudraError as refusal:
                 raise AssertionError(f"{unit} is on offer, and cannot be allocated: {refusal}") from None

@@ -1,0 +1,217 @@
+"""The container, with a provider for each port, and the three environments that override those providers.
+
+Each function here resolves the container and returns the result, so no other module holds one.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from dependency_injector.containers import DeclarativeContainer
+from dependency_injector.providers import Dependency, Factory, Singleton
+
+from adapters.disk.boot import read_boot_id
+from adapters.disk.folder import DiskFolder, Folder
+from adapters.disk.last_good_config import JsonLastGoodConfig
+from adapters.files.config_files import ConfigFiles
+from adapters.k8s.api import Api
+from adapters.k8s.events import EventReporter
+from adapters.k8s.own_node import OwnNode
+from core.ports.clock import Clock
+from core.ports.configs import Configs
+from core.ports.gpus import Gpus
+from core.ports.kubelet import Advertiser, Assignments, UnitService
+from core.ports.mps import MpsDaemons
+from core.ports.runtime import ContainerRuntime
+from core.problems import BadInput, GpudraError
+from core.triggers import Trigger, Triggers
+from gpudra import hardware, mps
+from gpudra.clocks import SystemClock
+from gpudra.node_services import NodeServices, build_node_services
+from gpudra.settings import Settings, simulation_folder
+
+if TYPE_CHECKING:
+    from adapters.grpc.endpoint import Meter
+
+_Port = TypeVar("_Port")
+
+
+class NodeContainer(DeclarativeContainer):
+    """The ports of a node's agent, and the services that are built on them."""
+
+    settings = Dependency[Settings]()
+    boot_id = Dependency[str]()
+    clock = Dependency[Clock]()
+    triggers = Dependency[Triggers]()
+    gpus = Dependency[Gpus]()
+    mps = Dependency[MpsDaemons]()
+    api = Dependency[Api]()
+    node = Dependency[OwnNode]()
+    reporter = Dependency[EventReporter]()
+    configs = Dependency[Configs]()
+    state_folder = Dependency[Folder]()
+    cdi_folder = Dependency[Folder]()
+    advertiser_of = Dependency[Callable[[UnitService], Advertiser]]()
+    assignments = Dependency[Assignments]()
+    container_runtime = Dependency[ContainerRuntime]()
+    check_disk = Dependency[Callable[[], None]]()
+
+    services = Factory(
+        build_node_services,
+        settings=settings,
+        boot_id=boot_id,
+        clock=clock,
+        triggers=triggers,
+        gpus=gpus,
+        mps=mps,
+        api=api,
+        node=node,
+        reporter=reporter,
+        configs=configs,
+        state_folder=state_folder,
+        cdi_folder=cdi_folder,
+        advertiser_of=advertiser_of,
+        assignments=assignments,
+        container_runtime=container_runtime,
+        check_disk=check_disk,
+    )
+
+
+@dataclass(frozen=True)
+class ProcessAdapters:
+    """The adapters that serve `gpudra run` before an agent can start, and that outlast each agent."""
+
+    api: Api
+    node: OwnNode
+    reporter: EventReporter
+    configs: Configs
+    meter: "Meter"
+    triggers: Triggers
+
+
+class EmbeddedServicesFactory(Protocol):
+    """Builds the services of one node of an embedded cluster, on the ports that are the node's own."""
+
+    def __call__(
+        self,
+        *,
+        settings: Settings,
+        boot_id: str,
+        clock: Clock,
+        gpus: Gpus,
+        mps: MpsDaemons,
+        node: OwnNode,
+        reporter: EventReporter,
+        configs: Configs,
+        state_folder: Folder,
+        cdi_folder: Folder,
+        advertiser_of: Callable[[UnitService], Advertiser],
+        assignments: Assignments,
+    ) -> NodeServices: ...
+
+
+def production(settings: Settings, process: ProcessAdapters) -> NodeServices:
+    """Return the services of an agent on NVML and a live cluster."""
+    container = _live_container(settings, process)
+    _override(container.gpus, lambda: hardware.real_gpus(settings.driver, may_write=True))
+    _override(container.mps, lambda: mps.on_real_cards(settings.state_folder, settings.driver))
+    container.check_dependencies()
+    return container.services()
+
+
+def simulated(settings: Settings, process: ProcessAdapters, spec: str) -> NodeServices:
+    """Return the services of an agent on simulated GPUs and a live cluster."""
+    container = _live_container(settings, process)
+    folder, boot_id = simulation_folder(settings.plugins_folder), container.boot_id()
+    machine = hardware.new_machine(spec, settings.node_name, lambda: boot_id, folder)
+    machine.on_change = partial(_on_hardware_change, process.triggers)
+    _override(container.gpus, lambda: hardware.simulated_gpus(machine, folder))
+    _override(container.mps, lambda: mps.on_simulated_cards(settings.state_folder))
+    container.check_dependencies()
+    return container.services()
+
+
+def embedded(api: Api) -> EmbeddedServicesFactory:
+    """Return a factory for the nodes of a cluster in memory, since a container for each would be slow."""
+    from adapters.k8s.memory.runtime import MemoryRuntime
+
+    container = NodeContainer()
+    container.triggers.override(Factory(Triggers))
+    _override(container.api, lambda: api)
+    _override(container.container_runtime, MemoryRuntime)
+    _override(container.check_disk, lambda: _accept_disk)
+    return container.services
+
+
+def config_files(settings: Settings, state: Folder | None = None) -> ConfigFiles:
+    """Refuse a wrong flag at once, and a wrong single file unless `state` has a good config to run on.
+
+    Named configs are read when a label asks for them.
+    """
+    configs = ConfigFiles(settings.config_path, settings.config_overrides)
+    try:
+        configs.load(None)
+    except BadInput:
+        with suppress(GpudraError):
+            if state and (stored := JsonLastGoodConfig(state).load()):
+                configs.parse(stored.name, stored.text)
+                return configs
+        raise
+    return configs
+
+
+def _live_container(settings: Settings, process: ProcessAdapters) -> NodeContainer:
+    """Return a container that lacks only the GPUs and their MPS daemons."""
+    from adapters.disk.runtime_host import RuntimeHost
+    from adapters.grpc.cri import CriRuntime
+    from adapters.grpc.device_plugin import DevicePlugins
+    from adapters.grpc.pod_resources import PodResources
+    from gpudra.host_checks import require_writable
+
+    def advertiser_of(service: UnitService) -> Advertiser:
+        return DevicePlugins(settings.kubelet_socket, service, process.meter)
+
+    def check_disk() -> None:
+        require_writable(settings.state_folder, settings.cdi_folder)
+
+    host = RuntimeHost(
+        settings.driver.host_seen_at or Path("/"),
+        settings.runtime_endpoint,
+        settings.kubelet_socket,
+        settings.plugins_folder,
+        settings.cdi_folder,
+    )
+    container = NodeContainer()
+    _override(container.settings, lambda: settings)
+    _override(container.boot_id, read_boot_id)
+    _override(container.clock, SystemClock)
+    _override(container.triggers, lambda: process.triggers)
+    _override(container.api, lambda: process.api)
+    _override(container.node, lambda: process.node)
+    _override(container.reporter, lambda: process.reporter)
+    _override(container.configs, lambda: process.configs)
+    _override(container.state_folder, lambda: DiskFolder(settings.state_folder))
+    _override(container.cdi_folder, lambda: DiskFolder(settings.cdi_folder))
+    _override(container.advertiser_of, lambda: advertiser_of)
+    _override(container.assignments, lambda: PodResources(settings.pod_resources_socket))
+    _override(container.container_runtime, lambda: CriRuntime(host))
+    _override(container.check_disk, lambda: check_disk)
+    return container
+
+
+def _override(port: Dependency[_Port], build: Callable[[], _Port]) -> None:
+    """Override a port with one adapter. Unlike `Provider.override`, this lets mypy check that it fits."""
+    port.override(Singleton(build))
+
+
+def _on_hardware_change(triggers: Triggers) -> None:
+    """Wake the loops that look at the GPUs. Simulated GPUs call this, whereas real ones are polled."""
+    for trigger in Trigger.HARDWARE, Trigger.RESET:
+        triggers.fire(trigger)
+
+
+def _accept_disk() -> None:
+    """A folder in memory can always be written."""
