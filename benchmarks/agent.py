@@ -113,7 +113,7 @@ def _print_life(title, node, flags, machine, wrapper):
             ("Start to slices, CPU", f"{start_cpu:.2f} s", *against(start_cpu, 1, "s")),
             *[(f"Start to slices, CPU of {of_children}", f"{child_cpu:.2f} s", "", "")] * bool(children),
             ("Start to slices, elapsed", f"{start_ms / 1000:.2f} s", "", ""),
-            ("Resident memory, idle", f"{mib:.0f} MiB", *against(mib, 85, "MiB")),
+            ("Resident memory, idle", f"{mib:.0f} MiB", *against(mib, 75, "MiB")),
             *[(f"Memory of {of_children}", f"{child_mib:.0f} MiB", "", "")] * bool(children),
             ("Idle CPU", f"{idle_percent:.2f} %", *against(idle_percent, 0.2, "%")),
             (f"API writes in {IDLE_SECONDS} s idle", f"{writes}", *against(writes, 0, "writes")),

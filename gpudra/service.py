@@ -11,7 +11,7 @@ from adapters.disk.folder import DiskFolder
 from adapters.disk.neighbours import AgentLock, AnotherAgent
 from adapters.grpc.endpoint import Meter, require_bindable, unmetered
 from adapters.grpc.registration import is_served_by_gpudra
-from adapters.k8s.credentials import load_credentials
+from adapters.k8s.credentials import load_agent_credentials
 from adapters.k8s.events import EventReporter
 from adapters.k8s.live import LiveApi
 from adapters.k8s.own_node import OwnNode
@@ -45,7 +45,7 @@ class Service:
             require_bindable(path)
         self._configs = container.config_files(settings, DiskFolder(settings.state_folder))
         self._settings = settings
-        self._api = LiveApi(load_credentials(settings.kubeconfig))
+        self._api = LiveApi(load_agent_credentials(settings.kubeconfig))
         self._lock = AgentLock(settings.state_folder, settings.registry_folder)
         self._node = OwnNode(self._api, settings.node_name)
         self._reporter = EventReporter(self._api, settings.node_name)

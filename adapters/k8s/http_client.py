@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import urllib3
-from kubernetes.client.configuration import Configuration
-from kubernetes.client.rest import RESTClientObject
 from urllib3.exceptions import ClosedPoolError, ConnectTimeoutError, HTTPError
 
 from adapters.k8s.api import Json
-from adapters.k8s.credentials import Token
+from adapters.k8s.credentials import Credentials, Token
 from adapters.k8s.failures import answered, causes, status_object, unreachable
 from adapters.k8s.field_managers import GPUDRA
 from adapters.k8s.selection import JSON
@@ -46,12 +44,10 @@ class HttpClient:
     """Any thread may call it. It raises only gpudra's own errors."""
 
     def __init__(
-        self, credentials: Configuration, patience_seconds: float, on_unknown_path: Callable[[str], None]
+        self, credentials: Credentials, patience_seconds: float, on_unknown_path: Callable[[str], None]
     ) -> None:
         """`patience_seconds` bounds how long one request waits for a server that answers 429."""
-        credentials.connection_pool_maxsize = _CONNECTIONS
-        credentials.keep_alive = True
-        self.address: str = credentials.host.rstrip("/")
+        self.address = credentials.host.rstrip("/")
         self._credentials = credentials
         self._patience_seconds = patience_seconds
         self._on_unknown_path = on_unknown_path
@@ -150,7 +146,7 @@ class HttpClient:
             self._on_unknown_path(request.path)
         if status == 401:
             self._token.doubt()
-            if self._credentials.cert_file:
+            if self._credentials.has_client_certificate:
                 self._discard(self._pool)  # A connection keeps the certificate that it was opened with.
         return answered(self.address, status, details, response.headers.get("Retry-After", ""))
 
@@ -185,15 +181,15 @@ class HttpClient:
 
 
 class _Pool:
-    """Connections that the Kubernetes client sets up, with the kubeconfig's TLS and proxy settings."""
+    """Connections to the server, with the credentials' TLS and proxy settings."""
 
-    def __init__(self, credentials: Configuration, address: str) -> None:
-        manager = RESTClientObject(credentials).pool_manager
+    def __init__(self, credentials: Credentials, address: str) -> None:
+        manager = credentials.pool_manager(_CONNECTIONS)
         self._connections = manager.connection_from_url(address)
         # The manager parses each URL and looks up its pool, which adds a fifth to the cost of a GET.
         self._open: Callable[..., urllib3.BaseHTTPResponse] = self._connections.urlopen
         self._prefix = urlsplit(address).path
-        if credentials.proxy:
+        if credentials.uses_proxy:
             self._open, self._prefix = manager.urlopen, address
 
     def urlopen(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:

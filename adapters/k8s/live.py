@@ -7,18 +7,21 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import quote, urlencode
 
-from kubernetes.client.configuration import Configuration
-
 from adapters.k8s.api import DRA_GROUP, Json, Kind, Labels, NotFound, ref_of
+from adapters.k8s.credentials import LibraryCredentials
 from adapters.k8s.discovery import Discovery
 from adapters.k8s.failures import Expired
 from adapters.k8s.http_client import HttpClient, Request
 from adapters.k8s.resumption import Events, FellBehind, resumed
 from adapters.k8s.selection import JSON, Selection, selector
 from adapters.k8s.throttling import PATIENCE_SECONDS
+from adapters.k8s.token_credentials import TokenCredentials
+
+if TYPE_CHECKING:
+    from kubernetes.client.configuration import Configuration
 
 _log = logging.getLogger(__name__)
 
@@ -34,10 +37,13 @@ _PAGED_TRIES = 2
 
 
 class LiveApi:
-    def __init__(self, credentials: Configuration, patience_seconds: float = PATIENCE_SECONDS) -> None:
+    def __init__(
+        self, credentials: "TokenCredentials | Configuration", patience_seconds: float = PATIENCE_SECONDS
+    ) -> None:
         """`patience_seconds` bounds how long one request waits for a server that answers 429."""
+        access = credentials if isinstance(credentials, TokenCredentials) else LibraryCredentials(credentials)
         # A path that is missing as a whole may be of a version that an upgrade has retired.
-        self._http = HttpClient(credentials, patience_seconds, lambda path: self._discovery.forget(path))
+        self._http = HttpClient(access, patience_seconds, lambda path: self._discovery.forget(path))
         self._read_seconds: float = _READ_SECONDS
         self.address = self._http.address
         self._discovery: Discovery = Discovery(self.address, lambda path: self.call("GET", path))
