@@ -85,7 +85,7 @@ def _event(event: Json) -> Report:
 
 def _gpus(node: EmbeddedNode) -> Iterator[Report]:
     cards = {card.hardware.uuid: card for card in node.machine.state().cards}
-    for device in node.agent.stock().inventory.devices:
+    for device in node.agent.stock.inventory.devices:
         card = cards[device.card.uuid]
         yield {
             "name": device.name,

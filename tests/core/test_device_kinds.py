@@ -22,4 +22,4 @@ def test_a_device_is_published_and_held_as_its_own_kind(kind):
     name = next(it.device.name for it in listing(rig).offers if it.device.kind is kind)
     assert rig.published()[name].attributes["type"] == kind.value
     ref = rig.hold(name)
-    assert [hold.kind for hold in rig.graph.ledger().get(ref.uid).holds] == [kind]
+    assert [hold.kind for hold in rig.services.ledger.get(ref.uid).holds] == [kind]
