@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from core.cards import Usage
+from core.holders import Holder, NamespacedName
 from core.problems import Problem
 
 
@@ -34,7 +35,7 @@ class PartitionReport:
     resource: str | None = None
     replicas: int = 1
     sharing: str | None = None
-    pods: tuple[str, ...] = ()
+    pods: tuple[NamespacedName, ...] = ()
     problem: Problem | None = None
 
 
@@ -59,8 +60,8 @@ class CardReport:
     resource: str | None = None
     """Its extended resource, under the device-plugin API."""
     replicas: int = 1
-    pods: tuple[str, ...] = ()
-    """As namespace/name, once for each replica held through the device-plugin API."""
+    pods: tuple[NamespacedName, ...] = ()
+    """A pod is named once for each replica that it holds through the device-plugin API."""
     problem: Problem | None = None
     """Why it is withdrawn."""
     sharing: str | None = None
@@ -107,14 +108,6 @@ class NodeReport:
     config: ConfigReport = ConfigReport()
     runtime: RuntimeReport | None = None
     """None from an agent that is starting, or that is too old to ask the runtime."""
-
-
-@dataclass(frozen=True)
-class Holder:
-    namespace: str
-    pod: str
-    claim: str = ""
-    """Empty for a pod of the device-plugin API."""
 
 
 @dataclass(frozen=True)

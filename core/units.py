@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from core.edits import DeviceNode, Mount
+from core.holders import NamespacedName
 
 _REPLICA_MARK = "::"
 
@@ -35,6 +36,10 @@ class Assignment:
     pod: str
     resource: str
     unit: str
+
+    @property
+    def pod_name(self) -> NamespacedName:
+        return NamespacedName(self.namespace, self.pod)
 
 
 def unit_ids(uuid: str, replicas: int) -> list[str]:

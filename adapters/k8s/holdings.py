@@ -11,6 +11,7 @@ from core.allocation.requests import DeviceClass
 from core.devices import DRIVER_NAME
 from core.explain.limits import CLASS_PREFIX
 from core.fleet.snapshot import Holding
+from core.holders import Holder, NamespacedName
 from core.quantity import parse_quantity
 
 
@@ -24,30 +25,31 @@ def decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> d
     carried = {it.name: it.extended_resource for it in classes}
     holdings = defaultdict[str, list[Holding]](list)
     for claim in claims:
-        name, pods = str(ref_of(claim)), _pods(claim)
-        groups = tuple(f"{ref_of(claim).namespace}/{group}" for group in pod_groups_of(claim))
-        resources = _resources(claim, carried) if is_for_limits(claim) else {}
+        name, pods, for_limits = NamespacedName.of(ref_of(claim)), _pods(claim), is_for_limits(claim)
+        groups = tuple(NamespacedName(name.namespace, group) for group in pod_groups_of(claim))
+        resources = _resources(claim, carried) if for_limits else {}
         for result in dig(claim, "status", "allocation", "devices", "results") or ():
             if result["driver"] == DRIVER_NAME:
-                holding = Holding(
-                    result["device"],
+                resource = resources.get(result.get("request", ""))
+                holder = Holder(
                     name,
                     pods,
-                    shares=_consumed(result, "shares", 1),
-                    admin_access=bool(result.get("adminAccess")),
-                    memory_bytes=_consumed(result, "memory", 0),
-                    resource=resources.get(result.get("request", "")),
                     pod_groups=groups,
+                    for_limits=for_limits,
+                    resources=(resource,) if resource else (),
+                    admin_access=bool(result.get("adminAccess")),
+                    shares=_consumed(result, "shares", 1),
+                    memory_bytes=_consumed(result, "memory", 0),
                 )
-                holdings[result["pool"]].append(holding)
+                holdings[result["pool"]].append(Holding(result["device"], holder))
     return holdings
 
 
-def _pods(claim: Json) -> tuple[str, ...]:
-    if (reserved := tuple(map(str, pods_of(claim)))) or not is_for_limits(claim):
+def _pods(claim: Json) -> tuple[NamespacedName, ...]:
+    if (reserved := tuple(map(NamespacedName.of, pods_of(claim)))) or not is_for_limits(claim):
         return reserved
-    owners = claim["metadata"].get("ownerReferences") or ()
-    return tuple(f"{ref_of(claim).namespace}/{it['name']}" for it in owners if it.get("kind") == "Pod")
+    namespace, owners = ref_of(claim).namespace, claim["metadata"].get("ownerReferences") or ()
+    return tuple(NamespacedName(namespace, it["name"]) for it in owners if it.get("kind") == "Pod")
 
 
 def _resources(claim: Json, carried: Mapping[str, str | None]) -> dict[str, str]:

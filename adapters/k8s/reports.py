@@ -5,6 +5,7 @@ from dataclasses import astuple
 from typing import Any
 
 from adapters.k8s.api import Json, dig
+from core.holders import NamespacedName
 from core.problems import Code, Problem
 from core.report import (
     CardReport,
@@ -100,7 +101,7 @@ def _encode_card(card: CardReport) -> Json:
         "api": card.api,
         "resource": card.resource,
         "replicas": card.replicas,
-        "pods": card.pods,
+        "pods": list(map(str, card.pods)),
         "problem": card.problem and vars(card.problem),
         "sharing": card.sharing,
         "onDemand": card.on_demand,
@@ -112,7 +113,12 @@ def _encode_card(card: CardReport) -> Json:
 
 def _encode_partition(partition: PartitionReport) -> Json:
     slices, problem = partition.slices, partition.problem
-    return {**vars(partition), "slices": [slices.start, slices.stop], "problem": problem and vars(problem)}
+    return {
+        **vars(partition),
+        "slices": [slices.start, slices.stop],
+        "pods": list(map(str, partition.pods)),
+        "problem": problem and vars(problem),
+    }
 
 
 def _decode_partition(partition: Json) -> PartitionReport:
@@ -125,7 +131,7 @@ def _decode_partition(partition: Json) -> PartitionReport:
         resource=_text(partition["resource"]),
         replicas=int(partition["replicas"]),
         sharing=_text(partition["sharing"]),
-        pods=tuple(map(str, partition["pods"])),
+        pods=tuple(NamespacedName.parse(str(pod)) for pod in partition["pods"]),
         problem=partition["problem"] and _decode_problem(partition["problem"]),
     )
 
@@ -150,7 +156,7 @@ def _decode_card(card: Json) -> CardReport:
         api=Door(card["api"]),
         resource=_text(card["resource"]),
         replicas=int(card["replicas"]),
-        pods=tuple(map(str, card["pods"])),
+        pods=tuple(NamespacedName.parse(str(pod)) for pod in card["pods"]),
         problem=card["problem"] and _decode_problem(card["problem"]),
         sharing=_text(card["sharing"]),
         on_demand=bool(card["onDemand"]),

@@ -47,7 +47,12 @@ def survey(wants: Wants, api: Api, allocator: Allocator) -> Survey:
         each.extended_resource for each in classes.values()
     )
     judge = Judge(
-        allocator, classes, usage, lambda name: decode_holder(claims[name], pods.get), version, serves_limits
+        allocator,
+        classes,
+        usage,
+        lambda name: decode_holder(claims[name], lambda pod: pods.get(str(pod))),
+        version,
+        serves_limits,
     )
     found = judge.survey(wants, _sites(lists[NODE], lists[SLICE], pods, decode_taint_rules(rules)))
     return replace(found, rules_unread=unread)

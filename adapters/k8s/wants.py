@@ -12,9 +12,9 @@ from adapters.k8s.resources import asked_by_pod, container_limits, extended
 from core.allocation.requests import Demand
 from core.claims import MOST_CONSUMERS
 from core.devices import Pool, Taint, TaintRule
-from core.explain.holders import Holder
 from core.explain.placing import CORDON
 from core.explain.wants import Requirement, Site, Tenant, Terms, Wants
+from core.holders import Holder, NamespacedName
 from core.problems import Code, Refusal
 
 Lookup = Callable[[Kind, str, str], Json | None]
@@ -92,12 +92,13 @@ def home_of(pod: Json) -> str | None:
     return None if dig(pod, "status", "phase") in ("Failed", "Succeeded") else pod["spec"].get("nodeName")
 
 
-def decode_holder(claim: Json, find_pod: Callable[[str], Json | None]) -> Holder:
-    """`find_pod` takes `namespace/name`, and gives None for a pod that has not been read."""
-    pods = list(map(str, pods_of(claim)))
+def decode_holder(claim: Json, find_pod: Callable[[NamespacedName], Json | None]) -> Holder:
+    """Return who is behind the claim. `find_pod` gives None for a pod that has not been read."""
+    name, pods = NamespacedName.of(ref_of(claim)), tuple(map(NamespacedName.of, pods_of(claim)))
     if not pods or dig(claim, "metadata", "annotations", FOR_LIMITS) != "true":
-        return Holder(pods)
-    return Holder(pods, True, sorted({name for _, name, _ in extended_requests(find_pod(pods[0]) or {})}))
+        return Holder(name, pods)
+    resources = {resource for _, resource, _ in extended_requests(find_pod(pods[0]) or {})}
+    return Holder(name, pods, for_limits=True, resources=tuple(sorted(resources)))
 
 
 def _demand(claim: Json, template: str | None) -> Demand:

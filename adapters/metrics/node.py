@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from adapters.metrics.readings import CardReadings
 from adapters.metrics.requests import RequestMeter
 from core.devices import DRIVER_NAME
+from core.holders import Holder
 from core.problems import Code
 from core.report import CardReport, NodeReport, Readiness, Reading
 
@@ -85,19 +86,30 @@ class Metrics(Collector):
         labels = (*_CARD_LABELS, "namespace", "pod", "claim")
         holders = GaugeMetricFamily("gpudra_gpu_holder", "1 for each pod that holds the card.", labels=labels)
         for card, reading in cards:
-            for holder in dict.fromkeys(reading.holders):
-                holders.add_metric((*self._labels(card), holder.namespace, holder.pod, holder.claim), 1)
+            for who in dict.fromkeys(who for holder in reading.holders for who in _holder_labels(holder)):
+                holders.add_metric((*self._labels(card), *who), 1)
         prepared = GaugeMetricFamily(
             "nvidia_dra_prepared_devices",
             "Devices prepared for claims.",
             labels=("node", "driver", "device_type"),
         )
-        claimed = {(card.name, h.namespace, h.claim) for card, now in cards for h in now.holders if h.claim}
+        claimed = {(card.name, it.claim) for card, now in cards for it in now.holders if _claim_label(it)}
         prepared.add_metric((self._node, DRIVER_NAME, "gpu"), len(claimed))
         yield from (holders, prepared)
 
     def _labels(self, card: CardReport) -> tuple[str, ...]:
         return self._node, card.name, card.uuid or "", card.product_name or ""
+
+
+def _holder_labels(holder: Holder) -> list[tuple[str, str, str]]:
+    """Return the namespace, pod and claim of each series. A claim without pods has one series."""
+    if holder.claim and not holder.pods:
+        return [(holder.claim.namespace, "", holder.claim.name)]
+    return [(pod.namespace, pod.name, _claim_label(holder)) for pod in holder.pods]
+
+
+def _claim_label(holder: Holder) -> str:
+    return holder.claim.name if holder.claim else ""
 
 
 def _is_healthy(card: CardReport) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from core.devices import card_name_of
+from core.holders import NamespacedName
 from core.node.inventory import Gpu, Inventory
 from core.offering.listing import Listing
 from core.offering.offers import Offer
@@ -87,5 +88,5 @@ def _resource(offer: Offer) -> str | None:
     return offer.resource if offer.door is Door.DEVICE_PLUGIN else None
 
 
-def _pods(uuid: str | None, assignments: Sequence[Assignment]) -> tuple[str, ...]:
-    return tuple(sorted(f"{held.namespace}/{held.pod}" for held in assignments if card_of(held.unit) == uuid))
+def _pods(uuid: str | None, assignments: Sequence[Assignment]) -> tuple[NamespacedName, ...]:
+    return tuple(sorted((held.pod_name for held in assignments if card_of(held.unit) == uuid), key=str))

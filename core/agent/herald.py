@@ -7,6 +7,7 @@ from core.agent.dispatcher import Dispatcher
 from core.agent.holders import UnitHolders
 from core.claims import Ref
 from core.devices import replica_name
+from core.holders import NamespacedName
 from core.node.inventory import Gpu, Inventory, Withdrawal
 from core.node.ledger import Ledger
 from core.node.stock import Stock
@@ -35,7 +36,8 @@ class Herald:
         self._claims = claims
         self._node = node
         self._reporter = reporter
-        self._told: set[tuple[str, Problem]] = set()
+        self._told: set[tuple[str | NamespacedName, Problem]] = set()
+        """The faults that have been told to a claim, by its UID, or to a pod of the device-plugin API."""
 
     def warn_holders(self) -> None:
         """Each once for each fault. For one thread. Raises if pods cannot be listed; a repeat goes on."""
@@ -79,9 +81,9 @@ class Herald:
         gpus = (offer.gpu for offer in (listing.offers if listing else ()))
         hit = {gpu.uuid for gpu in gpus if gpu.card.uuid == fault.uuid and overlap(gpu.slices, fault.slices)}
         held = (it for it in self._holders.assignments if card_of(it.unit) in {*hit, fault.uuid})
-        untold = {(f"{it.namespace}/{it.pod}", fault.problem) for it in held} - self._told
+        untold = {(it.pod_name, fault.problem) for it in held} - self._told
         for pod in self._node.gpu_pods() if untold else ():
-            if (str(pod.ref), fault.problem) in untold:
+            if (NamespacedName.of(pod.ref), fault.problem) in untold:
                 self._reporter.warn_pod(pod.ref, fault.problem)
         self._told |= untold
 

@@ -10,6 +10,7 @@ from core.agent.group_pods import GroupPods
 from core.agent.holders import UnitHolders
 from core.cards import Usage
 from core.health.monitor import Monitor
+from core.holders import Holder, NamespacedName, device_plugin_holders
 from core.node.inventory import Inventory
 from core.node.ledger import Ledger
 from core.node.policy import PolicyKeeper
@@ -19,7 +20,8 @@ from core.offering.listing import Listing
 from core.offering.offers import outcome
 from core.ports.gpus import Gpus
 from core.problems import STARTING, Code, GpudraError, Problem
-from core.report import CardReport, ConfigReport, Door, Holder, NodeReport, Readiness, Reading, RuntimeReport
+from core.records import Hold, Record
+from core.report import CardReport, ConfigReport, Door, NodeReport, Readiness, Reading, RuntimeReport
 
 
 class Inspector:
@@ -96,15 +98,20 @@ class Inspector:
             with suppress(GpudraError):
                 usage = self._gpus.usage(card.uuid)
         by_claim = [
-            Holder(record.claim.namespace, pod, record.claim.name)
+            self._holder(record, hold)
             for record, hold in self._ledger.holds_on(card.uuid or "")
             if not hold.released and hold.resource is None
-            for pod in [pod.name for pod in self._group_pods.of(record)] or [""]
         ]
-        pods = (*card.pods, *(pod for partition in card.partitions for pod in partition.pods))
-        by_unit = [Holder(*pod.split("/")) for pod in pods]
+        by_unit = [*device_plugin_holders(card.pods, card.resource)]
+        for partition in card.partitions:
+            by_unit += device_plugin_holders(partition.pods, partition.resource)
         xids = {number: count for (uuid, number), count in self._monitor.heard.items() if uuid == card.uuid}
-        return Reading(usage, tuple(dict.fromkeys((*by_claim, *by_unit))), xids)
+        return Reading(usage, (*by_claim, *by_unit), xids)
+
+    def _holder(self, record: Record, hold: Hold) -> Holder:
+        pods = tuple(map(NamespacedName.of, self._group_pods.of(record)))
+        claim = NamespacedName.of(record.claim)
+        return Holder(claim, pods, admin_access=hold.admin_access, shares=hold.shares or 1)
 
     def _cards(self, inventory: Inventory) -> tuple[CardReport, ...]:
         listing = self._dispatcher.listing

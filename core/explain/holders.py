@@ -1,28 +1,16 @@
 """Who is in a request's way, and with what."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 from core.allocation.misfit import Contention, Overdraft, Reason, Shortage
 from core.allocation.usage import Usage
 from core.claims import AllocatedDevice
 from core.explain.wording import first_few
+from core.holders import Holder
 from core.quantity import format_quantity
 
-
-@dataclass(frozen=True)
-class Holder:
-    """Who is behind a claim."""
-
-    pods: Sequence[str]
-    """Those that it is reserved for. Each, like the claim, is `namespace/name`."""
-    for_limits: bool = False
-    """The scheduler made it for a pod's limits, so its name would tell the user nothing."""
-    resources: Sequence[str] = ()
-    """Those limits, where the pod has been read."""
-
-
 HolderOf = Callable[[str], Holder]
+"""Finds who is behind a claim, given the key under which `Usage` has the claim."""
 
 _MOST_PODS_NAMED = 3
 _MOST_DEVICES_NAMED = 8
@@ -34,7 +22,7 @@ def holders(reason: Reason, usage: Usage, holder_of: HolderOf) -> Iterator[str]:
         parts.setdefault(claim, {})[_part(result)] = None
     for claim, names in parts.items():
         are = "is" if len(names) == 1 else "are"
-        holder = _holder(claim, holder_of(claim))
+        holder = _holder(holder_of(claim))
         yield f"{first_few(list(names), _MOST_DEVICES_NAMED)} {are} held by {holder}"
 
 
@@ -56,9 +44,9 @@ def _part(result: AllocatedDevice) -> str:
     return f"a share of {result.device}" + (amounts and f" ({amounts})")
 
 
-def _holder(claim: str, holder: Holder) -> str:
-    pods = holder.pods
+def _holder(holder: Holder) -> str:
+    pods = list(map(str, holder.pods))
     users = f"pod{'s' * (len(pods) > 1)} {first_few(pods, _MOST_PODS_NAMED)}" if pods else "no pod"
     if holder.for_limits and pods:
         return users + (f", as {' and '.join(holder.resources)}" if holder.resources else ", for its limits")
-    return f"claim {claim}, for {users}"
+    return f"claim {holder.claim}, for {users}"

@@ -1,7 +1,6 @@
 """One card and its partitions, joined with whoever holds them."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,21 +8,8 @@ from core.config import Sharing
 from core.devices import TaintRule, card_name_of, partition_name, without_replica
 from core.fleet.snapshot import Holding
 from core.fleet.taints import RuleTaint, repelled, taints_of
+from core.holders import Holder, device_plugin_holders, merge_by_claim
 from core.report import CardReport, Door, PartitionReport
-
-
-@dataclass(frozen=True)
-class CardHolder:
-    """A claim and its pods or, under the device-plugin API, one pod."""
-
-    claim: str | None
-    pods: tuple[str, ...]
-    shares: int
-    admin_access: bool = False
-    memory_bytes: int = 0
-    resource: str | None = None
-    """The extended resource by which its pod asked, if it did not ask by a claim of its own."""
-    pod_groups: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,7 +19,7 @@ class Use:
     sharing: str | None
     replicas: int
     memory_bytes: int | None
-    holders: tuple[CardHolder, ...]
+    holders: tuple[Holder, ...]
     offered: bool
     known: bool
     """False if claims may not be read."""
@@ -83,10 +69,8 @@ def card_status(
     """`holdings` are the node's, by device name."""
 
     def use(device: CardReport | PartitionReport, memory_bytes: int | None) -> Use:
-        pods = (
-            CardHolder(None, (pod,), n, resource=device.resource) for pod, n in Counter(device.pods).items()
-        )
-        holders = (*by_claim(holdings.get(device.name, ())), *pods)
+        claims = merge_by_claim(holding.holder for holding in holdings.get(device.name, ()))
+        holders = (*claims, *device_plugin_holders(device.pods, device.resource))
         offered = serving and card.api is not Door.NONE and not (card.problem or device.problem)
         known = claims_known or card.api is not Door.DRA
         return Use(device.sharing, device.replicas, memory_bytes, holders, offered, known)
@@ -126,30 +110,13 @@ def under_rules(
     return CardStatus(card, whole, partitions, nothing_left)
 
 
-def by_claim(holdings: Sequence[Holding]) -> tuple[CardHolder, ...]:
-    groups = defaultdict(list)
-    for holding in holdings:
-        groups[holding.claim, holding.admin_access, holding.resource].append(holding)
-    return tuple(map(_holder, groups.values()))
-
-
-def _holder(holdings: Sequence[Holding]) -> CardHolder:
-    first = holdings[0]
-    # Admin access takes nothing from anyone.
-    taking = () if first.admin_access else holdings
-    shares, memory_bytes = sum(it.shares for it in taking), sum(it.memory_bytes for it in taking)
-    return CardHolder(
-        first.claim, first.pods, shares, first.admin_access, memory_bytes, first.resource, first.pod_groups
-    )
-
-
 def _untainted(
     device: CardReport | PartitionReport, names: Sequence[str], barred: set[str], held: Sequence[Holding]
 ) -> int | None:
     """Claims get the device by its own name only while it lists no free replica."""
     if not barred:
         return None
-    taken = {holding.device for holding in held if not holding.admin_access}
+    taken = {holding.device for holding in held if not holding.holder.admin_access}
     if free_replicas := set(names) - taken - {device.name}:
         return len(free_replicas - barred)
     return device.replicas if device.name in set(names) - barred else 0

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from core.allocation.requests import DeviceClass
 from core.devices import Device, Feature, TaintRule
+from core.holders import Holder
 from core.problems import Problem
 from core.report import NodeReport
 
@@ -58,15 +59,7 @@ class Holding:
     """One device in the allocation of a claim."""
 
     device: str
-    claim: str
-    pods: tuple[str, ...] = ()
-    shares: int = 1
-    admin_access: bool = False
-    memory_bytes: int = 0
-    """What it takes of a device that is shared."""
-    resource: str | None = None
-    """The extended resource that it serves, if the scheduler made the claim for a pod's limits."""
-    pod_groups: tuple[str, ...] = ()
+    holder: Holder
 
 
 @dataclass(frozen=True)

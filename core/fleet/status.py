@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from core.devices import without_replica
-from core.fleet.card_status import CardHolder, CardStatus, by_claim, card_status, under_rules
+from core.fleet.card_status import CardStatus, card_status, under_rules
 from core.fleet.checks.agents import unseen
 from core.fleet.checks.reported import problems_of
 from core.fleet.presence import NODE_NOT_READY, absence, live_report, sign_of_gpus
 from core.fleet.snapshot import Fleet, Holding, Node, Source
 from core.fleet.taints import published_names, rules_on
+from core.holders import Holder, merge_by_claim
 from core.problems import Problem
 from core.report import NodeReport, Readiness
 
@@ -35,7 +36,7 @@ class NodeStatus:
     """Under NO_AGENT, the last that was known."""
     cards: tuple[CardStatus, ...]
     problems: tuple[Problem, ...]
-    stranded: tuple[CardHolder, ...]
+    stranded: tuple[Holder, ...]
     """Those who hold a device that the node no longer reports."""
 
 
@@ -56,8 +57,8 @@ def _node_status(fleet: Fleet, node: Node) -> NodeStatus:
         names = published_names(fleet, node)
         cards = tuple(under_rules(card, rules, names, holdings) for card in cards)
     listed = {name for card in cards for name in card.device_names}
-    stranded = by_claim(
-        [holding for name, left in holdings.items() if name not in listed for holding in left]
+    stranded = merge_by_claim(
+        holding.holder for name, left in holdings.items() if name not in listed for holding in left
     )
     return NodeStatus(node.name, state, node.report, cards, tuple(problems), stranded)
 

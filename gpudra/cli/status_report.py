@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from core.fleet.card_status import CardHolder, CardStatus, PartitionStatus, Use
+from core.fleet.card_status import CardStatus, PartitionStatus, Use
 from core.fleet.snapshot import Fleet
 from core.fleet.status import NodeStatus, State, fleet_status
+from core.holders import Holder
 from core.report import ConfigReport, RuntimeReport
 
 Report = dict[str, Any]
@@ -101,15 +102,15 @@ def _use_of(use: Use) -> Report:
     }
 
 
-def _holder(holder: CardHolder) -> Report:
+def _holder(holder: Holder) -> Report:
     return {
-        "claim": holder.claim,
-        "pods": holder.pods,
+        "claim": holder.claim and str(holder.claim),
+        "pods": tuple(map(str, holder.pods)),
         "shares": holder.shares,
         "adminAccess": holder.admin_access,
         "memoryBytes": holder.memory_bytes or None,
-        "resource": holder.resource,
-        "podGroups": holder.pod_groups,
+        "resource": next(iter(holder.resources), None),
+        "podGroups": tuple(map(str, holder.pod_groups)),
     }
 
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from adapters.metrics import readings
 from adapters.metrics.node import Metrics
 from core.cards import Usage
-from core.report import CardReport, Holder, NodeReport, Readiness, Reading
+from core.holders import Holder, NamespacedName
+from core.report import CardReport, NodeReport, Readiness, Reading
 
 
 def test_a_hung_card_costs_a_scrape_only_its_own_usage_and_is_asked_once(monkeypatch):
@@ -15,12 +16,13 @@ def test_a_hung_card_costs_a_scrape_only_its_own_usage_and_is_asked_once(monkeyp
         "1", Readiness.READY, cards=tuple(CardReport(f"gpu-{n}", n, f"GPU-{n}") for n in range(3))
     )
     asked, answering = [], threading.Event()
+    holder = Holder(NamespacedName("ns", "claim"), (NamespacedName("ns", "pod"),))
 
     def read_card(card):
         asked.append(card.name)
         if card.name == "gpu-0":
             answering.wait()
-        return Reading(Usage(memory_used_bytes=5), (Holder("ns", "pod", "claim"),), {31: 2})
+        return Reading(Usage(memory_used_bytes=5), (holder,), {31: 2})
 
     def scrape():
         families = threads.submit(list, metrics.collect()).result(timeout=20)

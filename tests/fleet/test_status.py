@@ -3,6 +3,7 @@
 import pytest
 
 from adapters.k8s.api import CLAIM
+from core.holders import NamespacedName
 from core.problems import BadInput, Code
 from core.report import ConfigReport, RuntimeReport
 from gpudra.cli.status_text import status_lines
@@ -21,7 +22,8 @@ def only_card(cluster, node):
 
 def test_the_fleet_at_a_glance(cluster):
     config = ConfigReport("config0", ("config0",), "nvidia.com/gpu: 1 card x 4 = 4")
-    shared = plugin_card(product_name="NVIDIA A100", replicas=4, pods=("ml/a", "ml/b", "ml/c"))
+    pods = tuple(NamespacedName("ml", name) for name in "abc")
+    shared = plugin_card(product_name="NVIDIA A100", replicas=4, pods=pods)
     cluster.add_node("shared", ready(shared, config=config), allocatable={"nvidia.com/gpu": "4"})
     cluster.add_node("lame", ready(card(0), card(1, problem=problem(Code.GPU_LOST))))
     cluster.add_node("new", labels={"nvidia.com/gpu.present": "true"})
@@ -85,7 +87,7 @@ def test_a_claim_with_no_pod_is_shown_by_its_own_name(cluster):
 @pytest.mark.parametrize(("held", "bar"), [(1, "█░░░░░░░"), (99, "███████░"), (101, "████████")])
 def test_only_an_empty_card_looks_empty_and_only_a_full_one_full(held, bar):
     cluster = Cluster(dra=False)
-    report = ready(plugin_card(replicas=100, pods=("ml/a",) * held))
+    report = ready(plugin_card(replicas=100, pods=(NamespacedName("ml", "a"),) * held))
     cluster.add_node("old", report, allocatable={"nvidia.com/gpu": "100"})
     assert f"{bar} {held}/100  ok  ml/a\n" in text(cluster)
 

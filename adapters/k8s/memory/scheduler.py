@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, Json, Kind, dig, ref_of
+from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, Json, dig, ref_of
 from adapters.k8s.claims import allocated_devices
 from adapters.k8s.memory import limits_claims
 from adapters.k8s.memory.control_plane import stored
@@ -19,11 +19,11 @@ from adapters.k8s.wants import claims_of, decode_holder, decode_site, decode_wan
 from core.allocation.allocator import Allocator, Placement
 from core.allocation.usage import Usage
 from core.devices import Feature
-from core.explain.holders import Holder
 from core.explain.judge import Judge
 from core.explain.limits import LimitsClaim
 from core.explain.use import Use, fleet_use
 from core.explain.wants import Site, Wants
+from core.holders import Holder, NamespacedName
 from core.problems import Code, Problem, Refusal
 
 _NOW = "1970-01-01T00:00:00Z"
@@ -115,13 +115,12 @@ class Scheduler:
         return Judge(self._allocator, classes, self._usage, self._holder, self._store.release, serves_limits)
 
     def _holder(self, claim: str) -> Holder:
-        def lookup(kind: Kind, name: str) -> Json | None:
-            namespace, _, bare = name.partition("/")
-            return self._store.lookup(kind, bare, namespace)
+        def find_pod(pod: NamespacedName) -> Json | None:
+            return self._existing.get(str(pod)) or self._store.lookup(POD, pod.name, pod.namespace)
 
-        return decode_holder(
-            lookup(CLAIM, claim) or {}, lambda pod: self._existing.get(pod) or lookup(POD, pod)
-        )
+        name = NamespacedName.parse(claim)
+        body = self._store.lookup(CLAIM, name.name, name.namespace)
+        return decode_holder(body, find_pod) if body else Holder(name)
 
     def _current_sites(self) -> Mapping[str, Site]:
         rules = decode_taint_rules(stored(self._store, TAINT_RULE))
