@@ -13,7 +13,7 @@ from adapters.metrics.readings import CardReadings
 from adapters.metrics.requests import RequestMeter
 from core.devices import DRIVER_NAME
 from core.holders import Holder
-from core.problems import Code
+from core.node.availability import Availability
 from core.report import CardReport, NodeReport, Readiness, Reading
 
 _CARD_LABELS = ("node", "device", "uuid", "product")
@@ -113,7 +113,7 @@ def _claim_label(holder: Holder) -> str:
 
 
 def _is_healthy(card: CardReport) -> bool:
-    return card.problem is None or card.problem.code in (Code.GPU_CORDONED, Code.GPU_AWAITS_HOLDERS)
+    return not Availability(card.problem).needs_attention
 
 
 def _utilization(_card: CardReport, reading: Reading) -> float | None:

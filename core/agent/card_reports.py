@@ -1,13 +1,13 @@
 """Each card of a node as its report shows it: how it is offered, to whom it has gone, or why it is not."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from core.devices import card_name_of
 from core.holders import NamespacedName
+from core.node.availability import card_availability
 from core.node.inventory import Gpu, Inventory
 from core.offering.listing import Listing
 from core.offering.offers import Offer
-from core.problems import Problem
 from core.report import CardReport, Door, PartitionReport, ProfileReport
 from core.units import Assignment, card_of
 
@@ -36,6 +36,7 @@ def _card(
     card, withheld = gpu.card, listing.withheld if listing else {}
     offers = [offer for offer in (listing.offers if listing else ()) if offer.gpu.card.uuid == card.uuid]
     whole = next((offer for offer in offers if offer.gpu.placement is None), None)
+    availability = card_availability(card.uuid, inventory, [withheld.get(it.gpu.name) for it in offers])
     return CardReport(
         gpu.name,
         card.index,
@@ -46,7 +47,7 @@ def _card(
         resource=_resource(whole) if whole else None,
         replicas=whole.replicas if whole else 1,
         pods=_pods(card.uuid, assignments),
-        problem=_why_unavailable(card.uuid, offers, inventory, withheld),
+        problem=availability.reason,
         sharing=whole.sharing.value if whole and whole.shared else None,
         on_demand=any(offer.on_demand for offer in offers),
         monitored=card.monitored,
@@ -70,18 +71,6 @@ def _card(
             for it in (card.mig_profiles if any(offer.gpu.placement for offer in offers) else ())
         ),
     )
-
-
-def _why_unavailable(
-    uuid: str, offers: Sequence[Offer], inventory: Inventory, withheld: Mapping[str, Problem]
-) -> Problem | None:
-    """As a whole."""
-    for withdrawal in inventory.withdrawals:
-        if withdrawal.uuid == uuid and withdrawal.slices is None:
-            return withdrawal.problem
-    if offers and all(offer.gpu.name in withheld for offer in offers):
-        return withheld[offers[0].gpu.name]
-    return None
 
 
 def _resource(offer: Offer) -> str | None:

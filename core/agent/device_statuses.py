@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from core.agent.herald import fault_of_device
 from core.cards import ComputeMode, TimeSlice
 from core.config import Sharing
 from core.device_status import DeviceStatus
 from core.mig import Partition
+from core.node.availability import availability_by_name
 from core.node.inventory import Gpu, Inventory
 from core.node.stock import Stock
 from core.ports.gpus import Gpus
@@ -101,7 +101,7 @@ def _as_recorded(hold: Hold, gpu: Gpu | None, inventory: Inventory) -> DeviceSta
         mps_limits=_mps_limits(hold),
         has_time_slice=has_time_slice,
         time_slice=TimeSlice.DEFAULT if has_time_slice and has_only_default else None,
-        fault=fault_of_device(hold.device, inventory),
+        fault=availability_by_name(hold.device, inventory).fault,
     )
 
 

@@ -13,6 +13,7 @@ from core.agent.holders import UnitHolders
 from core.device_plugin.handout import Counter, Handout
 from core.device_plugin.wirer import HostTerms
 from core.devices import card_name_of
+from core.node.availability import device_availability
 from core.node.injection import Injection, decide
 from core.node.inventory import Gpu, Inventory
 from core.node.ledger import Ledger
@@ -245,9 +246,6 @@ def _obstacle(offer: Offer, injection: Injection, files: HostFiles) -> Problem |
 
 
 def _fault(offer: Offer, inventory: Inventory) -> Problem | None:
-    if inventory.driver is None:
-        return inventory.problems[0]
-    if withdrawal := inventory.withdrawal_of(offer.gpu):
-        return withdrawal.problem
-    faulty = dict(inventory.faulty).get(card_name_of(offer.gpu.name))
-    return faulty.problem if faulty else offer.fault
+    """Return why the hardware, or else the config, keeps the device from new pods."""
+    availability = device_availability(offer.gpu, inventory)
+    return offer.fault if availability.schedulable else availability.reason

@@ -8,11 +8,12 @@ from core.agent.holders import UnitHolders
 from core.claims import Ref
 from core.devices import replica_name
 from core.holders import NamespacedName
-from core.node.inventory import Gpu, Inventory, Withdrawal
+from core.node.availability import Availability, availability_by_name, device_availability
+from core.node.inventory import Withdrawal
 from core.node.ledger import Ledger
 from core.node.stock import Stock
 from core.ports.cluster import Claims, NodeView, Reporter
-from core.problems import PRECAUTIONS, GpudraError, Problem
+from core.problems import GpudraError, Problem
 from core.records import Record, overlap
 from core.report import Door
 from core.units import card_of
@@ -41,7 +42,7 @@ class Herald:
 
     def warn_holders(self) -> None:
         """Each once for each fault. For one thread. Raises if pods cannot be listed; a repeat goes on."""
-        faults = [it for it in self._stock.inventory.withdrawals if it.problem.code not in PRECAUTIONS]
+        faults = [it for it in self._stock.inventory.withdrawals if not Availability(it.problem).healthy]
         self._told = {told for told in self._told if any(told[1] == it.problem for it in faults)}
         for fault in faults:
             for record in self._claims_hit(fault):
@@ -58,11 +59,12 @@ class Herald:
         for offer in (offer for offer in (listing.offers if listing else ()) if offer.door is Door.DRA):
             in_replicas = listing and listing.has_replica_devices(offer)
             replicas = (replica_name(offer.gpu.name, n) for n in range(offer.replicas if in_replicas else 0))
-            health |= dict.fromkeys((offer.gpu.name, *replicas), _fault_of(offer.gpu, inventory))
+            fault = device_availability(offer.gpu, inventory).fault
+            health |= dict.fromkeys((offer.gpu.name, *replicas), fault)
         # A card that was lost before the agent started is known only from its holders.
         for hold in (it for record in self._ledger.records() for it in record.live_holds if not it.resource):
             if hold.device not in health:
-                health[hold.device] = fault_of_device(hold.device, inventory)
+                health[hold.device] = availability_by_name(hold.device, inventory).fault
         return health
 
     def _claims_hit(self, fault: Withdrawal) -> Iterator[Record]:
@@ -86,22 +88,3 @@ class Herald:
             if (NamespacedName.of(pod.ref), fault.problem) in untold:
                 self._reporter.warn_pod(pod.ref, fault.problem)
         self._told |= untold
-
-
-def _fault_of(gpu: Gpu, inventory: Inventory) -> Problem | None:
-    if inventory.driver is None:
-        return _if_fault(inventory.problems[0])
-    withdrawal = inventory.withdrawal_of(gpu)
-    return _if_fault(withdrawal.problem) if withdrawal else None
-
-
-def fault_of_device(name: str, inventory: Inventory) -> Problem | None:
-    """Return why the device does not work. A precaution, such as a cordon, is no fault."""
-    try:
-        return _fault_of(inventory.find(name), inventory)
-    except GpudraError as error:
-        return _if_fault(error.problem)
-
-
-def _if_fault(problem: Problem) -> Problem | None:
-    return None if problem.code in PRECAUTIONS else problem
