@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from core.agent.preparer import Preparer
+from core.agent.sweeper import CLAIM_GONE, OrphanedClaims, held_devices
 from core.devices import DRIVER_NAME, without_replica
 from core.fitting.fitter import Fitter
 from core.node.ledger import Ledger
@@ -21,10 +22,9 @@ from core.ports.gpus import Gpus
 from core.ports.node import CdiSpecs
 from core.problems import Code, GpudraError, Problem, Refusal, Unreachable
 from core.records import Hold, Record
-from core.triggers import Trigger, Triggers
+from core.triggers import Triggers
 
 _MOST_READS_AT_ONCE = 20
-_GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
 _RESTORED = "Nothing is needed now. Do not restore the agent's files from a backup"
 
 
@@ -46,17 +46,15 @@ class Recovery:
         self._node_name = node_name
         self._stock = stock
         self._ledger = ledger
-        self._preparer = preparer
         self._leftover_specs = fitter.leftover_specs
         self._cdi = cdi
         self._claims = claims
         self._gpus = gpus
         self._published = published
         self._reporter = reporter
-        self._triggers = triggers
         self._in_doubt: dict[str, Record] = {}
         """By UID, the records that had no spec at start, until the API server has been asked."""
-        self._ended: dict[str, Record] = {}
+        self._ended = OrphanedClaims(preparer, reporter, triggers)
         """Those of them whose claims have ended, until their cards' workers have freed them."""
 
     def recover(self) -> None:
@@ -88,8 +86,7 @@ class Recovery:
             try:
                 # A record that has been replaced has been prepared or unprepared since.
                 if self._ledger.get(uid) is record and self._has_ended(record):
-                    self._ended[uid] = record
-                    self._triggers.fire(Trigger.PLAN, [record.live_holds[0].uuid])
+                    self._ended.add(record)
             except GpudraError as error:
                 if error.problem.code is Code.API_UNREACHABLE:
                     return
@@ -98,11 +95,10 @@ class Recovery:
 
     def free_ended(self, uuid: str) -> None:
         """Free what ended claims hold on the card. One that cannot be freed yet is tried again."""
-        for uid, record in self._ended.copy().items():
-            if record.live_holds[0].uuid == uuid:
-                with suppress(GpudraError):
-                    self._free(record)
-                    del self._ended[uid]
+        for record in self._ended.on_card(uuid):
+            with suppress(GpudraError):
+                self._free(record)
+                self._ended.remove(record)
 
     def _read_specs(self) -> tuple[dict[str, Record], set[str]]:
         """Return the specs' copies of records by UID, and the unreadable specs. Delete those of no claim."""
@@ -125,7 +121,8 @@ class Recovery:
             return
         self._ledger.note(copy)
         if record:
-            cause = f"The record of {copy.claim} was older than its CDI spec, which gives it {_devices(copy)}"
+            devices = held_devices(copy)
+            cause = f"The record of {copy.claim} was older than its CDI spec, which gives it {devices}"
             self._reporter.warn_node(Problem(Code.STATE_DAMAGED, cause, _RESTORED))
 
     def _drop_overtaken(self, copies: Mapping[str, Record]) -> None:
@@ -158,7 +155,7 @@ class Recovery:
         try:
             claim = self._claims.fetch(record.claim)
         except Refusal as error:
-            return error.problem.code in _GONE
+            return error.problem.code in CLAIM_GONE
         here = (it for it in claim.devices if (it.driver, it.pool) == (DRIVER_NAME, self._node_name))
         has_moved = {without_replica(it.device) for it in here} != {it.device for it in record.live_holds}
         return has_moved or bool(record.pods and not claim.pods)
@@ -169,9 +166,9 @@ class Recovery:
             holders = {it.claim.uid for it, hold in self._ledger.holds_on(uuid) if not hold.released}
             if len(holders) == 1 and self._gpus.usage(uuid).processes:
                 return
-        if self._preparer.abandon(record):
-            cause = f"Claim {record.claim} has ended but its record stayed, so {_devices(record)} is now free"
-            self._reporter.warn_node(Problem(Code.CLAIM_VANISHED, cause, "Nothing is needed"))
+        devices = held_devices(record)
+        cause = f"Claim {record.claim} has ended but its record stayed, so {devices} is now free"
+        self._ended.unprepare(record, cause, "Nothing is needed")
 
 
 def _agree(recorded: Sequence[Hold], copied: Sequence[Hold]) -> bool:
@@ -182,14 +179,10 @@ def _agree(recorded: Sequence[Hold], copied: Sequence[Hold]) -> bool:
     )
 
 
-def _devices(record: Record) -> str:
-    return ", ".join(hold.device for hold in record.live_holds)
-
-
 def _record_lost(uid: str, copy: Record | None) -> Problem:
     if copy:
         cause = f"The record of {copy.claim} was damaged or lost; by the copy in its CDI spec it keeps "
-        cause += _devices(copy)
+        cause += held_devices(copy)
         return Problem(Code.STATE_DAMAGED, cause, "Check the node's disk; the claim needs nothing")
     cause = f"The record of claim {uid} was damaged and has been set aside, and no CDI spec has a copy"
     return Problem(

@@ -21,7 +21,38 @@ from core.triggers import Trigger, Triggers
 # Most claims end sooner, and cost no read. The kubelet's own sweep runs five times meanwhile.
 LOOK_EVERY_SECONDS = 300
 _MOST_LOOKS_AT_ONCE = 20
-_GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
+CLAIM_GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
+
+
+class OrphanedClaims:
+    """The records of claims that have ended without an unprepare. Each waits for its first card's worker."""
+
+    def __init__(self, preparer: Preparer, reporter: Reporter, triggers: Triggers) -> None:
+        self._preparer = preparer
+        self._reporter = reporter
+        self._triggers = triggers
+        self._records: dict[str, Record] = {}
+
+    def add(self, record: Record) -> None:
+        self._records[record.claim.uid] = record
+        self._triggers.fire(Trigger.PLAN, [record.live_holds[0].uuid])
+
+    def on_card(self, uuid: str) -> list[Record]:
+        # Another thread may add to it meanwhile.
+        return [record for record in self._records.copy().values() if record.live_holds[0].uuid == uuid]
+
+    def remove(self, record: Record) -> None:
+        del self._records[record.claim.uid]
+
+    def unprepare(self, record: Record, cause: str, remedy: str) -> None:
+        """Free the claim's devices and warn of it, unless the kubelet has asked for the claim meanwhile."""
+        if self._preparer.abandon(record):
+            self._reporter.warn_node(Problem(Code.CLAIM_VANISHED, cause, remedy))
+
+
+def held_devices(record: Record) -> str:
+    """Name the record's devices, for a message."""
+    return ", ".join(hold.device for hold in record.live_holds)
 
 
 @dataclass
@@ -51,12 +82,10 @@ class Sweeper:
         self._kubelet = kubelet
         self._gpus = gpus
         self._ledger = ledger
-        self._preparer = preparer
         self._reporter = reporter
         self._clock = clock
-        self._triggers = triggers
         self._watches: dict[str, _Watch] = {}
-        self._vanished: dict[str, Record] = {}
+        self._vanished = OrphanedClaims(preparer, reporter, triggers)
 
     def sweep(self) -> None:
         now = self._clock.seconds()
@@ -71,12 +100,12 @@ class Sweeper:
                 watch.was_gone = False
 
     def free_vanished(self, uuid: str) -> None:
-        for uid, record in self._vanished.copy().items():
-            if record.live_holds[0].uuid == uuid:
-                del self._vanished[uid]
-                with suppress(GpudraError):
-                    if not any(self._may_be_at_work(record, hold) for hold in record.live_holds):
-                        self._free(record)
+        """Free what vanished claims hold on the card. One that cannot be freed waits for the next sweep."""
+        for record in self._vanished.on_card(uuid):
+            self._vanished.remove(record)
+            with suppress(GpudraError):
+                if not any(self._may_be_at_work(record, hold) for hold in record.live_holds):
+                    self._free(record)
 
     def _watch(self, record: Record, now: float) -> _Watch:
         watch = self._watches.get(record.claim.uid)
@@ -88,14 +117,13 @@ class Sweeper:
         if watch.was_gone:
             self._kubelet.assignments()  # One that is down has not even stopped the containers.
             if was_gone:
-                self._vanished[record.claim.uid] = record
-                self._triggers.fire(Trigger.PLAN, [record.live_holds[0].uuid])
+                self._vanished.add(record)
 
     def _is_gone(self, record: Record) -> bool:
         try:
             claim = self._claims.fetch(record.claim)
         except Refusal as error:
-            return error.problem.code in _GONE
+            return error.problem.code in CLAIM_GONE
         return all(device.pool != self._node_name for device in claim.devices)
 
     def _may_be_at_work(self, record: Record, hold: Hold) -> bool:
@@ -111,11 +139,9 @@ class Sweeper:
         return usage.processes != 0 or bool(usage.graphics_processes)
 
     def _free(self, record: Record) -> None:
-        if self._preparer.abandon(record):
-            devices = ", ".join(hold.device for hold in record.live_holds)
-            cause = f"Claim {record.claim} is gone and was never unprepared, so {devices} has been freed"
-            remedy = "Nothing is needed; if it recurs, read the kubelet's log"
-            self._reporter.warn_node(Problem(Code.CLAIM_VANISHED, cause, remedy))
+        devices = held_devices(record)
+        cause = f"Claim {record.claim} is gone and was never unprepared, so {devices} has been freed"
+        self._vanished.unprepare(record, cause, "Nothing is needed; if it recurs, read the kubelet's log")
 
 
 def _unseen(record: Record, hold: Hold) -> Problem:
