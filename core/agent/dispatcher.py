@@ -5,7 +5,7 @@ of a faulty card. Whatever a device needs first is done by its card's worker, an
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from core.agent.card_setup import CardSetup, Outcome, Plan, outcome_of
 from core.agent.file_check import FileCheck, HostFiles
@@ -52,6 +52,41 @@ class _Basis:
     assignments: Sequence[Assignment]
     outcomes: Mapping[str, Mapping[str, Outcome]]
     refused: Mapping[str, Problem]
+
+
+@dataclass(frozen=True)
+class _Withheld:
+    """Why offers cannot be taken up, by device name. Of a device's reasons, the one latest here is shown."""
+
+    faults: dict[str, Problem]
+    """The hardware or the config rules it out."""
+    waiting: dict[str, Problem]
+    """It waits for its present holders."""
+    refused: dict[str, Problem]
+    """The API server refuses its slice."""
+    unwired: dict[str, Problem]
+    """Its worker has failed to set it up."""
+    unservable: dict[str, Problem]
+    """The host cannot put it into a container."""
+    pending: dict[str, Problem] = field(default_factory=dict)
+    """Nothing is wrong, but it is still being set up."""
+
+    def reasons(self) -> dict[str, Problem]:
+        return self.faults | self.waiting | self.refused | self.unwired | self.unservable | self.pending
+
+
+@dataclass(frozen=True)
+class _Assessment:
+    """Where each offer stands, by device name."""
+
+    kept: dict[str, Offer]
+    """The offers that the cards' workers are to keep set up."""
+    outcomes: dict[str, Outcome]
+    sound: dict[str, Offer]
+    """The offers that have an API and no fault."""
+    servable: frozenset[str]
+    """Those of them that the host is known to be able to serve."""
+    withheld: _Withheld
 
 
 class Dispatcher:
@@ -128,45 +163,18 @@ class Dispatcher:
     def _relist(self, basis: _Basis) -> Listing:
         inventory, policy, files = basis.inventory, basis.policy, basis.files
         offers, unmet = self._divide(inventory, policy)
-        # The MPS daemon of a withdrawn card ends with its last pod, since it would block a reset.
-        kept = {o.gpu.name: o for o in offers if not (o.mps and inventory.must_be_closed(o.gpu))}
-        outcomes = {name: it for name, offer in kept.items() if (it := outcome_of(offer, basis.outcomes))}
-        waiting = {name: it.awaits for name, it in outcomes.items() if it.awaits}
-        faults = {o.gpu.name: problem for o in offers if (problem := _fault(o, inventory))}
-        sound = {o.gpu.name: o for o in offers if o.door is not Door.NONE and o.gpu.name not in faults}
         injection = decide(policy.config.options, basis.software, self._simulated, not files.common)
-        obstacles = {
-            name: problem for name, o in sound.items() if (problem := _obstacle(o, injection, files))
-        }
-        servable = frozenset(name for name, o in sound.items() if name not in obstacles and files.covers(o))
-        unwired = {name: it.failure for name, it in outcomes.items() if it.failure and name in servable}
-        unservable = {name: problem for name, problem in obstacles.items() if name not in waiting}
-        unservable |= {name: lack for name in unwired if (lack := files.lack_of(sound[name]))}
-        on_dra = (name for name, o in sound.items() if o.door is Door.DRA and name not in waiting)
-        refused = {name: problem for name in on_dra if (problem := basis.refused.get(card_name_of(name)))}
-        withheld = faults | waiting | refused | unwired | unservable
-        unready = (
-            o for name, o in sound.items() if name not in servable or not _is_ready(o, outcomes.get(name))
-        )
-        pending = {o.gpu.name: _being_set_up(o) for o in unready if o.gpu.name not in withheld}
-        withheld |= pending
+        assessment = _assess(offers, basis, injection)
+        withheld = assessment.withheld.reasons()
 
         # Allocate must refuse a device before its worker learns that the lease is to end.
-        open_offers = [offer for name, offer in sound.items() if name not in withheld]
-        self._handout.counter = _counter(open_offers, outcomes, injection, inventory)
+        open_offers = [offer for name, offer in assessment.sound.items() if name not in withheld]
+        self._handout.counter = _counter(open_offers, assessment.outcomes, injection, inventory)
         host = self._host_terms(inventory, injection, files)
-        self._setup.order(Plan(kept, servable, host, basis.assignments, policy.dra_served))
+        plan = Plan(assessment.kept, assessment.servable, host, basis.assignments, policy.dra_served)
+        self._setup.order(plan)
 
-        problems = (
-            *unmet,
-            *basis.refused.values(),
-            *waiting.values(),
-            *unwired.values(),
-            *unservable.values(),
-            *filter(None, [files.common] if sound else []),
-            *self._warnings([o for name, o in sound.items() if name not in waiting], injection),
-        )
-        unasked = {sound[name].gpu.uuid for name in (*unservable, *pending)}
+        problems = (*unmet, *self._problems(assessment, basis, injection))
         return Listing(
             inventory,
             policy,
@@ -174,9 +182,21 @@ class Dispatcher:
             withheld,
             tuple(dict.fromkeys(problems)),
             injection,
-            frozenset(unservable),
-            frozenset(held.unit for held in basis.assignments if card_of(held.unit) in unasked),
+            frozenset(assessment.withheld.unservable),
+            _held_units(assessment, basis.assignments),
         )
+
+    def _problems(self, assessment: _Assessment, basis: _Basis, injection: Injection) -> list[Problem]:
+        """Return what the node is to report of its offers. The inventory reports the hardware's faults."""
+        sound, withheld = assessment.sound, assessment.withheld
+        return [
+            *basis.refused.values(),
+            *withheld.waiting.values(),
+            *withheld.unwired.values(),
+            *withheld.unservable.values(),
+            *filter(None, [basis.files.common] if sound else []),
+            *self._warnings([o for name, o in sound.items() if name not in withheld.waiting], injection),
+        ]
 
     def _divide(self, inventory: Inventory, policy: Policy) -> tuple[Sequence[Offer], Sequence[Problem]]:
         if not (last := self._basis) or last.inventory is not inventory or last.policy != policy:
@@ -220,6 +240,39 @@ class Dispatcher:
             self.listing = listing
             warn_of_new(self._reporter, listing.problems, before.problems if before else ())
             self._triggers.fire(Trigger.LISTING)
+
+
+def _assess(offers: Sequence[Offer], basis: _Basis, injection: Injection) -> _Assessment:
+    """Judge each offer by its hardware, its worker's outcome, the host and the API server."""
+    inventory, files = basis.inventory, basis.files
+    # The MPS daemon of a withdrawn card ends with its last pod, since it would block a reset.
+    kept = {o.gpu.name: o for o in offers if not (o.mps and inventory.must_be_closed(o.gpu))}
+    outcomes = {name: it for name, offer in kept.items() if (it := outcome_of(offer, basis.outcomes))}
+    waiting = {name: it.awaits for name, it in outcomes.items() if it.awaits}
+    faults = {o.gpu.name: problem for o in offers if (problem := _fault(o, inventory))}
+    sound = {o.gpu.name: o for o in offers if o.door is not Door.NONE and o.gpu.name not in faults}
+
+    obstacles = {name: problem for name, o in sound.items() if (problem := _obstacle(o, injection, files))}
+    servable = frozenset(name for name, o in sound.items() if name not in obstacles and files.covers(o))
+    unwired = {name: it.failure for name, it in outcomes.items() if it.failure and name in servable}
+    unservable = {name: problem for name, problem in obstacles.items() if name not in waiting}
+    unservable |= {name: lack for name in unwired if (lack := files.lack_of(sound[name]))}
+
+    on_dra = (name for name, o in sound.items() if o.door is Door.DRA and name not in waiting)
+    refused = {name: problem for name in on_dra if (problem := basis.refused.get(card_name_of(name)))}
+    withheld = _Withheld(faults, waiting, refused, unwired, unservable)
+
+    ready = {name for name in servable if _is_ready(sound[name], outcomes.get(name))}
+    settled = ready | withheld.reasons().keys()
+    pending = {name: _being_set_up(o) for name, o in sound.items() if name not in settled}
+    return _Assessment(kept, outcomes, sound, servable, replace(withheld, pending=pending))
+
+
+def _held_units(assessment: _Assessment, assignments: Sequence[Assignment]) -> frozenset[str]:
+    """Return the units that pods have of devices that are withheld though they work."""
+    withheld = assessment.withheld
+    uuids = {assessment.sound[name].gpu.uuid for name in (*withheld.unservable, *withheld.pending)}
+    return frozenset(held.unit for held in assignments if card_of(held.unit) in uuids)
 
 
 def _is_ready(offer: Offer, outcome: Outcome | None) -> bool:
