@@ -1,12 +1,13 @@
 """Each card of a node as its report shows it: how it is offered, to whom it has gone, or why it is not."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from core.devices import card_name_of
+from core.holders import NamespacedName
+from core.node.availability import card_availability
 from core.node.inventory import Inventory, NodeDevice
 from core.offering.listing import Listing
 from core.offering.offers import Offer
-from core.problems import Problem
 from core.report import CardReport, Door, PartitionReport, ProfileReport
 from core.units import Assignment, card_of
 
@@ -36,9 +37,10 @@ def report_cards(
 def _card(
     device: NodeDevice, inventory: Inventory, listing: Listing | None, assignments: Sequence[Assignment]
 ) -> CardReport:
-    card, withheld = device.card, listing.withheld if listing else {}
+    card, withheld = gpu.card, listing.withheld if listing else {}
     offers = [offer for offer in (listing.offers if listing else ()) if offer.device.card.uuid == card.uuid]
     whole = next((offer for offer in offers if offer.device.placement is None), None)
+    availability = card_availability(card.uuid, inventory, [withheld.get(it.device.name) for it in offers])
     return CardReport(
         device.name,
         card.index,
@@ -49,7 +51,7 @@ def _card(
         resource=_resource(whole) if whole else None,
         replicas=whole.replicas if whole else 1,
         pods=_pods(card.uuid, assignments),
-        problem=_why_unavailable(card.uuid, offers, inventory, withheld),
+        problem=availability.reason,
         sharing=whole.sharing.value if whole and whole.shared else None,
         on_demand=any(offer.on_demand for offer in offers),
         monitored=card.monitored,
@@ -75,21 +77,9 @@ def _card(
     )
 
 
-def _why_unavailable(
-    uuid: str, offers: Sequence[Offer], inventory: Inventory, withheld: Mapping[str, Problem]
-) -> Problem | None:
-    """As a whole."""
-    for withdrawal in inventory.withdrawals:
-        if withdrawal.uuid == uuid and withdrawal.slices is None:
-            return withdrawal.problem
-    if offers and all(offer.device.name in withheld for offer in offers):
-        return withheld[offers[0].device.name]
-    return None
-
-
 def _resource(offer: Offer) -> str | None:
     return offer.resource if offer.door is Door.DEVICE_PLUGIN else None
 
 
-def _pods(uuid: str | None, assignments: Sequence[Assignment]) -> tuple[str, ...]:
-    return tuple(sorted(f"{held.namespace}/{held.pod}" for held in assignments if card_of(held.unit) == uuid))
+def _pods(uuid: str | None, assignments: Sequence[Assignment]) -> tuple[NamespacedName, ...]:
+    return tuple(sorted((held.pod_name for held in assignments if card_of(held.unit) == uuid), key=str))
