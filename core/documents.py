@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from core.problems import BadInput, Code
+from core.problems import BadInput, Code, Location
 
 FieldPath = tuple[str | int, ...]
 Outline = int | tuple[int, list["Outline"] | dict[str, "Outline"]]
@@ -73,12 +73,21 @@ class Document:
     source: str
     data: Any
     lines: Mapping[FieldPath, int] = field(default_factory=dict)
+    embedded_at: Location | None = field(default=None, kw_only=True)
+    """Where a file holds the document as one string, so that `lines` are not the file's."""
+
+    def location(self, path: FieldPath = ()) -> Location | None:
+        """Return where in a file the field is written, or None if its value comes from no file."""
+        return self.embedded_at or self._location_in_source(path)
 
     def place(self, path: FieldPath = ()) -> str:
-        """The file, and the line of the field or else of the nearest thing that holds it."""
+        """Return the words that tell a reader where the field is."""
+        return str(self._location_in_source(path))
+
+    def _location_in_source(self, path: FieldPath) -> Location:
+        """Return the line of the field, or else of the nearest thing that holds it."""
         holders = (path[:length] for length in range(len(path), -1, -1))
-        line = next((self.lines[holder] for holder in holders if holder in self.lines), None)
-        return f"{self.source}, line {line}" if line else self.source
+        return Location(self.source, next((self.lines[it] for it in holders if it in self.lines), None))
 
     def parts(self, name: str) -> list["Document"]:
         """The items of a top-level list, each as a document of its own."""
@@ -90,12 +99,16 @@ class Document:
         for step in path:
             data = data[step]
         if isinstance(self.lines, Lines) and path in self.lines:
-            return Document(self.source, data, self.lines.within(path))
+            return Document(self.source, data, self.lines.within(path), embedded_at=self.embedded_at)
         lines = {inner[len(path) :]: line for inner, line in self.lines.items() if inner[: len(path)] == path}
-        return Document(self.source, data, lines)
+        return Document(self.source, data, lines, embedded_at=self.embedded_at)
 
     def refusal(self, code: Code, fault: Fault) -> BadInput:
-        return BadInput(code, f"{self.place(fault.path)}: {fault}", fault.remedy)
+        return self.refusal_at(fault.path, code, str(fault), fault.remedy)
+
+    def refusal_at(self, path: FieldPath, code: Code, cause: str, remedy: str) -> BadInput:
+        """Return an error that has the field's location, and whose cause begins with its place."""
+        return BadInput(code, f"{self.place(path)}: {cause}", remedy, self.location(path))
 
 
 def unknown_field(path: FieldPath, known: Collection[str], belongs_at: FieldPath | None = None) -> Fault:

@@ -1,6 +1,6 @@
 """Everything gpudra can refuse or warn about, as a stable code with a cause and a remedy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -159,12 +159,31 @@ CHECK_ROOT = "check that --nvidia-driver-root, or the chart's nvidiaDriverRoot, 
 
 
 @dataclass(frozen=True)
+class Location:
+    """A file, and a line of it if that is known."""
+
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}" if self.line else self.file
+
+
+@dataclass(frozen=True)
 class Problem:
-    """`cause` and `remedy` are each one sentence, given without its full stop."""
+    """A problem is a code, and a cause and a remedy that are each one sentence without its full stop.
+
+    The sentences are for people, and code reads the other fields. Those after `remedy` are never stored or
+    printed, and do not tell two problems apart.
+    """
 
     code: Code
     cause: str
     remedy: str
+    location: Location | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """Where the input is wrong."""
+    transient: bool = field(default=False, kw_only=True, compare=False, repr=False)
+    """What rules a node out for a pod or a claim may pass with no action, as when devices are in use."""
 
     @property
     def message(self) -> str:
@@ -184,8 +203,8 @@ def bug(error: Exception) -> Problem:
 class GpudraError(Exception):
     """The only kind of exception that crosses a port. Subclasses sort problems by what the caller can do."""
 
-    def __init__(self, code: Code, cause: str, remedy: str) -> None:
-        self.problem = Problem(code, cause, remedy)
+    def __init__(self, code: Code, cause: str, remedy: str, location: Location | None = None) -> None:
+        self.problem = Problem(code, cause, remedy, location=location)
         super().__init__(code, cause, remedy)
 
     def __str__(self) -> str:
@@ -195,8 +214,8 @@ class GpudraError(Exception):
 class BadInput(GpudraError):
     """A file, flag or manifest is wrong. Trying again cannot help."""
 
-    def __init__(self, code: Code, cause: str, remedy: str) -> None:
-        super().__init__(code, _abridged(cause), _abridged(remedy))
+    def __init__(self, code: Code, cause: str, remedy: str, location: Location | None = None) -> None:
+        super().__init__(code, _abridged(cause), _abridged(remedy), location)
 
 
 def _abridged(text: str) -> str:
@@ -209,7 +228,7 @@ class Refusal(GpudraError):
 
 
 def refusal(problem: Problem) -> Refusal:
-    return Refusal(problem.code, problem.cause, problem.remedy)
+    return Refusal(problem.code, problem.cause, problem.remedy, problem.location)
 
 
 class Unreachable(GpudraError):

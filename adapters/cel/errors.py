@@ -47,7 +47,7 @@ def too_costly(cause: str) -> BadInput:
 
 def failed(message: str, place: str = "") -> BadInput:
     if TOO_LARGE in message:
-        return too_costly(TOO_LARGE)
+        return too_costly("it computes a regular expression that would take too long to compile")
     text, where = _plain(message), place and f", at {place}"
     if missing := _MISSING_KEY.match(text):
         return _problem(

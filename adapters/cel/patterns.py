@@ -16,7 +16,8 @@ _PER_ANY_CHARACTER = 8
 TAKE_A_PATTERN = ("matches", "find", "findAll")
 LARGEST_COMPUTED = 2000
 """The size that is assumed of a pattern that is not a constant, and that it is then held to."""
-TOO_LARGE = "it computes a regular expression that would take too long to compile"
+TOO_LARGE = "gpudra.dev/pattern-too-large"
+"""This marks an error on its way through the library, which keeps only text. No user sees it."""
 
 
 def pattern_size(pattern: str) -> int:

@@ -48,7 +48,7 @@ def read_config(document: Document, name: str | None, overrides: Mapping[str, st
     outcome = _read(document, overrides)
     if isinstance(outcome, Config):
         return replace(outcome, name=name)
-    raise BadInput(Code.BAD_CONFIG, outcome[0].cause, outcome[0].remedy)
+    raise BadInput(Code.BAD_CONFIG, outcome[0].cause, outcome[0].remedy, outcome[0].location)
 
 
 def config_problems(document: Document) -> Sequence[Problem]:
@@ -65,8 +65,8 @@ def sole_config(documents: Sequence[Document], source: str) -> Document:
     for document in documents:
         refuse_manifest(document)
     if len(documents) > 1:
-        cause = f"{documents[1].place()}: a second document begins"
-        raise BadInput(Code.BAD_CONFIG, cause, "Give each config a file of its own")
+        remedy = "Give each config a file of its own"
+        raise documents[1].refusal_at((), Code.BAD_CONFIG, "a second document begins", remedy)
     return documents[0] if documents else Document(source, None)
 
 

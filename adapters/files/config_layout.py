@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from adapters.files.config_schema import ConfigFile, Section
 from core.documents import Document, Fault, FieldPath, unknown_field
-from core.problems import BadInput, Code
+from core.problems import Code
 
 _Place = tuple[str, ...]
 """A FieldPath without its list positions."""
@@ -22,8 +22,8 @@ def refuse_manifest(document: Document) -> None:
     remedy = "A config begins with `version: v1`; give that file instead"
     if data["kind"] == "ConfigMap":
         remedy = "Give the files in its data, or name the ConfigMap in the chart's config.name"
-    cause = f"{document.place(('kind',))}: this is a Kubernetes {data['kind']} manifest, not a config file"
-    raise BadInput(Code.BAD_CONFIG, cause, remedy)
+    cause = f"this is a Kubernetes {data['kind']} manifest, not a config file"
+    raise document.refusal_at(("kind",), Code.BAD_CONFIG, cause, remedy)
 
 
 def respelt(document: Document) -> Document:
@@ -40,7 +40,7 @@ def respelt(document: Document) -> Document:
             return {name: rebuilt(data[key], (*written, key), (*path, name)) for key, name in names.items()}
         return data
 
-    return Document(document.source, rebuilt(document.data, (), ()), lines)
+    return replace(document, data=rebuilt(document.data, (), ()), lines=lines)
 
 
 def _spellings(section: dict[str, Any], known: Iterable[str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from adapters.files.config import config_problems, sole_config
 from adapters.files.config_overrides import value_at
 from adapters.files.yaml_documents import parse_documents
 from core.documents import Document, Fault, FieldPath
-from core.problems import BadInput, Code, Problem
+from core.problems import BadInput, Code, Location, Problem
 
 _DATA, _MAP, _DEFAULT = ("data",), ("config", "map"), ("config", "default")
 _CONFIG_KEY = re.compile(r'^[\s{]*"?(version"?: *"?v1\b|(flags|sharing|gpus|imex)"?:)', re.MULTILINE)
@@ -46,7 +47,7 @@ def held_problems(holder: Document) -> Iterator[Problem]:
         try:
             yield from config_problems(_entry(holder, (*path, name)))
         except BadInput as error:
-            yield Problem(Code.BAD_CONFIG, error.problem.cause, error.problem.remedy)
+            yield replace(error.problem, code=Code.BAD_CONFIG)
 
 
 def readable_configs(holder: Document) -> Iterator[Document]:
@@ -72,8 +73,12 @@ def _entry(holder: Document, path: FieldPath) -> Document:
     if _opens_a_block(Path(holder.source), line):
         # Padded, so that its lines are counted as the file's.
         return sole_config(parse_documents("\n" * line + content, holder.source), holder.source)
-    source = f"{holder.source}, line {line}: {path[-1]}"
-    return sole_config(parse_documents(content, source), source)
+    location = Location(holder.source, line)
+    source = f"{location}: {path[-1]}"
+    try:
+        return replace(sole_config(parse_documents(content, source), source), embedded_at=location)
+    except BadInput as error:
+        raise BadInput(error.problem.code, error.problem.cause, error.problem.remedy, location) from error
 
 
 def _opens_a_block(file: Path, line: int) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from core.documents import Document, Fault, FieldPath
+from core.problems import Location
 
 _SWITCHES = {
     *("failOnInitError", "gdrcopyEnabled", "gdsEnabled", "mofedEnabled", "useNodeFeatureAPI"),
@@ -21,10 +22,14 @@ class Overridden(Document):
 
     given: Mapping[FieldPath, object] = field(default_factory=dict)
 
+    def location(self, path: FieldPath = ()) -> Location | None:
+        return None if self._is_given(path) else super().location(path)
+
     def place(self, path: FieldPath = ()) -> str:
-        if any(path[: len(key)] == key for key in self.given):
-            return "A flag or variable of the agent"
-        return super().place(path)
+        return "A flag or variable of the agent" if self._is_given(path) else super().place(path)
+
+    def _is_given(self, path: FieldPath) -> bool:
+        return any(path[: len(key)] == key for key in self.given)
 
 
 def override(document: Document, overrides: Mapping[str, str]) -> Overridden:
@@ -32,7 +37,7 @@ def override(document: Document, overrides: Mapping[str, str]) -> Overridden:
     data = {} if document.data is None else document.data
     for path, value in given.items():
         data = _with(data, path, value)
-    return Overridden(document.source, data, document.lines, given)
+    return Overridden(document.source, data, document.lines, given, embedded_at=document.embedded_at)
 
 
 def beaten_keys(file: Document, overridden: Overridden) -> Iterator[Fault]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from adapters.files.yaml_documents import AliasTally, apparent_values, parse_documents
 from core.documents import Document
-from core.problems import BadInput, Code
+from core.problems import BadInput, Code, Location
 
 LARGEST_FILE_BYTES = 32 * 1024**2
 MOST_BYTES_IN_ALL = 256 * 1024**2
@@ -63,7 +63,7 @@ def read_one(path: Path) -> Document:
     """An empty file gives a document whose data is None."""
     documents = read_documents(path)
     if len(documents) > 1:
-        raise BadInput(Code.BAD_FILE, f"{documents[1].place()}: a second document begins", "Keep only one")
+        raise documents[1].refusal_at((), Code.BAD_FILE, "a second document begins", "Keep only one")
     return documents[0] if documents else Document(str(path), None)
 
 
@@ -111,10 +111,8 @@ def _decode(content: bytes, source: str) -> str:
         # Windows PowerShell writes UTF-16 when output is redirected.
         text = content.decode("utf-16" if content.startswith(_UTF16_MARKS) else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise BadInput(
-            Code.BAD_FILE, f"{source}, line {line}: the text is not UTF-8", "Save it as UTF-8"
-        ) from error
+        at = Location(source, content.count(b"\n", 0, error.start) + 1)
+        raise BadInput(Code.BAD_FILE, f"{at}: the text is not UTF-8", "Save it as UTF-8", at) from error
     if "\0" in text[:4]:
         raise BadInput(Code.BAD_FILE, f"{source} is UTF-32, or UTF-16 without its mark", "Save it as UTF-8")
     # Files that were joined with `cat` each bring their own mark.

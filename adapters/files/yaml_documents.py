@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from core.documents import Document, Lines, Outline
-from core.problems import BadInput, Code
+from core.problems import BadInput, Code, Location
 
 DEEPEST_NESTING = 100
 LONGEST_NUMBER = 100
@@ -278,4 +278,5 @@ def _too_deep(source: str, line: int) -> BadInput:
 
 
 def _refusal(source: str, line: int, cause: str, remedy: str) -> BadInput:
-    return BadInput(Code.BAD_FILE, f"{source}, line {line}: {cause}", remedy)
+    location = Location(source, line)
+    return BadInput(Code.BAD_FILE, f"{location}: {cause}", remedy, location)

@@ -52,6 +52,14 @@ class Conflict(Refusal):
         super().__init__(Code.API_REFUSED, cause, "Try again")
 
 
+class Rejected(Refusal):
+    """The server finds the request invalid. `answer` is its own message, without any words of ours."""
+
+    def __init__(self, cause: str, answer: str) -> None:
+        super().__init__(Code.API_REFUSED, cause, "Correct what it names")
+        self.answer = answer
+
+
 class Api(Protocol):
     """Calls raise NotFound, Conflict, another Refusal, or Unreachable. Never change an object it returns."""
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 
-from adapters.k8s.api import Conflict, Json, NotFound
-from core.problems import Code, GpudraError, Refusal, Unreachable
+from adapters.k8s.api import Conflict, Json, NotFound, Rejected
+from core.problems import Code, GpudraError, Unreachable
 
 
 class Throttled(Unreachable):
@@ -46,7 +46,7 @@ def answered(address: str, status: int, details: Json, retry_after: str) -> Gpud
         return Throttled(cause, retry_after)
     if status >= 500:
         return Unreachable(Code.API_UNREACHABLE, cause, "Check the API server's health")
-    return Refusal(Code.API_REFUSED, cause, "Correct what it names")
+    return Rejected(cause, message)
 
 
 def unreachable(address: str, error: BaseException) -> Unreachable:

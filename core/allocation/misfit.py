@@ -9,9 +9,13 @@ from core.allocation.requests import Constraint
 from core.allocation.shortage import Shortage
 from core.allocation.wording import (
     LEAVE_TO_SCHEDULER,
+    Phrase,
+    ProperName,
+    RequestAliases,
     are,
     devices,
     listed,
+    name_claim,
     name_fields,
     name_requests,
     sentence,
@@ -66,7 +70,8 @@ class UnsupportedDevices:
 
     @property
     def cause(self) -> str:
-        return f"gpudra does not support {name_fields(self.fields)}, and so leaves out {devices(self.count)}"
+        fields, left_out = name_fields(self.fields), devices(self.count)
+        return Phrase(ProperName("gpudra"), f" does not support {fields}, and so leaves out {left_out}")
 
 
 @dataclass(frozen=True)
@@ -82,10 +87,15 @@ class Contention:
 
     @property
     def cause(self) -> str:
-        who = name_requests(self.requests)
+        return self.cause_with({})
+
+    def cause_with(self, aliases: RequestAliases) -> str:
+        who = name_requests(self.requests, aliases)
         if self.wanted <= self.free:
-            return f"{who} fit one by one, but not together"
-        return f"{who} want {devices(self.wanted)} between them, but {are(self.free)} free and matching"
+            return Phrase(who, " fit one by one, but not together")
+        return Phrase(
+            who, f" want {devices(self.wanted)} between them, but {are(self.free)} free and matching"
+        )
 
     @property
     def remedy(self) -> str:
@@ -104,10 +114,13 @@ class Overdraft:
 
     @property
     def cause(self) -> str:
+        return self.cause_with({})
+
+    def cause_with(self, aliases: RequestAliases) -> str:
         lack = "there is no room on the cards"
         if len(self.supplies) <= _MOST_TOLD:
             lack = f"there is not enough left of {listed(self.supplies)}"
-        return f"{lack} for all the devices of {name_requests(self.requests)} at once"
+        return Phrase(f"{lack} for all the devices of ", name_requests(self.requests, aliases), " at once")
 
     @property
     def remedy(self) -> str:
@@ -128,7 +141,9 @@ class BrokenConstraint:
     def cause(self) -> str:
         kind = "a different" if self.constraint.distinct else "the same"
         but = "no choice of free devices gives that" if self.known else "no device has that attribute"
-        return f"claim {self.claim} wants devices with {kind} {self.constraint.attribute}, but {but}"
+        return Phrase(
+            name_claim(self.claim), f" wants devices with {kind} {self.constraint.attribute}, but {but}"
+        )
 
     @property
     def remedy(self) -> str:
@@ -154,9 +169,19 @@ class Misfit:
 
     @property
     def problem(self) -> Problem:
-        told = [reason.cause for reason in self.reasons[:_MOST_TOLD]]
+        return self.problem_with({})
+
+    def problem_with(self, aliases: RequestAliases) -> Problem:
+        """Return the problem, with these requests called by their aliases."""
+        told = [
+            reason.cause_with(aliases)
+            if isinstance(reason, Shortage | Contention | Overdraft)
+            else reason.cause
+            for reason in self.reasons[:_MOST_TOLD]
+        ]
         if untold := len(self.reasons) - len(told):
             told.append(f"and {untold} more")
-        unsure = isinstance(self.reasons[0], UnsupportedDevices)
-        code = Code.FEATURE_UNSUPPORTED if unsure else Code.NO_DEVICES_FIT
-        return Problem(code, sentence("; ".join(told)), sentence(self.reasons[0].remedy))
+        first = self.reasons[0]
+        code = Code.FEATURE_UNSUPPORTED if isinstance(first, UnsupportedDevices) else Code.NO_DEVICES_FIT
+        transient = isinstance(first, UnusablePool) or (isinstance(first, Shortage) and first.transient)
+        return Problem(code, sentence(Phrase.joined("; ", told)), sentence(first.remedy), transient=transient)

@@ -12,6 +12,7 @@ from core.allocation.occupancy import Occupancy
 from core.allocation.requests import MOST_DEVICES, Ask, Constraint, Demand, DeviceClass
 from core.allocation.sieve import Allowance, Sieve
 from core.allocation.supplies import Kind, covers
+from core.allocation.wording import name_claim
 from core.problems import Refusal, refusal
 
 
@@ -103,7 +104,7 @@ def lay_out(
     slots: list[Slot] = []
     for number, demand in enumerate(demands):
         if demand.unsupported:
-            raise refusals.unsupported(f"Claim {demand.claim}", demand.unsupported)
+            raise refusals.unsupported(name_claim(demand.claim), demand.unsupported)
         if demand.fault:
             raise refusal(demand.fault)
         rules = [

@@ -7,6 +7,9 @@ from core.allocation.requests import LIMITS_CLAIM, MOST_DEVICES, Ask, Constraint
 from core.allocation.wording import (
     LEAVE_TO_SCHEDULER,
     NARROW_ALL,
+    Phrase,
+    clause,
+    name_claim,
     name_claims,
     name_fields,
     name_request,
@@ -26,8 +29,11 @@ def class_not_found(claim: str, ask: Ask, classes: Iterable[str]) -> Refusal:
         known += f" and {untold} more"
     return Refusal(
         Code.DEVICE_CLASS_NOT_FOUND,
-        f"Request {name_request(claim, ask.name)} names the DeviceClass {ask.device_class}, "
-        "which does not exist",
+        Phrase(
+            "Request ",
+            name_request(claim, ask.name),
+            f" names the DeviceClass {ask.device_class}, which does not exist",
+        ),
         f"Create it, or use one of {known}" if known else "Create it; the cluster has no DeviceClass yet",
     )
 
@@ -35,7 +41,7 @@ def class_not_found(claim: str, ask: Ask, classes: Iterable[str]) -> Refusal:
 def unsupported(owner: str, fields: Sequence[str]) -> Refusal:
     return Refusal(
         Code.FEATURE_UNSUPPORTED,
-        f"{owner} uses {name_fields(fields)}, which gpudra does not support",
+        Phrase(sentence(owner), f" uses {name_fields(fields)}, which gpudra does not support"),
         f"Do without that, or {LEAVE_TO_SCHEDULER}",
     )
 
@@ -43,8 +49,11 @@ def unsupported(owner: str, fields: Sequence[str]) -> Refusal:
 def bad_selector(claim: str, ask: Ask, expression: str, device_class: str | None, error: Problem) -> Refusal:
     return Refusal(
         error.code,
-        f"For request {name_request(claim, ask.name)}, {name_selector(expression, device_class)} failed: "
-        f"{error.cause[:1].lower()}{error.cause[1:]}",
+        Phrase(
+            "For request ",
+            name_request(claim, ask.name),
+            f", {name_selector(expression, device_class)} failed: {clause(error.cause)}",
+        ),
         error.remedy,
     )
 
@@ -60,7 +69,10 @@ def too_many_devices(claim: str, wanted: int, by_all: bool) -> Refusal:
     which = ", counting all that match" if by_all else ""
     return Refusal(
         Code.NO_DEVICES_FIT,
-        f"Claim {claim} asks for {wanted} devices{which}, and a claim can hold at most {MOST_DEVICES}",
+        Phrase(
+            sentence(name_claim(claim)),
+            f" asks for {wanted} devices{which}, and a claim can hold at most {MOST_DEVICES}",
+        ),
         sentence(NARROW_ALL) if by_all else "Ask for fewer, or split it into several claims",
     )
 
@@ -68,8 +80,12 @@ def too_many_devices(claim: str, wanted: int, by_all: bool) -> Refusal:
 def all_breaks_constraint(claim: str, ask: Ask, constraint: Constraint) -> Refusal:
     return Refusal(
         Code.NO_DEVICES_FIT,
-        f"Request {name_request(claim, ask.name)} asks for all matching devices, "
-        f"and they break the claim's constraint on {constraint.attribute}",
+        Phrase(
+            "Request ",
+            name_request(claim, ask.name),
+            " asks for all matching devices, "
+            f"and they break the claim's constraint on {constraint.attribute}",
+        ),
         "Ask for a count, narrow the selectors, or drop the constraint",
     )
 
@@ -77,17 +93,23 @@ def all_breaks_constraint(claim: str, ask: Ask, constraint: Constraint) -> Refus
 def all_of_unusable_pool(claim: str, ask: Ask, pool: UnusablePool) -> Refusal:
     return Refusal(
         Code.NO_DEVICES_FIT,
-        f"Request {name_request(claim, ask.name)} asks for all matching devices, "
-        f"but the pool {pool.pool} of {pool.driver} {pool.flaw}",
-        pool.remedy.capitalize(),
+        Phrase(
+            "Request ",
+            name_request(claim, ask.name),
+            f" asks for all matching devices, but the pool {pool.pool} of {pool.driver} {pool.flaw}",
+        ),
+        sentence(pool.remedy),
     )
 
 
 def too_hard(claims: Sequence[str], steps: int) -> Problem:
     return Problem(
         Code.ALLOCATION_TOO_HARD,
-        f"The search for the devices of {name_claims(claims)} was given up after {steps:,} steps, "
-        "so there may be room",
+        Phrase(
+            "The search for the devices of ",
+            name_claims(claims),
+            f" was given up after {steps:,} steps, so there may be room",
+        ),
         "Use fewer requests, constraints and alternatives, or narrower selectors",
     )
 
@@ -95,7 +117,11 @@ def too_hard(claims: Sequence[str], steps: int) -> Problem:
 def too_costly(claims: Sequence[str], expression: str) -> Problem:
     return Problem(
         Code.SELECTOR_TOO_COSTLY,
-        f"The selectors of {name_claims(claims)} would take too long for so many devices and were given up, "
-        f"so there may be room; the last was {name_selector(expression, None)}",
+        Phrase(
+            "The selectors of ",
+            name_claims(claims),
+            " would take too long for so many devices and were given up, "
+            f"so there may be room; the last was {name_selector(expression, None)}",
+        ),
         "Use fewer or shorter loops, or put a simple selector first that rules out most devices",
     )

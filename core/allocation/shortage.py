@@ -7,7 +7,16 @@ from fractions import Fraction
 from core.allocation.requests import MOST_DEVICES
 from core.allocation.sieve import Actual
 from core.allocation.supplies import Supply
-from core.allocation.wording import NARROW_ALL, are, devices, listed, name_request, name_selector
+from core.allocation.wording import (
+    NARROW_ALL,
+    Phrase,
+    RequestAliases,
+    are,
+    devices,
+    listed,
+    name_requests,
+    name_selector,
+)
 from core.devices import DRIVER_NAME, DeviceId, Taint
 from core.quantity import format_quantity
 
@@ -92,8 +101,13 @@ class Shortage:
 
     @property
     def cause(self) -> str:
+        return self.cause_with({})
+
+    def cause_with(self, aliases: RequestAliases) -> str:
         wanted = "all matching devices" if self.wanted is None else devices(self.wanted)
-        return f"request {name_request(self.claim, self.request)} wants {wanted}, but {self._obstacle}"
+        return Phrase(
+            name_requests([(self.claim, self.request)], aliases), f" wants {wanted}, but {self._obstacle}"
+        )
 
     @property
     def or_configure(self) -> str:
@@ -103,7 +117,17 @@ class Shortage:
         return f"; or {last[1]}" if last else ""
 
     @property
+    def transient(self) -> bool:
+        """Whether the request would fit if other claims released their devices."""
+        return self._action_needed is None
+
+    @property
     def remedy(self) -> str:
+        return self._action_needed or "wait for a claim to release its devices, or add a node"
+
+    @property
+    def _action_needed(self) -> str | None:
+        """The remedy for an obstacle that waiting does not remove, if there is one."""
         if self._oversize:
             return "split the claim into smaller ones" if self.wanted else NARROW_ALL
         if not self.matched:
@@ -115,7 +139,7 @@ class Shortage:
             return "ask for an amount that the devices offer, or add a node with larger ones"
         if able - len(self.tainted) < (self.wanted or able):
             return "remove the cause of the taint, or tolerate it in the request"
-        return "wait for a claim to release its devices, or add a node"
+        return None
 
     @property
     def _oversize(self) -> bool:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from core.allocation.misfit import BrokenConstraint, Misfit, Reason, Shortage
 from core.allocation.requests import LIMITS_CLAIM
 from core.allocation.usage import Usage
-from core.allocation.wording import devices, name_request, sentence
+from core.allocation.wording import devices
 from core.devices import Attribute
 from core.explain import agents
 from core.explain.holders import HolderOf, holders
@@ -41,18 +42,19 @@ def no_devices(
 
 def _in_terms_of_limits(misfit: Misfit, limits: LimitsClaim) -> Problem:
     """The user wrote no request, so there is none to name, and no selector or toleration to change."""
-    problem, first = misfit.problem, misfit.reasons[0]
-    cause = problem.cause[0].lower() + problem.cause[1:]
-    for each in limits.mappings:
+    aliases: dict[tuple[str, str], str] = {}
+    for each in limits.mappings:  # Of the containers that share a request, the first is named.
         limit = f"the limit {each.resource} of container {each.container}"
-        cause = cause.replace(f"request {name_request(LIMITS_CLAIM, each.request)}", limit)
-    remedy = problem.remedy
+        aliases.setdefault((LIMITS_CLAIM, each.request), limit)
+    problem, first = misfit.problem_with(aliases), misfit.reasons[0]
     if isinstance(first, Shortage) and first.claim == LIMITS_CLAIM:
         if not first.matched:
             remedy = f"Ask for another resource, or add a node with such devices{first.or_configure}"
-        elif first.matched - len(first.tainted) < (first.wanted or 1) <= first.matched:
+            return replace(problem, remedy=remedy)
+        if first.matched - len(first.tainted) < (first.wanted or 1) <= first.matched:
             remedy = "Remove the cause of the taint, which only a ResourceClaim can tolerate"
-    return Problem(problem.code, sentence(cause), remedy)
+            return replace(problem, remedy=remedy)
+    return problem
 
 
 def _rules(reason: Reason, site: Site) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -10,6 +10,7 @@ from core.allocation.allocator import Allocator, Placement
 from core.allocation.budget import GIVEN_UP, Effort, GivenUp, Quota
 from core.allocation.requests import Demand, DeviceClass
 from core.allocation.usage import Usage
+from core.allocation.wording import Phrase
 from core.explain.devices import no_devices
 from core.explain.disagreement import Evidence, gather
 from core.explain.holders import HolderOf
@@ -38,11 +39,12 @@ class Group:
         """The pod may well fit on these nodes."""
         return self.problem.code in GIVEN_UP
 
-    def __str__(self) -> str:
+    @property
+    def summary(self) -> Phrase:
+        """The first few nodes, the cause, and the first few facts."""
         facts = [*islice(self.facts, _MOST_TOLD), *["..."] * (len(self.facts) > _MOST_TOLD)]
-        return f"{first_few(self.nodes, _MOST_TOLD)}: {self.problem.cause}" + (
-            f" ({'; '.join(facts)})" if facts else ""
-        )
+        details = f" ({'; '.join(facts)})" if facts else ""
+        return Phrase(f"{first_few(self.nodes, _MOST_TOLD)}: ", self.problem.cause, details)
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,11 @@ class Survey:
         """All in one, for when no node fits."""
         if not self.groups:
             return Problem(Code.NO_NODE_FITS, "The cluster has no nodes", "Add one")
-        told = [str(group) for group in self.groups[: 2 * _MOST_TOLD]]
+        told: list[str] = [group.summary for group in self.groups[: 2 * _MOST_TOLD]]
         if untold := sum(len(group.nodes) for group in self.groups[2 * _MOST_TOLD :]):
             told.append(f"Other reasons rule out {untold} more")
         closest = self.groups[0].problem
-        return Problem(closest.code, ". ".join(told), closest.remedy)
+        return replace(closest, cause=Phrase.joined(". ", told))
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,6 @@ def _distance(wants: Wants, site: Site, group: Group) -> tuple[int, ...]:
         not_chosen(wants, site) is not None,
         not has_cards,
         group.problem.code in (Code.NO_NODE_FITS, Code.RESOURCE_NOT_SERVED),
-        not group.problem.remedy.startswith("Wait"),
+        not group.problem.transient,
         -len(group.nodes),
     )

@@ -1,6 +1,7 @@
 """Why a node cannot give a pod its extended resources, such as nvidia.com/gpu."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from core.explain import agents
 from core.explain.limits import CLASS_PREFIX, ResourceClasses
@@ -43,7 +44,7 @@ def _plugin_wins(resource: str, shortage: Obstacle, site: Site) -> Obstacle:
     cause += "none of its DRA cards"
     remedy = f"{problem.remedy}; or, to make one pool of all its cards, {agents.setting_for(Door.DRA)}"
     facts = (*agents.absent_cards(site, Door.DEVICE_PLUGIN), *shortage.facts)
-    return Obstacle(Problem(problem.code, cause, remedy), facts)
+    return Obstacle(replace(problem, cause=cause, remedy=remedy), facts)
 
 
 def _lacks(resource: str, site: Site, classes: ResourceClasses, release: Release) -> Obstacle:
@@ -73,7 +74,9 @@ def _shortage(resource: str, count: int, site: Site) -> Problem:
         return Problem(Code.NO_DEVICES_FIT, cause, f"Ask for at most {capacity}, or add a larger node")
     if count > healthy:
         return Problem(Code.NO_DEVICES_FIT, cause, "Check the node's cards, and that its agent runs")
-    return Problem(Code.NO_DEVICES_FIT, cause, "Wait for a pod to end, or add cards or replicas")
+    return Problem(
+        Code.NO_DEVICES_FIT, cause, "Wait for a pod to end, or add cards or replicas", transient=True
+    )
 
 
 def _holders(resource: str, site: Site) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from core.allocation.requests import Ask, Demand
+from core.allocation.wording import with_claim_names
 from core.devices import Pool, Taint, TaintRule, Toleration
 from core.problems import Problem
 from core.report import NodeReport
@@ -70,15 +71,13 @@ class Wants:
 
     def nameless(self) -> "Wants":
         """Equal for pods that differ only in what their claims are called."""
-        numbered = (replace(demand, claim=_stand_in(n)) for n, demand in enumerate(self.demands))
+        numbered = (replace(demand, claim=f"#{n}") for n, demand in enumerate(self.demands))
         return replace(self, demands=tuple(numbered))
 
     def named(self, problem: Problem) -> Problem:
-        """Makes what was found for `nameless()` true of this one."""
-        cause = problem.cause
-        for number, demand in enumerate(self.demands):
-            cause = cause.replace(_stand_in(number), demand.claim)
-        return replace(problem, cause=cause)
+        """Return the problem that was found for `nameless()`, with the names of these claims."""
+        pairs = zip(self.nameless().demands, self.demands, strict=True)
+        return with_claim_names(problem, {numbered.claim: own.claim for numbered, own in pairs})
 
 
 @dataclass(frozen=True)
@@ -129,10 +128,6 @@ class Obstacle:
     """In words that are true of every alike node."""
     facts: tuple[str, ...] = ()
     """What was found on this one: values, holders, withdrawn cards."""
-
-
-def _stand_in(number: int) -> str:
-    return f"\0{number}\0"
 
 
 def named_nodes(terms: Terms | None) -> list[str]:

@@ -7,11 +7,12 @@ from operator import attrgetter
 
 from core.allocation.budget import Quota
 from core.allocation.requests import Demand
+from core.allocation.wording import Phrase, clause
 from core.immediate.claims import WatchedClaim
 from core.problems import Code, Problem
 
-WHOEVER = "\0"
-"""It stands for the claim's name in what is said to a whole line."""
+ANY_CLAIM = "*"
+"""The name of the demand that a line's claims have in common."""
 
 _MOST_CAUSES_TOLD = 3
 _SENIORITY = attrgetter("seniority")
@@ -87,14 +88,18 @@ class Line:
         for node, why in (self.given_up or self.hard).items():
             if self.problem and self.problem.code is why.code:
                 return self.problem  # Another node's name is not worth an Event.
-            return replace(why, cause=f"The claim is set aside, and is tried again later. {_on(node, why)}")
+            return replace(
+                why, cause=Phrase("The claim is set aside, and is tried again later. ", _on(node, why))
+            )
         if not self.causes:
             return _NO_NODES
-        told = ". ".join(_on(node, why) for why, node in self.causes.items())
+        told = Phrase.joined(". ", (_on(node, why) for why, node in self.causes.items()))
         if unsure := next((why for why in self.causes if why.code is Code.FEATURE_UNSUPPORTED), None):
             return replace(unsure, cause=told)
-        return Problem(Code.NO_DEVICES_FIT, f"No node has room. {told}", next(iter(self.causes)).remedy)
+        return Problem(
+            Code.NO_DEVICES_FIT, Phrase("No node has room. ", told), next(iter(self.causes)).remedy
+        )
 
 
 def _on(node: str, why: Problem) -> str:
-    return f"On {node}, {why.cause[:1].lower()}{why.cause[1:]}"
+    return Phrase(f"On {node}, ", clause(why.cause))

@@ -14,11 +14,12 @@ from itertools import chain
 
 from core.allocation.budget import GivenUp, Quota
 from core.allocation.requests import Demand
+from core.allocation.wording import with_claim_names
 from core.claims import AllocatedDevice
 from core.immediate.attempt import Attempt
 from core.immediate.claims import Allocate, WatchedClaim
 from core.immediate.floor import Floor
-from core.immediate.line import WHOEVER, Line
+from core.immediate.line import ANY_CLAIM, Line
 from core.immediate.notices import BEHIND_HARD_CLAIMS
 from core.immediate.turns import TURN_SECONDS, Turns
 from core.ports.clock import Clock
@@ -67,7 +68,7 @@ class WaitingRoom:
 
     def join(self, claim: WatchedClaim, demand: Demand) -> None:
         """A new version of a waiting claim takes the place of the old, and its line forgets nothing."""
-        alike = replace(demand, claim=WHOEVER)
+        alike = replace(demand, claim=ANY_CLAIM)
         if not (line := self._lines.get(alike)):
             line = self._lines[alike] = Line(alike)
         line.add(claim)
@@ -274,4 +275,4 @@ class _Timer:
 
 
 def _addressed(problem: Problem, claim: WatchedClaim) -> Problem:
-    return replace(problem, cause=problem.cause.replace(WHOEVER, claim.name))
+    return with_claim_names(problem, {ANY_CLAIM: claim.name})

@@ -54,7 +54,10 @@ class ManifestChecks:
             except BadInput as error:
                 checked.problems.append(error.problem)
             place = f"{document.place()}: a selector was not checked"
-            checked.problems += (replace(it, cause=f"{place}. {it.cause}") for it in self._lacking)
+            checked.problems += (
+                replace(it, cause=f"{place}. {it.cause}", location=document.location())
+                for it in self._lacking
+            )
         return unrelated
 
     def _is_admitted(self, document: Document) -> bool:

@@ -25,5 +25,7 @@ def notes_on(results: Sequence[Converted]) -> list[Problem]:
         return []
     subject = "this object is" if len(changed) == 1 else f"{len(changed)} objects are"
     cause = f"{changed[0].place()}: {subject} in a form that no current cluster takes"
-    summary = Problem(Code.OLD_MANIFEST, cause, "Run `gpudra convert` before applying")
+    summary = Problem(
+        Code.OLD_MANIFEST, cause, "Run `gpudra convert` before applying", location=changed[0].location()
+    )
     return [summary, *dict.fromkeys(note for result in results for note in result.notes)]

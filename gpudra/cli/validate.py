@@ -1,6 +1,5 @@
 """`gpudra validate`: checks config files and manifests, with no cluster and no cards."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -60,9 +59,15 @@ def _entry(checked: "Checked") -> _Report:
 
 
 def _finding(problem: Problem, source: str, is_warning: bool) -> _Report:
-    place = re.match(rf"{re.escape(source)}, line (\d+)", problem.cause)
-    severity = "warning" if is_warning else "error"
-    return {"severity": severity, "line": int(place[1]) if place else None, **vars(problem)}
+    # The parameters of an old claim may be in another file.
+    line = problem.location.line if problem.location and problem.location.file == source else None
+    return {
+        "severity": "warning" if is_warning else "error",
+        "line": line,
+        "code": problem.code,
+        "cause": problem.cause,
+        "remedy": problem.remedy,
+    }
 
 
 def _print(report: _Report) -> None:

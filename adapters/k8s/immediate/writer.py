@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from adapters.k8s.api import CLAIM, POD, Api, Conflict, Json, NotFound, dig
+from adapters.k8s.api import CLAIM, POD, Api, Conflict, Json, NotFound, Rejected, dig
 from adapters.k8s.claims import allocated_devices
 from adapters.k8s.immediate.claims import decode_watched, has_finished, is_pin, pin_for
 from adapters.k8s.requests import encode_allocation, encode_result
@@ -21,7 +21,7 @@ from core.immediate.claims import (
     WatchedClaim,
     Withdraw,
 )
-from core.problems import Refusal, Unreachable
+from core.problems import Unreachable
 
 # While a claim has this, Kubernetes keeps it for its pods, and frees its devices after the last of them.
 _KUBERNETES_FINALIZER = "resource.kubernetes.io/delete-protection"
@@ -65,8 +65,8 @@ class ClaimWriter:
         """
         try:
             return decode_watched(self._set_status(_stub(claim), {"allocation": _timestamp()})).timestamped
-        except Refusal as refusal:
-            if any(words in refusal.problem.cause for words in ("status.allocation", "is immutable")):
+        except Rejected as rejection:
+            if any(words in rejection.answer for words in ("status.allocation", "is immutable")):
                 return True
             raise
 

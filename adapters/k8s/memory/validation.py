@@ -2,26 +2,25 @@
 
 from itertools import islice
 
-from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS, SLICE, TAINT_RULE, Json, Kind, dig
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS, SLICE, TAINT_RULE, Json, Kind, Rejected, dig
 from adapters.k8s.memory import rules
 from adapters.k8s.memory.field_rules import Faults, Key, changed, label_faults, metadata_faults, owner_faults
 from adapters.k8s.memory.slice_rules import recorded_slice_faults, slice_faults
 from adapters.k8s.memory.status_rules import status_faults
 from core.documents import Fault
-from core.problems import Code, Refusal
 from core.releases import Release
 
 _MOST_FAULTS_TOLD = 5
 
 
-class Invalid(Refusal):
+class Invalid(Rejected):
     """The object breaks a rule. `fault` is the first, for a caller that knows the document it came from."""
 
     def __init__(self, kind: Kind, name: str, faults: list[Fault]) -> None:
         told = ", ".join(map(_in_servers_form, faults))
         told = told if len(faults) == 1 else f"[{told}]"
         cause = f'{kind.name}.{kind.group} "{name}" is invalid: {told}'
-        super().__init__(Code.API_REFUSED, cause, "Correct what it names")
+        super().__init__(cause, answer=cause)
         self.fault = faults[0]
 
 
