@@ -227,6 +227,10 @@ class Refusal(GpudraError):
     """The request was understood, and the answer is no."""
 
 
+class StaleObject(Refusal):
+    """An object in the cluster is not as the caller last saw it: it has come, gone or changed."""
+
+
 def refusal(problem: Problem) -> Refusal:
     return Refusal(problem.code, problem.cause, problem.remedy, problem.location)
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from core.devices import Feature
 from core.releases import CRASH_ON_ALL, NEWEST, Release
 
+ALWAYS_FIT_ONE_SLICE = 64
+"""From 1.35 this is the limit for a slice in which any device has taints or counters."""
+
 
 @dataclass(frozen=True)
 class SliceSupport:

@@ -1,32 +1,26 @@
-"""The controller of immediate claims, one round at a time: the same on a live cluster and an embedded one."""
+"""Builds the controller of immediate claims, which is the same on a live cluster and an embedded one."""
 
 import logging
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
-from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, POD, TAINT_RULE, Api, Conflict, Json, Kind, NotFound
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, POD, TAINT_RULE, Api, Json, Kind
 from adapters.k8s.immediate.claims import mode_of
-from adapters.k8s.immediate.events import ControllerEvents
+from adapters.k8s.immediate.events import ApiClaimTemplates, ControllerEvents
 from adapters.k8s.immediate.inputs import KINDS, UNSCHEDULED_POD, Inputs
 from adapters.k8s.immediate.writer import ClaimWriter
 from adapters.k8s.memory.store import MemoryApi
 from core.allocation.allocator import Allocator
-from core.immediate.claims import Allocate, Change, Rewrite, WatchedClaim, Withdraw
+from core.claims import Ref
+from core.immediate.claims import Adopt, Allocate, Change, Prune, Release, Reserve, Rewrite
 from core.immediate.planner import Planner
+from core.immediate.reconciler import ImmediateClaimReconciler, Outcome, Spread
 from core.ports.clock import Clock
-from core.problems import GpudraError, Refusal, Unreachable
+from core.problems import GpudraError, Refusal
 from gpudra.clocks import SystemClock, VirtualClock
 from gpudra.tasks import GreenletTask
 
 _log = logging.getLogger(__name__)
-
-# Between rounds the watches are read, so a small round acts on fresher news of what the scheduler took.
-_ROUND_SIZE = 32
-
-Outcome = WatchedClaim | GpudraError
-Spread = Callable[[Callable[[Change], Outcome], list[Change]], Iterable[Outcome]]
-"""Like `map`, and perhaps on several threads."""
 
 
 class Controller:
@@ -36,65 +30,28 @@ class Controller:
         """The clock times the claims' turns. On one that stands still, every try runs to its end."""
         self.planner = Planner(allocator, clock or SystemClock(), GreenletTask)
         self.inputs = Inputs(self.planner, node_selector)
-        self._writer = ClaimWriter(api, self.inputs.classes)
-        self._events = ControllerEvents(api)
+        writer = ClaimWriter(api, self.inputs.classes)
+        self._reconciler = ImmediateClaimReconciler(
+            self.planner, writer, ApiClaimTemplates(api), ControllerEvents(api), _Log()
+        )
 
     @property
     def busy(self) -> bool:
-        return self.planner.busy or bool(self.inputs.new_templates or self.planner.outdated.probe)
+        return self._reconciler.busy
 
     def take_round(
         self, spread: Spread = map, now_seconds: float | None = None
     ) -> list[tuple[Change, Outcome]]:
         self.inputs.flush()
-        changes = self.planner.plan(_ROUND_SIZE, now_seconds)
-        outcomes = list(zip(changes, spread(self._attempt, changes), strict=True))
-        for change, outcome in outcomes:
-            self._note(change, outcome)
-        self._probe()
-        self._send_events()
-        return outcomes
+        return self._reconciler.take_round(spread, now_seconds)
 
-    def _probe(self) -> None:
-        """It comes last in a round, so that the pods which its answer calls for are read before the next."""
-        if claim := self.planner.outdated.probe:
-            keeps = False  # Without an answer nothing is rewritten, and the server is asked again later.
-            try:
-                with suppress(Conflict, NotFound):
-                    keeps = self._writer.server_keeps_timestamps(claim)
-            except GpudraError as error:
-                _log.warning(
-                    "Claim %s: %s", claim.ref, error, extra={"code": error.problem.code, "claim": claim.ref}
-                )
-            self.planner.outdated.see_server(keeps)
 
-    def _attempt(self, change: Change) -> Outcome:
-        try:
-            return self._writer.make(change)
-        except GpudraError as error:
-            return error
+class _Log:
+    def changed(self, change: Change) -> None:
+        _log.info("Claim %s: %s", change.claim.ref, _describe(change), extra={"claim": change.claim.ref})
 
-    def _note(self, change: Change, outcome: Outcome) -> None:
-        if isinstance(outcome, GpudraError):
-            self.planner.failed(change, None if isinstance(outcome, Conflict | NotFound) else outcome.problem)
-            return
-        self.planner.see(outcome)
-        if isinstance(change, Allocate | Rewrite):
-            self.planner.outdated.see_server(keeps=outcome.timestamped)
-        ref = change.claim.ref
-        if isinstance(change, Withdraw):
-            self._events.warn_claim(ref, (), change.why)
-        elif outcome.version != change.claim.version:
-            _log.info("Claim %s: %s", ref, _describe(change), extra={"claim": ref})
-
-    def _send_events(self) -> None:
-        for ref, problem in self.planner.notices.take(_ROUND_SIZE).items():
-            self._events.warn_claim(ref, (), problem)
-        # Events stay queued for the next round, and an outage shows in the watches.
-        with suppress(Unreachable):
-            if self.inputs.new_templates:
-                self._events.note_if_idle(self.inputs.new_templates.pop())
-            self._events.flush()
+    def probe_failed(self, claim: Ref, error: GpudraError) -> None:
+        _log.warning("Claim %s: %s", claim, error, extra={"code": error.problem.code, "claim": claim})
 
 
 def _describe(change: Change) -> str:
@@ -102,13 +59,13 @@ def _describe(change: Change) -> str:
         return f"allocated {', '.join(device.device for device in change.devices)} on {change.node}"
     if isinstance(change, Rewrite):
         return f"wrote its allocation again, with {', '.join(device.device for device in change.devices)}"
-    done = {
-        "Adopt": "holding the scheduler's allocation",
-        "Prune": "dropped finished pods",
-        "Reserve": "reserved for pending pods",
-        "Release": "released",
+    done: dict[type[Change], str] = {
+        Adopt: "holding the scheduler's allocation",
+        Prune: "dropped finished pods",
+        Reserve: "reserved for pending pods",
+        Release: "released",
     }
-    return done[type(change).__name__]
+    return done[type(change)]
 
 
 class EmbeddedController:

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from adapters.cel.selectors import CelSelectors
-from adapters.k8s.api import NODE, POD, TAINT_RULE, Conflict, NotFound
+from adapters.k8s.api import NODE, POD, TAINT_RULE, Conflict
 from adapters.k8s.credentials import load_credentials
 from adapters.k8s.immediate.inputs import KINDS, UNSCHEDULED_POD
 from adapters.k8s.immediate.lease import Lease
@@ -24,10 +24,11 @@ from core.allocation.allocator import Allocator
 from core.immediate.claims import Change
 from core.immediate.notices import unreadable_rules
 from core.immediate.planner import Planner
-from core.problems import BadInput, Code, GpudraError, Problem, Refusal, Unreachable, bug
+from core.immediate.reconciler import Outcome
+from core.problems import BadInput, Code, GpudraError, Problem, Refusal, StaleObject, Unreachable, bug
 from core.triggers import Trigger, Triggers
 from gpudra.clocks import SystemClock
-from gpudra.controller import Controller, Outcome
+from gpudra.controller import Controller
 from gpudra.runner.loop import Loop
 from gpudra.runner.threaded import ThreadedRunner, within
 
@@ -201,7 +202,7 @@ def watch_rules_if_reachable(watches: Watches, planner: Planner) -> None:
 
 
 def _result_of(outcome: Outcome) -> str:
-    if isinstance(outcome, Conflict | NotFound):
+    if isinstance(outcome, StaleObject):
         return "stale"
     return outcome.problem.code if isinstance(outcome, GpudraError) else "ok"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from core.claims import Ref
-from core.problems import Code, Refusal
+from core.problems import Code, Refusal, StaleObject
 
 Json = dict[str, Any]
 Labels = Mapping[str, str | tuple[str, ...]]
@@ -40,12 +40,12 @@ TAINT_RULE = Kind("DeviceTaintRule", DRA_GROUP, "devicetaintrules", namespaced=F
 """Its version is not that of the other kinds, and a cluster with DRA may not serve it at all."""
 
 
-class NotFound(Refusal):
+class NotFound(StaleObject):
     def __init__(self, cause: str) -> None:
         super().__init__(Code.API_REFUSED, cause, "Check the name and the namespace")
 
 
-class Conflict(Refusal):
+class Conflict(StaleObject):
     """The object exists already, or has changed since it was read."""
 
     def __init__(self, cause: str) -> None:

@@ -8,12 +8,11 @@ from typing import TypeVar
 
 from core.devices import CounterId, Device
 from core.releases import Release
+from core.slice_support import ALWAYS_FIT_ONE_SLICE
 
 T = TypeVar("T")
 
 _MOST_DEVICES = 128
-ALWAYS_FIT_ONE_SLICE = 64
-"""From 1.35 this is the limit for a slice in which any device has taints or counters."""
 _MOST_COUNTER_SETS = 8
 _COUNTERS_APART_FROM = (1, 35)
 

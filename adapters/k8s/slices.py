@@ -4,17 +4,18 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 from adapters.k8s.api import SLICE, Api, Json, WatchableApi, dig
 from adapters.k8s.own_node import OwnNode
-from adapters.k8s.placeholders import placeholders_needed, with_placeholders
 from adapters.k8s.slice_dry_runs import DryRuns, is_rejection
 from adapters.k8s.slice_format import decode_part, encode_pool, encode_slice, features_in, slice_name
 from adapters.k8s.slice_layout import Part, lay_out
-from core.devices import DRIVER_NAME, CounterId, Device, Feature, card_name_of
+from core.devices import DRIVER_NAME, CounterId, Device, card_name_of
+from core.offering.placeholders import placeholders_needed, scheduler_checks_wrong_device, with_placeholders
 from core.problems import Code, GpudraError, Problem, Refusal
-from core.releases import WRONG_DEVICE_CHECKED, release
+from core.releases import Release, release
 from core.slice_support import SliceSupport
 
 _log = logging.getLogger(__name__)
@@ -144,18 +145,15 @@ class SlicePublisher:
 
     def _lay_out(self, devices: Sequence[Device], counters: _Counters) -> list[Part]:
         support = self.support()
-        spare = placeholders_needed(devices) if self._scheduler_checks_wrong_device(support) else 0
-        parts = lay_out(devices, counters, support.release, spare)
-        return with_placeholders(parts, spare, Feature.DEVICE_TAINTS in support.features)
+        needs_placeholders = scheduler_checks_wrong_device(support, self._kubelet_release)
+        spare = placeholders_needed(devices) if needs_placeholders else 0
+        return [
+            replace(part, devices=with_placeholders(part.devices, number, spare, support))
+            for number, part in enumerate(lay_out(devices, counters, support.release, spare))
+        ]
 
-    def _scheduler_checks_wrong_device(self, support: SliceSupport) -> bool:
-        """In an upgrade the scheduler may be a release behind the API server, but never behind a kubelet."""
-        if WRONG_DEVICE_CHECKED.needs not in support.features:
-            return False
-        major, minor, *_ = support.release
-        kubelet = release(dig(self._own_node(), "status", "nodeInfo", "kubeletVersion") or "")
-        oldest = max((major, minor - 1, 0), kubelet) if kubelet else support.release
-        return any(map(WRONG_DEVICE_CHECKED.mended_in, (support.release, oldest)))
+    def _kubelet_release(self) -> Release | None:
+        return release(dig(self._own_node(), "status", "nodeInfo", "kubeletVersion") or "")
 
     def _write(self, wanted: Mapping[str, Part]) -> bool:
         """Make the server's slices these, and return whether any had to be written."""

@@ -1,9 +1,8 @@
-"""Tries one pod or claim on every node of a cluster, reading only the lists that bear on it."""
+"""Reads and decodes the cluster-wide lists that `explain` and `simulate` ask for."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, Api, Json, Kind, ref_of
 from adapters.k8s.claims import allocated_devices
@@ -12,45 +11,67 @@ from adapters.k8s.requests import decode_class
 from adapters.k8s.resources import decode_tenant
 from adapters.k8s.taint_rules import decode_taint_rules
 from adapters.k8s.wants import decode_holder, decode_site, home_of
-from core.allocation.allocator import Allocator
+from core.allocation.requests import DeviceClass
 from core.allocation.usage import Usage
-from core.devices import Feature, TaintRule
-from core.explain.judge import Judge, Survey
-from core.explain.limits import CLASS_PREFIX
-from core.explain.wants import Site, Tenant, Wants
+from core.devices import TaintRule
+from core.explain.explainer import ListKind
+from core.explain.holders import HolderOf
+from core.explain.wants import Site, Tenant
 from core.problems import Code, GpudraError, Problem, Refusal
-from core.releases import NEWEST, default_features, release
 
 _RULES_FORBIDDEN = Problem(
     Code.API_FORBIDDEN,
     "DeviceTaintRules were not checked, because listing them is forbidden",
     f"Grant `list` on {TAINT_RULE.plural}.{TAINT_RULE.group}",
 )
+_KINDS = {
+    ListKind.NODES: NODE,
+    ListKind.SLICES: SLICE,
+    ListKind.CLAIMS: CLAIM,
+    ListKind.CLASSES: DEVICE_CLASS,
+    ListKind.PODS: POD,
+}
 
 
-def survey(wants: Wants, api: Api, allocator: Allocator) -> Survey:
-    kinds = [NODE, SLICE, *((CLAIM, DEVICE_CLASS) if wants.demands else ()), *[POD] * bool(wants.resources)]
-    lists = defaultdict(list, read_lists(api, kinds))
-    names_class = any(resource.startswith(CLASS_PREFIX) for resource, _ in wants.resources)
-    limits_may_claim = names_class or bool(wants.resources and lists[SLICE])
-    if limits_may_claim and not wants.demands:
-        lists |= read_lists(api, (CLAIM, DEVICE_CLASS))
-    rules, unread = read_taint_rules(api) if wants.demands or limits_may_claim else ([], None)
-    claims, usage = {str(ref_of(claim)): claim for claim in lists[CLAIM]}, Usage()
-    for name, claim in claims.items():
-        usage.add(name, allocated_devices(claim))
-    classes = {ref_of(body).name: decode_class(body) for body in lists[DEVICE_CLASS]}
-    pods = {str(ref_of(pod)): pod for pod in lists[POD]}
-    version = release(api.server_version()) or NEWEST
-    # A server drops the field while the feature is off, so a class that has it shows that it is on.
-    serves_limits = Feature.EXTENDED_RESOURCES in default_features(version) or any(
-        each.extended_resource for each in classes.values()
-    )
-    judge = Judge(
-        allocator, classes, usage, lambda name: decode_holder(claims[name], pods.get), version, serves_limits
-    )
-    found = judge.survey(wants, _sites(lists[NODE], lists[SLICE], pods, decode_taint_rules(rules)))
-    return replace(found, rules_unread=unread)
+class ApiClusterLists:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._bodies = defaultdict[Kind, dict[str, Json]](dict)
+        """Each object is under the text of its `Ref`."""
+
+    def read(self, kinds: Collection[ListKind]) -> None:
+        for kind, bodies in read_lists(self._api, [_KINDS[each] for each in kinds]).items():
+            self._bodies[kind] = {str(ref_of(body)): body for body in bodies}
+
+    def read_taint_rules(self) -> tuple[Sequence[TaintRule], Problem | None]:
+        bodies, why_unread = read_taint_rules(self._api)
+        return decode_taint_rules(bodies), why_unread
+
+    def has_slices(self) -> bool:
+        return bool(self._bodies[SLICE])
+
+    def classes(self) -> Mapping[str, DeviceClass]:
+        return {ref_of(body).name: decode_class(body) for body in self._bodies[DEVICE_CLASS].values()}
+
+    def usage(self) -> Usage:
+        usage = Usage()
+        for name, claim in self._bodies[CLAIM].items():
+            usage.add(name, allocated_devices(claim))
+        return usage
+
+    def holders(self) -> HolderOf:
+        claims, pods = self._bodies[CLAIM], self._bodies[POD]
+        return lambda name: decode_holder(claims[name], lambda pod: pods.get(str(pod)))
+
+    def sites(self, rules: Sequence[TaintRule]) -> Mapping[str, Site]:
+        tenants = defaultdict[str | None, dict[str, Tenant]](dict)
+        for name, pod in self._bodies[POD].items():
+            tenants[home_of(pod)][name] = decode_tenant(pod)
+        pools = pools_by_node(list(self._bodies[SLICE].values()))
+        nodes = {ref_of(node).name: node for node in self._bodies[NODE].values()}
+        return {
+            name: decode_site(node, pools.get(name, ()), tenants[name], rules) for name, node in nodes.items()
+        }
 
 
 def read_taint_rules(api: Api) -> tuple[list[Json], Problem | None]:
@@ -76,15 +97,3 @@ def read_lists(api: Api, kinds: Sequence[Kind]) -> dict[Kind, list[Json]]:
 
     with ThreadPoolExecutor(len(kinds)) as threads:
         return dict(zip(kinds, threads.map(read, kinds), strict=True))
-
-
-def _sites(
-    nodes: list[Json], slices: list[Json], pods: Mapping[str, Json], rules: Sequence[TaintRule]
-) -> dict[str, Site]:
-    tenants = defaultdict[str | None, dict[str, Tenant]](dict)
-    for name, pod in pods.items():
-        tenants[home_of(pod)][name] = decode_tenant(pod)
-    pools, named = pools_by_node(slices), {ref_of(node).name: node for node in nodes}
-    return {
-        name: decode_site(node, pools.get(name, ()), tenants[name], rules) for name, node in named.items()
-    }

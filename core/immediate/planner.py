@@ -5,6 +5,7 @@ from itertools import islice
 
 from core.allocation.allocator import Allocator
 from core.allocation.requests import DeviceClass
+from core.claims import Ref
 from core.immediate.claims import Change, Rewrite, WatchedClaim, Withdraw, upkeep_of
 from core.immediate.floor import Floor
 from core.immediate.notices import BEHIND_SCHEDULER, Notices, collision, tainted
@@ -25,6 +26,8 @@ class Planner:
         self.notices = Notices()
         self.waiting = WaitingRoom(self.floor, self.notices.tell, clock, new_task)
         self.held: set[str] = set()
+        self.new_templates: set[Ref] = set()
+        """The immediate templates that are yet to be checked for pods."""
         self.holding_back = False
         """The last plan allocated nothing, to let the scheduler go first."""
         self._claims: dict[str, WatchedClaim] = {}

@@ -27,11 +27,12 @@ def explain(
     """Say why a pod or a claim is waiting, node by node, and what would help."""
     from adapters.cel.selectors import CelSelectors
     from adapters.k8s.credentials import load_credentials
-    from adapters.k8s.explaining import Explainer
+    from adapters.k8s.explaining import ApiClusterReader
     from adapters.k8s.live import LiveApi
     from adapters.k8s.namespaces import context_namespace
     from core.allocation.allocator import Allocator
     from core.explain.alike import AlikeSelectors
+    from core.explain.explainer import Explainer
     from gpudra.bulk import in_bulk
     from gpudra.cli.explanation_report import explanation_lines, report_on
     from gpudra.cli.output import print_json, print_lines
@@ -39,7 +40,7 @@ def explain(
 
     kind, name = split_subject(subject)
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api, in_bulk(), progress(api):
-        explainer = Explainer(api, Allocator(AlikeSelectors(CelSelectors())))
+        explainer = Explainer(ApiClusterReader(api), Allocator(AlikeSelectors(CelSelectors())))
         ask = explainer.pod if kind == "pod" else explainer.claim
         explanation = ask(name, namespace or context_namespace(kubeconfig, context))
     if output is options.Format.JSON:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from adapters.k8s.explaining import Explanation
+from core.explain.explainer import Explanation
 from core.explain.judge import Group, Survey
 from core.problems import Problem
 from gpudra.cli.output import hanging, joined, styled

@@ -23,7 +23,6 @@ from adapters.k8s.immediate.claims import decode_unscheduled, decode_watched, ha
 from adapters.k8s.pools import pools_by_node
 from adapters.k8s.requests import decode_class
 from adapters.k8s.taint_rules import decode_taint_rules
-from core.claims import Ref
 from core.devices import Pool, TaintRule
 from core.immediate.notices import closed_node, is_immediate
 from core.immediate.planner import Planner
@@ -59,8 +58,6 @@ class Inputs:
             TAINT_RULE: self._on_rule,
         }
         self.classes: dict[str, Json] = {}
-        self.new_templates: set[Ref] = set()
-        """Immediate ones, for the reader to take out."""
 
     def see(self, kind: Kind, body: Json, gone: bool = False) -> None:
         self._handlers[kind](body, gone)
@@ -114,7 +111,7 @@ class Inputs:
 
     def _on_template(self, body: Json, gone: bool) -> None:
         if not gone and is_immediate(mode_of(body) or ""):
-            self.new_templates.add(ref_of(body))
+            self._planner.new_templates.add(ref_of(body))
 
     def _on_claim(self, body: Json, gone: bool) -> None:
         if gone:

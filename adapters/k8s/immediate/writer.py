@@ -35,7 +35,6 @@ class ClaimWriter:
         self._classes = classes
 
     def make(self, change: Change) -> WatchedClaim:
-        """Returns the claim as it then is. Raises Conflict or NotFound if it has moved on meanwhile."""
         match change:
             case Allocate():
                 body = self._allocate(change)

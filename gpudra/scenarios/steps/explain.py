@@ -3,8 +3,9 @@
 from pytest_bdd import parsers, then
 
 from adapters.cel.selectors import CelSelectors
-from adapters.k8s.explaining import Explainer
+from adapters.k8s.explaining import ApiClusterReader
 from core.allocation.allocator import Allocator
+from core.explain.explainer import Explainer
 from gpudra.cli.explanation_report import explanation_lines
 from gpudra.scenarios.world import World
 
@@ -12,7 +13,7 @@ from gpudra.scenarios.world import World
 @then(parsers.re(r'explaining (?P<kind>pod|claim) "(?P<name>[^"]+)" says "(?P<text>.+)"'))
 def _explains(world: World, kind: str, name: str, text: str) -> None:
     """The output of `gpudra explain` contains this text."""
-    explainer = Explainer(world.api, Allocator(CelSelectors()))
+    explainer = Explainer(ApiClusterReader(world.api), Allocator(CelSelectors()))
     ask = explainer.pod if kind == "pod" else explainer.claim
 
     def check() -> None:
