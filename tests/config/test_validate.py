@@ -302,3 +302,12 @@ def test_a_field_that_gpudra_does_not_allocate_by_is_a_warning(validate):
     spec = {"devices": {"requests": [{"name": "gpu", "exactly": ask}]}}
     assert validate(dra_object("ResourceClaim", spec)) == UNSUPPORTED
     assert validate(dra_object("ResourceClaimTemplate", {"spec": spec})) == UNSUPPORTED
+
+
+@pytest.mark.parametrize(
+    ("config", "code"),
+    [(r"\n\nversion: v1\nsharng: {}", "ConfigKeyUnknown"), (r"\n\nflags: a: b", "BadConfig")],
+)
+def test_a_config_held_as_a_quoted_string_is_blamed_on_the_line_of_its_key(validate, config, code):
+    config_map = f'apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: configs}}\ndata:\n  one: "{config}"\n'
+    assert validate(config_map) == (1, [("error", code, 5)])
