@@ -37,7 +37,7 @@ def report_cards(
 def _card(
     device: NodeDevice, inventory: Inventory, listing: Listing | None, assignments: Sequence[Assignment]
 ) -> CardReport:
-    card, withheld = gpu.card, listing.withheld if listing else {}
+    card, withheld = device.card, listing.withheld if listing else {}
     offers = [offer for offer in (listing.offers if listing else ()) if offer.device.card.uuid == card.uuid]
     whole = next((offer for offer in offers if offer.device.placement is None), None)
     availability = card_availability(card.uuid, inventory, [withheld.get(it.device.name) for it in offers])
