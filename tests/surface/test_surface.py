@@ -1,6 +1,8 @@
 """Everything that users' scripts, manifests and dashboards name, held to a snapshot.
 
-Help text and messages are not in it. `release_0_1_0/` has that release's lines, and is never rewritten.
+Help text and messages are not in it. `release_0_1_0/` has the lines that the release had too, and is never
+rewritten. It leaves out the release's entries for NVIDIA's chart values, which a template checks, its default
+memory request, and the device of a GPU under `sharing.mps`, whose replicas are devices of their own.
 """
 
 from pathlib import Path
