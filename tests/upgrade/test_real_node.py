@@ -1,4 +1,4 @@
-"""The agent of release 0.1.0 gives way to this checkout's and comes back, under pods of every sharing mode."""
+"""The first release's agent is upgraded to this checkout's and back, under pods of every sharing mode."""
 
 import json
 import shutil
