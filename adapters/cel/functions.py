@@ -5,9 +5,11 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
+from semver import Version
+
 from adapters.cel.messages import Quantity, Semver
 from adapters.cel.patterns import LARGEST_COMPUTED, TOO_LARGE, pattern_size
-from adapters.cel.semver import Precedence, normalize, parse_semver
+from adapters.cel.semver import normalize, parse_semver
 from core.quantity import parse_quantity
 
 _INT64 = range(-(2**63), 2**63)
@@ -36,7 +38,7 @@ def _amount(value: Any) -> Fraction:
     return Fraction(value.fraction)
 
 
-def _version(value: Any) -> Precedence:
+def _version(value: Any) -> Version:
     if _kind(value) != "Semver":
         raise ValueError(f"expected a Semver, not a {_kind(value)}")
     return parse_semver(value.text)
@@ -48,7 +50,8 @@ def _kind(message: Any) -> str:
 
 def _compare(left: Any, right: Any) -> int:
     read: Callable[[Any], Any] = _amount if _kind(left) == "Quantity" else _version
-    return int(read(left) > read(right)) - int(read(left) < read(right))
+    first, second = read(left), read(right)
+    return int(first > second) - int(first < second)
 
 
 def _add(left: Any, right: Any) -> Any:

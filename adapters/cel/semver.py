@@ -1,35 +1,25 @@
 """Semantic versions 2.0.0, as Kubernetes reads and orders them."""
 
 import re
-from typing import NamedTuple
+from contextlib import suppress
+from functools import lru_cache
 
-_NUMBER = r"(?:0|[1-9][0-9]{0,19})"
-_LABEL = rf"(?:{_NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
-_BUILD = r"[0-9A-Za-z-]+"
-_SYNTAX = re.compile(
-    rf"({_NUMBER})\.({_NUMBER})\.({_NUMBER})(?:-({_LABEL}(?:\.{_LABEL})*))?(?:\+{_BUILD}(?:\.{_BUILD})*)?"
-)
+from semver import Version
 
-
-class Precedence(NamedTuple):
-    """Sorts as versions do. Build metadata has no part in it."""
-
-    major: int
-    minor: int
-    patch: int
-    released: bool
-    labels: tuple[tuple[bool, int | str], ...]
-    """Of the pre-release. Numbers sort before words."""
+# Kubernetes holds each number in 64 bits, where the library takes any.
+_MOST_DIGITS = 20
 
 
-def parse_semver(text: str) -> Precedence:
-    """Raises ValueError."""
-    if not (match := _SYNTAX.fullmatch(text)):
-        raise ValueError(f"{text!r} is not a semantic version, such as 8.0.0")
-    major, minor, patch, prerelease = match.groups()
-    labels = prerelease.split(".") if prerelease else []
-    ranked = tuple((False, int(label)) if label.isdigit() else (True, label) for label in labels)
-    return Precedence(int(major), int(minor), int(patch), not labels, ranked)
+# A selector compares the same few versions for every device, and the library is slow to parse.
+@lru_cache(maxsize=1024)
+def parse_semver(text: str) -> Version:
+    """Return the version that the text spells in full, or raise ValueError."""
+    with suppress(ValueError):
+        version = Version.parse(text)
+        parts = *map(str, version.to_tuple()[:3]), *(version.prerelease or "").split(".")
+        if all(len(part) <= _MOST_DIGITS for part in parts if part.isdigit()):
+            return version
+    raise ValueError(f"{text!r} is not a semantic version, such as 8.0.0")
 
 
 def normalize(text: str) -> str:

@@ -137,6 +137,14 @@ def test_an_expression_means_what_it_does_in_kubernetes(truth: str) -> None:
     assert matches(f"!({truth})") is False
 
 
+@pytest.mark.parametrize(
+    "text",
+    [r"1.2.3\n", r"1.2.3-rc\n", "1.2.1\u0663", "1.2.3-1\u0663", f"1.2.{'1' * 21}", f"1.2.3-{'1' * 21}"],
+)
+def test_a_version_has_no_line_end_and_at_most_twenty_ascii_digits_in_a_number(text: str) -> None:
+    assert matches(f"!isSemver('{text}') && !isSemver('{text}', true) && isSemver('1.2.3-{'1' * 20}')")
+
+
 def test_versions_are_ordered_by_the_rules_of_semver() -> None:
     versions = ["1.0.0-2", "1.0.0-11", "1.0.0-alpha", "1.0.0-alpha.1", "1.0.0-alpha.beta", "1.0.0", "1.10.0"]
     assert all(matches(f"semver('{low}').isLessThan(semver('{high}'))") for low, high in pairwise(versions))
