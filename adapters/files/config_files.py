@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from adapters.files.reader import LARGEST_FILE_BYTES, read_texts
-from adapters.files.yaml_documents import parse_documents
+from adapters.files.reader import LARGEST_FILE_BYTES, read_files
+from adapters.files.yaml_documents import decode_text, parse_documents
 from core.config import Config
 from core.documents import Document
 from core.problems import BadInput, Code, Problem
@@ -40,7 +40,7 @@ class ConfigFiles:
         return outcome
 
     def parse(self, name: str | None, text: str | None) -> Config:
-        return self._parse(name, text, f"the stored copy of {name}")
+        return self._parse(name, None if text is None else text.encode(), f"the stored copy of {name}")
 
     def _file_of(self, name: str | None) -> Path | None:
         names = self.names()
@@ -55,21 +55,21 @@ class ConfigFiles:
         try:
             if file is None:
                 return self.parse(None, None)
-            source, text = next(read_texts([file]))
-            return self._parse(file.name, text, source)
+            source, content = next(read_files([file]))
+            return self._parse(file.name, content, source)
         except BadInput as error:
             return error.problem
 
-    def _parse(self, name: str | None, text: str | None, source: str) -> Config:
-        if text is None and not self._overrides:
+    def _parse(self, name: str | None, content: bytes | None, source: str) -> Config:
+        if content is None and not self._overrides:
             return Config()
         # Imported on first use: the models cost time and memory, and many nodes have no config.
         from adapters.files.config import read_config, sole_config
 
-        if text is None:
+        if content is None:
             return read_config(Document("the built-in defaults", None), None, self._overrides)
-        document = sole_config(parse_documents(text, source), source)
-        return replace(read_config(document, name, self._overrides), text=text)
+        document = sole_config(parse_documents(content, source), source)
+        return replace(read_config(document, name, self._overrides), text=decode_text(content, source))
 
 
 def _state_of(file: Path) -> object:

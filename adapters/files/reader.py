@@ -1,12 +1,11 @@
-"""Finds the files that a user named, and reads their text however it was saved."""
+"""Finds the files that a user named, and reads them within the limits on size."""
 
-import codecs
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from adapters.files.yaml_documents import AliasTally, apparent_values, parse_documents
+from adapters.files.yaml_documents import AliasTally, apparent_values, decode_text, parse_documents
 from core.documents import Document
 from core.problems import BadInput, Code
 
@@ -14,24 +13,33 @@ LARGEST_FILE_BYTES = 32 * 1024**2
 MOST_BYTES_IN_ALL = 256 * 1024**2
 MOST_VALUES_IN_ALL = 16_000_000
 _SUFFIXES = (".yaml", ".yml", ".json")
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_YAML_ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be")
 
 
 def read_all(paths: Iterable[Path]) -> Iterator[Document]:
     aliases = AliasTally()
-    for source, text in read_texts(paths):
-        yield from parse_documents(text, source, aliases)
+    for source, content in read_files(paths):
+        yield from parse_documents(content, source, aliases)
 
 
 def read_texts(paths: Iterable[Path]) -> Iterator[tuple[str, str]]:
-    """Each file's name and text. A folder stands for its YAML and JSON files, and `-` for standard input."""
+    """Yield the name and the text of each file that `read_files` finds."""
+    for source, content in read_files(paths):
+        yield source, decode_text(content, source)
+
+
+def read_files(paths: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
+    """Yield each file's name and bytes.
+
+    A folder stands for its YAML and JSON files, and `-` for standard input.
+    """
     files = []
     for path in paths:
         if not (found := _files_at(path)):
             raise BadInput(Code.BAD_FILE, f"{path} holds no YAML or JSON file", "Name the files themselves")
         files += found
     require_readable_together(files)
-    yield from map(_named_text, files)
+    yield from map(_named_content, files)
 
 
 def require_readable_together(files: Sequence[Path]) -> None:
@@ -46,7 +54,7 @@ def require_readable_together(files: Sequence[Path]) -> None:
         raise BadInput(Code.BAD_FILE, cause, "Give fewer at a time")
     for file, _ in sizes if total > MOST_VALUES_IN_ALL and len(sizes) > 1 else ():
         with suppress(BadInput):
-            values += apparent_values(_read(file).decode("latin-1"))
+            values += apparent_values(_read(file))
         if values > MOST_VALUES_IN_ALL:
             cause = f"The files have more than {MOST_VALUES_IN_ALL:,} values in all"
             raise BadInput(Code.BAD_FILE, cause, "Give fewer at a time")
@@ -68,13 +76,19 @@ def read_one(path: Path) -> Document:
 
 
 def read_documents(path: Path, aliases: AliasTally | None = None) -> list[Document]:
-    source, text = _named_text(path)
-    return parse_documents(text, source, aliases)
+    source, content = _named_content(path)
+    return parse_documents(content, source, aliases)
 
 
-def _named_text(path: Path) -> tuple[str, str]:
+def _named_content(path: Path) -> tuple[str, bytes]:
     source = "standard input" if str(path) == "-" else str(path)
-    return source, _decode(_read(path), source)
+    if len(content := _read(path)) > LARGEST_FILE_BYTES:
+        cause = f"{source} is larger than {LARGEST_FILE_BYTES // 1024**2} MiB"
+        raise BadInput(Code.BAD_FILE, cause, "Split it")
+    # Files that were joined with `cat` each bring their own mark, which PyYAML would take for part of a key.
+    for encoding in _YAML_ENCODINGS:
+        content = content.replace("\n\ufeff".encode(encoding), "\n".encode(encoding))
+    return source, content
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -100,22 +114,3 @@ def _read(path: Path) -> bytes:
             return file.read(LARGEST_FILE_BYTES + 1)
     except OSError as error:
         raise _unreadable(path, error) from error
-
-
-def _decode(content: bytes, source: str) -> str:
-    if len(content) > LARGEST_FILE_BYTES:
-        raise BadInput(
-            Code.BAD_FILE, f"{source} is larger than {LARGEST_FILE_BYTES // 1024**2} MiB", "Split it"
-        )
-    try:
-        # Windows PowerShell writes UTF-16 when output is redirected.
-        text = content.decode("utf-16" if content.startswith(_UTF16_MARKS) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise BadInput(
-            Code.BAD_FILE, f"{source}, line {line}: the text is not UTF-8", "Save it as UTF-8"
-        ) from error
-    if "\0" in text[:4]:
-        raise BadInput(Code.BAD_FILE, f"{source} is UTF-32, or UTF-16 without its mark", "Save it as UTF-8")
-    # Files that were joined with `cat` each bring their own mark.
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")

@@ -1,5 +1,6 @@
-"""Turns YAML or JSON text into plain data that remembers its lines."""
+"""Turns YAML or JSON into plain data that remembers its lines."""
 
+import io
 import json
 import re
 from contextlib import suppress
@@ -27,6 +28,7 @@ _MERGE = f"{_TAG}merge"
 # Kubernetes reads these as the text they are, and JSON has nothing else to hold them.
 _KEPT_AS_TEXT = (f"{_TAG}str", f"{_TAG}timestamp", f"{_TAG}binary", f"{_TAG}value", _MERGE)
 _NUMBERS = (f"{_TAG}int", f"{_TAG}float")
+_WIDEST_CHARACTER_BYTES = 4
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 
 
@@ -37,33 +39,41 @@ class AliasTally:
         self.values = 0
 
 
-def parse_documents(text: str, source: str, aliases: AliasTally | None = None) -> list[Document]:
-    """Empty documents are left out."""
-    most_values = MOST_VALUES if apparent_values(text) <= MOST_VALUES else VALUES_ALWAYS_READ
+def parse_documents(written: bytes | str, source: str, aliases: AliasTally | None = None) -> list[Document]:
+    """Return the documents that are not empty. The YAML library decodes a file's bytes itself."""
+    content = written.encode(errors="surrogatepass") if isinstance(written, str) else written
+    most_values = MOST_VALUES if apparent_values(content) <= MOST_VALUES else VALUES_ALWAYS_READ
     if most_values == MOST_VALUES:
-        text = _without_json_tabs(text)
+        content = _without_json_tabs(content, source)
     try:
-        return _Builder(text, source, most_values, aliases or AliasTally()).documents()
+        return _Builder(content, source, most_values, aliases or AliasTally()).documents()
     except yaml.MarkedYAMLError as error:
-        raise _broken(error, text, source) from error
+        raise _broken(error, decode_text(content, source), source) from error
     except yaml.reader.ReaderError as error:
-        # Not from the error's position, which counts bytes or characters depending on the loader.
-        line = yaml.reader.Reader.NON_PRINTABLE.split(text, maxsplit=1)[0].count("\n") + 1
-        raise _refusal(source, line, "it holds a control character", "Remove it, or save as UTF-8") from error
+        raise _bad_character(error, content, source) from error
 
 
-def apparent_values(text: str) -> int:
+def decode_text(content: bytes, source: str) -> str:
+    """Return a file's text, with Unix line ends, for whatever must keep or quote it."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _refusal(source, line, "the text is not UTF-8", "Save it as UTF-8") from error
+
+
+def apparent_values(content: bytes) -> int:
     """Count the marks that may each begin a value, which takes a hundredth of the time that parsing does."""
-    return sum(map(text.count, (",", "\n", "[", "{", "- ")))
+    return sum(map(content.count, (b",", b"\n", b"[", b"{", b"- ")))
 
 
-def _without_json_tabs(text: str) -> str:
+def _without_json_tabs(content: bytes, source: str) -> bytes:
     """JSON may be indented with tabs, and has none anywhere else. YAML refuses them."""
-    if "\t" in text:
+    if b"\t" in content:
         with suppress(ValueError, RecursionError):
-            json.loads(text)
-            return text.replace("\t", " ")
-    return text
+            json.loads(content)
+            return decode_text(content, source).replace("\t", " ").encode()
+    return content
 
 
 class _Anchored(NamedTuple):
@@ -79,8 +89,8 @@ class _Anchored(NamedTuple):
 class _Builder:
     """Builds data straight from the parser's events, and so holds no more than the data and its lines."""
 
-    def __init__(self, text: str, source: str, most_values: int, aliases: AliasTally) -> None:
-        self._loader = _Loader(text)
+    def __init__(self, content: bytes, source: str, most_values: int, aliases: AliasTally) -> None:
+        self._loader = _Loader(content)
         self._next = self._loader.get_event
         self._source = source
         self._most_values = most_values
@@ -252,6 +262,15 @@ def _copied(data: Any) -> Any:
     if isinstance(data, dict):
         return {key: _copied(value) for key, value in data.items()}
     return list(map(_copied, data)) if isinstance(data, list) else data
+
+
+def _bad_character(error: yaml.reader.ReaderError, content: bytes, source: str) -> BadInput:
+    if error.character == 0 and error.position < _WIDEST_CHARACTER_BYTES:
+        return BadInput(Code.BAD_FILE, f"{source} is UTF-32, or UTF-16 without its mark", "Save it as UTF-8")
+    # Not from the error's position, which counts bytes or characters depending on the loader.
+    before = yaml.reader.Reader.NON_PRINTABLE.split(decode_text(content, source), maxsplit=1)[0]
+    line = before.count("\n") + 1
+    return _refusal(source, line, "it holds a control character", "Remove it, or save as UTF-8")
 
 
 def _broken(error: yaml.MarkedYAMLError, text: str, source: str) -> BadInput:

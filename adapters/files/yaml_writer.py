@@ -39,7 +39,7 @@ def dumped(data: Any) -> str:
 def as_written(text: str, documents: Sequence[Document]) -> list[str]:
     """The text of each of a file's documents, with its comments, ready to follow a `---` line."""
     pieces, comments = [], ""
-    for piece in _SEPARATOR.split(text.replace("\r\n", "\n").removesuffix("\n") + "\n"):
+    for piece in _SEPARATOR.split(text.removesuffix("\n") + "\n"):
         if _LEADING_COMMENTS.fullmatch(piece):
             comments += piece
         else:

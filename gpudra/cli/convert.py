@@ -42,12 +42,15 @@ def convert(
 
 
 def _read(paths: list[Path]) -> tuple[list[Document], list[str]]:
-    from adapters.files.reader import read_texts
-    from adapters.files.yaml_documents import AliasTally, parse_documents
+    from adapters.files.reader import read_files
+    from adapters.files.yaml_documents import AliasTally, decode_text, parse_documents
     from adapters.files.yaml_writer import as_written
 
     aliases = AliasTally()
-    files = [(text, parse_documents(text, source, aliases)) for source, text in read_texts(paths)]
+    files = [
+        (decode_text(content, source), parse_documents(content, source, aliases))
+        for source, content in read_files(paths)
+    ]
     if not (documents := [document for _, found in files for document in found]):
         cause = f"There is no manifest in {', '.join(map(str, paths))}"
         raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")

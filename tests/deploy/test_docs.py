@@ -33,4 +33,6 @@ def test_every_attribute_and_capacity_is_in_the_page_on_claims():
     )
     devices = listing(rig.start()).devices
     published = {re.sub(r"\d+$", "<N>", name) for it in devices for name in (*it.attributes, *it.capacity)}
-    assert published == set(re.findall("`([^`]+)`", first_cells("guides/claims.md").partition("`strategy`")[0]))
+    assert published == set(
+        re.findall("`([^`]+)`", first_cells("guides/claims.md").partition("`strategy`")[0])
+    )

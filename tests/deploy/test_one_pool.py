@@ -49,7 +49,9 @@ def name_before_the_gates(node):
     if GPU in node.get("node", node.name)["status"]["capacity"]:
         node.stop_kubelet()
         node.path(KUBELET_SOCKET).with_name("kubelet_internal_checkpoint").unlink()
-        node.run(["sh", "-ec", from_docs("guides/migrating.md", "kubectl patch node").replace("NODE", node.name)])
+        node.run(
+            ["sh", "-ec", from_docs("guides/migrating.md", "kubectl patch node").replace("NODE", node.name)]
+        )
         node.start_kubelet()
     before = node.feature_gates
     node.switch_gates(CLUSTERS["main"]["feature_gates"])

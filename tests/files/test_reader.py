@@ -22,6 +22,9 @@ SAVED_AS = {
     "UTF-8 with a mark": TEXT.encode("utf-8-sig"),
     "UTF-16": TEXT.encode("utf-16"),
     "joined to another with a mark": f"\ufeff# First\n---\n\ufeff{TEXT}\ufeff---\n",
+    "UTF-16, big-endian": f"\ufeff{TEXT}".encode("utf-16-be"),
+    "UTF-16, joined to another": "# First\n---\n".encode("utf-16") + TEXT.encode("utf-16"),
+    "bare carriage returns": TEXT.replace("\n", "\r"),
     "among empty documents": f"---\n# Source: a.yaml\n---\n{TEXT}---\n",
     "JSON with tabs": '{\n\t"name": "\\u00e9",\n\t"items": [1]\n}',
     "merged": "<<: {name: other, items: [1]}\nname: é\n",
@@ -31,6 +34,14 @@ SAVED_AS = {
 @pytest.mark.parametrize("content", SAVED_AS.values(), ids=SAVED_AS)
 def test_a_file_reads_the_same_however_it_was_saved(saved, content):
     assert read_one(saved(content)).data == {"name": "é", "items": [1]}
+
+
+def test_windows_line_ends_do_not_reach_a_block_of_text(saved):
+    assert read_one(saved("a: |\r\n  one\r\n  two\r\n")).data == {"a": "one\ntwo\n"}
+
+
+def test_a_character_of_utf_16_that_holds_the_byte_of_a_tab_is_kept(saved):
+    assert read_one(saved('\t{"a": "\u4e09"}'.encode("utf-16"))).data == {"a": "\u4e09"}
 
 
 @pytest.mark.parametrize("text", ["2026-01-02", "12:30", "1:30.5", "=", "<<"])
@@ -48,6 +59,8 @@ BROKEN = {
     "a Helm template": ("a: 1\nb: {{ .Values.b }}\n", "line 2: .*render it first"),
     "a control character": (f"# {'é' * 30}\na: \x01\n" + "\n" * 30, "line 2: it holds a control character"),
     "Latin-1": ("a: 1\nb: é\n".encode("latin-1"), "line 2: the text is not UTF-8"),
+    "Latin-1 after a mark": (b"\xef\xbb\xbfa: 1\n\xe9: 2\n", "line 2: the text is not UTF-8"),
+    "a tab in UTF-16": ("a:\r\n\tb: 1\r\n".encode("utf-16"), "line 2: .*spaces, not tabs"),
     "a Python object": ("a: !!python/name:os.getcwd ''\n", "line 1: this is not valid YAML"),
     "an unknown alias": ("a: *b\n", "line 1: this is not valid YAML"),
     "an alias bomb": (BOMB, "line [0-9]: its aliases expand"),
