@@ -4,14 +4,19 @@ import difflib
 import importlib
 import inspect
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Literal, TypeVar
 
+import pytest_bdd
 from pytest_bdd import parsers
-from pytest_bdd.steps import StepFunctionContext, step_function_context_registry
 
 from gpudra.scenarios import steps
 from gpudra.scenarios.features import Step, refusal
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_Stage = Literal["given", "when", "then"]
 
 _ATTACHMENTS = {"docstring": 'text between """ lines', "datatable": "a table"}
 _INNERMOST_GROUP = re.compile(r"\((?:\?P<(?P<name>\w+)>|\?:)?(?P<body>[^()]*)\)(?P<optional>\?)?")
@@ -21,52 +26,65 @@ _OPEN, _CLOSE = "\x01", "\x02"
 
 @dataclass(frozen=True)
 class Definition:
-    topic: str
-    context: StepFunctionContext
+    stage: _Stage
+    parser: parsers.StepParser
+    function: Callable[..., object]
+
+    @property
+    def topic(self) -> str:
+        return self.function.__module__.rpartition(".")[2]
 
     @property
     def phrase(self) -> str:
         """<this> is a value, [this] may be left out, and (this|that) is a choice."""
-        parser = self.context.parser
-        if isinstance(parser, parsers.re):
-            text = _readable(parser.name)
+        if isinstance(self.parser, parsers.re):
+            text = _readable(self.parser.name)
         else:
-            text = re.sub(r"\{(\w+)[^}]*\}", r"<\1>", parser.name)
-        return f"{(self.context.type or '*').capitalize()} {text}"
+            text = re.sub(r"\{(\w+)[^}]*\}", r"<\1>", self.parser.name)
+        return f"{self.stage.capitalize()} {text}"
 
     @property
     def meaning(self) -> str:
-        return " ".join((self.context.step_func.__doc__ or "").split())
+        return " ".join((self.function.__doc__ or "").split())
 
     @property
     def parameters(self) -> dict[str, inspect.Parameter]:
-        return dict(inspect.signature(self.context.step_func).parameters)
+        return dict(inspect.signature(self.function).parameters)
 
-    def arguments(self, step: Step) -> dict[str, Any]:
-        parsed = self.context.parser.parse_arguments(step.text) or {}
-        converters = self.context.converters
-        converted = {name: converters[name](parsed[name]) for name in converters.keys() & parsed.keys()}
-        return parsed | converted | step.attachments
+
+_DEFINED: list[Definition] = []
+
+
+def _define(
+    stage: _Stage, phrase: str | parsers.StepParser, converters: dict[str, Callable[[str], Any]] | None = None
+) -> Callable[[_Function], _Function]:
+    """Return a decorator that gives a step to pytest-bdd and to this catalog. pytest-bdd cannot list them."""
+    parser = parsers.string(phrase) if isinstance(phrase, str) else phrase
+
+    def decorate(function: _Function) -> _Function:
+        _DEFINED.append(Definition(stage, parser, function))
+        pytest_bdd.step(parser, stage, converters, stacklevel=2)(function)
+        return function
+
+    return decorate
+
+
+given, when, then = partial(_define, "given"), partial(_define, "when"), partial(_define, "then")
 
 
 def definitions() -> list[Definition]:
-    """By topic, then as they are written."""
+    """Return every step, by topic and then as they are written."""
     modules = [importlib.import_module(name).__name__ for name in steps.pytest_plugins]
-    return [
-        Definition(module.rpartition(".")[2], context)
-        for module in modules
-        for context in step_function_context_registry.values()
-        if context.step_func.__module__ == module
-    ]
+    return [each for module in modules for each in _DEFINED if each.function.__module__ == module]
 
 
 def find(step: Step, source: str, known: list[Definition]) -> Definition:
     """Given and When may stand for any step. Then must check something, so it stands only for itself."""
-    matching = [each for each in known if each.context.parser.is_matching(step.text)]
+    matching = [each for each in known if each.parser.is_matching(step.text)]
     if not matching:
         raise refusal(source, step.line, f"there is no step `{step}`", _suggestion(step, known))
-    found = max(reversed(matching), key=lambda each: each.context.type in (step.stage, None))
-    if step.stage == "then" and found.context.type not in ("then", None):
+    found = max(reversed(matching), key=lambda each: each.stage == step.stage)
+    if step.stage == "then" and found.stage != "then":
         raise refusal(source, step.line, f"`{step}` acts, and checks nothing", "Begin it with When")
     for name, what in _ATTACHMENTS.items():
         parameter = found.parameters.get(name)
@@ -80,7 +98,7 @@ def find(step: Step, source: str, known: list[Definition]) -> Definition:
 def markdown() -> str:
     """The table of steps in docs/guides/scenarios.md."""
     # A step that is registered for both Given and When has one row.
-    steps_once = {each.context.parser.name: each for each in definitions()}.values()
+    steps_once = {each.parser.name: each for each in definitions()}.values()
     rows = [(f"`{each.phrase}`", each.meaning) for each in steps_once]
     cells = (" | ".join(cell.replace("|", "\\|") for cell in row) for row in rows)
     return "".join(f"| {row} |\n" for row in ("Step | Meaning", "--- | ---", *cells))

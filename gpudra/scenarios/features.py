@@ -14,6 +14,7 @@ from adapters.files.reader import read_texts
 from core.problems import BadInput, Code
 from gpudra.scenarios.sizes import require_within_limits
 
+_CELL_ESCAPES = str.maketrans({"\\": r"\\", "|": r"\|", "\n": r"\n"})
 _STAGES = {"Context": "given", "Action": "when", "Outcome": "then"}
 
 
@@ -24,8 +25,8 @@ class Step:
     text: str
     stage: str | None
     """given, when or then. None for a step that begins with a star."""
-    attachments: dict[str, object]
-    """Its `docstring` or `datatable`."""
+    attachments: dict[str, str]
+    """Its `docstring` or `datatable`, written as Gherkin."""
 
     def __str__(self) -> str:
         return f"{self.keyword}{self.text}"
@@ -86,7 +87,7 @@ def _scenarios(source: str, text: str) -> Iterator[Scenario]:
     if not pickles:
         raise refusal(source, 1, "there is no scenario in this file", "Begin one with `Scenario:`")
     for pickle in pickles:
-        steps = tuple(_step(step, nodes[step["astNodeIds"][0]]) for step in pickle["steps"])
+        steps = tuple(_step(source, step, nodes[step["astNodeIds"][0]]) for step in pickle["steps"])
         row = [cell["value"] for cell in nodes[pickle["astNodeIds"][-1]].get("cells", ())]
         name = f"{pickle['name']} [{', '.join(row)}]" if row else pickle["name"]
         tags = frozenset(tag["name"].removeprefix("@") for tag in pickle["tags"])
@@ -127,15 +128,27 @@ def _check_runs(source: str, node: Any, has_rows: bool) -> None:
         raise refusal(source, line, "this outline has no rows of examples", "Add one below the headings")
 
 
-def _step(pickled: Any, written: Any) -> Step:
+def _step(source: str, pickled: Any, written: Any) -> Step:
+    line, stage = written["location"]["line"], _STAGES.get(pickled["type"])
+    if "\n" in pickled["text"]:
+        raise refusal(source, line, "an example puts a line break in this step", "Remove its \\n")
     argument, attachments = pickled.get("argument", {}), {}
     if "docString" in argument:
-        attachments["docstring"] = argument["docString"]["content"]
+        attachments["docstring"] = _docstring(
+            argument["docString"]["content"], written["docString"]["delimiter"]
+        )
     if "dataTable" in argument:
-        rows = argument["dataTable"]["rows"]
-        attachments["datatable"] = [[cell["value"] for cell in row["cells"]] for row in rows]
-    line, stage = written["location"]["line"], _STAGES.get(pickled["type"])
+        attachments["datatable"] = "\n".join(map(_table_row, argument["dataTable"]["rows"]))
     return Step(line, written["keyword"], pickled["text"], stage, attachments)
+
+
+def _docstring(content: str, delimiter: str) -> str:
+    escaped = "".join(f"\\{mark}" for mark in delimiter)
+    return f"{delimiter}\n{content.replace(delimiter, escaped)}\n{delimiter}"
+
+
+def _table_row(row: Any) -> str:
+    return "|" + "".join(f" {cell['value'].translate(_CELL_ESCAPES)} |" for cell in row["cells"])
 
 
 def _nodes(value: Any) -> Iterator[Any]:

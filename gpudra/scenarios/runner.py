@@ -1,12 +1,18 @@
-"""Runs a user's scenarios. pytest supplies the steps' fixtures and explains their assertions, and no more."""
+"""Has pytest-bdd run a user's scenarios, and gathers their results from its hooks.
+
+pytest-bdd gets a checked copy, with each chosen scenario spelt out. In the files themselves it would drop all
+but one of the scenarios that share a name, refuse a first step that begins with a star, bind Given and When
+to their own steps, take a tag such as @skip for an order, and find a wrong step only on reaching it.
+"""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 import pytest
 
@@ -15,20 +21,19 @@ from gpudra.scenarios import catalog
 from gpudra.scenarios.features import Scenario, Step
 from gpudra.scenarios.world import World
 
-_SUITE = Path(__file__).with_name("suite.py")
+_COPY = "scenarios.feature"
 # Nothing of the user's own pytest setup is read: no ini file, conftest.py or installed plugin.
 _ARGUMENTS = (
-    *("--config-file", os.devnull, f"--rootdir={_SUITE.parent}", "--noconftest", "--disable-plugin-autoload"),
+    *("--config-file", os.devnull, "--noconftest", "--disable-plugin-autoload"),
     *("-p", "no:terminal", "-p", "no:cacheprovider", "-p", "no:logging", "-p", "no:faulthandler"),
-    *("-p", "gpudra.scenarios.steps", "--import-mode=importlib", "--capture=no", str(_SUITE)),
+    *("-p", "pytest_bdd.plugin", "-p", "gpudra.scenarios.steps", "--import-mode=importlib", "--capture=no"),
 )
 
 
 @dataclass
 class Result:
     scenario: Scenario
-    definitions: Sequence[catalog.Definition]
-    """One for each of its steps."""
+    steps_passed: int = 0
     step: Step | None = None
     """The one in progress, or the one that failed."""
     error: BaseException | None = None
@@ -61,33 +66,65 @@ def _described(error: BaseException) -> str:
     return text if expected else f"{type(error).__name__}: {text}"
 
 
+def _result_of(item: pytest.Function) -> Result:
+    return cast(Result, item.callspec.params["result"])
+
+
+def _gherkin(scenarios: Sequence[Scenario]) -> Iterator[str]:
+    """Yield the lines of the copy, where a scenario's number is its name and its tag."""
+    known = catalog.definitions()
+    yield "Feature: gpudra test"
+    for number, scenario in enumerate(scenarios):
+        yield from (f"@{number}", f"Scenario: number {number}")
+        for step in scenario.steps:
+            keyword = catalog.find(step, scenario.source, known).stage.capitalize()
+            yield from (f"{keyword} {step.text}", *step.attachments.values())
+
+
 @dataclass(eq=False)
 class Run:
-    """A pytest plugin, and what suite.py knows of the run."""
+    """A pytest plugin that runs these scenarios, each in a new world."""
 
     scenarios: Sequence[Scenario]
     new_world: Callable[[], AbstractContextManager[World]]
     on_result: Callable[[Result], None]
-    planned: list[Result] = field(default_factory=list)
     finished: list[Result] = field(default_factory=list)
     refusal: BadInput | None = None
 
-    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        # Not before now: pytest explains the assertions only of modules that it imports itself.
-        known = catalog.definitions()
+    def pytest_collection(self, session: pytest.Session) -> bool | None:
+        """Write the copy, or else stop pytest from collecting anything."""
+        # Not before now: pytest explains the assertions only of step modules that it imports itself.
         try:
-            self.planned = [
-                Result(each, [catalog.find(step, each.source, known) for step in each.steps])
-                for each in self.scenarios
-            ]
+            copy = "\n".join(_gherkin(self.scenarios))
         except BadInput as error:
             self.refusal = error
-        metafunc.parametrize("result", self.planned)
-        metafunc.parametrize("new_world", [self.new_world])
+            return True
+        (session.config.rootpath / _COPY).write_text(copy, encoding="utf-8")
+        return None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_bdd_apply_tag(self, tag: str, function: Callable[..., object]) -> object:
+        scenario = self.scenarios[int(tag)]
+        values = {"result": Result(scenario), "feature_folder": scenario.folder}
+        pytest.mark.parametrize(list(values), [list(values.values())])(function)
+        return pytest.mark.usefixtures("world", *values)(function)
+
+    @pytest.fixture
+    def world(self) -> Iterator[World]:
+        with self.new_world() as made:
+            yield made
+
+    def pytest_bdd_before_step(self, request: pytest.FixtureRequest) -> None:
+        result = _result_of(request.node)
+        result.step = result.scenario.steps[result.steps_passed]
+
+    def pytest_bdd_after_step(self, request: pytest.FixtureRequest) -> None:
+        result = _result_of(request.node)
+        result.step = None
+        result.steps_passed += 1
 
     def pytest_runtest_makereport(self, item: pytest.Function, call: pytest.CallInfo[None]) -> None:
-        if not isinstance(result := item.callspec.params["result"], Result):
-            return
+        result = _result_of(item)
         result.seconds += call.duration
         if call.excinfo and result.error:
             result.later_error = call.excinfo.value
@@ -108,7 +145,12 @@ class Run:
         for name in "PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_DEBUG":
             os.environ.pop(name, None)
         with TemporaryDirectory(prefix="gpudra-test-") as scratch:
-            pytest.main([*_ARGUMENTS, f"--basetemp={scratch}"], [self])
+            # Python imports a module only once, so each run's has a name of its own.
+            module = Path(scratch, f"{Path(scratch).name}.py")
+            module.write_text(f"import pytest_bdd\npytest_bdd.scenarios({_COPY!r})\n", encoding="utf-8")
+            pytest.main(
+                [*_ARGUMENTS, f"--rootdir={scratch}", f"--basetemp={scratch}/tmp", str(module)], [self]
+            )
         if self.refusal:
             raise self.refusal
         return len(self.finished) == len(self.scenarios)

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from gpudra.scenarios.catalog import _readable, definitions
-from gpudra.scenarios.embedded_world import EmbeddedWorld
+from gpudra.scenarios.embedded_world import EmbeddedWorld, OneNamespaceWorld
 from tests.real_world import GPUDRA
 from tests.scenarios.step_table import PAGE, current_page
 
@@ -130,6 +130,9 @@ BAD_FILES = {
     "line 3: 'given a node with the GPUs \"t4\"' is not a step": START.replace("Given", "given") + "When I x",
     "line 4: 'Given x' is not a step": "Feature: A\n\n  Senario: B\n  Given x\n" + START.partition("\n")[2],
     "line 2: this outline has no rows": START + "    Examples:\n      | a |\n",
+    "line 4: an example puts a line break in this step": START
+    + 'When I apply "<a>"\nExamples:\n|a|\n|x\\ny|',
+    "line 4: there is no step `When trace`": START + "When trace",
     "line 1: the text is not UTF-8": b"Feature: caf\xe9",
 }
 
@@ -149,6 +152,38 @@ def test_a_file_saved_on_windows(run, mark, encoding):
 
 def test_a_file_whose_lines_end_in_a_bare_carriage_return(run):
     assert run((START + "    Then the node offers 1 GPU\n").replace("\n", "\r").encode()).status == 0
+
+
+def test_given_and_when_begin_any_step_and_a_scenario_may_begin_with_and(run):
+    text = """\
+Feature: Mine
+  Background:
+    When a node with the GPUs "t4:2"
+  @_odd @xfail
+  Scenario Outline: One
+    And a pod "a" claims 1 GPU where "0 < <least>"
+    Given pod "a" sees 1 GPU
+    Then the node offers 2 GPUs
+    * pod "a" is deleted
+    Examples:
+      | least |
+      | 1     |
+"""
+    assert run(text).out.endswith("1 scenario: 1 passed\n")
+
+
+@pytest.mark.parametrize("delimiter", ['"' * 3, "```"])
+def test_text_and_tables_reach_their_steps_as_written(run, monkeypatch, delimiter):
+    seen = []
+    monkeypatch.setattr(EmbeddedWorld, "add_node", lambda _, *cells: seen.append(cells))
+    monkeypatch.setattr(OneNamespaceWorld, "apply", lambda _, manifests: seen.extend(manifests))
+    escaped = "".join(f"\\{mark}" for mark in delimiter)
+    lines = [
+        *("Feature: Mine", "Scenario: One", "Given the nodes:", "| name | GPUs |", r"| é\|\\n<a> | 1\n2 |"),
+        *("When I apply:", delimiter, "a: |", f"  {escaped}", "", r"  # <b> \n", delimiter),
+    ]
+    assert run("\n".join(lines)).status == 0
+    assert seen == [("é|\\n<a>", "1\n2"), {"a": f"{delimiter}\n\n# <b> \\n"}]
 
 
 def test_a_failure_does_not_hide_that_cleaning_up_failed(run, monkeypatch):

@@ -1,11 +1,12 @@
 """Steps about immediate claims, which hold their GPUs whether or not they have pods."""
 
-from pytest_bdd import given, parsers, then, when
+from pytest_bdd import parsers
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, dig, ref_of
 from adapters.k8s.claims import allocated_devices, pods_of
 from core.immediate.claims import FINALIZER, IMMEDIATE, MODE_ANNOTATION
 from gpudra.scenarios import manifests
+from gpudra.scenarios.catalog import given, then, when
 from gpudra.scenarios.looking import listed, warnings_on
 from gpudra.scenarios.world import World
 

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import pytest
-from pytest_bdd import given, parsers, then, when
+from pytest_bdd import parsers
 
 from adapters.k8s.api import NODE, POD, SLICE, Json, dig, ref_of
 from gpudra.scenarios import manifests
+from gpudra.scenarios.catalog import given, then, when
 from gpudra.scenarios.looking import listed, only_host, uuids_seen, warnings_on
 from gpudra.scenarios.world import World
 

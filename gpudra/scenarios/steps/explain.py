@@ -1,11 +1,12 @@
 """Steps about what `gpudra explain` says."""
 
-from pytest_bdd import parsers, then
+from pytest_bdd import parsers
 
 from adapters.cel.selectors import CelSelectors
 from adapters.k8s.explaining import Explainer
 from core.allocation.allocator import Allocator
 from gpudra.cli.explanation_report import explanation_lines
+from gpudra.scenarios.catalog import then
 from gpudra.scenarios.world import World
 
 

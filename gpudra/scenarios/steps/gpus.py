@@ -1,11 +1,12 @@
 """Steps about cards: which ones a container sees, how they are set, and what befalls them."""
 
-from pytest_bdd import given, parsers, then, when
+from pytest_bdd import parsers
 
 from adapters.k8s.api import POD, TAINT_RULE, ref_of
 from core.cards import TimeSlice
 from core.devices import Taint
 from gpudra.scenarios import manifests
+from gpudra.scenarios.catalog import given, then, when
 from gpudra.scenarios.looking import listed, only_host, products_seen, uuids_seen
 from gpudra.scenarios.world import World
 

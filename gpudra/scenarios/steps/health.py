@@ -2,7 +2,7 @@
 
 import secrets
 
-from pytest_bdd import given, parsers, then, when
+from pytest_bdd import parsers
 
 from adapters.k8s.api import NODE, SLICE
 from adapters.k8s.devices import decode_device
@@ -11,6 +11,7 @@ from adapters.k8s.reports import read_report
 from core.cards import FabricState
 from core.report import CardReport
 from gpudra.embedded_node import EmbeddedNode
+from gpudra.scenarios.catalog import given, then, when
 from gpudra.scenarios.live_host import refused
 from gpudra.scenarios.looking import only_host
 from gpudra.scenarios.world import World

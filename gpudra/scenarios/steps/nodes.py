@@ -1,9 +1,10 @@
 """Steps about nodes: what they have, what happens to them, and what they offer."""
 
-from pytest_bdd import given, parsers, then, when
+from pytest_bdd import parsers
 
 from adapters.k8s.api import SLICE, ref_of
 from adapters.k8s.memory.control_plane import parse_version
+from gpudra.scenarios.catalog import given, then, when
 from gpudra.scenarios.looking import listed, only_host, warnings_on
 from gpudra.scenarios.world import World
 

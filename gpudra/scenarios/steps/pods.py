@@ -3,16 +3,18 @@
 from pathlib import Path
 
 import pytest
-from pytest_bdd import given, parsers, then, when
-from pytest_bdd.scenario import scenario_wrapper_template_registry
+from pytest_bdd import parsers
+from pytest_bdd.parser import Feature
 
 from adapters.files.reader import read_all
 from adapters.files.yaml_documents import parse_documents
 from adapters.k8s.api import POD, ref_of
 from gpudra.scenarios import manifests
+from gpudra.scenarios.catalog import given, then, when
 from gpudra.scenarios.looking import condition, listed, running_pod, warnings_on
 from gpudra.scenarios.world import World
 
+_FEATURE_FILE = pytest.StashKey[str]()
 _GPUS = r'(?P<count>\d+) GPUs?(?: with the time slice "(?P<time_slice>[^"]+)")?(?: where "(?P<selector>.+)")?'
 
 
@@ -50,10 +52,14 @@ def _apply_file(world: World, path: str, feature_folder: Path) -> None:
     world.apply([document.data for document in read_all([feature_folder / path])])
 
 
+def pytest_bdd_before_scenario(request: pytest.FixtureRequest, feature: Feature) -> None:
+    request.node.stash[_FEATURE_FILE] = feature.filename
+
+
 @pytest.fixture
 def feature_folder(request: pytest.FixtureRequest) -> Path:
     """Paths in a feature file are relative to it."""
-    return Path(scenario_wrapper_template_registry[request.function].feature.filename).parent
+    return Path(request.node.stash[_FEATURE_FILE]).parent
 
 
 @when(parsers.re(r'pod "(?P<name>[^"]+)" is deleted(?P<force> by force)?'))

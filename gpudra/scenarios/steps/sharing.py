@@ -2,13 +2,14 @@
 
 from fractions import Fraction
 
-from pytest_bdd import given, parsers, then, when
+from pytest_bdd import parsers
 
 from adapters.fake_gpu.state import SimulatedCard
 from adapters.k8s.api import POD, Json
 from core.claims import ConfigKind
 from core.quantity import MEBIBYTE, parse_quantity
 from gpudra.scenarios import manifests
+from gpudra.scenarios.catalog import given, then, when
 from gpudra.scenarios.looking import listed, only_host, running_pod, uuids_seen
 from gpudra.scenarios.world import World
 
