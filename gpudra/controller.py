@@ -12,7 +12,17 @@ from adapters.k8s.immediate.inputs import KINDS, UNSCHEDULED_POD, Inputs
 from adapters.k8s.immediate.writer import ClaimWriter
 from adapters.k8s.memory.store import MemoryApi
 from core.allocation.allocator import Allocator
-from core.immediate.claims import Allocate, Change, Rewrite, WatchedClaim, Withdraw
+from core.immediate.claims import (
+    Adopt,
+    Allocate,
+    Change,
+    Prune,
+    Release,
+    Reserve,
+    Rewrite,
+    WatchedClaim,
+    Withdraw,
+)
 from core.immediate.planner import Planner
 from core.ports.clock import Clock
 from core.problems import GpudraError, Refusal, Unreachable
@@ -102,13 +112,13 @@ def _describe(change: Change) -> str:
         return f"allocated {', '.join(device.device for device in change.devices)} on {change.node}"
     if isinstance(change, Rewrite):
         return f"wrote its allocation again, with {', '.join(device.device for device in change.devices)}"
-    done = {
-        "Adopt": "holding the scheduler's allocation",
-        "Prune": "dropped finished pods",
-        "Reserve": "reserved for pending pods",
-        "Release": "released",
+    done: dict[type[Change], str] = {
+        Adopt: "holding the scheduler's allocation",
+        Prune: "dropped finished pods",
+        Reserve: "reserved for pending pods",
+        Release: "released",
     }
-    return done[type(change).__name__]
+    return done[type(change)]
 
 
 class EmbeddedController:

@@ -29,7 +29,7 @@ def start_logging(log_format: LogFormat, level: LogLevel) -> None:
     # Libraries say only what is wrong: urllib3 would repeat each failure that we report ourselves.
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     for ours in "adapters", "gpudra":
-        logging.getLogger(ours).setLevel(level.name)
+        logging.getLogger(ours).setLevel(level.value.upper())
 
 
 class _Formatter(logging.Formatter):

@@ -2,16 +2,15 @@
 
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any, Self
 
-from adapters.disk.fields import DAMAGE, decode, encode, typed
+from adapters.disk.fields import DAMAGE, StoredModel, decode, encode, key
 from adapters.disk.folder import Folder, set_aside
 from core.problems import Unreachable
 from core.records import KnownCards, Probe
 
 FORMAT_VERSION = 1
 _NAME = "cards.json"
-_PROBED = ("productName", "driverVersion")
 _KEYS = ("version", "names", "timeSliceProbes")
 
 
@@ -26,19 +25,11 @@ class JsonCardFile:
         if known is None:
             set_aside(self._state, _NAME)
         elif content:
-            self._newer = {key: value for key, value in decode(content).items() if key not in _KEYS}
+            self._newer = {name: value for name, value in decode(content).items() if name not in _KEYS}
         return known
 
     def save(self, known: KnownCards) -> None:
-        probes = {
-            uuid: {
-                "productName": probe.product_name,
-                "driverVersion": probe.driver_version,
-                "configurable": probe.configurable,
-            }
-            for uuid, probe in known.probes.items()
-        }
-        document = {"version": FORMAT_VERSION, "names": dict(known.names), "timeSliceProbes": probes}
+        document = {"version": FORMAT_VERSION, **_File.of(known).model_dump()}
         self._state.write(_NAME, encode(document | self._newer), durable=True)
 
 
@@ -53,23 +44,39 @@ def _decode_file(content: bytes | None) -> KnownCards | None:
     if content is None:
         return KnownCards()
     try:
-        document = decode(content)
-        return KnownCards(
-            _decode_names(document["names"]),
-            {uuid: _decode_probe(probe) for uuid, probe in document["timeSliceProbes"].items()},
-        )
+        return _File.read(decode(content)).to_known_cards()
     except DAMAGE:
         return None
 
 
-def _decode_names(stored: dict[str, Any]) -> dict[str, str]:
-    """One repeated or invalid name would get every slice of the node rejected."""
-    names = {uuid: name for uuid, name in stored.items() if re.fullmatch("gpu-[0-9]{1,9}", name)}
-    if len(set(names.values())) < len(stored):
-        raise ValueError("a name is repeated or invalid")
-    return names
+class _Probe(StoredModel):
+    product_name: Annotated[str | None, key("productName")]
+    driver_version: Annotated[str | None, key("driverVersion")]
+    configurable: Annotated[bool, key("configurable")]
+
+    @classmethod
+    def of(cls, probe: Probe) -> Self:
+        return cls(
+            product_name=probe.product_name,
+            driver_version=probe.driver_version,
+            configurable=probe.configurable,
+        )
+
+    def to_probe(self) -> Probe:
+        return Probe(self.product_name, self.driver_version, self.configurable)
 
 
-def _decode_probe(probe: dict[str, Any]) -> Probe:
-    product, driver = (None if probe[key] is None else typed(probe[key], str) for key in _PROBED)
-    return Probe(product, driver, typed(probe["configurable"], bool))
+class _File(StoredModel):
+    names: Annotated[dict[str, str], key("names")]
+    probes: Annotated[dict[str, _Probe], key("timeSliceProbes")]
+
+    @classmethod
+    def of(cls, known: KnownCards) -> Self:
+        return cls(names=dict(known.names), probes={uuid: _Probe.of(it) for uuid, it in known.probes.items()})
+
+    def to_known_cards(self) -> KnownCards:
+        # One repeated or invalid name would get every slice of the node rejected.
+        valid_names = {name for name in self.names.values() if re.fullmatch("gpu-[0-9]{1,9}", name)}
+        if len(valid_names) < len(self.names):
+            raise ValueError("a name is repeated or invalid")
+        return KnownCards(self.names, {uuid: probe.to_probe() for uuid, probe in self.probes.items()})

@@ -1,14 +1,21 @@
 """last-good-config.json: the config that was last in force. docs/reference/state.md gives the format."""
 
 from contextlib import suppress
+from typing import Annotated
 
-from adapters.disk.fields import DAMAGE, decode, encode, optional, typed
+from adapters.disk.fields import DAMAGE, StoredModel, decode, encode, key
 from adapters.disk.folder import Folder
 from core.config import StoredConfig
 from core.problems import Code, Refusal, Unreachable
 
 FORMAT_VERSION = 1
 _NAME = "last-good-config.json"
+
+
+class _File(StoredModel):
+    name: Annotated[str | None, key("name")]
+    text: Annotated[str | None, key("text")]
+    dra_served: Annotated[bool, key("draServed")]
 
 
 class JsonLastGoodConfig:
@@ -19,10 +26,8 @@ class JsonLastGoodConfig:
         if (content := self._state.read(_NAME)) is None:
             return None
         try:
-            stored = decode(content)
-            return StoredConfig(
-                optional(stored["name"], str), optional(stored["text"], str), typed(stored["draServed"], bool)
-            )
+            stored = _File.read(decode(content))
+            return StoredConfig(stored.name, stored.text, stored.dra_served)
         except DAMAGE as error:
             raise Refusal(Code.STATE_DAMAGED, f"{_NAME} is damaged", "Check the node's disk") from error
 
@@ -31,7 +36,7 @@ class JsonLastGoodConfig:
         with suppress(Refusal, Unreachable):
             if self.load() == config:
                 return
-        document = {"name": config.name, "text": config.text, "draServed": config.dra_served}
+        document = _File(name=config.name, text=config.text, dra_served=config.dra_served).model_dump()
         try:
             self._state.write(_NAME, encode({"version": FORMAT_VERSION, **document}), durable=True)
         except Unreachable:

@@ -1,8 +1,14 @@
-"""A record as JSON. docs/reference/state.md gives the format."""
+"""A record as JSON. docs/reference/state.md gives the format.
 
-from adapters.disk.fields import Document, decode_slices, encode_slices, typed
+Models read it. It is written by hand, because that is faster and every prepare does it.
+"""
+
+from typing import Annotated, Any
+
+from pydantic import ValidateAs
+
+from adapters.disk.fields import Document, StoredModel, StoredRef, StoredSlices, encode_ref, key
 from core.cards import ComputeMode, TimeSlice
-from core.claims import Ref
 from core.records import Change, Hold, Limits, MigMode, MpsUse, Record, Setting
 
 FORMAT_VERSION = 1
@@ -13,8 +19,8 @@ _SETTING_NAMES = {kind: name for name, kind in _SETTINGS.items()}
 def encode_record(record: Record) -> Document:
     return {
         "version": FORMAT_VERSION,
-        "claim": vars(record.claim),
-        "pods": [vars(pod) for pod in record.pods],
+        "claim": encode_ref(record.claim),
+        "pods": [encode_ref(pod) for pod in record.pods],
         "holds": [_encode_hold(hold) for hold in record.holds],
     }
 
@@ -28,7 +34,7 @@ def _encode_hold(hold: Hold) -> Document:
         "shared": hold.shared,
         **({"allocated": hold.allocated, "shares": hold.shares} if hold.allocated else {}),
         "resource": hold.resource,
-        "slices": encode_slices(hold.slices),
+        "slices": {"start": hold.slices.start, "size": len(hold.slices)} if hold.slices else None,
         "made": hold.made,
         "mps": hold.mps
         and {
@@ -53,47 +59,74 @@ def _encode_limits(limits: Limits) -> Document:
 
 def decode_record(document: Document, uid: str) -> Record:
     """Raises one of DAMAGE."""
-    record = Record(
-        _decode_ref(document["claim"]),
-        tuple(map(_decode_hold, typed(document["holds"], list))),
-        tuple(map(_decode_ref, typed(document["pods"], list))),
-    )
+    record = _Record.read(document).to_record()
     if record.claim.uid != uid or not record.holds:
         raise ValueError("the record is of another claim, or of nothing")
     return record
 
 
-def _decode_ref(ref: Document) -> Ref:
-    return Ref(typed(ref["namespace"], str), typed(ref["name"], str), typed(ref["uid"], str))
+class _Limits(StoredModel):
+    thread_percentage: Annotated[int | None, key("threadPercentage")]
+    memory_bytes: Annotated[int | None, key("memoryBytes")]
+
+    def to_limits(self) -> Limits:
+        return Limits(self.thread_percentage, self.memory_bytes)
 
 
-def _decode_hold(hold: Document) -> Hold:
-    changes = (
-        Change(kind(change["wanted"]), kind(change["original"]))
-        for name, change in hold["changes"].items()
-        if (kind := _SETTINGS.get(name))
-    )
-    return Hold(
-        device=typed(hold["device"], str),
-        uuid=typed(hold["uuid"], str),
-        admin_access=typed(hold["adminAccess"], bool),
-        changes=tuple(changes),
-        released=typed(hold["released"], bool),
-        shared=typed(hold["shared"], bool),
-        resource=None if hold["resource"] is None else typed(hold["resource"], str),
-        slices=decode_slices(hold["slices"]),
-        made=typed(hold["made"], bool),
-        mps=None if hold["mps"] is None else _decode_mps(hold["mps"]),
-        own_limits=_decode_limits(hold["ownLimits"]),
-        allocated=typed(hold["allocated"], str) if "allocated" in hold else None,
-        shares=None if hold.get("shares") is None else typed(hold["shares"], int),
-    )
+class _Mps(StoredModel):
+    daemon: Annotated[str, key("daemon")]
+    multi_user: Annotated[bool, key("multiUser")]
+    limits: Annotated[_Limits, key("limits")]
+
+    def to_use(self) -> MpsUse:
+        return MpsUse(self.daemon, self.multi_user, self.limits.to_limits())
 
 
-def _decode_mps(mps: Document) -> MpsUse:
-    return MpsUse(typed(mps["daemon"], str), typed(mps["multiUser"], bool), _decode_limits(mps["limits"]))
+class _Hold(StoredModel):
+    device: Annotated[str, key("device")]
+    uuid: Annotated[str, key("uuid")]
+    admin_access: Annotated[bool, key("adminAccess")]
+    released: Annotated[bool, key("released")]
+    shared: Annotated[bool, key("shared")]
+    allocated: Annotated[str | None, ValidateAs(str, str), key("allocated")] = None
+    """It may be left out, but is never null."""
+    shares: Annotated[int | None, key("shares")] = None
+    resource: Annotated[str | None, key("resource")]
+    slices: Annotated[StoredSlices | None, key("slices")]
+    made: Annotated[bool, key("made")]
+    mps: Annotated[_Mps | None, key("mps")]
+    own_limits: Annotated[_Limits, key("ownLimits")]
+    changes: Annotated[dict[str, Any], key("changes")]
+    """A setting that only a newer release knows may have any shape."""
+
+    def to_hold(self) -> Hold:
+        changes = (
+            Change(kind(change["wanted"]), kind(change["original"]))
+            for name, change in self.changes.items()
+            if (kind := _SETTINGS.get(name))
+        )
+        return Hold(
+            device=self.device,
+            uuid=self.uuid,
+            admin_access=self.admin_access,
+            changes=tuple(changes),
+            released=self.released,
+            shared=self.shared,
+            resource=self.resource,
+            slices=self.slices.to_range() if self.slices else None,
+            made=self.made,
+            mps=self.mps.to_use() if self.mps else None,
+            own_limits=self.own_limits.to_limits(),
+            allocated=self.allocated,
+            shares=self.shares,
+        )
 
 
-def _decode_limits(limits: Document) -> Limits:
-    values = limits["threadPercentage"], limits["memoryBytes"]
-    return Limits(*(None if value is None else typed(value, int) for value in values))
+class _Record(StoredModel):
+    claim: Annotated[StoredRef, key("claim")]
+    pods: Annotated[list[StoredRef], key("pods")]
+    holds: Annotated[list[_Hold], key("holds")]
+
+    def to_record(self) -> Record:
+        holds = tuple(hold.to_hold() for hold in self.holds)
+        return Record(self.claim.to_ref(), holds, tuple(pod.to_ref() for pod in self.pods))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from adapters.disk.fields import DAMAGE, decode, encode, typed
+from adapters.disk.fields import DAMAGE, StoredRef, decode, encode, encode_ref
 from adapters.disk.folder import Folder
 from core.claims import Ref
 from core.problems import Unreachable
@@ -19,12 +19,12 @@ class JsonReportedClaims:
     def load(self) -> Sequence[Ref]:
         with suppress(Unreachable, *DAMAGE):
             if content := self._state.read(_NAME):
-                claims = decode(content)["claims"]
-                return [Ref(*(typed(it[key], str) for key in ("namespace", "name", "uid"))) for it in claims]
+                return [StoredRef.read(claim).to_ref() for claim in decode(content)["claims"]]
         return []
 
     def save(self, claims: Sequence[Ref]) -> None:
         if claims:
-            self._state.write(_NAME, encode({"version": FORMAT_VERSION, "claims": list(map(vars, claims))}))
+            document = {"version": FORMAT_VERSION, "claims": list(map(encode_ref, claims))}
+            self._state.write(_NAME, encode(document))
         else:
             self._state.delete(_NAME)

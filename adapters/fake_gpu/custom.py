@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic.alias_generators import to_camel
 
 from adapters.fake_gpu.layout import CardSpec, lay_out
+from adapters.fake_gpu.models import Model
 from adapters.fake_gpu.spec import model_named, repeat
 from core.documents import Document, Fault, FieldPath, schema_fault
 from core.problems import BadInput, Code
@@ -89,7 +90,6 @@ def _card(card: _Card, index: int, document: Document) -> CardSpec:
             ("gpus", index, "model"), f"is {card.model!r}, which is no GPU model", error.problem.remedy
         )
         raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
-    figures = {name: getattr(card, name) for name in card.model_fields_set if hasattr(model, name)}
     if card.clique and not model.reports_fabric:
         fault = Fault(
             ("gpus", index, "clique"), f"is set on {card.model}, which reports no fabric", "Remove it"
@@ -97,5 +97,17 @@ def _card(card: _Card, index: int, document: Document) -> CardSpec:
         raise document.refusal(Code.BAD_GPU_SPEC, fault)
     profiles = None if card.mig is None else tuple(profile.strip().lower() for profile in card.mig)
     return CardSpec(
-        replace(model, **figures), profiles, card.persistence_mode, card.uuid, card.minor, card.clique
+        _with_figures(model, card), profiles, card.persistence_mode, card.uuid, card.minor, card.clique
+    )
+
+
+def _with_figures(model: Model, card: _Card) -> Model:
+    """Return the model with each figure that the file gives in place of its own."""
+    given = card.model_dump(by_alias=True, exclude_unset=True)
+    return replace(
+        model,
+        product_name=given.get("productName", model.product_name),
+        memory_mib=given.get("memoryMiB", model.memory_mib),
+        time_slice_settable=given.get("timeSliceSettable", model.time_slice_settable),
+        time_slice_readable=given.get("timeSliceReadable", model.time_slice_readable),
     )

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
+from adapters.fake_gpu.state_keys import key
 from core.problems import BadInput, Code, GpuCallFailed
 
 _LONGEST_STALL_SECONDS = 3600
@@ -63,11 +64,11 @@ class Failure(StrEnum):
 
 @dataclass(frozen=True)
 class Fault:
-    call: Call
-    failure: Failure
-    times: int | None = None
+    call: Annotated[Call, key("call")]
+    failure: Annotated[Failure, key("failure")]
+    times: Annotated[int | None, key("times")] = None
     """How many more calls it will meet. None is all of them."""
-    seconds: float = 0
+    seconds: Annotated[float, key("seconds")] = 0
 
     @classmethod
     def checked(cls, call: str, failure: str, times: int | None, seconds: float) -> "Fault":

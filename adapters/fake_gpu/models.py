@@ -1,26 +1,28 @@
 """The card models that can be simulated. docs/guides/simulation.md says how well each figure is known."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from adapters.fake_gpu import mig_tables
+from adapters.fake_gpu.state_keys import KeyedProfile, key
 from core.mig import Profile
 
 
 @dataclass(frozen=True)
 class Model:
-    product_name: str
-    brand: str
-    architecture: str
-    compute_capability: tuple[int, int]
-    memory_mib: int | None
+    product_name: Annotated[str, key("product_name")]
+    brand: Annotated[str, key("brand")]
+    architecture: Annotated[str, key("architecture")]
+    compute_capability: Annotated[tuple[int, int], key("compute_capability")]
+    memory_mib: Annotated[int | None, key("memory_mib")]
     """None for unified memory, where the query answers Not Supported."""
-    time_slice_settable: bool = True
-    time_slice_readable: bool = True
-    nvlinks: int = 0
-    nvswitch: bool = False
-    addressing_mode: str | None = None
-    ecc: bool = True
-    mig_profiles: tuple[Profile, ...] = ()
+    time_slice_settable: Annotated[bool, key("time_slice_settable")] = True
+    time_slice_readable: Annotated[bool, key("time_slice_readable")] = True
+    nvlinks: Annotated[int, key("nvlinks")] = 0
+    nvswitch: Annotated[bool, key("nvswitch")] = False
+    addressing_mode: Annotated[str | None, key("addressing_mode")] = None
+    ecc: Annotated[bool, key("ecc")] = True
+    mig_profiles: Annotated[tuple[KeyedProfile, ...], key("mig_profiles")] = ()
     """Smallest first."""
 
     @property

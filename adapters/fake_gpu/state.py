@@ -1,11 +1,13 @@
-"""A simulated machine at one moment. These classes are also the format of its state file."""
+"""A simulated machine at one moment. Each field declares its key in the state file."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 from uuid import NAMESPACE_DNS, uuid5
 
 from adapters.fake_gpu.faults import Fault
 from adapters.fake_gpu.models import Model
-from core.cards import ComputeMode, Fabric, FabricState, TimeSlice, Xid
+from adapters.fake_gpu.state_keys import KeyedPlacement, KeyedXid, key
+from core.cards import ComputeMode, Fabric, FabricState, TimeSlice
 from core.mig import Partition, Placement
 from core.problems import BadInput, Code, DriverUnavailable, GpuLost
 
@@ -20,19 +22,19 @@ def uuid_for(kind: str, place: str) -> str:
 
 @dataclass(frozen=True)
 class ComputeInstance:
-    id: int
-    slices: int
+    id: Annotated[int, key("id")]
+    slices: Annotated[int, key("slices")]
 
 
 @dataclass(frozen=True)
 class MigInstance:
     """A GPU instance. As on real cards, one made again in the same place has the same ID and UUID."""
 
-    placement: Placement
-    id: int
-    uuid: str
-    computes: tuple[ComputeInstance, ...] = ()
-    processes: int = 0
+    placement: Annotated[KeyedPlacement, key("placement")]
+    id: Annotated[int, key("id")]
+    uuid: Annotated[str, key("uuid")]
+    computes: Annotated[tuple[ComputeInstance, ...], key("computes")] = ()
+    processes: Annotated[int, key("processes")] = 0
 
     @classmethod
     def empty(cls, model: Model, parent_uuid: str, placement: Placement) -> "MigInstance":
@@ -57,52 +59,52 @@ class MigInstance:
 class Settings:
     """What a card forgets when it is torn down."""
 
-    time_slice: TimeSlice = TimeSlice.DEFAULT
-    compute_mode: ComputeMode = ComputeMode.DEFAULT
+    time_slice: Annotated[TimeSlice, key("time_slice")] = TimeSlice.DEFAULT
+    compute_mode: Annotated[ComputeMode, key("compute_mode")] = ComputeMode.DEFAULT
 
 
 @dataclass(frozen=True)
 class Wear:
     """What a card has been through since it was last reset."""
 
-    needs_reset: bool = False
-    uncorrected_errors: int = 0
-    millijoules: int = 0
+    needs_reset: Annotated[bool, key("needs_reset")] = False
+    uncorrected_errors: Annotated[int, key("uncorrected_errors")] = 0
+    millijoules: Annotated[int, key("millijoules")] = 0
 
 
 @dataclass(frozen=True)
 class Hardware:
     """One card as it was installed: all that follows from the SPEC."""
 
-    model: Model
-    index: int
-    minor: int
-    uuid: str
-    pci_bus_id: str
-    pci_path: tuple[str, ...]
-    numa_node: int
-    nvlinks: tuple[str, ...]
-    persistence_mode: bool
-    mig_enabled: bool
-    mig_instances: tuple[MigInstance, ...]
-    clique: str | None = None
+    model: Annotated[Model, key("model")]
+    index: Annotated[int, key("index")]
+    minor: Annotated[int, key("minor")]
+    uuid: Annotated[str, key("uuid")]
+    pci_bus_id: Annotated[str, key("pci_bus_id")]
+    pci_path: Annotated[tuple[str, ...], key("pci_path")]
+    numa_node: Annotated[int, key("numa_node")]
+    nvlinks: Annotated[tuple[str, ...], key("nvlinks")]
+    persistence_mode: Annotated[bool, key("persistence_mode")]
+    mig_enabled: Annotated[bool, key("mig_enabled")]
+    mig_instances: Annotated[tuple[MigInstance, ...], key("mig_instances")]
+    clique: Annotated[str | None, key("clique")] = None
 
 
 @dataclass(frozen=True)
 class SimulatedCard:
-    hardware: Hardware
-    settings: Settings = Settings()
-    mig_enabled: bool = False
-    mig_instances: tuple[MigInstance, ...] = ()
-    mig_switch_pending: bool = False
-    processes: int = 0
+    hardware: Annotated[Hardware, key("hardware")]
+    settings: Annotated[Settings, key("settings")] = Settings()
+    mig_enabled: Annotated[bool, key("mig_enabled")] = False
+    mig_instances: Annotated[tuple[MigInstance, ...], key("mig_instances")] = ()
+    mig_switch_pending: Annotated[bool, key("mig_switch_pending")] = False
+    processes: Annotated[int, key("processes")] = 0
     """Beside those in its partitions."""
-    lost: bool = False
-    wear: Wear = Wear()
-    worn_out: bool = False
+    lost: Annotated[bool, key("lost")] = False
+    wear: Annotated[Wear, key("wear")] = Wear()
+    worn_out: Annotated[bool, key("worn_out")] = False
     """It has no spare memory rows left."""
-    faults: tuple[Fault, ...] = ()
-    fabric_state: FabricState = FabricState.REGISTERED
+    faults: Annotated[tuple[Fault, ...], key("faults")] = ()
+    fabric_state: Annotated[FabricState, key("fabric_state")] = FabricState.REGISTERED
 
     @classmethod
     def installed(cls, hardware: Hardware) -> "SimulatedCard":
@@ -153,17 +155,17 @@ class SimulatedCard:
 
 @dataclass(frozen=True)
 class MachineState:
-    cards: tuple[SimulatedCard, ...]
-    boot_id: str
-    driver_version: str = "580.95.05"
-    cuda_version: tuple[int, int] = (13, 0)
-    driver_loaded: bool = True
-    driver_loads: int = 1
-    resets: int = 0
-    xids: tuple[Xid, ...] = ()
+    cards: Annotated[tuple[SimulatedCard, ...], key("cards")]
+    boot_id: Annotated[str, key("boot_id")]
+    driver_version: Annotated[str, key("driver_version")] = "580.95.05"
+    cuda_version: Annotated[tuple[int, int], key("cuda_version")] = (13, 0)
+    driver_loaded: Annotated[bool, key("driver_loaded")] = True
+    driver_loads: Annotated[int, key("driver_loads")] = 1
+    resets: Annotated[int, key("resets")] = 0
+    xids: Annotated[tuple[KeyedXid, ...], key("xids")] = ()
     """The last few of `xid_count`."""
-    xid_count: int = 0
-    version: int = FORMAT_VERSION
+    xid_count: Annotated[int, key("xid_count")] = 0
+    version: Annotated[int, key("version")] = FORMAT_VERSION
 
     def find(self, gpu: str) -> SimulatedCard | None:
         return next(

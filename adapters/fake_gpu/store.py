@@ -115,7 +115,7 @@ class DiskStore:
 
     def save(self, state: MachineState) -> None:
         draft = self._file.with_suffix(".draft")
-        draft.write_bytes(_codec().dump_json(state))
+        draft.write_bytes(_codec().dump_json(state, by_alias=True))
         draft.replace(self._file)
 
     def attach(self, index: int) -> Callable[[], None]:

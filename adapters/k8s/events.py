@@ -144,7 +144,9 @@ class EventReporter:
             "involvedObject": {
                 "apiVersion": self._api.version_of(warning.kind),
                 "kind": warning.kind.name,
-                **vars(subject),
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
             },
             "type": "Warning",
             "reason": warning.problem.code.value,

@@ -8,65 +8,64 @@ from typing import Any
 
 Shape = Mapping[str, "Shape"] | tuple[str, ...] | None
 """An object's fields, a string's values, or None for anything. A list has the shape of its items."""
+_Fields = dict[str, Shape]
 
 _ANY_KEY = "*"
 
 
-def _fields(*plain: str, **nested: Shape) -> dict[str, Shape]:
-    return dict.fromkeys(plain) | nested
+def _fields(*names: str) -> _Fields:
+    """Return the shape of an object whose fields may hold anything."""
+    return dict.fromkeys(names)
 
 
-_SELECTOR = _fields(cel=_fields("expression"))
-_ASK = _fields(
-    "name",
-    "deviceClassName",
-    "count",
-    "adminAccess",
-    allocationMode=("ExactCount", "All"),
-    selectors=_SELECTOR,
-    tolerations=_fields("key", "value", "effect", "tolerationSeconds", operator=("Equal", "Exists")),
-    capacity=_fields("requests"),
-)
+_SELECTOR: _Fields = {"cel": _fields("expression")}
+_ASK: _Fields = {
+    **_fields("name", "deviceClassName", "count", "adminAccess"),
+    "allocationMode": ("ExactCount", "All"),
+    "selectors": _SELECTOR,
+    "tolerations": {
+        **_fields("key", "value", "effect", "tolerationSeconds"),
+        "operator": ("Equal", "Exists"),
+    },
+    "capacity": _fields("requests"),
+}
 # Configs are copied into the allocation as they are.
-CLAIM_SPEC = _fields(
-    devices=_fields(
-        "config",
-        requests=_ASK | _fields(exactly=_ASK, firstAvailable=_ASK),
-        constraints=_fields("requests", "matchAttribute", "distinctAttribute"),
-    )
-)
-CLASS_SPEC = _fields("config", "extendedResourceName", selectors=_SELECTOR)
+CLAIM_SPEC: _Fields = {
+    "devices": {
+        **_fields("config"),
+        "requests": {**_ASK, "exactly": _ASK, "firstAvailable": _ASK},
+        "constraints": _fields("requests", "matchAttribute", "distinctAttribute"),
+    }
+}
+CLASS_SPEC: _Fields = {**_fields("config", "extendedResourceName"), "selectors": _SELECTOR}
 
 ATTRIBUTE = _fields("int", "bool", "string", "version", "ints", "bools", "strings", "versions")
 _ATTRIBUTE_TYPES = frozenset(ATTRIBUTE)
-_POLICY = _fields("default", "validValues", validRange=_fields("min", "max", "step"))
-COUNTER_SET = _fields("name", "counterSet", counters={_ANY_KEY: _fields("value")})
+_POLICY: _Fields = {**_fields("default", "validValues"), "validRange": _fields("min", "max", "step")}
+COUNTER_SET: _Fields = {**_fields("name", "counterSet"), "counters": {_ANY_KEY: _fields("value")}}
 # Only slices that name their node are read, so no other choice of nodes can apply.
 _PLACE = _fields("nodeName", "nodeSelector", "allNodes")
-_DEVICE = _PLACE | _fields(
-    "name",
-    "allowMultipleAllocations",
-    "bindsToNode",
-    "bindingConditions",
-    "bindingFailureConditions",
-    attributes={_ANY_KEY: ATTRIBUTE},
-    capacity={_ANY_KEY: _fields("value", requestPolicy=_POLICY)},
-    consumesCounters=COUNTER_SET,
-    taints=_fields("key", "value", "effect", "timeAdded"),
-)
-DEVICE = _DEVICE | _fields(basic=_DEVICE)
+_DEVICE: _Fields = {
+    **_PLACE,
+    **_fields(
+        "name", "allowMultipleAllocations", "bindsToNode", "bindingConditions", "bindingFailureConditions"
+    ),
+    "attributes": {_ANY_KEY: ATTRIBUTE},
+    "capacity": {_ANY_KEY: {**_fields("value"), "requestPolicy": _POLICY}},
+    "consumesCounters": COUNTER_SET,
+    "taints": _fields("key", "value", "effect", "timeAdded"),
+}
+DEVICE: _Fields = {**_DEVICE, "basic": _DEVICE}
 # Its devices and counter sets are looked at one by one.
-SLICE_SPEC = _PLACE | _fields(
-    "driver",
-    "devices",
-    "sharedCounters",
-    "perDeviceNodeSelection",
-    "partitionTypeAttribute",
-    pool=_fields("name", "generation", "resourceSliceCount"),
-)
-RULE_SPEC = _fields(
-    deviceSelector=_fields("driver", "pool", "device"), taint=_fields("key", "value", "effect", "timeAdded")
-)
+SLICE_SPEC: _Fields = {
+    **_PLACE,
+    **_fields("driver", "devices", "sharedCounters", "perDeviceNodeSelection", "partitionTypeAttribute"),
+    "pool": _fields("name", "generation", "resourceSliceCount"),
+}
+RULE_SPEC: _Fields = {
+    "deviceSelector": _fields("driver", "pool", "device"),
+    "taint": _fields("key", "value", "effect", "timeAdded"),
+}
 
 
 def unknown_fields(body: Any, shape: Shape) -> tuple[str, ...]:

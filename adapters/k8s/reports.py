@@ -1,7 +1,6 @@
 """An agent's report, kept as JSON in an annotation of its Node."""
 
 import json
-from dataclasses import astuple
 from typing import Any
 
 from adapters.k8s.api import Json, dig
@@ -36,7 +35,7 @@ def encode_report(report: NodeReport) -> str:
         "simulated": report.simulated,
         "driverVersion": report.driver_version,
         "cards": [_encode_card(card) for card in report.cards],
-        "problems": [vars(problem) for problem in report.problems],
+        "problems": [_encode_problem(problem) for problem in report.problems],
         "config": {
             "inForce": config.in_force,
             "available": config.available,
@@ -77,7 +76,7 @@ def _encode_runtime(runtime: RuntimeReport) -> Json:
         "name": runtime.name,
         "listStrategies": runtime.list_strategies,
         "listReason": runtime.list_reason,
-        "unknown": runtime.unknown and vars(runtime.unknown),
+        "unknown": runtime.unknown and _encode_problem(runtime.unknown),
     }
 
 
@@ -101,18 +100,27 @@ def _encode_card(card: CardReport) -> Json:
         "resource": card.resource,
         "replicas": card.replicas,
         "pods": card.pods,
-        "problem": card.problem and vars(card.problem),
+        "problem": card.problem and _encode_problem(card.problem),
         "sharing": card.sharing,
         "onDemand": card.on_demand,
         "monitored": card.monitored,
         "partitions": [_encode_partition(partition) for partition in card.partitions],
-        "profiles": [list(astuple(profile)) for profile in card.profiles],
+        "profiles": [[it.name, it.id, it.memory_slices, it.memory_bytes] for it in card.profiles],
     }
 
 
 def _encode_partition(partition: PartitionReport) -> Json:
-    slices, problem = partition.slices, partition.problem
-    return {**vars(partition), "slices": [slices.start, slices.stop], "problem": problem and vars(problem)}
+    return {
+        "name": partition.name,
+        "profile": partition.profile,
+        "slices": [partition.slices.start, partition.slices.stop],
+        "uuid": partition.uuid,
+        "resource": partition.resource,
+        "replicas": partition.replicas,
+        "sharing": partition.sharing,
+        "pods": partition.pods,
+        "problem": partition.problem and _encode_problem(partition.problem),
+    }
 
 
 def _decode_partition(partition: Json) -> PartitionReport:
@@ -158,6 +166,10 @@ def _decode_card(card: Json) -> CardReport:
         partitions=tuple(map(_decode_partition, card["partitions"])),
         profiles=tuple(map(_decode_profile, card.get("profiles", ()))),
     )
+
+
+def _encode_problem(problem: Problem) -> Json:
+    return {"code": problem.code, "cause": problem.cause, "remedy": problem.remedy}
 
 
 def _decode_problem(problem: Json) -> Problem:

@@ -13,7 +13,17 @@ from prometheus_client import (
 )
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from core.immediate.claims import Change
+from core.immediate.claims import Adopt, Allocate, Change, Prune, Release, Reserve, Rewrite, Withdraw
+
+_CHANGE_LABELS: dict[type[Change], str] = {
+    Allocate: "allocate",
+    Adopt: "adopt",
+    Prune: "prune",
+    Withdraw: "withdraw",
+    Rewrite: "rewrite",
+    Reserve: "reserve",
+    Release: "release",
+}
 
 
 class ControllerMetrics:
@@ -35,7 +45,7 @@ class ControllerMetrics:
         self._claims.labels("waiting").set(waiting)
 
     def count(self, change: Change, result: str) -> None:
-        self._changes.labels(type(change).__name__.lower(), result).inc()
+        self._changes.labels(_CHANGE_LABELS[type(change)], result).inc()
 
     def page(self) -> tuple[HTTPStatus, str, bytes]:
         return HTTPStatus.OK, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self._registry)

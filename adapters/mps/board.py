@@ -69,7 +69,7 @@ class Slot:
     def post(self, request: Request) -> None:
         with explained():
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            _write(self._request, messages.encode(request))
+            _write(self._request, messages.encode_request(request))
 
     def withdraw(self) -> None:
         with explained(), suppress(FileNotFoundError):
@@ -79,7 +79,7 @@ class Slot:
         return _read(self._status, messages.decode_status) if self.kept() else None
 
     def report(self, status: Status) -> None:
-        _write(self._status, messages.encode(status))
+        _write(self._status, messages.encode_status(status))
 
     def kept(self) -> bool:
         with suppress(OSError), self._lock.open() as probe:

@@ -1,11 +1,11 @@
 """What the agent and the supervisor tell each other.
 
-The two are upgraded apart, so a later format keeps these fields. It raises the version only when an older
+The two are upgraded apart, so a later format keeps these keys. It raises the version only when an older
 supervisor would run the daemon wrongly, and that supervisor then refuses it.
 """
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from core.mps import MpsDaemon, MpsFailed
@@ -56,8 +56,22 @@ class Status:
     problem: Problem | None
 
 
-def encode(message: Request | Status) -> bytes:
-    return json.dumps(asdict(message)).encode()
+def encode_request(request: Request) -> bytes:
+    order = request.order
+    fields = {
+        "daemon": _encode_daemon(order.daemon),
+        "site": order.site and _encode_site(order.site),
+        "boot_id": order.boot_id,
+        "epoch": order.epoch,
+        "version": order.version,
+    }
+    return json.dumps({"order": fields, "token": request.token}).encode()
+
+
+def encode_status(status: Status) -> bytes:
+    problem = status.problem
+    fields = problem and {"code": problem.code, "cause": problem.cause, "remedy": problem.remedy}
+    return json.dumps({"token": status.token, "problem": fields}).encode()
 
 
 def decode_request(content: bytes) -> Request:
@@ -74,6 +88,20 @@ def decode_status(content: bytes) -> Status:
     status = json.loads(content)
     problem = status["problem"]
     return Status(status["token"], problem and MpsFailed(problem["cause"], problem["remedy"]).problem)
+
+
+def _encode_site(site: Site) -> dict[str, Any]:
+    return {"driver_root": site.driver_root, "host_root": site.host_root, "search_path": site.search_path}
+
+
+def _encode_daemon(daemon: MpsDaemon) -> dict[str, Any]:
+    return {
+        "name": daemon.name,
+        "uuids": daemon.uuids,
+        "thread_percentage": daemon.thread_percentage,
+        "memory_limits": daemon.memory_limits,
+        "multi_user": daemon.multi_user,
+    }
 
 
 def _site(fields: dict[str, Any]) -> Site:

@@ -10,7 +10,7 @@ from itertools import chain
 from core.node.locks import NamedLocks
 from core.ports.node import Journal
 from core.problems import Unreachable
-from core.records import Hold, Record
+from core.records import Hold, Limits, Record
 
 
 class Ledger:
@@ -165,8 +165,7 @@ class Ledger:
 def _likeness(uid: str, hold: Hold) -> Hashable:
     if hold.released:
         return uid, hold
-    terms = (value for name, value in vars(hold).items() if name not in ("allocated", "shares", "own_limits"))
-    return hold.is_limited, *terms
+    return hold.is_limited, replace(hold, allocated=None, shares=None, own_limits=Limits())
 
 
 def _shares(hold: Hold) -> int:

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from adapters.disk.card_file import read_known_cards
 from adapters.disk.folder import DiskFolder
 from core.cards import dotted
 from core.mig import Partition, Profile
@@ -31,6 +30,7 @@ def devices(
     plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
 ) -> None:
     """Show this machine's cards and what each can do. Needs no cluster, and changes nothing."""
+    from adapters.disk.card_file import read_known_cards
     from gpudra.cli.output import print_json
 
     settings = Settings(node_name or socket.gethostname(), plugins_folder=plugins_folder)

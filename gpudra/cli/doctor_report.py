@@ -7,7 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from core.fleet.findings import Finding, Outcome, Verdict
-from gpudra.cli.output import hanging, joined, styled
+from gpudra.cli.output import hanging, joined, problem_json, styled
 from gpudra.text import first_few
 
 Report = dict[str, Any]
@@ -48,7 +48,7 @@ def _has_unknowns(verdict: Verdict) -> bool:
 
 
 def _finding(finding: Finding) -> Report:
-    return {"outcome": finding.outcome, **vars(finding.problem), "nodes": finding.nodes}
+    return {"outcome": finding.outcome, **problem_json(finding.problem), "nodes": finding.nodes}
 
 
 def doctor_lines(report: Report) -> Iterator[Text]:

@@ -9,7 +9,7 @@ from rich.text import Text
 from adapters.k8s.explaining import Explanation
 from core.explain.judge import Group, Survey
 from core.problems import Problem
-from gpudra.cli.output import hanging, joined, styled
+from gpudra.cli.output import hanging, joined, problem_json, styled
 from gpudra.text import counted, first_few
 
 _MOST_GROUPS = 10
@@ -23,18 +23,18 @@ def report_on(explanation: Explanation) -> dict[str, Any]:
     return {
         "summary": f"{explanation.subject} {verdict.summary}",
         "waiting": verdict.waits,
-        "problem": verdict.problem and vars(verdict.problem),
+        "problem": verdict.problem and problem_json(verdict.problem),
         "fitsOn": survey.fitting,
         "ruledOut": [
             {
-                **vars(group.problem),
+                **problem_json(group.problem),
                 "nodes": group.nodes,
                 "found": [{"fact": fact, "nodes": nodes} for fact, nodes in group.facts.items()],
             }
             for group in survey.groups
         ],
-        "notChecked": [vars(survey.rules_unread)] if survey.rules_unread else [],
-        "clusterSays": [vars(remark) for remark in explanation.remarks],
+        "notChecked": [problem_json(survey.rules_unread)] if survey.rules_unread else [],
+        "clusterSays": [{"reason": it.reason, "message": it.message} for it in explanation.remarks],
     }
 
 

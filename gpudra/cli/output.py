@@ -13,6 +13,7 @@ from rich.style import Style, StyleType
 from rich.table import Table
 from rich.text import Span, Text
 
+from core.problems import Problem
 from gpudra.text import printable
 
 # Output that is piped is not wrapped, so that each row stays one line.
@@ -25,6 +26,10 @@ Cell = str | Text
 
 def styled(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
+
+
+def problem_json(problem: Problem) -> dict[str, str]:
+    return {"code": problem.code, "cause": problem.cause, "remedy": problem.remedy}
 
 
 def print_json(report: object) -> None:

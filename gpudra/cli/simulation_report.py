@@ -41,7 +41,17 @@ def report_on(embedded: EmbeddedCluster, passed_over: Counter[str], more_notes: 
             *({"name": name, "gpus": _recorded_gpus(host)} for name, host in cluster.recorded.items()),
             *({"name": name, "gpus": list(_gpus(node))} for name, node in embedded.nodes.items()),
         ],
-        "use": [{**vars(use), "free": max(use.total - use.used, 0)} for use in cluster.use()],
+        "use": [
+            {
+                "offer": use.offer,
+                "api": use.api,
+                "total": use.total,
+                "used": use.used,
+                "stranded": use.stranded,
+                "free": max(use.total - use.used, 0),
+            }
+            for use in cluster.use()
+        ],
         "notes": notes,
         "notModelled": _NOT_MODELLED,
     }

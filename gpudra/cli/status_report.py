@@ -7,6 +7,7 @@ from core.fleet.card_status import CardHolder, CardStatus, PartitionStatus, Use
 from core.fleet.snapshot import Fleet
 from core.fleet.status import NodeStatus, State, fleet_status
 from core.report import ConfigReport, RuntimeReport
+from gpudra.cli.output import problem_json
 
 Report = dict[str, Any]
 
@@ -16,7 +17,9 @@ def report_on(fleet: Fleet) -> Report:
     return {
         "nodes": [_node(node) for node in nodes],
         "totals": _totals(nodes),
-        "forbidden": [{"resource": source, **vars(problem)} for source, problem in fleet.forbidden.items()],
+        "forbidden": [
+            {"resource": source, **problem_json(problem)} for source, problem in fleet.forbidden.items()
+        ],
     }
 
 
@@ -32,7 +35,7 @@ def _node(node: NodeStatus) -> Report:
         "runtime": report and report.runtime and _runtime(report.runtime),
         "gpus": [_card(card) for card in node.cards],
         "strandedHolders": [_holder(holder) for holder in node.stranded],
-        "problems": [vars(problem) for problem in node.problems],
+        "problems": [problem_json(problem) for problem in node.problems],
     }
 
 
@@ -50,7 +53,7 @@ def _runtime(runtime: RuntimeReport) -> Report:
         "name": runtime.name or None,
         "listStrategies": runtime.list_strategies,
         "listReason": runtime.list_reason,
-        "unknown": runtime.unknown and vars(runtime.unknown),
+        "unknown": runtime.unknown and problem_json(runtime.unknown),
     }
 
 
@@ -65,7 +68,7 @@ def _card(status: CardStatus) -> Report:
         "api": card.api,
         "resource": card.resource,
         **_use_of(status.use),
-        "problem": card.problem and vars(card.problem),
+        "problem": card.problem and problem_json(card.problem),
         "monitored": card.monitored,
         "tainted": status.tainted,
         "onDemand": card.on_demand,
@@ -85,7 +88,7 @@ def _partition(status: PartitionStatus) -> Report:
         "memoryBytes": status.use.memory_bytes,
         "resource": partition.resource,
         **_use_of(status.use),
-        "problem": partition.problem and vars(partition.problem),
+        "problem": partition.problem and problem_json(partition.problem),
     }
 
 
@@ -97,7 +100,16 @@ def _use_of(use: Use) -> Report:
         "held": use.held,
         "free": use.free,
         "holders": [_holder(holder) for holder in use.holders],
-        "taints": [{"rule": it.rule.name, **vars(it.rule.taint), "devices": it.devices} for it in use.taints],
+        "taints": [
+            {
+                "rule": it.rule.name,
+                "key": it.rule.taint.key,
+                "value": it.rule.taint.value,
+                "effect": it.rule.taint.effect,
+                "devices": it.devices,
+            }
+            for it in use.taints
+        ],
     }
 
 

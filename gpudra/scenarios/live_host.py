@@ -69,7 +69,7 @@ class _RemoteMachine(OutOfReach):
         self._disturb("lose", gpu)
 
     def xid(self, gpu: str, number: int, instance_id: int | None = None) -> None:
-        self._disturb("xid", gpu, str(number), instance=instance_id)
+        self._disturb("xid", gpu, str(number), options={"instance": instance_id})
 
     def wear_out(self, gpu: str) -> None:
         self._disturb("wear-out", gpu)
@@ -78,7 +78,7 @@ class _RemoteMachine(OutOfReach):
         self._disturb("reset", gpu)
 
     def fail(self, gpu: str, call: str, failure: str, times: int | None) -> None:
-        self._disturb("fail", gpu, call, **{"as": failure, "times": times})
+        self._disturb("fail", gpu, call, options={"as": failure, "times": times})
 
     def mend(self, gpu: str) -> None:
         self._disturb("mend", gpu)
@@ -101,9 +101,9 @@ class _RemoteMachine(OutOfReach):
                 if card.lost:
                     self.lose(card.hardware.uuid)
 
-    def _disturb(self, command: str, *arguments: str, **options: object) -> None:
+    def _disturb(self, command: str, *arguments: str, options: dict[str, object] | None = None) -> None:
         self._undisturbed = self._undisturbed or self.state()
-        flags = (f"--{name}={value}" for name, value in options.items() if value is not None)
+        flags = (f"--{name}={value}" for name, value in (options or {}).items() if value is not None)
         self._run("gpudra", "fake-gpu", command, *flags, "--", *arguments)
 
     def _run(self, *argv: str) -> str:

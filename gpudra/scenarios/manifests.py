@@ -95,9 +95,13 @@ def pod_asking(name: str, resource: str, count: int = 1, in_init: bool = False) 
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
 
 
-def taint_rule(name: str, taint: Taint, **selector: str) -> Json:
+def taint_rule(name: str, taint: Taint, pool: str = "", device: str = "") -> Json:
     """The selector may name a `pool` and a `device`."""
-    spec = {"deviceSelector": {"driver": DRIVER_NAME, **selector}, "taint": vars(taint)}
+    selector = {"driver": DRIVER_NAME, "pool": pool, "device": device}
+    spec = {
+        "deviceSelector": {key: value for key, value in selector.items() if value},
+        "taint": {"key": taint.key, "value": taint.value, "effect": taint.effect},
+    }
     metadata = {"name": name}
     return {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceTaintRule", "metadata": metadata, "spec": spec}
 

@@ -21,7 +21,7 @@ def current_object(old: Spot, parameters: classic.Parameters, keep_betas: bool) 
     if kind == CLAIM.name:
         new = _claim(old, version, flat, parameters)
     elif kind == CLAIM_TEMPLATE.name:
-        new = _with(old, spec=_claim(old["spec"], version, flat, parameters))
+        new = _with(old, "spec", _claim(old["spec"], version, flat, parameters))
     elif version in classic.VERSIONS and kind == "ResourceClass":
         new = classic.device_class(old, parameters)
     elif version in classic.VERSIONS or kind not in (DEVICE_CLASS.name, SLICE.name):
@@ -31,10 +31,10 @@ def current_object(old: Spot, parameters: classic.Parameters, keep_betas: bool) 
         return old.fields()
     elif kind == DEVICE_CLASS.name:
         classic.refuse_suitable_nodes(old["spec"])
-        new = _with(old, spec=with_current_configs(old["spec"]))
+        new = _with(old, "spec", with_current_configs(old["spec"]))
     else:
         devices = [_device(device, version) for device in old["spec"]["devices"].items()] if flat else []
-        new = _with(old, spec=_with(old["spec"], devices=devices))
+        new = _with(old, "spec", _with(old["spec"], "devices", devices))
     return (new if version in (*BETAS, CURRENT) else _without_history(new, old)) | {"apiVersion": target}
 
 
@@ -54,7 +54,7 @@ def _claim(old: Spot, version: str, flat: bool, parameters: classic.Parameters) 
         devices = with_current_configs(spec["devices"])
         if flat and "requests" in devices:
             devices["requests"] = [_request(request) for request in spec["devices"]["requests"].items()]
-        new = _with(spec, devices=devices)
+        new = _with(spec, "devices", devices)
         new.pop("allocationMode", None)
         if new.pop("controller", None):
             remedy = f"Remove it; to allocate before there is a pod, annotate {_MODE_ANNOTATION}: Immediate"
@@ -74,7 +74,7 @@ def _metadata(old: Spot) -> Json:
     else:
         mode.note(f"becomes the annotation {_MODE_ANNOTATION}", "Run `gpudra controller`, which honours it")
     annotations = old["metadata"]["annotations"].fields() | {_MODE_ANNOTATION: "Immediate"}
-    return {"metadata": _with(old["metadata"], annotations=annotations)}
+    return {"metadata": _with(old["metadata"], "annotations", annotations)}
 
 
 def _request(request: Spot) -> Json:
@@ -109,6 +109,6 @@ def _without_history(new: Json, old: Spot) -> Json:
     return new
 
 
-def _with(old: Spot, **fields: object) -> Json:
+def _with(old: Spot, name: str, value: object) -> Json:
     """An empty value changes nothing."""
-    return old.fields() | {name: value for name, value in fields.items() if value}
+    return old.fields() | ({name: value} if value else {})

@@ -1,0 +1,84 @@
+"""The keys of state.json: how a field declares its own, and those of the core's classes that it holds."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field, PlainSerializer, ValidateAs
+
+from core.cards import Xid
+from core.mig import Placement, Profile
+
+
+def key(name: str) -> object:
+    """Return the annotation that stores a field under this key, whatever the field is called."""
+    return Field(alias=name)
+
+
+@dataclass
+class _Profile:
+    name: Annotated[str, key("name")]
+    id: Annotated[int, key("id")]
+    compute_slices: Annotated[int, key("compute_slices")]
+    memory_slices: Annotated[int, key("memory_slices")]
+    starts: Annotated[tuple[int, ...], key("starts")]
+    most: Annotated[int, key("most")]
+    memory_bytes: Annotated[int, key("memory_bytes")]
+    multiprocessors: Annotated[int, key("multiprocessors")]
+    copy_engines: Annotated[int, key("copy_engines")] = 0
+    decoders: Annotated[int, key("decoders")] = 0
+    encoders: Annotated[int, key("encoders")] = 0
+    jpeg_engines: Annotated[int, key("jpeg_engines")] = 0
+    ofa_engines: Annotated[int, key("ofa_engines")] = 0
+
+
+def _convert_profile(kind: type[Profile | _Profile], profile: Profile | _Profile) -> Profile | _Profile:
+    return kind(
+        name=profile.name,
+        id=profile.id,
+        compute_slices=profile.compute_slices,
+        memory_slices=profile.memory_slices,
+        starts=profile.starts,
+        most=profile.most,
+        memory_bytes=profile.memory_bytes,
+        multiprocessors=profile.multiprocessors,
+        copy_engines=profile.copy_engines,
+        decoders=profile.decoders,
+        encoders=profile.encoders,
+        jpeg_engines=profile.jpeg_engines,
+        ofa_engines=profile.ofa_engines,
+    )
+
+
+KeyedProfile = Annotated[
+    Profile,
+    ValidateAs(_Profile, partial(_convert_profile, Profile)),
+    PlainSerializer(partial(_convert_profile, _Profile), _Profile),
+]
+
+
+@dataclass
+class _Placement:
+    profile: Annotated[KeyedProfile, key("profile")]
+    start: Annotated[int, key("start")]
+
+
+KeyedPlacement = Annotated[
+    Placement,
+    ValidateAs(_Placement, lambda it: Placement(it.profile, it.start)),
+    PlainSerializer(lambda it: _Placement(it.profile, it.start), _Placement),
+]
+
+
+@dataclass
+class _Xid:
+    uuid: Annotated[str, key("uuid")]
+    number: Annotated[int, key("number")]
+    instance_id: Annotated[int | None, key("instance_id")] = None
+
+
+KeyedXid = Annotated[
+    Xid,
+    ValidateAs(_Xid, lambda it: Xid(it.uuid, it.number, it.instance_id)),
+    PlainSerializer(lambda it: _Xid(it.uuid, it.number, it.instance_id), _Xid),
+]
