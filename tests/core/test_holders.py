@@ -44,7 +44,7 @@ def test_the_annotation_lists_pods_in_the_order_of_their_text():
     rig = Rig()
     rig.assigned = [Assignment(namespace, "a", GPU, rig.uuid(0)) for namespace in ("ml", "ml-2")]
     rig.start()
-    report = rig.graph.inspector().report(NodeReport("test", Readiness.READY))
+    report = rig.services.inspector.report(NodeReport("test", Readiness.READY))
     assert json.loads(encode_report(report))["cards"][0]["pods"] == ["ml-2/a", "ml/a"]
 
 

@@ -73,19 +73,19 @@ def test_the_report_the_health_stream_and_the_metric(event, reason, healthy_in_s
     event(rig)
     rig.reconcile()
 
-    inspector = rig.graph.inspector()
+    inspector = rig.services.inspector
     report = inspector.report(NodeReport("test", Readiness.READY))
     families = Metrics(NODE_NAME, lambda: report, inspector.read_card).collect()
     (metric,) = (family for family in families if family.name == "gpudra_gpu_healthy")
     assert [card.problem and card.problem.code for card in report.cards] == [reason]
     assert list(rig.offered()) == ([] if reason else ["gpu-0"])
-    assert (rig.graph.herald().device_health()["gpu-0"] is None) == healthy_in_stream
+    assert (rig.services.herald.device_health()["gpu-0"] is None) == healthy_in_stream
     assert [sample.value for sample in metric.samples] == [healthy_metric]
 
 
 def test_a_card_is_unavailable_only_if_all_of_its_devices_are_withheld():
     rig = Rig("l4").start()
-    uuid, inventory = rig.uuid(0), rig.graph.stock().inventory
+    uuid, inventory = rig.uuid(0), rig.services.stock.inventory
     first, second = problem(Code.DEVICE_NOT_READY), problem(Code.DISK_FAILED)
     assert card_availability(uuid, inventory, [first, second]).reason == first
     assert card_availability(uuid, inventory, [first, None]).schedulable
@@ -93,6 +93,6 @@ def test_a_card_is_unavailable_only_if_all_of_its_devices_are_withheld():
 
 
 def test_a_device_that_the_node_lacks_is_not_healthy():
-    inventory = Rig("l4").start().graph.stock().inventory
+    inventory = Rig("l4").start().services.stock.inventory
     assert availability_by_name("gpu-0", inventory).healthy
     assert availability_by_name("gpu-7", inventory).fault.code is Code.DEVICE_UNKNOWN
