@@ -32,9 +32,10 @@ from gpudra.scenarios import localizing
 from gpudra.scenarios.live_namespace import LiveNamespace
 from gpudra.settings import CDI_FOLDER, PLUGINS_FOLDER, Settings
 from tests.harness import BUSYBOX_IMAGE, wait_for
+from tests.paths import REPOSITORY
 
 GPUDRA = str(Path(sys.executable).with_name("gpudra"))
-DEVICE_CLASSES = Path(__file__).parents[1] / "deploy/device-classes.yaml"
+DEVICE_CLASSES = REPOSITORY / "deploy/device-classes.yaml"
 
 _classes_as_applied = WeakKeyDictionary()
 

@@ -8,7 +8,7 @@ from adapters.k8s.api import CLAIM, SLICE
 from core.problems import Code, Unreachable
 from core.report import NodeReport, Readiness
 from tests.rig import Rig, mps_sharing, time_slicing
-from tests.sharing.test_replicas import forget_allocations
+from tests.sharing.kit import forget_allocations
 
 PARTITION = "gpu-0-mig-1g10gb-19-0"
 CONFIG = """

@@ -5,8 +5,9 @@ from enum import Enum
 from functools import cache
 
 from adapters.cel.selectors import CelSelectors
+from core.allocation.allocator import Allocator
 from core.allocation.supplies import beyond, share_of
-from core.problems import BadInput
+from core.problems import BadInput, Refusal
 
 SELECTORS = CelSelectors()
 REFUSED = "refused"
@@ -174,3 +175,10 @@ class BruteForce:
 
     def _counters(self, each):
         return {(*each[:2], *key): amount for key, amount in self.devices[each].counters.items()}
+
+
+def attempt(case, reverse=False):
+    try:
+        return Allocator(SELECTORS).allocate(case.demands, case.classes, case.pools, case.usage, reverse)
+    except Refusal:
+        return REFUSED

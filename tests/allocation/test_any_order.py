@@ -14,10 +14,9 @@ from core.allocation.usage import Usage
 from core.allocation.validity import overbooked
 
 from . import h100
-from .brute_force import REFUSED, SELECTORS, BruteForce
+from .brute_force import REFUSED, SELECTORS, BruteForce, attempt
 from .cases import any_case
 from .kit import DRIVER, claim, different, same
-from .test_properties import attempt
 from .validity import violations
 
 NODE = h100.partitionable_cards(8)

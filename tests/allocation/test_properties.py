@@ -5,19 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from core.allocation.allocator import Allocator, Misfit, Placement
-from core.problems import BadInput, Code, Refusal
+from core.allocation.allocator import Misfit, Placement
+from core.problems import BadInput, Code
 
-from .brute_force import REFUSED, SELECTORS, BruteForce
+from .brute_force import REFUSED, BruteForce, attempt
 from .cases import any_case
 from .validity import as_picks, violations
-
-
-def attempt(case, reverse=False):
-    try:
-        return Allocator(SELECTORS).allocate(case.demands, case.classes, case.pools, case.usage, reverse)
-    except Refusal:
-        return REFUSED
 
 
 @pytest.mark.parametrize("seeds", [range(1000), pytest.param(range(1000, 20_000), marks=pytest.mark.long)])

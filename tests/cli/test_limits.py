@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -14,12 +13,11 @@ from benchmarks.oversized import CASES, command_lines
 from benchmarks.simulation import SHARED_NODE, on_one_node, workload
 from core.problems import BadInput
 from gpudra.scenarios.embedded_world import EmbeddedWorld
-
-ROOT = Path(__file__).parents[2]
+from tests.paths import REPOSITORY
 
 
 def test_the_docs_state_every_limit_as_the_code_has_it():
-    table = (ROOT / "docs/reference/limits.md").read_text().split("\n## ")[0]
+    table = (REPOSITORY / "docs/reference/limits.md").read_text().split("\n## ")[0]
     _, *rows = re.findall(r"^\| (.+?) \| (.+?) \|", table, re.MULTILINE)
     assert dict(rows) == {case.limit: case.most for case in CASES}
 
@@ -30,7 +28,7 @@ def outcomes(tmp_path_factory):
         (case, line) for case in CASES for line in command_lines(case, tmp_path_factory.mktemp("oversized"))
     ]
     argv, given = [sys.executable, "-m", "tests.cli.capped"], json.dumps([line for _, line in lines])
-    ended = subprocess.run(argv, input=given, cwd=ROOT, text=True, stdout=subprocess.PIPE, check=True)
+    ended = subprocess.run(argv, input=given, cwd=REPOSITORY, text=True, stdout=subprocess.PIPE, check=True)
     return [(case, line[0], *end) for (case, line), end in zip(lines, json.loads(ended.stdout), strict=True)]
 
 

@@ -1,10 +1,11 @@
 import io
 import sys
-from pathlib import Path
 
 import pytest
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+from tests.paths import REPOSITORY
+
+EXAMPLES = REPOSITORY / "examples"
 FILES_AND_FOLDERS = [*EXAMPLES.glob("*.yaml"), EXAMPLES / "demo"]
 TIME_SLICING = (EXAMPLES / "time-slicing.yaml").read_text()
 FLEET = [f"--node={spec}" for spec in ("pascal=p4:4", "turing=t4:4", "ada=l4:4", "mixed=p4,h100")]

@@ -5,21 +5,16 @@ import json
 import pytest
 
 from adapters.k8s.api import CLAIM, SLICE, ref_of
-from adapters.k8s.devices import decode_device
 from core.cards import TimeSlice
 from core.claims import Ref
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import running_pod, uuids_seen
 from tests.harness import wait_for
 from tests.kubelet_client import DraClient, allocate_by_hand
+from tests.real_agent import published
 from tests.real_world import GPUDRA
 
 pytestmark = pytest.mark.cluster
-
-
-def published(real):
-    slices = real.api.find(SLICE)
-    return [decode_device(entry) for body in slices for entry in body["spec"].get("devices") or ()]
 
 
 def fake_gpu(real, *args):

@@ -14,11 +14,11 @@ from core.problems import Code
 from core.report import Readiness
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import running_pod
-from tests.cluster.test_agent import published
 from tests.harness import wait_for
 from tests.harness.doctor import await_failures
 from tests.nvml.standin import Host
 from tests.nvml.standin.roots import add_device_node, put
+from tests.real_agent import published
 from tests.real_world import GPUDRA, RealHost
 
 pytestmark = pytest.mark.cluster

@@ -10,9 +10,9 @@ from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import uuids_seen, warnings_on
 from gpudra.scenarios.steps.config import write_config
 from tests.agent.conftest import machine  # noqa: F401 - a fixture.
-from tests.cluster.test_agent import published
-from tests.device_plugin.test_moving_cards import GPU, SHARED, config
+from tests.device_plugin.both_apis import GPU, SHARED, config
 from tests.harness import wait_for
+from tests.real_agent import published
 from tests.real_world import GPUDRA
 
 # ruff: noqa: F811

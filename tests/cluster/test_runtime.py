@@ -7,9 +7,9 @@ import pytest
 from adapters.k8s.api import NODE
 from adapters.k8s.reports import read_report
 from gpudra.scenarios.steps.config import write_config
-from tests.cluster.test_agent import published
 from tests.harness import wait_for
 from tests.nvml.standin import Host
+from tests.real_agent import published
 
 pytestmark = pytest.mark.cluster
 

@@ -4,7 +4,6 @@ import json
 import shutil
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -22,6 +21,7 @@ from core.slice_support import SliceSupport
 from gpudra.graph import config_files
 from gpudra.settings import Settings
 from tests.fleet.cluster import Cluster
+from tests.paths import REPOSITORY
 from tests.rig import DISK_FULL, NODE_NAME, Rig
 
 SHARED = """# Four to a card.
@@ -114,7 +114,7 @@ def test_the_copy_is_the_text_as_given_and_is_written_only_when_it_changes(rig, 
 
 def test_the_first_format_opens(folder):
     rig = Rig("l4")
-    rig.state.write(COPY, (Path(__file__).parent / "format_1" / COPY).read_bytes())
+    rig.state.write(COPY, (REPOSITORY / "tests/config/format_1" / COPY).read_bytes())
     assert threads_of_a_new_claim(start(rig, folder / "absent")) == 25
 
 

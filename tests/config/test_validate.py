@@ -1,12 +1,12 @@
 import io
 import json
-from pathlib import Path
 
 import pytest
 
 from gpudra.scenarios.manifests import claim, claim_spec, gpu_config, mps_config, partitions_spec
+from tests.paths import REPOSITORY
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = REPOSITORY / "examples"
 MISPLACED = "version: v1\nflags:\n  renameByDefault: true\n  mpsRoot: /mps\n"
 CONFIG_MAP = """\
 apiVersion: v1

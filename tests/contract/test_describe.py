@@ -9,8 +9,7 @@ from core.problems import DriverUnavailable, GpuCallFailed, GpuLost, Refusal
 from tests.harness.waiting import wait_for
 from tests.nvml.standin import needs_isolation
 
-from .test_health import PATIENCE, heard
-from .test_mig import at, opened
+from .gpu_calls import PATIENCE, at, heard, opened
 
 
 def test_a_card_is_described_afresh_and_as_a_survey_lists_it(build):

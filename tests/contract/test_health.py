@@ -14,16 +14,7 @@ from core.problems import Code, DriverUnavailable, GpuCallFailed, GpuLost, NotSu
 from tests.nvml.standin import needs_isolation
 
 from .conftest import SIMULATED, build_rig
-from .test_mig import opened
-
-PATIENCE = 20
-
-
-def heard(gpus, count):
-    xids = []
-    while len(xids) < count and (more := gpus.xids(PATIENCE)):
-        xids += more
-    return xids
+from .gpu_calls import PATIENCE, heard, opened
 
 
 def test_xids_are_told_in_order_from_the_first_survey_on_and_wake_a_waiter(build):

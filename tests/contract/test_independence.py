@@ -11,8 +11,7 @@ from tests.harness.waiting import wait_for
 from tests.nvml.standin import needs_isolation
 
 from .conftest import SIMULATED, build_rig
-from .test_health import heard
-from .test_mig import at, opened
+from .gpu_calls import at, heard, opened
 
 pytestmark = needs_isolation
 

@@ -11,16 +11,8 @@ from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
 from core.mig import MigModeStuck, PartitionFailed, PartitionInUse, Placement
 from core.problems import GpuCallFailed, NotSupported
+from tests.contract.gpu_calls import at, opened
 from tests.harness.waiting import wait_for
-
-
-def opened(rig):
-    gpus = rig.open()
-    return gpus, *gpus.survey().cards
-
-
-def at(card, name, start):
-    return Placement(next(profile for profile in card.mig_profiles if profile.name == name), start)
 
 
 def layout(partitions):

@@ -10,7 +10,7 @@ from adapters.k8s.classes import built_in_classes
 from tests.deploy.configs import FOUR_REPLICAS
 from tests.harness.chart import CHART
 from tests.harness.commands import run
-from tests.harness.sandbox import REPOSITORY
+from tests.paths import REPOSITORY
 
 EXAMPLES = sorted((CHART / "examples").glob("*.yaml"))
 AGENTS_ONLY = {"immediateClaims": {"enabled": False}}

@@ -16,7 +16,7 @@ from gpudra.cli.plugin_flags import PLUGIN_FLAGS
 from tests.harness import CommandFailed
 from tests.harness.chart import CHART
 from tests.harness.commands import run
-from tests.harness.sandbox import REPOSITORY
+from tests.paths import REPOSITORY
 
 SCHEMA = ConfigFile.model_json_schema()
 ENTRY = {"name": "gpu", "replicas": 2}

@@ -6,7 +6,7 @@ from adapters.metrics.controller import ControllerMetrics
 from adapters.metrics.node import Metrics
 from core.problems import Code
 from core.report import NodeReport, Readiness, Reading
-from tests.harness.sandbox import REPOSITORY
+from tests.paths import REPOSITORY
 from tests.rig import Rig
 from tests.sharing.kit import listing
 
@@ -33,4 +33,6 @@ def test_every_attribute_and_capacity_is_in_the_page_on_claims():
     )
     devices = listing(rig.start()).devices
     published = {re.sub(r"\d+$", "<N>", name) for it in devices for name in (*it.attributes, *it.capacity)}
-    assert published == set(re.findall("`([^`]+)`", first_cells("guides/claims.md").partition("`strategy`")[0]))
+    assert published == set(
+        re.findall("`([^`]+)`", first_cells("guides/claims.md").partition("`strategy`")[0])
+    )

@@ -11,24 +11,23 @@ import pytest
 import yaml
 
 from adapters.fake_gpu.spec import parse_spec
-from adapters.k8s.devices import decode_device
 from adapters.nvml.pci import nvidia_cards_present
 from core.node.config_choice import CONFIG_LABEL
 from gpudra.hardware import agents_machine
 from gpudra.scenarios import manifests
 from gpudra.scenarios.steps.claims import immediate_claim
 from gpudra.settings import KUBELET_SOCKET, PLUGINS_FOLDER
+from tests.deploy.installed import SIMULATED, cards_seen, published
 from tests.device_plugin.other_plugin import other_plugin
 from tests.harness import BUSYBOX_IMAGE, Node, wait_for
 from tests.harness.chart import CHART, Release, install_chart
 from tests.harness.doctor import await_failures
 from tests.harness.promtool import promtool
-from tests.harness.sandbox import REPOSITORY
+from tests.paths import REPOSITORY
 
 # On a new machine the first test also pays for the builder, the base and the image.
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("chart"), pytest.mark.timeout(900)]
 
-SIMULATED = {"fakeGpus": "t4:2"}
 CONFIG = """\
 version: v1
 flags:
@@ -72,18 +71,6 @@ def start_pod(node):
 
     yield start
     node.kubectl("delete", "pods,resourceclaimtemplates", "--all")
-
-
-def cards_seen(node, pod):
-    listing = wait_for(
-        lambda: node.kubectl("exec", pod, "--", "nvidia-smi", "-L"), f"{pod} to run", interval=0.5
-    )
-    return re.findall(r"\(UUID: (\S+)\)", listing)
-
-
-def published(node):
-    slices = node.get("resourceslices")["items"]
-    return [decode_device(entry) for body in slices for entry in body["spec"].get("devices", ())]
 
 
 def agents_container(release):

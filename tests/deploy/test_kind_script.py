@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.harness.commands import run
-from tests.harness.sandbox import REPOSITORY
+from tests.paths import REPOSITORY
 
 SCRIPT = REPOSITORY / "deploy/kind/up"
 RECORDER = """#!/bin/sh

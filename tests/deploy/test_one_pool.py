@@ -8,11 +8,11 @@ import pytest
 from gpudra.hardware import agents_machine
 from gpudra.scenarios import manifests
 from gpudra.settings import KUBELET_SOCKET, PLUGINS_FOLDER
-from tests.deploy.test_installed import SIMULATED, cards_seen, published
+from tests.deploy.installed import SIMULATED, cards_seen, published
 from tests.harness import BUSYBOX_IMAGE, CLUSTERS, CommandFailed, wait_for
 from tests.harness.chart import Release, install_chart
 from tests.harness.commands import run
-from tests.harness.sandbox import REPOSITORY
+from tests.paths import REPOSITORY
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("chart"), pytest.mark.timeout(900)]
 
@@ -49,7 +49,9 @@ def name_before_the_gates(node):
     if GPU in node.get("node", node.name)["status"]["capacity"]:
         node.stop_kubelet()
         node.path(KUBELET_SOCKET).with_name("kubelet_internal_checkpoint").unlink()
-        node.run(["sh", "-ec", from_docs("guides/migrating.md", "kubectl patch node").replace("NODE", node.name)])
+        node.run(
+            ["sh", "-ec", from_docs("guides/migrating.md", "kubectl patch node").replace("NODE", node.name)]
+        )
         node.start_kubelet()
     before = node.feature_gates
     node.switch_gates(CLUSTERS["main"]["feature_gates"])

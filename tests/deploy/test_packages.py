@@ -11,7 +11,7 @@ import pytest
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import uuids_seen
 from tests.harness.commands import run
-from tests.harness.sandbox import REPOSITORY
+from tests.paths import REPOSITORY
 from tests.real_world import RealHost
 
 pytestmark = pytest.mark.xdist_group("packages")

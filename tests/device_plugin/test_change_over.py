@@ -9,24 +9,11 @@ from core.releases import release
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import running_pod, uuids_seen, warnings_on
 from gpudra.scenarios.steps.config import write_config
-from tests.device_plugin.test_moving_cards import GPU, config, dra_devices
+from tests.device_plugin.both_apis import GPU, config, dra_devices
 from tests.harness import wait_for
+from tests.real_agent import forget_device_plugins
 
 pytestmark = [pytest.mark.cluster, pytest.mark.parametrize("real", ["main"], indirect=True)]
-
-CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
-
-
-def forget_device_plugins(real):
-    """The steps that docs/guides/migrating.md gives for a 1.34 node that has had a device plugin."""
-    real.node.stop_kubelet()
-    try:
-        real.node.path(CHECKPOINT).unlink(missing_ok=True)
-        capacity = real.api.get(NODE, real.node.name)["status"]["capacity"]
-        gone = {name: None for name in capacity if name.startswith("nvidia.com/")}
-        real.api.patch_status(NODE, real.node.name, "", {"status": {"capacity": gone, "allocatable": gone}})
-    finally:
-        real.node.start_kubelet()
 
 
 def start_node(real, folder, api):

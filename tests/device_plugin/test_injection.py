@@ -16,14 +16,10 @@ from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 from gpudra.scenarios.looking import uuids_seen
 from gpudra.scenarios.steps.config import write_config
+from tests.device_plugin.both_apis import GPU
+from tests.device_plugin.runtimes import BY_RUNTIME_CLASS, NO_CDI, NVIDIA_BY_DEFAULT, OPERATOR, PLAIN
 from tests.rig import NODE_NAME, Rig
 
-GPU = "nvidia.com/gpu"
-PLAIN = Runtime("containerd", "2.1.4", True, ("/var/run/cdi",), True, {"runc": False}, "runc")
-OPERATOR = replace(PLAIN, handlers={"runc": False, "nvidia": True})
-NVIDIA_BY_DEFAULT = replace(OPERATOR, default_handler="nvidia")
-NO_CDI = replace(PLAIN, version="1.7.24", cdi_enabled=False)
-BY_RUNTIME_CLASS = replace(NO_CDI, handlers=OPERATOR.handlers)
 OTHER_DIRECTORY = replace(PLAIN, spec_dirs=("/etc/cdi",), reads_our_specs=False)
 DOWN = RuntimeUnknown("It does not answer")
 NO_LIBCUDA = Unreachable(Code.DRIVER_FILES_MISSING, "libcuda is missing", "Install it")

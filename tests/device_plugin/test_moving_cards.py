@@ -7,31 +7,20 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import pytest
-import yaml
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from adapters.k8s.api import CLAIM, NODE, POD, SLICE, dig, ref_of
+from adapters.k8s.api import CLAIM, NODE, POD, dig, ref_of
 from adapters.k8s.claims import allocated_devices, extended_claim_name
 from core.problems import Code, Unreachable
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 from gpudra.scenarios.steps.config import write_config
+from tests.device_plugin.both_apis import GPU, SHARED, config, dra_devices
 
-GPU, SHARED = "nvidia.com/gpu", "nvidia.com/gpu.shared"
 CARDS = 2
 TERMS = st.tuples(st.sampled_from(["device-plugin", "dra", "none"]), st.booleans())
-
-
-def config(*terms):
-    """Each card's API, and whether it is shared."""
-    rules = [{"match": {"index": index}, "api": api} for index, (api, _) in enumerate(terms)]
-    document = {"version": "v1", "gpus": rules}
-    if shared := [index for index, (api, is_shared) in enumerate(terms) if is_shared and api != "none"]:
-        entry = {"name": GPU, "replicas": 2, "devices": shared, "rename": SHARED}
-        document["sharing"] = {"timeSlicing": {"resources": [entry]}}
-    return yaml.safe_dump(document)
 
 
 def world_with(folder, *terms):
@@ -44,10 +33,6 @@ def world_with(folder, *terms):
 
 def settle(world):
     world.eventually(lambda: None)
-
-
-def dra_devices(world):
-    return [device["name"] for body in world.api.find(SLICE) for device in body["spec"].get("devices") or ()]
 
 
 class Churn(RuleBasedStateMachine):

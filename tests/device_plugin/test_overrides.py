@@ -7,20 +7,23 @@ import pytest
 from adapters.k8s.api import POD, Kind
 from core.problems import Code, GpudraError, Unreachable
 from core.units import Assignment
-from tests.device_plugin.test_injection import BY_RUNTIME_CLASS, GPU, NVIDIA_BY_DEFAULT, OPERATOR
+from tests.device_plugin.both_apis import GPU
+from tests.device_plugin.runtimes import (
+    BOTH_APIS,
+    BY_RUNTIME_CLASS,
+    NVIDIA_BY_DEFAULT,
+    OPERATOR,
+    VISIBLE,
+    mounting,
+    node,
+    setting,
+    told,
+)
 from tests.rig import NODE_NAME, Rig, mps_sharing
 
 RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io", "runtimeclasses", namespaced=False)
 MPS = "sharing: {mps: {resources: [{name: nvidia.com/gpu, replicas: 2}]}}"
 TWO_RESOURCES = "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2, devices: [1], rename: other}]}}"
-BOTH_APIS = "gpus: [{match: {index: 1}, api: dra}, {match: {}, api: device-plugin}]"
-VISIBLE = "NVIDIA_VISIBLE_DEVICES"
-
-
-def node(runtime, config="flags: {}"):
-    rig = Rig().configure(f"{{version: v1, {config}}}")
-    rig.runtime, rig.as_real = runtime, True
-    return rig.start()
 
 
 def admit(
@@ -39,20 +42,6 @@ def admit(
     )
     for resource in resources:
         rig.graph.grant_log().allocate(resource, [rig.units[resource][0].id])
-
-
-def told(rig):
-    rig.graph.grant_audit().audit()
-    events = (event for event in rig.events() if event["involvedObject"]["kind"] == "Pod")
-    return [(it["involvedObject"]["name"], it["reason"], it["message"], it["count"]) for it in events]
-
-
-def mounting(path):
-    return {"volumeMounts": [{"name": "own", "mountPath": path}]}
-
-
-def setting(name, **value):
-    return {"env": [{"name": name, **value}]}
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from core.problems import GpudraError
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import running_pod, uuids_seen, warnings_on
 from gpudra.scenarios.steps.config import write_config
-from tests.device_plugin.test_moving_cards import GPU, SHARED, config
+from tests.device_plugin.both_apis import GPU, SHARED, config
 from tests.harness import wait_for
 from tests.harness.doctor import await_failures
 from tests.nvml.standin import Host

@@ -3,12 +3,18 @@
 import pytest
 
 from adapters.k8s.api import POD
-from adapters.metrics.node import Metrics
-from core.report import NodeReport, Readiness
 from core.units import Assignment
-from tests.device_plugin.test_injection import NVIDIA_BY_DEFAULT
-from tests.device_plugin.test_moving_cards import GPU, config
-from tests.device_plugin.test_overrides import BOTH_APIS, VISIBLE, mounting, node, setting, told
+from tests.device_plugin.both_apis import GPU, config
+from tests.device_plugin.runtimes import (
+    BOTH_APIS,
+    NVIDIA_BY_DEFAULT,
+    VISIBLE,
+    holder_metrics,
+    mounting,
+    node,
+    setting,
+    told,
+)
 from tests.rig import NODE_NAME, Rig, mps_sharing
 
 BY_CLASS = "deviceclass.resource.kubernetes.io/gpu.nvidia.com"
@@ -39,14 +45,6 @@ def move(rig, *terms):
     rig.configure(config(*terms))
     for _ in range(5):
         rig.reconcile()
-
-
-def holder_metrics(rig):
-    inspector = rig.graph.inspector()
-    report = inspector.report(NodeReport("test", Readiness.READY))
-    families = Metrics(NODE_NAME, lambda: report, inspector.read_card).collect()
-    (holders,) = (family for family in families if family.name == "gpudra_gpu_holder")
-    return [(it.labels["device"], it.labels["pod"], it.labels["claim"]) for it in holders.samples]
 
 
 @pytest.mark.parametrize("resource", [GPU, BY_CLASS])

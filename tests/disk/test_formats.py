@@ -16,6 +16,7 @@ from adapters.k8s.api import CLAIM
 from core.cards import ComputeMode, TimeSlice
 from core.claims import Ref
 from core.records import Change, Hold, Limits, MigMode, MpsUse, Probe, Record
+from tests.paths import REPOSITORY
 from tests.recovery.kit import MPS, SMALL, mig_rig, traces
 from tests.rig import time_slicing
 
@@ -52,7 +53,7 @@ RECORDS = [
 
 @pytest.fixture
 def folder(tmp_path):
-    return Path(shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "state"))
+    return Path(shutil.copytree(REPOSITORY / "tests/disk/format_1", tmp_path / "state"))
 
 
 def keys_of(value, above=""):

@@ -11,7 +11,7 @@ from core.devices import Taint
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 from gpudra.scenarios.looking import condition, running_pod, uuids_seen
-from tests.device_plugin.test_change_over import forget_device_plugins
+from tests.real_agent import forget_device_plugins
 
 from .kit import GPU, LABELS, PLACING, SEVERAL_CONTAINERS, TAINTS, asking, claiming, listing, on_release
 

@@ -17,6 +17,7 @@ from core.problems import Code, Problem, Refusal, Unreachable
 from core.releases import release
 from core.report import CardReport, Door, NodeReport, Readiness, RuntimeReport
 from gpudra.cli.status_report import report_on
+from gpudra.cli.status_text import status_lines
 
 SERVER = Server("https://api.example", "v1.37.0", dict.fromkeys(Feature, True))
 IDLE = NodeReport("0.1.0", Readiness.IDLE)
@@ -140,3 +141,12 @@ class Cluster(MemoryApi):
 
 def _ours(name):
     return {"namespace": "gpudra", "name": name, "labels": AGENT_LABELS}
+
+
+def text(cluster):
+    return "\n".join(line.plain for line in status_lines(cluster.status()))
+
+
+def only_card(cluster, node):
+    ((gpu,),) = (each["gpus"] for each in cluster.status(node)["nodes"])
+    return gpu

@@ -2,38 +2,15 @@
 
 import json
 import socket
-import sys
 
 import pytest
 
-from adapters.k8s import credentials, live, server
 from adapters.k8s.api import DEVICE_CLASS, NODE
 from core.problems import Code, Problem
-from gpudra.cli import main
 from tests.nvml.standin import Host
 from tests.nvml.standin.roots import install_hook
 
-from .cluster import SERVER, card, not_ready, ready
-
-
-@pytest.fixture
-def gpudra(monkeypatch, capsys):
-    def run(*argv):
-        monkeypatch.setattr(sys, "argv", ["gpudra", *map(str, argv)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, "".join(capsys.readouterr())
-
-    return run
-
-
-@pytest.fixture
-def connected(cluster, monkeypatch):
-    cluster.close = lambda: None
-    monkeypatch.setattr(credentials, "load_credentials", lambda *_: None)
-    monkeypatch.setattr(live, "LiveApi", lambda _: cluster)
-    monkeypatch.setattr(server, "describe_server", lambda _: SERVER)
-    return cluster
+from .cluster import card, not_ready, ready
 
 
 def test_warnings_alone_exit_with_0_and_a_failure_with_1(gpudra, connected):

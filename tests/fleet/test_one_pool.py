@@ -10,8 +10,7 @@ from core.devices import DRIVER_NAME, Device, Feature
 from core.problems import Code
 from core.report import Door, PartitionReport
 
-from .cluster import Cluster, card, plugin_card, problem, ready
-from .test_status import only_card, text
+from .cluster import Cluster, card, only_card, plugin_card, problem, ready, text
 
 GPU, MIG = "nvidia.com/gpu", "nvidia.com/mig-1g.99gb"
 BY_CLASS = "deviceclass.resource.kubernetes.io/"

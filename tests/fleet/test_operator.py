@@ -9,9 +9,6 @@ from core.problems import Code, Unreachable
 from gpudra.cli import await_pause
 
 from .cluster import IDLE, card, not_ready, ready
-from .test_commands import connected, gpudra  # noqa: F401 - fixtures.
-
-# ruff: noqa: F811
 
 CLIENT = "nvidia.com/gpu.deploy.client"
 MANAGED, PAUSED = {CLIENT: "true"}, {CLIENT: "paused-for-driver-upgrade"}

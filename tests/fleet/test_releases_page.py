@@ -8,7 +8,7 @@ from core.devices import Feature
 from core.problems import Code
 from core.releases import CRASH_ON_ALL, GATES, NEWEST, SCHEDULER_FAULTS, release
 from tests.harness.programs import VERSIONS
-from tests.harness.sandbox import REPOSITORY
+from tests.paths import REPOSITORY
 
 from .cluster import Cluster, ready
 

@@ -7,16 +7,7 @@ from core.problems import BadInput, Code
 from core.report import ConfigReport, RuntimeReport
 from gpudra.cli.status_text import status_lines
 
-from .cluster import IDLE, Cluster, card, not_ready, plugin_card, problem, ready
-
-
-def text(cluster):
-    return "\n".join(line.plain for line in status_lines(cluster.status()))
-
-
-def only_card(cluster, node):
-    ((gpu,),) = (each["gpus"] for each in cluster.status(node)["nodes"])
-    return gpu
+from .cluster import IDLE, Cluster, card, not_ready, only_card, plugin_card, problem, ready, text
 
 
 def test_the_fleet_at_a_glance(cluster):

@@ -8,8 +8,7 @@ from adapters.k8s.api import SLICE, TAINT_RULE
 from core.devices import Feature
 from core.report import PartitionReport
 
-from .cluster import Cluster, card, plugin_card, ready
-from .test_status import only_card, text
+from .cluster import Cluster, card, only_card, plugin_card, ready, text
 
 REPLICAS = [f"gpu-0-replica-{number}" for number in range(4)]
 PARTS = ["gpu-0-mig-3g20gb-9-0", "gpu-0-mig-3g20gb-9-4"]

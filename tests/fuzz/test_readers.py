@@ -1,7 +1,6 @@
 """Whatever a reader is given, it refuses it clearly, or gives an answer that a node can run on."""
 
 import json
-from pathlib import Path
 
 import pytest
 import yaml
@@ -16,9 +15,10 @@ from adapters.files.reader import read_one
 from core.problems import BadInput, Code, GpudraError
 from gpudra import hardware
 from tests.fuzz.mangling import NAMES, files, mangled, spliced
+from tests.paths import REPOSITORY
 from tests.rig import Rig, mps_sharing, time_slicing
 
-SAMPLES = Path(__file__).parents[1] / "disk/format_1"
+SAMPLES = REPOSITORY / "tests/disk/format_1"
 SHARED = {"name": "nvidia.com/gpu", "replicas": 2}
 CONFIG = {
     "version": "v1",

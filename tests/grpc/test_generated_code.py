@@ -1,8 +1,8 @@
 import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from tests.paths import REPOSITORY
+
 PROTOS = "adapters/grpc/protos"
 
 
@@ -11,8 +11,8 @@ def generated(root):
 
 
 def test_the_generated_code_is_current(tmp_path):
-    sources = [file.relative_to(ROOT) for file in (ROOT / PROTOS).glob("*.proto")]
+    sources = [file.relative_to(REPOSITORY) for file in (REPOSITORY / PROTOS).glob("*.proto")]
     outputs = f"--python_out={tmp_path}", f"--pyi_out={tmp_path}"
     command = [sys.executable, "-m", "grpc_tools.protoc", "--proto_path=.", *outputs, *sources]
-    subprocess.run(command, cwd=ROOT, check=True)
-    assert generated(ROOT) == generated(tmp_path), "run `make protos`"
+    subprocess.run(command, cwd=REPOSITORY, check=True)
+    assert generated(REPOSITORY) == generated(tmp_path), "run `make protos`"

@@ -15,11 +15,12 @@ from functools import cache, partial
 from pathlib import Path
 from resource import RLIMIT_NOFILE, RLIMIT_NPROC, getrlimit
 
+from tests.paths import REPOSITORY
+
 from . import debian
 from .cache import DIE_WITH_PARENT, DOWNLOAD_TIMEOUT_SECONDS, cache_folder, cached
 from .commands import run
 from .programs import _create_conda_env
-from .sandbox import REPOSITORY
 
 AGENT_REPOSITORY = "localhost/gpudra"
 AGENT_TAG = "test"

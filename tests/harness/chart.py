@@ -13,9 +13,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tests.paths import REPOSITORY
+
 from .agent_image import AGENT_REPOSITORY, AGENT_TAG, agent_image_archive
 from .node import Node
-from .sandbox import REPOSITORY
 from .waiting import Hopeless, wait_for
 
 CHART = REPOSITORY / "deploy/helm/gpudra"

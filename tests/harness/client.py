@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tests.paths import REPOSITORY
+
 from .commands import run
 from .layout import Layout
-from .sandbox import REPOSITORY
 
 Manifest = str | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 

@@ -7,11 +7,12 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from tests.paths import REPOSITORY
+
 from . import debian
 from .cache import cache_folder
 from .commands import run
 from .janitor import cgroup2_root
-from .sandbox import REPOSITORY
 from .worker import PRIVATE_FOLDERS
 
 PACKAGE_OF_PROGRAM = {

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tests.paths import REPOSITORY
+
 from . import commands
 from .commands import Argv
 from .janitor import remove_cgroup
 from .process import Process, child_of
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 NAMESPACES = ("--mount", "--pid", "--uts", "--ipc", "--cgroup")
 
 # The first process. Bash reaps orphans while it waits on the pipe, and when it exits the kernel kills

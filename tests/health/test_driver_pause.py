@@ -6,7 +6,7 @@ from adapters.k8s.api import NODE
 from core.cards import TimeSlice
 from core.problems import Refusal
 from core.units import Assignment
-from tests.health.test_verdicts import MPS, watch
+from tests.health.rounds import MPS, watch
 from tests.rig import NODE_NAME, Rig, time_slicing
 
 LABEL = "nvidia.com/gpu.deploy.device-plugin"

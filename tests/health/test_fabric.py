@@ -4,7 +4,7 @@ import pytest
 
 from core.cards import FabricState
 from core.problems import Refusal
-from tests.health.test_verdicts import watch
+from tests.health.rounds import watch
 from tests.rig import Rig
 
 

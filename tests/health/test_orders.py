@@ -9,7 +9,7 @@ from core.problems import BadInput, Code
 from core.report import CardReport, NodeReport, Readiness
 from gpudra.cli.cordon import clear, cordon, uncordon
 from tests.fleet.cluster import Cluster
-from tests.health.test_verdicts import annotate, watch
+from tests.health.rounds import annotate, watch
 from tests.rig import NODE_NAME, Rig
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, POD
-from tests.device_plugin.test_served_by_dra import holder_metrics
+from tests.device_plugin.runtimes import holder_metrics
 from tests.rig import NODE_NAME, Rig, time_slicing
 
 GROUP = {"apiGroup": "scheduling.k8s.io", "resource": "podgroups", "name": "ranks", "uid": "uid-ranks"}

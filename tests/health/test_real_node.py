@@ -2,26 +2,14 @@
 
 import pytest
 
-from adapters.k8s.api import POD, SLICE, dig
+from adapters.k8s.api import POD, dig
 from gpudra.scenarios import manifests
 from gpudra.scenarios.looking import uuids_seen
 from tests.harness import wait_for
 from tests.kubelet_client import DraClient, allocate_by_hand
-from tests.real_world import GPUDRA
+from tests.real_agent import await_offer, gpudra
 
 pytestmark = pytest.mark.cluster
-
-
-def gpudra(real, *args):
-    return real.node.run([GPUDRA, *args], check=False)
-
-
-def await_offer(real, *names):
-    def offered():
-        devices = [it for body in real.api.find(SLICE) for it in body["spec"].get("devices") or ()]
-        return [device["name"] for device in devices if not device.get("taints")]
-
-    wait_for(lambda: offered() == list(names), f"the offer of {names}", interval=0.05)
 
 
 def test_a_pods_status_follows_the_health_of_its_card(real):

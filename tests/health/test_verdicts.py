@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -10,26 +9,16 @@ from adapters.disk.health_file import JsonHealthFile
 from adapters.fake_gpu.gpus import FakeGpus
 from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from adapters.k8s.api import NODE
 from adapters.k8s.orders import clear_key, cordon_key
 from core.cards import FaultyCard, Survey, Vitals
 from core.health.xids import read_health_rules
 from core.problems import Code, GpuCallFailed, GpudraError, Refusal, Unreachable
 from core.verdicts import Chart, Harm, Verdict
-from tests.rig import NODE_NAME, Crash, Rig, time_slicing
+from tests.health.rounds import MPS, annotate, watch
+from tests.paths import REPOSITORY
+from tests.rig import Crash, Rig, time_slicing
 
-SAMPLE = Path(__file__).with_name("format_1")
-MPS = "{version: v1, sharing: {mps: {resources: [{name: nvidia.com/gpu, replicas: 2}]}}}"
-
-
-def watch(rig):
-    """One round of the agent's loops. Returns what is on offer through DRA."""
-    rig.reconcile()
-    return list(rig.offered())
-
-
-def annotate(rig, key, value):
-    rig.api.patch(NODE, NODE_NAME, "", {"metadata": {"annotations": {key: value}}})
+SAMPLE = REPOSITORY / "tests/health/format_1"
 
 
 @pytest.mark.parametrize(

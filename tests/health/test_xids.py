@@ -7,7 +7,7 @@ import pytest
 from core.health.xids import read_health_rules
 from tests.rig import Rig
 
-from .test_verdicts import watch
+from .rounds import watch
 
 RESTART_THE_APPLICATION = [
     *(8, 11, 13, 25, 31, 32, 39, 40, 41, 60, 68, 69, 70, 71, 72, 75, 76, 77, 80, 82, 83, 84, 85, 86, 88, 89),

@@ -1,7 +1,6 @@
 """The in-memory cluster refuses what a real one refuses, and takes what a real one takes."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from adapters.k8s.classes import built_in_classes
 from adapters.k8s.memory.store import MemoryApi
 from core.problems import BadInput
 from gpudra.embedded import EmbeddedCluster
+from tests.paths import REPOSITORY
 
 CLASS = "deviceClassName: gpu.nvidia.com"
 CONTAINERS = "containers: [{name: c, image: i}]"
@@ -130,5 +130,5 @@ def test_a_stale_write_is_a_conflict():
 
 
 def test_the_classes_to_deploy_are_the_built_in_ones():
-    deployed = read_documents(Path(__file__).parents[2] / "deploy/device-classes.yaml")
+    deployed = read_documents(REPOSITORY / "deploy/device-classes.yaml")
     assert [document.data for document in deployed] == built_in_classes()

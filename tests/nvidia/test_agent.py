@@ -5,7 +5,7 @@ import pytest
 from adapters.k8s.api import EVENT, NODE, POD
 from gpudra.scenarios import manifests
 from tests.harness import wait_for
-from tests.health.test_real_node import await_offer, gpudra
+from tests.real_agent import await_offer, gpudra
 
 from . import NvidiaHost
 

@@ -2,11 +2,11 @@
 
 import ctypes
 import re
-from pathlib import Path
 
 import pytest
 
 from tests.harness.commands import run
+from tests.paths import REPOSITORY
 
 from .module.classes import classes
 from .module.headers import compiler_input, nv
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.nvidia
 
 def test_every_constant_and_layout_in_use_is_what_the_compiler_makes_of_it():
     require_nvidia_programs()
-    source = "".join(path.read_text() for path in Path(__file__).with_name("module").rglob("*.py"))
+    source = "".join(path.read_text() for path in (REPOSITORY / "tests/nvidia/module").rglob("*.py"))
     named = {name: getattr(nv, name) for name in re.findall(r"\bnv\.((?:NV|Nv|nv|AMPERE)\w+)", source)}
     layouts = {
         *(value for value in named.values() if isinstance(value, type)),

@@ -9,11 +9,10 @@ import pytest
 from core.problems import Code, Unreachable
 
 from .conftest import MakeHost
+from .device_nodes import needs_root, numbers
 from .standin import Host, compiled
 from .standin.kernel_files import CAPS_MAJOR, UVM_MAJOR
 from .standin.roots import add_device_node, link, put
-
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make device nodes")
 
 MODPROBE = r"""
 #include <stdio.h>
@@ -29,10 +28,6 @@ def host(make_host: MakeHost) -> Host:
     shutil.rmtree(host.dev)
     (host.dev / "char").mkdir(parents=True)
     return host
-
-
-def numbers(node: Path) -> tuple[int, int]:
-    return os.major(node.stat().st_rdev), os.minor(node.stat().st_rdev)
 
 
 def test_by_default_a_survey_makes_nothing(host: Host) -> None:

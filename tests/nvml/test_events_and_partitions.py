@@ -10,9 +10,9 @@ from core.mig import Placement
 from core.problems import GpuCallFailed, Unreachable
 from gpudra import hardware
 
+from .device_nodes import needs_root, numbers
 from .standin import Status
 from .standin.kernel_files import CAPS_MAJOR
-from .test_device_nodes import needs_root, numbers
 
 
 def test_xids_are_heard_again_after_the_child_dies_or_a_wait_fails(host):

@@ -1,10 +1,9 @@
 """`make docs` rewrites the table that ends docs/guides/scenarios.md from the steps and their docstrings."""
 
-from pathlib import Path
-
 from gpudra.scenarios.catalog import markdown
+from tests.paths import REPOSITORY
 
-PAGE = Path(__file__).parents[2] / "docs/guides/scenarios.md"
+PAGE = REPOSITORY / "docs/guides/scenarios.md"
 
 
 def current_page():

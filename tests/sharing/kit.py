@@ -1,3 +1,6 @@
+import json
+import re
+
 from core.releases import NEWEST
 from tests.rig import Rig
 
@@ -29,3 +32,27 @@ def partitions(rig, index=0):
 
 def compute_modes(rig):
     return [card.settings.compute_mode.value for card in rig.machine.state().cards]
+
+
+def forget_allocations(rig):
+    """Leave the records, and their copies in the specs, as the first release wrote them."""
+    folder = rig.journal_folder()
+    for name in folder.names():
+        record = json.loads(folder.read(name))
+        for hold in record["holds"]:
+            del hold["allocated"], hold["shares"]
+        folder.write(name, json.dumps(record).encode())
+    for name in rig.cdi.names():
+        spec, changes = re.subn(rb', ?\\"allocated\\":[^,]*, ?\\"shares\\":[^,}]*', b"", rig.cdi.read(name))
+        assert changes
+        rig.cdi.write(name, spec)
+
+
+def share(device, number, **consumed):
+    return {"device": device, "shareID": f"share-{number}", "consumedCapacity": {"shares": "1", **consumed}}
+
+
+def assert_untouched(rig):
+    assert (set(compute_modes(rig)), partitions(rig)) == ({"Default"}, [])
+    assert (dict(rig.mps.daemons()), list(rig.records()), rig.specs()) == ({}, [], [])
+    assert not rig.machine.state().cards[0].mig_enabled

@@ -2,15 +2,16 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
 from adapters.files.reader import read_all
 from gpudra.scenarios.looking import running_pod, uuids_seen
+from tests.paths import REPOSITORY
 
-ROOT = Path(__file__).parents[2]
-COMMAND = re.search(r"(?m)^gpudra (simulate (?:.*\\\n)*.*)", (ROOT / "docs/guides/sharing.md").read_text())[1]
+COMMAND = re.search(
+    r"(?m)^gpudra (simulate (?:.*\\\n)*.*)", (REPOSITORY / "docs/guides/sharing.md").read_text()
+)[1]
 ARGS = shlex.split(COMMAND.replace("\\\n", ""))
 CARDS, CONFIG = (ARGS[ARGS.index(flag) + 1] for flag in ("--node", "--config"))
 CONTAINERS = {
@@ -35,7 +36,7 @@ def pattern(views):
 
 
 def test_the_examples_run_in_a_simulation(gpudra):
-    result = gpudra(*(ROOT / arg if arg.startswith("examples/") else arg for arg in ARGS), "-o", "json")
+    result = gpudra(*(REPOSITORY / arg if arg.startswith("examples/") else arg for arg in ARGS), "-o", "json")
     assert (result.status, result.json["events"]) == (0, [])
     pods = {f"{pod['namespace']}/{pod['name']}".removeprefix("default/"): pod for pod in result.json["pods"]}
     assert pods.keys() == CONTAINERS.keys()
@@ -46,9 +47,9 @@ def test_the_examples_run_in_a_simulation(gpudra):
 @pytest.mark.cluster
 @pytest.mark.parametrize("real", ["main"], indirect=True)
 def test_the_examples_run_on_a_real_node(real):
-    real.use_configs(ROOT / CONFIG)
+    real.use_configs(REPOSITORY / CONFIG)
     real.add_node("node", CARDS)
-    real.apply([document.data for document in read_all([ROOT / "examples/sharing"])])
+    real.apply([document.data for document in read_all([REPOSITORY / "examples/sharing"])])
     for name in CONTAINERS:
         real.eventually(lambda name=name: running_pod(real, name), timeout=120)
     assert (

@@ -15,7 +15,7 @@ from gpudra.scenarios.manifests import gpu_config, mps_config
 from gpudra.settings import PLUGINS_FOLDER
 from tests.rig import time_slicing
 
-from .kit import BY_MEMORY, ON_DEMAND, compute_modes, node, partitions
+from .kit import BY_MEMORY, ON_DEMAND, assert_untouched, compute_modes, node, share
 
 REPLICAS = "{sharing: {%s: {resources: [{name: gpu, replicas: 2}]}}, gpus: [{match: {}, api: dra}]}"
 
@@ -26,18 +26,8 @@ def per_device(limits, **others):
     )
 
 
-def share(device, number, **consumed):
-    return {"device": device, "shareID": f"share-{number}", "consumedCapacity": {"shares": "1", **consumed}}
-
-
 def memory_limits(rig):
     return [daemon.limits.memory_mib for daemon in rig.mps.running().values()]
-
-
-def assert_untouched(rig):
-    assert (set(compute_modes(rig)), partitions(rig)) == ({"Default"}, [])
-    assert (dict(rig.mps.daemons()), list(rig.records()), rig.specs()) == ({}, [], [])
-    assert not rig.machine.state().cards[0].mig_enabled
 
 
 def test_a_limit_lands_on_the_right_card_though_the_daemon_ignores_uuids():

@@ -6,8 +6,7 @@ from core.problems import Refusal
 from core.units import Assignment
 from tests.rig import mps_sharing
 
-from .kit import BY_MEMORY, ON_DEMAND, listing, node
-from .test_mps import assert_untouched, share
+from .kit import BY_MEMORY, ON_DEMAND, assert_untouched, listing, node, share
 
 MPS = "sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}"
 OLD, NEW = "550.163.01", "555.58.02"

@@ -1,8 +1,5 @@
 """Replicas and shares of one card under DRA: what is published as claims come and go, and who is admitted."""
 
-import json
-import re
-
 import pytest
 
 from adapters.k8s.api import CLAIM, POD, SLICE
@@ -13,7 +10,7 @@ from gpudra.scenarios.looking import uuids_seen
 from tests.harness import wait_for
 from tests.rig import NODE_NAME, Rig
 
-from .kit import BY_MEMORY, node, replicas
+from .kit import BY_MEMORY, forget_allocations, node, replicas
 
 REPLICAS = [f"gpu-0-replica-{number}" for number in range(4)]
 
@@ -48,20 +45,6 @@ def first_published(rig):
     rig.start()
     first = next(args[1] for _, *args in rig.made("api.create") if args[0] is SLICE)
     return [device["name"] for device in first["spec"]["devices"]]
-
-
-def forget_allocations(rig):
-    """Leave the records, and their copies in the specs, as the first release wrote them."""
-    folder = rig.journal_folder()
-    for name in folder.names():
-        record = json.loads(folder.read(name))
-        for hold in record["holds"]:
-            del hold["allocated"], hold["shares"]
-        folder.write(name, json.dumps(record).encode())
-    for name in rig.cdi.names():
-        spec, changes = re.subn(rb', ?\\"allocated\\":[^,]*, ?\\"shares\\":[^,}]*', b"", rig.cdi.read(name))
-        assert changes
-        rig.cdi.write(name, spec)
 
 
 @pytest.mark.parametrize("how", ["timeSlicing", "mps"])

@@ -1,0 +1,22 @@
+"""These helpers make the calls on the GPU port that several parts of its contract need."""
+
+from core.mig import Placement
+
+
+def opened(rig):
+    gpus = rig.open()
+    return gpus, *gpus.survey().cards
+
+
+def at(card, name, start):
+    return Placement(next(profile for profile in card.mig_profiles if profile.name == name), start)
+
+
+PATIENCE = 20
+
+
+def heard(gpus, count):
+    xids = []
+    while len(xids) < count and (more := gpus.xids(PATIENCE)):
+        xids += more
+    return xids
