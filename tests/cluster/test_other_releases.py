@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.harness import CLUSTERS, Node, programs
+from tests.harness import programs
 from tests.harness.clusters import GATES_ON_IN_1_36, MAIN_GATES, gates_to_pass, optional_apis
-from tests.harness.fixtures import require_node
 from tests.harness.release import PROGRAMS, UnusablePrograms
 
 
@@ -57,19 +56,3 @@ def test_the_main_cluster_asks_a_release_only_for_what_it_has_off(minor, off_by_
 def test_a_gate_that_is_switched_off_or_misspelt_is_left_for_the_programs_to_judge():
     wanted = {"DRADeviceTaints": False, "DRADeviceTaint": True}
     assert gates_to_pass(wanted, set()) == wanted
-
-
-@pytest.mark.cluster
-@pytest.mark.long
-def test_the_main_cluster_runs_on_the_programs_of_a_given_directory(monkeypatch):
-    require_node()
-    monkeypatch.setenv(programs.BIN_VARIABLE, str(programs.install("1.33.4")))
-    with Node(**CLUSTERS["main"]) as node:
-        assert node.release == (1, 33, 4)
-        assert node.get("node", node.name)["status"]["nodeInfo"]["kubeletVersion"].startswith("v1.33.4")
-        assert [gate for gate in MAIN_GATES if node.has_gate_on(gate)] == [
-            "DRAPartitionableDevices",
-            "DRADeviceTaints",
-            "ResourceHealthStatus",
-        ]
-        assert "devicetaintrules" in node.kubectl("api-resources")

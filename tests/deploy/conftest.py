@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.deploy.packages import installed  # noqa: F401 - a fixture.
 from tests.harness import DEFAULT_VERSION, Node, programs, why_unavailable
 from tests.harness.agent_image import agent_image_archive
 from tests.harness.chart import CHART

@@ -67,3 +67,5 @@ def serving(*versions):
 
 
 A_POD = {"metadata": {"name": "a", "namespace": "default"}}
+
+SILENCE = "so all connections to it are replaced"

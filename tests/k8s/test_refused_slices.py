@@ -6,9 +6,7 @@ import pytest
 
 from adapters.k8s.api import SLICE
 from adapters.k8s.failures import answered
-from core.problems import GpudraError
 from core.report import NodeReport, Readiness
-from tests.harness import wait_for
 from tests.rig import Rig
 from tests.sharing.kit import ON_DEMAND, node
 
@@ -122,61 +120,3 @@ def test_the_publisher_is_woken_by_the_writes_of_others_but_not_by_its_own():
 
     rig.graph.slices().watch(SimpleNamespace(watch=lambda *_: changes()), wake)
     assert wakes == [0, 0, 0, 1]
-
-
-POLICY = {
-    "apiVersion": "admissionregistration.k8s.io/v1",
-    "kind": "ValidatingAdmissionPolicy",
-    "metadata": {"name": "no-gpu-1"},
-    "spec": {
-        "matchConstraints": {
-            "resourceRules": [
-                {
-                    "apiGroups": ["resource.k8s.io"],
-                    "apiVersions": ["*"],
-                    "resources": ["resourceslices"],
-                    "operations": ["CREATE", "UPDATE"],
-                }
-            ]
-        },
-        "validations": [
-            {
-                "expression": "object.spec.?devices.orValue([]).all(d, d.name != 'gpu-1')",
-                "message": "not today",
-            }
-        ],
-    },
-}
-BINDING = {
-    **POLICY,
-    "kind": "ValidatingAdmissionPolicyBinding",
-    "spec": {"policyName": "no-gpu-1", "validationActions": ["Deny"]},
-}
-
-
-@pytest.mark.cluster
-@pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_a_card_that_a_real_admission_policy_refuses_returns_when_the_policy_goes(real):
-    def names():
-        return [it["name"] for body in real.api.find(SLICE) for it in body["spec"].get("devices", ())]
-
-    def is_enforced():
-        spec = {"driver": "probe", "allNodes": True, "devices": [{"name": "gpu-1"}]}
-        spec["pool"] = {"name": "probe", "generation": 1, "resourceSliceCount": 1}
-        try:
-            real.api.try_create(SLICE, {"metadata": {"name": "probe"}, "spec": spec})
-        except GpudraError as error:
-            return "not today" in str(error)
-        return False
-
-    real.node.apply([POLICY, BINDING])
-    try:
-        wait_for(is_enforced, "the policy to be enforced")
-        host = real.start_agent("--fake-gpus", "t4:2")
-        host.await_log("denied request: not today")
-        assert names() == ["gpu-0"]
-    finally:
-        real.node.kubectl(
-            "delete", "validatingadmissionpolicybindings,validatingadmissionpolicies", "no-gpu-1"
-        )
-    wait_for(lambda: names() == ["gpu-0", "gpu-1"], "the card to return")

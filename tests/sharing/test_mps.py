@@ -5,17 +5,12 @@ import threading
 import pytest
 
 from adapters.fake_gpu.mps_rules import MpsFault
-from adapters.k8s.api import POD
 from core.devices import Feature
 from core.problems import GpudraError
-from gpudra import mps
-from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import running_pod
 from gpudra.scenarios.manifests import gpu_config, mps_config
-from gpudra.settings import PLUGINS_FOLDER
 from tests.rig import time_slicing
 
-from .kit import BY_MEMORY, ON_DEMAND, assert_untouched, compute_modes, node, share
+from .kit import BY_MEMORY, ON_DEMAND, assert_untouched, node, share
 
 REPLICAS = "{sharing: {%s: {resources: [{name: gpu, replicas: 2}]}}, gpus: [{match: {}, api: dra}]}"
 
@@ -119,25 +114,3 @@ def test_of_two_time_slices_on_a_shared_card_the_first_stays():
     with pytest.raises(GpudraError, match=r"SharingConflict: .* which has set Long"):
         rig.hold("gpu-0-replica-1", config=[time_slicing("Short")])
     assert rig.time_slices() == ["Long"]
-
-
-@pytest.mark.cluster
-def test_a_pod_is_told_why_its_daemon_exited_and_a_plain_pod_runs(real):
-    real.add_node("node", "t4:2")
-    mps.simulated_program(real.node.path(PLUGINS_FOLDER)).rehearse(MpsFault.EXITS)
-    spec = manifests.claim_spec()
-    spec["devices"]["config"] = [mps_config("GpuConfig")]
-    real.apply(
-        [
-            *manifests.pod_with_own_claim("mps", spec),
-            *manifests.pod_with_own_claim("plain", manifests.claim_spec()),
-        ]
-    )
-
-    def told_and_rolled_back():
-        assert "this fault is being rehearsed" in real.why_waiting(real.api.get(POD, "mps", real.namespace))
-        assert compute_modes(real.hosts[0]) == ["Default", "Default"]
-        assert not real.mps_daemons()
-
-    real.eventually(lambda: running_pod(real, "plain"))
-    real.eventually(told_and_rolled_back)

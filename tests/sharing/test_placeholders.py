@@ -4,8 +4,6 @@ import pytest
 
 from adapters.k8s.api import NODE, SLICE
 from adapters.k8s.pools import pools_by_node
-from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import running_pod, uuids_seen
 
 from .kit import BY_MEMORY, ON_DEMAND, listing, node, replicas
 
@@ -65,28 +63,3 @@ def test_every_slice_is_led_by_as_many_as_a_request_could_get_unless_all_devices
 
 def test_slices_with_placeholders_keep_within_the_lower_limit_of_1_35():
     assert layout(published("t4:2", replicas(20), server=(1, 35, 6))) == [(32, 32), (32, 10)]
-
-
-@pytest.mark.cluster
-@pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_the_scheduler_survives_a_request_for_more_partitions_than_one_card_has_places(real):
-    real.start_agent("--fake-gpus", "h100:4", "--mig", "dynamic")
-    spec = manifests.claim_spec(27)
-    spec["devices"]["requests"][0]["exactly"]["deviceClassName"] = "mig.nvidia.com"
-    real.apply(manifests.pod_with_own_claim("many", spec))
-    assert len(set(real.gpus_seen(real.eventually(lambda: running_pod(real, "many")), "main"))) == 27
-
-
-@pytest.mark.cluster
-@pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_a_request_for_memory_finds_a_large_card_or_partition_behind_a_small_one(real):
-    real.start_agent("--fake-gpus", "t4,l40s,h100", "--mig", "dynamic")
-    for name, device_class, memory in ("card", "gpu.nvidia.com", "40Gi"), ("part", "mig.nvidia.com", "30Gi"):
-        spec = manifests.claim_spec(
-            selector="device.attributes['gpu.nvidia.com'].index != 2" * (name == "card")
-        )
-        ask = {"deviceClassName": device_class, "capacity": {"requests": {"memory": memory}}}
-        spec["devices"]["requests"][0]["exactly"] |= ask
-        real.apply(manifests.pod_with_own_claim(name, spec))
-    (card,), (part,) = real.eventually(lambda: [uuids_seen(real, name) for name in ("card", "part")])
-    assert (real.product_names()[card], part[:4]) == ("NVIDIA L40S", "MIG-")

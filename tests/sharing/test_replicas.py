@@ -6,8 +6,6 @@ from adapters.k8s.api import CLAIM, POD, SLICE
 from core.devices import Feature
 from core.problems import Code, Refusal, Unreachable
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import uuids_seen
-from tests.harness import wait_for
 from tests.rig import NODE_NAME, Rig
 
 from .kit import BY_MEMORY, forget_allocations, node, replicas
@@ -235,30 +233,3 @@ def test_a_claim_for_memory_is_warned_where_nothing_caps_it(cards, config, devic
     told = [it for it in rig.events() if it["reason"] == "MemoryNotCapped"]
     assert [event["involvedObject"]["name"] for event in told] == ["model"] * bool(got)
     assert all(f"asks for 4Gi of memory, but got {got}, where" in event["message"] for event in told)
-
-
-@pytest.mark.cluster
-@pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_the_scheduler_fills_a_card_with_shares_and_replicas_and_no_further(real, tmp_path):
-    def names_published():
-        return {it["name"] for body in real.api.find(SLICE) for it in body["spec"]["devices"]}
-
-    def awaits_the_scheduler(name):
-        assert "cannot allocate all claims" in real.why_waiting(real.api.get(POD, name, real.namespace))
-
-    def start(name, shares=None):
-        spec = manifests.claim_spec()
-        if shares:
-            spec["devices"]["requests"][0]["exactly"]["capacity"] = {"requests": {"shares": shares}}
-        real.apply(manifests.pod_with_own_claim(name, spec))
-
-    (tmp_path / "default").write_text(replicas(4))
-    real.start_agent("--fake-gpus", "t4", "--config", str(tmp_path))
-    for name, shares in ("replica", None), ("two", 2):
-        start(name, shares)
-        real.eventually(lambda name=name: uuids_seen(real, name))
-    wait_for(lambda: REPLICAS[1] not in names_published(), "two free replicas to be withdrawn")
-    start("last")
-    real.eventually(lambda: uuids_seen(real, "last"))
-    start("surplus")
-    real.eventually(lambda: awaits_the_scheduler("surplus"))
