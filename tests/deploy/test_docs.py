@@ -6,7 +6,7 @@ from adapters.metrics.controller import ControllerMetrics
 from adapters.metrics.node import Metrics
 from core.problems import Code
 from core.report import NodeReport, Readiness, Reading
-from tests.harness.sandbox import REPOSITORY
+from tests.paths import REPOSITORY
 from tests.rig import Rig
 from tests.sharing.kit import listing
 

@@ -8,11 +8,11 @@ import pytest
 from gpudra.hardware import agents_machine
 from gpudra.scenarios import manifests
 from gpudra.settings import KUBELET_SOCKET, PLUGINS_FOLDER
-from tests.deploy.test_installed import SIMULATED, cards_seen, published
+from tests.deploy.installed import SIMULATED, cards_seen, published
 from tests.harness import BUSYBOX_IMAGE, CLUSTERS, CommandFailed, wait_for
 from tests.harness.chart import Release, install_chart
 from tests.harness.commands import run
-from tests.harness.sandbox import REPOSITORY
+from tests.paths import REPOSITORY
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("chart"), pytest.mark.timeout(900)]
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.reports import encode_report, read_report
+from core.holders import NamespacedName
 from core.problems import Code, Problem
 from core.report import (
     CardReport,
@@ -22,7 +23,15 @@ from tests.formats.samples import assert_has_values_of, sample, values_by_path
 NAME = "node-status-annotation.json"
 LOST = Problem(Code.GPU_LOST, "GPU 0 has fallen off the bus", "Reset it")
 PARTITION = PartitionReport(
-    "gpu-0-mig-3g40gb-9-4", "3g.40gb", range(4, 8), "MIG-b", "nvidia.com/mig", 2, "mps", ("ml/b",), LOST
+    "gpu-0-mig-3g40gb-9-4",
+    "3g.40gb",
+    range(4, 8),
+    "MIG-b",
+    "nvidia.com/mig",
+    2,
+    "mps",
+    (NamespacedName("ml", "b"),),
+    LOST,
 )
 CARD = CardReport(
     name="gpu-0",
@@ -33,7 +42,7 @@ CARD = CardReport(
     api=Door.DEVICE_PLUGIN,
     resource="nvidia.com/gpu",
     replicas=4,
-    pods=("ml/a",),
+    pods=(NamespacedName("ml", "a"),),
     problem=LOST,
     sharing="time-slicing",
     on_demand=True,
