@@ -30,14 +30,19 @@ print(response.status, response.read().decode(), end="")
 """
 
 
-def install_chart(
-    node: Node, values: Mapping[str, Any] | None = None, *files: Path, wait: bool = True
-) -> "Release":
-    """Install or upgrade to exactly these values, laid over `files`, and wait for the new agent."""
+def load_agent_image(node: Node) -> None:
+    """Import the image that is built from this tree, unless the node has it."""
     loaded = node.folder / "agent-image.loaded"
     if not loaded.exists():
         node.load_image(agent_image_archive())
         loaded.touch()
+
+
+def install_chart(
+    node: Node, values: Mapping[str, Any] | None = None, *files: Path, wait: bool = True
+) -> "Release":
+    """Install or upgrade to exactly these values, laid over `files`, and wait for the new agent."""
+    load_agent_image(node)
     release = Release(node)
     release.notes = node.helm(
         *("upgrade", "--install", release.name, CHART, "--reset-values"),
