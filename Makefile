@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 PROTOS := $(wildcard adapters/grpc/protos/*.proto)
 
-.PHONY: demo test test-long test-machine lint bench protos docs lock
+.PHONY: demo test test-unit test-long test-machine lint bench protos docs lock
 
 demo: .venv/.runtime
 	$(BIN)/gpudra simulate --node pascal=p4:4 --node turing=t4:4 --node ada=l4:4 --node mixed=p4,h100 examples/demo
@@ -13,11 +13,14 @@ demo: .venv/.runtime
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m 'not long' $(PYTEST_ARGS)
 
+test-unit: .venv/.dev
+	$(BIN)/pytest -m 'not long' tests/unit $(PYTEST_ARGS)
+
 test-long: .venv/.dev
 	$(BIN)/pytest -m long --timeout 3600 $(PYTEST_ARGS)
 
 test-machine: .venv/.dev
-	$(BIN)/pytest --numprocesses auto -m long --timeout 3600 tests/recovery/test_state_machine.py $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses auto -m long --timeout 3600 tests/integration/recovery/test_state_machine.py $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -32,7 +35,7 @@ protos: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc --proto_path=. --python_out=. --pyi_out=. $(PROTOS)
 
 docs: .venv/.dev
-	$(BIN)/python -m tests.scenarios.step_table
+	$(BIN)/python -m tests.support.step_table
 
 lock: .venv/.dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

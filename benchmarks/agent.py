@@ -14,10 +14,10 @@ from benchmarks.calls import AT_ONCE, HELD, REPLICAS, SHARED_CARDS
 from benchmarks.processes import cpu_seconds, proportional_mib
 from benchmarks.timing import against, print_table, resident_mib, time_ms
 from core.config import GPU_RESOURCE
-from tests.harness import Node, wait_for
-from tests.harness.process import children_of
-from tests.nvidia import NvidiaHost
-from tests.real_world import RealWorld
+from tests.support.cluster import Node, wait_for
+from tests.support.cluster.process import children_of
+from tests.support.nvidia import NvidiaHost
+from tests.support.real_namespace import RealWorld
 
 CARDS = "h100:8"
 IDLE_SECONDS = 30

@@ -4,8 +4,8 @@ from adapters.cel.selectors import CelSelectors
 from benchmarks.timing import against, median_ms, print_table
 from core.allocation.allocator import Allocator, Misfit
 from core.allocation.usage import Usage
-from tests.allocation.h100 import CLASSES, partitionable_cards, partitions, whole_cards
-from tests.allocation.kit import ask, claim, different, same
+from tests.support.scheduling.builders import ask, claim, different, same
+from tests.support.scheduling.h100 import CLASSES, partitionable_cards, partitions, whole_cards
 
 TARGET_MS = 100
 ROUNDS = 9

@@ -18,7 +18,7 @@ from benchmarks.timing import p99, time_ms
 from core.config import GPU_RESOURCE
 from core.devices import replica_name
 from gpudra.settings import Settings
-from tests.kubelet_client import DraClient, allocate_by_hand
+from tests.support.kubelet_client import DraClient, allocate_by_hand
 
 # The machine's speed drifts, so the agent and its floor take turns.
 TURNS, ROUNDS = 7, 200

@@ -8,10 +8,10 @@ from itertools import combinations, product
 from adapters.k8s.api import CLAIM, SLICE
 from benchmarks.timing import against, print_table
 from gpudra.scenarios.steps.claims import immediate_claim
-from tests.controller.kit import COSTLY, Stage, partition_pairs
-from tests.harness import Node, wait_for
-from tests.harness.clusters import CLUSTERS
-from tests.real_world import RealWorld
+from tests.support.cluster import Node, wait_for
+from tests.support.cluster.clusters import CLUSTERS
+from tests.support.controller.fleets import COSTLY, Stage, partition_pairs
+from tests.support.real_namespace import RealWorld
 
 TARGET_SECONDS = 2
 ROUNDS = 7

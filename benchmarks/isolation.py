@@ -6,9 +6,16 @@ from io import StringIO
 from pathlib import Path
 
 from benchmarks.timing import against, print_table
-from tests.harness import CLUSTERS, Node
-from tests.harness.waiting import Hopeless
-from tests.nvml.hung_card import CallAfterXid, MigStep, MpsStart, RoutineCall, hung_card, withdraw_both
+from tests.support.cluster import CLUSTERS, Node
+from tests.support.cluster.waiting import Hopeless
+from tests.support.nvml.hung_card import (
+    CallAfterXid,
+    MigStep,
+    MpsStart,
+    RoutineCall,
+    hung_card,
+    withdraw_both,
+)
 
 TARGET_SECONDS = 2
 CASES = {

@@ -9,10 +9,10 @@ from adapters.k8s.api import NODE, POD, SLICE
 from adapters.k8s.memory.store import merge
 from adapters.k8s.reports import read_report
 from core.report import Readiness
-from tests.controller.kit import Stage
-from tests.harness import Node, wait_for
-from tests.harness.chart import CHART, Release
-from tests.real_world import RealWorld
+from tests.support.cluster import Node, wait_for
+from tests.support.cluster.chart import CHART, Release
+from tests.support.controller.fleets import Stage
+from tests.support.real_namespace import RealWorld
 
 _WRITERS = 8
 _UNSAVED = dict.fromkeys(("uid", "resourceVersion", "ownerReferences", "managedFields"))

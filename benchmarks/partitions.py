@@ -9,7 +9,7 @@ from core.allocation.allocator import Allocator, Misfit
 from core.allocation.requests import Ask, Demand, DeviceClass, Request
 from core.allocation.usage import Usage
 from core.devices import DRIVER_NAME, Pool
-from tests.rig import NODE_NAME, Rig
+from tests.support.simulated_node import NODE_NAME, Rig
 
 ARRIVALS = 1000
 SEEDS = range(5)

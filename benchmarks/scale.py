@@ -13,9 +13,9 @@ from benchmarks.large_cluster import large_cluster
 from benchmarks.processes import Cost, cost_of, costed
 from benchmarks.timing import print_table
 from gpudra.scenarios import manifests
-from tests.controller.kit import Stage
-from tests.harness import wait_for
-from tests.real_world import GPUDRA
+from tests.support.cluster import wait_for
+from tests.support.controller.fleets import Stage
+from tests.support.real_namespace import GPUDRA
 
 NODES, CLAIMS, CARDS_A_NODE = 2000, 10_000, 8
 MOST_SECONDS, LEAST_RATE, MOST_MIB = 5, 50, 500

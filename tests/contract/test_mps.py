@@ -8,7 +8,7 @@ import pytest
 
 from adapters.fake_gpu.mps_rules import MpsFault
 from core.problems import Code, Unreachable
-from tests.mps.rig import GIB, DriverRig, LiveRig, MemoryRig, NvidiaRig, until
+from tests.support.mps.back_ends import GIB, DriverRig, LiveRig, MemoryRig, NvidiaRig, until
 
 THREADS, MEMORY = "get_default_active_thread_percentage", "get_default_device_pinned_mem_limit"
 SIMULATED = ["memory", "fake_gpu", "nvml"]

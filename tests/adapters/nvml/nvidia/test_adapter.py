@@ -1,0 +1,85 @@
+"""The NVML adapter on NVIDIA's real library, in the cases that the contract cannot put to driver 550."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from adapters.fake_gpu.container_files import ContainerFiles
+from adapters.fake_gpu.gpus import FakeGpus
+from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.models import MODELS
+from adapters.fake_gpu.spec import parse_spec
+from core.cards import Fabric, FabricState
+from core.problems import DriverUnavailable
+from tests.support.nvidia.module.identity import can_drive
+
+pytestmark = pytest.mark.nvidia
+
+CLIQUE = "3f1c9d52-7b04-4e6a-9c55-0a8d2e6b71f4.7"
+
+
+def test_every_model_that_the_driver_knows_is_described_and_used_as_it_is_simulated(host_with, tmp_path):
+    names = ",".join(name for name, model in MODELS.items() if can_drive(model))
+    cards = (*parse_spec(f"{names},v100,a30@mig=2g.12gb+me/1g.6gb"), CardSpec(MODELS["t4"], minor=31))
+    host = host_with(cards)
+    for index in range(0, len(cards), 2):
+        host.machine.set_processes(str(index), 2)
+    real = host.gpus()
+
+    with closing(FakeGpus(host.machine, ContainerFiles(tmp_path / "files"))) as simulated:
+        expected, found = simulated.survey(), real.survey()
+        assert (len(found.cards), found.cards) == (len(cards), expected.cards)
+        assert replace(found.driver, epoch=expected.driver.epoch) == expected.driver
+        for card in found.cards:
+            assert real.usage(card.uuid) == simulated.usage(card.uuid)
+
+
+def test_each_state_of_the_fabric_is_read(host_with):
+    host = host_with([CardSpec(MODELS["h100"], clique=CLIQUE)])
+    gpus, read = host.gpus(), []
+
+    for state in FabricState.IN_PROGRESS, FabricState.FAILED, FabricState.REGISTERED:
+        host.machine.set_fabric("0", state)
+        read.append(gpus.survey().cards[0].fabric)
+
+    assert read == [
+        Fabric(FabricState.IN_PROGRESS),
+        Fabric(FabricState.FAILED),
+        Fabric(FabricState.REGISTERED, CLIQUE),
+    ]
+
+
+def test_vitals_follow_the_cards_wear_but_this_driver_never_asks_for_a_reset(host_with):
+    host = host_with("p4,t4,rtx4090,h100")
+    gpus = host.gpus()
+    cards = gpus.survey().cards
+    for card in cards:
+        host.machine.xid(card.uuid, 48)
+    host.machine.wear_out("3")
+
+    vitals = [gpus.vitals(card.uuid) for card in cards]
+
+    assert [it.needs_reset for it in vitals] == [None] * 4
+    assert [it.uncorrected_errors for it in vitals[1:]] == [1, None, 1]
+    assert [it.remap_failed for it in vitals] == [None, None, None, True]
+    assert [it.odometer for it in vitals] == [None, 1_000_000, 1_000_000, 1_000_000]
+
+
+def test_a_driver_that_is_replaced_during_a_pause_is_named_at_each_stage_and_then_taken_up(host_with):
+    host = host_with("t4")
+    gpus = host.gpus()
+    before = gpus.survey()
+    assert gpus.pause()
+    assert host.holders() == {}
+    host.machine.unload_driver()
+    gpus.resume()
+
+    with pytest.raises(DriverUnavailable, match="Driver Not Loaded"):
+        gpus.survey()
+    host.machine.load_driver("560.35.03")
+    with pytest.raises(DriverUnavailable, match=r"560\.35\.03|version mismatch"):
+        gpus.survey()
+    host.machine.load_driver(before.driver.version)
+
+    assert gpus.survey().cards == before.cards

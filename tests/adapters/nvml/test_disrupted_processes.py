@@ -1,0 +1,89 @@
+"""A child process that is stopped, frozen, starved or killed is no evidence against its card."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from adapters.nvml import child
+from adapters.nvml.deadlines import Deadlines
+from core.cards import Xid
+from tests.support.cluster.waiting import wait_for
+from tests.support.nvml.short_deadlines import surveyed_gpus
+from tests.support.nvml.standin import KILLED, needs_isolation
+from tests.support.nvml.three_cards import IMPATIENT, holder_of
+
+pytestmark = needs_isolation
+
+
+@pytest.fixture
+def frozen(monkeypatch):
+    """A stopped process stays stopped, as one in a frozen cgroup or under a debugger does."""
+    killpg = os.killpg
+    monkeypatch.setattr(os, "killpg", lambda pid, number: number == signal.SIGCONT or killpg(pid, number))
+
+
+def test_a_stopped_process_is_continued_and_loses_neither_its_card_nor_an_xid(host):
+    gpus = surveyed_gpus(host, IMPATIENT)
+    before = gpus.survey()
+    os.kill(holder_of(host, 0), signal.SIGSTOP)
+    host.machine.xid("0", 31)
+    host.machine.fail("0", "compute-mode", "stall", seconds=0.1)  # The card must still get its time.
+
+    assert gpus.survey() == before
+    assert gpus.xids(20) == [Xid(before.cards[0].uuid, 31)]
+
+
+def test_a_frozen_process_is_replaced(host, frozen, monkeypatch):
+    gpus = surveyed_gpus(host, IMPATIENT)
+    before = gpus.survey()
+    monkeypatch.setattr(child, "_LEAST_PATIENCE_SECONDS", 0)
+    os.kill(first := holder_of(host, 0), signal.SIGSTOP)
+
+    after = gpus.survey()
+
+    assert (after.cards, after.faulty) == (before.cards, ())
+    assert after.driver.epoch != before.driver.epoch
+    assert holder_of(host, 0) != first
+
+
+AGENT = """
+import pathlib, sys
+from adapters.nvml.deadlines import Deadlines
+from adapters.nvml.gpus import NvmlGpus
+root = pathlib.Path(sys.argv[1])
+gpus = NvmlGpus(host_driver_root=root, container_driver_root=root, deadlines=Deadlines(card_seconds=2))
+print(gpus.usage(gpus.survey().cards[0].uuid).utilization_percent)
+gpus.close()
+"""
+
+
+@pytest.mark.long
+def test_the_time_for_which_the_agent_itself_is_frozen_is_not_held_against_a_card(host):
+    host.machine.fail("0", "utilization", "hang")
+    host.machine.fail("0", "processes", "stall", seconds=0.2)
+
+    with subprocess.Popen([sys.executable, "-c", AGENT, host.root], stdout=subprocess.PIPE) as agent:
+        wait_for(lambda: host.driver.calls[-1].name == "GetUtilizationRates", "the call", interval=0.01)
+        agent.send_signal(signal.SIGSTOP)
+        host.machine.mend("0", "utilization")
+        time.sleep(3)  # This is the fault: frozen for longer than the deadline.
+        agent.send_signal(signal.SIGCONT)
+
+        assert agent.stdout.read() == b"0\n"
+
+
+def test_a_new_process_that_is_killed_is_named_and_the_next_survey_starts_another(host):
+    gpus = host.gpus(deadlines=Deadlines(retry_seconds=3600))
+    host.driver.fail("GetUUID", KILLED)
+
+    (faulty,) = gpus.survey().faulty
+
+    assert faulty.is_opening
+    assert "was ended by signal 9" in faulty.problem.cause
+    assert faulty.problem.remedy.startswith("The card need not be at fault")
+    host.driver.mend()
+    wait_for(lambda: gpus.survey().cards, "the card", interval=0.01)

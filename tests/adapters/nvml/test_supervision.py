@@ -1,0 +1,290 @@
+"""The child processes: hangs, crashes, and cards that come and go."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from adapters.fake_gpu.state import SimulatedCard
+from adapters.nvml import child, describe
+from adapters.nvml.child import Child
+from adapters.nvml.deadlines import Deadlines
+from core.cards import ComputeMode, TimeSlice
+from core.problems import Code, DriverUnavailable, GpuCallFailed
+from tests.support.cluster.waiting import wait_for
+from tests.support.nvml.fixtures import MakeHost
+from tests.support.nvml.standin import CRASH, HANG, Host, Status, needs_isolation
+from tests.support.nvml.three_cards import (
+    EAGER,
+    IMPATIENT,
+    THREE_CARDS,
+    held,
+    holder_of,
+    processes,
+    still_tuned,
+    tuned,
+    uuid,
+)
+
+pytestmark = needs_isolation
+
+
+@pytest.fixture
+def host(make_host: MakeHost) -> Host:
+    return make_host(THREE_CARDS)
+
+
+def test_a_hung_card_is_waited_for_once_and_let_go_while_the_others_stay_attached(host: Host) -> None:
+    gpus = tuned(host, IMPATIENT)
+    before = gpus.survey()
+    host.driver.fail("*", HANG, card=1)
+
+    surveys = [gpus.survey() for _ in range(3)]
+
+    for survey in surveys:
+        assert [(card.uuid, card.problem.code) for card in survey.faulty] == [
+            (uuid(host, 1), Code.GPU_CALL_FAILED)
+        ]
+        assert (survey.driver, survey.cards) == (before.driver, before.cards[::2])
+    host.driver.calls.clear()
+    with pytest.raises(GpuCallFailed, match=r"GPU 1 did not answer .* in time"):
+        gpus.set_time_slice(uuid(host, 1), TimeSlice.SHORT)
+    assert not host.driver.calls
+    assert held(host) == [{0}, {2}]
+    assert still_tuned(host)
+
+
+def test_a_card_that_hangs_in_open_is_reported_without_waiting_for_its_deadline_and_may_yet_open(
+    host: Host,
+) -> None:
+    host.machine.fail("0", "open", "hang")
+    gpus = host.gpus(deadlines=Deadlines(lag_seconds=1, start_seconds=3600))
+
+    wait_for(lambda: len(gpus.survey().cards) == 2, "the sound cards", interval=0.01)
+
+    (faulty,) = gpus.survey().faulty
+    assert faulty.is_opening
+    assert (faulty.index, faulty.uuid, faulty.problem.cause) == (
+        0,
+        uuid(host, 0),
+        "GPU 0 at 0000:10:00.0 did not open in time",
+    )
+    host.machine.mend("0")
+    wait_for(lambda: len(gpus.survey().cards) == 3, "the late card", interval=0.01)
+
+
+def test_a_card_that_hangs_in_open_past_its_deadline_loses_its_process(host: Host) -> None:
+    host.driver.fail("open", HANG, card=1)
+    gpus = host.gpus(deadlines=Deadlines(start_seconds=4))
+
+    survey = gpus.survey()
+
+    assert [card.index for card in survey.cards] == [0, 2]
+    assert survey.faulty[0].problem.cause == "GPU 1 at 0000:11:00.0 did not answer nvmlInitWithFlags in time"
+    assert len(host.driver.clients()) == 2
+
+
+def test_other_cards_answer_while_one_call_and_a_survey_hang(host: Host) -> None:
+    gpus = tuned(host, replace(IMPATIENT, card_seconds=2))
+    host.driver.fail("*", HANG, card=0)
+    host.driver.calls.clear()
+
+    with ThreadPoolExecutor() as threads:
+        usage = threads.submit(gpus.usage, uuid(host, 0))
+        wait_for(lambda: host.driver.calls, "the call to hang", interval=0.01)
+        survey = threads.submit(gpus.survey)
+        wait_for(
+            lambda: len([it for it in host.driver.calls if it.card == 0]) == 2,
+            "the survey to hang",
+            interval=0.01,
+        )
+
+        assert gpus.time_slice(uuid(host, 2)) is TimeSlice.LONG
+        assert not usage.done()
+    assert isinstance(usage.exception(), GpuCallFailed)
+    assert [card.index for card in survey.result().faulty] == [0]
+
+
+def test_a_faulty_card_is_tried_again_aside_and_returns_in_a_new_epoch(host: Host) -> None:
+    gpus = tuned(host, EAGER)
+    host.driver.fail("GetComputeMode", Status.GPU_IS_LOST, card=0)
+    before, holders, started = gpus.survey(), [holder_of(host, 1), holder_of(host, 2)], processes(host)
+
+    wait_for(lambda: gpus.survey() == before and processes(host) > started, "a retry", interval=0.01)
+
+    host.driver.mend()
+    wait_for(lambda: not gpus.survey().faulty, "the card to return", interval=0.01)
+    assert gpus.survey().driver.epoch != before.driver.epoch
+    assert held(host) == [{0}, {1}, {2}]
+    assert [holder_of(host, 1), holder_of(host, 2)] == holders
+
+
+def test_a_faulty_card_that_is_to_be_undisturbed_is_not_tried(host: Host) -> None:
+    gpus = tuned(host, Deadlines(retry_seconds=0))
+    host.driver.fail("GetComputeMode", Status.GPU_IS_LOST, card=0)
+    assert gpus.survey().faulty
+    host.driver.mend()
+    gpus.let_go([uuid(host, 0)], undisturbed=[uuid(host, 0)])
+    wait_for(lambda: held(host) == [{1}, {2}], "the lost card to be closed", interval=0.05)
+
+    assert all(gpus.survey().faulty for _ in range(20))
+    assert len(processes(host)) == 4
+
+    gpus.let_go([uuid(host, 0)])
+    wait_for(lambda: not gpus.survey().faulty, "a retry", interval=0.01)
+    assert held(host) == [{1}, {2}]
+
+
+def test_an_answer_that_makes_no_sense_costs_one_card_and_leaves_no_process(
+    host: Host, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(describe, "read_fabric", lambda device, _: None if device.index else {}["state"])
+
+    survey = host.gpus().survey()
+
+    assert "KeyError('state')" in survey.faulty[0].problem.cause
+    assert held(host) == [{1}, {2}]
+
+
+def test_nothing_is_sent_to_join_a_process_that_is_stuck_in_the_kernel(
+    host: Host, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    gpus = tuned(host, replace(IMPATIENT, retry_seconds=0))
+    stuck = holder_of(host, 0)
+    exited = Child.exited.fget
+    monkeypatch.setattr(Child, "exited", property(lambda it: it._process.pid != stuck and exited(it)))
+    host.driver.fail("*", HANG, card=0)
+    assert gpus.survey().faulty
+    host.driver.mend()
+
+    assert all(gpus.survey().faulty for _ in range(20))
+    assert len(processes(host)) == 4
+    assert not gpus.pause(), "it may still have the driver open"
+
+    monkeypatch.undo()
+    assert gpus.pause()
+    gpus.resume()
+    assert len(gpus.survey().cards) == 3
+
+
+def test_letting_go_of_stuck_processes_waits_for_them_together_and_only_once(
+    host: Host, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    gpus = tuned(host, Deadlines())
+    steps = []
+
+    def note(step):
+        if threading.current_thread() is threading.main_thread():
+            steps.append(step)
+
+    with monkeypatch.context() as stuck:
+        stuck.setattr(Child, "kill", note)
+        stuck.setattr(threading.Thread, "join", lambda _, seconds: note(seconds) or time.sleep(seconds))
+        stuck.setattr(child, "_EXIT_SECONDS", 0.1)
+        for _ in range(2):
+            gpus.let_go([uuid(host, index) for index in range(3)])
+
+    waits = [step for step in steps if not isinstance(step, Child)]
+    assert len(set(steps[:3]) - set(waits)) == 3, "all are killed before any is waited for"
+    assert sum(waits) < 0.11
+
+
+def test_sound_cards_stay_on_though_no_new_process_can_start(host: Host) -> None:
+    gpus = tuned(host, EAGER)
+    host.driver.fail("InitWithFlags", Status.UNKNOWN)
+    host.machine.lose("0")
+
+    wait_for(lambda: gpus.survey() and len(processes(host)) > 5, "two retries", interval=0.01)
+
+    assert [card.index for card in gpus.survey().cards] == [1, 2]
+    assert still_tuned(host)
+
+
+def test_a_pause_waits_for_no_survey_and_ends_a_process_that_hangs_in_open(host: Host) -> None:
+    host.driver.fail("open", HANG)
+    gpus = host.gpus(deadlines=Deadlines(start_seconds=3600))
+
+    with ThreadPoolExecutor() as threads:
+        survey = threads.submit(gpus.survey)
+        wait_for(lambda: sum(call.name == "open" for call in host.driver.calls) == 3, "three hangs")
+        assert gpus.pause()
+
+    assert isinstance(survey.exception(), DriverUnavailable)
+    assert not host.driver.clients()
+
+
+def test_a_killed_child_is_replaced_in_a_new_epoch_and_no_card_is_blamed(host: Host) -> None:
+    gpus = tuned(host, Deadlines())
+    before = gpus.survey()
+
+    os.kill(holder_of(host, 0), signal.SIGKILL)
+
+    assert gpus.compute_mode(uuid(host, 0)) is ComputeMode.DEFAULT
+    after = gpus.survey()
+    assert after.cards == before.cards
+    assert after.driver.epoch != before.driver.epoch
+
+
+def test_a_card_that_crashes_the_library_costs_only_itself(host: Host) -> None:
+    gpus = host.gpus()
+    gpus.survey()
+    host.driver.fail("GetComputeMode", CRASH, card=1)
+
+    survey = gpus.survey()
+
+    assert [card.index for card in survey.cards] == [0, 2]
+    assert "was ended by signal 11" in survey.faulty[0].problem.cause
+
+
+def test_a_card_plugged_in_later_joins_the_others(host: Host) -> None:
+    gpus = tuned(host, Deadlines())
+    last = host.machine.state().cards[-1].hardware
+    new = replace(last, index=3, minor=3, uuid="GPU-new", pci_bus_id="0000:77:00.0")
+
+    host.change(lambda state: replace(state, cards=(*state.cards, SimulatedCard.installed(new))))
+
+    assert gpus.survey().cards[3].uuid == "GPU-new"
+    assert still_tuned(host)
+
+
+def test_a_card_that_leaves_the_kernels_list_is_reported_and_no_index_shifts(host: Host) -> None:
+    gpus = host.gpus()
+    gone, *others = gpus.survey().cards
+
+    host.machine.lose("0")
+    shutil.rmtree(host.proc / "driver/nvidia/gpus" / gone.pci_bus_id)
+
+    for _ in range(2):
+        survey = gpus.survey()
+        assert (list(survey.cards), [card.last_seen for card in survey.faulty]) == (others, [gone])
+        gpus.pause()
+        gpus.resume()
+
+
+AGENT = """
+import pathlib, sys
+from adapters.nvml.gpus import NvmlGpus
+root = pathlib.Path(sys.argv[1])
+gpus = NvmlGpus(host_driver_root=root, container_driver_root=root)
+uuid = gpus.survey().cards[0].uuid
+print("pynvml" in sys.modules, flush=True)
+gpus.usage(uuid)
+"""
+
+
+def test_the_agent_never_imports_pynvml_and_even_a_hung_child_dies_with_it(host: Host) -> None:
+    host.driver.fail("GetUtilizationRates", HANG)
+    with subprocess.Popen([sys.executable, "-c", AGENT, host.root], stdout=subprocess.PIPE) as agent:
+        assert agent.stdout.readline() == b"False\n"
+        wait_for(lambda: host.driver.calls[-1].name == "GetUtilizationRates", "the hang", interval=0.01)
+        assert host.driver.clients()
+        agent.kill()
+
+    wait_for(lambda: not host.driver.clients(), "the child to exit", timeout=10, interval=0.01)

@@ -1,0 +1,3 @@
+from tests.support.diagnostics.explain_fixtures import world
+
+__all__ = ["world"]

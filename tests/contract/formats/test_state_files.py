@@ -1,0 +1,62 @@
+"""The agent's state files keep their keys. test_state_directory.py has those of records and cards."""
+
+import json
+
+import pytest
+
+from adapters.disk.cdi import CdiFolder
+from adapters.disk.folder import DiskFolder, MemoryFolder
+from adapters.disk.health_file import JsonHealthFile
+from adapters.disk.last_good_config import JsonLastGoodConfig
+from adapters.disk.reported_claims import JsonReportedClaims
+from adapters.fake_gpu.store import DiskStore
+from core.claims import Ref
+from core.edits import ContainerEdits
+from core.verdicts import Chart
+from tests.contract.formats.samples import SAMPLES, key_paths
+from tests.support.paths import REPOSITORY
+
+
+@pytest.mark.parametrize(
+    ("store", "path"),
+    [
+        (JsonHealthFile, SAMPLES / "health.json"),
+        (JsonLastGoodConfig, REPOSITORY / "tests/contract/formats/format_1/config/last-good-config.json"),
+    ],
+    ids=["health", "last good config"],
+)
+def test_a_file_of_format_1_is_written_back_as_it_was(store, path):
+    store(folder := MemoryFolder()).save(store(DiskFolder(path.parent)).load())
+    assert folder.read(path.name) == json.dumps(json.loads(path.read_bytes())).encode()
+
+
+def test_the_copy_of_a_record_in_a_cdi_spec_of_format_1_is_written_back_as_it_was():
+    (path,) = (REPOSITORY / "tests/contract/formats/format_1/state/cdi").iterdir()
+    old = CdiFolder(DiskFolder(path.parent), "boot-1")
+    CdiFolder(folder := MemoryFolder(), "boot-1").write(old.record(*old.uids()), ContainerEdits(), {})
+    assert json.loads(folder.read(path.name))["devices"] == json.loads(path.read_bytes())["devices"][-1:]
+
+
+def test_a_cordon_is_stored_with_its_node():
+    charts = {"GPU-a": Chart(cordon="fan \ud800", cordon_node="uid-a", cordon_restored=True, uncordon="5f")}
+    JsonHealthFile(folder := MemoryFolder()).save(charts)
+    stored = json.loads(folder.read("health.json"))["cards"]["GPU-a"]
+    assert stored.items() >= {"cordonNode": "uid-a", "cordonRestored": True, "uncordon": "5f"}.items()
+    assert JsonHealthFile(folder).load() == charts
+
+
+def test_reported_claims_are_stored_by_namespace_name_and_uid():
+    claims = [Ref("ml", "claim-0", "uid-claim")]
+    JsonReportedClaims(folder := MemoryFolder()).save(claims)
+    assert json.loads(folder.read("reported-claims.json")) == {
+        "version": 1,
+        "claims": [{"namespace": "ml", "name": "claim-0", "uid": "uid-claim"}],
+    }
+    assert JsonReportedClaims(folder).load() == claims
+
+
+def test_simulated_cards_add_only_their_fabric_to_format_1(tmp_path):
+    old = REPOSITORY / "tests/contract/formats/format_1/state/fake-gpu"
+    DiskStore(tmp_path).save(DiskStore(old).load())
+    before, after = (key_paths(json.loads((it / "state.json").read_bytes())) for it in (old, tmp_path))
+    assert after ^ before == {"/cards/fabric_state", "/cards/hardware/clique"}

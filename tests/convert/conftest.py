@@ -1,3 +1,0 @@
-from tests.cli.conftest import gpudra
-
-__all__ = ["gpudra"]

@@ -1,0 +1,3 @@
+from tests.support.agent_process import machine
+
+__all__ = ["machine"]

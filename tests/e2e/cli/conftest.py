@@ -1,0 +1,3 @@
+from tests.support.installed_package import installed
+
+__all__ = ["installed"]

@@ -1,0 +1,26 @@
+"""A running agent on a real node withdraws failed cards from both APIs, whatever hangs on another card."""
+
+import pytest
+
+from tests.support.nvml.hung_card import (
+    CallAfterXid,
+    MigStep,
+    MpsStart,
+    RoutineCall,
+    hung_card,
+    withdraw_both,
+)
+from tests.support.nvml.standin import needs_isolation
+
+pytestmark = [pytest.mark.cluster, needs_isolation]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [MpsStart, *(pytest.param(it, marks=pytest.mark.long) for it in (MigStep, CallAfterXid, RoutineCall))],
+)
+def test_a_fatal_xid_withdraws_its_card_while_another_card_hangs(shared_node, tmp_path, kind):
+    with hung_card(shared_node("main"), tmp_path, kind) as (node, hang):
+        withdraw_both(node, hang)
+
+        assert (node.in_slice(), node.allocatable(), hang.in_progress()) == (False, False, True)

@@ -1,0 +1,57 @@
+# For `promtool test rules`. Node "well" must never cause an alert.
+rule_files: [../../../deploy/helm/gpudra/alerts.yaml]
+tests:
+  - name: each fault raises its own alert, once it has lasted
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpudra", node="well"}', values: 1x40}
+      - {series: 'gpudra_ready{job="gpudra", node="well"}', values: 0x2 1x37}
+      - {series: 'gpudra_gpu_healthy{job="gpudra", node="well", device="gpu-0", uuid="GPU-a"}', values: 1x40}
+      - {series: 'nvidia_dra_node_prepare_errors_total{job="gpudra", node="well"}', values: 0x20 1x19}
+      - {series: 'up{job="gpudra", node="silent"}', values: 0x40}
+      - {series: 'gpudra_ready{job="gpudra", node="driverless"}', values: 0x40}
+      - {series: 'gpudra_problem{job="gpudra", node="driverless", code="DriverUnavailable"}', values: 1x40}
+      - {series: 'gpudra_gpu_healthy{job="gpudra", node="lossy", device="gpu-1", uuid="GPU-b"}', values: 0x40}
+      - {series: 'nvidia_dra_node_prepare_errors_total{job="gpudra", node="lossy"}', values: 0+1x40}
+      - {series: 'nvidia_dra_node_unprepare_errors_total{job="gpudra", node="lossy"}', values: 0+1x40}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 4m
+        exp_samples: []
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="GpudraAgentDown", node="silent"}', value: 1}
+          - {labels: '{alertname="GpudraAgentNotReady", node="driverless"}', value: 1}
+          - {labels: '{alertname="GpudraProblem", node="driverless"}', value: 1}
+          - {labels: '{alertname="GpudraGpuUnhealthy", node="lossy"}', value: 1}
+          - {labels: '{alertname="GpudraPrepareFailing", node="lossy"}', value: 1}
+          - {labels: '{alertname="GpudraUnprepareFailing", node="lossy"}', value: 1}
+
+  - name: a driver upgrade by the GPU Operator is no alert, unless its pause does not end
+    interval: 1m
+    input_series:
+      # It waits 5 minutes for MPS clients, is paused for 15 more, and has no driver for 12.
+      - {series: 'up{job="gpudra", node="well"}', values: 1x40}
+      - {series: 'gpudra_ready{job="gpudra", node="well"}', values: 0x32 1x7}
+      - {series: 'gpudra_problem{job="gpudra", node="well", code="DriverClosing"}', values: 1x4 stale}
+      - {series: 'gpudra_problem{job="gpudra", node="well", code="DriverPaused"}', values: _x5 1x15 stale}
+      - {series: 'gpudra_problem{job="gpudra", node="well", code="DriverUnavailable"}', values: _x21 1x11 stale}
+      - {series: 'nvidia_dra_node_prepare_errors_total{job="gpudra", node="well"}', values: 0+1x30 30x9}
+      - {series: 'gpudra_ready{job="gpudra", node="stuck"}', values: 0x40}
+      - {series: 'gpudra_problem{job="gpudra", node="stuck", code="DriverPaused"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (alertname, node) (max_over_time(ALERTS{alertstate="firing"}[40m]))
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="GpudraPauseStuck", node="stuck"}', value: 1}
+
+  - name: scraping no agent at all is an alert
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kubelet"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="GpudraAgentsMissing"}', value: 1}

@@ -1,0 +1,3 @@
+from tests.support.chart.fixtures import helm, notes, render
+
+__all__ = ["helm", "notes", "render"]

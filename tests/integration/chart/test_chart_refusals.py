@@ -1,0 +1,104 @@
+"""The chart refuses a wrong value by name, and says what to set instead."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from adapters.fake_gpu.models import MODELS
+from tests.support.cluster import CommandFailed
+from tests.support.cluster.chart import CHART
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ({"fakeGPUs": "t4"}, "fakeGPUs: this chart has no such value"),
+        ({"fakeGpus": "t4", "driverSearchPath": ["/opt"]}, "driverSearchPath: simulated cards"),
+        ({"driverSearchPath": ["/a:/b"]}, "driverSearchPath"),
+        ({"driverSearchPath": ["/a/../b"]}, "driverSearchPath"),
+        ({"driverSearchPath": ["/opt/a*"]}, "driverSearchPath"),
+        ({"driverSearchPath": ["/opt/lib/libcuda.so.1"]}, "driverSearchPath"),
+        ({"containerRuntimeEndpoint": "containerd.sock"}, "containerRuntimeEndpoint"),
+        ({"operatorPause": {"timeoutSeconds": 300}}, "timeoutSeconds"),
+        ({"kubeletPlugin": 1}, "kubeletPlugin: this chart has no such value"),
+        ({"fakeGpus": "t5"}, f'fakeGpus: there is no model "t5"; the models are {", ".join(MODELS)}\n'),
+        ({"fakeGpus": "t4:many"}, 'fakeGpus: "t4:many" does not describe GPUs'),
+        ({"fakeGpus": "t4", "nvidiaDriverRoot": "/opt"}, "nvidiaDriverRoot: simulated cards"),
+        ({"fakeGpus": "t4", "nvidiaCDIHookPath": "/hook"}, "nvidiaCDIHookPath: simulated cards"),
+        ({"nvidiaDriverRoot": "run/nvidia"}, "nvidiaDriverRoot"),
+        ({"deviceClasses": {"gpuResourceClass": "gpu"}}, "gpuResourceClass"),
+        ({"deviceClasses": {"extraMigProfiles": ["mig-1g.11gb"]}}, "extraMigProfiles"),
+        ({"deviceClasses": {"extraMigProfiles": ["1g.10gb.me"]}}, "extraMigProfiles"),
+        ({"api": "both"}, "api"),
+        ({"mig": "mixed"}, "mig"),
+        ({"strictTuning": "yes"}, "strictTuning"),
+        ({"migStrategy": "all"}, "migStrategy"),
+        ({"deviceListStrategy": "cdi"}, "deviceListStrategy"),
+        ({"deviceListStrategy": ["envvar", "cdi"]}, "deviceListStrategy"),
+        ({"image": {"repository": "example.com/gpudra:1"}}, "repository"),
+        ({"httpPort": 70000}, "httpPort"),
+        ({"metrics": {"path": "/readyz"}}, "metrics.path"),
+        ({"tolerations": [{"key": "gpu", "efect": "NoSchedule"}]}, "efect"),
+        ({"resources": {"limits": {"memory": "1GB"}}}, "memory"),
+        ({"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}}, "maxSurge: two agents"),
+        ({"criticalPodQuota": True, "priorityClassName": ""}, "criticalPodQuota"),
+        ({"env": [{"name": "LOG_LEVEL", "value": "debug"}]}, "env: the chart sets LOG_LEVEL"),
+        ({"podLabels": {"app.kubernetes.io/name": "mine"}}, "podLabels: the chart sets"),
+        ({"config": {"name": "mine", "map": {"a": ""}}}, "config.name: set this or config.map"),
+        ({"config": {"default": "a"}}, "config.default"),
+        (
+            {"config": {"default": "b", "map": {"a": ""}}},
+            'config.default: config.map has no config named "b"',
+        ),
+        ({"config": {"fallbackStrategies": ["first"]}}, "fallbackStrategies"),
+        ({"config": {"map": {"a": "sharing:\ntimeSlicing:"}}}, "not timeSlicing; check the indentation"),
+        ({"config": {"map": {"a": "kind: DaemonSet"}}}, "config.map.a: this is a DaemonSet manifest"),
+        ({"config": {"map": {"a": "./config.yaml"}}}, "config.map.a: this is not a YAML mapping"),
+        ({"config": {"map": {"a": "version: v2"}}}, "config.map.a: the version must be v1"),
+        ({"gpuResourcesEnabledOverride": False}, "gpuResourcesEnabledOverride"),
+        ({"kubeletPlugin": {"tolerations": []}}, "kubeletPlugin.tolerations: set tolerations instead"),
+        ({"kubeletPlugin": {"novel": 1}}, "kubeletPlugin.novel: remove it"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(render, values, expected):
+    with pytest.raises(CommandFailed) as refusal:
+        render(values)
+    assert expected in refusal.value.stderr
+
+
+def test_dra_is_refused_on_a_cluster_without_it(render):
+    with pytest.raises(CommandFailed, match="api: this cluster does not serve DRA"):
+        render({"api": "dra"}, kubernetes="1.23.6")
+
+
+def test_all_of_nvidias_other_values_are_refused_at_once_with_advice(render):
+    advice = yaml.safe_load((CHART / "nvidia-values.yaml").read_text())
+    with pytest.raises(CommandFailed) as refusal:
+        render({}, *(f"--set={key}={'{gpu}' if key == 'deviceClasses' else 'false'}" for key in advice))
+    assert [key for key, text in advice.items() if f"  {key}: {text}\n" not in refusal.value.stderr] == []
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"legacyDaemonsetAPI": False, "namespace": "kube-system"}, ["legacyDaemonsetAPI", "namespace"]),
+        ({"allowDefaultNamespace": False, "nvidiaDriverRoot": None}, ["allowDefaultNamespace"]),
+        ({"gpuResourcesEnabledOverride": False}, ["gpuResourcesEnabledOverride"]),
+        ({"deviceClasses": ["gpu", "mig"], "serviceAccount": {}}, ["deviceClasses", "serviceAccount"]),
+        ({"config": {"files": {}}}, ["config.files"]),
+        ({"config": None}, ["config"]),
+        ({"ofNextYear": {"enabled": True}}, ["ofNextYear"]),
+    ],
+)
+def test_no_key_of_nvidias_hides_the_advice_for_the_others(render, values, named):
+    with pytest.raises(CommandFailed) as refusal:
+        render(values | {"gfd": {"enabled": True}})
+    assert sorted(re.findall(r"(?m)^  ([\w.]+): \w", refusal.value.stderr)) == sorted([*named, "gfd"])
+
+
+def test_the_keys_that_the_checks_know_are_those_of_the_schema():
+    checks = (CHART / "templates/_checks.tpl").read_text()
+    known = re.search(r'"gpudra.knownKeys" -}}([^{]+)', checks)[1].split()
+    assert known == sorted(json.loads((CHART / "values.schema.json").read_text())["properties"])

@@ -1,0 +1,138 @@
+"""Prepare, unprepare and Allocate in every sharing mode, among crashes, stalls, outages and new configs.
+
+`python -m tests.support.state_machine SEED` repeats a failed run, and prints all that happened in it.
+"""
+
+import logging
+from collections import Counter
+from itertools import count
+
+import pytest
+
+from adapters.disk.last_good_config import JsonLastGoodConfig
+from core.agent import preparer
+from core.agent.card_setup import CardSetup
+from core.agent.dispatcher import Dispatcher
+from core.offering.published import PublishedCards
+from core.records import Record
+from tests.support.state_machine.node import Node
+from tests.support.state_machine.troubles import OUTAGES
+
+MODES = {
+    *("exclusive", "time-sliced", "replica", "MPS by claim", "MPS by config", "share by memory"),
+    *("exclusive by Allocate", "replica by Allocate", "MPS by config by Allocate", "admin access"),
+    *("carved partition", "made partition", "MPS in carved partition", "MPS in made partition"),
+}
+TROUBLES = {
+    *("crash", "fault", "stall", "reboot", "new driver", "bad config", "damaged record", "old records"),
+    *("Xid withdrawn beside a stall", "offer tried", *OUTAGES),
+}
+SHARDS, SEEDS_IN_A_SHARD, STEPS_IN_A_SHARD = 10, 1_000, 100_000
+
+
+@pytest.fixture(autouse=True)
+def _no_log():
+    logging.disable()
+    yield
+    logging.disable(logging.NOTSET)
+
+
+def run_one(seed, frequent=()):
+    node = Node(seed, frequent)
+    try:
+        node.run()
+    except Exception as error:
+        error.add_note(f"To see this run: python -m tests.support.state_machine {seed}")
+        raise
+    finally:
+        node.rig.kill()
+    return node
+
+
+def run(steps, first_seed=0):
+    """Return what was met on the way, lest a run pass for having tried nothing."""
+    seen, seeds = Counter(), count(first_seed)
+    while seen["steps"] < steps:
+        seen += run_one(next(seeds)).seen
+    print(*(f"{times:8} {what}" for what, times in sorted(seen.items())), sep="\n")
+    return set(seen)
+
+
+def test_the_node_keeps_its_promises_whatever_happens():
+    assert (MODES | TROUBLES) - run(steps=40_000) == set()
+
+
+def test_a_seed_gives_the_same_run_each_time():
+    assert run_one(1).log == run_one(1).log
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_the_node_keeps_its_promises_for_a_million_steps(shard):
+    assert (MODES | TROUBLES) - run(STEPS_IN_A_SHARD, shard * SEEDS_IN_A_SHARD) == set()
+
+
+# Each of these takes one safeguard out of the agent.
+
+
+def forget_limits_with_the_config(patch):
+    after_reboot = Record.after_reboot
+    patch.setattr(JsonLastGoodConfig, "load", lambda _: None)
+    patch.setattr(preparer, "_require_known_terms", lambda *_: None)
+    patch.setattr(
+        Record, "after_reboot", lambda it: after_reboot(it) if it.is_lease else Record(it.claim, ())
+    )
+
+
+def set_cards_up_on_the_loop_that_lists_them(patch):
+    list_offers, set_up = Dispatcher.reconcile, CardSetup.reconcile
+
+    def reconcile(dispatcher):
+        list_offers(dispatcher)
+        for uuid in dispatcher._stock.uuids():
+            set_up(dispatcher._setup, uuid)
+
+    patch.setattr(Dispatcher, "reconcile", reconcile)
+    patch.setattr(CardSetup, "reconcile", lambda *_: None)
+
+
+def take_a_slice_for_written_before_it_is(patch):
+    intend = PublishedCards.intend
+    patch.setattr(PublishedCards, "intend", lambda it, cards: (intend(it, cards), it.confirm(cards)))
+
+
+def check_health_only_before_the_lock(patch):
+    prepare, check, first_answers = preparer.Preparer._prepare, preparer.Preparer._sound_devices, {}
+
+    def checked_once(self, claim):
+        first_answers[id(claim)] = check(self, claim)
+        return prepare(self, claim)
+
+    patch.setattr(preparer.Preparer, "_prepare", checked_once)
+    patch.setattr(preparer.Preparer, "_sound_devices", lambda _, claim: first_answers[id(claim)])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("take_out", "violation", "frequent"),
+    [
+        (forget_limits_with_the_config, "a limit that was promised is not in force", ()),
+        (set_cards_up_on_the_loop_that_lists_them, "a failed card is still", ()),
+        (take_a_slice_for_written_before_it_is, "on offer through both APIs", ()),
+        (
+            check_health_only_before_the_lock,
+            "handed out after it had failed",
+            ("hang_a_card", "raise_an_xid"),
+        ),
+    ],
+)
+def test_the_machine_finds_a_safeguard_that_is_taken_out(monkeypatch, take_out, violation, frequent):
+    take_out(monkeypatch)
+    for seed in range(150):
+        try:
+            run_one(seed, frequent)
+        except AssertionError as error:
+            if violation in str(error):
+                print(f"Seed {seed} found that {error}")
+                return
+    pytest.fail("no run found it")

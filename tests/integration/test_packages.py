@@ -1,0 +1,29 @@
+"""gpudra as users install it: from a wheel or a git URL, into an environment far from this checkout."""
+
+import json
+import shutil
+
+import pytest
+
+from gpudra.scenarios import manifests
+from tests.support.cluster.commands import run
+from tests.support.paths import REPOSITORY
+
+pytestmark = pytest.mark.xdist_group("packages")
+
+
+@pytest.mark.parametrize("command", ["gpudra", "kubectl-gpudra"])
+def test_simulate_works(installed, command, tmp_path):
+    selector = "device.attributes['gpu.nvidia.com'].productName == 'Tesla T4'"
+    documents = manifests.pod_with_own_claim("app", manifests.claim_spec(selector=selector))
+    (tmp_path / "app.yaml").write_text("\n---\n".join(map(json.dumps, documents)))
+    argv = [installed / command, "simulate", "--node=old=p4", "--node=new=t4", "app.yaml", "--output=json"]
+
+    (pod,) = json.loads(run(argv, cwd=tmp_path, env={}).stdout)["pods"]
+    assert (pod["phase"], pod["node"], len(pod["containers"][0]["gpus"])) == ("Running", "new", 1)
+
+
+def test_a_users_scenarios_run(installed, tmp_path):
+    shutil.copytree(REPOSITORY / "examples/scenarios", tmp_path / "mine")
+    result = run([installed / "gpudra", "test", "mine"], cwd=tmp_path, env={})
+    assert result.stdout.endswith("2 scenarios: 2 passed\n")

@@ -1,5 +1,0 @@
-"""The repository's root, from which tests find its files."""
-
-from pathlib import Path
-
-REPOSITORY = Path(__file__).resolve().parents[1]

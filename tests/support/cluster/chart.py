@@ -1,0 +1,114 @@
+"""The Helm chart on a test node, running the image that is built from this tree.
+
+release = install_chart(node, {"fakeGpus": "t4:2"})
+release.exec("gpudra", "fake-gpu", "lose", "0")
+release.uninstall()
+
+Use a node that nothing else gives DeviceClasses or an agent.
+"""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tests.support.paths import REPOSITORY
+
+from .agent_image import AGENT_REPOSITORY, AGENT_TAG, agent_image_archive
+from .node import Node
+from .waiting import Hopeless, wait_for
+
+CHART = REPOSITORY / "deploy/helm/gpudra"
+AGENT_LABELS = "app.kubernetes.io/name=gpudra,app.kubernetes.io/component=agent"
+
+_GET = """
+import http.client, sys
+connection = http.client.HTTPConnection(sys.argv[1], int(sys.argv[2]), timeout=10)
+connection.request("GET", sys.argv[3])
+response = connection.getresponse()
+print(response.status, response.read().decode(), end="")
+"""
+
+
+def load_agent_image(node: Node) -> None:
+    """Import the image that is built from this tree, unless the node has it."""
+    loaded = node.folder / "agent-image.loaded"
+    if not loaded.exists():
+        node.load_image(agent_image_archive())
+        loaded.touch()
+
+
+def install_chart(
+    node: Node, values: Mapping[str, Any] | None = None, *files: Path, wait: bool = True
+) -> "Release":
+    """Install or upgrade to exactly these values, laid over `files`, and wait for the new agent."""
+    load_agent_image(node)
+    release = Release(node)
+    release.notes = node.helm(
+        *("upgrade", "--install", release.name, CHART, "--reset-values"),
+        *(f"--namespace={release.namespace}", "--create-namespace"),
+        *(f"--values={file}" for file in (*files, "-")),
+        f"--set=image.repository={AGENT_REPOSITORY},image.tag={AGENT_TAG}",
+        stdin=json.dumps(dict(values or {})),
+    ).partition("NOTES:\n")[2]
+    if wait:
+        release.await_ready()
+    return release
+
+
+class Release:
+    name = "gpudra"
+    namespace = "gpudra"
+    agent_name = "gpudra-agent"
+    """Of the DaemonSet, its service account and the policy."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.notes = ""
+
+    def agent_pods(self) -> list[dict[str, Any]]:
+        listing = self._kubectl("get", "pods", f"--selector={AGENT_LABELS}", "--output=json")
+        return list(json.loads(listing)["items"])
+
+    def agent_pod(self) -> dict[str, Any]:
+        (pod,) = self.agent_pods()
+        return pod
+
+    def await_ready(self) -> dict[str, Any]:
+        """Return the pod of the DaemonSet's present template, once it is Ready."""
+
+        def ready() -> dict[str, Any] | None:
+            pod = self.agent_pod()
+            wanted = self.node.get("daemonset", self.agent_name, self.namespace)["metadata"]["generation"]
+            if pod["metadata"]["labels"]["pod-template-generation"] != str(wanted):
+                return None
+            (container,) = pod["status"]["containerStatuses"]
+            if "CrashLoopBackOff" in str(container["state"]):
+                raise Hopeless(f"the agent keeps exiting:\n{self.log()}")
+            assert container["ready"], f"{container['state']}\n{self.log()}"
+            return pod
+
+        return wait_for(ready, "the agent to be Ready", timeout=120, interval=0.5)
+
+    def exec(self, *argv: str, check: bool = True) -> str:
+        return self._kubectl("exec", f"daemonset/{self.agent_name}", "--", *argv, check=check)
+
+    def log(self) -> str:
+        return self._kubectl("logs", f"--selector={AGENT_LABELS}", "--tail=-1", check=False)
+
+    def http_get(self, path: str) -> tuple[int, str]:
+        """Ask at the pod's own address, as the kubelet and Prometheus do. Returns the status and the body."""
+        pod = self.agent_pod()
+        port = pod["spec"]["containers"][0]["ports"][0]["containerPort"]
+        answer = self.node.run([sys.executable, "-I", "-c", _GET, pod["status"]["podIP"], str(port), path])
+        status, _, body = answer.stdout.partition(" ")
+        return int(status), body
+
+    def uninstall(self) -> None:
+        """Returns once the agent has gone. The kubelet may take another 30 s over its slices."""
+        self.node.helm("uninstall", self.name, f"--namespace={self.namespace}", "--ignore-not-found")
+        wait_for(lambda: not self.agent_pods(), "the agent to go", interval=0.5)
+
+    def _kubectl(self, *args: str, check: bool = True) -> str:
+        return self.node.kubectl(f"--namespace={self.namespace}", *args, check=check)

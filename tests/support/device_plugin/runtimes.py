@@ -1,0 +1,45 @@
+"""These helpers start an agent under a container runtime, and read what it says of pods."""
+
+from dataclasses import replace
+
+from adapters.metrics.node import Metrics
+from core.report import NodeReport, Readiness
+from core.runtime import Runtime
+from tests.support.simulated_node import NODE_NAME, Rig
+
+PLAIN = Runtime("containerd", "2.1.4", True, ("/var/run/cdi",), True, {"runc": False}, "runc")
+OPERATOR = replace(PLAIN, handlers={"runc": False, "nvidia": True})
+NVIDIA_BY_DEFAULT = replace(OPERATOR, default_handler="nvidia")
+NO_CDI = replace(PLAIN, version="1.7.24", cdi_enabled=False)
+BY_RUNTIME_CLASS = replace(NO_CDI, handlers=OPERATOR.handlers)
+
+BOTH_APIS = "gpus: [{match: {index: 1}, api: dra}, {match: {}, api: device-plugin}]"
+VISIBLE = "NVIDIA_VISIBLE_DEVICES"
+
+
+def node(runtime, config="flags: {}"):
+    rig = Rig().configure(f"{{version: v1, {config}}}")
+    rig.runtime, rig.as_real = runtime, True
+    return rig.start()
+
+
+def told(rig):
+    rig.services.grant_audit.audit()
+    events = (event for event in rig.events() if event["involvedObject"]["kind"] == "Pod")
+    return [(it["involvedObject"]["name"], it["reason"], it["message"], it["count"]) for it in events]
+
+
+def mounting(path):
+    return {"volumeMounts": [{"name": "own", "mountPath": path}]}
+
+
+def setting(name, **value):
+    return {"env": [{"name": name, **value}]}
+
+
+def holder_metrics(rig):
+    inspector = rig.services.inspector
+    report = inspector.report(NodeReport("test", Readiness.READY))
+    families = Metrics(NODE_NAME, lambda: report, inspector.read_card).collect()
+    (holders,) = (family for family in families if family.name == "gpudra_gpu_holder")
+    return [(it.labels["device"], it.labels["pod"], it.labels["claim"]) for it in holders.samples]

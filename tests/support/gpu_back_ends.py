@@ -1,0 +1,110 @@
+"""The implementations of the GPU port that the contract is held against."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from adapters.fake_gpu.container_files import ContainerFiles
+from adapters.fake_gpu.gpus import FakeGpus
+from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.store import MemoryStore
+from adapters.nvml.deadlines import Deadlines
+from adapters.nvml.gpus import NvmlGpus
+from adapters.nvml.pci import nvidia_cards_present
+from core.ports.gpus import Gpus
+from tests.support.nvidia import NvidiaHost
+from tests.support.nvml.short_deadlines import surveyed_gpus
+from tests.support.nvml.standin import Host
+
+SIMULATED = ("fake_gpu", "nvml")
+"""The back ends that can show all that a simulated machine does."""
+BACK_ENDS = (*SIMULATED, pytest.param("nvidia", marks=pytest.mark.nvidia))
+"""The last is the NVML adapter on NVIDIA's real library, over the pretend kernel module."""
+
+_NO_BLACKWELL = "driver 550 is older than Blackwell"
+_NO_RECOVERY_ACTION = "driver 550 does not say whether a card needs a reset"
+BEYOND_NVIDIA = {
+    "test_usage_follows_the_processes_and_invents_no_memory": _NO_BLACKWELL,
+    "test_variants_of_one_size_stay_distinct": "driver 550 has no +gfx, -me or +me.all profiles",
+    "test_a_driver_that_comes_and_goes_is_found_each_time": "a module that is open cannot be unloaded",
+    "test_vitals_say_as_much_as_each_card_knows": _NO_RECOVERY_ACTION,
+}
+"""The cases that need what that driver or the pretend module does not have, each with the reason."""
+
+
+@dataclass(frozen=True)
+class Rig:
+    """A simulated machine, and a way to open it as often as a restarting agent would."""
+
+    machine: Machine
+    open: Callable[..., Gpus]
+    """With `impatient=True`, a call that hangs is soon given up."""
+    local: Callable[[str], Path]
+    """Where the test finds a host path."""
+
+
+Build = Callable[[str | Sequence[CardSpec]], Rig]
+
+
+def build_rig(kind: str, cards: str | Sequence[CardSpec], folder: Path, cleanup: ExitStack) -> Rig:
+    if kind == "nvidia":
+        host = NvidiaHost(folder, cards)
+    else:
+        host = Host(folder, cards, store=MemoryStore() if kind == "nvml" else None)
+
+    def open_nvml(impatient: bool = False) -> Gpus:
+        return surveyed_gpus(host, Deadlines(card_seconds=1)) if impatient else host.gpus()
+
+    if kind != "fake_gpu":
+        cleanup.enter_context(host)
+        return Rig(host.machine, open_nvml, host.local)
+
+    def open_fake(impatient: bool = False) -> Gpus:
+        if impatient:
+            host.machine.deadline_seconds = 0.05
+        gpus = FakeGpus(host.machine, ContainerFiles(folder / "files"))
+        cleanup.callback(gpus.close)
+        return gpus
+
+    return Rig(host.machine, open_fake, Path)
+
+
+@pytest.fixture(params=BACK_ENDS)
+def build(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Build]:
+    if request.param == "nvidia" and (reason := BEYOND_NVIDIA.get(request.node.originalname)):
+        pytest.skip(reason)
+    with ExitStack() as cleanup:
+        yield lambda cards: build_rig(request.param, cards, tmp_path, cleanup)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Cards that may be real, and so are only read."""
+
+    gpus: Gpus
+    local: Callable[[str], Path]
+
+
+@pytest.fixture(scope="module", params=[*BACK_ENDS, pytest.param("real", marks=pytest.mark.real_gpu)])
+def reader(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Reader]:
+    with ExitStack() as cleanup:
+        if request.param == "real":
+            yield Reader(_real_cards(cleanup), Path)
+        else:
+            cards = f"p4,t4,{'l4' if request.param == 'nvidia' else 'gb10'},a30:2,h100@mig=3g.40gb"
+            rig = build_rig(request.param, cards, tmp_path_factory.mktemp("rig"), cleanup)
+            yield Reader(rig.open(), rig.local)
+
+
+def _real_cards(cleanup: ExitStack) -> Gpus:
+    if not nvidia_cards_present() and not Path("/dev/nvidiactl").exists():
+        pytest.skip("this machine has no NVIDIA card")
+    root = Path(os.environ.get("NVIDIA_DRIVER_ROOT", "/"))
+    gpus = NvmlGpus(host_driver_root=root, container_driver_root=root)
+    cleanup.callback(gpus.close)
+    return gpus

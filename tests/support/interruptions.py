@@ -1,0 +1,56 @@
+"""A node whose first card is partitioned on demand, and ways to stop its agent in mid-step."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from core.agent.sweeper import LOOK_EVERY_SECONDS
+from tests.support.simulated_node import Rig, mps_sharing
+
+DYNAMIC = "{version: v1, gpus: [{match: {product: '*H100*'}, mig: dynamic}]}"
+SMALL, OTHER_SMALL, HALF = "gpu-0-mig-1g10gb-19-0", "gpu-0-mig-1g10gb-19-6", "gpu-0-mig-3g40gb-9-0"
+MPS = [mps_sharing(kind, defaultActiveThreadPercentage=40) for kind in ("GpuConfig", "MigDeviceConfig")]
+PATIENCE_SECONDS = 20
+
+
+def mig_rig(cards="h100,t4", **arguments):
+    return Rig(cards, **arguments).configure(DYNAMIC).start()
+
+
+def instances(rig, card=0):
+    return list(rig.machine.state().cards[card].mig_instances)
+
+
+def traces(rig):
+    cards = [(it.settings, it.mig_enabled, it.mig_instances) for it in rig.machine.state().cards]
+    return cards, dict(rig.mps.daemons()), rig.specs(), rig.records()
+
+
+def sweep(rig, times=1):
+    """The first sweep of an agent only takes note of the claims."""
+    rig.services.sweeper.sweep()
+    for _ in range(times):
+        rig.clock.advance(LOOK_EVERY_SECONDS)
+        rig.services.sweeper.sweep()
+        for uuid in rig.services.stock.uuids():
+            rig.services.sweeper.free_vanished(uuid)
+
+
+@contextmanager
+def stalled(rig, call, work, *arguments):
+    """`work` stands still before its first such call until the block ends. Gives a pool and its future."""
+    stuck, freed = threading.Event(), threading.Event()
+
+    def stall(name, _):
+        if name == call and not stuck.is_set():
+            stuck.set()
+            freed.wait()
+
+    rig.before = stall
+    with ThreadPoolExecutor(8) as pool:
+        try:
+            future = pool.submit(work, *arguments)
+            assert stuck.wait(PATIENCE_SECONDS)
+            yield pool, future
+        finally:
+            freed.set()

@@ -1,0 +1,211 @@
+"""One node's MPS, on each implementation. A live one has its supervisor on a thread."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from adapters.fake_gpu.mps_program import KILL, SimulatedMps
+from adapters.mps.board import Board
+from adapters.mps.daemons import SupervisedDaemons
+from adapters.mps.messages import Site
+from adapters.mps.process import Control
+from adapters.mps.supervision import OwnPod
+from adapters.mps.supervisor import Supervisor
+from adapters.nvml.mps_program import DriverMps
+from core.mps import MpsDaemon, MpsFailed
+from gpudra import hardware, mps
+from tests.support.cluster.waiting import wait_for
+from tests.support.nvidia import packages
+from tests.support.nvml import standin
+from tests.support.nvml.standin import Host
+from tests.support.nvml.standin.roots import add_device_node, put
+
+CARDS = "t4:2,p4,h100@mig=3g.40gb"
+GIB = 1024**3
+DRIVER_550 = "550.163.01"
+
+
+def until(condition, what):
+    return wait_for(condition, what, timeout=30, interval=0.02)
+
+
+class _Rig:
+    def use_driver_550(self):
+        self.machine.load_driver(DRIVER_550)
+
+    def daemon(self, name="claim", on=(0,), **values):
+        return MpsDaemon(name, tuple(map(self.uuid, on)), **values)
+
+    def answers(self, name):
+        with suppress(KeyError, MpsFailed):
+            return bool(self.ask(name, "get_default_active_thread_percentage"))
+        return False
+
+    def uuid(self, index):
+        card = self.machine.state().cards[index]
+        return card.mig_instances[0].uuid if card.mig_instances else card.hardware.uuid
+
+
+class MemoryRig(_Rig):
+    def __init__(self):
+        self.machine = hardware.new_machine(CARDS, "node-1", lambda: "boot")
+        self._daemons = mps.in_memory(self.machine)
+        self.kill, self.reboot = self._daemons.kill, self.machine.reboot
+
+    def open(self):
+        return self._daemons
+
+    def ask(self, name, command):
+        return self._daemons.running()[name].answer(command)
+
+    def rehearse(self, fault):
+        self._daemons.fault = fault
+
+    def upgrade_driver(self):
+        self.machine.load_driver("590.1")
+
+
+class LiveRig(_Rig):
+    """On simulated cards."""
+
+    site = None
+
+    def __init__(self, folder, cleanup, layout="host"):
+        self.host = Host(folder, CARDS, layout)
+        self.machine, self.boot_id = self.host.machine, "first"
+        self.program = self.simulated = SimulatedMps(self.machine, folder / "machine")
+        self.rehearse = self.simulated.rehearse
+        # Too long for a socket's path.
+        self.board = Board(folder / ("kubelet" * 15) / "mps", shm_root=folder)
+        self._cleanup = cleanup
+
+    def supervise(self):
+        """Returns what ends the supervisor."""
+        supervisor = Supervisor(self.board, lambda site: self.program, lambda: self.boot_id)
+        thread = threading.Thread(target=supervisor.run)
+        thread.start()
+
+        def end():
+            supervisor.stop()
+            thread.join()
+
+        self._cleanup.callback(end)
+        return end
+
+    def open(self, supervision=None, **options):
+        parts = self.board, self.site, self.program, supervision or OwnPod(10), lambda: self.boot_id
+        return SupervisedDaemons(*parts, **options)
+
+    def ask(self, name, command):
+        slot = self.board.slot(name)
+        return Control(self.simulated.command(slot.shm), slot).ask(command)
+
+    def answers(self, name):
+        """A question that meets a daemon on its way out waits for seconds."""
+        return self.board.slot(name).kept() or super().answers(name)
+
+    def pid(self, name):
+        return int((self.board.slot(name).pipe / "nvidia-cuda-mps-control.pid").read_text())
+
+    def kill(self, name):
+        pid = self.pid(name)
+        self.ask(name, KILL)
+        until(lambda: not is_running(pid), "the daemon to die")
+
+    def reboot(self):
+        self.boot_id = "second"
+
+    def upgrade_driver(self):
+        self.machine.load_driver("590.1")
+
+
+class DriverRig(LiveRig):
+    """On a made-up driver root, which has no shell."""
+
+    def __init__(self, folder, cleanup, layout="host"):
+        if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+            pytest.skip("a daemon of real cards needs the privilege to mount")
+        super().__init__(folder, cleanup, layout)
+        host = cleanup.enter_context(self.host)
+        self.programs = host.root / host.layout.programs
+        put(self.programs / "nvidia-cuda-mps-control", self._control_program(), executable=True)
+        put(self.programs / "nvidia-cuda-mps-server", b"#!/bin/sh\n", executable=True)
+        (host.dev / "shm").mkdir()
+        add_device_node(host.dev / "null")
+        self.site = Site(str(host.root), str(host.top))
+        self.program = DriverMps(host.root, host.top, host.sys, stage=folder.parent / "stage")
+
+    def upgrade_driver(self):
+        self._install("590.1")
+
+    def use_driver_550(self):
+        self._install(DRIVER_550)
+
+    def _install(self, version):
+        self.host.change(lambda state: replace(state, driver_version=version))
+        self.host.install(version)
+
+    def _control_program(self):
+        source = Path(standin.__file__).with_name("nvidia-cuda-mps-control.c")
+        command = ",".join(map(json.dumps, self.simulated.command(Path())))
+        argv = [
+            "cc",
+            source,
+            f"-DSIMULATED={command}",
+            "-o",
+            output := self.board.shm.parent / "control",
+            "-ldl",
+        ]
+        subprocess.run(argv, check=True)
+        return output.read_bytes()
+
+
+class NvidiaRig(LiveRig):
+    """On NVIDIA's own program of driver 550. It has no card, so it can start no server."""
+
+    def __init__(self, folder, cleanup):
+        packages.require_nvidia_programs()
+        super().__init__(folder, cleanup)
+        # The program gets this as its /dev, so that it cannot make nodes in the machine's.
+        top = folder / "private"
+        (top / "dev/shm").mkdir(parents=True)
+        for name in "null", "nvidiactl":
+            add_device_node(top / "dev" / name)
+        self.module = folder / "sys/module/nvidia"
+        put(self.module / "version", packages.driver_version().encode())
+        self.site = Site(str(packages.driver_root()), str(top))
+        self.program = DriverMps(packages.driver_root(), top, folder / "sys", stage=folder.parent / "stage")
+
+    def ask(self, name, command):
+        slot = self.board.slot(name)
+        return Control(self.program.command(slot.shm), slot).ask(command)
+
+    def answers(self, name):
+        return self.board.slot(name).kept() or (self.board.slot(name).pipe / "control").exists()
+
+    def kill(self, name):
+        os.kill(pid := self.pid(name), signal.SIGKILL)
+        until(lambda: not is_running(pid), "the daemon to die")
+
+    def use_driver_550(self):
+        assert packages.driver_version().startswith("550.")
+
+    def upgrade_driver(self):
+        put(self.module / "version", b"590.1")
+
+
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])

@@ -1,0 +1,60 @@
+"""These helpers start an agent whose cards are shared, and read what it did to them."""
+
+import json
+import re
+
+from core.releases import NEWEST
+from tests.support.simulated_node import Rig
+
+ON_DEMAND = "gpus: [{match: {}, mig: dynamic}]"
+BY_MEMORY = "gpus: [{match: {}, shareBy: memory}]"
+MIXED = "flags: {migStrategy: mixed}"
+
+
+def node(cards, config="version: v1", without=(), prepare=lambda machine: None, release=NEWEST):
+    """A running agent. `without` are the features that its cluster lacks."""
+    rig = Rig(cards, release=release).configure(config)
+    rig.features -= set(without)
+    prepare(rig.machine)
+    return rig.start()
+
+
+def replicas(count, how="timeSlicing"):
+    resources = f"[{{name: nvidia.com/gpu, replicas: {count}}}]"
+    return f"{{sharing: {{{how}: {{resources: {resources}}}}}, gpus: [{{match: {{}}, api: dra}}]}}"
+
+
+def listing(rig):
+    return rig.services.dispatcher.listing
+
+
+def partitions(rig, index=0):
+    return sorted(instance.profile for instance in rig.machine.state().cards[index].mig_instances)
+
+
+def compute_modes(rig):
+    return [card.settings.compute_mode.value for card in rig.machine.state().cards]
+
+
+def forget_allocations(rig):
+    """Leave the records, and their copies in the specs, as the first release wrote them."""
+    folder = rig.journal_folder()
+    for name in folder.names():
+        record = json.loads(folder.read(name))
+        for hold in record["holds"]:
+            del hold["allocated"], hold["shares"]
+        folder.write(name, json.dumps(record).encode())
+    for name in rig.cdi.names():
+        spec, changes = re.subn(rb', ?\\"allocated\\":[^,]*, ?\\"shares\\":[^,}]*', b"", rig.cdi.read(name))
+        assert changes
+        rig.cdi.write(name, spec)
+
+
+def share(device, number, **consumed):
+    return {"device": device, "shareID": f"share-{number}", "consumedCapacity": {"shares": "1", **consumed}}
+
+
+def assert_untouched(rig):
+    assert (set(compute_modes(rig)), partitions(rig)) == ({"Default"}, [])
+    assert (dict(rig.mps.daemons()), list(rig.records()), rig.specs()) == ({}, [], [])
+    assert not rig.machine.state().cards[0].mig_enabled

@@ -1,0 +1,3 @@
+from tests.support.controller.embedded import bench
+
+__all__ = ["bench"]

@@ -1,0 +1,74 @@
+"""The lease, and what the doctor makes of it."""
+
+import pytest
+
+from adapters.k8s.api import LEASE
+from adapters.k8s.immediate.facts import read_controller
+from adapters.k8s.immediate.lease import LEASE_NAME, Lease
+from core.fleet.checks.controller import check_controller
+from core.fleet.findings import Outcome
+from core.problems import Code
+from gpudra.clocks import VirtualClock
+from tests.support.diagnostics.installation import Cluster
+
+
+@pytest.fixture
+def clock():
+    return VirtualClock()
+
+
+@pytest.fixture
+def contender(bench, clock):
+    def contender(name, namespace="gpudra"):
+        lease = Lease(bench.api, namespace, name, 15, clock)
+        lease.contend()
+        return lease
+
+    return contender
+
+
+def test_a_silent_leader_stops_trusting_its_lease_before_another_can_take_it(contender, clock):
+    first, second = contender("first"), contender("second")
+    leaders = ""
+    for _ in range(16):
+        second.contend()
+        leaders += "1" * first.held + "2" * second.held or "-"
+        clock.advance(1)
+    assert leaders == "1111111111-----2"
+    first.contend()
+    assert (first.held, first.holder) == (False, "second")
+
+
+def test_a_leader_that_renews_is_kept_and_one_that_leaves_is_not_waited_for(contender, clock):
+    first, second = contender("first"), contender("second")
+    for _ in range(10):
+        clock.advance(3)
+        first.contend(), second.contend()
+        assert (first.held, second.held) == (True, False)
+    first.hand_over()
+    second.contend()
+    assert (first.held, second.held) == (False, True)
+
+
+def test_the_doctor_wants_one_leader_once_a_claim_is_immediate(bench, contender):
+    def verdict():
+        found = check_controller(read_controller(bench.api))
+        return [found.outcome, *(finding.problem.code for finding in found.findings)]
+
+    assert verdict() == [Outcome.PASS]
+    bench.ask("x")
+    assert verdict() == [Outcome.FAIL, Code.NO_CONTROLLER]
+    contender("first")
+    assert verdict() == [Outcome.PASS]
+    contender("second", "elsewhere")
+    assert verdict() == [Outcome.FAIL, Code.SEVERAL_CONTROLLERS]
+    for namespace in "gpudra", "elsewhere":
+        bench.api.patch(LEASE, LEASE_NAME, namespace, {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
+    assert verdict() == [Outcome.FAIL, Code.NO_CONTROLLER]
+
+
+def test_the_doctor_skips_what_it_may_not_read_or_the_cluster_lacks():
+    forbidden = Cluster()
+    forbidden.forbidden.add(LEASE)
+    for cluster in forbidden, Cluster(dra=False):
+        assert check_controller(read_controller(cluster)).outcome is Outcome.SKIP

@@ -1,0 +1,3 @@
+from tests.support.diagnostics.fixtures import cluster
+
+__all__ = ["cluster"]

@@ -1,0 +1,54 @@
+"""A device name never comes to mean another card."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.models import MODELS
+from core.cards import Card
+from core.node.inventory import name_cards
+from tests.support.simulated_node import Rig
+
+# Each a machine's cards after a boot: which of a few UUIDs are in it, and at which minors.
+machines = st.lists(
+    st.tuples(st.sampled_from("abcdefgh"), st.integers(0, 5)), unique_by=(lambda c: c[0], lambda c: c[1])
+).map(lambda cards: [Card(uuid, index, minor) for index, (uuid, minor) in enumerate(cards)])
+
+
+def t4(number, minor):
+    return CardSpec(MODELS["t4"], uuid=f"GPU-{number}", minor=minor)
+
+
+def uuids_by_name(rig):
+    return {name: device.attributes["uuid"] for name, device in rig.offered().items()}
+
+
+@settings(max_examples=50)
+@given(st.lists(machines, max_size=6))
+def test_names_stay_with_their_cards_whatever_is_swapped(history):
+    names = {}
+    for cards in history:
+        before, names = names, name_cards(cards, names)
+        assert before.items() <= names.items()
+        assert len(set(names.values())) == len(names)
+        for card in cards:
+            if card.uuid not in before and f"gpu-{card.minor}" not in before.values():
+                assert names[card.uuid] == f"gpu-{card.minor}"
+
+
+def test_a_replacement_card_does_not_inherit_a_name_across_reboots():
+    rig = Rig([t4(1, minor=0), t4(2, minor=1)]).start()
+    rig.install([t4(2, minor=0), t4(3, minor=1)])
+    assert uuids_by_name(rig.reboot()) == {"gpu-1": "GPU-2", "gpu-2": "GPU-3"}
+
+
+def test_a_held_card_keeps_its_name_when_the_file_of_names_is_damaged():
+    rig = Rig([t4(1, minor=0), t4(2, minor=1)]).start()
+    rig.install([t4(2, minor=0), t4(1, minor=1)])
+    rig.reboot()
+    devices = rig.prepare(ref := rig.claim("gpu-0"))
+    rig.state.write("cards.json", b"{")
+    rig.start()
+    assert rig.uuids_given(ref, devices) == ["GPU-1"]
+    assert uuids_by_name(rig) == {"gpu-0": "GPU-1", "gpu-1": "GPU-2"}
+    assert rig.warnings() == ["StateDamaged"]

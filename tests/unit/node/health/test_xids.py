@@ -1,0 +1,103 @@
+"""Which Xids withdraw a card. The numbers are those of NVIDIA's catalogue of October 2025."""
+
+from dataclasses import replace
+
+import pytest
+
+from core.health.xids import read_health_rules
+from tests.support.health_rounds import watch
+from tests.support.simulated_node import Rig
+
+RESTART_THE_APPLICATION = [
+    *(8, 11, 13, 25, 31, 32, 39, 40, 41, 60, 68, 69, 70, 71, 72, 75, 76, 77, 80, 82, 83, 84, 85, 86, 88, 89),
+    *(
+        94,
+        96,
+        97,
+        98,
+        99,
+        100,
+        101,
+        102,
+        103,
+        104,
+        105,
+        126,
+        127,
+        128,
+        129,
+        130,
+        131,
+        132,
+        133,
+        134,
+        135,
+        139,
+    ),
+]
+IGNORE = [14, 37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157, 160, 161]
+ABOUT_ANOTHER_XID, POWER_SMOOTHING, CONTEXT_SWITCH = [45, 154], [162, 163, 164, 165], [109]
+NVLINK = [144, 145, 146, 147, 148, 149, 150]
+
+
+@pytest.mark.parametrize("has_recovery_action", [False, True])
+def test_every_xid_counts_unless_the_catalogue_or_the_driver_can_say_otherwise(has_recovery_action):
+    rules = read_health_rules()
+    harmless = [*RESTART_THE_APPLICATION, *IGNORE, *ABOUT_ANOTHER_XID, *POWER_SMOOTHING, *CONTEXT_SWITCH]
+    expected = harmless + NVLINK * has_recovery_action
+    assert [xid for xid in range(1, 300) if not rules.counts(xid, has_recovery_action)] == sorted(expected)
+
+
+@pytest.mark.parametrize("xid", [83, 39, 137, 154, 163])
+def test_an_applications_fault_or_a_notice_withdraws_no_card(xid):
+    rig = Rig("t4,h100").start()
+    for card in "01":
+        rig.machine.xid(card, xid)
+    assert (watch(rig), rig.warnings()) == (["gpu-0", "gpu-1"], [])
+
+
+def test_an_nvlink_error_withdraws_a_card_whose_driver_cannot_say_whether_it_was_fatal():
+    rig = Rig("h100:2")
+    rig.machine.fail("0", "recovery-action", "not-supported")
+    watch(rig.start())
+    rig.machine.xid("0", 149)
+    assert watch(rig) == ["gpu-1"]
+    assert "Xid 149 (an NVLink error)" in rig.events()[0]["message"]
+
+
+@pytest.mark.parametrize("has_recovery_action", [False, True])
+@pytest.mark.parametrize(
+    ("variables", "counted"),
+    [
+        ({"enable": "83,145,154", "ignore": "146"}, [83, 145, 154]),
+        ({"enable": "all"}, [83, 145, 146, 154]),
+        ({"ignore": "145,146"}, []),
+        ({"disable": "xids"}, []),
+    ],
+)
+def test_the_operators_lists_outrank_the_catalogue_and_the_driver(variables, counted, has_recovery_action):
+    rules = read_health_rules(**variables)
+    assert [xid for xid in (83, 145, 146, 154) if rules.counts(xid, has_recovery_action)] == counted
+
+
+@pytest.mark.parametrize("xid", [109, 145, 154])
+def test_the_drivers_recovery_action_decides_and_is_read_at_once(xid):
+    rig = Rig("h100:2").start()
+    watch(rig)
+    rig.machine.change("1", lambda card: replace(card, wear=replace(card.wear, needs_reset=True)))
+    for card in "01":
+        rig.machine.xid(card, xid)
+    assert len(rig.services.monitor.listen(0)) == 2, "an examination should follow"
+    assert watch(rig) == ["gpu-0"]
+    assert rig.warnings() == ["GpuNeedsReset"]
+
+
+def test_a_stored_verdict_on_an_xid_that_no_longer_counts_is_taken_back():
+    rig = Rig("p4,h100,t4,p4,h100", health=read_health_rules(enable="all")).start()
+    for card, xid in enumerate((83, 145, 145, 62, 83)):
+        rig.machine.xid(str(card), xid)
+    rig.machine.change("4", lambda card: replace(card, wear=replace(card.wear, needs_reset=True)))
+    assert watch(rig) == []
+    rig.settings = replace(rig.settings, health=read_health_rules())
+    assert watch(rig.start()) == ["gpu-0", "gpu-1"]
+    assert set(rig.services.charts.by_uuid) == set(map(rig.uuid, (2, 3, 4)))

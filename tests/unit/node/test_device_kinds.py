@@ -1,0 +1,25 @@
+import pytest
+
+from adapters.k8s.classes import SHARED_CLASSES
+from core.config import Sharing
+from core.fitting.device_kinds import HANDLERS
+from core.records import DeviceKind
+from tests.support.sharing.nodes import ON_DEMAND, listing, node
+
+
+def test_every_kind_has_a_handler():
+    assert HANDLERS.keys() == set(DeviceKind)
+
+
+def test_every_sharing_mode_has_a_device_class():
+    assert SHARED_CLASSES.keys() == set(Sharing)
+
+
+@pytest.mark.parametrize("kind", DeviceKind)
+def test_a_device_is_published_and_held_as_its_own_kind(kind):
+    """The hold's kind picks the handler that tears down what the device's handler has set up."""
+    rig = node("h100", ON_DEMAND)
+    name = next(it.device.name for it in listing(rig).offers if it.device.kind is kind)
+    assert rig.published()[name].attributes["type"] == kind.value
+    ref = rig.hold(name)
+    assert [hold.kind for hold in rig.services.ledger.get(ref.uid).holds] == [kind]
