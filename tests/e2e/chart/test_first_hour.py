@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.chart.first_hour_helpers import matches
+from tests.support.chart.first_hour_page import matches
 from tests.support.cluster import BUSYBOX_IMAGE, Node, wait_for
 from tests.support.cluster.agent_image import AGENT_TAG
 from tests.support.cluster.chart import Release, load_agent_image

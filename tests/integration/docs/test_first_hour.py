@@ -6,7 +6,7 @@ Buildah builds replaces Docker's, and this environment's `gpudra` replaces the o
 
 import pytest
 
-from tests.support.chart.first_hour_helpers import matches
+from tests.support.chart.first_hour_page import matches
 
 
 @pytest.mark.parametrize(
