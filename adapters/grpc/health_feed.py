@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 import grpc
 
 from adapters.grpc.endpoint import Services
-from adapters.grpc.protos import dra_health_pb2 as wire
+from adapters.grpc.protos import dra_health_pb2 as health_wire
 from core.problems import Problem
 
 HEALTH_SERVICES = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
@@ -65,12 +65,12 @@ class HealthFeed:
     def _report(self) -> bytes:
         now = int(time.time())
         devices = (
-            wire.DeviceHealth(
-                device=wire.DeviceIdentifier(pool_name=self._pool, device_name=name),
-                health=wire.UNHEALTHY if fault else wire.HEALTHY,
+            health_wire.DeviceHealth(
+                device=health_wire.DeviceIdentifier(pool_name=self._pool, device_name=name),
+                health=health_wire.UNHEALTHY if fault else health_wire.HEALTHY,
                 last_updated_time=now,
                 message=str(fault or ""),
             )
             for name, fault in self._health().items()
         )
-        return wire.NodeWatchResourcesResponse(devices=devices).SerializeToString()
+        return health_wire.NodeWatchResourcesResponse(devices=devices).SerializeToString()

@@ -80,8 +80,8 @@ def _unsupported_warnings(document: Document) -> Iterator[Problem]:
     if document.data["kind"] not in _SPECS:
         return
     path, shape = _SPECS[document.data["kind"]]
-    for field in unknown_fields(dig(document.data, *path), shape):
-        complaint = f"has `{field}`, which gpudra's `simulate`, `explain` and immediate claims do not support"
+    for name in unknown_fields(dig(document.data, *path), shape):
+        complaint = f"has `{name}`, which gpudra's `simulate`, `explain` and immediate claims do not support"
         remedy = "Check that your Kubernetes release has the field, and leave such claims to its scheduler"
         yield document.refusal(Code.FEATURE_UNSUPPORTED, Fault(path, complaint, remedy)).problem
 

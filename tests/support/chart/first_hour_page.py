@@ -1,4 +1,4 @@
-"""Several test modules share these helpers."""
+"""These helpers read the commands and their expected output from docs/guides/first-hour.md."""
 
 import re
 
