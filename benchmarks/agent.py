@@ -13,7 +13,7 @@ from adapters.k8s.api import SLICE
 from benchmarks.calls import AT_ONCE, HELD, REPLICAS, SHARED_CARDS
 from benchmarks.processes import cpu_seconds, proportional_mib
 from benchmarks.timing import against, print_table, resident_mib, time_ms
-from core.config import GPU_RESOURCE
+from core.model.config import GPU_RESOURCE
 from tests.support.cluster import Node, wait_for
 from tests.support.cluster.process import children_of
 from tests.support.nvidia import NvidiaHost

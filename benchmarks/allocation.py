@@ -2,8 +2,8 @@
 
 from adapters.cel.selectors import CelSelectors
 from benchmarks.timing import against, median_ms, print_table
-from core.allocation.allocator import Allocator, Misfit
-from core.allocation.usage import Usage
+from core.scheduling.allocator.allocator import Allocator, Misfit
+from core.scheduling.allocator.counters import AllocatedState
 from tests.support.scheduling.builders import ask, claim, different, same
 from tests.support.scheduling.h100 import CLASSES, partitionable_cards, partitions, whole_cards
 
@@ -46,7 +46,7 @@ def _row(selectors, title, shape, parts):
     pools, known = [shape(8)], Allocator(selectors)
 
     def refuse(allocator, pools):
-        outcome = allocator.allocate([claim(*parts)], CLASSES, pools, Usage())
+        outcome = allocator.allocate([claim(*parts)], CLASSES, pools, AllocatedState())
         assert isinstance(outcome, Misfit), outcome
         return outcome.problem
 

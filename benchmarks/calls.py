@@ -7,16 +7,16 @@ import sys
 import time
 from itertools import cycle, islice, product
 
-from adapters.grpc.endpoint import channel_to
-from adapters.grpc.plugin_sockets import socket_for
+from adapters.grpc.device_plugin import socket_for
 from adapters.grpc.protos import device_plugin_pb2 as wire
+from adapters.grpc.server import channel_to
 from adapters.k8s.api import CLAIM
-from adapters.k8s.credentials import load_credentials
-from adapters.k8s.live import LiveApi
+from adapters.k8s.client.credentials import load_credentials
+from adapters.k8s.client.live import LiveApi
 from benchmarks import floor
 from benchmarks.timing import p99, time_ms
-from core.config import GPU_RESOURCE
-from core.devices import replica_name
+from core.model.config import GPU_RESOURCE
+from core.model.resource_slice import replica_name
 from gpudra.settings import Settings
 from tests.support.kubelet_client import DraClient, allocate_by_hand
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import grpc
 
-from adapters.k8s.credentials import load_credentials
+from adapters.k8s.client.credentials import load_credentials
 from benchmarks.timing import median_ms
 
 

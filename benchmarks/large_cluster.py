@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 import yaml
 
 from adapters.k8s.api import NODE, POD, SLICE
-from adapters.k8s.memory.store import merge
-from adapters.k8s.reports import read_report
-from core.report import Readiness
+from adapters.k8s.codecs.node_annotations import read_report
+from adapters.k8s.memory.api_server import merge
+from core.model.node_status import Readiness
 from tests.support.cluster import Node, wait_for
 from tests.support.cluster.chart import CHART, Release
 from tests.support.controller.fleets import Stage

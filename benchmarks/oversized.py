@@ -6,17 +6,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adapters.cel.selectors import _LONGEST_BYTES as LONGEST_SELECTOR_BYTES
-from adapters.fake_gpu.layout import MOST_CARDS
-from adapters.files import reader, yaml_documents
-from adapters.files.config_schema import MOST_REPLICAS
-from adapters.k8s.memory import sizes
-from adapters.k8s.memory.shape import LARGEST_COUNT
-from adapters.k8s.memory.workloads import MOST_PODS
+from adapters.fake_gpu.spec import MOST_CARDS
+from adapters.files import reader
+from adapters.files.config.schema import MOST_REPLICAS
+from adapters.files.yaml import (
+    DEEPEST_NESTING,
+    LONGEST_NUMBER,
+    MOST_ALIASED_CHARACTERS,
+    MOST_ALIASED_VALUES,
+    MOST_ALIASED_VALUES_IN_ALL,
+    MOST_VALUES,
+)
+from adapters.k8s.memory.validation.schema import LARGEST_COUNT
+from adapters.k8s.memory.workloads import MOST_CLAIMS, MOST_CONTAINERS, MOST_NODES, MOST_PODS
 from benchmarks.simulation import sharing, workload
-from core import quantity
-from gpudra.cli import simulation_limits
+from core.model import quantity
 from gpudra.scenarios import manifests
-from gpudra.scenarios import sizes as feature_sizes
+from gpudra.scenarios.features import MOST_CHARACTERS, MOST_STEPS
+from gpudra.simulation.fleet import MOST_CARDS_IN_ALL, MOST_DEVICES_IN_ALL, MOST_UNITS_IN_ALL
 
 MIB = 1024**2
 SIMULATE = "simulate", "--node=t4"
@@ -86,11 +93,11 @@ def _many(count, content):
     return lambda save: [save(content())] * count
 
 
-_LARGEST, _ALIASED = reader.LARGEST_FILE_BYTES, yaml_documents.MOST_ALIASED_VALUES
+_LARGEST, _ALIASED = reader.LARGEST_FILE_BYTES, MOST_ALIASED_VALUES
 _ONLY_SIMULATE, _CHECKERS = (("simulate",),), (SIMULATE, ("validate",))
 _TOGETHER = SIMULATE, ("convert",)
 # Making this many nodes would take far longer than a refusal may.
-_ON_A_LARGE_FLEET = (("simulate", f"--node=n:{sizes.MOST_NODES}=t4"),)
+_ON_A_LARGE_FLEET = (("simulate", f"--node=n:{MOST_NODES}=t4"),)
 _CONTAINERS = [{"name": f"c{n}", "image": "i"} for n in range(10)]
 _CLAIMS = [{"name": name, "resourceClaimTemplateName": "train"} for name in ("gpu", *"abcd")]
 
@@ -111,7 +118,7 @@ CASES = [
     ),
     Case(
         "Values in a file",
-        f"{yaml_documents.MOST_VALUES:,}",
+        f"{MOST_VALUES:,}",
         "has more than",
         _file(lambda: _numbers(_LARGEST // 2 - 1)),
     ),
@@ -122,7 +129,7 @@ CASES = [
         _many(reader.MOST_VALUES_IN_ALL // 10**6 + 1, lambda: _numbers(10**6)),
         _TOGETHER,
     ),
-    Case("Depth of nesting", f"{yaml_documents.DEEPEST_NESTING}", "nested", _file(lambda: "[" * MIB)),
+    Case("Depth of nesting", f"{DEEPEST_NESTING}", "nested", _file(lambda: "[" * MIB)),
     Case(
         "Values that a file's aliases stand for",
         f"{_ALIASED:,}",
@@ -131,23 +138,23 @@ CASES = [
     ),
     Case(
         "Values that aliases stand for in all files",
-        f"{yaml_documents.MOST_ALIASED_VALUES_IN_ALL:,}",
+        f"{MOST_ALIASED_VALUES_IN_ALL:,}",
         "the files before it",
         _many(
-            yaml_documents.MOST_ALIASED_VALUES_IN_ALL // _ALIASED + 1,
+            MOST_ALIASED_VALUES_IN_ALL // _ALIASED + 1,
             lambda: _aliased(_numbers(999), _ALIASED // 1000),
         ),
         _TOGETHER,
     ),
     Case(
         "Characters that a file's aliases stand for",
-        f"{yaml_documents.MOST_ALIASED_CHARACTERS:,}",
+        f"{MOST_ALIASED_CHARACTERS:,}",
         "characters",
         _file(lambda: _aliased("x" * MIB, _ALIASED)),
     ),
     Case(
         "Characters in a number",
-        f"{yaml_documents.LONGEST_NUMBER}",
+        f"{LONGEST_NUMBER}",
         "cannot be read",
         _file(lambda: "a: " + "9" * MIB),
     ),
@@ -181,14 +188,14 @@ CASES = [
     ),
     Case(
         "Steps of a feature file, with every background and example",
-        f"{feature_sizes.MOST_STEPS:,}",
+        f"{MOST_STEPS:,}",
         "steps",
         _file(lambda: _outline("Given <a>\n" * 3000, "|1|\n" * 3000)),
         (("test",),),
     ),
     Case(
         "Characters of those steps",
-        f"{feature_sizes.MOST_CHARACTERS:,}",
+        f"{MOST_CHARACTERS:,}",
         "characters",
         _file(lambda: _outline(f"Given {'<a>' * 10**5}\n", f"|{'1' * 10**5}|\n")),
         (("test",),),
@@ -223,21 +230,21 @@ CASES = [
     ),
     Case(
         "Containers in all",
-        f"{sizes.MOST_CONTAINERS:,}",
+        f"{MOST_CONTAINERS:,}",
         "containers",
-        _file(lambda: _deployments(1, sizes.MOST_CONTAINERS // 10 + 1, containers=_CONTAINERS)),
+        _file(lambda: _deployments(1, MOST_CONTAINERS // 10 + 1, containers=_CONTAINERS)),
         _ON_A_LARGE_FLEET,
     ),
     Case(
         "Claims in all",
-        f"{sizes.MOST_CLAIMS:,}",
+        f"{MOST_CLAIMS:,}",
         "claims",
-        _file(lambda: _deployments(1, sizes.MOST_CLAIMS // 5 + 1, resourceClaims=_CLAIMS)),
+        _file(lambda: _deployments(1, MOST_CLAIMS // 5 + 1, resourceClaims=_CLAIMS)),
         _ON_A_LARGE_FLEET,
     ),
     Case(
         "Simulated nodes",
-        f"{sizes.MOST_NODES:,}",
+        f"{MOST_NODES:,}",
         "nodes are too many",
         _fleet("--node=t4"),
         _ON_A_LARGE_FLEET,
@@ -251,21 +258,21 @@ CASES = [
     ),
     Case(
         "Cards in all",
-        f"{simulation_limits.MOST_CARDS_IN_ALL:,}",
+        f"{MOST_CARDS_IN_ALL:,}",
         "cards are too many",
         _fleet("--node=n:5000=t4:41"),
         _ONLY_SIMULATE,
     ),
     Case(
         "DRA devices in all",
-        f"{simulation_limits.MOST_DEVICES_IN_ALL:,}",
+        f"{MOST_DEVICES_IN_ALL:,}",
         "DRA devices are too many",
         _fleet("--node=n:5000=t4", "--api=dra", replicas=500),
         _ONLY_SIMULATE,
     ),
     Case(
         "Device-plugin units in all",
-        f"{simulation_limits.MOST_UNITS_IN_ALL:,}",
+        f"{MOST_UNITS_IN_ALL:,}",
         "units are too many",
         _fleet("--node=n:5000=t4", replicas=2001),
         _ONLY_SIMULATE,

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from adapters.cel.selectors import CelSelectors
 from benchmarks.timing import print_table
-from core.allocation.allocator import Allocator, Misfit
-from core.allocation.requests import Ask, Demand, DeviceClass, Request
-from core.allocation.usage import Usage
-from core.devices import DRIVER_NAME, Pool
+from core.model.claim_spec import ClaimSpec, DeviceClass, DeviceRequest, SubRequest
+from core.model.resource_slice import DRIVER_NAME, Pool
+from core.scheduling.allocator.allocator import Allocator, Misfit
+from core.scheduling.allocator.counters import AllocatedState
 from tests.support.simulated_node import NODE_NAME, Rig
 
 ARRIVALS = 1000
@@ -60,13 +60,13 @@ def _arrivals(mix, slices, chance, count):
 
 def _refusals(pool, arrivals):
     """A claim that does not fit goes away."""
-    allocator, usage, leaving, refused = Allocator(CelSelectors()), Usage(), {}, 0
+    allocator, usage, leaving, refused = Allocator(CelSelectors()), AllocatedState(), {}, 0
     for number, (now, until, profile) in enumerate(arrivals):
         for claim in [claim for claim, time in leaving.items() if time <= now]:
             usage.remove(claim)
             del leaving[claim]
-        ask = Ask("part", "mig", (f"device.attributes['{DRIVER_NAME}'].profile == '{profile}'",))
-        demand = Demand(f"bench/{number}", (Request("part", (ask,)),))
+        ask = SubRequest("part", "mig", (f"device.attributes['{DRIVER_NAME}'].profile == '{profile}'",))
+        demand = ClaimSpec(f"bench/{number}", (DeviceRequest("part", (ask,)),))
         outcome = allocator.allocate([demand], _CLASSES, [pool], usage)
         if isinstance(outcome, Misfit):
             refused += 1

@@ -8,7 +8,7 @@ import sys
 import time
 
 from adapters.k8s.api import CLAIM, POD
-from adapters.k8s.memory.store import merge
+from adapters.k8s.memory.api_server import merge
 from benchmarks.large_cluster import large_cluster
 from benchmarks.processes import Cost, cost_of, costed
 from benchmarks.timing import print_table

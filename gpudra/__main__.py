@@ -1,6 +1,6 @@
 """Where the program begins."""
 
-from gpudra.bulk import in_bulk
+from gpudra.runtime import in_bulk
 
 
 def main() -> None:

@@ -13,28 +13,28 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from dependency_injector.containers import DeclarativeContainer
 from dependency_injector.providers import Dependency, Factory, Singleton
 
-from adapters.disk.boot import read_boot_id
-from adapters.disk.folder import DiskFolder, Folder
-from adapters.disk.last_good_config import JsonLastGoodConfig
-from adapters.files.config_files import ConfigFiles
+from adapters.disk.directory import DiskFolder, Folder
+from adapters.disk.host import read_boot_id
+from adapters.disk.state_files import JsonLastGoodConfig
+from adapters.files.config.files import ConfigFiles
 from adapters.k8s.api import Api
-from adapters.k8s.events import EventReporter
-from adapters.k8s.own_node import OwnNode
+from adapters.k8s.node.events import ApiEventRecorder
+from adapters.k8s.node.own_node import OwnNode
+from core.concurrency import Trigger, Triggers
+from core.errors import BadInput, GpudraError
 from core.ports.clock import Clock
-from core.ports.configs import Configs
-from core.ports.gpus import Gpus
-from core.ports.kubelet import Advertiser, Assignments, UnitService
+from core.ports.container_runtime import ContainerRuntime
+from core.ports.gpus import GpuBackend
+from core.ports.kubelet import AllocateService, DevicePluginAdvertiser, PodResources
 from core.ports.mps import MpsDaemons
-from core.ports.runtime import ContainerRuntime
-from core.problems import BadInput, GpudraError
-from core.triggers import Trigger, Triggers
-from gpudra import hardware, mps
-from gpudra.clocks import SystemClock
-from gpudra.node_services import NodeServices, build_node_services
+from core.ports.storage import Configs
+from gpudra.backends import new_machine, on_real_cards, on_simulated_cards, real_gpus, simulated_gpus
+from gpudra.node_agent.services import NodeServices, build_node_services
+from gpudra.runtime import SystemClock
 from gpudra.settings import Settings, simulation_folder
 
 if TYPE_CHECKING:
-    from adapters.grpc.endpoint import Meter
+    from adapters.grpc.server import Meter
 
 _Port = TypeVar("_Port")
 
@@ -46,16 +46,16 @@ class NodeContainer(DeclarativeContainer):
     boot_id = Dependency[str]()
     clock = Dependency[Clock]()
     triggers = Dependency[Triggers]()
-    gpus = Dependency[Gpus]()
+    gpus = Dependency[GpuBackend]()
     mps = Dependency[MpsDaemons]()
     api = Dependency[Api]()
     node = Dependency[OwnNode]()
-    reporter = Dependency[EventReporter]()
+    reporter = Dependency[ApiEventRecorder]()
     configs = Dependency[Configs]()
     state_folder = Dependency[Folder]()
     cdi_folder = Dependency[Folder]()
-    advertiser_of = Dependency[Callable[[UnitService], Advertiser]]()
-    assignments = Dependency[Assignments]()
+    advertiser_of = Dependency[Callable[[AllocateService], DevicePluginAdvertiser]]()
+    assignments = Dependency[PodResources]()
     container_runtime = Dependency[ContainerRuntime]()
     check_disk = Dependency[Callable[[], None]]()
 
@@ -86,7 +86,7 @@ class ProcessAdapters:
 
     api: Api
     node: OwnNode
-    reporter: EventReporter
+    reporter: ApiEventRecorder
     configs: Configs
     meter: "Meter"
     triggers: Triggers
@@ -101,23 +101,23 @@ class EmbeddedServicesFactory(Protocol):
         settings: Settings,
         boot_id: str,
         clock: Clock,
-        gpus: Gpus,
+        gpus: GpuBackend,
         mps: MpsDaemons,
         node: OwnNode,
-        reporter: EventReporter,
+        reporter: ApiEventRecorder,
         configs: Configs,
         state_folder: Folder,
         cdi_folder: Folder,
-        advertiser_of: Callable[[UnitService], Advertiser],
-        assignments: Assignments,
+        advertiser_of: Callable[[AllocateService], DevicePluginAdvertiser],
+        assignments: PodResources,
     ) -> NodeServices: ...
 
 
 def production(settings: Settings, process: ProcessAdapters) -> NodeServices:
     """Return the services of an agent on NVML and a live cluster."""
     container = _live_container(settings, process)
-    _override(container.gpus, lambda: hardware.real_gpus(settings.driver, may_write=True))
-    _override(container.mps, lambda: mps.on_real_cards(settings.state_folder, settings.driver))
+    _override(container.gpus, lambda: real_gpus(settings.driver, may_write=True))
+    _override(container.mps, lambda: on_real_cards(settings.state_folder, settings.driver))
     container.check_dependencies()
     return container.services()
 
@@ -126,17 +126,17 @@ def simulated(settings: Settings, process: ProcessAdapters, spec: str) -> NodeSe
     """Return the services of an agent on simulated GPUs and a live cluster."""
     container = _live_container(settings, process)
     folder, boot_id = simulation_folder(settings.plugins_folder), container.boot_id()
-    machine = hardware.new_machine(spec, settings.node_name, lambda: boot_id, folder)
+    machine = new_machine(spec, settings.node_name, lambda: boot_id, folder)
     machine.on_change = partial(_on_hardware_change, process.triggers)
-    _override(container.gpus, lambda: hardware.simulated_gpus(machine, folder))
-    _override(container.mps, lambda: mps.on_simulated_cards(settings.state_folder))
+    _override(container.gpus, lambda: simulated_gpus(machine, folder))
+    _override(container.mps, lambda: on_simulated_cards(settings.state_folder))
     container.check_dependencies()
     return container.services()
 
 
 def embedded(api: Api) -> EmbeddedServicesFactory:
     """Return a factory for the nodes of a cluster in memory, since a container for each would be slow."""
-    from adapters.k8s.memory.runtime import MemoryRuntime
+    from adapters.k8s.memory.kubelet import MemoryRuntime
 
     container = NodeContainer()
     container.triggers.override(Factory(Triggers))
@@ -165,14 +165,14 @@ def config_files(settings: Settings, state: Folder | None = None) -> ConfigFiles
 
 def _live_container(settings: Settings, process: ProcessAdapters) -> NodeContainer:
     """Return a container that lacks only the GPUs and their MPS daemons."""
-    from adapters.disk.runtime_host import RuntimeHost
+    from adapters.disk.host import RuntimeHost
     from adapters.grpc.cri import CriRuntime
-    from adapters.grpc.device_plugin import DevicePlugins
-    from adapters.grpc.pod_resources import PodResources
-    from gpudra.host_checks import require_writable
+    from adapters.grpc.device_plugin import DevicePluginServers
+    from adapters.grpc.pod_resources import PodResourcesClient
+    from gpudra.node_agent.connections import require_writable
 
-    def advertiser_of(service: UnitService) -> Advertiser:
-        return DevicePlugins(settings.kubelet_socket, service, process.meter)
+    def advertiser_of(service: AllocateService) -> DevicePluginAdvertiser:
+        return DevicePluginServers(settings.kubelet_socket, service, process.meter)
 
     def check_disk() -> None:
         require_writable(settings.state_folder, settings.cdi_folder)
@@ -196,7 +196,7 @@ def _live_container(settings: Settings, process: ProcessAdapters) -> NodeContain
     _override(container.state_folder, lambda: DiskFolder(settings.state_folder))
     _override(container.cdi_folder, lambda: DiskFolder(settings.cdi_folder))
     _override(container.advertiser_of, lambda: advertiser_of)
-    _override(container.assignments, lambda: PodResources(settings.pod_resources_socket))
+    _override(container.assignments, lambda: PodResourcesClient(settings.pod_resources_socket))
     _override(container.container_runtime, lambda: CriRuntime(host))
     _override(container.check_disk, lambda: check_disk)
     return container

@@ -5,7 +5,7 @@ import logging
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from gpudra.text import printable
+from core.text import printable
 
 
 class LogFormat(StrEnum):

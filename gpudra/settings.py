@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from core.devices import DRIVER_NAME
-from core.health.xids import HealthRules
-from core.node.policy import PolicyFlags
-from core.problems import BadInput, Code
+from core.errors import BadInput, Code
+from core.model.resource_slice import DRIVER_NAME
+from core.node.config_manager import ConfigFlags
+from core.node.health.xids import HealthRules
 
 PLUGINS_FOLDER = Path("/var/lib/kubelet/plugins")
 REGISTRY_FOLDER = Path("/var/lib/kubelet/plugins_registry")
@@ -35,7 +35,7 @@ class Settings:
     strict_tuning: bool = False
     config_path: Path | None = None
     config_overrides: Mapping[str, str] = field(default_factory=dict)
-    policy: PolicyFlags = field(default_factory=PolicyFlags)
+    policy: ConfigFlags = field(default_factory=ConfigFlags)
     health: HealthRules = field(default_factory=HealthRules)
     kubeconfig: str | None = None
     driver: DriverPaths = DriverPaths()

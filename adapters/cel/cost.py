@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from adapters.cel.environments import Signature
-from adapters.cel.functions import FUNCTIONS, HELPERS
-from adapters.cel.patterns import LARGEST_COMPUTED, pattern_size
-from adapters.cel.tree import Node, children, operands
+from adapters.cel.functions import FUNCTIONS, HELPERS, LARGEST_COMPUTED, pattern_size
+from adapters.cel.syntax_tree import Node, children, operands
 
 HIGHEST_COST = 100_000
 """Kubernetes, too, means its limit to allow a tenth of a second."""

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from cel_expr_python import cel
 
-from adapters.cel.functions import FUNCTIONS, HELPERS, RECIPES
-from adapters.cel.messages import POOL
+from adapters.cel.functions import FUNCTIONS, HELPERS, POOL, RECIPES
 
 _T = cel.Type
 _TYPES = {

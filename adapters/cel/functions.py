@@ -2,15 +2,162 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, struct_pb2
 from semver import Version
 
-from adapters.cel.messages import Quantity, Semver
-from adapters.cel.patterns import LARGEST_COMPUTED, TOO_LARGE, pattern_size
-from adapters.cel.semver import normalize, parse_semver
-from core.quantity import parse_quantity
+from core.model.quantity import parse_quantity
+
+# MERGED: Protobuf messages, the only custom types that the CEL library knows, and the form of its syntax trees.
+
+
+_Field = descriptor_pb2.FieldDescriptorProto
+_SCALARS = {
+    "bool": _Field.TYPE_BOOL,
+    "string": _Field.TYPE_STRING,
+    "bytes": _Field.TYPE_BYTES,
+    "int64": _Field.TYPE_INT64,
+}
+
+# Fields are `[repeated] type name number`. A message whose name ends in Entry is the entry of a map.
+_VALUES = {
+    # Equal values have equal messages, which is what makes `==` compare by value.
+    "Quantity": "string fraction 1",
+    "Semver": "string text 1",
+    "DRADevice": "string driver 1, repeated DRADevice.AttributesEntry attributes 2,"
+    "repeated DRADevice.CapacityEntry capacity 3, bool allowMultipleAllocations 4",
+    "DRADevice.AttributesEntry": "string key 1, .google.protobuf.Struct value 2",
+    "DRADevice.CapacityEntry": "string key 1, .google.protobuf.Struct value 2",
+}
+# The part of the wire format of cel.expr.CheckedExpr that is read here. Other fields pass through unharmed.
+_TREE = {
+    "Checked": "repeated Checked.TypesEntry types 3, Expr expr 4, Source source 5",
+    "Checked.TypesEntry": "int64 key 1, bytes value 2",
+    "Source": "repeated Source.OffsetsEntry offsets 4",
+    "Source.OffsetsEntry": "int64 key 1, int64 value 2",
+    "Expr": "int64 id 2, Constant constant 3, Ident ident 4, Select select 5, Call call 6, List list 7,"
+    "Struct struct 8, Loop loop 9",
+    "Constant": "int64 number 3, string text 6, bytes data 7",
+    "Ident": "string name 1",
+    "Select": "Expr operand 1",
+    "Call": "Expr target 1, string function 2, repeated Expr args 3",
+    "List": "repeated Expr elements 1, repeated int64 optional_places 2",
+    "Struct": "string message 1, repeated Pair pairs 2",
+    "Pair": "Expr key 3, Expr value 4, int64 optional 5",
+    "Loop": "string item 1, Expr range 2, string total 3, Expr start 4, Expr condition 5, Expr step 6,"
+    "Expr result 7, string second_item 8",
+}
+
+
+def _describe(package: str, messages: dict[str, str]) -> descriptor_pb2.FileDescriptorProto:
+    file = descriptor_pb2.FileDescriptorProto(
+        name=f"{package}.proto", package=package, dependency=[struct_pb2.DESCRIPTOR.name]
+    )
+    for path, fields in messages.items():
+        outer, _, name = path.rpartition(".")
+        message = (file.message_type[-1].nested_type if outer else file.message_type).add(name=name)
+        message.options.map_entry = name.endswith("Entry")
+        message.field.extend(_field(*field.split()) for field in fields.split(","))
+    return file
+
+
+def _field(*words: str) -> _Field:
+    *repeated, kind, name, number = words
+    label = _Field.LABEL_REPEATED if repeated else _Field.LABEL_OPTIONAL
+    if kind in _SCALARS:
+        return _Field(name=name, number=int(number), label=label, type=_SCALARS[kind])
+    return _Field(name=name, number=int(number), label=label, type=_Field.TYPE_MESSAGE, type_name=kind)
+
+
+def _class(name: str) -> Any:
+    return message_factory.GetMessageClass(POOL.FindMessageTypeByName(name))
+
+
+POOL = descriptor_pool.DescriptorPool()
+POOL.AddSerializedFile(struct_pb2.DESCRIPTOR.serialized_pb)
+POOL.Add(_describe("kubernetes", _VALUES))
+POOL.Add(_describe("tree", _TREE))
+
+Quantity = _class("kubernetes.Quantity")
+Semver = _class("kubernetes.Semver")
+Checked = _class("tree.Checked")
+
+
+# MERGED: Semantic versions 2.0.0, as Kubernetes reads and orders them.
+
+
+# Kubernetes holds each number in 64 bits, where the library takes any.
+_MOST_DIGITS = 20
+
+
+# A selector compares the same few versions for every device, and the library is slow to parse.
+@lru_cache(maxsize=1024)
+def parse_semver(text: str) -> Version:
+    """Return the version that the text spells in full, or raise ValueError."""
+    with suppress(ValueError):
+        version = Version.parse(text)
+        parts = *map(str, version.to_tuple()[:3]), *(version.prerelease or "").split(".")
+        if all(len(part) <= _MOST_DIGITS for part in parts if part.isdigit()):
+            return version
+    raise ValueError(f"{text!r} is not a semantic version, such as 8.0.0")
+
+
+def normalize(text: str) -> str:
+    """Drops a leading v and leading zeros, and fills in a missing minor and patch: v08.6 gives 8.6.0."""
+    parts = [re.sub(r"^0+(?=[0-9])", "", part) for part in text.removeprefix("v").split(".", 2)]
+    return ".".join([*parts, "0", "0"][:3]) if all(map(str.isdigit, parts)) else ".".join(parts)
+
+
+# MERGED: Estimates the work of a regular expression, which the library compiles anew at every call.
+
+
+_TOKEN = re.compile(
+    r"\\Q.*?(?:\\E|$)|\\[pPx]\{[^}]*\}|\\[pP].|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\{(\d{1,4}),?(\d{0,4})\}|.",
+    re.DOTALL,
+)
+_UNICODE_CLASS = re.compile(r"\\[pP]")
+_WIDE = re.compile(r"\\x\{|[^\x00-\x7f]")
+# In instructions of RE2, which spells out each range of characters as UTF-8.
+_PER_UNICODE_CLASS = 4000
+_PER_WIDE_CHARACTER = 200
+_PER_ANY_CHARACTER = 8
+
+TAKE_A_PATTERN = ("matches", "find", "findAll")
+LARGEST_COMPUTED = 2000
+"""The size that is assumed of a pattern that is not a constant, and that it is then held to."""
+TOO_LARGE = "gpudra:pattern-too-large"
+"""This marks an error on its way through the library, which keeps only text. No user sees it."""
+
+
+def pattern_size(pattern: str) -> int:
+    """Return roughly how many instructions the pattern has once its counted repeats are written out."""
+    groups, last = [0], 0
+    for token in _TOKEN.finditer(pattern):
+        if token[0] == "(":
+            groups.append(0)
+        elif token[0] == ")" and len(groups) > 1:
+            last = groups.pop()
+            groups[-1] += last
+        elif token[1]:
+            groups[-1] += last * max(int(token[2] or token[1]) - 1, 0)
+        else:
+            last = _atom_size(token[0])
+            groups[-1] += last
+    return sum(groups)
+
+
+def _atom_size(atom: str) -> int:
+    size = _PER_ANY_CHARACTER if atom in (".", r"\D", r"\S", r"\W") or atom.startswith("[^") else 0
+    size += _PER_UNICODE_CLASS * len(_UNICODE_CLASS.findall(atom))
+    return size + len(atom) + (_PER_WIDE_CHARACTER * len(_WIDE.findall(atom)) if atom[0] == "[" else 0)
+
+
+# MERGED: The functions that Kubernetes adds to CEL. A ValueError raised here becomes a CEL error.
+
 
 _INT64 = range(-(2**63), 2**63)
 _MOST_MERGED = 64

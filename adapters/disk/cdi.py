@@ -10,13 +10,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from adapters.disk.fields import DAMAGE, decode, encode
-from adapters.disk.folder import Folder, MemoryFolder, delete_drafts, file_name, named_in
-from adapters.disk.journal import journal_folder
-from adapters.disk.record_format import decode_record, encode_record
-from core.edits import ContainerEdits, Mount
-from core.problems import Unreachable
-from core.records import Record
+from adapters.disk.checkpoint import decode_record, encode_record
+from adapters.disk.directory import (
+    DAMAGE,
+    Folder,
+    MemoryFolder,
+    checkpoint_directory,
+    decode,
+    delete_drafts,
+    encode,
+    file_name,
+    named_in,
+)
+from core.errors import Unreachable
+from core.model.checkpoint import ClaimCheckpoint
+from core.model.container_edits import ContainerEdits, Mount
 
 # Our own kind and file names: another driver's specs are never mistaken for ours, nor clash with them.
 _KIND = "gpudra.dev/claim"
@@ -30,13 +38,13 @@ _ENDED = ".ended"
 class CdiFolder:
     def __init__(self, folder: Folder, boot_id: str = "", state: Folder | None = None) -> None:
         """A reader needs no `state`, where a spec that could not be deleted is marked as ended."""
-        self._marks = journal_folder(state or MemoryFolder(), boot_id)
+        self._marks = checkpoint_directory(state or MemoryFolder(), boot_id)
         self._marked: set[str] = set()
         self._folder = folder
         self._boot_id = boot_id
 
     def write(
-        self, record: Record, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
+        self, record: ClaimCheckpoint, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
     ) -> Mapping[str, str]:
         uid = record.claim.uid
         spec = {
@@ -66,7 +74,7 @@ class CdiFolder:
     def uids(self) -> Sequence[str]:
         return sorted({*named_in(self._folder, _PREFIX, _SUFFIX), *self._marked})
 
-    def record(self, uid: str) -> Record | None:
+    def record(self, uid: str) -> ClaimCheckpoint | None:
         if self._is_marked(uid):
             return None
         try:
@@ -93,7 +101,7 @@ class CdiFolder:
         (device,) = (d for d in self._read(uid)["devices"] if f"{_KIND}={d['name']}" == cdi_id)
         return dict(device["containerEdits"])
 
-    def _copy_of(self, record: Record) -> ContainerEdits:
+    def _copy_of(self, record: ClaimCheckpoint) -> ContainerEdits:
         """Released holds are left out: they end without the spec being written again."""
         copy = encode_record(replace(record, holds=record.live_holds)) | {"boot": self._boot_id}
         return ContainerEdits(env=(_COPY_VARIABLE + encode(copy).decode(),))

@@ -9,11 +9,10 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from adapters.fake_gpu.layout import CardSpec, lay_out
 from adapters.fake_gpu.models import Model
-from adapters.fake_gpu.spec import model_named, repeat
-from core.documents import Document, Fault, FieldPath, schema_fault
-from core.problems import BadInput, Code
+from adapters.fake_gpu.spec import CardSpec, lay_out, model_named, repeat
+from core.errors import BadInput, Code
+from core.model.document import Document, FieldError, FieldPath, schema_fault
 
 
 def _written(pattern: str, in_words: str) -> AfterValidator:
@@ -56,7 +55,7 @@ class _File(_Strict):
 
 def read_custom_cards(document: Document) -> tuple[CardSpec, ...]:
     if document.data is None:
-        raise document.refusal(Code.BAD_GPU_SPEC, Fault((), "is empty", "List the cards under `gpus:`"))
+        raise document.refusal(Code.BAD_GPU_SPEC, FieldError((), "is empty", "List the cards under `gpus:`"))
     try:
         file = _File.model_validate(document.data)
     except ValidationError as error:
@@ -86,12 +85,12 @@ def _card(card: _Card, index: int, document: Document) -> CardSpec:
     try:
         model = model_named(card.model)
     except BadInput as error:
-        fault = Fault(
+        fault = FieldError(
             ("gpus", index, "model"), f"is {card.model!r}, which is no GPU model", error.problem.remedy
         )
         raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
     if card.clique and not model.reports_fabric:
-        fault = Fault(
+        fault = FieldError(
             ("gpus", index, "clique"), f"is set on {card.model}, which reports no fabric", "Remove it"
         )
         raise document.refusal(Code.BAD_GPU_SPEC, fault)

@@ -1,15 +1,19 @@
 """The driver of a simulated machine: what it answers its clients, refuses and forgets."""
 
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from adapters.fake_gpu.faults import Call, Fault
+from adapters.fake_gpu.faults import Call, InjectedFault
 from adapters.fake_gpu.state import Hardware, MachineState, SimulatedCard
 from adapters.fake_gpu.store import Store
-from core.cards import ComputeMode, TimeSlice
-from core.problems import BadInput, DriverUnavailable, NotSupported
+from core.errors import BadInput, DriverUnavailable, NotSupported
+from core.model.gpu import ComputeMode, TimeSlice, Xid
+
+# MERGED: The driver of a simulated machine: what it answers its clients, refuses and forgets.
+
 
 # nvidia-smi's exit status for an operation that the card does not have.
 UNSUPPORTED_STATUS = 3
@@ -81,7 +85,7 @@ class SimulatedDriver:
             self._store.save(state.with_card(card := step(state.reachable(gpu))))
         return card
 
-    def trip(self, gpu: str, call: Call) -> Fault | None:
+    def trip(self, gpu: str, call: Call) -> InjectedFault | None:
         """The fault that this call meets, which is then counted. The one set last wins."""
         if not ((card := self.state().find(gpu)) and card.faults):
             return None
@@ -93,7 +97,7 @@ class SimulatedDriver:
                 self._store.save(state.with_card(replace(card, faults=tuple(faults))))
         return fault
 
-    def await_mending(self, gpu: str, fault: Fault, seconds: float) -> bool:
+    def await_mending(self, gpu: str, fault: InjectedFault, seconds: float) -> bool:
         def mended(state: MachineState) -> bool:
             card = state.find(gpu)
             return not card or not any(other.call is fault.call and other.blocks for other in card.faults)
@@ -145,3 +149,74 @@ class SimulatedDriver:
         if card.hardware.persistence_mode or card.all_processes or card == card.torn_down():
             return False
         return not self._store.has_clients(card.hardware.index)
+
+
+# MERGED: The simulated cards that one client holds open, and the Xids that it hears from them.
+
+
+class Handles:
+    def __init__(self, machine: SimulatedDriver) -> None:
+        self.reopened = 0
+        """How often a card has been opened again, and so may have forgotten its settings meanwhile."""
+        self.closings = 0
+        """How often it has been told which cards to close."""
+        self._machine = machine
+        self._lock = threading.Lock()
+        self._detach: dict[str, Callable[[], None]] = {}
+        self._closed: set[str] = set()
+        self._unwanted: frozenset[str] = frozenset()
+        self._heard: dict[str, int] = {}
+        """By card, how many Xids the machine had had when this client last listened."""
+        self._unread: list[Xid] = []
+
+    def open(self, uuid: str, register: Callable[[], bool]) -> bool:
+        """Whether its Xids can be heard. `register` is asked until it says yes."""
+        if uuid in self._heard:
+            return True
+        registered = register()
+        with self._lock:
+            if uuid not in self._unwanted:
+                self._attach(uuid)
+                if registered:
+                    self._heard.setdefault(uuid, self._machine.state().xid_count)
+        return registered
+
+    def holds(self, uuid: str) -> bool:
+        return uuid in self._detach
+
+    def close(self, uuids: Collection[str]) -> None:
+        with self._lock:
+            self.closings += 1
+            for uuid in self._detach.keys() & uuids:
+                self._detach.pop(uuid)()
+                self._closed.add(uuid)
+                self._heard.pop(uuid, None)
+
+    def close_all(self) -> None:
+        self.close(list(self._detach))
+
+    def keep_closed(self, uuids: Collection[str]) -> None:
+        self._unwanted = frozenset(uuids)
+        self.close(uuids)
+
+    def listen(self, state: MachineState) -> bool:
+        """Whether there is anything to read."""
+        first = state.xid_count - len(state.xids)
+        with self._lock:
+            self._unread += (
+                xid
+                for number, xid in enumerate(state.xids, first)
+                if number >= self._heard.get(xid.uuid, state.xid_count)
+            )
+            self._heard = {uuid: max(count, state.xid_count) for uuid, count in self._heard.items()}
+            return bool(self._unread)
+
+    def read(self) -> list[Xid]:
+        with self._lock:
+            unread, self._unread = self._unread, []
+        return unread
+
+    def _attach(self, uuid: str) -> None:
+        if uuid not in self._detach:
+            self._detach[uuid] = self._machine.attach(uuid)
+            self.reopened += uuid in self._closed

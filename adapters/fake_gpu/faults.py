@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Annotated, TypeVar
 
 from adapters.fake_gpu.state_keys import key
-from core.problems import BadInput, Code, GpuCallFailed
+from core.errors import BadInput, Code, GpuCallFailed
 
 _LONGEST_STALL_SECONDS = 3600
 
@@ -63,7 +63,7 @@ class Failure(StrEnum):
 
 
 @dataclass(frozen=True)
-class Fault:
+class InjectedFault:
     call: Annotated[Call, key("call")]
     failure: Annotated[Failure, key("failure")]
     times: Annotated[int | None, key("times")] = None
@@ -71,7 +71,7 @@ class Fault:
     seconds: Annotated[float, key("seconds")] = 0
 
     @classmethod
-    def checked(cls, call: str, failure: str, times: int | None, seconds: float) -> "Fault":
+    def checked(cls, call: str, failure: str, times: int | None, seconds: float) -> "InjectedFault":
         fault = cls(call_named(call), _one_of(Failure, failure, "failure"), times, seconds)
         if times is not None and times < 1:
             raise BadInput(Code.BAD_FLAG, f"A call cannot fail {times} times", "Give 1 or more")
@@ -109,7 +109,7 @@ def _one_of(choices: type[_Choice], name: str, noun: str) -> _Choice:
         ) from None
 
 
-class Status(StrEnum):
+class NvmlStatus(StrEnum):
     """NVML's words for the refusals of a card that is there."""
 
     UNKNOWN = "Unknown Error"
@@ -121,6 +121,6 @@ class Status(StrEnum):
 
 
 class Denied(GpuCallFailed):
-    def __init__(self, index: int, call: Call, status: Status) -> None:
+    def __init__(self, index: int, call: Call, status: NvmlStatus) -> None:
         super().__init__(f"GPU {index} failed {call}: {status}")
         self.status = status

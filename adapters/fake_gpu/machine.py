@@ -5,20 +5,19 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from adapters.fake_gpu.carving import recarve
 from adapters.fake_gpu.driver import SimulatedDriver
-from adapters.fake_gpu.faults import Call, Failure, Fault, call_named
-from adapters.fake_gpu.health import struck
-from adapters.fake_gpu.state import MigInstance, SimulatedCard
-from core.cards import FabricState, Xid
-from core.problems import BadInput, Code, Refusal
+from adapters.fake_gpu.faults import Call, Failure, InjectedFault, call_named
+from adapters.fake_gpu.mig import with_new_partitions
+from adapters.fake_gpu.state import MigInstance, SimulatedCard, after_xid
+from core.errors import BadInput, Code, Refusal
+from core.model.gpu import FabricState, Xid
 
 _XIDS_KEPT = 256
 _HIGHEST_XID = 999
 _CLIENT_POLL_SECONDS = 0.05
 
 
-class Machine(SimulatedDriver):
+class SimulatedMachine(SimulatedDriver):
     # What can happen to the machine.
 
     def reboot(self) -> None:
@@ -42,7 +41,7 @@ class Machine(SimulatedDriver):
 
     def partition(self, gpu: str, profiles: Sequence[str] | None) -> None:
         """An administrator gives it just these partitions, keeping those that stay. None switches MIG off."""
-        self._alter(gpu, lambda card: recarve(card, profiles))
+        self._alter(gpu, lambda card: with_new_partitions(card, profiles))
 
     def set_processes(self, gpu: str, count: int, instance_id: int | None = None) -> None:
         def step(card: SimulatedCard) -> SimulatedCard:
@@ -65,7 +64,7 @@ class Machine(SimulatedDriver):
                 card.hardware.uuid, number, None if instance_id is None else _instance(card, instance_id).id
             )
             state = replace(state, xids=(*state.xids, xid)[-_XIDS_KEPT:], xid_count=state.xid_count + 1)
-            self._store.save(state.with_card(struck(card, number, confined=instance_id is not None)))
+            self._store.save(state.with_card(after_xid(card, number, confined=instance_id is not None)))
 
     def lose(self, gpu: str) -> None:
         """The card falls off the bus without an Xid, until a reset, a reboot or a driver reload."""
@@ -100,7 +99,7 @@ class Machine(SimulatedDriver):
         self, gpu: str, call: str, failure: str = Failure.ERROR, times: int | None = None, seconds: float = 0
     ) -> None:
         """Make a call go wrong, `times` times or until `mend`. `seconds` is the length of a stall."""
-        fault = Fault.checked(call, failure, times, seconds)
+        fault = InjectedFault.checked(call, failure, times, seconds)
         self._alter(gpu, lambda card: replace(card, faults=(*_others(card, fault.call), fault)))
 
     def mend(self, gpu: str, call: str | None = None) -> None:
@@ -115,7 +114,7 @@ class Machine(SimulatedDriver):
             self._store.save(state.with_card(step(state.named(gpu))))
 
 
-def _others(card: SimulatedCard, call: Call) -> tuple[Fault, ...]:
+def _others(card: SimulatedCard, call: Call) -> tuple[InjectedFault, ...]:
     return tuple(fault for fault in card.faults if fault.call is not call)
 
 

@@ -14,10 +14,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from adapters.fake_gpu.mps import NO_DAEMON, ControlDaemon, MpsFault
 from adapters.fake_gpu.mps_program import KILL, read_fault
-from adapters.fake_gpu.mps_rules import NO_DAEMON, ControlDaemon, MpsFault
 from adapters.fake_gpu.store import DiskStore
-from core.problems import GpudraError
+from core.errors import GpudraError
 
 _MULTI_USER = {"-multiuser-server"}
 _REQUEST = re.compile(r"(answer\.\w+) (.*)\n")

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from adapters.fake_gpu.machine import Machine
-from adapters.fake_gpu.mps_rules import MpsFault
-from core.edits import ContainerEdits, Mount
-from core.problems import Code, Unreachable
+from adapters.fake_gpu.machine import SimulatedMachine
+from adapters.fake_gpu.mps import MpsFault
+from core.errors import Code, Unreachable
+from core.model.container_edits import ContainerEdits, Mount
 
 KILL = "rehearse_crash"
 """A command that the real daemon lacks. Whoever rehearses its death may be unable to see its process."""
@@ -19,7 +19,7 @@ _FAULT_FILE = "mps-fault"
 
 
 class SimulatedMps:
-    def __init__(self, machine: Machine, folder: Path) -> None:
+    def __init__(self, machine: SimulatedMachine, folder: Path) -> None:
         """`folder` holds the machine's state, and has the same path on the host."""
         self._machine = machine
         self._folder = folder

@@ -4,12 +4,23 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 from uuid import NAMESPACE_DNS, uuid5
 
-from adapters.fake_gpu.faults import Fault
+from adapters.fake_gpu.faults import InjectedFault
 from adapters.fake_gpu.models import Model
 from adapters.fake_gpu.state_keys import KeyedPlacement, KeyedXid, key
-from core.cards import ComputeMode, Fabric, FabricState, TimeSlice
-from core.mig import Partition, Placement
-from core.problems import BadInput, Code, DriverUnavailable, GpuLost
+from core.errors import BadInput, Code, DriverUnavailable, GpuLost
+from core.model.gpu import (
+    ComputeMode,
+    Fabric,
+    FabricState,
+    HealthReadings,
+    MigPartition,
+    MigPlacement,
+    TimeSlice,
+    is_older,
+)
+
+# MERGED: A simulated machine at one moment. Each field declares its key in the state file.
+
 
 FORMAT_VERSION = 1
 
@@ -37,7 +48,7 @@ class MigInstance:
     processes: Annotated[int, key("processes")] = 0
 
     @classmethod
-    def empty(cls, model: Model, parent_uuid: str, placement: Placement) -> "MigInstance":
+    def empty(cls, model: Model, parent_uuid: str, placement: MigPlacement) -> "MigInstance":
         """IDs number a binary tree of the memory slices: the whole card is 0, its halves 1 and 2."""
         name, size = placement.profile.name, placement.profile.memory_slices
         number = (model.mig_profiles[-1].memory_slices + placement.start) // size - 1
@@ -48,15 +59,15 @@ class MigInstance:
         return self.placement.profile.name
 
     @property
-    def partition(self) -> Partition:
+    def partition(self) -> MigPartition:
         sizes = tuple(sorted(compute.slices for compute in self.computes))
         if sizes == (self.placement.profile.compute_slices,):
-            return Partition(self.placement, self.id, self.computes[0].id, self.uuid, sizes)
-        return Partition(self.placement, self.id, compute_sizes=sizes)
+            return MigPartition(self.placement, self.id, self.computes[0].id, self.uuid, sizes)
+        return MigPartition(self.placement, self.id, compute_sizes=sizes)
 
 
 @dataclass(frozen=True)
-class Settings:
+class VolatileSettings:
     """What a card forgets when it is torn down."""
 
     time_slice: Annotated[TimeSlice, key("time_slice")] = TimeSlice.DEFAULT
@@ -93,7 +104,7 @@ class Hardware:
 @dataclass(frozen=True)
 class SimulatedCard:
     hardware: Annotated[Hardware, key("hardware")]
-    settings: Annotated[Settings, key("settings")] = Settings()
+    settings: Annotated[VolatileSettings, key("settings")] = VolatileSettings()
     mig_enabled: Annotated[bool, key("mig_enabled")] = False
     mig_instances: Annotated[tuple[MigInstance, ...], key("mig_instances")] = ()
     mig_switch_pending: Annotated[bool, key("mig_switch_pending")] = False
@@ -103,7 +114,7 @@ class SimulatedCard:
     wear: Annotated[Wear, key("wear")] = Wear()
     worn_out: Annotated[bool, key("worn_out")] = False
     """It has no spare memory rows left."""
-    faults: Annotated[tuple[Fault, ...], key("faults")] = ()
+    faults: Annotated[tuple[InjectedFault, ...], key("faults")] = ()
     fabric_state: Annotated[FabricState, key("fabric_state")] = FabricState.REGISTERED
 
     @classmethod
@@ -135,7 +146,7 @@ class SimulatedCard:
 
     def torn_down(self) -> "SimulatedCard":
         """Without persistence mode, once its last client has left. That mends nothing."""
-        return replace(self, settings=Settings(), wear=Wear(needs_reset=self.wear.needs_reset))
+        return replace(self, settings=VolatileSettings(), wear=Wear(needs_reset=self.wear.needs_reset))
 
     def reset(self) -> "SimulatedCard":
         """A reset ends a hang, but does not change what a card refuses."""
@@ -198,3 +209,46 @@ class MachineState:
     def restarted(self) -> "MachineState":
         cards = tuple(card.restarted() for card in self.cards)
         return replace(self, cards=cards, driver_loads=self.driver_loads + 1)
+
+
+# MERGED: What an Xid does to a simulated card, and what the card then says of itself.
+
+
+_OFF_THE_BUS = 79
+_ASK_FOR_A_RESET = frozenset({46, 48, 62, 64, 74, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158})
+_UNCORRECTED = frozenset({48, 94, 95, 140})
+# There is no clock here, so a card is taken to have worked for a while before each Xid.
+_MILLIJOULES_PER_XID = 1_000_000
+
+_VOLTA, _AMPERE = (7, 0), (8, 0)
+# Driver 550 has no recovery action, and NVIDIA's bindings for 560 do not know of one.
+_FIRST_WITH_RECOVERY_ACTION = 565
+
+
+def after_xid(card: SimulatedCard, number: int, confined: bool) -> SimulatedCard:
+    """An Xid that is `confined` to one GPU instance leaves the rest of the card sound."""
+    wear = replace(
+        card.wear,
+        needs_reset=card.wear.needs_reset or (number in _ASK_FOR_A_RESET and not confined),
+        uncorrected_errors=card.wear.uncorrected_errors + (number in _UNCORRECTED and not confined),
+        millijoules=card.wear.millijoules + _MILLIJOULES_PER_XID,
+    )
+    return replace(card, wear=wear, lost=card.lost or number == _OFF_THE_BUS)
+
+
+def has_recovery_action(driver_version: str) -> bool:
+    return not is_older(driver_version, _FIRST_WITH_RECOVERY_ACTION)
+
+
+def vitals_of(card: SimulatedCard) -> HealthReadings:
+    """Older cards say less, and the oldest nothing at all about having been reset."""
+    model, wear = card.hardware.model, card.wear
+    remaps_rows = model.ecc and model.compute_capability >= _AMPERE and not card.mig_instances
+    # NVML never gives an energy count of 0.
+    return HealthReadings(
+        needs_reset=wear.needs_reset if model.compute_capability >= _AMPERE else None,
+        uncorrected_errors=wear.uncorrected_errors if model.ecc else None,
+        remap_failed=card.worn_out if remaps_rows else None,
+        odometer=max(wear.millijoules, 1) if model.compute_capability >= _VOLTA else None,
+        persistent=card.hardware.persistence_mode,
+    )

@@ -6,8 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, PlainSerializer, ValidateAs
 
-from core.cards import Xid
-from core.mig import Placement, Profile
+from core.model.gpu import MigPlacement, MigProfile, Xid
 
 
 def key(name: str) -> object:
@@ -32,7 +31,9 @@ class _Profile:
     ofa_engines: Annotated[int, key("ofa_engines")] = 0
 
 
-def _convert_profile(kind: type[Profile | _Profile], profile: Profile | _Profile) -> Profile | _Profile:
+def _convert_profile(
+    kind: type[MigProfile | _Profile], profile: MigProfile | _Profile
+) -> MigProfile | _Profile:
     return kind(
         name=profile.name,
         id=profile.id,
@@ -51,8 +52,8 @@ def _convert_profile(kind: type[Profile | _Profile], profile: Profile | _Profile
 
 
 KeyedProfile = Annotated[
-    Profile,
-    ValidateAs(_Profile, partial(_convert_profile, Profile)),
+    MigProfile,
+    ValidateAs(_Profile, partial(_convert_profile, MigProfile)),
     PlainSerializer(partial(_convert_profile, _Profile), _Profile),
 ]
 
@@ -64,8 +65,8 @@ class _Placement:
 
 
 KeyedPlacement = Annotated[
-    Placement,
-    ValidateAs(_Placement, lambda it: Placement(it.profile, it.start)),
+    MigPlacement,
+    ValidateAs(_Placement, lambda it: MigPlacement(it.profile, it.start)),
     PlainSerializer(lambda it: _Placement(it.profile, it.start), _Placement),
 ]
 

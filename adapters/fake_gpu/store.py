@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 from pydantic import TypeAdapter
 
 from adapters.fake_gpu.state import MachineState
-from core.problems import BadInput, Code, Unreachable
+from core.errors import BadInput, Code, Unreachable
 
 # A look is one stat, but waking for it is a good part of what an idle agent spends.
 _LOOK_EVERY_SECONDS = 0.5

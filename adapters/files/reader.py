@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from adapters.files.yaml_documents import AliasTally, apparent_values, decode_text, parse_documents
-from core.documents import Document
-from core.problems import BadInput, Code
+from adapters.files.yaml import AliasTally, apparent_values, decode_text, parse_documents
+from core.errors import BadInput, Code
+from core.model.document import Document
 
 LARGEST_FILE_BYTES = 32 * 1024**2
 MOST_BYTES_IN_ALL = 256 * 1024**2

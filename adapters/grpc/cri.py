@@ -15,9 +15,9 @@ from typing import Any, Protocol
 
 import grpc
 
-from adapters.grpc.endpoint import channel_to
 from adapters.grpc.protos import cri_pb2 as wire
-from core.runtime import CONTAINERD, CRI_O, Runtime, RuntimeUnknown
+from adapters.grpc.server import channel_to
+from core.ports.container_runtime import CONTAINERD, CRI_O, RuntimeInfo, RuntimeUnknown
 
 _DEADLINE_SECONDS = 3
 # These add no device by themselves. Any other program may be a wrapper around NVIDIA's.
@@ -44,18 +44,18 @@ class CriRuntime:
         self._host = host
         self._deadline_seconds = deadline_seconds
 
-    def describe(self, node_says: str) -> Runtime:
+    def describe(self, node_says: str) -> RuntimeInfo:
         if named := self._host.kubelets_socket():
             return self._configured(named, self._version(named))
         if not node_says:
             raise RuntimeUnknown("The kubelet has not said which container runtime it uses")
-        wanted = Runtime.named(node_says)
+        wanted = RuntimeInfo.named(node_says)
         for path, found in self._answering():
             if found == wanted:
                 return self._configured(path, found)
         raise RuntimeUnknown(f"No socket of {wanted}, which the kubelet uses, was found")
 
-    def describe_without_node(self) -> Runtime:
+    def describe_without_node(self) -> RuntimeInfo:
         """With no Node to say which is the kubelet's, a runtime at a usual place must be the only one."""
         named = self._host.kubelets_socket()
         found = [(named, self._version(named))] if named else list(self._answering())
@@ -64,17 +64,17 @@ class CriRuntime:
             raise RuntimeUnknown(f"{how_many} at the usual places")
         return self._configured(*found[0])
 
-    def _answering(self) -> Iterator[tuple[Path, Runtime]]:
+    def _answering(self) -> Iterator[tuple[Path, RuntimeInfo]]:
         for path in self._host.usual_sockets():
             # Docker's own containerd, for one, has CRI turned off.
             with suppress(RuntimeUnknown):
                 yield path, self._version(path)
 
-    def _version(self, path: Path) -> Runtime:
+    def _version(self, path: Path) -> RuntimeInfo:
         answer = self._call(path, "Version", wire.VersionRequest(), wire.VersionResponse)
-        return Runtime(answer.runtime_name, answer.runtime_version)
+        return RuntimeInfo(answer.runtime_name, answer.runtime_version)
 
-    def _configured(self, path: Path, runtime: Runtime) -> Runtime:
+    def _configured(self, path: Path, runtime: RuntimeInfo) -> RuntimeInfo:
         """Of any other runtime, or from an answer of another shape, only the name is known."""
         try:
             if runtime.name == CONTAINERD:
@@ -86,7 +86,7 @@ class CriRuntime:
             pass
         return runtime
 
-    def _containerd(self, runtime: Runtime, config: dict[str, Any]) -> Runtime:
+    def _containerd(self, runtime: RuntimeInfo, config: dict[str, Any]) -> RuntimeInfo:
         section = config["containerd"]
         handlers = {name: self._containerd_handler(it) for name, it in section["runtimes"].items()}
         # Newer releases take null for on, and are to lose the setting. Releases before 1.7 lack both keys.
@@ -103,7 +103,7 @@ class CriRuntime:
         base_spec = handler.get("baseRuntimeSpec")
         return None if not nvidia and base_spec and self._host.mentions_nvidia(base_spec) else nvidia
 
-    def _cri_o(self, runtime: Runtime, config: dict[str, Any]) -> Runtime:
+    def _cri_o(self, runtime: RuntimeInfo, config: dict[str, Any]) -> RuntimeInfo:
         # NVIDIA's OCI hook serves every handler, but only the containers that its own conditions pick.
         hooked = any(map(self._host.mentions_nvidia, config.get("hooks_dir") or ()))
         found = {name: _is_nvidia(it.get("runtime_path") or name) for name, it in config["runtimes"].items()}
@@ -113,7 +113,7 @@ class CriRuntime:
             self._with_cdi(runtime, True, config["cdi_spec_dirs"]) if "cdi_spec_dirs" in config else runtime
         )
 
-    def _with_cdi(self, runtime: Runtime, enabled: bool, directories: Iterable[object]) -> Runtime:
+    def _with_cdi(self, runtime: RuntimeInfo, enabled: bool, directories: Iterable[object]) -> RuntimeInfo:
         spec_dirs = tuple(map(str, directories))
         reads = any(map(self._host.holds_our_specs, spec_dirs))
         return replace(runtime, cdi_enabled=enabled, spec_dirs=spec_dirs, reads_our_specs=reads)

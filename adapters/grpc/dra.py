@@ -1,12 +1,21 @@
 """The DRA service: decode, call the core, encode. Each claim of a batch has its own result."""
 
 import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
-from adapters.grpc.endpoint import Meter, Services, unary, unmetered
+import grpc
+
+from adapters.grpc.protos import dra_health_pb2 as health_wire
 from adapters.grpc.protos import dra_pb2 as wire
-from core.claims import PreparedDevice, Ref
-from core.problems import GpudraError, bug
+from adapters.grpc.server import Meter, Services, unary, unmetered
+from core.errors import GpudraError, Problem, bug
+from core.model.claim import ObjectRef, PreparedDevice
+
+# MERGED: The DRA service: decode, call the core, encode. Each claim of a batch has its own result.
+
 
 _log = logging.getLogger(__name__)
 
@@ -14,7 +23,7 @@ API_VERSIONS = ("v1", "v1beta1")
 
 
 class ClaimService(Protocol):
-    def prepare(self, ref: Ref) -> list[PreparedDevice]: ...
+    def prepare(self, ref: ObjectRef) -> list[PreparedDevice]: ...
 
     def unprepare(self, uid: str) -> None: ...
 
@@ -35,7 +44,7 @@ def dra_services(service: ClaimService, meter: Meter = unmetered) -> Services:
     return {f"k8s.io.kubelet.pkg.apis.dra.{version}.DRAPlugin": methods for version in API_VERSIONS}
 
 
-def _prepare(service: ClaimService, meter: Meter, claim: Ref) -> wire.NodePrepareResourceResponse:
+def _prepare(service: ClaimService, meter: Meter, claim: ObjectRef) -> wire.NodePrepareResourceResponse:
     try:
         with meter("prepare"):
             devices = service.prepare(claim)
@@ -56,7 +65,7 @@ def _prepare(service: ClaimService, meter: Meter, claim: Ref) -> wire.NodePrepar
     )
 
 
-def _unprepare(service: ClaimService, meter: Meter, claim: Ref) -> wire.NodeUnprepareResourceResponse:
+def _unprepare(service: ClaimService, meter: Meter, claim: ObjectRef) -> wire.NodeUnprepareResourceResponse:
     try:
         with meter("unprepare"):
             service.unprepare(claim.uid)
@@ -66,14 +75,83 @@ def _unprepare(service: ClaimService, meter: Meter, claim: Ref) -> wire.NodeUnpr
     return wire.NodeUnprepareResourceResponse()
 
 
-def _ref(claim: wire.Claim) -> Ref:
-    return Ref(claim.namespace, claim.name, claim.uid)
+def _ref(claim: wire.Claim) -> ObjectRef:
+    return ObjectRef(claim.namespace, claim.name, claim.uid)
 
 
-def _explain(error: Exception, claim: Ref) -> str:
+def _explain(error: Exception, claim: ObjectRef) -> str:
     """Even a bug fails only its own claim."""
     if isinstance(error, GpudraError):
         _log.info("Refused claim %s: %s", claim, error.problem.code)
         return str(error)
     _log.error("Claim %s met a bug", claim, exc_info=error)
     return str(bug(error))
+
+
+# MERGED: The DRA health stream, from which the kubelet writes each device's health into its pods' status.
+
+
+HEALTH_SERVICES = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
+# The kubelet takes a report that is 30 s old to mean Unknown.
+_RESEND_SECONDS = 10
+# The kubelet opens one stream. Each holds a thread that prepare could use.
+_MOST_STREAMS = 4
+
+
+class HealthStream:
+    def __init__(self, pool: str, health: Callable[[], Mapping[str, Problem | None]]) -> None:
+        self._pool = pool
+        self._health = health
+        self._changed = threading.Condition()
+        self._changes = 0
+        self._closings = 0
+        self._places = threading.Semaphore(_MOST_STREAMS)
+
+    def services(self) -> Services:
+        follow = grpc.unary_stream_rpc_method_handler
+        return {name: {"NodeWatchResources": follow(self._follow)} for name in HEALTH_SERVICES}
+
+    def wake(self) -> None:
+        """The health may have changed."""
+        with self._changed:
+            self._changes += 1
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        """Ends the streams that are open, which would otherwise keep the server from stopping."""
+        self._closings += 1
+        self.wake()
+
+    def _follow(self, _request: object, call: grpc.ServicerContext) -> Iterator[bytes]:
+        if not self._places.acquire(blocking=False):
+            call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"{_MOST_STREAMS} streams are open already")
+        if not call.add_callback(self._hang_up):  # It has ended already.
+            self._hang_up()
+        closings = self._closings
+        while True:
+            changes = self._changes
+            if not call.is_active() or closings != self._closings:
+                return
+            yield self._report()
+            self._await_change(changes)
+
+    def _hang_up(self) -> None:
+        self._places.release()
+        self.wake()
+
+    def _await_change(self, seen: int) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._changes != seen, _RESEND_SECONDS)
+
+    def _report(self) -> bytes:
+        now = int(time.time())
+        devices = (
+            health_wire.DeviceHealth(
+                device=health_wire.DeviceIdentifier(pool_name=self._pool, device_name=name),
+                health=health_wire.UNHEALTHY if fault else health_wire.HEALTHY,
+                last_updated_time=now,
+                message=str(fault or ""),
+            )
+            for name, fault in self._health().items()
+        )
+        return health_wire.NodeWatchResourcesResponse(devices=devices).SerializeToString()

@@ -7,8 +7,8 @@ from pathlib import Path
 import grpc
 
 from adapters.grpc.protos import pod_resources_pb2 as wire
-from core.problems import Code, Unreachable
-from core.units import Assignment
+from core.errors import Code, Unreachable
+from core.model.device_plugin import PodDevice
 
 _DEADLINE_SECONDS = 5
 # A kubelet that has just started lists no pods, though they run. It takes about a second to hear of them.
@@ -20,12 +20,12 @@ _CHANNEL_OPTIONS = (
 )
 
 
-class PodResources:
+class PodResourcesClient:
     def __init__(self, socket: Path, deadline_seconds: float = _DEADLINE_SECONDS) -> None:
         self._socket = socket
         self._deadline_seconds = deadline_seconds
 
-    def assignments(self) -> Sequence[Assignment]:
+    def assignments(self) -> Sequence[PodDevice]:
         try:
             answer = self._list()
         except grpc.RpcError as error:
@@ -55,9 +55,9 @@ class PodResources:
             return call(wire.ListPodResourcesRequest(), timeout=self._deadline_seconds)
 
 
-def _assignments(answer: wire.ListPodResourcesResponse) -> Iterator[Assignment]:
+def _assignments(answer: wire.ListPodResourcesResponse) -> Iterator[PodDevice]:
     for pod in answer.pod_resources:
         for container in pod.containers:
             for devices in container.devices:
                 for unit in devices.device_ids:
-                    yield Assignment(pod.namespace, pod.name, devices.resource_name, unit)
+                    yield PodDevice(pod.namespace, pod.name, devices.resource_name, unit)

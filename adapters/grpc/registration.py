@@ -7,12 +7,11 @@ from pathlib import Path
 
 import grpc
 
-from adapters.grpc.dra import API_VERSIONS
-from adapters.grpc.endpoint import Endpoint, Services, channel_to, unary
-from adapters.grpc.health_feed import HEALTH_SERVICES, HealthFeed
+from adapters.grpc.dra import API_VERSIONS, HEALTH_SERVICES, HealthStream
 from adapters.grpc.protos import registration_pb2 as wire
-from core.devices import DRIVER_NAME
-from core.problems import Code, Problem, Unreachable, bug
+from adapters.grpc.server import Services, SocketServer, channel_to, unary
+from core.errors import Code, Problem, Unreachable, bug
+from core.model.resource_slice import DRIVER_NAME
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ _WORKERS = 64
 
 
 class Registration:
-    def __init__(self, socket: Path, dra_socket: Path, dra: Services, health: HealthFeed) -> None:
+    def __init__(self, socket: Path, dra_socket: Path, dra: Services, health: HealthStream) -> None:
         # The kubelet waits only a second for GetInfo, however busy prepare is.
         own_threads = ThreadPoolExecutor(2, thread_name_prefix="registration")
         methods = {
@@ -33,7 +32,7 @@ class Registration:
         }
         services = {**dra, **health.services(), _SERVICE: methods}
         # The kubelet calls as soon as it sees the registration socket, so that comes last.
-        self._endpoint = Endpoint([dra_socket, socket], services, _WORKERS, health.close)
+        self._endpoint = SocketServer([dra_socket, socket], services, _WORKERS, health.close)
         self._socket = socket
         self._dra_socket = dra_socket
         self._refusal: str | None = None

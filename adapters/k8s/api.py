@@ -1,11 +1,15 @@
 """An API server, live or in memory. Objects are plain JSON, so fields of newer releases survive."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from core.claims import Ref
-from core.problems import Code, Refusal, StaleObject
+from core.errors import Code, Refusal, StaleObject
+from core.model.claim import ObjectRef
+
+# MERGED: An API server, live or in memory. Objects are plain JSON, so fields of newer releases survive.
+
 
 Json = dict[str, Any]
 Labels = Mapping[str, str | tuple[str, ...]]
@@ -106,9 +110,9 @@ class WatchableApi(Api, Protocol):
         """
 
 
-def ref_of(body: Json) -> Ref:
+def ref_of(body: Json) -> ObjectRef:
     metadata = body["metadata"]
-    return Ref(metadata.get("namespace", ""), metadata["name"], metadata.get("uid", ""))
+    return ObjectRef(metadata.get("namespace", ""), metadata["name"], metadata.get("uid", ""))
 
 
 def dig(body: Any, *path: str) -> Any:
@@ -116,3 +120,34 @@ def dig(body: Any, *path: str) -> Any:
     for name in path:
         body = body.get(name) if isinstance(body, dict) else None
     return body
+
+
+# MERGED: Who wrote each of an object's labels, as the API server records it in `metadata.managedFields`.
+# MERGED: A write that changes a label makes the writer its only manager. One that repeats the value leaves no trace,
+# MERGED: unless it is a server-side apply, which adds a manager.
+
+
+GPUDRA = "gpudra"
+"""This is also our User-Agent, from which the server takes the manager of a write that names none."""
+
+_FIELD = "f:"
+
+
+def label_managers(body: Json | None) -> dict[str, set[str]]:
+    managers = defaultdict[str, set[str]](set)
+    for entry in dig(body, "metadata", "managedFields") or ():
+        for field in dig(entry, "fieldsV1", "f:metadata", "f:labels") or ():
+            if field.startswith(_FIELD):
+                managers[field.removeprefix(_FIELD)].add(entry.get("manager", ""))
+    return dict(managers)
+
+
+def managed_fields(managers: Mapping[str, set[str]]) -> list[Json]:
+    """The entries from which `label_managers` reads these."""
+    fields = defaultdict[str, Json](dict)
+    for label, names in managers.items():
+        for name in sorted(names):
+            fields[name][_FIELD + label] = {}
+    return [
+        {"manager": name, "fieldsV1": {"f:metadata": {"f:labels": labels}}} for name, labels in fields.items()
+    ]

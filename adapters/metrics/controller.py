@@ -13,16 +13,25 @@ from prometheus_client import (
 )
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from core.immediate.claims import Adopt, Allocate, Change, Prune, Release, Reserve, Rewrite, Withdraw
+from core.model.immediate_claim import (
+    AdoptAllocation,
+    AllocateClaim,
+    ClaimChange,
+    PruneConsumers,
+    ReleaseClaim,
+    ReserveForPods,
+    RewriteAllocation,
+    WithdrawAllocation,
+)
 
-_CHANGE_LABELS: dict[type[Change], str] = {
-    Allocate: "allocate",
-    Adopt: "adopt",
-    Prune: "prune",
-    Withdraw: "withdraw",
-    Rewrite: "rewrite",
-    Reserve: "reserve",
-    Release: "release",
+_CHANGE_LABELS: dict[type[ClaimChange], str] = {
+    AllocateClaim: "allocate",
+    AdoptAllocation: "adopt",
+    PruneConsumers: "prune",
+    WithdrawAllocation: "withdraw",
+    RewriteAllocation: "rewrite",
+    ReserveForPods: "reserve",
+    ReleaseClaim: "release",
 }
 
 
@@ -44,7 +53,7 @@ class ControllerMetrics:
         self._claims.labels("held").set(held)
         self._claims.labels("waiting").set(waiting)
 
-    def count(self, change: Change, result: str) -> None:
+    def count(self, change: ClaimChange, result: str) -> None:
         self._changes.labels(_CHANGE_LABELS[type(change)], result).inc()
 
     def page(self) -> tuple[HTTPStatus, str, bytes]:

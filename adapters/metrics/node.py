@@ -1,6 +1,8 @@
 """The state of the node and its cards, read afresh at each scrape."""
 
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -9,19 +11,66 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
-from adapters.metrics.readings import CardReadings
 from adapters.metrics.requests import RequestMeter
-from core.devices import DRIVER_NAME
-from core.holders import Holder
-from core.node.availability import Availability
-from core.report import CardReport, NodeReport, Readiness, Reading
+from core.model.gpu import GpuUsage
+from core.model.node_status import CardReport, GpuReading, Holder, NodeReport, Readiness
+from core.model.resource_slice import DRIVER_NAME
+from core.node.inventory import Availability
+
+# MERGED: Reads a node's cards for a scrape, all at once, so that one that hangs costs only its own figures.
+
+
+# Prometheus gives a scrape up after 10 s by default, and a card has 15 s to answer.
+_WAIT_SECONDS = 2
+
+
+class CardReadings:
+    """Any thread may read. A card that has not answered one scrape is not asked again by the next."""
+
+    def __init__(self, read_card: Callable[[CardReport], GpuReading]) -> None:
+        self._read_card = read_card
+        self._lock = threading.Lock()
+        self._asked: dict[str, Future[GpuReading]] = {}
+        self._last: dict[str, GpuReading] = {}
+
+    def read(self, cards: Sequence[CardReport]) -> list[GpuReading]:
+        """A card that is late has no usage, and the holders and Xids of its last reading."""
+        answers = [self._ask(card) for card in cards]
+        wait(answers, _WAIT_SECONDS)
+        return [
+            answer.result()
+            if answer.done()
+            else replace(self._last.get(card.name, GpuReading()), usage=GpuUsage())
+            for card, answer in zip(cards, answers, strict=True)
+        ]
+
+    def _ask(self, card: CardReport) -> Future[GpuReading]:
+        with self._lock:
+            if not (answer := self._asked.get(card.name)) or answer.done():
+                answer = Future()
+                # An executor's thread would hold up the agent's exit.
+                threading.Thread(target=self._answer, args=(card, answer), name="scrape", daemon=True).start()
+                self._asked[card.name] = answer
+            return answer
+
+    def _answer(self, card: CardReport, answer: Future[GpuReading]) -> None:
+        try:
+            reading = self._last[card.name] = self._read_card(card)
+        except Exception as error:
+            answer.set_exception(error)
+        else:
+            answer.set_result(reading)
+
+
+# MERGED: The state of the node and its cards, read afresh at each scrape.
+
 
 _CARD_LABELS = ("node", "device", "uuid", "product")
 
 
 class Metrics(Collector):
     def __init__(
-        self, node_name: str, report: Callable[[], NodeReport], read_card: Callable[[CardReport], Reading]
+        self, node_name: str, report: Callable[[], NodeReport], read_card: Callable[[CardReport], GpuReading]
     ) -> None:
         self._node = node_name
         self._report = report
@@ -50,8 +99,8 @@ class Metrics(Collector):
             problems.add_metric((self._node, code), 1)
         yield from (build, ready, problems)
 
-    def _of_cards(self, cards: list[tuple[CardReport, Reading]]) -> Iterator[Metric]:
-        gauges: dict[tuple[str, str], Callable[[CardReport, Reading], float | None]] = {
+    def _of_cards(self, cards: list[tuple[CardReport, GpuReading]]) -> Iterator[Metric]:
+        gauges: dict[tuple[str, str], Callable[[CardReport, GpuReading], float | None]] = {
             ("healthy", "0 if the card has a fault."): lambda card, _: _is_healthy(card),
             ("monitored", "0 if its Xids cannot be heard."): lambda card, _: card.monitored,
             ("memory_total_bytes", "The card's memory."): lambda card, _: card.memory_bytes,
@@ -67,7 +116,7 @@ class Metrics(Collector):
         yield from self._of_troubles(cards)
         yield from self._of_holders(cards)
 
-    def _of_troubles(self, cards: list[tuple[CardReport, Reading]]) -> Iterator[Metric]:
+    def _of_troubles(self, cards: list[tuple[CardReport, GpuReading]]) -> Iterator[Metric]:
         meaning = "1 for each card or partition that is not on offer, by reason."
         withdrawn = GaugeMetricFamily("gpudra_gpu_withdrawn", meaning, labels=(*_CARD_LABELS, "code"))
         xids = CounterMetricFamily("gpudra_gpu_xids", "Xids heard.", labels=(*_CARD_LABELS, "xid"))
@@ -82,7 +131,7 @@ class Metrics(Collector):
                 xids.add_metric((*self._labels(card), str(number)), count)
         yield from (withdrawn, xids)
 
-    def _of_holders(self, cards: list[tuple[CardReport, Reading]]) -> Iterator[Metric]:
+    def _of_holders(self, cards: list[tuple[CardReport, GpuReading]]) -> Iterator[Metric]:
         labels = (*_CARD_LABELS, "namespace", "pod", "claim")
         holders = GaugeMetricFamily("gpudra_gpu_holder", "1 for each pod that holds the card.", labels=labels)
         for card, reading in cards:
@@ -116,6 +165,6 @@ def _is_healthy(card: CardReport) -> bool:
     return not Availability(card.problem).needs_attention
 
 
-def _utilization(_card: CardReport, reading: Reading) -> float | None:
+def _utilization(_card: CardReport, reading: GpuReading) -> float | None:
     percent = reading.usage.utilization_percent
     return None if percent is None else percent / 100

@@ -7,8 +7,8 @@ from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from core.devices import DRIVER_NAME
-from core.problems import Code, GpudraError
+from core.errors import Code, GpudraError
+from core.model.resource_slice import DRIVER_NAME
 
 # NVIDIA's nine, after finer ones: a plain prepare ends far below its first.
 _BUCKETS_SECONDS = (0.002, 0.005, 0.01, 0.025, *(0.05 * 2**step for step in range(9)))

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from socketserver import TCPServer, ThreadingMixIn
 from typing import Any
 
-from core.problems import BadInput, Code, Problem
+from core.errors import BadInput, Code, Problem
 
 Page = Callable[[], tuple[HTTPStatus, str, bytes]]
 """Gives a status, a content type and a body."""

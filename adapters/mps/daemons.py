@@ -1,18 +1,96 @@
 """The MPS port for a live agent. It only asks: the daemons are the supervisor's children."""
 
 import secrets
+import subprocess
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import Protocol
 
-from adapters.mps.board import Board, Slot
-from adapters.mps.messages import Order, Request, Site, Status
-from adapters.mps.program import Program
-from adapters.mps.supervision import Supervision
-from core.edits import ContainerEdits
-from core.mps import MpsDaemon, MpsFailed, client_edits
-from core.node.locks import NamedLocks
-from core.problems import Problem
+from adapters.mps.process import ControlProgram, ending
+from adapters.mps.protocol import (
+    ControlDir,
+    DaemonFiles,
+    DaemonRequest,
+    DaemonSpec,
+    DaemonStatus,
+    DriverLocation,
+    explained,
+)
+from core.concurrency import NamedLocks
+from core.errors import Problem
+from core.model.container_edits import ContainerEdits
+from core.model.mps import MpsDaemon, MpsFailed, client_edits
+
+# MERGED: Who runs the supervisor, as the agent sees it.
+
+
+class Supervision(Protocol):
+    starts_on_demand: bool
+    """Whether `summon` starts a supervisor, and so is only for when a daemon is wanted."""
+
+    def summon(self, since: float) -> None:
+        """No supervisor has answered since this monotonic time. Raises MpsFailed if none is coming."""
+
+
+class SwitchedOff:
+    starts_on_demand = False
+
+    def summon(self, since: float) -> None:
+        raise MpsFailed(
+            "MPS is switched off: the chart was installed with mpsSupervisor.enabled=false",
+            "Set that value to true, or share the card by time-slicing",
+        )
+
+
+class OwnPod:
+    starts_on_demand = False
+
+    def __init__(self, patience_seconds: float = 3) -> None:
+        self._patience_seconds = patience_seconds
+
+    def summon(self, since: float) -> None:
+        if time.monotonic() - since >= self._patience_seconds:
+            raise MpsFailed(
+                "No MPS supervisor is running on this node",
+                "Check this node's pod with the label app.kubernetes.io/component=mps-supervisor",
+            )
+
+
+class Detached:
+    """For an agent outside a pod. The supervisor has a session of its own, and ends with its last daemon."""
+
+    starts_on_demand = True
+
+    def __init__(self, board: ControlDir, command: Sequence[str]) -> None:
+        self._log = board.folder / "supervisor.log"
+        self._command = command
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._spawned_at = 0.0
+
+    def summon(self, since: float) -> None:
+        with self._lock:
+            status = self._process.poll() if self._process else 0
+            if status is None:
+                return
+            failure = ending(status, self._log) if status and self._spawned_at >= since else None
+            self._spawn()
+        if failure:
+            raise MpsFailed(f"The MPS supervisor {failure}", f"See {self._log}")
+
+    def _spawn(self) -> None:
+        with explained(), self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+        self._spawned_at = time.monotonic()
+        threading.Thread(target=self._process.wait, name="reaper", daemon=True).start()
+
+
+# MERGED: The MPS port for a live agent. It only asks: the daemons are the supervisor's children.
+
 
 _POLL_SECONDS = 0.02
 _STUCK = "Look for a stuck nvidia-cuda-mps-control or supervisor on this node"
@@ -22,9 +100,9 @@ _STARTING = MpsFailed("The MPS daemon is starting", "Wait a moment").problem
 class SupervisedDaemons:
     def __init__(
         self,
-        board: Board,
-        site: Site | None,
-        program: Program,
+        board: ControlDir,
+        site: DriverLocation | None,
+        program: ControlProgram,
         supervision: Supervision,
         boot_id: Callable[[], str],
         deadline_seconds: float = 30,
@@ -44,15 +122,15 @@ class SupervisedDaemons:
     def start(self, daemon: MpsDaemon) -> ContainerEdits:
         slot = self._board.slot(daemon.name)
         daemon = daemon.for_driver(self._program.driver_version())
-        order = Order(daemon, self._site, self._boot_id(), self._program.epoch())
+        order = DaemonSpec(daemon, self._site, self._boot_id(), self._program.epoch())
         with self._locks.hold([slot.key]):
             request = slot.request()
             if (
                 not request
                 or not request.order.is_like(order)
-                or slot.status() != Status(request.token, None)
+                or slot.status() != DaemonStatus(request.token, None)
             ):
-                self._order(slot, Request(order, secrets.token_hex(8)))
+                self._order(slot, DaemonRequest(order, secrets.token_hex(8)))
         return client_edits(str(slot.pipe), str(slot.shm)) + self._program.client_edits()
 
     def require_available(self) -> None:
@@ -83,10 +161,10 @@ class SupervisedDaemons:
     def close(self) -> None:
         """The daemons outlive the agent."""
 
-    def _stands(self, order: Order) -> bool:
+    def _stands(self, order: DaemonSpec) -> bool:
         return order.stands(self._boot_id(), self._program.epoch())
 
-    def _order(self, slot: Slot, request: Request) -> None:
+    def _order(self, slot: DaemonFiles, request: DaemonRequest) -> None:
         self._awaited.add(slot.key)
         try:
             slot.post(request)
@@ -95,7 +173,7 @@ class SupervisedDaemons:
         finally:
             self._awaited.discard(slot.key)
 
-    def _why_down(self, slot: Slot) -> Problem | None:
+    def _why_down(self, slot: DaemonFiles) -> Problem | None:
         if slot.key in self._awaited:
             return None  # An ordinary start is no fault of the node's, and one that fails is its claim's.
         if (status := slot.status()) or self._board.ring():
@@ -107,7 +185,7 @@ class SupervisedDaemons:
             return error.problem
         return _STARTING
 
-    def _await_status(self, slot: Slot, token: str) -> Status:
+    def _await_status(self, slot: DaemonFiles, token: str) -> DaemonStatus:
         heard = time.monotonic()
         deadline = heard + self._deadline_seconds
         while not (status := slot.status()) or status.token != token:

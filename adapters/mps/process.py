@@ -9,9 +9,14 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
-from adapters.mps.board import Slot
-from core.mps import MpsDaemon, MpsFailed
+from adapters.mps.protocol import DaemonFiles
+from core.model.container_edits import ContainerEdits
+from core.model.mps import MpsDaemon, MpsFailed
+
+# MERGED: One run of a control daemon, and the commands that are sent to it.
+
 
 _TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py")))
 _ANSWER_SECONDS = 10
@@ -23,8 +28,8 @@ _MOST_QUOTED_CHARACTERS = 300
 _MOST_LOG_BYTES = 1024**2
 
 
-class Control:
-    def __init__(self, command: Sequence[str], slot: Slot) -> None:
+class ControlClient:
+    def __init__(self, command: Sequence[str], slot: DaemonFiles) -> None:
         self.command = command
         # A CUDA variable that was meant for something else would become a default of the daemon.
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_")} | {
@@ -53,8 +58,8 @@ class Control:
 class DaemonProcess:
     """It dies with the thread that starts it."""
 
-    def __init__(self, daemon: MpsDaemon, command: Sequence[str], slot: Slot) -> None:
-        self.control = Control(command, slot)
+    def __init__(self, daemon: MpsDaemon, command: Sequence[str], slot: DaemonFiles) -> None:
+        self.control = ControlClient(command, slot)
         self._slot = slot
         self._logs = slot.output, slot.logs / "control.log", slot.logs / "server.log"
         self._pulse_taken_at, self._missed_pulses = time.monotonic(), 0
@@ -131,3 +136,25 @@ def _text(log: Path) -> str:
 def _kill_group(process: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
+
+
+# MERGED: What differs between real cards and simulated ones.
+
+
+class ControlProgram(Protocol):
+    """A driver's `nvidia-cuda-mps-control`."""
+
+    def epoch(self) -> str:
+        """Changes when the driver goes or is replaced. It is the same in every process of the node."""
+
+    def driver_version(self) -> str:
+        """Return the version of the driver that is loaded, which may be empty if none is."""
+
+    def require_installed(self) -> None:
+        """Raises MpsFailed."""
+
+    def command(self, shm: Path) -> Sequence[str]:
+        """Runs it with `shm` as its /dev/shm, given arguments and CUDA's variables. Raises GpudraError."""
+
+    def client_edits(self) -> ContainerEdits:
+        """What a container needs in order to run it, beyond the driver's own edits."""

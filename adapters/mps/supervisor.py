@@ -10,11 +10,146 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO
 
-from adapters.mps.board import Board, Slot, explained
-from adapters.mps.keeper import Keeper
-from adapters.mps.messages import Site
-from adapters.mps.program import Program
-from core.problems import GpudraError
+from adapters.mps.process import ControlProgram, DaemonProcess
+from adapters.mps.protocol import (
+    FORMAT_VERSION,
+    ControlDir,
+    DaemonFiles,
+    DaemonRequest,
+    DaemonSpec,
+    DaemonStatus,
+    DriverLocation,
+    explained,
+)
+from core.errors import GpudraError, Problem
+from core.model.mps import MpsFailed, impose_limits
+
+# MERGED: Keeps one daemon running as ordered, on a thread of its own.
+
+
+_DAEMON_CHECK_SECONDS = 0.25
+_KNOCK_SECONDS = 0.05
+_START_SECONDS = 20
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 30
+_STEADY_SECONDS = 60
+_TOO_OLD = MpsFailed(
+    "The MPS supervisor is too old for this agent",
+    "Once no pod on this node uses MPS, delete the supervisor's pod so that it is replaced",
+).problem
+
+
+class DaemonRunner:
+    def __init__(
+        self,
+        slot: DaemonFiles,
+        programs: Callable[[DriverLocation | None], ControlProgram],
+        boot_id: Callable[[], str],
+    ) -> None:
+        self._slot = slot
+        self._programs = programs
+        self._boot_id = boot_id
+        self._woken = threading.Event()
+        self._dismissed = False
+        self._request: DaemonRequest | None = None
+        self._reported: DaemonStatus | None = None
+
+    def wanted(self) -> DaemonRequest | None:
+        """If the request cannot be read, the last one holds: a daemon's end is its clients' too."""
+        with suppress(GpudraError):
+            request = self._slot.request()
+            self._request = request if request and self._stands(request.order) else None
+        return None if self._dismissed else self._request
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def dismiss(self) -> None:
+        self._dismissed = True
+        self.wake()
+
+    def run(self) -> None:
+        """Until no daemon is wanted."""
+        pause = _FIRST_PAUSE_SECONDS
+        with self._slot.keeping():
+            while request := self.wanted():
+                began = time.monotonic()
+                if failed := self._attempt(request):
+                    pause = _FIRST_PAUSE_SECONDS if time.monotonic() - began > _STEADY_SECONDS else pause
+                    self._back_off(failed, pause)
+                    pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            if not self._slot.request():
+                self._slot.remove_shm()
+
+    def _stands(self, order: DaemonSpec) -> bool:
+        return order.stands(self._boot_id(), self._programs(order.site).epoch())
+
+    def _attempt(self, request: DaemonRequest) -> DaemonRequest | None:
+        """Returns the request that failed, if the daemon did not simply cease to be wanted."""
+        process = None
+        try:
+            with explained():
+                process = self._launch(request.order)
+                if not self._await_answer(process, request.order):
+                    return None
+                impose_limits(request.order.daemon, process.control.ask)
+                while (latest := self.wanted()) and latest.order == request.order:
+                    process.require_alive()
+                    self._report(request := latest, None)
+                    process.require_pulse()
+                    process.trim_logs()
+                    self._wait(_DAEMON_CHECK_SECONDS)
+            return None
+        except GpudraError as error:
+            self._report(request, error.problem)
+            return request
+        finally:
+            if process:
+                process.end()
+
+    def _launch(self, order: DaemonSpec) -> DaemonProcess:
+        if order.version > FORMAT_VERSION:
+            raise MpsFailed(_TOO_OLD.cause, _TOO_OLD.remedy)
+        self._slot.open_to_clients()
+        return DaemonProcess(order.daemon, self._programs(order.site).command(self._slot.shm), self._slot)
+
+    def _await_answer(self, process: DaemonProcess, order: DaemonSpec) -> bool:
+        """False if it ceased to be wanted first."""
+        deadline = time.monotonic() + _START_SECONDS
+        while (latest := self.wanted()) and latest.order == order:
+            process.require_alive()
+            try:
+                process.control.ask("get_server_list")
+            except MpsFailed:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_KNOCK_SECONDS)
+            else:
+                return True
+        return False
+
+    def _back_off(self, failed: DaemonRequest, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while self.wanted() == failed and (left := until - time.monotonic()) > 0:
+            self._wait(min(left, _DAEMON_CHECK_SECONDS))
+
+    def _wait(self, seconds: float) -> None:
+        self._woken.wait(seconds)
+        self._woken.clear()
+
+    def _report(self, request: DaemonRequest, problem: Problem | None) -> None:
+        if (status := DaemonStatus(request.token, problem)) == self._reported:
+            return
+        with suppress(OSError):  # A full disk is no reason to end a daemon. The next look tries again.
+            self._slot.report(status)
+            self._reported = status
+            level = logging.WARNING if problem else logging.INFO
+            _log.log(
+                level, "MPS daemon %s: %s", request.order.daemon.name, problem.cause if problem else "ready"
+            )
+
+
+# MERGED: The process that outlives the agent: it gives each wanted daemon a keeper, and otherwise sleeps.
+
 
 _log = logging.getLogger(__name__)
 
@@ -24,15 +159,18 @@ _RETRY_SECONDS = 1
 _TURN_SECONDS = 0.2
 
 
-class Supervisor:
+class MpsSupervisor:
     def __init__(
-        self, board: Board, programs: Callable[[Site | None], Program], boot_id: Callable[[], str]
+        self,
+        board: ControlDir,
+        programs: Callable[[DriverLocation | None], ControlProgram],
+        boot_id: Callable[[], str],
     ) -> None:
         self._board = board
         self._programs = programs
         self._boot_id = boot_id
-        self._keepers: dict[str, tuple[Keeper, threading.Thread]] = {}
-        self._seen: dict[str, Slot] = {}
+        self._keepers: dict[str, tuple[DaemonRunner, threading.Thread]] = {}
+        self._seen: dict[str, DaemonFiles] = {}
         self._stopping = False
 
     def run(self, until_idle: bool = False) -> None:
@@ -77,7 +215,7 @@ class Supervisor:
         with suppress(GpudraError):
             for slot in self._board.slots():
                 self._seen[slot.key] = slot
-                keeper = Keeper(slot, self._programs, self._boot_id)
+                keeper = DaemonRunner(slot, self._programs, self._boot_id)
                 if slot.key not in self._keepers and keeper.wanted():
                     thread = threading.Thread(target=self._keep, args=(slot.key, keeper), name=slot.key)
                     self._keepers[slot.key] = keeper, thread
@@ -93,7 +231,7 @@ class Supervisor:
             if key not in self._keepers and not slot.request():
                 self._seen.pop(key).remove_shm()
 
-    def _keep(self, key: str, keeper: Keeper) -> None:
+    def _keep(self, key: str, keeper: DaemonRunner) -> None:
         try:
             with suppress(FileNotFoundError):  # The daemon was stopped before its keeper began.
                 keeper.run()

@@ -1,9 +1,13 @@
 """What NVML's return codes and nvidia-smi's exit statuses mean for the caller."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
-from core.problems import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported
+from core.errors import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported
+
+# MERGED: What NVML's return codes and nvidia-smi's exit statuses mean for the caller.
+
 
 IN_USE = 19
 
@@ -105,3 +109,20 @@ def from_nvml(code: int, cause: str) -> GpudraError:
 
 def from_nvidia_smi(status: int, cause: str) -> GpudraError:
     return _NVIDIA_SMI.get(status, GpuCallFailed)(cause)
+
+
+# MERGED: How long the adapter waits for things that may never answer.
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    start_seconds: float = 120
+    """For NVML to start. That boots the firmware of a card that nobody holds, and cards may take turns."""
+    lag_seconds: float = 15
+    """For a survey to wait for the next card, once one has answered."""
+    card_seconds: float = 15
+    """For all the NVML calls of one operation on an attached card."""
+    program_seconds: float = 20
+    """For nvidia-smi, nvidia-modprobe or the hook."""
+    retry_seconds: float = 30
+    """Before a faulty card is first tried again."""

@@ -5,14 +5,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from adapters.nvml.files import text_of
-from adapters.nvml.kernel import Kernel
-from adapters.nvml.libraries import find_libraries
-from adapters.nvml.programs import find_program
-from adapters.nvml.root import Root
-from core.edits import ContainerEdits
-from core.mps import MpsFailed
-from core.problems import DriverUnavailable
+from adapters.nvml.host.files import text_of
+from adapters.nvml.host.kernel import Kernel
+from adapters.nvml.host.libraries import find_libraries
+from adapters.nvml.host.root import Root, find_program
+from core.errors import DriverUnavailable
+from core.model.container_edits import ContainerEdits
+from core.model.mps import MpsFailed
 
 _ENCLOSURE = (sys.executable, "-I", "-S", str(Path(__file__).with_name("mps_enclosure.py")))
 _PROGRAMS = ("nvidia-cuda-mps-control", "nvidia-cuda-mps-server")

@@ -5,11 +5,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from core.cards import Card, ComputeMode, Driver, FabricState, FaultyCard, Survey
-from core.devices import Taint, card_name_of, partition_name, without_replica
-from core.mig import Partition, Placement
-from core.problems import PAUSES, PRECAUTIONS, Code, Problem, Refusal, refusal
-from core.records import DeviceKind, Hold, KnownCards, MigMode, overlap
+from core.errors import PAUSES, PRECAUTIONS, Code, GpudraError, Problem, Refusal, refusal
+from core.model.checkpoint import DeviceHold, DeviceKind, KnownCards, MigMode, overlap
+from core.model.gpu import (
+    Card,
+    ComputeMode,
+    DiscoveryResult,
+    DriverInfo,
+    FabricState,
+    FaultyCard,
+    MigPartition,
+    MigPlacement,
+)
+from core.model.resource_slice import Taint, card_name_of, partition_name, without_replica
+
+# MERGED: What a node has, at one moment: its cards, their device names, and what each can do.
+
 
 _LOST = Taint("gpu.nvidia.com/gpu-lost")
 _NO_FABRIC = Taint("gpudra.dev/fabric-not-ready")
@@ -23,7 +34,7 @@ class NodeDevice:
     card: Card
     time_slice_configurable: bool | None
     """None until the card has been tried."""
-    placement: Placement | None = None
+    placement: MigPlacement | None = None
 
     def __str__(self) -> str:
         return f"Partition {self.placement} of {self.card}" if self.placement else str(self.card)
@@ -33,7 +44,7 @@ class NodeDevice:
         return DeviceKind.GPU if self.placement is None else DeviceKind.MIG
 
     @property
-    def mig_placement(self) -> Placement:
+    def mig_placement(self) -> MigPlacement:
         """The placement of a device whose kind is known to be MIG."""
         assert self.placement, "only a MIG device has a placement"
         return self.placement
@@ -43,7 +54,7 @@ class NodeDevice:
         return self.placement.span if self.placement else None
 
     @property
-    def partition(self) -> Partition | None:
+    def partition(self) -> MigPartition | None:
         """The one that an administrator made here, if it can be used."""
         return next((it for it in self.card.partitions if it.placement == self.placement and it.uuid), None)
 
@@ -64,14 +75,14 @@ class NodeDevice:
     def memory_bytes(self) -> int | None:
         return self.placement.profile.memory_bytes if self.placement else self.card.memory_bytes
 
-    def part(self, placement: Placement) -> "NodeDevice":
+    def part(self, placement: MigPlacement) -> "NodeDevice":
         slug = re.sub("[^a-z0-9]", "-", placement.profile.name.replace(".", "").lower()).strip("-")
         name = partition_name(self.name, f"{slug}-{placement.profile.id}-{placement.start}")
         return NodeDevice(name, self.card, False, placement)
 
     def parts(self) -> list["NodeDevice"]:
         """Every partition that the card could have."""
-        return [self.part(Placement(it, start)) for it in self.card.mig_profiles for start in it.starts]
+        return [self.part(MigPlacement(it, start)) for it in self.card.mig_profiles for start in it.starts]
 
 
 @dataclass(frozen=True)
@@ -88,7 +99,7 @@ class Withdrawal:
 class Inventory:
     """Cards are as their administrator left them: what gpudra has made or switched on them is left out."""
 
-    driver: Driver | None
+    driver: DriverInfo | None
     devices: tuple[NodeDevice, ...] = ()
     """The whole cards that answer."""
     problems: tuple[Problem, ...] = ()
@@ -131,7 +142,7 @@ class Inventory:
         changed = {uuid for uuid in now.keys() | then.keys() if now.get(uuid) != then.get(uuid)}
         return changed | {it.uuid for it in {*self.withdrawals} ^ {*before.withdrawals} if it.uuid}
 
-    def working_driver(self) -> Driver:
+    def working_driver(self) -> DriverInfo:
         if self.driver is None:
             raise refusal(self.problems[0])
         return self.driver
@@ -171,7 +182,9 @@ class Inventory:
         )
 
 
-def take_inventory(survey: Survey, known: KnownCards, withdrawals: Sequence[Withdrawal] = ()) -> Inventory:
+def build_inventory(
+    survey: DiscoveryResult, known: KnownCards, withdrawals: Sequence[Withdrawal] = ()
+) -> Inventory:
     """Every surveyed card must have a name in `known`."""
     devices = tuple(
         NodeDevice(known.names[card.uuid], card, _probed(card, survey.driver, known)) for card in survey.cards
@@ -199,7 +212,7 @@ def take_inventory(survey: Survey, known: KnownCards, withdrawals: Sequence[With
     return Inventory(survey.driver, devices, tuple(problems), withdrawals, faulty, warnings=survey.warnings)
 
 
-def as_left(card: Card, holds: Iterable[Hold]) -> Card:
+def as_left(card: Card, holds: Iterable[DeviceHold]) -> Card:
     """The card without the partitions and the modes that these holds on it have brought about."""
     for hold in holds:
         if hold.made:
@@ -242,8 +255,77 @@ def _awaiting_fabric(device: NodeDevice) -> Withdrawal | None:
     return Withdrawal(card.uuid, Problem(Code.FABRIC_NOT_READY, cause, remedy), _NO_FABRIC)
 
 
-def _probed(card: Card, driver: Driver, known: KnownCards) -> bool | None:
+def _probed(card: Card, driver: DriverInfo, known: KnownCards) -> bool | None:
     probe = known.probes.get(card.uuid)
     if probe and (probe.product_name, probe.driver_version) == (card.product_name, driver.version):
         return probe.configurable
     return None
+
+
+# MERGED: Why a device is unavailable, and what that reason means to the scheduler, its holders and an operator.
+# MERGED: | The reason                                           | `schedulable` | `healthy` | `needs_attention` |
+# MERGED: |------------------------------------------------------|---------------|-----------|-------------------|
+# MERGED: | None                                                 | yes           | yes       | no                |
+# MERGED: | A cordon, or a wait for holders to end               | no            | yes       | no                |
+# MERGED: | Another precaution: flapping, a pause of the driver  | no            | yes       | yes               |
+# MERGED: | Any other                                            | no            | no        | yes               |
+# MERGED: `device_availability` and `availability_by_name` judge only the hardware and its driver. What the config or
+# MERGED: the host keeps from new pods does not harm a running one, so only `card_availability` counts that too.
+
+
+_REQUESTED = frozenset({Code.GPU_CORDONED, Code.GPU_AWAITS_HOLDERS})
+"""These follow from what an operator has asked for."""
+
+
+@dataclass(frozen=True)
+class Availability:
+    """Whether a device can be used, as each reader needs to know it."""
+
+    reason: Problem | None = None
+    """Why new pods cannot have the device."""
+
+    @property
+    def schedulable(self) -> bool:
+        """Return whether the device may be offered to new pods."""
+        return self.reason is None
+
+    @property
+    def healthy(self) -> bool:
+        """Return whether the device works for its holders. Events, claims and the health stream say this."""
+        return self.reason is None or self.reason.code in PRECAUTIONS
+
+    @property
+    def fault(self) -> Problem | None:
+        """Return why the device is not healthy."""
+        return None if self.healthy else self.reason
+
+    @property
+    def needs_attention(self) -> bool:
+        """Return whether the device is out of service unasked. `gpudra_gpu_healthy` is then 0."""
+        return self.reason is not None and self.reason.code not in _REQUESTED
+
+
+def device_availability(device: NodeDevice, inventory: Inventory) -> Availability:
+    """Judge a card or a partition, which may be known only from before it stopped answering."""
+    if inventory.driver is None:
+        return Availability(inventory.problems[0])
+    if withdrawal := inventory.withdrawal_of(device):
+        return Availability(withdrawal.problem)
+    faulty = dict(inventory.faulty).get(card_name_of(device.name))
+    return Availability(faulty.problem if faulty else None)
+
+
+def availability_by_name(name: str, inventory: Inventory) -> Availability:
+    """Judge the device that a claim names. If it cannot be found, that is the reason."""
+    try:
+        return device_availability(inventory.find(name), inventory)
+    except GpudraError as error:
+        return Availability(error.problem)
+
+
+def card_availability(uuid: str, inventory: Inventory, withheld: Sequence[Problem | None]) -> Availability:
+    """Judge a card as a whole. `withheld` says for each of its devices why it is not on offer, or None."""
+    for withdrawal in inventory.withdrawals:
+        if withdrawal.uuid == uuid and withdrawal.slices is None:
+            return Availability(withdrawal.problem)
+    return Availability(withheld[0] if withheld and all(withheld) else None)

@@ -1,21 +1,72 @@
 """The Kubernetes API, as one node's agent uses it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Protocol
 
-from core.claims import Claim, Ref
-from core.device_status import DeviceStatus
-from core.devices import CounterId, Device
-from core.pods import PodSpec
-from core.problems import Problem
-from core.slice_support import SliceSupport
-from core.verdicts import Orders
+from core.errors import Problem
+from core.model.checkpoint import MpsLimits
+from core.model.claim import Claim, ObjectRef
+from core.model.config import Sharing
+from core.model.gpu import TimeSlice
+from core.model.health import HealthOverrides
+from core.model.releases import SliceSupport
+from core.model.resource_slice import CounterId, Device
+
+# MERGED: The parts of a pod's spec that can come between a grant and the container.
 
 
-class Claims(Protocol):
-    def fetch(self, ref: Ref) -> Claim:
+@dataclass(frozen=True)
+class ContainerSpec:
+    name: str
+    resources: tuple[str, ...]
+    """The `nvidia.com/` resources that it asks for, apart from those that a claim serves."""
+    claims: Mapping[str, frozenset[str] | None]
+    """By the name of each ResourceClaim that it uses, the requests that it has. None stands for all."""
+    env: Mapping[str, str | None]
+    """None for a value that comes from elsewhere."""
+    mount_paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PodSpec:
+    ref: ObjectRef
+    runtime_class: str | None
+    containers: tuple[ContainerSpec, ...]
+    """Its init containers too."""
+
+
+# MERGED: What a claim's status says of each device that has been prepared for it.
+
+
+@dataclass(frozen=True)
+class DeviceStatus:
+    """A card that cannot be asked leaves some fields None. The status then keeps what it said of those."""
+
+    device: str
+    """The name of the card or partition, also for a replica of it."""
+    card_uuid: str
+    is_partition: bool = False
+    partition_uuid: str | None = None
+    product_name: str | None = None
+    profile: str | None = None
+    memory_bytes: int | None = None
+    sharing: Sharing | None = None
+    mps_limits: MpsLimits = field(default_factory=MpsLimits)
+    has_time_slice: bool = False
+    """Whether the claim's config asks for time-slicing."""
+    time_slice: TimeSlice | None = None
+    fault: Problem | None = None
+    unmet: Problem | None = None
+    """Why a device that works is not set up as the claim asks."""
+
+
+# MERGED: The Kubernetes API, as one node's agent uses it.
+
+
+class ClaimReader(Protocol):
+    def fetch(self, ref: ObjectRef) -> Claim:
         """The claim as it is now, never from a cache.
 
         Raises Refusal if it is gone, has another UID or is not allocated, and Unreachable if the API server
@@ -23,8 +74,8 @@ class Claims(Protocol):
         """
 
 
-class ClaimStatuses(Protocol):
-    def write(self, claim: Ref, devices: Sequence[DeviceStatus]) -> bool:
+class ClaimStatusWriter(Protocol):
+    def write(self, claim: ObjectRef, devices: Sequence[DeviceStatus]) -> bool:
         """Make this node's entries in the claim's status say this, and leave all others alone.
 
         The devices are in the order of the allocation. With none, or if the claim has others by now, the
@@ -36,14 +87,14 @@ class ClaimStatuses(Protocol):
 class ReportedClaims(Protocol):
     """The claims whose status may have entries of this node's. The list outlasts a reboot."""
 
-    def load(self) -> Sequence[Ref]:
+    def load(self) -> Sequence[ObjectRef]:
         """Return none if the list cannot be read."""
 
-    def save(self, claims: Sequence[Ref]) -> None:
+    def save(self, claims: Sequence[ObjectRef]) -> None:
         """Replace the list, or raise Unreachable."""
 
 
-class Slices(Protocol):
+class ResourceSlices(Protocol):
     """Calls raise GpudraError, perhaps with the work half done; calling again finishes it."""
 
     def support(self) -> SliceSupport:
@@ -70,7 +121,7 @@ class Slices(Protocol):
 
 @dataclass(frozen=True)
 class GpuPod:
-    ref: Ref
+    ref: ObjectRef
     has_init_gpus: bool
 
 
@@ -80,7 +131,7 @@ class NodeView(Protocol):
     def labels(self) -> Mapping[str, str]:
         """As last seen. Cheap."""
 
-    def orders(self) -> Mapping[str, Orders]:
+    def orders(self) -> Mapping[str, HealthOverrides]:
         """By device name, as last seen. Cheap."""
 
     def runtime_version(self) -> str:
@@ -101,19 +152,8 @@ class NodeView(Protocol):
     def runtime_handler(self, runtime_class: str) -> str:
         """The handler of a RuntimeClass. If that may not be read, its name, which is usually the same."""
 
-    def pods_using(self, claims: Collection[Ref]) -> Mapping[Ref, Sequence[Ref]]:
+    def pods_using(self, claims: Collection[ObjectRef]) -> Mapping[ObjectRef, Sequence[ObjectRef]]:
         """Return, for each of the claims, the pods here that use it and have not ended."""
 
-    def claims(self, but: Collection[Ref] = ()) -> Sequence[Claim]:
+    def claims(self, but: Collection[ObjectRef] = ()) -> Sequence[Claim]:
         """Read the claims of the pods here, prepared or not. Each lists only what it takes of our cards."""
-
-
-class Reporter(Protocol):
-    """Puts a problem where its reader looks. Never blocks or raises. A repeat is counted, not listed."""
-
-    def warn_claim(self, claim: Ref, pods: Sequence[Ref], problem: Problem) -> None:
-        """On these pods. With none, on those here of its PodGroup, or else on the claim itself."""
-
-    def warn_pod(self, pod: Ref, problem: Problem) -> None: ...
-
-    def warn_node(self, problem: Problem) -> None: ...

@@ -1,17 +1,19 @@
 """The Kubernetes API and the log, as the controller of immediate claims uses them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from core.claims import Ref
-from core.immediate.claims import Change, WatchedClaim
-from core.problems import GpudraError, Problem
+from core.errors import GpudraError, Problem
+from core.model.claim import ObjectRef
+from core.model.immediate_claim import ClaimChange, WatchedClaim
+
+# MERGED: The Kubernetes API and the log, as the controller of immediate claims uses them.
 
 
 class ImmediateClaims(Protocol):
     """Calls raise StaleObject if the claim is gone or has another version, and otherwise any GpudraError."""
 
-    def make(self, change: Change) -> WatchedClaim:
+    def make(self, change: ClaimChange) -> WatchedClaim:
         """Make the change, and return the claim as it then is. Threads may call this for different claims.
 
         A change that fails, or is cut short by a crash, may be half made. The claim then shows how far it
@@ -23,24 +25,39 @@ class ImmediateClaims(Protocol):
 
 
 class ClaimTemplates(Protocol):
-    def is_used(self, template: Ref) -> bool:
+    def is_used(self, template: ObjectRef) -> bool:
         """Return whether any pod names the template. Raises GpudraError."""
 
 
 class ControllerReporter(Protocol):
     """It queues the controller's Events. Only `flush` blocks or raises."""
 
-    def warn_claim(self, claim: Ref, pods: Sequence[Ref], problem: Problem) -> None: ...
+    def warn_claim(self, claim: ObjectRef, pods: Sequence[ObjectRef], problem: Problem) -> None: ...
 
-    def warn_template(self, template: Ref, problem: Problem) -> None: ...
+    def warn_template(self, template: ObjectRef, problem: Problem) -> None: ...
 
     def flush(self) -> None:
         """Send what is queued. If some must wait, raise Unreachable and keep them for the next call."""
 
 
 class ControllerLog(Protocol):
-    def changed(self, change: Change) -> None:
+    def changed(self, change: ClaimChange) -> None:
         """Record a change that has been written."""
 
-    def probe_failed(self, claim: Ref, error: GpudraError) -> None:
+    def probe_failed(self, claim: ObjectRef, error: GpudraError) -> None:
         """Record that `server_keeps_timestamps` gave no answer."""
+
+
+# MERGED: Work that can be left half done and taken up again, all on one thread.
+
+
+class PausableTask(Protocol):
+    def resume(self) -> bool:
+        """Run the work until it pauses or ends, and return whether it has ended. Raises what it raises."""
+
+    def cancel(self) -> None:
+        """Unwind work that has paused. It is not resumed again."""
+
+
+NewTask = Callable[[Callable[[Callable[[], None]], None]], PausableTask]
+"""It takes the work, which will be called with the function that pauses it. Nothing runs until `resume`."""

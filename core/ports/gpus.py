@@ -3,11 +3,20 @@
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from core.cards import Card, ComputeMode, Driver, Survey, TimeSlice, Usage, Vitals, Xid
-from core.edits import ContainerEdits
-from core.extras import Extras
-from core.mig import Partition, Placement
-from core.problems import GpuCallFailed, Problem
+from core.errors import GpuCallFailed, Problem
+from core.model.container_edits import ContainerEdits, ExtraDevices
+from core.model.gpu import (
+    Card,
+    ComputeMode,
+    DiscoveryResult,
+    DriverInfo,
+    GpuUsage,
+    HealthReadings,
+    MigPartition,
+    MigPlacement,
+    TimeSlice,
+    Xid,
+)
 
 
 class GpuBusy(GpuCallFailed):
@@ -17,7 +26,7 @@ class GpuBusy(GpuCallFailed):
         super().__init__(f"GPU {index} is busy with a change of its MIG mode or partitions", "Wait a moment")
 
 
-class Gpus(Protocol):
+class GpuBackend(Protocol):
     """Safe to call from any thread, and every call ends within a deadline.
 
     A call about one card may raise GpuLost (also for a UUID that is not there), GpuCallFailed or
@@ -29,7 +38,7 @@ class Gpus(Protocol):
     def needs_nvidia_runtime(self) -> bool:
         """Whether a container that is only told its cards' names needs NVIDIA's runtime to get them."""
 
-    def survey(self) -> Survey:
+    def survey(self) -> DiscoveryResult:
         """Describe the driver and its cards, by index. Changes no setting.
 
         An optional query that fails leaves its field empty. A card that cannot be opened, identified or
@@ -55,7 +64,7 @@ class Gpus(Protocol):
     def any_installed(self) -> bool:
         """Whether an NVIDIA card is on the bus, with or without a driver. Never raises."""
 
-    def usage(self, uuid: str) -> Usage: ...
+    def usage(self, uuid: str) -> GpuUsage: ...
 
     def time_slice(self, uuid: str) -> TimeSlice:
         """Raises NotSupported if it cannot be read. Some cards let it be read and yet refuse to set it."""
@@ -79,10 +88,10 @@ class Gpus(Protocol):
         reset as Ampere does. Raises NotSupported on enabling a card without MIG.
         """
 
-    def partitions(self, uuid: str) -> Sequence[Partition]:
+    def partitions(self, uuid: str) -> Sequence[MigPartition]:
         """Every GPU instance that is there now, usable or not, by its first slice. None while MIG is off."""
 
-    def create_partition(self, uuid: str, placement: Placement) -> Partition:
+    def create_partition(self, uuid: str, placement: MigPlacement) -> MigPartition:
         """A usable partition: the one that is there, a half-built one finished, or a new one.
 
         It lasts until a reset, a reboot or a driver reload. Raises PartitionFailed, also while MIG is off or
@@ -90,7 +99,7 @@ class Gpus(Protocol):
         destroys.
         """
 
-    def destroy_partition(self, uuid: str, placement: Placement) -> None:
+    def destroy_partition(self, uuid: str, placement: MigPlacement) -> None:
         """Whatever is left of it. It is no error if none with this profile begins at this slice.
 
         Raises PartitionInUse, perhaps with the compute instance gone already.
@@ -103,7 +112,7 @@ class Gpus(Protocol):
         may be told twice. With a timeout of 0 this never blocks.
         """
 
-    def vitals(self, uuid: str) -> Vitals: ...
+    def vitals(self, uuid: str) -> HealthReadings: ...
 
     def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
         """Keep no handle on these cards, so that they can be reset. Replaces the last sets. Never raises.
@@ -124,7 +133,7 @@ class Gpus(Protocol):
     def resume(self) -> None:
         """The next survey takes up whichever driver is there then, in a new epoch. Never raises."""
 
-    def driver_edits(self, driver: Driver) -> ContainerEdits:
+    def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
         """What every GPU container needs: control devices, libraries, programs and firmware.
 
         This and the other edits are on the path of every prepare, so they only touch files: no NVML call and
@@ -132,13 +141,13 @@ class Gpus(Protocol):
         than leave out something essential.
         """
 
-    def extra_edits(self, extras: Extras) -> tuple[ContainerEdits, Sequence[Problem]]:
+    def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, Sequence[Problem]]:
         """What every GPU container needs for these extras, and a problem for each that the host lacks."""
 
     def card_edits(self, card: Card) -> ContainerEdits:
         """What a container needs for this card, beyond `driver_edits`."""
 
-    def partition_edits(self, card: Card, partition: Partition) -> ContainerEdits:
+    def partition_edits(self, card: Card, partition: MigPartition) -> ContainerEdits:
         """All that a container needs for a usable partition, beyond `driver_edits`.
 
         That is its card's node, which the card's other partitions name too, and its own two capability nodes,

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from core.units import Assignment, Grant, Unit
+from core.model.device_plugin import ContainerAllocation, PluginDevice, PodDevice
 
 
-class Advertiser(Protocol):
-    def advertise(self, resources: Mapping[str, Sequence[Unit]]) -> None:
+class DevicePluginAdvertiser(Protocol):
+    def advertise(self, resources: Mapping[str, Sequence[PluginDevice]]) -> None:
         """Make the kubelet know exactly these resources and units.
 
         A repeat is cheap, and registers again whatever a kubelet restart has undone. Raises Unreachable
@@ -18,19 +18,19 @@ class Advertiser(Protocol):
         """The node keeps its capacity, with every unit unhealthy, until the next `advertise`."""
 
 
-class Assignments(Protocol):
-    def assignments(self) -> Sequence[Assignment]:
+class PodResources(Protocol):
+    def assignments(self) -> Sequence[PodDevice]:
         """Units of every resource that pods hold now. The kubelet leaves out those of init containers.
 
         Raises Unreachable (HoldersUnknown).
         """
 
 
-class UnitService(Protocol):
+class AllocateService(Protocol):
     """What the kubelet asks of the core. Either call may raise GpudraError; neither waits for long."""
 
     def prefer(
         self, resource: str, available: Sequence[str], required: Sequence[str], size: int
     ) -> Sequence[str]: ...
 
-    def allocate(self, resource: str, unit_ids: Sequence[str]) -> Grant: ...
+    def allocate(self, resource: str, unit_ids: Sequence[str]) -> ContainerAllocation: ...

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from core.edits import ContainerEdits
-from core.mps import MpsDaemon
-from core.problems import Problem
+from core.errors import Problem
+from core.model.container_edits import ContainerEdits
+from core.model.mps import MpsDaemon
 
 
 class MpsDaemons(Protocol):

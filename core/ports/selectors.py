@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from core.devices import Device
+from core.model.resource_slice import Device
 
 
 class Selectors(Protocol):

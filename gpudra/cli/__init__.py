@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from core.problems import BadInput, GpudraError, Unreachable
+from core.errors import BadInput, GpudraError, Unreachable
+from core.text import printable
 from gpudra.cli import (
     await_pause,
     controller,
@@ -24,9 +25,8 @@ from gpudra.cli import (
     test,
     validate,
 )
-from gpudra.cli.exits import Exit
+from gpudra.cli.options import Exit
 from gpudra.cli.plugin_flags import GoStyleCommand
-from gpudra.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(cls=GoStyleCommand)(run.run)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from core.problems import BadInput, Code, Refusal, Unreachable
-from core.report import Readiness
+from core.errors import BadInput, Code, Refusal, Unreachable
+from core.model.node_status import Readiness
+from core.text import printable
 from gpudra.cli import options
-from gpudra.text import printable
 
 if TYPE_CHECKING:
     from adapters.k8s.api import Api
@@ -24,8 +24,8 @@ def await_pause(
     context: options.Context = None,
 ) -> None:
     """Wait until a node that the GPU Operator has paused has its driver closed. The chart runs this."""
-    from adapters.k8s.credentials import load_credentials
-    from adapters.k8s.live import LiveApi
+    from adapters.k8s.client.credentials import load_credentials
+    from adapters.k8s.client.live import LiveApi
 
     deadline, last_cause = time.monotonic() + timeout, None
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
@@ -46,8 +46,8 @@ def await_pause(
 def _require_closed_if_paused(api: "Api", name: str) -> str:
     """Returns why there is nothing to wait for."""
     from adapters.k8s.api import NODE, NotFound, dig
-    from adapters.k8s.reports import read_report
-    from core.agent.driver_pause import pause_reason
+    from adapters.k8s.codecs.node_annotations import read_report
+    from core.node.discovery import pause_reason
 
     try:
         node = api.get(NODE, name)

@@ -31,8 +31,8 @@ def controller(
     log_level: options.LogLevelChoice = LogLevel.INFO,
 ) -> None:
     """Give GPUs to claims annotated gpudra.dev/allocation-mode: Immediate, before any pod exists."""
-    from gpudra import controller_release
-    from gpudra.controller_service import ControllerService, ControllerSettings
+    from gpudra.controller import main
+    from gpudra.controller.main import ControllerProgram, ControllerSettings
 
     start_logging(log_format, log_level)
     settings = ControllerSettings(
@@ -44,12 +44,12 @@ def controller(
         "/" + metrics_path.lstrip("/"),
     )
     if release_claims:
-        controller_release.release_claims(settings)
+        main.release_claims(settings)
         return
     stopped = threading.Event()
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: stopped.set())
-    service = ControllerService(settings)
+    service = ControllerProgram(settings)
     service.start()
     stopped.wait()
     service.stop()

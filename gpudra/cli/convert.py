@@ -6,19 +6,19 @@ from typing import Annotated
 
 import typer
 
-from core.documents import Document
-from core.problems import BadInput, Code
-from gpudra.cli.exits import Exit
-from gpudra.text import printable
+from core.errors import BadInput, Code
+from core.model.document import Document
+from core.text import printable
+from gpudra.cli.options import Exit
 
 
 def convert(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, folders of them, or -.")],
 ) -> None:
     """Rewrite old DRA manifests for resource.k8s.io/v1, and name whatever cannot be translated."""
-    from adapters.files.yaml_writer import dumped, leading_comments
+    from adapters.files.yaml import dumped, leading_comments
     from adapters.k8s.conversion import manifests
-    from gpudra.bulk import in_bulk
+    from gpudra.runtime import in_bulk
 
     with in_bulk():
         documents, texts = _read(files)
@@ -43,8 +43,7 @@ def convert(
 
 def _read(paths: list[Path]) -> tuple[list[Document], list[str]]:
     from adapters.files.reader import read_files
-    from adapters.files.yaml_documents import AliasTally, decode_text, parse_documents
-    from adapters.files.yaml_writer import as_written
+    from adapters.files.yaml import AliasTally, as_written, decode_text, parse_documents
 
     aliases = AliasTally()
     files = [

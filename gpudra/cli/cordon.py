@@ -8,10 +8,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from core.problems import BadInput, Code, Refusal
-from core.report import NodeReport
+from core.errors import BadInput, Code, Refusal
+from core.model.node_status import NodeReport
+from core.text import printable
 from gpudra.cli import options
-from gpudra.text import printable
 
 _Node = Annotated[str, Argument(metavar="NODE")]
 _Gpu = Annotated[str, Argument(metavar="GPU", help="The card's name, index or UUID, as `status` shows them.")]
@@ -25,7 +25,7 @@ def cordon(
     context: options.Context = None,
 ) -> None:
     """Offer a card to no new pod, and leave it free to be reset. Its pods go on running."""
-    from adapters.k8s.orders import cordon_key
+    from adapters.k8s.codecs.node_annotations import cordon_key
 
     _order(node, gpu, cordon_key, reason, "is cordoned", kubeconfig, context)
 
@@ -34,7 +34,7 @@ def uncordon(
     node: _Node, gpu: _Gpu, kubeconfig: options.Kubeconfig = None, context: options.Context = None
 ) -> None:
     """Undo `cordon`. A card that is faulty stays withdrawn."""
-    from adapters.k8s.orders import cordon_key
+    from adapters.k8s.codecs.node_annotations import cordon_key
 
     _order(node, gpu, cordon_key, None, "is uncordoned", kubeconfig, context)
 
@@ -43,7 +43,7 @@ def clear(
     node: _Node, gpu: _Gpu, kubeconfig: options.Kubeconfig = None, context: options.Context = None
 ) -> None:
     """Forget a card's Xids and past failures. One that still shows a fault is withdrawn again."""
-    from adapters.k8s.orders import clear_key
+    from adapters.k8s.codecs.node_annotations import clear_key
 
     _order(node, gpu, clear_key, secrets.token_hex(4), "is cleared", kubeconfig, context)
 
@@ -58,10 +58,9 @@ def _order(
     context: str | None,
 ) -> None:
     from adapters.k8s.api import NODE, NotFound, dig
-    from adapters.k8s.credentials import load_credentials
-    from adapters.k8s.live import LiveApi
-    from adapters.k8s.orders import uncordon_key
-    from adapters.k8s.reports import read_report
+    from adapters.k8s.client.credentials import load_credentials
+    from adapters.k8s.client.live import LiveApi
+    from adapters.k8s.codecs.node_annotations import read_report, uncordon_key
 
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
         try:

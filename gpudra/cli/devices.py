@@ -9,19 +9,18 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from adapters.disk.folder import DiskFolder
-from core.cards import dotted
-from core.mig import Partition, Profile
-from core.node.inventory import Inventory, NodeDevice, name_cards, take_inventory
-from core.offering.attributes import nvlink_groups
-from core.records import KnownCards
-from gpudra import hardware
+from adapters.disk.directory import DiskFolder
+from core.model.checkpoint import KnownCards
+from core.model.gpu import MigPartition, MigProfile, dotted
+from core.node.allocatable.resource_slices import nvlink_groups
+from core.node.inventory import Inventory, NodeDevice, build_inventory, name_cards
+from gpudra.backends import new_machine, real_gpus, simulated_gpus
 from gpudra.cli import options
 from gpudra.settings import PLUGINS_FOLDER, DriverPaths, Settings, read_search_path
 
 
 def devices(
-    fake_gpus: options.FakeGpus = None,
+    fake_gpus: options.FakeGpusFlag = None,
     output: options.Output = options.Format.TEXT,
     node_name: Annotated[str, Option(envvar="NODE_NAME", help="Simulated cards' UUIDs follow from it.")] = "",
     host_driver_root: options.HostDriverRoot = Path("/"),
@@ -30,21 +29,21 @@ def devices(
     plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
 ) -> None:
     """Show this machine's cards and what each can do. Needs no cluster, and changes nothing."""
-    from adapters.disk.card_file import read_known_cards
-    from gpudra.cli.output import print_json
+    from adapters.disk.state_files import read_known_cards
+    from gpudra.views.terminal import print_json
 
     settings = Settings(node_name or socket.gethostname(), plugins_folder=plugins_folder)
     paths = DriverPaths(
         host_driver_root, container_driver_root, search_path=read_search_path(driver_search_path)
     )
     if fake_gpus:
-        gpus = hardware.simulated_gpus(hardware.new_machine(fake_gpus, settings.node_name, lambda: ""))
+        gpus = simulated_gpus(new_machine(fake_gpus, settings.node_name, lambda: ""))
     else:
-        gpus = hardware.real_gpus(paths, may_write=False)
+        gpus = real_gpus(paths, may_write=False)
     with closing(gpus):
         survey = gpus.survey()
     known = read_known_cards(DiskFolder(settings.state_folder)) or KnownCards()
-    report = _report(take_inventory(survey, replace(known, names=name_cards(survey.cards, known.names))))
+    report = _report(build_inventory(survey, replace(known, names=name_cards(survey.cards, known.names))))
     (print_json if output is options.Format.JSON else _print)(report)
 
 
@@ -83,7 +82,7 @@ def _describe(device: NodeDevice, nvlink_group: int) -> dict[str, Any]:
     }
 
 
-def _describe_profile(profile: Profile) -> dict[str, Any]:
+def _describe_profile(profile: MigProfile) -> dict[str, Any]:
     return {
         "name": profile.name,
         "id": profile.id,
@@ -95,7 +94,7 @@ def _describe_profile(profile: Profile) -> dict[str, Any]:
     }
 
 
-def _describe_partition(partition: Partition) -> dict[str, Any]:
+def _describe_partition(partition: MigPartition) -> dict[str, Any]:
     return {
         "profile": partition.placement.profile.name,
         "uuid": partition.uuid,
@@ -107,7 +106,7 @@ def _describe_partition(partition: Partition) -> dict[str, Any]:
 
 
 def _rows(gpu: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    from gpudra.cli.output import yes_or_no
+    from gpudra.views.terminal import yes_or_no
 
     yield (
         str(gpu["index"]),
@@ -146,7 +145,7 @@ def _notes(gpus: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _print(report: dict[str, Any]) -> None:
-    from gpudra.cli.output import print_line, print_table, styled
+    from gpudra.views.terminal import print_line, print_table, styled
 
     print_line(
         f"Driver {report['driverVersion'] or 'unknown'}, CUDA {report['cudaDriverVersion'] or 'unknown'}"

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from core.problems import BadInput, Code
-from gpudra import hardware
+from core.errors import BadInput, Code
+from gpudra.backends import new_machine, real_gpus, simulated_gpus
 from gpudra.cli import options
-from gpudra.cli.exits import Exit
+from gpudra.cli.options import Exit
 from gpudra.settings import CDI_FOLDER, KUBELET_SOCKET, PLUGINS_FOLDER, DriverPaths, read_search_path
 
 if TYPE_CHECKING:
-    from core.fleet.findings import Verdict
+    from core.diagnostics.doctor.findings import CheckResult
 
 
 def doctor(
@@ -24,7 +24,7 @@ def doctor(
     kube_context: options.Context = None,
     output: options.Output = options.Format.TEXT,
     local: Annotated[bool, Option("--local", help="Check this machine instead. Needs no cluster.")] = False,
-    fake_gpus: options.FakeGpus = None,
+    fake_gpus: options.FakeGpusFlag = None,
     host_driver_root: options.HostDriverRoot = Path("/"),
     container_driver_root: options.ContainerDriverRoot = None,
     driver_search_path: options.DriverSearchPath = None,
@@ -36,8 +36,8 @@ def doctor(
     container_runtime_endpoint: options.RuntimeEndpoint = None,
 ) -> None:
     """Check an installation, and name each fault with its remedy. Changes nothing."""
-    from gpudra.cli.doctor_report import doctor_lines, report_on
-    from gpudra.cli.output import print_json, print_lines
+    from gpudra.views.doctor import doctor_lines, report_on
+    from gpudra.views.terminal import print_json, print_lines
 
     _refuse_idle_flags(context, local)
     if local:
@@ -82,15 +82,14 @@ def _refuse_idle_flags(context: typer.Context, local: bool) -> None:
             )
 
 
-def _examine_cluster(kubeconfig: str | None, context: str | None) -> dict[str, "Verdict"]:
+def _examine_cluster(kubeconfig: str | None, context: str | None) -> dict[str, "CheckResult"]:
     from adapters.cel.selectors import CelSelectors
-    from adapters.k8s.credentials import load_credentials
-    from adapters.k8s.fleet import read_fleet
-    from adapters.k8s.immediate.facts import read_controller
-    from adapters.k8s.live import LiveApi
-    from adapters.k8s.server import describe_server
-    from core.fleet.checks.controller import check_controller
-    from core.fleet.doctor import SOURCES, examine
+    from adapters.k8s.client.credentials import load_credentials
+    from adapters.k8s.client.live import LiveApi, describe_server
+    from adapters.k8s.controller.inputs import read_controller
+    from adapters.k8s.readers.fleet import read_fleet
+    from core.diagnostics.doctor.cluster import check_controller
+    from core.diagnostics.doctor.examine import SOURCES, examine
 
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
         verdicts = examine(read_fleet(api, SOURCES), describe_server(api), CelSelectors())
@@ -99,16 +98,15 @@ def _examine_cluster(kubeconfig: str | None, context: str | None) -> dict[str, "
 
 def _examine_machine(
     fake_gpus: str | None, paths: DriverPaths, endpoint: str | None, cdi_root: Path
-) -> dict[str, "Verdict"]:
-    from adapters.disk.runtime import cdi_problem
-    from adapters.disk.runtime_host import RuntimeHost
+) -> dict[str, "CheckResult"]:
+    from adapters.disk.host import RuntimeHost, cdi_problem
     from adapters.grpc.cri import CriRuntime
-    from core.fleet.machine import examine_machine
+    from core.diagnostics.doctor.examine import examine_machine
 
     if fake_gpus:
-        gpus = hardware.simulated_gpus(hardware.new_machine(fake_gpus, socket.gethostname(), lambda: ""))
+        gpus = simulated_gpus(new_machine(fake_gpus, socket.gethostname(), lambda: ""))
     else:
-        gpus = hardware.real_gpus(paths, may_write=False)
+        gpus = real_gpus(paths, may_write=False)
     root = paths.host_seen_at or Path("/")
     host = RuntimeHost(root, endpoint, root / KUBELET_SOCKET.relative_to("/"), PLUGINS_FOLDER, cdi_root)
     with closing(gpus):

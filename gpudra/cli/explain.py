@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from core.problems import BadInput, Code
+from core.errors import BadInput, Code
 from gpudra.cli import options
-from gpudra.cli.exits import Exit
+from gpudra.cli.options import Exit
 
 _KINDS = {
     **dict.fromkeys(("pod", "pods", "po"), "pod"),
@@ -26,21 +26,20 @@ def explain(
 ) -> None:
     """Say why a pod or a claim is waiting, node by node, and what would help."""
     from adapters.cel.selectors import CelSelectors
-    from adapters.k8s.credentials import load_credentials
-    from adapters.k8s.explaining import ApiClusterReader
-    from adapters.k8s.live import LiveApi
-    from adapters.k8s.namespaces import context_namespace
-    from core.allocation.allocator import Allocator
-    from core.explain.alike import AlikeSelectors
-    from core.explain.explainer import Explainer
-    from gpudra.bulk import in_bulk
-    from gpudra.cli.explanation_report import explanation_lines, report_on
-    from gpudra.cli.output import print_json, print_lines
-    from gpudra.cli.progress import progress
+    from adapters.k8s.client.credentials import load_credentials
+    from adapters.k8s.client.kubectl import context_namespace
+    from adapters.k8s.client.live import LiveApi
+    from adapters.k8s.readers.explain import ApiClusterReader
+    from core.diagnostics.explain import Explainer
+    from core.scheduling.allocator.allocator import Allocator
+    from core.scheduling.allocator.selector_cache import MemoizedSelectors
+    from gpudra.runtime import in_bulk
+    from gpudra.views.explain import explanation_lines, report_on
+    from gpudra.views.terminal import print_json, print_lines, progress
 
     kind, name = split_subject(subject)
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api, in_bulk(), progress(api):
-        explainer = Explainer(ApiClusterReader(api), Allocator(AlikeSelectors(CelSelectors())))
+        explainer = Explainer(ApiClusterReader(api), Allocator(MemoizedSelectors(CelSelectors())))
         ask = explainer.pod if kind == "pod" else explainer.claim
         explanation = ask(name, namespace or context_namespace(kubeconfig, context))
     if output is options.Format.JSON:

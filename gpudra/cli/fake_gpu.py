@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from core.cards import FabricState
-from core.problems import BadInput, Code
+from core.errors import BadInput, Code
+from core.model.gpu import FabricState
+from gpudra.backends import agents_machine
 from gpudra.cli import options
-from gpudra.hardware import agents_machine
 from gpudra.settings import PLUGINS_FOLDER
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def show(
     output: options.Output = options.Format.TEXT, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER
 ) -> None:
     """Show the cards and their settings."""
-    from gpudra.cli.output import print_json, print_line, print_table
+    from gpudra.views.terminal import print_json, print_line, print_table
 
     state = agents_machine(plugins_folder).state()
     gpus = list(map(_describe, state.cards))

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from core.problems import BadInput, Code, GpudraError
-from gpudra import mps
+from core.errors import BadInput, Code, GpudraError
+from gpudra import backends
 from gpudra.cli import options
 from gpudra.logs import LogFormat, LogLevel, start_logging
 from gpudra.settings import PLUGINS_FOLDER
 
 if TYPE_CHECKING:
-    from adapters.mps.board import Slot
-    from adapters.mps.process import Control
-    from core.mps import MpsDaemon
+    from adapters.mps.process import ControlClient
+    from adapters.mps.protocol import DaemonFiles
+    from core.model.mps import MpsDaemon
 
 simulated = typer.Typer(no_args_is_help=True, help="Inspect or disturb the MPS daemons of simulated cards.")
 
@@ -28,7 +28,7 @@ def mps_supervisor(
 ) -> None:
     """Run the MPS daemons that this node's agent asks for. The chart or the agent starts this."""
     start_logging(log_format, log_level)
-    supervisor = mps.supervisor(plugins_folder.absolute())
+    supervisor = backends.supervisor(plugins_folder.absolute())
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: supervisor.stop())
     supervisor.run(until_idle)
@@ -39,7 +39,7 @@ def show(
     output: options.Output = options.Format.TEXT, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER
 ) -> None:
     """Show each daemon, with the limits that it reports."""
-    from gpudra.cli.output import print_json, print_table
+    from gpudra.views.terminal import print_json, print_table
 
     daemons = [_describe(*found) for found in _daemons(plugins_folder).values()]
     if output is options.Format.JSON:
@@ -68,33 +68,33 @@ def fault(
     plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
 ) -> None:
     """Give a fault to every daemon that starts from now on."""
-    from adapters.fake_gpu.mps_rules import MpsFault
+    from adapters.fake_gpu.mps import MpsFault
 
     if kind not in list(MpsFault):
         raise BadInput(Code.BAD_FLAG, f"There is no MPS fault {kind!r}", f"Give one of {', '.join(MpsFault)}")
-    mps.simulated_program(plugins_folder).rehearse(MpsFault(kind))
+    backends.simulated_program(plugins_folder).rehearse(MpsFault(kind))
 
 
-def _daemons(plugins_folder: Path) -> dict[str, tuple["MpsDaemon", "Control", str | None]]:
+def _daemons(plugins_folder: Path) -> dict[str, tuple["MpsDaemon", "ControlClient", str | None]]:
     """By name, each with the supervisor's word on why it is down."""
-    from adapters.disk.boot import read_boot_id
-    from adapters.mps.process import Control
+    from adapters.disk.host import read_boot_id
+    from adapters.mps.process import ControlClient
 
-    program, found = mps.simulated_program(plugins_folder.absolute()), {}
-    for slot in mps.board(plugins_folder.absolute()).slots():
+    program, found = backends.simulated_program(plugins_folder.absolute()), {}
+    for slot in backends.board(plugins_folder.absolute()).slots():
         if (request := slot.request()) and request.order.stands(read_boot_id(), program.epoch()):
             daemon = request.order.daemon
-            found[daemon.name] = daemon, Control(program.command(slot.shm), slot), _why_down(slot)
+            found[daemon.name] = daemon, ControlClient(program.command(slot.shm), slot), _why_down(slot)
     return dict(sorted(found.items()))
 
 
-def _why_down(slot: "Slot") -> str | None:
+def _why_down(slot: "DaemonFiles") -> str | None:
     if not (status := slot.status()):
         return "No supervisor has started it"
     return status.problem.cause if status.problem else None
 
 
-def _describe(daemon: "MpsDaemon", control: "Control", why_down: str | None) -> dict[str, Any]:
+def _describe(daemon: "MpsDaemon", control: "ControlClient", why_down: str | None) -> dict[str, Any]:
     threads, memory = None, {}
     try:
         if not why_down:

@@ -1,14 +1,15 @@
 """Options that several commands share. Names and variables are NVIDIA's wherever the meaning is the same."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from core.config import MigLayout
-from core.report import Door
+from core.model.config import MigLayout, ServingApi
 from gpudra.logs import LogFormat, LogLevel
+
+# MERGED: Options that several commands share. Names and variables are NVIDIA's wherever the meaning is the same.
 
 
 class Format(StrEnum):
@@ -16,14 +17,14 @@ class Format(StrEnum):
     JSON = "json"
 
 
-class Api(StrEnum):
+class ApiFlag(StrEnum):
     AUTO = "auto"
     DRA = "dra"
     DEVICE_PLUGIN = "device-plugin"
 
     @property
-    def door(self) -> Door | None:
-        return None if self is Api.AUTO else Door(self)
+    def door(self) -> ServingApi | None:
+        return None if self is ApiFlag.AUTO else ServingApi(self)
 
 
 SPEC_HELP = (
@@ -31,7 +32,7 @@ SPEC_HELP = (
 )
 
 Output = Annotated[Format, Option("--output", "-o", help="The form of the report.")]
-FakeGpus = Annotated[
+FakeGpusFlag = Annotated[
     str | None, Option(envvar="FAKE_GPUS", metavar="SPEC", help=f"Simulate these cards: {SPEC_HELP}")
 ]
 StrictTuning = Annotated[
@@ -51,7 +52,7 @@ DefaultConfig = Annotated[
     ),
 ]
 ApiChoice = Annotated[
-    Api,
+    ApiFlag,
     Option("--api", envvar="GPUDRA_API", help="Which API serves the cards that have no rule of their own."),
 ]
 Mig = Annotated[
@@ -128,3 +129,13 @@ HttpEndpoint = Annotated[
 MetricsPath = Annotated[str, Option(envvar="METRICS_PATH")]
 LogFormatChoice = Annotated[LogFormat, Option(envvar="LOG_FORMAT")]
 LogLevelChoice = Annotated[LogLevel, Option(envvar="LOG_LEVEL")]
+
+
+# MERGED: Exit statuses, which scripts rely on.
+
+
+class Exit(IntEnum):
+    FINE = 0
+    NO = 1
+    BAD_INPUT = 2
+    UNREACHABLE = 3

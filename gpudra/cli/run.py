@@ -10,15 +10,14 @@ from typing import Annotated
 
 from typer import Option
 
-from core.config import MigLayout
-from core.health.xids import read_health_rules
-from core.node.config_choice import read_fallbacks
-from core.node.policy import PolicyFlags
-from core.problems import BadInput, Code
-from gpudra.bulk import in_bulk
+from core.errors import BadInput, Code
+from core.model.config import MigLayout
+from core.node.config_manager import ConfigFlags, read_fallbacks
+from core.node.health.xids import read_health_rules
 from gpudra.cli import options
 from gpudra.cli.plugin_flags import with_plugin_flags
 from gpudra.logs import LogFormat, LogLevel, start_logging
+from gpudra.runtime import in_bulk
 from gpudra.settings import (
     CDI_FOLDER,
     KUBELET_SOCKET,
@@ -41,7 +40,7 @@ def run(
     overrides: Mapping[str, str],
     node_name: Annotated[str, Option(envvar="NODE_NAME", help="This node's name in the cluster.")] = "",
     kubeconfig: options.Kubeconfig = None,
-    fake_gpus: options.FakeGpus = None,
+    fake_gpus: options.FakeGpusFlag = None,
     fake_gpus_from_node: Annotated[
         bool,
         Option(
@@ -55,7 +54,7 @@ def run(
     fallback_strategies: Annotated[
         str, Option(envvar="FALLBACK_STRATEGIES", metavar="LIST", help="Any of named, single and empty.")
     ] = "named,single",
-    api: options.ApiChoice = options.Api.AUTO,
+    api: options.ApiChoice = options.ApiFlag.AUTO,
     mig: options.Mig = MigLayout.STATIC,
     strict_tuning: options.StrictTuning = False,
     additional_xids_to_ignore: Annotated[
@@ -103,7 +102,7 @@ def run(
         strict_tuning=strict_tuning,
         config_path=config,
         config_overrides=overrides,
-        policy=PolicyFlags(api.door, mig, default_config, read_fallbacks(fallback_strategies)),
+        policy=ConfigFlags(api.door, mig, default_config, read_fallbacks(fallback_strategies)),
         health=read_health_rules(disable_healthchecks, enable_healthchecks, additional_xids_to_ignore),
         kubeconfig=kubeconfig,
         driver=DriverPaths(
@@ -132,9 +131,9 @@ def _serve_until_stopped(settings: Settings) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: stopped.set())
     with in_bulk():
-        from gpudra.service import Service
+        from gpudra.node_agent.main import AgentProgram
 
-        service = Service(settings)
+        service = AgentProgram(settings)
         service.start()
     stopped.wait()
     _log.info("Stopping")

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from core.config import MigLayout
-from core.documents import Document
-from core.node.policy import PolicyFlags
-from core.problems import BadInput, Code
-from core.releases import Release
+from core.errors import BadInput, Code
+from core.model.config import MigLayout
+from core.model.document import Document
+from core.model.releases import Release
+from core.node.config_manager import ConfigFlags
 from gpudra.cli import options
-from gpudra.cli.exits import Exit
+from gpudra.cli.options import Exit
 from gpudra.settings import Settings
 
 
@@ -45,7 +45,7 @@ def simulate(
     ] = None,
     config: options.ConfigPath = None,
     default_config: options.DefaultConfig = None,
-    api: options.ApiChoice = options.Api.AUTO,
+    api: options.ApiChoice = options.ApiFlag.AUTO,
     mig: options.Mig = MigLayout.STATIC,
     strict_tuning: options.StrictTuning = False,
     output: options.Output = options.Format.TEXT,
@@ -53,33 +53,40 @@ def simulate(
     """Run manifests on simulated nodes, and show who got which card, or why not. Needs no cluster."""
     from adapters.k8s.api import NODE
     from adapters.k8s.memory.control_plane import parse_version
-    from gpudra.bulk import in_bulk
-    from gpudra.cli import simulated_fleet
-    from gpudra.cli.output import print_json
-    from gpudra.cli.simulation_report import all_is_well, report_on
-    from gpudra.cli.simulation_text import print_report
-    from gpudra.embedded import EmbeddedCluster
+    from gpudra.runtime import in_bulk
+    from gpudra.simulation.cluster import EmbeddedCluster
+    from gpudra.simulation.fleet import (
+        FleetCopy,
+        control_plane_for,
+        copy_cluster,
+        copy_files,
+        is_node,
+        new_cluster,
+        on_fleets_release,
+    )
+    from gpudra.views.simulate import all_is_well, print_report, report_on
+    from gpudra.views.terminal import print_json
 
     if (cluster and fleet) or (context and not cluster):
         cause = "--cluster and --fleet each give a fleet" if cluster else "--context is only for --cluster"
         raise BadInput(Code.BAD_FLAG, cause, "Give one or the other" if cluster else "Add --cluster")
     version = None if kube_version is None else parse_version(kube_version)
-    settings = Settings("", strict_tuning, config, policy=PolicyFlags(api.door, mig, default_config))
+    settings = Settings("", strict_tuning, config, policy=ConfigFlags(api.door, mig, default_config))
     with in_bulk():
         documents = _manifests(files)
-        copy = simulated_fleet.copy_files(fleet) if fleet else simulated_fleet.Copy()
+        copy = copy_files(fleet) if fleet else FleetCopy()
         if cluster:
-            copy = simulated_fleet.copy_cluster(kubeconfig, context)
+            copy = copy_cluster(kubeconfig, context)
 
         def run(release: Release) -> tuple[EmbeddedCluster, Counter[str]]:
-            control_plane = simulated_fleet.control_plane_for(copy, release, api is options.Api.DRA)
-            embedded = simulated_fleet.new_cluster(copy, control_plane, nodes or (), documents, settings)
+            control_plane = control_plane_for(copy, release, api is options.ApiFlag.DRA)
+            embedded = new_cluster(copy, control_plane, nodes or (), documents, settings)
             if not (nodes or cluster or embedded.cluster.api.find(NODE)):
                 remedy = "Give --node SPEC, --fleet FILE or --cluster"
                 raise BadInput(Code.BAD_FLAG, "There is no node to simulate", remedy)
-            return embedded, embedded.apply(filterfalse(simulated_fleet.is_node, documents))
+            return embedded, embedded.apply(filterfalse(is_node, documents))
 
-        outcome, notes = (run(version), []) if version else simulated_fleet.on_fleets_release(copy, run)
+        outcome, notes = (run(version), []) if version else on_fleets_release(copy, run)
         embedded, passed_over = outcome
         report = report_on(embedded, copy.passed_over + passed_over, [*copy.notes, *notes])
         (print_json if output is options.Format.JSON else print_report)(report)
@@ -89,7 +96,7 @@ def simulate(
 def _manifests(files: list[Path]) -> list[Document]:
     from adapters.files.reader import read_all
     from adapters.k8s.memory.admission import objects_in
-    from gpudra.cli.old_forms import modernized
+    from gpudra.validation.manifests import modernized
 
     if documents := list(objects_in(modernized(read_all(files)))):
         return documents

@@ -15,15 +15,13 @@ def status(
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Show the fleet: nodes, cards, sharing, health and holders."""
-    from adapters.k8s.credentials import load_credentials
-    from adapters.k8s.fleet import read_fleet
-    from adapters.k8s.live import LiveApi
-    from core.fleet.status import SOURCES
-    from gpudra.bulk import in_bulk
-    from gpudra.cli.output import print_json, print_lines
-    from gpudra.cli.progress import progress
-    from gpudra.cli.status_report import report_on
-    from gpudra.cli.status_text import status_lines
+    from adapters.k8s.client.credentials import load_credentials
+    from adapters.k8s.client.live import LiveApi
+    from adapters.k8s.readers.fleet import read_fleet
+    from core.diagnostics.status import SOURCES
+    from gpudra.runtime import in_bulk
+    from gpudra.views.status import report_on, status_lines
+    from gpudra.views.terminal import print_json, print_lines, progress
 
     with in_bulk():
         with closing(LiveApi(load_credentials(kubeconfig, context))) as api, progress(api):

@@ -2,17 +2,90 @@
 
 import os
 import signal
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from core.problems import BadInput, Code, Unreachable
+from core.errors import BadInput, Code, Unreachable
+from core.text import counted
 from gpudra.cli import options
-from gpudra.cli.exits import Exit
+from gpudra.cli.options import Exit, Format
+from gpudra.views.terminal import hanging, print_json, print_line, print_lines, styled
+
+# MERGED: For `test`: each scenario as it ends, the totals, and the list of steps.
+
+
+# The agent's image has this module, but not pytest.
+if TYPE_CHECKING:
+    from gpudra.scenarios.runner import Result
+
+_STYLES = {"passed": "green", "failed": "bold red", "error": "bold yellow"}
+_INDENT = " " * 8
+
+
+def progress(output: Format) -> Callable[["Result"], None]:
+    return _print_result if output is Format.TEXT else lambda _: None
+
+
+def print_summary(results: Sequence["Result"], planned: int, output: Format) -> None:
+    counts = Counter(result.status for result in results) + Counter({"not run": planned - len(results)})
+    if output is Format.JSON:
+        print_json({"ok": counts["passed"] == planned, "scenarios": list(map(_entry, results))})
+    else:
+        print_line()
+        print_line(
+            f"{counted(planned, 'scenario')}: {', '.join(f'{n} {kind}' for kind, n in counts.items())}"
+        )
+
+
+def print_steps(output: Format) -> None:
+    from gpudra.scenarios.catalog import definitions
+
+    steps = [{"topic": each.topic, "phrase": each.phrase, "meaning": each.meaning} for each in definitions()]
+    if output is Format.JSON:
+        print_json({"steps": steps})
+        return
+    print_line("<this> is a value, [this] may be left out, and (this|that) is a choice.")
+    for topic, of_topic in groupby(steps, lambda step: step["topic"]):
+        print_line()
+        print_line(styled(topic, "bold"))
+        for step in of_topic:
+            print_line(f"  {step['phrase']}")
+            if step["meaning"]:
+                print_lines(hanging(" " * 6, step["meaning"], "dim"))
+
+
+def _print_result(result: "Result") -> None:
+    scenario = result.scenario
+    print_line(styled(f"{result.status:8}", _STYLES[result.status]), f"{scenario.feature}: {scenario.name}")
+    if result.error:
+        for line in f"{result.place}: {result.step or 'around its steps'}", *result.message.splitlines():
+            print_line(_INDENT, line)
+
+
+def _entry(result: "Result") -> dict[str, object]:
+    scenario, step = result.scenario, result.step
+    return {
+        "file": scenario.source,
+        "line": scenario.line,
+        "feature": scenario.feature,
+        "name": scenario.name,
+        "tags": sorted(scenario.tags),
+        "status": result.status,
+        "seconds": round(result.seconds, 3),
+        "step": step and {"line": step.line, "text": str(step)},
+        "message": result.message or None,
+    }
+
+
+# MERGED: `gpudra test`: runs a user's own feature files, on the embedded cluster or on theirs.
+
 
 if TYPE_CHECKING:
     from gpudra.scenarios.runner import Result
@@ -54,11 +127,11 @@ def run_scenarios(
     if not find_spec("pytest_bdd"):
         cause = "This installation lacks pytest-bdd, as the agent's image does"
         raise BadInput(Code.BAD_FLAG, cause, "Install gpudra with pipx or uv, and run that")
-    from gpudra.cli import test_report
+
     from gpudra.scenarios.features import choose, read_scenarios
 
     if list_steps:
-        test_report.print_steps(output)
+        print_steps(output)
         return
     if not paths:
         raise BadInput(Code.BAD_FLAG, "No feature file was named", "Give a PATH, or --list-steps")
@@ -70,17 +143,16 @@ def run_scenarios(
         new_world = _live(kubeconfig or os.environ.get("KUBECONFIG"), context, image, timeout)
     else:
         new_world = _embedded
-    from gpudra.scenarios.junit import junit_xml
-    from gpudra.scenarios.runner import Run
+    from gpudra.scenarios.runner import Run, junit_xml
 
     # Now, so that a bad path costs no run, and a run that is cut short leaves no older report behind.
     _write(junit, b"")
     # A job that is cancelled cleans up as one that is interrupted does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    run = Run(scenarios, new_world, test_report.progress(output))
+    run = Run(scenarios, new_world, progress(output))
     complete = run.start()
     _write(junit, junit_xml(run.finished))
-    test_report.print_summary(run.finished, len(scenarios), output)
+    print_summary(run.finished, len(scenarios), output)
     raise typer.Exit(_status(run.finished) if complete else _INTERRUPTED)
 
 
@@ -91,8 +163,8 @@ def _embedded() -> AbstractContextManager[Any]:
 
 
 def _live(kubeconfig: str | None, context: str | None, image: str | None, timeout: float) -> _NewWorld:
-    from adapters.k8s.credentials import load_credentials
-    from adapters.k8s.live import LiveApi
+    from adapters.k8s.client.credentials import load_credentials
+    from adapters.k8s.client.live import LiveApi
     from gpudra.scenarios.live_world import LiveWorld
 
     credentials = load_credentials(kubeconfig, context)

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from core.problems import Code, Problem
+from core.errors import Code, Problem
+from core.text import counted
 from gpudra.cli import options
-from gpudra.cli.exits import Exit
-from gpudra.text import counted
+from gpudra.cli.options import Exit
 
 if TYPE_CHECKING:
-    from gpudra.cli.checked import Checked
+    from gpudra.validation.manifests import CheckedFile
 
 _Report = dict[str, Any]
 
@@ -32,9 +32,9 @@ def validate(
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Check config files and manifests, and name each fault with its line. Needs no cluster."""
-    from gpudra.bulk import in_bulk
-    from gpudra.cli.output import print_json
-    from gpudra.cli.validation import check_files
+    from gpudra.runtime import in_bulk
+    from gpudra.validation.files import check_files
+    from gpudra.views.terminal import print_json
 
     with in_bulk():
         entries = [_entry(checked) for checked in check_files(files)]
@@ -45,7 +45,7 @@ def validate(
     raise typer.Exit(Exit.FINE if report["ok"] else Exit.NO)
 
 
-def _entry(checked: "Checked") -> _Report:
+def _entry(checked: "CheckedFile") -> _Report:
     # An agent only warns of an unknown key, as NVIDIA's runs with it. Here there is time to mend it.
     findings = [_finding(it, checked.source, it.code in _WARNINGS) for it in checked.problems]
     findings += [_finding(it, checked.source, is_warning=True) for it in checked.warnings]
@@ -71,7 +71,7 @@ def _finding(problem: Problem, source: str, is_warning: bool) -> _Report:
 
 
 def _print(report: _Report) -> None:
-    from gpudra.cli.output import print_line, styled
+    from gpudra.views.terminal import print_line, styled
 
     for entry in report["files"]:
         for finding in entry["findings"]:

@@ -2,15 +2,21 @@
 
 import logging
 import random
+import threading
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from math import inf
 
+from core.concurrency import GpuUuids, Trigger, Triggers
+from core.errors import GpudraError, Problem, bug
 from core.ports.clock import Clock
-from core.problems import GpudraError, Problem, bug
-from core.triggers import Trigger, Triggers
+
+# MERGED: A loop as data, and the rules for when it runs, which both runners follow.
+
 
 _log = logging.getLogger(__name__)
 
@@ -19,7 +25,7 @@ _LONGEST_RETRY_SECONDS = 15
 _SHORTEST_PAUSE_SECONDS = 0.1
 
 
-class Need(Enum):
+class Impact(Enum):
     """What is lost while a loop fails."""
 
     READINESS = auto()
@@ -41,7 +47,7 @@ class Loop:
     """A trigger takes effect this much later, so that a burst of them costs one step."""
     start_wait_seconds: float = 0
     """The loops below it in the table start once its first step has ended, or after this long."""
-    need: Need | None = None
+    need: Impact | None = None
     is_watch: bool = False
     """Its step blocks until there is news, so a long one is no fault."""
     is_in_report: bool = True
@@ -71,7 +77,7 @@ class CardLoop:
 Table = Sequence[Loop | CardLoop]
 
 
-class Task:
+class RunningLoop:
     """One running loop: when it is due, and how its last step went."""
 
     def __init__(self, loop: Loop, clock: Clock, triggers: Triggers, chance: random.Random) -> None:
@@ -142,3 +148,67 @@ class Task:
         else:
             _log.info("Able to %s again", self.loop.name)
         self._triggers.fire(Trigger.PROBLEMS)
+
+
+# MERGED: What the two runners share: making tasks of a table's rows, and waking them.
+
+
+class Runner(ABC):
+    def __init__(self, clock: Clock, triggers: Triggers, chance: random.Random) -> None:
+        self._clock = clock
+        self._triggers = triggers
+        self._chance = chance
+        self._lock = threading.Lock()
+        self._rows: list[tuple[Loop | CardLoop, dict[str, RunningLoop]]] = []
+        """Each row that has started, with its tasks by card."""
+        self._by_trigger = defaultdict[Trigger, tuple[RunningLoop, ...]](tuple)
+        self._is_stopped = False
+        self.tasks: tuple[RunningLoop, ...] = ()
+        """Those that have started, in the order of the table."""
+        triggers.subscribe(self._on_trigger)
+
+    @abstractmethod
+    def start(self, table: Table) -> None:
+        """Start the rows in order."""
+
+    def stop(self) -> None:
+        """Begin no further step."""
+        self._is_stopped = True
+        self._triggers.unsubscribe(self._on_trigger)
+
+    def task_of(self, loop: Loop) -> RunningLoop | None:
+        """Return None until the loop has started."""
+        return next((task for task in self.tasks if task.loop is loop), None)
+
+    def _start_row(self, row: Loop | CardLoop) -> list[RunningLoop]:
+        tasks: dict[str, RunningLoop] = {}
+        with self._lock:
+            self._rows.append((row, tasks))
+            self._fill(row, tasks)
+            return list(tasks.values())
+
+    def _fill(self, row: Loop | CardLoop, tasks: dict[str, RunningLoop]) -> None:
+        cards = row.cards() if isinstance(row, CardLoop) else {"": ""}
+        if new := [uuid for uuid in cards if uuid not in tasks]:
+            for uuid in new:
+                loop = row.of(uuid, cards[uuid]) if isinstance(row, CardLoop) else row
+                tasks[uuid] = RunningLoop(loop, self._clock, self._triggers, self._chance)
+            self.tasks = tuple(it for _, its in self._rows for it in its.values())
+            for uuid in new:
+                self._launch(tasks[uuid])
+
+    def _launch(self, task: RunningLoop) -> None:
+        for trigger in task.loop.triggers:
+            self._by_trigger[trigger] += (task,)
+
+    def _on_trigger(self, trigger: Trigger, cards: GpuUuids) -> None:
+        if trigger is Trigger.INVENTORY:
+            with self._lock:
+                for row, tasks in self._rows:
+                    self._fill(row, tasks)
+        for task in self._by_trigger.get(trigger, ()):
+            if cards is None or task.loop.card is None or task.loop.card in cards:
+                self._wake(task)
+
+    def _wake(self, task: RunningLoop) -> None:
+        task.wake()

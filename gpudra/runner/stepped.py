@@ -13,11 +13,9 @@ from math import inf
 
 from greenlet import GreenletExit, getcurrent, greenlet
 
-from core.node.locks import cooperative_wait
+from core.concurrency import Triggers, cooperative_wait
 from core.ports.clock import Clock
-from core.triggers import Triggers
-from gpudra.runner.base import Runner
-from gpudra.runner.loop import CardLoop, Loop, Table, Task
+from gpudra.runner.loop import CardLoop, Loop, Runner, RunningLoop, Table
 
 _MOST_STEPS_AT_ONE_MOMENT = 20_000
 
@@ -28,7 +26,7 @@ class SteppedRunner(Runner):
     def __init__(self, clock: Clock, triggers: Triggers, seed: int | None = None) -> None:
         self._is_seeded = seed is not None
         self._unstarted = deque[Loop | CardLoop]()
-        self._awaited: list[Task] = []
+        self._awaited: list[RunningLoop] = []
         self._awaited_until = -inf
         self._suspended: dict[greenlet, Callable[[], bool]] = {}
         """Each with the condition on which it can go on."""
@@ -114,12 +112,12 @@ class SteppedRunner(Runner):
     def _is_awaiting(self) -> bool:
         return self._clock.seconds() < self._awaited_until and not all(it.has_run for it in self._awaited)
 
-    def _is_due(self, task: Task) -> bool:
+    def _is_due(self, task: RunningLoop) -> bool:
         if task.busy_since is not None or self._is_stopped:
             return False
         return task.due_at <= self._clock.seconds() or (self._is_hurried and task.woken_at < inf)
 
-    def _begin(self, task: Task) -> None:
+    def _begin(self, task: RunningLoop) -> None:
         def run() -> None:
             if fault := task.run():
                 raise fault

@@ -6,11 +6,10 @@ import threading
 from collections.abc import Callable
 from math import inf
 
-from core.problems import GpudraError
-from core.triggers import Triggers
-from gpudra.clocks import SystemClock
-from gpudra.runner.base import Runner
-from gpudra.runner.loop import Table, Task
+from core.concurrency import Triggers
+from core.errors import GpudraError
+from gpudra.runner.loop import Runner, RunningLoop, Table
+from gpudra.runtime import SystemClock
 
 _log = logging.getLogger(__name__)
 
@@ -18,7 +17,7 @@ _log = logging.getLogger(__name__)
 class ThreadedRunner(Runner):
     def __init__(self, triggers: Triggers, stop_wait_seconds: float = 3) -> None:
         self._stop_wait_seconds = stop_wait_seconds
-        self._alarms: dict[Task, threading.Event] = {}
+        self._alarms: dict[RunningLoop, threading.Event] = {}
         self._step_ended = threading.Condition()
         super().__init__(SystemClock(), triggers, random.Random())
 
@@ -38,21 +37,21 @@ class ThreadedRunner(Runner):
     def _is_idle(self) -> bool:
         return not any(task.is_stalled(0) for task in self.tasks)
 
-    def _await_first_steps(self, tasks: list[Task], timeout_seconds: float) -> None:
+    def _await_first_steps(self, tasks: list[RunningLoop], timeout_seconds: float) -> None:
         with self._step_ended:
             self._step_ended.wait_for(lambda: all(task.has_run for task in tasks), timeout_seconds)
 
-    def _launch(self, task: Task) -> None:
+    def _launch(self, task: RunningLoop) -> None:
         self._alarms[task] = threading.Event()
         super()._launch(task)
         # A daemon, so that a step which is blocked on the outside world cannot keep the process alive.
         threading.Thread(target=self._run, args=(task,), name=task.loop.name, daemon=True).start()
 
-    def _wake(self, task: Task) -> None:
+    def _wake(self, task: RunningLoop) -> None:
         if task.wake():
             self._alarms[task].set()
 
-    def _run(self, task: Task) -> None:
+    def _run(self, task: RunningLoop) -> None:
         alarm = self._alarms[task]
         while not self._is_stopped:
             if (seconds := task.due_at - self._clock.seconds()) > 0:

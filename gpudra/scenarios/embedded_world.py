@@ -8,12 +8,12 @@ from typing import TypeVar
 from adapters.disk.cdi import CdiFolder
 from adapters.k8s.api import Json, Kind, dig, ref_of
 from adapters.k8s.memory.control_plane import ControlPlane
-from core.documents import Document
-from core.releases import Release
-from gpudra.embedded import EmbeddedCluster
-from gpudra.embedded_node import EmbeddedNode
-from gpudra.scenarios.localizing import moved_to
+from core.model.document import Document
+from core.model.releases import Release
+from gpudra.scenarios.manifests import moved_to
 from gpudra.settings import Settings
+from gpudra.simulation.cluster import EmbeddedCluster
+from gpudra.simulation.node import EmbeddedNode
 
 T = TypeVar("T")
 

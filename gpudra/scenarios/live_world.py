@@ -1,33 +1,224 @@
 """Scenarios on someone's own cluster. Each has a namespace, and leaves nothing behind."""
 
-from collections.abc import Sequence
+import re
+import time
+import uuid
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Self
+from typing import NoReturn, Self, TypeVar
 from urllib.parse import quote
 
 from kubernetes.client.configuration import Configuration
+from pydantic import TypeAdapter, ValidationError
 
+from adapters.fake_gpu.state import MachineState
 from adapters.k8s.api import (
     CLAIM,
     DEVICE_CLASS,
     DRA_GROUP,
+    EVENT,
     NAMESPACE,
     NODE,
     POD,
     SLICE,
+    Api,
     Conflict,
     Json,
     Kind,
     dig,
     ref_of,
 )
-from adapters.k8s.live import LiveApi
-from adapters.k8s.reports import read_report
-from core.problems import Code, Refusal
-from gpudra.hardware import new_machine
-from gpudra.scenarios import localizing
-from gpudra.scenarios.live_host import LiveHost, OutOfReach, refused
-from gpudra.scenarios.live_namespace import LiveNamespace
+from adapters.k8s.client.kubectl import run_in
+from adapters.k8s.client.live import LiveApi
+from adapters.k8s.codecs.node_annotations import read_report
+from adapters.k8s.readers.fleet import AGENT_LABELS, pods_by_node
+from core.errors import Code, Refusal
+from core.model.claim import ObjectRef
+from core.model.releases import Release, release
+from core.text import release_name
+from gpudra.backends import new_machine
+from gpudra.scenarios.manifests import HOSTNAME, keep_to, moved_to, pod_specs, set_dra_version, swap_images
+from gpudra.settings import PLUGINS_FOLDER, simulation_folder
+
+# MERGED: A node of someone's own cluster. Only simulated cards are ever disturbed, and they are put back.
+
+
+# `show` brings the file up to date.
+_READ_STATE = (
+    'gpudra fake-gpu show >/dev/null && cat "${KUBELET_PLUGINS_DIRECTORY_PATH:-'
+    f'{PLUGINS_FOLDER}}}/{simulation_folder(PLUGINS_FOLDER).relative_to(PLUGINS_FOLDER)}/state.json"'
+)
+
+
+def refused(cause: str) -> Refusal:
+    remedy = "Run this scenario on the embedded cluster, and leave it out here with --skip-tag"
+    return Refusal(Code.STEP_REFUSED, cause, remedy)
+
+
+class OutOfReach:
+    """Whatever a subclass does not offer would take more than the API and exec."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise refused(f"This step ({name.replace('_', ' ')}) needs more of a live node than gpudra may touch")
+
+
+class LiveHost(OutOfReach):
+    def __init__(self, name: str, simulated: bool, api: Api, credentials: Configuration) -> None:
+        self.name = name
+        self.simulated = simulated
+        self._machine = _RemoteMachine(name, api, credentials)
+
+    @property
+    def machine(self) -> "_RemoteMachine":
+        if not self.simulated:
+            raise refused(f"This step is for simulated cards, and those of {self.name} are real")
+        return self._machine
+
+    def restore(self) -> None:
+        self._machine.restore()
+
+
+class _RemoteMachine(OutOfReach):
+    """The simulated machine of an agent, through `gpudra fake-gpu` in its pod."""
+
+    def __init__(self, node: str, api: Api, credentials: Configuration) -> None:
+        self._node = node
+        self._api = api
+        self._credentials = credentials
+        self._undisturbed: MachineState | None = None
+
+    def state(self) -> MachineState:
+        try:
+            return TypeAdapter(MachineState).validate_json(self._run("sh", "-c", _READ_STATE))
+        except ValidationError as error:
+            raise refused(f"The agent on {self._node} is of another version than this gpudra") from error
+
+    def lose(self, gpu: str) -> None:
+        self._disturb("lose", gpu)
+
+    def xid(self, gpu: str, number: int, instance_id: int | None = None) -> None:
+        self._disturb("xid", gpu, str(number), options={"instance": instance_id})
+
+    def wear_out(self, gpu: str) -> None:
+        self._disturb("wear-out", gpu)
+
+    def reset(self, gpu: str) -> None:
+        self._disturb("reset", gpu)
+
+    def fail(self, gpu: str, call: str, failure: str, times: int | None) -> None:
+        self._disturb("fail", gpu, call, options={"as": failure, "times": times})
+
+    def mend(self, gpu: str) -> None:
+        self._disturb("mend", gpu)
+
+    def unload_driver(self) -> None:
+        self._disturb("unload-driver")
+
+    def load_driver(self, version: str | None = None) -> None:
+        self._disturb("load-driver", *([version] if version else []))
+
+    def restore(self) -> None:
+        """Reloading the driver brings lost cards back."""
+        if before := self._undisturbed:
+            self.unload_driver()
+            if before.driver_loaded:
+                self.load_driver(before.driver_version)
+            for card, now in zip(before.cards, self.state().cards, strict=True):
+                if (now.faults, now.worn_out) != (card.faults, card.worn_out):
+                    self.mend(card.hardware.uuid)
+                if card.lost:
+                    self.lose(card.hardware.uuid)
+
+    def _disturb(self, command: str, *arguments: str, options: dict[str, object] | None = None) -> None:
+        self._undisturbed = self._undisturbed or self.state()
+        flags = (f"--{name}={value}" for name, value in (options or {}).items() if value is not None)
+        self._run("gpudra", "fake-gpu", command, *flags, "--", *arguments)
+
+    def _run(self, *argv: str) -> str:
+        pods = self._api.find(POD, fields={"spec.nodeName": self._node}, labels=AGENT_LABELS)
+        if (agent := pods_by_node(pods).get(self._node)) is None:
+            raise refused(f"This step works through the agent's pod, and {self._node} has none")
+        return run_in(self._credentials, ObjectRef(agent.namespace, agent.name, ""), "agent", argv)
+
+
+# MERGED: A namespace of its own on a live cluster, and what a scenario can see there through the API and exec.
+
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.2
+
+
+def usable_uuids(listing: str) -> list[str]:
+    """Of `nvidia-smi -L`, which lists a partition's card too, though no process can use that."""
+    cards = (re.findall(r"\(UUID: (\S+)\)", card) for card in re.split(r"(?m)^(?=GPU )", listing))
+    return [uuid for uuids in cards for uuid in uuids[1:] or uuids]
+
+
+class LiveNamespace:
+    def __init__(self, credentials: Configuration, patience_seconds: float = 60) -> None:
+        self.api = LiveApi(credentials)
+        self.namespace = f"gpudra-test-{uuid.uuid4().hex[:8]}"
+        self._credentials = credentials
+        self._patience_seconds = patience_seconds
+
+    def use_release(self, wanted: Release) -> None:
+        if release(found := self.api.server_version())[:2] != wanted[:2]:
+            cause = f"The scenario is for Kubernetes {release_name(wanted[:2])}, and the cluster is {found}"
+            raise Refusal(Code.STEP_REFUSED, cause, "Run it embedded, or on a cluster of that release")
+
+    def gpus_seen(self, pod: Json, container: str) -> list[str]:
+        listing = run_in(self._credentials, ref_of(pod), container, ["nvidia-smi", "-L"])
+        return usable_uuids(listing)
+
+    def environment(self, pod: Json, container: str) -> dict[str, str]:
+        lines = run_in(self._credentials, ref_of(pod), container, ["env"]).splitlines()
+        return dict(line.split("=", 1) for line in lines if "=" in line)
+
+    def ask_mps(self, pod: Json, container: str, command: str) -> str:
+        argv = ["sh", "-c", 'echo "$1" | nvidia-cuda-mps-control', "-", command]
+        return run_in(self._credentials, ref_of(pod), container, argv).strip()
+
+    def product_names(self) -> dict[str, str]:
+        reports = filter(None, map(read_report, self.api.find(NODE)))
+        return {card.uuid or "": card.product_name or "" for report in reports for card in report.cards}
+
+    def why_waiting(self, pod: Json) -> str:
+        events = self.api.find(EVENT, ref_of(pod).namespace, {"involvedObject.uid": ref_of(pod).uid})
+        return "\n".join(f"{event['reason']}: {event['message']}" for event in events)
+
+    def eventually(self, check: Callable[[], T]) -> T:
+        deadline = time.monotonic() + self._patience_seconds
+        while True:
+            try:
+                return check()
+            except (AssertionError, LookupError, Refusal) as error:
+                for_good = isinstance(error, Refusal) and error.problem.code is Code.STEP_REFUSED
+                if for_good or time.monotonic() >= deadline:
+                    raise
+            time.sleep(_POLL_SECONDS)
+
+    def _create_namespace(self, labels: dict[str, str]) -> None:
+        self.api.create(NAMESPACE, {"metadata": {"name": self.namespace, "labels": labels}})
+
+    def _await_service_account(self, namespace: str = "") -> None:
+        """No pod is admitted before it is there."""
+        path = f"/api/v1/namespaces/{namespace or self.namespace}/serviceaccounts/default"
+        self.eventually(lambda: self.api.call("GET", path))
+
+    def _delete_all(self, kind: Kind, namespace: str) -> list[Json]:
+        """Returns what was there."""
+        found = self.api.find(kind, namespace)
+        for body in found:
+            if "deletionTimestamp" not in body["metadata"]:
+                self.api.delete(kind, ref_of(body).name, namespace)
+        return found
+
+
+# MERGED: Scenarios on someone's own cluster. Each has a namespace, and leaves nothing behind.
+
 
 _JSON = "application/json"
 
@@ -88,19 +279,19 @@ class LiveWorld(LiveNamespace, OutOfReach):
             report, found = read_report(node), ref_of(node).name
             if report and [card.product_name for card in report.cards] == wanted and found not in taken:
                 self.hosts.append(host := LiveHost(found, report.simulated, self.api, self._credentials))
-                self._hostnames.append(dig(node, "metadata", "labels", localizing.HOSTNAME) or found)
+                self._hostnames.append(dig(node, "metadata", "labels", HOSTNAME) or found)
                 self._undo.callback(host.restore)
                 return
         cause = f"The cluster has no {'other ' * bool(taken)}node whose GPUs are {', '.join(wanted)}"
         raise Refusal(Code.STEP_REFUSED, cause, "See `gpudra status` for those that it has")
 
     def apply(self, manifests: Sequence[Json]) -> None:
-        for manifest in localizing.moved_to(self.namespace, manifests):
-            for pod in localizing.pod_specs(manifest):
-                localizing.swap_images(pod, self._image)
-                localizing.keep_to(self._hostnames, pod)
+        for manifest in moved_to(self.namespace, manifests):
+            for pod in pod_specs(manifest):
+                swap_images(pod, self._image)
+                keep_to(self._hostnames, pod)
             if manifest["apiVersion"] == f"{DRA_GROUP}/v1":
-                localizing.set_dra_version(manifest, self.api.version_of(CLAIM))
+                set_dra_version(manifest, self.api.version_of(CLAIM))
             self._put(manifest)
 
     def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:

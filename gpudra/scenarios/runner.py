@@ -10,16 +10,25 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import cast
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import pytest
 
-from core.problems import BadInput, Code, GpudraError, Unreachable
+from core.errors import BadInput, Code, GpudraError, Unreachable
+from core.text import printable
 from gpudra.scenarios import catalog
 from gpudra.scenarios.features import Scenario, Step
 from gpudra.scenarios.world import World
+
+# MERGED: Has pytest-bdd run a user's scenarios, and gathers their results from its hooks.
+# MERGED: pytest-bdd gets a checked copy, with each chosen scenario spelt out. In the files themselves it would drop all
+# MERGED: but one of the scenarios that share a name, refuse a first step that begins with a star, bind Given and When
+# MERGED: to their own steps, take a tag such as @skip for an order, and find a wrong step only on reaching it.
+
 
 _COPY = "scenarios.feature"
 # Nothing of the user's own pytest setup is read: no ini file, conftest.py or installed plugin.
@@ -154,3 +163,43 @@ class Run:
         if self.refusal:
             raise self.refusal
         return len(self.finished) == len(self.scenarios)
+
+
+# MERGED: Results as JUnit XML: a suite for each feature file.
+
+
+_ELEMENTS = {"failed": "failure", "error": "error"}
+
+
+def junit_xml(results: Sequence[Result]) -> bytes:
+    root = Element("testsuites", _totals("gpudra", results))
+    for source, grouped in groupby(results, lambda result: result.scenario.source):
+        of_file = list(grouped)
+        suite = SubElement(root, "testsuite", _totals(of_file[0].scenario.feature or source, of_file))
+        suite.extend(map(_case, of_file))
+    indent(root)
+    return bytes(tostring(root, "utf-8", xml_declaration=True))
+
+
+def _case(result: Result) -> Element:
+    """XML has no way to hold most control characters, so they are spelt out."""
+    scenario = result.scenario
+    names = {"classname": scenario.feature, "name": scenario.name, "file": scenario.source}
+    attributes = {key: printable(name) for key, name in names.items()}
+    case = Element("testcase", attributes, line=str(scenario.line), time=f"{result.seconds:.3f}")
+    if result.error:
+        lines = [f"{result.place}: {result.step or scenario.name}", *result.message.splitlines()]
+        outcome = SubElement(case, _ELEMENTS[result.status], message=printable(" ".join(lines[:2])))
+        outcome.text = "\n".join(map(printable, lines))
+    return case
+
+
+def _totals(name: str, results: Sequence[Result]) -> dict[str, str]:
+    statuses = [result.status for result in results]
+    return {
+        "name": printable(name),
+        "tests": str(len(results)),
+        "failures": str(statuses.count("failed")),
+        "errors": str(statuses.count("error")),
+        "time": f"{sum(result.seconds for result in results):.3f}",
+    }

@@ -4,22 +4,25 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from adapters.fake_gpu.machine import Machine
-from adapters.k8s.api import Api, Json, Kind
-from core.records import Record
-from core.releases import Release
+from adapters.fake_gpu.machine import SimulatedMachine
+from adapters.k8s.api import EVENT, POD, Api, Json, Kind, dig
+from core.model.checkpoint import ClaimCheckpoint
+from core.model.releases import Release
+
+# MERGED: What a scenario runs on. The same steps drive an embedded cluster and a real one.
+
 
 T = TypeVar("T")
 
 
-class Host(Protocol):
+class ScenarioHost(Protocol):
     """One node's machine."""
 
     @property
     def name(self) -> str: ...
 
     @property
-    def machine(self) -> Machine: ...
+    def machine(self) -> SimulatedMachine: ...
 
     def start_agent(self) -> None: ...
 
@@ -30,7 +33,7 @@ class Host(Protocol):
     def reboot(self) -> None:
         """The agent is not started again."""
 
-    def records(self) -> Sequence[Record]:
+    def records(self) -> Sequence[ClaimCheckpoint]:
         """What the journal holds, from this boot or any other."""
 
 
@@ -42,7 +45,7 @@ class World(Protocol):
     def namespace(self) -> str: ...
 
     @property
-    def hosts(self) -> Sequence[Host]: ...
+    def hosts(self) -> Sequence[ScenarioHost]: ...
 
     def namespace_for(self, named: str) -> str:
         """Where a manifest lands that names this namespace."""
@@ -81,3 +84,44 @@ class World(Protocol):
 
     def eventually(self, check: Callable[[], T]) -> T:
         """Let the cluster work until `check` raises nothing, or else raise its last failure."""
+
+
+# MERGED: What steps look at. Each function asserts, so it belongs inside `world.eventually`.
+
+
+def only_host(world: World) -> ScenarioHost:
+    assert len(world.hosts) == 1, f"this step needs a scenario of one node, not {len(world.hosts)}"
+    return world.hosts[0]
+
+
+def condition(pod: Json, name: str) -> str | None:
+    """The phase would not do: it stays Running while a rebooted node cannot start the pod again."""
+    return next((c["status"] for c in dig(pod, "status", "conditions") or () if c["type"] == name), None)
+
+
+def running_pod(world: World, name: str) -> Json:
+    """The name may be `namespace/name`."""
+    namespace, _, bare = name.rpartition("/")
+    pod = world.api.get(POD, bare, world.namespace_for(namespace) if namespace else world.namespace)
+    assert condition(pod, "Ready") == "True", f"pod {name} is not running: {world.why_waiting(pod)}"
+    return pod
+
+
+def uuids_seen(world: World, pod_name: str, container: str | None = None) -> list[str]:
+    pod = running_pod(world, pod_name)
+    return world.gpus_seen(pod, container or pod["spec"]["containers"][0]["name"])
+
+
+def products_seen(world: World, pod_name: str, container: str | None = None) -> list[str]:
+    names = world.product_names()
+    return [names.get(uuid, uuid) for uuid in uuids_seen(world, pod_name, container)]
+
+
+def warnings_on(world: World, uid: str) -> list[Json]:
+    """Only gpudra's own."""
+    events = world.api.find(EVENT, fields={"involvedObject.uid": uid, "type": "Warning"})
+    return [event for event in events if dig(event, "source", "component") == "gpudra"]
+
+
+def listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]

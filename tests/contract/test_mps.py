@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.fake_gpu.mps_rules import MpsFault
-from core.problems import Code, Unreachable
+from adapters.fake_gpu.mps import MpsFault
+from core.errors import Code, Unreachable
 from tests.support.mps.back_ends import GIB, DriverRig, LiveRig, MemoryRig, NvidiaRig, until
 
 THREADS, MEMORY = "get_default_active_thread_percentage", "get_default_device_pinned_mem_limit"

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from adapters.fake_gpu.container_files import ContainerFiles
-from adapters.fake_gpu.gpus import FakeGpus
-from adapters.fake_gpu.layout import CardSpec
-from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.backend import FakeGpuBackend
+from adapters.fake_gpu.container_edits import FakeContainerEdits
+from adapters.fake_gpu.machine import SimulatedMachine
+from adapters.fake_gpu.spec import CardSpec
 from adapters.fake_gpu.store import MemoryStore
-from adapters.nvml.deadlines import Deadlines
-from adapters.nvml.gpus import NvmlGpus
-from adapters.nvml.pci import nvidia_cards_present
-from core.ports.gpus import Gpus
+from adapters.nvml.backend import NvmlBackend
+from adapters.nvml.errors import Deadlines
+from adapters.nvml.host.kernel import nvidia_cards_present
+from core.ports.gpus import GpuBackend
 from tests.support.nvidia import NvidiaHost
 from tests.support.nvml.short_deadlines import surveyed_gpus
 from tests.support.nvml.standin import Host
@@ -41,8 +41,8 @@ BEYOND_NVIDIA = {
 class Rig:
     """A simulated machine, and a way to open it as often as a restarting agent would."""
 
-    machine: Machine
-    open: Callable[..., Gpus]
+    machine: SimulatedMachine
+    open: Callable[..., GpuBackend]
     """With `impatient=True`, a call that hangs is soon given up."""
     local: Callable[[str], Path]
     """Where the test finds a host path."""
@@ -57,17 +57,17 @@ def build_rig(kind: str, cards: str | Sequence[CardSpec], folder: Path, cleanup:
     else:
         host = Host(folder, cards, store=MemoryStore() if kind == "nvml" else None)
 
-    def open_nvml(impatient: bool = False) -> Gpus:
+    def open_nvml(impatient: bool = False) -> GpuBackend:
         return surveyed_gpus(host, Deadlines(card_seconds=1)) if impatient else host.gpus()
 
     if kind != "fake_gpu":
         cleanup.enter_context(host)
         return Rig(host.machine, open_nvml, host.local)
 
-    def open_fake(impatient: bool = False) -> Gpus:
+    def open_fake(impatient: bool = False) -> GpuBackend:
         if impatient:
             host.machine.deadline_seconds = 0.05
-        gpus = FakeGpus(host.machine, ContainerFiles(folder / "files"))
+        gpus = FakeGpuBackend(host.machine, FakeContainerEdits(folder / "files"))
         cleanup.callback(gpus.close)
         return gpus
 
@@ -86,7 +86,7 @@ def build(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Build]:
 class Reader:
     """Cards that may be real, and so are only read."""
 
-    gpus: Gpus
+    gpus: GpuBackend
     local: Callable[[str], Path]
 
 
@@ -101,10 +101,10 @@ def reader(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFact
             yield Reader(rig.open(), rig.local)
 
 
-def _real_cards(cleanup: ExitStack) -> Gpus:
+def _real_cards(cleanup: ExitStack) -> GpuBackend:
     if not nvidia_cards_present() and not Path("/dev/nvidiactl").exists():
         pytest.skip("this machine has no NVIDIA card")
     root = Path(os.environ.get("NVIDIA_DRIVER_ROOT", "/"))
-    gpus = NvmlGpus(host_driver_root=root, container_driver_root=root)
+    gpus = NvmlBackend(host_driver_root=root, container_driver_root=root)
     cleanup.callback(gpus.close)
     return gpus

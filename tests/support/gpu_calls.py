@@ -1,6 +1,6 @@
 """These helpers make the calls on the GPU port that several parts of its contract need."""
 
-from core.mig import Placement
+from core.model.gpu import MigPlacement
 
 
 def opened(rig):
@@ -9,7 +9,7 @@ def opened(rig):
 
 
 def at(card, name, start):
-    return Placement(next(profile for profile in card.mig_profiles if profile.name == name), start)
+    return MigPlacement(next(profile for profile in card.mig_profiles if profile.name == name), start)
 
 
 PATIENCE = 20

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from core.agent.sweeper import LOOK_EVERY_SECONDS
+from core.node.dra.recovery import LOOK_EVERY_SECONDS
 from tests.support.simulated_node import Rig, mps_sharing
 
 DYNAMIC = "{version: v1, gpus: [{match: {product: '*H100*'}, mig: dynamic}]}"

@@ -1,11 +1,11 @@
 """Calls an agent as the kubelet does, for what a real kubelet cannot be made to ask."""
 
-from adapters.grpc.endpoint import channel_to
 from adapters.grpc.protos import dra_pb2 as wire
+from adapters.grpc.server import channel_to
 from adapters.k8s.api import CLAIM, ref_of
-from adapters.k8s.requests import encode_allocation
-from core.claims import AllocatedDevice
-from core.devices import DRIVER_NAME
+from adapters.k8s.codecs.claim_specs import encode_allocation
+from core.model.claim import AllocatedDevice
+from core.model.resource_slice import DRIVER_NAME
 
 
 class DraClient:

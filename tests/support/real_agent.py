@@ -1,7 +1,7 @@
 """These helpers read what an agent on a real node offers, and act as its operator."""
 
 from adapters.k8s.api import NODE, SLICE
-from adapters.k8s.devices import decode_device
+from adapters.k8s.codecs.resource_slices import decode_device
 from tests.support.cluster import wait_for
 from tests.support.real_namespace import GPUDRA
 

@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 
 import yaml
 
-from adapters.disk.folder import DiskFolder
-from adapters.disk.journal import stored_records
+from adapters.disk.checkpoint import stored_records
+from adapters.disk.directory import DiskFolder
 from adapters.k8s.api import (
     CLAIM,
     CLAIM_TEMPLATE,
@@ -24,12 +24,11 @@ from adapters.k8s.api import (
     SLICE,
     ref_of,
 )
-from adapters.k8s.credentials import load_credentials
-from adapters.k8s.immediate.claims import mode_of
-from gpudra import mps
-from gpudra.hardware import agents_machine
-from gpudra.scenarios import localizing
-from gpudra.scenarios.live_namespace import LiveNamespace
+from adapters.k8s.client.credentials import load_credentials
+from adapters.k8s.controller.inputs import mode_of
+from gpudra.backends import agents_machine, board
+from gpudra.scenarios.live_world import LiveNamespace
+from gpudra.scenarios.manifests import pod_specs, set_dra_version, swap_images
 from gpudra.settings import CDI_FOLDER, PLUGINS_FOLDER, Settings
 from tests.support.cluster import BUSYBOX_IMAGE, wait_for
 from tests.support.paths import REPOSITORY
@@ -119,7 +118,7 @@ class RealWorld(LiveNamespace):
         return f"{self.namespace}-{named}"
 
     def mps_daemons(self):
-        slots = mps.board(self.node.path(PLUGINS_FOLDER)).slots()
+        slots = board(self.node.path(PLUGINS_FOLDER)).slots()
         return [slot.key for slot in slots if slot.request() or slot.kept()]
 
     def use_configs(self, folder, default=None):
@@ -226,9 +225,9 @@ def _shipped_classes():
 def _localized(manifest, dra_version):
     """With the node's own image, and in the DRA version that its cluster serves."""
     manifest = copy.deepcopy(manifest)
-    for pod in localizing.pod_specs(manifest):
-        localizing.swap_images(pod, BUSYBOX_IMAGE)
+    for pod in pod_specs(manifest):
+        swap_images(pod, BUSYBOX_IMAGE)
         pod["terminationGracePeriodSeconds"] = pod.get("terminationGracePeriodSeconds", 1)
     if manifest["apiVersion"] == "resource.k8s.io/v1":
-        localizing.set_dra_version(manifest, dra_version)
+        set_dra_version(manifest, dra_version)
     return manifest

@@ -6,30 +6,30 @@ from dataclasses import replace
 import yaml
 
 from adapters.disk.cdi import CdiFolder
-from adapters.disk.folder import MemoryFolder
-from adapters.disk.journal import stored_records
-from adapters.fake_gpu.container_files import visible_gpus
-from adapters.fake_gpu.layout import lay_out
-from adapters.fake_gpu.machine import Machine
+from adapters.disk.checkpoint import stored_records
+from adapters.disk.directory import MemoryFolder
+from adapters.fake_gpu.container_edits import visible_gpus
+from adapters.fake_gpu.machine import SimulatedMachine
+from adapters.fake_gpu.spec import lay_out
 from adapters.fake_gpu.store import MemoryStore
-from adapters.files.config import read_config
+from adapters.files.config.load import read_config
 from adapters.k8s.api import CLAIM, EVENT, NODE, SLICE, ref_of
-from adapters.k8s.events import EventReporter
-from adapters.k8s.memory.runtime import MemoryRuntime
-from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.own_node import OwnNode
-from core.config import Config
-from core.devices import DRIVER_NAME, Feature
-from core.documents import Document
-from core.problems import BadInput, Code, Unreachable
-from core.releases import NEWEST
-from core.triggers import Trigger, Triggers
-from gpudra import hardware, mps
-from gpudra.clocks import VirtualClock
-from gpudra.node_services import build_node_services
+from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.kubelet import MemoryRuntime
+from adapters.k8s.node.events import ApiEventRecorder
+from adapters.k8s.node.own_node import OwnNode
+from core.concurrency import Trigger, Triggers
+from core.errors import BadInput, Code, Unreachable
+from core.model.config import Config
+from core.model.document import Document
+from core.model.releases import NEWEST
+from core.model.resource_slice import DRIVER_NAME, Feature
+from gpudra.backends import in_memory, read_spec, simulated_gpus
+from gpudra.node_agent.services import build_node_services
+from gpudra.runtime import VirtualClock
 from gpudra.scenarios.manifests import gpu_config
 from gpudra.settings import Settings
-from gpudra.stepped_agent import SteppedAgent
+from gpudra.simulation.node import SteppedAgent
 
 NODE_NAME = "node"
 CARD_WRITES = ("gpus.set_time_slice", "gpus.set_compute_mode")
@@ -82,9 +82,9 @@ class Rig:
         """With one, the next agent takes its steps in a random order."""
         self._boots = 1
         self._numbers = itertools.count()
-        self.machine = Machine(MemoryStore(), lambda: f"boot-{self._boots}")
+        self.machine = SimulatedMachine(MemoryStore(), lambda: f"boot-{self._boots}")
         self.install(cards)
-        self.mps = mps.in_memory(self.machine)
+        self.mps = in_memory(self.machine)
 
     @property
     def features(self):
@@ -95,14 +95,14 @@ class Rig:
         self.api.features = frozenset(features)
 
     def install(self, cards):
-        specs = hardware.read_spec(cards) if isinstance(cards, str) else cards
+        specs = read_spec(cards) if isinstance(cards, str) else cards
         self.machine.install(lay_out(specs, NODE_NAME))
 
     def start(self, settle=True):
         """A new agent in place of any that is running. `calls` begins afresh."""
         self.kill()
         self.calls.clear()
-        self._gpus = hardware.simulated_gpus(self.machine)
+        self._gpus = simulated_gpus(self.machine)
         self._gpus.needs_nvidia_runtime = self.as_real
         api = _Watched(self.api, "api", self)
         self.services = build_node_services(
@@ -114,7 +114,7 @@ class Rig:
             mps=_Watched(self.mps, "mps", self),
             api=api,
             node=OwnNode(api, NODE_NAME),
-            reporter=EventReporter(api, NODE_NAME),
+            reporter=ApiEventRecorder(api, NODE_NAME),
             configs=self,
             state_folder=_Watched(self.state, "state", self),
             cdi_folder=_Watched(self.cdi, "cdi", self),

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
+from adapters.fake_gpu.spec import CardSpec
 
 OK, DOUBT, ERROR = "ok", "a warning, or not checked", "an error"
 

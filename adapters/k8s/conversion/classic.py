@@ -1,14 +1,142 @@
 """DRA up to Kubernetes 1.30, where a claim named a class and the vendor's own object of parameters."""
 
+import json
+import re
 from collections.abc import Callable, Iterable
 
 from adapters.k8s.api import DEVICE_CLASS, DRA_GROUP, Json, dig
-from adapters.k8s.classes import built_in_classes
-from adapters.k8s.conversion.configs import sharing_parameters
-from adapters.k8s.conversion.selectors import ATTRIBUTES, literal, selector_cel
-from adapters.k8s.conversion.spot import Spot
-from core.devices import DRIVER_NAME
-from core.documents import Document
+from adapters.k8s.codecs.claim_specs import built_in_classes
+from adapters.k8s.codecs.parameters import read_parameters
+from adapters.k8s.conversion.cursor import FieldCursor
+from core.model.document import Document, FieldError
+from core.model.quantity import parse_quantity
+from core.model.resource_slice import DRIVER_NAME
+
+# MERGED: The selector of NVIDIA's GpuClaimParameters, as CEL over the attributes that are published today.
+
+
+ATTRIBUTES = f'device.attributes["{DRIVER_NAME}"]'
+_CAPACITY = f'device.capacity["{DRIVER_NAME}"]'
+_OPERATORS = {
+    "Equals": "==",
+    "LessThan": "<",
+    "LessThanOrEqualTo": "<=",
+    "GreaterThan": ">",
+    "GreaterThanOrEqualTo": ">=",
+}
+
+
+def selector_cel(selector: FieldCursor, nested: bool = False) -> str:
+    names = list(selector.fields(*_TRANSLATIONS))
+    if len(names) != 1:
+        selector.refuse("must hold exactly one condition", "Join several with andExpression or orExpression")
+    cel = "".join(_TRANSLATIONS[name](selector[name]) for name in names if name in _TRANSLATIONS)
+    return f"({cel})" if nested and names in (["andExpression"], ["orExpression"]) else cel
+
+
+def literal(text: str) -> str:
+    """JSON's escapes are all CEL's too."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _joined(operator: str, operands: FieldCursor) -> str:
+    if operands.value == []:
+        operands.refuse("is empty", "Remove it")
+    return f" {operator} ".join(selector_cel(operand, nested=True) for operand in operands.items())
+
+
+def _glob(pattern: FieldCursor) -> str:
+    """NVIDIA's patterns ignored case, and matched anywhere in the value."""
+    parts = (re.sub(r"[\\.+?()|\[\]{}^$]", r"\\\g<0>", part) for part in pattern.read(str).split("*"))
+    return f"{ATTRIBUTES}.{pattern.path[-1]}.matches({literal('(?i)' + '.*'.join(filter(None, parts)))})"
+
+
+def _memory(comparison: FieldCursor) -> str:
+    amount = str(comparison["value"].value)
+    try:
+        parse_quantity(amount)
+    except ValueError:
+        comparison["value"].refuse("must be a quantity, such as 16Gi", "Correct it")
+    # A card with unified memory publishes none, and a selector that fails stops its pod on every node.
+    test = _compared(f"{_CAPACITY}.memory", f"quantity({literal(amount)})", comparison)
+    return f'"memory" in {_CAPACITY} && {test}'
+
+
+def _version(comparison: FieldCursor) -> str:
+    text = comparison["value"].read(str)
+    if text and not re.fullmatch(r"v?[0-9]{1,9}(\.[0-9]{1,9}){0,2}", text):
+        comparison["value"].refuse("must be a version, such as 8.0", "Correct it")
+    version = ".".join([*(part.lstrip("0") or "0" for part in text.lstrip("v").split(".")), "0", "0"][:3])
+    return _compared(f"{ATTRIBUTES}.{comparison.path[-1]}", f"semver({literal(version)})", comparison)
+
+
+def _compared(left: str, right: str, comparison: FieldCursor) -> str:
+    operator = _OPERATORS.get(str(comparison.fields("value", "operator").get("operator")))
+    if operator is None:
+        comparison["operator"].refuse(f"must be one of {', '.join(_OPERATORS)}", "Correct it")
+    return f"{left}.compareTo({right}) {operator} 0"
+
+
+def _mig_enabled(wanted: FieldCursor) -> str:
+    if wanted.read(bool):
+        remedy = "Claim its partitions from the class mig.nvidia.com"
+        wanted.refuse("asks for a whole card in MIG mode, which is no longer a device", remedy)
+    return f'{ATTRIBUTES}.type == "gpu"'
+
+
+_TRANSLATIONS: dict[str, Callable[[FieldCursor], str]] = {
+    "andExpression": lambda operands: _joined("&&", operands),
+    "orExpression": lambda operands: _joined("||", operands),
+    "index": lambda index: f"{ATTRIBUTES}.index == {index.read(int)}",
+    "uuid": lambda uuid: f"{ATTRIBUTES}.uuid == {literal(uuid.read(str))}",
+    "migEnabled": _mig_enabled,
+    "memory": _memory,
+    **dict.fromkeys(("productName", "brand", "architecture"), _glob),
+    **dict.fromkeys(("cudaComputeCapability", "driverVersion", "cudaDriverVersion"), _version),
+}
+
+
+# MERGED: NVIDIA's sharing settings, from either of their older homes, as today's opaque parameters.
+
+
+_OLD_VERSION = "gpu.nvidia.com/v1alpha1"
+_VERSION = "resource.nvidia.com/v1beta1"
+_KINDS = ("GpuConfig", "MigDeviceConfig")
+
+
+def with_current_configs(holder: FieldCursor) -> Json:
+    """`holder` is whatever has a `config` list: a claim's devices, or a class's spec."""
+    entries = [_entry(entry) for entry in holder["config"].items()]
+    return holder.fields() | ({"config": entries} if entries else {})
+
+
+def sharing_parameters(kind: str, holder: FieldCursor) -> Json:
+    """`holder` has the `sharing` of GpuClaimParameters or MigDeviceClaimParameters."""
+    sharing = {"strategy": "TimeSlicing", **holder["sharing"].fields()}
+    if slicing := holder["sharing"]["timeSlicingConfig"].fields("timeSlice"):
+        sharing["timeSlicingConfig"] = {"interval": slicing.get("timeSlice")}
+    return _checked({"apiVersion": _VERSION, "kind": kind, "sharing": sharing}, holder)
+
+
+def _entry(entry: FieldCursor) -> object:
+    old = entry["opaque"]["parameters"]
+    if old["apiVersion"].value != _OLD_VERSION:
+        return entry.value
+    if old["kind"].value not in _KINDS:
+        old["kind"].refuse(f"has no counterpart: only {' and '.join(_KINDS)} do", "Remove this entry")
+        return entry.value
+    parameters = _checked(old.fields() | {"apiVersion": _VERSION}, old)
+    return entry.fields() | {"opaque": entry["opaque"].fields() | {"parameters": parameters}}
+
+
+def _checked(parameters: Json, source: FieldCursor) -> Json:
+    if isinstance(fault := read_parameters(parameters), FieldError):
+        source.report(fault)
+    return parameters
+
+
+# MERGED: DRA up to Kubernetes 1.30, where a claim named a class and the vendor's own object of parameters.
+
 
 VERSIONS = (f"{DRA_GROUP}/v1alpha1", f"{DRA_GROUP}/v1alpha2")
 NVIDIA_GROUP = "gpu.resource.nvidia.com"
@@ -29,7 +157,7 @@ class Parameters:
             if is_parameters(each)
         }
 
-    def spec_for(self, ref: Spot, *kinds: str) -> Spot | None:
+    def spec_for(self, ref: FieldCursor, *kinds: str) -> FieldCursor | None:
         fields = ref.fields("apiGroup", "kind", "name", "namespace")
         kind, name = fields.get("kind"), ref["name"].read(str)
         if fields.get("apiGroup") != NVIDIA_GROUP or kind not in kinds:
@@ -48,7 +176,7 @@ def is_parameters(document: Document) -> bool:
     return ours and document.data.get("kind") in (*_CLAIMS, _CLASS_KIND)
 
 
-def claim_spec(spec: Spot, parameters: Parameters) -> Json:
+def claim_spec(spec: FieldCursor, parameters: Parameters) -> Json:
     spec.fields("resourceClassName", "parametersRef", "allocationMode")
     class_name, ref = spec["resourceClassName"].read(str), spec["parametersRef"]
     if ref.value is not None and (found := parameters.spec_for(ref, *_CLAIMS)):
@@ -56,7 +184,7 @@ def claim_spec(spec: Spot, parameters: Parameters) -> Json:
     return {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": class_name}}]}}
 
 
-def device_class(old: Spot, parameters: Parameters) -> Json:
+def device_class(old: FieldCursor, parameters: Parameters) -> Json:
     header = ("apiVersion", "kind", "metadata")
     fields = old.fields(*header, "driverName", "parametersRef", "suitableNodes", "structuredParameters")
     refuse_suitable_nodes(old)
@@ -75,20 +203,20 @@ def device_class(old: Spot, parameters: Parameters) -> Json:
     }
 
 
-def refuse_suitable_nodes(holder: Spot) -> None:
+def refuse_suitable_nodes(holder: FieldCursor) -> None:
     if holder["suitableNodes"].value:
         remedy = "Remove it, and give the pods that node affinity"
         holder["suitableNodes"].refuse("has no counterpart, as a class now selects only devices", remedy)
 
 
-def _check_class_parameters(spec: Spot) -> None:
+def _check_class_parameters(spec: FieldCursor) -> None:
     # NVIDIA's spelling.
     if "sharable" in spec.fields("sharable") and not spec["sharable"].read(bool):
         remedy = "Remove it, and give each pod its own claim from a template"
         spec["sharable"].refuse("has no counterpart, as any claim may now serve several pods", remedy)
 
 
-def _gpu_devices(spec: Spot, class_name: str) -> Json:
+def _gpu_devices(spec: FieldCursor, class_name: str) -> Json:
     fields = spec.fields("count", "selector", "sharing")
     ask: Json = {"deviceClassName": class_name}
     if "count" in fields:
@@ -100,7 +228,7 @@ def _gpu_devices(spec: Spot, class_name: str) -> Json:
     return {"requests": [{"name": "gpu", "exactly": ask}], **_config("GpuConfig", spec)}
 
 
-def _mig_devices(spec: Spot, class_name: str) -> Json:
+def _mig_devices(spec: FieldCursor, class_name: str) -> Json:
     if spec.fields("profile", "sharing", "gpuClaimName").get("gpuClaimName"):
         remedy = f"Remove it, then put the requests in one claim with matchAttribute {DRIVER_NAME}/parentUUID"
         spec["gpuClaimName"].refuse("has no counterpart, as one claim cannot depend on another", remedy)
@@ -111,7 +239,7 @@ def _mig_devices(spec: Spot, class_name: str) -> Json:
     return {"requests": [request], **_config("MigDeviceConfig", spec)}
 
 
-def _config(kind: str, spec: Spot) -> Json:
+def _config(kind: str, spec: FieldCursor) -> Json:
     if spec["sharing"].value is None:
         return {}
     return {"config": [{"opaque": {"driver": DRIVER_NAME, "parameters": sharing_parameters(kind, spec)}}]}
@@ -126,7 +254,7 @@ def _key(kind: object, name: object, holder: Json) -> tuple[str, ...]:
     return str(kind), str(namespace), str(name)
 
 
-_CLAIMS: dict[str, Callable[[Spot, str], Json]] = {
+_CLAIMS: dict[str, Callable[[FieldCursor, str], Json]] = {
     "GpuClaimParameters": _gpu_devices,
     "MigDeviceClaimParameters": _mig_devices,
 }

@@ -4,23 +4,100 @@ import difflib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from typing import Any
 
 from adapters.k8s import api
-from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, Json, Kind, dig, ref_of
-from adapters.k8s.memory import rules
-from adapters.k8s.memory.control_plane import stored
-from adapters.k8s.memory.gated_fields import gates_on, without_gated_fields
-from adapters.k8s.memory.placing_rules import placing_faults
-from adapters.k8s.memory.pods import owner_uid
+from adapters.k8s.api import (
+    CLAIM,
+    DRA_GROUP,
+    DRA_VERSIONS,
+    NAMESPACE,
+    POD,
+    TAINT_RULE,
+    Json,
+    Kind,
+    dig,
+    ref_of,
+)
+from adapters.k8s.codecs.pods import asked_by_pod
+from adapters.k8s.memory.api_server import MemoryApi, gates_on, merge, without_gated_fields
+from adapters.k8s.memory.control_plane import DRA_VERSION_FROM, stored
 from adapters.k8s.memory.recorded import is_recorded
-from adapters.k8s.memory.release_rules import dropped_fields, release_faults
-from adapters.k8s.memory.shape import field_faults, shape_faults
-from adapters.k8s.memory.store import MemoryApi, merge
-from adapters.k8s.memory.validation import Invalid
-from adapters.k8s.memory.workloads import MOST_PODS, WORKLOADS, is_batch, spec_of, spec_path, wanted_pods
-from adapters.k8s.resources import asked_by_pod
-from core.documents import Document, Fault, FieldPath
-from core.problems import Code
+from adapters.k8s.memory.validation.fields import placing_faults
+from adapters.k8s.memory.validation.manifests import (
+    CheckSelector,
+    claim_faults,
+    config_faults,
+    name_faults,
+    pod_faults,
+    selector_faults,
+    taint_rule_faults,
+)
+from adapters.k8s.memory.validation.schema import field_faults, shape_faults
+from adapters.k8s.memory.validation.writes import InvalidObject
+from adapters.k8s.memory.workloads import (
+    MOST_PODS,
+    WORKLOADS,
+    is_batch,
+    owner_uid,
+    spec_of,
+    spec_path,
+    wanted_pods,
+)
+from core.errors import Code, Problem, Refusal
+from core.model.document import Document, FieldError, FieldPath
+from core.model.resource_slice import Feature
+from core.text import release_name
+
+# MERGED: What one release's API server makes of manifests that another would take as they are.
+
+
+def release_faults(kind: Kind, body: Json, store: MemoryApi) -> Iterator[FieldError]:
+    if kind.group == DRA_GROUP:
+        if why := _why_unserved(kind, store):
+            yield FieldError(("kind",), f"is {kind.name}, but {why.cause}", why.remedy)
+        elif kind is not TAINT_RULE:
+            yield from _too_new(kind, body, store)
+    elif kind is not NAMESPACE:
+        path = (*(() if kind is POD else (*spec_path(body), "template")), "spec", "resourceClaims")
+        if dig(body, *map(str, path)) and (why := _why_unserved(CLAIM, store)):
+            yield FieldError(
+                path, f"would be dropped, and the pod get no GPU, because {why.cause}", why.remedy
+            )
+
+
+def _why_unserved(kind: Kind, store: MemoryApi) -> Problem | None:
+    try:
+        store.version_of(kind)
+    except Refusal as refusal:
+        return refusal.problem
+    return None
+
+
+def _too_new(kind: Kind, body: Json, store: MemoryApi) -> Iterator[FieldError]:
+    """An older version, which an administrator could switch on, counts as served."""
+    version, name = body["apiVersion"], f"Kubernetes {release_name(store.release[:2])}"
+    if store.release < DRA_VERSION_FROM[version.rpartition("/")[2]]:
+        remedy = f"Use {store.version_of(kind)}"
+        yield FieldError(("apiVersion",), f"is {version}, which {name} does not serve", remedy)
+    requests = dig(dig(body, "spec", "spec") or body.get("spec"), "devices", "requests") or ()
+    if Feature.PRIORITIZED_LISTS not in store.features and any(it.get("firstAvailable") for it in requests):
+        yield FieldError(
+            ("spec",), f"has `firstAvailable`, which is off in {name}", "Ask for one kind of device"
+        )
+
+
+def dropped_fields(given: Any, kept: Any) -> Iterator[str]:
+    if isinstance(given, list) and isinstance(kept, list):
+        for pair in zip(given, kept, strict=False):
+            yield from dropped_fields(*pair)
+    elif isinstance(given, dict) and isinstance(kept, dict):
+        for name, value in given.items():
+            yield from dropped_fields(value, kept[name]) if name in kept else [name] * bool(value)
+
+
+# MERGED: Takes manifests into the cluster, refusing what a real API server would refuse.
+
 
 _KINDS = (api.NAMESPACE, api.DEVICE_CLASS, api.CLAIM_TEMPLATE, api.CLAIM, api.TAINT_RULE, api.POD, *WORKLOADS)
 _BY_NAME = {kind.name: kind for kind in _KINDS}
@@ -38,9 +115,7 @@ _FIXED_AT_CREATION = {
 
 
 class Admission:
-    def __init__(
-        self, store: MemoryApi, check_selector: rules.CheckSelector, simulating: bool = False
-    ) -> None:
+    def __init__(self, store: MemoryApi, check_selector: CheckSelector, simulating: bool = False) -> None:
         """A simulation also refuses what its release does not serve.
 
         To `validate`, a DaemonSet is most likely a plugin's own manifest, mistaken for its config.
@@ -74,40 +149,40 @@ class Admission:
             if kind is api.CLAIM or owner_uid(body) not in uids:
                 try:
                     self._put(kind, body, now)
-                except Invalid as error:
+                except InvalidObject as error:
                     raise document.refusal(Code.BAD_MANIFEST, error.fault) from error
         return passed_over
 
-    def _faults(self, kind: Kind, body: Json) -> Iterator[Fault]:
+    def _faults(self, kind: Kind, body: Json) -> Iterator[FieldError]:
         if not dig(body, "metadata", "name") and not dig(body, "metadata", "generateName"):
-            yield Fault(("metadata", "name"), "is missing", "Add it")
-        yield from rules.name_faults(body)
+            yield FieldError(("metadata", "name"), "is missing", "Add it")
+        yield from name_faults(body)
         yield from self._change_faults(kind, body)
         if kind is api.DEVICE_CLASS:
-            yield from rules.config_faults(body.get("spec") or {}, ("spec",))
-            yield from rules.selector_faults(body.get("spec") or {}, ("spec",), self._check_selector)
+            yield from config_faults(body.get("spec") or {}, ("spec",))
+            yield from selector_faults(body.get("spec") or {}, ("spec",), self._check_selector)
         elif kind in (api.CLAIM, api.CLAIM_TEMPLATE):
             path = ("spec", "devices") if kind is api.CLAIM else ("spec", "spec", "devices")
             devices = dig(body, *path) or {}
-            yield from rules.claim_faults(devices, path, self._check_selector, self._may_administer(body))
+            yield from claim_faults(devices, path, self._check_selector, self._may_administer(body))
         elif kind is api.TAINT_RULE:
-            yield from rules.taint_rule_faults(body)
+            yield from taint_rule_faults(body)
             selector = dig(body, *_RULE_SELECTOR) or {}
-            yield from rules.selector_faults(selector, _RULE_SELECTOR, self._check_selector)
+            yield from selector_faults(selector, _RULE_SELECTOR, self._check_selector)
         elif kind is not api.NAMESPACE:
             yield from _workload_faults(kind, body)
 
-    def _change_faults(self, kind: Kind, body: Json) -> Iterator[Fault]:
+    def _change_faults(self, kind: Kind, body: Json) -> Iterator[FieldError]:
         name, path = dig(body, "metadata", "name") or "", _FIXED_AT_CREATION.get(kind)
         old = self._store.lookup(kind, name, _namespace_of(body))
         # Stored objects have been through a merge, which drops nulls. A real server has added defaults.
         kept = without_gated_fields(kind, body, None, gates_on(self._store.release, self._store.features))
         if old and path and not is_recorded(old) and dig(old, *path) != merge(None, dig(kept, *path)):
             complaint = f"differs from that of the existing {kind.name} {name}, and cannot be changed"
-            yield Fault(path, complaint, "Give each its own name")
+            yield FieldError(path, complaint, "Give each its own name")
         if old and kind is api.POD and body.get("spec") and asked_by_pod(old) != asked_by_pod(body):
             complaint = f"has other limits than the existing Pod {name}, and they cannot be changed"
-            yield Fault(("spec",), complaint, "Give each its own name")
+            yield FieldError(("spec",), complaint, "Give each its own name")
 
     def _may_administer(self, body: Json) -> bool:
         namespace = self._store.lookup(api.NAMESPACE, _namespace_of(body))
@@ -145,7 +220,7 @@ def objects_in(documents: Iterable[Document]) -> Iterator[Document]:
         for field in "apiVersion", "kind":
             if not isinstance(dig(document.data, field), str):
                 remedy = f"Give only manifests, and spell {field} in just that letter case"
-                fault = Fault((), f"has no {field}, so it is not a Kubernetes object", remedy)
+                fault = FieldError((), f"has no {field}, so it is not a Kubernetes object", remedy)
                 raise document.refusal(Code.BAD_MANIFEST, fault)
         if document.data["kind"] == "List" and isinstance(document.data.get("items"), list):
             yield from objects_in(document.parts("items"))
@@ -158,7 +233,9 @@ def _kind_of(document: Document) -> Kind | None:
     group, _, version = api_version.rpartition("/")
     kind = _BY_NAME.get(name)
     if kind is None and (meant := _misspelt(name, group)):
-        fault = Fault(("kind",), f"is {name!r}, which is no kind of {api_version}", f"Change it to {meant}")
+        fault = FieldError(
+            ("kind",), f"is {name!r}, which is no kind of {api_version}", f"Change it to {meant}"
+        )
         raise document.refusal(Code.BAD_MANIFEST, fault)
     if kind is None or (group != kind.group and "." in group and not group.endswith(".k8s.io")):
         return None
@@ -166,7 +243,7 @@ def _kind_of(document: Document) -> Kind | None:
     served = dra_versions if kind.group == DRA_GROUP else ("v1",)
     if group != kind.group or version not in served:
         remedy = f"Use {f'{kind.group}/v1'.lstrip('/')}"
-        fault = Fault(
+        fault = FieldError(
             ("apiVersion",), f"is {api_version}, in which no current cluster serves a {name}", remedy
         )
         raise document.refusal(Code.BAD_MANIFEST, fault)
@@ -180,11 +257,11 @@ def _misspelt(name: str, group: str) -> str | None:
     return ours[alike[0]] if alike and not name.endswith("List") else None
 
 
-def _shape_faults(kind: Kind, body: Json) -> Iterator[Fault]:
+def _shape_faults(kind: Kind, body: Json) -> Iterator[FieldError]:
     return _rule_shape_faults(body) if kind is api.TAINT_RULE else shape_faults(body)
 
 
-def _rule_shape_faults(body: Json) -> Iterator[Fault]:
+def _rule_shape_faults(body: Json) -> Iterator[FieldError]:
     """But for two fields of v1alpha3, a DeviceTaintRule is the same in every version."""
     selector = dig(body, *_RULE_SELECTOR)
     for field, type_name in _ALPHA_RULE_FIELDS.items():
@@ -192,7 +269,7 @@ def _rule_shape_faults(body: Json) -> Iterator[Fault]:
             path = (*_RULE_SELECTOR, field)
             if not body["apiVersion"].endswith("/v1alpha3"):
                 remedy = "Select by driver, pool and device instead"
-                yield Fault(path, "exists only in v1alpha3, on Kubernetes 1.33 and 1.34", remedy)
+                yield FieldError(path, "exists only in v1alpha3, on Kubernetes 1.33 and 1.34", remedy)
             yield from field_faults(selector[field], type_name, path)
             body = merge(body, {"spec": {"deviceSelector": {field: None}}})
     yield from shape_faults({**body, "apiVersion": f"{DRA_GROUP}/v1"})
@@ -211,20 +288,20 @@ def _pod_spec_path(kind: Kind, body: Json) -> FieldPath:
     return ("spec",) if kind is api.POD else (*spec_path(body), "template", "spec")
 
 
-def _workload_faults(kind: Kind, body: Json) -> Iterator[Fault]:
+def _workload_faults(kind: Kind, body: Json) -> Iterator[FieldError]:
     path = _pod_spec_path(kind, body)
     if not (spec := dig(body, *map(str, path))):
-        yield Fault(path, "is missing", "Add it")
+        yield FieldError(path, "is missing", "Add it")
         return
-    yield from rules.pod_faults(spec, path)
+    yield from pod_faults(spec, path)
     yield from placing_faults(spec, path)
     if kind is not api.POD and not 0 <= wanted_pods(body) <= MOST_PODS:
-        yield Fault(("spec",), f"asks for {wanted_pods(body)} pods", f"Ask for 0 to {MOST_PODS:,}")
+        yield FieldError(("spec",), f"asks for {wanted_pods(body)} pods", f"Ask for 0 to {MOST_PODS:,}")
     if is_batch(body) and spec.get("restartPolicy") not in ("Never", "OnFailure"):
-        yield Fault((*path, "restartPolicy"), "must be Never or OnFailure in a Job")
+        yield FieldError((*path, "restartPolicy"), "must be Never or OnFailure in a Job")
     labels = dig(spec_of(body), "template", "metadata", "labels") or {}
     if not (dig(spec_of(body), "selector", "matchLabels") or {}).items() <= labels.items():
-        yield Fault(("spec", "selector"), "does not match the template's labels")
+        yield FieldError(("spec", "selector"), "does not match the template's labels")
 
 
 def _namespace_of(body: Json) -> str:

@@ -7,18 +7,22 @@ from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Json, Kind, 
 from adapters.k8s.memory.admission import Admission
 from adapters.k8s.memory.control_plane import ControlPlane, stored
 from adapters.k8s.memory.controllers import Controllers
-from adapters.k8s.memory.device_manager import DeviceManager
-from adapters.k8s.memory.kubelet import Host, Kubelet
-from adapters.k8s.memory.pods import is_ending
+from adapters.k8s.memory.kubelet import DeviceManager, Kubelet, KubeletHost
 from adapters.k8s.memory.recorded import RecordedHost, is_recorded
-from adapters.k8s.memory.rules import CheckSelector, name_faults
 from adapters.k8s.memory.scheduler import Scheduler
-from adapters.k8s.memory.sizes import require_few_nodes, require_within_limits
-from adapters.k8s.memory.workloads import WORKLOADS, bare_sites, daemon_nodes
-from core.allocation.allocator import Allocator
-from core.documents import Document
-from core.explain.use import Use
-from core.problems import BadInput, Code, GpudraError
+from adapters.k8s.memory.validation.manifests import CheckSelector, name_faults
+from adapters.k8s.memory.workloads import (
+    WORKLOADS,
+    bare_sites,
+    daemon_nodes,
+    is_ending,
+    require_few_nodes,
+    require_within_limits,
+)
+from core.diagnostics.utilization import ResourceUtilization
+from core.errors import BadInput, Code, GpudraError
+from core.model.document import Document
+from core.scheduling.allocator.allocator import Allocator
 
 # An agent may be waiting for a pod that never ends, so its wish for more rounds is granted only so far.
 _MOST_IDLE_ROUNDS = 20
@@ -42,7 +46,7 @@ class MemoryCluster:
         for kind in POD, CLAIM, SLICE, NODE:
             self.api.observe(kind, self._note_change)
 
-    def add_node(self, name: str, host: Host) -> None:
+    def add_node(self, name: str, host: KubeletHost) -> None:
         labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
         node = {"apiVersion": "v1", "kind": NODE.name, "metadata": {"name": name, "labels": labels}}
         if fault := next(name_faults(node), None):
@@ -66,7 +70,7 @@ class MemoryCluster:
                 self.api.delete(kind, ref_of(body).name, ref_of(body).namespace)
                 self.api.create(kind, body)
 
-    def use(self) -> list[Use]:
+    def use(self) -> list[ResourceUtilization]:
         return self._scheduler.use()
 
     def dropped_fields(self) -> list[str]:
@@ -112,7 +116,7 @@ class MemoryCluster:
         cause = f"The simulated cluster is still changing after {_MOST_ROUNDS} rounds"
         raise GpudraError(Code.INTERNAL_ERROR, cause, "Report it with the manifests and the config")
 
-    def _add(self, node: Json, host: Host) -> None:
+    def _add(self, node: Json, host: KubeletHost) -> None:
         if (name := ref_of(node).name) in self._kubelets:
             raise BadInput(Code.BAD_FLAG, f"Two nodes are named {name}", "Give each its own name")
         self.api.create(NODE, node)

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 
 from adapters.k8s.api import DRA_GROUP, Json, Kind
-from adapters.k8s.memory.store import MemoryApi
-from core.devices import Feature
-from core.explain.wording import release_name
-from core.problems import BadInput, Code, Refusal
-from core.releases import NEWEST, SCHEDULER_FAULTS, Release, default_features, release
+from adapters.k8s.memory.api_server import MemoryApi
+from core.errors import BadInput, Code, Refusal
+from core.model.releases import NEWEST, SCHEDULER_FAULTS, Release, default_features, release
+from core.model.resource_slice import Feature
+from core.text import release_name
 
 OLDEST: Release = (1, 23)
 DRA_OPT_IN_FROM: Release = (1, 32)

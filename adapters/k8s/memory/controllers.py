@@ -1,17 +1,56 @@
 """The controllers: pods for workloads, claims for templates, and the clearing up of both."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DAEMON_SET, POD, TAINT_RULE, Json, Kind, dig, ref_of
-from adapters.k8s.claims import claim_names
+from adapters.k8s.codecs.claim_specs import alternatives_of
+from adapters.k8s.codecs.claims import allocated_devices, claim_names, pods_of
+from adapters.k8s.codecs.resource_slices import decode_taint_rules
+from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored
-from adapters.k8s.memory.eviction import evictions
-from adapters.k8s.memory.pods import has_failed, is_ending, owned_by, owner_uid
 from adapters.k8s.memory.recorded import is_recorded
-from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.memory.workloads import WORKLOADS, bare_sites, daemon_templates, spec_of, wanted_pods
-from core.explain.wants import Site
+from adapters.k8s.memory.workloads import (
+    WORKLOADS,
+    bare_sites,
+    daemon_templates,
+    has_failed,
+    is_ending,
+    owned_by,
+    owner_uid,
+    spec_of,
+    wanted_pods,
+)
+from core.model.claim import AllocatedDevice, ObjectRef
+from core.model.resource_slice import Taint, TaintRule
+from core.scheduling.filter.requirements import NodeInfo
+
+# MERGED: Finds the claims whose pods a DeviceTaintRule with the effect NoExecute evicts.
+
+
+def evictions(store: MemoryApi) -> Iterator[tuple[ObjectRef, TaintRule, bool]]:
+    """Yield each such pod with the rule, and whether it goes at once and not after `tolerationSeconds`."""
+    rules = decode_taint_rules(stored(store, TAINT_RULE))
+    rules = [rule for rule in rules if rule.taint.effect == "NoExecute" and not rule.unsupported]
+    for claim in stored(store, CLAIM) if rules else ():
+        for device in allocated_devices(claim):
+            for rule in (rule for rule in rules if rule.selects(device.id)):
+                if (seconds := _seconds_tolerated(rule.taint, device, claim)) is not None:
+                    yield from ((pod, rule, seconds <= 0) for pod in pods_of(claim))
+
+
+def _seconds_tolerated(taint: Taint, device: AllocatedDevice, claim: Json) -> int | None:
+    """None means for ever."""
+    requests = dig(claim, "spec", "devices", "requests") or ()
+    ask = next((it for each in requests if (it := alternatives_of(each).get(device.request))), {})
+    pairs = zip(device.tolerations, ask.get("tolerations") or (), strict=False)
+    periods = [body.get("tolerationSeconds") for toleration, body in pairs if toleration.covers(taint)]
+    return min((each for each in periods if each is not None), default=None) if periods else 0
+
+
+# MERGED: The controllers: pods for workloads, claims for templates, and the clearing up of both.
+
 
 # A real Deployment replaces rejected pods without end. This one must come to rest.
 _MOST_REPLACEMENTS = 3
@@ -78,7 +117,7 @@ class Controllers:
         self._add_pods(workload, wanted - max(len(live), len(pods) - _MOST_REPLACEMENTS))
         return live[wanted:]
 
-    def _cover_nodes(self, sites: list[Site], daemon_set: Json, pods: list[Json]) -> list[Json]:
+    def _cover_nodes(self, sites: list[NodeInfo], daemon_set: Json, pods: list[Json]) -> list[Json]:
         ref, templates = ref_of(daemon_set), daemon_templates(daemon_set, sites)
         wanted = {f"{ref.name}-{node}": template for node, template in templates.items()}
         for name, template in wanted.items():

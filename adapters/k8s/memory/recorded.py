@@ -19,20 +19,19 @@ from adapters.k8s.api import (
     dig,
     ref_of,
 )
-from adapters.k8s.claims import allocated_devices, extended_requests, pods_of
+from adapters.k8s.codecs.claim_specs import decode_class, decode_demand
+from adapters.k8s.codecs.claims import allocated_devices, extended_requests, pods_of
+from adapters.k8s.codecs.pods import decode_node_info, decode_requirements
+from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
+from adapters.k8s.memory.api_server import RECORDED, MemoryApi, merge
 from adapters.k8s.memory.control_plane import DRA_ON_FROM, DRA_VERSION_FROM, ControlPlane, stored
-from adapters.k8s.memory.store import RECORDED, MemoryApi, merge
-from adapters.k8s.pools import pools_by_node
-from adapters.k8s.requests import decode_class, decode_demand
-from adapters.k8s.surveying import read_lists, read_taint_rules
-from adapters.k8s.taint_rules import decode_taint_rules
-from adapters.k8s.wants import decode_site, decode_wants
-from core.claims import PreparedDevice, Ref
-from core.devices import DRIVER_NAME, Feature
-from core.documents import Document, Fault
-from core.problems import Code, Problem
-from core.releases import NEWEST, Release, release
-from core.units import Grant
+from adapters.k8s.readers.explain import read_lists, read_taint_rules
+from core.errors import Code, Problem
+from core.model.claim import ObjectRef, PreparedDevice
+from core.model.device_plugin import ContainerAllocation
+from core.model.document import Document, FieldError
+from core.model.releases import NEWEST, Release, release
+from core.model.resource_slice import DRIVER_NAME, Feature
 
 KINDS = {
     kind.name: kind for kind in (NAMESPACE, NODE, SLICE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, POD, TAINT_RULE)
@@ -44,14 +43,14 @@ _DEVICE_FIELDS = {
     "taints": Feature.DEVICE_TAINTS,
 }
 _READERS: dict[Kind, Callable[[Json], object]] = {
-    NODE: lambda body: decode_site(body, (), {}),
+    NODE: lambda body: decode_node_info(body, (), {}),
     SLICE: lambda body: pools_by_node([body]),
     DEVICE_CLASS: lambda body: (
         datetime.fromisoformat(decode_class(body).created or "1970-01-01") + timedelta(1)
     ),
     TAINT_RULE: lambda body: decode_taint_rules([body]),
     CLAIM: lambda body: (decode_demand(body), allocated_devices(body), pods_of(body)),
-    POD: lambda body: (decode_wants(body), extended_requests(body)),
+    POD: lambda body: (decode_requirements(body), extended_requests(body)),
 }
 
 
@@ -110,7 +109,7 @@ def from_documents(documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
                 raise TypeError("a name is not text")
             _READERS.get(kind, ref_of)(document.data)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            fault = Fault(
+            fault = FieldError(
                 (), f"is not a {kind.name} as a cluster gives it", "Save `kubectl get -o yaml` unedited"
             )
             raise document.refusal(Code.BAD_MANIFEST, fault) from error
@@ -146,7 +145,7 @@ class RecordedHost:
             for device in pool.devices
         }
 
-    def prepare(self, ref: Ref) -> list[PreparedDevice]:
+    def prepare(self, ref: ObjectRef) -> list[PreparedDevice]:
         claim, cards = self._store.get(CLAIM, ref.name, ref.namespace), self.cards()
         return [
             PreparedDevice(each.parent_request, each.pool, each.device, cards[each.device][0])
@@ -162,11 +161,11 @@ class RecordedHost:
     ) -> list[str]:
         return []
 
-    def allocate(self, resource: str, unit_ids: Sequence[str]) -> Grant:
-        return Grant()
+    def allocate(self, resource: str, unit_ids: Sequence[str]) -> ContainerAllocation:
+        return ContainerAllocation()
 
     def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:
         return list(dict.fromkeys(device.cdi_id for _, device in devices))
 
-    def granted_gpus(self, grant: Grant) -> list[str]:
+    def granted_gpus(self, grant: ContainerAllocation) -> list[str]:
         return []

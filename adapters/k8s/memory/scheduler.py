@@ -4,27 +4,77 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, Json, dig, ref_of
-from adapters.k8s.claims import allocated_devices
-from adapters.k8s.memory import limits_claims
+from adapters.k8s.codecs.claim_specs import decode_class, encode_allocation
+from adapters.k8s.codecs.claims import allocated_devices
+from adapters.k8s.codecs.pods import (
+    FOR_LIMITS,
+    claims_of,
+    decode_holder,
+    decode_node_info,
+    decode_requirements,
+    decode_tenant,
+    home_of,
+    is_allocated,
+)
+from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
+from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored
-from adapters.k8s.memory.pods import is_ending, set_status
-from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.memory.tenants import CountedSite, Tenants
-from adapters.k8s.memory.turn import Turn
-from adapters.k8s.pools import pools_by_node
-from adapters.k8s.requests import decode_class, encode_allocation
-from adapters.k8s.resources import decode_tenant
-from adapters.k8s.taint_rules import decode_taint_rules
-from adapters.k8s.wants import claims_of, decode_holder, decode_site, decode_wants, home_of, is_allocated
-from core.allocation.allocator import Allocator, Placement
-from core.allocation.usage import Usage
-from core.devices import Feature
-from core.explain.judge import Judge
-from core.explain.limits import LimitsClaim
-from core.explain.use import Use, fleet_use
-from core.explain.wants import Site, Wants
-from core.holders import Holder, NamespacedName
-from core.problems import Code, Problem, Refusal
+from adapters.k8s.memory.scheduling_cycle import CountedNodeInfo, NodePods, SchedulingCycle
+from adapters.k8s.memory.workloads import is_ending, owned_by, set_status
+from core.diagnostics.utilization import ResourceUtilization, fleet_use
+from core.errors import Code, Problem, Refusal
+from core.model.node_status import Holder, NamespacedName
+from core.model.resource_slice import Feature
+from core.scheduling.allocator.allocator import Allocation, Allocator
+from core.scheduling.allocator.counters import AllocatedState
+from core.scheduling.filter.extended_resources import LimitsClaim
+from core.scheduling.filter.node_filter import NodeFilter
+from core.scheduling.filter.requirements import NodeInfo, PodRequirements
+
+# MERGED: The ResourceClaim that the scheduler makes for a pod's limits, and the pod's status that names it.
+
+
+_LONGEST_NAME_START = 220
+
+
+def encode_claim(limits: LimitsClaim, pod: Json, store: MemoryApi) -> Json:
+    """A real one's name ends in random letters. This one's is the same in every run."""
+    ref = ref_of(pod)
+    name = f"{ref.name[:_LONGEST_NAME_START]}-extended-resources"
+    while store.lookup(CLAIM, name, ref.namespace):
+        name += "x"
+    metadata = {
+        "name": name,
+        "namespace": ref.namespace,
+        "annotations": {FOR_LIMITS: "true"},
+        "ownerReferences": [{**owner, "controller": True} for owner in owned_by(pod)],
+    }
+    requests = [
+        {
+            "name": ask.name,
+            "exactly": {
+                "deviceClassName": ask.device_class,
+                "allocationMode": "ExactCount",
+                "count": ask.count,
+            },
+        }
+        for request in limits.demand.requests
+        for ask in request.alternatives
+    ]
+    spec = {"devices": {"requests": requests}}
+    return {"apiVersion": store.version_of(CLAIM), "kind": CLAIM.name, "metadata": metadata, "spec": spec}
+
+
+def encode_status(limits: LimitsClaim, claim_name: str) -> Json:
+    mappings = [
+        {"containerName": each.container, "resourceName": each.resource, "requestName": each.request}
+        for each in limits.mappings
+    ]
+    return {"extendedResourceClaimStatus": {"resourceClaimName": claim_name, "requestMappings": mappings}}
+
+
+# MERGED: Binds pods to nodes, with the core's judge and allocator choosing their devices.
+
 
 _NOW = "1970-01-01T00:00:00Z"
 
@@ -33,11 +83,11 @@ class Scheduler:
     def __init__(self, store: MemoryApi, allocator: Allocator) -> None:
         self._store = store
         self._allocator = allocator
-        self._usage = Usage()
-        self._tenants: defaultdict[str, Tenants] = defaultdict(Tenants)
-        self._sites: dict[str, Site] = {}
+        self._usage = AllocatedState()
+        self._tenants: defaultdict[str, NodePods] = defaultdict(NodePods)
+        self._sites: dict[str, NodeInfo] = {}
         self._stale: dict[str, None] = {}
-        self._ever_wanted: set[Wants] = set()
+        self._ever_wanted: set[PodRequirements] = set()
         self._existing: dict[str, Json] = {}
         self._classes: dict[str, Json] = {}
         store.observe(NODE, lambda old, new: self._doubt(dig(old or new, "metadata", "name")))
@@ -54,13 +104,13 @@ class Scheduler:
                 problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
                 set_status(self._store, pod, "Pending", problem)
             elif not node and not is_ending(pod):
-                turn = turn or Turn(self._judge(), self._current_sites())
+                turn = turn or SchedulingCycle(self._judge(), self._current_sites())
                 try:
                     self._schedule(pod, turn)
                 except Refusal as refusal:
                     set_status(self._store, pod, "Pending", refusal.problem)
 
-    def use(self) -> list[Use]:
+    def use(self) -> list[ResourceUtilization]:
         return fleet_use(self._current_sites().values(), self._ever_wanted, self._judge())
 
     def count_in(self, pod: Json) -> None:
@@ -76,9 +126,9 @@ class Scheduler:
         if new and after and before != after:
             self._tenants[after][str(ref_of(new))] = decode_tenant(new)
 
-    def _schedule(self, pod: Json, turn: Turn) -> None:
+    def _schedule(self, pod: Json, turn: SchedulingCycle) -> None:
         claims = claims_of(pod, self._store.lookup)
-        wants = decode_wants(pod, claims)
+        wants = decode_requirements(pod, claims)
         self._ever_wanted.add(shape := wants.nameless())
         outcome = turn.place(shape)
         if isinstance(outcome, Problem):
@@ -90,15 +140,15 @@ class Scheduler:
             )
 
     def _bind(
-        self, pod: Json, claims: Sequence[Json], limits: LimitsClaim | None, node: str, fit: Placement
+        self, pod: Json, claims: Sequence[Json], limits: LimitsClaim | None, node: str, fit: Allocation
     ) -> None:
         ref, chosen = ref_of(pod), iter(fit.devices)
         binding: Json = {"spec": {"nodeName": node}}
         if limits:
-            made = self._store.create(CLAIM, limits_claims.encode_claim(limits, pod, self._store))
+            made = self._store.create(CLAIM, encode_claim(limits, pod, self._store))
             claims, binding["status"] = (
                 [*claims, made],
-                limits_claims.encode_status(limits, ref_of(made).name),
+                encode_status(limits, ref_of(made).name),
             )
         for claim in claims:
             consumer = {"resource": "pods", "name": ref.name, "uid": ref.uid}
@@ -109,10 +159,12 @@ class Scheduler:
             self._store.patch(CLAIM, claim["metadata"]["name"], ref.namespace, {"status": status})
         self._store.patch(POD, ref.name, ref.namespace, binding)
 
-    def _judge(self) -> Judge:
+    def _judge(self) -> NodeFilter:
         classes = {name: decode_class(body) for name, body in self._classes.items()}
         serves_limits = Feature.EXTENDED_RESOURCES in self._store.features
-        return Judge(self._allocator, classes, self._usage, self._holder, self._store.release, serves_limits)
+        return NodeFilter(
+            self._allocator, classes, self._usage, self._holder, self._store.release, serves_limits
+        )
 
     def _holder(self, claim: str) -> Holder:
         def find_pod(pod: NamespacedName) -> Json | None:
@@ -122,13 +174,13 @@ class Scheduler:
         body = self._store.lookup(CLAIM, name.name, name.namespace)
         return decode_holder(body, find_pod) if body else Holder(name)
 
-    def _current_sites(self) -> Mapping[str, Site]:
+    def _current_sites(self) -> Mapping[str, NodeInfo]:
         rules = decode_taint_rules(stored(self._store, TAINT_RULE))
         for name in self._stale:
             if node := self._store.lookup(NODE, name):
                 pools = pools_by_node(stored(self._store, SLICE, name))
-                site = decode_site(node, pools.get(name, ()), self._tenants[name], rules)
-                self._sites[name] = CountedSite(**vars(site))
+                site = decode_node_info(node, pools.get(name, ()), self._tenants[name], rules)
+                self._sites[name] = CountedNodeInfo(**vars(site))
             else:
                 self._sites.pop(name, None)
         self._stale.clear()

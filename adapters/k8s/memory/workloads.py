@@ -1,13 +1,19 @@
 """The kinds that make pods, and how many each has running at once. A simulated pod never completes."""
 
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
-from adapters.k8s.api import DAEMON_SET, DEPLOYMENT, JOB, NODE, Json, Kind, dig
-from adapters.k8s.memory.store import MemoryApi, merge
-from adapters.k8s.wants import REQUIRED, decode_site, decode_wants
-from core.documents import FieldPath
-from core.explain.placing import not_chosen, repelled
-from core.explain.wants import NODE_NAME, Site
+from adapters.k8s.api import CLAIM, DAEMON_SET, DEPLOYMENT, JOB, NODE, POD, Json, Kind, dig, ref_of
+from adapters.k8s.codecs.pods import REQUIRED, decode_node_info, decode_requirements, in_starting_order
+from adapters.k8s.memory.api_server import MemoryApi, merge
+from core.errors import BadInput, Code, Problem
+from core.model.document import Document, FieldError, FieldPath
+from core.scheduling.filter.requirements import NODE_NAME, NodeInfo, not_chosen, repelled
+
+# MERGED: The kinds that make pods, and how many each has running at once. A simulated pod never completes.
+
 
 CRON_JOB = Kind("CronJob", "batch", "cronjobs")
 WORKLOADS = (
@@ -51,20 +57,20 @@ def wanted_pods(workload: Json) -> int:
     return int(min(spec.get("parallelism", 1), spec.get("completions", MOST_PODS + 1)))
 
 
-def daemon_templates(daemon_set: Json, sites: Iterable[Site]) -> dict[str, Json]:
+def daemon_templates(daemon_set: Json, sites: Iterable[NodeInfo]) -> dict[str, Json]:
     """By node that should run one. As in a real cluster, the pod is pinned there by its affinity."""
     template = _daemon_template(daemon_set)
     return {name: _pinned(template, name) for name in daemon_nodes(daemon_set, sites)}
 
 
-def daemon_nodes(daemon_set: Json, sites: Iterable[Site]) -> list[str]:
-    wants = decode_wants(_daemon_template(daemon_set))
+def daemon_nodes(daemon_set: Json, sites: Iterable[NodeInfo]) -> list[str]:
+    wants = decode_requirements(_daemon_template(daemon_set))
     return [site.name for site in sites if not (not_chosen(wants, site) or repelled(wants, site))]
 
 
-def bare_sites(store: MemoryApi) -> list[Site]:
+def bare_sites(store: MemoryApi) -> list[NodeInfo]:
     """Return the nodes with what a DaemonSet goes by, or none if there is no DaemonSet."""
-    return [decode_site(node, (), {}) for node in store.find(NODE)] if store.find(DAEMON_SET) else []
+    return [decode_node_info(node, (), {}) for node in store.find(NODE)] if store.find(DAEMON_SET) else []
 
 
 def _daemon_template(daemon_set: Json) -> Json:
@@ -80,3 +86,112 @@ def _pinned(template: Json, node: str) -> Json:
         template, {"spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}}
     )
     return pinned
+
+
+# MERGED: What the in-memory controllers share about pods.
+
+
+def is_ending(body: Json) -> bool:
+    return "deletionTimestamp" in body["metadata"]
+
+
+def has_failed(pod: Json) -> bool:
+    return bool(dig(pod, "status", "phase") == "Failed")
+
+
+def endless_init_container(pod: Json) -> str | None:
+    """Init containers end at once, but for one that runs `sleep`: so a scenario can hold a pod there."""
+    for container, lasts in in_starting_order(pod):
+        words = (*(container.get("command") or ()), *(container.get("args") or ()))
+        if not lasts and re.search(r"\bsleep\b", " ".join(words)):
+            return str(container["name"])
+    return None
+
+
+def owner_uid(body: Json) -> str | None:
+    return next((owner["uid"] for owner in body["metadata"].get("ownerReferences") or ()), None)
+
+
+def owned_by(owner: Json) -> list[Json]:
+    ref = ref_of(owner)
+    return [{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": ref.name, "uid": ref.uid}]
+
+
+def set_status(store: MemoryApi, pod: Json, phase: str, why: Problem | None = None) -> None:
+    _write_status(store, pod, phase, why.code.value if why else None, why.message if why else None)
+
+
+def reject(store: MemoryApi, pod: Json, why: Problem) -> None:
+    _write_status(store, pod, "Failed", "UnexpectedAdmissionError", f"Allocate failed due to {why}")
+
+
+def _write_status(store: MemoryApi, pod: Json, phase: str, reason: str | None, message: str | None) -> None:
+    """Writes only a change, so that a cluster in which nothing more can happen comes to rest."""
+    verdicts = {"PodScheduled": bool(pod["spec"].get("nodeName")), "Ready": phase == "Running"}
+    status = {
+        "phase": phase,
+        "conditions": [{"type": name, "status": str(verdict)} for name, verdict in verdicts.items()],
+        "reason": reason,
+        "message": message,
+    }
+    if any(dig(pod, "status", name) != value for name, value in status.items()):
+        ref = ref_of(pod)
+        store.patch(POD, ref.name, ref.namespace, {"status": status})
+
+
+# MERGED: The most that one simulation takes, judged from the manifests before any pod is made.
+
+
+MOST_NODES = 5000
+"""The most that Kubernetes supports in one cluster."""
+MOST_CONTAINERS = 1_000_000
+MOST_CLAIMS = 600_000
+
+_MOST = {"pods": MOST_PODS, "containers": MOST_CONTAINERS, "claims": MOST_CLAIMS}
+_GROUPS = {kind.name: kind.group for kind in (POD, CLAIM, *WORKLOADS)}
+
+
+def require_few_nodes(count: int) -> None:
+    if count > MOST_NODES:
+        raise BadInput(Code.BAD_FLAG, f"{count:,} nodes are too many", f"Use at most {MOST_NODES:,}")
+
+
+def require_within_limits(documents: Iterable[Document], nodes_for: Callable[[Json], int]) -> None:
+    """Raise BadInput at the manifest that takes a total over its limit. `nodes_for` is given a DaemonSet.
+
+    The manifests need not have been checked. One that cannot be counted is left for admission to refuse.
+    """
+    known = [
+        it for it in documents if _GROUPS.get(it.data["kind"]) == it.data["apiVersion"].rpartition("/")[0]
+    ]
+    uids = {str(dig(it.data, "metadata", "uid")) for it in known}
+    sizes: dict[object, tuple[Document, dict[str, int]]] = {}
+    for position, document in enumerate(known):
+        with suppress(TypeError, ValueError, LookupError, AttributeError, OverflowError):
+            body, metadata = document.data, document.data["metadata"]
+            # An owner makes what was exported beside it, and a later manifest replaces one of its name.
+            if not any(owner["uid"] in uids for owner in metadata.get("ownerReferences") or ()):
+                name = body["kind"], metadata.get("namespace") or "default", metadata.get("name") or position
+                sizes[name] = document, _size(body, nodes_for)
+    totals = Counter[str]()
+    for document, size in sizes.values():
+        totals.update(size)
+        for what in (what for what, most in _MOST.items() if totals[what] > most):
+            complaint = f"asks for {size[what]} {what}"
+            if totals[what] > size[what]:
+                complaint += f", which makes {totals[what]:,} in all"
+            fault = FieldError(("spec",), complaint, f"Ask for 0 to {_MOST[what]:,} in one simulation")
+            raise document.refusal(Code.BAD_MANIFEST, fault)
+
+
+def _size(body: Json, nodes_for: Callable[[Json], int]) -> dict[str, int]:
+    if body["kind"] == CLAIM.name:
+        return {"claims": 1}
+    if body["kind"] == POD.name:
+        pods, spec = 1, body["spec"]
+    else:
+        pods = nodes_for(body) if body["kind"] == DAEMON_SET.name else max(wanted_pods(body), 0)
+        spec = spec_of(body)["template"]["spec"]
+    containers = len(spec.get("initContainers") or ()) + len(spec["containers"])
+    claims = sum(bool(it.get("resourceClaimTemplateName")) for it in spec.get("resourceClaims") or ())
+    return {"pods": pods, "containers": pods * containers, "claims": pods * claims}

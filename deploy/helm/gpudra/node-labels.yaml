@@ -1,4 +1,4 @@
-# The labels that an agent may change. A test holds them to core/offering/labels.py.
+# The labels that an agent may change. A test holds them to core/node/allocatable/labels.py.
 keys:
 - nvidia.com/cuda.driver-version.major
 - nvidia.com/cuda.driver-version.minor

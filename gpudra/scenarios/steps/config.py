@@ -8,8 +8,7 @@ from pytest_bdd import parsers
 from adapters.k8s.api import NODE, POD, SLICE, Json, dig, ref_of
 from gpudra.scenarios import manifests
 from gpudra.scenarios.catalog import given, then, when
-from gpudra.scenarios.looking import listed, only_host, uuids_seen, warnings_on
-from gpudra.scenarios.world import World
+from gpudra.scenarios.world import World, listed, only_host, uuids_seen, warnings_on
 
 _CONFIG = r'config(?: "(?P<name>\w[-.\w]*)")?'
 _AMOUNT = r'(?P<count>\d+) "(?P<resource>[^"]+)"'

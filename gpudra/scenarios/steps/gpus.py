@@ -3,12 +3,11 @@
 from pytest_bdd import parsers
 
 from adapters.k8s.api import POD, TAINT_RULE, ref_of
-from core.cards import TimeSlice
-from core.devices import Taint
+from core.model.gpu import TimeSlice
+from core.model.resource_slice import Taint
 from gpudra.scenarios import manifests
 from gpudra.scenarios.catalog import given, then, when
-from gpudra.scenarios.looking import listed, only_host, products_seen, uuids_seen
-from gpudra.scenarios.world import World
+from gpudra.scenarios.world import World, listed, only_host, products_seen, uuids_seen
 
 _WHICH = r"(?P<which>the same|different) GPUs?"
 _VIEWER = r'(?:container "(?P<container>[^"]+)" of )?pod "(?P<pod>[^"]+)"'

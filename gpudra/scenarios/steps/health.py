@@ -5,16 +5,14 @@ import secrets
 from pytest_bdd import parsers
 
 from adapters.k8s.api import NODE, SLICE
-from adapters.k8s.devices import decode_device
-from adapters.k8s.orders import clear_key, cordon_key
-from adapters.k8s.reports import read_report
-from core.cards import FabricState
-from core.report import CardReport
-from gpudra.embedded_node import EmbeddedNode
+from adapters.k8s.codecs.node_annotations import clear_key, cordon_key, read_report
+from adapters.k8s.codecs.resource_slices import decode_device
+from core.model.gpu import FabricState
+from core.model.node_status import CardReport
 from gpudra.scenarios.catalog import given, then, when
-from gpudra.scenarios.live_host import refused
-from gpudra.scenarios.looking import only_host
-from gpudra.scenarios.world import World
+from gpudra.scenarios.live_world import refused
+from gpudra.scenarios.world import World, only_host
+from gpudra.simulation.node import EmbeddedNode
 
 _GPU = r"GPU (?P<gpu>\d+)"
 _FAILURES = {"fails": "error", "hangs": "hang", "is not supported": "not-supported", "is busy": "in-use"}

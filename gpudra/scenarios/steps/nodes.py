@@ -5,8 +5,7 @@ from pytest_bdd import parsers
 from adapters.k8s.api import SLICE, ref_of
 from adapters.k8s.memory.control_plane import parse_version
 from gpudra.scenarios.catalog import given, then, when
-from gpudra.scenarios.looking import listed, only_host, warnings_on
-from gpudra.scenarios.world import World
+from gpudra.scenarios.world import World, listed, only_host, warnings_on
 
 
 @given(parsers.parse('a cluster of Kubernetes "{version}"'))

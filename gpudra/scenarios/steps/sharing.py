@@ -6,12 +6,11 @@ from pytest_bdd import parsers
 
 from adapters.fake_gpu.state import SimulatedCard
 from adapters.k8s.api import POD, Json
-from core.claims import ConfigKind
-from core.quantity import MEBIBYTE, parse_quantity
+from core.model.claim import ConfigKind
+from core.model.quantity import MEBIBYTE, parse_quantity
 from gpudra.scenarios import manifests
 from gpudra.scenarios.catalog import given, then, when
-from gpudra.scenarios.looking import listed, only_host, running_pod, uuids_seen
-from gpudra.scenarios.world import World
+from gpudra.scenarios.world import World, listed, only_host, running_pod, uuids_seen
 
 _POD = r'a pod "(?P<name>[^"]+)" claims'
 _LIMITS = r'(?: with (?P<threads>\d+)% of the threads)?(?: limited to "(?P<memory>[^"]+)")?'

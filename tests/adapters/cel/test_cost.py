@@ -3,8 +3,8 @@
 import pytest
 
 from adapters.cel.selectors import CelSelectors
-from core.devices import Device
-from core.problems import BadInput, Code
+from core.errors import BadInput, Code
+from core.model.resource_slice import Device
 from tests.support.controller.fleets import COSTLY, ITEMS
 
 SELECTORS = CelSelectors()

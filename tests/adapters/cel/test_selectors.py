@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.cel.selectors import CelSelectors
-from core.devices import Device, Version
-from core.problems import BadInput, Code, Problem
-from core.quantity import parse_quantity
+from core.errors import BadInput, Code, Problem
+from core.model.quantity import parse_quantity
+from core.model.resource_slice import Device, Version
 
 DRIVER = "gpu.nvidia.com"
 CARD = Device(

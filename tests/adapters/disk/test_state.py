@@ -6,10 +6,10 @@ import os
 
 import pytest
 
-from adapters.disk.folder import DiskFolder
-from core.claims import Ref
-from core.problems import Code, Refusal, Unreachable
-from core.records import Hold, Record
+from adapters.disk.directory import DiskFolder
+from core.errors import Code, Refusal, Unreachable
+from core.model.checkpoint import ClaimCheckpoint, DeviceHold
+from core.model.claim import ObjectRef
 from tests.support.simulated_node import Rig, time_slicing
 
 
@@ -83,7 +83,7 @@ def test_a_name_is_not_published_until_it_is_stored():
 
 
 def test_a_uid_cannot_name_a_file_outside_the_journal(rig, tmp_path):
-    record = Record(Ref("default", "odd", "../../cards"), (Hold("gpu-0", rig.uuid(0)),))
+    record = ClaimCheckpoint(ObjectRef("default", "odd", "../../cards"), (DeviceHold("gpu-0", rig.uuid(0)),))
     rig.services.journal.write(record)
     assert rig.records() == [record]
     rig.start().unprepare(record.claim)

@@ -6,9 +6,9 @@ from functools import partial
 import pytest
 
 from adapters.fake_gpu import mig
-from core.cards import TimeSlice, Xid
-from core.problems import BadInput, NotSupported, Refusal, Unreachable
-from gpudra.hardware import new_machine, simulated_gpus
+from core.errors import BadInput, NotSupported, Refusal, Unreachable
+from core.model.gpu import TimeSlice, Xid
+from gpudra.backends import new_machine, simulated_gpus
 
 
 @pytest.fixture

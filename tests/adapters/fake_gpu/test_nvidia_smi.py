@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from adapters.fake_gpu.container_files import visible_gpus
-from gpudra import hardware
+from adapters.fake_gpu.container_edits import visible_gpus
+from gpudra.backends import new_machine, simulated_gpus
 
 FACTS = "/run/gpudra-fake-gpu/"
 
@@ -15,7 +15,7 @@ class Container:
     """Copies stand in for the mounts."""
 
     def __init__(self, folder, spec, indexes, partitions=()):
-        gpus = hardware.simulated_gpus(hardware.new_machine(spec, "node", lambda: "boot"), folder / "host")
+        gpus = simulated_gpus(new_machine(spec, "node", lambda: "boot"), folder / "host")
         survey = gpus.survey()
         self.uuids = [survey.cards[index].uuid for index in sorted(indexes)]
         edits = sum((gpus.card_edits(survey.cards[i]) for i in indexes), gpus.driver_edits(survey.driver))

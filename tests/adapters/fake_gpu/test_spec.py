@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from adapters.fake_gpu.layout import lay_out
-from core.problems import BadInput
-from gpudra.hardware import read_spec
+from adapters.fake_gpu.spec import lay_out
+from core.errors import BadInput
+from gpudra.backends import read_spec
 
 MODELS = "k80 p4 p40 p100 v100 t4 a10 a30 a100-40gb a100-80gb l4 l40s rtx4090 h100 h200 b200 gb10"
 

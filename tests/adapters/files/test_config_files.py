@@ -5,9 +5,9 @@ import sys
 import pytest
 import yaml
 
-from adapters.files.config_files import ConfigFiles
-from core.config import Config
-from core.problems import BadInput, Code
+from adapters.files.config.files import ConfigFiles
+from core.errors import BadInput, Code
+from core.model.config import Config
 
 SHARED = "sharing:\n  timeSlicing:\n    resources:\n    - name: gpu\n      replicas: %d\n"
 
@@ -92,7 +92,7 @@ def test_any_unusable_file_is_a_bad_config(tmp_path, text, words):
 
 def test_a_node_without_a_config_does_not_load_the_models():
     script = (
-        "import sys; from adapters.files.config_files import ConfigFiles;"
+        "import sys; from adapters.files.config.files import ConfigFiles;"
         "ConfigFiles(None, {}).load(None); sys.exit('pydantic' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], timeout=30).returncode == 0

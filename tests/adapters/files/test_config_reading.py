@@ -4,10 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters.files.config import config_problems, read_config
-from adapters.files.yaml_documents import parse_documents
-from core.config import (
+from adapters.files.config.load import config_problems, read_config
+from adapters.files.yaml import parse_documents
+from core.errors import BadInput, Code
+from core.model.config import (
     Config,
+    GpuRule,
     IdStrategy,
     ListStrategy,
     MigLayout,
@@ -16,14 +18,12 @@ from core.config import (
     ReplicaPolicy,
     Replication,
     ResourcePattern,
-    Rule,
+    ServingApi,
     Sharing,
 )
-from core.documents import Document
-from core.extras import Extras
-from core.node.policy import matches
-from core.problems import BadInput, Code
-from core.report import Door
+from core.model.container_edits import ExtraDevices
+from core.model.document import Document
+from core.node.config_manager import matches
 
 DEFAULTS_SPELT_OUT = """\
 version: v1
@@ -61,7 +61,7 @@ def test_a_channel_that_is_listed_twice_is_given_once():
 
 def test_defaults_that_are_spelt_out_give_no_warning():
     # NVIDIA's default list strategy is a choice once it is written down. Left out, the agent chooses.
-    envvar = PluginOptions(list_strategies=(ListStrategy.ENVVAR,), extras=Extras(gds=False))
+    envvar = PluginOptions(list_strategies=(ListStrategy.ENVVAR,), extras=ExtraDevices(gds=False))
     assert read(DEFAULTS_SPELT_OUT) == Config("a", has_plugin_keys=True, options=envvar)
 
 
@@ -111,7 +111,7 @@ def test_every_option_takes_effect():
             Replication("nvidia.com/gpu", 3, ("0", "2", "GPU-ab-12"), "nvidia.com/small", one_each=True),
             Replication("nvidia.com/gpu", 4, None, "nvidia.com/gpu.shared", one_each=True),
         ),
-        (Rule(0, "GPU-ab-12", "*", Door.NONE, by_memory=True), Rule(mig=MigLayout.DYNAMIC)),
+        (GpuRule(0, "GPU-ab-12", "*", ServingApi.NONE, by_memory=True), GpuRule(mig=MigLayout.DYNAMIC)),
     )
 
 
@@ -180,7 +180,7 @@ def test_keys_in_another_letter_case_take_effect():
         "Sharing: {timeslicing: {resources: [{name: gpu, REPLICAS: 4}]}}\nGPUs: [{Match: {}, API: dra}]"
     )
     assert config == Config(
-        "a", True, replications=(Replication("nvidia.com/gpu", 4),), rules=(Rule(api=Door.DRA),)
+        "a", True, replications=(Replication("nvidia.com/gpu", 4),), rules=(GpuRule(api=ServingApi.DRA),)
     )
 
 

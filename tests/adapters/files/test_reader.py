@@ -1,8 +1,9 @@
 import pytest
 
-from adapters.files import reader, yaml_documents
+from adapters.files import reader
+from adapters.files import yaml as yaml_documents
 from adapters.files.reader import read_all, read_documents, read_one
-from core.problems import BadInput
+from core.errors import BadInput
 
 TEXT = "name: é\nitems:\n- 1\n"
 BOMB = "k0: &k0 [1]\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n},' * 9}]\n" for n in range(20))

@@ -14,11 +14,11 @@ from tempfile import TemporaryDirectory
 import grpc
 import pytest
 
-from adapters.disk.runtime_host import RuntimeHost
+from adapters.disk.host import RuntimeHost
 from adapters.grpc.cri import CriRuntime
-from adapters.grpc.endpoint import unary
 from adapters.grpc.protos import cri_pb2 as wire
-from core.runtime import Runtime, RuntimeUnknown
+from adapters.grpc.server import unary
+from core.ports.container_runtime import RuntimeInfo, RuntimeUnknown
 
 PLAIN_PLACE, K3S_PLACE = "/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock"
 RUNC = {"runtimeType": "io.containerd.runc.v2", "runtimePath": "", "options": {"BinaryName": ""}}
@@ -126,7 +126,7 @@ def host():
 def test_nvidias_runtime_is_registered_but_not_the_default(host):
     host.serve(PLAIN_PLACE, config=containerd_config(runtimes={"runc": RUNC, "nvidia": NVIDIA}))
     spec_dirs, handlers = ("/etc/cdi", "/var/run/cdi"), {"runc": False, "nvidia": True}
-    assert host.describe() == Runtime("containerd", "2.1.4", True, spec_dirs, True, handlers, "runc")
+    assert host.describe() == RuntimeInfo("containerd", "2.1.4", True, spec_dirs, True, handlers, "runc")
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_our_cdi_folder_is_known_by_any_of_its_names(host):
 @pytest.mark.parametrize("config", ["not json", "[]", '{"containerd": {"runtimes": {"runc": 1}}}'])
 def test_of_a_config_that_cannot_be_read_nothing_is_concluded(host, config):
     host.serve(PLAIN_PLACE, config=config)
-    assert host.describe() == Runtime("containerd", "2.1.4")
+    assert host.describe() == RuntimeInfo("containerd", "2.1.4")
 
 
 def test_cri_o_with_and_without_nvidias_hook(host):

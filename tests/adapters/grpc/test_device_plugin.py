@@ -13,19 +13,18 @@ import grpc
 import pytest
 
 from adapters.grpc import device_plugin
-from adapters.grpc.device_plugin import DevicePlugins
-from adapters.grpc.pod_resources import PodResources
+from adapters.grpc.device_plugin import MOST_STREAMS, DevicePluginServers
+from adapters.grpc.pod_resources import PodResourcesClient
 from adapters.grpc.protos import pod_resources_pb2
-from adapters.grpc.unit_feed import MOST_STREAMS
-from core.edits import DeviceNode, Mount
-from core.ports.kubelet import UnitService
-from core.problems import BadInput, Code, Refusal, Unreachable
-from core.units import Assignment, Grant, Unit
+from core.errors import BadInput, Code, Refusal, Unreachable
+from core.model.container_edits import DeviceNode, Mount
+from core.model.device_plugin import ContainerAllocation, PluginDevice, PodDevice
+from core.ports.kubelet import AllocateService
 from tests.support import cluster as harness
 from tests.support.device_plugin.mock_kubelet import MockKubelet, serve
 
 GPU, SHARED = "nvidia.com/gpu", "nvidia.com/gpu.shared"
-ONE_CARD = {GPU: [Unit("a")]}
+ONE_CARD = {GPU: [PluginDevice("a")]}
 REFUSAL = Refusal(Code.DEVICE_HELD, "A claim holds the card", "Wait for it to end")
 
 wait_for = partial(harness.wait_for, timeout=5, interval=0.005)
@@ -48,7 +47,7 @@ def kubelet(folder):
 
 @pytest.fixture
 def service():
-    return Mock(UnitService, **{"allocate.return_value": Grant()})
+    return Mock(AllocateService, **{"allocate.return_value": ContainerAllocation()})
 
 
 @pytest.fixture
@@ -63,7 +62,7 @@ def plugins(kubelet, service, metered):
         metered.append(operation)
         yield
 
-    plugins = DevicePlugins(kubelet.socket, service, meter)
+    plugins = DevicePluginServers(kubelet.socket, service, meter)
     yield plugins
     plugins.stop()
 
@@ -76,7 +75,7 @@ def client(plugins, kubelet):
 
 
 def test_the_first_list_is_the_current_one_with_health_and_numa_hints(plugins, kubelet):
-    plugins.advertise({GPU: [Unit("a", numa_node=0), Unit("b", healthy=False)]})
+    plugins.advertise({GPU: [PluginDevice("a", numa_node=0), PluginDevice("b", healthy=False)]})
 
     devices = wait_for(lambda: kubelet.plugins[GPU].lists[0], "the first list")
     seen = [(device.id, device.health, [node.id for node in device.topology.nodes]) for device in devices]
@@ -88,15 +87,15 @@ def test_the_first_list_is_the_current_one_with_health_and_numa_hints(plugins, k
 
 
 def test_only_a_change_is_sent_and_nothing_is_registered_twice(plugins, kubelet, client):
-    plugins.advertise({GPU: [Unit("a")]})
-    plugins.advertise({GPU: [Unit("b")]})
+    plugins.advertise({GPU: [PluginDevice("a")]})
+    plugins.advertise({GPU: [PluginDevice("b")]})
 
     wait_for(lambda: kubelet.ids(GPU) == ["b"], "the new list")
     assert (len(client.lists), len(kubelet.requests)) == (2, 1)
 
 
 def test_a_dropped_resource_is_emptied_before_its_plugin_stops(plugins, kubelet, client):
-    plugins.advertise({SHARED: [Unit("a::0")]})
+    plugins.advertise({SHARED: [PluginDevice("a::0")]})
 
     assert client.ended.wait(5)
     assert client.lists[-1] == []
@@ -159,7 +158,7 @@ def test_one_refused_resource_does_not_hold_back_another(plugins, kubelet):
 
 def test_a_list_too_long_for_the_kubelet_is_reported_and_offers_nothing(plugins, kubelet, client):
     with pytest.raises(Unreachable, match="4 MiB"):
-        plugins.advertise({GPU: [Unit(f"{number:>4096}") for number in range(1024)]})
+        plugins.advertise({GPU: [PluginDevice(f"{number:>4096}") for number in range(1024)]})
 
     wait_for(lambda: kubelet.ids(GPU) == [], "an empty list")
 
@@ -168,7 +167,7 @@ def test_long_and_like_names_get_sockets_of_their_own(folder, service):
     kubelet = MockKubelet(folder / ("d" * (75 - len(str(folder)))))
     kubelet.socket.parent.mkdir()
     kubelet.start()
-    plugins = DevicePlugins(kubelet.socket, service)
+    plugins = DevicePluginServers(kubelet.socket, service)
     plugins.advertise(
         {f"nvidia.com/{'x' * 62}a": [], f"nvidia.com/{'x' * 62}b": [], GPU: [], "a.org/gpu": []}
     )
@@ -182,7 +181,7 @@ def test_long_and_like_names_get_sockets_of_their_own(folder, service):
 
 def test_a_folder_with_no_room_for_a_socket_is_refused_at_once(folder, service):
     with pytest.raises(BadInput, match="107 bytes"):
-        DevicePlugins(folder / ("d" * 90) / "kubelet.sock", service)
+        DevicePluginServers(folder / ("d" * 90) / "kubelet.sock", service)
 
 
 def test_only_our_own_dead_sockets_are_removed(plugins, folder):
@@ -215,10 +214,12 @@ def test_streams_never_take_the_threads_that_allocate_needs(client):
 
 def test_a_grant_reaches_the_kubelet_whole(client, service, metered):
     mounts = (Mount("/lib/x", "/host/x"), Mount("/pipe", "/host/pipe", ("rbind",)))
-    grant = Grant(
+    grant = ContainerAllocation(
         {"A": "1"}, mounts, (DeviceNode("/dev/nvidia0", "/dev/null"),), {"k": "v"}, ("x.org/gpu=a",)
     )
-    service.allocate.side_effect = lambda resource, ids: grant if (resource, ids) == (GPU, ["a"]) else Grant()
+    service.allocate.side_effect = lambda resource, ids: (
+        grant if (resource, ids) == (GPU, ["a"]) else ContainerAllocation()
+    )
 
     first, second = client.allocate(["a"], ["b"])
 
@@ -240,7 +241,7 @@ def test_a_grant_reaches_the_kubelet_whole(client, service, metered):
     [(REFUSAL, "FAILED_PRECONDITION", str(REFUSAL)), (KeyError("oops"), "INTERNAL", "gpudra has a bug")],
 )
 def test_a_failed_allocation_says_why_and_fails_only_itself(client, service, error, status, text):
-    service.allocate.side_effect = [error, Grant()]
+    service.allocate.side_effect = [error, ContainerAllocation()]
 
     with pytest.raises(grpc.RpcError) as raised:
         client.allocate(["a"])
@@ -265,7 +266,7 @@ def pod_resources(folder, answer, **options):
     methods = {"List": grpc.unary_unary_rpc_method_handler(lambda *_: answer())}
     server = serve(folder / "pods.sock", "v1.PodResourcesLister", methods)
     try:
-        yield PodResources(folder / "pods.sock", **options)
+        yield PodResourcesClient(folder / "pods.sock", **options)
     finally:
         server.stop(0).wait()
 
@@ -276,7 +277,7 @@ def test_assignments_are_read_once_each_from_an_answer_of_any_size(folder):
     answer = pod_resources_pb2.ListPodResourcesResponse(pod_resources=pods)
 
     with pod_resources(folder, answer.SerializeToString) as kubelet:
-        assert kubelet.assignments() == [Assignment("ml", "train", GPU, unit) for unit in "ab"]
+        assert kubelet.assignments() == [PodDevice("ml", "train", GPU, unit) for unit in "ab"]
 
 
 def test_a_kubelet_that_lists_no_pods_is_believed_only_once_it_has_run_for_a_while(folder):
@@ -290,7 +291,7 @@ def test_a_kubelet_that_lists_no_pods_is_believed_only_once_it_has_run_for_a_whi
 
 def test_holders_are_unknown_when_the_kubelet_is_absent_or_hung(folder):
     with pytest.raises(Unreachable, match=r"HoldersUnknown.*UNAVAILABLE"):
-        PodResources(folder / "pods.sock").assignments()
+        PodResourcesClient(folder / "pods.sock").assignments()
 
     over = threading.Event()
     with pod_resources(folder, lambda: over.wait(5) and b"", deadline_seconds=0.1) as kubelet:

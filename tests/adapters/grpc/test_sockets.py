@@ -7,15 +7,14 @@ from pathlib import Path
 import grpc
 import pytest
 
-from adapters.grpc.dra import dra_services
-from adapters.grpc.endpoint import Endpoint, unmetered
-from adapters.grpc.health_feed import HealthFeed
+from adapters.grpc.dra import HealthStream, dra_services
 from adapters.grpc.protos import registration_pb2 as wire
 from adapters.grpc.registration import Registration, is_served_by_gpudra
+from adapters.grpc.server import SocketServer, unmetered
 from adapters.k8s.api import SLICE
-from core.claims import Ref
-from core.problems import Unreachable
-from gpudra.connections import LiveConnections
+from core.errors import Unreachable
+from core.model.claim import ObjectRef
+from gpudra.node_agent.connections import LiveConnections
 from tests.support.kubelet_client import DraClient
 from tests.support.simulated_node import NODE_NAME, Rig, time_slicing
 
@@ -25,7 +24,7 @@ class Plugin:
         self.rig = Rig("t4:3").start()
         self.socket = folder / "plugins/dra.sock"
         self.registration_socket = folder / "registry/gpu.nvidia.com-reg.sock"
-        self.health = HealthFeed("node", self.rig.services.herald.device_health)
+        self.health = HealthStream("node", self.rig.services.herald.device_health)
         dra = dra_services(self.rig.services.preparer)
         self.registration = Registration(self.registration_socket, self.socket, dra, self.health)
 
@@ -80,7 +79,7 @@ def test_the_driver_announces_both_versions_and_counts_as_registered_only_when_t
 
 def test_an_agent_is_told_from_a_driver_with_a_server_for_each_socket(plugin, folder):
     assert is_served_by_gpudra(plugin.socket)
-    theirs = Endpoint([socket := folder / "theirs.sock"], dra_services(plugin.rig.services.preparer), 1)
+    theirs = SocketServer([socket := folder / "theirs.sock"], dra_services(plugin.rig.services.preparer), 1)
     assert not is_served_by_gpudra(socket)
     theirs.start()
     try:
@@ -123,7 +122,7 @@ def test_a_claim_is_prepared_and_unprepared_in_each_version(plugin, version):
         assert (device.request_names, device.pool_name, device.device_name) == (["gpu"], NODE_NAME, "gpu-1")
         assert device.cdi_device_ids == [f"gpudra.dev/claim={ref.uid}-gpu-1"]
         assert rig.time_slices()[1] == "Long"
-        results = client.unprepare(ref, Ref("default", "never-prepared", "other"))
+        results = client.unprepare(ref, ObjectRef("default", "never-prepared", "other"))
     assert {uid: result.error for uid, result in results.items()} == {ref.uid: "", "other": ""}
     assert (rig.time_slices()[1], rig.specs()) == ("Default", [])
 

@@ -5,12 +5,11 @@ from fractions import Fraction
 
 import pytest
 
-from adapters.k8s.claims import allocated_devices
-from adapters.k8s.devices import decode_device, encode_device
-from adapters.k8s.pools import pools_by_node
-from adapters.k8s.requests import decode_demand, encode_allocation
-from core.claims import AllocatedDevice
-from core.devices import Device, RequestPolicy, Taint, Version
+from adapters.k8s.codecs.claim_specs import decode_demand, encode_allocation
+from adapters.k8s.codecs.claims import allocated_devices
+from adapters.k8s.codecs.resource_slices import decode_device, encode_device, pools_by_node
+from core.model.claim import AllocatedDevice
+from core.model.resource_slice import Device, RequestPolicy, Taint, Version
 from tests.support.scheduling.cases import any_case
 
 EVERYTHING = Device(

@@ -1,6 +1,6 @@
 import pytest
 
-from core.problems import Code, Problem, Refusal, Unreachable
+from core.errors import Code, Problem, Refusal, Unreachable
 from tests.support.simulated_node import Rig, time_slicing
 
 PROBLEM = Problem(Code.GPU_LOST, "It is gone", "Reboot")

@@ -6,10 +6,10 @@ from email.utils import formatdate
 
 import pytest
 
-from adapters.k8s import live
 from adapters.k8s.api import CLAIM, POD, SLICE, TAINT_RULE, Conflict, NotFound
-from adapters.k8s.selection import Selection
-from core.problems import Refusal, Unreachable
+from adapters.k8s.client import live
+from adapters.k8s.client.http import Selection
+from core.errors import Refusal, Unreachable
 from tests.support.k8s.scripted_server import A_POD, HANG, HANG_UP, client, serving
 
 FAILURES = [

@@ -8,9 +8,9 @@ from contextlib import closing, suppress
 import pytest
 from kubernetes.client.configuration import Configuration
 
-from adapters.k8s import live
 from adapters.k8s.api import POD
-from core.problems import Unreachable
+from adapters.k8s.client import live
+from core.errors import Unreachable
 from tests.support.k8s.certificates import certified, server_tls
 from tests.support.k8s.scripted_server import A_POD, client, scripted_server
 

@@ -6,11 +6,11 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from adapters.k8s import live
 from adapters.k8s.api import POD
-from adapters.k8s.immediate.watches import Watches
-from adapters.k8s.selection import Selection
-from core.problems import Unreachable
+from adapters.k8s.client import live
+from adapters.k8s.client.http import Selection
+from adapters.k8s.client.informer import Informer
+from core.errors import Unreachable
 
 
 def test_a_list_is_followed_through_its_pages(server, api):
@@ -103,7 +103,7 @@ def test_a_list_whose_page_token_expires_starts_again_and_at_last_does_without_p
 def test_whoever_takes_pages_as_they_come_is_told_to_try_again(server, api):
     seen = []
     server.answers = [page("old", **{"continue": "a"}), EXPIRED]
-    with closing(Watches(api, lambda _kind, body, _gone: seen.append(body))) as watches:
+    with closing(Informer(api, lambda _kind, body, _gone: seen.append(body))) as watches:
         with pytest.raises(Unreachable, match=r"too old\. Try again"):
             watches.add(POD, Selection())
         assert (seen, watches.kinds) == (["old"], set())

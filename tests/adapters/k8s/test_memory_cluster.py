@@ -5,12 +5,12 @@ import re
 import pytest
 
 from adapters.files.reader import read_documents
-from adapters.files.yaml_documents import parse_documents
+from adapters.files.yaml import parse_documents
 from adapters.k8s.api import NODE, POD, Conflict
-from adapters.k8s.classes import built_in_classes
-from adapters.k8s.memory.store import MemoryApi
-from core.problems import BadInput
-from gpudra.embedded import EmbeddedCluster
+from adapters.k8s.codecs.claim_specs import built_in_classes
+from adapters.k8s.memory.api_server import MemoryApi
+from core.errors import BadInput
+from gpudra.simulation.cluster import EmbeddedCluster
 from tests.support.paths import REPOSITORY
 
 CLASS = "deviceClassName: gpu.nvidia.com"

@@ -3,9 +3,9 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, SLICE, TAINT_RULE, dig
-from adapters.k8s.memory.store import MemoryApi
-from core.devices import Feature
-from core.problems import Code, Refusal
+from adapters.k8s.memory.api_server import MemoryApi
+from core.errors import Code, Refusal
+from core.model.resource_slice import Feature
 
 ALL = frozenset(Feature)
 CAPACITY = {"value": "4", "requestPolicy": {"default": "1"}}

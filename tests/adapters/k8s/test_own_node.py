@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
 from adapters.k8s.api import NODE
-from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.own_node import OwnNode
+from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.node.own_node import OwnNode
 from tests.support.k8s.own_labels import NAME, assert_a_label_taken_over_stays, assert_only_own_labels_change
 
 

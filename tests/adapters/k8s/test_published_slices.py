@@ -7,11 +7,11 @@ import pytest
 
 from adapters.fake_gpu.models import MODELS
 from adapters.k8s.api import NODE, SLICE
-from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.memory.validation import Invalid
-from adapters.k8s.slices import SlicePublisher
-from core.devices import Feature
-from core.releases import GATES, default_features
+from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.validation.writes import InvalidObject
+from adapters.k8s.node.slice_publisher import ApiResourceSlices
+from core.model.releases import GATES, default_features
+from core.model.resource_slice import Feature
 from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, listing, replicas
 from tests.support.simulated_node import Rig
 
@@ -51,7 +51,7 @@ def publish(rig, node_name):
     """Return the devices that the server has stored. A refusal of any card's is a failure."""
     rig.api.create(NODE, {"metadata": {"name": node_name}})
     offered = listing(rig)
-    assert SlicePublisher(rig.api, node_name).publish(offered.devices, offered.counters) == {}
+    assert ApiResourceSlices(rig.api, node_name).publish(offered.devices, offered.counters) == {}
     slices = rig.api.find(SLICE, fields={"spec.nodeName": node_name})
     stored = [device for body in slices for device in body["spec"].get("devices", ())]
     assert slices
@@ -83,7 +83,7 @@ def test_the_first_releases_slice_of_counters_is_refused_for_its_empty_list_of_d
     api = MemoryApi(release=(1, minor, 0), features=frozenset(Feature))
     body = json.loads(Path(__file__).with_name("counter_slice_0.1.json").read_text())
     with pytest.raises(
-        Invalid, match=r"invalid: spec: may have only one of `sharedCounters` and `devices`\."
+        InvalidObject, match=r"invalid: spec: may have only one of `sharedCounters` and `devices`\."
     ):
         api.create(SLICE, body)
     assert body["spec"].pop("devices") == []

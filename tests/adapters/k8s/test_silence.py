@@ -10,11 +10,11 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from kubernetes.client.configuration import Configuration
 
-from adapters.k8s import live
 from adapters.k8s.api import POD
-from adapters.k8s.selection import Selection
-from core.problems import Unreachable
-from gpudra.controller_service import ControllerSettings
+from adapters.k8s.client import live
+from adapters.k8s.client.http import Selection
+from core.errors import Unreachable
+from gpudra.controller.main import ControllerSettings
 from tests.support.cluster import wait_for
 from tests.support.cluster.relay import Relay
 from tests.support.k8s.scripted_server import SILENCE

@@ -9,12 +9,16 @@ from pathlib import Path
 import pytest
 from kubernetes.config import incluster_config
 
-from adapters.k8s import token_credentials
 from adapters.k8s.api import POD
-from adapters.k8s.credentials import LibraryCredentials, load_agent_credentials, load_credentials
-from adapters.k8s.live import LiveApi
-from adapters.k8s.token_credentials import read_token_credentials
-from core.problems import BadInput, Unreachable
+from adapters.k8s.client import credentials as token_credentials
+from adapters.k8s.client.credentials import (
+    LibraryCredentials,
+    load_agent_credentials,
+    load_credentials,
+    read_token_credentials,
+)
+from adapters.k8s.client.live import LiveApi
+from core.errors import BadInput, Unreachable
 from tests.support.k8s.certificates import certified, server_tls
 from tests.support.k8s.scripted_server import A_POD, scripted_server
 

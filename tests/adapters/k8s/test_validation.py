@@ -3,10 +3,9 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, SLICE
-from adapters.k8s.memory.gated_fields import BINDING_CONDITIONS
-from adapters.k8s.memory.store import RECORDED, MemoryApi, merge
-from core.devices import Feature
-from core.problems import Refusal
+from adapters.k8s.memory.api_server import BINDING_CONDITIONS, RECORDED, MemoryApi, merge
+from core.errors import Refusal
+from core.model.resource_slice import Feature
 from tests.support.k8s import validation_cases as cases
 from tests.support.k8s.validation_verdicts import FROM_1_35, ON_1_34, ON_NEWEST, assert_verdicts, refusal_of
 

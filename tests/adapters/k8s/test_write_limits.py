@@ -11,10 +11,10 @@ import pytest
 from kubernetes.client.configuration import Configuration
 
 from adapters.k8s.api import CLAIM, NODE, SLICE
-from adapters.k8s.events import EventReporter
-from adapters.k8s.live import LiveApi
-from adapters.k8s.write_limits import WriteLimiter
-from core.problems import Code, Problem, Unreachable
+from adapters.k8s.client.live import LiveApi
+from adapters.k8s.client.rate_limits import WriteLimiter
+from adapters.k8s.node.events import ApiEventRecorder
+from core.errors import Code, Problem, Unreachable
 
 A_SLICE = {"metadata": {"name": "node-0"}}
 
@@ -82,7 +82,7 @@ def test_a_fight_over_one_object_settles_at_a_low_rate_and_is_logged_once(api, p
 
 
 def test_floods_of_other_writes_delay_neither_a_slice_nor_a_read(api, server, pauses):
-    reporter = EventReporter(api, "node")
+    reporter = ApiEventRecorder(api, "node")
     for _ in range(40):
         api.try_create(SLICE, A_SLICE)
         api.patch(NODE, "node", "", {})
@@ -108,7 +108,7 @@ def warn(reporter, cause):
 
 
 def test_events_over_the_limit_hold_up_no_thread_and_are_sent_later(api, server, pauses):
-    flood(reporter := EventReporter(api, "node"), 320)
+    flood(reporter := ApiEventRecorder(api, "node"), 320)
     assert (len(server.events), pauses) == (300, [])
     time.sleep(1.1)
     reporter.flush()
@@ -119,7 +119,7 @@ def test_a_warning_that_keeps_coming_is_counted_in_full_and_delays_no_other(api,
     def counts():
         return {event["message"].split()[0]: event["count"] for event in server.events.values()}
 
-    reporter = EventReporter(api, "node")
+    reporter = ApiEventRecorder(api, "node")
     for _ in range(100):
         warn(reporter, "Again it is gone")
     warn(reporter, "Once it is gone")

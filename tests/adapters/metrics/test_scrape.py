@@ -3,11 +3,10 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from adapters.metrics import readings
+from adapters.metrics import node as readings
 from adapters.metrics.node import Metrics
-from core.cards import Usage
-from core.holders import Holder, NamespacedName
-from core.report import CardReport, NodeReport, Readiness, Reading
+from core.model.gpu import GpuUsage
+from core.model.node_status import CardReport, GpuReading, Holder, NamespacedName, NodeReport, Readiness
 
 
 def test_a_hung_card_costs_a_scrape_only_its_own_usage_and_is_asked_once(monkeypatch):
@@ -22,7 +21,7 @@ def test_a_hung_card_costs_a_scrape_only_its_own_usage_and_is_asked_once(monkeyp
         asked.append(card.name)
         if card.name == "gpu-0":
             answering.wait()
-        return Reading(Usage(memory_used_bytes=5), (holder,), {31: 2})
+        return GpuReading(GpuUsage(memory_used_bytes=5), (holder,), {31: 2})
 
     def scrape():
         families = threads.submit(list, metrics.collect()).result(timeout=20)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from adapters.nvml.mps_program import DriverMps
-from core.mps import MpsFailed
+from core.model.mps import MpsFailed
 from tests.support.mps.back_ends import DriverRig
 from tests.support.nvml.standin.roots import LAYOUTS
 

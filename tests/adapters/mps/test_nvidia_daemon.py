@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from adapters.k8s.api import NODE
-from adapters.mps.supervision import OwnPod
+from adapters.mps.daemons import OwnPod
 from adapters.nvml.mps_program import DriverMps
-from core.mps import MpsDaemon, MpsFailed
+from core.model.mps import MpsDaemon, MpsFailed
 from tests.support.mps.back_ends import DRIVER_550, GIB, NvidiaRig, is_running, until
 from tests.support.simulated_node import NODE_NAME, Rig
 

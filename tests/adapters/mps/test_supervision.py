@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from adapters.fake_gpu.mps_rules import ControlDaemon, MpsFault
+from adapters.fake_gpu.mps import ControlDaemon, MpsFault
 from adapters.mps import process
-from adapters.mps.messages import Site
-from adapters.mps.supervision import Detached, OwnPod, SwitchedOff
-from core.mps import MpsFailed, impose_limits
+from adapters.mps.daemons import Detached, OwnPod, SwitchedOff
+from adapters.mps.protocol import DriverLocation
+from core.model.mps import MpsFailed, impose_limits
 from tests.support.mps.back_ends import GIB, is_running, until
 
 
@@ -169,9 +169,9 @@ def test_limits_that_came_after_a_server_or_were_ignored_do_not_count(rig):
 
 def test_a_search_path_reaches_the_supervisor_and_a_new_one_leaves_a_running_daemon_alone(rig):
     rig.supervise()
-    rig.site = Site("/driver", "/", ("/opt/nvidia",))
+    rig.site = DriverLocation("/driver", "/", ("/opt/nvidia",))
     rig.open().start(rig.daemon())
     assert rig.board.slot("claim").request().order.site == rig.site
-    pid, rig.site = rig.pid("claim"), Site("/driver", "/")
+    pid, rig.site = rig.pid("claim"), DriverLocation("/driver", "/")
     rig.open().start(rig.daemon())
     assert rig.pid("claim") == pid

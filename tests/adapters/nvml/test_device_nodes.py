@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from core.problems import Code, Unreachable
+from core.errors import Code, Unreachable
 from tests.support.nvml.device_nodes import needs_root, numbers
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import Host, compiled

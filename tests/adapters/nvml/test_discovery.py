@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from adapters.nvml import pci
-from core.cards import NVSWITCH, Fabric, FabricState, Usage
-from core.problems import Code, GpuCallFailed, NotSupported
+from adapters.fake_gpu.spec import CardSpec
+from adapters.nvml.host.kernel import numa_node, nvidia_cards_present, path_to
+from core.errors import Code, GpuCallFailed, NotSupported
+from core.model.gpu import NVSWITCH, Fabric, FabricState, GpuUsage
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import Host, Status, needs_isolation
 from tests.support.nvml.standin.kernel_files import add_pci_device
@@ -61,7 +61,7 @@ def test_a_card_that_tells_only_its_uuid_can_still_be_used(make_host: MakeHost) 
 
     assert [card.minor for card in survey.cards] == [5, 0]
     assert (survey.driver.version, survey.driver.cuda_version) == (None, None)
-    assert gpus.usage(survey.cards[0].uuid) == Usage()
+    assert gpus.usage(survey.cards[0].uuid) == GpuUsage()
     assert "/usr/lib64/libcuda.so.1" in [mount.path for mount in gpus.driver_edits(survey.driver).mounts]
 
 
@@ -74,7 +74,7 @@ def test_an_old_library_without_the_newer_functions_still_finds_links_and_usage(
     switched, left, right = gpus.survey().cards
 
     assert (switched.nvlinks, left.nvlinks) == ((NVSWITCH,) * 18, (right.pci_bus_id,) * 6)
-    assert gpus.usage(switched.uuid) == Usage((900 + 448) * 2**20, 100, 3)
+    assert gpus.usage(switched.uuid) == GpuUsage((900 + 448) * 2**20, 100, 3)
 
 
 def test_no_process_is_known_only_from_the_hosts_pid_namespace(make_host: MakeHost) -> None:
@@ -215,17 +215,17 @@ def test_mig_mode_switched_from_outside_is_seen_and_survives_a_failed_query(make
 def test_cards_are_seen_on_the_bus_without_a_driver(
     tmp_path: Path, vendor: str, kind: str, present: bool
 ) -> None:
-    assert not pci.nvidia_cards_present(tmp_path)
+    assert not nvidia_cards_present(tmp_path)
 
     add_pci_device(tmp_path, ("pci0000:00",), "0000:01:00.0", kind, vendor)
 
-    assert pci.nvidia_cards_present(tmp_path) is present
+    assert nvidia_cards_present(tmp_path) is present
 
 
 def test_a_virtual_bus_has_a_root_but_no_numa_node(tmp_path: Path) -> None:
     device = add_pci_device(tmp_path, ("LNXSYSTM:00", "VMBUS:01", "pci0001:00"), "0001:00:00.0", "0x030200")
     (device / "numa_node").write_text("-1\n")
 
-    assert pci.path_to("0001:00:00.0", tmp_path) == ("pci0001:00",)
-    assert pci.numa_node("0001:00:00.0", tmp_path) is None
-    assert pci.path_to("0002:00:00.0", tmp_path) == ()
+    assert path_to("0001:00:00.0", tmp_path) == ("pci0001:00",)
+    assert numa_node("0001:00:00.0", tmp_path) is None
+    assert path_to("0002:00:00.0", tmp_path) == ()

@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from adapters.nvml import child
-from adapters.nvml.deadlines import Deadlines
-from core.cards import Xid
+from adapters.nvml.errors import Deadlines
+from adapters.nvml.process import child
+from core.model.gpu import Xid
 from tests.support.cluster.waiting import wait_for
 from tests.support.nvml.short_deadlines import surveyed_gpus
 from tests.support.nvml.standin import KILLED, needs_isolation
@@ -52,8 +52,8 @@ def test_a_frozen_process_is_replaced(host, frozen, monkeypatch):
 
 AGENT = """
 import pathlib, sys
-from adapters.nvml.deadlines import Deadlines
-from adapters.nvml.gpus import NvmlGpus
+from adapters.nvml.errors import Deadlines
+from adapters.nvml.backend import NvmlBackend as NvmlGpus
 root = pathlib.Path(sys.argv[1])
 gpus = NvmlGpus(host_driver_root=root, container_driver_root=root, deadlines=Deadlines(card_seconds=2))
 print(gpus.usage(gpus.survey().cards[0].uuid).utilization_percent)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from adapters.nvml.child import Child
-from adapters.nvml.deadlines import Deadlines
-from core.problems import DriverUnavailable
+from adapters.nvml.errors import Deadlines
+from adapters.nvml.process.child import ChildProcess
+from core.errors import DriverUnavailable
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import CRASH, HANG, Host, Status, compiled, needs_isolation
 from tests.support.nvml.standin.roots import link, put
@@ -35,7 +35,7 @@ def test_a_probe_that_goes_on_failing_gets_a_fresh_view_of_dev_now_and_then(host
 def test_no_second_attempt_joins_a_start_that_is_stuck_in_the_kernel(
     host: Host, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(Child, "exited", False)
+    monkeypatch.setattr(ChildProcess, "exited", False)
     gpus = host.gpus()
     host.driver.fail("InitWithFlags", CRASH)
     for cause in "signal 11", "still stuck":

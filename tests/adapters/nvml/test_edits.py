@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from adapters.nvml import container_files, elf
-from adapters.nvml.libraries import find_nvml
-from adapters.nvml.root import Root
-from core.cards import Card, Driver, TimeSlice
-from core.edits import ContainerEdits, DeviceNode
-from core.problems import Code, Unreachable
+from adapters.nvml.container_edits import builder as container_files
+from adapters.nvml.host.libraries import find_nvml, read_soname
+from adapters.nvml.host.root import Root
+from core.errors import Code, Unreachable
+from core.model.container_edits import ContainerEdits, DeviceNode
+from core.model.gpu import Card, DriverInfo, TimeSlice
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import LAYOUTS, Host, compiled
 from tests.support.nvml.standin.roots import (
@@ -26,7 +26,7 @@ from tests.support.nvml.standin.roots import (
 )
 
 VERSION = "580.95.05"
-DRIVER = Driver(VERSION, (13, 0), "epoch")
+DRIVER = DriverInfo(VERSION, (13, 0), "epoch")
 CARD = Card("GPU-0", 0, minor=0, pci_bus_id="0000:10:00.0")
 
 
@@ -238,7 +238,7 @@ def test_a_damaged_library_has_no_soname(tmp_path: Path) -> None:
     whole, file = compiled.library("libcuda.so.1"), tmp_path / "library"
     for content in (b"", whole[:40], whole[:100], whole[:1000], whole[:6] + b"\xff" * 5000):
         file.write_bytes(content)
-        assert elf.soname(file) is None
+        assert read_soname(file) is None
 
 
 def test_graphics_files_and_sockets_come_along_when_present(host: Host) -> None:
@@ -295,7 +295,7 @@ def test_edits_fail_while_something_essential_is_missing(
 def test_remembered_edits_follow_every_change_on_the_host(host: Host) -> None:
     gpus = host.gpus()
 
-    def after_remembering(change: object, *args: object, driver: Driver = DRIVER) -> str:
+    def after_remembering(change: object, *args: object, driver: DriverInfo = DRIVER) -> str:
         host.age()
         gpus.driver_edits(DRIVER)
         change(*args)
@@ -303,7 +303,9 @@ def test_remembered_edits_follow_every_change_on_the_host(host: Host) -> None:
 
     assert "nvidia-imex" in after_remembering(put, host.root / "opt/bin/nvidia-imex")
     assert "gsp_ga10x" not in after_remembering(shutil.rmtree, host.root / "lib/firmware/nvidia" / VERSION)
-    assert VERSION not in after_remembering(host.install, "590.44.01", driver=Driver("590.44.01", None, ""))
+    assert VERSION not in after_remembering(
+        host.install, "590.44.01", driver=DriverInfo("590.44.01", None, "")
+    )
     with pytest.raises(Unreachable, match=f"no libcuda.so.{VERSION}"):
         gpus.driver_edits(DRIVER)
 

@@ -5,10 +5,9 @@ import signal
 
 import pytest
 
-from core.cards import Vitals, Xid
-from core.mig import Placement
-from core.problems import GpuCallFailed, Unreachable
-from gpudra import hardware
+from core.errors import GpuCallFailed, Unreachable
+from core.model.gpu import HealthReadings, MigPlacement, Xid
+from gpudra.backends import simulated_gpus
 from tests.support.nvml.device_nodes import needs_root, numbers
 from tests.support.nvml.standin import Status
 from tests.support.nvml.standin.kernel_files import CAPS_MAJOR
@@ -43,7 +42,7 @@ def test_a_driver_without_events_or_health_queries_leaves_cards_usable(make_host
 
     (card,) = gpus.survey().cards
 
-    assert (card.monitored, gpus.vitals(card.uuid)) == (False, Vitals(persistent=True))
+    assert (card.monitored, gpus.vitals(card.uuid)) == (False, HealthReadings(persistent=True))
 
 
 def test_driver_550_does_not_say_whether_a_card_needs_a_reset_through_either_adapter(make_host):
@@ -52,7 +51,7 @@ def test_driver_550_does_not_say_whether_a_card_needs_a_reset_through_either_ada
     host.install("550.163.01")
     host.machine.xid("0", 48)
 
-    for gpus in host.gpus(), hardware.simulated_gpus(host.machine):
+    for gpus in host.gpus(), simulated_gpus(host.machine):
         vitals = gpus.vitals(gpus.survey().cards[0].uuid)
         assert (vitals.needs_reset, vitals.uncorrected_errors) == (None, 1)
 
@@ -96,8 +95,8 @@ def test_the_widest_compute_profile_that_can_be_made_fills_a_partition(make_host
     monkeypatch.setattr(host.driver, "_answer", watch)
     for profile in card.mig_profiles:
         if profile.name in ("1g.20gb", "7g.80gb"):
-            gpus.create_partition(card.uuid, Placement(profile, 0))
-            gpus.destroy_partition(card.uuid, Placement(profile, 0))
+            gpus.create_partition(card.uuid, MigPlacement(profile, 0))
+            gpus.destroy_partition(card.uuid, MigPlacement(profile, 0))
 
     assert tried == [7, 8, 4]
 

@@ -4,13 +4,13 @@ import os
 
 import pytest
 
-from core.extras import Extras
-from core.problems import Code
+from core.errors import Code
+from core.model.container_edits import ExtraDevices
 from tests.support.nvml.standin.roots import add_device_node, put
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make device nodes")
 
-ALL = Extras(gds=True, gdrcopy=True, mofed=True, imex_channels=(0,))
+ALL = ExtraDevices(gds=True, gdrcopy=True, mofed=True, imex_channels=(0,))
 CHANNEL = "nvidia-caps-imex-channels/channel0"
 DRIVER = "/run/nvidia/driver"
 
@@ -72,10 +72,10 @@ def test_a_missing_stale_or_false_device_is_left_out_with_a_warning(host):
 @pytest.mark.parametrize(
     ("module", "extras", "keys"),
     [
-        ("gdrdrv", Extras(), ["gdrcopyEnabled"]),
-        ("nvidia_fs", Extras(), ["gdsEnabled", "mofedEnabled"]),
-        ("nvidia_fs", Extras(mofed=False), ["gdsEnabled"]),
-        ("ib_uverbs", Extras(), []),
+        ("gdrdrv", ExtraDevices(), ["gdrcopyEnabled"]),
+        ("nvidia_fs", ExtraDevices(), ["gdsEnabled", "mofedEnabled"]),
+        ("nvidia_fs", ExtraDevices(mofed=False), ["gdsEnabled"]),
+        ("ib_uverbs", ExtraDevices(), []),
     ],
 )
 def test_a_loaded_module_switches_nothing_on_but_warns_while_its_key_is_unset(host, module, extras, keys):

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from adapters.nvml import hook
-from adapters.nvml.deadlines import Deadlines
-from adapters.nvml.gpus import NvmlGpus
-from core.edits import ContainerEdits
-from core.problems import Code
+from adapters.nvml.backend import NvmlBackend
+from adapters.nvml.container_edits import hook
+from adapters.nvml.errors import Deadlines
+from core.errors import Code
+from core.model.container_edits import ContainerEdits
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import Host
 from tests.support.nvml.standin.roots import add_device_node, install_hook, install_shell, link, put
@@ -20,7 +20,7 @@ TOOLKIT = "/usr/local/nvidia/toolkit"
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can chroot")
 
 
-def edits_of(gpus: NvmlGpus) -> ContainerEdits:
+def edits_of(gpus: NvmlBackend) -> ContainerEdits:
     survey = gpus.survey()
     return gpus.driver_edits(survey.driver) + gpus.card_edits(survey.cards[0])
 
@@ -29,11 +29,11 @@ def needs_no_hook(edits: ContainerEdits) -> bool:
     return not edits.hooks and "/usr/lib64/libcuda.so.1" in [mount.path for mount in edits.mounts]
 
 
-def warning_of(gpus: NvmlGpus) -> str:
+def warning_of(gpus: NvmlBackend) -> str:
     return " ".join(it.message for it in gpus.survey().warnings if it.code is Code.NO_CDI_HOOK)
 
 
-def hooks_called(gpus: NvmlGpus) -> set[tuple[str, str]]:
+def hooks_called(gpus: NvmlBackend) -> set[tuple[str, str]]:
     return {(call.host_path, call.args[0]) for call in edits_of(gpus).hooks}
 
 

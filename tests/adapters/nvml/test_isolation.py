@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from adapters.nvml.deadlines import Deadlines
-from core.problems import Code, GpuLost
+from adapters.nvml.errors import Deadlines
+from core.errors import Code, GpuLost
 from tests.support.cluster.waiting import wait_for
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import HANG, Host, needs_isolation

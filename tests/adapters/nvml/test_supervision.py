@@ -13,11 +13,12 @@ from dataclasses import replace
 import pytest
 
 from adapters.fake_gpu.state import SimulatedCard
-from adapters.nvml import child, describe
-from adapters.nvml.child import Child
-from adapters.nvml.deadlines import Deadlines
-from core.cards import ComputeMode, TimeSlice
-from core.problems import Code, DriverUnavailable, GpuCallFailed
+from adapters.nvml.errors import Deadlines
+from adapters.nvml.process import child
+from adapters.nvml.process.child import ChildProcess
+from adapters.nvml.queries import describe
+from core.errors import Code, DriverUnavailable, GpuCallFailed
+from core.model.gpu import ComputeMode, TimeSlice
 from tests.support.cluster.waiting import wait_for
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import CRASH, HANG, Host, Status, needs_isolation
@@ -158,8 +159,8 @@ def test_nothing_is_sent_to_join_a_process_that_is_stuck_in_the_kernel(
 ) -> None:
     gpus = tuned(host, replace(IMPATIENT, retry_seconds=0))
     stuck = holder_of(host, 0)
-    exited = Child.exited.fget
-    monkeypatch.setattr(Child, "exited", property(lambda it: it._process.pid != stuck and exited(it)))
+    exited = ChildProcess.exited.fget
+    monkeypatch.setattr(ChildProcess, "exited", property(lambda it: it._process.pid != stuck and exited(it)))
     host.driver.fail("*", HANG, card=0)
     assert gpus.survey().faulty
     host.driver.mend()
@@ -185,13 +186,13 @@ def test_letting_go_of_stuck_processes_waits_for_them_together_and_only_once(
             steps.append(step)
 
     with monkeypatch.context() as stuck:
-        stuck.setattr(Child, "kill", note)
+        stuck.setattr(ChildProcess, "kill", note)
         stuck.setattr(threading.Thread, "join", lambda _, seconds: note(seconds) or time.sleep(seconds))
         stuck.setattr(child, "_EXIT_SECONDS", 0.1)
         for _ in range(2):
             gpus.let_go([uuid(host, index) for index in range(3)])
 
-    waits = [step for step in steps if not isinstance(step, Child)]
+    waits = [step for step in steps if not isinstance(step, ChildProcess)]
     assert len(set(steps[:3]) - set(waits)) == 3, "all are killed before any is waited for"
     assert sum(waits) < 0.11
 
@@ -270,7 +271,7 @@ def test_a_card_that_leaves_the_kernels_list_is_reported_and_no_index_shifts(hos
 
 AGENT = """
 import pathlib, sys
-from adapters.nvml.gpus import NvmlGpus
+from adapters.nvml.backend import NvmlBackend as NvmlGpus
 root = pathlib.Path(sys.argv[1])
 gpus = NvmlGpus(host_driver_root=root, container_driver_root=root)
 uuid = gpus.survey().cards[0].uuid

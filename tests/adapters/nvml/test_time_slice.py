@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from adapters.nvml.deadlines import Deadlines
-from adapters.nvml.gpus import NvmlGpus
-from core.cards import TimeSlice
-from core.problems import DriverUnavailable, GpuCallFailed, GpuLost, NotSupported
+from adapters.nvml.backend import NvmlBackend
+from adapters.nvml.errors import Deadlines
+from core.errors import DriverUnavailable, GpuCallFailed, GpuLost, NotSupported
+from core.model.gpu import TimeSlice
 from tests.support.cluster.waiting import wait_for
 from tests.support.nvml.standin import CRASH, HANG, Host
 
@@ -32,7 +32,7 @@ ENDINGS = [
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[Host, NvmlGpus, str]]:
+def shared(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[Host, NvmlBackend, str]]:
     with Host(tmp_path_factory.mktemp("smi"), "t4") as host:
         gpus = host.gpus()
         yield host, gpus, gpus.survey().cards[0].uuid
@@ -40,7 +40,7 @@ def shared(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[Host, Nvm
 
 @pytest.mark.parametrize(("status", "kind", "words"), ENDINGS)
 def test_each_ending_has_its_own_meaning(
-    shared: tuple[Host, NvmlGpus, str], status: int, kind: type[Exception], words: str
+    shared: tuple[Host, NvmlBackend, str], status: int, kind: type[Exception], words: str
 ) -> None:
     host, gpus, uuid = shared
     host.driver.fail("nvidia-smi", status, stores=b"Some reason.\nMore\n\0")
@@ -51,7 +51,7 @@ def test_each_ending_has_its_own_meaning(
         gpus.time_slice(uuid)
 
 
-def test_a_listing_without_a_time_slice_is_not_guessed_at(shared: tuple[Host, NvmlGpus, str]) -> None:
+def test_a_listing_without_a_time_slice_is_not_guessed_at(shared: tuple[Host, NvmlBackend, str]) -> None:
     host, gpus, uuid = shared
     host.driver.fail("nvidia-smi", 0, stores=b"|   0   Timeslice       N/A  |\n\xff\0")
 

@@ -1,8 +1,16 @@
 """This is the report that the sample of a Node's annotation holds."""
 
-from core.holders import NamespacedName
-from core.problems import Code, Problem
-from core.report import CardReport, ConfigReport, Door, NodeReport, PartitionReport, ProfileReport, Readiness
+from core.errors import Code, Problem
+from core.model.config import ServingApi
+from core.model.node_status import (
+    CardReport,
+    ConfigReport,
+    NamespacedName,
+    NodeReport,
+    PartitionReport,
+    ProfileReport,
+    Readiness,
+)
 
 LOST = Problem(Code.GPU_LOST, "GPU 0 has fallen off the bus", "Reset it")
 PARTITION = PartitionReport(
@@ -22,7 +30,7 @@ CARD = CardReport(
     uuid="GPU-a",
     product_name="NVIDIA H100 80GB HBM3",
     memory_bytes=80 * 1024**3,
-    api=Door.DEVICE_PLUGIN,
+    api=ServingApi.DEVICE_PLUGIN,
     resource="nvidia.com/gpu",
     replicas=4,
     pods=(NamespacedName("ml", "a"),),

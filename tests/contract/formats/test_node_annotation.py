@@ -5,10 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.k8s.reports import encode_report, read_report
-from core.report import (
-    RuntimeReport,
-)
+from adapters.k8s.codecs.node_annotations import encode_report, read_report
+from core.model.node_status import RuntimeReport
 from tests.contract.formats.node_report import CARD, LOST, REPORT
 from tests.contract.formats.samples import assert_has_values_of, sample, values_by_path
 

@@ -7,22 +7,31 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.api import EVENT, POD, ref_of
-from adapters.k8s.events import EventReporter
-from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.node.events import ApiEventRecorder
 from adapters.metrics.controller import ControllerMetrics
-from core.claims import Ref
-from core.immediate.claims import Adopt, Allocate, Prune, Release, Reserve, Rewrite, WatchedClaim, Withdraw
-from core.problems import Code
-from gpudra import hardware
-from gpudra.cli import doctor_report
+from core.errors import Code
+from core.model.claim import ObjectRef
+from core.model.immediate_claim import (
+    AdoptAllocation,
+    AllocateClaim,
+    PruneConsumers,
+    ReleaseClaim,
+    ReserveForPods,
+    RewriteAllocation,
+    WatchedClaim,
+    WithdrawAllocation,
+)
+from gpudra.backends import new_machine
 from gpudra.logs import LogFormat, LogLevel, start_logging
 from gpudra.settings import simulation_folder
+from gpudra.views.doctor import report_on
 from tests.contract.formats.node_report import CARD, REPORT
 from tests.contract.formats.samples import assert_has_keys_of, assert_has_values_of
 from tests.support.diagnostics.installation import Cluster, not_ready, problem, ready
 from tests.support.diagnostics.workloads import claiming
 
-CLAIM = Ref("ml", "claim-0", "uid-claim")
+CLAIM = ObjectRef("ml", "claim-0", "uid-claim")
 GPUS = "t4,h100@mig=3g.40gb"
 
 
@@ -56,14 +65,14 @@ def test_status_gives_a_taint_with_its_rule():
 
 
 def test_doctor_has_the_keys_of_format_1():
-    assert_has_keys_of("doctor.json", doctor_report.report_on(troubled_cluster().examine()))
+    assert_has_keys_of("doctor.json", report_on(troubled_cluster().examine()))
 
 
 def test_explain_has_the_keys_of_format_1(gpudra, world):
     world.add_node("a", "t4")
     world.apply(claiming("p", count=2))
     pod = ref_of(world.api.get(POD, "p", "default"))
-    (reporter := EventReporter(world.api, "a")).warn_pod(pod, problem(Code.GPU_LOST))
+    (reporter := ApiEventRecorder(world.api, "a")).warn_pod(pod, problem(Code.GPU_LOST))
     reporter.flush()
     assert_has_keys_of("explain.json", gpudra("explain", "pod/p", "-n", "default", "-o", "json").json)
 
@@ -87,12 +96,12 @@ def test_devices_has_the_keys_of_format_1(gpudra):
 
 
 def test_fake_gpu_show_has_the_keys_of_format_1(gpudra, tmp_path):
-    hardware.new_machine(GPUS, "a", hardware.read_boot_id, simulation_folder(tmp_path / "node"))
+    new_machine(GPUS, "a", read_boot_id, simulation_folder(tmp_path / "node"))
     assert_has_keys_of("fake-gpu-show.json", gpudra("fake-gpu", "show", "-o", "json").json)
 
 
 def test_an_event_has_the_name_and_values_of_format_1():
-    reporter = EventReporter(api := MemoryApi(), "a")
+    reporter = ApiEventRecorder(api := MemoryApi(), "a")
     reporter.warn_claim(CLAIM, (), problem(Code.GPU_LOST))
     reporter.flush()
     (event,) = api.find(EVENT)
@@ -121,13 +130,19 @@ def counted(*changes):
 
 def test_changes_to_claims_are_counted_under_the_labels_of_format_1():
     claim, why = WatchedClaim(CLAIM, 1), problem(Code.GPU_LOST)
-    changes = Allocate(claim, "a", ()), Adopt(claim), Prune(claim, ()), Withdraw(claim, why), Release(claim)
+    changes = (
+        AllocateClaim(claim, "a", ()),
+        AdoptAllocation(claim),
+        PruneConsumers(claim, ()),
+        WithdrawAllocation(claim, why),
+        ReleaseClaim(claim),
+    )
     assert_has_values_of("controller-metrics.json", counted(*changes))
 
 
 def test_rewrites_and_reservations_have_labels_of_their_own():
     claim = WatchedClaim(CLAIM, 1)
-    assert counted(Rewrite(claim, ()), Reserve(claim, ())) == [
+    assert counted(RewriteAllocation(claim, ()), ReserveForPods(claim, ())) == [
         f'gpudra_immediate_changes_total{{change="{label}",result="ok"}} 1.0'
         for label in ("rewrite", "reserve")
     ]

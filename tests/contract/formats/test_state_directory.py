@@ -6,16 +6,24 @@ from pathlib import Path
 
 import pytest
 
-from adapters.disk.card_file import JsonCardFile
 from adapters.disk.cdi import CdiFolder
-from adapters.disk.folder import DiskFolder
-from adapters.disk.journal import FileJournal
-from adapters.fake_gpu.machine import Machine
+from adapters.disk.checkpoint import FileCheckpointStore
+from adapters.disk.directory import DiskFolder
+from adapters.disk.state_files import JsonKnownGpuStore
+from adapters.fake_gpu.machine import SimulatedMachine
 from adapters.fake_gpu.store import DiskStore
 from adapters.k8s.api import CLAIM
-from core.cards import ComputeMode, TimeSlice
-from core.claims import Ref
-from core.records import Change, Hold, Limits, MigMode, MpsUse, Probe, Record
+from core.model.checkpoint import (
+    ClaimCheckpoint,
+    DeviceHold,
+    MigMode,
+    MpsLimits,
+    MpsUse,
+    SettingChange,
+    TimeSliceProbe,
+)
+from core.model.claim import ObjectRef
+from core.model.gpu import ComputeMode, TimeSlice
 from tests.support.interruptions import MPS, SMALL, mig_rig, traces
 from tests.support.paths import REPOSITORY
 from tests.support.simulated_node import time_slicing
@@ -23,31 +31,40 @@ from tests.support.simulated_node import time_slicing
 H100, T4 = "GPU-20c948fa-9ace-5ab4-8031-b07f730609f9", "GPU-60e76a62-db11-5fcb-a3e5-03e9c288cc45"
 LEASED = "GPU-1093e317-1986-5a5e-a949-32d1884a37f9"
 UID = "00000000-0000-4000-8000-00000000000{}".format
-PARTITION = Hold(
+PARTITION = DeviceHold(
     SMALL,
     H100,
-    changes=(Change(MigMode.ON, MigMode.OFF),),
+    changes=(SettingChange(MigMode.ON, MigMode.OFF),),
     slices=range(1),
     made=True,
-    mps=MpsUse(f"{UID(2)}-0", False, Limits(40, 2 * 1024**3)),
+    mps=MpsUse(f"{UID(2)}-0", False, MpsLimits(40, 2 * 1024**3)),
 )
-TUNED = Hold(
+TUNED = DeviceHold(
     "gpu-1",
     T4,
-    changes=(Change(TimeSlice.LONG, TimeSlice.DEFAULT), Change(ComputeMode.DEFAULT, ComputeMode.DEFAULT)),
+    changes=(
+        SettingChange(TimeSlice.LONG, TimeSlice.DEFAULT),
+        SettingChange(ComputeMode.DEFAULT, ComputeMode.DEFAULT),
+    ),
 )
-LEASE = Hold(
+LEASE = DeviceHold(
     "gpu-2",
     LEASED,
-    changes=(Change(ComputeMode.EXCLUSIVE_PROCESS, ComputeMode.DEFAULT),),
+    changes=(SettingChange(ComputeMode.EXCLUSIVE_PROCESS, ComputeMode.DEFAULT),),
     shared=True,
     resource="nvidia.com/gpu",
-    mps=MpsUse("shared-gpu-2", True, Limits(50, 7680 * 1024**2)),
+    mps=MpsUse("shared-gpu-2", True, MpsLimits(50, 7680 * 1024**2)),
 )
 RECORDS = [
-    Record(Ref("default", "claim-0", UID(2)), (PARTITION,), (Ref("default", "trainer", "uid-trainer"),)),
-    Record(Ref("default", "claim-1", UID(3)), (TUNED,), (Ref("default", "notebook", "uid-notebook"),)),
-    Record(Ref("", f"device-plugin-{LEASED}", f"device-plugin-{LEASED}"), (LEASE,)),
+    ClaimCheckpoint(
+        ObjectRef("default", "claim-0", UID(2)),
+        (PARTITION,),
+        (ObjectRef("default", "trainer", "uid-trainer"),),
+    ),
+    ClaimCheckpoint(
+        ObjectRef("default", "claim-1", UID(3)), (TUNED,), (ObjectRef("default", "notebook", "uid-notebook"),)
+    ),
+    ClaimCheckpoint(ObjectRef("", f"device-plugin-{LEASED}", f"device-plugin-{LEASED}"), (LEASE,)),
 ]
 
 
@@ -71,18 +88,18 @@ def contents(folder):
 
 
 def test_a_journal_of_format_1_opens_whole(folder):
-    assert FileJournal(DiskFolder(folder), "boot-1").load() == (RECORDS, [])
+    assert FileCheckpointStore(DiskFolder(folder), "boot-1").load() == (RECORDS, [])
     assert CdiFolder(DiskFolder(folder / "cdi"), "boot-1").record(UID(2)) == RECORDS[0]
 
 
 def test_a_file_of_cards_of_format_1_opens_whole(folder):
-    known = JsonCardFile(DiskFolder(folder)).load()
+    known = JsonKnownGpuStore(DiskFolder(folder)).load()
     assert [known.names[uuid] for uuid in (H100, T4, LEASED)] == ["gpu-0", "gpu-1", "gpu-2"]
-    assert (len(known.probes), known.probes[T4]) == (3, Probe("Tesla T4", "580.95.05", True))
+    assert (len(known.probes), known.probes[T4]) == (3, TimeSliceProbe("Tesla T4", "580.95.05", True))
 
 
 def test_simulated_cards_of_format_1_open_whole(folder):
-    state = Machine(DiskStore(folder / "fake-gpu"), lambda: "boot-1").state()
+    state = SimulatedMachine(DiskStore(folder / "fake-gpu"), lambda: "boot-1").state()
     carved, tuned, shared, faulty = state.cards
     assert [(it.profile, bool(it.partition.uuid)) for it in carved.mig_instances] == [("1g.10gb", True)]
     assert tuned.settings.time_slice is TimeSlice.LONG
@@ -94,8 +111,8 @@ def test_this_release_writes_all_that_format_1_has(folder, tmp_path):
     """So that the first release can still read what this one leaves."""
     old, new = DiskFolder(folder), DiskFolder(tmp_path / "new")
     for record in RECORDS:
-        FileJournal(new, "boot-1").write(record)
-    JsonCardFile(new).save(JsonCardFile(old).load())
+        FileCheckpointStore(new, "boot-1").write(record)
+    JsonKnownGpuStore(new).save(JsonKnownGpuStore(old).load())
     with (store := DiskStore(tmp_path / "new/fake-gpu")).locked():
         store.save(DiskStore(folder / "fake-gpu").load())
     due = {path: it for path, it in contents(folder).items() if not path.startswith("/cdi/")}
@@ -133,6 +150,6 @@ def test_after_an_upgrade_and_back_pods_are_undisturbed_and_what_the_newer_relea
 def test_a_newer_releases_section_in_the_file_of_cards_is_kept(folder):
     document = json.loads((folder / "cards.json").read_bytes()) | {"addedLater": [1]}
     (folder / "cards.json").write_text(json.dumps(document | {"version": 2}))
-    file = JsonCardFile(DiskFolder(folder))
+    file = JsonKnownGpuStore(DiskFolder(folder))
     file.save(file.load())
     assert json.loads((folder / "cards.json").read_bytes()) == document

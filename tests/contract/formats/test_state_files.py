@@ -5,14 +5,12 @@ import json
 import pytest
 
 from adapters.disk.cdi import CdiFolder
-from adapters.disk.folder import DiskFolder, MemoryFolder
-from adapters.disk.health_file import JsonHealthFile
-from adapters.disk.last_good_config import JsonLastGoodConfig
-from adapters.disk.reported_claims import JsonReportedClaims
+from adapters.disk.directory import DiskFolder, MemoryFolder
+from adapters.disk.state_files import JsonHealthFile, JsonLastGoodConfig, JsonReportedClaims
 from adapters.fake_gpu.store import DiskStore
-from core.claims import Ref
-from core.edits import ContainerEdits
-from core.verdicts import Chart
+from core.model.claim import ObjectRef
+from core.model.container_edits import ContainerEdits
+from core.model.health import GpuHealth
 from tests.contract.formats.samples import SAMPLES, key_paths
 from tests.support.paths import REPOSITORY
 
@@ -38,7 +36,9 @@ def test_the_copy_of_a_record_in_a_cdi_spec_of_format_1_is_written_back_as_it_wa
 
 
 def test_a_cordon_is_stored_with_its_node():
-    charts = {"GPU-a": Chart(cordon="fan \ud800", cordon_node="uid-a", cordon_restored=True, uncordon="5f")}
+    charts = {
+        "GPU-a": GpuHealth(cordon="fan \ud800", cordon_node="uid-a", cordon_restored=True, uncordon="5f")
+    }
     JsonHealthFile(folder := MemoryFolder()).save(charts)
     stored = json.loads(folder.read("health.json"))["cards"]["GPU-a"]
     assert stored.items() >= {"cordonNode": "uid-a", "cordonRestored": True, "uncordon": "5f"}.items()
@@ -46,7 +46,7 @@ def test_a_cordon_is_stored_with_its_node():
 
 
 def test_reported_claims_are_stored_by_namespace_name_and_uid():
-    claims = [Ref("ml", "claim-0", "uid-claim")]
+    claims = [ObjectRef("ml", "claim-0", "uid-claim")]
     JsonReportedClaims(folder := MemoryFolder()).save(claims)
     assert json.loads(folder.read("reported-claims.json")) == {
         "version": 1,

@@ -6,27 +6,26 @@ from pathlib import Path
 
 import pytest
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import parse_spec
-from core.cards import ComputeMode, TimeSlice, Usage
-from core.ports.gpus import Gpus
-from core.problems import Code, DriverUnavailable, GpuLost, NotSupported
+from adapters.fake_gpu.spec import CardSpec, parse_spec
+from core.errors import Code, DriverUnavailable, GpuLost, NotSupported
+from core.model.gpu import ComputeMode, GpuUsage, TimeSlice
+from core.ports.gpus import GpuBackend
 from tests.support.gpu_back_ends import SIMULATED, Build, build_rig
 
 FORGETFUL = CardSpec(MODELS["t4"], persistence_mode=False)
 
 
-def uuids(gpus: Gpus) -> list[str]:
+def uuids(gpus: GpuBackend) -> list[str]:
     return [card.uuid for card in gpus.survey().cards]
 
 
-def tune(gpus: Gpus, uuid: str) -> None:
+def tune(gpus: GpuBackend, uuid: str) -> None:
     gpus.set_time_slice(uuid, TimeSlice.LONG)
     gpus.set_compute_mode(uuid, ComputeMode.EXCLUSIVE_PROCESS)
 
 
-def settings(gpus: Gpus, uuid: str) -> tuple[TimeSlice, ComputeMode]:
+def settings(gpus: GpuBackend, uuid: str) -> tuple[TimeSlice, ComputeMode]:
     return gpus.time_slice(uuid), gpus.compute_mode(uuid)
 
 
@@ -101,9 +100,9 @@ def test_usage_follows_the_processes_and_invents_no_memory(build: Build) -> None
     rig.machine.set_processes("1", 2)
 
     assert list(map(gpus.usage, uuids(gpus))) == [
-        Usage(0, 0, 0),
-        Usage(600 * 2**20, 100, 2),
-        Usage(None, 0, 0),
+        GpuUsage(0, 0, 0),
+        GpuUsage(600 * 2**20, 100, 2),
+        GpuUsage(None, 0, 0),
     ]
 
 

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from core.cards import Xid
-from core.problems import DriverUnavailable, GpuCallFailed, GpuLost, Refusal
+from core.errors import DriverUnavailable, GpuCallFailed, GpuLost, Refusal
+from core.model.gpu import Xid
 from tests.support.cluster.waiting import wait_for
 from tests.support.gpu_calls import PATIENCE, at, heard, opened
 from tests.support.nvml.standin import needs_isolation

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from adapters.fake_gpu.faults import Call
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from core.cards import ComputeMode, Fabric, FabricState, TimeSlice, Vitals, Xid
-from core.problems import Code, DriverUnavailable, GpuCallFailed, GpuLost, NotSupported, Refusal
+from adapters.fake_gpu.spec import CardSpec
+from core.errors import Code, DriverUnavailable, GpuCallFailed, GpuLost, NotSupported, Refusal
+from core.model.gpu import ComputeMode, Fabric, FabricState, HealthReadings, TimeSlice, Xid
 from tests.support.gpu_back_ends import SIMULATED, build_rig
 from tests.support.gpu_calls import PATIENCE, heard, opened
 from tests.support.nvml.standin import needs_isolation
@@ -67,12 +67,12 @@ def test_vitals_say_as_much_as_each_card_knows(build):
     rig.machine.wear_out("4")
 
     assert [gpus.vitals(card.uuid) for card in cards] == [
-        Vitals(None, 1, None, None, True),
-        Vitals(None, 1, None, 1_000_000, True),
-        Vitals(True, None, None, 1_000_000, True),
-        Vitals(True, 1, False, 1_000_000, True),
-        Vitals(False, 0, True, 1, True),
-        Vitals(False, 0, None, 1, True),
+        HealthReadings(None, 1, None, None, True),
+        HealthReadings(None, 1, None, 1_000_000, True),
+        HealthReadings(True, None, None, 1_000_000, True),
+        HealthReadings(True, 1, False, 1_000_000, True),
+        HealthReadings(False, 0, True, 1, True),
+        HealthReadings(False, 0, None, 1, True),
     ]
 
 

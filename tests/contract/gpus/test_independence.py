@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from core.cards import ComputeMode, Xid
-from core.problems import GpuCallFailed
+from core.errors import GpuCallFailed
+from core.model.gpu import ComputeMode, Xid
 from tests.support.cluster.waiting import wait_for
 from tests.support.gpu_back_ends import SIMULATED, build_rig
 from tests.support.gpu_calls import at, heard, opened

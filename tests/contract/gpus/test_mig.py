@@ -7,10 +7,10 @@ from functools import partial
 import pytest
 
 from adapters.fake_gpu import mig
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from core.mig import MigModeStuck, PartitionFailed, PartitionInUse, Placement
-from core.problems import GpuCallFailed, NotSupported
+from adapters.fake_gpu.spec import CardSpec
+from core.errors import GpuCallFailed, NotSupported
+from core.model.gpu import MigModeStuck, MigPlacement, PartitionFailed, PartitionInUse
 from tests.support.cluster.waiting import wait_for
 from tests.support.gpu_calls import at, opened
 
@@ -24,7 +24,7 @@ def test_every_profile_can_be_made_twice_and_destroyed_twice(build):
     made = set()
 
     for profile in card.mig_profiles:
-        placement = Placement(profile, profile.starts[-1])
+        placement = MigPlacement(profile, profile.starts[-1])
         partition = gpus.create_partition(card.uuid, placement)
         assert gpus.create_partition(card.uuid, placement) == partition
         assert (partition.placement, partition.uuid[:4], partition.compute_id) == (placement, "MIG-", 0)

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from core.cards import NVSWITCH, ComputeMode, TimeSlice
-from core.problems import Code, GpuLost, NotSupported
+from core.errors import Code, GpuLost, NotSupported
+from core.model.gpu import NVSWITCH, ComputeMode, TimeSlice
 from tests.support.gpu_back_ends import Reader
 
 BUS_ID = r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"

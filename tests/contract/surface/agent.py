@@ -15,9 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from adapters.grpc.protos import pod_resources_pb2
 from adapters.k8s.api import Conflict
 from adapters.metrics.controller import ControllerMetrics
-from core.immediate.claims import Change
-from gpudra import mps
-from gpudra.controller_service import _result_of
+from core.model.immediate_claim import ClaimChange
+from gpudra.backends import board
+from gpudra.controller.main import _result_of
 from tests.support.agent_process import Machine
 from tests.support.cluster import wait_for
 from tests.support.device_plugin.mock_kubelet import serve
@@ -41,7 +41,7 @@ def run_agent(runs):
         cleanup.callback(
             serve(host.env["POD_RESOURCES_SOCKET"], "v1.PodResourcesLister", {"List": listing}).stop, 0
         )
-        cleanup.callback(shutil.rmtree, mps.board(directory / "plugins").shm, ignore_errors=True)
+        cleanup.callback(shutil.rmtree, board(directory / "plugins").shm, ignore_errors=True)
         argv = [sys.executable, "-m", "gpudra", "mps-supervisor", plugins]
         supervisor = cleanup.enter_context(subprocess.Popen(argv, env=host.env, stderr=subprocess.DEVNULL))
         cleanup.callback(supervisor.terminate)
@@ -84,7 +84,7 @@ def run_agent(runs):
 def _controller_page():
     """No one run of the controller makes every kind of change, so each is counted by hand."""
     metrics = ControllerMetrics(lambda: True)
-    for kind in get_args(Change):
+    for kind in get_args(ClaimChange):
         for outcome in None, Conflict("It has moved on"):
             metrics.count(object.__new__(kind), _result_of(outcome))
     return metrics.page()[2].decode()

@@ -8,9 +8,9 @@ from typer.main import get_command
 
 from adapters.fake_gpu.faults import Call, Failure
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.mps_rules import MpsFault
-from adapters.files.config_schema import ConfigFile
-from core.problems import Code
+from adapters.fake_gpu.mps import MpsFault
+from adapters.files.config.schema import ConfigFile
+from core.errors import Code
 from gpudra.cli import app
 from tests.support.paths import REPOSITORY
 

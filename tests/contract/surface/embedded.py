@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from adapters.k8s import credentials, live, server
 from adapters.k8s.api import CLAIM, NODE, SLICE, TAINT_RULE
-from core.problems import Code, Unreachable
+from adapters.k8s.client import credentials, live
+from adapters.k8s.client import live as server
+from core.errors import Code, Unreachable
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 from tests.support.diagnostics.installation import SERVER

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from adapters.k8s.api import CLAIM, SLICE, ref_of
-from core.cards import TimeSlice
-from core.claims import Ref
+from core.model.claim import ObjectRef
+from core.model.gpu import TimeSlice
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import running_pod, uuids_seen
+from gpudra.scenarios.world import running_pod, uuids_seen
 from tests.support.cluster import wait_for
 from tests.support.kubelet_client import DraClient, allocate_by_hand
 from tests.support.real_agent import published
@@ -116,7 +116,7 @@ def test_each_claim_of_a_batch_has_its_own_result(real):
     stray = allocate_by_hand(real.api, real.namespace, "stray", host.name, ["gpu-0", "gpu-7"])
     real.apply([manifests.claim("waiting", manifests.claim_spec())])
     waiting = ref_of(real.api.get(CLAIM, "waiting", real.namespace))
-    replaced = Ref(real.namespace, "good", "an-earlier-uid")
+    replaced = ObjectRef(real.namespace, "good", "an-earlier-uid")
 
     with DraClient(host.state / "dra.sock", "v1beta1") as kubelet:
         results = kubelet.prepare(stray, waiting, replaced, good)

@@ -8,12 +8,12 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.api import NODE, POD
-from adapters.k8s.reports import read_report
-from adapters.nvml.pci import nvidia_cards_present
-from core.problems import Code
-from core.report import Readiness
+from adapters.k8s.codecs.node_annotations import read_report
+from adapters.nvml.host.kernel import nvidia_cards_present
+from core.errors import Code
+from core.model.node_status import Readiness
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import running_pod
+from gpudra.scenarios.world import running_pod
 from tests.support.cluster import wait_for
 from tests.support.cluster.doctor import await_failures
 from tests.support.nvml.standin import Host

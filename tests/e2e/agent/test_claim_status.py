@@ -3,13 +3,13 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, POD, dig
-from adapters.k8s.claim_status import ApiClaimStatuses
-from adapters.k8s.claims import allocated_devices
-from core.claims import Ref
-from core.device_status import DeviceStatus
-from core.immediate.claims import MODE_ANNOTATION
+from adapters.k8s.codecs.claims import allocated_devices
+from adapters.k8s.node.claim_status import ApiClaimStatusWriter
+from core.model.claim import ObjectRef
+from core.model.immediate_claim import MODE_ANNOTATION
+from core.ports.cluster import DeviceStatus
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import uuids_seen
+from gpudra.scenarios.world import uuids_seen
 from tests.support.claim_status import WELL, conditions
 from tests.support.cluster import wait_for
 
@@ -76,7 +76,10 @@ def test_a_write_says_whether_it_is_kept_and_changes_nothing_else(real, is_kept)
     version = real.api.version_of(CLAIM)
     path = f"/apis/{version}/namespaces/{real.namespace}/resourceclaims/mixed/status"
     before = real.api.call("PUT", path, {**claim(real, "mixed"), "status": status})
-    ref, statuses = Ref(real.namespace, "mixed", before["metadata"]["uid"]), ApiClaimStatuses(real.api, "n")
+    ref, statuses = (
+        ObjectRef(real.namespace, "mixed", before["metadata"]["uid"]),
+        ApiClaimStatusWriter(real.api, "n"),
+    )
 
     assert statuses.write(ref, [DeviceStatus("gpu-0", "GPU-0", memory_bytes=2**37)]) is is_kept
     written = claim(real, "mixed")

@@ -4,7 +4,7 @@ import pytest
 
 from adapters.k8s.api import POD, dig
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import uuids_seen
+from gpudra.scenarios.world import uuids_seen
 from tests.support.cluster import wait_for
 from tests.support.kubelet_client import DraClient, allocate_by_hand
 from tests.support.real_agent import await_offer, gpudra

@@ -4,7 +4,7 @@ import pytest
 
 from adapters.k8s.api import EVENT, POD
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import uuids_seen
+from gpudra.scenarios.world import uuids_seen
 from gpudra.settings import CDI_FOLDER, Settings
 from tests.support.cluster import wait_for
 

@@ -5,10 +5,10 @@ import time
 import pytest
 
 from adapters.k8s.api import NODE, POD
-from core.node.config_choice import CONFIG_LABEL
+from core.node.config_manager import CONFIG_LABEL
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import uuids_seen, warnings_on
 from gpudra.scenarios.steps.config import write_config
+from gpudra.scenarios.world import uuids_seen, warnings_on
 from tests.support.cluster import wait_for
 from tests.support.device_plugin.both_apis import GPU, SHARED, config
 from tests.support.real_agent import published

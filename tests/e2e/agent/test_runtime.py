@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from adapters.k8s.api import NODE
-from adapters.k8s.reports import read_report
+from adapters.k8s.codecs.node_annotations import read_report
 from gpudra.scenarios.steps.config import write_config
 from tests.support.cluster import wait_for
 from tests.support.nvml.standin import Host

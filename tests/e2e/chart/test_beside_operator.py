@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from adapters.k8s.reports import read_report
-from adapters.nvml.pci import nvidia_cards_present
-from core.report import Readiness
+from adapters.k8s.codecs.node_annotations import read_report
+from adapters.nvml.host.kernel import nvidia_cards_present
+from core.model.node_status import Readiness
 from tests.support.cluster import BUSYBOX_IMAGE, wait_for
 from tests.support.cluster.chart import CHART, Release, install_chart
 from tests.support.cluster.doctor import await_failures

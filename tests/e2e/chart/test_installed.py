@@ -11,11 +11,11 @@ import pytest
 import yaml
 
 from adapters.fake_gpu.spec import parse_spec
-from adapters.nvml.pci import nvidia_cards_present
-from core.node.config_choice import CONFIG_LABEL
-from gpudra.hardware import agents_machine
+from adapters.nvml.host.kernel import nvidia_cards_present
+from core.node.config_manager import CONFIG_LABEL
+from gpudra.backends import agents_machine
 from gpudra.scenarios import manifests
-from gpudra.scenarios.steps.claims import immediate_claim
+from gpudra.scenarios.steps.pods import immediate_claim
 from gpudra.settings import KUBELET_SOCKET, PLUGINS_FOLDER
 from tests.support.chart.installed import SIMULATED, cards_seen, published
 from tests.support.cluster import BUSYBOX_IMAGE, Node, wait_for

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gpudra.hardware import agents_machine
+from gpudra.backends import agents_machine
 from gpudra.scenarios import manifests
 from gpudra.settings import KUBELET_SOCKET, PLUGINS_FOLDER
 from tests.support.chart.installed import SIMULATED, cards_seen, published

@@ -8,11 +8,11 @@ import pytest
 import yaml
 
 from adapters.k8s.api import CLAIM
-from adapters.k8s.credentials import load_credentials
-from adapters.k8s.live import LiveApi
-from core.config import MigStrategy
-from core.offering.labels import node_labels
-from core.problems import GpudraError
+from adapters.k8s.client.credentials import load_credentials
+from adapters.k8s.client.live import LiveApi
+from core.errors import GpudraError
+from core.model.config import MigStrategy
+from core.node.allocatable.labels import node_labels
 from gpudra.scenarios import manifests
 from tests.support.cluster.chart import Release, install_chart
 from tests.support.sharing import nodes as kit

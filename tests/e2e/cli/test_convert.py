@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpudra.scenarios.looking import products_seen
+from gpudra.scenarios.world import products_seen
 from tests.support.convert.old_manifests import EVERY_FORM, RETIRED, convert
 
 pytestmark = pytest.mark.cluster

@@ -6,11 +6,11 @@ import pytest
 from pytest_bdd import scenario
 
 from adapters.k8s.api import CLAIM, NODE, POD, TAINT_RULE
-from adapters.k8s.claims import extended_claim_name, extended_requests
-from core.devices import Taint
+from adapters.k8s.codecs.claims import extended_claim_name, extended_requests
+from core.model.resource_slice import Taint
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
-from gpudra.scenarios.looking import condition, running_pod, uuids_seen
+from gpudra.scenarios.world import condition, running_pod, uuids_seen
 from tests.support.diagnostics.workloads import (
     GPU,
     LABELS,

@@ -3,7 +3,7 @@
 import pytest
 
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import uuids_seen
+from gpudra.scenarios.world import uuids_seen
 from tests.support.real_namespace import RealHost
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("packages")]

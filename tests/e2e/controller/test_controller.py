@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 import pytest
 
 from adapters.k8s.api import CLAIM, LEASE, NODE, POD, TAINT_RULE, dig, ref_of
-from adapters.k8s.claims import allocated_devices
-from adapters.k8s.immediate.lease import LEASE_NAME
-from core.immediate.claims import FINALIZER
+from adapters.k8s.client.leader_election import LEASE_NAME
+from adapters.k8s.codecs.claims import allocated_devices
+from core.model.immediate_claim import FINALIZER
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import condition
+from gpudra.scenarios.world import condition
 from tests.support.cluster import wait_for
 from tests.support.controller.fleets import COSTLY, Stage, cards, islands
 from tests.support.real_namespace import GPUDRA

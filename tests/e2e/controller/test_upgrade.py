@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 from adapters.k8s.api import POD, TAINT_RULE, dig
-from adapters.k8s.claims import allocated_devices
-from core.devices import card_name_of
+from adapters.k8s.codecs.claims import allocated_devices
+from core.model.resource_slice import card_name_of
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import condition, running_pod, uuids_seen
+from gpudra.scenarios.world import condition, running_pod, uuids_seen
 from tests.support.cluster import CLUSTERS, Node, wait_for
 from tests.support.cluster.fixtures import require_node
 from tests.support.controller.fleets import Stage

@@ -7,17 +7,17 @@ from itertools import count
 
 import pytest
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
+from adapters.fake_gpu.spec import CardSpec
 from adapters.k8s.api import CLAIM, NODE, POD, dig, ref_of
-from adapters.k8s.reports import read_report
-from core.fleet.checks.reported import DRIVER
-from core.fleet.presence import offered_resources
-from core.node.config_choice import CONFIG_LABEL
-from core.problems import GpudraError
+from adapters.k8s.codecs.node_annotations import read_report
+from core.diagnostics.doctor.findings import DRIVER
+from core.diagnostics.nodes import offered_resources
+from core.errors import GpudraError
+from core.node.config_manager import CONFIG_LABEL
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import running_pod, uuids_seen, warnings_on
 from gpudra.scenarios.steps.config import write_config
+from gpudra.scenarios.world import running_pod, uuids_seen, warnings_on
 from tests.support.cluster import wait_for
 from tests.support.cluster.doctor import await_failures
 from tests.support.device_plugin.both_apis import GPU, SHARED, config

@@ -3,12 +3,12 @@
 import pytest
 
 from adapters.k8s.api import DEVICE_CLASS, EVENT, NODE, POD, dig, ref_of
-from adapters.k8s.claims import extended_claim_name
-from core.node.config_choice import CONFIG_LABEL
-from core.releases import release
+from adapters.k8s.codecs.claims import extended_claim_name
+from core.model.releases import release
+from core.node.config_manager import CONFIG_LABEL
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import running_pod, uuids_seen, warnings_on
 from gpudra.scenarios.steps.config import write_config
+from gpudra.scenarios.world import running_pod, uuids_seen, warnings_on
 from tests.support.cluster import wait_for
 from tests.support.device_plugin.both_apis import GPU, config, dra_devices
 from tests.support.real_agent import forget_device_plugins

@@ -3,7 +3,7 @@
 import pytest
 
 from adapters.k8s.api import SLICE
-from core.problems import GpudraError
+from core.errors import GpudraError
 from tests.support.cluster import wait_for
 
 pytestmark = pytest.mark.cluster

@@ -9,11 +9,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from adapters.k8s import live, resumption
 from adapters.k8s.api import CLAIM, NODE, SLICE, dig
-from adapters.k8s.credentials import load_credentials
-from adapters.k8s.immediate.watches import Watches
-from adapters.k8s.selection import Selection
+from adapters.k8s.client import live
+from adapters.k8s.client import live as resumption
+from adapters.k8s.client.credentials import load_credentials
+from adapters.k8s.client.http import Selection
+from adapters.k8s.client.informer import Informer
 from tests.support.cluster import wait_for
 from tests.support.cluster.layout import API_PORT
 from tests.support.cluster.relay import Relay
@@ -79,7 +80,7 @@ def test_the_controllers_watches_go_on_after_silence_in_the_middle_of_one(real, 
         wait_for(lambda: watches.deliver(0.05) or value in seen, f"the annotation {value}", 30, interval=0)
 
     (api, relay), seen = hasty, []
-    with closing(Watches(api, lambda _kind, body, _gone: seen.append(annotation(body)))) as watches:
+    with closing(Informer(api, lambda _kind, body, _gone: seen.append(annotation(body)))) as watches:
         watches.add(NODE, Selection())
         await_annotation("a")
         relay.go_silent()

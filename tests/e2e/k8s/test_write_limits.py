@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from adapters.k8s.api import NODE, SLICE, dig
-from adapters.k8s.write_limits import WriteLimiter
+from adapters.k8s.client.rate_limits import WriteLimiter
 from tests.support.cluster import wait_for
 
 pytestmark = pytest.mark.cluster

@@ -4,9 +4,9 @@ from functools import partial
 
 import pytest
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from gpudra.scenarios.looking import running_pod
+from adapters.fake_gpu.spec import CardSpec
+from gpudra.scenarios.world import running_pod
 from tests.support.cluster import wait_for
 from tests.support.nvidia import NvidiaHost
 

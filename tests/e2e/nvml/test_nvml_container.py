@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from gpudra.scenarios.looking import running_pod
+from adapters.fake_gpu.spec import CardSpec
+from gpudra.scenarios.world import running_pod
 from tests.support.nvml.standin import Host
 from tests.support.nvml.standin.roots import MULTIARCH, add_device_node
 from tests.support.real_namespace import RealWorld

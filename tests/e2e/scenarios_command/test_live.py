@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NAMESPACE, NODE, POD, SLICE, ref_of
-from adapters.k8s.reports import REPORT_ANNOTATION, encode_report
-from core.report import CardReport, NodeReport, Readiness
+from adapters.k8s.codecs.node_annotations import REPORT_ANNOTATION, encode_report
+from core.model.node_status import CardReport, NodeReport, Readiness
 from tests.support.cluster import BUSYBOX_IMAGE, CLUSTERS, Node, wait_for
 from tests.support.cluster.chart import install_chart
 from tests.support.cluster.fixtures import require_node

@@ -13,8 +13,8 @@ from random import Random
 import pytest
 
 from adapters.k8s.api import SLICE
-from adapters.k8s.claims import allocated_devices
-from adapters.k8s.slices import SlicePublisher
+from adapters.k8s.codecs.claims import allocated_devices
+from adapters.k8s.node.slice_publisher import ApiResourceSlices
 from tests.support.scheduling.answers import fits, our_answer, plain
 from tests.support.scheduling.own_cases import CLASSES, NODE_KINDS, OwnCase
 from tests.support.scheduling.quirks import ORDER_FIXED_IN
@@ -49,7 +49,7 @@ def publish(scheduler, cleanup, names):
         listing = None
         for name in nodes:
             scheduler.add_node(name)
-            publisher = SlicePublisher(scheduler.api, name)
+            publisher = ApiResourceSlices(scheduler.api, name)
             cleanup.callback(publisher.withdraw)
             listing = listing or listing_of(NODE_KINDS[kind], publisher.support().features)
             refused = publisher.publish(listing.devices, listing.counters)

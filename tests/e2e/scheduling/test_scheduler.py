@@ -12,8 +12,8 @@ from itertools import chain, permutations, product
 
 import pytest
 
-from adapters.k8s.requests import encode_allocation
-from core.claims import AllocatedDevice
+from adapters.k8s.codecs.claim_specs import encode_allocation
+from core.model.claim import AllocatedDevice
 from tests.support.scheduling.answers import fits, our_answer, plain
 from tests.support.scheduling.brute_force import BruteForce, Quirk
 from tests.support.scheduling.cases import Case, any_case

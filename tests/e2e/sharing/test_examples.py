@@ -3,7 +3,7 @@
 import pytest
 
 from adapters.files.reader import read_all
-from gpudra.scenarios.looking import running_pod, uuids_seen
+from gpudra.scenarios.world import running_pod, uuids_seen
 from tests.support.paths import REPOSITORY
 from tests.support.sharing.examples import CARDS, CONFIG, CONTAINERS, WHO_SHARES, pattern
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from adapters.fake_gpu.mps_rules import MpsFault
+from adapters.fake_gpu.mps import MpsFault
 from adapters.k8s.api import POD, SLICE
-from adapters.k8s.pools import pools_by_node
-from gpudra import mps
+from adapters.k8s.codecs.resource_slices import pools_by_node
+from gpudra.backends import simulated_program
 from gpudra.scenarios import manifests
-from gpudra.scenarios.looking import running_pod, uuids_seen, warnings_on
 from gpudra.scenarios.manifests import mps_config
+from gpudra.scenarios.world import running_pod, uuids_seen, warnings_on
 from gpudra.settings import PLUGINS_FOLDER
 from tests.support.cluster import wait_for
 from tests.support.sharing.h100_pool import assert_one_valid_pool
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.cluster
 
 def test_a_pod_is_told_why_its_daemon_exited_and_a_plain_pod_runs(real):
     real.add_node("node", "t4:2")
-    mps.simulated_program(real.node.path(PLUGINS_FOLDER)).rehearse(MpsFault.EXITS)
+    simulated_program(real.node.path(PLUGINS_FOLDER)).rehearse(MpsFault.EXITS)
     spec = manifests.claim_spec()
     spec["devices"]["config"] = [mps_config("GpuConfig")]
     real.apply(

@@ -8,7 +8,7 @@ import pytest
 
 from adapters.fake_gpu.state import SimulatedCard
 from adapters.k8s.api import CLAIM, POD, dig, ref_of
-from core.problems import Unreachable
+from core.errors import Unreachable
 from gpudra.scenarios import manifests
 from gpudra.settings import CDI_FOLDER
 from tests.support.cluster import CLUSTERS, Node

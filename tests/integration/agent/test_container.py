@@ -4,16 +4,17 @@ from contextlib import closing
 
 import pytest
 
-from adapters.fake_gpu.gpus import FakeGpus
-from adapters.grpc.endpoint import unmetered
-from adapters.k8s.events import EventReporter
-from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.own_node import OwnNode
-from adapters.nvml.gpus import NvmlGpus
-from core.triggers import Trigger, Triggers
-from gpudra import container, hardware
-from gpudra.embedded import EmbeddedCluster
+from adapters.fake_gpu.backend import FakeGpuBackend
+from adapters.grpc.server import unmetered
+from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.node.events import ApiEventRecorder
+from adapters.k8s.node.own_node import OwnNode
+from adapters.nvml.backend import NvmlBackend
+from core.concurrency import Trigger, Triggers
+from gpudra import container
+from gpudra.backends import agents_machine
 from gpudra.settings import DriverPaths, Settings
+from gpudra.simulation.cluster import EmbeddedCluster
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def settings(tmp_path):
 @pytest.fixture
 def process(settings):
     api = MemoryApi()
-    node, reporter = OwnNode(api, "node"), EventReporter(api, "node")
+    node, reporter = OwnNode(api, "node"), ApiEventRecorder(api, "node")
     configs = container.config_files(settings)
     return container.ProcessAdapters(api, node, reporter, configs, unmetered, Triggers())
 
@@ -40,7 +41,7 @@ def process(settings):
 def test_production_is_on_nvml_and_the_adapters_of_the_process(settings, process):
     services = container.production(settings, process)
     with closing(services.gpus), closing(services.mps):
-        assert isinstance(services.gpus, NvmlGpus)
+        assert isinstance(services.gpus, NvmlBackend)
         assert (services.api, services.node, services.triggers) == (
             process.api,
             process.node,
@@ -53,10 +54,10 @@ def test_simulated_has_the_gpus_of_its_spec_which_outlast_the_agent(settings, pr
     process.triggers.subscribe(lambda trigger, _: fired.append(trigger))
     services = container.simulated(settings, process, "t4:2")
     with closing(services.gpus), closing(services.mps):
-        assert isinstance(services.gpus, FakeGpus)
+        assert isinstance(services.gpus, FakeGpuBackend)
         services.stock.refresh()
     assert Trigger.INVENTORY in fired
-    stored = hardware.agents_machine(settings.plugins_folder).state().cards
+    stored = agents_machine(settings.plugins_folder).state().cards
     assert [card.hardware.uuid for card in stored] == list(services.stock.uuids())
     assert len(stored) == 2
 

@@ -5,10 +5,10 @@ import re
 import grpc
 import pytest
 
-from adapters.disk.boot import read_boot_id
-from adapters.grpc.endpoint import channel_to
+from adapters.disk.host import read_boot_id
 from adapters.grpc.protos import dra_health_pb2 as wire
-from gpudra.hardware import agents_machine
+from adapters.grpc.server import channel_to
+from gpudra.backends import agents_machine
 from tests.support.cluster import wait_for
 from tests.support.nvml.standin import Host, needs_isolation
 

@@ -10,12 +10,12 @@ from tests.support.k8s.certificates import certified
 
 NOT_FOR_THE_AGENT = (
     "adapters.cel",
-    "adapters.files.config_schema",
+    "adapters.files.config.schema",
     "adapters.k8s.memory",
-    "adapters.k8s.parameters",
+    "adapters.k8s.codecs.parameters",
     "cel_expr_python",
-    "core.allocation.search",
-    "gpudra.embedded",
+    "core.scheduling.allocator.search",
+    "gpudra.simulation.cluster",
     "gpudra.scenarios",
     "greenlet",
     "kubernetes",
@@ -43,15 +43,15 @@ def test_a_ready_agent_has_imported_nothing_that_it_does_not_use(machine):
     agent = machine.start(PYTHONPROFILEIMPORTTIME="1")
     agent.await_readyz("ok")
     modules = imported(agent.log())
-    assert {"gpudra.node_services", "adapters.fake_gpu.gpus", "urllib3"} <= modules
+    assert {"gpudra.node_agent.services", "adapters.fake_gpu.backend", "urllib3"} <= modules
     assert not modules.intersection(NOT_FOR_THE_AGENT)
 
 
 def test_the_modules_for_real_gpus_import_neither_those_nor_the_simulation():
     wanted = (
         "gpudra.cli",
-        "gpudra.service",
-        "adapters.nvml.gpus",
+        "gpudra.node_agent.main",
+        "adapters.nvml.backend",
         "adapters.nvml.mps_program",
         "adapters.mps.daemons",
     )

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import pytest
 
-from adapters.disk.boot import read_boot_id
-from gpudra.hardware import agents_machine
+from adapters.disk.host import read_boot_id
+from gpudra.backends import agents_machine
 from tests.support.cluster import wait_for
 from tests.support.cluster.fixtures import require_node
 from tests.support.cluster.promtool import promtool

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 import yaml
 
-from adapters.k8s.classes import built_in_classes
+from adapters.k8s.codecs.claim_specs import built_in_classes
 from tests.support.chart.configs import FOUR_REPLICAS
 from tests.support.cluster.chart import CHART
 from tests.support.cluster.commands import run

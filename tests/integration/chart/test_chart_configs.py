@@ -7,12 +7,12 @@ import sys
 import pytest
 import yaml
 
-from adapters.files.config import read_config
-from adapters.files.config_schema import ConfigFile
-from adapters.files.yaml_documents import parse_documents
-from core.problems import BadInput
-from gpudra.cli.config_checks import CHART_OVERRIDES
+from adapters.files.config.load import read_config
+from adapters.files.config.schema import ConfigFile
+from adapters.files.yaml import parse_documents
+from core.errors import BadInput
 from gpudra.cli.plugin_flags import PLUGIN_FLAGS
+from gpudra.validation.files import CHART_OVERRIDES
 from tests.support.cluster import CommandFailed
 from tests.support.cluster.chart import CHART
 from tests.support.cluster.commands import run

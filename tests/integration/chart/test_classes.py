@@ -4,9 +4,9 @@ import pytest
 
 from adapters.cel.selectors import CelSelectors
 from adapters.fake_gpu.models import MODELS
-from adapters.k8s.classes import built_in_classes
-from core.devices import DRIVER_NAME, Device
-from core.offering.offers import mig_resource
+from adapters.k8s.codecs.claim_specs import built_in_classes
+from core.model.resource_slice import DRIVER_NAME, Device
+from core.node.allocatable.offers import mig_resource
 from tests.support.sharing.nodes import ON_DEMAND, listing, node
 
 SPECS = {body["metadata"]["name"]: body["spec"] for body in built_in_classes()}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudra import mps
+from gpudra import backends
 from tests.support.cluster import CommandFailed
 
 
@@ -35,7 +35,7 @@ def test_on_simulated_cards_it_has_no_privilege_and_only_its_own_folders(render)
     assert container["securityContext"]["privileged"] is False
     assert container["securityContext"]["capabilities"] == {"drop": ["ALL"], "add": ["DAC_OVERRIDE"]}
     env = {entry["name"]: entry["value"] for entry in container["env"]}
-    board = mps.board(Path(env["KUBELET_PLUGINS_DIRECTORY_PATH"]))
+    board = backends.board(Path(env["KUBELET_PLUGINS_DIRECTORY_PATH"]))
     folders = ["/data/my kubelet/plugins/gpu.nvidia.com", str(board.shm)]
     assert [volume["hostPath"]["path"] for volume in pod["volumes"]] == folders
     assert [mount["mountPath"] for mount in container["volumeMounts"]] == folders

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from core.offering import labels
+from core.node.allocatable import labels
 from tests.support.cluster.chart import CHART
 from tests.support.cluster.commands import run
 

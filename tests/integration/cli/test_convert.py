@@ -8,11 +8,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters.files.yaml_documents import parse_documents
-from adapters.files.yaml_writer import dumped
+from adapters.files.yaml import dumped, parse_documents
 from adapters.k8s.conversion import manifests
-from core.documents import Document
-from gpudra.hardware import new_machine
+from core.model.document import Document
+from gpudra.backends import new_machine
 from tests.support.convert import old_manifests as old
 from tests.support.convert.old_manifests import (
     OLD_POD,

@@ -8,10 +8,10 @@ from collections import Counter
 
 import pytest
 
-from adapters.k8s.memory import sizes
+from adapters.k8s.memory import workloads as sizes
 from benchmarks.oversized import CASES, command_lines
 from benchmarks.simulation import SHARED_NODE, on_one_node, workload
-from core.problems import BadInput
+from core.errors import BadInput
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 from tests.support.paths import REPOSITORY
 

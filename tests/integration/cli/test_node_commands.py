@@ -4,12 +4,10 @@ import io
 
 import pytest
 
-from adapters.disk.boot import read_boot_id
-from adapters.fake_gpu.layout import lay_out
-from adapters.fake_gpu.spec import parse_spec
-from core.cards import TimeSlice
-from gpudra import hardware
-from gpudra.hardware import new_machine
+from adapters.disk.host import read_boot_id
+from adapters.fake_gpu.spec import lay_out, parse_spec
+from core.model.gpu import TimeSlice
+from gpudra.backends import new_machine, read_spec
 from gpudra.settings import simulation_folder
 
 
@@ -139,7 +137,7 @@ def test_only_a_card_that_reports_a_fabric_can_be_made_to_wait_for_it(gpudra, ma
 def test_a_custom_card_can_be_in_a_clique_if_it_has_a_fabric(gpudra, tmp_path):
     clique = "01234567-89ab-cdef-0123-456789abcdef.3"
     (tmp_path / "cards.yaml").write_text(f"gpus: [{{model: b200, clique: {clique}}}]")
-    assert hardware.read_spec("cards.yaml")[0].clique == clique
+    assert read_spec("cards.yaml")[0].clique == clique
     for card, why in (f"t4, clique: {clique}", "reports no fabric"), ("b200, clique: one", "must be like"):
         (tmp_path / "cards.yaml").write_text(f"gpus: [{{model: {card}}}]")
         assert why in gpudra("devices", "--fake-gpus", "cards.yaml").refusal()

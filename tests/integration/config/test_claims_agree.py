@@ -15,21 +15,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.cel.selectors import CelSelectors
-from adapters.fake_gpu.layout import lay_out
 from adapters.fake_gpu.models import MODELS
+from adapters.fake_gpu.spec import lay_out
 from adapters.k8s.api import CLAIM, ref_of
-from adapters.k8s.claims import decode_claim
-from adapters.k8s.classes import built_in_classes
-from adapters.k8s.requests import decode_class, decode_demand, encode_allocation
-from core.claims import AllocatedDevice
-from core.config import Sharing
-from core.devices import DRIVER_NAME, without_replica
-from core.documents import Document
-from core.fitting.plan import choose_config, plan_claim
-from core.problems import BadInput, Refusal
-from gpudra.cli.checked import Checked
-from gpudra.cli.manifest_checks import ManifestChecks
+from adapters.k8s.codecs.claim_specs import built_in_classes, decode_class, decode_demand, encode_allocation
+from adapters.k8s.codecs.claims import decode_claim
+from core.errors import BadInput, Refusal
+from core.model.claim import AllocatedDevice
+from core.model.config import Sharing
+from core.model.document import Document
+from core.model.resource_slice import DRIVER_NAME, without_replica
+from core.node.device_config.plan import choose_config, plan_claim
 from gpudra.scenarios.manifests import claim, gpu_config
+from gpudra.validation.manifests import CheckedFile, ManifestChecks
 from tests.support.sharing.nodes import listing, node
 from tests.support.simulated_node import NODE_NAME, Rig
 from tests.support.validate_verdicts import ERROR, OK, card, verdict
@@ -273,7 +271,7 @@ def test_validate_refuses_the_claims_that_prepare_must_and_none_that_work(exampl
     @settings(max_examples=examples)
     @given(claims())
     def agree(body):
-        checks.check([Document("claim", body)], checked := Checked("claim", "manifests"))
+        checks.check([Document("claim", body)], checked := CheckedFile("claim", "manifests"))
         said = verdict(checked)
         if said is ERROR:
             assert not works_in_every_part(body, KNOWN + UNKNOWN), checked

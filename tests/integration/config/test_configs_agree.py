@@ -13,14 +13,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters.files.config import read_config
-from core.config import MigLayout
-from core.documents import Document
-from core.node.policy import Policy, PolicyFlags, choose_door
-from core.offering.division import divide
-from core.report import Door
-from gpudra.cli.checked import Checked
-from gpudra.cli.config_checks import check_config_file
+from adapters.files.config.load import read_config
+from core.model.config import MigLayout, ServingApi
+from core.model.document import Document
+from core.node.allocatable.config_rules import device_offers
+from core.node.config_manager import ConfigFlags, EffectiveConfig, choose_door
+from gpudra.validation.files import check_config_file
+from gpudra.validation.manifests import CheckedFile
 from tests.support.sharing.nodes import listing, node
 from tests.support.simulated_node import Rig
 from tests.support.validate_verdicts import ERROR, OK, card, verdict
@@ -91,7 +90,7 @@ def nodes(cards):
 
 
 def problems_of_an_agent(specs, config, api):
-    rig = Rig(list(specs), policy=PolicyFlags(api))
+    rig = Rig(list(specs), policy=ConfigFlags(api))
     rig.config = config
     problems = listing(rig.start()).problems
     rig.kill()
@@ -101,12 +100,12 @@ def problems_of_an_agent(specs, config, api):
 def is_met(written, cards, api=None, strategy=None):
     """Return whether some node meets all of the config, with a card for the rule that asks for something."""
     config = read_config(Document("config", written), None, {"migStrategy": strategy} if strategy else {})
-    policy = Policy(config, choose_door(api, config, dra_served=True)[0], "", MigLayout.STATIC, True)
+    policy = EffectiveConfig(config, choose_door(api, config, dra_served=True)[0], "", MigLayout.STATIC, True)
     wishing = [rule for rule in config.rules if rule.mig or rule.by_memory]
     met, last = False, None
     for specs, devices in (zip(*each, strict=True) for each in nodes(cards)[0]):
         if all(any(policy.rule_for(device.card) is rule for device in devices) for rule in wishing):
-            codes = {problem.code for problem in divide(devices, policy, nodes(cards)[1])[1]}
+            codes = {problem.code for problem in device_offers(devices, policy, nodes(cards)[1])[1]}
             if devices[0].card.index == 0:  # A simulated machine always has a card 0.
                 last = specs, codes
             if met := not codes:
@@ -119,7 +118,8 @@ def is_met(written, cards, api=None, strategy=None):
 def is_met_under_some_flags(written, cards):
     strategies = [None] if "flags" in written else [None, "single", "mixed"]
     return any(
-        is_met(written, cards, *flags) for flags in product((Door.DRA, Door.DEVICE_PLUGIN), strategies)
+        is_met(written, cards, *flags)
+        for flags in product((ServingApi.DRA, ServingApi.DEVICE_PLUGIN), strategies)
     )
 
 
@@ -130,7 +130,7 @@ def test_validate_refuses_the_configs_that_no_node_can_meet_and_none_that_one_ca
     @settings(max_examples=examples)
     @given(configs())
     def agree(config):
-        check_config_file(Document("config", config), checked := Checked("config", "config"))
+        check_config_file(Document("config", config), checked := CheckedFile("config", "config"))
         said = verdict(checked)
         if said is ERROR:
             assert not is_met_under_some_flags(config, KNOWN + UNKNOWN), checked

@@ -2,8 +2,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from adapters.files.config_files import ConfigFiles
-from core.problems import Code
+from adapters.files.config.files import ConfigFiles
+from core.errors import Code
 from gpudra.cli.plugin_flags import PLUGIN_FLAGS, GoStyleCommand, with_plugin_flags
 
 

@@ -7,17 +7,17 @@ from contextlib import suppress
 
 import pytest
 
-from adapters.disk.folder import MemoryFolder
-from adapters.files.config_files import ConfigFiles
+from adapters.disk.directory import MemoryFolder
+from adapters.files.config.files import ConfigFiles
 from adapters.k8s.api import NODE
-from core.config import IdStrategy
-from core.devices import Feature
-from core.fleet.findings import Outcome
-from core.node import policy
-from core.node.config_choice import CONFIG_LABEL
-from core.problems import BadInput, Code, Refusal, Unreachable
-from core.report import Door, NodeReport, Readiness
-from core.slice_support import SliceSupport
+from core.diagnostics.doctor.findings import CheckOutcome
+from core.errors import BadInput, Code, Refusal, Unreachable
+from core.model.config import IdStrategy, ServingApi
+from core.model.node_status import NodeReport, Readiness
+from core.model.releases import SliceSupport
+from core.model.resource_slice import Feature
+from core.node import config_manager as policy
+from core.node.config_manager import CONFIG_LABEL
 from gpudra.container import config_files
 from gpudra.settings import Settings
 from tests.support.diagnostics.installation import Cluster
@@ -100,7 +100,7 @@ def test_status_and_doctor_show_both_the_fault_and_what_is_in_force(rig, folder)
     (folder / "shared").write_text(BROKEN)
     (cluster := Cluster()).add_node("node", report(start(rig, folder)), labels={CONFIG_LABEL: "shared"})
     findings = {it.problem.code: it.outcome for it in cluster.examine()["config"].findings}
-    assert findings == {Code.BAD_CONFIG: Outcome.FAIL, Code.CONFIG_NOT_CURRENT: Outcome.WARN}
+    assert findings == {Code.BAD_CONFIG: CheckOutcome.FAIL, Code.CONFIG_NOT_CURRENT: CheckOutcome.WARN}
     assert [it["code"] for it in cluster.status()["nodes"][0]["problems"]] == list(findings)
 
 
@@ -153,8 +153,8 @@ def test_without_the_api_server_a_node_starts_on_the_config_that_its_label_last_
 def test_without_the_api_server_a_node_keeps_to_the_api_that_it_had(folder):
     rig = Rig("l4")
     rig.fail("api.version_of", Refusal(Code.DRA_NOT_SERVED, "No DRA", "Upgrade"))
-    assert start(rig, folder / "default").services.policies.policy.door is Door.DEVICE_PLUGIN
-    assert start_without_api(rig, folder / "default").door is Door.DEVICE_PLUGIN
+    assert start(rig, folder / "default").services.policies.policy.door is ServingApi.DEVICE_PLUGIN
+    assert start_without_api(rig, folder / "default").door is ServingApi.DEVICE_PLUGIN
 
 
 USELESS = {
@@ -214,7 +214,7 @@ def test_a_wrong_flag_stops_the_agent_whatever_is_stored(rig):
 
 def test_what_is_learnt_of_the_server_during_a_refresh_is_kept(rig, monkeypatch):
     policies, server = rig.services.policies, SliceSupport(frozenset({Feature.DEVICE_TAINTS}))
-    build, learners = policy.Policy, []
+    build, learners = policy.EffectiveConfig, []
 
     def build_and_be_overtaken(*fields):
         built = build(*fields)

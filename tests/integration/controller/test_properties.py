@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.k8s.api import CLAIM, NODE, SLICE
-from adapters.k8s.immediate.claims import decode_watched
+from adapters.k8s.controller.inputs import decode_watched
 from tests.support.controller.embedded import Bench
 from tests.support.controller.fleets import cards
 

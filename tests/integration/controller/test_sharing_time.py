@@ -4,11 +4,11 @@ import pytest
 
 from adapters.cel.selectors import CelSelectors
 from adapters.k8s.api import CLAIM, NAMESPACE
-from adapters.k8s.immediate.inputs import KINDS
-from core.allocation.allocator import Allocator
-from core.allocation.budget import Budget
-from gpudra.clocks import VirtualClock
-from gpudra.controller import Controller
+from adapters.k8s.controller.inputs import KINDS
+from core.scheduling.allocator.allocator import Allocator
+from core.scheduling.allocator.budget import SearchBudget
+from gpudra.controller.rounds import Controller
+from gpudra.runtime import VirtualClock
 from tests.support.cluster import wait_for
 from tests.support.controller.fleets import COSTLY, ITEMS, Stage, cards, islands
 
@@ -56,8 +56,10 @@ class Timed:
 
 @pytest.fixture
 def timed(bench, monkeypatch):
-    timed, spend = Timed(bench), Budget.spend
-    monkeypatch.setattr(Budget, "spend", lambda it, n: timed.work(n * SEARCH_SECONDS / STEPS) or spend(it, n))
+    timed, spend = Timed(bench), SearchBudget.spend
+    monkeypatch.setattr(
+        SearchBudget, "spend", lambda it, n: timed.work(n * SEARCH_SECONDS / STEPS) or spend(it, n)
+    )
     return timed
 
 

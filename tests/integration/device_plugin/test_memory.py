@@ -6,16 +6,15 @@ import pytest
 
 from adapters.cel.selectors import CelSelectors
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, dig
-from adapters.k8s.classes import built_in_classes
+from adapters.k8s.codecs.claim_specs import built_in_classes
 from adapters.k8s.memory.cluster import MemoryCluster
-from adapters.k8s.memory.slips import slips
-from adapters.k8s.memory.unmodelled import unmodelled
-from core.allocation.allocator import Allocator
-from core.claims import PreparedDevice
-from core.devices import DRIVER_NAME
-from core.documents import Document
-from core.problems import BadInput, Code, GpudraError, Refusal
-from core.units import Grant, Unit
+from adapters.k8s.memory.warnings import manifest_warnings, unmodelled
+from core.errors import BadInput, Code, GpudraError, Refusal
+from core.model.claim import PreparedDevice
+from core.model.device_plugin import ContainerAllocation, PluginDevice
+from core.model.document import Document
+from core.model.resource_slice import DRIVER_NAME
+from core.scheduling.allocator.allocator import Allocator
 
 GPU, SHARED = "nvidia.com/gpu", "nvidia.com/gpu.shared"
 REFUSAL = Refusal(Code.DEVICE_HELD, "A claim holds it", "Wait")
@@ -47,7 +46,7 @@ class Rig:
         if self.refused.intersection(unit_ids):
             raise REFUSAL
         self.allocated.append(list(unit_ids))
-        return Grant(cdi_ids=tuple(unit_ids))
+        return ContainerAllocation(cdi_ids=tuple(unit_ids))
 
     def granted_gpus(self, grant):
         return list(grant.cdi_ids)
@@ -62,7 +61,9 @@ class Rig:
         return [device.cdi_id for _, device in devices]
 
     def offer(self, healthy, unhealthy="", resource=GPU):
-        self.manager.advertise({resource: [Unit(name, name in healthy) for name in healthy + unhealthy]})
+        self.manager.advertise(
+            {resource: [PluginDevice(name, name in healthy) for name in healthy + unhealthy]}
+        )
 
     def offer_through_dra(self):
         device = {"name": "gpu-9", "attributes": {"type": {"string": "gpu"}}}
@@ -201,7 +202,7 @@ def test_a_pod_that_names_a_node_without_the_plugin_runs_without_a_card(rig):
     rig.apply(pod(nodeName="n"))
 
     assert rig.seen() == {"main": []}
-    assert f"{GPU} has no effect" in slips(rig.api)[0]
+    assert f"{GPU} has no effect" in manifest_warnings(rig.api)[0]
 
 
 def test_a_deployments_rejected_pods_are_replaced_only_a_few_times(rig):

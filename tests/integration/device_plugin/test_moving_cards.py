@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from adapters.k8s.api import CLAIM, NODE, POD, dig, ref_of
-from adapters.k8s.claims import allocated_devices, extended_claim_name
-from core.problems import Code, Unreachable
+from adapters.k8s.codecs.claims import allocated_devices, extended_claim_name
+from core.errors import Code, Unreachable
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 from gpudra.scenarios.steps.config import write_config

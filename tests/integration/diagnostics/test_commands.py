@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from adapters.k8s.api import DEVICE_CLASS, NODE
-from core.problems import Code, Problem
+from core.errors import Code, Problem
 from tests.support.diagnostics.installation import card, not_ready, ready
 from tests.support.nvml.standin import Host
 from tests.support.nvml.standin.roots import install_hook

@@ -3,9 +3,9 @@
 import pytest
 
 from adapters.k8s.api import NODE, POD
-from adapters.k8s.reports import report_annotations
-from core.fleet.findings import Outcome
-from core.problems import Code, Unreachable
+from adapters.k8s.codecs.node_annotations import report_annotations
+from core.diagnostics.doctor.findings import CheckOutcome
+from core.errors import Code, Unreachable
 from gpudra.cli import await_pause
 from tests.support.diagnostics.installation import IDLE, card, not_ready, ready
 
@@ -43,7 +43,7 @@ def test_components_that_are_in_nobodys_way_pass(cluster):
         run_component(cluster, "n", app)
     run_component(cluster, "n", PLUGIN, phase="Failed")
     run_component(cluster, "nvidias", PLUGIN)
-    assert {verdict.outcome for verdict in cluster.examine().values()} == {Outcome.PASS}
+    assert {verdict.outcome for verdict in cluster.examine().values()} == {CheckOutcome.PASS}
     assert cluster.examine()["operator"].summary == "The GPU Operator manages 2 nodes"
 
 
@@ -55,7 +55,7 @@ def test_the_operators_plugin_is_named_once_and_other_plugins_still_are(cluster)
     add_contested("n")
     run_component(cluster, "n", PLUGIN)
     assert cluster.findings() == ["operator fail OperatorComponentRunning n"]
-    assert cluster.examine()["plugins"].outcome is Outcome.SKIP
+    assert cluster.examine()["plugins"].outcome is CheckOutcome.SKIP
     add_contested("other")
     assert cluster.findings() == [
         "plugins fail OtherPluginRunning other",

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from core.devices import Feature
-from core.problems import Code
-from core.releases import CRASH_ON_ALL, GATES, NEWEST, SCHEDULER_FAULTS, release
+from core.errors import Code
+from core.model.releases import CRASH_ON_ALL, GATES, NEWEST, SCHEDULER_FAULTS, release
+from core.model.resource_slice import Feature
 from tests.support.cluster.programs import VERSIONS
 from tests.support.diagnostics.installation import Cluster, ready
 from tests.support.paths import REPOSITORY

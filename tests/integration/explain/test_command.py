@@ -3,10 +3,10 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, EVENT, NODE, POD, ref_of
-from adapters.k8s.namespaces import context_namespace
-from core.node.policy import PolicyFlags
-from core.problems import Code, Refusal, Unreachable
-from core.report import Door
+from adapters.k8s.client.kubectl import context_namespace
+from core.errors import Code, Refusal, Unreachable
+from core.model.config import ServingApi
+from core.node.config_manager import ConfigFlags
 from gpudra.scenarios import manifests
 from gpudra.settings import Settings
 from tests.support.diagnostics.workloads import GPU, LABELS, PLACING, TAINTS, asking, claiming, failing
@@ -15,7 +15,9 @@ IS_T4 = "device.attributes['gpu.nvidia.com'].productName == 'Tesla T4'"
 
 
 def add_plugin_node(world, name, spec, config=None):
-    world._embedded.add_node(Settings(name, config_path=config, policy=PolicyFlags(Door.DEVICE_PLUGIN)), spec)
+    world._embedded.add_node(
+        Settings(name, config_path=config, policy=ConfigFlags(ServingApi.DEVICE_PLUGIN)), spec
+    )
 
 
 def test_alike_nodes_are_grouped_and_the_closest_come_first(world, explain):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from core.allocation.allocator import Allocator
-from core.allocation.budget import Budget
-from core.allocation.usage import Usage
-from core.explain.judge import Judge
-from core.explain.wants import Site, Wants
+from core.scheduling.allocator.allocator import Allocator
+from core.scheduling.allocator.budget import SearchBudget
+from core.scheduling.allocator.counters import AllocatedState
+from core.scheduling.filter.node_filter import NodeFilter
+from core.scheduling.filter.requirements import NodeInfo, PodRequirements
 from gpudra.scenarios import manifests
 from tests.support.controller.fleets import COSTLY, partition_pairs
 from tests.support.diagnostics.workloads import claiming, places, use
@@ -59,15 +59,15 @@ def test_a_node_that_was_given_up_comes_before_those_that_are_too_small(world, e
 
 
 def test_many_unlike_hard_nodes_get_three_long_searches_between_them(monkeypatch):
-    spent, spend = [], Budget.spend
-    monkeypatch.setattr(Budget, "spend", lambda it, steps: spent.append(steps) or spend(it, steps))
+    spent, spend = [], SearchBudget.spend
+    monkeypatch.setattr(SearchBudget, "spend", lambda it, steps: spent.append(steps) or spend(it, steps))
     demand = claim(*(part for n in range(16) for part in (ask(f"r{n}", count=2), same("numa", f"r{n}"))))
     nodes = (
         cards(numa=[index // 3 for index in range(45)] + [-1 - n for n in range(more)]) for more in range(9)
     )
-    sites = {f"n{number}": Site(f"n{number}", pools=[node]) for number, node in enumerate(nodes)}
-    survey = Judge(Allocator(EqualsSelectors(), 50_000), CLASSES, Usage(), None).survey(
-        Wants((demand,)), sites
+    sites = {f"n{number}": NodeInfo(f"n{number}", pools=[node]) for number, node in enumerate(nodes)}
+    survey = NodeFilter(Allocator(EqualsSelectors(), 50_000), CLASSES, AllocatedState(), None).survey(
+        PodRequirements((demand,)), sites
     )
     assert all(group.is_given_up for group in survey.groups)
     assert 3 * 50_000 < sum(spent) < 5 * 50_000

@@ -3,7 +3,7 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE
-from adapters.k8s.memory.store import merge
+from adapters.k8s.memory.api_server import merge
 from gpudra.scenarios import manifests
 from tests.support.diagnostics.workloads import (
     GPU,

@@ -3,10 +3,11 @@
 import pytest
 
 from adapters.k8s.api import DEVICE_CLASS, NODE, SLICE
-from adapters.k8s.memory.store import merge
-from core.devices import Taint
-from core.problems import BadInput
-from gpudra.scenarios import localizing, manifests
+from adapters.k8s.memory.api_server import merge
+from core.errors import BadInput
+from core.model.resource_slice import Taint
+from gpudra.scenarios import manifests
+from gpudra.scenarios.manifests import set_dra_version
 from tests.support.diagnostics.workloads import (
     GPU,
     asking,
@@ -79,7 +80,7 @@ def test_bad_input_gives_one_line_and_status_2(simulate, message):
 @pytest.mark.parametrize(("version", "api_version"), [("1.32", "v1beta1"), ("1.33", "v1beta2")])
 def test_asking_for_dra_stands_for_switching_it_on_where_it_is_opt_in(simulate, version, api_version):
     template, pod = claiming("p")
-    localizing.set_dra_version(template, f"resource.k8s.io/{api_version}")
+    set_dra_version(template, f"resource.k8s.io/{api_version}")
 
     result = simulate([template, pod, *asking("q")], "--node=n=t4:2", "--api=dra", "--kube-version", version)
 
@@ -97,7 +98,7 @@ def test_partitions_are_made_on_demand_from_1_36(simulate, version, warnings):
 
 def test_alternatives_are_refused_where_they_are_off(simulate):
     template, pod = h100_or_any("p")
-    localizing.set_dra_version(template, "resource.k8s.io/v1beta2")
+    set_dra_version(template, "resource.k8s.io/v1beta2")
     result = simulate([template, pod], "--node=t4", "--api=dra", "--kube-version=1.33")
 
     assert "has `firstAvailable`, which is off in Kubernetes 1.33" in result.refusal()

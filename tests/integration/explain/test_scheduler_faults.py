@@ -3,9 +3,9 @@
 import pytest
 
 from adapters.k8s.api import TAINT_RULE
-from core.config import MigLayout
-from core.devices import Feature, Taint
-from core.node.policy import PolicyFlags
+from core.model.config import MigLayout
+from core.model.resource_slice import Feature, Taint
+from core.node.config_manager import ConfigFlags
 from gpudra.scenarios import manifests
 from gpudra.settings import Settings
 from tests.support.diagnostics.workloads import GPU, asking, claiming, on_release, waiting_pod
@@ -22,7 +22,7 @@ def verdict(world, explain):
     """An H100 that is partitioned on demand, where the pod fits, beside a node without cards."""
 
     def find(release, message, pods=None, mig=MigLayout.DYNAMIC):
-        world._embedded.add_node(Settings("h", policy=PolicyFlags(mig=mig)), "h100")
+        world._embedded.add_node(Settings("h", policy=ConfigFlags(mig=mig)), "h100")
         world.add_node("cpu", "none")
         on_release(world, release)
         waiting_pod(world, pods or claiming("p"), message)

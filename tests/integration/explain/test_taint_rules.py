@@ -3,9 +3,9 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, NODE, POD, SLICE
-from adapters.k8s.memory.store import merge
-from core.devices import Taint
-from core.problems import Code, Unreachable
+from adapters.k8s.memory.api_server import merge
+from core.errors import Code, Unreachable
+from core.model.resource_slice import Taint
 from gpudra.scenarios import manifests
 from tests.support.diagnostics.workloads import (
     asking,

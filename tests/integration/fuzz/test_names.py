@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 import pytest
 from hypothesis import given
 
-from adapters.disk.folder import DiskFolder
+from adapters.disk.directory import DiskFolder
 from adapters.k8s.api import CLAIM
-from adapters.mps.board import Board
-from core.claims import Ref
-from core.problems import Code, Unreachable
+from adapters.mps.protocol import ControlDir
+from core.errors import Code, Unreachable
+from core.model.claim import ObjectRef
 from gpudra.logs import LogFormat, LogLevel, start_logging
 from tests.support.mangling import AWKWARD, NAMES
 from tests.support.simulated_node import Rig, mps_sharing
@@ -28,7 +28,7 @@ def claim_called(rig, name, uid):
     body = {**body, "metadata": {**body["metadata"], "namespace": name, "name": name, "uid": uid}}
     usual_get = rig.api.get
     rig.api.get = lambda kind, *where: body if kind is CLAIM else usual_get(kind, *where)
-    return Ref(name, name, uid)
+    return ObjectRef(name, name, uid)
 
 
 @given(name=NAMES, uid=NAMES)
@@ -58,7 +58,7 @@ def test_a_claim_writes_only_its_own_two_files_and_none_of_its_names_reaches_a_c
 
 @given(NAMES)
 def test_a_daemons_files_stay_in_its_folders(name):
-    board = Board(Path("/state/mps"))
+    board = ControlDir(Path("/state/mps"))
     slot = board.slot(name)
     assert (slot.folder.parent, slot.shm.parent, slot.key.isalnum()) == (board.folder, board.shm, True)
 

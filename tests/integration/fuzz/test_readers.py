@@ -7,13 +7,12 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters.fake_gpu.layout import MOST_CARDS, lay_out
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import parse_spec
-from adapters.files.config import read_config
+from adapters.fake_gpu.spec import MOST_CARDS, lay_out, parse_spec
+from adapters.files.config.load import read_config
 from adapters.files.reader import read_one
-from core.problems import BadInput, Code, GpudraError
-from gpudra import hardware
+from core.errors import BadInput, Code, GpudraError
+from gpudra.backends import read_spec
 from tests.support.mangling import NAMES, files, mangled, spliced
 from tests.support.paths import REPOSITORY
 from tests.support.simulated_node import Rig, mps_sharing, time_slicing
@@ -96,7 +95,7 @@ def test_any_config_is_refused_or_runs(file, content):
 def test_any_file_of_custom_cards_is_refused_or_runs(file, content):
     file.write_bytes(content)
     try:
-        rig = Rig(cards := hardware.read_spec(str(file)))
+        rig = Rig(cards := read_spec(str(file)))
     except BadInput as error:
         require_clear(error, Code.BAD_GPU_SPEC, Code.BAD_FILE)
     else:

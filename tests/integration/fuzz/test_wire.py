@@ -8,14 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adapters.grpc.device_plugin import DevicePluginServicer, ListAndWatchStream
 from adapters.grpc.dra import dra_services
-from adapters.grpc.endpoint import Endpoint, channel_to, unmetered
 from adapters.grpc.protos import device_plugin_pb2 as plugin
 from adapters.grpc.protos import dra_pb2 as dra
-from adapters.grpc.unit_calls import UnitCalls
-from adapters.grpc.unit_feed import UnitFeed
-from core.claims import Ref
-from core.problems import Code
+from adapters.grpc.server import SocketServer, channel_to, unmetered
+from core.errors import Code
+from core.model.claim import ObjectRef
 from tests.support.kubelet_client import DraClient
 from tests.support.mangling import NAMES, spliced
 from tests.support.simulated_node import Rig
@@ -36,8 +35,10 @@ class Sockets:
         services, self.claim = self.rig.services, self.rig.claim("gpu-0")
         self.units = [unit.id for unit in self.rig.units[GPU]]
         self.endpoints = [
-            Endpoint([folder / "dra"], dra_services(services.preparer), workers=4),
-            UnitCalls(GPU, services.handout, unmetered).endpoint(folder / "plugin", UnitFeed()),
+            SocketServer([folder / "dra"], dra_services(services.preparer), workers=4),
+            DevicePluginServicer(GPU, services.handout, unmetered).endpoint(
+                folder / "plugin", ListAndWatchStream()
+            ),
         ]
         for endpoint in self.endpoints:
             endpoint.start()
@@ -79,7 +80,7 @@ def _no_bug_is_logged(caplog):
 def test_each_of_any_claims_has_its_own_result_and_only_the_real_one_is_prepared(sockets, data):
     real, leases = sockets.claim, set(sockets.rig.specs())
     refs = data.draw(
-        st.lists(st.builds(Ref, *(st.just(it) | NAMES for it in vars(real).values())), max_size=3)
+        st.lists(st.builds(ObjectRef, *(st.just(it) | NAMES for it in vars(real).values())), max_size=3)
     )
     results = sockets.kubelet.prepare(*refs)
     assert set(results) == {ref.uid for ref in refs}

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from adapters.disk.folder import DiskFolder
-from core.problems import Code, Refusal, Unreachable
+from adapters.disk.directory import DiskFolder
+from core.errors import Code, Refusal, Unreachable
 from tests.support.interruptions import HALF, MPS, OTHER_SMALL, SMALL, instances, mig_rig, traces
 from tests.support.simulated_node import DISK_FULL, Rig
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from adapters.disk.folder import DiskFolder
+from adapters.disk.directory import DiskFolder
 from adapters.k8s.api import CLAIM
-from core.problems import Code, GpuCallFailed, Refusal, Unreachable
+from core.errors import Code, GpuCallFailed, Refusal, Unreachable
 from tests.support.interruptions import DYNAMIC, HALF, MPS, OTHER_SMALL, SMALL, instances, mig_rig, traces
 from tests.support.simulated_node import FITTING_CALLS, time_slicing
 

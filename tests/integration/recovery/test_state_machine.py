@@ -9,12 +9,12 @@ from itertools import count
 
 import pytest
 
-from adapters.disk.last_good_config import JsonLastGoodConfig
-from core.agent import preparer
-from core.agent.card_setup import CardSetup
-from core.agent.dispatcher import Dispatcher
-from core.offering.published import PublishedCards
-from core.records import Record
+from adapters.disk.state_files import JsonLastGoodConfig
+from core.model.checkpoint import ClaimCheckpoint
+from core.node.advertisement import AdvertisementReconciler
+from core.node.allocatable.devices import PublishedCards
+from core.node.device_plugin.prepare import GpuSetupQueue
+from core.node.dra import prepare as preparer
 from tests.support.state_machine.node import Node
 from tests.support.state_machine.troubles import OUTAGES
 
@@ -76,24 +76,26 @@ def test_the_node_keeps_its_promises_for_a_million_steps(shard):
 
 
 def forget_limits_with_the_config(patch):
-    after_reboot = Record.after_reboot
+    after_reboot = ClaimCheckpoint.after_reboot
     patch.setattr(JsonLastGoodConfig, "load", lambda _: None)
     patch.setattr(preparer, "_require_known_terms", lambda *_: None)
     patch.setattr(
-        Record, "after_reboot", lambda it: after_reboot(it) if it.is_lease else Record(it.claim, ())
+        ClaimCheckpoint,
+        "after_reboot",
+        lambda it: after_reboot(it) if it.is_lease else ClaimCheckpoint(it.claim, ()),
     )
 
 
 def set_cards_up_on_the_loop_that_lists_them(patch):
-    list_offers, set_up = Dispatcher.reconcile, CardSetup.reconcile
+    list_offers, set_up = AdvertisementReconciler.reconcile, GpuSetupQueue.reconcile
 
     def reconcile(dispatcher):
         list_offers(dispatcher)
         for uuid in dispatcher._stock.uuids():
             set_up(dispatcher._setup, uuid)
 
-    patch.setattr(Dispatcher, "reconcile", reconcile)
-    patch.setattr(CardSetup, "reconcile", lambda *_: None)
+    patch.setattr(AdvertisementReconciler, "reconcile", reconcile)
+    patch.setattr(GpuSetupQueue, "reconcile", lambda *_: None)
 
 
 def take_a_slice_for_written_before_it_is(patch):
@@ -102,14 +104,14 @@ def take_a_slice_for_written_before_it_is(patch):
 
 
 def check_health_only_before_the_lock(patch):
-    prepare, check, first_answers = preparer.Preparer._prepare, preparer.Preparer._sound_devices, {}
+    prepare, check, first_answers = preparer.ClaimPreparer._prepare, preparer.ClaimPreparer._sound_devices, {}
 
     def checked_once(self, claim):
         first_answers[id(claim)] = check(self, claim)
         return prepare(self, claim)
 
-    patch.setattr(preparer.Preparer, "_prepare", checked_once)
-    patch.setattr(preparer.Preparer, "_sound_devices", lambda _, claim: first_answers[id(claim)])
+    patch.setattr(preparer.ClaimPreparer, "_prepare", checked_once)
+    patch.setattr(preparer.ClaimPreparer, "_sound_devices", lambda _, claim: first_answers[id(claim)])
 
 
 @pytest.mark.long

@@ -2,12 +2,12 @@
 
 import pytest
 
-from adapters.disk.folder import DiskFolder
-from adapters.fake_gpu.gpus import FakeGpus
+from adapters.disk.directory import DiskFolder
+from adapters.fake_gpu.backend import FakeGpuBackend
 from adapters.k8s.api import CLAIM
-from core.cards import Usage
-from core.mps import MpsDaemon
-from core.problems import Code, Refusal, Unreachable
+from core.errors import Code, Refusal, Unreachable
+from core.model.gpu import GpuUsage
+from core.model.mps import MpsDaemon
 from tests.support.interruptions import (
     MPS,
     PATIENCE_SECONDS,
@@ -78,7 +78,7 @@ def test_a_card_whose_processes_cannot_be_seen_is_never_taken_for_idle(rig):
 
 def test_a_card_on_which_something_only_draws_is_at_work(rig, monkeypatch):
     delete(rig, ref := rig.hold("gpu-1"))
-    monkeypatch.setattr(FakeGpus, "usage", lambda *_: Usage(processes=0, graphics_processes=1))
+    monkeypatch.setattr(FakeGpuBackend, "usage", lambda *_: GpuUsage(processes=0, graphics_processes=1))
     sweep(rig, times=5)
     assert (ref.uid in rig.specs(), rig.warnings()) == (True, [])
 

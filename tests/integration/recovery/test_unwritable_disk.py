@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from adapters.disk.folder import DiskFolder
+from adapters.disk.directory import DiskFolder
 from adapters.k8s.api import CLAIM
-from core.problems import Code, Refusal, Unreachable
-from core.report import NodeReport, Readiness
-from gpudra.host_checks import require_writable
+from core.errors import Code, Refusal, Unreachable
+from core.model.node_status import NodeReport, Readiness
+from gpudra.node_agent.connections import require_writable
 from tests.support.diagnostics.installation import Cluster
 from tests.support.interruptions import MPS, SMALL, mig_rig, sweep, traces
 from tests.support.simulated_node import DISK_FULL, DISK_WRITES, Rig, time_slicing

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-from adapters.disk.boot import read_boot_id
-from gpudra.hardware import new_machine
-from gpudra.scenarios.live_host import LiveHost
+from adapters.disk.host import read_boot_id
+from gpudra.backends import new_machine
+from gpudra.scenarios.live_world import LiveHost
 from gpudra.settings import simulation_folder
 from tests.support.cluster.commands import run
 from tests.support.real_namespace import GPUDRA
@@ -20,7 +20,7 @@ def test_disturbed_cards_are_put_back_as_they_were(tmp_path, monkeypatch):
     machine.lose("0")
     before = machine.state()
     env = {"PATH": f"{Path(GPUDRA).parent}:{os.defpath}", "KUBELET_PLUGINS_DIRECTORY_PATH": str(tmp_path)}
-    monkeypatch.setattr("gpudra.scenarios.live_host.run_in", lambda *call: run(call[-1], env=env).stdout)
+    monkeypatch.setattr("gpudra.scenarios.live_world.run_in", lambda *call: run(call[-1], env=env).stdout)
     host = LiveHost("a", True, SimpleNamespace(find=lambda *_, **__: [AGENT]), None)
 
     host.machine.load_driver("590.44.01")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from adapters.fake_gpu.state import ComputeInstance
-from core.problems import Refusal
+from core.errors import Refusal
 from tests.support.nvml.standin import Host
 from tests.support.sharing.nodes import MIXED, ON_DEMAND, node
 

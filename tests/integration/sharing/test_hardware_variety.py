@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from adapters.fake_gpu.faults import Call
-from gpudra.hardware import read_spec
+from gpudra.backends import read_spec
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
-from gpudra.scenarios.looking import uuids_seen, warnings_on
+from gpudra.scenarios.world import uuids_seen, warnings_on
 from tests.support.sharing.nodes import MIXED, ON_DEMAND, listing, node
 
 OPTIONAL_QUERIES = [

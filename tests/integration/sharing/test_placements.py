@@ -6,7 +6,7 @@ import pytest
 
 from adapters.fake_gpu.mig import has_room
 from benchmarks.partitions import ARRIVALS, CASES, compare
-from core.devices import Feature
+from core.model.resource_slice import Feature
 from tests.support.sharing.nodes import ON_DEMAND, listing, node, partitions
 
 CARDS = [

@@ -2,12 +2,11 @@
 
 import pytest
 
-from adapters.k8s.fleet import read_fleet
-from core.fleet import status
-from gpudra.cli.status_report import report_on
-from gpudra.cli.status_text import status_lines
+from adapters.k8s.readers.fleet import read_fleet
+from core.diagnostics import status
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
+from gpudra.views.status import report_on, status_lines
 
 CONFIG = """
 version: v1

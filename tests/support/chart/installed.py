@@ -2,7 +2,7 @@
 
 import re
 
-from adapters.k8s.devices import decode_device
+from adapters.k8s.codecs.resource_slices import decode_device
 from tests.support.cluster import wait_for
 
 SIMULATED = {"fakeGpus": "t4:2"}

@@ -4,12 +4,12 @@ import pytest
 
 from adapters.cel.selectors import CelSelectors
 from adapters.k8s.api import DEVICE_CLASS
-from adapters.k8s.classes import built_in_classes
-from adapters.k8s.immediate.inputs import KINDS
-from adapters.k8s.memory.store import MemoryApi
-from core.allocation.allocator import Allocator
-from gpudra.clocks import VirtualClock
-from gpudra.controller import Controller, EmbeddedController
+from adapters.k8s.codecs.claim_specs import built_in_classes
+from adapters.k8s.controller.inputs import KINDS
+from adapters.k8s.memory.api_server import MemoryApi
+from core.scheduling.allocator.allocator import Allocator
+from gpudra.controller.rounds import Controller, EmbeddedController
+from gpudra.runtime import VirtualClock
 
 from .fleets import Stage
 

@@ -3,13 +3,13 @@
 from collections import Counter
 
 from adapters.k8s.api import CLAIM, EVENT, NODE, POD, SLICE, TAINT_RULE, dig
-from adapters.k8s.claims import allocated_devices
-from adapters.k8s.devices import encode_device
-from adapters.k8s.requests import allocated_node
-from core.devices import DRIVER_NAME, Device
-from core.immediate.claims import MODE_ANNOTATION
+from adapters.k8s.codecs.claim_specs import allocated_node
+from adapters.k8s.codecs.claims import allocated_devices
+from adapters.k8s.codecs.resource_slices import encode_device
+from core.model.immediate_claim import MODE_ANNOTATION
+from core.model.resource_slice import DRIVER_NAME, Device
 from gpudra.scenarios import manifests
-from gpudra.scenarios.steps.claims import immediate_claim
+from gpudra.scenarios.steps.pods import immediate_claim
 
 
 def cards(count, **traits):

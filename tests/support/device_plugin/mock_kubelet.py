@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import grpc
 
-from adapters.grpc.endpoint import channel_to
 from adapters.grpc.protos import device_plugin_pb2 as wire
+from adapters.grpc.server import channel_to
 
 
 class PluginClient:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import grpc
 
-from adapters.grpc.endpoint import channel_to
 from adapters.grpc.protos import device_plugin_pb2 as wire
+from adapters.grpc.server import channel_to
 from tests.support.device_plugin.mock_kubelet import serve
 
 

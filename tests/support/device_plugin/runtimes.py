@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from adapters.metrics.node import Metrics
-from core.report import NodeReport, Readiness
-from core.runtime import Runtime
+from core.model.node_status import NodeReport, Readiness
+from core.ports.container_runtime import RuntimeInfo
 from tests.support.simulated_node import NODE_NAME, Rig
 
-PLAIN = Runtime("containerd", "2.1.4", True, ("/var/run/cdi",), True, {"runc": False}, "runc")
+PLAIN = RuntimeInfo("containerd", "2.1.4", True, ("/var/run/cdi",), True, {"runc": False}, "runc")
 OPERATOR = replace(PLAIN, handlers={"runc": False, "nvidia": True})
 NVIDIA_BY_DEFAULT = replace(OPERATOR, default_handler="nvidia")
 NO_CDI = replace(PLAIN, version="1.7.24", cdi_enabled=False)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from adapters.k8s import credentials, live
-from adapters.k8s.memory.store import MemoryApi
+from adapters.k8s.client import credentials, live
+from adapters.k8s.memory.api_server import MemoryApi
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 
 from .workloads import listing

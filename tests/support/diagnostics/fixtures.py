@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from adapters.k8s import credentials, live, server
+from adapters.k8s.client import credentials, live
+from adapters.k8s.client import live as server
 from gpudra.cli import main
 
 from .installation import SERVER, Cluster, ready

@@ -3,23 +3,23 @@
 from dataclasses import replace
 
 from adapters.cel.selectors import CelSelectors
-from adapters.k8s.agent_pods import AGENT_LABELS
 from adapters.k8s.api import CLAIM, DAEMON_SET, DEVICE_CLASS, DRA_GROUP, NODE, POD, TAINT_RULE
-from adapters.k8s.classes import built_in_classes
-from adapters.k8s.fleet import read_fleet
-from adapters.k8s.memory.store import MemoryApi
-from adapters.k8s.reports import REPORT_ANNOTATION, encode_report
-from adapters.k8s.slices import SlicePublisher
-from core.devices import DRIVER_NAME, Device
-from core.fleet import doctor, status
-from core.fleet.snapshot import Feature, Server
-from core.problems import Code, Problem, Refusal, Unreachable
-from core.releases import release
-from core.report import CardReport, Door, NodeReport, Readiness, RuntimeReport
-from gpudra.cli.status_report import report_on
-from gpudra.cli.status_text import status_lines
+from adapters.k8s.codecs.claim_specs import built_in_classes
+from adapters.k8s.codecs.node_annotations import REPORT_ANNOTATION, encode_report
+from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.node.slice_publisher import ApiResourceSlices
+from adapters.k8s.readers.fleet import AGENT_LABELS, read_fleet
+from core.diagnostics import status
+from core.diagnostics.doctor.examine import SOURCES, examine
+from core.diagnostics.snapshot import ApiServerInfo, Feature
+from core.errors import Code, Problem, Refusal, Unreachable
+from core.model.config import ServingApi
+from core.model.node_status import CardReport, NodeReport, Readiness, RuntimeReport
+from core.model.releases import release
+from core.model.resource_slice import DRIVER_NAME, Device
+from gpudra.views.status import report_on, status_lines
 
-SERVER = Server("https://api.example", "v1.37.0", dict.fromkeys(Feature, True))
+SERVER = ApiServerInfo("https://api.example", "v1.37.0", dict.fromkeys(Feature, True))
 IDLE = NodeReport("0.1.0", Readiness.IDLE)
 _SELECTORS = CelSelectors()
 
@@ -29,7 +29,7 @@ def card(index=0, **changes):
 
 
 def plugin_card(index=0, **changes):
-    return card(index, api=Door.DEVICE_PLUGIN, resource="nvidia.com/gpu", **changes)
+    return card(index, api=ServingApi.DEVICE_PLUGIN, resource="nvidia.com/gpu", **changes)
 
 
 def ready(*cards, **changes):
@@ -84,7 +84,7 @@ class Cluster(MemoryApi):
         self.patch(NODE, name, "", {"status": {"allocatable": {"cpu": "8", **(allocatable or {})}}})
         if report and pod:
             self.add_pod(name, ready=report.readiness is not Readiness.NOT_READY)
-        if cards := [each for each in (report.cards if report else ()) if each.api is Door.DRA]:
+        if cards := [each for each in (report.cards if report else ()) if each.api is ServingApi.DRA]:
             self.publish(name, [each.name for each in cards if not each.problem])
 
     def set_software(self, name, kubelet, runtime):
@@ -92,7 +92,7 @@ class Cluster(MemoryApi):
         self.patch(NODE, name, "", {"status": {"nodeInfo": info}})
 
     def publish(self, node, names):
-        SlicePublisher(self, node).publish([Device(name, {"type": "gpu"}) for name in names])
+        ApiResourceSlices(self, node).publish([Device(name, {"type": "gpu"}) for name in names])
 
     def add_pod(self, node, ready=True, waiting=None, name=None):
         state = {"waiting": {"reason": waiting}} if waiting else {"running": {}}
@@ -122,7 +122,7 @@ class Cluster(MemoryApi):
         self.patch(DEVICE_CLASS, name, "", {"spec": {"extendedResourceName": resource}})
 
     def examine(self, server=None):
-        return doctor.examine(read_fleet(self, doctor.SOURCES), server or self.server, _SELECTORS)
+        return examine(read_fleet(self, SOURCES), server or self.server, _SELECTORS)
 
     def findings(self):
         """All that the doctor finds, each as "check outcome Code nodes"."""

@@ -3,8 +3,8 @@
 import json
 
 from adapters.k8s.api import CLAIM, POD
-from adapters.k8s.memory.store import merge
-from core.releases import default_features
+from adapters.k8s.memory.api_server import merge
+from core.model.releases import default_features
 from gpudra.scenarios import manifests
 
 GPU = "nvidia.com/gpu"

@@ -1,7 +1,7 @@
 """These checks hold for a Node's labels on the in-memory API server and on a real one."""
 
 from adapters.k8s.api import NODE
-from adapters.k8s.own_node import OwnNode
+from adapters.k8s.node.own_node import OwnNode
 
 NAME = "labelled"
 

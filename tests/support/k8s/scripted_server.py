@@ -6,8 +6,8 @@ import threading
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from adapters.k8s import live
-from adapters.k8s.credentials import load_credentials
+from adapters.k8s.client import live
+from adapters.k8s.client.credentials import load_credentials
 
 HANG_UP, HANG = "hang up", "hang"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS, SLICE, TAINT_RULE, Kind
-from adapters.k8s.memory.store import merge
+from adapters.k8s.memory.api_server import merge
 
 DRIVER, UID = "rules.example.com", "0f6a1c2e-3b4d-4e5f-8a9b-0c1d2e3f4a5b"
 TAINT = {"key": "example.com/broken", "effect": "NoSchedule"}

@@ -1,7 +1,7 @@
 """These tables give each release's verdicts on the validation cases, and a check holds a server to them."""
 
-from adapters.k8s.memory.store import merge
-from core.problems import Refusal
+from adapters.k8s.memory.api_server import merge
+from core.errors import Refusal
 
 from . import validation_cases as cases
 

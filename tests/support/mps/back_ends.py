@@ -12,15 +12,13 @@ from pathlib import Path
 import pytest
 
 from adapters.fake_gpu.mps_program import KILL, SimulatedMps
-from adapters.mps.board import Board
-from adapters.mps.daemons import SupervisedDaemons
-from adapters.mps.messages import Site
-from adapters.mps.process import Control
-from adapters.mps.supervision import OwnPod
-from adapters.mps.supervisor import Supervisor
+from adapters.mps.daemons import OwnPod, SupervisedDaemons
+from adapters.mps.process import ControlClient
+from adapters.mps.protocol import ControlDir, DriverLocation
+from adapters.mps.supervisor import MpsSupervisor
 from adapters.nvml.mps_program import DriverMps
-from core.mps import MpsDaemon, MpsFailed
-from gpudra import hardware, mps
+from core.model.mps import MpsDaemon, MpsFailed
+from gpudra.backends import in_memory, new_machine
 from tests.support.cluster.waiting import wait_for
 from tests.support.nvidia import packages
 from tests.support.nvml import standin
@@ -55,8 +53,8 @@ class _Rig:
 
 class MemoryRig(_Rig):
     def __init__(self):
-        self.machine = hardware.new_machine(CARDS, "node-1", lambda: "boot")
-        self._daemons = mps.in_memory(self.machine)
+        self.machine = new_machine(CARDS, "node-1", lambda: "boot")
+        self._daemons = in_memory(self.machine)
         self.kill, self.reboot = self._daemons.kill, self.machine.reboot
 
     def open(self):
@@ -83,12 +81,12 @@ class LiveRig(_Rig):
         self.program = self.simulated = SimulatedMps(self.machine, folder / "machine")
         self.rehearse = self.simulated.rehearse
         # Too long for a socket's path.
-        self.board = Board(folder / ("kubelet" * 15) / "mps", shm_root=folder)
+        self.board = ControlDir(folder / ("kubelet" * 15) / "mps", shm_root=folder)
         self._cleanup = cleanup
 
     def supervise(self):
         """Returns what ends the supervisor."""
-        supervisor = Supervisor(self.board, lambda site: self.program, lambda: self.boot_id)
+        supervisor = MpsSupervisor(self.board, lambda site: self.program, lambda: self.boot_id)
         thread = threading.Thread(target=supervisor.run)
         thread.start()
 
@@ -105,7 +103,7 @@ class LiveRig(_Rig):
 
     def ask(self, name, command):
         slot = self.board.slot(name)
-        return Control(self.simulated.command(slot.shm), slot).ask(command)
+        return ControlClient(self.simulated.command(slot.shm), slot).ask(command)
 
     def answers(self, name):
         """A question that meets a daemon on its way out waits for seconds."""
@@ -139,7 +137,7 @@ class DriverRig(LiveRig):
         put(self.programs / "nvidia-cuda-mps-server", b"#!/bin/sh\n", executable=True)
         (host.dev / "shm").mkdir()
         add_device_node(host.dev / "null")
-        self.site = Site(str(host.root), str(host.top))
+        self.site = DriverLocation(str(host.root), str(host.top))
         self.program = DriverMps(host.root, host.top, host.sys, stage=folder.parent / "stage")
 
     def upgrade_driver(self):
@@ -180,12 +178,12 @@ class NvidiaRig(LiveRig):
             add_device_node(top / "dev" / name)
         self.module = folder / "sys/module/nvidia"
         put(self.module / "version", packages.driver_version().encode())
-        self.site = Site(str(packages.driver_root()), str(top))
+        self.site = DriverLocation(str(packages.driver_root()), str(top))
         self.program = DriverMps(packages.driver_root(), top, folder / "sys", stage=folder.parent / "stage")
 
     def ask(self, name, command):
         slot = self.board.slot(name)
-        return Control(self.program.command(slot.shm), slot).ask(command)
+        return ControlClient(self.program.command(slot.shm), slot).ask(command)
 
     def answers(self, name):
         return self.board.slot(name).kept() or (self.board.slot(name).pipe / "control").exists()

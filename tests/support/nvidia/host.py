@@ -13,12 +13,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from adapters.fake_gpu.layout import CardSpec, lay_out
-from adapters.fake_gpu.machine import Machine
-from adapters.fake_gpu.spec import parse_spec
+from adapters.fake_gpu.machine import SimulatedMachine
+from adapters.fake_gpu.spec import CardSpec, lay_out, parse_spec
 from adapters.fake_gpu.state import MachineState
 from adapters.fake_gpu.store import MemoryStore
-from adapters.nvml.gpus import NvmlGpus
+from adapters.nvml.backend import NvmlBackend
 from tests.support.cluster import commands
 
 from .module.events import post_xids
@@ -44,7 +43,7 @@ class NvidiaHost:
         self.dev = self.root / "dev"
         self.flags = [f"--nvidia-driver-root={self.root}", f"--container-driver-root={self.root}"]
         self._store = _ObservedStore()
-        self.machine = Machine(self._store, boot_id=lambda: "boot")
+        self.machine = SimulatedMachine(self._store, boot_id=lambda: "boot")
         self.machine.install(lay_out(parse_spec(cards) if isinstance(cards, str) else cards, NODE_NAME))
         self._store.change(
             lambda state: replace(state, driver_version=driver_version(), cuda_version=CUDA_VERSION)
@@ -74,7 +73,7 @@ class NvidiaHost:
         unshare = [shutil.which("unshare"), "--mount", "--propagation=slave"]
         return [*unshare, str(_HERE / "enter.sh"), str(self._directory), str(self._module)]
 
-    def gpus(self, **options: Any) -> NvmlGpus:
+    def gpus(self, **options: Any) -> NvmlBackend:
         """Return an adapter in this process whose children run on this host. It is closed with the host."""
         settings = {
             "host_driver_root": Path("/"),
@@ -84,7 +83,7 @@ class NvidiaHost:
             "proc_root": self.proc,
             "wrapper": self.wrapper,
         }
-        gpus = NvmlGpus(**settings | options)
+        gpus = NvmlBackend(**settings | options)
         self._cleanup.callback(gpus.close)
         return gpus
 

@@ -6,12 +6,12 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from adapters.fake_gpu.mps import MpsFault
 from adapters.fake_gpu.mps_program import SimulatedMps
-from adapters.fake_gpu.mps_rules import MpsFault
-from adapters.grpc.endpoint import channel_to
+from adapters.grpc.server import channel_to
 from adapters.k8s.api import SLICE
-from core.config import GPU_RESOURCE
-from gpudra import mps
+from core.model.config import GPU_RESOURCE
+from gpudra import backends
 from gpudra.scenarios import manifests
 from gpudra.scenarios.steps.config import write_config
 from gpudra.settings import PLUGINS_FOLDER, POD_RESOURCES_SOCKET
@@ -67,7 +67,7 @@ class MpsStart(Hang):
         self._node.simulated_mps.rehearse(MpsFault.HANGS)
         shares = {"name": GPU_RESOURCE, "rename": "mps", "replicas": 2, "devices": [0]}
         self._node.configure({"api": "device-plugin"}, sharing={"mps": {"resources": [shares]}})
-        board = mps.board(self._node.world.node.path(PLUGINS_FOLDER))
+        board = backends.board(self._node.world.node.path(PLUGINS_FOLDER))
         (self._slot,) = wait_for(lambda: [it for it in board.slots() if it.kept()], "a daemon", interval=0.02)
         self._request = self._slot.request()
 

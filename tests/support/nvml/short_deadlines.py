@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from adapters.nvml.deadlines import Deadlines
+from adapters.nvml.errors import Deadlines
 
 
 def surveyed_gpus(host, deadlines):

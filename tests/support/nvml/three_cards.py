@@ -1,10 +1,10 @@
 """A host of three cards, and ways to see which process holds which."""
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from adapters.nvml.deadlines import Deadlines
-from adapters.nvml.gpus import NvmlGpus
-from core.cards import TimeSlice
+from adapters.fake_gpu.spec import CardSpec
+from adapters.nvml.backend import NvmlBackend
+from adapters.nvml.errors import Deadlines
+from core.model.gpu import TimeSlice
 
 from .short_deadlines import surveyed_gpus
 from .standin import Host
@@ -21,7 +21,7 @@ def uuid(host: Host, index: int) -> str:
     return host.machine.state().cards[index].hardware.uuid
 
 
-def tuned(host: Host, deadlines: Deadlines) -> NvmlGpus:
+def tuned(host: Host, deadlines: Deadlines) -> NvmlBackend:
     gpus = surveyed_gpus(host, deadlines)
     gpus.set_time_slice(uuid(host, 2), TimeSlice.LONG)
     return gpus

@@ -1,7 +1,7 @@
 """An answer is each claim's results, or None if the pod does not fit, or REFUSED."""
 
-from core.allocation.allocator import Allocator, GivenUp, Placement
-from core.problems import Refusal
+from core.errors import Refusal
+from core.scheduling.allocator.allocator import Allocation, Allocator, GivenUp
 from tests.support.scheduling.brute_force import REFUSED, SELECTORS
 from tests.support.scheduling.validity import as_picks
 
@@ -12,7 +12,7 @@ def our_answer(case):
     except Refusal:
         return REFUSED
     assert not isinstance(outcome, GivenUp), outcome.problem
-    return list(outcome.devices) if isinstance(outcome, Placement) else None
+    return list(outcome.devices) if isinstance(outcome, Allocation) else None
 
 
 def fits(answer):

@@ -5,9 +5,9 @@ from enum import Enum
 from functools import cache
 
 from adapters.cel.selectors import CelSelectors
-from core.allocation.allocator import Allocator
-from core.allocation.supplies import beyond, share_of
-from core.problems import BadInput, Refusal
+from core.errors import BadInput, Refusal
+from core.scheduling.allocator.allocator import Allocator
+from core.scheduling.allocator.counters import beyond, share_of
 
 SELECTORS = CelSelectors()
 REFUSED = "refused"

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from core.allocation.allocator import Allocator, Misfit, Placement
-from core.allocation.requests import Ask, Constraint, Demand, DeviceClass, Request
-from core.allocation.usage import Usage
-from core.claims import AllocatedDevice
-from core.devices import Attribute, Device, Pool
-from core.problems import BadInput, Code
+from core.errors import BadInput, Code
+from core.model.claim import AllocatedDevice
+from core.model.claim_spec import ClaimSpec, DeviceClass, DeviceConstraint, DeviceRequest, SubRequest
+from core.model.resource_slice import Attribute, Device, Pool
+from core.scheduling.allocator.allocator import Allocation, Allocator, Misfit
+from core.scheduling.allocator.counters import AllocatedState
 
 DRIVER = "gpu.example.com"
 CLASSES = {"gpu": DeviceClass("gpu"), "t4": DeviceClass("t4", ("model=t4",))}
@@ -45,43 +45,47 @@ def plain(count: int) -> Pool:
     return cards(index=range(count))
 
 
-def ask(name: str, *selectors: str, count: int | None = 1, of: str = "gpu", admin: bool = False) -> Request:
-    return Request(name, (Ask(name, of, selectors, count, admin),))
+def ask(
+    name: str, *selectors: str, count: int | None = 1, of: str = "gpu", admin: bool = False
+) -> DeviceRequest:
+    return DeviceRequest(name, (SubRequest(name, of, selectors, count, admin),))
 
 
-def first_of(name: str, *choices: Request) -> Request:
+def first_of(name: str, *choices: DeviceRequest) -> DeviceRequest:
     asks = (choice.alternatives[0] for choice in choices)
-    return Request(name, tuple(Ask(f"{name}/{a.name}", a.device_class, a.selectors, a.count) for a in asks))
+    return DeviceRequest(
+        name, tuple(SubRequest(f"{name}/{a.name}", a.device_class, a.selectors, a.count) for a in asks)
+    )
 
 
-def same(attribute: str, *requests: str) -> Constraint:
-    return Constraint(f"{DRIVER}/{attribute}", requests)
+def same(attribute: str, *requests: str) -> DeviceConstraint:
+    return DeviceConstraint(f"{DRIVER}/{attribute}", requests)
 
 
-def different(attribute: str, *requests: str) -> Constraint:
-    return Constraint(f"{DRIVER}/{attribute}", requests, distinct=True)
+def different(attribute: str, *requests: str) -> DeviceConstraint:
+    return DeviceConstraint(f"{DRIVER}/{attribute}", requests, distinct=True)
 
 
-def claim(*parts: Request | Constraint, name: str = "ml/job") -> Demand:
-    requests = tuple(part for part in parts if isinstance(part, Request))
-    return Demand(name, requests, tuple(part for part in parts if isinstance(part, Constraint)))
+def claim(*parts: DeviceRequest | DeviceConstraint, name: str = "ml/job") -> ClaimSpec:
+    requests = tuple(part for part in parts if isinstance(part, DeviceRequest))
+    return ClaimSpec(name, requests, tuple(part for part in parts if isinstance(part, DeviceConstraint)))
 
 
 def allocate(
-    node: Pool, *demands: Demand, held: Sequence[int] = (), steps: int = 20_000
-) -> Placement | Misfit:
-    usage = Usage()
+    node: Pool, *demands: ClaimSpec, held: Sequence[int] = (), steps: int = 20_000
+) -> Allocation | Misfit:
+    usage = AllocatedState()
     for index in held:
         usage.add(f"other/holder-{index}", [AllocatedDevice("a", node.driver, node.name, f"gpu-{index}")])
     return Allocator(EqualsSelectors(), steps).allocate(demands, CLASSES, [node], usage)
 
 
-def picked(outcome: Placement | Misfit) -> list[tuple[str, int]]:
+def picked(outcome: Allocation | Misfit) -> list[tuple[str, int]]:
     """Each device as its request and its index."""
-    assert isinstance(outcome, Placement), outcome.problem
+    assert isinstance(outcome, Allocation), outcome.problem
     return [(d.request, int(d.device.removeprefix("gpu-"))) for devices in outcome.devices for d in devices]
 
 
-def misfit(outcome: Placement | Misfit) -> Misfit:
+def misfit(outcome: Allocation | Misfit) -> Misfit:
     assert isinstance(outcome, Misfit), outcome
     return outcome

@@ -4,15 +4,12 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from random import Random
 
-from adapters.k8s.claims import allocated_devices
-from adapters.k8s.devices import encode_counters, encode_device
-from adapters.k8s.pools import pools_by_node
-from adapters.k8s.requests import decode_class, decode_demand, encode_allocation
-from core.allocation.supplies import share_of
-from core.allocation.usage import Usage
-from core.allocation.validity import overbooked
-from core.claims import AllocatedDevice
-from core.devices import Device, RequestPolicy, Taint, Version
+from adapters.k8s.codecs.claim_specs import decode_class, decode_demand, encode_allocation
+from adapters.k8s.codecs.claims import allocated_devices
+from adapters.k8s.codecs.resource_slices import encode_counters, encode_device, pools_by_node
+from core.model.claim import AllocatedDevice
+from core.model.resource_slice import Device, RequestPolicy, Taint, Version
+from core.scheduling.allocator.counters import AllocatedState, overbooked, share_of
 
 from .random_claims import CLASSES, DRIVER, any_claims
 
@@ -52,7 +49,7 @@ class Case:
 
     @property
     def usage(self):
-        usage = Usage()
+        usage = AllocatedState()
         for claim in self.holders:
             usage.add(claim["metadata"]["name"], allocated_devices(claim))
         return usage

@@ -2,8 +2,8 @@
 
 from fractions import Fraction
 
-from core.allocation.requests import Ask, DeviceClass, Request
-from core.devices import Device, Pool, Version
+from core.model.claim_spec import DeviceClass, DeviceRequest, SubRequest
+from core.model.resource_slice import Device, Pool, Version
 
 from .builders import DRIVER
 
@@ -46,7 +46,7 @@ def partitionable_cards(count):
 def partitions(*profiles, count=1):
     """One request for each."""
     return [
-        Request(f"r{n}", (Ask(f"r{n}", "mig", (f"{_OWN}.profile == '{profile}'",), count),))
+        DeviceRequest(f"r{n}", (SubRequest(f"r{n}", "mig", (f"{_OWN}.profile == '{profile}'",), count),))
         for n, profile in enumerate(profiles)
     ]
 

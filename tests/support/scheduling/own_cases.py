@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import yaml
 
-from adapters.k8s.requests import decode_class
-from core.devices import DRIVER_NAME
+from adapters.k8s.codecs.claim_specs import decode_class
+from core.model.resource_slice import DRIVER_NAME
 from tests.support.real_namespace import DEVICE_CLASSES
 from tests.support.scheduling.brute_force import Quirk
 from tests.support.scheduling.cases import Case

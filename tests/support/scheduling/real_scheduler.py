@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NAMESPACE, NODE, POD, SLICE, dig
-from adapters.k8s.claims import allocated_devices
-from adapters.k8s.credentials import load_credentials
-from adapters.k8s.live import LiveApi
+from adapters.k8s.client.credentials import load_credentials
+from adapters.k8s.client.live import LiveApi
+from adapters.k8s.codecs.claims import allocated_devices
 from tests.support.cluster import BUSYBOX_IMAGE, wait_for
 from tests.support.scheduling.brute_force import REFUSED
 from tests.support.scheduling.cases import Case

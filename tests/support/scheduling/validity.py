@@ -1,7 +1,6 @@
 """Checks a finished allocation against every rule, with no regard to how it was found."""
 
-from core.allocation.supplies import beyond, share_of
-from core.allocation.validity import overbooked
+from core.scheduling.allocator.counters import beyond, overbooked, share_of
 
 from .brute_force import BruteForce, tolerated, value_of
 

@@ -1,6 +1,6 @@
 """This check holds the slices of sixteen H100s, partitioned on demand, to the rules of a pool."""
 
-from adapters.k8s.pools import pools_by_node
+from adapters.k8s.codecs.resource_slices import pools_by_node
 
 DEVICES_PER_CARD = 26
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from core.releases import NEWEST
+from core.model.releases import NEWEST
 from tests.support.simulated_node import Rig
 
 ON_DEMAND = "gpus: [{match: {}, mig: dynamic}]"

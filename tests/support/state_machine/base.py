@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from adapters.k8s.api import SLICE
-from adapters.k8s.slice_format import decode_part
-from core.agent.sweeper import LOOK_EVERY_SECONDS
-from core.claims import Ref
-from core.devices import Feature
-from core.problems import GpudraError
-from core.units import Assignment, Grant, card_of
+from adapters.k8s.node.slice_layout import decode_part
+from core.errors import GpudraError
+from core.model.claim import ObjectRef
+from core.model.device_plugin import ContainerAllocation, PodDevice, card_of
+from core.model.resource_slice import Feature
+from core.node.dra.recovery import LOOK_EVERY_SECONDS
 from tests.support.simulated_node import Crash, Rig
 from tests.support.state_machine import judge
 from tests.support.state_machine.judge import Use
@@ -34,7 +34,7 @@ _CALMING_PAUSES = [_LONGEST_BACK_OFF_SECONDS + 6, 3, 3, 3, 3]
 class Wish:
     """A claim that the kubelet has been asked to start a pod with."""
 
-    ref: Ref
+    ref: ObjectRef
     uses: list[Use]
     devices: list | None = None
     """Set while the kubelet takes the claim to be prepared."""
@@ -45,9 +45,9 @@ class Wish:
 
 @dataclass(eq=False)
 class Pod:
-    assignment: Assignment
+    assignment: PodDevice
     use: Use
-    grant: Grant
+    grant: ContainerAllocation
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from adapters.k8s.api import CLAIM
-from core.problems import GpudraError
+from core.errors import GpudraError
 from tests.support.state_machine.base import Wish, World
 from tests.support.state_machine.judge import Use
 from tests.support.state_machine.terms import ASKS, CARD_CHOICES, SHARE_MIB, claim_config

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from adapters.fake_gpu.container_files import visible_gpus
-from adapters.fake_gpu.state import Settings
-from core.cards import ComputeMode, TimeSlice
-from core.edits import Mount
+from adapters.fake_gpu.container_edits import visible_gpus
+from adapters.fake_gpu.state import VolatileSettings
+from core.model.container_edits import Mount
+from core.model.gpu import ComputeMode, TimeSlice
 from tests.support.state_machine.terms import MEMORY_LIMIT_MIB, OLD, REPLICAS, SHARE_MIB, THREAD_LIMIT
 
 _DEVICE = re.compile(r"gpu-(\d)(?:-mig-.*-(\d+)-(\d+))?(?:-replica-\d+)?")
@@ -106,7 +106,7 @@ def require_promise(state, daemons, use, view):
     assert use.ask != "MPS"
     assert not use.shared or use.card == OLD or use.divisions - {"mps", "memory"}
     if use.ask and use.tuned and not use.partition:
-        assert card.settings == Settings(TimeSlice("Default" if use.card == OLD else use.ask))
+        assert card.settings == VolatileSettings(TimeSlice("Default" if use.card == OLD else use.ask))
         return "time-sliced"
     return "replica" if use.shared else "exclusive"
 

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from adapters.fake_gpu.state import Settings
+from adapters.fake_gpu.state import VolatileSettings
 from adapters.k8s.api import SLICE
-from core.agent.sweeper import LOOK_EVERY_SECONDS
-from core.problems import GpudraError
-from core.units import Assignment
+from core.errors import GpudraError
+from core.model.device_plugin import PodDevice
+from core.node.dra.recovery import LOOK_EVERY_SECONDS
 from tests.support.state_machine import judge
 from tests.support.state_machine.base import XID_SECONDS, Pod, Xid
 from tests.support.state_machine.claims import Claims
@@ -101,7 +101,7 @@ class Node(Claims):
                 if use := self.use_of_unit(unit):
                     self.note("classic pod", use)
                     use.is_disturbed = use.card in self.disturbed
-                    self.pods.append(Pod(Assignment("default", f"pod-{unit}", resource, unit), use, grant))
+                    self.pods.append(Pod(PodDevice("default", f"pod-{unit}", resource, unit), use, grant))
                     self.rig.assigned = [pod.assignment for pod in self.pods]
 
     def end_a_classic_pod(self):
@@ -191,7 +191,7 @@ class Node(Claims):
         self._backup = None
         for wish in self.wishes:
             wish.devices = None
-        self.untouched[TUNED] = Settings(), *self.untouched[TUNED][1:]
+        self.untouched[TUNED] = VolatileSettings(), *self.untouched[TUNED][1:]
         self._clear_cards()
         if self.chance.random() < 0.4:
             self.break_the_config()

@@ -3,14 +3,14 @@
 import json
 from dataclasses import dataclass
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.state import Settings
-from core.cards import ComputeMode, TimeSlice
+from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.state import VolatileSettings
+from core.model.gpu import ComputeMode, TimeSlice
 from tests.support.simulated_node import mps_sharing, time_slicing
 
 TUNED, FORGETFUL, OLD, CARVED, BLANK = range(5)
-BY_HAND = Settings(TimeSlice.MEDIUM, ComputeMode.EXCLUSIVE_PROCESS)
+BY_HAND = VolatileSettings(TimeSlice.MEDIUM, ComputeMode.EXCLUSIVE_PROCESS)
 HAND_MADE = ("2g.12gb", "1g.6gb")
 CARDS = [
     CardSpec(MODELS["t4"]),

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from greenlet import getcurrent
 
-from core.mps import MpsFailed
-from core.problems import Code, GpuCallFailed, Unreachable
+from core.errors import Code, GpuCallFailed, Unreachable
+from core.model.mps import MpsFailed
 from tests.support.simulated_node import DISK_FULL, DISK_WRITES, SIDE_EFFECTS, Crash
 
 _CARD_READS = ("gpus.survey", "gpus.describe", "gpus.partitions", "gpus.mig_enabled")

@@ -3,9 +3,9 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, EVENT, POD
-from adapters.k8s.immediate.claims import decode_watched
-from core.immediate.claims import FINALIZER
-from core.problems import Code, Refusal, Unreachable
+from adapters.k8s.controller.inputs import decode_watched
+from core.errors import Code, Refusal, Unreachable
+from core.model.immediate_claim import FINALIZER
 from gpudra.scenarios import manifests
 from tests.support.controller.fleets import cards
 

@@ -3,12 +3,12 @@
 import pytest
 
 from adapters.k8s.api import LEASE
-from adapters.k8s.immediate.facts import read_controller
-from adapters.k8s.immediate.lease import LEASE_NAME, Lease
-from core.fleet.checks.controller import check_controller
-from core.fleet.findings import Outcome
-from core.problems import Code
-from gpudra.clocks import VirtualClock
+from adapters.k8s.client.leader_election import LEASE_NAME, LeaderLease
+from adapters.k8s.controller.inputs import read_controller
+from core.diagnostics.doctor.cluster import check_controller
+from core.diagnostics.doctor.findings import CheckOutcome
+from core.errors import Code
+from gpudra.runtime import VirtualClock
 from tests.support.diagnostics.installation import Cluster
 
 
@@ -20,7 +20,7 @@ def clock():
 @pytest.fixture
 def contender(bench, clock):
     def contender(name, namespace="gpudra"):
-        lease = Lease(bench.api, namespace, name, 15, clock)
+        lease = LeaderLease(bench.api, namespace, name, 15, clock)
         lease.contend()
         return lease
 
@@ -55,20 +55,20 @@ def test_the_doctor_wants_one_leader_once_a_claim_is_immediate(bench, contender)
         found = check_controller(read_controller(bench.api))
         return [found.outcome, *(finding.problem.code for finding in found.findings)]
 
-    assert verdict() == [Outcome.PASS]
+    assert verdict() == [CheckOutcome.PASS]
     bench.ask("x")
-    assert verdict() == [Outcome.FAIL, Code.NO_CONTROLLER]
+    assert verdict() == [CheckOutcome.FAIL, Code.NO_CONTROLLER]
     contender("first")
-    assert verdict() == [Outcome.PASS]
+    assert verdict() == [CheckOutcome.PASS]
     contender("second", "elsewhere")
-    assert verdict() == [Outcome.FAIL, Code.SEVERAL_CONTROLLERS]
+    assert verdict() == [CheckOutcome.FAIL, Code.SEVERAL_CONTROLLERS]
     for namespace in "gpudra", "elsewhere":
         bench.api.patch(LEASE, LEASE_NAME, namespace, {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
-    assert verdict() == [Outcome.FAIL, Code.NO_CONTROLLER]
+    assert verdict() == [CheckOutcome.FAIL, Code.NO_CONTROLLER]
 
 
 def test_the_doctor_skips_what_it_may_not_read_or_the_cluster_lacks():
     forbidden = Cluster()
     forbidden.forbidden.add(LEASE)
     for cluster in forbidden, Cluster(dra=False):
-        assert check_controller(read_controller(cluster)).outcome is Outcome.SKIP
+        assert check_controller(read_controller(cluster)).outcome is CheckOutcome.SKIP

@@ -3,9 +3,9 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, POD, dig
-from adapters.k8s.immediate.claims import decode_watched
-from core.claims import MOST_CONSUMERS
-from core.problems import Code, Unreachable
+from adapters.k8s.controller.inputs import decode_watched
+from core.errors import Code, Unreachable
+from core.model.claim import MOST_CONSUMERS
 from gpudra.scenarios import manifests
 from tests.support.controller.fleets import cards
 

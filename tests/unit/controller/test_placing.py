@@ -5,8 +5,8 @@ from fractions import Fraction
 import pytest
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS, NODE, POD, SLICE
-from core.devices import RequestPolicy
-from core.immediate.claims import MODE_ANNOTATION
+from core.model.immediate_claim import MODE_ANNOTATION
+from core.model.resource_slice import RequestPolicy
 from gpudra.scenarios import manifests
 from tests.support.controller.fleets import cards, islands
 

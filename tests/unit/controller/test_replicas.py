@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.k8s.api import CLAIM, POD, SLICE
-from adapters.k8s.claims import allocated_devices
-from core.devices import Device, RequestPolicy, Taint, replica_name
-from gpudra.scenarios.steps.claims import immediate_claim
+from adapters.k8s.codecs.claims import allocated_devices
+from core.model.resource_slice import Device, RequestPolicy, Taint, replica_name
+from gpudra.scenarios.steps.pods import immediate_claim
 from tests.support.controller.embedded import Bench
 
 NONE, ONE = Fraction(0), Fraction(1)

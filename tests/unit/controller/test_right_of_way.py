@@ -3,9 +3,9 @@
 import pytest
 
 from adapters.k8s.api import CLAIM
-from adapters.k8s.immediate.inputs import KINDS
-from gpudra.clocks import VirtualClock
-from gpudra.controller import Controller
+from adapters.k8s.controller.inputs import KINDS
+from gpudra.controller.rounds import Controller
+from gpudra.runtime import VirtualClock
 from gpudra.scenarios import manifests
 from tests.support.controller.fleets import cards
 

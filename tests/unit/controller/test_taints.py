@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.api import CLAIM, POD, SLICE, TAINT_RULE
-from adapters.k8s.immediate.inputs import KINDS
-from adapters.k8s.immediate.watches import Watches
-from core.devices import Taint
-from core.problems import Code, Refusal, Unreachable
-from gpudra import controller_service
-from gpudra.clocks import VirtualClock
-from gpudra.controller import Controller
+from adapters.k8s.client.informer import Informer
+from adapters.k8s.controller.inputs import KINDS
+from core.errors import Code, Refusal, Unreachable
+from core.model.resource_slice import Taint
+from gpudra.controller.main import watch_rules, watch_rules_if_reachable
+from gpudra.controller.rounds import Controller
+from gpudra.runtime import VirtualClock
 from tests.support.controller.fleets import cards
 
 TOLERANT = [{"key": "example.com/drain", "operator": "Exists"}]
@@ -98,11 +98,11 @@ def test_rules_are_followed_from_when_they_can_be_read(bench, refusal, meanwhile
         for kind in KINDS:
             for body in bench.api.find(kind):
                 controller.inputs.see(kind, body)
-        controller_service.watch_rules(watches, controller.planner)
+        watch_rules(watches, controller.planner)
         controller.take_round()
 
     server, controller = RuleServer(bench.api), Controller(bench.api, bench.allocator, clock=VirtualClock())
-    with closing(Watches(server, controller.inputs.see)) as watches:
+    with closing(Informer(server, controller.inputs.see)) as watches:
         server.refusal = refusal
         bench.ask("early")
         take_round()
@@ -120,17 +120,17 @@ def test_rules_are_followed_from_when_they_can_be_read(bench, refusal, meanwhile
 def test_the_controller_goes_on_while_it_cannot_find_out_whether_rules_are_served(bench):
     server, controller = RuleServer(bench.api), bench.fresh_controller()
     server.refusal = Unreachable(Code.API_UNREACHABLE, "Discovery has failed", "Wait")
-    with closing(Watches(server, controller.inputs.see)) as watches:
+    with closing(Informer(server, controller.inputs.see)) as watches:
         with pytest.raises(Unreachable):  # At the start of a term nothing is allocated without an answer.
-            controller_service.watch_rules(watches, controller.planner)
-        controller_service.watch_rules_if_reachable(watches, controller.planner)
+            watch_rules(watches, controller.planner)
+        watch_rules_if_reachable(watches, controller.planner)
         controller.inputs.see(CLAIM, bench.ask("early"))
         controller.take_round()
         assert (bench.place("early"), bench.told("early")) == ("a: gpu-1", [])
 
         server.refusal = None
         bench.taint("rule", "NoSchedule", device="gpu-0")
-        controller_service.watch_rules_if_reachable(watches, controller.planner)
+        watch_rules_if_reachable(watches, controller.planner)
         controller.inputs.see(CLAIM, bench.ask("late"))
         controller.take_round()
         assert bench.place("late") is None

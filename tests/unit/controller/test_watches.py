@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from adapters.k8s import resumption
 from adapters.k8s.api import CLAIM
-from adapters.k8s.immediate import watches
-from adapters.k8s.selection import Selection
-from core.problems import Code, Unreachable
+from adapters.k8s.client import live as resumption
+from adapters.k8s.client.http import Selection
+from adapters.k8s.client.informer import Informer
+from core.errors import Code, Unreachable
 
 CUT = Unreachable(Code.API_UNREACHABLE, "The line is dead", "Wait")
 
@@ -46,7 +46,7 @@ def follow(script, until):
         for _ in range(10):
             following.deliver(wait_seconds=5)
 
-    with closing(watches.Watches(script, see)) as following:
+    with closing(Informer(script, see)) as following:
         following.add(CLAIM, Selection())
         with pytest.raises(until):
             deliver()
@@ -65,4 +65,4 @@ def test_a_broken_watch_is_taken_up_where_it_stopped_until_it_cannot_be_opened()
 
 
 def test_a_version_that_the_server_has_forgotten_calls_for_new_lists():
-    assert follow(Script([("ERROR", "")]), until=resumption.FellBehind) == ["1", "2"]
+    assert follow(Script([("ERROR", "")]), until=resumption.ResourceVersionExpired) == ["1", "2"]

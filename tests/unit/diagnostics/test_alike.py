@@ -6,9 +6,9 @@ from itertools import product
 import pytest
 
 from adapters.cel.selectors import CelSelectors
-from core.devices import Device, Version
-from core.explain.alike import AlikeSelectors
-from core.problems import BadInput
+from core.errors import BadInput
+from core.model.resource_slice import Device, Version
+from core.scheduling.allocator.selector_cache import MemoizedSelectors
 
 CEL = CelSelectors()
 VALUES = [{}, {"a": 1}, {"a": True}, {"d.io/a": 2}, {"e.io/a": 1}, {"a": "1.0.0"}, {"a": Version("1.0.0")}]
@@ -42,7 +42,7 @@ def answers(selectors, expression):
 )
 def test_the_answers_are_the_same(expression):
     expected = list(answers(CEL, expression))
-    assert list(answers(AlikeSelectors(CEL), expression)) == expected
+    assert list(answers(MemoizedSelectors(CEL), expression)) == expected
     assert len(set(expected)) > 1
 
 
@@ -54,7 +54,7 @@ def test_devices_that_differ_in_nothing_it_reads_cost_one_question():
             self.asked += 1
             return False
 
-    alike = AlikeSelectors(counting := Counting())
+    alike = MemoizedSelectors(counting := Counting())
     for number in range(9):
         alike.matches("device.attributes['d.io'].a == 1", "d.io", Device("x", {"a": 2, "uuid": number}))
 

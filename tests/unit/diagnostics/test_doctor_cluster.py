@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.k8s.agent_pods import AGENT_LABELS
 from adapters.k8s.api import DAEMON_SET, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE
-from adapters.k8s.reports import REPORT_ANNOTATION
-from adapters.k8s.server import read_features
-from core.devices import Feature
-from core.fleet.findings import Outcome
-from core.problems import Code, Unreachable
-from core.report import Door
+from adapters.k8s.client.live import read_features
+from adapters.k8s.codecs.node_annotations import REPORT_ANNOTATION
+from adapters.k8s.readers.fleet import AGENT_LABELS
+from core.diagnostics.doctor.findings import CheckOutcome
+from core.errors import Code, Unreachable
+from core.model.config import ServingApi
+from core.model.resource_slice import Feature
 from tests.support.diagnostics.installation import (
     IDLE,
     SERVER,
@@ -34,7 +34,7 @@ def test_a_healthy_cluster_passes_every_check(cluster):
     cluster.add_node("cpu", IDLE)
     cluster.add_node("control-plane")
     cluster.add_node("bare-process", ready(), pod=False)
-    assert {verdict.outcome for verdict in cluster.examine().values()} == {Outcome.PASS}
+    assert {verdict.outcome for verdict in cluster.examine().values()} == {CheckOutcome.PASS}
     assert cluster.examine()["agents"].summary == "Running on 2 of 2 nodes with GPUs, and idle on 1 without"
 
 
@@ -52,7 +52,7 @@ def test_a_cluster_without_dra_is_healthy_on_the_device_plugin_api():
     cluster.set_software("old", "v1.23.17", "containerd://1.6.8")
     verdicts = cluster.examine()
     assert cluster.findings() == []
-    skipped = [name for name in verdicts if verdicts[name].outcome is Outcome.SKIP]
+    skipped = [name for name in verdicts if verdicts[name].outcome is CheckOutcome.SKIP]
     assert skipped == ["features", "scheduler", "classes", "taints"]
     assert "need a cluster that serves DRA" in verdicts["serving"].summary
 
@@ -103,7 +103,7 @@ def test_taint_rules_take_their_gates_and_their_api(version, gates, served, expe
 
 def test_features_are_unknown_if_the_metrics_do_not_say(cluster):
     verdict = cluster.examine(replace(SERVER, features=read_features("up 1\n", "v1.34.3", False)))["features"]
-    assert (verdict.outcome, verdict.summary[:8]) == (Outcome.SKIP, "Unknown.")
+    assert (verdict.outcome, verdict.summary[:8]) == (CheckOutcome.SKIP, "Unknown.")
 
 
 @pytest.mark.parametrize(("name", "outcome"), [("gpu.nvidia.com", "fail"), ("mig.nvidia.com", "warn")])
@@ -198,15 +198,18 @@ def test_neither_install_nor_registration_is_ok_while_no_agent_is_ready():
     cluster.add_node("sick", not_ready(Code.DRIVER_FILES_MISSING))
     cluster.roll_out(wanted=1, scheduled=1, ready=0)
     install, registration = (cluster.examine()[name] for name in ("install", "registration"))
-    assert (install.outcome, registration.outcome) == (Outcome.WARN, Outcome.WARN)
+    assert (install.outcome, registration.outcome) == (CheckOutcome.WARN, CheckOutcome.WARN)
     assert "0 of 1 pods ready" in install.summary
     assert "0 of 1 node" in registration.summary
 
 
 def test_a_node_whose_cards_are_all_excluded_is_not_expected_to_offer_any(cluster):
-    cluster.add_node("excluded", ready(card(api=Door.NONE)))
+    cluster.add_node("excluded", ready(card(api=ServingApi.NONE)))
     verdict = cluster.examine()["registration"]
-    assert (verdict.outcome, verdict.summary) == (Outcome.PASS, "The scheduler sees the cards of 1 of 1 node")
+    assert (verdict.outcome, verdict.summary) == (
+        CheckOutcome.PASS,
+        "The scheduler sees the cards of 1 of 1 node",
+    )
 
 
 def test_an_agent_that_is_starting_only_warns(cluster):
@@ -259,9 +262,13 @@ def test_cards_that_the_scheduler_cannot_see(cluster):
 def test_a_forbidden_list_skips_its_checks_and_fails_none(cluster, kind, checks):
     cluster.add_node("bare-process", ready(), pod=False)
     cluster.forbidden.add(kind)
-    unpassed = {name: each for name, each in cluster.examine().items() if each.outcome is not Outcome.PASS}
+    unpassed = {
+        name: each for name, each in cluster.examine().items() if each.outcome is not CheckOutcome.PASS
+    }
     assert list(unpassed) == checks
-    assert all(each.outcome is Outcome.SKIP and kind.plural in each.summary for each in unpassed.values())
+    assert all(
+        each.outcome is CheckOutcome.SKIP and kind.plural in each.summary for each in unpassed.values()
+    )
 
 
 def test_without_nodes_there_is_no_verdict(cluster):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from core.problems import Code
-from core.report import ConfigReport, RuntimeReport
-from gpudra.cli.doctor_report import doctor_lines, report_on
+from core.errors import Code
+from core.model.node_status import ConfigReport, RuntimeReport
+from gpudra.views.doctor import doctor_lines, report_on
 from tests.support.diagnostics.installation import IDLE, Cluster, card, not_ready, plugin_card, problem, ready
 
 LABELLED = {"nvidia.com/device-plugin.config": "config0"}

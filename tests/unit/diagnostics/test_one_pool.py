@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, POD
-from adapters.k8s.slices import SlicePublisher
-from core.devices import DRIVER_NAME, Device, Feature
-from core.problems import Code
-from core.report import Door, PartitionReport
+from adapters.k8s.node.slice_publisher import ApiResourceSlices
+from core.errors import Code
+from core.model.config import ServingApi
+from core.model.node_status import PartitionReport
+from core.model.resource_slice import DRIVER_NAME, Device, Feature
 from tests.support.diagnostics.installation import Cluster, card, only_card, plugin_card, problem, ready, text
 
 GPU, MIG = "nvidia.com/gpu", "nvidia.com/mig-1g.99gb"
@@ -100,7 +101,7 @@ def test_a_device_plugin_on_any_node_serves_the_pod():
 
 def test_a_renamed_resource_is_offered_in_place_of_the_one_that_no_plugin_has():
     cluster = Cluster(dra=False)
-    renamed = card(api=Door.DEVICE_PLUGIN, resource=f"{GPU}.shared")
+    renamed = card(api=ServingApi.DEVICE_PLUGIN, resource=f"{GPU}.shared")
     cluster.add_node("old", ready(renamed), allocatable={f"{GPU}.shared": "1"})
     add_pod(cluster, "waits")
     assert serving(cluster).findings[0].problem.remedy.startswith("Ask for nvidia.com/gpu.shared,")
@@ -115,7 +116,7 @@ def test_a_profile_needs_a_class_and_a_published_partition():
     for node, profile in ("a", "2g.99gb"), ("b", "1g.99gb"), ("c", "2g.99gb"):
         assert ("small selects no device" in str(serving(cluster).findings)) == (node != "c")
         cluster.add_node(node, ready())
-        SlicePublisher(cluster, node).publish([Device("gpu-0-mig-0", {"type": "mig", "profile": profile})])
+        ApiResourceSlices(cluster, node).publish([Device("gpu-0-mig-0", {"type": "mig", "profile": profile})])
     assert cluster.findings() == []
 
 
@@ -152,7 +153,7 @@ def test_partitions_that_our_own_device_plugin_serves_are_not_put_down_to_anothe
     partitions = tuple(
         PartitionReport(f"gpu-0-mig-{n}", "1g.99gb", range(n, n + 1), "u", MIG) for n in (0, 1)
     )
-    divided = card(api=Door.DEVICE_PLUGIN, partitions=partitions)
+    divided = card(api=ServingApi.DEVICE_PLUGIN, partitions=partitions)
     cluster.add_node("mig", ready(divided), allocatable={MIG: "2"})
     assert cluster.findings() == []
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.api import SLICE
-from core import releases
-from core.devices import DRIVER_NAME, Feature
-from core.problems import Code
+from core.errors import Code
+from core.model import releases
+from core.model.resource_slice import DRIVER_NAME, Feature
 from tests.support.diagnostics.installation import Cluster, card, plugin_card, problem, ready
 
 ALL_ON = frozenset(Feature)

@@ -3,10 +3,9 @@
 import pytest
 
 from adapters.k8s.api import CLAIM
-from core.holders import NamespacedName
-from core.problems import BadInput, Code
-from core.report import ConfigReport, RuntimeReport
-from gpudra.cli.status_text import status_lines
+from core.errors import BadInput, Code
+from core.model.node_status import ConfigReport, NamespacedName, RuntimeReport
+from gpudra.views.status import status_lines
 from tests.support.diagnostics.installation import (
     IDLE,
     Cluster,

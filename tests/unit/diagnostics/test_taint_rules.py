@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.api import SLICE, TAINT_RULE
-from core.devices import Feature
-from core.report import PartitionReport
+from core.model.node_status import PartitionReport
+from core.model.resource_slice import Feature
 from tests.support.diagnostics.installation import Cluster, card, only_card, plugin_card, ready, text
 
 REPLICAS = [f"gpu-0-replica-{number}" for number in range(4)]

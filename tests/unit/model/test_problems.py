@@ -4,33 +4,33 @@ from dataclasses import replace
 
 import pytest
 
-from core.allocation import refusals
-from core.allocation.misfit import (
+from core.errors import Code, Location, Problem
+from core.model.claim_spec import DeviceConstraint, SubRequest
+from core.model.config import ServingApi
+from core.model.node_status import ConfigReport, NodeReport, Readiness
+from core.scheduling.allocator import refusals
+from core.scheduling.allocator.reasons import (
     BrokenConstraint,
+    CapacityExceeded,
     Contention,
-    Misfit,
     NothingPublished,
-    Overdraft,
     Shortage,
+    Unsatisfiable,
     UnusablePool,
 )
-from core.allocation.requests import Ask, Constraint
-from core.allocation.shortage import RuledOut
-from core.allocation.wording import name_claim, with_claim_names
-from core.explain.agents import nothing_offered
-from core.explain.wants import Site
-from core.problems import Code, Location, Problem
-from core.report import ConfigReport, Door, NodeReport, Readiness
+from core.scheduling.allocator.shortage import RuledOut, name_claim, with_claim_names
+from core.scheduling.filter.requirements import NodeInfo
+from core.scheduling.filter.resource_reasons import nothing_offered
 
 PROBLEM = Problem(Code.BAD_SELECTOR, "It is wrong", "Correct it")
-ASK = Ask("a", "gpu")
-CONSTRAINT = Constraint("gpu.nvidia.com/numa")
+ASK = SubRequest("a", "gpu")
+CONSTRAINT = DeviceConstraint("gpu.nvidia.com/numa")
 POOL = UnusablePool("gpu.nvidia.com", "node", "is incomplete")
 HELD = ((("gpu.nvidia.com", "node", "gpu-0"), "ml/other"),)
 
 
 def misfit(*reasons):
-    return Misfit(reasons).problem
+    return Unsatisfiable(reasons).problem
 
 
 def test_location_and_transience_do_not_tell_problems_apart():
@@ -43,7 +43,7 @@ def test_location_and_transience_do_not_tell_problems_apart():
         lambda claim: misfit(Shortage(claim, "a", 1, 0, (RuledOut("'claim #0'", None, 1),), ())),
         lambda claim: misfit(POOL, Contention(((claim, "a"), (claim, "b")), 2, 1, ())),
         lambda claim: misfit(Contention(((claim, "a"), ("ml/x", "b")), 2, 2, ())),
-        lambda claim: misfit(Overdraft(((claim, "a"),), ("memory",), ())),
+        lambda claim: misfit(CapacityExceeded(((claim, "a"),), ("memory",), ())),
         lambda claim: misfit(BrokenConstraint(claim, CONSTRAINT, known=True)),
         lambda claim: refusals.class_not_found(claim, ASK, ()).problem,
         lambda claim: refusals.unsupported(name_claim(claim), ["field"]).problem,
@@ -85,5 +85,5 @@ def test_a_reported_problem_is_transient_by_its_code(code, transient):
         problems=(replace(PROBLEM, code=code),),
         config=ConfigReport(None, (), "", ""),
     )
-    obstacle = nothing_offered(Site("node", report=report), "It has none", Door.DRA)
+    obstacle = nothing_offered(NodeInfo("node", report=report), "It has none", ServingApi.DRA)
     assert obstacle.problem.transient is transient

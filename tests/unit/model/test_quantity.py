@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity as clients_reading
 
-from core.quantity import format_quantity, parse_quantity
+from core.model.quantity import format_quantity, parse_quantity
 
 SUFFIXES = ["", "m", "k", "M", "G", "T", "E", "Ki", "Mi", "Gi", "Ti", "e3", "E-2"]
 

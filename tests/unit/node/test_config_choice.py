@@ -1,7 +1,7 @@
 import pytest
 
-from core.node.config_choice import CONFIG_LABEL, choose_config, read_fallbacks
-from core.problems import BadInput, Code
+from core.errors import BadInput, Code
+from core.node.config_manager import CONFIG_LABEL, choose_config, read_fallbacks
 
 USUAL = ("named", "single")
 

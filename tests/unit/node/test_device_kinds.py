@@ -1,9 +1,9 @@
 import pytest
 
-from adapters.k8s.classes import SHARED_CLASSES
-from core.config import Sharing
-from core.fitting.device_kinds import HANDLERS
-from core.records import DeviceKind
+from adapters.k8s.codecs.claim_specs import SHARED_CLASSES
+from core.model.checkpoint import DeviceKind
+from core.model.config import Sharing
+from core.node.device_config.device_kinds import HANDLERS
 from tests.support.sharing.nodes import ON_DEMAND, listing, node
 
 

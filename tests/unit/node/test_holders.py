@@ -5,11 +5,19 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters.k8s.reports import encode_report
+from adapters.k8s.codecs.node_annotations import encode_report
 from adapters.metrics.node import Metrics
-from core.holders import Holder, NamespacedName, device_plugin_holders, merge_by_claim
-from core.report import CardReport, NodeReport, Readiness, Reading
-from core.units import Assignment
+from core.model.device_plugin import PodDevice
+from core.model.node_status import (
+    CardReport,
+    GpuReading,
+    Holder,
+    NamespacedName,
+    NodeReport,
+    Readiness,
+    device_plugin_holders,
+    merge_by_claim,
+)
 from tests.support.simulated_node import Rig
 
 GPU = "nvidia.com/gpu"
@@ -42,7 +50,7 @@ def test_a_claims_shares_are_added_up_and_its_admin_access_takes_nothing():
 
 def test_the_annotation_lists_pods_in_the_order_of_their_text():
     rig = Rig()
-    rig.assigned = [Assignment(namespace, "a", GPU, rig.uuid(0)) for namespace in ("ml", "ml-2")]
+    rig.assigned = [PodDevice(namespace, "a", GPU, rig.uuid(0)) for namespace in ("ml", "ml-2")]
     rig.start()
     report = rig.services.inspector.report(NodeReport("test", Readiness.READY))
     assert json.loads(encode_report(report))["cards"][0]["pods"] == ["ml-2/a", "ml/a"]
@@ -56,7 +64,7 @@ def test_the_metrics_have_a_series_for_each_pod_and_count_each_claim_once():
         Holder(None, (A,)),
     )
     report = NodeReport("1", Readiness.READY, cards=(CardReport("gpu-0", 0, "GPU-0"),))
-    families = Metrics("node", lambda: report, lambda _: Reading(holders=holders)).collect()
+    families = Metrics("node", lambda: report, lambda _: GpuReading(holders=holders)).collect()
     samples = {family.name: family.samples for family in families}
 
     labels = [it.labels for it in samples["gpudra_gpu_holder"]]

@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from adapters.k8s.api import CLAIM, SLICE
-from core.problems import Code, Unreachable
-from core.report import NodeReport, Readiness
+from core.errors import Code, Unreachable
+from core.model.node_status import NodeReport, Readiness
 from tests.support.sharing.nodes import forget_allocations
 from tests.support.simulated_node import Rig, mps_sharing, time_slicing
 

@@ -5,26 +5,28 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.cards import TimeSlice
-from core.claims import Ref
-from core.node.ledger import Ledger
-from core.records import Change, Hold, Limits, MpsUse, Record
+from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsLimits, MpsUse, SettingChange
+from core.model.claim import ObjectRef
+from core.model.gpu import TimeSlice
+from core.node.prepared_claims import PreparedClaims
 
 HOLDS = st.builds(
-    Hold,
+    DeviceHold,
     device=st.sampled_from(["gpu-0", "gpu-0-mig"]),
     uuid=st.sampled_from(["A", "B"]),
     admin_access=st.booleans(),
-    changes=st.sampled_from([(), (Change(TimeSlice.LONG, TimeSlice.DEFAULT),)]),
+    changes=st.sampled_from([(), (SettingChange(TimeSlice.LONG, TimeSlice.DEFAULT),)]),
     released=st.booleans(),
     shared=st.booleans(),
     mps=st.sampled_from([None, MpsUse("daemon")]),
-    own_limits=st.sampled_from([Limits(), Limits(10), Limits(20)]),
+    own_limits=st.sampled_from([MpsLimits(), MpsLimits(10), MpsLimits(20)]),
     allocated=st.sampled_from([None, "gpu-0-replica-1"]),
     shares=st.sampled_from([None, 3]),
 )
 RECORDS = st.builds(
-    Record, st.sampled_from([Ref("ns", uid, uid) for uid in "abc"]), st.lists(HOLDS, max_size=3).map(tuple)
+    ClaimCheckpoint,
+    st.sampled_from([ObjectRef("ns", uid, uid) for uid in "abc"]),
+    st.lists(HOLDS, max_size=3).map(tuple),
 )
 
 
@@ -38,7 +40,7 @@ def likenesses(holds):
     return {
         (record, hold)
         if hold.released
-        else (replace(hold, allocated=None, shares=None, own_limits=Limits()), hold.is_limited)
+        else (replace(hold, allocated=None, shares=None, own_limits=MpsLimits()), hold.is_limited)
         for record, hold in holds
     }
 
@@ -46,7 +48,7 @@ def likenesses(holds):
 @settings(max_examples=50)
 @given(st.lists(RECORDS, max_size=8))
 def test_the_distinct_holds_and_the_shares_follow_every_change(records):
-    ledger = Ledger(NoJournal())
+    ledger = PreparedClaims(NoJournal())
     for record in records:
         ledger.note(record)
         every, distinct = ledger.holds_on("A"), ledger.distinct_holds_on("A")

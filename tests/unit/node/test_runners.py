@@ -5,13 +5,12 @@ from itertools import pairwise
 
 import pytest
 
-from core.node.locks import NamedLocks
-from core.problems import Code, Unreachable
-from core.triggers import Trigger, Triggers
-from gpudra.clocks import VirtualClock
+from core.concurrency import NamedLocks, Trigger, Triggers
+from core.errors import Code, Unreachable
 from gpudra.runner.loop import CardLoop, Loop
 from gpudra.runner.stepped import SteppedRunner
 from gpudra.runner.threaded import ThreadedRunner
+from gpudra.runtime import VirtualClock
 from tests.support.cluster import wait_for
 
 

@@ -5,13 +5,11 @@ from itertools import permutations
 
 import pytest
 
-from core.allocation.allocator import Allocator, Placement
-from core.allocation.budget import OutOfSteps
-from core.allocation.ordering import find_fit
-from core.allocation.requests import Ask, Request
-from core.allocation.search import Search
-from core.allocation.usage import Usage
-from core.allocation.validity import overbooked
+from core.model.claim_spec import DeviceRequest, SubRequest
+from core.scheduling.allocator.allocator import Allocation, Allocator, find_fit
+from core.scheduling.allocator.budget import OutOfSteps
+from core.scheduling.allocator.counters import AllocatedState, overbooked
+from core.scheduling.allocator.search import Search
 from tests.support.scheduling import h100
 from tests.support.scheduling.brute_force import REFUSED, SELECTORS, BruteForce, attempt
 from tests.support.scheduling.builders import DRIVER, claim, different, same
@@ -24,12 +22,12 @@ ALLOCATOR = Allocator(SELECTORS, 50_000)
 
 def wanting(profile, count, name=None):
     selector = f"device.attributes['{DRIVER}'].profile == '{profile}'"
-    return Request(name or profile, (Ask(name or profile, "mig", (selector,), count),))
+    return DeviceRequest(name or profile, (SubRequest(name or profile, "mig", (selector,), count),))
 
 
 def assert_fits(*demands, reverse=False, allocator=ALLOCATOR):
-    outcome = allocator.allocate(demands, h100.CLASSES, [NODE], usage := Usage(), reverse)
-    assert isinstance(outcome, Placement), outcome.problem
+    outcome = allocator.allocate(demands, h100.CLASSES, [NODE], usage := AllocatedState(), reverse)
+    assert isinstance(outcome, Allocation), outcome.problem
     for demand, devices in zip(demands, outcome.devices, strict=True):
         asks = [request.alternatives[0] for request in demand.requests]
         assert [it.request for it in devices] == [ask.name for ask in asks for _ in range(ask.count)]
@@ -112,11 +110,11 @@ def test_the_other_searches_agree_with_one_without_shortcuts_on_whether_there_is
 
     failures = []
     monkeypatch.setattr(Search, "first_fit", first_fit)
-    monkeypatch.setattr("core.allocation.allocator.find_fit", after_two_searches_in_vain)
+    monkeypatch.setattr("core.scheduling.allocator.allocator.find_fit", after_two_searches_in_vain)
     for seed in seeds:
         case = any_case(seed, counters_apart=seed % 2)
         outcome, expected = attempt(case), BruteForce(case).solve()
-        if isinstance(outcome, Placement):
+        if isinstance(outcome, Allocation):
             assert (isinstance(expected, list), violations(case, outcome.devices)) == (True, set()), seed
         else:
             assert expected == (REFUSED if outcome == REFUSED else None), seed

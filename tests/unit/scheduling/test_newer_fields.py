@@ -6,14 +6,13 @@ from itertools import combinations, product
 
 import pytest
 
-from adapters.k8s.pools import pools_by_node
-from adapters.k8s.requests import decode_class, decode_demand, encode_allocation
-from adapters.k8s.taint_rules import decode_taint_rules
-from core.allocation.allocator import Allocator, Placement
-from core.allocation.usage import Usage
-from core.claims import AllocatedDevice
-from core.devices import Device, Pool, RequestPolicy, Taint
-from core.problems import Code, Refusal
+from adapters.k8s.codecs.claim_specs import decode_class, decode_demand, encode_allocation
+from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
+from core.errors import Code, Refusal
+from core.model.claim import AllocatedDevice
+from core.model.resource_slice import Device, Pool, RequestPolicy, Taint
+from core.scheduling.allocator.allocator import Allocation, Allocator
+from core.scheduling.allocator.counters import AllocatedState
 from tests.support.scheduling.builders import (
     CLASSES,
     DRIVER,
@@ -45,7 +44,7 @@ def claim_of(constraints=(), **exactly):
 
 def outcome_of(body, *slices, classes=CLASSES):
     pools = pools_by_node(slices or [slice_of({"name": "gpu-0"})])["node"]
-    return Allocator(EqualsSelectors()).allocate([decode_demand(body)], classes, pools, Usage())
+    return Allocator(EqualsSelectors()).allocate([decode_demand(body)], classes, pools, AllocatedState())
 
 
 def assert_refused(problem, field):
@@ -83,7 +82,7 @@ def test_constraints_over_lists_give_the_first_fit_of_a_search_without_shortcuts
         outcome = allocate(
             cards(numa=lists), claim(*(ask(n, count=c) for n, c in zip("ab", counts, strict=True)), rule)
         )
-        found = tuple(index for _, index in picked(outcome)) if isinstance(outcome, Placement) else None
+        found = tuple(index for _, index in picked(outcome)) if isinstance(outcome, Allocation) else None
         assert found == next(valid, None), seed
         fits += found is not None
     assert 100 < fits < 380
@@ -191,7 +190,7 @@ def test_a_rule_that_selects_by_class_neither_taints_nor_spares_what_it_may_sele
 def test_a_plain_claim_is_not_told_of_shares_that_it_did_not_ask_for(replicas, holder, words):
     in_shares = Device("gpu-0", {}, {"shares": Fraction(2)}, True, {"shares": RequestPolicy(Fraction(3))})
     node = Pool(DRIVER, "node", (*[Device("gpu-0-replica-0")] * replicas, in_shares))
-    usage, consumed = Usage(), (("shares", Fraction(2)),) if holder == "gpu-0" else None
+    usage, consumed = AllocatedState(), (("shares", Fraction(2)),) if holder == "gpu-0" else None
     usage.add("ml/other", [AllocatedDevice("a", DRIVER, "node", holder, consumed=consumed)])
     outcome = Allocator(EqualsSelectors()).allocate([claim(ask("a"))], CLASSES, [node], usage)
     assert words in misfit(outcome).problem.message

@@ -1,10 +1,10 @@
 """Which devices a pod gets."""
 
-from core.allocation.allocator import Allocator, Misfit, Placement
-from core.allocation.requests import Constraint
-from core.allocation.usage import Usage
-from core.claims import AllocatedDevice
-from core.devices import Version
+from core.model.claim import AllocatedDevice
+from core.model.claim_spec import DeviceConstraint
+from core.model.resource_slice import Version
+from core.scheduling.allocator.allocator import Allocation, Allocator, Misfit
+from core.scheduling.allocator.counters import AllocatedState
 from tests.support.scheduling.builders import (
     CLASSES,
     DRIVER,
@@ -28,13 +28,15 @@ def test_the_first_free_devices_win() -> None:
 
 def test_pools_are_tried_by_driver_and_then_by_name() -> None:
     pools = [pool({}, driver="z.io", name="a"), pool({}, name="c"), pool({}, name="b")]
-    outcome = Allocator(EqualsSelectors()).allocate([claim(ask("a", count=3))], CLASSES, pools, Usage())
+    outcome = Allocator(EqualsSelectors()).allocate(
+        [claim(ask("a", count=3))], CLASSES, pools, AllocatedState()
+    )
     assert [device.pool for device in outcome.devices[0]] == ["b", "c", "a"]
 
 
 def test_each_claim_gets_its_own_result_even_if_it_asks_for_nothing() -> None:
     outcome = allocate(plain(1), claim(), claim(ask("a")))
-    assert outcome == Placement(((), (AllocatedDevice("a", DRIVER, "node", "gpu-0"),)))
+    assert outcome == Allocation(((), (AllocatedDevice("a", DRIVER, "node", "gpu-0"),)))
 
 
 def test_a_device_must_pass_the_selectors_of_both_class_and_request() -> None:
@@ -99,7 +101,7 @@ def test_a_constraint_refuses_devices_without_the_attribute() -> None:
 
 def test_a_bare_attribute_belongs_to_its_drivers_domain_only() -> None:
     node = pool({"root": "x"}, {"std.io/root": "x"})
-    assert picked(allocate(node, claim(ask("a"), Constraint("std.io/root")))) == [("a", 1)]
+    assert picked(allocate(node, claim(ask("a"), DeviceConstraint("std.io/root")))) == [("a", 1)]
 
 
 def test_a_constraint_binds_only_the_requests_it_names() -> None:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import pytest
 
-from core.allocation import refusals
-from core.allocation.misfit import BrokenConstraint, Contention, NothingPublished
-from core.allocation.shortage import RuledOut, Shortage
-from core.problems import Code, Problem, Refusal
+from core.errors import Code, Problem, Refusal
+from core.scheduling.allocator import refusals
+from core.scheduling.allocator.reasons import BrokenConstraint, Contention, NothingPublished
+from core.scheduling.allocator.shortage import RuledOut, Shortage
 from tests.support.scheduling.builders import (
     DRIVER,
     allocate,

@@ -5,12 +5,12 @@ from fractions import Fraction
 
 import pytest
 
-from core.allocation.allocator import Allocator
-from core.allocation.misfit import BrokenConstraint, Overdraft, UnusablePool
-from core.allocation.requests import Ask, Request
-from core.allocation.usage import Usage
-from core.devices import Device, Pool, RequestPolicy, Taint, Toleration
-from core.problems import Refusal
+from core.errors import Refusal
+from core.model.claim_spec import DeviceRequest, SubRequest
+from core.model.resource_slice import Device, Pool, RequestPolicy, Taint, Toleration
+from core.scheduling.allocator.allocator import Allocator
+from core.scheduling.allocator.counters import AllocatedState
+from core.scheduling.allocator.reasons import BrokenConstraint, CapacityExceeded, UnusablePool
 from tests.support.scheduling import h100
 from tests.support.scheduling.brute_force import SELECTORS
 from tests.support.scheduling.builders import (
@@ -40,12 +40,14 @@ def shareable(policy=None, name="gpu-0"):
 
 def wanting(amount=None, name="a", count=1, tolerations=()):
     capacity = () if amount is None else (("memory", Fraction(amount)),)
-    return Request(name, (Ask(name, "gpu", count=count, capacity=capacity, tolerations=tolerations),))
+    return DeviceRequest(
+        name, (SubRequest(name, "gpu", count=count, capacity=capacity, tolerations=tolerations),)
+    )
 
 
 def in_turn(node, *claims, steps=20_000):
     """The last one's outcome, once the others have theirs."""
-    allocator, usage = Allocator(SELECTORS, steps), Usage()
+    allocator, usage = Allocator(SELECTORS, steps), AllocatedState()
     for number, parts in enumerate(claims):
         demand = claim(*parts, name=f"ml/job-{number}")
         outcome = allocator.allocate([demand], {**CLASSES, **h100.CLASSES}, [node], usage)
@@ -101,7 +103,9 @@ def test_two_requests_may_share_a_device_but_one_request_gets_different_ones():
 
 def test_shares_that_fit_only_one_by_one_name_the_capacity():
     outcome = misfit(in_turn(node_of(shareable()), [wanting(1)], [wanting(5), wanting(5, "b")]))
-    assert outcome.reasons == (Overdraft((("ml/job-1", "a"), ("ml/job-1", "b")), ("memory",), ("ml/job-0",)),)
+    assert outcome.reasons == (
+        CapacityExceeded((("ml/job-1", "a"), ("ml/job-1", "b")), ("memory",), ("ml/job-0",)),
+    )
     assert outcome.problem.cause.startswith(
         "There is not enough left of memory for all the devices of requests a"
     )
@@ -159,8 +163,8 @@ def test_a_partition_blocks_its_card_and_its_holder_is_named():
             BrokenConstraint,
         ),
         ([*partitions(*["1g.10gb"] * 17), different("parentUUID")], BrokenConstraint),
-        (partitions("1g.10gb+me", count=17), Overdraft),
-        ([*partitions("1g.10gb", count=16), ask("whole", count=15, of="card")], Overdraft),
+        (partitions("1g.10gb+me", count=17), CapacityExceeded),
+        ([*partitions("1g.10gb", count=16), ask("whole", count=15, of="card")], CapacityExceeded),
     ],
 )
 def test_a_hopeless_search_over_sixteen_partitionable_cards_ends_soon(parts, reason):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from core.allocation.allocator import Allocator, Misfit
-from core.allocation.misfit import BrokenConstraint, Contention, Shortage
-from core.allocation.usage import Usage
+from core.scheduling.allocator.allocator import Allocator, Misfit
+from core.scheduling.allocator.counters import AllocatedState
+from core.scheduling.allocator.reasons import BrokenConstraint, Contention, Shortage
 from tests.support.scheduling.builders import (
     CLASSES,
     EqualsSelectors,
@@ -56,7 +56,7 @@ def test_interchangeable_devices_and_known_dead_ends_are_not_tried_again() -> No
 
 def test_selectors_run_once_for_each_device_however_many_pods_come() -> None:
     selectors = EqualsSelectors()
-    allocator, usage, given = Allocator(selectors), Usage(), set()
+    allocator, usage, given = Allocator(selectors), AllocatedState(), set()
     for number in range(8):
         demand = claim(ask("a", of="t4"), name=f"ml/job-{number}")
         ((device,),) = allocator.allocate([demand], CLASSES, [cards(model=["t4"] * 8)], usage).devices
@@ -68,7 +68,8 @@ def test_selectors_run_once_for_each_device_however_many_pods_come() -> None:
 def test_a_changed_device_is_judged_afresh() -> None:
     allocator, demands = Allocator(EqualsSelectors()), [claim(ask("a", "value=1"))]
     outcomes = [
-        allocator.allocate(demands, CLASSES, [cards(value=[value])], Usage()) for value in (1, True, 2, 1)
+        allocator.allocate(demands, CLASSES, [cards(value=[value])], AllocatedState())
+        for value in (1, True, 2, 1)
     ]
     assert [isinstance(outcome, Misfit) for outcome in outcomes] == [False, True, True, False]
 

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.fake_gpu.container_files import ContainerFiles
-from adapters.fake_gpu.gpus import FakeGpus
-from adapters.fake_gpu.layout import CardSpec
+from adapters.fake_gpu.backend import FakeGpuBackend
+from adapters.fake_gpu.container_edits import FakeContainerEdits
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import parse_spec
-from core.cards import Fabric, FabricState
-from core.problems import DriverUnavailable
+from adapters.fake_gpu.spec import CardSpec, parse_spec
+from core.errors import DriverUnavailable
+from core.model.gpu import Fabric, FabricState
 from tests.support.nvidia.module.identity import can_drive
 
 pytestmark = pytest.mark.nvidia
@@ -27,7 +26,7 @@ def test_every_model_that_the_driver_knows_is_described_and_used_as_it_is_simula
         host.machine.set_processes(str(index), 2)
     real = host.gpus()
 
-    with closing(FakeGpus(host.machine, ContainerFiles(tmp_path / "files"))) as simulated:
+    with closing(FakeGpuBackend(host.machine, FakeContainerEdits(tmp_path / "files"))) as simulated:
         expected, found = simulated.survey(), real.survey()
         assert (len(found.cards), found.cards) == (len(cards), expected.cards)
         assert replace(found.driver, epoch=expected.driver.epoch) == expected.driver

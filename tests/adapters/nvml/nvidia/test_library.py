@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from core.cards import TimeSlice
-from core.problems import Refusal
+from adapters.fake_gpu.spec import CardSpec
+from core.errors import Refusal
+from core.model.gpu import TimeSlice
 from tests.support.cluster import wait_for
 from tests.support.nvidia.client import client
 

@@ -1,7 +1,7 @@
 """Posts each new Xid to the files that wait for it, as gpuNotifySubDeviceEvent does."""
 
 from adapters.fake_gpu.state import MachineState
-from core.cards import Xid
+from core.model.gpu import Xid
 
 from .headers import nv
 from .kernel import Kernel

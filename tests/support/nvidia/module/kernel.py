@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from adapters.fake_gpu.faults import Call, Failure
-from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.machine import SimulatedMachine
 from adapters.fake_gpu.state import MachineState, SimulatedCard
 
 from .capabilities import capability_names
@@ -55,7 +55,7 @@ class Resource:
 class Kernel:
     """It takes no lock, because any call may block in the machine. Each change is one step on a dict."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: SimulatedMachine) -> None:
         self.machine = machine
         self.stopping = threading.Event()
         self.trace: Callable[[str], None] | None = None

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from adapters.fake_gpu.faults import Denied, Status
-from core.problems import GpuLost, NotSupported
+from adapters.fake_gpu.faults import Denied, NvmlStatus
+from core.errors import GpuLost, NotSupported
 
 from . import controls  # noqa: F401 (Importing it fills CONTROLS.)
 from .classes import classes
@@ -17,10 +17,10 @@ from .process import Process
 from .request import CONTROLS, Control, Refused, Request, require
 
 _STATUS_OF_DENIAL = {
-    Status.IN_USE: "NV_ERR_STATE_IN_USE",
-    Status.INVALID_ARGUMENT: "NV_ERR_INVALID_ARGUMENT",
-    Status.INSUFFICIENT_RESOURCES: "NV_ERR_INSUFFICIENT_RESOURCES",
-    Status.NOT_FOUND: "NV_ERR_INVALID_ARGUMENT",
+    NvmlStatus.IN_USE: "NV_ERR_STATE_IN_USE",
+    NvmlStatus.INVALID_ARGUMENT: "NV_ERR_INVALID_ARGUMENT",
+    NvmlStatus.INSUFFICIENT_RESOURCES: "NV_ERR_INSUFFICIENT_RESOURCES",
+    NvmlStatus.NOT_FOUND: "NV_ERR_INVALID_ARGUMENT",
 }
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from core.problems import DriverUnavailable, GpuLost
+from core.errors import DriverUnavailable, GpuLost
 
 from .files import OpenFile
 from .ioctls import ioctl

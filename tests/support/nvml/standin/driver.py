@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adapters.fake_gpu.faults import Denied
-from adapters.fake_gpu.health import has_recovery_action
-from adapters.fake_gpu.machine import Machine
-from adapters.fake_gpu.state import MachineState
-from core.problems import GpuLost, NotSupported
+from adapters.fake_gpu.machine import SimulatedMachine
+from adapters.fake_gpu.state import MachineState, has_recovery_action
+from core.errors import GpuLost, NotSupported
 
 from .faults import suffer
 from .mig import Handle, MigCalls
@@ -70,7 +69,7 @@ class _Client:
 
 
 class Driver:
-    def __init__(self, machine: Machine, revision: Callable[[], object], parameters: Path) -> None:
+    def __init__(self, machine: SimulatedMachine, revision: Callable[[], object], parameters: Path) -> None:
         self._parameters = parameters
         self._revision = revision
         self.calls: list[Call] = []

@@ -4,7 +4,7 @@ import threading
 import time
 
 from adapters.fake_gpu.faults import Call, Failure
-from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.machine import SimulatedMachine
 
 from .nvml import Fails, Status
 
@@ -50,7 +50,7 @@ _STATUSES = {
 }
 
 
-def suffer(machine: Machine, gpu: str, name: str, stopping: threading.Event) -> None:
+def suffer(machine: SimulatedMachine, gpu: str, name: str, stopping: threading.Event) -> None:
     """`name` is an NVML call's, or an option of `nvidia-smi compute-policy`."""
     if not (fault := machine.trip(gpu, _CALLS.get(name, Call.ALL))):
         return

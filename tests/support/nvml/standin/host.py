@@ -11,13 +11,12 @@ from typing import Any, Self
 
 import pytest
 
-from adapters.fake_gpu.container_files import capability_minor
-from adapters.fake_gpu.layout import CardSpec, lay_out
-from adapters.fake_gpu.machine import Machine
-from adapters.fake_gpu.spec import parse_spec
+from adapters.fake_gpu.container_edits import capability_minor
+from adapters.fake_gpu.machine import SimulatedMachine
+from adapters.fake_gpu.spec import CardSpec, lay_out, parse_spec
 from adapters.fake_gpu.state import MachineState
 from adapters.fake_gpu.store import DiskStore, Store
-from adapters.nvml.gpus import NvmlGpus
+from adapters.nvml.backend import NvmlBackend
 
 from .driver import Driver
 from .kernel_files import write_kernel_files
@@ -43,7 +42,7 @@ class Host:
         self.dev = (self.root if self.layout.own_dev else self.top) / "dev"
         self.flags = [f"--nvidia-driver-root={self.root}", f"--container-driver-root={self.root}"]
         self._store = store or DiskStore(folder / "machine")
-        self.machine = Machine(self._store, boot_id=lambda: "boot")
+        self.machine = SimulatedMachine(self._store, boot_id=lambda: "boot")
         self.machine.install(lay_out(parse_spec(cards) if isinstance(cards, str) else cards, NODE_NAME))
 
     def __enter__(self) -> Self:
@@ -57,7 +56,7 @@ class Host:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def gpus(self, **options: Any) -> NvmlGpus:
+    def gpus(self, **options: Any) -> NvmlBackend:
         """An adapter that sees this host as the agent's container would. It is closed with the host."""
         paths = {
             "host_driver_root": Path(self.layout.host_path),
@@ -66,7 +65,7 @@ class Host:
             "sys_root": self.sys,
             "proc_root": self.proc,
         }
-        gpus = NvmlGpus(**paths | options)
+        gpus = NvmlBackend(**paths | options)
         self._cleanup.callback(gpus.close)
         return gpus
 

@@ -6,10 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 from adapters.fake_gpu import mig
-from adapters.fake_gpu.machine import Machine
+from adapters.fake_gpu.machine import SimulatedMachine
 from adapters.fake_gpu.state import ComputeInstance, MigInstance, SimulatedCard
-from core.driver_versions import PROFILES_WITH_MIG_OFF, is_older
-from core.mig import Placement, Profile
+from core.model.gpu import PROFILES_WITH_MIG_OFF, MigPlacement, MigProfile, is_older
 
 from .nvml import Fails, Status, numbers, supported, text
 
@@ -57,7 +56,7 @@ class Handle(NamedTuple):
         return struct.pack("3H2x", *self)
 
 
-def _index_of(profile: Profile) -> int:
+def _index_of(profile: MigProfile) -> int:
     shape = profile.compute_slices, profile.name.partition("gb")[2]
     return (
         _ONE_SLICE_REV2 if (shape, profile.memory_slices) == ((1, ""), 2) else _PROFILE_INDEXES.index(shape)
@@ -66,7 +65,7 @@ def _index_of(profile: Profile) -> int:
 
 @dataclass
 class MigCalls:
-    machine: Machine
+    machine: SimulatedMachine
     card: SimulatedCard
     handle: Handle
 
@@ -106,10 +105,10 @@ class MigCalls:
     def _compute(self) -> ComputeInstance:
         return _valid(next((c for c in self._instance.computes if c.id == self.handle.compute - 1), None))
 
-    def _profile(self, profile_id: int) -> Profile:
+    def _profile(self, profile_id: int) -> MigProfile:
         return _valid(next((p for p in self.card.hardware.model.mig_profiles if p.id == profile_id), None))
 
-    def _profile_at(self, index: int) -> Profile:
+    def _profile_at(self, index: int) -> MigProfile:
         _valid(index < len(_PROFILE_INDEXES))
         supported(
             self.card.mig_enabled or not is_older(self.machine.state().driver_version, PROFILES_WITH_MIG_OFF)
@@ -140,7 +139,7 @@ class MigCalls:
         return _array([bytes(Handle(self.handle.card, instance.id + 1)) for instance in found])
 
     def _create_instance(self, profile_id: int, start: int, size: int) -> bytes:
-        placement = Placement(self._profile(profile_id), start)
+        placement = MigPlacement(self._profile(profile_id), start)
         _valid(size == placement.profile.memory_slices)
         card = self.machine.change(
             self.card.hardware.uuid, partial(mig.create_gpu_instance, placement=placement)
@@ -177,7 +176,7 @@ class MigCalls:
         return struct.pack("24x2IQ", profile.compute_slices, self._compute.slices, profile.memory_bytes >> 20)
 
 
-def _figures(p: Profile) -> tuple[int, ...]:
+def _figures(p: MigProfile) -> tuple[int, ...]:
     engines = p.copy_engines, p.decoders, p.encoders, p.jpeg_engines, p.ofa_engines
     return p.id, 0, p.compute_slices, p.most, p.multiprocessors, *engines, p.memory_bytes >> 20
 

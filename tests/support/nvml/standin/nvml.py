@@ -5,9 +5,8 @@ from collections.abc import Callable
 from enum import IntEnum
 from uuid import UUID
 
-from adapters.fake_gpu.health import vitals_of
-from adapters.fake_gpu.state import SimulatedCard
-from core.cards import NVSWITCH, ComputeMode, FabricState
+from adapters.fake_gpu.state import SimulatedCard, vitals_of
+from core.model.gpu import NVSWITCH, ComputeMode, FabricState
 
 COMPUTE_MODES = {0: ComputeMode.DEFAULT, 2: ComputeMode.PROHIBITED, 3: ComputeMode.EXCLUSIVE_PROCESS}
 SWITCH_BUS_ID = "0000:f0:00.0"

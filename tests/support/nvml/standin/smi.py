@@ -1,9 +1,9 @@
 """What nvidia-smi does on simulated cards."""
 
 from adapters.fake_gpu.driver import UNSUPPORTED_STATUS, time_slice_refusal
-from adapters.fake_gpu.machine import Machine
-from core.cards import TimeSlice
-from core.problems import DriverUnavailable, GpuLost, NotSupported
+from adapters.fake_gpu.machine import SimulatedMachine
+from core.errors import DriverUnavailable, GpuLost, NotSupported
+from core.model.gpu import TimeSlice
 
 _LISTING = """\
 +-------------------------------------+
@@ -15,7 +15,7 @@ _LISTING = """\
 """
 
 
-def nvidia_smi(machine: Machine, args: list[str]) -> tuple[int, str]:
+def nvidia_smi(machine: SimulatedMachine, args: list[str]) -> tuple[int, str]:
     """The exit status and the output."""
     try:
         return _compute_policy(machine, args)
@@ -26,7 +26,7 @@ def nvidia_smi(machine: Machine, args: list[str]) -> tuple[int, str]:
         return (255, "Problem with GPU: GPU is lost.\n") if known else (6, "No devices were found\n")
 
 
-def _compute_policy(machine: Machine, args: list[str]) -> tuple[int, str]:
+def _compute_policy(machine: SimulatedMachine, args: list[str]) -> tuple[int, str]:
     match args:
         case ["compute-policy", "-i", gpu, "-l"]:
             try:
@@ -44,5 +44,5 @@ def _compute_policy(machine: Machine, args: list[str]) -> tuple[int, str]:
     return 2, "Invalid combination of input arguments.\n"
 
 
-def _index(machine: Machine, gpu: str) -> int:
+def _index(machine: SimulatedMachine, gpu: str) -> int:
     return machine.card(gpu).hardware.index

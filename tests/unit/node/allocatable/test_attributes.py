@@ -1,16 +1,16 @@
 import pytest
 
-from core.cards import Card, Driver
-from core.devices import Version
+from core.model.gpu import Card, DriverInfo
+from core.model.resource_slice import Version
+from core.node.allocatable.resource_slices import nvlink_groups, slice_device
 from core.node.inventory import NodeDevice
-from core.offering.attributes import describe, nvlink_groups
 from tests.support.simulated_node import Rig
 
 BARE = Card("GPU-1", index=0, minor=0)
 
 
 def described(card=BARE, version=None):
-    return describe(NodeDevice("gpu-0", card, None), Driver(version, None, "1"), nvlink_group=0)
+    return slice_device(NodeDevice("gpu-0", card, None), DriverInfo(version, None, "1"), nvlink_group=0)
 
 
 @pytest.mark.parametrize(

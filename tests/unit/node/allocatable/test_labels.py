@@ -6,25 +6,27 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from core.cards import Card, Driver
+from adapters.fake_gpu.spec import CardSpec
+from core.model.config import ServingApi
+from core.model.gpu import Card, DriverInfo
+from core.node.allocatable.labels import LABEL_KEYS, node_labels
+from core.node.allocatable.offers import DeviceOffer
 from core.node.inventory import NodeDevice
-from core.offering.labels import LABEL_KEYS, node_labels
-from core.offering.offers import Offer
-from core.report import Door
-from gpudra.hardware import read_spec
+from gpudra.backends import read_spec
 from tests.support.simulated_node import Rig
 
 LEGAL = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
-DRIVER = Driver("550.107.02", (12, 5), "1")
+DRIVER = DriverInfo("550.107.02", (12, 5), "1")
 MIB = 1024**2
 NUMBERS = itertools.count()
 
 
-def offer(product, mib=None, capability=None, door=Door.DEVICE_PLUGIN, resource="nvidia.com/gpu", replicas=1):
+def offer(
+    product, mib=None, capability=None, door=ServingApi.DEVICE_PLUGIN, resource="nvidia.com/gpu", replicas=1
+):
     card = Card("GPU-0", 0, 0, product, compute_capability=capability, memory_bytes=mib and mib * MIB)
-    return Offer(NodeDevice(f"gpu-{next(NUMBERS)}", card, None), door, resource, replicas)
+    return DeviceOffer(NodeDevice(f"gpu-{next(NUMBERS)}", card, None), door, resource, replicas)
 
 
 def labels_of(*offers, machine=None):
@@ -86,12 +88,12 @@ def test_a_display_card_does_not_speak_for_the_node():
 
 
 def test_excluded_cards_do_not_count():
-    excluded = offer("NVIDIA H100", 81559, door=Door.NONE)
+    excluded = offer("NVIDIA H100", 81559, door=ServingApi.NONE)
     assert labels_of(excluded, excluded, offer("Tesla T4")) == labels_of(offer("Tesla T4"))
 
 
 def test_a_node_whose_cards_are_all_excluded_loses_every_label_but_the_one_that_agents_are_placed_by():
-    labels = node_labels(DRIVER, [offer("Tesla T4", door=Door.NONE)], None)
+    labels = node_labels(DRIVER, [offer("Tesla T4", door=ServingApi.NONE)], None)
     assert labels == dict.fromkeys(set(LABEL_KEYS) - {"nvidia.com/gpu.present"})
 
 
@@ -185,7 +187,7 @@ OFFERS = st.builds(
     st.sampled_from(["A100", "T400"]) | TEXT,
     st.sampled_from([None, 2048, 40960]),
     st.sampled_from([None, (4, 0), (8, 0)]),
-    st.sampled_from(Door),
+    st.sampled_from(ServingApi),
     st.sampled_from(["nvidia.com/gpu", "nvidia.com/gpu.shared"]),
     st.integers(1, 3),
 )
@@ -193,8 +195,8 @@ OFFERS = st.builds(
 
 @given(st.lists(OFFERS, max_size=3), TEXT, TEXT)
 def test_every_label_is_legal(offers, version, machine):
-    labels = node_labels(Driver(version, None, "1"), offers, machine)
-    all_excluded = {offer.door for offer in offers} == {Door.NONE}
+    labels = node_labels(DriverInfo(version, None, "1"), offers, machine)
+    all_excluded = {offer.door for offer in offers} == {ServingApi.NONE}
     assert labels.keys() == set(LABEL_KEYS) - ({"nvidia.com/gpu.present"} if all_excluded else set())
     assert all(LEGAL.fullmatch(value or "") for value in labels.values())
 

@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from core.cards import Card
+from adapters.fake_gpu.spec import CardSpec
+from core.model.gpu import Card
 from core.node.inventory import name_cards
 from tests.support.simulated_node import Rig
 

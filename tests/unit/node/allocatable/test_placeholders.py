@@ -3,7 +3,7 @@
 import pytest
 
 from adapters.k8s.api import NODE, SLICE
-from adapters.k8s.pools import pools_by_node
+from adapters.k8s.codecs.resource_slices import pools_by_node
 from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, listing, node, replicas
 
 

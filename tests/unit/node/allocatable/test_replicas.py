@@ -3,8 +3,8 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, POD, SLICE
-from core.devices import Feature
-from core.problems import Code, Refusal, Unreachable
+from core.errors import Code, Refusal, Unreachable
+from core.model.resource_slice import Feature
 from gpudra.scenarios import manifests
 from tests.support.sharing.nodes import BY_MEMORY, forget_allocations, node, replicas
 from tests.support.simulated_node import NODE_NAME, Rig

@@ -2,10 +2,10 @@
 
 import pytest
 
-from core.cards import ComputeMode
-from core.devices import Feature
-from core.problems import Refusal
-from core.units import Assignment
+from core.errors import Refusal
+from core.model.device_plugin import PodDevice
+from core.model.gpu import ComputeMode
+from core.model.resource_slice import Feature
 from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, compute_modes, listing, node
 from tests.support.simulated_node import mps_sharing, time_slicing
 
@@ -104,7 +104,7 @@ def test_a_claim_for_time_slicing_has_an_exclusive_card_in_default_mode_and_is_t
 @pytest.mark.parametrize("mode", [EXCLUSIVE, PROHIBITED])
 def test_pods_that_hold_replicas_are_left_alone_and_no_more_join_them(mode):
     rig = left_in(DEFAULT, "t4", SLICED)
-    rig.assigned = [Assignment("default", "pod", "nvidia.com/gpu", healthy(rig)[0])]
+    rig.assigned = [PodDevice("default", "pod", "nvidia.com/gpu", healthy(rig)[0])]
     before = rig.records(), rig.specs()
     settle(rig, mode)
     assert (healthy(rig), len(conflicts(rig))) == ([], 1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.problems import Refusal
+from core.errors import Refusal
 from gpudra.scenarios.manifests import gpu_config
 from tests.support.simulated_node import Rig, time_slicing
 

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from adapters.fake_gpu.mps_rules import MpsFault
-from core.devices import Feature
-from core.problems import GpudraError
+from adapters.fake_gpu.mps import MpsFault
+from core.errors import GpudraError
+from core.model.resource_slice import Feature
 from gpudra.scenarios.manifests import gpu_config, mps_config
 from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, assert_untouched, node, share
 from tests.support.simulated_node import time_slicing

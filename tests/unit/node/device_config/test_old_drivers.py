@@ -2,8 +2,8 @@
 
 import pytest
 
-from core.problems import Refusal
-from core.units import Assignment
+from core.errors import Refusal
+from core.model.device_plugin import PodDevice
 from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, assert_untouched, listing, node, share
 from tests.support.simulated_node import mps_sharing
 
@@ -55,7 +55,7 @@ def test_a_claim_that_asks_for_several_users_is_refused_before_anything_is_touch
 
 def test_a_lease_with_pods_outlasts_a_change_of_driver_either_way():
     rig = node_with_driver(OLD, "t4", MPS)
-    rig.assigned = [Assignment("default", "pod", "nvidia.com/gpu", f"{rig.uuid(0)}::0")]
+    rig.assigned = [PodDevice("default", "pod", "nvidia.com/gpu", f"{rig.uuid(0)}::0")]
     leases = rig.records()
     for version in NEW, OLD:
         rig.machine.load_driver(version)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.fake_gpu.layout import CardSpec
 from adapters.fake_gpu.models import MODELS
-from core.cards import TimeSlice
-from core.problems import GpuCallFailed, NotSupported, Refusal
+from adapters.fake_gpu.spec import CardSpec
+from core.errors import GpuCallFailed, NotSupported, Refusal
+from core.model.gpu import TimeSlice
 from tests.support.simulated_node import Rig, time_slicing
 
 both_p4s = pytest.mark.parametrize(

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.fake_gpu.container_files import ContainerFiles
-from core.edits import ContainerEdits
-from core.extras import channel_missing
-from core.problems import Code, Unreachable
+from adapters.fake_gpu.container_edits import FakeContainerEdits
+from core.errors import Code, Unreachable
+from core.model.container_edits import ContainerEdits, channel_missing
 from tests.support.simulated_node import Rig
 
 GPU = "nvidia.com/gpu"
@@ -41,7 +40,7 @@ def no_channel(monkeypatch):
     def extra_edits(_self, extras):
         return ContainerEdits(), [channel_missing(0, extras.imex_required, "it is not there")]
 
-    monkeypatch.setattr(ContainerFiles, "extra_edits", extra_edits)
+    monkeypatch.setattr(FakeContainerEdits, "extra_edits", extra_edits)
 
 
 def granted(rig, index=0):

@@ -5,17 +5,18 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.api import NODE
-from core.fitting.fitter import Fitter
-from core.fleet.machine import examine_machine
-from core.problems import Code, GpudraError, Problem, Unreachable
-from core.report import Door, NodeReport, Readiness
-from core.runtime import Runtime, RuntimeUnknown
-from core.units import Assignment
-from gpudra import hardware
+from core.diagnostics.doctor.examine import examine_machine
+from core.errors import Code, GpudraError, Problem, Unreachable
+from core.model.config import ServingApi
+from core.model.device_plugin import PodDevice
+from core.model.node_status import NodeReport, Readiness
+from core.node.device_config.configurator import DeviceConfigurator
+from core.ports.container_runtime import RuntimeInfo, RuntimeUnknown
+from gpudra.backends import simulated_gpus
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
-from gpudra.scenarios.looking import uuids_seen
 from gpudra.scenarios.steps.config import write_config
+from gpudra.scenarios.world import uuids_seen
 from tests.support.device_plugin.both_apis import GPU
 from tests.support.device_plugin.runtimes import BY_RUNTIME_CLASS, NO_CDI, NVIDIA_BY_DEFAULT, OPERATOR, PLAIN
 from tests.support.simulated_node import NODE_NAME, Rig
@@ -78,7 +79,7 @@ def strategies_granted(rig):
         (replace(NO_CDI, handlers={"runc": None}), {}, ("envvar",), ["RuntimeUnknown"]),
         (DOWN, {}, ("envvar", "cdi-cri"), ["RuntimeUnknown"]),
         (DOWN, {"node_says": "containerd://1.6.8"}, ("envvar",), ["RuntimeUnknown"]),
-        (Runtime("docker", "27.1.1"), {}, ("envvar",), ["RuntimeUnknown"]),
+        (RuntimeInfo("docker", "27.1.1"), {}, ("envvar",), ["RuntimeUnknown"]),
         (OPERATOR, {"plugin": "{deviceListStrategy: envvar}"}, ("envvar",), ["NvidiaRuntimeMissing"]),
         (PLAIN, {"plugin": "{deviceListStrategy: [envvar, cdi-cri]}"}, ("envvar", "cdi-cri"), []),
         (NO_CDI, {"plugin": "{passDeviceSpecs: true}"}, ("envvar",), ["NvidiaRuntimeMissing"]),
@@ -182,8 +183,8 @@ def test_one_api_goes_on_serving_when_the_other_cannot():
     said = report(rig)
     assert (on_offer(rig), said.readiness) == (1, Readiness.READY)
     assert {card.api: card.problem and card.problem.code for card in said.cards} == {
-        Door.DRA: Code.CDI_DISABLED,
-        Door.DEVICE_PLUGIN: None,
+        ServingApi.DRA: Code.CDI_DISABLED,
+        ServingApi.DEVICE_PLUGIN: None,
     }
 
 
@@ -214,7 +215,7 @@ def test_running_pods_are_not_told_that_their_devices_failed(api):
     if api == "dra":
         rig.hold("gpu-0", pods=["app"])
     else:
-        rig.assigned = [Assignment("default", "app", GPU, rig.uuid(0))]
+        rig.assigned = [PodDevice("default", "app", GPU, rig.uuid(0))]
     rig.fail("gpus.driver_edits", NO_LIBCUDA)
     pass_time(rig)
     rig.services.herald.warn_holders()
@@ -238,12 +239,12 @@ def test_a_pod_in_memory_sees_its_card_under_every_strategy(tmp_path, strategy):
 
 @pytest.mark.parametrize(("runtime", "outcome"), [(NO_CDI, "fail"), (BY_RUNTIME_CLASS, "warn")])
 def test_the_local_doctor_only_warns_of_cdi_being_off_where_nvidias_runtime_serves(runtime, outcome):
-    gpus = hardware.simulated_gpus(Rig().machine)
+    gpus = simulated_gpus(Rig().machine)
     assert examine_machine(gpus, lambda: runtime, None)["cdi"].outcome == outcome
 
 
 def test_a_standing_note_about_extra_devices_does_not_hurry_the_surveys(monkeypatch):
     note = Problem(Code.EXTRA_DEVICE_OFF, "gdrdrv is loaded", "Set the key")
-    monkeypatch.setattr(Fitter, "extra_problems", lambda _: [note])
+    monkeypatch.setattr(DeviceConfigurator, "extra_problems", lambda _: [note])
     upkeep = Rig().start().services.upkeep
     assert (upkeep.problems, upkeep.seconds_until_due()) == ((note,), 20)

@@ -1,7 +1,7 @@
 """A card goes to the device plugin only once the scheduler can no longer allocate it to a claim."""
 
 from adapters.k8s.api import SLICE
-from core.problems import Code, Unreachable
+from core.errors import Code, Unreachable
 from tests.support.simulated_node import Rig
 
 MOVED = "{version: v1, gpus: [{match: {index: 0}, api: device-plugin}]}"

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.api import POD, Kind
-from core.problems import Code, GpudraError, Unreachable
-from core.units import Assignment
+from core.errors import Code, GpudraError, Unreachable
+from core.model.device_plugin import PodDevice
 from tests.support.device_plugin.both_apis import GPU
 from tests.support.device_plugin.runtimes import (
     BOTH_APIS,
@@ -85,7 +85,7 @@ def test_a_pod_is_told_once_and_one_from_before_the_agent_is_not_judged():
 def test_a_pod_is_judged_by_its_own_grant_and_not_by_the_latest():
     rig = node(NVIDIA_BY_DEFAULT)
     admit(rig, container=setting(VISIBLE, value=rig.uuid(0)))
-    rig.assigned = [Assignment("default", "app", GPU, rig.uuid(0))]
+    rig.assigned = [PodDevice("default", "app", GPU, rig.uuid(0))]
     rig.services.grant_log.allocate(GPU, [rig.uuid(1)])
     assert told(rig) == []
 

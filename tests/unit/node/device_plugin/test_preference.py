@@ -4,13 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from core.cards import NVSWITCH, Card
-from core.config import ReplicaPolicy
-from core.device_plugin.preference import prefer
+from core.model.config import ReplicaPolicy, ServingApi
+from core.model.device_plugin import card_of, plugin_device_ids
+from core.model.gpu import NVSWITCH, Card
+from core.node.allocatable.offers import DeviceOffer
+from core.node.device_plugin.preferred_allocation import preferred_allocation
 from core.node.inventory import NodeDevice
-from core.offering.offers import Offer
-from core.report import Door
-from core.units import card_of, unit_ids
 
 SPREAD, PACKED = ReplicaPolicy.DISTRIBUTED, ReplicaPolicy.PACKED
 
@@ -30,16 +29,19 @@ def node(count, replicas=1, nvlinks=None):
         for index in range(count)
     )
     return {
-        card.uuid: Offer(NodeDevice("", card, None), Door.DEVICE_PLUGIN, replicas=replicas) for card in cards
+        card.uuid: DeviceOffer(NodeDevice("", card, None), ServingApi.DEVICE_PLUGIN, replicas=replicas)
+        for card in cards
     }
 
 
 def units_of(offers):
-    return [unit for uuid, offer in offers.items() for unit in unit_ids(uuid, offer.replicas)]
+    return [unit for uuid, offer in offers.items() for unit in plugin_device_ids(uuid, offer.replicas)]
 
 
 def whole(offers, free, size, required=()):
-    return sorted(map(int, prefer(list(map(str, free)), list(map(str, required)), size, offers, SPREAD)))
+    return sorted(
+        map(int, preferred_allocation(list(map(str, free)), list(map(str, required)), size, offers, SPREAD))
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,22 +73,22 @@ def test_replicas_spread_or_pack(policy, cards):
     offers = node(2, replicas=4)
     free, taken = units_of(offers), []
     while free:
-        taken += prefer(free, [], 1, offers, policy)
+        taken += preferred_allocation(free, [], 1, offers, policy)
         free.remove(taken[-1])
     assert "".join(map(card_of, taken)) == cards
 
 
 def test_several_replicas_come_from_different_cards_even_if_one_is_idle():
     free = ["0::0", "0::1", "0::2", "0::3", "1::3"]
-    assert prefer(free, [], 2, node(2, replicas=4), SPREAD) == ["0::0", "1::3"]
-    assert prefer(free, ["0::2"], 2, node(2, replicas=4), SPREAD) == ["0::2", "1::3"]
+    assert preferred_allocation(free, [], 2, node(2, replicas=4), SPREAD) == ["0::0", "1::3"]
+    assert preferred_allocation(free, ["0::2"], 2, node(2, replicas=4), SPREAD) == ["0::2", "1::3"]
 
 
 @pytest.mark.parametrize(("replicas", "size"), [(1, 1), (1, 2), (1, 100), (1, 199), (300, 8)])
 def test_the_largest_node_is_answered_promptly(replicas, size):
     offers = node(200, replicas, dict.fromkeys(range(200), (NVSWITCH,) * 18))
     started = time.process_time()
-    assert len(prefer(units_of(offers), [], size, offers, SPREAD)) == size
+    assert len(preferred_allocation(units_of(offers), [], size, offers, SPREAD)) == size
     assert time.process_time() - started < 2
 
 
@@ -95,9 +97,9 @@ def test_any_request_gets_a_sound_answer_whatever_the_order(count, replicas, siz
     offers = node(count, replicas)
     free = data.draw(st.lists(st.sampled_from([*units_of(offers), "gone", "gone::1"]), unique=True))
     required = free[: data.draw(st.integers(0, size))]
-    chosen = prefer(free, required, size, offers, policy)
+    chosen = preferred_allocation(free, required, size, offers, policy)
     assert len(set(chosen)) == len(chosen) == min(size, len(free))
     assert set(required) <= set(chosen) <= set(free)
-    assert chosen == prefer(free[::-1], required, size, offers, policy)
+    assert chosen == preferred_allocation(free[::-1], required, size, offers, policy)
     if any(unit.startswith("gone") for unit in set(chosen) - set(required)):
         assert all(unit.startswith("gone") for unit in set(free) - set(chosen))

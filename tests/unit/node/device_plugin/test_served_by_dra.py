@@ -3,7 +3,7 @@
 import pytest
 
 from adapters.k8s.api import POD
-from core.units import Assignment
+from core.model.device_plugin import PodDevice
 from tests.support.device_plugin.both_apis import GPU, config
 from tests.support.device_plugin.runtimes import (
     BOTH_APIS,
@@ -77,7 +77,7 @@ def test_a_pod_of_both_kinds_holds_up_only_the_card_that_the_device_plugin_gave_
     move(rig, DRA, DRA, DRA)
     assert list(rig.offered()) == ["gpu-2"], "the kubelet has yet to say which card the pod has"
 
-    rig.assigned = [Assignment("default", "app", GPU, rig.uuid(0))]
+    rig.assigned = [PodDevice("default", "app", GPU, rig.uuid(0))]
     move(rig, DRA, DRA, DRA)
     assert list(rig.offered()) == ["gpu-1", "gpu-2"]
 

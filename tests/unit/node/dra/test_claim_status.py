@@ -3,8 +3,8 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, POD
-from core.immediate.claims import MODE_ANNOTATION
-from core.problems import GpuCallFailed
+from core.errors import GpuCallFailed
+from core.model.immediate_claim import MODE_ANNOTATION
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 from tests.support.claim_status import WELL, calls_of, conditions, entries, set_status

@@ -3,9 +3,9 @@
 import pytest
 
 from adapters.k8s.api import CLAIM, Conflict
-from core.problems import Code, GpuCallFailed, Refusal, Unreachable
-from core.report import NodeReport, Readiness
-from core.triggers import Trigger
+from core.concurrency import Trigger
+from core.errors import Code, GpuCallFailed, Refusal, Unreachable
+from core.model.node_status import NodeReport, Readiness
 from tests.support.claim_status import (
     REPLICAS,
     WELL,

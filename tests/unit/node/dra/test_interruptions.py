@@ -5,8 +5,8 @@ from itertools import count
 import pytest
 
 from adapters.k8s.api import CLAIM
-from core.cards import ComputeMode
-from core.problems import Code, GpuCallFailed, Refusal, Unreachable
+from core.errors import Code, GpuCallFailed, Refusal, Unreachable
+from core.model.gpu import ComputeMode
 from tests.support.cluster import wait_for
 from tests.support.interruptions import (
     HALF,

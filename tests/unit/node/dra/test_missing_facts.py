@@ -3,7 +3,7 @@
 import pytest
 
 from adapters.k8s.api import CLAIM
-from core.problems import Code, GpudraError
+from core.errors import Code, GpudraError
 from tests.support.simulated_node import DISK_FULL, Rig
 
 UNDER_MPS = """

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.disk.folder import DiskFolder
-from adapters.fake_gpu.gpus import FakeGpus
-from adapters.fake_gpu.layout import CardSpec
+from adapters.disk.directory import DiskFolder
+from adapters.fake_gpu.backend import FakeGpuBackend
 from adapters.fake_gpu.models import MODELS
+from adapters.fake_gpu.spec import CardSpec
 from adapters.k8s.api import CLAIM
-from core.cards import ComputeMode, TimeSlice
-from core.edits import ContainerEdits, Hook
-from core.problems import Code, GpuCallFailed, GpudraError, Refusal, Unreachable
+from core.errors import Code, GpuCallFailed, GpudraError, Refusal, Unreachable
+from core.model.container_edits import ContainerEdits, Hook
+from core.model.gpu import ComputeMode, TimeSlice
 from tests.support.simulated_node import CARD_WRITES, DISK_FULL, Rig, time_slicing
 
 LONG = [time_slicing("Long")]
@@ -255,6 +255,6 @@ def test_of_claims_that_race_for_cards_exactly_one_wins(rig):
 def test_a_prepared_claims_spec_follows_the_hosts_files_though_the_driver_stays(rig, monkeypatch):
     rig.hold("gpu-0")
     with_toolkit = ContainerEdits(hooks=(Hook("/usr/bin/nvidia-cdi-hook", ()),))
-    monkeypatch.setattr(FakeGpus, "driver_edits", lambda *_: with_toolkit)
+    monkeypatch.setattr(FakeGpuBackend, "driver_edits", lambda *_: with_toolkit)
     rig.reconcile()
     assert [b"nvidia-cdi-hook" in rig.cdi.read(name) for name in rig.cdi.names()] == [True]

@@ -3,11 +3,11 @@
 import pytest
 
 from adapters.k8s.api import NODE
-from adapters.k8s.orders import cordon_key
+from adapters.k8s.codecs.node_annotations import cordon_key
 from adapters.metrics.node import Metrics
-from core.node.availability import Availability, availability_by_name, card_availability
-from core.problems import Code, Problem, Unreachable
-from core.report import NodeReport, Readiness
+from core.errors import Code, Problem, Unreachable
+from core.model.node_status import NodeReport, Readiness
+from core.node.inventory import Availability, availability_by_name, card_availability
 from tests.support.simulated_node import NODE_NAME, Rig
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from adapters.k8s.api import NODE
-from core.cards import TimeSlice
-from core.problems import Refusal
-from core.units import Assignment
+from core.errors import Refusal
+from core.model.device_plugin import PodDevice
+from core.model.gpu import TimeSlice
 from tests.support.health_rounds import MPS, watch
 from tests.support.simulated_node import NODE_NAME, Rig, time_slicing
 
@@ -94,7 +94,7 @@ def test_an_agent_that_starts_during_a_pause_opens_nothing():
 def test_an_mps_daemon_ends_with_its_last_pod_and_only_then_is_the_driver_said_to_be_closed():
     rig = Rig("t4:2").configure(MPS).start()
     busy = rig.units["nvidia.com/gpu"][0].id
-    rig.assigned = [Assignment("default", "work", "nvidia.com/gpu", busy)]
+    rig.assigned = [PodDevice("default", "work", "nvidia.com/gpu", busy)]
     label(rig, PAUSED)
 
     settle(rig)

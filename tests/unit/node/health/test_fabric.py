@@ -2,8 +2,8 @@
 
 import pytest
 
-from core.cards import FabricState
-from core.problems import Refusal
+from core.errors import Refusal
+from core.model.gpu import FabricState
 from tests.support.health_rounds import watch
 from tests.support.simulated_node import Rig
 

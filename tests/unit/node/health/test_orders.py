@@ -3,10 +3,9 @@
 import pytest
 
 from adapters.k8s.api import NODE
-from adapters.k8s.orders import read_orders
-from adapters.k8s.reports import report_annotations
-from core.problems import BadInput, Code
-from core.report import CardReport, NodeReport, Readiness
+from adapters.k8s.codecs.node_annotations import read_health_overrides, report_annotations
+from core.errors import BadInput, Code
+from core.model.node_status import CardReport, NodeReport, Readiness
 from gpudra.cli.cordon import clear, cordon, uncordon
 from tests.support.diagnostics.installation import Cluster
 from tests.support.health_rounds import annotate, watch
@@ -17,8 +16,8 @@ from tests.support.simulated_node import NODE_NAME, Rig
 def rig(monkeypatch):
     rig = Rig()
     rig.api.close = lambda: None
-    monkeypatch.setattr("adapters.k8s.credentials.load_credentials", lambda *_: None)
-    monkeypatch.setattr("adapters.k8s.live.LiveApi", lambda _: rig.api)
+    monkeypatch.setattr("adapters.k8s.client.credentials.load_credentials", lambda *_: None)
+    monkeypatch.setattr("adapters.k8s.client.live.LiveApi", lambda _: rig.api)
     return rig
 
 
@@ -30,7 +29,7 @@ def test_a_cordon_on_a_card_that_the_node_does_not_have_can_be_undone(rig):
 
     uncordon(NODE_NAME, "gpu-7")
 
-    assert read_orders(api.get(NODE, NODE_NAME)["metadata"]["annotations"]) == {}
+    assert read_health_overrides(api.get(NODE, NODE_NAME)["metadata"]["annotations"]) == {}
     with pytest.raises(BadInput, match="has no card gpu-7"):
         uncordon(NODE_NAME, "gpu-7")
 
@@ -112,4 +111,4 @@ def test_a_cordon_that_is_removed_by_hand_is_lifted(cordoned, was_restored, mean
 
 def test_an_ordinary_uncordon_leaves_no_annotation(cordoned):
     uncordon(NODE_NAME, "1")
-    assert read_orders(cordoned.api.get(NODE, NODE_NAME)["metadata"]["annotations"]) == {}
+    assert read_health_overrides(cordoned.api.get(NODE, NODE_NAME)["metadata"]["annotations"]) == {}

@@ -4,16 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters.disk.folder import DiskFolder, MemoryFolder
-from adapters.disk.health_file import JsonHealthFile
-from adapters.fake_gpu.gpus import FakeGpus
-from adapters.fake_gpu.layout import CardSpec
+from adapters.disk.directory import DiskFolder, MemoryFolder
+from adapters.disk.state_files import JsonHealthFile
+from adapters.fake_gpu.backend import FakeGpuBackend
 from adapters.fake_gpu.models import MODELS
-from adapters.k8s.orders import clear_key, cordon_key
-from core.cards import FaultyCard, Survey, Vitals
-from core.health.xids import read_health_rules
-from core.problems import Code, GpuCallFailed, GpudraError, Refusal, Unreachable
-from core.verdicts import Chart, Harm, Verdict
+from adapters.fake_gpu.spec import CardSpec
+from adapters.k8s.codecs.node_annotations import clear_key, cordon_key
+from core.errors import Code, GpuCallFailed, GpudraError, Refusal, Unreachable
+from core.model.gpu import DiscoveryResult, FaultyCard, HealthReadings
+from core.model.health import FaultKind, GpuHealth, HealthFault
+from core.node.health.xids import read_health_rules
 from tests.support.health_rounds import MPS, annotate, watch
 from tests.support.paths import REPOSITORY
 from tests.support.simulated_node import Crash, Rig, time_slicing
@@ -86,7 +86,7 @@ def test_a_card_that_is_only_late_to_open_has_not_failed(monkeypatch):
     rig = Rig("t4").start()
     survey = rig.services.gpus.survey()
     late = FaultyCard(0, rig.uuid(0), GpuCallFailed("It is late").problem, is_opening=True)
-    monkeypatch.setattr(FakeGpus, "survey", lambda _: Survey(survey.driver, (), (late,)))
+    monkeypatch.setattr(FakeGpuBackend, "survey", lambda _: DiscoveryResult(survey.driver, (), (late,)))
 
     assert (watch(rig), rig.services.charts.by_uuid) == ([], {})
 
@@ -302,11 +302,16 @@ def test_a_damaged_health_file_is_set_aside_with_a_warning():
 
 
 def test_a_file_of_format_1_opens_whole():
-    worst = Vitals(needs_reset=True, uncorrected_errors=1, odometer=5_000_000)
+    worst = HealthReadings(needs_reset=True, uncorrected_errors=1, odometer=5_000_000)
     assert JsonHealthFile(DiskFolder(SAMPLE)).load() == {
-        "GPU-a": Chart((Verdict(Harm.XID, "boot-1", "580.95.05", 95, range(4, 8), worst),), 2, True),
-        "GPU-b": Chart(
-            tuple(Verdict(harm, "boot-1") for harm in (Harm.SILENT, Harm.NEEDS_RESET, Harm.WORN_OUT)),
+        "GPU-a": GpuHealth(
+            (HealthFault(FaultKind.XID, "boot-1", "580.95.05", 95, range(4, 8), worst),), 2, True
+        ),
+        "GPU-b": GpuHealth(
+            tuple(
+                HealthFault(harm, "boot-1")
+                for harm in (FaultKind.SILENT, FaultKind.NEEDS_RESET, FaultKind.WORN_OUT)
+            ),
             failures=1,
             cordon="a noisy fan",
             cleared="5f3a",
@@ -318,7 +323,7 @@ def test_a_newer_file_is_read_and_a_harm_that_is_new_still_counts():
     document, folder = json.loads((SAMPLE / "health.json").read_text()), MemoryFolder()
     document["cards"]["GPU-a"]["verdicts"][0] |= {"harm": "overheated", "celsius": 110}
     folder.write("health.json", json.dumps(document | {"version": 2, "more": []}).encode())
-    assert JsonHealthFile(folder).load()["GPU-a"].verdicts[0].harm is Harm.NEEDS_RESET
+    assert JsonHealthFile(folder).load()["GPU-a"].verdicts[0].harm is FaultKind.NEEDS_RESET
 
 
 _JUNK = st.sampled_from([None, True, -1, 10**30, 1.5, "", "x", [], [None], {}, {"start": 1}])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from core.health.xids import read_health_rules
+from core.node.health.xids import read_health_rules
 from tests.support.health_rounds import watch
 from tests.support.simulated_node import Rig
 

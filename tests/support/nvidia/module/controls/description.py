@@ -3,7 +3,7 @@
 from uuid import UUID
 
 from adapters.fake_gpu.faults import Call
-from core.cards import NVSWITCH, FabricState
+from core.model.gpu import NVSWITCH, FabricState
 
 from ..headers import nv
 from ..identity import NVIDIA_VENDOR, SWITCH_BUS_ID, chip_of, pci_address, uuid_in_form

@@ -5,7 +5,7 @@ from functools import partial
 from adapters.fake_gpu import mig
 from adapters.fake_gpu.faults import Call
 from adapters.fake_gpu.state import MigInstance, uuid_for
-from core.mig import Profile
+from core.model.gpu import MigProfile
 
 from ..headers import nv
 from ..identity import uuid_in_form
@@ -92,13 +92,13 @@ def _uuid(instance: MigInstance, compute_id: int) -> str:
     return instance.partition.uuid or uuid_for("MIG", f"{instance.uuid}/{compute_id}")
 
 
-def _sizes(request: Request) -> dict[int, Profile]:
+def _sizes(request: Request) -> dict[int, MigProfile]:
     """Return the sizes that fit in the caller's GPU instance, each with the GPU instance that is as large."""
     model, instance = request.model, request.instance
     most = (instance.placement.profile if instance else model.mig_profiles[-1]).multiprocessors
     return {compute_size(model, it): it for it in model.mig_profiles if it.multiprocessors <= most}
 
 
-def _with_size(request: Request, size: int) -> Profile:
+def _with_size(request: Request, size: int) -> MigProfile:
     require(size in _sizes(request), nv.NV_ERR_INVALID_ARGUMENT)
     return _sizes(request)[size]

@@ -5,7 +5,7 @@ from functools import partial
 from adapters.fake_gpu import mig
 from adapters.fake_gpu.faults import Call
 from adapters.fake_gpu.models import Model
-from core.mig import Placement, Profile
+from core.model.gpu import MigPlacement, MigProfile
 
 from ..headers import nv
 from ..request import Request, control, fill, require
@@ -42,7 +42,7 @@ def profiles(request, params):
 @control("NV2080_CTRL_CMD_GPU_GET_PARTITION_CAPACITY")
 def capacity(request, params):
     profile = _with_flag(request.model, params.partitionFlag)
-    everywhere = [Placement(profile, start) for start in profile.starts]
+    everywhere = [MigPlacement(profile, start) for start in profile.starts]
     params.totalPartitionCount = profile.most
     params.totalSpansCount = fill(params.totalSpans, map(_span, everywhere))
     if not params.bStaticInfo:
@@ -89,7 +89,7 @@ def _create(request: Request, entry) -> None:
     placed = nv.NV2080_CTRL_GPU_PARTITION_FLAG_PLACE_AT_SPAN
     profile = _with_flag(request.model, entry.partitionFlag & ~placed.holding(1))
     if placed.of(entry.partitionFlag):
-        placement = Placement(profile, entry.placement.lo)
+        placement = MigPlacement(profile, entry.placement.lo)
     else:
         require(free := _free_placements(request, profile), nv.NV_ERR_INSUFFICIENT_RESOURCES)
         placement = free[-1]
@@ -103,7 +103,7 @@ def _destroy(request: Request, entry) -> None:
     request.change(partial(mig.destroy_gpu_instance, instance_id=entry.swizzId))
 
 
-def describe_engines(entry, profile: Profile) -> None:
+def describe_engines(entry, profile: MigProfile) -> None:
     """Fill in the fields that every description of a partition has."""
     entry.gpcCount, entry.veidCount = profile.compute_slices, profile.compute_slices * _VEIDS_PER_SLICE
     entry.smCount, entry.ceCount = profile.multiprocessors, profile.copy_engines
@@ -111,12 +111,12 @@ def describe_engines(entry, profile: Profile) -> None:
     entry.nvJpgCount = profile.jpeg_engines
 
 
-def compute_size(model: Model, profile: Profile) -> int:
+def compute_size(model: Model, profile: MigProfile) -> int:
     name = _COMPUTE_SIZES[model.mig_profiles[-1].memory_slices][profile.compute_slices, profile.memory_slices]
     return getattr(nv, f"NV2080_CTRL_GPU_PARTITION_FLAG_COMPUTE_SIZE_{name}")
 
 
-def _flag(model: Model, profile: Profile) -> int:
+def _flag(model: Model, profile: MigProfile) -> int:
     """Return the number that says what a profile is. NVML works out the profile's ID from it."""
     share = _MEMORY_SIZES[model.mig_profiles[-1].memory_slices // profile.memory_slices]
     memory_size = getattr(nv, f"NV2080_CTRL_GPU_PARTITION_FLAG_MEMORY_SIZE_{share}")
@@ -127,17 +127,17 @@ def _flag(model: Model, profile: Profile) -> int:
     )
 
 
-def _with_flag(model: Model, flag: int) -> Profile:
+def _with_flag(model: Model, flag: int) -> MigProfile:
     found = [profile for profile in model.mig_profiles if _flag(model, profile) == flag]
     require(found, nv.NV_ERR_NOT_SUPPORTED)
     return found[0]
 
 
-def _free_placements(request: Request, profile: Profile) -> list[Placement]:
+def _free_placements(request: Request, profile: MigProfile) -> list[MigPlacement]:
     taken = [instance.placement for instance in request.card.mig_instances]
-    everywhere = (Placement(profile, start) for start in profile.starts)
+    everywhere = (MigPlacement(profile, start) for start in profile.starts)
     return [placement for placement in everywhere if mig.has_room(request.model, taken, placement)]
 
 
-def _span(placement: Placement):
+def _span(placement: MigPlacement):
     return nv.NV2080_CTRL_GPU_PARTITION_SPAN(placement.span[0], placement.span[-1])

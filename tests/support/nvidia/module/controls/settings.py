@@ -1,7 +1,7 @@
 """The controls for the compute mode, the time slice and persistence mode."""
 
 from adapters.fake_gpu.faults import Call
-from core.cards import ComputeMode, TimeSlice
+from core.model.gpu import ComputeMode, TimeSlice
 
 from ..headers import nv
 from ..request import control, require

@@ -1,0 +1,260 @@
+"""The journal: claims/<boot id>/<claim UID>.json. docs/reference/state.md gives the format.
+
+A folder for each boot means that what a power cut left half written is never trusted, so no write has to
+wait for the disk.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import ValidateAs
+
+from adapters.disk.directory import (
+    DAMAGE,
+    Document,
+    Folder,
+    StoredModel,
+    StoredRef,
+    StoredSlices,
+    decode,
+    delete_drafts,
+    encode,
+    encode_ref,
+    file_name,
+    key,
+    named_in,
+    set_aside,
+    unknown_keys,
+    with_keys,
+)
+from core.errors import Unreachable
+from core.model.checkpoint import (
+    ClaimCheckpoint,
+    DeviceHold,
+    MigMode,
+    MpsLimits,
+    MpsUse,
+    Setting,
+    SettingChange,
+)
+from core.model.gpu import ComputeMode, TimeSlice
+
+# MERGED: A record as JSON. docs/reference/state.md gives the format.
+# MERGED: Models read it. It is written by hand, because that is faster and every prepare does it.
+
+
+FORMAT_VERSION = 1
+_SETTINGS: dict[str, type[Setting]] = {"timeSlice": TimeSlice, "computeMode": ComputeMode, "migMode": MigMode}
+_SETTING_NAMES = {kind: name for name, kind in _SETTINGS.items()}
+
+
+def encode_record(record: ClaimCheckpoint) -> Document:
+    return {
+        "version": FORMAT_VERSION,
+        "claim": encode_ref(record.claim),
+        "pods": [encode_ref(pod) for pod in record.pods],
+        "holds": [_encode_hold(hold) for hold in record.holds],
+    }
+
+
+def _encode_hold(hold: DeviceHold) -> Document:
+    return {
+        "device": hold.device,
+        "uuid": hold.uuid,
+        "adminAccess": hold.admin_access,
+        "released": hold.released,
+        "shared": hold.shared,
+        **({"allocated": hold.allocated, "shares": hold.shares} if hold.allocated else {}),
+        "resource": hold.resource,
+        "slices": {"start": hold.slices.start, "size": len(hold.slices)} if hold.slices else None,
+        "made": hold.made,
+        "mps": hold.mps
+        and {
+            "daemon": hold.mps.daemon,
+            "multiUser": hold.mps.multi_user,
+            "limits": _encode_limits(hold.mps.limits),
+        },
+        "ownLimits": _encode_limits(hold.own_limits),
+        "changes": {
+            _SETTING_NAMES[type(change.wanted)]: {
+                "wanted": change.wanted.value,
+                "original": change.original.value,
+            }
+            for change in hold.changes
+        },
+    }
+
+
+def _encode_limits(limits: MpsLimits) -> Document:
+    return {"threadPercentage": limits.thread_percentage, "memoryBytes": limits.memory_bytes}
+
+
+def decode_record(document: Document, uid: str) -> ClaimCheckpoint:
+    """Raises one of DAMAGE."""
+    record = _Record.read(document).to_record()
+    if record.claim.uid != uid or not record.holds:
+        raise ValueError("the record is of another claim, or of nothing")
+    return record
+
+
+class _Limits(StoredModel):
+    thread_percentage: Annotated[int | None, key("threadPercentage")]
+    memory_bytes: Annotated[int | None, key("memoryBytes")]
+
+    def to_limits(self) -> MpsLimits:
+        return MpsLimits(self.thread_percentage, self.memory_bytes)
+
+
+class _Mps(StoredModel):
+    daemon: Annotated[str, key("daemon")]
+    multi_user: Annotated[bool, key("multiUser")]
+    limits: Annotated[_Limits, key("limits")]
+
+    def to_use(self) -> MpsUse:
+        return MpsUse(self.daemon, self.multi_user, self.limits.to_limits())
+
+
+class _Hold(StoredModel):
+    device: Annotated[str, key("device")]
+    uuid: Annotated[str, key("uuid")]
+    admin_access: Annotated[bool, key("adminAccess")]
+    released: Annotated[bool, key("released")]
+    shared: Annotated[bool, key("shared")]
+    allocated: Annotated[str | None, ValidateAs(str, str), key("allocated")] = None
+    """It may be left out, but is never null."""
+    shares: Annotated[int | None, key("shares")] = None
+    resource: Annotated[str | None, key("resource")]
+    slices: Annotated[StoredSlices | None, key("slices")]
+    made: Annotated[bool, key("made")]
+    mps: Annotated[_Mps | None, key("mps")]
+    own_limits: Annotated[_Limits, key("ownLimits")]
+    changes: Annotated[dict[str, Any], key("changes")]
+    """A setting that only a newer release knows may have any shape."""
+
+    def to_hold(self) -> DeviceHold:
+        changes = (
+            SettingChange(kind(change["wanted"]), kind(change["original"]))
+            for name, change in self.changes.items()
+            if (kind := _SETTINGS.get(name))
+        )
+        return DeviceHold(
+            device=self.device,
+            uuid=self.uuid,
+            admin_access=self.admin_access,
+            changes=tuple(changes),
+            released=self.released,
+            shared=self.shared,
+            resource=self.resource,
+            slices=self.slices.to_range() if self.slices else None,
+            made=self.made,
+            mps=self.mps.to_use() if self.mps else None,
+            own_limits=self.own_limits.to_limits(),
+            allocated=self.allocated,
+            shares=self.shares,
+        )
+
+
+class _Record(StoredModel):
+    claim: Annotated[StoredRef, key("claim")]
+    pods: Annotated[list[StoredRef], key("pods")]
+    holds: Annotated[list[_Hold], key("holds")]
+
+    def to_record(self) -> ClaimCheckpoint:
+        holds = tuple(hold.to_hold() for hold in self.holds)
+        return ClaimCheckpoint(self.claim.to_ref(), holds, tuple(pod.to_ref() for pod in self.pods))
+
+
+# MERGED: The journal: claims/<boot id>/<claim UID>.json. docs/reference/state.md gives the format.
+# MERGED: A folder for each boot means that what a power cut left half written is never trusted, so no write has to
+# MERGED: wait for the disk.
+
+
+_SUFFIX = ".json"
+
+
+class FileCheckpointStore:
+    def __init__(self, state: Folder, boot_id: str) -> None:
+        self._boots = state.child("claims")
+        self._boot = file_name(boot_id)
+        self._folder = self._boots.child(self._boot)
+        self._newer: dict[str, Document] = {}
+        """By UID, the keys that a newer release wrote."""
+        self._earlier: dict[str, Folder] = {}
+        """By boot, the folders of earlier boots that could not be deleted."""
+
+    def load(self) -> tuple[Sequence[ClaimCheckpoint], Sequence[str]]:
+        delete_drafts(self._folder)
+        records, damaged = {}, []
+        for uid in named_in(self._folder, "", _SUFFIX):
+            try:
+                records[uid] = self._read(self._folder, uid)
+            except (Unreachable, *DAMAGE):
+                set_aside(self._folder, _file_of(uid))
+                damaged.append(uid)
+        for boot in set(self._boots.names()) - {self._boot}:
+            with suppress(Unreachable):
+                self._carry_over(boot, records)
+        return list(records.values()), damaged
+
+    def write(self, record: ClaimCheckpoint) -> None:
+        document = encode_record(record)
+        if newer := self._newer.get(record.claim.uid):
+            document = _with_newer_keys(document, newer)
+        self._folder.write(_file_of(record.claim.uid), encode(document))
+
+    def delete(self, uid: str) -> None:
+        for folder in *self._earlier.values(), self._folder:
+            folder.delete(_file_of(uid))
+        self._newer.pop(uid, None)
+
+    def _read(self, folder: Folder, uid: str) -> ClaimCheckpoint:
+        stored = decode(folder.read(_file_of(uid)) or b"")
+        record = decode_record(stored, uid)
+        if stored != (known := encode_record(record)):
+            self._newer[uid] = _newer_keys(stored, known)
+        return record
+
+    def _carry_over(self, boot: str, records: dict[str, ClaimCheckpoint]) -> None:
+        """Move what outlasts a reboot. On a full disk it still counts, and stays for the next agent."""
+        self._earlier[boot] = folder = self._boots.child(boot)
+        carried = []
+        # If the folder was not deleted last time, a card may have gone to another holder since.
+        held = {hold for record in records.values() for hold in record.holds}
+        for uid in sorted(set(named_in(folder, "", _SUFFIX)) - set(records)):
+            with suppress(Unreachable, *DAMAGE):
+                record = decode_record(decode(folder.read(_file_of(uid)) or b""), uid).after_reboot()
+                if record.holds and not any(it.clashes_with(other) for it in record.holds for other in held):
+                    carried.append(records.setdefault(uid, record))
+        for record in carried:
+            self.write(record)
+        self._boots.delete(boot)
+        del self._earlier[boot]
+
+
+def checkpoint_path(state: Path, boot_id: str) -> Path:
+    return state / "claims" / file_name(boot_id)
+
+
+def stored_records(state: Folder) -> list[ClaimCheckpoint]:
+    """The records of every boot, read without changing anything."""
+    boots = [state.child("claims").child(boot) for boot in state.child("claims").names()]
+    contents = [(uid, boot.read(_file_of(uid))) for boot in boots for uid in named_in(boot, "", _SUFFIX)]
+    return [decode_record(decode(content), uid) for uid, content in contents if content is not None]
+
+
+def _file_of(uid: str) -> str:
+    return f"{file_name(uid)}{_SUFFIX}"
+
+
+def _newer_keys(stored: Document, known: Document) -> Document:
+    """Those of the holds are listed by device."""
+    pairs = zip(stored["holds"], known["holds"], strict=True)
+    holds = {hold["device"]: unknown_keys(hold, known_hold) for hold, known_hold in pairs}
+    return unknown_keys(stored, known) | {"holds": holds}
+
+
+def _with_newer_keys(document: Document, newer: Document) -> Document:
+    holds = [with_keys(hold, newer["holds"].get(hold["device"], {})) for hold in document["holds"]]
+    return with_keys(document, newer) | {"holds": holds}

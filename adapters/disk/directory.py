@@ -1,0 +1,360 @@
+"""A folder of small files that are only ever replaced whole, on disk or in memory."""
+
+import json
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any, Protocol, Self
+from urllib.parse import quote, unquote
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from core.errors import Code, Unreachable
+from core.model.claim import ObjectRef
+from core.ports.clock import Clock
+
+
+# MERGED: A folder of small files that are only ever replaced whole, on disk or in memory.
+
+
+# Container runtimes read every .json and .yaml, so a draft has another ending.
+_DRAFT = ".draft"
+
+
+class Folder(Protocol):
+    def names(self) -> list[str]: ...
+
+    def read(self, name: str) -> bytes | None: ...
+
+    def write(self, name: str, content: bytes, durable: bool = False) -> None:
+        """A reader sees the old content or the new. Only a durable write is sure to outlast a power cut."""
+
+    def delete(self, name: str) -> None:
+        """A file, or a folder with all it holds."""
+
+    def rename(self, name: str, new_name: str) -> None:
+        """Needs neither free space nor a file that can be read."""
+
+    def probe(self, size_bytes: int) -> None:
+        """Raise unless a file of this size can be written. It gets no name, so the folder does not change."""
+
+    def child(self, name: str) -> "Folder": ...
+
+
+def file_name(text: str) -> str:
+    """Text from outside as part of a file name, which `named_in` turns back."""
+    return quote(text, safe="", errors="backslashreplace")
+
+
+def named_in(folder: Folder, prefix: str, suffix: str) -> list[str]:
+    """Each text for which there is a file named `prefix`, `file_name(text)`, `suffix`."""
+    texts = {name: unquote(name.removeprefix(prefix).removesuffix(suffix)) for name in folder.names()}
+    return [text for name, text in texts.items() if name == f"{prefix}{file_name(text)}{suffix}"]
+
+
+def set_aside(folder: Folder, name: str) -> None:
+    """If the disk allows, keep a damaged file for whoever looks into it, under a name never loaded."""
+    with suppress(Unreachable):
+        folder.rename(name, f"{name}.damaged")
+
+
+def delete_drafts(folder: Folder, prefix: str = "") -> None:
+    """What a writer left when it was killed. Call it only while nothing writes such names."""
+    for name in folder.names():
+        if name.startswith(prefix) and name.endswith(_DRAFT):
+            with suppress(Unreachable):
+                folder.delete(name)
+
+
+def nearest(path: Path) -> Path:
+    """Return the path, or else the nearest one above it that exists, in which it would be made."""
+    return next(it for it in (path, *path.absolute().parents) if it.exists())
+
+
+class DiskFolder:
+    def __init__(self, path: Path | str) -> None:
+        self._path = str(path)
+
+    def names(self) -> list[str]:
+        with self._explained("listed"), suppress(FileNotFoundError):
+            return sorted(os.listdir(self._path))
+        return []
+
+    def read(self, name: str) -> bytes | None:
+        with self._explained("read", name) as path, suppress(FileNotFoundError), open(path, "rb") as file:
+            return file.read()
+        return None
+
+    def write(self, name: str, content: bytes, durable: bool = False) -> None:
+        with self._explained("written", name) as path:
+            try:
+                _replace(path, content, durable)
+            except FileNotFoundError:
+                os.makedirs(self._path, exist_ok=True)
+                _replace(path, content, durable)
+            if durable:
+                _sync_folder(self._path)
+
+    def delete(self, name: str) -> None:
+        with self._explained("deleted", name) as path, suppress(FileNotFoundError, NotADirectoryError):
+            # Looked at first: a read-only file system refuses to delete even what is not there.
+            (shutil.rmtree if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
+
+    def rename(self, name: str, new_name: str) -> None:
+        with self._explained("renamed", name) as path:
+            os.replace(path, f"{self._path}/{new_name}")
+
+    def probe(self, size_bytes: int) -> None:
+        with self._explained("written") as path, tempfile.TemporaryFile(dir=nearest(Path(path))) as file:
+            file.write(bytes(size_bytes))
+
+    def child(self, name: str) -> "DiskFolder":
+        return DiskFolder(f"{self._path}/{name}")
+
+    @contextmanager
+    def _explained(self, verb: str, name: str = "") -> Iterator[str]:
+        path = f"{self._path}/{name}" if name else self._path
+        try:
+            yield path
+        except OSError as error:
+            cause = f"{path} cannot be {verb}: {error.strerror}"
+            raise Unreachable(
+                Code.DISK_FAILED, cause, "Check the folder's permissions and free space"
+            ) from error
+
+
+def _replace(path: str, content: bytes, durable: bool) -> None:
+    try:
+        with open(path + _DRAFT, "wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(path + _DRAFT, path)
+    except OSError:
+        with suppress(FileNotFoundError):
+            os.unlink(path + _DRAFT)
+        raise
+
+
+def _sync_folder(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class MemoryFolder:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._files: dict[str, bytes] = {}
+        self._children: dict[str, MemoryFolder] = {}
+
+    def names(self) -> list[str]:
+        with self._lock:
+            return sorted([*self._files, *self._children])
+
+    def read(self, name: str) -> bytes | None:
+        return self._files.get(name)
+
+    def write(self, name: str, content: bytes, durable: bool = False) -> None:
+        with self._lock:
+            self._files[name] = content
+
+    def delete(self, name: str) -> None:
+        with self._lock:
+            self._files.pop(name, None)
+            self._children.pop(name, None)
+
+    def rename(self, name: str, new_name: str) -> None:
+        with self._lock:
+            self._files[new_name] = self._files.pop(name)
+
+    def probe(self, size_bytes: int) -> None:
+        """Memory can always be written."""
+
+    def child(self, name: str) -> "MemoryFolder":
+        with self._lock:
+            return self._children.setdefault(name, MemoryFolder())
+
+
+# MERGED: Reads stored JSON strictly in what it knows, and passes over what a newer release has added.
+
+
+Document = dict[str, Any]
+
+_MOST_SLICES = 64
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
+"""What decoding raises when a file is not what was written."""
+
+
+class StoredModel(BaseModel):
+    """A JSON object in a stored file. Each field declares its key with `key`."""
+
+    model_config = ConfigDict(strict=True, validate_by_name=True, serialize_by_alias=True)
+
+    @classmethod
+    def read(cls, document: object) -> Self:
+        """Raises one of DAMAGE."""
+        return cls.model_validate(document, by_name=False)
+
+
+def key(name: str) -> object:
+    """Return the annotation that stores a field under this key, whatever the field is called."""
+    return Field(alias=name)
+
+
+def decode(content: bytes) -> Document:
+    if not isinstance(document := json.loads(content), dict):
+        raise TypeError("the file holds no JSON object")
+    return document
+
+
+def encode(document: Document) -> bytes:
+    return json.dumps(document).encode()
+
+
+def unknown_keys(stored: Document, known: Document) -> Document:
+    """What `stored` has beyond `known`, which is the same thing as this release would write it."""
+    unknown = {}
+    for name, value in stored.items():
+        if name not in known:
+            unknown[name] = value
+        elif isinstance(known[name], dict) and (inner := unknown_keys(value, known[name])):
+            unknown[name] = inner
+    return unknown
+
+
+def with_keys(known: Document, unknown: Document) -> Document:
+    """Puts back what `unknown_keys` found, wherever the object that had it is still there."""
+    merged = known | {name: value for name, value in unknown.items() if name not in known}
+    for name, value in unknown.items():
+        if isinstance(known.get(name), dict) and isinstance(value, dict):
+            merged[name] = with_keys(known[name], value)
+    return merged
+
+
+class StoredSlices(StoredModel):
+    start: Annotated[int, key("start")]
+    size: Annotated[int, key("size")]
+
+    def to_range(self) -> range:
+        if not 0 <= self.start < self.start + self.size <= _MOST_SLICES:
+            raise ValueError("no card has such slices")
+        return range(self.start, self.start + self.size)
+
+
+class StoredRef(StoredModel):
+    namespace: Annotated[str, key("namespace")]
+    name: Annotated[str, key("name")]
+    uid: Annotated[str, key("uid")]
+
+    def to_ref(self) -> ObjectRef:
+        return ObjectRef(self.namespace, self.name, self.uid)
+
+
+def encode_ref(ref: ObjectRef) -> Document:
+    return {"namespace": ref.namespace, "name": ref.name, "uid": ref.uid}
+
+
+# MERGED: Knows whether a claim's record and CDI spec could be written now.
+
+
+ROOM_BYTES = 128 * 1024
+"""Several times the spec of a claim for eight real cards."""
+_PROBE_SECONDS = 60
+# If the agent is killed while the file is there, the next one deletes it with the other drafts.
+_TRIAL = "gpudra.dev-claim_trial.draft"
+
+
+def checkpoint_directory(state: Folder, boot_id: str) -> Folder:
+    return state.child("claims").child(file_name(boot_id))
+
+
+class DiskWatch:
+    """Give the journal `state` and the CDI specs `cdi`, so that their failures are seen here."""
+
+    def __init__(
+        self, state: Folder, cdi: Folder, boot_id: str, clock: Clock, look: Callable[[], None]
+    ) -> None:
+        """`look` raises for what can be seen without a write, such as a file system that is full."""
+        self._clock = clock
+        self._look = look
+        self._probed_at: float | None = None
+        self._places = _Place(checkpoint_directory(state, boot_id)), _Place(cdi)
+        self.state = _WatchedFolder(state, self._places[0])
+        self.cdi = _WatchedFolder(cdi, self._places[1])
+
+    def check(self) -> None:
+        """Raise while either folder cannot be written. A healthy one is written to only once a minute."""
+        self._look()
+        for place in self._places:
+            place.retry()
+        now = self._clock.seconds()
+        if self._probed_at is None or now - self._probed_at >= _PROBE_SECONDS:
+            for place in self._places:
+                place.folder.probe(ROOM_BYTES)
+            self._probed_at = now
+
+
+class _Place:
+    """A folder, and the failures in it since a write last worked."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self._lock = threading.Lock()
+        self._failures = self._mended = 0
+        self._needed_bytes = ROOM_BYTES
+
+    def note_failure(self, size_bytes: int) -> None:
+        with self._lock:
+            self._failures += 1
+            self._needed_bytes = max(self._needed_bytes, size_bytes)
+
+    def retry(self) -> None:
+        """After a failure, do all that a prepare and an unprepare would do."""
+        if (failures := self._failures) != self._mended:
+            self.folder.write(_TRIAL, bytes(self._needed_bytes))
+            self.folder.delete(_TRIAL)
+            self._mended = failures
+
+
+class _WatchedFolder:
+    def __init__(self, folder: Folder, place: _Place) -> None:
+        self._folder = folder
+        self._place = place
+
+    def names(self) -> list[str]:
+        return self._folder.names()
+
+    def read(self, name: str) -> bytes | None:
+        return self._folder.read(name)
+
+    def write(self, name: str, content: bytes, durable: bool = False) -> None:
+        try:
+            self._folder.write(name, content, durable=durable)
+        except Unreachable:
+            self._place.note_failure(len(content))
+            raise
+
+    def delete(self, name: str) -> None:
+        try:
+            self._folder.delete(name)
+        except Unreachable:
+            self._place.note_failure(0)
+            raise
+
+    def rename(self, name: str, new_name: str) -> None:
+        self._folder.rename(name, new_name)
+
+    def probe(self, size_bytes: int) -> None:
+        self._folder.probe(size_bytes)
+
+    def child(self, name: str) -> "_WatchedFolder":
+        return _WatchedFolder(self._folder.child(name), self._place)

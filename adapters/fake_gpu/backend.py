@@ -1,0 +1,280 @@
+"""The GPU port, on a simulated machine."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from adapters.fake_gpu import client
+from adapters.fake_gpu.client import (
+    CallHung,
+    GpuClient,
+    create_partition,
+    destroy_partition,
+    mig_enabled,
+    partitions_of,
+    set_mig_mode,
+)
+from adapters.fake_gpu.container_edits import FakeContainerEdits
+from adapters.fake_gpu.driver import Handles
+from adapters.fake_gpu.faults import Call
+from adapters.fake_gpu.machine import SimulatedMachine
+from adapters.fake_gpu.state import MachineState, SimulatedCard
+from core.errors import (
+    Code,
+    DriverClosed,
+    GpuCallFailed,
+    GpudraError,
+    GpuLost,
+    NotSupported,
+    Problem,
+    Unreachable,
+)
+from core.model.container_edits import ContainerEdits, ExtraDevices
+from core.model.gpu import (
+    Card,
+    ComputeMode,
+    DiscoveryResult,
+    DriverInfo,
+    FaultyCard,
+    GpuUsage,
+    HealthReadings,
+    MigPartition,
+    MigPlacement,
+    PartitionFailed,
+    TimeSlice,
+    Xid,
+)
+from core.ports.gpus import GpuBusy
+
+# A real card may be reset to switch its MIG mode, and so has 120 s for that where other calls have 15.
+_SWITCH_DEADLINES = 8
+
+
+class FakeGpuBackend:
+    needs_nvidia_runtime = False
+
+    def __init__(self, machine: SimulatedMachine, files: FakeContainerEdits) -> None:
+        self._machine = machine
+        self._files = files
+        self._handles = Handles(machine)
+        self._last_seen: dict[str, Card] = {}
+        self._hung: dict[str, Problem] = {}
+        self._changing: dict[str, SimulatedCard] = {}
+        """The cards whose MIG mode or partitions are being changed, as they were before that."""
+        self._changed_at: dict[str, float] = {}
+        self._paused = False
+        self._undisturbed: frozenset[str] = frozenset()
+        self._last_survey: tuple[object, DiscoveryResult] | None = None
+
+    def survey(self) -> DiscoveryResult:
+        self._require_unpaused()
+        state = self._machine.state()
+        state.require_driver()
+        self._handles.listen(state)
+        # A machine on which nothing has changed, and no call can fail, would give the same answers.
+        basis, last = (state, self._handles.closings), self._last_survey
+        if not last or last[0] != basis or any(card.faults for card in state.cards):
+            self._last_survey = last = basis, self._survey(state)
+        return last[1]
+
+    def _survey(self, state: MachineState) -> DiscoveryResult:
+        faulty = self._last_survey[1].faulty if self._last_survey else ()
+        untried = {card.uuid: card for card in faulty if card.uuid in self._undisturbed}
+        found = _at_once(lambda card: untried.get(card.hardware.uuid) or self._examine(card), state.cards)
+        epoch = f"{state.driver_loads}.{state.resets + self._handles.reopened}"
+        return DiscoveryResult(
+            DriverInfo(state.driver_version, state.cuda_version, epoch),
+            tuple(card for card in found if isinstance(card, Card)),
+            tuple(card for card in found if isinstance(card, FaultyCard)),
+        )
+
+    def describe(self, uuid: str) -> Card:
+        self._require_unpaused()
+        return self._describe(self._machine.card(uuid))
+
+    def any_installed(self) -> bool:
+        with suppress(GpudraError):
+            return bool(self._machine.state().cards)
+        return True
+
+    def usage(self, uuid: str) -> GpuUsage:
+        with self._line(uuid) as line:
+            return client.usage(line)
+
+    def time_slice(self, uuid: str) -> TimeSlice:
+        self._run_nvidia_smi(uuid, Call.TIME_SLICE)
+        return self._machine.time_slice(uuid)
+
+    def set_time_slice(self, uuid: str, value: TimeSlice) -> None:
+        self._run_nvidia_smi(uuid, Call.SET_TIME_SLICE)
+        self._machine.set_time_slice(uuid, value)
+
+    def compute_mode(self, uuid: str) -> ComputeMode:
+        with self._line(uuid) as line:
+            line.call(Call.COMPUTE_MODE)
+            return line.card.settings.compute_mode
+
+    def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
+        with self._line(uuid) as line:
+            line.call(Call.SET_COMPUTE_MODE)
+        self._machine.set_compute_mode(uuid, value)
+
+    def mig_enabled(self, uuid: str) -> bool:
+        with self._line(uuid) as line:
+            return mig_enabled(line)
+
+    def set_mig_mode(self, uuid: str, enabled: bool) -> None:
+        with self._line_for_change(uuid, _SWITCH_DEADLINES) as line:
+            set_mig_mode(line, enabled)
+
+    def partitions(self, uuid: str) -> Sequence[MigPartition]:
+        with self._line(uuid) as line:
+            return partitions_of(line)
+
+    def create_partition(self, uuid: str, placement: MigPlacement) -> MigPartition:
+        try:
+            with self._line_for_change(uuid) as line:
+                return create_partition(line, placement)
+        except (GpuCallFailed, NotSupported) as error:
+            raise PartitionFailed(placement, error.problem.cause) from error
+
+    def destroy_partition(self, uuid: str, placement: MigPlacement) -> None:
+        with self._line_for_change(uuid) as line:
+            destroy_partition(line, placement)
+
+    def xids(self, timeout_seconds: float) -> Sequence[Xid]:
+        try:
+            self._machine.await_state(self._handles.listen, timeout_seconds)
+        except GpudraError:
+            time.sleep(timeout_seconds)  # The survey reports a state that cannot be read.
+        return self._handles.read()
+
+    def vitals(self, uuid: str) -> HealthReadings:
+        with self._line(uuid) as line:
+            return client.vitals(line)
+
+    def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
+        self._undisturbed = frozenset(undisturbed)
+        with suppress(GpudraError):
+            self._handles.listen(self._machine.state())
+        self._handles.keep_closed(uuids)
+
+    def pause(self) -> bool:
+        self._paused = True
+        self._handles.close_all()
+        return True
+
+    def resume(self) -> None:
+        self._paused = False
+
+    def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
+        return self._files.driver_edits(driver)
+
+    def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, Sequence[Problem]]:
+        return self._files.extra_edits(extras)
+
+    def card_edits(self, card: Card) -> ContainerEdits:
+        self._require_node(card)
+        return self._files.card_edits(card)
+
+    def partition_edits(self, card: Card, partition: MigPartition) -> ContainerEdits:
+        self._require_node(card)
+        return self._files.partition_edits(card, partition)
+
+    def close(self) -> None:
+        self._handles.close_all()
+
+    def _examine(self, simulated: SimulatedCard) -> Card | FaultyCard:
+        uuid = simulated.hardware.uuid
+        before, last = self._changing.get(uuid), self._last_seen.get(uuid)
+        if before and last and simulated.faults and not simulated.lost:  # Without a fault no change is slow.
+            return client.during_change(last, before)
+        try:
+            return self._describe(simulated)
+        except (GpuLost, GpuCallFailed) as error:
+            self._handles.close([uuid])
+            return FaultyCard(simulated.hardware.index, uuid, error.problem, self._last_seen.get(uuid))
+
+    def _describe(self, simulated: SimulatedCard) -> Card:
+        uuid = simulated.hardware.uuid
+        try:
+            with self._line_to(simulated) as line:
+                card = client.describe(line, self._last_seen.get(uuid))
+                monitored = self._handles.open(uuid, lambda: bool(line.ask(Call.EVENTS, True)))
+        except NotSupported as error:
+            raise GpuCallFailed(error.problem.cause) from error
+        self._last_seen[uuid] = card = card if monitored else replace(card, monitored=False)
+        return card
+
+    @contextmanager
+    def _line(self, uuid: str) -> Iterator[GpuClient]:
+        self._require_unpaused()
+        card, began = self._machine.card(uuid), time.monotonic()
+        with self._line_to(card) as line:
+            try:
+                yield line
+            except CallHung as error:
+                if uuid in self._changing or self._changed_at.get(uuid, -math.inf) > began:
+                    raise GpuBusy(line.index) from error
+                raise
+
+    @contextmanager
+    def _line_for_change(self, uuid: str, deadlines: int = 1) -> Iterator[GpuClient]:
+        self._require_unpaused()
+        with self._line_to(card := self._machine.card(uuid), deadlines) as line:
+            self._changing[uuid] = card
+            try:
+                yield line
+            finally:
+                self._changed_at[uuid] = time.monotonic()
+                self._changing.pop(uuid, None)
+
+    @contextmanager
+    def _line_to(self, card: SimulatedCard, deadlines: int = 1) -> Iterator[GpuClient]:
+        """A card that has missed a deadline is not waited for again while it would miss the next."""
+        uuid = card.hardware.uuid
+        card.require_present()
+        if not _may_block(card):
+            self._hung.pop(uuid, None)
+        if problem := self._hung.get(uuid):
+            raise GpuCallFailed(problem.cause, problem.remedy)
+        try:
+            line = GpuClient(self._machine, card, deadlines * self._machine.deadline_seconds)
+            if not self._handles.holds(uuid):
+                line.open()
+            yield line
+        except CallHung as error:
+            self._hung[uuid] = error.problem
+            raise
+
+    def _run_nvidia_smi(self, uuid: str, call: Call) -> None:
+        """It is a process of its own, so its hanging does not count against the card."""
+        with self._line(uuid) as line:
+            client.answers(line)
+        line.call(call)
+
+    def _require_unpaused(self) -> None:
+        if self._paused:
+            raise DriverClosed
+
+    def _require_node(self, card: Card) -> None:
+        if self._machine.trip(card.uuid, Call.DEVICE_NODE):
+            cause = f"The device node /dev/nvidia{card.minor} does not exist"
+            raise Unreachable(Code.DRIVER_FILES_MISSING, cause, f"Run `gpudra fake-gpu mend {card.index}`")
+
+
+def _may_block(card: SimulatedCard) -> bool:
+    return any(fault.blocks and fault.times != 0 for fault in card.faults)
+
+
+def _at_once(
+    examine: Callable[[SimulatedCard], Card | FaultyCard], cards: Sequence[SimulatedCard]
+) -> list[Card | FaultyCard]:
+    """Examine the cards, on threads only if several of them could make it wait."""
+    if sum(map(_may_block, cards)) < 2:
+        return list(map(examine, cards))
+    with ThreadPoolExecutor(len(cards)) as threads:
+        return list(threads.map(examine, cards))

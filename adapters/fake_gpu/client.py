@@ -1,0 +1,250 @@
+"""A client's calls to one simulated card, with the faults that have been set on it."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from adapters.fake_gpu import mig
+from adapters.fake_gpu.driver import SimulatedDriver
+from adapters.fake_gpu.faults import Call, Denied, Failure, InjectedFault, NvmlStatus
+from adapters.fake_gpu.state import MigInstance, SimulatedCard, has_recovery_action, vitals_of
+from core.errors import GpuCallFailed, GpuLost, NotSupported
+from core.model.gpu import (
+    PROFILES_WITH_MIG_OFF,
+    Card,
+    GpuUsage,
+    HealthReadings,
+    MigModeStuck,
+    MigPartition,
+    MigPlacement,
+    PartitionInUse,
+    is_older,
+)
+
+# MERGED: A client's calls to one simulated card, with the faults that have been set on it.
+
+
+_STATUSES = {
+    Failure.ERROR: NvmlStatus.UNKNOWN,
+    Failure.NO_PERMISSION: NvmlStatus.NO_PERMISSION,
+    Failure.IN_USE: NvmlStatus.IN_USE,
+}
+
+_Value = TypeVar("_Value")
+
+
+class CallHung(GpuCallFailed):
+    def __init__(self, index: int, call: Call) -> None:
+        remedy = "Look for an Xid in the kernel log, then reset the card or reboot"
+        super().__init__(f"GPU {index} did not answer {call} in time", remedy)
+
+
+class GpuClient:
+    """Made for one operation, whose calls share a deadline."""
+
+    def __init__(self, machine: SimulatedDriver, card: SimulatedCard, seconds: float) -> None:
+        self.card = card
+        """As it was after the last change."""
+        self.uuid, self.index = card.hardware.uuid, card.hardware.index
+        self._machine = machine
+        self._deadline = time.monotonic() + seconds
+
+    def call(self, call: Call) -> None:
+        """Raises, or takes its time, if the call has a fault."""
+        if call is Call.MIG_PROFILES:
+            self._require_profiles()
+        if call is Call.RECOVERY_ACTION and not has_recovery_action(self._machine.state().driver_version):
+            raise Denied(self.index, call, NvmlStatus.INVALID_ARGUMENT)
+        if not self.card.faults or not (fault := self._machine.trip(self.uuid, call)):
+            return
+        if fault.blocks:
+            self._wait(call, fault)
+        elif fault.failure is Failure.NOT_SUPPORTED:
+            raise NotSupported(f"GPU {self.index} failed {call}: Not Supported")
+        else:
+            raise Denied(self.index, call, _STATUSES[fault.failure])
+
+    def open(self) -> None:
+        try:
+            self.call(Call.OPEN)
+        except (Denied, NotSupported):
+            where = f"GPU {self.index} at {self.card.hardware.pci_bus_id}"
+            raise GpuLost(f"{where} is known to the kernel, but will not open") from None
+
+    def ask(self, call: Call, answer: _Value) -> _Value | None:
+        """`answer`, or None if the card will not give it."""
+        try:
+            self.call(call)
+        except (Denied, NotSupported):
+            return None
+        return answer
+
+    def change(self, call: Call, step: Callable[[SimulatedCard], SimulatedCard]) -> None:
+        self.call(call)
+        self.card = self._machine.change(self.uuid, step)
+
+    def _require_profiles(self) -> None:
+        if not self.card.mig_enabled and is_older(
+            self._machine.state().driver_version, PROFILES_WITH_MIG_OFF
+        ):
+            raise NotSupported(f"GPU {self.index} lists no MIG profile")
+        self.call(Call.MEMORY)  # NVML names profiles by their share of it.
+
+    def _wait(self, call: Call, fault: InjectedFault) -> None:
+        patience = self._deadline - time.monotonic()
+        ends = fault.failure is Failure.STALL and fault.seconds <= patience
+        if (
+            not self._machine.await_mending(self.uuid, fault, fault.seconds if ends else patience)
+            and not ends
+        ):
+            raise CallHung(self.index, call)
+
+
+# MERGED: A client's MIG operations on a simulated card, in the steps that NVML has, each of which can fail.
+
+
+def mig_enabled(line: GpuClient) -> bool:
+    with suppress(NotSupported):
+        line.call(Call.MIG_MODE)
+        return line.card.mig_enabled
+    return False
+
+
+def set_mig_mode(line: GpuClient, enabled: bool) -> None:
+    if mig_enabled(line) == enabled:
+        return
+    try:
+        line.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=enabled))
+    except Denied as error:
+        if error.status is NvmlStatus.IN_USE:
+            raise MigModeStuck(line.index, enabled, in_use=True) from error
+        raise
+    if line.card.mig_switch_pending:
+        line.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=not enabled))
+        raise MigModeStuck(line.index, enabled, in_use=False)
+
+
+def partitions_of(line: GpuClient) -> tuple[MigPartition, ...]:
+    return tuple(instance.partition for instance in _instances(line))
+
+
+def create_partition(line: GpuClient, placement: MigPlacement) -> MigPartition:
+    if not _at(line, placement):
+        line.change(Call.CREATE_GPU_INSTANCE, partial(mig.create_gpu_instance, placement=placement))
+    instance = _just_made(line, placement)
+    if not instance.computes:
+        fill = partial(
+            mig.create_compute_instance, instance_id=instance.id, slices=placement.profile.compute_slices
+        )
+        line.change(Call.CREATE_COMPUTE_INSTANCE, fill)
+    partition = _just_made(line, placement).partition
+    if not partition.uuid:
+        raise GpuCallFailed("It is there already, divided into smaller compute instances")
+    return partition
+
+
+def destroy_partition(line: GpuClient, placement: MigPlacement) -> None:
+    if not (instance := _at(line, placement)):
+        return
+    try:
+        for compute in instance.computes:
+            step = partial(mig.destroy_compute_instance, instance_id=instance.id, compute_id=compute.id)
+            line.change(Call.DESTROY_COMPUTE_INSTANCE, step)
+        line.change(Call.DESTROY_GPU_INSTANCE, partial(mig.destroy_gpu_instance, instance_id=instance.id))
+    except Denied as error:
+        if error.status is NvmlStatus.IN_USE:
+            raise PartitionInUse(line.index, placement) from error
+        raise
+
+
+def _instances(line: GpuClient) -> list[MigInstance]:
+    if line.card.mig_enabled:
+        line.call(Call.PARTITIONS)
+    return sorted(line.card.mig_instances, key=lambda instance: instance.placement.start)
+
+
+def _at(line: GpuClient, placement: MigPlacement) -> MigInstance | None:
+    return next((instance for instance in _instances(line) if instance.placement.is_same(placement)), None)
+
+
+def _just_made(line: GpuClient, placement: MigPlacement) -> MigInstance:
+    return next(instance for instance in line.card.mig_instances if instance.placement.is_same(placement))
+
+
+# MERGED: What a client learns by asking a simulated card. A query with a fault leaves its field empty.
+
+
+_MIB = 1024**2
+_MEMORY_PER_PROCESS_BYTES = 300 * _MIB
+
+
+def describe(line: GpuClient, before: Card | None) -> Card:
+    hardware, model = line.card.hardware, line.card.hardware.model
+    if not answers(line):
+        line.call(Call.ALL)  # Only a card that fails everything is faulty.
+    bus_id = line.ask(Call.PCI, hardware.pci_bus_id)
+    card = Card(
+        uuid=hardware.uuid,
+        index=hardware.index,
+        minor=hardware.minor,
+        product_name=line.ask(Call.NAME, model.product_name),
+        brand=line.ask(Call.BRAND, model.brand),
+        architecture=line.ask(Call.ARCHITECTURE, model.architecture),
+        compute_capability=line.ask(Call.COMPUTE_CAPABILITY, model.compute_capability),
+        memory_bytes=line.ask(Call.MEMORY, model.memory_mib and model.memory_mib * _MIB),
+        addressing_mode=line.ask(Call.ADDRESSING_MODE, model.addressing_mode),
+        pci_bus_id=bus_id,
+        pci_path=hardware.pci_path if bus_id else (),
+        numa_node=hardware.numa_node if bus_id else None,
+        nvlinks=line.ask(Call.NVLINK, hardware.nvlinks) or (),
+        fabric=line.ask(Call.FABRIC, line.card.fabric),
+        compute_mode=line.ask(Call.COMPUTE_MODE, line.card.settings.compute_mode),
+    )
+    enabled = line.ask(Call.MIG_MODE, line.card.mig_enabled if model.mig_profiles else None)
+    if enabled is None and before and before.mig_capable:
+        enabled = before.mig_enabled  # One failed query does not make a partitioned card look whole.
+    return card if enabled is None else _with_mig(replace(card, mig_capable=True, mig_enabled=enabled), line)
+
+
+def during_change(last_seen: Card, before: SimulatedCard) -> Card:
+    """Describe a card without asking it, with the MIG mode and partitions that it had before a change."""
+    instances = sorted(before.mig_instances, key=lambda instance: instance.placement.start)
+    partitions = () if last_seen.mig_fault else tuple(instance.partition for instance in instances)
+    return replace(last_seen, mig_enabled=before.mig_enabled, partitions=partitions)
+
+
+def answers(line: GpuClient) -> bool:
+    """The query by which a client checks on a card."""
+    return bool(line.ask(Call.COMPUTE_MODE, True))
+
+
+def usage(line: GpuClient) -> GpuUsage:
+    card, processes = line.card, line.card.all_processes
+    used = None if card.hardware.model.memory_mib is None else processes * _MEMORY_PER_PROCESS_BYTES
+    busy = None if card.mig_enabled else 100 * bool(processes)
+    return GpuUsage(
+        line.ask(Call.MEMORY, used), line.ask(Call.UTILIZATION, busy), line.ask(Call.PROCESSES, processes)
+    )
+
+
+def vitals(line: GpuClient) -> HealthReadings:
+    truth = vitals_of(line.card)
+    return HealthReadings(
+        needs_reset=line.ask(Call.RECOVERY_ACTION, truth.needs_reset),
+        uncorrected_errors=line.ask(Call.ECC_ERRORS, truth.uncorrected_errors),
+        remap_failed=line.ask(Call.REMAPPED_ROWS, truth.remap_failed),
+        odometer=line.ask(Call.ENERGY, truth.odometer),
+        persistent=line.ask(Call.PERSISTENCE_MODE, truth.persistent),
+    )
+
+
+def _with_mig(card: Card, line: GpuClient) -> Card:
+    try:
+        line.call(Call.MIG_PROFILES)
+        card = replace(card, mig_profiles=line.card.hardware.model.mig_profiles)
+        return replace(card, partitions=partitions_of(line))
+    except (Denied, NotSupported) as error:
+        return replace(card, mig_fault=error.problem.cause if card.mig_enabled else None)

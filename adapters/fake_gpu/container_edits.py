@@ -1,0 +1,117 @@
+"""What a container on simulated cards gets: device nodes, an nvidia-smi, and a file describing each card.
+
+The script is the same everywhere and reads whichever descriptions are mounted, so a container that uses
+several claims sees exactly the cards of all of them.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from functools import cache
+from importlib import resources
+from pathlib import Path
+
+from core.errors import Code, Problem, Unreachable
+from core.model.container_edits import ContainerEdits, DeviceNode, ExtraDevices, Mount, channel_node
+from core.model.gpu import Card, DriverInfo, MigPartition, dotted
+
+_IN_CONTAINER = "/run/gpudra-fake-gpu"
+_CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+_UNKNOWN = "[N/A]"
+_MIB = 1024**2
+
+
+def capability_minor(card_minor: int, instance_id: int, compute_id: int | None = None) -> int:
+    """The kernel module numbers 15 GPU instances for each card, each followed by 8 compute instances."""
+    return 3 + (card_minor * 15 + instance_id) * 9 + (0 if compute_id is None else 1 + compute_id)
+
+
+class FakeContainerEdits:
+    def __init__(self, folder: Path | None) -> None:
+        """`folder` has the same path on the host. With None no container will run, so nothing is written."""
+        self._folder = folder
+        self._written: dict[str, bytes] = {}
+
+    def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
+        versions = _lines(driver.version, dotted(driver.cuda_version))
+        return ContainerEdits(
+            device_nodes=tuple(map(_device_node, _CONTROL_DEVICES)),
+            mounts=(
+                Mount("/usr/bin/nvidia-smi", self._provide("nvidia-smi", _script(), mode=0o755)),
+                Mount(f"{_IN_CONTAINER}/driver", self._provide("driver", versions)),
+            ),
+        )
+
+    def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, list[Problem]]:
+        """A simulated machine has one device of every kind."""
+        names = [pattern.replace("*", "0") for extra in extras.enabled for pattern in extra.nodes]
+        names += map(channel_node, extras.imex_channels)
+        return ContainerEdits(extras.env, tuple(_device_node(f"/dev/{name}") for name in names)), []
+
+    def card_edits(self, card: Card) -> ContainerEdits:
+        mode = "Enabled" if card.mig_enabled else "Disabled" if card.mig_capable else None
+        return self._edits(card, card.uuid, mode)
+
+    def partition_edits(self, card: Card, partition: MigPartition) -> ContainerEdits:
+        name = f"{card.uuid}_{partition.instance_id:02}_{partition.uuid}"
+        profile = partition.placement.profile
+        minors = (
+            capability_minor(card.minor, partition.instance_id, of) for of in (None, partition.compute_id)
+        )
+        nodes = tuple(_device_node(f"/dev/nvidia-caps/nvidia-cap{minor}") for minor in minors)
+        facts = ("Enabled", profile.name, partition.uuid, profile.memory_bytes // _MIB)
+        return self._edits(card, name, *facts) + ContainerEdits(device_nodes=nodes)
+
+    def _edits(self, card: Card, name: str, *mig_facts: object) -> ContainerEdits:
+        description = _lines(
+            card.uuid,
+            card.product_name,
+            card.memory_bytes and card.memory_bytes // _MIB,
+            card.pci_bus_id and f"0000{card.pci_bus_id.upper()}",
+            dotted(card.compute_capability),
+            *mig_facts,
+        )
+        # The padded index makes the shell list the cards in order.
+        path = f"{_IN_CONTAINER}/cards/{card.index:03}_{name}"
+        return ContainerEdits(
+            device_nodes=(_device_node(f"/dev/nvidia{card.minor}"),),
+            mounts=(Mount(path, self._provide(name, description)),),
+        )
+
+    def _provide(self, name: str, content: bytes, mode: int = 0o644) -> str:
+        if self._folder is None:
+            return "/dev/null"
+        path = f"{self._folder}/{name}"
+        try:
+            if self._written.get(name) != content or not os.access(path, os.F_OK):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as draft:
+                    draft.write(content)
+                Path(draft.name).chmod(mode)
+                Path(draft.name).replace(path)
+                self._written[name] = content
+        except OSError as error:
+            cause = f"{path} cannot be written: {error.strerror}"
+            raise Unreachable(
+                Code.DISK_FAILED, cause, "Check the folder's permissions and free space"
+            ) from error
+        return path
+
+
+def visible_gpus(mounts: Iterable[Mount]) -> list[str]:
+    """The UUIDs of the whole cards and the partitions that a container with these mounts can use."""
+    paths = {mount.path for mount in mounts if mount.path.startswith(f"{_IN_CONTAINER}/cards/")}
+    return [path.rpartition("_")[2] for path in sorted(paths)]
+
+
+def _device_node(path: str) -> DeviceNode:
+    return DeviceNode(path, host_path="/dev/null")
+
+
+def _lines(*values: object) -> bytes:
+    return "".join(f"{value or _UNKNOWN}\n" for value in values).encode()
+
+
+@cache
+def _script() -> bytes:
+    return resources.files(__package__).joinpath("nvidia-smi.sh").read_bytes()

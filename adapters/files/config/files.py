@@ -1,0 +1,83 @@
+"""The Configs port, on one file or on a folder such as a mounted ConfigMap."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from adapters.files.reader import LARGEST_FILE_BYTES, read_files
+from adapters.files.yaml import decode_text, parse_documents
+from core.errors import BadInput, Code, Problem
+from core.model.config import Config
+from core.model.document import Document
+
+
+class ConfigFiles:
+    def __init__(self, path: Path | None, overrides: Mapping[str, str]) -> None:
+        self._path = path
+        self._overrides = dict(overrides)
+        self._outcomes: dict[Path | None, tuple[object, Config | Problem]] = {}
+
+    def names(self) -> tuple[str, ...] | None:
+        try:
+            if self._path is None or not self._path.is_dir():
+                return None
+            # The kubelet keeps a ConfigMap's real files under `..data`, and links each key to them.
+            keys = (file for file in self._path.iterdir() if not file.name.startswith(".."))
+            return tuple(sorted(file.name for file in keys if file.is_file()))
+        except OSError as error:
+            cause = f"{self._path} cannot be read: {error.strerror}"
+            raise BadInput(Code.CONFIG_NOT_FOUND, cause, "Check the path and its permissions") from error
+
+    def load(self, name: str | None) -> Config:
+        file = self._file_of(name)
+        state = file and _state_of(file)
+        if file not in self._outcomes or self._outcomes[file][0] != state:
+            self._outcomes[file] = state, self._outcome(file)
+        outcome = self._outcomes[file][1]
+        if isinstance(outcome, Problem):
+            # A fresh one each time: an exception that is raised again keeps every earlier traceback.
+            raise BadInput(Code.BAD_CONFIG, outcome.cause, outcome.remedy)
+        return outcome
+
+    def parse(self, name: str | None, text: str | None) -> Config:
+        return self._parse(name, None if text is None else text.encode(), f"the stored copy of {name}")
+
+    def _file_of(self, name: str | None) -> Path | None:
+        names = self.names()
+        if name is None:
+            return self._path if names is None else None
+        if self._path is None or name not in (names or ()):
+            cause = f"There is no config {name!r}; the named configs are {', '.join(names or ['none'])}"
+            raise BadInput(Code.CONFIG_NOT_FOUND, cause, "Name one of those, or add that config")
+        return self._path / name
+
+    def _outcome(self, file: Path | None) -> Config | Problem:
+        try:
+            if file is None:
+                return self.parse(None, None)
+            source, content = next(read_files([file]))
+            return self._parse(file.name, content, source)
+        except BadInput as error:
+            return error.problem
+
+    def _parse(self, name: str | None, content: bytes | None, source: str) -> Config:
+        if content is None and not self._overrides:
+            return Config()
+        # Imported on first use: the models cost time and memory, and many nodes have no config.
+        from adapters.files.config.load import read_config, sole_config
+
+        if content is None:
+            return read_config(Document("the built-in defaults", None), None, self._overrides)
+        document = sole_config(parse_documents(content, source), source)
+        return replace(read_config(document, name, self._overrides), text=decode_text(content, source))
+
+
+def _state_of(file: Path) -> object:
+    """Differs whenever the file does. Its time alone would miss an edit within one tick of the clock."""
+    try:
+        if not file.is_file():
+            return file.exists()  # A pipe can be read only once.
+        status = file.stat()
+        return status.st_mtime_ns, status.st_size <= LARGEST_FILE_BYTES and hash(file.read_bytes())
+    except OSError as error:
+        return error.strerror

@@ -1,0 +1,255 @@
+"""Reads the config file: NVIDIA's `version: v1`, and our `gpus` rules."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from adapters.files.config.diagnostics import (
+    lost_indentation,
+    refuse_manifest,
+    respelt,
+    unknown_keys,
+    unsupported_keys,
+    value_faults,
+)
+from adapters.files.config.overrides import beaten_keys, override, value_at
+from adapters.files.config.schema import (
+    CardRule,
+    ConfigFile,
+    Flags,
+    Imex,
+    Match,
+    Naming,
+    PluginFlags,
+    SharingMethod,
+)
+from adapters.files.yaml import parse_documents
+from core.errors import BadInput, Code, Location, Problem
+from core.model.config import (
+    Config,
+    GpuRule,
+    IdStrategy,
+    ListStrategy,
+    MigLayout,
+    MigStrategy,
+    PluginOptions,
+    ReplicaPolicy,
+    Replication,
+    ResourcePattern,
+    ServingApi,
+    Sharing,
+)
+from core.model.container_edits import ExtraDevices
+from core.model.document import Document, FieldError, FieldPath
+
+# MERGED: Reads the config file: NVIDIA's `version: v1`, and our `gpus` rules.
+
+
+_PLUGIN_KEYS = ("flags", "sharing", "resources")
+
+
+def read_config(document: Document, name: str | None, overrides: Mapping[str, str]) -> Config:
+    """`overrides` holds flags and variables as text, by their key's path under `flags`, and beats the file.
+
+    Raises BadInput for a config that cannot be used. Lesser faults become its warnings.
+    """
+    outcome = _read(document, overrides)
+    if isinstance(outcome, Config):
+        return replace(outcome, name=name)
+    raise BadInput(Code.BAD_CONFIG, outcome[0].cause, outcome[0].remedy, outcome[0].location)
+
+
+def config_problems(document: Document) -> Sequence[Problem]:
+    """All that is wrong, where read_config stops at the first refusal."""
+    try:
+        outcome = _read(document, {})
+    except BadInput as error:
+        return [error.problem]
+    return outcome.warnings if isinstance(outcome, Config) else outcome
+
+
+def sole_config(documents: Sequence[Document], source: str) -> Document:
+    """The one document of a config file. An empty file means the defaults."""
+    for document in documents:
+        refuse_manifest(document)
+    if len(documents) > 1:
+        remedy = "Give each config a file of its own"
+        raise documents[1].refusal_at((), Code.BAD_CONFIG, "a second document begins", remedy)
+    return documents[0] if documents else Document(source, None)
+
+
+def _read(saved: Document, overrides: Mapping[str, str]) -> Config | list[Problem]:
+    """The config, or else its problems with the refusals first."""
+    refuse_manifest(saved)
+    written = respelt(saved)
+    if fault := lost_indentation(written.data):
+        raise written.refusal(Code.BAD_CONFIG, fault)
+    document = override(written, overrides)
+    unknown = unknown_keys(document.data)
+    warnings = _problems(Code.CONFIG_KEY_UNKNOWN, map(_with_consequence, unknown), document)
+    try:
+        file = ConfigFile.model_validate(document.data)
+    except ValidationError as error:
+        return _problems(Code.BAD_CONFIG, value_faults(error, unknown), document) + warnings
+    warnings += _problems(Code.CONFIG_KEY_UNSUPPORTED, unsupported_keys(document.data), document)
+    warnings += _problems(Code.CONFIG_UNMET, beaten_keys(written, document), written)
+    has_plugin_keys = any(key in (written.data or ()) for key in _PLUGIN_KEYS)
+    return replace(_config(file, unknown), has_plugin_keys=has_plugin_keys, warnings=tuple(warnings))
+
+
+def _problems(code: Code, faults: Iterable[FieldError], document: Document) -> list[Problem]:
+    return [document.refusal(code, fault).problem for fault in faults]
+
+
+def _config(file: ConfigFile, unknown: Sequence[FieldError]) -> Config:
+    sharing, resources = file.sharing, file.resources
+    # Each device goes to the first entry that names it, and NVIDIA's plugin lets `mps` win.
+    methods = {Sharing.MPS: sharing.mps, Sharing.TIME_SLICING: sharing.time_slicing} if sharing else {}
+    doubtful = {fault.path[1] for fault in unknown if _widens_a_rule(fault)}
+    return Config(
+        options=_options(file),
+        patterns=_patterns(resources.gpus if resources else None),
+        mig_patterns=_patterns(resources.mig if resources else None),
+        replications=tuple(
+            each for way, method in methods.items() if method for each in _replications(way, method)
+        ),
+        rules=tuple(_rule(rule) for position, rule in enumerate(file.gpus or ()) if position not in doubtful),
+    )
+
+
+def _patterns(namings: Sequence[Naming] | None) -> tuple[ResourcePattern, ...]:
+    return tuple(ResourcePattern(naming.pattern, naming.name) for naming in namings or ())
+
+
+def _rule(rule: CardRule) -> GpuRule:
+    api, mig = ServingApi(rule.api) if rule.api else None, MigLayout(rule.mig) if rule.mig else None
+    return GpuRule(rule.match.index, rule.match.uuid, rule.match.product, api, mig, rule.share_by == "memory")
+
+
+def _options(file: ConfigFile) -> PluginOptions:
+    flags, imex = file.flags or Flags.model_validate({}), file.imex or Imex.model_validate({})
+    plugin, usual = flags.plugin or PluginFlags.model_validate({}), PluginOptions()
+    strategies = dict.fromkeys(plugin.device_list_strategy or usual.list_strategies)
+    return PluginOptions(
+        list_strategies=tuple(map(ListStrategy, strategies)),
+        id_strategy=IdStrategy(plugin.device_id_strategy or usual.id_strategy),
+        pass_device_specs=bool(plugin.pass_device_specs),
+        replica_policy=ReplicaPolicy(plugin.shared_devices_allocation_policy or usual.replica_policy),
+        cdi_annotation_prefix=plugin.cdi_annotation_prefix or usual.cdi_annotation_prefix,
+        fail_on_init_error=flags.fail_on_init_error is not False,
+        mig_strategy=MigStrategy(flags.mig_strategy or usual.mig_strategy),
+        extras=ExtraDevices(
+            flags.gds_enabled,
+            flags.gdrcopy_enabled,
+            flags.mofed_enabled,
+            tuple(set(imex.channel_ids or ())),
+            bool(imex.required),
+        ),
+    )
+
+
+def _replications(sharing: Sharing, method: SharingMethod) -> Iterator[Replication]:
+    one_each = method.fail_requests_greater_than_one
+    if one_each is None:
+        one_each = sharing is Sharing.MPS
+    for entry in method.resources:
+        rename = entry.rename or (f"{entry.name}.shared" if method.rename_by_default else None)
+        yield Replication(entry.name, entry.replicas, entry.devices, rename, sharing, one_each)
+
+
+def _widens_a_rule(unknown: FieldError) -> bool:
+    """Without its misspelt or misplaced condition, a rule meant for one card would take them all."""
+    path = unknown.path
+    return path[0] == "gpus" and (path[2:3] == ("match",) or path[-1] in Match.model_fields)
+
+
+def _with_consequence(unknown: FieldError) -> FieldError:
+    if _widens_a_rule(unknown):
+        return replace(unknown, complaint=f"{unknown.complaint}, so its rule is left out")
+    return unknown
+
+
+# MERGED: The configs inside a ConfigMap manifest or a chart's values.
+
+
+_DATA, _MAP, _DEFAULT = ("data",), ("config", "map"), ("config", "default")
+_CONFIG_KEY = re.compile(r'^[\s{]*"?(version"?: *"?v1\b|(flags|sharing|gpus|imex)"?:)', re.MULTILINE)
+_BLOCK_OPENS = re.compile(rb":\s+\|[-+0-9]*\s*(#.*)?$")
+
+
+def is_config_map(document: Document) -> bool:
+    return bool(value_at(document.data, ("kind",)) == "ConfigMap")
+
+
+def is_chart_values(document: Document) -> bool:
+    return isinstance(value_at(document.data, ("config",)), dict) and "kind" not in document.data
+
+
+def holds_configs(config_map: Document) -> bool:
+    """Tells ours from one that some workload in the same file reads."""
+    return any(_CONFIG_KEY.search(str(text)) for text in _entries(config_map, _DATA).values())
+
+
+def held_problems(holder: Document) -> Iterator[Problem]:
+    """Of each config in a ConfigMap or a chart's values."""
+    path = _DATA if is_config_map(holder) else _MAP
+    names, default = list(_entries(holder, path)), value_at(holder.data, _DEFAULT)
+    if not names:
+        fault = FieldError(
+            path, "holds no configs", "Give each a key there, or check the config files themselves"
+        )
+        yield holder.refusal(Code.BAD_CONFIG, fault).problem
+    elif default and default not in names:
+        fault = FieldError(
+            _DEFAULT, f"is {default!r}, but the configs are {', '.join(names)}", "Name one of those"
+        )
+        yield holder.refusal(Code.CONFIG_NOT_FOUND, fault).problem
+    for name in names:
+        try:
+            yield from config_problems(_entry(holder, (*path, name)))
+        except BadInput as error:
+            yield replace(error.problem, code=Code.BAD_CONFIG)
+
+
+def readable_configs(holder: Document) -> Iterator[Document]:
+    """Yield each config in a ConfigMap or a chart's values, but for those that `held_problems` refuses."""
+    path = _DATA if is_config_map(holder) else _MAP
+    for name in _entries(holder, path):
+        with suppress(BadInput):
+            yield _entry(holder, (*path, name))
+
+
+def _entries(holder: Document, path: FieldPath) -> dict[str, Any]:
+    entries = value_at(holder.data, path)
+    return entries if isinstance(entries, dict) else {}
+
+
+def _entry(holder: Document, path: FieldPath) -> Document:
+    content = value_at(holder.data, path)
+    if not isinstance(content, str):
+        if is_config_map(holder):
+            raise holder.refusal(Code.BAD_CONFIG, FieldError(path, "must be text", "Write | after its name"))
+        return holder.part(path)
+    line = holder.lines[path]
+    if _opens_a_block(Path(holder.source), line):
+        # Padded, so that its lines are counted as the file's.
+        return sole_config(parse_documents("\n" * line + content, holder.source), holder.source)
+    location = Location(holder.source, line)
+    source = f"{location}: {path[-1]}"
+    try:
+        return replace(sole_config(parse_documents(content, source), source), embedded_at=location)
+    except BadInput as error:
+        raise BadInput(error.problem.code, error.problem.cause, error.problem.remedy, location) from error
+
+
+def _opens_a_block(file: Path, line: int) -> bool:
+    """Only after `name: |` does each line of a text have a line of the file to itself."""
+    try:
+        return file.is_file() and bool(_BLOCK_OPENS.search(file.read_bytes().splitlines()[line - 1]))
+    except (OSError, IndexError):
+        return False

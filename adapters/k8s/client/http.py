@@ -1,0 +1,240 @@
+"""The one HTTP client for the API server: its connections, credentials, deadlines and retries."""
+
+import json
+import logging
+import threading
+from collections.abc import Callable, Generator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from http.client import HTTPException
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import urllib3
+from urllib3.exceptions import ClosedPoolError, ConnectTimeoutError, HTTPError
+
+from adapters.k8s.api import GPUDRA, Json
+from adapters.k8s.client.credentials import Credentials, Token
+from adapters.k8s.client.errors import answered, causes, retry_throttled, status_object, unreachable
+from adapters.k8s.client.rate_limits import WriteLimiter
+from core.errors import Code, GpudraError
+
+# MERGED: Which objects to ask a real API server for, and in what form.
+
+
+JSON = "application/json"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which objects to list or watch. The selectors are written as for kubectl."""
+
+    namespace: str = ""
+    fields: str = ""
+    labels: str = ""
+    metadata_only: bool = False
+
+    @property
+    def query(self) -> dict[str, Any]:
+        return {"fieldSelector": self.fields} | ({"labelSelector": self.labels} if self.labels else {})
+
+    def accept(self, partial_kind: str) -> str:
+        return f"{JSON};as={partial_kind};g=meta.k8s.io;v=v1" if self.metadata_only else JSON
+
+
+def selector(fields: Mapping[str, str]) -> str:
+    return ",".join(f"{name}={value}" for name, value in fields.items())
+
+
+# MERGED: The one HTTP client for the API server: its connections, credentials, deadlines and retries.
+
+
+_log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 5
+_CONNECTIONS = 16
+# urllib3 would take the next idle connection, which is likely to fail as the first did.
+_NO_RETRIES = urllib3.Retry(total=False)
+_REPEATABLE_METHODS = frozenset({"GET", "PUT", "DELETE"})
+_NETWORK_ERRORS = HTTPError, HTTPException, OSError, ValueError
+
+
+class HttpRequest(NamedTuple):
+    method: str
+    path: str
+    silence_seconds: float
+    """The connection is given up when nothing has come on it for this long."""
+    body: Json | None = None
+    accept: str = JSON
+
+
+class HttpClient:
+    """Any thread may call it. It raises only gpudra's own errors."""
+
+    def __init__(
+        self, credentials: Credentials, patience_seconds: float, on_unknown_path: Callable[[str], None]
+    ) -> None:
+        """`patience_seconds` bounds how long one request waits for a server that answers 429."""
+        self.address = credentials.host.rstrip("/")
+        self._credentials = credentials
+        self._patience_seconds = patience_seconds
+        self._on_unknown_path = on_unknown_path
+        self._token = Token(credentials)
+        self._limiter = WriteLimiter()
+        # Reentrant, since the garbage collector may close a stream while this thread holds it.
+        self._lock = threading.RLock()
+        self._pool: _Pool | None = None
+        self._streams: set[urllib3.BaseHTTPResponse] = set()
+
+    def read(self, request: HttpRequest) -> bytes:
+        return self._send(request, stream=False).data
+
+    def read_json(self, request: HttpRequest) -> Json:
+        try:
+            answer: Json = json.loads(self.read(request))
+        except ValueError as error:
+            raise unreachable(self.address, error) from error
+        return answer
+
+    def stream_json(self, request: HttpRequest) -> Generator[Json, None, None]:
+        """Return once the server has begun to answer. The result yields one object for each line."""
+        response = self._send(request, stream=True)
+        with self._lock:
+            self._streams.add(response)
+        return self._lines(response, request)
+
+    def close(self) -> None:
+        self._discard(self._pool)
+
+    def _lines(self, response: urllib3.BaseHTTPResponse, request: HttpRequest) -> Generator[Json, None, None]:
+        try:
+            yield from map(json.loads, response)
+        except _NETWORK_ERRORS as error:
+            if _is_silence(error):
+                self._discard(self._pool)
+                self._after_silence(request)
+            raise unreachable(self.address, error) from error
+        finally:
+            with self._lock:
+                self._streams.discard(response)
+            response.close()
+
+    def _send(self, request: HttpRequest, stream: bool) -> urllib3.BaseHTTPResponse:
+        return retry_throttled(lambda: self._send_once(request, stream), self._patience_seconds)
+
+    def _send_once(self, request: HttpRequest, stream: bool) -> urllib3.BaseHTTPResponse:
+        if request.method != "GET":
+            self._limiter.admit(request.method, request.path, request.body)
+        try:
+            try:
+                response = self._exchange(request, stream)
+            except HTTPError as error:
+                never_sent = isinstance(error, ConnectTimeoutError | ClosedPoolError)
+                if not never_sent and request.method not in _REPEATABLE_METHODS:
+                    raise
+                response = self._exchange(request, stream)
+            if response.status >= 300:
+                raise self._failure(request, response)
+        except _NETWORK_ERRORS as error:
+            raise unreachable(self.address, error) from error
+        return response
+
+    def _exchange(self, request: HttpRequest, stream: bool) -> urllib3.BaseHTTPResponse:
+        # The token comes first, as an exec plugin may renew the client certificate with it.
+        headers, seconds = self._headers(request, stream), request.silence_seconds
+        pool = self._pool or self._new_pool()
+        try:
+            return pool.urlopen(
+                request.method,
+                request.path,
+                body=None if request.body is None else json.dumps(request.body).encode(),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds), read=seconds),
+                preload_content=not stream,
+            )
+        except HTTPError as error:
+            if self._discard(pool) and _is_silence(error):
+                self._after_silence(request)
+            raise
+
+    def _headers(self, request: HttpRequest, stream: bool) -> dict[str, str]:
+        headers = {"Accept": request.accept, "User-Agent": GPUDRA}
+        if request.body is not None:
+            headers["Content-Type"] = "application/merge-patch+json" if request.method == "PATCH" else JSON
+        if not stream:
+            # The server packs only large answers. A fleet's lists are tens of MiB, and shrink manyfold.
+            headers["Accept-Encoding"] = "gzip"
+        if token := self._token.current():
+            headers["Authorization"] = token
+        return headers
+
+    def _failure(self, request: HttpRequest, response: urllib3.BaseHTTPResponse) -> GpudraError:
+        status, details = response.status, status_object(response.data)
+        if status == 404 and not details.get("details"):
+            self._on_unknown_path(request.path)
+        if status == 401:
+            self._token.doubt()
+            if self._credentials.has_client_certificate:
+                self._discard(self._pool)  # A connection keeps the certificate that it was opened with.
+        return answered(self.address, status, details, response.headers.get("Retry-After", ""))
+
+    def _new_pool(self) -> "_Pool":
+        with self._lock:
+            self._pool = pool = self._pool or _Pool(self._credentials, self.address)
+        return pool
+
+    def _discard(self, pool: "_Pool | None") -> bool:
+        """Close a pool's connections, and return whether it was still the one in use."""
+        with self._lock:
+            if pool is None or pool is not self._pool:
+                return False
+            self._pool = None
+        pool.close()
+        return True
+
+    def _after_silence(self, request: HttpRequest) -> None:
+        """Cut the open watches, which took the same way to the server and are probably silent too."""
+        _log.warning(
+            "The API server at %s sent nothing for %g s on %s %s, so all connections to it are replaced",
+            self.address,
+            request.silence_seconds,
+            request.method,
+            request.path.partition("?")[0],
+            extra={"code": Code.API_UNREACHABLE},
+        )
+        with self._lock:
+            for response in self._streams.copy():
+                with suppress(OSError, ValueError, RuntimeError):  # It has just ended by itself.
+                    response.shutdown()
+
+
+class _Pool:
+    """Connections to the server, with the credentials' TLS and proxy settings."""
+
+    def __init__(self, credentials: Credentials, address: str) -> None:
+        manager = credentials.pool_manager(_CONNECTIONS)
+        self._connections = manager.connection_from_url(address)
+        # The manager parses each URL and looks up its pool, which adds a fifth to the cost of a GET.
+        self._open: Callable[..., urllib3.BaseHTTPResponse] = self._connections.urlopen
+        self._prefix = urlsplit(address).path
+        if credentials.uses_proxy:
+            self._open, self._prefix = manager.urlopen, address
+
+    def urlopen(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:
+        return self._open(
+            method,
+            self._prefix + path,
+            retries=_NO_RETRIES,
+            redirect=False,
+            assert_same_host=False,
+            **options,
+        )
+
+    def close(self) -> None:
+        self._connections.close()
+
+
+def _is_silence(error: BaseException) -> bool:
+    """A connection that was never made has not gone silent."""
+    timed_out = any(isinstance(cause, TimeoutError) for cause in causes(error))
+    return timed_out and not isinstance(error, ConnectTimeoutError)

@@ -1,0 +1,131 @@
+"""Allocated ResourceClaims. Their status has the same shape in every served version."""
+
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+
+from adapters.k8s.api import CLAIM, Api, Json, NotFound, dig, ref_of
+from adapters.k8s.codecs.claim_specs import alternatives_of
+from adapters.k8s.codecs.resource_slices import decode_amounts, decode_tolerations
+from core.errors import Code, Problem, Refusal
+from core.model.claim import AllocatedDevice, Claim, ConfigSource, DeviceConfig, ObjectRef
+from core.model.document import FieldError
+from core.model.resource_slice import DRIVER_NAME
+
+
+class ApiClaimReader:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def fetch(self, ref: ObjectRef) -> Claim:
+        try:
+            body = self._api.get(CLAIM, ref.name, ref.namespace) if ref.name else {}
+        except NotFound:
+            body = {}
+        if dig(body, "metadata", "uid") != ref.uid:
+            cause = f"Claim {ref} with UID {ref.uid} no longer exists"
+            raise Refusal(Code.CLAIM_NOT_FOUND, cause, "Delete the pod and create it again")
+        if dig(body, "status", "allocation") is None:
+            cause = f"Claim {ref} has no devices allocated"
+            raise Refusal(Code.CLAIM_NOT_ALLOCATED, cause, "Let the scheduler place the pod")
+        return decode_claim(body)
+
+
+def decode_claim(body: Json) -> Claim:
+    entries = dig(body, "status", "allocation", "devices", "config") or ()
+    configs = [_config(entry) for entry in entries if dig(entry, "opaque", "driver") == DRIVER_NAME]
+    return Claim(
+        ref_of(body),
+        allocated_devices(body),
+        tuple(config for config in configs if isinstance(config, DeviceConfig)),
+        () if pod_groups_of(body) else pods_of(body),
+        config_fault=next((config for config in configs if isinstance(config, Problem)), None),
+        amounts_asked=tuple(_amounts_asked(body)),
+    )
+
+
+def _amounts_asked(claim: Json) -> Iterator[tuple[str, str, Fraction]]:
+    for request in dig(claim, "spec", "devices", "requests") or ():
+        for name, ask in alternatives_of(request).items():
+            yield from ((name, *amount) for amount in decode_amounts(dig(ask, "capacity", "requests")))
+
+
+def allocated_devices(claim: Json) -> tuple[AllocatedDevice, ...]:
+    return tuple(
+        AllocatedDevice(
+            result["request"],
+            result["driver"],
+            result["pool"],
+            result["device"],
+            bool(result.get("adminAccess")),
+            result.get("shareID"),
+            decode_amounts(result.get("consumedCapacity")) if result.get("shareID") else None,
+            decode_tolerations(result),
+        )
+        for result in dig(claim, "status", "allocation", "devices", "results") or ()
+    )
+
+
+def claim_names(pod: Json) -> dict[str, str]:
+    """By the pod's own name for it, each claim that it names or that has been made for it."""
+    entries = (
+        *(pod["spec"].get("resourceClaims") or ()),
+        *(dig(pod, "status", "resourceClaimStatuses") or ()),
+    )
+    return {entry["name"]: entry["resourceClaimName"] for entry in entries if entry.get("resourceClaimName")}
+
+
+def extended_claim_name(pod: Json) -> str | None:
+    """Return the claim that the scheduler has made for the extended resources in the pod's limits."""
+    name: str | None = dig(pod, "status", "extendedResourceClaimStatus", "resourceClaimName")
+    return name
+
+
+def extended_requests(pod: Json) -> list[tuple[str, str, str]]:
+    """Return each container and resource that this claim serves, with the name of a request that does."""
+    mappings = dig(pod, "status", "extendedResourceClaimStatus", "requestMappings") or ()
+    return [(it["containerName"], it["resourceName"], it["requestName"]) for it in mappings]
+
+
+def claims_used(pod: Json) -> set[str]:
+    """Return the names of all the pod's claims, the one for its extended resources included."""
+    return {*claim_names(pod).values(), *filter(None, [extended_claim_name(pod)])}
+
+
+def pods_of(claim: Json) -> tuple[ObjectRef, ...]:
+    return tuple(
+        ObjectRef(claim["metadata"]["namespace"], consumer["name"], consumer["uid"])
+        for consumer in dig(claim, "status", "reservedFor") or ()
+        if consumer["resource"] == "pods" and not consumer.get("apiGroup")
+    )
+
+
+def pod_groups_of(claim: Json) -> list[str]:
+    """Return the names of the PodGroups for which the claim is reserved. Their pods are not listed in it."""
+    return [
+        consumer["name"]
+        for consumer in dig(claim, "status", "reservedFor") or ()
+        if (consumer.get("apiGroup"), consumer["resource"]) == ("scheduling.k8s.io", "podgroups")
+    ]
+
+
+def pods_using(claim: ObjectRef, pods: Iterable[Json]) -> list[ObjectRef]:
+    """Return those of the pods that use the claim and have not ended."""
+    return [
+        ref_of(pod)
+        for pod in pods
+        if ref_of(pod).namespace == claim.namespace
+        and claim.name in claims_used(pod)
+        and dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+    ]
+
+
+def _config(entry: Json) -> DeviceConfig | Problem:
+    # Imported on first use: most nodes never see a config, and the models cost time and memory.
+    from adapters.k8s.codecs.parameters import read_parameters
+
+    source = ConfigSource(entry["source"])
+    parsed = read_parameters(entry["opaque"].get("parameters"))
+    if isinstance(parsed, FieldError):
+        owner = "the device class" if source is ConfigSource.CLASS else "the claim"
+        return Problem(Code.BAD_CLAIM_CONFIG, f"In the opaque parameters of {owner}, {parsed}", parsed.remedy)
+    return DeviceConfig(source, tuple(entry.get("requests") or ()), *parsed)

@@ -1,0 +1,308 @@
+"""An agent's report, kept as JSON in an annotation of its Node."""
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import starmap
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from adapters.k8s.api import Json, dig
+from core.errors import Code, Problem
+from core.model.config import ServingApi
+from core.model.health import HealthOverrides
+from core.model.node_status import (
+    CardReport,
+    ConfigReport,
+    NamespacedName,
+    NodeReport,
+    PartitionReport,
+    ProfileReport,
+    Readiness,
+    RuntimeReport,
+)
+
+# MERGED: An agent's report, kept as JSON in an annotation of its Node.
+
+
+REPORT_ANNOTATION = "gpudra.dev/status"
+_CONFIG_ANNOTATION = "gpudra.dev/config"
+
+
+def report_annotations(report: NodeReport | None) -> dict[str, str | None]:
+    """The whole report for programs, and the config with its outcome for `kubectl describe node`."""
+    config = report.config if report else ConfigReport()
+    summary = f"{config.in_force or 'built-in defaults'} ({config.outcome})" if config.outcome else None
+    return {REPORT_ANNOTATION: encode_report(report) if report else None, _CONFIG_ANNOTATION: summary}
+
+
+def encode_report(report: NodeReport) -> str:
+    return json.dumps(_Report.of(report).model_dump(by_alias=True), separators=(",", ":"))
+
+
+def read_report(node: Json) -> NodeReport | None:
+    """None if the node has none that can be read."""
+    try:
+        document = json.loads(dig(node, "metadata", "annotations", REPORT_ANNOTATION))
+        return _Report.model_validate(document, by_name=False).to_report()
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        return None
+
+
+def _key(name: str) -> object:
+    """Return the annotation that stores a field under this key, whatever the field is called."""
+    return Field(alias=name)
+
+
+def _slice_count(value: Any) -> int:
+    """Return the number, within what a card can have: a reader draws each slice."""
+    return min(max(int(value), 0), 64)
+
+
+# A value of another type is converted, so that it does not hide the rest of a node's report.
+_Text = Annotated[str, BeforeValidator(str)]
+_Number = Annotated[int, BeforeValidator(int)]
+_Flag = Annotated[bool, BeforeValidator(bool)]
+_SliceCount = Annotated[int, BeforeValidator(_slice_count)]
+_NONE_IF_EMPTY = BeforeValidator(lambda value: value or None)
+_Profile = Annotated[tuple[_Text, _Number, _SliceCount, _Number], BeforeValidator(lambda items: items[:4])]
+"""A profile's name, ID, memory slices and bytes. A newer release may add more."""
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, defer_build=True)
+
+
+class _Problem(_Model):
+    code: Annotated[_Text, _key("code")]
+    cause: Annotated[_Text, _key("cause")]
+    remedy: Annotated[_Text, _key("remedy")]
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        return cls(code=problem.code, cause=problem.cause, remedy=problem.remedy)
+
+    def to_problem(self) -> Problem:
+        try:
+            return Problem(Code(self.code), self.cause, self.remedy)
+        except ValueError:
+            return Problem(Code.FROM_NEWER_AGENT, f"{self.code}: {self.cause}", self.remedy)
+
+
+class _Partition(_Model):
+    name: Annotated[_Text, _key("name")]
+    profile: Annotated[_Text, _key("profile")]
+    slices: Annotated[tuple[_SliceCount, _SliceCount], _key("slices")]
+    uuid: Annotated[_Text, _key("uuid")]
+    resource: Annotated[_Text | None, _key("resource")]
+    replicas: Annotated[_Number, _key("replicas")]
+    sharing: Annotated[_Text | None, _key("sharing")]
+    pods: Annotated[tuple[_Text, ...], _key("pods")]
+    problem: Annotated[_Problem | None, _NONE_IF_EMPTY, _key("problem")]
+
+    @classmethod
+    def of(cls, partition: PartitionReport) -> Self:
+        return cls(
+            name=partition.name,
+            profile=partition.profile,
+            slices=(partition.slices.start, partition.slices.stop),
+            uuid=partition.uuid,
+            resource=partition.resource,
+            replicas=partition.replicas,
+            sharing=partition.sharing,
+            pods=tuple(map(str, partition.pods)),
+            problem=_Problem.of(partition.problem) if partition.problem else None,
+        )
+
+    def to_report(self) -> PartitionReport:
+        return PartitionReport(
+            name=self.name,
+            profile=self.profile,
+            slices=range(*self.slices),
+            uuid=self.uuid,
+            resource=self.resource,
+            replicas=self.replicas,
+            sharing=self.sharing,
+            pods=tuple(map(NamespacedName.parse, self.pods)),
+            problem=self.problem.to_problem() if self.problem else None,
+        )
+
+
+class _Card(_Model):
+    name: Annotated[_Text, _key("name")]
+    index: Annotated[_Number, _key("index")]
+    uuid: Annotated[_Text | None, _key("uuid")]
+    product_name: Annotated[_Text | None, _key("productName")]
+    memory_bytes: Annotated[_Number | None, _key("memoryBytes")]
+    api: Annotated[ServingApi, _key("api")]
+    resource: Annotated[_Text | None, _key("resource")]
+    replicas: Annotated[_Number, _key("replicas")]
+    pods: Annotated[tuple[_Text, ...], _key("pods")]
+    problem: Annotated[_Problem | None, _NONE_IF_EMPTY, _key("problem")]
+    sharing: Annotated[_Text | None, _key("sharing")]
+    on_demand: Annotated[_Flag, _key("onDemand")]
+    monitored: Annotated[_Flag, _key("monitored")]
+    partitions: Annotated[list[_Partition], _key("partitions")]
+    profiles: Annotated[tuple[_Profile, ...], _key("profiles")] = ()
+
+    @classmethod
+    def of(cls, card: CardReport) -> Self:
+        return cls(
+            name=card.name,
+            index=card.index,
+            uuid=card.uuid,
+            product_name=card.product_name,
+            memory_bytes=card.memory_bytes,
+            api=card.api,
+            resource=card.resource,
+            replicas=card.replicas,
+            pods=tuple(map(str, card.pods)),
+            problem=_Problem.of(card.problem) if card.problem else None,
+            sharing=card.sharing,
+            on_demand=card.on_demand,
+            monitored=card.monitored,
+            partitions=list(map(_Partition.of, card.partitions)),
+            profiles=tuple((it.name, it.id, it.memory_slices, it.memory_bytes) for it in card.profiles),
+        )
+
+    def to_report(self) -> CardReport:
+        return CardReport(
+            name=self.name,
+            index=self.index,
+            uuid=self.uuid,
+            product_name=self.product_name,
+            memory_bytes=self.memory_bytes,
+            api=self.api,
+            resource=self.resource,
+            replicas=self.replicas,
+            pods=tuple(map(NamespacedName.parse, self.pods)),
+            problem=self.problem.to_problem() if self.problem else None,
+            sharing=self.sharing,
+            on_demand=self.on_demand,
+            monitored=self.monitored,
+            partitions=tuple(map(_Partition.to_report, self.partitions)),
+            profiles=tuple(starmap(ProfileReport, self.profiles)),
+        )
+
+
+class _Config(_Model):
+    in_force: Annotated[_Text | None, _key("inForce")]
+    available: Annotated[tuple[_Text, ...], _key("available")]
+    outcome: Annotated[_Text, _key("outcome")]
+    api_reason: Annotated[_Text, _key("apiReason")]
+
+    @classmethod
+    def of(cls, config: ConfigReport) -> Self:
+        return cls(
+            in_force=config.in_force,
+            available=config.available,
+            outcome=config.outcome,
+            api_reason=config.api_reason,
+        )
+
+    def to_report(self) -> ConfigReport:
+        return ConfigReport(self.in_force, self.available, self.outcome, self.api_reason)
+
+
+class _Runtime(_Model):
+    name: Annotated[_Text, _key("name")]
+    list_strategies: Annotated[tuple[_Text, ...], _key("listStrategies")]
+    list_reason: Annotated[_Text, _key("listReason")]
+    unknown: Annotated[_Problem | None, _NONE_IF_EMPTY, _key("unknown")]
+
+    @classmethod
+    def of(cls, runtime: RuntimeReport) -> Self:
+        return cls(
+            name=runtime.name,
+            list_strategies=runtime.list_strategies,
+            list_reason=runtime.list_reason,
+            unknown=_Problem.of(runtime.unknown) if runtime.unknown else None,
+        )
+
+    def to_report(self) -> RuntimeReport:
+        unknown = self.unknown.to_problem() if self.unknown else None
+        return RuntimeReport(self.name, self.list_strategies, self.list_reason, unknown)
+
+
+class _Report(_Model):
+    agent_version: Annotated[_Text, _key("agentVersion")]
+    readiness: Annotated[Readiness, _key("readiness")]
+    simulated: Annotated[_Flag, _key("simulated")]
+    driver_version: Annotated[_Text | None, _key("driverVersion")]
+    cards: Annotated[list[_Card], _key("cards")]
+    problems: Annotated[list[_Problem], _key("problems")]
+    config: Annotated[_Config, _key("config")]
+    runtime: Annotated[_Runtime | None, _NONE_IF_EMPTY, _key("runtime")] = None
+
+    @classmethod
+    def of(cls, report: NodeReport) -> Self:
+        return cls(
+            agent_version=report.agent_version,
+            readiness=report.readiness,
+            simulated=report.simulated,
+            driver_version=report.driver_version,
+            cards=list(map(_Card.of, report.cards)),
+            problems=list(map(_Problem.of, report.problems)),
+            config=_Config.of(report.config),
+            runtime=_Runtime.of(report.runtime) if report.runtime else None,
+        )
+
+    def to_report(self) -> NodeReport:
+        return NodeReport(
+            agent_version=self.agent_version,
+            readiness=self.readiness,
+            simulated=self.simulated,
+            driver_version=self.driver_version,
+            cards=tuple(map(_Card.to_report, self.cards)),
+            problems=tuple(map(_Problem.to_problem, self.problems)),
+            config=self.config.to_report(),
+            runtime=self.runtime.to_report() if self.runtime else None,
+        )
+
+
+# MERGED: An operator's orders about single cards, kept as annotations of their Node: one for each card and order.
+
+
+_CORDON = "gpudra.dev/cordon-"
+_UNCORDON = "gpudra.dev/uncordon-"
+_CLEAR = "gpudra.dev/clear-"
+
+
+def cordon_key(device: str) -> str:
+    return _CORDON + device
+
+
+def clear_key(device: str) -> str:
+    return _CLEAR + device
+
+
+def uncordon_key(device: str) -> str:
+    return _UNCORDON + device
+
+
+class NodeHealthOverrides(Mapping[str, HealthOverrides]):
+    """By device name. It lists the cards that have annotations, and answers for any other card too."""
+
+    def __init__(self, annotations: Mapping[str, str], node_uid: str | None) -> None:
+        self._annotations = annotations
+        self._node_uid = node_uid
+        prefixes = _CORDON, _UNCORDON, _CLEAR
+        self._devices = sorted(
+            {key.removeprefix(it) for key in annotations for it in prefixes if key.startswith(it)}
+        )
+
+    def __getitem__(self, device: str) -> HealthOverrides:
+        cordon, clear, uncordon = (self._annotations.get(it + device) for it in (_CORDON, _CLEAR, _UNCORDON))
+        return HealthOverrides(cordon, clear, uncordon, self._node_uid)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._devices)
+
+    def __len__(self) -> int:
+        return len(self._devices)
+
+
+def read_health_overrides(
+    annotations: Mapping[str, str], node_uid: str | None = None
+) -> Mapping[str, HealthOverrides]:
+    return NodeHealthOverrides(annotations, node_uid)

@@ -1,0 +1,240 @@
+"""What pods want of a node, and what Nodes have, for the core to judge."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import lru_cache
+
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, Kind, dig, ref_of
+from adapters.k8s.codecs.claim_specs import decode_demand
+from adapters.k8s.codecs.claims import claim_names, extended_requests, pods_of
+from adapters.k8s.codecs.node_annotations import read_report
+from adapters.k8s.codecs.resource_slices import decode_tolerations
+from core.errors import Code, Refusal
+from core.model.claim import MOST_CONSUMERS
+from core.model.claim_spec import ClaimSpec
+from core.model.document import FieldError, FieldPath
+from core.model.node_status import Holder, NamespacedName
+from core.model.quantity import parse_quantity
+from core.model.resource_slice import Pool, Taint, TaintRule
+from core.scheduling.filter.extended_resources import CLASS_PREFIX
+from core.scheduling.filter.requirements import (
+    CORDON,
+    ContainerLimits,
+    NodeInfo,
+    NodeSelectorRequirement,
+    NodeSelectorTerms,
+    PodRequirements,
+    PodResourceUse,
+)
+
+# MERGED: Extended resources, such as nvidia.com/gpu: how much a pod asks for, and what the API server allows.
+
+
+_parsed = lru_cache(256)(parse_quantity)
+
+
+def asked_by_container(container: Json) -> dict[str, int]:
+    amounts = _amounts(container).items()
+    return {resource: int(amount) for resource, amount in amounts if amount > 0 and amount.denominator == 1}
+
+
+def fractional_resources(container: Json) -> list[str]:
+    """The API server takes a fraction of a class's own resource, but the scheduler gives no device for it."""
+    return [resource for resource, amount in _amounts(container).items() if amount.denominator != 1]
+
+
+def asked_by_pod(pod: Json) -> dict[str, int]:
+    """The most that it needs at any one time."""
+    lasting: dict[str, int] = {}
+    peak: dict[str, int] = {}
+    for container, lasts in in_starting_order(pod):
+        for resource, count in asked_by_container(container).items():
+            needed = lasting.get(resource, 0) + count
+            peak[resource] = max(peak.get(resource, 0), needed)
+            if lasts:
+                lasting[resource] = needed
+    return peak
+
+
+def decode_tenant(pod: Json) -> PodResourceUse:
+    asked = asked_by_pod(pod)
+    through_dra = {name: asked.pop(name) for _, name, _ in extended_requests(pod) if name in asked}
+    return PodResourceUse(asked, through_dra)
+
+
+def container_limits(pod: Json) -> Iterator[ContainerLimits]:
+    for container, lasts in in_starting_order(pod):
+        # The API server copies each limit to the requests, which are what the scheduler numbers.
+        names = sorted(
+            {name for part in ("limits", "requests") for name in dig(container, "resources", part) or ()}
+        )
+        asked = sorted(asked_by_container(container).items())
+        yield ContainerLimits(container["name"], lasts, tuple((it, n, names.index(it)) for it, n in asked))
+
+
+def in_starting_order(pod: Json) -> Iterator[tuple[Json, bool]]:
+    """Each container, and whether it lasts as long as the pod: all do but init containers, bar sidecars."""
+    for container in pod["spec"].get("initContainers") or ():
+        yield container, container.get("restartPolicy") == "Always"
+    for container in pod["spec"].get("containers") or ():
+        yield container, True
+
+
+def resource_faults(container: Json, path: FieldPath) -> Iterator[FieldError]:
+    limits, requests = _extended(container, "limits"), _extended(container, "requests")
+    for resource, amount in limits.items():
+        # To the API server a class's own name is a native resource, which may be a fraction, as CPU may.
+        if amount < 0 or (amount.denominator != 1 and not resource.startswith(CLASS_PREFIX)):
+            remedy = "Ask for 1; to share a card, configure replicas" if 0 < amount < 1 else "Correct it"
+            yield FieldError(
+                (*path, "resources", "limits", resource), "must be a whole number, 0 or more", remedy
+            )
+    for resource, amount in requests.items():
+        where = (*path, "resources", "requests", resource)
+        if resource.startswith(CLASS_PREFIX):
+            if not 0 <= amount <= limits.get(resource, amount):
+                yield FieldError(
+                    where, "must be 0 or more, and at most its limit", "Give it under limits alone"
+                )
+        elif amount != limits.get(resource):
+            complaint = "must equal its limit" if resource in limits else "has no limit"
+            yield FieldError(where, complaint, "Give it under limits alone")
+
+
+def extended(amounts: Json | None) -> dict[str, Fraction]:
+    return {
+        resource: _parsed(str(amount or 0))
+        for resource, amount in (amounts or {}).items()
+        if ("/" in resource and "kubernetes.io/" not in resource) or resource.startswith(CLASS_PREFIX)
+    }
+
+
+def _extended(container: Json, section: str) -> dict[str, Fraction]:
+    return extended(dig(container, "resources", section))
+
+
+def _amounts(container: Json) -> dict[str, Fraction]:
+    return _extended(container, "limits") | _extended(container, "requests")
+
+
+# MERGED: What pods want of a node, and what Nodes have, for the core to judge.
+
+
+Lookup = Callable[[Kind, str, str], Json | None]
+"""By kind, name and namespace."""
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+FOR_LIMITS = "resource.kubernetes.io/extended-resource-claim"
+"""Annotates the claim that the scheduler has made for a pod's limits."""
+
+
+def claims_of(pod: Json, lookup: Lookup) -> list[Json]:
+    """Each once. Raises Refusal for one that the pod cannot have."""
+    ref, names, claims = ref_of(pod), claim_names(pod), {}
+    for entry in pod["spec"].get("resourceClaims") or ():
+        if not (name := names.get(entry["name"])):
+            raise _not_made(entry["resourceClaimTemplateName"], ref.namespace, lookup)
+        claim = lookup(CLAIM, name, ref.namespace)
+        if claim is None or "deletionTimestamp" in claim["metadata"]:
+            raise _no_claim(name, ref.namespace, lookup)
+        if len(pods_of(claim)) >= MOST_CONSUMERS:
+            cause = f"Claim {ref_of(claim)} is in use by {MOST_CONSUMERS} pods, the most that one can be"
+            raise Refusal(Code.NO_NODE_FITS, cause, "Spread the pods over more claims")
+        claims[name] = claim
+    return list(claims.values())
+
+
+def is_allocated(claim: Json) -> bool:
+    return dig(claim, "status", "allocation") is not None
+
+
+def decode_requirements(pod: Json, claims: Sequence[Json] = ()) -> PodRequirements:
+    """Its demands are those of `claims` that are not allocated, in order."""
+    spec, names = pod["spec"], claim_names(pod)
+    entries = spec.get("resourceClaims") or ()
+    templates = {names.get(entry["name"]): entry.get("resourceClaimTemplateName") for entry in entries}
+    homes = ((claim, dig(claim, "status", "allocation", "nodeSelector")) for claim in claims)
+    required = dig(spec, "affinity", "nodeAffinity", REQUIRED)
+    resources = tuple(asked_by_pod(pod).items())
+    return PodRequirements(
+        tuple(
+            _demand(claim, templates.get(ref_of(claim).name)) for claim in claims if not is_allocated(claim)
+        ),
+        resources,
+        tuple((spec.get("nodeSelector") or {}).items()),
+        None if required is None else _terms(required),
+        decode_tolerations(spec),
+        tuple((str(ref_of(claim)), _terms(selector)) for claim, selector in homes if selector),
+        tuple(container_limits(pod)) if resources else (),
+    )
+
+
+def decode_node_info(
+    node: Json,
+    pools: Sequence[Pool],
+    tenants: Mapping[str, PodResourceUse],
+    rules: Sequence[TaintRule] = (),
+) -> NodeInfo:
+    listed = dig(node, "spec", "taints") or ()
+    taints = [Taint(each["key"], each.get("value") or "", each["effect"]) for each in listed]
+    return NodeInfo(
+        node["metadata"]["name"],
+        node["metadata"].get("labels") or {},
+        (CORDON, *taints) if dig(node, "spec", "unschedulable") else tuple(taints),
+        _counts(dig(node, "status", "capacity")),
+        _counts(dig(node, "status", "allocatable")),
+        tenants,
+        [pool.under(rules) for pool in pools],
+        read_report(node),
+        rules,
+    )
+
+
+def home_of(pod: Json) -> str | None:
+    """The node on which it takes up room."""
+    return None if dig(pod, "status", "phase") in ("Failed", "Succeeded") else pod["spec"].get("nodeName")
+
+
+def decode_holder(claim: Json, find_pod: Callable[[NamespacedName], Json | None]) -> Holder:
+    """Return who is behind the claim. `find_pod` gives None for a pod that has not been read."""
+    name, pods = NamespacedName.of(ref_of(claim)), tuple(map(NamespacedName.of, pods_of(claim)))
+    if not pods or dig(claim, "metadata", "annotations", FOR_LIMITS) != "true":
+        return Holder(name, pods)
+    resources = {resource for _, resource, _ in extended_requests(find_pod(pods[0]) or {})}
+    return Holder(name, pods, for_limits=True, resources=tuple(sorted(resources)))
+
+
+def _demand(claim: Json, template: str | None) -> ClaimSpec:
+    """Named for its template, which is what the user wrote and what replicas have in common."""
+    demand = decode_demand(claim)
+    return replace(demand, claim=f"from template {template}") if template else demand
+
+
+def _terms(selector: Json) -> NodeSelectorTerms:
+    return tuple(
+        tuple(
+            NodeSelectorRequirement(each["key"], each["operator"], tuple(each.get("values") or ()))
+            for each in (*(term.get("matchFields") or ()), *(term.get("matchExpressions") or ()))
+        )
+        for term in selector.get("nodeSelectorTerms") or ()
+    )
+
+
+def _counts(amounts: Json | None) -> dict[str, int]:
+    return {resource: int(amount) for resource, amount in extended(amounts).items()}
+
+
+def _no_claim(name: str, namespace: str, lookup: Lookup) -> Refusal:
+    remedy = "Create it there"
+    if lookup(CLAIM_TEMPLATE, name, namespace):
+        remedy = "A template has that name: change resourceClaimName to resourceClaimTemplateName"
+    return Refusal(Code.CLAIM_NOT_FOUND, f"Namespace {namespace} has no ResourceClaim {name}", remedy)
+
+
+def _not_made(template: str, namespace: str, lookup: Lookup) -> Refusal:
+    if lookup(CLAIM_TEMPLATE, template, namespace):
+        cause = f"No claim has been made for it from the template {template}"
+        return Refusal(Code.CLAIM_NOT_FOUND, cause, "If this lasts, look for a quota refusal in its Events")
+    cause = f"Namespace {namespace} has no ResourceClaimTemplate {template}"
+    return Refusal(Code.CLAIM_NOT_FOUND, cause, "Create it there")

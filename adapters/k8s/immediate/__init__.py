@@ -1,1 +1,0 @@
-"""What the controller of immediate claims reads from an API server, and writes to it."""

@@ -1,0 +1,353 @@
+"""The API server's storage: objects by kind, with UIDs and resource versions."""
+
+import copy
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Set
+from typing import Any
+
+from adapters.k8s.api import (
+    CLAIM,
+    CLAIM_TEMPLATE,
+    DEVICE_CLASS,
+    DRA_GROUP,
+    DRA_VERSIONS,
+    NODE,
+    SLICE,
+    TAINT_RULE,
+    Conflict,
+    Json,
+    Kind,
+    Labels,
+    NotFound,
+    dig,
+    label_managers,
+    managed_fields,
+    ref_of,
+)
+from adapters.k8s.memory.validation.writes import (
+    validate,
+    validate_recorded,
+    validate_status,
+    without_freed_devices,
+)
+from core.errors import Code, Refusal
+from core.model.releases import GATES, NEWEST, Release, default_features
+from core.model.resource_slice import Feature
+
+# MERGED: The fields that an API server drops from what it is sent, because their feature gates are off.
+
+
+BINDING_CONDITIONS = "DRADeviceBindingConditions"
+DEVICE_STATUS = "DRAResourceClaimDeviceStatus"
+LIST_ATTRIBUTES = "DRAListTypeAttributes"
+# List attributes are off by default, but are kept wherever they exist, so that they can be simulated.
+_ON_FROM = {BINDING_CONDITIONS: (1, 36), DEVICE_STATUS: (1, 33), LIST_ATTRIBUTES: (1, 36)}
+
+_CAPACITY, _PARTITIONS, _TAINTS, _ADMIN, _LISTS, _EXTENDED = (
+    GATES[feature].name
+    for feature in (
+        Feature.CONSUMABLE_CAPACITY,
+        Feature.PARTITIONABLE_DEVICES,
+        Feature.DEVICE_TAINTS,
+        Feature.ADMIN_ACCESS,
+        Feature.PRIORITIZED_LISTS,
+        Feature.EXTENDED_RESOURCES,
+    )
+)
+
+
+def _of_devices(*fields: str) -> list[str]:
+    return [f"spec.devices.*.{basic}{field}" for basic in ("", "basic.") for field in fields]
+
+
+def _of_requests(spec: str, field: str) -> list[str]:
+    return [f"{spec}.devices.requests.*.{holder}{field}" for holder in ("", "exactly.", "firstAvailable.*.")]
+
+
+def _of_results(*fields: str) -> list[str]:
+    return [f"status.allocation.devices.results.*.{field}" for field in fields]
+
+
+def _of_claim_spec(spec: str) -> dict[str, list[str]]:
+    return {
+        _CAPACITY: [*_of_requests(spec, "capacity"), f"{spec}.devices.constraints.*.distinctAttribute"],
+        _TAINTS: _of_requests(spec, "tolerations"),
+        _ADMIN: _of_requests(spec, "adminAccess"),
+        _LISTS: [f"{spec}.devices.requests.*.firstAvailable"],
+    }
+
+
+_OF_CLAIM_STATUS = {
+    _CAPACITY: [*_of_results("shareID", "consumedCapacity"), "status.devices.*.shareID"],
+    _TAINTS: _of_results("tolerations"),
+    _ADMIN: _of_results("adminAccess"),
+    BINDING_CONDITIONS: [
+        *_of_results("bindingConditions", "bindingFailureConditions"),
+        "status.allocation.allocationTimestamp",
+    ],
+    DEVICE_STATUS: ["status.devices"],
+}
+# For each kind and gate, the paths of its fields. A star stands for every entry of a list or a map.
+_GATED: dict[Kind, dict[str, list[str]]] = {
+    SLICE: {
+        _CAPACITY: _of_devices("allowMultipleAllocations", "capacity.*.requestPolicy"),
+        _TAINTS: _of_devices("taints"),
+        _PARTITIONS: [
+            "spec.sharedCounters",
+            "spec.perDeviceNodeSelection",
+            *_of_devices("consumesCounters", "nodeName", "nodeSelector", "allNodes"),
+        ],
+        BINDING_CONDITIONS: _of_devices("bindingConditions", "bindingFailureConditions", "bindsToNode"),
+        LIST_ATTRIBUTES: _of_devices(*(f"attributes.*.{of}s" for of in ("bool", "int", "string", "version"))),
+    },
+    DEVICE_CLASS: {_EXTENDED: ["spec.extendedResourceName"]},
+    CLAIM_TEMPLATE: _of_claim_spec("spec.spec"),
+    CLAIM: {
+        gate: _of_claim_spec("spec").get(gate, []) + _OF_CLAIM_STATUS.get(gate, [])
+        for gate in (*_OF_CLAIM_STATUS, _LISTS)
+    },
+}
+
+
+def gates_on(release: Release, features: Set[Feature]) -> set[str]:
+    """Return the names of the features' gates, and of the other gates that this release has on."""
+    others = {name for name, first in _ON_FROM.items() if release >= first}
+    return others | {GATES[feature].name for feature in features}
+
+
+def without_gated_fields(kind: Kind, body: Json, old: Json | None, gates: Set[str]) -> Json:
+    """Return what a server with these gates keeps. A feature that the old object uses stays usable."""
+    for gate, paths in _GATED.get(kind, {}).items():
+        if gate not in gates and _uses(body, paths) and not (old and _uses(old, paths)):
+            body = copy.deepcopy(body)
+            for path in paths:
+                *above, field = path.split(".")
+                for holder in _objects_at(body, above):
+                    holder.pop(field, None)
+    return body
+
+
+def _uses(body: Json, paths: list[str]) -> bool:
+    steps = (path.split(".") for path in paths)
+    return any(field in holder for *above, field in steps for holder in _objects_at(body, above))
+
+
+def _objects_at(value: Any, steps: list[str]) -> Iterator[Json]:
+    if not steps:
+        yield from (value,) if isinstance(value, dict) else ()
+    elif steps[0] == "*" and isinstance(value, dict | list):
+        for entry in value.values() if isinstance(value, dict) else value:
+            yield from _objects_at(entry, steps[1:])
+    elif isinstance(value, dict):
+        yield from _objects_at(value.get(steps[0]), steps[1:])
+
+
+# MERGED: The API server's storage: objects by kind, with UIDs and resource versions.
+
+
+Observer = Callable[[Json | None, Json | None], None]
+"""Is given an object as it was and as it is. None stands for not existing."""
+
+_UNNAMED_MANAGER = "kubectl"
+_DRA_VERSION_FROM = {"v1": (1, 34), "v1beta2": (1, 33), "v1beta1": (1, 32)}
+_TAINT_RULE_VERSION_FROM = {"v1": (1, 37), "v1beta2": (1, 36), "v1alpha3": (1, 33)}
+
+RECORDED = "gpudra.dev/recorded"
+"""Annotates an object that a real server has stored. Whatever that one's release, it is taken as it is."""
+
+
+class MemoryApi:
+    """For one thread. UIDs are counted out, so the same input always gives the same cluster."""
+
+    def __init__(
+        self, dra_version: str = "v1", release: Release = NEWEST, features: frozenset[Feature] | None = None
+    ) -> None:
+        """The features are those that the release has on by default, unless others are given.
+
+        DRA is served in `dra_version`, or in the best older version if the release lacks that one.
+        """
+        self._dra_version = dra_version
+        self.release = release
+        self.features = default_features(release) if features is None else features
+        self.more_gates: set[str] = set()
+        """The names of gates that are switched on beyond the release's defaults, and are no `Feature`."""
+        self._objects: defaultdict[Kind, dict[tuple[str, str], Json]] = defaultdict(dict)
+        self._on_node: defaultdict[tuple[Kind, str], dict[tuple[str, str], Json]] = defaultdict(dict)
+        self._observers: defaultdict[Kind, list[Observer]] = defaultdict(list)
+        self.revision = 0
+
+    def observe(self, kind: Kind, observer: Observer) -> None:
+        self._observers[kind].append(observer)
+
+    def version_of(self, kind: Kind) -> str:
+        if kind.group != DRA_GROUP:
+            return f"{kind.group}/v1".lstrip("/")
+        if kind is TAINT_RULE:
+            versions = list(_TAINT_RULE_VERSION_FROM) if Feature.TAINT_RULES in self.features else []
+            firsts, remedy = _TAINT_RULE_VERSION_FROM, self._how_to_get_rules()
+        else:
+            versions = list(DRA_VERSIONS[DRA_VERSIONS.index(self._dra_version) :])
+            firsts, remedy = _DRA_VERSION_FROM, "Use Kubernetes 1.34 or newer"
+        for version in versions:
+            if self.release >= firsts[version]:
+                return f"{DRA_GROUP}/{version}"
+        cause = f"Kubernetes {self.server_version()} does not serve {kind.plural}.{DRA_GROUP}"
+        raise Refusal(Code.DRA_NOT_SERVED, cause, remedy)
+
+    def server_version(self) -> str:
+        return "v" + ".".join(map(str, self.release))
+
+    def lookup(self, kind: Kind, name: str, namespace: str = "") -> Json | None:
+        return self._objects[kind].get((namespace if kind.namespaced else "", name))
+
+    def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
+        self._require_served(kind)
+        if body := self.lookup(kind, name, namespace):
+            return body
+        raise NotFound(f'{kind.plural} "{name}" not found')
+
+    def find(
+        self,
+        kind: Kind,
+        namespace: str = "",
+        fields: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
+    ) -> list[Json]:
+        self._require_served(kind)
+        fields = dict(fields or {})
+        node = fields.get("spec.nodeName") and fields.pop("spec.nodeName")
+        objects = self._on_node[kind, node] if node else self._objects[kind]
+        if not (namespace or fields or labels):
+            return list(objects.values())
+        return [
+            body
+            for key, body in objects.items()
+            if namespace in ("", key[0])
+            and all(dig(body, *path.split(".")) == fields[path] for path in fields)
+            and (not labels or _has_labels(body, labels))
+        ]
+
+    def create(self, kind: Kind, body: Json) -> Json:
+        return self._store(kind, None, self._created(kind, body))
+
+    def try_create(self, kind: Kind, body: Json) -> Json:
+        return self._created(kind, body)
+
+    def replace(self, kind: Kind, body: Json, manager: str = "") -> Json:
+        ref = ref_of(body)
+        old = self.get(kind, ref.name, ref.namespace)
+        if body["metadata"].get("resourceVersion") not in (None, old["metadata"]["resourceVersion"]):
+            raise Conflict(f'{kind.plural} "{ref.name}" has been modified')
+        body = {**body, "metadata": {**body["metadata"], "uid": old["metadata"]["uid"]}}
+        return self._store(kind, old, self._admitted(kind, old, body), manager)
+
+    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json, manager: str = "") -> Json:
+        return self.replace(kind, merge(self.get(kind, name, namespace), merge_patch), manager)
+
+    def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
+        """Only here is a status validated. The other calls take any, where a real server would take none."""
+        version = {"resourceVersion": dig(merge_patch, "metadata", "resourceVersion")}
+        old = self.get(kind, name, namespace)
+        if kind is CLAIM and version["resourceVersion"] in (None, old["metadata"]["resourceVersion"]):
+            new = self._admitted(kind, old, merge(old, {"status": merge_patch["status"]}))
+            validate_status(new, old, self.release)
+        return self.patch(kind, name, namespace, {"metadata": version, "status": merge_patch["status"]})
+
+    def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
+        self._require_served(kind)
+        if (old := self.lookup(kind, name, namespace)) and _is_kept(old):
+            if "deletionTimestamp" not in old["metadata"]:
+                self.patch(kind, name, namespace, {"metadata": {"deletionTimestamp": "1970-01-01T00:00:00Z"}})
+        elif old:
+            del self._objects[kind][_key(old)]
+            self._changed(kind, old, None)
+
+    def _how_to_get_rules(self) -> str:
+        remedy = "Use Kubernetes 1.37 or newer"
+        gates = (GATES[each] for each in (Feature.DEVICE_TAINTS, Feature.TAINT_RULES))
+        if off := [gate.name for gate in gates if gate.since <= self.release < gate.on_from]:
+            version = next(it for it, first in _TAINT_RULE_VERSION_FROM.items() if self.release >= first)
+            needs = f"{' and '.join(off)} and the API {DRA_GROUP}/{version}"
+            remedy += f". A real cluster of this release serves them with {needs} switched on"
+        return remedy
+
+    def _require_served(self, kind: Kind) -> None:
+        if kind.group == DRA_GROUP:
+            MemoryApi.version_of(self, kind)
+
+    def _created(self, kind: Kind, body: Json) -> Json:
+        self._require_served(kind)
+        uid = str(uuid.UUID(int=self.revision + 1, version=4))
+        body, ref = self._admitted(kind, None, merge(body, {"metadata": {"uid": uid}})), ref_of(body)
+        if self.lookup(kind, ref.name, ref.namespace):
+            raise Conflict(f'{kind.plural} "{ref.name}" already exists')
+        return body
+
+    def _admitted(self, kind: Kind, old: Json | None, body: Json) -> Json:
+        if kind.group != DRA_GROUP:
+            return body
+        if dig(body, "metadata", "annotations", RECORDED) is not None:
+            validate_recorded(kind, body)
+            return body
+        gates = gates_on(self.release, self.features) | self.more_gates
+        body = without_gated_fields(kind, without_freed_devices(body, old), old, gates)
+        validate(kind, body, old, self.release)
+        return body
+
+    def _store(self, kind: Kind, old: Json | None, body: Json, manager: str = "") -> Json:
+        if kind is NODE:
+            body["metadata"]["managedFields"] = _managed_fields(old, body, manager or _UNNAMED_MANAGER)
+        body["metadata"]["resourceVersion"] = str(self.revision + 1)
+        self._objects[kind][_key(body)] = body
+        self._changed(kind, old, body)
+        if old and "deletionTimestamp" in old["metadata"] and _is_kept(old) and not _is_kept(body):
+            self.delete(kind, ref_of(body).name, ref_of(body).namespace)
+        return body
+
+    def _changed(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+        self.revision += 1
+        if old and not new and (node := dig(old, "spec", "nodeName")):
+            del self._on_node[kind, node][_key(old)]
+        if new and (node := dig(new, "spec", "nodeName")):
+            self._on_node[kind, node][_key(new)] = new
+        for observer in self._observers[kind]:
+            observer(old, new)
+
+
+def merge(body: Any, patch: Any) -> Any:
+    """A JSON merge patch, which leaves `body` as it was."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(body) if isinstance(body, dict) else {}
+    for name, value in patch.items():
+        if value is None:
+            merged.pop(name, None)
+        else:
+            merged[name] = merge(merged.get(name), value) if isinstance(value, dict) else value
+    return merged
+
+
+def _has_labels(body: Json, wanted: Labels) -> bool:
+    labels = body["metadata"].get("labels") or {}
+    return all(labels.get(key) in ((it,) if isinstance(it, str) else it) for key, it in wanted.items())
+
+
+def _managed_fields(old: Json | None, new: Json, manager: str) -> list[Json]:
+    """Only the writers of labels are recorded, since nothing reads any other."""
+    before, after = (dig(body, "metadata", "labels") or {} for body in (old, new))
+    if old and before == after:
+        return list(old["metadata"]["managedFields"])
+    managers = label_managers(old)
+    return managed_fields(
+        {key: managers[key] if key in before and before[key] == after[key] else {manager} for key in after}
+    )
+
+
+def _is_kept(body: Json) -> bool:
+    """Only gpudra's own finalizers count: nothing here would ever take another off."""
+    return any(name.startswith("gpudra.dev/") for name in body["metadata"].get("finalizers") or ())
+
+
+def _key(body: Json) -> tuple[str, str]:
+    return body["metadata"].get("namespace", ""), body["metadata"]["name"]

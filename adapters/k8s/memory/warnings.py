@@ -1,0 +1,96 @@
+"""Names what a real cluster would accept and then ignore, and is most likely a slip of the pen."""
+
+from collections.abc import Iterator
+
+from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
+from adapters.k8s.codecs.claims import allocated_devices, claim_names
+from adapters.k8s.codecs.pods import decode_tenant, fractional_resources
+from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.memory.controllers import evictions
+from adapters.k8s.memory.kubelet import containers_of
+from adapters.k8s.memory.recorded import is_recorded
+from adapters.k8s.memory.workloads import endless_init_container
+from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN
+from core.text import release_name
+
+# MERGED: Names what a real cluster would accept and then ignore, and is most likely a slip of the pen.
+
+
+def manifest_warnings(store: MemoryApi) -> list[str]:
+    """Each once, however many replicas repeat it."""
+    first_user: dict[str, str] = {}
+    for pod in store.find(POD):
+        for slip in (*_unknown_requests(pod, store), *_unknown_resources(pod, store), *_fractions(pod)):
+            first_user.setdefault(slip, f"pod {ref_of(pod)}")
+    for claim in (claim for claim in stored(store, CLAIM) if not is_recorded(claim)):
+        for slip in _configs_for_nobody(claim):
+            first_user.setdefault(slip, f"claim {ref_of(claim)}")
+    return [f"In {user}, {slip}" for slip, user in first_user.items()]
+
+
+def _unknown_requests(pod: Json, store: MemoryApi) -> Iterator[str]:
+    for container in containers_of(pod):
+        for use in dig(container, "resources", "claims") or ():
+            claim = store.lookup(CLAIM, claim_names(pod).get(use["name"], ""), ref_of(pod).namespace)
+            names = [request["name"] for request in dig(claim, "spec", "devices", "requests") or ()]
+            if names and use.get("request") and use["request"] not in names:
+                yield (
+                    f"container {container['name']} gets nothing from request {use['request']!r}, "
+                    f"because its claim has only {', '.join(names)}"
+                )
+
+
+def _unknown_resources(pod: Json, store: MemoryApi) -> Iterator[str]:
+    if node := store.lookup(NODE, pod["spec"].get("nodeName") or ""):
+        for resource in (
+            name for name in decode_tenant(pod).from_node if not dig(node, "status", "capacity", name)
+        ):
+            why = "nodeName passes the scheduler by and the node has none"
+            if resource.startswith(CLASS_PREFIX) and store.release < REVISED_IN:
+                why = f"such names give devices only from Kubernetes {release_name(REVISED_IN)}"
+            yield f"{resource} has no effect, because {why}"
+
+
+def _fractions(pod: Json) -> Iterator[str]:
+    for container in containers_of(pod):
+        for resource in fractional_resources(container):
+            yield f"{resource} gives no device, because its amount is not a whole number"
+
+
+def _configs_for_nobody(claim: Json) -> Iterator[str]:
+    drivers = sorted({device.driver for device in allocated_devices(claim)})
+    for config in dig(claim, "status", "allocation", "devices", "config") or ():
+        if drivers and (driver := config["opaque"]["driver"]) not in drivers:
+            yield f"the config for driver {driver!r} has no effect, because the devices are {drivers[0]}'s"
+
+
+# MERGED: Names what manifests ask for that the in-memory cluster accepts but does not act on.
+
+
+_POD_FIELDS = (
+    "affinity.podAffinity",
+    "affinity.podAntiAffinity",
+    "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution",
+    "topologySpreadConstraints",
+    "schedulingGates",
+    "priorityClassName",
+    "schedulerName",
+    "schedulingGroup",
+)
+
+
+def unmodelled(api: MemoryApi) -> list[str]:
+    first_user: dict[str, str] = {}
+    for pod in api.find(POD):
+        for field in (field for field in _POD_FIELDS if dig(pod["spec"], *field.split("."))):
+            first_user.setdefault(field, f"pod {ref_of(pod)}")
+    notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
+    if held := next(filter(endless_init_container, api.find(POD)), None):
+        notes.append(f"An init container that runs `sleep`, as in pod {ref_of(held)}, is taken never to end")
+    evicted = {rule.name: pod for pod, rule, _ in reversed(list(evictions(api)))}
+    notes += (
+        f"DeviceTaintRule {rule} would evict pods such as {pod}, sooner or later, which is not simulated"
+        for rule, pod in evicted.items()
+    )
+    return notes

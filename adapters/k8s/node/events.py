@@ -1,0 +1,158 @@
+"""Problems as Kubernetes Events. Reporting only queues them, so a slow API server delays no claim."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from adapters.k8s.api import CLAIM, EVENT, NODE, POD, Api, Conflict, Json, Kind, NotFound
+from adapters.k8s.client.rate_limits import RateLimited
+from adapters.k8s.codecs.claims import pod_groups_of, pods_using
+from core.errors import Code, GpudraError, Problem
+from core.model.claim import ObjectRef
+
+_log = logging.getLogger(__name__)
+
+_MOST_QUEUED_ON_A_NODE = 256
+# The controller may have a warning for each claim of a fleet at once.
+_MOST_QUEUED_IN_A_CLUSTER = 20_000
+_LONGEST_MESSAGE = 1024
+
+
+@dataclass(frozen=True)
+class _Warning:
+    kind: Kind
+    subject: ObjectRef
+    problem: Problem
+
+
+class ApiEventRecorder:
+    def __init__(self, api: Api, node_name: str) -> None:
+        self._api = api
+        self._node_name = node_name
+        self._lock = threading.Lock()
+        self._queued: dict[_Warning, int] = {}
+        self._most_queued = _MOST_QUEUED_ON_A_NODE if node_name else _MOST_QUEUED_IN_A_CLUSTER
+        self._dropped = 0
+        self.on_queued: Callable[[], None] = lambda: None
+
+    def warn_claim(self, claim: ObjectRef, pods: Sequence[ObjectRef], problem: Problem) -> None:
+        _log.warning("Claim %s: %s", claim, problem, extra={"code": problem.code, "claim": claim})
+        for kind, subject in [(POD, pod) for pod in pods] or [(CLAIM, claim)]:
+            self._queue(_Warning(kind, subject, problem))
+
+    def warn_pod(self, pod: ObjectRef, problem: Problem) -> None:
+        _log.warning("Pod %s: %s", pod, problem, extra={"code": problem.code})
+        self._queue(_Warning(POD, pod, problem))
+
+    def warn_node(self, problem: Problem) -> None:
+        _log.warning("%s", problem, extra={"code": problem.code})
+        # `kubectl describe node` finds Events that give the node's name as its UID, as the kubelet's do.
+        self._queue(_Warning(NODE, ObjectRef("", self._node_name, self._node_name), problem))
+
+    def flush(self) -> None:
+        """Send what is queued. If some must wait, raise Unreachable and keep them for the next call."""
+        self._send_queued()
+        with self._lock:
+            dropped, self._dropped = self._dropped, 0
+        if dropped:
+            self._report_dropped(dropped)
+            self._send_queued()
+
+    def _send_queued(self) -> None:
+        with self._lock:
+            queued = self._queued.copy()
+        too_frequent = None
+        for warning, count in queued.items():
+            try:
+                for addressed in self._addressed(warning):
+                    self._send(addressed, count)
+            except GpudraError as error:
+                if isinstance(error, RateLimited) and error.one_object:
+                    too_frequent = error  # Its repeats are counted meanwhile.
+                    continue
+                if error.problem.code is Code.API_UNREACHABLE:
+                    raise
+                _log.warning("An Event for %s was dropped: %s", warning.subject, error)
+            with self._lock:
+                if more := self._queued.pop(warning) - count:
+                    self._queued[warning] = more
+        if too_frequent:
+            raise too_frequent
+
+    def _queue(self, warning: _Warning) -> None:
+        with self._lock:
+            fits = warning in self._queued or len(self._queued) < self._most_queued
+            if fits:
+                self._queued[warning] = self._queued.get(warning, 0) + 1
+            else:
+                self._dropped += 1
+            is_first_drop = not fits and self._dropped == 1
+        if is_first_drop:
+            message = "%d Events are waiting for the API server, so further warnings are only logged"
+            _log.warning(message, self._most_queued, extra={"code": Code.API_UNREACHABLE})
+        self.on_queued()
+
+    def _report_dropped(self, count: int) -> None:
+        cause = f"The queue of Events was full, so there is none for {count} of gpudra's warnings"
+        problem = Problem(Code.API_UNREACHABLE, cause, "Read them in its log")
+        if self._node_name:
+            self.warn_node(problem)
+        else:
+            _log.warning("%s", problem, extra={"code": problem.code})
+
+    def _addressed(self, warning: _Warning) -> list[_Warning]:
+        """Pass a warning about a PodGroup's claim to its pods here, or else have it name the group."""
+        claim, problem = warning.subject, warning.problem
+        if warning.kind is not CLAIM or not self._node_name or not (groups := self._pod_groups(claim)):
+            return [warning]
+        here = self._api.find(POD, claim.namespace, {"spec.nodeName": self._node_name})
+        named = replace(problem, cause=f"{problem.cause} (the claim is of PodGroup {', '.join(groups)})")
+        return [_Warning(POD, pod, problem) for pod in pods_using(claim, here)] or [
+            _Warning(CLAIM, claim, named)
+        ]
+
+    def _pod_groups(self, claim: ObjectRef) -> list[str]:
+        with suppress(NotFound):
+            body = self._api.get(CLAIM, claim.name, claim.namespace)
+            return pod_groups_of(body) if body["metadata"]["uid"] == claim.uid else []
+        return []
+
+    def _send(self, warning: _Warning, count: int) -> None:
+        event = self._event(warning, count)
+        name, namespace = event["metadata"]["name"], event["metadata"]["namespace"]
+        try:
+            self._api.create(EVENT, event)
+        except Conflict:
+            total = self._api.get(EVENT, name, namespace).get("count", 0) + count
+            self._api.patch(EVENT, name, namespace, {"count": total, "lastTimestamp": event["lastTimestamp"]})
+
+    def _event(self, warning: _Warning, count: int) -> Json:
+        subject, now = warning.subject, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        # The name follows from the content, so a repeat finds the first, even after a restart.
+        digest = hashlib.sha256(f"{subject.uid} {warning.problem}".encode()).hexdigest()[:16]
+        return {
+            "apiVersion": "v1",
+            "kind": EVENT.name,
+            "metadata": {
+                "name": f"{subject.name[:200].rstrip('.-')}.{digest}",
+                "namespace": subject.namespace or "default",
+            },
+            "involvedObject": {
+                "apiVersion": self._api.version_of(warning.kind),
+                "kind": warning.kind.name,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
+            },
+            "type": "Warning",
+            "reason": warning.problem.code.value,
+            "message": warning.problem.message[:_LONGEST_MESSAGE],
+            "source": {"component": "gpudra", "host": self._node_name},
+            "count": count,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        }

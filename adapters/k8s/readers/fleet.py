@@ -1,0 +1,304 @@
+"""Reads the snapshot for `status` and `doctor`: one list of each kind, and of pods only a few."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from adapters.k8s.api import (
+    CLAIM,
+    DAEMON_SET,
+    DEVICE_CLASS,
+    DRA_GROUP,
+    NODE,
+    POD,
+    SLICE,
+    TAINT_RULE,
+    Api,
+    Json,
+    Kind,
+    Labels,
+    NotFound,
+    dig,
+    ref_of,
+)
+from adapters.k8s.client.live import served_version
+from adapters.k8s.codecs.claim_specs import alternatives_of, decode_class
+from adapters.k8s.codecs.claims import pod_groups_of, pods_of
+from adapters.k8s.codecs.node_annotations import read_report
+from adapters.k8s.codecs.pods import FOR_LIMITS, asked_by_pod
+from adapters.k8s.codecs.resource_slices import decode_device, decode_taint_rules
+from core.diagnostics.doctor.gpus import OPERATOR_APPS, has_operator
+from core.diagnostics.snapshot import (
+    AgentPod,
+    DaemonSet,
+    FleetSnapshot,
+    Holding,
+    ListedKind,
+    NodeSnapshot,
+    PublishedSlices,
+)
+from core.errors import BadInput, Code, Problem, Unreachable
+from core.model.claim_spec import DeviceClass
+from core.model.node_status import Holder, NamespacedName
+from core.model.quantity import parse_quantity
+from core.model.resource_slice import DRIVER_NAME, PLACEHOLDER, Device, TaintRule
+from core.scheduling.filter.extended_resources import CLASS_PREFIX
+
+# MERGED: Who holds which of our devices, by the allocations of claims.
+
+
+def is_for_limits(claim: Json) -> bool:
+    """Say whether the scheduler made the claim for the extended resources of a pod."""
+    return bool(dig(claim, "metadata", "annotations", FOR_LIMITS))
+
+
+def decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> dict[str, list[Holding]]:
+    """Return them by pool, which is named after its node."""
+    carried = {it.name: it.extended_resource for it in classes}
+    holdings = defaultdict[str, list[Holding]](list)
+    for claim in claims:
+        name, pods, for_limits = NamespacedName.of(ref_of(claim)), _pods(claim), is_for_limits(claim)
+        groups = tuple(NamespacedName(name.namespace, group) for group in pod_groups_of(claim))
+        resources = _resources(claim, carried) if for_limits else {}
+        for result in dig(claim, "status", "allocation", "devices", "results") or ():
+            if result["driver"] == DRIVER_NAME:
+                resource = resources.get(result.get("request", ""))
+                holder = Holder(
+                    name,
+                    pods,
+                    pod_groups=groups,
+                    for_limits=for_limits,
+                    resources=(resource,) if resource else (),
+                    admin_access=bool(result.get("adminAccess")),
+                    shares=_consumed(result, "shares", 1),
+                    memory_bytes=_consumed(result, "memory", 0),
+                )
+                holdings[result["pool"]].append(Holding(result["device"], holder))
+    return holdings
+
+
+def _pods(claim: Json) -> tuple[NamespacedName, ...]:
+    if (reserved := tuple(map(NamespacedName.of, pods_of(claim)))) or not is_for_limits(claim):
+        return reserved
+    namespace, owners = ref_of(claim).namespace, claim["metadata"].get("ownerReferences") or ()
+    return tuple(NamespacedName(namespace, it["name"]) for it in owners if it.get("kind") == "Pod")
+
+
+def _resources(claim: Json, carried: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the resource of each request's class. Only the pod knows the name that it used."""
+    return {
+        name: carried.get(ask["deviceClassName"]) or CLASS_PREFIX + ask["deviceClassName"]
+        for request in dig(claim, "spec", "devices", "requests") or ()
+        for name, ask in alternatives_of(request).items()
+    }
+
+
+def _consumed(result: Json, capacity: str, default: int) -> int:
+    return int(parse_quantity(str(dig(result, "consumedCapacity", capacity) or default)))
+
+
+# MERGED: The agents' pods and DaemonSets, which are known by the chart's labels.
+
+
+APP_LABEL = {"app.kubernetes.io/name": "gpudra"}
+AGENT_LABELS = {**APP_LABEL, "app.kubernetes.io/component": "agent"}
+
+
+def decode_daemon_sets(bodies: list[Json]) -> tuple[DaemonSet, ...]:
+    return tuple(
+        DaemonSet(
+            ref_of(body).namespace,
+            ref_of(body).name,
+            wanted=dig(body, "status", "desiredNumberScheduled") or 0,
+            scheduled=dig(body, "status", "currentNumberScheduled") or 0,
+            ready=dig(body, "status", "numberReady") or 0,
+        )
+        for body in bodies
+        if AGENT_LABELS.items() <= (dig(body, "spec", "template", "metadata", "labels") or {}).items()
+    )
+
+
+def pods_by_node(bodies: list[Json]) -> dict[str, AgentPod]:
+    """During an upgrade a node has two. The one that is better off speaks for it."""
+    pods = [(_node_of(body), _decode_pod(body)) for body in bodies]
+    return dict(sorted(pods, key=lambda placed: (placed[1].stopped_by is None, placed[1].ready)))
+
+
+def _decode_pod(body: Json) -> AgentPod:
+    status, ref = body.get("status") or {}, ref_of(body)
+    ready = any(
+        each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions") or ()
+    )
+    return AgentPod(ref.namespace, ref.name, ready, _stopped_by(status))
+
+
+def _stopped_by(status: Json) -> str | None:
+    states = [container.get("state") or {} for container in status.get("containerStatuses") or ()]
+    reasons = (dig(state, "waiting", "reason") or dig(state, "terminated", "reason") for state in states)
+    phase = status.get("phase", "Pending")
+    reason: str | None = status.get("reason") or next(filter(None, reasons), None)
+    return reason or (None if phase == "Running" else phase)
+
+
+def _node_of(pod: Json) -> str:
+    """Until it is scheduled, a DaemonSet's pod names its node only in its affinity."""
+    required = dig(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    terms = dig(required, "nodeSelectorTerms") or ()
+    names = (name for term in terms for match in term.get("matchFields") or () for name in match["values"])
+    return dig(pod, "spec", "nodeName") or next(names, "")
+
+
+# MERGED: Reads the snapshot for `status` and `doctor`: one list of each kind, and of pods only a few.
+
+
+def read_fleet(api: Api, sources: Collection[ListedKind], node_name: str | None = None) -> FleetSnapshot:
+    """Lists that are not among `sources` are left empty. Raises Unreachable if nodes cannot be read."""
+    lists, on_node = _Lists(api, sources), {"spec.nodeName": node_name} if node_name else {}
+    # Side by side, so that the server writes one while another is read.
+    with ThreadPoolExecutor() as threads:
+        reading = (
+            threads.submit(lambda: [_get_node(api, node_name)] if node_name else api.find(NODE)),
+            threads.submit(lists.find, ListedKind.PODS, POD, on_node, AGENT_LABELS),
+            threads.submit(lists.find, ListedKind.SLICES, SLICE, {"spec.driver": DRIVER_NAME, **on_node}),
+            threads.submit(lists.find, ListedKind.CLAIMS, CLAIM),
+            threads.submit(lists.find, ListedKind.PENDING_PODS, POD, {"status.phase": "Pending"}),
+        )
+        rules = threads.submit(lists.taint_rules)
+    nodes, agents, slices, claims, pending = (each.result() for each in reading)
+    # To say who holds what, classes are needed only for the names of the resources in pods' limits.
+    needs_classes = ListedKind.CLAIMS not in sources or any(map(is_for_limits, claims))
+    classes = tuple(map(decode_class, lists.find(ListedKind.CLASSES, DEVICE_CLASS) if needs_classes else ()))
+    pods, published, holdings = pods_by_node(agents), _published(slices), decode_holdings(claims, classes)
+    decoded = tuple(_node(body, pods, published, holdings) for body in sorted(nodes, key=_name))
+    # The server reads every pod to answer, so a cluster without the Operator is spared this.
+    asks = any(map(has_operator, decoded))
+    operators = lists.find(ListedKind.OPERATOR_PODS, POD, on_node, {"app": OPERATOR_APPS}) if asks else []
+    return FleetSnapshot(
+        lists.dra_version,
+        decoded,
+        decode_daemon_sets(lists.find(ListedKind.DAEMON_SETS, DAEMON_SET, labels=APP_LABEL)),
+        classes,
+        _sample_devices(slices) if classes else (),
+        {source: lists.forbidden[source] for source in ListedKind if source in lists.forbidden},
+        _apps_by_node(operators),
+        _waiting_for_nodes(pending),
+        rules.result(),
+    )
+
+
+class _Lists:
+    """Reads the lists that a snapshot can do without, and remembers which were forbidden."""
+
+    def __init__(self, api: Api, wanted: Collection[ListedKind]) -> None:
+        self._api = api
+        self._wanted = wanted
+        self.dra_version = served_version(api, SLICE)
+        self.forbidden: dict[ListedKind, Problem] = {}
+
+    def find(
+        self,
+        source: ListedKind,
+        kind: Kind,
+        fields: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
+    ) -> list[Json]:
+        if source not in self._wanted or (kind.group == DRA_GROUP and not self.dra_version):
+            return []
+        try:
+            return self._api.find(kind, "", fields, labels)
+        except Unreachable as error:
+            if error.problem.code is not Code.API_FORBIDDEN:
+                raise
+            self.forbidden[source] = error.problem
+            return []
+
+    def taint_rules(self) -> tuple[TaintRule, ...] | None:
+        if not self.dra_version or not served_version(self._api, TAINT_RULE):
+            return None
+        return tuple(decode_taint_rules(self.find(ListedKind.TAINT_RULES, TAINT_RULE)))
+
+
+def _get_node(api: Api, name: str) -> Json:
+    try:
+        return api.get(NODE, name)
+    except NotFound as error:
+        cause = f"The cluster has no node named {name}"
+        raise BadInput(Code.NODE_NOT_FOUND, cause, "Give a name from `kubectl get nodes`") from error
+
+
+def _node(
+    body: Json,
+    pods: Mapping[str, AgentPod],
+    published: Mapping[str, PublishedSlices],
+    holdings: Mapping[str, list[Holding]],
+) -> NodeSnapshot:
+    name, status = _name(body), body.get("status") or {}
+    conditions = {condition["type"]: condition["status"] for condition in status.get("conditions") or ()}
+    resources = {**dict.fromkeys(status.get("capacity") or (), "0"), **(status.get("allocatable") or {})}
+    return NodeSnapshot(
+        name=name,
+        ready=conditions.get("Ready", "True") == "True",
+        kubelet_version=dig(status, "nodeInfo", "kubeletVersion") or "",
+        runtime=dig(status, "nodeInfo", "containerRuntimeVersion") or "",
+        labels=body["metadata"].get("labels") or {},
+        resources={key: _count(value) for key, value in resources.items() if key.startswith("nvidia.com/")},
+        report=read_report(body),
+        pod=pods.get(name),
+        slices=published.get(name, PublishedSlices()),
+        holdings=tuple(holdings.get(name, ())),
+    )
+
+
+def _apps_by_node(pods: list[Json]) -> dict[str, frozenset[str]]:
+    apps = defaultdict[str, frozenset[str]](frozenset)
+    for pod in pods:
+        if dig(pod, "status", "phase") not in ("Succeeded", "Failed"):
+            apps[dig(pod, "spec", "nodeName") or ""] |= {pod["metadata"]["labels"]["app"]}
+    return dict(apps)
+
+
+def _waiting_for_nodes(pods: list[Json]) -> dict[str, tuple[str, ...]]:
+    unbound = (pod for pod in pods if not dig(pod, "spec", "nodeName"))
+    return {str(ref_of(pod)): asked for pod in unbound if (asked := tuple(asked_by_pod(pod)))}
+
+
+def _published(slices: list[Json]) -> dict[str, PublishedSlices]:
+    entries = defaultdict[str, list[Json]](list)
+    for body in slices:
+        entries[body["spec"].get("nodeName", "")] += _real_devices(body)
+    return {node: _summary(listed) for node, listed in entries.items()}
+
+
+def _summary(entries: list[Json]) -> PublishedSlices:
+    has_counters = any(_fields(entry).get("consumesCounters") for entry in entries)
+    return PublishedSlices(tuple(entry["name"] for entry in entries), has_counters)
+
+
+def _sample_devices(slices: list[Json]) -> tuple[Device, ...]:
+    """One slice for each mix of devices: decoding all of them would take longer than fetching them."""
+    distinct = {frozenset(map(_sort_of, entries)): entries for entries in map(_real_devices, slices)}
+    return tuple(decode_device(entry) for entries in distinct.values() for entry in entries)
+
+
+def _real_devices(body: Json) -> list[Json]:
+    return [entry for entry in body["spec"].get("devices") or () if _text(entry, "type") != PLACEHOLDER]
+
+
+def _sort_of(entry: Json) -> object:
+    return _text(entry, "productName"), _text(entry, "profile"), _text(entry, "sharing")
+
+
+def _text(entry: Json, attribute: str) -> object:
+    return dig(_fields(entry), "attributes", attribute, "string")
+
+
+def _fields(entry: Json) -> Json:
+    return entry.get("basic") or entry
+
+
+def _count(quantity: str | int) -> int:
+    return int(parse_quantity(str(quantity)))
+
+
+def _name(body: Json) -> str:
+    return ref_of(body).name

@@ -1,0 +1,204 @@
+"""The GPU port, on real cards."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from adapters.nvml.container_edits.builder import ContainerEditsBuilder
+from adapters.nvml.errors import Deadlines, from_nvidia_smi
+from adapters.nvml.host.kernel import Kernel, nvidia_cards_present
+from adapters.nvml.host.libraries import InstalledDriver
+from adapters.nvml.host.root import ProgramResult, Root, find_program
+from adapters.nvml.process.child import WORKER_COMMAND, Launcher
+from adapters.nvml.process.gpu_supervisor import ReleasedGpus, SupervisorContext
+from adapters.nvml.process.session import DriverProbe, XidQueue
+from adapters.nvml.process.supervisor import NvmlSupervisor
+from adapters.nvml.queries.describe import read_vitals
+from adapters.nvml.queries.device import NvmlDevice
+from adapters.nvml.queries.mig import Partitioner, mig_enabled
+from core.errors import GpuCallFailed, NotSupported, Problem
+from core.model.container_edits import ContainerEdits, ExtraDevices
+from core.model.gpu import (
+    Card,
+    ComputeMode,
+    DiscoveryResult,
+    DriverInfo,
+    GpuUsage,
+    HealthReadings,
+    MigPartition,
+    MigPlacement,
+    PartitionFailed,
+    TimeSlice,
+    Xid,
+)
+
+# MERGED: The time slice, which NVML has no call for, through `nvidia-smi compute-policy`.
+
+
+_ROW = re.compile(rf"Timeslice\s+({'|'.join(value.value for value in TimeSlice)})\b", re.IGNORECASE)
+
+
+class TimeSlices:
+    def __init__(
+        self, root: Root, driver: InstalledDriver, supervisor: NvmlSupervisor, seconds: float
+    ) -> None:
+        self._supervisor = supervisor
+        self._root = root
+        self._driver = driver
+        self._seconds = seconds
+
+    def read(self, uuid: str) -> TimeSlice:
+        if row := _ROW.search(self._compute_policy(uuid, "-l")):
+            return TimeSlice(row[1].capitalize())
+        raise NotSupported(f"nvidia-smi lists no time slice for {uuid}")
+
+    def write(self, uuid: str, value: TimeSlice) -> None:
+        self._compute_policy(uuid, "--set-timeslice", str(list(TimeSlice).index(value)))
+
+    def _compute_policy(self, uuid: str, *args: str) -> str:
+        def run(device: NvmlDevice) -> ProgramResult:
+            # It is for NVML to say that a card is lost, and not for an exit status.
+            device.ask("nvmlDeviceGetComputeMode")
+            argv = (self._program(), "compute-policy", "-i", uuid, *args)
+            return device.run(argv, self._driver.library().local, self._seconds)
+
+        outcome = self._supervisor.on_card(uuid, run)
+        if outcome.status:
+            raise from_nvidia_smi(outcome.status, f"nvidia-smi {outcome}")
+        return outcome.output
+
+    def _program(self) -> str:
+        if program := find_program(self._root, "nvidia-smi"):
+            return str(program.local)
+        raise GpuCallFailed(
+            f"There is no nvidia-smi under {self._root.host}, and nothing else can reach the time slice",
+            "Install the driver's utilities",
+        )
+
+
+# MERGED: The GPU port, on real cards.
+
+
+_DEFAULT_DEADLINES = Deadlines()
+
+
+class NvmlBackend:
+    needs_nvidia_runtime = True
+
+    def __init__(
+        self,
+        *,
+        host_driver_root: Path,
+        container_driver_root: Path,
+        hook_path: Path | None = None,
+        host_root: Path | None = None,
+        create_device_nodes: bool = False,
+        sys_root: Path = Path("/sys"),
+        proc_root: Path = Path("/proc"),
+        deadlines: Deadlines = _DEFAULT_DEADLINES,
+        child_command: Sequence[str] = WORKER_COMMAND,
+        wrapper: Sequence[str] = (),
+        search_path: Sequence[str] = (),
+    ) -> None:
+        """Does no I/O.
+
+        `host_driver_root` and `hook_path` are paths on the host. This process sees the driver root at
+        `container_driver_root` and the host's `/` at `host_root`, which is where it looks for the hook, and
+        for the device nodes of a driver root that has none. `create_device_nodes` lets `survey` load
+        nvidia-uvm and make missing nodes. `search_path` names more directories of the driver root that hold
+        its libraries or programs. Every process that opens the driver is started through `wrapper`.
+        """
+        root = Root(host_driver_root, container_driver_root, tuple(search_path))
+        host = Root(Path("/"), host_root) if host_root else None
+        kernel, seconds = Kernel(sys_root, proc_root), deadlines.program_seconds
+        driver, launcher = InstalledDriver(root, kernel), Launcher((*wrapper, *child_command))
+        self._partitioner = Partitioner()
+        self._inbox = XidQueue()
+        self._deadlines = deadlines
+        self._kernel = kernel
+        probe = DriverProbe(launcher, kernel, deadlines)
+        context = SupervisorContext(launcher, probe, kernel, self._partitioner, self._inbox, deadlines)
+        self._supervisor = NvmlSupervisor(driver, context)
+        self._time_slices = TimeSlices(root, driver, self._supervisor, seconds)
+        self._files = ContainerEditsBuilder(root, host, kernel, hook_path, create_device_nodes, seconds)
+
+    def survey(self) -> DiscoveryResult:
+        survey = self._supervisor.survey()
+        return replace(survey, warnings=(*survey.warnings, *self._files.get_ready(survey)))
+
+    def describe(self, uuid: str) -> Card:
+        card = self._supervisor.describe(uuid)
+        self._files.provide_node(card)
+        return card
+
+    def any_installed(self) -> bool:
+        return nvidia_cards_present(self._kernel.sys_root)
+
+    def usage(self, uuid: str) -> GpuUsage:
+        return self._supervisor.on_card(uuid, lambda device: device.usage(self._kernel.shows_every_process()))
+
+    def time_slice(self, uuid: str) -> TimeSlice:
+        return self._time_slices.read(uuid)
+
+    def set_time_slice(self, uuid: str, value: TimeSlice) -> None:
+        self._time_slices.write(uuid, value)
+
+    def compute_mode(self, uuid: str) -> ComputeMode:
+        return self._supervisor.on_card(uuid, NvmlDevice.compute_mode)
+
+    def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
+        self._supervisor.on_card(uuid, lambda device: device.set_compute_mode(value))
+
+    def mig_enabled(self, uuid: str) -> bool:
+        return self._supervisor.on_card(uuid, mig_enabled)
+
+    def set_mig_mode(self, uuid: str, enabled: bool) -> None:
+        seconds = self._deadlines.start_seconds  # The driver may reset the card, which then boots again.
+        self._supervisor.repartition(
+            uuid, lambda device: self._partitioner.set_mode(device.allowing(seconds), uuid, enabled)
+        )
+
+    def partitions(self, uuid: str) -> Sequence[MigPartition]:
+        return self._supervisor.on_card(uuid, lambda device: self._partitioner.partitions(device, uuid))
+
+    def create_partition(self, uuid: str, placement: MigPlacement) -> MigPartition:
+        try:
+            return self._supervisor.repartition(
+                uuid, lambda device: self._partitioner.create(device, uuid, placement)
+            )
+        except (GpuCallFailed, NotSupported) as error:
+            raise PartitionFailed(placement, error.problem.cause) from error
+
+    def destroy_partition(self, uuid: str, placement: MigPlacement) -> None:
+        self._supervisor.repartition(uuid, lambda device: self._partitioner.destroy(device, uuid, placement))
+
+    def xids(self, timeout_seconds: float) -> Sequence[Xid]:
+        return self._inbox.take(timeout_seconds)
+
+    def vitals(self, uuid: str) -> HealthReadings:
+        return self._supervisor.on_card(uuid, read_vitals)
+
+    def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
+        self._supervisor.let_go(ReleasedGpus(frozenset(uuids), frozenset(undisturbed)))
+
+    def pause(self) -> bool:
+        return self._supervisor.pause()
+
+    def resume(self) -> None:
+        self._supervisor.resume()
+
+    def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
+        return self._files.driver_edits(driver)
+
+    def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, Sequence[Problem]]:
+        return self._files.extra_edits(extras)
+
+    def card_edits(self, card: Card) -> ContainerEdits:
+        return self._files.card_edits(card)
+
+    def partition_edits(self, card: Card, partition: MigPartition) -> ContainerEdits:
+        return self._files.partition_edits(card, partition)
+
+    def close(self) -> None:
+        self._supervisor.close()

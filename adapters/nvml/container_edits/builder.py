@@ -1,0 +1,226 @@
+"""What a container on real cards gets. This is on the path of every prepare, so it only looks at files."""
+
+import posixpath
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from adapters.nvml.container_edits import driver_files
+from adapters.nvml.container_edits.device_nodes import CAPABILITIES, DevDirectory, DeviceNodes, NodeMaker
+from adapters.nvml.container_edits.hook import HookFinder, HookProgram
+from adapters.nvml.host.kernel import Kernel, drm_nodes
+from adapters.nvml.host.libraries import (
+    CUDA,
+    MULTIARCH,
+    NVML,
+    Library,
+    find_libraries,
+    find_nvml,
+    library_missing,
+)
+from adapters.nvml.host.root import CachedSearch, Root
+from core.errors import Code, Problem, Unreachable
+from core.model.container_edits import (
+    GDS,
+    MOFED,
+    ContainerEdits,
+    DeviceNode,
+    ExtraDevices,
+    Mount,
+    channel_missing,
+    channel_node,
+    extra_missing,
+)
+from core.model.gpu import Card, DiscoveryResult, DriverInfo, MigPartition
+
+# MERGED: The nodes and files of GPUDirect Storage, GDRCopy, MOFED and IMEX channels.
+
+
+_GDS_FILES = ("/run/udev", "/etc/cufile.json")
+
+
+def find_extras(
+    extras: ExtraDevices, nodes: DeviceNodes, driver: Root, kernel: Kernel
+) -> tuple[ContainerEdits, list[Problem]]:
+    edits = ContainerEdits(env=extras.env)
+    problems = list(extras.left_off(kernel.has_module))
+    directories = nodes.directories() if extras.enabled or extras.imex_channels else []
+    for extra in extras.enabled:
+        # The kernel keeps the host's RDMA nodes current, and a driver container has only an old copy.
+        order = directories[::-1] if extra is MOFED else directories
+        if isinstance(found := _first_usable(order, extra.nodes), str):
+            problems.append(extra_missing(extra, found))
+        else:
+            edits += ContainerEdits(device_nodes=found, mounts=_gds_files(driver) if extra is GDS else ())
+    for channel in extras.imex_channels:
+        if isinstance(found := _first_usable(directories, [channel_node(channel)]), str):
+            problems.append(channel_missing(channel, extras.imex_required, found))
+        else:
+            edits += ContainerEdits(device_nodes=found)
+    return edits, problems
+
+
+def _first_usable(
+    directories: Sequence[DevDirectory], patterns: Sequence[str]
+) -> tuple[DeviceNode, ...] | str:
+    """Return the nodes of the first directory in which the first pattern has a sound match, or why not."""
+    faults: list[str] = []
+    for dev in directories:
+        verdicts = [dev.fault(name) for name in dev.devices(patterns[0])]
+        if None in verdicts:
+            return tuple(dev.node(name) for it in patterns for name in dev.devices(it) if not dev.fault(name))
+        faults += filter(None, verdicts)
+    places = " or ".join(dev.host_path(patterns[0]) for dev in directories)
+    return faults[0] if faults else f"there is no character device {places}"
+
+
+def _gds_files(driver: Root) -> tuple[Mount, ...]:
+    return tuple(Mount(path, file.host_path) for path in _GDS_FILES if (file := driver.find(path)))
+
+
+# MERGED: The two ways to make a container's dynamic loader find the driver's libraries.
+# MERGED: Neither sets LD_LIBRARY_PATH, which would replace the pod's own.
+
+
+# glibc searches one of these with no cache and no configuration: the first on Debian and Ubuntu, the second
+# on Red Hat and SUSE. Nothing says which kind an image is, so it gets both.
+_DEFAULT_FOLDERS = (f"/usr/lib/{MULTIARCH}", "/usr/lib64")
+# NVIDIA's CUDA images have this on their LD_LIBRARY_PATH, which programs search when ld.so.cache fails them.
+_CUDA_IMAGE_FOLDER = "/usr/local/nvidia/lib64"
+
+
+def without_hook(libraries: Sequence[Library]) -> ContainerEdits:
+    """A mount stands in for each link. The loader sees that they are one file, and loads it once.
+
+    The image's ld.so.cache stays as it is: one of ours would hide the image's own libraries. Triton asks
+    that cache where to link libcuda from, unless its variable tells it.
+    """
+    mounts = (
+        Mount(f"{folder}/{name}", library.file.host_path)
+        for folder in (*_DEFAULT_FOLDERS, _CUDA_IMAGE_FOLDER)
+        for library in libraries
+        if folder != _CUDA_IMAGE_FOLDER or library.soname in (CUDA, NVML)
+        for name in (library.soname, *library.aliases)
+    )
+    return ContainerEdits(env=(f"TRITON_LIBCUDA_PATH={_CUDA_IMAGE_FOLDER}",), mounts=tuple(mounts))
+
+
+def with_hook(libraries: Sequence[Library], hook: HookProgram, version: str) -> ContainerEdits:
+    """As NVIDIA's own tools do it: the files under their full names, then links, then the loader's cache."""
+    on_host = str(libraries[0].file.path.parent)
+    folder = on_host if on_host in _DEFAULT_FOLDERS else _DEFAULT_FOLDERS[-1]
+    links = {
+        f"{folder}/{link}": posixpath.relpath(f"/{library.name}", posixpath.dirname(f"/{link}"))
+        for library in libraries
+        for link in (library.soname, *library.aliases)
+        if link != library.name
+    }
+    return ContainerEdits(
+        env=(f"NVIDIA_CTK_LIBCUDA_DIR={folder}",),
+        mounts=tuple(Mount(f"{folder}/{library.name}", library.file.host_path) for library in libraries),
+        hooks=(
+            *hook.links(links),
+            *hook.calls("enable-cuda-compat", f"--host-driver-version={version}"),
+            *hook.calls("update-ldcache", "--folder", folder),
+            *hook.calls("disable-device-node-modification"),
+            *hook.calls("update-application-profile"),
+        ),
+    )
+
+
+# MERGED: What a container on real cards gets. This is on the path of every prepare, so it only looks at files.
+
+
+class ContainerEditsBuilder:
+    def __init__(
+        self,
+        root: Root,
+        host: Root | None,
+        kernel: Kernel,
+        hook: Path | None,
+        may_write: bool,
+        seconds: float,
+    ) -> None:
+        self._root = root
+        self._nodes = DeviceNodes(root, host, kernel)
+        self._maker = NodeMaker(self._nodes, root, kernel, seconds) if may_write else None
+        self._hooks = HookFinder(root, host, hook, seconds)
+        self._kernel = kernel
+        self._installed = CachedSearch(root, self._find_installed)
+
+    def get_ready(self, survey: DiscoveryResult) -> list[Problem]:
+        """Does the slow parts ahead of time, and returns warnings. What is missing fails whoever asks."""
+        if self._maker:  # Even with no card, since a card may be left out for want of a node.
+            self._maker.repair(survey.cards)
+        no_hook = self._hooks.verify()
+        with suppress(Unreachable):
+            self._installed.result((survey.driver.version, self._hooks.current()))
+        return [no_hook] if no_hook and survey.cards else []
+
+    def provide_node(self, card: Card) -> None:
+        """Make the card's node if it is missing, as it may be once a switch of MIG mode changes the minor."""
+        if self._maker:
+            self._maker.provide({f"nvidia{card.minor}": card.minor})
+
+    def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
+        # Nodes and sockets are few, and live in folders that change too often to be worth remembering.
+        return self._installed.result((driver.version, self._hooks.current())) + ContainerEdits(
+            device_nodes=self._nodes.find(
+                ("nvidiactl", "nvidia-uvm"), ("nvidia-uvm-tools", "nvidia-modeset")
+            ),
+            mounts=tuple(driver_files.sockets(self._root)),
+        )
+
+    def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, list[Problem]]:
+        return find_extras(extras, self._nodes, self._root, self._kernel)
+
+    def card_edits(self, card: Card) -> ContainerEdits:
+        drm = drm_nodes(card.pci_bus_id, self._kernel.sys_root) if card.pci_bus_id else []
+        nodes = self._nodes.find([f"nvidia{card.minor}"], (f"dri/{name}" for name in drm))
+        hook = self._hooks.current()
+        return ContainerEdits(device_nodes=nodes, hooks=hook.links(_by_path(card, nodes)) if hook else ())
+
+    def partition_edits(self, card: Card, partition: MigPartition) -> ContainerEdits:
+        instance = f"gpu{card.minor}/gi{partition.instance_id}"
+        minors = map(self._capability_minor, (instance, f"{instance}/ci{partition.compute_id}"))
+        capabilities = {f"{CAPABILITIES}/nvidia-cap{minor}": minor for minor in minors}
+        if self._maker:
+            # A switch of MIG mode can give the card a minor that has no node yet.
+            self._maker.provide({f"nvidia{card.minor}": card.minor, **capabilities})
+        return self.card_edits(card) + ContainerEdits(device_nodes=self._nodes.find(capabilities, ()))
+
+    def _capability_minor(self, capability: str) -> int:
+        if (minor := self._kernel.capability_minor(capability)) is None:
+            cause = f"/proc/driver/nvidia-caps/mig-minors does not list {capability}"
+            raise Unreachable(Code.DRIVER_FILES_MISSING, cause, "Run gpudra in a privileged container")
+        return minor
+
+    def _find_installed(self, root: Root, key: tuple[str | None, HookProgram | None]) -> ContainerEdits:
+        version, hook = key[0] or _version_on_disk(root), key[1]
+        libraries = find_libraries(root, version)
+        folder = libraries[0].file.path.parent
+        others = (
+            *driver_files.programs(root),
+            *driver_files.firmware(root, version, self._kernel, folder),
+            *driver_files.graphics_configs(root, folder),
+            *driver_files.xorg_modules(root, version, folder),
+            *driver_files.nix_store(root, libraries[0].file),
+        )
+        linked = with_hook(libraries, hook, version) if hook else without_hook(libraries)
+        return linked + ContainerEdits(mounts=others)
+
+
+def _version_on_disk(root: Root) -> str:
+    if nvml := find_nvml(root):
+        return nvml.path.name.partition(".so.")[2]
+    raise Unreachable(Code.DRIVER_FILES_MISSING, *library_missing(root))
+
+
+def _by_path(card: Card, nodes: tuple[DeviceNode, ...]) -> dict[str, str]:
+    """The links that udev would have made, by which programs tell one card's DRM nodes from another's."""
+    return {
+        f"/dev/dri/by-path/pci-{card.pci_bus_id}-{kind}": f"../{node.path.removeprefix('/dev/dri/')}"
+        for node in nodes
+        for kind in ("card", "render")
+        if node.path.startswith(f"/dev/dri/{kind}")
+    }

@@ -1,0 +1,108 @@
+"""The parts of the driver that a container gets besides libraries. All are optional."""
+
+import platform
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from adapters.nvml.host.kernel import Kernel
+from adapters.nvml.host.libraries import read_interpreter
+from adapters.nvml.host.root import HostFile, Root, find_program
+from core.model.container_edits import Mount
+
+_PROGRAMS = (
+    "nvidia-smi",
+    "nvidia-debugdump",
+    "nvidia-persistenced",
+    "nvidia-cuda-mps-control",
+    "nvidia-cuda-mps-server",
+    "nvidia-imex",
+    "nvidia-imex-ctl",
+    "nvidia-xconfig",
+)
+_CONFIG_FOLDERS = ("/etc", "/usr/local/share", "/usr/share")
+_CONFIGS = (
+    "glvnd/egl_vendor.d/10_nvidia.json",
+    "egl/egl_external_platform.d/09_nvidia_wayland2.json",
+    "egl/egl_external_platform.d/10_nvidia_wayland.json",
+    "egl/egl_external_platform.d/15_nvidia_gbm.json",
+    "egl/egl_external_platform.d/20_nvidia_xcb.json",
+    "egl/egl_external_platform.d/20_nvidia_xlib.json",
+    "nvidia/nvoptix.bin",
+    "X11/xorg.conf.d/10-nvidia.conf",
+    "X11/xorg.conf.d/nvidia-drm-outputclass.conf",
+)
+_CONFIGS_FOR_ETC = (
+    "vulkan/icd.d/nvidia_icd.json",
+    f"vulkan/icd.d/nvidia_icd.{platform.machine()}.json",
+    "vulkan/icd.d/nvidia_layers.json",
+    "vulkan/implicit_layer.d/nvidia_layers.json",
+    "OpenCL/vendors/nvidia.icd",
+)
+_XORG_FOLDERS = (
+    "/usr/lib/xorg/modules",
+    "/usr/lib64/xorg/modules",
+    "/usr/X11R6/lib/modules",
+    "/usr/X11R6/lib64/modules",
+)
+_XORG_KINDS = ("drivers", "extensions", "updates/drivers", "updates/extensions")
+_NIX_STORE = "/nix/store"
+_SOCKETS = ("nvidia-persistenced/socket", "nvidia-fabricmanager/socket")
+_MPS_PIPES = "/tmp/nvidia-mps"
+_SOCKET_OPTIONS = ("nosuid", "nodev", "rbind", "rprivate", "noexec")
+
+
+def programs(root: Root) -> Iterator[Mount]:
+    """In /usr/bin, which is on every image's PATH."""
+    for name in _PROGRAMS:
+        if file := find_program(root, name):
+            yield Mount(f"/usr/bin/{name}", file.host_path)
+
+
+def firmware(root: Root, version: str, kernel: Kernel, library_folder: PurePosixPath) -> Iterator[Mount]:
+    # GKE keeps it beside the libraries. Of two files with one name the kernel takes the first.
+    folders = (*kernel.firmware_folders(), f"{library_folder.parent}/firmware", "/firmware")
+    found: dict[str, HostFile] = {}
+    for folder in reversed(folders):
+        found.update(root.glob(f"{folder}/nvidia/{version}", "gsp*.bin"))
+    for name, file in found.items():
+        yield Mount(f"/lib/firmware/nvidia/{version}/{name}", file.host_path)
+
+
+def graphics_configs(root: Root, library_folder: PurePosixPath) -> Iterator[Mount]:
+    """Yield them where every image's loaders look, wherever the host has them."""
+    prefix = library_folder.parent  # GKE and NixOS keep them beside the libraries.
+    folders = (*_CONFIG_FOLDERS, f"{prefix}/share", f"{prefix}/etc", str(prefix), "/")
+    for target, names in ("/usr/share", _CONFIGS), ("/etc", _CONFIGS_FOR_ETC):
+        for name in names:
+            if file := root.first(folders, name):
+                yield Mount(f"{target}/{name}", file.host_path)
+
+
+def xorg_modules(root: Root, version: str, library_folder: PurePosixPath) -> Iterator[Mount]:
+    """In the folder that the host has them in, which its X configuration names."""
+    bases = dict.fromkeys((f"{library_folder}/xorg/modules", *_XORG_FOLDERS))
+    folders = [library_folder / "nvidia/xorg"]
+    folders += [PurePosixPath(base, kind) for base in bases for kind in _XORG_KINDS]
+    for folder in folders:
+        for name, file in root.glob(str(folder), "nvidia_drv.so", f"libglxserver_nvidia.so.{version}"):
+            yield Mount(str(folder / name.removesuffix(f".{version}")), file.host_path)
+
+
+def nix_store(root: Root, cuda: HostFile) -> Iterator[Mount]:
+    """NixOS's programs and config files name their loader and libraries by paths in its store."""
+    if not cuda.path.is_relative_to(_NIX_STORE):
+        return
+    smi = find_program(root, "nvidia-smi")
+    paths = cuda.path, PurePosixPath((smi and read_interpreter(smi.local)) or "/")
+    packages = (PurePosixPath(*path.parts[:4]) for path in paths if path.is_relative_to(_NIX_STORE))
+    for path in dict.fromkeys((*map(str, packages), "/run/opengl-driver")):
+        if file := root.find(path):
+            yield Mount(path, file.host_path)
+
+
+def sockets(root: Root) -> Iterator[Mount]:
+    for name in _SOCKETS:
+        if file := root.first(("/run", "/var/run"), name):
+            yield Mount(f"/var/run/{name}", file.host_path, _SOCKET_OPTIONS)
+    if file := root.find(_MPS_PIPES):
+        yield Mount(_MPS_PIPES, file.host_path, _SOCKET_OPTIONS)

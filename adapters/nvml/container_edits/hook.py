@@ -1,0 +1,187 @@
+"""The container toolkit's hook program, if the host has one that works."""
+
+import logging
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapters.nvml.host.files import stamp_of
+from adapters.nvml.host.root import OWN_ROOT, CachedSearch, HostFile, Root, in_root, run
+from core.errors import Code, GpuCallFailed, Problem
+from core.model.container_edits import Hook
+
+RETRY_SECONDS = 300
+
+_NAMES = ("nvidia-cdi-hook", "nvidia-ctk")
+_FOLDERS = (
+    "/usr/bin",
+    "/usr/local/bin",
+    "/usr/local/nvidia/toolkit",  # The GPU Operator
+    "/bin",
+    "/toolkit",
+    "/home/kubernetes/bin/nvidia/toolkit",  # The GPU Operator on GKE
+    "/opt/bin",  # Flatcar
+    "/run/current-system/sw/bin",  # NixOS
+)
+_LOST = (
+    "containers that gpudra sets up load the driver's libraries, but their ld.so.cache does not list them "
+    "(which Triton 2.1 needs), their images' CUDA forward-compatibility libraries go unused, and they "
+    "have no /dev/dri/by-path links"
+)
+_CHROOT_REFUSED = 125  # Only root may chroot, and anyone may run `gpudra doctor`.
+_ESSENTIAL = frozenset({"create-symlinks", "update-ldcache"})
+_COMMAND_LIST = re.compile(r"(?m)^COMMANDS:\n((?:[ \t].*\n?|\n)*)")
+_COMMAND = re.compile(r"(?m)^[ \t]+([a-z][a-z-]*)")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class HookProgram:
+    host_path: str
+    prefix: tuple[str, ...]
+    subcommands: frozenset[str]
+
+    def calls(self, subcommand: str, *args: str) -> tuple[Hook, ...]:
+        """Nothing, if this program is too old to have the subcommand."""
+        if subcommand not in self.subcommands:
+            return ()
+        return (Hook(self.host_path, (*self.prefix, subcommand, *args), ("NVIDIA_CTK_DEBUG=false",)),)
+
+    def links(self, targets: dict[str, str]) -> tuple[Hook, ...]:
+        args = [arg for link, target in targets.items() for arg in ("--link", f"{target}::{link}")]
+        return self.calls("create-symlinks", *args) if args else ()
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    host_path: str
+    """The runtime is to run it by this path."""
+    prefix: tuple[str, ...]
+    command: tuple[str, ...]
+    """This runs it from here."""
+    file: HostFile
+    entry: Path
+    """This is where we see `host_path`, which may be a link to the file."""
+
+    def stamp(self) -> object:
+        """The GPU Operator installs a script that runs the `.real` file beside it."""
+        local = self.file.local
+        return os.path.lexists(self.entry), stamp_of(local), stamp_of(f"{local}.real")
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    stamp: object
+    outcome: HookProgram | str
+    """It is the usable program, or why there is none."""
+    at: float
+
+
+class HookFinder:
+    def __init__(self, driver: Root, host: Root | None, chosen: Path | None, seconds: float) -> None:
+        """`chosen` is a host path, and rules out any other program."""
+        self._chosen = chosen
+        self._seconds = seconds
+        # Our own `/` passes for the host's only where the operator has vouched for the path.
+        self._roots = (driver, host or OWN_ROOT) if host or chosen else (driver,)
+        self._host = host or (driver if driver.host == Path("/") else OWN_ROOT)
+        self._searches = [CachedSearch(root, _find_files) for root in self._roots]
+        self._verdicts: dict[_Candidate, _Verdict] = {}
+        self._in_use: tuple[_Candidate, object, HookProgram] | None = None
+
+    def current(self) -> HookProgram | None:
+        """Runs nothing. A program that has changed since `verify` is not trusted until the next one."""
+        if not (in_use := self._in_use):
+            return None
+        candidate, stamp, program = in_use
+        return program if candidate.stamp() == stamp else None
+
+    def verify(self) -> Problem | None:
+        """Choose the first usable program, or return a warning that there is none."""
+        rejections: dict[Path, str] = {}
+        for candidate in self._candidates():
+            verdict = self._verdict(candidate)
+            if isinstance(verdict.outcome, HookProgram):
+                self._in_use = candidate, verdict.stamp, verdict.outcome
+                return None
+            # On most hosts /bin is a link to /usr/bin.
+            rejections.setdefault(candidate.entry, f"{candidate.host_path} {verdict.outcome}")
+        self._in_use = None
+        return Problem(
+            Code.NO_CDI_HOOK,
+            f"This node has no usable CDI hook: {'; '.join(rejections.values()) or self._where_sought()}; "
+            f"{_LOST}",
+            "Install the NVIDIA Container Toolkit, or name its nvidia-cdi-hook with --nvidia-cdi-hook-path "
+            "or the chart's nvidiaCDIHookPath",
+        )
+
+    def _where_sought(self) -> str:
+        if self._chosen:
+            return f"{self._chosen} cannot be seen from here"
+        roots = " or ".join(dict.fromkeys(str(root.host) for root in self._roots))
+        return f"neither {' nor '.join(_NAMES)} is in the usual directories under {roots}"
+
+    def _candidates(self) -> Iterator[_Candidate]:
+        for root, search in zip(self._roots, self._searches, strict=True):
+            for file in search.result(self._chosen):
+                yield self._candidate(root, file)
+
+    def _candidate(self, root: Root, file: HostFile) -> _Candidate:
+        """A wrapper may go by the name that it is called by, and may run an absolute path of the host."""
+        folder, _, name = file.found_at.rpartition("/")
+        entry = (found.local if (found := root.find(folder)) else root.local) / name
+        is_ctk = (name if name.startswith(_NAMES) else file.path.name).startswith("nvidia-ctk")
+        prefix = ("nvidia-ctk", "hook") if is_ctk else ("nvidia-cdi-hook",)
+        # The runtime follows an absolute link from the host's `/`, which may lead out of a driver root.
+        for path in str(root.host / file.found_at.lstrip("/")), file.host_path:
+            if (on_host := self._host.find(path)) and _same(on_host.local, file.local):
+                return _Candidate(path, prefix, in_root(self._host.local, path), file, entry)
+        return _Candidate(file.host_path, prefix, (str(file.local),), file, file.local)
+
+    def _verdict(self, candidate: _Candidate) -> _Verdict:
+        """Ask a program once until it changes, but now and then again if it failed, since that may pass."""
+        last, stamp, now = self._verdicts.get(candidate), candidate.stamp(), time.monotonic()
+        if (
+            last
+            and last.stamp == stamp
+            and (isinstance(last.outcome, HookProgram) or now - last.at < RETRY_SECONDS)
+        ):
+            return last
+        verdict = self._verdicts[candidate] = _Verdict(stamp, self._question(candidate), now)
+        if isinstance(verdict.outcome, HookProgram):
+            _log.info("Containers are set up with the hook %s", candidate.host_path)
+        elif not last or last.outcome != verdict.outcome:
+            _log.warning("The hook %s is not used: it %s", candidate.host_path, verdict.outcome)
+        return verdict
+
+    def _question(self, candidate: _Candidate) -> HookProgram | str:
+        """Only the help tells: newer releases succeed with any subcommand, even one they lack."""
+        args = *candidate.prefix[1:], "--help"
+        try:
+            outcome = run((*candidate.command, *args), self._seconds)
+            if outcome.status == _CHROOT_REFUSED:
+                outcome = run((candidate.file.local, *args), self._seconds)
+        except GpuCallFailed as error:
+            return f"gave no answer ({error.problem.cause})"
+        subcommands = frozenset(_COMMAND.findall("".join(_COMMAND_LIST.findall(outcome.output))))
+        if outcome.status:
+            return str(outcome)
+        if lacking := _ESSENTIAL - subcommands:
+            return f"lacks {' and '.join(sorted(lacking))}"
+        return HookProgram(candidate.host_path, candidate.prefix, subcommands)
+
+
+def _same(one: Path, other: Path) -> bool:
+    return (stamp := stamp_of(one)) is not None and stamp == stamp_of(other)
+
+
+def _find_files(root: Root, chosen: Path | None) -> list[HostFile]:
+    if chosen:
+        paths = [f"/{chosen.relative_to(root.host)}"] if chosen.is_relative_to(root.host) else []
+    else:
+        paths = [f"{folder}/{name}" for name in _NAMES for folder in (*root.search_path, *_FOLDERS)]
+    return list(filter(None, map(root.find, paths)))

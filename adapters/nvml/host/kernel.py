@@ -1,0 +1,153 @@
+"""What the kernel module says of itself in /proc and /sys."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from adapters.nvml.host.files import names_in, stamp_of, text_of
+
+# MERGED: What the kernel module says of itself in /proc and /sys.
+
+
+# Linux gives the first PID namespace a fixed number, PROC_PID_INIT_INO.
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
+
+
+@dataclass(frozen=True)
+class CardInformation:
+    """What the module knows of a card without opening it."""
+
+    minor: int | None = None
+    uuid: str | None = None
+    excluded: bool = False
+    """The administrator has told the module to leave it alone."""
+
+    @classmethod
+    def parse(cls, text: str) -> "CardInformation":
+        fields = _fields(text)
+        minor, uuid = fields.get("Device Minor", ""), fields.get("GPU UUID")
+        return cls(
+            int(minor) if minor.isdecimal() else None,
+            uuid if uuid and "?" not in uuid else None,  # A card that has never started has only these.
+            fields.get("GPU Excluded") == "Yes",
+        )
+
+
+@dataclass(frozen=True)
+class Kernel:
+    sys_root: Path
+    proc_root: Path
+
+    def module(self) -> tuple[str, int | None]:
+        """Its version, and a number that differs each time it is loaded."""
+        folder = self.sys_root / "module/nvidia"
+        stamp = stamp_of(folder)
+        return text_of(folder / "version"), stamp and stamp.inode
+
+    def bus_ids(self) -> tuple[str, ...]:
+        """The cards that the module drives."""
+        return tuple(names_in(self.proc_root / "driver/nvidia/gpus"))
+
+    def information_file(self, bus_id: str) -> Path:
+        """Reading it takes the driver's lock, so only a process that can be given up on does that."""
+        return self.proc_root / "driver/nvidia/gpus" / bus_id / "information"
+
+    @property
+    def parameters_file(self) -> Path:
+        return self.proc_root / "driver/nvidia/params"
+
+    def shows_every_process(self) -> bool:
+        """The module leaves out the processes that have no PID in the caller's namespace."""
+        try:
+            return str((self.proc_root / "self/ns/pid").readlink()) == _HOST_PID_NAMESPACE
+        except OSError:
+            return False
+
+    def parameters(self) -> dict[str, int]:
+        fields = _fields(text_of(self.parameters_file))
+        return {name: int(value) for name, value in fields.items() if value.isdecimal()}
+
+    def majors(self) -> Mapping[str, int]:
+        return _majors(text_of(f"{self.proc_root}/devices"))
+
+    def has_module(self, name: str) -> bool:
+        return os.access(f"{self.sys_root}/module/{name}", os.F_OK)
+
+    def capability_minor(self, capability: str) -> int | None:
+        """`capability` is like gpu0/gi1 or gpu0/gi1/ci0."""
+        minors = text_of(self.proc_root / "driver/nvidia-caps/mig-minors")
+        found = re.search(rf"{capability}/access (\d+)", minors)
+        return int(found[1]) if found else None
+
+    def firmware_folders(self) -> list[str]:
+        """In the order that the kernel searches them."""
+        custom = text_of(self.sys_root / "module/firmware_class/parameters/path")
+        release = text_of(self.proc_root / "sys/kernel/osrelease")
+        usual = [
+            f"{base}/{sub}" for base in ("/lib/firmware/updates", "/lib/firmware") for sub in (release, "")
+        ]
+        return [custom, *usual] if custom else usual
+
+
+@lru_cache(maxsize=1)
+def _majors(devices: str) -> Mapping[str, int]:
+    """Every prepare asks, and the text seldom changes."""
+    characters, _, _blocks = devices.partition("Block devices:")
+    return {name: int(major) for major, name in re.findall(r"(?m)^ *(\d+) (\S+)$", characters)}
+
+
+def _fields(text: str) -> dict[str, str]:
+    pairs = (line.partition(":") for line in text.splitlines())
+    return {name: value.strip() for name, _, value in pairs}
+
+
+# MERGED: What sysfs says about PCI devices, with or without a driver. Anything unreadable is simply unknown.
+
+
+_DEVICES = "bus/pci/devices"
+_NVIDIA = "0x10de"
+_GPU_CLASSES = ("0x0300", "0x0302")  # VGA and 3D controllers
+_NVSWITCH_CLASSES = ("0x0680",)  # Other bridges
+_BUS_ID = re.compile(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])")
+_ROOT_AND_BRIDGES = re.compile(r"/(pci[0-9a-f]+:[0-9a-f]{2}(?:/.+)?)/[^/]+$")
+
+
+def nvidia_cards_present(sys_root: Path = Path("/sys")) -> bool:
+    devices = sys_root / _DEVICES
+    return any(_is_nvidia(devices / bus_id, _GPU_CLASSES) for bus_id in names_in(devices))
+
+
+def is_nvswitch(bus_id: str, sys_root: Path) -> bool:
+    return _is_nvidia(sys_root / _DEVICES / bus_id, _NVSWITCH_CLASSES)
+
+
+def kernel_form(bus_id: str) -> str | None:
+    """NVML writes 00000000:3B:00.0 where the kernel writes 0000:3b:00.0."""
+    match = _BUS_ID.fullmatch(bus_id.lower())
+    return f"{int(match[1], 16):04x}:{match[2]}" if match else None
+
+
+def path_to(bus_id: str, sys_root: Path) -> tuple[str, ...]:
+    """The PCIe root and each bridge below it. On Hyper-V and some Arm machines the root lies deeper."""
+    try:
+        match = _ROOT_AND_BRIDGES.search(str((sys_root / _DEVICES / bus_id).readlink()))
+    except OSError:
+        return ()
+    return tuple(match[1].split("/")) if match else ()
+
+
+def numa_node(bus_id: str, sys_root: Path) -> int | None:
+    """The kernel writes -1 on a machine without NUMA."""
+    text = text_of(sys_root / _DEVICES / bus_id / "numa_node")
+    return int(text) if text.isdecimal() else None
+
+
+def drm_nodes(bus_id: str, sys_root: Path) -> list[str]:
+    return names_in(f"{sys_root}/{_DEVICES}/{bus_id}/drm")
+
+
+def _is_nvidia(device: Path, classes: tuple[str, ...]) -> bool:
+    return text_of(device / "vendor") == _NVIDIA and text_of(device / "class").startswith(classes)

@@ -1,0 +1,205 @@
+"""A tree of the host's files, which this process may see somewhere else."""
+
+import errno
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from fnmatch import filter as matching
+from pathlib import Path, PurePosixPath
+from typing import Generic, TypeVar
+
+from adapters.nvml.host.files import Stamp, names_in, stamp_of
+from core.errors import GpuCallFailed
+
+# MERGED: A tree of the host's files, which this process may see somewhere else.
+
+
+_MOST_LINKS = 40  # The kernel's own limit.
+# File times are coarse, so a folder that changed this recently could change again and keep its stamp.
+_SETTLING_NS = 2 * 10**9
+
+_Key = TypeVar("_Key")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class HostFile:
+    path: PurePosixPath
+    """Inside its root, with no link left in it."""
+    host_path: str
+    local: Path
+    found_at: str = field(default="", compare=False)
+    """This is the path that was asked for, links and all."""
+
+
+@dataclass(frozen=True)
+class Root:
+    host: Path
+    local: Path
+    search_path: tuple[str, ...] = ()
+    """The directories in it that the operator says hold the driver's libraries or programs."""
+    visited: dict[str, Stamp | None] | None = field(default=None, compare=False)
+    """If given, gains every folder that is looked into, as it was just before."""
+
+    def find(self, path: str) -> HostFile | None:
+        """Follows links as if this were `/`: an absolute one would otherwise lead into our own image."""
+        done: list[str] = []
+        ahead, links = path.split("/"), 0
+        while ahead and links <= _MOST_LINKS:
+            name = ahead.pop(0)
+            if name in ("", ".", ".."):
+                done = done[:-1] if name == ".." else done
+            elif (target := self._link(done, name)) is None:
+                return None
+            elif target:
+                done = [] if target.startswith("/") else done
+                ahead, links = target.split("/") + ahead, links + 1
+            else:
+                done.append(name)
+        if ahead:
+            return None
+        host_path, local = str(self.host.joinpath(*done)), self.local.joinpath(*done)
+        return HostFile(PurePosixPath("/", *done), host_path, local, path)
+
+    def directories(self, usual: Iterable[str]) -> Iterator[str]:
+        """Yield the search path, and then the usual directories, whose last names may end in `*`."""
+        yield from self.search_path
+        for folder in usual:
+            parent, _, name = folder.rpartition("/")
+            if name.endswith("*"):
+                yield from (f"{parent}/{match}" for match, _ in self.glob(parent, name))
+            else:
+                yield folder
+
+    def first(self, folders: Iterable[str], name: str) -> HostFile | None:
+        return next(filter(None, (self.find(f"{folder}/{name}") for folder in folders)), None)
+
+    def glob(self, folder: str, *patterns: str) -> Iterator[tuple[str, HostFile]]:
+        """Each matching name, and the file that it leads to."""
+        if found := self.find(folder):
+            self._visit(str(found.local))
+            names = names_in(found.local)
+            for name in (name for pattern in patterns for name in matching(names, pattern)):
+                if file := self.find(f"{found.path}/{name}"):
+                    yield name, file
+
+    def _link(self, folder: list[str], name: str) -> str | None:
+        """The link's target; empty for anything else that exists; None for nothing."""
+        self._visit(local := "/".join((str(self.local), *folder)))
+        try:
+            return os.readlink(f"{local}/{name}")  # noqa: PTH115 - see stamp_of.
+        except OSError as error:
+            return "" if error.errno == errno.EINVAL else None
+
+    def _visit(self, folder: str) -> None:
+        if self.visited is not None and folder not in self.visited:
+            self.visited[folder] = stamp_of(folder)
+
+
+OWN_ROOT = Root(Path("/"), Path("/"))
+"""This process's `/`. In a container it is not the host's, though a privileged one has a copy of its /dev."""
+
+
+class CachedSearch(Generic[_Key, _Result]):
+    """Keeps the result of a search for as long as no folder that it looked into has changed."""
+
+    def __init__(self, root: Root, search: Callable[[Root, _Key], _Result]) -> None:
+        self._root = root
+        self._search = search
+        self._last: tuple[_Key, dict[str, Stamp | None], _Result] | None = None
+
+    def result(self, key: _Key) -> _Result:
+        if last := self._last:
+            last_key, folders, result = last
+            if last_key == key and all(stamp_of(folder) == stamp for folder, stamp in folders.items()):
+                return result
+        folders, now = {}, time.time_ns()
+        result = self._search(replace(self._root, visited=folders), key)
+        settled = all(abs(now - stamp.modified_ns) > _SETTLING_NS for stamp in folders.values() if stamp)
+        self._last = (key, folders, result) if settled else None
+        return result
+
+
+# MERGED: Finds and runs the programs that come with the driver.
+
+
+_FOLDERS = (
+    *("/", "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/usr/local/bin", "/usr/local/sbin"),
+    "/opt/bin",  # Flatcar
+    "/usr/libexec/nvidia/tesla/bin",  # Bottlerocket
+    "/usr/lib/nvidia/current",  # Debian
+    "/usr/lib/nvidia/tesla*",
+    "/run/current-system/sw/bin",  # NixOS
+    "/home/kubernetes/bin/nvidia/bin",  # GKE
+    "/var/lib/nvidia/bin",  # Container-Optimized OS
+)
+_MOST_QUOTED_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class ProgramResult:
+    status: int
+    output: str
+    """Both streams, since NVIDIA's programs report errors on either."""
+
+    def __str__(self) -> str:
+        ending = (
+            f"was ended by signal {-self.status}" if self.status < 0 else f"exited with status {self.status}"
+        )
+        first_line = self.output.strip().partition("\n")[0][:_MOST_QUOTED_CHARACTERS].rstrip(". ")
+        return f"{ending}: {first_line}" if first_line else ending
+
+
+class NotStarted(GpuCallFailed):
+    def __init__(self, program: str | Path, reason: str | None) -> None:
+        super().__init__(
+            f"{program} cannot be run: {reason}",
+            "Check that it is executable, on a mount without noexec, and that its ELF interpreter is here",
+        )
+
+
+class ProgramTimedOut(GpuCallFailed):
+    def __init__(self, program: str | Path, seconds: float) -> None:
+        super().__init__(f"{Path(program).name} did not finish within {seconds:g} s")
+
+
+def find_program(root: Root, name: str) -> HostFile | None:
+    return root.first(root.directories(_FOLDERS), name)
+
+
+def in_root(root: Path, *argv: str) -> tuple[str, ...]:
+    """Return a command that runs this one with `root` as its `/`."""
+    return argv if root == Path("/") else ("chroot", str(root), *argv)
+
+
+def run(argv: Sequence[str | Path], seconds: float) -> ProgramResult:
+    """Raises GpuCallFailed if the program cannot be started or does not end in time."""
+    process = _start(argv)
+    try:
+        output, _ = process.communicate(timeout=seconds)
+    except subprocess.TimeoutExpired:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        # Not waited for here, because a process that is stuck in the driver cannot die.
+        threading.Thread(target=process.communicate, name="reaper", daemon=True).start()
+        raise ProgramTimedOut(argv[0], seconds) from None
+    return ProgramResult(process.returncode, output.decode(errors="replace"))
+
+
+def _start(argv: Sequence[str | Path]) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "LC_ALL": "C"},
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise NotStarted(argv[0], error.strerror) from error

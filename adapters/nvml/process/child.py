@@ -1,0 +1,220 @@
+"""The agent's end of the pipes to one child process. worker.py is the other end, and has the protocol."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import IO, Any, cast
+
+from adapters.nvml.errors import Crashed, Disrupted, Hung, from_nvml
+from core.errors import DriverClosed, DriverUnavailable
+
+# MERGED: The agent's end of the pipes to one child process. worker.py is the other end, and has the protocol.
+
+
+# -P keeps the worker's folder off its import path.
+WORKER_COMMAND = (sys.executable, "-P", str(Path(__file__).with_name("worker.py")))
+
+# Closing a card takes a moment. A process that is stuck in the kernel outlasts any wait.
+_EXIT_SECONDS = 2
+# Pings during an unanswered call tell a hung card from a process that is not running.
+_PING_EVERY_SECONDS = 1
+_PING_SECONDS = 0.5
+_LEAST_PATIENCE_SECONDS = 5
+# This waits for the driver's lock on the thread that answers pings.
+_BLOCKS_PINGS = "read"
+# A library that crashes does so by other signals.
+_SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+_Reply = dict[str, Any] | None
+"""None stands for the end of the process."""
+
+
+class ChildProcess:
+    """Any number of threads may call at once."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._process = _spawn(command)
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._ids = itertools.count()
+        self._lock = threading.Lock()
+        self._unanswered: dict[int, SimpleQueue[_Reply]] = {}
+        self._stalled_seconds = 0.0
+        self._stalled_until = 0.0
+        self._listener = threading.Thread(target=self._listen, name="nvml-replies", daemon=True)
+        self._listener.start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._requests.closed
+
+    @property
+    def exited(self) -> bool:
+        return self._process.returncode is not None
+
+    def clock(self) -> float:
+        """Return the time for deadlines, in seconds. It stands still while the process is not running."""
+        return time.monotonic() - self._stalled_seconds
+
+    def call(self, function: str, *args: object, about: str, seconds: float, idle_seconds: float = 0) -> Any:
+        """`about` begins the cause of any error, as in "GPU 0". No answer is due for `idle_seconds`."""
+        silence = f"{about} did not answer {function}"
+        reply = self._await_reply(function, self._send(function, args), silence, seconds, idle_seconds)
+        if reply is None:
+            kind = Disrupted if -(self._process.returncode or 0) in _SENT_FROM_OUTSIDE else Crashed
+            raise kind(f"{silence}: the NVML process {self._fate()}")
+        if "code" in reply:
+            raise from_nvml(reply["code"], f"{about} failed {function}: {reply['error']}")
+        return reply["result"]
+
+    def kill(self) -> None:
+        """The kernel closes whatever the process and its programs held. This does not wait for that."""
+        self._signal(signal.SIGKILL)
+
+    def end(self) -> None:
+        self.end_all([self])
+
+    @staticmethod
+    def end_all(children: Collection["ChildProcess"]) -> None:
+        """End these processes. Any that are stuck in the kernel share one short wait."""
+        for child in children:
+            child.kill()
+        deadline = time.monotonic() + _EXIT_SECONDS
+        for child in children:
+            child._listener.join(max(deadline - time.monotonic(), 0))
+            child._hang_up()
+
+    def _await_reply(
+        self, function: str, inbox: SimpleQueue[_Reply], silence: str, seconds: float, idle_seconds: float
+    ) -> _Reply:
+        deadline, unanswered_pings = self.clock() + seconds, 0
+        while True:
+            began = time.monotonic()
+            pause = max(min(deadline - self.clock(), idle_seconds + _PING_EVERY_SECONDS), 0)
+            try:
+                return inbox.get(timeout=pause)
+            except Empty:
+                idle_seconds = 0
+            finally:
+                # A late wake means that the agent was frozen or starved, and most likely its children too.
+                if time.monotonic() - began > pause + _PING_SECONDS:
+                    self._note_stall(since=began)
+            if function == _BLOCKS_PINGS or self._answers_ping():
+                if inbox.empty() and self.clock() >= deadline:
+                    raise Hung(f"{silence} in time")
+                continue
+            self._note_stall(since=began)
+            self._signal(
+                signal.SIGCONT
+            )  # If it was only stopped, it keeps its card and the Xids it has heard.
+            unanswered_pings += 1
+            stalled_seconds = unanswered_pings * (_PING_EVERY_SECONDS + _PING_SECONDS)
+            if unanswered_pings > 1 and stalled_seconds > max(seconds, _LEAST_PATIENCE_SECONDS):
+                self.end()
+                raise Disrupted(f"{silence}: the NVML process was not running")
+
+    def _answers_ping(self) -> bool:
+        with suppress(Empty):
+            self._send("ping", ()).get(timeout=_PING_SECONDS)
+            return True
+        return False
+
+    def _note_stall(self, since: float) -> None:
+        """Several calls may notice the same stall, which counts once."""
+        with self._lock:
+            now = time.monotonic()
+            self._stalled_seconds += now - max(since, self._stalled_until)
+            self._stalled_until = now
+
+    def _signal(self, number: signal.Signals) -> None:
+        if not self.exited:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, number)
+
+    def _send(self, function: str, args: Sequence[object]) -> SimpleQueue[_Reply]:
+        inbox: SimpleQueue[_Reply] = SimpleQueue()
+        with self._lock:
+            number = next(self._ids)
+            self._unanswered[number] = inbox
+            try:
+                line = json.dumps({"id": number, "call": function, "args": args}) + "\n"
+                self._requests.write(line.encode())
+                self._requests.flush()
+            except (OSError, ValueError):
+                inbox.put(None)
+        return inbox
+
+    def _listen(self) -> None:
+        with cast(IO[bytes], self._process.stdout) as replies, suppress(ValueError, LookupError, TypeError):
+            for reply in map(json.loads, replies):
+                with self._lock:
+                    self._unanswered.pop(reply["id"]).put(reply)
+        self.kill()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        self._hang_up()
+        self._process.wait()
+
+    def _hang_up(self) -> None:
+        with self._lock:
+            with suppress(OSError):
+                self._requests.close()
+            while self._unanswered:
+                self._unanswered.popitem()[1].put(None)
+
+    def _fate(self) -> str:
+        status = self._process.returncode
+        if status is None:
+            return "ended"
+        return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def _spawn(command: Sequence[str]) -> subprocess.Popen[bytes]:
+    try:
+        # A session of its own spares the child the Ctrl-C that asks the agent to wind down.
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+    except OSError as error:
+        raise DriverUnavailable(f"The NVML process cannot be started: {error}") from error
+
+
+# MERGED: Starts every child process, and so can end them all.
+
+
+class Launcher:
+    def __init__(self, command: Sequence[str]) -> None:
+        self._command = command
+        self._lock = threading.Lock()
+        self._children: list[ChildProcess] = []
+        self._stopped = False
+
+    def start(self) -> ChildProcess:
+        """Raises DriverUnavailable."""
+        with self._lock:
+            self.require_running()
+            child = ChildProcess(self._command)
+            self._children = [*(other for other in self._children if not other.exited), child]
+        return child
+
+    def require_running(self) -> None:
+        if self._stopped:
+            raise DriverClosed
+
+    def stop(self) -> bool:
+        """End every child, and start none until `resume`. Returns whether they are all gone."""
+        with self._lock:
+            self._stopped, children = True, self._children
+        ChildProcess.end_all(children)
+        return all(child.exited for child in children)
+
+    def resume(self) -> None:
+        self._stopped = False

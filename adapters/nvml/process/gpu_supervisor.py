@@ -1,0 +1,321 @@
+"""Keeps one card open in a child process of its own, for as long as the card is sound and wanted.
+
+A hung call cannot be cancelled, a loaded library outlives a driver upgrade, and NVML cannot close one card.
+Ending the card's process cures all three, and touches no other card.
+"""
+
+import logging
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import TypeVar, cast
+
+from adapters.nvml.errors import Crashed, Deadlines, Disrupted, Hung
+from adapters.nvml.host.kernel import Kernel
+from adapters.nvml.host.libraries import Installation
+from adapters.nvml.process.child import ChildProcess, Launcher
+from adapters.nvml.process.session import Address, DriverProbe, Excluded, Session, XidQueue
+from adapters.nvml.queries.describe import GpuDescriber
+from adapters.nvml.queries.device import NvmlDevice
+from adapters.nvml.queries.mig import Partitioner
+from core.errors import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported, bug
+from core.model.gpu import Card
+from core.ports.gpus import GpuBusy
+
+# The wait for a retry doubles up to this multiple of the first, so a mended card is soon used again.
+_LONGEST_WAIT = 8
+# A query can find a card lost a moment before the Xid that says why has been read.
+_LAST_XID_SECONDS = 2
+
+_log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class SupervisorContext:
+    """What the supervisors of a machine's cards share."""
+
+    launcher: Launcher
+    probe: DriverProbe
+    kernel: Kernel
+    partitioner: Partitioner
+    inbox: XidQueue
+    deadlines: Deadlines
+
+
+@dataclass(frozen=True)
+class ReleasedGpus:
+    """The UUIDs of the cards that are to be kept closed, and of those that are not to be retried either."""
+
+    closed: frozenset[str] = frozenset()
+    undisturbed: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class OpenFailure:
+    error: GpudraError
+    child: ChildProcess
+    wait_seconds: float
+    since: float
+
+    @property
+    def is_due(self) -> bool:
+        """Whether to try again. While a process is stuck in the kernel, another would only join it."""
+        if isinstance(self.error, Excluded) or not self.child.exited:
+            return False
+        return time.monotonic() > self.since + self.wait_seconds
+
+
+class CardSupervisor:
+    """For any thread."""
+
+    def __init__(
+        self,
+        address: Address,
+        installation: Installation,
+        context: SupervisorContext,
+        let_go: Callable[[], ReleasedGpus],
+    ) -> None:
+        self.address = address
+        self.index = 0
+        self.installation = installation
+        """The one that the card's process should be of."""
+        self.uuid: str | None = None
+        self.card: Card | None = None
+        self.fault: OpenFailure | None = None
+        self.session: Session | None = None
+        """The one that holds the card, if any does."""
+        self._context = context
+        self._let_go = let_go
+        self._description = GpuDescriber(context.kernel, context.partitioner)
+        self._opening = threading.Lock()
+        self._repartitioning = threading.Lock()
+        self._holding = threading.Lock()
+        self._changing_until = 0.0
+        """When the last change of MIG mode or partitions ended. It is infinite during one."""
+        self._retired = False
+        self._thread = ThreadPoolExecutor(1, f"nvml-{address}")
+        self._examination: Future[None] | None = None
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a survey should wait for it: it is sound, and no earlier survey has left it behind."""
+        return not self.fault and not self.is_being_examined
+
+    @property
+    def is_being_examined(self) -> bool:
+        return self._examination is not None and not self._examination.done()
+
+    def examine(self) -> Future[None]:
+        """Bring `card` or `fault` up to date, on the card's own thread. It may end in DriverUnavailable."""
+        if not self._examination or not self.is_being_examined:
+            self._examination = self._thread.submit(self._examine)
+        return self._examination
+
+    def describe(self) -> Card:
+        """Examine the card on the caller's thread, even one that has been let go of. Raises its fault."""
+        self._require_sound()  # A retry of a faulty card may be holding the lock.
+        with self._repartitioning:
+            self._require_sound()
+            if not self._still_answers():
+                self._require_sound()  # Another call may have found it faulty, and ended its process.
+                with self._opening, self._opened():
+                    pass
+            return replace(cast(Card, self.card), index=self.index)
+
+    def call(self, operation: Callable[[NvmlDevice], _Result]) -> _Result:
+        """A card that has been let go of is opened for the operation, and closed again."""
+
+        def unless_busy(session: Session) -> _Result:
+            began = time.monotonic()
+            try:
+                return operation(session.device())
+            except Hung as error:
+                if self._changing_until > began:  # The change has a deadline of its own.
+                    raise GpuBusy(self.index) from error
+                raise
+
+        return self._in_session(unless_busy)
+
+    def repartition(self, operation: Callable[[NvmlDevice], _Result]) -> _Result:
+        """NVML makes queries about MIG wait for such a change, so the card is not examined meanwhile."""
+
+        def then_describe(session: Session) -> _Result:
+            self._changing_until = math.inf
+            try:
+                return operation(session.device())
+            finally:
+                self._changing_until = time.monotonic()
+                # During the next change, a survey must not show a partition that this one has destroyed.
+                if session.child.alive and not isinstance(sys.exception(), Hung):
+                    with suppress(GpudraError):
+                        self._describe(session)
+
+        self._require_sound()
+        with self._repartitioning:
+            return self._in_session(then_describe)
+
+    def release_if_let_go(self) -> ChildProcess | None:
+        """Return the process that holds a card which is to be closed. The caller ends it."""
+        session = self._hold(None) if self.uuid in self._let_go().closed else None
+        return session.child if session else None
+
+    def retire(self) -> ChildProcess | None:
+        """Never hold the card again. Returns the process that holds it now, which the caller ends."""
+        self._retired = True
+        self._thread.shutdown(wait=False)
+        return session.child if (session := self._hold(None)) else None
+
+    def _in_session(self, operation: Callable[[Session], _Result]) -> _Result:
+        if session := self.session:
+            try:
+                return self._operate(session, operation)
+            except Crashed as error:
+                self._drop(session, error)
+        self._require_sound()  # A retry of a faulty card may be holding the lock.
+        with self._opening:
+            self._require_sound()
+            if session := self.session:
+                return self._operate(session, operation)
+            with self._opened() as session:
+                return self._operate(session, operation)
+
+    def _require_sound(self) -> None:
+        if fault := self.fault:
+            raise fault.error.with_traceback(None)
+
+    def _examine(self) -> None:
+        if not self._repartitioning.acquire(blocking=False):
+            return
+        try:
+            # Asked twice, since the process may have been ended meanwhile in order to close the card.
+            if self._needs_examining() and not self._still_answers() and self._needs_examining():
+                with self._opening, self._opened():
+                    pass
+        except DriverUnavailable:
+            raise
+        except GpudraError:
+            pass  # It is in `fault`.
+        finally:
+            self._repartitioning.release()
+
+    def _needs_examining(self) -> bool:
+        if fault := self.fault:
+            return fault.is_due and self.uuid not in self._let_go().undisturbed
+        return not self.card or self.uuid not in self._let_go().closed
+
+    def _still_answers(self) -> bool:
+        """False if the card needs a new process. An old one can die of anything, so that is no fault."""
+        session = self.session
+        if not session or not session.installation.same_driver(self.installation):
+            return False
+        try:
+            self._describe(session)
+        except Crashed as error:
+            self._drop(session, error)
+            return False
+        except DriverUnavailable:
+            raise
+        except Exception as error:
+            raise self._blame(session, error) from error
+        return True
+
+    @contextmanager
+    def _opened(self) -> Iterator[Session]:
+        """It takes over before the last process ends, so that the card is never without a client."""
+        context = self._context
+        session = Session(
+            context.launcher.start(), self.address, self.index, self.installation, context.deadlines
+        )
+        try:
+            self._description.forget()
+            session.isolate(context.kernel)
+            self.uuid = self.uuid or session.information.uuid
+            session.open()
+            self._describe(session)
+        except Exception as error:
+            raise self._blame(session, self._unless_drivers(session, error)) from error
+        self.fault = None
+        if previous := self._hold(session):
+            previous.child.end()
+        try:
+            yield session
+        finally:
+            if self.session is not session:
+                session.child.end()
+
+    def _unless_drivers(self, session: Session, error: Exception) -> Exception:
+        """Raises DriverUnavailable if NVML fails without this card too."""
+        if not isinstance(error, DriverUnavailable):
+            return error
+        session.child.end()
+        self._context.probe.ask(self.installation)
+        return GpuLost(error.problem.cause)
+
+    def _describe(self, session: Session) -> None:
+        device = session.device()
+        card = self._description.read(device, session.information.minor)
+        if isinstance(self.address, int) and self.uuid not in (None, card.uuid):
+            raise GpuLost(f"GPU {self.index} will not open, and NVML has given its index to another card")
+        self.uuid = card.uuid
+        if card.compute_mode is None:
+            # A card that is off the bus may fail every query with Unknown Error.
+            session.look_up(self._context.deadlines.card_seconds)
+        self.card = replace(card, monitored=session.events.register(device, card))
+        session.events.forward_to(self._context.inbox)
+
+    def _operate(self, session: Session, operation: Callable[[Session], _Result]) -> _Result:
+        session.index = self.index
+        try:
+            return operation(session)
+        except (GpuLost, Hung) as error:
+            self._blame(session, error)
+            raise
+
+    def _hold(self, session: Session | None) -> Session | None:
+        """Returns the session that held the card until now."""
+        with self._holding:
+            wanted = not self._retired and self.uuid not in self._let_go().closed
+            previous, self.session = self.session, session if wanted else None
+        return previous
+
+    def _drop(self, session: Session, error: Crashed) -> None:
+        with self._holding:
+            if self.session is session:
+                _log.warning("%s; starting another", error.problem.cause)
+                self.session = None
+
+    def _blame(self, session: Session, cause: Exception) -> GpudraError:
+        """Close the card, so that it can be reset, and leave it alone for a while."""
+        error = _as_fault(cause)
+        self.fault = OpenFailure(error, session.child, self._next_wait_seconds(error), time.monotonic())
+        held = self._hold(None)
+        if held is session and isinstance(error, GpuLost):
+            timer = threading.Timer(_LAST_XID_SECONDS, session.child.end)
+            timer.daemon = True
+            timer.start()
+        else:
+            for each in {session, held or session}:
+                each.child.end()
+        return error
+
+    def _next_wait_seconds(self, error: GpudraError) -> float:
+        first = self._context.deadlines.retry_seconds
+        if fault := self.fault:
+            return min(max(fault.wait_seconds * 2, first), first * _LONGEST_WAIT)
+        return 0 if isinstance(error, Disrupted) else first
+
+
+def _as_fault(error: Exception) -> GpudraError:
+    """An answer that gpudra cannot make sense of costs only the card that gave it."""
+    if isinstance(error, NotSupported):
+        return GpuCallFailed(error.problem.cause)
+    if isinstance(error, GpudraError):
+        return error
+    _log.error("Cannot describe a card", exc_info=error)
+    return GpuCallFailed(bug(error).cause, bug(error).remedy)

@@ -1,0 +1,187 @@
+"""Turns what NVML and the kernel say about a card into a Card. Only its UUID and minor are essential."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from uuid import UUID
+
+from adapters.nvml.errors import Interrupted, Invalid
+from adapters.nvml.host.kernel import Kernel, is_nvswitch, kernel_form, numa_node, path_to
+from adapters.nvml.queries.device import COMPUTE_MODES, NvmlDevice
+from adapters.nvml.queries.mig import Partitioner
+from core.errors import GpuCallFailed, NotSupported
+from core.model.gpu import NVSWITCH, Card, Fabric, FabricState, HealthReadings
+
+# MERGED: What a card says of its place in an NVSwitch fabric.
+
+
+_NO_FABRIC, _COMPLETED = 0, 3
+_NOT_SUPPORTED = 3
+
+
+def read_fabric(device: NvmlDevice, before: Fabric | None) -> Fabric | None:
+    """One failed query does not make a card that is waiting for its fabric look ready."""
+    # Driver 535 has only the first of these, and NVIDIA has announced its removal.
+    info = device.ask("nvmlDeviceGetGpuFabricInfo") or device.ask("nvmlDeviceGetGpuFabricInfoV")
+    if not info:
+        return before
+    # The module says Not Supported of a card that takes no part in the fabric, and that works without it.
+    if info["state"] == _NO_FABRIC or (info["state"], info["status"]) == (_COMPLETED, _NOT_SUPPORTED):
+        return None
+    if info["state"] != _COMPLETED:
+        return Fabric(FabricState.IN_PROGRESS)
+    if info["status"]:
+        return Fabric(FabricState.FAILED)
+    cluster = UUID(bytes=bytes(info["clusterUuid"]))
+    return Fabric(FabricState.REGISTERED, f"{cluster}.{info['cliqueId']}" if cluster.int else None)
+
+
+# MERGED: Turns what NVML and the kernel say about a card into a Card. Only its UUID and minor are essential.
+
+
+# Spelt as NVIDIA's DRA driver spells them, since selectors compare them.
+# fmt: off
+_BRANDS = dict(enumerate((
+    "Unknown", "Quadro", "Tesla", "NVS", "Grid", "GeForce", "Titan", "NvidiaVApps", "NvidiaVPC", "NvidiaVCS",
+    "NvidiaVWS", "NvidiaCloudGaming", "QuadroRTX", "NvidiaRTX", "Nvidia", "GeForceRTX", "TitanRTX",
+)))
+_ARCHITECTURES = {
+    2: "Kepler", 3: "Maxwell", 4: "Pascal", 5: "Volta", 6: "Turing", 7: "Ampere", 8: "Ada Lovelace",
+    9: "Hopper", 10: "Blackwell", 13: "Rubin", 0xFFFFFFFF: "Unknown",
+}
+# fmt: on
+_ADDRESSING_MODES = {0: "None", 1: "HMM", 2: "ATS"}
+
+_MOST_NVLINKS = 36
+_LINK_TO_CPU, _LINK_TO_SWITCH = 1, 2
+# What a link reports when its far end is not on this machine's PCI bus, as in a virtual machine.
+_NO_BUS_ID = "ffffffff:ff:ff.0"
+
+# Little ever changes, but NVLinks come up after the fabric manager does, and a query can fail by chance.
+_KEEP_SECONDS = 300
+
+
+class GpuDescriber:
+    """Remembers one card, so that describing it again takes only the calls for what can change."""
+
+    def __init__(self, kernel: Kernel, partitioner: Partitioner) -> None:
+        self._partitioner = partitioner
+        self._kernel = kernel
+        self._card: Card | None = None
+        self._expiry = 0.0
+
+    def read(self, device: NvmlDevice, kernels_minor: int | None) -> Card:
+        card = before = self._card
+        mode = COMPUTE_MODES.get(device.ask("nvmlDeviceGetComputeMode"))
+        mig_enabled = _mig_enabled(device, before)
+        # Switching MIG mode can change the minor number, and turns NVLinks off.
+        if not card or card.mig_enabled != bool(mig_enabled) or time.monotonic() > self._expiry:
+            card = self._describe(device, mig_enabled, kernels_minor)
+            self._expiry = time.monotonic() + _KEEP_SECONDS
+        fabric = read_fabric(device, before.fabric if before else None)
+        self._card = card = replace(card, index=device.index, fabric=fabric, compute_mode=mode)
+        return self._partitioner.describe(device, card) if card.mig_capable else card
+
+    def forget(self) -> None:
+        """The next reading asks for everything."""
+        self._expiry = 0.0
+
+    def _describe(self, device: NvmlDevice, mig_enabled: bool | None, kernels_minor: int | None) -> Card:
+        uuid = device.call("nvmlDeviceGetUUID")
+        bus_id = _bus_id(device.ask("nvmlDeviceGetPciInfo"))
+        capability = device.ask("nvmlDeviceGetCudaComputeCapability")
+        memory = device.ask("nvmlDeviceGetMemoryInfo")
+        return Card(
+            uuid=uuid,
+            index=device.index,
+            minor=_minor(device, kernels_minor),
+            product_name=device.ask("nvmlDeviceGetName") or None,
+            brand=_BRANDS.get(device.ask("nvmlDeviceGetBrand")),
+            architecture=_ARCHITECTURES.get(device.ask("nvmlDeviceGetArchitecture")),
+            compute_capability=capability and tuple(capability),
+            memory_bytes=(memory and memory["total"]) or None,
+            addressing_mode=_ADDRESSING_MODES.get(device.ask("nvmlDeviceGetAddressingMode")),
+            pci_bus_id=bus_id,
+            pci_path=path_to(bus_id, self._kernel.sys_root) if bus_id else (),
+            numa_node=numa_node(bus_id, self._kernel.sys_root) if bus_id else None,
+            nvlinks=tuple(filter(None, (self._far_end(device, link) for link in _active_links(device)))),
+            mig_capable=mig_enabled is not None,
+            mig_enabled=bool(mig_enabled),
+        )
+
+    def _far_end(self, device: NvmlDevice, link: int) -> str | None:
+        kind = device.ask("nvmlDeviceGetNvLinkRemoteDeviceType", link)
+        if kind in (_LINK_TO_SWITCH, _LINK_TO_CPU):
+            return NVSWITCH if kind == _LINK_TO_SWITCH else None
+        # Older drivers do not say what kind of device it is.
+        bus_id = _bus_id(device.ask("nvmlDeviceGetNvLinkRemotePciInfo", link))
+        if bus_id == _NO_BUS_ID or (bus_id and is_nvswitch(bus_id, self._kernel.sys_root)):
+            return NVSWITCH
+        return bus_id
+
+
+def _minor(device: NvmlDevice, kernels_minor: int | None) -> int:
+    minor: int | None = device.ask("nvmlDeviceGetMinorNumber")
+    if minor is None and (minor := kernels_minor) is None:
+        raise GpuCallFailed(
+            f"Neither NVML nor /proc/driver/nvidia says which device node GPU {device.index} has",
+            "Check that the card has a /dev/nvidia<number> node; under WSL none has",
+        )
+    return minor
+
+
+def _active_links(device: NvmlDevice) -> Iterator[int]:
+    for link in range(_MOST_NVLINKS):
+        try:
+            if device.call("nvmlDeviceGetNvLinkState", link):
+                yield link
+        except Invalid:
+            return  # The card has no more.
+        except Interrupted:
+            raise
+        except (NotSupported, GpuCallFailed):
+            continue
+
+
+def _mig_enabled(device: NvmlDevice, before: Card | None) -> bool | None:
+    """None for a card without MIG. One failed query does not make a partitioned card look whole."""
+    if modes := device.ask("nvmlDeviceGetMigMode"):
+        current, _pending = modes
+        return bool(current)
+    return before.mig_enabled if before and before.mig_capable else None
+
+
+def _bus_id(info: dict[str, str] | None) -> str | None:
+    return kernel_form(info["busId"]) if info else None
+
+
+# MERGED: What a card says of its own health.
+
+
+_RECOVERY_ACTION_FIELD = 230
+# Reset, reboot, drain and reset, bus reset, system reboot. The other actions concern peers, not the card.
+_RESETS = (1, 2, 4, 6, 7)
+_UNCORRECTED, _SINCE_RESET = 1, 0
+
+
+def read_vitals(device: NvmlDevice) -> HealthReadings:
+    rows = device.ask("nvmlDeviceGetRemappedRows")
+    vitals = HealthReadings(
+        needs_reset=_needs_reset(device),
+        uncorrected_errors=device.ask("nvmlDeviceGetTotalEccErrors", _UNCORRECTED, _SINCE_RESET),
+        remap_failed=bool(rows[3]) if rows else None,  # After corrected, uncorrected and pending.
+        odometer=device.ask("nvmlDeviceGetTotalEnergyConsumption"),
+    )
+    if vitals == HealthReadings():
+        # A card that is off the bus may fail every query with Unknown Error, which is no answer.
+        with suppress(NotSupported):
+            device.compute_mode()
+    persistence = device.ask("nvmlDeviceGetPersistenceMode")
+    return replace(vitals, persistent=None if persistence is None else bool(persistence))
+
+
+def _needs_reset(device: NvmlDevice) -> bool | None:
+    """A driver that lacks the field lets the call succeed, and gives the field a status of its own."""
+    fields = device.ask("nvmlDeviceGetFieldValues", [_RECOVERY_ACTION_FIELD])
+    return fields[0]["value"]["uiVal"] in _RESETS if fields and not fields[0]["nvmlReturn"] else None

@@ -1,0 +1,90 @@
+"""NVML calls about one attached card."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from adapters.nvml.errors import Interrupted
+from adapters.nvml.host.root import NotStarted, ProgramResult, ProgramTimedOut
+from adapters.nvml.process.child import ChildProcess
+from core.errors import GpuCallFailed, NotSupported
+from core.model.gpu import ComputeMode, GpuUsage
+
+COMPUTE_MODES = {0: ComputeMode.DEFAULT, 2: ComputeMode.PROHIBITED, 3: ComputeMode.EXCLUSIVE_PROCESS}
+_MODE_NUMBERS = {mode: number for number, mode in COMPUTE_MODES.items()}
+# Unlike the first version of the query, this one does not count the driver's own reserve as used.
+_MEMORY_V2 = 0x02000028
+
+Handle = dict[str, int]
+"""One of NVML's opaque pointers, as it crosses the pipe."""
+
+
+class NvmlDevice:
+    """Made for one operation, whose calls share a deadline."""
+
+    def __init__(self, child: ChildProcess, index: int, handle: int, seconds: float) -> None:
+        self.index = index
+        self.handle: Handle = {"handle": handle}
+        self._child = child
+        self._deadline = child.clock() + seconds
+
+    def allowing(self, seconds: float) -> "NvmlDevice":
+        """For an operation that is known to be slow."""
+        return NvmlDevice(self._child, self.index, self.handle["handle"], seconds)
+
+    def call(self, function: str, *args: object) -> Any:
+        return self.call_on(self.handle, function, *args)
+
+    def call_on(self, handle: Handle, function: str, *args: object) -> Any:
+        """`handle` is the card's own, or that of one of its partitions."""
+        seconds = self._deadline - self._child.clock()
+        return self._child.call(function, handle, *args, about=f"GPU {self.index}", seconds=seconds)
+
+    def ask(self, function: str, *args: object) -> Any:
+        """Like `call`, but None if the card is there and will not say."""
+        try:
+            return self.call(function, *args)
+        except Interrupted:
+            raise
+        except (NotSupported, GpuCallFailed):
+            return None
+
+    def run(self, argv: Sequence[str], library: Path, seconds: float) -> ProgramResult:
+        """Run one of the driver's programs where it sees only this card."""
+        patience = (
+            seconds + self._deadline - self._child.clock()
+        )  # One that cannot be killed is in a hung card.
+        done = self._child.call(
+            "run", argv, str(library), seconds, about=f"GPU {self.index}", seconds=patience
+        )
+        if done is None:
+            raise ProgramTimedOut(argv[0], seconds)
+        if "error" in done:
+            raise NotStarted(argv[0], done["error"])
+        return ProgramResult(done["status"], done["output"])
+
+    def compute_mode(self) -> ComputeMode:
+        number = self.call("nvmlDeviceGetComputeMode")
+        if mode := COMPUTE_MODES.get(number):
+            return mode
+        raise NotSupported(f"GPU {self.index} is in compute mode {number}, which gpudra does not know")
+
+    def set_compute_mode(self, mode: ComputeMode) -> None:
+        self.call("nvmlDeviceSetComputeMode", _MODE_NUMBERS[mode])
+
+    def usage(self, sees_every_process: bool) -> GpuUsage:
+        memory = self.ask("nvmlDeviceGetMemoryInfo", _MEMORY_V2) or self.ask("nvmlDeviceGetMemoryInfo")
+        rates = self.ask("nvmlDeviceGetUtilizationRates")
+        processes = self._count_processes("Compute")
+        return GpuUsage(
+            memory and memory["used"],
+            rates and rates["gpu"],
+            processes if processes or sees_every_process else None,
+            self._count_processes("Graphics") or 0,
+        )
+
+    def _count_processes(self, kind: str) -> int | None:
+        for version in "v3", "v2":
+            if (processes := self.ask(f"nvmlDeviceGet{kind}RunningProcesses_{version}")) is not None:
+                return len(processes)
+        return None

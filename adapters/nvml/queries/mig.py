@@ -1,0 +1,266 @@
+"""Switches MIG mode, and makes and destroys partitions. Each operation first looks at what is there."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from adapters.nvml.errors import IN_USE, Absent, Interrupted, InUse, Invalid, NoRoom
+from adapters.nvml.queries.device import Handle, NvmlDevice
+from core.errors import GpuCallFailed, NotSupported
+from core.model.gpu import Card, MigModeStuck, MigPartition, MigPlacement, MigProfile, PartitionInUse
+
+# MERGED: Lists the GPU instances of a card in MIG mode, with the compute instances in each.
+
+
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Compute:
+    instance_id: int
+    id: int
+    slices: int
+    uuid: str
+
+
+@dataclass(frozen=True)
+class Instance:
+    handle: Handle
+    id: int
+    placement: MigPlacement
+    computes: tuple[Compute, ...]
+
+    @property
+    def partition(self) -> MigPartition:
+        sizes = tuple(sorted(compute.slices for compute in self.computes))
+        if sizes == (self.placement.profile.compute_slices,):
+            return MigPartition(self.placement, self.id, self.computes[0].id, self.computes[0].uuid, sizes)
+        return MigPartition(self.placement, self.id, compute_sizes=sizes)
+
+
+def read_instances(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[Instance]:
+    """By first slice. If one is destroyed meanwhile its handle goes bad, and the list is begun again."""
+    for _ in range(_TRIES - 1):
+        with suppress(Absent, Invalid):
+            return _read_instance(device, profiles)
+    return _read_instance(device, profiles)
+
+
+def _read_instance(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[Instance]:
+    found = [
+        (profile, handle)
+        for profile in profiles
+        for handle in device.call("nvmlDeviceGetGpuInstances", profile.id)
+    ]
+    computes = list(_computes(device)) if found else []
+    instances = []
+    for profile, handle in found:
+        info = device.call_on(handle, "nvmlGpuInstanceGetInfo")
+        own = tuple(compute for compute in computes if compute.instance_id == info["id"])
+        instances.append(Instance(handle, info["id"], MigPlacement(profile, info["placement"]["start"]), own))
+    return sorted(instances, key=lambda instance: instance.placement.start)
+
+
+def _computes(device: NvmlDevice) -> Iterator[Compute]:
+    """Only a MIG device's handle tells its UUID. A compute instance's own facts give the card's."""
+    for slot in range(device.call("nvmlDeviceGetMaxMigDeviceCount")):
+        try:
+            handle = device.call("nvmlDeviceGetMigDeviceHandleByIndex", slot)
+        except (Absent, Invalid):
+            continue
+        yield Compute(
+            instance_id=device.call_on(handle, "nvmlDeviceGetGpuInstanceId"),
+            id=device.call_on(handle, "nvmlDeviceGetComputeInstanceId"),
+            slices=device.call_on(handle, "nvmlDeviceGetAttributes")["computeInstanceSliceCount"],
+            uuid=device.call_on(handle, "nvmlDeviceGetUUID"),
+        )
+
+
+# MERGED: The sizes of partition that a card offers, named as NVIDIA's tools name them.
+
+
+_MIB, _GIB = 1024**2, 1024**3
+# A profile is asked for by one of these indexes, and goes by another number, its ID, from then on.
+_INDEXES = range(18)
+_SUFFIXES = {
+    7: "+me",
+    8: "+me",
+    10: "+gfx",
+    11: "+gfx",
+    12: "+gfx",
+    13: "-me",
+    14: "-me",
+    15: "+me.all",
+    16: "+me.all",
+    17: "+gfx",
+}
+_FIRST_VERSION = 1
+
+
+def read_profiles(device: NvmlDevice) -> tuple[MigProfile, ...]:
+    """Smallest first."""
+    memory = device.call("nvmlDeviceGetMemoryInfo")  # Without it, NVML fails every query about profiles too.
+    by_name: dict[str, MigProfile] = {}
+    for index in _INDEXES:
+        with suppress(NotSupported, Invalid):
+            if profile := _read_profile(device, index, memory["total"]):
+                by_name.setdefault(profile.name, profile)
+    if not by_name:
+        raise NotSupported(f"GPU {device.index} lists no MIG profile")
+    return tuple(sorted(by_name.values(), key=lambda p: (p.compute_slices, p.memory_slices, p.name)))
+
+
+def _read_profile(device: NvmlDevice, index: int, card_bytes: int) -> MigProfile | None:
+    info = device.call("nvmlDeviceGetGpuInstanceProfileInfo", index, _FIRST_VERSION)
+    placements = device.call("nvmlDeviceGetGpuInstancePossiblePlacements", info["id"])
+    if not placements:
+        return None
+    return MigProfile(
+        name=_name(index, info, card_bytes),
+        id=info["id"],
+        compute_slices=info["sliceCount"],
+        memory_slices=placements[0]["size"],
+        starts=tuple(sorted(placement["start"] for placement in placements)),
+        most=info["instanceCount"],
+        memory_bytes=info["memorySizeMB"] * _MIB,
+        multiprocessors=info["multiprocessorCount"],
+        copy_engines=info["copyEngineCount"],
+        decoders=info["decoderCount"],
+        encoders=info["encoderCount"],
+        jpeg_engines=info["jpegCount"],
+        ofa_engines=info["ofaCount"],
+    )
+
+
+def _name(index: int, info: dict[str, Any], card_bytes: int) -> str:
+    """Halves round up, as Python's own rounding would not: half of an H200's 141 GiB is 71."""
+    eighths = math.ceil(info["memorySizeMB"] * _MIB * 8 / card_bytes)
+    gigabytes = (eighths * math.ceil(card_bytes / _GIB) + 4) // 8
+    return f"{info['sliceCount']}g.{gigabytes}gb{_SUFFIXES.get(index, '')}"
+
+
+# MERGED: Switches MIG mode, and makes and destroys partitions. Each operation first looks at what is there.
+
+
+_COMPUTE_PROFILE_INDEXES = range(9)
+_SHARED_ENGINES = 0
+
+
+def mig_enabled(device: NvmlDevice) -> bool:
+    with suppress(NotSupported):
+        current, _pending = device.call("nvmlDeviceGetMigMode")
+        return bool(current)
+    return False
+
+
+class Partitioner:
+    """Remembers each card's profiles, which last as long as its MIG mode."""
+
+    def __init__(self) -> None:
+        self._profiles: dict[tuple[str, bool], tuple[MigProfile, ...]] = {}
+
+    def forget(self) -> None:
+        self._profiles.clear()
+
+    def describe(self, device: NvmlDevice, card: Card) -> Card:
+        try:
+            card = replace(card, mig_profiles=self._profiles_of(device, card.uuid, card.mig_enabled))
+            instances = read_instances(device, card.mig_profiles) if card.mig_enabled else []
+        except Interrupted:
+            raise
+        except (NotSupported, GpuCallFailed) as error:
+            return replace(card, mig_fault=error.problem.cause if card.mig_enabled else None)
+        return replace(card, partitions=tuple(instance.partition for instance in instances))
+
+    def partitions(self, device: NvmlDevice, uuid: str) -> tuple[MigPartition, ...]:
+        return tuple(instance.partition for instance in self._instances(device, uuid))
+
+    def set_mode(self, device: NvmlDevice, uuid: str, enabled: bool) -> None:
+        if mig_enabled(device) == enabled:
+            return
+        # Whether a driver would refuse to take partitions away is not left to chance.
+        in_use = bool(self._instances(device, uuid)) or _ask_to_switch(device, enabled) == IN_USE
+        current, pending = device.call("nvmlDeviceGetMigMode")
+        if current != enabled:
+            if pending != current:
+                _ask_to_switch(device, not enabled)
+            raise MigModeStuck(device.index, enabled, in_use=in_use)
+
+    def create(self, device: NvmlDevice, uuid: str, placement: MigPlacement) -> MigPartition:
+        instance = self._at(device, uuid, placement)
+        if not instance or not instance.computes:
+            handle = instance.handle if instance else self._create_instance(device, uuid, placement)
+            _fill(device, handle, placement.profile.compute_slices)
+            instance = self._at(device, uuid, placement)
+        if not instance or not instance.computes:
+            raise GpuCallFailed(f"GPU {device.index} made it, but does not list it")
+        if not instance.partition.uuid:
+            raise GpuCallFailed("It is there already, divided into smaller compute instances")
+        return instance.partition
+
+    def destroy(self, device: NvmlDevice, uuid: str, placement: MigPlacement) -> None:
+        if not (instance := self._at(device, uuid, placement)):
+            return
+        try:
+            for compute in instance.computes:
+                with suppress(Absent):
+                    handle = device.call_on(
+                        instance.handle, "nvmlGpuInstanceGetComputeInstanceById", compute.id
+                    )
+                    device.call_on(handle, "nvmlComputeInstanceDestroy")
+            device.call_on(instance.handle, "nvmlGpuInstanceDestroy")
+        except InUse as error:
+            raise PartitionInUse(device.index, placement) from error
+
+    def _create_instance(self, device: NvmlDevice, uuid: str, placement: MigPlacement) -> Handle:
+        """An ID means another profile on another model, so the card's own is found by name."""
+        offered = self._profiles_of(device, uuid, mig_enabled(device))
+        if not (profile := next((p for p in offered if p.name == placement.profile.name), None)):
+            raise NotSupported(f"GPU {device.index} has no such profile")
+        slices = {"start": placement.start, "size": profile.memory_slices}
+        handle: Handle = device.call("nvmlDeviceCreateGpuInstanceWithPlacement", profile.id, slices)
+        return handle
+
+    def _at(self, device: NvmlDevice, uuid: str, placement: MigPlacement) -> Instance | None:
+        return next(
+            (found for found in self._instances(device, uuid) if found.placement.is_same(placement)), None
+        )
+
+    def _instances(self, device: NvmlDevice, uuid: str) -> list[Instance]:
+        return read_instances(device, self._profiles_of(device, uuid, True)) if mig_enabled(device) else []
+
+    def _profiles_of(self, device: NvmlDevice, uuid: str, enabled: bool) -> tuple[MigProfile, ...]:
+        if not (profiles := self._profiles.get((uuid, enabled))):
+            profiles = self._profiles[uuid, enabled] = read_profiles(device)
+        return profiles
+
+
+def _ask_to_switch(device: NvmlDevice, enabled: bool) -> int:
+    """The status of the activation, which can fail although the call succeeds."""
+    try:
+        return int(device.call("nvmlDeviceSetMigMode", int(enabled)))
+    except InUse:
+        return IN_USE
+
+
+def _fill(device: NvmlDevice, instance: Handle, slices: int) -> None:
+    """Several compute profiles can be of one size, and a card may list one that it cannot make."""
+    candidates = [info for info in _compute_profiles(device, instance) if info["sliceCount"] == slices]
+    refusal: Exception = NotSupported(f"GPU {device.index} lists no compute profile of {slices} slices")
+    for info in sorted(candidates, key=lambda info: -info["multiprocessorCount"]):
+        try:
+            device.call_on(instance, "nvmlGpuInstanceCreateComputeInstance", info["id"])
+            return
+        except (NotSupported, Invalid, NoRoom) as error:
+            refusal = error
+    raise refusal
+
+
+def _compute_profiles(device: NvmlDevice, instance: Handle) -> Iterator[dict[str, int]]:
+    for index in _COMPUTE_PROFILE_INDEXES:
+        with suppress(NotSupported, Invalid):
+            yield device.call_on(
+                instance, "nvmlGpuInstanceGetComputeInstanceProfileInfo", index, _SHARED_ENGINES, 1
+            )

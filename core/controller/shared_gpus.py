@@ -1,0 +1,172 @@
+"""Counts a shared card's replica devices and the shares of its own device together.
+
+The scheduler counts them apart, and the agent sees only the claims that it has prepared.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+
+from core.model.claim import AllocatedDevice
+from core.model.claim_spec import MOST_DEVICES
+from core.model.resource_slice import DRIVER_NAME, SHARES, Device, DeviceId, Pool, without_replica
+from core.scheduling.allocator.counters import AllocatedState, DeviceUse, beyond, share_of
+
+
+@dataclass
+class SharedCard:
+    id: DeviceId
+    total: int
+    replicas: list[Device] = field(default_factory=list)
+    """Those that are listed now, which may be fewer than `total`."""
+    listed_shares: Fraction = Fraction(0)
+    """The capacity of the device that has the card's own name."""
+
+    def id_of(self, replica: Device) -> DeviceId:
+        return *self.id[:2], replica.name
+
+    def shares_in(self, result: AllocatedDevice) -> Fraction:
+        """An allocation from before the card was shared has all of it."""
+        if result.id != self.id:
+            return Fraction(1)
+        return (
+            Fraction(self.total)
+            if result.consumed is None
+            else dict(result.consumed).get(SHARES, Fraction(1))
+        )
+
+
+SharedGpus = Mapping[DeviceId, SharedCard]
+
+
+def shared_cards(pools: Iterable[Pool]) -> SharedGpus:
+    cards: dict[DeviceId, SharedCard] = {}
+    for pool in (pool for pool in pools if pool.driver == DRIVER_NAME):
+        for device in pool.devices:
+            if type(total := device.attributes.get("replicas")) is int and total > 0:
+                card_id = _card_id((pool.driver, pool.name, device.name))
+                card = cards.setdefault(card_id, SharedCard(card_id, total))
+                if device.name == card_id[2]:
+                    card.listed_shares = device.capacity.get(SHARES, Fraction(0))
+                else:
+                    card.replicas.append(device)
+    return cards
+
+
+class SharedGpuUsage:
+    """What claims have of shared cards, also through devices that no slice lists any more."""
+
+    def __init__(self, usage: AllocatedState) -> None:
+        self._usage = usage
+        self._replicas: dict[DeviceId, list[DeviceUse]] = {}
+        self._cards_of: dict[str, set[DeviceId]] = {}
+
+    def add(self, claim: str, devices: Iterable[AllocatedDevice]) -> None:
+        """Replace whatever the claim had before."""
+        for card_id in self._cards_of.pop(claim, ()):
+            if others := [use for use in self._replicas.pop(card_id) if use[0] != claim]:
+                self._replicas[card_id] = others
+        for result in devices:
+            if not result.admin_access and (card_id := _card_id(result.id)) != result.id:
+                self._cards_of.setdefault(claim, set()).add(card_id)
+                self._replicas.setdefault(card_id, []).append((claim, result))
+
+    def rivals(self, cards: SharedGpus) -> set[str]:
+        """Return the claims on the cards that have been given out beyond their replicas."""
+        return {claim for card in cards.values() if self._left(card) < 0 for claim, _ in self._uses(card)}
+
+    def as_seen_by_allocator(
+        self, pools: Sequence[Pool], cards: SharedGpus, kept: Counter[DeviceId]
+    ) -> AllocatedState:
+        """Return one node's usage, in which neither form of a card has more free than the card has left.
+
+        `kept` says how many more of each card's replicas to leave for its shares.
+        """
+        results: defaultdict[str, list[AllocatedDevice]] = defaultdict(list)
+        listed = [(pool.driver, pool.name, device.name) for pool in pools for device in pool.devices]
+        for uses in *map(self._usage.uses, listed), *(self._unseen(it, kept[it.id]) for it in cards.values()):
+            for claim, result in uses:
+                results[claim].append(result)
+        usage = AllocatedState()
+        for claim, devices in results.items():
+            usage.add(claim, devices)
+        return usage
+
+    def overdrawn_by(self, devices: Sequence[AllocatedDevice], cards: SharedGpus) -> Counter[DeviceId]:
+        """Return each card that these would overbook by taking both its forms, with the shares they take."""
+        taken: defaultdict[DeviceId, Fraction] = defaultdict(Fraction)
+        as_shares: Counter[DeviceId] = Counter()
+        for result in devices:
+            if not result.admin_access and (card := cards.get(_card_id(result.id))):
+                taken[card.id] += card.shares_in(result)
+                as_shares[card.id] += math.ceil(card.shares_in(result)) if result.id == card.id else 0
+        return Counter({it: as_shares[it] for it, n in taken.items() if n > self._left(cards[it])})
+
+    def on_replicas(
+        self, devices: Sequence[AllocatedDevice], cards: SharedGpus
+    ) -> tuple[AllocatedDevice, ...]:
+        """Return the devices with free replicas in place of each share, where its card lists enough.
+
+        Nothing keeps the scheduler from giving away the replicas that an unprepared share stands for.
+        """
+        results = list(devices)
+        for share in devices:
+            if (card := cards.get(share.id)) and (replicas := self._replicas_for(share, card, results)):
+                place = results.index(share)
+                results[place : place + 1] = replicas
+        return tuple(results)
+
+    def _replicas_for(
+        self, share: AllocatedDevice, card: SharedCard, beside: Sequence[AllocatedDevice]
+    ) -> list[AllocatedDevice]:
+        count, taken = math.ceil(card.shares_in(share)), {result.id for result in beside}
+        others = tuple((name, amount) for name, amount in share.consumed or () if amount and name != SHARES)
+        # Replicas would not keep the amount of memory that a claim for several shares has reserved.
+        if share.admin_access or share.consumed is None or (others and count > 1):
+            return []
+        free = [
+            replica
+            for replica in reversed(self._free(card))
+            if card.id_of(replica) not in taken and _suits(replica, share) and not beyond(replica, others)
+        ]
+        if len(free) < count or len(beside) + count - 1 > MOST_DEVICES:
+            return []
+        return [
+            replace(
+                share, device=it.name, share_id=None, consumed=share_of(it, others) if it.shareable else None
+            )
+            for it in free[:count]
+        ]
+
+    def _unseen(self, card: SharedCard, kept: int) -> Iterator[DeviceUse]:
+        """Yield uses that stand for what each form's holders take from the other."""
+        left, uses = max(self._left(card), Fraction(0)), self._uses(card)
+        holder = uses[0][0] if uses else ""
+        stand_in = AllocatedDevice("", *card.id)
+        free = sorted(self._free(card), key=lambda replica: not replica.taints)
+        for replica in free[: max(len(free) - max(math.floor(left) - kept, 0), 0)]:
+            yield holder, replace(stand_in, device=replica.name)
+        seen = sum(card.shares_in(result) for _, result in self._usage.uses(card.id))
+        if (surplus := card.listed_shares - seen - left) > 0:
+            yield holder, replace(stand_in, consumed=((SHARES, surplus),))
+
+    def _free(self, card: SharedCard) -> list[Device]:
+        return [replica for replica in card.replicas if not self._usage.uses(card.id_of(replica))]
+
+    def _uses(self, card: SharedCard) -> list[DeviceUse]:
+        return [*self._usage.uses(card.id), *self._replicas.get(card.id, ())]
+
+    def _left(self, card: SharedCard) -> Fraction:
+        return card.total - sum((card.shares_in(result) for _, result in self._uses(card)), Fraction(0))
+
+
+def _card_id(device: DeviceId) -> DeviceId:
+    driver, pool, name = device
+    return driver, pool, without_replica(name) if driver == DRIVER_NAME else name
+
+
+def _suits(replica: Device, share: AllocatedDevice) -> bool:
+    repelling = (taint for taint in replica.taints if taint.repels)
+    return not replica.unsupported and all(any(it.covers(t) for it in share.tolerations) for t in repelling)

@@ -1,1 +1,0 @@
-"""What the device-plugin API needs, since it never says when a pod has ended."""

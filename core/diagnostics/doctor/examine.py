@@ -1,0 +1,142 @@
+"""The doctor's checks of a cluster, in the order in which they are shown. Scripts rely on their names."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from core.diagnostics.doctor import agents, cluster, gpus, serving
+from core.diagnostics.doctor.agents import check_cdi, check_kubelets
+from core.diagnostics.doctor.cluster import check_scheduler, check_taints
+from core.diagnostics.doctor.findings import (
+    CheckFinding,
+    CheckOutcome,
+    CheckResult,
+    check_other_reports,
+    failure,
+    gravity,
+    judged,
+    skipped,
+    unknown,
+    warning,
+)
+from core.diagnostics.doctor.gpus import check_operator, check_plugins_but_the_operators
+from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, ListedKind
+from core.errors import Code, GpudraError, Problem
+from core.model.checkpoint import KnownCards
+from core.model.gpu import DiscoveryResult, dotted
+from core.node.container_runtime import applies_cdi, cdi_fault
+from core.node.inventory import build_inventory, name_cards
+from core.ports.container_runtime import RuntimeInfo
+from core.ports.gpus import GpuBackend
+from core.ports.selectors import Selectors
+
+# MERGED: The doctor's checks of a cluster, in the order in which they are shown. Scripts rely on their names.
+
+
+SOURCES = frozenset(ListedKind) - {ListedKind.CLAIMS}
+
+# To these checks, a list that could not be read would look like a fault or hide one.
+_NEEDS = {
+    "classes": (ListedKind.CLASSES,),
+    "install": (ListedKind.DAEMON_SETS, ListedKind.PODS),
+    "agents": (ListedKind.PODS,),
+    "registration": (ListedKind.SLICES,),
+    "scheduler": (ListedKind.SLICES,),
+    "taints": (ListedKind.TAINT_RULES,),
+}
+
+
+def examine(fleet: FleetSnapshot, server: ApiServerInfo, selectors: Selectors) -> dict[str, CheckResult]:
+    checks: dict[str, Callable[[FleetSnapshot], CheckResult]] = {
+        "api": partial(cluster.check_api, server=server),
+        "features": partial(cluster.check_features, server=server),
+        "scheduler": partial(check_scheduler, server=server),
+        "classes": partial(cluster.check_classes, selectors=selectors),
+        "install": agents.check_installation,
+        "agents": agents.check_agents,
+        "versions": agents.check_versions,
+        "registration": agents.check_registration,
+        "kubelet": check_kubelets,
+        "cdi": check_cdi,
+        "driver": gpus.check_driver,
+        "cards": gpus.check_cards,
+        "taints": partial(check_taints, server=server),
+        "plugins": check_plugins_but_the_operators,
+        "operator": check_operator,
+        "config": gpus.check_config,
+        "reports": check_other_reports,
+        "serving": partial(serving.check_serving, server=server, selectors=selectors),
+    }
+    return {name: _forbidden(fleet, name) or check(fleet) for name, check in checks.items()}
+
+
+def _forbidden(fleet: FleetSnapshot, check: str) -> CheckResult | None:
+    missing = [source for source in _NEEDS.get(check, ()) if source in fleet.forbidden]
+    return (
+        skipped(f"Needs permission to list {' and '.join(missing)} in the whole cluster") if missing else None
+    )
+
+
+# MERGED: The doctor's checks of the machine that it runs on. They ask what a prepare would, and change nothing.
+
+
+def examine_machine(
+    gpus: GpuBackend, ask_runtime: Callable[[], RuntimeInfo], in_file: Problem | None
+) -> dict[str, CheckResult]:
+    """`in_file` is what is wrong with containerd's config file, which counts only if no runtime answers."""
+    return {**_examine_gpus(gpus), "cdi": _check_cdi(ask_runtime, in_file)}
+
+
+def _check_cdi(ask_runtime: Callable[[], RuntimeInfo], in_file: Problem | None) -> CheckResult:
+    try:
+        runtime = ask_runtime()
+    except GpudraError as error:
+        return judged(
+            "The runtime could not be asked", [failure(in_file) if in_file else unknown(error.problem)]
+        )
+    if fault := cdi_fault(runtime):
+        # Through NVIDIA's runtime the device-plugin API works all the same.
+        finding = warning(fault) if any(runtime.handlers.values()) else failure(fault)
+        return judged(f"{runtime} would not apply gpudra's CDI specs, which DRA needs", [finding])
+    if applies_cdi(runtime):
+        return judged(f"{runtime} has CDI on, and reads gpudra's specs")
+    return CheckResult(CheckOutcome.UNKNOWN, f"{runtime} does not say whether it has CDI")
+
+
+def _examine_gpus(gpus: GpuBackend) -> dict[str, CheckResult]:
+    try:
+        survey = gpus.survey()
+    except GpudraError as error:
+        untried = skipped("Needs a working driver")
+        card = "an" if gpus.any_installed() else "no"
+        driver = judged(
+            f"NVML does not answer, and {card} NVIDIA card is on the bus", [failure(error.problem)]
+        )
+        return {"driver": driver, "cards": untried, "files": untried}
+    version, cuda = survey.driver.version or "unknown", dotted(survey.driver.cuda_version) or "unknown"
+    driver = judged(f"NVML answers: driver {version}, CUDA {cuda}")
+    return {"driver": driver, "cards": _check_cards(survey), "files": _check_files(gpus, survey)}
+
+
+def _check_cards(survey: DiscoveryResult) -> CheckResult:
+    inventory = build_inventory(survey, KnownCards(names=name_cards(survey.cards, {})))
+    findings = (CheckFinding(gravity(problem, stops_service=True), problem) for problem in inventory.problems)
+    return judged(f"{len(inventory.offered)} of {len(survey.cards) + len(survey.faulty)} healthy", findings)
+
+
+def _check_files(gpus: GpuBackend, survey: DiscoveryResult) -> CheckResult:
+    asks = [
+        partial(gpus.driver_edits, survey.driver),
+        *(partial(gpus.card_edits, card) for card in survey.cards),
+    ]
+    findings = [finding for ask in asks for finding in _attempt(ask)]
+    # That one is about this process's privileges, which need not be the agent's.
+    warnings = (warning(it) for it in survey.warnings if it.code is not Code.GPUS_NOT_ISOLATED)
+    verb = "Cannot find all" if findings else "Found"
+    return judged(f"{verb} the libraries and device nodes that containers need", findings, warnings)
+
+
+def _attempt(ask: Callable[[], object]) -> Iterator[CheckFinding]:
+    try:
+        ask()
+    except GpudraError as error:
+        yield failure(error.problem)

@@ -1,0 +1,317 @@
+"""The use case of `gpudra explain`: finds where a pod or a claim stands, reading no more than that takes."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Protocol
+
+from core.errors import BadInput, Code, Problem, Refusal
+from core.model.claim import AllocatedDevice, ObjectRef
+from core.model.claim_spec import ClaimSpec, DeviceClass
+from core.model.immediate_claim import IMMEDIATE, MODE_ANNOTATION
+from core.model.node_status import Readiness
+from core.model.releases import Release, default_features
+from core.model.resource_slice import Feature, TaintRule, Toleration
+from core.scheduling.allocator.allocator import Allocator
+from core.scheduling.allocator.counters import AllocatedState
+from core.scheduling.filter.device_reasons import HolderOf
+from core.scheduling.filter.disagreement import despite_room
+from core.scheduling.filter.extended_resources import CLASS_PREFIX
+from core.scheduling.filter.node_filter import FilterResult, NodeFilter
+from core.scheduling.filter.requirements import NodeInfo, PodRequirements, PodResourceUse
+from core.text import first_few, name_nodes
+
+# MERGED: The answer to `gpudra explain`: where a pod or a claim stands and, if it waits, why.
+
+
+_MOST_NAMED = 3
+_SEE_REMARKS = "Mend what the cluster says about it; the kubelet keeps trying"
+
+
+@dataclass(frozen=True)
+class ClusterMessage:
+    """What the scheduler, a kubelet or gpudra has said, in an Event or a status."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class SchedulingStatus:
+    summary: str
+    """Reads on from the subject's name."""
+    waits: bool = True
+    problem: Problem | None = None
+    """What holds it up, if that is not a matter of each node."""
+    survey: FilterResult | None = None
+
+
+def unscheduled_pod(survey: Callable[[], FilterResult], gates: Sequence[str], said: str) -> SchedulingStatus:
+    """`said` is what the scheduler has written in the pod's condition."""
+    if gates:
+        cause = f"It has the scheduling gate {', '.join(gates)}, so the scheduler has not tried it"
+        remedy = "Ask the controller that added the gate, such as a job queue"
+        return SchedulingStatus("is Pending", problem=Problem(Code.NOT_SCHEDULED, cause, remedy))
+    return _surveyed(
+        "is Pending", survey, lambda found: despite_room(found.evidence, said, not found.rules_unread)
+    )
+
+
+def unallocated_claim(survey: Callable[[], FilterResult], immediate: bool) -> SchedulingStatus:
+    return _surveyed("is not allocated", survey, lambda _: _NO_CONTROLLER if immediate else _NO_POD)
+
+
+def allocated_claim(devices: Sequence[str], node: str | None, pods: Sequence[str]) -> SchedulingStatus:
+    holds = f"holds {', '.join(devices) or 'no device'}" + (f" on {node}" if node else "")
+    return SchedulingStatus(f"{holds}, for {first_few(pods, _MOST_NAMED) or 'no pod'}", waits=False)
+
+
+def started_pod(phase: str, node: str, unserved: Sequence[str]) -> SchedulingStatus:
+    """`unserved` are the names of classes in its limits for which the scheduler has made no claim."""
+    if not unserved:
+        return SchedulingStatus(f"is {phase} on {node}", waits=False)
+    cause = f"No claim was made for {unserved[0]}, as when a pod names its node or Kubernetes is before 1.35"
+    problem = Problem(Code.RESOURCE_NOT_SERVED, cause, "Ask for the class with a ResourceClaim")
+    return SchedulingStatus(f"is {phase} on {node}, without the devices that it asks for", False, problem)
+
+
+def unstarted_pod(
+    state: str, node: str, site: NodeInfo | None, unallocated: Sequence[str], uses_devices: bool
+) -> SchedulingStatus:
+    report = site.report if site and uses_devices else None
+    if state == "Failed":
+        problem = Problem(Code.POD_NOT_STARTED, "A pod that has failed is not tried again", "Make a new one")
+    elif site is None:
+        problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
+    elif unallocated:
+        cause = f"The pod names its own node, so no scheduler allocates its claim {unallocated[0]}"
+        problem = Problem(Code.CLAIM_NOT_ALLOCATED, cause, "Replace nodeName with a nodeSelector")
+    elif report and report.readiness is Readiness.NOT_READY and report.problems:
+        problem = report.problems[0]
+    else:
+        problem = Problem(Code.POD_NOT_STARTED, "It has its node, but is not ready there", _SEE_REMARKS)
+    return SchedulingStatus(f"is {state} on {node}", problem=problem)
+
+
+def _surveyed(
+    state: str, survey: Callable[[], FilterResult], why_not: Callable[[FilterResult], Problem]
+) -> SchedulingStatus:
+    try:
+        found = survey()
+    except Refusal as refusal:
+        return SchedulingStatus(state, problem=refusal.problem)
+    if found.fitting:
+        room = f"{name_nodes(len(found.fitting))} ({first_few(found.fitting, _MOST_NAMED)})"
+        return SchedulingStatus(
+            f"{state}, though it would fit on {room}", problem=why_not(found), survey=found
+        )
+    if not found.groups:
+        return SchedulingStatus(state, problem=found.problem)
+    if given_up := sum(len(group.nodes) for group in found.groups if group.is_given_up):
+        return SchedulingStatus(
+            f"{state}, and gpudra gave up trying it on {name_nodes(given_up)}", survey=found
+        )
+    return SchedulingStatus(f"{state}, and fits on no node", survey=found)
+
+
+_NO_POD = Problem(
+    Code.CLAIM_NOT_ALLOCATED,
+    "A claim is allocated only when a pod that uses it is scheduled",
+    f"Explain that pod or, to reserve devices with no pod, annotate it {MODE_ANNOTATION}: {IMMEDIATE}",
+)
+_NO_CONTROLLER = Problem(
+    Code.CLAIM_NOT_ALLOCATED,
+    "It is an immediate claim, and `gpudra controller` has not allocated it",
+    "Check that the controller runs, and that its --node-selector covers one of those nodes",
+)
+
+
+# MERGED: The use case of `gpudra explain`: finds where a pod or a claim stands, reading no more than that takes.
+
+
+_CHECK_THE_NAME = "Check the name, and give its namespace with -n"
+
+
+class ExplainedObject(Protocol):
+    """A pod or a claim, as it was when it was read. Its methods may ask the cluster for more."""
+
+    ref: ObjectRef
+
+    def remarks(self) -> tuple[ClusterMessage, ...]:
+        """Return what its status and its warning Events say."""
+
+
+class ExplainedPod(ExplainedObject, Protocol):
+    node: str | None
+    phase: str
+    is_ready: bool
+    scheduling_gates: Sequence[str]
+    scheduler_message: str
+    """The message of its PodScheduled condition, or empty."""
+    waiting_reasons: Sequence[str]
+    """Why its containers wait, init containers first."""
+
+    def wants(self) -> PodRequirements:
+        """Return what it needs of a node. Raises Refusal for a claim that it cannot have."""
+
+    def tenant(self) -> PodResourceUse:
+        """Return the extended resources that it takes on its node."""
+
+    def asks_for_resources(self) -> bool:
+        """Return whether its limits have any extended resource."""
+
+    def claims(self) -> Sequence["ExplainedClaim"]:
+        """Return those of its claims that exist, with the one made for its limits."""
+
+
+class ExplainedClaim(ExplainedObject, Protocol):
+    is_allocated: bool
+    is_immediate: bool
+
+    def demand(self) -> ClaimSpec: ...
+
+    def devices(self) -> Sequence[AllocatedDevice]: ...
+
+    def node(self) -> str | None:
+        """Return the node of its devices, if they are on one. The claim must be allocated."""
+
+    def pods(self) -> Sequence[ObjectRef]:
+        """Return the pods that it is reserved for."""
+
+
+class ListKind(Enum):
+    NODES = auto()
+    SLICES = auto()
+    CLAIMS = auto()
+    CLASSES = auto()
+    PODS = auto()
+
+
+class ClusterLists(Protocol):
+    """The cluster-wide lists for one answer. A list that has not been read counts as empty."""
+
+    def read(self, kinds: Collection[ListKind]) -> None:
+        """Read these lists side by side. Without DRA, its lists are empty."""
+
+    def read_taint_rules(self) -> tuple[Sequence[TaintRule], Problem | None]:
+        """Return the rules. If listing them is forbidden, return none and the problem."""
+
+    def has_slices(self) -> bool: ...
+
+    def classes(self) -> Mapping[str, DeviceClass]: ...
+
+    def usage(self) -> AllocatedState: ...
+
+    def holders(self) -> HolderOf: ...
+
+    def sites(self, rules: Sequence[TaintRule]) -> Mapping[str, NodeInfo]:
+        """Return each node by name, with its devices under these rules and with its pods."""
+
+
+class ClusterReader(Protocol):
+    """The port through which `explain` reads a cluster. It never writes, and its calls raise GpudraError."""
+
+    def pod(self, name: str, namespace: str) -> ExplainedPod | None: ...
+
+    def claim(self, name: str, namespace: str) -> ExplainedClaim | None: ...
+
+    def has_template(self, name: str, namespace: str) -> bool: ...
+
+    def node(self, name: str) -> NodeInfo | None:
+        """Return the node without its devices and pods, which would take long lists."""
+
+    def release(self) -> Release:
+        """Return the API server's release, or the newest known if its version is not understood."""
+
+    def lists(self) -> ClusterLists:
+        """Return lists of which none has been read yet."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    subject: str
+    verdict: SchedulingStatus
+    remarks: tuple[ClusterMessage, ...] = ()
+
+
+class Explainer:
+    """It explains pods and claims. Only one that is still to be placed takes cluster-wide lists."""
+
+    def __init__(self, cluster: ClusterReader, allocator: Allocator) -> None:
+        self._cluster = cluster
+        self._allocator = allocator
+
+    def pod(self, name: str, namespace: str) -> Explanation:
+        if not (pod := self._cluster.pod(name, namespace)):
+            raise BadInput(Code.POD_NOT_FOUND, f"Namespace {namespace} has no pod {name}", _CHECK_THE_NAME)
+        return _explanation("Pod", pod, self._pod_verdict(pod))
+
+    def claim(self, name: str, namespace: str) -> Explanation:
+        if not (claim := self._cluster.claim(name, namespace)):
+            remedy = _CHECK_THE_NAME
+            if self._cluster.has_template(name, namespace):
+                remedy = "That is a template, which makes claims only for pods; create a ResourceClaim"
+            raise BadInput(Code.CLAIM_NOT_FOUND, f"Namespace {namespace} has no ResourceClaim {name}", remedy)
+        return _explanation("Claim", claim, self._claim_verdict(claim))
+
+    def _pod_verdict(self, pod: ExplainedPod) -> SchedulingStatus:
+        if not pod.node:
+            return unscheduled_pod(
+                lambda: self._survey(pod.wants()), pod.scheduling_gates, pod.scheduler_message
+            )
+        if pod.phase == "Succeeded" or pod.is_ready:
+            unserved = [name for name in pod.tenant().from_node if name.startswith(CLASS_PREFIX)]
+            return started_pod(pod.phase, pod.node, unserved)
+        site, claims = self._cluster.node(pod.node), pod.claims()
+        unallocated = [claim.ref.name for claim in claims if not claim.is_allocated]
+        uses_devices = bool(claims) or pod.asks_for_resources()
+        return unstarted_pod(_unstarted_state(pod), pod.node, site, unallocated, uses_devices)
+
+    def _claim_verdict(self, claim: ExplainedClaim) -> SchedulingStatus:
+        if claim.is_allocated:
+            devices = [device.device for device in claim.devices()]
+            return allocated_claim(devices, claim.node(), list(map(str, claim.pods())))
+        # Whether a node's taints matter is up to the pod that comes.
+        wants = PodRequirements((claim.demand(),), tolerations=(Toleration(),))
+        return unallocated_claim(lambda: self._survey(wants), claim.is_immediate)
+
+    def _survey(self, wants: PodRequirements) -> FilterResult:
+        lists = self._cluster.lists()
+        rules, rules_unread = _read_needed_lists(wants, lists)
+        classes, release = lists.classes(), self._cluster.release()
+        # A server drops the field while the feature is off, so a class that has it shows that it is on.
+        serves_limits = Feature.EXTENDED_RESOURCES in default_features(release) or any(
+            each.extended_resource for each in classes.values()
+        )
+        judge = NodeFilter(self._allocator, classes, lists.usage(), lists.holders(), release, serves_limits)
+        return replace(judge.survey(wants, lists.sites(rules)), rules_unread=rules_unread)
+
+
+def _read_needed_lists(
+    wants: PodRequirements, lists: ClusterLists
+) -> tuple[Sequence[TaintRule], Problem | None]:
+    """Read the lists that bear on a pod or a claim, and return the taint rules or why they are unread."""
+    for_claims = (ListKind.CLAIMS, ListKind.CLASSES)
+    kinds = [ListKind.NODES, ListKind.SLICES]
+    if wants.demands:
+        kinds += for_claims
+    if wants.resources:
+        kinds.append(ListKind.PODS)
+    lists.read(kinds)
+    if not wants.demands:
+        names_class = any(resource.startswith(CLASS_PREFIX) for resource, _ in wants.resources)
+        limits_may_claim = names_class or (bool(wants.resources) and lists.has_slices())
+        if not limits_may_claim:
+            return (), None
+        lists.read(for_claims)
+    return lists.read_taint_rules()
+
+
+def _unstarted_state(pod: ExplainedPod) -> str:
+    if pod.phase != "Failed" and pod.waiting_reasons:
+        return pod.waiting_reasons[0]
+    return "not ready" if pod.phase == "Running" else pod.phase
+
+
+def _explanation(noun: str, subject: ExplainedObject, verdict: SchedulingStatus) -> Explanation:
+    return Explanation(f"{noun} {subject.ref}", verdict, subject.remarks() if verdict.waits else ())

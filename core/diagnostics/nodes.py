@@ -1,0 +1,212 @@
+"""Whether a node has GPUs, whether it has an agent, and so whether its report can be believed.
+
+A report has no heartbeat, and an agent need not run in a pod. So a report is believed unless the agent's pod
+has stopped, or there is no pod and the cluster shows none of the cards that the report claims to offer.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from core.diagnostics.snapshot import AgentPod, FleetSnapshot, ListedKind, NodeSnapshot
+from core.errors import Code, Problem
+from core.model.config import ServingApi, Sharing
+from core.model.node_status import CardReport, NodeReport, PartitionReport, Readiness
+from core.model.resource_slice import DRIVER_NAME, TaintRule, card_name_of, replica_name, without_replica
+from core.node.config_manager import CONFIG_LABEL
+
+# MERGED: Whether a node has GPUs, whether it has an agent, and so whether its report can be believed.
+# MERGED: A report has no heartbeat, and an agent need not run in a pod. So a report is believed unless the agent's pod
+# MERGED: has stopped, or there is no pod and the cluster shows none of the cards that the report claims to offer.
+
+
+_GPU_LABELS = {
+    "nvidia.com/gpu.present": "true",
+    "feature.node.kubernetes.io/pci-10de.present": "true",
+    "feature.node.kubernetes.io/pci-0300_10de.present": "true",
+    "feature.node.kubernetes.io/pci-0302_10de.present": "true",
+    "feature.node.kubernetes.io/cpu-model.vendor_id": "NVIDIA",
+}
+# NVIDIA's network cards are offered under the same domain as its GPUs.
+_NETWORK_RESOURCE = re.compile("hostdev|rdma|roce|sriov|mlnx|infiniband|bf_")
+
+NODE_NOT_READY = Problem(
+    Code.NODE_NOT_READY,
+    "The node is not Ready, so its agent's report may be out of date",
+    "Look at its conditions with `kubectl describe node`",
+)
+
+
+def hardware_label(node: NodeSnapshot) -> str | None:
+    """A label that says the node has an NVIDIA card."""
+    return next((name for name, value in _GPU_LABELS.items() if node.labels.get(name) == value), None)
+
+
+def is_gpu_resource(name: str) -> bool:
+    return name.startswith("nvidia.com/") and not _NETWORK_RESOURCE.search(name)
+
+
+def gpu_resources(node: NodeSnapshot) -> dict[str, int]:
+    return {name: count for name, count in node.resources.items() if is_gpu_resource(name)}
+
+
+def is_left_out(node: NodeSnapshot) -> bool:
+    """The chart keeps its agent off a node with this label, so to have none there is no fault."""
+    return node.labels.get("gpudra.dev/agent") == "disabled" and not node.pod and not node.report
+
+
+def sign_of_gpus(node: NodeSnapshot) -> str | None:
+    """Reads on from "the node has". An agent that found no card outweighs any label."""
+    if node.report:
+        return None if node.report.readiness is Readiness.IDLE else "an agent's report"
+    if is_left_out(node):
+        return None
+    if label := hardware_label(node) or (CONFIG_LABEL in node.labels and CONFIG_LABEL):
+        return f"the label {label}"
+    if resources := gpu_resources(node):
+        return f"the resource {min(resources)}"
+    return f"ResourceSlices of {DRIVER_NAME}" if node.published else None
+
+
+def gpu_nodes(fleet: FleetSnapshot) -> list[NodeSnapshot]:
+    return [node for node in fleet.nodes if sign_of_gpus(node)]
+
+
+def live_report(fleet: FleetSnapshot, node: NodeSnapshot) -> NodeReport | None:
+    if node.pod:
+        return None if node.pod.stopped_by else node.report
+    return None if _left_behind(fleet, node) else node.report
+
+
+def reporting(fleet: FleetSnapshot) -> list[tuple[NodeSnapshot, NodeReport]]:
+    return [(node, report) for node in fleet.nodes if (report := live_report(fleet, node))]
+
+
+def serving(fleet: FleetSnapshot) -> list[tuple[NodeSnapshot, NodeReport]]:
+    return [(node, report) for node, report in reporting(fleet) if report.readiness is not Readiness.IDLE]
+
+
+def doors(fleet: FleetSnapshot) -> set[ServingApi]:
+    return {card.api for _, report in reporting(fleet) for card in report.cards} - {ServingApi.NONE}
+
+
+def plugin_devices(report: NodeReport) -> Iterator[tuple[CardReport, CardReport | PartitionReport]]:
+    """Yield each card or partition that is served through the device-plugin API, after its card."""
+    for card in (card for card in report.cards if card.api is ServingApi.DEVICE_PLUGIN):
+        yield card, card
+        yield from ((card, partition) for partition in card.partitions)
+
+
+def offered_by_dra(report: NodeReport) -> list[CardReport]:
+    return [card for card in report.cards if card.api is ServingApi.DRA and not card.problem]
+
+
+def offered_resources(report: NodeReport) -> Counter[str]:
+    """What the device-plugin API should have made allocatable."""
+    offered = Counter[str]()
+    for card, device in plugin_devices(report):
+        if device.resource and not (card.problem or device.problem):
+            offered[device.resource] += device.replicas
+    return offered
+
+
+def offers(fleet: FleetSnapshot, node: NodeSnapshot, report: NodeReport) -> Iterator[tuple[str, bool]]:
+    """Each thing in which the report's cards should show, and whether they do."""
+    if report.readiness is not Readiness.READY:
+        return
+    if offered_by_dra(report) and ListedKind.SLICES not in fleet.forbidden:
+        yield "a ResourceSlice", bool(node.published)
+    for resource in offered_resources(report):
+        yield f"allocatable {resource}", bool(node.resources.get(resource))
+
+
+def absence(fleet: FleetSnapshot, node: NodeSnapshot) -> Problem | None:
+    """Why no agent is speaking for a node that should have one."""
+    if live_report(fleet, node):
+        return None
+    if node.pod:
+        return _pod_without_report(node.pod)
+    sign = sign_of_gpus(node)
+    if node.report:
+        sign = "an old report, whose cards are no longer offered"
+    if not sign:
+        return None
+    return Problem(
+        Code.NO_AGENT,
+        f"No agent runs on the node, which has {sign}",
+        "Make the chart's nodeSelector, affinity and tolerations cover the node, or start `gpudra run` on it",
+    )
+
+
+def _left_behind(fleet: FleetSnapshot, node: NodeSnapshot) -> bool:
+    shown = [shows for _, shows in offers(fleet, node, node.report)] if node.report else []
+    return bool(shown) and not any(shown) and ListedKind.PODS not in fleet.forbidden
+
+
+def _pod_without_report(pod: AgentPod) -> Problem:
+    # The pod's name is left out, so that alike nodes have one problem.
+    find_it = f"`kubectl get pods -n {pod.namespace} -o wide` names the pod"
+    if pod.stopped_by:
+        cause = f"The agent's pod is not running: {pod.stopped_by}"
+        return Problem(Code.AGENT_NOT_RUNNING, cause, f"Read its events and its last log; {find_it}")
+    cause = "The agent's pod is running, but has left no report that can be read on its Node"
+    remedy = f"Unless it has only just started, look in its log for a missing permission; {find_it}"
+    return Problem(Code.AGENT_SILENT, cause, remedy)
+
+
+# MERGED: Which of a node's devices DeviceTaintRules taint. The scheduler matches a device's name exactly.
+
+
+@dataclass(frozen=True)
+class RuleTaint:
+    rule: TaintRule
+    devices: tuple[str, ...]
+    """These are the published devices that the rule selects."""
+
+
+def published_names(fleet: FleetSnapshot, node: NodeSnapshot) -> Sequence[str]:
+    """Return the names in the node's slices or, if those may not be read, those that its report implies."""
+    if ListedKind.SLICES not in fleet.forbidden or not node.report:
+        return node.slices.names
+    cards = offered_by_dra(node.report)
+    return [
+        replica_name(it.name, number) if it.replicas > 1 and it.sharing != Sharing.MEMORY.value else it.name
+        for card in cards
+        for it in card.partitions or (card,)
+        for number in range(1 if it.sharing == Sharing.MEMORY.value else it.replicas)
+    ]
+
+
+def rules_on(fleet: FleetSnapshot, node: NodeSnapshot) -> list[TaintRule]:
+    """Return the rules that select the node's pool, whichever device they name."""
+    return [it for it in fleet.taint_rules or () if it.selects((DRIVER_NAME, node.name, it.device or ""))]
+
+
+def taints_of(rules: Sequence[TaintRule], names: Sequence[str]) -> tuple[RuleTaint, ...]:
+    """Return what the rules of one pool do to these devices of it."""
+    found = (RuleTaint(rule, tuple(it for it in names if rule.device in (None, it))) for rule in rules)
+    return tuple(taint for taint in found if taint.devices)
+
+
+def rules_that_miss(rules: Sequence[TaintRule], names: Sequence[str]) -> Iterator[tuple[TaintRule, Problem]]:
+    """Yield each rule of one pool that names a card, and leaves its replicas or partitions untainted."""
+    for rule in (rule for rule in rules if rule.device and rule.taint.repels):
+        # Other rules may make up for this one.
+        alike = {other.device for other in rules if other.taint.effect == rule.taint.effect}
+        parts = (it for it in names if rule.device in (card_name_of(it), without_replica(it)))
+        if None not in alike and (missed := [it for it in parts if it not in alike]):
+            cause = (
+                f"Rule {rule.name} names {rule.device}, and so has no effect on the replicas or partitions "
+                f"that it is published as, such as {missed[0]}"
+            )
+            remedy = (
+                "Withdraw the card with `gpudra cordon`, write a rule for each of those devices, "
+                "or leave `device` out to taint the whole node"
+            )
+            yield rule, Problem(Code.DEVICE_TAINTED, cause, remedy)
+
+
+def repelled(taints: Collection[RuleTaint]) -> set[str]:
+    """Return the devices that only a claim with a toleration can have."""
+    return {name for taint in taints if taint.rule.taint.repels for name in taint.devices}

@@ -1,0 +1,220 @@
+"""The fleet at a glance: each node's cards, joined with whoever holds them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from core.diagnostics.doctor.agents import unseen
+from core.diagnostics.doctor.findings import problems_of
+from core.diagnostics.nodes import (
+    NODE_NOT_READY,
+    RuleTaint,
+    absence,
+    live_report,
+    published_names,
+    repelled,
+    rules_on,
+    sign_of_gpus,
+    taints_of,
+)
+from core.diagnostics.snapshot import FleetSnapshot, Holding, ListedKind, NodeSnapshot
+from core.errors import Problem
+from core.model.config import ServingApi, Sharing
+from core.model.node_status import (
+    CardReport,
+    Holder,
+    NodeReport,
+    PartitionReport,
+    Readiness,
+    device_plugin_holders,
+    merge_by_claim,
+)
+from core.model.resource_slice import TaintRule, card_name_of, partition_name, without_replica
+
+# MERGED: One card and its partitions, joined with whoever holds them.
+
+
+@dataclass(frozen=True)
+class DeviceOccupancy:
+    """Of a whole card, or of one partition."""
+
+    sharing: str | None
+    replicas: int
+    memory_bytes: int | None
+    holders: tuple[Holder, ...]
+    offered: bool
+    known: bool
+    """False if claims may not be read."""
+    divided: bool = False
+    """Partitions stand in the way of having it whole."""
+    taints: tuple[RuleTaint, ...] = ()
+    untainted: int | None = None
+    """How many more replicas the rules let claims have, if any rule keeps claims away."""
+
+    @property
+    def held(self) -> int | None:
+        return sum(holder.shares for holder in self.holders) if self.known else None
+
+    @property
+    def free(self) -> int:
+        taken = sum(holder.memory_bytes for holder in self.holders)
+        used_up = self.sharing == Sharing.MEMORY.value and taken >= (self.memory_bytes or 0)
+        if self.held is None or self.divided or used_up or not self.offered:
+            return 0
+        left = max(self.replicas - self.held, 0)
+        return left if self.untainted is None else min(left, self.untainted)
+
+
+@dataclass(frozen=True)
+class PartitionStatus:
+    partition: PartitionReport
+    """One that is made on demand has an empty UUID, and is listed only while a claim has it."""
+    use: DeviceOccupancy
+
+
+@dataclass(frozen=True)
+class CardStatus:
+    card: CardReport
+    use: DeviceOccupancy
+    partitions: tuple[PartitionStatus, ...]
+    tainted: bool = False
+    """Rules leave nothing of it to claims without a toleration."""
+
+    @property
+    def device_names(self) -> list[str]:
+        return [self.card.name, *(each.partition.name for each in self.partitions)]
+
+
+def card_status(
+    card: CardReport, holdings: Mapping[str, Sequence[Holding]], serving: bool, claims_known: bool
+) -> CardStatus:
+    """`holdings` are the node's, by device name."""
+
+    def use(device: CardReport | PartitionReport, memory_bytes: int | None) -> DeviceOccupancy:
+        claims = merge_by_claim(holding.holder for holding in holdings.get(device.name, ()))
+        holders = (*claims, *device_plugin_holders(device.pods, device.resource))
+        offered = serving and card.api is not ServingApi.NONE and not (card.problem or device.problem)
+        known = claims_known or card.api is not ServingApi.DRA
+        return DeviceOccupancy(device.sharing, device.replicas, memory_bytes, holders, offered, known)
+
+    sizes = {profile.name: profile.memory_bytes for profile in card.profiles}
+    parts = {it.name: it for it in (*_made_on_demand(card, list(holdings)), *card.partitions)}.values()
+    in_order = sorted(parts, key=lambda it: it.slices.start)
+    partitions = tuple(PartitionStatus(it, use(it, sizes.get(it.profile))) for it in in_order)
+    whole = use(card, card.memory_bytes)
+    return CardStatus(card, replace(whole, divided=True) if partitions else whole, partitions)
+
+
+def under_rules(
+    status: CardStatus,
+    rules: Sequence[TaintRule],
+    published: Sequence[str],
+    holdings: Mapping[str, Sequence[Holding]],
+) -> CardStatus:
+    """Return the card with the taints of its pool's rules, given the names of the pool's devices."""
+    card = status.card
+    names = [name for name in published if card_name_of(name) == card.name]
+
+    def tainted(device: CardReport | PartitionReport, use: DeviceOccupancy) -> DeviceOccupancy:
+        own = [name for name in names if without_replica(name) == device.name]
+        taints, held = taints_of(rules, own), holdings.get(device.name, ())
+        return replace(use, taints=taints, untainted=_untainted(device, own, repelled(taints), held))
+
+    partitions = tuple(replace(it, use=tainted(it.partition, it.use)) for it in status.partitions)
+    # A partition that could be made has no entry of its own, so its taints show on the card.
+    listed = {it.partition.name for it in partitions}
+    unlisted = [name for name in names if without_replica(name) not in listed]
+    whole = replace(tainted(card, status.use), taints=taints_of(rules, unlisted))
+    if card.on_demand:
+        nothing_left = bool(names) and repelled(taints_of(rules, names)) == set(names)
+    else:
+        nothing_left = all(use.untainted == 0 for use in [it.use for it in partitions] or [whole])
+    return CardStatus(card, whole, partitions, nothing_left)
+
+
+def _untainted(
+    device: CardReport | PartitionReport, names: Sequence[str], barred: set[str], held: Sequence[Holding]
+) -> int | None:
+    """Claims get the device by its own name only while it lists no free replica."""
+    if not barred:
+        return None
+    taken = {holding.device for holding in held if not holding.holder.admin_access}
+    if free_replicas := set(names) - taken - {device.name}:
+        return len(free_replicas - barred)
+    return device.replicas if device.name in set(names) - barred else 0
+
+
+def _made_on_demand(card: CardReport, held: Sequence[str]) -> Iterator[PartitionReport]:
+    """A partition's device name ends in its profile's ID and its first slice."""
+    for profile in card.profiles if card.on_demand else ():
+        pattern = re.escape(partition_name(card.name, "")) + f".+-{profile.id}-([0-9]{{1,2}})"
+        for found in filter(None, (re.fullmatch(pattern, name) for name in held)):
+            start = int(found[1])
+            yield PartitionReport(found[0], profile.name, range(start, start + profile.memory_slices), "")
+
+
+# MERGED: The fleet at a glance: each node's cards, joined with whoever holds them.
+
+
+SOURCES = frozenset(
+    {ListedKind.PODS, ListedKind.SLICES, ListedKind.CLAIMS, ListedKind.CLASSES, ListedKind.TAINT_RULES}
+)
+
+
+class NodeState(StrEnum):
+    READY = "Ready"
+    NOT_READY = "NotReady"
+    IDLE = "Idle"
+    NO_AGENT = "NoAgent"
+    """No agent speaks for a node that should have one."""
+    NO_GPUS = "NoGpus"
+    """It has neither an agent nor any sign of a card."""
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    name: str
+    state: NodeState
+    report: NodeReport | None
+    """Under NO_AGENT, the last that was known."""
+    cards: tuple[CardStatus, ...]
+    problems: tuple[Problem, ...]
+    stranded: tuple[Holder, ...]
+    """Those who hold a device that the node no longer reports."""
+
+
+def fleet_status(fleet: FleetSnapshot) -> list[NodeStatus]:
+    return [_node_status(fleet, node) for node in fleet.nodes]
+
+
+def _node_status(fleet: FleetSnapshot, node: NodeSnapshot) -> NodeStatus:
+    state, problems = _condition(fleet, node)
+    holdings = defaultdict[str, list[Holding]](list)
+    for holding in node.holdings:
+        holdings[without_replica(holding.device)].append(holding)
+    cards = tuple(
+        card_status(card, holdings, state is NodeState.READY, ListedKind.CLAIMS not in fleet.forbidden)
+        for card in (node.report.cards if node.report else ())
+    )
+    if rules := rules_on(fleet, node):
+        names = published_names(fleet, node)
+        cards = tuple(under_rules(card, rules, names, holdings) for card in cards)
+    listed = {name for card in cards for name in card.device_names}
+    stranded = merge_by_claim(
+        holding.holder for name, left in holdings.items() if name not in listed for holding in left
+    )
+    return NodeStatus(node.name, state, node.report, cards, tuple(problems), stranded)
+
+
+def _condition(fleet: FleetSnapshot, node: NodeSnapshot) -> tuple[NodeState, list[Problem]]:
+    report = live_report(fleet, node)
+    if not node.ready and sign_of_gpus(node):
+        return NodeState.NOT_READY, [NODE_NOT_READY]
+    if report is None:
+        missing = absence(fleet, node)
+        return (NodeState.NO_AGENT, [missing]) if missing else (NodeState.NO_GPUS, [])
+    if report.readiness is Readiness.READY and (unpublished := list(unseen(fleet, node, report))):
+        return NodeState.NOT_READY, [*unpublished, *problems_of(report)]
+    return NodeState(report.readiness), problems_of(report)

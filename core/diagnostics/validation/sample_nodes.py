@@ -1,0 +1,257 @@
+"""Makes up the small nodes on which one part of a config has its best chance."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from itertools import count, product
+
+from core.errors import Code, Problem
+from core.model.config import Config, GpuRule, MigLayout, MigStrategy, ResourcePattern, ServingApi
+from core.model.document import FieldError
+from core.model.gpu import Card, DriverInfo, MigPartition, MigPlacement, MigProfile
+from core.model.quantity import MEBIBYTE, whole_mebibytes
+from core.node.allocatable.config_rules import device_offers
+from core.node.allocatable.offers import DeviceOffer, mig_resource
+from core.node.config_manager import ConfigFlags, EffectiveConfig, choose_door, matches
+from core.node.inventory import NodeDevice
+
+# MERGED: The cards on which a claim or a config is tried.
+# MERGED: What fails on the known models probably fails everywhere. What fails on the best conceivable cards certainly
+# MERGED: does, so only that is an error.
+
+
+PROFILE_NAME = re.compile(r"(?P<slices>[0-9]{1,2})g\.(?P<gigabytes>[0-9]{1,4})gb([-+][a-z.]+)?")
+MOST_PARTITIONS = 8
+RECENT_DRIVER = DriverInfo(None, None, "")
+
+_BOUNDLESS_BYTES = 2**60
+_ANY_PROFILE = MigProfile("MIG", 0, 1, 1, (0,), MOST_PARTITIONS, _BOUNDLESS_BYTES, 1)
+BEST_CARD = Card(
+    "GPU-", 0, 0, None, None, "Hopper", None, _BOUNDLESS_BYTES, mig_capable=True, mig_profiles=(_ANY_PROFILE,)
+)
+"""It stands for every model that gpudra does not know."""
+
+
+def at_its_best(model: Card) -> Card:
+    """Return a known model with as much memory as any card of it can report."""
+    memory = model.memory_bytes
+    if memory and not model.mig_capable:
+        # On GDDR memory ECC takes a sixteenth, and can be switched off. Known cards with MIG have HBM.
+        memory = whole_mebibytes(memory * 107 // 100)
+    return replace(model, memory_bytes=memory, mig_profiles=tuple(map(_largest, model.mig_profiles)))
+
+
+def card_with_profile(name: str) -> Card | None:
+    """Return the best card that has this profile, or None if no profile is spelt so."""
+    if not PROFILE_NAME.fullmatch(name):
+        return None
+    return replace(BEST_CARD, mig_profiles=(_largest(replace(_ANY_PROFILE, name=name)),))
+
+
+def _largest(profile: MigProfile) -> MigProfile:
+    """The size shifts between drivers, but the driver's own part keeps it below that in the name."""
+    found = PROFILE_NAME.fullmatch(profile.name)
+    return replace(profile, memory_bytes=int(found["gigabytes"]) * 1024**3 - MEBIBYTE) if found else profile
+
+
+def partitioned(card: Card, profile: MigProfile, count: int = 1) -> Card:
+    """Return the card in MIG mode with this many partitions, whose places do not matter here."""
+    partitions = (MigPartition(MigPlacement(profile, at), at, 0, f"MIG-{at}") for at in range(count))
+    return replace(card, mig_enabled=True, partitions=tuple(partitions))
+
+
+def in_every_form(cards: Iterable[Card]) -> Iterator[Card]:
+    """Yield each card whole, and with a partition of each profile."""
+    for card in cards:
+        yield card
+        yield from (partitioned(card, profile) for profile in card.mig_profiles)
+
+
+def divided(
+    cards: Sequence[Card], config: Config, door: ServingApi, mig: MigLayout = MigLayout.STATIC
+) -> tuple[list[DeviceOffer], list[Problem]]:
+    """Return what an agent makes of these cards, in a cluster that has every feature."""
+    devices = [
+        NodeDevice(f"gpu-{number}", card, time_slice_configurable=True) for number, card in enumerate(cards)
+    ]
+    return device_offers(devices, EffectiveConfig(config, door, "", mig, dra_served=True), RECENT_DRIVER)
+
+
+# MERGED: What a check without a node can conclude.
+
+
+@dataclass(frozen=True)
+class ValidationFinding:
+    code: Code
+    fault: FieldError
+    is_certain: bool
+    """It fails on every node. Otherwise a card, a flag or an alternative may exist with which it works."""
+
+
+@dataclass(frozen=True)
+class ValidationResult:
+    found: tuple[ValidationFinding, ...] = ()
+    is_complete: bool = True
+    """If false, some part was not checked."""
+
+
+class OutOfTrials(Exception):
+    """A check has used up its budget."""
+
+
+class TrialBudget:
+    """This bounds the work of one check, whatever its input."""
+
+    def __init__(self, trials: int) -> None:
+        self._left = trials
+
+    def spend(self, trials: int) -> None:
+        self._left -= trials
+        if self._left < 0:
+            raise OutOfTrials
+
+
+# MERGED: Makes up the small nodes on which one part of a config has its best chance.
+
+
+_BEST = replace(BEST_CARD, product_name="any model")
+_WITHOUT_MIG = replace(_BEST, mig_capable=False, mig_profiles=())
+_BEFORE_VOLTA = replace(_WITHOUT_MIG, architecture="Pascal")
+_MIG_RESOURCE = re.compile(r"nvidia\.com/mig-(?P<size>[^.]+\.[^-.]+)(?P<variant>.*)")
+
+
+class SampleScope(Enum):
+    """Each takes in fewer nodes than the one before."""
+
+    ANY_FLAGS = auto()
+    ANY_CARDS = auto()
+    KNOWN_CARDS = auto()
+
+
+@dataclass(frozen=True)
+class SampleNode:
+    card: Card
+    config: Config
+    door: ServingApi
+    mig: MigLayout
+
+    @property
+    def rule(self) -> GpuRule:
+        return EffectiveConfig(self.config, self.door, "", self.mig, dra_served=True).rule_for(self.card)
+
+    def divide(self, config: Config, cards: int = 1) -> tuple[list[DeviceOffer], list[Problem]]:
+        return divided([self.card] * cards, config, self.door, self.mig)
+
+
+class SampleNodes:
+    def __init__(
+        self, config: Config, flags: ConfigFlags, models: Sequence[Card], budget: TrialBudget
+    ) -> None:
+        self._config = config
+        self._flags = flags
+        self._models = models
+        self._budget = budget
+        names = {name for it in config.replications if isinstance(it.devices, tuple) for name in it.devices}
+        indexes = {name.partition(":")[0] for name in names} | {str(rule.index) for rule in config.rules}
+        self._unnamed_index = next(index for index in count() if str(index) not in indexes)
+        self._takes_some_partitions = any(":" in name or name.startswith("MIG-") for name in names) or any(
+            isinstance(it.devices, int) for it in config.replications[:-1]
+        )
+
+    def under_rule(self, scope: SampleScope, position: int, rule: GpuRule) -> Iterator[SampleNode]:
+        """Return nodes whose card is governed by `rule`, which stands in for the one at this position."""
+        return self._nodes(scope, (*self._config.rules[:position], rule), "", "")
+
+    def with_device(self, scope: SampleScope, resource: str, name: str) -> Iterator[SampleNode]:
+        """Yield nodes whose card may be of this resource, and has this index or UUID unless it is empty."""
+        rules = *self._config.rules, GpuRule()
+        for end in range(len(rules), 0, -1):
+            yield from self._nodes(scope, rules[:end], resource, name)
+
+    def _nodes(
+        self, scope: SampleScope, rules: Sequence[GpuRule], resource: str, name: str
+    ) -> Iterator[SampleNode]:
+        """Yield nodes whose card the last of the rules governs."""
+        last = rules[-1]
+        self._budget.spend(1 + len(rules) // 16)
+        # A rule without a wildcard can name a known model, and then no other card matches it.
+        names_a_model = str(last.product).lower() in (str(it.product_name).lower() for it in self._models)
+        if scope is SampleScope.KNOWN_CARDS or names_a_model:
+            models = [it for it in self._models if matches(last.product or "*", it.product_name or "")]
+            configs = [replace(self._config, rules=tuple(rules))]
+        else:
+            models, configs = self._conceivable(resource), self._whatever_the_product(rules, resource)
+        # The first failure is the one shown, so the API that allows more comes first.
+        doors = (
+            (ServingApi.DEVICE_PLUGIN, ServingApi.DRA)
+            if resource
+            else (ServingApi.DRA, ServingApi.DEVICE_PLUGIN)
+        )
+        for card, config in product(self._forms(models, last, name), configs):
+            for node in self._with_flags(scope, card, config, doors):
+                self._budget.spend(1 + len(rules) // 16)
+                if node.rule is config.rules[-1]:
+                    yield node
+
+    def _conceivable(self, resource: str) -> list[Card]:
+        if not (found := _MIG_RESOURCE.fullmatch(resource)):
+            return [_BEST, _WITHOUT_MIG, _BEFORE_VOLTA]
+        # A known profile is the same part of any card that has it.
+        cards = [it for it in self._models if resource in map(mig_resource, it.mig_profiles)]
+        card = card_with_profile(found["size"] + re.sub(r"^\.", "+", found["variant"]))
+        return [*(cards or ([replace(_BEST, mig_profiles=card.mig_profiles)] if card else ())), _BEST]
+
+    def _whatever_the_product(self, rules: Sequence[GpuRule], resource: str) -> list[Config]:
+        """Return the config as it acts on a card that has whichever product name suits it best."""
+        certain = tuple(
+            replace(it, product=None) for it in rules if it.product in (None, "*", rules[-1].product)
+        )
+        config = replace(self._config, rules=certain)
+        plain = replace(config, patterns=tuple(it for it in config.patterns if it.pattern == "*"))
+        to_it = (ResourcePattern("*", resource),)
+        return [
+            plain,
+            *[replace(plain, patterns=to_it)] * _can_name(config.patterns, resource),
+            *[replace(plain, mig_patterns=to_it)] * _can_name(config.mig_patterns, resource),
+        ]
+
+    def _forms(self, models: Sequence[Card], rule: GpuRule, name: str) -> Iterator[Card]:
+        index, _, place = name.partition(":")
+        uuid = name if name.startswith("GPU-") else rule.uuid or "GPU-"
+        number = (
+            int(index) if index.isdecimal() else self._unnamed_index if rule.index is None else rule.index
+        )
+        cards = [replace(model, index=number, uuid=uuid) for model in models]
+        yield from cards
+        for card, profile in ((it, profile) for it in cards for profile in it.mig_profiles):
+            # With several, some are left after an earlier entry has taken one.
+            sizes = (
+                {min(int(place) + 1, MOST_PARTITIONS)}
+                if place
+                else {1, profile.most if self._takes_some_partitions else 1}
+            )
+            for parted in (partitioned(card, profile, size) for size in sorted(sizes)):
+                first, *others = parted.partitions
+                named = replace(first, uuid=name) if name.startswith("MIG-") else first
+                yield replace(parted, partitions=(named, *others))
+
+    def _with_flags(
+        self, scope: SampleScope, card: Card, config: Config, doors: Sequence[ServingApi]
+    ) -> Iterator[SampleNode]:
+        if scope is not SampleScope.ANY_FLAGS:
+            door, _ = choose_door(self._flags.api, config, dra_served=True)
+            yield SampleNode(card, config, door, self._flags.mig)
+            return
+        # A file that names no strategy leaves it to a flag.
+        named = config.options.mig_strategy
+        for door, strategy in product(doors, MigStrategy):
+            if named in (MigStrategy.NONE, strategy):
+                options = replace(config.options, mig_strategy=strategy)
+                yield SampleNode(card, replace(config, options=options), door, MigLayout.STATIC)
+
+
+def _can_name(patterns: Sequence[ResourcePattern], resource: str) -> bool:
+    """The first pattern that matches wins, so none after `*` counts."""
+    deciding = next((it for it in patterns if it.resource == resource or it.pattern == "*"), None)
+    return deciding is not None and deciding.resource == resource

@@ -1,1 +1,0 @@
-"""The one way a card is set up for a holder, and put back."""

@@ -1,1 +1,0 @@
-"""The cluster as an operator sees it: one snapshot, and what `status` and `doctor` make of it."""

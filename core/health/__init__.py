@@ -1,1 +1,0 @@
-"""Which cards are withdrawn, why, and what brings them back."""

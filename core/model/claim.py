@@ -1,0 +1,135 @@
+"""A claim once it is allocated: which devices it got, and how it wants them configured."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+from fractions import Fraction
+
+from core.errors import Code, Problem, Refusal
+from core.model.document import FieldError
+from core.model.gpu import TimeSlice
+from core.model.resource_slice import SHARES, DeviceId, Toleration, without_replica
+
+MOST_CONSUMERS = 256
+"""The API server takes no more entries than this in a claim's `reservedFor`."""
+
+
+@dataclass(frozen=True)
+class ObjectRef:
+    """The identity of a claim or a pod. A name can be used again; a UID cannot."""
+
+    namespace: str
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True)
+class AllocatedDevice:
+    request: str
+    """The request's name, or `request/subrequest`."""
+    driver: str
+    pool: str
+    device: str
+    admin_access: bool = False
+    share_id: str | None = None
+    consumed: tuple[tuple[str, Fraction], ...] | None = None
+    """For a share of a device, what it takes of each capacity, by name. None means the whole device."""
+    tolerations: tuple[Toleration, ...] = ()
+
+    @property
+    def id(self) -> DeviceId:
+        return self.driver, self.pool, self.device
+
+    @property
+    def shared(self) -> bool:
+        return self.share_id is not None or without_replica(self.device) != self.device
+
+    @property
+    def shares(self) -> int:
+        """Return how many of a shared device's replicas it stands for."""
+        return math.ceil(dict(self.consumed or ()).get(SHARES, 1))
+
+    @property
+    def parent_request(self) -> str:
+        return self.request.partition("/")[0]
+
+
+@dataclass(frozen=True)
+class TimeSlicingConfig:
+    interval: TimeSlice = TimeSlice.DEFAULT
+
+
+@dataclass(frozen=True)
+class MpsConfig:
+    active_thread_percentage: int | None = None
+    memory_limit: Fraction | None = None
+    device_memory_limits: tuple[tuple[str, Fraction], ...] = ()
+    multi_user: bool = False
+
+
+class ConfigKind(Enum):
+    GPU = "GpuConfig"
+    MIG = "MigDeviceConfig"
+    VFIO = "VfioDeviceConfig"
+
+
+class ConfigSource(Enum):
+    CLASS = "FromClass"
+    CLAIM = "FromClaim"
+
+
+@dataclass(frozen=True)
+class DeviceConfig:
+    """One of this driver's entries in the allocation's config."""
+
+    source: ConfigSource
+    requests: tuple[str, ...]
+    """The requests it is meant for; none means all."""
+    kind: ConfigKind
+    sharing: TimeSlicingConfig | MpsConfig | None = None
+
+
+class ParametersRefused(Refusal):
+    """A device cannot be configured as a claim's opaque parameters ask."""
+
+    def __init__(self, code: Code, cause: str, fault: FieldError) -> None:
+        super().__init__(code, cause, fault.remedy)
+        self.fault = fault
+        """This names the field within the parameters, and the kind of device rather than the device."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    ref: ObjectRef
+    devices: tuple[AllocatedDevice, ...]
+    """Those of every driver."""
+    configs: tuple[DeviceConfig, ...] = ()
+    pods: tuple[ObjectRef, ...] = ()
+    """Empty if it is reserved for a PodGroup, whose pods the claim does not name."""
+    config_fault: Problem | None = None
+    """Set if a config of ours could not be read. It fails the claim even if another config would win."""
+    amounts_asked: tuple[tuple[str, str, Fraction], ...] = ()
+    """Each is a request or subrequest, a capacity that it names, and the amount."""
+
+    def asked(self, device: AllocatedDevice, capacity: str) -> Fraction | None:
+        """Return the amount that the device's request names of this capacity, if it names any."""
+        named = (amount for *key, amount in self.amounts_asked if key == [device.request, capacity])
+        return next(named, None)
+
+    def shares_named(self, device: AllocatedDevice) -> int | None:
+        """Return how many shares the device stands for, or None if it has one by default."""
+        return None if self.asked(device, SHARES) is None and device.shares == 1 else device.shares
+
+
+@dataclass(frozen=True)
+class PreparedDevice:
+    """What the kubelet is told about one allocated device."""
+
+    request: str
+    pool: str
+    device: str
+    cdi_id: str
+    share_id: str | None = None

@@ -1,0 +1,270 @@
+"""Cards and their driver, as the hardware describes them."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+
+from core.errors import Code, Problem, Refusal, Unreachable
+
+# MERGED: MIG partitions, as the hardware describes them.
+
+
+@dataclass(frozen=True)
+class MigProfile:
+    """One size of partition that a card offers."""
+
+    name: str
+    """As nvidia-smi spells it, such as 1g.10gb+me."""
+    id: int
+    compute_slices: int
+    memory_slices: int
+    starts: tuple[int, ...]
+    """The memory slices at which one may begin."""
+    most: int
+    """How many one card can have at once."""
+    memory_bytes: int
+    multiprocessors: int
+    copy_engines: int = 0
+    decoders: int = 0
+    encoders: int = 0
+    jpeg_engines: int = 0
+    ofa_engines: int = 0
+
+
+@dataclass(frozen=True)
+class MigPlacement:
+    profile: MigProfile
+    start: int
+
+    def __str__(self) -> str:
+        return f"{self.profile.name} at slice {self.start}"
+
+    @property
+    def span(self) -> range:
+        return range(self.start, self.start + self.profile.memory_slices)
+
+    def is_same(self, other: "MigPlacement") -> bool:
+        """Unlike `==`, this outlasts a driver upgrade, which can shift a profile's figures."""
+        return (self.profile.name, self.start) == (other.profile.name, other.start)
+
+    def overlaps(self, other: "MigPlacement") -> bool:
+        return self.start < other.span.stop and other.start < self.span.stop
+
+
+@dataclass(frozen=True)
+class MigPartition:
+    """A GPU instance that exists."""
+
+    placement: MigPlacement
+    instance_id: int
+    compute_id: int | None = None
+    uuid: str | None = None
+    """None, like `compute_id`, unless exactly one compute instance fills it. Only then can it be used."""
+    compute_sizes: tuple[int, ...] = ()
+    """The slices of each of its compute instances, smallest first."""
+
+    @property
+    def why_unusable(self) -> str | None:
+        """Return the words that follow its name, such as "has no compute instance"."""
+        sizes, whole = self.compute_sizes, self.placement.profile.compute_slices
+        if self.uuid:
+            return None
+        if len(sizes) > 1:
+            return f"is divided into {len(sizes)} compute instances"
+        if sizes:
+            return f"has one compute instance, of only {sizes[0]} of its {whole} slices"
+        return "has no compute instance"
+
+
+class MigModeStuck(Refusal):
+    def __init__(self, index: int, enabled: bool, *, in_use: bool) -> None:
+        why = "while it is in use" if in_use else "without a reset"
+        by_hand = f"Drain it, run `nvidia-smi -i {index} -mig {enabled:d}`, and reset it or reboot"
+        super().__init__(
+            Code.MIG_MODE_STUCK,
+            f"GPU {index} cannot switch MIG {'on' if enabled else 'off'} {why}",
+            "End its processes, destroy its partitions and stop any monitor that holds it"
+            if in_use
+            else by_hand,
+        )
+
+
+class PartitionFailed(Unreachable):
+    def __init__(self, placement: MigPlacement, reason: str) -> None:
+        super().__init__(
+            Code.PARTITION_FAILED,
+            f"The partition {placement} could not be made: {reason}",
+            "Look at the card's partitions with `nvidia-smi mig -lgi` on its node",
+        )
+
+
+class PartitionInUse(Unreachable):
+    def __init__(self, index: int, placement: MigPlacement) -> None:
+        super().__init__(
+            Code.PARTITION_IN_USE,
+            f"The partition {placement} of GPU {index} is in use, and cannot be destroyed",
+            "End the process that holds it, which may be a monitor such as DCGM",
+        )
+
+
+# MERGED: Cards and their driver, as the hardware describes them.
+
+
+# Stands for the far end of any NVLink that goes to a switch; a node's switches form one fabric.
+NVSWITCH = "nvswitch"
+
+
+def dotted(version: tuple[int, ...] | None) -> str | None:
+    return ".".join(map(str, version)) if version else None
+
+
+class TimeSlice(Enum):
+    """How long one process runs before the card turns to the next, in nvidia-smi's order (0 to 3)."""
+
+    DEFAULT = "Default"
+    SHORT = "Short"
+    MEDIUM = "Medium"
+    LONG = "Long"
+
+
+class ComputeMode(Enum):
+    DEFAULT = "Default"
+    PROHIBITED = "Prohibited"
+    EXCLUSIVE_PROCESS = "ExclusiveProcess"
+
+
+class FabricState(Enum):
+    """How far the fabric manager has come with a card. CUDA cannot start on it until it is registered."""
+
+    IN_PROGRESS = "in-progress"
+    FAILED = "failed"
+    REGISTERED = "registered"
+
+
+@dataclass(frozen=True)
+class Fabric:
+    """A card's place in an NVSwitch fabric."""
+
+    state: FabricState
+    clique: str | None = None
+    """As <cluster UUID>.<clique id>, if the fabric reaches beyond this machine."""
+
+
+@dataclass(frozen=True)
+class Card:
+    """One physical GPU. None means that the card would not say."""
+
+    uuid: str
+    index: int
+    minor: int
+    """The number in /dev/nvidia<minor>, which need not equal the index."""
+    product_name: str | None = None
+    brand: str | None = None
+    architecture: str | None = None
+    compute_capability: tuple[int, int] | None = None
+    memory_bytes: int | None = None
+    addressing_mode: str | None = None
+    pci_bus_id: str | None = None
+    """In the kernel's form, such as 0000:65:00.0."""
+    pci_path: tuple[str, ...] = ()
+    """The PCIe root (pci0000:64) and then each bridge down to the card."""
+    numa_node: int | None = None
+    nvlinks: tuple[str, ...] = ()
+    """For each active link, the PCI bus id of the card at its far end, or NVSWITCH."""
+    fabric: Fabric | None = None
+    """None for a card that is in no fabric, or is too old to say."""
+    compute_mode: ComputeMode | None = None
+    mig_capable: bool = False
+    mig_enabled: bool = False
+    mig_profiles: tuple[MigProfile, ...] = ()
+    partitions: tuple[MigPartition, ...] = ()
+    mig_fault: str | None = None
+    """Why the partitions of a card in MIG mode could not be listed."""
+    monitored: bool = True
+    """False if the card refuses to report its Xids."""
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} ({self.product_name or self.uuid})"
+
+
+@dataclass(frozen=True)
+class DriverInfo:
+    version: str | None
+    """As NVML spells it, such as 535.104.05."""
+    cuda_version: tuple[int, int] | None
+    epoch: str
+    """Changes whenever the cards may have forgotten their settings, as when the driver is reloaded."""
+
+
+@dataclass(frozen=True)
+class FaultyCard:
+    """A card that the driver counts but that cannot be used."""
+
+    index: int
+    uuid: str | None
+    problem: Problem
+    last_seen: Card | None = None
+    """As it was described while it still answered, if it ever did."""
+    is_opening: bool = False
+    """Nothing is known against it: it is only late so far, or the process that opens it was disrupted."""
+
+
+@dataclass(frozen=True)
+class DiscoveryResult:
+    driver: DriverInfo
+    cards: tuple[Card, ...]
+    faulty: tuple[FaultyCard, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+    """What is amiss with the installation, though it keeps no card from use."""
+
+
+@dataclass(frozen=True)
+class GpuUsage:
+    """What a card is doing at this moment. None means that it would not say."""
+
+    memory_used_bytes: int | None = None
+    utilization_percent: int | None = None
+    processes: int | None = None
+    """Those that compute. It is 0 only if that is known to hold for the whole host."""
+    graphics_processes: int = 0
+
+
+@dataclass(frozen=True)
+class Xid:
+    """An error that the driver has reported."""
+
+    uuid: str
+    number: int
+    instance_id: int | None = None
+    """The GPU instance that it was confined to, if any."""
+
+
+@dataclass(frozen=True)
+class HealthReadings:
+    """What a card says of its own health. None means that it would not say."""
+
+    needs_reset: bool | None = None
+    """Whether the driver asks for a reset or a reboot."""
+    uncorrected_errors: int | None = None
+    """Since the card was last reset."""
+    remap_failed: bool | None = None
+    """It has run out of spare memory rows, which no reset mends."""
+    odometer: int | None = None
+    """A count that a reset or a driver reload turns back."""
+    persistent: bool | None = None
+    """Whether it is in persistence mode. If not, its counts also go back when its last client leaves."""
+
+
+# MERGED: What a driver can do where only its version tells. A version that cannot be read is taken to be recent.
+
+
+MULTI_USER_MPS = 555
+"""The first branch whose MPS daemon takes -multiuser-server."""
+PROFILES_WITH_MIG_OFF = 550
+"""The first branch that is known to list a card's MIG profiles while MIG is off."""
+
+
+def is_older(version: str | None, branch: int) -> bool:
+    """Return whether a version such as 550.163.01 is from before this branch."""
+    major = re.match("[0-9]{1,9}", version or "")
+    return major is not None and int(major[0]) < branch

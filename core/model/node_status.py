@@ -1,0 +1,179 @@
+"""What an agent says about its node, for `status`, `doctor` and `explain` to read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from core.errors import Problem
+from core.model.claim import ObjectRef
+from core.model.config import ServingApi
+from core.model.gpu import GpuUsage
+
+# MERGED: Who holds a device: a claim with its pods or, under the device-plugin API, one pod.
+
+
+@dataclass(frozen=True)
+class NamespacedName:
+    """The name of a claim, a pod or a PodGroup. Unlike a `Ref`, it has no UID."""
+
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, ref: ObjectRef) -> "NamespacedName":
+        return cls(ref.namespace, ref.name)
+
+    @classmethod
+    def parse(cls, text: str) -> "NamespacedName":
+        """Read `namespace/name`. Any other text is taken for a name, so `str` gives every text back."""
+        namespace, slash, name = text.partition("/")
+        return cls(namespace, name) if namespace and slash else cls("", text)
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True)
+class Holder:
+    """One user of a device, and how much of the device it takes."""
+
+    claim: NamespacedName | None
+    """It is None for a pod of the device-plugin API."""
+    pods: tuple[NamespacedName, ...] = ()
+    pod_groups: tuple[NamespacedName, ...] = ()
+    for_limits: bool = False
+    """The scheduler made the claim for a pod's limits, so its name would tell the user nothing."""
+    resources: tuple[str, ...] = ()
+    """The extended resources by which its pod asked, as far as they are known."""
+    admin_access: bool = False
+    shares: int = 1
+    memory_bytes: int = 0
+    """The memory that it takes of a shared device."""
+
+
+def device_plugin_holders(pods: Iterable[NamespacedName], resource: str | None) -> tuple[Holder, ...]:
+    """Return a holder for each pod. `pods` names a pod once for each replica that it has."""
+    resources = () if resource is None else (resource,)
+    return tuple(Holder(None, (pod,), resources=resources, shares=n) for pod, n in Counter(pods).items())
+
+
+def merge_by_claim(holders: Iterable[Holder]) -> tuple[Holder, ...]:
+    """Add up what each claim takes. Its admin access, and each extended resource, is counted apart."""
+    groups = defaultdict(list)
+    for holder in holders:
+        groups[holder.claim, holder.admin_access, holder.resources].append(holder)
+    return tuple(map(_merged, groups.values()))
+
+
+def _merged(holders: Sequence[Holder]) -> Holder:
+    # Admin access takes nothing from anyone.
+    taking = () if holders[0].admin_access else holders
+    shares, memory_bytes = sum(it.shares for it in taking), sum(it.memory_bytes for it in taking)
+    return replace(holders[0], shares=shares, memory_bytes=memory_bytes)
+
+
+# MERGED: What an agent says about its node, for `status`, `doctor` and `explain` to read.
+
+
+class Readiness(StrEnum):
+    READY = "Ready"
+    IDLE = "Idle"
+    """The node has no NVIDIA card, so there is nothing to do."""
+    NOT_READY = "NotReady"
+
+
+@dataclass(frozen=True)
+class PartitionReport:
+    """One that an administrator made. Its last fields are as a card's."""
+
+    name: str
+    profile: str
+    slices: range
+    uuid: str
+    resource: str | None = None
+    replicas: int = 1
+    sharing: str | None = None
+    pods: tuple[NamespacedName, ...] = ()
+    problem: Problem | None = None
+
+
+@dataclass(frozen=True)
+class ProfileReport:
+    """Enough to tell, from its device's name, what a partition made on demand is."""
+
+    name: str
+    id: int
+    memory_slices: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class CardReport:
+    name: str
+    index: int
+    uuid: str | None
+    product_name: str | None = None
+    memory_bytes: int | None = None
+    api: ServingApi = ServingApi.DRA
+    resource: str | None = None
+    """Its extended resource, under the device-plugin API."""
+    replicas: int = 1
+    pods: tuple[NamespacedName, ...] = ()
+    """A pod is named once for each replica that it holds through the device-plugin API."""
+    problem: Problem | None = None
+    """Why it is withdrawn."""
+    sharing: str | None = None
+    """time-slicing, mps or memory, if it is shared."""
+    on_demand: bool = False
+    """Partitions are made as claims ask for them."""
+    monitored: bool = True
+    partitions: tuple[PartitionReport, ...] = ()
+    profiles: tuple[ProfileReport, ...] = ()
+    """Only if it offers partitions."""
+
+
+@dataclass(frozen=True)
+class ConfigReport:
+    in_force: str | None = None
+    """The config's name, or None for the built-in defaults."""
+    available: tuple[str, ...] = ()
+    outcome: str = ""
+    """Such as "nvidia.com/gpu: 1 card x 4 = 4"."""
+    api_reason: str = ""
+    """Which API serves the cards that have no rule of their own, and why."""
+
+
+@dataclass(frozen=True)
+class RuntimeReport:
+    name: str
+    """With its version. Empty if not even that is known."""
+    list_strategies: tuple[str, ...] = ()
+    """Those in force, if any card is served by the device-plugin API."""
+    list_reason: str = ""
+    unknown: Problem | None = None
+    """Why it is not known whether containers get their devices."""
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    agent_version: str
+    readiness: Readiness
+    simulated: bool = False
+    driver_version: str | None = None
+    cards: tuple[CardReport, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    """All that is wrong at this moment. If the node is not ready, the first is why."""
+    config: ConfigReport = ConfigReport()
+    runtime: RuntimeReport | None = None
+    """None from an agent that is starting, or that is too old to ask the runtime."""
+
+
+@dataclass(frozen=True)
+class GpuReading:
+    """What changes too often to be written to the Node: how busy a card is, and with whose work."""
+
+    usage: GpuUsage = field(default_factory=GpuUsage)
+    holders: tuple[Holder, ...] = ()
+    xids: Mapping[int, int] = field(default_factory=dict)
+    """How many of each the agent has heard since it started."""

@@ -1,0 +1,150 @@
+"""Kubernetes releases: which parts of DRA each has on by default, and what its scheduler gets wrong."""
+
+import re
+from dataclasses import dataclass
+
+from core.model.resource_slice import Feature
+
+# MERGED: Kubernetes releases: which parts of DRA each has on by default, and what its scheduler gets wrong.
+
+
+Release = tuple[int, ...]
+"""A version's numbers, such as (1, 34, 1). They are empty if the version is not known."""
+
+NEWEST: Release = (1, 37, 0)
+FIRST_WITH_DRA: Release = (1, 32)
+"""Earlier releases have DRA only in forms that gpudra does not speak."""
+
+
+def release(version: str) -> Release:
+    """Return (1, 34, 1) for v1.34.1-gke.100, and nothing for text that has no such numbers."""
+    match = re.match(r"v?([0-9]{1,6})\.([0-9]{1,6})(?:\.([0-9]{1,6}))?", version)
+    return tuple(int(number or 0) for number in match.groups()) if match else ()
+
+
+@dataclass(frozen=True)
+class FeatureGate:
+    name: str
+    since: Release
+    """The release that brought the gate."""
+    on_from: Release
+    """The first release that has it on by default."""
+
+
+GATES = {
+    Feature.CONSUMABLE_CAPACITY: FeatureGate("DRAConsumableCapacity", (1, 34), (1, 36)),
+    Feature.PARTITIONABLE_DEVICES: FeatureGate("DRAPartitionableDevices", (1, 33), (1, 36)),
+    Feature.DEVICE_TAINTS: FeatureGate("DRADeviceTaints", (1, 33), (1, 36)),
+    Feature.ADMIN_ACCESS: FeatureGate("DRAAdminAccess", (1, 32), (1, 34)),
+    Feature.PRIORITIZED_LISTS: FeatureGate("DRAPrioritizedList", (1, 33), (1, 34)),
+    Feature.EXTENDED_RESOURCES: FeatureGate("DRAExtendedResource", (1, 34), (1, 36)),
+    Feature.TAINT_RULES: FeatureGate("DRADeviceTaintRules", (1, 35), (1, 37)),
+}
+
+
+def default_features(of: Release) -> frozenset[Feature]:
+    return frozenset(feature for feature, gate in GATES.items() if of >= gate.on_from)
+
+
+@dataclass(frozen=True)
+class SchedulerFault:
+    what: str
+    """It reads on from "The scheduler"."""
+    needs: Feature | None
+    """The fault shows only where this is on."""
+    affects: tuple[tuple[Release, Release], ...]
+    """Each pair is the first release that has the fault, and the first after it that does not."""
+
+    def mended_in(self, version: Release) -> Release | None:
+        """Return the next release without the fault, or None if this one does not have it."""
+        return next((mended for first, mended in self.affects if first <= version < mended), None)
+
+
+WRONG_DEVICE_CHECKED = SchedulerFault(
+    "checks a request against the capacity of the wrong device, and can crash (kubernetes#133705)",
+    Feature.CONSUMABLE_CAPACITY,
+    (((1, 34), (1, 35, 0)),),
+)
+DEVICE_GIVEN_TWICE = SchedulerFault(
+    "can give one device to two claims when pods come fast (kubernetes#136269)",
+    None,
+    (((1, 32), (1, 32, 12)), ((1, 33), (1, 33, 8)), ((1, 34), (1, 34, 4)), ((1, 35), (1, 35, 1))),
+)
+CRASH_ON_ALL = SchedulerFault(
+    "crashes on a claim for all devices, where some of them draw on counters (kubernetes#138988)",
+    Feature.PARTITIONABLE_DEVICES,
+    (((1, 35), (1, 35, 6)), ((1, 36), (1, 36, 2))),
+)
+# 1.33 adds the counters up afresh for each device, and so has nothing to leak.
+COUNTERS_STAY_CHARGED = SchedulerFault(
+    "keeps charging the counters of a device that it tried and rejected, and so refuses claims that fit "
+    "(kubernetes#140431)",
+    Feature.PARTITIONABLE_DEVICES,
+    (((1, 34), (1, 36, 3)),),
+)
+CRASH_ON_TAINT_RULES = SchedulerFault(
+    "misses changes to DeviceTaintRules, and crashes if a slice changes while one exists (kubernetes#139681)",
+    Feature.TAINT_RULES,
+    (((1, 36), (1, 36, 3)),),
+)
+TOLERATIONS_DROPPED = SchedulerFault(
+    "leaves a claim's tolerations out of its allocation, so a pod that tolerates NoExecute is evicted anyway",
+    Feature.DEVICE_TAINTS,
+    (((1, 33), (1, 35, 0)),),
+)
+DISTINCT_IGNORED = SchedulerFault(
+    "takes any two devices for distinct, whatever the values of a claim's distinctAttribute",
+    Feature.CONSUMABLE_CAPACITY,
+    (((1, 34), (1, 35, 0)),),
+)
+DISTINCT_FORGETS = SchedulerFault(
+    "checks distinctAttribute against only the last device of each request (kubernetes#140600)",
+    Feature.CONSUMABLE_CAPACITY,
+    (((1, 35), (1, 37, 0)),),
+)
+EMPTY_RESOURCE_HIDES_DRA = SchedulerFault(
+    "does not serve an extended resource through DRA on a node that has 0 of it (kubernetes#133784)",
+    Feature.EXTENDED_RESOURCES,
+    (((1, 34), (1, 35, 0)),),
+)
+SIXTEEN_DEVICES_AT_MOST = SchedulerFault(
+    "refuses a request for more than 16 devices (kubernetes#131662)",
+    None,
+    (((1, 33), (1, 33, 1)),),
+)
+SCHEDULER_FAULTS = (
+    WRONG_DEVICE_CHECKED,
+    DEVICE_GIVEN_TWICE,
+    CRASH_ON_ALL,
+    COUNTERS_STAY_CHARGED,
+    CRASH_ON_TAINT_RULES,
+    TOLERATIONS_DROPPED,
+    DISTINCT_IGNORED,
+    DISTINCT_FORGETS,
+    EMPTY_RESOURCE_HIDES_DRA,
+    SIXTEEN_DEVICES_AT_MOST,
+)
+
+
+# MERGED: What a cluster lets a node's ResourceSlices express.
+
+
+ALWAYS_FIT_ONE_SLICE = 64
+"""From 1.35 this is the limit for a slice in which any device has taints or counters."""
+
+
+@dataclass(frozen=True)
+class SliceSupport:
+    features: frozenset[Feature]
+    """The API server keeps the fields of these."""
+    release: Release = NEWEST
+    """The API server's release stands for the scheduler's, which cannot be asked."""
+
+    @property
+    def counters_safe_in(self) -> Release | None:
+        """Return the release to upgrade to, if any claim could crash this one's scheduler with counters."""
+        return CRASH_ON_ALL.mended_in(self.release) if CRASH_ON_ALL.needs in self.features else None
+
+    @property
+    def usable(self) -> frozenset[Feature]:
+        return self.features - {Feature.PARTITIONABLE_DEVICES} if self.counters_safe_in else self.features

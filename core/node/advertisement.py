@@ -1,0 +1,339 @@
+"""Turns the inventory and the config in force into what each API offers.
+
+It only computes. It asks no card, disk or server and waits for no lock, so nothing can delay the withdrawal
+of a faulty card. Whatever a device needs first is done by its card's worker, and until then it is withheld.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from core.concurrency import Trigger, Triggers
+from core.errors import Code, Problem
+from core.model.config import ServingApi
+from core.model.device_plugin import PluginDevice, PodDevice, card_of
+from core.model.resource_slice import card_name_of
+from core.node.allocatable.config_rules import device_offers
+from core.node.allocatable.devices import AllocatableDevices, PublishedCards
+from core.node.allocatable.offers import DeviceOffer
+from core.node.allocatable.resource_slices import SharesTaken, taken_by
+from core.node.config_manager import ConfigManager, EffectiveConfig
+from core.node.container_runtime import DeviceInjection, NodeSoftware, RuntimeTracker, choose_injection
+from core.node.device_plugin.allocate import AllocateTable, DevicePluginService
+from core.node.device_plugin.pod_devices import PodDeviceTracker
+from core.node.device_plugin.prepare import GpuSetupQueue, HostInputs, OfferOutcome, OfferPlan, outcome_of
+from core.node.discovery import DeviceDiscovery
+from core.node.host_checks import HostFileCheck, HostFileStatus
+from core.node.inventory import Inventory, NodeDevice, device_availability
+from core.node.prepared_claims import PreparedClaims
+from core.ports.clock import Clock
+from core.ports.events import EventRecorder, warn_of_new
+from core.ports.gpus import GpuBackend
+from core.ports.kubelet import DevicePluginAdvertiser
+
+# MERGED: Turns the inventory and the config in force into what each API offers.
+# MERGED: It only computes. It asks no card, disk or server and waits for no lock, so nothing can delay the withdrawal
+# MERGED: of a faulty card. Whatever a device needs first is done by its card's worker, and until then it is withheld.
+
+
+# Shares are counted at this pace, not at each prepare, so that a burst of pods costs few writes.
+_SHARES_SECONDS = 1
+# A worker usually answers at once, and to announce the state in between would make its devices flicker. The
+# first listing waits longer: a kubelet fails the pods of devices that it is told are unhealthy.
+_PROVISIONAL_SECONDS, _FIRST_PROVISIONAL_SECONDS = 0.5, 10
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """All that a listing follows from, read at one moment."""
+
+    inventory: Inventory
+    policy: EffectiveConfig
+    software: NodeSoftware
+    files: HostFileStatus
+    assignments: Sequence[PodDevice]
+    outcomes: Mapping[str, Mapping[str, OfferOutcome]]
+    refused: Mapping[str, Problem]
+
+
+@dataclass(frozen=True)
+class _Withheld:
+    """Why offers cannot be taken up, by device name. Of a device's reasons, the one latest here is shown."""
+
+    faults: dict[str, Problem]
+    """The hardware or the config rules it out."""
+    waiting: dict[str, Problem]
+    """It waits for its present holders."""
+    refused: dict[str, Problem]
+    """The API server refuses its slice."""
+    unwired: dict[str, Problem]
+    """Its worker has failed to set it up."""
+    unservable: dict[str, Problem]
+    """The host cannot put it into a container."""
+    pending: dict[str, Problem] = field(default_factory=dict)
+    """Nothing is wrong, but it is still being set up."""
+
+    def reasons(self) -> dict[str, Problem]:
+        return self.faults | self.waiting | self.refused | self.unwired | self.unservable | self.pending
+
+
+@dataclass(frozen=True)
+class _Assessment:
+    """Where each offer stands, by device name."""
+
+    kept: dict[str, DeviceOffer]
+    """The offers that the cards' workers are to keep set up."""
+    outcomes: dict[str, OfferOutcome]
+    sound: dict[str, DeviceOffer]
+    """The offers that have an API and no fault."""
+    servable: frozenset[str]
+    """Those of them that the host is known to be able to serve."""
+    withheld: _Withheld
+
+
+class AdvertisementReconciler:
+    """One thread reconciles. Others read `listing`, which is replaced whole."""
+
+    def __init__(
+        self,
+        stock: DeviceDiscovery,
+        ledger: PreparedClaims,
+        policies: ConfigManager,
+        runtime: RuntimeTracker,
+        files: HostFileCheck,
+        holders: PodDeviceTracker,
+        setup: GpuSetupQueue,
+        handout: DevicePluginService,
+        published: PublishedCards,
+        gpus: GpuBackend,
+        reporter: EventRecorder,
+        clock: Clock,
+        triggers: Triggers,
+    ) -> None:
+        self._stock = stock
+        self._ledger = ledger
+        self._policies = policies
+        self._runtime = runtime
+        self._files = files
+        self._holders = holders
+        self._setup = setup
+        self._handout = handout
+        self._published = published
+        self._simulated = not gpus.needs_nvidia_runtime
+        self._reporter = reporter
+        self._clock = clock
+        self._triggers = triggers
+        self._last_seen: dict[str, NodeDevice] = {}
+        self._basis: _Basis | None = None
+        self._division: tuple[Sequence[DeviceOffer], Sequence[Problem]] = (), ()
+        self._refused: Mapping[str, Problem] = {}
+        self._provisional_until: float | None = None
+        self.has_offered = False
+        self.listing: AllocatableDevices | None = None
+
+    def reconcile(self) -> None:
+        """Make the listing afresh if anything that it follows from has changed."""
+        if not (policy := self._policies.policy):
+            return
+        basis = _Basis(
+            self._stock.inventory,
+            policy,
+            self._runtime.software,
+            self._files.found,
+            self._holders.assignments,
+            self._setup.outcomes,
+            self._refused,
+        )
+        listing = self.listing if self.listing and basis == self._basis else self._relist(basis)
+        self._basis = basis
+        taken, is_provisional = self._taken(listing.offers), self._is_provisional(listing)
+        if (taken, is_provisional) != (listing.taken, listing.is_provisional):
+            listing = replace(listing, taken=taken, is_provisional=is_provisional)
+        self._adopt(listing)
+
+    def seconds_until_due(self) -> float | None:
+        if (listing := self.listing) and listing.is_provisional and self._provisional_until is not None:
+            return self._provisional_until - self._clock.seconds()
+        return _SHARES_SECONDS if listing and listing.has_shared_devices else None
+
+    def note_refused(self, cards: Mapping[str, Problem]) -> None:
+        """Replace the cards whose devices the API server refuses. Any thread may call this."""
+        if cards != self._refused:
+            self._refused = cards
+            self._triggers.fire(Trigger.REFUSAL)
+
+    def _relist(self, basis: _Basis) -> AllocatableDevices:
+        inventory, policy, files = basis.inventory, basis.policy, basis.files
+        offers, unmet = self._divide(inventory, policy)
+        injection = choose_injection(policy.config.options, basis.software, self._simulated, not files.common)
+        assessment = _assess(offers, basis, injection)
+        withheld = assessment.withheld.reasons()
+
+        # Allocate must refuse a device before its worker learns that the lease is to end.
+        open_offers = [offer for name, offer in assessment.sound.items() if name not in withheld]
+        self._handout.counter = _counter(open_offers, assessment.outcomes, injection, inventory)
+        host = self._host_terms(inventory, injection, files)
+        plan = OfferPlan(assessment.kept, assessment.servable, host, basis.assignments, policy.dra_served)
+        self._setup.order(plan)
+
+        problems = (*unmet, *self._problems(assessment, basis, injection))
+        return AllocatableDevices(
+            inventory,
+            policy,
+            tuple(offers),
+            withheld,
+            tuple(dict.fromkeys(problems)),
+            injection,
+            frozenset(assessment.withheld.unservable),
+            _held_units(assessment, basis.assignments),
+        )
+
+    def _problems(self, assessment: _Assessment, basis: _Basis, injection: DeviceInjection) -> list[Problem]:
+        """Return what the node is to report of its offers. The inventory reports the hardware's faults."""
+        sound, withheld = assessment.sound, assessment.withheld
+        return [
+            *basis.refused.values(),
+            *withheld.waiting.values(),
+            *withheld.unwired.values(),
+            *withheld.unservable.values(),
+            *filter(None, [basis.files.common] if sound else []),
+            *self._warnings([o for name, o in sound.items() if name not in withheld.waiting], injection),
+        ]
+
+    def _divide(
+        self, inventory: Inventory, policy: EffectiveConfig
+    ) -> tuple[Sequence[DeviceOffer], Sequence[Problem]]:
+        if not (last := self._basis) or last.inventory is not inventory or last.policy != policy:
+            self._division = device_offers(self._installed(inventory), policy, inventory.driver)
+        return self._division
+
+    def _host_terms(
+        self, inventory: Inventory, injection: DeviceInjection, files: HostFileStatus
+    ) -> HostInputs | None:
+        by_cdi_alone = injection.by_cdi_alone and bool(injection.by_cdi or not self._simulated)
+        driver = inventory.driver
+        return HostInputs(driver, injection.options, files.edits, by_cdi_alone) if driver else None
+
+    def _is_provisional(self, listing: AllocatableDevices) -> bool:
+        if not any(problem.code is Code.DEVICE_NOT_READY for problem in listing.withheld.values()):
+            self._provisional_until = None
+        elif self._provisional_until is None:
+            seconds = _PROVISIONAL_SECONDS if self.has_offered else _FIRST_PROVISIONAL_SECONDS
+            self._provisional_until = self._clock.seconds() + seconds
+        is_provisional = self._clock.seconds() < (self._provisional_until or 0)
+        self.has_offered |= bool(listing.offers) and not is_provisional
+        return is_provisional
+
+    def _taken(self, offers: Sequence[DeviceOffer]) -> dict[str, SharesTaken]:
+        records = self._ledger.records() if any(offer.shared for offer in offers) else ()
+        return taken_by(hold for record in records for hold in record.holds)
+
+    def _warnings(self, offers: Sequence[DeviceOffer], injection: DeviceInjection) -> list[Problem]:
+        """Simulated cards often run where the host cannot be seen. Only the report says so."""
+        doors = () if self._simulated else {offer.door for offer in offers}
+        return [problem for door, problem in injection.warnings.items() if door in doors]
+
+    def _installed(self, inventory: Inventory) -> list[NodeDevice]:
+        """A card that has stopped answering keeps its place, as unhealthy, so that no other takes it."""
+        silent = {name for name, _ in inventory.faulty} if inventory.driver else set(self._last_seen)
+        self._last_seen = {name: device for name, device in self._last_seen.items() if name in silent}
+        self._last_seen |= {device.name: device for device in inventory.devices}
+        return sorted(self._last_seen.values(), key=lambda device: device.card.index)
+
+    def _adopt(self, listing: AllocatableDevices) -> None:
+        if listing is not (before := self.listing) and listing != before:
+            self._published.intend(listing.published_cards)
+            self.listing = listing
+            warn_of_new(self._reporter, listing.problems, before.problems if before else ())
+            self._triggers.fire(Trigger.LISTING)
+
+
+def _assess(offers: Sequence[DeviceOffer], basis: _Basis, injection: DeviceInjection) -> _Assessment:
+    """Judge each offer by its hardware, its worker's outcome, the host and the API server."""
+    inventory, files = basis.inventory, basis.files
+    # The MPS daemon of a withdrawn card ends with its last pod, since it would block a reset.
+    kept = {o.device.name: o for o in offers if not (o.mps and inventory.must_be_closed(o.device))}
+    outcomes = {name: it for name, offer in kept.items() if (it := outcome_of(offer, basis.outcomes))}
+    waiting = {name: it.awaits for name, it in outcomes.items() if it.awaits}
+    faults = {o.device.name: problem for o in offers if (problem := _fault(o, inventory))}
+    sound = {
+        o.device.name: o for o in offers if o.door is not ServingApi.NONE and o.device.name not in faults
+    }
+
+    obstacles = {name: problem for name, o in sound.items() if (problem := _obstacle(o, injection, files))}
+    servable = frozenset(name for name, o in sound.items() if name not in obstacles and files.covers(o))
+    unwired = {name: it.failure for name, it in outcomes.items() if it.failure and name in servable}
+    unservable = {name: problem for name, problem in obstacles.items() if name not in waiting}
+    unservable |= {name: lack for name in unwired if (lack := files.lack_of(sound[name]))}
+
+    on_dra = (name for name, o in sound.items() if o.door is ServingApi.DRA and name not in waiting)
+    refused = {name: problem for name in on_dra if (problem := basis.refused.get(card_name_of(name)))}
+    withheld = _Withheld(faults, waiting, refused, unwired, unservable)
+
+    ready = {name for name in servable if _is_ready(sound[name], outcomes.get(name))}
+    settled = ready | withheld.reasons().keys()
+    pending = {name: _being_set_up(o) for name, o in sound.items() if name not in settled}
+    return _Assessment(kept, outcomes, sound, servable, replace(withheld, pending=pending))
+
+
+def _held_units(assessment: _Assessment, assignments: Sequence[PodDevice]) -> frozenset[str]:
+    """Return the units that pods have of devices that are withheld though they work."""
+    withheld = assessment.withheld
+    uuids = {assessment.sound[name].device.uuid for name in (*withheld.unservable, *withheld.pending)}
+    return frozenset(held.unit for held in assignments if card_of(held.unit) in uuids)
+
+
+def _is_ready(offer: DeviceOffer, outcome: OfferOutcome | None) -> bool:
+    return outcome is not None and (offer.door is ServingApi.DRA or outcome.wiring is not None)
+
+
+def _being_set_up(offer: DeviceOffer) -> Problem:
+    return Problem(Code.DEVICE_NOT_READY, f"{offer.device.card} is being set up", "Wait a moment")
+
+
+def _counter(
+    offers: Sequence[DeviceOffer],
+    outcomes: Mapping[str, OfferOutcome],
+    injection: DeviceInjection,
+    inventory: Inventory,
+) -> AllocateTable:
+    matches = inventory.indexes_match_nvml
+    wired = ((offer, wiring) for offer in offers if (wiring := outcomes[offer.device.name].wiring))
+    devices = {str(o.device.uuid): replace(it, offer=o, index_matches_nvml=matches) for o, it in wired}
+    return AllocateTable(injection.options, devices)
+
+
+def _obstacle(offer: DeviceOffer, injection: DeviceInjection, files: HostFileStatus) -> Problem | None:
+    """NVIDIA's runtime finds the driver's files by itself, so where it may act the wirer judges those."""
+    needs_files = offer.door is ServingApi.DRA or injection.by_cdi_alone
+    return (files.lack_of(offer) if needs_files else None) or injection.blocked.get(offer.door)
+
+
+def _fault(offer: DeviceOffer, inventory: Inventory) -> Problem | None:
+    """Return why the hardware, or else the config, keeps the device from new pods."""
+    availability = device_availability(offer.device, inventory)
+    return offer.fault if availability.schedulable else availability.reason
+
+
+# MERGED: Keeps the kubelet's lists of units in step with what the node offers through the device-plugin API.
+
+
+# Nothing announces that a restarted kubelet has forgotten us.
+_CHECK_SECONDS = 1
+
+
+class PluginDevicePublisher:
+    def __init__(self, dispatcher: AdvertisementReconciler, advertiser: DevicePluginAdvertiser) -> None:
+        self._dispatcher = dispatcher
+        self._advertiser = advertiser
+        self._listing: AllocatableDevices | None = None
+        self._units: dict[str, list[PluginDevice]] = {}
+
+    def reconcile(self) -> None:
+        """Once units are advertised, even a provisional listing counts: Allocate already follows it."""
+        listing = self._dispatcher.listing
+        if listing and listing is not self._listing and (self._units or not listing.is_provisional):
+            self._listing, self._units = listing, listing.units()
+        self._advertiser.advertise(self._units)
+
+    def seconds_until_due(self) -> float | None:
+        return _CHECK_SECONDS if self._units else None

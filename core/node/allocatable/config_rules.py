@@ -1,0 +1,324 @@
+"""How a config divides a node's cards: through which API, into which devices, and under which names."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import assert_never
+
+from core.errors import Code, Problem
+from core.model.checkpoint import DeviceKind
+from core.model.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Replication, ServingApi, Sharing
+from core.model.gpu import (
+    MULTI_USER_MPS,
+    PROFILES_WITH_MIG_OFF,
+    Card,
+    DriverInfo,
+    MigPartition,
+    dotted,
+    is_older,
+)
+from core.model.releases import CRASH_ON_ALL
+from core.model.resource_slice import Feature
+from core.node.allocatable.mig import disjoint_placements, free_placements
+from core.node.allocatable.offers import (
+    DeviceOffer,
+    architecture_features,
+    by_heading,
+    fit_compute_modes,
+    mig_resource,
+    most_mps_clients,
+)
+from core.node.config_manager import EffectiveConfig, matches
+from core.node.inventory import NodeDevice
+
+# MERGED: Applies the config's `sharing` entries to a node's devices, as far as they can be met.
+
+
+# The kubelet takes a resource's whole list in one message of at most 4 MiB.
+MOST_UNITS = 60_000
+# Each replica may have to be a device of its own, which the scheduler weighs for every pod.
+MOST_REPLICA_DEVICES = 2048
+
+
+def replicate(whole: Sequence[DeviceOffer], config: Config) -> tuple[list[DeviceOffer], list[Problem]]:
+    """Also returns each thing that an entry says and this node cannot do."""
+    offers = {offer.device.name: offer for offer in whole}
+    shareable = [offer for offer in whole if offer.door is not ServingApi.NONE and not offer.on_demand]
+    problems: list[Problem] = []
+    for entry in config.replications if whole else ():
+        free = [o for o in shareable if o.resource == entry.resource and not offers[o.device.name].shared]
+        chosen = _chosen(entry, free)
+        problems += _unmet_sharing(entry, chosen, shareable)
+        for offer in chosen:
+            offers[offer.device.name], problem = _shared(offer, entry)
+            problems += filter(None, [problem])
+    for heading, group in by_heading(list(offers.values())).items():
+        if excess := _excess(heading, group):
+            problems.append(excess[1])
+            offers |= {o.device.name: replace(o, replicas=min(o.replicas, excess[0])) for o in group}
+    return list(offers.values()), problems
+
+
+def _shared(offer: DeviceOffer, entry: Replication) -> tuple[DeviceOffer, Problem | None]:
+    able, replicas, problem = architecture_features(offer.device.card), entry.replicas, None
+    if entry.sharing is Sharing.MPS and not able.modern_mps:
+        cause = f"{offer.device} stays whole, since MPS cannot limit its clients"
+        return offer, _problem(cause, "Share it with sharing.timeSlicing")
+    if entry.sharing is Sharing.MPS and replicas > most_mps_clients(offer.device):
+        replicas = most_mps_clients(offer.device)
+        cause = (
+            f"{offer.device} has only {replicas} replicas, "
+            f"since {entry.replicas} is more than the {replicas} clients that MPS serves on it"
+        )
+        problem = _problem(cause, f"Set replicas to {replicas} or fewer")
+    resource = entry.rename or offer.resource
+    return replace(
+        offer, resource=resource, replicas=replicas, sharing=entry.sharing, one_each=entry.one_each
+    ), problem
+
+
+def _names(offer: DeviceOffer) -> set[str]:
+    """A partition also goes by its card's names."""
+    device = offer.device
+    return {device.index, str(device.card.index), str(device.uuid).lower(), device.card.uuid.lower()}
+
+
+def _chosen(entry: Replication, free: Sequence[DeviceOffer]) -> list[DeviceOffer]:
+    if isinstance(entry.devices, tuple):
+        return [offer for offer in free if _names(offer) & {name.lower() for name in entry.devices}]
+    return list(free[: entry.devices])
+
+
+def _unmet_sharing(
+    entry: Replication, chosen: Sequence[DeviceOffer], shareable: Sequence[DeviceOffer]
+) -> Iterator[Problem]:
+    resource, devices = entry.resource, entry.devices
+    resources = sorted({offer.resource for offer in shareable})
+    if resource not in resources:
+        cause = f"The config shares {resource}, which this node does not have"
+        yield _problem(cause, f"Name one that it has: {', '.join(resources) or 'there is none'}")
+    elif isinstance(devices, tuple):
+        indexes = ", ".join(offer.device.index for offer in shareable if offer.resource == resource)
+        for name in (name for name in devices if not any(name.lower() in _names(offer) for offer in chosen)):
+            cause = f"The config shares device {name} of {resource}, which is not there or is shared already"
+            yield _problem(cause, f"Choose among the indexes {indexes}, each once")
+    elif len(chosen) < (devices or 1):
+        cause = f"The config shares {devices or 'all'} devices of {resource}, but only {len(chosen)} can be"
+        yield _problem(cause, f"Set devices to {len(chosen)}" if chosen else "Remove that entry")
+
+
+def _excess(heading: str, group: Sequence[DeviceOffer]) -> tuple[int, Problem] | None:
+    """Too long a list would cost the node every card of the resource, so it is cut down instead."""
+    most = MOST_REPLICA_DEVICES if group[0].door is ServingApi.DRA else MOST_UNITS
+    total, shared = sum(offer.replicas for offer in group), sum(offer.shared for offer in group)
+    if total <= most or not shared:
+        return None
+    workable = max((most - len(group) + shared) // shared, 2)
+    cause = f"{heading} would have {total:,} replicas, over the limit of {most:,}; each card has {workable}"
+    return workable, _problem(cause, f"Set replicas to {workable} or fewer")
+
+
+def _problem(cause: str, remedy: str) -> Problem:
+    return Problem(Code.CONFIG_UNMET, cause, remedy)
+
+
+# MERGED: How a config divides a node's cards: through which API, into which devices, and under which names.
+
+
+_Outcome = Iterator[DeviceOffer | Problem]
+"""Offers, and each thing that the config says and this node cannot do."""
+
+
+def device_offers(
+    devices: Sequence[NodeDevice], policy: EffectiveConfig, driver: DriverInfo | None
+) -> tuple[list[DeviceOffer], list[Problem]]:
+    version = driver.version if driver else None
+    outcome = [each for device in devices for each in _divide_card(device, policy, version)]
+    offers, unmet = replicate([each for each in outcome if isinstance(each, DeviceOffer)], policy.config)
+    offers, conflicts = fit_compute_modes(offers)
+    faults = dict.fromkeys(offer.fault for offer in offers if offer.fault)
+    return offers, [
+        *(each for each in outcome if isinstance(each, Problem)),
+        *faults,
+        *conflicts,
+        *unmet,
+        *_doubts(offers, policy),
+        *_one_user_at_a_time(offers, version),
+    ]
+
+
+def _divide_card(device: NodeDevice, policy: EffectiveConfig, version: str | None) -> _Outcome:
+    card, rule, door = device.card, policy.rule_for(device.card), policy.door_of(device.card)
+    if door is ServingApi.NONE:
+        yield DeviceOffer(device, door)
+        return
+    if (rule.mig or (not rule.by_memory and policy.mig)) is MigLayout.DYNAMIC:
+        obstacle = _why_not_on_demand(card, door, version)
+        if not obstacle:
+            yield from _on_demand(device, policy, version)
+            return
+        # The node's own choice is meant only for the cards that have MIG.
+        if rule.mig or card.mig_capable:
+            yield obstacle
+    for each in _as_it_is(device, door, policy.config):
+        yield from _by_memory(each, policy) if rule.by_memory and isinstance(each, DeviceOffer) else [each]
+
+
+def _as_it_is(device: NodeDevice, door: ServingApi, config: Config) -> _Outcome:
+    card = device.card
+    if not card.mig_enabled:
+        yield DeviceOffer(device, door, _resource_of(device, config))
+    elif fault := _why_no_partitions(card, door, config):
+        yield DeviceOffer(device, ServingApi.NONE, fault=fault)
+        if any(partition.uuid for partition in card.partitions):  # Otherwise the fault names them.
+            yield from _unusable(device)
+    else:
+        yield from _hand_made(device, door, config)
+
+
+def _hand_made(device: NodeDevice, door: ServingApi, config: Config) -> _Outcome:
+    for part in (device.part(partition.placement) for partition in device.card.partitions if partition.uuid):
+        yield DeviceOffer(part, door, _resource_of(part, config))
+    yield from _unusable(device)
+
+
+def _unusable(device: NodeDevice) -> Iterator[Problem]:
+    for partition in (partition for partition in device.card.partitions if not partition.uuid):
+        cause = f"{device.part(partition.placement)} is not offered, since it {partition.why_unusable}"
+        yield Problem(Code.GPU_IN_MIG_MODE, cause, _how_to_fill(device.card, [partition]))
+
+
+def _how_to_fill(card: Card, partitions: Sequence[MigPartition]) -> str:
+    command = f"nvidia-smi mig -i {card.index} -gi {','.join(str(it.instance_id) for it in partitions)}"
+    if any(partition.compute_sizes for partition in partitions):
+        return f"One compute instance must fill a partition: run `{command} -dci`, then the same with -cci"
+    return f"One compute instance must fill a partition: run `{command} -cci`, or destroy it"
+
+
+def _on_demand(device: NodeDevice, policy: EffectiveConfig, version: str | None) -> _Outcome:
+    card, counted = device.card, policy.has(Feature.PARTITIONABLE_DEVICES)
+    yield from _hand_made(device, ServingApi.DRA, policy.config)
+    for placement in free_placements(card) if counted else disjoint_placements(card):
+        yield DeviceOffer(device.part(placement), ServingApi.DRA, on_demand=True)
+    if not counted:
+        yield _why_no_counters(card, policy)
+    elif _can_be_had_whole(card, version):
+        yield DeviceOffer(device, ServingApi.DRA, on_demand=True)
+    if policy.rule_for(card).by_memory:
+        yield _unmet_rule(
+            f"{card} is partitioned on demand, so it is not shared by memory", "Choose one in its rule"
+        )
+
+
+def _why_no_counters(card: Card, policy: EffectiveConfig) -> Problem:
+    outcome = f"so {card} offers one fixed set of partitions"
+    if policy.server and (mended := policy.server.counters_safe_in):
+        cause = f"The scheduler of Kubernetes {dotted(policy.server.release)} {CRASH_ON_ALL.what}, {outcome}"
+        return _unmet_rule(cause, f"Upgrade the control plane to {dotted(mended)} or newer")
+    cause = f"The cluster has no partitionable devices, {outcome}"
+    return _unmet_rule(
+        cause, "Use Kubernetes 1.36 or newer, or turn on the feature gate DRAPartitionableDevices"
+    )
+
+
+def _can_be_had_whole(card: Card, version: str | None) -> bool:
+    """To switch MIG off under an old driver would take the card's profiles away until the claim ended."""
+    would_lose_profiles = card.mig_enabled and is_older(version, PROFILES_WITH_MIG_OFF)
+    return architecture_features(card).switches_mig_live and not card.partitions and not would_lose_profiles
+
+
+def _by_memory(offer: DeviceOffer, policy: EffectiveConfig) -> _Outcome:
+    device, able = offer.device, architecture_features(offer.device.card)
+    if offer.door is ServingApi.DEVICE_PLUGIN:
+        why, remedy = "the device-plugin API cannot ask for memory", "Add `api: dra` to its rule"
+    elif not (able.modern_mps and device.memory_bytes):
+        why, remedy = "MPS cannot limit memory on it", "Share it with sharing.timeSlicing"
+    elif not policy.has(Feature.CONSUMABLE_CAPACITY):
+        why = "the cluster has no consumable capacity"
+        remedy = "Use Kubernetes 1.36 or newer, or turn on the feature gate DRAConsumableCapacity"
+    else:
+        yield (
+            offer
+            if offer.fault
+            else replace(offer, sharing=Sharing.MEMORY, replicas=most_mps_clients(device))
+        )
+        return
+    yield offer
+    yield _unmet_rule(f"{device} stays whole instead of being shared by memory: {why}", remedy)
+
+
+def _why_not_on_demand(card: Card, door: ServingApi, version: str | None) -> Problem | None:
+    if not card.mig_capable:
+        why, remedy = "it has no MIG", "Narrow the rule that says `mig: dynamic`"
+    elif door is not ServingApi.DRA:
+        why, remedy = "only DRA can ask for that", "Give it `api: dra`"
+    elif not (card.mig_profiles or card.mig_enabled) and is_older(version, PROFILES_WITH_MIG_OFF):
+        why = f"driver {version} lists no MIG profiles while MIG is off"
+        remedy = f"Switch MIG on once with `nvidia-smi -i {card.index} -mig 1`"
+        live = architecture_features(card).switches_mig_live
+        remedy += f", or use driver {PROFILES_WITH_MIG_OFF} or later" if live else ", and reset the card"
+    elif card.mig_fault or not card.mig_profiles:
+        why, remedy = card.mig_fault or "it lists no MIG profiles", "Check `nvidia-smi mig -lgip` on the node"
+    elif not (card.mig_enabled or architecture_features(card).switches_mig_live):
+        why = "it needs a reset to switch MIG on"
+        remedy = f"To partition it, drain it, run `nvidia-smi -i {card.index} -mig 1` and reset it"
+    else:
+        return None
+    return _unmet_rule(f"{card} is not partitioned on demand: {why}", remedy)
+
+
+def _why_no_partitions(card: Card, door: ServingApi, config: Config) -> Problem | None:
+    if card.mig_fault:
+        why, remedy = (
+            f"its partitions cannot be listed: {card.mig_fault}",
+            "Check that the agent is privileged",
+        )
+    elif not card.partitions:
+        why, remedy = "it has no usable partition", "Make some, use `mig: dynamic`, or switch MIG off"
+    elif not any(partition.uuid for partition in card.partitions):
+        why = ", and ".join(f"its partition {it.placement} {it.why_unusable}" for it in card.partitions)
+        remedy = _how_to_fill(card, card.partitions)
+    elif door is ServingApi.DEVICE_PLUGIN and config.options.mig_strategy is MigStrategy.NONE:
+        why, remedy = "migStrategy is none", "Set flags.migStrategy to mixed or single"
+    else:
+        return None
+    return Problem(Code.GPU_IN_MIG_MODE, f"{card} is in MIG mode and offers nothing, as {why}", remedy)
+
+
+def _resource_of(device: NodeDevice, config: Config) -> str:
+    match device.kind:
+        case DeviceKind.GPU:
+            name, patterns, usual = device.card.product_name or "", config.patterns, GPU_RESOURCE
+        case DeviceKind.MIG:
+            profile, single = device.mig_placement.profile, config.options.mig_strategy is MigStrategy.SINGLE
+            name, patterns = profile.name, config.mig_patterns
+            usual = GPU_RESOURCE if single else mig_resource(profile)
+        case _:
+            assert_never(device.kind)
+    return next((entry.resource for entry in patterns if matches(entry.pattern, name)), usual)
+
+
+def _doubts(offers: Sequence[DeviceOffer], policy: EffectiveConfig) -> Iterator[Problem]:
+    if not policy.dra_served and any(offer.door is ServingApi.DRA for offer in offers):
+        cause = "Cards are given to DRA, which this cluster does not serve, so no pod can have them"
+        yield _unmet_rule(cause, "Use --api auto, and `api: device-plugin` in the config's rules")
+    plain = [o.device for o in offers if o.door is ServingApi.DEVICE_PLUGIN and o.resource == GPU_RESOURCE]
+    kinds = sorted(
+        {device.placement.profile.name if device.placement else "a whole card" for device in plain}
+    )
+    if policy.config.options.mig_strategy is MigStrategy.SINGLE and len(kinds) > 1:
+        cause = f"Under migStrategy single, one {GPU_RESOURCE} may be any of {', '.join(kinds)}"
+        yield _unmet_rule(cause, "Partition all cards alike, or use migStrategy mixed")
+
+
+def _one_user_at_a_time(offers: Sequence[DeviceOffer], version: str | None) -> Iterator[Problem]:
+    if is_older(version, MULTI_USER_MPS) and any(offer.mps for offer in offers):
+        yield Problem(
+            Code.DRIVER_TOO_OLD,
+            f"MPS in driver {version} serves one user at a time, so pods of different users on a "
+            "card take turns: each waits until the other's CUDA processes have ended",
+            f"Use driver {MULTI_USER_MPS} or later, or give the pods that share a card one runAsUser",
+        )
+
+
+def _unmet_rule(cause: str, remedy: str) -> Problem:
+    return Problem(Code.CONFIG_UNMET, cause, remedy)

@@ -1,0 +1,210 @@
+"""What a node offers at one moment, and how that reads through each API."""
+
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import cached_property
+
+from core.errors import Code, Problem
+from core.model.config import ReplicaPolicy, ServingApi, Sharing
+from core.model.device_plugin import PluginDevice, plugin_device_ids
+from core.model.resource_slice import Attribute, CounterId, Device, Feature, card_name_of
+from core.node.allocatable.mig import counters_of
+from core.node.allocatable.offers import DeviceOffer
+from core.node.allocatable.resource_slices import (
+    SharesTaken,
+    nvlink_groups,
+    replica_devices,
+    shareable_device,
+    slice_device,
+    within_entry_limit,
+)
+from core.node.config_manager import EffectiveConfig
+from core.node.container_runtime import DeviceInjection
+from core.node.inventory import Inventory
+from core.ports.clock import Clock
+
+# MERGED: What a node offers at one moment, and how that reads through each API.
+
+
+@dataclass(frozen=True)
+class AllocatableDevices:
+    inventory: Inventory
+    policy: EffectiveConfig
+    offers: tuple[DeviceOffer, ...] = ()
+    withheld: Mapping[str, Problem] = field(default_factory=dict)
+    """By device name, why an offer cannot be taken up now."""
+    problems: tuple[Problem, ...] = ()
+    injection: DeviceInjection = field(default_factory=DeviceInjection)
+    unservable: frozenset[str] = frozenset()
+    """The withheld devices that are sound, but that the host cannot put into a container."""
+    held_units: frozenset[str] = frozenset()
+    """The units of those devices that pods have."""
+    taken: Mapping[str, SharesTaken] = field(default_factory=dict)
+    """What claims have of the shared devices, by name."""
+    is_provisional: bool = False
+    """Some devices are being set up and are expected in a moment, so it is not worth announcing."""
+
+    @cached_property
+    def by_name(self) -> Mapping[str, DeviceOffer]:
+        """For prepare. It must fail where the runtime would start the container without its devices."""
+        blocked = self.injection.blocked
+        return {
+            offer.device.name: replace(offer, fault=offer.fault or blocked.get(offer.door))
+            for offer in self.offers
+        }
+
+    def through(self, door: ServingApi) -> list[DeviceOffer]:
+        """The offers that are open."""
+        return [
+            offer for offer in self.offers if offer.door is door and offer.device.name not in self.withheld
+        ]
+
+    @property
+    def uses_dra(self) -> bool:
+        if doors := {offer.door for offer in self.offers if not offer.fault}:
+            return ServingApi.DRA in doors
+        return self.policy.door is ServingApi.DRA and not self.inventory.vacant
+
+    @property
+    def why_nothing_is_served(self) -> Problem | None:
+        """Return what the host lacks or the server refuses, if for that reason no device is on offer."""
+        codes = Code.SLICE_REFUSED, Code.DISK_FAILED
+        refused = (name for name, problem in self.withheld.items() if problem.code in codes)
+        first = min((*self.unservable, *refused), default=None)
+        if first is None or self.through(ServingApi.DRA) or self.through(ServingApi.DEVICE_PLUGIN):
+            return None
+        return self.withheld[first]
+
+    @property
+    def published_cards(self) -> set[str]:
+        """Return the names of the cards that the slices are to list, tainted or not."""
+        return {card_name_of(offer.device.name) for offer in self.offers if self._is_published(offer)}
+
+    @cached_property
+    def has_shared_devices(self) -> bool:
+        return any(offer.shared and offer.door is ServingApi.DRA for offer in self.offers)
+
+    def has_replica_devices(self, offer: DeviceOffer) -> bool:
+        return offer.shared and offer.sharing is not Sharing.MEMORY
+
+    def units(self) -> dict[str, list[PluginDevice]]:
+        """A withheld device is listed as unhealthy, so that the node's capacity shows what is meant to be.
+
+        `held_units` are left out: the kubelet would tell their pods that their devices had failed.
+        """
+        resources: dict[str, list[PluginDevice]] = defaultdict(list)
+        for offer in self.offers:
+            if offer.door is ServingApi.DEVICE_PLUGIN and (uuid := offer.device.uuid):
+                healthy, numa_node = offer.device.name not in self.withheld, offer.device.card.numa_node
+                ids = (id for id in plugin_device_ids(uuid, offer.replicas) if id not in self.held_units)
+                resources[offer.resource] += [PluginDevice(id, healthy, numa_node) for id in ids]
+        return dict(resources)
+
+    @cached_property
+    def devices(self) -> tuple[Device, ...]:
+        """The scheduler takes the first fit, so the order of replicas decides whether they spread or pack."""
+        numbered = [each for offer, device in self._described() for each in self._numbered(offer, device)]
+        if self.policy.config.options.replica_policy is ReplicaPolicy.DISTRIBUTED:
+            numbered.sort(key=lambda each: each[0])
+        return tuple(within_entry_limit(device) for _, device in numbered)
+
+    @cached_property
+    def counters(self) -> Mapping[CounterId, Fraction]:
+        counted = {card_name_of(device.name) for device in self.devices if device.counters}
+        cards = {card_name_of(offer.device.name): offer.device for offer in self.offers}
+        wholes = (replace(cards[name], placement=None) for name in sorted(counted))
+        return {counter: amount for whole in wholes for counter, amount in counters_of(whole).items()}
+
+    def _described(self) -> Iterator[tuple[DeviceOffer, Device]]:
+        if not (driver := self.inventory.driver):
+            return
+        groups = nvlink_groups(
+            list({offer.device.card.uuid: offer.device.card for offer in self.offers}.values())
+        )
+        for offer in filter(self._is_published, self.offers):
+            device = slice_device(offer.device, driver, groups[offer.device.card.uuid])
+            if offer.on_demand and self.policy.has(Feature.PARTITIONABLE_DEVICES):
+                device = replace(device, counters=counters_of(offer.device))
+            withdrawal = self.inventory.withdrawal_of(offer.device)
+            yield offer, replace(device, taints=(withdrawal.taint,)) if withdrawal else device
+
+    def _is_published(self, offer: DeviceOffer) -> bool:
+        if offer.door is not ServingApi.DRA or not self.inventory.driver:
+            return False
+        # The publisher is still given a device that the server has refused, so that it can try again.
+        if (problem := self.withheld.get(offer.device.name)) is None or problem.code is Code.SLICE_REFUSED:
+            return True
+        withdrawal = self.inventory.withdrawal_of(offer.device)
+        return bool(withdrawal and withdrawal.problem == problem and self.policy.has(Feature.DEVICE_TAINTS))
+
+    def _numbered(self, offer: DeviceOffer, device: Device) -> Iterator[tuple[float, Device]]:
+        """Yield the devices of one offer, each with the round in which it is given out if claims spread."""
+        if not offer.shared:
+            yield 0, device
+            return
+        sharing: dict[str, Attribute] = {"replicas": offer.replicas, "sharing": offer.sharing.value}
+        device = replace(device, attributes={**device.attributes, **sharing})
+        taken, consumable = (
+            self.taken.get(device.name, SharesTaken()),
+            self.policy.has(Feature.CONSUMABLE_CAPACITY),
+        )
+        yield from enumerate(replica_devices(device, offer, taken, consumable))
+        if consumable and (shareable := shareable_device(device, offer, taken)):
+            yield 0 if offer.sharing is Sharing.MEMORY else math.inf, shareable
+
+
+# MERGED: Knows which cards the scheduler may still find in the node's ResourceSlices.
+
+
+class PublishedCards:
+    """A card counts from before it can be written to a slice until a write without it has been answered."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._intended: frozenset[str] = frozenset()
+        self._listed: set[str] = set()
+        self._removed_at: dict[str, float] = {}
+        self.is_known = False
+        """Whether this agent has written or read the slices. Until then they may be the last agent's."""
+        self.inherited: frozenset[str] = frozenset()
+        """The cards that the last agent may have left in its slices."""
+
+    def intend(self, cards: Iterable[str]) -> None:
+        """Note the cards that the next write may list."""
+        with self._lock:
+            self._intended = frozenset(cards)
+
+    def begin_write(self, cards: Iterable[str]) -> bool:
+        """Note that these are about to be written. Returns False if one is no longer meant to be."""
+        with self._lock:
+            if is_current := self._intended.issuperset(cards := set(cards)):
+                self._listed |= cards
+            return is_current
+
+    def note_found(self, cards: Iterable[str]) -> None:
+        """Note what a read of the slices has shown, unless a write has been answered meanwhile."""
+        with self._lock:
+            if not self.is_known:
+                self._listed.update(cards)
+                self.is_known = True
+
+    def confirm(self, cards: Iterable[str]) -> None:
+        """Note that the slices now list only these."""
+        with self._lock:
+            removed = self._listed - set(cards)
+            self._removed_at |= dict.fromkeys(removed, self._clock.seconds())
+            self._listed -= removed
+            self.is_known = True
+
+    def may_list(self, card: str) -> bool:
+        with self._lock:
+            return card in self._listed or card in self._intended
+
+    def removed_at(self, card: str) -> float | None:
+        """Return when the card last left the slices, or None if it was never seen in them."""
+        return self._removed_at.get(card)

@@ -1,0 +1,96 @@
+"""Which partitions of a card are offered on demand, in what order, and how the scheduler keeps them apart."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import assert_never
+
+from core.model.checkpoint import DeviceKind
+from core.model.gpu import Card, MigPlacement, MigProfile
+from core.model.resource_slice import CounterId, card_name_of
+from core.node.inventory import NodeDevice
+
+_COUNTER_NAMES = {"copyEngines": "copy-engines", "jpegEngines": "jpeg-engines", "ofaEngines": "ofa-engines"}
+
+
+def capacities(profile: MigProfile) -> dict[str, int]:
+    return {
+        "memory": profile.memory_bytes,
+        "multiprocessors": profile.multiprocessors,
+        "copyEngines": profile.copy_engines,
+        "decoders": profile.decoders,
+        "encoders": profile.encoders,
+        "jpegEngines": profile.jpeg_engines,
+        "ofaEngines": profile.ofa_engines,
+    }
+
+
+def free_placements(card: Card) -> list[MigPlacement]:
+    """Those clear of hand-made partitions, in the order that the scheduler should try them.
+
+    It takes the first fit, so smaller profiles come first, and of each the place that rules out least.
+    """
+    every = [MigPlacement(profile, start) for profile in card.mig_profiles for start in profile.starts]
+    free = [placement for placement in every if _fits(placement, [it.placement for it in card.partitions])]
+
+    def rank(placement: MigPlacement) -> tuple[int, int, int]:
+        ruled_out = sum(other.profile.compute_slices for other in free if other.overlaps(placement))
+        return card.mig_profiles.index(placement.profile), ruled_out, -placement.start
+
+    return sorted(free, key=rank)
+
+
+def disjoint_placements(card: Card) -> list[MigPlacement]:
+    """For a scheduler without counters: one of each size up to half the card, then the smallest."""
+    taken = [partition.placement for partition in card.partitions]
+    plain = [it for it in free_placements(card) if it.profile.most > 1]
+    by_size = sorted(plain, key=lambda it: (-it.profile.compute_slices, it.profile.memory_slices))
+    chosen: list[MigPlacement] = []
+    for placement in by_size:
+        size = placement.profile.compute_slices
+        is_due = size == by_size[-1].profile.compute_slices or all(
+            it.profile.compute_slices != size for it in chosen
+        )
+        if is_due and _fits(placement, [*taken, *chosen]):
+            chosen.append(placement)
+    return chosen[::-1]
+
+
+def counters_of(device: NodeDevice) -> dict[CounterId, Fraction]:
+    """What a partition takes of its card, or all that a card has left beside its hand-made partitions."""
+    match device.kind:
+        case DeviceKind.GPU:
+            amounts = _room(device.card)
+        case DeviceKind.MIG:
+            amounts = _taken_by([device.mig_placement])
+        case _:
+            assert_never(device.kind)
+    counter_set = f"{card_name_of(device.name)}-counter-set"
+    return {
+        (counter_set, _COUNTER_NAMES.get(name, name)): Fraction(amount) for name, amount in amounts.items()
+    }
+
+
+def _room(card: Card) -> Counter[str]:
+    most: Counter[str] = Counter()
+    for profile in card.mig_profiles:
+        for start in profile.starts:
+            most |= _taken_by([MigPlacement(profile, start)])
+    # Two halves can have a little more memory than the biggest profile.
+    slices = max(profile.memory_slices for profile in card.mig_profiles)
+    most["memory"] = max(it.memory_bytes * (slices // it.memory_slices) for it in card.mig_profiles)
+    return most - _taken_by(partition.placement for partition in card.partitions)
+
+
+def _taken_by(placements: Iterable[MigPlacement]) -> Counter[str]:
+    taken: Counter[str] = Counter()
+    for placement in placements:
+        taken += Counter(capacities(placement.profile))
+        taken += Counter(f"memory-slice-{number}" for number in placement.span)
+    return taken
+
+
+def _fits(placement: MigPlacement, others: Sequence[MigPlacement]) -> bool:
+    """Apart from them in memory, and not after an engine of which they have taken the last."""
+    wants_last = placement.profile.ofa_engines and any(other.profile.ofa_engines for other in others)
+    return not wants_last and not any(map(placement.overlaps, others))

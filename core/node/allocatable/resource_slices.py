@@ -1,0 +1,272 @@
+"""How a node's cards are described to the scheduler. Names and formats are those of NVIDIA's DRA driver."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import assert_never
+
+from core.model.checkpoint import DeviceHold, DeviceKind
+from core.model.claim_spec import MOST_DEVICES
+from core.model.config import Sharing
+from core.model.gpu import Card, DriverInfo
+from core.model.quantity import MEBIBYTE, whole_mebibytes
+from core.model.releases import ALWAYS_FIT_ONE_SLICE, WRONG_DEVICE_CHECKED, Release, SliceSupport
+from core.model.resource_slice import (
+    PLACEHOLDER,
+    SHARES,
+    Attribute,
+    Device,
+    Feature,
+    RequestPolicy,
+    Taint,
+    Version,
+    replica_name,
+)
+from core.node.allocatable.mig import capacities
+from core.node.allocatable.offers import DeviceOffer
+from core.node.inventory import NodeDevice
+
+# MERGED: How a node's cards are described to the scheduler. Names and formats are those of NVIDIA's DRA driver.
+
+
+_LONGEST_STRING_BYTES = 64
+# Attributes and capacities together. One device with more gets its whole slice rejected.
+_MOST_ENTRIES = 32
+_SLICE_CAPACITY = "memorySlice"
+
+
+def nvlink_groups(cards: Sequence[Card]) -> dict[str, int]:
+    """By UUID, the lowest index among the cards that each card reaches over NVLink, itself included."""
+    groups: list[tuple[set[str], list[Card]]] = []
+    for card in cards:
+        ends, members = {card.pci_bus_id or card.uuid, *card.nvlinks}, [card]
+        for joined in [group for group in groups if group[0] & ends]:
+            groups.remove(joined)
+            ends, members = ends | joined[0], members + joined[1]
+        groups.append((ends, members))
+    return {card.uuid: min(peer.index for peer in members) for _, members in groups for card in members}
+
+
+def slice_device(device: NodeDevice, driver: DriverInfo, nvlink_group: int) -> Device:
+    card = device.card
+    attributes: dict[str, Attribute | None] = {
+        "type": device.kind.value,
+        "uuid": device.uuid,
+        "productName": card.product_name,
+        "brand": card.brand,
+        "architecture": card.architecture,
+        "cudaComputeCapability": _version(card.compute_capability),
+        "driverVersion": _version([int(part) for part in re.findall("[0-9]+", driver.version or "")]),
+        "cudaDriverVersion": _version(driver.cuda_version),
+        "addressingMode": card.addressing_mode,
+        "resource.kubernetes.io/pciBusID": card.pci_bus_id,
+        "resource.kubernetes.io/pcieRoot": card.pci_path[0] if card.pci_path else None,
+        "resource.kubernetes.io/numaNode": card.numa_node,
+        "numaNode": card.numa_node,
+        "index": card.index,
+        "nvlinkGroup": nvlink_group,
+        **_attributes_of_kind(device),
+    }
+    return Device(
+        device.name,
+        {name: _within_limit(value) for name, value in attributes.items() if value is not None},
+        {name: Fraction(amount) for name, amount in _capacity(device).items() if amount is not None},
+    )
+
+
+def within_entry_limit(device: Device) -> Device:
+    """The biggest partition, when it is shared, has no room to list its slices, which are all of them."""
+    if len(device.attributes) + len(device.capacity) <= _MOST_ENTRIES:
+        return device
+    kept = [name for name in device.capacity if not name.startswith(_SLICE_CAPACITY)]
+    return replace(
+        device,
+        capacity={name: device.capacity[name] for name in kept},
+        policies={name: policy for name, policy in device.policies.items() if name in kept},
+    )
+
+
+def _attributes_of_kind(device: NodeDevice) -> dict[str, Attribute | None]:
+    """A partition goes without the whole card's, since it needs the room for its capacities."""
+    match device.kind:
+        case DeviceKind.GPU:
+            return {
+                "minor": device.card.minor,
+                "migCapable": device.card.mig_capable,
+                # False until known, never absent: a selector that meets a missing attribute stops its pod
+                # everywhere.
+                "timeSliceConfigurable": bool(device.time_slice_configurable),
+            }
+        case DeviceKind.MIG:
+            return {"parentUUID": device.card.uuid, "profile": device.mig_placement.profile.name}
+        case _:
+            assert_never(device.kind)
+
+
+def _capacity(device: NodeDevice) -> Mapping[str, int | None]:
+    match device.kind:
+        case DeviceKind.GPU:
+            return {"memory": device.card.memory_bytes}
+        case DeviceKind.MIG:
+            placement = device.mig_placement
+            slices = placement.span if device.partition else ()
+            return capacities(placement.profile) | {f"{_SLICE_CAPACITY}{number}": 1 for number in slices}
+        case _:
+            assert_never(device.kind)
+
+
+def _version(numbers: Sequence[int] | None) -> Version | None:
+    """Exactly three numbers with no leading zeros: anything else gets the whole slice rejected."""
+    return Version(".".join(map(str, [*numbers, 0, 0][:3]))) if numbers else None
+
+
+def _within_limit(value: Attribute) -> Attribute:
+    if isinstance(value, str):
+        return value.encode()[:_LONGEST_STRING_BYTES].decode(errors="ignore")
+    return value
+
+
+# MERGED: The devices by which a shared card or partition is published.
+# MERGED: The scheduler takes the first device that fits, so claims spread over cards only if each replica is a device.
+# MERGED: A claim can also ask for a number of `shares`, which takes one shareable device for the whole card. The
+# MERGED: scheduler counts the two apart, so each lists only the room that the holders of the other leave.
+
+
+_NONE, _ONE = Fraction(0), Fraction(1)
+
+
+@dataclass(frozen=True)
+class SharesTaken:
+    """What claims have of one shared device."""
+
+    replicas: tuple[str, ...] = ()
+    """These are the names of replica devices."""
+    shares: int = 0
+    """These were allocated from the shareable device."""
+    any_by_default: bool = False
+    """A claim that named no shares has one, from when the card had no replica devices."""
+
+
+def taken_by(holds: Iterable[DeviceHold]) -> dict[str, SharesTaken]:
+    """Return what is taken of each shared device that any claim holds, by the device's name."""
+    by_device = defaultdict[str, list[DeviceHold]](list)
+    for hold in (hold for hold in holds if hold.is_claims_share):
+        by_device[hold.device].append(hold)
+    return {
+        device: SharesTaken(
+            tuple(sorted(hold.allocated or "" for hold in its if hold.allocated != device)),
+            sum(hold.shares or 1 for hold in its if hold.allocated == device),
+            any(hold.shares is None for hold in its if hold.allocated == device),
+        )
+        for device, its in by_device.items()
+    }
+
+
+def replica_devices(device: Device, offer: DeviceOffer, taken: SharesTaken, consumable: bool) -> list[Device]:
+    """Return the replicas that are held, and as many free ones as there is room for."""
+    if offer.sharing is Sharing.MEMORY:
+        return []
+    room = offer.replicas - len(taken.replicas) - taken.shares
+    if consumable and _is_all_shares(offer, taken):
+        room = 0
+    names, held = [replica_name(device.name, number) for number in range(offer.replicas)], set(taken.replicas)
+    # The last stay listed, since the controller gives those to claims that the agent has not seen yet.
+    listed = held.union([name for name in reversed(names) if name not in held][: max(room, 0)])
+    replica = _as_replica(device, offer) if consumable else device
+    return [replace(replica, name=name) for name in names if name in listed]
+
+
+def shareable_device(device: Device, offer: DeviceOffer, taken: SharesTaken) -> Device | None:
+    """Return the device that gives out shares, if there is one. It needs consumable capacity."""
+    room = offer.replicas - len(taken.replicas)
+    if room < 1:
+        return None
+    if _is_all_shares(offer, taken):
+        return _in_shares(device, offer, room)
+    if offer.mps:
+        return None
+    # A default that can never be had keeps out the claims that name no shares, which would overbook the card.
+    return _in_shares(device, offer, room, default=offer.replicas + 1)
+
+
+def _is_all_shares(offer: DeviceOffer, taken: SharesTaken) -> bool:
+    """The first release published replicas as shares alone. A card stays so while claims hold those."""
+    return offer.sharing is Sharing.MEMORY or taken.any_by_default or bool(offer.mps and taken.shares)
+
+
+def _as_replica(device: Device, offer: DeviceOffer) -> Device:
+    """It states its one share, since a selector that meets a missing capacity stops its pod everywhere."""
+    if offer.mps:
+        # Only a shareable device can keep a request for memory within what the daemon gives a client.
+        return _in_shares(device, offer, 1)
+    return replace(device, capacity={**device.capacity, SHARES: _ONE})
+
+
+def _in_shares(device: Device, offer: DeviceOffer, shares: int, default: int = 1) -> Device:
+    """A claim would take all of every other capacity, unless that is given a default of none."""
+    capacity = {**device.capacity, SHARES: Fraction(shares)}
+    policies = {name: RequestPolicy(_NONE, minimum=_NONE) for name in capacity}
+    # The server refuses a step that leads beyond the capacity.
+    policies[SHARES] = RequestPolicy(Fraction(default), minimum=_ONE, step=_ONE if shares > 1 else None)
+    if offer.sharing is Sharing.MEMORY:
+        mebibyte, capacity["memory"] = Fraction(MEBIBYTE), Fraction(whole_mebibytes(capacity["memory"]))
+        policies["memory"] = RequestPolicy(capacity["memory"], minimum=mebibyte, step=mebibyte)
+    elif mps := offer.mps:
+        # The daemon gives every client one replica's part, so the scheduler must promise no more.
+        policies[SHARES] = RequestPolicy(_ONE, valid_values=(_ONE,))
+        if most := mps.limits.memory_bytes:
+            policies["memory"] = RequestPolicy(_NONE, minimum=_NONE, maximum=Fraction(most))
+    return replace(device, capacity=capacity, shareable=True, policies=policies)
+
+
+# MERGED: Steers the scheduler of Kubernetes 1.34, with consumable capacity on, round kubernetes#133705.
+# MERGED: For a request's nth device it also checks the capacity of the slice's nth, whichever that is, and crashes if
+# MERGED: there is none. Roomy devices that no class selects always pass that check, and leave the right one to decide.
+
+
+_NEUTRAL: dict[type, Attribute] = {bool: False, int: -1, str: "", Version: Version("0.0.0")}
+_TAINT = Taint("gpudra.dev/placeholder")
+
+
+def scheduler_checks_wrong_device(
+    support: SliceSupport, kubelet_release: Callable[[], Release | None]
+) -> bool:
+    """Return whether the scheduler may have the bug. The kubelet is asked for only if that matters."""
+    if WRONG_DEVICE_CHECKED.needs not in support.features:
+        return False
+    # In an upgrade the scheduler may be a release behind the API server, but never behind a kubelet.
+    major, minor, *_ = support.release
+    kubelet = kubelet_release()
+    oldest = max((major, minor - 1, 0), kubelet) if kubelet else support.release
+    return any(map(WRONG_DEVICE_CHECKED.mended_in, (support.release, oldest)))
+
+
+def placeholders_needed(devices: Sequence[Device]) -> int:
+    """Return how many must lead each slice: as many as one request could get, or none if all are alike."""
+    if all(it.capacity == devices[0].capacity and not (it.shareable or it.counters) for it in devices):
+        return 0 if len(devices) <= ALWAYS_FIT_ONE_SLICE else MOST_DEVICES
+    # That scheduler may give one request several shares of a device, so each share counts.
+    return min(sum(int(device.capacity.get(SHARES, 1)) for device in devices), MOST_DEVICES)
+
+
+def with_placeholders(
+    devices: tuple[Device, ...], slice_number: int, count: int, support: SliceSupport
+) -> tuple[Device, ...]:
+    """Return one slice's devices, led by this many placeholders. A slice without devices gets none."""
+    if not (count and devices):
+        return devices
+    taints = (_TAINT,) if Feature.DEVICE_TAINTS in support.features else ()
+    model = replace(_as_roomy_as(devices), taints=taints)
+    return (*(replace(model, name=f"placeholder-{slice_number}-{n}") for n in range(count)), *devices)
+
+
+def _as_roomy_as(devices: Sequence[Device]) -> Device:
+    # A selector that meets a missing attribute stops its pod everywhere.
+    attributes = {name: _NEUTRAL[type(value)] for it in devices for name, value in it.attributes.items()}
+    capacity: dict[str, Fraction] = {}
+    for name, amount in (each for device in devices for each in device.capacity.items()):
+        if not name.startswith("memorySlice"):  # A device has no room for them too.
+            capacity[name] = max(amount, capacity.get(name, amount))
+    return Device("", {**attributes, "type": PLACEHOLDER}, capacity)

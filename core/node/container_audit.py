@@ -1,0 +1,274 @@
+"""Warns a pod whose container does not end up with all that it was granted.
+
+Allocate is not told whose container it serves, and must not wait. So it leaves a note, and the node's pods
+are listed afterwards: once for any number of notes, and only if something that was granted can be lost.
+"""
+
+import posixpath
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from core.errors import Code, Problem, Refusal, Unreachable
+from core.model.checkpoint import ClaimCheckpoint, DeviceHold
+from core.model.claim import AllocatedDevice, ObjectRef
+from core.model.config import ListStrategy
+from core.model.device_plugin import ContainerAllocation, card_of
+from core.model.mps import client_edits
+from core.model.resource_slice import DRIVER_NAME
+from core.node.advertisement import AdvertisementReconciler
+from core.node.container_runtime import DeviceInjection
+from core.node.prepared_claims import PreparedClaims
+from core.ports.cluster import ClaimReader, ContainerSpec, NodeView, PodSpec
+from core.ports.events import EventRecorder
+from core.ports.gpus import GpuBackend
+from core.ports.kubelet import AllocateService, PodResources
+
+# MERGED: Finds what a container loses of its grants on the way in.
+# MERGED: The kubelet puts a pod's own variables and mounts after a device plugin's, and the later ones win. The runtime
+# MERGED: applies CDI specs after both, so those win, except over a mount whose path is spelt differently.
+
+
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+_MPS_PATHS = frozenset(mount.path for mount in client_edits("", "").mounts)
+
+
+@dataclass(frozen=True)
+class GrantedEdits:
+    """What one resource or one claim gives a container."""
+
+    source: str
+    """Such as nvidia.com/gpu, or "claim ml/train"."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """The variables that only the kubelet sets."""
+    mount_paths: frozenset[str] = frozenset()
+    """The mounts that the kubelet makes."""
+    by_cdi: bool = False
+    mps_daemons: frozenset[str] = frozenset()
+
+    @property
+    def can_be_lost(self) -> bool:
+        return bool(self.mps_daemons) or not self.by_cdi
+
+
+def overrides(container: ContainerSpec, given: Sequence[GrantedEdits]) -> Iterator[Problem]:
+    for each in given:
+        yield from _own_variables(container, each)
+        yield from _own_mounts(container, each)
+    for first, second in combinations(given, 2):
+        if _clash_in_device_list(first, second) or _clash_in_device_list(second, first):
+            yield _overridden(
+                f"Container {container.name} has {first.source} and {second.source}, which both set "
+                f"{VISIBLE_DEVICES}, so NVIDIA's runtime does not add the GPUs of both",
+                "Ask for one of them in each container, or set deviceListStrategy to cdi-cri",
+            )
+    if len({daemon for each in given for daemon in each.mps_daemons}) > 1:
+        sources = " and ".join(each.source for each in given if each.mps_daemons)
+        yield _overridden(
+            f"Container {container.name} has several MPS daemons from {sources}, and only one can be mounted "
+            f"at {' and '.join(sorted(_MPS_PATHS))}",
+            "Give each container the devices of one daemon",
+        )
+
+
+def _own_variables(container: ContainerSpec, given: GrantedEdits) -> Iterator[Problem]:
+    for name, value in given.env.items():
+        if container.env.get(name, value) != value:
+            yield _overridden(
+                f"Container {container.name} sets {name} itself, in place of the value from {given.source}",
+                f"Remove {name} from the container's env",
+            )
+
+
+def _own_mounts(container: ContainerSpec, given: GrantedEdits) -> Iterator[Problem]:
+    for spelt in container.mount_paths:
+        path = posixpath.normpath("/" + spelt.lstrip("/"))
+        is_of_mps = bool(given.mps_daemons) and path in _MPS_PATHS
+        if path in given.mount_paths or (is_of_mps and spelt != path):
+            what = "what it shares with its MPS daemon" if is_of_mps else f"what {given.source} mounts there"
+            otherwise = (
+                f"write its path as {path}"
+                if path not in given.mount_paths
+                else "set deviceListStrategy to cdi-cri, under which gpudra's mount wins"
+            )
+            yield _overridden(
+                f"Container {container.name} mounts a volume at {spelt}, which hides {what}",
+                f"Remove that volumeMount, or {otherwise}",
+            )
+
+
+def _clash_in_device_list(listing: GrantedEdits, other: GrantedEdits) -> bool:
+    """Every CDI spec of ours sets the variable too, to `void`."""
+    return VISIBLE_DEVICES in listing.env and (other.by_cdi or VISIBLE_DEVICES in other.env)
+
+
+def _overridden(cause: str, remedy: str) -> Problem:
+    return Problem(Code.GRANT_OVERRIDDEN, cause, remedy)
+
+
+# MERGED: Warns a pod whose container does not end up with all that it was granted.
+# MERGED: Allocate is not told whose container it serves, and must not wait. So it leaves a note, and the node's pods
+# MERGED: are listed afterwards: once for any number of notes, and only if something that was granted can be lost.
+
+
+_MOST_NOTES = 4096
+
+
+class AllocateLog:
+    """The device-plugin service, with a note of each grant."""
+
+    def __init__(self, service: AllocateService) -> None:
+        self._service = service
+        self.notes = deque[tuple[str, Sequence[str], ContainerAllocation]](maxlen=_MOST_NOTES)
+
+    def prefer(
+        self, resource: str, available: Sequence[str], required: Sequence[str], size: int
+    ) -> Sequence[str]:
+        return self._service.prefer(resource, available, required, size)
+
+    def allocate(self, resource: str, unit_ids: Sequence[str]) -> ContainerAllocation:
+        grant = self._service.allocate(resource, unit_ids)
+        self.notes.append((resource, unit_ids, grant))
+        return grant
+
+
+class ContainerAudit:
+    """For one thread."""
+
+    def __init__(
+        self,
+        log: AllocateLog,
+        dispatcher: AdvertisementReconciler,
+        ledger: PreparedClaims,
+        gpus: GpuBackend,
+        kubelet: PodResources,
+        claims: ClaimReader,
+        node: NodeView,
+        reporter: EventRecorder,
+    ) -> None:
+        self._log = log
+        self._dispatcher = dispatcher
+        self._ledger = ledger
+        self._simulated = not gpus.needs_nvidia_runtime
+        self._kubelet = kubelet
+        self._claims = claims
+        self._node = node
+        self._reporter = reporter
+        self._by_unit: dict[str, GrantedEdits] = {}
+        self._by_resource: dict[str, GrantedEdits] = {}
+        """The latest grant of each. It stands for a pod that the kubelet does not list, or no longer does."""
+        self._claims_seen: set[tuple[ObjectRef, tuple[ObjectRef, ...]]] = set()
+        self._judged: dict[ObjectRef, set[str]] = {}
+        self._allocated: dict[ObjectRef, list[AllocatedDevice]] = {}
+        """Our devices of each claim that some container has only a part of."""
+        self._is_due = False
+
+    def audit(self) -> None:
+        """Asks nobody while there is nothing new. Raises if pods cannot be listed; a repeat goes on."""
+        if not (listing := self._dispatcher.listing):
+            return
+        claims = [record for record in self._ledger.records() if not record.is_lease and record.live_holds]
+        self._read_notes(listing.injection)
+        self._notice(claims)
+        if self._is_due:
+            self._judge(self._node.new_pods(), claims, listing.injection)
+            self._is_due = False
+
+    def _read_notes(self, injection: DeviceInjection) -> None:
+        while self._log.notes:
+            resource, units, grant = self._log.notes.popleft()
+            given = self._by_resource[resource] = _granted(resource, units, grant, injection)
+            self._by_unit |= dict.fromkeys(units, given)
+            self._is_due |= given.can_be_lost
+
+    def _notice(self, claims: Sequence[ClaimCheckpoint]) -> None:
+        """A claim matters under MPS, and beside a device list that its CDI spec would void."""
+        any_list = any(VISIBLE_DEVICES in given.env for given in self._by_resource.values())
+        now = {(it.claim, it.pods) for it in claims if any_list or any(hold.mps for hold in it.live_holds)}
+        self._is_due |= bool(now - self._claims_seen)
+        self._claims_seen = now
+
+    def _judge(
+        self, pods: Sequence[PodSpec], claims: Sequence[ClaimCheckpoint], injection: DeviceInjection
+    ) -> None:
+        self._judged = {pod.ref: self._judged.get(pod.ref, set()) for pod in pods}
+        records = {(record.claim.namespace, record.claim.name): record for record in claims}
+        self._allocated = {it.claim: known for it in claims if (known := self._allocated.get(it.claim))}
+        units = self._units_held() if self._by_unit else {}
+        for pod in pods:
+            given = [list(self._given(pod.ref, it, units, records)) for it in pod.containers]
+            if (sources := {each.source for some in given for each in some}) <= self._judged[pod.ref]:
+                continue
+            problems = [it for pair in zip(pod.containers, given, strict=True) for it in overrides(*pair)]
+            if not self._simulated and any(not each.by_cdi for some in given for each in some):
+                problems += self._wrong_runtime(pod, injection)
+            for problem in problems:
+                self._reporter.warn_pod(pod.ref, problem)
+            self._judged[pod.ref] = sources
+
+    def _units_held(self) -> dict[tuple[str, str, str], str]:
+        with suppress(Unreachable):
+            return {(it.namespace, it.pod, it.resource): it.unit for it in self._kubelet.assignments()}
+        return {}
+
+    def _given(
+        self,
+        pod: ObjectRef,
+        container: ContainerSpec,
+        units: Mapping[tuple[str, str, str], str],
+        records: Mapping[tuple[str, str], ClaimCheckpoint],
+    ) -> Iterator[GrantedEdits]:
+        for resource in container.resources:
+            unit = units.get((pod.namespace, pod.name, resource), "")
+            if given := self._by_unit.get(unit) or self._by_resource.get(resource):
+                yield given
+        for name, requests in container.claims.items():
+            if (record := records.get((pod.namespace, name))) and (holds := self._holds(record, requests)):
+                daemons = frozenset(hold.mps.daemon for hold in holds if hold.mps)
+                yield GrantedEdits(f"claim {record.claim}", by_cdi=True, mps_daemons=daemons)
+
+    def _holds(self, record: ClaimCheckpoint, requests: frozenset[str] | None) -> Sequence[DeviceHold]:
+        """Return the holds for these requests. A record names none, but keeps the allocation's order."""
+        if requests is None:
+            return record.live_holds
+        if record.claim not in self._allocated:
+            with suppress(Refusal):  # The claim has ended.
+                devices = self._claims.fetch(record.claim).devices
+                self._allocated[record.claim] = [it for it in devices if it.driver == DRIVER_NAME]
+        pairs = zip(self._allocated.get(record.claim, ()), record.live_holds, strict=False)
+        return [hold for device, hold in pairs if device.parent_request in requests]
+
+    def _wrong_runtime(self, pod: PodSpec, injection: DeviceInjection) -> list[Problem]:
+        runtime, name = injection.software.runtime, pod.runtime_class
+        handler = self._node.runtime_handler(name) if name else runtime.default_handler
+        if injection.reaches(handler) is not False:
+            return []
+        why = (
+            f"its RuntimeClass {name} has the handler {handler}"
+            if name
+            else f"it has no RuntimeClass, so {handler} runs it"
+        )
+        cause = (
+            f"The pod starts without the NVIDIA driver: {why}, and on this node the deviceListStrategy "
+            f"{' and '.join(injection.options.list_strategies)} needs NVIDIA's container runtime"
+        )
+        remedy = (
+            "Give the pod the runtimeClassName of NVIDIA's runtime, usually nvidia, or have the node use CDI"
+        )
+        return [Problem(Code.NVIDIA_RUNTIME_MISSING, cause, remedy)]
+
+
+def _granted(
+    resource: str, units: Sequence[str], grant: ContainerAllocation, injection: DeviceInjection
+) -> GrantedEdits:
+    by_cdi = injection.by_cdi is True or injection.by_cdi_alone
+    env = {} if by_cdi else dict(grant.env)
+    if ListStrategy.VOLUME_MOUNTS in injection.options.list_strategies:
+        env.pop(VISIBLE_DEVICES, None)  # NVIDIA's runtime reads the mounts first.
+    # Each device has one daemon for all of its replicas.
+    daemons = map(card_of, units) if "CUDA_MPS_PIPE_DIRECTORY" in grant.env else ()
+    return GrantedEdits(
+        resource, env, frozenset(mount.path for mount in grant.mounts), by_cdi, frozenset(daemons)
+    )

@@ -1,0 +1,190 @@
+"""The handlers hold what preparing and unpreparing do differently for each kind of device.
+
+To add a kind, add it to `DeviceKind` and give it a handler in `HANDLERS`. mypy then names each place that
+must say how it is published.
+"""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from core.errors import Code, Problem, Refusal
+from core.model.checkpoint import DeviceHold, DeviceKind, MigMode, Setting
+from core.model.claim import ConfigKind
+from core.model.container_edits import ContainerEdits
+from core.model.gpu import ComputeMode, MigPartition, TimeSlice
+from core.node.allocatable.offers import DeviceOffer, admits_one_process, architecture_features, mode_conflict
+from core.node.inventory import Inventory, NodeDevice
+from core.ports.gpus import GpuBackend
+
+ALLOCATE_AFRESH = "Delete the pod and its claim, so that they are allocated afresh"
+
+_SettingsAndWarnings = tuple[tuple[Setting, ...], tuple[Problem, ...]]
+
+
+class DeviceHandler(Protocol):
+    """A handler has no state, and only the methods that are given `gpus` touch the hardware."""
+
+    config_kind: ConfigKind
+    """The kind of opaque config that applies to the device."""
+    noun: str
+    """What messages call any device of the kind."""
+    caps_memory: bool
+    """Whether the hardware keeps the device's only holder to a part of the card's memory."""
+    mps_settings: tuple[Setting, ...]
+    """What the card needs while an MPS daemon serves the device."""
+
+    def describe_model(self, device: NodeDevice) -> str:
+        """Return what messages call any device like this one."""
+
+    def needs_offer(self, device: NodeDevice) -> bool:
+        """Return whether planning must wait until the node's config has been applied to the card."""
+
+    def plan_mode(self, device: NodeDevice, offer: DeviceOffer) -> tuple[Setting, ...]:
+        """Return the settings under which the card provides the device. Raises if there are none."""
+
+    def plan_time_slicing(self, device: NodeDevice, interval: TimeSlice) -> _SettingsAndWarnings:
+        """Return the settings for a config that asks for time-slicing, and what to warn its claim of."""
+
+    def waits_for(self, released: DeviceHold) -> bool:
+        """Return whether a released hold on the same part of the card must be undone first."""
+
+    def must_create(self, gpus: GpuBackend, device: NodeDevice) -> bool:
+        """Return whether a device that is offered on demand has yet to be made."""
+
+    def set_up(self, gpus: GpuBackend, device: NodeDevice, hold: DeviceHold) -> MigPartition | None:
+        """Make or find the device, once its card has its settings. Returns its partition, if it is one."""
+
+    def container_edits(
+        self, gpus: GpuBackend, device: NodeDevice, partition: MigPartition | None
+    ) -> ContainerEdits:
+        """Return what a container needs for this device, beside the driver's files."""
+
+    def tear_down(self, gpus: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
+        """Undo `set_up`. It is called only for a hold that `has_fittings`, and may be repeated."""
+
+
+class WholeGpuHandler:
+    """A whole GPU is always there, and needs only its settings."""
+
+    config_kind = ConfigKind.GPU
+    noun = "a whole GPU"
+    caps_memory = False
+    # Only the daemon's server may open the card, or a process could step round its limits.
+    mps_settings: tuple[Setting, ...] = (ComputeMode.EXCLUSIVE_PROCESS,)
+
+    def describe_model(self, device: NodeDevice) -> str:
+        return f"the {device.card.product_name or 'card'}"
+
+    def needs_offer(self, device: NodeDevice) -> bool:
+        return False
+
+    def plan_mode(self, device: NodeDevice, offer: DeviceOffer) -> tuple[Setting, ...]:
+        if not device.card.mig_enabled:
+            return ()
+        if _may_switch_mig(device, offer):
+            return (MigMode.OFF,)
+        cause = f"{device.card} has been put in MIG mode, so it cannot be had whole"
+        raise Refusal(Code.GPU_IN_MIG_MODE, cause, ALLOCATE_AFRESH)
+
+    def plan_time_slicing(self, device: NodeDevice, interval: TimeSlice) -> _SettingsAndWarnings:
+        warnings: tuple[Problem, ...] = ()
+        # Processes can take turns only on a card that admits more than one, hence the compute mode.
+        if admits_one_process(device.card):
+            warnings = (
+                mode_conflict(device.card, "so it is set to Default while this claim time-slices it"),
+            )
+        if device.time_slice_configurable is not False:
+            return (interval, ComputeMode.DEFAULT), warnings
+        if interval is not TimeSlice.DEFAULT:
+            warnings += (time_slice_unsupported(device, interval),)
+        return (ComputeMode.DEFAULT,), warnings
+
+    def waits_for(self, released: DeviceHold) -> bool:
+        return released.obstructs
+
+    def must_create(self, gpus: GpuBackend, device: NodeDevice) -> bool:
+        return False
+
+    def set_up(self, gpus: GpuBackend, device: NodeDevice, hold: DeviceHold) -> None:
+        return None
+
+    def container_edits(
+        self, gpus: GpuBackend, device: NodeDevice, partition: MigPartition | None
+    ) -> ContainerEdits:
+        return gpus.card_edits(device.card)
+
+    def tear_down(self, gpus: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
+        return None
+
+
+class MigDeviceHandler:
+    """A MIG device is used as it is found, or is made for its holder and destroyed afterwards."""
+
+    config_kind = ConfigKind.MIG
+    noun = "a partition"
+    caps_memory = True
+    mps_settings: tuple[Setting, ...] = ()
+
+    def describe_model(self, device: NodeDevice) -> str:
+        return f"a {device.mig_placement.profile.name} partition"
+
+    def needs_offer(self, device: NodeDevice) -> bool:
+        return device.partition is None  # Only the config says whether it may be made.
+
+    def plan_mode(self, device: NodeDevice, offer: DeviceOffer) -> tuple[Setting, ...]:
+        for partition in device.card.partitions:
+            if partition.placement == device.placement and partition.why_unusable and partition.compute_sizes:
+                raise Refusal(Code.DEVICE_UNKNOWN, f"{device} {partition.why_unusable}", ALLOCATE_AFRESH)
+        return (MigMode.ON,) if _may_switch_mig(device, offer) else ()
+
+    def plan_time_slicing(self, device: NodeDevice, interval: TimeSlice) -> _SettingsAndWarnings:
+        return (), ()  # Its processes take turns anyway, and the interval cannot be set.
+
+    def waits_for(self, released: DeviceHold) -> bool:
+        # A released partition that is gone leaves only the MIG mode, which another partition can take over.
+        return released.has_fittings
+
+    def must_create(self, gpus: GpuBackend, device: NodeDevice) -> bool:
+        return _existing_partition(gpus, device) is None
+
+    def set_up(self, gpus: GpuBackend, device: NodeDevice, hold: DeviceHold) -> MigPartition:
+        if hold.made:
+            return gpus.create_partition(hold.uuid, device.mig_placement)
+        if (partition := _existing_partition(gpus, device)) and partition.uuid:
+            return partition
+        remedy = "Make it again, or delete the pod and its claim so that they are allocated afresh"
+        raise Refusal(Code.DEVICE_UNKNOWN, f"{device} does not exist", remedy)
+
+    def container_edits(
+        self, gpus: GpuBackend, device: NodeDevice, partition: MigPartition | None
+    ) -> ContainerEdits:
+        assert partition, "set_up returns one"
+        return gpus.partition_edits(device.card, partition)
+
+    def tear_down(self, gpus: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
+        if hold.made and (placement := inventory.find(hold.device).placement):
+            gpus.destroy_partition(hold.uuid, placement)
+
+
+HANDLERS: Mapping[DeviceKind, DeviceHandler] = {
+    DeviceKind.GPU: WholeGpuHandler(),
+    DeviceKind.MIG: MigDeviceHandler(),
+}
+
+
+def time_slice_unsupported(device: NodeDevice, wanted: TimeSlice) -> Problem:
+    return Problem(
+        Code.TIME_SLICE_UNSUPPORTED,
+        f"{device.card} cannot change its time slice, so it has Default rather than {wanted.value}",
+        "To avoid such cards, select on device.attributes['gpu.nvidia.com'].timeSliceConfigurable",
+    )
+
+
+def _may_switch_mig(device: NodeDevice, offer: DeviceOffer) -> bool:
+    return offer.on_demand and architecture_features(device.card).switches_mig_live
+
+
+def _existing_partition(gpus: GpuBackend, device: NodeDevice) -> MigPartition | None:
+    """Ask the card, since someone may have changed it by hand a moment ago."""
+    found = gpus.partitions(device.card.uuid)
+    return next((it for it in found if it.placement.is_same(device.mig_placement)), None)

@@ -1,0 +1,128 @@
+"""Allocate and its preferred allocation: the two things that the kubelet asks of a device plugin."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from core.errors import Code, Refusal
+from core.model.config import IdStrategy, ListStrategy, PluginOptions, ReplicaPolicy
+from core.model.container_edits import ContainerEdits, Mount
+from core.model.device_plugin import ContainerAllocation, card_of
+from core.node.allocatable.offers import DeviceOffer
+from core.node.device_plugin.preferred_allocation import preferred_allocation
+
+# MERGED: What a container of the device-plugin API is given, under each of NVIDIA's strategies.
+
+
+RUNTIME_STRATEGIES = frozenset({ListStrategy.ENVVAR, ListStrategy.VOLUME_MOUNTS})
+"""Those that only name the cards, for NVIDIA's container runtime to act on."""
+CDI_STRATEGIES = frozenset(ListStrategy) - RUNTIME_STRATEGIES
+
+_VISIBLE = "NVIDIA_VISIBLE_DEVICES"
+_DEVICE_LIST_FOLDER = "/var/run/nvidia-container-devices"
+
+
+@dataclass(frozen=True)
+class PreparedPluginDevice:
+    """All that handing out one card takes, made ready before the kubelet asks."""
+
+    offer: DeviceOffer
+    options: PluginOptions
+    """Those that it was made for. They hold until it is made again, even if the config has changed."""
+    cdi_id: str = ""
+    direct: ContainerEdits = field(default_factory=ContainerEdits)
+    """Edits that the kubelet is to make itself."""
+    imex_channels: tuple[int, ...] = ()
+    """These are the configured channels that exist."""
+    index_matches_nvml: bool = True
+    """If not, NVIDIA's runtime would take the index for another card."""
+
+
+def container_allocation(
+    cards: Sequence[PreparedPluginDevice], options: PluginOptions
+) -> ContainerAllocation:
+    strategies = options.list_strategies
+    by_index = options.id_strategy is IdStrategy.INDEX and all(card.index_matches_nvml for card in cards)
+    channels = list(dict.fromkeys(str(channel) for card in cards for channel in card.imex_channels))
+    names = [card.offer.device.index if by_index else str(card.offer.device.uuid) for card in cards]
+    cdi_ids = tuple(card.cdi_id for card in cards)
+    mounts = [mount for card in cards for mount in card.direct.mounts]
+    env = dict(entry.partition("=")[::2] for card in cards for entry in card.direct.env)
+    env[_VISIBLE], annotations = "void", {}
+    if ListStrategy.ENVVAR in strategies:
+        env[_VISIBLE] = ",".join(names)
+        if channels:
+            env["NVIDIA_IMEX_CHANNELS"] = ",".join(channels)
+    if ListStrategy.VOLUME_MOUNTS in strategies:
+        env[_VISIBLE] = _DEVICE_LIST_FOLDER
+        entries = *names, *(f"imex/{channel}" for channel in channels)
+        mounts += [Mount(f"{_DEVICE_LIST_FOLDER}/{entry}", "/dev/null") for entry in entries]
+    if ListStrategy.CDI_ANNOTATIONS in strategies:
+        # The key must differ between two resources of one container.
+        unique = hashlib.sha256(repr(cdi_ids).encode()).hexdigest()[:16]
+        annotations[f"{options.cdi_annotation_prefix}gpudra_{unique}"] = ",".join(cdi_ids)
+    return ContainerAllocation(
+        env,
+        tuple(dict.fromkeys(mounts)),
+        tuple(dict.fromkeys(node for card in cards for node in card.direct.device_nodes)),
+        annotations,
+        cdi_ids if ListStrategy.CDI_CRI in strategies else (),
+    )
+
+
+# MERGED: Allocate and its preferred allocation: the two things that the kubelet asks of a device plugin.
+
+
+@dataclass(frozen=True)
+class AllocateTable:
+    """What can be handed out at one moment. It is replaced whole, so a call needs no lock."""
+
+    options: PluginOptions = field(default_factory=PluginOptions)
+    cards: Mapping[str, PreparedPluginDevice] = field(default_factory=dict)
+    """By UUID. Each is leased."""
+
+
+class DevicePluginService:
+    def __init__(self) -> None:
+        self.counter = AllocateTable()
+
+    def prefer(
+        self, resource: str, available: Sequence[str], required: Sequence[str], size: int
+    ) -> Sequence[str]:
+        counter = self.counter
+        offers = {uuid: card.offer for uuid, card in counter.cards.items()}
+        # A container can reach only one MPS daemon, so its replicas had best be of one device.
+        one_daemon = size > 1 and any(offer.mps for offer in offers.values() if offer.resource == resource)
+        policy = ReplicaPolicy.PACKED if one_daemon else counter.options.replica_policy
+        return preferred_allocation(available, required, size, offers, policy)
+
+    def allocate(self, resource: str, unit_ids: Sequence[str]) -> ContainerAllocation:
+        counter = self.counter
+        cards = {card_of(unit): _wiring(counter, resource, unit) for unit in unit_ids}
+        if len(unit_ids) > 1:
+            _require_combinable([card.offer for card in cards.values()], len(unit_ids))
+        wirings = list(cards.values())
+        return container_allocation(wirings, wirings[0].options if wirings else counter.options)
+
+
+def _require_combinable(offers: Sequence[DeviceOffer], count: int) -> None:
+    asked = f"The container asks for {count} of the shared {offers[0].resource}"
+    if any(offer.one_each for offer in offers):
+        raise Refusal(
+            Code.TOO_MANY_REPLICAS,
+            f"{asked}; the most is 1",
+            "Ask for 1: more replicas would not buy more of the card",
+        )
+    if len(offers) > 1 and any(offer.mps for offer in offers):
+        raise Refusal(Code.TOO_MANY_REPLICAS, f"{asked}, and MPS can give it only one device", "Ask for 1")
+
+
+def _wiring(counter: AllocateTable, resource: str, unit: str) -> PreparedPluginDevice:
+    card = counter.cards.get(card_of(unit))
+    if card is None or card.offer.resource != resource or card.offer.shared != (unit != card_of(unit)):
+        raise Refusal(
+            Code.GPU_NOT_OFFERED,
+            f"{unit} is no longer offered as {resource}",
+            "Create the pod again; `gpudra status` shows what the node offers now",
+        )
+    return card

@@ -1,0 +1,36 @@
+"""Follows which pods have which devices of the device-plugin API, as the kubelet lists them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from core.concurrency import Trigger, Triggers
+from core.errors import Unreachable
+from core.model.config import ServingApi
+from core.model.device_plugin import PodDevice
+from core.node.device_plugin.prepare import GpuSetupQueue
+from core.ports.kubelet import PodResources
+
+
+class PodDeviceTracker:
+    """One thread refreshes it. Others read `assignments`, which is replaced whole."""
+
+    def __init__(self, kubelet: PodResources, setup: GpuSetupQueue, triggers: Triggers) -> None:
+        self._kubelet = kubelet
+        self._setup = setup
+        self._triggers = triggers
+        self._has_answered = False
+        self.assignments: Sequence[PodDevice] = ()
+
+    def refresh(self) -> None:
+        """Ask the kubelet, unless it is known that no pod can have a unit."""
+        offers = plan.offers.values() if (plan := self._setup.plan) else ()
+        if (
+            not self._has_answered
+            or self.assignments
+            or any(it.door is ServingApi.DEVICE_PLUGIN for it in offers)
+        ):
+            with suppress(Unreachable):
+                before, self.assignments = self.assignments, tuple(self._kubelet.assignments())
+                self._has_answered = True
+                if self.assignments != before:
+                    self._triggers.fire(Trigger.HOLDERS)

@@ -1,0 +1,167 @@
+"""Which of the free units a container had best get. The kubelet asks, and is free to decide otherwise."""
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, combinations, islice, takewhile
+from math import comb
+from typing import Any
+
+from core.model.config import ReplicaPolicy
+from core.model.device_plugin import card_of
+from core.model.gpu import NVSWITCH, Card
+from core.node.allocatable.offers import DeviceOffer
+
+# Enough to try every group on a node of up to 12 cards. Beyond it, groups are grown from a few seeds.
+_MOST_GROUPS = 1000
+_MOST_SEEDS = 16
+
+# How close two cards are. One NVLink outweighs any PCIe route.
+_PER_NVLINK = 100
+_SAME_SWITCH, _SAME_SWITCH_TREE, _SAME_ROOT, _SAME_NUMA_NODE, _FAR = 50, 40, 30, 20, 10
+
+_Group = tuple[int, ...]
+_Ties = Sequence[Sequence[int]]
+"""The closeness of each pair of cards, by their positions."""
+
+
+class FreePluginDevices(Sequence[str]):
+    """Unit ids by card. A caller that keeps one pays for a preference by the card, and not by the replica."""
+
+    def __init__(self, units: Iterable[str]) -> None:
+        self.by_card = defaultdict[str, OrderedDict[str, None]](OrderedDict)
+        for unit in units:
+            self.by_card[card_of(unit)][unit] = None
+
+    def __len__(self) -> int:
+        return sum(map(len, self.by_card.values()))
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(self.by_card.values())
+
+    def __contains__(self, unit: object) -> bool:
+        return isinstance(unit, str) and unit in self.by_card.get(card_of(unit), ())
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
+
+    def discard(self, unit: str) -> None:
+        self.by_card[card_of(unit)].pop(unit, None)
+
+
+def preferred_allocation(
+    available: Sequence[str],
+    required: Sequence[str],
+    size: int,
+    offers: Mapping[str, DeviceOffer],
+    policy: ReplicaPolicy,
+) -> list[str]:
+    """The required ids, and then others up to `size` or as many as there are. Unknown ids come last."""
+    chosen = list(dict.fromkeys(required))
+    wanted = max(size - len(chosen), 0)
+    units = (
+        available
+        if isinstance(available, FreePluginDevices)
+        else FreePluginDevices(sorted(available, key=_in_order))
+    )
+    # No card's later replicas could be among the best.
+    first = (unit for its in units.by_card.values() for unit in islice(its, max(size, 0) + 1))
+    free = sorted(set(first) - set(chosen), key=_in_order)
+    known = sorted((unit for unit in free if card_of(unit) in offers), key=lambda unit: _index(unit, offers))
+    unknown = [unit for unit in free if card_of(unit) not in offers]
+    if any(unit != card_of(unit) for unit in known):
+        known = _rank_replicas(known, units, chosen, offers, policy)
+    elif 0 < wanted < len(known):
+        held = [offers[unit].device.card for unit in chosen if unit in offers]
+        best = _closest_group([offers[unit].device.card for unit in known], held, wanted)
+        known = [known[position] for position in best]
+    return chosen + [*known, *unknown][:wanted]
+
+
+def _in_order(unit: str) -> tuple[int, str]:
+    return len(unit), unit
+
+
+def _index(unit: str, offers: Mapping[str, DeviceOffer]) -> int:
+    return offers[card_of(unit)].device.card.index
+
+
+def _rank_replicas(
+    free: Sequence[str],
+    available: FreePluginDevices,
+    chosen: Collection[str],
+    offers: Mapping[str, DeviceOffer],
+    policy: ReplicaPolicy,
+) -> list[str]:
+    by_card = defaultdict(list)
+    for unit in free:
+        by_card[card_of(unit)].append(unit)
+    in_request = Counter(map(card_of, chosen))
+    spoken_for = Counter(card_of(unit) for unit in chosen if unit in available)
+    ranks = {}
+    for uuid, units in by_card.items():
+        busy = offers[uuid].replicas - len(available.by_card[uuid]) + spoken_for[uuid]
+        for earlier, unit in enumerate(units, start=in_request[uuid]):
+            # Two replicas of one card give a container no more than one does, so spreading goes by rounds.
+            ranks[unit] = (-in_request[uuid], -busy) if policy is ReplicaPolicy.PACKED else (earlier, busy)
+    return sorted(free, key=ranks.__getitem__)
+
+
+def _closest_group(free: Sequence[Card], held: Sequence[Card], wanted: int) -> _Group:
+    """Positions in `free`."""
+    cards = [*free, *held]
+    ties = [[0] * len(cards) for _ in cards]
+    for one, other in combinations(range(len(cards)), 2):
+        ties[one][other] = ties[other][one] = _closeness(cards[one], cards[other])
+    start = tuple(range(len(free), len(cards)))
+    groups = ((*group, *start) for group in _candidates(ties, len(free), start, wanted))
+    return min(groups, key=lambda group: _cost(group, ties))[:wanted]
+
+
+def _cost(group: _Group, ties: _Ties) -> tuple[int, list[int]]:
+    """The closest group wins. Of equals, the one that cuts the weakest ties leaves most for later pods."""
+    rest = set(range(len(ties))).difference(group)
+    within = sum(ties[one][other] for one, other in combinations(group, 2))
+    return -within, sorted((ties[one][other] for one in group for other in rest), reverse=True)
+
+
+def _candidates(ties: _Ties, free: int, start: _Group, wanted: int) -> Iterable[_Group]:
+    if wanted == 1 or (comb(free, wanted) <= _MOST_GROUPS and free <= 2 * _MOST_SEEDS):
+        return combinations(range(free), wanted)
+
+    def promise(seed: int) -> tuple[int, int, list[int]]:
+        nearest = sorted(ties[seed][:free], reverse=True)
+        return -sum(ties[seed][free:]), -sum(nearest[: wanted - 1]), nearest[wanted - 1 :]
+
+    seeds = sorted(range(free), key=promise)[:_MOST_SEEDS]
+    return sorted({_grow(seed, ties, free, start, wanted) for seed in seeds})
+
+
+def _grow(seed: int, ties: _Ties, free: int, start: _Group, wanted: int) -> _Group:
+    group = [seed]
+    pull = {card: sum(ties[card][held] for held in start) for card in range(free) if card != seed}
+    while len(group) < wanted:
+        pull = {card: so_far + ties[group[-1]][card] for card, so_far in pull.items()}
+        group.append(max(pull, key=pull.__getitem__))
+        del pull[group[-1]]
+    return tuple(sorted(group))
+
+
+def _closeness(one: Card, other: Card) -> int:
+    return _PER_NVLINK * min(_links(one, other), _links(other, one)) + _pcie_closeness(one, other)
+
+
+def _links(card: Card, peer: Card) -> int:
+    direct = card.nvlinks.count(peer.pci_bus_id)
+    return direct + (card.nvlinks.count(NVSWITCH) if NVSWITCH in peer.nvlinks else 0)
+
+
+def _pcie_closeness(one: Card, other: Card) -> int:
+    steps = zip(one.pci_path, other.pci_path, strict=False)
+    shared = sum(1 for _ in takewhile(lambda step: step[0] == step[1], steps))
+    if shared > 1:
+        # Below one switch, each card has at most its own downstream port to itself.
+        apart = max(len(one.pci_path), len(other.pci_path)) - shared
+        return _SAME_SWITCH if apart <= 1 else _SAME_SWITCH_TREE
+    if shared:
+        return _SAME_ROOT
+    return _SAME_NUMA_NODE if one.numa_node is not None and one.numa_node == other.numa_node else _FAR

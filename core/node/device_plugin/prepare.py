@@ -1,0 +1,219 @@
+"""Makes each leased device ready before the kubelet asks for it, so that Allocate has only to answer."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from core.concurrency import GpuUuids, Trigger, Triggers
+from core.errors import GpudraError, Problem
+from core.model.config import PluginOptions, ServingApi
+from core.model.container_edits import ContainerEdits, channels_in
+from core.model.device_plugin import PodDevice
+from core.model.gpu import DriverInfo
+from core.node.allocatable.offers import DeviceOffer
+from core.node.device_config.configurator import ConfiguredDevice, DeviceConfigurator
+from core.node.device_plugin.allocate import CDI_STRATEGIES, RUNTIME_STRATEGIES, PreparedPluginDevice
+from core.node.device_plugin.reservations import Offers, Reservations, lease_uid
+from core.node.prepared_claims import PreparedClaims
+from core.ports.clock import Clock
+from core.ports.events import EventRecorder
+from core.ports.gpus import GpuBackend
+
+# MERGED: Makes each leased device ready before the kubelet asks for it, so that Allocate has only to answer.
+
+
+# A daemon that cannot start takes seconds to say so, and the card's worker has other work too.
+_RETRY_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class HostInputs:
+    """All that a device's wiring depends on, apart from its offer."""
+
+    driver: DriverInfo
+    options: PluginOptions
+    common: ContainerEdits | None
+    """What every container gets of the host's files, unless some are missing."""
+    by_cdi_alone: bool
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    terms: tuple[DeviceOffer, HostInputs]
+    outcome: PreparedPluginDevice | Problem
+    ended_at: float
+
+
+class DevicePluginPreparer:
+    """Each card is wired by its own worker."""
+
+    def __init__(
+        self,
+        ledger: PreparedClaims,
+        fitter: DeviceConfigurator,
+        gpus: GpuBackend,
+        reporter: EventRecorder,
+        clock: Clock,
+    ) -> None:
+        self._ledger = ledger
+        self._fitter = fitter
+        self._gpus = gpus
+        self._reporter = reporter
+        self._clock = clock
+        self._attempts: dict[str, dict[str, _Attempt]] = {}
+        """By card, and then by device name."""
+
+    def wire(
+        self, uuid: str, offers: Sequence[DeviceOffer], host: HostInputs | None
+    ) -> dict[str, PreparedPluginDevice | Problem]:
+        """Return the outcomes by device name. A device that was wired on the same terms is not touched."""
+        before, attempts = self._attempts.pop(uuid, {}), {}
+        if host is None:
+            return {}
+        for offer in offers:
+            last = before.get(offer.device.name)
+            if not last or last.terms != (offer, host) or self._is_due_again(last):
+                last = _Attempt((offer, host), self._attempt(offer, host), self._clock.seconds())
+            attempts[offer.device.name] = last
+        self._attempts[uuid] = attempts
+        return {name: it.outcome for name, it in attempts.items()}
+
+    def _is_due_again(self, last: _Attempt) -> bool:
+        return isinstance(last.outcome, Problem) and self._clock.seconds() - last.ended_at >= _RETRY_SECONDS
+
+    def _attempt(self, offer: DeviceOffer, host: HostInputs) -> PreparedPluginDevice | Problem:
+        with self._ledger.locking([offer.device.card.uuid]):
+            lease = self._ledger.get(lease_uid(offer))
+            assert lease, "only a leased device is wired"
+            try:
+                (fitting,), problems = self._fitter.set_up(lease)
+                for problem in problems:
+                    self._reporter.warn_node(problem)
+                wiring = self._wiring(offer, fitting, host.options)
+            except GpudraError as error:
+                return error.problem
+        # A CDI spec displaces only the first mount at each path. That must be the pod's, not a copy of ours.
+        return replace(wiring, direct=replace(wiring.direct, mounts=())) if host.by_cdi_alone else wiring
+
+    def _wiring(
+        self, offer: DeviceOffer, fitting: ConfiguredDevice, options: PluginOptions
+    ) -> PreparedPluginDevice:
+        """There is a spec under any strategy: after a reboot the kubelet replays its old answers."""
+        strategies, simulated = set(options.list_strategies), not self._gpus.needs_nvidia_runtime
+        pass_nodes = options.pass_device_specs and bool(strategies & RUNTIME_STRATEGIES)
+        extras = self._fitter.extra_edits()
+        direct, channels = ContainerEdits(env=extras.env) + fitting.mps_edits, channels_in(extras)
+        try:
+            common = self._fitter.common_edits()
+            (cdi_id,) = self._fitter.write_spec(lease_uid(offer), common, [fitting])
+            edits = common + self._fitter.own_edits(fitting)
+        except GpudraError:
+            if simulated or pass_nodes or strategies & CDI_STRATEGIES:
+                raise
+            return PreparedPluginDevice(
+                offer, options, "", direct, channels
+            )  # NVIDIA's runtime finds the driver.
+        nodes = ContainerEdits(device_nodes=edits.device_nodes if pass_nodes else ())
+        return PreparedPluginDevice(offer, options, cdi_id, edits if simulated else nodes + direct, channels)
+
+
+# MERGED: Passes work from the dispatcher to each card's worker, and the outcome back, so that neither waits.
+
+
+@dataclass(frozen=True)
+class OfferPlan:
+    """How the node's cards are to be offered."""
+
+    offers: Offers
+    servable: frozenset[str]
+    """The names of the devices that neither a fault nor the host keeps from pods."""
+    host: HostInputs | None
+    assignments: Sequence[PodDevice]
+    dra_served: bool
+
+    def cards_changed_since(self, before: "OfferPlan | None") -> GpuUuids:
+        if before is None or replace(self, offers=before.offers, servable=before.servable) != before:
+            return None
+        return {
+            offer.device.card.uuid
+            for one, other in ((self, before), (before, self))
+            for name, offer in one.offers.items()
+            if offer != other.offers.get(name) or (name in one.servable) != (name in other.servable)
+        }
+
+
+@dataclass(frozen=True)
+class OfferOutcome:
+    """What has come of one offer. With no problem, a device of DRA's is ready."""
+
+    terms: object
+    awaits: Problem | None = None
+    """It waits for its present holders, or for an answer about them."""
+    failure: Problem | None = None
+    wiring: PreparedPluginDevice | None = None
+
+
+class GpuSetupQueue:
+    def __init__(self, leases: Reservations, wirer: DevicePluginPreparer, triggers: Triggers) -> None:
+        self._leases = leases
+        self._wirer = wirer
+        self._triggers = triggers
+        self._lock = threading.Lock()
+        self.plan: OfferPlan | None = None
+        self.outcomes: Mapping[str, Mapping[str, OfferOutcome]] = {}
+        """By card, and then by device name. It is replaced whole."""
+
+    def order(self, plan: OfferPlan) -> None:
+        if plan != self.plan:
+            before, self.plan = self.plan, plan
+            self._triggers.fire(Trigger.PLAN, plan.cards_changed_since(before))
+
+    def is_waiting(self, uuid: str) -> bool:
+        """Return whether something on the card waits for its holders to end, or for another try."""
+        outcomes = self.outcomes.get(uuid, {}).values()
+        return self._leases.is_closing(uuid) or any(it.awaits or it.failure for it in outcomes)
+
+    def reconcile(self, uuid: str) -> None:
+        """Bring one card's leases and wiring in line with the plan. Only its own worker calls this."""
+        if not (plan := self.plan):
+            return
+        offers = {name: offer for name, offer in plan.offers.items() if offer.device.card.uuid == uuid}
+        # What is about to be taken down must not be handed out, even if the plan changes back meanwhile.
+        before = self.outcomes.get(uuid, {})
+        self._report(uuid, {name: it for name, it in before.items() if _stands(it, offers.get(name))})
+        waiting = self._leases.settle(uuid, offers, plan.assignments, plan.dra_served)
+        ready = [it for name, it in offers.items() if name in plan.servable and name not in waiting]
+        wired = self._wirer.wire(uuid, [it for it in ready if it.door is ServingApi.DEVICE_PLUGIN], plan.host)
+        self._report(
+            uuid, {name: _outcome(it, waiting.get(name), wired.get(name)) for name, it in offers.items()}
+        )
+
+    def _report(self, uuid: str, outcomes: Mapping[str, OfferOutcome]) -> None:
+        with self._lock:
+            if outcomes == self.outcomes.get(uuid, {}):
+                return
+            self.outcomes = {**self.outcomes, uuid: outcomes}
+        self._triggers.fire(Trigger.SET_UP)
+
+
+def outcome_of(offer: DeviceOffer, outcomes: Mapping[str, Mapping[str, OfferOutcome]]) -> OfferOutcome | None:
+    """Return None until the card's worker has dealt with the offer on its present terms."""
+    outcome = outcomes.get(offer.device.card.uuid, {}).get(offer.device.name)
+    return outcome if outcome and _stands(outcome, offer) else None
+
+
+def _stands(outcome: OfferOutcome, offer: DeviceOffer | None) -> bool:
+    return offer is not None and outcome.terms == _terms(offer)
+
+
+def _terms(offer: DeviceOffer) -> object:
+    """Return what a holder is promised. While only other details change, a device stays on offer."""
+    return offer.door, offer.device.uuid, offer.resource, offer.shared, offer.mps
+
+
+def _outcome(
+    offer: DeviceOffer, awaits: Problem | None, wired: PreparedPluginDevice | Problem | None
+) -> OfferOutcome:
+    if isinstance(wired, Problem):
+        return OfferOutcome(_terms(offer), failure=wired)
+    return OfferOutcome(_terms(offer), awaits, wiring=wired)

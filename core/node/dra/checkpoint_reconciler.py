@@ -1,0 +1,158 @@
+"""Brings a node back in line with its ledger whenever the hardware has changed."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from core.concurrency import Trigger, Triggers
+from core.errors import Code, GpudraError, Problem
+from core.model.container_edits import ContainerEdits
+from core.node.device_config.configurator import DeviceConfigurator
+from core.node.discovery import DeviceDiscovery
+from core.node.dra.prepare import ClaimPreparer
+from core.node.dra.recovery import CheckpointRecovery
+from core.node.host_checks import HostFileCheck
+from core.node.prepared_claims import PreparedClaims
+from core.ports.events import EventRecorder, warn_of_new
+from core.ports.gpus import GpuBackend
+from core.ports.mps import MpsDaemons
+
+_CALM_SECONDS, _OWING_SECONDS = 20, 3
+_NODE, _SPANNING = "", "spanning"
+# Another try cannot help with these.
+_LASTING = (Code.EXTRA_DEVICE_OFF, Code.EXTRA_DEVICE_MISSING)
+
+
+class CheckpointReconciler:
+    """Each card is reconciled by its own worker, which waits for no other card.
+
+    One other thread restores the claims that span cards, and one does what belongs to no card.
+    """
+
+    def __init__(
+        self,
+        stock: DeviceDiscovery,
+        ledger: PreparedClaims,
+        files: HostFileCheck,
+        fitter: DeviceConfigurator,
+        preparer: ClaimPreparer,
+        gpus: GpuBackend,
+        mps: MpsDaemons,
+        recovery: CheckpointRecovery,
+        reporter: EventRecorder,
+        triggers: Triggers,
+    ) -> None:
+        self._stock = stock
+        self._ledger = ledger
+        self._files = files
+        self._fitter = fitter
+        self._preparer = preparer
+        self._gpus = gpus
+        self._mps = mps
+        self._recovery = recovery
+        self._reporter = reporter
+        self._triggers = triggers
+        self._lock = threading.Lock()
+        self._restored_in: dict[str, tuple[str, ContainerEdits | None]] = {}
+        """By UUID, the driver's epoch and files when the card was last found as the ledger has it."""
+        self._spanning: set[str] = set()
+        """The UIDs of the claims that await `restore_spanning`."""
+        self._problems: dict[str, Sequence[Problem]] = {}
+        self.problems: tuple[Problem, ...] = ()
+        """What is not as the ledger has it, and the extra devices that containers go without."""
+
+    def reconcile(self) -> None:
+        """Finish the writes that failed, and stop the daemons that nobody holds."""
+        problems = self._save()
+        self._recovery.delete_stale_specs()
+        problems += self._fitter.extra_problems() if self._stock.inventory.devices else ()
+        self._report(_NODE, [*problems, *self._sweep_daemons()])
+
+    def seconds_until_due(self) -> float:
+        return _OWING_SECONDS if self.owes_work_on(_NODE) else _CALM_SECONDS
+
+    def reconcile_card(self, uuid: str) -> None:
+        """Put back what is still owed on the card, and redo what a reset or a reload has undone."""
+        inventory, problems = self._stock.inventory, []
+        if any(hold.released for _, hold in self._ledger.distinct_holds_on(uuid)):
+            with self._ledger.locking([uuid]):
+                problems += self._fitter.tidy(uuid)
+        # A card that was withdrawn has probably been reset since.
+        last = self._restored_in.pop(uuid, None)
+        if any(device.card.uuid == uuid for device in inventory.offered):
+            host = inventory.working_driver().epoch, self._files.found.edits or (last[1] if last else None)
+            unmet = [] if host == last and self._has_its_partitions(uuid) else self._restore(uuid)
+            if _is_done(unmet):
+                self._restored_in[uuid] = host
+            problems += unmet
+        self._report(uuid, problems)
+
+    def restore_spanning(self) -> None:
+        """Set up again the claims that a card's worker has passed on."""
+        problems = []
+        for uid in sorted(self._spanning.copy()):
+            self._spanning.discard(uid)
+            problems += (unmet := self._restore_claim(uid))
+            if not _is_done(unmet):
+                self._spanning.add(uid)
+        self._report(_SPANNING, problems)
+
+    def seconds_until_restoring(self) -> float | None:
+        return _OWING_SECONDS if self._spanning or self._problems.get(_SPANNING) else None
+
+    def owes_work_on(self, uuid: str) -> bool:
+        return any(problem.code not in _LASTING for problem in self._problems.get(uuid, ()))
+
+    def _has_its_partitions(self, uuid: str) -> bool:
+        """The inventory leaves out those that were made for claims, so it would not show their loss."""
+        holds = self._ledger.distinct_holds_on(uuid)
+        if made := {hold.slices for _, hold in holds if hold.made and not hold.released}:
+            with suppress(GpudraError):
+                return made <= {it.placement.span for it in self._gpus.partitions(uuid) if it.uuid}
+        return True
+
+    def _restore(self, uuid: str) -> list[Problem]:
+        problems = []
+        for uid, record in {record.claim.uid: record for record, _ in self._ledger.holds_on(uuid)}.items():
+            if all(hold.uuid == uuid for hold in record.holds):
+                problems += self._restore_claim(uid)
+            else:
+                self._spanning.add(uid)
+                self._triggers.fire(Trigger.RESTORE)
+        return problems
+
+    def _restore_claim(self, uid: str) -> list[Problem]:
+        try:
+            return self._preparer.restore(uid)
+        except GpudraError as error:
+            return [error.problem]
+
+    def _save(self) -> list[Problem]:
+        problems = []
+        for uid in self._ledger.unsaved():
+            try:
+                self._ledger.save(uid)
+            except GpudraError as error:
+                problems.append(error.problem)
+        return problems
+
+    def _sweep_daemons(self) -> list[Problem]:
+        """Stop those that nobody holds, and return why any other is down."""
+        if daemons := self._mps.daemons():
+            with suppress(GpudraError):
+                self._fitter.stop_orphans(daemons)
+        return list(filter(None, daemons.values()))
+
+    def _report(self, uuid: str, problems: Sequence[Problem]) -> None:
+        known = self._stock.inventory.problems
+        with self._lock:
+            self._problems[uuid] = [problem for problem in problems if problem not in known]
+            every = (problem for _, its in sorted(self._problems.items()) for problem in its)
+            before, self.problems = self.problems, tuple(dict.fromkeys(every))
+            warn_of_new(self._reporter, self.problems, before)
+        if self.problems != before:
+            self._triggers.fire(Trigger.PROBLEMS)
+
+
+def _is_done(unmet: Sequence[Problem]) -> bool:
+    return all(problem.code is Code.TIME_SLICE_UNSUPPORTED for problem in unmet)

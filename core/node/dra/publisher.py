@@ -1,0 +1,180 @@
+"""Keeps the node's ResourceSlices in step with what it offers through DRA."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from core.concurrency import BackOff, Trigger, Triggers
+from core.errors import Problem
+from core.model.checkpoint import ClaimCheckpoint, DeviceHold
+from core.model.claim import Claim
+from core.model.resource_slice import replica_name, without_replica
+from core.node.advertisement import AdvertisementReconciler
+from core.node.allocatable.devices import AllocatableDevices, PublishedCards
+from core.node.allocatable.resource_slices import SharesTaken, taken_by
+from core.node.config_manager import ConfigManager
+from core.node.inventory import Withdrawal
+from core.node.prepared_claims import PreparedClaims
+from core.ports.clock import Clock
+from core.ports.cluster import NodeView, ResourceSlices
+
+# MERGED: Counts what claims have of a node's shared devices, where the ledger alone would count too little.
+# MERGED: After a reboot it has none of the claims that the kubelet is about to prepare again. And the first release
+# MERGED: did not record whether a claim has a replica or shares.
+
+
+_LONGEST_PAUSE_SECONDS = 300
+
+
+class ShareCounter:
+    """One thread refreshes it, which may block. `taken` never does."""
+
+    def __init__(
+        self,
+        dispatcher: AdvertisementReconciler,
+        ledger: PreparedClaims,
+        node: NodeView,
+        clock: Clock,
+        triggers: Triggers,
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._ledger = ledger
+        self._node = node
+        self._clock = clock
+        self._triggers = triggers
+        self._unprepared: dict[str, list[DeviceHold]] | None = None
+        """By UID, the claims that the node's pods had at the first count, and that no record stands for."""
+        self._retry = BackOff()
+
+    def taken(self) -> dict[str, SharesTaken] | None:
+        """Return None until the node's claims have been read."""
+        if (unprepared := self._unprepared) is None:
+            return None
+        holds = {**unprepared, **{record.claim.uid: record.holds for record in self._ledger.records()}}
+        return taken_by(hold for its in holds.values() for hold in its)
+
+    def refresh(self) -> None:
+        """Read the node's claims once it shares a device, and again while any is awaited."""
+        if not ((listing := self._dispatcher.listing) and listing.has_shared_devices):
+            return
+        before = unprepared = self._unprepared
+        if unprepared is None or self._retry.is_due(self._clock.seconds()):
+            unprepared = self._read_claims()
+            self._retry.lengthen(self._clock.seconds(), _LONGEST_PAUSE_SECONDS)
+        self._unprepared = {uid: holds for uid, holds in unprepared.items() if not self._ledger.get(uid)}
+        if not self._unprepared:
+            self._retry = BackOff()
+        if self._unprepared != before:
+            self._triggers.fire(Trigger.SHARES)
+
+    def seconds_until_due(self) -> float | None:
+        return max(self._retry.until - self._clock.seconds(), 1) if self._retry.seconds else None
+
+    def _read_claims(self) -> dict[str, list[DeviceHold]]:
+        records = self._ledger.records()
+        claims = self._node.claims(but=[record.claim for record in records if _is_complete(record)])
+        found = {claim.ref.uid: holds for claim in claims if (holds := list(_shared_holds(claim)))}
+        for uid in (record.claim.uid for record in records if not _is_complete(record)):
+            self._ledger.update(uid, partial(_completed, known=found.get(uid, ())))
+        before = found if self._unprepared is None else self._unprepared
+        return {uid: holds for uid, holds in found.items() if uid in before}
+
+
+def _is_complete(record: ClaimCheckpoint) -> bool:
+    return all(hold.allocated for hold in record.holds if hold.is_claims_share)
+
+
+def _shared_holds(claim: Claim) -> Iterator[DeviceHold]:
+    for it in (device for device in claim.devices if device.shared):
+        shares = claim.shares_named(it)
+        yield DeviceHold(without_replica(it.device), "", shared=True, allocated=it.device, shares=shares)
+
+
+def _completed(record: ClaimCheckpoint, known: Sequence[DeviceHold]) -> ClaimCheckpoint:
+    unmatched = list(known)
+
+    def completed(hold: DeviceHold) -> DeviceHold:
+        found = next((it for it in unmatched if it.device == hold.device), None)
+        if found is None:
+            # Its claim is gone. As a replica that is never listed, it takes room from both forms.
+            return replace(hold, allocated=replica_name(hold.device, -1))
+        unmatched.remove(found)
+        return replace(hold, allocated=found.allocated, shares=found.shares)
+
+    return replace(record, holds=tuple(completed(it) if it.is_claims_share else it for it in record.holds))
+
+
+# MERGED: Keeps the node's ResourceSlices in step with what it offers through DRA.
+
+
+_LONGEST_RETRY_SECONDS = 300
+
+
+class ResourceSlicePublisher:
+    """For one thread."""
+
+    def __init__(
+        self,
+        dispatcher: AdvertisementReconciler,
+        policies: ConfigManager,
+        census: ShareCounter,
+        published: PublishedCards,
+        slices: ResourceSlices,
+        clock: Clock,
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._policies = policies
+        self._census = census
+        self._published = published
+        self._slices = slices
+        self._clock = clock
+        self._retry = BackOff()
+        self._withdrawals: Sequence[Withdrawal] = ()
+        """Those that the last write took account of."""
+
+    def seconds_to_retry(self) -> float | None:
+        """Return when to publish again if nothing changes, which is only for a refused card."""
+        return max(self._retry.until - self._clock.seconds(), 1) if self._retry.seconds else None
+
+    def publish(self, is_registered: bool = True) -> None:
+        """Repeat it when the listing changes, as it will once it is learnt what the cluster's DRA can do.
+
+        Until the kubelet has registered the driver, a pod that arrived would wait long for its retry.
+        """
+        listing = self._dispatcher.listing
+        if listing is None or not listing.policy.dra_served:
+            return
+        if not listing.uses_dra:
+            self._slices.withdraw()
+            self._published.confirm(())
+            self._note_refused({})
+        elif is_registered:
+            self._policies.learn(self._slices.support())
+            # A card that has just failed does not wait for the others to be set up.
+            is_due = not listing.is_provisional or listing.inventory.withdrawals != self._withdrawals
+            if is_due and listing.policy.server == self._slices.support():
+                self._write(self._counted(listing))
+
+    def _counted(self, listing: AllocatableDevices) -> AllocatableDevices:
+        taken = self._census.taken() if listing.has_shared_devices else listing.taken
+        if taken is None:
+            # The other cards must not wait, least of all a faulty one that is to be withdrawn.
+            return replace(listing, offers=tuple(it for it in listing.offers if not it.shared))
+        return listing if taken == listing.taken else replace(listing, taken=taken)
+
+    def _write(self, listing: AllocatableDevices) -> None:
+        if not self._published.begin_write(listing.published_cards):
+            return  # A newer listing is on its way.
+        if self._retry.is_due(now := self._clock.seconds()):
+            self._retry.lengthen(now, _LONGEST_RETRY_SECONDS)
+            self._slices.reconsider()
+        self._note_refused(self._slices.publish(listing.devices, listing.counters))
+        self._published.confirm(listing.published_cards)
+        self._withdrawals = listing.inventory.withdrawals
+
+    def _note_refused(self, refused: Mapping[str, Problem]) -> None:
+        if not refused:
+            self._retry = BackOff()
+        elif not self._retry.seconds:
+            self._retry.lengthen(self._clock.seconds(), _LONGEST_RETRY_SECONDS)
+        self._dispatcher.note_refused(refused)

@@ -1,0 +1,340 @@
+"""Watches a node's cards: hears their Xids, takes their vitals, and follows the operator's orders."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from math import inf
+
+from core.concurrency import NamedLocks, Trigger, Triggers
+from core.errors import Code, GpudraError, Problem
+from core.model.gpu import HealthReadings, Xid
+from core.model.health import FaultKind, GpuHealth, HealthFault, HealthOverrides
+from core.node.discovery import DeviceDiscovery
+from core.node.health.transitions import (
+    BootAndDriver,
+    after_quiet_period,
+    after_reboot,
+    with_fault,
+    with_overrides,
+    with_readings,
+    with_xid,
+    withdrawals_of,
+    without_harmless,
+)
+from core.node.health.xids import LEFT_TO_THE_DRIVER, OFF_THE_BUS, HealthRules
+from core.node.prepared_claims import PreparedClaims
+from core.ports.clock import Clock
+from core.ports.cluster import NodeView
+from core.ports.events import EventRecorder, warn_of_new
+from core.ports.gpus import GpuBackend
+from core.ports.storage import HealthFile
+
+# MERGED: The charts of a node's cards: in force at once, and on disk soon after.
+
+
+_BLANK = GpuHealth()
+_DAMAGED = Problem(
+    Code.STATE_DAMAGED,
+    "The file of health verdicts was damaged and has been set aside, so a faulty card may be offered again",
+    "Look for Xids in the node's kernel log, and cordon any card that has had one",
+)
+
+
+class HealthStore:
+    """Any thread may amend them, and one saves them."""
+
+    def __init__(
+        self,
+        node_name: str,
+        file: HealthFile,
+        stock: DeviceDiscovery,
+        reporter: EventRecorder,
+        triggers: Triggers,
+    ) -> None:
+        self._triggers = triggers
+        self._node_name = node_name
+        self._file = file
+        self._stock = stock
+        self._reporter = reporter
+        self._lock = threading.Lock()
+        self._stored: Mapping[str, GpuHealth] = {}
+        self.by_uuid: Mapping[str, GpuHealth] = {}
+        """Replaced whole. A card with nothing to note has no entry."""
+        self._presumed: Mapping[Xid, HealthFault] = {}
+
+    def load(self, boot_id: str) -> None:
+        """Once the stock has loaded its names."""
+        if (stored := self._file.load()) is None:
+            self._reporter.warn_node(_DAMAGED)
+        self._stored = stored or {}
+        self.by_uuid = {uuid: after_reboot(chart, boot_id) for uuid, chart in self._stored.items()}
+        self._enforce()
+
+    def of(self, uuid: str) -> GpuHealth:
+        return self.by_uuid.get(uuid, _BLANK)
+
+    def amend(self, uuid: str, change: Callable[[GpuHealth], GpuHealth]) -> None:
+        with self._lock:
+            if (chart := change(self.of(uuid))) != self.of(uuid):
+                charts = {**self.by_uuid, uuid: chart}
+                self.by_uuid = {uuid: chart for uuid, chart in charts.items() if chart != _BLANK}
+                self._enforce()
+                self._triggers.fire(Trigger.HEALTH)
+
+    def presume(self, xid: Xid, verdict: HealthFault | None) -> None:
+        """Put a verdict in force until this is called again with None. It stands if the agent dies first."""
+        with self._lock:
+            others = {other: its for other, its in self._presumed.items() if other != xid}
+            self._presumed = others | ({xid: verdict} if verdict else {})
+            self._enforce()
+            self._triggers.fire(Trigger.HEALTH)
+
+    def save(self) -> None:
+        """Apart from `amend`, so that a full or slow disk keeps no faulty card on offer."""
+        with self._lock:
+            charts = self._in_force()
+        if charts != self._stored:
+            self._file.save(charts)
+            self._stored = charts
+
+    def _in_force(self) -> dict[str, GpuHealth]:
+        charts = dict(self.by_uuid)
+        for xid, verdict in self._presumed.items():
+            charts[xid.uuid] = with_xid(charts.get(xid.uuid, _BLANK), verdict)
+        return charts
+
+    def _enforce(self) -> None:
+        self._stock.withdraw(
+            [
+                withdrawal
+                for uuid, chart in self._in_force().items()
+                for withdrawal in withdrawals_of(chart, uuid, self._stock.name_of(uuid), self._node_name)
+            ]
+        )
+
+
+# MERGED: Watches a node's cards: hears their Xids, takes their vitals, and follows the operator's orders.
+
+
+# To ask a card that awaits a reset is to open it for a moment, so that is not done too often either.
+_EXAMINE_SECONDS, _TROUBLED_EXAMINE_SECONDS = 60, 20
+LOCATING_SECONDS = 1
+"""A card that has not said by then which partition an Xid was in is withdrawn whole, until it does."""
+
+
+class HealthMonitor:
+    """Only `examine` asks a card, on that card's own worker, so that a slow card delays no Xid or order."""
+
+    def __init__(
+        self,
+        rules: HealthRules,
+        boot_id: str,
+        charts: HealthStore,
+        stock: DeviceDiscovery,
+        ledger: PreparedClaims,
+        gpus: GpuBackend,
+        node: NodeView,
+        reporter: EventRecorder,
+        clock: Clock,
+        triggers: Triggers,
+    ) -> None:
+        self._rules = rules
+        self._boot_id = boot_id
+        self._charts = charts
+        self._stock = stock
+        self._ledger = ledger
+        self._gpus = gpus
+        self._node = node
+        self._reporter = reporter
+        self._clock = clock
+        self._triggers = triggers
+        self._closing = NamedLocks()
+        self._locating = threading.Lock()
+        self._unlocated: dict[Xid, float] = {}
+        """The Xids of partitions that are yet to be found on their cards, each with when it is overdue."""
+        self._examined: set[str] = set()
+        self._vitals: dict[str, tuple[str | None, HealthReadings]] = {}
+        """By UUID, the last that were taken, and the driver's epoch then."""
+        self._fit_since: dict[str, float] = {}
+        self._let_go: frozenset[str] = frozenset()
+        self._cordoned: frozenset[str] = frozenset()
+        self.heard: Counter[tuple[str, int]] = Counter()
+        """By UUID and Xid, harmless ones too."""
+        self.problems: tuple[Problem, ...] = ()
+        """Flags and orders that have no effect."""
+
+    def recover(self) -> None:
+        """Load the charts before the first survey, which would keep open a card that is due for a reset."""
+        self._charts.load(self._boot_id)
+        self._let_go_of(frozenset(uuid for uuid, it in self._charts.by_uuid.items() if self._rests(uuid, it)))
+        self._complain(self._rules.warnings)
+
+    def listen(self, timeout_seconds: float) -> Sequence[Xid]:
+        """Withdraw the cards whose Xids count. Returns those Xids, and the ones that may count."""
+        xids = self._gpus.xids(timeout_seconds)
+        self.heard = self.heard + Counter((xid.uuid, xid.number) for xid in xids)
+        for xid in (harmful := [xid for xid in xids if self._counts(xid)]):
+            if xid.instance_id is None or xid.number == OFF_THE_BUS:
+                self._condemn(xid, slices=None)
+            else:
+                self._unlocated.setdefault(xid, self._clock.seconds() + LOCATING_SECONDS)
+        if notable := [xid for xid in xids if xid in harmful or xid.number in LEFT_TO_THE_DRIVER]:
+            self._triggers.fire(Trigger.XID, {xid.uuid for xid in notable})
+        return notable
+
+    def condemn_unlocated(self) -> None:
+        """Withdraw whole each card that has been too slow to say which of its partitions failed."""
+        with self._locating:
+            for xid, overdue_at in self._unlocated.copy().items():
+                if overdue_at <= self._clock.seconds():
+                    self._unlocated[xid] = inf
+                    self._charts.presume(xid, self._verdict_on(xid, slices=None))
+
+    def seconds_until_overdue(self) -> float | None:
+        first = min(self._unlocated.copy().values(), default=inf)
+        return None if first == inf else first - self._clock.seconds()
+
+    def is_unexamined(self, uuid: str) -> bool:
+        """Return whether the card has been found, and this agent has yet to take its vitals."""
+        return uuid not in self._examined and any(
+            it.card.uuid == uuid for it in self._stock.inventory.devices
+        )
+
+    def examine(self, uuid: str) -> None:
+        """Pass and lift the card's verdicts, and leave it free for a reset if it is due for one."""
+        for xid in [xid for xid in self._unlocated.copy() if xid.uuid == uuid]:
+            self._conclude(xid, self._slices_hit(xid))
+        inventory = self._stock.inventory
+        if faulty := next((card for _, card in inventory.faulty if card.uuid == uuid), None):
+            if not faulty.is_opening:
+                self._charts.amend(
+                    uuid, lambda chart: with_fault(chart, self._now().verdict(FaultKind.SILENT))
+                )
+                self._fit_since.pop(uuid, None)
+            self._keep_closed(uuid, self._rests(uuid, self._charts.of(uuid)))
+        elif any(device.card.uuid == uuid for device in inventory.devices):
+            self._keep_closed(uuid, self._examine(uuid))
+            if uuid not in self._examined:
+                self._examined.add(uuid)
+                self._triggers.fire(Trigger.PLAN, [uuid])
+
+    def seconds_until_examination(self, uuid: str) -> float:
+        """A chart alone is no trouble: it also notes an order carried out, or a card that has left."""
+        is_troubled = any(it.uuid == uuid for it in self._stock.inventory.withdrawals)
+        return _TROUBLED_EXAMINE_SECONDS if is_troubled else _EXAMINE_SECONDS
+
+    def obey(self) -> None:
+        orders = self._node.orders()
+        for uuid in self._stock.uuids():
+            self._obey(uuid, orders.get(self._stock.name_of(uuid), HealthOverrides()))
+        unknown = [
+            name for name, it in orders.items() if it.cordon is not None and not self._stock.uuid_of(name)
+        ]
+        self._complain([*self._rules.warnings, *map(_no_such_card, unknown if self._stock.uuids() else ())])
+
+    def _obey(self, uuid: str, orders: HealthOverrides) -> None:
+        self._charts.amend(uuid, lambda chart: with_overrides(chart, orders))
+
+    def _counts(self, xid: Xid) -> bool:
+        return self._rules.counts(xid.number, self._last_vitals(xid.uuid).needs_reset is not None)
+
+    def _conclude(self, xid: Xid, slices: range | None) -> None:
+        with self._locating:
+            self._condemn(xid, slices)
+            if self._unlocated.pop(xid) == inf:
+                self._charts.presume(xid, None)
+
+    def _condemn(self, xid: Xid, slices: range | None) -> None:
+        verdict = self._verdict_on(xid, slices)
+        self._charts.amend(xid.uuid, lambda chart: with_xid(chart, verdict))
+
+    def _verdict_on(self, xid: Xid, slices: range | None) -> HealthFault:
+        worst = self._last_vitals(xid.uuid)
+        return replace(self._now().verdict(FaultKind.XID), xid=xid.number, slices=slices, worst=worst)
+
+    def _last_vitals(self, uuid: str) -> HealthReadings:
+        """Those of another epoch may be from before a reset, which would then pass for a later one."""
+        epoch, vitals = self._vitals.get(uuid, (None, HealthReadings()))
+        return vitals if epoch == self._epoch() else HealthReadings()
+
+    def _slices_hit(self, xid: Xid) -> range | None:
+        """Return None, for all of them, unless the card says which."""
+        with suppress(GpudraError):
+            partitions = self._gpus.partitions(xid.uuid)
+            return next((it.placement.span for it in partitions if it.instance_id == xid.instance_id), None)
+        return None
+
+    def _examine(self, uuid: str) -> bool:
+        """Returns whether the card should be let go of."""
+        before = after = self._charts.of(uuid)
+        # To ask a card is to open it, which could spoil an operator's reset.
+        if before.cordon is None and (vitals := self._take_vitals(uuid)):
+            after = with_readings(without_harmless(before, vitals, self._rules), vitals, self._now())
+        if after.is_unfit or before.is_unfit:
+            self._fit_since.pop(uuid, None)
+        if after.failures and not after.is_unfit:
+            now = self._clock.seconds()
+            after = after_quiet_period(after, now - self._fit_since.setdefault(uuid, now))
+        if uuid in self._let_go and not self._rests(uuid, after):
+            self._keep_closed(uuid, False)  # Its Xids must be heard before a pod can have it.
+        # After an Xid that has come meanwhile, these vitals prove nothing.
+        self._charts.amend(uuid, lambda chart: after if chart == before else chart)
+        return self._rests(uuid, after)
+
+    def _take_vitals(self, uuid: str) -> HealthReadings | None:
+        epoch = self._epoch()
+        try:
+            vitals = self._gpus.vitals(uuid)
+        except GpudraError:
+            self._triggers.fire(Trigger.HARDWARE)  # It is for the survey to say whether the card is lost.
+            return None
+        if not self._rules.enabled:
+            vitals = replace(vitals, needs_reset=False, remap_failed=False)
+        if not vitals.persistent:
+            # Merely to let go of such a card may turn its counts back, so they say nothing of a reset.
+            vitals = replace(vitals, odometer=None, uncorrected_errors=None)
+        self._vitals[uuid] = epoch, vitals
+        return vitals
+
+    def _rests(self, uuid: str, chart: GpuHealth) -> bool:
+        """A cordoned card stays attached while it has a holder's settings, which it might forget."""
+        if any(it.slices is None and it.harm is not FaultKind.SILENT for it in chart.verdicts):
+            return True
+        return chart.cordon is not None and not any(hold.changes for _, hold in self._ledger.holds_on(uuid))
+
+    def _keep_closed(self, uuid: str, closed: bool) -> None:
+        undisturbed = closed and self._charts.of(uuid).cordon is not None
+        if (closed, undisturbed) == (uuid in self._let_go, uuid in self._cordoned):
+            return
+        with self._closing.hold(["all"]):
+            self._let_go_of(self._let_go | {uuid} if closed else self._let_go - {uuid})
+        if not closed:
+            self._stock.look_at(uuid)
+            self._triggers.fire(Trigger.HARDWARE)  # The next survey begins a new epoch.
+
+    def _let_go_of(self, uuids: frozenset[str]) -> None:
+        cordoned = frozenset(uuid for uuid in uuids if self._charts.of(uuid).cordon is not None)
+        if (uuids, cordoned) != (self._let_go, self._cordoned):
+            self._gpus.let_go(uuids, undisturbed=cordoned)
+            self._let_go, self._cordoned = uuids, cordoned
+
+    def _epoch(self) -> str | None:
+        driver = self._stock.inventory.driver
+        return driver.epoch if driver else None
+
+    def _now(self) -> BootAndDriver:
+        driver = self._stock.inventory.driver
+        return BootAndDriver(self._boot_id, driver.version if driver else None)
+
+    def _complain(self, problems: Sequence[Problem]) -> None:
+        before, self.problems = self.problems, tuple(problems)
+        warn_of_new(self._reporter, problems, before)
+        if self.problems != before:
+            self._triggers.fire(Trigger.PROBLEMS)
+
+
+def _no_such_card(name: str) -> Problem:
+    cause = f"The Node's annotations cordon {name}, which is not one of its cards"
+    return Problem(Code.DEVICE_UNKNOWN, cause, "Use a name that `gpudra status` shows, such as gpu-0")

@@ -1,0 +1,176 @@
+"""Who holds what on this node: the journal, indexed in memory."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from itertools import chain
+
+from core.concurrency import NamedLocks
+from core.errors import Unreachable
+from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsLimits
+from core.ports.storage import CheckpointStore
+
+
+class PreparedClaims:
+    """Whoever changes a card, or who holds it, does so inside `locking` it. Admin access needs no lock."""
+
+    def __init__(self, journal: CheckpointStore) -> None:
+        self._journal = journal
+        self._card_locks = NamedLocks()
+        self._record_locks = NamedLocks()
+        self._index_lock = threading.Lock()
+        self._records: dict[str, ClaimCheckpoint] = {}
+        self._by_card: defaultdict[str, dict[str, list[tuple[ClaimCheckpoint, DeviceHold]]]] = defaultdict(
+            dict
+        )
+        self._alike: defaultdict[str, dict[Hashable, dict[str, tuple[ClaimCheckpoint, DeviceHold]]]] = (
+            defaultdict(dict)
+        )
+        """By card, then by likeness, then by claim UID."""
+        self._shares = Counter[tuple[str, str]]()
+        self._witnesses: list[list[ClaimCheckpoint]] = []
+        self._unsaved: dict[str, set[str]] = {}
+        """The UIDs whose files are out of date, each with the cards that its file may name."""
+
+    def load(self) -> Sequence[str]:
+        """Read the journal. Returns the UIDs of claims whose records were damaged."""
+        records, damaged = self._journal.load()
+        for record in records:
+            self._index(record)
+        return damaged
+
+    def locking(self, uuids: Iterable[str]) -> AbstractContextManager[None]:
+        return self._card_locks.hold(uuids)
+
+    def get(self, uid: str) -> ClaimCheckpoint | None:
+        return self._records.get(uid)
+
+    def records(self) -> list[ClaimCheckpoint]:
+        with self._index_lock:
+            return list(self._records.values())
+
+    def holds_on(self, uuid: str) -> list[tuple[ClaimCheckpoint, DeviceHold]]:
+        with self._index_lock:
+            return list(chain.from_iterable(self._by_card[uuid].values()))
+
+    def distinct_holds_on(self, uuid: str) -> list[tuple[ClaimCheckpoint, DeviceHold]]:
+        """Return the card's released holds, and one of each set of live holds that are alike.
+
+        The hundreds of holders of a shared card differ only in their replicas and amounts, so few are left.
+        """
+        with self._index_lock:
+            return [next(iter(alike.values())) for alike in self._alike[uuid].values()]
+
+    def shares_held(self, uuid: str, device: str) -> int:
+        """Return how many of a shared device's replicas claims have, by name or as shares."""
+        with self._index_lock:
+            return self._shares[uuid, device]
+
+    def put(self, record: ClaimCheckpoint) -> None:
+        """An intent, which counts only once it is on disk."""
+        # Else the next agent could find two holders of one device, or undo this one's work for the other.
+        cards = {hold.uuid for hold in record.holds}
+        for uid, its_cards in self._unsaved.copy().items():
+            if uid == record.claim.uid or cards & its_cards:
+                self.save(uid)
+        with self._record_locks.hold([record.claim.uid]):
+            if record != self.get(record.claim.uid):
+                self._journal.write(record)
+            self._index(record)
+
+    def note(self, record: ClaimCheckpoint) -> None:
+        """A fact, which counts even if the disk is full. A record with no holds is deleted."""
+        with self._record_locks.hold([record.claim.uid]):
+            self._note(record)
+
+    def save(self, uid: str) -> None:
+        """Raises unless all that has been noted of the claim is on disk."""
+        if uid in self._unsaved:
+            with self._record_locks.hold([uid]):
+                self._save(uid)
+
+    def unsaved(self) -> list[str]:
+        return list(self._unsaved)
+
+    def update(self, uid: str, change: Callable[[ClaimCheckpoint], ClaimCheckpoint]) -> None:
+        """Note a change to the record as it then is, if there is one. It needs no card's lock."""
+        with self._record_locks.hold([uid]):
+            if record := self.get(uid):
+                self._note(change(record))
+
+    def amend(self, uuid: str, change: Callable[[DeviceHold], DeviceHold | None]) -> None:
+        """Replace the card's released holds, or drop those for which `change` gives None."""
+
+        def amended(record: ClaimCheckpoint) -> ClaimCheckpoint:
+            holds = (change(hold) if hold.released and hold.uuid == uuid else hold for hold in record.holds)
+            return replace(record, holds=tuple(filter(None, holds)))
+
+        for uid in {record.claim.uid for record, hold in self.distinct_holds_on(uuid) if hold.released}:
+            # The record may name other cards too, whose locks the caller does not have.
+            self.update(uid, amended)
+
+    @contextmanager
+    def witnessing(self) -> Iterator[list[ClaimCheckpoint]]:
+        """Gives a list of every record that exists at some moment of the block, complete once it ends."""
+        with self._index_lock:
+            self._witnesses.append(seen := list(self._records.values()))
+        try:
+            yield seen
+        finally:
+            with self._index_lock:
+                self._witnesses = [other for other in self._witnesses if other is not seen]
+
+    def _note(self, record: ClaimCheckpoint) -> None:
+        uid, old = record.claim.uid, self.get(record.claim.uid)
+        if record != old:
+            cards = {hold.uuid for hold in (old or record).holds}
+            self._unsaved[uid] = self._unsaved.get(uid, set()) | cards
+            self._index(record)
+            with suppress(Unreachable):
+                self._save(uid)
+
+    def _save(self, uid: str) -> None:
+        if record := self.get(uid):
+            self._journal.write(record)
+        else:
+            self._journal.delete(uid)
+        self._unsaved.pop(uid, None)
+
+    def _index(self, record: ClaimCheckpoint) -> None:
+        uid = record.claim.uid
+        with self._index_lock:
+            for seen in self._witnesses:
+                seen.append(record)
+            for hold in old.holds if (old := self._records.get(uid)) else ():
+                self._unlist(uid, hold)
+            for hold in record.holds:
+                self._list(record, hold)
+            if record.holds:
+                self._records[uid] = record
+            else:
+                self._records.pop(uid, None)
+
+    def _list(self, record: ClaimCheckpoint, hold: DeviceHold) -> None:
+        uid = record.claim.uid
+        self._by_card[hold.uuid].setdefault(uid, []).append((record, hold))
+        self._alike[hold.uuid].setdefault(_likeness(uid, hold), {}).setdefault(uid, (record, hold))
+        self._shares[hold.uuid, hold.device] += _shares(hold)
+
+    def _unlist(self, uid: str, hold: DeviceHold) -> None:
+        self._by_card[hold.uuid].pop(uid, None)
+        sets, likeness = self._alike[hold.uuid], _likeness(uid, hold)
+        if sets.get(likeness, {}).pop(uid, None) and not sets[likeness]:
+            del sets[likeness]
+        self._shares[hold.uuid, hold.device] -= _shares(hold)
+
+
+def _likeness(uid: str, hold: DeviceHold) -> Hashable:
+    if hold.released:
+        return uid, hold
+    return hold.is_limited, replace(hold, allocated=None, shares=None, own_limits=MpsLimits())
+
+
+def _shares(hold: DeviceHold) -> int:
+    return (hold.shares or 1) if hold.is_claims_share else 0

@@ -1,1 +1,0 @@
-"""How the config turns cards into devices, units and labels. Decisions only."""

@@ -1,0 +1,129 @@
+"""What stops a pod from being scheduled at all, where a misfit only sends it on to the next node."""
+
+from collections.abc import Iterable, Sequence
+
+from core.errors import Code, Problem, Refusal
+from core.model.claim_spec import LIMITS_CLAIM, MOST_DEVICES, DeviceConstraint, SubRequest
+from core.scheduling.allocator.reasons import UnusablePool
+from core.scheduling.allocator.shortage import (
+    LEAVE_TO_SCHEDULER,
+    NARROW_ALL,
+    Phrase,
+    clause,
+    name_claim,
+    name_claims,
+    name_fields,
+    name_request,
+    name_selector,
+    sentence,
+)
+
+_MOST_CLASSES_TOLD = 7
+
+
+def class_not_found(claim: str, ask: SubRequest, classes: Iterable[str]) -> Refusal:
+    # The chart has a class for each MIG profile, and the general ones have the shortest names.
+    names = sorted(classes, key=lambda name: (len(name), name))
+    known = ", ".join(sorted(names[:_MOST_CLASSES_TOLD]))
+    if untold := len(names[_MOST_CLASSES_TOLD:]):
+        known += f" and {untold} more"
+    return Refusal(
+        Code.DEVICE_CLASS_NOT_FOUND,
+        Phrase(
+            "Request ",
+            name_request(claim, ask.name),
+            f" names the DeviceClass {ask.device_class}, which does not exist",
+        ),
+        f"Create it, or use one of {known}" if known else "Create it; the cluster has no DeviceClass yet",
+    )
+
+
+def unsupported(owner: str, fields: Sequence[str]) -> Refusal:
+    return Refusal(
+        Code.FEATURE_UNSUPPORTED,
+        Phrase(sentence(owner), f" uses {name_fields(fields)}, which gpudra does not support"),
+        f"Do without that, or {LEAVE_TO_SCHEDULER}",
+    )
+
+
+def bad_selector(
+    claim: str, ask: SubRequest, expression: str, device_class: str | None, error: Problem
+) -> Refusal:
+    return Refusal(
+        error.code,
+        Phrase(
+            "For request ",
+            name_request(claim, ask.name),
+            f", {name_selector(expression, device_class)} failed: {clause(error.cause)}",
+        ),
+        error.remedy,
+    )
+
+
+def too_many_devices(claim: str, wanted: int, by_all: bool) -> Refusal:
+    """`by_all` says that some of them are there because a request asks for all that match."""
+    if claim == LIMITS_CLAIM:
+        return Refusal(
+            Code.NO_DEVICES_FIT,
+            f"The pod's limits ask for {wanted} devices, and under DRA they can get at most {MOST_DEVICES}",
+            "Ask for fewer, or use several ResourceClaims",
+        )
+    which = ", counting all that match" if by_all else ""
+    return Refusal(
+        Code.NO_DEVICES_FIT,
+        Phrase(
+            sentence(name_claim(claim)),
+            f" asks for {wanted} devices{which}, and a claim can hold at most {MOST_DEVICES}",
+        ),
+        sentence(NARROW_ALL) if by_all else "Ask for fewer, or split it into several claims",
+    )
+
+
+def all_breaks_constraint(claim: str, ask: SubRequest, constraint: DeviceConstraint) -> Refusal:
+    return Refusal(
+        Code.NO_DEVICES_FIT,
+        Phrase(
+            "Request ",
+            name_request(claim, ask.name),
+            " asks for all matching devices, "
+            f"and they break the claim's constraint on {constraint.attribute}",
+        ),
+        "Ask for a count, narrow the selectors, or drop the constraint",
+    )
+
+
+def all_of_unusable_pool(claim: str, ask: SubRequest, pool: UnusablePool) -> Refusal:
+    return Refusal(
+        Code.NO_DEVICES_FIT,
+        Phrase(
+            "Request ",
+            name_request(claim, ask.name),
+            f" asks for all matching devices, but the pool {pool.pool} of {pool.driver} {pool.flaw}",
+        ),
+        sentence(pool.remedy),
+    )
+
+
+def too_hard(claims: Sequence[str], steps: int) -> Problem:
+    return Problem(
+        Code.ALLOCATION_TOO_HARD,
+        Phrase(
+            "The search for the devices of ",
+            name_claims(claims),
+            f" was given up after {steps:,} steps, so there may be room",
+        ),
+        "Use fewer requests, constraints and alternatives, or narrower selectors",
+    )
+
+
+def too_costly(claims: Sequence[str], expression: str) -> Problem:
+    return Problem(
+        Code.SELECTOR_TOO_COSTLY,
+        Phrase(
+            "The selectors of ",
+            name_claims(claims),
+            " would take too long for so many devices and were given up, "
+            f"so there may be room; the last was {name_selector(expression, None)}",
+        ),
+        "Use fewer or shorter loops, or put a simple selector first that rules out most devices",
+    )

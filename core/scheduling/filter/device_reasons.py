@@ -1,0 +1,218 @@
+"""Adds to the allocator's misfit what was found on the node: actual values, holders and absent cards."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from core.errors import Code, Problem
+from core.model.claim import AllocatedDevice
+from core.model.claim_spec import LIMITS_CLAIM
+from core.model.config import ServingApi
+from core.model.node_status import Holder, NodeReport
+from core.model.quantity import format_quantity
+from core.model.resource_slice import DRIVER_NAME, Attribute
+from core.scheduling.allocator.counters import AllocatedState
+from core.scheduling.allocator.reasons import (
+    BrokenConstraint,
+    CapacityExceeded,
+    Contention,
+    Reason,
+    Shortage,
+    Unsatisfiable,
+)
+from core.scheduling.allocator.shortage import RuledOut, count_devices
+from core.scheduling.filter.extended_resources import LimitsClaim
+from core.scheduling.filter.requirements import NodeInfo, NodeRejection
+from core.scheduling.filter.resource_reasons import (
+    gpu_resources,
+    has_dra_cards,
+    nothing_offered,
+    setting_for,
+    why_this_api,
+    with_absent_cards,
+)
+from core.text import first_few
+
+# MERGED: Who is in a request's way, and with what.
+
+
+HolderOf = Callable[[str], Holder]
+"""Finds who is behind a claim, given the key under which `Usage` has the claim."""
+
+_MOST_PODS_NAMED = 3
+_MOST_DEVICES_NAMED = 8
+
+
+def holders(reason: Reason, usage: AllocatedState, holder_of: HolderOf) -> Iterator[str]:
+    parts: dict[str, dict[str, None]] = {}
+    for claim, result in _in_the_way(reason, usage):
+        parts.setdefault(claim, {})[_part(result)] = None
+    for claim, names in parts.items():
+        are = "is" if len(names) == 1 else "are"
+        holder = _holder(holder_of(claim))
+        yield f"{first_few(list(names), _MOST_DEVICES_NAMED)} {are} held by {holder}"
+
+
+def _in_the_way(reason: Reason, usage: AllocatedState) -> Iterator[tuple[str, AllocatedDevice]]:
+    """A claim that blocks a device without having it has another part of the same card."""
+    blockers = dict.fromkeys(reason.takers if isinstance(reason, CapacityExceeded) else ())
+    for device, claim in reason.held if isinstance(reason, Shortage | Contention) else ():
+        if own := [use for use in usage.uses(device) if use[0] == claim]:
+            yield from own
+        else:
+            blockers[claim] = None
+    yield from ((claim, result) for claim in blockers for result in usage.results(claim))
+
+
+def _part(result: AllocatedDevice) -> str:
+    if result.consumed is None:
+        return result.device
+    amounts = ", ".join(f"{name}: {format_quantity(amount)}" for name, amount in result.consumed if amount)
+    return f"a share of {result.device}" + (amounts and f" ({amounts})")
+
+
+def _holder(holder: Holder) -> str:
+    pods = list(map(str, holder.pods))
+    users = f"pod{'s' * (len(pods) > 1)} {first_few(pods, _MOST_PODS_NAMED)}" if pods else "no pod"
+    if holder.for_limits and pods:
+        return users + (f", as {' and '.join(holder.resources)}" if holder.resources else ", for its limits")
+    return f"claim {holder.claim}, for {users}"
+
+
+# MERGED: When no device matches because of how a node's cards are partitioned, or are not.
+
+
+_MIG_CLASS = "mig.nvidia.com"
+_ON_DEMAND = (
+    "have partitions made on demand with --mig dynamic "
+    "(`mig: dynamic` in the chart's values, or in the card's config rule)"
+)
+
+
+def with_partitions(obstacle: NodeRejection, misfit: Unsatisfiable, site: NodeInfo) -> NodeRejection:
+    scarce = (it for it in misfit.reasons if isinstance(it, Shortage) and it.matched < (it.wanted or 1))
+    selectors = [selector for shortage in scarce for selector in shortage.ruled_out]
+    if not (report := site.report):
+        return obstacle
+    if any(map(_wants_partition, selectors)):
+        return _too_few_partitions(obstacle, site, report)
+    if any(_is_of(selector, DRIVER_NAME) for selector in selectors):
+        return NodeRejection(obstacle.problem, (*obstacle.facts, *_splits(report)))
+    return obstacle
+
+
+def _too_few_partitions(obstacle: NodeRejection, site: NodeInfo, report: NodeReport) -> NodeRejection:
+    """An agent that was asked for partitions on demand, and cannot make them, knows better what helps."""
+    problem, splits = obstacle.problem, _splits(report)
+    unmet = [f"its agent says: {it.message}" for it in report.problems if it.code is Code.CONFIG_UNMET]
+    if not unmet and not any(card.on_demand for card in report.cards) and (splits or _has_mig_card(site)):
+        problem = replace(problem, remedy=f"{problem.remedy}; or {_ON_DEMAND}")
+    return NodeRejection(problem, (*obstacle.facts, *splits, *unmet))
+
+
+def _splits(report: NodeReport) -> list[str]:
+    return [
+        f"{card.name} is split into {', '.join(each.profile for each in card.partitions)}"
+        for card in report.cards
+        if card.partitions
+    ]
+
+
+def _wants_partition(selector: RuledOut) -> bool:
+    return _is_of(selector, _MIG_CLASS) or any(name == "profile" for name, _ in selector.actual)
+
+
+def _is_of(selector: RuledOut, device_class: str) -> bool:
+    """The chart names each narrower class, such as one for a profile, under the general one."""
+    return f".{selector.device_class}".endswith(f".{device_class}")
+
+
+def _has_mig_card(site: NodeInfo) -> bool:
+    return any(device.attributes.get("migCapable") for pool in site.pools for device in pool.devices)
+
+
+# MERGED: Adds to the allocator's misfit what was found on the node: actual values, holders and absent cards.
+
+
+_MOST_NAMED = 3
+# Room for all of a card's MIG profiles, but not for its neighbours' UUIDs.
+_LONGEST_FULL_LIST = 100
+
+
+def no_devices(
+    misfit: Unsatisfiable,
+    site: NodeInfo,
+    usage: AllocatedState,
+    holder_of: HolderOf,
+    limits: LimitsClaim | None = None,
+) -> NodeRejection:
+    if not has_dra_cards(site) and (offered := gpu_resources(site)):
+        return _on_the_other_api(offered, site)
+    if not any(pool.devices for pool in site.pools):
+        return nothing_offered(site, "It publishes no devices", ServingApi.DRA)
+    facts = (
+        fact
+        for each in misfit.reasons
+        for fact in (*_values(each, site), *_rules(each, site), *holders(each, usage, holder_of))
+    )
+    problem = _in_terms_of_limits(misfit, limits) if limits else misfit.problem
+    obstacle = with_partitions(NodeRejection(problem, tuple(dict.fromkeys(facts))), misfit, site)
+    return with_absent_cards(obstacle, site, ServingApi.DRA)
+
+
+def _in_terms_of_limits(misfit: Unsatisfiable, limits: LimitsClaim) -> Problem:
+    """The user wrote no request, so there is none to name, and no selector or toleration to change."""
+    aliases: dict[tuple[str, str], str] = {}
+    for each in limits.mappings:  # Of the containers that share a request, the first is named.
+        limit = f"the limit {each.resource} of container {each.container}"
+        aliases.setdefault((LIMITS_CLAIM, each.request), limit)
+    problem, first = misfit.problem_with(aliases), misfit.reasons[0]
+    if isinstance(first, Shortage) and first.claim == LIMITS_CLAIM:
+        if not first.matched:
+            remedy = f"Ask for another resource, or add a node with such devices{first.or_configure}"
+            return replace(problem, remedy=remedy)
+        if first.matched - len(first.tainted) < (first.wanted or 1) <= first.matched:
+            remedy = "Remove the cause of the taint, which only a ResourceClaim can tolerate"
+            return replace(problem, remedy=remedy)
+    return problem
+
+
+def _rules(reason: Reason, site: NodeInfo) -> Iterator[str]:
+    """A rule's taint shows in no slice, so the user could not find where it comes from."""
+    tainted = reason.tainted if isinstance(reason, Shortage) else ()
+    for rule in (rule for rule in site.rules if not rule.unsupported):
+        if names := [device[2] for device, taint in tainted if taint == rule.taint and rule.selects(device)]:
+            yield f"DeviceTaintRule {rule.name} taints {first_few(names, _MOST_NAMED)} with {rule.taint}"
+
+
+def _on_the_other_api(offered: list[str], site: NodeInfo) -> NodeRejection:
+    resources = " and ".join(offered)
+    cause = f"Its cards are all on the device-plugin API, as {resources}, where no claim gets them"
+    remedy = f"Ask for {offered[0]} under limits, or {setting_for(ServingApi.DRA)}"
+    return NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy), why_this_api(site))
+
+
+def _spelt(value: Attribute) -> str:
+    return f"[{', '.join(map(str, value))}]" if isinstance(value, tuple) else str(value)
+
+
+def _values(reason: Reason, site: NodeInfo) -> Iterator[str]:
+    """Those that the misfit's own words leave out."""
+    if isinstance(reason, Shortage) and reason.matched < (reason.wanted or 1):
+        for name, values in (actual for each in reason.ruled_out for actual in each.actual):
+            if len(values) > _MOST_NAMED:
+                short = sum(map(len, values)) <= _LONGEST_FULL_LIST
+                yield f"{name} is {first_few(values, len(values) if short else _MOST_NAMED)}"
+    if isinstance(reason, BrokenConstraint):
+        domain, _, name = (attribute := reason.constraint.attribute).partition("/")
+        found = Counter(
+            device.attributes.get(attribute, device.attributes.get(name) if pool.driver == domain else None)
+            for pool in site.pools
+            for device in pool.devices
+        )
+        if told := [
+            f"{_spelt(value)} on {count_devices(count)}"
+            for value, count in found.items()
+            if value is not None
+        ]:
+            yield f"{name} is {first_few(told, _MOST_NAMED)}"

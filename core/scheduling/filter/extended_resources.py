@@ -1,0 +1,122 @@
+"""Extended resources that DRA serves: the claim that the scheduler makes for a pod's limits."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from core.model.claim_spec import LIMITS_CLAIM, ClaimSpec, DeviceClass, DeviceRequest, SubRequest
+from core.model.releases import Release
+from core.scheduling.filter.requirements import ContainerLimits, NodeInfo, PodRequirements
+
+CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
+"""Any class can be asked for under this and its name."""
+
+REVISED_IN: Release = (1, 35)
+"""Before it, a leftover 0 hides DRA, CLASS_PREFIX gives nothing, and init containers reuse no devices."""
+
+
+@dataclass(frozen=True)
+class RequestMapping:
+    container: str
+    resource: str
+    request: str
+
+
+@dataclass(frozen=True)
+class LimitsClaim:
+    demand: ClaimSpec
+    mappings: tuple[RequestMapping, ...]
+
+
+class ResourceClasses:
+    """Which DeviceClass serves each extended resource."""
+
+    def __init__(self, classes: Iterable[DeviceClass], release: Release, enabled: bool) -> None:
+        self.enabled = enabled
+        self.revised = release >= REVISED_IN
+        self._names: dict[str, str] = {}
+        # Of two classes with one resource the newer wins and, at equal age, the first by name.
+        by_name = sorted(classes if enabled else (), key=lambda each: each.name, reverse=True)
+        for each in sorted(by_name, key=lambda each: each.created):
+            self._names[CLASS_PREFIX + each.name] = each.name
+            if each.extended_resource:
+                self._names[each.extended_resource] = each.name
+
+    def class_of(self, resource: str) -> str | None:
+        return self._names.get(resource)
+
+    def named_resources(self) -> list[str]:
+        return sorted(name for name in self._names if not name.startswith(CLASS_PREFIX))
+
+    def left_to_dra(self, resource: str, site: NodeInfo) -> bool:
+        """A node that has some of the resource allocatable keeps to its device plugin."""
+        by_plugin = site.allocatable.get(resource) if self.revised else resource in site.allocatable
+        return resource in self._names and not by_plugin
+
+    def is_ignored(self, resource: str) -> bool:
+        """Say whether a pod that asks for it is placed as if it did not."""
+        return not self.revised and resource.startswith(CLASS_PREFIX) and resource in self._names
+
+    def claim_for(self, wants: PodRequirements, site: NodeInfo) -> LimitsClaim | None:
+        served = tuple(
+            (resource, self._names[resource])
+            for resource, _ in sorted(wants.resources)
+            if self.left_to_dra(resource, site) and not self.is_ignored(resource)
+        )
+        return _claim(wants.containers, served, self.revised) if served else None
+
+
+@lru_cache(1024)
+def _claim(
+    containers: tuple[ContainerLimits, ...], served: tuple[tuple[str, str], ...], reusing: bool
+) -> LimitsClaim:
+    asks: list[SubRequest] = []
+    mappings: list[RequestMapping] = []
+    for resource, device_class in served:
+        counts, uses = _requests(containers, resource, reusing)
+        asks += (SubRequest(name, device_class, count=count) for name, count in counts.items())
+        mappings += (RequestMapping(container, resource, request) for container, request in uses)
+    requests = tuple(DeviceRequest(ask.name, (ask,)) for ask in sorted(asks, key=lambda ask: ask.name))
+    return LimitsClaim(ClaimSpec(LIMITS_CLAIM, requests), tuple(mappings))
+
+
+def _requests(
+    containers: Sequence[ContainerLimits], resource: str, reusing: bool
+) -> tuple[dict[str, int], list[tuple[str, str]]]:
+    """Return the count of each request, and each pair of a container and a request that it uses.
+
+    An init container borrows from the containers that start after it. What the init containers lack beyond
+    that is one more request, which they share.
+    """
+    asking = list(_asking(containers, resource))
+    counts = {request: count for each, request, count in asking if each.lasts or not reusing}
+    uses = [(each.name, request) for each, request, _ in asking if request in counts]
+    lacking: dict[str, int] = {}
+    borrowers: list[tuple[str, str | None]] = []
+    for place, (each, request, count) in enumerate(asking):
+        if request not in counts:
+            lent, lack = _borrow(count, (name for _, name, _ in asking[place:] if name in counts), counts)
+            borrowers += ((each.name, name) for name in (*lent, *[None] * bool(lack)))
+            lacking |= {request: lack} if lack else {}
+    shared = max(lacking, key=lacking.__getitem__, default="")
+    counts |= {shared: lacking[shared]} if lacking else {}
+    return counts, uses + [(container, request or shared) for container, request in borrowers]
+
+
+def _asking(
+    containers: Sequence[ContainerLimits], resource: str
+) -> Iterator[tuple[ContainerLimits, str, int]]:
+    for number, container in enumerate(containers):
+        for name, count, position in container.resources:
+            if name == resource:
+                yield container, f"container-{number}-request-{position}", count
+
+
+def _borrow(count: int, requests: Iterable[str], counts: Mapping[str, int]) -> tuple[list[str], int]:
+    """Return the requests that it takes, each of them whole, and how many devices it still lacks."""
+    taken = []
+    for request in requests:
+        if count > 0:
+            taken.append(request)
+            count -= counts[request]
+    return taken, max(count, 0)

@@ -1,0 +1,199 @@
+"""What a pod or a claim wants of a node, and what a node has."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from core.errors import Code, Problem
+from core.model.claim_spec import ClaimSpec, SubRequest
+from core.model.node_status import NodeReport
+from core.model.resource_slice import Pool, Taint, TaintRule, Toleration
+from core.scheduling.allocator.shortage import with_claim_names
+
+# MERGED: What a pod or a claim wants of a node, and what a node has.
+
+
+NODE_NAME = "metadata.name"
+"""The one field that a term can match. Every other key is a label's."""
+
+_WHOLE_NUMBER = re.compile("[+-]?[0-9]{1,18}")
+
+
+@dataclass(frozen=True)
+class NodeSelectorRequirement:
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.operator}" + (f" [{', '.join(self.values)}]" if self.values else "")
+
+    def admits(self, value: str | None) -> bool:
+        if self.operator in ("In", "NotIn"):
+            return (value in self.values) == (self.operator == "In")
+        if self.operator in ("Exists", "DoesNotExist"):
+            return (value is not None) == (self.operator == "Exists")
+        numbers = [int(each) for each in (value or "", *self.values) if _WHOLE_NUMBER.fullmatch(each)]
+        if len(numbers) != 2 or len(self.values) != 1:
+            return False
+        return numbers[0] > numbers[1] if self.operator == "Gt" else numbers[0] < numbers[1]
+
+
+NodeSelectorTerms = tuple[tuple[NodeSelectorRequirement, ...], ...]
+"""A node must meet all of any one term. An empty term suits no node."""
+
+
+@dataclass(frozen=True)
+class ContainerLimits:
+    name: str
+    lasts: bool
+    """False for an init container that ends before the next container starts."""
+    resources: tuple[tuple[str, int, int], ...]
+    """Each extended resource, its count, and its place among all the container's resources by name."""
+
+
+@dataclass(frozen=True)
+class PodRequirements:
+    """The replicas of a workload have equal ones, so one answer serves them all."""
+
+    demands: tuple[ClaimSpec, ...] = ()
+    """The claims that are still to be allocated."""
+    resources: tuple[tuple[str, int], ...] = ()
+    """Extended ones, such as nvidia.com/gpu."""
+    node_selector: tuple[tuple[str, str], ...] = ()
+    affinity: NodeSelectorTerms | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    homes: tuple[tuple[str, NodeSelectorTerms], ...] = ()
+    """Each claim that is allocated already, and where its devices are."""
+    containers: tuple[ContainerLimits, ...] = ()
+    """In starting order, if any of them asks for `resources`."""
+
+    @property
+    def asks(self) -> list[SubRequest]:
+        return [ask for demand in self.demands for request in demand.requests for ask in request.alternatives]
+
+    def nameless(self) -> "PodRequirements":
+        """Equal for pods that differ only in what their claims are called."""
+        numbered = (replace(demand, claim=f"#{n}") for n, demand in enumerate(self.demands))
+        return replace(self, demands=tuple(numbered))
+
+    def named(self, problem: Problem) -> Problem:
+        """Return the problem that was found for `nameless()`, with the names of these claims."""
+        pairs = zip(self.nameless().demands, self.demands, strict=True)
+        return with_claim_names(problem, {numbered.claim: own.claim for numbered, own in pairs})
+
+
+@dataclass(frozen=True)
+class PodResourceUse:
+    """The extended resources of a pod that has its node."""
+
+    from_node: Mapping[str, int]
+    through_dra: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    """A node, as a scheduler sees it, with its agent's report."""
+
+    name: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    allocatable: Mapping[str, int] = field(default_factory=dict)
+    tenants: Mapping[str, PodResourceUse] = field(default_factory=dict)
+    """By pod."""
+    pools: Sequence[Pool] = ()
+    """Their devices have the taints of `rules` too."""
+    report: NodeReport | None = None
+    rules: Sequence[TaintRule] = ()
+
+    def value_of(self, key: str) -> str | None:
+        return self.name if key == NODE_NAME else self.labels.get(key)
+
+    def used(self, resource: str) -> int:
+        return sum(tenant.from_node.get(resource, 0) for tenant in self.tenants.values())
+
+    def room(self, resource: str) -> int:
+        """The scheduler also charges what pods got through DRA before a device plugin offered it."""
+        if not (allocatable := self.allocatable.get(resource, 0)):
+            return 0
+        tenants = self.tenants.values()
+        return allocatable - sum(
+            it.from_node.get(resource) or it.through_dra.get(resource, 0) for it in tenants
+        )
+
+
+@dataclass(frozen=True)
+class NodeRejection:
+    """The first thing that rules a node out."""
+
+    problem: Problem
+    """In words that are true of every alike node."""
+    facts: tuple[str, ...] = ()
+    """What was found on this one: values, holders, withdrawn cards."""
+
+
+def named_nodes(terms: NodeSelectorTerms | None) -> list[str]:
+    """The only nodes that could meet the terms, where each term names its own. Otherwise none."""
+    named = [
+        next((each.values for each in term if (each.key, each.operator) == (NODE_NAME, "In")), ())
+        for term in terms or ()
+    ]
+    return [name for names in named for name in names] if all(named) else []
+
+
+# MERGED: What keeps a pod off a node whatever its cards: labels, taints, and claims that are allocated elsewhere.
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable")
+
+_NOT_READY = "It is not Ready", "Look at its conditions with `kubectl describe node`"
+_STATES = {
+    CORDON.key: ("It is cordoned", "Run `kubectl uncordon` on it"),
+    "node.kubernetes.io/not-ready": _NOT_READY,
+    "node.kubernetes.io/unreachable": _NOT_READY,
+}
+
+
+def not_chosen(wants: PodRequirements, site: NodeInfo) -> NodeRejection | None:
+    """The pod itself asks to be somewhere else."""
+    for label, value in wants.node_selector:
+        if site.labels.get(label) != value:
+            cause = f"It lacks the label {label}={value}"
+            return _obstacle(cause, "Change the nodeSelector, or label a node", _found(label, site))
+    if wants.affinity is not None and (unmet := _unmet(wants.affinity, site)) is not None:
+        cause = f"It does not meet the node affinity {' or '.join(map(str, unmet)) or 'with no terms'}"
+        facts = dict.fromkeys(_found(each.key, site) for each in unmet if each.key != NODE_NAME)
+        return _obstacle(cause, "Change the affinity, or label a node", *facts)
+    for claim, terms in wants.homes:
+        if _unmet(terms, site) is not None:
+            cause = f"Claim {claim} is allocated on {', '.join(named_nodes(terms)) or 'other nodes'}"
+            return _obstacle(cause, "Make room there, or use another claim")
+    return None
+
+
+def repelled(wants: PodRequirements, site: NodeInfo) -> NodeRejection | None:
+    for taint in site.taints:
+        if taint.repels and not any(toleration.covers(taint) for toleration in wants.tolerations):
+            untolerated = f"It has the taint {taint}", "Add a toleration to the pod, or remove the taint"
+            return _obstacle(*_STATES.get(taint.key, untolerated))
+    return None
+
+
+def _unmet(terms: NodeSelectorTerms, site: NodeInfo) -> list[NodeSelectorRequirement] | None:
+    """The first requirement of each term that the node fails, or None if it meets a term."""
+    unmet = []
+    for term in filter(None, terms):
+        failed = next((each for each in term if not each.admits(site.value_of(each.key))), None)
+        if failed is None:
+            return None
+        unmet.append(failed)
+    return unmet
+
+
+def _found(label: str, site: NodeInfo) -> str:
+    return f"{label} is {site.labels[label]!r}" if label in site.labels else f"{label} is not set"
+
+
+def _obstacle(cause: str, remedy: str, *facts: str) -> NodeRejection:
+    return NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy), facts)

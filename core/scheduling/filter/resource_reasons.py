@@ -1,0 +1,234 @@
+"""Why a node cannot give a pod its extended resources, such as nvidia.com/gpu."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from core.errors import Code, Problem
+from core.model.config import ServingApi
+from core.model.node_status import Readiness
+from core.model.releases import EMPTY_RESOURCE_HIDES_DRA, GATES, Release
+from core.model.resource_slice import DRIVER_NAME, Feature
+from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN, ResourceClasses
+from core.scheduling.filter.requirements import NodeInfo, NodeRejection, PodRequirements
+from core.text import first_few, release_name
+
+# MERGED: What a node's agent has to say about the cards that are not on offer.
+
+
+NVIDIA = "nvidia.com/"
+API_NAMES = {ServingApi.DRA: "DRA", ServingApi.DEVICE_PLUGIN: "the device-plugin API"}
+
+_ASK_DOCTOR = "Run `gpudra doctor`"
+# A report stores only a problem's code and words, so the code must say whether it will pass.
+_TRANSIENT_CODES = frozenset({Code.STARTING, Code.DEVICE_NOT_READY})
+
+
+def setting_for(door: ServingApi) -> str:
+    return f"serve them with --api {door} (`api: {door}` in the chart's values, or in the card's config rule)"
+
+
+def gpu_resources(site: NodeInfo) -> list[str]:
+    return sorted(name for name, count in site.capacity.items() if name.startswith(NVIDIA) and count)
+
+
+def has_dra_cards(site: NodeInfo) -> bool:
+    return any(pool.driver == DRIVER_NAME and pool.devices for pool in site.pools)
+
+
+def why_this_api(site: NodeInfo) -> tuple[str, ...]:
+    reason = site.report.config.api_reason if site.report else ""
+    return (f"its agent says: {reason}",) if reason else ()
+
+
+def nothing_offered(site: NodeInfo, lack: str, door: ServingApi) -> NodeRejection:
+    """For a node with no card on either API. `lack` is how that shows, as in "It publishes no devices"."""
+    report, facts = site.report, tuple(absent_cards(site, door))
+    reported: Problem | None = None
+    if report is None:
+        why, remedy = "no gpudra agent reports from it", "If it has GPUs, run `gpudra doctor`"
+    elif report.readiness is Readiness.IDLE or not (report.cards or report.problems):
+        why, remedy = "its agent found no GPU", "Add a node with GPUs"
+    elif report.readiness is Readiness.NOT_READY and report.problems:
+        reported = report.problems[0]
+        why, remedy = f"its agent is not ready ({reported.code})", reported.remedy
+        facts = (f"its agent says: {reported.cause}", *facts)
+    elif any(card.api is not ServingApi.NONE and not card.problem for card in report.cards):
+        why, remedy = "its agent's last report offers cards, so the agent may have stopped", _ASK_DOCTOR
+    else:
+        reported = next((card.problem for card in report.cards if card.problem), None)
+        why = "none of its cards is on offer"
+        remedy = reported.remedy if reported else "Change the config's `api: none`"
+    transient = reported is not None and reported.code in _TRANSIENT_CODES
+    return NodeRejection(
+        Problem(Code.NO_DEVICES_FIT, f"{lack}, and {why}", remedy, transient=transient), facts
+    )
+
+
+def with_absent_cards(obstacle: NodeRejection, site: NodeInfo, door: ServingApi) -> NodeRejection:
+    """A shortage may be due to cards that the scheduler cannot see through this API."""
+    problem, cards = obstacle.problem, site.report.cards if site.report else ()
+    remedy = problem.remedy
+    if any(card.problem for card in cards):
+        remedy += "; or mend the withdrawn cards"
+    if any(card.api not in (door, ServingApi.NONE) for card in cards):
+        remedy += f"; or, for the cards on the other API, {setting_for(door)}"
+    return NodeRejection(replace(problem, remedy=remedy), (*absent_cards(site, door), *obstacle.facts))
+
+
+def absent_cards(site: NodeInfo, door: ServingApi) -> Iterator[str]:
+    for card in site.report.cards if site.report else ():
+        if problem := card.problem:
+            yield f"{card.name} is withdrawn ({problem.code}): {problem.cause}. {problem.remedy}"
+        elif card.api is ServingApi.NONE:
+            yield f"{card.name} is set aside by `api: none` in the config"
+        elif card.api is not door:
+            yield f"{card.name} is served through {API_NAMES[card.api]}"
+
+
+# MERGED: Why a node's DRA cards do not serve a pod's limits, and what to set so that they would.
+
+
+_GATE = GATES[Feature.EXTENDED_RESOURCES]
+_COMPONENTS = "the API server, the scheduler, the controller manager and the kubelets"
+_MIG_PREFIX = f"{NVIDIA}mig-"
+_MOST_NAMED = 5
+
+SWITCH_ON = f"Switch on the feature gate {_GATE.name} in {_COMPONENTS}"
+
+
+def not_served(resource: str, site: NodeInfo, classes: ResourceClasses, release: Release) -> NodeRejection:
+    """Explain a node that has DRA cards, and none of the resource."""
+    code = Code.RESOURCE_NOT_SERVED
+    if classes.class_of(resource):
+        code = Code.SCHEDULER_FAULT
+        why = f"the scheduler of Kubernetes {release_name(release)} {EMPTY_RESOURCE_HIDES_DRA.what}"
+        remedy = (
+            f"Upgrade Kubernetes to {release_name(REVISED_IN)} or newer; or clear the 0 that a device plugin "
+            "left, as docs/guides/migrating.md shows"
+        )
+    elif not classes.enabled:
+        why, remedy = _feature_off(release)
+    else:
+        why, remedy = f"no DeviceClass has `extendedResourceName: {resource}`", _add_class(resource, classes)
+    cause = f"It has no {resource}, because it offers its cards through DRA, and {why}"
+    remedy += f"; or ask for GPUs with a ResourceClaim, or {setting_for(ServingApi.DEVICE_PLUGIN)}"
+    return NodeRejection(Problem(code, cause, remedy), why_this_api(site))
+
+
+def no_such_class(resource: str, classes: ResourceClasses, release: Release) -> NodeRejection:
+    """Explain a resource under CLASS_PREFIX that stands for no class."""
+    name = resource.removeprefix(CLASS_PREFIX)
+    if classes.enabled:
+        cause = f"{resource} names the DeviceClass {name}, which does not exist"
+        return NodeRejection(Problem(Code.DEVICE_CLASS_NOT_FOUND, cause, "See `kubectl get deviceclasses`"))
+    cause = f"It has no {resource}, which takes the feature gate {_GATE.name}"
+    remedy = SWITCH_ON if release >= REVISED_IN else f"Upgrade Kubernetes to {release_name(_GATE.on_from)}"
+    return NodeRejection(
+        Problem(Code.RESOURCE_NOT_SERVED, cause, f"{remedy}; or claim a device of class {name}")
+    )
+
+
+def _feature_off(release: Release) -> tuple[str, str]:
+    upgrade = "then run `helm upgrade` on gpudra's release"
+    name = f"Kubernetes {release_name(release[:2])}"
+    if release < _GATE.since:
+        return f"{name} gives limits none of those", f"Upgrade to {release_name(_GATE.on_from)}, {upgrade}"
+    why = f"{name} gives limits those only with the feature gate {_GATE.name} and a DeviceClass that names it"
+    return why, f"{SWITCH_ON}, {upgrade}"
+
+
+def _add_class(resource: str, classes: ResourceClasses) -> str:
+    if known := [name for name in classes.named_resources() if name.startswith(NVIDIA)]:
+        alike = sorted(known, key=lambda name: -_common_start(name, resource))
+        how = " (`deviceClasses.extraMigProfiles` in the chart)" if resource.startswith(_MIG_PREFIX) else ""
+        return f"Ask for one of {first_few(alike, _MOST_NAMED)}, or add a DeviceClass with that field{how}"
+    return (
+        "Run `helm upgrade` on gpudra's release, with `deviceClasses.extendedResources` on, to add that "
+        f"field, which the API server keeps only with the feature gate {_GATE.name} on"
+    )
+
+
+def _common_start(one: str, other: str) -> int:
+    return next((n for n, pair in enumerate(zip(one, other, strict=False)) if len(set(pair)) > 1), len(one))
+
+
+# MERGED: Why a node cannot give a pod its extended resources, such as nvidia.com/gpu.
+
+
+def too_little(
+    wants: PodRequirements, site: NodeInfo, classes: ResourceClasses, release: Release
+) -> NodeRejection | None:
+    """What is left to DRA is for the allocator to judge, if the node has any devices."""
+    for resource, count in wants.resources:
+        if count <= site.room(resource):
+            continue
+        if classes.is_ignored(resource) or (
+            classes.left_to_dra(resource, site) and _may_serve(resource, site)
+        ):
+            continue
+        if not site.capacity.get(resource):
+            return _lacks(resource, site, classes, release)
+        shortage = NodeRejection(_shortage(resource, count, site), tuple(_holders(resource, site)))
+        if not resource.startswith(NVIDIA):
+            return shortage
+        if classes.class_of(resource) and has_dra_cards(site):
+            return _plugin_wins(resource, shortage, site)
+        return with_absent_cards(shortage, site, ServingApi.DEVICE_PLUGIN)
+    return None
+
+
+def _may_serve(resource: str, site: NodeInfo) -> bool:
+    if resource.startswith(NVIDIA):
+        return has_dra_cards(site)
+    return resource.startswith(CLASS_PREFIX) or any(pool.devices for pool in site.pools)
+
+
+def _plugin_wins(resource: str, shortage: NodeRejection, site: NodeInfo) -> NodeRejection:
+    problem = shortage.problem
+    cause = f"{problem.cause}. The device plugin wins on a node where it offers {resource}, so limits get "
+    cause += "none of its DRA cards"
+    remedy = f"{problem.remedy}; or, to make one pool of all its cards, {setting_for(ServingApi.DRA)}"
+    facts = (*absent_cards(site, ServingApi.DEVICE_PLUGIN), *shortage.facts)
+    return NodeRejection(replace(problem, cause=cause, remedy=remedy), facts)
+
+
+def _lacks(resource: str, site: NodeInfo, classes: ResourceClasses, release: Release) -> NodeRejection:
+    lack = f"It has no {resource}"
+    if resource.startswith(CLASS_PREFIX):
+        return no_such_class(resource, classes, release)
+    if not resource.startswith(NVIDIA):
+        return NodeRejection(Problem(Code.NO_NODE_FITS, lack, f"Add a node that has {resource}"))
+    if offered := gpu_resources(site):
+        cause = f"{lack}, only " + " and ".join(f"{site.capacity[name]} {name}" for name in offered)
+        remedy = f"Ask for {' or '.join(offered)}, or change the node's config"
+        renamed = NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy))
+        return with_absent_cards(renamed, site, ServingApi.DEVICE_PLUGIN)
+    if has_dra_cards(site):
+        return not_served(resource, site, classes, release)
+    return nothing_offered(
+        site, lack, ServingApi.DRA if classes.class_of(resource) else ServingApi.DEVICE_PLUGIN
+    )
+
+
+def _shortage(resource: str, count: int, site: NodeInfo) -> Problem:
+    capacity, healthy = site.capacity[resource], site.allocatable.get(resource, 0)
+    states = {"in use": site.used(resource), "unhealthy": capacity - healthy}
+    if healthy:
+        states["charged to pods that DRA serves"] = healthy - site.used(resource) - site.room(resource)
+    detail = " and ".join(f"{number} {state}" for state, number in states.items() if number)
+    cause = f"The pod asks for {count} {resource}, and it has {capacity}" + (detail and f", with {detail}")
+    if count > capacity:
+        return Problem(Code.NO_DEVICES_FIT, cause, f"Ask for at most {capacity}, or add a larger node")
+    if count > healthy:
+        return Problem(Code.NO_DEVICES_FIT, cause, "Check the node's cards, and that its agent runs")
+    return Problem(
+        Code.NO_DEVICES_FIT, cause, "Wait for a pod to end, or add cards or replicas", transient=True
+    )
+
+
+def _holders(resource: str, site: NodeInfo) -> Iterator[str]:
+    for pod, tenant in site.tenants.items():
+        if count := tenant.from_node.get(resource):
+            yield f"pod {pod} holds {count} {resource}"
+        elif count := tenant.through_dra.get(resource):
+            yield f"pod {pod} has {count} {resource} through DRA, which the scheduler charges here too"

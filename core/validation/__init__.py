@@ -1,1 +1,0 @@
-"""Checks claims and configs without a node, by trying the agent's own rules on the cards they could meet."""

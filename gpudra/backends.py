@@ -1,0 +1,198 @@
+"""Builds the GPU adapters. Each is imported only by a process that uses it."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from adapters.disk.host import read_boot_id
+from core.errors import BadInput, Code
+from core.model.resource_slice import DRIVER_NAME
+from core.ports.gpus import GpuBackend
+from core.ports.mps import MpsDaemons
+from gpudra.settings import DriverPaths, simulation_folder
+
+# MERGED: Builds the GPU adapters. Each is imported only by a process that uses it.
+
+
+if TYPE_CHECKING:
+    from adapters.fake_gpu.machine import SimulatedMachine
+    from adapters.fake_gpu.spec import CardSpec
+
+_SPEC_KEY = "gpudra.dev/fake-gpus"
+# Where NVIDIA's manifests mount the host's driver root.
+_MOUNTED_DRIVER_ROOT = Path("/driver-root")
+
+
+def driver_root(paths: DriverPaths) -> Path:
+    """As this process sees it."""
+    return paths.container_root or (
+        _MOUNTED_DRIVER_ROOT if _MOUNTED_DRIVER_ROOT.is_dir() else paths.host_root
+    )
+
+
+def real_gpus(paths: DriverPaths, may_write: bool) -> GpuBackend:
+    from adapters.nvml.backend import NvmlBackend
+
+    return NvmlBackend(
+        host_driver_root=paths.host_root,
+        container_driver_root=driver_root(paths),
+        hook_path=paths.hook,
+        host_root=paths.host_seen_at,
+        create_device_nodes=may_write,
+        search_path=paths.search_path,
+    )
+
+
+def simulated_gpus(machine: "SimulatedMachine", folder: Path | None = None) -> GpuBackend:
+    """`folder` is for the files that containers are given, if any will run."""
+    from adapters.fake_gpu.backend import FakeGpuBackend
+    from adapters.fake_gpu.container_edits import FakeContainerEdits
+
+    return FakeGpuBackend(machine, FakeContainerEdits(folder and folder / "for-containers"))
+
+
+def read_spec(spec: str) -> tuple["CardSpec", ...]:
+    from adapters.fake_gpu.spec import names_a_file, parse_spec
+
+    if not names_a_file(spec):
+        return parse_spec(spec)
+    from adapters.fake_gpu.custom import read_custom_cards
+    from adapters.files.reader import read_one
+
+    return read_custom_cards(read_one(Path(spec)))
+
+
+def spec_of_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> str | None:
+    """A label's value cannot hold `:` or `,`, so there they are written `.` and `_`."""
+    from adapters.fake_gpu.spec import parse_spec
+
+    spec = annotations.get(_SPEC_KEY) or labels.get(_SPEC_KEY, "").replace(".", ":").replace("_", ",")
+    try:
+        if spec:
+            parse_spec(spec)  # Never a path: whoever edits a Node may not read the agent's files.
+    except BadInput as error:
+        cause = f"The Node's {_SPEC_KEY} is wrong: {error.problem.cause}"
+        raise BadInput(error.problem.code, cause, error.problem.remedy) from error
+    return spec or None
+
+
+def new_machine(
+    spec: str, node_name: str, boot_id: Callable[[], str], folder: Path | None = None
+) -> "SimulatedMachine":
+    """With a folder its state is on disk, and the same cards go on from where they were."""
+    from adapters.fake_gpu.machine import SimulatedMachine
+    from adapters.fake_gpu.spec import lay_out
+    from adapters.fake_gpu.store import DiskStore, MemoryStore
+
+    machine = SimulatedMachine(DiskStore(folder) if folder else MemoryStore(), boot_id)
+    machine.install(lay_out(read_spec(spec), node_name))
+    return machine
+
+
+def agents_machine(plugins_folder: Path, boot_id: Callable[[], str] = read_boot_id) -> "SimulatedMachine":
+    """The simulated machine of the agent on this node, whether or not it is running."""
+    from adapters.fake_gpu.machine import SimulatedMachine
+    from adapters.fake_gpu.store import DiskStore
+
+    store = DiskStore(folder := simulation_folder(plugins_folder))
+    if not store.exists():
+        raise BadInput(
+            Code.NO_SIMULATED_GPUS,
+            f"There are no simulated cards in {folder}",
+            "Run as root beside `gpudra run --fake-gpus`, with the same --kubelet-plugins-directory-path",
+        )
+    return SimulatedMachine(store, boot_id)
+
+
+# MERGED: Builds the MPS adapters. Each is imported only by a process that uses it.
+
+
+if TYPE_CHECKING:
+    from adapters.fake_gpu.machine import SimulatedMachine
+    from adapters.fake_gpu.mps import MemoryMpsDaemons
+    from adapters.fake_gpu.mps_program import SimulatedMps
+    from adapters.mps.daemons import Supervision
+    from adapters.mps.process import ControlProgram
+    from adapters.mps.protocol import ControlDir, DriverLocation
+    from adapters.mps.supervisor import MpsSupervisor
+
+# The chart sets it. It says what else is installed, so it is no flag of the agent's.
+_SUPERVISOR_VARIABLE = "GPUDRA_MPS_SUPERVISOR"
+
+
+def in_memory(machine: "SimulatedMachine") -> "MemoryMpsDaemons":
+    """Its daemons outlive an agent, so keep it for as long as the machine."""
+    from adapters.fake_gpu.mps import MemoryMpsDaemons
+
+    return MemoryMpsDaemons(machine)
+
+
+def on_real_cards(state_folder: Path, paths: DriverPaths) -> MpsDaemons:
+    from adapters.mps.protocol import DriverLocation
+
+    root, host = driver_root(paths), paths.host_seen_at or Path("/")
+    return _supervised(
+        state_folder, DriverLocation(str(root.absolute()), str(host.absolute()), paths.search_path)
+    )
+
+
+def on_simulated_cards(state_folder: Path) -> MpsDaemons:
+    """The agent's simulated machine must have been installed."""
+    return _supervised(state_folder, None)
+
+
+def supervisor(plugins_folder: Path) -> "MpsSupervisor":
+    from adapters.mps.supervisor import MpsSupervisor
+
+    programs = cache(lambda site: _program(plugins_folder, site))
+    return MpsSupervisor(board(plugins_folder), programs, read_boot_id)
+
+
+def board(plugins_folder: Path) -> "ControlDir":
+    from adapters.mps.protocol import ControlDir
+
+    return ControlDir(plugins_folder / DRIVER_NAME / "mps")
+
+
+def simulated_program(plugins_folder: Path) -> "SimulatedMps":
+    from adapters.fake_gpu.mps_program import SimulatedMps
+
+    return SimulatedMps(agents_machine(plugins_folder), simulation_folder(plugins_folder))
+
+
+def _supervised(state_folder: Path, site: "DriverLocation | None") -> MpsDaemons:
+    from adapters.mps.daemons import SupervisedDaemons
+
+    plugins_folder = state_folder.parent
+    program, supervision = _program(plugins_folder, site), _supervision(plugins_folder)
+    return SupervisedDaemons(board(plugins_folder), site, program, supervision, read_boot_id)
+
+
+def _program(plugins_folder: Path, site: "DriverLocation | None") -> "ControlProgram":
+    if site is None:
+        return simulated_program(plugins_folder)
+    from adapters.nvml.mps_program import DriverMps
+
+    return DriverMps(Path(site.driver_root), Path(site.host_root), search_path=site.search_path)
+
+
+def _supervision(plugins_folder: Path) -> "Supervision":
+    from adapters.mps.daemons import Detached, OwnPod, SwitchedOff
+
+    match os.environ.get(_SUPERVISOR_VARIABLE) or "detached":
+        case "pod":
+            return OwnPod()
+        case "off":
+            return SwitchedOff()
+        case "detached":
+            flags = "--until-idle", f"--kubelet-plugins-directory-path={plugins_folder}"
+            return Detached(
+                board(plugins_folder), (sys.executable, "-P", "-m", "gpudra", "mps-supervisor", *flags)
+            )
+        case other:
+            raise BadInput(
+                Code.BAD_FLAG, f"{_SUPERVISOR_VARIABLE} is {other!r}", "Set it to pod, detached or off"
+            )

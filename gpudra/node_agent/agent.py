@@ -1,0 +1,87 @@
+"""The running node agent: its services, the table of its loops, and a runner for them."""
+
+from collections.abc import Mapping, Sequence
+
+from core.concurrency import Trigger
+from core.errors import Code, Problem, bug
+from core.model.node_status import CardReport, GpuReading, NodeReport
+from core.ports.events import warn_of_new
+from gpudra.node_agent.loops import Connections, agent_loops, serves_dra
+from gpudra.node_agent.services import NodeServices
+from gpudra.runner.loop import Impact, Runner
+
+# Each is far beyond the deadlines of the calls that a step makes.
+_STALLED_SECONDS, _STUCK_SECONDS = 120, 900
+
+
+class Agent:
+    def __init__(self, services: NodeServices, connections: Connections, runner: Runner) -> None:
+        self.services = services
+        self._connections = connections
+        self._runner = runner
+        self._stalls: list[Problem] = []
+
+    def start(self) -> None:
+        self.services.recovery.recover()
+        self.services.monitor.recover()
+        self._runner.start(agent_loops(self.services, self._connections, self._look_for_stalls))
+
+    def stop(self) -> None:
+        """Running pods keep their cards."""
+        self._runner.stop()
+        self._connections.close(withdraw=serves_dra(self.services.policies))
+        self.services.advertiser.stop()
+        self.services.mps.close()
+        self.services.gpus.close()
+
+    @property
+    def is_settling(self) -> bool:
+        """Whether the dispatcher or a card's worker is about to change what the report would say."""
+        listing, policy = self.services.dispatcher.listing, self.services.policies.policy
+        return listing is not None and (listing.is_provisional or listing.policy != policy)
+
+    def report(self, blank: NodeReport, warnings: Sequence[Problem] = ()) -> NodeReport:
+        listing = self.services.dispatcher.listing
+        on_dra = listing is None or (listing.uses_dra and serves_dra(self.services.policies))
+        needs = (Impact.READINESS, Impact.DRA) if on_dra else (Impact.READINESS,)
+        tasks = (task for task in self._runner.tasks if task.loop.is_in_report)
+        failing = [(task.loop.need, problem) for task in tasks if (problem := task.problem)]
+        obstacles = [problem for need, problem in failing if need in needs]
+        obstacles += filter(None, [self._connections.why_unregistered()] if on_dra else [])
+        others = (
+            *warnings,
+            *self._connections.warnings(),
+            *self.services.upkeep.problems,
+            *self._stalls,
+            *(problem for need, problem in failing if need is None),
+        )
+        return self.services.inspector.report(blank, obstacles, others)
+
+    def labels(self) -> Mapping[str, str | None]:
+        return self.services.inspector.labels(
+            self._connections.machine_type, self.services.node_view.labels()
+        )
+
+    def read_card(self, card: CardReport) -> GpuReading:
+        return self.services.inspector.read_card(card)
+
+    def why_dead(self) -> Problem | None:
+        """Return only what a restart would mend, so never the GPU driver, the kubelet or the API server."""
+        for task in self._runner.tasks:
+            if task.loop.need and task.is_stalled(_STUCK_SECONDS):
+                return bug(
+                    TimeoutError(f"it has been trying to {task.loop.name} for over {_STUCK_SECONDS} s")
+                )
+        return self._connections.why_deaf()
+
+    def _look_for_stalls(self) -> None:
+        stalled = (task.loop.name for task in self._runner.tasks if task.is_stalled(_STALLED_SECONDS))
+        before, self._stalls = self._stalls, [_stall(name) for name in stalled]
+        warn_of_new(self.services.reporter, self._stalls, before)
+        if self._stalls != before:
+            self.services.triggers.fire(Trigger.PROBLEMS)
+
+
+def _stall(name: str) -> Problem:
+    cause = f"The agent has been trying to {name} for over {_STALLED_SECONDS} s; its other work goes on"
+    return Problem(Code.AGENT_STALLED, cause, "Look for a hung card or disk in the node's kernel log")

@@ -1,0 +1,176 @@
+"""All of `gpudra run`: starts the agent once the node is free for it, and tells the world how it is doing."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+
+from adapters.disk.conflicts import (
+    AgentLock,
+    AnotherAgent,
+    foreign_claims,
+    foreign_device_plugin,
+    foreign_dra_driver,
+)
+from adapters.disk.directory import DiskFolder
+from adapters.disk.host import read_boot_id
+from adapters.grpc.registration import is_served_by_gpudra
+from adapters.grpc.server import Meter, require_bindable, unmetered
+from adapters.k8s.client.credentials import load_agent_credentials
+from adapters.k8s.client.live import LiveApi
+from adapters.k8s.codecs.node_annotations import report_annotations
+from adapters.k8s.node.events import ApiEventRecorder
+from adapters.k8s.node.own_node import OwnNode
+from core.concurrency import Trigger, Triggers
+from core.errors import STARTING, GpudraError, Problem, refusal
+from core.model.node_status import CardReport, GpuReading, NodeReport, Readiness
+from gpudra import container
+from gpudra.backends import read_spec, spec_of_node
+from gpudra.node_agent.agent import Agent
+from gpudra.node_agent.connections import LiveConnections, require_cdi_folder
+from gpudra.node_agent.loops import node_loops
+from gpudra.runner.loop import Loop
+from gpudra.runner.threaded import ThreadedRunner, within
+from gpudra.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+_LOCK_SECONDS = 5
+# A start that is under way must end, so that what it has opened can be closed.
+_STOP_SECONDS = 15
+_FAREWELL_SECONDS = 3
+
+
+class AgentProgram:
+    def __init__(self, settings: Settings) -> None:
+        """Raises what no retry could mend."""
+        if settings.fake_gpus:
+            read_spec(settings.fake_gpus)
+        for path in settings.dra_socket, settings.registration_socket:
+            require_bindable(path)
+        self._configs = container.config_files(settings, DiskFolder(settings.state_folder))
+        self._settings = settings
+        self._api = LiveApi(load_agent_credentials(settings.kubeconfig))
+        self._lock = AgentLock(settings.state_folder, settings.registry_folder)
+        self._node = OwnNode(self._api, settings.node_name)
+        self._reporter = ApiEventRecorder(self._api, settings.node_name)
+        self._blank_report = NodeReport(version("gpudra"), Readiness.NOT_READY)
+        self._meter: Meter = unmetered
+        self._agent: Agent | None = None
+        self._spec: str | None = None
+        self._announced = ""
+        self._in_charge = False
+
+        self._triggers = Triggers()
+        self._starter = ThreadedRunner(self._triggers, _STOP_SECONDS)
+        self._runner = ThreadedRunner(self._triggers)
+        self._node.on_change = partial(self._triggers.fire, Trigger.NODE)
+        self._reporter.on_queued = partial(self._triggers.fire, Trigger.EVENT)
+
+    def start(self) -> None:
+        if self._settings.http_endpoint:
+            self._serve_http(self._settings.http_endpoint)
+        self._runner.start(
+            node_loops(partial(self._node.watch, self._api), self._write_report, self._reporter)
+        )
+        self._starter.start([Loop("start", self._keep_agent_running, _LOCK_SECONDS, {Trigger.NODE})])
+
+    def stop(self) -> None:
+        self._starter.stop()
+        self._runner.stop()
+        if self._agent:
+            self._agent.stop()
+        if self._in_charge:
+            within(_FAREWELL_SECONDS, lambda: self._node.mark(report_annotations(None)))
+        self._lock.close()
+
+    def report(self) -> NodeReport:
+        blank, problem = replace(self._blank_report, simulated=bool(self._spec)), self._start_problem
+        if agent := self._agent:
+            return agent.report(blank, warnings=[problem] if problem else [])
+        return replace(blank, problems=(problem or STARTING,))
+
+    @property
+    def _start_problem(self) -> Problem | None:
+        return next((task.problem for task in self._starter.tasks), None)
+
+    def _keep_agent_running(self) -> None:
+        self._lock.acquire()
+        if not self._in_charge:
+            if is_served_by_gpudra(self._settings.dra_socket):
+                raise AnotherAgent  # It is of a release that does not notice the loss of its lock file.
+            self._in_charge = True
+            self._triggers.fire(Trigger.PROBLEMS)
+        spec = self._settings.fake_gpus
+        if self._settings.fake_gpus_from_node:
+            spec = spec_of_node(self._node.labels(), self._node.annotations()) or spec
+        if self._agent and spec == self._spec:
+            return
+        if agent := self._agent:
+            self._agent = None
+            agent.stop()
+        self._require_no_other_plugin()
+        require_cdi_folder(self._settings)
+        self._announce(f"simulated {spec}" if spec else "NVML")
+        self._agent, self._spec = self._started_agent(spec), spec
+        self._triggers.fire(Trigger.PROBLEMS)
+
+    def _announce(self, cards: str) -> None:
+        """Once, however often the start is tried."""
+        if cards != self._announced:
+            _log.info("Starting on %s, with %s", self._settings.node_name, cards)
+            self._announced = cards
+
+    def _started_agent(self, spec: str | None) -> Agent:
+        process = container.ProcessAdapters(
+            self._api, self._node, self._reporter, self._configs, self._meter, self._triggers
+        )
+        services = (
+            container.simulated(self._settings, process, spec)
+            if spec
+            else container.production(self._settings, process)
+        )
+        connections = LiveConnections(services, self._api, self._meter)
+        agent = Agent(services, connections, ThreadedRunner(self._triggers))
+        try:
+            agent.start()
+        except GpudraError:
+            agent.stop()
+            raise
+        return agent
+
+    def _require_no_other_plugin(self) -> None:
+        settings = self._settings
+        if problem := (
+            foreign_dra_driver([settings.dra_socket, settings.registration_socket])
+            or foreign_device_plugin(settings.kubelet_socket.parent)
+            or foreign_claims(settings.state_folder, read_boot_id())
+        ):
+            if problem != self._start_problem:
+                self._reporter.warn_node(problem)
+            raise refusal(problem)
+
+    def _write_report(self) -> None:
+        # An agent that is waiting for another to end leaves the Node to that one.
+        if self._in_charge and not ((agent := self._agent) and agent.is_settling):
+            self._node.mark(report_annotations(self.report()), agent.labels() if agent else {})
+
+    def _serve_http(self, endpoint: str) -> None:
+        from adapters.metrics.node import Metrics
+        from adapters.metrics.server import HttpEndpoint, probe_page
+
+        metrics = Metrics(self._settings.node_name, self.report, self._read_card)
+        self._meter = metrics.requests.measure
+        pages = {
+            "/healthz": probe_page(lambda: agent.why_dead() if (agent := self._agent) else None),
+            "/readyz": probe_page(self._why_not_ready),
+            self._settings.metrics_path: metrics.page,
+        }
+        HttpEndpoint(endpoint, pages).start()
+
+    def _why_not_ready(self) -> Problem | None:
+        report = self.report()
+        return report.problems[0] if report.readiness is Readiness.NOT_READY else None
+
+    def _read_card(self, card: CardReport) -> GpuReading:
+        return agent.read_card(card) if (agent := self._agent) else GpuReading()

@@ -1,0 +1,70 @@
+"""The embedded environment: the agent on simulated cards and a cluster in memory, in one thread."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from adapters.cel.selectors import CelSelectors
+from adapters.k8s.api import DEVICE_CLASS
+from adapters.k8s.codecs.claim_specs import built_in_classes
+from adapters.k8s.memory.cluster import MemoryCluster
+from adapters.k8s.memory.control_plane import ControlPlane
+from core.model.checkpoint import KnownCards
+from core.model.document import Document
+from core.scheduling.allocator.allocator import Allocator
+from core.scheduling.allocator.selector_cache import MemoizedSelectors
+from gpudra import container
+from gpudra.controller.rounds import EmbeddedController
+from gpudra.settings import Settings
+from gpudra.simulation.node import EmbeddedNode
+
+
+class EmbeddedCluster:
+    def __init__(self, control_plane: ControlPlane | None = None) -> None:
+        control_plane = control_plane or ControlPlane()
+        selectors = MemoizedSelectors(CelSelectors())
+        self.cluster = MemoryCluster(Allocator(selectors), selectors.check, control_plane)
+        self._controller = EmbeddedController(self.cluster.api, Allocator(selectors))
+        self._build_services = container.embedded(self.cluster.api)
+        self.nodes: dict[str, EmbeddedNode] = {}
+        self._due: set[str] = set()
+        for body in built_in_classes() if control_plane.serves_dra else ():
+            self.cluster.api.create(
+                DEVICE_CLASS, {**body, "apiVersion": self.cluster.api.version_of(DEVICE_CLASS)}
+            )
+
+    def add_node(self, settings: Settings, spec: str) -> EmbeddedNode:
+        node = EmbeddedNode(settings, spec, self.cluster, self._build_services)
+        self.cluster.add_node(settings.node_name, node)
+        self.nodes[settings.node_name] = node
+        node.start_agent()
+        return node
+
+    def probe_once(self, names: Sequence[str]) -> None:
+        """For new nodes of one SPEC: the others are told what the first learns about each of its cards."""
+        first, *others = (self.nodes[name] for name in names)
+        first.take_turn()
+        probes = (first.agent.card_file.load() or KnownCards()).probes
+        answers = [probes.get(card.hardware.uuid) for card in first.machine.state().cards]
+        for node in others:
+            cards = zip(node.machine.state().cards, answers, strict=True)
+            told = {card.hardware.uuid: answer for card, answer in cards if answer}
+            node.agent.card_file.save(KnownCards(probes=told))
+            node.agent.stock.load()
+
+    def apply(self, documents: Iterable[Document]) -> Counter[str]:
+        """Returns how many objects of each unrelated kind were passed over."""
+        passed_over = self.cluster.apply(documents)
+        self.settle()
+        return passed_over
+
+    def settle(self) -> None:
+        self._due = set(self.nodes)  # Anything may have befallen a machine since the last time.
+        self.cluster.settle(self._agents_take_turn)
+
+    def _agents_take_turn(self) -> bool:
+        """Only those with something to do: in a large fleet, most have not."""
+        due = self._due | self.cluster.stirred
+        self._due = {name for name, node in self.nodes.items() if name in due and node.take_turn()}
+        self.cluster.stirred.clear()
+        self._controller.take_turn()
+        return bool(self._due)

@@ -1,0 +1,252 @@
+"""The nodes that `simulate` runs on: from --node, from Node manifests, and from a real fleet."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from adapters.files.reader import read_all
+from adapters.k8s.api import NODE, SLICE, Json, Kind, dig, ref_of
+from adapters.k8s.memory import recorded
+from adapters.k8s.memory.admission import objects_in
+from adapters.k8s.memory.control_plane import (
+    DRA_ON_FROM,
+    DRA_OPT_IN_FROM,
+    ControlPlane,
+    parse_version,
+    stored,
+)
+from adapters.k8s.memory.validation.fields import taint_faults
+from adapters.k8s.memory.validation.schema import shape_faults
+from adapters.k8s.memory.workloads import require_few_nodes, require_within_limits, spec_of
+from core.errors import BadInput, Code
+from core.model.config import MigLayout
+from core.model.document import Document, FieldError
+from core.model.releases import NEWEST, Release, release
+from core.text import release_name
+from gpudra.backends import read_spec, spec_of_node
+from gpudra.settings import Settings
+from gpudra.simulation.cluster import EmbeddedCluster
+
+# MERGED: Refuses a simulation that is too large before its nodes are made, which can take many seconds.
+
+
+MOST_CARDS_IN_ALL = 200_000
+MOST_DEVICES_IN_ALL = 2_500_000
+MOST_UNITS_IN_ALL = 10_000_000
+
+# No config makes this few nodes offer too much, so none of them need be tried.
+_FEW_NODES = 50
+
+
+def require_small_fleet(specs: Mapping[str, int], settings: Settings, control_plane: ControlPlane) -> None:
+    """`specs` says how many nodes have each SPEC. One node of each is started, to see what it offers."""
+    require_few_nodes(nodes := sum(specs.values()))
+    cards = (copies * len(read_spec(spec)) for spec, copies in specs.items())
+    _require(sum(cards), MOST_CARDS_IN_ALL, "cards")
+    if nodes <= _FEW_NODES or not (settings.config_path or settings.policy.mig is not MigLayout.STATIC):
+        return
+    devices = units = 0
+    for spec, copies in Counter(specs).most_common():
+        trial = EmbeddedCluster(control_plane)
+        trial.add_node(replace(settings, node_name="trial"), spec)
+        trial.settle()
+        api = trial.cluster.api
+        devices += copies * sum(len(it["spec"].get("devices") or ()) for it in stored(api, SLICE))
+        units += copies * sum(map(int, (dig(api.get(NODE, "trial"), "status", "capacity") or {}).values()))
+        _require(devices, MOST_DEVICES_IN_ALL, "DRA devices")
+        _require(units, MOST_UNITS_IN_ALL, "device-plugin units")
+
+
+def require_few_pods(manifests: Iterable[Document], plain_nodes: int) -> None:
+    """`plain_nodes` have no taint. Admission counts again, once it can tell where each DaemonSet runs."""
+    require_within_limits(manifests, _on_all_of(plain_nodes))
+
+
+def _on_all_of(nodes: int) -> Callable[[Json], int]:
+    def count(daemon_set: Json) -> int:
+        spec = spec_of(daemon_set)["template"]["spec"]
+        return 0 if spec.get("nodeSelector") or spec.get("affinity") else nodes
+
+    return count
+
+
+def _require(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise BadInput(Code.BAD_FLAG, f"{count:,} {what} are too many", f"Use at most {most:,}")
+
+
+# MERGED: The nodes that `simulate` runs on: from --node, from Node manifests, and from a real fleet.
+
+
+_T = TypeVar("_T")
+
+
+def is_node(document: Document) -> bool:
+    return (document.data["apiVersion"], document.data["kind"]) == ("v1", NODE.name)
+
+
+@dataclass(frozen=True)
+class FleetCopy:
+    """A copy of a real fleet, which may be empty."""
+
+    objects: Sequence[tuple[Kind, Json]] = ()
+    release: Release = NEWEST
+    passed_over: Counter[str] = field(default_factory=Counter)
+    """How many objects of each unrelated kind came with it."""
+    notes: Sequence[str] = ()
+
+
+def copy_cluster(kubeconfig: str | None, context: str | None) -> FleetCopy:
+    from adapters.k8s.client.credentials import load_credentials
+    from adapters.k8s.client.live import LiveApi
+    from gpudra.views.terminal import progress
+
+    with closing(LiveApi(load_credentials(kubeconfig, context))) as api, progress(api):
+        objects, unread = recorded.from_cluster(api)
+        return FleetCopy(
+            objects, release(api.server_version()) or NEWEST, notes=[unread.cause] if unread else []
+        )
+
+
+def copy_files(paths: Sequence[Path]) -> FleetCopy:
+    documents = list(objects_in(read_all(paths)))
+    if not any(map(is_node, documents)):
+        remedy = "Save `kubectl get nodes,resourceslices,deviceclasses,resourceclaims,pods -A -o yaml`"
+        raise BadInput(Code.BAD_FILE, f"There is no Node in {', '.join(map(str, paths))}", remedy)
+    objects = recorded.from_documents(it for it in documents if it.data["kind"] in recorded.KINDS)
+    others = Counter(it.data["kind"] for it in documents if it.data["kind"] not in recorded.KINDS)
+    return FleetCopy(objects, recorded.least_release(objects), others)
+
+
+def on_fleets_release(copy: FleetCopy, run: Callable[[Release], _T]) -> tuple[_T, list[str]]:
+    """Run on the copy's own release or, if that refuses the input, on a later one. Notes say what differs.
+
+    Nobody asked for that release, and the question may well be what the fleet could do after an upgrade.
+    """
+    own, notes = copy.release, []
+    if own[:2] > NEWEST[:2]:
+        name, newest = release_name(own[:2]), release_name(NEWEST[:2])
+        notes.append(
+            f"The fleet's Kubernetes {name} is newer than gpudra knows, so the rules of {newest} apply"
+        )
+        own = NEWEST
+    later = [it for it in (parse_version(release_name(DRA_ON_FROM)), NEWEST) if it[:2] > own[:2]]
+    *earlier, last = own, *later
+    for version in earlier:
+        try:
+            return run(version), notes
+        except BadInput as error:
+            if error.problem.code is not Code.DRA_NOT_SERVED:
+                raise
+            notes = notes or [
+                f"A later release is modelled than the fleet's {release_name(own[:2])}, which would refuse "
+                f"this: {error.problem.cause}. Give --kube-version to choose the release"
+            ]
+    return run(last), notes
+
+
+def control_plane_for(copy: FleetCopy, version: Release, wants_dra: bool) -> ControlPlane:
+    control_plane = recorded.control_plane_of(copy.objects, version)
+    control_plane = replace(control_plane, how_to_opt_in="give --api dra, which stands for switching it on")
+    if wants_dra:
+        control_plane = replace(control_plane, opts_into_dra=True)
+    if control_plane.opts_into_dra and not control_plane.serves_dra:
+        cause = f"Kubernetes {release_name(control_plane.release[:2])} has no DRA that gpudra serves, "
+        cause += "which --api dra needs" if wants_dra else "and the fleet has DRA's objects"
+        remedy = f"Give --kube-version {release_name(DRA_OPT_IN_FROM)} or newer"
+        raise BadInput(Code.DRA_NOT_SERVED, cause, remedy)
+    return control_plane
+
+
+def new_cluster(
+    copy: FleetCopy,
+    control_plane: ControlPlane,
+    flags: Sequence[str],
+    documents: Sequence[Document],
+    settings: Settings,
+) -> EmbeddedCluster:
+    """Return a cluster with all its nodes, once it is sure that they and the manifests are within the limits.
+
+    A Node manifest describes the node of its name, or all its copies. With a SPEC of its own it makes one.
+    """
+    groups, specs = [], list[tuple[str, str]]()
+    for position, flag in enumerate(flags, start=1):
+        group, names, spec = _group(flag, position)
+        groups.append((group, names))
+        specs += ((name, spec) for name in names)
+        require_few_nodes(len(specs))
+    copies = dict(groups)
+    described = [(_name(document), document) for document in documents if is_node(document)]
+    known = {*copies, *dict(specs), *(ref_of(body).name for kind, body in copy.objects if kind is NODE)}
+    for name, document in described:
+        if name not in known:
+            specs.append((name, _own_spec(document)))
+            known.add(name)
+    require_small_fleet(Counter(spec for _, spec in specs), settings, control_plane)
+    may_repel = any(document.data.get("spec") for _, document in described)
+    require_few_pods(documents, 0 if may_repel else len(specs))
+
+    embedded = EmbeddedCluster(control_plane)
+    embedded.cluster.load(copy.objects)
+    for name, spec in specs:
+        embedded.add_node(replace(settings, node_name=name), spec)
+    for name, document in described:
+        for each in copies.get(name, [name]):
+            embedded.cluster.api.patch(NODE, each, "", _description(document.data))
+    for names in (names for _, names in groups if len(names) > 1):
+        embedded.probe_once(names)
+    return embedded
+
+
+def _group(flag: str, position: int) -> tuple[str, list[str], str]:
+    """A name, those of its nodes, and their SPEC, which may have an equals sign of its own, in `@mig=`."""
+    named, equals, spec = (part.strip() for part in flag.partition("="))
+    if not equals or "@" in named:
+        named, spec = "", flag
+    name, colon, count = named.partition(":")
+    name = name or f"node-{position}"
+    if not colon:
+        return name, [name], spec
+    if not re.fullmatch("[0-9]{1,9}", count):
+        remedy = "Write NAME:COUNT=SPEC, such as big:100=h100:8"
+        raise BadInput(Code.BAD_FLAG, f"{count!r} is not a number of nodes", remedy)
+    require_few_nodes(int(count))
+    return name, [f"{name}-{number:0{len(count)}}" for number in range(1, int(count) + 1)], spec
+
+
+def _name(document: Document) -> str:
+    """Return a Node manifest's name. Raises BadInput for any fault in the manifest."""
+    node: Json = document.data
+    fault = next(shape_faults(node), None) or next(taint_faults(node), None)
+    if fault or not (name := dig(node, "metadata", "name")):
+        raise document.refusal(
+            Code.BAD_MANIFEST, fault or FieldError(("metadata", "name"), "is missing", "Add it")
+        )
+    return str(name)
+
+
+def _own_spec(document: Document) -> str:
+    metadata = document.data["metadata"]
+    labels, annotations = (
+        {k: v for k, v in (metadata.get(part) or {}).items() if v} for part in ("labels", "annotations")
+    )
+    if spec := spec_of_node(labels, annotations):
+        return spec
+    remedy = (
+        f"Add --node {metadata['name']}=SPEC or, for the Nodes of a real cluster, give the file with --fleet"
+    )
+    raise document.refusal(
+        Code.BAD_MANIFEST, FieldError(("metadata", "name"), "names no simulated node", remedy)
+    )
+
+
+def _description(node: Json) -> Json:
+    spec = node.get("spec") or {}
+    return {
+        "metadata": {"labels": node["metadata"].get("labels") or {}},
+        "spec": {name: spec[name] for name in ("taints", "unschedulable") if name in spec},
+    }

@@ -1,0 +1,204 @@
+"""One node of the embedded environment: a machine, its disk, and an agent that can be killed."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+
+from adapters.disk.cdi import CdiFolder
+from adapters.disk.checkpoint import stored_records
+from adapters.disk.directory import MemoryFolder
+from adapters.fake_gpu.container_edits import visible_gpus
+from adapters.k8s.codecs.node_annotations import report_annotations
+from adapters.k8s.memory.cluster import MemoryCluster
+from adapters.k8s.node.events import ApiEventRecorder
+from adapters.k8s.node.own_node import OwnNode
+from core.concurrency import GpuUuids, Trigger
+from core.errors import Code, Problem, Unreachable
+from core.model.checkpoint import ClaimCheckpoint
+from core.model.claim import ObjectRef, PreparedDevice
+from core.model.device_plugin import ContainerAllocation
+from core.model.node_status import NodeReport, Readiness
+from gpudra.backends import in_memory, new_machine, simulated_gpus
+from gpudra.container import EmbeddedServicesFactory, config_files
+from gpudra.node_agent.agent import Agent
+from gpudra.node_agent.loops import node_loops
+from gpudra.node_agent.services import NodeServices
+from gpudra.runner.stepped import SteppedRunner
+from gpudra.runtime import VirtualClock
+from gpudra.settings import Settings
+
+# MERGED: An agent on a cluster in memory, whose loops are stepped through by whoever drives it.
+
+
+_BLANK_REPORT = NodeReport("embedded", Readiness.NOT_READY, simulated=True)
+
+
+class SteppedAgent(Agent):
+    def __init__(self, services: NodeServices, seed: int | None = None) -> None:
+        self.runner = SteppedRunner(services.clock, services.triggers, seed)
+        super().__init__(services, _NoConnections(services), self.runner)
+        self._node = services.node
+        self._node.on_change = partial(services.triggers.fire, Trigger.NODE)
+        services.reporter.on_queued = partial(services.triggers.fire, Trigger.EVENT)
+
+    def start(self) -> None:
+        """Read what the last agent left. The loops run when the runner is stepped."""
+        watch, *reporting = node_loops(self._node.refresh, self._write_report, self.services.reporter)
+        self.runner.start([watch])
+        super().start()
+        self.runner.start(reporting)
+
+    def _write_report(self) -> None:
+        if not self.is_settling:
+            self._node.mark(report_annotations(self.report(_BLANK_REPORT)), self.labels())
+
+
+class _NoConnections:
+    """The kubelet calls the agent directly, and is always ready to. The host has nothing to inspect."""
+
+    xid_wait_seconds = 0
+    machine_type = None
+    is_registered = True
+
+    def __init__(self, services: NodeServices) -> None:
+        self._services = services
+
+    def serve_dra(self, wanted: bool) -> None:
+        """There is no socket."""
+
+    def watch_slices(self) -> None:
+        self._services.slices.doubt()
+        self._services.triggers.fire(Trigger.SLICES)
+
+    def stream_health(self) -> None:
+        """There is no stream."""
+
+    def inspect_host(self) -> None:
+        """There is no host."""
+
+    def warnings(self) -> list[Problem]:
+        return []
+
+    def why_unregistered(self) -> Problem | None:
+        return None
+
+    def why_deaf(self) -> Problem | None:
+        return None
+
+    def close(self, withdraw: bool) -> None:
+        """It ends as if killed, and so leaves its slices."""
+
+
+# MERGED: One node of the embedded environment: a machine, its disk, and an agent that can be killed.
+
+
+_SECONDS_PER_TURN = 1
+
+
+class EmbeddedNode:
+    def __init__(
+        self, settings: Settings, spec: str, cluster: MemoryCluster, build_services: EmbeddedServicesFactory
+    ) -> None:
+        self.name = settings.node_name
+        self.settings = settings
+        """The next agent's."""
+        self.clock = VirtualClock()
+        self.state_folder, self.cdi_folder = MemoryFolder(), MemoryFolder()
+        self._cluster = cluster
+        self._build_services = build_services
+        self._boots = 1
+        self._agent: SteppedAgent | None = None
+        self.machine = new_machine(spec, settings.node_name, self._boot_id)
+        self.mps = in_memory(self.machine)
+
+    @property
+    def agent(self) -> NodeServices:
+        if self._agent is None:
+            cause = f"No agent is running on {self.name}"
+            raise Unreachable(Code.REGISTRATION_FAILED, cause, "Start one")
+        return self._agent.services
+
+    def start_agent(self) -> None:
+        api, kubelet = self._cluster.api, self._cluster.device_manager(self.name)
+        services = self._build_services(
+            settings=self.settings,
+            boot_id=self._boot_id(),
+            clock=self.clock,
+            gpus=simulated_gpus(self.machine),
+            mps=self.mps,
+            node=OwnNode(api, self.name),
+            reporter=ApiEventRecorder(api, self.name),
+            configs=config_files(self.settings, self.state_folder),
+            state_folder=self.state_folder,
+            cdi_folder=self.cdi_folder,
+            advertiser_of=lambda _: kubelet,
+            assignments=kubelet,
+        )
+        self._agent = SteppedAgent(services)
+        services.triggers.subscribe(self._on_trigger)
+        self._agent.start()
+
+    def kill_agent(self) -> None:
+        if self._agent:
+            self._agent.stop()
+        self._agent = None
+
+    def reboot(self) -> None:
+        """The agent is not started again."""
+        self.kill_agent()
+        self._boots += 1
+        self.cdi_folder = MemoryFolder()
+        self._cluster.restart_kubelet(self.name, rebooted=True)
+
+    def restart_kubelet(self) -> None:
+        self._cluster.restart_kubelet(self.name)
+
+    def records(self) -> Sequence[ClaimCheckpoint]:
+        return stored_records(self.state_folder)
+
+    def take_turn(self) -> bool:
+        """Run the agent's loops until they have nothing to do. Returns whether one waits for time to pass."""
+        if not (agent := self._agent):
+            return False
+        self.clock.advance(_SECONDS_PER_TURN)
+        agent.runner.hurry()
+        is_changing_over = any(map(agent.services.card_setup.is_waiting, agent.services.stock.uuids()))
+        return is_changing_over or agent.services.driver_pause.is_closing
+
+    def prepare(self, ref: ObjectRef) -> list[PreparedDevice]:
+        """The claim's status follows at the node's next turn, which a large simulation seldom needs."""
+        if (listing := self.agent.dispatcher.listing) and listing.has_shared_devices:
+            self._wake()
+        return self.agent.claim_calls.prepare(ref)
+
+    def unprepare(self, uid: str) -> None:
+        self.agent.claim_calls.unprepare(uid)
+
+    def prefer(
+        self, resource: str, available: Sequence[str], required: Sequence[str], size: int
+    ) -> Sequence[str]:
+        return self.agent.handout.prefer(resource, available, required, size)
+
+    def allocate(self, resource: str, unit_ids: Sequence[str]) -> ContainerAllocation:
+        self._wake()
+        return self.agent.grant_log.allocate(resource, unit_ids)
+
+    def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:
+        specs = CdiFolder(self.cdi_folder)
+        return visible_gpus(mount for uid, device in devices for mount in specs.mounts(uid, device.cdi_id))
+
+    def granted_gpus(self, grant: ContainerAllocation) -> list[str]:
+        specs = CdiFolder(self.cdi_folder)
+        named = {*grant.cdi_ids, *(id for ids in grant.annotations.values() for id in ids.split(","))}
+        by_cdi = (specs.mounts(uid, id) for id in named for uid in specs.uids() if f"={uid}-" in id)
+        return visible_gpus(chain(grant.mounts, *by_cdi))
+
+    def _on_trigger(self, trigger: Trigger, _cards: GpuUuids) -> None:
+        if trigger in (Trigger.EVENT, Trigger.INVENTORY, Trigger.HARDWARE):
+            self._wake()
+
+    def _wake(self) -> None:
+        self._cluster.stirred.add(self.name)
+
+    def _boot_id(self) -> str:
+        return f"boot-{self._boots}"

@@ -1,0 +1,240 @@
+"""For `validate`: tells what each file is, and gathers all that is wrong with it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from adapters.files.config.diagnostics import respelt
+from adapters.files.config.files import ConfigFiles
+from adapters.files.config.load import (
+    config_problems,
+    held_problems,
+    holds_configs,
+    is_chart_values,
+    is_config_map,
+    read_config,
+    readable_configs,
+    sole_config,
+)
+from adapters.files.config.overrides import value_at
+from adapters.files.reader import read_documents, require_readable_together
+from adapters.files.yaml import AliasTally
+from adapters.k8s.conversion.manifests import Converted, convert
+from core.diagnostics.validation.configs import can_partition_on_demand, check_config, parts_needing_mps
+from core.errors import BadInput, Code, Problem
+from core.model.config import Config, MigLayout, ServingApi
+from core.model.document import Document, FieldError
+from core.node.config_manager import ConfigFlags
+from gpudra.validation.manifests import KNOWN_CARDS, CheckedFile, notes_on
+
+# MERGED: For `validate`: checks a config as the agents would run it, with the flags that chart values give them.
+
+
+CHART_OVERRIDES = {
+    "compatWithCPUManager": "plugin.passDeviceSpecs",
+    "deviceIDStrategy": "plugin.deviceIDStrategy",
+    "deviceListStrategy": "plugin.deviceListStrategy",
+    "failOnInitError": "failOnInitError",
+    "gdrcopyEnabled": "gdrcopyEnabled",
+    "gdsEnabled": "gdsEnabled",
+    "migStrategy": "migStrategy",
+    "mofedEnabled": "mofedEnabled",
+    "nvidiaDevRoot": "nvidiaDevRoot",
+}
+"""Each of these chart values beats a key under `flags` in every config."""
+
+_CHART_APIS = {door.value: door for door in (ServingApi.DRA, ServingApi.DEVICE_PLUGIN)}
+
+
+def turns_mps_off(document: Document) -> bool:
+    return is_chart_values(document) and value_at(document.data, ("mpsSupervisor", "enabled")) is False
+
+
+def check_config_file(document: Document, checked: CheckedFile) -> None:
+    checked.problems += config_problems(document)
+    _try_on_nodes(document, ConfigFlags(), {}, checked)
+
+
+def check_held_configs(holder: Document, checked: CheckedFile) -> None:
+    """Check each config in a ConfigMap or in a chart's values."""
+    checked.problems += held_problems(holder)
+    values = {} if is_config_map(holder) else holder.data
+    mig = MigLayout.DYNAMIC if values.get("mig") == "dynamic" else MigLayout.STATIC
+    flags = ConfigFlags(_CHART_APIS.get(str(values.get("api"))), mig)
+    overrides = {
+        key: _text(values[name]) for name, key in CHART_OVERRIDES.items() if values.get(name) is not None
+    }
+    configs = []
+    for document in readable_configs(holder):
+        if config := _try_on_nodes(document, flags, overrides, checked):
+            configs.append(config)
+            if turns_mps_off(holder):
+                complaint, remedy = "needs MPS, but mpsSupervisor.enabled is false", "Set it to true"
+                faults = (FieldError(path, complaint, remedy) for path in parts_needing_mps(config))
+                checked.problems += (
+                    respelt(document).refusal(Code.MPS_FAILED, fault).problem for fault in faults
+                )
+    if (
+        mig is MigLayout.DYNAMIC
+        and configs
+        and not any(can_partition_on_demand(it, flags, KNOWN_CARDS) for it in configs)
+    ):
+        complaint = "has no effect: only DRA can partition on demand, and no config leaves it a card for that"
+        fault = FieldError(
+            ("mig",), complaint, "Set `api: dra`, here or in a rule for the cards that have MIG"
+        )
+        checked.warnings.append(holder.refusal(Code.CONFIG_UNMET, fault).problem)
+
+
+def _try_on_nodes(
+    document: Document, flags: ConfigFlags, overrides: Mapping[str, str], checked: CheckedFile
+) -> Config | None:
+    """Return the config as the agent would have it, unless the file has errors that are already reported."""
+    try:
+        alone = read_config(document, None, {})
+    except BadInput:
+        return None
+    document = respelt(document)
+    # A rule that was left out for an error would put the others' positions wrong.
+    if len(alone.rules) < len(value_at(document.data, ("gpus",)) or ()):
+        return None
+    try:
+        config = read_config(document, None, overrides) if overrides else alone
+    except BadInput as error:
+        if error.problem not in checked.problems:
+            checked.problems.append(error.problem)
+        return None
+    checked.warnings += (
+        it for it in config.warnings if it not in alone.warnings and it not in checked.warnings
+    )
+    checked.add(document, check_config(config, flags, KNOWN_CARDS), "config")
+    return config
+
+
+def _text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+# MERGED: For `validate`: tells what each file is, and gathers all that is wrong with it.
+
+
+if TYPE_CHECKING:
+    from gpudra.validation.manifests import ManifestChecks
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def check_files(paths: Iterable[Path]) -> list[CheckedFile]:
+    found, aliases = [file for path in paths for file in _files_at(path)], AliasTally()
+    require_readable_together(found)
+    files = {_source(file): _read(file, aliases) for file in found}
+    readable = [each for documents in files.values() if isinstance(documents, list) for each in documents]
+    # All at once, because an old claim's parameters may be in another file.
+    converted: dict[str, list[Converted]] = {source: [] for source in files}
+    for result in (results := list(convert(readable, keep_betas=True))):
+        converted[result.original.source].append(result)
+    checks = cache(partial(_manifest_checks, results, any(map(turns_mps_off, readable))))
+    return [_check(source, documents, converted[source], checks) for source, documents in files.items()]
+
+
+def _files_at(path: Path) -> list[Path]:
+    """A folder's YAML and JSON files; or all of them if it has none, as in a mounted ConfigMap."""
+    try:
+        names = () if str(path) == "-" else ConfigFiles(path, {}).names() or ()
+    except BadInput:
+        names = ()
+    chosen = [name for name in names if name.lower().endswith(_SUFFIXES)] or names
+    return [path / name for name in chosen] or [path]
+
+
+def _source(file: Path) -> str:
+    return "standard input" if str(file) == "-" else str(file)
+
+
+def _read(file: Path, aliases: AliasTally) -> list[Document] | Problem:
+    try:
+        documents = list(_without_lists(read_documents(file, aliases)))
+    except BadInput as error:
+        if isinstance(error.__cause__, IsADirectoryError):
+            return Problem(
+                Code.BAD_FILE, f"{file} holds no files that can be read", "Name the files themselves"
+            )
+        return error.problem
+    if not documents and str(file) == "-":
+        # An empty file is a valid config, but an empty pipe is a command that failed.
+        return Problem(Code.BAD_FILE, "Standard input is empty", "Check that whatever wrote it succeeded")
+    return documents
+
+
+def _without_lists(documents: Iterable[Document]) -> Iterator[Document]:
+    for document in documents:
+        if _kind(document) == "List" and isinstance(document.data.get("items"), list):
+            yield from _without_lists(document.parts("items"))
+        else:
+            yield document
+
+
+def _kind(document: Document) -> str | None:
+    """None for anything that does not set out to be a Kubernetes object."""
+    data = document.data
+    return str(data.get("kind")) if isinstance(data, dict) and data.keys() & {"kind", "apiVersion"} else None
+
+
+def _check(
+    source: str,
+    documents: list[Document] | Problem,
+    converted: Sequence[Converted],
+    manifest_checks: Callable[[], "ManifestChecks"],
+) -> CheckedFile:
+    if isinstance(documents, Problem):
+        return CheckedFile(source, "unreadable", [documents])
+    if any(map(_kind, documents)):
+        return _check_objects(source, converted, manifest_checks())
+    try:
+        document = sole_config(documents, source)
+    except BadInput as error:
+        return CheckedFile(source, "config", [error.problem])
+    if is_chart_values(document):
+        check_held_configs(document, checked := CheckedFile(source, "values"))
+    else:
+        check_config_file(document, checked := CheckedFile(source, "config"))
+    return checked
+
+
+def _manifest_checks(converted: Iterable[Converted], is_mps_off: bool) -> "ManifestChecks":
+    # Imported here: the Kubernetes client's models take a second to load, which no config file needs.
+    from gpudra.validation.manifests import ManifestChecks
+
+    return ManifestChecks([each for each in _documents(converted) if _kind(each)], is_mps_off)
+
+
+def _documents(converted: Iterable[Converted]) -> list[Document]:
+    return [each for result in converted if not result.faults for each in result.documents]
+
+
+def _without(documents: Sequence[Document], others: Sequence[Document]) -> list[Document]:
+    excluded = set(map(id, others))
+    return [each for each in documents if id(each) not in excluded]
+
+
+def _check_objects(
+    source: str, converted: Sequence[Converted], manifest_checks: "ManifestChecks"
+) -> CheckedFile:
+    documents, checked = _documents(converted), CheckedFile(source, "manifests")
+    only_maps = all(map(is_config_map, documents))
+    ours = [each for each in documents if is_config_map(each) and (only_maps or holds_configs(each))]
+    unrelated = manifest_checks.check(_without(documents, ours), checked)
+    for config_map in ours:
+        check_held_configs(config_map, checked)
+    old_forms = [*(fault for each in converted for fault in each.faults), *notes_on(converted)]
+    checked.problems += old_forms
+    if (
+        unrelated
+        and not old_forms
+        and all(_kind(each) == "Namespace" for each in _without(documents, unrelated))
+    ):
+        checked.problems += config_problems(min(unrelated, key=lambda each: _kind(each) != "DaemonSet"))
+    else:
+        checked.unchecked.update(str(_kind(each)) for each in unrelated)
+    return checked

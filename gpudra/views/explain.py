@@ -1,0 +1,71 @@
+"""An explanation, as JSON and as text."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from rich.text import Text
+
+from core.diagnostics.explain import Explanation
+from core.errors import Problem
+from core.scheduling.filter.node_filter import FilterResult, RejectedNodes
+from core.text import counted, first_few
+from gpudra.views.terminal import hanging, joined, problem_json, styled
+
+_MOST_GROUPS = 10
+_MOST_NODES = 5
+_MOST_FACTS = 8
+
+
+def report_on(explanation: Explanation) -> dict[str, Any]:
+    verdict = explanation.verdict
+    survey = verdict.survey or FilterResult()
+    return {
+        "summary": f"{explanation.subject} {verdict.summary}",
+        "waiting": verdict.waits,
+        "problem": verdict.problem and problem_json(verdict.problem),
+        "fitsOn": survey.fitting,
+        "ruledOut": [
+            {
+                **problem_json(group.problem),
+                "nodes": group.nodes,
+                "found": [{"fact": fact, "nodes": nodes} for fact, nodes in group.facts.items()],
+            }
+            for group in survey.groups
+        ],
+        "notChecked": [problem_json(survey.rules_unread)] if survey.rules_unread else [],
+        "clusterSays": [{"reason": it.reason, "message": it.message} for it in explanation.remarks],
+    }
+
+
+def explanation_lines(explanation: Explanation) -> Iterator[Text]:
+    verdict = explanation.verdict
+    yield styled(f"{explanation.subject} {verdict.summary}.", "bold")
+    if verdict.problem:
+        yield from _block(verdict.problem, "")
+    groups = verdict.survey.groups if verdict.survey else ()
+    for group in groups[:_MOST_GROUPS]:
+        yield from _block(group.problem, f" on {first_few(group.nodes, _MOST_NODES)}", *_facts(group))
+    if untold := sum(len(group.nodes) for group in groups[_MOST_GROUPS:]):
+        yield from (joined(), joined(f"Other reasons rule out {counted(untold, 'more node')}: see -o json."))
+    if verdict.survey and (unread := verdict.survey.rules_unread):
+        yield from (joined(), joined(f"{unread.cause}. {unread.remedy}."))
+    if explanation.remarks:
+        yield from (joined(), joined("The cluster says"))
+    for remark in explanation.remarks:
+        yield from hanging("  ", f"{remark.reason}: {' '.join(remark.message.split())}")
+
+
+def _block(problem: Problem, where: str, *facts: str) -> Iterator[Text]:
+    yield from (joined(), joined(styled(problem.code, "yellow"), where))
+    yield from hanging(styled("  cause   ", "dim"), f"{problem.cause}.")
+    for number, fact in enumerate(facts):
+        yield from hanging(styled(f"  {'' if number else 'found':8}", "dim"), fact)
+    yield from hanging(styled("  remedy  ", "dim"), f"{problem.remedy}.")
+
+
+def _facts(group: RejectedNodes) -> Iterator[str]:
+    for fact, nodes in islice(group.facts.items(), _MOST_FACTS):
+        yield fact if len(nodes) == len(group.nodes) else f"{first_few(nodes, 3)}: {fact}"
+    if len(group.facts) > _MOST_FACTS:
+        yield f"and {len(group.facts) - _MOST_FACTS} more: see -o json"

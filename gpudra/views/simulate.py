@@ -1,0 +1,295 @@
+"""What came of a simulation, as JSON."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from adapters.k8s.api import CLAIM, EVENT, NODE, POD, SLICE, TAINT_RULE, Json, dig, ref_of
+from adapters.k8s.codecs.claim_specs import allocated_node
+from adapters.k8s.codecs.claims import allocated_devices
+from adapters.k8s.codecs.node_annotations import read_report
+from adapters.k8s.codecs.pods import decode_holder, is_allocated
+from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
+from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.memory.kubelet import containers_of
+from adapters.k8s.memory.recorded import RecordedHost, is_recorded
+from adapters.k8s.memory.warnings import manifest_warnings, unmodelled
+from core.diagnostics.nodes import rules_that_miss, taints_of
+from core.model.config import ServingApi
+from core.model.immediate_claim import IMMEDIATE, MODE_ANNOTATION
+from core.model.resource_slice import DRIVER_NAME, TaintRule, card_name_of, without_replica
+from core.text import counted
+from gpudra.simulation.cluster import EmbeddedCluster
+from gpudra.simulation.node import EmbeddedNode
+from gpudra.views.terminal import Cell, hanging, joined, print_line, print_lines, print_table, styled
+
+# MERGED: Notes on what a simulation did as a cluster would, but most likely not as the manifests meant.
+
+
+_FOR_LIMITS = "The config's failRequestsGreaterThanOne applies only to the device-plugin API"
+_FOR_CLAIMS = f"For different cards, add the constraint `distinctAttribute: {DRIVER_NAME}/uuid`"
+
+
+def replica_notes(api: MemoryApi) -> list[str]:
+    """Name the first limit and the first claim whose one request got several replicas of one card."""
+    notes: dict[bool, str] = {}
+    for claim in (claim for claim in stored(api, CLAIM) if not is_recorded(claim)):
+        ours = (it for it in allocated_devices(claim) if it.driver == DRIVER_NAME and not it.admin_access)
+        for (_, card), count in Counter((it.request, without_replica(it.device)) for it in ours).items():
+            if count > 1:
+                holder = decode_holder(claim, lambda _: None)
+                who = f"Pod {holder.pods[0]}" if holder.for_limits else f"Claim {ref_of(claim)}"
+                advice = _FOR_LIMITS if holder.for_limits else _FOR_CLAIMS
+                note = f"{who} got {count} replicas of {card}, and not {count} cards. {advice}"
+                notes.setdefault(holder.for_limits, note)
+    return list(notes.values())
+
+
+def rule_notes(api: MemoryApi) -> list[str]:
+    """Return one note for each DeviceTaintRule that taints nothing, or only a part of what it names."""
+    if not (bodies := stored(api, TAINT_RULE)):
+        return []
+    rules = [rule for rule in decode_taint_rules(bodies) if not rule.unsupported]
+    notes = {
+        name: f"DeviceTaintRule {name} has no deviceSelector, so it taints nothing. `{{}}` selects all"
+        for name in (ref_of(it).name for it in bodies if dig(it, "spec", "deviceSelector") is None)
+    }
+    idle = {rule.name for rule in rules}
+    for pool in (pool for pools in pools_by_node(stored(api, SLICE)).values() for pool in pools):
+        own = [rule for rule in rules if rule.selects((pool.driver, pool.name, rule.device or ""))]
+        names = [device.name for device in pool.devices]
+        idle -= {taint.rule.name for taint in taints_of(own, names)}
+        for rule, problem in rules_that_miss(own, names) if pool.driver == DRIVER_NAME else ():
+            notes.setdefault(rule.name, f"{problem.cause}. {problem.remedy}")
+    for rule, card in _on_the_other_api(rules, api):
+        note = f"DeviceTaintRule {rule.name} has no effect on cards of the device-plugin API, such as {card}"
+        notes.setdefault(rule.name, note)
+    for name in sorted(idle):
+        notes.setdefault(name, f"DeviceTaintRule {name} selects no device. Check its driver, pool and device")
+    return list(notes.values())
+
+
+def _on_the_other_api(rules: list[TaintRule], api: MemoryApi) -> Iterator[tuple[TaintRule, str]]:
+    for node in api.find(NODE):
+        name, report = ref_of(node).name, read_report(node)
+        for card in (it for it in (report.cards if report else ()) if it.api is ServingApi.DEVICE_PLUGIN):
+            for rule in rules:
+                device = rule.device or card.name
+                if card_name_of(device) == card.name and rule.selects((DRIVER_NAME, name, device)):
+                    yield rule, f"{card.name} on {name}"
+
+
+# MERGED: What came of a simulation, as JSON.
+
+
+Report = dict[str, Any]
+
+_NOT_MODELLED = ("CPU and memory", "volumes and ports", "quotas", "preemption", "pods that end")
+_RECORDED = "No agent runs on the nodes of a real fleet, so their pods are placed, and taken to start"
+
+
+def report_on(embedded: EmbeddedCluster, passed_over: Counter[str], more_notes: Sequence[str] = ()) -> Report:
+    cluster, api = embedded.cluster, embedded.cluster.api
+    notes = [*manifest_warnings(api), *cluster.dropped_fields(), *unmodelled(api), *more_notes]
+    notes += [*rule_notes(api), *replica_notes(api)]
+    notes += [_RECORDED] * bool(cluster.recorded)
+    if passed_over:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(passed_over.items()))
+        notes.append(f"Passed over, as kinds that are not simulated: {kinds}")
+    return {
+        "kubeVersion": api.server_version(),
+        "pods": [_pod(pod, cluster.gpus_seen(pod)) for pod in api.find(POD)],
+        "claims": [_claim(claim) for claim in stored(api, CLAIM) if not is_recorded(claim)],
+        "events": [_event(event) for event in api.find(EVENT)],
+        "nodes": [
+            *({"name": name, "gpus": _recorded_gpus(host)} for name, host in cluster.recorded.items()),
+            *({"name": name, "gpus": list(_gpus(node))} for name, node in embedded.nodes.items()),
+        ],
+        "use": [
+            {
+                "offer": use.offer,
+                "api": use.api,
+                "total": use.total,
+                "used": use.used,
+                "stranded": use.stranded,
+                "free": max(use.total - use.used, 0),
+            }
+            for use in cluster.use()
+        ],
+        "notes": notes,
+        "notModelled": _NOT_MODELLED,
+    }
+
+
+def all_is_well(report: Report) -> bool:
+    pods_run = all(pod["phase"] == "Running" for pod in report["pods"])
+    return pods_run and all(claim["allocated"] for claim in report["claims"] if claim["immediate"])
+
+
+def _pod(pod: Json, seen: dict[str, list[str]]) -> Report:
+    status, ref = pod.get("status") or {}, ref_of(pod)
+    owners = pod["metadata"].get("ownerReferences") or ()
+    return {
+        "namespace": ref.namespace,
+        "name": ref.name,
+        "owner": next((owner["name"] for owner in owners), None),
+        "phase": status.get("phase", "Pending"),
+        "node": pod["spec"].get("nodeName"),
+        "reason": f"{status['reason']}: {status['message']}" if "reason" in status else None,
+        "code": status.get("reason"),
+        "containers": [{"name": c["name"], "gpus": seen.get(c["name"], [])} for c in containers_of(pod)],
+    }
+
+
+def _claim(claim: Json) -> Report:
+    return {
+        "namespace": claim["metadata"]["namespace"],
+        "name": claim["metadata"]["name"],
+        "immediate": dig(claim, "metadata", "annotations", MODE_ANNOTATION) == IMMEDIATE,
+        "allocated": is_allocated(claim),
+        "node": allocated_node(claim),
+        "devices": [each.device for each in allocated_devices(claim)],
+    }
+
+
+def _event(event: Json) -> Report:
+    subject = {name: dig(event, "involvedObject", name) for name in ("kind", "namespace", "name")}
+    return {"type": event["type"], "reason": event["reason"], "message": event["message"], "object": subject}
+
+
+def _gpus(node: EmbeddedNode) -> Iterator[Report]:
+    cards = {card.hardware.uuid: card for card in node.machine.state().cards}
+    for device in node.agent.stock.inventory.devices:
+        card = cards[device.card.uuid]
+        yield {
+            "name": device.name,
+            "index": device.card.index,
+            "uuid": device.card.uuid,
+            "productName": device.card.product_name,
+            "timeSlice": card.settings.time_slice.value,
+            "migInstances": [
+                {"profile": each.placement.profile.name, "uuid": each.uuid} for each in card.mig_instances
+            ],
+        }
+
+
+def _recorded_gpus(host: RecordedHost) -> list[Report]:
+    gpus = ({"name": name, "uuid": uuid, "productName": kind} for name, (uuid, kind) in host.cards().items())
+    return list({gpu["uuid"]: gpu for gpu in gpus}.values())
+
+
+# MERGED: The report of a simulation, for people.
+
+
+_MOST_ROWS = 50
+_MOST_EXPLANATIONS = 20
+_PHASES = {"Running": "green", "Pending": "yellow", "Failed": "red"}
+
+Labels = dict[str, tuple[str, str]]
+"""By the UUID of a card or a partition, its card's name and a description."""
+
+
+def print_report(report: Report) -> None:
+    pods = report["pods"]
+    if len(pods) > _MOST_ROWS:
+        _print_workloads(pods)
+    elif pods:
+        labels = _labels(report)
+        print_table(
+            ("POD", "PHASE", "NODE", "CONTAINER", "GPUS"), (r for p in pods for r in _rows(p, labels))
+        )
+        print_line()
+    _print_immediate_claims([claim for claim in report["claims"] if claim["immediate"]])
+    _print_explanations(report)
+    if report["use"]:
+        columns = ("offer", "api", "total", "used", "free", "stranded")
+        print_table([c.upper() for c in columns], ([str(use[c]) for c in columns] for use in report["use"]))
+        print_line()
+    for note in report["notes"]:
+        print_line(styled(f"Note: {note}.", "dim"))
+    print_line(styled(f"Modelled: Kubernetes {report['kubeVersion']}.", "dim"))
+    print_line(styled(f"Not modelled: {', '.join(report['notModelled'])}.", "dim"))
+    print_line(_total(report))
+
+
+def _total(report: Report) -> str:
+    pods, gpus = report["pods"], [gpu for node in report["nodes"] for gpu in node["gpus"]]
+    running = f"{sum(pod['phase'] == 'Running' for pod in pods)} of {counted(len(pods), 'pod')} running"
+    seen = _seen(pods)
+    used = sum(any(each["uuid"] in seen for each in (gpu, *gpu.get("migInstances", ()))) for gpu in gpus)
+    return f"{running}, on {used} of {counted(len(gpus), 'GPU')}." if gpus else f"{running}."
+
+
+def _seen(pods: Sequence[Report]) -> set[str]:
+    return {uuid for pod in pods for container in pod["containers"] for uuid in container["gpus"]}
+
+
+def _labels(report: Report) -> Labels:
+    labels: Labels = {}
+    for gpu in (gpu for node in report["nodes"] for gpu in node["gpus"]):
+        time_slice = gpu.get("timeSlice", "Default")
+        tuning = "" if time_slice == "Default" else f", {time_slice} time slice"
+        labels[gpu["uuid"]] = gpu["name"], f"{gpu['productName']}{tuning}"
+        for part in gpu.get("migInstances", ()):
+            labels[part["uuid"]] = gpu["name"], f"{part['profile']} of {gpu['productName']}"
+    return labels
+
+
+def _rows(pod: Report, labels: Labels) -> Iterator[tuple[Cell, ...]]:
+    phase = styled(pod["phase"], _PHASES[pod["phase"]])
+    heading: tuple[Cell, ...] = (f"{pod['namespace']}/{pod['name']}", phase, pod["node"] or "-")
+    for container in pod["containers"]:
+        yield *heading, container["name"], _cards(container["gpus"], labels)
+        heading = ("", "", "")
+
+
+def _cards(uuids: list[str], labels: Labels) -> str:
+    """Such as "gpu-0 gpu-1 (Tesla P4), gpu-2 (Tesla T4, Long time slice)"."""
+    alike: dict[str, list[str]] = {}
+    for name, description in (labels.get(uuid, (uuid, "unlisted")) for uuid in uuids):
+        alike.setdefault(description, []).append(name)
+    return ", ".join(f"{' '.join(names)} ({description})" for description, names in alike.items()) or "-"
+
+
+def _print_workloads(pods: Sequence[Report]) -> None:
+    """A row for each pod would be too long to read."""
+    workloads: dict[str, list[Report]] = {}
+    for pod in pods:
+        workloads.setdefault(f"{pod['namespace']}/{pod['owner'] or '(bare pods)'}", []).append(pod)
+    rows = []
+    for name, own in workloads.items():
+        phases, nodes = Counter(pod["phase"] for pod in own), {pod["node"] for pod in own} - {None}
+        rows.append([name, *map(str, (*(phases[phase] for phase in _PHASES), len(nodes), len(_seen(own))))])
+    print_table(("WORKLOAD", *map(str.upper, _PHASES), "NODES", "GPUS"), rows)
+    print_line()
+
+
+def _print_immediate_claims(claims: Sequence[Report]) -> None:
+    if len(claims) > _MOST_ROWS:
+        print_line(
+            f"{sum(claim['allocated'] for claim in claims)} of {len(claims)} immediate claims allocated."
+        )
+    elif claims:
+        rows = (
+            (f"{c['namespace']}/{c['name']}", c["node"] or "-", " ".join(c["devices"]) or "-") for c in claims
+        )
+        print_table(("IMMEDIATE CLAIM", "NODE", "DEVICES"), rows)
+    if claims:
+        print_line()
+
+
+def _print_explanations(report: Report) -> None:
+    """Each different explanation once, however many pods it is true of."""
+    subjects: dict[str, dict[str, None]] = {}
+    for pod in (pod for pod in report["pods"] if pod["reason"]):
+        subjects.setdefault(pod["reason"], {})[f"{pod['namespace']}/{pod['name']}"] = None
+    for event in report["events"]:
+        subject = f"{event['object']['namespace']}/{event['object']['name']}".lstrip("/")
+        subjects.setdefault(f"{event['reason']}: {event['message']}", {})[subject] = None
+    for explanation, (first, *others) in list(subjects.items())[:_MOST_EXPLANATIONS]:
+        who = styled(first + (f" and {len(others)} more" if others else ""), "bold")
+        print_lines((who, *hanging("  ", explanation), joined()))
+    if len(subjects) > _MOST_EXPLANATIONS:
+        print_line(f"-o json has {counted(len(subjects) - _MOST_EXPLANATIONS, 'more reason')}.")
+        print_line()
