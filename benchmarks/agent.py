@@ -12,7 +12,7 @@ from pathlib import Path
 from adapters.k8s.api import SLICE
 from benchmarks.calls import AT_ONCE, HELD, REPLICAS, SHARED_CARDS
 from benchmarks.processes import cpu_seconds, proportional_mib
-from benchmarks.timing import against, print_table, resident_mib, time_ms
+from benchmarks.timing import print_table, resident_mib, time_ms
 from core.config import GPU_RESOURCE
 from tests.harness import Node, wait_for
 from tests.harness.process import children_of
@@ -61,22 +61,22 @@ def _calls(node, api, flags, wrapper=()):
 
 
 def _print_calls(title, ms):
-    def row(name, key, target, unit="floor"):
+    def row(name, key, unit="floor"):
         ratio = ms[f"{key} / {unit}"]
-        return name, f"{ms[key]:.2f} ms", f"{ratio:.2f} x {unit}", *against(ratio, target, "x")
+        return name, f"{ms[key]:.2f} ms", f"{ratio:.2f} x {unit}"
 
     parts = f"gRPC call {ms['call']:.2f} + GET {ms['get']:.2f} + durable write {ms['write']:.2f}"
     print_table(
-        (title, "Time", "Ratio", "Target", "Met"),
+        (title, "Time", "Ratio"),
         [
-            (f"Floor: {parts}", f"{ms['floor']:.2f} ms", "", "", ""),
-            ("A bare driver's prepare", f"{ms['bare']:.2f} ms", f"{ms['bare / floor']:.2f} x floor", "", ""),
-            row("Prepare p50", "prepare", 1.6),
-            row("Prepare p99", "prepare p99", 4),
-            row("Unprepare p50", "unprepare", 1),
-            *(row(f"Prepare p50, {count:,} claims held", f"held {count}", 1.2, "empty") for count in HELD),
-            row(f"The same, on a card that {REPLICAS - 1} of them share", "crowded", 1.2, "empty"),
-            row(f"{AT_ONCE} prepares at once, last done", "at once", 150),
+            (f"Floor: {parts}", f"{ms['floor']:.2f} ms", ""),
+            ("A bare driver's prepare", f"{ms['bare']:.2f} ms", f"{ms['bare / floor']:.2f} x floor"),
+            row("Prepare p50", "prepare"),
+            row("Prepare p99", "prepare p99"),
+            row("Unprepare p50", "unprepare"),
+            *(row(f"Prepare p50, {count:,} claims held", f"held {count}", "empty") for count in HELD),
+            row(f"The same, on a GPU that {REPLICAS - 1} of them share", "crowded", "empty"),
+            row(f"{AT_ONCE} prepares at once, until the last ends", "at once"),
         ],
     )
 
@@ -86,11 +86,11 @@ def _print_allocate(ms):
         return f"{ms[key]:.2f} ms", f"{ms[key] / ms['call']:.2f} x"
 
     print_table(
-        ("Device plugin", "Time", "Ratio", "Target", "Met"),
+        ("Device plugin", "Time", "Ratio"),
         [
-            ("Empty gRPC call", *cells("call"), "", ""),
-            ("Allocate p50", *cells("p50"), *against(ms["p50"] / ms["call"], 2, "x")),
-            ("Allocate p99", *cells("p99"), "", ""),
+            ("Empty gRPC call", *cells("call")),
+            ("Allocate p50", *cells("p50")),
+            ("Allocate p99", *cells("p99")),
         ],
     )
 
@@ -108,16 +108,16 @@ def _print_life(title, node, flags, machine, wrapper):
         of_children = f"the {len(children)} NVML processes"
         xid_ms = time_ms(lambda: ((machine or host.machine).xid("7", 48), _await_offer(world, 7)))
     print_table(
-        (title, "Measured", "Target", "Met"),
+        (title, "Measured"),
         [
-            ("Start to slices, CPU", f"{start_cpu:.2f} s", *against(start_cpu, 1, "s")),
-            *[(f"Start to slices, CPU of {of_children}", f"{child_cpu:.2f} s", "", "")] * bool(children),
-            ("Start to slices, elapsed", f"{start_ms / 1000:.2f} s", "", ""),
-            ("Resident memory, idle", f"{mib:.0f} MiB", *against(mib, 85, "MiB")),
-            *[(f"Memory of {of_children}", f"{child_mib:.0f} MiB", "", "")] * bool(children),
-            ("Idle CPU", f"{idle_percent:.2f} %", *against(idle_percent, 0.2, "%")),
-            (f"API writes in {IDLE_SECONDS} s idle", f"{writes}", *against(writes, 0, "writes")),
-            ("Fatal Xid to card withdrawn", f"{xid_ms / 1000:.2f} s", *against(xid_ms / 1000, 2, "s")),
+            ("Startup, CPU", f"{start_cpu:.2f} s"),
+            *[(f"Startup, CPU of {of_children}", f"{child_cpu:.2f} s")] * bool(children),
+            ("Startup, elapsed", f"{start_ms / 1000:.2f} s"),
+            ("Resident memory, idle", f"{mib:.0f} MiB"),
+            *[(f"Memory of {of_children}", f"{child_mib:.0f} MiB")] * bool(children),
+            ("Idle CPU", f"{idle_percent:.2f} %"),
+            (f"API writes in {IDLE_SECONDS} s idle", f"{writes}"),
+            ("Fatal Xid to GPU withdrawn", f"{xid_ms / 1000:.2f} s"),
         ],
     )
 

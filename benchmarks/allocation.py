@@ -1,29 +1,28 @@
 """How long the allocator takes to refuse what cannot fit, with its reasons."""
 
 from adapters.cel.selectors import CelSelectors
-from benchmarks.timing import against, median_ms, print_table
+from benchmarks.timing import median_ms, print_table
 from core.allocation.allocator import Allocator, Misfit
 from core.allocation.usage import Usage
 from tests.allocation.h100 import CLASSES, partitionable_cards, partitions, whole_cards
 from tests.allocation.kit import ask, claim, different, same
 
-TARGET_MS = 100
 ROUNDS = 9
 
 ONE_CARD = same("parentUUID")
 TOO_MUCH = partitions("1g.10gb", "1g.10gb", "2g.20gb", "3g.40gb", "4g.40gb")
 CASES = [
-    ("9 cards", whole_cards, [ask("a", count=9, of="card")]),
-    ("5 cards on one NUMA node", whole_cards, [ask("a", count=5, of="card"), same("numa")]),
-    ("9 cards", partitionable_cards, [ask("a", count=9, of="card")]),
-    ("1g, 1g, 2g, 3g and 4g on one card", partitionable_cards, [*TOO_MUCH, ONE_CARD]),
+    ("9 GPUs", whole_cards, [ask("a", count=9, of="card")]),
+    ("5 GPUs on one NUMA node", whole_cards, [ask("a", count=5, of="card"), same("numa")]),
+    ("9 GPUs", partitionable_cards, [ask("a", count=9, of="card")]),
+    ("1g, 1g, 2g, 3g and 4g on one GPU", partitionable_cards, [*TOO_MUCH, ONE_CARD]),
     (
-        "1g, 4g and 4g on one card",
+        "1g, 4g and 4g on one GPU",
         partitionable_cards,
         [*partitions("1g.10gb", "4g.40gb", "4g.40gb"), ONE_CARD],
     ),
     (
-        "nine 1g on nine cards",
+        "nine 1g on nine GPUs",
         partitionable_cards,
         [*partitions("1g.10gb", count=9), different("parentUUID")],
     ),
@@ -39,7 +38,7 @@ CASES = [
 def run():
     selectors = CelSelectors()
     rows = [_row(selectors, *case) for case in CASES]
-    print_table(["Impossible claim", "Node of 8 H100s", "New node", "Known node", "Target", "Met"], rows)
+    print_table(["Impossible claim", "Node of 8 H100s", "First time", "Repeated"], rows)
 
 
 def _row(selectors, title, shape, parts):
@@ -54,4 +53,4 @@ def _row(selectors, title, shape, parts):
     first = median_ms(lambda: refuse(Allocator(selectors), new_nodes.pop()), ROUNDS)
     again = median_ms(lambda: refuse(known, pools), ROUNDS)
     devices = f"{len(pools[0].devices)} devices"
-    return [title, devices, f"{first:.1f} ms", f"{again:.1f} ms", *against(first, TARGET_MS, "ms")]
+    return [title, devices, f"{first:.1f} ms", f"{again:.1f} ms"]

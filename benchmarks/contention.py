@@ -6,14 +6,13 @@ from io import StringIO
 from itertools import combinations, product
 
 from adapters.k8s.api import CLAIM, SLICE
-from benchmarks.timing import against, print_table
+from benchmarks.timing import print_table
 from gpudra.scenarios.steps.claims import immediate_claim
 from tests.controller.kit import COSTLY, Stage, partition_pairs
 from tests.harness import Node, wait_for
 from tests.harness.clusters import CLUSTERS
 from tests.real_world import RealWorld
 
-TARGET_SECONDS = 2
 ROUNDS = 7
 # Each plain claim comes at another moment of the hard ones' search.
 APART_SECONDS = 0.7
@@ -37,7 +36,7 @@ def run():
         stage = Stage(world.api, world.namespace)
         _wait_of(stage, "first")
         rows = [_row(stage, *case) for case in CASES]
-    print_table(["Ahead of a plain claim", "Median", "Longest", "Target", "Met"], rows)
+    print_table(["Ahead of the simple claim", "Median", "Longest"], rows)
 
 
 def _row(stage, title, hard):
@@ -49,12 +48,7 @@ def _row(stage, title, hard):
     if hard:
         for name, code in (f"costly-{hard}", "SelectorTooCostly"), (f"hard-{hard}-0", "Allocation"):
             wait_for(lambda n=name, c=code: any(it.startswith(c) for it in stage.told(n)), f"{name}'s Event")
-    return [
-        title,
-        f"{waits[ROUNDS // 2]:.2f} s",
-        f"{waits[-1]:.2f} s",
-        *against(waits[-1], TARGET_SECONDS, "s"),
-    ]
+    return [title, f"{waits[ROUNDS // 2]:.2f} s", f"{waits[-1]:.2f} s"]
 
 
 def _hard_spec(variant):

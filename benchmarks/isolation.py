@@ -5,17 +5,16 @@ from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
 
-from benchmarks.timing import against, print_table
+from benchmarks.timing import print_table
 from tests.harness import CLUSTERS, Node
 from tests.harness.waiting import Hopeless
 from tests.nvml.hung_card import CallAfterXid, MigStep, MpsStart, RoutineCall, hung_card, withdraw_both
 
-TARGET_SECONDS = 2
 CASES = {
     "An MPS daemon's start": MpsStart,
     "A switch of MIG mode": MigStep,
-    "An NVML call, after an Xid of that card": CallAfterXid,
-    "An NVML call of a routine look": RoutineCall,
+    "An NVML call, after an Xid on that GPU": CallAfterXid,
+    "A routine NVML call": RoutineCall,
 }
 
 
@@ -23,7 +22,7 @@ def run():
     # A world prints its agent's log as it ends.
     with redirect_stderr(StringIO()), Node(**CLUSTERS["main"]) as cluster:
         rows = [(title, *_measure(cluster, kind)) for title, kind in CASES.items()]
-    print_table(("Hung on another card", "Xid to ResourceSlice", "Xid to kubelet", "Target", "Met"), rows)
+    print_table(("What hangs on another GPU", "Xid to ResourceSlice", "Xid to kubelet"), rows)
 
 
 def _measure(cluster, kind):
@@ -31,6 +30,5 @@ def _measure(cluster, kind):
         try:
             seconds = withdraw_both(node, hang)
         except Hopeless as late:
-            return str(late), "", *against(float("inf"), TARGET_SECONDS, "s")
-    cells = (f"{seconds[api]:.2f} s" for api in ("ResourceSlice", "kubelet"))
-    return *cells, *against(max(seconds.values()), TARGET_SECONDS, "s")
+            return str(late), ""
+    return [f"{seconds[api]:.2f} s" for api in ("ResourceSlice", "kubelet")]

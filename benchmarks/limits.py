@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.oversized import CASES, command_lines
 from benchmarks.processes import costed
 from benchmarks.simulation import SHARED_NODE, on_one_node, workload
-from benchmarks.timing import against, print_table
+from benchmarks.timing import print_table
 
 GPUDRA = sys.executable, "-m", "gpudra"
 VALUES = 500_000
@@ -30,11 +30,8 @@ def _print_refusals(folder):
             said, cost = costed([*GPUDRA, *arguments], with_errors=True)
             assert case.said in said, said
             slowest[case.limit] = max(cost, slowest.get(case.limit, cost))
-    rows = [
-        (limit, f"{it.seconds:.1f} s", f"{it.peak_mib:.0f} MiB", *against(it.seconds, 2, "s"))
-        for limit, it in slowest.items()
-    ]
-    print_table(("Refusal, by the slowest command", "Time", "Memory", "Target", "Met"), rows)
+    rows = [(limit, f"{it.seconds:.1f} s", f"{it.peak_mib:.0f} MiB") for limit, it in slowest.items()]
+    print_table(("Refusal, by the slowest command", "Time", "Memory"), rows)
 
 
 def _print_growth(folder):
@@ -55,15 +52,11 @@ def _print_growth(folder):
 
     rows = [_growth(f"{n:,} pods on one node, {manner}", pods(manner), n) for manner, n in PODS.items()]
     rows.append(_growth(f"`validate` of {VALUES:,} values", values, VALUES))
-    print_table(("Input", "CPU and memory", f"At {GROWTH} x the input", "Target", "Met"), rows)
+    print_table(("Input", "CPU and memory", f"At {GROWTH} x the input"), rows)
 
 
 def _growth(name, cost_of, size):
     """Whole processes are compared: the start-up varies by more than a small input costs."""
     runs = [(cost_of(size), cost_of(GROWTH * size)) for _ in range(3)]
     once, grown = (min(costs) for costs in zip(*runs, strict=True))
-    return (
-        name,
-        *(f"{it.cpu_seconds:.1f} s, {it.peak_mib:.0f} MiB" for it in (once, grown)),
-        *against(max(grown.cpu_seconds / once.cpu_seconds, grown.peak_mib / once.peak_mib), GROWTH, "x"),
-    )
+    return name, *(f"{it.cpu_seconds:.1f} s, {it.peak_mib:.0f} MiB" for it in (once, grown))

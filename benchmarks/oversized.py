@@ -194,7 +194,7 @@ CASES = [
         (("test",),),
     ),
     Case(
-        "Replicas of a card",
+        "Replicas of a GPU",
         f"{MOST_REPLICAS:,}",
         "replicas",
         _file(lambda: sharing(MOST_REPLICAS + 1)),
@@ -243,14 +243,14 @@ CASES = [
         _ON_A_LARGE_FLEET,
     ),
     Case(
-        "Cards of a node",
+        "GPUs of a node",
         f"{MOST_CARDS}",
         "too many for one node",
         _fleet(f"--node=t4:{MOST_CARDS + 1}"),
         _ONLY_SIMULATE,
     ),
     Case(
-        "Cards in all",
+        "GPUs in all",
         f"{simulation_limits.MOST_CARDS_IN_ALL:,}",
         "cards are too many",
         _fleet("--node=n:5000=t4:41"),
@@ -264,7 +264,7 @@ CASES = [
         _ONLY_SIMULATE,
     ),
     Case(
-        "Device-plugin units in all",
+        "Device-plugin devices in all",
         f"{simulation_limits.MOST_UNITS_IN_ALL:,}",
         "units are too many",
         _fleet("--node=n:5000=t4", replicas=2001),

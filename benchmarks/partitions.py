@@ -33,10 +33,9 @@ def run():
         ours, theirs = zip(*(compare(cards, mix, seed, ARRIVALS) for seed in SEEDS), strict=True)
         shares = (f"{sum(counts) / ARRIVALS / len(SEEDS):.1%}" for counts in (ours, theirs))
         wins = sum(mine < other for mine, other in zip(ours, theirs, strict=True))
-        rows.append(
-            [cards, title, *shares, f"{wins} of {len(SEEDS)}", "yes" if sum(ours) < sum(theirs) else "NO"]
-        )
-    print_table(["Node", "Sizes", "Refused, our order", "Refused, alphabetical", "Seeds won", "Fewer"], rows)
+        rows.append([cards, title, *shares, f"{wins} of {len(SEEDS)}"])
+    headings = "Node", "Sizes", "Refused, gpudra's order", "Refused, alphabetical", "Runs with fewer refusals"
+    print_table(headings, rows)
 
 
 def compare(cards, mix, seed, count):

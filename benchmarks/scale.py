@@ -18,29 +18,26 @@ from tests.harness import wait_for
 from tests.real_world import GPUDRA
 
 NODES, CLAIMS, CARDS_A_NODE = 2000, 10_000, 8
-MOST_SECONDS, LEAST_RATE, MOST_MIB = 5, 50, 500
 ROUNDS = 3
 SELECTOR = "device.capacity['gpu.nvidia.com'].memory.isGreaterThan(quantity('40Gi'))"
 
 
 def run(shares=(0.1, 1)):
     rows = [row for share in shares for row in _rows(int(NODES * share), int(CLAIMS * share))]
-    headings = "Work", "Nodes", "Claims", "Time", "Its own CPU", "Peak memory", "Target", "Met"
+    headings = "Command", "Nodes", "Claims", "Time", "CPU", "Peak memory"
     print_table(headings, sorted(rows, key=lambda row: row[0]))
 
 
 def _rows(nodes, claims):
-    def row(work, cost, target, met, rate=""):
+    def row(work, cost, rate=""):
         figures = f"{cost.seconds:.1f} s{rate}", f"{cost.cpu_seconds:.1f} s", f"{cost.peak_mib:.0f} MiB"
-        return work, f"{nodes:,}", f"{claims:,}", *figures, target, "yes" if met else "NO"
+        return work, f"{nodes:,}", f"{claims:,}", *figures
 
     with large_cluster(nodes, claims) as world:
         cost = allocate(world, claims)
-        rate, target = claims / cost.seconds, f"{LEAST_RATE} a second, {MOST_MIB} MiB"
-        met = rate >= LEAST_RATE and cost.peak_mib <= MOST_MIB
-        yield row("`controller`", cost, target, met, f", {rate:.0f} a second")
+        yield row("`controller`", cost, f", {claims / cost.seconds:.0f} claims a second")
         for work, cost in ask(world, nodes, claims).items():
-            yield row(work, cost, f"{MOST_SECONDS} s", cost.seconds <= MOST_SECONDS)
+            yield row(work, cost)
 
 
 def allocate(world, claims):

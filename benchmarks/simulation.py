@@ -4,10 +4,10 @@ import json
 import sys
 
 from benchmarks.processes import costed
-from benchmarks.timing import against, print_table
+from benchmarks.timing import print_table
 from gpudra.scenarios import manifests
 
-NODES, PODS, TARGET_SECONDS = 1000, 5000, 10
+NODES, PODS = 1000, 5000
 SHARED_NODE = "device plugin", "DRA replicas", "DRA shares"
 
 
@@ -61,11 +61,11 @@ def run():
     cases = {
         "500 one-GPU pods on 100 nodes": (NODES // 10, workload(PODS // 10), PODS // 10),
         "5,000 one-GPU pods on 1,000 nodes": (NODES, workload(PODS), PODS),
-        "The same, through limits": (NODES, workload(PODS, claims=False), PODS, "--api=device-plugin"),
+        "The same, device-plugin API": (NODES, workload(PODS, claims=False), PODS, "--api=device-plugin"),
         "5,000 eight-GPU pods, of which 4,000 cannot run": (NODES, workload(PODS, 8), NODES),
     }
     rows = []
     for name, case in cases.items():
         clock, cpu, _ = simulate(*case)
-        rows.append([name, f"{clock:.1f} s", f"{cpu:.1f} s", *against(clock, TARGET_SECONDS, "s")])
-    print_table(["Simulation, on nodes of 8 cards", "Time", "CPU", "Target", "Met"], rows)
+        rows.append([name, f"{clock:.1f} s", f"{cpu:.1f} s"])
+    print_table(["Simulation, on nodes of 8 GPUs", "Time", "CPU"], rows)

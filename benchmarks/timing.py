@@ -29,8 +29,3 @@ def print_table(headings, rows):
     for row in (headings, ["---"] * len(headings), *rows):
         print(f"| {' | '.join(row)} |")
     print(flush=True)
-
-
-def against(value, target, unit):
-    """A figure's two last cells: its target, and whether it is met."""
-    return f"{target:g} {unit}", "yes" if value <= target else "NO"

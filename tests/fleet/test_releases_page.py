@@ -23,7 +23,7 @@ def table(*headings):
 
 
 def spans(row):
-    return [tuple(map(release, it.split(" until "))) for it in row["From, until mended in"].split("; ")]
+    return [tuple(map(release, it.split(" until "))) for it in row["From, until fixed in"].split("; ")]
 
 
 RELEASES = {release(row["Release"])[:2]: row for row in table("Release", "DRA API")}
