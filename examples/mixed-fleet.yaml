@@ -1,4 +1,4 @@
-# One Deployment over nodes of different models. Each replica takes four cards of one model.
+# One Deployment over nodes of different models. Each replica takes four GPUs of one model.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

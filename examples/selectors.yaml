@@ -1,4 +1,4 @@
-# A Job that wants a card of at least 40 GiB, and otherwise makes do with two whose time slice can be set.
+# A Job that wants a GPU of at least 40 GiB, or else two GPUs whose time slice can be set.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

@@ -1,5 +1,5 @@
-# Two containers take turns on one card, in long time slices.
-# On a card that cannot change its time slice the pod still runs, and gets a Warning event.
+# Two containers take turns on one GPU, in long time slices.
+# On a GPU that cannot change its time slice the pod still runs, and gets a Warning event.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

@@ -1,4 +1,4 @@
-# Each card of a node is shared in its own way. The manifests in examples/sharing use them.
+# Each GPU of a node is shared in its own way. The manifests in examples/sharing use them.
 version: v1
 sharing:
   timeSlicing:

@@ -1,4 +1,4 @@
-# Pods choose a model by its resource name. Each T4 is shared two ways, and other models stay nvidia.com/gpu.
+# Pods choose a model by its resource name. Each T4 has two replicas, and other models stay nvidia.com/gpu.
 version: v1
 resources:
   gpus:

@@ -1,5 +1,5 @@
-# For a node of two cards. Notebooks share card 0 as nvidia.com/gpu.shared: 4, and training
-# has card 1 to itself as nvidia.com/gpu: 1.
+# For a node of two GPUs. Notebooks share GPU 0 as nvidia.com/gpu.shared: 4, and training
+# has GPU 1 to itself as nvidia.com/gpu: 1.
 version: v1
 sharing:
   timeSlicing:

@@ -1,4 +1,4 @@
-# What the pods of the demo ask for. `make demo` runs this folder on four simulated nodes.
+# What the pods of the demo ask for. `make demo` runs this directory on four simulated nodes.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

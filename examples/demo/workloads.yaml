@@ -1,4 +1,4 @@
-# One Deployment over nodes of three models. Each replica takes four cards of one model.
+# One Deployment over nodes of three models. Each replica takes four GPUs of one model.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,7 +20,7 @@ spec:
         resources:
           claims: [{name: gpus}]
 ---
-# A card chosen by its memory, with a long time slice.
+# A GPU chosen by its memory, with a long time slice.
 apiVersion: batch/v1
 kind: Job
 metadata:

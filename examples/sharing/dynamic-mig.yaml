@@ -1,4 +1,4 @@
-# Four partitions of one card are made for this pod, and destroyed after it. The largest runs MPS inside.
+# Four MIG partitions of one GPU are created for this pod, and destroyed when it ends. The largest uses MPS.
 # It needs a cluster with partitionable devices.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate

@@ -1,4 +1,4 @@
-# Two pods run side by side on one card, each within a quarter of its threads and memory.
+# Two pods run side by side on one GPU, each within a quarter of its threads and memory.
 apiVersion: v1
 kind: Pod
 metadata:

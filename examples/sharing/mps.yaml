@@ -1,4 +1,4 @@
-# Two containers run side by side on one card, under an MPS daemon of the claim's own.
+# Two containers run side by side on one GPU, with an MPS daemon that only this claim uses.
 # Each process may use half of the threads, and 6Gi.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate

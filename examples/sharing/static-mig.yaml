@@ -1,4 +1,4 @@
-# A pod gets a partition that an administrator has made.
+# A pod gets a MIG partition that an administrator has created.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

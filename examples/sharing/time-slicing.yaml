@@ -1,4 +1,4 @@
-# Two pods take turns on one card. The config gives it four replicas.
+# Two pods take turns on one GPU. The config gives it four replicas.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -4,7 +4,7 @@ kind: Namespace
 metadata:
   name: training
 ---
-# Four cards, however its pods ask for them.
+# Four GPUs, however its pods ask for them.
 apiVersion: v1
 kind: ResourceQuota
 metadata:
@@ -20,7 +20,7 @@ kind: Namespace
 metadata:
   name: notebooks
 ---
-# Two turns on time-sliced cards.
+# Two replicas of time-sliced GPUs.
 apiVersion: v1
 kind: ResourceQuota
 metadata:

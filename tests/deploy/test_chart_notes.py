@@ -29,10 +29,10 @@ def test_the_notes_say_which_api_applies_and_what_has_no_effect(notes, values, e
 @pytest.mark.parametrize(
     ("kubernetes", "values", "expected"),
     [
-        ("1.37.0", {}, r"nvidia.com/gpu \(the class gpu.nvidia.com\) .* the same cards as claims"),
-        ("1.36.0-gke.1", {"config": {"name": "mine"}}, "Other nodes use DRA.* the same cards as claims"),
+        ("1.37.0", {}, r"nvidia.com/gpu \(the class gpu.nvidia.com\) .* the same GPUs as claims"),
+        ("1.36.0-gke.1", {"config": {"name": "mine"}}, "Other nodes use DRA.* the same GPUs as claims"),
         ("1.35.6", {}, "only with the feature gate DRAExtendedResource.* `helm upgrade`.* api=device-plugin"),
-        ("1.33.4", {}, "get no card from DRA. For those, set api=device-plugin"),
+        ("1.33.4", {}, "get no GPU from DRA. For those, set api=device-plugin"),
         ("1.36.3", {"deviceClasses": {"create": False}}, "create is false.*Name. Otherwise set api="),
         ("1.35.6", {"deviceClasses": {"extendedResources": False}}, "Resources is false.* and the feature"),
         ("1.36.3", {"deviceClasses": {"gpuResourceClass": "none"}}, "gpuResourceClass is none"),
@@ -42,7 +42,7 @@ def test_the_notes_say_which_api_applies_and_what_has_no_effect(notes, values, e
 def test_the_notes_say_what_a_pod_that_asks_for_nvidia_com_gpu_gets(notes, kubernetes, values, expected):
     text = notes(values, kubernetes=kubernetes)
     assert re.search(expected, text)
-    assert ("the same cards" in text) == ("the same cards" in expected)
+    assert ("the same GPUs" in text) == ("the same GPUs" in expected)
 
 
 def test_the_notes_say_what_an_old_cluster_lacks(notes):

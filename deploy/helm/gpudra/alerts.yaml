@@ -19,7 +19,7 @@ groups:
           severity: warning
         annotations:
           summary: The gpudra agent on {{ $labels.node }} does not answer.
-          description: Running pods keep their cards, but new GPU pods cannot start there. Run `gpudra doctor`.
+          description: Running pods keep their GPUs, but new GPU pods cannot start there. Run `gpudra doctor`.
 
       - alert: GpudraAgentNotReady
         expr: >-
@@ -30,7 +30,7 @@ groups:
           severity: warning
         annotations:
           summary: The gpudra agent on {{ $labels.node }} is not ready.
-          description: It may not be offering the node's cards. `gpudra status` shows the cause and the remedy.
+          description: It may not be offering the node's GPUs. `gpudra status` shows the cause and the remedy.
 
       - alert: GpudraPauseStuck
         expr: max by (node) (gpudra_problem{code=~"DriverClosing|DriverPaused"}) > 0
@@ -38,7 +38,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The GPU Operator has kept the cards of {{ $labels.node }} paused for half an hour.
+          summary: The GPU Operator has kept the GPUs of {{ $labels.node }} paused for half an hour.
           description: Read the log of its driver pod or MIG manager there, and `gpudra status`.
 
       - alert: GpudraProblem
@@ -77,4 +77,4 @@ groups:
           severity: warning
         annotations:
           summary: Claims cannot be released on {{ $labels.node }}.
-          description: A pod is stuck in Terminating and keeps its cards. The agent's log gives the cause.
+          description: A pod is stuck in Terminating and keeps its GPUs. The agent's log gives the cause.

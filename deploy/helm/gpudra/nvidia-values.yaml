@@ -1,14 +1,14 @@
 # Values of NVIDIA's charts, of any release, that this chart refuses, each with what to do about it. The schema
 # lets them through, so that the answer can be this advice instead of "not allowed".
 allowDefaultNamespace: remove it; every namespace is allowed
-altProcDevices: remove it; simulated cards are set up with fakeGpus
+altProcDevices: remove it; simulated GPUs are set up with fakeGpus
 cdi: set nvidiaCDIHookPath for the hook; the other CDI settings have no counterpart
 config.files: set config.map instead
-consumableShares: remove it; share cards with a config's `sharing` or `shareBy`
+consumableShares: remove it; share GPUs with a config's `sharing` or `shareBy`
 controller: remove it; leave ComputeDomains to NVIDIA's chart, as in docs/guides/gpu-operator.md
 defaultLogVerbosity: set logLevel instead
 deviceClasses: remove the list; deviceClasses.create decides whether the classes are made
-deviceDiscoveryStrategy: remove it; cards are always found through NVML
+deviceDiscoveryStrategy: remove it; GPUs are always found through NVML
 devicePlugin: set api to dra or device-plugin instead
 featureGates: remove it; gpudra has no feature gates
 gfd: remove it; the agent labels its Node itself

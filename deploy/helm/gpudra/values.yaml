@@ -6,15 +6,15 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Simulate these cards on every node, such as "t4:2,h100", in an unprivileged pod. With "none", only nodes
-# that have the label or annotation gpudra.dev/fake-gpus get any. Empty means real cards.
+# Simulate these GPUs on every node, such as "t4:2,h100". The agent's pod is then unprivileged. With "none", only
+# nodes that have the label or annotation gpudra.dev/fake-gpus get GPUs. Leave it empty for real GPUs.
 fakeGpus: ""
 
-# How cards are offered: dra, device-plugin or auto. Auto is the device-plugin API when the cluster has no DRA
+# The API that offers the GPUs: dra, device-plugin or auto. Auto is the device-plugin API if the cluster has no DRA
 # or the node's config has any of `flags`, `sharing` and `resources`, and DRA otherwise.
 api: auto
 
-# MIG through DRA: offer the partitions that exist (static), or make them on demand (dynamic).
+# MIG through DRA: offer the partitions that exist (static), or create them on demand (dynamic).
 mig: static
 
 # Fail a claim whose time slice cannot be set, instead of starting its pod with a warning.
@@ -22,14 +22,14 @@ strictTuning: false
 
 # Where the driver is installed on the host. No part of the path may be a symbolic link.
 nvidiaDriverRoot: /
-# Further directories under that root in which to look for the driver's libraries and programs.
+# More directories under that root in which to look for the driver's libraries and programs.
 driverSearchPath: []
-# The host's nvidia-cdi-hook or nvidia-ctk. Default: look for it, and do without if there is none.
+# The host path of nvidia-cdi-hook or nvidia-ctk. Default: search for it, and use no hook if there is none.
 nvidiaCDIHookPath: ""
 
 # Config files, as for NVIDIA's device plugin. Edits take effect without a restart.
 config:
-  # An existing ConfigMap in the agents' namespace, with one file a key...
+  # An existing ConfigMap in the agents' namespace, with one file in each key...
   name: ""
   # ...or the files themselves, by name.
   map: {}
@@ -38,7 +38,7 @@ config:
   # Tried in order when there is no default: the config named "default", the only config, or none ("empty").
   fallbackStrategies: [named, single]
 
-# For the device-plugin API. One that is set overrides every config file.
+# Options of the device-plugin API. A value that is set here overrides every config file.
 migStrategy: null           # none, single or mixed
 failOnInitError: null       # true or false
 deviceListStrategy: null    # One or a list of envvar, volume-mounts, cdi-annotations and cdi-cri
@@ -46,48 +46,48 @@ deviceIDStrategy: null      # uuid or index
 compatWithCPUManager: null  # true or false
 nvidiaDevRoot: null         # No effect: device nodes are found from the driver root
 
-# Also give every GPU container these devices. One that is set overrides every config file.
+# Also give every GPU container these devices. A value that is set here overrides every config file.
 gdsEnabled: null      # GPUDirect Storage
 gdrcopyEnabled: null  # GDRCopy
 mofedEnabled: null    # All of the node's RDMA devices
 
-# The container runtime's socket on the host, as the kubelet has it. Default: look for it.
+# The container runtime's socket on the host, the same that the kubelet uses. Default: search for it.
 containerRuntimeEndpoint: null
 
-# NVML shows the agent only the processes of its own PID namespace. With false, it cannot tell that no process
-# uses a card, and frees nothing on that evidence. Simulated cards never use it.
+# NVML shows the agent only the processes of its own PID namespace. With false, the agent cannot tell that a GPU
+# is idle, so it frees no deleted claim's GPU on that basis. Ignored with simulated GPUs.
 hostPID: true
 
 # Host paths.
 kubeletRoot: /var/lib/kubelet                       # The kubelet's --root-dir.
-devicePluginsPath: /var/lib/kubelet/device-plugins  # This one does not follow --root-dir.
-cdiRoot: /var/run/cdi                               # One of the runtime's CDI spec folders.
+devicePluginsPath: /var/lib/kubelet/device-plugins  # The kubelet's --root-dir does not move this one.
+cdiRoot: /var/run/cdi                               # One of the runtime's CDI spec directories.
 
 deviceClasses:
   # Set to false while NVIDIA's DRA chart, whose classes have the same names, is installed.
   create: true
-  # Lets pods that ask for nvidia.com/gpu or nvidia.com/mig-<profile> draw on DRA's devices, where the cluster has
-  # the feature DRAExtendedResource. Set to false if other classes carry those names.
+  # Lets pods that ask for nvidia.com/gpu or nvidia.com/mig-<profile> use the devices of DRA, if the cluster has
+  # the feature DRAExtendedResource. Set to false if other classes serve those resource names.
   extendedResources: true
   # The class that serves nvidia.com/gpu, such as unshared.gpu.nvidia.com, or mig.nvidia.com in place of
   # migStrategy single. With "none", the name is left for a class of your own.
   gpuResourceClass: gpu.nvidia.com
-  # Profiles that get a class beside those of mig-profiles.yaml, as nvidia-smi spells them: [1g.11gb, 1g.11gb+me].
+  # MIG profiles that get a class besides those in mig-profiles.yaml, as nvidia-smi spells them: [1g.11gb, 1g.11gb+me].
   extraMigProfiles: []
-# The version that the classes are written in, such as resource.k8s.io/v1. Default: the newest served.
+# The API version of the DeviceClasses, such as resource.k8s.io/v1. Default: the newest that the cluster serves.
 resourceApiVersion: ""
 
 admissionPolicy:
-  # Confines each agent's writes to its own node's objects. Left out before Kubernetes 1.30.
+  # Lets each agent write only its own node's objects. Not installed before Kubernetes 1.30.
   create: true
 
-# The controller for claims annotated gpudra.dev/allocation-mode: Immediate. Left out on a cluster without DRA.
+# The controller for claims annotated gpudra.dev/allocation-mode: Immediate. Not installed on a cluster without DRA.
 immediateClaims:
   # Before turning this off in an upgrade, see "Turning it off" in docs/guides/immediate-claims.md.
   enabled: true
   # Allocate only on nodes that match this label selector, such as "pool in (reserved, spare)".
   onNodes: ""
-  # The rest is for the controller's own pods. One leads, and any others stand by.
+  # The rest is for the controller's own pods. One is the leader, and any others are on standby.
   replicas: 1
   nodeSelector:
     kubernetes.io/os: linux
@@ -104,11 +104,11 @@ immediateClaims:
 logFormat: text  # text or json
 logLevel: info   # debug, info, warning or error
 
-# Serves /healthz, /readyz and the metrics, on IPv4 and IPv6.
+# The port of /healthz, /readyz and the metrics, on IPv4 and IPv6.
 httpPort: 8080
 metrics:
   path: /metrics
-  # These two need the Prometheus Operator. Their labels are for its selectors.
+  # These two need the Prometheus Operator. Set their labels to match its selectors.
   podMonitor:
     enabled: false
     labels: {}
@@ -117,7 +117,7 @@ metrics:
     enabled: false
     labels: {}
 
-# An agent runs on every Linux node, whatever its taints, and idles where there is no NVIDIA card.
+# An agent runs on every Linux node, whatever its taints, and is idle where there is no NVIDIA GPU.
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:
@@ -127,7 +127,7 @@ affinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms:
         - matchExpressions:
-            # This label takes the agent off one node.
+            # Set this label on a node to remove its agent.
             - {key: gpudra.dev/agent, operator: NotIn, values: [disabled]}
             # Virtual nodes cannot run a DaemonSet.
             - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
@@ -143,18 +143,19 @@ updateStrategy:
   rollingUpdate:
     maxUnavailable: 10%
 
-# Enough for eight cards: each has an NVML process of about 25 MiB. There is no memory limit, because a killed
+# Enough for eight GPUs: each has an NVML process of about 25 MiB. There is no memory limit, because a killed
 # agent delays every GPU pod of its node.
 resources:
   requests:
     cpu: 20m
     memory: 320Mi
 
-# The pod that runs a node's MPS daemons. It is placed and secured as the agent's is.
+# The pod that runs a node's MPS daemons. It has the same placement and security settings as the agent's pod.
 mpsSupervisor:
-  # Without it, whatever asks for MPS fails with that cause.
+  # With false, anything that asks for MPS fails with MpsFailed.
   enabled: true
-  # Replacing the pod ends its node's MPS clients, so an upgrade leaves it running. Or RollingUpdate.
+  # Replacing the pod ends its node's MPS clients, so OnDelete leaves it running in an upgrade.
+  # The other choice is RollingUpdate.
   updateStrategy: OnDelete
   # No memory limit: the MPS servers run here too.
   resources:
@@ -166,7 +167,7 @@ mpsSupervisor:
 # nodes that the Operator manages.
 operatorPause:
   enabled: true
-  # How long it holds the Operator up at most. The Operator itself fails after 300.
+  # The longest time that it makes the Operator wait. The Operator itself fails after 300 seconds.
   timeoutSeconds: 90
   # No memory limit: it needs about 50 MiB while it waits.
   resources:
@@ -178,7 +179,7 @@ runtimeClassName: null
 podAnnotations: {}
 podLabels: {}
 podSecurityContext: {}
-# Laid over the container's own, key by key.
+# Overrides the container's default security context, key by key.
 securityContext: {}
 env: []
 extraVolumes: []

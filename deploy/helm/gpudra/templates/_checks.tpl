@@ -48,17 +48,17 @@ tolerations updateStrategy
   {{- end -}}
 {{- end -}}
 {{- if and $spec (ne (include "gpudra.driverRoot" .) "/") -}}
-  {{- print "nvidiaDriverRoot: simulated cards have no driver root; remove it or fakeGpus\n" -}}
+  {{- print "nvidiaDriverRoot: simulated GPUs have no driver root; remove it or fakeGpus\n" -}}
 {{- end -}}
 {{- if and $spec .Values.driverSearchPath -}}
-  {{- print "driverSearchPath: simulated cards have no driver to search for; remove it or fakeGpus\n" -}}
+  {{- print "driverSearchPath: simulated GPUs have no driver to search for; remove it or fakeGpus\n" -}}
 {{- end -}}
 {{- if and $spec .Values.nvidiaCDIHookPath -}}
-  {{- print "nvidiaCDIHookPath: simulated cards use no hook; remove it or fakeGpus\n" -}}
+  {{- print "nvidiaCDIHookPath: simulated GPUs use no hook; remove it or fakeGpus\n" -}}
 {{- end -}}
 {{- end -}}
 
-{{/* This refuses the configs that the agent would. What depends on cards is left to `gpudra validate`. */}}
+{{/* This refuses the configs that the agent would. What depends on GPUs is left to `gpudra validate`. */}}
 {{- define "gpudra.check.config" -}}
 {{- $known := list "version" "flags" "resources" "sharing" "imex" "gpus" -}}
 {{- $schema := .Files.Get "config-schema.yaml" | fromYaml -}}

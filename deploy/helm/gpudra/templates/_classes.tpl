@@ -46,17 +46,17 @@ gpuResourceClass: {{ .Values.deviceClasses.gpuResourceClass | default "gpu.nvidi
   {{- $whyNone = "the classes are not written in resource.k8s.io/v1 (resourceApiVersion)" -}}
 {{- end -}}
 {{- if semverCompare "<1.34.0-0" $release -}}
-Before Kubernetes 1.34, pods that ask for nvidia.com/gpu get no card from DRA. For those, set api=device-plugin.
+Before Kubernetes 1.34, pods that ask for nvidia.com/gpu get no GPU from DRA. For those, set api=device-plugin.
 {{- else if $whyNone -}}
 No class of this chart serves nvidia.com/gpu, because {{ $whyNone }}.
-Pods that ask for it get a card from DRA only if another class has that extendedResourceName
+Pods that ask for it get a GPU from DRA only if another class has that extendedResourceName
 {{- if not $byDefault }},
 and the feature gate DRAExtendedResource is on{{ end }}. Otherwise set api=device-plugin.
 {{- else if $byDefault -}}
-Pods that ask for nvidia.com/gpu (the class {{ $values.gpuResourceClass }}) or nvidia.com/mig-<profile> draw on
-the same cards as claims, unless the feature gate DRAExtendedResource has been turned off.
+Pods that ask for nvidia.com/gpu (the class {{ $values.gpuResourceClass }}) or nvidia.com/mig-<profile> use
+the same GPUs as claims, unless the feature gate DRAExtendedResource has been turned off.
 {{- else -}}
-Before Kubernetes 1.36, pods that ask for nvidia.com/gpu or nvidia.com/mig-<profile> get a card from DRA only
+Before Kubernetes 1.36, pods that ask for nvidia.com/gpu or nvidia.com/mig-<profile> get a GPU from DRA only
 with the feature gate DRAExtendedResource. It is off if this prints nothing:
 
   kubectl get deviceclass {{ $values.gpuResourceClass }} --output 'jsonpath={.spec.extendedResourceName}'

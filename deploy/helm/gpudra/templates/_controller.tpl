@@ -1,4 +1,4 @@
-{{/* The controller of immediate claims, and the hook that lets its claims go. */}}
+{{/* The controller of immediate claims, and the hook that releases its claims. */}}
 
 {{- define "gpudra.hasController" -}}
 {{- if and .Values.immediateClaims.enabled (include "gpudra.resourceApiVersion" .) }}yes{{ end -}}
@@ -70,7 +70,7 @@ subjects:
   verbs: [patch]
 {{- end -}}
 
-{{/* Pods are read to drop finished ones from a claim, to see whether a template has any, and to mend outdated claims. */}}
+{{/* Pods are read to drop finished ones from a claim, to see whether a template has any, and to repair outdated claims. */}}
 {{- define "gpudra.controllerRules" -}}
 {{ include "gpudra.releaseRules" . }}
 - apiGroups: [resource.k8s.io]

@@ -142,7 +142,7 @@ runAsGroup: 65532
 seccompProfile: {type: RuntimeDefault}
 {{- end -}}
 
-{{/* Real cards need their device nodes, mknod and module loading. Simulated ones need only root's folders. */}}
+{{/* Real GPUs need their device nodes, mknod and module loading. Simulated ones only need directories that root owns. */}}
 {{- define "gpudra.securityContext" -}}
 {{- $context := dict "runAsUser" 0 "readOnlyRootFilesystem" true "privileged" (not .Values.fakeGpus) -}}
 {{- range $key, $value := .Values.securityContext }}{{ $_ := set $context $key $value }}{{ end -}}

@@ -1,4 +1,4 @@
-{{- /* Runs once the controller has gone, which would otherwise hold each claim again. So it brings its own account. */}}
+{{- /* Runs after the controller is deleted, since a running one would hold each claim again. So it has its own account. */}}
 {{- if include "gpudra.hasController" . }}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $part := dict "root" . "part" "release" }}

@@ -1,7 +1,7 @@
 {{- $kubelet := clean .Values.kubeletRoot }}
 {{- $configMap := include "gpudra.configMapName" . }}
 {{- /* Each has its host path in the pod too, because the agent hands these paths to the kubelet and the runtime.
-The kubelet's own folders must exist, so that a wrong kubeletRoot stops the pod with the path in an Event. */}}
+The kubelet's own directories must exist, so that a wrong kubeletRoot stops the pod with the path in an Event. */}}
 {{- $folders := list
   (dict "name" "state" "path" (print $kubelet "/plugins/gpu.nvidia.com") "type" "DirectoryOrCreate")
   (dict "name" "registry" "path" (print $kubelet "/plugins_registry") "type" "Directory")

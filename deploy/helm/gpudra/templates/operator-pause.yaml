@@ -71,7 +71,7 @@ spec:
           image: {{ include "gpudra.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           # Only a shell idles here. A preStop hook would be cut short if the container runtime were restarted,
-          # which the Operator's toolkit does as it leaves for the same pause.
+          # which the Operator's toolkit does when it stops for the same pause.
           command:
             - sh
             - -c

@@ -36,7 +36,7 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
-    resources: [pods]  # Those of its node, when a card changes API, fails or is granted.
+    resources: [pods]  # Its node's pods, when a GPU changes API, fails or is given to a pod.
     verbs: [list]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]  # To tell whether NVIDIA's runtime runs a pod.

@@ -6,7 +6,7 @@ devicePlugin:
 # The agent labels its Node itself.
 gfd:
   enabled: false
-# The MIG manager would undo partitions that gpudra makes on demand (mig: dynamic).
+# The MIG manager would undo partitions that gpudra creates on demand (mig: dynamic).
 # Turn it on if you lay out fixed partitions with the label nvidia.com/mig.config instead.
 migManager:
   enabled: false
