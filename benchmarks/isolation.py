@@ -5,7 +5,7 @@ from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
 
-from benchmarks.timing import against, print_table
+from benchmarks.timing import print_table
 from tests.support.cluster import CLUSTERS, Node
 from tests.support.cluster.waiting import Hopeless
 from tests.support.nvml.hung_card import (
@@ -17,12 +17,11 @@ from tests.support.nvml.hung_card import (
     withdraw_both,
 )
 
-TARGET_SECONDS = 2
 CASES = {
     "An MPS daemon's start": MpsStart,
     "A switch of MIG mode": MigStep,
-    "An NVML call, after an Xid of that card": CallAfterXid,
-    "An NVML call of a routine look": RoutineCall,
+    "An NVML call, after an Xid on that GPU": CallAfterXid,
+    "A routine NVML call": RoutineCall,
 }
 
 
@@ -30,7 +29,7 @@ def run():
     # A world prints its agent's log as it ends.
     with redirect_stderr(StringIO()), Node(**CLUSTERS["main"]) as cluster:
         rows = [(title, *_measure(cluster, kind)) for title, kind in CASES.items()]
-    print_table(("Hung on another card", "Xid to ResourceSlice", "Xid to kubelet", "Target", "Met"), rows)
+    print_table(("What hangs on another GPU", "Xid to ResourceSlice", "Xid to kubelet"), rows)
 
 
 def _measure(cluster, kind):
@@ -38,6 +37,5 @@ def _measure(cluster, kind):
         try:
             seconds = withdraw_both(node, hang)
         except Hopeless as late:
-            return str(late), "", *against(float("inf"), TARGET_SECONDS, "s")
-    cells = (f"{seconds[api]:.2f} s" for api in ("ResourceSlice", "kubelet"))
-    return *cells, *against(max(seconds.values()), TARGET_SECONDS, "s")
+            return str(late), ""
+    return [f"{seconds[api]:.2f} s" for api in ("ResourceSlice", "kubelet")]

@@ -23,7 +23,7 @@ from benchmarks.simulation import sharing, workload
 from core.model import quantity
 from gpudra.scenarios import manifests
 from gpudra.scenarios.features import MOST_CHARACTERS, MOST_STEPS
-from gpudra.simulation.fleet import MOST_CARDS_IN_ALL, MOST_DEVICES_IN_ALL, MOST_UNITS_IN_ALL
+from gpudra.simulation.fleet import MOST_DEVICES_IN_ALL
 
 MIB = 1024**2
 SIMULATE = "simulate", "--node=t4"
@@ -201,7 +201,7 @@ CASES = [
         (("test",),),
     ),
     Case(
-        "Replicas of a card",
+        "Replicas of a GPU",
         f"{MOST_REPLICAS:,}",
         "replicas",
         _file(lambda: sharing(MOST_REPLICAS + 1)),
@@ -250,15 +250,15 @@ CASES = [
         _ON_A_LARGE_FLEET,
     ),
     Case(
-        "Cards of a node",
+        "GPUs of a node",
         f"{MOST_CARDS}",
         "too many for one node",
         _fleet(f"--node=t4:{MOST_CARDS + 1}"),
         _ONLY_SIMULATE,
     ),
     Case(
-        "Cards in all",
-        f"{MOST_CARDS_IN_ALL:,}",
+        "GPUs in all",
+        f"{simulation_limits.MOST_CARDS_IN_ALL:,}",
         "cards are too many",
         _fleet("--node=n:5000=t4:41"),
         _ONLY_SIMULATE,
@@ -271,8 +271,8 @@ CASES = [
         _ONLY_SIMULATE,
     ),
     Case(
-        "Device-plugin units in all",
-        f"{MOST_UNITS_IN_ALL:,}",
+        "Device-plugin devices in all",
+        f"{simulation_limits.MOST_UNITS_IN_ALL:,}",
         "units are too many",
         _fleet("--node=n:5000=t4", replicas=2001),
         _ONLY_SIMULATE,

@@ -7,7 +7,7 @@ from adapters.cel.selectors import CelSelectors
 from benchmarks.timing import print_table
 from core.model.claim_spec import ClaimSpec, DeviceClass, DeviceRequest, SubRequest
 from core.model.resource_slice import DRIVER_NAME, Pool
-from core.scheduling.allocator.allocator import Allocator, Misfit
+from core.scheduling.allocator.allocator import Allocator, Unsatisfiable
 from core.scheduling.allocator.counters import AllocatedState
 from tests.support.simulated_node import NODE_NAME, Rig
 
@@ -33,10 +33,9 @@ def run():
         ours, theirs = zip(*(compare(cards, mix, seed, ARRIVALS) for seed in SEEDS), strict=True)
         shares = (f"{sum(counts) / ARRIVALS / len(SEEDS):.1%}" for counts in (ours, theirs))
         wins = sum(mine < other for mine, other in zip(ours, theirs, strict=True))
-        rows.append(
-            [cards, title, *shares, f"{wins} of {len(SEEDS)}", "yes" if sum(ours) < sum(theirs) else "NO"]
-        )
-    print_table(["Node", "Sizes", "Refused, our order", "Refused, alphabetical", "Seeds won", "Fewer"], rows)
+        rows.append([cards, title, *shares, f"{wins} of {len(SEEDS)}"])
+    headings = "Node", "Sizes", "Refused, gpudra's order", "Refused, alphabetical", "Runs with fewer refusals"
+    print_table(headings, rows)
 
 
 def compare(cards, mix, seed, count):
@@ -68,7 +67,7 @@ def _refusals(pool, arrivals):
         ask = SubRequest("part", "mig", (f"device.attributes['{DRIVER_NAME}'].profile == '{profile}'",))
         demand = ClaimSpec(f"bench/{number}", (DeviceRequest("part", (ask,)),))
         outcome = allocator.allocate([demand], _CLASSES, [pool], usage)
-        if isinstance(outcome, Misfit):
+        if isinstance(outcome, Unsatisfiable):
             refused += 1
         else:
             usage.add(demand.claim, outcome.devices[0])

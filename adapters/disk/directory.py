@@ -18,7 +18,6 @@ from core.errors import Code, Unreachable
 from core.model.claim import ObjectRef
 from core.ports.clock import Clock
 
-
 # MERGED: A folder of small files that are only ever replaced whole, on disk or in memory.
 
 

@@ -20,9 +20,9 @@ from tests.support.mps.back_ends import GIB, is_running, parent_of, until
 AN_AGENT = """
 import pathlib, sys
 from core.model.mps import MpsDaemon
-from gpudra import mps
+from gpudra import backends
 uuid = sys.argv[2]
-mps.on_simulated_cards(pathlib.Path(sys.argv[1])).start(MpsDaemon("a", (uuid,), 40, ((uuid, 2 << 30),), True))
+backends.on_simulated_cards(pathlib.Path(sys.argv[1])).start(MpsDaemon("a", (uuid,), 40, ((uuid, 2 << 30),), True))
 """
 
 

@@ -53,9 +53,9 @@ def test_a_frozen_process_is_replaced(host, frozen, monkeypatch):
 AGENT = """
 import pathlib, sys
 from adapters.nvml.errors import Deadlines
-from adapters.nvml.backend import NvmlBackend as NvmlGpus
+from adapters.nvml.backend import NvmlBackend
 root = pathlib.Path(sys.argv[1])
-gpus = NvmlGpus(host_driver_root=root, container_driver_root=root, deadlines=Deadlines(card_seconds=2))
+gpus = NvmlBackend(host_driver_root=root, container_driver_root=root, deadlines=Deadlines(card_seconds=2))
 print(gpus.usage(gpus.survey().cards[0].uuid).utilization_percent)
 gpus.close()
 """

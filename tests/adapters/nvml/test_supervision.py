@@ -271,9 +271,9 @@ def test_a_card_that_leaves_the_kernels_list_is_reported_and_no_index_shifts(hos
 
 AGENT = """
 import pathlib, sys
-from adapters.nvml.backend import NvmlBackend as NvmlGpus
+from adapters.nvml.backend import NvmlBackend
 root = pathlib.Path(sys.argv[1])
-gpus = NvmlGpus(host_driver_root=root, container_driver_root=root)
+gpus = NvmlBackend(host_driver_root=root, container_driver_root=root)
 uuid = gpus.survey().cards[0].uuid
 print("pynvml" in sys.modules, flush=True)
 gpus.usage(uuid)

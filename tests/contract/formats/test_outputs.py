@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from adapters.disk.host import read_boot_id
 from adapters.k8s.api import EVENT, POD, ref_of
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.node.events import ApiEventRecorder

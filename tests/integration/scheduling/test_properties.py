@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from core.errors import BadInput, Code
-from core.scheduling.allocator.allocator import Allocation, Misfit
+from core.scheduling.allocator.allocator import Allocation, Unsatisfiable
 from tests.support.scheduling.brute_force import REFUSED, BruteForce, attempt
 from tests.support.scheduling.cases import any_case
 from tests.support.scheduling.validity import as_picks, violations
@@ -20,7 +20,7 @@ def test_the_answer_is_valid_and_that_of_a_search_without_shortcuts(seeds):
         outcome, expected = attempt(case, reverse), BruteForce(case, order=order).solve()
         if isinstance(outcome, Allocation):
             assert (as_picks(outcome.devices), violations(case, outcome.devices)) == (expected, set()), seed
-        elif isinstance(outcome, Misfit):
+        elif isinstance(outcome, Unsatisfiable):
             assert (expected, outcome.problem.code) == (None, Code.NO_DEVICES_FIT), seed
         else:
             assert expected == REFUSED, seed

@@ -1,7 +1,7 @@
 """An answer is each claim's results, or None if the pod does not fit, or REFUSED."""
 
 from core.errors import Refusal
-from core.scheduling.allocator.allocator import Allocation, Allocator, GivenUp
+from core.scheduling.allocator.allocator import Allocation, Allocator, SearchGivenUp
 from tests.support.scheduling.brute_force import REFUSED, SELECTORS
 from tests.support.scheduling.validity import as_picks
 
@@ -11,7 +11,7 @@ def our_answer(case):
         outcome = Allocator(SELECTORS).allocate(case.demands, case.classes, case.pools, case.usage)
     except Refusal:
         return REFUSED
-    assert not isinstance(outcome, GivenUp), outcome.problem
+    assert not isinstance(outcome, SearchGivenUp), outcome.problem
     return list(outcome.devices) if isinstance(outcome, Allocation) else None
 
 

@@ -6,7 +6,7 @@ from core.errors import BadInput, Code
 from core.model.claim import AllocatedDevice
 from core.model.claim_spec import ClaimSpec, DeviceClass, DeviceConstraint, DeviceRequest, SubRequest
 from core.model.resource_slice import Attribute, Device, Pool
-from core.scheduling.allocator.allocator import Allocation, Allocator, Misfit
+from core.scheduling.allocator.allocator import Allocation, Allocator, Unsatisfiable
 from core.scheduling.allocator.counters import AllocatedState
 
 DRIVER = "gpu.example.com"
@@ -73,19 +73,19 @@ def claim(*parts: DeviceRequest | DeviceConstraint, name: str = "ml/job") -> Cla
 
 def allocate(
     node: Pool, *demands: ClaimSpec, held: Sequence[int] = (), steps: int = 20_000
-) -> Allocation | Misfit:
+) -> Allocation | Unsatisfiable:
     usage = AllocatedState()
     for index in held:
         usage.add(f"other/holder-{index}", [AllocatedDevice("a", node.driver, node.name, f"gpu-{index}")])
     return Allocator(EqualsSelectors(), steps).allocate(demands, CLASSES, [node], usage)
 
 
-def picked(outcome: Allocation | Misfit) -> list[tuple[str, int]]:
+def picked(outcome: Allocation | Unsatisfiable) -> list[tuple[str, int]]:
     """Each device as its request and its index."""
     assert isinstance(outcome, Allocation), outcome.problem
     return [(d.request, int(d.device.removeprefix("gpu-"))) for devices in outcome.devices for d in devices]
 
 
-def misfit(outcome: Allocation | Misfit) -> Misfit:
-    assert isinstance(outcome, Misfit), outcome
+def misfit(outcome: Allocation | Unsatisfiable) -> Unsatisfiable:
+    assert isinstance(outcome, Unsatisfiable), outcome
     return outcome

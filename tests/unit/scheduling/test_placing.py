@@ -3,7 +3,7 @@
 from core.model.claim import AllocatedDevice
 from core.model.claim_spec import DeviceConstraint
 from core.model.resource_slice import Version
-from core.scheduling.allocator.allocator import Allocation, Allocator, Misfit
+from core.scheduling.allocator.allocator import Allocation, Allocator, Unsatisfiable
 from core.scheduling.allocator.counters import AllocatedState
 from tests.support.scheduling.builders import (
     CLASSES,
@@ -56,8 +56,8 @@ def test_all_takes_every_matching_device() -> None:
 
 def test_all_needs_every_match_free_and_at_least_one() -> None:
     everything = claim(ask("a", of="t4", count=None))
-    assert isinstance(allocate(cards(model=["t4", "t4"]), everything, held=[1]), Misfit)
-    assert isinstance(allocate(cards(model=["a100"]), everything), Misfit)
+    assert isinstance(allocate(cards(model=["t4", "t4"]), everything, held=[1]), Unsatisfiable)
+    assert isinstance(allocate(cards(model=["a100"]), everything), Unsatisfiable)
 
 
 def test_the_first_alternative_that_lets_everything_fit_wins() -> None:
@@ -132,4 +132,4 @@ def test_admin_access_does_not_repeat_a_device_within_a_claim() -> None:
 def test_within_a_pod_admin_access_may_follow_ordinary_use_but_not_precede_it() -> None:
     work, watch = claim(ask("work")), claim(ask("watch", admin=True))
     assert picked(allocate(plain(1), work, watch)) == [("work", 0), ("watch", 0)]
-    assert isinstance(allocate(plain(1), watch, work), Misfit)
+    assert isinstance(allocate(plain(1), watch, work), Unsatisfiable)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.scheduling.allocator.allocator import Allocator, Misfit
+from core.scheduling.allocator.allocator import Allocator, Unsatisfiable
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.allocator.reasons import BrokenConstraint, Contention, Shortage
 from tests.support.scheduling.builders import (
@@ -51,7 +51,7 @@ def test_devices_that_a_late_request_needs_are_spared_early() -> None:
 def test_interchangeable_devices_and_known_dead_ends_are_not_tried_again() -> None:
     pairs = [claim(ask("a", count=2), same("numa"))] * 7
     outcome = allocate(cards(numa=[index // 3 for index in range(18)]), *pairs, steps=50_000)
-    assert isinstance(outcome, Misfit)
+    assert isinstance(outcome, Unsatisfiable)
 
 
 def test_selectors_run_once_for_each_device_however_many_pods_come() -> None:
@@ -71,7 +71,7 @@ def test_a_changed_device_is_judged_afresh() -> None:
         allocator.allocate(demands, CLASSES, [cards(value=[value])], AllocatedState())
         for value in (1, True, 2, 1)
     ]
-    assert [isinstance(outcome, Misfit) for outcome in outcomes] == [False, True, True, False]
+    assert [isinstance(outcome, Unsatisfiable) for outcome in outcomes] == [False, True, True, False]
 
 
 def test_an_easy_fit_under_many_constraints_takes_no_steps() -> None:
