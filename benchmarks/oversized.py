@@ -258,7 +258,7 @@ CASES = [
     ),
     Case(
         "GPUs in all",
-        f"{simulation_limits.MOST_CARDS_IN_ALL:,}",
+        f"{MOST_CARDS_IN_ALL:,}",
         "cards are too many",
         _fleet("--node=n:5000=t4:41"),
         _ONLY_SIMULATE,
@@ -272,7 +272,7 @@ CASES = [
     ),
     Case(
         "Device-plugin devices in all",
-        f"{simulation_limits.MOST_UNITS_IN_ALL:,}",
+        f"{MOST_UNITS_IN_ALL:,}",
         "units are too many",
         _fleet("--node=n:5000=t4", replicas=2001),
         _ONLY_SIMULATE,

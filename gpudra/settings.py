@@ -35,7 +35,7 @@ class Settings:
     strict_tuning: bool = False
     config_path: Path | None = None
     config_overrides: Mapping[str, str] = field(default_factory=dict)
-    policy: ConfigFlags = field(default_factory=ConfigFlags)
+    config_flags: ConfigFlags = field(default_factory=ConfigFlags)
     health: HealthRules = field(default_factory=HealthRules)
     kubeconfig: str | None = None
     driver: DriverPaths = DriverPaths()

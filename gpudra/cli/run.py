@@ -102,7 +102,7 @@ def run(
         strict_tuning=strict_tuning,
         config_path=config,
         config_overrides=overrides,
-        policy=ConfigFlags(api.door, mig, default_config, read_fallbacks(fallback_strategies)),
+        config_flags=ConfigFlags(api.door, mig, default_config, read_fallbacks(fallback_strategies)),
         health=read_health_rules(disable_healthchecks, enable_healthchecks, additional_xids_to_ignore),
         kubeconfig=kubeconfig,
         driver=DriverPaths(

@@ -149,7 +149,7 @@ def build_node_services(
 
     ledger = PreparedClaims(journal=journal)
     policies = ConfigManager(
-        flags=settings.policy,
+        flags=settings.config_flags,
         configs=configs,
         stored=last_good_config,
         node=node_view,

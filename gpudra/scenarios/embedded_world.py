@@ -41,10 +41,10 @@ class EmbeddedWorld:
         self._untouched = self.api.revision
 
     def use_configs(self, folder: Path, default: str | None = None) -> None:
-        policy = replace(
-            self._settings.policy, default_config=default or self._settings.policy.default_config
+        flags = replace(
+            self._settings.config_flags, default_config=default or self._settings.config_flags.default_config
         )
-        self._settings = replace(self._settings, config_path=folder, policy=policy)
+        self._settings = replace(self._settings, config_path=folder, config_flags=flags)
 
     def add_node(self, name: str, spec: str, strict_tuning: bool = False) -> None:
         self._embedded.add_node(replace(self._settings, node_name=name, strict_tuning=strict_tuning), spec)

@@ -47,7 +47,7 @@ def require_small_fleet(specs: Mapping[str, int], settings: Settings, control_pl
     require_few_nodes(nodes := sum(specs.values()))
     cards = (copies * len(read_spec(spec)) for spec, copies in specs.items())
     _require(sum(cards), MOST_CARDS_IN_ALL, "cards")
-    if nodes <= _FEW_NODES or not (settings.config_path or settings.policy.mig is not MigLayout.STATIC):
+    if nodes <= _FEW_NODES or not (settings.config_path or settings.config_flags.mig is not MigLayout.STATIC):
         return
     devices = units = 0
     for spec, copies in Counter(specs).most_common():

@@ -1,4 +1,4 @@
-# The labels that an agent may change. A test compares them with core/offering/labels.py.
+# The labels that an agent may change. A test compares them with core/node/allocatable/labels.py.
 keys:
 - nvidia.com/cuda.driver-version.major
 - nvidia.com/cuda.driver-version.minor

@@ -40,8 +40,8 @@ def process(settings):
 
 def test_production_is_on_nvml_and_the_adapters_of_the_process(settings, process):
     services = container.production(settings, process)
-    with closing(services.gpus), closing(services.mps):
-        assert isinstance(services.gpus, NvmlBackend)
+    with closing(services.backend), closing(services.mps):
+        assert isinstance(services.backend, NvmlBackend)
         assert (services.api, services.node, services.triggers) == (
             process.api,
             process.node,
@@ -53,8 +53,8 @@ def test_simulated_has_the_gpus_of_its_spec_which_outlast_the_agent(settings, pr
     fired = []
     process.triggers.subscribe(lambda trigger, _: fired.append(trigger))
     services = container.simulated(settings, process, "t4:2")
-    with closing(services.gpus), closing(services.mps):
-        assert isinstance(services.gpus, FakeGpuBackend)
+    with closing(services.backend), closing(services.mps):
+        assert isinstance(services.backend, FakeGpuBackend)
         services.stock.refresh()
     assert Trigger.INVENTORY in fired
     stored = agents_machine(settings.plugins_folder).state().cards

@@ -90,7 +90,7 @@ def nodes(cards):
 
 
 def problems_of_an_agent(specs, config, api):
-    rig = Rig(list(specs), policy=ConfigFlags(api))
+    rig = Rig(list(specs), config_flags=ConfigFlags(api))
     rig.config = config
     problems = listing(rig.start()).problems
     rig.kill()

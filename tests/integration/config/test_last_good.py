@@ -16,7 +16,7 @@ from core.model.config import IdStrategy, ServingApi
 from core.model.node_status import NodeReport, Readiness
 from core.model.releases import SliceSupport
 from core.model.resource_slice import Feature
-from core.node import config_manager as policy
+from core.node import config_manager as manager_module
 from core.node.config_manager import CONFIG_LABEL
 from gpudra.container import config_files
 from gpudra.settings import Settings
@@ -121,7 +121,7 @@ def test_the_first_format_opens(folder):
 def test_the_flags_of_today_apply_to_the_stored_text(rig, folder):
     (folder / "shared").write_text(BROKEN)
     start(rig, folder, **{"plugin.deviceIDStrategy": "index"})
-    assert rig.services.policies.policy.config.options.id_strategy is IdStrategy.INDEX
+    assert rig.services.policies.effective_config.config.options.id_strategy is IdStrategy.INDEX
     assert threads_of_a_new_claim(rig) == 25
 
 
@@ -139,7 +139,7 @@ def start_without_api(rig, path):
     with suppress(Unreachable):  # The rig gives up at the first step that fails.
         start(rig, path)
     rig.services.policies.refresh()
-    return rig.services.policies.policy
+    return rig.services.policies.effective_config
 
 
 def test_without_the_api_server_a_node_starts_on_the_config_that_its_label_last_named(rig, folder):
@@ -153,7 +153,7 @@ def test_without_the_api_server_a_node_starts_on_the_config_that_its_label_last_
 def test_without_the_api_server_a_node_keeps_to_the_api_that_it_had(folder):
     rig = Rig("l4")
     rig.fail("api.version_of", Refusal(Code.DRA_NOT_SERVED, "No DRA", "Upgrade"))
-    assert start(rig, folder / "default").services.policies.policy.door is ServingApi.DEVICE_PLUGIN
+    assert start(rig, folder / "default").services.policies.effective_config.door is ServingApi.DEVICE_PLUGIN
     assert start_without_api(rig, folder / "default").door is ServingApi.DEVICE_PLUGIN
 
 
@@ -188,7 +188,7 @@ def on_a_full_disk_from_no_limits_to_mps(folder):
 
 def test_a_config_that_could_not_be_stored_never_gives_way_to_an_older_one(folder):
     rig = on_a_full_disk_from_no_limits_to_mps(folder)
-    assert start(rig, folder).services.policies.policy is None
+    assert start(rig, folder).services.policies.effective_config is None
 
 
 def test_a_config_is_stored_once_the_disk_works_though_its_file_has_broken_meanwhile(folder):
@@ -214,7 +214,7 @@ def test_a_wrong_flag_stops_the_agent_whatever_is_stored(rig):
 
 def test_what_is_learnt_of_the_server_during_a_refresh_is_kept(rig, monkeypatch):
     policies, server = rig.services.policies, SliceSupport(frozenset({Feature.DEVICE_TAINTS}))
-    build, learners = policy.EffectiveConfig, []
+    build, learners = manager_module.EffectiveConfig, []
 
     def build_and_be_overtaken(*fields):
         built = build(*fields)
@@ -223,7 +223,7 @@ def test_what_is_learnt_of_the_server_during_a_refresh_is_kept(rig, monkeypatch)
         learner.join(0.05)  # It must either end now, or wait for the refresh.
         return built
 
-    monkeypatch.setattr(policy, "Policy", build_and_be_overtaken)
+    monkeypatch.setattr(manager_module, "EffectiveConfig", build_and_be_overtaken)
     policies.refresh()
     learners[0].join()
-    assert policies.policy.server is server
+    assert policies.effective_config.server is server

@@ -16,7 +16,7 @@ IS_T4 = "device.attributes['gpu.nvidia.com'].productName == 'Tesla T4'"
 
 def add_plugin_node(world, name, spec, config=None):
     world._embedded.add_node(
-        Settings(name, config_path=config, policy=ConfigFlags(ServingApi.DEVICE_PLUGIN)), spec
+        Settings(name, config_path=config, config_flags=ConfigFlags(ServingApi.DEVICE_PLUGIN)), spec
     )
 
 

@@ -259,7 +259,7 @@ def test_a_fleet_without_slices_takes_no_right_to_list_claims_or_classes(world, 
 def test_full_replicas_are_told_without_the_device_for_several_shares(world, explain, tmp_path, pods):
     sharing = "sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 2}]}}"
     (config := tmp_path / "config.yaml").write_text(f"version: v1\n{sharing}")
-    world._embedded.add_node(Settings("n", config_path=config, policy=ConfigFlags(ServingApi.DRA)), "t4")
+    world._embedded.add_node(Settings("n", config_path=config, config_flags=ConfigFlags(ServingApi.DRA)), "t4")
     world.apply([*asking("a"), *asking("b"), *pods("p")])
 
     group = only_group(explain)

@@ -22,7 +22,7 @@ def verdict(world, explain):
     """An H100 that is partitioned on demand, where the pod fits, beside a node without cards."""
 
     def find(release, message, pods=None, mig=MigLayout.DYNAMIC):
-        world._embedded.add_node(Settings("h", policy=ConfigFlags(mig=mig)), "h100")
+        world._embedded.add_node(Settings("h", config_flags=ConfigFlags(mig=mig)), "h100")
         world.add_node("cpu", "none")
         on_release(world, release)
         waiting_pod(world, pods or claiming("p"), message)

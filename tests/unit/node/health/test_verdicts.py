@@ -84,7 +84,7 @@ def test_a_card_is_closed_while_one_that_was_closed_earlier_is_slow_to_open():
 
 def test_a_card_that_is_only_late_to_open_has_not_failed(monkeypatch):
     rig = Rig("t4").start()
-    survey = rig.services.gpus.survey()
+    survey = rig.services.backend.survey()
     late = FaultyCard(0, rig.uuid(0), GpuCallFailed("It is late").problem, is_opening=True)
     monkeypatch.setattr(FakeGpuBackend, "survey", lambda _: DiscoveryResult(survey.driver, (), (late,)))
 
