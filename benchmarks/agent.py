@@ -10,7 +10,7 @@ from io import StringIO
 from pathlib import Path
 
 from adapters.k8s.api import SLICE
-from benchmarks.calls import AT_ONCE, HELD, REPLICAS, SHARED_CARDS
+from benchmarks.calls import AT_ONCE, HELD, REPLICAS, SHARED_GPUS
 from benchmarks.processes import cpu_seconds, proportional_mib
 from benchmarks.timing import print_table, resident_mib, time_ms
 from core.model.config import GPU_RESOURCE
@@ -19,14 +19,14 @@ from tests.support.cluster.process import children_of
 from tests.support.nvidia import NvidiaHost
 from tests.support.real_namespace import RealWorld
 
-CARDS = "h100:8"
+GPUS = "h100:8"
 IDLE_SECONDS = 30
 # As the chart has it: each call is then counted and timed.
 METRICS = "--http-endpoint=127.0.0.1:9400"
 # containerd reads every spec in its own folder again at each change, which would take one of two cores.
 # An agent that could ask containerd would offer nothing from such a folder, so it is given no socket.
 UNWATCHED = "--cdi-root=/run/benchmark-cdi", "--container-runtime-endpoint=/run/benchmark-none.sock"
-SHARING = {"name": GPU_RESOURCE, "replicas": REPLICAS, "devices": SHARED_CARDS}
+SHARING = {"name": GPU_RESOURCE, "replicas": REPLICAS, "devices": SHARED_GPUS}
 CONFIG = {"version": "v1", "sharing": {"timeSlicing": {"resources": [SHARING]}}}
 _WRITE = re.compile(
     r'^apiserver_request_total{.*resource="(?:resourceslices|events|nodes)",scope="\w*",subresource="",'
@@ -38,18 +38,21 @@ _WRITE = re.compile(
 def run():
     # A world prints its agent's log as it ends, which here has a line for every call.
     with ExitStack() as stack, redirect_stderr(StringIO()):
-        folder, node = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(Node())
-        (config := folder / "config.json").write_text(json.dumps(CONFIG))
-        host = stack.enter_context(NvidiaHost(folder, CARDS))
+        directory, node = (
+            Path(stack.enter_context(tempfile.TemporaryDirectory())),
+            stack.enter_context(Node()),
+        )
+        (config := directory / "config.json").write_text(json.dumps(CONFIG))
+        host = stack.enter_context(NvidiaHost(directory, GPUS))
         for title, flags, machine, wrapper in (
-            ("Simulated", [f"--fake-gpus={CARDS}"], None, ()),
+            ("Simulated", [f"--fake-gpus={GPUS}"], None, ()),
             ("NVML", host.flags, host.machine, host.wrapper),
         ):
             print(f"{title}: timing some 35,000 calls, which takes a few minutes", file=sys.__stderr__)
             dra = [*flags, "--api=dra", f"--config={config}", *UNWATCHED]
             _print_calls(title, _calls(node, "dra", dra, wrapper))
             _print_life(title, node, flags, machine, wrapper)
-        _print_allocate(_calls(node, "device-plugin", [f"--fake-gpus={CARDS}", "--api=device-plugin"]))
+        _print_allocate(_calls(node, "device-plugin", [f"--fake-gpus={GPUS}", "--api=device-plugin"]))
 
 
 def _calls(node, api, flags, wrapper=()):

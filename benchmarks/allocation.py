@@ -5,33 +5,33 @@ from benchmarks.timing import median_ms, print_table
 from core.scheduling.allocator.allocator import Allocator, Unsatisfiable
 from core.scheduling.allocator.counters import AllocatedState
 from tests.support.scheduling.builders import ask, claim, different, same
-from tests.support.scheduling.h100 import CLASSES, partitionable_cards, partitions, whole_cards
+from tests.support.scheduling.h100 import CLASSES, partitionable_gpus, partitions, whole_gpus
 
 ROUNDS = 9
 
-ONE_CARD = same("parentUUID")
+ONE_GPU = same("parentUUID")
 TOO_MUCH = partitions("1g.10gb", "1g.10gb", "2g.20gb", "3g.40gb", "4g.40gb")
 CASES = [
-    ("9 GPUs", whole_cards, [ask("a", count=9, of="card")]),
-    ("5 GPUs on one NUMA node", whole_cards, [ask("a", count=5, of="card"), same("numa")]),
-    ("9 GPUs", partitionable_cards, [ask("a", count=9, of="card")]),
-    ("1g, 1g, 2g, 3g and 4g on one GPU", partitionable_cards, [*TOO_MUCH, ONE_CARD]),
+    ("9 GPUs", whole_gpus, [ask("a", count=9, of="card")]),
+    ("5 GPUs on one NUMA node", whole_gpus, [ask("a", count=5, of="card"), same("numa")]),
+    ("9 GPUs", partitionable_gpus, [ask("a", count=9, of="card")]),
+    ("1g, 1g, 2g, 3g and 4g on one GPU", partitionable_gpus, [*TOO_MUCH, ONE_GPU]),
     (
         "1g, 4g and 4g on one GPU",
-        partitionable_cards,
-        [*partitions("1g.10gb", "4g.40gb", "4g.40gb"), ONE_CARD],
+        partitionable_gpus,
+        [*partitions("1g.10gb", "4g.40gb", "4g.40gb"), ONE_GPU],
     ),
     (
         "nine 1g on nine GPUs",
-        partitionable_cards,
+        partitionable_gpus,
         [*partitions("1g.10gb", count=9), different("parentUUID")],
     ),
     (
         "nine 2g and nine 3g on one NUMA node",
-        partitionable_cards,
+        partitionable_gpus,
         [*partitions("2g.20gb", "3g.40gb", count=9), same("numa")],
     ),
-    ("nine 1g+me", partitionable_cards, partitions("1g.10gb+me", count=9)),
+    ("nine 1g+me", partitionable_gpus, partitions("1g.10gb+me", count=9)),
 ]
 
 

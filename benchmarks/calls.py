@@ -23,8 +23,8 @@ from tests.support.kubelet_client import DraClient, allocate_by_hand
 # The machine's speed drifts, so the agent and its floor take turns.
 TURNS, ROUNDS = 7, 200
 AT_ONCE, HELD = 64, (100, 1000)
-SHARED_CARDS, REPLICAS = 4, 250
-WHOLE = [f"gpu-{number}" for number in range(SHARED_CARDS, 8)]
+SHARED_GPUS, REPLICAS = 4, 250
+WHOLE = [f"gpu-{number}" for number in range(SHARED_GPUS, 8)]
 
 
 class Bench:
@@ -32,7 +32,7 @@ class Bench:
         self._api = LiveApi(load_credentials(os.environ["KUBECONFIG"]))
         self._namespace, self._kubelet = namespace, kubelet
         self._plain = self._claims(WHOLE)
-        shares = (replica_name(f"gpu-{card}", n) for n in range(REPLICAS) for card in range(SHARED_CARDS))
+        shares = (replica_name(f"gpu-{gpu}", n) for n in range(REPLICAS) for gpu in range(SHARED_GPUS))
         self._shares = self._claims(shares)
 
     def figures(self):
@@ -48,12 +48,12 @@ class Bench:
     def _turn(self):
         path = f"/apis/{self._api.version_of(CLAIM)}/namespaces/{self._namespace}/resourceclaims/{WHOLE[0]}"
         figures = {
-            "call": floor.empty_call_ms(SETTINGS.state_folder, ROUNDS),
+            "call": floor.empty_call_ms(SETTINGS.state_directory, ROUNDS),
             "get": floor.bare_get_ms(path, ROUNDS),
-            "write": floor.durable_write_ms(SETTINGS.state_folder, ROUNDS),
+            "write": floor.durable_write_ms(SETTINGS.state_directory, ROUNDS),
         }
         figures["floor"] = sum(figures.values())
-        figures["bare"] = floor.bare_prepare_ms(SETTINGS.state_folder, path, ROUNDS)
+        figures["bare"] = floor.bare_prepare_ms(SETTINGS.state_directory, path, ROUNDS)
         prepares, unprepares = self._cycle(self._plain)
         figures |= {"prepare": statistics.median(prepares), "prepare p99": p99(prepares)}
         figures |= {"unprepare": statistics.median(unprepares), "at once": self._all_at_once()}
@@ -113,7 +113,7 @@ def _device_plugin():
         ]
         allocate = channel.unary_unary(f"{service}/Allocate")
         for _ in range(TURNS):
-            floors.append(floor.empty_call_ms(SETTINGS.state_folder, ROUNDS))
+            floors.append(floor.empty_call_ms(SETTINGS.state_directory, ROUNDS))
             allocations += [time_ms(allocate, request, 45) for request in islice(cycle(requests), ROUNDS)]
     return {"call": statistics.median(floors), "p50": statistics.median(allocations), "p99": p99(allocations)}
 

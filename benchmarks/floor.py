@@ -16,36 +16,36 @@ from adapters.k8s.client.credentials import load_credentials
 from benchmarks.timing import median_ms
 
 
-def empty_call_ms(folder, rounds):
-    return _call_ms(folder, rounds)
+def empty_call_ms(directory, rounds):
+    return _call_ms(directory, rounds)
 
 
 def bare_get_ms(path, rounds):
     return median_ms(_bare_get(path), rounds)
 
 
-def durable_write_ms(folder, rounds):
-    return median_ms(partial(_write_durably, folder), rounds)
+def durable_write_ms(directory, rounds):
+    return median_ms(partial(_write_durably, directory), rounds)
 
 
-def bare_prepare_ms(folder, path, rounds):
+def bare_prepare_ms(directory, path, rounds):
     """Time a call whose server makes the GET and the write, and does nothing else."""
-    return _call_ms(folder, rounds, path)
+    return _call_ms(directory, rounds, path)
 
 
-def _call_ms(folder, rounds, path=""):
+def _call_ms(directory, rounds, path=""):
     """The server is in a process of its own, as the agent is."""
     with (
-        subprocess.Popen([sys.executable, "-m", __name__, folder, path], stdin=subprocess.PIPE),
-        grpc.insecure_channel(_address(folder), [("grpc.default_authority", "localhost")]) as channel,
+        subprocess.Popen([sys.executable, "-m", __name__, directory, path], stdin=subprocess.PIPE),
+        grpc.insecure_channel(_address(directory), [("grpc.default_authority", "localhost")]) as channel,
     ):
         call = channel.unary_unary("/floor.Floor/Call")
         call(b"", wait_for_ready=True, timeout=30)
         return median_ms(lambda: call(b"", timeout=45), rounds)
 
 
-def _address(folder):
-    return f"unix:{folder}/floor.sock"
+def _address(directory):
+    return f"unix:{directory}/floor.sock"
 
 
 def _bare_get(path):
@@ -65,16 +65,16 @@ def _bare_get(path):
     return get
 
 
-def _write_durably(folder):
-    with (folder / "floor.draft").open("wb") as file:
+def _write_durably(directory):
+    with (directory / "floor.draft").open("wb") as file:
         file.write(b"x" * 512)
         file.flush()
         os.fsync(file.fileno())
-    (folder / "floor.draft").replace(folder / "floor")
+    (directory / "floor.draft").replace(directory / "floor")
 
 
-def _serve(folder, path):
-    steps = (_bare_get(path), partial(_write_durably, folder)) if path else ()
+def _serve(directory, path):
+    steps = (_bare_get(path), partial(_write_durably, directory)) if path else ()
 
     def call(_request, _context):
         for step in steps:
@@ -85,7 +85,7 @@ def _serve(folder, path):
     server = grpc.server(
         ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler("floor.Floor", methods)]
     )
-    server.add_insecure_port(_address(folder))
+    server.add_insecure_port(_address(directory))
     server.start()
     sys.stdin.read()
     server.stop(0)

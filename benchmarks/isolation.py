@@ -13,7 +13,7 @@ from tests.support.nvml.hung_card import (
     MigStep,
     MpsStart,
     RoutineCall,
-    hung_card,
+    hung_gpu,
     withdraw_both,
 )
 
@@ -33,7 +33,7 @@ def run():
 
 
 def _measure(cluster, kind):
-    with tempfile.TemporaryDirectory() as folder, hung_card(cluster, Path(folder), kind) as (node, hang):
+    with tempfile.TemporaryDirectory() as directory, hung_gpu(cluster, Path(directory), kind) as (node, hang):
         try:
             seconds = withdraw_both(node, hang)
         except Hopeless as late:

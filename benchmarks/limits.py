@@ -23,10 +23,10 @@ def run():
         _print_growth(Path(name))
 
 
-def _print_refusals(folder):
+def _print_refusals(directory):
     slowest = {}
     for case in CASES:
-        for arguments in command_lines(case, folder):
+        for arguments in command_lines(case, directory):
             said, cost = costed([*GPUDRA, *arguments], with_errors=True)
             assert case.said in said, said
             slowest[case.limit] = max(cost, slowest.get(case.limit, cost))
@@ -34,10 +34,10 @@ def _print_refusals(folder):
     print_table(("Refusal, by the slowest command", "Time", "Memory"), rows)
 
 
-def _print_growth(folder):
+def _print_growth(directory):
     def pods(manner):
         def cost(count):
-            output, cost = costed([*GPUDRA, *on_one_node(manner, count, folder), "-o", "json"])
+            output, cost = costed([*GPUDRA, *on_one_node(manner, count, directory), "-o", "json"])
             assert [pod["phase"] for pod in json.loads(output)["pods"]] == ["Running"] * count
             return cost
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adapters.cel.selectors import _LONGEST_BYTES as LONGEST_SELECTOR_BYTES
-from adapters.fake_gpu.spec import MOST_CARDS
+from adapters.fake_gpu.spec import MOST_GPUS
 from adapters.files import reader
 from adapters.files.config.schema import MOST_REPLICAS
 from adapters.files.yaml import (
@@ -23,7 +23,7 @@ from benchmarks.simulation import sharing, workload
 from core.model import quantity
 from gpudra.scenarios import manifests
 from gpudra.scenarios.features import MOST_CHARACTERS, MOST_STEPS
-from gpudra.simulation.fleet import MOST_DEVICES_IN_ALL
+from gpudra.simulation.fleet import MOST_DEVICES_IN_ALL, MOST_GPUS_IN_ALL, MOST_UNITS_IN_ALL
 
 MIB = 1024**2
 SIMULATE = "simulate", "--node=t4"
@@ -41,10 +41,10 @@ class Case(NamedTuple):
     commands: tuple[tuple[str, ...], ...] = READERS
 
 
-def command_lines(case: Case, folder: Path) -> list[list[str]]:
+def command_lines(case: Case, directory: Path) -> list[list[str]]:
     def save(content, name="in.yaml"):
-        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
-        return str(folder / name)
+        (directory / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        return str(directory / name)
 
     arguments = case.arguments(save)
     return [[*command, *arguments] for command in case.commands]
@@ -251,14 +251,14 @@ CASES = [
     ),
     Case(
         "GPUs of a node",
-        f"{MOST_CARDS}",
+        f"{MOST_GPUS}",
         "too many for one node",
-        _fleet(f"--node=t4:{MOST_CARDS + 1}"),
+        _fleet(f"--node=t4:{MOST_GPUS + 1}"),
         _ONLY_SIMULATE,
     ),
     Case(
         "GPUs in all",
-        f"{MOST_CARDS_IN_ALL:,}",
+        f"{MOST_GPUS_IN_ALL:,}",
         "cards are too many",
         _fleet("--node=n:5000=t4:41"),
         _ONLY_SIMULATE,

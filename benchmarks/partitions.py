@@ -29,22 +29,22 @@ _CLASSES = {"mig": DeviceClass("mig", (f"device.attributes['{DRIVER_NAME}'].type
 
 def run():
     rows = []
-    for cards, title, mix in CASES:
-        ours, theirs = zip(*(compare(cards, mix, seed, ARRIVALS) for seed in SEEDS), strict=True)
+    for gpus, title, mix in CASES:
+        ours, theirs = zip(*(compare(gpus, mix, seed, ARRIVALS) for seed in SEEDS), strict=True)
         shares = (f"{sum(counts) / ARRIVALS / len(SEEDS):.1%}" for counts in (ours, theirs))
         wins = sum(mine < other for mine, other in zip(ours, theirs, strict=True))
-        rows.append([cards, title, *shares, f"{wins} of {len(SEEDS)}"])
+        rows.append([gpus, title, *shares, f"{wins} of {len(SEEDS)}"])
     headings = "Node", "Sizes", "Refused, gpudra's order", "Refused, alphabetical", "Runs with fewer refusals"
     print_table(headings, rows)
 
 
-def compare(cards, mix, seed, count):
+def compare(gpus, mix, seed, count):
     """The refusals in our order and in alphabetical order, of the same arrivals."""
-    rig = Rig(cards).configure("gpus: [{match: {}, mig: dynamic}]").start()
-    listing = rig.services.dispatcher.listing
-    ours = Pool(DRIVER_NAME, NODE_NAME, listing.devices, counters=listing.counters)
+    rig = Rig(gpus).configure("gpus: [{match: {}, mig: dynamic}]").start()
+    allocatable = rig.services.advertisement.allocatable
+    ours = Pool(DRIVER_NAME, NODE_NAME, allocatable.devices, counters=allocatable.counters)
     by_name = replace(ours, devices=tuple(sorted(ours.devices, key=lambda device: device.name)))
-    arrivals = list(_arrivals(mix, 7 * len(rig.machine.state().cards), random.Random(seed), count))
+    arrivals = list(_arrivals(mix, 7 * len(rig.machine.state().gpus), random.Random(seed), count))
     return _refusals(ours, arrivals), _refusals(by_name, arrivals)
 
 
@@ -65,11 +65,11 @@ def _refusals(pool, arrivals):
             usage.remove(claim)
             del leaving[claim]
         ask = SubRequest("part", "mig", (f"device.attributes['{DRIVER_NAME}'].profile == '{profile}'",))
-        demand = ClaimSpec(f"bench/{number}", (DeviceRequest("part", (ask,)),))
-        outcome = allocator.allocate([demand], _CLASSES, [pool], usage)
+        claim_spec = ClaimSpec(f"bench/{number}", (DeviceRequest("part", (ask,)),))
+        outcome = allocator.allocate([claim_spec], _CLASSES, [pool], usage)
         if isinstance(outcome, Unsatisfiable):
             refused += 1
         else:
-            usage.add(demand.claim, outcome.devices[0])
-            leaving[demand.claim] = until
+            usage.add(claim_spec.claim, outcome.devices[0])
+            leaving[claim_spec.claim] = until
     return refused

@@ -17,7 +17,7 @@ from tests.support.cluster import wait_for
 from tests.support.controller.fleets import Stage
 from tests.support.real_namespace import GPUDRA
 
-NODES, CLAIMS, CARDS_A_NODE = 2000, 10_000, 8
+NODES, CLAIMS, GPUS_A_NODE = 2000, 10_000, 8
 ROUNDS = 3
 SELECTOR = "device.capacity['gpu.nvidia.com'].memory.isGreaterThan(quantity('40Gi'))"
 
@@ -65,7 +65,7 @@ def ask(world, nodes, claims):
     assert f"copy-{nodes - 1:04}" in text, text[-1000:]
     text, status_json = _best(world, "status", "-o", "json")
     held, free = (json.loads(text)["totals"]["gpus"][use] for use in ("held", "free"))
-    assert (held, held + free) == (claims, nodes * CARDS_A_NODE)
+    assert (held, held + free) == (claims, nodes * GPUS_A_NODE)
     text, explain = _best(world, "explain", "pod/four", "-n", world.namespace, "-o", "json")
     answer = json.loads(text)
     full = answer["ruledOut"][0]

@@ -31,21 +31,21 @@ def sharing(replicas):
     return {"version": "v1", "sharing": {"timeSlicing": {"resources": resources}}}
 
 
-def on_one_node(manner, pods, folder):
+def on_one_node(manner, pods, directory):
     """Return the arguments for a simulation in which the pods fill the time-sliced cards of one node."""
     manifest, each = workload(pods, claims=manner != "device plugin"), 2 if manner == "DRA shares" else 1
     if manner == "DRA shares":
         (request,) = manifest["items"][0]["spec"]["spec"]["devices"]["requests"]
         request["exactly"]["capacity"] = {"requests": {"shares": each}}
-    (folder / "pods.json").write_text(json.dumps(manifest))
-    (folder / "config.json").write_text(json.dumps(sharing(pods * each // 2)))
+    (directory / "pods.json").write_text(json.dumps(manifest))
+    (directory / "config.json").write_text(json.dumps(sharing(pods * each // 2)))
     api = "device-plugin" if manner == "device plugin" else "dra"
     return [
         "simulate",
         "--node=t4:2",
         f"--api={api}",
-        f"--config={folder}/config.json",
-        f"{folder}/pods.json",
+        f"--config={directory}/config.json",
+        f"{directory}/pods.json",
     ]
 
 

@@ -13,7 +13,7 @@ from enum import Enum, auto
 class Trigger(Enum):
     NODE = auto()
     """The Node's labels or annotations have changed."""
-    POLICY = auto()
+    CONFIG = auto()
     """The config in force has changed, or what the cluster's DRA can do."""
     RUNTIME = auto()
     """The container runtime has changed, or its config."""
@@ -37,7 +37,7 @@ class Trigger(Enum):
     """A claim that is not one card's alone has to be set up again."""
     SET_UP = auto()
     """A card's worker has news of its devices."""
-    LISTING = auto()
+    ALLOCATABLE = auto()
     """What the node offers has changed."""
     SHARES = auto()
     """The claims of shared devices have been counted."""
@@ -74,9 +74,9 @@ class Triggers:
     def unsubscribe(self, listener: Listener) -> None:
         self._listeners = tuple(it for it in self._listeners if it != listener)
 
-    def fire(self, trigger: Trigger, cards: GpuUuids = None) -> None:
+    def fire(self, trigger: Trigger, gpus: GpuUuids = None) -> None:
         for listener in self._listeners:
-            listener(trigger, cards)
+            listener(trigger, gpus)
 
 
 # MERGED: Locks by name, so that work on one card or claim never waits for another.

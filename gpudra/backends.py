@@ -12,14 +12,14 @@ from core.errors import BadInput, Code
 from core.model.resource_slice import DRIVER_NAME
 from core.ports.gpus import GpuBackend
 from core.ports.mps import MpsDaemons
-from gpudra.settings import DriverPaths, simulation_folder
+from gpudra.settings import DriverPaths, simulation_directory
 
 # MERGED: Builds the GPU adapters. Each is imported only by a process that uses it.
 
 
 if TYPE_CHECKING:
     from adapters.fake_gpu.machine import SimulatedMachine
-    from adapters.fake_gpu.spec import CardSpec
+    from adapters.fake_gpu.spec import GpuSpec
 
 _SPEC_KEY = "gpudra.dev/fake-gpus"
 # Where NVIDIA's manifests mount the host's driver root.
@@ -46,23 +46,23 @@ def real_gpus(paths: DriverPaths, may_write: bool) -> GpuBackend:
     )
 
 
-def simulated_gpus(machine: "SimulatedMachine", folder: Path | None = None) -> GpuBackend:
+def simulated_gpus(machine: "SimulatedMachine", directory: Path | None = None) -> GpuBackend:
     """`folder` is for the files that containers are given, if any will run."""
     from adapters.fake_gpu.backend import FakeGpuBackend
     from adapters.fake_gpu.container_edits import FakeContainerEdits
 
-    return FakeGpuBackend(machine, FakeContainerEdits(folder and folder / "for-containers"))
+    return FakeGpuBackend(machine, FakeContainerEdits(directory and directory / "for-containers"))
 
 
-def read_spec(spec: str) -> tuple["CardSpec", ...]:
+def read_spec(spec: str) -> tuple["GpuSpec", ...]:
     from adapters.fake_gpu.spec import names_a_file, parse_spec
 
     if not names_a_file(spec):
         return parse_spec(spec)
-    from adapters.fake_gpu.custom import read_custom_cards
+    from adapters.fake_gpu.custom import read_custom_gpus
     from adapters.files.reader import read_one
 
-    return read_custom_cards(read_one(Path(spec)))
+    return read_custom_gpus(read_one(Path(spec)))
 
 
 def spec_of_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> str | None:
@@ -80,28 +80,28 @@ def spec_of_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> s
 
 
 def new_machine(
-    spec: str, node_name: str, boot_id: Callable[[], str], folder: Path | None = None
+    spec: str, node_name: str, boot_id: Callable[[], str], directory: Path | None = None
 ) -> "SimulatedMachine":
     """With a folder its state is on disk, and the same cards go on from where they were."""
     from adapters.fake_gpu.machine import SimulatedMachine
     from adapters.fake_gpu.spec import lay_out
     from adapters.fake_gpu.store import DiskStore, MemoryStore
 
-    machine = SimulatedMachine(DiskStore(folder) if folder else MemoryStore(), boot_id)
+    machine = SimulatedMachine(DiskStore(directory) if directory else MemoryStore(), boot_id)
     machine.install(lay_out(read_spec(spec), node_name))
     return machine
 
 
-def agents_machine(plugins_folder: Path, boot_id: Callable[[], str] = read_boot_id) -> "SimulatedMachine":
+def agents_machine(plugins_directory: Path, boot_id: Callable[[], str] = read_boot_id) -> "SimulatedMachine":
     """The simulated machine of the agent on this node, whether or not it is running."""
     from adapters.fake_gpu.machine import SimulatedMachine
     from adapters.fake_gpu.store import DiskStore
 
-    store = DiskStore(folder := simulation_folder(plugins_folder))
+    store = DiskStore(directory := simulation_directory(plugins_directory))
     if not store.exists():
         raise BadInput(
             Code.NO_SIMULATED_GPUS,
-            f"There are no simulated cards in {folder}",
+            f"There are no simulated cards in {directory}",
             "Run as root beside `gpudra run --fake-gpus`, with the same --kubelet-plugins-directory-path",
         )
     return SimulatedMachine(store, boot_id)
@@ -130,56 +130,56 @@ def in_memory(machine: "SimulatedMachine") -> "MemoryMpsDaemons":
     return MemoryMpsDaemons(machine)
 
 
-def on_real_cards(state_folder: Path, paths: DriverPaths) -> MpsDaemons:
+def on_real_gpus(state_directory: Path, paths: DriverPaths) -> MpsDaemons:
     from adapters.mps.protocol import DriverLocation
 
     root, host = driver_root(paths), paths.host_seen_at or Path("/")
     return _supervised(
-        state_folder, DriverLocation(str(root.absolute()), str(host.absolute()), paths.search_path)
+        state_directory, DriverLocation(str(root.absolute()), str(host.absolute()), paths.search_path)
     )
 
 
-def on_simulated_cards(state_folder: Path) -> MpsDaemons:
+def on_simulated_gpus(state_directory: Path) -> MpsDaemons:
     """The agent's simulated machine must have been installed."""
-    return _supervised(state_folder, None)
+    return _supervised(state_directory, None)
 
 
-def supervisor(plugins_folder: Path) -> "MpsSupervisor":
+def supervisor(plugins_directory: Path) -> "MpsSupervisor":
     from adapters.mps.supervisor import MpsSupervisor
 
-    programs = cache(lambda site: _program(plugins_folder, site))
-    return MpsSupervisor(board(plugins_folder), programs, read_boot_id)
+    programs = cache(lambda site: _program(plugins_directory, site))
+    return MpsSupervisor(control_dir(plugins_directory), programs, read_boot_id)
 
 
-def board(plugins_folder: Path) -> "ControlDir":
+def control_dir(plugins_directory: Path) -> "ControlDir":
     from adapters.mps.protocol import ControlDir
 
-    return ControlDir(plugins_folder / DRIVER_NAME / "mps")
+    return ControlDir(plugins_directory / DRIVER_NAME / "mps")
 
 
-def simulated_program(plugins_folder: Path) -> "SimulatedMps":
+def simulated_program(plugins_directory: Path) -> "SimulatedMps":
     from adapters.fake_gpu.mps_program import SimulatedMps
 
-    return SimulatedMps(agents_machine(plugins_folder), simulation_folder(plugins_folder))
+    return SimulatedMps(agents_machine(plugins_directory), simulation_directory(plugins_directory))
 
 
-def _supervised(state_folder: Path, site: "DriverLocation | None") -> MpsDaemons:
+def _supervised(state_directory: Path, site: "DriverLocation | None") -> MpsDaemons:
     from adapters.mps.daemons import SupervisedDaemons
 
-    plugins_folder = state_folder.parent
-    program, supervision = _program(plugins_folder, site), _supervision(plugins_folder)
-    return SupervisedDaemons(board(plugins_folder), site, program, supervision, read_boot_id)
+    plugins_directory = state_directory.parent
+    program, supervision = _program(plugins_directory, site), _supervision(plugins_directory)
+    return SupervisedDaemons(control_dir(plugins_directory), site, program, supervision, read_boot_id)
 
 
-def _program(plugins_folder: Path, site: "DriverLocation | None") -> "ControlProgram":
+def _program(plugins_directory: Path, site: "DriverLocation | None") -> "ControlProgram":
     if site is None:
-        return simulated_program(plugins_folder)
+        return simulated_program(plugins_directory)
     from adapters.nvml.mps_program import DriverMps
 
     return DriverMps(Path(site.driver_root), Path(site.host_root), search_path=site.search_path)
 
 
-def _supervision(plugins_folder: Path) -> "Supervision":
+def _supervision(plugins_directory: Path) -> "Supervision":
     from adapters.mps.daemons import Detached, OwnPod, SwitchedOff
 
     match os.environ.get(_SUPERVISOR_VARIABLE) or "detached":
@@ -188,9 +188,10 @@ def _supervision(plugins_folder: Path) -> "Supervision":
         case "off":
             return SwitchedOff()
         case "detached":
-            flags = "--until-idle", f"--kubelet-plugins-directory-path={plugins_folder}"
+            flags = "--until-idle", f"--kubelet-plugins-directory-path={plugins_directory}"
             return Detached(
-                board(plugins_folder), (sys.executable, "-P", "-m", "gpudra", "mps-supervisor", *flags)
+                control_dir(plugins_directory),
+                (sys.executable, "-P", "-m", "gpudra", "mps-supervisor", *flags),
             )
         case other:
             raise BadInput(

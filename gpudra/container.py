@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from dependency_injector.containers import DeclarativeContainer
 from dependency_injector.providers import Dependency, Factory, Singleton
 
-from adapters.disk.directory import DiskFolder, Folder
+from adapters.disk.directory import Directory, DiskDirectory
 from adapters.disk.host import read_boot_id
 from adapters.disk.state_files import JsonLastGoodConfig
 from adapters.files.config.files import ConfigFiles
@@ -28,10 +28,10 @@ from core.ports.gpus import GpuBackend
 from core.ports.kubelet import AllocateService, DevicePluginAdvertiser, PodResources
 from core.ports.mps import MpsDaemons
 from core.ports.storage import Configs
-from gpudra.backends import new_machine, on_real_cards, on_simulated_cards, real_gpus, simulated_gpus
+from gpudra.backends import new_machine, on_real_gpus, on_simulated_gpus, real_gpus, simulated_gpus
 from gpudra.node_agent.services import NodeServices, build_node_services
 from gpudra.runtime import SystemClock
-from gpudra.settings import Settings, simulation_folder
+from gpudra.settings import Settings, simulation_directory
 
 if TYPE_CHECKING:
     from adapters.grpc.server import Meter
@@ -46,14 +46,14 @@ class NodeContainer(DeclarativeContainer):
     boot_id = Dependency[str]()
     clock = Dependency[Clock]()
     triggers = Dependency[Triggers]()
-    gpus = Dependency[GpuBackend]()
+    backend = Dependency[GpuBackend]()
     mps = Dependency[MpsDaemons]()
     api = Dependency[Api]()
     node = Dependency[OwnNode]()
-    reporter = Dependency[ApiEventRecorder]()
+    recorder = Dependency[ApiEventRecorder]()
     configs = Dependency[Configs]()
-    state_folder = Dependency[Folder]()
-    cdi_folder = Dependency[Folder]()
+    state_directory = Dependency[Directory]()
+    cdi_directory = Dependency[Directory]()
     advertiser_of = Dependency[Callable[[AllocateService], DevicePluginAdvertiser]]()
     assignments = Dependency[PodResources]()
     container_runtime = Dependency[ContainerRuntime]()
@@ -65,14 +65,14 @@ class NodeContainer(DeclarativeContainer):
         boot_id=boot_id,
         clock=clock,
         triggers=triggers,
-        gpus=gpus,
+        backend=backend,
         mps=mps,
         api=api,
         node=node,
-        reporter=reporter,
+        recorder=recorder,
         configs=configs,
-        state_folder=state_folder,
-        cdi_folder=cdi_folder,
+        state_directory=state_directory,
+        cdi_directory=cdi_directory,
         advertiser_of=advertiser_of,
         assignments=assignments,
         container_runtime=container_runtime,
@@ -86,7 +86,7 @@ class ProcessAdapters:
 
     api: Api
     node: OwnNode
-    reporter: ApiEventRecorder
+    recorder: ApiEventRecorder
     configs: Configs
     meter: "Meter"
     triggers: Triggers
@@ -101,13 +101,13 @@ class EmbeddedServicesFactory(Protocol):
         settings: Settings,
         boot_id: str,
         clock: Clock,
-        gpus: GpuBackend,
+        backend: GpuBackend,
         mps: MpsDaemons,
         node: OwnNode,
-        reporter: ApiEventRecorder,
+        recorder: ApiEventRecorder,
         configs: Configs,
-        state_folder: Folder,
-        cdi_folder: Folder,
+        state_directory: Directory,
+        cdi_directory: Directory,
         advertiser_of: Callable[[AllocateService], DevicePluginAdvertiser],
         assignments: PodResources,
     ) -> NodeServices: ...
@@ -116,8 +116,8 @@ class EmbeddedServicesFactory(Protocol):
 def production(settings: Settings, process: ProcessAdapters) -> NodeServices:
     """Return the services of an agent on NVML and a live cluster."""
     container = _live_container(settings, process)
-    _override(container.gpus, lambda: real_gpus(settings.driver, may_write=True))
-    _override(container.mps, lambda: on_real_cards(settings.state_folder, settings.driver))
+    _override(container.backend, lambda: real_gpus(settings.driver, may_write=True))
+    _override(container.mps, lambda: on_real_gpus(settings.state_directory, settings.driver))
     container.check_dependencies()
     return container.services()
 
@@ -125,11 +125,11 @@ def production(settings: Settings, process: ProcessAdapters) -> NodeServices:
 def simulated(settings: Settings, process: ProcessAdapters, spec: str) -> NodeServices:
     """Return the services of an agent on simulated GPUs and a live cluster."""
     container = _live_container(settings, process)
-    folder, boot_id = simulation_folder(settings.plugins_folder), container.boot_id()
-    machine = new_machine(spec, settings.node_name, lambda: boot_id, folder)
+    directory, boot_id = simulation_directory(settings.plugins_directory), container.boot_id()
+    machine = new_machine(spec, settings.node_name, lambda: boot_id, directory)
     machine.on_change = partial(_on_hardware_change, process.triggers)
-    _override(container.gpus, lambda: simulated_gpus(machine, folder))
-    _override(container.mps, lambda: on_simulated_cards(settings.state_folder))
+    _override(container.backend, lambda: simulated_gpus(machine, directory))
+    _override(container.mps, lambda: on_simulated_gpus(settings.state_directory))
     container.check_dependencies()
     return container.services()
 
@@ -146,7 +146,7 @@ def embedded(api: Api) -> EmbeddedServicesFactory:
     return container.services
 
 
-def config_files(settings: Settings, state: Folder | None = None) -> ConfigFiles:
+def config_files(settings: Settings, state: Directory | None = None) -> ConfigFiles:
     """Refuse a wrong flag at once, and a wrong single file unless `state` has a good config to run on.
 
     Named configs are read when a label asks for them.
@@ -175,14 +175,14 @@ def _live_container(settings: Settings, process: ProcessAdapters) -> NodeContain
         return DevicePluginServers(settings.kubelet_socket, service, process.meter)
 
     def check_disk() -> None:
-        require_writable(settings.state_folder, settings.cdi_folder)
+        require_writable(settings.state_directory, settings.cdi_directory)
 
     host = RuntimeHost(
         settings.driver.host_seen_at or Path("/"),
         settings.runtime_endpoint,
         settings.kubelet_socket,
-        settings.plugins_folder,
-        settings.cdi_folder,
+        settings.plugins_directory,
+        settings.cdi_directory,
     )
     container = NodeContainer()
     _override(container.settings, lambda: settings)
@@ -191,10 +191,10 @@ def _live_container(settings: Settings, process: ProcessAdapters) -> NodeContain
     _override(container.triggers, lambda: process.triggers)
     _override(container.api, lambda: process.api)
     _override(container.node, lambda: process.node)
-    _override(container.reporter, lambda: process.reporter)
+    _override(container.recorder, lambda: process.recorder)
     _override(container.configs, lambda: process.configs)
-    _override(container.state_folder, lambda: DiskFolder(settings.state_folder))
-    _override(container.cdi_folder, lambda: DiskFolder(settings.cdi_folder))
+    _override(container.state_directory, lambda: DiskDirectory(settings.state_directory))
+    _override(container.cdi_directory, lambda: DiskDirectory(settings.cdi_directory))
     _override(container.advertiser_of, lambda: advertiser_of)
     _override(container.assignments, lambda: PodResourcesClient(settings.pod_resources_socket))
     _override(container.container_runtime, lambda: CriRuntime(host))

@@ -11,11 +11,11 @@ from core.model.resource_slice import DRIVER_NAME
 from core.node.config_manager import ConfigFlags
 from core.node.health.xids import HealthRules
 
-PLUGINS_FOLDER = Path("/var/lib/kubelet/plugins")
-REGISTRY_FOLDER = Path("/var/lib/kubelet/plugins_registry")
+PLUGINS_DIRECTORY = Path("/var/lib/kubelet/plugins")
+REGISTRY_DIRECTORY = Path("/var/lib/kubelet/plugins_registry")
 KUBELET_SOCKET = Path("/var/lib/kubelet/device-plugins/kubelet.sock")
 POD_RESOURCES_SOCKET = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
-CDI_FOLDER = Path("/var/run/cdi")
+CDI_DIRECTORY = Path("/var/run/cdi")
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Settings:
     health: HealthRules = field(default_factory=HealthRules)
     kubeconfig: str | None = None
     driver: DriverPaths = DriverPaths()
-    cdi_folder: Path = CDI_FOLDER
-    registry_folder: Path = REGISTRY_FOLDER
-    plugins_folder: Path = PLUGINS_FOLDER
+    cdi_directory: Path = CDI_DIRECTORY
+    registry_directory: Path = REGISTRY_DIRECTORY
+    plugins_directory: Path = PLUGINS_DIRECTORY
     kubelet_socket: Path = KUBELET_SOCKET
     pod_resources_socket: Path = POD_RESOURCES_SOCKET
     runtime_endpoint: str | None = None
@@ -52,42 +52,44 @@ class Settings:
     metrics_path: str = "/metrics"
 
     @property
-    def state_folder(self) -> Path:
-        return self.plugins_folder / DRIVER_NAME
+    def state_directory(self) -> Path:
+        return self.plugins_directory / DRIVER_NAME
 
     @property
     def dra_socket(self) -> Path:
-        return self.state_folder / "dra.sock"
+        return self.state_directory / "dra.sock"
 
     @property
     def registration_socket(self) -> Path:
-        return self.registry_folder / f"{DRIVER_NAME}-reg.sock"
+        return self.registry_directory / f"{DRIVER_NAME}-reg.sock"
 
 
 def read_search_path(values: Iterable[str] | None) -> tuple[str, ...]:
     """Return the directories that these values list, each separated by `:` or `,`."""
-    folders = [name for value in values or () for word in re.split("[:,]", value) if (name := word.strip())]
-    for folder in folders:
-        if complaint := _why_not_a_directory(folder):
+    directories = [
+        name for value in values or () for word in re.split("[:,]", value) if (name := word.strip())
+    ]
+    for directory in directories:
+        if complaint := _why_not_a_directory(directory):
             raise BadInput(
                 Code.BAD_FLAG,
-                f"--driver-search-path (the chart's driverSearchPath) has {folder!r}, which {complaint}",
+                f"--driver-search-path (the chart's driverSearchPath) has {directory!r}, which {complaint}",
                 "Name each directory in full, as if the driver root were /, such as /opt/nvidia/lib64",
             )
-    return tuple(dict.fromkeys(posixpath.normpath("/" + folder.lstrip("/")) for folder in folders))
+    return tuple(dict.fromkeys(posixpath.normpath("/" + directory.lstrip("/")) for directory in directories))
 
 
-def _why_not_a_directory(folder: str) -> str | None:
-    if not folder.startswith("/"):
+def _why_not_a_directory(directory: str) -> str | None:
+    if not directory.startswith("/"):
         return "does not begin with /"
-    if ".." in folder.split("/"):
+    if ".." in directory.split("/"):
         return "has .. in it"
-    if re.search(r"[*?]", folder):
+    if re.search(r"[*?]", directory):
         return "has a wildcard"
-    if re.search(r" /|[\x00-\x1f]", folder):
+    if re.search(r" /|[\x00-\x1f]", directory):
         return "is not one path; separate paths with : or ,"
-    return "names a library, not its directory" if re.search(r"/lib[^/]*\.so(\.\d+)*$", folder) else None
+    return "names a library, not its directory" if re.search(r"/lib[^/]*\.so(\.\d+)*$", directory) else None
 
 
-def simulation_folder(plugins_folder: Path) -> Path:
-    return plugins_folder / DRIVER_NAME / "fake-gpu"
+def simulation_directory(plugins_directory: Path) -> Path:
+    return plugins_directory / DRIVER_NAME / "fake-gpu"

@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from adapters.disk.checkpoint import decode_record, encode_record
+from adapters.disk.checkpoint import decode_checkpoint, encode_checkpoint
 from adapters.disk.directory import (
     DAMAGE,
-    Folder,
-    MemoryFolder,
+    Directory,
+    MemoryDirectory,
     checkpoint_directory,
     decode,
     delete_drafts,
@@ -35,34 +35,34 @@ _COPY, _COPY_VARIABLE = "record", "GPUDRA_RECORD="
 _ENDED = ".ended"
 
 
-class CdiFolder:
-    def __init__(self, folder: Folder, boot_id: str = "", state: Folder | None = None) -> None:
+class CdiDirectory:
+    def __init__(self, directory: Directory, boot_id: str = "", state: Directory | None = None) -> None:
         """A reader needs no `state`, where a spec that could not be deleted is marked as ended."""
-        self._marks = checkpoint_directory(state or MemoryFolder(), boot_id)
+        self._marks = checkpoint_directory(state or MemoryDirectory(), boot_id)
         self._marked: set[str] = set()
-        self._folder = folder
+        self._directory = directory
         self._boot_id = boot_id
 
     def write(
-        self, record: ClaimCheckpoint, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
+        self, checkpoint: ClaimCheckpoint, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
     ) -> Mapping[str, str]:
-        uid = record.claim.uid
+        uid = checkpoint.claim.uid
         spec = {
             "cdiVersion": _CDI_VERSION,
             "kind": _KIND,
             "containerEdits": _encode_edits(common),
             "devices": [
                 {"name": f"{uid}-{name}", "containerEdits": _encode_edits(edits)}
-                for name, edits in {**devices, _COPY: self._copy_of(record)}.items()
+                for name, edits in {**devices, _COPY: self._copy_of(checkpoint)}.items()
             ],
         }
-        self._folder.write(_file_of(uid), encode(spec))
+        self._directory.write(_file_of(uid), encode(spec))
         self._unmark(uid)
         return {name: f"{_KIND}={uid}-{name}" for name in devices}
 
     def delete(self, uid: str) -> None:
         try:
-            self._folder.delete(_file_of(uid))
+            self._directory.delete(_file_of(uid))
         except Unreachable:
             with suppress(Unreachable):
                 if not self._is_marked(uid):
@@ -72,21 +72,21 @@ class CdiFolder:
         self._unmark(uid)
 
     def uids(self) -> Sequence[str]:
-        return sorted({*named_in(self._folder, _PREFIX, _SUFFIX), *self._marked})
+        return sorted({*named_in(self._directory, _PREFIX, _SUFFIX), *self._marked})
 
-    def record(self, uid: str) -> ClaimCheckpoint | None:
+    def checkpoint(self, uid: str) -> ClaimCheckpoint | None:
         if self._is_marked(uid):
             return None
         try:
             (device,) = (it for it in self._read(uid)["devices"] if it["name"] == f"{uid}-{_COPY}")
             copy = decode(device["containerEdits"]["env"][0].removeprefix(_COPY_VARIABLE).encode())
-            return decode_record(copy, uid) if copy["boot"] == self._boot_id else None
+            return decode_checkpoint(copy, uid) if copy["boot"] == self._boot_id else None
         except (IndexError, *DAMAGE):
             return None
 
     def recover(self) -> None:
         self._marked = set(named_in(self._marks, "", _ENDED))
-        delete_drafts(self._folder, _PREFIX)
+        delete_drafts(self._directory, _PREFIX)
 
     def mounts(self, uid: str, cdi_id: str) -> list[Mount]:
         """What a runtime would mount for one device."""
@@ -101,9 +101,9 @@ class CdiFolder:
         (device,) = (d for d in self._read(uid)["devices"] if f"{_KIND}={d['name']}" == cdi_id)
         return dict(device["containerEdits"])
 
-    def _copy_of(self, record: ClaimCheckpoint) -> ContainerEdits:
+    def _copy_of(self, checkpoint: ClaimCheckpoint) -> ContainerEdits:
         """Released holds are left out: they end without the spec being written again."""
-        copy = encode_record(replace(record, holds=record.live_holds)) | {"boot": self._boot_id}
+        copy = encode_checkpoint(replace(checkpoint, holds=checkpoint.live_holds)) | {"boot": self._boot_id}
         return ContainerEdits(env=(_COPY_VARIABLE + encode(copy).decode(),))
 
     def _is_marked(self, uid: str) -> bool:
@@ -116,10 +116,10 @@ class CdiFolder:
             self._marked.discard(uid)
 
     def _digest(self, uid: str) -> bytes:
-        return hashlib.sha256(self._folder.read(_file_of(uid)) or b"").hexdigest().encode()
+        return hashlib.sha256(self._directory.read(_file_of(uid)) or b"").hexdigest().encode()
 
     def _read(self, uid: str) -> dict[str, Any]:
-        return decode(self._folder.read(_file_of(uid)) or b"")
+        return decode(self._directory.read(_file_of(uid)) or b"")
 
 
 def _file_of(uid: str) -> str:

@@ -13,8 +13,8 @@ from pydantic import ValidateAs
 
 from adapters.disk.directory import (
     DAMAGE,
+    Directory,
     Document,
-    Folder,
     StoredModel,
     StoredRef,
     StoredSlices,
@@ -50,12 +50,12 @@ _SETTINGS: dict[str, type[Setting]] = {"timeSlice": TimeSlice, "computeMode": Co
 _SETTING_NAMES = {kind: name for name, kind in _SETTINGS.items()}
 
 
-def encode_record(record: ClaimCheckpoint) -> Document:
+def encode_checkpoint(checkpoint: ClaimCheckpoint) -> Document:
     return {
         "version": FORMAT_VERSION,
-        "claim": encode_ref(record.claim),
-        "pods": [encode_ref(pod) for pod in record.pods],
-        "holds": [_encode_hold(hold) for hold in record.holds],
+        "claim": encode_ref(checkpoint.claim),
+        "pods": [encode_ref(pod) for pod in checkpoint.pods],
+        "holds": [_encode_hold(hold) for hold in checkpoint.holds],
     }
 
 
@@ -91,12 +91,12 @@ def _encode_limits(limits: MpsLimits) -> Document:
     return {"threadPercentage": limits.thread_percentage, "memoryBytes": limits.memory_bytes}
 
 
-def decode_record(document: Document, uid: str) -> ClaimCheckpoint:
+def decode_checkpoint(document: Document, uid: str) -> ClaimCheckpoint:
     """Raises one of DAMAGE."""
-    record = _Record.read(document).to_record()
-    if record.claim.uid != uid or not record.holds:
+    checkpoint = _Checkpoint.read(document).to_checkpoint()
+    if checkpoint.claim.uid != uid or not checkpoint.holds:
         raise ValueError("the record is of another claim, or of nothing")
-    return record
+    return checkpoint
 
 
 class _Limits(StoredModel):
@@ -156,12 +156,12 @@ class _Hold(StoredModel):
         )
 
 
-class _Record(StoredModel):
+class _Checkpoint(StoredModel):
     claim: Annotated[StoredRef, key("claim")]
     pods: Annotated[list[StoredRef], key("pods")]
     holds: Annotated[list[_Hold], key("holds")]
 
-    def to_record(self) -> ClaimCheckpoint:
+    def to_checkpoint(self) -> ClaimCheckpoint:
         holds = tuple(hold.to_hold() for hold in self.holds)
         return ClaimCheckpoint(self.claim.to_ref(), holds, tuple(pod.to_ref() for pod in self.pods))
 
@@ -175,60 +175,64 @@ _SUFFIX = ".json"
 
 
 class FileCheckpointStore:
-    def __init__(self, state: Folder, boot_id: str) -> None:
+    def __init__(self, state: Directory, boot_id: str) -> None:
         self._boots = state.child("claims")
         self._boot = file_name(boot_id)
-        self._folder = self._boots.child(self._boot)
+        self._directory = self._boots.child(self._boot)
         self._newer: dict[str, Document] = {}
         """By UID, the keys that a newer release wrote."""
-        self._earlier: dict[str, Folder] = {}
+        self._earlier: dict[str, Directory] = {}
         """By boot, the folders of earlier boots that could not be deleted."""
 
     def load(self) -> tuple[Sequence[ClaimCheckpoint], Sequence[str]]:
-        delete_drafts(self._folder)
-        records, damaged = {}, []
-        for uid in named_in(self._folder, "", _SUFFIX):
+        delete_drafts(self._directory)
+        checkpoints, damaged = {}, []
+        for uid in named_in(self._directory, "", _SUFFIX):
             try:
-                records[uid] = self._read(self._folder, uid)
+                checkpoints[uid] = self._read(self._directory, uid)
             except (Unreachable, *DAMAGE):
-                set_aside(self._folder, _file_of(uid))
+                set_aside(self._directory, _file_of(uid))
                 damaged.append(uid)
         for boot in set(self._boots.names()) - {self._boot}:
             with suppress(Unreachable):
-                self._carry_over(boot, records)
-        return list(records.values()), damaged
+                self._carry_over(boot, checkpoints)
+        return list(checkpoints.values()), damaged
 
-    def write(self, record: ClaimCheckpoint) -> None:
-        document = encode_record(record)
-        if newer := self._newer.get(record.claim.uid):
+    def write(self, checkpoint: ClaimCheckpoint) -> None:
+        document = encode_checkpoint(checkpoint)
+        if newer := self._newer.get(checkpoint.claim.uid):
             document = _with_newer_keys(document, newer)
-        self._folder.write(_file_of(record.claim.uid), encode(document))
+        self._directory.write(_file_of(checkpoint.claim.uid), encode(document))
 
     def delete(self, uid: str) -> None:
-        for folder in *self._earlier.values(), self._folder:
-            folder.delete(_file_of(uid))
+        for directory in *self._earlier.values(), self._directory:
+            directory.delete(_file_of(uid))
         self._newer.pop(uid, None)
 
-    def _read(self, folder: Folder, uid: str) -> ClaimCheckpoint:
-        stored = decode(folder.read(_file_of(uid)) or b"")
-        record = decode_record(stored, uid)
-        if stored != (known := encode_record(record)):
+    def _read(self, directory: Directory, uid: str) -> ClaimCheckpoint:
+        stored = decode(directory.read(_file_of(uid)) or b"")
+        checkpoint = decode_checkpoint(stored, uid)
+        if stored != (known := encode_checkpoint(checkpoint)):
             self._newer[uid] = _newer_keys(stored, known)
-        return record
+        return checkpoint
 
-    def _carry_over(self, boot: str, records: dict[str, ClaimCheckpoint]) -> None:
+    def _carry_over(self, boot: str, checkpoints: dict[str, ClaimCheckpoint]) -> None:
         """Move what outlasts a reboot. On a full disk it still counts, and stays for the next agent."""
-        self._earlier[boot] = folder = self._boots.child(boot)
+        self._earlier[boot] = directory = self._boots.child(boot)
         carried = []
         # If the folder was not deleted last time, a card may have gone to another holder since.
-        held = {hold for record in records.values() for hold in record.holds}
-        for uid in sorted(set(named_in(folder, "", _SUFFIX)) - set(records)):
+        held = {hold for checkpoint in checkpoints.values() for hold in checkpoint.holds}
+        for uid in sorted(set(named_in(directory, "", _SUFFIX)) - set(checkpoints)):
             with suppress(Unreachable, *DAMAGE):
-                record = decode_record(decode(folder.read(_file_of(uid)) or b""), uid).after_reboot()
-                if record.holds and not any(it.clashes_with(other) for it in record.holds for other in held):
-                    carried.append(records.setdefault(uid, record))
-        for record in carried:
-            self.write(record)
+                checkpoint = decode_checkpoint(
+                    decode(directory.read(_file_of(uid)) or b""), uid
+                ).after_reboot()
+                if checkpoint.holds and not any(
+                    it.clashes_with(other) for it in checkpoint.holds for other in held
+                ):
+                    carried.append(checkpoints.setdefault(uid, checkpoint))
+        for checkpoint in carried:
+            self.write(checkpoint)
         self._boots.delete(boot)
         del self._earlier[boot]
 
@@ -237,11 +241,11 @@ def checkpoint_path(state: Path, boot_id: str) -> Path:
     return state / "claims" / file_name(boot_id)
 
 
-def stored_records(state: Folder) -> list[ClaimCheckpoint]:
+def stored_checkpoints(state: Directory) -> list[ClaimCheckpoint]:
     """The records of every boot, read without changing anything."""
     boots = [state.child("claims").child(boot) for boot in state.child("claims").names()]
     contents = [(uid, boot.read(_file_of(uid))) for boot in boots for uid in named_in(boot, "", _SUFFIX)]
-    return [decode_record(decode(content), uid) for uid, content in contents if content is not None]
+    return [decode_checkpoint(decode(content), uid) for uid, content in contents if content is not None]
 
 
 def _file_of(uid: str) -> str:

@@ -27,9 +27,9 @@ class AgentLock:
     the file.
     """
 
-    def __init__(self, state_folder: Path, *kubelet_folders: Path) -> None:
-        self._file = state_folder / "agent.lock"
-        self._paths = *kubelet_folders, state_folder, self._file
+    def __init__(self, state_directory: Path, *kubelet_directories: Path) -> None:
+        self._file = state_directory / "agent.lock"
+        self._paths = *kubelet_directories, state_directory, self._file
         self._descriptors: dict[Path, int] = {}
         self._held = False
         self._make_file()
@@ -100,9 +100,9 @@ def foreign_device_plugin(device_plugins: Path) -> Problem | None:
     return _serving("NVIDIA's device plugin", sorted(device_plugins.glob("nvidia*.sock")))
 
 
-def foreign_claims(state_folder: Path, boot_id: str) -> Problem | None:
+def foreign_claims(state_directory: Path, boot_id: str) -> Problem | None:
     """Claims that NVIDIA's DRA driver prepared in this boot, and that only it knows how to undo."""
-    checkpoint = state_folder / "checkpoint.json"
+    checkpoint = state_directory / "checkpoint.json"
     try:
         document = decode(checkpoint.read_bytes())
         newest = document[max(key for key in document if key.startswith("v") and key[1:].isdigit())]

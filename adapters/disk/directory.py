@@ -25,7 +25,7 @@ from core.ports.clock import Clock
 _DRAFT = ".draft"
 
 
-class Folder(Protocol):
+class Directory(Protocol):
     def names(self) -> list[str]: ...
 
     def read(self, name: str) -> bytes | None: ...
@@ -42,7 +42,7 @@ class Folder(Protocol):
     def probe(self, size_bytes: int) -> None:
         """Raise unless a file of this size can be written. It gets no name, so the folder does not change."""
 
-    def child(self, name: str) -> "Folder": ...
+    def child(self, name: str) -> "Directory": ...
 
 
 def file_name(text: str) -> str:
@@ -50,24 +50,24 @@ def file_name(text: str) -> str:
     return quote(text, safe="", errors="backslashreplace")
 
 
-def named_in(folder: Folder, prefix: str, suffix: str) -> list[str]:
+def named_in(directory: Directory, prefix: str, suffix: str) -> list[str]:
     """Each text for which there is a file named `prefix`, `file_name(text)`, `suffix`."""
-    texts = {name: unquote(name.removeprefix(prefix).removesuffix(suffix)) for name in folder.names()}
+    texts = {name: unquote(name.removeprefix(prefix).removesuffix(suffix)) for name in directory.names()}
     return [text for name, text in texts.items() if name == f"{prefix}{file_name(text)}{suffix}"]
 
 
-def set_aside(folder: Folder, name: str) -> None:
+def set_aside(directory: Directory, name: str) -> None:
     """If the disk allows, keep a damaged file for whoever looks into it, under a name never loaded."""
     with suppress(Unreachable):
-        folder.rename(name, f"{name}.damaged")
+        directory.rename(name, f"{name}.damaged")
 
 
-def delete_drafts(folder: Folder, prefix: str = "") -> None:
+def delete_drafts(directory: Directory, prefix: str = "") -> None:
     """What a writer left when it was killed. Call it only while nothing writes such names."""
-    for name in folder.names():
+    for name in directory.names():
         if name.startswith(prefix) and name.endswith(_DRAFT):
             with suppress(Unreachable):
-                folder.delete(name)
+                directory.delete(name)
 
 
 def nearest(path: Path) -> Path:
@@ -75,7 +75,7 @@ def nearest(path: Path) -> Path:
     return next(it for it in (path, *path.absolute().parents) if it.exists())
 
 
-class DiskFolder:
+class DiskDirectory:
     def __init__(self, path: Path | str) -> None:
         self._path = str(path)
 
@@ -97,7 +97,7 @@ class DiskFolder:
                 os.makedirs(self._path, exist_ok=True)
                 _replace(path, content, durable)
             if durable:
-                _sync_folder(self._path)
+                _sync_directory(self._path)
 
     def delete(self, name: str) -> None:
         with self._explained("deleted", name) as path, suppress(FileNotFoundError, NotADirectoryError):
@@ -112,8 +112,8 @@ class DiskFolder:
         with self._explained("written") as path, tempfile.TemporaryFile(dir=nearest(Path(path))) as file:
             file.write(bytes(size_bytes))
 
-    def child(self, name: str) -> "DiskFolder":
-        return DiskFolder(f"{self._path}/{name}")
+    def child(self, name: str) -> "DiskDirectory":
+        return DiskDirectory(f"{self._path}/{name}")
 
     @contextmanager
     def _explained(self, verb: str, name: str = "") -> Iterator[str]:
@@ -141,7 +141,7 @@ def _replace(path: str, content: bytes, durable: bool) -> None:
         raise
 
 
-def _sync_folder(path: str) -> None:
+def _sync_directory(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -149,11 +149,11 @@ def _sync_folder(path: str) -> None:
         os.close(descriptor)
 
 
-class MemoryFolder:
+class MemoryDirectory:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._files: dict[str, bytes] = {}
-        self._children: dict[str, MemoryFolder] = {}
+        self._children: dict[str, MemoryDirectory] = {}
 
     def names(self) -> list[str]:
         with self._lock:
@@ -178,9 +178,9 @@ class MemoryFolder:
     def probe(self, size_bytes: int) -> None:
         """Memory can always be written."""
 
-    def child(self, name: str) -> "MemoryFolder":
+    def child(self, name: str) -> "MemoryDirectory":
         with self._lock:
-            return self._children.setdefault(name, MemoryFolder())
+            return self._children.setdefault(name, MemoryDirectory())
 
 
 # MERGED: Reads stored JSON strictly in what it knows, and passes over what a newer release has added.
@@ -272,7 +272,7 @@ _PROBE_SECONDS = 60
 _TRIAL = "gpudra.dev-claim_trial.draft"
 
 
-def checkpoint_directory(state: Folder, boot_id: str) -> Folder:
+def checkpoint_directory(state: Directory, boot_id: str) -> Directory:
     return state.child("claims").child(file_name(boot_id))
 
 
@@ -280,15 +280,15 @@ class DiskWatch:
     """Give the journal `state` and the CDI specs `cdi`, so that their failures are seen here."""
 
     def __init__(
-        self, state: Folder, cdi: Folder, boot_id: str, clock: Clock, look: Callable[[], None]
+        self, state: Directory, cdi: Directory, boot_id: str, clock: Clock, look: Callable[[], None]
     ) -> None:
         """`look` raises for what can be seen without a write, such as a file system that is full."""
         self._clock = clock
         self._look = look
         self._probed_at: float | None = None
         self._places = _Place(checkpoint_directory(state, boot_id)), _Place(cdi)
-        self.state = _WatchedFolder(state, self._places[0])
-        self.cdi = _WatchedFolder(cdi, self._places[1])
+        self.state = _WatchedDirectory(state, self._places[0])
+        self.cdi = _WatchedDirectory(cdi, self._places[1])
 
     def check(self) -> None:
         """Raise while either folder cannot be written. A healthy one is written to only once a minute."""
@@ -298,15 +298,15 @@ class DiskWatch:
         now = self._clock.seconds()
         if self._probed_at is None or now - self._probed_at >= _PROBE_SECONDS:
             for place in self._places:
-                place.folder.probe(ROOM_BYTES)
+                place.directory.probe(ROOM_BYTES)
             self._probed_at = now
 
 
 class _Place:
     """A folder, and the failures in it since a write last worked."""
 
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+    def __init__(self, directory: Directory) -> None:
+        self.directory = directory
         self._lock = threading.Lock()
         self._failures = self._mended = 0
         self._needed_bytes = ROOM_BYTES
@@ -319,41 +319,41 @@ class _Place:
     def retry(self) -> None:
         """After a failure, do all that a prepare and an unprepare would do."""
         if (failures := self._failures) != self._mended:
-            self.folder.write(_TRIAL, bytes(self._needed_bytes))
-            self.folder.delete(_TRIAL)
+            self.directory.write(_TRIAL, bytes(self._needed_bytes))
+            self.directory.delete(_TRIAL)
             self._mended = failures
 
 
-class _WatchedFolder:
-    def __init__(self, folder: Folder, place: _Place) -> None:
-        self._folder = folder
+class _WatchedDirectory:
+    def __init__(self, directory: Directory, place: _Place) -> None:
+        self._directory = directory
         self._place = place
 
     def names(self) -> list[str]:
-        return self._folder.names()
+        return self._directory.names()
 
     def read(self, name: str) -> bytes | None:
-        return self._folder.read(name)
+        return self._directory.read(name)
 
     def write(self, name: str, content: bytes, durable: bool = False) -> None:
         try:
-            self._folder.write(name, content, durable=durable)
+            self._directory.write(name, content, durable=durable)
         except Unreachable:
             self._place.note_failure(len(content))
             raise
 
     def delete(self, name: str) -> None:
         try:
-            self._folder.delete(name)
+            self._directory.delete(name)
         except Unreachable:
             self._place.note_failure(0)
             raise
 
     def rename(self, name: str, new_name: str) -> None:
-        self._folder.rename(name, new_name)
+        self._directory.rename(name, new_name)
 
     def probe(self, size_bytes: int) -> None:
-        self._folder.probe(size_bytes)
+        self._directory.probe(size_bytes)
 
-    def child(self, name: str) -> "_WatchedFolder":
-        return _WatchedFolder(self._folder.child(name), self._place)
+    def child(self, name: str) -> "_WatchedDirectory":
+        return _WatchedDirectory(self._directory.child(name), self._place)

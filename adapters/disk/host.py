@@ -36,14 +36,19 @@ _CONNECT_SECONDS = 1
 
 class RuntimeHost:
     def __init__(
-        self, root: Path, endpoint: str | None, kubelet_socket: Path, plugins_folder: Path, cdi_folder: Path
+        self,
+        root: Path,
+        endpoint: str | None,
+        kubelet_socket: Path,
+        plugins_directory: Path,
+        cdi_directory: Path,
     ) -> None:
         """This process sees the host's `/` at `root`. Only `endpoint` is a path on the host."""
         self._root = root
         self._endpoint = endpoint
         self._kubelet_socket = kubelet_socket
-        self._plugins_folder = plugins_folder
-        self._cdi_folder = cdi_folder
+        self._plugins_directory = plugins_directory
+        self._cdi_directory = cdi_directory
 
     def kubelets_socket(self) -> Path | None:
         endpoint = self._endpoint or self._kubelets_endpoint()
@@ -51,17 +56,17 @@ class RuntimeHost:
 
     def usual_sockets(self) -> Sequence[Path]:
         places = list(_USUAL_SOCKETS)
-        if self._seen(str(self._plugins_folder)).is_relative_to(self._seen(_MICROK8S)):
+        if self._seen(str(self._plugins_directory)).is_relative_to(self._seen(_MICROK8S)):
             places.insert(0, f"{_MICROK8S}/run/containerd.sock")
         return [path for path in map(self._seen, places) if os.path.exists(path)]  # noqa: PTH110
 
     def holds_our_specs(self, directory: str) -> bool:
         theirs = self._seen(directory)
         with suppress(OSError, ValueError):
-            if theirs.samefile(self._cdi_folder):
+            if theirs.samefile(self._cdi_directory):
                 return True
         # It may not have been made yet.
-        return theirs == self._seen(str(self._cdi_folder.absolute()))
+        return theirs == self._seen(str(self._cdi_directory.absolute()))
 
     def mentions_nvidia(self, path: str) -> bool:
         files = [path]

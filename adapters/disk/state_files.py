@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from adapters.disk.directory import (
     DAMAGE,
-    Folder,
+    Directory,
     StoredModel,
     StoredRef,
     StoredSlices,
@@ -18,7 +18,7 @@ from adapters.disk.directory import (
     set_aside,
 )
 from core.errors import Code, Refusal, Unreachable
-from core.model.checkpoint import KnownCards, TimeSliceProbe
+from core.model.checkpoint import KnownGpus, TimeSliceProbe
 from core.model.claim import ObjectRef
 from core.model.config import StoredConfig
 from core.model.gpu import HealthReadings
@@ -33,12 +33,12 @@ _KEYS = ("version", "names", "timeSliceProbes")
 
 
 class JsonKnownGpuStore:
-    def __init__(self, state: Folder) -> None:
+    def __init__(self, state: Directory) -> None:
         self._state = state
         self._newer: dict[str, Any] = {}
         """The sections that a newer release wrote."""
 
-    def load(self) -> KnownCards | None:
+    def load(self) -> KnownGpus | None:
         known = _decode_file(content := self._state.read(_KNOWN_GPUS_FILE))
         if known is None:
             set_aside(self._state, _KNOWN_GPUS_FILE)
@@ -46,23 +46,23 @@ class JsonKnownGpuStore:
             self._newer = {name: value for name, value in decode(content).items() if name not in _KEYS}
         return known
 
-    def save(self, known: KnownCards) -> None:
+    def save(self, known: KnownGpus) -> None:
         document = {"version": FORMAT_VERSION, **_KnownGpusFile.of(known).model_dump()}
         self._state.write(_KNOWN_GPUS_FILE, encode(document | self._newer), durable=True)
 
 
-def read_known_cards(state: Folder) -> KnownCards | None:
+def read_known_gpus(state: Directory) -> KnownGpus | None:
     """For a reader that must change nothing, and that may not be allowed into the folder."""
     with suppress(Unreachable):
         return _decode_file(state.read(_KNOWN_GPUS_FILE))
     return None
 
 
-def _decode_file(content: bytes | None) -> KnownCards | None:
+def _decode_file(content: bytes | None) -> KnownGpus | None:
     if content is None:
-        return KnownCards()
+        return KnownGpus()
     try:
-        return _KnownGpusFile.read(decode(content)).to_known_cards()
+        return _KnownGpusFile.read(decode(content)).to_known_gpus()
     except DAMAGE:
         return None
 
@@ -89,15 +89,15 @@ class _KnownGpusFile(StoredModel):
     probes: Annotated[dict[str, _Probe], key("timeSliceProbes")]
 
     @classmethod
-    def of(cls, known: KnownCards) -> Self:
+    def of(cls, known: KnownGpus) -> Self:
         return cls(names=dict(known.names), probes={uuid: _Probe.of(it) for uuid, it in known.probes.items()})
 
-    def to_known_cards(self) -> KnownCards:
+    def to_known_gpus(self) -> KnownGpus:
         # One repeated or invalid name would get every slice of the node rejected.
         valid_names = {name for name in self.names.values() if re.fullmatch("gpu-[0-9]{1,9}", name)}
         if len(valid_names) < len(self.names):
             raise ValueError("a name is repeated or invalid")
-        return KnownCards(self.names, {uuid: probe.to_probe() for uuid, probe in self.probes.items()})
+        return KnownGpus(self.names, {uuid: probe.to_probe() for uuid, probe in self.probes.items()})
 
 
 # MERGED: Reads and writes health.json, whose format is in docs/reference/state.md.
@@ -106,51 +106,53 @@ _HEALTH_FILE = "health.json"
 
 
 class JsonHealthFile:
-    def __init__(self, state: Folder) -> None:
+    def __init__(self, state: Directory) -> None:
         self._state = state
 
     def load(self) -> Mapping[str, GpuHealth] | None:
         if (content := self._state.read(_HEALTH_FILE)) is None:
             return {}
         try:
-            return {uuid: _Chart.read(chart).to_chart() for uuid, chart in decode(content)["cards"].items()}
+            return {
+                uuid: _Chart.read(health).to_health() for uuid, health in decode(content)["cards"].items()
+            }
         except DAMAGE:
             set_aside(self._state, _HEALTH_FILE)
             return None
 
     def save(self, charts: Mapping[str, GpuHealth]) -> None:
-        cards = {uuid: _Chart.of(chart).model_dump(exclude_unset=True) for uuid, chart in charts.items()}
-        self._state.write(_HEALTH_FILE, encode({"version": FORMAT_VERSION, "cards": cards}), durable=True)
+        gpus = {uuid: _Chart.of(health).model_dump(exclude_unset=True) for uuid, health in charts.items()}
+        self._state.write(_HEALTH_FILE, encode({"version": FORMAT_VERSION, "cards": gpus}), durable=True)
 
 
-class _Verdict(StoredModel):
-    harm: Annotated[str, key("harm")]
+class _Fault(StoredModel):
+    fault_kind: Annotated[str, key("harm")]
     boot_id: Annotated[str, key("bootId")]
     driver_version: Annotated[str | None, key("driverVersion")]
     xid: Annotated[int | None, key("xid")]
     slices: Annotated[StoredSlices | None, key("slices")]
     needs_reset: Annotated[bool | None, key("needsReset")]
     uncorrected_errors: Annotated[int | None, key("uncorrectedErrors")]
-    odometer: Annotated[int | None, key("odometer")]
+    energy_counter: Annotated[int | None, key("odometer")]
 
     @classmethod
-    def of(cls, verdict: HealthFault) -> Self:
-        slices = verdict.slices
+    def of(cls, fault: HealthFault) -> Self:
+        slices = fault.slices
         return cls(
-            harm=verdict.harm.value,
-            boot_id=verdict.boot_id,
-            driver_version=verdict.driver_version,
-            xid=verdict.xid,
+            fault_kind=fault.fault_kind.value,
+            boot_id=fault.boot_id,
+            driver_version=fault.driver_version,
+            xid=fault.xid,
             slices=StoredSlices(start=slices.start, size=len(slices)) if slices else None,
-            needs_reset=verdict.worst.needs_reset,
-            uncorrected_errors=verdict.worst.uncorrected_errors,
-            odometer=verdict.worst.odometer,
+            needs_reset=fault.worst.needs_reset,
+            uncorrected_errors=fault.worst.uncorrected_errors,
+            energy_counter=fault.worst.energy_counter,
         )
 
-    def to_verdict(self) -> HealthFault:
+    def to_fault(self) -> HealthFault:
         return HealthFault(
             # A harm that only a newer release knows still keeps its card out of use until a reset.
-            harm=next((it for it in FaultKind if it.value == self.harm), FaultKind.NEEDS_RESET),
+            fault_kind=next((it for it in FaultKind if it.value == self.fault_kind), FaultKind.NEEDS_RESET),
             boot_id=self.boot_id,
             driver_version=self.driver_version,
             xid=self.xid,
@@ -158,13 +160,13 @@ class _Verdict(StoredModel):
             worst=HealthReadings(
                 needs_reset=self.needs_reset,
                 uncorrected_errors=self.uncorrected_errors,
-                odometer=self.odometer,
+                energy_counter=self.energy_counter,
             ),
         )
 
 
 class _Chart(StoredModel):
-    verdicts: Annotated[list[_Verdict], key("verdicts")]
+    faults: Annotated[list[_Fault], key("verdicts")]
     failures: Annotated[int, key("failures")]
     held_back: Annotated[bool, key("heldBack")]
     cordon: Annotated[str | None, key("cordon")]
@@ -175,23 +177,23 @@ class _Chart(StoredModel):
     uncordon: Annotated[str | None, key("uncordon")] = None
 
     @classmethod
-    def of(cls, chart: GpuHealth) -> Self:
+    def of(cls, health: GpuHealth) -> Self:
         stored = cls(
-            verdicts=list(map(_Verdict.of, chart.verdicts)),
-            failures=chart.failures,
-            held_back=chart.held_back,
-            cordon=chart.cordon,
-            cleared=chart.cleared,
+            faults=list(map(_Fault.of, health.faults)),
+            failures=health.failures,
+            held_back=health.held_back,
+            cordon=health.cordon,
+            cleared=health.cleared,
         )
-        if chart.cordon_node:
-            stored.cordon_node = chart.cordon_node
-            stored.cordon_restored = chart.cordon_restored
-            stored.uncordon = chart.uncordon
+        if health.cordon_node:
+            stored.cordon_node = health.cordon_node
+            stored.cordon_restored = health.cordon_restored
+            stored.uncordon = health.uncordon
         return stored
 
-    def to_chart(self) -> GpuHealth:
+    def to_health(self) -> GpuHealth:
         return GpuHealth(
-            verdicts=tuple(verdict.to_verdict() for verdict in self.verdicts),
+            faults=tuple(fault.to_fault() for fault in self.faults),
             failures=self.failures,
             held_back=self.held_back,
             cordon=self.cordon,
@@ -214,7 +216,7 @@ class _LastGoodConfigFile(StoredModel):
 
 
 class JsonLastGoodConfig:
-    def __init__(self, state: Folder) -> None:
+    def __init__(self, state: Directory) -> None:
         self._state = state
 
     def load(self) -> StoredConfig | None:
@@ -252,7 +254,7 @@ _REPORTED_CLAIMS_FILE = "reported-claims.json"
 
 
 class JsonReportedClaims:
-    def __init__(self, state: Folder) -> None:
+    def __init__(self, state: Directory) -> None:
         self._state = state
 
     def load(self) -> Sequence[ObjectRef]:

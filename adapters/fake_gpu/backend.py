@@ -21,7 +21,7 @@ from adapters.fake_gpu.container_edits import FakeContainerEdits
 from adapters.fake_gpu.driver import Handles
 from adapters.fake_gpu.faults import Call
 from adapters.fake_gpu.machine import SimulatedMachine
-from adapters.fake_gpu.state import MachineState, SimulatedCard
+from adapters.fake_gpu.state import MachineState, SimulatedGpu
 from core.errors import (
     Code,
     DriverClosed,
@@ -34,11 +34,11 @@ from core.errors import (
 )
 from core.model.container_edits import ContainerEdits, ExtraDevices
 from core.model.gpu import (
-    Card,
     ComputeMode,
     DiscoveryResult,
     DriverInfo,
-    FaultyCard,
+    FaultyGpu,
+    Gpu,
     GpuUsage,
     HealthReadings,
     MigPartition,
@@ -60,44 +60,44 @@ class FakeGpuBackend:
         self._machine = machine
         self._files = files
         self._handles = Handles(machine)
-        self._last_seen: dict[str, Card] = {}
+        self._last_seen: dict[str, Gpu] = {}
         self._hung: dict[str, Problem] = {}
-        self._changing: dict[str, SimulatedCard] = {}
+        self._changing: dict[str, SimulatedGpu] = {}
         """The cards whose MIG mode or partitions are being changed, as they were before that."""
         self._changed_at: dict[str, float] = {}
         self._paused = False
         self._undisturbed: frozenset[str] = frozenset()
-        self._last_survey: tuple[object, DiscoveryResult] | None = None
+        self._last_discovered: tuple[object, DiscoveryResult] | None = None
 
-    def survey(self) -> DiscoveryResult:
+    def discover(self) -> DiscoveryResult:
         self._require_unpaused()
         state = self._machine.state()
         state.require_driver()
         self._handles.listen(state)
         # A machine on which nothing has changed, and no call can fail, would give the same answers.
-        basis, last = (state, self._handles.closings), self._last_survey
-        if not last or last[0] != basis or any(card.faults for card in state.cards):
-            self._last_survey = last = basis, self._survey(state)
+        basis, last = (state, self._handles.closings), self._last_discovered
+        if not last or last[0] != basis or any(gpu.faults for gpu in state.gpus):
+            self._last_discovered = last = basis, self._discover(state)
         return last[1]
 
-    def _survey(self, state: MachineState) -> DiscoveryResult:
-        faulty = self._last_survey[1].faulty if self._last_survey else ()
-        untried = {card.uuid: card for card in faulty if card.uuid in self._undisturbed}
-        found = _at_once(lambda card: untried.get(card.hardware.uuid) or self._examine(card), state.cards)
+    def _discover(self, state: MachineState) -> DiscoveryResult:
+        faulty = self._last_discovered[1].faulty if self._last_discovered else ()
+        untried = {gpu.uuid: gpu for gpu in faulty if gpu.uuid in self._undisturbed}
+        found = _at_once(lambda gpu: untried.get(gpu.hardware.uuid) or self._examine(gpu), state.gpus)
         epoch = f"{state.driver_loads}.{state.resets + self._handles.reopened}"
         return DiscoveryResult(
             DriverInfo(state.driver_version, state.cuda_version, epoch),
-            tuple(card for card in found if isinstance(card, Card)),
-            tuple(card for card in found if isinstance(card, FaultyCard)),
+            tuple(gpu for gpu in found if isinstance(gpu, Gpu)),
+            tuple(gpu for gpu in found if isinstance(gpu, FaultyGpu)),
         )
 
-    def describe(self, uuid: str) -> Card:
+    def describe(self, uuid: str) -> Gpu:
         self._require_unpaused()
-        return self._describe(self._machine.card(uuid))
+        return self._describe(self._machine.gpu(uuid))
 
     def any_installed(self) -> bool:
         with suppress(GpudraError):
-            return bool(self._machine.state().cards)
+            return bool(self._machine.state().gpus)
         return True
 
     def usage(self, uuid: str) -> GpuUsage:
@@ -115,7 +115,7 @@ class FakeGpuBackend:
     def compute_mode(self, uuid: str) -> ComputeMode:
         with self._line(uuid) as line:
             line.call(Call.COMPUTE_MODE)
-            return line.card.settings.compute_mode
+            return line.gpu.settings.compute_mode
 
     def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
         with self._line(uuid) as line:
@@ -152,9 +152,9 @@ class FakeGpuBackend:
             time.sleep(timeout_seconds)  # The survey reports a state that cannot be read.
         return self._handles.read()
 
-    def vitals(self, uuid: str) -> HealthReadings:
+    def health_readings(self, uuid: str) -> HealthReadings:
         with self._line(uuid) as line:
-            return client.vitals(line)
+            return client.health_readings(line)
 
     def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
         self._undisturbed = frozenset(undisturbed)
@@ -176,18 +176,18 @@ class FakeGpuBackend:
     def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, Sequence[Problem]]:
         return self._files.extra_edits(extras)
 
-    def card_edits(self, card: Card) -> ContainerEdits:
-        self._require_node(card)
-        return self._files.card_edits(card)
+    def gpu_edits(self, gpu: Gpu) -> ContainerEdits:
+        self._require_node(gpu)
+        return self._files.gpu_edits(gpu)
 
-    def partition_edits(self, card: Card, partition: MigPartition) -> ContainerEdits:
-        self._require_node(card)
-        return self._files.partition_edits(card, partition)
+    def partition_edits(self, gpu: Gpu, partition: MigPartition) -> ContainerEdits:
+        self._require_node(gpu)
+        return self._files.partition_edits(gpu, partition)
 
     def close(self) -> None:
         self._handles.close_all()
 
-    def _examine(self, simulated: SimulatedCard) -> Card | FaultyCard:
+    def _examine(self, simulated: SimulatedGpu) -> Gpu | FaultyGpu:
         uuid = simulated.hardware.uuid
         before, last = self._changing.get(uuid), self._last_seen.get(uuid)
         if before and last and simulated.faults and not simulated.lost:  # Without a fault no change is slow.
@@ -196,24 +196,24 @@ class FakeGpuBackend:
             return self._describe(simulated)
         except (GpuLost, GpuCallFailed) as error:
             self._handles.close([uuid])
-            return FaultyCard(simulated.hardware.index, uuid, error.problem, self._last_seen.get(uuid))
+            return FaultyGpu(simulated.hardware.index, uuid, error.problem, self._last_seen.get(uuid))
 
-    def _describe(self, simulated: SimulatedCard) -> Card:
+    def _describe(self, simulated: SimulatedGpu) -> Gpu:
         uuid = simulated.hardware.uuid
         try:
             with self._line_to(simulated) as line:
-                card = client.describe(line, self._last_seen.get(uuid))
+                gpu = client.describe(line, self._last_seen.get(uuid))
                 monitored = self._handles.open(uuid, lambda: bool(line.ask(Call.EVENTS, True)))
         except NotSupported as error:
             raise GpuCallFailed(error.problem.cause) from error
-        self._last_seen[uuid] = card = card if monitored else replace(card, monitored=False)
-        return card
+        self._last_seen[uuid] = gpu = gpu if monitored else replace(gpu, monitored=False)
+        return gpu
 
     @contextmanager
     def _line(self, uuid: str) -> Iterator[GpuClient]:
         self._require_unpaused()
-        card, began = self._machine.card(uuid), time.monotonic()
-        with self._line_to(card) as line:
+        gpu, began = self._machine.gpu(uuid), time.monotonic()
+        with self._line_to(gpu) as line:
             try:
                 yield line
             except CallHung as error:
@@ -224,8 +224,8 @@ class FakeGpuBackend:
     @contextmanager
     def _line_for_change(self, uuid: str, deadlines: int = 1) -> Iterator[GpuClient]:
         self._require_unpaused()
-        with self._line_to(card := self._machine.card(uuid), deadlines) as line:
-            self._changing[uuid] = card
+        with self._line_to(gpu := self._machine.gpu(uuid), deadlines) as line:
+            self._changing[uuid] = gpu
             try:
                 yield line
             finally:
@@ -233,16 +233,16 @@ class FakeGpuBackend:
                 self._changing.pop(uuid, None)
 
     @contextmanager
-    def _line_to(self, card: SimulatedCard, deadlines: int = 1) -> Iterator[GpuClient]:
+    def _line_to(self, gpu: SimulatedGpu, deadlines: int = 1) -> Iterator[GpuClient]:
         """A card that has missed a deadline is not waited for again while it would miss the next."""
-        uuid = card.hardware.uuid
-        card.require_present()
-        if not _may_block(card):
+        uuid = gpu.hardware.uuid
+        gpu.require_present()
+        if not _may_block(gpu):
             self._hung.pop(uuid, None)
         if problem := self._hung.get(uuid):
             raise GpuCallFailed(problem.cause, problem.remedy)
         try:
-            line = GpuClient(self._machine, card, deadlines * self._machine.deadline_seconds)
+            line = GpuClient(self._machine, gpu, deadlines * self._machine.deadline_seconds)
             if not self._handles.holds(uuid):
                 line.open()
             yield line
@@ -260,21 +260,21 @@ class FakeGpuBackend:
         if self._paused:
             raise DriverClosed
 
-    def _require_node(self, card: Card) -> None:
-        if self._machine.trip(card.uuid, Call.DEVICE_NODE):
-            cause = f"The device node /dev/nvidia{card.minor} does not exist"
-            raise Unreachable(Code.DRIVER_FILES_MISSING, cause, f"Run `gpudra fake-gpu mend {card.index}`")
+    def _require_node(self, gpu: Gpu) -> None:
+        if self._machine.trip(gpu.uuid, Call.DEVICE_NODE):
+            cause = f"The device node /dev/nvidia{gpu.minor} does not exist"
+            raise Unreachable(Code.DRIVER_FILES_MISSING, cause, f"Run `gpudra fake-gpu mend {gpu.index}`")
 
 
-def _may_block(card: SimulatedCard) -> bool:
-    return any(fault.blocks and fault.times != 0 for fault in card.faults)
+def _may_block(gpu: SimulatedGpu) -> bool:
+    return any(fault.blocks and fault.times != 0 for fault in gpu.faults)
 
 
 def _at_once(
-    examine: Callable[[SimulatedCard], Card | FaultyCard], cards: Sequence[SimulatedCard]
-) -> list[Card | FaultyCard]:
+    examine: Callable[[SimulatedGpu], Gpu | FaultyGpu], gpus: Sequence[SimulatedGpu]
+) -> list[Gpu | FaultyGpu]:
     """Examine the cards, on threads only if several of them could make it wait."""
-    if sum(map(_may_block, cards)) < 2:
-        return list(map(examine, cards))
-    with ThreadPoolExecutor(len(cards)) as threads:
-        return list(threads.map(examine, cards))
+    if sum(map(_may_block, gpus)) < 2:
+        return list(map(examine, gpus))
+    with ThreadPoolExecutor(len(gpus)) as threads:
+        return list(threads.map(examine, gpus))

@@ -10,11 +10,11 @@ from typing import TypeVar
 from adapters.fake_gpu import mig
 from adapters.fake_gpu.driver import SimulatedDriver
 from adapters.fake_gpu.faults import Call, Denied, Failure, InjectedFault, NvmlStatus
-from adapters.fake_gpu.state import MigInstance, SimulatedCard, has_recovery_action, vitals_of
+from adapters.fake_gpu.state import MigInstance, SimulatedGpu, has_recovery_action, health_readings_of
 from core.errors import GpuCallFailed, GpuLost, NotSupported
 from core.model.gpu import (
     PROFILES_WITH_MIG_OFF,
-    Card,
+    Gpu,
     GpuUsage,
     HealthReadings,
     MigModeStuck,
@@ -45,10 +45,10 @@ class CallHung(GpuCallFailed):
 class GpuClient:
     """Made for one operation, whose calls share a deadline."""
 
-    def __init__(self, machine: SimulatedDriver, card: SimulatedCard, seconds: float) -> None:
-        self.card = card
+    def __init__(self, machine: SimulatedDriver, gpu: SimulatedGpu, seconds: float) -> None:
+        self.gpu = gpu
         """As it was after the last change."""
-        self.uuid, self.index = card.hardware.uuid, card.hardware.index
+        self.uuid, self.index = gpu.hardware.uuid, gpu.hardware.index
         self._machine = machine
         self._deadline = time.monotonic() + seconds
 
@@ -58,7 +58,7 @@ class GpuClient:
             self._require_profiles()
         if call is Call.RECOVERY_ACTION and not has_recovery_action(self._machine.state().driver_version):
             raise Denied(self.index, call, NvmlStatus.INVALID_ARGUMENT)
-        if not self.card.faults or not (fault := self._machine.trip(self.uuid, call)):
+        if not self.gpu.faults or not (fault := self._machine.trip(self.uuid, call)):
             return
         if fault.blocks:
             self._wait(call, fault)
@@ -71,7 +71,7 @@ class GpuClient:
         try:
             self.call(Call.OPEN)
         except (Denied, NotSupported):
-            where = f"GPU {self.index} at {self.card.hardware.pci_bus_id}"
+            where = f"GPU {self.index} at {self.gpu.hardware.pci_bus_id}"
             raise GpuLost(f"{where} is known to the kernel, but will not open") from None
 
     def ask(self, call: Call, answer: _Value) -> _Value | None:
@@ -82,14 +82,12 @@ class GpuClient:
             return None
         return answer
 
-    def change(self, call: Call, step: Callable[[SimulatedCard], SimulatedCard]) -> None:
+    def change(self, call: Call, step: Callable[[SimulatedGpu], SimulatedGpu]) -> None:
         self.call(call)
-        self.card = self._machine.change(self.uuid, step)
+        self.gpu = self._machine.change(self.uuid, step)
 
     def _require_profiles(self) -> None:
-        if not self.card.mig_enabled and is_older(
-            self._machine.state().driver_version, PROFILES_WITH_MIG_OFF
-        ):
+        if not self.gpu.mig_enabled and is_older(self._machine.state().driver_version, PROFILES_WITH_MIG_OFF):
             raise NotSupported(f"GPU {self.index} lists no MIG profile")
         self.call(Call.MEMORY)  # NVML names profiles by their share of it.
 
@@ -109,7 +107,7 @@ class GpuClient:
 def mig_enabled(line: GpuClient) -> bool:
     with suppress(NotSupported):
         line.call(Call.MIG_MODE)
-        return line.card.mig_enabled
+        return line.gpu.mig_enabled
     return False
 
 
@@ -122,7 +120,7 @@ def set_mig_mode(line: GpuClient, enabled: bool) -> None:
         if error.status is NvmlStatus.IN_USE:
             raise MigModeStuck(line.index, enabled, in_use=True) from error
         raise
-    if line.card.mig_switch_pending:
+    if line.gpu.mig_switch_pending:
         line.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=not enabled))
         raise MigModeStuck(line.index, enabled, in_use=False)
 
@@ -161,9 +159,9 @@ def destroy_partition(line: GpuClient, placement: MigPlacement) -> None:
 
 
 def _instances(line: GpuClient) -> list[MigInstance]:
-    if line.card.mig_enabled:
+    if line.gpu.mig_enabled:
         line.call(Call.PARTITIONS)
-    return sorted(line.card.mig_instances, key=lambda instance: instance.placement.start)
+    return sorted(line.gpu.mig_instances, key=lambda instance: instance.placement.start)
 
 
 def _at(line: GpuClient, placement: MigPlacement) -> MigInstance | None:
@@ -171,7 +169,7 @@ def _at(line: GpuClient, placement: MigPlacement) -> MigInstance | None:
 
 
 def _just_made(line: GpuClient, placement: MigPlacement) -> MigInstance:
-    return next(instance for instance in line.card.mig_instances if instance.placement.is_same(placement))
+    return next(instance for instance in line.gpu.mig_instances if instance.placement.is_same(placement))
 
 
 # MERGED: What a client learns by asking a simulated card. A query with a fault leaves its field empty.
@@ -181,12 +179,12 @@ _MIB = 1024**2
 _MEMORY_PER_PROCESS_BYTES = 300 * _MIB
 
 
-def describe(line: GpuClient, before: Card | None) -> Card:
-    hardware, model = line.card.hardware, line.card.hardware.model
+def describe(line: GpuClient, before: Gpu | None) -> Gpu:
+    hardware, model = line.gpu.hardware, line.gpu.hardware.model
     if not answers(line):
         line.call(Call.ALL)  # Only a card that fails everything is faulty.
     bus_id = line.ask(Call.PCI, hardware.pci_bus_id)
-    card = Card(
+    gpu = Gpu(
         uuid=hardware.uuid,
         index=hardware.index,
         minor=hardware.minor,
@@ -200,16 +198,16 @@ def describe(line: GpuClient, before: Card | None) -> Card:
         pci_path=hardware.pci_path if bus_id else (),
         numa_node=hardware.numa_node if bus_id else None,
         nvlinks=line.ask(Call.NVLINK, hardware.nvlinks) or (),
-        fabric=line.ask(Call.FABRIC, line.card.fabric),
-        compute_mode=line.ask(Call.COMPUTE_MODE, line.card.settings.compute_mode),
+        fabric=line.ask(Call.FABRIC, line.gpu.fabric),
+        compute_mode=line.ask(Call.COMPUTE_MODE, line.gpu.settings.compute_mode),
     )
-    enabled = line.ask(Call.MIG_MODE, line.card.mig_enabled if model.mig_profiles else None)
+    enabled = line.ask(Call.MIG_MODE, line.gpu.mig_enabled if model.mig_profiles else None)
     if enabled is None and before and before.mig_capable:
         enabled = before.mig_enabled  # One failed query does not make a partitioned card look whole.
-    return card if enabled is None else _with_mig(replace(card, mig_capable=True, mig_enabled=enabled), line)
+    return gpu if enabled is None else _with_mig(replace(gpu, mig_capable=True, mig_enabled=enabled), line)
 
 
-def during_change(last_seen: Card, before: SimulatedCard) -> Card:
+def during_change(last_seen: Gpu, before: SimulatedGpu) -> Gpu:
     """Describe a card without asking it, with the MIG mode and partitions that it had before a change."""
     instances = sorted(before.mig_instances, key=lambda instance: instance.placement.start)
     partitions = () if last_seen.mig_fault else tuple(instance.partition for instance in instances)
@@ -222,29 +220,29 @@ def answers(line: GpuClient) -> bool:
 
 
 def usage(line: GpuClient) -> GpuUsage:
-    card, processes = line.card, line.card.all_processes
-    used = None if card.hardware.model.memory_mib is None else processes * _MEMORY_PER_PROCESS_BYTES
-    busy = None if card.mig_enabled else 100 * bool(processes)
+    gpu, processes = line.gpu, line.gpu.all_processes
+    used = None if gpu.hardware.model.memory_mib is None else processes * _MEMORY_PER_PROCESS_BYTES
+    busy = None if gpu.mig_enabled else 100 * bool(processes)
     return GpuUsage(
         line.ask(Call.MEMORY, used), line.ask(Call.UTILIZATION, busy), line.ask(Call.PROCESSES, processes)
     )
 
 
-def vitals(line: GpuClient) -> HealthReadings:
-    truth = vitals_of(line.card)
+def health_readings(line: GpuClient) -> HealthReadings:
+    truth = health_readings_of(line.gpu)
     return HealthReadings(
         needs_reset=line.ask(Call.RECOVERY_ACTION, truth.needs_reset),
         uncorrected_errors=line.ask(Call.ECC_ERRORS, truth.uncorrected_errors),
         remap_failed=line.ask(Call.REMAPPED_ROWS, truth.remap_failed),
-        odometer=line.ask(Call.ENERGY, truth.odometer),
+        energy_counter=line.ask(Call.ENERGY, truth.energy_counter),
         persistent=line.ask(Call.PERSISTENCE_MODE, truth.persistent),
     )
 
 
-def _with_mig(card: Card, line: GpuClient) -> Card:
+def _with_mig(gpu: Gpu, line: GpuClient) -> Gpu:
     try:
         line.call(Call.MIG_PROFILES)
-        card = replace(card, mig_profiles=line.card.hardware.model.mig_profiles)
-        return replace(card, partitions=partitions_of(line))
+        gpu = replace(gpu, mig_profiles=line.gpu.hardware.model.mig_profiles)
+        return replace(gpu, partitions=partitions_of(line))
     except (Denied, NotSupported) as error:
-        return replace(card, mig_fault=error.problem.cause if card.mig_enabled else None)
+        return replace(gpu, mig_fault=error.problem.cause if gpu.mig_enabled else None)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from core.errors import Code, Problem, Unreachable
 from core.model.container_edits import ContainerEdits, DeviceNode, ExtraDevices, Mount, channel_node
-from core.model.gpu import Card, DriverInfo, MigPartition, dotted
+from core.model.gpu import DriverInfo, Gpu, MigPartition, dotted
 
 _IN_CONTAINER = "/run/gpudra-fake-gpu"
 _CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
@@ -21,15 +21,15 @@ _UNKNOWN = "[N/A]"
 _MIB = 1024**2
 
 
-def capability_minor(card_minor: int, instance_id: int, compute_id: int | None = None) -> int:
+def capability_minor(gpu_minor: int, instance_id: int, compute_id: int | None = None) -> int:
     """The kernel module numbers 15 GPU instances for each card, each followed by 8 compute instances."""
-    return 3 + (card_minor * 15 + instance_id) * 9 + (0 if compute_id is None else 1 + compute_id)
+    return 3 + (gpu_minor * 15 + instance_id) * 9 + (0 if compute_id is None else 1 + compute_id)
 
 
 class FakeContainerEdits:
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, directory: Path | None) -> None:
         """`folder` has the same path on the host. With None no container will run, so nothing is written."""
-        self._folder = folder
+        self._directory = directory
         self._written: dict[str, bytes] = {}
 
     def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
@@ -48,44 +48,44 @@ class FakeContainerEdits:
         names += map(channel_node, extras.imex_channels)
         return ContainerEdits(extras.env, tuple(_device_node(f"/dev/{name}") for name in names)), []
 
-    def card_edits(self, card: Card) -> ContainerEdits:
-        mode = "Enabled" if card.mig_enabled else "Disabled" if card.mig_capable else None
-        return self._edits(card, card.uuid, mode)
+    def gpu_edits(self, gpu: Gpu) -> ContainerEdits:
+        mode = "Enabled" if gpu.mig_enabled else "Disabled" if gpu.mig_capable else None
+        return self._edits(gpu, gpu.uuid, mode)
 
-    def partition_edits(self, card: Card, partition: MigPartition) -> ContainerEdits:
-        name = f"{card.uuid}_{partition.instance_id:02}_{partition.uuid}"
+    def partition_edits(self, gpu: Gpu, partition: MigPartition) -> ContainerEdits:
+        name = f"{gpu.uuid}_{partition.instance_id:02}_{partition.uuid}"
         profile = partition.placement.profile
         minors = (
-            capability_minor(card.minor, partition.instance_id, of) for of in (None, partition.compute_id)
+            capability_minor(gpu.minor, partition.instance_id, of) for of in (None, partition.compute_id)
         )
         nodes = tuple(_device_node(f"/dev/nvidia-caps/nvidia-cap{minor}") for minor in minors)
         facts = ("Enabled", profile.name, partition.uuid, profile.memory_bytes // _MIB)
-        return self._edits(card, name, *facts) + ContainerEdits(device_nodes=nodes)
+        return self._edits(gpu, name, *facts) + ContainerEdits(device_nodes=nodes)
 
-    def _edits(self, card: Card, name: str, *mig_facts: object) -> ContainerEdits:
+    def _edits(self, gpu: Gpu, name: str, *mig_facts: object) -> ContainerEdits:
         description = _lines(
-            card.uuid,
-            card.product_name,
-            card.memory_bytes and card.memory_bytes // _MIB,
-            card.pci_bus_id and f"0000{card.pci_bus_id.upper()}",
-            dotted(card.compute_capability),
+            gpu.uuid,
+            gpu.product_name,
+            gpu.memory_bytes and gpu.memory_bytes // _MIB,
+            gpu.pci_bus_id and f"0000{gpu.pci_bus_id.upper()}",
+            dotted(gpu.compute_capability),
             *mig_facts,
         )
         # The padded index makes the shell list the cards in order.
-        path = f"{_IN_CONTAINER}/cards/{card.index:03}_{name}"
+        path = f"{_IN_CONTAINER}/cards/{gpu.index:03}_{name}"
         return ContainerEdits(
-            device_nodes=(_device_node(f"/dev/nvidia{card.minor}"),),
+            device_nodes=(_device_node(f"/dev/nvidia{gpu.minor}"),),
             mounts=(Mount(path, self._provide(name, description)),),
         )
 
     def _provide(self, name: str, content: bytes, mode: int = 0o644) -> str:
-        if self._folder is None:
+        if self._directory is None:
             return "/dev/null"
-        path = f"{self._folder}/{name}"
+        path = f"{self._directory}/{name}"
         try:
             if self._written.get(name) != content or not os.access(path, os.F_OK):
-                self._folder.mkdir(parents=True, exist_ok=True)
-                with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as draft:
+                self._directory.mkdir(parents=True, exist_ok=True)
+                with tempfile.NamedTemporaryFile(dir=self._directory, delete=False) as draft:
                     draft.write(content)
                 Path(draft.name).chmod(mode)
                 Path(draft.name).replace(path)

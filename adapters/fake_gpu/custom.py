@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic.alias_generators import to_camel
 
 from adapters.fake_gpu.models import Model
-from adapters.fake_gpu.spec import CardSpec, lay_out, model_named, repeat
+from adapters.fake_gpu.spec import GpuSpec, lay_out, model_named, repeat
 from core.errors import BadInput, Code
 from core.model.document import Document, FieldError, FieldPath, schema_fault
 
@@ -34,7 +34,7 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, alias_generator=to_camel)
 
 
-class _Card(_Strict):
+class _Gpu(_Strict):
     model: str
     count: int = Field(1, ge=0)
     uuid: _Uuid | None = None
@@ -50,10 +50,10 @@ class _Card(_Strict):
 
 
 class _File(_Strict):
-    gpus: list[_Card]
+    gpus: list[_Gpu]
 
 
-def read_custom_cards(document: Document) -> tuple[CardSpec, ...]:
+def read_custom_gpus(document: Document) -> tuple[GpuSpec, ...]:
     if document.data is None:
         raise document.refusal(Code.BAD_GPU_SPEC, FieldError((), "is empty", "List the cards under `gpus:`"))
     try:
@@ -62,14 +62,14 @@ def read_custom_cards(document: Document) -> tuple[CardSpec, ...]:
         first = min(error.errors(), key=lambda found: found["type"] == "missing")
         fault = schema_fault(first["loc"], first["type"], first["msg"], _File.model_json_schema())
         raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
-    groups = [(_card(card, index, document), card.count) for index, card in enumerate(file.gpus)]
+    groups = [(_gpu(gpu, index, document), gpu.count) for index, gpu in enumerate(file.gpus)]
     # Laid out here once, while a card that cannot exist can still be traced to its line.
-    for index, (card, _) in enumerate(groups):
+    for index, (gpu, _) in enumerate(groups):
         with _blaming(document, ("gpus", index, "mig")):
-            lay_out([card], "")
+            lay_out([gpu], "")
     with _blaming(document, ("gpus",)):
-        lay_out(cards := repeat(groups), "")
-    return cards
+        lay_out(gpus := repeat(groups), "")
+    return gpus
 
 
 @contextmanager
@@ -81,28 +81,26 @@ def _blaming(document: Document, path: FieldPath) -> Iterator[None]:
         raise BadInput(error.problem.code, cause, error.problem.remedy) from error
 
 
-def _card(card: _Card, index: int, document: Document) -> CardSpec:
+def _gpu(gpu: _Gpu, index: int, document: Document) -> GpuSpec:
     try:
-        model = model_named(card.model)
+        model = model_named(gpu.model)
     except BadInput as error:
         fault = FieldError(
-            ("gpus", index, "model"), f"is {card.model!r}, which is no GPU model", error.problem.remedy
+            ("gpus", index, "model"), f"is {gpu.model!r}, which is no GPU model", error.problem.remedy
         )
         raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
-    if card.clique and not model.reports_fabric:
+    if gpu.clique and not model.reports_fabric:
         fault = FieldError(
-            ("gpus", index, "clique"), f"is set on {card.model}, which reports no fabric", "Remove it"
+            ("gpus", index, "clique"), f"is set on {gpu.model}, which reports no fabric", "Remove it"
         )
         raise document.refusal(Code.BAD_GPU_SPEC, fault)
-    profiles = None if card.mig is None else tuple(profile.strip().lower() for profile in card.mig)
-    return CardSpec(
-        _with_figures(model, card), profiles, card.persistence_mode, card.uuid, card.minor, card.clique
-    )
+    profiles = None if gpu.mig is None else tuple(profile.strip().lower() for profile in gpu.mig)
+    return GpuSpec(_with_figures(model, gpu), profiles, gpu.persistence_mode, gpu.uuid, gpu.minor, gpu.clique)
 
 
-def _with_figures(model: Model, card: _Card) -> Model:
+def _with_figures(model: Model, gpu: _Gpu) -> Model:
     """Return the model with each figure that the file gives in place of its own."""
-    given = card.model_dump(by_alias=True, exclude_unset=True)
+    given = gpu.model_dump(by_alias=True, exclude_unset=True)
     return replace(
         model,
         product_name=given.get("productName", model.product_name),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from adapters.fake_gpu.faults import Call, InjectedFault
-from adapters.fake_gpu.state import Hardware, MachineState, SimulatedCard
+from adapters.fake_gpu.state import Hardware, MachineState, SimulatedGpu
 from adapters.fake_gpu.store import Store
 from core.errors import BadInput, DriverUnavailable, NotSupported
 from core.model.gpu import ComputeMode, TimeSlice, Xid
@@ -39,15 +39,15 @@ class SimulatedDriver:
         """Called by whoever is in `await_state` and finds that the state has been saved."""
         self._revision_seen: object = None
 
-    def install(self, cards: tuple[Hardware, ...]) -> None:
+    def install(self, gpus: tuple[Hardware, ...]) -> None:
         """Put these cards in the machine. If it has the same ones already, they keep their state."""
         with self._store.locked():
             try:
                 state = self._store.load()
             except BadInput:
                 state = None
-            if not state or tuple(card.hardware for card in state.cards) != cards:
-                self._store.save(MachineState(tuple(map(SimulatedCard.installed, cards)), self._boot_id()))
+            if not state or tuple(gpu.hardware for gpu in state.gpus) != gpus:
+                self._store.save(MachineState(tuple(map(SimulatedGpu.installed, gpus)), self._boot_id()))
 
     def state(self) -> MachineState:
         """The whole truth, as only a simulation can show it."""
@@ -71,61 +71,61 @@ class SimulatedDriver:
 
     # What a client of the driver can do. Faults are for the client to apply, through a Line.
 
-    def card(self, gpu: str) -> SimulatedCard:
-        return self.state().reachable(gpu)
+    def gpu(self, gpu_id: str) -> SimulatedGpu:
+        return self.state().reachable(gpu_id)
 
-    def attach(self, gpu: str) -> Callable[[], None]:
+    def attach(self, gpu_id: str) -> Callable[[], None]:
         """Open a card, as an NVML handle does. Returns the function that closes it."""
         with self._current() as state:
-            return self._store.attach(state.reachable(gpu).hardware.index)
+            return self._store.attach(state.reachable(gpu_id).hardware.index)
 
-    def change(self, gpu: str, step: Callable[[SimulatedCard], SimulatedCard]) -> SimulatedCard:
+    def change(self, gpu_id: str, step: Callable[[SimulatedGpu], SimulatedGpu]) -> SimulatedGpu:
         """Take one step, such as those of the module `mig`. Returns the card as it then is."""
         with self._current() as state:
-            self._store.save(state.with_card(card := step(state.reachable(gpu))))
-        return card
+            self._store.save(state.with_gpu(gpu := step(state.reachable(gpu_id))))
+        return gpu
 
-    def trip(self, gpu: str, call: Call) -> InjectedFault | None:
+    def trip(self, gpu_id: str, call: Call) -> InjectedFault | None:
         """The fault that this call meets, which is then counted. The one set last wins."""
-        if not ((card := self.state().find(gpu)) and card.faults):
+        if not ((gpu := self.state().find(gpu_id)) and gpu.faults):
             return None
         with self._current() as state:
-            card = state.find(gpu)
-            fault = next((f for f in reversed(card.faults) if f.meets(call)), None) if card else None
-            if card and fault and fault.times:
-                faults = (replace(f, times=fault.times - 1) if f == fault else f for f in card.faults)
-                self._store.save(state.with_card(replace(card, faults=tuple(faults))))
+            gpu = state.find(gpu_id)
+            fault = next((f for f in reversed(gpu.faults) if f.meets(call)), None) if gpu else None
+            if gpu and fault and fault.times:
+                faults = (replace(f, times=fault.times - 1) if f == fault else f for f in gpu.faults)
+                self._store.save(state.with_gpu(replace(gpu, faults=tuple(faults))))
         return fault
 
-    def await_mending(self, gpu: str, fault: InjectedFault, seconds: float) -> bool:
+    def await_mending(self, gpu_id: str, fault: InjectedFault, seconds: float) -> bool:
         def mended(state: MachineState) -> bool:
-            card = state.find(gpu)
-            return not card or not any(other.call is fault.call and other.blocks for other in card.faults)
+            gpu = state.find(gpu_id)
+            return not gpu or not any(other.call is fault.call and other.blocks for other in gpu.faults)
 
         return self.await_state(mended, seconds)
 
-    def time_slice(self, gpu: str) -> TimeSlice:
-        card = self.card(gpu)
-        if not card.hardware.model.time_slice_readable:
-            raise NotSupported(f"The time slice of GPU {card.hardware.index} cannot be read: Not Supported")
-        return card.settings.time_slice
+    def time_slice(self, gpu_id: str) -> TimeSlice:
+        gpu = self.gpu(gpu_id)
+        if not gpu.hardware.model.time_slice_readable:
+            raise NotSupported(f"The time slice of GPU {gpu.hardware.index} cannot be read: Not Supported")
+        return gpu.settings.time_slice
 
-    def set_time_slice(self, gpu: str, value: TimeSlice) -> None:
-        def step(card: SimulatedCard) -> SimulatedCard:
-            if not card.hardware.model.time_slice_settable:
-                first_line = time_slice_refusal(card.hardware.index, value).splitlines()[0]
+    def set_time_slice(self, gpu_id: str, value: TimeSlice) -> None:
+        def step(gpu: SimulatedGpu) -> SimulatedGpu:
+            if not gpu.hardware.model.time_slice_settable:
+                first_line = time_slice_refusal(gpu.hardware.index, value).splitlines()[0]
                 raise NotSupported(f"nvidia-smi exited with status {UNSUPPORTED_STATUS}: {first_line}")
-            return replace(card, settings=replace(card.settings, time_slice=value))
+            return replace(gpu, settings=replace(gpu.settings, time_slice=value))
 
-        self.change(gpu, step)
+        self.change(gpu_id, step)
 
-    def set_compute_mode(self, gpu: str, value: ComputeMode) -> None:
-        def step(card: SimulatedCard) -> SimulatedCard:
-            if card.mig_enabled:
-                raise NotSupported(f"GPU {card.hardware.index} is in MIG mode, which fixes its compute mode")
-            return replace(card, settings=replace(card.settings, compute_mode=value))
+    def set_compute_mode(self, gpu_id: str, value: ComputeMode) -> None:
+        def step(gpu: SimulatedGpu) -> SimulatedGpu:
+            if gpu.mig_enabled:
+                raise NotSupported(f"GPU {gpu.hardware.index} is in MIG mode, which fixes its compute mode")
+            return replace(gpu, settings=replace(gpu.settings, compute_mode=value))
 
-        self.change(gpu, step)
+        self.change(gpu_id, step)
 
     @contextmanager
     def _current(self) -> Iterator[MachineState]:
@@ -141,14 +141,14 @@ class SimulatedDriver:
         """With what happened while nobody looked."""
         if state.boot_id != (boot_id := self._boot_id()):
             state = replace(state.restarted(), boot_id=boot_id)
-        for card in filter(self._is_torn_down, state.cards):
-            state = state.with_card(card.torn_down())
+        for gpu in filter(self._is_torn_down, state.gpus):
+            state = state.with_gpu(gpu.torn_down())
         return state
 
-    def _is_torn_down(self, card: SimulatedCard) -> bool:
-        if card.hardware.persistence_mode or card.all_processes or card == card.torn_down():
+    def _is_torn_down(self, gpu: SimulatedGpu) -> bool:
+        if gpu.hardware.persistence_mode or gpu.all_processes or gpu == gpu.torn_down():
             return False
-        return not self._store.has_clients(card.hardware.index)
+        return not self._store.has_clients(gpu.hardware.index)
 
 
 # MERGED: The simulated cards that one client holds open, and the Xids that it hears from them.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from adapters.fake_gpu.driver import SimulatedDriver
 from adapters.fake_gpu.faults import Call, Failure, InjectedFault, call_named
 from adapters.fake_gpu.mig import with_new_partitions
-from adapters.fake_gpu.state import MigInstance, SimulatedCard, after_xid
+from adapters.fake_gpu.state import MigInstance, SimulatedGpu, after_xid
 from core.errors import BadInput, Code, Refusal
 from core.model.gpu import FabricState, Xid
 
@@ -39,96 +39,101 @@ class SimulatedMachine(SimulatedDriver):
 
     # What can happen to one card.
 
-    def partition(self, gpu: str, profiles: Sequence[str] | None) -> None:
+    def partition(self, gpu_id: str, profiles: Sequence[str] | None) -> None:
         """An administrator gives it just these partitions, keeping those that stay. None switches MIG off."""
-        self._alter(gpu, lambda card: with_new_partitions(card, profiles))
+        self._alter(gpu_id, lambda gpu: with_new_partitions(gpu, profiles))
 
-    def set_processes(self, gpu: str, count: int, instance_id: int | None = None) -> None:
-        def step(card: SimulatedCard) -> SimulatedCard:
+    def set_processes(self, gpu_id: str, count: int, instance_id: int | None = None) -> None:
+        def step(gpu: SimulatedGpu) -> SimulatedGpu:
             if instance_id is None:
-                return replace(card, processes=count)
-            return card.with_instance(replace(_instance(card, instance_id), processes=count))
+                return replace(gpu, processes=count)
+            return gpu.with_instance(replace(_instance(gpu, instance_id), processes=count))
 
-        self._alter(gpu, step)
+        self._alter(gpu_id, step)
 
-    def xid(self, gpu: str, number: int, instance_id: int | None = None) -> None:
+    def xid(self, gpu_id: str, number: int, instance_id: int | None = None) -> None:
         """The driver reports an error, and the card suffers what a real one would."""
         if not 0 < number <= _HIGHEST_XID:
             raise BadInput(
                 Code.BAD_FLAG, f"{number} is not an Xid", f"Give a number from 1 to {_HIGHEST_XID}"
             )
         with self._current() as state:
-            card = state.named(gpu)
+            gpu = state.named(gpu_id)
             state.require_driver()
             xid = Xid(
-                card.hardware.uuid, number, None if instance_id is None else _instance(card, instance_id).id
+                gpu.hardware.uuid, number, None if instance_id is None else _instance(gpu, instance_id).id
             )
             state = replace(state, xids=(*state.xids, xid)[-_XIDS_KEPT:], xid_count=state.xid_count + 1)
-            self._store.save(state.with_card(after_xid(card, number, confined=instance_id is not None)))
+            self._store.save(state.with_gpu(after_xid(gpu, number, confined=instance_id is not None)))
 
-    def lose(self, gpu: str) -> None:
+    def lose(self, gpu_id: str) -> None:
         """The card falls off the bus without an Xid, until a reset, a reboot or a driver reload."""
-        self._alter(gpu, lambda card: replace(card, lost=True))
+        self._alter(gpu_id, lambda gpu: replace(gpu, lost=True))
 
-    def set_fabric(self, gpu: str, state: FabricState) -> None:
+    def set_fabric(self, gpu_id: str, state: FabricState) -> None:
         """The fabric manager comes this far with the card, and no further until it is told to."""
-        if not self.state().named(gpu).hardware.model.reports_fabric:
-            cause = f"GPU {gpu} does not report a fabric"
+        if not self.state().named(gpu_id).hardware.model.reports_fabric:
+            cause = f"GPU {gpu_id} does not report a fabric"
             raise BadInput(Code.BAD_FLAG, cause, "Simulate an h100, h200 or b200")
-        self._alter(gpu, lambda card: replace(card, fabric_state=state))
+        self._alter(gpu_id, lambda gpu: replace(gpu, fabric_state=state))
 
-    def wear_out(self, gpu: str) -> None:
+    def wear_out(self, gpu_id: str) -> None:
         """The card runs out of spare memory rows, until `mend`."""
-        self._alter(gpu, lambda card: replace(card, worn_out=True))
+        self._alter(gpu_id, lambda gpu: replace(gpu, worn_out=True))
 
-    def reset(self, gpu: str, wait_seconds: float = 0) -> None:
+    def reset(self, gpu_id: str, wait_seconds: float = 0) -> None:
         """Refused if the card is still in use after the wait. A lost card's users cannot hold it up."""
         deadline = time.monotonic() + wait_seconds
         while True:
             with self._current() as state:
-                card, overdue = state.named(gpu), time.monotonic() >= deadline
-                in_use = card.all_processes or self._store.has_clients(card.hardware.index)
-                if not in_use or (overdue and card.lost):
-                    self._store.save(replace(state.with_card(card.reset()), resets=state.resets + 1))
+                gpu, overdue = state.named(gpu_id), time.monotonic() >= deadline
+                in_use = gpu.all_processes or self._store.has_clients(gpu.hardware.index)
+                if not in_use or (overdue and gpu.lost):
+                    self._store.save(replace(state.with_gpu(gpu.reset()), resets=state.resets + 1))
                     return
             if overdue:
-                raise _not_reset(card)
+                raise _not_reset(gpu)
             time.sleep(_CLIENT_POLL_SECONDS)
 
     def fail(
-        self, gpu: str, call: str, failure: str = Failure.ERROR, times: int | None = None, seconds: float = 0
+        self,
+        gpu_id: str,
+        call: str,
+        failure: str = Failure.ERROR,
+        times: int | None = None,
+        seconds: float = 0,
     ) -> None:
         """Make a call go wrong, `times` times or until `mend`. `seconds` is the length of a stall."""
         fault = InjectedFault.checked(call, failure, times, seconds)
-        self._alter(gpu, lambda card: replace(card, faults=(*_others(card, fault.call), fault)))
+        self._alter(gpu_id, lambda gpu: replace(gpu, faults=(*_others(gpu, fault.call), fault)))
 
-    def mend(self, gpu: str, call: str | None = None) -> None:
+    def mend(self, gpu_id: str, call: str | None = None) -> None:
         """Clear one call's fault, or all the card's faults and its worn memory. A blocked call goes on."""
         if call is None:
-            self._alter(gpu, lambda card: replace(card, faults=(), worn_out=False))
+            self._alter(gpu_id, lambda gpu: replace(gpu, faults=(), worn_out=False))
         else:
-            self._alter(gpu, lambda card: replace(card, faults=_others(card, call_named(call))))
+            self._alter(gpu_id, lambda gpu: replace(gpu, faults=_others(gpu, call_named(call))))
 
-    def _alter(self, gpu: str, step: Callable[[SimulatedCard], SimulatedCard]) -> None:
+    def _alter(self, gpu_id: str, step: Callable[[SimulatedGpu], SimulatedGpu]) -> None:
         with self._current() as state:
-            self._store.save(state.with_card(step(state.named(gpu))))
+            self._store.save(state.with_gpu(step(state.named(gpu_id))))
 
 
-def _others(card: SimulatedCard, call: Call) -> tuple[InjectedFault, ...]:
-    return tuple(fault for fault in card.faults if fault.call is not call)
+def _others(gpu: SimulatedGpu, call: Call) -> tuple[InjectedFault, ...]:
+    return tuple(fault for fault in gpu.faults if fault.call is not call)
 
 
-def _instance(card: SimulatedCard, instance_id: int) -> MigInstance:
-    if instance := card.instance(instance_id):
+def _instance(gpu: SimulatedGpu, instance_id: int) -> MigInstance:
+    if instance := gpu.instance(instance_id):
         return instance
-    known = ", ".join(f"{instance.id} ({instance.profile})" for instance in card.mig_instances)
-    cause = f"GPU {card.hardware.index} has no GPU instance {instance_id}"
+    known = ", ".join(f"{instance.id} ({instance.profile})" for instance in gpu.mig_instances)
+    cause = f"GPU {gpu.hardware.index} has no GPU instance {instance_id}"
     raise BadInput(Code.BAD_FLAG, cause, f"It has {known or 'none'}")
 
 
-def _not_reset(card: SimulatedCard) -> Refusal:
-    cause = f"GPU {card.hardware.index} cannot be reset: In use by another client"
-    if card.all_processes:
+def _not_reset(gpu: SimulatedGpu) -> Refusal:
+    cause = f"GPU {gpu.hardware.index} cannot be reset: In use by another client"
+    if gpu.all_processes:
         return Refusal(Code.GPU_IN_USE, cause, "End its processes first")
     return Refusal(
         Code.GPU_IN_USE, cause, "The agent holds every card that it offers, so cordon this one first"

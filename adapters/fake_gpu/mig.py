@@ -5,64 +5,64 @@ from dataclasses import replace
 
 from adapters.fake_gpu.faults import Call, Denied, NvmlStatus
 from adapters.fake_gpu.models import Model
-from adapters.fake_gpu.state import ComputeInstance, MigInstance, SimulatedCard
+from adapters.fake_gpu.state import ComputeInstance, MigInstance, SimulatedGpu
 from core.errors import BadInput, Code, NotSupported, Refusal
 from core.model.gpu import ComputeMode, MigPlacement, MigProfile
 
 # MERGED: What a simulated card's driver allows in MIG. Each step takes a card and returns it as it then is.
 
 
-def set_mode(card: SimulatedCard, enabled: bool) -> SimulatedCard:
+def set_mode(gpu: SimulatedGpu, enabled: bool) -> SimulatedGpu:
     """Ampere only notes the wish, and acts on it when it is next reset."""
-    _require(card, Call.SET_MIG_MODE, card.hardware.model.mig_profiles)
-    if enabled == card.mig_enabled:
-        return replace(card, mig_switch_pending=False)
-    if card.all_processes or card.mig_instances:
-        raise Denied(card.hardware.index, Call.SET_MIG_MODE, NvmlStatus.IN_USE)
-    if card.hardware.model.stores_mig_mode:
-        return replace(card, mig_switch_pending=True)
-    return switched(card, enabled)
+    _require(gpu, Call.SET_MIG_MODE, gpu.hardware.model.mig_profiles)
+    if enabled == gpu.mig_enabled:
+        return replace(gpu, mig_switch_pending=False)
+    if gpu.all_processes or gpu.mig_instances:
+        raise Denied(gpu.hardware.index, Call.SET_MIG_MODE, NvmlStatus.IN_USE)
+    if gpu.hardware.model.stores_mig_mode:
+        return replace(gpu, mig_switch_pending=True)
+    return switched(gpu, enabled)
 
 
-def switched(card: SimulatedCard, enabled: bool) -> SimulatedCard:
-    settings = replace(card.settings, compute_mode=ComputeMode.DEFAULT)
-    return replace(card, mig_enabled=enabled, mig_switch_pending=False, settings=settings)
+def switched(gpu: SimulatedGpu, enabled: bool) -> SimulatedGpu:
+    settings = replace(gpu.settings, compute_mode=ComputeMode.DEFAULT)
+    return replace(gpu, mig_enabled=enabled, mig_switch_pending=False, settings=settings)
 
 
-def create_gpu_instance(card: SimulatedCard, placement: MigPlacement) -> SimulatedCard:
-    call, model = Call.CREATE_GPU_INSTANCE, card.hardware.model
-    _require(card, call, card.mig_enabled)
+def create_gpu_instance(gpu: SimulatedGpu, placement: MigPlacement) -> SimulatedGpu:
+    call, model = Call.CREATE_GPU_INSTANCE, gpu.hardware.model
+    _require(gpu, call, gpu.mig_enabled)
     if placement.profile not in model.mig_profiles or placement.start not in placement.profile.starts:
-        raise Denied(card.hardware.index, call, NvmlStatus.INVALID_ARGUMENT)
-    if not has_room(model, [instance.placement for instance in card.mig_instances], placement):
-        raise Denied(card.hardware.index, call, NvmlStatus.INSUFFICIENT_RESOURCES)
-    instance = MigInstance.empty(model, card.hardware.uuid, placement)
-    return replace(card, mig_instances=(*card.mig_instances, instance))
+        raise Denied(gpu.hardware.index, call, NvmlStatus.INVALID_ARGUMENT)
+    if not has_room(model, [instance.placement for instance in gpu.mig_instances], placement):
+        raise Denied(gpu.hardware.index, call, NvmlStatus.INSUFFICIENT_RESOURCES)
+    instance = MigInstance.empty(model, gpu.hardware.uuid, placement)
+    return replace(gpu, mig_instances=(*gpu.mig_instances, instance))
 
 
-def create_compute_instance(card: SimulatedCard, instance_id: int, slices: int) -> SimulatedCard:
-    instance = _find(card, Call.CREATE_COMPUTE_INSTANCE, instance_id)
+def create_compute_instance(gpu: SimulatedGpu, instance_id: int, slices: int) -> SimulatedGpu:
+    instance = _find(gpu, Call.CREATE_COMPUTE_INSTANCE, instance_id)
     if sum(other.slices for other in instance.computes) + slices > instance.placement.profile.compute_slices:
-        raise Denied(card.hardware.index, Call.CREATE_COMPUTE_INSTANCE, NvmlStatus.INSUFFICIENT_RESOURCES)
+        raise Denied(gpu.hardware.index, Call.CREATE_COMPUTE_INSTANCE, NvmlStatus.INSUFFICIENT_RESOURCES)
     number = min(set(range(len(instance.computes) + 1)) - {other.id for other in instance.computes})
-    return card.with_instance(
+    return gpu.with_instance(
         replace(instance, computes=(*instance.computes, ComputeInstance(number, slices)))
     )
 
 
-def destroy_compute_instance(card: SimulatedCard, instance_id: int, compute_id: int) -> SimulatedCard:
-    instance = _find(card, Call.DESTROY_COMPUTE_INSTANCE, instance_id)
+def destroy_compute_instance(gpu: SimulatedGpu, instance_id: int, compute_id: int) -> SimulatedGpu:
+    instance = _find(gpu, Call.DESTROY_COMPUTE_INSTANCE, instance_id)
     if instance.processes:
-        raise Denied(card.hardware.index, Call.DESTROY_COMPUTE_INSTANCE, NvmlStatus.IN_USE)
+        raise Denied(gpu.hardware.index, Call.DESTROY_COMPUTE_INSTANCE, NvmlStatus.IN_USE)
     others = tuple(other for other in instance.computes if other.id != compute_id)
-    return card.with_instance(replace(instance, computes=others))
+    return gpu.with_instance(replace(instance, computes=others))
 
 
-def destroy_gpu_instance(card: SimulatedCard, instance_id: int) -> SimulatedCard:
-    instance = _find(card, Call.DESTROY_GPU_INSTANCE, instance_id)
+def destroy_gpu_instance(gpu: SimulatedGpu, instance_id: int) -> SimulatedGpu:
+    instance = _find(gpu, Call.DESTROY_GPU_INSTANCE, instance_id)
     if instance.computes or instance.processes:
-        raise Denied(card.hardware.index, Call.DESTROY_GPU_INSTANCE, NvmlStatus.IN_USE)
-    return replace(card, mig_instances=tuple(other for other in card.mig_instances if other != instance))
+        raise Denied(gpu.hardware.index, Call.DESTROY_GPU_INSTANCE, NvmlStatus.IN_USE)
+    return replace(gpu, mig_instances=tuple(other for other in gpu.mig_instances if other != instance))
 
 
 def has_room(model: Model, taken: Sequence[MigPlacement], wanted: MigPlacement) -> bool:
@@ -76,16 +76,16 @@ def has_room(model: Model, taken: Sequence[MigPlacement], wanted: MigPlacement) 
     )
 
 
-def _find(card: SimulatedCard, call: Call, instance_id: int) -> MigInstance:
-    _require(card, call, card.mig_enabled)
-    if instance := card.instance(instance_id):
+def _find(gpu: SimulatedGpu, call: Call, instance_id: int) -> MigInstance:
+    _require(gpu, call, gpu.mig_enabled)
+    if instance := gpu.instance(instance_id):
         return instance
-    raise Denied(card.hardware.index, call, NvmlStatus.NOT_FOUND)
+    raise Denied(gpu.hardware.index, call, NvmlStatus.NOT_FOUND)
 
 
-def _require(card: SimulatedCard, call: Call, condition: object) -> None:
+def _require(gpu: SimulatedGpu, call: Call, condition: object) -> None:
     if not condition:
-        raise NotSupported(f"GPU {card.hardware.index} failed {call}: Not Supported")
+        raise NotSupported(f"GPU {gpu.hardware.index} failed {call}: Not Supported")
 
 
 # MERGED: Partitions as an administrator asks for them: by profile name, wherever they fit.
@@ -109,19 +109,19 @@ def with_partitions(
     )
 
 
-def with_new_partitions(card: SimulatedCard, names: Sequence[str] | None) -> SimulatedCard:
+def with_new_partitions(gpu: SimulatedGpu, names: Sequence[str] | None) -> SimulatedGpu:
     """Keeps each partition whose profile is still wanted, busy ones first. None switches MIG off."""
     missing, kept = list(names or ()), []
-    for instance in sorted(card.mig_instances, key=lambda instance: not instance.processes):
+    for instance in sorted(gpu.mig_instances, key=lambda instance: not instance.processes):
         if instance.profile in missing and instance.partition.uuid:
             missing.remove(instance.profile)
             kept.append(instance)
-    made = with_partitions(card.hardware.model, card.hardware.uuid, missing, kept)
-    switching = card.mig_enabled != (names is not None)
-    if (switching and card.processes) or any(old.processes and old not in kept for old in card.mig_instances):
-        cause = f"GPU {card.hardware.index} has processes where it would change"
+    made = with_partitions(gpu.hardware.model, gpu.hardware.uuid, missing, kept)
+    switching = gpu.mig_enabled != (names is not None)
+    if (switching and gpu.processes) or any(old.processes and old not in kept for old in gpu.mig_instances):
+        cause = f"GPU {gpu.hardware.index} has processes where it would change"
         raise Refusal(Code.PARTITION_IN_USE, cause, "End them first")
-    return replace(switched(card, names is not None) if switching else card, mig_instances=(*kept, *made))
+    return replace(switched(gpu, names is not None) if switching else gpu, mig_instances=(*kept, *made))
 
 
 def _profiles(model: Model, names: Sequence[str]) -> list[MigProfile]:

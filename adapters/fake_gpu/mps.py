@@ -167,9 +167,9 @@ def _unknown(words: Sequence[str]) -> str:
 
 
 def _capability(state: MachineState, uuid: str) -> tuple[int, int]:
-    for card in state.cards:
-        if not card.lost and uuid in (card.hardware.uuid, *(mig.uuid for mig in card.mig_instances)):
-            return card.hardware.model.compute_capability
+    for gpu in state.gpus:
+        if not gpu.lost and uuid in (gpu.hardware.uuid, *(mig.uuid for mig in gpu.mig_instances)):
+            return gpu.hardware.model.compute_capability
     raise MpsFailed(f"Failed to start: there is no CUDA device {uuid}")
 
 
@@ -199,8 +199,8 @@ class MemoryMpsDaemons:
                 kept = self._kept[daemon.name] = self._launch(daemon)
         if isinstance(kept.outcome, Problem):
             raise MpsFailed(kept.outcome.cause, kept.outcome.remedy)
-        folder = f"/run/mps/{daemon.name.encode(errors='backslashreplace').hex()}"
-        return client_edits(f"{folder}/pipe", f"{folder}/shm")
+        directory = f"/run/mps/{daemon.name.encode(errors='backslashreplace').hex()}"
+        return client_edits(f"{directory}/pipe", f"{directory}/shm")
 
     def require_available(self) -> None:
         """These daemons need neither a program nor a supervisor."""

@@ -25,15 +25,15 @@ _PATIENCE_SECONDS = 5
 _LOOK_SECONDS = 0.1
 
 
-def main(folder: Path, flags: set[str]) -> None:
+def main(directory: Path, flags: set[str]) -> None:
     if flags - _MULTI_USER != {"-f"}:
         sys.exit(NO_DAEMON)
-    if not (state := DiskStore(folder).load()):
+    if not (state := DiskStore(directory).load()):
         sys.exit("Failed to start: no simulated cards are installed")
-    while read_fault(folder) is MpsFault.HANGS:
+    while read_fault(directory) is MpsFault.HANGS:
         time.sleep(_LOOK_SECONDS)
     uuids = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
-    daemon = ControlDaemon(state, uuids, bool(flags & _MULTI_USER), read_fault(folder), os.getpid() + 1)
+    daemon = ControlDaemon(state, uuids, bool(flags & _MULTI_USER), read_fault(directory), os.getpid() + 1)
     _serve(daemon, Path(os.environ["CUDA_MPS_PIPE_DIRECTORY"]))
 
 

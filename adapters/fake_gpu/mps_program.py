@@ -19,10 +19,10 @@ _FAULT_FILE = "mps-fault"
 
 
 class SimulatedMps:
-    def __init__(self, machine: SimulatedMachine, folder: Path) -> None:
+    def __init__(self, machine: SimulatedMachine, directory: Path) -> None:
         """`folder` holds the machine's state, and has the same path on the host."""
         self._machine = machine
-        self._folder = folder
+        self._directory = directory
 
     def epoch(self) -> str:
         return f"simulated {self._machine.state().driver_loads}"
@@ -35,23 +35,29 @@ class SimulatedMps:
 
     def command(self, shm: Path) -> Sequence[str]:
         """The stand-in shares no memory, so it needs no privilege."""
-        return "env", f"GPUDRA_PYTHON={sys.executable}", f"GPUDRA_MACHINE={self._folder}", "sh", str(_SCRIPT)
+        return (
+            "env",
+            f"GPUDRA_PYTHON={sys.executable}",
+            f"GPUDRA_MACHINE={self._directory}",
+            "sh",
+            str(_SCRIPT),
+        )
 
     def client_edits(self) -> ContainerEdits:
-        copy, script = self._folder / "for-containers/nvidia-cuda-mps-control", _SCRIPT.read_bytes()
+        copy, script = self._directory / "for-containers/nvidia-cuda-mps-control", _SCRIPT.read_bytes()
         with _explained(copy):
             if not copy.exists() or copy.read_bytes() != script:
                 _replace(copy, script, 0o755)
         return ContainerEdits(mounts=(Mount("/usr/bin/nvidia-cuda-mps-control", str(copy)),))
 
     def rehearse(self, fault: MpsFault) -> None:
-        with _explained(path := self._folder / _FAULT_FILE):
+        with _explained(path := self._directory / _FAULT_FILE):
             _replace(path, fault.encode(), 0o644)
 
 
-def read_fault(folder: Path) -> MpsFault:
+def read_fault(directory: Path) -> MpsFault:
     with suppress(OSError, ValueError):
-        return MpsFault((folder / _FAULT_FILE).read_text())
+        return MpsFault((directory / _FAULT_FILE).read_text())
     return MpsFault.NONE
 
 

@@ -15,16 +15,16 @@ from core.model.gpu import NVSWITCH
 # MERGED: Places cards in a machine: their identities, buses, NVLinks and MIG partitions.
 
 
-MOST_CARDS = 200
+MOST_GPUS = 200
 """Each card takes a PCI bus number, and a machine has 256."""
 
 _FIRST_BUS = 0x10
-_CARDS_PER_SWITCH = 2
-_CARDS_PER_ROOT = 4
+_GPUS_PER_SWITCH = 2
+_GPUS_PER_ROOT = 4
 
 
 @dataclass(frozen=True)
-class CardSpec:
+class GpuSpec:
     """One card that a SPEC asks for."""
 
     model: Model
@@ -36,25 +36,25 @@ class CardSpec:
     clique: str | None = None
 
 
-def lay_out(specs: Sequence[CardSpec], node_name: str) -> tuple[Hardware, ...]:
+def lay_out(specs: Sequence[GpuSpec], node_name: str) -> tuple[Hardware, ...]:
     links = _nvlinks(specs)
-    cards = tuple(_place(spec, index, node_name, links[index]) for index, spec in enumerate(specs))
-    names = Counter(name for card in cards for name in (f"UUID {card.uuid}", f"minor {card.minor}"))
+    gpus = tuple(_place(spec, index, node_name, links[index]) for index, spec in enumerate(specs))
+    names = Counter(name for gpu in gpus for name in (f"UUID {gpu.uuid}", f"minor {gpu.minor}"))
     if repeated := [name for name, count in names.items() if count > 1]:
         raise BadInput(Code.BAD_GPU_SPEC, f"Two cards have the {repeated[0]}", "Give each its own")
-    return cards
+    return gpus
 
 
-def _place(spec: CardSpec, index: int, node_name: str, nvlinks: tuple[str, ...]) -> Hardware:
+def _place(spec: GpuSpec, index: int, node_name: str, nvlinks: tuple[str, ...]) -> Hardware:
     identity = spec.uuid or uuid_for("GPU", f"{node_name}/{index}")
-    root, switch = index // _CARDS_PER_ROOT, index // _CARDS_PER_SWITCH
+    root, switch = index // _GPUS_PER_ROOT, index // _GPUS_PER_SWITCH
     return Hardware(
         model=spec.model,
         index=index,
         minor=index if spec.minor is None else spec.minor,
         uuid=identity,
         pci_bus_id=_bus_id(index),
-        pci_path=(f"pci{root:04x}:00", f"{root:04x}:00:{switch % _CARDS_PER_ROOT + 1:02x}.0"),
+        pci_path=(f"pci{root:04x}:00", f"{root:04x}:00:{switch % _GPUS_PER_ROOT + 1:02x}.0"),
         numa_node=root % 2,
         nvlinks=nvlinks,
         persistence_mode=spec.persistence_mode,
@@ -67,10 +67,10 @@ def _place(spec: CardSpec, index: int, node_name: str, nvlinks: tuple[str, ...])
 
 
 def _bus_id(index: int) -> str:
-    return f"{index // _CARDS_PER_ROOT:04x}:{_FIRST_BUS + index:02x}:00.0"
+    return f"{index // _GPUS_PER_ROOT:04x}:{_FIRST_BUS + index:02x}:00.0"
 
 
-def _nvlinks(specs: Sequence[CardSpec]) -> dict[int, tuple[str, ...]]:
+def _nvlinks(specs: Sequence[GpuSpec]) -> dict[int, tuple[str, ...]]:
     """Cards made for a switch all join it. Others are bridged in pairs of one model."""
     links: dict[int, tuple[str, ...]] = defaultdict(tuple)
     unpaired: dict[str, int] = {}
@@ -94,18 +94,18 @@ def names_a_file(spec: str) -> bool:
     return spec.lower().endswith((".yaml", ".yml", ".json")) or ("/" in spec and "@" not in spec)
 
 
-def parse_spec(spec: str) -> tuple[CardSpec, ...]:
+def parse_spec(spec: str) -> tuple[GpuSpec, ...]:
     if spec.strip().lower() == "none":
         return ()
     return repeat([_parse_item(item.strip()) for item in spec.lower().strip(", \t\r\n").split(",")])
 
 
-def repeat(groups: list[tuple[CardSpec, int]]) -> tuple[CardSpec, ...]:
-    if (total := sum(count for _, count in groups)) > MOST_CARDS:
+def repeat(groups: list[tuple[GpuSpec, int]]) -> tuple[GpuSpec, ...]:
+    if (total := sum(count for _, count in groups)) > MOST_GPUS:
         raise BadInput(
-            Code.BAD_GPU_SPEC, f"{total} cards are too many for one node", f"Use at most {MOST_CARDS}"
+            Code.BAD_GPU_SPEC, f"{total} cards are too many for one node", f"Use at most {MOST_GPUS}"
         )
-    return tuple(card for card, count in groups for _ in range(count))
+    return tuple(gpu for gpu, count in groups for _ in range(count))
 
 
 def model_named(name: str) -> Model:
@@ -120,7 +120,7 @@ def model_named(name: str) -> Model:
     )
 
 
-def _parse_item(item: str) -> tuple[CardSpec, int]:
+def _parse_item(item: str) -> tuple[GpuSpec, int]:
     match = _ITEM.fullmatch(item)
     if not match:
         raise BadInput(
@@ -128,7 +128,7 @@ def _parse_item(item: str) -> tuple[CardSpec, int]:
             f"{item!r} does not describe GPUs",
             "Write MODEL[:COUNT][@mig[=PROFILE/...]], such as p4:4 or t4,h100:2",
         )
-    card = CardSpec(model_named(match["model"].strip()))
+    gpu = GpuSpec(model_named(match["model"].strip()))
     if match["mig"]:
-        card = replace(card, mig_profiles=tuple(match["profiles"].split("/")) if match["profiles"] else ())
-    return card, int(match["count"] or 1)
+        gpu = replace(gpu, mig_profiles=tuple(match["profiles"].split("/")) if match["profiles"] else ())
+    return gpu, int(match["count"] or 1)

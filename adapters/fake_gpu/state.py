@@ -102,7 +102,7 @@ class Hardware:
 
 
 @dataclass(frozen=True)
-class SimulatedCard:
+class SimulatedGpu:
     hardware: Annotated[Hardware, key("hardware")]
     settings: Annotated[VolatileSettings, key("settings")] = VolatileSettings()
     mig_enabled: Annotated[bool, key("mig_enabled")] = False
@@ -118,7 +118,7 @@ class SimulatedCard:
     fabric_state: Annotated[FabricState, key("fabric_state")] = FabricState.REGISTERED
 
     @classmethod
-    def installed(cls, hardware: Hardware) -> "SimulatedCard":
+    def installed(cls, hardware: Hardware) -> "SimulatedGpu":
         return cls(hardware, mig_enabled=hardware.mig_enabled, mig_instances=hardware.mig_instances)
 
     @property
@@ -135,7 +135,7 @@ class SimulatedCard:
     def instance(self, instance_id: int) -> MigInstance | None:
         return next((instance for instance in self.mig_instances if instance.id == instance_id), None)
 
-    def with_instance(self, new: MigInstance) -> "SimulatedCard":
+    def with_instance(self, new: MigInstance) -> "SimulatedGpu":
         return replace(
             self, mig_instances=tuple(new if old.id == new.id else old for old in self.mig_instances)
         )
@@ -144,13 +144,13 @@ class SimulatedCard:
         if self.lost:
             raise GpuLost(f"GPU {self.hardware.index} has fallen off the bus")
 
-    def torn_down(self) -> "SimulatedCard":
+    def torn_down(self) -> "SimulatedGpu":
         """Without persistence mode, once its last client has left. That mends nothing."""
         return replace(self, settings=VolatileSettings(), wear=Wear(needs_reset=self.wear.needs_reset))
 
-    def reset(self) -> "SimulatedCard":
+    def reset(self) -> "SimulatedGpu":
         """A reset ends a hang, but does not change what a card refuses."""
-        return SimulatedCard(
+        return SimulatedGpu(
             self.hardware,
             mig_enabled=self.mig_enabled != self.mig_switch_pending,
             worn_out=self.worn_out,
@@ -158,15 +158,15 @@ class SimulatedCard:
             fabric_state=self.fabric_state,
         )
 
-    def restarted(self) -> "SimulatedCard":
+    def restarted(self) -> "SimulatedGpu":
         """After a reboot or a driver reload."""
-        card = self.reset()
-        return card if self.hardware.model.stores_mig_mode else replace(card, mig_enabled=False)
+        gpu = self.reset()
+        return gpu if self.hardware.model.stores_mig_mode else replace(gpu, mig_enabled=False)
 
 
 @dataclass(frozen=True)
 class MachineState:
-    cards: Annotated[tuple[SimulatedCard, ...], key("cards")]
+    gpus: Annotated[tuple[SimulatedGpu, ...], key("cards")]
     boot_id: Annotated[str, key("boot_id")]
     driver_version: Annotated[str, key("driver_version")] = "580.95.05"
     cuda_version: Annotated[tuple[int, int], key("cuda_version")] = (13, 0)
@@ -178,37 +178,37 @@ class MachineState:
     xid_count: Annotated[int, key("xid_count")] = 0
     version: Annotated[int, key("version")] = FORMAT_VERSION
 
-    def find(self, gpu: str) -> SimulatedCard | None:
+    def find(self, gpu_id: str) -> SimulatedGpu | None:
         return next(
-            (card for card in self.cards if gpu in (card.hardware.uuid, str(card.hardware.index))), None
+            (gpu for gpu in self.gpus if gpu_id in (gpu.hardware.uuid, str(gpu.hardware.index))), None
         )
 
-    def named(self, gpu: str) -> SimulatedCard:
+    def named(self, gpu_id: str) -> SimulatedGpu:
         """For a user, who may name any card that is installed."""
-        if card := self.find(gpu):
-            return card
+        if gpu := self.find(gpu_id):
+            return gpu
         remedy = "Give an index or UUID from `gpudra fake-gpu show`"
-        raise BadInput(Code.BAD_FLAG, f"There is no simulated GPU {gpu!r}", remedy)
+        raise BadInput(Code.BAD_FLAG, f"There is no simulated GPU {gpu_id!r}", remedy)
 
-    def reachable(self, gpu: str) -> SimulatedCard:
+    def reachable(self, gpu_id: str) -> SimulatedGpu:
         """For a client of the driver."""
         self.require_driver()
-        if not (card := self.find(gpu)):
-            raise GpuLost(f"The driver knows no GPU {gpu}")
-        card.require_present()
-        return card
+        if not (gpu := self.find(gpu_id)):
+            raise GpuLost(f"The driver knows no GPU {gpu_id}")
+        gpu.require_present()
+        return gpu
 
     def require_driver(self) -> None:
         if not self.driver_loaded:
             raise DriverUnavailable("NVML did not start: Driver Not Loaded")
 
-    def with_card(self, card: SimulatedCard) -> "MachineState":
-        cards = (card if old.hardware.uuid == card.hardware.uuid else old for old in self.cards)
-        return replace(self, cards=tuple(cards))
+    def with_gpu(self, gpu: SimulatedGpu) -> "MachineState":
+        gpus = (gpu if old.hardware.uuid == gpu.hardware.uuid else old for old in self.gpus)
+        return replace(self, gpus=tuple(gpus))
 
     def restarted(self) -> "MachineState":
-        cards = tuple(card.restarted() for card in self.cards)
-        return replace(self, cards=cards, driver_loads=self.driver_loads + 1)
+        gpus = tuple(gpu.restarted() for gpu in self.gpus)
+        return replace(self, gpus=gpus, driver_loads=self.driver_loads + 1)
 
 
 # MERGED: What an Xid does to a simulated card, and what the card then says of itself.
@@ -225,30 +225,30 @@ _VOLTA, _AMPERE = (7, 0), (8, 0)
 _FIRST_WITH_RECOVERY_ACTION = 565
 
 
-def after_xid(card: SimulatedCard, number: int, confined: bool) -> SimulatedCard:
+def after_xid(gpu: SimulatedGpu, number: int, confined: bool) -> SimulatedGpu:
     """An Xid that is `confined` to one GPU instance leaves the rest of the card sound."""
     wear = replace(
-        card.wear,
-        needs_reset=card.wear.needs_reset or (number in _ASK_FOR_A_RESET and not confined),
-        uncorrected_errors=card.wear.uncorrected_errors + (number in _UNCORRECTED and not confined),
-        millijoules=card.wear.millijoules + _MILLIJOULES_PER_XID,
+        gpu.wear,
+        needs_reset=gpu.wear.needs_reset or (number in _ASK_FOR_A_RESET and not confined),
+        uncorrected_errors=gpu.wear.uncorrected_errors + (number in _UNCORRECTED and not confined),
+        millijoules=gpu.wear.millijoules + _MILLIJOULES_PER_XID,
     )
-    return replace(card, wear=wear, lost=card.lost or number == _OFF_THE_BUS)
+    return replace(gpu, wear=wear, lost=gpu.lost or number == _OFF_THE_BUS)
 
 
 def has_recovery_action(driver_version: str) -> bool:
     return not is_older(driver_version, _FIRST_WITH_RECOVERY_ACTION)
 
 
-def vitals_of(card: SimulatedCard) -> HealthReadings:
+def health_readings_of(gpu: SimulatedGpu) -> HealthReadings:
     """Older cards say less, and the oldest nothing at all about having been reset."""
-    model, wear = card.hardware.model, card.wear
-    remaps_rows = model.ecc and model.compute_capability >= _AMPERE and not card.mig_instances
+    model, wear = gpu.hardware.model, gpu.wear
+    remaps_rows = model.ecc and model.compute_capability >= _AMPERE and not gpu.mig_instances
     # NVML never gives an energy count of 0.
     return HealthReadings(
         needs_reset=wear.needs_reset if model.compute_capability >= _AMPERE else None,
         uncorrected_errors=wear.uncorrected_errors if model.ecc else None,
-        remap_failed=card.worn_out if remaps_rows else None,
-        odometer=max(wear.millijoules, 1) if model.compute_capability >= _VOLTA else None,
-        persistent=card.hardware.persistence_mode,
+        remap_failed=gpu.worn_out if remaps_rows else None,
+        energy_counter=max(wear.millijoules, 1) if model.compute_capability >= _VOLTA else None,
+        persistent=gpu.hardware.persistence_mode,
     )

@@ -85,9 +85,9 @@ class _Read(NamedTuple):
 class DiskStore:
     """A client is a shared lock on the card's file, so the kernel notices when one dies."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._file = folder / "state.json"
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._file = directory / "state.json"
         self._last_read: _Read | None = None
 
     def exists(self) -> bool:
@@ -96,8 +96,8 @@ class DiskStore:
     @contextmanager
     def locked(self) -> Iterator[None]:
         with self._explained():
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with (self._folder / "state.lock").open("a") as lock:
+            self._directory.mkdir(parents=True, exist_ok=True)
+            with (self._directory / "state.lock").open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 yield
 
@@ -119,12 +119,12 @@ class DiskStore:
         draft.replace(self._file)
 
     def attach(self, index: int) -> Callable[[], None]:
-        client = (self._folder / f"clients-{index}.lock").open("a")
+        client = (self._directory / f"clients-{index}.lock").open("a")
         fcntl.flock(client, fcntl.LOCK_SH)
         return client.close
 
     def has_clients(self, index: int) -> bool:
-        with (self._folder / f"clients-{index}.lock").open("a") as probe:
+        with (self._directory / f"clients-{index}.lock").open("a") as probe:
             try:
                 fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -150,7 +150,7 @@ class DiskStore:
         except OSError as error:
             raise Unreachable(
                 Code.DISK_FAILED,
-                f"The simulated cards' state in {self._folder} cannot be used: {error.strerror}",
+                f"The simulated cards' state in {self._directory} cannot be used: {error.strerror}",
                 "Check the folder's permissions and free space",
             ) from error
 

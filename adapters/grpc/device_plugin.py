@@ -178,20 +178,20 @@ _PREFIX = "gpudra-"
 _LONGEST_PATH_BYTES = 107
 
 
-def socket_for(resource: str, folder: Path) -> Path:
+def socket_for(resource: str, directory: Path) -> Path:
     """The digest keeps names apart; as much of the resource's name as fits keeps them readable."""
     digest = hashlib.sha256(resource.encode()).hexdigest()[:8]
-    shortest = folder / f"{_PREFIX}{digest}.sock"
+    shortest = directory / f"{_PREFIX}{digest}.sock"
     require_bindable(shortest)
     room = _LONGEST_PATH_BYTES - len(os.fsencode(shortest))
     label = re.sub(r"[^A-Za-z0-9.-]", "-", f"-{resource.rpartition('/')[2]}")[:room]
-    return folder / f"{_PREFIX}{digest}{label}.sock"
+    return directory / f"{_PREFIX}{digest}{label}.sock"
 
 
-def remove_stale_sockets(folder: Path) -> None:
+def remove_stale_sockets(directory: Path) -> None:
     """Those that a killed agent left. One that cannot be removed does no harm."""
     with suppress(OSError):
-        for path in filter(_nobody_listens, folder.glob(f"{_PREFIX}*.sock")):
+        for path in filter(_nobody_listens, directory.glob(f"{_PREFIX}*.sock")):
             path.unlink(missing_ok=True)
 
 

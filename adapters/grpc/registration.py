@@ -62,7 +62,7 @@ class Registration:
             Code.REGISTRATION_FAILED, cause, "Check that it runs, has DRA, and watches that folder"
         )
 
-    def why_deaf(self) -> Problem | None:
+    def check_liveness(self) -> Problem | None:
         """Calls our own socket, as the kubelet would."""
         if not self._endpoint.is_serving:
             return None

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from adapters.metrics.requests import RequestMeter
 from core.model.gpu import GpuUsage
-from core.model.node_status import CardReport, GpuReading, Holder, NodeReport, Readiness
+from core.model.node_status import GpuReading, GpuReport, Holder, NodeReport, Readiness
 from core.model.resource_slice import DRIVER_NAME
 from core.node.inventory import Availability
 
@@ -24,38 +24,38 @@ from core.node.inventory import Availability
 _WAIT_SECONDS = 2
 
 
-class CardReadings:
+class GpuReadings:
     """Any thread may read. A card that has not answered one scrape is not asked again by the next."""
 
-    def __init__(self, read_card: Callable[[CardReport], GpuReading]) -> None:
-        self._read_card = read_card
+    def __init__(self, read_gpu: Callable[[GpuReport], GpuReading]) -> None:
+        self._read_gpu = read_gpu
         self._lock = threading.Lock()
         self._asked: dict[str, Future[GpuReading]] = {}
         self._last: dict[str, GpuReading] = {}
 
-    def read(self, cards: Sequence[CardReport]) -> list[GpuReading]:
+    def read(self, gpus: Sequence[GpuReport]) -> list[GpuReading]:
         """A card that is late has no usage, and the holders and Xids of its last reading."""
-        answers = [self._ask(card) for card in cards]
+        answers = [self._ask(gpu) for gpu in gpus]
         wait(answers, _WAIT_SECONDS)
         return [
             answer.result()
             if answer.done()
-            else replace(self._last.get(card.name, GpuReading()), usage=GpuUsage())
-            for card, answer in zip(cards, answers, strict=True)
+            else replace(self._last.get(gpu.name, GpuReading()), usage=GpuUsage())
+            for gpu, answer in zip(gpus, answers, strict=True)
         ]
 
-    def _ask(self, card: CardReport) -> Future[GpuReading]:
+    def _ask(self, gpu: GpuReport) -> Future[GpuReading]:
         with self._lock:
-            if not (answer := self._asked.get(card.name)) or answer.done():
+            if not (answer := self._asked.get(gpu.name)) or answer.done():
                 answer = Future()
                 # An executor's thread would hold up the agent's exit.
-                threading.Thread(target=self._answer, args=(card, answer), name="scrape", daemon=True).start()
-                self._asked[card.name] = answer
+                threading.Thread(target=self._answer, args=(gpu, answer), name="scrape", daemon=True).start()
+                self._asked[gpu.name] = answer
             return answer
 
-    def _answer(self, card: CardReport, answer: Future[GpuReading]) -> None:
+    def _answer(self, gpu: GpuReport, answer: Future[GpuReading]) -> None:
         try:
-            reading = self._last[card.name] = self._read_card(card)
+            reading = self._last[gpu.name] = self._read_gpu(gpu)
         except Exception as error:
             answer.set_exception(error)
         else:
@@ -65,16 +65,16 @@ class CardReadings:
 # MERGED: The state of the node and its cards, read afresh at each scrape.
 
 
-_CARD_LABELS = ("node", "device", "uuid", "product")
+_GPU_LABELS = ("node", "device", "uuid", "product")
 
 
 class Metrics(Collector):
     def __init__(
-        self, node_name: str, report: Callable[[], NodeReport], read_card: Callable[[CardReport], GpuReading]
+        self, node_name: str, report: Callable[[], NodeReport], read_gpu: Callable[[GpuReport], GpuReading]
     ) -> None:
         self._node = node_name
         self._report = report
-        self._readings = CardReadings(read_card)
+        self._readings = GpuReadings(read_gpu)
         disable_created_metrics()
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -87,7 +87,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         report = self._report()
         yield from self._of_node(report)
-        yield from self._of_cards(list(zip(report.cards, self._readings.read(report.cards), strict=True)))
+        yield from self._of_gpus(list(zip(report.gpus, self._readings.read(report.gpus), strict=True)))
 
     def _of_node(self, report: NodeReport) -> Iterator[Metric]:
         build = GaugeMetricFamily("gpudra_build_info", "The agent's version.", labels=("node", "version"))
@@ -99,55 +99,55 @@ class Metrics(Collector):
             problems.add_metric((self._node, code), 1)
         yield from (build, ready, problems)
 
-    def _of_cards(self, cards: list[tuple[CardReport, GpuReading]]) -> Iterator[Metric]:
-        gauges: dict[tuple[str, str], Callable[[CardReport, GpuReading], float | None]] = {
-            ("healthy", "0 if the card has a fault."): lambda card, _: _is_healthy(card),
-            ("monitored", "0 if its Xids cannot be heard."): lambda card, _: card.monitored,
-            ("memory_total_bytes", "The card's memory."): lambda card, _: card.memory_bytes,
+    def _of_gpus(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
+        gauges: dict[tuple[str, str], Callable[[GpuReport, GpuReading], float | None]] = {
+            ("healthy", "0 if the card has a fault."): lambda gpu, _: _is_healthy(gpu),
+            ("monitored", "0 if its Xids cannot be heard."): lambda gpu, _: gpu.monitored,
+            ("memory_total_bytes", "The card's memory."): lambda gpu, _: gpu.memory_bytes,
             ("memory_used_bytes", "Memory in use."): lambda _, now: now.usage.memory_used_bytes,
             ("utilization_ratio", "The share of time that it was busy."): _utilization,
         }
         for (name, meaning), value_of in gauges.items():
-            gauge = GaugeMetricFamily(f"gpudra_gpu_{name}", meaning, labels=_CARD_LABELS)
-            for card, reading in cards:
-                if (value := value_of(card, reading)) is not None:
-                    gauge.add_metric(self._labels(card), value)
+            gauge = GaugeMetricFamily(f"gpudra_gpu_{name}", meaning, labels=_GPU_LABELS)
+            for gpu, reading in gpus:
+                if (value := value_of(gpu, reading)) is not None:
+                    gauge.add_metric(self._labels(gpu), value)
             yield gauge
-        yield from self._of_troubles(cards)
-        yield from self._of_holders(cards)
+        yield from self._of_troubles(gpus)
+        yield from self._of_holders(gpus)
 
-    def _of_troubles(self, cards: list[tuple[CardReport, GpuReading]]) -> Iterator[Metric]:
+    def _of_troubles(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
         meaning = "1 for each card or partition that is not on offer, by reason."
-        withdrawn = GaugeMetricFamily("gpudra_gpu_withdrawn", meaning, labels=(*_CARD_LABELS, "code"))
-        xids = CounterMetricFamily("gpudra_gpu_xids", "Xids heard.", labels=(*_CARD_LABELS, "xid"))
-        for card, reading in cards:
-            if card.problem:
-                withdrawn.add_metric((*self._labels(card), card.problem.code), 1)
-            for part in () if card.problem else card.partitions:
+        withdrawn = GaugeMetricFamily("gpudra_gpu_withdrawn", meaning, labels=(*_GPU_LABELS, "code"))
+        xids = CounterMetricFamily("gpudra_gpu_xids", "Xids heard.", labels=(*_GPU_LABELS, "xid"))
+        for gpu, reading in gpus:
+            if gpu.problem:
+                withdrawn.add_metric((*self._labels(gpu), gpu.problem.code), 1)
+            for part in () if gpu.problem else gpu.partitions:
                 if part.problem:
-                    labels = self._labels(replace(card, name=part.name, uuid=part.uuid))
+                    labels = self._labels(replace(gpu, name=part.name, uuid=part.uuid))
                     withdrawn.add_metric((*labels, part.problem.code), 1)
             for number, count in sorted(reading.xids.items()):
-                xids.add_metric((*self._labels(card), str(number)), count)
+                xids.add_metric((*self._labels(gpu), str(number)), count)
         yield from (withdrawn, xids)
 
-    def _of_holders(self, cards: list[tuple[CardReport, GpuReading]]) -> Iterator[Metric]:
-        labels = (*_CARD_LABELS, "namespace", "pod", "claim")
+    def _of_holders(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
+        labels = (*_GPU_LABELS, "namespace", "pod", "claim")
         holders = GaugeMetricFamily("gpudra_gpu_holder", "1 for each pod that holds the card.", labels=labels)
-        for card, reading in cards:
+        for gpu, reading in gpus:
             for who in dict.fromkeys(who for holder in reading.holders for who in _holder_labels(holder)):
-                holders.add_metric((*self._labels(card), *who), 1)
+                holders.add_metric((*self._labels(gpu), *who), 1)
         prepared = GaugeMetricFamily(
             "nvidia_dra_prepared_devices",
             "Devices prepared for claims.",
             labels=("node", "driver", "device_type"),
         )
-        claimed = {(card.name, it.claim) for card, now in cards for it in now.holders if _claim_label(it)}
+        claimed = {(gpu.name, it.claim) for gpu, now in gpus for it in now.holders if _claim_label(it)}
         prepared.add_metric((self._node, DRIVER_NAME, "gpu"), len(claimed))
         yield from (holders, prepared)
 
-    def _labels(self, card: CardReport) -> tuple[str, ...]:
-        return self._node, card.name, card.uuid or "", card.product_name or ""
+    def _labels(self, gpu: GpuReport) -> tuple[str, ...]:
+        return self._node, gpu.name, gpu.uuid or "", gpu.product_name or ""
 
 
 def _holder_labels(holder: Holder) -> list[tuple[str, str, str]]:
@@ -161,10 +161,10 @@ def _claim_label(holder: Holder) -> str:
     return holder.claim.name if holder.claim else ""
 
 
-def _is_healthy(card: CardReport) -> bool:
-    return not Availability(card.problem).needs_attention
+def _is_healthy(gpu: GpuReport) -> bool:
+    return not Availability(gpu.problem).needs_attention
 
 
-def _utilization(_card: CardReport, reading: GpuReading) -> float | None:
+def _utilization(_gpu: GpuReport, reading: GpuReading) -> float | None:
     percent = reading.usage.utilization_percent
     return None if percent is None else percent / 100

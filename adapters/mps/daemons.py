@@ -63,8 +63,8 @@ class Detached:
 
     starts_on_demand = True
 
-    def __init__(self, board: ControlDir, command: Sequence[str]) -> None:
-        self._log = board.folder / "supervisor.log"
+    def __init__(self, control_dir: ControlDir, command: Sequence[str]) -> None:
+        self._log = control_dir.directory / "supervisor.log"
         self._command = command
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
@@ -100,15 +100,15 @@ _STARTING = MpsFailed("The MPS daemon is starting", "Wait a moment").problem
 class SupervisedDaemons:
     def __init__(
         self,
-        board: ControlDir,
-        site: DriverLocation | None,
+        control_dir: ControlDir,
+        driver_location: DriverLocation | None,
         program: ControlProgram,
         supervision: Supervision,
         boot_id: Callable[[], str],
         deadline_seconds: float = 30,
     ) -> None:
-        self._board = board
-        self._site = site
+        self._control_dir = control_dir
+        self._driver_location = driver_location
         self._program = program
         self._supervision = supervision
         self._boot_id = boot_id
@@ -120,9 +120,9 @@ class SupervisedDaemons:
             self._sweep()
 
     def start(self, daemon: MpsDaemon) -> ContainerEdits:
-        slot = self._board.slot(daemon.name)
+        slot = self._control_dir.slot(daemon.name)
         daemon = daemon.for_driver(self._program.driver_version())
-        order = DaemonSpec(daemon, self._site, self._boot_id(), self._program.epoch())
+        order = DaemonSpec(daemon, self._driver_location, self._boot_id(), self._program.epoch())
         with self._locks.hold([slot.key]):
             request = slot.request()
             if (
@@ -135,16 +135,16 @@ class SupervisedDaemons:
 
     def require_available(self) -> None:
         self._program.require_installed()
-        if self._board.ring():
+        if self._control_dir.ring():
             self._heard_at = time.monotonic()
         elif not self._supervision.starts_on_demand:
             self._supervision.summon(since=self._heard_at)
 
     def stop(self, name: str) -> None:
-        slot = self._board.slot(name)
+        slot = self._control_dir.slot(name)
         with self._locks.hold([slot.key]):
             slot.withdraw()
-            self._board.ring()
+            self._control_dir.ring()
             deadline = time.monotonic() + self._deadline_seconds
             while slot.kept():
                 self._pause(deadline, "end")
@@ -154,7 +154,7 @@ class SupervisedDaemons:
     def daemons(self) -> Mapping[str, Problem | None]:
         return {
             request.order.daemon.name: self._why_down(slot)
-            for slot in self._board.slots()
+            for slot in self._control_dir.slots()
             if (request := slot.request()) and self._stands(request.order)
         }
 
@@ -176,7 +176,7 @@ class SupervisedDaemons:
     def _why_down(self, slot: DaemonFiles) -> Problem | None:
         if slot.key in self._awaited:
             return None  # An ordinary start is no fault of the node's, and one that fails is its claim's.
-        if (status := slot.status()) or self._board.ring():
+        if (status := slot.status()) or self._control_dir.ring():
             self._heard_at = time.monotonic()
             return status.problem if status else _STARTING
         try:
@@ -189,7 +189,7 @@ class SupervisedDaemons:
         heard = time.monotonic()
         deadline = heard + self._deadline_seconds
         while not (status := slot.status()) or status.token != token:
-            if self._board.ring():
+            if self._control_dir.ring():
                 heard = time.monotonic()
             else:
                 self._supervision.summon(since=heard)
@@ -204,7 +204,7 @@ class SupervisedDaemons:
 
     def _sweep(self) -> None:
         """What an earlier boot left. Those of an earlier driver stay: containers may have them mounted."""
-        for slot in self._board.slots():
+        for slot in self._control_dir.slots():
             request = slot.request()
             if not slot.kept() and (not request or request.order.boot_id != self._boot_id()):
                 slot.remove()

@@ -42,7 +42,7 @@ class DriverLocation:
 @dataclass(frozen=True)
 class DaemonSpec:
     daemon: MpsDaemon
-    site: DriverLocation | None
+    driver_location: DriverLocation | None
     """None for simulated cards."""
     boot_id: str
     epoch: str
@@ -54,7 +54,10 @@ class DaemonSpec:
 
     def is_like(self, other: "DaemonSpec") -> bool:
         """Return whether a running daemon fulfils both. It has found its files, wherever it looked."""
-        one, two = (replace(it, site=it.site and replace(it.site, search_path=())) for it in (self, other))
+        one, two = (
+            replace(it, driver_location=it.driver_location and replace(it.driver_location, search_path=()))
+            for it in (self, other)
+        )
         return one == two
 
 
@@ -75,7 +78,7 @@ def encode_request(request: DaemonRequest) -> bytes:
     order = request.order
     fields = {
         "daemon": _encode_daemon(order.daemon),
-        "site": order.site and _encode_site(order.site),
+        "site": order.driver_location and _encode_site(order.driver_location),
         "boot_id": order.boot_id,
         "epoch": order.epoch,
         "version": order.version,
@@ -92,9 +95,11 @@ def encode_status(status: DaemonStatus) -> bytes:
 def decode_request(content: bytes) -> DaemonRequest:
     request = json.loads(content)
     order = request["order"]
-    site = order["site"] and _site(order["site"])
+    driver_location = order["site"] and _driver_location(order["site"])
     return DaemonRequest(
-        DaemonSpec(_daemon(order["daemon"]), site, order["boot_id"], order["epoch"], int(order["version"])),
+        DaemonSpec(
+            _daemon(order["daemon"]), driver_location, order["boot_id"], order["epoch"], int(order["version"])
+        ),
         request["token"],
     )
 
@@ -105,8 +110,12 @@ def decode_status(content: bytes) -> DaemonStatus:
     return DaemonStatus(status["token"], problem and MpsFailed(problem["cause"], problem["remedy"]).problem)
 
 
-def _encode_site(site: DriverLocation) -> dict[str, Any]:
-    return {"driver_root": site.driver_root, "host_root": site.host_root, "search_path": site.search_path}
+def _encode_site(driver_location: DriverLocation) -> dict[str, Any]:
+    return {
+        "driver_root": driver_location.driver_root,
+        "host_root": driver_location.host_root,
+        "search_path": driver_location.search_path,
+    }
 
 
 def _encode_daemon(daemon: MpsDaemon) -> dict[str, Any]:
@@ -119,7 +128,7 @@ def _encode_daemon(daemon: MpsDaemon) -> dict[str, Any]:
     }
 
 
-def _site(fields: dict[str, Any]) -> DriverLocation:
+def _driver_location(fields: dict[str, Any]) -> DriverLocation:
     return DriverLocation(fields["driver_root"], fields["host_root"], tuple(fields.get("search_path", ())))
 
 
@@ -143,17 +152,17 @@ _FOR_EVERYONE = 0o1777
 
 
 class ControlDir:
-    def __init__(self, folder: Path, shm_root: Path = Path("/dev/shm")) -> None:
-        self.folder = folder
-        self.bell = folder / "bell"
+    def __init__(self, directory: Path, shm_root: Path = Path("/dev/shm")) -> None:
+        self.directory = directory
+        self.bell = directory / "bell"
         # The host's own tmpfs, so nobody has to mount one. The chart works out the same name.
-        self.shm = shm_root / f"gpudra-mps-{_key(str(folder))}"
+        self.shm = shm_root / f"gpudra-mps-{_key(str(directory))}"
 
     def slot(self, name: str) -> "DaemonFiles":
         return DaemonFiles(self, _key(name))
 
     def slots(self) -> list["DaemonFiles"]:
-        return [DaemonFiles(self, key) for key in _keys_in(self.folder)]
+        return [DaemonFiles(self, key) for key in _keys_in(self.directory)]
 
     def ring(self) -> bool:
         """Whether a supervisor is there to hear it."""
@@ -170,20 +179,24 @@ class ControlDir:
 class DaemonFiles:
     """One daemon's files. They are named by a digest, so a name of any text and length is safe."""
 
-    def __init__(self, board: ControlDir, key: str) -> None:
+    def __init__(self, control_dir: ControlDir, key: str) -> None:
         self.key = key
-        self.folder = board.folder / key
-        self.pipe, self.logs, self.output = self.folder / "pipe", self.folder / "log", self.folder / "output"
-        self.shm = board.shm / key
-        self._request, self._status = self.folder / "request.json", self.folder / "status.json"
-        self._lock = self.folder / "keeper.lock"
+        self.directory = control_dir.directory / key
+        self.pipe, self.logs, self.output = (
+            self.directory / "pipe",
+            self.directory / "log",
+            self.directory / "output",
+        )
+        self.shm = control_dir.shm / key
+        self._request, self._status = self.directory / "request.json", self.directory / "status.json"
+        self._lock = self.directory / "keeper.lock"
 
     def request(self) -> DaemonRequest | None:
         return _read(self._request, decode_request)
 
     def post(self, request: DaemonRequest) -> None:
         with explained():
-            self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self.directory.mkdir(parents=True, exist_ok=True, mode=0o700)
             _write(self._request, encode_request(request))
 
     def withdraw(self) -> None:
@@ -217,9 +230,9 @@ class DaemonFiles:
         if not _is_ours(self.shm.parent):
             raise OSError(errno.EPERM, "it belongs to another user", str(self.shm.parent))
         self.shm.parent.chmod(0o700)
-        for folder in self.pipe, self.logs, self.shm:
-            folder.mkdir(exist_ok=True)
-            folder.chmod(_FOR_EVERYONE)
+        for directory in self.pipe, self.logs, self.shm:
+            directory.mkdir(exist_ok=True)
+            directory.chmod(_FOR_EVERYONE)
 
     def clear_pipe(self) -> None:
         for entry in self.pipe.glob("*"):
@@ -227,7 +240,7 @@ class DaemonFiles:
                 entry.unlink()
 
     def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.rmtree(self.directory, ignore_errors=True)
 
     def remove_shm(self) -> None:
         if _is_ours(self.shm.parent):
@@ -247,16 +260,16 @@ def _key(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
-def _keys_in(folder: Path) -> list[str]:
+def _keys_in(directory: Path) -> list[str]:
     with explained(), suppress(FileNotFoundError, NotADirectoryError):
-        return [entry.name for entry in folder.iterdir() if re.fullmatch("[0-9a-f]{16}", entry.name)]
+        return [entry.name for entry in directory.iterdir() if re.fullmatch("[0-9a-f]{16}", entry.name)]
     return []
 
 
-def _is_ours(folder: Path) -> bool:
+def _is_ours(directory: Path) -> bool:
     """Anyone may put a folder or a link into /dev/shm."""
     with suppress(OSError):
-        status = folder.lstat()
+        status = directory.lstat()
         return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
     return False
 

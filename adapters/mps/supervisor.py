@@ -81,7 +81,7 @@ class DaemonRunner:
                 self._slot.remove_shm()
 
     def _stands(self, order: DaemonSpec) -> bool:
-        return order.stands(self._boot_id(), self._programs(order.site).epoch())
+        return order.stands(self._boot_id(), self._programs(order.driver_location).epoch())
 
     def _attempt(self, request: DaemonRequest) -> DaemonRequest | None:
         """Returns the request that failed, if the daemon did not simply cease to be wanted."""
@@ -110,7 +110,9 @@ class DaemonRunner:
         if order.version > FORMAT_VERSION:
             raise MpsFailed(_TOO_OLD.cause, _TOO_OLD.remedy)
         self._slot.open_to_clients()
-        return DaemonProcess(order.daemon, self._programs(order.site).command(self._slot.shm), self._slot)
+        return DaemonProcess(
+            order.daemon, self._programs(order.driver_location).command(self._slot.shm), self._slot
+        )
 
     def _await_answer(self, process: DaemonProcess, order: DaemonSpec) -> bool:
         """False if it ceased to be wanted first."""
@@ -162,29 +164,29 @@ _TURN_SECONDS = 0.2
 class MpsSupervisor:
     def __init__(
         self,
-        board: ControlDir,
+        control_dir: ControlDir,
         programs: Callable[[DriverLocation | None], ControlProgram],
         boot_id: Callable[[], str],
     ) -> None:
-        self._board = board
+        self._control_dir = control_dir
         self._programs = programs
         self._boot_id = boot_id
-        self._keepers: dict[str, tuple[DaemonRunner, threading.Thread]] = {}
+        self._daemon_runners: dict[str, tuple[DaemonRunner, threading.Thread]] = {}
         self._seen: dict[str, DaemonFiles] = {}
         self._stopping = False
 
     def run(self, until_idle: bool = False) -> None:
         """Waits for any other supervisor of the node to end. Its daemons end with it, and stay wanted."""
         with explained():
-            self._board.folder.mkdir(parents=True, exist_ok=True)
-            with (self._board.folder / "supervisor.lock").open("a") as lock:
+            self._control_dir.directory.mkdir(parents=True, exist_ok=True)
+            with (self._control_dir.directory / "supervisor.lock").open("a") as lock:
                 if self._await_turn(lock):
                     self._serve(until_idle)
 
     def stop(self) -> None:
         """From any thread, or a signal handler."""
         self._stopping = True
-        self._board.ring()
+        self._control_dir.ring()
 
     def _await_turn(self, lock: IO[str]) -> bool:
         while not self._stopping:
@@ -196,10 +198,10 @@ class MpsSupervisor:
 
     def _serve(self, until_idle: bool) -> None:
         with suppress(FileExistsError):
-            os.mkfifo(self._board.bell, 0o600)
+            os.mkfifo(self._control_dir.bell, 0o600)
         # As a writer too, or it would read as ended whenever the agent closes it.
-        with self._board.bell.open("r+b", buffering=0) as bell:
-            _log.info("Supervising the MPS daemons in %s", self._board.folder)
+        with self._control_dir.bell.open("r+b", buffering=0) as bell:
+            _log.info("Supervising the MPS daemons in %s", self._control_dir.directory)
             try:
                 while not self._stopping and (self._assign() or not until_idle):
                     if select.select([bell], [], [], _LOOK_SECONDS)[0]:
@@ -208,42 +210,44 @@ class MpsSupervisor:
                 self._dismiss_keepers()
         if until_idle:
             with suppress(OSError):
-                self._board.shm.rmdir()
+                self._control_dir.shm.rmdir()
 
     def _assign(self) -> bool:
         """Whether any daemon is being kept."""
         with suppress(GpudraError):
-            for slot in self._board.slots():
+            for slot in self._control_dir.slots():
                 self._seen[slot.key] = slot
-                keeper = DaemonRunner(slot, self._programs, self._boot_id)
-                if slot.key not in self._keepers and keeper.wanted():
-                    thread = threading.Thread(target=self._keep, args=(slot.key, keeper), name=slot.key)
-                    self._keepers[slot.key] = keeper, thread
+                daemon_runner = DaemonRunner(slot, self._programs, self._boot_id)
+                if slot.key not in self._daemon_runners and daemon_runner.wanted():
+                    thread = threading.Thread(
+                        target=self._keep, args=(slot.key, daemon_runner), name=slot.key
+                    )
+                    self._daemon_runners[slot.key] = daemon_runner, thread
                     thread.start()
             self._sweep()
-        for keeper, _ in list(self._keepers.values()):
-            keeper.wake()
-        return bool(self._keepers)
+        for daemon_runner, _ in list(self._daemon_runners.values()):
+            daemon_runner.wake()
+        return bool(self._daemon_runners)
 
     def _sweep(self) -> None:
         """An agent in a pod cannot reach the shared memory of the daemons that it stops."""
         for key, slot in list(self._seen.items()):
-            if key not in self._keepers and not slot.request():
+            if key not in self._daemon_runners and not slot.request():
                 self._seen.pop(key).remove_shm()
 
-    def _keep(self, key: str, keeper: DaemonRunner) -> None:
+    def _keep(self, key: str, daemon_runner: DaemonRunner) -> None:
         try:
             with suppress(FileNotFoundError):  # The daemon was stopped before its keeper began.
-                keeper.run()
+                daemon_runner.run()
         except Exception:
-            _log.exception("The keeper of %s has failed", self._board.folder / key)
+            _log.exception("The keeper of %s has failed", self._control_dir.directory / key)
             time.sleep(_RETRY_SECONDS)
-        del self._keepers[key]
-        self._board.ring()
+        del self._daemon_runners[key]
+        self._control_dir.ring()
 
     def _dismiss_keepers(self) -> None:
-        keepers = list(self._keepers.values())
-        for keeper, _ in keepers:
-            keeper.dismiss()
-        for _, thread in keepers:
+        daemon_runners = list(self._daemon_runners.values())
+        for daemon_runner, _ in daemon_runners:
+            daemon_runner.dismiss()
+        for _, thread in daemon_runners:
             thread.join()

@@ -7,23 +7,23 @@ from pathlib import Path
 
 from adapters.nvml.container_edits.builder import ContainerEditsBuilder
 from adapters.nvml.errors import Deadlines, from_nvidia_smi
-from adapters.nvml.host.kernel import Kernel, nvidia_cards_present
+from adapters.nvml.host.kernel import Kernel, nvidia_gpus_present
 from adapters.nvml.host.libraries import InstalledDriver
 from adapters.nvml.host.root import ProgramResult, Root, find_program
 from adapters.nvml.process.child import WORKER_COMMAND, Launcher
 from adapters.nvml.process.gpu_supervisor import ReleasedGpus, SupervisorContext
 from adapters.nvml.process.session import DriverProbe, XidQueue
 from adapters.nvml.process.supervisor import NvmlSupervisor
-from adapters.nvml.queries.describe import read_vitals
+from adapters.nvml.queries.describe import read_health_readings
 from adapters.nvml.queries.device import NvmlDevice
 from adapters.nvml.queries.mig import Partitioner, mig_enabled
 from core.errors import GpuCallFailed, NotSupported, Problem
 from core.model.container_edits import ContainerEdits, ExtraDevices
 from core.model.gpu import (
-    Card,
     ComputeMode,
     DiscoveryResult,
     DriverInfo,
+    Gpu,
     GpuUsage,
     HealthReadings,
     MigPartition,
@@ -63,7 +63,7 @@ class TimeSlices:
             argv = (self._program(), "compute-policy", "-i", uuid, *args)
             return device.run(argv, self._driver.library().local, self._seconds)
 
-        outcome = self._supervisor.on_card(uuid, run)
+        outcome = self._supervisor.on_gpu(uuid, run)
         if outcome.status:
             raise from_nvidia_smi(outcome.status, f"nvidia-smi {outcome}")
         return outcome.output
@@ -123,20 +123,20 @@ class NvmlBackend:
         self._time_slices = TimeSlices(root, driver, self._supervisor, seconds)
         self._files = ContainerEditsBuilder(root, host, kernel, hook_path, create_device_nodes, seconds)
 
-    def survey(self) -> DiscoveryResult:
-        survey = self._supervisor.survey()
-        return replace(survey, warnings=(*survey.warnings, *self._files.get_ready(survey)))
+    def discover(self) -> DiscoveryResult:
+        discovered = self._supervisor.discover()
+        return replace(discovered, warnings=(*discovered.warnings, *self._files.get_ready(discovered)))
 
-    def describe(self, uuid: str) -> Card:
-        card = self._supervisor.describe(uuid)
-        self._files.provide_node(card)
-        return card
+    def describe(self, uuid: str) -> Gpu:
+        gpu = self._supervisor.describe(uuid)
+        self._files.provide_node(gpu)
+        return gpu
 
     def any_installed(self) -> bool:
-        return nvidia_cards_present(self._kernel.sys_root)
+        return nvidia_gpus_present(self._kernel.sys_root)
 
     def usage(self, uuid: str) -> GpuUsage:
-        return self._supervisor.on_card(uuid, lambda device: device.usage(self._kernel.shows_every_process()))
+        return self._supervisor.on_gpu(uuid, lambda device: device.usage(self._kernel.shows_every_process()))
 
     def time_slice(self, uuid: str) -> TimeSlice:
         return self._time_slices.read(uuid)
@@ -145,13 +145,13 @@ class NvmlBackend:
         self._time_slices.write(uuid, value)
 
     def compute_mode(self, uuid: str) -> ComputeMode:
-        return self._supervisor.on_card(uuid, NvmlDevice.compute_mode)
+        return self._supervisor.on_gpu(uuid, NvmlDevice.compute_mode)
 
     def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
-        self._supervisor.on_card(uuid, lambda device: device.set_compute_mode(value))
+        self._supervisor.on_gpu(uuid, lambda device: device.set_compute_mode(value))
 
     def mig_enabled(self, uuid: str) -> bool:
-        return self._supervisor.on_card(uuid, mig_enabled)
+        return self._supervisor.on_gpu(uuid, mig_enabled)
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
         seconds = self._deadlines.start_seconds  # The driver may reset the card, which then boots again.
@@ -160,7 +160,7 @@ class NvmlBackend:
         )
 
     def partitions(self, uuid: str) -> Sequence[MigPartition]:
-        return self._supervisor.on_card(uuid, lambda device: self._partitioner.partitions(device, uuid))
+        return self._supervisor.on_gpu(uuid, lambda device: self._partitioner.partitions(device, uuid))
 
     def create_partition(self, uuid: str, placement: MigPlacement) -> MigPartition:
         try:
@@ -176,8 +176,8 @@ class NvmlBackend:
     def xids(self, timeout_seconds: float) -> Sequence[Xid]:
         return self._inbox.take(timeout_seconds)
 
-    def vitals(self, uuid: str) -> HealthReadings:
-        return self._supervisor.on_card(uuid, read_vitals)
+    def health_readings(self, uuid: str) -> HealthReadings:
+        return self._supervisor.on_gpu(uuid, read_health_readings)
 
     def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
         self._supervisor.let_go(ReleasedGpus(frozenset(uuids), frozenset(undisturbed)))
@@ -194,11 +194,11 @@ class NvmlBackend:
     def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, Sequence[Problem]]:
         return self._files.extra_edits(extras)
 
-    def card_edits(self, card: Card) -> ContainerEdits:
-        return self._files.card_edits(card)
+    def gpu_edits(self, gpu: Gpu) -> ContainerEdits:
+        return self._files.gpu_edits(gpu)
 
-    def partition_edits(self, card: Card, partition: MigPartition) -> ContainerEdits:
-        return self._files.partition_edits(card, partition)
+    def partition_edits(self, gpu: Gpu, partition: MigPartition) -> ContainerEdits:
+        return self._files.partition_edits(gpu, partition)
 
     def close(self) -> None:
         self._supervisor.close()

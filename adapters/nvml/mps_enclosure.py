@@ -15,7 +15,7 @@ from typing import Any
 
 _CLONE_NEWNS = 0x20000
 _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
-_FOLDERS = {"CUDA_MPS_PIPE_DIRECTORY": "pipe", "CUDA_MPS_LOG_DIRECTORY": "log"}
+_DIRECTORIES = {"CUDA_MPS_PIPE_DIRECTORY": "pipe", "CUDA_MPS_LOG_DIRECTORY": "log"}
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -34,11 +34,11 @@ def _furnish(stage: Path, links: dict[str, str]) -> None:
     stage.mkdir(exist_ok=True)
     _mount("tmpfs", stage, 0, b"tmpfs")
     stage.chmod(0o755)
-    for name in "bin", "lib", *_FOLDERS.values():
+    for name in "bin", "lib", *_DIRECTORIES.values():
         (stage / name).mkdir()
     for name, target in links.items():
         (stage / name).symlink_to(target)
-    for variable, name in _FOLDERS.items():
+    for variable, name in _DIRECTORIES.items():
         _mount(os.environ[variable], stage / name, _BIND)
         os.environ[variable] = str(stage / name)
     # The daemon finds its server on the PATH.

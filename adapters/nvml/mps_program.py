@@ -69,7 +69,7 @@ class DriverMps:
 
     def _devices(self) -> str | None:
         """A container's /dev is a copy from when it started, and lacks the nodes made since."""
-        folders = (root / "dev" for root in (self._root.local, self._host_root))
+        directories = (root / "dev" for root in (self._root.local, self._host_root))
         return next(
-            (str(dev) for dev in folders if (dev / "nvidiactl").exists() and (dev / "shm").is_dir()), None
+            (str(dev) for dev in directories if (dev / "nvidiactl").exists() and (dev / "shm").is_dir()), None
         )

@@ -31,11 +31,11 @@ _NO_NODES = Problem(
 
 
 class ClaimGroup:
-    def __init__(self, demand: ClaimSpec) -> None:
-        asks = [ask for request in demand.requests for ask in request.alternatives]
-        selectors = sum(len(selector) for ask in asks for selector in ask.selectors)
-        self.demand = demand
-        self.size = len(asks) + len(demand.constraints), selectors
+    def __init__(self, claim_spec: ClaimSpec) -> None:
+        asks = [subrequest for request in claim_spec.requests for subrequest in request.alternatives]
+        selectors = sum(len(selector) for subrequest in asks for selector in subrequest.selectors)
+        self.claim_spec = claim_spec
+        self.size = len(asks) + len(claim_spec.constraints), selectors
         self.claims: list[WatchedClaim] = []
         self.namespaces: Counter[str] = Counter()
         self.hopes: set[str] | None = None
@@ -171,8 +171,8 @@ class FairShare:
 class AllocationAttempt:
     def __init__(
         self,
-        floor: NodeCache,
-        demand: ClaimSpec,
+        node_cache: NodeCache,
+        claim_spec: ClaimSpec,
         node: str,
         quota: SearchQuota | None,
         new_task: NewTask,
@@ -183,17 +183,19 @@ class AllocationAttempt:
         # It does not refer to the Attempt: a paused task in a cycle would never be collected.
         def work(pause: Callable[[], None]) -> None:
             outcome.append(
-                floor.fit(demand, node, SearchEffort(quota, lambda: pause() if is_turn_over() else None))
+                node_cache.fit(
+                    claim_spec, node, SearchEffort(quota, lambda: pause() if is_turn_over() else None)
+                )
             )
 
         self.node = node
-        self._floor, self._version = floor, floor.version(node)
+        self._node_cache, self._version = node_cache, node_cache.version(node)
         self._task, self._outcome = new_task(work), outcome
 
     @property
     def is_stale(self) -> bool:
         """The node has changed since the try began, so it must be cancelled."""
-        return self._floor.version(self.node) is not self._version
+        return self._node_cache.version(self.node) is not self._version
 
     def resume(self) -> Fit | None:
         """Return None if it has paused. Raises Refusal if no other node should be tried."""

@@ -80,7 +80,7 @@ def collision(node: str, in_use: bool) -> Problem:
     return Problem(Code.ALLOCATION_COLLIDED, f"{cause}, so this unused allocation was withdrawn", remedy)
 
 
-def overbooked_card() -> Problem:
+def overbooked_gpu() -> Problem:
     cause = "The claim would take more of a shared card than its replicas allow"
     return Problem(Code.NO_DEVICES_FIT, cause, "Ask for fewer devices or shares")
 

@@ -4,8 +4,8 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from core.controller.events import overbooked_card
-from core.controller.shared_gpus import SharedGpus, SharedGpuUsage, shared_cards
+from core.controller.events import overbooked_gpu
+from core.controller.shared_gpus import SharedGpus, SharedGpuUsage, shared_gpus
 from core.errors import Problem, refusal
 from core.model.claim import AllocatedDevice
 from core.model.claim_spec import ClaimSpec, DeviceClass
@@ -27,13 +27,13 @@ class NodeCache:
         self._allocator = allocator
         self._on_gain = on_gain
         self._usage = AllocatedState()
-        self._card_usage = SharedGpuUsage(self._usage)
+        self._gpu_usage = SharedGpuUsage(self._usage)
         self._taken: dict[str, frozenset[DeviceId]] = {}
         self._published: dict[str, Sequence[Pool]] = {}
         self._rules: dict[str, TaintRule] = {}
         self._pools: dict[str, Sequence[Pool]] = {}
         """As published, with the taints of the rules."""
-        self._cards: dict[str, SharedGpus] = {}
+        self._gpus: dict[str, SharedGpus] = {}
         self._evicting: dict[str, dict[DeviceId, list[Taint]]] = {}
         self._homes: dict[tuple[str, str], str] = {}
         self._closed: dict[str, Problem] = {}
@@ -52,14 +52,14 @@ class NodeCache:
         """`closed` says why it takes no new claim. A node without pools is forgotten."""
         for pool in self._pools.pop(node, ()):
             self._homes.pop((pool.driver, pool.name), None)
-        for table in self._closed, self._published, self._cards, self._evicting, self._versions:
+        for table in self._closed, self._published, self._gpus, self._evicting, self._versions:
             table.pop(node, None)
         self._unrank(node)
         self._gain({node})
         if pools:
             self._published[node], self._versions[node] = pools, object()
             self._pools[node] = pools = [pool.under(self._rules_for(pool)) for pool in pools]
-            self._cards[node] = shared_cards(pools)
+            self._gpus[node] = shared_gpus(pools)
             self._evicting[node] = _evicting_taints(pools)
             self._homes.update({(pool.driver, pool.name): node for pool in pools})
             self._closed.update({node: closed} if closed else {})
@@ -77,7 +77,7 @@ class NodeCache:
         if now:
             self._taken[claim] = now
         self._usage.add(claim, devices)
-        self._card_usage.add(claim, devices)
+        self._gpu_usage.add(claim, devices)
         self._gain(self._nodes_of(before - now))
         self._versions.update({node: object() for node in self._nodes_of(before ^ now)})
         for node in self._nodes_of(before | now):
@@ -100,39 +100,39 @@ class NodeCache:
             ranks = sorted(self._ranks[node] for node in among if node in self._ranks)
         return (node for _, _, node in ranks if node in among)
 
-    def fit(self, demand: ClaimSpec, node: str, effort: SearchEffort | None = None) -> Fit:
+    def fit(self, claim_spec: ClaimSpec, node: str, effort: SearchEffort | None = None) -> Fit:
         """Raises Refusal if no other node should be tried. A pause must not outlast the node's `version`."""
         if self.halted:
             raise refusal(self.halted)
         if closed := self._closed.get(node):
             return closed
-        pools, cards, kept = self._pools.get(node, ()), self._cards.get(node, {}), Counter[DeviceId]()
+        pools, gpus, kept = self._pools.get(node, ()), self._gpus.get(node, {}), Counter[DeviceId]()
         while True:
-            usage = self._card_usage.as_seen_by_allocator(pools, cards, kept) if cards else self._usage
+            usage = self._gpu_usage.as_seen_by_allocator(pools, gpus, kept) if gpus else self._usage
             # The scheduler starts from the other end, so the two seldom reach for the same device.
             outcome = self._allocator.allocate(
-                [demand], self.classes, pools, usage, reverse=True, effort=effort
+                [claim_spec], self.classes, pools, usage, reverse=True, effort=effort
             )
             if isinstance(outcome, SearchGivenUp):
                 return outcome
             if not isinstance(outcome, Allocation):
                 return outcome.problem
-            if not (overdrawn := self._card_usage.overdrawn_by(outcome.devices[0], cards)):
+            if not (overdrawn := self._gpu_usage.overdrawn_by(outcome.devices[0], gpus)):
                 return self.on_replicas(node, outcome.devices[0])
             if not overdrawn - kept:
-                return overbooked_card()
+                return overbooked_gpu()
             kept |= overdrawn
 
     def on_replicas(self, node: str, devices: Sequence[AllocatedDevice]) -> tuple[AllocatedDevice, ...]:
         """Return the devices with each share exchanged for replicas of its card, where that can be done."""
-        return self._card_usage.on_replicas(devices, {} if self.halted else self._cards.get(node, {}))
+        return self._gpu_usage.on_replicas(devices, {} if self.halted else self._gpus.get(node, {}))
 
     def evicting_taints(self, node: str, device: DeviceId) -> Sequence[Taint]:
         """A replica that is not listed has the taints of its card's own device."""
         evicting, (driver, pool, name) = self._evicting.get(node, {}), device
-        card = self._cards.get(node, {}).get((driver, pool, without_replica(name)))
-        is_unlisted = card and all(replica.name != name for replica in card.replicas)
-        return evicting.get(card.id if card and is_unlisted else device, ())
+        gpu = self._gpus.get(node, {}).get((driver, pool, without_replica(name)))
+        is_unlisted = gpu and all(replica.name != name for replica in gpu.replicas)
+        return evicting.get(gpu.id if gpu and is_unlisted else device, ())
 
     def pools_on(self, node: str) -> list[tuple[str, str]]:
         """Return the driver and the name of each."""
@@ -142,7 +142,7 @@ class NodeCache:
         """The claims that have been given more of the node's devices than there is."""
         devices = overbooked(self._pools.get(node, ()), self._usage)
         holders = {claim for device in devices for claim in self._usage.holders(device)}
-        return holders | self._card_usage.rivals(self._cards.get(node, {}))
+        return holders | self._gpu_usage.rivals(self._gpus.get(node, {}))
 
     def _rules_for(self, pool: Pool) -> list[TaintRule]:
         return [rule for rule in self._rules.values() if _covers(rule, pool.driver, pool.name)]

@@ -39,9 +39,13 @@ _Found = tuple[str, tuple[AllocatedDevice, ...]]
 
 class PendingQueue:
     def __init__(
-        self, floor: NodeCache, tell: Callable[[WatchedClaim, Problem], None], clock: Clock, new_task: NewTask
+        self,
+        node_cache: NodeCache,
+        tell: Callable[[WatchedClaim, Problem], None],
+        clock: Clock,
+        new_task: NewTask,
     ) -> None:
-        self._floor = floor
+        self._node_cache = node_cache
         self._tell = tell
         self._clock = clock
         self._new_task = new_task
@@ -62,11 +66,11 @@ class PendingQueue:
 
     @property
     def busy(self) -> bool:
-        return bool(self._awake or self._floor.gained)
+        return bool(self._awake or self._node_cache.gained)
 
-    def join(self, claim: WatchedClaim, demand: ClaimSpec) -> None:
+    def join(self, claim: WatchedClaim, claim_spec: ClaimSpec) -> None:
         """A new version of a waiting claim takes the place of the old, and its line forgets nothing."""
-        alike = replace(demand, claim=ANY_CLAIM)
+        alike = replace(claim_spec, claim=ANY_CLAIM)
         if not (line := self._lines.get(alike)):
             line = self._lines[alike] = ClaimGroup(alike)
         line.add(claim)
@@ -88,7 +92,7 @@ class PendingQueue:
             del self._namespaces[claim.ref.namespace]
             self._turns.forget(claim.ref.namespace)
         if not line.claims:
-            del self._lines[line.demand]
+            del self._lines[line.claim_spec]
             self._turns.forget(line)
             self._put_to_sleep(line)
 
@@ -127,7 +131,7 @@ class PendingQueue:
                 line.problem = None
             claim = line.claims[0]
             self.leave(claim.name)
-            self._floor.take(claim.name, found[1])
+            self._node_cache.take(claim.name, found[1])
             yield AllocateClaim(claim, *found)
             line = None if self._timer.is_over() else self._next_line()
         if not self._awake:
@@ -151,10 +155,10 @@ class PendingQueue:
                 self._announce(line, BEHIND_HARD_CLAIMS)
 
     def _spread_gains(self) -> None:
-        gained, self._floor.gained = self._floor.gained, set()
+        gained, self._node_cache.gained = self._node_cache.gained, set()
         for line in self._lines.values() if gained else ():
             line.reopen(gained)
-            if not self._floor.has_all(line.causes.values()):
+            if not self._node_cache.has_all(line.causes.values()):
                 line.hopes, line.causes = None, {}
             if line.quota.is_used_up and self._clock.seconds() >= line.rests_until:
                 line.renew_quota()
@@ -176,14 +180,18 @@ class PendingQueue:
 
     def _try_quickly(self, line: ClaimGroup) -> _Found | None:
         if line.hopes is None:
-            self._floor.fit(line.demand, "")  # A wrong class is refused even where there is no node to ask.
-            line.hopes = self._floor.nodes()
+            self._node_cache.fit(
+                line.claim_spec, ""
+            )  # A wrong class is refused even where there is no node to ask.
+            line.hopes = self._node_cache.nodes()
         if (paused := self._quick.pop(line, None)) and paused.is_stale:
             paused.cancel()
             paused = None
         hopes = line.hopes
         fresh = (
-            self._attempt(line, node, None) for node in self._floor.tightest_first(hopes) if node in hopes
+            self._attempt(line, node, None)
+            for node in self._node_cache.tightest_first(hopes)
+            if node in hopes
         )
         for attempt in chain([paused] if paused else (), fresh):
             if (fit := attempt.resume()) is None:
@@ -238,7 +246,9 @@ class PendingQueue:
         line.rests_until = now + _REST_FACTOR * line.quota_seconds
 
     def _attempt(self, line: ClaimGroup, node: str, quota: SearchQuota | None) -> AllocationAttempt:
-        return AllocationAttempt(self._floor, line.demand, node, quota, self._new_task, self._timer.is_over)
+        return AllocationAttempt(
+            self._node_cache, line.claim_spec, node, quota, self._new_task, self._timer.is_over
+        )
 
     def _stall(self, line: ClaimGroup, problem: Problem) -> None:
         self._put_to_sleep(line)

@@ -32,9 +32,9 @@ class ClaimPlanner:
 
     def __init__(self, allocator: Allocator, clock: Clock, new_task: NewTask) -> None:
         self._right_of_way = SchedulerBackoff()
-        self.floor = NodeCache(allocator, self._right_of_way.see_gain)
+        self.node_cache = NodeCache(allocator, self._right_of_way.see_gain)
         self.notices = ClaimEventQueue()
-        self.waiting = PendingQueue(self.floor, self.notices.tell, clock, new_task)
+        self.waiting = PendingQueue(self.node_cache, self.notices.tell, clock, new_task)
         self.held: set[str] = set()
         self.new_templates: set[ObjectRef] = set()
         """The immediate templates that are yet to be checked for pods."""
@@ -53,7 +53,7 @@ class ClaimPlanner:
     @property
     def busy(self) -> bool:
         to_serve = (self.waiting.busy or self._to_rewrite) and not self.holding_back
-        return bool(self._unchecked or self.floor.touched or to_serve or self.notices)
+        return bool(self._unchecked or self.node_cache.touched or to_serve or self.notices)
 
     @property
     def needs_pods(self) -> bool:
@@ -76,12 +76,12 @@ class ClaimPlanner:
         self.waiting.leave(name)
         if claim := self._unfile(name):
             self.notices.forget(claim)
-            self.floor.take(name, ())
+            self.node_cache.take(name, ())
 
     def see_class(self, name: str, device_class: DeviceClass | None) -> None:
-        if device_class != self.floor.classes.pop(name, None):
+        if device_class != self.node_cache.classes.pop(name, None):
             self.waiting.start_over()
-        self.floor.classes.update({name: device_class} if device_class else {})
+        self.node_cache.classes.update({name: device_class} if device_class else {})
 
     def see_pod(self, uid: str, living: bool) -> None:
         if living:
@@ -92,9 +92,9 @@ class ClaimPlanner:
 
     def halt(self, why: Problem | None) -> None:
         """Give out no device, and tell waiting claims why, until this is called with None."""
-        if why != self.floor.halted:
-            self.floor.halted = why
-            self.floor.touched |= self.floor.nodes()
+        if why != self.node_cache.halted:
+            self.node_cache.halted = why
+            self.node_cache.touched |= self.node_cache.nodes()
             self.waiting.start_over()
 
     def failed(self, change: ClaimChange, problem: Problem | None) -> None:
@@ -102,7 +102,7 @@ class ClaimPlanner:
         claim = self._claims[change.claim.name]
         self._set_aside.add(claim.name)
         self._movable.pop(claim.name, None)
-        self.floor.take(claim.name, claim.devices or ())
+        self.node_cache.take(claim.name, claim.devices or ())
         if problem:
             self.notices.tell(claim, problem)
 
@@ -123,8 +123,12 @@ class ClaimPlanner:
         The time is left out where the scheduler takes turns with us, and so need not be waited for.
         """
         changes: dict[str, ClaimChange] = {}
-        while len(changes) < most and (self.floor.touched or self._unchecked):
-            if change := self._settle(self.floor.touched.pop()) if self.floor.touched else self._check():
+        while len(changes) < most and (self.node_cache.touched or self._unchecked):
+            if (
+                change := self._settle(self.node_cache.touched.pop())
+                if self.node_cache.touched
+                else self._check()
+            ):
                 changes.setdefault(change.claim.name, change)
         wanting = (bool(self.waiting) and self.waiting.busy) or self._to_rewrite
         self.holding_back = now_seconds is not None and self._right_of_way.must_wait(now_seconds, wanting)
@@ -143,8 +147,8 @@ class ClaimPlanner:
     def _rewrites(self, changing: set[str]) -> Iterator[ClaimChange]:
         for name in sorted(self._movable.keys() - changing):
             claim, node = self._claims[name], self._movable.pop(name)
-            if (devices := self.floor.on_replicas(node, claim.devices or ())) != claim.devices:
-                self.floor.take(name, devices)
+            if (devices := self.node_cache.on_replicas(node, claim.devices or ())) != claim.devices:
+                self.node_cache.take(name, devices)
                 changing.add(name)
                 yield RewriteAllocation(claim, devices)
         self.outdated.skip(self._set_aside)
@@ -155,26 +159,26 @@ class ClaimPlanner:
     def _settle(self, node: str) -> WithdrawAllocation | None:
         if withdrawal := self._give_way(node):
             return withdrawal
-        names = {name for pool in self.floor.pools_on(node) for name in self._kept_in_pool.get(pool, ())}
+        names = {name for pool in self.node_cache.pools_on(node) for name in self._kept_in_pool.get(pool, ())}
         for claim in (self._claims[name] for name in sorted(names - self._set_aside)):
             if why := self._why_evicted(claim, node):
                 if not claim.in_use:
                     return WithdrawAllocation(claim, why)
                 self.notices.tell(claim, why)
-            elif not claim.in_use and self.floor.on_replicas(node, claim.devices or ()) != claim.devices:
+            elif not claim.in_use and self.node_cache.on_replicas(node, claim.devices or ()) != claim.devices:
                 self._movable[claim.name] = node
         return None
 
     def _why_evicted(self, claim: WatchedClaim, node: str) -> Problem | None:
         for device in claim.devices or ():
-            for taint in self.floor.evicting_taints(node, device.id):
+            for taint in self.node_cache.evicting_taints(node, device.id):
                 if not claim.tolerates(device, taint):
                     return tainted(node, device.device, taint, claim.in_use)
         return None
 
     def _give_way(self, node: str) -> WithdrawAllocation | None:
         """One claim gives way at a time, the youngest first, since that may be enough."""
-        ours = [self._claims[name] for name in self.floor.rivals(node) & self.held]
+        ours = [self._claims[name] for name in self.node_cache.rivals(node) & self.held]
         if unused := [claim for claim in ours if not claim.in_use]:
             youngest = max(unused, key=lambda claim: claim.seniority)
             return (
@@ -190,13 +194,13 @@ class ClaimPlanner:
         name = claim.name
         self._unfile(name)
         self._claims[name] = claim
-        self.floor.take(name, claim.devices or ())
+        self.node_cache.take(name, claim.devices or ())
         if claim.fault:
             self.notices.tell(claim, claim.fault)
-        if claim.demand or claim.marked:
+        if claim.claim_spec or claim.marked:
             self._unchecked.add(name)
-        if claim.demand and claim.devices is None and not claim.ending:
-            self.waiting.join(claim, claim.demand)
+        if claim.claim_spec and claim.devices is None and not claim.ending:
+            self.waiting.join(claim, claim.claim_spec)
         else:
             self.waiting.leave(name)
         if claim.held:
@@ -247,13 +251,13 @@ class ImmediateClaimReconciler:
         planner: ClaimPlanner,
         claims: ImmediateClaims,
         templates: ClaimTemplates,
-        reporter: ControllerReporter,
+        recorder: ControllerReporter,
         log: ControllerLog,
     ) -> None:
         self._planner = planner
         self._claims = claims
         self._templates = templates
-        self._reporter = reporter
+        self._recorder = recorder
         self._log = log
 
     @property
@@ -283,7 +287,7 @@ class ImmediateClaimReconciler:
         if isinstance(change, AllocateClaim | RewriteAllocation):
             self._planner.outdated.see_server(keeps=outcome.timestamped)
         if isinstance(change, WithdrawAllocation):
-            self._reporter.warn_claim(change.claim.ref, (), change.why)
+            self._recorder.warn_claim(change.claim.ref, (), change.why)
         elif outcome.version != change.claim.version:
             self._log.changed(change)
 
@@ -300,11 +304,11 @@ class ImmediateClaimReconciler:
 
     def _send_events(self) -> None:
         for ref, problem in self._planner.notices.take(_ROUND_SIZE).items():
-            self._reporter.warn_claim(ref, (), problem)
+            self._recorder.warn_claim(ref, (), problem)
         # Events stay queued for the next round, and an outage shows in the watches.
         with suppress(Unreachable):
             if self._planner.new_templates:
                 template = self._planner.new_templates.pop()
                 if not self._templates.is_used(template):
-                    self._reporter.warn_template(template, idle_template(template))
-            self._reporter.flush()
+                    self._recorder.warn_template(template, idle_template(template))
+            self._recorder.flush()

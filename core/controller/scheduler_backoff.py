@@ -23,7 +23,7 @@ class SchedulerBackoff:
 
     def see(self, claim: WatchedClaim) -> None:
         """An ordinary claim that comes, or gets its devices, is a sign of work."""
-        contends = claim.devices is None and not claim.demand and not claim.ending
+        contends = claim.devices is None and not claim.claim_spec and not claim.ending
         if contends != (claim.name in self._contenders):
             self._stirred = True
             (self._contenders.add if contends else self._contenders.remove)(claim.name)

@@ -16,7 +16,7 @@ from core.scheduling.allocator.counters import AllocatedState, DeviceUse, beyond
 
 
 @dataclass
-class SharedCard:
+class SharedGpu:
     id: DeviceId
     total: int
     replicas: list[Device] = field(default_factory=list)
@@ -38,21 +38,21 @@ class SharedCard:
         )
 
 
-SharedGpus = Mapping[DeviceId, SharedCard]
+SharedGpus = Mapping[DeviceId, SharedGpu]
 
 
-def shared_cards(pools: Iterable[Pool]) -> SharedGpus:
-    cards: dict[DeviceId, SharedCard] = {}
+def shared_gpus(pools: Iterable[Pool]) -> SharedGpus:
+    gpus: dict[DeviceId, SharedGpu] = {}
     for pool in (pool for pool in pools if pool.driver == DRIVER_NAME):
         for device in pool.devices:
             if type(total := device.attributes.get("replicas")) is int and total > 0:
-                card_id = _card_id((pool.driver, pool.name, device.name))
-                card = cards.setdefault(card_id, SharedCard(card_id, total))
-                if device.name == card_id[2]:
-                    card.listed_shares = device.capacity.get(SHARES, Fraction(0))
+                gpu_id = _gpu_id((pool.driver, pool.name, device.name))
+                gpu = gpus.setdefault(gpu_id, SharedGpu(gpu_id, total))
+                if device.name == gpu_id[2]:
+                    gpu.listed_shares = device.capacity.get(SHARES, Fraction(0))
                 else:
-                    card.replicas.append(device)
-    return cards
+                    gpu.replicas.append(device)
+    return gpus
 
 
 class SharedGpuUsage:
@@ -61,24 +61,24 @@ class SharedGpuUsage:
     def __init__(self, usage: AllocatedState) -> None:
         self._usage = usage
         self._replicas: dict[DeviceId, list[DeviceUse]] = {}
-        self._cards_of: dict[str, set[DeviceId]] = {}
+        self._gpus_of: dict[str, set[DeviceId]] = {}
 
     def add(self, claim: str, devices: Iterable[AllocatedDevice]) -> None:
         """Replace whatever the claim had before."""
-        for card_id in self._cards_of.pop(claim, ()):
-            if others := [use for use in self._replicas.pop(card_id) if use[0] != claim]:
-                self._replicas[card_id] = others
+        for gpu_id in self._gpus_of.pop(claim, ()):
+            if others := [use for use in self._replicas.pop(gpu_id) if use[0] != claim]:
+                self._replicas[gpu_id] = others
         for result in devices:
-            if not result.admin_access and (card_id := _card_id(result.id)) != result.id:
-                self._cards_of.setdefault(claim, set()).add(card_id)
-                self._replicas.setdefault(card_id, []).append((claim, result))
+            if not result.admin_access and (gpu_id := _gpu_id(result.id)) != result.id:
+                self._gpus_of.setdefault(claim, set()).add(gpu_id)
+                self._replicas.setdefault(gpu_id, []).append((claim, result))
 
-    def rivals(self, cards: SharedGpus) -> set[str]:
+    def rivals(self, gpus: SharedGpus) -> set[str]:
         """Return the claims on the cards that have been given out beyond their replicas."""
-        return {claim for card in cards.values() if self._left(card) < 0 for claim, _ in self._uses(card)}
+        return {claim for gpu in gpus.values() if self._left(gpu) < 0 for claim, _ in self._uses(gpu)}
 
     def as_seen_by_allocator(
-        self, pools: Sequence[Pool], cards: SharedGpus, kept: Counter[DeviceId]
+        self, pools: Sequence[Pool], gpus: SharedGpus, kept: Counter[DeviceId]
     ) -> AllocatedState:
         """Return one node's usage, in which neither form of a card has more free than the card has left.
 
@@ -86,7 +86,7 @@ class SharedGpuUsage:
         """
         results: defaultdict[str, list[AllocatedDevice]] = defaultdict(list)
         listed = [(pool.driver, pool.name, device.name) for pool in pools for device in pool.devices]
-        for uses in *map(self._usage.uses, listed), *(self._unseen(it, kept[it.id]) for it in cards.values()):
+        for uses in *map(self._usage.uses, listed), *(self._unseen(it, kept[it.id]) for it in gpus.values()):
             for claim, result in uses:
                 results[claim].append(result)
         usage = AllocatedState()
@@ -94,18 +94,18 @@ class SharedGpuUsage:
             usage.add(claim, devices)
         return usage
 
-    def overdrawn_by(self, devices: Sequence[AllocatedDevice], cards: SharedGpus) -> Counter[DeviceId]:
+    def overdrawn_by(self, devices: Sequence[AllocatedDevice], gpus: SharedGpus) -> Counter[DeviceId]:
         """Return each card that these would overbook by taking both its forms, with the shares they take."""
         taken: defaultdict[DeviceId, Fraction] = defaultdict(Fraction)
         as_shares: Counter[DeviceId] = Counter()
         for result in devices:
-            if not result.admin_access and (card := cards.get(_card_id(result.id))):
-                taken[card.id] += card.shares_in(result)
-                as_shares[card.id] += math.ceil(card.shares_in(result)) if result.id == card.id else 0
-        return Counter({it: as_shares[it] for it, n in taken.items() if n > self._left(cards[it])})
+            if not result.admin_access and (gpu := gpus.get(_gpu_id(result.id))):
+                taken[gpu.id] += gpu.shares_in(result)
+                as_shares[gpu.id] += math.ceil(gpu.shares_in(result)) if result.id == gpu.id else 0
+        return Counter({it: as_shares[it] for it, n in taken.items() if n > self._left(gpus[it])})
 
     def on_replicas(
-        self, devices: Sequence[AllocatedDevice], cards: SharedGpus
+        self, devices: Sequence[AllocatedDevice], gpus: SharedGpus
     ) -> tuple[AllocatedDevice, ...]:
         """Return the devices with free replicas in place of each share, where its card lists enough.
 
@@ -113,23 +113,23 @@ class SharedGpuUsage:
         """
         results = list(devices)
         for share in devices:
-            if (card := cards.get(share.id)) and (replicas := self._replicas_for(share, card, results)):
+            if (gpu := gpus.get(share.id)) and (replicas := self._replicas_for(share, gpu, results)):
                 place = results.index(share)
                 results[place : place + 1] = replicas
         return tuple(results)
 
     def _replicas_for(
-        self, share: AllocatedDevice, card: SharedCard, beside: Sequence[AllocatedDevice]
+        self, share: AllocatedDevice, gpu: SharedGpu, beside: Sequence[AllocatedDevice]
     ) -> list[AllocatedDevice]:
-        count, taken = math.ceil(card.shares_in(share)), {result.id for result in beside}
+        count, taken = math.ceil(gpu.shares_in(share)), {result.id for result in beside}
         others = tuple((name, amount) for name, amount in share.consumed or () if amount and name != SHARES)
         # Replicas would not keep the amount of memory that a claim for several shares has reserved.
         if share.admin_access or share.consumed is None or (others and count > 1):
             return []
         free = [
             replica
-            for replica in reversed(self._free(card))
-            if card.id_of(replica) not in taken and _suits(replica, share) and not beyond(replica, others)
+            for replica in reversed(self._free(gpu))
+            if gpu.id_of(replica) not in taken and _suits(replica, share) and not beyond(replica, others)
         ]
         if len(free) < count or len(beside) + count - 1 > MOST_DEVICES:
             return []
@@ -140,29 +140,29 @@ class SharedGpuUsage:
             for it in free[:count]
         ]
 
-    def _unseen(self, card: SharedCard, kept: int) -> Iterator[DeviceUse]:
+    def _unseen(self, gpu: SharedGpu, kept: int) -> Iterator[DeviceUse]:
         """Yield uses that stand for what each form's holders take from the other."""
-        left, uses = max(self._left(card), Fraction(0)), self._uses(card)
+        left, uses = max(self._left(gpu), Fraction(0)), self._uses(gpu)
         holder = uses[0][0] if uses else ""
-        stand_in = AllocatedDevice("", *card.id)
-        free = sorted(self._free(card), key=lambda replica: not replica.taints)
+        stand_in = AllocatedDevice("", *gpu.id)
+        free = sorted(self._free(gpu), key=lambda replica: not replica.taints)
         for replica in free[: max(len(free) - max(math.floor(left) - kept, 0), 0)]:
             yield holder, replace(stand_in, device=replica.name)
-        seen = sum(card.shares_in(result) for _, result in self._usage.uses(card.id))
-        if (surplus := card.listed_shares - seen - left) > 0:
+        seen = sum(gpu.shares_in(result) for _, result in self._usage.uses(gpu.id))
+        if (surplus := gpu.listed_shares - seen - left) > 0:
             yield holder, replace(stand_in, consumed=((SHARES, surplus),))
 
-    def _free(self, card: SharedCard) -> list[Device]:
-        return [replica for replica in card.replicas if not self._usage.uses(card.id_of(replica))]
+    def _free(self, gpu: SharedGpu) -> list[Device]:
+        return [replica for replica in gpu.replicas if not self._usage.uses(gpu.id_of(replica))]
 
-    def _uses(self, card: SharedCard) -> list[DeviceUse]:
-        return [*self._usage.uses(card.id), *self._replicas.get(card.id, ())]
+    def _uses(self, gpu: SharedGpu) -> list[DeviceUse]:
+        return [*self._usage.uses(gpu.id), *self._replicas.get(gpu.id, ())]
 
-    def _left(self, card: SharedCard) -> Fraction:
-        return card.total - sum((card.shares_in(result) for _, result in self._uses(card)), Fraction(0))
+    def _left(self, gpu: SharedGpu) -> Fraction:
+        return gpu.total - sum((gpu.shares_in(result) for _, result in self._uses(gpu)), Fraction(0))
 
 
-def _card_id(device: DeviceId) -> DeviceId:
+def _gpu_id(device: DeviceId) -> DeviceId:
     driver, pool, name = device
     return driver, pool, without_replica(name) if driver == DRIVER_NAME else name
 

@@ -43,22 +43,24 @@ class SchedulingStatus:
     waits: bool = True
     problem: Problem | None = None
     """What holds it up, if that is not a matter of each node."""
-    survey: FilterResult | None = None
+    filter_result: FilterResult | None = None
 
 
-def unscheduled_pod(survey: Callable[[], FilterResult], gates: Sequence[str], said: str) -> SchedulingStatus:
+def unscheduled_pod(
+    filter_result: Callable[[], FilterResult], gates: Sequence[str], said: str
+) -> SchedulingStatus:
     """`said` is what the scheduler has written in the pod's condition."""
     if gates:
         cause = f"It has the scheduling gate {', '.join(gates)}, so the scheduler has not tried it"
         remedy = "Ask the controller that added the gate, such as a job queue"
         return SchedulingStatus("is Pending", problem=Problem(Code.NOT_SCHEDULED, cause, remedy))
     return _surveyed(
-        "is Pending", survey, lambda found: despite_room(found.evidence, said, not found.rules_unread)
+        "is Pending", filter_result, lambda found: despite_room(found.evidence, said, not found.rules_unread)
     )
 
 
-def unallocated_claim(survey: Callable[[], FilterResult], immediate: bool) -> SchedulingStatus:
-    return _surveyed("is not allocated", survey, lambda _: _NO_CONTROLLER if immediate else _NO_POD)
+def unallocated_claim(filter_result: Callable[[], FilterResult], immediate: bool) -> SchedulingStatus:
+    return _surveyed("is not allocated", filter_result, lambda _: _NO_CONTROLLER if immediate else _NO_POD)
 
 
 def allocated_claim(devices: Sequence[str], node: str | None, pods: Sequence[str]) -> SchedulingStatus:
@@ -76,12 +78,12 @@ def started_pod(phase: str, node: str, unserved: Sequence[str]) -> SchedulingSta
 
 
 def unstarted_pod(
-    state: str, node: str, site: NodeInfo | None, unallocated: Sequence[str], uses_devices: bool
+    state: str, node: str, node_info: NodeInfo | None, unallocated: Sequence[str], uses_devices: bool
 ) -> SchedulingStatus:
-    report = site.report if site and uses_devices else None
+    report = node_info.report if node_info and uses_devices else None
     if state == "Failed":
         problem = Problem(Code.POD_NOT_STARTED, "A pod that has failed is not tried again", "Make a new one")
-    elif site is None:
+    elif node_info is None:
         problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
     elif unallocated:
         cause = f"The pod names its own node, so no scheduler allocates its claim {unallocated[0]}"
@@ -94,24 +96,24 @@ def unstarted_pod(
 
 
 def _surveyed(
-    state: str, survey: Callable[[], FilterResult], why_not: Callable[[FilterResult], Problem]
+    state: str, filter_result: Callable[[], FilterResult], why_not: Callable[[FilterResult], Problem]
 ) -> SchedulingStatus:
     try:
-        found = survey()
+        found = filter_nodes()
     except Refusal as refusal:
         return SchedulingStatus(state, problem=refusal.problem)
     if found.fitting:
         room = f"{name_nodes(len(found.fitting))} ({first_few(found.fitting, _MOST_NAMED)})"
         return SchedulingStatus(
-            f"{state}, though it would fit on {room}", problem=why_not(found), survey=found
+            f"{state}, though it would fit on {room}", problem=why_not(found), filter_result=found
         )
     if not found.groups:
         return SchedulingStatus(state, problem=found.problem)
     if given_up := sum(len(group.nodes) for group in found.groups if group.is_given_up):
         return SchedulingStatus(
-            f"{state}, and gpudra gave up trying it on {name_nodes(given_up)}", survey=found
+            f"{state}, and gpudra gave up trying it on {name_nodes(given_up)}", filter_result=found
         )
-    return SchedulingStatus(f"{state}, and fits on no node", survey=found)
+    return SchedulingStatus(f"{state}, and fits on no node", filter_result=found)
 
 
 _NO_POD = Problem(
@@ -168,7 +170,7 @@ class ExplainedClaim(ExplainedObject, Protocol):
     is_allocated: bool
     is_immediate: bool
 
-    def demand(self) -> ClaimSpec: ...
+    def claim_spec(self) -> ClaimSpec: ...
 
     def devices(self) -> Sequence[AllocatedDevice]: ...
 
@@ -204,7 +206,7 @@ class ClusterLists(Protocol):
 
     def holders(self) -> HolderOf: ...
 
-    def sites(self, rules: Sequence[TaintRule]) -> Mapping[str, NodeInfo]:
+    def node_infos(self, rules: Sequence[TaintRule]) -> Mapping[str, NodeInfo]:
         """Return each node by name, with its devices under these rules and with its pods."""
 
 
@@ -257,50 +259,54 @@ class Explainer:
     def _pod_verdict(self, pod: ExplainedPod) -> SchedulingStatus:
         if not pod.node:
             return unscheduled_pod(
-                lambda: self._survey(pod.wants()), pod.scheduling_gates, pod.scheduler_message
+                lambda: self._filter_nodes(pod.wants()), pod.scheduling_gates, pod.scheduler_message
             )
         if pod.phase == "Succeeded" or pod.is_ready:
             unserved = [name for name in pod.tenant().from_node if name.startswith(CLASS_PREFIX)]
             return started_pod(pod.phase, pod.node, unserved)
-        site, claims = self._cluster.node(pod.node), pod.claims()
+        node_info, claims = self._cluster.node(pod.node), pod.claims()
         unallocated = [claim.ref.name for claim in claims if not claim.is_allocated]
         uses_devices = bool(claims) or pod.asks_for_resources()
-        return unstarted_pod(_unstarted_state(pod), pod.node, site, unallocated, uses_devices)
+        return unstarted_pod(_unstarted_state(pod), pod.node, node_info, unallocated, uses_devices)
 
     def _claim_verdict(self, claim: ExplainedClaim) -> SchedulingStatus:
         if claim.is_allocated:
             devices = [device.device for device in claim.devices()]
             return allocated_claim(devices, claim.node(), list(map(str, claim.pods())))
         # Whether a node's taints matter is up to the pod that comes.
-        wants = PodRequirements((claim.demand(),), tolerations=(Toleration(),))
-        return unallocated_claim(lambda: self._survey(wants), claim.is_immediate)
+        requirements = PodRequirements((claim.claim_spec(),), tolerations=(Toleration(),))
+        return unallocated_claim(lambda: self._filter_nodes(requirements), claim.is_immediate)
 
-    def _survey(self, wants: PodRequirements) -> FilterResult:
+    def _filter_nodes(self, requirements: PodRequirements) -> FilterResult:
         lists = self._cluster.lists()
-        rules, rules_unread = _read_needed_lists(wants, lists)
+        rules, rules_unread = _read_needed_lists(requirements, lists)
         classes, release = lists.classes(), self._cluster.release()
         # A server drops the field while the feature is off, so a class that has it shows that it is on.
         serves_limits = Feature.EXTENDED_RESOURCES in default_features(release) or any(
             each.extended_resource for each in classes.values()
         )
-        judge = NodeFilter(self._allocator, classes, lists.usage(), lists.holders(), release, serves_limits)
-        return replace(judge.survey(wants, lists.sites(rules)), rules_unread=rules_unread)
+        node_filter = NodeFilter(
+            self._allocator, classes, lists.usage(), lists.holders(), release, serves_limits
+        )
+        return replace(
+            node_filter.filter_nodes(requirements, lists.node_infos(rules)), rules_unread=rules_unread
+        )
 
 
 def _read_needed_lists(
-    wants: PodRequirements, lists: ClusterLists
+    requirements: PodRequirements, lists: ClusterLists
 ) -> tuple[Sequence[TaintRule], Problem | None]:
     """Read the lists that bear on a pod or a claim, and return the taint rules or why they are unread."""
     for_claims = (ListKind.CLAIMS, ListKind.CLASSES)
     kinds = [ListKind.NODES, ListKind.SLICES]
-    if wants.demands:
+    if requirements.claim_specs:
         kinds += for_claims
-    if wants.resources:
+    if requirements.resources:
         kinds.append(ListKind.PODS)
     lists.read(kinds)
-    if not wants.demands:
-        names_class = any(resource.startswith(CLASS_PREFIX) for resource, _ in wants.resources)
-        limits_may_claim = names_class or (bool(wants.resources) and lists.has_slices())
+    if not requirements.claim_specs:
+        names_class = any(resource.startswith(CLASS_PREFIX) for resource, _ in requirements.resources)
+        limits_may_claim = names_class or (bool(requirements.resources) and lists.has_slices())
         if not limits_may_claim:
             return (), None
         lists.read(for_claims)

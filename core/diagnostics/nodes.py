@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from core.diagnostics.snapshot import AgentPod, FleetSnapshot, ListedKind, NodeSnapshot
 from core.errors import Code, Problem
 from core.model.config import ServingApi, Sharing
-from core.model.node_status import CardReport, NodeReport, PartitionReport, Readiness
-from core.model.resource_slice import DRIVER_NAME, TaintRule, card_name_of, replica_name, without_replica
+from core.model.node_status import GpuReport, NodeReport, PartitionReport, Readiness
+from core.model.resource_slice import DRIVER_NAME, TaintRule, gpu_name_of, replica_name, without_replica
 from core.node.config_manager import CONFIG_LABEL
 
 # MERGED: Whether a node has GPUs, whether it has an agent, and so whether its report can be believed.
@@ -87,26 +87,26 @@ def serving(fleet: FleetSnapshot) -> list[tuple[NodeSnapshot, NodeReport]]:
     return [(node, report) for node, report in reporting(fleet) if report.readiness is not Readiness.IDLE]
 
 
-def doors(fleet: FleetSnapshot) -> set[ServingApi]:
-    return {card.api for _, report in reporting(fleet) for card in report.cards} - {ServingApi.NONE}
+def serving_apis(fleet: FleetSnapshot) -> set[ServingApi]:
+    return {gpu.api for _, report in reporting(fleet) for gpu in report.gpus} - {ServingApi.NONE}
 
 
-def plugin_devices(report: NodeReport) -> Iterator[tuple[CardReport, CardReport | PartitionReport]]:
+def plugin_devices(report: NodeReport) -> Iterator[tuple[GpuReport, GpuReport | PartitionReport]]:
     """Yield each card or partition that is served through the device-plugin API, after its card."""
-    for card in (card for card in report.cards if card.api is ServingApi.DEVICE_PLUGIN):
-        yield card, card
-        yield from ((card, partition) for partition in card.partitions)
+    for gpu in (gpu for gpu in report.gpus if gpu.api is ServingApi.DEVICE_PLUGIN):
+        yield gpu, gpu
+        yield from ((gpu, partition) for partition in gpu.partitions)
 
 
-def offered_by_dra(report: NodeReport) -> list[CardReport]:
-    return [card for card in report.cards if card.api is ServingApi.DRA and not card.problem]
+def offered_by_dra(report: NodeReport) -> list[GpuReport]:
+    return [gpu for gpu in report.gpus if gpu.api is ServingApi.DRA and not gpu.problem]
 
 
 def offered_resources(report: NodeReport) -> Counter[str]:
     """What the device-plugin API should have made allocatable."""
     offered = Counter[str]()
-    for card, device in plugin_devices(report):
-        if device.resource and not (card.problem or device.problem):
+    for gpu, device in plugin_devices(report):
+        if device.resource and not (gpu.problem or device.problem):
             offered[device.resource] += device.replicas
     return offered
 
@@ -169,11 +169,11 @@ def published_names(fleet: FleetSnapshot, node: NodeSnapshot) -> Sequence[str]:
     """Return the names in the node's slices or, if those may not be read, those that its report implies."""
     if ListedKind.SLICES not in fleet.forbidden or not node.report:
         return node.slices.names
-    cards = offered_by_dra(node.report)
+    gpus = offered_by_dra(node.report)
     return [
         replica_name(it.name, number) if it.replicas > 1 and it.sharing != Sharing.MEMORY.value else it.name
-        for card in cards
-        for it in card.partitions or (card,)
+        for gpu in gpus
+        for it in gpu.partitions or (gpu,)
         for number in range(1 if it.sharing == Sharing.MEMORY.value else it.replicas)
     ]
 
@@ -194,7 +194,7 @@ def rules_that_miss(rules: Sequence[TaintRule], names: Sequence[str]) -> Iterato
     for rule in (rule for rule in rules if rule.device and rule.taint.repels):
         # Other rules may make up for this one.
         alike = {other.device for other in rules if other.taint.effect == rule.taint.effect}
-        parts = (it for it in names if rule.device in (card_name_of(it), without_replica(it)))
+        parts = (it for it in names if rule.device in (gpu_name_of(it), without_replica(it)))
         if None not in alike and (missed := [it for it in parts if it not in alike]):
             cause = (
                 f"Rule {rule.name} names {rule.device}, and so has no effect on the replicas or partitions "

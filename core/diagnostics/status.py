@@ -23,7 +23,7 @@ from core.diagnostics.snapshot import FleetSnapshot, Holding, ListedKind, NodeSn
 from core.errors import Problem
 from core.model.config import ServingApi, Sharing
 from core.model.node_status import (
-    CardReport,
+    GpuReport,
     Holder,
     NodeReport,
     PartitionReport,
@@ -31,7 +31,7 @@ from core.model.node_status import (
     device_plugin_holders,
     merge_by_claim,
 )
-from core.model.resource_slice import TaintRule, card_name_of, partition_name, without_replica
+from core.model.resource_slice import TaintRule, gpu_name_of, partition_name, without_replica
 
 # MERGED: One card and its partitions, joined with whoever holds them.
 
@@ -75,8 +75,8 @@ class PartitionStatus:
 
 
 @dataclass(frozen=True)
-class CardStatus:
-    card: CardReport
+class GpuStatus:
+    gpu: GpuReport
     use: DeviceOccupancy
     partitions: tuple[PartitionStatus, ...]
     tainted: bool = False
@@ -84,40 +84,40 @@ class CardStatus:
 
     @property
     def device_names(self) -> list[str]:
-        return [self.card.name, *(each.partition.name for each in self.partitions)]
+        return [self.gpu.name, *(each.partition.name for each in self.partitions)]
 
 
-def card_status(
-    card: CardReport, holdings: Mapping[str, Sequence[Holding]], serving: bool, claims_known: bool
-) -> CardStatus:
+def gpu_status(
+    gpu: GpuReport, holdings: Mapping[str, Sequence[Holding]], serving: bool, claims_known: bool
+) -> GpuStatus:
     """`holdings` are the node's, by device name."""
 
-    def use(device: CardReport | PartitionReport, memory_bytes: int | None) -> DeviceOccupancy:
+    def use(device: GpuReport | PartitionReport, memory_bytes: int | None) -> DeviceOccupancy:
         claims = merge_by_claim(holding.holder for holding in holdings.get(device.name, ()))
         holders = (*claims, *device_plugin_holders(device.pods, device.resource))
-        offered = serving and card.api is not ServingApi.NONE and not (card.problem or device.problem)
-        known = claims_known or card.api is not ServingApi.DRA
+        offered = serving and gpu.api is not ServingApi.NONE and not (gpu.problem or device.problem)
+        known = claims_known or gpu.api is not ServingApi.DRA
         return DeviceOccupancy(device.sharing, device.replicas, memory_bytes, holders, offered, known)
 
-    sizes = {profile.name: profile.memory_bytes for profile in card.profiles}
-    parts = {it.name: it for it in (*_made_on_demand(card, list(holdings)), *card.partitions)}.values()
+    sizes = {profile.name: profile.memory_bytes for profile in gpu.profiles}
+    parts = {it.name: it for it in (*_made_on_demand(gpu, list(holdings)), *gpu.partitions)}.values()
     in_order = sorted(parts, key=lambda it: it.slices.start)
     partitions = tuple(PartitionStatus(it, use(it, sizes.get(it.profile))) for it in in_order)
-    whole = use(card, card.memory_bytes)
-    return CardStatus(card, replace(whole, divided=True) if partitions else whole, partitions)
+    whole = use(gpu, gpu.memory_bytes)
+    return GpuStatus(gpu, replace(whole, divided=True) if partitions else whole, partitions)
 
 
 def under_rules(
-    status: CardStatus,
+    status: GpuStatus,
     rules: Sequence[TaintRule],
     published: Sequence[str],
     holdings: Mapping[str, Sequence[Holding]],
-) -> CardStatus:
+) -> GpuStatus:
     """Return the card with the taints of its pool's rules, given the names of the pool's devices."""
-    card = status.card
-    names = [name for name in published if card_name_of(name) == card.name]
+    gpu = status.gpu
+    names = [name for name in published if gpu_name_of(name) == gpu.name]
 
-    def tainted(device: CardReport | PartitionReport, use: DeviceOccupancy) -> DeviceOccupancy:
+    def tainted(device: GpuReport | PartitionReport, use: DeviceOccupancy) -> DeviceOccupancy:
         own = [name for name in names if without_replica(name) == device.name]
         taints, held = taints_of(rules, own), holdings.get(device.name, ())
         return replace(use, taints=taints, untainted=_untainted(device, own, repelled(taints), held))
@@ -126,16 +126,16 @@ def under_rules(
     # A partition that could be made has no entry of its own, so its taints show on the card.
     listed = {it.partition.name for it in partitions}
     unlisted = [name for name in names if without_replica(name) not in listed]
-    whole = replace(tainted(card, status.use), taints=taints_of(rules, unlisted))
-    if card.on_demand:
+    whole = replace(tainted(gpu, status.use), taints=taints_of(rules, unlisted))
+    if gpu.on_demand:
         nothing_left = bool(names) and repelled(taints_of(rules, names)) == set(names)
     else:
         nothing_left = all(use.untainted == 0 for use in [it.use for it in partitions] or [whole])
-    return CardStatus(card, whole, partitions, nothing_left)
+    return GpuStatus(gpu, whole, partitions, nothing_left)
 
 
 def _untainted(
-    device: CardReport | PartitionReport, names: Sequence[str], barred: set[str], held: Sequence[Holding]
+    device: GpuReport | PartitionReport, names: Sequence[str], barred: set[str], held: Sequence[Holding]
 ) -> int | None:
     """Claims get the device by its own name only while it lists no free replica."""
     if not barred:
@@ -146,10 +146,10 @@ def _untainted(
     return device.replicas if device.name in set(names) - barred else 0
 
 
-def _made_on_demand(card: CardReport, held: Sequence[str]) -> Iterator[PartitionReport]:
+def _made_on_demand(gpu: GpuReport, held: Sequence[str]) -> Iterator[PartitionReport]:
     """A partition's device name ends in its profile's ID and its first slice."""
-    for profile in card.profiles if card.on_demand else ():
-        pattern = re.escape(partition_name(card.name, "")) + f".+-{profile.id}-([0-9]{{1,2}})"
+    for profile in gpu.profiles if gpu.on_demand else ():
+        pattern = re.escape(partition_name(gpu.name, "")) + f".+-{profile.id}-([0-9]{{1,2}})"
         for found in filter(None, (re.fullmatch(pattern, name) for name in held)):
             start = int(found[1])
             yield PartitionReport(found[0], profile.name, range(start, start + profile.memory_slices), "")
@@ -179,7 +179,7 @@ class NodeStatus:
     state: NodeState
     report: NodeReport | None
     """Under NO_AGENT, the last that was known."""
-    cards: tuple[CardStatus, ...]
+    gpus: tuple[GpuStatus, ...]
     problems: tuple[Problem, ...]
     stranded: tuple[Holder, ...]
     """Those who hold a device that the node no longer reports."""
@@ -194,18 +194,18 @@ def _node_status(fleet: FleetSnapshot, node: NodeSnapshot) -> NodeStatus:
     holdings = defaultdict[str, list[Holding]](list)
     for holding in node.holdings:
         holdings[without_replica(holding.device)].append(holding)
-    cards = tuple(
-        card_status(card, holdings, state is NodeState.READY, ListedKind.CLAIMS not in fleet.forbidden)
-        for card in (node.report.cards if node.report else ())
+    gpus = tuple(
+        gpu_status(gpu, holdings, state is NodeState.READY, ListedKind.CLAIMS not in fleet.forbidden)
+        for gpu in (node.report.gpus if node.report else ())
     )
     if rules := rules_on(fleet, node):
         names = published_names(fleet, node)
-        cards = tuple(under_rules(card, rules, names, holdings) for card in cards)
-    listed = {name for card in cards for name in card.device_names}
+        gpus = tuple(under_rules(gpu, rules, names, holdings) for gpu in gpus)
+    listed = {name for gpu in gpus for name in gpu.device_names}
     stranded = merge_by_claim(
         holding.holder for name, left in holdings.items() if name not in listed for holding in left
     )
-    return NodeStatus(node.name, state, node.report, cards, tuple(problems), stranded)
+    return NodeStatus(node.name, state, node.report, gpus, tuple(problems), stranded)
 
 
 def _condition(fleet: FleetSnapshot, node: NodeSnapshot) -> tuple[NodeState, list[Problem]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from core.errors import Refusal
 from core.model.config import ServingApi
-from core.model.resource_slice import DRIVER_NAME, PLACEHOLDER, card_name_of
+from core.model.resource_slice import DRIVER_NAME, PLACEHOLDER, gpu_name_of
 from core.scheduling.allocator.allocator import Allocation
 from core.scheduling.allocator.budget import GIVEN_UP
 from core.scheduling.allocator.counters import AllocatedState
@@ -27,14 +27,16 @@ class ResourceUtilization:
 
 
 def fleet_use(
-    sites: Iterable[NodeInfo], pods: Iterable[PodRequirements], judge: NodeFilter
+    node_infos: Iterable[NodeInfo], pods: Iterable[PodRequirements], node_filter: NodeFilter
 ) -> list[ResourceUtilization]:
-    shapes = {each for each in pods if (each.demands or each.resources) and not named_nodes(each.affinity)}
+    shapes = {
+        each for each in pods if (each.claim_specs or each.resources) and not named_nodes(each.affinity)
+    }
     sums: dict[tuple[ServingApi, str], ResourceUtilization] = {}
-    for site in sites:
-        for use in (*_cards(site, judge.usage), *_units(site)):
+    for node_info in node_infos:
+        for use in (*_gpus(node_info, node_filter.usage), *_units(node_info)):
             free = max(use.total - use.used, 0)
-            stranded = free if free and shapes and not _wanted(use, site, shapes, judge) else 0
+            stranded = free if free and shapes and not _wanted(use, node_info, shapes, node_filter) else 0
             so_far = sums.get((use.api, use.offer)) or ResourceUtilization(use.offer, use.api, 0, 0)
             sums[use.api, use.offer] = ResourceUtilization(
                 use.offer,
@@ -46,38 +48,44 @@ def fleet_use(
     return [sums[key] for key in sorted(sums)]
 
 
-def _cards(site: NodeInfo, usage: AllocatedState) -> Iterator[ResourceUtilization]:
+def _gpus(node_info: NodeInfo, usage: AllocatedState) -> Iterator[ResourceUtilization]:
     by_product: dict[str, dict[object, bool]] = {}
-    for pool in (pool for pool in site.pools if pool.driver == DRIVER_NAME):
+    for pool in (pool for pool in node_info.pools if pool.driver == DRIVER_NAME):
         for device in (it for it in pool.devices if it.attributes.get("type") != PLACEHOLDER):
             known, held = device.attributes, bool(usage.uses((pool.driver, pool.name, device.name)))
             if not held and any(taint.repels for taint in device.taints):
                 continue
-            cards = by_product.setdefault(str(known.get("productName", "unnamed")), {})
-            card = known.get("parentUUID") or known.get("uuid") or card_name_of(device.name)
-            cards[card] = cards.get(card, False) or held
+            gpus = by_product.setdefault(str(known.get("productName", "unnamed")), {})
+            gpu = known.get("parentUUID") or known.get("uuid") or gpu_name_of(device.name)
+            gpus[gpu] = gpus.get(gpu, False) or held
     return (
-        ResourceUtilization(name, ServingApi.DRA, len(cards), sum(cards.values()))
-        for name, cards in by_product.items()
+        ResourceUtilization(name, ServingApi.DRA, len(gpus), sum(gpus.values()))
+        for name, gpus in by_product.items()
     )
 
 
-def _units(site: NodeInfo) -> Iterator[ResourceUtilization]:
-    for resource in gpu_resources(site):
+def _units(node_info: NodeInfo) -> Iterator[ResourceUtilization]:
+    for resource in gpu_resources(node_info):
         yield ResourceUtilization(
-            resource, ServingApi.DEVICE_PLUGIN, site.allocatable.get(resource, 0), site.used(resource)
+            resource,
+            ServingApi.DEVICE_PLUGIN,
+            node_info.allocatable.get(resource, 0),
+            node_info.used(resource),
         )
 
 
 def _wanted(
-    use: ResourceUtilization, site: NodeInfo, shapes: Collection[PodRequirements], judge: NodeFilter
+    use: ResourceUtilization,
+    node_info: NodeInfo,
+    shapes: Collection[PodRequirements],
+    node_filter: NodeFilter,
 ) -> bool:
     """A pod that was only given up may fit, so it strands nothing."""
-    for wants in shapes:
-        claims = wants.demands or judge.resource_classes.claim_for(wants, site)
-        if claims if use.api is ServingApi.DRA else use.offer in dict(wants.resources):
+    for requirements in shapes:
+        claims = requirements.claim_specs or node_filter.resource_classes.claim_for(requirements, node_info)
+        if claims if use.api is ServingApi.DRA else use.offer in dict(requirements.resources):
             try:
-                outcome = judge.on_node(wants, site)
+                outcome = node_filter.on_node(requirements, node_info)
                 if isinstance(outcome, Allocation) or outcome.problem.code in GIVEN_UP:
                     return True
             except Refusal as refusal:

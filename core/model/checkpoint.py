@@ -90,7 +90,7 @@ class DeviceHold:
         return self.shared and not (self.released or self.admin_access or self.resource)
 
     @property
-    def has_fittings(self) -> bool:
+    def has_resources(self) -> bool:
         return self.made or self.mps is not None
 
     @property
@@ -100,7 +100,7 @@ class DeviceHold:
     @property
     def obstructs(self) -> bool:
         """Whether another holder must wait for it, even once it is released."""
-        return self.has_fittings or any(isinstance(change.wanted, MigMode) for change in self.changes)
+        return self.has_resources or any(isinstance(change.wanted, MigMode) for change in self.changes)
 
     def clashes_with(self, other: "DeviceHold") -> bool:
         """Return whether two holders could not have these at the same time."""
@@ -132,7 +132,7 @@ class ClaimCheckpoint:
         return tuple(hold for hold in self.holds if not hold.released)
 
     @property
-    def is_lease(self) -> bool:
+    def is_reservation(self) -> bool:
         return any(hold.resource for hold in self.holds)
 
     def after_reboot(self) -> "ClaimCheckpoint":
@@ -141,15 +141,15 @@ class ClaimCheckpoint:
         A lease does, since its pods get their old cards and nobody is asked. So does a claim whose limits
         came from the config, which may have changed since.
         """
-        lasts = self.is_lease or any(hold.shared and hold.is_limited for hold in self.live_holds)
-        return replace(self, holds=tuple(_on_a_cleared_card(hold) for hold in self.live_holds if lasts))
+        lasts = self.is_reservation or any(hold.shared and hold.is_limited for hold in self.live_holds)
+        return replace(self, holds=tuple(_on_a_cleared_gpu(hold) for hold in self.live_holds if lasts))
 
     def released(self) -> "ClaimCheckpoint":
-        owing = (hold for hold in self.holds if hold.changes or hold.has_fittings)
+        owing = (hold for hold in self.holds if hold.changes or hold.has_resources)
         return replace(self, holds=tuple(replace(hold, released=True) for hold in owing))
 
 
-def _on_a_cleared_card(hold: DeviceHold) -> DeviceHold:
+def _on_a_cleared_gpu(hold: DeviceHold) -> DeviceHold:
     cleared: dict[type, Setting] = {ComputeMode: ComputeMode.DEFAULT, TimeSlice: TimeSlice.DEFAULT}
     changes = (SettingChange(it.wanted, cleared.get(type(it.wanted), it.original)) for it in hold.changes)
     return replace(hold, changes=tuple(changes))
@@ -165,7 +165,7 @@ class TimeSliceProbe:
 
 
 @dataclass(frozen=True)
-class KnownCards:
+class KnownGpus:
     """What must outlast a reboot, by UUID. Cards that have left stay here, so their names are not reused."""
 
     names: Mapping[str, str] = field(default_factory=dict)

@@ -58,8 +58,12 @@ class DeviceConstraint:
     """Empty means all. The name of a request covers its subrequests."""
     distinct: bool = False
 
-    def covers(self, ask: SubRequest) -> bool:
-        return not self.requests or ask.name in self.requests or ask.name.partition("/")[0] in self.requests
+    def covers(self, subrequest: SubRequest) -> bool:
+        return (
+            not self.requests
+            or subrequest.name in self.requests
+            or subrequest.name.partition("/")[0] in self.requests
+        )
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class ContainerEdits:
 
 
 # CUDA images say `all`, which under NVIDIA's runtime would hand over every card of the node.
-ONLY_THESE_CARDS = ContainerEdits(env=("NVIDIA_VISIBLE_DEVICES=void",))
+ONLY_THESE_GPUS = ContainerEdits(env=("NVIDIA_VISIBLE_DEVICES=void",))
 
 
 # MERGED: What NVIDIA's plugin can hand to every GPU container of a node, besides its cards.

@@ -46,5 +46,5 @@ def plugin_device_ids(uuid: str, replicas: int) -> list[str]:
     return [uuid] if replicas == 1 else [f"{uuid}{_REPLICA_MARK}{number}" for number in range(replicas)]
 
 
-def card_of(unit_id: str) -> str:
+def gpu_of(unit_id: str) -> str:
     return unit_id.partition(_REPLICA_MARK)[0]

@@ -151,7 +151,7 @@ class Fabric:
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     """One physical GPU. None means that the card would not say."""
 
     uuid: str
@@ -197,13 +197,13 @@ class DriverInfo:
 
 
 @dataclass(frozen=True)
-class FaultyCard:
+class FaultyGpu:
     """A card that the driver counts but that cannot be used."""
 
     index: int
     uuid: str | None
     problem: Problem
-    last_seen: Card | None = None
+    last_seen: Gpu | None = None
     """As it was described while it still answered, if it ever did."""
     is_opening: bool = False
     """Nothing is known against it: it is only late so far, or the process that opens it was disrupted."""
@@ -212,8 +212,8 @@ class FaultyCard:
 @dataclass(frozen=True)
 class DiscoveryResult:
     driver: DriverInfo
-    cards: tuple[Card, ...]
-    faulty: tuple[FaultyCard, ...] = ()
+    gpus: tuple[Gpu, ...]
+    faulty: tuple[FaultyGpu, ...] = ()
     warnings: tuple[Problem, ...] = ()
     """What is amiss with the installation, though it keeps no card from use."""
 
@@ -249,7 +249,7 @@ class HealthReadings:
     """Since the card was last reset."""
     remap_failed: bool | None = None
     """It has run out of spare memory rows, which no reset mends."""
-    odometer: int | None = None
+    energy_counter: int | None = None
     """A count that a reset or a driver reload turns back."""
     persistent: bool | None = None
     """Whether it is in persistence mode. If not, its counts also go back when its last client leaves."""

@@ -18,7 +18,7 @@ class FaultKind(Enum):
 class HealthFault:
     """One reason why a card, or some of its memory slices, is unfit for work."""
 
-    harm: FaultKind
+    fault_kind: FaultKind
     boot_id: str
     driver_version: str | None = None
     xid: int | None = None
@@ -27,14 +27,14 @@ class HealthFault:
     """The highest readings since. A lower one shows that the card has been reset."""
 
     def is_like(self, other: "HealthFault") -> bool:
-        return (self.harm, self.xid, self.slices) == (other.harm, other.xid, other.slices)
+        return (self.fault_kind, self.xid, self.slices) == (other.fault_kind, other.xid, other.slices)
 
 
 @dataclass(frozen=True)
 class GpuHealth:
     """All that is known of one card's health."""
 
-    verdicts: tuple[HealthFault, ...] = ()
+    faults: tuple[HealthFault, ...] = ()
     failures: int = 0
     """How often the whole card has failed, with no long calm in between."""
     held_back: bool = False
@@ -53,7 +53,7 @@ class GpuHealth:
     @property
     def is_unfit(self) -> bool:
         """As a whole."""
-        return any(verdict.slices is None for verdict in self.verdicts)
+        return any(fault.slices is None for fault in self.faults)
 
 
 @dataclass(frozen=True)

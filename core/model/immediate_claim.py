@@ -19,7 +19,7 @@ class WatchedClaim:
     """Grows with every write."""
     created: str = ""
     """Sorts by time."""
-    demand: ClaimSpec | None = None
+    claim_spec: ClaimSpec | None = None
     """Only an immediate claim has one."""
     devices: tuple[AllocatedDevice, ...] | None = None
     """None until it is allocated."""
@@ -55,11 +55,13 @@ class WatchedClaim:
     @property
     def kept(self) -> bool:
         """It is held, and is meant to stay so."""
-        return self.held and self.demand is not None and not self.ending
+        return self.held and self.claim_spec is not None and not self.ending
 
     def tolerates(self, device: AllocatedDevice, taint: Taint) -> bool:
         """Not every scheduler copies a request's tolerations into its results."""
-        asks = (ask for it in (self.demand.requests if self.demand else ()) for ask in it.alternatives)
+        asks = (
+            ask for it in (self.claim_spec.requests if self.claim_spec else ()) for ask in it.alternatives
+        )
         asked = (each for ask in asks if ask.name == device.request for each in ask.tolerations)
         return any(toleration.covers(taint) for toleration in (*device.tolerations, *asked))
 
@@ -133,8 +135,8 @@ def maintenance_for(claim: WatchedClaim, finished: tuple[ObjectRef, ...]) -> Cla
     """What a claim needs next, other than devices. `finished` are those of its pods that seem to be."""
     if claim.ending and claim.marked and not claim.in_use:
         return ReleaseClaim(claim)
-    if not claim.ending and claim.marked and not claim.demand:
+    if not claim.ending and claim.marked and not claim.claim_spec:
         return ReleaseClaim(claim)
-    if not claim.ending and claim.demand and claim.devices is not None and not claim.held:
+    if not claim.ending and claim.claim_spec and claim.devices is not None and not claim.held:
         return AdoptAllocation(claim)
     return PruneConsumers(claim, finished) if claim.marked and finished else None

@@ -10,7 +10,7 @@ from core.model.gpu import MULTI_USER_MPS, is_older
 
 _MIB = 1024**2
 # CUDA's default, so that a process which has lost its environment still finds the daemon.
-_PIPE_FOLDER = "/tmp/nvidia-mps"
+_PIPE_DIRECTORY = "/tmp/nvidia-mps"
 _WRITABLE = ("rw", "nosuid", "nodev", "rbind", "rprivate")
 
 
@@ -36,11 +36,14 @@ class MpsFailed(Unreachable):
         super().__init__(Code.MPS_FAILED, cause, remedy)
 
 
-def client_edits(pipe_folder: str, shm_folder: str) -> ContainerEdits:
+def client_edits(pipe_directory: str, shm_directory: str) -> ContainerEdits:
     """The server names its files in /dev/shm as it goes, so clients need the whole of its folder."""
     return ContainerEdits(
-        env=(f"CUDA_MPS_PIPE_DIRECTORY={_PIPE_FOLDER}",),
-        mounts=(Mount(_PIPE_FOLDER, pipe_folder, _WRITABLE), Mount("/dev/shm", shm_folder, _WRITABLE)),
+        env=(f"CUDA_MPS_PIPE_DIRECTORY={_PIPE_DIRECTORY}",),
+        mounts=(
+            Mount(_PIPE_DIRECTORY, pipe_directory, _WRITABLE),
+            Mount("/dev/shm", shm_directory, _WRITABLE),
+        ),
     )
 
 

@@ -109,7 +109,7 @@ class ProfileReport:
 
 
 @dataclass(frozen=True)
-class CardReport:
+class GpuReport:
     name: str
     index: int
     uuid: str | None
@@ -161,7 +161,7 @@ class NodeReport:
     readiness: Readiness
     simulated: bool = False
     driver_version: str | None = None
-    cards: tuple[CardReport, ...] = ()
+    gpus: tuple[GpuReport, ...] = ()
     problems: tuple[Problem, ...] = ()
     """All that is wrong at this moment. If the node is not ready, the first is why."""
     config: ConfigReport = ConfigReport()

@@ -20,19 +20,19 @@ _REPLICA_MARK = "-replica-"
 _PARTITION_MARK = "-mig-"
 
 
-def replica_name(card_name: str, number: int) -> str:
-    return f"{card_name}{_REPLICA_MARK}{number}"
+def replica_name(gpu_name: str, number: int) -> str:
+    return f"{gpu_name}{_REPLICA_MARK}{number}"
 
 
 def without_replica(device_name: str) -> str:
     return device_name.partition(_REPLICA_MARK)[0]
 
 
-def partition_name(card_name: str, placement: str) -> str:
-    return f"{card_name}{_PARTITION_MARK}{placement}"
+def partition_name(gpu_name: str, placement: str) -> str:
+    return f"{gpu_name}{_PARTITION_MARK}{placement}"
 
 
-def card_name_of(device_name: str) -> str:
+def gpu_name_of(device_name: str) -> str:
     return without_replica(device_name).partition(_PARTITION_MARK)[0]
 
 

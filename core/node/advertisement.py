@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from core.concurrency import Trigger, Triggers
 from core.errors import Code, Problem
 from core.model.config import ServingApi
-from core.model.device_plugin import PluginDevice, PodDevice, card_of
-from core.model.resource_slice import card_name_of
+from core.model.device_plugin import PluginDevice, PodDevice, gpu_of
+from core.model.resource_slice import gpu_name_of
 from core.node.allocatable.config_rules import device_offers
-from core.node.allocatable.devices import AllocatableDevices, PublishedCards
+from core.node.allocatable.devices import AllocatableDevices, PublishedGpus
 from core.node.allocatable.offers import DeviceOffer
 from core.node.allocatable.resource_slices import SharesTaken, taken_by
 from core.node.config_manager import ConfigManager, EffectiveConfig
@@ -47,7 +47,7 @@ class _Basis:
     """All that a listing follows from, read at one moment."""
 
     inventory: Inventory
-    policy: EffectiveConfig
+    effective_config: EffectiveConfig
     software: NodeSoftware
     files: HostFileStatus
     assignments: Sequence[PodDevice]
@@ -95,31 +95,31 @@ class AdvertisementReconciler:
 
     def __init__(
         self,
-        stock: DeviceDiscovery,
-        ledger: PreparedClaims,
-        policies: ConfigManager,
+        discovery: DeviceDiscovery,
+        prepared_claims: PreparedClaims,
+        config_manager: ConfigManager,
         runtime: RuntimeTracker,
         files: HostFileCheck,
         holders: PodDeviceTracker,
         setup: GpuSetupQueue,
-        handout: DevicePluginService,
-        published: PublishedCards,
-        gpus: GpuBackend,
-        reporter: EventRecorder,
+        plugin_service: DevicePluginService,
+        published: PublishedGpus,
+        backend: GpuBackend,
+        recorder: EventRecorder,
         clock: Clock,
         triggers: Triggers,
     ) -> None:
-        self._stock = stock
-        self._ledger = ledger
-        self._policies = policies
+        self._discovery = discovery
+        self._prepared_claims = prepared_claims
+        self._config_manager = config_manager
         self._runtime = runtime
         self._files = files
         self._holders = holders
         self._setup = setup
-        self._handout = handout
+        self._plugin_service = plugin_service
         self._published = published
-        self._simulated = not gpus.needs_nvidia_runtime
-        self._reporter = reporter
+        self._simulated = not backend.needs_nvidia_runtime
+        self._recorder = recorder
         self._clock = clock
         self._triggers = triggers
         self._last_seen: dict[str, NodeDevice] = {}
@@ -128,57 +128,65 @@ class AdvertisementReconciler:
         self._refused: Mapping[str, Problem] = {}
         self._provisional_until: float | None = None
         self.has_offered = False
-        self.listing: AllocatableDevices | None = None
+        self.allocatable: AllocatableDevices | None = None
 
     def reconcile(self) -> None:
         """Make the listing afresh if anything that it follows from has changed."""
-        if not (policy := self._policies.policy):
+        if not (effective_config := self._config_manager.effective_config):
             return
         basis = _Basis(
-            self._stock.inventory,
-            policy,
+            self._discovery.inventory,
+            effective_config,
             self._runtime.software,
             self._files.found,
             self._holders.assignments,
             self._setup.outcomes,
             self._refused,
         )
-        listing = self.listing if self.listing and basis == self._basis else self._relist(basis)
+        allocatable = self.allocatable if self.allocatable and basis == self._basis else self._relist(basis)
         self._basis = basis
-        taken, is_provisional = self._taken(listing.offers), self._is_provisional(listing)
-        if (taken, is_provisional) != (listing.taken, listing.is_provisional):
-            listing = replace(listing, taken=taken, is_provisional=is_provisional)
-        self._adopt(listing)
+        taken, is_provisional = self._taken(allocatable.offers), self._is_provisional(allocatable)
+        if (taken, is_provisional) != (allocatable.taken, allocatable.is_provisional):
+            allocatable = replace(allocatable, taken=taken, is_provisional=is_provisional)
+        self._adopt(allocatable)
 
     def seconds_until_due(self) -> float | None:
-        if (listing := self.listing) and listing.is_provisional and self._provisional_until is not None:
+        if (
+            (allocatable := self.allocatable)
+            and allocatable.is_provisional
+            and self._provisional_until is not None
+        ):
             return self._provisional_until - self._clock.seconds()
-        return _SHARES_SECONDS if listing and listing.has_shared_devices else None
+        return _SHARES_SECONDS if allocatable and allocatable.has_shared_devices else None
 
-    def note_refused(self, cards: Mapping[str, Problem]) -> None:
+    def note_refused(self, gpus: Mapping[str, Problem]) -> None:
         """Replace the cards whose devices the API server refuses. Any thread may call this."""
-        if cards != self._refused:
-            self._refused = cards
+        if gpus != self._refused:
+            self._refused = gpus
             self._triggers.fire(Trigger.REFUSAL)
 
     def _relist(self, basis: _Basis) -> AllocatableDevices:
-        inventory, policy, files = basis.inventory, basis.policy, basis.files
-        offers, unmet = self._divide(inventory, policy)
-        injection = choose_injection(policy.config.options, basis.software, self._simulated, not files.common)
+        inventory, effective_config, files = basis.inventory, basis.effective_config, basis.files
+        offers, unmet = self._divide(inventory, effective_config)
+        injection = choose_injection(
+            effective_config.config.options, basis.software, self._simulated, not files.common
+        )
         assessment = _assess(offers, basis, injection)
         withheld = assessment.withheld.reasons()
 
         # Allocate must refuse a device before its worker learns that the lease is to end.
         open_offers = [offer for name, offer in assessment.sound.items() if name not in withheld]
-        self._handout.counter = _counter(open_offers, assessment.outcomes, injection, inventory)
+        self._plugin_service.counter = _counter(open_offers, assessment.outcomes, injection, inventory)
         host = self._host_terms(inventory, injection, files)
-        plan = OfferPlan(assessment.kept, assessment.servable, host, basis.assignments, policy.dra_served)
+        plan = OfferPlan(
+            assessment.kept, assessment.servable, host, basis.assignments, effective_config.dra_served
+        )
         self._setup.order(plan)
 
         problems = (*unmet, *self._problems(assessment, basis, injection))
         return AllocatableDevices(
             inventory,
-            policy,
+            effective_config,
             tuple(offers),
             withheld,
             tuple(dict.fromkeys(problems)),
@@ -200,10 +208,14 @@ class AdvertisementReconciler:
         ]
 
     def _divide(
-        self, inventory: Inventory, policy: EffectiveConfig
+        self, inventory: Inventory, effective_config: EffectiveConfig
     ) -> tuple[Sequence[DeviceOffer], Sequence[Problem]]:
-        if not (last := self._basis) or last.inventory is not inventory or last.policy != policy:
-            self._division = device_offers(self._installed(inventory), policy, inventory.driver)
+        if (
+            not (last := self._basis)
+            or last.inventory is not inventory
+            or last.effective_config != effective_config
+        ):
+            self._division = device_offers(self._installed(inventory), effective_config, inventory.driver)
         return self._division
 
     def _host_terms(
@@ -213,38 +225,38 @@ class AdvertisementReconciler:
         driver = inventory.driver
         return HostInputs(driver, injection.options, files.edits, by_cdi_alone) if driver else None
 
-    def _is_provisional(self, listing: AllocatableDevices) -> bool:
-        if not any(problem.code is Code.DEVICE_NOT_READY for problem in listing.withheld.values()):
+    def _is_provisional(self, allocatable: AllocatableDevices) -> bool:
+        if not any(problem.code is Code.DEVICE_NOT_READY for problem in allocatable.withheld.values()):
             self._provisional_until = None
         elif self._provisional_until is None:
             seconds = _PROVISIONAL_SECONDS if self.has_offered else _FIRST_PROVISIONAL_SECONDS
             self._provisional_until = self._clock.seconds() + seconds
         is_provisional = self._clock.seconds() < (self._provisional_until or 0)
-        self.has_offered |= bool(listing.offers) and not is_provisional
+        self.has_offered |= bool(allocatable.offers) and not is_provisional
         return is_provisional
 
     def _taken(self, offers: Sequence[DeviceOffer]) -> dict[str, SharesTaken]:
-        records = self._ledger.records() if any(offer.shared for offer in offers) else ()
-        return taken_by(hold for record in records for hold in record.holds)
+        checkpoints = self._prepared_claims.checkpoints() if any(offer.shared for offer in offers) else ()
+        return taken_by(hold for checkpoint in checkpoints for hold in checkpoint.holds)
 
     def _warnings(self, offers: Sequence[DeviceOffer], injection: DeviceInjection) -> list[Problem]:
         """Simulated cards often run where the host cannot be seen. Only the report says so."""
-        doors = () if self._simulated else {offer.door for offer in offers}
-        return [problem for door, problem in injection.warnings.items() if door in doors]
+        serving_apis = () if self._simulated else {offer.serving_api for offer in offers}
+        return [problem for serving_api, problem in injection.warnings.items() if serving_api in serving_apis]
 
     def _installed(self, inventory: Inventory) -> list[NodeDevice]:
         """A card that has stopped answering keeps its place, as unhealthy, so that no other takes it."""
         silent = {name for name, _ in inventory.faulty} if inventory.driver else set(self._last_seen)
         self._last_seen = {name: device for name, device in self._last_seen.items() if name in silent}
         self._last_seen |= {device.name: device for device in inventory.devices}
-        return sorted(self._last_seen.values(), key=lambda device: device.card.index)
+        return sorted(self._last_seen.values(), key=lambda device: device.gpu.index)
 
-    def _adopt(self, listing: AllocatableDevices) -> None:
-        if listing is not (before := self.listing) and listing != before:
-            self._published.intend(listing.published_cards)
-            self.listing = listing
-            warn_of_new(self._reporter, listing.problems, before.problems if before else ())
-            self._triggers.fire(Trigger.LISTING)
+    def _adopt(self, allocatable: AllocatableDevices) -> None:
+        if allocatable is not (before := self.allocatable) and allocatable != before:
+            self._published.intend(allocatable.published_gpus)
+            self.allocatable = allocatable
+            warn_of_new(self._recorder, allocatable.problems, before.problems if before else ())
+            self._triggers.fire(Trigger.ALLOCATABLE)
 
 
 def _assess(offers: Sequence[DeviceOffer], basis: _Basis, injection: DeviceInjection) -> _Assessment:
@@ -256,7 +268,9 @@ def _assess(offers: Sequence[DeviceOffer], basis: _Basis, injection: DeviceInjec
     waiting = {name: it.awaits for name, it in outcomes.items() if it.awaits}
     faults = {o.device.name: problem for o in offers if (problem := _fault(o, inventory))}
     sound = {
-        o.device.name: o for o in offers if o.door is not ServingApi.NONE and o.device.name not in faults
+        o.device.name: o
+        for o in offers
+        if o.serving_api is not ServingApi.NONE and o.device.name not in faults
     }
 
     obstacles = {name: problem for name, o in sound.items() if (problem := _obstacle(o, injection, files))}
@@ -265,8 +279,8 @@ def _assess(offers: Sequence[DeviceOffer], basis: _Basis, injection: DeviceInjec
     unservable = {name: problem for name, problem in obstacles.items() if name not in waiting}
     unservable |= {name: lack for name in unwired if (lack := files.lack_of(sound[name]))}
 
-    on_dra = (name for name, o in sound.items() if o.door is ServingApi.DRA and name not in waiting)
-    refused = {name: problem for name in on_dra if (problem := basis.refused.get(card_name_of(name)))}
+    on_dra = (name for name, o in sound.items() if o.serving_api is ServingApi.DRA and name not in waiting)
+    refused = {name: problem for name in on_dra if (problem := basis.refused.get(gpu_name_of(name)))}
     withheld = _Withheld(faults, waiting, refused, unwired, unservable)
 
     ready = {name for name in servable if _is_ready(sound[name], outcomes.get(name))}
@@ -279,15 +293,17 @@ def _held_units(assessment: _Assessment, assignments: Sequence[PodDevice]) -> fr
     """Return the units that pods have of devices that are withheld though they work."""
     withheld = assessment.withheld
     uuids = {assessment.sound[name].device.uuid for name in (*withheld.unservable, *withheld.pending)}
-    return frozenset(held.unit for held in assignments if card_of(held.unit) in uuids)
+    return frozenset(held.unit for held in assignments if gpu_of(held.unit) in uuids)
 
 
 def _is_ready(offer: DeviceOffer, outcome: OfferOutcome | None) -> bool:
-    return outcome is not None and (offer.door is ServingApi.DRA or outcome.wiring is not None)
+    return outcome is not None and (
+        offer.serving_api is ServingApi.DRA or outcome.prepared_device is not None
+    )
 
 
 def _being_set_up(offer: DeviceOffer) -> Problem:
-    return Problem(Code.DEVICE_NOT_READY, f"{offer.device.card} is being set up", "Wait a moment")
+    return Problem(Code.DEVICE_NOT_READY, f"{offer.device.gpu} is being set up", "Wait a moment")
 
 
 def _counter(
@@ -297,15 +313,19 @@ def _counter(
     inventory: Inventory,
 ) -> AllocateTable:
     matches = inventory.indexes_match_nvml
-    wired = ((offer, wiring) for offer in offers if (wiring := outcomes[offer.device.name].wiring))
+    wired = (
+        (offer, prepared_device)
+        for offer in offers
+        if (prepared_device := outcomes[offer.device.name].prepared_device)
+    )
     devices = {str(o.device.uuid): replace(it, offer=o, index_matches_nvml=matches) for o, it in wired}
     return AllocateTable(injection.options, devices)
 
 
 def _obstacle(offer: DeviceOffer, injection: DeviceInjection, files: HostFileStatus) -> Problem | None:
     """NVIDIA's runtime finds the driver's files by itself, so where it may act the wirer judges those."""
-    needs_files = offer.door is ServingApi.DRA or injection.by_cdi_alone
-    return (files.lack_of(offer) if needs_files else None) or injection.blocked.get(offer.door)
+    needs_files = offer.serving_api is ServingApi.DRA or injection.by_cdi_alone
+    return (files.lack_of(offer) if needs_files else None) or injection.blocked.get(offer.serving_api)
 
 
 def _fault(offer: DeviceOffer, inventory: Inventory) -> Problem | None:
@@ -322,17 +342,21 @@ _CHECK_SECONDS = 1
 
 
 class PluginDevicePublisher:
-    def __init__(self, dispatcher: AdvertisementReconciler, advertiser: DevicePluginAdvertiser) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, advertisement: AdvertisementReconciler, advertiser: DevicePluginAdvertiser) -> None:
+        self._advertisement = advertisement
         self._advertiser = advertiser
-        self._listing: AllocatableDevices | None = None
+        self._allocatable: AllocatableDevices | None = None
         self._units: dict[str, list[PluginDevice]] = {}
 
     def reconcile(self) -> None:
         """Once units are advertised, even a provisional listing counts: Allocate already follows it."""
-        listing = self._dispatcher.listing
-        if listing and listing is not self._listing and (self._units or not listing.is_provisional):
-            self._listing, self._units = listing, listing.units()
+        allocatable = self._advertisement.allocatable
+        if (
+            allocatable
+            and allocatable is not self._allocatable
+            and (self._units or not allocatable.is_provisional)
+        ):
+            self._allocatable, self._units = allocatable, allocatable.units()
         self._advertiser.advertise(self._units)
 
     def seconds_until_due(self) -> float | None:

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from core.concurrency import Trigger, Triggers
 from core.errors import BadInput, Code, GpudraError, Problem, Unreachable
 from core.model.config import Config, GpuRule, MigLayout, ServingApi, StoredConfig
-from core.model.gpu import Card
+from core.model.gpu import Gpu
 from core.model.releases import SliceSupport
 from core.model.resource_slice import Feature
 from core.ports.cluster import NodeView
@@ -92,7 +92,7 @@ class ConfigFlags:
 @dataclass(frozen=True)
 class EffectiveConfig:
     config: Config
-    door: ServingApi
+    serving_api: ServingApi
     reason: str
     mig: MigLayout
     dra_served: bool
@@ -102,11 +102,11 @@ class EffectiveConfig:
     def has(self, feature: Feature) -> bool:
         return self.server is None or feature in self.server.usable
 
-    def rule_for(self, card: Card) -> GpuRule:
-        return next((rule for rule in self.config.rules if _meets(card, rule)), GpuRule())
+    def rule_for(self, gpu: Gpu) -> GpuRule:
+        return next((rule for rule in self.config.rules if _meets(gpu, rule)), GpuRule())
 
-    def door_of(self, card: Card) -> ServingApi:
-        return self.rule_for(card).api or self.door
+    def serving_api_of(self, gpu: Gpu) -> ServingApi:
+        return self.rule_for(gpu).api or self.serving_api
 
 
 def matches(pattern: str, name: str) -> bool:
@@ -114,15 +114,15 @@ def matches(pattern: str, name: str) -> bool:
     return fnmatchcase(name.lower(), re.sub(r"([?\[])", r"[\1]", pattern.lower()))
 
 
-def _meets(card: Card, rule: GpuRule) -> bool:
+def _meets(gpu: Gpu, rule: GpuRule) -> bool:
     return (
-        rule.index in (None, card.index)
-        and (rule.uuid is None or rule.uuid.lower() == card.uuid.lower())
-        and (rule.product is None or matches(rule.product, card.product_name or ""))
+        rule.index in (None, gpu.index)
+        and (rule.uuid is None or rule.uuid.lower() == gpu.uuid.lower())
+        and (rule.product is None or matches(rule.product, gpu.product_name or ""))
     )
 
 
-def choose_door(flag: ServingApi | None, config: Config, dra_served: bool) -> tuple[ServingApi, str]:
+def choose_serving_api(flag: ServingApi | None, config: Config, dra_served: bool) -> tuple[ServingApi, str]:
     """The API for cards that have no rule of their own, and the reason for it."""
     if flag:
         return flag, f"{flag}, because of --api"
@@ -148,49 +148,52 @@ class ConfigManager:
         configs: Configs,
         stored: LastGoodConfig,
         node: NodeView,
-        reporter: EventRecorder,
+        recorder: EventRecorder,
         triggers: Triggers,
     ) -> None:
         self._flags = flags
         self._configs = configs
         self._stored = stored
         self._node = node
-        self._reporter = reporter
+        self._recorder = recorder
         self._triggers = triggers
         self._lock = threading.Lock()
         self._server: SliceSupport | None = None
         self._last_good: Config | None = None
-        self.policy: EffectiveConfig | None = None
+        self.effective_config: EffectiveConfig | None = None
         """None until one could be had. The node offers nothing meanwhile."""
         self.available: tuple[str, ...] = ()
         self.fault: Problem | None = None
         """Why the config that should be in force is not."""
 
     def refresh(self) -> None:
-        before = self.policy, self.available, self.fault
+        before = self.effective_config, self.available, self.fault
         told = self._problems()
         try:
             self._enforce(self._current())
             self.fault = None
         except GpudraError as error:
             self.fault = self._fall_back(error.problem)
-        warn_of_new(self._reporter, self._problems(), told)
-        if before != (self.policy, self.available, self.fault):
-            self._triggers.fire(Trigger.POLICY)
+        warn_of_new(self._recorder, self._problems(), told)
+        if before != (self.effective_config, self.available, self.fault):
+            self._triggers.fire(Trigger.CONFIG)
 
     def learn(self, server: SliceSupport) -> None:
         with self._lock:
             self._server = server
-            if not self.policy or self.policy.server == server:
+            if not self.effective_config or self.effective_config.server == server:
                 return
-            self.policy = replace(self.policy, server=server)
-        self._triggers.fire(Trigger.POLICY)
+            self.effective_config = replace(self.effective_config, server=server)
+        self._triggers.fire(Trigger.CONFIG)
 
-    def door_of(self, card: Card) -> ServingApi | None:
-        return policy.door_of(card) if (policy := self.policy) else None
+    def serving_api_of(self, gpu: Gpu) -> ServingApi | None:
+        return effective_config.serving_api_of(gpu) if (effective_config := self.effective_config) else None
 
     def _problems(self) -> list[Problem]:
-        return [*filter(None, [self.fault]), *(self.policy.config.warnings if self.policy else ())]
+        return [
+            *filter(None, [self.fault]),
+            *(self.effective_config.config.warnings if self.effective_config else ()),
+        ]
 
     def _current(self) -> Config:
         names, name = self._configs.names(), None
@@ -219,7 +222,7 @@ class ConfigManager:
 
     def _enforce(self, config: Config, *warnings: Problem) -> None:
         dra_served = self._dra_served(needed=not self._flags.api and not config.has_plugin_keys)
-        door, reason = choose_door(self._flags.api, config, dra_served)
+        serving_api, reason = choose_serving_api(self._flags.api, config, dra_served)
         # It is stored first, so that no pod is promised a limit which the next agent might not know.
         try:
             self._stored.save(StoredConfig(config.name, config.text, dra_served))
@@ -229,15 +232,17 @@ class ConfigManager:
         if warnings:
             config = replace(config, warnings=(*warnings, *config.warnings))
         with self._lock:
-            self.policy = EffectiveConfig(config, door, reason, self._flags.mig, dra_served, self._server)
+            self.effective_config = EffectiveConfig(
+                config, serving_api, reason, self._flags.mig, dra_served, self._server
+            )
 
     def _dra_served(self, needed: bool) -> bool:
         """An API server that is down holds things up only if the API must be chosen and it never answered."""
         try:
             return self._node.serves_dra()
         except Unreachable:
-            if self.policy:
-                return self.policy.dra_served
+            if self.effective_config:
+                return self.effective_config.dra_served
             with suppress(GpudraError):
                 if stored := self._stored.load():
                     return stored.dra_served

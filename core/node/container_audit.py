@@ -15,7 +15,7 @@ from core.errors import Code, Problem, Refusal, Unreachable
 from core.model.checkpoint import ClaimCheckpoint, DeviceHold
 from core.model.claim import AllocatedDevice, ObjectRef
 from core.model.config import ListStrategy
-from core.model.device_plugin import ContainerAllocation, card_of
+from core.model.device_plugin import ContainerAllocation, gpu_of
 from core.model.mps import client_edits
 from core.model.resource_slice import DRIVER_NAME
 from core.node.advertisement import AdvertisementReconciler
@@ -99,9 +99,9 @@ def _own_mounts(container: ContainerSpec, given: GrantedEdits) -> Iterator[Probl
             )
 
 
-def _clash_in_device_list(listing: GrantedEdits, other: GrantedEdits) -> bool:
+def _clash_in_device_list(allocatable: GrantedEdits, other: GrantedEdits) -> bool:
     """Every CDI spec of ours sets the variable too, to `void`."""
-    return VISIBLE_DEVICES in listing.env and (other.by_cdi or VISIBLE_DEVICES in other.env)
+    return VISIBLE_DEVICES in allocatable.env and (other.by_cdi or VISIBLE_DEVICES in other.env)
 
 
 def _overridden(cause: str, remedy: str) -> Problem:
@@ -128,9 +128,9 @@ class AllocateLog:
     ) -> Sequence[str]:
         return self._service.prefer(resource, available, required, size)
 
-    def allocate(self, resource: str, unit_ids: Sequence[str]) -> ContainerAllocation:
-        grant = self._service.allocate(resource, unit_ids)
-        self.notes.append((resource, unit_ids, grant))
+    def allocate(self, resource: str, device_ids: Sequence[str]) -> ContainerAllocation:
+        grant = self._service.allocate(resource, device_ids)
+        self.notes.append((resource, device_ids, grant))
         return grant
 
 
@@ -140,22 +140,22 @@ class ContainerAudit:
     def __init__(
         self,
         log: AllocateLog,
-        dispatcher: AdvertisementReconciler,
-        ledger: PreparedClaims,
-        gpus: GpuBackend,
+        advertisement: AdvertisementReconciler,
+        prepared_claims: PreparedClaims,
+        backend: GpuBackend,
         kubelet: PodResources,
         claims: ClaimReader,
         node: NodeView,
-        reporter: EventRecorder,
+        recorder: EventRecorder,
     ) -> None:
         self._log = log
-        self._dispatcher = dispatcher
-        self._ledger = ledger
-        self._simulated = not gpus.needs_nvidia_runtime
+        self._advertisement = advertisement
+        self._prepared_claims = prepared_claims
+        self._simulated = not backend.needs_nvidia_runtime
         self._kubelet = kubelet
         self._claims = claims
         self._node = node
-        self._reporter = reporter
+        self._recorder = recorder
         self._by_unit: dict[str, GrantedEdits] = {}
         self._by_resource: dict[str, GrantedEdits] = {}
         """The latest grant of each. It stands for a pod that the kubelet does not list, or no longer does."""
@@ -167,13 +167,17 @@ class ContainerAudit:
 
     def audit(self) -> None:
         """Asks nobody while there is nothing new. Raises if pods cannot be listed; a repeat goes on."""
-        if not (listing := self._dispatcher.listing):
+        if not (allocatable := self._advertisement.allocatable):
             return
-        claims = [record for record in self._ledger.records() if not record.is_lease and record.live_holds]
-        self._read_notes(listing.injection)
+        claims = [
+            checkpoint
+            for checkpoint in self._prepared_claims.checkpoints()
+            if not checkpoint.is_reservation and checkpoint.live_holds
+        ]
+        self._read_notes(allocatable.injection)
         self._notice(claims)
         if self._is_due:
-            self._judge(self._node.new_pods(), claims, listing.injection)
+            self._judge(self._node.new_pods(), claims, allocatable.injection)
             self._is_due = False
 
     def _read_notes(self, injection: DeviceInjection) -> None:
@@ -194,18 +198,20 @@ class ContainerAudit:
         self, pods: Sequence[PodSpec], claims: Sequence[ClaimCheckpoint], injection: DeviceInjection
     ) -> None:
         self._judged = {pod.ref: self._judged.get(pod.ref, set()) for pod in pods}
-        records = {(record.claim.namespace, record.claim.name): record for record in claims}
+        checkpoints = {
+            (checkpoint.claim.namespace, checkpoint.claim.name): checkpoint for checkpoint in claims
+        }
         self._allocated = {it.claim: known for it in claims if (known := self._allocated.get(it.claim))}
         units = self._units_held() if self._by_unit else {}
         for pod in pods:
-            given = [list(self._given(pod.ref, it, units, records)) for it in pod.containers]
+            given = [list(self._given(pod.ref, it, units, checkpoints)) for it in pod.containers]
             if (sources := {each.source for some in given for each in some}) <= self._judged[pod.ref]:
                 continue
             problems = [it for pair in zip(pod.containers, given, strict=True) for it in overrides(*pair)]
             if not self._simulated and any(not each.by_cdi for some in given for each in some):
                 problems += self._wrong_runtime(pod, injection)
             for problem in problems:
-                self._reporter.warn_pod(pod.ref, problem)
+                self._recorder.warn_pod(pod.ref, problem)
             self._judged[pod.ref] = sources
 
     def _units_held(self) -> dict[tuple[str, str, str], str]:
@@ -218,26 +224,28 @@ class ContainerAudit:
         pod: ObjectRef,
         container: ContainerSpec,
         units: Mapping[tuple[str, str, str], str],
-        records: Mapping[tuple[str, str], ClaimCheckpoint],
+        checkpoints: Mapping[tuple[str, str], ClaimCheckpoint],
     ) -> Iterator[GrantedEdits]:
         for resource in container.resources:
             unit = units.get((pod.namespace, pod.name, resource), "")
             if given := self._by_unit.get(unit) or self._by_resource.get(resource):
                 yield given
         for name, requests in container.claims.items():
-            if (record := records.get((pod.namespace, name))) and (holds := self._holds(record, requests)):
+            if (checkpoint := checkpoints.get((pod.namespace, name))) and (
+                holds := self._holds(checkpoint, requests)
+            ):
                 daemons = frozenset(hold.mps.daemon for hold in holds if hold.mps)
-                yield GrantedEdits(f"claim {record.claim}", by_cdi=True, mps_daemons=daemons)
+                yield GrantedEdits(f"claim {checkpoint.claim}", by_cdi=True, mps_daemons=daemons)
 
-    def _holds(self, record: ClaimCheckpoint, requests: frozenset[str] | None) -> Sequence[DeviceHold]:
+    def _holds(self, checkpoint: ClaimCheckpoint, requests: frozenset[str] | None) -> Sequence[DeviceHold]:
         """Return the holds for these requests. A record names none, but keeps the allocation's order."""
         if requests is None:
-            return record.live_holds
-        if record.claim not in self._allocated:
+            return checkpoint.live_holds
+        if checkpoint.claim not in self._allocated:
             with suppress(Refusal):  # The claim has ended.
-                devices = self._claims.fetch(record.claim).devices
-                self._allocated[record.claim] = [it for it in devices if it.driver == DRIVER_NAME]
-        pairs = zip(self._allocated.get(record.claim, ()), record.live_holds, strict=False)
+                devices = self._claims.fetch(checkpoint.claim).devices
+                self._allocated[checkpoint.claim] = [it for it in devices if it.driver == DRIVER_NAME]
+        pairs = zip(self._allocated.get(checkpoint.claim, ()), checkpoint.live_holds, strict=False)
         return [hold for device, hold in pairs if device.parent_request in requests]
 
     def _wrong_runtime(self, pod: PodSpec, injection: DeviceInjection) -> list[Problem]:
@@ -268,7 +276,7 @@ def _granted(
     if ListStrategy.VOLUME_MOUNTS in injection.options.list_strategies:
         env.pop(VISIBLE_DEVICES, None)  # NVIDIA's runtime reads the mounts first.
     # Each device has one daemon for all of its replicas.
-    daemons = map(card_of, units) if "CUDA_MPS_PIPE_DIRECTORY" in grant.env else ()
+    daemons = map(gpu_of, units) if "CUDA_MPS_PIPE_DIRECTORY" in grant.env else ()
     return GrantedEdits(
         resource, env, frozenset(mount.path for mount in grant.mounts), by_cdi, frozenset(daemons)
     )

@@ -122,8 +122,14 @@ def choose_injection(
         software,
         options,
         f"{_names(options)}, because {why}",
-        blocked={door: problem for door, (problem, blocks) in verdicts.items() if problem and blocks},
-        warnings={door: problem for door, (problem, blocks) in verdicts.items() if problem and not blocks},
+        blocked={
+            serving_api: problem for serving_api, (problem, blocks) in verdicts.items() if problem and blocks
+        },
+        warnings={
+            serving_api: problem
+            for serving_api, (problem, blocks) in verdicts.items()
+            if problem and not blocks
+        },
     )
 
 

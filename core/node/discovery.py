@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from core.concurrency import NamedLocks, Trigger, Triggers
 from core.errors import Code, GpudraError, NotSupported, Problem, Unreachable
-from core.model.checkpoint import ClaimCheckpoint, KnownCards, TimeSliceProbe
+from core.model.checkpoint import ClaimCheckpoint, KnownGpus, TimeSliceProbe
 from core.model.config import ServingApi
-from core.model.gpu import Card, DiscoveryResult, TimeSlice
-from core.model.resource_slice import card_name_of
+from core.model.gpu import DiscoveryResult, Gpu, TimeSlice
+from core.model.resource_slice import gpu_name_of
 from core.node.config_manager import ConfigManager
-from core.node.inventory import Inventory, Withdrawal, as_left, build_inventory, name_cards
+from core.node.inventory import Inventory, Withdrawal, as_left, build_inventory, name_gpus
 from core.node.prepared_claims import PreparedClaims
 from core.ports.cluster import NodeView
 from core.ports.events import EventRecorder, warn_of_new
@@ -24,7 +24,7 @@ from core.ports.storage import KnownGpuStore
 
 
 _NOT_YET = Problem(Code.DRIVER_UNAVAILABLE, "The GPUs are still being discovered", "Wait a moment")
-_CARD_FILE_DAMAGED = Problem(
+_GPU_FILE_DAMAGED = Problem(
     Code.STATE_DAMAGED,
     "The file of device names was damaged and has been set aside; free cards are named by their minor again",
     "Nothing is needed, unless cards have been replaced on this node: then recreate its GPU pods",
@@ -36,24 +36,24 @@ class DeviceDiscovery:
 
     def __init__(
         self,
-        gpus: GpuBackend,
-        card_file: KnownGpuStore,
-        ledger: PreparedClaims,
-        policies: ConfigManager,
-        reporter: EventRecorder,
+        backend: GpuBackend,
+        gpu_file: KnownGpuStore,
+        prepared_claims: PreparedClaims,
+        config_manager: ConfigManager,
+        recorder: EventRecorder,
         triggers: Triggers,
     ) -> None:
-        self._gpus = gpus
-        self._card_file = card_file
-        self._ledger = ledger
-        self._policies = policies
-        self._reporter = reporter
+        self._backend = backend
+        self._gpu_file = gpu_file
+        self._prepared_claims = prepared_claims
+        self._config_manager = config_manager
+        self._recorder = recorder
         self._triggers = triggers
         self._lock = threading.Lock()
         self._turns = NamedLocks()
-        self._known = KnownCards()
-        self._survey: DiscoveryResult | Problem = _NOT_YET
-        self._described: dict[str, Card] = {}
+        self._known = KnownGpus()
+        self._discovered: DiscoveryResult | Problem = _NOT_YET
+        self._described: dict[str, Gpu] = {}
         """By UUID, the cards that were described since the latest survey began, and so more recently."""
         self._any_installed = True
         self._pause: Problem | None = None
@@ -63,13 +63,13 @@ class DeviceDiscovery:
         self.inventory = Inventory.without_driver(_NOT_YET)
 
     def load(self) -> None:
-        known = self._card_file.load()
+        known = self._gpu_file.load()
         if known is None:
-            self._reporter.warn_node(_CARD_FILE_DAMAGED)
-        self._known = known or KnownCards()
+            self._recorder.warn_node(_GPU_FILE_DAMAGED)
+        self._known = known or KnownGpus()
 
     def uuid_of(self, device: str) -> str | None:
-        return next((uuid for uuid, name in self._known.names.items() if name == card_name_of(device)), None)
+        return next((uuid for uuid, name in self._known.names.items() if name == gpu_name_of(device)), None)
 
     def name_of(self, uuid: str) -> str:
         return self._known.names.get(uuid, uuid)
@@ -80,155 +80,157 @@ class DeviceDiscovery:
 
     def names(self) -> dict[str, str]:
         """Return, by UUID, the name of every card that the node has ever had or that a record names."""
-        holds = (hold for record in self._ledger.records() for hold in record.holds)
-        return {hold.uuid: card_name_of(hold.device) for hold in holds} | dict(self._known.names)
+        holds = (hold for checkpoint in self._prepared_claims.checkpoints() for hold in checkpoint.holds)
+        return {hold.uuid: gpu_name_of(hold.device) for hold in holds} | dict(self._known.names)
 
     def refresh(self) -> None:
         """Survey all of the cards."""
         with self._turns.hold(["survey"]):
             self._described = {}
-            survey = self._surveyed()
-            is_empty = not isinstance(survey, DiscoveryResult) or not (survey.cards or survey.faulty)
-            self._any_installed = not is_empty or self._gpus.any_installed()
+            discovered = self._surveyed()
+            is_empty = not isinstance(discovered, DiscoveryResult) or not (
+                discovered.gpus or discovered.faulty
+            )
+            self._any_installed = not is_empty or self._backend.any_installed()
             with self._lock:
-                self._survey = _with_cards(survey, self._described)
+                self._discovered = _with_gpus(discovered, self._described)
         self.has_surveyed = True
-        self._take_stock()
+        self._rebuild_inventory()
 
     def look_at(self, uuid: str) -> None:
         """Describe one card afresh, without waiting for any other. It may be called with the card locked."""
         try:
-            with self._ledger.witnessing() as records:
-                card = self._gpus.describe(uuid)
+            with self._prepared_claims.witnessing() as checkpoints:
+                gpu = self._backend.describe(uuid)
         except GpudraError:
             self._triggers.fire(Trigger.HARDWARE)  # It is for the survey to say whether the card is lost.
             return
         with self._lock:
-            self._described[uuid] = card = _as_left(card, records)
-            self._survey = _with_cards(self._survey, {uuid: card})
-        self._take_stock()
+            self._described[uuid] = gpu = _as_left(gpu, checkpoints)
+            self._discovered = _with_gpus(self._discovered, {uuid: gpu})
+        self._rebuild_inventory()
 
     def probe(self, uuid: str) -> None:
         """Find out whether an idle card's time slice can be set, by setting the value that it already has."""
         inventory = self.inventory
-        device = next((device for device in inventory.offered if device.card.uuid == uuid), None)
-        if not device or device.time_slice_configurable is not None or device.card.mig_enabled:
+        device = next((device for device in inventory.offered if device.gpu.uuid == uuid), None)
+        if not device or device.time_slice_configurable is not None or device.gpu.mig_enabled:
             return
         attempt = uuid, inventory.working_driver().epoch
         # Only a claim can ask for a time slice, so no other card is written to.
-        if attempt in self._tried or self._policies.door_of(device.card) is not ServingApi.DRA:
+        if attempt in self._tried or self._config_manager.serving_api_of(device.gpu) is not ServingApi.DRA:
             return
-        if self._ledger.distinct_holds_on(uuid):
+        if self._prepared_claims.distinct_holds_on(uuid):
             return  # Its holder may have its lock, and be waiting for another card.
-        with self._ledger.locking([uuid]):
+        with self._prepared_claims.locking([uuid]):
             try:
-                if self._ledger.holds_on(uuid) or self._gpus.usage(uuid).processes:
+                if self._prepared_claims.holds_on(uuid) or self._backend.usage(uuid).processes:
                     return
                 self._tried.add(attempt)
-                configurable = self._accepts_its_time_slice(device.card)
+                configurable = self._accepts_its_time_slice(device.gpu)
             except GpudraError as error:
-                self._reporter.warn_node(_probe_failed(device.card, error.problem))
+                self._recorder.warn_node(_probe_failed(device.gpu, error.problem))
                 return
-        self.learn(device.card, configurable)
+        self.learn(device.gpu, configurable)
 
-    def learn(self, card: Card, time_slice_configurable: bool) -> None:
+    def learn(self, gpu: Gpu, time_slice_configurable: bool) -> None:
         """Correct what is known of a card, from how it has answered."""
-        if not isinstance(survey := self._survey, DiscoveryResult):
+        if not isinstance(discovered := self._discovered, DiscoveryResult):
             return
-        probe = TimeSliceProbe(card.product_name, survey.driver.version, time_slice_configurable)
-        if self._known.probes.get(card.uuid) == probe:
+        probe = TimeSliceProbe(gpu.product_name, discovered.driver.version, time_slice_configurable)
+        if self._known.probes.get(gpu.uuid) == probe:
             return
         with self._turns.hold(["card file"]):
-            self._known = replace(self._known, probes={**self._known.probes, card.uuid: probe})
+            self._known = replace(self._known, probes={**self._known.probes, gpu.uuid: probe})
             # An answer that cannot be stored only costs another probe after a restart.
             with suppress(Unreachable):
-                self._card_file.save(self._known)
-        self._take_stock()
+                self._gpu_file.save(self._known)
+        self._rebuild_inventory()
 
     def withdraw(self, withdrawals: Sequence[Withdrawal]) -> None:
         """Replace the list of withdrawn cards and partitions."""
         if tuple(withdrawals) != self._withdrawals:
             self._withdrawals = tuple(withdrawals)
-            self._take_stock()
+            self._rebuild_inventory()
 
     def pause(self, why: Problem) -> None:
         """Offer nothing, for this reason, until `resume`."""
         self._pause = why
-        self._take_stock()
+        self._rebuild_inventory()
 
     def resume(self) -> None:
         """Offer nothing until the next survey, and ask for one."""
-        self._survey, self._pause = _NOT_YET, None
-        self._take_stock()
+        self._discovered, self._pause = _NOT_YET, None
+        self._rebuild_inventory()
         self._triggers.fire(Trigger.HARDWARE)
 
     def _surveyed(self) -> DiscoveryResult | Problem:
         try:
-            with self._ledger.witnessing() as records:
-                survey = self._gpus.survey()
-            self._name(survey.cards)
+            with self._prepared_claims.witnessing() as checkpoints:
+                discovered = self._backend.discover()
+            self._name(discovered.gpus)
         except GpudraError as error:
             return error.problem
-        return replace(survey, cards=tuple(_as_left(card, records) for card in survey.cards))
+        return replace(discovered, gpus=tuple(_as_left(gpu, checkpoints) for gpu in discovered.gpus))
 
-    def _take_stock(self) -> None:
+    def _rebuild_inventory(self) -> None:
         """Make the inventory afresh, and report each problem that is new."""
         with self._lock:
-            survey, before = self._pause or self._survey, self.inventory
+            discovered, before = self._pause or self._discovered, self.inventory
             now = (
-                build_inventory(survey, self._known, self._withdrawals)
-                if isinstance(survey, DiscoveryResult)
-                else Inventory.without_driver(survey)
+                build_inventory(discovered, self._known, self._withdrawals)
+                if isinstance(discovered, DiscoveryResult)
+                else Inventory.without_driver(discovered)
             )
-            if not (now.devices or now.faulty or survey is _NOT_YET or self._any_installed):
+            if not (now.devices or now.faulty or discovered is _NOT_YET or self._any_installed):
                 now = replace(now, vacant=True)
             if now == before:
                 return
             self.inventory = now
-        if not now.vacant and survey is not _NOT_YET:
-            warn_of_new(self._reporter, now.problems + now.warnings, before.problems + before.warnings)
-        self._triggers.fire(Trigger.INVENTORY, now.cards_changed_since(before))
+        if not now.vacant and discovered is not _NOT_YET:
+            warn_of_new(self._recorder, now.problems + now.warnings, before.problems + before.warnings)
+        self._triggers.fire(Trigger.INVENTORY, now.gpus_changed_since(before))
 
-    def _name(self, cards: Sequence[Card]) -> None:
+    def _name(self, gpus: Sequence[Gpu]) -> None:
         with self._turns.hold(["card file"]):
-            named = replace(self._known, names=name_cards(cards, self._names_in_use()))
+            named = replace(self._known, names=name_gpus(gpus, self._names_in_use()))
             if named != self._known:
                 # A name is published only once it is safely stored.
-                self._card_file.save(named)
+                self._gpu_file.save(named)
                 self._known = named
 
     def _names_in_use(self) -> dict[str, str]:
         """If the file of names was lost, the ledger still knows what its claims call their cards."""
         names = dict(self._known.names)
-        for hold in (hold for record in self._ledger.records() for hold in record.holds):
-            if hold.uuid not in names and card_name_of(hold.device) not in names.values():
-                names[hold.uuid] = card_name_of(hold.device)
+        for hold in (hold for checkpoint in self._prepared_claims.checkpoints() for hold in checkpoint.holds):
+            if hold.uuid not in names and gpu_name_of(hold.device) not in names.values():
+                names[hold.uuid] = gpu_name_of(hold.device)
         return names
 
-    def _accepts_its_time_slice(self, card: Card) -> bool:
+    def _accepts_its_time_slice(self, gpu: Gpu) -> bool:
         current = TimeSlice.DEFAULT
         with suppress(NotSupported):
-            current = self._gpus.time_slice(card.uuid)
+            current = self._backend.time_slice(gpu.uuid)
         try:
-            self._gpus.set_time_slice(card.uuid, current)
+            self._backend.set_time_slice(gpu.uuid, current)
         except NotSupported:
             return False
         return True
 
 
-def _as_left(card: Card, records: Sequence[ClaimCheckpoint]) -> Card:
-    holds = (hold for record in records for hold in record.holds if hold.uuid == card.uuid)
-    return as_left(card, (hold for hold in holds if hold.made or hold.changes))
+def _as_left(gpu: Gpu, checkpoints: Sequence[ClaimCheckpoint]) -> Gpu:
+    holds = (hold for checkpoint in checkpoints for hold in checkpoint.holds if hold.uuid == gpu.uuid)
+    return as_left(gpu, (hold for hold in holds if hold.made or hold.changes))
 
 
-def _with_cards(survey: DiscoveryResult | Problem, newer: Mapping[str, Card]) -> DiscoveryResult | Problem:
-    if isinstance(survey, Problem) or not newer:
-        return survey
-    return replace(survey, cards=tuple(newer.get(card.uuid, card) for card in survey.cards))
+def _with_gpus(discovered: DiscoveryResult | Problem, newer: Mapping[str, Gpu]) -> DiscoveryResult | Problem:
+    if isinstance(discovered, Problem) or not newer:
+        return discovered
+    return replace(discovered, gpus=tuple(newer.get(gpu.uuid, gpu) for gpu in discovered.gpus))
 
 
-def _probe_failed(card: Card, problem: Problem) -> Problem:
-    cause = f"Whether {card} lets its time slice be set could not be learnt: {problem.cause}"
+def _probe_failed(gpu: Gpu, problem: Problem) -> Problem:
+    cause = f"Whether {gpu} lets its time slice be set could not be learnt: {problem.cause}"
     return Problem(Code.TUNING_FAILED, cause, problem.remedy)
 
 
@@ -252,10 +254,12 @@ def pause_reason(labels: Mapping[str, str]) -> str | None:
 class DriverPause:
     """For one thread."""
 
-    def __init__(self, node: NodeView, stock: DeviceDiscovery, gpus: GpuBackend, mps: MpsDaemons) -> None:
+    def __init__(
+        self, node: NodeView, discovery: DeviceDiscovery, backend: GpuBackend, mps: MpsDaemons
+    ) -> None:
         self._node = node
-        self._stock = stock
-        self._gpus = gpus
+        self._discovery = discovery
+        self._backend = backend
         self._mps = mps
         self._paused = False
         self.is_closing = False
@@ -266,16 +270,16 @@ class DriverPause:
         if reason := pause_reason(self._node.labels()):
             self._pause(f"The GPU Operator has paused this node's GPU clients ({reason})")
         elif self._paused:
-            self._gpus.resume()
-            self._stock.resume()
+            self._backend.resume()
+            self._discovery.resume()
             self._paused = self.is_closing = False
 
     def _pause(self, asked: str) -> None:
         if not self._paused:
             self._paused = self.is_closing = True
-            self._stock.pause(_closing(asked))  # No device may be on offer once the driver is closed.
-        self.is_closing = not self._gpus.pause() or bool(self._mps.daemons())
-        self._stock.pause(_closing(asked) if self.is_closing else _paused(asked))
+            self._discovery.pause(_closing(asked))  # No device may be on offer once the driver is closed.
+        self.is_closing = not self._backend.pause() or bool(self._mps.daemons())
+        self._discovery.pause(_closing(asked) if self.is_closing else _paused(asked))
 
 
 def _closing(asked: str) -> Problem:

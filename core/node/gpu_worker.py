@@ -10,22 +10,22 @@ from core.node.health.monitor import HealthMonitor
 _WAITING_SECONDS, _OWING_SECONDS, _CALM_SECONDS = 1, 3, 20
 
 
-class CardWorker:
+class GpuWorker:
     def __init__(
         self,
-        stock: DeviceDiscovery,
+        discovery: DeviceDiscovery,
         monitor: HealthMonitor,
         recovery: CheckpointRecovery,
-        upkeep: CheckpointReconciler,
-        sweeper: OrphanedClaimCollector,
+        checkpoint_reconciler: CheckpointReconciler,
+        orphan_collector: OrphanedClaimCollector,
         setup: GpuSetupQueue,
         statuses: DeviceStatusCache,
     ) -> None:
-        self._stock = stock
+        self._discovery = discovery
         self._monitor = monitor
         self._recovery = recovery
-        self._upkeep = upkeep
-        self._sweeper = sweeper
+        self._checkpoint_reconciler = checkpoint_reconciler
+        self._orphan_collector = orphan_collector
         self._setup = setup
         self._statuses = statuses
 
@@ -33,14 +33,14 @@ class CardWorker:
         """The card is examined and put in order first, so that it is offered only once it has been."""
         if self._monitor.is_unexamined(uuid):
             return
-        self._stock.probe(uuid)
+        self._discovery.probe(uuid)
         self._recovery.free_ended(uuid)
-        self._sweeper.free_vanished(uuid)
-        self._upkeep.reconcile_card(uuid)
+        self._orphan_collector.free_vanished(uuid)
+        self._checkpoint_reconciler.reconcile_gpu(uuid)
         self._setup.reconcile(uuid)
         self._statuses.answer(uuid)
 
     def seconds_until_due(self, uuid: str) -> float:
         if self._setup.is_waiting(uuid):
             return _WAITING_SECONDS
-        return _OWING_SECONDS if self._upkeep.owes_work_on(uuid) else _CALM_SECONDS
+        return _OWING_SECONDS if self._checkpoint_reconciler.owes_work_on(uuid) else _CALM_SECONDS

@@ -45,21 +45,21 @@ class HostFileCheck:
 
     def __init__(
         self,
-        stock: DeviceDiscovery,
-        policies: ConfigManager,
+        discovery: DeviceDiscovery,
+        config_manager: ConfigManager,
         setup: GpuSetupQueue,
-        fitter: DeviceConfigurator,
-        gpus: GpuBackend,
+        configurator: DeviceConfigurator,
+        backend: GpuBackend,
         mps: MpsDaemons,
         check_disk: Callable[[], None],
         triggers: Triggers,
     ) -> None:
         """`check_disk` raises while a record or a CDI spec could not be written."""
-        self._stock = stock
-        self._policies = policies
+        self._discovery = discovery
+        self._config_manager = config_manager
         self._setup = setup
-        self._fitter = fitter
-        self._gpus = gpus
+        self._configurator = configurator
+        self._backend = backend
         self._mps = mps
         self._check_disk = check_disk
         self._triggers = triggers
@@ -76,27 +76,27 @@ class HostFileCheck:
         return _TROUBLED_LOOK_SECONDS if is_troubled else _LOOK_SECONDS
 
     def _look(self) -> HostFileStatus:
-        if not (inventory := self._stock.inventory).devices:
+        if not (inventory := self._discovery.inventory).devices:
             return HostFileStatus()
         try:
-            edits = self._fitter.common_edits()
+            edits = self._configurator.common_edits()
         except GpudraError as error:
             return (
                 HostFileStatus()
                 if error.problem.code in _OF_HARDWARE
                 else HostFileStatus(common=error.problem)
             )
-        cards = [
-            device.card
+        gpus = [
+            device.gpu
             for device in inventory.offered
-            if self._policies.door_of(device.card) is not ServingApi.NONE
+            if self._config_manager.serving_api_of(device.gpu) is not ServingApi.NONE
         ]
-        if cards and (unwritable := _problem_of(self._check_disk)):
+        if gpus and (unwritable := _problem_of(self._check_disk)):
             return HostFileStatus(edits, unwritable)
-        found = {card.uuid: _problem_of(partial(self._gpus.card_edits, card)) for card in cards}
-        for card in cards:
-            for part in (partition for partition in card.partitions if partition.uuid):
-                found[str(part.uuid)] = _problem_of(partial(self._gpus.partition_edits, card, part))
+        found = {gpu.uuid: _problem_of(partial(self._backend.gpu_edits, gpu)) for gpu in gpus}
+        for gpu in gpus:
+            for part in (partition for partition in gpu.partitions if partition.uuid):
+                found[str(part.uuid)] = _problem_of(partial(self._backend.partition_edits, gpu, part))
         if (plan := self._setup.plan) and any(_MPS in _needs(offer) for offer in plan.offers.values()):
             found[_MPS] = _problem_of(self._mps.require_available)
         return HostFileStatus(edits, None, found)
@@ -104,9 +104,9 @@ class HostFileCheck:
 
 def _needs(offer: DeviceOffer) -> tuple[str, ...]:
     # A partition that is made on demand has no files of its own yet.
-    files = offer.device.uuid or offer.device.card.uuid
+    files = offer.device.uuid or offer.device.gpu.uuid
     # Under the device-plugin API a daemon is started before its device is offered.
-    return (files, _MPS) if offer.door is ServingApi.DRA and offer.mps else (files,)
+    return (files, _MPS) if offer.serving_api is ServingApi.DRA and offer.mps else (files,)
 
 
 def _problem_of(look: Callable[[], object]) -> Problem | None:

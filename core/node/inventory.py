@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from core.errors import PAUSES, PRECAUTIONS, Code, GpudraError, Problem, Refusal, refusal
-from core.model.checkpoint import DeviceHold, DeviceKind, KnownCards, MigMode, overlap
+from core.model.checkpoint import DeviceHold, DeviceKind, KnownGpus, MigMode, overlap
 from core.model.gpu import (
-    Card,
     ComputeMode,
     DiscoveryResult,
     DriverInfo,
     FabricState,
-    FaultyCard,
+    FaultyGpu,
+    Gpu,
     MigPartition,
     MigPlacement,
 )
-from core.model.resource_slice import Taint, card_name_of, partition_name, without_replica
+from core.model.resource_slice import Taint, gpu_name_of, partition_name, without_replica
 
 # MERGED: What a node has, at one moment: its cards, their device names, and what each can do.
 
@@ -31,13 +31,13 @@ class NodeDevice:
     """A card or one of its partitions, with what the node knows beyond the card's own answers."""
 
     name: str
-    card: Card
+    gpu: Gpu
     time_slice_configurable: bool | None
     """None until the card has been tried."""
     placement: MigPlacement | None = None
 
     def __str__(self) -> str:
-        return f"Partition {self.placement} of {self.card}" if self.placement else str(self.card)
+        return f"Partition {self.placement} of {self.gpu}" if self.placement else str(self.gpu)
 
     @property
     def kind(self) -> DeviceKind:
@@ -56,33 +56,33 @@ class NodeDevice:
     @property
     def partition(self) -> MigPartition | None:
         """The one that an administrator made here, if it can be used."""
-        return next((it for it in self.card.partitions if it.placement == self.placement and it.uuid), None)
+        return next((it for it in self.gpu.partitions if it.placement == self.placement and it.uuid), None)
 
     @property
     def uuid(self) -> str | None:
         """None for a partition that is made on demand."""
         if self.placement is None:
-            return self.card.uuid
+            return self.gpu.uuid
         return partition.uuid if (partition := self.partition) else None
 
     @property
     def index(self) -> str:
         """As NVIDIA's runtime counts: `0`, or `0:1` for a partition."""
-        usable = [partition for partition in self.card.partitions if partition.uuid]
-        return f"{self.card.index}:{usable.index(it)}" if (it := self.partition) else str(self.card.index)
+        usable = [partition for partition in self.gpu.partitions if partition.uuid]
+        return f"{self.gpu.index}:{usable.index(it)}" if (it := self.partition) else str(self.gpu.index)
 
     @property
     def memory_bytes(self) -> int | None:
-        return self.placement.profile.memory_bytes if self.placement else self.card.memory_bytes
+        return self.placement.profile.memory_bytes if self.placement else self.gpu.memory_bytes
 
     def part(self, placement: MigPlacement) -> "NodeDevice":
         slug = re.sub("[^a-z0-9]", "-", placement.profile.name.replace(".", "").lower()).strip("-")
         name = partition_name(self.name, f"{slug}-{placement.profile.id}-{placement.start}")
-        return NodeDevice(name, self.card, False, placement)
+        return NodeDevice(name, self.gpu, False, placement)
 
     def parts(self) -> list["NodeDevice"]:
         """Every partition that the card could have."""
-        return [self.part(MigPlacement(it, start)) for it in self.card.mig_profiles for start in it.starts]
+        return [self.part(MigPlacement(it, start)) for it in self.gpu.mig_profiles for start in it.starts]
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Inventory:
     problems: tuple[Problem, ...] = ()
     """Why the node offers less than it might."""
     withdrawals: tuple[Withdrawal, ...] = ()
-    faulty: tuple[tuple[str, FaultyCard], ...] = ()
+    faulty: tuple[tuple[str, FaultyGpu], ...] = ()
     """Each with its device name, if it ever had one."""
     vacant: bool = False
     """The machine has no NVIDIA card, so that offering none is no fault."""
@@ -120,7 +120,7 @@ class Inventory:
     def offered(self) -> tuple[NodeDevice, ...]:
         """The cards that are not withdrawn as a whole."""
         withdrawn = {withdrawal.uuid for withdrawal in self.withdrawals if withdrawal.slices is None}
-        return tuple(device for device in self.devices if device.card.uuid not in withdrawn)
+        return tuple(device for device in self.devices if device.gpu.uuid not in withdrawn)
 
     @property
     def is_unsettled(self) -> bool:
@@ -131,14 +131,14 @@ class Inventory:
     @property
     def indexes_match_nvml(self) -> bool:
         """NVML leaves out a card that will not open and renumbers the rest, whereas our indexes stay put."""
-        indexes = sorted(device.card.index for device in self.devices)
+        indexes = sorted(device.gpu.index for device in self.devices)
         return not self.faulty and indexes == list(range(len(indexes)))
 
-    def cards_changed_since(self, before: "Inventory") -> set[str] | None:
+    def gpus_changed_since(self, before: "Inventory") -> set[str] | None:
         """Return their UUIDs, or None if the change is one for all of them."""
         if (self.driver, self.faulty) != (before.driver, before.faulty):
             return None
-        now, then = ({device.card.uuid: device for device in it.devices} for it in (self, before))
+        now, then = ({device.gpu.uuid: device for device in it.devices} for it in (self, before))
         changed = {uuid for uuid in now.keys() | then.keys() if now.get(uuid) != then.get(uuid)}
         return changed | {it.uuid for it in {*self.withdrawals} ^ {*before.withdrawals} if it.uuid}
 
@@ -149,7 +149,7 @@ class Inventory:
 
     def withdrawal_of(self, device: NodeDevice) -> Withdrawal | None:
         ones = (
-            it for it in self.withdrawals if it.uuid == device.card.uuid and overlap(it.slices, device.slices)
+            it for it in self.withdrawals if it.uuid == device.gpu.uuid and overlap(it.slices, device.slices)
         )
         return next(ones, None)
 
@@ -167,13 +167,13 @@ class Inventory:
     def find(self, name: str) -> NodeDevice:
         """Like `device_named`, but a card that answers is found even if it is withdrawn."""
         self.working_driver()
-        name, card_name = without_replica(name), card_name_of(name)
-        for whole in (device for device in self.devices if device.name == card_name):
-            if name == card_name:
+        name, gpu_name = without_replica(name), gpu_name_of(name)
+        for whole in (device for device in self.devices if device.name == gpu_name):
+            if name == gpu_name:
                 return whole
             if part := next((part for part in whole.parts() if part.name == name), None):
                 return part
-        if faulty := dict(self.faulty).get(card_name):
+        if faulty := dict(self.faulty).get(gpu_name):
             raise refusal(faulty.problem)
         raise Refusal(
             Code.DEVICE_UNKNOWN,
@@ -183,15 +183,16 @@ class Inventory:
 
 
 def build_inventory(
-    survey: DiscoveryResult, known: KnownCards, withdrawals: Sequence[Withdrawal] = ()
+    discovered: DiscoveryResult, known: KnownGpus, withdrawals: Sequence[Withdrawal] = ()
 ) -> Inventory:
     """Every surveyed card must have a name in `known`."""
     devices = tuple(
-        NodeDevice(known.names[card.uuid], card, _probed(card, survey.driver, known)) for card in survey.cards
+        NodeDevice(known.names[gpu.uuid], gpu, _probed(gpu, discovered.driver, known))
+        for gpu in discovered.gpus
     )
-    faulty = tuple((known.names.get(card.uuid or "", f"index-{card.index}"), card) for card in survey.faulty)
-    present = {card.uuid for card in survey.cards} | {card.uuid for card in survey.faulty}
-    silent = (Withdrawal(card.uuid, card.problem, _LOST) for card in survey.faulty)
+    faulty = tuple((known.names.get(gpu.uuid or "", f"index-{gpu.index}"), gpu) for gpu in discovered.faulty)
+    present = {gpu.uuid for gpu in discovered.gpus} | {gpu.uuid for gpu in discovered.faulty}
+    silent = (Withdrawal(gpu.uuid, gpu.problem, _LOST) for gpu in discovered.faulty)
     unregistered = filter(None, map(_awaiting_fabric, devices))
     # The first for a card is the one that is shown.
     withdrawals = tuple(
@@ -209,55 +210,57 @@ def build_inventory(
         problems = [
             Problem(Code.NO_GPUS, "The NVIDIA driver reports no GPUs", "Check nvidia-smi on the node")
         ]
-    return Inventory(survey.driver, devices, tuple(problems), withdrawals, faulty, warnings=survey.warnings)
+    return Inventory(
+        discovered.driver, devices, tuple(problems), withdrawals, faulty, warnings=discovered.warnings
+    )
 
 
-def as_left(card: Card, holds: Iterable[DeviceHold]) -> Card:
+def as_left(gpu: Gpu, holds: Iterable[DeviceHold]) -> Gpu:
     """The card without the partitions and the modes that these holds on it have brought about."""
     for hold in holds:
         if hold.made:
-            kept = (partition for partition in card.partitions if partition.placement.span != hold.slices)
-            card = replace(card, partitions=tuple(kept))
+            kept = (partition for partition in gpu.partitions if partition.placement.span != hold.slices)
+            gpu = replace(gpu, partitions=tuple(kept))
         for original in (change.original for change in hold.changes):
             if isinstance(original, MigMode):
-                card = replace(_out_of_fabric(card), mig_enabled=original is MigMode.ON)
+                gpu = replace(_out_of_fabric(gpu), mig_enabled=original is MigMode.ON)
             elif isinstance(original, ComputeMode):
-                card = replace(card, compute_mode=original)
-    return replace(card, mig_enabled=True) if card.partitions else card
+                gpu = replace(gpu, compute_mode=original)
+    return replace(gpu, mig_enabled=True) if gpu.partitions else gpu
 
 
-def _out_of_fabric(card: Card) -> Card:
+def _out_of_fabric(gpu: Gpu) -> Gpu:
     """A registration that our own MIG mode has suspended is nothing to wait for."""
-    pending = card.mig_enabled and card.fabric and card.fabric.state is not FabricState.REGISTERED
-    return replace(card, fabric=None) if pending else card
+    pending = gpu.mig_enabled and gpu.fabric and gpu.fabric.state is not FabricState.REGISTERED
+    return replace(gpu, fabric=None) if pending else gpu
 
 
-def name_cards(cards: Sequence[Card], names: Mapping[str, str]) -> dict[str, str]:
+def name_gpus(gpus: Sequence[Gpu], names: Mapping[str, str]) -> dict[str, str]:
     """Add a name for each new card: gpu-<minor>, or the next free number if that ever meant another card."""
     named = dict(names)
-    newcomers = [card for card in cards if card.uuid not in named]
+    newcomers = [gpu for gpu in gpus if gpu.uuid not in named]
     # Those whose own name is free go first, so that one clash does not rename its neighbours.
-    for card in sorted(newcomers, key=lambda card: f"gpu-{card.minor}" in names.values()):
-        candidates = (f"gpu-{number}" for number in count(card.minor))
-        named[card.uuid] = next(name for name in candidates if name not in named.values())
+    for gpu in sorted(newcomers, key=lambda gpu: f"gpu-{gpu.minor}" in names.values()):
+        candidates = (f"gpu-{number}" for number in count(gpu.minor))
+        named[gpu.uuid] = next(name for name in candidates if name not in named.values())
     return named
 
 
 def _awaiting_fabric(device: NodeDevice) -> Withdrawal | None:
     """MIG mode turns a card's NVLinks off and suspends its registration, which it then does not need."""
-    card = device.card
-    if not card.fabric or card.fabric.state is FabricState.REGISTERED or card.mig_enabled:
+    gpu = device.gpu
+    if not gpu.fabric or gpu.fabric.state is FabricState.REGISTERED or gpu.mig_enabled:
         return None
-    failed = card.fabric.state is FabricState.FAILED
+    failed = gpu.fabric.state is FabricState.FAILED
     what = "could not be registered" if failed else "is not yet registered"
     cause = f"{device.name} {what} with its NVSwitch fabric, and CUDA cannot start on it until it is"
     remedy = "Check that the fabric manager (nvidia-fabricmanager) runs and is of the driver's version"
-    return Withdrawal(card.uuid, Problem(Code.FABRIC_NOT_READY, cause, remedy), _NO_FABRIC)
+    return Withdrawal(gpu.uuid, Problem(Code.FABRIC_NOT_READY, cause, remedy), _NO_FABRIC)
 
 
-def _probed(card: Card, driver: DriverInfo, known: KnownCards) -> bool | None:
-    probe = known.probes.get(card.uuid)
-    if probe and (probe.product_name, probe.driver_version) == (card.product_name, driver.version):
+def _probed(gpu: Gpu, driver: DriverInfo, known: KnownGpus) -> bool | None:
+    probe = known.probes.get(gpu.uuid)
+    if probe and (probe.product_name, probe.driver_version) == (gpu.product_name, driver.version):
         return probe.configurable
     return None
 
@@ -311,7 +314,7 @@ def device_availability(device: NodeDevice, inventory: Inventory) -> Availabilit
         return Availability(inventory.problems[0])
     if withdrawal := inventory.withdrawal_of(device):
         return Availability(withdrawal.problem)
-    faulty = dict(inventory.faulty).get(card_name_of(device.name))
+    faulty = dict(inventory.faulty).get(gpu_name_of(device.name))
     return Availability(faulty.problem if faulty else None)
 
 
@@ -323,7 +326,7 @@ def availability_by_name(name: str, inventory: Inventory) -> Availability:
         return Availability(error.problem)
 
 
-def card_availability(uuid: str, inventory: Inventory, withheld: Sequence[Problem | None]) -> Availability:
+def gpu_availability(uuid: str, inventory: Inventory, withheld: Sequence[Problem | None]) -> Availability:
     """Judge a card as a whole. `withheld` says for each of its devices why it is not on offer, or None."""
     for withdrawal in inventory.withdrawals:
         if withdrawal.uuid == uuid and withdrawal.slices is None:

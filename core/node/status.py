@@ -8,12 +8,12 @@ from core.errors import STARTING, Code, GpudraError, Problem
 from core.model.checkpoint import ClaimCheckpoint, DeviceHold
 from core.model.claim import ObjectRef
 from core.model.config import ServingApi
-from core.model.device_plugin import PodDevice, card_of
+from core.model.device_plugin import PodDevice, gpu_of
 from core.model.gpu import GpuUsage
 from core.model.node_status import (
-    CardReport,
     ConfigReport,
     GpuReading,
+    GpuReport,
     Holder,
     NamespacedName,
     NodeReport,
@@ -23,7 +23,7 @@ from core.model.node_status import (
     RuntimeReport,
     device_plugin_holders,
 )
-from core.model.resource_slice import card_name_of
+from core.model.resource_slice import gpu_name_of
 from core.node.advertisement import AdvertisementReconciler
 from core.node.allocatable.devices import AllocatableDevices
 from core.node.allocatable.labels import node_labels
@@ -32,7 +32,7 @@ from core.node.config_manager import ConfigManager
 from core.node.device_plugin.pod_devices import PodDeviceTracker
 from core.node.discovery import DeviceDiscovery
 from core.node.health.monitor import HealthMonitor
-from core.node.inventory import Inventory, NodeDevice, card_availability
+from core.node.inventory import Inventory, NodeDevice, gpu_availability
 from core.node.prepared_claims import PreparedClaims
 from core.ports.clock import Clock
 from core.ports.cluster import NodeView
@@ -41,52 +41,55 @@ from core.ports.gpus import GpuBackend
 # MERGED: Each card of a node as its report shows it: how it is offered, to whom it has gone, or why it is not.
 
 
-def report_cards(
-    inventory: Inventory, listing: AllocatableDevices | None, assignments: Sequence[PodDevice]
-) -> tuple[CardReport, ...]:
+def report_gpus(
+    inventory: Inventory, allocatable: AllocatableDevices | None, assignments: Sequence[PodDevice]
+) -> tuple[GpuReport, ...]:
     if inventory.driver is None:
         return ()
     # A card that has stopped answering is still on offer, as it was last seen.
     offered = {
-        card_name_of(offer.device.name): offer.device.card for offer in (listing.offers if listing else ())
+        gpu_name_of(offer.device.name): offer.device.gpu
+        for offer in (allocatable.offers if allocatable else ())
     }
-    faulty = {name: card.last_seen for name, card in inventory.faulty if card.last_seen}
-    cards = faulty | offered | {device.name: device.card for device in inventory.devices}
+    faulty = {name: gpu.last_seen for name, gpu in inventory.faulty if gpu.last_seen}
+    gpus = faulty | offered | {device.name: device.gpu for device in inventory.devices}
     known = [
-        _card(NodeDevice(name, card, None), inventory, listing, assignments) for name, card in cards.items()
+        _gpu(NodeDevice(name, gpu, None), inventory, allocatable, assignments) for name, gpu in gpus.items()
     ]
     strangers = [
-        CardReport(name, it.index, it.uuid, problem=it.problem)
+        GpuReport(name, it.index, it.uuid, problem=it.problem)
         for name, it in inventory.faulty
-        if name not in cards
+        if name not in gpus
     ]
-    return tuple(sorted([*known, *strangers], key=lambda card: card.index))
+    return tuple(sorted([*known, *strangers], key=lambda gpu: gpu.index))
 
 
-def _card(
+def _gpu(
     device: NodeDevice,
     inventory: Inventory,
-    listing: AllocatableDevices | None,
+    allocatable: AllocatableDevices | None,
     assignments: Sequence[PodDevice],
-) -> CardReport:
-    card, withheld = device.card, listing.withheld if listing else {}
-    offers = [offer for offer in (listing.offers if listing else ()) if offer.device.card.uuid == card.uuid]
+) -> GpuReport:
+    gpu, withheld = device.gpu, allocatable.withheld if allocatable else {}
+    offers = [
+        offer for offer in (allocatable.offers if allocatable else ()) if offer.device.gpu.uuid == gpu.uuid
+    ]
     whole = next((offer for offer in offers if offer.device.placement is None), None)
-    availability = card_availability(card.uuid, inventory, [withheld.get(it.device.name) for it in offers])
-    return CardReport(
+    availability = gpu_availability(gpu.uuid, inventory, [withheld.get(it.device.name) for it in offers])
+    return GpuReport(
         device.name,
-        card.index,
-        card.uuid,
-        card.product_name,
-        card.memory_bytes,
-        api=offers[0].door if offers else ServingApi.NONE,
+        gpu.index,
+        gpu.uuid,
+        gpu.product_name,
+        gpu.memory_bytes,
+        api=offers[0].serving_api if offers else ServingApi.NONE,
         resource=_resource(whole) if whole else None,
         replicas=whole.replicas if whole else 1,
-        pods=_pods(card.uuid, assignments),
+        pods=_pods(gpu.uuid, assignments),
         problem=availability.reason,
         sharing=whole.sharing.value if whole and whole.shared else None,
         on_demand=any(offer.on_demand for offer in offers),
-        monitored=card.monitored,
+        monitored=gpu.monitored,
         partitions=tuple(
             PartitionReport(
                 offer.device.name,
@@ -104,17 +107,17 @@ def _card(
         ),
         profiles=tuple(
             ProfileReport(it.name, it.id, it.memory_slices, it.memory_bytes)
-            for it in (card.mig_profiles if any(offer.device.placement for offer in offers) else ())
+            for it in (gpu.mig_profiles if any(offer.device.placement for offer in offers) else ())
         ),
     )
 
 
 def _resource(offer: DeviceOffer) -> str | None:
-    return offer.resource if offer.door is ServingApi.DEVICE_PLUGIN else None
+    return offer.resource if offer.serving_api is ServingApi.DEVICE_PLUGIN else None
 
 
 def _pods(uuid: str | None, assignments: Sequence[PodDevice]) -> tuple[NamespacedName, ...]:
-    return tuple(sorted((held.pod_name for held in assignments if card_of(held.unit) == uuid), key=str))
+    return tuple(sorted((held.pod_name for held in assignments if gpu_of(held.unit) == uuid), key=str))
 
 
 # MERGED: Finds the pods of claims that are reserved for a PodGroup, which names none of them.
@@ -125,23 +128,23 @@ _LOOK_EVERY_SECONDS = 30
 
 
 class PodGroupCache:
-    def __init__(self, ledger: PreparedClaims, node: NodeView, clock: Clock) -> None:
-        self._ledger = ledger
+    def __init__(self, prepared_claims: PreparedClaims, node: NodeView, clock: Clock) -> None:
+        self._prepared_claims = prepared_claims
         self._node = node
         self._clock = clock
         self._pods: Mapping[ObjectRef, Sequence[ObjectRef]] = {}
         self._looked_at = 0.0
 
-    def of(self, record: ClaimCheckpoint) -> Sequence[ObjectRef]:
+    def of(self, checkpoint: ClaimCheckpoint) -> Sequence[ObjectRef]:
         """Return the pods of any claim, as last seen."""
-        return record.pods or self._pods.get(record.claim, ())
+        return checkpoint.pods or self._pods.get(checkpoint.claim, ())
 
     def seconds_until_due(self) -> float | None:
         return _LOOK_EVERY_SECONDS if self._pods else None
 
     def refresh(self) -> None:
         """List the node's pods, but only while it has such a claim. Raises if they cannot be listed."""
-        held = (it for it in self._ledger.records() if it.claim.namespace and it.live_holds)
+        held = (it for it in self._prepared_claims.checkpoints() if it.claim.namespace and it.live_holds)
         claims, now = {it.claim for it in held if not it.pods}, self._clock.seconds()
         if not claims:
             self._pods = {}
@@ -155,45 +158,55 @@ class PodGroupCache:
 class NodeStatusBuilder:
     def __init__(
         self,
-        stock: DeviceDiscovery,
-        ledger: PreparedClaims,
-        policies: ConfigManager,
-        dispatcher: AdvertisementReconciler,
+        discovery: DeviceDiscovery,
+        prepared_claims: PreparedClaims,
+        config_manager: ConfigManager,
+        advertisement: AdvertisementReconciler,
         holders: PodDeviceTracker,
         monitor: HealthMonitor,
-        gpus: GpuBackend,
+        backend: GpuBackend,
         group_pods: PodGroupCache,
     ) -> None:
-        self._stock = stock
-        self._ledger = ledger
-        self._policies = policies
-        self._dispatcher = dispatcher
+        self._discovery = discovery
+        self._prepared_claims = prepared_claims
+        self._config_manager = config_manager
+        self._advertisement = advertisement
         self._holders = holders
         self._monitor = monitor
-        self._gpus = gpus
+        self._backend = backend
         self._group_pods = group_pods
 
     def report(
         self, blank: NodeReport, obstacles: Sequence[Problem] = (), warnings: Sequence[Problem] = ()
     ) -> NodeReport:
         """`obstacles` are what keeps the agent from serving, apart from the hardware and the config."""
-        inventory, policy, listing = self._stock.inventory, self._policies.policy, self._dispatcher.listing
+        inventory, effective_config, allocatable = (
+            self._discovery.inventory,
+            self._config_manager.effective_config,
+            self._advertisement.allocatable,
+        )
         if inventory.vacant:
             return replace(blank, readiness=Readiness.IDLE)
-        config_faults = [self._policies.fault] if self._policies.fault else []
-        if listing and listing.is_provisional and not self._dispatcher.has_offered:
+        config_faults = [self._config_manager.fault] if self._config_manager.fault else []
+        if allocatable and allocatable.is_provisional and not self._advertisement.has_offered:
             obstacles = [*obstacles, STARTING]
         # One bad card is not a reason to hold up a rollout; a node with nothing but bad cards is.
-        cardless = not inventory.devices and (not policy or policy.config.options.fail_on_init_error)
-        if listing and (lack := listing.why_nothing_is_served):
+        cardless = not inventory.devices and (
+            not effective_config or effective_config.config.options.fail_on_init_error
+        )
+        if allocatable and (lack := allocatable.why_nothing_is_served):
             obstacles = [*obstacles, lack]
-        blocking = (*(inventory.problems if cardless else ()), *(() if policy else config_faults), *obstacles)
+        blocking = (
+            *(inventory.problems if cardless else ()),
+            *(() if effective_config else config_faults),
+            *obstacles,
+        )
         others = (
             *inventory.problems,
             *inventory.warnings,
             *config_faults,
-            *(policy.config.warnings if policy else ()),
-            *(listing.problems if listing else ()),
+            *(effective_config.config.warnings if effective_config else ()),
+            *(allocatable.problems if allocatable else ()),
             *self._monitor.problems,
             *warnings,
         )
@@ -201,57 +214,62 @@ class NodeStatusBuilder:
             blank,
             readiness=Readiness.NOT_READY if blocking else Readiness.READY,
             driver_version=inventory.driver.version if inventory.driver else None,
-            cards=self._cards(inventory),
+            gpus=self._gpus(inventory),
             problems=tuple(dict.fromkeys((*blocking, *others))),
             config=ConfigReport(
-                policy.config.name if policy else None,
-                self._policies.available,
-                outcome(listing.offers) if listing else "",
-                policy.reason if policy else "",
+                effective_config.config.name if effective_config else None,
+                self._config_manager.available,
+                outcome(allocatable.offers) if allocatable else "",
+                effective_config.reason if effective_config else "",
             ),
-            runtime=_report_runtime(listing) if listing else None,
+            runtime=_report_runtime(allocatable) if allocatable else None,
         )
 
     def labels(self, machine: str | None, present: Iterable[str]) -> dict[str, str | None]:
         """None at all while the cards are not known, so that a driver upgrade changes no label."""
-        listing = self._dispatcher.listing
-        if not (listing and listing.offers and listing.inventory.driver):
+        allocatable = self._advertisement.allocatable
+        if not (allocatable and allocatable.offers and allocatable.inventory.driver):
             return {}
-        strategy = listing.policy.config.options.mig_strategy
-        return node_labels(listing.inventory.driver, listing.offers, machine, strategy, present)
+        strategy = allocatable.effective_config.config.options.mig_strategy
+        return node_labels(allocatable.inventory.driver, allocatable.offers, machine, strategy, present)
 
-    def read_card(self, card: CardReport) -> GpuReading:
+    def read_gpu(self, gpu: GpuReport) -> GpuReading:
         usage = GpuUsage()
-        if card.uuid and not card.problem:
+        if gpu.uuid and not gpu.problem:
             with suppress(GpudraError):
-                usage = self._gpus.usage(card.uuid)
+                usage = self._backend.usage(gpu.uuid)
         by_claim = [
-            self._holder(record, hold)
-            for record, hold in self._ledger.holds_on(card.uuid or "")
+            self._holder(checkpoint, hold)
+            for checkpoint, hold in self._prepared_claims.holds_on(gpu.uuid or "")
             if not hold.released and hold.resource is None
         ]
-        by_unit = [*device_plugin_holders(card.pods, card.resource)]
-        for partition in card.partitions:
+        by_unit = [*device_plugin_holders(gpu.pods, gpu.resource)]
+        for partition in gpu.partitions:
             by_unit += device_plugin_holders(partition.pods, partition.resource)
-        xids = {number: count for (uuid, number), count in self._monitor.heard.items() if uuid == card.uuid}
+        xids = {number: count for (uuid, number), count in self._monitor.heard.items() if uuid == gpu.uuid}
         return GpuReading(usage, (*by_claim, *by_unit), xids)
 
-    def _holder(self, record: ClaimCheckpoint, hold: DeviceHold) -> Holder:
-        pods = tuple(map(NamespacedName.of, self._group_pods.of(record)))
-        claim = NamespacedName.of(record.claim)
+    def _holder(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> Holder:
+        pods = tuple(map(NamespacedName.of, self._group_pods.of(checkpoint)))
+        claim = NamespacedName.of(checkpoint.claim)
         return Holder(claim, pods, admin_access=hold.admin_access, shares=hold.shares or 1)
 
-    def _cards(self, inventory: Inventory) -> tuple[CardReport, ...]:
-        listing = self._dispatcher.listing
-        return report_cards(inventory, listing, self._holders.assignments)
+    def _gpus(self, inventory: Inventory) -> tuple[GpuReport, ...]:
+        allocatable = self._advertisement.allocatable
+        return report_gpus(inventory, allocatable, self._holders.assignments)
 
 
-def _report_runtime(listing: AllocatableDevices) -> RuntimeReport:
-    injection, doors = listing.injection, {offer.door for offer in listing.offers} or {listing.policy.door}
-    doubts = (
-        it for door, it in injection.warnings.items() if door in doors and it.code is Code.RUNTIME_UNKNOWN
+def _report_runtime(allocatable: AllocatableDevices) -> RuntimeReport:
+    injection, serving_apis = (
+        allocatable.injection,
+        {offer.serving_api for offer in allocatable.offers} or {allocatable.effective_config.serving_api},
     )
-    runtime, classic = injection.software.runtime, ServingApi.DEVICE_PLUGIN in doors
+    doubts = (
+        it
+        for serving_api, it in injection.warnings.items()
+        if serving_api in serving_apis and it.code is Code.RUNTIME_UNKNOWN
+    )
+    runtime, classic = injection.software.runtime, ServingApi.DEVICE_PLUGIN in serving_apis
     return RuntimeReport(
         str(runtime) if runtime.name else "",
         injection.options.list_strategies if classic else (),

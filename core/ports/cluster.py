@@ -46,7 +46,7 @@ class DeviceStatus:
 
     device: str
     """The name of the card or partition, also for a replica of it."""
-    card_uuid: str
+    gpu_uuid: str
     is_partition: bool = False
     partition_uuid: str | None = None
     product_name: str | None = None
@@ -109,7 +109,7 @@ class ResourceSlices(Protocol):
         stays out until its devices change or `reconsider` finds that they would be accepted.
         """
 
-    def cards(self) -> Collection[str]:
+    def gpus(self) -> Collection[str]:
         """Return the names of the cards that the node's slices list now. This waits for no write."""
 
     def reconsider(self) -> None:
@@ -131,7 +131,7 @@ class NodeView(Protocol):
     def labels(self) -> Mapping[str, str]:
         """As last seen. Cheap."""
 
-    def orders(self) -> Mapping[str, HealthOverrides]:
+    def health_overrides(self) -> Mapping[str, HealthOverrides]:
         """By device name, as last seen. Cheap."""
 
     def runtime_version(self) -> str:

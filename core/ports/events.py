@@ -18,7 +18,7 @@ class EventRecorder(Protocol):
     def warn_node(self, problem: Problem) -> None: ...
 
 
-def warn_of_new(reporter: EventRecorder, now: Iterable[Problem], before: Collection[Problem]) -> None:
+def warn_of_new(recorder: EventRecorder, now: Iterable[Problem], before: Collection[Problem]) -> None:
     for problem in now:
         if problem not in before:
-            reporter.warn_node(problem)
+            recorder.warn_node(problem)

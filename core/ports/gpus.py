@@ -6,10 +6,10 @@ from typing import Protocol
 from core.errors import GpuCallFailed, Problem
 from core.model.container_edits import ContainerEdits, ExtraDevices
 from core.model.gpu import (
-    Card,
     ComputeMode,
     DiscoveryResult,
     DriverInfo,
+    Gpu,
     GpuUsage,
     HealthReadings,
     MigPartition,
@@ -38,7 +38,7 @@ class GpuBackend(Protocol):
     def needs_nvidia_runtime(self) -> bool:
         """Whether a container that is only told its cards' names needs NVIDIA's runtime to get them."""
 
-    def survey(self) -> DiscoveryResult:
+    def discover(self) -> DiscoveryResult:
         """Describe the driver and its cards, by index. Changes no setting.
 
         An optional query that fails leaves its field empty. A card that cannot be opened, identified or
@@ -54,7 +54,7 @@ class GpuBackend(Protocol):
         Raises DriverUnavailable; a later call tries afresh.
         """
 
-    def describe(self, uuid: str) -> Card:
+    def describe(self, uuid: str) -> Gpu:
         """Describe one card afresh, as `survey` would list it. Asks no other card, and waits for none.
 
         A card that has left the `let_go` set is attached, and its Xids are heard from then on; the next
@@ -112,7 +112,7 @@ class GpuBackend(Protocol):
         may be told twice. With a timeout of 0 this never blocks.
         """
 
-    def vitals(self, uuid: str) -> HealthReadings: ...
+    def health_readings(self, uuid: str) -> HealthReadings: ...
 
     def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
         """Keep no handle on these cards, so that they can be reset. Replaces the last sets. Never raises.
@@ -144,10 +144,10 @@ class GpuBackend(Protocol):
     def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, Sequence[Problem]]:
         """What every GPU container needs for these extras, and a problem for each that the host lacks."""
 
-    def card_edits(self, card: Card) -> ContainerEdits:
+    def gpu_edits(self, gpu: Gpu) -> ContainerEdits:
         """What a container needs for this card, beyond `driver_edits`."""
 
-    def partition_edits(self, card: Card, partition: MigPartition) -> ContainerEdits:
+    def partition_edits(self, gpu: Gpu, partition: MigPartition) -> ContainerEdits:
         """All that a container needs for a usable partition, beyond `driver_edits`.
 
         That is its card's node, which the card's other partitions name too, and its own two capability nodes,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from core.model.checkpoint import ClaimCheckpoint, KnownCards
+from core.model.checkpoint import ClaimCheckpoint, KnownGpus
 from core.model.config import Config, StoredConfig
 from core.model.container_edits import ContainerEdits
 from core.model.health import GpuHealth
@@ -20,7 +20,7 @@ class CheckpointStore(Protocol):
         Records of earlier boots are dropped, but for leases, whose pods come back unannounced.
         """
 
-    def write(self, record: ClaimCheckpoint) -> None: ...
+    def write(self, checkpoint: ClaimCheckpoint) -> None: ...
 
     def delete(self, uid: str) -> None: ...
 
@@ -28,10 +28,10 @@ class CheckpointStore(Protocol):
 class KnownGpuStore(Protocol):
     """A save is atomic and outlasts a power cut."""
 
-    def load(self) -> KnownCards | None:
+    def load(self) -> KnownGpus | None:
         """None if the file was damaged and has been set aside."""
 
-    def save(self, known: KnownCards) -> None: ...
+    def save(self, known: KnownGpus) -> None: ...
 
 
 class HealthFile(Protocol):
@@ -47,7 +47,7 @@ class CdiSpecs(Protocol):
     """The files that tell the container runtime what each claim's containers get."""
 
     def write(
-        self, record: ClaimCheckpoint, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
+        self, checkpoint: ClaimCheckpoint, common: ContainerEdits, devices: Mapping[str, ContainerEdits]
     ) -> Mapping[str, str]:
         """Atomically. Returns each device's CDI id, which depends only on the UID and the device's name."""
 
@@ -57,7 +57,7 @@ class CdiSpecs(Protocol):
     def uids(self) -> Sequence[str]:
         """The claims that have a spec written by gpudra, or the mark of one."""
 
-    def record(self, uid: str) -> ClaimCheckpoint | None:
+    def checkpoint(self, uid: str) -> ClaimCheckpoint | None:
         """The live part of the record that it was written for.
 
         It is None if the spec is missing, damaged, marked as ended or of an earlier boot.

@@ -82,20 +82,20 @@ def _order(
 
 def _may_have_restored_cordon(report: NodeReport | None, is_annotated: bool) -> bool:
     """An agent keeps a cordon that its Node has lost, until it sees it again or is told to lift it."""
-    if not (report and report.cards):
+    if not (report and report.gpus):
         return True
     return not is_annotated or any(problem.code is Code.CORDON_RESTORED for problem in report.problems)
 
 
 def _device_named(gpu: str, node: str, report: NodeReport | None) -> str:
     """A name needs no agent, so that a card can be cordoned while its node is down."""
-    if not (report and report.cards):
+    if not (report and report.gpus):
         if re.fullmatch("gpu-[0-9]{1,9}", gpu):
             return gpu
         cause = f"No agent on {node} reports any card, so it is not known which is {gpu}"
         raise Refusal(Code.AGENT_SILENT, cause, "Give the card's name, such as gpu-0, or run `gpudra doctor`")
-    for card in report.cards:
+    for card in report.gpus:
         if gpu.lower() in (card.name, str(card.index), (card.uuid or card.name).lower()):
             return card.name
-    names = ", ".join(card.name for card in report.cards)
+    names = ", ".join(card.name for card in report.gpus)
     raise BadInput(Code.DEVICE_UNKNOWN, f"{node} has no card {gpu}", f"Name one of {names}")

@@ -9,14 +9,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from adapters.disk.directory import DiskFolder
-from core.model.checkpoint import KnownCards
+from adapters.disk.directory import DiskDirectory
+from core.model.checkpoint import KnownGpus
 from core.model.gpu import MigPartition, MigProfile, dotted
 from core.node.allocatable.resource_slices import nvlink_groups
-from core.node.inventory import Inventory, NodeDevice, build_inventory, name_cards
+from core.node.inventory import Inventory, NodeDevice, build_inventory, name_gpus
 from gpudra.backends import new_machine, real_gpus, simulated_gpus
 from gpudra.cli import options
-from gpudra.settings import PLUGINS_FOLDER, DriverPaths, Settings, read_search_path
+from gpudra.settings import PLUGINS_DIRECTORY, DriverPaths, Settings, read_search_path
 
 
 def devices(
@@ -26,13 +26,13 @@ def devices(
     host_driver_root: options.HostDriverRoot = Path("/"),
     container_driver_root: options.ContainerDriverRoot = None,
     driver_search_path: options.DriverSearchPath = None,
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Show this machine's cards and what each can do. Needs no cluster, and changes nothing."""
-    from adapters.disk.state_files import read_known_cards
+    from adapters.disk.state_files import read_known_gpus
     from gpudra.views.terminal import print_json
 
-    settings = Settings(node_name or socket.gethostname(), plugins_folder=plugins_folder)
+    settings = Settings(node_name or socket.gethostname(), plugins_directory=plugins_directory)
     paths = DriverPaths(
         host_driver_root, container_driver_root, search_path=read_search_path(driver_search_path)
     )
@@ -41,44 +41,46 @@ def devices(
     else:
         gpus = real_gpus(paths, may_write=False)
     with closing(gpus):
-        survey = gpus.survey()
-    known = read_known_cards(DiskFolder(settings.state_folder)) or KnownCards()
-    report = _report(build_inventory(survey, replace(known, names=name_cards(survey.cards, known.names))))
+        discovered = gpus.discover()
+    known = read_known_gpus(DiskDirectory(settings.state_directory)) or KnownGpus()
+    report = _report(
+        build_inventory(discovered, replace(known, names=name_gpus(discovered.gpus, known.names)))
+    )
     (print_json if output is options.Format.JSON else _print)(report)
 
 
 def _report(inventory: Inventory) -> dict[str, Any]:
     driver = inventory.working_driver()
-    groups = nvlink_groups([device.card for device in inventory.devices])
+    groups = nvlink_groups([device.gpu for device in inventory.devices])
     return {
         "driverVersion": driver.version,
         "cudaDriverVersion": dotted(driver.cuda_version),
-        "gpus": [_describe(device, groups[device.card.uuid]) for device in inventory.devices],
+        "gpus": [_describe(device, groups[device.gpu.uuid]) for device in inventory.devices],
         "problems": [{"code": problem.code, "message": problem.message} for problem in inventory.problems],
     }
 
 
 def _describe(device: NodeDevice, nvlink_group: int) -> dict[str, Any]:
-    card = device.card
+    gpu = device.gpu
     return {
-        "index": card.index,
-        "uuid": card.uuid,
-        "productName": card.product_name,
+        "index": gpu.index,
+        "uuid": gpu.uuid,
+        "productName": gpu.product_name,
         "name": device.name,
-        "minor": card.minor,
-        "architecture": card.architecture,
-        "cudaComputeCapability": dotted(card.compute_capability),
-        "memoryBytes": card.memory_bytes,
-        "pciBusID": card.pci_bus_id,
-        "numaNode": card.numa_node,
+        "minor": gpu.minor,
+        "architecture": gpu.architecture,
+        "cudaComputeCapability": dotted(gpu.compute_capability),
+        "memoryBytes": gpu.memory_bytes,
+        "pciBusID": gpu.pci_bus_id,
+        "numaNode": gpu.numa_node,
         "nvlinkGroup": nvlink_group,
         "timeSliceConfigurable": device.time_slice_configurable,
-        "migCapable": card.mig_capable,
-        "migEnabled": card.mig_enabled,
-        "migProfiles": list(map(_describe_profile, card.mig_profiles)),
-        "migInstances": list(map(_describe_partition, card.partitions)),
-        "migFault": card.mig_fault,
-        "monitored": card.monitored,
+        "migCapable": gpu.mig_capable,
+        "migEnabled": gpu.mig_enabled,
+        "migProfiles": list(map(_describe_profile, gpu.mig_profiles)),
+        "migInstances": list(map(_describe_partition, gpu.partitions)),
+        "migFault": gpu.mig_fault,
+        "monitored": gpu.monitored,
     }
 
 

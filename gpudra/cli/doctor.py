@@ -12,7 +12,7 @@ from core.errors import BadInput, Code
 from gpudra.backends import new_machine, real_gpus, simulated_gpus
 from gpudra.cli import options
 from gpudra.cli.options import Exit
-from gpudra.settings import CDI_FOLDER, KUBELET_SOCKET, PLUGINS_FOLDER, DriverPaths, read_search_path
+from gpudra.settings import CDI_DIRECTORY, KUBELET_SOCKET, PLUGINS_DIRECTORY, DriverPaths, read_search_path
 
 if TYPE_CHECKING:
     from core.diagnostics.doctor.findings import CheckResult
@@ -32,7 +32,7 @@ def doctor(
         Path | None, Option(envvar="HOST_ROOT", help="Where this process sees the host's /. Default: /.")
     ] = None,
     hook_path: options.HookPath = None,
-    cdi_root: options.CdiRoot = CDI_FOLDER,
+    cdi_root: options.CdiRoot = CDI_DIRECTORY,
     container_runtime_endpoint: options.RuntimeEndpoint = None,
 ) -> None:
     """Check an installation, and name each fault with its remedy. Changes nothing."""
@@ -108,6 +108,6 @@ def _examine_machine(
     else:
         gpus = real_gpus(paths, may_write=False)
     root = paths.host_seen_at or Path("/")
-    host = RuntimeHost(root, endpoint, root / KUBELET_SOCKET.relative_to("/"), PLUGINS_FOLDER, cdi_root)
+    host = RuntimeHost(root, endpoint, root / KUBELET_SOCKET.relative_to("/"), PLUGINS_DIRECTORY, cdi_root)
     with closing(gpus):
         return examine_machine(gpus, CriRuntime(host).describe_without_node, cdi_problem(root))

@@ -9,10 +9,10 @@ from core.errors import BadInput, Code
 from core.model.gpu import FabricState
 from gpudra.backends import agents_machine
 from gpudra.cli import options
-from gpudra.settings import PLUGINS_FOLDER
+from gpudra.settings import PLUGINS_DIRECTORY
 
 if TYPE_CHECKING:
-    from adapters.fake_gpu.state import MigInstance, SimulatedCard
+    from adapters.fake_gpu.state import MigInstance, SimulatedGpu
 
 app = typer.Typer(no_args_is_help=True, help="Inspect or disturb the simulated cards of this node's agent.")
 
@@ -22,13 +22,14 @@ _Instance = Annotated[int | None, typer.Option(help="In this partition only, by 
 
 @app.command()
 def show(
-    output: options.Output = options.Format.TEXT, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER
+    output: options.Output = options.Format.TEXT,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Show the cards and their settings."""
     from gpudra.views.terminal import print_json, print_line, print_table
 
-    state = agents_machine(plugins_folder).state()
-    gpus = list(map(_describe, state.cards))
+    state = agents_machine(plugins_directory).state()
+    gpus = list(map(_describe, state.gpus))
     if output is options.Format.JSON:
         print_json({"driverVersion": state.driver_version, "driverLoaded": state.driver_loaded, "gpus": gpus})
         return
@@ -40,15 +41,15 @@ def show(
 
 
 @app.command()
-def reboot(plugins_folder: options.PluginsFolder = PLUGINS_FOLDER) -> None:
+def reboot(plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY) -> None:
     """Clear what a reboot clears on the cards. The node and its pods go on running."""
-    agents_machine(plugins_folder).reboot()
+    agents_machine(plugins_directory).reboot()
 
 
 @app.command()
-def unload_driver(plugins_folder: options.PluginsFolder = PLUGINS_FOLDER) -> None:
+def unload_driver(plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY) -> None:
     """Take the GPU driver away. It stays away, through reboots too, until load-driver."""
-    agents_machine(plugins_folder).unload_driver()
+    agents_machine(plugins_directory).unload_driver()
 
 
 @app.command()
@@ -56,10 +57,10 @@ def load_driver(
     version: Annotated[
         str | None, typer.Argument(help="Another version than the last, as in an upgrade.")
     ] = None,
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Bring the GPU driver back, or replace it."""
-    agents_machine(plugins_folder).load_driver(version)
+    agents_machine(plugins_directory).load_driver(version)
 
 
 @app.command()
@@ -68,11 +69,11 @@ def mig(
     profiles: Annotated[
         str, typer.Argument(help="Such as 3g.20gb/1g.5gb; none for none; off for no MIG mode.")
     ],
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Partition a card by hand, as an administrator would. Partitions that stay are not touched."""
     names = [name.strip() for name in profiles.lower().split("/")]
-    agents_machine(plugins_folder).partition(
+    agents_machine(plugins_directory).partition(
         gpu, None if names == ["off"] else [] if names == ["none"] else names
     )
 
@@ -82,10 +83,10 @@ def busy(
     gpu: _Gpu,
     processes: Annotated[int, typer.Argument(min=0, max=1000, help="How many; 0 ends them.")] = 1,
     instance: _Instance = None,
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Put processes on a card, which block a reset, a MIG switch or the end of their partition."""
-    agents_machine(plugins_folder).set_processes(gpu, processes, instance)
+    agents_machine(plugins_directory).set_processes(gpu, processes, instance)
 
 
 @app.command()
@@ -93,42 +94,42 @@ def xid(
     gpu: _Gpu,
     number: Annotated[int, typer.Argument(help="Such as 31 (application), 48 (memory) or 79 (off the bus).")],
     instance: _Instance = None,
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Raise an Xid, with the harm that it does to a real card."""
-    agents_machine(plugins_folder).xid(gpu, number, instance)
+    agents_machine(plugins_directory).xid(gpu, number, instance)
 
 
 @app.command()
-def lose(gpu: _Gpu, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER) -> None:
+def lose(gpu: _Gpu, plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY) -> None:
     """Make a card fall off the bus with no Xid, until a reset or a reboot."""
-    agents_machine(plugins_folder).lose(gpu)
+    agents_machine(plugins_directory).lose(gpu)
 
 
 @app.command()
 def fabric(
     gpu: _Gpu,
     state: Annotated[FabricState, typer.Argument(help="How far the fabric manager has come with it.")],
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Make a card wait for its NVSwitch fabric, as after a boot, or register it."""
-    agents_machine(plugins_folder).set_fabric(gpu, state)
+    agents_machine(plugins_directory).set_fabric(gpu, state)
 
 
 @app.command()
-def wear_out(gpu: _Gpu, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER) -> None:
+def wear_out(gpu: _Gpu, plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY) -> None:
     """Use up a card's spare memory rows, which no reset brings back. `mend` does."""
-    agents_machine(plugins_folder).wear_out(gpu)
+    agents_machine(plugins_directory).wear_out(gpu)
 
 
 @app.command()
 def reset(
     gpu: _Gpu,
     wait: Annotated[int, typer.Option(min=0, help="Seconds to wait for the agent to let go of it.")] = 5,
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Reset a card. Like the real one, this is refused while anything has the card open."""
-    agents_machine(plugins_folder).reset(gpu, wait)
+    agents_machine(plugins_directory).reset(gpu, wait)
 
 
 @app.command()
@@ -143,42 +144,42 @@ def fail(
     ] = None,
     stall: Annotated[float | None, typer.Option(help="Let the call succeed after this many seconds.")] = None,
     times: Annotated[int | None, typer.Option(help="Only this many times, and not until `mend`.")] = None,
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Make one of a card's calls fail, stall or hang."""
     if stall is not None and failure not in (None, "stall"):
         raise BadInput(Code.BAD_FLAG, "A call that stalls does not fail", "Give --as or --stall, not both")
     failure = failure or ("error" if stall is None else "stall")
-    agents_machine(plugins_folder).fail(gpu, call, failure, times, stall or 0)
+    agents_machine(plugins_directory).fail(gpu, call, failure, times, stall or 0)
 
 
 @app.command()
 def mend(
     gpu: _Gpu,
     call: Annotated[str | None, typer.Argument(help="Only this call.")] = None,
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Undo `fail` and `wear-out`."""
-    agents_machine(plugins_folder).mend(gpu, call)
+    agents_machine(plugins_directory).mend(gpu, call)
 
 
-def _describe(card: "SimulatedCard") -> dict[str, Any]:
+def _describe(gpu: "SimulatedGpu") -> dict[str, Any]:
     return {
-        "index": card.hardware.index,
-        "uuid": card.hardware.uuid,
-        "productName": card.hardware.model.product_name,
-        "timeSlice": card.settings.time_slice.value,
-        "computeMode": card.settings.compute_mode.value,
-        "persistenceMode": card.hardware.persistence_mode,
-        "lost": card.lost,
-        "migEnabled": card.mig_enabled,
-        "migSwitchPending": card.mig_switch_pending,
-        "migInstances": list(map(_describe_instance, card.mig_instances)),
-        "processes": card.all_processes,
-        "needsReset": card.wear.needs_reset,
-        "wornOut": card.worn_out,
-        "fabric": card.fabric and card.fabric.state.value,
-        "faults": list(map(str, card.faults)),
+        "index": gpu.hardware.index,
+        "uuid": gpu.hardware.uuid,
+        "productName": gpu.hardware.model.product_name,
+        "timeSlice": gpu.settings.time_slice.value,
+        "computeMode": gpu.settings.compute_mode.value,
+        "persistenceMode": gpu.hardware.persistence_mode,
+        "lost": gpu.lost,
+        "migEnabled": gpu.mig_enabled,
+        "migSwitchPending": gpu.mig_switch_pending,
+        "migInstances": list(map(_describe_instance, gpu.mig_instances)),
+        "processes": gpu.all_processes,
+        "needsReset": gpu.wear.needs_reset,
+        "wornOut": gpu.worn_out,
+        "fabric": gpu.fabric and gpu.fabric.state.value,
+        "faults": list(map(str, gpu.faults)),
     }
 
 

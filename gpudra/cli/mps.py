@@ -10,7 +10,7 @@ from core.errors import BadInput, Code, GpudraError
 from gpudra import backends
 from gpudra.cli import options
 from gpudra.logs import LogFormat, LogLevel, start_logging
-from gpudra.settings import PLUGINS_FOLDER
+from gpudra.settings import PLUGINS_DIRECTORY
 
 if TYPE_CHECKING:
     from adapters.mps.process import ControlClient
@@ -21,14 +21,14 @@ simulated = typer.Typer(no_args_is_help=True, help="Inspect or disturb the MPS d
 
 
 def mps_supervisor(
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
     until_idle: Annotated[bool, typer.Option("--until-idle", help="End when no daemon is wanted.")] = False,
     log_format: options.LogFormatChoice = LogFormat.TEXT,
     log_level: options.LogLevelChoice = LogLevel.INFO,
 ) -> None:
     """Run the MPS daemons that this node's agent asks for. The chart or the agent starts this."""
     start_logging(log_format, log_level)
-    supervisor = backends.supervisor(plugins_folder.absolute())
+    supervisor = backends.supervisor(plugins_directory.absolute())
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: supervisor.stop())
     supervisor.run(until_idle)
@@ -36,12 +36,13 @@ def mps_supervisor(
 
 @simulated.command()
 def show(
-    output: options.Output = options.Format.TEXT, plugins_folder: options.PluginsFolder = PLUGINS_FOLDER
+    output: options.Output = options.Format.TEXT,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Show each daemon, with the limits that it reports."""
     from gpudra.views.terminal import print_json, print_table
 
-    daemons = [_describe(*found) for found in _daemons(plugins_folder).values()]
+    daemons = [_describe(*found) for found in _daemons(plugins_directory).values()]
     if output is options.Format.JSON:
         print_json({"daemons": daemons})
     else:
@@ -51,12 +52,12 @@ def show(
 @simulated.command()
 def kill(
     name: Annotated[str, typer.Argument(help="As `show` gives it.")],
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Make a daemon die. The supervisor starts it again."""
     from adapters.fake_gpu.mps_program import KILL
 
-    if not (found := _daemons(plugins_folder).get(name)):
+    if not (found := _daemons(plugins_directory).get(name)):
         remedy = "Give a name from `gpudra fake-gpu mps show`"
         raise BadInput(Code.BAD_FLAG, f"There is no MPS daemon {name!r}", remedy)
     found[1].ask(KILL)
@@ -65,23 +66,23 @@ def kill(
 @simulated.command()
 def fault(
     kind: Annotated[str, typer.Argument(help="exits, hangs, ignores-uuid-limits, ignores-limits or none.")],
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Give a fault to every daemon that starts from now on."""
     from adapters.fake_gpu.mps import MpsFault
 
     if kind not in list(MpsFault):
         raise BadInput(Code.BAD_FLAG, f"There is no MPS fault {kind!r}", f"Give one of {', '.join(MpsFault)}")
-    backends.simulated_program(plugins_folder).rehearse(MpsFault(kind))
+    backends.simulated_program(plugins_directory).rehearse(MpsFault(kind))
 
 
-def _daemons(plugins_folder: Path) -> dict[str, tuple["MpsDaemon", "ControlClient", str | None]]:
+def _daemons(plugins_directory: Path) -> dict[str, tuple["MpsDaemon", "ControlClient", str | None]]:
     """By name, each with the supervisor's word on why it is down."""
     from adapters.disk.host import read_boot_id
     from adapters.mps.process import ControlClient
 
-    program, found = backends.simulated_program(plugins_folder.absolute()), {}
-    for slot in backends.board(plugins_folder.absolute()).slots():
+    program, found = backends.simulated_program(plugins_directory.absolute()), {}
+    for slot in backends.control_dir(plugins_directory.absolute()).slots():
         if (request := slot.request()) and request.order.stands(read_boot_id(), program.epoch()):
             daemon = request.order.daemon
             found[daemon.name] = daemon, ControlClient(program.command(slot.shm), slot), _why_down(slot)

@@ -23,7 +23,7 @@ class ApiFlag(StrEnum):
     DEVICE_PLUGIN = "device-plugin"
 
     @property
-    def door(self) -> ServingApi | None:
+    def serving_api(self) -> ServingApi | None:
         return None if self is ApiFlag.AUTO else ServingApi(self)
 
 
@@ -69,7 +69,7 @@ Context = Annotated[
     str | None,
     Option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one."),
 ]
-PluginsFolder = Annotated[
+PluginsDirectory = Annotated[
     Path,
     Option(
         "--kubelet-plugins-directory-path",

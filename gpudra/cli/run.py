@@ -19,11 +19,11 @@ from gpudra.cli.plugin_flags import with_plugin_flags
 from gpudra.logs import LogFormat, LogLevel, start_logging
 from gpudra.runtime import in_bulk
 from gpudra.settings import (
-    CDI_FOLDER,
+    CDI_DIRECTORY,
     KUBELET_SOCKET,
-    PLUGINS_FOLDER,
+    PLUGINS_DIRECTORY,
     POD_RESOURCES_SOCKET,
-    REGISTRY_FOLDER,
+    REGISTRY_DIRECTORY,
     DriverPaths,
     Settings,
     read_search_path,
@@ -68,7 +68,7 @@ def run(
         str,
         Option(envvar="DP_ENABLE_HEALTHCHECKS", metavar="all|LIST", help="Xids that always withdraw one."),
     ] = "",
-    cdi_root: options.CdiRoot = CDI_FOLDER,
+    cdi_root: options.CdiRoot = CDI_DIRECTORY,
     host_driver_root: options.HostDriverRoot = Path("/"),
     container_driver_root: options.ContainerDriverRoot = None,
     driver_search_path: options.DriverSearchPath = None,
@@ -78,8 +78,8 @@ def run(
     nvidia_cdi_hook_path: options.HookPath = None,
     kubelet_registrar_directory_path: Annotated[
         Path, Option(envvar="KUBELET_REGISTRAR_DIRECTORY_PATH", help="Where the kubelet looks for plugins.")
-    ] = REGISTRY_FOLDER,
-    plugins_folder: options.PluginsFolder = PLUGINS_FOLDER,
+    ] = REGISTRY_DIRECTORY,
+    plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
     kubelet_socket: Annotated[
         Path, Option(envvar="KUBELET_SOCKET", help="The kubelet's socket for device plugins.")
     ] = KUBELET_SOCKET,
@@ -102,7 +102,7 @@ def run(
         strict_tuning=strict_tuning,
         config_path=config,
         config_overrides=overrides,
-        config_flags=ConfigFlags(api.door, mig, default_config, read_fallbacks(fallback_strategies)),
+        config_flags=ConfigFlags(api.serving_api, mig, default_config, read_fallbacks(fallback_strategies)),
         health=read_health_rules(disable_healthchecks, enable_healthchecks, additional_xids_to_ignore),
         kubeconfig=kubeconfig,
         driver=DriverPaths(
@@ -112,9 +112,9 @@ def run(
             host_root,
             read_search_path(driver_search_path),
         ),
-        cdi_folder=cdi_root,
-        registry_folder=kubelet_registrar_directory_path.absolute(),
-        plugins_folder=plugins_folder.absolute(),
+        cdi_directory=cdi_root,
+        registry_directory=kubelet_registrar_directory_path.absolute(),
+        plugins_directory=plugins_directory.absolute(),
         kubelet_socket=kubelet_socket.absolute(),
         pod_resources_socket=pod_resources_socket.absolute(),
         runtime_endpoint=container_runtime_endpoint,

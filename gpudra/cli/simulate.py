@@ -71,7 +71,9 @@ def simulate(
         cause = "--cluster and --fleet each give a fleet" if cluster else "--context is only for --cluster"
         raise BadInput(Code.BAD_FLAG, cause, "Give one or the other" if cluster else "Add --cluster")
     version = None if kube_version is None else parse_version(kube_version)
-    settings = Settings("", strict_tuning, config, config_flags=ConfigFlags(api.door, mig, default_config))
+    settings = Settings(
+        "", strict_tuning, config, config_flags=ConfigFlags(api.serving_api, mig, default_config)
+    )
     with in_bulk():
         documents = _manifests(files)
         copy = copy_files(fleet) if fleet else FleetCopy()

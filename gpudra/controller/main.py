@@ -192,7 +192,7 @@ def watch_rules(watches: Informer, planner: ClaimPlanner) -> None:
             why = unreadable_rules(error.problem)
         elif error.problem.code is not Code.DRA_NOT_SERVED:
             raise
-    if why and why != planner.floor.halted:
+    if why and why != planner.node_cache.halted:
         _log.warning("%s", why, extra={"code": why.code})
     planner.halt(why)
 

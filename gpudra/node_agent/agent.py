@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from core.concurrency import Trigger
 from core.errors import Code, Problem, bug
-from core.model.node_status import CardReport, GpuReading, NodeReport
+from core.model.node_status import GpuReading, GpuReport, NodeReport
 from core.ports.events import warn_of_new
 from gpudra.node_agent.loops import Connections, agent_loops, serves_dra
 from gpudra.node_agent.services import NodeServices
@@ -29,20 +29,25 @@ class Agent:
     def stop(self) -> None:
         """Running pods keep their cards."""
         self._runner.stop()
-        self._connections.close(withdraw=serves_dra(self.services.policies))
+        self._connections.close(withdraw=serves_dra(self.services.config_manager))
         self.services.advertiser.stop()
         self.services.mps.close()
-        self.services.gpus.close()
+        self.services.backend.close()
 
     @property
     def is_settling(self) -> bool:
         """Whether the dispatcher or a card's worker is about to change what the report would say."""
-        listing, policy = self.services.dispatcher.listing, self.services.policies.policy
-        return listing is not None and (listing.is_provisional or listing.policy != policy)
+        allocatable, effective_config = (
+            self.services.advertisement.allocatable,
+            self.services.config_manager.effective_config,
+        )
+        return allocatable is not None and (
+            allocatable.is_provisional or allocatable.effective_config != effective_config
+        )
 
     def report(self, blank: NodeReport, warnings: Sequence[Problem] = ()) -> NodeReport:
-        listing = self.services.dispatcher.listing
-        on_dra = listing is None or (listing.uses_dra and serves_dra(self.services.policies))
+        allocatable = self.services.advertisement.allocatable
+        on_dra = allocatable is None or (allocatable.uses_dra and serves_dra(self.services.config_manager))
         needs = (Impact.READINESS, Impact.DRA) if on_dra else (Impact.READINESS,)
         tasks = (task for task in self._runner.tasks if task.loop.is_in_report)
         failing = [(task.loop.need, problem) for task in tasks if (problem := task.problem)]
@@ -51,19 +56,19 @@ class Agent:
         others = (
             *warnings,
             *self._connections.warnings(),
-            *self.services.upkeep.problems,
+            *self.services.checkpoint_reconciler.problems,
             *self._stalls,
             *(problem for need, problem in failing if need is None),
         )
-        return self.services.inspector.report(blank, obstacles, others)
+        return self.services.status_builder.report(blank, obstacles, others)
 
     def labels(self) -> Mapping[str, str | None]:
-        return self.services.inspector.labels(
+        return self.services.status_builder.labels(
             self._connections.machine_type, self.services.node_view.labels()
         )
 
-    def read_card(self, card: CardReport) -> GpuReading:
-        return self.services.inspector.read_card(card)
+    def read_gpu(self, gpu: GpuReport) -> GpuReading:
+        return self.services.status_builder.read_gpu(gpu)
 
     def why_dead(self) -> Problem | None:
         """Return only what a restart would mend, so never the GPU driver, the kubelet or the API server."""
@@ -72,12 +77,12 @@ class Agent:
                 return bug(
                     TimeoutError(f"it has been trying to {task.loop.name} for over {_STUCK_SECONDS} s")
                 )
-        return self._connections.why_deaf()
+        return self._connections.check_liveness()
 
     def _look_for_stalls(self) -> None:
         stalled = (task.loop.name for task in self._runner.tasks if task.is_stalled(_STALLED_SECONDS))
         before, self._stalls = self._stalls, [_stall(name) for name in stalled]
-        warn_of_new(self.services.reporter, self._stalls, before)
+        warn_of_new(self.services.recorder, self._stalls, before)
         if self._stalls != before:
             self.services.triggers.fire(Trigger.PROBLEMS)
 

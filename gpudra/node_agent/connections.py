@@ -7,7 +7,7 @@ from pathlib import Path
 
 from adapters.disk.checkpoint import checkpoint_path
 from adapters.disk.conflicts import foreign_device_plugin
-from adapters.disk.directory import ROOM_BYTES, DiskFolder, nearest
+from adapters.disk.directory import ROOM_BYTES, DiskDirectory, nearest
 from adapters.disk.host import read_boot_id, read_machine_type
 from adapters.grpc.dra import HealthStream, dra_services
 from adapters.grpc.registration import Registration
@@ -31,38 +31,38 @@ from gpudra.settings import Settings
 _ROOM_FILES = 4
 
 
-def require_cdi_folder(settings: Settings) -> None:
+def require_cdi_directory(settings: Settings) -> None:
     """One that is not there yet is made with the first spec."""
     try:
-        DiskFolder(settings.cdi_folder).names()
+        DiskDirectory(settings.cdi_directory).names()
     except Unreachable as error:
         remedy = "Give --cdi-root, or the chart's cdiRoot, a folder in which the runtime looks for CDI specs"
         raise Unreachable(error.problem.code, error.problem.cause, remedy) from error
 
 
-def require_writable(state_folder: Path, cdi_folder: Path) -> None:
+def require_writable(state_directory: Path, cdi_directory: Path) -> None:
     """Writes nothing, since the runtime reads all of its CDI specs again at each change among them."""
-    for folder in state_folder, checkpoint_path(state_folder, read_boot_id()), cdi_folder:
+    for directory in state_directory, checkpoint_path(state_directory, read_boot_id()), cdi_directory:
         with suppress(OSError):
-            if why := _why_unwritable(nearest(folder)):
-                cause = f"{folder} cannot be written: {why}"
+            if why := _why_unwritable(nearest(directory)):
+                cause = f"{directory} cannot be written: {why}"
                 remedy = "Free some space there, mount it for writing, or correct its permissions"
                 raise Unreachable(Code.DISK_FAILED, cause, remedy)
 
 
-def _why_unwritable(folder: Path) -> str | None:
-    disk = os.statvfs(folder)
+def _why_unwritable(directory: Path) -> str | None:
+    disk = os.statvfs(directory)
     if disk.f_flag & os.ST_RDONLY:
         return "its file system is read-only"
     blocks, files = (disk.f_bavail, disk.f_favail) if os.geteuid() else (disk.f_bfree, disk.f_ffree)
     if (disk.f_blocks and blocks * disk.f_frsize < ROOM_BYTES) or (disk.f_files and files < _ROOM_FILES):
         return "its file system is full"
-    return None if os.access(folder, os.W_OK | os.X_OK) else "the agent has no permission"
+    return None if os.access(directory, os.W_OK | os.X_OK) else "the agent has no permission"
 
 
-def host_problems(settings: Settings, listing: AllocatableDevices | None, node: OwnNode) -> list[Problem]:
+def host_problems(settings: Settings, allocatable: AllocatableDevices | None, node: OwnNode) -> list[Problem]:
     found = [foreign_device_plugin(settings.kubelet_socket.parent)]
-    if listing and listing.uses_dra:
+    if allocatable and allocatable.uses_dra:
         found.append(idle_deadlock(node.kubelet_version()))
     return list(filter(None, found))
 
@@ -83,8 +83,8 @@ class LiveConnections:
         settings = services.settings
         self._services = services
         self._api = api
-        self._feed = HealthStream(settings.node_name, services.herald.device_health)
-        dra = dra_services(services.claim_calls, meter)
+        self._feed = HealthStream(settings.node_name, services.health_reporter.device_health)
+        dra = dra_services(services.dra_service, meter)
         self._registration = Registration(settings.registration_socket, settings.dra_socket, dra, self._feed)
         self._registration.on_answer = self._on_registration
         self._warnings: list[Problem] = []
@@ -114,11 +114,15 @@ class LiveConnections:
         self._feed.wake()
 
     def inspect_host(self) -> None:
-        services, before, listing = self._services, self._warnings, self._services.dispatcher.listing
-        if listing:
-            self._log_news(listing)
-        self._warnings = host_problems(services.settings, listing, services.node)
-        warn_of_new(services.reporter, self._warnings, before)
+        services, before, allocatable = (
+            self._services,
+            self._warnings,
+            self._services.advertisement.allocatable,
+        )
+        if allocatable:
+            self._log_news(allocatable)
+        self._warnings = host_problems(services.settings, allocatable, services.node)
+        warn_of_new(services.recorder, self._warnings, before)
         if self._warnings != before:
             services.triggers.fire(Trigger.PROBLEMS)
 
@@ -128,8 +132,8 @@ class LiveConnections:
     def why_unregistered(self) -> Problem | None:
         return self._registration.problem
 
-    def why_deaf(self) -> Problem | None:
-        return self._registration.why_deaf()
+    def check_liveness(self) -> Problem | None:
+        return self._registration.check_liveness()
 
     def close(self, withdraw: bool) -> None:
         if withdraw:
@@ -142,13 +146,13 @@ class LiveConnections:
         for trigger in Trigger.SLICES, Trigger.PROBLEMS:
             self._services.triggers.fire(trigger)
 
-    def _log_news(self, listing: AllocatableDevices) -> None:
-        inventory, reason = listing.inventory, listing.injection.reason
+    def _log_news(self, allocatable: AllocatableDevices) -> None:
+        inventory, reason = allocatable.inventory, allocatable.injection.reason
         if inventory.vacant and not self._was_vacant:
             _log.info("This node has no NVIDIA card, so the agent idles. %s", *inventory.problems)
         self._was_vacant = inventory.vacant
         if reason != self._logged_strategy and any(
-            it.door is ServingApi.DEVICE_PLUGIN for it in listing.offers
+            it.serving_api is ServingApi.DEVICE_PLUGIN for it in allocatable.offers
         ):
             _log.info("The device list strategy is %s", reason)
             self._logged_strategy = reason

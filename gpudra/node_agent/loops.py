@@ -12,7 +12,7 @@ from core.concurrency import Trigger
 from core.errors import Problem
 from core.node.config_manager import ConfigManager
 from gpudra.node_agent.services import NodeServices
-from gpudra.runner.loop import CardLoop, Impact, Loop, Table
+from gpudra.runner.loop import GpuLoop, Impact, Loop, Table
 
 _log = logging.getLogger(__name__)
 
@@ -48,23 +48,23 @@ class Connections(Protocol):
 
     def why_unregistered(self) -> Problem | None: ...
 
-    def why_deaf(self) -> Problem | None:
+    def check_liveness(self) -> Problem | None:
         """Return why the agent's own socket does not answer."""
 
     def close(self, withdraw: bool) -> None:
         """Stop serving. With `withdraw`, leave no slices, so that new pods wait for the next agent."""
 
 
-def node_loops(watch: Callable[[], object], report: Callable[[], None], reporter: ApiEventRecorder) -> Table:
+def node_loops(watch: Callable[[], object], report: Callable[[], None], recorder: ApiEventRecorder) -> Table:
     """These run from the start of the process, even while no agent can.
 
     A report that told of their failures would change with each failed write of it, and so ask for another.
     """
-    reported = Trigger.NODE, Trigger.POLICY, Trigger.INVENTORY, Trigger.HOLDERS, Trigger.LISTING
+    reported = Trigger.NODE, Trigger.CONFIG, Trigger.INVENTORY, Trigger.HOLDERS, Trigger.ALLOCATABLE
     return (
         Loop("watch the Node", watch, interval=1, is_watch=True, is_in_report=False),
         Loop("report on the Node", report, triggers={*reported, Trigger.PROBLEMS}, is_in_report=False),
-        Loop("send Events", reporter.flush, triggers={Trigger.EVENT}, is_in_report=False),
+        Loop("send Events", recorder.flush, triggers={Trigger.EVENT}, is_in_report=False),
     )
 
 
@@ -77,13 +77,13 @@ def agent_loops(
         *_offering(services),
         *_announcing(services, connections),
         *_following_holders(services, connections),
-        Loop("inspect the host", connections.inspect_host, 15, {Trigger.NODE, Trigger.LISTING}),
+        Loop("inspect the host", connections.inspect_host, 15, {Trigger.NODE, Trigger.ALLOCATABLE}),
         Loop("look for stalled loops", look_for_stalls, interval=30),
     )
 
 
 def _observing(services: NodeServices) -> Table:
-    pause, stock = services.driver_pause, services.stock
+    pause, discovery = services.driver_pause, services.discovery
     return (
         Loop(
             "follow the GPU Operator",
@@ -95,7 +95,7 @@ def _observing(services: NodeServices) -> Table:
         ),
         Loop(
             "read the config",
-            services.policies.refresh,
+            services.config_manager.refresh,
             interval=2,
             triggers={Trigger.NODE},
             start_wait_seconds=_FIRST_LOOK_SECONDS,
@@ -110,8 +110,8 @@ def _observing(services: NodeServices) -> Table:
         ),
         Loop(
             "survey the GPUs",
-            stock.refresh,
-            interval=lambda: 3 if stock.inventory.is_unsettled else 20,
+            discovery.refresh,
+            interval=lambda: 3 if discovery.inventory.is_unsettled else 20,
             triggers={Trigger.HARDWARE},
             start_wait_seconds=_FIRST_LOOK_SECONDS,
             need=Impact.READINESS,
@@ -138,15 +138,15 @@ def _judging_health(services: NodeServices, connections: Connections) -> Table:
         Loop("judge unlocated Xids", monitor.condemn_unlocated, monitor.seconds_until_overdue, {Trigger.XID}),
         Loop(
             "read the operator's orders",
-            monitor.obey,
+            monitor.apply_overrides,
             triggers={Trigger.NODE, Trigger.INVENTORY},
             # Without the API server, the orders that were last seen hold.
             start_wait_seconds=1,
         ),
-        Loop("store the GPUs' health", services.charts.save, triggers={Trigger.HEALTH}),
-        CardLoop(
+        Loop("store the GPUs' health", services.health_store.save, triggers={Trigger.HEALTH}),
+        GpuLoop(
             "examine {}",
-            services.stock.names,
+            services.discovery.names,
             monitor.examine,
             interval=monitor.seconds_until_examination,
             triggers={Trigger.XID, Trigger.INVENTORY, Trigger.RESET},
@@ -157,74 +157,74 @@ def _judging_health(services: NodeServices, connections: Connections) -> Table:
 
 
 def _offering(services: NodeServices) -> Table:
-    dispatcher, files, upkeep, worker = (
-        services.dispatcher,
+    advertisement, files, checkpoint_reconciler, worker = (
+        services.advertisement,
         services.file_check,
-        services.upkeep,
-        services.card_worker,
+        services.checkpoint_reconciler,
+        services.gpu_worker,
     )
-    sources = Trigger.INVENTORY, Trigger.POLICY, Trigger.RUNTIME, Trigger.FILES, Trigger.HOLDERS
+    sources = Trigger.INVENTORY, Trigger.CONFIG, Trigger.RUNTIME, Trigger.FILES, Trigger.HOLDERS
     return (
         Loop("ask who holds GPUs", services.holders.refresh, 5, start_wait_seconds=_FIRST_LOOK_SECONDS),
         Loop(
             "check the host's files",
             files.look,
             interval=files.seconds_until_due,
-            triggers={Trigger.INVENTORY, Trigger.POLICY, Trigger.PLAN},
+            triggers={Trigger.INVENTORY, Trigger.CONFIG, Trigger.PLAN},
             start_wait_seconds=_FIRST_LOOK_SECONDS,
         ),
         Loop(
             "finish cleaning up",
-            upkeep.reconcile,
-            interval=upkeep.seconds_until_due,
-            triggers={Trigger.INVENTORY, Trigger.POLICY},
+            checkpoint_reconciler.reconcile,
+            interval=checkpoint_reconciler.seconds_until_due,
+            triggers={Trigger.INVENTORY, Trigger.CONFIG},
             start_wait_seconds=3,
         ),
         Loop(
             "list what is on offer",
-            dispatcher.reconcile,
-            interval=dispatcher.seconds_until_due,
+            advertisement.reconcile,
+            interval=advertisement.seconds_until_due,
             triggers={*sources, Trigger.SET_UP, Trigger.REFUSAL},
             start_wait_seconds=_FIRST_LOOK_SECONDS,
             need=Impact.READINESS,
         ),
-        CardLoop(
+        GpuLoop(
             "set up {}",
-            services.stock.names,
+            services.discovery.names,
             worker.work_on,
             interval=worker.seconds_until_due,
             triggers={Trigger.PLAN, Trigger.INVENTORY, Trigger.FILES, Trigger.STATUS_QUERY},
         ),
         Loop(
             "restore the claims that span GPUs",
-            upkeep.restore_spanning,
-            interval=upkeep.seconds_until_restoring,
+            checkpoint_reconciler.restore_spanning,
+            interval=checkpoint_reconciler.seconds_until_restoring,
             triggers={Trigger.RESTORE},
         ),
     )
 
 
 def _announcing(services: NodeServices, connections: Connections) -> Table:
-    advertising, census, publisher = services.advertising, services.share_census, services.publisher
-    policies = services.policies
+    advertising, census, publisher = services.advertising, services.share_counter, services.publisher
+    config_manager = services.config_manager
     return (
         Loop(
             "advertise to the kubelet",
             advertising.reconcile,
             interval=advertising.seconds_until_due,
-            triggers={Trigger.LISTING},
+            triggers={Trigger.ALLOCATABLE},
             need=Impact.READINESS,
         ),
         Loop(
             "serve the kubelet",
-            lambda: connections.serve_dra(serves_dra(policies)),
+            lambda: connections.serve_dra(serves_dra(config_manager)),
             interval=2,
-            triggers={Trigger.POLICY},
+            triggers={Trigger.CONFIG},
             need=Impact.DRA,
         ),
         Loop(
             "watch ResourceSlices",
-            lambda: connections.watch_slices() if serves_dra(policies) else None,
+            lambda: connections.watch_slices() if serves_dra(config_manager) else None,
             interval=1,
             is_watch=True,
         ),
@@ -232,7 +232,7 @@ def _announcing(services: NodeServices, connections: Connections) -> Table:
             "count the claims of shared devices",
             census.refresh,
             interval=census.seconds_until_due,
-            triggers={Trigger.LISTING},
+            triggers={Trigger.ALLOCATABLE},
             start_wait_seconds=3,
             need=Impact.DRA,
         ),
@@ -240,24 +240,24 @@ def _announcing(services: NodeServices, connections: Connections) -> Table:
             "publish ResourceSlices",
             lambda: publisher.publish(connections.is_registered),
             interval=publisher.seconds_to_retry,
-            triggers={Trigger.LISTING, Trigger.SHARES, Trigger.SLICES},
+            triggers={Trigger.ALLOCATABLE, Trigger.SHARES, Trigger.SLICES},
             need=Impact.DRA,
         ),
     )
 
 
 def _following_holders(services: NodeServices, connections: Connections) -> Table:
-    statuses, groups, stock = services.status_reporter, services.group_pods, services.stock
-    faults = {Trigger.INVENTORY, Trigger.LISTING, Trigger.HOLDERS}
+    statuses, groups, discovery = services.claim_status_reporter, services.group_pods, services.discovery
+    faults = {Trigger.INVENTORY, Trigger.ALLOCATABLE, Trigger.HOLDERS}
     return (
         Loop("stream the devices' health", connections.stream_health, triggers=faults),
-        Loop("warn the holders of failed GPUs", services.herald.warn_holders, triggers=faults),
-        Loop("check what pods were granted", services.grant_audit.audit, interval=2),
-        Loop("sweep vanished claims", services.sweeper.sweep, interval=30),
+        Loop("warn the holders of failed GPUs", services.health_reporter.warn_holders, triggers=faults),
+        Loop("check what pods were granted", services.container_audit.audit, interval=2),
+        Loop("sweep vanished claims", services.orphan_collector.sweep, interval=30),
         Loop(
             "write the status of claims",
             # Before the first survey every card would pass for a faulty one.
-            lambda: statuses.reconcile() if stock.has_surveyed else None,
+            lambda: statuses.reconcile() if discovery.has_surveyed else None,
             interval=statuses.seconds_until_due,
             triggers={Trigger.CLAIMS, Trigger.INVENTORY},
             # Pods start in bursts, which go first. And most claims are deallocated this soon after their
@@ -274,6 +274,6 @@ def _following_holders(services: NodeServices, connections: Connections) -> Tabl
     )
 
 
-def serves_dra(policies: ConfigManager) -> bool:
+def serves_dra(config_manager: ConfigManager) -> bool:
     """DRA is served until it is known not to be, since pods must be able to end whatever else is wrong."""
-    return policies.policy is None or policies.policy.dra_served
+    return config_manager.effective_config is None or config_manager.effective_config.dra_served

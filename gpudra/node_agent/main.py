@@ -12,7 +12,7 @@ from adapters.disk.conflicts import (
     foreign_device_plugin,
     foreign_dra_driver,
 )
-from adapters.disk.directory import DiskFolder
+from adapters.disk.directory import DiskDirectory
 from adapters.disk.host import read_boot_id
 from adapters.grpc.registration import is_served_by_gpudra
 from adapters.grpc.server import Meter, require_bindable, unmetered
@@ -23,11 +23,11 @@ from adapters.k8s.node.events import ApiEventRecorder
 from adapters.k8s.node.own_node import OwnNode
 from core.concurrency import Trigger, Triggers
 from core.errors import STARTING, GpudraError, Problem, refusal
-from core.model.node_status import CardReport, GpuReading, NodeReport, Readiness
+from core.model.node_status import GpuReading, GpuReport, NodeReport, Readiness
 from gpudra import container
 from gpudra.backends import read_spec, spec_of_node
 from gpudra.node_agent.agent import Agent
-from gpudra.node_agent.connections import LiveConnections, require_cdi_folder
+from gpudra.node_agent.connections import LiveConnections, require_cdi_directory
 from gpudra.node_agent.loops import node_loops
 from gpudra.runner.loop import Loop
 from gpudra.runner.threaded import ThreadedRunner, within
@@ -48,12 +48,12 @@ class AgentProgram:
             read_spec(settings.fake_gpus)
         for path in settings.dra_socket, settings.registration_socket:
             require_bindable(path)
-        self._configs = container.config_files(settings, DiskFolder(settings.state_folder))
+        self._configs = container.config_files(settings, DiskDirectory(settings.state_directory))
         self._settings = settings
         self._api = LiveApi(load_agent_credentials(settings.kubeconfig))
-        self._lock = AgentLock(settings.state_folder, settings.registry_folder)
+        self._lock = AgentLock(settings.state_directory, settings.registry_directory)
         self._node = OwnNode(self._api, settings.node_name)
-        self._reporter = ApiEventRecorder(self._api, settings.node_name)
+        self._recorder = ApiEventRecorder(self._api, settings.node_name)
         self._blank_report = NodeReport(version("gpudra"), Readiness.NOT_READY)
         self._meter: Meter = unmetered
         self._agent: Agent | None = None
@@ -65,13 +65,13 @@ class AgentProgram:
         self._starter = ThreadedRunner(self._triggers, _STOP_SECONDS)
         self._runner = ThreadedRunner(self._triggers)
         self._node.on_change = partial(self._triggers.fire, Trigger.NODE)
-        self._reporter.on_queued = partial(self._triggers.fire, Trigger.EVENT)
+        self._recorder.on_queued = partial(self._triggers.fire, Trigger.EVENT)
 
     def start(self) -> None:
         if self._settings.http_endpoint:
             self._serve_http(self._settings.http_endpoint)
         self._runner.start(
-            node_loops(partial(self._node.watch, self._api), self._write_report, self._reporter)
+            node_loops(partial(self._node.watch, self._api), self._write_report, self._recorder)
         )
         self._starter.start([Loop("start", self._keep_agent_running, _LOCK_SECONDS, {Trigger.NODE})])
 
@@ -110,20 +110,20 @@ class AgentProgram:
             self._agent = None
             agent.stop()
         self._require_no_other_plugin()
-        require_cdi_folder(self._settings)
+        require_cdi_directory(self._settings)
         self._announce(f"simulated {spec}" if spec else "NVML")
         self._agent, self._spec = self._started_agent(spec), spec
         self._triggers.fire(Trigger.PROBLEMS)
 
-    def _announce(self, cards: str) -> None:
+    def _announce(self, gpus: str) -> None:
         """Once, however often the start is tried."""
-        if cards != self._announced:
-            _log.info("Starting on %s, with %s", self._settings.node_name, cards)
-            self._announced = cards
+        if gpus != self._announced:
+            _log.info("Starting on %s, with %s", self._settings.node_name, gpus)
+            self._announced = gpus
 
     def _started_agent(self, spec: str | None) -> Agent:
         process = container.ProcessAdapters(
-            self._api, self._node, self._reporter, self._configs, self._meter, self._triggers
+            self._api, self._node, self._recorder, self._configs, self._meter, self._triggers
         )
         services = (
             container.simulated(self._settings, process, spec)
@@ -144,10 +144,10 @@ class AgentProgram:
         if problem := (
             foreign_dra_driver([settings.dra_socket, settings.registration_socket])
             or foreign_device_plugin(settings.kubelet_socket.parent)
-            or foreign_claims(settings.state_folder, read_boot_id())
+            or foreign_claims(settings.state_directory, read_boot_id())
         ):
             if problem != self._start_problem:
-                self._reporter.warn_node(problem)
+                self._recorder.warn_node(problem)
             raise refusal(problem)
 
     def _write_report(self) -> None:
@@ -159,7 +159,7 @@ class AgentProgram:
         from adapters.metrics.node import Metrics
         from adapters.metrics.server import HttpEndpoint, probe_page
 
-        metrics = Metrics(self._settings.node_name, self.report, self._read_card)
+        metrics = Metrics(self._settings.node_name, self.report, self._read_gpu)
         self._meter = metrics.requests.measure
         pages = {
             "/healthz": probe_page(lambda: agent.why_dead() if (agent := self._agent) else None),
@@ -172,5 +172,5 @@ class AgentProgram:
         report = self.report()
         return report.problems[0] if report.readiness is Readiness.NOT_READY else None
 
-    def _read_card(self, card: CardReport) -> GpuReading:
-        return agent.read_card(card) if (agent := self._agent) else GpuReading()
+    def _read_gpu(self, gpu: GpuReport) -> GpuReading:
+        return agent.read_gpu(gpu) if (agent := self._agent) else GpuReading()

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from adapters.disk.cdi import CdiFolder
+from adapters.disk.cdi import CdiDirectory
 from adapters.disk.checkpoint import FileCheckpointStore
-from adapters.disk.directory import DiskWatch, Folder
+from adapters.disk.directory import Directory, DiskWatch
 from adapters.disk.state_files import (
     JsonHealthFile,
     JsonKnownGpuStore,
@@ -20,7 +20,7 @@ from adapters.k8s.node.own_node import ApiNodeView, OwnNode
 from adapters.k8s.node.slice_publisher import ApiResourceSlices
 from core.concurrency import Triggers
 from core.node.advertisement import AdvertisementReconciler, PluginDevicePublisher
-from core.node.allocatable.devices import PublishedCards
+from core.node.allocatable.devices import PublishedGpus
 from core.node.config_manager import ConfigManager
 from core.node.container_audit import AllocateLog, ContainerAudit
 from core.node.container_runtime import RuntimeTracker
@@ -35,7 +35,7 @@ from core.node.dra.claim_status import ClaimStatusReporter, DeviceStatusCache
 from core.node.dra.prepare import ClaimPreparer, DraService
 from core.node.dra.publisher import ResourceSlicePublisher, ShareCounter
 from core.node.dra.recovery import CheckpointRecovery, OrphanedClaimCollector
-from core.node.gpu_worker import CardWorker
+from core.node.gpu_worker import GpuWorker
 from core.node.health.monitor import HealthMonitor, HealthStore
 from core.node.health.reporter import HealthReporter
 from core.node.host_checks import HostFileCheck
@@ -55,60 +55,60 @@ class NodeServices:
     """The objects that one agent is made of, all built before any of its threads starts."""
 
     settings: Settings
-    gpus: GpuBackend
+    backend: GpuBackend
     mps: MpsDaemons
     clock: Clock
     triggers: Triggers
     api: Api
     node: OwnNode
-    reporter: ApiEventRecorder
+    recorder: ApiEventRecorder
     assignments: PodResources
     disk_watch: DiskWatch
-    journal: FileCheckpointStore
+    checkpoint_store: FileCheckpointStore
     last_good_config: JsonLastGoodConfig
-    card_file: JsonKnownGpuStore
+    gpu_file: JsonKnownGpuStore
     health_file: JsonHealthFile
     reported_claims: JsonReportedClaims
-    cdi: CdiFolder
+    cdi: CdiDirectory
     claims: ApiClaimReader
     claim_statuses: ApiClaimStatusWriter
     slices: ApiResourceSlices
     node_view: ApiNodeView
-    ledger: PreparedClaims
-    policies: ConfigManager
+    prepared_claims: PreparedClaims
+    config_manager: ConfigManager
     runtime: RuntimeTracker
-    stock: DeviceDiscovery
-    tuner: GpuSettingsReconciler
-    fitter: DeviceConfigurator
+    discovery: DeviceDiscovery
+    gpu_settings: GpuSettingsReconciler
+    configurator: DeviceConfigurator
     driver_pause: DriverPause
-    charts: HealthStore
+    health_store: HealthStore
     monitor: HealthMonitor
-    handout: DevicePluginService
-    grant_log: AllocateLog
+    plugin_service: DevicePluginService
+    allocate_log: AllocateLog
     advertiser: DevicePluginAdvertiser
-    published: PublishedCards
-    witnesses: PodUsageCache
-    leases: Reservations
-    wirer: DevicePluginPreparer
-    card_setup: GpuSetupQueue
+    published: PublishedGpus
+    pod_usage: PodUsageCache
+    reservations: Reservations
+    plugin_preparer: DevicePluginPreparer
+    gpu_setup: GpuSetupQueue
     holders: PodDeviceTracker
     file_check: HostFileCheck
-    dispatcher: AdvertisementReconciler
+    advertisement: AdvertisementReconciler
     advertising: PluginDevicePublisher
     preparer: ClaimPreparer
     recovery: CheckpointRecovery
-    upkeep: CheckpointReconciler
-    sweeper: OrphanedClaimCollector
+    checkpoint_reconciler: CheckpointReconciler
+    orphan_collector: OrphanedClaimCollector
     statuses: DeviceStatusCache
-    card_worker: CardWorker
-    share_census: ShareCounter
+    gpu_worker: GpuWorker
+    share_counter: ShareCounter
     publisher: ResourceSlicePublisher
-    herald: HealthReporter
-    grant_audit: ContainerAudit
-    claim_calls: DraService
-    status_reporter: ClaimStatusReporter
+    health_reporter: HealthReporter
+    container_audit: ContainerAudit
+    dra_service: DraService
+    claim_status_reporter: ClaimStatusReporter
     group_pods: PodGroupCache
-    inspector: NodeStatusBuilder
+    status_builder: NodeStatusBuilder
 
 
 def build_node_services(
@@ -117,14 +117,14 @@ def build_node_services(
     boot_id: str,
     clock: Clock,
     triggers: Triggers,
-    gpus: GpuBackend,
+    backend: GpuBackend,
     mps: MpsDaemons,
     api: Api,
     node: OwnNode,
-    reporter: ApiEventRecorder,
+    recorder: ApiEventRecorder,
     configs: Configs,
-    state_folder: Folder,
-    cdi_folder: Folder,
+    state_directory: Directory,
+    cdi_directory: Directory,
     advertiser_of: Callable[[AllocateService], DevicePluginAdvertiser],
     assignments: PodResources,
     container_runtime: ContainerRuntime,
@@ -135,222 +135,246 @@ def build_node_services(
     `check_disk` raises while it can be seen, without a write, that the two folders cannot be written.
     """
     node_name = settings.node_name
-    disk_watch = DiskWatch(state=state_folder, cdi=cdi_folder, boot_id=boot_id, clock=clock, look=check_disk)
-    journal = FileCheckpointStore(state=disk_watch.state, boot_id=boot_id)
-    last_good_config = JsonLastGoodConfig(state=state_folder)
-    card_file = JsonKnownGpuStore(state=state_folder)
-    health_file = JsonHealthFile(state=state_folder)
-    reported_claims = JsonReportedClaims(state=state_folder)
-    cdi = CdiFolder(folder=disk_watch.cdi, boot_id=boot_id, state=disk_watch.state)
+    disk_watch = DiskWatch(
+        state=state_directory, cdi=cdi_directory, boot_id=boot_id, clock=clock, look=check_disk
+    )
+    checkpoint_store = FileCheckpointStore(state=disk_watch.state, boot_id=boot_id)
+    last_good_config = JsonLastGoodConfig(state=state_directory)
+    gpu_file = JsonKnownGpuStore(state=state_directory)
+    health_file = JsonHealthFile(state=state_directory)
+    reported_claims = JsonReportedClaims(state=state_directory)
+    cdi = CdiDirectory(directory=disk_watch.cdi, boot_id=boot_id, state=disk_watch.state)
     claims = ApiClaimReader(api=api)
     claim_statuses = ApiClaimStatusWriter(api=api, node_name=node_name)
     slices = ApiResourceSlices(api=api, node_name=node_name)
     node_view = ApiNodeView(api=api, node=node, node_name=node_name)
 
-    ledger = PreparedClaims(journal=journal)
-    policies = ConfigManager(
+    prepared_claims = PreparedClaims(checkpoint_store=checkpoint_store)
+    config_manager = ConfigManager(
         flags=settings.config_flags,
         configs=configs,
         stored=last_good_config,
         node=node_view,
-        reporter=reporter,
+        recorder=recorder,
         triggers=triggers,
     )
     runtime = RuntimeTracker(runtime=container_runtime, node=node_view, clock=clock, triggers=triggers)
-    stock = DeviceDiscovery(
-        gpus=gpus, card_file=card_file, ledger=ledger, policies=policies, reporter=reporter, triggers=triggers
+    discovery = DeviceDiscovery(
+        backend=backend,
+        gpu_file=gpu_file,
+        prepared_claims=prepared_claims,
+        config_manager=config_manager,
+        recorder=recorder,
+        triggers=triggers,
     )
-    tuner = GpuSettingsReconciler(gpus=gpus, ledger=ledger, stock=stock)
-    fitter = DeviceConfigurator(
-        stock=stock,
-        policies=policies,
-        ledger=ledger,
-        tuner=tuner,
-        gpus=gpus,
+    gpu_settings = GpuSettingsReconciler(
+        backend=backend, prepared_claims=prepared_claims, discovery=discovery
+    )
+    configurator = DeviceConfigurator(
+        discovery=discovery,
+        config_manager=config_manager,
+        prepared_claims=prepared_claims,
+        gpu_settings=gpu_settings,
+        backend=backend,
         mps=mps,
         cdi=cdi,
-        reporter=reporter,
+        recorder=recorder,
     )
 
-    driver_pause = DriverPause(node=node_view, stock=stock, gpus=gpus, mps=mps)
-    charts = HealthStore(
-        node_name=node_name, file=health_file, stock=stock, reporter=reporter, triggers=triggers
+    driver_pause = DriverPause(node=node_view, discovery=discovery, backend=backend, mps=mps)
+    health_store = HealthStore(
+        node_name=node_name, file=health_file, discovery=discovery, recorder=recorder, triggers=triggers
     )
     monitor = HealthMonitor(
         rules=settings.health,
         boot_id=boot_id,
-        charts=charts,
-        stock=stock,
-        ledger=ledger,
-        gpus=gpus,
+        health_store=health_store,
+        discovery=discovery,
+        prepared_claims=prepared_claims,
+        backend=backend,
         node=node_view,
-        reporter=reporter,
+        recorder=recorder,
         clock=clock,
         triggers=triggers,
     )
 
-    handout = DevicePluginService()
-    grant_log = AllocateLog(service=handout)
-    advertiser = advertiser_of(grant_log)
-    published = PublishedCards(clock=clock)
-    witnesses = PodUsageCache(kubelet=assignments, node=node_view, slices=slices, clock=clock)
-    leases = Reservations(
-        ledger=ledger, tuner=tuner, fitter=fitter, witnesses=witnesses, published=published, clock=clock
+    plugin_service = DevicePluginService()
+    allocate_log = AllocateLog(service=plugin_service)
+    advertiser = advertiser_of(allocate_log)
+    published = PublishedGpus(clock=clock)
+    pod_usage = PodUsageCache(kubelet=assignments, node=node_view, slices=slices, clock=clock)
+    reservations = Reservations(
+        prepared_claims=prepared_claims,
+        gpu_settings=gpu_settings,
+        configurator=configurator,
+        pod_usage=pod_usage,
+        published=published,
+        clock=clock,
     )
-    wirer = DevicePluginPreparer(ledger=ledger, fitter=fitter, gpus=gpus, reporter=reporter, clock=clock)
-    card_setup = GpuSetupQueue(leases=leases, wirer=wirer, triggers=triggers)
-    holders = PodDeviceTracker(kubelet=assignments, setup=card_setup, triggers=triggers)
+    plugin_preparer = DevicePluginPreparer(
+        prepared_claims=prepared_claims,
+        configurator=configurator,
+        backend=backend,
+        recorder=recorder,
+        clock=clock,
+    )
+    gpu_setup = GpuSetupQueue(reservations=reservations, plugin_preparer=plugin_preparer, triggers=triggers)
+    holders = PodDeviceTracker(kubelet=assignments, setup=gpu_setup, triggers=triggers)
     file_check = HostFileCheck(
-        stock=stock,
-        policies=policies,
-        setup=card_setup,
-        fitter=fitter,
-        gpus=gpus,
+        discovery=discovery,
+        config_manager=config_manager,
+        setup=gpu_setup,
+        configurator=configurator,
+        backend=backend,
         mps=mps,
         check_disk=disk_watch.check,
         triggers=triggers,
     )
-    dispatcher = AdvertisementReconciler(
-        stock=stock,
-        ledger=ledger,
-        policies=policies,
+    advertisement = AdvertisementReconciler(
+        discovery=discovery,
+        prepared_claims=prepared_claims,
+        config_manager=config_manager,
         runtime=runtime,
         files=file_check,
         holders=holders,
-        setup=card_setup,
-        handout=handout,
+        setup=gpu_setup,
+        plugin_service=plugin_service,
         published=published,
-        gpus=gpus,
-        reporter=reporter,
+        backend=backend,
+        recorder=recorder,
         clock=clock,
         triggers=triggers,
     )
-    advertising = PluginDevicePublisher(dispatcher=dispatcher, advertiser=advertiser)
+    advertising = PluginDevicePublisher(advertisement=advertisement, advertiser=advertiser)
 
     preparer = ClaimPreparer(
         node_name=node_name,
         strict_tuning=settings.strict_tuning,
         claims=claims,
-        stock=stock,
-        ledger=ledger,
-        dispatcher=dispatcher,
-        tuner=tuner,
-        fitter=fitter,
-        reporter=reporter,
+        discovery=discovery,
+        prepared_claims=prepared_claims,
+        advertisement=advertisement,
+        gpu_settings=gpu_settings,
+        configurator=configurator,
+        recorder=recorder,
     )
     recovery = CheckpointRecovery(
         node_name=node_name,
-        stock=stock,
-        ledger=ledger,
+        discovery=discovery,
+        prepared_claims=prepared_claims,
         preparer=preparer,
-        fitter=fitter,
+        configurator=configurator,
         cdi=cdi,
         claims=claims,
-        gpus=gpus,
+        backend=backend,
         published=published,
-        reporter=reporter,
+        recorder=recorder,
         triggers=triggers,
     )
-    upkeep = CheckpointReconciler(
-        stock=stock,
-        ledger=ledger,
+    checkpoint_reconciler = CheckpointReconciler(
+        discovery=discovery,
+        prepared_claims=prepared_claims,
         files=file_check,
-        fitter=fitter,
+        configurator=configurator,
         preparer=preparer,
-        gpus=gpus,
+        backend=backend,
         mps=mps,
         recovery=recovery,
-        reporter=reporter,
+        recorder=recorder,
         triggers=triggers,
     )
-    sweeper = OrphanedClaimCollector(
+    orphan_collector = OrphanedClaimCollector(
         node_name=node_name,
         claims=claims,
         kubelet=assignments,
-        gpus=gpus,
-        ledger=ledger,
+        backend=backend,
+        prepared_claims=prepared_claims,
         preparer=preparer,
-        reporter=reporter,
+        recorder=recorder,
         clock=clock,
         triggers=triggers,
     )
-    statuses = DeviceStatusCache(stock=stock, gpus=gpus, triggers=triggers)
-    card_worker = CardWorker(
-        stock=stock,
+    statuses = DeviceStatusCache(discovery=discovery, backend=backend, triggers=triggers)
+    gpu_worker = GpuWorker(
+        discovery=discovery,
         monitor=monitor,
         recovery=recovery,
-        upkeep=upkeep,
-        sweeper=sweeper,
-        setup=card_setup,
+        checkpoint_reconciler=checkpoint_reconciler,
+        orphan_collector=orphan_collector,
+        setup=gpu_setup,
         statuses=statuses,
     )
-    share_census = ShareCounter(
-        dispatcher=dispatcher, ledger=ledger, node=node_view, clock=clock, triggers=triggers
+    share_counter = ShareCounter(
+        advertisement=advertisement,
+        prepared_claims=prepared_claims,
+        node=node_view,
+        clock=clock,
+        triggers=triggers,
     )
     publisher = ResourceSlicePublisher(
-        dispatcher=dispatcher,
-        policies=policies,
-        census=share_census,
+        advertisement=advertisement,
+        config_manager=config_manager,
+        census=share_counter,
         published=published,
         slices=slices,
         clock=clock,
     )
-    herald = HealthReporter(
-        stock=stock,
-        ledger=ledger,
-        dispatcher=dispatcher,
+    health_reporter = HealthReporter(
+        discovery=discovery,
+        prepared_claims=prepared_claims,
+        advertisement=advertisement,
         holders=holders,
         claims=claims,
         node=node_view,
-        reporter=reporter,
+        recorder=recorder,
     )
-    grant_audit = ContainerAudit(
-        log=grant_log,
-        dispatcher=dispatcher,
-        ledger=ledger,
-        gpus=gpus,
+    container_audit = ContainerAudit(
+        log=allocate_log,
+        advertisement=advertisement,
+        prepared_claims=prepared_claims,
+        backend=backend,
         kubelet=assignments,
         claims=claims,
         node=node_view,
-        reporter=reporter,
+        recorder=recorder,
     )
-    claim_calls = DraService(preparer=preparer, triggers=triggers)
-    status_reporter = ClaimStatusReporter(
-        calls=claim_calls,
-        ledger=ledger,
-        stock=stock,
+    dra_service = DraService(preparer=preparer, triggers=triggers)
+    claim_status_reporter = ClaimStatusReporter(
+        calls=dra_service,
+        prepared_claims=prepared_claims,
+        discovery=discovery,
         devices=statuses,
         statuses=claim_statuses,
         file=reported_claims,
-        reporter=reporter,
+        recorder=recorder,
         clock=clock,
     )
-    group_pods = PodGroupCache(ledger=ledger, node=node_view, clock=clock)
-    inspector = NodeStatusBuilder(
-        stock=stock,
-        ledger=ledger,
-        policies=policies,
-        dispatcher=dispatcher,
+    group_pods = PodGroupCache(prepared_claims=prepared_claims, node=node_view, clock=clock)
+    status_builder = NodeStatusBuilder(
+        discovery=discovery,
+        prepared_claims=prepared_claims,
+        config_manager=config_manager,
+        advertisement=advertisement,
         holders=holders,
         monitor=monitor,
-        gpus=gpus,
+        backend=backend,
         group_pods=group_pods,
     )
 
     return NodeServices(
         settings=settings,
-        gpus=gpus,
+        backend=backend,
         mps=mps,
         clock=clock,
         triggers=triggers,
         api=api,
         node=node,
-        reporter=reporter,
+        recorder=recorder,
         assignments=assignments,
         disk_watch=disk_watch,
-        journal=journal,
+        checkpoint_store=checkpoint_store,
         last_good_config=last_good_config,
-        card_file=card_file,
+        gpu_file=gpu_file,
         health_file=health_file,
         reported_claims=reported_claims,
         cdi=cdi,
@@ -358,39 +382,39 @@ def build_node_services(
         claim_statuses=claim_statuses,
         slices=slices,
         node_view=node_view,
-        ledger=ledger,
-        policies=policies,
+        prepared_claims=prepared_claims,
+        config_manager=config_manager,
         runtime=runtime,
-        stock=stock,
-        tuner=tuner,
-        fitter=fitter,
+        discovery=discovery,
+        gpu_settings=gpu_settings,
+        configurator=configurator,
         driver_pause=driver_pause,
-        charts=charts,
+        health_store=health_store,
         monitor=monitor,
-        handout=handout,
-        grant_log=grant_log,
+        plugin_service=plugin_service,
+        allocate_log=allocate_log,
         advertiser=advertiser,
         published=published,
-        witnesses=witnesses,
-        leases=leases,
-        wirer=wirer,
-        card_setup=card_setup,
+        pod_usage=pod_usage,
+        reservations=reservations,
+        plugin_preparer=plugin_preparer,
+        gpu_setup=gpu_setup,
         holders=holders,
         file_check=file_check,
-        dispatcher=dispatcher,
+        advertisement=advertisement,
         advertising=advertising,
         preparer=preparer,
         recovery=recovery,
-        upkeep=upkeep,
-        sweeper=sweeper,
+        checkpoint_reconciler=checkpoint_reconciler,
+        orphan_collector=orphan_collector,
         statuses=statuses,
-        card_worker=card_worker,
-        share_census=share_census,
+        gpu_worker=gpu_worker,
+        share_counter=share_counter,
         publisher=publisher,
-        herald=herald,
-        grant_audit=grant_audit,
-        claim_calls=claim_calls,
-        status_reporter=status_reporter,
+        health_reporter=health_reporter,
+        container_audit=container_audit,
+        dra_service=dra_service,
+        claim_status_reporter=claim_status_reporter,
         group_pods=group_pods,
-        inspector=inspector,
+        status_builder=status_builder,
     )

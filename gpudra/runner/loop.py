@@ -52,29 +52,29 @@ class Loop:
     """Its step blocks until there is news, so a long one is no fault."""
     is_in_report: bool = True
     """Whether its failure shows in the node's report, as well as in the log."""
-    card: str | None = None
+    gpu: str | None = None
     """The UUID of the card that it is for. A trigger about other cards does not wake it."""
 
 
 @dataclass(frozen=True)
-class CardLoop:
+class GpuLoop:
     """Stands for one loop for each card, whose step and interval are given the card's UUID."""
 
     name: str
     """The card's name takes the place of `{}`."""
-    cards: Callable[[], Mapping[str, str]]
+    gpus: Callable[[], Mapping[str, str]]
     """It returns their names by UUID, and is asked again whenever the inventory has changed."""
     step: Callable[[str], object]
     interval: Callable[[str], float | None]
     triggers: Collection[Trigger] = ()
     start_wait_seconds: float = 0
 
-    def of(self, uuid: str, card_name: str) -> Loop:
+    def of(self, uuid: str, gpu_name: str) -> Loop:
         step, interval = partial(self.step, uuid), partial(self.interval, uuid)
-        return Loop(self.name.format(card_name), step, interval, self.triggers, card=uuid)
+        return Loop(self.name.format(gpu_name), step, interval, self.triggers, gpu=uuid)
 
 
-Table = Sequence[Loop | CardLoop]
+Table = Sequence[Loop | GpuLoop]
 
 
 class RunningLoop:
@@ -159,7 +159,7 @@ class Runner(ABC):
         self._triggers = triggers
         self._chance = chance
         self._lock = threading.Lock()
-        self._rows: list[tuple[Loop | CardLoop, dict[str, RunningLoop]]] = []
+        self._rows: list[tuple[Loop | GpuLoop, dict[str, RunningLoop]]] = []
         """Each row that has started, with its tasks by card."""
         self._by_trigger = defaultdict[Trigger, tuple[RunningLoop, ...]](tuple)
         self._is_stopped = False
@@ -180,18 +180,18 @@ class Runner(ABC):
         """Return None until the loop has started."""
         return next((task for task in self.tasks if task.loop is loop), None)
 
-    def _start_row(self, row: Loop | CardLoop) -> list[RunningLoop]:
+    def _start_row(self, row: Loop | GpuLoop) -> list[RunningLoop]:
         tasks: dict[str, RunningLoop] = {}
         with self._lock:
             self._rows.append((row, tasks))
             self._fill(row, tasks)
             return list(tasks.values())
 
-    def _fill(self, row: Loop | CardLoop, tasks: dict[str, RunningLoop]) -> None:
-        cards = row.cards() if isinstance(row, CardLoop) else {"": ""}
-        if new := [uuid for uuid in cards if uuid not in tasks]:
+    def _fill(self, row: Loop | GpuLoop, tasks: dict[str, RunningLoop]) -> None:
+        gpus = row.gpus() if isinstance(row, GpuLoop) else {"": ""}
+        if new := [uuid for uuid in gpus if uuid not in tasks]:
             for uuid in new:
-                loop = row.of(uuid, cards[uuid]) if isinstance(row, CardLoop) else row
+                loop = row.of(uuid, gpus[uuid]) if isinstance(row, GpuLoop) else row
                 tasks[uuid] = RunningLoop(loop, self._clock, self._triggers, self._chance)
             self.tasks = tuple(it for _, its in self._rows for it in its.values())
             for uuid in new:
@@ -201,13 +201,13 @@ class Runner(ABC):
         for trigger in task.loop.triggers:
             self._by_trigger[trigger] += (task,)
 
-    def _on_trigger(self, trigger: Trigger, cards: GpuUuids) -> None:
+    def _on_trigger(self, trigger: Trigger, gpus: GpuUuids) -> None:
         if trigger is Trigger.INVENTORY:
             with self._lock:
                 for row, tasks in self._rows:
                     self._fill(row, tasks)
         for task in self._by_trigger.get(trigger, ()):
-            if cards is None or task.loop.card is None or task.loop.card in cards:
+            if gpus is None or task.loop.gpu is None or task.loop.gpu in gpus:
                 self._wake(task)
 
     def _wake(self, task: RunningLoop) -> None:

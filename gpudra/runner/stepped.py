@@ -15,7 +15,7 @@ from greenlet import GreenletExit, getcurrent, greenlet
 
 from core.concurrency import Triggers, cooperative_wait
 from core.ports.clock import Clock
-from gpudra.runner.loop import CardLoop, Loop, Runner, RunningLoop, Table
+from gpudra.runner.loop import GpuLoop, Loop, Runner, RunningLoop, Table
 
 _MOST_STEPS_AT_ONE_MOMENT = 20_000
 
@@ -25,7 +25,7 @@ class SteppedRunner(Runner):
 
     def __init__(self, clock: Clock, triggers: Triggers, seed: int | None = None) -> None:
         self._is_seeded = seed is not None
-        self._unstarted = deque[Loop | CardLoop]()
+        self._unstarted = deque[Loop | GpuLoop]()
         self._awaited: list[RunningLoop] = []
         self._awaited_until = -inf
         self._suspended: dict[greenlet, Callable[[], bool]] = {}

@@ -107,8 +107,8 @@ def markdown() -> str:
 def _suggestion(step: Step, known: list[Definition]) -> str:
     by_outline = {_outline(each.phrase.partition(" ")[2]): each.phrase for each in known}
     alike = difflib.get_close_matches(_outline(step.text), by_outline, 1, cutoff=0.5)
-    listing = "`gpudra test --list-steps` shows them all"
-    return f"The nearest is `{by_outline[alike[0]]}`; {listing}" if alike else listing
+    allocatable = "`gpudra test --list-steps` shows them all"
+    return f"The nearest is `{by_outline[alike[0]]}`; {allocatable}" if alike else allocatable
 
 
 def _outline(text: str) -> str:

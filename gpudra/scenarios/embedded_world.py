@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from adapters.disk.cdi import CdiFolder
+from adapters.disk.cdi import CdiDirectory
 from adapters.k8s.api import Json, Kind, dig, ref_of
 from adapters.k8s.memory.control_plane import ControlPlane
 from core.model.document import Document
@@ -40,11 +40,11 @@ class EmbeddedWorld:
         self.api = self._embedded.cluster.api
         self._untouched = self.api.revision
 
-    def use_configs(self, folder: Path, default: str | None = None) -> None:
+    def use_configs(self, directory: Path, default: str | None = None) -> None:
         flags = replace(
             self._settings.config_flags, default_config=default or self._settings.config_flags.default_config
         )
-        self._settings = replace(self._settings, config_path=folder, config_flags=flags)
+        self._settings = replace(self._settings, config_path=directory, config_flags=flags)
 
     def add_node(self, name: str, spec: str, strict_tuning: bool = False) -> None:
         self._embedded.add_node(replace(self._settings, node_name=name, strict_tuning=strict_tuning), spec)
@@ -61,7 +61,7 @@ class EmbeddedWorld:
 
     def environment(self, pod: Json, container: str) -> dict[str, str]:
         node = self._embedded.nodes[pod["spec"]["nodeName"]]
-        kubelet, specs = self._embedded.cluster.kubelet(node.name), CdiFolder(node.cdi_folder)
+        kubelet, specs = self._embedded.cluster.kubelet(node.name), CdiDirectory(node.cdi_directory)
         claimed = [specs.env(uid, device.cdi_id) for uid, device in kubelet.devices_given(pod, container)]
         granted = [grant.env for grant in kubelet.devices.grants(ref_of(pod), container)]
         return {name: value for env in (*claimed, *granted) for name, value in env.items()}
@@ -76,8 +76,8 @@ class EmbeddedWorld:
         return [name for host in self.hosts for name in host.mps.daemons()]
 
     def product_names(self) -> dict[str, str]:
-        cards = (card.hardware for host in self.hosts for card in host.machine.state().cards)
-        return {card.uuid: card.model.product_name for card in cards}
+        gpus = (gpu.hardware for host in self.hosts for gpu in host.machine.state().gpus)
+        return {gpu.uuid: gpu.model.product_name for gpu in gpus}
 
     def why_waiting(self, pod: Json) -> str:
         return f"{dig(pod, 'status', 'reason')}: {dig(pod, 'status', 'message')}"

@@ -100,7 +100,7 @@ class Scenario:
     steps: tuple[Step, ...]
 
     @property
-    def folder(self) -> Path:
+    def directory(self) -> Path:
         return Path(self.source).absolute().parent
 
 
@@ -127,10 +127,10 @@ def refusal(source: str, line: int, cause: str, remedy: str) -> BadInput:
     return BadInput(Code.BAD_SCENARIO, f"{source}, line {line}: {cause}", remedy)
 
 
-def _features_in(folder: Path) -> list[Path]:
-    if files := sorted(file for file in folder.rglob("*.feature") if file.is_file()):
+def _features_in(directory: Path) -> list[Path]:
+    if files := sorted(file for file in directory.rglob("*.feature") if file.is_file()):
         return files
-    raise BadInput(Code.BAD_FILE, f"{folder} holds no .feature file", "Check the path")
+    raise BadInput(Code.BAD_FILE, f"{directory} holds no .feature file", "Check the path")
 
 
 def _scenarios(source: str, text: str) -> Iterator[Scenario]:

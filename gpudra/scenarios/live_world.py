@@ -38,7 +38,7 @@ from core.model.releases import Release, release
 from core.text import release_name
 from gpudra.backends import new_machine
 from gpudra.scenarios.manifests import HOSTNAME, keep_to, moved_to, pod_specs, set_dra_version, swap_images
-from gpudra.settings import PLUGINS_FOLDER, simulation_folder
+from gpudra.settings import PLUGINS_DIRECTORY, simulation_directory
 
 # MERGED: A node of someone's own cluster. Only simulated cards are ever disturbed, and they are put back.
 
@@ -46,7 +46,7 @@ from gpudra.settings import PLUGINS_FOLDER, simulation_folder
 # `show` brings the file up to date.
 _READ_STATE = (
     'gpudra fake-gpu show >/dev/null && cat "${KUBELET_PLUGINS_DIRECTORY_PATH:-'
-    f'{PLUGINS_FOLDER}}}/{simulation_folder(PLUGINS_FOLDER).relative_to(PLUGINS_FOLDER)}/state.json"'
+    f'{PLUGINS_DIRECTORY}}}/{simulation_directory(PLUGINS_DIRECTORY).relative_to(PLUGINS_DIRECTORY)}/state.json"'
 )
 
 
@@ -125,11 +125,11 @@ class _RemoteMachine(OutOfReach):
             self.unload_driver()
             if before.driver_loaded:
                 self.load_driver(before.driver_version)
-            for card, now in zip(before.cards, self.state().cards, strict=True):
-                if (now.faults, now.worn_out) != (card.faults, card.worn_out):
-                    self.mend(card.hardware.uuid)
-                if card.lost:
-                    self.lose(card.hardware.uuid)
+            for gpu, now in zip(before.gpus, self.state().gpus, strict=True):
+                if (now.faults, now.worn_out) != (gpu.faults, gpu.worn_out):
+                    self.mend(gpu.hardware.uuid)
+                if gpu.lost:
+                    self.lose(gpu.hardware.uuid)
 
     def _disturb(self, command: str, *arguments: str, options: dict[str, object] | None = None) -> None:
         self._undisturbed = self._undisturbed or self.state()
@@ -151,10 +151,10 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.2
 
 
-def usable_uuids(listing: str) -> list[str]:
+def usable_uuids(allocatable: str) -> list[str]:
     """Of `nvidia-smi -L`, which lists a partition's card too, though no process can use that."""
-    cards = (re.findall(r"\(UUID: (\S+)\)", card) for card in re.split(r"(?m)^(?=GPU )", listing))
-    return [uuid for uuids in cards for uuid in uuids[1:] or uuids]
+    gpus = (re.findall(r"\(UUID: (\S+)\)", gpu) for gpu in re.split(r"(?m)^(?=GPU )", allocatable))
+    return [uuid for uuids in gpus for uuid in uuids[1:] or uuids]
 
 
 class LiveNamespace:
@@ -170,8 +170,8 @@ class LiveNamespace:
             raise Refusal(Code.STEP_REFUSED, cause, "Run it embedded, or on a cluster of that release")
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
-        listing = run_in(self._credentials, ref_of(pod), container, ["nvidia-smi", "-L"])
-        return usable_uuids(listing)
+        allocatable = run_in(self._credentials, ref_of(pod), container, ["nvidia-smi", "-L"])
+        return usable_uuids(allocatable)
 
     def environment(self, pod: Json, container: str) -> dict[str, str]:
         lines = run_in(self._credentials, ref_of(pod), container, ["env"]).splitlines()
@@ -183,7 +183,7 @@ class LiveNamespace:
 
     def product_names(self) -> dict[str, str]:
         reports = filter(None, map(read_report, self.api.find(NODE)))
-        return {card.uuid or "": card.product_name or "" for report in reports for card in report.cards}
+        return {gpu.uuid or "": gpu.product_name or "" for report in reports for gpu in report.gpus}
 
     def why_waiting(self, pod: Json) -> str:
         events = self.api.find(EVENT, ref_of(pod).namespace, {"involvedObject.uid": ref_of(pod).uid})
@@ -272,12 +272,12 @@ class LiveWorld(LiveNamespace, OutOfReach):
         """Finds one that has these cards. The scenario's pods are kept to the nodes that it has found."""
         if any(settings) or any(more.values()):
             raise refused("This step gives an agent its settings, and a live cluster's agents have their own")
-        cards = new_machine(spec, name, str).state().cards
-        wanted = [card.hardware.model.product_name for card in cards]
+        gpus = new_machine(spec, name, str).state().gpus
+        wanted = [gpu.hardware.model.product_name for gpu in gpus]
         taken = [host.name for host in self.hosts]
         for node in sorted(self.api.find(NODE), key=lambda node: ref_of(node).name != name):
             report, found = read_report(node), ref_of(node).name
-            if report and [card.product_name for card in report.cards] == wanted and found not in taken:
+            if report and [gpu.product_name for gpu in report.gpus] == wanted and found not in taken:
                 self.hosts.append(host := LiveHost(found, report.simulated, self.api, self._credentials))
                 self._hostnames.append(dig(node, "metadata", "labels", HOSTNAME) or found)
                 self._undo.callback(host.restore)

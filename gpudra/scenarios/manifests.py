@@ -29,7 +29,7 @@ def claim_spec(count: int = 1, selector: str | None = None, time_slice: str | No
     return {"devices": devices}
 
 
-def partitions_spec(profiles: Sequence[str], of_one_card: bool = False) -> Json:
+def partitions_spec(profiles: Sequence[str], of_one_gpu: bool = False) -> Json:
     """The requests are called part-1, part-2 and so on."""
 
     def request(number: int, profile: str) -> Json:
@@ -39,7 +39,7 @@ def partitions_spec(profiles: Sequence[str], of_one_card: bool = False) -> Json:
         return {"name": f"part-{number}", "exactly": {"deviceClassName": _MIG_CLASS, "selectors": [selector]}}
 
     devices: Json = {"requests": [request(*each) for each in enumerate(profiles, 1)]}
-    if of_one_card:
+    if of_one_gpu:
         devices["constraints"] = [{"matchAttribute": f"{DRIVER_NAME}/parentUUID"}]
     return {"devices": devices}
 

@@ -33,7 +33,7 @@ class ScenarioHost(Protocol):
     def reboot(self) -> None:
         """The agent is not started again."""
 
-    def records(self) -> Sequence[ClaimCheckpoint]:
+    def checkpoints(self) -> Sequence[ClaimCheckpoint]:
         """What the journal holds, from this boot or any other."""
 
 
@@ -53,7 +53,7 @@ class World(Protocol):
     def use_release(self, wanted: Release) -> None:
         """Be a cluster of this release, or raise a Refusal. It comes before every other step."""
 
-    def use_configs(self, folder: Path, default: str | None = None) -> None:
+    def use_configs(self, directory: Path, default: str | None = None) -> None:
         """Nodes that are added from now on read their named configs there."""
 
     def add_node(self, name: str, spec: str, strict_tuning: bool = False) -> None:

@@ -8,7 +8,7 @@ from adapters.k8s.api import DEVICE_CLASS
 from adapters.k8s.codecs.claim_specs import built_in_classes
 from adapters.k8s.memory.cluster import MemoryCluster
 from adapters.k8s.memory.control_plane import ControlPlane
-from core.model.checkpoint import KnownCards
+from core.model.checkpoint import KnownGpus
 from core.model.document import Document
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.selector_cache import MemoizedSelectors
@@ -43,13 +43,13 @@ class EmbeddedCluster:
         """For new nodes of one SPEC: the others are told what the first learns about each of its cards."""
         first, *others = (self.nodes[name] for name in names)
         first.take_turn()
-        probes = (first.agent.card_file.load() or KnownCards()).probes
-        answers = [probes.get(card.hardware.uuid) for card in first.machine.state().cards]
+        probes = (first.agent.gpu_file.load() or KnownGpus()).probes
+        answers = [probes.get(gpu.hardware.uuid) for gpu in first.machine.state().gpus]
         for node in others:
-            cards = zip(node.machine.state().cards, answers, strict=True)
-            told = {card.hardware.uuid: answer for card, answer in cards if answer}
-            node.agent.card_file.save(KnownCards(probes=told))
-            node.agent.stock.load()
+            gpus = zip(node.machine.state().gpus, answers, strict=True)
+            told = {gpu.hardware.uuid: answer for gpu, answer in gpus if answer}
+            node.agent.gpu_file.save(KnownGpus(probes=told))
+            node.agent.discovery.load()
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
         """Returns how many objects of each unrelated kind were passed over."""

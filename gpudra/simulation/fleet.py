@@ -34,7 +34,7 @@ from gpudra.simulation.cluster import EmbeddedCluster
 # MERGED: Refuses a simulation that is too large before its nodes are made, which can take many seconds.
 
 
-MOST_CARDS_IN_ALL = 200_000
+MOST_GPUS_IN_ALL = 200_000
 MOST_DEVICES_IN_ALL = 2_500_000
 MOST_UNITS_IN_ALL = 10_000_000
 
@@ -45,8 +45,8 @@ _FEW_NODES = 50
 def require_small_fleet(specs: Mapping[str, int], settings: Settings, control_plane: ControlPlane) -> None:
     """`specs` says how many nodes have each SPEC. One node of each is started, to see what it offers."""
     require_few_nodes(nodes := sum(specs.values()))
-    cards = (copies * len(read_spec(spec)) for spec, copies in specs.items())
-    _require(sum(cards), MOST_CARDS_IN_ALL, "cards")
+    gpus = (copies * len(read_spec(spec)) for spec, copies in specs.items())
+    _require(sum(gpus), MOST_GPUS_IN_ALL, "cards")
     if nodes <= _FEW_NODES or not (settings.config_path or settings.config_flags.mig is not MigLayout.STATIC):
         return
     devices = units = 0

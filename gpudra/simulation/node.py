@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 
-from adapters.disk.cdi import CdiFolder
-from adapters.disk.checkpoint import stored_records
-from adapters.disk.directory import MemoryFolder
+from adapters.disk.cdi import CdiDirectory
+from adapters.disk.checkpoint import stored_checkpoints
+from adapters.disk.directory import MemoryDirectory
 from adapters.fake_gpu.container_edits import visible_gpus
 from adapters.k8s.codecs.node_annotations import report_annotations
 from adapters.k8s.memory.cluster import MemoryCluster
@@ -39,11 +39,11 @@ class SteppedAgent(Agent):
         super().__init__(services, _NoConnections(services), self.runner)
         self._node = services.node
         self._node.on_change = partial(services.triggers.fire, Trigger.NODE)
-        services.reporter.on_queued = partial(services.triggers.fire, Trigger.EVENT)
+        services.recorder.on_queued = partial(services.triggers.fire, Trigger.EVENT)
 
     def start(self) -> None:
         """Read what the last agent left. The loops run when the runner is stepped."""
-        watch, *reporting = node_loops(self._node.refresh, self._write_report, self.services.reporter)
+        watch, *reporting = node_loops(self._node.refresh, self._write_report, self.services.recorder)
         self.runner.start([watch])
         super().start()
         self.runner.start(reporting)
@@ -82,7 +82,7 @@ class _NoConnections:
     def why_unregistered(self) -> Problem | None:
         return None
 
-    def why_deaf(self) -> Problem | None:
+    def check_liveness(self) -> Problem | None:
         return None
 
     def close(self, withdraw: bool) -> None:
@@ -103,7 +103,7 @@ class EmbeddedNode:
         self.settings = settings
         """The next agent's."""
         self.clock = VirtualClock()
-        self.state_folder, self.cdi_folder = MemoryFolder(), MemoryFolder()
+        self.state_directory, self.cdi_directory = MemoryDirectory(), MemoryDirectory()
         self._cluster = cluster
         self._build_services = build_services
         self._boots = 1
@@ -124,13 +124,13 @@ class EmbeddedNode:
             settings=self.settings,
             boot_id=self._boot_id(),
             clock=self.clock,
-            gpus=simulated_gpus(self.machine),
+            backend=simulated_gpus(self.machine),
             mps=self.mps,
             node=OwnNode(api, self.name),
-            reporter=ApiEventRecorder(api, self.name),
-            configs=config_files(self.settings, self.state_folder),
-            state_folder=self.state_folder,
-            cdi_folder=self.cdi_folder,
+            recorder=ApiEventRecorder(api, self.name),
+            configs=config_files(self.settings, self.state_directory),
+            state_directory=self.state_directory,
+            cdi_directory=self.cdi_directory,
             advertiser_of=lambda _: kubelet,
             assignments=kubelet,
         )
@@ -147,14 +147,14 @@ class EmbeddedNode:
         """The agent is not started again."""
         self.kill_agent()
         self._boots += 1
-        self.cdi_folder = MemoryFolder()
+        self.cdi_directory = MemoryDirectory()
         self._cluster.restart_kubelet(self.name, rebooted=True)
 
     def restart_kubelet(self) -> None:
         self._cluster.restart_kubelet(self.name)
 
-    def records(self) -> Sequence[ClaimCheckpoint]:
-        return stored_records(self.state_folder)
+    def checkpoints(self) -> Sequence[ClaimCheckpoint]:
+        return stored_checkpoints(self.state_directory)
 
     def take_turn(self) -> bool:
         """Run the agent's loops until they have nothing to do. Returns whether one waits for time to pass."""
@@ -162,38 +162,38 @@ class EmbeddedNode:
             return False
         self.clock.advance(_SECONDS_PER_TURN)
         agent.runner.hurry()
-        is_changing_over = any(map(agent.services.card_setup.is_waiting, agent.services.stock.uuids()))
+        is_changing_over = any(map(agent.services.gpu_setup.is_waiting, agent.services.discovery.uuids()))
         return is_changing_over or agent.services.driver_pause.is_closing
 
     def prepare(self, ref: ObjectRef) -> list[PreparedDevice]:
         """The claim's status follows at the node's next turn, which a large simulation seldom needs."""
-        if (listing := self.agent.dispatcher.listing) and listing.has_shared_devices:
+        if (allocatable := self.agent.advertisement.allocatable) and allocatable.has_shared_devices:
             self._wake()
-        return self.agent.claim_calls.prepare(ref)
+        return self.agent.dra_service.prepare(ref)
 
     def unprepare(self, uid: str) -> None:
-        self.agent.claim_calls.unprepare(uid)
+        self.agent.dra_service.unprepare(uid)
 
     def prefer(
         self, resource: str, available: Sequence[str], required: Sequence[str], size: int
     ) -> Sequence[str]:
-        return self.agent.handout.prefer(resource, available, required, size)
+        return self.agent.plugin_service.prefer(resource, available, required, size)
 
-    def allocate(self, resource: str, unit_ids: Sequence[str]) -> ContainerAllocation:
+    def allocate(self, resource: str, device_ids: Sequence[str]) -> ContainerAllocation:
         self._wake()
-        return self.agent.grant_log.allocate(resource, unit_ids)
+        return self.agent.allocate_log.allocate(resource, device_ids)
 
     def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:
-        specs = CdiFolder(self.cdi_folder)
+        specs = CdiDirectory(self.cdi_directory)
         return visible_gpus(mount for uid, device in devices for mount in specs.mounts(uid, device.cdi_id))
 
     def granted_gpus(self, grant: ContainerAllocation) -> list[str]:
-        specs = CdiFolder(self.cdi_folder)
+        specs = CdiDirectory(self.cdi_directory)
         named = {*grant.cdi_ids, *(id for ids in grant.annotations.values() for id in ids.split(","))}
         by_cdi = (specs.mounts(uid, id) for id in named for uid in specs.uids() if f"={uid}-" in id)
         return visible_gpus(chain(grant.mounts, *by_cdi))
 
-    def _on_trigger(self, trigger: Trigger, _cards: GpuUuids) -> None:
+    def _on_trigger(self, trigger: Trigger, _gpus: GpuUuids) -> None:
         if trigger in (Trigger.EVENT, Trigger.INVENTORY, Trigger.HARDWARE):
             self._wake()
 

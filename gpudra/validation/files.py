@@ -26,7 +26,7 @@ from core.errors import BadInput, Code, Problem
 from core.model.config import Config, MigLayout, ServingApi
 from core.model.document import Document, FieldError
 from core.node.config_manager import ConfigFlags
-from gpudra.validation.manifests import KNOWN_CARDS, CheckedFile, notes_on
+from gpudra.validation.manifests import KNOWN_GPUS, CheckedFile, notes_on
 
 # MERGED: For `validate`: checks a config as the agents would run it, with the flags that chart values give them.
 
@@ -44,7 +44,7 @@ CHART_OVERRIDES = {
 }
 """Each of these chart values beats a key under `flags` in every config."""
 
-_CHART_APIS = {door.value: door for door in (ServingApi.DRA, ServingApi.DEVICE_PLUGIN)}
+_CHART_APIS = {serving_api.value: serving_api for serving_api in (ServingApi.DRA, ServingApi.DEVICE_PLUGIN)}
 
 
 def turns_mps_off(document: Document) -> bool:
@@ -78,7 +78,7 @@ def check_held_configs(holder: Document, checked: CheckedFile) -> None:
     if (
         mig is MigLayout.DYNAMIC
         and configs
-        and not any(can_partition_on_demand(it, flags, KNOWN_CARDS) for it in configs)
+        and not any(can_partition_on_demand(it, flags, KNOWN_GPUS) for it in configs)
     ):
         complaint = "has no effect: only DRA can partition on demand, and no config leaves it a card for that"
         fault = FieldError(
@@ -108,7 +108,7 @@ def _try_on_nodes(
     checked.warnings += (
         it for it in config.warnings if it not in alone.warnings and it not in checked.warnings
     )
-    checked.add(document, check_config(config, flags, KNOWN_CARDS), "config")
+    checked.add(document, check_config(config, flags, KNOWN_GPUS), "config")
     return config
 
 

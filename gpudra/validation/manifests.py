@@ -11,7 +11,7 @@ from adapters.cel.selectors import CelSelectors
 from adapters.fake_gpu.models import MODELS
 from adapters.k8s import api
 from adapters.k8s.api import Json, dig
-from adapters.k8s.codecs.claim_specs import built_in_classes, decode_class, decode_demand
+from adapters.k8s.codecs.claim_specs import built_in_classes, decode_claim_spec, decode_class
 from adapters.k8s.codecs.parameters import read_parameters
 from adapters.k8s.codecs.pods import fractional_resources
 from adapters.k8s.codecs.resource_slices import CLAIM_SPEC, CLASS_SPEC, RULE_SPEC, unknown_fields
@@ -25,7 +25,7 @@ from core.errors import BadInput, Code, Problem
 from core.model.claim import ConfigSource, DeviceConfig, MpsConfig
 from core.model.claim_spec import DeviceRequest, SubRequest
 from core.model.document import Document, FieldError, FieldPath
-from core.model.gpu import Card
+from core.model.gpu import Gpu
 from core.model.quantity import MEBIBYTE
 from core.model.resource_slice import DRIVER_NAME
 from core.ports.selectors import Selectors
@@ -34,8 +34,8 @@ from core.text import printable
 # MERGED: For `validate`: what it has found in one file, and the cards that it tries things on.
 
 
-KNOWN_CARDS = tuple(
-    Card(
+KNOWN_GPUS = tuple(
+    Gpu(
         uuid="GPU-",
         index=0,
         minor=0,
@@ -86,7 +86,7 @@ class ClaimChecks:
     def __init__(self, classes: Iterable[Json], selectors: Selectors, is_mps_off: bool) -> None:
         self._is_mps_off = is_mps_off
         self._classes = {dig(body, "metadata", "name"): body for body in (*built_in_classes(), *classes)}
-        self._devices = SampleDevices(KNOWN_CARDS, selectors)
+        self._devices = SampleDevices(KNOWN_GPUS, selectors)
 
     def check(self, body: Json) -> ValidationResult:
         is_class = body["kind"] == api.DEVICE_CLASS.name
@@ -106,16 +106,16 @@ class ClaimChecks:
         return replace(findings, found=(*findings.found, *without_mps))
 
     def _claim(self, devices: Json, path: FieldPath, own: list[ConfigEntry]) -> ClaimToCheck:
-        demand = decode_demand({"metadata": {"name": ""}, "spec": {"devices": devices}})
+        claim_spec = decode_claim_spec({"metadata": {"name": ""}, "spec": {"devices": devices}})
         positions = {request["name"]: at for at, request in enumerate(devices.get("requests") or ())}
         requests, inherited = {}, list[ConfigEntry]()
-        for request in demand.requests:
+        for request in claim_spec.requests:
             at = *path, "requests", positions[request.name]
             requests[at] = DeviceRequest(
                 request.name, tuple(map(self._with_class_selectors, request.alternatives))
             )
             inherited += (entry for ask in request.alternatives for entry in self._class_entries(ask, at))
-        return ClaimToCheck(requests, [*inherited, *own], demand.constraints)
+        return ClaimToCheck(requests, [*inherited, *own], claim_spec.constraints)
 
     def _with_class_selectors(self, ask: SubRequest) -> SubRequest:
         if body := self._classes.get(ask.device_class):

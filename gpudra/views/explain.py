@@ -19,21 +19,21 @@ _MOST_FACTS = 8
 
 def report_on(explanation: Explanation) -> dict[str, Any]:
     verdict = explanation.verdict
-    survey = verdict.survey or FilterResult()
+    filter_result = verdict.filter_result or FilterResult()
     return {
         "summary": f"{explanation.subject} {verdict.summary}",
         "waiting": verdict.waits,
         "problem": verdict.problem and problem_json(verdict.problem),
-        "fitsOn": survey.fitting,
+        "fitsOn": filter_result.fitting,
         "ruledOut": [
             {
                 **problem_json(group.problem),
                 "nodes": group.nodes,
                 "found": [{"fact": fact, "nodes": nodes} for fact, nodes in group.facts.items()],
             }
-            for group in survey.groups
+            for group in filter_result.groups
         ],
-        "notChecked": [problem_json(survey.rules_unread)] if survey.rules_unread else [],
+        "notChecked": [problem_json(filter_result.rules_unread)] if filter_result.rules_unread else [],
         "clusterSays": [{"reason": it.reason, "message": it.message} for it in explanation.remarks],
     }
 
@@ -43,12 +43,12 @@ def explanation_lines(explanation: Explanation) -> Iterator[Text]:
     yield styled(f"{explanation.subject} {verdict.summary}.", "bold")
     if verdict.problem:
         yield from _block(verdict.problem, "")
-    groups = verdict.survey.groups if verdict.survey else ()
+    groups = verdict.filter_result.groups if verdict.filter_result else ()
     for group in groups[:_MOST_GROUPS]:
         yield from _block(group.problem, f" on {first_few(group.nodes, _MOST_NODES)}", *_facts(group))
     if untold := sum(len(group.nodes) for group in groups[_MOST_GROUPS:]):
         yield from (joined(), joined(f"Other reasons rule out {counted(untold, 'more node')}: see -o json."))
-    if verdict.survey and (unread := verdict.survey.rules_unread):
+    if verdict.filter_result and (unread := verdict.filter_result.rules_unread):
         yield from (joined(), joined(f"{unread.cause}. {unread.remedy}."))
     if explanation.remarks:
         yield from (joined(), joined("The cluster says"))

@@ -18,7 +18,7 @@ from adapters.k8s.memory.warnings import manifest_warnings, unmodelled
 from core.diagnostics.nodes import rules_that_miss, taints_of
 from core.model.config import ServingApi
 from core.model.immediate_claim import IMMEDIATE, MODE_ANNOTATION
-from core.model.resource_slice import DRIVER_NAME, TaintRule, card_name_of, without_replica
+from core.model.resource_slice import DRIVER_NAME, TaintRule, gpu_name_of, without_replica
 from core.text import counted
 from gpudra.simulation.cluster import EmbeddedCluster
 from gpudra.simulation.node import EmbeddedNode
@@ -36,12 +36,12 @@ def replica_notes(api: MemoryApi) -> list[str]:
     notes: dict[bool, str] = {}
     for claim in (claim for claim in stored(api, CLAIM) if not is_recorded(claim)):
         ours = (it for it in allocated_devices(claim) if it.driver == DRIVER_NAME and not it.admin_access)
-        for (_, card), count in Counter((it.request, without_replica(it.device)) for it in ours).items():
+        for (_, gpu), count in Counter((it.request, without_replica(it.device)) for it in ours).items():
             if count > 1:
                 holder = decode_holder(claim, lambda _: None)
                 who = f"Pod {holder.pods[0]}" if holder.for_limits else f"Claim {ref_of(claim)}"
                 advice = _FOR_LIMITS if holder.for_limits else _FOR_CLAIMS
-                note = f"{who} got {count} replicas of {card}, and not {count} cards. {advice}"
+                note = f"{who} got {count} replicas of {gpu}, and not {count} cards. {advice}"
                 notes.setdefault(holder.for_limits, note)
     return list(notes.values())
 
@@ -62,8 +62,8 @@ def rule_notes(api: MemoryApi) -> list[str]:
         idle -= {taint.rule.name for taint in taints_of(own, names)}
         for rule, problem in rules_that_miss(own, names) if pool.driver == DRIVER_NAME else ():
             notes.setdefault(rule.name, f"{problem.cause}. {problem.remedy}")
-    for rule, card in _on_the_other_api(rules, api):
-        note = f"DeviceTaintRule {rule.name} has no effect on cards of the device-plugin API, such as {card}"
+    for rule, gpu in _on_the_other_api(rules, api):
+        note = f"DeviceTaintRule {rule.name} has no effect on cards of the device-plugin API, such as {gpu}"
         notes.setdefault(rule.name, note)
     for name in sorted(idle):
         notes.setdefault(name, f"DeviceTaintRule {name} selects no device. Check its driver, pool and device")
@@ -73,11 +73,11 @@ def rule_notes(api: MemoryApi) -> list[str]:
 def _on_the_other_api(rules: list[TaintRule], api: MemoryApi) -> Iterator[tuple[TaintRule, str]]:
     for node in api.find(NODE):
         name, report = ref_of(node).name, read_report(node)
-        for card in (it for it in (report.cards if report else ()) if it.api is ServingApi.DEVICE_PLUGIN):
+        for gpu in (it for it in (report.gpus if report else ()) if it.api is ServingApi.DEVICE_PLUGIN):
             for rule in rules:
-                device = rule.device or card.name
-                if card_name_of(device) == card.name and rule.selects((DRIVER_NAME, name, device)):
-                    yield rule, f"{card.name} on {name}"
+                device = rule.device or gpu.name
+                if gpu_name_of(device) == gpu.name and rule.selects((DRIVER_NAME, name, device)):
+                    yield rule, f"{gpu.name} on {name}"
 
 
 # MERGED: What came of a simulation, as JSON.
@@ -159,23 +159,23 @@ def _event(event: Json) -> Report:
 
 
 def _gpus(node: EmbeddedNode) -> Iterator[Report]:
-    cards = {card.hardware.uuid: card for card in node.machine.state().cards}
-    for device in node.agent.stock.inventory.devices:
-        card = cards[device.card.uuid]
+    gpus = {gpu.hardware.uuid: gpu for gpu in node.machine.state().gpus}
+    for device in node.agent.discovery.inventory.devices:
+        gpu = gpus[device.gpu.uuid]
         yield {
             "name": device.name,
-            "index": device.card.index,
-            "uuid": device.card.uuid,
-            "productName": device.card.product_name,
-            "timeSlice": card.settings.time_slice.value,
+            "index": device.gpu.index,
+            "uuid": device.gpu.uuid,
+            "productName": device.gpu.product_name,
+            "timeSlice": gpu.settings.time_slice.value,
             "migInstances": [
-                {"profile": each.placement.profile.name, "uuid": each.uuid} for each in card.mig_instances
+                {"profile": each.placement.profile.name, "uuid": each.uuid} for each in gpu.mig_instances
             ],
         }
 
 
 def _recorded_gpus(host: RecordedHost) -> list[Report]:
-    gpus = ({"name": name, "uuid": uuid, "productName": kind} for name, (uuid, kind) in host.cards().items())
+    gpus = ({"name": name, "uuid": uuid, "productName": kind} for name, (uuid, kind) in host.gpus().items())
     return list({gpu["uuid"]: gpu for gpu in gpus}.values())
 
 
@@ -240,11 +240,11 @@ def _rows(pod: Report, labels: Labels) -> Iterator[tuple[Cell, ...]]:
     phase = styled(pod["phase"], _PHASES[pod["phase"]])
     heading: tuple[Cell, ...] = (f"{pod['namespace']}/{pod['name']}", phase, pod["node"] or "-")
     for container in pod["containers"]:
-        yield *heading, container["name"], _cards(container["gpus"], labels)
+        yield *heading, container["name"], _gpu_table(container["gpus"], labels)
         heading = ("", "", "")
 
 
-def _cards(uuids: list[str], labels: Labels) -> str:
+def _gpu_table(uuids: list[str], labels: Labels) -> str:
     """Such as "gpu-0 gpu-1 (Tesla P4), gpu-2 (Tesla T4, Long time slice)"."""
     alike: dict[str, list[str]] = {}
     for name, description in (labels.get(uuid, (uuid, "unlisted")) for uuid in uuids):

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from core.diagnostics.snapshot import FleetSnapshot
 from core.diagnostics.status import (
-    CardStatus,
     DeviceOccupancy,
+    GpuStatus,
     NodeState,
     NodeStatus,
     PartitionStatus,
@@ -50,7 +50,7 @@ def _node(node: NodeStatus) -> Report:
         "simulated": bool(report and report.simulated),
         "config": report and _config(report.config),
         "runtime": report and report.runtime and _runtime(report.runtime),
-        "gpus": [_card(card) for card in node.cards],
+        "gpus": [_gpu(gpu) for gpu in node.gpus],
         "strandedHolders": [_holder(holder) for holder in node.stranded],
         "problems": [problem_json(problem) for problem in node.problems],
     }
@@ -74,22 +74,22 @@ def _runtime(runtime: RuntimeReport) -> Report:
     }
 
 
-def _card(status: CardStatus) -> Report:
-    card = status.card
+def _gpu(status: GpuStatus) -> Report:
+    gpu = status.gpu
     return {
-        "name": card.name,
-        "index": card.index,
-        "uuid": card.uuid,
-        "productName": card.product_name,
-        "memoryBytes": card.memory_bytes,
-        "api": card.api,
-        "resource": card.resource,
+        "name": gpu.name,
+        "index": gpu.index,
+        "uuid": gpu.uuid,
+        "productName": gpu.product_name,
+        "memoryBytes": gpu.memory_bytes,
+        "api": gpu.api,
+        "resource": gpu.resource,
         **_use_of(status.use),
-        "problem": card.problem and problem_json(card.problem),
-        "monitored": card.monitored,
+        "problem": gpu.problem and problem_json(gpu.problem),
+        "monitored": gpu.monitored,
         "tainted": status.tainted,
-        "onDemand": card.on_demand,
-        "memorySlices": max((profile.memory_slices for profile in card.profiles), default=None),
+        "onDemand": gpu.on_demand,
+        "memorySlices": max((profile.memory_slices for profile in gpu.profiles), default=None),
         "partitions": list(map(_partition, status.partitions)),
     }
 
@@ -144,20 +144,20 @@ def _holder(holder: Holder) -> Report:
 
 def _totals(nodes: list[NodeStatus]) -> Report:
     states = Counter(node.state for node in nodes)
-    uses = Counter(_use(card) for node in nodes for card in node.cards)
+    uses = Counter(_use(gpu) for node in nodes for gpu in node.gpus)
     return {
         "nodes": {state: states[state] for state in NodeState},
         "gpus": {use: uses[use] for use in ("held", "free", "unavailable", "unknown")},
     }
 
 
-def _use(card: CardStatus) -> str:
-    if not card.use.offered:
+def _use(gpu: GpuStatus) -> str:
+    if not gpu.use.offered:
         return "unavailable"
-    held = [card.use.held, *(partition.use.held for partition in card.partitions)]
+    held = [gpu.use.held, *(partition.use.held for partition in gpu.partitions)]
     if None in held:
         return "unknown"
-    return "held" if any(held) else "unavailable" if card.tainted else "free"
+    return "held" if any(held) else "unavailable" if gpu.tainted else "free"
 
 
 # MERGED: How `status` draws a card: a row for itself, and one for each partition or share of its memory.
@@ -355,9 +355,9 @@ def _facts(node: Report) -> str:
     if not node["config"]:
         return "no report"
     driver = f"driver {node['driverVersion']}" if node["driverVersion"] else "no driver"
-    doors = " + ".join(sorted({gpu["api"] for gpu in node["gpus"]} - {ServingApi.NONE}))
+    serving_apis = " + ".join(sorted({gpu["api"] for gpu in node["gpus"]} - {ServingApi.NONE}))
     config = f"config {name}" if (name := node["config"]["inForce"]) else "default config"
-    facts = ", ".join(filter(None, (driver + " (simulated)" * node["simulated"], doors, config)))
+    facts = ", ".join(filter(None, (driver + " (simulated)" * node["simulated"], serving_apis, config)))
     return f"last known: {facts}" if node["state"] is NodeState.NO_AGENT else facts
 
 

@@ -69,7 +69,7 @@ def test_limits_land_on_the_right_gpu_of_a_daemon_that_ignores_uuids_and_return_
     until(lambda: held() == ["30.0", "", "4G"] and port.daemons() == {"claim": None}, "the limits to return")
 
 
-def test_other_values_replace_a_daemon_behind_the_same_folders(rig):
+def test_other_values_replace_a_daemon_behind_the_same_directories(rig):
     port = rig.open()
     edits = port.start(daemon := rig.daemon(thread_percentage=50))
     assert port.start(replace(daemon, thread_percentage=None, multi_user=True)) == edits
@@ -128,7 +128,7 @@ def test_while_one_daemon_hangs_in_its_start_another_is_started_listed_and_stopp
     port = rig.open()
     rig.rehearse(MpsFault.HANGS)
     # The fault would befall every daemon, so the other is a script.
-    simulated, hung = rig.program.command, rig.board.slot("hung")
+    simulated, hung = rig.program.command, rig.control_dir.slot("hung")
     script = '[ $# = 0 ] && exec test "$(cat)" != quit; exec sleep 60'
     rig.program.command = lambda shm: simulated(shm) if shm == hung.shm else ("sh", "-c", script, "control")
 

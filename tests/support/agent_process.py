@@ -52,12 +52,12 @@ class Agent:
 class Machine:
     """Its API server's address refuses connections, until `forbid` puts a server there."""
 
-    def __init__(self, folder, cleanup):
-        self.folder, self._cleanup = folder, cleanup
-        self.state = folder / "plugins/gpu.nvidia.com"
-        for path in self.state, folder / "registry", folder / "device-plugins":
+    def __init__(self, directory, cleanup):
+        self.directory, self._cleanup = directory, cleanup
+        self.state = directory / "plugins/gpu.nvidia.com"
+        for path in self.state, directory / "registry", directory / "device-plugins":
             path.mkdir(parents=True)
-        self.kubelet = MockKubelet(folder / "device-plugins")
+        self.kubelet = MockKubelet(directory / "device-plugins")
         self.kubelet.start()
         cleanup.callback(self.kubelet.stop)
         self._server = cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Forbidding, False))
@@ -70,19 +70,19 @@ class Machine:
             "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
             "current-context": "x",
         }
-        (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+        (directory / "kubeconfig").write_text(json.dumps(kubeconfig))
         self.env = {
             "NODE_NAME": "node",
             "FAKE_GPUS": "t4:2",
             "GPUDRA_API": "device-plugin",
-            "KUBECONFIG": str(folder / "kubeconfig"),
-            "CDI_ROOT": str(folder / "cdi"),
-            "KUBELET_PLUGINS_DIRECTORY_PATH": str(folder / "plugins"),
-            "KUBELET_REGISTRAR_DIRECTORY_PATH": str(folder / "registry"),
+            "KUBECONFIG": str(directory / "kubeconfig"),
+            "CDI_ROOT": str(directory / "cdi"),
+            "KUBELET_PLUGINS_DIRECTORY_PATH": str(directory / "plugins"),
+            "KUBELET_REGISTRAR_DIRECTORY_PATH": str(directory / "registry"),
             "KUBELET_SOCKET": str(self.kubelet.socket),
-            "POD_RESOURCES_SOCKET": str(folder / "pod-resources.sock"),
+            "POD_RESOURCES_SOCKET": str(directory / "pod-resources.sock"),
             # So that no socket of this machine is looked for.
-            "CONTAINER_RUNTIME_ENDPOINT": str(folder / "runtime.sock"),
+            "CONTAINER_RUNTIME_ENDPOINT": str(directory / "runtime.sock"),
         }
 
     def forbid(self):
@@ -94,7 +94,7 @@ class Machine:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         argv = [sys.executable, "-m", "gpudra", "run", f"--http-endpoint=127.0.0.1:{port}", *flags]
-        with (log_file := self.folder / f"{port}.log").open("w") as log:
+        with (log_file := self.directory / f"{port}.log").open("w") as log:
             process = subprocess.Popen([*wrapper, *argv], env=self.env | env, stdout=log, stderr=log)
         self._cleanup.enter_context(process)
         self._cleanup.callback(process.kill)
@@ -123,5 +123,5 @@ class _Forbidding(BaseHTTPRequestHandler):
 @pytest.fixture
 def machine():
     # pytest's own folders are too long for a socket's path.
-    with TemporaryDirectory() as folder, ExitStack() as cleanup:
-        yield Machine(Path(folder), cleanup)
+    with TemporaryDirectory() as directory, ExitStack() as cleanup:
+        yield Machine(Path(directory), cleanup)

@@ -12,12 +12,12 @@ gpus: [{match: {}, api: dra}]
 
 def report(rig):
     """Make a pass, and another if the cards' workers have had something to answer."""
-    rig.services.status_reporter.reconcile()
+    rig.services.claim_status_reporter.reconcile()
     calls = len(rig.calls)
-    for uuid in rig.services.stock.uuids():
+    for uuid in rig.services.discovery.uuids():
         rig.services.statuses.answer(uuid)
     if len(rig.calls) > calls:
-        rig.services.status_reporter.reconcile()
+        rig.services.claim_status_reporter.reconcile()
 
 
 def written(rig, ref):

@@ -11,11 +11,11 @@ import pytest
 from adapters.fake_gpu.backend import FakeGpuBackend
 from adapters.fake_gpu.container_edits import FakeContainerEdits
 from adapters.fake_gpu.machine import SimulatedMachine
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from adapters.fake_gpu.store import MemoryStore
 from adapters.nvml.backend import NvmlBackend
 from adapters.nvml.errors import Deadlines
-from adapters.nvml.host.kernel import nvidia_cards_present
+from adapters.nvml.host.kernel import nvidia_gpus_present
 from core.ports.gpus import GpuBackend
 from tests.support.nvidia import NvidiaHost
 from tests.support.nvml.short_deadlines import surveyed_gpus
@@ -48,17 +48,17 @@ class Rig:
     """Where the test finds a host path."""
 
 
-Build = Callable[[str | Sequence[CardSpec]], Rig]
+Build = Callable[[str | Sequence[GpuSpec]], Rig]
 
 
-def build_rig(kind: str, cards: str | Sequence[CardSpec], folder: Path, cleanup: ExitStack) -> Rig:
+def build_rig(kind: str, cards: str | Sequence[GpuSpec], directory: Path, cleanup: ExitStack) -> Rig:
     if kind == "nvidia":
-        host = NvidiaHost(folder, cards)
+        host = NvidiaHost(directory, cards)
     else:
-        host = Host(folder, cards, store=MemoryStore() if kind == "nvml" else None)
+        host = Host(directory, cards, store=MemoryStore() if kind == "nvml" else None)
 
     def open_nvml(impatient: bool = False) -> GpuBackend:
-        return surveyed_gpus(host, Deadlines(card_seconds=1)) if impatient else host.gpus()
+        return surveyed_gpus(host, Deadlines(gpu_seconds=1)) if impatient else host.gpus()
 
     if kind != "fake_gpu":
         cleanup.enter_context(host)
@@ -67,7 +67,7 @@ def build_rig(kind: str, cards: str | Sequence[CardSpec], folder: Path, cleanup:
     def open_fake(impatient: bool = False) -> GpuBackend:
         if impatient:
             host.machine.deadline_seconds = 0.05
-        gpus = FakeGpuBackend(host.machine, FakeContainerEdits(folder / "files"))
+        gpus = FakeGpuBackend(host.machine, FakeContainerEdits(directory / "files"))
         cleanup.callback(gpus.close)
         return gpus
 
@@ -79,7 +79,7 @@ def build(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Build]:
     if request.param == "nvidia" and (reason := BEYOND_NVIDIA.get(request.node.originalname)):
         pytest.skip(reason)
     with ExitStack() as cleanup:
-        yield lambda cards: build_rig(request.param, cards, tmp_path, cleanup)
+        yield lambda gpus: build_rig(request.param, gpus, tmp_path, cleanup)
 
 
 @dataclass(frozen=True)
@@ -94,15 +94,15 @@ class Reader:
 def reader(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Reader]:
     with ExitStack() as cleanup:
         if request.param == "real":
-            yield Reader(_real_cards(cleanup), Path)
+            yield Reader(_real_gpus(cleanup), Path)
         else:
-            cards = f"p4,t4,{'l4' if request.param == 'nvidia' else 'gb10'},a30:2,h100@mig=3g.40gb"
-            rig = build_rig(request.param, cards, tmp_path_factory.mktemp("rig"), cleanup)
+            gpus = f"p4,t4,{'l4' if request.param == 'nvidia' else 'gb10'},a30:2,h100@mig=3g.40gb"
+            rig = build_rig(request.param, gpus, tmp_path_factory.mktemp("rig"), cleanup)
             yield Reader(rig.open(), rig.local)
 
 
-def _real_cards(cleanup: ExitStack) -> GpuBackend:
-    if not nvidia_cards_present() and not Path("/dev/nvidiactl").exists():
+def _real_gpus(cleanup: ExitStack) -> GpuBackend:
+    if not nvidia_gpus_present() and not Path("/dev/nvidiactl").exists():
         pytest.skip("this machine has no NVIDIA card")
     root = Path(os.environ.get("NVIDIA_DRIVER_ROOT", "/"))
     gpus = NvmlBackend(host_driver_root=root, container_driver_root=root)

@@ -5,11 +5,11 @@ from core.model.gpu import MigPlacement
 
 def opened(rig):
     gpus = rig.open()
-    return gpus, *gpus.survey().cards
+    return gpus, *gpus.discover().gpus
 
 
-def at(card, name, start):
-    return MigPlacement(next(profile for profile in card.mig_profiles if profile.name == name), start)
+def at(gpu, name, start):
+    return MigPlacement(next(profile for profile in gpu.mig_profiles if profile.name == name), start)
 
 
 PATIENCE = 20

@@ -17,13 +17,13 @@ UV = Path(sys.executable).with_name("uv")
 @cache
 def _clone(base):
     """A repository with the working tree committed, so that what git ignores is missing, as for a user."""
-    folder = base / "packages/clone"
-    shutil.copytree(REPOSITORY, folder, dirs_exist_ok=True, ignore=_not_source)
+    directory = base / "packages/clone"
+    shutil.copytree(REPOSITORY, directory, dirs_exist_ok=True, ignore=_not_source)
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
     for command in ["init"], ["add", "."], ["commit", "--message=Everything"]:
-        run([*git, *command], cwd=folder, env=env)
-    return folder
+        run([*git, *command], cwd=directory, env=env)
+    return directory
 
 
 def _not_source(_, names):
@@ -43,12 +43,12 @@ def installed(request, tmp_path_factory):
 @cache
 def _install(method, base):
     """Each environment is made once in a process, for the tests of every directory."""
-    clone, folder = _clone(base), base / "packages" / method
+    clone, directory = _clone(base), base / "packages" / method
     source = f"git+{clone.as_uri()}"
     if method == "wheel":
-        run([UV, "build", f"--python={sys.executable}", "--out-dir", folder, clone], timeout=240)
-        (source,) = folder.glob("*.whl")
-    run([UV, "venv", f"--python={sys.executable}", folder / "env"])
+        run([UV, "build", f"--python={sys.executable}", "--out-dir", directory, clone], timeout=240)
+        (source,) = directory.glob("*.whl")
+    run([UV, "venv", f"--python={sys.executable}", directory / "env"])
     pins = REPOSITORY / "requirements.lock"
-    run([UV, "pip", "install", f"--python={folder / 'env'}", f"--constraint={pins}", source], timeout=240)
-    return folder / "env/bin"
+    run([UV, "pip", "install", f"--python={directory / 'env'}", f"--constraint={pins}", source], timeout=240)
+    return directory / "env/bin"

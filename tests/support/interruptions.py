@@ -13,27 +13,27 @@ MPS = [mps_sharing(kind, defaultActiveThreadPercentage=40) for kind in ("GpuConf
 PATIENCE_SECONDS = 20
 
 
-def mig_rig(cards="h100,t4", **arguments):
-    return Rig(cards, **arguments).configure(DYNAMIC).start()
+def mig_rig(gpus="h100,t4", **arguments):
+    return Rig(gpus, **arguments).configure(DYNAMIC).start()
 
 
-def instances(rig, card=0):
-    return list(rig.machine.state().cards[card].mig_instances)
+def instances(rig, gpu=0):
+    return list(rig.machine.state().gpus[gpu].mig_instances)
 
 
 def traces(rig):
-    cards = [(it.settings, it.mig_enabled, it.mig_instances) for it in rig.machine.state().cards]
-    return cards, dict(rig.mps.daemons()), rig.specs(), rig.records()
+    gpus = [(it.settings, it.mig_enabled, it.mig_instances) for it in rig.machine.state().gpus]
+    return gpus, dict(rig.mps.daemons()), rig.specs(), rig.checkpoints()
 
 
 def sweep(rig, times=1):
     """The first sweep of an agent only takes note of the claims."""
-    rig.services.sweeper.sweep()
+    rig.services.orphan_collector.sweep()
     for _ in range(times):
         rig.clock.advance(LOOK_EVERY_SECONDS)
-        rig.services.sweeper.sweep()
-        for uuid in rig.services.stock.uuids():
-            rig.services.sweeper.free_vanished(uuid)
+        rig.services.orphan_collector.sweep()
+        for uuid in rig.services.discovery.uuids():
+            rig.services.orphan_collector.free_vanished(uuid)
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 
 import yaml
 
-from adapters.disk.checkpoint import stored_records
-from adapters.disk.directory import DiskFolder
+from adapters.disk.checkpoint import stored_checkpoints
+from adapters.disk.directory import DiskDirectory
 from adapters.k8s.api import (
     CLAIM,
     CLAIM_TEMPLATE,
@@ -26,10 +26,10 @@ from adapters.k8s.api import (
 )
 from adapters.k8s.client.credentials import load_credentials
 from adapters.k8s.controller.inputs import mode_of
-from gpudra.backends import agents_machine, board
+from gpudra.backends import agents_machine, control_dir
 from gpudra.scenarios.live_world import LiveNamespace
 from gpudra.scenarios.manifests import pod_specs, set_dra_version, swap_images
-from gpudra.settings import CDI_FOLDER, PLUGINS_FOLDER, Settings
+from gpudra.settings import CDI_DIRECTORY, PLUGINS_DIRECTORY, Settings
 from tests.support.cluster import BUSYBOX_IMAGE, wait_for
 from tests.support.paths import REPOSITORY
 
@@ -42,13 +42,13 @@ _classes_as_applied = WeakKeyDictionary()
 class RealHost:
     def __init__(self, node, flags, env=None, wrapper=()):
         self.name = node.name
-        self.state = node.path(Settings(node.name).state_folder)
+        self.state = node.path(Settings(node.name).state_directory)
         self.agent = None
         self._node, self._flags, self._env, self._wrapper = node, flags, env, wrapper
 
     @property
     def machine(self):
-        return agents_machine(self._node.path(PLUGINS_FOLDER), lambda: self._node.boot_id)
+        return agents_machine(self._node.path(PLUGINS_DIRECTORY), lambda: self._node.boot_id)
 
     def start_agent(self):
         self.agent = self._node.spawn("agent", [*self._wrapper, GPUDRA, "run", *self._flags], self._env)
@@ -70,8 +70,8 @@ class RealHost:
     def reboot(self):
         self._node.reboot()
 
-    def records(self):
-        return stored_records(DiskFolder(self.state))
+    def checkpoints(self):
+        return stored_checkpoints(DiskDirectory(self.state))
 
 
 class RealWorld(LiveNamespace):
@@ -101,7 +101,7 @@ class RealWorld(LiveNamespace):
                 print(host.agent.log(), file=sys.stderr)
                 host.agent.terminate()
                 host.remove_state()
-            for spec in self.node.path(CDI_FOLDER).glob("*"):
+            for spec in self.node.path(CDI_DIRECTORY).glob("*"):
                 spec.unlink()
             for kind, namespace in (SLICE, ""), (CLAIM, self.namespace):
                 self._delete_all(kind, namespace)
@@ -118,11 +118,11 @@ class RealWorld(LiveNamespace):
         return f"{self.namespace}-{named}"
 
     def mps_daemons(self):
-        slots = board(self.node.path(PLUGINS_FOLDER)).slots()
+        slots = control_dir(self.node.path(PLUGINS_DIRECTORY)).slots()
         return [slot.key for slot in slots if slot.request() or slot.kept()]
 
-    def use_configs(self, folder, default=None):
-        self._config_env |= {"CONFIG_FILE": str(folder)} | ({"DEFAULT_CONFIG": default} if default else {})
+    def use_configs(self, directory, default=None):
+        self._config_env |= {"CONFIG_FILE": str(directory)} | ({"DEFAULT_CONFIG": default} if default else {})
 
     def add_node(self, name, spec, strict_tuning=False):
         flags = "--fake-gpus", spec, *["--strict-tuning"] * strict_tuning

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import yaml
 
-from adapters.disk.cdi import CdiFolder
-from adapters.disk.checkpoint import stored_records
-from adapters.disk.directory import MemoryFolder
+from adapters.disk.cdi import CdiDirectory
+from adapters.disk.checkpoint import stored_checkpoints
+from adapters.disk.directory import MemoryDirectory
 from adapters.fake_gpu.container_edits import visible_gpus
 from adapters.fake_gpu.machine import SimulatedMachine
 from adapters.fake_gpu.spec import lay_out
@@ -32,7 +32,7 @@ from gpudra.settings import Settings
 from gpudra.simulation.node import SteppedAgent
 
 NODE_NAME = "node"
-CARD_WRITES = ("gpus.set_time_slice", "gpus.set_compute_mode")
+GPU_WRITES = ("gpus.set_time_slice", "gpus.set_compute_mode")
 DISK_WRITES = ("state.write", "state.delete", "cdi.write", "cdi.delete")
 FITTING_CALLS = (
     "gpus.set_mig_mode",
@@ -41,7 +41,7 @@ FITTING_CALLS = (
     "mps.start",
     "mps.stop",
 )
-SIDE_EFFECTS = CARD_WRITES + DISK_WRITES + FITTING_CALLS
+SIDE_EFFECTS = GPU_WRITES + DISK_WRITES + FITTING_CALLS
 DISK_FULL = Unreachable(Code.DISK_FAILED, "The disk is full", "Free some space")
 
 
@@ -64,11 +64,11 @@ def time_slicing(interval, **entry):
 class Rig:
     """`cards` is a SPEC or a list of CardSpec. Calls are named like `gpus.usage`, `cdi.write`, `api.get`."""
 
-    def __init__(self, cards="t4:2", dra_version="v1", state=None, cdi=None, release=NEWEST, **settings):
+    def __init__(self, gpus="t4:2", dra_version="v1", state=None, cdi=None, release=NEWEST, **settings):
         self.settings = Settings(NODE_NAME, **settings)
         self.api = MemoryApi(dra_version, release, frozenset(Feature))
         self.api.create(NODE, {"metadata": {"name": NODE_NAME}})
-        self.state, self.cdi = state or MemoryFolder(), cdi or MemoryFolder()
+        self.state, self.cdi = state or MemoryDirectory(), cdi or MemoryDirectory()
         self.clock, self.config = VirtualClock(), Config()
         self.units, self.assigned = {}, []
         self.runtime = MemoryRuntime().describe("")
@@ -83,7 +83,7 @@ class Rig:
         self._boots = 1
         self._numbers = itertools.count()
         self.machine = SimulatedMachine(MemoryStore(), lambda: f"boot-{self._boots}")
-        self.install(cards)
+        self.install(gpus)
         self.mps = in_memory(self.machine)
 
     @property
@@ -94,8 +94,8 @@ class Rig:
     def features(self, features):
         self.api.features = frozenset(features)
 
-    def install(self, cards):
-        specs = read_spec(cards) if isinstance(cards, str) else cards
+    def install(self, gpus):
+        specs = read_spec(gpus) if isinstance(gpus, str) else gpus
         self.machine.install(lay_out(specs, NODE_NAME))
 
     def start(self, settle=True):
@@ -110,14 +110,14 @@ class Rig:
             boot_id=f"boot-{self._boots}",
             clock=self.clock,
             triggers=Triggers(),
-            gpus=_Watched(self._gpus, "gpus", self),
+            backend=_Watched(self._gpus, "gpus", self),
             mps=_Watched(self.mps, "mps", self),
             api=api,
             node=OwnNode(api, NODE_NAME),
-            reporter=ApiEventRecorder(api, NODE_NAME),
+            recorder=ApiEventRecorder(api, NODE_NAME),
             configs=self,
-            state_folder=_Watched(self.state, "state", self),
-            cdi_folder=_Watched(self.cdi, "cdi", self),
+            state_directory=_Watched(self.state, "state", self),
+            cdi_directory=_Watched(self.cdi, "cdi", self),
             advertiser_of=lambda _: self,
             assignments=self,
             container_runtime=self,
@@ -184,7 +184,7 @@ class Rig:
         self.kill()
         self._boots += 1
 
-    def journal_folder(self):
+    def checkpoint_directory(self):
         return self.state.child("claims").child(f"boot-{self._boots}")
 
     def reconcile(self):
@@ -227,7 +227,7 @@ class Rig:
         return ref_of(self.api.create(CLAIM, {"metadata": metadata, "spec": spec, "status": status}))
 
     def prepare(self, ref):
-        return self.services.claim_calls.prepare(ref)
+        return self.services.dra_service.prepare(ref)
 
     def hold(self, *devices, **fields):
         """A new claim, prepared."""
@@ -235,12 +235,12 @@ class Rig:
         return ref
 
     def unprepare(self, ref):
-        self.services.claim_calls.unprepare(ref.uid)
+        self.services.dra_service.unprepare(ref.uid)
 
     def published(self):
-        self.services.dispatcher.reconcile()
+        self.services.advertisement.reconcile()
         self.runner.settle()
-        return {device.name: device for device in self.services.dispatcher.listing.devices}
+        return {device.name: device for device in self.services.advertisement.allocatable.devices}
 
     def offered(self):
         return {name: device for name, device in self.published().items() if not device.taints}
@@ -260,25 +260,25 @@ class Rig:
 
     def examine(self):
         """Examine every card, and run no other loop."""
-        for uuid in self.services.stock.uuids():
+        for uuid in self.services.discovery.uuids():
             self.services.monitor.examine(uuid)
 
     def uuid(self, index):
-        return self.machine.state().cards[index].hardware.uuid
+        return self.machine.state().gpus[index].hardware.uuid
 
     def time_slices(self):
-        return [card.settings.time_slice.value for card in self.machine.state().cards]
+        return [gpu.settings.time_slice.value for gpu in self.machine.state().gpus]
 
     def uuids_given(self, ref, devices):
         """What a container with these prepared devices would see."""
-        specs = CdiFolder(self.cdi)
+        specs = CdiDirectory(self.cdi)
         return visible_gpus(mount for device in devices for mount in specs.mounts(ref.uid, device.cdi_id))
 
     def specs(self):
-        return list(CdiFolder(self.cdi).uids())
+        return list(CdiDirectory(self.cdi).uids())
 
-    def records(self):
-        return stored_records(self.state)
+    def checkpoints(self):
+        return stored_checkpoints(self.state)
 
     def made(self, *names):
         return [call for call in self.calls if call[0] in names]
@@ -289,7 +289,7 @@ class Rig:
         return [call for call in calls if call != "version_of"]
 
     def events(self):
-        self.services.reporter.flush()
+        self.services.recorder.flush()
         return self.api.find(EVENT)
 
     def warnings(self):

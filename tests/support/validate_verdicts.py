@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 
 OK, DOUBT, ERROR = "ok", "a warning, or not checked", "an error"
 
 
-def card(model, *partitions, **figures):
-    return CardSpec(replace(MODELS[model], **figures), partitions or None)
+def gpu(model, *partitions, **figures):
+    return GpuSpec(replace(MODELS[model], **figures), partitions or None)
 
 
 def verdict(checked):

@@ -19,9 +19,9 @@ from adapters.files.config.diagnostics import (
 )
 from adapters.files.config.overrides import beaten_keys, override, value_at
 from adapters.files.config.schema import (
-    CardRule,
     ConfigFile,
     Flags,
+    GpuRuleSection,
     Imex,
     Match,
     Naming,
@@ -126,7 +126,7 @@ def _patterns(namings: Sequence[Naming] | None) -> tuple[ResourcePattern, ...]:
     return tuple(ResourcePattern(naming.pattern, naming.name) for naming in namings or ())
 
 
-def _rule(rule: CardRule) -> GpuRule:
+def _rule(rule: GpuRuleSection) -> GpuRule:
     api, mig = ServingApi(rule.api) if rule.api else None, MigLayout(rule.mig) if rule.mig else None
     return GpuRule(rule.match.index, rule.match.uuid, rule.match.product, api, mig, rule.share_by == "memory")
 

@@ -256,7 +256,7 @@ class Match(Section):
     product: _Pattern = _ABSENT
 
 
-class CardRule(Section):
+class GpuRuleSection(Section):
     match: Match
     api: Literal["dra", "device-plugin", "none"] | None = None
     mig: Literal["static", "dynamic"] | None = None
@@ -269,4 +269,4 @@ class ConfigFile(Section):
     sharing: _Sharing | None = None
     resources: _Resources | None = None
     imex: Imex | None = None
-    gpus: list[CardRule] | None = None
+    gpus: list[GpuRuleSection] | None = None

@@ -46,7 +46,7 @@ def decode_class(body: Json) -> DeviceClass:
     )
 
 
-def decode_demand(claim: Json) -> ClaimSpec:
+def decode_claim_spec(claim: Json) -> ClaimSpec:
     devices = dig(claim, "spec", "devices") or {}
     unsupported = unknown_fields(claim.get("spec"), CLAIM_SPEC)
     # A request or a constraint of a new kind lacks the fields that are read here.
@@ -110,10 +110,10 @@ def allocated_node(claim: Json) -> str | None:
 
 def _asks_of(claim: Json) -> dict[str, Json]:
     requests = dig(claim, "spec", "devices", "requests") or ()
-    return {name: ask for request in requests for name, ask in alternatives_of(request).items()}
+    return {name: subrequest for request in requests for name, subrequest in alternatives_of(request).items()}
 
 
-def _result(device: AllocatedDevice, ask: Json) -> Json:
+def _result(device: AllocatedDevice, subrequest: Json) -> Json:
     result: Json = {
         "request": device.request,
         "driver": device.driver,
@@ -122,7 +122,7 @@ def _result(device: AllocatedDevice, ask: Json) -> Json:
     }
     optional = {
         "adminAccess": device.admin_access,
-        "tolerations": ask.get("tolerations"),
+        "tolerations": subrequest.get("tolerations"),
         "shareID": device.share_id or (device.consumed is not None and str(uuid.uuid4())),
         "consumedCapacity": {name: format_quantity(amount) for name, amount in device.consumed or ()},
     }
@@ -138,8 +138,8 @@ def _is_immediate(claim: Json) -> bool:
 
 def _amount_faults(requests: Sequence[Json], immediate: bool) -> Iterator[Problem]:
     """The API server takes any amount. The scheduler serves a negative one too, so only we refuse that."""
-    for name, ask in (each for request in requests for each in alternatives_of(request).items()):
-        for capacity, written in (dig(ask, "capacity", "requests") or {}).items():
+    for name, subrequest in (each for request in requests for each in alternatives_of(request).items()):
+        for capacity, written in (dig(subrequest, "capacity", "requests") or {}).items():
             amount, text = None, str(written)
             with suppress(ValueError):
                 amount = parse_quantity(text)

@@ -45,8 +45,8 @@ def decode_claim(body: Json) -> Claim:
 
 def _amounts_asked(claim: Json) -> Iterator[tuple[str, str, Fraction]]:
     for request in dig(claim, "spec", "devices", "requests") or ():
-        for name, ask in alternatives_of(request).items():
-            yield from ((name, *amount) for amount in decode_amounts(dig(ask, "capacity", "requests")))
+        for name, subrequest in alternatives_of(request).items():
+            yield from ((name, *amount) for amount in decode_amounts(dig(subrequest, "capacity", "requests")))
 
 
 def allocated_devices(claim: Json) -> tuple[AllocatedDevice, ...]:

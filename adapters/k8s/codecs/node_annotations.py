@@ -12,8 +12,8 @@ from core.errors import Code, Problem
 from core.model.config import ServingApi
 from core.model.health import HealthOverrides
 from core.model.node_status import (
-    CardReport,
     ConfigReport,
+    GpuReport,
     NamespacedName,
     NodeReport,
     PartitionReport,
@@ -128,7 +128,7 @@ class _Partition(_Model):
         )
 
 
-class _Card(_Model):
+class _Gpu(_Model):
     name: Annotated[_Text, _key("name")]
     index: Annotated[_Number, _key("index")]
     uuid: Annotated[_Text | None, _key("uuid")]
@@ -146,27 +146,27 @@ class _Card(_Model):
     profiles: Annotated[tuple[_Profile, ...], _key("profiles")] = ()
 
     @classmethod
-    def of(cls, card: CardReport) -> Self:
+    def of(cls, gpu: GpuReport) -> Self:
         return cls(
-            name=card.name,
-            index=card.index,
-            uuid=card.uuid,
-            product_name=card.product_name,
-            memory_bytes=card.memory_bytes,
-            api=card.api,
-            resource=card.resource,
-            replicas=card.replicas,
-            pods=tuple(map(str, card.pods)),
-            problem=_Problem.of(card.problem) if card.problem else None,
-            sharing=card.sharing,
-            on_demand=card.on_demand,
-            monitored=card.monitored,
-            partitions=list(map(_Partition.of, card.partitions)),
-            profiles=tuple((it.name, it.id, it.memory_slices, it.memory_bytes) for it in card.profiles),
+            name=gpu.name,
+            index=gpu.index,
+            uuid=gpu.uuid,
+            product_name=gpu.product_name,
+            memory_bytes=gpu.memory_bytes,
+            api=gpu.api,
+            resource=gpu.resource,
+            replicas=gpu.replicas,
+            pods=tuple(map(str, gpu.pods)),
+            problem=_Problem.of(gpu.problem) if gpu.problem else None,
+            sharing=gpu.sharing,
+            on_demand=gpu.on_demand,
+            monitored=gpu.monitored,
+            partitions=list(map(_Partition.of, gpu.partitions)),
+            profiles=tuple((it.name, it.id, it.memory_slices, it.memory_bytes) for it in gpu.profiles),
         )
 
-    def to_report(self) -> CardReport:
-        return CardReport(
+    def to_report(self) -> GpuReport:
+        return GpuReport(
             name=self.name,
             index=self.index,
             uuid=self.uuid,
@@ -229,7 +229,7 @@ class _Report(_Model):
     readiness: Annotated[Readiness, _key("readiness")]
     simulated: Annotated[_Flag, _key("simulated")]
     driver_version: Annotated[_Text | None, _key("driverVersion")]
-    cards: Annotated[list[_Card], _key("cards")]
+    gpus: Annotated[list[_Gpu], _key("cards")]
     problems: Annotated[list[_Problem], _key("problems")]
     config: Annotated[_Config, _key("config")]
     runtime: Annotated[_Runtime | None, _NONE_IF_EMPTY, _key("runtime")] = None
@@ -241,7 +241,7 @@ class _Report(_Model):
             readiness=report.readiness,
             simulated=report.simulated,
             driver_version=report.driver_version,
-            cards=list(map(_Card.of, report.cards)),
+            gpus=list(map(_Gpu.of, report.gpus)),
             problems=list(map(_Problem.of, report.problems)),
             config=_Config.of(report.config),
             runtime=_Runtime.of(report.runtime) if report.runtime else None,
@@ -253,7 +253,7 @@ class _Report(_Model):
             readiness=self.readiness,
             simulated=self.simulated,
             driver_version=self.driver_version,
-            cards=tuple(map(_Card.to_report, self.cards)),
+            gpus=tuple(map(_Gpu.to_report, self.gpus)),
             problems=tuple(map(_Problem.to_problem, self.problems)),
             config=self.config.to_report(),
             runtime=self.runtime.to_report() if self.runtime else None,

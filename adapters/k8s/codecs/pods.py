@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, Kind, dig, ref_of
-from adapters.k8s.codecs.claim_specs import decode_demand
+from adapters.k8s.codecs.claim_specs import decode_claim_spec
 from adapters.k8s.codecs.claims import claim_names, extended_requests, pods_of
 from adapters.k8s.codecs.node_annotations import read_report
 from adapters.k8s.codecs.resource_slices import decode_tolerations
@@ -159,7 +159,9 @@ def decode_requirements(pod: Json, claims: Sequence[Json] = ()) -> PodRequiremen
     resources = tuple(asked_by_pod(pod).items())
     return PodRequirements(
         tuple(
-            _demand(claim, templates.get(ref_of(claim).name)) for claim in claims if not is_allocated(claim)
+            _claim_spec(claim, templates.get(ref_of(claim).name))
+            for claim in claims
+            if not is_allocated(claim)
         ),
         resources,
         tuple((spec.get("nodeSelector") or {}).items()),
@@ -205,10 +207,10 @@ def decode_holder(claim: Json, find_pod: Callable[[NamespacedName], Json | None]
     return Holder(name, pods, for_limits=True, resources=tuple(sorted(resources)))
 
 
-def _demand(claim: Json, template: str | None) -> ClaimSpec:
+def _claim_spec(claim: Json, template: str | None) -> ClaimSpec:
     """Named for its template, which is what the user wrote and what replicas have in common."""
-    demand = decode_demand(claim)
-    return replace(demand, claim=f"from template {template}") if template else demand
+    claim_spec = decode_claim_spec(claim)
+    return replace(claim_spec, claim=f"from template {template}") if template else claim_spec
 
 
 def _terms(selector: Json) -> NodeSelectorTerms:

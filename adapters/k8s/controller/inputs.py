@@ -23,7 +23,7 @@ from adapters.k8s.api import (
     ref_of,
 )
 from adapters.k8s.client.leader_election import LEASE_NAME
-from adapters.k8s.codecs.claim_specs import decode_class, decode_demand
+from adapters.k8s.codecs.claim_specs import decode_claim_spec, decode_class
 from adapters.k8s.codecs.claims import allocated_devices, pods_of
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from core.controller.events import closed_node, is_immediate, mode_fault
@@ -50,7 +50,7 @@ def decode_watched(body: Json) -> WatchedClaim:
         ref_of(body),
         int(metadata["resourceVersion"]),
         metadata.get("creationTimestamp") or "",
-        demand=wish if isinstance(wish, ClaimSpec) else None,
+        claim_spec=wish if isinstance(wish, ClaimSpec) else None,
         devices=None if dig(body, "status", "allocation") is None else allocated_devices(body),
         timestamped=bool(dig(body, "status", "allocation", "allocationTimestamp")),
         ending="deletionTimestamp" in metadata,
@@ -66,7 +66,7 @@ def _wish_of(claim: Json) -> ClaimSpec | Problem | None:
     if (mode := mode_of(claim)) is None:
         return None
     try:
-        return decode_demand(claim) if is_immediate(mode) else mode_fault(mode)
+        return decode_claim_spec(claim) if is_immediate(mode) else mode_fault(mode)
     except Exception as error:  # A newer release may allow a request that we cannot read.
         return bug(error)
 
@@ -144,10 +144,12 @@ class PlannerInputs:
         """Decodes each changed node once, however many of its slices have changed."""
         if self._rules_changed:
             self._rules_changed = False
-            self._planner.floor.set_rules(rule for rules in self._rules.values() for rule in rules)
+            self._planner.node_cache.set_rules(rule for rules in self._rules.values() for rule in rules)
         while self._stale_nodes:
             node = self._stale_nodes.pop()
-            self._planner.floor.set_node(node, self._pools_of(node), self._closed.get(node, self._unseen))
+            self._planner.node_cache.set_node(
+                node, self._pools_of(node), self._closed.get(node, self._unseen)
+            )
 
     def _pools_of(self, node: str) -> Sequence[Pool]:
         slices = [json.loads(zlib.decompress(packed)) for packed in self._slices.get(node, {}).values()]
@@ -223,7 +225,9 @@ def read_controller(api: Api) -> ControllerFacts | Problem:
         leases = filter(_is_current, api.find(LEASE, fields={"metadata.name": LEASE_NAME}))
         leaders = tuple(f"{ref_of(lease).namespace}/{lease['spec']['holderIdentity']}" for lease in leases)
         claims = () if leaders else map(decode_watched, api.find(CLAIM))
-        return ControllerFacts(leaders, tuple(claim.name for claim in claims if claim.demand or claim.marked))
+        return ControllerFacts(
+            leaders, tuple(claim.name for claim in claims if claim.claim_spec or claim.marked)
+        )
     except GpudraError as error:
         if error.problem.code not in (Code.API_FORBIDDEN, Code.DRA_NOT_SERVED):
             raise

@@ -126,20 +126,20 @@ def _with(old: FieldCursor, name: str, value: object) -> Json:
 # MERGED: Up to Kubernetes 1.30, a pod named its claim or template one level down, under `source`.
 
 
-def with_current_pods(spot: FieldCursor) -> Any:
+def with_current_pods(cursor: FieldCursor) -> Any:
     """Pod specs are known by their shape, so those inside custom workloads are found too."""
     # A quick look spares the walk through the thousands of pods that a simulation may have.
-    if "'source'" not in repr(spot.value):
-        return spot.value
-    if isinstance(spot.value, list):
-        return [with_current_pods(item) for item in spot.items()]
-    if not isinstance(spot.value, dict):
-        return spot.value
-    new = {name: with_current_pods(spot[name]) for name in spot.value}
+    if "'source'" not in repr(cursor.value):
+        return cursor.value
+    if isinstance(cursor.value, list):
+        return [with_current_pods(item) for item in cursor.items()]
+    if not isinstance(cursor.value, dict):
+        return cursor.value
+    new = {name: with_current_pods(cursor[name]) for name in cursor.value}
     if isinstance(new.get("resourceClaims"), list):
         new["resourceClaims"] = [
             _entry(entry) if _is_old(entry, "containers" in new) else entry.value
-            for entry in spot["resourceClaims"].items()
+            for entry in cursor["resourceClaims"].items()
         ]
     return new
 
@@ -236,10 +236,10 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _unused(document: Document) -> Converted:
-    spot = FieldCursor(document, document.data)
+    cursor = FieldCursor(document, document.data)
     complaint = f"is {document.data['kind']}, which lives on only inside a claim or class, and none names it"
-    spot["kind"].refuse(complaint, "Convert it together with those that use it, or remove it")
-    return _unchanged(document, spot.findings)
+    cursor["kind"].refuse(complaint, "Convert it together with those that use it, or remove it")
+    return _unchanged(document, cursor.findings)
 
 
 def _unchanged(document: Document, found: ConversionFindings) -> Converted:

@@ -87,10 +87,10 @@ class MemoryCluster:
         """Returns how many objects of each unrelated kind were passed over."""
         passed_over = self._admission.apply(documents)
         bodies = (body for kind in (*WORKLOADS, POD, CLAIM) for body in stored(self.api, kind))
-        sites = bare_sites(self.api)
+        node_infos = bare_sites(self.api)
         require_within_limits(
             (_named(body) for body in bodies if not is_recorded(body)),
-            lambda daemon_set: len(daemon_nodes(daemon_set, sites)),
+            lambda daemon_set: len(daemon_nodes(daemon_set, node_infos)),
         )
         return passed_over
 

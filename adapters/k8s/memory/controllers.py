@@ -117,8 +117,8 @@ class Controllers:
         self._add_pods(workload, wanted - max(len(live), len(pods) - _MOST_REPLACEMENTS))
         return live[wanted:]
 
-    def _cover_nodes(self, sites: list[NodeInfo], daemon_set: Json, pods: list[Json]) -> list[Json]:
-        ref, templates = ref_of(daemon_set), daemon_templates(daemon_set, sites)
+    def _cover_nodes(self, node_infos: list[NodeInfo], daemon_set: Json, pods: list[Json]) -> list[Json]:
+        ref, templates = ref_of(daemon_set), daemon_templates(daemon_set, node_infos)
         wanted = {f"{ref.name}-{node}": template for node, template in templates.items()}
         for name, template in wanted.items():
             if not self._store.lookup(POD, name, ref.namespace):

@@ -19,7 +19,7 @@ from adapters.k8s.api import (
     dig,
     ref_of,
 )
-from adapters.k8s.codecs.claim_specs import decode_class, decode_demand
+from adapters.k8s.codecs.claim_specs import decode_claim_spec, decode_class
 from adapters.k8s.codecs.claims import allocated_devices, extended_requests, pods_of
 from adapters.k8s.codecs.pods import decode_node_info, decode_requirements
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
@@ -49,7 +49,7 @@ _READERS: dict[Kind, Callable[[Json], object]] = {
         datetime.fromisoformat(decode_class(body).created or "1970-01-01") + timedelta(1)
     ),
     TAINT_RULE: lambda body: decode_taint_rules([body]),
-    CLAIM: lambda body: (decode_demand(body), allocated_devices(body), pods_of(body)),
+    CLAIM: lambda body: (decode_claim_spec(body), allocated_devices(body), pods_of(body)),
     POD: lambda body: (decode_requirements(body), extended_requests(body)),
 }
 
@@ -130,7 +130,7 @@ class RecordedHost:
         self._store = store
         self._node_name = node_name
 
-    def cards(self) -> dict[str, tuple[str, str | None]]:
+    def gpus(self) -> dict[str, tuple[str, str | None]]:
         """By device name, its UUID and product."""
         slices = (
             it for it in stored(self._store, SLICE, self._node_name) if it["spec"]["driver"] == DRIVER_NAME
@@ -146,11 +146,11 @@ class RecordedHost:
         }
 
     def prepare(self, ref: ObjectRef) -> list[PreparedDevice]:
-        claim, cards = self._store.get(CLAIM, ref.name, ref.namespace), self.cards()
+        claim, gpus = self._store.get(CLAIM, ref.name, ref.namespace), self.gpus()
         return [
-            PreparedDevice(each.parent_request, each.pool, each.device, cards[each.device][0])
+            PreparedDevice(each.parent_request, each.pool, each.device, gpus[each.device][0])
             for each in allocated_devices(claim)
-            if each.driver == DRIVER_NAME and each.device in cards
+            if each.driver == DRIVER_NAME and each.device in gpus
         ]
 
     def unprepare(self, uid: str) -> None:
@@ -161,7 +161,7 @@ class RecordedHost:
     ) -> list[str]:
         return []
 
-    def allocate(self, resource: str, unit_ids: Sequence[str]) -> ContainerAllocation:
+    def allocate(self, resource: str, device_ids: Sequence[str]) -> ContainerAllocation:
         return ContainerAllocation()
 
     def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:

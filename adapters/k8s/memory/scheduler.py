@@ -58,7 +58,7 @@ def encode_claim(limits: LimitsClaim, pod: Json, store: MemoryApi) -> Json:
                 "count": ask.count,
             },
         }
-        for request in limits.demand.requests
+        for request in limits.claim_spec.requests
         for ask in request.alternatives
     ]
     spec = {"devices": {"requests": requests}}
@@ -85,14 +85,14 @@ class Scheduler:
         self._allocator = allocator
         self._usage = AllocatedState()
         self._tenants: defaultdict[str, NodePods] = defaultdict(NodePods)
-        self._sites: dict[str, NodeInfo] = {}
+        self._node_infos: dict[str, NodeInfo] = {}
         self._stale: dict[str, None] = {}
         self._ever_wanted: set[PodRequirements] = set()
         self._existing: dict[str, Json] = {}
         self._classes: dict[str, Json] = {}
         store.observe(NODE, lambda old, new: self._doubt(dig(old or new, "metadata", "name")))
         store.observe(SLICE, lambda old, new: self._doubt(dig(old or new, "spec", "nodeName")))
-        store.observe(TAINT_RULE, lambda old, new: self._stale.update(dict.fromkeys(self._sites)))
+        store.observe(TAINT_RULE, lambda old, new: self._stale.update(dict.fromkeys(self._node_infos)))
         store.observe(DEVICE_CLASS, self._on_class)
         store.observe(CLAIM, self._on_claim)
         store.observe(POD, self._on_pod)
@@ -128,15 +128,19 @@ class Scheduler:
 
     def _schedule(self, pod: Json, turn: SchedulingCycle) -> None:
         claims = claims_of(pod, self._store.lookup)
-        wants = decode_requirements(pod, claims)
-        self._ever_wanted.add(shape := wants.nameless())
+        requirements = decode_requirements(pod, claims)
+        self._ever_wanted.add(shape := requirements.nameless())
         outcome = turn.place(shape)
         if isinstance(outcome, Problem):
-            set_status(self._store, pod, "Pending", wants.named(outcome))
+            set_status(self._store, pod, "Pending", requirements.named(outcome))
         elif not turn.must_wait_for_agent(*outcome):
             node, fit = outcome
             self._bind(
-                pod, claims, turn.judge.resource_classes.claim_for(wants, self._sites[node]), node, fit
+                pod,
+                claims,
+                turn.node_filter.resource_classes.claim_for(requirements, self._node_infos[node]),
+                node,
+                fit,
             )
 
     def _bind(
@@ -179,12 +183,12 @@ class Scheduler:
         for name in self._stale:
             if node := self._store.lookup(NODE, name):
                 pools = pools_by_node(stored(self._store, SLICE, name))
-                site = decode_node_info(node, pools.get(name, ()), self._tenants[name], rules)
-                self._sites[name] = CountedNodeInfo(**vars(site))
+                node_info = decode_node_info(node, pools.get(name, ()), self._tenants[name], rules)
+                self._node_infos[name] = CountedNodeInfo(**vars(node_info))
             else:
-                self._sites.pop(name, None)
+                self._node_infos.pop(name, None)
         self._stale.clear()
-        return self._sites
+        return self._node_infos
 
     def _on_class(self, old: Json | None, new: Json | None) -> None:
         if new:

@@ -21,10 +21,12 @@ _MOST_ALTERNATIVES = 8
 class SchedulingCycle:
     """One pass over the pods. Room only shrinks in it, so a node that refused a pod refuses its like."""
 
-    def __init__(self, judge: NodeFilter, sites: Mapping[str, NodeInfo]) -> None:
-        self.judge = judge
-        self._sites = sites
-        self._ranks = {name: (len(site.tenants), n, name) for n, (name, site) in enumerate(sites.items())}
+    def __init__(self, node_filter: NodeFilter, node_infos: Mapping[str, NodeInfo]) -> None:
+        self.node_filter = node_filter
+        self._node_infos = node_infos
+        self._ranks = {
+            name: (len(node_info.tenants), n, name) for n, (name, node_info) in enumerate(node_infos.items())
+        }
         self._emptiest_first = sorted(self._ranks.values())
         self._refusers: defaultdict[PodRequirements, set[str]] = defaultdict(set)
         self._hopeless: dict[PodRequirements, Problem] = {}
@@ -35,17 +37,19 @@ class SchedulingCycle:
         """For each device that has been given out, whether that was by its replicas or in shares."""
         self._awaiting_agent: set[str] = set()
 
-    def place(self, wants: PodRequirements) -> tuple[str, Allocation] | Problem:
+    def place(self, requirements: PodRequirements) -> tuple[str, Allocation] | Problem:
         """Like the real scheduler, it prefers the node of the best alternatives, and then the emptiest."""
-        if wants not in self._hopeless:
+        if requirements not in self._hopeless:
             try:
-                scored = self.judge.release >= _SCORES_FROM and _alternatives(wants)
-                if found := self._best_fit(wants) if scored else self._first_fit(wants):
+                scored = self.node_filter.release >= _SCORES_FROM and _alternatives(requirements)
+                if found := self._best_fit(requirements) if scored else self._first_fit(requirements):
                     return found
-                self._hopeless[wants] = self.judge.survey(wants, self._sites).problem
+                self._hopeless[requirements] = self.node_filter.filter_nodes(
+                    requirements, self._node_infos
+                ).problem
             except Refusal as refusal:
-                self._hopeless[wants] = refusal.problem
-        return self._hopeless[wants]
+                self._hopeless[requirements] = refusal.problem
+        return self._hopeless[requirements]
 
     def must_wait_for_agent(self, node: str, fit: Allocation) -> bool:
         """Return whether the fit takes a device in one form that this turn has given out in the other.
@@ -61,43 +65,43 @@ class SchedulingCycle:
         self._by_replicas |= forms
         return node in self._awaiting_agent
 
-    def _first_fit(self, wants: PodRequirements) -> tuple[str, Allocation] | None:
-        refusers = self._refusers[wants]
-        for _, _, name in self._candidates(wants):
+    def _first_fit(self, requirements: PodRequirements) -> tuple[str, Allocation] | None:
+        refusers = self._refusers[requirements]
+        for _, _, name in self._candidates(requirements):
             if name not in refusers:
-                outcome = self.judge.on_node(wants, self._sites[name])
+                outcome = self.node_filter.on_node(requirements, self._node_infos[name])
                 if isinstance(outcome, Allocation):
                     self._fill(name)
                     return name, outcome
                 refusers.add(name)
         return None
 
-    def _best_fit(self, wants: PodRequirements) -> tuple[str, Allocation] | None:
+    def _best_fit(self, requirements: PodRequirements) -> tuple[str, Allocation] | None:
         """The search ends at a node that scores as well as the best one did for the pod's like."""
-        refusers, scores = self._refusers[wants], self._scores[wants]
-        enough = self._top_scores.get(wants) or _MOST_ALTERNATIVES * len(_alternatives(wants))
+        refusers, scores = self._refusers[requirements], self._scores[requirements]
+        enough = self._top_scores.get(requirements) or _MOST_ALTERNATIVES * len(_alternatives(requirements))
         best, top = None, -1
-        for _, _, name in self._candidates(wants):
+        for _, _, name in self._candidates(requirements):
             if name in refusers:
                 continue
             if name not in scores:
-                outcome = self.judge.on_node(wants, self._sites[name])
+                outcome = self.node_filter.on_node(requirements, self._node_infos[name])
                 if not isinstance(outcome, Allocation):
                     refusers.add(name)
                     continue
-                scores[name] = _score(wants, outcome), outcome
+                scores[name] = _score(requirements, outcome), outcome
             if scores[name][0] > top:
                 best, top = name, scores[name][0]
                 if top >= enough:
                     break
         if best is None:
             return None
-        self._top_scores[wants], fit = scores[best]
+        self._top_scores[requirements], fit = scores[best]
         self._fill(best)
         return best, fit
 
-    def _candidates(self, wants: PodRequirements) -> Iterable[tuple[int, int, str]]:
-        named = [self._ranks[name] for name in named_nodes(wants.affinity) if name in self._ranks]
+    def _candidates(self, requirements: PodRequirements) -> Iterable[tuple[int, int, str]]:
+        named = [self._ranks[name] for name in named_nodes(requirements.affinity) if name in self._ranks]
         return sorted(named) or self._emptiest_first
 
     def _fill(self, name: str) -> None:
@@ -109,17 +113,21 @@ class SchedulingCycle:
             scores.pop(name, None)
 
 
-def _alternatives(wants: PodRequirements) -> list[tuple[int, DeviceRequest]]:
+def _alternatives(requirements: PodRequirements) -> list[tuple[int, DeviceRequest]]:
     """Return each request that offers a choice, with the place of its claim."""
-    requests = ((n, request) for n, demand in enumerate(wants.demands) for request in demand.requests)
+    requests = (
+        (n, request)
+        for n, claim_spec in enumerate(requirements.claim_specs)
+        for request in claim_spec.requests
+    )
     return [(n, request) for n, request in requests if len(request.alternatives) > 1]
 
 
-def _score(wants: PodRequirements, fit: Allocation) -> int:
+def _score(requirements: PodRequirements, fit: Allocation) -> int:
     """Each such request earns 8 for its first alternative, 7 for its second, and so on."""
     return sum(
         _MOST_ALTERNATIVES - rank
-        for claim, request in _alternatives(wants)
+        for claim, request in _alternatives(requirements)
         for rank, ask in enumerate(request.alternatives)
         if any(device.request == ask.name for device in fit.devices[claim])
     )

@@ -57,15 +57,19 @@ def wanted_pods(workload: Json) -> int:
     return int(min(spec.get("parallelism", 1), spec.get("completions", MOST_PODS + 1)))
 
 
-def daemon_templates(daemon_set: Json, sites: Iterable[NodeInfo]) -> dict[str, Json]:
+def daemon_templates(daemon_set: Json, node_infos: Iterable[NodeInfo]) -> dict[str, Json]:
     """By node that should run one. As in a real cluster, the pod is pinned there by its affinity."""
     template = _daemon_template(daemon_set)
-    return {name: _pinned(template, name) for name in daemon_nodes(daemon_set, sites)}
+    return {name: _pinned(template, name) for name in daemon_nodes(daemon_set, node_infos)}
 
 
-def daemon_nodes(daemon_set: Json, sites: Iterable[NodeInfo]) -> list[str]:
-    wants = decode_requirements(_daemon_template(daemon_set))
-    return [site.name for site in sites if not (not_chosen(wants, site) or repelled(wants, site))]
+def daemon_nodes(daemon_set: Json, node_infos: Iterable[NodeInfo]) -> list[str]:
+    requirements = decode_requirements(_daemon_template(daemon_set))
+    return [
+        node_info.name
+        for node_info in node_infos
+        if not (not_chosen(requirements, node_info) or repelled(requirements, node_info))
+    ]
 
 
 def bare_sites(store: MemoryApi) -> list[NodeInfo]:

@@ -92,8 +92,8 @@ def _data(device: DeviceStatus, old: object) -> Json:
     time_slice = device.time_slice.value if device.time_slice else dig(old, "timeSlice")
     data = {
         "type": "mig" if device.is_partition else "gpu",
-        "uuid": (device.partition_uuid or dig(old, "uuid")) if device.is_partition else device.card_uuid,
-        "parentUUID": device.card_uuid if device.is_partition else None,
+        "uuid": (device.partition_uuid or dig(old, "uuid")) if device.is_partition else device.gpu_uuid,
+        "parentUUID": device.gpu_uuid if device.is_partition else None,
         "productName": device.product_name or dig(old, "productName"),
         "profile": device.profile or dig(old, "profile"),
         "memoryBytes": device.memory_bytes or dig(old, "memoryBytes"),

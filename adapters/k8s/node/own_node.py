@@ -164,7 +164,7 @@ class ApiNodeView:
     def labels(self) -> Mapping[str, str]:
         return self._node.labels()
 
-    def orders(self) -> Mapping[str, HealthOverrides]:
+    def health_overrides(self) -> Mapping[str, HealthOverrides]:
         metadata = self._node.read()["metadata"]
         return read_health_overrides(metadata.get("annotations") or {}, metadata.get("uid"))
 

@@ -20,7 +20,7 @@ from adapters.k8s.node.slice_layout import (
 )
 from core.errors import Code, GpudraError, Problem, Refusal
 from core.model.releases import NEWEST, Release, SliceSupport, release
-from core.model.resource_slice import DRIVER_NAME, CounterId, Device, Taint, card_name_of
+from core.model.resource_slice import DRIVER_NAME, CounterId, Device, Taint, gpu_name_of
 from core.node.allocatable.resource_slices import (
     placeholders_needed,
     scheduler_checks_wrong_device,
@@ -111,16 +111,16 @@ class ApiResourceSlices:
                 self._published = None
                 self._publish_accepted(devices, counters or {})
                 self._published = devices, counters
-            return {card: problem for card, (_, problem) in self._refused.items()}
+            return {gpu: problem for gpu, (_, problem) in self._refused.items()}
 
-    def cards(self) -> set[str]:
+    def gpus(self) -> set[str]:
         listed = self._api.find(SLICE, fields=self._ours)
-        return {card_name_of(device.name) for body in listed for device in decode_part(body).devices}
+        return {gpu_name_of(device.name) for body in listed for device in decode_part(body).devices}
 
     def reconsider(self) -> None:
         with self._lock:
             before = self._refused
-            self._refused = self._refusals({card: part for card, (part, _) in before.items()})
+            self._refused = self._refusals({gpu: part for gpu, (part, _) in before.items()})
             if self._refused.keys() != before.keys():
                 self._published = None
 
@@ -160,7 +160,7 @@ class ApiResourceSlices:
 
     def _publish_accepted(self, devices: Sequence[Device], counters: _Counters) -> None:
         def write_all_but_refused() -> None:
-            accepted = [device for device in devices if card_name_of(device.name) not in self._refused]
+            accepted = [device for device in devices if gpu_name_of(device.name) not in self._refused]
             parts = self._lay_out(accepted, counters)
             # What is left of a shared card changes with every pod, which is not worth a line.
             before = [len(part.devices) for _, part in (self._stored or {}).values()]
@@ -168,28 +168,28 @@ class ApiResourceSlices:
                 is_news = before != [len(part.devices) for part in parts]
                 _log.log(logging.INFO if is_news else logging.DEBUG, "Published devices: %d", len(accepted))
 
-        cards = _by_card(devices, counters)
-        self._refused = {card: it for card, it in self._refused.items() if cards.get(card) == it[0]}
+        gpus = _by_gpu(devices, counters)
+        self._refused = {gpu: it for gpu, it in self._refused.items() if gpus.get(gpu) == it[0]}
         try:
             write_all_but_refused()
         except GpudraError as error:
             # Where an empty slice is refused too, no card is to blame.
             if not is_rejection(error) or self._dry_runs.why_rejected([SliceContent()]):
                 raise
-            before, self._refused = self._refused, self._refusals(cards)
+            before, self._refused = self._refused, self._refusals(gpus)
             if self._refused.keys() <= before.keys():
                 raise
             write_all_but_refused()
 
-    def _refusals(self, cards: Mapping[str, SliceContent]) -> dict[str, tuple[SliceContent, Problem]]:
+    def _refusals(self, gpus: Mapping[str, SliceContent]) -> dict[str, tuple[SliceContent, Problem]]:
         refused = {}
-        for card, part in cards.items():
+        for gpu, part in gpus.items():
             if why := self._dry_runs.why_rejected(
                 lay_out(part.devices, part.counters, self.support().release)
             ):
                 remedy = "If an admission rule of yours refuses it, correct the rule; otherwise report it"
-                cause = f"{card} is not offered, because its devices are refused. {why.cause}"
-                refused[card] = part, Problem(Code.SLICE_REFUSED, cause, remedy)
+                cause = f"{gpu} is not offered, because its devices are refused. {why.cause}"
+                refused[gpu] = part, Problem(Code.SLICE_REFUSED, cause, remedy)
         return refused
 
     def _lay_out(self, devices: Sequence[Device], counters: _Counters) -> list[SliceContent]:
@@ -240,11 +240,11 @@ class ApiResourceSlices:
         return self._node
 
 
-def _by_card(devices: Sequence[Device], counters: _Counters) -> dict[str, SliceContent]:
-    cards = defaultdict[str, list[Device]](list)
+def _by_gpu(devices: Sequence[Device], counters: _Counters) -> dict[str, SliceContent]:
+    gpus = defaultdict[str, list[Device]](list)
     for device in devices:
-        cards[card_name_of(device.name)].append(device)
-    return {card: SliceContent(tuple(its), counters) for card, its in cards.items()}
+        gpus[gpu_name_of(device.name)].append(device)
+    return {gpu: SliceContent(tuple(its), counters) for gpu, its in gpus.items()}
 
 
 def _generation_for(

@@ -21,7 +21,7 @@ from adapters.k8s.api import (
     dig,
     ref_of,
 )
-from adapters.k8s.codecs.claim_specs import allocated_node, decode_class, decode_demand
+from adapters.k8s.codecs.claim_specs import allocated_node, decode_claim_spec, decode_class
 from adapters.k8s.codecs.claims import allocated_devices, claim_names, extended_claim_name, pods_of
 from adapters.k8s.codecs.pods import (
     asked_by_pod,
@@ -92,7 +92,7 @@ class ApiClusterLists:
         claims, pods = self._bodies[CLAIM], self._bodies[POD]
         return lambda name: decode_holder(claims[name], lambda pod: pods.get(str(pod)))
 
-    def sites(self, rules: Sequence[TaintRule]) -> Mapping[str, NodeInfo]:
+    def node_infos(self, rules: Sequence[TaintRule]) -> Mapping[str, NodeInfo]:
         tenants = defaultdict[str | None, dict[str, PodResourceUse]](dict)
         for name, pod in self._bodies[POD].items():
             tenants[home_of(pod)][name] = decode_tenant(pod)
@@ -236,8 +236,8 @@ class _Claim(_Object):
         self.is_allocated = is_allocated(body)
         self.is_immediate: bool = dig(body, "metadata", "annotations", MODE_ANNOTATION) == IMMEDIATE
 
-    def demand(self) -> ClaimSpec:
-        return decode_demand(self._body)
+    def claim_spec(self) -> ClaimSpec:
+        return decode_claim_spec(self._body)
 
     def devices(self) -> Sequence[AllocatedDevice]:
         return allocated_devices(self._body)

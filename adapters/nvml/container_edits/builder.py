@@ -31,7 +31,7 @@ from core.model.container_edits import (
     channel_node,
     extra_missing,
 )
-from core.model.gpu import Card, DiscoveryResult, DriverInfo, MigPartition
+from core.model.gpu import DiscoveryResult, DriverInfo, Gpu, MigPartition
 
 # MERGED: The nodes and files of GPUDirect Storage, GDRCopy, MOFED and IMEX channels.
 
@@ -84,9 +84,9 @@ def _gds_files(driver: Root) -> tuple[Mount, ...]:
 
 # glibc searches one of these with no cache and no configuration: the first on Debian and Ubuntu, the second
 # on Red Hat and SUSE. Nothing says which kind an image is, so it gets both.
-_DEFAULT_FOLDERS = (f"/usr/lib/{MULTIARCH}", "/usr/lib64")
+_DEFAULT_DIRECTORIES = (f"/usr/lib/{MULTIARCH}", "/usr/lib64")
 # NVIDIA's CUDA images have this on their LD_LIBRARY_PATH, which programs search when ld.so.cache fails them.
-_CUDA_IMAGE_FOLDER = "/usr/local/nvidia/lib64"
+_CUDA_IMAGE_DIRECTORY = "/usr/local/nvidia/lib64"
 
 
 def without_hook(libraries: Sequence[Library]) -> ContainerEdits:
@@ -96,32 +96,32 @@ def without_hook(libraries: Sequence[Library]) -> ContainerEdits:
     that cache where to link libcuda from, unless its variable tells it.
     """
     mounts = (
-        Mount(f"{folder}/{name}", library.file.host_path)
-        for folder in (*_DEFAULT_FOLDERS, _CUDA_IMAGE_FOLDER)
+        Mount(f"{directory}/{name}", library.file.host_path)
+        for directory in (*_DEFAULT_DIRECTORIES, _CUDA_IMAGE_DIRECTORY)
         for library in libraries
-        if folder != _CUDA_IMAGE_FOLDER or library.soname in (CUDA, NVML)
+        if directory != _CUDA_IMAGE_DIRECTORY or library.soname in (CUDA, NVML)
         for name in (library.soname, *library.aliases)
     )
-    return ContainerEdits(env=(f"TRITON_LIBCUDA_PATH={_CUDA_IMAGE_FOLDER}",), mounts=tuple(mounts))
+    return ContainerEdits(env=(f"TRITON_LIBCUDA_PATH={_CUDA_IMAGE_DIRECTORY}",), mounts=tuple(mounts))
 
 
 def with_hook(libraries: Sequence[Library], hook: HookProgram, version: str) -> ContainerEdits:
     """As NVIDIA's own tools do it: the files under their full names, then links, then the loader's cache."""
     on_host = str(libraries[0].file.path.parent)
-    folder = on_host if on_host in _DEFAULT_FOLDERS else _DEFAULT_FOLDERS[-1]
+    directory = on_host if on_host in _DEFAULT_DIRECTORIES else _DEFAULT_DIRECTORIES[-1]
     links = {
-        f"{folder}/{link}": posixpath.relpath(f"/{library.name}", posixpath.dirname(f"/{link}"))
+        f"{directory}/{link}": posixpath.relpath(f"/{library.name}", posixpath.dirname(f"/{link}"))
         for library in libraries
         for link in (library.soname, *library.aliases)
         if link != library.name
     }
     return ContainerEdits(
-        env=(f"NVIDIA_CTK_LIBCUDA_DIR={folder}",),
-        mounts=tuple(Mount(f"{folder}/{library.name}", library.file.host_path) for library in libraries),
+        env=(f"NVIDIA_CTK_LIBCUDA_DIR={directory}",),
+        mounts=tuple(Mount(f"{directory}/{library.name}", library.file.host_path) for library in libraries),
         hooks=(
             *hook.links(links),
             *hook.calls("enable-cuda-compat", f"--host-driver-version={version}"),
-            *hook.calls("update-ldcache", "--folder", folder),
+            *hook.calls("update-ldcache", "--folder", directory),
             *hook.calls("disable-device-node-modification"),
             *hook.calls("update-application-profile"),
         ),
@@ -148,19 +148,19 @@ class ContainerEditsBuilder:
         self._kernel = kernel
         self._installed = CachedSearch(root, self._find_installed)
 
-    def get_ready(self, survey: DiscoveryResult) -> list[Problem]:
+    def get_ready(self, discovered: DiscoveryResult) -> list[Problem]:
         """Does the slow parts ahead of time, and returns warnings. What is missing fails whoever asks."""
         if self._maker:  # Even with no card, since a card may be left out for want of a node.
-            self._maker.repair(survey.cards)
+            self._maker.repair(discovered.gpus)
         no_hook = self._hooks.verify()
         with suppress(Unreachable):
-            self._installed.result((survey.driver.version, self._hooks.current()))
-        return [no_hook] if no_hook and survey.cards else []
+            self._installed.result((discovered.driver.version, self._hooks.current()))
+        return [no_hook] if no_hook and discovered.gpus else []
 
-    def provide_node(self, card: Card) -> None:
+    def provide_node(self, gpu: Gpu) -> None:
         """Make the card's node if it is missing, as it may be once a switch of MIG mode changes the minor."""
         if self._maker:
-            self._maker.provide({f"nvidia{card.minor}": card.minor})
+            self._maker.provide({f"nvidia{gpu.minor}": gpu.minor})
 
     def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
         # Nodes and sockets are few, and live in folders that change too often to be worth remembering.
@@ -174,20 +174,20 @@ class ContainerEditsBuilder:
     def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, list[Problem]]:
         return find_extras(extras, self._nodes, self._root, self._kernel)
 
-    def card_edits(self, card: Card) -> ContainerEdits:
-        drm = drm_nodes(card.pci_bus_id, self._kernel.sys_root) if card.pci_bus_id else []
-        nodes = self._nodes.find([f"nvidia{card.minor}"], (f"dri/{name}" for name in drm))
+    def gpu_edits(self, gpu: Gpu) -> ContainerEdits:
+        drm = drm_nodes(gpu.pci_bus_id, self._kernel.sys_root) if gpu.pci_bus_id else []
+        nodes = self._nodes.find([f"nvidia{gpu.minor}"], (f"dri/{name}" for name in drm))
         hook = self._hooks.current()
-        return ContainerEdits(device_nodes=nodes, hooks=hook.links(_by_path(card, nodes)) if hook else ())
+        return ContainerEdits(device_nodes=nodes, hooks=hook.links(_by_path(gpu, nodes)) if hook else ())
 
-    def partition_edits(self, card: Card, partition: MigPartition) -> ContainerEdits:
-        instance = f"gpu{card.minor}/gi{partition.instance_id}"
+    def partition_edits(self, gpu: Gpu, partition: MigPartition) -> ContainerEdits:
+        instance = f"gpu{gpu.minor}/gi{partition.instance_id}"
         minors = map(self._capability_minor, (instance, f"{instance}/ci{partition.compute_id}"))
         capabilities = {f"{CAPABILITIES}/nvidia-cap{minor}": minor for minor in minors}
         if self._maker:
             # A switch of MIG mode can give the card a minor that has no node yet.
-            self._maker.provide({f"nvidia{card.minor}": card.minor, **capabilities})
-        return self.card_edits(card) + ContainerEdits(device_nodes=self._nodes.find(capabilities, ()))
+            self._maker.provide({f"nvidia{gpu.minor}": gpu.minor, **capabilities})
+        return self.gpu_edits(gpu) + ContainerEdits(device_nodes=self._nodes.find(capabilities, ()))
 
     def _capability_minor(self, capability: str) -> int:
         if (minor := self._kernel.capability_minor(capability)) is None:
@@ -198,12 +198,12 @@ class ContainerEditsBuilder:
     def _find_installed(self, root: Root, key: tuple[str | None, HookProgram | None]) -> ContainerEdits:
         version, hook = key[0] or _version_on_disk(root), key[1]
         libraries = find_libraries(root, version)
-        folder = libraries[0].file.path.parent
+        directory = libraries[0].file.path.parent
         others = (
             *driver_files.programs(root),
-            *driver_files.firmware(root, version, self._kernel, folder),
-            *driver_files.graphics_configs(root, folder),
-            *driver_files.xorg_modules(root, version, folder),
+            *driver_files.firmware(root, version, self._kernel, directory),
+            *driver_files.graphics_configs(root, directory),
+            *driver_files.xorg_modules(root, version, directory),
             *driver_files.nix_store(root, libraries[0].file),
         )
         linked = with_hook(libraries, hook, version) if hook else without_hook(libraries)
@@ -216,10 +216,10 @@ def _version_on_disk(root: Root) -> str:
     raise Unreachable(Code.DRIVER_FILES_MISSING, *library_missing(root))
 
 
-def _by_path(card: Card, nodes: tuple[DeviceNode, ...]) -> dict[str, str]:
+def _by_path(gpu: Gpu, nodes: tuple[DeviceNode, ...]) -> dict[str, str]:
     """The links that udev would have made, by which programs tell one card's DRM nodes from another's."""
     return {
-        f"/dev/dri/by-path/pci-{card.pci_bus_id}-{kind}": f"../{node.path.removeprefix('/dev/dri/')}"
+        f"/dev/dri/by-path/pci-{gpu.pci_bus_id}-{kind}": f"../{node.path.removeprefix('/dev/dri/')}"
         for node in nodes
         for kind in ("card", "render")
         if node.path.startswith(f"/dev/dri/{kind}")

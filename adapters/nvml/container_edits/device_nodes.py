@@ -18,7 +18,7 @@ from adapters.nvml.host.kernel import Kernel
 from adapters.nvml.host.root import OWN_ROOT, Root, find_program, in_root, run
 from core.errors import Code, GpuCallFailed, Unreachable
 from core.model.container_edits import IMEX_CHANNELS, DeviceNode
-from core.model.gpu import Card
+from core.model.gpu import Gpu
 
 CAPABILITIES = "nvidia-caps"
 """This names the directory of the nodes that open partitions, and their major number."""
@@ -76,8 +76,10 @@ class DevDirectory:
 
     def devices(self, pattern: str) -> list[str]:
         """Return the names of the character devices that match, stale ones too."""
-        folder, slash, last = pattern.rpartition("/")
-        names = (folder + slash + it for it in matching(names_in(f"{self.root.local}/dev/{folder}"), last))
+        directory, slash, last = pattern.rpartition("/")
+        names = (
+            directory + slash + it for it in matching(names_in(f"{self.root.local}/dev/{directory}"), last)
+        )
         return [name for name in names if (status := self.status(name)) and stat.S_ISCHR(status.st_mode)]
 
     def node(self, name: str) -> DeviceNode:
@@ -133,10 +135,10 @@ class NodeMaker:
         self._making = threading.Lock()
         """Two threads that made the same node would spoil each other's draft."""
 
-    def repair(self, cards: Iterable[Card]) -> None:
+    def repair(self, gpus: Iterable[Gpu]) -> None:
         """Load nvidia-uvm, make the cards' nodes, and renumber every stale node and link."""
         before, self._complaints = self._complaints, set()
-        minors = {"nvidiactl": _CONTROL_MINOR, **{f"nvidia{card.minor}": card.minor for card in cards}}
+        minors = {"nvidiactl": _CONTROL_MINOR, **{f"nvidia{gpu.minor}": gpu.minor for gpu in gpus}}
         try:
             self._load_uvm()
         except GpuCallFailed as error:

@@ -19,7 +19,7 @@ _PROGRAMS = (
     "nvidia-imex-ctl",
     "nvidia-xconfig",
 )
-_CONFIG_FOLDERS = ("/etc", "/usr/local/share", "/usr/share")
+_CONFIG_DIRECTORIES = ("/etc", "/usr/local/share", "/usr/share")
 _CONFIGS = (
     "glvnd/egl_vendor.d/10_nvidia.json",
     "egl/egl_external_platform.d/09_nvidia_wayland2.json",
@@ -38,7 +38,7 @@ _CONFIGS_FOR_ETC = (
     "vulkan/implicit_layer.d/nvidia_layers.json",
     "OpenCL/vendors/nvidia.icd",
 )
-_XORG_FOLDERS = (
+_XORG_DIRECTORIES = (
     "/usr/lib/xorg/modules",
     "/usr/lib64/xorg/modules",
     "/usr/X11R6/lib/modules",
@@ -58,34 +58,34 @@ def programs(root: Root) -> Iterator[Mount]:
             yield Mount(f"/usr/bin/{name}", file.host_path)
 
 
-def firmware(root: Root, version: str, kernel: Kernel, library_folder: PurePosixPath) -> Iterator[Mount]:
+def firmware(root: Root, version: str, kernel: Kernel, library_directory: PurePosixPath) -> Iterator[Mount]:
     # GKE keeps it beside the libraries. Of two files with one name the kernel takes the first.
-    folders = (*kernel.firmware_folders(), f"{library_folder.parent}/firmware", "/firmware")
+    directories = (*kernel.firmware_directories(), f"{library_directory.parent}/firmware", "/firmware")
     found: dict[str, HostFile] = {}
-    for folder in reversed(folders):
-        found.update(root.glob(f"{folder}/nvidia/{version}", "gsp*.bin"))
+    for directory in reversed(directories):
+        found.update(root.glob(f"{directory}/nvidia/{version}", "gsp*.bin"))
     for name, file in found.items():
         yield Mount(f"/lib/firmware/nvidia/{version}/{name}", file.host_path)
 
 
-def graphics_configs(root: Root, library_folder: PurePosixPath) -> Iterator[Mount]:
+def graphics_configs(root: Root, library_directory: PurePosixPath) -> Iterator[Mount]:
     """Yield them where every image's loaders look, wherever the host has them."""
-    prefix = library_folder.parent  # GKE and NixOS keep them beside the libraries.
-    folders = (*_CONFIG_FOLDERS, f"{prefix}/share", f"{prefix}/etc", str(prefix), "/")
+    prefix = library_directory.parent  # GKE and NixOS keep them beside the libraries.
+    directories = (*_CONFIG_DIRECTORIES, f"{prefix}/share", f"{prefix}/etc", str(prefix), "/")
     for target, names in ("/usr/share", _CONFIGS), ("/etc", _CONFIGS_FOR_ETC):
         for name in names:
-            if file := root.first(folders, name):
+            if file := root.first(directories, name):
                 yield Mount(f"{target}/{name}", file.host_path)
 
 
-def xorg_modules(root: Root, version: str, library_folder: PurePosixPath) -> Iterator[Mount]:
+def xorg_modules(root: Root, version: str, library_directory: PurePosixPath) -> Iterator[Mount]:
     """In the folder that the host has them in, which its X configuration names."""
-    bases = dict.fromkeys((f"{library_folder}/xorg/modules", *_XORG_FOLDERS))
-    folders = [library_folder / "nvidia/xorg"]
-    folders += [PurePosixPath(base, kind) for base in bases for kind in _XORG_KINDS]
-    for folder in folders:
-        for name, file in root.glob(str(folder), "nvidia_drv.so", f"libglxserver_nvidia.so.{version}"):
-            yield Mount(str(folder / name.removesuffix(f".{version}")), file.host_path)
+    bases = dict.fromkeys((f"{library_directory}/xorg/modules", *_XORG_DIRECTORIES))
+    directories = [library_directory / "nvidia/xorg"]
+    directories += [PurePosixPath(base, kind) for base in bases for kind in _XORG_KINDS]
+    for directory in directories:
+        for name, file in root.glob(str(directory), "nvidia_drv.so", f"libglxserver_nvidia.so.{version}"):
+            yield Mount(str(directory / name.removesuffix(f".{version}")), file.host_path)
 
 
 def nix_store(root: Root, cuda: HostFile) -> Iterator[Mount]:

@@ -16,7 +16,7 @@ from core.model.container_edits import Hook
 RETRY_SECONDS = 300
 
 _NAMES = ("nvidia-cdi-hook", "nvidia-ctk")
-_FOLDERS = (
+_DIRECTORIES = (
     "/usr/bin",
     "/usr/local/bin",
     "/usr/local/nvidia/toolkit",  # The GPU Operator
@@ -132,8 +132,8 @@ class HookFinder:
 
     def _candidate(self, root: Root, file: HostFile) -> _Candidate:
         """A wrapper may go by the name that it is called by, and may run an absolute path of the host."""
-        folder, _, name = file.found_at.rpartition("/")
-        entry = (found.local if (found := root.find(folder)) else root.local) / name
+        directory, _, name = file.found_at.rpartition("/")
+        entry = (found.local if (found := root.find(directory)) else root.local) / name
         is_ctk = (name if name.startswith(_NAMES) else file.path.name).startswith("nvidia-ctk")
         prefix = ("nvidia-ctk", "hook") if is_ctk else ("nvidia-cdi-hook",)
         # The runtime follows an absolute link from the host's `/`, which may lead out of a driver root.
@@ -183,5 +183,5 @@ def _find_files(root: Root, chosen: Path | None) -> list[HostFile]:
     if chosen:
         paths = [f"/{chosen.relative_to(root.host)}"] if chosen.is_relative_to(root.host) else []
     else:
-        paths = [f"{folder}/{name}" for name in _NAMES for folder in (*root.search_path, *_FOLDERS)]
+        paths = [f"{directory}/{name}" for name in _NAMES for directory in (*root.search_path, *_DIRECTORIES)]
     return list(filter(None, map(root.find, paths)))

@@ -30,8 +30,8 @@ def text_of(path: Path | str) -> str:
         return ""
 
 
-def names_in(folder: Path | str) -> list[str]:
+def names_in(directory: Path | str) -> list[str]:
     try:
-        return sorted(os.listdir(folder))  # noqa: PTH208 - a library folder has thousands of entries.
+        return sorted(os.listdir(directory))  # noqa: PTH208 - a library folder has thousands of entries.
     except OSError:
         return []

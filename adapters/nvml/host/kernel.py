@@ -17,7 +17,7 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 @dataclass(frozen=True)
-class CardInformation:
+class GpuInformation:
     """What the module knows of a card without opening it."""
 
     minor: int | None = None
@@ -26,7 +26,7 @@ class CardInformation:
     """The administrator has told the module to leave it alone."""
 
     @classmethod
-    def parse(cls, text: str) -> "CardInformation":
+    def parse(cls, text: str) -> "GpuInformation":
         fields = _fields(text)
         minor, uuid = fields.get("Device Minor", ""), fields.get("GPU UUID")
         return cls(
@@ -43,9 +43,9 @@ class Kernel:
 
     def module(self) -> tuple[str, int | None]:
         """Its version, and a number that differs each time it is loaded."""
-        folder = self.sys_root / "module/nvidia"
-        stamp = stamp_of(folder)
-        return text_of(folder / "version"), stamp and stamp.inode
+        directory = self.sys_root / "module/nvidia"
+        stamp = stamp_of(directory)
+        return text_of(directory / "version"), stamp and stamp.inode
 
     def bus_ids(self) -> tuple[str, ...]:
         """The cards that the module drives."""
@@ -82,7 +82,7 @@ class Kernel:
         found = re.search(rf"{capability}/access (\d+)", minors)
         return int(found[1]) if found else None
 
-    def firmware_folders(self) -> list[str]:
+    def firmware_directories(self) -> list[str]:
         """In the order that the kernel searches them."""
         custom = text_of(self.sys_root / "module/firmware_class/parameters/path")
         release = text_of(self.proc_root / "sys/kernel/osrelease")
@@ -115,7 +115,7 @@ _BUS_ID = re.compile(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])")
 _ROOT_AND_BRIDGES = re.compile(r"/(pci[0-9a-f]+:[0-9a-f]{2}(?:/.+)?)/[^/]+$")
 
 
-def nvidia_cards_present(sys_root: Path = Path("/sys")) -> bool:
+def nvidia_gpus_present(sys_root: Path = Path("/sys")) -> bool:
     devices = sys_root / _DEVICES
     return any(_is_nvidia(devices / bus_id, _GPU_CLASSES) for bus_id in names_in(devices))
 

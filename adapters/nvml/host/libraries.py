@@ -93,12 +93,12 @@ NVML = "libnvidia-ml.so.1"
 CUDA = "libcuda.so.1"
 MULTIARCH = f"{platform.machine()}-linux-gnu"
 
-_FOLDERS = (
+_DIRECTORIES = (
     "/",
     *(
-        f"{prefix}/{folder}"
+        f"{prefix}/{directory}"
         for prefix in ("/usr", "")
-        for folder in ("lib64", f"lib/{MULTIARCH}", f"lib/{MULTIARCH}/nvidia/current")
+        for directory in ("lib64", f"lib/{MULTIARCH}", f"lib/{MULTIARCH}/nvidia/current")
     ),
     "/usr/local/glibc/usr/lib",  # Talos
     "/usr/local/glibc/lib",
@@ -151,7 +151,7 @@ def library_missing(root: Root, name: str = NVML) -> tuple[str, str]:
     facts = [f"There is no {name} under {root.host}{seen_at}"]
     if others := list(dict.fromkeys(_essentials_present(root))):
         facts.append(f"it has {', '.join(others[:_MOST_NAMED_FILES])}")
-    if absent := [folder for folder in root.search_path if not root.find(folder)]:
+    if absent := [directory for directory in root.search_path if not root.find(directory)]:
         facts.append(f"of the search path it lacks {', '.join(absent)}")
     if not others and root.find(f"{_OPERATOR_ROOT}/usr"):
         facts.append(f"the GPU Operator's driver is in {root.host / _OPERATOR_ROOT[1:]}")
@@ -167,8 +167,8 @@ def library_missing(root: Root, name: str = NVML) -> tuple[str, str]:
 def find_libraries(root: Root, version: str) -> list[Library]:
     """Every library of this version of the driver, beginning with CUDA's."""
     found: dict[str, Library] = {}
-    for folder in _library_folders(root):
-        for library in _libraries_in(root, folder, version):
+    for directory in _library_directories(root):
+        for library in _libraries_in(root, directory, version):
             found.setdefault(library.soname, library)
     for essential in CUDA, NVML:
         if essential not in found:
@@ -178,38 +178,38 @@ def find_libraries(root: Root, version: str) -> list[Library]:
 
 
 def _each_nvml(root: Root) -> Iterator[HostFile]:
-    for folder in root.directories(_FOLDERS):
-        if file := _loadable(root.find(f"{folder}/{NVML}")):
+    for directory in root.directories(_DIRECTORIES):
+        if file := _loadable(root.find(f"{directory}/{NVML}")):
             yield file
     yield from filter(None, (_loadable(root.find(path)) for path in _in_loader_cache(root)))
 
 
-def _library_folders(root: Root) -> list[str]:
+def _library_directories(root: Root) -> list[str]:
     beside_nvml = (str(file.path.parent) for file in _each_nvml(root))
-    folders = map(root.find, (*root.search_path, *beside_nvml, *root.directories(_FOLDERS)))
-    return list(dict.fromkeys(str(folder.path) for folder in folders if folder))
+    directories = map(root.find, (*root.search_path, *beside_nvml, *root.directories(_DIRECTORIES)))
+    return list(dict.fromkeys(str(directory.path) for directory in directories if directory))
 
 
 def _essentials_present(root: Root) -> Iterator[str]:
-    for folder in _library_folders(root):
-        for _, file in root.glob(folder, "libcuda.so.*.*", "libnvidia-ml.so.*.*"):
+    for directory in _library_directories(root):
+        for _, file in root.glob(directory, "libcuda.so.*.*", "libnvidia-ml.so.*.*"):
             yield file.host_path if _loadable(file) else f"{file.host_path} (not a 64-bit library)"
 
 
-def _libraries_in(root: Root, folder: str, version: str) -> list[Library]:
+def _libraries_in(root: Root, directory: str, version: str) -> list[Library]:
     libraries = [
-        _library(root, folder, f"{subfolder}{name}", file)
+        _library(root, directory, f"{subfolder}{name}", file)
         for subfolder in ("", "vdpau/")
-        for name, file in root.glob(f"{folder}/{subfolder}", f"lib*.so.{version}", *_VERSIONED_APART)
+        for name, file in root.glob(f"{directory}/{subfolder}", f"lib*.so.{version}", *_VERSIONED_APART)
         if _loadable(file)
     ]
     # An upgrade may leave an older file with the same SONAME behind. The host's link says which is current.
-    return sorted(libraries, key=lambda library: root.find(f"{folder}/{library.soname}") != library.file)
+    return sorted(libraries, key=lambda library: root.find(f"{directory}/{library.soname}") != library.file)
 
 
-def _library(root: Root, folder: str, name: str, file: HostFile) -> Library:
+def _library(root: Root, directory: str, name: str, file: HostFile) -> Library:
     def linked(link: str) -> bool:
-        return root.find(f"{folder}/{link}") == file
+        return root.find(f"{directory}/{link}") == file
 
     bare = f"{name.partition('.so.')[0]}.so"
     if declared := read_soname(file.local):

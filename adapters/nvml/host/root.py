@@ -69,36 +69,36 @@ class Root:
     def directories(self, usual: Iterable[str]) -> Iterator[str]:
         """Yield the search path, and then the usual directories, whose last names may end in `*`."""
         yield from self.search_path
-        for folder in usual:
-            parent, _, name = folder.rpartition("/")
+        for directory in usual:
+            parent, _, name = directory.rpartition("/")
             if name.endswith("*"):
                 yield from (f"{parent}/{match}" for match, _ in self.glob(parent, name))
             else:
-                yield folder
+                yield directory
 
-    def first(self, folders: Iterable[str], name: str) -> HostFile | None:
-        return next(filter(None, (self.find(f"{folder}/{name}") for folder in folders)), None)
+    def first(self, directories: Iterable[str], name: str) -> HostFile | None:
+        return next(filter(None, (self.find(f"{directory}/{name}") for directory in directories)), None)
 
-    def glob(self, folder: str, *patterns: str) -> Iterator[tuple[str, HostFile]]:
+    def glob(self, directory: str, *patterns: str) -> Iterator[tuple[str, HostFile]]:
         """Each matching name, and the file that it leads to."""
-        if found := self.find(folder):
+        if found := self.find(directory):
             self._visit(str(found.local))
             names = names_in(found.local)
             for name in (name for pattern in patterns for name in matching(names, pattern)):
                 if file := self.find(f"{found.path}/{name}"):
                     yield name, file
 
-    def _link(self, folder: list[str], name: str) -> str | None:
+    def _link(self, directory: list[str], name: str) -> str | None:
         """The link's target; empty for anything else that exists; None for nothing."""
-        self._visit(local := "/".join((str(self.local), *folder)))
+        self._visit(local := "/".join((str(self.local), *directory)))
         try:
             return os.readlink(f"{local}/{name}")  # noqa: PTH115 - see stamp_of.
         except OSError as error:
             return "" if error.errno == errno.EINVAL else None
 
-    def _visit(self, folder: str) -> None:
-        if self.visited is not None and folder not in self.visited:
-            self.visited[folder] = stamp_of(folder)
+    def _visit(self, directory: str) -> None:
+        if self.visited is not None and directory not in self.visited:
+            self.visited[directory] = stamp_of(directory)
 
 
 OWN_ROOT = Root(Path("/"), Path("/"))
@@ -115,20 +115,22 @@ class CachedSearch(Generic[_Key, _Result]):
 
     def result(self, key: _Key) -> _Result:
         if last := self._last:
-            last_key, folders, result = last
-            if last_key == key and all(stamp_of(folder) == stamp for folder, stamp in folders.items()):
+            last_key, directories, result = last
+            if last_key == key and all(
+                stamp_of(directory) == stamp for directory, stamp in directories.items()
+            ):
                 return result
-        folders, now = {}, time.time_ns()
-        result = self._search(replace(self._root, visited=folders), key)
-        settled = all(abs(now - stamp.modified_ns) > _SETTLING_NS for stamp in folders.values() if stamp)
-        self._last = (key, folders, result) if settled else None
+        directories, now = {}, time.time_ns()
+        result = self._search(replace(self._root, visited=directories), key)
+        settled = all(abs(now - stamp.modified_ns) > _SETTLING_NS for stamp in directories.values() if stamp)
+        self._last = (key, directories, result) if settled else None
         return result
 
 
 # MERGED: Finds and runs the programs that come with the driver.
 
 
-_FOLDERS = (
+_DIRECTORIES = (
     *("/", "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/usr/local/bin", "/usr/local/sbin"),
     "/opt/bin",  # Flatcar
     "/usr/libexec/nvidia/tesla/bin",  # Bottlerocket
@@ -169,7 +171,7 @@ class ProgramTimedOut(GpuCallFailed):
 
 
 def find_program(root: Root, name: str) -> HostFile | None:
-    return root.first(root.directories(_FOLDERS), name)
+    return root.first(root.directories(_DIRECTORIES), name)
 
 
 def in_root(root: Path, *argv: str) -> tuple[str, ...]:

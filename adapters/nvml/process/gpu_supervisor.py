@@ -24,7 +24,7 @@ from adapters.nvml.queries.describe import GpuDescriber
 from adapters.nvml.queries.device import NvmlDevice
 from adapters.nvml.queries.mig import Partitioner
 from core.errors import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported, bug
-from core.model.gpu import Card
+from core.model.gpu import Gpu
 from core.ports.gpus import GpuBusy
 
 # The wait for a retry doubles up to this multiple of the first, so a mended card is soon used again.
@@ -71,7 +71,7 @@ class OpenFailure:
         return time.monotonic() > self.since + self.wait_seconds
 
 
-class CardSupervisor:
+class GpuSupervisor:
     """For any thread."""
 
     def __init__(
@@ -86,7 +86,7 @@ class CardSupervisor:
         self.installation = installation
         """The one that the card's process should be of."""
         self.uuid: str | None = None
-        self.card: Card | None = None
+        self.gpu: Gpu | None = None
         self.fault: OpenFailure | None = None
         self.session: Session | None = None
         """The one that holds the card, if any does."""
@@ -117,7 +117,7 @@ class CardSupervisor:
             self._examination = self._thread.submit(self._examine)
         return self._examination
 
-    def describe(self) -> Card:
+    def describe(self) -> Gpu:
         """Examine the card on the caller's thread, even one that has been let go of. Raises its fault."""
         self._require_sound()  # A retry of a faulty card may be holding the lock.
         with self._repartitioning:
@@ -126,7 +126,7 @@ class CardSupervisor:
                 self._require_sound()  # Another call may have found it faulty, and ended its process.
                 with self._opening, self._opened():
                     pass
-            return replace(cast(Card, self.card), index=self.index)
+            return replace(cast(Gpu, self.gpu), index=self.index)
 
     def call(self, operation: Callable[[NvmlDevice], _Result]) -> _Result:
         """A card that has been let go of is opened for the operation, and closed again."""
@@ -207,7 +207,7 @@ class CardSupervisor:
     def _needs_examining(self) -> bool:
         if fault := self.fault:
             return fault.is_due and self.uuid not in self._let_go().undisturbed
-        return not self.card or self.uuid not in self._let_go().closed
+        return not self.gpu or self.uuid not in self._let_go().closed
 
     def _still_answers(self) -> bool:
         """False if the card needs a new process. An old one can die of anything, so that is no fault."""
@@ -259,14 +259,14 @@ class CardSupervisor:
 
     def _describe(self, session: Session) -> None:
         device = session.device()
-        card = self._description.read(device, session.information.minor)
-        if isinstance(self.address, int) and self.uuid not in (None, card.uuid):
+        gpu = self._description.read(device, session.information.minor)
+        if isinstance(self.address, int) and self.uuid not in (None, gpu.uuid):
             raise GpuLost(f"GPU {self.index} will not open, and NVML has given its index to another card")
-        self.uuid = card.uuid
-        if card.compute_mode is None:
+        self.uuid = gpu.uuid
+        if gpu.compute_mode is None:
             # A card that is off the bus may fail every query with Unknown Error.
-            session.look_up(self._context.deadlines.card_seconds)
-        self.card = replace(card, monitored=session.events.register(device, card))
+            session.look_up(self._context.deadlines.gpu_seconds)
+        self.gpu = replace(gpu, monitored=session.events.register(device, gpu))
         session.events.forward_to(self._context.inbox)
 
     def _operate(self, session: Session, operation: Callable[[Session], _Result]) -> _Result:

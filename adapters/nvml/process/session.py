@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adapters.nvml.errors import Absent, Deadlines, Interrupted, TimedOut, VersionMismatch
-from adapters.nvml.host.kernel import CardInformation, Kernel
+from adapters.nvml.host.kernel import GpuInformation, Kernel
 from adapters.nvml.host.libraries import Installation
 from adapters.nvml.process.child import ChildProcess, Launcher
 from adapters.nvml.queries.device import Handle, NvmlDevice
@@ -21,13 +21,13 @@ from core.errors import (
     NotSupported,
     Unreachable,
 )
-from core.model.gpu import Card, Xid
+from core.model.gpu import Gpu, Xid
 
 # MERGED: Carries Xids from the event sets of the child processes to whoever waits for them.
 
 
 _XID_EVENTS = 0x8
-_WHOLE_CARD = 0xFFFFFFFF
+_WHOLE_GPU = 0xFFFFFFFF
 # Shorter than a card's deadline, in case a driver makes a registration queue behind a wait.
 _WAIT_SECONDS = 10
 # While the set holds a lost card every wait may fail at once, until a survey ends the process.
@@ -60,30 +60,30 @@ class EventSet:
         self._child = child
         self._deadlines = deadlines
         self._set: Handle | None = None
-        self._card: Card | None = None
+        self._gpu: Gpu | None = None
         self._listener: threading.Thread | None = None
 
-    def register(self, device: NvmlDevice, card: Card) -> bool:
+    def register(self, device: NvmlDevice, gpu: Gpu) -> bool:
         """Whether the card will report. A switch of MIG mode may unbind it, so then it is asked again."""
-        if self._card and self._card.mig_enabled == card.mig_enabled:
+        if self._gpu and self._gpu.mig_enabled == gpu.mig_enabled:
             return True
         try:
             self._set = self._set or self._child.call(
-                "nvmlEventSetCreate", about=f"GPU {device.index}", seconds=self._deadlines.card_seconds
+                "nvmlEventSetCreate", about=f"GPU {device.index}", seconds=self._deadlines.gpu_seconds
             )
             device.call("nvmlDeviceRegisterEvents", _XID_EVENTS, self._set)
         except Interrupted:
             raise
         except (NotSupported, GpuCallFailed):
             return False
-        self._card = card
+        self._gpu = gpu
         return True
 
     def forward_to(self, inbox: XidQueue) -> None:
         """From now until the process ends."""
-        if self._card and not self._listener:
+        if self._gpu and not self._listener:
             self._listener = threading.Thread(
-                target=self._listen, args=(self._card.uuid, inbox), name="nvml-events", daemon=True
+                target=self._listen, args=(self._gpu.uuid, inbox), name="nvml-events", daemon=True
             )
             self._listener.start()
 
@@ -111,13 +111,13 @@ class EventSet:
         )
         if event["eventType"] == _XID_EVENTS:
             instance_id = event["gpuInstanceId"]
-            inbox.put(Xid(uuid, event["eventData"], None if instance_id == _WHOLE_CARD else instance_id))
+            inbox.put(Xid(uuid, event["eventData"], None if instance_id == _WHOLE_GPU else instance_id))
 
 
 # MERGED: One child process, in which NVML sees and holds one card.
 
 
-_START_EVEN_WITHOUT_CARDS = 1
+_START_EVEN_WITHOUT_GPUS = 1
 
 Address = str | int
 """A card's PCI address, or its index in NVML if the kernel lists no cards."""
@@ -134,7 +134,7 @@ class Excluded(Hidden):
 def start_nvml(child: ChildProcess, installation: Installation, about: str, seconds: float) -> None:
     """This opens every card that the process can see, and leaves out those that will not open."""
     child.call("load", str(installation.library), about=about, seconds=seconds)
-    child.call("nvmlInitWithFlags", _START_EVEN_WITHOUT_CARDS, about=about, seconds=seconds)
+    child.call("nvmlInitWithFlags", _START_EVEN_WITHOUT_GPUS, about=about, seconds=seconds)
 
 
 class Session:
@@ -149,7 +149,7 @@ class Session:
         self.child = child
         self.index = index
         self.installation = installation
-        self.information = CardInformation()
+        self.information = GpuInformation()
         self.events = EventSet(child, deadlines)
         self._address = address
         self._deadlines = deadlines
@@ -166,7 +166,7 @@ class Session:
         self._call("ping")  # A process that is slow to start must not pass for a card that blocks the read.
         if not (text := self._call("read", str(kernel.information_file(self._address)))):
             raise GpuLost(f"{self._about} has left the bus, or has been taken from the driver")
-        self.information = CardInformation.parse(text)
+        self.information = GpuInformation.parse(text)
         if self.information.excluded:
             raise Excluded(Code.GPU_HIDDEN, f"{self._about} is excluded", "Nothing is needed")
         if self.information.minor is not None:
@@ -188,7 +188,7 @@ class Session:
         self._handle = reply["handle"]
 
     def device(self) -> NvmlDevice:
-        return NvmlDevice(self.child, self.index, self._handle, self._deadlines.card_seconds)
+        return NvmlDevice(self.child, self.index, self._handle, self._deadlines.gpu_seconds)
 
     def _why_left_out(self) -> Unreachable:
         node = f"/dev/nvidia{self.information.minor}"
@@ -212,7 +212,7 @@ def describe_address(address: Address, index: int) -> str:
 class DriverFacts:
     version: str | None
     cuda_version: tuple[int, int] | None
-    unlisted_cards: int
+    unlisted_gpus: int
     """How many NVML finds, if the kernel lists none."""
     why_not_isolated: str | None
 
@@ -240,7 +240,7 @@ class DriverProbe:
                 if isinstance(error, Interrupted) and self._child:
                     self._child.end()
                 raise _unavailable(error, installation) from error
-            if installation.bus_ids or facts.unlisted_cards:
+            if installation.bus_ids or facts.unlisted_gpus:
                 child.end()
             return facts
 

@@ -11,7 +11,7 @@ from adapters.nvml.host.kernel import Kernel, is_nvswitch, kernel_form, numa_nod
 from adapters.nvml.queries.device import COMPUTE_MODES, NvmlDevice
 from adapters.nvml.queries.mig import Partitioner
 from core.errors import GpuCallFailed, NotSupported
-from core.model.gpu import NVSWITCH, Card, Fabric, FabricState, HealthReadings
+from core.model.gpu import NVSWITCH, Fabric, FabricState, Gpu, HealthReadings
 
 # MERGED: What a card says of its place in an NVSwitch fabric.
 
@@ -68,31 +68,31 @@ class GpuDescriber:
     def __init__(self, kernel: Kernel, partitioner: Partitioner) -> None:
         self._partitioner = partitioner
         self._kernel = kernel
-        self._card: Card | None = None
+        self._gpu: Gpu | None = None
         self._expiry = 0.0
 
-    def read(self, device: NvmlDevice, kernels_minor: int | None) -> Card:
-        card = before = self._card
+    def read(self, device: NvmlDevice, kernels_minor: int | None) -> Gpu:
+        gpu = before = self._gpu
         mode = COMPUTE_MODES.get(device.ask("nvmlDeviceGetComputeMode"))
         mig_enabled = _mig_enabled(device, before)
         # Switching MIG mode can change the minor number, and turns NVLinks off.
-        if not card or card.mig_enabled != bool(mig_enabled) or time.monotonic() > self._expiry:
-            card = self._describe(device, mig_enabled, kernels_minor)
+        if not gpu or gpu.mig_enabled != bool(mig_enabled) or time.monotonic() > self._expiry:
+            gpu = self._describe(device, mig_enabled, kernels_minor)
             self._expiry = time.monotonic() + _KEEP_SECONDS
         fabric = read_fabric(device, before.fabric if before else None)
-        self._card = card = replace(card, index=device.index, fabric=fabric, compute_mode=mode)
-        return self._partitioner.describe(device, card) if card.mig_capable else card
+        self._gpu = gpu = replace(gpu, index=device.index, fabric=fabric, compute_mode=mode)
+        return self._partitioner.describe(device, gpu) if gpu.mig_capable else gpu
 
     def forget(self) -> None:
         """The next reading asks for everything."""
         self._expiry = 0.0
 
-    def _describe(self, device: NvmlDevice, mig_enabled: bool | None, kernels_minor: int | None) -> Card:
+    def _describe(self, device: NvmlDevice, mig_enabled: bool | None, kernels_minor: int | None) -> Gpu:
         uuid = device.call("nvmlDeviceGetUUID")
         bus_id = _bus_id(device.ask("nvmlDeviceGetPciInfo"))
         capability = device.ask("nvmlDeviceGetCudaComputeCapability")
         memory = device.ask("nvmlDeviceGetMemoryInfo")
-        return Card(
+        return Gpu(
             uuid=uuid,
             index=device.index,
             minor=_minor(device, kernels_minor),
@@ -144,7 +144,7 @@ def _active_links(device: NvmlDevice) -> Iterator[int]:
             continue
 
 
-def _mig_enabled(device: NvmlDevice, before: Card | None) -> bool | None:
+def _mig_enabled(device: NvmlDevice, before: Gpu | None) -> bool | None:
     """None for a card without MIG. One failed query does not make a partitioned card look whole."""
     if modes := device.ask("nvmlDeviceGetMigMode"):
         current, _pending = modes
@@ -165,20 +165,20 @@ _RESETS = (1, 2, 4, 6, 7)
 _UNCORRECTED, _SINCE_RESET = 1, 0
 
 
-def read_vitals(device: NvmlDevice) -> HealthReadings:
+def read_health_readings(device: NvmlDevice) -> HealthReadings:
     rows = device.ask("nvmlDeviceGetRemappedRows")
-    vitals = HealthReadings(
+    health_readings = HealthReadings(
         needs_reset=_needs_reset(device),
         uncorrected_errors=device.ask("nvmlDeviceGetTotalEccErrors", _UNCORRECTED, _SINCE_RESET),
         remap_failed=bool(rows[3]) if rows else None,  # After corrected, uncorrected and pending.
-        odometer=device.ask("nvmlDeviceGetTotalEnergyConsumption"),
+        energy_counter=device.ask("nvmlDeviceGetTotalEnergyConsumption"),
     )
-    if vitals == HealthReadings():
+    if health_readings == HealthReadings():
         # A card that is off the bus may fail every query with Unknown Error, which is no answer.
         with suppress(NotSupported):
             device.compute_mode()
     persistence = device.ask("nvmlDeviceGetPersistenceMode")
-    return replace(vitals, persistent=None if persistence is None else bool(persistence))
+    return replace(health_readings, persistent=None if persistence is None else bool(persistence))
 
 
 def _needs_reset(device: NvmlDevice) -> bool | None:

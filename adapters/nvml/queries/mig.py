@@ -9,7 +9,7 @@ from typing import Any
 from adapters.nvml.errors import IN_USE, Absent, Interrupted, InUse, Invalid, NoRoom
 from adapters.nvml.queries.device import Handle, NvmlDevice
 from core.errors import GpuCallFailed, NotSupported
-from core.model.gpu import Card, MigModeStuck, MigPartition, MigPlacement, MigProfile, PartitionInUse
+from core.model.gpu import Gpu, MigModeStuck, MigPartition, MigPlacement, MigProfile, PartitionInUse
 
 # MERGED: Lists the GPU instances of a card in MIG mode, with the compute instances in each.
 
@@ -112,13 +112,13 @@ def read_profiles(device: NvmlDevice) -> tuple[MigProfile, ...]:
     return tuple(sorted(by_name.values(), key=lambda p: (p.compute_slices, p.memory_slices, p.name)))
 
 
-def _read_profile(device: NvmlDevice, index: int, card_bytes: int) -> MigProfile | None:
+def _read_profile(device: NvmlDevice, index: int, gpu_bytes: int) -> MigProfile | None:
     info = device.call("nvmlDeviceGetGpuInstanceProfileInfo", index, _FIRST_VERSION)
     placements = device.call("nvmlDeviceGetGpuInstancePossiblePlacements", info["id"])
     if not placements:
         return None
     return MigProfile(
-        name=_name(index, info, card_bytes),
+        name=_name(index, info, gpu_bytes),
         id=info["id"],
         compute_slices=info["sliceCount"],
         memory_slices=placements[0]["size"],
@@ -134,10 +134,10 @@ def _read_profile(device: NvmlDevice, index: int, card_bytes: int) -> MigProfile
     )
 
 
-def _name(index: int, info: dict[str, Any], card_bytes: int) -> str:
+def _name(index: int, info: dict[str, Any], gpu_bytes: int) -> str:
     """Halves round up, as Python's own rounding would not: half of an H200's 141 GiB is 71."""
-    eighths = math.ceil(info["memorySizeMB"] * _MIB * 8 / card_bytes)
-    gigabytes = (eighths * math.ceil(card_bytes / _GIB) + 4) // 8
+    eighths = math.ceil(info["memorySizeMB"] * _MIB * 8 / gpu_bytes)
+    gigabytes = (eighths * math.ceil(gpu_bytes / _GIB) + 4) // 8
     return f"{info['sliceCount']}g.{gigabytes}gb{_SUFFIXES.get(index, '')}"
 
 
@@ -164,15 +164,15 @@ class Partitioner:
     def forget(self) -> None:
         self._profiles.clear()
 
-    def describe(self, device: NvmlDevice, card: Card) -> Card:
+    def describe(self, device: NvmlDevice, gpu: Gpu) -> Gpu:
         try:
-            card = replace(card, mig_profiles=self._profiles_of(device, card.uuid, card.mig_enabled))
-            instances = read_instances(device, card.mig_profiles) if card.mig_enabled else []
+            gpu = replace(gpu, mig_profiles=self._profiles_of(device, gpu.uuid, gpu.mig_enabled))
+            instances = read_instances(device, gpu.mig_profiles) if gpu.mig_enabled else []
         except Interrupted:
             raise
         except (NotSupported, GpuCallFailed) as error:
-            return replace(card, mig_fault=error.problem.cause if card.mig_enabled else None)
-        return replace(card, partitions=tuple(instance.partition for instance in instances))
+            return replace(gpu, mig_fault=error.problem.cause if gpu.mig_enabled else None)
+        return replace(gpu, partitions=tuple(instance.partition for instance in instances))
 
     def partitions(self, device: NvmlDevice, uuid: str) -> tuple[MigPartition, ...]:
         return tuple(instance.partition for instance in self._instances(device, uuid))

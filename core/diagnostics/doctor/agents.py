@@ -80,7 +80,7 @@ def check_versions(fleet: FleetSnapshot) -> CheckResult:
 def check_registration(fleet: FleetSnapshot) -> CheckResult:
     if not (agents := serving(fleet)):
         return skipped(NO_REPORTS)
-    if not (agents := [(node, report) for node, report in agents if not _excludes_every_card(report)]):
+    if not (agents := [(node, report) for node, report in agents if not _excludes_every_gpu(report)]):
         return skipped("The config excludes every card")
     shown = sum(any(shows for _, shows in offers(fleet, node, report)) for node, report in agents)
     missing = (
@@ -93,10 +93,8 @@ def check_registration(fleet: FleetSnapshot) -> CheckResult:
     return verdict
 
 
-def _excludes_every_card(report: NodeReport) -> bool:
-    return bool(report.cards) and all(
-        card.api is ServingApi.NONE and not card.problem for card in report.cards
-    )
+def _excludes_every_gpu(report: NodeReport) -> bool:
+    return bool(report.gpus) and all(gpu.api is ServingApi.NONE and not gpu.problem for gpu in report.gpus)
 
 
 def unseen(fleet: FleetSnapshot, node: NodeSnapshot, report: NodeReport) -> Iterator[Problem]:
@@ -209,8 +207,8 @@ def idle_deadlock(kubelet_version: str) -> Problem | None:
 
 def _needs_dra(fleet: FleetSnapshot, node: NodeSnapshot) -> bool:
     """A node that has not said will use DRA where there is any, as that is the default."""
-    if node.report and node.report.cards:
-        return any(card.api is ServingApi.DRA for card in node.report.cards)
+    if node.report and node.report.gpus:
+        return any(gpu.api is ServingApi.DRA for gpu in node.report.gpus)
     return fleet.dra_version is not None
 
 

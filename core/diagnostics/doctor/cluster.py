@@ -17,7 +17,7 @@ from core.diagnostics.doctor.findings import (
     unknown,
     warning,
 )
-from core.diagnostics.nodes import doors, published_names, rules_on, rules_that_miss, taints_of
+from core.diagnostics.nodes import published_names, rules_on, rules_that_miss, serving_apis, taints_of
 from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, NodeSnapshot
 from core.errors import BadInput, Code, Problem
 from core.model import releases
@@ -73,7 +73,7 @@ def check_classes(fleet: FleetSnapshot, selectors: Selectors) -> CheckResult:
 def _missing_classes(fleet: FleetSnapshot, ours: dict[str, DeviceClass]) -> Iterator[CheckFinding]:
     for name in (name for name in (DRIVER_NAME, _MIG_CLASS) if name not in ours):
         cause = f"There is no DeviceClass {name}, so pods whose claims name it stay Pending"
-        needed = name == DRIVER_NAME and doors(fleet) != {ServingApi.DEVICE_PLUGIN}
+        needed = name == DRIVER_NAME and serving_apis(fleet) != {ServingApi.DEVICE_PLUGIN}
         problem = Problem(Code.DEVICE_CLASS_NOT_FOUND, cause, _RESTORE)
         yield CheckFinding(CheckOutcome.FAIL if needed else CheckOutcome.WARN, problem)
 
@@ -84,10 +84,10 @@ def _class_faults(fleet: FleetSnapshot, found: DeviceClass, selectors: Selectors
 
     if not found.selectors:
         yield warning(wrong("has no selector, so it also hands out other drivers' devices"))
-    cards = [device for device in fleet.sample_devices if device.attributes.get("type") == "gpu"]
-    fits = (all(selectors.matches(text, DRIVER_NAME, card) for text in found.selectors) for card in cards)
+    gpus = [device for device in fleet.sample_devices if device.attributes.get("type") == "gpu"]
+    fits = (all(selectors.matches(text, DRIVER_NAME, gpu) for text in found.selectors) for gpu in gpus)
     try:
-        if cards and not any(fits):
+        if gpus and not any(fits):
             yield failure(wrong(f"selects none of the cards that {DRIVER_NAME} publishes"))
     except BadInput as error:
         yield failure(wrong(f"has a selector that fails on our cards: {error.problem.cause}"))
@@ -203,7 +203,7 @@ def _if_devices(least: int, advice: str, _: FleetSnapshot, node: NodeSnapshot) -
 def _crash_on_all(_: FleetSnapshot, node: NodeSnapshot) -> str | None:
     if node.slices.has_counters:
         return "until then any claim can crash it, so upgrade gpudra, which publishes no counters there"
-    if node.report and any(card.on_demand for card in node.report.cards):
+    if node.report and any(gpu.on_demand for gpu in node.report.gpus):
         return "until then no counters are published, and `mig: dynamic` offers a fixed set of partitions"
     return None
 

@@ -21,10 +21,10 @@ from core.diagnostics.doctor.findings import (
 from core.diagnostics.doctor.gpus import check_operator, check_plugins_but_the_operators
 from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, ListedKind
 from core.errors import Code, GpudraError, Problem
-from core.model.checkpoint import KnownCards
+from core.model.checkpoint import KnownGpus
 from core.model.gpu import DiscoveryResult, dotted
 from core.node.container_runtime import applies_cdi, cdi_fault
-from core.node.inventory import build_inventory, name_cards
+from core.node.inventory import build_inventory, name_gpus
 from core.ports.container_runtime import RuntimeInfo
 from core.ports.gpus import GpuBackend
 from core.ports.selectors import Selectors
@@ -58,7 +58,7 @@ def examine(fleet: FleetSnapshot, server: ApiServerInfo, selectors: Selectors) -
         "kubelet": check_kubelets,
         "cdi": check_cdi,
         "driver": gpus.check_driver,
-        "cards": gpus.check_cards,
+        "cards": gpus.check_gpus,
         "taints": partial(check_taints, server=server),
         "plugins": check_plugins_but_the_operators,
         "operator": check_operator,
@@ -104,33 +104,38 @@ def _check_cdi(ask_runtime: Callable[[], RuntimeInfo], in_file: Problem | None) 
 
 def _examine_gpus(gpus: GpuBackend) -> dict[str, CheckResult]:
     try:
-        survey = gpus.survey()
+        discovered = gpus.discover()
     except GpudraError as error:
         untried = skipped("Needs a working driver")
-        card = "an" if gpus.any_installed() else "no"
+        gpu = "an" if gpus.any_installed() else "no"
         driver = judged(
-            f"NVML does not answer, and {card} NVIDIA card is on the bus", [failure(error.problem)]
+            f"NVML does not answer, and {gpu} NVIDIA card is on the bus", [failure(error.problem)]
         )
         return {"driver": driver, "cards": untried, "files": untried}
-    version, cuda = survey.driver.version or "unknown", dotted(survey.driver.cuda_version) or "unknown"
+    version, cuda = (
+        discovered.driver.version or "unknown",
+        dotted(discovered.driver.cuda_version) or "unknown",
+    )
     driver = judged(f"NVML answers: driver {version}, CUDA {cuda}")
-    return {"driver": driver, "cards": _check_cards(survey), "files": _check_files(gpus, survey)}
+    return {"driver": driver, "cards": _check_gpus(discovered), "files": _check_files(gpus, discovered)}
 
 
-def _check_cards(survey: DiscoveryResult) -> CheckResult:
-    inventory = build_inventory(survey, KnownCards(names=name_cards(survey.cards, {})))
+def _check_gpus(discovered: DiscoveryResult) -> CheckResult:
+    inventory = build_inventory(discovered, KnownGpus(names=name_gpus(discovered.gpus, {})))
     findings = (CheckFinding(gravity(problem, stops_service=True), problem) for problem in inventory.problems)
-    return judged(f"{len(inventory.offered)} of {len(survey.cards) + len(survey.faulty)} healthy", findings)
+    return judged(
+        f"{len(inventory.offered)} of {len(discovered.gpus) + len(discovered.faulty)} healthy", findings
+    )
 
 
-def _check_files(gpus: GpuBackend, survey: DiscoveryResult) -> CheckResult:
+def _check_files(gpus: GpuBackend, discovered: DiscoveryResult) -> CheckResult:
     asks = [
-        partial(gpus.driver_edits, survey.driver),
-        *(partial(gpus.card_edits, card) for card in survey.cards),
+        partial(gpus.driver_edits, discovered.driver),
+        *(partial(gpus.gpu_edits, gpu) for gpu in discovered.gpus),
     ]
     findings = [finding for ask in asks for finding in _attempt(ask)]
     # That one is about this process's privileges, which need not be the agent's.
-    warnings = (warning(it) for it in survey.warnings if it.code is not Code.GPUS_NOT_ISOLATED)
+    warnings = (warning(it) for it in discovered.warnings if it.code is not Code.GPUS_NOT_ISOLATED)
     verb = "Cannot find all" if findings else "Found"
     return judged(f"{verb} the libraries and device nodes that containers need", findings, warnings)
 

@@ -86,14 +86,14 @@ _DRIVER_FAULTS = {Code.DRIVER_UNAVAILABLE, Code.DRIVER_FILES_MISSING, Code.NO_GP
 DRIVER = frozenset({*_DRIVER_FAULTS, *_DRIVER_NOTES})
 _VERDICTS = {Code.GPU_XID, Code.GPU_NEEDS_RESET, Code.GPU_WORN_OUT, Code.GPU_FLAPPING, Code.GPU_CORDONED}
 _UNFIT = {Code.GPU_IN_MIG_MODE, Code.FABRIC_NOT_READY, Code.COMPUTE_MODE_CONFLICT}
-CARDS = frozenset({Code.GPU_LOST, Code.GPU_CALL_FAILED, Code.CORDON_RESTORED, *_UNFIT, *_VERDICTS})
+GPUS = frozenset({Code.GPU_LOST, Code.GPU_CALL_FAILED, Code.CORDON_RESTORED, *_UNFIT, *_VERDICTS})
 PLUGINS = frozenset({Code.OTHER_PLUGIN_RUNNING, Code.OTHER_PLUGIN_CLAIMS})
 CONFIG = frozenset({Code.BAD_CONFIG, Code.CONFIG_NOT_FOUND})
 CONFIG_SLIPS = frozenset(
     {Code.CONFIG_NOT_CURRENT, Code.CONFIG_KEY_UNKNOWN, Code.CONFIG_KEY_UNSUPPORTED, Code.CONFIG_UNMET}
 )
 
-_GRAVE = API | REGISTRATION | RUNTIME | DRIVER | CARDS | PLUGINS | CONFIG
+_GRAVE = API | REGISTRATION | RUNTIME | DRIVER | GPUS | PLUGINS | CONFIG
 # An agent that reports its runtime withdraws its cards for these, if no pod could get them.
 _WITHDRAWS_IF_GRAVE = RUNTIME | {Code.DRIVER_FILES_MISSING, Code.EXTRA_DEVICE_MISSING}
 # The checks `kubelet` and `cdi` find these in their own ways.
@@ -127,7 +127,7 @@ def check_other_reports(fleet: FleetSnapshot) -> CheckResult:
 
 def problems_of(report: NodeReport) -> list[Problem]:
     """The node's and its cards', each once. To have no card is no problem for a node that idles."""
-    problems = dict.fromkeys([*report.problems, *(card.problem for card in report.cards if card.problem)])
+    problems = dict.fromkeys([*report.problems, *(gpu.problem for gpu in report.gpus if gpu.problem)])
     idle = report.readiness is Readiness.IDLE
     return [problem for problem in problems if not (idle and problem.code is Code.NO_GPUS)]
 
@@ -138,7 +138,7 @@ def gravity(problem: Problem, stops_service: bool) -> CheckOutcome:
 
 def _stops_service(problem: Problem, report: NodeReport) -> bool:
     why_not_ready = report.problems[:1] if report.readiness is Readiness.NOT_READY else ()
-    withdraws_a_card = any(card.problem == problem for card in report.cards)
+    withdraws_a_gpu = any(gpu.problem == problem for gpu in report.gpus)
     agent_decides = report.runtime and problem.code in _WITHDRAWS_IF_GRAVE
     is_grave = problem.code in _GRAVE and not agent_decides
-    return is_grave or problem in why_not_ready or withdraws_a_card
+    return is_grave or problem in why_not_ready or withdraws_a_gpu

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from core.diagnostics.doctor.findings import (
-    CARDS,
     CONFIG,
     CONFIG_SLIPS,
     DRIVER,
+    GPUS,
     PLUGINS,
     RUNTIME,
     CheckFinding,
@@ -49,14 +49,14 @@ def check_driver(fleet: FleetSnapshot) -> CheckResult:
     return judged(tally(versions) or "No agent has found one", findings)
 
 
-def check_cards(fleet: FleetSnapshot) -> CheckResult:
-    cards = [card for _, report in serving(fleet) for card in report.cards]
-    findings = list(reported(fleet, CARDS))
-    if not cards and not findings:
+def check_gpus(fleet: FleetSnapshot) -> CheckResult:
+    gpus = [gpu for _, report in serving(fleet) for gpu in report.gpus]
+    findings = list(reported(fleet, GPUS))
+    if not gpus and not findings:
         return skipped("No agent reports a card")
-    withdrawn = [card.problem.code for card in cards if card.problem]
+    withdrawn = [gpu.problem.code for gpu in gpus if gpu.problem]
     for_the_host = sum(code in RUNTIME or code is Code.DRIVER_FILES_MISSING for code in withdrawn)
-    summary = f"{len(cards) - len(withdrawn) + for_the_host} of {len(cards)} healthy"
+    summary = f"{len(gpus) - len(withdrawn) + for_the_host} of {len(gpus)} healthy"
     return judged(summary + f", {for_the_host} of them not on offer" * bool(for_the_host), findings)
 
 
@@ -197,7 +197,7 @@ def _rivals(fleet: FleetSnapshot, node: NodeSnapshot) -> list[_Component]:
     if not (node.pod or node.report):
         return []
     # Partitions that an administrator lays out are still the MIG manager's to make.
-    on_demand = node.report and any(card.on_demand for card in node.report.cards)
+    on_demand = node.report and any(gpu.on_demand for gpu in node.report.gpus)
     running = fleet.operator_apps.get(node.name, ())
     return [it for app, it in _COMPONENTS.items() if app in running and (on_demand or app != _MIG_MANAGER)]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from core.diagnostics.doctor.findings import CheckFinding, CheckOutcome, CheckResult, judged, skipped, warning
-from core.diagnostics.nodes import doors, is_gpu_resource, offered_resources, plugin_devices
+from core.diagnostics.nodes import is_gpu_resource, offered_resources, plugin_devices, serving_apis
 from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, ListedKind, NodeSnapshot
 from core.errors import BadInput, Code, Problem
 from core.model.config import GPU_RESOURCE, ServingApi
@@ -22,13 +22,13 @@ _GATE_ON = f"the feature gate {_GATE.name} on in the control plane and the kubel
 
 
 def check_serving(fleet: FleetSnapshot, server: ApiServerInfo, selectors: Selectors) -> CheckResult:
-    if not (apis := doors(fleet)):
+    if not (apis := serving_apis(fleet)):
         return skipped(NO_REPORTS)
     if ServingApi.DRA in apis and ListedKind.CLASSES in fleet.forbidden:
         return skipped(f"{_by_which_api(apis)}. Needs permission to list {ListedKind.CLASSES} to tell more")
-    supply = _Supply(fleet, server, selectors)
+    consumable = _Supply(fleet, server, selectors)
     if ServingApi.DRA in apis:
-        summary = f"{_by_which_api(apis)}. {supply.for_classic_pods(mixed=len(apis) > 1)}"
+        summary = f"{_by_which_api(apis)}. {consumable.for_classic_pods(mixed=len(apis) > 1)}"
     else:
         need = (
             _SWITCH.format(ServingApi.DRA)
@@ -36,7 +36,7 @@ def check_serving(fleet: FleetSnapshot, server: ApiServerInfo, selectors: Select
             else "a cluster that serves DRA (1.32 or newer)"
         )
         summary = f"{_by_which_api(apis)}. Pods with claims need {need}"
-    verdict = judged(summary, supply.waiting_pods(), supply.taken_names(), supply.hidden_cards())
+    verdict = judged(summary, consumable.waiting_pods(), consumable.taken_names(), consumable.hidden_gpus())
     if verdict.outcome is CheckOutcome.PASS and ListedKind.PENDING_PODS in fleet.forbidden:
         return skipped(
             f"{summary}. Needs permission to list {ListedKind.PODS} to see whether any wait in vain"
@@ -101,7 +101,7 @@ class _Supply:
                 remedy = "Remove its extendedResourceName, then run `helm upgrade`"
                 yield warning(Problem(Code.DEVICE_CLASS_WRONG, cause, remedy))
 
-    def hidden_cards(self) -> Iterator[CheckFinding]:
+    def hidden_gpus(self) -> Iterator[CheckFinding]:
         """Only our own device plugin counts here, since the check `plugins` fails for any other."""
         nodes = defaultdict[str, list[NodeSnapshot]](list)
         for node in self._dra_nodes:
@@ -134,7 +134,7 @@ class _Supply:
 
     def _why_not_by_dra(self, resource: str) -> str | None:
         """Return the remedy if DRA cannot serve it either."""
-        if ServingApi.DRA not in doors(self._fleet):
+        if ServingApi.DRA not in serving_apis(self._fleet):
             offered = {it for node in self._fleet.nodes for it, count in node.resources.items() if count}
             names = some_of(sorted(filter(is_gpu_resource, offered))) or "a resource that a node has"
             return f"Ask for {names}, or change a node's config so that it offers {resource}"

@@ -51,7 +51,7 @@ _IDENTITIES = {
 class SampleChoice:
     """One alternative of a request is given devices of one sort."""
 
-    ask: SubRequest
+    subrequest: SubRequest
     offer: DeviceOffer
     facts: Facts
     distinct: bool
@@ -60,11 +60,11 @@ class SampleChoice:
     @property
     def allocated(self) -> AllocatedDevice:
         device = AllocatedDevice(
-            self.ask.name, DRIVER_NAME, "", self.offer.device.name, self.ask.admin_access
+            self.subrequest.name, DRIVER_NAME, "", self.offer.device.name, self.subrequest.admin_access
         )
         if not self.offer.shared:
             return device
-        mebibytes = math.ceil(dict(self.ask.capacity).get("memory", 0) / MEBIBYTE)
+        mebibytes = math.ceil(dict(self.subrequest.capacity).get("memory", 0) / MEBIBYTE)
         consumed = (("memory", Fraction(mebibytes * MEBIBYTE)),) if self.offer.mps else ()
         return replace(device, share_id="share", consumed=consumed)
 
@@ -73,7 +73,7 @@ class SampleChoice:
         if not self.offer.shared or self.distinct:
             return False
         stated = [int(it) for it in self.facts.get("replicas", ()) if it.isdecimal()]
-        return not self.offer.mps or (self.ask.count or 1) <= max(
+        return not self.offer.mps or (self.subrequest.count or 1) <= max(
             stated or [most_mps_clients(self.offer.device)]
         )
 
@@ -111,7 +111,8 @@ def _identified(
     positions = [int(key) for key in keys if _POSITION.fullmatch(key)]
     enough = min(max(len(named), max(positions, default=0) + 1), MOST_DEVICES)
     counts = [
-        1 if it.fits_one_device else it.ask.count or (1 if it.offer.shared else enough) for it in choices
+        1 if it.fits_one_device else it.subrequest.count or (1 if it.offer.shared else enough)
+        for it in choices
     ]
     if not keys:  # Two devices then show all that more would.
         counts = [min(count, 2) for count in counts]
@@ -143,11 +144,11 @@ def _orders(counts: Sequence[int]) -> Iterator[tuple[int, ...]]:
 
 
 def _offer(choice: SampleChoice, name: str, uuid: str) -> DeviceOffer:
-    offer, card = choice.offer, choice.offer.device.card
-    card = replace(card, uuid=uuid, partitions=tuple(replace(it, uuid=uuid) for it in card.partitions))
-    offer = replace(offer, device=NodeDevice(name, card, True, offer.device.placement))
+    offer, gpu = choice.offer, choice.offer.device.gpu
+    gpu = replace(gpu, uuid=uuid, partitions=tuple(replace(it, uuid=uuid) for it in gpu.partitions))
+    offer = replace(offer, device=NodeDevice(name, gpu, True, offer.device.placement))
     if offer.sharing is Sharing.MPS and choice.fits_one_device:
-        return replace(offer, replicas=max(offer.replicas, choice.ask.count or 1))
+        return replace(offer, replicas=max(offer.replicas, choice.subrequest.count or 1))
     return offer
 
 
@@ -191,8 +192,8 @@ class _Trial:
 def check_claim(spec: ClaimToCheck, devices: SampleDevices) -> ValidationResult:
     """A finding is certain if a request, or an entry of the config, can work on no conceivable device."""
     found = {finding.fault.path: finding for finding in _misspelt_profiles(spec)}
-    asks = [ask for request in spec.requests.values() for ask in request.alternatives]
-    if not spec.entries and all(ask.count in (1, None) for ask in asks):
+    asks = [subrequest for request in spec.requests.values() for subrequest in request.alternatives]
+    if not spec.entries and all(subrequest.count in (1, None) for subrequest in asks):
         return ValidationResult(tuple(found.values()))
     try:
         everywhere = _by_path(_Check(spec, devices.conceivable).findings())
@@ -200,7 +201,9 @@ def check_claim(spec: ClaimToCheck, devices: SampleDevices) -> ValidationResult:
         if not any(entry.config.sharing for entry in spec.entries):
             return ValidationResult(tuple(found.values()))
         on_known = _by_path(
-            _Check(spec, lambda ask: devices.known(ask) or devices.conceivable(ask)).findings()
+            _Check(
+                spec, lambda subrequest: devices.known(subrequest) or devices.conceivable(subrequest)
+            ).findings()
         )
     except OutOfTrials:
         return ValidationResult(tuple(found.values()), is_complete=False)
@@ -211,10 +214,10 @@ def check_claim(spec: ClaimToCheck, devices: SampleDevices) -> ValidationResult:
         elif not is_refused:
             complaint = f"{finding.fault.complaint}, and gpudra knows no matching card on which it works"
             found[path] = ValidationFinding(finding.code, replace(finding.fault, complaint=complaint), False)
-    for_unknown_cards = any(map(_limits_memory, spec.entries)) and any(
-        devices.conceivable(ask) and not devices.known(ask) for ask in asks
+    for_unknown_gpus = any(map(_limits_memory, spec.entries)) and any(
+        devices.conceivable(subrequest) and not devices.known(subrequest) for subrequest in asks
     )
-    return ValidationResult(tuple(found.values()), is_complete=is_refused or not for_unknown_cards)
+    return ValidationResult(tuple(found.values()), is_complete=is_refused or not for_unknown_gpus)
 
 
 class _Check:
@@ -230,15 +233,23 @@ class _Check:
         self._offers_for = offers_for
         self._budget = budget or TrialBudget(_MOST_DEVICES_TRIED)
         self._trials = [
-            self._try_alone(path, SampleChoice(ask, offer, facts_of(ask.selectors), self._is_distinct(ask)))
+            self._try_alone(
+                path,
+                SampleChoice(
+                    subrequest, offer, facts_of(subrequest.selectors), self._is_distinct(subrequest)
+                ),
+            )
             for path, request in spec.requests.items()
-            for ask in request.alternatives
-            for offer in offers_for(ask)
+            for subrequest in request.alternatives
+            for offer in offers_for(subrequest)
         ]
 
     def findings(self) -> Iterator[ValidationFinding]:
         for path, request in self._spec.requests.items():
-            by_ask = [[it for it in self._trials if it.choice.ask is ask] for ask in request.alternatives]
+            by_ask = [
+                [it for it in self._trials if it.choice.subrequest is subrequest]
+                for subrequest in request.alternatives
+            ]
             hopeless = [trials[0] for trials in by_ask if trials and all(it.refusal for it in trials)]
             for trial in hopeless:
                 assert trial.refusal
@@ -254,9 +265,9 @@ class _Check:
             ):
                 yield _finding(refusal, trials[0].path, entry, is_certain=True)
 
-    def _is_distinct(self, ask: SubRequest) -> bool:
+    def _is_distinct(self, subrequest: SubRequest) -> bool:
         return any(
-            it.distinct and it.attribute in _SAME_FOR_REPLICAS and it.covers(ask)
+            it.distinct and it.attribute in _SAME_FOR_REPLICAS and it.covers(subrequest)
             for it in self._spec.constraints
         )
 
@@ -292,7 +303,7 @@ class _Check:
         for picked in product(*([*its, *[None] * (path in optional)] for path, its in options.items())):
             self._budget.spend(1)
             choices = [choice for choice in picked if choice]
-            if choices and sum(choice.ask.count or 1 for choice in choices) <= MOST_DEVICES:
+            if choices and sum(choice.subrequest.count or 1 for choice in choices) <= MOST_DEVICES:
                 if not (refusal := refusal_of(choices, entry.config, self._budget)):
                     return None
                 first = first or refusal
@@ -301,13 +312,13 @@ class _Check:
     def _unused(self, entry: ConfigEntry) -> Iterator[ValidationFinding]:
         """An entry is in force nowhere if others beat it, or if it is for another kind of device."""
         choices = [trial.choice for trial in self._trials]
-        asks = [ask for request in self._spec.requests.values() for ask in request.alternatives]
+        asks = [subrequest for request in self._spec.requests.values() for subrequest in request.alternatives]
         if any(choose_config([entry.config], it.allocated, it.offer.device) for it in choices):
             alone = _Check(replace(self._spec, entries=[entry]), self._offers_for, self._budget)
             for finding in () if entry.device_class else alone.findings():
                 yield replace(finding, is_certain=False)
         elif choices and not entry.config.requests and all(map(self._offers_for, asks)):
-            refusal = wrong_kind(entry.config, choices[0].ask.name, choices[0].offer.device)
+            refusal = wrong_kind(entry.config, choices[0].subrequest.name, choices[0].offer.device)
             yield _finding(refusal, self._trials[0].path, entry, is_certain=True)
 
 
@@ -340,7 +351,9 @@ def _limits_memory(entry: ConfigEntry) -> bool:
 
 def _misspelt_profiles(spec: ClaimToCheck) -> Iterator[ValidationFinding]:
     for path, request in spec.requests.items():
-        for names in (sorted(facts_of(ask.selectors).get("profile", ())) for ask in request.alternatives):
+        for names in (
+            sorted(facts_of(subrequest.selectors).get("profile", ())) for subrequest in request.alternatives
+        ):
             if wrong := [name for name in names if not PROFILE_NAME.fullmatch(name)]:
                 remedy = "Write it like 1g.10gb; `gpudra devices` lists a card's profiles"
                 fault = FieldError(path, f"selects {wrong[0]!r}, which is no MIG profile", remedy)

@@ -18,13 +18,13 @@ from core.diagnostics.validation.sample_nodes import (
 from core.errors import Code, Problem
 from core.model.config import Config, GpuRule, MigLayout, Replication, ServingApi, Sharing
 from core.model.document import FieldError, FieldPath
-from core.model.gpu import Card
+from core.model.gpu import Gpu
 from core.node.allocatable.config_rules import replicate
 from core.node.allocatable.offers import DeviceOffer
-from core.node.config_manager import ConfigFlags, choose_door
+from core.node.config_manager import ConfigFlags, choose_serving_api
 
 _MOST_NODES_TRIED = 3000
-_MOST_CARDS = 64
+_MOST_GPUS = 64
 _SECTIONS = {Sharing.MPS: "mps", Sharing.TIME_SLICING: "timeSlicing"}
 _UNLESS = "unless another part of the config is unmet"
 _NAME_ANOTHER = (
@@ -41,7 +41,7 @@ class _Failure:
     """Otherwise this part is met, but only on cards on which an earlier part is not."""
 
 
-def check_config(config: Config, flags: ConfigFlags, models: Sequence[Card]) -> ValidationResult:
+def check_config(config: Config, flags: ConfigFlags, models: Sequence[Gpu]) -> ValidationResult:
     """A finding is certain if no card and no flag could help. `flags` are those that the agent likely has."""
     check, found = _Check(config, flags, models), list[ValidationFinding]()
     try:
@@ -59,10 +59,10 @@ def parts_needing_mps(config: Config) -> Iterator[FieldPath]:
     yield from (path for path, entry in _entries(config) if entry.sharing is Sharing.MPS)
 
 
-def can_partition_on_demand(config: Config, flags: ConfigFlags, models: Sequence[Card]) -> bool:
+def can_partition_on_demand(config: Config, flags: ConfigFlags, models: Sequence[Gpu]) -> bool:
     """Return False only if it is sure that no card would be."""
     nodes = SampleNodes(config, flags, models, TrialBudget(_MOST_NODES_TRIED)).with_device(
-        SampleScope.ANY_CARDS, "", ""
+        SampleScope.ANY_GPUS, "", ""
     )
     try:
         return any(
@@ -73,7 +73,7 @@ def can_partition_on_demand(config: Config, flags: ConfigFlags, models: Sequence
 
 
 class _Check:
-    def __init__(self, config: Config, flags: ConfigFlags, models: Sequence[Card]) -> None:
+    def __init__(self, config: Config, flags: ConfigFlags, models: Sequence[Gpu]) -> None:
         self._config = config
         self._flags = flags
         self._models = models
@@ -81,7 +81,7 @@ class _Check:
         self._budget = TrialBudget(_MOST_NODES_TRIED)
         self._nodes = SampleNodes(config, flags, models, self._budget)
         self._failing_scopes: set[SampleScope] = set()
-        self._has_one_card = _leaves_one_card(config.rules)
+        self._has_one_gpu = _leaves_one_gpu(config.rules)
         self._apis = {rule.api for rule in _deciding_rules(config.rules)} - {ServingApi.NONE}
 
     def findings(self) -> Iterator[ValidationFinding]:
@@ -94,9 +94,9 @@ class _Check:
 
     def conflicts_over_api(self) -> Iterator[ValidationFinding]:
         """Yield the parts that would fail if --api were changed to fix those that fail now."""
-        door, _ = choose_door(self._flags.api, self._config, dra_served=True)
+        serving_api, _ = choose_serving_api(self._flags.api, self._config, dra_served=True)
         flags = replace(
-            self._flags, api=ServingApi.DEVICE_PLUGIN if door is ServingApi.DRA else ServingApi.DRA
+            self._flags, api=ServingApi.DEVICE_PLUGIN if serving_api is ServingApi.DRA else ServingApi.DRA
         )
         other = _Check(self._config, flags, self._models)
         paths = [finding.fault.path for finding in other.findings()]
@@ -152,9 +152,9 @@ class _Check:
         return None
 
     def _where(self, scope: SampleScope) -> str:
-        if scope is not SampleScope.ANY_CARDS:
+        if scope is not SampleScope.ANY_GPUS:
             return "on any node" if scope is SampleScope.ANY_FLAGS else "on any card that gpudra knows"
-        _, api = choose_door(self._flags.api, self._config, dra_served=True)
+        _, api = choose_serving_api(self._flags.api, self._config, dra_served=True)
         strategy = self._config.options.mig_strategy
         return f"while migStrategy is {strategy}, MIG is {self._flags.mig} and the API is {api}"
 
@@ -169,13 +169,13 @@ class _Check:
         failures = []
         for node in self._nodes.with_device(scope, entry.resource, name):
             offers, _ = node.divide(replace(node.config, replications=()))
-            shareable = (it for it in offers if it.door is not ServingApi.NONE and not it.on_demand)
+            shareable = (it for it in offers if it.serving_api is not ServingApi.NONE and not it.on_demand)
             if offer := next((it for it in shareable if it.resource == entry.resource), None):
                 failure = self._try_on(node, entry, earlier) or self._try_sum(node, offer, entry, earlier)
                 if not failure:
                     return None
                 failures.append(failure)
-        if failures or scope is SampleScope.KNOWN_CARDS:
+        if failures or scope is SampleScope.KNOWN_GPUS:
             return _least(failures)
         return _Failure(
             f"no {f'device {name}' if name else 'device'} can be shared as {entry.resource}", _NAME_ANOTHER
@@ -185,13 +185,13 @@ class _Check:
         self, node: SampleNode, entry: Replication, earlier: Sequence[Replication]
     ) -> _Failure | None:
         if isinstance(entry.devices, int):
-            entry = replace(entry, devices=min(entry.devices, _MOST_CARDS))
-        cards = entry.devices if isinstance(entry.devices, int) else 1
-        self._budget.spend(cards - 1 + len(earlier))
-        acting = (_as_it_acts(it, node.card, entry, self._has_one_card) for it in earlier)
+            entry = replace(entry, devices=min(entry.devices, _MOST_GPUS))
+        gpus = entry.devices if isinstance(entry.devices, int) else 1
+        self._budget.spend(gpus - 1 + len(earlier))
+        acting = (_as_it_acts(it, node.gpu, entry, self._has_one_gpu) for it in earlier)
         rivals = tuple(filter(None, acting))
-        before = node.divide(replace(node.config, replications=rivals), cards)[1]
-        after = node.divide(replace(node.config, replications=(*rivals, entry)), cards)[1]
+        before = node.divide(replace(node.config, replications=rivals), gpus)[1]
+        after = node.divide(replace(node.config, replications=(*rivals, entry)), gpus)[1]
         if own := _failure(list(Counter(after) - Counter(before))):
             return own
         others = _failure([problem for problem in before if problem.code is Code.CONFIG_UNMET])
@@ -201,7 +201,7 @@ class _Check:
         self, node: SampleNode, offer: DeviceOffer, entry: Replication, earlier: Sequence[Replication]
     ) -> _Failure | None:
         """Try the limit on replicas with the fewest devices that the entries need, if all have one API."""
-        if not earlier or len({api or node.door for api in self._apis}) > 1:
+        if not earlier or len({api or node.serving_api for api in self._apis}) > 1:
             return None
         counts = [_fewest_devices(it) for it in (*earlier, entry)]
         self._budget.spend(sum(counts) // 8)
@@ -222,14 +222,14 @@ def _deciding_rules(rules: Sequence[GpuRule]) -> Iterator[GpuRule]:
             return
 
 
-def _leaves_one_card(rules: Sequence[GpuRule]) -> bool:
+def _leaves_one_gpu(rules: Sequence[GpuRule]) -> bool:
     """Return whether the rules exclude every card but the one at some index."""
     indexes = {rule.index for rule in _deciding_rules(rules) if rule.api is not ServingApi.NONE}
     return len(indexes) == 1 and None not in indexes
 
 
 def _fewest_devices(entry: Replication) -> int:
-    return min(len(entry.devices) if isinstance(entry.devices, tuple) else entry.devices or 1, _MOST_CARDS)
+    return min(len(entry.devices) if isinstance(entry.devices, tuple) else entry.devices or 1, _MOST_GPUS)
 
 
 def _gravest(findings: Iterable[ValidationFinding]) -> list[ValidationFinding]:
@@ -242,7 +242,7 @@ def _gravest(findings: Iterable[ValidationFinding]) -> list[ValidationFinding]:
     return first
 
 
-def _as_it_acts(earlier: Replication, card: Card, entry: Replication, is_alone: bool) -> Replication | None:
+def _as_it_acts(earlier: Replication, gpu: Gpu, entry: Replication, is_alone: bool) -> Replication | None:
     """Return an earlier entry as it bears on this card, or None if other devices can satisfy it."""
     if isinstance(earlier.devices, int):
         if is_alone:
@@ -250,14 +250,14 @@ def _as_it_acts(earlier: Replication, card: Card, entry: Replication, is_alone: 
         index, _, place = (
             entry.devices[0].partition(":") if isinstance(entry.devices, tuple) else ("", "", "")
         )
-        if not index.isdecimal() or (card.partitions and not place):
+        if not index.isdecimal() or (gpu.partitions and not place):
             return None
-        most_ahead = card.index * MOST_PARTITIONS + int(place) if place else card.index
+        most_ahead = gpu.index * MOST_PARTITIONS + int(place) if place else gpu.index
         return replace(earlier, devices=None) if most_ahead < earlier.devices else None
     if earlier.devices is None:
         return earlier
-    own = {str(card.index), card.uuid.lower(), *(str(it.uuid).lower() for it in card.partitions)}
-    own |= {f"{card.index}:{place}" for place in range(len(card.partitions))}
+    own = {str(gpu.index), gpu.uuid.lower(), *(str(it.uuid).lower() for it in gpu.partitions)}
+    own |= {f"{gpu.index}:{place}" for place in range(len(gpu.partitions))}
     names = tuple(name for name in earlier.devices if name.lower() in own)
     return replace(earlier, devices=names) if names else None
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from core.diagnostics.validation.sample_nodes import (
-    BEST_CARD,
+    BEST_GPU,
     RECENT_DRIVER,
     TrialBudget,
     at_its_best,
-    card_with_profile,
     divided,
+    gpu_with_profile,
     in_every_form,
 )
 from core.errors import GpudraError
@@ -26,7 +26,7 @@ from core.model.config import (
     ServingApi,
     Sharing,
 )
-from core.model.gpu import Card
+from core.model.gpu import Gpu
 from core.model.resource_slice import DRIVER_NAME, SHARES, Device
 from core.node.allocatable.offers import DeviceOffer, architecture_features
 from core.node.allocatable.resource_slices import slice_device
@@ -127,37 +127,41 @@ _OF_THE_NODE = re.compile(
 # Only a loop can make a selector too slow to try on hundreds of devices.
 _LOOP = re.compile(r"\.\s*(all|exists\w*|map|filter|transform\w+|sortBy|range)\s*\(")
 _MOST_CACHED = 1024
-_MOST_CARDS_TRIED = 500
+_MOST_GPUS_TRIED = 500
 
 
 class SampleDevices:
     """Each method returns the roomiest device of each sort that the rules tell apart, the best first."""
 
-    def __init__(self, models: Sequence[Card], selectors: Selectors) -> None:
+    def __init__(self, models: Sequence[Gpu], selectors: Selectors) -> None:
         self._models = models
         self._selectors = selectors
         self._matching = lru_cache(_MOST_CACHED)(self._evaluate)
-        self._conceivable = lru_cache(_MOST_CACHED)(self._offers_of_best_cards)
+        self._conceivable = lru_cache(_MOST_CACHED)(self._offers_of_best_gpus)
 
-    def conceivable(self, ask: SubRequest) -> list[DeviceOffer]:
+    def conceivable(self, subrequest: SubRequest) -> list[DeviceOffer]:
         """Return devices at least as good as any that the request can get, or raise `OutOfTrials`."""
-        return _roomiest(it for it in self._conceivable(ask.selectors) if _has_capacities(it, ask))
+        return _roomiest(
+            it for it in self._conceivable(subrequest.selectors) if _has_capacities(it, subrequest)
+        )
 
-    def known(self, ask: SubRequest) -> list[DeviceOffer]:
+    def known(self, subrequest: SubRequest) -> list[DeviceOffer]:
         """Return those that it can get from the known models."""
         positions = set(range(len(self._known)))
-        for condition in (condition for text in ask.selectors for condition in conditions_of(text)):
+        for condition in (condition for text in subrequest.selectors for condition in conditions_of(text)):
             if not (_OF_THE_NODE.search(condition) or _LOOP.search(condition)):
                 positions &= self._matching(condition)
-        replicas = _fewest_replicas(facts_of(ask.selectors))
-        offers = [self._known[at][0] for at in sorted(positions) if _has_capacities(self._known[at][0], ask)]
+        replicas = _fewest_replicas(facts_of(subrequest.selectors))
+        offers = [
+            self._known[at][0] for at in sorted(positions) if _has_capacities(self._known[at][0], subrequest)
+        ]
         offers = [replace(it, replicas=replicas) if it.shared else it for it in offers]
         # A card that reports no memory size takes any limit, which would hide every mistake.
         return _roomiest([offer for offer in offers if offer.device.memory_bytes] or offers)
 
     @cached_property
     def _known(self) -> list[tuple[DeviceOffer, Device]]:
-        offers = (offer for card in in_every_form(self._models) for offer in _offers(card, replicas=2))
+        offers = (offer for gpu in in_every_form(self._models) for offer in _offers(gpu, replicas=2))
         return [(offer, _published(offer)) for offer in offers]
 
     def _evaluate(self, condition: str) -> set[int]:
@@ -176,35 +180,35 @@ class SampleDevices:
         except GpudraError:
             return False
 
-    def _offers_of_best_cards(self, selectors: tuple[str, ...]) -> list[DeviceOffer]:
+    def _offers_of_best_gpus(self, selectors: tuple[str, ...]) -> list[DeviceOffer]:
         facts = facts_of(selectors)
         if DRIVER_NAME not in facts.get("driver", [DRIVER_NAME]):
             return []
         # Lists of products, architectures and profiles multiply.
-        budget, cards = TrialBudget(_MOST_CARDS_TRIED), []
-        for card in in_every_form(self._best_cards(facts)):
+        budget, gpus = TrialBudget(_MOST_GPUS_TRIED), []
+        for gpu in in_every_form(self._best_gpus(facts)):
             budget.spend(1)
-            cards.append(card)
-        return [it for card in cards for it in _offers(card, _fewest_replicas(facts)) if _agrees(it, facts)]
+            gpus.append(gpu)
+        return [it for gpu in gpus for it in _offers(gpu, _fewest_replicas(facts)) if _agrees(it, facts)]
 
-    def _best_cards(self, facts: Facts) -> Iterator[Card]:
+    def _best_gpus(self, facts: Facts) -> Iterator[Gpu]:
         profiles = sorted(facts.get("profile", ()))
-        unknown = [*filter(None, map(card_with_profile, profiles))] or [BEST_CARD]
+        unknown = [*filter(None, map(gpu_with_profile, profiles))] or [BEST_GPU]
         for product in _values(facts, "productName", None):
             if known := [model for model in self._models if model.product_name == product]:
                 yield from map(at_its_best, known)
                 continue
-            for architecture in _values(facts, "architecture", BEST_CARD.architecture):
-                for card in (replace(it, product_name=product, architecture=architecture) for it in unknown):
+            for architecture in _values(facts, "architecture", BEST_GPU.architecture):
+                for gpu in (replace(it, product_name=product, architecture=architecture) for it in unknown):
                     # No card that is older than Volta has MIG.
-                    yield card if architecture_features(card).modern_mps else replace(card, mig_profiles=())
+                    yield gpu if architecture_features(gpu).modern_mps else replace(gpu, mig_profiles=())
 
 
 def _values(facts: Facts, name: str, otherwise: str | None) -> Sequence[str | None]:
     return sorted(facts[name]) if name in facts else [otherwise]
 
 
-def _offers(card: Card, replicas: int) -> list[DeviceOffer]:
+def _offers(gpu: Gpu, replicas: int) -> list[DeviceOffer]:
     """Return the card's one device as it is offered unshared, and in each way that it can be shared."""
     plain = Config(options=PluginOptions(mig_strategy=MigStrategy.SINGLE))
     entries = (Replication(GPU_RESOURCE, replicas, sharing=it) for it in (Sharing.MPS, Sharing.TIME_SLICING))
@@ -213,7 +217,7 @@ def _offers(card: Card, replicas: int) -> list[DeviceOffer]:
         replace(plain, rules=(GpuRule(by_memory=True),)),
         *(replace(plain, replications=(entry,)) for entry in entries),
     )
-    whole, *others = (divided([card], config, ServingApi.DRA)[0][0] for config in configs)
+    whole, *others = (divided([gpu], config, ServingApi.DRA)[0][0] for config in configs)
     return [whole, *(offer for offer in others if offer.shared)]
 
 
@@ -242,8 +246,8 @@ def _agrees(offer: DeviceOffer, facts: Facts) -> bool:
     )
 
 
-def _has_capacities(offer: DeviceOffer, ask: SubRequest) -> bool:
-    asked = dict(ask.capacity)
+def _has_capacities(offer: DeviceOffer, subrequest: SubRequest) -> bool:
+    asked = dict(subrequest.capacity)
     if SHARES in asked and not (offer.shared and (asked[SHARES] <= 1 or offer.sharing is not Sharing.MPS)):
         return False
     return asked.get("memory", 0) <= (offer.device.memory_bytes or 0)
@@ -253,6 +257,6 @@ def _roomiest(offers: Iterable[DeviceOffer]) -> list[DeviceOffer]:
     best: dict[object, DeviceOffer] = {}
     for offer in sorted(offers, key=lambda it: (it.shared, -(it.device.memory_bytes or 2**63))):
         best.setdefault(
-            (offer.device.kind, _sharing(offer), architecture_features(offer.device.card).modern_mps), offer
+            (offer.device.kind, _sharing(offer), architecture_features(offer.device.gpu).modern_mps), offer
         )
     return list(best.values())

@@ -9,11 +9,11 @@ from itertools import count, product
 from core.errors import Code, Problem
 from core.model.config import Config, GpuRule, MigLayout, MigStrategy, ResourcePattern, ServingApi
 from core.model.document import FieldError
-from core.model.gpu import Card, DriverInfo, MigPartition, MigPlacement, MigProfile
+from core.model.gpu import DriverInfo, Gpu, MigPartition, MigPlacement, MigProfile
 from core.model.quantity import MEBIBYTE, whole_mebibytes
 from core.node.allocatable.config_rules import device_offers
 from core.node.allocatable.offers import DeviceOffer, mig_resource
-from core.node.config_manager import ConfigFlags, EffectiveConfig, choose_door, matches
+from core.node.config_manager import ConfigFlags, EffectiveConfig, choose_serving_api, matches
 from core.node.inventory import NodeDevice
 
 # MERGED: The cards on which a claim or a config is tried.
@@ -27,13 +27,13 @@ RECENT_DRIVER = DriverInfo(None, None, "")
 
 _BOUNDLESS_BYTES = 2**60
 _ANY_PROFILE = MigProfile("MIG", 0, 1, 1, (0,), MOST_PARTITIONS, _BOUNDLESS_BYTES, 1)
-BEST_CARD = Card(
+BEST_GPU = Gpu(
     "GPU-", 0, 0, None, None, "Hopper", None, _BOUNDLESS_BYTES, mig_capable=True, mig_profiles=(_ANY_PROFILE,)
 )
 """It stands for every model that gpudra does not know."""
 
 
-def at_its_best(model: Card) -> Card:
+def at_its_best(model: Gpu) -> Gpu:
     """Return a known model with as much memory as any card of it can report."""
     memory = model.memory_bytes
     if memory and not model.mig_capable:
@@ -42,11 +42,11 @@ def at_its_best(model: Card) -> Card:
     return replace(model, memory_bytes=memory, mig_profiles=tuple(map(_largest, model.mig_profiles)))
 
 
-def card_with_profile(name: str) -> Card | None:
+def gpu_with_profile(name: str) -> Gpu | None:
     """Return the best card that has this profile, or None if no profile is spelt so."""
     if not PROFILE_NAME.fullmatch(name):
         return None
-    return replace(BEST_CARD, mig_profiles=(_largest(replace(_ANY_PROFILE, name=name)),))
+    return replace(BEST_GPU, mig_profiles=(_largest(replace(_ANY_PROFILE, name=name)),))
 
 
 def _largest(profile: MigProfile) -> MigProfile:
@@ -55,27 +55,29 @@ def _largest(profile: MigProfile) -> MigProfile:
     return replace(profile, memory_bytes=int(found["gigabytes"]) * 1024**3 - MEBIBYTE) if found else profile
 
 
-def partitioned(card: Card, profile: MigProfile, count: int = 1) -> Card:
+def partitioned(gpu: Gpu, profile: MigProfile, count: int = 1) -> Gpu:
     """Return the card in MIG mode with this many partitions, whose places do not matter here."""
     partitions = (MigPartition(MigPlacement(profile, at), at, 0, f"MIG-{at}") for at in range(count))
-    return replace(card, mig_enabled=True, partitions=tuple(partitions))
+    return replace(gpu, mig_enabled=True, partitions=tuple(partitions))
 
 
-def in_every_form(cards: Iterable[Card]) -> Iterator[Card]:
+def in_every_form(gpus: Iterable[Gpu]) -> Iterator[Gpu]:
     """Yield each card whole, and with a partition of each profile."""
-    for card in cards:
-        yield card
-        yield from (partitioned(card, profile) for profile in card.mig_profiles)
+    for gpu in gpus:
+        yield gpu
+        yield from (partitioned(gpu, profile) for profile in gpu.mig_profiles)
 
 
 def divided(
-    cards: Sequence[Card], config: Config, door: ServingApi, mig: MigLayout = MigLayout.STATIC
+    gpus: Sequence[Gpu], config: Config, serving_api: ServingApi, mig: MigLayout = MigLayout.STATIC
 ) -> tuple[list[DeviceOffer], list[Problem]]:
     """Return what an agent makes of these cards, in a cluster that has every feature."""
     devices = [
-        NodeDevice(f"gpu-{number}", card, time_slice_configurable=True) for number, card in enumerate(cards)
+        NodeDevice(f"gpu-{number}", gpu, time_slice_configurable=True) for number, gpu in enumerate(gpus)
     ]
-    return device_offers(devices, EffectiveConfig(config, door, "", mig, dra_served=True), RECENT_DRIVER)
+    return device_offers(
+        devices, EffectiveConfig(config, serving_api, "", mig, dra_served=True), RECENT_DRIVER
+    )
 
 
 # MERGED: What a check without a node can conclude.
@@ -115,7 +117,7 @@ class TrialBudget:
 # MERGED: Makes up the small nodes on which one part of a config has its best chance.
 
 
-_BEST = replace(BEST_CARD, product_name="any model")
+_BEST = replace(BEST_GPU, product_name="any model")
 _WITHOUT_MIG = replace(_BEST, mig_capable=False, mig_profiles=())
 _BEFORE_VOLTA = replace(_WITHOUT_MIG, architecture="Pascal")
 _MIG_RESOURCE = re.compile(r"nvidia\.com/mig-(?P<size>[^.]+\.[^-.]+)(?P<variant>.*)")
@@ -125,28 +127,30 @@ class SampleScope(Enum):
     """Each takes in fewer nodes than the one before."""
 
     ANY_FLAGS = auto()
-    ANY_CARDS = auto()
-    KNOWN_CARDS = auto()
+    ANY_GPUS = auto()
+    KNOWN_GPUS = auto()
 
 
 @dataclass(frozen=True)
 class SampleNode:
-    card: Card
+    gpu: Gpu
     config: Config
-    door: ServingApi
+    serving_api: ServingApi
     mig: MigLayout
 
     @property
     def rule(self) -> GpuRule:
-        return EffectiveConfig(self.config, self.door, "", self.mig, dra_served=True).rule_for(self.card)
+        return EffectiveConfig(self.config, self.serving_api, "", self.mig, dra_served=True).rule_for(
+            self.gpu
+        )
 
-    def divide(self, config: Config, cards: int = 1) -> tuple[list[DeviceOffer], list[Problem]]:
-        return divided([self.card] * cards, config, self.door, self.mig)
+    def divide(self, config: Config, gpus: int = 1) -> tuple[list[DeviceOffer], list[Problem]]:
+        return divided([self.gpu] * gpus, config, self.serving_api, self.mig)
 
 
 class SampleNodes:
     def __init__(
-        self, config: Config, flags: ConfigFlags, models: Sequence[Card], budget: TrialBudget
+        self, config: Config, flags: ConfigFlags, models: Sequence[Gpu], budget: TrialBudget
     ) -> None:
         self._config = config
         self._flags = flags
@@ -177,30 +181,30 @@ class SampleNodes:
         self._budget.spend(1 + len(rules) // 16)
         # A rule without a wildcard can name a known model, and then no other card matches it.
         names_a_model = str(last.product).lower() in (str(it.product_name).lower() for it in self._models)
-        if scope is SampleScope.KNOWN_CARDS or names_a_model:
+        if scope is SampleScope.KNOWN_GPUS or names_a_model:
             models = [it for it in self._models if matches(last.product or "*", it.product_name or "")]
             configs = [replace(self._config, rules=tuple(rules))]
         else:
             models, configs = self._conceivable(resource), self._whatever_the_product(rules, resource)
         # The first failure is the one shown, so the API that allows more comes first.
-        doors = (
+        serving_apis = (
             (ServingApi.DEVICE_PLUGIN, ServingApi.DRA)
             if resource
             else (ServingApi.DRA, ServingApi.DEVICE_PLUGIN)
         )
-        for card, config in product(self._forms(models, last, name), configs):
-            for node in self._with_flags(scope, card, config, doors):
+        for gpu, config in product(self._forms(models, last, name), configs):
+            for node in self._with_flags(scope, gpu, config, serving_apis):
                 self._budget.spend(1 + len(rules) // 16)
                 if node.rule is config.rules[-1]:
                     yield node
 
-    def _conceivable(self, resource: str) -> list[Card]:
+    def _conceivable(self, resource: str) -> list[Gpu]:
         if not (found := _MIG_RESOURCE.fullmatch(resource)):
             return [_BEST, _WITHOUT_MIG, _BEFORE_VOLTA]
         # A known profile is the same part of any card that has it.
-        cards = [it for it in self._models if resource in map(mig_resource, it.mig_profiles)]
-        card = card_with_profile(found["size"] + re.sub(r"^\.", "+", found["variant"]))
-        return [*(cards or ([replace(_BEST, mig_profiles=card.mig_profiles)] if card else ())), _BEST]
+        gpus = [it for it in self._models if resource in map(mig_resource, it.mig_profiles)]
+        gpu = gpu_with_profile(found["size"] + re.sub(r"^\.", "+", found["variant"]))
+        return [*(gpus or ([replace(_BEST, mig_profiles=gpu.mig_profiles)] if gpu else ())), _BEST]
 
     def _whatever_the_product(self, rules: Sequence[GpuRule], resource: str) -> list[Config]:
         """Return the config as it acts on a card that has whichever product name suits it best."""
@@ -216,39 +220,39 @@ class SampleNodes:
             *[replace(plain, mig_patterns=to_it)] * _can_name(config.mig_patterns, resource),
         ]
 
-    def _forms(self, models: Sequence[Card], rule: GpuRule, name: str) -> Iterator[Card]:
+    def _forms(self, models: Sequence[Gpu], rule: GpuRule, name: str) -> Iterator[Gpu]:
         index, _, place = name.partition(":")
         uuid = name if name.startswith("GPU-") else rule.uuid or "GPU-"
         number = (
             int(index) if index.isdecimal() else self._unnamed_index if rule.index is None else rule.index
         )
-        cards = [replace(model, index=number, uuid=uuid) for model in models]
-        yield from cards
-        for card, profile in ((it, profile) for it in cards for profile in it.mig_profiles):
+        gpus = [replace(model, index=number, uuid=uuid) for model in models]
+        yield from gpus
+        for gpu, profile in ((it, profile) for it in gpus for profile in it.mig_profiles):
             # With several, some are left after an earlier entry has taken one.
             sizes = (
                 {min(int(place) + 1, MOST_PARTITIONS)}
                 if place
                 else {1, profile.most if self._takes_some_partitions else 1}
             )
-            for parted in (partitioned(card, profile, size) for size in sorted(sizes)):
+            for parted in (partitioned(gpu, profile, size) for size in sorted(sizes)):
                 first, *others = parted.partitions
                 named = replace(first, uuid=name) if name.startswith("MIG-") else first
                 yield replace(parted, partitions=(named, *others))
 
     def _with_flags(
-        self, scope: SampleScope, card: Card, config: Config, doors: Sequence[ServingApi]
+        self, scope: SampleScope, gpu: Gpu, config: Config, serving_apis: Sequence[ServingApi]
     ) -> Iterator[SampleNode]:
         if scope is not SampleScope.ANY_FLAGS:
-            door, _ = choose_door(self._flags.api, config, dra_served=True)
-            yield SampleNode(card, config, door, self._flags.mig)
+            serving_api, _ = choose_serving_api(self._flags.api, config, dra_served=True)
+            yield SampleNode(gpu, config, serving_api, self._flags.mig)
             return
         # A file that names no strategy leaves it to a flag.
         named = config.options.mig_strategy
-        for door, strategy in product(doors, MigStrategy):
+        for serving_api, strategy in product(serving_apis, MigStrategy):
             if named in (MigStrategy.NONE, strategy):
                 options = replace(config.options, mig_strategy=strategy)
-                yield SampleNode(card, replace(config, options=options), door, MigLayout.STATIC)
+                yield SampleNode(gpu, replace(config, options=options), serving_api, MigLayout.STATIC)
 
 
 def _can_name(patterns: Sequence[ResourcePattern], resource: str) -> bool:

@@ -10,8 +10,8 @@ from core.model.config import GPU_RESOURCE, Config, MigLayout, MigStrategy, Repl
 from core.model.gpu import (
     MULTI_USER_MPS,
     PROFILES_WITH_MIG_OFF,
-    Card,
     DriverInfo,
+    Gpu,
     MigPartition,
     dotted,
     is_older,
@@ -42,7 +42,7 @@ MOST_REPLICA_DEVICES = 2048
 def replicate(whole: Sequence[DeviceOffer], config: Config) -> tuple[list[DeviceOffer], list[Problem]]:
     """Also returns each thing that an entry says and this node cannot do."""
     offers = {offer.device.name: offer for offer in whole}
-    shareable = [offer for offer in whole if offer.door is not ServingApi.NONE and not offer.on_demand]
+    shareable = [offer for offer in whole if offer.serving_api is not ServingApi.NONE and not offer.on_demand]
     problems: list[Problem] = []
     for entry in config.replications if whole else ():
         free = [o for o in shareable if o.resource == entry.resource and not offers[o.device.name].shared]
@@ -59,7 +59,7 @@ def replicate(whole: Sequence[DeviceOffer], config: Config) -> tuple[list[Device
 
 
 def _shared(offer: DeviceOffer, entry: Replication) -> tuple[DeviceOffer, Problem | None]:
-    able, replicas, problem = architecture_features(offer.device.card), entry.replicas, None
+    able, replicas, problem = architecture_features(offer.device.gpu), entry.replicas, None
     if entry.sharing is Sharing.MPS and not able.modern_mps:
         cause = f"{offer.device} stays whole, since MPS cannot limit its clients"
         return offer, _problem(cause, "Share it with sharing.timeSlicing")
@@ -79,7 +79,7 @@ def _shared(offer: DeviceOffer, entry: Replication) -> tuple[DeviceOffer, Proble
 def _names(offer: DeviceOffer) -> set[str]:
     """A partition also goes by its card's names."""
     device = offer.device
-    return {device.index, str(device.card.index), str(device.uuid).lower(), device.card.uuid.lower()}
+    return {device.index, str(device.gpu.index), str(device.uuid).lower(), device.gpu.uuid.lower()}
 
 
 def _chosen(entry: Replication, free: Sequence[DeviceOffer]) -> list[DeviceOffer]:
@@ -108,7 +108,7 @@ def _unmet_sharing(
 
 def _excess(heading: str, group: Sequence[DeviceOffer]) -> tuple[int, Problem] | None:
     """Too long a list would cost the node every card of the resource, so it is cut down instead."""
-    most = MOST_REPLICA_DEVICES if group[0].door is ServingApi.DRA else MOST_UNITS
+    most = MOST_REPLICA_DEVICES if group[0].serving_api is ServingApi.DRA else MOST_UNITS
     total, shared = sum(offer.replicas for offer in group), sum(offer.shared for offer in group)
     if total <= most or not shared:
         return None
@@ -129,11 +129,13 @@ _Outcome = Iterator[DeviceOffer | Problem]
 
 
 def device_offers(
-    devices: Sequence[NodeDevice], policy: EffectiveConfig, driver: DriverInfo | None
+    devices: Sequence[NodeDevice], effective_config: EffectiveConfig, driver: DriverInfo | None
 ) -> tuple[list[DeviceOffer], list[Problem]]:
     version = driver.version if driver else None
-    outcome = [each for device in devices for each in _divide_card(device, policy, version)]
-    offers, unmet = replicate([each for each in outcome if isinstance(each, DeviceOffer)], policy.config)
+    outcome = [each for device in devices for each in _divide_gpu(device, effective_config, version)]
+    offers, unmet = replicate(
+        [each for each in outcome if isinstance(each, DeviceOffer)], effective_config.config
+    )
     offers, conflicts = fit_compute_modes(offers)
     faults = dict.fromkeys(offer.fault for offer in offers if offer.fault)
     return offers, [
@@ -141,78 +143,84 @@ def device_offers(
         *faults,
         *conflicts,
         *unmet,
-        *_doubts(offers, policy),
+        *_doubts(offers, effective_config),
         *_one_user_at_a_time(offers, version),
     ]
 
 
-def _divide_card(device: NodeDevice, policy: EffectiveConfig, version: str | None) -> _Outcome:
-    card, rule, door = device.card, policy.rule_for(device.card), policy.door_of(device.card)
-    if door is ServingApi.NONE:
-        yield DeviceOffer(device, door)
+def _divide_gpu(device: NodeDevice, effective_config: EffectiveConfig, version: str | None) -> _Outcome:
+    gpu, rule, serving_api = (
+        device.gpu,
+        effective_config.rule_for(device.gpu),
+        effective_config.serving_api_of(device.gpu),
+    )
+    if serving_api is ServingApi.NONE:
+        yield DeviceOffer(device, serving_api)
         return
-    if (rule.mig or (not rule.by_memory and policy.mig)) is MigLayout.DYNAMIC:
-        obstacle = _why_not_on_demand(card, door, version)
+    if (rule.mig or (not rule.by_memory and effective_config.mig)) is MigLayout.DYNAMIC:
+        obstacle = _why_not_on_demand(gpu, serving_api, version)
         if not obstacle:
-            yield from _on_demand(device, policy, version)
+            yield from _on_demand(device, effective_config, version)
             return
         # The node's own choice is meant only for the cards that have MIG.
-        if rule.mig or card.mig_capable:
+        if rule.mig or gpu.mig_capable:
             yield obstacle
-    for each in _as_it_is(device, door, policy.config):
-        yield from _by_memory(each, policy) if rule.by_memory and isinstance(each, DeviceOffer) else [each]
+    for each in _as_it_is(device, serving_api, effective_config.config):
+        yield from (
+            _by_memory(each, effective_config) if rule.by_memory and isinstance(each, DeviceOffer) else [each]
+        )
 
 
-def _as_it_is(device: NodeDevice, door: ServingApi, config: Config) -> _Outcome:
-    card = device.card
-    if not card.mig_enabled:
-        yield DeviceOffer(device, door, _resource_of(device, config))
-    elif fault := _why_no_partitions(card, door, config):
+def _as_it_is(device: NodeDevice, serving_api: ServingApi, config: Config) -> _Outcome:
+    gpu = device.gpu
+    if not gpu.mig_enabled:
+        yield DeviceOffer(device, serving_api, _resource_of(device, config))
+    elif fault := _why_no_partitions(gpu, serving_api, config):
         yield DeviceOffer(device, ServingApi.NONE, fault=fault)
-        if any(partition.uuid for partition in card.partitions):  # Otherwise the fault names them.
+        if any(partition.uuid for partition in gpu.partitions):  # Otherwise the fault names them.
             yield from _unusable(device)
     else:
-        yield from _hand_made(device, door, config)
+        yield from _hand_made(device, serving_api, config)
 
 
-def _hand_made(device: NodeDevice, door: ServingApi, config: Config) -> _Outcome:
-    for part in (device.part(partition.placement) for partition in device.card.partitions if partition.uuid):
-        yield DeviceOffer(part, door, _resource_of(part, config))
+def _hand_made(device: NodeDevice, serving_api: ServingApi, config: Config) -> _Outcome:
+    for part in (device.part(partition.placement) for partition in device.gpu.partitions if partition.uuid):
+        yield DeviceOffer(part, serving_api, _resource_of(part, config))
     yield from _unusable(device)
 
 
 def _unusable(device: NodeDevice) -> Iterator[Problem]:
-    for partition in (partition for partition in device.card.partitions if not partition.uuid):
+    for partition in (partition for partition in device.gpu.partitions if not partition.uuid):
         cause = f"{device.part(partition.placement)} is not offered, since it {partition.why_unusable}"
-        yield Problem(Code.GPU_IN_MIG_MODE, cause, _how_to_fill(device.card, [partition]))
+        yield Problem(Code.GPU_IN_MIG_MODE, cause, _how_to_fill(device.gpu, [partition]))
 
 
-def _how_to_fill(card: Card, partitions: Sequence[MigPartition]) -> str:
-    command = f"nvidia-smi mig -i {card.index} -gi {','.join(str(it.instance_id) for it in partitions)}"
+def _how_to_fill(gpu: Gpu, partitions: Sequence[MigPartition]) -> str:
+    command = f"nvidia-smi mig -i {gpu.index} -gi {','.join(str(it.instance_id) for it in partitions)}"
     if any(partition.compute_sizes for partition in partitions):
         return f"One compute instance must fill a partition: run `{command} -dci`, then the same with -cci"
     return f"One compute instance must fill a partition: run `{command} -cci`, or destroy it"
 
 
-def _on_demand(device: NodeDevice, policy: EffectiveConfig, version: str | None) -> _Outcome:
-    card, counted = device.card, policy.has(Feature.PARTITIONABLE_DEVICES)
-    yield from _hand_made(device, ServingApi.DRA, policy.config)
-    for placement in free_placements(card) if counted else disjoint_placements(card):
+def _on_demand(device: NodeDevice, effective_config: EffectiveConfig, version: str | None) -> _Outcome:
+    gpu, counted = device.gpu, effective_config.has(Feature.PARTITIONABLE_DEVICES)
+    yield from _hand_made(device, ServingApi.DRA, effective_config.config)
+    for placement in free_placements(gpu) if counted else disjoint_placements(gpu):
         yield DeviceOffer(device.part(placement), ServingApi.DRA, on_demand=True)
     if not counted:
-        yield _why_no_counters(card, policy)
-    elif _can_be_had_whole(card, version):
+        yield _why_no_counters(gpu, effective_config)
+    elif _can_be_had_whole(gpu, version):
         yield DeviceOffer(device, ServingApi.DRA, on_demand=True)
-    if policy.rule_for(card).by_memory:
+    if effective_config.rule_for(gpu).by_memory:
         yield _unmet_rule(
-            f"{card} is partitioned on demand, so it is not shared by memory", "Choose one in its rule"
+            f"{gpu} is partitioned on demand, so it is not shared by memory", "Choose one in its rule"
         )
 
 
-def _why_no_counters(card: Card, policy: EffectiveConfig) -> Problem:
-    outcome = f"so {card} offers one fixed set of partitions"
-    if policy.server and (mended := policy.server.counters_safe_in):
-        cause = f"The scheduler of Kubernetes {dotted(policy.server.release)} {CRASH_ON_ALL.what}, {outcome}"
+def _why_no_counters(gpu: Gpu, effective_config: EffectiveConfig) -> Problem:
+    outcome = f"so {gpu} offers one fixed set of partitions"
+    if effective_config.server and (mended := effective_config.server.counters_safe_in):
+        cause = f"The scheduler of Kubernetes {dotted(effective_config.server.release)} {CRASH_ON_ALL.what}, {outcome}"
         return _unmet_rule(cause, f"Upgrade the control plane to {dotted(mended)} or newer")
     cause = f"The cluster has no partitionable devices, {outcome}"
     return _unmet_rule(
@@ -220,19 +228,19 @@ def _why_no_counters(card: Card, policy: EffectiveConfig) -> Problem:
     )
 
 
-def _can_be_had_whole(card: Card, version: str | None) -> bool:
+def _can_be_had_whole(gpu: Gpu, version: str | None) -> bool:
     """To switch MIG off under an old driver would take the card's profiles away until the claim ended."""
-    would_lose_profiles = card.mig_enabled and is_older(version, PROFILES_WITH_MIG_OFF)
-    return architecture_features(card).switches_mig_live and not card.partitions and not would_lose_profiles
+    would_lose_profiles = gpu.mig_enabled and is_older(version, PROFILES_WITH_MIG_OFF)
+    return architecture_features(gpu).switches_mig_live and not gpu.partitions and not would_lose_profiles
 
 
-def _by_memory(offer: DeviceOffer, policy: EffectiveConfig) -> _Outcome:
-    device, able = offer.device, architecture_features(offer.device.card)
-    if offer.door is ServingApi.DEVICE_PLUGIN:
+def _by_memory(offer: DeviceOffer, effective_config: EffectiveConfig) -> _Outcome:
+    device, able = offer.device, architecture_features(offer.device.gpu)
+    if offer.serving_api is ServingApi.DEVICE_PLUGIN:
         why, remedy = "the device-plugin API cannot ask for memory", "Add `api: dra` to its rule"
     elif not (able.modern_mps and device.memory_bytes):
         why, remedy = "MPS cannot limit memory on it", "Share it with sharing.timeSlicing"
-    elif not policy.has(Feature.CONSUMABLE_CAPACITY):
+    elif not effective_config.has(Feature.CONSUMABLE_CAPACITY):
         why = "the cluster has no consumable capacity"
         remedy = "Use Kubernetes 1.36 or newer, or turn on the feature gate DRAConsumableCapacity"
     else:
@@ -246,48 +254,48 @@ def _by_memory(offer: DeviceOffer, policy: EffectiveConfig) -> _Outcome:
     yield _unmet_rule(f"{device} stays whole instead of being shared by memory: {why}", remedy)
 
 
-def _why_not_on_demand(card: Card, door: ServingApi, version: str | None) -> Problem | None:
-    if not card.mig_capable:
+def _why_not_on_demand(gpu: Gpu, serving_api: ServingApi, version: str | None) -> Problem | None:
+    if not gpu.mig_capable:
         why, remedy = "it has no MIG", "Narrow the rule that says `mig: dynamic`"
-    elif door is not ServingApi.DRA:
+    elif serving_api is not ServingApi.DRA:
         why, remedy = "only DRA can ask for that", "Give it `api: dra`"
-    elif not (card.mig_profiles or card.mig_enabled) and is_older(version, PROFILES_WITH_MIG_OFF):
+    elif not (gpu.mig_profiles or gpu.mig_enabled) and is_older(version, PROFILES_WITH_MIG_OFF):
         why = f"driver {version} lists no MIG profiles while MIG is off"
-        remedy = f"Switch MIG on once with `nvidia-smi -i {card.index} -mig 1`"
-        live = architecture_features(card).switches_mig_live
+        remedy = f"Switch MIG on once with `nvidia-smi -i {gpu.index} -mig 1`"
+        live = architecture_features(gpu).switches_mig_live
         remedy += f", or use driver {PROFILES_WITH_MIG_OFF} or later" if live else ", and reset the card"
-    elif card.mig_fault or not card.mig_profiles:
-        why, remedy = card.mig_fault or "it lists no MIG profiles", "Check `nvidia-smi mig -lgip` on the node"
-    elif not (card.mig_enabled or architecture_features(card).switches_mig_live):
+    elif gpu.mig_fault or not gpu.mig_profiles:
+        why, remedy = gpu.mig_fault or "it lists no MIG profiles", "Check `nvidia-smi mig -lgip` on the node"
+    elif not (gpu.mig_enabled or architecture_features(gpu).switches_mig_live):
         why = "it needs a reset to switch MIG on"
-        remedy = f"To partition it, drain it, run `nvidia-smi -i {card.index} -mig 1` and reset it"
+        remedy = f"To partition it, drain it, run `nvidia-smi -i {gpu.index} -mig 1` and reset it"
     else:
         return None
-    return _unmet_rule(f"{card} is not partitioned on demand: {why}", remedy)
+    return _unmet_rule(f"{gpu} is not partitioned on demand: {why}", remedy)
 
 
-def _why_no_partitions(card: Card, door: ServingApi, config: Config) -> Problem | None:
-    if card.mig_fault:
+def _why_no_partitions(gpu: Gpu, serving_api: ServingApi, config: Config) -> Problem | None:
+    if gpu.mig_fault:
         why, remedy = (
-            f"its partitions cannot be listed: {card.mig_fault}",
+            f"its partitions cannot be listed: {gpu.mig_fault}",
             "Check that the agent is privileged",
         )
-    elif not card.partitions:
+    elif not gpu.partitions:
         why, remedy = "it has no usable partition", "Make some, use `mig: dynamic`, or switch MIG off"
-    elif not any(partition.uuid for partition in card.partitions):
-        why = ", and ".join(f"its partition {it.placement} {it.why_unusable}" for it in card.partitions)
-        remedy = _how_to_fill(card, card.partitions)
-    elif door is ServingApi.DEVICE_PLUGIN and config.options.mig_strategy is MigStrategy.NONE:
+    elif not any(partition.uuid for partition in gpu.partitions):
+        why = ", and ".join(f"its partition {it.placement} {it.why_unusable}" for it in gpu.partitions)
+        remedy = _how_to_fill(gpu, gpu.partitions)
+    elif serving_api is ServingApi.DEVICE_PLUGIN and config.options.mig_strategy is MigStrategy.NONE:
         why, remedy = "migStrategy is none", "Set flags.migStrategy to mixed or single"
     else:
         return None
-    return Problem(Code.GPU_IN_MIG_MODE, f"{card} is in MIG mode and offers nothing, as {why}", remedy)
+    return Problem(Code.GPU_IN_MIG_MODE, f"{gpu} is in MIG mode and offers nothing, as {why}", remedy)
 
 
 def _resource_of(device: NodeDevice, config: Config) -> str:
     match device.kind:
         case DeviceKind.GPU:
-            name, patterns, usual = device.card.product_name or "", config.patterns, GPU_RESOURCE
+            name, patterns, usual = device.gpu.product_name or "", config.patterns, GPU_RESOURCE
         case DeviceKind.MIG:
             profile, single = device.mig_placement.profile, config.options.mig_strategy is MigStrategy.SINGLE
             name, patterns = profile.name, config.mig_patterns
@@ -297,15 +305,17 @@ def _resource_of(device: NodeDevice, config: Config) -> str:
     return next((entry.resource for entry in patterns if matches(entry.pattern, name)), usual)
 
 
-def _doubts(offers: Sequence[DeviceOffer], policy: EffectiveConfig) -> Iterator[Problem]:
-    if not policy.dra_served and any(offer.door is ServingApi.DRA for offer in offers):
+def _doubts(offers: Sequence[DeviceOffer], effective_config: EffectiveConfig) -> Iterator[Problem]:
+    if not effective_config.dra_served and any(offer.serving_api is ServingApi.DRA for offer in offers):
         cause = "Cards are given to DRA, which this cluster does not serve, so no pod can have them"
         yield _unmet_rule(cause, "Use --api auto, and `api: device-plugin` in the config's rules")
-    plain = [o.device for o in offers if o.door is ServingApi.DEVICE_PLUGIN and o.resource == GPU_RESOURCE]
+    plain = [
+        o.device for o in offers if o.serving_api is ServingApi.DEVICE_PLUGIN and o.resource == GPU_RESOURCE
+    ]
     kinds = sorted(
         {device.placement.profile.name if device.placement else "a whole card" for device in plain}
     )
-    if policy.config.options.mig_strategy is MigStrategy.SINGLE and len(kinds) > 1:
+    if effective_config.config.options.mig_strategy is MigStrategy.SINGLE and len(kinds) > 1:
         cause = f"Under migStrategy single, one {GPU_RESOURCE} may be any of {', '.join(kinds)}"
         yield _unmet_rule(cause, "Partition all cards alike, or use migStrategy mixed")
 

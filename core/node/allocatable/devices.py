@@ -11,7 +11,7 @@ from functools import cached_property
 from core.errors import Code, Problem
 from core.model.config import ReplicaPolicy, ServingApi, Sharing
 from core.model.device_plugin import PluginDevice, plugin_device_ids
-from core.model.resource_slice import Attribute, CounterId, Device, Feature, card_name_of
+from core.model.resource_slice import Attribute, CounterId, Device, Feature, gpu_name_of
 from core.node.allocatable.mig import counters_of
 from core.node.allocatable.offers import DeviceOffer
 from core.node.allocatable.resource_slices import (
@@ -33,7 +33,7 @@ from core.ports.clock import Clock
 @dataclass(frozen=True)
 class AllocatableDevices:
     inventory: Inventory
-    policy: EffectiveConfig
+    effective_config: EffectiveConfig
     offers: tuple[DeviceOffer, ...] = ()
     withheld: Mapping[str, Problem] = field(default_factory=dict)
     """By device name, why an offer cannot be taken up now."""
@@ -53,21 +53,23 @@ class AllocatableDevices:
         """For prepare. It must fail where the runtime would start the container without its devices."""
         blocked = self.injection.blocked
         return {
-            offer.device.name: replace(offer, fault=offer.fault or blocked.get(offer.door))
+            offer.device.name: replace(offer, fault=offer.fault or blocked.get(offer.serving_api))
             for offer in self.offers
         }
 
-    def through(self, door: ServingApi) -> list[DeviceOffer]:
+    def through(self, serving_api: ServingApi) -> list[DeviceOffer]:
         """The offers that are open."""
         return [
-            offer for offer in self.offers if offer.door is door and offer.device.name not in self.withheld
+            offer
+            for offer in self.offers
+            if offer.serving_api is serving_api and offer.device.name not in self.withheld
         ]
 
     @property
     def uses_dra(self) -> bool:
-        if doors := {offer.door for offer in self.offers if not offer.fault}:
-            return ServingApi.DRA in doors
-        return self.policy.door is ServingApi.DRA and not self.inventory.vacant
+        if serving_apis := {offer.serving_api for offer in self.offers if not offer.fault}:
+            return ServingApi.DRA in serving_apis
+        return self.effective_config.serving_api is ServingApi.DRA and not self.inventory.vacant
 
     @property
     def why_nothing_is_served(self) -> Problem | None:
@@ -80,13 +82,13 @@ class AllocatableDevices:
         return self.withheld[first]
 
     @property
-    def published_cards(self) -> set[str]:
+    def published_gpus(self) -> set[str]:
         """Return the names of the cards that the slices are to list, tainted or not."""
-        return {card_name_of(offer.device.name) for offer in self.offers if self._is_published(offer)}
+        return {gpu_name_of(offer.device.name) for offer in self.offers if self._is_published(offer)}
 
     @cached_property
     def has_shared_devices(self) -> bool:
-        return any(offer.shared and offer.door is ServingApi.DRA for offer in self.offers)
+        return any(offer.shared and offer.serving_api is ServingApi.DRA for offer in self.offers)
 
     def has_replica_devices(self, offer: DeviceOffer) -> bool:
         return offer.shared and offer.sharing is not Sharing.MEMORY
@@ -98,8 +100,8 @@ class AllocatableDevices:
         """
         resources: dict[str, list[PluginDevice]] = defaultdict(list)
         for offer in self.offers:
-            if offer.door is ServingApi.DEVICE_PLUGIN and (uuid := offer.device.uuid):
-                healthy, numa_node = offer.device.name not in self.withheld, offer.device.card.numa_node
+            if offer.serving_api is ServingApi.DEVICE_PLUGIN and (uuid := offer.device.uuid):
+                healthy, numa_node = offer.device.name not in self.withheld, offer.device.gpu.numa_node
                 ids = (id for id in plugin_device_ids(uuid, offer.replicas) if id not in self.held_units)
                 resources[offer.resource] += [PluginDevice(id, healthy, numa_node) for id in ids]
         return dict(resources)
@@ -108,38 +110,40 @@ class AllocatableDevices:
     def devices(self) -> tuple[Device, ...]:
         """The scheduler takes the first fit, so the order of replicas decides whether they spread or pack."""
         numbered = [each for offer, device in self._described() for each in self._numbered(offer, device)]
-        if self.policy.config.options.replica_policy is ReplicaPolicy.DISTRIBUTED:
+        if self.effective_config.config.options.replica_policy is ReplicaPolicy.DISTRIBUTED:
             numbered.sort(key=lambda each: each[0])
         return tuple(within_entry_limit(device) for _, device in numbered)
 
     @cached_property
     def counters(self) -> Mapping[CounterId, Fraction]:
-        counted = {card_name_of(device.name) for device in self.devices if device.counters}
-        cards = {card_name_of(offer.device.name): offer.device for offer in self.offers}
-        wholes = (replace(cards[name], placement=None) for name in sorted(counted))
+        counted = {gpu_name_of(device.name) for device in self.devices if device.counters}
+        gpus = {gpu_name_of(offer.device.name): offer.device for offer in self.offers}
+        wholes = (replace(gpus[name], placement=None) for name in sorted(counted))
         return {counter: amount for whole in wholes for counter, amount in counters_of(whole).items()}
 
     def _described(self) -> Iterator[tuple[DeviceOffer, Device]]:
         if not (driver := self.inventory.driver):
             return
         groups = nvlink_groups(
-            list({offer.device.card.uuid: offer.device.card for offer in self.offers}.values())
+            list({offer.device.gpu.uuid: offer.device.gpu for offer in self.offers}.values())
         )
         for offer in filter(self._is_published, self.offers):
-            device = slice_device(offer.device, driver, groups[offer.device.card.uuid])
-            if offer.on_demand and self.policy.has(Feature.PARTITIONABLE_DEVICES):
+            device = slice_device(offer.device, driver, groups[offer.device.gpu.uuid])
+            if offer.on_demand and self.effective_config.has(Feature.PARTITIONABLE_DEVICES):
                 device = replace(device, counters=counters_of(offer.device))
             withdrawal = self.inventory.withdrawal_of(offer.device)
             yield offer, replace(device, taints=(withdrawal.taint,)) if withdrawal else device
 
     def _is_published(self, offer: DeviceOffer) -> bool:
-        if offer.door is not ServingApi.DRA or not self.inventory.driver:
+        if offer.serving_api is not ServingApi.DRA or not self.inventory.driver:
             return False
         # The publisher is still given a device that the server has refused, so that it can try again.
         if (problem := self.withheld.get(offer.device.name)) is None or problem.code is Code.SLICE_REFUSED:
             return True
         withdrawal = self.inventory.withdrawal_of(offer.device)
-        return bool(withdrawal and withdrawal.problem == problem and self.policy.has(Feature.DEVICE_TAINTS))
+        return bool(
+            withdrawal and withdrawal.problem == problem and self.effective_config.has(Feature.DEVICE_TAINTS)
+        )
 
     def _numbered(self, offer: DeviceOffer, device: Device) -> Iterator[tuple[float, Device]]:
         """Yield the devices of one offer, each with the round in which it is given out if claims spread."""
@@ -150,7 +154,7 @@ class AllocatableDevices:
         device = replace(device, attributes={**device.attributes, **sharing})
         taken, consumable = (
             self.taken.get(device.name, SharesTaken()),
-            self.policy.has(Feature.CONSUMABLE_CAPACITY),
+            self.effective_config.has(Feature.CONSUMABLE_CAPACITY),
         )
         yield from enumerate(replica_devices(device, offer, taken, consumable))
         if consumable and (shareable := shareable_device(device, offer, taken)):
@@ -160,7 +164,7 @@ class AllocatableDevices:
 # MERGED: Knows which cards the scheduler may still find in the node's ResourceSlices.
 
 
-class PublishedCards:
+class PublishedGpus:
     """A card counts from before it can be written to a slice until a write without it has been answered."""
 
     def __init__(self, clock: Clock) -> None:
@@ -174,37 +178,37 @@ class PublishedCards:
         self.inherited: frozenset[str] = frozenset()
         """The cards that the last agent may have left in its slices."""
 
-    def intend(self, cards: Iterable[str]) -> None:
+    def intend(self, gpus: Iterable[str]) -> None:
         """Note the cards that the next write may list."""
         with self._lock:
-            self._intended = frozenset(cards)
+            self._intended = frozenset(gpus)
 
-    def begin_write(self, cards: Iterable[str]) -> bool:
+    def begin_write(self, gpus: Iterable[str]) -> bool:
         """Note that these are about to be written. Returns False if one is no longer meant to be."""
         with self._lock:
-            if is_current := self._intended.issuperset(cards := set(cards)):
-                self._listed |= cards
+            if is_current := self._intended.issuperset(gpus := set(gpus)):
+                self._listed |= gpus
             return is_current
 
-    def note_found(self, cards: Iterable[str]) -> None:
+    def note_found(self, gpus: Iterable[str]) -> None:
         """Note what a read of the slices has shown, unless a write has been answered meanwhile."""
         with self._lock:
             if not self.is_known:
-                self._listed.update(cards)
+                self._listed.update(gpus)
                 self.is_known = True
 
-    def confirm(self, cards: Iterable[str]) -> None:
+    def confirm(self, gpus: Iterable[str]) -> None:
         """Note that the slices now list only these."""
         with self._lock:
-            removed = self._listed - set(cards)
+            removed = self._listed - set(gpus)
             self._removed_at |= dict.fromkeys(removed, self._clock.seconds())
             self._listed -= removed
             self.is_known = True
 
-    def may_list(self, card: str) -> bool:
+    def may_list(self, gpu: str) -> bool:
         with self._lock:
-            return card in self._listed or card in self._intended
+            return gpu in self._listed or gpu in self._intended
 
-    def removed_at(self, card: str) -> float | None:
+    def removed_at(self, gpu: str) -> float | None:
         """Return when the card last left the slices, or None if it was never seen in them."""
-        return self._removed_at.get(card)
+        return self._removed_at.get(gpu)

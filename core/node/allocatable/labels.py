@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from core.model.checkpoint import DeviceKind
 from core.model.config import MigStrategy, ServingApi
 from core.model.gpu import DriverInfo, dotted
-from core.model.resource_slice import card_name_of
+from core.model.resource_slice import gpu_name_of
 from core.node.allocatable.offers import DeviceOffer, mig_resource
 
 _LONGEST_VALUE = 63
@@ -67,13 +67,13 @@ def node_labels(
     """
     facts: _Facts = {}
     # A card in MIG mode with no partitions counts: whoever partitions it finds it by these labels.
-    if offered := [offer for offer in offers if offer.door is not ServingApi.NONE or offer.fault]:
+    if offered := [offer for offer in offers if offer.serving_api is not ServingApi.NONE or offer.fault]:
         model = _main_model(offered)
         facts = (
             _driver_facts(driver.version)
             | _cuda_facts(driver.cuda_version)
             | _model_facts(model)
-            | _compute_facts(model[0].device.card.compute_capability)
+            | _compute_facts(model[0].device.gpu.compute_capability)
             | _node_facts(offered, machine)
             | _mig_facts(offered, strategy)
             | _fabric_facts(offers)
@@ -88,13 +88,13 @@ def _main_model(offers: Sequence[DeviceOffer]) -> list[DeviceOffer]:
     """The model with the most cards, then the most memory, then the newest. Never the first found."""
     models = defaultdict(list)
     for offer in offers:
-        card = offer.device.card
-        models[card.memory_bytes or 0, card.compute_capability or (), card.product_name or ""].append(offer)
-    return models[max(models, key=lambda model: (_count_cards(models[model]), model))]
+        gpu = offer.device.gpu
+        models[gpu.memory_bytes or 0, gpu.compute_capability or (), gpu.product_name or ""].append(offer)
+    return models[max(models, key=lambda model: (_count_gpus(models[model]), model))]
 
 
-def _count_cards(offers: Sequence[DeviceOffer]) -> int:
-    return len({card_name_of(offer.device.name) for offer in offers})
+def _count_gpus(offers: Sequence[DeviceOffer]) -> int:
+    return len({gpu_name_of(offer.device.name) for offer in offers})
 
 
 def _driver_facts(version: str | None) -> _Facts:
@@ -127,9 +127,9 @@ def _cuda_facts(version: tuple[int, int] | None) -> _Facts:
 
 def _model_facts(model: Sequence[DeviceOffer]) -> _Facts:
     """Cards that can be had only in partitions have no replicas."""
-    card = model[0].device.card
+    gpu = model[0].device.gpu
     wholes = [it for it in model if it.device.kind is DeviceKind.GPU and not it.fault]
-    return _resource_facts("gpu", wholes, card.product_name, "", _count_cards(model), card.memory_bytes)
+    return _resource_facts("gpu", wholes, gpu.product_name, "", _count_gpus(model), gpu.memory_bytes)
 
 
 def _mig_facts(offers: Sequence[DeviceOffer], strategy: MigStrategy) -> _Facts:
@@ -144,7 +144,7 @@ def _mig_facts(offers: Sequence[DeviceOffer], strategy: MigStrategy) -> _Facts:
     if strategy is MigStrategy.MIXED:
         for resource in filter(None, by_profile):
             facts |= _partition_facts(resource.partition("/")[2], by_profile[resource])
-    elif any(offer.device.card.mig_enabled for offer in fixed):
+    elif any(offer.device.gpu.mig_enabled for offer in fixed):
         alike = len(by_profile) == 1 and None not in by_profile
         facts |= _partition_facts("gpu", fixed) if alike else _invalid_facts(fixed)
     return facts
@@ -159,14 +159,14 @@ def _partition_facts(prefix: str, offers: Sequence[DeviceOffer]) -> _Facts:
         _PROFILE_FACTS, (it.multiprocessors, it.compute_slices, it.compute_slices, *engines), strict=True
     )
     suffix = f"-MIG-{it.name.replace('+', '.')}"
-    facts = _resource_facts(prefix, offers, device.card.product_name, suffix, len(offers), it.memory_bytes)
+    facts = _resource_facts(prefix, offers, device.gpu.product_name, suffix, len(offers), it.memory_bytes)
     return facts | {f"{prefix}.{name}": str(figure) for name, figure in figures}
 
 
 def _invalid_facts(offers: Sequence[DeviceOffer]) -> _Facts:
     """Under migStrategy single, cards that are not all partitioned alike."""
-    card = _main_model([offer for offer in offers if offer.device.card.mig_enabled])[0].device.card
-    facts = _resource_facts("gpu", (), card.product_name, "-MIG-INVALID", 0, None)
+    gpu = _main_model([offer for offer in offers if offer.device.gpu.mig_enabled])[0].device.gpu
+    facts = _resource_facts("gpu", (), gpu.product_name, "-MIG-INVALID", 0, None)
     return facts | {"gpu.memory": "0", "gpu.sharing-strategy": ""}
 
 
@@ -205,7 +205,7 @@ def _node_facts(offers: Sequence[DeviceOffer], machine: str | None) -> _Facts:
     return {
         "gpu.present": "true",
         "gpu.machine": _legal(machine or "") or "unknown",
-        "mig.capable": "true" if any(offer.device.card.mig_capable for offer in offers) else "false",
+        "mig.capable": "true" if any(offer.device.gpu.mig_capable for offer in offers) else "false",
         # It means that MPS is configured, not that the cards could do it.
         "mps.capable": "true" if any(offer.mps for offer in offers) else "false",
     }
@@ -213,7 +213,7 @@ def _node_facts(offers: Sequence[DeviceOffer], machine: str | None) -> _Facts:
 
 def _fabric_facts(offers: Sequence[DeviceOffer]) -> _Facts:
     """Cards outside a fabric do not count. If the others disagree, the node has no clique."""
-    cliques = {fabric.clique for offer in offers if (fabric := offer.device.card.fabric) and fabric.clique}
+    cliques = {fabric.clique for offer in offers if (fabric := offer.device.gpu.fabric) and fabric.clique}
     return {"gpu.clique": cliques.pop() if len(cliques) == 1 else None}
 
 

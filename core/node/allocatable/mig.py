@@ -6,8 +6,8 @@ from fractions import Fraction
 from typing import assert_never
 
 from core.model.checkpoint import DeviceKind
-from core.model.gpu import Card, MigPlacement, MigProfile
-from core.model.resource_slice import CounterId, card_name_of
+from core.model.gpu import Gpu, MigPlacement, MigProfile
+from core.model.resource_slice import CounterId, gpu_name_of
 from core.node.inventory import NodeDevice
 
 _COUNTER_NAMES = {"copyEngines": "copy-engines", "jpegEngines": "jpeg-engines", "ofaEngines": "ofa-engines"}
@@ -25,25 +25,25 @@ def capacities(profile: MigProfile) -> dict[str, int]:
     }
 
 
-def free_placements(card: Card) -> list[MigPlacement]:
+def free_placements(gpu: Gpu) -> list[MigPlacement]:
     """Those clear of hand-made partitions, in the order that the scheduler should try them.
 
     It takes the first fit, so smaller profiles come first, and of each the place that rules out least.
     """
-    every = [MigPlacement(profile, start) for profile in card.mig_profiles for start in profile.starts]
-    free = [placement for placement in every if _fits(placement, [it.placement for it in card.partitions])]
+    every = [MigPlacement(profile, start) for profile in gpu.mig_profiles for start in profile.starts]
+    free = [placement for placement in every if _fits(placement, [it.placement for it in gpu.partitions])]
 
     def rank(placement: MigPlacement) -> tuple[int, int, int]:
         ruled_out = sum(other.profile.compute_slices for other in free if other.overlaps(placement))
-        return card.mig_profiles.index(placement.profile), ruled_out, -placement.start
+        return gpu.mig_profiles.index(placement.profile), ruled_out, -placement.start
 
     return sorted(free, key=rank)
 
 
-def disjoint_placements(card: Card) -> list[MigPlacement]:
+def disjoint_placements(gpu: Gpu) -> list[MigPlacement]:
     """For a scheduler without counters: one of each size up to half the card, then the smallest."""
-    taken = [partition.placement for partition in card.partitions]
-    plain = [it for it in free_placements(card) if it.profile.most > 1]
+    taken = [partition.placement for partition in gpu.partitions]
+    plain = [it for it in free_placements(gpu) if it.profile.most > 1]
     by_size = sorted(plain, key=lambda it: (-it.profile.compute_slices, it.profile.memory_slices))
     chosen: list[MigPlacement] = []
     for placement in by_size:
@@ -60,26 +60,26 @@ def counters_of(device: NodeDevice) -> dict[CounterId, Fraction]:
     """What a partition takes of its card, or all that a card has left beside its hand-made partitions."""
     match device.kind:
         case DeviceKind.GPU:
-            amounts = _room(device.card)
+            amounts = _room(device.gpu)
         case DeviceKind.MIG:
             amounts = _taken_by([device.mig_placement])
         case _:
             assert_never(device.kind)
-    counter_set = f"{card_name_of(device.name)}-counter-set"
+    counter_set = f"{gpu_name_of(device.name)}-counter-set"
     return {
         (counter_set, _COUNTER_NAMES.get(name, name)): Fraction(amount) for name, amount in amounts.items()
     }
 
 
-def _room(card: Card) -> Counter[str]:
+def _room(gpu: Gpu) -> Counter[str]:
     most: Counter[str] = Counter()
-    for profile in card.mig_profiles:
+    for profile in gpu.mig_profiles:
         for start in profile.starts:
             most |= _taken_by([MigPlacement(profile, start)])
     # Two halves can have a little more memory than the biggest profile.
-    slices = max(profile.memory_slices for profile in card.mig_profiles)
-    most["memory"] = max(it.memory_bytes * (slices // it.memory_slices) for it in card.mig_profiles)
-    return most - _taken_by(partition.placement for partition in card.partitions)
+    slices = max(profile.memory_slices for profile in gpu.mig_profiles)
+    most["memory"] = max(it.memory_bytes * (slices // it.memory_slices) for it in gpu.mig_profiles)
+    return most - _taken_by(partition.placement for partition in gpu.partitions)
 
 
 def _taken_by(placements: Iterable[MigPlacement]) -> Counter[str]:

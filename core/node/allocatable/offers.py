@@ -8,7 +8,7 @@ from typing import assert_never
 from core.errors import Code, Problem
 from core.model.checkpoint import DeviceKind, MpsLimits, MpsUse
 from core.model.config import GPU_RESOURCE, ServingApi, Sharing
-from core.model.gpu import Card, ComputeMode, MigProfile
+from core.model.gpu import ComputeMode, Gpu, MigProfile
 from core.model.quantity import whole_mebibytes
 from core.node.inventory import NodeDevice
 
@@ -18,7 +18,7 @@ from core.node.inventory import NodeDevice
 @dataclass(frozen=True)
 class DeviceOffer:
     device: NodeDevice
-    door: ServingApi
+    serving_api: ServingApi
     resource: str = GPU_RESOURCE
     replicas: int = 1
     """When shared by memory, the most claims that it can serve."""
@@ -61,7 +61,7 @@ def by_heading(offers: Sequence[DeviceOffer]) -> dict[str, list[DeviceOffer]]:
     groups = defaultdict(list)
     for offer in offers:
         groups[
-            {ServingApi.DRA: "DRA", ServingApi.NONE: "not offered"}.get(offer.door, offer.resource)
+            {ServingApi.DRA: "DRA", ServingApi.NONE: "not offered"}.get(offer.serving_api, offer.resource)
         ].append(offer)
     return groups
 
@@ -72,7 +72,7 @@ def outcome(offers: Sequence[DeviceOffer]) -> str:
 
 
 def _sum(offers: Sequence[DeviceOffer]) -> str:
-    on_demand = {offer.device.card.uuid for offer in offers if offer.on_demand}
+    on_demand = {offer.device.gpu.uuid for offer in offers if offer.on_demand}
     fixed = [offer for offer in offers if not offer.on_demand]
     kinds = Counter((_noun(offer.device.kind), _manner(offer)) for offer in fixed)
     if on_demand:
@@ -129,19 +129,19 @@ _BY_ARCHITECTURE: dict[str | None, ArchitectureFeatures] = {
 }
 
 
-def architecture_features(card: Card) -> ArchitectureFeatures:
-    return _BY_ARCHITECTURE.get(card.architecture, ArchitectureFeatures())
+def architecture_features(gpu: Gpu) -> ArchitectureFeatures:
+    return _BY_ARCHITECTURE.get(gpu.architecture, ArchitectureFeatures())
 
 
 def most_mps_clients(device: NodeDevice) -> int:
     """A partition serves fewer, in proportion to its size."""
-    most = architecture_features(device.card).most_mps_clients
+    most = architecture_features(device.gpu).most_mps_clients
     match device.kind:
         case DeviceKind.GPU:
             return most
         case DeviceKind.MIG:
             size = device.mig_placement.profile.compute_slices
-            return most * size // max((it.compute_slices for it in device.card.mig_profiles), default=size)
+            return most * size // max((it.compute_slices for it in device.gpu.mig_profiles), default=size)
         case _:
             assert_never(device.kind)
 
@@ -155,35 +155,35 @@ def fit_compute_modes(offers: Sequence[DeviceOffer]) -> tuple[list[DeviceOffer],
     return [offer for offer, _ in fitted], [problem for _, problem in fitted if problem]
 
 
-def admits_one_process(card: Card) -> bool:
-    return _mode(card) is ComputeMode.EXCLUSIVE_PROCESS
+def admits_one_process(gpu: Gpu) -> bool:
+    return _mode(gpu) is ComputeMode.EXCLUSIVE_PROCESS
 
 
-def mode_conflict(card: Card, consequence: str) -> Problem:
-    mode = card.compute_mode or ComputeMode.DEFAULT
+def mode_conflict(gpu: Gpu, consequence: str) -> Problem:
+    mode = gpu.compute_mode or ComputeMode.DEFAULT
     return Problem(
         Code.COMPUTE_MODE_CONFLICT,
-        f"{card} was left in compute mode {mode.value}, {consequence}",
-        f"Run `nvidia-smi -i {card.index} -c DEFAULT` on the node",
+        f"{gpu} was left in compute mode {mode.value}, {consequence}",
+        f"Run `nvidia-smi -i {gpu.index} -c DEFAULT` on the node",
     )
 
 
 def _fit(offer: DeviceOffer) -> tuple[DeviceOffer, Problem | None]:
-    card = offer.device.card
-    if offer.door is ServingApi.NONE:
+    gpu = offer.device.gpu
+    if offer.serving_api is ServingApi.NONE:
         return offer, None
-    if _mode(card) is ComputeMode.PROHIBITED:
-        fault = mode_conflict(card, "which admits no process, so it is not offered")
+    if _mode(gpu) is ComputeMode.PROHIBITED:
+        fault = mode_conflict(gpu, "which admits no process, so it is not offered")
         # A daemon's lease would set a mode of its own, and so hide the administrator's next change.
         return replace(offer, fault=fault, replicas=1 if offer.mps else offer.replicas), None
-    if admits_one_process(card) and offer.shared and not offer.mps:
+    if admits_one_process(gpu) and offer.shared and not offer.mps:
         consequence = (
             f"which admits one process, so it is offered once instead of as {offer.replicas} replicas"
         )
-        return replace(offer, replicas=1), mode_conflict(card, consequence)
+        return replace(offer, replicas=1), mode_conflict(gpu, consequence)
     return offer, None
 
 
-def _mode(card: Card) -> ComputeMode | None:
+def _mode(gpu: Gpu) -> ComputeMode | None:
     """The mode is the whole card's, and does not govern partitions."""
-    return None if card.mig_enabled else card.compute_mode
+    return None if gpu.mig_enabled else gpu.compute_mode

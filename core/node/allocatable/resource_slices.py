@@ -10,7 +10,7 @@ from typing import assert_never
 from core.model.checkpoint import DeviceHold, DeviceKind
 from core.model.claim_spec import MOST_DEVICES
 from core.model.config import Sharing
-from core.model.gpu import Card, DriverInfo
+from core.model.gpu import DriverInfo, Gpu
 from core.model.quantity import MEBIBYTE, whole_mebibytes
 from core.model.releases import ALWAYS_FIT_ONE_SLICE, WRONG_DEVICE_CHECKED, Release, SliceSupport
 from core.model.resource_slice import (
@@ -37,35 +37,35 @@ _MOST_ENTRIES = 32
 _SLICE_CAPACITY = "memorySlice"
 
 
-def nvlink_groups(cards: Sequence[Card]) -> dict[str, int]:
+def nvlink_groups(gpus: Sequence[Gpu]) -> dict[str, int]:
     """By UUID, the lowest index among the cards that each card reaches over NVLink, itself included."""
-    groups: list[tuple[set[str], list[Card]]] = []
-    for card in cards:
-        ends, members = {card.pci_bus_id or card.uuid, *card.nvlinks}, [card]
+    groups: list[tuple[set[str], list[Gpu]]] = []
+    for gpu in gpus:
+        ends, members = {gpu.pci_bus_id or gpu.uuid, *gpu.nvlinks}, [gpu]
         for joined in [group for group in groups if group[0] & ends]:
             groups.remove(joined)
             ends, members = ends | joined[0], members + joined[1]
         groups.append((ends, members))
-    return {card.uuid: min(peer.index for peer in members) for _, members in groups for card in members}
+    return {gpu.uuid: min(peer.index for peer in members) for _, members in groups for gpu in members}
 
 
 def slice_device(device: NodeDevice, driver: DriverInfo, nvlink_group: int) -> Device:
-    card = device.card
+    gpu = device.gpu
     attributes: dict[str, Attribute | None] = {
         "type": device.kind.value,
         "uuid": device.uuid,
-        "productName": card.product_name,
-        "brand": card.brand,
-        "architecture": card.architecture,
-        "cudaComputeCapability": _version(card.compute_capability),
+        "productName": gpu.product_name,
+        "brand": gpu.brand,
+        "architecture": gpu.architecture,
+        "cudaComputeCapability": _version(gpu.compute_capability),
         "driverVersion": _version([int(part) for part in re.findall("[0-9]+", driver.version or "")]),
         "cudaDriverVersion": _version(driver.cuda_version),
-        "addressingMode": card.addressing_mode,
-        "resource.kubernetes.io/pciBusID": card.pci_bus_id,
-        "resource.kubernetes.io/pcieRoot": card.pci_path[0] if card.pci_path else None,
-        "resource.kubernetes.io/numaNode": card.numa_node,
-        "numaNode": card.numa_node,
-        "index": card.index,
+        "addressingMode": gpu.addressing_mode,
+        "resource.kubernetes.io/pciBusID": gpu.pci_bus_id,
+        "resource.kubernetes.io/pcieRoot": gpu.pci_path[0] if gpu.pci_path else None,
+        "resource.kubernetes.io/numaNode": gpu.numa_node,
+        "numaNode": gpu.numa_node,
+        "index": gpu.index,
         "nvlinkGroup": nvlink_group,
         **_attributes_of_kind(device),
     }
@@ -93,14 +93,14 @@ def _attributes_of_kind(device: NodeDevice) -> dict[str, Attribute | None]:
     match device.kind:
         case DeviceKind.GPU:
             return {
-                "minor": device.card.minor,
-                "migCapable": device.card.mig_capable,
+                "minor": device.gpu.minor,
+                "migCapable": device.gpu.mig_capable,
                 # False until known, never absent: a selector that meets a missing attribute stops its pod
                 # everywhere.
                 "timeSliceConfigurable": bool(device.time_slice_configurable),
             }
         case DeviceKind.MIG:
-            return {"parentUUID": device.card.uuid, "profile": device.mig_placement.profile.name}
+            return {"parentUUID": device.gpu.uuid, "profile": device.mig_placement.profile.name}
         case _:
             assert_never(device.kind)
 
@@ -108,7 +108,7 @@ def _attributes_of_kind(device: NodeDevice) -> dict[str, Attribute | None]:
 def _capacity(device: NodeDevice) -> Mapping[str, int | None]:
     match device.kind:
         case DeviceKind.GPU:
-            return {"memory": device.card.memory_bytes}
+            return {"memory": device.gpu.memory_bytes}
         case DeviceKind.MIG:
             placement = device.mig_placement
             slices = placement.span if device.partition else ()

@@ -48,18 +48,18 @@ class DeviceHandler(Protocol):
     def waits_for(self, released: DeviceHold) -> bool:
         """Return whether a released hold on the same part of the card must be undone first."""
 
-    def must_create(self, gpus: GpuBackend, device: NodeDevice) -> bool:
+    def must_create(self, backend: GpuBackend, device: NodeDevice) -> bool:
         """Return whether a device that is offered on demand has yet to be made."""
 
-    def set_up(self, gpus: GpuBackend, device: NodeDevice, hold: DeviceHold) -> MigPartition | None:
+    def set_up(self, backend: GpuBackend, device: NodeDevice, hold: DeviceHold) -> MigPartition | None:
         """Make or find the device, once its card has its settings. Returns its partition, if it is one."""
 
     def container_edits(
-        self, gpus: GpuBackend, device: NodeDevice, partition: MigPartition | None
+        self, backend: GpuBackend, device: NodeDevice, partition: MigPartition | None
     ) -> ContainerEdits:
         """Return what a container needs for this device, beside the driver's files."""
 
-    def tear_down(self, gpus: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
+    def tear_down(self, backend: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
         """Undo `set_up`. It is called only for a hold that `has_fittings`, and may be repeated."""
 
 
@@ -73,26 +73,24 @@ class WholeGpuHandler:
     mps_settings: tuple[Setting, ...] = (ComputeMode.EXCLUSIVE_PROCESS,)
 
     def describe_model(self, device: NodeDevice) -> str:
-        return f"the {device.card.product_name or 'card'}"
+        return f"the {device.gpu.product_name or 'card'}"
 
     def needs_offer(self, device: NodeDevice) -> bool:
         return False
 
     def plan_mode(self, device: NodeDevice, offer: DeviceOffer) -> tuple[Setting, ...]:
-        if not device.card.mig_enabled:
+        if not device.gpu.mig_enabled:
             return ()
         if _may_switch_mig(device, offer):
             return (MigMode.OFF,)
-        cause = f"{device.card} has been put in MIG mode, so it cannot be had whole"
+        cause = f"{device.gpu} has been put in MIG mode, so it cannot be had whole"
         raise Refusal(Code.GPU_IN_MIG_MODE, cause, ALLOCATE_AFRESH)
 
     def plan_time_slicing(self, device: NodeDevice, interval: TimeSlice) -> _SettingsAndWarnings:
         warnings: tuple[Problem, ...] = ()
         # Processes can take turns only on a card that admits more than one, hence the compute mode.
-        if admits_one_process(device.card):
-            warnings = (
-                mode_conflict(device.card, "so it is set to Default while this claim time-slices it"),
-            )
+        if admits_one_process(device.gpu):
+            warnings = (mode_conflict(device.gpu, "so it is set to Default while this claim time-slices it"),)
         if device.time_slice_configurable is not False:
             return (interval, ComputeMode.DEFAULT), warnings
         if interval is not TimeSlice.DEFAULT:
@@ -102,18 +100,18 @@ class WholeGpuHandler:
     def waits_for(self, released: DeviceHold) -> bool:
         return released.obstructs
 
-    def must_create(self, gpus: GpuBackend, device: NodeDevice) -> bool:
+    def must_create(self, backend: GpuBackend, device: NodeDevice) -> bool:
         return False
 
-    def set_up(self, gpus: GpuBackend, device: NodeDevice, hold: DeviceHold) -> None:
+    def set_up(self, backend: GpuBackend, device: NodeDevice, hold: DeviceHold) -> None:
         return None
 
     def container_edits(
-        self, gpus: GpuBackend, device: NodeDevice, partition: MigPartition | None
+        self, backend: GpuBackend, device: NodeDevice, partition: MigPartition | None
     ) -> ContainerEdits:
-        return gpus.card_edits(device.card)
+        return backend.gpu_edits(device.gpu)
 
-    def tear_down(self, gpus: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
+    def tear_down(self, backend: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
         return None
 
 
@@ -132,7 +130,7 @@ class MigDeviceHandler:
         return device.partition is None  # Only the config says whether it may be made.
 
     def plan_mode(self, device: NodeDevice, offer: DeviceOffer) -> tuple[Setting, ...]:
-        for partition in device.card.partitions:
+        for partition in device.gpu.partitions:
             if partition.placement == device.placement and partition.why_unusable and partition.compute_sizes:
                 raise Refusal(Code.DEVICE_UNKNOWN, f"{device} {partition.why_unusable}", ALLOCATE_AFRESH)
         return (MigMode.ON,) if _may_switch_mig(device, offer) else ()
@@ -142,28 +140,28 @@ class MigDeviceHandler:
 
     def waits_for(self, released: DeviceHold) -> bool:
         # A released partition that is gone leaves only the MIG mode, which another partition can take over.
-        return released.has_fittings
+        return released.has_resources
 
-    def must_create(self, gpus: GpuBackend, device: NodeDevice) -> bool:
-        return _existing_partition(gpus, device) is None
+    def must_create(self, backend: GpuBackend, device: NodeDevice) -> bool:
+        return _existing_partition(backend, device) is None
 
-    def set_up(self, gpus: GpuBackend, device: NodeDevice, hold: DeviceHold) -> MigPartition:
+    def set_up(self, backend: GpuBackend, device: NodeDevice, hold: DeviceHold) -> MigPartition:
         if hold.made:
-            return gpus.create_partition(hold.uuid, device.mig_placement)
-        if (partition := _existing_partition(gpus, device)) and partition.uuid:
+            return backend.create_partition(hold.uuid, device.mig_placement)
+        if (partition := _existing_partition(backend, device)) and partition.uuid:
             return partition
         remedy = "Make it again, or delete the pod and its claim so that they are allocated afresh"
         raise Refusal(Code.DEVICE_UNKNOWN, f"{device} does not exist", remedy)
 
     def container_edits(
-        self, gpus: GpuBackend, device: NodeDevice, partition: MigPartition | None
+        self, backend: GpuBackend, device: NodeDevice, partition: MigPartition | None
     ) -> ContainerEdits:
         assert partition, "set_up returns one"
-        return gpus.partition_edits(device.card, partition)
+        return backend.partition_edits(device.gpu, partition)
 
-    def tear_down(self, gpus: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
+    def tear_down(self, backend: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
         if hold.made and (placement := inventory.find(hold.device).placement):
-            gpus.destroy_partition(hold.uuid, placement)
+            backend.destroy_partition(hold.uuid, placement)
 
 
 HANDLERS: Mapping[DeviceKind, DeviceHandler] = {
@@ -175,16 +173,16 @@ HANDLERS: Mapping[DeviceKind, DeviceHandler] = {
 def time_slice_unsupported(device: NodeDevice, wanted: TimeSlice) -> Problem:
     return Problem(
         Code.TIME_SLICE_UNSUPPORTED,
-        f"{device.card} cannot change its time slice, so it has Default rather than {wanted.value}",
+        f"{device.gpu} cannot change its time slice, so it has Default rather than {wanted.value}",
         "To avoid such cards, select on device.attributes['gpu.nvidia.com'].timeSliceConfigurable",
     )
 
 
 def _may_switch_mig(device: NodeDevice, offer: DeviceOffer) -> bool:
-    return offer.on_demand and architecture_features(device.card).switches_mig_live
+    return offer.on_demand and architecture_features(device.gpu).switches_mig_live
 
 
-def _existing_partition(gpus: GpuBackend, device: NodeDevice) -> MigPartition | None:
+def _existing_partition(backend: GpuBackend, device: NodeDevice) -> MigPartition | None:
     """Ask the card, since someone may have changed it by hand a moment ago."""
-    found = gpus.partitions(device.card.uuid)
+    found = backend.partitions(device.gpu.uuid)
     return next((it for it in found if it.placement.is_same(device.mig_placement)), None)

@@ -35,14 +35,14 @@ _MPS = "sharing", "mpsConfig"
 def own_daemon(name: str, wish: MpsConfig, device: NodeDevice, group: Sequence[NodeDevice]) -> MpsUse:
     """For a claim that has its devices to itself. `group` is all that the same config covers."""
     limits = MpsLimits(_thread_limit(wish), _memory_limit(wish, device, group)[1])
-    if not architecture_features(device.card).modern_mps:
+    if not architecture_features(device.gpu).modern_mps:
         if limits != MpsLimits() or wish.multi_user:
             raise _too_old(
                 device,
                 "MPS can neither limit clients nor serve several users",
                 "Select a newer card, or leave mpsConfig empty",
             )
-        if any(architecture_features(other.card).modern_mps for other in group):
+        if any(architecture_features(other.gpu).modern_mps for other in group):
             remedy = "Match the cards on their architecture"
             raise _too_old(device, "MPS would drop it beside the claim's newer cards", remedy)
     return MpsUse(name, wish.multi_user, limits)
@@ -128,7 +128,7 @@ def _require_within_memory(field: FieldPath, limit: Fraction, device: NodeDevice
 def _too_old(device: NodeDevice, consequence: str, remedy: str) -> ParametersRefused:
     why = f"is older than Volta, so {consequence}"
     fault = FieldError(("sharing",), f"cannot be had: {_model(device)} {why}", remedy)
-    return ParametersRefused(Code.SHARING_UNSUPPORTED, f"{device.card} {why}", fault)
+    return ParametersRefused(Code.SHARING_UNSUPPORTED, f"{device.gpu} {why}", fault)
 
 
 def _model(device: NodeDevice) -> str:
@@ -240,7 +240,7 @@ def _suitable_config(
 
 def _as_it_is(device: NodeDevice, offers: Mapping[str, DeviceOffer]) -> DeviceOffer:
     """A claim may have a placement from when the card offered more than its fixed set."""
-    on_demand = any(it.on_demand and it.device.card.uuid == device.card.uuid for it in offers.values())
+    on_demand = any(it.on_demand and it.device.gpu.uuid == device.gpu.uuid for it in offers.values())
     return DeviceOffer(device, ServingApi.DRA, on_demand=on_demand)
 
 
@@ -358,19 +358,21 @@ def require_free(step: DevicePlan, holds: Iterable[tuple[ClaimCheckpoint, Device
         return
     # What a hold must be like for this claim to share its device.
     fellow = (True, step.device.name, step.mps) if step.allocated.shared else None
-    for record, hold in holds:
+    for checkpoint, hold in holds:
         if hold.admin_access or not overlap(hold.slices, step.device.slices):
             continue
         if hold.released and not HANDLERS[step.device.kind].waits_for(hold):
             continue
         if hold.released or hold.resource or (hold.shared, hold.device, hold.mps) != fellow:
-            raise _held(step, record, hold)
-        if admits_one_process(step.device.card) and not step.mps and ComputeMode.DEFAULT not in step.settings:
+            raise _held(step, checkpoint, hold)
+        if admits_one_process(step.device.gpu) and not step.mps and ComputeMode.DEFAULT not in step.settings:
             raise refusal(
-                mode_conflict(step.device.card, f"which admits one process, and claim {record.claim} has it")
+                mode_conflict(
+                    step.device.gpu, f"which admits one process, and claim {checkpoint.claim} has it"
+                )
             )
         if hold.changes:
-            _require_same_settings(step, record, hold)
+            _require_same_settings(step, checkpoint, hold)
 
 
 def require_room(step: DevicePlan, claims_steps: Sequence[DevicePlan], held: int) -> None:
@@ -387,19 +389,19 @@ def require_room(step: DevicePlan, claims_steps: Sequence[DevicePlan], held: int
         )
 
 
-def _held(step: DevicePlan, record: ClaimCheckpoint, hold: DeviceHold) -> Refusal:
-    holder = f"pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
+def _held(step: DevicePlan, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> Refusal:
+    holder = f"pods that have it as {hold.resource}" if hold.resource else f"claim {checkpoint.claim}"
     state = "being cleaned up after" if hold.released else "held by"
     remedy = "It is free once those pods have stopped, and the kubelet keeps trying until then"
     return Refusal(Code.DEVICE_HELD, f"{step.device.name} is still {state} {holder}", remedy)
 
 
-def _require_same_settings(step: DevicePlan, record: ClaimCheckpoint, hold: DeviceHold) -> None:
+def _require_same_settings(step: DevicePlan, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> None:
     for wanted, change in product(step.settings, hold.changes):
         if type(wanted) is type(change.wanted) and wanted is not change.wanted:
             raise Refusal(
                 Code.SHARING_CONFLICT,
                 f"The claim wants {wanted.value} on {step.device.name}, but shares it with "
-                f"claim {record.claim}, which has set {change.wanted.value}",
+                f"claim {checkpoint.claim}, which has set {change.wanted.value}",
                 "Give every claim on a shared card the same config, or none",
             )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from core.errors import Code, Refusal
 from core.model.config import IdStrategy, ListStrategy, PluginOptions, ReplicaPolicy
 from core.model.container_edits import ContainerEdits, Mount
-from core.model.device_plugin import ContainerAllocation, card_of
+from core.model.device_plugin import ContainerAllocation, gpu_of
 from core.node.allocatable.offers import DeviceOffer
 from core.node.device_plugin.preferred_allocation import preferred_allocation
 
@@ -19,7 +19,7 @@ RUNTIME_STRATEGIES = frozenset({ListStrategy.ENVVAR, ListStrategy.VOLUME_MOUNTS}
 CDI_STRATEGIES = frozenset(ListStrategy) - RUNTIME_STRATEGIES
 
 _VISIBLE = "NVIDIA_VISIBLE_DEVICES"
-_DEVICE_LIST_FOLDER = "/var/run/nvidia-container-devices"
+_DEVICE_LIST_DIRECTORY = "/var/run/nvidia-container-devices"
 
 
 @dataclass(frozen=True)
@@ -38,25 +38,23 @@ class PreparedPluginDevice:
     """If not, NVIDIA's runtime would take the index for another card."""
 
 
-def container_allocation(
-    cards: Sequence[PreparedPluginDevice], options: PluginOptions
-) -> ContainerAllocation:
+def container_allocation(gpus: Sequence[PreparedPluginDevice], options: PluginOptions) -> ContainerAllocation:
     strategies = options.list_strategies
-    by_index = options.id_strategy is IdStrategy.INDEX and all(card.index_matches_nvml for card in cards)
-    channels = list(dict.fromkeys(str(channel) for card in cards for channel in card.imex_channels))
-    names = [card.offer.device.index if by_index else str(card.offer.device.uuid) for card in cards]
-    cdi_ids = tuple(card.cdi_id for card in cards)
-    mounts = [mount for card in cards for mount in card.direct.mounts]
-    env = dict(entry.partition("=")[::2] for card in cards for entry in card.direct.env)
+    by_index = options.id_strategy is IdStrategy.INDEX and all(gpu.index_matches_nvml for gpu in gpus)
+    channels = list(dict.fromkeys(str(channel) for gpu in gpus for channel in gpu.imex_channels))
+    names = [gpu.offer.device.index if by_index else str(gpu.offer.device.uuid) for gpu in gpus]
+    cdi_ids = tuple(gpu.cdi_id for gpu in gpus)
+    mounts = [mount for gpu in gpus for mount in gpu.direct.mounts]
+    env = dict(entry.partition("=")[::2] for gpu in gpus for entry in gpu.direct.env)
     env[_VISIBLE], annotations = "void", {}
     if ListStrategy.ENVVAR in strategies:
         env[_VISIBLE] = ",".join(names)
         if channels:
             env["NVIDIA_IMEX_CHANNELS"] = ",".join(channels)
     if ListStrategy.VOLUME_MOUNTS in strategies:
-        env[_VISIBLE] = _DEVICE_LIST_FOLDER
+        env[_VISIBLE] = _DEVICE_LIST_DIRECTORY
         entries = *names, *(f"imex/{channel}" for channel in channels)
-        mounts += [Mount(f"{_DEVICE_LIST_FOLDER}/{entry}", "/dev/null") for entry in entries]
+        mounts += [Mount(f"{_DEVICE_LIST_DIRECTORY}/{entry}", "/dev/null") for entry in entries]
     if ListStrategy.CDI_ANNOTATIONS in strategies:
         # The key must differ between two resources of one container.
         unique = hashlib.sha256(repr(cdi_ids).encode()).hexdigest()[:16]
@@ -64,7 +62,7 @@ def container_allocation(
     return ContainerAllocation(
         env,
         tuple(dict.fromkeys(mounts)),
-        tuple(dict.fromkeys(node for card in cards for node in card.direct.device_nodes)),
+        tuple(dict.fromkeys(node for gpu in gpus for node in gpu.direct.device_nodes)),
         annotations,
         cdi_ids if ListStrategy.CDI_CRI in strategies else (),
     )
@@ -78,7 +76,7 @@ class AllocateTable:
     """What can be handed out at one moment. It is replaced whole, so a call needs no lock."""
 
     options: PluginOptions = field(default_factory=PluginOptions)
-    cards: Mapping[str, PreparedPluginDevice] = field(default_factory=dict)
+    gpus: Mapping[str, PreparedPluginDevice] = field(default_factory=dict)
     """By UUID. Each is leased."""
 
 
@@ -90,19 +88,21 @@ class DevicePluginService:
         self, resource: str, available: Sequence[str], required: Sequence[str], size: int
     ) -> Sequence[str]:
         counter = self.counter
-        offers = {uuid: card.offer for uuid, card in counter.cards.items()}
+        offers = {uuid: gpu.offer for uuid, gpu in counter.gpus.items()}
         # A container can reach only one MPS daemon, so its replicas had best be of one device.
         one_daemon = size > 1 and any(offer.mps for offer in offers.values() if offer.resource == resource)
-        policy = ReplicaPolicy.PACKED if one_daemon else counter.options.replica_policy
-        return preferred_allocation(available, required, size, offers, policy)
+        effective_config = ReplicaPolicy.PACKED if one_daemon else counter.options.replica_policy
+        return preferred_allocation(available, required, size, offers, effective_config)
 
-    def allocate(self, resource: str, unit_ids: Sequence[str]) -> ContainerAllocation:
+    def allocate(self, resource: str, device_ids: Sequence[str]) -> ContainerAllocation:
         counter = self.counter
-        cards = {card_of(unit): _wiring(counter, resource, unit) for unit in unit_ids}
-        if len(unit_ids) > 1:
-            _require_combinable([card.offer for card in cards.values()], len(unit_ids))
-        wirings = list(cards.values())
-        return container_allocation(wirings, wirings[0].options if wirings else counter.options)
+        gpus = {gpu_of(unit): _prepared_device(counter, resource, unit) for unit in device_ids}
+        if len(device_ids) > 1:
+            _require_combinable([gpu.offer for gpu in gpus.values()], len(device_ids))
+        prepared_devices = list(gpus.values())
+        return container_allocation(
+            prepared_devices, prepared_devices[0].options if prepared_devices else counter.options
+        )
 
 
 def _require_combinable(offers: Sequence[DeviceOffer], count: int) -> None:
@@ -117,12 +117,12 @@ def _require_combinable(offers: Sequence[DeviceOffer], count: int) -> None:
         raise Refusal(Code.TOO_MANY_REPLICAS, f"{asked}, and MPS can give it only one device", "Ask for 1")
 
 
-def _wiring(counter: AllocateTable, resource: str, unit: str) -> PreparedPluginDevice:
-    card = counter.cards.get(card_of(unit))
-    if card is None or card.offer.resource != resource or card.offer.shared != (unit != card_of(unit)):
+def _prepared_device(counter: AllocateTable, resource: str, unit: str) -> PreparedPluginDevice:
+    gpu = counter.gpus.get(gpu_of(unit))
+    if gpu is None or gpu.offer.resource != resource or gpu.offer.shared != (unit != gpu_of(unit)):
         raise Refusal(
             Code.GPU_NOT_OFFERED,
             f"{unit} is no longer offered as {resource}",
             "Create the pod again; `gpudra status` shows what the node offers now",
         )
-    return card
+    return gpu

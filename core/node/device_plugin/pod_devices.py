@@ -27,7 +27,7 @@ class PodDeviceTracker:
         if (
             not self._has_answered
             or self.assignments
-            or any(it.door is ServingApi.DEVICE_PLUGIN for it in offers)
+            or any(it.serving_api is ServingApi.DEVICE_PLUGIN for it in offers)
         ):
             with suppress(Unreachable):
                 before, self.assignments = self.assignments, tuple(self._kubelet.assignments())

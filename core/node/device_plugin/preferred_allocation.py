@@ -7,8 +7,8 @@ from math import comb
 from typing import Any
 
 from core.model.config import ReplicaPolicy
-from core.model.device_plugin import card_of
-from core.model.gpu import NVSWITCH, Card
+from core.model.device_plugin import gpu_of
+from core.model.gpu import NVSWITCH, Gpu
 from core.node.allocatable.offers import DeviceOffer
 
 # Enough to try every group on a node of up to 12 cards. Beyond it, groups are grown from a few seeds.
@@ -28,24 +28,24 @@ class FreePluginDevices(Sequence[str]):
     """Unit ids by card. A caller that keeps one pays for a preference by the card, and not by the replica."""
 
     def __init__(self, units: Iterable[str]) -> None:
-        self.by_card = defaultdict[str, OrderedDict[str, None]](OrderedDict)
+        self.by_gpu = defaultdict[str, OrderedDict[str, None]](OrderedDict)
         for unit in units:
-            self.by_card[card_of(unit)][unit] = None
+            self.by_gpu[gpu_of(unit)][unit] = None
 
     def __len__(self) -> int:
-        return sum(map(len, self.by_card.values()))
+        return sum(map(len, self.by_gpu.values()))
 
     def __iter__(self) -> Iterator[str]:
-        return chain.from_iterable(self.by_card.values())
+        return chain.from_iterable(self.by_gpu.values())
 
     def __contains__(self, unit: object) -> bool:
-        return isinstance(unit, str) and unit in self.by_card.get(card_of(unit), ())
+        return isinstance(unit, str) and unit in self.by_gpu.get(gpu_of(unit), ())
 
     def __getitem__(self, index: Any) -> Any:
         return list(self)[index]
 
     def discard(self, unit: str) -> None:
-        self.by_card[card_of(unit)].pop(unit, None)
+        self.by_gpu[gpu_of(unit)].pop(unit, None)
 
 
 def preferred_allocation(
@@ -64,15 +64,15 @@ def preferred_allocation(
         else FreePluginDevices(sorted(available, key=_in_order))
     )
     # No card's later replicas could be among the best.
-    first = (unit for its in units.by_card.values() for unit in islice(its, max(size, 0) + 1))
+    first = (unit for its in units.by_gpu.values() for unit in islice(its, max(size, 0) + 1))
     free = sorted(set(first) - set(chosen), key=_in_order)
-    known = sorted((unit for unit in free if card_of(unit) in offers), key=lambda unit: _index(unit, offers))
-    unknown = [unit for unit in free if card_of(unit) not in offers]
-    if any(unit != card_of(unit) for unit in known):
+    known = sorted((unit for unit in free if gpu_of(unit) in offers), key=lambda unit: _index(unit, offers))
+    unknown = [unit for unit in free if gpu_of(unit) not in offers]
+    if any(unit != gpu_of(unit) for unit in known):
         known = _rank_replicas(known, units, chosen, offers, policy)
     elif 0 < wanted < len(known):
-        held = [offers[unit].device.card for unit in chosen if unit in offers]
-        best = _closest_group([offers[unit].device.card for unit in known], held, wanted)
+        held = [offers[unit].device.gpu for unit in chosen if unit in offers]
+        best = _closest_group([offers[unit].device.gpu for unit in known], held, wanted)
         known = [known[position] for position in best]
     return chosen + [*known, *unknown][:wanted]
 
@@ -82,7 +82,7 @@ def _in_order(unit: str) -> tuple[int, str]:
 
 
 def _index(unit: str, offers: Mapping[str, DeviceOffer]) -> int:
-    return offers[card_of(unit)].device.card.index
+    return offers[gpu_of(unit)].device.gpu.index
 
 
 def _rank_replicas(
@@ -92,27 +92,27 @@ def _rank_replicas(
     offers: Mapping[str, DeviceOffer],
     policy: ReplicaPolicy,
 ) -> list[str]:
-    by_card = defaultdict(list)
+    by_gpu = defaultdict(list)
     for unit in free:
-        by_card[card_of(unit)].append(unit)
-    in_request = Counter(map(card_of, chosen))
-    spoken_for = Counter(card_of(unit) for unit in chosen if unit in available)
+        by_gpu[gpu_of(unit)].append(unit)
+    in_request = Counter(map(gpu_of, chosen))
+    spoken_for = Counter(gpu_of(unit) for unit in chosen if unit in available)
     ranks = {}
-    for uuid, units in by_card.items():
-        busy = offers[uuid].replicas - len(available.by_card[uuid]) + spoken_for[uuid]
+    for uuid, units in by_gpu.items():
+        busy = offers[uuid].replicas - len(available.by_gpu[uuid]) + spoken_for[uuid]
         for earlier, unit in enumerate(units, start=in_request[uuid]):
             # Two replicas of one card give a container no more than one does, so spreading goes by rounds.
             ranks[unit] = (-in_request[uuid], -busy) if policy is ReplicaPolicy.PACKED else (earlier, busy)
     return sorted(free, key=ranks.__getitem__)
 
 
-def _closest_group(free: Sequence[Card], held: Sequence[Card], wanted: int) -> _Group:
+def _closest_group(free: Sequence[Gpu], held: Sequence[Gpu], wanted: int) -> _Group:
     """Positions in `free`."""
-    cards = [*free, *held]
-    ties = [[0] * len(cards) for _ in cards]
-    for one, other in combinations(range(len(cards)), 2):
-        ties[one][other] = ties[other][one] = _closeness(cards[one], cards[other])
-    start = tuple(range(len(free), len(cards)))
+    gpus = [*free, *held]
+    ties = [[0] * len(gpus) for _ in gpus]
+    for one, other in combinations(range(len(gpus)), 2):
+        ties[one][other] = ties[other][one] = _closeness(gpus[one], gpus[other])
+    start = tuple(range(len(free), len(gpus)))
     groups = ((*group, *start) for group in _candidates(ties, len(free), start, wanted))
     return min(groups, key=lambda group: _cost(group, ties))[:wanted]
 
@@ -138,24 +138,24 @@ def _candidates(ties: _Ties, free: int, start: _Group, wanted: int) -> Iterable[
 
 def _grow(seed: int, ties: _Ties, free: int, start: _Group, wanted: int) -> _Group:
     group = [seed]
-    pull = {card: sum(ties[card][held] for held in start) for card in range(free) if card != seed}
+    pull = {gpu: sum(ties[gpu][held] for held in start) for gpu in range(free) if gpu != seed}
     while len(group) < wanted:
-        pull = {card: so_far + ties[group[-1]][card] for card, so_far in pull.items()}
+        pull = {gpu: so_far + ties[group[-1]][gpu] for gpu, so_far in pull.items()}
         group.append(max(pull, key=pull.__getitem__))
         del pull[group[-1]]
     return tuple(sorted(group))
 
 
-def _closeness(one: Card, other: Card) -> int:
+def _closeness(one: Gpu, other: Gpu) -> int:
     return _PER_NVLINK * min(_links(one, other), _links(other, one)) + _pcie_closeness(one, other)
 
 
-def _links(card: Card, peer: Card) -> int:
-    direct = card.nvlinks.count(peer.pci_bus_id)
-    return direct + (card.nvlinks.count(NVSWITCH) if NVSWITCH in peer.nvlinks else 0)
+def _links(gpu: Gpu, peer: Gpu) -> int:
+    direct = gpu.nvlinks.count(peer.pci_bus_id)
+    return direct + (gpu.nvlinks.count(NVSWITCH) if NVSWITCH in peer.nvlinks else 0)
 
 
-def _pcie_closeness(one: Card, other: Card) -> int:
+def _pcie_closeness(one: Gpu, other: Gpu) -> int:
     steps = zip(one.pci_path, other.pci_path, strict=False)
     shared = sum(1 for _ in takewhile(lambda step: step[0] == step[1], steps))
     if shared > 1:

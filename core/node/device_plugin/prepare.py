@@ -13,7 +13,7 @@ from core.model.gpu import DriverInfo
 from core.node.allocatable.offers import DeviceOffer
 from core.node.device_config.configurator import ConfiguredDevice, DeviceConfigurator
 from core.node.device_plugin.allocate import CDI_STRATEGIES, RUNTIME_STRATEGIES, PreparedPluginDevice
-from core.node.device_plugin.reservations import Offers, Reservations, lease_uid
+from core.node.device_plugin.reservations import Offers, Reservations, reservation_uid
 from core.node.prepared_claims import PreparedClaims
 from core.ports.clock import Clock
 from core.ports.events import EventRecorder
@@ -49,16 +49,16 @@ class DevicePluginPreparer:
 
     def __init__(
         self,
-        ledger: PreparedClaims,
-        fitter: DeviceConfigurator,
-        gpus: GpuBackend,
-        reporter: EventRecorder,
+        prepared_claims: PreparedClaims,
+        configurator: DeviceConfigurator,
+        backend: GpuBackend,
+        recorder: EventRecorder,
         clock: Clock,
     ) -> None:
-        self._ledger = ledger
-        self._fitter = fitter
-        self._gpus = gpus
-        self._reporter = reporter
+        self._prepared_claims = prepared_claims
+        self._configurator = configurator
+        self._backend = backend
+        self._recorder = recorder
         self._clock = clock
         self._attempts: dict[str, dict[str, _Attempt]] = {}
         """By card, and then by device name."""
@@ -82,31 +82,35 @@ class DevicePluginPreparer:
         return isinstance(last.outcome, Problem) and self._clock.seconds() - last.ended_at >= _RETRY_SECONDS
 
     def _attempt(self, offer: DeviceOffer, host: HostInputs) -> PreparedPluginDevice | Problem:
-        with self._ledger.locking([offer.device.card.uuid]):
-            lease = self._ledger.get(lease_uid(offer))
-            assert lease, "only a leased device is wired"
+        with self._prepared_claims.locking([offer.device.gpu.uuid]):
+            reservation = self._prepared_claims.get(reservation_uid(offer))
+            assert reservation, "only a leased device is wired"
             try:
-                (fitting,), problems = self._fitter.set_up(lease)
+                (configured,), problems = self._configurator.set_up(reservation)
                 for problem in problems:
-                    self._reporter.warn_node(problem)
-                wiring = self._wiring(offer, fitting, host.options)
+                    self._recorder.warn_node(problem)
+                prepared_device = self._prepared_device(offer, configured, host.options)
             except GpudraError as error:
                 return error.problem
         # A CDI spec displaces only the first mount at each path. That must be the pod's, not a copy of ours.
-        return replace(wiring, direct=replace(wiring.direct, mounts=())) if host.by_cdi_alone else wiring
+        return (
+            replace(prepared_device, direct=replace(prepared_device.direct, mounts=()))
+            if host.by_cdi_alone
+            else prepared_device
+        )
 
-    def _wiring(
-        self, offer: DeviceOffer, fitting: ConfiguredDevice, options: PluginOptions
+    def _prepared_device(
+        self, offer: DeviceOffer, configured: ConfiguredDevice, options: PluginOptions
     ) -> PreparedPluginDevice:
         """There is a spec under any strategy: after a reboot the kubelet replays its old answers."""
-        strategies, simulated = set(options.list_strategies), not self._gpus.needs_nvidia_runtime
+        strategies, simulated = set(options.list_strategies), not self._backend.needs_nvidia_runtime
         pass_nodes = options.pass_device_specs and bool(strategies & RUNTIME_STRATEGIES)
-        extras = self._fitter.extra_edits()
-        direct, channels = ContainerEdits(env=extras.env) + fitting.mps_edits, channels_in(extras)
+        extras = self._configurator.extra_edits()
+        direct, channels = ContainerEdits(env=extras.env) + configured.mps_edits, channels_in(extras)
         try:
-            common = self._fitter.common_edits()
-            (cdi_id,) = self._fitter.write_spec(lease_uid(offer), common, [fitting])
-            edits = common + self._fitter.own_edits(fitting)
+            common = self._configurator.common_edits()
+            (cdi_id,) = self._configurator.write_spec(reservation_uid(offer), common, [configured])
+            edits = common + self._configurator.own_edits(configured)
         except GpudraError:
             if simulated or pass_nodes or strategies & CDI_STRATEGIES:
                 raise
@@ -131,11 +135,11 @@ class OfferPlan:
     assignments: Sequence[PodDevice]
     dra_served: bool
 
-    def cards_changed_since(self, before: "OfferPlan | None") -> GpuUuids:
+    def gpus_changed_since(self, before: "OfferPlan | None") -> GpuUuids:
         if before is None or replace(self, offers=before.offers, servable=before.servable) != before:
             return None
         return {
-            offer.device.card.uuid
+            offer.device.gpu.uuid
             for one, other in ((self, before), (before, self))
             for name, offer in one.offers.items()
             if offer != other.offers.get(name) or (name in one.servable) != (name in other.servable)
@@ -150,13 +154,15 @@ class OfferOutcome:
     awaits: Problem | None = None
     """It waits for its present holders, or for an answer about them."""
     failure: Problem | None = None
-    wiring: PreparedPluginDevice | None = None
+    prepared_device: PreparedPluginDevice | None = None
 
 
 class GpuSetupQueue:
-    def __init__(self, leases: Reservations, wirer: DevicePluginPreparer, triggers: Triggers) -> None:
-        self._leases = leases
-        self._wirer = wirer
+    def __init__(
+        self, reservations: Reservations, plugin_preparer: DevicePluginPreparer, triggers: Triggers
+    ) -> None:
+        self._reservations = reservations
+        self._plugin_preparer = plugin_preparer
         self._triggers = triggers
         self._lock = threading.Lock()
         self.plan: OfferPlan | None = None
@@ -166,24 +172,26 @@ class GpuSetupQueue:
     def order(self, plan: OfferPlan) -> None:
         if plan != self.plan:
             before, self.plan = self.plan, plan
-            self._triggers.fire(Trigger.PLAN, plan.cards_changed_since(before))
+            self._triggers.fire(Trigger.PLAN, plan.gpus_changed_since(before))
 
     def is_waiting(self, uuid: str) -> bool:
         """Return whether something on the card waits for its holders to end, or for another try."""
         outcomes = self.outcomes.get(uuid, {}).values()
-        return self._leases.is_closing(uuid) or any(it.awaits or it.failure for it in outcomes)
+        return self._reservations.is_closing(uuid) or any(it.awaits or it.failure for it in outcomes)
 
     def reconcile(self, uuid: str) -> None:
         """Bring one card's leases and wiring in line with the plan. Only its own worker calls this."""
         if not (plan := self.plan):
             return
-        offers = {name: offer for name, offer in plan.offers.items() if offer.device.card.uuid == uuid}
+        offers = {name: offer for name, offer in plan.offers.items() if offer.device.gpu.uuid == uuid}
         # What is about to be taken down must not be handed out, even if the plan changes back meanwhile.
         before = self.outcomes.get(uuid, {})
         self._report(uuid, {name: it for name, it in before.items() if _stands(it, offers.get(name))})
-        waiting = self._leases.settle(uuid, offers, plan.assignments, plan.dra_served)
+        waiting = self._reservations.settle(uuid, offers, plan.assignments, plan.dra_served)
         ready = [it for name, it in offers.items() if name in plan.servable and name not in waiting]
-        wired = self._wirer.wire(uuid, [it for it in ready if it.door is ServingApi.DEVICE_PLUGIN], plan.host)
+        wired = self._plugin_preparer.wire(
+            uuid, [it for it in ready if it.serving_api is ServingApi.DEVICE_PLUGIN], plan.host
+        )
         self._report(
             uuid, {name: _outcome(it, waiting.get(name), wired.get(name)) for name, it in offers.items()}
         )
@@ -198,7 +206,7 @@ class GpuSetupQueue:
 
 def outcome_of(offer: DeviceOffer, outcomes: Mapping[str, Mapping[str, OfferOutcome]]) -> OfferOutcome | None:
     """Return None until the card's worker has dealt with the offer on its present terms."""
-    outcome = outcomes.get(offer.device.card.uuid, {}).get(offer.device.name)
+    outcome = outcomes.get(offer.device.gpu.uuid, {}).get(offer.device.name)
     return outcome if outcome and _stands(outcome, offer) else None
 
 
@@ -208,7 +216,7 @@ def _stands(outcome: OfferOutcome, offer: DeviceOffer | None) -> bool:
 
 def _terms(offer: DeviceOffer) -> object:
     """Return what a holder is promised. While only other details change, a device stays on offer."""
-    return offer.door, offer.device.uuid, offer.resource, offer.shared, offer.mps
+    return offer.serving_api, offer.device.uuid, offer.resource, offer.shared, offer.mps
 
 
 def _outcome(
@@ -216,4 +224,4 @@ def _outcome(
 ) -> OfferOutcome:
     if isinstance(wired, Problem):
         return OfferOutcome(_terms(offer), failure=wired)
-    return OfferOutcome(_terms(offer), awaits, wiring=wired)
+    return OfferOutcome(_terms(offer), awaits, prepared_device=wired)

@@ -16,9 +16,9 @@ from core.errors import Code, GpudraError, Problem, Unreachable
 from core.model.checkpoint import ClaimCheckpoint, DeviceHold, overlap
 from core.model.claim import Claim, ObjectRef
 from core.model.config import ServingApi
-from core.model.device_plugin import PodDevice, card_of
-from core.model.resource_slice import card_name_of, without_replica
-from core.node.allocatable.devices import PublishedCards
+from core.model.device_plugin import PodDevice, gpu_of
+from core.model.resource_slice import gpu_name_of, without_replica
+from core.node.allocatable.devices import PublishedGpus
 from core.node.allocatable.offers import DeviceOffer
 from core.node.device_config.configurator import DeviceConfigurator, GpuSettingsReconciler
 from core.node.device_config.device_kinds import HANDLERS
@@ -30,46 +30,50 @@ from core.ports.kubelet import PodResources
 # MERGED: Whether a hold agrees with how its device is offered now, and what waits if it does not.
 
 
-LEASE_PREFIX = "device-plugin-"
+RESERVATION_PREFIX = "device-plugin-"
 
 Offers = Mapping[str, DeviceOffer]
 """By device name."""
 
 
-def lease_uid(offer: DeviceOffer) -> str:
-    return f"{LEASE_PREFIX}{offer.device.uuid}"
+def reservation_uid(offer: DeviceOffer) -> str:
+    return f"{RESERVATION_PREFIX}{offer.device.uuid}"
 
 
-def is_in_place(record: ClaimCheckpoint, hold: DeviceHold, offers: Offers) -> bool:
+def is_in_place(checkpoint: ClaimCheckpoint, hold: DeviceHold, offers: Offers) -> bool:
     """Whether the device is still offered on the terms on which it is held."""
     offer = offers.get(hold.device)
     if offer is None or (hold.shared, hold.mps if hold.shared else None) != (offer.shared, offer.mps):
         return False
     if hold.resource is None:
-        return offer.door is ServingApi.DRA
-    same_units = record.claim.uid == lease_uid(offer) and (hold.shared or hold.resource == offer.resource)
-    return offer.door is ServingApi.DEVICE_PLUGIN and same_units
+        return offer.serving_api is ServingApi.DRA
+    same_units = checkpoint.claim.uid == reservation_uid(offer) and (
+        hold.shared or hold.resource == offer.resource
+    )
+    return offer.serving_api is ServingApi.DEVICE_PLUGIN and same_units
 
 
-def is_in_the_way(record: ClaimCheckpoint, hold: DeviceHold, offer: DeviceOffer, offers: Offers) -> bool:
+def is_in_the_way(checkpoint: ClaimCheckpoint, hold: DeviceHold, offer: DeviceOffer, offers: Offers) -> bool:
     if hold.released:
         return (
-            offer.door is ServingApi.DEVICE_PLUGIN
+            offer.serving_api is ServingApi.DEVICE_PLUGIN
             and hold.obstructs
             and overlap(hold.slices, offer.device.slices)
         )
-    if hold.admin_access or is_in_place(record, hold, offers):
+    if hold.admin_access or is_in_place(checkpoint, hold, offers):
         return False
-    of_the_other_api = bool(hold.resource) != (offer.door is ServingApi.DEVICE_PLUGIN)
+    of_the_other_api = bool(hold.resource) != (offer.serving_api is ServingApi.DEVICE_PLUGIN)
     return of_the_other_api or overlap(hold.slices, offer.device.slices)
 
 
 def awaits(offer: DeviceOffer, holder: str) -> Problem:
-    terms = {ServingApi.DRA: "through DRA", ServingApi.DEVICE_PLUGIN: f"as {offer.resource}"}.get(offer.door)
+    terms = {ServingApi.DRA: "through DRA", ServingApi.DEVICE_PLUGIN: f"as {offer.resource}"}.get(
+        offer.serving_api
+    )
     fate = f"offered {_manner(offer)} {terms}" if terms else "excluded"
     return Problem(
         Code.GPU_AWAITS_HOLDERS,
-        f"{offer.device.card} is to be {fate}, and waits for {holder}",
+        f"{offer.device.gpu} is to be {fate}, and waits for {holder}",
         "Nothing is needed: it then changes over by itself",
     )
 
@@ -120,7 +124,7 @@ class PodUsageCache:
         self._kubelet = kubelet
         self.pods = _SharedRead[Sequence[GpuPod]](node.gpu_pods, clock)
         self.claims = _SharedRead[Sequence[Claim]](node.claims, clock)
-        self.cards_in_slices = _SharedRead(slices.cards, clock)
+        self.gpus_in_slices = _SharedRead(slices.gpus, clock)
 
     def assignments(self) -> Sequence[PodDevice] | None:
         with suppress(Unreachable):
@@ -153,17 +157,17 @@ class Reservations:
 
     def __init__(
         self,
-        ledger: PreparedClaims,
-        tuner: GpuSettingsReconciler,
-        fitter: DeviceConfigurator,
-        witnesses: PodUsageCache,
-        published: PublishedCards,
+        prepared_claims: PreparedClaims,
+        gpu_settings: GpuSettingsReconciler,
+        configurator: DeviceConfigurator,
+        pod_usage: PodUsageCache,
+        published: PublishedGpus,
         clock: Clock,
     ) -> None:
-        self._ledger = ledger
-        self._tuner = tuner
-        self._fitter = fitter
-        self._witnesses = witnesses
+        self._prepared_claims = prepared_claims
+        self._gpu_settings = gpu_settings
+        self._configurator = configurator
+        self._pod_usage = pod_usage
         self._published = published
         self._clock = clock
         self._closing: dict[str, dict[str, _Closing]] = {}
@@ -181,7 +185,7 @@ class Reservations:
         waiting = {}
         try:
             if self._unleased(offers, assignments):
-                self._adopt(self._unleased(offers, self._witnesses.assignments() or ()))
+                self._adopt(self._unleased(offers, self._pod_usage.assignments() or ()))
         except GpudraError as error:
             return {name: _awaits_answer(offer, error.problem) for name, offer in offers.items()}
         doubt = self._end_misplaced(uuid, offers)
@@ -200,32 +204,42 @@ class Reservations:
         """Devices that pods have from another plugin, or whose lease was lost, on the terms they have."""
         by_uuid, found = {offer.device.uuid: offer for offer in offers.values()}, {}
         for held in assignments:
-            if (offer := by_uuid.get(card_of(held.unit))) and not self._ledger.get(lease_uid(offer)):
+            if (offer := by_uuid.get(gpu_of(held.unit))) and not self._prepared_claims.get(
+                reservation_uid(offer)
+            ):
                 shared = held.unit != offer.device.uuid
                 terms = (
                     offer
                     if shared == offer.shared
-                    else DeviceOffer(offer.device, offer.door, replicas=1 + shared)
+                    else DeviceOffer(offer.device, offer.serving_api, replicas=1 + shared)
                 )
                 found[offer.device.name] = replace(terms, resource=held.resource)
         return list(found.values())
 
     def _adopt(self, offers: Sequence[DeviceOffer]) -> None:
         for offer in offers:
-            with self._ledger.locking([offer.device.card.uuid]):
+            with self._prepared_claims.locking([offer.device.gpu.uuid]):
                 self._write(offer)
 
     def _end_misplaced(self, uuid: str, offers: Offers) -> Problem | None:
         """Return why it is not known whether their pods have ended, if it is not."""
-        leases = (it for it, _ in self._ledger.distinct_holds_on(uuid) if it.is_lease and it.live_holds)
-        misplaced = [lease.claim.uid for lease in leases if not is_in_place(lease, lease.holds[0], offers)]
+        reservations = (
+            it
+            for it, _ in self._prepared_claims.distinct_holds_on(uuid)
+            if it.is_reservation and it.live_holds
+        )
+        misplaced = [
+            reservation.claim.uid
+            for reservation in reservations
+            if not is_in_place(reservation, reservation.holds[0], offers)
+        ]
         now, before = self._clock.seconds(), self._closing.get(uuid, {})
         self._closing[uuid] = closing = {uid: before.get(uid) or _Closing(now) for uid in misplaced}
         try:
             for uid, its in list(closing.items()):
                 if self._is_settled(its.since) and not self._may_be_held(uid, its):
-                    with self._ledger.locking([uuid]):
-                        self._fitter.take_down(uid)
+                    with self._prepared_claims.locking([uuid]):
+                        self._configurator.take_down(uid)
                     del closing[uid]
         except GpudraError as error:
             return error.problem
@@ -233,35 +247,37 @@ class Reservations:
 
     def _may_be_held(self, uid: str, closing: _Closing) -> bool:
         # Pods first: one that leaves its init containers between the two questions then shows in the second.
-        pods = self._witnesses.pods(not_before=closing.since + SETTLING_SECONDS)
-        assignments = self._witnesses.assignments() or ()
+        pods = self._pod_usage.pods(not_before=closing.since + SETTLING_SECONDS)
+        assignments = self._pod_usage.assignments() or ()
         if closing.suspects is None:
             closing.suspects = {pod.ref for pod in pods}
         # A kubelet that is restarting lists no pods, or only those that it has heard of so far.
         listed = {(held.namespace, held.pod) for held in assignments}
         hidden = {it.ref for it in pods if it.has_init_gpus or (it.ref.namespace, it.ref.name) not in listed}
-        held = {LEASE_PREFIX + card_of(assignment.unit) for assignment in assignments}
+        held = {RESERVATION_PREFIX + gpu_of(assignment.unit) for assignment in assignments}
         return bool(closing.suspects & hidden) or uid in held
 
     def _begin(self, offer: DeviceOffer, offers: Offers, dra_served: bool) -> str | None:
         """Return what the offer waits for, if anything."""
-        if offer.door is ServingApi.DRA:
+        if offer.serving_api is ServingApi.DRA:
             return self._claim_to_other_form(offer) if dra_served else None
-        lease = self._ledger.get(lease_uid(offer))
-        if offer.door is not ServingApi.DEVICE_PLUGIN or (lease and lease.live_holds):
+        reservation = self._prepared_claims.get(reservation_uid(offer))
+        if offer.serving_api is not ServingApi.DEVICE_PLUGIN or (reservation and reservation.live_holds):
             return None
-        if dra_served and (awaited := self._arriving_claim(card_name_of(offer.device.name))):
+        if dra_served and (awaited := self._arriving_claim(gpu_name_of(offer.device.name))):
             return awaited
-        with self._ledger.locking([offer.device.card.uuid]):
+        with self._prepared_claims.locking([offer.device.gpu.uuid]):
             if not (holder := self._holder_in_the_way(offer, offers)):
                 self._write(offer)
         return holder
 
     def _holder_in_the_way(self, offer: DeviceOffer, offers: Offers) -> str | None:
-        for record, hold in self._ledger.distinct_holds_on(offer.device.card.uuid):
-            if is_in_the_way(record, hold, offer, offers):
+        for checkpoint, hold in self._prepared_claims.distinct_holds_on(offer.device.gpu.uuid):
+            if is_in_the_way(checkpoint, hold, offer, offers):
                 return (
-                    f"the pods that have it as {hold.resource}" if hold.resource else f"claim {record.claim}"
+                    f"the pods that have it as {hold.resource}"
+                    if hold.resource
+                    else f"claim {checkpoint.claim}"
                 )
         return None
 
@@ -270,55 +286,55 @@ class Reservations:
         name = offer.device.name
         if self._shared_on_dra.get(name) != offer.shared:
             with suppress(GpudraError):
-                for claim in self._witnesses.claims():
+                for claim in self._pod_usage.claims():
                     devices = (it for it in claim.devices if without_replica(it.device) == name)
                     if any(it.shared != offer.shared for it in devices):
                         return f"claim {claim.ref}"
             self._shared_on_dra[name] = offer.shared
         return None
 
-    def _arriving_claim(self, card: str) -> str | None:
+    def _arriving_claim(self, gpu: str) -> str | None:
         """A claim that is allocated but not prepared is in no ledger, and could never start after a move."""
         published = self._published
         try:
             if not published.is_known:
-                published.note_found(self._witnesses.cards_in_slices())
+                published.note_found(self._pod_usage.gpus_in_slices())
         except GpudraError as error:
             # An agent that may not read slices has written none, and nor has one on a new node.
-            if error.problem.code is Code.API_UNREACHABLE and card in published.inherited:
+            if error.problem.code is Code.API_UNREACHABLE and gpu in published.inherited:
                 raise
-        if published.may_list(card):
+        if published.may_list(gpu):
             return "its removal from the node's ResourceSlices"
-        if (removed_at := published.removed_at(card)) is None:
+        if (removed_at := published.removed_at(gpu)) is None:
             with suppress(GpudraError):
-                return _CLAIMED if _has(self._witnesses.claims(), card) else None
+                return _CLAIMED if _has(self._pod_usage.claims(), gpu) else None
             return None
         if not self._is_settled(removed_at):
             return "any claim that it has just been allocated to"
-        return _CLAIMED if _has(self._witnesses.claims(removed_at + SETTLING_SECONDS), card) else None
+        return _CLAIMED if _has(self._pod_usage.claims(removed_at + SETTLING_SECONDS), gpu) else None
 
     def _is_settled(self, since: float) -> bool:
         return self._clock.seconds() >= since + SETTLING_SECONDS
 
     def _write(self, offer: DeviceOffer) -> None:
-        device, uid = offer.device, lease_uid(offer)
+        device, uid = offer.device, reservation_uid(offer)
         settings = HANDLERS[device.kind].mps_settings if offer.mps else ()
-        changes = tuple(self._tuner.intend(device, setting) for setting in settings)
+        changes = tuple(self._gpu_settings.intend(device, setting) for setting in settings)
         hold = DeviceHold(
             device.name,
-            device.card.uuid,
+            device.gpu.uuid,
             changes=changes,
             shared=offer.shared,
             resource=offer.resource,
             slices=device.slices,
             mps=offer.mps,
         )
-        owed = earlier.holds if (earlier := self._ledger.get(uid)) else ()
-        self._ledger.put(ClaimCheckpoint(ObjectRef("", uid, uid), (hold, *owed)))
+        owed = earlier.holds if (earlier := self._prepared_claims.get(uid)) else ()
+        self._prepared_claims.put(ClaimCheckpoint(ObjectRef("", uid, uid), (hold, *owed)))
 
 
-def _has(claims: Sequence[Claim], card: str) -> bool:
-    return any(card_name_of(it.device) == card for claim in claims for it in claim.devices)
+def _has(claims: Sequence[Claim], gpu: str) -> bool:
+    return any(gpu_name_of(it.device) == gpu for claim in claims for it in claim.devices)
 
 
 def _awaits_answer(offer: DeviceOffer, why: Problem) -> Problem:

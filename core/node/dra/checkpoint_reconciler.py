@@ -31,26 +31,26 @@ class CheckpointReconciler:
 
     def __init__(
         self,
-        stock: DeviceDiscovery,
-        ledger: PreparedClaims,
+        discovery: DeviceDiscovery,
+        prepared_claims: PreparedClaims,
         files: HostFileCheck,
-        fitter: DeviceConfigurator,
+        configurator: DeviceConfigurator,
         preparer: ClaimPreparer,
-        gpus: GpuBackend,
+        backend: GpuBackend,
         mps: MpsDaemons,
         recovery: CheckpointRecovery,
-        reporter: EventRecorder,
+        recorder: EventRecorder,
         triggers: Triggers,
     ) -> None:
-        self._stock = stock
-        self._ledger = ledger
+        self._discovery = discovery
+        self._prepared_claims = prepared_claims
         self._files = files
-        self._fitter = fitter
+        self._configurator = configurator
         self._preparer = preparer
-        self._gpus = gpus
+        self._backend = backend
         self._mps = mps
         self._recovery = recovery
-        self._reporter = reporter
+        self._recorder = recorder
         self._triggers = triggers
         self._lock = threading.Lock()
         self._restored_in: dict[str, tuple[str, ContainerEdits | None]] = {}
@@ -65,21 +65,21 @@ class CheckpointReconciler:
         """Finish the writes that failed, and stop the daemons that nobody holds."""
         problems = self._save()
         self._recovery.delete_stale_specs()
-        problems += self._fitter.extra_problems() if self._stock.inventory.devices else ()
+        problems += self._configurator.extra_problems() if self._discovery.inventory.devices else ()
         self._report(_NODE, [*problems, *self._sweep_daemons()])
 
     def seconds_until_due(self) -> float:
         return _OWING_SECONDS if self.owes_work_on(_NODE) else _CALM_SECONDS
 
-    def reconcile_card(self, uuid: str) -> None:
+    def reconcile_gpu(self, uuid: str) -> None:
         """Put back what is still owed on the card, and redo what a reset or a reload has undone."""
-        inventory, problems = self._stock.inventory, []
-        if any(hold.released for _, hold in self._ledger.distinct_holds_on(uuid)):
-            with self._ledger.locking([uuid]):
-                problems += self._fitter.tidy(uuid)
+        inventory, problems = self._discovery.inventory, []
+        if any(hold.released for _, hold in self._prepared_claims.distinct_holds_on(uuid)):
+            with self._prepared_claims.locking([uuid]):
+                problems += self._configurator.clean_up(uuid)
         # A card that was withdrawn has probably been reset since.
         last = self._restored_in.pop(uuid, None)
-        if any(device.card.uuid == uuid for device in inventory.offered):
+        if any(device.gpu.uuid == uuid for device in inventory.offered):
             host = inventory.working_driver().epoch, self._files.found.edits or (last[1] if last else None)
             unmet = [] if host == last and self._has_its_partitions(uuid) else self._restore(uuid)
             if _is_done(unmet):
@@ -105,16 +105,18 @@ class CheckpointReconciler:
 
     def _has_its_partitions(self, uuid: str) -> bool:
         """The inventory leaves out those that were made for claims, so it would not show their loss."""
-        holds = self._ledger.distinct_holds_on(uuid)
+        holds = self._prepared_claims.distinct_holds_on(uuid)
         if made := {hold.slices for _, hold in holds if hold.made and not hold.released}:
             with suppress(GpudraError):
-                return made <= {it.placement.span for it in self._gpus.partitions(uuid) if it.uuid}
+                return made <= {it.placement.span for it in self._backend.partitions(uuid) if it.uuid}
         return True
 
     def _restore(self, uuid: str) -> list[Problem]:
         problems = []
-        for uid, record in {record.claim.uid: record for record, _ in self._ledger.holds_on(uuid)}.items():
-            if all(hold.uuid == uuid for hold in record.holds):
+        for uid, checkpoint in {
+            checkpoint.claim.uid: checkpoint for checkpoint, _ in self._prepared_claims.holds_on(uuid)
+        }.items():
+            if all(hold.uuid == uuid for hold in checkpoint.holds):
                 problems += self._restore_claim(uid)
             else:
                 self._spanning.add(uid)
@@ -129,9 +131,9 @@ class CheckpointReconciler:
 
     def _save(self) -> list[Problem]:
         problems = []
-        for uid in self._ledger.unsaved():
+        for uid in self._prepared_claims.unsaved():
             try:
-                self._ledger.save(uid)
+                self._prepared_claims.save(uid)
             except GpudraError as error:
                 problems.append(error.problem)
         return problems
@@ -140,16 +142,16 @@ class CheckpointReconciler:
         """Stop those that nobody holds, and return why any other is down."""
         if daemons := self._mps.daemons():
             with suppress(GpudraError):
-                self._fitter.stop_orphans(daemons)
+                self._configurator.stop_orphans(daemons)
         return list(filter(None, daemons.values()))
 
     def _report(self, uuid: str, problems: Sequence[Problem]) -> None:
-        known = self._stock.inventory.problems
+        known = self._discovery.inventory.problems
         with self._lock:
             self._problems[uuid] = [problem for problem in problems if problem not in known]
             every = (problem for _, its in sorted(self._problems.items()) for problem in its)
             before, self.problems = self.problems, tuple(dict.fromkeys(every))
-            warn_of_new(self._reporter, self.problems, before)
+            warn_of_new(self._recorder, self.problems, before)
         if self.problems != before:
             self._triggers.fire(Trigger.PROBLEMS)
 

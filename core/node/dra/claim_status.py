@@ -40,9 +40,9 @@ class StatusQuery:
 class DeviceStatusCache:
     """Describes held devices. One thread queries, and each card's own worker answers for that card."""
 
-    def __init__(self, stock: DeviceDiscovery, gpus: GpuBackend, triggers: Triggers) -> None:
-        self._stock = stock
-        self._gpus = gpus
+    def __init__(self, discovery: DeviceDiscovery, backend: GpuBackend, triggers: Triggers) -> None:
+        self._discovery = discovery
+        self._backend = backend
         self._triggers = triggers
         self._queries: dict[str, list[tuple[StatusQuery, NodeDevice]]] = {}
         """By card. Each list is replaced whole."""
@@ -54,10 +54,10 @@ class DeviceStatusCache:
         except GpudraError:
             device = None
         query = StatusQuery(hold, inventory, _as_recorded(hold, device, inventory))
-        needs_card = _lacks_partition(query) or _lacks_time_slice(query)
-        if device and needs_card and not inventory.must_be_closed(device):
-            self._queries[device.card.uuid] = [*self._unanswered(device.card.uuid), (query, device)]
-            self._triggers.fire(Trigger.STATUS_QUERY, [device.card.uuid])
+        needs_gpu = _lacks_partition(query) or _lacks_time_slice(query)
+        if device and needs_gpu and not inventory.must_be_closed(device):
+            self._queries[device.gpu.uuid] = [*self._unanswered(device.gpu.uuid), (query, device)]
+            self._triggers.fire(Trigger.STATUS_QUERY, [device.gpu.uuid])
         else:
             query.is_answered = True
         return query
@@ -77,18 +77,18 @@ class DeviceStatusCache:
 
     def _unanswered(self, uuid: str) -> list[tuple[StatusQuery, NodeDevice]]:
         # By a later inventory the card may have to stay closed, and its queries are made again anyway.
-        inventory, queries = self._stock.inventory, self._queries.get(uuid, ())
+        inventory, queries = self._discovery.inventory, self._queries.get(uuid, ())
         return [(it, device) for it, device in queries if not it.is_answered and it.inventory is inventory]
 
     def _partitions(self, uuid: str) -> Sequence[MigPartition] | Problem:
         try:
-            return self._gpus.partitions(uuid)
+            return self._backend.partitions(uuid)
         except GpudraError as error:
             return error.problem
 
     def _time_slice(self, uuid: str) -> TimeSlice | Problem | None:
         try:
-            return self._gpus.time_slice(uuid)
+            return self._backend.time_slice(uuid)
         except NotSupported:
             return None
         except GpudraError as error:
@@ -103,7 +103,7 @@ def _as_recorded(hold: DeviceHold, device: NodeDevice | None, inventory: Invento
         hold.uuid,
         is_partition=hold.slices is not None,
         partition_uuid=device.uuid if device and device.placement else None,
-        product_name=device.card.product_name if device else None,
+        product_name=device.gpu.product_name if device else None,
         profile=device.placement.profile.name if device and device.placement else None,
         memory_bytes=device.memory_bytes if device else None,
         sharing=_sharing(hold),
@@ -166,7 +166,7 @@ def _with_time_slice(
     # Some cards take a time slice that they cannot report.
     if actual is None or actual is wanted:
         return replace(status, time_slice=wanted)
-    cause = f"The time slice of {device.card} is {actual.value} rather than {wanted.value}"
+    cause = f"The time slice of {device.gpu} is {actual.value} rather than {wanted.value}"
     unmet = Problem(Code.TUNING_FAILED, cause, "Read the Events of the pod and the Node")
     return replace(status, time_slice=actual, unmet=unmet)
 
@@ -190,7 +190,7 @@ class _Reported:
     """Holds what one claim's status is known to say, and the record and inventory that this came from."""
 
     may_have_entries: bool = False
-    record: ClaimCheckpoint | None = None
+    checkpoint: ClaimCheckpoint | None = None
     inventory: Inventory | None = None
     devices: tuple[DeviceStatus, ...] | None = None
     retry: BackOff = field(default_factory=BackOff)
@@ -217,21 +217,21 @@ class ClaimStatusReporter:
     def __init__(
         self,
         calls: DraService,
-        ledger: PreparedClaims,
-        stock: DeviceDiscovery,
+        prepared_claims: PreparedClaims,
+        discovery: DeviceDiscovery,
         devices: DeviceStatusCache,
         statuses: ClaimStatusWriter,
         file: ReportedClaims,
-        reporter: EventRecorder,
+        recorder: EventRecorder,
         clock: Clock,
     ) -> None:
         self._calls = calls
-        self._ledger = ledger
-        self._stock = stock
+        self._prepared_claims = prepared_claims
+        self._discovery = discovery
         self._devices = devices
         self._statuses = statuses
         self._file = file
-        self._reporter = reporter
+        self._recorder = recorder
         self._clock = clock
         self._claims: dict[ObjectRef, _Reported] = {}
         self._saved: set[ObjectRef] | None = None
@@ -257,7 +257,7 @@ class ClaimStatusReporter:
         if self._saved is None:
             self._saved = set(self._file.load())
             self._claims = {ref: _Reported(may_have_entries=True) for ref in self._saved}
-        inventory, now = self._stock.inventory, self._clock.seconds()
+        inventory, now = self._discovery.inventory, self._clock.seconds()
         since = now if self._waiting_since is None else self._waiting_since
         # A new inventory may bring a card's fault, which does not wait.
         may_wait = inventory is self._inventory and now - since < _LONGEST_BURST_WAIT_SECONDS
@@ -275,59 +275,65 @@ class ClaimStatusReporter:
 
     def _report_all(self, inventory: Inventory, may_wait: bool) -> bool:
         """Return False if it has stopped for a burst of calls."""
-        held = {it.claim: it for it in self._ledger.records() if it.claim.namespace and it.live_holds}
+        held = {
+            it.claim: it for it in self._prepared_claims.checkpoints() if it.claim.namespace and it.live_holds
+        }
         self._claims = {ref: it for ref, it in self._claims.items() if it.may_have_entries or ref in held}
         self._claims |= {ref: _Reported() for ref in held if ref not in self._claims}
         self._save()
         # Ended claims go first, so that they never pile up. Failed ones go last, and hold up no other.
         for ref, known in sorted(self._claims.items(), key=lambda it: (it[0] in held, it[1].retry.seconds)):
-            record = held.get(ref)
-            if self._is_due(ref, known, record, inventory):
+            checkpoint = held.get(ref)
+            if self._is_due(ref, known, checkpoint, inventory):
                 if may_wait and self._is_burst():
                     return False
-                self._report(ref, known, record, inventory)
+                self._report(ref, known, checkpoint, inventory)
         self._save()
         return True
 
     def _is_due(
-        self, ref: ObjectRef, known: _Reported, record: ClaimCheckpoint | None, inventory: Inventory
+        self, ref: ObjectRef, known: _Reported, checkpoint: ClaimCheckpoint | None, inventory: Inventory
     ) -> bool:
-        is_current = record is not None and known.record is record and known.inventory is inventory
+        is_current = (
+            checkpoint is not None and known.checkpoint is checkpoint and known.inventory is inventory
+        )
         if is_current and not known.retry.seconds:
             return False
         now = self._clock.seconds()
         if now < self._server.until or (now < known.retry.until and (is_current or known.devices is None)):
             return False
         # In this order: a prepare that has failed since the ledger was read has taken its record back.
-        return not self._calls.is_under_way(ref.uid) and (not record or self._ledger.get(ref.uid) is record)
+        return not self._calls.is_under_way(ref.uid) and (
+            not checkpoint or self._prepared_claims.get(ref.uid) is checkpoint
+        )
 
     def _report(
-        self, ref: ObjectRef, known: _Reported, record: ClaimCheckpoint | None, inventory: Inventory
+        self, ref: ObjectRef, known: _Reported, checkpoint: ClaimCheckpoint | None, inventory: Inventory
     ) -> None:
-        self._query(known, record, inventory)
+        self._query(known, checkpoint, inventory)
         is_answered = all(query.is_answered for query in known.queries)
         # One card's fault does not wait for the claim's other cards.
         if not is_answered and not known.has_new_fault:
             return
         devices = known.devices_so_far()
         # A new record may be of a new allocation, and the server drops the entries of the old one.
-        if record is not known.record or devices != known.devices:
+        if checkpoint is not known.checkpoint or devices != known.devices:
             known.may_have_entries = True
             known.devices = devices if self._write(ref, devices) else None
-        known.record, known.inventory = record, inventory if is_answered else None
+        known.checkpoint, known.inventory = checkpoint, inventory if is_answered else None
         if is_answered:
             known.queries = []
         # A card is set up again after a reset without any change to the ledger or the inventory.
         if known.devices is None or any(device.unmet for device in devices):
             known.retry.lengthen(self._clock.seconds(), _LONGEST_CLAIM_WAIT_SECONDS)
-        elif record:
+        elif checkpoint:
             known.retry = BackOff()
         else:
             del self._claims[ref]
 
-    def _query(self, known: _Reported, record: ClaimCheckpoint | None, inventory: Inventory) -> None:
+    def _query(self, known: _Reported, checkpoint: ClaimCheckpoint | None, inventory: Inventory) -> None:
         """Ask about the record's devices, unless that has been done for these very holds and inventory."""
-        holds = record.live_holds if record else ()
+        holds = checkpoint.live_holds if checkpoint else ()
         is_asked = len(known.queries) == len(holds) and all(
             query.hold is hold and query.inventory is inventory
             for query, hold in zip(known.queries, holds, strict=True)
@@ -357,7 +363,7 @@ class ClaimStatusReporter:
             if problem.code is Code.API_FORBIDDEN
             else problem.remedy
         )
-        self._reporter.warn_node(Problem(problem.code, cause, remedy))
+        self._recorder.warn_node(Problem(problem.code, cause, remedy))
 
     def _save(self) -> None:
         """Note which claims may have entries, so that the next agent can remove what this one could not."""

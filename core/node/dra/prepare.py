@@ -22,7 +22,7 @@ from core.node.device_config.plan import (
     require_room,
     why_no_multi_user,
 )
-from core.node.device_plugin.reservations import Offers, lease_uid
+from core.node.device_plugin.reservations import Offers, reservation_uid
 from core.node.discovery import DeviceDiscovery
 from core.node.inventory import NodeDevice
 from core.node.prepared_claims import PreparedClaims
@@ -102,22 +102,22 @@ class ClaimPreparer:
         node_name: str,
         strict_tuning: bool,
         claims: ClaimReader,
-        stock: DeviceDiscovery,
-        ledger: PreparedClaims,
-        dispatcher: AdvertisementReconciler,
-        tuner: GpuSettingsReconciler,
-        fitter: DeviceConfigurator,
-        reporter: EventRecorder,
+        discovery: DeviceDiscovery,
+        prepared_claims: PreparedClaims,
+        advertisement: AdvertisementReconciler,
+        gpu_settings: GpuSettingsReconciler,
+        configurator: DeviceConfigurator,
+        recorder: EventRecorder,
     ) -> None:
         self._node_name = node_name
         self._strict_tuning = strict_tuning
         self._claims = claims
-        self._stock = stock
-        self._ledger = ledger
-        self._dispatcher = dispatcher
-        self._tuner = tuner
-        self._fitter = fitter
-        self._reporter = reporter
+        self._discovery = discovery
+        self._prepared_claims = prepared_claims
+        self._advertisement = advertisement
+        self._gpu_settings = gpu_settings
+        self._configurator = configurator
+        self._recorder = recorder
         self._claim_locks = NamedLocks()
         self._arrivals = InFlightCalls()
 
@@ -130,7 +130,7 @@ class ClaimPreparer:
                 try:
                     devices = self._prepare(claim)
                 except GpudraError as error:
-                    self._reporter.warn_claim(ref, claim.pods, error.problem)
+                    self._recorder.warn_claim(ref, claim.pods, error.problem)
                     raise
                 arrival.note_prepared()
                 return devices
@@ -139,55 +139,55 @@ class ClaimPreparer:
         """Needs neither the API server nor the GPU driver, so that a pod can always end."""
         with self._arrivals.overtaking(uid) as departure, self._claim_locks.hold([uid]):
             if not departure.overtaken:
-                with self._ledger.locking(self._cards_of(uid)):
-                    self._fitter.take_down(uid)
+                with self._prepared_claims.locking(self._gpus_of(uid)):
+                    self._configurator.take_down(uid)
 
-    def abandon(self, record: ClaimCheckpoint) -> bool:
+    def abandon(self, checkpoint: ClaimCheckpoint) -> bool:
         """Unprepare in the kubelet's place, unless it has asked for the claim since this record was read."""
-        uid = record.claim.uid
-        with self._claim_locks.hold([uid]), self._ledger.locking(self._cards_of(uid)):
-            if is_untouched := self._ledger.get(uid) is record:
-                self._fitter.take_down(uid)
+        uid = checkpoint.claim.uid
+        with self._claim_locks.hold([uid]), self._prepared_claims.locking(self._gpus_of(uid)):
+            if is_untouched := self._prepared_claims.get(uid) is checkpoint:
+                self._configurator.take_down(uid)
             return is_untouched
 
     def restore(self, uid: str) -> list[Problem]:
         """Redo what a reset or a new driver has undone, for the sake of containers that restart."""
-        with self._claim_locks.hold([uid]), self._ledger.locking(self._cards_of(uid)):
-            record = self._ledger.get(uid)
-            if not record or not record.live_holds:
+        with self._claim_locks.hold([uid]), self._prepared_claims.locking(self._gpus_of(uid)):
+            checkpoint = self._prepared_claims.get(uid)
+            if not checkpoint or not checkpoint.live_holds:
                 return []
-            fittings, problems = self._fitter.set_up(record)
-            self._fitter.write_spec(uid, self._fitter.common_edits(), fittings)
-            self._warn_of_older_driver(record)
+            configured_devices, problems = self._configurator.set_up(checkpoint)
+            self._configurator.write_spec(uid, self._configurator.common_edits(), configured_devices)
+            self._warn_of_older_driver(checkpoint)
             return problems
 
-    def _warn_of_older_driver(self, record: ClaimCheckpoint) -> None:
+    def _warn_of_older_driver(self, checkpoint: ClaimCheckpoint) -> None:
         """A claim that was prepared under a newer driver keeps its daemon, which now serves one user."""
-        asked = any(it.mps and it.mps.multi_user and not it.shared for it in record.live_holds)
-        if asked and (problem := why_no_multi_user(self._stock.inventory.working_driver())):
-            self._reporter.warn_claim(record.claim, record.pods, problem)
+        asked = any(it.mps and it.mps.multi_user and not it.shared for it in checkpoint.live_holds)
+        if asked and (problem := why_no_multi_user(self._discovery.inventory.working_driver())):
+            self._recorder.warn_claim(checkpoint.claim, checkpoint.pods, problem)
 
     def _prepare(self, claim: Claim) -> list[PreparedDevice]:
         uid = claim.ref.uid
         if not (devices := self._sound_devices(claim)):
             return []
-        common = self._fitter.common_edits()
-        cards = [device.card.uuid for allocated, device in devices if not allocated.admin_access]
-        with self._ledger.locking([*self._cards_of(uid), *cards]):
+        common = self._configurator.common_edits()
+        gpus = [device.gpu.uuid for allocated, device in devices if not allocated.admin_access]
+        with self._prepared_claims.locking([*self._gpus_of(uid), *gpus]):
             devices = self._sound_devices(claim)  # A card may have failed while its lock was awaited.
             repeat = self._repeat(claim, devices)
-            record = repeat or self._intent(claim, devices)
-            self._ledger.put(record)
+            checkpoint = repeat or self._intent(claim, devices)
+            self._prepared_claims.put(checkpoint)
             try:
-                fittings, problems = self._fitter.set_up(record)
+                configured_devices, problems = self._configurator.set_up(checkpoint)
                 self._degrade(claim, problems)
                 self._sound_devices(claim)  # From here on, a fault finds the record and warns its pods.
-                cdi_ids = self._fitter.write_spec(uid, common, fittings)
+                cdi_ids = self._configurator.write_spec(uid, common, configured_devices)
             except GpudraError:
                 # A claim that was prepared before may have containers running, so it keeps its cards.
                 if not repeat:
                     with suppress(GpudraError):
-                        self._fitter.take_down(uid)
+                        self._configurator.take_down(uid)
                 raise
         return [
             PreparedDevice(
@@ -198,12 +198,12 @@ class ClaimPreparer:
 
     def _sound_devices(self, claim: Claim) -> _Devices:
         """Return the claim's devices of this node. Raises if any is unknown or withdrawn."""
-        inventory = self._stock.inventory
+        inventory = self._discovery.inventory
         return [(it, inventory.device_named(it.device)) for it in own_devices(claim, self._node_name)]
 
     def _repeat(self, claim: Claim, devices: _Devices) -> ClaimCheckpoint | None:
         """A claim that has these devices already keeps its terms, whatever the node's config has become."""
-        earlier = self._ledger.get(claim.ref.uid)
+        earlier = self._prepared_claims.get(claim.ref.uid)
         if earlier and _stands_for(earlier, devices):
             # The first release did not record which replica or shares a claim has.
             holds = (
@@ -216,33 +216,35 @@ class ClaimPreparer:
         return None
 
     def _intent(self, claim: Claim, devices: _Devices) -> ClaimCheckpoint:
-        uid, listing = claim.ref.uid, self._dispatcher.listing
-        driver = self._stock.inventory.working_driver()
-        offers = listing.by_name if listing else {}
+        uid, allocatable = claim.ref.uid, self._advertisement.allocatable
+        driver = self._discovery.inventory.working_driver()
+        offers = allocatable.by_name if allocatable else {}
         for allocated, device in (pair for pair in devices if not pair[0].admin_access):
             _require_known_terms(allocated, device, offers)
             self._require_not_moved(device, offers)
         steps = plan_claim(claim, devices, offers, driver)
         self._degrade(claim, [warning for step in steps for warning in step.warnings])
-        if self._ledger.get(uid):
-            self._fitter.take_down(uid)  # It was allocated afresh, or still owes a card something.
+        if self._prepared_claims.get(uid):
+            self._configurator.take_down(uid)  # It was allocated afresh, or still owes a card something.
         for step in (step for step in steps if not step.allocated.admin_access):
-            self._fitter.tidy(uuid := step.device.card.uuid)
-            require_free(step, self._ledger.distinct_holds_on(uuid))
-            require_room(step, steps, self._ledger.shares_held(uuid, step.device.name))
-        left_over = self._ledger.get(uid)
+            self._configurator.clean_up(uuid := step.device.gpu.uuid)
+            require_free(step, self._prepared_claims.distinct_holds_on(uuid))
+            require_room(step, steps, self._prepared_claims.shares_held(uuid, step.device.name))
+        left_over = self._prepared_claims.get(uid)
         owed = left_over.holds if left_over else ()
         return ClaimCheckpoint(claim.ref, (*(self._hold(claim, step) for step in steps), *owed), claim.pods)
 
     def _require_not_moved(self, device: NodeDevice, offers: Offers) -> None:
         offer = offers.get(device.name)
-        lease = (
-            self._ledger.get(lease_uid(offer)) if offer and offer.door is ServingApi.DEVICE_PLUGIN else None
+        reservation = (
+            self._prepared_claims.get(reservation_uid(offer))
+            if offer and offer.serving_api is ServingApi.DEVICE_PLUGIN
+            else None
         )
-        if lease and lease.live_holds:
+        if reservation and reservation.live_holds:
             raise Refusal(
                 Code.DEVICE_HELD,
-                f"{device.name} has been offered as {lease.holds[0].resource} since the claim was allocated",
+                f"{device.name} has been offered as {reservation.holds[0].resource} since the claim was allocated",
                 ALLOCATE_AFRESH,
             )
 
@@ -250,12 +252,12 @@ class ClaimPreparer:
         device = step.device
         return DeviceHold(
             device.name,
-            device.card.uuid,
+            device.gpu.uuid,
             step.allocated.admin_access,
-            tuple(self._tuner.intend(device, setting) for setting in step.settings),
+            tuple(self._gpu_settings.intend(device, setting) for setting in step.settings),
             shared=step.allocated.shared,
             slices=device.slices,
-            made=step.on_demand and self._fitter.must_create(device),
+            made=step.on_demand and self._configurator.must_create(device),
             mps=step.mps,
             own_limits=step.own_limits,
             allocated=step.allocated.device if step.allocated.shared else None,
@@ -266,31 +268,30 @@ class ClaimPreparer:
         if self._strict_tuning and (fatal := [p for p in problems if p.code in _STRICT_CODES]):
             raise Refusal(fatal[0].code, f"{fatal[0].cause}, and --strict-tuning is on", fatal[0].remedy)
         for problem in problems:
-            self._reporter.warn_claim(claim.ref, claim.pods, problem)
+            self._recorder.warn_claim(claim.ref, claim.pods, problem)
 
-    def _cards_of(self, uid: str) -> list[str]:
+    def _gpus_of(self, uid: str) -> list[str]:
         """Return those to lock. Admin access changes no card, and a monitor has it to all of them."""
-        record = self._ledger.get(uid)
-        return [hold.uuid for hold in record.holds if not hold.admin_access] if record else []
+        checkpoint = self._prepared_claims.get(uid)
+        return [hold.uuid for hold in checkpoint.holds if not hold.admin_access] if checkpoint else []
 
 
 def _require_known_terms(allocated: AllocatedDevice, device: NodeDevice, offers: Offers) -> None:
     """Only the config says what limits a shared device has, and whether a partition may be made."""
     needs_config = allocated.shared or HANDLERS[device.kind].needs_offer(device)
-    if needs_config and all(offer.device.card.uuid != device.card.uuid for offer in offers.values()):
+    if needs_config and all(offer.device.gpu.uuid != device.gpu.uuid for offer in offers.values()):
         raise Unreachable(
             Code.DEVICE_NOT_READY,
-            f"The agent does not yet know how {device.card} is to be divided, "
-            f"so {allocated.device} must wait",
+            f"The agent does not yet know how {device.gpu} is to be divided, so {allocated.device} must wait",
             "The kubelet keeps trying; if this lasts, `gpudra status` shows what the node lacks",
         )
 
 
-def _stands_for(record: ClaimCheckpoint, devices: _Devices) -> bool:
-    held = [(hold.device, hold.admin_access, hold.shared) for hold in record.live_holds]
+def _stands_for(checkpoint: ClaimCheckpoint, devices: _Devices) -> bool:
+    held = [(hold.device, hold.admin_access, hold.shared) for hold in checkpoint.live_holds]
     if held != [(device.name, it.admin_access, it.shared) for it, device in devices]:
         return False
-    pairs = zip(record.live_holds, devices, strict=True)
+    pairs = zip(checkpoint.live_holds, devices, strict=True)
     return all(hold.allocated in (None, allocated.device) for hold, (allocated, _) in pairs)
 
 

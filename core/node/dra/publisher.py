@@ -10,7 +10,7 @@ from core.model.checkpoint import ClaimCheckpoint, DeviceHold
 from core.model.claim import Claim
 from core.model.resource_slice import replica_name, without_replica
 from core.node.advertisement import AdvertisementReconciler
-from core.node.allocatable.devices import AllocatableDevices, PublishedCards
+from core.node.allocatable.devices import AllocatableDevices, PublishedGpus
 from core.node.allocatable.resource_slices import SharesTaken, taken_by
 from core.node.config_manager import ConfigManager
 from core.node.inventory import Withdrawal
@@ -31,14 +31,14 @@ class ShareCounter:
 
     def __init__(
         self,
-        dispatcher: AdvertisementReconciler,
-        ledger: PreparedClaims,
+        advertisement: AdvertisementReconciler,
+        prepared_claims: PreparedClaims,
         node: NodeView,
         clock: Clock,
         triggers: Triggers,
     ) -> None:
-        self._dispatcher = dispatcher
-        self._ledger = ledger
+        self._advertisement = advertisement
+        self._prepared_claims = prepared_claims
         self._node = node
         self._clock = clock
         self._triggers = triggers
@@ -50,18 +50,23 @@ class ShareCounter:
         """Return None until the node's claims have been read."""
         if (unprepared := self._unprepared) is None:
             return None
-        holds = {**unprepared, **{record.claim.uid: record.holds for record in self._ledger.records()}}
+        holds = {
+            **unprepared,
+            **{checkpoint.claim.uid: checkpoint.holds for checkpoint in self._prepared_claims.checkpoints()},
+        }
         return taken_by(hold for its in holds.values() for hold in its)
 
     def refresh(self) -> None:
         """Read the node's claims once it shares a device, and again while any is awaited."""
-        if not ((listing := self._dispatcher.listing) and listing.has_shared_devices):
+        if not ((allocatable := self._advertisement.allocatable) and allocatable.has_shared_devices):
             return
         before = unprepared = self._unprepared
         if unprepared is None or self._retry.is_due(self._clock.seconds()):
             unprepared = self._read_claims()
             self._retry.lengthen(self._clock.seconds(), _LONGEST_PAUSE_SECONDS)
-        self._unprepared = {uid: holds for uid, holds in unprepared.items() if not self._ledger.get(uid)}
+        self._unprepared = {
+            uid: holds for uid, holds in unprepared.items() if not self._prepared_claims.get(uid)
+        }
         if not self._unprepared:
             self._retry = BackOff()
         if self._unprepared != before:
@@ -71,17 +76,19 @@ class ShareCounter:
         return max(self._retry.until - self._clock.seconds(), 1) if self._retry.seconds else None
 
     def _read_claims(self) -> dict[str, list[DeviceHold]]:
-        records = self._ledger.records()
-        claims = self._node.claims(but=[record.claim for record in records if _is_complete(record)])
+        checkpoints = self._prepared_claims.checkpoints()
+        claims = self._node.claims(
+            but=[checkpoint.claim for checkpoint in checkpoints if _is_complete(checkpoint)]
+        )
         found = {claim.ref.uid: holds for claim in claims if (holds := list(_shared_holds(claim)))}
-        for uid in (record.claim.uid for record in records if not _is_complete(record)):
-            self._ledger.update(uid, partial(_completed, known=found.get(uid, ())))
+        for uid in (checkpoint.claim.uid for checkpoint in checkpoints if not _is_complete(checkpoint)):
+            self._prepared_claims.update(uid, partial(_completed, known=found.get(uid, ())))
         before = found if self._unprepared is None else self._unprepared
         return {uid: holds for uid, holds in found.items() if uid in before}
 
 
-def _is_complete(record: ClaimCheckpoint) -> bool:
-    return all(hold.allocated for hold in record.holds if hold.is_claims_share)
+def _is_complete(checkpoint: ClaimCheckpoint) -> bool:
+    return all(hold.allocated for hold in checkpoint.holds if hold.is_claims_share)
 
 
 def _shared_holds(claim: Claim) -> Iterator[DeviceHold]:
@@ -90,7 +97,7 @@ def _shared_holds(claim: Claim) -> Iterator[DeviceHold]:
         yield DeviceHold(without_replica(it.device), "", shared=True, allocated=it.device, shares=shares)
 
 
-def _completed(record: ClaimCheckpoint, known: Sequence[DeviceHold]) -> ClaimCheckpoint:
+def _completed(checkpoint: ClaimCheckpoint, known: Sequence[DeviceHold]) -> ClaimCheckpoint:
     unmatched = list(known)
 
     def completed(hold: DeviceHold) -> DeviceHold:
@@ -101,7 +108,9 @@ def _completed(record: ClaimCheckpoint, known: Sequence[DeviceHold]) -> ClaimChe
         unmatched.remove(found)
         return replace(hold, allocated=found.allocated, shares=found.shares)
 
-    return replace(record, holds=tuple(completed(it) if it.is_claims_share else it for it in record.holds))
+    return replace(
+        checkpoint, holds=tuple(completed(it) if it.is_claims_share else it for it in checkpoint.holds)
+    )
 
 
 # MERGED: Keeps the node's ResourceSlices in step with what it offers through DRA.
@@ -115,15 +124,15 @@ class ResourceSlicePublisher:
 
     def __init__(
         self,
-        dispatcher: AdvertisementReconciler,
-        policies: ConfigManager,
+        advertisement: AdvertisementReconciler,
+        config_manager: ConfigManager,
         census: ShareCounter,
-        published: PublishedCards,
+        published: PublishedGpus,
         slices: ResourceSlices,
         clock: Clock,
     ) -> None:
-        self._dispatcher = dispatcher
-        self._policies = policies
+        self._advertisement = advertisement
+        self._config_manager = config_manager
         self._census = census
         self._published = published
         self._slices = slices
@@ -141,40 +150,40 @@ class ResourceSlicePublisher:
 
         Until the kubelet has registered the driver, a pod that arrived would wait long for its retry.
         """
-        listing = self._dispatcher.listing
-        if listing is None or not listing.policy.dra_served:
+        allocatable = self._advertisement.allocatable
+        if allocatable is None or not allocatable.effective_config.dra_served:
             return
-        if not listing.uses_dra:
+        if not allocatable.uses_dra:
             self._slices.withdraw()
             self._published.confirm(())
             self._note_refused({})
         elif is_registered:
-            self._policies.learn(self._slices.support())
+            self._config_manager.learn(self._slices.support())
             # A card that has just failed does not wait for the others to be set up.
-            is_due = not listing.is_provisional or listing.inventory.withdrawals != self._withdrawals
-            if is_due and listing.policy.server == self._slices.support():
-                self._write(self._counted(listing))
+            is_due = not allocatable.is_provisional or allocatable.inventory.withdrawals != self._withdrawals
+            if is_due and allocatable.effective_config.server == self._slices.support():
+                self._write(self._counted(allocatable))
 
-    def _counted(self, listing: AllocatableDevices) -> AllocatableDevices:
-        taken = self._census.taken() if listing.has_shared_devices else listing.taken
+    def _counted(self, allocatable: AllocatableDevices) -> AllocatableDevices:
+        taken = self._census.taken() if allocatable.has_shared_devices else allocatable.taken
         if taken is None:
             # The other cards must not wait, least of all a faulty one that is to be withdrawn.
-            return replace(listing, offers=tuple(it for it in listing.offers if not it.shared))
-        return listing if taken == listing.taken else replace(listing, taken=taken)
+            return replace(allocatable, offers=tuple(it for it in allocatable.offers if not it.shared))
+        return allocatable if taken == allocatable.taken else replace(allocatable, taken=taken)
 
-    def _write(self, listing: AllocatableDevices) -> None:
-        if not self._published.begin_write(listing.published_cards):
+    def _write(self, allocatable: AllocatableDevices) -> None:
+        if not self._published.begin_write(allocatable.published_gpus):
             return  # A newer listing is on its way.
         if self._retry.is_due(now := self._clock.seconds()):
             self._retry.lengthen(now, _LONGEST_RETRY_SECONDS)
             self._slices.reconsider()
-        self._note_refused(self._slices.publish(listing.devices, listing.counters))
-        self._published.confirm(listing.published_cards)
-        self._withdrawals = listing.inventory.withdrawals
+        self._note_refused(self._slices.publish(allocatable.devices, allocatable.counters))
+        self._published.confirm(allocatable.published_gpus)
+        self._withdrawals = allocatable.inventory.withdrawals
 
     def _note_refused(self, refused: Mapping[str, Problem]) -> None:
         if not refused:
             self._retry = BackOff()
         elif not self._retry.seconds:
             self._retry.lengthen(self._clock.seconds(), _LONGEST_RETRY_SECONDS)
-        self._dispatcher.note_refused(refused)
+        self._advertisement.note_refused(refused)

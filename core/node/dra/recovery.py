@@ -14,7 +14,7 @@ from core.concurrency import Trigger, Triggers
 from core.errors import Code, GpudraError, Problem, Refusal, Unreachable
 from core.model.checkpoint import ClaimCheckpoint, DeviceHold
 from core.model.resource_slice import DRIVER_NAME, without_replica
-from core.node.allocatable.devices import PublishedCards
+from core.node.allocatable.devices import PublishedGpus
 from core.node.device_config.configurator import DeviceConfigurator
 from core.node.discovery import DeviceDiscovery
 from core.node.dra.prepare import ClaimPreparer
@@ -41,37 +41,41 @@ CLAIM_GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
 class OrphanedClaims:
     """The records of claims that have ended without an unprepare. Each waits for its first card's worker."""
 
-    def __init__(self, preparer: ClaimPreparer, reporter: EventRecorder, triggers: Triggers) -> None:
+    def __init__(self, preparer: ClaimPreparer, recorder: EventRecorder, triggers: Triggers) -> None:
         self._preparer = preparer
-        self._reporter = reporter
+        self._recorder = recorder
         self._triggers = triggers
-        self._records: dict[str, ClaimCheckpoint] = {}
+        self._checkpoints: dict[str, ClaimCheckpoint] = {}
 
-    def add(self, record: ClaimCheckpoint) -> None:
-        self._records[record.claim.uid] = record
-        self._triggers.fire(Trigger.PLAN, [record.live_holds[0].uuid])
+    def add(self, checkpoint: ClaimCheckpoint) -> None:
+        self._checkpoints[checkpoint.claim.uid] = checkpoint
+        self._triggers.fire(Trigger.PLAN, [checkpoint.live_holds[0].uuid])
 
-    def on_card(self, uuid: str) -> list[ClaimCheckpoint]:
+    def on_gpu(self, uuid: str) -> list[ClaimCheckpoint]:
         # Another thread may add to it meanwhile.
-        return [record for record in self._records.copy().values() if record.live_holds[0].uuid == uuid]
+        return [
+            checkpoint
+            for checkpoint in self._checkpoints.copy().values()
+            if checkpoint.live_holds[0].uuid == uuid
+        ]
 
-    def remove(self, record: ClaimCheckpoint) -> None:
-        del self._records[record.claim.uid]
+    def remove(self, checkpoint: ClaimCheckpoint) -> None:
+        del self._checkpoints[checkpoint.claim.uid]
 
-    def unprepare(self, record: ClaimCheckpoint, cause: str, remedy: str) -> None:
+    def unprepare(self, checkpoint: ClaimCheckpoint, cause: str, remedy: str) -> None:
         """Free the claim's devices and warn of it, unless the kubelet has asked for the claim meanwhile."""
-        if self._preparer.abandon(record):
-            self._reporter.warn_node(Problem(Code.CLAIM_VANISHED, cause, remedy))
+        if self._preparer.abandon(checkpoint):
+            self._recorder.warn_node(Problem(Code.CLAIM_VANISHED, cause, remedy))
 
 
-def held_devices(record: ClaimCheckpoint) -> str:
+def held_devices(checkpoint: ClaimCheckpoint) -> str:
     """Name the record's devices, for a message."""
-    return ", ".join(hold.device for hold in record.live_holds)
+    return ", ".join(hold.device for hold in checkpoint.live_holds)
 
 
 @dataclass
 class _Watch:
-    record: ClaimCheckpoint
+    checkpoint: ClaimCheckpoint
     looked_at: float
     was_gone: bool = False
 
@@ -84,27 +88,31 @@ class OrphanedClaimCollector:
         node_name: str,
         claims: ClaimReader,
         kubelet: PodResources,
-        gpus: GpuBackend,
-        ledger: PreparedClaims,
+        backend: GpuBackend,
+        prepared_claims: PreparedClaims,
         preparer: ClaimPreparer,
-        reporter: EventRecorder,
+        recorder: EventRecorder,
         clock: Clock,
         triggers: Triggers,
     ) -> None:
         self._node_name = node_name
         self._claims = claims
         self._kubelet = kubelet
-        self._gpus = gpus
-        self._ledger = ledger
-        self._reporter = reporter
+        self._backend = backend
+        self._prepared_claims = prepared_claims
+        self._recorder = recorder
         self._clock = clock
         self._watches: dict[str, _Watch] = {}
-        self._vanished = OrphanedClaims(preparer, reporter, triggers)
+        self._vanished = OrphanedClaims(preparer, recorder, triggers)
 
     def sweep(self) -> None:
         now = self._clock.seconds()
-        held = (record for record in self._ledger.records() if record.live_holds and not record.is_lease)
-        self._watches = {record.claim.uid: self._watch(record, now) for record in held}
+        held = (
+            checkpoint
+            for checkpoint in self._prepared_claims.checkpoints()
+            if checkpoint.live_holds and not checkpoint.is_reservation
+        )
+        self._watches = {checkpoint.claim.uid: self._watch(checkpoint, now) for checkpoint in held}
         due = [watch for watch in self._watches.values() if now - watch.looked_at >= LOOK_EVERY_SECONDS]
         for watch in sorted(due, key=lambda watch: watch.looked_at)[:_MOST_LOOKS_AT_ONCE]:
             watch.looked_at = now
@@ -115,53 +123,53 @@ class OrphanedClaimCollector:
 
     def free_vanished(self, uuid: str) -> None:
         """Free what vanished claims hold on the card. One that cannot be freed waits for the next sweep."""
-        for record in self._vanished.on_card(uuid):
-            self._vanished.remove(record)
+        for checkpoint in self._vanished.on_gpu(uuid):
+            self._vanished.remove(checkpoint)
             with suppress(GpudraError):
-                if not any(self._may_be_at_work(record, hold) for hold in record.live_holds):
-                    self._free(record)
+                if not any(self._may_be_at_work(checkpoint, hold) for hold in checkpoint.live_holds):
+                    self._free(checkpoint)
 
-    def _watch(self, record: ClaimCheckpoint, now: float) -> _Watch:
-        watch = self._watches.get(record.claim.uid)
-        return watch if watch and watch.record is record else _Watch(record, now)
+    def _watch(self, checkpoint: ClaimCheckpoint, now: float) -> _Watch:
+        watch = self._watches.get(checkpoint.claim.uid)
+        return watch if watch and watch.checkpoint is checkpoint else _Watch(checkpoint, now)
 
     def _look(self, watch: _Watch) -> None:
-        record, was_gone = watch.record, watch.was_gone
-        watch.was_gone = self._is_gone(record)
+        checkpoint, was_gone = watch.checkpoint, watch.was_gone
+        watch.was_gone = self._is_gone(checkpoint)
         if watch.was_gone:
             self._kubelet.assignments()  # One that is down has not even stopped the containers.
             if was_gone:
-                self._vanished.add(record)
+                self._vanished.add(checkpoint)
 
-    def _is_gone(self, record: ClaimCheckpoint) -> bool:
+    def _is_gone(self, checkpoint: ClaimCheckpoint) -> bool:
         try:
-            claim = self._claims.fetch(record.claim)
+            claim = self._claims.fetch(checkpoint.claim)
         except Refusal as error:
             return error.problem.code in CLAIM_GONE
         return all(device.pool != self._node_name for device in claim.devices)
 
-    def _may_be_at_work(self, record: ClaimCheckpoint, hold: DeviceHold) -> bool:
+    def _may_be_at_work(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> bool:
         """An MPS server is a process even without clients, and an admin's hold is in nobody's way."""
         if hold.mps or hold.admin_access:
             return False
-        others = (it for _, it in self._ledger.holds_on(hold.uuid) if it is not hold and not it.released)
+        others = (
+            it for _, it in self._prepared_claims.holds_on(hold.uuid) if it is not hold and not it.released
+        )
         if hold.shared and any(other.shared and other.device == hold.device for other in others):
             return False  # The device stays held, and its processes may well be the others'.
-        usage = self._gpus.usage(hold.uuid)
+        usage = self._backend.usage(hold.uuid)
         if usage.processes is None:
-            self._reporter.warn_node(_unseen(record, hold))
+            self._recorder.warn_node(_unseen(checkpoint, hold))
         return usage.processes != 0 or bool(usage.graphics_processes)
 
-    def _free(self, record: ClaimCheckpoint) -> None:
-        devices = held_devices(record)
-        cause = f"Claim {record.claim} is gone and was never unprepared, so {devices} has been freed"
-        self._vanished.unprepare(record, cause, "Nothing is needed; if it recurs, read the kubelet's log")
+    def _free(self, checkpoint: ClaimCheckpoint) -> None:
+        devices = held_devices(checkpoint)
+        cause = f"Claim {checkpoint.claim} is gone and was never unprepared, so {devices} has been freed"
+        self._vanished.unprepare(checkpoint, cause, "Nothing is needed; if it recurs, read the kubelet's log")
 
 
-def _unseen(record: ClaimCheckpoint, hold: DeviceHold) -> Problem:
-    cause = (
-        f"Claim {record.claim} is gone, but {hold.device} stays held: its processes cannot be seen from here"
-    )
+def _unseen(checkpoint: ClaimCheckpoint, hold: DeviceHold) -> Problem:
+    cause = f"Claim {checkpoint.claim} is gone, but {hold.device} stays held: its processes cannot be seen from here"
     remedy = "Run the agent in the host's PID namespace (the chart's hostPID), or reboot the node"
     return Problem(Code.PROCESSES_UNKNOWN, cause, remedy)
 
@@ -180,61 +188,68 @@ class CheckpointRecovery:
     def __init__(
         self,
         node_name: str,
-        stock: DeviceDiscovery,
-        ledger: PreparedClaims,
+        discovery: DeviceDiscovery,
+        prepared_claims: PreparedClaims,
         preparer: ClaimPreparer,
-        fitter: DeviceConfigurator,
+        configurator: DeviceConfigurator,
         cdi: CdiSpecs,
         claims: ClaimReader,
-        gpus: GpuBackend,
-        published: PublishedCards,
-        reporter: EventRecorder,
+        backend: GpuBackend,
+        published: PublishedGpus,
+        recorder: EventRecorder,
         triggers: Triggers,
     ) -> None:
         self._node_name = node_name
-        self._stock = stock
-        self._ledger = ledger
-        self._leftover_specs = fitter.leftover_specs
+        self._discovery = discovery
+        self._prepared_claims = prepared_claims
+        self._leftover_specs = configurator.leftover_specs
         self._cdi = cdi
         self._claims = claims
-        self._gpus = gpus
+        self._backend = backend
         self._published = published
-        self._reporter = reporter
+        self._recorder = recorder
         self._in_doubt: dict[str, ClaimCheckpoint] = {}
         """By UID, the records that had no spec at start, until the API server has been asked."""
-        self._ended = OrphanedClaims(preparer, reporter, triggers)
+        self._ended = OrphanedClaims(preparer, recorder, triggers)
         """Those of them whose claims have ended, until their cards' workers have freed them."""
 
     def recover(self) -> None:
         """Read what the last agent left. Needs only the disk, and must end before any claim is served."""
-        self._stock.load()
-        lost = [*self._ledger.load()]
+        self._discovery.load()
+        lost = [*self._prepared_claims.load()]
         with suppress(Unreachable):
             self._cdi.recover()
             copies, unreadable = self._read_specs()
-            lost += [uid for uid in copies if not self._ledger.get(uid)]
+            lost += [uid for uid in copies if not self._prepared_claims.get(uid)]
             for copy in copies.values():
                 self._adopt(copy)
             self._drop_overtaken(copies)
             self._in_doubt = {
-                uid: record
-                for record in self._ledger.records()
-                if (uid := record.claim.uid) not in copies and uid not in unreadable
-                if record.live_holds and not record.is_lease
+                uid: checkpoint
+                for checkpoint in self._prepared_claims.checkpoints()
+                if (uid := checkpoint.claim.uid) not in copies and uid not in unreadable
+                if checkpoint.live_holds and not checkpoint.is_reservation
             }
         for uid in dict.fromkeys(lost):
-            self._reporter.warn_node(_record_lost(uid, self._ledger.get(uid)))
-        leased = {hold.uuid for it in self._ledger.records() if it.is_lease for hold in it.live_holds}
-        self._published.inherited = frozenset(map(self._stock.name_of, set(self._stock.uuids()) - leased))
+            self._recorder.warn_node(_checkpoint_lost(uid, self._prepared_claims.get(uid)))
+        leased = {
+            hold.uuid
+            for it in self._prepared_claims.checkpoints()
+            if it.is_reservation
+            for hold in it.live_holds
+        }
+        self._published.inherited = frozenset(
+            map(self._discovery.name_of, set(self._discovery.uuids()) - leased)
+        )
 
     def delete_stale_specs(self) -> None:
         """Delete ended claims' specs, and find their records. It makes no call while there are none."""
         self._leftover_specs.retry()
-        for uid, record in list(self._in_doubt.items())[:_MOST_READS_AT_ONCE]:
+        for uid, checkpoint in list(self._in_doubt.items())[:_MOST_READS_AT_ONCE]:
             try:
                 # A record that has been replaced has been prepared or unprepared since.
-                if self._ledger.get(uid) is record and self._has_ended(record):
-                    self._ended.add(record)
+                if self._prepared_claims.get(uid) is checkpoint and self._has_ended(checkpoint):
+                    self._ended.add(checkpoint)
             except GpudraError as error:
                 if error.problem.code is Code.API_UNREACHABLE:
                     return
@@ -243,35 +258,35 @@ class CheckpointRecovery:
 
     def free_ended(self, uuid: str) -> None:
         """Free what ended claims hold on the card. One that cannot be freed yet is tried again."""
-        for record in self._ended.on_card(uuid):
+        for checkpoint in self._ended.on_gpu(uuid):
             with suppress(GpudraError):
-                self._free(record)
-                self._ended.remove(record)
+                self._free(checkpoint)
+                self._ended.remove(checkpoint)
 
     def _read_specs(self) -> tuple[dict[str, ClaimCheckpoint], set[str]]:
         """Return the specs' copies of records by UID, and the unreadable specs. Delete those of no claim."""
         copies, unreadable = {}, set()
         for uid in self._cdi.uids():
             try:
-                copy = self._cdi.record(uid)
+                copy = self._cdi.checkpoint(uid)
             except Unreachable:
                 unreadable.add(uid)
                 continue
             if copy:
                 copies[uid] = copy
-            elif not ((record := self._ledger.get(uid)) and record.live_holds):
+            elif not ((checkpoint := self._prepared_claims.get(uid)) and checkpoint.live_holds):
                 self._leftover_specs.delete(uid, set())
         return copies, unreadable
 
     def _adopt(self, copy: ClaimCheckpoint) -> None:
-        record = self._ledger.get(copy.claim.uid)
-        if record and _agree(record.live_holds, copy.holds):
+        checkpoint = self._prepared_claims.get(copy.claim.uid)
+        if checkpoint and _agree(checkpoint.live_holds, copy.holds):
             return
-        self._ledger.note(copy)
-        if record:
+        self._prepared_claims.note(copy)
+        if checkpoint:
             devices = held_devices(copy)
             cause = f"The record of {copy.claim} was older than its CDI spec, which gives it {devices}"
-            self._reporter.warn_node(Problem(Code.STATE_DAMAGED, cause, _RESTORED))
+            self._recorder.warn_node(Problem(Code.STATE_DAMAGED, cause, _RESTORED))
 
     def _drop_overtaken(self, copies: Mapping[str, ClaimCheckpoint]) -> None:
         """Drop the records whose devices have gone to holders that have specs."""
@@ -279,9 +294,11 @@ class CheckpointRecovery:
         for copy in copies.values():
             for hold in copy.holds:
                 proven[hold.uuid][hold] = copy
-        for record in self._ledger.records():
-            uid = record.claim.uid
-            unproven = (it for it in record.holds if (it.has_fittings if it.released else uid not in copies))
+        for checkpoint in self._prepared_claims.checkpoints():
+            uid = checkpoint.claim.uid
+            unproven = (
+                it for it in checkpoint.holds if (it.has_resources if it.released else uid not in copies)
+            )
             heirs = {
                 hold: heir
                 for hold in unproven
@@ -289,34 +306,36 @@ class CheckpointRecovery:
                 if hold.clashes_with(its)
             }
             if heirs:
-                self._drop(record, heirs)
+                self._drop(checkpoint, heirs)
 
-    def _drop(self, record: ClaimCheckpoint, heirs: Mapping[DeviceHold, ClaimCheckpoint]) -> None:
+    def _drop(self, checkpoint: ClaimCheckpoint, heirs: Mapping[DeviceHold, ClaimCheckpoint]) -> None:
         """Nothing of these holds is undone: it was undone before their devices went to others."""
-        rest = replace(record, holds=tuple(hold for hold in record.holds if hold not in heirs))
-        self._ledger.note(rest if all(hold.released for hold in heirs) else rest.released())
+        rest = replace(checkpoint, holds=tuple(hold for hold in checkpoint.holds if hold not in heirs))
+        self._prepared_claims.note(rest if all(hold.released for hold in heirs) else rest.released())
         hold, heir = next(iter(heirs.items()))
-        cause = f"A stale record gave {hold.device} to {record.claim}, but {heir.claim} has it and keeps it"
-        self._reporter.warn_node(Problem(Code.STATE_DAMAGED, cause, _RESTORED))
+        cause = (
+            f"A stale record gave {hold.device} to {checkpoint.claim}, but {heir.claim} has it and keeps it"
+        )
+        self._recorder.warn_node(Problem(Code.STATE_DAMAGED, cause, _RESTORED))
 
-    def _has_ended(self, record: ClaimCheckpoint) -> bool:
+    def _has_ended(self, checkpoint: ClaimCheckpoint) -> bool:
         try:
-            claim = self._claims.fetch(record.claim)
+            claim = self._claims.fetch(checkpoint.claim)
         except Refusal as error:
             return error.problem.code in CLAIM_GONE
         here = (it for it in claim.devices if (it.driver, it.pool) == (DRIVER_NAME, self._node_name))
-        has_moved = {without_replica(it.device) for it in here} != {it.device for it in record.live_holds}
-        return has_moved or bool(record.pods and not claim.pods)
+        has_moved = {without_replica(it.device) for it in here} != {it.device for it in checkpoint.live_holds}
+        return has_moved or bool(checkpoint.pods and not claim.pods)
 
-    def _free(self, record: ClaimCheckpoint) -> None:
+    def _free(self, checkpoint: ClaimCheckpoint) -> None:
         """A card at work is left to the sweep: the spec may be lost, and the pod deleted by force."""
-        for uuid in {hold.uuid for hold in record.live_holds}:
-            holders = {it.claim.uid for it, hold in self._ledger.holds_on(uuid) if not hold.released}
-            if len(holders) == 1 and self._gpus.usage(uuid).processes:
+        for uuid in {hold.uuid for hold in checkpoint.live_holds}:
+            holders = {it.claim.uid for it, hold in self._prepared_claims.holds_on(uuid) if not hold.released}
+            if len(holders) == 1 and self._backend.usage(uuid).processes:
                 return
-        devices = held_devices(record)
-        cause = f"Claim {record.claim} has ended but its record stayed, so {devices} is now free"
-        self._ended.unprepare(record, cause, "Nothing is needed")
+        devices = held_devices(checkpoint)
+        cause = f"Claim {checkpoint.claim} has ended but its record stayed, so {devices} is now free"
+        self._ended.unprepare(checkpoint, cause, "Nothing is needed")
 
 
 def _agree(recorded: Sequence[DeviceHold], copied: Sequence[DeviceHold]) -> bool:
@@ -327,7 +346,7 @@ def _agree(recorded: Sequence[DeviceHold], copied: Sequence[DeviceHold]) -> bool
     )
 
 
-def _record_lost(uid: str, copy: ClaimCheckpoint | None) -> Problem:
+def _checkpoint_lost(uid: str, copy: ClaimCheckpoint | None) -> Problem:
     if copy:
         cause = f"The record of {copy.claim} was damaged or lost; by the copy in its CDI spec it keeps "
         cause += held_devices(copy)

@@ -49,15 +49,15 @@ class HealthStore:
         self,
         node_name: str,
         file: HealthFile,
-        stock: DeviceDiscovery,
-        reporter: EventRecorder,
+        discovery: DeviceDiscovery,
+        recorder: EventRecorder,
         triggers: Triggers,
     ) -> None:
         self._triggers = triggers
         self._node_name = node_name
         self._file = file
-        self._stock = stock
-        self._reporter = reporter
+        self._discovery = discovery
+        self._recorder = recorder
         self._lock = threading.Lock()
         self._stored: Mapping[str, GpuHealth] = {}
         self.by_uuid: Mapping[str, GpuHealth] = {}
@@ -67,9 +67,9 @@ class HealthStore:
     def load(self, boot_id: str) -> None:
         """Once the stock has loaded its names."""
         if (stored := self._file.load()) is None:
-            self._reporter.warn_node(_DAMAGED)
+            self._recorder.warn_node(_DAMAGED)
         self._stored = stored or {}
-        self.by_uuid = {uuid: after_reboot(chart, boot_id) for uuid, chart in self._stored.items()}
+        self.by_uuid = {uuid: after_reboot(health, boot_id) for uuid, health in self._stored.items()}
         self._enforce()
 
     def of(self, uuid: str) -> GpuHealth:
@@ -77,40 +77,40 @@ class HealthStore:
 
     def amend(self, uuid: str, change: Callable[[GpuHealth], GpuHealth]) -> None:
         with self._lock:
-            if (chart := change(self.of(uuid))) != self.of(uuid):
-                charts = {**self.by_uuid, uuid: chart}
-                self.by_uuid = {uuid: chart for uuid, chart in charts.items() if chart != _BLANK}
+            if (health := change(self.of(uuid))) != self.of(uuid):
+                health_store = {**self.by_uuid, uuid: health}
+                self.by_uuid = {uuid: health for uuid, health in health_store.items() if health != _BLANK}
                 self._enforce()
                 self._triggers.fire(Trigger.HEALTH)
 
-    def presume(self, xid: Xid, verdict: HealthFault | None) -> None:
+    def presume(self, xid: Xid, fault: HealthFault | None) -> None:
         """Put a verdict in force until this is called again with None. It stands if the agent dies first."""
         with self._lock:
             others = {other: its for other, its in self._presumed.items() if other != xid}
-            self._presumed = others | ({xid: verdict} if verdict else {})
+            self._presumed = others | ({xid: fault} if fault else {})
             self._enforce()
             self._triggers.fire(Trigger.HEALTH)
 
     def save(self) -> None:
         """Apart from `amend`, so that a full or slow disk keeps no faulty card on offer."""
         with self._lock:
-            charts = self._in_force()
-        if charts != self._stored:
-            self._file.save(charts)
-            self._stored = charts
+            health_store = self._in_force()
+        if health_store != self._stored:
+            self._file.save(health_store)
+            self._stored = health_store
 
     def _in_force(self) -> dict[str, GpuHealth]:
-        charts = dict(self.by_uuid)
-        for xid, verdict in self._presumed.items():
-            charts[xid.uuid] = with_xid(charts.get(xid.uuid, _BLANK), verdict)
-        return charts
+        health_store = dict(self.by_uuid)
+        for xid, fault in self._presumed.items():
+            health_store[xid.uuid] = with_xid(health_store.get(xid.uuid, _BLANK), fault)
+        return health_store
 
     def _enforce(self) -> None:
-        self._stock.withdraw(
+        self._discovery.withdraw(
             [
                 withdrawal
-                for uuid, chart in self._in_force().items()
-                for withdrawal in withdrawals_of(chart, uuid, self._stock.name_of(uuid), self._node_name)
+                for uuid, health in self._in_force().items()
+                for withdrawal in withdrawals_of(health, uuid, self._discovery.name_of(uuid), self._node_name)
             ]
         )
 
@@ -131,23 +131,23 @@ class HealthMonitor:
         self,
         rules: HealthRules,
         boot_id: str,
-        charts: HealthStore,
-        stock: DeviceDiscovery,
-        ledger: PreparedClaims,
-        gpus: GpuBackend,
+        health_store: HealthStore,
+        discovery: DeviceDiscovery,
+        prepared_claims: PreparedClaims,
+        backend: GpuBackend,
         node: NodeView,
-        reporter: EventRecorder,
+        recorder: EventRecorder,
         clock: Clock,
         triggers: Triggers,
     ) -> None:
         self._rules = rules
         self._boot_id = boot_id
-        self._charts = charts
-        self._stock = stock
-        self._ledger = ledger
-        self._gpus = gpus
+        self._health_store = health_store
+        self._discovery = discovery
+        self._prepared_claims = prepared_claims
+        self._backend = backend
         self._node = node
-        self._reporter = reporter
+        self._recorder = recorder
         self._clock = clock
         self._triggers = triggers
         self._closing = NamedLocks()
@@ -155,7 +155,7 @@ class HealthMonitor:
         self._unlocated: dict[Xid, float] = {}
         """The Xids of partitions that are yet to be found on their cards, each with when it is overdue."""
         self._examined: set[str] = set()
-        self._vitals: dict[str, tuple[str | None, HealthReadings]] = {}
+        self._health_readings: dict[str, tuple[str | None, HealthReadings]] = {}
         """By UUID, the last that were taken, and the driver's epoch then."""
         self._fit_since: dict[str, float] = {}
         self._let_go: frozenset[str] = frozenset()
@@ -167,13 +167,15 @@ class HealthMonitor:
 
     def recover(self) -> None:
         """Load the charts before the first survey, which would keep open a card that is due for a reset."""
-        self._charts.load(self._boot_id)
-        self._let_go_of(frozenset(uuid for uuid, it in self._charts.by_uuid.items() if self._rests(uuid, it)))
+        self._health_store.load(self._boot_id)
+        self._let_go_of(
+            frozenset(uuid for uuid, it in self._health_store.by_uuid.items() if self._rests(uuid, it))
+        )
         self._complain(self._rules.warnings)
 
     def listen(self, timeout_seconds: float) -> Sequence[Xid]:
         """Withdraw the cards whose Xids count. Returns those Xids, and the ones that may count."""
-        xids = self._gpus.xids(timeout_seconds)
+        xids = self._backend.xids(timeout_seconds)
         self.heard = self.heard + Counter((xid.uuid, xid.number) for xid in xids)
         for xid in (harmful := [xid for xid in xids if self._counts(xid)]):
             if xid.instance_id is None or xid.number == OFF_THE_BUS:
@@ -190,7 +192,7 @@ class HealthMonitor:
             for xid, overdue_at in self._unlocated.copy().items():
                 if overdue_at <= self._clock.seconds():
                     self._unlocated[xid] = inf
-                    self._charts.presume(xid, self._verdict_on(xid, slices=None))
+                    self._health_store.presume(xid, self._fault_on(xid, slices=None))
 
     def seconds_until_overdue(self) -> float | None:
         first = min(self._unlocated.copy().values(), default=inf)
@@ -199,22 +201,22 @@ class HealthMonitor:
     def is_unexamined(self, uuid: str) -> bool:
         """Return whether the card has been found, and this agent has yet to take its vitals."""
         return uuid not in self._examined and any(
-            it.card.uuid == uuid for it in self._stock.inventory.devices
+            it.gpu.uuid == uuid for it in self._discovery.inventory.devices
         )
 
     def examine(self, uuid: str) -> None:
         """Pass and lift the card's verdicts, and leave it free for a reset if it is due for one."""
         for xid in [xid for xid in self._unlocated.copy() if xid.uuid == uuid]:
             self._conclude(xid, self._slices_hit(xid))
-        inventory = self._stock.inventory
-        if faulty := next((card for _, card in inventory.faulty if card.uuid == uuid), None):
+        inventory = self._discovery.inventory
+        if faulty := next((gpu for _, gpu in inventory.faulty if gpu.uuid == uuid), None):
             if not faulty.is_opening:
-                self._charts.amend(
-                    uuid, lambda chart: with_fault(chart, self._now().verdict(FaultKind.SILENT))
+                self._health_store.amend(
+                    uuid, lambda health: with_fault(health, self._now().fault(FaultKind.SILENT))
                 )
                 self._fit_since.pop(uuid, None)
-            self._keep_closed(uuid, self._rests(uuid, self._charts.of(uuid)))
-        elif any(device.card.uuid == uuid for device in inventory.devices):
+            self._keep_closed(uuid, self._rests(uuid, self._health_store.of(uuid)))
+        elif any(device.gpu.uuid == uuid for device in inventory.devices):
             self._keep_closed(uuid, self._examine(uuid))
             if uuid not in self._examined:
                 self._examined.add(uuid)
@@ -222,56 +224,64 @@ class HealthMonitor:
 
     def seconds_until_examination(self, uuid: str) -> float:
         """A chart alone is no trouble: it also notes an order carried out, or a card that has left."""
-        is_troubled = any(it.uuid == uuid for it in self._stock.inventory.withdrawals)
+        is_troubled = any(it.uuid == uuid for it in self._discovery.inventory.withdrawals)
         return _TROUBLED_EXAMINE_SECONDS if is_troubled else _EXAMINE_SECONDS
 
-    def obey(self) -> None:
-        orders = self._node.orders()
-        for uuid in self._stock.uuids():
-            self._obey(uuid, orders.get(self._stock.name_of(uuid), HealthOverrides()))
+    def apply_overrides(self) -> None:
+        health_overrides = self._node.health_overrides()
+        for uuid in self._discovery.uuids():
+            self._apply_overrides(
+                uuid, health_overrides.get(self._discovery.name_of(uuid), HealthOverrides())
+            )
         unknown = [
-            name for name, it in orders.items() if it.cordon is not None and not self._stock.uuid_of(name)
+            name
+            for name, it in health_overrides.items()
+            if it.cordon is not None and not self._discovery.uuid_of(name)
         ]
-        self._complain([*self._rules.warnings, *map(_no_such_card, unknown if self._stock.uuids() else ())])
+        self._complain(
+            [*self._rules.warnings, *map(_no_such_gpu, unknown if self._discovery.uuids() else ())]
+        )
 
-    def _obey(self, uuid: str, orders: HealthOverrides) -> None:
-        self._charts.amend(uuid, lambda chart: with_overrides(chart, orders))
+    def _apply_overrides(self, uuid: str, health_overrides: HealthOverrides) -> None:
+        self._health_store.amend(uuid, lambda health: with_overrides(health, health_overrides))
 
     def _counts(self, xid: Xid) -> bool:
-        return self._rules.counts(xid.number, self._last_vitals(xid.uuid).needs_reset is not None)
+        return self._rules.counts(xid.number, self._last_health_readings(xid.uuid).needs_reset is not None)
 
     def _conclude(self, xid: Xid, slices: range | None) -> None:
         with self._locating:
             self._condemn(xid, slices)
             if self._unlocated.pop(xid) == inf:
-                self._charts.presume(xid, None)
+                self._health_store.presume(xid, None)
 
     def _condemn(self, xid: Xid, slices: range | None) -> None:
-        verdict = self._verdict_on(xid, slices)
-        self._charts.amend(xid.uuid, lambda chart: with_xid(chart, verdict))
+        fault = self._fault_on(xid, slices)
+        self._health_store.amend(xid.uuid, lambda health: with_xid(health, fault))
 
-    def _verdict_on(self, xid: Xid, slices: range | None) -> HealthFault:
-        worst = self._last_vitals(xid.uuid)
-        return replace(self._now().verdict(FaultKind.XID), xid=xid.number, slices=slices, worst=worst)
+    def _fault_on(self, xid: Xid, slices: range | None) -> HealthFault:
+        worst = self._last_health_readings(xid.uuid)
+        return replace(self._now().fault(FaultKind.XID), xid=xid.number, slices=slices, worst=worst)
 
-    def _last_vitals(self, uuid: str) -> HealthReadings:
+    def _last_health_readings(self, uuid: str) -> HealthReadings:
         """Those of another epoch may be from before a reset, which would then pass for a later one."""
-        epoch, vitals = self._vitals.get(uuid, (None, HealthReadings()))
-        return vitals if epoch == self._epoch() else HealthReadings()
+        epoch, health_readings = self._health_readings.get(uuid, (None, HealthReadings()))
+        return health_readings if epoch == self._epoch() else HealthReadings()
 
     def _slices_hit(self, xid: Xid) -> range | None:
         """Return None, for all of them, unless the card says which."""
         with suppress(GpudraError):
-            partitions = self._gpus.partitions(xid.uuid)
+            partitions = self._backend.partitions(xid.uuid)
             return next((it.placement.span for it in partitions if it.instance_id == xid.instance_id), None)
         return None
 
     def _examine(self, uuid: str) -> bool:
         """Returns whether the card should be let go of."""
-        before = after = self._charts.of(uuid)
+        before = after = self._health_store.of(uuid)
         # To ask a card is to open it, which could spoil an operator's reset.
-        if before.cordon is None and (vitals := self._take_vitals(uuid)):
-            after = with_readings(without_harmless(before, vitals, self._rules), vitals, self._now())
+        if before.cordon is None and (health_readings := self._take_health_readings(uuid)):
+            after = with_readings(
+                without_harmless(before, health_readings, self._rules), health_readings, self._now()
+            )
         if after.is_unfit or before.is_unfit:
             self._fit_since.pop(uuid, None)
         if after.failures and not after.is_unfit:
@@ -280,61 +290,63 @@ class HealthMonitor:
         if uuid in self._let_go and not self._rests(uuid, after):
             self._keep_closed(uuid, False)  # Its Xids must be heard before a pod can have it.
         # After an Xid that has come meanwhile, these vitals prove nothing.
-        self._charts.amend(uuid, lambda chart: after if chart == before else chart)
+        self._health_store.amend(uuid, lambda health: after if health == before else health)
         return self._rests(uuid, after)
 
-    def _take_vitals(self, uuid: str) -> HealthReadings | None:
+    def _take_health_readings(self, uuid: str) -> HealthReadings | None:
         epoch = self._epoch()
         try:
-            vitals = self._gpus.vitals(uuid)
+            health_readings = self._backend.health_readings(uuid)
         except GpudraError:
             self._triggers.fire(Trigger.HARDWARE)  # It is for the survey to say whether the card is lost.
             return None
         if not self._rules.enabled:
-            vitals = replace(vitals, needs_reset=False, remap_failed=False)
-        if not vitals.persistent:
+            health_readings = replace(health_readings, needs_reset=False, remap_failed=False)
+        if not health_readings.persistent:
             # Merely to let go of such a card may turn its counts back, so they say nothing of a reset.
-            vitals = replace(vitals, odometer=None, uncorrected_errors=None)
-        self._vitals[uuid] = epoch, vitals
-        return vitals
+            health_readings = replace(health_readings, energy_counter=None, uncorrected_errors=None)
+        self._health_readings[uuid] = epoch, health_readings
+        return health_readings
 
-    def _rests(self, uuid: str, chart: GpuHealth) -> bool:
+    def _rests(self, uuid: str, health: GpuHealth) -> bool:
         """A cordoned card stays attached while it has a holder's settings, which it might forget."""
-        if any(it.slices is None and it.harm is not FaultKind.SILENT for it in chart.verdicts):
+        if any(it.slices is None and it.fault_kind is not FaultKind.SILENT for it in health.faults):
             return True
-        return chart.cordon is not None and not any(hold.changes for _, hold in self._ledger.holds_on(uuid))
+        return health.cordon is not None and not any(
+            hold.changes for _, hold in self._prepared_claims.holds_on(uuid)
+        )
 
     def _keep_closed(self, uuid: str, closed: bool) -> None:
-        undisturbed = closed and self._charts.of(uuid).cordon is not None
+        undisturbed = closed and self._health_store.of(uuid).cordon is not None
         if (closed, undisturbed) == (uuid in self._let_go, uuid in self._cordoned):
             return
         with self._closing.hold(["all"]):
             self._let_go_of(self._let_go | {uuid} if closed else self._let_go - {uuid})
         if not closed:
-            self._stock.look_at(uuid)
+            self._discovery.look_at(uuid)
             self._triggers.fire(Trigger.HARDWARE)  # The next survey begins a new epoch.
 
     def _let_go_of(self, uuids: frozenset[str]) -> None:
-        cordoned = frozenset(uuid for uuid in uuids if self._charts.of(uuid).cordon is not None)
+        cordoned = frozenset(uuid for uuid in uuids if self._health_store.of(uuid).cordon is not None)
         if (uuids, cordoned) != (self._let_go, self._cordoned):
-            self._gpus.let_go(uuids, undisturbed=cordoned)
+            self._backend.let_go(uuids, undisturbed=cordoned)
             self._let_go, self._cordoned = uuids, cordoned
 
     def _epoch(self) -> str | None:
-        driver = self._stock.inventory.driver
+        driver = self._discovery.inventory.driver
         return driver.epoch if driver else None
 
     def _now(self) -> BootAndDriver:
-        driver = self._stock.inventory.driver
+        driver = self._discovery.inventory.driver
         return BootAndDriver(self._boot_id, driver.version if driver else None)
 
     def _complain(self, problems: Sequence[Problem]) -> None:
         before, self.problems = self.problems, tuple(problems)
-        warn_of_new(self._reporter, problems, before)
+        warn_of_new(self._recorder, problems, before)
         if self.problems != before:
             self._triggers.fire(Trigger.PROBLEMS)
 
 
-def _no_such_card(name: str) -> Problem:
+def _no_such_gpu(name: str) -> Problem:
     cause = f"The Node's annotations cordon {name}, which is not one of its cards"
     return Problem(Code.DEVICE_UNKNOWN, cause, "Use a name that `gpudra status` shows, such as gpu-0")

@@ -62,7 +62,7 @@ def find_fit(
             budget.reserve = 4 * fifth
             return as_written.first_fit()
         # Where the order bears on what is allowed, no other will do.
-        if not any(option.may_refuse or option.ask.admin_access for slot in slots for option in slot):
+        if not any(option.may_refuse or option.subrequest.admin_access for slot in slots for option in slot):
             with suppress(OutOfSteps):
                 budget.reserve = 2 * fifth
                 return _in_any_order(slots, start, budget)
@@ -89,9 +89,9 @@ def _most_demanding_first(slots: Sequence[RequestOptions]) -> list[int]:
     """Return the places of the slots, in an order that follows from what they ask for."""
     ranks = [max(map(_rank, slot)) for slot in slots]
     by_rank = sorted(range(len(slots)), key=ranks.__getitem__)
-    claims = [slots[place][0].demand for place in by_rank]
+    claims = [slots[place][0].claim_spec for place in by_rank]
     # A search fills one claim at a time.
-    return sorted(by_rank, key=lambda place: claims.index(slots[place][0].demand))
+    return sorted(by_rank, key=lambda place: claims.index(slots[place][0].claim_spec))
 
 
 def _rank(option: RequestOption) -> _Rank:
@@ -100,7 +100,7 @@ def _rank(option: RequestOption) -> _Rank:
 
     def size(device: int) -> float:
         cost = catalog.counters.get(device, ()) + option.terms.costs.get(device, ())
-        return sum(amount / max(catalog.supplies.totals[supply], 1) for supply, amount in cost)
+        return sum(amount / max(catalog.consumables.totals[consumable], 1) for consumable, amount in cost)
 
     smallest = min(map(size, option.free), default=0)
     return -smallest, len(option.free) - option.count, -len(option.rules), tuple(sorted(option.free))
@@ -136,7 +136,7 @@ class Allocator:
 
     def allocate(
         self,
-        demands: Sequence[ClaimSpec],
+        claim_specs: Sequence[ClaimSpec],
         classes: Mapping[str, DeviceClass],
         pools: Sequence[Pool],
         usage: AllocatedState,
@@ -155,10 +155,12 @@ class Allocator:
         )
         outcome: Allocation | Unsatisfiable | SearchGivenUp
         try:
-            outcome = self._search(demands, request_options(demands, classes, node, allowance), node, effort)
+            outcome = self._search(
+                claim_specs, request_options(claim_specs, classes, node, allowance), node, effort
+            )
         except SelectorBudgetExceeded as error:
             outcome = SearchGivenUp(
-                refusals.too_costly([demand.claim for demand in demands], error.chain[-1])
+                refusals.too_costly([claim_spec.claim for claim_spec in claim_specs], error.chain[-1])
             )
         if quota and allowance.spent > QUICK_SELECTOR_MICROSECONDS and not isinstance(outcome, Allocation):
             quota.charge(allowance.spent / MOST_SELECTOR_MICROSECONDS)
@@ -166,7 +168,7 @@ class Allocator:
 
     def _search(
         self,
-        demands: Sequence[ClaimSpec],
+        claim_specs: Sequence[ClaimSpec],
         slots: Sequence[RequestOptions],
         node: Occupancy,
         effort: SearchEffort,
@@ -178,11 +180,11 @@ class Allocator:
             budget = SearchBudget(steps, effort.pause)
             with suppress(OutOfSteps):
                 if (fit := find_fit(slots, SearchState(node.left, node.shared), budget)) is not None:
-                    return _placement(fit, len(demands))
-                misfit = Unsatisfiable(tuple(Diagnosis(slots, node, budget).reasons()))
+                    return _placement(fit, len(claim_specs))
+                unsatisfiable = Unsatisfiable(tuple(Diagnosis(slots, node, budget).reasons()))
                 if quota and steps - budget.left > quick:
                     quota.charge((steps - budget.left) / steps)
-                return misfit
+                return unsatisfiable
         if len(self._given_up) >= _FAILURES_KEPT:
             self._given_up.clear()
             self._hard.clear()
@@ -190,7 +192,7 @@ class Allocator:
         self._hard.add(_requests_of(slots))
         if quota:
             quota.charge_given_up(search)
-        return SearchGivenUp(refusals.too_hard([demand.claim for demand in demands], steps))
+        return SearchGivenUp(refusals.too_hard([claim_spec.claim for claim_spec in claim_specs], steps))
 
     def _catalog(self, pools: Sequence[Pool], reverse: bool) -> CandidateDevices:
         key = reverse, tuple([(pool.driver, pool.name) for pool in pools])
@@ -203,41 +205,55 @@ class Allocator:
 
 
 def _requests_of(slots: Sequence[RequestOptions]) -> int:
-    return hash(tuple([(it.ask.selectors, it.ask.count, len(it.rules)) for slot in slots for it in slot]))
+    return hash(
+        tuple(
+            [(it.subrequest.selectors, it.subrequest.count, len(it.rules)) for slot in slots for it in slot]
+        )
+    )
 
 
 def _digest(slots: Sequence[RequestOptions], node: Occupancy) -> bytes:
     """Digest all that a search reads, and no name, so that a fleet of alike nodes costs one search."""
     catalog, numbers = node.catalog, dict[Hashable, int]()
-    supplies = node.left, catalog.supplies.totals, catalog.supplies.kinds, catalog.counters
-    digest = sha256(repr((supplies, sorted(node.shared), sorted(catalog.shareable))).encode())
+    consumables = node.left, catalog.consumables.totals, catalog.consumables.kinds, catalog.counters
+    digest = sha256(repr((consumables, sorted(node.shared), sorted(catalog.shareable))).encode())
     for rule in constraints_in(option.rules for slot in slots for option in slot):
         values = {n: [numbers.setdefault(it, len(numbers)) for it in own] for n, own in rule.values.items()}
         digest.update(repr((rule.rank, rule.constraint.distinct, values)).encode())
     for place, option in ((place, option) for place, slot in enumerate(slots) for option in slot):
         asked = (
             place,
-            option.demand,
-            option.ask.count,
-            option.ask.admin_access,
+            option.claim_spec,
+            option.subrequest.count,
+            option.subrequest.admin_access,
             [r.rank for r in option.rules],
         )
-        found = sorted(option.suited), sorted(option.free), sorted(option.sieve.faults), option.terms.costs
+        found = (
+            sorted(option.suited),
+            sorted(option.free),
+            sorted(option.selector_result.faults),
+            option.terms.costs,
+        )
         digest.update(repr((asked, found)).encode())
     return digest.digest()
 
 
-def _placement(fit: Sequence[RequestChoice], demands: int) -> Allocation:
-    results: list[list[AllocatedDevice]] = [[] for _ in range(demands)]
+def _placement(fit: Sequence[RequestChoice], claim_specs: int) -> Allocation:
+    results: list[list[AllocatedDevice]] = [[] for _ in range(claim_specs)]
     for option, devices, _ in fit:
-        results[option.demand] += (_result(option, device) for device in devices)
+        results[option.claim_spec] += (_result(option, device) for device in devices)
     return Allocation(tuple(map(tuple, results)))
 
 
 def _result(option: RequestOption, device: int) -> AllocatedDevice:
-    ask, share = option.ask, option.terms.shares.get(device)
+    subrequest, share = option.subrequest, option.terms.shares.get(device)
     result = AllocatedDevice(
-        ask.name, *option.catalog.ids[device], ask.admin_access, None, share, ask.tolerations
+        subrequest.name,
+        *option.catalog.ids[device],
+        subrequest.admin_access,
+        None,
+        share,
+        subrequest.tolerations,
     )
     if conditions := option.catalog.conditions.get(device):
         return ConditionalDevice(

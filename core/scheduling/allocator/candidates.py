@@ -77,8 +77,10 @@ class CandidateDevices:
             for number, (_, device) in enumerate(listed)
             if device.binding_conditions
         }
-        self.supplies = Consumables(usable)
-        self.counters = {n: self.supplies.of_counters(*it) for n, it in enumerate(listed) if it[1].counters}
+        self.consumables = Consumables(usable)
+        self.counters = {
+            n: self.consumables.of_counters(*it) for n, it in enumerate(listed) if it[1].counters
+        }
         self.sift = SelectorCache(self._devices, selectors).sift
         self.terms = lru_cache(_TERMS_KEPT)(self._terms)
 
@@ -103,18 +105,18 @@ class CandidateDevices:
         """For each device, the supplies that it may cost."""
         shares = self.terms((), ()).costs
         costs = (self.counters.get(device, ()) + shares.get(device, ()) for device in range(len(self.ids)))
-        return {device: frozenset(supply for supply, _ in cost) for device, cost in enumerate(costs)}
+        return {device: frozenset(consumable for consumable, _ in cost) for device, cost in enumerate(costs)}
 
     @cached_property
     def families(self) -> Mapping[int, tuple[int, ...]]:
         """For each device, all that counters tie it to, itself included: in effect, its card."""
         groups: list[tuple[set[int], set[int]]] = []
         for device, cost in self.counters.items():
-            members, supplies = {device}, {supply for supply, _ in cost}
-            for group in [group for group in groups if not supplies.isdisjoint(group[1])]:
+            members, consumables = {device}, {consumable for consumable, _ in cost}
+            for group in [group for group in groups if not consumables.isdisjoint(group[1])]:
                 groups.remove(group)
-                members, supplies = members | group[0], supplies | group[1]
-            groups.append((members, supplies))
+                members, consumables = members | group[0], consumables | group[1]
+            groups.append((members, consumables))
         families = [tuple(sorted(members)) for members, _ in groups]
         alone: dict[int, tuple[int, ...]] = {device: (device,) for device in range(len(self.ids))}
         return alone | {device: family for family in families for device in family}
@@ -122,12 +124,12 @@ class CandidateDevices:
     @cached_property
     def time_sliced(self) -> Mapping[int, tuple[int, ...]]:
         """The devices of each time-sliced card, under the shareable one or, if that is gone, a replica."""
-        cards: defaultdict[DeviceId, list[int]] = defaultdict(list)
+        gpus: defaultdict[DeviceId, list[int]] = defaultdict(list)
         for number, (driver, pool, name) in enumerate(self.ids):
             sharing = self._devices[number][1].attributes.get("sharing")
             if driver == DRIVER_NAME and sharing == Sharing.TIME_SLICING.value:
-                cards[driver, pool, without_replica(name)].append(number)
-        return {max(card, key=self.shareable.__contains__): tuple(card) for card in cards.values()}
+                gpus[driver, pool, without_replica(name)].append(number)
+        return {max(gpu, key=self.shareable.__contains__): tuple(gpu) for gpu in gpus.values()}
 
     def could_give_when_idle(self, number: int, asked: Amounts) -> bool:
         """A time-sliced card publishes only the shares that the holders of its replicas leave."""
@@ -146,7 +148,9 @@ class CandidateDevices:
                 unable[number] = excess
             elif device.shareable:
                 shares[number] = share_of(device, asked)
-        costs = {number: self.supplies.of_share(self.ids[number], share) for number, share in shares.items()}
+        costs = {
+            number: self.consumables.of_share(self.ids[number], share) for number, share in shares.items()
+        }
         by_name_only = frozenset(
             number
             for number, share in shares.items()
@@ -204,7 +208,7 @@ def _tally(catalog: CandidateDevices, usage: AllocatedState) -> _Tally:
     else:
         numbers = {device_id: number for number, device_id in enumerate(catalog.ids)}
         pools = {device_id[:2]: (usage.added_to(*device_id[:2]), 0) for device_id in numbers}
-        last = _Tally(numbers, pools, frozenset(), frozenset(), catalog.supplies.totals)
+        last = _Tally(numbers, pools, frozenset(), frozenset(), catalog.consumables.totals)
         new = [result for uses in usage.among(catalog.ids).values() for _, result in uses]
     usage.tallies[catalog] = tally = _plus(last, new, catalog) if new else last
     return tally
@@ -217,7 +221,7 @@ def _plus(tally: _Tally, results: Iterable[AllocatedDevice], catalog: CandidateD
     left = tally.left
     if left:
         costs = [catalog.counters.get(number, ()) for number in used - tally.shared - tally.held]
-        costs += (catalog.supplies.of_share(it.id, it.consumed) for _, it in found if it.consumed)
+        costs += (catalog.consumables.of_share(it.id, it.consumed) for _, it in found if it.consumed)
         left = less(left, chain.from_iterable(costs))
     counted = {pool: (added, len(added)) for pool, (added, _) in tally.counted.items()}
     return _Tally(tally.numbers, counted, (tally.shared | used) - held, held, left)
@@ -236,9 +240,9 @@ class Occupancy:
     def holders(self, device: int) -> list[str]:
         return list(dict.fromkeys(claim for claim, _ in self.uses[device]))
 
-    def holders_of_card(self, card: int) -> tuple[str, ...]:
+    def holders_of_gpu(self, gpu: int) -> tuple[str, ...]:
         """Return the claims that have replicas or shares of a time-sliced card."""
-        held = (device for device in self.catalog.time_sliced[card] if device in self.uses)
+        held = (device for device in self.catalog.time_sliced[gpu] if device in self.uses)
         return tuple(dict.fromkeys(claim for device in held for claim in self.holders(device)))
 
     @cached_property
@@ -246,12 +250,12 @@ class Occupancy:
         """By supply, the claims that have some of it."""
         found: defaultdict[int, dict[str, None]] = defaultdict(dict)
         for claims, cost in self._costs():
-            for supply in (supply for supply, amount in cost if amount):
-                found[supply].update(dict.fromkeys(claims))
-        for card in self.catalog.time_sliced:
-            if (shares := self.catalog.supplies.of_capacity(self.catalog.ids[card], SHARES)) is not None:
-                found[shares].update(dict.fromkeys(self.holders_of_card(card)))
-        return {supply: tuple(claims) for supply, claims in found.items()}
+            for consumable in (consumable for consumable, amount in cost if amount):
+                found[consumable].update(dict.fromkeys(claims))
+        for gpu in self.catalog.time_sliced:
+            if (shares := self.catalog.consumables.of_capacity(self.catalog.ids[gpu], SHARES)) is not None:
+                found[shares].update(dict.fromkeys(self.holders_of_gpu(gpu)))
+        return {consumable: tuple(claims) for consumable, claims in found.items()}
 
     def _costs(self) -> Iterator[tuple[list[str], Cost]]:
         catalog = self.catalog
@@ -260,4 +264,4 @@ class Occupancy:
                 yield self.holders(device), catalog.counters[device]
             for claim, result in uses:
                 if result.consumed:
-                    yield [claim], catalog.supplies.of_share(catalog.ids[device], result.consumed)
+                    yield [claim], catalog.consumables.of_share(catalog.ids[device], result.consumed)

@@ -33,10 +33,12 @@ class Consumable(NamedTuple):
 
 class Consumables:
     def __init__(self, pools: Iterable[Pool]) -> None:
-        totals = {supply: value for pool in pools for supply, value in _supplies_of(pool)}
-        self._numbers = {supply: number for number, supply in enumerate(totals)}
+        totals = {consumable: value for pool in pools for consumable, value in _supplies_of(pool)}
+        self._numbers = {consumable: number for number, consumable in enumerate(totals)}
         self.all = tuple(totals)
-        self.kinds: Sequence[ConsumableKind] = [(supply.is_counter, supply.name) for supply in totals]
+        self.kinds: Sequence[ConsumableKind] = [
+            (consumable.is_counter, consumable.name) for consumable in totals
+        ]
         self.totals = tuple(map(_billionths, totals.values()))
 
     def of_counters(self, device_id: DeviceId, device: Device) -> Cost:
@@ -56,13 +58,13 @@ class Consumables:
 
 
 def covers(left: Sequence[int], cost: Cost) -> bool:
-    return all(left[supply] >= amount for supply, amount in cost)
+    return all(left[consumable] >= amount for consumable, amount in cost)
 
 
 def less(left: tuple[int, ...], cost: Iterable[tuple[int, int]]) -> tuple[int, ...]:
     rest = list(left)
-    for supply, amount in cost:
-        rest[supply] -= amount
+    for consumable, amount in cost:
+        rest[consumable] -= amount
     return tuple(rest)
 
 

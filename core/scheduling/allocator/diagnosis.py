@@ -61,29 +61,33 @@ class Diagnosis:
     def _shortage(self, option: RequestOption) -> Shortage:
         """Gives each device one obstacle, the most lasting."""
         self._budget.pause()
-        sieve, terms, ids = option.sieve, option.terms, self._ids
+        selector_result, terms, ids = option.selector_result, option.terms, self._ids
         # A card's device for several shares is nothing to a request that names none, until it has holders.
-        matched = sieve.passed - terms.by_name_only.difference(self._node.uses) or sieve.passed
+        matched = (
+            selector_result.passed - terms.by_name_only.difference(self._node.uses) or selector_result.passed
+        )
         # To a request for several shares, a card's replicas are no devices of their own.
-        cards = self._node.catalog.time_sliced if dict(option.ask.capacity).get(SHARES, 1) > 1 else {}
-        matched -= {n for card in matched.intersection(cards) for n in cards[card] if n != card}
-        crowded = {n for n in matched.intersection(cards, terms.unable) if self._is_only_busy(option, n)}
+        gpus = self._node.catalog.time_sliced if dict(option.subrequest.capacity).get(SHARES, 1) > 1 else {}
+        matched -= {n for gpu in matched.intersection(gpus) for n in gpus[gpu] if n != gpu}
+        crowded = {n for n in matched.intersection(gpus, terms.unable) if self._is_only_busy(option, n)}
         unable = matched.intersection(terms.unable) - crowded
         tainted = matched.intersection(terms.tainted) - unable
         busy = matched - option.free - unable - tainted
-        held = busy & self._node.held - crowded if not option.ask.admin_access else frozenset()
+        held = busy & self._node.held - crowded if not option.subrequest.admin_access else frozenset()
         held |= busy.intersection(terms.by_name_only, self._node.uses)
         unsupported = (busy - held).intersection(self._node.catalog.unsupported)
         by_name_only = (busy - held) & terms.by_name_only
         lacking = busy - held - unsupported - by_name_only
         depleted = tuple(lack for n in sorted(lacking - crowded) for lack in self._depletion(option, n))
-        depleted += tuple(self._lack_of_shares(option, card) for card in sorted(lacking & crowded))
+        depleted += tuple(self._lack_of_shares(option, gpu) for gpu in sorted(lacking & crowded))
         return Shortage(
             option.claim,
-            option.ask.name,
-            option.ask.count,
+            option.subrequest.name,
+            option.subrequest.count,
             len(matched),
-            tuple(RuledOut(*option.selector(place), n, actual) for place, n, actual in sieve.ruled_out),
+            tuple(
+                RuledOut(*option.selector(place), n, actual) for place, n, actual in selector_result.ruled_out
+            ),
             self._held(held) + _blocked(depleted),
             tuple((ids[device], terms.tainted[device]) for device in sorted(tainted)),
             tuple((ids[device], *terms.unable[device]) for device in sorted(unable)),
@@ -92,26 +96,28 @@ class Diagnosis:
             tuple(ids[device] for device in sorted(by_name_only)),
         )
 
-    def _is_only_busy(self, option: RequestOption, card: int) -> bool:
+    def _is_only_busy(self, option: RequestOption, gpu: int) -> bool:
         catalog = self._node.catalog
-        shrunk = card in catalog.shareable or card in self._node.uses
-        return shrunk and catalog.could_give_when_idle(card, option.ask.capacity)
+        shrunk = gpu in catalog.shareable or gpu in self._node.uses
+        return shrunk and catalog.could_give_when_idle(gpu, option.subrequest.capacity)
 
-    def _lack_of_shares(self, option: RequestOption, card: int) -> DepletedDevice:
-        node, supply = self._node, Consumable(*self._ids[card], False, SHARES)
-        number = node.catalog.supplies.of_capacity(self._ids[card], SHARES)
+    def _lack_of_shares(self, option: RequestOption, gpu: int) -> DepletedDevice:
+        node, consumable = self._node, Consumable(*self._ids[gpu], False, SHARES)
+        number = node.catalog.consumables.of_capacity(self._ids[gpu], SHARES)
         left = Fraction(0 if number is None else max(node.left[number], 0), NANO)
-        wanted = dict(option.ask.capacity)[SHARES]
-        return DepletedDevice(self._ids[card], supply, wanted, left, node.holders_of_card(card))
+        wanted = dict(option.subrequest.capacity)[SHARES]
+        return DepletedDevice(self._ids[gpu], consumable, wanted, left, node.holders_of_gpu(gpu))
 
     def _depletion(self, option: RequestOption, device: int) -> Iterator[DepletedDevice]:
         node = self._node
         counters = () if device in node.shared else node.catalog.counters.get(device, ())
         lacking = [(s, n) for s, n in option.terms.costs.get(device, ()) + counters if node.left[s] < n]
-        for supply, amount in lacking[:1]:
-            amounts = Fraction(amount, NANO), Fraction(max(node.left[supply], 0), NANO)
-            takers = self._takers(supply for supply, _ in lacking)
-            yield DepletedDevice(self._ids[device], node.catalog.supplies.all[supply], *amounts, takers)
+        for consumable, amount in lacking[:1]:
+            amounts = Fraction(amount, NANO), Fraction(max(node.left[consumable], 0), NANO)
+            takers = self._takers(consumable for consumable, _ in lacking)
+            yield DepletedDevice(
+                self._ids[device], node.catalog.consumables.all[consumable], *amounts, takers
+            )
 
     def _crowding(self) -> Sequence[Reason]:
         loose = _keeping(self._slots, ())
@@ -120,7 +126,9 @@ class Diagnosis:
 
     def _contention(self, slots: Sequence[RequestOptions]) -> Contention:
         needs = [need_of(slot, self._start) for slot in _keeping(slots, ())]
-        missed = [(it, n) for slot in slots for it in slot for n in sorted(it.sieve.passed - it.free)]
+        missed = [
+            (it, n) for slot in slots for it in slot for n in sorted(it.selector_result.passed - it.free)
+        ]
         uses = self._node.uses
         depleted = (lack for option, n in missed if n not in uses for lack in self._depletion(option, n))
         return Contention(
@@ -146,20 +154,24 @@ class Diagnosis:
         for option in (option for slot in loose for option in slot):
             for device in option.free:
                 wanted.update(dict(catalog.counters.get(device, ()) + option.terms.costs.get(device, ())))
-        scarce = [supply for supply, amount in wanted.items() if amount > left[supply]]
-        plenty = self._start._replace(left=tuple(wanted[supply] for supply in range(len(left))))
+        scarce = [consumable for consumable, amount in wanted.items() if amount > left[consumable]]
+        plenty = self._start._replace(left=tuple(wanted[consumable] for consumable in range(len(left))))
         if not scarce or self._surely_fails(loose, plenty):
             return []
         kinds = overdrawn([need_of(slot, self._start) for slot in loose], left, catalog)
-        scarce = [supply for supply in scarce if catalog.supplies.kinds[supply] in kinds] or scarce
-        names = sorted({catalog.supplies.all[supply].name for supply in scarce})
+        scarce = [
+            consumable for consumable in scarce if catalog.consumables.kinds[consumable] in kinds
+        ] or scarce
+        names = sorted({catalog.consumables.all[consumable].name for consumable in scarce})
         return [CapacityExceeded(_names(loose), tuple(names), self._takers(scarce))]
 
     def _held(self, devices: Iterable[int]) -> tuple[tuple[DeviceId, str], ...]:
         return tuple([(self._ids[n], claim) for n in sorted(devices) for claim in self._node.holders(n)])
 
-    def _takers(self, supplies: Iterable[int]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(claim for each in supplies for claim in self._node.takers.get(each, ())))
+    def _takers(self, consumables: Iterable[int]) -> tuple[str, ...]:
+        return tuple(
+            dict.fromkeys(claim for each in consumables for claim in self._node.takers.get(each, ()))
+        )
 
     def _surely_fails(self, slots: Sequence[RequestOptions], start: SearchState) -> bool:
         try:
@@ -177,7 +189,7 @@ def _blocked(depleted: Iterable[DepletedDevice]) -> tuple[tuple[DeviceId, str], 
 
 
 def _names(slots: Sequence[RequestOptions]) -> tuple[tuple[str, str], ...]:
-    return tuple((slot[0].claim, slot[0].ask.name.partition("/")[0]) for slot in slots)
+    return tuple((slot[0].claim, slot[0].subrequest.name.partition("/")[0]) for slot in slots)
 
 
 def _keeping(slots: Sequence[RequestOptions], rules: Collection[BoundConstraint]) -> list[RequestOptions]:

@@ -31,13 +31,13 @@ class BoundConstraint:
 
 @dataclass(frozen=True, eq=False)
 class RequestOption:
-    demand: int
+    claim_spec: int
     """The place of its claim among the pod's."""
     claim: str
-    ask: SubRequest
+    subrequest: SubRequest
     device_class: DeviceClass
     catalog: CandidateDevices
-    sieve: SelectorResult
+    selector_result: SelectorResult
     terms: DeviceEligibility
     suited: frozenset[int]
     """The devices that match and have the capacity, which is what `All` means."""
@@ -47,7 +47,7 @@ class RequestOption:
 
     @property
     def count(self) -> int:
-        return self.ask.count or max(len(self.suited), 1)  # All of nothing is not enough.
+        return self.subrequest.count or max(len(self.suited), 1)  # All of nothing is not enough.
 
     @cached_property
     def least_cost(self) -> Counter[ConsumableKind]:
@@ -55,28 +55,28 @@ class RequestOption:
         catalog, costs = self.catalog, set()
         for device in self.free:
             cost = self.terms.costs.get(device, catalog.counters.get(device, ()))
-            costs.add(tuple((catalog.supplies.kinds[supply], amount) for supply, amount in cost))
+            costs.add(tuple((catalog.consumables.kinds[consumable], amount) for consumable, amount in cost))
         return reduce(and_, [Counter(dict(cost)) for cost in costs] or [Counter()])
 
     @property
     def all_under_rules(self) -> bool:
-        return self.ask.count is None and bool(self.rules)
+        return self.subrequest.count is None and bool(self.rules)
 
     @property
     def may_refuse(self) -> bool:
         """Whether trying it can end in a Refusal, which no shortcut may then skip."""
-        return self.all_under_rules or not self.free.isdisjoint(self.sieve.faults)
+        return self.all_under_rules or not self.free.isdisjoint(self.selector_result.faults)
 
     def selector(self, place: int) -> tuple[str, str | None]:
         """The expression at this place in the sieve's chain, and its class, unless it is the ask's own."""
         inherited = self.device_class.selectors
         if place < len(inherited):
             return inherited[place], self.device_class.name
-        return self.ask.selectors[place - len(inherited)], None
+        return self.subrequest.selectors[place - len(inherited)], None
 
     def fault(self, device: int) -> Refusal:
-        place, problem = self.sieve.faults[device]
-        return refusals.bad_selector(self.claim, self.ask, *self.selector(place), problem)
+        place, problem = self.selector_result.faults[device]
+        return refusals.bad_selector(self.claim, self.subrequest, *self.selector(place), problem)
 
 
 RequestOptions = tuple[RequestOption, ...]
@@ -84,7 +84,7 @@ RequestOptions = tuple[RequestOption, ...]
 
 
 def request_options(
-    demands: Sequence[ClaimSpec],
+    claim_specs: Sequence[ClaimSpec],
     classes: Mapping[str, DeviceClass],
     node: Occupancy,
     allowance: SelectorBudget,
@@ -92,35 +92,43 @@ def request_options(
     """Raises OutOfTime, and Refusal for what the scheduler refuses before it starts to search."""
     catalog = node.catalog
 
-    def option(number: int, claim: str, ask: SubRequest, rules: list[BoundConstraint]) -> RequestOption:
-        if not (device_class := classes.get(ask.device_class)):
-            raise refusals.class_not_found(claim, ask, classes)
+    def option(
+        number: int, claim: str, subrequest: SubRequest, rules: list[BoundConstraint]
+    ) -> RequestOption:
+        if not (device_class := classes.get(subrequest.device_class)):
+            raise refusals.class_not_found(claim, subrequest, classes)
         if device_class.unsupported:
             raise refusals.unsupported(f"The DeviceClass {device_class.name}", device_class.unsupported)
         allowance.pause()
-        sieve = catalog.sift(device_class.selectors + ask.selectors, allowance)
-        terms = catalog.terms(ask.capacity, ask.tolerations)
-        suited, free = _candidates(sieve, terms, node)
-        if not ask.admin_access:
+        selector_result = catalog.sift(device_class.selectors + subrequest.selectors, allowance)
+        terms = catalog.terms(subrequest.capacity, subrequest.tolerations)
+        suited, free = _candidates(selector_result, terms, node)
+        if not subrequest.admin_access:
             free -= node.held
-        binding = tuple(rule for rule in rules if rule.constraint.covers(ask))
-        return RequestOption(number, claim, ask, device_class, catalog, sieve, terms, suited, free, binding)
+        binding = tuple(rule for rule in rules if rule.constraint.covers(subrequest))
+        return RequestOption(
+            number, claim, subrequest, device_class, catalog, selector_result, terms, suited, free, binding
+        )
 
     slots: list[RequestOptions] = []
-    for number, demand in enumerate(demands):
-        if demand.unsupported:
-            raise refusals.unsupported(name_claim(demand.claim), demand.unsupported)
-        if demand.fault:
-            raise refusal(demand.fault)
+    for number, claim_spec in enumerate(claim_specs):
+        if claim_spec.unsupported:
+            raise refusals.unsupported(name_claim(claim_spec.claim), claim_spec.unsupported)
+        if claim_spec.fault:
+            raise refusal(claim_spec.fault)
         rules = [
-            BoundConstraint((number, place), demand.claim, constraint, catalog.values(constraint.attribute))
-            for place, constraint in enumerate(demand.constraints)
+            BoundConstraint(
+                (number, place), claim_spec.claim, constraint, catalog.values(constraint.attribute)
+            )
+            for place, constraint in enumerate(claim_spec.constraints)
         ]
         own = [
-            tuple([option(number, demand.claim, ask, rules) for ask in request.alternatives])
-            for request in demand.requests
+            tuple(
+                [option(number, claim_spec.claim, subrequest, rules) for subrequest in request.alternatives]
+            )
+            for request in claim_spec.requests
         ]
-        _vet(demand.claim, own)
+        _vet(claim_spec.claim, own)
         slots += own
     return slots
 
@@ -131,27 +139,31 @@ def constraints_in(groups: Iterable[Iterable[BoundConstraint]]) -> list[BoundCon
 
 
 def _candidates(
-    sieve: SelectorResult, terms: DeviceEligibility, node: Occupancy
+    selector_result: SelectorResult, terms: DeviceEligibility, node: Occupancy
 ) -> tuple[frozenset[int], frozenset[int]]:
     """The devices that suit, and those of them that only a holder could keep from the ask."""
     counters = node.catalog.counters
-    full = [d for d in sieve.passed.intersection(terms.costs) if not covers(node.left, terms.costs[d])]
-    suited = sieve.passed.difference(terms.unable, full)
+    full = [
+        d for d in selector_result.passed.intersection(terms.costs) if not covers(node.left, terms.costs[d])
+    ]
+    suited = selector_result.passed.difference(terms.unable, full)
     blocked = [d for d in suited.intersection(counters) - node.shared if not covers(node.left, counters[d])]
     # A selector fails before anything else is looked at.
-    free = suited.difference(terms.tainted, blocked).union(sieve.faults)
+    free = suited.difference(terms.tainted, blocked).union(selector_result.faults)
     return suited, free.difference(node.catalog.unsupported)
 
 
 def _vet(claim: str, slots: list[RequestOptions]) -> None:
     fewest, by_all = 0, False
     for slot in slots:
-        for option in (option for option in slot if option.ask.count is None):
+        for option in (option for option in slot if option.subrequest.count is None):
             if option.catalog.unusable:
-                raise refusals.all_of_unusable_pool(claim, option.ask, option.catalog.unusable[0])
-            if option.sieve.faults:
-                raise option.fault(min(option.sieve.faults))
-        count, is_all = min((it.ask.count or len(it.suited), it.ask.count is None) for it in slot)
+                raise refusals.all_of_unusable_pool(claim, option.subrequest, option.catalog.unusable[0])
+            if option.selector_result.faults:
+                raise option.fault(min(option.selector_result.faults))
+        count, is_all = min(
+            (it.subrequest.count or len(it.suited), it.subrequest.count is None) for it in slot
+        )
         fewest, by_all = fewest + count, by_all or (is_all and count > 0)
     if fewest > MOST_DEVICES:
         raise refusals.too_many_devices(claim, fewest, by_all)
@@ -170,7 +182,7 @@ class SearchState(NamedTuple):
     shared: frozenset[int]
     """The shareable devices that anyone has a share of. Their counters are paid for."""
     taken: frozenset[int] = frozenset()
-    demand: int = 0
+    claim_spec: int = 0
     """The claim being filled. The fields below are about it alone."""
     results: int = 0
     own: frozenset[int] = frozenset()
@@ -179,13 +191,13 @@ class SearchState(NamedTuple):
 
     def facing(self, option: RequestOption) -> "SearchState":
         """The state as this option sees it: a new claim starts with no devices and no values."""
-        if option.demand == self.demand:
+        if option.claim_spec == self.claim_spec:
             return self
-        return SearchState(self.left, self.shared, self.taken, option.demand)
+        return SearchState(self.left, self.shared, self.taken, option.claim_spec)
 
     def unused(self, option: RequestOption) -> frozenset[int]:
         # As in the scheduler, a device picked for admin access is closed to the pod's later ordinary asks.
-        return option.free - (self.own if option.ask.admin_access else self.taken)
+        return option.free - (self.own if option.subrequest.admin_access else self.taken)
 
     def has_counters(self, option: RequestOption, device: int) -> bool:
         return covers(self.left, self._counters(option, device))
@@ -218,7 +230,7 @@ class SearchState(NamedTuple):
             shared |= {device}
         else:
             taken, own = taken | {device}, own | {device}
-        return SearchState(left, shared, taken, self.demand, self.results + 1, own, seen)
+        return SearchState(left, shared, taken, self.claim_spec, self.results + 1, own, seen)
 
     def _counters(self, option: RequestOption, device: int) -> Cost:
         return () if device in self.shared else option.catalog.counters.get(device, ())

@@ -23,18 +23,20 @@ Layout = tuple[tuple[int, int], ...]
 """Devices by their place on the card, each with the kind that it goes to."""
 Layouts = dict[Counts, Layout]
 
-_MOST_CARDS = 256  # Each is a level of recursion.
+_MOST_GPUS = 256  # Each is a level of recursion.
 _MOST_PACKINGS = 16  # One is needed for each way to give every constraint a value.
 
 
 def can_pack(options: Sequence[RequestOption]) -> bool:
     catalog = options[0].catalog
-    totals = (sum(it.count for it in options if it.demand == claim) for claim in {o.demand for o in options})
+    totals = (
+        sum(it.count for it in options if it.claim_spec == claim) for claim in {o.claim_spec for o in options}
+    )
     rules = constraints_in(option.rules for option in options)
     return (
-        all(it.ask.count and it.free.isdisjoint(catalog.shareable) for it in options)
+        all(it.subrequest.count and it.free.isdisjoint(catalog.shareable) for it in options)
         and max(totals) <= MOST_DEVICES
-        and len({catalog.families[device] for it in options for device in it.free}) <= _MOST_CARDS
+        and len({catalog.families[device] for it in options for device in it.free}) <= _MOST_GPUS
         and not any(rule.constraint.distinct for rule in rules)
         and prod(len(_matching_groups(rule, options)) for rule in rules) <= _MOST_PACKINGS
     )
@@ -78,72 +80,72 @@ class _Packing:
         self._catalog = options[0].catalog
         self._kinds = sorted({option.free for option in options}, key=sorted)
         self._wanted = tuple(sum(it.count for it in options if it.free == kind) for kind in self._kinds)
-        self._cards = sorted({self._catalog.families[device] for kind in self._kinds for device in kind})
+        self._gpus = sorted({self._catalog.families[device] for kind in self._kinds for device in kind})
         self._by_shape: dict[Hashable, Layouts] = {}
         self._dead_ends: set[tuple[int, Counts]] = set()
 
     def fit(self) -> list[RequestChoice] | None:
         """Return one choice for each option, or None if there is no fit. Raises OutOfSteps."""
-        layouts = [self._layouts_of(card) for card in self._cards]
+        layouts = [self._layouts_of(gpu) for gpu in self._gpus]
         chosen = self._fill(0, self._wanted, layouts, self._bounds(layouts))
         if chosen is None:
             return None
         given: dict[frozenset[int], list[int]] = {kind: [] for kind in self._kinds}
-        for card, layout in zip(self._cards, chosen, strict=False):
+        for gpu, layout in zip(self._gpus, chosen, strict=False):
             for place, kind in layout:
-                given[self._kinds[kind]].append(card[place])
+                given[self._kinds[kind]].append(gpu[place])
         return [
             RequestChoice(it, tuple(sorted(given[it.free].pop(0) for _ in range(it.count))), self._start)
             for it in self._options
         ]
 
     def _fill(
-        self, card: int, wanted: Counts, layouts: Sequence[Layouts], bounds: dict[Counts, list[int]]
+        self, gpu: int, wanted: Counts, layouts: Sequence[Layouts], bounds: dict[Counts, list[int]]
     ) -> list[Layout] | None:
         if not any(wanted):
             return []
-        if card == len(layouts) or (card, wanted) in self._dead_ends:
+        if gpu == len(layouts) or (gpu, wanted) in self._dead_ends:
             return None
         rests = {
             tuple(max(n - m, 0) for n, m in zip(wanted, counts, strict=True)): layout
-            for counts, layout in layouts[card].items()
+            for counts, layout in layouts[gpu].items()
         }
-        self._budget.spend(len(layouts[card]) + len(rests) * len(bounds) // 4)
-        loads = {rest: _loads(rest, bounds, card + 1) for rest in rests}
+        self._budget.spend(len(layouts[gpu]) + len(rests) * len(bounds) // 4)
+        loads = {rest: _loads(rest, bounds, gpu + 1) for rest in rests}
         # What leaves the other cards least strained is tried first.
         for rest in sorted((rest for rest in rests if loads[rest][0] <= 1), key=loads.__getitem__):
-            if (others := self._fill(card + 1, rest, layouts, bounds)) is not None:
+            if (others := self._fill(gpu + 1, rest, layouts, bounds)) is not None:
                 return [rests[rest], *others]
-        self._dead_ends.add((card, wanted))
+        self._dead_ends.add((gpu, wanted))
         return None
 
     def _bounds(self, layouts: Sequence[Layouts]) -> dict[Counts, list[int]]:
         """For some ways to weigh the kinds, return the most that the cards from each one on can give."""
         costs = [next(it.least_cost for it in self._options if it.free == kind) for kind in self._kinds]
         places = range(len(costs))
-        weighings = {tuple(cost[supply] for cost in costs) for each in costs for supply in each}
+        weighings = {tuple(cost[consumable] for cost in costs) for each in costs for consumable in each}
         weighings |= {tuple(int(place == kind) for place in places) for kind in places} | {(1,) * len(costs)}
         bounds = {}
         for weights in sorted(weighings):
             self._budget.spend(sum(map(len, layouts)) // 4)
-            most = [max(_weigh(counts, weights) for counts in card) for card in layouts]
+            most = [max(_weigh(counts, weights) for counts in gpu) for gpu in layouts]
             bounds[weights] = [*accumulate(reversed(most), initial=0)][::-1]
         return bounds
 
-    def _layouts_of(self, card: Sequence[int]) -> Layouts:
+    def _layouts_of(self, gpu: Sequence[int]) -> Layouts:
         """Alike cards are worked out once. Their supplies are numbered as they come up."""
-        supplies: dict[int, int] = {}
+        consumables: dict[int, int] = {}
         devices = tuple(
             (
                 tuple(number for number, kind in enumerate(self._kinds) if device in kind),
                 tuple(
-                    (supplies.setdefault(supply, len(supplies)), amount)
-                    for supply, amount in self._catalog.counters.get(device, ())
+                    (consumables.setdefault(consumable, len(consumables)), amount)
+                    for consumable, amount in self._catalog.counters.get(device, ())
                 ),
             )
-            for device in card
+            for device in gpu
         )
-        left = tuple(self._start.left[supply] for supply in supplies)
+        left = tuple(self._start.left[consumable] for consumable in consumables)
         if (devices, left) not in self._by_shape:
             self._by_shape[devices, left] = self._fullest(devices, left)
         return self._by_shape[devices, left]
@@ -171,7 +173,7 @@ def _weigh(counts: Counts, weights: Counts) -> int:
     return sum(map(mul, counts, weights))
 
 
-def _loads(wanted: Counts, bounds: dict[Counts, list[int]], card: int) -> list[float]:
+def _loads(wanted: Counts, bounds: dict[Counts, list[int]], gpu: int) -> list[float]:
     """Return what is wanted as a part of each bound, the highest first. Above 1 it cannot be had."""
-    pairs = ((_weigh(wanted, weights), most[card]) for weights, most in bounds.items())
+    pairs = ((_weigh(wanted, weights), most[gpu]) for weights, most in bounds.items())
     return sorted((2 if weight > most else weight / (most or 1) for weight, most in pairs), reverse=True)

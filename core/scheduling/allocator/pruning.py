@@ -29,36 +29,41 @@ class MinimumNeed(NamedTuple):
     wanted: int
     among: frozenset[Hashable]
     rules: frozenset[BoundConstraint]
-    demand: int
+    claim_spec: int
     admin_access: bool
     cost: Counter[ConsumableKind]
     """Of each device."""
 
 
-def need_of(slot: RequestOptions, picks: SearchState) -> MinimumNeed:
-    offers = {option: picks.facing(option).open_to(option) for option in slot}
+def need_of(slot: RequestOptions, search_state: SearchState) -> MinimumNeed:
+    offers = {option: search_state.facing(option).open_to(option) for option in slot}
     viable = [option for option in slot if len(offers[option]) >= option.count] or slot
     return MinimumNeed(
         min(option.count for option in viable),
         frozenset().union(*(offers[option] for option in viable)),
         frozenset(viable[0].rules).intersection(*(option.rules for option in viable)),
-        slot[0].demand,
-        any(option.ask.admin_access for option in viable),
+        slot[0].claim_spec,
+        any(option.subrequest.admin_access for option in viable),
         reduce(and_, (option.least_cost for option in viable)),
     )
 
 
 def rest_of(option: RequestOption, wanted: int, among: frozenset[int]) -> MinimumNeed:
     rules = frozenset(option.rules)
-    return MinimumNeed(wanted, among, rules, option.demand, option.ask.admin_access, option.least_cost)
+    return MinimumNeed(
+        wanted, among, rules, option.claim_spec, option.subrequest.admin_access, option.least_cost
+    )
 
 
 def is_hopeless(
-    needs: Sequence[MinimumNeed], picks: SearchState, catalog: CandidateDevices, spend: Callable[[int], None]
+    needs: Sequence[MinimumNeed],
+    search_state: SearchState,
+    catalog: CandidateDevices,
+    spend: Callable[[int], None],
 ) -> bool:
     def short(group: Sequence[MinimumNeed]) -> bool:
-        spend(sum(need.wanted + (len(need.among) if picks.left else 0) for need in group))
-        return bool(crowd(group, catalog.shareable) or overdrawn(group, picks.left, catalog))
+        spend(sum(need.wanted + (len(need.among) if search_state.left else 0) for need in group))
+        return bool(crowd(group, catalog.shareable) or overdrawn(group, search_state.left, catalog))
 
     def breaks(rule: BoundConstraint) -> bool:
         spend(len(rule.values))
@@ -68,7 +73,7 @@ def is_hopeless(
             return bool(crowd([_as_values(need, rule) for need in bound], frozenset()))
         roomy = (g for g in _groups(rule) if all(len(need.among & g) >= need.wanted for need in bound))
         # Alone, the bound needs cannot count on the supplies that only the others reach.
-        parties = [bound, needs] if picks.left and len(bound) < len(needs) else [needs]
+        parties = [bound, needs] if search_state.left and len(bound) < len(needs) else [needs]
         return all(any(short(_within(group, party, rule)) for party in parties) for group in roomy)
 
     return short(needs) or any(map(breaks, constraints_in(need.rules for need in needs)))
@@ -83,8 +88,8 @@ def overdrawn(
     for need in (need for need in needs if need.cost):
         wanted.update({kind: amount * need.wanted for kind, amount in need.cost.items()})
         within_reach.update(*(catalog.draws_on[device] for device in need.among))
-    for supply in within_reach:
-        wanted[catalog.supplies.kinds[supply]] -= max(left[supply], 0)
+    for consumable in within_reach:
+        wanted[catalog.consumables.kinds[consumable]] -= max(left[consumable], 0)
     return set(+wanted)
 
 
@@ -94,8 +99,8 @@ def crowd(needs: Sequence[MinimumNeed], shareable: frozenset[int]) -> list[int]:
         needs = [_exclusive_part(need, shareable) for need in needs]
     rivals = [[place for place, need in enumerate(needs) if not need.admin_access]]
     # Admin access competes only within its own claim.
-    for demand in sorted({need.demand for need in needs if need.admin_access}):
-        rivals.append([place for place, need in enumerate(needs) if need.demand == demand])
+    for claim_spec in sorted({need.claim_spec for need in needs if need.admin_access}):
+        rivals.append([place for place, need in enumerate(needs) if need.claim_spec == claim_spec])
     return next((found for places in rivals if (found := _unmatched(needs, places))), [])
 
 
@@ -151,7 +156,7 @@ Family = tuple[int, ...]
 class _Build(NamedTuple):
     shape: int
     """Equal for families that no option can tell apart while they are idle."""
-    supplies: tuple[int, ...]
+    consumables: tuple[int, ...]
     values: tuple[tuple[BoundConstraint, Hashable], ...]
     """Those that no other family has, such as the card's UUID."""
 
@@ -167,22 +172,27 @@ class DeviceSymmetry:
                 for value in values:
                     self._homes[rule, value].add(device)
 
-    def likeness(self, picks: SearchState, chosen: Sequence[int]) -> Callable[[int], Hashable]:
+    def likeness(self, search_state: SearchState, chosen: Sequence[int]) -> Callable[[int], Hashable]:
         """Equal for twins, once the request at hand has these devices."""
         families = self._options[0].catalog.families
-        marks = picks.taken, picks.shared, picks.own, frozenset(chosen)
+        marks = search_state.taken, search_state.shared, search_state.own, frozenset(chosen)
 
         @cache
         def state(family: Family) -> Hashable:
-            shape, supplies, values = self._builds.get(family) or self._build(family)
+            shape, consumables, values = self._builds.get(family) or self._build(family)
             marked = (frozenset(map(family.index, mark.intersection(family))) for mark in marks)
-            return shape, *marked, *(picks.left[s] for s in supplies), *(v in picks.seen for v in values)
+            return (
+                shape,
+                *marked,
+                *(search_state.left[s] for s in consumables),
+                *(v in search_state.seen for v in values),
+            )
 
         return lambda device: (state(families[device]), families[device].index(device))
 
     def _build(self, family: Family) -> _Build:
         """Numbers the family's own supplies and values as they come up, since their names do not matter."""
-        supplies: dict[int, int] = {}
+        consumables: dict[int, int] = {}
         values: dict[tuple[BoundConstraint, Hashable], int] = {}
         members = frozenset(family)
 
@@ -199,12 +209,12 @@ class DeviceSymmetry:
                 return device  # Order decides whether it first meets a device in use or a broken constraint.
             costs = option.catalog.counters.get(device, ()), option.terms.costs.get(device, ())
             return (
-                device in option.sieve.faults,
+                device in option.selector_result.faults,
                 device in option.catalog.shareable,
-                *(tuple((supplies.setdefault(s, len(supplies)), n) for s, n in cost) for cost in costs),
+                *(tuple((consumables.setdefault(s, len(consumables)), n) for s, n in cost) for cost in costs),
                 *(value(rule, device) for rule in option.rules),
             )
 
         views = tuple(view(option, device) for device in family for option in self._options)
         shape = self._shapes.setdefault(views, len(self._shapes))
-        return self._builds.setdefault(family, _Build(shape, tuple(supplies), tuple(values)))
+        return self._builds.setdefault(family, _Build(shape, tuple(consumables), tuple(values)))

@@ -109,7 +109,7 @@ class CapacityExceeded:
     """There are enough devices, but the capacities or counters behind them do not stretch to all at once."""
 
     requests: tuple[tuple[str, str], ...]
-    supplies: tuple[str, ...]
+    consumables: tuple[str, ...]
     """By name. At least one of them runs out, whichever devices are chosen."""
     takers: tuple[str, ...]
 
@@ -119,8 +119,8 @@ class CapacityExceeded:
 
     def cause_with(self, aliases: RequestAliases) -> str:
         lack = "there is no room on the cards"
-        if len(self.supplies) <= _MOST_TOLD:
-            lack = f"there is not enough left of {listed(self.supplies)}"
+        if len(self.consumables) <= _MOST_TOLD:
+            lack = f"there is not enough left of {listed(self.consumables)}"
         return Phrase(f"{lack} for all the devices of ", name_requests(self.requests, aliases), " at once")
 
     @property

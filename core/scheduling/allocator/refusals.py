@@ -21,7 +21,7 @@ from core.scheduling.allocator.shortage import (
 _MOST_CLASSES_TOLD = 7
 
 
-def class_not_found(claim: str, ask: SubRequest, classes: Iterable[str]) -> Refusal:
+def class_not_found(claim: str, subrequest: SubRequest, classes: Iterable[str]) -> Refusal:
     # The chart has a class for each MIG profile, and the general ones have the shortest names.
     names = sorted(classes, key=lambda name: (len(name), name))
     known = ", ".join(sorted(names[:_MOST_CLASSES_TOLD]))
@@ -31,8 +31,8 @@ def class_not_found(claim: str, ask: SubRequest, classes: Iterable[str]) -> Refu
         Code.DEVICE_CLASS_NOT_FOUND,
         Phrase(
             "Request ",
-            name_request(claim, ask.name),
-            f" names the DeviceClass {ask.device_class}, which does not exist",
+            name_request(claim, subrequest.name),
+            f" names the DeviceClass {subrequest.device_class}, which does not exist",
         ),
         f"Create it, or use one of {known}" if known else "Create it; the cluster has no DeviceClass yet",
     )
@@ -47,13 +47,13 @@ def unsupported(owner: str, fields: Sequence[str]) -> Refusal:
 
 
 def bad_selector(
-    claim: str, ask: SubRequest, expression: str, device_class: str | None, error: Problem
+    claim: str, subrequest: SubRequest, expression: str, device_class: str | None, error: Problem
 ) -> Refusal:
     return Refusal(
         error.code,
         Phrase(
             "For request ",
-            name_request(claim, ask.name),
+            name_request(claim, subrequest.name),
             f", {name_selector(expression, device_class)} failed: {clause(error.cause)}",
         ),
         error.remedy,
@@ -79,12 +79,12 @@ def too_many_devices(claim: str, wanted: int, by_all: bool) -> Refusal:
     )
 
 
-def all_breaks_constraint(claim: str, ask: SubRequest, constraint: DeviceConstraint) -> Refusal:
+def all_breaks_constraint(claim: str, subrequest: SubRequest, constraint: DeviceConstraint) -> Refusal:
     return Refusal(
         Code.NO_DEVICES_FIT,
         Phrase(
             "Request ",
-            name_request(claim, ask.name),
+            name_request(claim, subrequest.name),
             " asks for all matching devices, "
             f"and they break the claim's constraint on {constraint.attribute}",
         ),
@@ -92,12 +92,12 @@ def all_breaks_constraint(claim: str, ask: SubRequest, constraint: DeviceConstra
     )
 
 
-def all_of_unusable_pool(claim: str, ask: SubRequest, pool: UnusablePool) -> Refusal:
+def all_of_unusable_pool(claim: str, subrequest: SubRequest, pool: UnusablePool) -> Refusal:
     return Refusal(
         Code.NO_DEVICES_FIT,
         Phrase(
             "Request ",
-            name_request(claim, ask.name),
+            name_request(claim, subrequest.name),
             f" asks for all matching devices, but the pool {pool.pool} of {pool.driver} {pool.flaw}",
         ),
         sentence(pool.remedy),

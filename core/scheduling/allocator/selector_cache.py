@@ -74,17 +74,17 @@ class SelectorCache:
 
     def sift(self, chain: SelectorChain, allowance: SelectorBudget) -> SelectorResult:
         """Builds on the chain's beginning, which is a class that many requests share. Raises OutOfTime."""
-        sieve = self._everything
+        selector_result = self._everything
         for beginning in (chain[: place + 1] for place in range(len(chain))):
             if known := self._known.get(beginning):
                 allowance.charge(beginning, known[1])
             else:
-                known = self._narrow(sieve, beginning, allowance)
+                known = self._narrow(selector_result, beginning, allowance)
                 if len(self._known) >= _SIEVES_KEPT:
                     self._known.clear()
                 self._known[beginning] = known
-            sieve = known[0]
-        return sieve
+            selector_result = known[0]
+        return selector_result
 
     def _narrow(
         self, before: SelectorResult, chain: SelectorChain, allowance: SelectorBudget

@@ -176,16 +176,16 @@ class DepletedDevice:
     """A device that nobody holds whole, but that lacks some capacity or counter."""
 
     device: DeviceId
-    supply: Consumable
+    consumable: Consumable
     wanted: Fraction
     left: Fraction
     takers: tuple[str, ...]
     """The claims that have what it lacks."""
 
     def __str__(self) -> str:
-        if self.supply.is_counter:
+        if self.consumable.is_counter:
             return "blocked by other use of the same card" if self.takers else "larger than the card"
-        return f"short of {self.supply.name} ({format_quantity(self.wanted)} wanted)"
+        return f"short of {self.consumable.name} ({format_quantity(self.wanted)} wanted)"
 
 
 @dataclass(frozen=True)

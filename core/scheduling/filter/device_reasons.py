@@ -25,11 +25,11 @@ from core.scheduling.filter.extended_resources import LimitsClaim
 from core.scheduling.filter.requirements import NodeInfo, NodeRejection
 from core.scheduling.filter.resource_reasons import (
     gpu_resources,
-    has_dra_cards,
+    has_dra_gpus,
     nothing_offered,
     setting_for,
     why_this_api,
-    with_absent_cards,
+    with_absent_gpus,
 )
 from core.text import first_few
 
@@ -89,32 +89,36 @@ _ON_DEMAND = (
 )
 
 
-def with_partitions(obstacle: NodeRejection, misfit: Unsatisfiable, site: NodeInfo) -> NodeRejection:
-    scarce = (it for it in misfit.reasons if isinstance(it, Shortage) and it.matched < (it.wanted or 1))
+def with_partitions(
+    obstacle: NodeRejection, unsatisfiable: Unsatisfiable, node_info: NodeInfo
+) -> NodeRejection:
+    scarce = (
+        it for it in unsatisfiable.reasons if isinstance(it, Shortage) and it.matched < (it.wanted or 1)
+    )
     selectors = [selector for shortage in scarce for selector in shortage.ruled_out]
-    if not (report := site.report):
+    if not (report := node_info.report):
         return obstacle
     if any(map(_wants_partition, selectors)):
-        return _too_few_partitions(obstacle, site, report)
+        return _too_few_partitions(obstacle, node_info, report)
     if any(_is_of(selector, DRIVER_NAME) for selector in selectors):
         return NodeRejection(obstacle.problem, (*obstacle.facts, *_splits(report)))
     return obstacle
 
 
-def _too_few_partitions(obstacle: NodeRejection, site: NodeInfo, report: NodeReport) -> NodeRejection:
+def _too_few_partitions(obstacle: NodeRejection, node_info: NodeInfo, report: NodeReport) -> NodeRejection:
     """An agent that was asked for partitions on demand, and cannot make them, knows better what helps."""
     problem, splits = obstacle.problem, _splits(report)
     unmet = [f"its agent says: {it.message}" for it in report.problems if it.code is Code.CONFIG_UNMET]
-    if not unmet and not any(card.on_demand for card in report.cards) and (splits or _has_mig_card(site)):
+    if not unmet and not any(gpu.on_demand for gpu in report.gpus) and (splits or _has_mig_gpu(node_info)):
         problem = replace(problem, remedy=f"{problem.remedy}; or {_ON_DEMAND}")
     return NodeRejection(problem, (*obstacle.facts, *splits, *unmet))
 
 
 def _splits(report: NodeReport) -> list[str]:
     return [
-        f"{card.name} is split into {', '.join(each.profile for each in card.partitions)}"
-        for card in report.cards
-        if card.partitions
+        f"{gpu.name} is split into {', '.join(each.profile for each in gpu.partitions)}"
+        for gpu in report.gpus
+        if gpu.partitions
     ]
 
 
@@ -127,8 +131,8 @@ def _is_of(selector: RuledOut, device_class: str) -> bool:
     return f".{selector.device_class}".endswith(f".{device_class}")
 
 
-def _has_mig_card(site: NodeInfo) -> bool:
-    return any(device.attributes.get("migCapable") for pool in site.pools for device in pool.devices)
+def _has_mig_gpu(node_info: NodeInfo) -> bool:
+    return any(device.attributes.get("migCapable") for pool in node_info.pools for device in pool.devices)
 
 
 # MERGED: Adds to the allocator's misfit what was found on the node: actual values, holders and absent cards.
@@ -140,33 +144,33 @@ _LONGEST_FULL_LIST = 100
 
 
 def no_devices(
-    misfit: Unsatisfiable,
-    site: NodeInfo,
+    unsatisfiable: Unsatisfiable,
+    node_info: NodeInfo,
     usage: AllocatedState,
     holder_of: HolderOf,
     limits: LimitsClaim | None = None,
 ) -> NodeRejection:
-    if not has_dra_cards(site) and (offered := gpu_resources(site)):
-        return _on_the_other_api(offered, site)
-    if not any(pool.devices for pool in site.pools):
-        return nothing_offered(site, "It publishes no devices", ServingApi.DRA)
+    if not has_dra_gpus(node_info) and (offered := gpu_resources(node_info)):
+        return _on_the_other_api(offered, node_info)
+    if not any(pool.devices for pool in node_info.pools):
+        return nothing_offered(node_info, "It publishes no devices", ServingApi.DRA)
     facts = (
         fact
-        for each in misfit.reasons
-        for fact in (*_values(each, site), *_rules(each, site), *holders(each, usage, holder_of))
+        for each in unsatisfiable.reasons
+        for fact in (*_values(each, node_info), *_rules(each, node_info), *holders(each, usage, holder_of))
     )
-    problem = _in_terms_of_limits(misfit, limits) if limits else misfit.problem
-    obstacle = with_partitions(NodeRejection(problem, tuple(dict.fromkeys(facts))), misfit, site)
-    return with_absent_cards(obstacle, site, ServingApi.DRA)
+    problem = _in_terms_of_limits(unsatisfiable, limits) if limits else unsatisfiable.problem
+    obstacle = with_partitions(NodeRejection(problem, tuple(dict.fromkeys(facts))), unsatisfiable, node_info)
+    return with_absent_gpus(obstacle, node_info, ServingApi.DRA)
 
 
-def _in_terms_of_limits(misfit: Unsatisfiable, limits: LimitsClaim) -> Problem:
+def _in_terms_of_limits(unsatisfiable: Unsatisfiable, limits: LimitsClaim) -> Problem:
     """The user wrote no request, so there is none to name, and no selector or toleration to change."""
     aliases: dict[tuple[str, str], str] = {}
     for each in limits.mappings:  # Of the containers that share a request, the first is named.
         limit = f"the limit {each.resource} of container {each.container}"
         aliases.setdefault((LIMITS_CLAIM, each.request), limit)
-    problem, first = misfit.problem_with(aliases), misfit.reasons[0]
+    problem, first = unsatisfiable.problem_with(aliases), unsatisfiable.reasons[0]
     if isinstance(first, Shortage) and first.claim == LIMITS_CLAIM:
         if not first.matched:
             remedy = f"Ask for another resource, or add a node with such devices{first.or_configure}"
@@ -177,26 +181,26 @@ def _in_terms_of_limits(misfit: Unsatisfiable, limits: LimitsClaim) -> Problem:
     return problem
 
 
-def _rules(reason: Reason, site: NodeInfo) -> Iterator[str]:
+def _rules(reason: Reason, node_info: NodeInfo) -> Iterator[str]:
     """A rule's taint shows in no slice, so the user could not find where it comes from."""
     tainted = reason.tainted if isinstance(reason, Shortage) else ()
-    for rule in (rule for rule in site.rules if not rule.unsupported):
+    for rule in (rule for rule in node_info.rules if not rule.unsupported):
         if names := [device[2] for device, taint in tainted if taint == rule.taint and rule.selects(device)]:
             yield f"DeviceTaintRule {rule.name} taints {first_few(names, _MOST_NAMED)} with {rule.taint}"
 
 
-def _on_the_other_api(offered: list[str], site: NodeInfo) -> NodeRejection:
+def _on_the_other_api(offered: list[str], node_info: NodeInfo) -> NodeRejection:
     resources = " and ".join(offered)
     cause = f"Its cards are all on the device-plugin API, as {resources}, where no claim gets them"
     remedy = f"Ask for {offered[0]} under limits, or {setting_for(ServingApi.DRA)}"
-    return NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy), why_this_api(site))
+    return NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy), why_this_api(node_info))
 
 
 def _spelt(value: Attribute) -> str:
     return f"[{', '.join(map(str, value))}]" if isinstance(value, tuple) else str(value)
 
 
-def _values(reason: Reason, site: NodeInfo) -> Iterator[str]:
+def _values(reason: Reason, node_info: NodeInfo) -> Iterator[str]:
     """Those that the misfit's own words leave out."""
     if isinstance(reason, Shortage) and reason.matched < (reason.wanted or 1):
         for name, values in (actual for each in reason.ruled_out for actual in each.actual):
@@ -207,7 +211,7 @@ def _values(reason: Reason, site: NodeInfo) -> Iterator[str]:
         domain, _, name = (attribute := reason.constraint.attribute).partition("/")
         found = Counter(
             device.attributes.get(attribute, device.attributes.get(name) if pool.driver == domain else None)
-            for pool in site.pools
+            for pool in node_info.pools
             for device in pool.devices
         )
         if told := [

@@ -50,23 +50,26 @@ class SchedulerEvidence:
 
 
 def gather(
-    wants: PodRequirements,
+    requirements: PodRequirements,
     fit: Sequence[NodeInfo],
     unfit: Sequence[NodeInfo],
     classes: ResourceClasses,
     release: Release,
 ) -> SchedulerEvidence:
-    sites = *fit, *unfit
+    node_infos = *fit, *unfit
     return SchedulerEvidence(
         release,
-        sum(not (not_chosen(wants, site) or repelled(wants, site)) for site in unfit),
+        sum(
+            not (not_chosen(requirements, node_info) or repelled(requirements, node_info))
+            for node_info in unfit
+        ),
         {
-            resource: sum(not classes.left_to_dra(resource, site) for site in sites)
-            for resource, _ in wants.resources
+            resource: sum(not classes.left_to_dra(resource, node_info) for node_info in node_infos)
+            for resource, _ in requirements.resources
             if classes.class_of(resource)
         },
-        tuple(_refusing(wants, fit)),
-        tuple(_crashing(wants, sites)),
+        tuple(_refusing(requirements, fit)),
+        tuple(_crashing(requirements, node_infos)),
     )
 
 
@@ -101,20 +104,22 @@ def _blame(sign: str, faults: Sequence[SchedulerFault], release: Release) -> Pro
     return Problem(Code.SCHEDULER_FAULT, cause, remedy)
 
 
-def _refusing(wants: PodRequirements, sites: Sequence[NodeInfo]) -> Iterator[SchedulerFault]:
-    pools = [pool for site in sites for pool in site.pools]
-    if any(ask.capacity for ask in wants.asks) or any(it.shareable for pool in pools for it in pool.devices):
+def _refusing(requirements: PodRequirements, node_infos: Sequence[NodeInfo]) -> Iterator[SchedulerFault]:
+    pools = [pool for node_info in node_infos for pool in node_info.pools]
+    if any(subrequest.capacity for subrequest in requirements.asks) or any(
+        it.shareable for pool in pools for it in pool.devices
+    ):
         yield releases.WRONG_DEVICE_CHECKED
     if any(pool.counters for pool in pools):
         yield releases.COUNTERS_STAY_CHARGED
-    if any((ask.count or 0) > 16 for ask in wants.asks):
+    if any((subrequest.count or 0) > 16 for subrequest in requirements.asks):
         yield releases.SIXTEEN_DEVICES_AT_MOST
 
 
-def _crashing(wants: PodRequirements, sites: Sequence[NodeInfo]) -> Iterator[SchedulerFault]:
-    if any(ask.count is None for ask in wants.asks) and any(
-        it.counters for site in sites for it in site.pools
+def _crashing(requirements: PodRequirements, node_infos: Sequence[NodeInfo]) -> Iterator[SchedulerFault]:
+    if any(subrequest.count is None for subrequest in requirements.asks) and any(
+        it.counters for node_info in node_infos for it in node_info.pools
     ):
         yield releases.CRASH_ON_ALL
-    if any(site.rules for site in sites):
+    if any(node_info.rules for node_info in node_infos):
         yield releases.CRASH_ON_TAINT_RULES

@@ -24,7 +24,7 @@ class RequestMapping:
 
 @dataclass(frozen=True)
 class LimitsClaim:
-    demand: ClaimSpec
+    claim_spec: ClaimSpec
     mappings: tuple[RequestMapping, ...]
 
 
@@ -48,22 +48,22 @@ class ResourceClasses:
     def named_resources(self) -> list[str]:
         return sorted(name for name in self._names if not name.startswith(CLASS_PREFIX))
 
-    def left_to_dra(self, resource: str, site: NodeInfo) -> bool:
+    def left_to_dra(self, resource: str, node_info: NodeInfo) -> bool:
         """A node that has some of the resource allocatable keeps to its device plugin."""
-        by_plugin = site.allocatable.get(resource) if self.revised else resource in site.allocatable
+        by_plugin = node_info.allocatable.get(resource) if self.revised else resource in node_info.allocatable
         return resource in self._names and not by_plugin
 
     def is_ignored(self, resource: str) -> bool:
         """Say whether a pod that asks for it is placed as if it did not."""
         return not self.revised and resource.startswith(CLASS_PREFIX) and resource in self._names
 
-    def claim_for(self, wants: PodRequirements, site: NodeInfo) -> LimitsClaim | None:
+    def claim_for(self, requirements: PodRequirements, node_info: NodeInfo) -> LimitsClaim | None:
         served = tuple(
             (resource, self._names[resource])
-            for resource, _ in sorted(wants.resources)
-            if self.left_to_dra(resource, site) and not self.is_ignored(resource)
+            for resource, _ in sorted(requirements.resources)
+            if self.left_to_dra(resource, node_info) and not self.is_ignored(resource)
         )
-        return _claim(wants.containers, served, self.revised) if served else None
+        return _claim(requirements.containers, served, self.revised) if served else None
 
 
 @lru_cache(1024)
@@ -76,7 +76,10 @@ def _claim(
         counts, uses = _requests(containers, resource, reusing)
         asks += (SubRequest(name, device_class, count=count) for name, count in counts.items())
         mappings += (RequestMapping(container, resource, request) for container, request in uses)
-    requests = tuple(DeviceRequest(ask.name, (ask,)) for ask in sorted(asks, key=lambda ask: ask.name))
+    requests = tuple(
+        DeviceRequest(subrequest.name, (subrequest,))
+        for subrequest in sorted(asks, key=lambda subrequest: subrequest.name)
+    )
     return LimitsClaim(ClaimSpec(LIMITS_CLAIM, requests), tuple(mappings))
 
 

@@ -94,31 +94,37 @@ class NodeFilter:
     def _quotas(self) -> defaultdict[tuple[ClaimSpec, ...], SearchQuota]:
         return defaultdict(SearchQuota)
 
-    def on_node(self, wants: PodRequirements, site: NodeInfo) -> Allocation | NodeRejection:
+    def on_node(self, requirements: PodRequirements, node_info: NodeInfo) -> Allocation | NodeRejection:
         """If the pod's limits need a claim on this node, that claim's devices come last."""
-        if obstacle := not_chosen(wants, site) or repelled(wants, site):
+        if obstacle := not_chosen(requirements, node_info) or repelled(requirements, node_info):
             return obstacle
-        if obstacle := too_little(wants, site, self.resource_classes, self.release):
+        if obstacle := too_little(requirements, node_info, self.resource_classes, self.release):
             return obstacle
-        limits = self.resource_classes.claim_for(wants, site)
-        if not (demands := (*wants.demands, limits.demand) if limits else wants.demands):
+        limits = self.resource_classes.claim_for(requirements, node_info)
+        if not (
+            claim_specs := (*requirements.claim_specs, limits.claim_spec)
+            if limits
+            else requirements.claim_specs
+        ):
             return Allocation(())
-        quota = self._quotas[demands]
+        quota = self._quotas[claim_specs]
         effort = SearchEffort(None if quota.is_used_up else quota)
-        outcome = self.allocator.allocate(demands, self.classes, site.pools, self.usage, effort=effort)
+        outcome = self.allocator.allocate(
+            claim_specs, self.classes, node_info.pools, self.usage, effort=effort
+        )
         if isinstance(outcome, Allocation):
             return outcome
         if isinstance(outcome, SearchGivenUp):
             return NodeRejection(outcome.problem, ())
-        return no_devices(outcome, site, self.usage, self.holder_of, limits)
+        return no_devices(outcome, node_info, self.usage, self.holder_of, limits)
 
-    def survey(self, wants: PodRequirements, sites: Mapping[str, NodeInfo]) -> FilterResult:
+    def filter_nodes(self, requirements: PodRequirements, node_infos: Mapping[str, NodeInfo]) -> FilterResult:
         # What is wrong with the claims themselves comes first, even if no node gets as far as them.
-        self.allocator.allocate(wants.demands, self.classes, (), self.usage)
+        self.allocator.allocate(requirements.claim_specs, self.classes, (), self.usage)
         fitting: list[str] = []
         groups: dict[Problem, RejectedNodes] = {}
-        for name in sorted(sites.keys() & named_nodes(wants.affinity) or sites):
-            outcome = self.on_node(wants, sites[name])
+        for name in sorted(node_infos.keys() & named_nodes(requirements.affinity) or node_infos):
+            outcome = self.on_node(requirements, node_infos[name])
             if isinstance(outcome, Allocation):
                 fitting.append(name)
                 continue
@@ -126,24 +132,29 @@ class NodeFilter:
             group.nodes.append(name)
             for fact in outcome.facts:
                 group.facts.setdefault(fact, []).append(name)
-        in_order = sorted(groups.values(), key=lambda group: _distance(wants, sites[group.nodes[0]], group))
+        in_order = sorted(
+            groups.values(), key=lambda group: _distance(requirements, node_infos[group.nodes[0]], group)
+        )
         if not fitting:
             return FilterResult((), tuple(in_order))
-        fit, unfit = [sites[name] for name in fitting], [sites[name] for it in in_order for name in it.nodes]
-        evidence = gather(wants, fit, unfit, self.resource_classes, self.release)
+        fit, unfit = (
+            [node_infos[name] for name in fitting],
+            [node_infos[name] for it in in_order for name in it.nodes],
+        )
+        evidence = gather(requirements, fit, unfit, self.resource_classes, self.release)
         return FilterResult(tuple(fitting), tuple(in_order), evidence)
 
 
-def _distance(wants: PodRequirements, site: NodeInfo, group: RejectedNodes) -> tuple[int, ...]:
+def _distance(requirements: PodRequirements, node_info: NodeInfo, group: RejectedNodes) -> tuple[int, ...]:
     """A node that need only be waited for is close, and one that has no cards or is not wanted farthest.
 
     One that was given up comes before all, so that the answer is never taken for a plain no.
     """
-    has_cards = any(site.capacity.values()) or any(pool.devices for pool in site.pools)
+    has_gpus = any(node_info.capacity.values()) or any(pool.devices for pool in node_info.pools)
     return (
         not group.is_given_up,
-        not_chosen(wants, site) is not None,
-        not has_cards,
+        not_chosen(requirements, node_info) is not None,
+        not has_gpus,
         group.problem.code in (Code.NO_NODE_FITS, Code.RESOURCE_NOT_SERVED),
         not group.problem.transient,
         -len(group.nodes),

@@ -56,7 +56,7 @@ class ContainerLimits:
 class PodRequirements:
     """The replicas of a workload have equal ones, so one answer serves them all."""
 
-    demands: tuple[ClaimSpec, ...] = ()
+    claim_specs: tuple[ClaimSpec, ...] = ()
     """The claims that are still to be allocated."""
     resources: tuple[tuple[str, int], ...] = ()
     """Extended ones, such as nvidia.com/gpu."""
@@ -70,16 +70,21 @@ class PodRequirements:
 
     @property
     def asks(self) -> list[SubRequest]:
-        return [ask for demand in self.demands for request in demand.requests for ask in request.alternatives]
+        return [
+            subrequest
+            for claim_spec in self.claim_specs
+            for request in claim_spec.requests
+            for subrequest in request.alternatives
+        ]
 
     def nameless(self) -> "PodRequirements":
         """Equal for pods that differ only in what their claims are called."""
-        numbered = (replace(demand, claim=f"#{n}") for n, demand in enumerate(self.demands))
-        return replace(self, demands=tuple(numbered))
+        numbered = (replace(claim_spec, claim=f"#{n}") for n, claim_spec in enumerate(self.claim_specs))
+        return replace(self, claim_specs=tuple(numbered))
 
     def named(self, problem: Problem) -> Problem:
         """Return the problem that was found for `nameless()`, with the names of these claims."""
-        pairs = zip(self.nameless().demands, self.demands, strict=True)
+        pairs = zip(self.nameless().claim_specs, self.claim_specs, strict=True)
         return with_claim_names(problem, {numbered.claim: own.claim for numbered, own in pairs})
 
 
@@ -155,44 +160,44 @@ _STATES = {
 }
 
 
-def not_chosen(wants: PodRequirements, site: NodeInfo) -> NodeRejection | None:
+def not_chosen(requirements: PodRequirements, node_info: NodeInfo) -> NodeRejection | None:
     """The pod itself asks to be somewhere else."""
-    for label, value in wants.node_selector:
-        if site.labels.get(label) != value:
+    for label, value in requirements.node_selector:
+        if node_info.labels.get(label) != value:
             cause = f"It lacks the label {label}={value}"
-            return _obstacle(cause, "Change the nodeSelector, or label a node", _found(label, site))
-    if wants.affinity is not None and (unmet := _unmet(wants.affinity, site)) is not None:
+            return _obstacle(cause, "Change the nodeSelector, or label a node", _found(label, node_info))
+    if requirements.affinity is not None and (unmet := _unmet(requirements.affinity, node_info)) is not None:
         cause = f"It does not meet the node affinity {' or '.join(map(str, unmet)) or 'with no terms'}"
-        facts = dict.fromkeys(_found(each.key, site) for each in unmet if each.key != NODE_NAME)
+        facts = dict.fromkeys(_found(each.key, node_info) for each in unmet if each.key != NODE_NAME)
         return _obstacle(cause, "Change the affinity, or label a node", *facts)
-    for claim, terms in wants.homes:
-        if _unmet(terms, site) is not None:
+    for claim, terms in requirements.homes:
+        if _unmet(terms, node_info) is not None:
             cause = f"Claim {claim} is allocated on {', '.join(named_nodes(terms)) or 'other nodes'}"
             return _obstacle(cause, "Make room there, or use another claim")
     return None
 
 
-def repelled(wants: PodRequirements, site: NodeInfo) -> NodeRejection | None:
-    for taint in site.taints:
-        if taint.repels and not any(toleration.covers(taint) for toleration in wants.tolerations):
+def repelled(requirements: PodRequirements, node_info: NodeInfo) -> NodeRejection | None:
+    for taint in node_info.taints:
+        if taint.repels and not any(toleration.covers(taint) for toleration in requirements.tolerations):
             untolerated = f"It has the taint {taint}", "Add a toleration to the pod, or remove the taint"
             return _obstacle(*_STATES.get(taint.key, untolerated))
     return None
 
 
-def _unmet(terms: NodeSelectorTerms, site: NodeInfo) -> list[NodeSelectorRequirement] | None:
+def _unmet(terms: NodeSelectorTerms, node_info: NodeInfo) -> list[NodeSelectorRequirement] | None:
     """The first requirement of each term that the node fails, or None if it meets a term."""
     unmet = []
     for term in filter(None, terms):
-        failed = next((each for each in term if not each.admits(site.value_of(each.key))), None)
+        failed = next((each for each in term if not each.admits(node_info.value_of(each.key))), None)
         if failed is None:
             return None
         unmet.append(failed)
     return unmet
 
 
-def _found(label: str, site: NodeInfo) -> str:
-    return f"{label} is {site.labels[label]!r}" if label in site.labels else f"{label} is not set"
+def _found(label: str, node_info: NodeInfo) -> str:
+    return f"{label} is {node_info.labels[label]!r}" if label in node_info.labels else f"{label} is not set"
 
 
 def _obstacle(cause: str, remedy: str, *facts: str) -> NodeRejection:

@@ -23,39 +23,39 @@ _ASK_DOCTOR = "Run `gpudra doctor`"
 _TRANSIENT_CODES = frozenset({Code.STARTING, Code.DEVICE_NOT_READY})
 
 
-def setting_for(door: ServingApi) -> str:
-    return f"serve them with --api {door} (`api: {door}` in the chart's values, or in the card's config rule)"
+def setting_for(serving_api: ServingApi) -> str:
+    return f"serve them with --api {serving_api} (`api: {serving_api}` in the chart's values, or in the card's config rule)"
 
 
-def gpu_resources(site: NodeInfo) -> list[str]:
-    return sorted(name for name, count in site.capacity.items() if name.startswith(NVIDIA) and count)
+def gpu_resources(node_info: NodeInfo) -> list[str]:
+    return sorted(name for name, count in node_info.capacity.items() if name.startswith(NVIDIA) and count)
 
 
-def has_dra_cards(site: NodeInfo) -> bool:
-    return any(pool.driver == DRIVER_NAME and pool.devices for pool in site.pools)
+def has_dra_gpus(node_info: NodeInfo) -> bool:
+    return any(pool.driver == DRIVER_NAME and pool.devices for pool in node_info.pools)
 
 
-def why_this_api(site: NodeInfo) -> tuple[str, ...]:
-    reason = site.report.config.api_reason if site.report else ""
+def why_this_api(node_info: NodeInfo) -> tuple[str, ...]:
+    reason = node_info.report.config.api_reason if node_info.report else ""
     return (f"its agent says: {reason}",) if reason else ()
 
 
-def nothing_offered(site: NodeInfo, lack: str, door: ServingApi) -> NodeRejection:
+def nothing_offered(node_info: NodeInfo, lack: str, serving_api: ServingApi) -> NodeRejection:
     """For a node with no card on either API. `lack` is how that shows, as in "It publishes no devices"."""
-    report, facts = site.report, tuple(absent_cards(site, door))
+    report, facts = node_info.report, tuple(absent_gpus(node_info, serving_api))
     reported: Problem | None = None
     if report is None:
         why, remedy = "no gpudra agent reports from it", "If it has GPUs, run `gpudra doctor`"
-    elif report.readiness is Readiness.IDLE or not (report.cards or report.problems):
+    elif report.readiness is Readiness.IDLE or not (report.gpus or report.problems):
         why, remedy = "its agent found no GPU", "Add a node with GPUs"
     elif report.readiness is Readiness.NOT_READY and report.problems:
         reported = report.problems[0]
         why, remedy = f"its agent is not ready ({reported.code})", reported.remedy
         facts = (f"its agent says: {reported.cause}", *facts)
-    elif any(card.api is not ServingApi.NONE and not card.problem for card in report.cards):
+    elif any(gpu.api is not ServingApi.NONE and not gpu.problem for gpu in report.gpus):
         why, remedy = "its agent's last report offers cards, so the agent may have stopped", _ASK_DOCTOR
     else:
-        reported = next((card.problem for card in report.cards if card.problem), None)
+        reported = next((gpu.problem for gpu in report.gpus if gpu.problem), None)
         why = "none of its cards is on offer"
         remedy = reported.remedy if reported else "Change the config's `api: none`"
     transient = reported is not None and reported.code in _TRANSIENT_CODES
@@ -64,25 +64,27 @@ def nothing_offered(site: NodeInfo, lack: str, door: ServingApi) -> NodeRejectio
     )
 
 
-def with_absent_cards(obstacle: NodeRejection, site: NodeInfo, door: ServingApi) -> NodeRejection:
+def with_absent_gpus(obstacle: NodeRejection, node_info: NodeInfo, serving_api: ServingApi) -> NodeRejection:
     """A shortage may be due to cards that the scheduler cannot see through this API."""
-    problem, cards = obstacle.problem, site.report.cards if site.report else ()
+    problem, gpus = obstacle.problem, node_info.report.gpus if node_info.report else ()
     remedy = problem.remedy
-    if any(card.problem for card in cards):
+    if any(gpu.problem for gpu in gpus):
         remedy += "; or mend the withdrawn cards"
-    if any(card.api not in (door, ServingApi.NONE) for card in cards):
-        remedy += f"; or, for the cards on the other API, {setting_for(door)}"
-    return NodeRejection(replace(problem, remedy=remedy), (*absent_cards(site, door), *obstacle.facts))
+    if any(gpu.api not in (serving_api, ServingApi.NONE) for gpu in gpus):
+        remedy += f"; or, for the cards on the other API, {setting_for(serving_api)}"
+    return NodeRejection(
+        replace(problem, remedy=remedy), (*absent_gpus(node_info, serving_api), *obstacle.facts)
+    )
 
 
-def absent_cards(site: NodeInfo, door: ServingApi) -> Iterator[str]:
-    for card in site.report.cards if site.report else ():
-        if problem := card.problem:
-            yield f"{card.name} is withdrawn ({problem.code}): {problem.cause}. {problem.remedy}"
-        elif card.api is ServingApi.NONE:
-            yield f"{card.name} is set aside by `api: none` in the config"
-        elif card.api is not door:
-            yield f"{card.name} is served through {API_NAMES[card.api]}"
+def absent_gpus(node_info: NodeInfo, serving_api: ServingApi) -> Iterator[str]:
+    for gpu in node_info.report.gpus if node_info.report else ():
+        if problem := gpu.problem:
+            yield f"{gpu.name} is withdrawn ({problem.code}): {problem.cause}. {problem.remedy}"
+        elif gpu.api is ServingApi.NONE:
+            yield f"{gpu.name} is set aside by `api: none` in the config"
+        elif gpu.api is not serving_api:
+            yield f"{gpu.name} is served through {API_NAMES[gpu.api]}"
 
 
 # MERGED: Why a node's DRA cards do not serve a pod's limits, and what to set so that they would.
@@ -96,7 +98,9 @@ _MOST_NAMED = 5
 SWITCH_ON = f"Switch on the feature gate {_GATE.name} in {_COMPONENTS}"
 
 
-def not_served(resource: str, site: NodeInfo, classes: ResourceClasses, release: Release) -> NodeRejection:
+def not_served(
+    resource: str, node_info: NodeInfo, classes: ResourceClasses, release: Release
+) -> NodeRejection:
     """Explain a node that has DRA cards, and none of the resource."""
     code = Code.RESOURCE_NOT_SERVED
     if classes.class_of(resource):
@@ -112,7 +116,7 @@ def not_served(resource: str, site: NodeInfo, classes: ResourceClasses, release:
         why, remedy = f"no DeviceClass has `extendedResourceName: {resource}`", _add_class(resource, classes)
     cause = f"It has no {resource}, because it offers its cards through DRA, and {why}"
     remedy += f"; or ask for GPUs with a ResourceClaim, or {setting_for(ServingApi.DEVICE_PLUGIN)}"
-    return NodeRejection(Problem(code, cause, remedy), why_this_api(site))
+    return NodeRejection(Problem(code, cause, remedy), why_this_api(node_info))
 
 
 def no_such_class(resource: str, classes: ResourceClasses, release: Release) -> NodeRejection:
@@ -156,65 +160,67 @@ def _common_start(one: str, other: str) -> int:
 
 
 def too_little(
-    wants: PodRequirements, site: NodeInfo, classes: ResourceClasses, release: Release
+    requirements: PodRequirements, node_info: NodeInfo, classes: ResourceClasses, release: Release
 ) -> NodeRejection | None:
     """What is left to DRA is for the allocator to judge, if the node has any devices."""
-    for resource, count in wants.resources:
-        if count <= site.room(resource):
+    for resource, count in requirements.resources:
+        if count <= node_info.room(resource):
             continue
         if classes.is_ignored(resource) or (
-            classes.left_to_dra(resource, site) and _may_serve(resource, site)
+            classes.left_to_dra(resource, node_info) and _may_serve(resource, node_info)
         ):
             continue
-        if not site.capacity.get(resource):
-            return _lacks(resource, site, classes, release)
-        shortage = NodeRejection(_shortage(resource, count, site), tuple(_holders(resource, site)))
+        if not node_info.capacity.get(resource):
+            return _lacks(resource, node_info, classes, release)
+        shortage = NodeRejection(_shortage(resource, count, node_info), tuple(_holders(resource, node_info)))
         if not resource.startswith(NVIDIA):
             return shortage
-        if classes.class_of(resource) and has_dra_cards(site):
-            return _plugin_wins(resource, shortage, site)
-        return with_absent_cards(shortage, site, ServingApi.DEVICE_PLUGIN)
+        if classes.class_of(resource) and has_dra_gpus(node_info):
+            return _plugin_wins(resource, shortage, node_info)
+        return with_absent_gpus(shortage, node_info, ServingApi.DEVICE_PLUGIN)
     return None
 
 
-def _may_serve(resource: str, site: NodeInfo) -> bool:
+def _may_serve(resource: str, node_info: NodeInfo) -> bool:
     if resource.startswith(NVIDIA):
-        return has_dra_cards(site)
-    return resource.startswith(CLASS_PREFIX) or any(pool.devices for pool in site.pools)
+        return has_dra_gpus(node_info)
+    return resource.startswith(CLASS_PREFIX) or any(pool.devices for pool in node_info.pools)
 
 
-def _plugin_wins(resource: str, shortage: NodeRejection, site: NodeInfo) -> NodeRejection:
+def _plugin_wins(resource: str, shortage: NodeRejection, node_info: NodeInfo) -> NodeRejection:
     problem = shortage.problem
     cause = f"{problem.cause}. The device plugin wins on a node where it offers {resource}, so limits get "
     cause += "none of its DRA cards"
     remedy = f"{problem.remedy}; or, to make one pool of all its cards, {setting_for(ServingApi.DRA)}"
-    facts = (*absent_cards(site, ServingApi.DEVICE_PLUGIN), *shortage.facts)
+    facts = (*absent_gpus(node_info, ServingApi.DEVICE_PLUGIN), *shortage.facts)
     return NodeRejection(replace(problem, cause=cause, remedy=remedy), facts)
 
 
-def _lacks(resource: str, site: NodeInfo, classes: ResourceClasses, release: Release) -> NodeRejection:
+def _lacks(resource: str, node_info: NodeInfo, classes: ResourceClasses, release: Release) -> NodeRejection:
     lack = f"It has no {resource}"
     if resource.startswith(CLASS_PREFIX):
         return no_such_class(resource, classes, release)
     if not resource.startswith(NVIDIA):
         return NodeRejection(Problem(Code.NO_NODE_FITS, lack, f"Add a node that has {resource}"))
-    if offered := gpu_resources(site):
-        cause = f"{lack}, only " + " and ".join(f"{site.capacity[name]} {name}" for name in offered)
+    if offered := gpu_resources(node_info):
+        cause = f"{lack}, only " + " and ".join(f"{node_info.capacity[name]} {name}" for name in offered)
         remedy = f"Ask for {' or '.join(offered)}, or change the node's config"
         renamed = NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy))
-        return with_absent_cards(renamed, site, ServingApi.DEVICE_PLUGIN)
-    if has_dra_cards(site):
-        return not_served(resource, site, classes, release)
+        return with_absent_gpus(renamed, node_info, ServingApi.DEVICE_PLUGIN)
+    if has_dra_gpus(node_info):
+        return not_served(resource, node_info, classes, release)
     return nothing_offered(
-        site, lack, ServingApi.DRA if classes.class_of(resource) else ServingApi.DEVICE_PLUGIN
+        node_info, lack, ServingApi.DRA if classes.class_of(resource) else ServingApi.DEVICE_PLUGIN
     )
 
 
-def _shortage(resource: str, count: int, site: NodeInfo) -> Problem:
-    capacity, healthy = site.capacity[resource], site.allocatable.get(resource, 0)
-    states = {"in use": site.used(resource), "unhealthy": capacity - healthy}
+def _shortage(resource: str, count: int, node_info: NodeInfo) -> Problem:
+    capacity, healthy = node_info.capacity[resource], node_info.allocatable.get(resource, 0)
+    states = {"in use": node_info.used(resource), "unhealthy": capacity - healthy}
     if healthy:
-        states["charged to pods that DRA serves"] = healthy - site.used(resource) - site.room(resource)
+        states["charged to pods that DRA serves"] = (
+            healthy - node_info.used(resource) - node_info.room(resource)
+        )
     detail = " and ".join(f"{number} {state}" for state, number in states.items() if number)
     cause = f"The pod asks for {count} {resource}, and it has {capacity}" + (detail and f", with {detail}")
     if count > capacity:
@@ -226,8 +232,8 @@ def _shortage(resource: str, count: int, site: NodeInfo) -> Problem:
     )
 
 
-def _holders(resource: str, site: NodeInfo) -> Iterator[str]:
-    for pod, tenant in site.tenants.items():
+def _holders(resource: str, node_info: NodeInfo) -> Iterator[str]:
+    for pod, tenant in node_info.tenants.items():
         if count := tenant.from_node.get(resource):
             yield f"pod {pod} holds {count} {resource}"
         elif count := tenant.through_dra.get(resource):

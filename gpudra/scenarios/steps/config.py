@@ -15,31 +15,31 @@ _AMOUNT = r'(?P<count>\d+) "(?P<resource>[^"]+)"'
 
 
 @pytest.fixture
-def config_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+def config_directory(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return tmp_path_factory.mktemp("configs")
 
 
-def write_config(folder: Path, name: str | None, text: str) -> None:
+def write_config(directory: Path, name: str | None, text: str) -> None:
     """In one step, as the kubelet updates a ConfigMap's folder."""
-    (draft := folder / "..draft").write_text(text, encoding="utf-8")
-    draft.replace(folder / (name or "default"))
+    (draft := directory / "..draft").write_text(text, encoding="utf-8")
+    draft.replace(directory / (name or "default"))
 
 
 @given(parsers.re(rf"the (?P<default>default )?{_CONFIG}:"))
 def _a_config(
-    world: World, config_folder: Path, default: str | None, name: str | None, docstring: str
+    world: World, config_directory: Path, default: str | None, name: str | None, docstring: str
 ) -> None:
     """Embedded only. For the nodes that follow; without a name it is called `default`."""
     assert not world.hosts, "a config must come before the nodes that use it"
-    write_config(config_folder, name, docstring)
-    world.use_configs(config_folder, name if default else None)
+    write_config(config_directory, name, docstring)
+    world.use_configs(config_directory, name if default else None)
 
 
 @when(parsers.re(rf"the {_CONFIG} becomes:"))
-def _edit_config(config_folder: Path, name: str | None, docstring: str) -> None:
+def _edit_config(config_directory: Path, name: str | None, docstring: str) -> None:
     """Embedded only. Edits or adds a config under running agents."""
-    assert any(config_folder.iterdir()), "the nodes were given no config that could change"
-    write_config(config_folder, name, docstring)
+    assert any(config_directory.iterdir()), "the nodes were given no config that could change"
+    write_config(config_directory, name, docstring)
 
 
 @when(parsers.re(r'the node is labelled "(?P<key>[^"=]+)=(?P<value>[^"]*)"'))
@@ -132,7 +132,7 @@ def _sees_only(world: World, init: str | None, name: str, index: int) -> None:
     def check() -> None:
         pod = world.api.get(POD, name, world.namespace)
         seen = world.gpus_seen(pod, "init") if init else uuids_seen(world, name)
-        assert seen == [only_host(world).machine.state().cards[index].hardware.uuid]
+        assert seen == [only_host(world).machine.state().gpus[index].hardware.uuid]
 
     world.eventually(check)
 

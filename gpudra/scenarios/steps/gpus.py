@@ -102,7 +102,7 @@ def _has_time_slice(world: World, index: int, value: str) -> None:
     """Simulated cards only. `Default`, `Short`, `Medium` or `Long`, as the card itself has it."""
 
     def check() -> None:
-        assert only_host(world).machine.state().cards[index].settings.time_slice.value == value
+        assert only_host(world).machine.state().gpus[index].settings.time_slice.value == value
 
     world.eventually(check)
 

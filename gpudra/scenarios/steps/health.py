@@ -8,7 +8,7 @@ from adapters.k8s.api import NODE, SLICE
 from adapters.k8s.codecs.node_annotations import clear_key, cordon_key, read_report
 from adapters.k8s.codecs.resource_slices import decode_device
 from core.model.gpu import FabricState
-from core.model.node_status import CardReport
+from core.model.node_status import GpuReport
 from gpudra.scenarios.catalog import given, then, when
 from gpudra.scenarios.live_world import refused
 from gpudra.scenarios.world import World, only_host
@@ -72,7 +72,7 @@ def _mend(world: World, gpu: str) -> None:
 def _order(world: World, gpu: str, order: str) -> None:
     """Embedded only. As with `gpudra cordon`, `uncordon` and `clear`."""
     host = only_host(world)
-    device = world.eventually(lambda: _card(world, gpu)).name
+    device = world.eventually(lambda: _gpu(world, gpu)).name
     key = clear_key(device) if order == "cleared" else cordon_key(device)
     value = {"cordoned": "a scenario", "uncordoned": None, "cleared": secrets.token_hex(4)}[order]
     world.api.patch(NODE, host.name, "", {"metadata": {"annotations": {key: value}}})
@@ -93,7 +93,7 @@ def _standing(world: World, gpu: str, code: str | None) -> None:
     """As `gpudra status` shows it."""
 
     def check() -> None:
-        problem = _card(world, gpu).problem
+        problem = _gpu(world, gpu).problem
         assert (problem and problem.code) == code, (
             f"it is {f'withdrawn: {problem}' if problem else 'in service'}"
         )
@@ -106,7 +106,7 @@ def _monitored(world: World, gpu: str, state: str) -> None:
     """Whether the agent can hear its Xids."""
 
     def check() -> None:
-        assert _card(world, gpu).monitored == (state == "monitored")
+        assert _gpu(world, gpu).monitored == (state == "monitored")
 
     world.eventually(check)
 
@@ -124,8 +124,8 @@ def _tainted(world: World, name: str, taint: str | None) -> None:
     world.eventually(check)
 
 
-def _card(world: World, gpu: str) -> CardReport:
+def _gpu(world: World, gpu: str) -> GpuReport:
     report = read_report(world.api.get(NODE, only_host(world).name))
-    cards = [card for card in (report.cards if report else ()) if card.index == int(gpu)]
-    assert cards, f"the node reports no GPU {gpu}"
-    return cards[0]
+    gpus = [card for card in (report.gpus if report else ()) if card.index == int(gpu)]
+    assert gpus, f"the node reports no GPU {gpu}"
+    return gpus[0]

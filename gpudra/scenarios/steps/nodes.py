@@ -83,11 +83,11 @@ def _node_warned(world: World, reason: str) -> None:
 
 
 @then(parsers.re(r'the node has records (?:of no pod|only of the pods? "(?P<pods>[^"]+)")'))
-def _records(world: World, pods: str | None) -> None:
+def _checkpoints(world: World, pods: str | None) -> None:
     """Embedded only. What the agent's journal holds."""
 
     def check() -> None:
-        records = only_host(world).records()
+        records = only_host(world).checkpoints()
         assert sorted(record.pods[0].name for record in records) == sorted(listed(pods) if pods else [])
 
     world.eventually(check)

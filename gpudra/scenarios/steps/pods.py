@@ -56,9 +56,9 @@ def _apply_text(world: World, docstring: str) -> None:
 
 
 @when(parsers.parse('I apply "{path}"'))
-def _apply_file(world: World, path: str, feature_folder: Path) -> None:
+def _apply_file(world: World, path: str, feature_directory: Path) -> None:
     """A manifest or a folder of them, relative to the feature file."""
-    world.apply([document.data for document in read_all([feature_folder / path])])
+    world.apply([document.data for document in read_all([feature_directory / path])])
 
 
 def pytest_bdd_before_scenario(request: pytest.FixtureRequest, feature: Feature) -> None:
@@ -66,7 +66,7 @@ def pytest_bdd_before_scenario(request: pytest.FixtureRequest, feature: Feature)
 
 
 @pytest.fixture
-def feature_folder(request: pytest.FixtureRequest) -> Path:
+def feature_directory(request: pytest.FixtureRequest) -> Path:
     """Paths in a feature file are relative to it."""
     return Path(request.node.stash[_FEATURE_FILE]).parent
 

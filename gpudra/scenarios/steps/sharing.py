@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from pytest_bdd import parsers
 
-from adapters.fake_gpu.state import SimulatedCard
+from adapters.fake_gpu.state import SimulatedGpu
 from adapters.k8s.api import POD, Json
 from core.model.claim import ConfigKind
 from core.model.quantity import MEBIBYTE, parse_quantity
@@ -81,8 +81,8 @@ def _sees_partitions(world: World, name: str, profiles: str) -> None:
     def check() -> None:
         containers = running_pod(world, name)["spec"]["containers"]
         seen = [uuids_seen(world, name, container["name"]) for container in containers]
-        cards = (card for host in world.hosts for card in host.machine.state().cards)
-        existing = {instance.uuid: instance.profile for card in cards for instance in card.mig_instances}
+        gpus = (gpu for host in world.hosts for gpu in host.machine.state().gpus)
+        existing = {instance.uuid: instance.profile for gpu in gpus for instance in gpu.mig_instances}
         assert [[existing.get(uuid, uuid) for uuid in uuids] for uuids in seen] == [
             [p] for p in listed(profiles)
         ]
@@ -110,8 +110,8 @@ def _has_partitions(world: World, index: str | None, profiles: str | None) -> No
     """Simulated cards only. In any order, as the card itself has them."""
 
     def check() -> None:
-        cards = [_card(world, index)] if index else only_host(world).machine.state().cards
-        found = [sorted(instance.profile for instance in card.mig_instances) for card in cards]
+        gpus = [_gpu(world, index)] if index else only_host(world).machine.state().gpus
+        found = [sorted(instance.profile for instance in gpu.mig_instances) for gpu in gpus]
         assert found.count(sorted(listed(profiles) if profiles else [])) == 1, f"found {found}"
 
     world.eventually(check)
@@ -122,7 +122,7 @@ def _has_compute_mode(world: World, index: str, mode: str) -> None:
     """Simulated cards only. `Default` or `ExclusiveProcess`."""
 
     def check() -> None:
-        assert _card(world, index).settings.compute_mode.value == mode
+        assert _gpu(world, index).settings.compute_mode.value == mode
 
     world.eventually(check)
 
@@ -132,8 +132,8 @@ def _as_it_began(world: World) -> None:
     """Embedded only. Its settings and partitions are those of its SPEC, and no MPS daemon is left."""
 
     def check() -> None:
-        for card in (card for host in world.hosts for card in host.machine.state().cards):
-            assert _set_up(card) == _set_up(SimulatedCard.installed(card.hardware))
+        for gpu in (gpu for host in world.hosts for gpu in host.machine.state().gpus):
+            assert _set_up(gpu) == _set_up(SimulatedGpu.installed(gpu.hardware))
         assert not world.mps_daemons()
 
     world.eventually(check)
@@ -164,9 +164,9 @@ def _mps_limits(world: World, pod: Json) -> tuple[float, Fraction]:
     )
 
 
-def _card(world: World, index: str) -> SimulatedCard:
+def _gpu(world: World, index: str) -> SimulatedGpu:
     return only_host(world).machine.state().named(index)
 
 
-def _set_up(card: SimulatedCard) -> tuple[object, ...]:
-    return card.hardware.index, card.settings, card.mig_enabled, card.mig_switch_pending, card.mig_instances
+def _set_up(gpu: SimulatedGpu) -> tuple[object, ...]:
+    return gpu.hardware.index, gpu.settings, gpu.mig_enabled, gpu.mig_switch_pending, gpu.mig_instances

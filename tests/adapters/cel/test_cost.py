@@ -8,7 +8,7 @@ from core.model.resource_slice import Device
 from tests.support.controller.fleets import COSTLY, ITEMS
 
 SELECTORS = CelSelectors()
-CARD = Device("gpu-0", {"uuid": "GPU-7"})
+GPU = Device("gpu-0", {"uuid": "GPU-7"})
 UUID = "device.attributes['d.io'].uuid"
 
 
@@ -31,7 +31,7 @@ def in_loops(body):
 def test_a_costly_selector_passes_the_check_and_is_not_run(expression):
     SELECTORS.check(expression)
     with pytest.raises(BadInput) as caught:
-        SELECTORS.matches(expression, "d.io", CARD)
+        SELECTORS.matches(expression, "d.io", GPU)
     assert caught.value.problem.code is Code.SELECTOR_TOO_COSTLY
 
 
@@ -47,8 +47,8 @@ def test_a_costly_selector_passes_the_check_and_is_not_run(expression):
 )
 def test_what_people_write_counts_against_no_budget(expression):
     assert SELECTORS.cost(expression) <= 500
-    assert SELECTORS.matches(expression, "d.io", CARD)
+    assert SELECTORS.matches(expression, "d.io", GPU)
 
 
 def test_a_small_computed_pattern_is_used():
-    assert SELECTORS.matches(f"'GPU-7'.matches('^' + {UUID}) && 'aGPU-7'.find({UUID}) != ''", "d.io", CARD)
+    assert SELECTORS.matches(f"'GPU-7'.matches('^' + {UUID}) && 'aGPU-7'.find({UUID}) != ''", "d.io", GPU)

@@ -14,7 +14,7 @@ from core.model.quantity import parse_quantity
 from core.model.resource_slice import Device, Version
 
 DRIVER = "gpu.nvidia.com"
-CARD = Device(
+GPU = Device(
     "gpu-0",
     {
         "productName": "NVIDIA A100-SXM4-40GB",
@@ -33,7 +33,7 @@ def spell(expression: str) -> str:
     return expression.replace("GPU", attributes).replace("MEMORY", f"{capacity}.memory")
 
 
-def matches(expression: str, device: Device = CARD) -> bool:
+def matches(expression: str, device: Device = GPU) -> bool:
     return SELECTORS.matches(spell(expression), DRIVER, device)
 
 
@@ -223,7 +223,7 @@ def test_an_impossible_attribute_is_an_error_and_not_a_crash(value) -> None:
 
 def test_includes_takes_a_list_attribute_or_a_single_value() -> None:
     lists = {"nodes": (0, 1), "names": ("a", "b"), "flags": (True,), "versions": (Version("1.0.0"),)}
-    device = Device("gpu-0", {**CARD.attributes, **lists})
+    device = Device("gpu-0", {**GPU.attributes, **lists})
     assert matches("GPU.nodes.includes(1) && GPU.names.includes('b') && GPU.flags.includes(true)", device)
     assert matches("GPU.versions.includes(semver('1.0.0')) && GPU.versions.all(v, v.major() == 1)", device)
     assert matches("GPU.index.includes(3) && 1 in GPU.nodes && GPU.names.size() == 2", device)

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from adapters.disk.directory import DiskFolder
+from adapters.disk.directory import DiskDirectory
 from core.errors import Code, Refusal, Unreachable
 from core.model.checkpoint import ClaimCheckpoint, DeviceHold
 from core.model.claim import ObjectRef
@@ -28,7 +28,7 @@ DAMAGE = {
     "wrong types": edited(holds=[{"device": 1}], names=[]),
 }
 RECORD_DAMAGE = {**DAMAGE, "another claim's": edited(claim={"namespace": "a", "name": "b", "uid": "c"})}
-CARDS_DAMAGE = {
+GPUS_DAMAGE = {
     **DAMAGE,
     "one name for two cards": edited(names={"GPU-a": "gpu-0", "GPU-b": "gpu-0"}),
     "an invalid name": edited(names={"GPU-a": "GPU 0"}),
@@ -37,17 +37,17 @@ CARDS_DAMAGE = {
 
 @pytest.fixture
 def rig(tmp_path):
-    return Rig(state=DiskFolder(tmp_path / "state"), cdi=DiskFolder(tmp_path / "cdi")).start()
+    return Rig(state=DiskDirectory(tmp_path / "state"), cdi=DiskDirectory(tmp_path / "cdi")).start()
 
 
-def rewrite(folder, name, change):
-    (file,) = folder.rglob(name)
+def rewrite(directory, name, change):
+    (file,) = directory.rglob(name)
     file.write_bytes(content := change(file.read_bytes()))
     return content
 
 
 @pytest.mark.parametrize("damage", RECORD_DAMAGE.values(), ids=RECORD_DAMAGE)
-def test_a_damaged_record_is_set_aside_and_its_claim_keeps_its_card(rig, tmp_path, damage):
+def test_a_damaged_record_is_set_aside_and_its_claim_keeps_its_gpu(rig, tmp_path, damage):
     hurt, sound = rig.hold("gpu-0"), rig.hold("gpu-1", config=[time_slicing("Long")])
     content = rewrite(tmp_path / "state", f"{hurt.uid}.json", damage)
     assert rig.start().warnings() == ["StateDamaged"]
@@ -56,11 +56,11 @@ def test_a_damaged_record_is_set_aside_and_its_claim_keeps_its_card(rig, tmp_pat
         rig.hold("gpu-0")
     rig.unprepare(hurt)
     rig.unprepare(sound)
-    assert (rig.time_slices(), rig.records(), rig.specs()) == (["Default", "Default"], [], [])
+    assert (rig.time_slices(), rig.checkpoints(), rig.specs()) == (["Default", "Default"], [], [])
 
 
-@pytest.mark.parametrize("damage", CARDS_DAMAGE.values(), ids=CARDS_DAMAGE)
-def test_a_damaged_file_of_cards_is_set_aside_and_learnt_again(rig, tmp_path, damage):
+@pytest.mark.parametrize("damage", GPUS_DAMAGE.values(), ids=GPUS_DAMAGE)
+def test_a_damaged_file_of_gpus_is_set_aside_and_learnt_again(rig, tmp_path, damage):
     offered = rig.offered()
     content = rewrite(tmp_path, "cards.json", damage)
     assert (rig.start().offered(), rig.warnings()) == (offered, ["StateDamaged"])
@@ -70,7 +70,7 @@ def test_a_damaged_file_of_cards_is_set_aside_and_learnt_again(rig, tmp_path, da
 def test_a_reboot_clears_our_files_even_damaged_and_nobody_elses(rig, tmp_path):
     rewrite(tmp_path / "state", f"{rig.hold('gpu-0').uid}.json", DAMAGE["zeroed"])
     (tmp_path / "cdi/nvidia.json").write_text("{}")
-    assert (rig.reboot().warnings(), rig.records(), rig.cdi.names()) == ([], [], ["nvidia.json"])
+    assert (rig.reboot().warnings(), rig.checkpoints(), rig.cdi.names()) == ([], [], ["nvidia.json"])
 
 
 def test_a_name_is_not_published_until_it_is_stored():
@@ -82,12 +82,12 @@ def test_a_name_is_not_published_until_it_is_stored():
     assert list(rig.offered()) == ["gpu-0", "gpu-1"]
 
 
-def test_a_uid_cannot_name_a_file_outside_the_journal(rig, tmp_path):
+def test_a_uid_cannot_name_a_file_outside_the_checkpoint_store(rig, tmp_path):
     record = ClaimCheckpoint(ObjectRef("default", "odd", "../../cards"), (DeviceHold("gpu-0", rig.uuid(0)),))
-    rig.services.journal.write(record)
-    assert rig.records() == [record]
+    rig.services.checkpoint_store.write(record)
+    assert rig.checkpoints() == [record]
     rig.start().unprepare(record.claim)
-    assert (rig.records(), (tmp_path / "state/cards.json").exists()) == ([], True)
+    assert (rig.checkpoints(), (tmp_path / "state/cards.json").exists()) == ([], True)
 
 
 def refusing(number):
@@ -98,18 +98,18 @@ def refusing(number):
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
-    folder = DiskFolder(tmp_path)
-    folder.write("file", b"old")
+    directory = DiskDirectory(tmp_path)
+    directory.write("file", b"old")
     monkeypatch.setattr(os, "fsync", refusing(errno.ENOSPC))
     with pytest.raises(Unreachable, match="file cannot be written: No space left"):
-        folder.write("file", b"new", durable=True)
-    assert (folder.names(), folder.read("file")) == (["file"], b"old")
+        directory.write("file", b"new", durable=True)
+    assert (directory.names(), directory.read("file")) == (["file"], b"old")
 
 
-def test_a_read_only_folder_fails_only_the_deletion_of_what_is_there(tmp_path, monkeypatch):
-    folder = DiskFolder(tmp_path)
-    folder.write("there", b"")
+def test_a_read_only_directory_fails_only_the_deletion_of_what_is_there(tmp_path, monkeypatch):
+    directory = DiskDirectory(tmp_path)
+    directory.write("there", b"")
     monkeypatch.setattr(os, "unlink", refusing(errno.EROFS))
-    folder.delete("absent")
+    directory.delete("absent")
     with pytest.raises(Unreachable, match="there cannot be deleted: Read-only"):
-        folder.delete("there")
+        directory.delete("there")

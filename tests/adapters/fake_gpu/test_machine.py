@@ -24,7 +24,7 @@ def test_settings_outlast_the_agent_but_not_the_boot(machine):
 
 def test_a_reboot_clears_partitions_and_only_ampere_stays_in_mig_mode(machine):
     (rebooted := machine("a30@mig=1g.6gb,h100@mig=1g.10gb")).reboot()
-    assert [(card.mig_enabled, card.mig_instances) for card in rebooted.state().cards] == [
+    assert [(gpu.mig_enabled, gpu.mig_instances) for gpu in rebooted.state().gpus] == [
         (True, ()),
         (False, ()),
     ]
@@ -41,7 +41,7 @@ def test_damaged_state_is_named_and_a_new_agent_replaces_it(machine, tmp_path):
     (tmp_path / "state.json").write_text('{"cards": 3}')
     with pytest.raises(BadInput, match=r"state\.json does not hold.*Restart the agent"):
         running.state()
-    assert len(machine("t4").state().cards) == 1
+    assert len(machine("t4").state().gpus) == 1
 
 
 def test_a_reset_clears_partitions_and_harm_and_completes_amperes_switch(machine):
@@ -54,7 +54,7 @@ def test_a_reset_clears_partitions_and_harm_and_completes_amperes_switch(machine
     node.reset("0")
     node.reset("1")
 
-    a30, h100 = node.state().cards
+    a30, h100 = node.state().gpus
     assert (a30.mig_enabled, a30.mig_switch_pending) == (True, False)
     assert (h100.mig_enabled, h100.mig_instances, h100.lost) == (True, (), False)
     assert list(map(str, h100.faults)) == ["name: not-supported"]
@@ -77,25 +77,25 @@ def test_an_administrator_cannot_take_away_what_is_in_use(machine):
     assert node.state() == before
 
     node.partition("0", ["1g.10gb"])
-    assert node.card("0").mig_instances == before.cards[0].mig_instances[1:]
+    assert node.gpu("0").mig_instances == before.gpus[0].mig_instances[1:]
 
 
 def test_a_machine_in_memory_wakes_whoever_waits_for_an_xid():
     node = new_machine("t4", "node", lambda: "boot")
-    (card,) = (gpus := simulated_gpus(node)).survey().cards
+    (gpu,) = (gpus := simulated_gpus(node)).discover().gpus
     with ThreadPoolExecutor() as threads:
         waiter = threads.submit(gpus.xids, 60)
         assert not gpus.xids(0.05)
         node.xid("0", 31)
-        assert waiter.result(10) == [Xid(card.uuid, 31)]
+        assert waiter.result(10) == [Xid(gpu.uuid, 31)]
 
 
 def test_a_missing_device_node_fails_edits_until_it_appears():
     node = new_machine("h100@mig=7g.80gb", "node", lambda: "boot")
-    (card,) = (gpus := simulated_gpus(node)).survey().cards
+    (gpu,) = (gpus := simulated_gpus(node)).discover().gpus
     node.fail("0", "device-node", times=2)
 
-    for edits in partial(gpus.card_edits, card), partial(gpus.partition_edits, card, card.partitions[0]):
+    for edits in partial(gpus.gpu_edits, gpu), partial(gpus.partition_edits, gpu, gpu.partitions[0]):
         with pytest.raises(Unreachable, match="DriverFilesMissing: The device node /dev/nvidia0"):
             edits()
-    assert gpus.card_edits(card).device_nodes
+    assert gpus.gpu_edits(gpu).device_nodes

@@ -14,15 +14,15 @@ FACTS = "/run/gpudra-fake-gpu/"
 class Container:
     """Copies stand in for the mounts."""
 
-    def __init__(self, folder, spec, indexes, partitions=()):
-        gpus = simulated_gpus(new_machine(spec, "node", lambda: "boot"), folder / "host")
-        survey = gpus.survey()
-        self.uuids = [survey.cards[index].uuid for index in sorted(indexes)]
-        edits = sum((gpus.card_edits(survey.cards[i]) for i in indexes), gpus.driver_edits(survey.driver))
-        for card, number in ((survey.cards[index], number) for index, number in partitions):
-            edits += gpus.partition_edits(card, card.partitions[number])
-        self.cards, self.visible = survey.cards, visible_gpus(edits.mounts)
-        self._root = folder / "container"
+    def __init__(self, directory, spec, indexes, partitions=()):
+        gpus = simulated_gpus(new_machine(spec, "node", lambda: "boot"), directory / "host")
+        survey = gpus.discover()
+        self.uuids = [survey.gpus[index].uuid for index in sorted(indexes)]
+        edits = sum((gpus.gpu_edits(survey.gpus[i]) for i in indexes), gpus.driver_edits(survey.driver))
+        for gpu, number in ((survey.gpus[index], number) for index, number in partitions):
+            edits += gpus.partition_edits(gpu, gpu.partitions[number])
+        self.gpus, self.visible = survey.gpus, visible_gpus(edits.mounts)
+        self._root = directory / "container"
         for mount in edits.mounts:
             (target := self._root / mount.path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(mount.host_path, target)
@@ -43,13 +43,13 @@ def container(tmp_path_factory):
     return Container(tmp_path_factory.mktemp("smi"), "p4:10,gb10", [10, 2])
 
 
-def test_it_lists_only_its_own_cards_in_order_and_from_zero(container):
+def test_it_lists_only_its_own_gpus_in_order_and_from_zero(container):
     first, second = container.uuids
     lines = [f"GPU 0: Tesla P4 (UUID: {first})", f"GPU 1: NVIDIA GB10 (UUID: {second})"]
     assert container.smi("-L") == (0, lines)
 
 
-def test_its_summary_has_the_driver_and_a_row_for_each_card(container):
+def test_its_summary_has_the_driver_and_a_row_for_each_gpu(container):
     status, lines = container.smi()
     assert status == 0
     assert "Driver Version: 580.95.05" in lines[1]
@@ -87,9 +87,9 @@ def test_a_product_name_is_only_ever_text(tmp_path):
     assert container.smi("--query-gpu=name", "--format=csv,noheader") == (0, [name])
 
 
-def test_it_lists_only_its_own_partitions_under_their_card(tmp_path):
+def test_it_lists_only_its_own_partitions_under_their_gpu(tmp_path):
     container = Container(tmp_path, "h200@mig=3g.71gb/1g.35gb/1g.18gb+me,t4", [1], [(0, 2), (0, 1)])
-    h200, t4 = container.cards
+    h200, t4 = container.gpus
     _, first, second = (partition.uuid for partition in h200.partitions)
 
     assert container.smi("-L")[1] == [

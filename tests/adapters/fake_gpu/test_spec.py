@@ -9,7 +9,7 @@ from gpudra.backends import read_spec
 MODELS = "k80 p4 p40 p100 v100 t4 a10 a30 a100-40gb a100-80gb l4 l40s rtx4090 h100 h200 b200 gb10"
 
 
-def cards(spec, node="node"):
+def gpus(spec, node="node"):
     return lay_out(read_spec(spec), node)
 
 
@@ -17,30 +17,30 @@ def cards(spec, node="node"):
 def custom(tmp_path):
     def read(text):
         (tmp_path / "cards.yaml").write_text(text)
-        return cards(str(tmp_path / "cards.yaml"))
+        return gpus(str(tmp_path / "cards.yaml"))
 
     return read
 
 
 @pytest.mark.parametrize("spec", ["t4,p4:2", " T4 , p4 : 2 ,\n", "t4:1,h100:0,p4,p4"])
-def test_a_spec_lists_cards_in_order(spec):
-    assert [card.model.product_name for card in cards(spec)] == ["Tesla T4", "Tesla P4", "Tesla P4"]
+def test_a_spec_lists_gpus_in_order(spec):
+    assert [gpu.model.product_name for gpu in gpus(spec)] == ["Tesla T4", "Tesla P4", "Tesla P4"]
 
 
 def test_every_promised_model_exists():
-    assert len({card.model.product_name for card in cards(MODELS.replace(" ", ","))}) == 17
+    assert len({gpu.model.product_name for gpu in gpus(MODELS.replace(" ", ","))}) == 17
 
 
-def test_uuids_follow_from_the_nodes_name_and_the_cards_position():
-    uuids = [[card.uuid for card in cards(*args)] for args in [("t4:2", "a"), ("p4:2", "a"), ("t4:2", "b")]]
+def test_uuids_follow_from_the_nodes_name_and_the_gpus_position():
+    uuids = [[gpu.uuid for gpu in gpus(*args)] for args in [("t4:2", "a"), ("p4:2", "a"), ("t4:2", "b")]]
     assert uuids[0] == uuids[1]
     assert len({*uuids[0], *uuids[2]}) == 4
 
 
-def test_each_card_of_an_item_gets_its_partitions():
-    first, second, empty = cards("a100-40gb:2@mig=3g.20gb/2g.10gb/1g.5gb,h100@mig")
-    for card in first, second:
-        assert [instance.profile for instance in card.mig_instances] == ["3g.20gb", "2g.10gb", "1g.5gb"]
+def test_each_gpu_of_an_item_gets_its_partitions():
+    first, second, empty = gpus("a100-40gb:2@mig=3g.20gb/2g.10gb/1g.5gb,h100@mig")
+    for gpu in first, second:
+        assert [instance.profile for instance in gpu.mig_instances] == ["3g.20gb", "2g.10gb", "1g.5gb"]
     assert len({instance.uuid for instance in first.mig_instances + second.mig_instances}) == 6
     assert (empty.mig_enabled, empty.mig_instances) == (True, ())
 
@@ -62,26 +62,26 @@ BAD_SPECS = {
 @pytest.mark.parametrize(("spec", "message"), BAD_SPECS.items(), ids=[spec[:40] for spec in BAD_SPECS])
 def test_a_bad_spec_is_refused_with_a_remedy(spec, message):
     with pytest.raises(BadInput, match=f"BadGpuSpec: .*{re.escape(message)}"):
-        cards(spec)
+        gpus(spec)
 
 
-def test_a_custom_card_replaces_only_the_figures_that_it_gives(custom):
-    (card,) = custom("gpus: [{model: p4, memoryMiB: 100, minor: 5, timeSliceReadable: true}]")
-    assert (card.minor, card.model.memory_mib, card.model.time_slice_readable) == (5, 100, True)
-    assert (card.model.product_name, card.model.time_slice_settable) == ("Tesla P4", False)
+def test_a_custom_gpu_replaces_only_the_figures_that_it_gives(custom):
+    (gpu,) = custom("gpus: [{model: p4, memoryMiB: 100, minor: 5, timeSliceReadable: true}]")
+    assert (gpu.minor, gpu.model.memory_mib, gpu.model.time_slice_readable) == (5, 100, True)
+    assert (gpu.model.product_name, gpu.model.time_slice_settable) == ("Tesla P4", False)
 
 
-def test_a_custom_cards_model_and_profiles_may_be_in_any_letter_case(custom):
-    (card,) = custom("gpus: [{model: 'A30 ', mig: [2G.12GB]}]")
-    assert (card,) == cards("a30@mig=2g.12gb")
+def test_a_custom_gpus_model_and_profiles_may_be_in_any_letter_case(custom):
+    (gpu,) = custom("gpus: [{model: 'A30 ', mig: [2G.12GB]}]")
+    assert (gpu,) == gpus("a30@mig=2g.12gb")
 
 
-def test_an_empty_file_of_cards_is_called_empty(custom):
+def test_an_empty_file_of_gpus_is_called_empty(custom):
     with pytest.raises(BadInput, match="the document is empty"):
         custom("")
 
 
-BAD_CARDS = {
+BAD_GPUS = {
     "{model: A100}": "line 3: gpus[1].model is 'A100', which is no GPU model. Did you mean a100-40gb or",
     "{model: Tesla T4}": "line 3: gpus[1].model is 'Tesla T4', which is no GPU model. Did you mean t4?",
     "{MODEL: t4}": "line 3: gpus[1].MODEL is not a known field. Change it to model",
@@ -98,7 +98,7 @@ BAD_CARDS = {
 }
 
 
-@pytest.mark.parametrize(("card", "message"), BAD_CARDS.items(), ids=BAD_CARDS)
-def test_a_bad_custom_card_is_refused_with_its_file_and_line(custom, card, message):
+@pytest.mark.parametrize(("gpu", "message"), BAD_GPUS.items(), ids=BAD_GPUS)
+def test_a_bad_custom_gpu_is_refused_with_its_file_and_line(custom, gpu, message):
     with pytest.raises(BadInput, match=re.escape(f"cards.yaml, {message}")):
-        custom(f"gpus:\n- model: p4\n- {card}\n")
+        custom(f"gpus:\n- model: p4\n- {gpu}\n")

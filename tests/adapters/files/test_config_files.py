@@ -12,15 +12,15 @@ from core.model.config import Config
 SHARED = "sharing:\n  timeSlicing:\n    resources:\n    - name: gpu\n      replicas: %d\n"
 
 
-def mount(folder, revision, **configs):
+def mount(directory, revision, **configs):
     """As the kubelet does: the files in a hidden folder, behind one link that is swapped."""
-    (folder / f"..{revision}").mkdir()
+    (directory / f"..{revision}").mkdir()
     for name, text in configs.items():
-        (folder / f"..{revision}" / name).write_text(text)
-        if not (folder / name).is_symlink():
-            (folder / name).symlink_to(f"..data/{name}")
-    (folder / "..new").symlink_to(f"..{revision}")
-    (folder / "..new").replace(folder / "..data")
+        (directory / f"..{revision}" / name).write_text(text)
+        if not (directory / name).is_symlink():
+            (directory / name).symlink_to(f"..data/{name}")
+    (directory / "..new").symlink_to(f"..{revision}")
+    (directory / "..new").replace(directory / "..data")
 
 
 def failure(files, name):

@@ -204,7 +204,7 @@ def test_a_key_with_two_homes_is_sent_to_the_nearer():
 
 
 @pytest.mark.parametrize("rule", ["{match: {indx: 7}, api: none}", "{match: {}, index: 7, api: none}"])
-def test_a_slip_in_a_condition_does_not_exclude_every_card(rule):
+def test_a_slip_in_a_condition_does_not_exclude_every_gpu(rule):
     config = read(f"gpus: [{rule}]")
     assert config.rules == ()
     assert "its rule is left out" in config.warnings[0].cause

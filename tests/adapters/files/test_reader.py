@@ -98,7 +98,7 @@ def test_a_field_is_traced_to_its_line_in_a_later_document(saved):
     assert second.place(("items", 7, "absent")).endswith("line 4")
 
 
-def test_a_folder_stands_for_its_manifests_in_order(saved, tmp_path):
+def test_a_directory_stands_for_its_manifests_in_order(saved, tmp_path):
     for name in "c.JSON", "a.yaml", "b.yml", "README.md":
         saved(f'{{"name": "{name}"}}', name)
     (tmp_path / "folder.yaml").mkdir()

@@ -109,9 +109,9 @@ class Host:
         self._cleanup.callback(process.kill)
         process.stdout.readline()
 
-    def describe(self, node_says="containerd://2.1.4", endpoint=None, cdi_folder="/run/cdi", seconds=30):
+    def describe(self, node_says="containerd://2.1.4", endpoint=None, cdi_directory="/run/cdi", seconds=30):
         files = RuntimeHost(
-            self.root, endpoint, self.kubelet_socket, Path("/var/lib/kubelet/plugins"), Path(cdi_folder)
+            self.root, endpoint, self.kubelet_socket, Path("/var/lib/kubelet/plugins"), Path(cdi_directory)
         )
         return CriRuntime(files, seconds).describe(node_says)
 
@@ -119,8 +119,8 @@ class Host:
 @pytest.fixture
 def host():
     # pytest's own folders are too long for a socket's path.
-    with TemporaryDirectory() as folder, ExitStack() as cleanup:
-        yield Host(Path(folder), cleanup)
+    with TemporaryDirectory() as directory, ExitStack() as cleanup:
+        yield Host(Path(directory), cleanup)
 
 
 def test_nvidias_runtime_is_registered_but_not_the_default(host):
@@ -155,11 +155,13 @@ def test_containerds_cdi_switch(host, setting, enabled):
     assert host.describe().cdi_enabled is enabled
 
 
-def test_our_cdi_folder_is_known_by_any_of_its_names(host):
+def test_our_cdi_directory_is_known_by_any_of_its_names(host):
     host.serve(PLAIN_PLACE)
     mounted_elsewhere = host.path("/run/cdi")
-    folders = {"/var/run/cdi": True, "/etc/cdi": True, mounted_elsewhere: True, "/run/cdi/gpudra": False}
-    assert {folder: host.describe(cdi_folder=folder).reads_our_specs for folder in folders} == folders
+    directories = {"/var/run/cdi": True, "/etc/cdi": True, mounted_elsewhere: True, "/run/cdi/gpudra": False}
+    assert {
+        directory: host.describe(cdi_directory=directory).reads_our_specs for directory in directories
+    } == directories
 
 
 @pytest.mark.parametrize("config", ["not json", "[]", '{"containerd": {"runtimes": {"runc": 1}}}'])

@@ -24,22 +24,22 @@ from tests.support import cluster as harness
 from tests.support.device_plugin.mock_kubelet import MockKubelet, serve
 
 GPU, SHARED = "nvidia.com/gpu", "nvidia.com/gpu.shared"
-ONE_CARD = {GPU: [PluginDevice("a")]}
+ONE_GPU = {GPU: [PluginDevice("a")]}
 REFUSAL = Refusal(Code.DEVICE_HELD, "A claim holds the card", "Wait for it to end")
 
 wait_for = partial(harness.wait_for, timeout=5, interval=0.005)
 
 
 @pytest.fixture
-def folder():
+def directory():
     """pytest's own folders can be too long for a socket."""
     with tempfile.TemporaryDirectory() as name:
         yield Path(name)
 
 
 @pytest.fixture
-def kubelet(folder):
-    kubelet = MockKubelet(folder)
+def kubelet(directory):
+    kubelet = MockKubelet(directory)
     kubelet.start()
     yield kubelet
     kubelet.stop()
@@ -69,7 +69,7 @@ def plugins(kubelet, service, metered):
 
 @pytest.fixture
 def client(plugins, kubelet):
-    plugins.advertise(ONE_CARD)
+    plugins.advertise(ONE_GPU)
     wait_for(lambda: kubelet.ids(GPU), "the first list")
     return kubelet.plugins[GPU]
 
@@ -103,12 +103,12 @@ def test_a_dropped_resource_is_emptied_before_its_plugin_stops(plugins, kubelet,
     wait_for(lambda: kubelet.ids(SHARED) == ["a::0"], "the other resource")
 
 
-def test_stopping_ends_the_stream_and_leaves_the_list_as_it_was(plugins, kubelet, client, folder):
+def test_stopping_ends_the_stream_and_leaves_the_list_as_it_was(plugins, kubelet, client, directory):
     plugins.stop()
 
     assert client.ended.wait(5)
     assert kubelet.ids(GPU) == ["a"]
-    assert list(folder.iterdir()) == [kubelet.socket]
+    assert list(directory.iterdir()) == [kubelet.socket]
 
 
 @pytest.mark.parametrize("event", ["restart", "new kubelet socket", "our socket removed", "stream lost"])
@@ -121,7 +121,7 @@ def test_what_the_kubelet_forgot_is_registered_again(plugins, kubelet, client, e
         kubelet.stop(hang_up=event == "restart")
         kubelet.start(clear=event == "restart")
 
-    wait_for(lambda: plugins.advertise(ONE_CARD) or len(kubelet.requests) == 2, "a new registration")
+    wait_for(lambda: plugins.advertise(ONE_GPU) or len(kubelet.requests) == 2, "a new registration")
     assert wait_for(lambda: kubelet.ids(GPU), "the list") == ["a"]
 
 
@@ -132,8 +132,8 @@ def test_a_stream_that_has_not_begun_is_awaited_for_a_while(
     monkeypatch.setattr(device_plugin, "_DIAL_BACK_SECONDS", patience)
     kubelet.watches = False
 
-    plugins.advertise(ONE_CARD)
-    plugins.advertise(ONE_CARD)
+    plugins.advertise(ONE_GPU)
+    plugins.advertise(ONE_GPU)
 
     assert len(kubelet.requests) == registrations
 
@@ -141,17 +141,17 @@ def test_a_stream_that_has_not_begun_is_awaited_for_a_while(
 def test_an_absent_kubelet_is_reported_and_found_as_soon_as_it_is_back(plugins, kubelet):
     kubelet.stop()
     with pytest.raises(Unreachable, match="RegistrationFailed: The kubelet does not answer"):
-        plugins.advertise(ONE_CARD)
+        plugins.advertise(ONE_GPU)
 
     kubelet.start()
-    plugins.advertise(ONE_CARD)
+    plugins.advertise(ONE_GPU)
 
     assert list(kubelet.plugins) == [GPU]
 
 
 def test_one_refused_resource_does_not_hold_back_another(plugins, kubelet):
     with pytest.raises(Unreachable, match=r"refused to register bare: .* is invalid"):
-        plugins.advertise({"bare": [], **ONE_CARD})
+        plugins.advertise({"bare": [], **ONE_GPU})
 
     assert list(kubelet.plugins) == [GPU]
 
@@ -163,8 +163,8 @@ def test_a_list_too_long_for_the_kubelet_is_reported_and_offers_nothing(plugins,
     wait_for(lambda: kubelet.ids(GPU) == [], "an empty list")
 
 
-def test_long_and_like_names_get_sockets_of_their_own(folder, service):
-    kubelet = MockKubelet(folder / ("d" * (75 - len(str(folder)))))
+def test_long_and_like_names_get_sockets_of_their_own(directory, service):
+    kubelet = MockKubelet(directory / ("d" * (75 - len(str(directory)))))
     kubelet.socket.parent.mkdir()
     kubelet.start()
     plugins = DevicePluginServers(kubelet.socket, service)
@@ -179,21 +179,25 @@ def test_long_and_like_names_get_sockets_of_their_own(folder, service):
     assert all(name.startswith("gpudra-") for name in names)
 
 
-def test_a_folder_with_no_room_for_a_socket_is_refused_at_once(folder, service):
+def test_a_directory_with_no_room_for_a_socket_is_refused_at_once(directory, service):
     with pytest.raises(BadInput, match="107 bytes"):
-        DevicePluginServers(folder / ("d" * 90) / "kubelet.sock", service)
+        DevicePluginServers(directory / ("d" * 90) / "kubelet.sock", service)
 
 
-def test_only_our_own_dead_sockets_are_removed(plugins, folder):
+def test_only_our_own_dead_sockets_are_removed(plugins, directory):
     for name in ("gpudra-dead.sock", "nvidia-gpu.sock"):
         with socket.socket(socket.AF_UNIX) as dead:
-            dead.bind(str(folder / name))
+            dead.bind(str(directory / name))
     with socket.socket(socket.AF_UNIX) as live:
-        live.bind(str(folder / "gpudra-live.sock"))
+        live.bind(str(directory / "gpudra-live.sock"))
         live.listen()
         plugins.advertise({})
 
-    assert {path.name for path in folder.iterdir()} == {"gpudra-live.sock", "nvidia-gpu.sock", "kubelet.sock"}
+    assert {path.name for path in directory.iterdir()} == {
+        "gpudra-live.sock",
+        "nvidia-gpu.sock",
+        "kubelet.sock",
+    }
 
 
 def test_streams_never_take_the_threads_that_allocate_needs(client):
@@ -262,39 +266,39 @@ def test_a_preference_is_passed_on_and_never_fails(client, service, outcome, adv
 
 
 @contextmanager
-def pod_resources(folder, answer, **options):
+def pod_resources(directory, answer, **options):
     methods = {"List": grpc.unary_unary_rpc_method_handler(lambda *_: answer())}
-    server = serve(folder / "pods.sock", "v1.PodResourcesLister", methods)
+    server = serve(directory / "pods.sock", "v1.PodResourcesLister", methods)
     try:
-        yield PodResourcesClient(folder / "pods.sock", **options)
+        yield PodResourcesClient(directory / "pods.sock", **options)
     finally:
         server.stop(0).wait()
 
 
-def test_assignments_are_read_once_each_from_an_answer_of_any_size(folder):
+def test_assignments_are_read_once_each_from_an_answer_of_any_size(directory):
     devices = [{"resource_name": GPU, "device_ids": ["a", "b"]}, {"resource_name": GPU, "device_ids": ["a"]}]
     pods = [{"name": "train", "namespace": "ml", "containers": [{"devices": devices}]}, {"name": "x" * 2**23}]
     answer = pod_resources_pb2.ListPodResourcesResponse(pod_resources=pods)
 
-    with pod_resources(folder, answer.SerializeToString) as kubelet:
+    with pod_resources(directory, answer.SerializeToString) as kubelet:
         assert kubelet.assignments() == [PodDevice("ml", "train", GPU, unit) for unit in "ab"]
 
 
-def test_a_kubelet_that_lists_no_pods_is_believed_only_once_it_has_run_for_a_while(folder):
-    with pod_resources(folder, bytes) as kubelet:
+def test_a_kubelet_that_lists_no_pods_is_believed_only_once_it_has_run_for_a_while(directory):
+    with pod_resources(directory, bytes) as kubelet:
         with pytest.raises(Unreachable, match=r"HoldersUnknown.*just started"):
             kubelet.assignments()
 
-        os.utime(folder / "pods.sock", (0, 0))
+        os.utime(directory / "pods.sock", (0, 0))
         assert kubelet.assignments() == []
 
 
-def test_holders_are_unknown_when_the_kubelet_is_absent_or_hung(folder):
+def test_holders_are_unknown_when_the_kubelet_is_absent_or_hung(directory):
     with pytest.raises(Unreachable, match=r"HoldersUnknown.*UNAVAILABLE"):
-        PodResourcesClient(folder / "pods.sock").assignments()
+        PodResourcesClient(directory / "pods.sock").assignments()
 
     over = threading.Event()
-    with pod_resources(folder, lambda: over.wait(5) and b"", deadline_seconds=0.1) as kubelet:
+    with pod_resources(directory, lambda: over.wait(5) and b"", deadline_seconds=0.1) as kubelet:
         with pytest.raises(Unreachable, match=r"HoldersUnknown.*DEADLINE_EXCEEDED"):
             kubelet.assignments()
         over.set()

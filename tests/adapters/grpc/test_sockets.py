@@ -20,11 +20,11 @@ from tests.support.simulated_node import NODE_NAME, Rig, time_slicing
 
 
 class Plugin:
-    def __init__(self, folder):
+    def __init__(self, directory):
         self.rig = Rig("t4:3").start()
-        self.socket = folder / "plugins/dra.sock"
-        self.registration_socket = folder / "registry/gpu.nvidia.com-reg.sock"
-        self.health = HealthStream("node", self.rig.services.herald.device_health)
+        self.socket = directory / "plugins/dra.sock"
+        self.registration_socket = directory / "registry/gpu.nvidia.com-reg.sock"
+        self.health = HealthStream("node", self.rig.services.health_reporter.device_health)
         dra = dra_services(self.rig.services.preparer)
         self.registration = Registration(self.registration_socket, self.socket, dra, self.health)
 
@@ -48,15 +48,15 @@ def call(socket, method, request):
 
 
 @pytest.fixture
-def folder():
+def directory():
     """pytest's own folders are too long for a socket's path."""
     with tempfile.TemporaryDirectory() as name:
         yield Path(name)
 
 
 @pytest.fixture
-def plugin(folder):
-    plugin = Plugin(folder)
+def plugin(directory):
+    plugin = Plugin(directory)
     plugin.registration.reconcile()
     yield plugin
     plugin.registration.stop()
@@ -77,9 +77,11 @@ def test_the_driver_announces_both_versions_and_counts_as_registered_only_when_t
     assert plugin.registration.confirmed
 
 
-def test_an_agent_is_told_from_a_driver_with_a_server_for_each_socket(plugin, folder):
+def test_an_agent_is_told_from_a_driver_with_a_server_for_each_socket(plugin, directory):
     assert is_served_by_gpudra(plugin.socket)
-    theirs = SocketServer([socket := folder / "theirs.sock"], dra_services(plugin.rig.services.preparer), 1)
+    theirs = SocketServer(
+        [socket := directory / "theirs.sock"], dra_services(plugin.rig.services.preparer), 1
+    )
     assert not is_served_by_gpudra(socket)
     theirs.start()
     try:
@@ -130,7 +132,7 @@ def test_a_claim_is_prepared_and_unprepared_in_each_version(plugin, version):
 def test_a_refusal_or_even_a_bug_fails_only_its_own_claim_of_a_batch(plugin):
     rig = plugin.rig
     refs = rig.claim("gpu-9"), rig.claim("gpu-0"), rig.claim("gpu-1")
-    rig.fail("gpus.card_edits", KeyError("oops"), lambda card: card.index == 0)
+    rig.fail("gpus.gpu_edits", KeyError("oops"), lambda gpu: gpu.index == 0)
     with DraClient(plugin.socket) as client:
         results = client.prepare(*refs)
     assert [results[ref.uid].error.partition(":")[0] for ref in refs] == [
@@ -141,10 +143,10 @@ def test_a_refusal_or_even_a_bug_fails_only_its_own_claim_of_a_batch(plugin):
     assert rig.specs() == [refs[2].uid]
 
 
-def test_a_socket_that_cannot_be_made_is_explained(folder):
-    (folder / "plugins").touch()
+def test_a_socket_that_cannot_be_made_is_explained(directory):
+    (directory / "plugins").touch()
     with pytest.raises(Unreachable, match=r"dra\.sock cannot be made"):
-        Plugin(folder).registration.reconcile()
+        Plugin(directory).registration.reconcile()
 
 
 def test_the_kubelet_is_told_who_we_are_while_every_thread_is_preparing(plugin):
@@ -166,16 +168,18 @@ def test_the_kubelet_is_told_who_we_are_while_every_thread_is_preparing(plugin):
         assert not any(call.result().claims[claim.uid].error for call in calls)
 
 
-def test_if_one_socket_cannot_be_made_the_other_is_not_left_behind(folder):
-    plugin = Plugin(folder)
+def test_if_one_socket_cannot_be_made_the_other_is_not_left_behind(directory):
+    plugin = Plugin(directory)
     plugin.registration_socket.parent.touch()
     with pytest.raises(Unreachable, match=r"reg\.sock cannot be made"):
         plugin.registration.reconcile()
     assert not plugin.socket.exists()
 
 
-def test_each_registration_restores_the_slices_though_their_watch_is_silent(folder):
-    rig = Rig("t4", plugins_folder=folder / "plugins", registry_folder=folder / "registry").start()
+def test_each_registration_restores_the_slices_though_their_watch_is_silent(directory):
+    rig = Rig(
+        "t4", plugins_directory=directory / "plugins", registry_directory=directory / "registry"
+    ).start()
     connections = LiveConnections(rig.services, rig.api, unmetered)
     connections.serve_dra(True)
     try:

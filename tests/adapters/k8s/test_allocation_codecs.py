@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import pytest
 
-from adapters.k8s.codecs.claim_specs import decode_demand, encode_allocation
+from adapters.k8s.codecs.claim_specs import decode_claim_spec, encode_allocation
 from adapters.k8s.codecs.claims import allocated_devices
 from adapters.k8s.codecs.resource_slices import decode_device, encode_device, pools_by_node
 from core.model.claim import AllocatedDevice
@@ -68,7 +68,7 @@ def test_only_the_newest_generation_counts_even_while_it_is_incomplete():
 def test_each_share_is_written_with_an_id_of_its_own_its_amounts_and_its_tolerations():
     request = {"name": "a", "deviceClassName": "gpu", "tolerations": [{"key": "xid", "operator": "Exists"}]}
     claim = {"metadata": {"name": "job"}, "spec": {"devices": {"requests": [request]}}}
-    tolerations = decode_demand(claim).requests[0].alternatives[0].tolerations
+    tolerations = decode_claim_spec(claim).requests[0].alternatives[0].tolerations
     share = AllocatedDevice(
         "a", "x.io", "node", "gpu-0", False, None, (("memory", Fraction(5)),), tolerations
     )

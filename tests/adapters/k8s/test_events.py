@@ -12,7 +12,7 @@ def rig():
 
 
 def warn(rig, problem=PROBLEM):
-    rig.services.reporter.warn_node(problem)
+    rig.services.recorder.warn_node(problem)
 
 
 @pytest.mark.parametrize(

@@ -81,11 +81,11 @@ def test_a_cluster_without_dra_is_told_what_to_enable(server, api, answer):
         api.version_of(CLAIM)
 
 
-def listing(*plurals):
+def allocatable(*plurals):
     return 200, {"resources": [{"name": plural} for plural in plurals]}
 
 
-CLAIMS_ONLY, WITH_RULES = listing("resourceclaims"), listing("resourceclaims", "devicetaintrules")
+CLAIMS_ONLY, WITH_RULES = allocatable("resourceclaims"), allocatable("resourceclaims", "devicetaintrules")
 NO_ITEMS = 200, {"metadata": {}, "items": []}
 
 

@@ -12,7 +12,7 @@ from adapters.k8s.memory.validation.writes import InvalidObject
 from adapters.k8s.node.slice_publisher import ApiResourceSlices
 from core.model.releases import GATES, default_features
 from core.model.resource_slice import Feature
-from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, listing, replicas
+from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, allocatable, replicas
 from tests.support.simulated_node import Rig
 
 # Late patches, since on some early ones counters are withheld for the scheduler's sake.
@@ -50,7 +50,7 @@ LONGEST_NAME = ".".join(["n" * 63] * 3 + ["n" * 61])
 def publish(rig, node_name):
     """Return the devices that the server has stored. A refusal of any card's is a failure."""
     rig.api.create(NODE, {"metadata": {"name": node_name}})
-    offered = listing(rig)
+    offered = allocatable(rig)
     assert ApiResourceSlices(rig.api, node_name).publish(offered.devices, offered.counters) == {}
     slices = rig.api.find(SLICE, fields={"spec.nodeName": node_name})
     stored = [device for body in slices for device in body["spec"].get("devices", ())]
@@ -60,11 +60,9 @@ def publish(rig, node_name):
 
 
 @pytest.mark.parametrize(("release", "features"), SERVERS.values(), ids=SERVERS)
-@pytest.mark.parametrize(("cards", "config", "fewest"), NODES.values(), ids=NODES)
-def test_a_nodes_slices_are_accepted_with_sound_and_with_failed_cards(
-    release, features, cards, config, fewest
-):
-    rig = Rig(cards, release=release).configure(config)
+@pytest.mark.parametrize(("gpus", "config", "fewest"), NODES.values(), ids=NODES)
+def test_a_nodes_slices_are_accepted_with_sound_and_with_failed_gpus(release, features, gpus, config, fewest):
+    rig = Rig(gpus, release=release).configure(config)
     rig.features = features
     stored = publish(rig.start(), LONGEST_NAME)
     assert len(stored) >= fewest
@@ -73,7 +71,7 @@ def test_a_nodes_slices_are_accepted_with_sound_and_with_failed_cards(
     rig.machine.xid("0", 79)
     rig.services.monitor.listen(0)
     rig.reconcile()
-    tainted = [device for device in listing(rig).devices if device.taints]
+    tainted = [device for device in allocatable(rig).devices if device.taints]
     assert bool(tainted) == (Feature.DEVICE_TAINTS in features and fewest > 0)
     publish(rig, "failed")
 

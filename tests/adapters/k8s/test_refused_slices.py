@@ -24,40 +24,40 @@ def refuse(rig, text, status=422):
     return rig
 
 
-def refusing(text, cards, config="version: v1", status=422):
+def refusing(text, gpus, config="version: v1", status=422):
     """Start an agent whose server refuses these slices from the first."""
-    return refuse(Rig(cards).configure(config), text, status).start()
+    return refuse(Rig(gpus).configure(config), text, status).start()
 
 
 def report(rig):
-    return rig.services.inspector.report(NodeReport("test", Readiness.NOT_READY))
+    return rig.services.status_builder.report(NodeReport("test", Readiness.NOT_READY))
 
 
-def cards_in(names):
+def gpus_in(names):
     return sorted({name[:5] for name in names})
 
 
 @pytest.mark.parametrize("status", [422, 403])
 @pytest.mark.parametrize("text", ["'gpu-1'", "gpu-1-counter-set", "memory-slice-7"])
-def test_a_refused_card_costs_no_other_and_the_servers_words_are_shown(text, status):
+def test_a_refused_gpu_costs_no_other_and_the_servers_words_are_shown(text, status):
     rig = refusing(text, "t4,h100,l4", ON_DEMAND.replace("{}", "{index: 1}"), status)
-    assert cards_in(rig.run_publisher()) == ["gpu-0", "gpu-2"]
+    assert gpus_in(rig.run_publisher()) == ["gpu-0", "gpu-2"]
     assert {body["spec"]["pool"]["resourceSliceCount"] for body in rig.api.find(SLICE)} == {1}
     said = report(rig)
     assert said.readiness is Readiness.READY
-    assert [card.problem and card.problem.code for card in said.cards] == [None, "SliceRefused", None]
+    assert [gpu.problem and gpu.problem.code for gpu in said.gpus] == [None, "SliceRefused", None]
     (event,) = rig.events()
     assert event["message"].startswith("gpu-1 is not offered, because its devices are refused")
     assert WORDS in event["message"]
 
 
-def test_a_node_whose_every_card_is_refused_is_not_ready():
+def test_a_node_whose_every_gpu_is_refused_is_not_ready():
     rig = refusing("Tesla T4", "t4:2")
     assert rig.run_publisher() == []
     assert (report(rig).readiness, report(rig).problems[0].code) == (Readiness.NOT_READY, "SliceRefused")
 
 
-def test_a_refused_card_is_tried_ever_less_often_with_no_write_and_returns_once_accepted():
+def test_a_refused_gpu_is_tried_ever_less_often_with_no_write_and_returns_once_accepted():
     rig = refusing("'gpu-1'", "t4:2")
     rig.run_publisher()
     pauses = []
@@ -75,7 +75,7 @@ def test_a_refused_card_is_tried_ever_less_often_with_no_write_and_returns_once_
     assert (rig.services.publisher.seconds_to_retry(), report(rig).problems) == (None, ())
 
 
-def test_a_refusal_that_no_card_is_to_blame_for_is_raised_and_a_repeat_rewrites_nothing():
+def test_a_refusal_that_no_gpu_is_to_blame_for_is_raised_and_a_repeat_rewrites_nothing():
     rig = refusing("gpu.nvidia.com-002", "t4,h100", ON_DEMAND)
     revision = rig.api.revision
     rig.run_publisher()

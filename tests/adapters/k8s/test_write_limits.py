@@ -82,11 +82,11 @@ def test_a_fight_over_one_object_settles_at_a_low_rate_and_is_logged_once(api, p
 
 
 def test_floods_of_other_writes_delay_neither_a_slice_nor_a_read(api, server, pauses):
-    reporter = ApiEventRecorder(api, "node")
+    recorder = ApiEventRecorder(api, "node")
     for _ in range(40):
         api.try_create(SLICE, A_SLICE)
         api.patch(NODE, "node", "", {})
-    flood(reporter, 400)
+    flood(recorder, 400)
     assert len(server.events) == 300
 
     pauses_before = len(pauses)
@@ -96,22 +96,22 @@ def test_floods_of_other_writes_delay_neither_a_slice_nor_a_read(api, server, pa
     assert len(pauses) == pauses_before
 
 
-def flood(reporter, count):
+def flood(recorder, count):
     for number in range(count):
-        warn(reporter, f"Card {number} is gone")
+        warn(recorder, f"Card {number} is gone")
 
 
-def warn(reporter, cause):
-    reporter.warn_node(Problem(Code.GPU_LOST, cause, "Reboot"))
+def warn(recorder, cause):
+    recorder.warn_node(Problem(Code.GPU_LOST, cause, "Reboot"))
     with suppress(Unreachable):
-        reporter.flush()
+        recorder.flush()
 
 
 def test_events_over_the_limit_hold_up_no_thread_and_are_sent_later(api, server, pauses):
-    flood(reporter := ApiEventRecorder(api, "node"), 320)
+    flood(recorder := ApiEventRecorder(api, "node"), 320)
     assert (len(server.events), pauses) == (300, [])
     time.sleep(1.1)
-    reporter.flush()
+    recorder.flush()
     assert len(server.events) == 320
 
 
@@ -119,13 +119,13 @@ def test_a_warning_that_keeps_coming_is_counted_in_full_and_delays_no_other(api,
     def counts():
         return {event["message"].split()[0]: event["count"] for event in server.events.values()}
 
-    reporter = ApiEventRecorder(api, "node")
+    recorder = ApiEventRecorder(api, "node")
     for _ in range(100):
-        warn(reporter, "Again it is gone")
-    warn(reporter, "Once it is gone")
+        warn(recorder, "Again it is gone")
+    warn(recorder, "Once it is gone")
     assert counts() == {"Again": 20, "Once": 1}
     time.sleep(10)
-    reporter.flush()
+    recorder.flush()
     assert counts() == {"Again": 100, "Once": 1}
 
 

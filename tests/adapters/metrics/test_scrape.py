@@ -6,20 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 from adapters.metrics import node as readings
 from adapters.metrics.node import Metrics
 from core.model.gpu import GpuUsage
-from core.model.node_status import CardReport, GpuReading, Holder, NamespacedName, NodeReport, Readiness
+from core.model.node_status import GpuReading, GpuReport, Holder, NamespacedName, NodeReport, Readiness
 
 
-def test_a_hung_card_costs_a_scrape_only_its_own_usage_and_is_asked_once(monkeypatch):
+def test_a_hung_gpu_costs_a_scrape_only_its_own_usage_and_is_asked_once(monkeypatch):
     monkeypatch.setattr(readings, "_WAIT_SECONDS", 0.5)
     report = NodeReport(
-        "1", Readiness.READY, cards=tuple(CardReport(f"gpu-{n}", n, f"GPU-{n}") for n in range(3))
+        "1", Readiness.READY, gpus=tuple(GpuReport(f"gpu-{n}", n, f"GPU-{n}") for n in range(3))
     )
     asked, answering = [], threading.Event()
     holder = Holder(NamespacedName("ns", "claim"), (NamespacedName("ns", "pod"),))
 
-    def read_card(card):
-        asked.append(card.name)
-        if card.name == "gpu-0":
+    def read_gpu(gpu):
+        asked.append(gpu.name)
+        if gpu.name == "gpu-0":
             answering.wait()
         return GpuReading(GpuUsage(memory_used_bytes=5), (holder,), {31: 2})
 
@@ -27,7 +27,7 @@ def test_a_hung_card_costs_a_scrape_only_its_own_usage_and_is_asked_once(monkeyp
         families = threads.submit(list, metrics.collect()).result(timeout=20)
         return {it.name: [sample.labels.get("device") for sample in it.samples] for it in families}
 
-    metrics = Metrics("node", lambda: report, read_card)
+    metrics = Metrics("node", lambda: report, read_gpu)
     everyone = ["gpu-0", "gpu-1", "gpu-2"]
     with ThreadPoolExecutor() as threads:
         try:

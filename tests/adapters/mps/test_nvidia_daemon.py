@@ -64,7 +64,7 @@ def test_an_idle_daemon_ends_for_the_gpu_operators_pause_and_returns(real, node)
     pid = real.pid(DAEMON)
     label(node, "paused-for-driver-upgrade")
     assert not is_running(pid)
-    assert (real.board.slots(), node.services.driver_pause.is_closing) == ([], False)
+    assert (real.control_dir.slots(), node.services.driver_pause.is_closing) == ([], False)
     label(node, "true")
     assert (health(node), limits(real)) == ([True] * 3, ["33.0", "5G"])
 
@@ -80,8 +80,8 @@ def test_the_request_of_an_earlier_release_that_could_never_start_is_replaced(re
     }
     site = {"driver_root": real.site.driver_root, "host_root": real.site.host_root}
     order = {"daemon": daemon, "site": site, "boot_id": "first", "epoch": DRIVER_550, "version": 1}
-    (slot := real.board.slot("claim")).folder.mkdir(parents=True)
-    (slot.folder / "request.json").write_text(json.dumps({"order": order, "token": "5f3a"}))
+    (slot := real.control_dir.slot("claim")).directory.mkdir(parents=True)
+    (slot.directory / "request.json").write_text(json.dumps({"order": order, "token": "5f3a"}))
     real.supervise()
     port = real.open()
     until(lambda: "Cannot find MPS control daemon" in port.daemons()["claim"].cause, "its failure")
@@ -101,19 +101,19 @@ def test_no_daemon_is_started_against_a_module_that_is_being_unloaded(real):
     (port := real.open()).start(real.daemon())
     pid = real.pid("claim")
     (real.module / "initstate").write_text("going\n")
-    until(lambda: not is_running(pid) and not real.board.slot("claim").kept(), "its keeper to end")
+    until(lambda: not is_running(pid) and not real.control_dir.slot("claim").kept(), "its keeper to end")
     with pytest.raises(MpsFailed, match="kernel module is not loaded"):
         port.start(real.daemon())
 
 
-def test_a_card_that_dra_shares_by_mps_is_offered_only_while_a_daemon_could_start(real, tmp_path):
+def test_a_gpu_that_dra_shares_by_mps_is_offered_only_while_a_daemon_could_start(real, tmp_path):
     node = Rig("t4:2").configure("{version: v1, gpus: [{match: {index: 0}, shareBy: memory}]}")
     node.mps = real.open(OwnPod(patience_seconds=0))
 
     def offered_and_why():
         node.clock.advance(5)
         node.reconcile()
-        return list(node.offered()), [it.cause for it in node.services.dispatcher.listing.problems]
+        return list(node.offered()), [it.cause for it in node.services.advertisement.allocatable.problems]
 
     node.start()
     assert offered_and_why() == (["gpu-1"], ["No MPS supervisor is running on this node"])

@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 from adapters.disk.host import read_boot_id
 from core.errors import BadInput
 from core.model.mps import MpsDaemon, MpsFailed
-from gpudra.backends import board, new_machine, on_real_cards, on_simulated_cards
+from gpudra.backends import control_dir, new_machine, on_real_gpus, on_simulated_gpus
 from gpudra.cli import app
-from gpudra.settings import DriverPaths, simulation_folder
+from gpudra.settings import DriverPaths, simulation_directory
 from tests.support.mps.back_ends import GIB, is_running, parent_of, until
 
 AN_AGENT = """
@@ -33,9 +33,9 @@ def state(tmp_path):
 
 @pytest.fixture
 def uuid(tmp_path, state):
-    machine = new_machine("t4", "node-1", read_boot_id, simulation_folder(tmp_path))
-    yield machine.state().cards[0].hardware.uuid
-    on_simulated_cards(state).stop("a")
+    machine = new_machine("t4", "node-1", read_boot_id, simulation_directory(tmp_path))
+    yield machine.state().gpus[0].hardware.uuid
+    on_simulated_gpus(state).stop("a")
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def fake_gpu(tmp_path):
 
 def test_daemons_outlive_the_agent_and_a_killed_supervisor_is_replaced(tmp_path, state, uuid, fake_gpu):
     subprocess.run([sys.executable, "-c", AN_AGENT, state, uuid], check=True, timeout=60)
-    port, slot = on_simulated_cards(state), board(tmp_path).slot("a")
+    port, slot = on_simulated_gpus(state), control_dir(tmp_path).slot("a")
     pid_file = slot.pipe / "nvidia-cuda-mps-control.pid"
     assert port.daemons() == {"a": None}
     assert fake_gpu("mps", "show").split()[-6:] == ["a", "any", "40%", "2G", "running", uuid]
@@ -65,7 +65,7 @@ def test_daemons_outlive_the_agent_and_a_killed_supervisor_is_replaced(tmp_path,
     until(lambda: "being rehearsed" in fake_gpu("mps", "show", "-o", "json"), "the daemon to stay down")
     port.stop("a")
     until(lambda: not is_running(supervisor), "the idle supervisor to end")
-    assert not board(tmp_path).shm.exists()
+    assert not control_dir(tmp_path).shm.exists()
 
 
 def test_bad_arguments_are_named(uuid, fake_gpu):
@@ -77,7 +77,7 @@ def test_bad_arguments_are_named(uuid, fake_gpu):
 
 def test_an_agent_that_never_sees_mps_writes_nothing_and_the_chart_can_switch_it_off(state, monkeypatch):
     monkeypatch.setenv("GPUDRA_MPS_SUPERVISOR", "off")
-    port = on_real_cards(state, DriverPaths(state / "no-driver"))
+    port = on_real_gpus(state, DriverPaths(state / "no-driver"))
     assert port.daemons() == {}
     port.stop("a")
     assert not state.exists()

@@ -25,21 +25,24 @@ def script(rig, text):
 @pytest.mark.parametrize(
     ("supervision", "cause"),
     [
-        (lambda board: OwnPod(0.1), "No MPS supervisor is running on this node"),
-        (lambda board: SwitchedOff(), "mpsSupervisor.enabled=false"),
-        (lambda board: Detached(board, ["sh", "-c", "echo broken; exit 4"]), "exited with status 4: broken"),
+        (lambda control_dir: OwnPod(0.1), "No MPS supervisor is running on this node"),
+        (lambda control_dir: SwitchedOff(), "mpsSupervisor.enabled=false"),
+        (
+            lambda control_dir: Detached(control_dir, ["sh", "-c", "echo broken; exit 4"]),
+            "exited with status 4: broken",
+        ),
     ],
 )
 def test_a_missing_supervisor_is_named(rig, supervision, cause):
-    port = rig.open(supervision(rig.board))
+    port = rig.open(supervision(rig.control_dir))
     with pytest.raises(MpsFailed, match=cause):
         port.start(rig.daemon())
     until(lambda: cause in port.daemons()["claim"].cause, "the survey to say so too")
     port.stop("claim")
-    assert rig.board.slots() == []
+    assert rig.control_dir.slots() == []
 
 
-def test_a_new_supervisor_brings_daemons_back_in_the_folders_that_clients_have(rig):
+def test_a_new_supervisor_brings_daemons_back_in_the_directories_that_clients_have(rig):
     end, port = rig.supervise(), rig.open(OwnPod(1))
     edits = port.start(rig.daemon(thread_percentage=20))
     pipe, shm = (Path(mount.host_path) for mount in edits.mounts[:2])
@@ -71,7 +74,7 @@ def test_a_daemon_that_keeps_exiting_is_tried_ever_less_often(rig, tmp_path):
 
 
 def test_a_daemon_that_never_answers_misses_its_deadline_and_delays_no_other(rig, tmp_path):
-    stuck = rig.board.slot("stuck").pipe
+    stuck = rig.control_dir.slot("stuck").pipe
     script(
         rig,
         f'[ $# = 0 ] && exec test "$CUDA_MPS_PIPE_DIRECTORY" != {stuck} -a "$(cat)" != quit; exec sleep 60',
@@ -126,7 +129,7 @@ def test_a_daemon_that_answers_only_one_question_in_four_is_left_alone(rig, tmp_
 def test_a_request_of_a_newer_format_is_refused_with_the_remedy(rig):
     with pytest.raises(MpsFailed):
         rig.open(SwitchedOff()).start(rig.daemon())
-    file = rig.board.slot("claim").folder / "request.json"
+    file = rig.control_dir.slot("claim").directory / "request.json"
     request = json.loads(file.read_text())
     request["order"] |= {"version": 2, "novelty": True}
     file.write_text(json.dumps(request))
@@ -138,16 +141,16 @@ def test_an_agent_clears_away_what_another_boot_or_a_power_cut_left(rig):
     for name in "old", "torn":
         with pytest.raises(MpsFailed):
             rig.open(SwitchedOff()).start(rig.daemon(name))
-    (rig.board.slot("torn").folder / "request.json").write_text('{"order": ')
+    (rig.control_dir.slot("torn").directory / "request.json").write_text('{"order": ')
     assert list(rig.open().daemons()) == ["old"]
     rig.reboot()
     assert rig.open().daemons() == {}
-    assert rig.board.slots() == []
+    assert rig.control_dir.slots() == []
 
 
 def test_a_link_in_the_place_of_the_shared_memory_is_not_followed(rig, tmp_path):
-    (precious := tmp_path / "elsewhere" / rig.board.slot("claim").key).mkdir(parents=True)
-    rig.board.shm.symlink_to(precious.parent)
+    (precious := tmp_path / "elsewhere" / rig.control_dir.slot("claim").key).mkdir(parents=True)
+    rig.control_dir.shm.symlink_to(precious.parent)
     rig.supervise()
     port = rig.open()
     with pytest.raises(MpsFailed, match="belongs to another user"):
@@ -171,7 +174,7 @@ def test_a_search_path_reaches_the_supervisor_and_a_new_one_leaves_a_running_dae
     rig.supervise()
     rig.site = DriverLocation("/driver", "/", ("/opt/nvidia",))
     rig.open().start(rig.daemon())
-    assert rig.board.slot("claim").request().order.site == rig.site
+    assert rig.control_dir.slot("claim").request().order.site == rig.site
     pid, rig.site = rig.pid("claim"), DriverLocation("/driver", "/")
     rig.open().start(rig.daemon())
     assert rig.pid("claim") == pid

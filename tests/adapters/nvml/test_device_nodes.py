@@ -30,7 +30,7 @@ def host(make_host: MakeHost) -> Host:
 
 
 def test_by_default_a_survey_makes_nothing(host: Host) -> None:
-    host.gpus().survey()
+    host.gpus().discover()
 
     assert not list(host.dev.glob("nvidia*"))
 
@@ -39,7 +39,7 @@ def test_by_default_a_survey_makes_nothing(host: Host) -> None:
 def test_missing_nodes_are_made_as_the_kernel_module_says(host: Host) -> None:
     put(host.proc / "driver/nvidia/params", b"ModifyDeviceFiles: 1\nDeviceFileGID: 44\nDeviceFileMode: 432\n")
 
-    host.gpus(create_device_nodes=True).survey()
+    host.gpus(create_device_nodes=True).discover()
 
     assert {node.name: numbers(node) for node in host.dev.glob("nvidia*")} == {
         "nvidiactl": (195, 255),
@@ -57,11 +57,11 @@ def test_nvidia_uvm_is_loaded_from_inside_the_driver_root(
 ) -> None:
     put(host.root / "proc/devices", b"195 nvidia-frontend\n")
     gpus = host.gpus(create_device_nodes=True, proc_root=host.root / "proc")
-    gpus.survey()
+    gpus.discover()
     assert "nvidia-uvm is not loaded" in caplog.text
 
     put(host.root / "usr/bin/nvidia-modprobe", compiled.static_program(MODPROBE), executable=True)
-    gpus.survey()
+    gpus.discover()
 
     assert numbers(host.dev / "nvidia-uvm") == (234, 0)
 
@@ -81,7 +81,7 @@ def reload_modules(host: Host, **majors: int) -> None:
 )
 def test_a_stale_node_is_never_handed_out(host: Host, majors: dict[str, int], reason: str) -> None:
     gpus = host.gpus(create_device_nodes=True)
-    driver = gpus.survey().driver
+    driver = gpus.discover().driver
     gpus.driver_edits(driver)
 
     reload_modules(host, **majors)
@@ -97,7 +97,7 @@ def test_a_stale_optional_node_is_left_out(host: Host) -> None:
         add_device_node(host.dev / name, major)
     gpus = host.gpus()
 
-    nodes = gpus.driver_edits(gpus.survey().driver).device_nodes
+    nodes = gpus.driver_edits(gpus.discover().driver).device_nodes
 
     assert [node.path for node in nodes] == ["/dev/nvidiactl", "/dev/nvidia-uvm"]
 
@@ -111,7 +111,7 @@ def test_a_survey_renumbers_every_stale_node_and_its_link(host: Host) -> None:
     link(host.dev / "char/1:3", "../null")
     link(host.dev / "char/195:7", "/dev/nvidia7")
     gpus = host.gpus(create_device_nodes=True)
-    gpus.survey()
+    gpus.discover()
 
     # nvidia-uvm and nvidia-caps trade numbers, as they do when they are loaded in the other order.
     reload_modules(
@@ -122,7 +122,7 @@ def test_a_survey_renumbers_every_stale_node_and_its_link(host: Host) -> None:
         nvidia_fs=231,
         nvidia_caps_imex_channels=232,
     )
-    gpus.survey()
+    gpus.discover()
 
     links = {it.name: str(it.readlink()) for it in (host.dev / "char").iterdir()}
     assert (links.pop("1:3"), links.pop("195:7")) == ("../null", "/dev/nvidia7")
@@ -143,12 +143,12 @@ def test_a_survey_renumbers_every_stale_node_and_its_link(host: Host) -> None:
 @needs_root
 def test_a_partitions_stale_nodes_are_renumbered_or_refused(make_host: MakeHost) -> None:
     host = make_host("a100-40gb@mig=7g.40gb")
-    (card,) = host.gpus().survey().cards
+    (gpu,) = host.gpus().discover().gpus
     reload_modules(host, nvidia_uvm=UVM_MAJOR, nvidia_caps=236)
 
     with pytest.raises(Unreachable, match=r"nvidia-cap\d+ is stale"):
-        host.gpus().partition_edits(card, card.partitions[0])
-    _, *nodes = host.gpus(create_device_nodes=True).partition_edits(card, card.partitions[0]).device_nodes
+        host.gpus().partition_edits(gpu, gpu.partitions[0])
+    _, *nodes = host.gpus(create_device_nodes=True).partition_edits(gpu, gpu.partitions[0]).device_nodes
 
     assert [numbers(host.local(node.host_path))[0] for node in nodes] == [236, 236]
 
@@ -158,7 +158,7 @@ def test_a_partitions_stale_nodes_are_renumbered_or_refused(make_host: MakeHost)
 def test_an_unloaded_nvidia_uvm_is_loaded_though_its_nodes_remain(
     host: Host, program: str, words: int
 ) -> None:
-    host.gpus(create_device_nodes=True).survey()
+    host.gpus(create_device_nodes=True).discover()
     put(host.root / "proc/devices", b"195 nvidia-frontend\n")
     put(
         host.root / "usr/sbin" / program,
@@ -166,7 +166,7 @@ def test_an_unloaded_nvidia_uvm_is_loaded_though_its_nodes_remain(
         executable=True,
     )
 
-    host.gpus(create_device_nodes=True, proc_root=host.root / "proc").survey()
+    host.gpus(create_device_nodes=True, proc_root=host.root / "proc").discover()
 
     assert numbers(host.dev / "nvidia-uvm") == (234, 0)
 
@@ -174,11 +174,11 @@ def test_an_unloaded_nvidia_uvm_is_loaded_though_its_nodes_remain(
 @needs_root
 def test_a_directory_in_place_of_a_node_is_refused_or_replaced(host: Host) -> None:
     (host.dev / "nvidia0").mkdir()
-    (card,) = host.gpus().survey().cards
+    (gpu,) = host.gpus().discover().gpus
     with pytest.raises(Unreachable, match="nvidia0 is a directory"):
-        host.gpus().card_edits(card)
+        host.gpus().gpu_edits(gpu)
 
-    host.gpus(create_device_nodes=True).survey()
+    host.gpus(create_device_nodes=True).discover()
 
     assert numbers(host.dev / "nvidia0") == (195, 0)
 
@@ -188,7 +188,7 @@ def test_an_administrators_stale_node_is_left_as_it_is(host: Host) -> None:
     put(host.proc / "driver/nvidia/params", b"ModifyDeviceFiles: 0\n")
     add_device_node(host.dev / "nvidia-uvm", 510)
 
-    host.gpus(create_device_nodes=True).survey()
+    host.gpus(create_device_nodes=True).discover()
 
     assert numbers(host.dev / "nvidia-uvm") == (510, 0)
 
@@ -199,7 +199,7 @@ def test_an_administrator_who_manages_the_nodes_is_obeyed_and_told_once(
     put(host.proc / "driver/nvidia/params", b"ModifyDeviceFiles: 0\n")
     gpus = host.gpus(create_device_nodes=True)
 
-    assert gpus.survey() == gpus.survey()
+    assert gpus.discover() == gpus.discover()
 
     assert not list(host.dev.glob("nvidia*"))
     assert caplog.text.count("ModifyDeviceFiles=0") == 1
@@ -212,6 +212,6 @@ def test_no_node_is_made_in_a_dev_that_may_not_be_the_hosts(
     gpus = make_host("t4", "gke").gpus(create_device_nodes=True, host_root=None)
     monkeypatch.delattr(os, "mknod")
 
-    gpus.survey()
+    gpus.discover()
 
     assert "the host's cannot be reached" in caplog.text

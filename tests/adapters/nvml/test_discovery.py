@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
-from adapters.nvml.host.kernel import numa_node, nvidia_cards_present, path_to
+from adapters.fake_gpu.spec import GpuSpec
+from adapters.nvml.host.kernel import numa_node, nvidia_gpus_present, path_to
 from core.errors import Code, GpuCallFailed, NotSupported
 from core.model.gpu import NVSWITCH, Fabric, FabricState, GpuUsage
 from tests.support.nvml.fixtures import MakeHost
@@ -36,32 +36,32 @@ LOST_WITHOUT = {
     "GetGpuFabricInfo": {"fabric": None},
 }
 H100 = MODELS["h100"]
-TELLS_ALL = CardSpec(replace(H100, addressing_mode="HMM", nvlinks=2, mig_profiles=H100.mig_profiles[-1:]))
+TELLS_ALL = GpuSpec(replace(H100, addressing_mode="HMM", nvlinks=2, mig_profiles=H100.mig_profiles[-1:]))
 
 
 def test_each_optional_query_that_fails_empties_only_its_own_field(make_host: MakeHost) -> None:
     host = make_host([TELLS_ALL] * len(LOST_WITHOUT))
-    complete = zip(host.gpus().survey().cards, LOST_WITHOUT.values(), strict=True)
-    expected = tuple(replace(card, **lost) for card, lost in complete)
+    complete = zip(host.gpus().discover().gpus, LOST_WITHOUT.values(), strict=True)
+    expected = tuple(replace(gpu, **lost) for gpu, lost in complete)
 
     for status in REFUSALS:
         for index, query in enumerate(LOST_WITHOUT):
-            host.driver.fail(query, status, card=index)
-        assert host.gpus().survey().cards == expected, status.name
+            host.driver.fail(query, status, gpu=index)
+        assert host.gpus().discover().gpus == expected, status.name
 
 
-def test_a_card_that_tells_only_its_uuid_can_still_be_used(make_host: MakeHost) -> None:
-    host = make_host([CardSpec(MODELS["t4"], minor=5), CardSpec(MODELS["t4"], minor=0)])
+def test_a_gpu_that_tells_only_its_uuid_can_still_be_used(make_host: MakeHost) -> None:
+    host = make_host([GpuSpec(MODELS["t4"], minor=5), GpuSpec(MODELS["t4"], minor=0)])
     usage = ("GetMemoryInfo_v2", "GetUtilizationRates", *(f"GetComputeRunningProcesses_v{n}" for n in (2, 3)))
     for query in (*LOST_WITHOUT, *usage, "SystemGetDriverVersion", "SystemGetCudaDriverVersion"):
         host.driver.fail(query, Status.NOT_SUPPORTED)
     gpus = host.gpus()
 
-    survey = gpus.survey()
+    survey = gpus.discover()
 
-    assert [card.minor for card in survey.cards] == [5, 0]
+    assert [gpu.minor for gpu in survey.gpus] == [5, 0]
     assert (survey.driver.version, survey.driver.cuda_version) == (None, None)
-    assert gpus.usage(survey.cards[0].uuid) == GpuUsage()
+    assert gpus.usage(survey.gpus[0].uuid) == GpuUsage()
     assert "/usr/lib64/libcuda.so.1" in [mount.path for mount in gpus.driver_edits(survey.driver).mounts]
 
 
@@ -71,7 +71,7 @@ def test_an_old_library_without_the_newer_functions_still_finds_links_and_usage(
     host.machine.set_processes("0", 3)
     gpus = host.gpus()
 
-    switched, left, right = gpus.survey().cards
+    switched, left, right = gpus.discover().gpus
 
     assert (switched.nvlinks, left.nvlinks) == ((NVSWITCH,) * 18, (right.pci_bus_id,) * 6)
     assert gpus.usage(switched.uuid) == GpuUsage((900 + 448) * 2**20, 100, 3)
@@ -81,7 +81,7 @@ def test_no_process_is_known_only_from_the_hosts_pid_namespace(make_host: MakeHo
     host = make_host("t4:2")
     host.machine.set_processes("1", 2)
     gpus = host.gpus()
-    uuids = [card.uuid for card in gpus.survey().cards]
+    uuids = [gpu.uuid for gpu in gpus.discover().gpus]
     assert [gpus.usage(uuid).processes for uuid in uuids] == [0, 2]
 
     link(host.proc / "self/ns/pid", "pid:[4026532999]")
@@ -94,23 +94,23 @@ def test_a_process_that_only_draws_is_counted(host: Host, monkeypatch: pytest.Mo
     host.machine.set_processes("0", 2)
     gpus = host.gpus()
 
-    assert gpus.usage(gpus.survey().cards[0].uuid).graphics_processes == 2
+    assert gpus.usage(gpus.discover().gpus[0].uuid).graphics_processes == 2
 
 
-def test_a_failed_query_keeps_a_card_waiting_for_its_fabric_and_one_outside_it_never_waits(
+def test_a_failed_query_keeps_a_gpu_waiting_for_its_fabric_and_one_outside_it_never_waits(
     make_host: MakeHost,
 ) -> None:
     host = make_host("h100")
     host.machine.set_fabric("0", FabricState.IN_PROGRESS)
     gpus = host.gpus()
-    gpus.survey()
+    gpus.discover()
 
     host.driver.fail("GetGpuFabricInfo", Status.UNKNOWN)
-    assert gpus.survey().cards[0].fabric == Fabric(FabricState.IN_PROGRESS)
+    assert gpus.discover().gpus[0].fabric == Fabric(FabricState.IN_PROGRESS)
 
     completed_as_unsupported = bytes(16) + numbers(Status.NOT_SUPPORTED, 0, 3)
     host.driver.fail("GetGpuFabricInfo", Status.SUCCESS, stores=completed_as_unsupported)
-    assert gpus.survey().cards[0].fabric is None
+    assert gpus.discover().gpus[0].fabric is None
 
 
 def test_numbers_from_a_newer_driver_are_left_unnamed(host: Host) -> None:
@@ -120,25 +120,25 @@ def test_numbers_from_a_newer_driver_are_left_unnamed(host: Host) -> None:
     host.driver.fail("GetName", Status.SUCCESS, stores=b"\xff\xfe\0")
     gpus = host.gpus()
 
-    (card,) = gpus.survey().cards
+    (gpu,) = gpus.discover().gpus
 
-    assert {card.brand, card.architecture, card.addressing_mode, card.product_name} == {None}
+    assert {gpu.brand, gpu.architecture, gpu.addressing_mode, gpu.product_name} == {None}
     with pytest.raises(NotSupported, match="compute mode 99"):
-        gpus.compute_mode(card.uuid)
+        gpus.compute_mode(gpu.uuid)
 
 
 @needs_isolation
-def test_a_card_that_cannot_be_identified_or_opened_is_faulty_with_a_remedy(make_host: MakeHost) -> None:
+def test_a_gpu_that_cannot_be_identified_or_opened_is_faulty_with_a_remedy(make_host: MakeHost) -> None:
     host = make_host("t4:5")
-    host.driver.fail("GetUUID", Status.NOT_SUPPORTED, card=0)
-    host.driver.fail("GetMinorNumber", Status.NOT_SUPPORTED, card=1)
+    host.driver.fail("GetUUID", Status.NOT_SUPPORTED, gpu=0)
+    host.driver.fail("GetMinorNumber", Status.NOT_SUPPORTED, gpu=1)
     (host.proc / "driver/nvidia/gpus/0000:11:00.0/information").write_text("Model: Tesla T4\n")
-    host.driver.fail("GetHandle", Status.INSUFFICIENT_POWER, card=2)
-    host.driver.fail("GetName", Status.GPU_NOT_FOUND, card=3)
+    host.driver.fail("GetHandle", Status.INSUFFICIENT_POWER, gpu=2)
+    host.driver.fail("GetName", Status.GPU_NOT_FOUND, gpu=3)
 
-    survey = host.gpus().survey()
+    survey = host.gpus().discover()
 
-    unnamed, no_node, no_power, gone = (card.problem for card in survey.faulty)
+    unnamed, no_node, no_power, gone = (gpu.problem for gpu in survey.faulty)
     assert (unnamed.code, unnamed.cause) == (
         Code.GPU_CALL_FAILED,
         "GPU 0 failed nvmlDeviceGetUUID: Not Supported",
@@ -149,43 +149,43 @@ def test_a_card_that_cannot_be_identified_or_opened_is_faulty_with_a_remedy(make
     assert list(host.driver.clients().values()) == [{4}]
 
 
-def test_a_card_that_starts_giving_unknown_errors_is_faulty(make_host: MakeHost) -> None:
+def test_a_gpu_that_starts_giving_unknown_errors_is_faulty(make_host: MakeHost) -> None:
     host = make_host("t4:2")
     gpus = host.gpus()
-    first, second = gpus.survey().cards
-    host.driver.fail("*", Status.UNKNOWN, card=0)
+    first, second = gpus.discover().gpus
+    host.driver.fail("*", Status.UNKNOWN, gpu=0)
 
-    survey = gpus.survey()
+    survey = gpus.discover()
 
-    assert ([card.uuid for card in survey.faulty], survey.cards) == ([first.uuid], (second,))
+    assert ([gpu.uuid for gpu in survey.faulty], survey.gpus) == ([first.uuid], (second,))
 
 
 def test_a_write_without_privilege_says_what_is_needed(host: Host) -> None:
     gpus = host.gpus()
-    (card,) = gpus.survey().cards
+    (gpu,) = gpus.discover().gpus
     host.driver.fail("SetComputeMode", Status.NO_PERMISSION)
 
     with pytest.raises(GpuCallFailed, match="as root"):
-        gpus.set_compute_mode(card.uuid, gpus.compute_mode(card.uuid))
+        gpus.set_compute_mode(gpu.uuid, gpus.compute_mode(gpu.uuid))
 
-    assert gpus.survey().cards == (card,)
+    assert gpus.discover().gpus == (gpu,)
 
 
-def test_the_display_card_of_a_dgx_station_is_left_out(make_host: MakeHost) -> None:
-    display = CardSpec(replace(MODELS["t4"], product_name="NVIDIA DGX Display"))
+def test_the_display_gpu_of_a_dgx_station_is_left_out(make_host: MakeHost) -> None:
+    display = GpuSpec(replace(MODELS["t4"], product_name="NVIDIA DGX Display"))
 
-    survey = make_host([display, CardSpec(MODELS["v100"])]).gpus().survey()
+    survey = make_host([display, GpuSpec(MODELS["v100"])]).gpus().discover()
 
-    assert ([card.index for card in survey.cards], survey.faulty) == ([1], ())
+    assert ([gpu.index for gpu in survey.gpus], survey.faulty) == ([1], ())
 
 
 def test_a_repeated_survey_asks_only_what_can_change(make_host: MakeHost) -> None:
     host = make_host("h100")
     gpus = host.gpus()
-    gpus.survey()
+    gpus.discover()
     host.driver.calls.clear()
 
-    gpus.survey()
+    gpus.discover()
 
     names = [call.name for call in host.driver.calls]
     assert names == ["GetComputeMode", "GetMigMode", "GetGpuFabricInfo"]
@@ -194,13 +194,13 @@ def test_a_repeated_survey_asks_only_what_can_change(make_host: MakeHost) -> Non
 def test_mig_mode_switched_from_outside_is_seen_and_survives_a_failed_query(make_host: MakeHost) -> None:
     host = make_host("h100")
     gpus = host.gpus()
-    assert not gpus.survey().cards[0].mig_enabled
+    assert not gpus.discover().gpus[0].mig_enabled
 
-    host.change(lambda state: state.with_card(replace(state.cards[0], mig_enabled=True)))
-    assert gpus.survey().cards[0].mig_enabled
+    host.change(lambda state: state.with_gpu(replace(state.gpus[0], mig_enabled=True)))
+    assert gpus.discover().gpus[0].mig_enabled
 
     host.driver.fail("GetMigMode", Status.UNKNOWN)
-    assert gpus.survey().cards[0].mig_enabled
+    assert gpus.discover().gpus[0].mig_enabled
 
 
 @pytest.mark.parametrize(
@@ -212,14 +212,14 @@ def test_mig_mode_switched_from_outside_is_seen_and_survives_a_failed_query(make
         ("0x1002", "0x030000", False),
     ],
 )
-def test_cards_are_seen_on_the_bus_without_a_driver(
+def test_gpus_are_seen_on_the_bus_without_a_driver(
     tmp_path: Path, vendor: str, kind: str, present: bool
 ) -> None:
-    assert not nvidia_cards_present(tmp_path)
+    assert not nvidia_gpus_present(tmp_path)
 
     add_pci_device(tmp_path, ("pci0000:00",), "0000:01:00.0", kind, vendor)
 
-    assert nvidia_cards_present(tmp_path) is present
+    assert nvidia_gpus_present(tmp_path) is present
 
 
 def test_a_virtual_bus_has_a_root_but_no_numa_node(tmp_path: Path) -> None:

@@ -26,26 +26,26 @@ def frozen(monkeypatch):
     monkeypatch.setattr(os, "killpg", lambda pid, number: number == signal.SIGCONT or killpg(pid, number))
 
 
-def test_a_stopped_process_is_continued_and_loses_neither_its_card_nor_an_xid(host):
+def test_a_stopped_process_is_continued_and_loses_neither_its_gpu_nor_an_xid(host):
     gpus = surveyed_gpus(host, IMPATIENT)
-    before = gpus.survey()
+    before = gpus.discover()
     os.kill(holder_of(host, 0), signal.SIGSTOP)
     host.machine.xid("0", 31)
     host.machine.fail("0", "compute-mode", "stall", seconds=0.1)  # The card must still get its time.
 
-    assert gpus.survey() == before
-    assert gpus.xids(20) == [Xid(before.cards[0].uuid, 31)]
+    assert gpus.discover() == before
+    assert gpus.xids(20) == [Xid(before.gpus[0].uuid, 31)]
 
 
 def test_a_frozen_process_is_replaced(host, frozen, monkeypatch):
     gpus = surveyed_gpus(host, IMPATIENT)
-    before = gpus.survey()
+    before = gpus.discover()
     monkeypatch.setattr(child, "_LEAST_PATIENCE_SECONDS", 0)
     os.kill(first := holder_of(host, 0), signal.SIGSTOP)
 
-    after = gpus.survey()
+    after = gpus.discover()
 
-    assert (after.cards, after.faulty) == (before.cards, ())
+    assert (after.gpus, after.faulty) == (before.gpus, ())
     assert after.driver.epoch != before.driver.epoch
     assert holder_of(host, 0) != first
 
@@ -56,13 +56,13 @@ from adapters.nvml.errors import Deadlines
 from adapters.nvml.backend import NvmlBackend
 root = pathlib.Path(sys.argv[1])
 gpus = NvmlBackend(host_driver_root=root, container_driver_root=root, deadlines=Deadlines(card_seconds=2))
-print(gpus.usage(gpus.survey().cards[0].uuid).utilization_percent)
+print(gpus.usage(gpus.discover().cards[0].uuid).utilization_percent)
 gpus.close()
 """
 
 
 @pytest.mark.long
-def test_the_time_for_which_the_agent_itself_is_frozen_is_not_held_against_a_card(host):
+def test_the_time_for_which_the_agent_itself_is_frozen_is_not_held_against_a_gpu(host):
     host.machine.fail("0", "utilization", "hang")
     host.machine.fail("0", "processes", "stall", seconds=0.2)
 
@@ -80,10 +80,10 @@ def test_a_new_process_that_is_killed_is_named_and_the_next_survey_starts_anothe
     gpus = host.gpus(deadlines=Deadlines(retry_seconds=3600))
     host.driver.fail("GetUUID", KILLED)
 
-    (faulty,) = gpus.survey().faulty
+    (faulty,) = gpus.discover().faulty
 
     assert faulty.is_opening
     assert "was ended by signal 9" in faulty.problem.cause
     assert faulty.problem.remedy.startswith("The card need not be at fault")
     host.driver.mend()
-    wait_for(lambda: gpus.survey().cards, "the card", interval=0.01)
+    wait_for(lambda: gpus.discover().gpus, "the card", interval=0.01)

@@ -11,14 +11,14 @@ from core.errors import DriverUnavailable
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import CRASH, HANG, Host, Status, compiled, needs_isolation
 from tests.support.nvml.standin.roots import link, put
-from tests.support.nvml.three_cards import THREE_CARDS, holder_of, processes, still_tuned, tuned
+from tests.support.nvml.three_cards import THREE_GPUS, holder_of, processes, still_tuned, tuned
 
 pytestmark = needs_isolation
 
 
 @pytest.fixture
 def host(make_host: MakeHost) -> Host:
-    return make_host(THREE_CARDS)
+    return make_host(THREE_GPUS)
 
 
 def test_a_probe_that_goes_on_failing_gets_a_fresh_view_of_dev_now_and_then(host: Host) -> None:
@@ -28,7 +28,7 @@ def test_a_probe_that_goes_on_failing_gets_a_fresh_view_of_dev_now_and_then(host
         gpus = host.gpus(deadlines=Deadlines(retry_seconds=retry_seconds))
         for _ in range(2):
             with pytest.raises(DriverUnavailable):
-                gpus.survey()
+                gpus.discover()
         assert len(processes(host)) == started
 
 
@@ -40,11 +40,11 @@ def test_no_second_attempt_joins_a_start_that_is_stuck_in_the_kernel(
     host.driver.fail("InitWithFlags", CRASH)
     for cause in "signal 11", "still stuck":
         with pytest.raises(DriverUnavailable, match=cause):
-            gpus.survey()
+            gpus.discover()
 
     monkeypatch.undo()
     host.driver.mend()
-    assert len(gpus.survey().cards) == 3
+    assert len(gpus.discover().gpus) == 3
 
 
 @pytest.mark.parametrize(
@@ -57,26 +57,26 @@ def test_nvml_that_will_not_start_is_an_unavailable_driver_until_it_does(
     host.driver.fail("InitWithFlags", fault)
 
     with pytest.raises(DriverUnavailable, match=cause):
-        gpus.survey()
+        gpus.discover()
 
     host.driver.mend()
-    assert len(gpus.survey().cards) == 3
+    assert len(gpus.discover().gpus) == 3
 
 
 def test_an_upgrade_is_followed_from_files_to_module(host: Host) -> None:
     gpus = host.gpus()
     host.age()
-    before = gpus.survey()
+    before = gpus.discover()
 
     host.install("590.44.01")
     with pytest.raises(DriverUnavailable, match=r"so\.590\.44\.01, but its kernel module is 580.*reload the"):
-        gpus.survey()
+        gpus.discover()
     assert not host.driver.clients(), "a client would keep the old module from being unloaded"
 
     host.machine.load_driver("590.44.01")
     host.change(lambda state: state)
-    after = gpus.survey()
-    assert (after.driver.version, after.cards) == ("590.44.01", before.cards)
+    after = gpus.discover()
+    assert (after.driver.version, after.gpus) == ("590.44.01", before.gpus)
     assert after.driver.epoch != before.driver.epoch
 
 
@@ -85,7 +85,7 @@ def test_reinstalling_the_library_replaces_the_child_without_letting_go(host: Ho
     before = holder_of(host, 2)
 
     host.install("580.95.05")
-    gpus.survey()
+    gpus.discover()
 
     assert holder_of(host, 2) != before
     assert still_tuned(host)
@@ -95,32 +95,32 @@ def test_of_two_drivers_side_by_side_the_one_of_the_running_module_is_loaded(hos
     put(host.root / "usr/lib64/libnvidia-ml.so.535.261.03", compiled.nvml())
     link(host.root / "usr/lib64/libnvidia-ml.so.1", "libnvidia-ml.so.535.261.03")
 
-    assert host.gpus().survey().driver.version == "580.95.05"
+    assert host.gpus().discover().driver.version == "580.95.05"
 
 
 def test_a_library_that_is_only_relabelled_disturbs_nothing(host: Host) -> None:
     gpus = host.gpus()
-    before = gpus.survey()
+    before = gpus.discover()
 
     (host.root / host.layout.libraries / "libnvidia-ml.so.580.95.05").chmod(0o755)
 
-    assert gpus.survey().driver == before.driver
+    assert gpus.discover().driver == before.driver
 
 
-def test_waiting_for_the_driver_and_then_for_cards_takes_one_process(host: Host) -> None:
-    cards = host.machine.state().cards
-    host.change(lambda state: replace(state, cards=(), driver_loaded=False))
+def test_waiting_for_the_driver_and_then_for_gpus_takes_one_process(host: Host) -> None:
+    cards = host.machine.state().gpus
+    host.change(lambda state: replace(state, gpus=(), driver_loaded=False))
     gpus = host.gpus(proc_root=host.proc / "hidden")
     for _ in range(2):
         with pytest.raises(DriverUnavailable):
-            gpus.survey()
+            gpus.discover()
 
     host.machine.load_driver()
-    assert gpus.survey().cards == gpus.survey().cards == ()
+    assert gpus.discover().gpus == gpus.discover().gpus == ()
     assert len(processes(host)) == 1
-    host.change(lambda state: replace(state, cards=cards))
+    host.change(lambda state: replace(state, gpus=cards))
 
-    assert len(gpus.survey().cards) == 3
+    assert len(gpus.discover().gpus) == 3
 
 
 @pytest.mark.parametrize(
@@ -133,13 +133,13 @@ def test_waiting_for_the_driver_and_then_for_cards_takes_one_process(host: Host)
 )
 def test_a_broken_child_is_an_unavailable_driver(host: Host, command: list[str], cause: str) -> None:
     with pytest.raises(DriverUnavailable, match=cause):
-        host.gpus(child_command=command).survey()
+        host.gpus(child_command=command).discover()
 
 
 def test_a_missing_or_unloadable_library_is_named(host: Host, tmp_path: Path) -> None:
     with pytest.raises(DriverUnavailable, match=r"no libnvidia-ml\.so\.1 under / \(mounted at .*empty\)"):
-        host.gpus(container_driver_root=tmp_path / "empty").survey()
+        host.gpus(container_driver_root=tmp_path / "empty").discover()
 
     (host.root / host.layout.libraries / "libnvidia-ml.so.580.95.05").write_bytes(b"\x7fELF\x02\x01")
     with pytest.raises(DriverUnavailable, match="file too short"):
-        host.gpus().survey()
+        host.gpus().discover()

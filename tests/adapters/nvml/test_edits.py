@@ -11,7 +11,7 @@ from adapters.nvml.host.libraries import find_nvml, read_soname
 from adapters.nvml.host.root import Root
 from core.errors import Code, Unreachable
 from core.model.container_edits import ContainerEdits, DeviceNode
-from core.model.gpu import Card, DriverInfo, TimeSlice
+from core.model.gpu import DriverInfo, Gpu, TimeSlice
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import LAYOUTS, Host, compiled
 from tests.support.nvml.standin.roots import (
@@ -27,7 +27,7 @@ from tests.support.nvml.standin.roots import (
 
 VERSION = "580.95.05"
 DRIVER = DriverInfo(VERSION, (13, 0), "epoch")
-CARD = Card("GPU-0", 0, minor=0, pci_bus_id="0000:10:00.0")
+GPU = Gpu("GPU-0", 0, minor=0, pci_bus_id="0000:10:00.0")
 
 
 def sources(edits: ContainerEdits) -> dict[str, str]:
@@ -38,9 +38,9 @@ def sources(edits: ContainerEdits) -> dict[str, str]:
 def test_every_layout_gives_a_container_the_same_view(make_host: MakeHost, layout: str) -> None:
     host = make_host("t4", layout)
     gpus, where = host.gpus(), host.layout
-    survey = gpus.survey()
+    survey = gpus.discover()
 
-    edits = gpus.driver_edits(survey.driver) + gpus.card_edits(survey.cards[0])
+    edits = gpus.driver_edits(survey.driver) + gpus.gpu_edits(survey.gpus[0])
 
     def on_host(*parts: str) -> str:
         return str(Path(where.host_path, *parts))
@@ -54,8 +54,8 @@ def test_every_layout_gives_a_container_the_same_view(make_host: MakeHost, layou
     )
     assert sources(edits) == {
         **{
-            f"{folder}/{name}": on_host(where.libraries, f"{name.partition('.so')[0]}.so.{VERSION}")
-            for folder in (f"/usr/lib/{MULTIARCH}", "/usr/lib64")
+            f"{directory}/{name}": on_host(where.libraries, f"{name.partition('.so')[0]}.so.{VERSION}")
+            for directory in (f"/usr/lib/{MULTIARCH}", "/usr/lib64")
             for name in names
         },
         **{
@@ -74,12 +74,12 @@ def test_every_layout_gives_a_container_the_same_view(make_host: MakeHost, layou
     nodes = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia0")
     assert edits.device_nodes == tuple(DeviceNode(f"/dev/{name}", f"{dev}/{name}") for name in nodes)
     assert (edits.env, edits.hooks) == (("TRITON_LIBCUDA_PATH=/usr/local/nvidia/lib64",), ())
-    assert gpus.time_slice(survey.cards[0].uuid) is TimeSlice.DEFAULT
+    assert gpus.time_slice(survey.gpus[0].uuid) is TimeSlice.DEFAULT
 
 
 def move_driver(host: Host, layout: Layout) -> None:
-    for folder in "usr", "lib", "etc":
-        shutil.rmtree(host.root / folder)
+    for directory in "usr", "lib", "etc":
+        shutil.rmtree(host.root / directory)
     install_driver(host.root, layout, VERSION, host.driver.socket)
 
 
@@ -120,11 +120,11 @@ def test_a_driver_of_another_version_or_half_installed_is_described(make_host: M
     with pytest.raises(Unreachable) as failure:
         host.gpus(search_path=["/opt/typo"]).driver_edits(DRIVER)
 
-    folder, problem = "/run/nvidia/driver/usr/lib64", failure.value.problem
+    directory, problem = "/run/nvidia/driver/usr/lib64", failure.value.problem
     assert problem.cause == (
         f"There is no libcuda.so.{VERSION} under /run/nvidia/driver (mounted at {host.root}); "
-        f"it has {folder}/libcuda.so.{VERSION} (not a 64-bit library), {folder}/libcuda.so.590.44.01, "
-        f"{folder}/libnvidia-ml.so.590.44.01; of the search path it lacks /opt/typo; "
+        f"it has {directory}/libcuda.so.{VERSION} (not a 64-bit library), {directory}/libcuda.so.590.44.01, "
+        f"{directory}/libnvidia-ml.so.590.44.01; of the search path it lacks /opt/typo; "
         f"driver {VERSION} is running"
     )
     for words in (
@@ -177,12 +177,12 @@ def test_what_the_toolkit_gives_graphics_programs_is_given_where_they_look(make_
     modules = "/usr/lib64/xorg/modules/updates/drivers/nvidia_drv.so"
     for path in *(f"usr/local/share/{name}" for name in platforms), "usr/bin/nvidia-xconfig", modules[1:]:
         put(host.root / path)
-    folder, producer = host.root / "usr/lib64", f"libnvidia-vulkan-producer.so.{VERSION}"
-    put(folder / producer, compiled.library(producer))
-    put(folder / f"libvdpau_nvidia.so.{VERSION}", compiled.library("libvdpau_nvidia.so.1"))
+    directory, producer = host.root / "usr/lib64", f"libnvidia-vulkan-producer.so.{VERSION}"
+    put(directory / producer, compiled.library(producer))
+    put(directory / f"libvdpau_nvidia.so.{VERSION}", compiled.library("libvdpau_nvidia.so.1"))
     for release in "1.1.0", "1.1.2":
-        put(folder / f"libnvidia-egl-gbm.so.{release}", compiled.library("libnvidia-egl-gbm.so.1"))
-    link(folder / "libnvidia-egl-gbm.so.1", "libnvidia-egl-gbm.so.1.1.2")
+        put(directory / f"libnvidia-egl-gbm.so.{release}", compiled.library("libnvidia-egl-gbm.so.1"))
+    link(directory / "libnvidia-egl-gbm.so.1", "libnvidia-egl-gbm.so.1.1.2")
 
     mounts = sources(host.gpus().driver_edits(DRIVER))
 
@@ -206,7 +206,7 @@ def test_links_never_lead_out_of_the_root(tmp_path: Path) -> None:
     assert root.find("/out") is root.find("/loop") is root.find("/up/below") is None
 
 
-def test_libraries_in_an_unusual_folder_are_found_through_the_loaders_cache(make_host: MakeHost) -> None:
+def test_libraries_in_an_unusual_directory_are_found_through_the_loaders_cache(make_host: MakeHost) -> None:
     host = make_host("t4", "operator")
     (host.root / "usr/lib64").rename(host.root / "unusual")
     put(host.root / "etc/ld.so.cache", b"glibc-ld.so.cache1.1\xff\0libc.so.6\0/unusual/libnvidia-ml.so.1\0")
@@ -218,14 +218,14 @@ def test_libraries_in_an_unusual_folder_are_found_through_the_loaders_cache(make
 
 def test_libraries_are_named_by_soname_or_else_by_the_hosts_links(make_host: MakeHost) -> None:
     host = make_host("t4", "operator")
-    folder = host.root / "usr/lib64"
-    put(folder / f"libnameless.so.{VERSION}", compiled.library(None))
-    link(folder / "libnameless.so.2", f"libnameless.so.{VERSION}")
-    link(folder / "libnameless.so", "libnameless.so.2")
-    put(folder / f"vdpau/libvdpau_nvidia.so.{VERSION}", compiled.library("libvdpau_nvidia.so.1"))
-    put(folder / "libnvidia-egl-gbm.so.1.1.2", compiled.library("libnvidia-egl-gbm.so.1"))
-    put(folder / f"libthirtytwo.so.{VERSION}", b"\x7fELF\x01\x01")
-    put(folder / "libleftover.so.470.57.02", compiled.library(None))
+    directory = host.root / "usr/lib64"
+    put(directory / f"libnameless.so.{VERSION}", compiled.library(None))
+    link(directory / "libnameless.so.2", f"libnameless.so.{VERSION}")
+    link(directory / "libnameless.so", "libnameless.so.2")
+    put(directory / f"vdpau/libvdpau_nvidia.so.{VERSION}", compiled.library("libvdpau_nvidia.so.1"))
+    put(directory / "libnvidia-egl-gbm.so.1.1.2", compiled.library("libnvidia-egl-gbm.so.1"))
+    put(directory / f"libthirtytwo.so.{VERSION}", b"\x7fELF\x01\x01")
+    put(directory / "libleftover.so.470.57.02", compiled.library(None))
 
     mounts = sources(host.gpus().driver_edits(DRIVER))
 
@@ -252,7 +252,7 @@ def test_graphics_files_and_sockets_come_along_when_present(host: Host) -> None:
         put(host.local(path))
     link(host.root / "var/run", "/run")
     for name in "card1", "renderD128", "controlD65":
-        (host.sys / "bus/pci/devices" / CARD.pci_bus_id / "drm" / name).mkdir(parents=True)
+        (host.sys / "bus/pci/devices" / GPU.pci_bus_id / "drm" / name).mkdir(parents=True)
     for name in "dri/card0", "dri/card1", "dri/renderD128":
         add_device_node(host.dev / name)
     gpus = host.gpus()
@@ -261,7 +261,7 @@ def test_graphics_files_and_sockets_come_along_when_present(host: Host) -> None:
 
     assert ["ro" in mounts[path].options for path in files] == [True, True, True, False]
     assert mounts[files[-1]].path == "/var/run/nvidia-persistenced/socket"
-    nodes = [node.path for node in gpus.card_edits(CARD).device_nodes]
+    nodes = [node.path for node in gpus.gpu_edits(GPU).device_nodes]
     assert nodes == ["/dev/nvidia0", "/dev/dri/card1", "/dev/dri/renderD128"]
 
 
@@ -281,15 +281,15 @@ def test_edits_fail_while_something_essential_is_missing(
     host = make_host("t4", "operator")
     host.age()
     gpus = host.gpus()
-    complete = gpus.driver_edits(DRIVER) + gpus.card_edits(CARD)
+    complete = gpus.driver_edits(DRIVER) + gpus.gpu_edits(GPU)
 
     (host.root / missing).rename(tmp_path / "aside")
     with pytest.raises(Unreachable, match=Path(missing).name) as failure:
-        gpus.driver_edits(DRIVER) + gpus.card_edits(CARD)
+        gpus.driver_edits(DRIVER) + gpus.gpu_edits(GPU)
     (tmp_path / "aside").rename(host.root / missing)
 
     assert failure.value.problem.code is Code.DRIVER_FILES_MISSING
-    assert gpus.driver_edits(DRIVER) + gpus.card_edits(CARD) == complete
+    assert gpus.driver_edits(DRIVER) + gpus.gpu_edits(GPU) == complete
 
 
 def test_remembered_edits_follow_every_change_on_the_host(host: Host) -> None:
@@ -316,12 +316,12 @@ def test_after_a_survey_edits_call_no_nvml_spawn_nothing_and_search_nothing(
     install_hook(host.root / "usr/bin/nvidia-cdi-hook")
     host.age()
     gpus = host.gpus()
-    survey = gpus.survey()
+    survey = gpus.discover()
     host.driver.calls.clear()
     monkeypatch.delattr(subprocess, "Popen")
     monkeypatch.delattr(container_files, "find_libraries")
 
-    edits = gpus.driver_edits(survey.driver) + gpus.card_edits(survey.cards[0])
+    edits = gpus.driver_edits(survey.driver) + gpus.gpu_edits(survey.gpus[0])
 
     assert edits.hooks
     assert not host.driver.calls

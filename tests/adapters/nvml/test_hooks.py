@@ -21,8 +21,8 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can chroot"
 
 
 def edits_of(gpus: NvmlBackend) -> ContainerEdits:
-    survey = gpus.survey()
-    return gpus.driver_edits(survey.driver) + gpus.card_edits(survey.cards[0])
+    survey = gpus.discover()
+    return gpus.driver_edits(survey.driver) + gpus.gpu_edits(survey.gpus[0])
 
 
 def needs_no_hook(edits: ContainerEdits) -> bool:
@@ -30,7 +30,7 @@ def needs_no_hook(edits: ContainerEdits) -> bool:
 
 
 def warning_of(gpus: NvmlBackend) -> str:
-    return " ".join(it.message for it in gpus.survey().warnings if it.code is Code.NO_CDI_HOOK)
+    return " ".join(it.message for it in gpus.discover().warnings if it.code is Code.NO_CDI_HOOK)
 
 
 def hooks_called(gpus: NvmlBackend) -> set[tuple[str, str]]:
@@ -63,7 +63,7 @@ def test_the_gpu_operators_script_is_asked_on_the_host(make_host: MakeHost) -> N
     install_hook(host.local(f"{path}.real"))
     assert hooks_called(gpus) == {(path, "nvidia-cdi-hook")}
 
-    driver = gpus.survey().driver
+    driver = gpus.discover().driver
     host.local(f"{path}.real").unlink()
     assert needs_no_hook(gpus.driver_edits(driver))
 
@@ -83,7 +83,7 @@ def test_a_wrapper_that_goes_by_its_name_is_called_by_that_name(make_host: MakeH
     gpus = host.gpus()
     assert hooks_called(gpus) == {(f"/usr/local/bin/{name}", name)}
 
-    driver = gpus.survey().driver
+    driver = gpus.discover().driver
     host.local(f"/usr/local/bin/{name}").unlink()
     assert needs_no_hook(gpus.driver_edits(driver))
 
@@ -181,7 +181,7 @@ def test_a_replaced_hook_is_not_trusted_until_the_next_survey(host: Host) -> Non
     install_hook(host.local("/usr/bin/nvidia-cdi-hook"))
     host.age()
     gpus = host.gpus()
-    driver = gpus.survey().driver
+    driver = gpus.discover().driver
     assert len(gpus.driver_edits(driver).hooks) == 5
 
     install_hook(host.local("/usr/bin/nvidia-cdi-hook"), OLD_SUBCOMMANDS)

@@ -35,7 +35,7 @@ ENDINGS = [
 def shared(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[Host, NvmlBackend, str]]:
     with Host(tmp_path_factory.mktemp("smi"), "t4") as host:
         gpus = host.gpus()
-        yield host, gpus, gpus.survey().cards[0].uuid
+        yield host, gpus, gpus.discover().gpus[0].uuid
 
 
 @pytest.mark.parametrize(("status", "kind", "words"), ENDINGS)
@@ -64,7 +64,7 @@ def test_a_hung_nvidia_smi_is_ended_at_its_deadline(host: Host) -> None:
     host.driver.fail("nvidia-smi", HANG)
 
     with pytest.raises(GpuCallFailed, match=r"nvidia-smi did not finish within 0\.5 s"):
-        gpus.set_time_slice(gpus.survey().cards[0].uuid, TimeSlice.LONG)
+        gpus.set_time_slice(gpus.discover().gpus[0].uuid, TimeSlice.LONG)
 
     process = Path(f"/proc/{host.driver.calls[-1].pid}")
     wait_for(lambda: not process.exists(), "nvidia-smi to be gone", timeout=10, interval=0.01)
@@ -72,22 +72,22 @@ def test_a_hung_nvidia_smi_is_ended_at_its_deadline(host: Host) -> None:
 
 def test_an_unusable_nvidia_smi_costs_only_the_time_slice(host: Host) -> None:
     gpus, program = host.gpus(), host.root / "usr/bin/nvidia-smi"
-    (card,) = gpus.survey().cards
+    (gpu,) = gpus.discover().gpus
 
     program.chmod(0o644)
     with pytest.raises(GpuCallFailed, match="cannot be run: Permission denied"):
-        gpus.time_slice(card.uuid)
+        gpus.time_slice(gpu.uuid)
     program.unlink()
     with pytest.raises(GpuCallFailed, match="no nvidia-smi under /"):
-        gpus.time_slice(card.uuid)
+        gpus.time_slice(gpu.uuid)
 
-    assert gpus.survey().cards == (card,)
+    assert gpus.discover().gpus == (gpu,)
 
 
 def test_the_library_is_preloaded_for_nvidia_smi_alone(host: Host) -> None:
     gpus, environment = host.gpus(), dict(os.environ)
 
-    assert gpus.time_slice(gpus.survey().cards[0].uuid) is TimeSlice.DEFAULT
+    assert gpus.time_slice(gpus.discover().gpus[0].uuid) is TimeSlice.DEFAULT
 
     assert os.environ == environment
     assert str(host.root) not in Path("/proc/self/maps").read_text()

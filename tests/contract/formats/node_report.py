@@ -3,8 +3,8 @@
 from core.errors import Code, Problem
 from core.model.config import ServingApi
 from core.model.node_status import (
-    CardReport,
     ConfigReport,
+    GpuReport,
     NamespacedName,
     NodeReport,
     PartitionReport,
@@ -24,7 +24,7 @@ PARTITION = PartitionReport(
     (NamespacedName("ml", "b"),),
     LOST,
 )
-CARD = CardReport(
+GPU = GpuReport(
     name="gpu-0",
     index=3,
     uuid="GPU-a",
@@ -45,5 +45,5 @@ CONFIG = ConfigReport(
     "shared", ("shared", "whole"), "nvidia.com/gpu: 1 card x 4 = 4", "the config asks for it"
 )
 REPORT = NodeReport(
-    "0.1.0", Readiness.READY, True, "580.95.05", (CARD, CardReport("gpu-1", 1, None)), (LOST,), CONFIG
+    "0.1.0", Readiness.READY, True, "580.95.05", (GPU, GpuReport("gpu-1", 1, None)), (LOST,), CONFIG
 )

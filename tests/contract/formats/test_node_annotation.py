@@ -7,7 +7,7 @@ import pytest
 
 from adapters.k8s.codecs.node_annotations import encode_report, read_report
 from core.model.node_status import RuntimeReport
-from tests.contract.formats.node_report import CARD, LOST, REPORT
+from tests.contract.formats.node_report import GPU, LOST, REPORT
 from tests.contract.formats.samples import assert_has_values_of, sample, values_by_path
 
 NAME = "node-status-annotation.json"
@@ -38,17 +38,17 @@ def test_a_report_has_the_container_runtime():
 
 def test_what_a_newer_agent_adds_to_a_report_is_passed_over():
     document = sample(NAME)
-    card = document["cards"][0]
-    for part in document, document["config"], card, card["problem"], card["partitions"][0]:
+    gpu = document["cards"][0]
+    for part in document, document["config"], gpu, gpu["problem"], gpu["partitions"][0]:
         part["addedLater"] = {"any": [1]}
-    card["profiles"][0].append("added later")
+    gpu["profiles"][0].append("added later")
     assert read(document) == REPORT
 
 
 def test_a_value_of_another_type_is_converted():
     document = sample(NAME)
     document["cards"][0] |= {"index": "3", "onDemand": "yes please", "uuid": 7}
-    assert read(document).cards[0] == replace(CARD, uuid="7")
+    assert read(document).gpus[0] == replace(GPU, uuid="7")
 
 
 @pytest.mark.parametrize(("key", "other"), [("agentVersion", "agent_version"), ("cards", "gpus")])

@@ -25,9 +25,9 @@ from core.model.immediate_claim import (
 )
 from gpudra.backends import new_machine
 from gpudra.logs import LogFormat, LogLevel, start_logging
-from gpudra.settings import simulation_folder
+from gpudra.settings import simulation_directory
 from gpudra.views.doctor import report_on
-from tests.contract.formats.node_report import CARD, REPORT
+from tests.contract.formats.node_report import GPU, REPORT
 from tests.contract.formats.samples import assert_has_keys_of, assert_has_values_of
 from tests.support.diagnostics.installation import Cluster, not_ready, problem, ready
 from tests.support.diagnostics.workloads import claiming
@@ -38,7 +38,7 @@ GPUS = "t4,h100@mig=3g.40gb"
 
 def troubled_cluster():
     cluster = Cluster()
-    cluster.add_node("a", replace(REPORT, cards=(CARD,)))
+    cluster.add_node("a", replace(REPORT, gpus=(GPU,)))
     cluster.add_node("b", ready())
     cluster.add_node("c", not_ready(Code.DRIVER_UNAVAILABLE))
     cluster.hold("b", "training", "gpu-0", pods=["trainer"])
@@ -73,8 +73,8 @@ def test_explain_has_the_keys_of_format_1(gpudra, world):
     world.add_node("a", "t4")
     world.apply(claiming("p", count=2))
     pod = ref_of(world.api.get(POD, "p", "default"))
-    (reporter := ApiEventRecorder(world.api, "a")).warn_pod(pod, problem(Code.GPU_LOST))
-    reporter.flush()
+    (recorder := ApiEventRecorder(world.api, "a")).warn_pod(pod, problem(Code.GPU_LOST))
+    recorder.flush()
     assert_has_keys_of("explain.json", gpudra("explain", "pod/p", "-n", "default", "-o", "json").json)
 
 
@@ -97,14 +97,14 @@ def test_devices_has_the_keys_of_format_1(gpudra):
 
 
 def test_fake_gpu_show_has_the_keys_of_format_1(gpudra, tmp_path):
-    new_machine(GPUS, "a", read_boot_id, simulation_folder(tmp_path / "node"))
+    new_machine(GPUS, "a", read_boot_id, simulation_directory(tmp_path / "node"))
     assert_has_keys_of("fake-gpu-show.json", gpudra("fake-gpu", "show", "-o", "json").json)
 
 
 def test_an_event_has_the_name_and_values_of_format_1():
-    reporter = ApiEventRecorder(api := MemoryApi(), "a")
-    reporter.warn_claim(CLAIM, (), problem(Code.GPU_LOST))
-    reporter.flush()
+    recorder = ApiEventRecorder(api := MemoryApi(), "a")
+    recorder.warn_claim(CLAIM, (), problem(Code.GPU_LOST))
+    recorder.flush()
     (event,) = api.find(EVENT)
     lasting = {key: it for key, it in event.items() if not key.endswith("Timestamp")}
     assert_has_values_of("event.json", lasting | {"metadata": {"name": event["metadata"]["name"]}})

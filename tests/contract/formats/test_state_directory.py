@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from adapters.disk.cdi import CdiFolder
+from adapters.disk.cdi import CdiDirectory
 from adapters.disk.checkpoint import FileCheckpointStore
-from adapters.disk.directory import DiskFolder
+from adapters.disk.directory import DiskDirectory
 from adapters.disk.state_files import JsonKnownGpuStore
 from adapters.fake_gpu.machine import SimulatedMachine
 from adapters.fake_gpu.store import DiskStore
@@ -69,7 +69,7 @@ RECORDS = [
 
 
 @pytest.fixture
-def folder(tmp_path):
+def directory(tmp_path):
     return Path(shutil.copytree(REPOSITORY / "tests/contract/formats/format_1/state", tmp_path / "state"))
 
 
@@ -81,41 +81,44 @@ def keys_of(value, above=""):
     return {path: leaf for key, it in inner for path, leaf in keys_of(it, f"{above}/{key}").items()}
 
 
-def contents(folder):
+def contents(directory):
     return keys_of(
-        {str(file.relative_to(folder)): json.loads(file.read_bytes()) for file in folder.rglob("*.json")}
+        {
+            str(file.relative_to(directory)): json.loads(file.read_bytes())
+            for file in directory.rglob("*.json")
+        }
     )
 
 
-def test_a_journal_of_format_1_opens_whole(folder):
-    assert FileCheckpointStore(DiskFolder(folder), "boot-1").load() == (RECORDS, [])
-    assert CdiFolder(DiskFolder(folder / "cdi"), "boot-1").record(UID(2)) == RECORDS[0]
+def test_a_checkpoint_store_of_format_1_opens_whole(directory):
+    assert FileCheckpointStore(DiskDirectory(directory), "boot-1").load() == (RECORDS, [])
+    assert CdiDirectory(DiskDirectory(directory / "cdi"), "boot-1").record(UID(2)) == RECORDS[0]
 
 
-def test_a_file_of_cards_of_format_1_opens_whole(folder):
-    known = JsonKnownGpuStore(DiskFolder(folder)).load()
+def test_a_file_of_gpus_of_format_1_opens_whole(directory):
+    known = JsonKnownGpuStore(DiskDirectory(directory)).load()
     assert [known.names[uuid] for uuid in (H100, T4, LEASED)] == ["gpu-0", "gpu-1", "gpu-2"]
     assert (len(known.probes), known.probes[T4]) == (3, TimeSliceProbe("Tesla T4", "580.95.05", True))
 
 
-def test_simulated_cards_of_format_1_open_whole(folder):
-    state = SimulatedMachine(DiskStore(folder / "fake-gpu"), lambda: "boot-1").state()
-    carved, tuned, shared, faulty = state.cards
+def test_simulated_gpus_of_format_1_open_whole(directory):
+    state = SimulatedMachine(DiskStore(directory / "fake-gpu"), lambda: "boot-1").state()
+    carved, tuned, shared, faulty = state.gpus
     assert [(it.profile, bool(it.partition.uuid)) for it in carved.mig_instances] == [("1g.10gb", True)]
     assert tuned.settings.time_slice is TimeSlice.LONG
     assert shared.settings.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
     assert (list(map(str, faulty.faults)), state.xids[0].number) == (["set-time-slice: error (2 left)"], 13)
 
 
-def test_this_release_writes_all_that_format_1_has(folder, tmp_path):
+def test_this_release_writes_all_that_format_1_has(directory, tmp_path):
     """So that the first release can still read what this one leaves."""
-    old, new = DiskFolder(folder), DiskFolder(tmp_path / "new")
+    old, new = DiskDirectory(directory), DiskDirectory(tmp_path / "new")
     for record in RECORDS:
         FileCheckpointStore(new, "boot-1").write(record)
     JsonKnownGpuStore(new).save(JsonKnownGpuStore(old).load())
     with (store := DiskStore(tmp_path / "new/fake-gpu")).locked():
-        store.save(DiskStore(folder / "fake-gpu").load())
-    due = {path: it for path, it in contents(folder).items() if not path.startswith("/cdi/")}
+        store.save(DiskStore(directory / "fake-gpu").load())
+    due = {path: it for path, it in contents(directory).items() if not path.startswith("/cdi/")}
     assert due.items() <= contents(tmp_path / "new").items()
 
 
@@ -130,26 +133,28 @@ def from_newer_release(value):
 def test_after_an_upgrade_and_back_pods_are_undisturbed_and_what_the_newer_release_wrote_is_kept():
     rig = mig_rig()
     clean, refs = traces(rig), [rig.hold(SMALL, config=MPS), rig.hold("gpu-1", config=[time_slicing("Long")])]
-    running, journal = traces(rig), rig.journal_folder()
-    newer = {name: from_newer_release(json.loads(journal.read(name))) for name in journal.names()}
+    running, checkpoint_store = traces(rig), rig.checkpoint_directory()
+    newer = {
+        name: from_newer_release(json.loads(checkpoint_store.read(name))) for name in checkpoint_store.names()
+    }
     for name, document in newer.items():
-        journal.write(name, json.dumps(document | {"version": 2}).encode())
+        checkpoint_store.write(name, json.dumps(document | {"version": 2}).encode())
     assert (traces(rig.start()), rig.warnings()) == (running, [])
 
     pod = {"resource": "pods", "name": "second", "uid": "uid-second"}
     for ref in refs:
         rig.api.patch(CLAIM, ref.name, ref.namespace, {"status": {"reservedFor": [pod]}})
         rig.prepare(ref)
-        rewritten = json.loads(journal.read(f"{ref.uid}.json"))
+        rewritten = json.loads(checkpoint_store.read(f"{ref.uid}.json"))
         assert rewritten["pods"][0]["name"] == "second"
         assert rewritten | {"pods": []} == newer[f"{ref.uid}.json"]
         rig.unprepare(ref)
     assert traces(rig) == clean
 
 
-def test_a_newer_releases_section_in_the_file_of_cards_is_kept(folder):
-    document = json.loads((folder / "cards.json").read_bytes()) | {"addedLater": [1]}
-    (folder / "cards.json").write_text(json.dumps(document | {"version": 2}))
-    file = JsonKnownGpuStore(DiskFolder(folder))
+def test_a_newer_releases_section_in_the_file_of_gpus_is_kept(directory):
+    document = json.loads((directory / "cards.json").read_bytes()) | {"addedLater": [1]}
+    (directory / "cards.json").write_text(json.dumps(document | {"version": 2}))
+    file = JsonKnownGpuStore(DiskDirectory(directory))
     file.save(file.load())
-    assert json.loads((folder / "cards.json").read_bytes()) == document
+    assert json.loads((directory / "cards.json").read_bytes()) == document

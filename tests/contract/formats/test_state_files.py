@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from adapters.disk.cdi import CdiFolder
-from adapters.disk.directory import DiskFolder, MemoryFolder
+from adapters.disk.cdi import CdiDirectory
+from adapters.disk.directory import DiskDirectory, MemoryDirectory
 from adapters.disk.state_files import JsonHealthFile, JsonLastGoodConfig, JsonReportedClaims
 from adapters.fake_gpu.store import DiskStore
 from core.model.claim import ObjectRef
@@ -24,38 +24,40 @@ from tests.support.paths import REPOSITORY
     ids=["health", "last good config"],
 )
 def test_a_file_of_format_1_is_written_back_as_it_was(store, path):
-    store(folder := MemoryFolder()).save(store(DiskFolder(path.parent)).load())
-    assert folder.read(path.name) == json.dumps(json.loads(path.read_bytes())).encode()
+    store(directory := MemoryDirectory()).save(store(DiskDirectory(path.parent)).load())
+    assert directory.read(path.name) == json.dumps(json.loads(path.read_bytes())).encode()
 
 
 def test_the_copy_of_a_record_in_a_cdi_spec_of_format_1_is_written_back_as_it_was():
     (path,) = (REPOSITORY / "tests/contract/formats/format_1/state/cdi").iterdir()
-    old = CdiFolder(DiskFolder(path.parent), "boot-1")
-    CdiFolder(folder := MemoryFolder(), "boot-1").write(old.record(*old.uids()), ContainerEdits(), {})
-    assert json.loads(folder.read(path.name))["devices"] == json.loads(path.read_bytes())["devices"][-1:]
+    old = CdiDirectory(DiskDirectory(path.parent), "boot-1")
+    CdiDirectory(directory := MemoryDirectory(), "boot-1").write(
+        old.record(*old.uids()), ContainerEdits(), {}
+    )
+    assert json.loads(directory.read(path.name))["devices"] == json.loads(path.read_bytes())["devices"][-1:]
 
 
 def test_a_cordon_is_stored_with_its_node():
     charts = {
         "GPU-a": GpuHealth(cordon="fan \ud800", cordon_node="uid-a", cordon_restored=True, uncordon="5f")
     }
-    JsonHealthFile(folder := MemoryFolder()).save(charts)
-    stored = json.loads(folder.read("health.json"))["cards"]["GPU-a"]
+    JsonHealthFile(directory := MemoryDirectory()).save(charts)
+    stored = json.loads(directory.read("health.json"))["cards"]["GPU-a"]
     assert stored.items() >= {"cordonNode": "uid-a", "cordonRestored": True, "uncordon": "5f"}.items()
-    assert JsonHealthFile(folder).load() == charts
+    assert JsonHealthFile(directory).load() == charts
 
 
 def test_reported_claims_are_stored_by_namespace_name_and_uid():
     claims = [ObjectRef("ml", "claim-0", "uid-claim")]
-    JsonReportedClaims(folder := MemoryFolder()).save(claims)
-    assert json.loads(folder.read("reported-claims.json")) == {
+    JsonReportedClaims(directory := MemoryDirectory()).save(claims)
+    assert json.loads(directory.read("reported-claims.json")) == {
         "version": 1,
         "claims": [{"namespace": "ml", "name": "claim-0", "uid": "uid-claim"}],
     }
-    assert JsonReportedClaims(folder).load() == claims
+    assert JsonReportedClaims(directory).load() == claims
 
 
-def test_simulated_cards_add_only_their_fabric_to_format_1(tmp_path):
+def test_simulated_gpus_add_only_their_fabric_to_format_1(tmp_path):
     old = REPOSITORY / "tests/contract/formats/format_1/state/fake-gpu"
     DiskStore(tmp_path).save(DiskStore(old).load())
     before, after = (key_paths(json.loads((it / "state.json").read_bytes())) for it in (old, tmp_path))

@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec, parse_spec
+from adapters.fake_gpu.spec import GpuSpec, parse_spec
 from core.errors import Code, DriverUnavailable, GpuLost, NotSupported
 from core.model.gpu import ComputeMode, GpuUsage, TimeSlice
 from core.ports.gpus import GpuBackend
 from tests.support.gpu_back_ends import SIMULATED, Build, build_rig
 
-FORGETFUL = CardSpec(MODELS["t4"], persistence_mode=False)
+FORGETFUL = GpuSpec(MODELS["t4"], persistence_mode=False)
 
 
 def uuids(gpus: GpuBackend) -> list[str]:
-    return [card.uuid for card in gpus.survey().cards]
+    return [gpu.uuid for gpu in gpus.discover().gpus]
 
 
 def tune(gpus: GpuBackend, uuid: str) -> None:
@@ -33,16 +33,16 @@ TUNED, UNTUNED = (TimeSlice.LONG, ComputeMode.EXCLUSIVE_PROCESS), (TimeSlice.DEF
 
 
 def test_every_model_is_described_alike_by_both_adapters(tmp_path: Path) -> None:
-    cards = (*parse_spec(f"{','.join(MODELS)},v100,a30@mig"), CardSpec(MODELS["t4"], minor=77))
+    gpus = (*parse_spec(f"{','.join(MODELS)},v100,a30@mig"), GpuSpec(MODELS["t4"], minor=77))
     with ExitStack() as cleanup:
-        fake, real = (build_rig(kind, cards, tmp_path / kind, cleanup).open().survey() for kind in SIMULATED)
+        fake, real = (build_rig(kind, gpus, tmp_path / kind, cleanup).open().discover() for kind in SIMULATED)
 
-    assert len(fake.cards) == len(cards)
-    assert real.cards == fake.cards
+    assert len(fake.gpus) == len(gpus)
+    assert real.gpus == fake.gpus
     assert replace(real.driver, epoch=fake.driver.epoch) == fake.driver
 
 
-def test_every_setting_can_be_set_twice_and_touches_one_card(build: Build) -> None:
+def test_every_setting_can_be_set_twice_and_touches_one_gpu(build: Build) -> None:
     gpus = build("t4:2").open()
     first, second = uuids(gpus)
 
@@ -74,7 +74,7 @@ def test_a_p4_refuses_even_its_current_time_slice(build: Build) -> None:
 
 
 def test_a_p4_may_list_a_time_slice_that_it_will_not_set(build: Build) -> None:
-    gpus = build([CardSpec(replace(MODELS["p4"], time_slice_readable=True))]).open()
+    gpus = build([GpuSpec(replace(MODELS["p4"], time_slice_readable=True))]).open()
     (uuid,) = uuids(gpus)
 
     assert gpus.time_slice(uuid) is TimeSlice.DEFAULT
@@ -82,16 +82,16 @@ def test_a_p4_may_list_a_time_slice_that_it_will_not_set(build: Build) -> None:
         gpus.set_time_slice(uuid, TimeSlice.DEFAULT)
 
 
-def test_a_card_in_mig_mode_says_so_and_keeps_its_compute_mode(build: Build) -> None:
+def test_a_gpu_in_mig_mode_says_so_and_keeps_its_compute_mode(build: Build) -> None:
     gpus = build("a100-40gb@mig=3g.20gb").open()
-    (card,) = gpus.survey().cards
+    (gpu,) = gpus.discover().gpus
 
     with pytest.raises(NotSupported):
-        gpus.set_compute_mode(card.uuid, ComputeMode.EXCLUSIVE_PROCESS)
+        gpus.set_compute_mode(gpu.uuid, ComputeMode.EXCLUSIVE_PROCESS)
 
-    assert card.mig_enabled
-    assert gpus.compute_mode(card.uuid) is ComputeMode.DEFAULT
-    assert gpus.usage(card.uuid).utilization_percent is None
+    assert gpu.mig_enabled
+    assert gpus.compute_mode(gpu.uuid) is ComputeMode.DEFAULT
+    assert gpus.usage(gpu.uuid).utilization_percent is None
 
 
 def test_usage_follows_the_processes_and_invents_no_memory(build: Build) -> None:
@@ -106,10 +106,10 @@ def test_usage_follows_the_processes_and_invents_no_memory(build: Build) -> None
     ]
 
 
-def test_a_lost_card_costs_only_itself(build: Build) -> None:
+def test_a_lost_gpu_costs_only_itself(build: Build) -> None:
     rig = build([FORGETFUL] * 3)
     gpus = rig.open()
-    before = gpus.survey()
+    before = gpus.discover()
     first, lost, last = uuids(gpus)
     tune(gpus, last)
 
@@ -118,18 +118,18 @@ def test_a_lost_card_costs_only_itself(build: Build) -> None:
     for call in gpus.time_slice, gpus.usage, gpus.compute_mode, lambda uuid: tune(gpus, uuid):
         with pytest.raises(GpuLost):
             call(lost)
-    after = gpus.survey()
-    assert [(card.index, card.uuid, card.problem.code) for card in after.faulty] == [(1, lost, Code.GPU_LOST)]
-    assert [card.uuid for card in after.cards] == [first, last]
+    after = gpus.discover()
+    assert [(gpu.index, gpu.uuid, gpu.problem.code) for gpu in after.faulty] == [(1, lost, Code.GPU_LOST)]
+    assert [gpu.uuid for gpu in after.gpus] == [first, last]
     assert after.driver == before.driver
     assert settings(gpus, last) == TUNED
 
 
-def test_a_card_lost_from_the_start_returns_with_the_driver(build: Build) -> None:
+def test_a_gpu_lost_from_the_start_returns_with_the_driver(build: Build) -> None:
     rig = build("t4:2")
     rig.machine.lose("0")
     gpus = rig.open()
-    assert [card.index for card in gpus.survey().faulty] == [0]
+    assert [gpu.index for gpu in gpus.discover().faulty] == [0]
 
     rig.machine.reboot()
 
@@ -138,12 +138,12 @@ def test_a_card_lost_from_the_start_returns_with_the_driver(build: Build) -> Non
 
 def test_a_driver_that_comes_and_goes_is_found_each_time(build: Build) -> None:
     rig = build("t4")
-    uuid = rig.machine.card("0").hardware.uuid
+    uuid = rig.machine.gpu("0").hardware.uuid
     gpus = rig.open()
 
     for _ in range(2):
         rig.machine.unload_driver()
-        for call in lambda: gpus.usage(uuid), gpus.survey, lambda: tune(gpus, uuid):
+        for call in lambda: gpus.usage(uuid), gpus.discover, lambda: tune(gpus, uuid):
             with pytest.raises(DriverUnavailable, match="Driver Not Loaded"):
                 call()
         rig.machine.load_driver()
@@ -153,14 +153,14 @@ def test_a_driver_that_comes_and_goes_is_found_each_time(build: Build) -> None:
 def test_a_reload_loses_settings_and_begins_an_epoch(build: Build) -> None:
     rig = build("t4")
     gpus = rig.open()
-    (uuid,), epoch = uuids(gpus), gpus.survey().driver.epoch
+    (uuid,), epoch = uuids(gpus), gpus.discover().driver.epoch
     tune(gpus, uuid)
-    assert gpus.survey().driver.epoch == epoch
+    assert gpus.discover().driver.epoch == epoch
 
     rig.machine.unload_driver()
     rig.machine.load_driver()
 
-    assert gpus.survey().driver.epoch != epoch
+    assert gpus.discover().driver.epoch != epoch
     assert settings(gpus, uuid) == UNTUNED
 
 
@@ -168,7 +168,7 @@ def test_a_reload_loses_settings_and_begins_an_epoch(build: Build) -> None:
 def test_settings_last_while_attached_and_beyond_that_only_in_persistence_mode(
     build: Build, persistence_mode: bool, afterwards: object
 ) -> None:
-    rig = build([CardSpec(MODELS["t4"], persistence_mode=persistence_mode)])
+    rig = build([GpuSpec(MODELS["t4"], persistence_mode=persistence_mode)])
     first = rig.open()
     (uuid,) = uuids(first)
     tune(first, uuid)
@@ -184,6 +184,6 @@ def test_a_survey_changes_no_setting(build: Build) -> None:
     rig.machine.set_time_slice("1", TimeSlice.SHORT)
     before = rig.machine.state()
 
-    rig.open().survey()
+    rig.open().discover()
 
     assert rig.machine.state() == before

@@ -11,10 +11,10 @@ from tests.support.gpu_calls import PATIENCE, at, heard, opened
 from tests.support.nvml.standin import needs_isolation
 
 
-def test_a_card_is_described_afresh_and_as_a_survey_lists_it(build):
+def test_a_gpu_is_described_afresh_and_as_a_survey_lists_it(build):
     rig = build("t4,h100")
     gpus, t4, whole = opened(rig)
-    assert [gpus.describe(card.uuid) for card in (t4, whole)] == [t4, whole]
+    assert [gpus.describe(gpu.uuid) for gpu in (t4, whole)] == [t4, whole]
 
     gpus.set_mig_mode(whole.uuid, True)
     switched = gpus.describe(whole.uuid)
@@ -24,41 +24,41 @@ def test_a_card_is_described_afresh_and_as_a_survey_lists_it(build):
 
     rig.machine.partition("1", [])
     described = gpus.describe(whole.uuid)
-    assert (described.partitions, described) == ((), gpus.survey().cards[1])
+    assert (described.partitions, described) == ((), gpus.discover().gpus[1])
 
 
 @needs_isolation
-def test_describing_attaches_a_card_only_once_it_is_no_longer_let_go_of(build):
+def test_describing_attaches_a_gpu_only_once_it_is_no_longer_let_go_of(build):
     rig = build("t4:2")
-    gpus, _, card = opened(rig)
-    epoch = gpus.survey().driver.epoch
+    gpus, _, gpu = opened(rig)
+    epoch = gpus.discover().driver.epoch
 
-    gpus.let_go([card.uuid])
-    assert gpus.describe(card.uuid) == card
+    gpus.let_go([gpu.uuid])
+    assert gpus.describe(gpu.uuid) == gpu
     rig.machine.reset("1", PATIENCE)
 
     gpus.let_go([])
-    assert gpus.describe(card.uuid) == card
+    assert gpus.describe(gpu.uuid) == gpu
     rig.machine.xid("1", 31)
-    assert heard(gpus, 1) == [Xid(card.uuid, 31)]
+    assert heard(gpus, 1) == [Xid(gpu.uuid, 31)]
     with pytest.raises(Refusal, match="In use by another client"):
         rig.machine.reset("1")
-    assert gpus.survey().driver.epoch != epoch
+    assert gpus.discover().driver.epoch != epoch
 
 
 @needs_isolation
-def test_describing_a_card_asks_no_other_and_waits_for_no_survey(build):
+def test_describing_a_gpu_asks_no_other_and_waits_for_no_survey(build):
     rig = build("t4:2")
-    gpus, _, card = opened(rig)
+    gpus, _, gpu = opened(rig)
     rig.machine.fail("0", "compute-mode", "hang", times=2)
 
-    assert gpus.describe(card.uuid) == card
-    assert rig.machine.card("0").faults[0].times == 2
+    assert gpus.describe(gpu.uuid) == gpu
+    assert rig.machine.gpu("0").faults[0].times == 2
 
     with ThreadPoolExecutor() as threads:
-        survey = threads.submit(gpus.survey)
-        wait_for(lambda: rig.machine.card("0").faults[0].times == 1, "the survey to hang", interval=0.01)
-        assert gpus.describe(card.uuid) == card
+        survey = threads.submit(gpus.discover)
+        wait_for(lambda: rig.machine.gpu("0").faults[0].times == 1, "the survey to hang", interval=0.01)
+        assert gpus.describe(gpu.uuid) == gpu
         assert not survey.done()
         rig.machine.mend("0")
 

@@ -16,7 +16,7 @@ from adapters.grpc.protos import pod_resources_pb2
 from adapters.k8s.api import Conflict
 from adapters.metrics.controller import ControllerMetrics
 from core.model.immediate_claim import ClaimChange
-from gpudra.backends import board
+from gpudra.backends import control_dir
 from gpudra.controller.main import _result_of
 from tests.support.agent_process import Machine
 from tests.support.cluster import wait_for
@@ -37,11 +37,11 @@ def run_agent(runs):
         host, plugins = Machine(directory, cleanup), f"--kubelet-plugins-directory-path={name}/plugins"
         (directory / "config").write_text(json.dumps(_CONFIG))
         pods = pod_resources_pb2.ListPodResourcesResponse(pod_resources=[{"name": "pod", "namespace": "ns"}])
-        listing = grpc.unary_unary_rpc_method_handler(lambda *_: pods.SerializeToString())
+        allocatable = grpc.unary_unary_rpc_method_handler(lambda *_: pods.SerializeToString())
         cleanup.callback(
-            serve(host.env["POD_RESOURCES_SOCKET"], "v1.PodResourcesLister", {"List": listing}).stop, 0
+            serve(host.env["POD_RESOURCES_SOCKET"], "v1.PodResourcesLister", {"List": allocatable}).stop, 0
         )
-        cleanup.callback(shutil.rmtree, board(directory / "plugins").shm, ignore_errors=True)
+        cleanup.callback(shutil.rmtree, control_dir(directory / "plugins").shm, ignore_errors=True)
         argv = [sys.executable, "-m", "gpudra", "mps-supervisor", plugins]
         supervisor = cleanup.enter_context(subprocess.Popen(argv, env=host.env, stderr=subprocess.DEVNULL))
         cleanup.callback(supervisor.terminate)

@@ -43,7 +43,7 @@ def _write(name, document):
     return name
 
 
-def _listing(name, items):
+def _allocatable(name, items):
     return _write(name, {"apiVersion": "v1", "kind": "List", "items": items})
 
 
@@ -58,7 +58,7 @@ def run_file_commands(runs):
     on_host = "--host-root", Path.cwd(), "--container-runtime-endpoint", Path.cwd() / "runtime.sock"
     runs.report("doctor --local", "--fake-gpus", "t4", *on_host, when="with a GPU")
     runs.report("doctor --local", "--fake-gpus", "t4:0", *on_host, when="with no GPU")
-    runs.run("convert", _listing("current.json", _workloads()), when="with current manifests")
+    runs.run("convert", _allocatable("current.json", _workloads()), when="with current manifests")
     runs.run("convert", "missing.yaml", when="with a missing file")
     runs.run("fake-gpu show", when="with no simulated GPUs")
     for tag in "good", "bad", "broken":
@@ -81,11 +81,11 @@ def _simulate(runs):
         "spec": {"selector": {"matchLabels": {"app": "a"}}, "template": template},
     }
     unrelated = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "unrelated"}}
-    many = _listing("many.json", [*_workloads(), immediate, deployment, unrelated])
+    many = _allocatable("many.json", [*_workloads(), immediate, deployment, unrelated])
     runs.report(
         "simulate", many, "--node", f"a={SPEC}", "--config", INPUTS / "config.yaml", when="with a waiting pod"
     )
-    one = _listing("one.json", manifests.pod_with_own_claim("one", manifests.claim_spec()))
+    one = _allocatable("one.json", manifests.pod_with_own_claim("one", manifests.claim_spec()))
     runs.report("simulate", one, "--node", "t4", when="with every pod running")
     runs.run("simulate", "missing.yaml", "--node", "t4", when="with a missing file")
 
@@ -93,7 +93,7 @@ def _simulate(runs):
 def _validate(runs):
     unrelated = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "unrelated"}}
     values = _write("values.yaml", {"config": {"map": {"plain": "version: v1"}}})
-    good = INPUTS / "config.yaml", values, _listing("mixed.json", [*_workloads()[:2], unrelated])
+    good = INPUTS / "config.yaml", values, _allocatable("mixed.json", [*_workloads()[:2], unrelated])
     runs.report("validate", *good, when="with good files")
     Path("warned.yaml").write_text("version: v1\nflags: {mpsRoot: /run/mps}\n")
     runs.report("validate", "warned.yaml", when="with a warning")
@@ -117,7 +117,9 @@ def _parameters(runs):
         )
         spec["devices"]["config"] = [{"opaque": {"driver": "gpu.nvidia.com", "parameters": sample}}]
         claims.append(manifests.claim(f"claim-{number}", spec))
-    runs.report("validate", _listing("claims.json", claims), when="with every key of a claim's parameters")
+    runs.report(
+        "validate", _allocatable("claims.json", claims), when="with every key of a claim's parameters"
+    )
     choices = {"apiVersion", "kind", "strategy", "interval"}
     return key_lines("claim parameters", samples, choices, {"defaultPerDevicePinnedMemoryLimit"})
 
@@ -193,8 +195,8 @@ def _as_live(api):
 
 
 def _save_and_simulate(runs, api):
-    fleet = _listing("fleet.json", [*api.find(NODE), *api.find(SLICE)])
-    pod = _listing("pod.json", manifests.pod_with_own_claim("one", manifests.claim_spec()))
+    fleet = _allocatable("fleet.json", [*api.find(NODE), *api.find(SLICE)])
+    pod = _allocatable("pod.json", manifests.pod_with_own_claim("one", manifests.claim_spec()))
     runs.report("simulate", pod, "--fleet", fleet, when="with a saved fleet")
 
 

@@ -21,7 +21,7 @@ def fake_gpu(real, *args):
     return real.node.run([GPUDRA, "fake-gpu", *args]).stdout
 
 
-def test_a_held_card_is_refused_to_a_second_claim_but_not_to_admin_access(real):
+def test_a_held_gpu_is_refused_to_a_second_claim_but_not_to_admin_access(real):
     host = real.start_agent("--fake-gpus", "t4")
     real.apply(manifests.pod_with_own_claim("owner", manifests.claim_spec(time_slice="Long")))
     held = real.eventually(lambda: uuids_seen(real, "owner"))
@@ -92,7 +92,7 @@ def test_devices_are_published_only_once_the_kubelet_knows_the_driver(real):
 
 
 @pytest.mark.parametrize("real", ["default", "1.32", "1.33"], indirect=True)
-def test_more_cards_than_one_slice_holds_are_split_and_then_left_alone(real):
+def test_more_gpus_than_one_slice_holds_are_split_and_then_left_alone(real):
     host = real.start_agent("--fake-gpus", "gb10,h200:129")
     # On a busy machine, the cards that are set up first are published without waiting for the rest.
     host.await_log("Published devices: 130")
@@ -126,7 +126,7 @@ def test_each_claim_of_a_batch_has_its_own_result(real):
         replaced.uid: "ClaimNotFound",
         good.uid: "",
     }
-    assert [record.claim for record in host.records()] == [good]
+    assert [record.claim for record in host.checkpoints()] == [good]
 
 
 def test_settings_outlast_the_agent_until_a_simulated_reboot(real):

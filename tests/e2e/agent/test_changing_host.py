@@ -9,7 +9,7 @@ import pytest
 
 from adapters.k8s.api import NODE, POD
 from adapters.k8s.codecs.node_annotations import read_report
-from adapters.nvml.host.kernel import nvidia_cards_present
+from adapters.nvml.host.kernel import nvidia_gpus_present
 from core.errors import Code
 from core.model.node_status import Readiness
 from gpudra.scenarios import manifests
@@ -55,10 +55,10 @@ def start_pod(real, name):
 
 
 @pytest.mark.skipif(
-    nvidia_cards_present(), reason="the agent would make the nodes, as this kernel has the driver"
+    nvidia_gpus_present(), reason="the agent would make the nodes, as this kernel has the driver"
 )
-def test_an_agent_that_starts_before_the_driver_its_cards_and_their_nodes_waits_for_each(host, real):
-    cards = host.machine.state().cards
+def test_an_agent_that_starts_before_the_driver_its_gpus_and_their_nodes_waits_for_each(host, real):
+    gpus = host.machine.state().gpus
     host.machine.unload_driver()
     # With no card on its PCI bus, the agent would take the node for one without GPUs, and idle.
     on_the_bus = "unshare", "--mount", "sh", "-c", 'mount --bind "$0" /sys && exec "$@"', host.sys
@@ -66,11 +66,11 @@ def test_an_agent_that_starts_before_the_driver_its_cards_and_their_nodes_waits_
     agents.agent = real.node.spawn("agent", [*on_the_bus, GPUDRA, "run", *host.flags])
     await_not_ready(real, Code.DRIVER_UNAVAILABLE)
 
-    host.change(lambda state: replace(state, cards=(), driver_loaded=True))
+    host.change(lambda state: replace(state, gpus=(), driver_loaded=True))
     await_not_ready(real, Code.NO_GPUS)
     assert published(real) == []
 
-    host.change(lambda state: replace(state, cards=cards))
+    host.change(lambda state: replace(state, gpus=gpus))
     for node in (nodes := [node for node in host.dev.glob("nvidia*") if node.name != "nvidiactl"]):
         node.unlink()
     await_not_ready(real, Code.DRIVER_FILES_MISSING)

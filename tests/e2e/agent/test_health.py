@@ -12,7 +12,7 @@ from tests.support.real_agent import await_offer, gpudra
 pytestmark = pytest.mark.cluster
 
 
-def test_a_pods_status_follows_the_health_of_its_card(real):
+def test_a_pods_status_follows_the_health_of_its_gpu(real):
     def await_health(wanted):
         def health():
             (container,) = real.api.get(POD, "work", real.namespace)["status"]["containerStatuses"]
@@ -34,7 +34,7 @@ def test_a_pods_status_follows_the_health_of_its_card(real):
 
 
 @pytest.mark.parametrize("real", ["default"], indirect=True)
-def test_an_operator_cordons_and_clears_cards_and_status_says_why(real):
+def test_an_operator_cordons_and_clears_gpus_and_status_says_why(real):
     host = real.start_agent("--fake-gpus", "p4:2")
     wait_for(
         lambda: gpudra(real, "cordon", host.name, "1", "--reason", "fan \x1b[2J").returncode == 0, "cordon"
@@ -49,7 +49,7 @@ def test_an_operator_cordons_and_clears_cards_and_status_says_why(real):
     unknown = gpudra(real, "clear", host.name, "gpu-9")
     assert (unknown.returncode, "Name one of gpu-0, gpu-1" in unknown.stderr) == (2, True)
     assert gpudra(real, "clear", "nowhere", "0").returncode == 2
-    assert gpudra(real, "clear", host.name, host.machine.card("0").hardware.uuid).returncode == 0
+    assert gpudra(real, "clear", host.name, host.machine.gpu("0").hardware.uuid).returncode == 0
     await_offer(real, "gpu-0")
     assert gpudra(real, "uncordon", host.name, "gpu-1").stdout == f"gpu-1 of {host.name} is uncordoned.\n"
     await_offer(real, "gpu-0", "gpu-1")

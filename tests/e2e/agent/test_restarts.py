@@ -85,7 +85,7 @@ def test_a_pod_starts_and_ends_after_an_idle_spell(real):
     come_and_go("before")
     time.sleep(35 * 60)  # The kubelet's gRPC connection goes idle after 30 minutes.
     come_and_go("after")
-    assert (host.records(), warnings_on(real, host.name)) == ([], [])
+    assert (host.checkpoints(), warnings_on(real, host.name)) == ([], [])
 
 
 @pytest.mark.long

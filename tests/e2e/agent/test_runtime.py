@@ -14,7 +14,7 @@ from tests.support.real_agent import published
 pytestmark = pytest.mark.cluster
 
 # A second containerd of the test node, which runs no pod, so that the kubelet's own is left as it is.
-FOLDER = "/run/second-containerd"
+DIRECTORY = "/run/second-containerd"
 CONFIG = """
 version = 2
 root = "{folder}/root"
@@ -29,9 +29,7 @@ containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
 containerd.runtimes.nvidia.runtime_type = "io.containerd.runc.v2"
 containerd.runtimes.nvidia.options.BinaryName = "/usr/local/nvidia/toolkit/nvidia-container-runtime"
 """
-ONE_CARD_FOR_EACH_API = (
-    "{version: v1, gpus: [{match: {index: 0}, api: dra}, {match: {}, api: device-plugin}]}"
-)
+ONE_GPU_FOR_EACH_API = "{version: v1, gpus: [{match: {index: 0}, api: dra}, {match: {}, api: device-plugin}]}"
 
 
 # Tests ask for it before `real`, so that it outlasts the agent.
@@ -48,7 +46,7 @@ def report_of(real):
 def test_the_agent_follows_containerd_as_the_operator_reconfigures_it(driver, real, tmp_path):
     def outcome_under(cdi, default, strategy):
         (file := tmp_path / "containerd.toml").write_text(
-            CONFIG.format(folder=FOLDER, cdi=cdi, default=default)
+            CONFIG.format(directory=DIRECTORY, cdi=cdi, default=default)
         )
         containerd = real.node.spawn("second-containerd", ["containerd", "--config", file])
 
@@ -71,8 +69,8 @@ def test_the_agent_follows_containerd_as_the_operator_reconfigures_it(driver, re
 
     looks = count()
     (configs := tmp_path / "configs").mkdir()
-    write_config(configs, None, ONE_CARD_FOR_EACH_API)
-    flags = f"--config={configs}", f"--container-runtime-endpoint=unix://{FOLDER}/cri.sock"
+    write_config(configs, None, ONE_GPU_FOR_EACH_API)
+    flags = f"--config={configs}", f"--container-runtime-endpoint=unix://{DIRECTORY}/cri.sock"
     real.start_agent(*driver.flags, *flags)
     assert real.eventually(lambda: report_of(real).runtime.unknown.code) == "RuntimeUnknown"
 
@@ -86,7 +84,7 @@ def test_the_agent_follows_containerd_as_the_operator_reconfigures_it(driver, re
     assert outcome_under("true", "runc", "cdi-cri, because") == set()
 
 
-def test_no_device_is_offered_while_the_cdi_folder_is_read_only(real):
+def test_no_device_is_offered_while_the_cdi_directory_is_read_only(real):
     real.node.run(["mount", "-t", "tmpfs", "-o", "ro", "none", "/run/cdi"])
     try:
         real.start_agent("--fake-gpus=t4", until="/var/run/cdi cannot be written")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from adapters.k8s.codecs.node_annotations import read_report
-from adapters.nvml.host.kernel import nvidia_cards_present
+from adapters.nvml.host.kernel import nvidia_gpus_present
 from core.model.node_status import Readiness
 from tests.support.cluster import BUSYBOX_IMAGE, wait_for
 from tests.support.cluster.chart import CHART, Release, install_chart
@@ -19,7 +19,7 @@ pytestmark = [
     pytest.mark.nvidia,
     pytest.mark.xdist_group("chart"),
     pytest.mark.timeout(900),
-    pytest.mark.skipif(nvidia_cards_present(), reason="the agent would take over this machine's own cards"),
+    pytest.mark.skipif(nvidia_gpus_present(), reason="the agent would take over this machine's own cards"),
 ]
 
 PRESENT, CLIENT = "nvidia.com/gpu.present", "nvidia.com/gpu.deploy.client"
@@ -181,7 +181,7 @@ def test_a_killed_agent_leaves_no_process_behind_in_the_hosts_namespace(node, ho
     wait_for(lambda: release.agent_pod()["status"]["containerStatuses"][0]["restartCount"], "the next agent")
 
 
-def test_excluding_every_card_keeps_the_operators_label_and_the_agents_pod(node, release):
+def test_excluding_every_gpu_keeps_the_operators_label_and_the_agents_pod(node, release):
     def labels():
         return node.get("node", node.name)["metadata"]["labels"]
 

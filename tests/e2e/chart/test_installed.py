@@ -11,13 +11,13 @@ import pytest
 import yaml
 
 from adapters.fake_gpu.spec import parse_spec
-from adapters.nvml.host.kernel import nvidia_cards_present
+from adapters.nvml.host.kernel import nvidia_gpus_present
 from core.node.config_manager import CONFIG_LABEL
 from gpudra.backends import agents_machine
 from gpudra.scenarios import manifests
 from gpudra.scenarios.steps.pods import immediate_claim
-from gpudra.settings import KUBELET_SOCKET, PLUGINS_FOLDER
-from tests.support.chart.installed import SIMULATED, cards_seen, published
+from gpudra.settings import KUBELET_SOCKET, PLUGINS_DIRECTORY
+from tests.support.chart.installed import SIMULATED, gpus_seen, published
 from tests.support.cluster import BUSYBOX_IMAGE, Node, wait_for
 from tests.support.cluster.chart import CHART, Release, install_chart
 from tests.support.cluster.doctor import await_failures
@@ -78,9 +78,9 @@ def agents_container(release):
     return status
 
 
-def test_a_pod_gets_a_card_from_the_daemonset_and_the_metrics_say_so(node, release, start_pod):
+def test_a_pod_gets_a_gpu_from_the_daemonset_and_the_metrics_say_so(node, release, start_pod):
     start_pod("app")
-    (uuid,) = cards_seen(node, "app")
+    (uuid,) = gpus_seen(node, "app")
     assert uuid in [device.attributes["uuid"] for device in published(node)]
     assert release.agent_pod()["spec"]["serviceAccountName"] == release.agent_name
     assert "CapEff:\t0000000000000000" in release.exec("cat", "/proc/1/status")
@@ -114,7 +114,7 @@ print(json.dumps({
     ]
 
 
-def test_a_card_without_a_driver_leaves_the_agent_live_not_ready_and_saying_why(node, release):
+def test_a_gpu_without_a_driver_leaves_the_agent_live_not_ready_and_saying_why(node, release):
     before = agents_container(release)
     release.exec("gpudra", "fake-gpu", "unload-driver")
     try:
@@ -141,7 +141,7 @@ def test_the_mps_daemon_serves_two_users_and_outlives_the_agents_pod(node, relea
         pod = manifests.pod_using(name := f"user-{user}", "shared")
         pod["spec"]["containers"][0] |= {"image": BUSYBOX_IMAGE, "securityContext": {"runAsUser": user}}
         node.apply(pod)
-        cards_seen(node, name)
+        gpus_seen(node, name)
         node.kubectl("exec", name, "--", "sh", "-c", f"mkdir /dev/shm/{user}; touch /dev/shm/{user}/left")
         return ask_mps(node, name)
 
@@ -173,12 +173,12 @@ def test_the_mps_daemon_serves_two_users_and_outlives_the_agents_pod(node, relea
 @pytest.mark.long
 def test_the_shipped_probes_sit_out_a_discovery_of_a_minute_and_a_half(node):
     release = install_chart(node, {"fakeGpus": "t4:8"})
-    cards = agents_machine(node.path(PLUGINS_FOLDER))
+    gpus = agents_machine(node.path(PLUGINS_DIRECTORY))
     # No agent runs while the faults are set, so the next one's first survey meets them all.
     node.kubectl("label", "node", node.name, "gpudra.dev/agent=disabled")
     wait_for(lambda: not release.agent_pods(), "the agent to go")
     for index in range(8):
-        cards.fail(str(index), "open", "hang")
+        gpus.fail(str(index), "open", "hang")
     node.kubectl("label", "node", node.name, "gpudra.dev/agent-")
 
     wait_for(lambda: "still being discovered" in release.http_get("/readyz")[1], "the reason")
@@ -186,7 +186,7 @@ def test_the_shipped_probes_sit_out_a_discovery_of_a_minute_and_a_half(node):
     wait_for(lambda: datetime.now(UTC) - began > timedelta(seconds=90), "the time to pass", timeout=100)
     assert not agents_container(release)["ready"]
     for index in range(8):
-        cards.mend(str(index))
+        gpus.mend(str(index))
     release.await_ready()
     wait_for(lambda: len(published(node)) == 8, "all cards")
     container = agents_container(release)
@@ -196,7 +196,7 @@ def test_the_shipped_probes_sit_out_a_discovery_of_a_minute_and_a_half(node):
 
 def test_an_upgrade_disturbs_no_pod_and_one_made_meanwhile_starts(node, release, start_pod):
     start_pod("before")
-    held = cards_seen(node, "before")
+    held = gpus_seen(node, "before")
     node.kubectl("wait", "pod/before", "--for=condition=Ready")
     container = node.get("pod", "before")["status"]["containerStatuses"]
     old_agent = release.agent_pod()["metadata"]["uid"]
@@ -205,13 +205,13 @@ def test_an_upgrade_disturbs_no_pod_and_one_made_meanwhile_starts(node, release,
     install_chart(node, SIMULATED | {"config": {"name": "late"}}, wait=False)
     wait_for(lambda: release.agent_pod()["metadata"]["uid"] != old_agent, "the old agent to go")
     start_pod("meanwhile")
-    assert cards_seen(node, "before") == held
+    assert gpus_seen(node, "before") == held
     assert node.get("pod", "meanwhile")["status"]["phase"] == "Pending"
     node.kubectl("create", "configmap", "late", "-n", release.namespace, "--from-literal=default=version: v1")
 
-    (other,) = cards_seen(node, "meanwhile")
+    (other,) = gpus_seen(node, "meanwhile")
     assert other not in held
-    assert cards_seen(node, "before") == held
+    assert gpus_seen(node, "before") == held
     assert node.get("pod", "before")["status"]["containerStatuses"] == container
 
 
@@ -261,7 +261,7 @@ def test_four_replicas_show_in_capacity_and_follow_the_label(labelled):
     for pod in pods:
         pod["spec"]["containers"][0]["image"] = BUSYBOX_IMAGE
     node.apply(pods)
-    assert len({uuid for number in range(4) for uuid in cards_seen(node, f"pod-{number}")}) == 1
+    assert len({uuid for number in range(4) for uuid in gpus_seen(node, f"pod-{number}")}) == 1
     fifth = node.get("pod", "pod-4")["status"]
     assert fifth["phase"] == "Pending"
     assert "Insufficient nvidia.com/gpu" in fifth["conditions"][0]["message"]
@@ -287,7 +287,7 @@ def test_the_doctor_names_a_missing_agent_another_plugin_and_missing_configs(lab
     await_failures(node, "NoConfigs")
 
 
-def test_kinds_values_give_each_node_the_cards_that_its_label_names(node, start_pod):
+def test_kinds_values_give_each_node_the_gpus_that_its_label_names(node, start_pod):
     release = install_chart(node, {}, CHART / "examples/kind.yaml")
     assert published(node) == []
 
@@ -299,19 +299,19 @@ def test_kinds_values_give_each_node_the_cards_that_its_label_names(node, start_
         for worker in workers:
             ((label, value),) = worker["labels"].items()
             node.kubectl("label", "node", node.name, f"{label}={value}", "--overwrite")
-            cards = parse_spec(value.replace(".", ":").replace("_", ","))
-            wanted = [card.model.product_name for card in cards]
+            gpus = parse_spec(value.replace(".", ":").replace("_", ","))
+            wanted = [gpu.model.product_name for gpu in gpus]
             wait_for(lambda wanted=wanted: products() == wanted, f"the cards of {value}", interval=0.5)
         start_pod("app")
-        assert len(cards_seen(node, "app")) == 1
+        assert len(gpus_seen(node, "app")) == 1
         node.kubectl("delete", "pod", "app")
     finally:
         node.kubectl("label", "node", node.name, "gpudra.dev/fake-gpus-")
     assert agents_container(release)["restartCount"] == 0
 
 
-@pytest.mark.skipif(nvidia_cards_present(), reason="the agent would take over this machine's own cards")
-def test_with_values_for_real_cards_a_node_without_any_idles_and_is_ready(node):
+@pytest.mark.skipif(nvidia_gpus_present(), reason="the agent would take over this machine's own cards")
+def test_with_values_for_real_gpus_a_node_without_any_idles_and_is_ready(node):
     release = install_chart(node, {"nvidiaDriverRoot": "/run/nvidia/driver", "logFormat": "json"})
     assert published(node) == []
     entries = [json.loads(line) for line in release.log().splitlines()]
@@ -345,7 +345,7 @@ def test_the_controller_holds_a_claim_under_its_own_account(node, release):
     pod = manifests.pod_using("guest", "reserved")
     pod["spec"]["containers"][0]["image"] = BUSYBOX_IMAGE
     node.apply(pod)
-    assert len(cards_seen(node, "guest")) == 1
+    assert len(gpus_seen(node, "guest")) == 1
     node.kubectl("delete", "pod", "guest")
     wait_for(
         lambda: len(node.get("resourceclaim", "reserved")["status"]["reservedFor"]) == 1, "it to be dropped"

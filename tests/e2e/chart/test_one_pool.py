@@ -7,8 +7,8 @@ import pytest
 
 from gpudra.backends import agents_machine
 from gpudra.scenarios import manifests
-from gpudra.settings import KUBELET_SOCKET, PLUGINS_FOLDER
-from tests.support.chart.installed import SIMULATED, cards_seen, published
+from gpudra.settings import KUBELET_SOCKET, PLUGINS_DIRECTORY
+from tests.support.chart.installed import SIMULATED, gpus_seen, published
 from tests.support.cluster import BUSYBOX_IMAGE, CLUSTERS, CommandFailed, wait_for
 from tests.support.cluster.chart import Release, install_chart
 from tests.support.cluster.commands import run
@@ -95,12 +95,12 @@ def test_an_upgrade_restores_the_name_that_a_server_without_the_gate_dropped(nod
     assert (name_before_the_gates, resource_name(node)) == (None, GPU)
 
 
-def test_a_classic_pod_and_a_claim_take_one_card_each_and_a_third_pod_waits_for_either(node):
+def test_a_classic_pod_and_a_claim_take_one_gpu_each_and_a_third_pod_waits_for_either(node):
     install_chart(node, SIMULATED)
     start(node, manifests.pod_asking("classic", GPU))
-    (first,) = cards_seen(node, "classic")
+    (first,) = gpus_seen(node, "classic")
     start(node, *manifests.pod_with_own_claim("claiming", manifests.claim_spec()))
-    (second,) = cards_seen(node, "claiming")
+    (second,) = gpus_seen(node, "claiming")
     assert sorted([first, second]) == sorted(device.attributes["uuid"] for device in published(node))
 
     start(node, manifests.pod_asking("third", GPU))
@@ -112,17 +112,17 @@ def test_a_classic_pod_and_a_claim_take_one_card_each_and_a_third_pod_waits_for_
     assert "device-plugin" not in explanation
 
     node.kubectl("delete", "pod", "claiming")
-    assert cards_seen(node, "third") == [second]
+    assert gpus_seen(node, "third") == [second]
 
 
 def test_a_classic_pod_gets_a_partition_that_is_made_for_it_and_gone_afterwards(node):
     def partitions():
-        return agents_machine(node.path(PLUGINS_FOLDER)).state().cards[1].mig_instances
+        return agents_machine(node.path(PLUGINS_DIRECTORY)).state().gpus[1].mig_instances
 
     install_chart(node, SLICED_T4_AND_H100)
     assert not partitions()
     start(node, manifests.pod_asking("small", "nvidia.com/mig-1g.10gb"))
-    seen = cards_seen(node, "small")
+    seen = gpus_seen(node, "small")
     (partition,) = partitions()
     assert partition.profile == "1g.10gb"
     assert [uuid for uuid in seen if uuid.startswith("MIG-")] == [partition.uuid]
@@ -136,7 +136,7 @@ def test_a_classic_pod_gets_a_partition_that_is_made_for_it_and_gone_afterwards(
     wait_for(lambda: not partitions(), "the partition to go")
 
 
-def test_the_pages_quotas_keep_each_team_to_its_number_and_kind_of_cards(node):
+def test_the_pages_quotas_keep_each_team_to_its_number_and_kind_of_gpus(node):
     def refusal(body, namespace):
         with pytest.raises(CommandFailed, match="exceeded quota") as refused:
             node.apply(body, namespace=namespace)
@@ -177,7 +177,7 @@ def test_the_pages_own_class_serves_a_renamed_resource(node):
     node.apply(from_docs("guides/classes.md", "kind: DeviceClass"))
     try:
         start(node, manifests.pod_asking("renamed", f"{GPU}.shared"))
-        sliced = agents_machine(node.path(PLUGINS_FOLDER)).state().cards[0]
-        assert cards_seen(node, "renamed") == [sliced.hardware.uuid]
+        sliced = agents_machine(node.path(PLUGINS_DIRECTORY)).state().gpus[0]
+        assert gpus_seen(node, "renamed") == [sliced.hardware.uuid]
     finally:
         node.kubectl("delete", "deviceclass", "shared.example.com")

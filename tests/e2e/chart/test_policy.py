@@ -47,7 +47,7 @@ class Account:
     def __init__(self, node, token):
         config = yaml.safe_load(node.kubeconfig.read_text())
         config["users"][0]["user"] = {"token": token}
-        self._node, self._kubeconfig = node, node.folder / "agent.kubeconfig"
+        self._node, self._kubeconfig = node, node.directory / "agent.kubeconfig"
         self._kubeconfig.write_text(json.dumps(config))
 
     def attempt(self, *args, body=None):
@@ -157,7 +157,7 @@ def test_the_policy_lets_the_agent_add_change_and_remove_its_own_labels_and_no_o
         patch = json.dumps({"metadata": {"labels": dict.fromkeys(keys, value)}})
         node.kubectl("patch", "node", node.name, "--type=merge", f"--patch={patch}")
 
-    offered = kit.listing(kit.node("a30@mig=1g.6gb+me/2g.12gb", kit.MIXED))
+    offered = kit.allocatable(kit.node("a30@mig=1g.6gb+me/2g.12gb", kit.MIXED))
     written = node_labels(offered.inventory.driver, offered.offers, "machine", MigStrategy.MIXED)
     own, present = written.keys() - {"nvidia.com/gpu.present"}, ["nvidia.com/gpu.present"]
     assert "nvidia.com/mig-1g.6gb.me.engines.ofa" in own

@@ -61,7 +61,7 @@ def test_a_healthy_node_passes_and_each_fault_is_named(real):
 
 
 @pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_a_classic_pod_is_named_while_it_waits_and_while_it_holds_a_card_beside_a_tainted_one(real, request):
+def test_a_classic_pod_is_named_while_it_waits_and_while_it_holds_a_gpu_beside_a_tainted_one(real, request):
     def check(name):
         return next(
             it

@@ -17,9 +17,9 @@ from tests.support.diagnostics.workloads import (
     PLACING,
     SEVERAL_CONTAINERS,
     TAINTS,
+    allocatable,
     asking,
     claiming,
-    listing,
     on_release,
 )
 from tests.support.real_agent import forget_device_plugins
@@ -134,5 +134,5 @@ def test_a_taint_rule_and_an_outdated_allocation_are_named(real, rule, gpudra, t
     told = "DeviceTaintRule repair taints gpu-0 with fan:NoSchedule"
     assert told in real.eventually(lambda: explained("p"))
     assert "AllocationOutdated" in real.eventually(lambda: explained("q"))
-    (tmp_path / "in.json").write_text(listing(claiming("r")))
+    (tmp_path / "in.json").write_text(allocatable(claiming("r")))
     assert told in gpudra("simulate", "--cluster", "in.json", *access).out

@@ -9,12 +9,12 @@ from tests.support.real_namespace import RealHost
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("packages")]
 
 
-def test_run_gives_a_pod_its_card(installed, real):
+def test_run_gives_a_pod_its_gpu(installed, real):
     real.hosts.append(host := RealHost(real.node, flags=()))
     argv = ["env", "--chdir=/", "--unset=PYTHONPATH", installed / "gpudra", "run", "--fake-gpus=t4"]
     host.agent = real.node.spawn("agent", argv)
     host.await_log("Published devices")
 
     real.apply(manifests.pod_with_own_claim("app", manifests.claim_spec()))
-    (card,) = host.machine.state().cards
-    assert real.eventually(lambda: uuids_seen(real, "app")) == [card.hardware.uuid]
+    (gpu,) = host.machine.state().gpus
+    assert real.eventually(lambda: uuids_seen(real, "app")) == [gpu.hardware.uuid]

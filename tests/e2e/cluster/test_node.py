@@ -26,8 +26,8 @@ def node() -> Iterator[Node]:
         bystander = node.spawn("bystander", ["sleep", "3600"])
     assert not Path(f"/proc/{bystander.pid}").exists()
     assert not node.cgroup.exists(), "a cgroup can be removed only once all its processes are gone"
-    assert node.folder.name not in Path("/proc/self/mounts").read_text()
-    assert not node.folder.exists() or os.environ.get(KEEP_VARIABLE)
+    assert node.directory.name not in Path("/proc/self/mounts").read_text()
+    assert not node.directory.exists() or os.environ.get(KEEP_VARIABLE)
 
 
 def start_pod(node: Node, name: str, image: str = BUSYBOX_IMAGE) -> str:

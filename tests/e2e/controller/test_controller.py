@@ -13,7 +13,7 @@ from core.model.immediate_claim import FINALIZER
 from gpudra.scenarios import manifests
 from gpudra.scenarios.world import condition
 from tests.support.cluster import wait_for
-from tests.support.controller.fleets import COSTLY, Stage, cards, islands
+from tests.support.controller.fleets import COSTLY, Stage, gpus, islands
 from tests.support.real_namespace import GPUDRA
 
 pytestmark = pytest.mark.cluster
@@ -60,8 +60,8 @@ def await_log(process, text):
 
 def test_a_consumer_that_cannot_be_scheduled_never_changes_the_allocation(real, stage):
     real.start_controller("--node-selector", "pool in (reserved)")
-    stage.add_node("a", cards(1))
-    stage.add_node("b", cards(2), pool="reserved")
+    stage.add_node("a", gpus(1))
+    stage.add_node("b", gpus(2), pool="reserved")
     stage.ask("kept")
     assert wait_for(lambda: stage.place("kept"), "the allocation") == "b: gpu-1"
     before = stage.claim("kept")
@@ -82,7 +82,7 @@ def test_a_consumer_that_cannot_be_scheduled_never_changes_the_allocation(real, 
 
 def test_collisions_finished_pods_and_release(real, stage):
     controller = real.start_controller("--lease-seconds=2")
-    stage.add_node("a", cards(3))
+    stage.add_node("a", gpus(3))
     stage.ask("moved")
     assert wait_for(lambda: stage.place("moved"), "the allocation") == "a: gpu-2"
     stage.allocate_by_hand("rival", "a", "gpu-2")
@@ -110,7 +110,7 @@ def test_collisions_finished_pods_and_release(real, stage):
 
 def test_the_scheduler_forgets_a_device_that_one_of_two_claims_lets_go(real, stage):
     """Why the controller lets it go first. Once this fails, giving way after a collision is enough."""
-    stage.add_node("a", cards(1))
+    stage.add_node("a", gpus(1))
     for name in "stays", "leaves":
         stage.allocate_by_hand(name, "a", "gpu-0")
     stage.set_status("leaves", allocation=None)
@@ -119,9 +119,9 @@ def test_the_scheduler_forgets_a_device_that_one_of_two_claims_lets_go(real, sta
     assert wait_for(lambda: stage.place("third"), "the allocation") == "a: gpu-0"
 
 
-def test_a_freed_card_that_pending_pods_want_too_is_given_out_once(real, stage):
+def test_a_freed_gpu_that_pending_pods_want_too_is_given_out_once(real, stage):
     real.start_controller()
-    stage.add_node("a", cards(1))
+    stage.add_node("a", gpus(1))
     stage.allocate_by_hand("first", "a", "gpu-0")
     stage.ask("patient")
     for name in "pq":
@@ -132,7 +132,7 @@ def test_a_freed_card_that_pending_pods_want_too_is_given_out_once(real, stage):
 
     stage.set_status("first", allocation=None)
     wait_for(lambda: stage.place("p") or stage.place("q"), "the scheduler")
-    stage.publish("b", cards(1))
+    stage.publish("b", gpus(1))
     assert wait_for(lambda: stage.place("patient"), "the allocation") == "b: gpu-0"
     assert not stage.given_twice()
     assert not any("AllocationCollided" in each for each in stage.told("patient"))
@@ -142,7 +142,7 @@ def test_immediate_claims_race_ordinary_pods_while_the_leader_is_killed(real, st
     """There are exactly as many cards as claims, so a careless controller meets the scheduler."""
     leader = real.start_controller("--lease-seconds=4")
     for number in range(25):
-        stage.add_node(f"n{number:02}", cards(8))
+        stage.add_node(f"n{number:02}", gpus(8))
     await_log(leader, "Watching for immediate claims")
     standby = real.start_controller("--lease-seconds=4")
     await_log(standby, "Standing by")
@@ -171,8 +171,8 @@ def test_immediate_claims_race_ordinary_pods_while_the_leader_is_killed(real, st
 
 
 @pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_a_taint_rule_keeps_claims_off_a_card_and_moves_those_that_it_would_evict(real, stage):
-    stage.add_node("a", cards(2))
+def test_a_taint_rule_keeps_claims_off_a_gpu_and_moves_those_that_it_would_evict(real, stage):
+    stage.add_node("a", gpus(2))
     try:
         stage.taint("closed", "NoSchedule", pool="a", device="gpu-1")
         real.start_controller()
@@ -214,7 +214,7 @@ def test_a_selector_that_the_server_cannot_read_is_bad_input(real):
 @pytest.mark.long
 def test_it_carries_on_after_the_api_server_restarts(real, stage):
     controller = real.start_controller()
-    stage.publish("a", cards(2))
+    stage.publish("a", gpus(2))
     stage.ask("before")
     wait_for(lambda: stage.place("before"), "the allocation")
     real.node.restart_api_server()
@@ -227,6 +227,6 @@ def test_it_carries_on_after_the_api_server_restarts(real, stage):
 @pytest.mark.parametrize("real", ["1.33"], indirect=True)
 def test_it_speaks_v1beta2(real, stage):
     real.start_controller()
-    stage.publish("a", cards(1))
+    stage.publish("a", gpus(1))
     assert stage.ask("old")["apiVersion"] == "resource.k8s.io/v1beta2"
     wait_for(lambda: stage.place("old") == "a: gpu-0", "the allocation")

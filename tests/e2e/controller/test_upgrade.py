@@ -6,7 +6,7 @@ import pytest
 
 from adapters.k8s.api import POD, TAINT_RULE, dig
 from adapters.k8s.codecs.claims import allocated_devices
-from core.model.resource_slice import card_name_of
+from core.model.resource_slice import gpu_name_of
 from gpudra.scenarios import manifests
 from gpudra.scenarios.world import condition, running_pod, uuids_seen
 from tests.support.cluster import CLUSTERS, Node, wait_for
@@ -26,7 +26,7 @@ def world():
         yield world
 
 
-def test_an_upgrade_overbooks_no_card_and_held_claims_still_take_pods(world, tmp_path):
+def test_an_upgrade_overbooks_no_gpu_and_held_claims_still_take_pods(world, tmp_path):
     def start(*pods):
         world.apply(
             [it for name in pods for it in manifests.pod_with_own_claim(name, manifests.claim_spec())]
@@ -67,7 +67,7 @@ def test_an_upgrade_overbooks_no_card_and_held_claims_still_take_pods(world, tmp
     await_running("on-idle", "second")
     expected = {("Running", "True"): 2, ("Pending", "False"): 2}
     wait_for(lambda: outcomes(newcomers) == expected, "two pods to run and two to wait")
-    holders = Counter(card_name_of(it.device) for claim in stage.claims() for it in allocated_devices(claim))
+    holders = Counter(gpu_name_of(it.device) for claim in stage.claims() for it in allocated_devices(claim))
     assert holders == {"gpu-0": 3, "gpu-1": 3}
     assert len(uuids_seen(world, "on-idle")) == 1
 

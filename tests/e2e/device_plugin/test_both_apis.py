@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from adapters.k8s.api import CLAIM, NODE, POD, dig, ref_of
 from adapters.k8s.codecs.node_annotations import read_report
 from core.diagnostics.doctor.findings import DRIVER
@@ -26,10 +26,10 @@ from tests.support.real_namespace import RealWorld
 
 pytestmark = pytest.mark.cluster
 
-LIST_FOLDER = "/var/run/nvidia-container-devices"
+LIST_DIRECTORY = "/var/run/nvidia-container-devices"
 
 
-def second_card_in_shares(list_strategy, id_strategy="uuid", pass_device_specs=False):
+def second_gpu_in_shares(list_strategy, id_strategy="uuid", pass_device_specs=False):
     plugin = {
         "deviceListStrategy": list_strategy,
         "deviceIDStrategy": id_strategy,
@@ -47,17 +47,15 @@ def switch_to(real, name):
     def in_force():
         report = read_report(real.api.get(NODE, real.node.name))
         return (
-            report.cards
-            and report.config.in_force == name
-            and real.allocatable() == offered_resources(report)
+            report.gpus and report.config.in_force == name and real.allocatable() == offered_resources(report)
         )
 
     wait_for(in_force, f"the config {name}", interval=0.05)
 
 
-def admit_one_pod_under_each(real, folder, configs):
+def admit_one_pod_under_each(real, directory, configs):
     for name, text in configs.items():
-        write_config(folder, name, text)
+        write_config(directory, name, text)
         switch_to(real, name)
         real.apply([manifests.pod_asking(name, GPU)])
         wait_for(lambda name=name: "startTime" in real.api.get(POD, name, real.namespace)["status"], name)
@@ -65,42 +63,42 @@ def admit_one_pod_under_each(real, folder, configs):
         real.eventually(lambda name=name: running_pod(real, name))
 
 
-def wiring(real, pod):
-    script = f"echo $NVIDIA_VISIBLE_DEVICES $(ls {LIST_FOLDER} /dev/nvidia[0-9]* 2>/dev/null | grep -v :$)"
+def prepared_device(real, pod):
+    script = f"echo $NVIDIA_VISIBLE_DEVICES $(ls {LIST_DIRECTORY} /dev/nvidia[0-9]* 2>/dev/null | grep -v :$)"
     return real.exec(pod, "sh", "-c", script).split()
 
 
-def test_a_pod_has_nvidia_smi_on_a_simulated_card_under_every_strategy(real, tmp_path, tmp_path_factory):
+def test_a_pod_has_nvidia_smi_on_a_simulated_gpu_under_every_strategy(real, tmp_path, tmp_path_factory):
     # A name that no label may have as it is. The labels go in one patch with the report that is awaited.
     name = "NVIDIA TU104GL [Tesla T4] (engineering sample, revision A1.)"
-    cards = tmp_path_factory.mktemp("cards") / "cards.yaml"
-    cards.write_text(json.dumps({"gpus": [{"model": "t4", "count": 2, "productName": name}]}))
-    write_config(tmp_path, None, second_card_in_shares("envvar"))
+    gpus = tmp_path_factory.mktemp("cards") / "cards.yaml"
+    gpus.write_text(json.dumps({"gpus": [{"model": "t4", "count": 2, "productName": name}]}))
+    write_config(tmp_path, None, second_gpu_in_shares("envvar"))
     real.use_configs(tmp_path)
-    real.add_node("", str(cards))
+    real.add_node("", str(gpus))
     switch_to(real, "default")
     label = real.api.get(NODE, real.node.name)["metadata"]["labels"]["nvidia.com/gpu.product"]
     assert label == "NVIDIA-TU104GL-Tesla-T4-engineering-sample-revision-A1-SHARED"
-    uuid = real.hosts[0].machine.card("1").hardware.uuid
+    uuid = real.hosts[0].machine.gpu("1").hardware.uuid
     cases = {
         "envvar-uuid": (("envvar", "uuid"), [uuid]),
         "envvar-index": (("envvar", "index", True), ["1"]),
-        "mounts-uuid": (("volume-mounts", "uuid", True), [LIST_FOLDER, uuid]),
-        "mounts-index": (("volume-mounts", "index"), [LIST_FOLDER, "1"]),
+        "mounts-uuid": (("volume-mounts", "uuid", True), [LIST_DIRECTORY, uuid]),
+        "mounts-index": (("volume-mounts", "index"), [LIST_DIRECTORY, "1"]),
         "annotations": (("cdi-annotations", "index", True), ["void"]),
         "cri": (("cdi-cri", "uuid", True), ["void"]),
     }
-    admit_one_pod_under_each(real, tmp_path, {n: second_card_in_shares(*c) for n, (c, _) in cases.items()})
+    admit_one_pod_under_each(real, tmp_path, {n: second_gpu_in_shares(*c) for n, (c, _) in cases.items()})
 
     for name, (_, named) in cases.items():
         assert uuids_seen(real, name) == [uuid], name
-        assert sorted(wiring(real, name)) == sorted([*named, "/dev/nvidia1"]), name
+        assert sorted(prepared_device(real, name)) == sorted([*named, "/dev/nvidia1"]), name
 
 
 @pytest.fixture
 def driver(tmp_path_factory):
-    cards = [CardSpec(MODELS["p4"]), CardSpec(MODELS["t4"], minor=5)]
-    with Host(tmp_path_factory.mktemp("driver"), cards) as host:
+    gpus = [GpuSpec(MODELS["p4"]), GpuSpec(MODELS["t4"], minor=5)]
+    with Host(tmp_path_factory.mktemp("driver"), gpus) as host:
         yield host
 
 
@@ -113,31 +111,31 @@ def warnings_of_the_runtime(real):
 def test_on_nvml_cdi_is_chosen_and_a_strategy_that_cannot_work_is_not_offered(driver, real, tmp_path):
     """The node's containerd has CDI on, no NVIDIA runtime, and its config at no usual path."""
     (configs := tmp_path / "configs").mkdir()
-    write_config(configs, None, second_card_in_shares(None))
+    write_config(configs, None, second_gpu_in_shares(None))
     host = real.start_agent(*driver.flags, f"--config={configs}", until=f"Registered {GPU}")
     host.await_log("The device list strategy is cdi-cri, because containerd")
 
-    by_cdi = {name: second_card_in_shares(name) for name in ("cdi-cri", "cdi-annotations")}
-    by_cdi["unset"] = second_card_in_shares(None)
+    by_cdi = {name: second_gpu_in_shares(name) for name in ("cdi-cri", "cdi-annotations")}
+    by_cdi["unset"] = second_gpu_in_shares(None)
     admit_one_pod_under_each(real, configs, by_cdi)
     for name in by_cdi:
-        assert wiring(real, name) == ["void", "/dev/nvidia5"]
+        assert prepared_device(real, name) == ["void", "/dev/nvidia5"]
         assert real.exec(name, "ls", "/usr/lib64/libcuda.so.1")
     assert warnings_of_the_runtime(real) == set()
 
-    admit_one_pod_under_each(real, configs, {"with-nodes": second_card_in_shares("envvar", "index", True)})
-    assert wiring(real, "with-nodes") == ["1", "/dev/nvidia5"]
+    admit_one_pod_under_each(real, configs, {"with-nodes": second_gpu_in_shares("envvar", "index", True)})
+    assert prepared_device(real, "with-nodes") == ["1", "/dev/nvidia5"]
 
-    write_config(configs, "bare", second_card_in_shares("envvar"))
+    write_config(configs, "bare", second_gpu_in_shares("envvar"))
     switch_to(real, "bare")
     assert real.allocatable() == {}
     await_failures(real.node, "NvidiaRuntimeMissing")
     assert warnings_of_the_runtime(real) == {"NvidiaRuntimeMissing"}
-    assert wiring(real, "unset") == ["void", "/dev/nvidia5"]
+    assert prepared_device(real, "unset") == ["void", "/dev/nvidia5"]
 
 
 @pytest.mark.parametrize("real", ["default", pytest.param("main", marks=pytest.mark.long)], indirect=True)
-def test_pods_of_two_namespaces_share_a_card_through_dra_under_one_time_slice(real, tmp_path):
+def test_pods_of_two_namespaces_share_a_gpu_through_dra_under_one_time_slice(real, tmp_path):
     write_config(tmp_path, None, config(("dra", True)))
     real.start_agent("--fake-gpus=t4", f"--config={tmp_path}")
 
@@ -147,8 +145,8 @@ def test_pods_of_two_namespaces_share_a_card_through_dra_under_one_time_slice(re
     with RealWorld(real.node) as other:
         claim(real, "first", "Long")
         claim(other, "second", "Long")
-        card = real.eventually(lambda: uuids_seen(real, "first"))
-        assert other.eventually(lambda: uuids_seen(other, "second")) == card
+        gpu = real.eventually(lambda: uuids_seen(real, "first"))
+        assert other.eventually(lambda: uuids_seen(other, "second")) == gpu
         results = [dig(body, "status", "allocation", "devices", "results") for body in real.api.find(CLAIM)]
         assert len({result["device"] for (result,) in filter(None, results)}) == 2
 
@@ -159,31 +157,31 @@ def test_pods_of_two_namespaces_share_a_card_through_dra_under_one_time_slice(re
         wait_for(lambda: "SharingConflict" in real.why_waiting(third), "the refusal")
         assert real.hosts[0].machine.time_slice("0").value == "Long"
         real.delete(POD, "first")
-        assert real.eventually(lambda: uuids_seen(real, "third")) == card
+        assert real.eventually(lambda: uuids_seen(real, "third")) == gpu
 
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
-def test_under_churn_no_card_is_held_through_both_apis_and_no_pod_fails(real, tmp_path):
+def test_under_churn_no_gpu_is_held_through_both_apis_and_no_pod_fails(real, tmp_path):
     """Each change is made as docs/reference/configuration.md advises: with the node cordoned."""
     dice, numbers, pods, held_by = random.Random(4), count(), [], set()
     write_config(tmp_path, None, config(("device-plugin", False), ("dra", False)))
     host = real.start_agent("--fake-gpus=t4:2", f"--config={tmp_path}")
-    uuids = [card.hardware.uuid for card in host.machine.state().cards]
+    uuids = [gpu.hardware.uuid for gpu in host.machine.state().gpus]
 
     def look():
-        doors = {}
+        serving_apis = {}
         for pod in real.api.find(POD, real.namespace):
             assert dig(pod, "status", "reason") is None, pod["status"]
             with suppress(GpudraError):
                 container = "init" if pod["spec"].get("initContainers") else "main"
-                for card in real.gpus_seen(pod, container):
-                    doors.setdefault(card, []).append((ref_of(pod).name, pod, container))
+                for gpu in real.gpus_seen(pod, container):
+                    serving_apis.setdefault(gpu, []).append((ref_of(pod).name, pod, container))
         # One that was seen first may have ended before the next began, so each is looked at again.
-        for card, holders in doors.items():
+        for gpu, holders in serving_apis.items():
             kinds = {name.split("-")[0] for name, *holder in holders if still_runs(*holder)}
             assert not ("claim" in kinds and len(kinds) > 1), holders
-            held_by.update((card, kind) for kind in kinds)
+            held_by.update((gpu, kind) for kind in kinds)
 
     def still_runs(pod, container):
         with suppress(GpudraError):

@@ -16,11 +16,11 @@ from tests.support.real_agent import forget_device_plugins
 pytestmark = [pytest.mark.cluster, pytest.mark.parametrize("real", ["main"], indirect=True)]
 
 
-def start_node(real, folder, api):
+def start_node(real, directory, api):
     real.api.patch(DEVICE_CLASS, "gpu.nvidia.com", "", {"spec": {"extendedResourceName": GPU}})
     for name in "dra", "device-plugin":
-        write_config(folder, name, config(*[(name, False)] * 3))
-    real.use_configs(folder, api)
+        write_config(directory, name, config(*[(name, False)] * 3))
+    real.use_configs(directory, api)
     real.add_node("", "t4:3")
 
 
@@ -42,7 +42,7 @@ def is_1_34(real):
     return release(real.api.server_version()) < (1, 35)
 
 
-def test_a_classic_pod_runs_from_dras_pool_after_the_device_plugin_and_keeps_its_card_on_the_way_back(
+def test_a_classic_pod_runs_from_dras_pool_after_the_device_plugin_and_keeps_its_gpu_on_the_way_back(
     real, tmp_path
 ):
     start_node(real, tmp_path, "device-plugin")

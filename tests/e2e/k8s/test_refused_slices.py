@@ -39,7 +39,7 @@ BINDING = {
 
 
 @pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_a_card_that_a_real_admission_policy_refuses_returns_when_the_policy_goes(real):
+def test_a_gpu_that_a_real_admission_policy_refuses_returns_when_the_policy_goes(real):
     def names():
         return [it["name"] for body in real.api.find(SLICE) for it in body["spec"].get("devices", ())]
 

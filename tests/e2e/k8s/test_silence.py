@@ -25,11 +25,11 @@ from tests.support.real_namespace import GPUDRA
 pytestmark = pytest.mark.cluster
 
 
-def behind(relay, real, folder):
+def behind(relay, real, directory):
     """Write the node's kubeconfig with the relay's address, and return its path."""
     kubeconfig = json.loads(real.node.kubeconfig.read_text())
     kubeconfig["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{relay.port}"
-    (path := folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+    (path := directory / "kubeconfig").write_text(json.dumps(kubeconfig))
     return str(path)
 
 

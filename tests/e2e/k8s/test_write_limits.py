@@ -14,7 +14,7 @@ pytestmark = pytest.mark.cluster
 
 
 @pytest.mark.long
-def test_an_agent_whose_writes_are_undone_slows_down_and_still_withdraws_a_faulty_card(real, monkeypatch):
+def test_an_agent_whose_writes_are_undone_slows_down_and_still_withdraws_a_faulty_gpu(real, monkeypatch):
     def offered(body):
         return [device["name"] for device in body["spec"].get("devices") or () if not device.get("taints")]
 

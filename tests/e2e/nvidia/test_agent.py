@@ -22,11 +22,11 @@ def start_agent(host, real, until="Published devices"):
     return real.start_agent(*host.flags, wrapper=host.wrapper, until=until)
 
 
-def await_open_cards(host, *minors):
-    def open_cards():
+def await_open_gpus(host, *minors):
+    def open_gpus():
         return sorted(node for node in host.holders() if node.removeprefix("nvidia").isdigit())
 
-    wait_for(lambda: open_cards() == [f"nvidia{it}" for it in minors], f"only cards {minors} to be open")
+    wait_for(lambda: open_gpus() == [f"nvidia{it}" for it in minors], f"only cards {minors} to be open")
 
 
 def run_pod(real, name):
@@ -48,15 +48,15 @@ def await_warning(real, reason):
     return wait_for(message, f"a Warning {reason}")
 
 
-def test_a_cordoned_card_and_one_with_a_fatal_xid_are_closed_while_the_third_serves(host, real):
+def test_a_cordoned_gpu_and_one_with_a_fatal_xid_are_closed_while_the_third_serves(host, real):
     agent = start_agent(host, real)
-    await_open_cards(host, 0, 1, 2)
+    await_open_gpus(host, 0, 1, 2)
     sound = host.holders()["nvidia2"]
 
     wait_for(lambda: gpudra(real, "cordon", agent.name, "gpu-0").returncode == 0, "the cordon")
-    await_open_cards(host, 1, 2)
+    await_open_gpus(host, 1, 2)
     host.machine.xid("1", 48)
-    await_open_cards(host, 2)
+    await_open_gpus(host, 2)
 
     await_offer(real, "gpu-2")
     assert run_pod(real, "work") == ["/dev/nvidia2"]
@@ -65,7 +65,7 @@ def test_a_cordoned_card_and_one_with_a_fatal_xid_are_closed_while_the_third_ser
         host.machine.reset(index, wait_seconds=30)  # This is refused while anyone has the card open.
     assert gpudra(real, "uncordon", agent.name, "gpu-0").returncode == 0
     await_offer(real, "gpu-0", "gpu-1", "gpu-2")
-    await_open_cards(host, 0, 1, 2)
+    await_open_gpus(host, 0, 1, 2)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_cordoned_card_and_one_with_a_fatal_xid_are_closed_while_the_third_ser
         ("hang", "GpuCallFailed", "did not open"),
     ],
 )
-def test_a_card_that_fails_to_open_is_named_and_the_others_keep_their_names(
+def test_a_gpu_that_fails_to_open_is_named_and_the_others_keep_their_names(
     host, real, failure, reason, cause
 ):
     host.machine.fail("1", "open", failure)
@@ -102,7 +102,7 @@ def test_during_the_operators_pause_nothing_of_the_driver_is_open_and_a_pod_can_
     await_offer(real)
     real.delete(POD, "work")
     wait_for(lambda: not real.api.find(POD, real.namespace), "the pod to end")
-    assert (list(agent.records()), host.holders(), agent.agent.alive) == ([], {}, True)
+    assert (list(agent.checkpoints()), host.holders(), agent.agent.alive) == ([], {}, True)
 
     host.machine.unload_driver()
     label("true")

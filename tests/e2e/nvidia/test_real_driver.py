@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from gpudra.scenarios.world import running_pod
 from tests.support.cluster import wait_for
 from tests.support.nvidia import NvidiaHost
@@ -13,10 +13,10 @@ from tests.support.nvidia import NvidiaHost
 pytestmark = [pytest.mark.cluster, pytest.mark.nvidia]
 
 # The minor numbers are out of step with the indexes, as they are on many real machines.
-CARDS = [CardSpec(MODELS["t4"], minor=2), CardSpec(MODELS["l4"], minor=0), CardSpec(MODELS["a10"], minor=1)]
+GPUS = [GpuSpec(MODELS["t4"], minor=2), GpuSpec(MODELS["l4"], minor=0), GpuSpec(MODELS["a10"], minor=1)]
 CONFIG = "{version: v1, gpus: [{match: {index: 2}, api: device-plugin}, {match: {}, api: dra}]}"
-SECOND_CARD = {"cel": {"expression": "device.attributes['gpu.nvidia.com'].index == 1"}}
-REQUEST = {"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com", "selectors": [SECOND_CARD]}}
+SECOND_GPU = {"cel": {"expression": "device.attributes['gpu.nvidia.com'].index == 1"}}
+REQUEST = {"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com", "selectors": [SECOND_GPU]}}
 CLAIM = {
     "apiVersion": "resource.k8s.io/v1",
     "kind": "ResourceClaim",
@@ -30,7 +30,7 @@ UNPRIVILEGED = {"securityContext": {"runAsUser": 1000, "capabilities": {"drop": 
 
 @pytest.fixture
 def host(tmp_path):
-    with NvidiaHost(tmp_path, CARDS) as host:
+    with NvidiaHost(tmp_path, GPUS) as host:
         yield host
 
 
@@ -42,7 +42,7 @@ def pod(name, image, container):
 
 
 # `host` comes first so that it outlasts the agent, which needs its cards in order to unprepare.
-def test_nvidia_smi_in_each_pod_lists_exactly_that_pods_card(host, real, tmp_path):
+def test_nvidia_smi_in_each_pod_lists_exactly_that_pods_gpu(host, real, tmp_path):
     image = real.node.load_glibc_image()
     (config := tmp_path / "config.yaml").write_text(CONFIG)
     real.start_agent(*host.flags, f"--config={config}", wrapper=host.wrapper)
@@ -59,7 +59,5 @@ def test_nvidia_smi_in_each_pod_lists_exactly_that_pods_card(host, real, tmp_pat
         # One at a time, or a fault of the kubelet of 1.34 could keep the claim's two pods Pending.
         real.apply([host.admit(pod(name, image, container))])
         real.eventually(partial(running_pod, real, name))
-        card = host.machine.card(index).hardware
-        assert (
-            real.exec(name, "nvidia-smi", "-L") == f"GPU 0: {card.model.product_name} (UUID: {card.uuid})\n"
-        )
+        gpu = host.machine.gpu(index).hardware
+        assert real.exec(name, "nvidia-smi", "-L") == f"GPU 0: {gpu.model.product_name} (UUID: {gpu.uuid})\n"

@@ -7,7 +7,7 @@ from tests.support.nvml.hung_card import (
     MigStep,
     MpsStart,
     RoutineCall,
-    hung_card,
+    hung_gpu,
     withdraw_both,
 )
 from tests.support.nvml.standin import needs_isolation
@@ -19,8 +19,8 @@ pytestmark = [pytest.mark.cluster, needs_isolation]
     "kind",
     [MpsStart, *(pytest.param(it, marks=pytest.mark.long) for it in (MigStep, CallAfterXid, RoutineCall))],
 )
-def test_a_fatal_xid_withdraws_its_card_while_another_card_hangs(shared_node, tmp_path, kind):
-    with hung_card(shared_node("main"), tmp_path, kind) as (node, hang):
+def test_a_fatal_xid_withdraws_its_gpu_while_another_gpu_hangs(shared_node, tmp_path, kind):
+    with hung_gpu(shared_node("main"), tmp_path, kind) as (node, hang):
         withdraw_both(node, hang)
 
         assert (node.in_slice(), node.allocatable(), hang.in_progress()) == (False, False, True)

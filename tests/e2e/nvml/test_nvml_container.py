@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from gpudra.scenarios.world import running_pod
 from tests.support.nvml.standin import Host
 from tests.support.nvml.standin.roots import MULTIARCH, add_device_node
@@ -54,7 +54,7 @@ CUDA_IMAGE = {
 
 @pytest.fixture
 def host(tmp_path: Path):
-    with Host(tmp_path, [CardSpec(MODELS["p4"]), CardSpec(MODELS["t4"], minor=5)]) as host:
+    with Host(tmp_path, [GpuSpec(MODELS["p4"]), GpuSpec(MODELS["t4"], minor=5)]) as host:
         yield host
 
 
@@ -103,9 +103,9 @@ def check_triton_finds_libcuda(real: RealWorld, name: str) -> None:
     (by_variable,) = shell("echo $TRITON_LIBCUDA_PATH")
     (by_path,) = shell("IFS=:; for d in $LD_LIBRARY_PATH; do [ ! -e $d/libcuda.so.1 ] || echo $d; done")
     # The cache is the one rule that the container has to bring about itself.
-    listing = shell("/tools/usr/sbin/ldconfig -X && /tools/usr/sbin/ldconfig -p | grep libcuda.so.1")
+    allocatable = shell("/tools/usr/sbin/ldconfig -X && /tools/usr/sbin/ldconfig -p | grep libcuda.so.1")
     linker = f"LD_LIBRARY_PATH=/tools/usr/lib/{MULTIARCH} /tools{Path('/usr/bin/ld').resolve()}"
-    for folder in by_variable, by_path, Path(listing[-1]).parent:
+    for directory in by_variable, by_path, Path(allocatable[-1]).parent:
         for library in "-lcuda", "-l:libcuda.so.1":
-            link = f"{linker} -shared -nostdlib -o /tmp/launcher.so -L{folder} {library}"
+            link = f"{linker} -shared -nostdlib -o /tmp/launcher.so -L{directory} {library}"
             assert shell(f"{link} && dlopen /tmp/launcher.so cuInit") == ["/tmp/launcher.so"]

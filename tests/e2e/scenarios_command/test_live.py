@@ -11,7 +11,7 @@ import pytest
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NAMESPACE, NODE, POD, SLICE, ref_of
 from adapters.k8s.codecs.node_annotations import REPORT_ANNOTATION, encode_report
-from core.model.node_status import CardReport, NodeReport, Readiness
+from core.model.node_status import GpuReport, NodeReport, Readiness
 from tests.support.cluster import BUSYBOX_IMAGE, CLUSTERS, Node, wait_for
 from tests.support.cluster.chart import install_chart
 from tests.support.cluster.fixtures import require_node
@@ -25,8 +25,8 @@ OWN_CLASS = """\
       ```"""
 
 
-def feature(cards, *scenarios):
-    background = f'Feature: Live\n  Background:\n    Given a node with the GPUs "{cards}"\n'
+def feature(gpus, *scenarios):
+    background = f'Feature: Live\n  Background:\n    Given a node with the GPUs "{gpus}"\n'
     Path("my.feature").write_text(background + "".join(f"  Scenario: S\n{steps}\n" for steps in scenarios))
     return "my.feature"
 
@@ -69,9 +69,9 @@ def test_the_example_runs_and_leaves_nothing(real, gpudra):
 
 
 @pytest.fixture
-def node_of_real_cards(real):
+def node_of_real_gpus(real):
     """Only its objects: a Node whose agent reports a card that is not simulated, and a slice."""
-    report = NodeReport("0", Readiness.READY, cards=(CardReport("gpu-0", 0, "GPU-0", "NVIDIA L4"),))
+    report = NodeReport("0", Readiness.READY, gpus=(GpuReport("gpu-0", 0, "GPU-0", "NVIDIA L4"),))
     annotations = {REPORT_ANNOTATION: encode_report(report)}
     real.api.create(NODE, {"metadata": {"name": "metal", "annotations": annotations}})
     pool = {"name": "metal", "generation": 1, "resourceSliceCount": 1}
@@ -82,8 +82,8 @@ def node_of_real_cards(real):
 
 
 @pytest.mark.cluster
-@pytest.mark.usefixtures("node_of_real_cards")
-def test_real_cards_and_the_rest_of_the_cluster_are_left_alone(real, gpudra):
+@pytest.mark.usefixtures("node_of_real_gpus")
+def test_real_gpus_and_the_rest_of_the_cluster_are_left_alone(real, gpudra):
     refusals = {
         "When GPU 0 falls off the bus": "those of metal are real",
         "When the GPU driver is unloaded": "those of metal are real",
@@ -101,7 +101,7 @@ def test_real_cards_and_the_rest_of_the_cluster_are_left_alone(real, gpudra):
 
 
 @pytest.mark.cluster
-@pytest.mark.usefixtures("node_of_real_cards")
+@pytest.mark.usefixtures("node_of_real_gpus")
 def test_pods_keep_to_the_scenarios_nodes_and_a_terminated_run_cleans_up(real, gpudra):
     path = feature(
         "l4", 'When a pod "waiting" claims 1 GPU\nThen pod "waiting" is running', "* the nodes:\n|a|"
@@ -126,7 +126,7 @@ def release():
 
 @pytest.mark.cluster
 @pytest.mark.long
-def test_simulated_cards_are_disturbed_through_the_agents_pod_and_put_back(release, gpudra):
+def test_simulated_gpus_are_disturbed_through_the_agents_pod_and_put_back(release, gpudra):
     before = release.exec("gpudra", "fake-gpu", "show", "-o", "json")
     more = feature(
         "p4,t4:2",

@@ -28,31 +28,31 @@ PODS_PER_NODE = 6
 
 
 def listing_of(kind, features):
-    rig = Rig(kind.cards).configure(kind.config)
+    rig = Rig(kind.gpus).configure(kind.config)
     rig.features = features
     rig.start()
-    for card in kind.faulty:
-        rig.machine.xid(card, 48)
+    for gpu in kind.faulty:
+        rig.machine.xid(gpu, 48)
         rig.services.monitor.listen(0)
     rig.reconcile()
-    listing = rig.services.dispatcher.listing
+    allocatable = rig.services.advertisement.allocatable
     rig.kill()
-    assert not listing.problems
-    assert any(device.taints for device in listing.devices) == bool(kind.faulty)
-    return listing
+    assert not allocatable.problems
+    assert any(device.taints for device in allocatable.devices) == bool(kind.faulty)
+    return allocatable
 
 
 def publish(scheduler, cleanup, names):
     """Gives an empty case for each node. `names` has the names of each kind's nodes."""
     cases = {}
     for kind, nodes in names.items():
-        listing = None
+        allocatable = None
         for name in nodes:
             scheduler.add_node(name)
             publisher = ApiResourceSlices(scheduler.api, name)
             cleanup.callback(publisher.withdraw)
-            listing = listing or listing_of(NODE_KINDS[kind], publisher.support().features)
-            refused = publisher.publish(listing.devices, listing.counters)
+            allocatable = allocatable or listing_of(NODE_KINDS[kind], publisher.support().features)
+            refused = publisher.publish(allocatable.devices, allocatable.counters)
             assert not refused
             cases[name] = OwnCase(name, scheduler.api.find(SLICE, fields={"spec.nodeName": name}), [], [])
     scheduler.await_caches()
@@ -63,13 +63,13 @@ def in_every_order(case, release):
     """An older scheduler keeps the order within each slice, but takes the slices in any."""
     if release >= ORDER_FIXED_IN:
         return [case]
-    listing = [body for body in case.slices if body["spec"].get("devices")]
-    counters = [body for body in case.slices if body not in listing]
+    allocatable = [body for body in case.slices if body["spec"].get("devices")]
+    counters = [body for body in case.slices if body not in allocatable]
     return (
         replace(
             case, slices=[it | {"metadata": {"name": str(n)}} for n, it in enumerate((*order, *counters))]
         )
-        for order in permutations(listing)
+        for order in permutations(allocatable)
     )
 
 

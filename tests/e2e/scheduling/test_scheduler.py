@@ -84,7 +84,12 @@ def with_decoys(case):
 
     For a request's nth device, 1.34.3 checks the capacity of the slice's nth, and crashes without one.
     """
-    counts = [ask.count for demand in case.demands for each in demand.requests for ask in each.alternatives]
+    counts = [
+        ask.count
+        for claim_spec in case.claim_specs
+        for each in claim_spec.requests
+        for ask in each.alternatives
+    ]
     most = max(count or sum(len(pool.devices) for pool in case.pools) for count in counts)
     decoy = {
         "attributes": {f"{DRIVER}/decoy": {"bool": True}},
@@ -103,7 +108,7 @@ def features_of(case):
     return found + [INCOMPLETE] * any(not pool.complete for pool in case.pools)
 
 
-def orders(case, release):
+def health_overrides(case, release):
     """An older scheduler takes the pools in any order, and a pool's slices too. A slice keeps its own."""
     if release >= ORDER_FIXED_IN:
         return [list(BruteForce(case, {Quirk.PARTIAL_POOLS}).devices)]
@@ -135,9 +140,13 @@ def compare(case, theirs, release):
     if valid and ours == plain(theirs):
         return {SAME}
     if BruteForce(case).solve() == ours:
-        if valid and any(explained_by((), order) for order in orders(case, release)):
+        if valid and any(explained_by((), order) for order in health_overrides(case, release)):
             return {REORDERED}
-        excuses = [fewest_quirks(it) for it in orders(case, release) if explained_by(quirks_of(release), it)]
+        excuses = [
+            fewest_quirks(it)
+            for it in health_overrides(case, release)
+            if explained_by(quirks_of(release), it)
+        ]
         if needed := min(excuses, key=len, default=None):
             return needed
     print(f"{case.node}: we say {ours}, and the scheduler says {plain(theirs)}")
@@ -145,13 +154,13 @@ def compare(case, theirs, release):
 
 
 def test_without_decoys_a_full_first_device_hides_the_rest_of_its_slice_up_to_1_34(node):
-    card = {"allowMultipleAllocations": True, "capacity": {"shares": {"value": "1"}}}
+    gpu = {"allowMultipleAllocations": True, "capacity": {"shares": {"value": "1"}}}
     pool = {"name": "node", "generation": 2, "resourceSliceCount": 1}
     spec = {
         "driver": DRIVER,
         "nodeName": "bare",
         "pool": pool,
-        "devices": [card | {"name": it} for it in "ab"],
+        "devices": [gpu | {"name": it} for it in "ab"],
     }
     asking = {
         "spec": {"devices": {"requests": [{"name": "a", "exactly": {"deviceClassName": "random-any"}}]}}

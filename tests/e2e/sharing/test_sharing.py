@@ -9,7 +9,7 @@ from gpudra.backends import simulated_program
 from gpudra.scenarios import manifests
 from gpudra.scenarios.manifests import mps_config
 from gpudra.scenarios.world import running_pod, uuids_seen, warnings_on
-from gpudra.settings import PLUGINS_FOLDER
+from gpudra.settings import PLUGINS_DIRECTORY
 from tests.support.cluster import wait_for
 from tests.support.sharing.h100_pool import assert_one_valid_pool
 from tests.support.sharing.nodes import compute_modes, replicas
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.cluster
 
 def test_a_pod_is_told_why_its_daemon_exited_and_a_plain_pod_runs(real):
     real.add_node("node", "t4:2")
-    simulated_program(real.node.path(PLUGINS_FOLDER)).rehearse(MpsFault.EXITS)
+    simulated_program(real.node.path(PLUGINS_DIRECTORY)).rehearse(MpsFault.EXITS)
     spec = manifests.claim_spec()
     spec["devices"]["config"] = [mps_config("GpuConfig")]
     real.apply(
@@ -39,7 +39,7 @@ def test_a_pod_is_told_why_its_daemon_exited_and_a_plain_pod_runs(real):
 
 
 @pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_the_scheduler_survives_a_request_for_more_partitions_than_one_card_has_places(real):
+def test_the_scheduler_survives_a_request_for_more_partitions_than_one_gpu_has_places(real):
     real.start_agent("--fake-gpus", "h100:4", "--mig", "dynamic")
     spec = manifests.claim_spec(27)
     spec["devices"]["requests"][0]["exactly"]["deviceClassName"] = "mig.nvidia.com"
@@ -48,7 +48,7 @@ def test_the_scheduler_survives_a_request_for_more_partitions_than_one_card_has_
 
 
 @pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_a_request_for_memory_finds_a_large_card_or_partition_behind_a_small_one(real):
+def test_a_request_for_memory_finds_a_large_gpu_or_partition_behind_a_small_one(real):
     real.start_agent("--fake-gpus", "t4,l40s,h100", "--mig", "dynamic")
     for name, device_class, memory in ("card", "gpu.nvidia.com", "40Gi"), ("part", "mig.nvidia.com", "30Gi"):
         spec = manifests.claim_spec(
@@ -57,12 +57,12 @@ def test_a_request_for_memory_finds_a_large_card_or_partition_behind_a_small_one
         ask = {"deviceClassName": device_class, "capacity": {"requests": {"memory": memory}}}
         spec["devices"]["requests"][0]["exactly"] |= ask
         real.apply(manifests.pod_with_own_claim(name, spec))
-    (card,), (part,) = real.eventually(lambda: [uuids_seen(real, name) for name in ("card", "part")])
-    assert (real.product_names()[card], part[:4]) == ("NVIDIA L40S", "MIG-")
+    (gpu,), (part,) = real.eventually(lambda: [uuids_seen(real, name) for name in ("card", "part")])
+    assert (real.product_names()[gpu], part[:4]) == ("NVIDIA L40S", "MIG-")
 
 
 @pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_each_card_has_a_slice_and_the_scheduler_uses_them(real):
+def test_each_gpu_has_a_slice_and_the_scheduler_uses_them(real):
     real.start_agent("--fake-gpus", "h100:16", "--mig", "dynamic")
     assert_one_valid_pool(slices := real.api.find(SLICE))
     counter_sets = [1] * 16 if real.node.release < (1, 35) else [0] * 16 + [8, 8]
@@ -74,7 +74,7 @@ def test_each_card_has_a_slice_and_the_scheduler_uses_them(real):
 
 
 @pytest.mark.parametrize("real", ["1.34"], indirect=True)
-def test_a_cluster_without_the_gates_gets_fixed_partitions_and_whole_cards_and_is_told(real, tmp_path):
+def test_a_cluster_without_the_gates_gets_fixed_partitions_and_whole_gpus_and_is_told(real, tmp_path):
     (tmp_path / "default").write_text(
         "gpus: [{match: {index: 0}, mig: dynamic}, {match: {}, shareBy: memory}]"
     )
@@ -90,7 +90,7 @@ def test_a_cluster_without_the_gates_gets_fixed_partitions_and_whole_cards_and_i
 
 
 @pytest.mark.parametrize("real", ["main"], indirect=True)
-def test_the_scheduler_fills_a_card_with_shares_and_replicas_and_no_further(real, tmp_path):
+def test_the_scheduler_fills_a_gpu_with_shares_and_replicas_and_no_further(real, tmp_path):
     def names_published():
         return {it["name"] for body in real.api.find(SLICE) for it in body["spec"]["devices"]}
 

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from adapters.fake_gpu.state import SimulatedCard
+from adapters.fake_gpu.state import SimulatedGpu
 from adapters.k8s.api import CLAIM, POD, dig, ref_of
 from core.errors import Unreachable
 from gpudra.scenarios import manifests
-from gpudra.settings import CDI_FOLDER
+from gpudra.settings import CDI_DIRECTORY
 from tests.support.cluster import CLUSTERS, Node
 from tests.support.cluster.fixtures import require_node
 from tests.support.real_namespace import RealWorld
@@ -124,16 +124,16 @@ def test_every_pod_runs_and_ends_and_nothing_is_left(pods, kills):
 
 
 def _require_nothing_left(world, host):
-    def set_up(card):
-        return card.settings, card.mig_enabled, card.mig_instances
+    def set_up(gpu):
+        return gpu.settings, gpu.mig_enabled, gpu.mig_instances
 
-    cards = host.machine.state().cards
+    gpus = host.machine.state().gpus
     assert not [
-        *host.records(),
+        *host.checkpoints(),
         *host.state.rglob("*.damaged"),
         *host.state.glob("claims/*/*"),
-        *world.node.path(CDI_FOLDER).glob("*"),
+        *world.node.path(CDI_DIRECTORY).glob("*"),
         *world.mps_daemons(),
         *world.api.find(CLAIM, world.namespace),
-        *(card for card in cards if set_up(card) != set_up(SimulatedCard.installed(card.hardware))),
+        *(gpu for gpu in gpus if set_up(gpu) != set_up(SimulatedGpu.installed(gpu.hardware))),
     ]

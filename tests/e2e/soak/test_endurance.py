@@ -45,4 +45,4 @@ def test_memory_threads_and_descriptors_stay_flat(real, claims):
     assert later_threads <= threads + 3
     assert later_descriptors <= descriptors + 3
     assert later_kib <= kib + 1024
-    assert not host.records()
+    assert not host.checkpoints()

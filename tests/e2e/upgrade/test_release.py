@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from adapters.k8s.api import EVENT, NODE, POD
-from gpudra.backends import board
+from gpudra.backends import control_dir
 from gpudra.scenarios import manifests
 from tests.support.cluster import wait_for
 from tests.support.cluster.commands import run
@@ -202,7 +202,7 @@ def host(release, real, tmp_path):
     finally:
         host.supervisor.terminate()
         print(host.supervisor.log(), file=sys.stderr)
-        shutil.rmtree(real.node.path(board(PLUGINS).shm), ignore_errors=True)
+        shutil.rmtree(real.node.path(control_dir(PLUGINS).shm), ignore_errors=True)
 
 
 def test_an_upgrade_and_a_rollback_disturb_no_pod(host, release):

@@ -22,8 +22,8 @@ def settings(tmp_path):
     return Settings(
         "node",
         driver=DriverPaths(tmp_path, tmp_path, host_seen_at=tmp_path),
-        cdi_folder=tmp_path / "cdi",
-        plugins_folder=tmp_path / "plugins",
+        cdi_directory=tmp_path / "cdi",
+        plugins_directory=tmp_path / "plugins",
         kubelet_socket=tmp_path / "kubelet.sock",
         pod_resources_socket=tmp_path / "pod-resources.sock",
         runtime_endpoint=str(tmp_path / "runtime.sock"),
@@ -33,9 +33,9 @@ def settings(tmp_path):
 @pytest.fixture
 def process(settings):
     api = MemoryApi()
-    node, reporter = OwnNode(api, "node"), ApiEventRecorder(api, "node")
+    node, recorder = OwnNode(api, "node"), ApiEventRecorder(api, "node")
     configs = container.config_files(settings)
-    return container.ProcessAdapters(api, node, reporter, configs, unmetered, Triggers())
+    return container.ProcessAdapters(api, node, recorder, configs, unmetered, Triggers())
 
 
 def test_production_is_on_nvml_and_the_adapters_of_the_process(settings, process):
@@ -55,10 +55,10 @@ def test_simulated_has_the_gpus_of_its_spec_which_outlast_the_agent(settings, pr
     services = container.simulated(settings, process, "t4:2")
     with closing(services.backend), closing(services.mps):
         assert isinstance(services.backend, FakeGpuBackend)
-        services.stock.refresh()
+        services.discovery.refresh()
     assert Trigger.INVENTORY in fired
-    stored = agents_machine(settings.plugins_folder).state().cards
-    assert [card.hardware.uuid for card in stored] == list(services.stock.uuids())
+    stored = agents_machine(settings.plugins_directory).state().gpus
+    assert [gpu.hardware.uuid for gpu in stored] == list(services.discovery.uuids())
     assert len(stored) == 2
 
 

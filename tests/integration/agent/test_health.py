@@ -18,12 +18,12 @@ def await_units(node, *healthy):
     wait_for(lambda: [it.health for it in node.plugin().lists[-1]] == wanted, f"{wanted}", interval=0.05)
 
 
-def simulated_cards(node):
-    return agents_machine(node.folder / "plugins", read_boot_id)
+def simulated_gpus(node):
+    return agents_machine(node.directory / "plugins", read_boot_id)
 
 
 @needs_isolation
-def test_through_nvml_a_fatal_xid_withdraws_its_card_and_frees_it_for_a_reset(machine, tmp_path):
+def test_through_nvml_a_fatal_xid_withdraws_its_gpu_and_frees_it_for_a_reset(machine, tmp_path):
     with Host(tmp_path, "a10:2") as host:
         agent = machine.start(*host.flags, wrapper=host.wrapper, FAKE_GPUS="")
         await_units(machine, True, True)
@@ -42,7 +42,7 @@ def test_metrics_tell_faults_from_harmless_xids(machine):
     agent = machine.start()
     await_units(machine, True, True)
     for gpu, xid in ("0", 13), ("0", 13), ("1", 48):
-        simulated_cards(machine).xid(gpu, xid)
+        simulated_gpus(machine).xid(gpu, xid)
     await_units(machine, True, False)
     lines = re.findall(r"(?m)^gpudra_gpu_(healthy|withdrawn|xids_total){(.*)} (\d)", agent.get("/metrics")[1])
     assert [(name, re.findall(r'(?:code|device|xid)="(.*?)"', labels), n) for name, labels, n in lines] == [
@@ -56,14 +56,14 @@ def test_metrics_tell_faults_from_harmless_xids(machine):
 
 
 @pytest.mark.long
-def test_a_hung_card_costs_one_card_and_not_the_agent(machine):
+def test_a_hung_gpu_costs_one_gpu_and_not_the_agent(machine):
     agent = machine.start()
     await_units(machine, True, True)
-    simulated_cards(machine).fail("0", "all", "hang")
+    simulated_gpus(machine).fail("0", "all", "hang")
     assert machine.plugin().allocate([machine.kubelet.ids("nvidia.com/gpu")[1]])
     await_units(machine, False, True)
     assert agent.get("/healthz")[0] == 200
-    simulated_cards(machine).mend("0")
+    simulated_gpus(machine).mend("0")
     await_units(machine, True, True)
 
 
@@ -80,7 +80,7 @@ def test_the_health_stream_gives_the_reason_and_does_not_hold_up_an_exit(machine
             ("gpu-0", wire.HEALTHY),
             ("gpu-1", wire.HEALTHY),
         ]
-        simulated_cards(machine).xid("1", 48)
+        simulated_gpus(machine).xid("1", 48)
         report = next(report for report in stream if report.devices[1].health == wire.UNHEALTHY)
         assert report.devices[1].message.startswith("GpuXid: gpu-1 reported Xid 48")
         assert agent.stop() == 0

@@ -33,8 +33,8 @@ def imported(log):
 
 
 def test_a_ready_agent_has_imported_nothing_that_it_does_not_use(machine):
-    authority = base64.b64encode(Path(certified(machine.folder, "ca")[0]).read_bytes())
-    kubeconfig = json.loads((file := machine.folder / "kubeconfig").read_text())
+    authority = base64.b64encode(Path(certified(machine.directory, "ca")[0]).read_bytes())
+    kubeconfig = json.loads((file := machine.directory / "kubeconfig").read_text())
     kubeconfig["clusters"][0]["cluster"] = {
         "server": machine.address.replace("http:", "https:"),
         "certificate-authority-data": authority.decode(),

@@ -54,7 +54,7 @@ def test_a_second_agent_waits_for_the_first_and_then_takes_over(machine, deleted
     first = machine.start()
     old = machine.plugin()
     if deleted == "everything":
-        machine.state.rename(machine.folder / "wiped")
+        machine.state.rename(machine.directory / "wiped")
     elif deleted:
         (machine.state / deleted).unlink()
     second = machine.start()
@@ -70,7 +70,7 @@ def test_a_second_agent_waits_for_the_first_and_then_takes_over(machine, deleted
 def test_flags_beat_variables_which_beat_the_file_and_the_metrics_count_the_call(machine):
     plugin = {"deviceListStrategy": "cdi-cri", "deviceIDStrategy": "uuid"}
     sharing = {"timeSlicing": {"renameByDefault": True, "resources": [{"name": "gpu", "replicas": 3}]}}
-    (config := machine.folder / "c").write_text(
+    (config := machine.directory / "c").write_text(
         json.dumps({"version": "v1", "flags": {"plugin": plugin}, "sharing": sharing})
     )
     agent = machine.start(
@@ -94,22 +94,22 @@ def test_flags_beat_variables_which_beat_the_file_and_the_metrics_count_the_call
 
 
 def test_fail_on_init_error_decides_readiness_and_never_ends_the_agent(machine):
-    (config := machine.folder / "c").write_text("{version: v1, flags: {failOnInitError: true}}")
+    (config := machine.directory / "c").write_text("{version: v1, flags: {failOnInitError: true}}")
     agent = machine.start(f"--config={config}")
     plugin = machine.plugin()
-    (cards := agents_machine(machine.folder / "plugins")).unload_driver()
+    (gpus := agents_machine(machine.directory / "plugins")).unload_driver()
     assert agent.await_readyz("DriverUnavailable")[0] == 503
     assert agent.get("/healthz") == (200, "ok\n")
 
     config.write_text("{version: v1, flags: {failOnInitError: false}}")
     agent.await_readyz("ok")
     assert [device.health for device in plugin.lists[-1]] == ["Unhealthy"] * 2
-    cards.load_driver()
+    gpus.load_driver()
     wait_for(lambda: [device.health for device in plugin.lists[-1]] == ["Healthy"] * 2, "the cards")
 
 
 def test_a_bad_cdi_root_is_named_once_and_the_agent_serves_when_it_is_mended(machine):
-    (in_the_way := machine.folder / "cdi").touch()
+    (in_the_way := machine.directory / "cdi").touch()
     machine.forbid()
     agent = machine.start()
     assert "Give --cdi-root" in agent.await_readyz(f"DiskFailed: {in_the_way} cannot be listed")[1]
@@ -134,9 +134,9 @@ def test_during_a_slow_discovery_the_agent_is_live_and_not_ready_and_then_serves
         assert agent.stop() == 0
 
 
-def test_a_leased_cards_cdi_spec_follows_the_hosts_files_though_the_driver_stays(tmp_path, machine):
+def test_a_leased_gpus_cdi_spec_follows_the_hosts_files_though_the_driver_stays(tmp_path, machine):
     def host_paths():
-        (spec,) = (machine.folder / "cdi").glob("*.json")
+        (spec,) = (machine.directory / "cdi").glob("*.json")
         edits = json.loads(spec.read_text())["containerEdits"]
         return {
             entry.get("hostPath", entry.get("path")) for entry in edits["mounts"] + edits.get("hooks", [])

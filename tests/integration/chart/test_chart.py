@@ -96,7 +96,7 @@ def test_an_extra_mig_profile_gets_a_class_like_the_others(render):
     assert extra == known.replace("10gb", "11gb")
 
 
-def test_simulated_cards_need_no_privilege_and_no_view_of_the_host(render):
+def test_simulated_gpus_need_no_privilege_and_no_view_of_the_host(render):
     rendered = render({"fakeGpus": "t4,a100-40gb:2@mig=3g.20gb/1g.5gb"})
     assert rendered.container["securityContext"] == {
         "allowPrivilegeEscalation": False,
@@ -180,7 +180,7 @@ def test_further_values_are_passed_only_when_set(render):
     assert render({"env": [{"name": "GDS_ENABLED", "value": "true"}]}).env["GDS_ENABLED"] == "true"
 
 
-def test_the_agent_sees_the_hosts_processes_on_real_cards_unless_told_not_to(render):
+def test_the_agent_sees_the_hosts_processes_on_real_gpus_unless_told_not_to(render):
     asked = {}, {"hostPID": None}, {"hostPID": False}, {"fakeGpus": "t4"}
     assert [render(values).pod.get("hostPID") for values in asked] == [True, True, None, None]
 

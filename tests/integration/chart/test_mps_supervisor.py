@@ -29,16 +29,16 @@ def test_it_is_placed_as_the_agent_is_but_outlives_upgrades_and_has_no_token(ren
     assert "Bidirectional" not in str(mounts)
 
 
-def test_on_simulated_cards_it_has_no_privilege_and_only_its_own_folders(render):
+def test_on_simulated_gpus_it_has_no_privilege_and_only_its_own_directories(render):
     pod = pod_of(render({"fakeGpus": "t4", "kubeletRoot": "/data/my kubelet/"}))
     (container,) = pod["containers"]
     assert container["securityContext"]["privileged"] is False
     assert container["securityContext"]["capabilities"] == {"drop": ["ALL"], "add": ["DAC_OVERRIDE"]}
     env = {entry["name"]: entry["value"] for entry in container["env"]}
-    board = backends.board(Path(env["KUBELET_PLUGINS_DIRECTORY_PATH"]))
-    folders = ["/data/my kubelet/plugins/gpu.nvidia.com", str(board.shm)]
-    assert [volume["hostPath"]["path"] for volume in pod["volumes"]] == folders
-    assert [mount["mountPath"] for mount in container["volumeMounts"]] == folders
+    control_dir = backends.control_dir(Path(env["KUBELET_PLUGINS_DIRECTORY_PATH"]))
+    directories = ["/data/my kubelet/plugins/gpu.nvidia.com", str(control_dir.shm)]
+    assert [volume["hostPath"]["path"] for volume in pod["volumes"]] == directories
+    assert [mount["mountPath"] for mount in container["volumeMounts"]] == directories
 
 
 def test_it_can_be_switched_off_and_the_agent_is_told(render):

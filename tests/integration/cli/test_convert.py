@@ -104,13 +104,13 @@ def test_mig_parameters_change_the_class(gpudra):
     ],
     ids=str,
 )
-def test_a_selector_picks_the_cards_that_it_did(gpudra, selector, indices):
+def test_a_selector_picks_the_gpus_that_it_did(gpudra, selector, indices):
     _, (new,) = convert(gpudra, with_parameters(selector=selector))
     new["spec"]["devices"]["requests"][0]["exactly"]["allocationMode"] = "All"
     Path("all.yaml").write_text(old.stream([new, manifest("v1", "Pod", spec=OLD_POD)]))
-    cards = "p4,t4,a100-40gb,l4,gb10"
-    (pod,) = gpudra("simulate", f"--node=node-1={cards}", "all.yaml", "-o", "json").json["pods"]
-    machine = new_machine(cards, "node-1", str).state().cards
+    gpus = "p4,t4,a100-40gb,l4,gb10"
+    (pod,) = gpudra("simulate", f"--node=node-1={gpus}", "all.yaml", "-o", "json").json["pods"]
+    machine = new_machine(gpus, "node-1", str).state().gpus
     assert pod["containers"][0]["gpus"] == [machine[index].hardware.uuid for index in indices]
 
 

@@ -8,15 +8,15 @@ from adapters.disk.host import read_boot_id
 from adapters.fake_gpu.spec import lay_out, parse_spec
 from core.model.gpu import TimeSlice
 from gpudra.backends import new_machine, read_spec
-from gpudra.settings import simulation_folder
+from gpudra.settings import simulation_directory
 
 
 @pytest.fixture
 def machine(tmp_path):
-    return new_machine("t4,a30@mig=1g.6gb", "node", read_boot_id, simulation_folder(tmp_path / "node"))
+    return new_machine("t4,a30@mig=1g.6gb", "node", read_boot_id, simulation_directory(tmp_path / "node"))
 
 
-def test_devices_lists_cards_and_writes_nothing_to_learn_more(gpudra, tmp_path):
+def test_devices_lists_gpus_and_writes_nothing_to_learn_more(gpudra, tmp_path):
     result = gpudra("devices", "--fake-gpus", "p4,gb10", "-o", "json")
     facts = [
         (g["index"], g["uuid"][:4], g["productName"], g["timeSliceConfigurable"]) for g in result.json["gpus"]
@@ -47,20 +47,20 @@ def test_show_has_the_keys_that_scripts_rely_on(gpudra, machine):
     t4, a30 = gpudra("fake-gpu", "show", "-o", "json").json["gpus"]
     expected = {"index": 0, "productName": "Tesla T4", "timeSlice": "Long", "computeMode": "Default"}
     assert {key: t4[key] for key in expected} == expected
-    assert (t4["uuid"], t4["migInstances"]) == (machine.card("0").hardware.uuid, [])
+    assert (t4["uuid"], t4["migInstances"]) == (machine.gpu("0").hardware.uuid, [])
     assert [(mig["profile"], mig["uuid"][:4]) for mig in a30["migInstances"]] == [("1g.6gb", "MIG-")]
 
 
-def test_reboot_clears_settings_and_brings_back_a_lost_card(gpudra, machine):
+def test_reboot_clears_settings_and_brings_back_a_lost_gpu(gpudra, machine):
     machine.set_time_slice("0", TimeSlice.LONG)
-    gpudra("fake-gpu", "lose", machine.card("0").hardware.uuid)
+    gpudra("fake-gpu", "lose", machine.gpu("0").hardware.uuid)
     assert "Tesla T4 (lost)  Long" in gpudra("fake-gpu", "show").out
     assert gpudra("fake-gpu", "reboot").status == 0
     assert machine.time_slice("0") is TimeSlice.DEFAULT
 
 
 @pytest.mark.usefixtures("machine")
-def test_fake_gpu_refuses_an_unknown_card_or_version(gpudra):
+def test_fake_gpu_refuses_an_unknown_gpu_or_version(gpudra):
     assert "no simulated GPU '9'" in gpudra("fake-gpu", "lose", "9").refusal()
     assert "not a driver version" in gpudra("fake-gpu", "load-driver", "latest").refusal()
 
@@ -74,13 +74,13 @@ def test_devices_shows_partitions_and_the_profiles_on_offer(gpudra):
 
 
 def test_mig_partitions_by_hand_and_keeps_what_stays(gpudra, machine):
-    (kept,) = machine.card("1").mig_instances
+    (kept,) = machine.gpu("1").mig_instances
     gpudra("fake-gpu", "mig", "1", "2G.12GB / 1g.6gb")
-    assert machine.card("1").mig_instances[0] == kept
+    assert machine.gpu("1").mig_instances[0] == kept
     assert "1g.6gb (ID 3), 2g.12gb (ID 2)" in gpudra("fake-gpu", "show").out
     for word, enabled in ("none", True), ("off", False):
         gpudra("fake-gpu", "mig", "1", word)
-        assert (machine.card("1").mig_enabled, machine.card("1").mig_instances) == (enabled, ())
+        assert (machine.gpu("1").mig_enabled, machine.gpu("1").mig_instances) == (enabled, ())
 
 
 def test_show_names_each_trouble_until_it_is_mended_or_reset(gpudra, machine):
@@ -97,7 +97,7 @@ def test_show_names_each_trouble_until_it_is_mended_or_reset(gpudra, machine):
     assert "End its processes" in gpudra("fake-gpu", "reset", "1", "--wait", "0").refusal(status=1)
 
     gpudra("fake-gpu", "mend", "1", "memory")
-    assert list(map(str, machine.card("1").faults)) == ["events: error"]
+    assert list(map(str, machine.gpu("1").faults)) == ["events: error"]
     for command in "busy 1 0 --instance 3", "reset 1", "mend 1":
         assert gpudra("fake-gpu", *command.split()).status == 0
     assert "GPU 1:" not in gpudra("fake-gpu", "show").out
@@ -125,7 +125,7 @@ def test_a_bad_disturbance_is_refused_and_changes_nothing(gpudra, machine, comma
     assert machine.state() == before
 
 
-def test_only_a_card_that_reports_a_fabric_can_be_made_to_wait_for_it(gpudra, machine):
+def test_only_a_gpu_that_reports_a_fabric_can_be_made_to_wait_for_it(gpudra, machine):
     assert "does not report a fabric" in gpudra("fake-gpu", "fabric", "0", "failed").refusal()
     machine.install(lay_out(parse_spec("h100"), "node"))
 
@@ -134,12 +134,12 @@ def test_only_a_card_that_reports_a_fabric_can_be_made_to_wait_for_it(gpudra, ma
     assert "GPU 0: fabric: in-progress" in gpudra("fake-gpu", "show").out
 
 
-def test_a_custom_card_can_be_in_a_clique_if_it_has_a_fabric(gpudra, tmp_path):
+def test_a_custom_gpu_can_be_in_a_clique_if_it_has_a_fabric(gpudra, tmp_path):
     clique = "01234567-89ab-cdef-0123-456789abcdef.3"
     (tmp_path / "cards.yaml").write_text(f"gpus: [{{model: b200, clique: {clique}}}]")
     assert read_spec("cards.yaml")[0].clique == clique
-    for card, why in (f"t4, clique: {clique}", "reports no fabric"), ("b200, clique: one", "must be like"):
-        (tmp_path / "cards.yaml").write_text(f"gpus: [{{model: {card}}}]")
+    for gpu, why in (f"t4, clique: {clique}", "reports no fabric"), ("b200, clique: one", "must be like"):
+        (tmp_path / "cards.yaml").write_text(f"gpus: [{{model: {gpu}}}]")
         assert why in gpudra("devices", "--fake-gpus", "cards.yaml").refusal()
 
 
@@ -149,8 +149,8 @@ def test_fake_gpu_with_no_agent_says_where_it_looked(gpudra, tmp_path):
 
 
 # pytest's folders are too long for a socket's path, and this is a short way into the current one.
-FOLDERS = [f"--kubelet-{name}-directory-path=/proc/self/cwd/node" for name in ("plugins", "registrar")]
-RUN = ("run", "--node-name", "node", "--fake-gpus", "t4", *FOLDERS)
+DIRECTORIES = [f"--kubelet-{name}-directory-path=/proc/self/cwd/node" for name in ("plugins", "registrar")]
+RUN = ("run", "--node-name", "node", "--fake-gpus", "t4", *DIRECTORIES)
 KUBECONFIGS = {
     "missing": (None, "does not exist. Give a kubeconfig with --kubeconfig"),
     "empty": (b"", "is empty"),
@@ -177,5 +177,5 @@ def test_run_names_what_it_lacks(gpudra):
     assert "no GPU model 'p5'" in gpudra(*RUN, "--fake-gpus", "p5").refusal()
 
 
-def test_run_refuses_a_folder_too_deep_for_its_socket(gpudra):
+def test_run_refuses_a_directory_too_deep_for_its_socket(gpudra):
     assert "Give shorter" in gpudra(*RUN, "--kubelet-plugins-directory-path", "x" * 100).refusal()

@@ -12,7 +12,7 @@ def test_simulate_runs_them_with_a_note(gpudra):
     assert "`gpudra convert`" in result.err
 
 
-def test_the_immediate_claim_holds_its_card_with_no_pod(gpudra):
+def test_the_immediate_claim_holds_its_gpu_with_no_pod(gpudra):
     result = gpudra("simulate", "--node=t4", RETIRED, "-o", "json")
     (pod,) = result.json["pods"]
     assert (result.status, pod["phase"]) == (1, "Pending")

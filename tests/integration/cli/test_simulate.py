@@ -6,7 +6,7 @@ import pytest
 from tests.support.paths import REPOSITORY
 
 EXAMPLES = REPOSITORY / "examples"
-FILES_AND_FOLDERS = [*EXAMPLES.glob("*.yaml"), EXAMPLES / "demo"]
+FILES_AND_DIRECTORIES = [*EXAMPLES.glob("*.yaml"), EXAMPLES / "demo"]
 TIME_SLICING = (EXAMPLES / "time-slicing.yaml").read_text()
 FLEET = [f"--node={spec}" for spec in ("pascal=p4:4", "turing=t4:4", "ada=l4:4", "mixed=p4,h100")]
 
@@ -53,7 +53,7 @@ def simulate(gpudra, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("example", sorted(FILES_AND_FOLDERS), ids=lambda path: path.name)
+@pytest.mark.parametrize("example", sorted(FILES_AND_DIRECTORIES), ids=lambda path: path.name)
 def test_every_example_runs(gpudra, example):
     result = gpudra("simulate", *FLEET, example, "-o", "json")
     assert (result.status, result.json["notes"]) == (0, [])
@@ -61,7 +61,7 @@ def test_every_example_runs(gpudra, example):
 
 
 def test_the_json_has_the_keys_that_scripts_rely_on(gpudra, simulate):
-    (card,) = gpudra("devices", "--fake-gpus", "p4", "--node-name", "old", "-o", "json").json["gpus"]
+    (gpu,) = gpudra("devices", "--fake-gpus", "p4", "--node-name", "old", "-o", "json").json["gpus"]
     result = simulate(TIME_SLICING, "-o", "json", node="old=p4")
     (pod,), (event,) = result.json["pods"], result.json["events"]
     expected = {
@@ -73,13 +73,13 @@ def test_the_json_has_the_keys_that_scripts_rely_on(gpudra, simulate):
     }
     assert {key: pod[key] for key in expected} == expected
     assert [(c["name"], c["gpus"]) for c in pod["containers"]] == [
-        (n, [card["uuid"]]) for n in ("first", "second")
+        (n, [gpu["uuid"]]) for n in ("first", "second")
     ]
     assert (result.status, event["type"], event["reason"]) == (0, "Warning", "TimeSliceUnsupported")
     assert "Tesla P4" in event["message"]
 
 
-def test_the_table_says_who_got_which_card(simulate):
+def test_the_table_says_who_got_which_gpu(simulate):
     lines = [" ".join(line.split()) for line in simulate(TIME_SLICING).out.splitlines()]
     assert lines[1] == "default/notebooks Running node-1 first gpu-0 (Tesla T4, Long time slice)"
     assert lines[-1] == "1 of 1 pod running, on 1 of 1 GPU."
@@ -90,8 +90,8 @@ def test_claims_of_every_served_version_run(simulate, version):
     ask = "deviceClassName: gpu.nvidia.com, allocationMode: All"
     text = SHARED_CLAIM.replace("ASK", ask if version == "v1beta1" else f"exactly: {{{ask}}}")
     result = simulate(text.replace("VERSION", version), "-o", "json", node="t4:2")
-    cards = [gpu["uuid"] for gpu in result.json["nodes"][0]["gpus"]]
-    assert [[c["gpus"] for c in pod["containers"]] for pod in result.json["pods"]] == [[cards, []]] * 2
+    gpus = [gpu["uuid"] for gpu in result.json["nodes"][0]["gpus"]]
+    assert [[c["gpus"] for c in pod["containers"]] for pod in result.json["pods"]] == [[gpus, []]] * 2
     assert result.status == 0
 
 

@@ -38,7 +38,7 @@ def test_the_config_and_the_api_decide_who_runs(simulate, flags, running):
 
 
 @pytest.mark.parametrize(
-    ("shares", "cards"),
+    ("shares", "gpus"),
     [
         ([None] * 4, [0, 1, 0, 1]),
         ([1, 1, 2, 2], [0, 1, 0, 1]),
@@ -48,7 +48,7 @@ def test_the_config_and_the_api_decide_who_runs(simulate, flags, running):
         ([5], [None]),
     ],
 )
-def test_claims_for_shares_and_for_replicas_fill_cards_and_no_more(gpudra, tmp_path, shares, cards):
+def test_claims_for_shares_and_for_replicas_fill_gpus_and_no_more(gpudra, tmp_path, shares, gpus):
     documents = []
     for number, count in enumerate(shares):
         spec = manifests.claim_spec()
@@ -58,9 +58,9 @@ def test_claims_for_shares_and_for_replicas_fill_cards_and_no_more(gpudra, tmp_p
     (tmp_path / "pods.yaml").write_text("".join(f"---\n{json.dumps(it)}\n" for it in documents))
     (tmp_path / "four.yaml").write_text(FOUR)
     report = gpudra("simulate", "--node=t4:2", "--config=four.yaml", "--api=dra", "pods.yaml", "-ojson").json
-    indexes = {card["uuid"]: card["index"] for card in report["nodes"][0]["gpus"]}
+    indexes = {gpu["uuid"]: gpu["index"] for gpu in report["nodes"][0]["gpus"]}
     got = [indexes[pod["containers"][0]["gpus"][0]] if pod["node"] else None for pod in report["pods"]]
-    assert (got, report["events"]) == (cards, [])
+    assert (got, report["events"]) == (gpus, [])
 
 
 def test_a_pod_of_the_other_api_is_told_the_setting(simulate):
@@ -79,7 +79,7 @@ def test_a_config_that_cannot_be_used_is_refused(simulate, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "node", "cards", "advice"),
+    ("kind", "node", "gpus", "advice"),
     [
         ("limit", "t4", 1, "failRequestsGreaterThanOne applies only to the device-plugin API"),
         ("claim", "t4", 1, "`distinctAttribute: gpu.nvidia.com/uuid`"),
@@ -88,7 +88,7 @@ def test_a_config_that_cannot_be_used_is_refused(simulate, tmp_path):
         ("distinct", "t4:2", 2, None),
     ],
 )
-def test_several_replicas_of_one_card_get_a_note(gpudra, tmp_path, kind, node, cards, advice):
+def test_several_replicas_of_one_gpu_get_a_note(gpudra, tmp_path, kind, node, gpus, advice):
     spec = manifests.claim_spec(2)
     if kind == "distinct":
         spec["devices"]["constraints"] = [{"distinctAttribute": "gpu.nvidia.com/uuid"}]
@@ -97,6 +97,6 @@ def test_several_replicas_of_one_card_get_a_note(gpudra, tmp_path, kind, node, c
     (tmp_path / "pods.yaml").write_text("".join(f"---\n{json.dumps(it)}\n" for it in documents))
     (tmp_path / "four.yaml").write_text(FOUR)
     report = gpudra("simulate", "--node", node, "--config=four.yaml", "--api=dra", "pods.yaml", "-ojson").json
-    assert len(set(report["pods"][0]["containers"][0]["gpus"])) == cards
+    assert len(set(report["pods"][0]["containers"][0]["gpus"])) == gpus
     noted = ["got 2 replicas of gpu-0" in note and note.endswith(advice) for note in report["notes"]]
     assert noted == [True] * bool(advice)

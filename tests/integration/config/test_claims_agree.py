@@ -18,7 +18,12 @@ from adapters.cel.selectors import CelSelectors
 from adapters.fake_gpu.models import MODELS
 from adapters.fake_gpu.spec import lay_out
 from adapters.k8s.api import CLAIM, ref_of
-from adapters.k8s.codecs.claim_specs import built_in_classes, decode_class, decode_demand, encode_allocation
+from adapters.k8s.codecs.claim_specs import (
+    built_in_classes,
+    decode_claim_spec,
+    decode_class,
+    encode_allocation,
+)
 from adapters.k8s.codecs.claims import decode_claim
 from core.errors import BadInput, Refusal
 from core.model.claim import AllocatedDevice
@@ -28,27 +33,27 @@ from core.model.resource_slice import DRIVER_NAME, without_replica
 from core.node.device_config.plan import choose_config, plan_claim
 from gpudra.scenarios.manifests import claim, gpu_config
 from gpudra.validation.manifests import CheckedFile, ManifestChecks
-from tests.support.sharing.nodes import listing, node
+from tests.support.sharing.nodes import allocatable, node
 from tests.support.simulated_node import NODE_NAME, Rig
-from tests.support.validate_verdicts import ERROR, OK, card, verdict
+from tests.support.validate_verdicts import ERROR, OK, gpu, verdict
 
 MIB = 1024**2
 # These are the known cards that are the best of those which some generated selector matches.
 KNOWN = (
-    *map(card, ("p4", "p40", "t4", "h100", "b200")),
-    *(card("h100", profile) for profile in ("1g.10gb", "7g.80gb")),
-    card("b200", "7g.180gb"),
+    *map(gpu, ("p4", "p40", "t4", "h100", "b200")),
+    *(gpu("h100", profile) for profile in ("1g.10gb", "7g.80gb")),
+    gpu("b200", "7g.180gb"),
 )
 _SMALL, *_OTHERS = MODELS["h100"].mig_profiles
 _HUGE = replace(_OTHERS[-1], name="7g.4000gb", memory_bytes=4_000_000 * MIB)
 _ROOMIER = replace(_SMALL, memory_bytes=10200 * MIB), *_OTHERS
 UNKNOWN = (
-    card("h100", product_name="Future", memory_mib=4_000_000),
-    card("p4", product_name="Forgotten", memory_mib=4_000_000),
-    card("h100", "7g.4000gb", product_name="Future", mig_profiles=(_HUGE,)),
-    card("h100", "1g.10gb", product_name="Future", mig_profiles=_ROOMIER),
-    card("t4", memory_mib=16384),  # ECC is off.
-    card("h100", "1g.10gb", mig_profiles=_ROOMIER),
+    gpu("h100", product_name="Future", memory_mib=4_000_000),
+    gpu("p4", product_name="Forgotten", memory_mib=4_000_000),
+    gpu("h100", "7g.4000gb", product_name="Future", mig_profiles=(_HUGE,)),
+    gpu("h100", "1g.10gb", product_name="Future", mig_profiles=_ROOMIER),
+    gpu("t4", memory_mib=16384),  # ECC is off.
+    gpu("h100", "1g.10gb", mig_profiles=_ROOMIER),
 )
 _ENTRY = "{resources: [{name: nvidia.com/gpu, replicas: 2}]}"
 WAYS = (
@@ -131,11 +136,11 @@ def claims(draw):
 
 
 @cache
-def fleet(cards):
+def fleet(gpus):
     """Return each sort of device that agents publish for these cards, with its offer and its driver."""
     sorts = {}
     for way in WAYS:
-        offered = listing(node(list(cards), f"flags: {{migStrategy: single}}\n{way}"))
+        offered = allocatable(node(list(gpus), f"flags: {{migStrategy: single}}\n{way}"))
         for device in offered.devices:
             offer = offered.by_name[without_replica(device.name)]
             sorts.setdefault((offer.device.name, device.attributes.get("sharing")), (device, offer))
@@ -143,31 +148,31 @@ def fleet(cards):
 
 
 @cache
-def matching(cards, selectors):
+def matching(gpus, selectors):
     def matches(device):
         try:
             return all(SELECTORS.matches(selector, DRIVER_NAME, device) for selector in selectors)
         except BadInput:
             return False
 
-    return [offer for device, offer in fleet(cards)[0] if matches(device)]
+    return [offer for device, offer in fleet(gpus)[0] if matches(device)]
 
 
-def allocations(body, cards):
+def allocations(body, gpus):
     """Yield each as a list of an ask, an offer and a UUID. Two devices with one UUID are one device."""
-    demand = decode_demand(body)
+    claim_spec = decode_claim_spec(body)
 
     def ways_to_serve(request):
         for ask in request.alternatives:
-            offers = matching(cards, (*decode_class(CLASSES[ask.device_class]).selectors, *ask.selectors))
+            offers = matching(gpus, (*decode_class(CLASSES[ask.device_class]).selectors, *ask.selectors))
             for chosen in combinations_with_replacement(offers, ask.count):
                 yield [(ask, offer) for offer in chosen]
 
-    for ways in product(*map(list, map(ways_to_serve, demand.requests))):
+    for ways in product(*map(list, map(ways_to_serve, claim_spec.requests))):
         got = [each for way in ways for each in way]
         for suffixes in permutations(("named", "a", "z"), len(got)):
             yield [(*each, suffix) for each, suffix in zip(got, suffixes, strict=True)]
-        if len(got) == 2 and got[0][1] is got[1][1] and got[0][1].shared and not demand.constraints:
+        if len(got) == 2 and got[0][1] is got[1][1] and got[0][1].shared and not claim_spec.constraints:
             yield [(*each, "named") for each in got]
 
 
@@ -175,9 +180,9 @@ def as_prepared(body, allocation):
     """Return the allocated devices with their GPUs, and their offers by name."""
     devices, offers = [], {}
     for ask, offer, suffix in allocation:
-        partitions = tuple(replace(it, uuid=f"MIG-{suffix}") for it in offer.device.card.partitions)
-        its_card = replace(offer.device.card, uuid=f"GPU-{suffix}", partitions=partitions)
-        offers[suffix] = offer = replace(offer, device=replace(offer.device, name=suffix, card=its_card))
+        partitions = tuple(replace(it, uuid=f"MIG-{suffix}") for it in offer.device.gpu.partitions)
+        its_gpu = replace(offer.device.gpu, uuid=f"GPU-{suffix}", partitions=partitions)
+        offers[suffix] = offer = replace(offer, device=replace(offer.device, name=suffix, gpu=its_gpu))
         share = ("share", ask.capacity) if offer.shared else ()
         devices.append(
             (AllocatedDevice(ask.name, DRIVER_NAME, NODE_NAME, suffix, False, *share), offer.device)
@@ -189,7 +194,7 @@ def allocated(body, devices):
     return body | {"status": {"allocation": encode_allocation(body, devices, CLASSES, NODE_NAME)}}
 
 
-def agent_with(offers, cards):
+def agent_with(offers, gpus):
     """Start an agent that makes these offers, each from a card of its own whose UUID ends in its name."""
     rules, sharing = [], {}
     for index, offer in enumerate(offers.values()):
@@ -199,7 +204,7 @@ def agent_with(offers, cards):
             section = sharing.setdefault("mps" if offer.mps else "timeSlicing", {"resources": []})
             section["resources"].append({"name": "gpu", "replicas": offer.replicas, "devices": [index]})
     rig = Rig().configure(json.dumps({"flags": {"migStrategy": "single"}, "gpus": rules, "sharing": sharing}))
-    specs = [replace(cards[it.device.card.index], uuid=f"GPU-{name}") for name, it in offers.items()]
+    specs = [replace(gpus[it.device.gpu.index], uuid=f"GPU-{name}") for name, it in offers.items()]
     rig.machine.install(
         tuple(
             replace(it, mig_instances=tuple(replace(part, uuid=f"MIG-{name}") for part in it.mig_instances))
@@ -209,10 +214,10 @@ def agent_with(offers, cards):
     return rig.start()
 
 
-def refusal_by_an_agent(body, devices, offers, cards):
+def refusal_by_an_agent(body, devices, offers, gpus):
     """Return the code with which an agent refuses to prepare the allocation, or None if it prepares it."""
-    rig = agent_with(offers, cards)
-    names = {offer.device.uuid: offer.device.name for offer in listing(rig).offers}
+    rig = agent_with(offers, gpus)
+    names = {offer.device.uuid: offer.device.name for offer in allocatable(rig).offers}
     results = [
         replace(it, device=names[device.uuid], share_id=it.share_id and f"share-{number}")
         for number, (it, device) in enumerate(devices)
@@ -226,15 +231,15 @@ def refusal_by_an_agent(body, devices, offers, cards):
     return None
 
 
-def outcomes(body, cards):
+def outcomes(body, gpus):
     """Yield for each allocation None if it is refused, or else the entries that are in force."""
     decoded, confirmed = {}, set()
-    for allocation in allocations(body, cards):
+    for allocation in allocations(body, gpus):
         devices, offers = as_prepared(body, allocation)
         if (names := tuple(ask.name for ask, _, _ in allocation)) not in decoded:
             decoded[names] = decode_claim(allocated(body, [it for it, _ in devices]))
         try:
-            plan_claim(decoded[names], devices, offers, fleet(cards)[1])
+            plan_claim(decoded[names], devices, offers, fleet(gpus)[1])
         except Refusal as refusal:
             code, outcome = refusal.problem.code, None
         else:
@@ -242,22 +247,22 @@ def outcomes(body, cards):
             code, outcome = None, frozenset(filter(None, in_force))
         if (code, outcome) not in confirmed:
             confirmed.add((code, outcome))
-            assert refusal_by_an_agent(body, devices, offers, cards) is code, allocation
+            assert refusal_by_an_agent(body, devices, offers, gpus) is code, allocation
         yield outcome
 
 
-def is_always_refused(body, cards):
+def is_always_refused(body, gpus):
     tried = False
-    for outcome in outcomes(body, cards):
+    for outcome in outcomes(body, gpus):
         if outcome is not None:
             return False
         tried = True
     return tried
 
 
-def works_in_every_part(body, cards):
+def works_in_every_part(body, gpus):
     in_force = set()
-    for outcome in outcomes(body, cards):
+    for outcome in outcomes(body, gpus):
         in_force |= outcome or set()
         if len(in_force) == len(body["spec"]["devices"]["config"]):
             return True

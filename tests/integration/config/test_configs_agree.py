@@ -17,22 +17,22 @@ from adapters.files.config.load import read_config
 from core.model.config import MigLayout, ServingApi
 from core.model.document import Document
 from core.node.allocatable.config_rules import device_offers
-from core.node.config_manager import ConfigFlags, EffectiveConfig, choose_door
+from core.node.config_manager import ConfigFlags, EffectiveConfig, choose_serving_api
 from gpudra.validation.files import check_config_file
 from gpudra.validation.manifests import CheckedFile
-from tests.support.sharing.nodes import listing, node
+from tests.support.sharing.nodes import allocatable, node
 from tests.support.simulated_node import Rig
-from tests.support.validate_verdicts import ERROR, OK, card, verdict
+from tests.support.validate_verdicts import ERROR, OK, gpu, verdict
 
 _FORMS = (), ("1g.10gb",), ("1g.10gb", "1g.10gb"), ("3g.40gb", "3g.40gb"), ("7g.80gb",)
 KNOWN = (
-    *map(card, ("p4", "t4")),
-    *(card("h100", *form) for form in _FORMS),
+    *map(gpu, ("p4", "t4")),
+    *(gpu("h100", *form) for form in _FORMS),
     # No rule that names a product matches these.
-    *(card("a100-80gb", *form) for form in (("1g.10gb", "1g.10gb"), ("7g.80gb",))),
+    *(gpu("a100-80gb", *form) for form in (("1g.10gb", "1g.10gb"), ("7g.80gb",))),
 )
 FUTURE = "Future P4 T4 H100"
-UNKNOWN = tuple(card("h100", *form, product_name=FUTURE) for form in _FORMS)
+UNKNOWN = tuple(gpu("h100", *form, product_name=FUTURE) for form in _FORMS)
 MATCHES = (
     {},
     {"index": 0},
@@ -74,13 +74,13 @@ def configs(draw):
 
 
 @cache
-def nodes(cards):
+def nodes(gpus):
     """Return small nodes, each a tuple of specs paired with their GPUs, and the driver."""
-    inventory = listing(node(list(cards))).inventory
+    inventory = allocatable(node(list(gpus))).inventory
     at = [
         [
-            (spec, replace(it, name=f"gpu-{n}", card=replace(it.card, index=n)))
-            for spec, it in zip(cards, inventory.devices, strict=True)
+            (spec, replace(it, name=f"gpu-{n}", gpu=replace(it.gpu, index=n)))
+            for spec, it in zip(gpus, inventory.devices, strict=True)
         ]
         for n in range(3)
     ]
@@ -92,21 +92,23 @@ def nodes(cards):
 def problems_of_an_agent(specs, config, api):
     rig = Rig(list(specs), config_flags=ConfigFlags(api))
     rig.config = config
-    problems = listing(rig.start()).problems
+    problems = allocatable(rig.start()).problems
     rig.kill()
     return problems
 
 
-def is_met(written, cards, api=None, strategy=None):
+def is_met(written, gpus, api=None, strategy=None):
     """Return whether some node meets all of the config, with a card for the rule that asks for something."""
     config = read_config(Document("config", written), None, {"migStrategy": strategy} if strategy else {})
-    policy = EffectiveConfig(config, choose_door(api, config, dra_served=True)[0], "", MigLayout.STATIC, True)
+    policy = EffectiveConfig(
+        config, choose_serving_api(api, config, dra_served=True)[0], "", MigLayout.STATIC, True
+    )
     wishing = [rule for rule in config.rules if rule.mig or rule.by_memory]
     met, last = False, None
-    for specs, devices in (zip(*each, strict=True) for each in nodes(cards)[0]):
-        if all(any(policy.rule_for(device.card) is rule for device in devices) for rule in wishing):
-            codes = {problem.code for problem in device_offers(devices, policy, nodes(cards)[1])[1]}
-            if devices[0].card.index == 0:  # A simulated machine always has a card 0.
+    for specs, devices in (zip(*each, strict=True) for each in nodes(gpus)[0]):
+        if all(any(policy.rule_for(device.gpu) is rule for device in devices) for rule in wishing):
+            codes = {problem.code for problem in device_offers(devices, policy, nodes(gpus)[1])[1]}
+            if devices[0].gpu.index == 0:  # A simulated machine always has a card 0.
                 last = specs, codes
             if met := not codes:
                 break
@@ -115,10 +117,10 @@ def is_met(written, cards, api=None, strategy=None):
     return met
 
 
-def is_met_under_some_flags(written, cards):
+def is_met_under_some_flags(written, gpus):
     strategies = [None] if "flags" in written else [None, "single", "mixed"]
     return any(
-        is_met(written, cards, *flags)
+        is_met(written, gpus, *flags)
         for flags in product((ServingApi.DRA, ServingApi.DEVICE_PLUGIN), strategies)
     )
 

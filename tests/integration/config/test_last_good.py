@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from adapters.disk.directory import MemoryFolder
+from adapters.disk.directory import MemoryDirectory
 from adapters.files.config.files import ConfigFiles
 from adapters.k8s.api import NODE
 from core.diagnostics.doctor.findings import CheckOutcome
@@ -45,7 +45,7 @@ def label(rig, name):
 
 
 def report(rig):
-    return rig.services.inspector.report(NodeReport("test", Readiness.NOT_READY))
+    return rig.services.status_builder.report(NodeReport("test", Readiness.NOT_READY))
 
 
 def codes(rig):
@@ -59,75 +59,78 @@ def threads_of_a_new_claim(rig):
 
 
 @pytest.fixture
-def folder(tmp_path):
-    (folder := tmp_path / "configs").mkdir()
-    (folder / "shared").write_text(SHARED)
-    (folder / "default").write_text("version: v1")
-    return folder
+def directory(tmp_path):
+    (directory := tmp_path / "configs").mkdir()
+    (directory / "shared").write_text(SHARED)
+    (directory / "default").write_text("version: v1")
+    return directory
 
 
 @pytest.fixture
-def rig(folder):
+def rig(directory):
     rig = Rig("l4")
     label(rig, "shared")
-    return start(rig, folder)
+    return start(rig, directory)
 
 
 MISHAPS = {
-    "a bad edit": (lambda folder: (folder / "shared").write_text(BROKEN), Code.BAD_CONFIG),
-    "the label's config is gone": (lambda folder: (folder / "shared").unlink(), Code.CONFIG_NOT_FOUND),
-    "no config is left": (lambda folder: [it.unlink() for it in folder.iterdir()], Code.CONFIG_NOT_FOUND),
+    "a bad edit": (lambda directory: (directory / "shared").write_text(BROKEN), Code.BAD_CONFIG),
+    "the label's config is gone": (lambda directory: (directory / "shared").unlink(), Code.CONFIG_NOT_FOUND),
+    "no config is left": (
+        lambda directory: [it.unlink() for it in directory.iterdir()],
+        Code.CONFIG_NOT_FOUND,
+    ),
     "the folder is gone": (shutil.rmtree, Code.BAD_CONFIG),
 }
 
 
 @pytest.mark.parametrize(("mishap", "code"), MISHAPS.values(), ids=MISHAPS)
 def test_a_node_reboots_into_its_last_good_config_and_says_so_until_the_current_one_works(
-    rig, folder, mishap, code
+    rig, directory, mishap, code
 ):
-    mishap(folder)
-    assert threads_of_a_new_claim(start(rig, folder)) == 25
+    mishap(directory)
+    assert threads_of_a_new_claim(start(rig, directory)) == 25
     assert codes(rig) == rig.warnings() == [code, Code.CONFIG_NOT_CURRENT]
     assert (report(rig).readiness, report(rig).config.in_force) == (Readiness.READY, "shared")
 
-    folder.mkdir(exist_ok=True)
-    (folder / "shared").write_text(SHARED)
+    directory.mkdir(exist_ok=True)
+    (directory / "shared").write_text(SHARED)
     rig.reconcile()
     assert (codes(rig), [event["count"] for event in rig.events()]) == ([], [1, 1])
 
 
-def test_status_and_doctor_show_both_the_fault_and_what_is_in_force(rig, folder):
-    (folder / "shared").write_text(BROKEN)
-    (cluster := Cluster()).add_node("node", report(start(rig, folder)), labels={CONFIG_LABEL: "shared"})
+def test_status_and_doctor_show_both_the_fault_and_what_is_in_force(rig, directory):
+    (directory / "shared").write_text(BROKEN)
+    (cluster := Cluster()).add_node("node", report(start(rig, directory)), labels={CONFIG_LABEL: "shared"})
     findings = {it.problem.code: it.outcome for it in cluster.examine()["config"].findings}
     assert findings == {Code.BAD_CONFIG: CheckOutcome.FAIL, Code.CONFIG_NOT_CURRENT: CheckOutcome.WARN}
     assert [it["code"] for it in cluster.status()["nodes"][0]["problems"]] == list(findings)
 
 
-def test_the_copy_is_the_text_as_given_and_is_written_only_when_it_changes(rig, folder):
+def test_the_copy_is_the_text_as_given_and_is_written_only_when_it_changes(rig, directory):
     assert json.loads(rig.state.read(COPY))["text"] == SHARED
-    assert not [call for call in start(rig, folder).made("state.write") if COPY in call]
+    assert not [call for call in start(rig, directory).made("state.write") if COPY in call]
     rig.state.delete(COPY)
     rig.reconcile()
     assert json.loads(rig.state.read(COPY))["text"] == SHARED
 
 
-def test_the_first_format_opens(folder):
+def test_the_first_format_opens(directory):
     rig = Rig("l4")
     rig.state.write(COPY, (REPOSITORY / "tests/contract/formats/format_1/config" / COPY).read_bytes())
-    assert threads_of_a_new_claim(start(rig, folder / "absent")) == 25
+    assert threads_of_a_new_claim(start(rig, directory / "absent")) == 25
 
 
-def test_the_flags_of_today_apply_to_the_stored_text(rig, folder):
-    (folder / "shared").write_text(BROKEN)
-    start(rig, folder, **{"plugin.deviceIDStrategy": "index"})
-    assert rig.services.policies.effective_config.config.options.id_strategy is IdStrategy.INDEX
+def test_the_flags_of_today_apply_to_the_stored_text(rig, directory):
+    (directory / "shared").write_text(BROKEN)
+    start(rig, directory, **{"plugin.deviceIDStrategy": "index"})
+    assert rig.services.config_manager.effective_config.config.options.id_strategy is IdStrategy.INDEX
     assert threads_of_a_new_claim(rig) == 25
 
 
-def test_a_config_that_was_taken_away_does_not_come_back(rig, folder):
+def test_a_config_that_was_taken_away_does_not_come_back(rig, directory):
     start(rig, None)
-    assert list(start(rig, folder / "absent").offered()) == ["gpu-0"]
+    assert list(start(rig, directory / "absent").offered()) == ["gpu-0"]
 
 
 def start_without_api(rig, path):
@@ -138,23 +141,26 @@ def start_without_api(rig, path):
     rig.before = refuse
     with suppress(Unreachable):  # The rig gives up at the first step that fails.
         start(rig, path)
-    rig.services.policies.refresh()
-    return rig.services.policies.effective_config
+    rig.services.config_manager.refresh()
+    return rig.services.config_manager.effective_config
 
 
-def test_without_the_api_server_a_node_starts_on_the_config_that_its_label_last_named(rig, folder):
-    assert start_without_api(rig, folder).config.text == SHARED
+def test_without_the_api_server_a_node_starts_on_the_config_that_its_label_last_named(rig, directory):
+    assert start_without_api(rig, directory).config.text == SHARED
     assert codes(rig)[-2:] == [Code.API_UNREACHABLE, Code.CONFIG_NOT_CURRENT]
     rig.mend()
     rig.reconcile()
     assert Code.CONFIG_NOT_CURRENT not in codes(rig)
 
 
-def test_without_the_api_server_a_node_keeps_to_the_api_that_it_had(folder):
+def test_without_the_api_server_a_node_keeps_to_the_api_that_it_had(directory):
     rig = Rig("l4")
     rig.fail("api.version_of", Refusal(Code.DRA_NOT_SERVED, "No DRA", "Upgrade"))
-    assert start(rig, folder / "default").services.policies.effective_config.door is ServingApi.DEVICE_PLUGIN
-    assert start_without_api(rig, folder / "default").door is ServingApi.DEVICE_PLUGIN
+    assert (
+        start(rig, directory / "default").services.config_manager.effective_config.serving_api
+        is ServingApi.DEVICE_PLUGIN
+    )
+    assert start_without_api(rig, directory / "default").serving_api is ServingApi.DEVICE_PLUGIN
 
 
 USELESS = {
@@ -165,46 +171,49 @@ USELESS = {
 
 
 @pytest.mark.parametrize(("spoil", "why"), USELESS.values(), ids=USELESS)
-def test_with_a_useless_copy_nothing_is_offered_and_both_faults_are_named(rig, folder, spoil, why):
+def test_with_a_useless_copy_nothing_is_offered_and_both_faults_are_named(rig, directory, spoil, why):
     rig.state.write(COPY, spoil(rig.state.read(COPY)))
-    (folder / "shared").write_text(BROKEN)
-    assert start(rig, folder).services.dispatcher.listing is None
+    (directory / "shared").write_text(BROKEN)
+    assert start(rig, directory).services.advertisement.allocatable is None
     (problem,) = report(rig).problems
     assert (report(rig).readiness, problem.code) == (Readiness.NOT_READY, Code.BAD_CONFIG)
     assert "replicas" in problem.cause
     assert f"the last good config cannot be used either: {why}" in problem.cause
 
 
-def on_a_full_disk_from_no_limits_to_mps(folder):
-    rig = start(Rig("l4"), folder)
+def on_a_full_disk_from_no_limits_to_mps(directory):
+    rig = start(Rig("l4"), directory)
     rig.fail("state.write", DISK_FULL, lambda name, *_: name == COPY)
     label(rig, "shared")
     rig.services.node.refresh()
     rig.reconcile()
     assert (report(rig).config.in_force, codes(rig)) == ("shared", [Code.DISK_FAILED])
-    (folder / "shared").write_text(BROKEN)
+    (directory / "shared").write_text(BROKEN)
     return rig
 
 
-def test_a_config_that_could_not_be_stored_never_gives_way_to_an_older_one(folder):
-    rig = on_a_full_disk_from_no_limits_to_mps(folder)
-    assert start(rig, folder).services.policies.effective_config is None
+def test_a_config_that_could_not_be_stored_never_gives_way_to_an_older_one(directory):
+    rig = on_a_full_disk_from_no_limits_to_mps(directory)
+    assert start(rig, directory).services.config_manager.effective_config is None
 
 
-def test_a_config_is_stored_once_the_disk_works_though_its_file_has_broken_meanwhile(folder):
-    rig = on_a_full_disk_from_no_limits_to_mps(folder)
+def test_a_config_is_stored_once_the_disk_works_though_its_file_has_broken_meanwhile(directory):
+    rig = on_a_full_disk_from_no_limits_to_mps(directory)
     rig.mend()
     rig.reconcile()
-    assert threads_of_a_new_claim(start(rig, folder)) == 25
+    assert threads_of_a_new_claim(start(rig, directory)) == 25
 
 
-def test_a_broken_single_file_stops_only_an_agent_that_has_no_good_one_stored(folder):
-    rig, settings = start(Rig("l4"), folder / "shared"), Settings(NODE_NAME, config_path=folder / "shared")
-    (folder / "shared").write_text(BROKEN)
+def test_a_broken_single_file_stops_only_an_agent_that_has_no_good_one_stored(directory):
+    rig, settings = (
+        start(Rig("l4"), directory / "shared"),
+        Settings(NODE_NAME, config_path=directory / "shared"),
+    )
+    (directory / "shared").write_text(BROKEN)
     assert config_files(settings, rig.state).names() is None
-    assert threads_of_a_new_claim(start(rig, folder / "shared")) == 25
+    assert threads_of_a_new_claim(start(rig, directory / "shared")) == 25
     with pytest.raises(BadInput, match=r"BadConfig: .*shared, line 3"):
-        config_files(settings, MemoryFolder())
+        config_files(settings, MemoryDirectory())
 
 
 def test_a_wrong_flag_stops_the_agent_whatever_is_stored(rig):
@@ -213,17 +222,17 @@ def test_a_wrong_flag_stops_the_agent_whatever_is_stored(rig):
 
 
 def test_what_is_learnt_of_the_server_during_a_refresh_is_kept(rig, monkeypatch):
-    policies, server = rig.services.policies, SliceSupport(frozenset({Feature.DEVICE_TAINTS}))
+    config_manager, server = rig.services.config_manager, SliceSupport(frozenset({Feature.DEVICE_TAINTS}))
     build, learners = manager_module.EffectiveConfig, []
 
     def build_and_be_overtaken(*fields):
         built = build(*fields)
-        learners.append(learner := threading.Thread(target=policies.learn, args=(server,)))
+        learners.append(learner := threading.Thread(target=config_manager.learn, args=(server,)))
         learner.start()
         learner.join(0.05)  # It must either end now, or wait for the refresh.
         return built
 
     monkeypatch.setattr(manager_module, "EffectiveConfig", build_and_be_overtaken)
-    policies.refresh()
+    config_manager.refresh()
     learners[0].join()
-    assert policies.effective_config.server is server
+    assert config_manager.effective_config.server is server

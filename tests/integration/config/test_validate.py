@@ -119,7 +119,7 @@ def test_standard_input(gpudra, monkeypatch, text, status):
     assert gpudra("validate", "-").status == status
 
 
-def test_a_folder_of_configs_needs_no_suffixes(gpudra, tmp_path):
+def test_a_directory_of_configs_needs_no_suffixes(gpudra, tmp_path):
     (tmp_path / "configs").mkdir()
     assert gpudra("validate", "configs").status == 2
     (tmp_path / "configs/default").write_text("")
@@ -160,7 +160,7 @@ BOTH = {"devices": {"requests": [*claim_spec()["devices"]["requests"], *SMALL["d
     ],
     ids=lambda value: value[-24:],
 )
-def test_sharing_that_no_card_could_give_is_an_error(gpudra, tmp_path, text, complaint):
+def test_sharing_that_no_gpu_could_give_is_an_error(gpudra, tmp_path, text, complaint):
     (tmp_path / "in.yaml").write_text(text)
     result = gpudra("validate", "in.yaml")
     assert result.status == 1
@@ -168,7 +168,7 @@ def test_sharing_that_no_card_could_give_is_an_error(gpudra, tmp_path, text, com
     assert result.out.endswith("in.yaml: 1 error\n")
 
 
-def test_sharing_that_some_card_could_give_is_not(validate):
+def test_sharing_that_some_gpu_could_give_is_not(validate):
     texts = (
         configured(BOTH, mps_config("GpuConfig", memory="11Gi"), mps_config("MigDeviceConfig", memory="9Gi")),
         configured(claim_spec(2), per_device("1"), per_device("GPU-1234")),

@@ -160,7 +160,7 @@ def after(first, second):
 
 
 SINGLE = {"flags": {"migStrategy": "single"}}
-ONLY_CARD_1 = {"gpus": [{"match": {"index": 1}}, {"match": {}, "api": "none"}]}
+ONLY_GPU_1 = {"gpus": [{"match": {"index": 1}}, {"match": {}, "api": "none"}]}
 PARTS = sliced({"name": "mig-1g.10gb"})
 
 
@@ -182,8 +182,8 @@ PARTS = sliced({"name": "mig-1g.10gb"})
         (sliced({"devices": 2}, {"devices": [2]}, {}), OK),
         (sliced({"devices": 1}, {"devices": ["0:0"]}), r"error .*resources\[1\] .* device 0:0 "),
         (sliced({"devices": 1}, {"devices": ["0:1"]}) | SINGLE, OK),
-        (sliced({"devices": 1}, {}) | ONLY_CARD_1 | {"flags": {"migStrategy": "mixed"}}, "error .* only 0"),
-        (sliced({"devices": 1}, {}) | ONLY_CARD_1 | SINGLE, OK),
+        (sliced({"devices": 1}, {}) | ONLY_GPU_1 | {"flags": {"migStrategy": "mixed"}}, "error .* only 0"),
+        (sliced({"devices": 1}, {}) | ONLY_GPU_1 | SINGLE, OK),
         (sliced(*[{"replicas": 40_000, "devices": 1}] * 2), "warning .* 80,000 replicas, over the limit"),
         (sliced({}) | rule("*", shareBy="memory"), r"(?s).*resources\[0\] cannot be met unless another"),
         (sliced({"replicas": 3000}) | rule("*H100*", mig="dynamic"), "(?s).*under the other API, .* 2,048"),
@@ -207,7 +207,7 @@ PARTS = sliced({"name": "mig-1g.10gb"})
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",
 )
-def test_a_config_is_tried_on_the_cards_that_it_could_meet(said, document, expected):
+def test_a_config_is_tried_on_the_gpus_that_it_could_meet(said, document, expected):
     assert re.match(expected, said(document))
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from adapters.k8s.api import CLAIM, NODE, SLICE
 from adapters.k8s.controller.inputs import decode_watched
 from tests.support.controller.embedded import Bench
-from tests.support.controller.fleets import cards
+from tests.support.controller.fleets import gpus
 
 NODES = st.sampled_from("abc")
 HAPPENINGS = st.one_of(
@@ -22,10 +22,10 @@ HAPPENINGS = st.one_of(
 
 @settings(max_examples=60)
 @given(st.lists(HAPPENINGS, min_size=10, max_size=40))
-def test_no_card_is_given_twice_and_no_claim_waits_that_would_fit(happenings):
+def test_no_gpu_is_given_twice_and_no_claim_waits_that_would_fit(happenings):
     bench, sizes, cordoned = Bench(), dict.fromkeys("abc", 2), {}
     for node, size in sizes.items():
-        bench.add_node(node, cards(size))
+        bench.add_node(node, gpus(size))
     for number, happening in enumerate([*happenings, ("settle",)]):
         match happening:
             case "ask", count:
@@ -36,7 +36,7 @@ def test_no_card_is_given_twice_and_no_claim_waits_that_would_fit(happenings):
             case "publish", node, size:
                 sizes[node] = size
                 bench.api.delete(SLICE, node)
-                bench.publish(node, cards(size))
+                bench.publish(node, gpus(size))
             case "cordon", node, closed:
                 cordoned[node] = closed
                 bench.api.patch(NODE, node, "", {"spec": {"unschedulable": closed}})
@@ -55,5 +55,5 @@ def check(bench, open_nodes):
     for claim in claims:
         assert not claim.ending
         if not claim.held:
-            assert claim.demand.requests[0].alternatives[0].count > max(free, default=0)
+            assert claim.claim_spec.requests[0].alternatives[0].count > max(free, default=0)
             assert bench.told(claim.ref.name)

@@ -10,7 +10,7 @@ from core.scheduling.allocator.budget import SearchBudget
 from gpudra.controller.rounds import Controller
 from gpudra.runtime import VirtualClock
 from tests.support.cluster import wait_for
-from tests.support.controller.fleets import COSTLY, ITEMS, Stage, cards, islands
+from tests.support.controller.fleets import COSTLY, ITEMS, Stage, gpus, islands
 
 STEPS = 40_000
 # A whole budget takes as long as the real one, and a quick try much longer.
@@ -123,7 +123,7 @@ def test_a_flood_of_hard_claims_delays_neither_its_own_plain_claim_nor_another_n
 
 
 def test_a_slow_selector_pauses_between_devices(bench, timed):
-    bench.add_node("a", cards(100))
+    bench.add_node("a", gpus(100))
     bench.ask("slow", selector=f"{ITEMS}.all(a, {ITEMS}.all(b, a + b >= 0)) && device.driver == 'x'")
     timed.run_for(0.2)
     bench.ask("plain")
@@ -134,11 +134,11 @@ def test_a_slow_selector_pauses_between_devices(bench, timed):
 
 def test_selectors_that_are_too_costly_for_a_large_node_still_get_a_small_one(bench, timed):
     selector = f"device.driver != '' || {ITEMS}.all(a, {list(range(30))}.all(b, isQuantity('1')))"
-    bench.add_node("large", cards(100))
+    bench.add_node("large", gpus(100))
     bench.ask("x", selector=selector)
     assert timed.run() < 0.1
     assert reasons(bench, "x") == ["SelectorTooCostly"]
-    bench.add_node("small", cards(2))
+    bench.add_node("small", gpus(2))
     timed.run()
     assert bench.place("x") == "small: gpu-1"
 
@@ -200,7 +200,7 @@ def test_editing_a_claim_does_not_start_its_search_again_and_deleting_it_ends_it
 
 
 def test_a_try_that_was_paused_never_gives_a_device_that_was_taken_meanwhile(bench, timed):
-    bench.add_node("a", cards(100))
+    bench.add_node("a", gpus(100))
     bench.ask("slow", selector=f"device.driver != '' || {ITEMS}.all(a, {ITEMS}.all(b, a + b >= 0))")
     timed.run_for(0.2)
     bench.ask("plain")
@@ -223,8 +223,8 @@ def test_a_claim_that_waits_behind_long_searches_is_told_so(bench, timed):
 @pytest.mark.parametrize("nodes", [200, pytest.param(2000, marks=pytest.mark.long)])
 def test_a_large_fleet_takes_many_turns_but_no_ordinary_claim_is_set_aside(bench, timed, nodes):
     for number in range(nodes):
-        bench.add_node(f"n{number:04}", cards(8))
-    bench.add_node("last", cards(9))
+        bench.add_node(f"n{number:04}", gpus(8))
+    bench.add_node("last", gpus(9))
     bench.ask("nowhere", selector="device.attributes['gpu.nvidia.com'].index == 9")
     bench.ask("far", selector="device.attributes['gpu.nvidia.com'].index == 8")
     timed.run_for(0.1)

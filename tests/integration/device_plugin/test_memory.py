@@ -42,11 +42,11 @@ class Rig:
         self.asked.append((list(available), list(required), size))
         return list(dict.fromkeys([*required, *reversed(available)]))[:size]
 
-    def allocate(self, _resource, unit_ids):
-        if self.refused.intersection(unit_ids):
+    def allocate(self, _resource, device_ids):
+        if self.refused.intersection(device_ids):
             raise REFUSAL
-        self.allocated.append(list(unit_ids))
-        return ContainerAllocation(cdi_ids=tuple(unit_ids))
+        self.allocated.append(list(device_ids))
+        return ContainerAllocation(cdi_ids=tuple(device_ids))
 
     def granted_gpus(self, grant):
         return list(grant.cdi_ids)
@@ -198,7 +198,7 @@ def test_a_pod_that_names_its_node_fails_if_too_few_units_are_healthy(rig):
     assert f"asks for 2 {GPU}, and 1 can be had" in rig.status()["message"]
 
 
-def test_a_pod_that_names_a_node_without_the_plugin_runs_without_a_card(rig):
+def test_a_pod_that_names_a_node_without_the_plugin_runs_without_a_gpu(rig):
     rig.apply(pod(nodeName="n"))
 
     assert rig.seen() == {"main": []}

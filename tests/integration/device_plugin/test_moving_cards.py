@@ -19,14 +19,14 @@ from gpudra.scenarios.embedded_world import EmbeddedWorld
 from gpudra.scenarios.steps.config import write_config
 from tests.support.device_plugin.both_apis import GPU, SHARED, config, dra_devices
 
-CARDS = 2
+GPUS = 2
 TERMS = st.tuples(st.sampled_from(["device-plugin", "dra", "none"]), st.booleans())
 
 
-def world_with(folder, *terms):
-    write_config(folder, None, config(*terms))
+def world_with(directory, *terms):
+    write_config(directory, None, config(*terms))
     world = EmbeddedWorld()
-    world.use_configs(folder)
+    world.use_configs(directory)
     world.add_node("node", f"t4:{len(terms)}")
     return world
 
@@ -38,9 +38,9 @@ def settle(world):
 class Churn(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.folder = TemporaryDirectory()
+        self.directory = TemporaryDirectory()
         self.terms = [("device-plugin", False), ("dra", False)]
-        self.world = world_with(Path(self.folder.name), *self.terms)
+        self.world = world_with(Path(self.directory.name), *self.terms)
         (self.host,) = self.world.hosts
         self.numbers = count()
         self.kinds = {}
@@ -73,10 +73,10 @@ class Churn(RuleBasedStateMachine):
         self.world.delete(POD, name)
         settle(self.world)
 
-    @rule(terms=st.lists(TERMS, min_size=CARDS, max_size=CARDS))
+    @rule(terms=st.lists(TERMS, min_size=GPUS, max_size=GPUS))
     def config_changes(self, terms):
         self.terms = terms
-        write_config(Path(self.folder.name), None, config(*terms))
+        write_config(Path(self.directory.name), None, config(*terms))
         settle(self.world)
 
     @rule(mishap=st.sampled_from(["kill_agent", "restart_kubelet", "reboot"]))
@@ -87,16 +87,16 @@ class Churn(RuleBasedStateMachine):
         settle(self.world)
 
     @invariant()
-    def a_card_is_held_on_one_set_of_terms(self):
+    def a_gpu_is_held_on_one_set_of_terms(self):
         holders = defaultdict(list)
         for pod in self.pods():
             held_in = "init" if pod["spec"].get("initContainers") else "main"
             try:
-                cards = self.world.gpus_seen(pod, held_in)
+                gpus = self.world.gpus_seen(pod, held_in)
             except KeyError:
                 continue  # It has not started.
-            for card in cards:
-                holders[card].append(self.terms_of(pod))
+            for gpu in gpus:
+                holders[gpu].append(self.terms_of(pod))
         for kinds in holders.values():
             assert len(kinds) == 1 or kinds in ([SHARED] * 2, ["share"] * 2)
 
@@ -107,15 +107,15 @@ class Churn(RuleBasedStateMachine):
 
     def teardown(self):
         """Once the pods have gone, every card is where the config wants it."""
-        with self.folder:
+        with self.directory:
             for pod in self.pods():
                 self.world.delete(POD, ref_of(pod).name)
             settle(self.world)
             node = self.world.api.find(NODE)[0]
             units = sum(map(int, (dig(node, "status", "allocatable") or {}).values()))
             assert units == sum(1 + shared for api, shared in self.terms if api == "device-plugin")
-            cards = {name[: len("gpu-0")] for name in dra_devices(self.world)}
-            assert cards == {f"gpu-{index}" for index, (api, _) in enumerate(self.terms) if api == "dra"}
+            gpus = {name[: len("gpu-0")] for name in dra_devices(self.world)}
+            assert gpus == {f"gpu-{index}" for index, (api, _) in enumerate(self.terms) if api == "dra"}
 
 
 TestChurn = Churn.TestCase
@@ -167,7 +167,7 @@ def test_a_restarting_kubelet_cannot_end_a_lease(tmp_path, monkeypatch, answer, 
     assert dra_devices(world) == ["gpu-0"]
 
 
-def test_a_card_that_has_moved_is_not_taken_back_on_old_news(tmp_path, monkeypatch):
+def test_a_gpu_that_has_moved_is_not_taken_back_on_old_news(tmp_path, monkeypatch):
     """The live agent asks for holders less often than it offers."""
     world = world_with(tmp_path, ("device-plugin", False), ("device-plugin", False))
     world.apply([manifests.pod_asking("leaver", GPU), manifests.pod_asking("stayer", GPU)])
@@ -183,7 +183,7 @@ def test_a_card_that_has_moved_is_not_taken_back_on_old_news(tmp_path, monkeypat
         assert len(dra_devices(world)) == 1
 
 
-def test_a_claim_keeps_its_card_through_a_reboot_though_the_config_has_excluded_it(tmp_path):
+def test_a_claim_keeps_its_gpu_through_a_reboot_though_the_config_has_excluded_it(tmp_path):
     world = world_with(tmp_path, ("dra", False))
     world.apply(manifests.pod_with_own_claim("stayer", manifests.claim_spec()))
     write_config(tmp_path, None, config(("none", False)))

@@ -7,7 +7,7 @@ import pytest
 
 from adapters.k8s.api import DEVICE_CLASS, NODE
 from core.errors import Code, Problem
-from tests.support.diagnostics.installation import card, not_ready, ready
+from tests.support.diagnostics.installation import gpu, not_ready, ready
 from tests.support.nvml.standin import Host
 from tests.support.nvml.standin.roots import install_hook
 
@@ -36,7 +36,7 @@ def test_many_alike_nodes_are_one_short_finding(gpudra, connected):
 def test_what_a_node_says_is_shown_as_text(gpudra, connected, command):
     hostile = "[red]\x1b[2J\nok"
     problems = (Problem(Code.DISK_FAILED, hostile, hostile),)
-    connected.add_node("n", ready(card(product_name=hostile), driver_version=hostile, problems=problems))
+    connected.add_node("n", ready(gpu(product_name=hostile), driver_version=hostile, problems=problems))
     _, output = gpudra(command)
     assert "\x1b" not in output
     assert output.count(r"[red]\x1b[2J\nok") == output.count("[red]") >= 3

@@ -7,7 +7,7 @@ from adapters.k8s.codecs.node_annotations import report_annotations
 from core.diagnostics.doctor.findings import CheckOutcome
 from core.errors import Code, Unreachable
 from gpudra.cli import await_pause
-from tests.support.diagnostics.installation import IDLE, card, not_ready, ready
+from tests.support.diagnostics.installation import IDLE, gpu, not_ready, ready
 
 CLIENT = "nvidia.com/gpu.deploy.client"
 MANAGED, PAUSED = {CLIENT: "true"}, {CLIENT: "paused-for-driver-upgrade"}
@@ -30,7 +30,7 @@ def run_component(cluster, node, app, phase="Running"):
     ],
 )
 def test_a_replaced_component_beside_an_agent_is_named_with_its_switch(cluster, app, outcome, remedy):
-    cluster.add_node("n", ready(card(on_demand=True)), labels=MANAGED)
+    cluster.add_node("n", ready(gpu(on_demand=True)), labels=MANAGED)
     run_component(cluster, "n", app)
     assert cluster.findings() == [f"operator {outcome} OperatorComponentRunning n"]
     assert remedy in cluster.examine()["operator"].findings[0].problem.remedy

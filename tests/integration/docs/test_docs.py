@@ -7,7 +7,7 @@ from adapters.metrics.node import Metrics
 from core.errors import Code
 from core.model.node_status import GpuReading, NodeReport, Readiness
 from tests.support.paths import REPOSITORY
-from tests.support.sharing.nodes import listing
+from tests.support.sharing.nodes import allocatable
 from tests.support.simulated_node import Rig
 
 
@@ -31,7 +31,7 @@ def test_every_attribute_and_capacity_is_in_the_page_on_claims():
     rig.configure(
         "{sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2}]}}, gpus: [{match: {}, api: dra}]}"
     )
-    devices = listing(rig.start()).devices
+    devices = allocatable(rig.start()).devices
     published = {re.sub(r"\d+$", "<N>", name) for it in devices for name in (*it.attributes, *it.capacity)}
     assert published == set(
         re.findall("`([^`]+)`", first_cells("guides/claims.md").partition("`strategy`")[0])

@@ -88,7 +88,7 @@ def test_the_holders_of_an_extended_resource_are_named_but_not_those_that_have_e
     assert [each["fact"] for each in group["found"]] == [f"pod default/first holds 2 {GPU}"]
 
 
-def test_a_card_on_the_other_api_is_named_with_the_setting(world, explain, tmp_path):
+def test_a_gpu_on_the_other_api_is_named_with_the_setting(world, explain, tmp_path):
     (config := tmp_path / "config.yaml").write_text("version: v1\ngpus: [{match: {index: 1}, api: dra}]")
     add_plugin_node(world, "both", "t4:2", config)
     add_plugin_node(world, "plugin", "t4:2")

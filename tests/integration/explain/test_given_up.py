@@ -10,7 +10,7 @@ from core.scheduling.filter.requirements import NodeInfo, PodRequirements
 from gpudra.scenarios import manifests
 from tests.support.controller.fleets import COSTLY, partition_pairs
 from tests.support.diagnostics.workloads import claiming, places, use
-from tests.support.scheduling.builders import CLASSES, EqualsSelectors, ask, cards, claim, same
+from tests.support.scheduling.builders import CLASSES, EqualsSelectors, ask, claim, gpus, same
 
 THREES = "h100:8@mig=2g.20gb/2g.20gb/3g.40gb"
 SEVENS = f"h100:3@mig={'/'.join(['1g.10gb'] * 7)}"
@@ -25,7 +25,7 @@ def nine_pairs():
     return list(manifests.pod_with_own_claim("p", partition_pairs(9)))
 
 
-def test_simulate_names_a_costly_selector_and_counts_no_card_as_stranded(simulate):
+def test_simulate_names_a_costly_selector_and_counts_no_gpu_as_stranded(simulate):
     result = simulate(claiming("p", selector=COSTLY), "--node", "t4")
     assert "SelectorTooCostly" in result.json["pods"][0]["reason"]
     assert use(result) == {"Tesla T4": (1, 0, 0)}
@@ -61,13 +61,13 @@ def test_a_node_that_was_given_up_comes_before_those_that_are_too_small(world, e
 def test_many_unlike_hard_nodes_get_three_long_searches_between_them(monkeypatch):
     spent, spend = [], SearchBudget.spend
     monkeypatch.setattr(SearchBudget, "spend", lambda it, steps: spent.append(steps) or spend(it, steps))
-    demand = claim(*(part for n in range(16) for part in (ask(f"r{n}", count=2), same("numa", f"r{n}"))))
+    claim_spec = claim(*(part for n in range(16) for part in (ask(f"r{n}", count=2), same("numa", f"r{n}"))))
     nodes = (
-        cards(numa=[index // 3 for index in range(45)] + [-1 - n for n in range(more)]) for more in range(9)
+        gpus(numa=[index // 3 for index in range(45)] + [-1 - n for n in range(more)]) for more in range(9)
     )
     sites = {f"n{number}": NodeInfo(f"n{number}", pools=[node]) for number, node in enumerate(nodes)}
-    survey = NodeFilter(Allocator(EqualsSelectors(), 50_000), CLASSES, AllocatedState(), None).survey(
-        PodRequirements((demand,)), sites
+    survey = NodeFilter(Allocator(EqualsSelectors(), 50_000), CLASSES, AllocatedState(), None).discover(
+        PodRequirements((claim_spec,)), sites
     )
     assert all(group.is_given_up for group in survey.groups)
     assert 3 * 50_000 < sum(spent) < 5 * 50_000

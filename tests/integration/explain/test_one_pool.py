@@ -13,10 +13,10 @@ from gpudra.settings import Settings
 from tests.support.diagnostics.workloads import (
     GPU,
     SEVERAL_CONTAINERS,
+    allocatable,
     asking,
     claiming,
     failing,
-    listing,
     on_release,
     places,
     use,
@@ -50,7 +50,7 @@ def test_an_unchanged_mig_limit_gets_a_partition_on_demand(simulate):
     assert result.json["pods"][0]["containers"][0]["gpus"] == [partition["uuid"]]
 
 
-def test_a_mig_limit_on_whole_cards_is_told_of_partitions_on_demand(simulate):
+def test_a_mig_limit_on_whole_gpus_is_told_of_partitions_on_demand(simulate):
     (pod,) = simulate([manifests.pod_asking("p", "nvidia.com/mig-1g.10gb")], "--node=h100").json["pods"]
     assert ("--mig dynamic" in pod["reason"], "device-plugin" in pod["reason"]) == (True, False)
 
@@ -124,7 +124,7 @@ def test_a_profiles_plus_sign_is_refused_with_the_name_to_write(simulate):
     assert "is not a valid resource name. Write nvidia.com/mig-1g.10gb.me" in result.refusal()
 
 
-def test_a_pod_with_limits_and_a_claim_gets_a_card_for_each(simulate):
+def test_a_pod_with_limits_and_a_claim_gets_a_gpu_for_each(simulate):
     template, pod = claiming("p")
     pod["spec"]["containers"][0]["resources"]["limits"] = {GPU: 1}
     result = simulate([template, pod], "--node=small=t4", "--node=large=t4:2")
@@ -135,7 +135,7 @@ def test_a_pod_with_limits_and_a_claim_gets_a_card_for_each(simulate):
 def test_each_node_serves_the_limit_in_its_own_way_and_counts_it_once(simulate, tmp_path):
     status = {"capacity": {GPU: "2"}, "allocatable": {GPU: "2"}}
     plugin = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "plugin"}, "status": status}
-    (tmp_path / "fleet.json").write_text(listing([plugin]))
+    (tmp_path / "fleet.json").write_text(allocatable([plugin]))
 
     result = simulate(
         workload("Deployment", asking("w", 2), replicas=3), "--fleet=fleet.json", "--node=n=t4:3"
@@ -148,11 +148,11 @@ def test_each_node_serves_the_limit_in_its_own_way_and_counts_it_once(simulate, 
     assert use(result) == {GPU: (2, 2, 0), "Tesla T4": (3, 2, 1)}
 
 
-def test_a_free_card_is_not_stranded_while_a_pod_with_limits_could_have_it(simulate):
+def test_a_free_gpu_is_not_stranded_while_a_pod_with_limits_could_have_it(simulate):
     assert use(simulate(asking("p"), "--node=t4:2")) == {"Tesla T4": (2, 1, 0)}
 
 
-def test_a_claim_that_waits_is_told_of_the_pod_whose_limits_hold_the_card(world, explain):
+def test_a_claim_that_waits_is_told_of_the_pod_whose_limits_hold_the_gpu(world, explain):
     world.add_node("n", "t4")
     world.apply([*asking("classic"), *claiming("p")])
 
@@ -214,7 +214,7 @@ def test_a_resource_that_no_class_stands_for(world, explain, resource):
 
 
 @pytest.mark.parametrize(("release", "code"), [((1, 34, 3), "SchedulerFault"), ((1, 35, 0), None)])
-def test_a_leftover_of_0_hides_the_dra_cards_before_1_35(world, explain, release, code):
+def test_a_leftover_of_0_hides_the_dra_gpus_before_1_35(world, explain, release, code):
     on_release(world, release)
     world.add_node("n", "t4")
     world.api.patch(NODE, "n", "", {"status": {"capacity": {GPU: "0"}, "allocatable": {GPU: "0"}}})
@@ -259,7 +259,9 @@ def test_a_fleet_without_slices_takes_no_right_to_list_claims_or_classes(world, 
 def test_full_replicas_are_told_without_the_device_for_several_shares(world, explain, tmp_path, pods):
     sharing = "sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 2}]}}"
     (config := tmp_path / "config.yaml").write_text(f"version: v1\n{sharing}")
-    world._embedded.add_node(Settings("n", config_path=config, config_flags=ConfigFlags(ServingApi.DRA)), "t4")
+    world._embedded.add_node(
+        Settings("n", config_path=config, config_flags=ConfigFlags(ServingApi.DRA)), "t4"
+    )
     world.apply([*asking("a"), *asking("b"), *pods("p")])
 
     group = only_group(explain)

@@ -63,7 +63,7 @@ def test_the_partition_in_the_way_is_named_and_not_the_one_that_it_blocks(add_no
     assert "wait for a claim" in remedy.lower()
 
 
-def test_a_profile_of_another_card_is_answered_with_all_of_this_one(add_node, why):
+def test_a_profile_of_another_gpu_is_answered_with_all_of_this_one(add_node, why):
     add_node("h100", "mig: dynamic")
     _, facts, remedy = why(wanting("p", partition("3g.20gb")))
     assert facts == ["profile is 1g.10gb, 1g.10gb+me, 1g.20gb, 2g.20gb, 3g.40gb, 4g.40gb, 7g.80gb"]
@@ -71,12 +71,12 @@ def test_a_profile_of_another_card_is_answered_with_all_of_this_one(add_node, wh
 
 
 @pytest.mark.parametrize(("spec", "helps"), [("h100", True), ("h100@mig=2g.20gb", True), ("t4", False)])
-def test_partitions_on_demand_are_suggested_for_cards_that_can_have_them(add_node, why, spec, helps):
+def test_partitions_on_demand_are_suggested_for_gpus_that_can_have_them(add_node, why, spec, helps):
     add_node(spec)
     assert (ON_DEMAND in why(wanting("p", partition("3g.40gb")))[2]) is helps
 
 
-def test_a_claim_for_a_whole_card_is_told_that_the_card_is_split(add_node, why):
+def test_a_claim_for_a_whole_gpu_is_told_that_the_gpu_is_split(add_node, why):
     add_node("h100@mig=3g.40gb/2g.20gb")
     _, facts, remedy = why(claiming("p"))
     assert (facts, ON_DEMAND in remedy) == (["gpu-0 is split into 3g.40gb, 2g.20gb"], False)
@@ -92,7 +92,7 @@ def test_each_share_is_told_with_its_size(add_node, why):
 
 
 @pytest.mark.parametrize(("spec", "rule"), [("t4", ""), ("h100", "mig: dynamic")])
-def test_a_tainted_card_is_told_with_its_fault(world, add_node, why, spec, rule):
+def test_a_tainted_gpu_is_told_with_its_fault(world, add_node, why, spec, rule):
     add_node(spec, rule)
     world.hosts[0].machine.xid("0", 48)
     world.eventually(lambda: None)
@@ -101,7 +101,7 @@ def test_a_tainted_card_is_told_with_its_fault(world, add_node, why, spec, rule)
     assert fact.startswith("gpu-0 is withdrawn (GpuXid): gpu-0 reported Xid 48")
 
 
-def test_a_card_that_needs_a_reset_for_mig_says_so(add_node, why):
+def test_a_gpu_that_needs_a_reset_for_mig_says_so(add_node, why):
     add_node("a100-80gb", "mig: dynamic")
     _, (fact,), remedy = why(wanting("p", partition("3g.40gb")))
     assert ("it needs a reset to switch MIG on" in fact, ON_DEMAND in remedy) == (True, False)
@@ -126,7 +126,7 @@ def shares(count):
         ([2], 3, "the only match is short of shares (3 wanted)"),
     ],
 )
-def test_a_busy_card_is_short_of_shares_and_all_its_holders_are_named(add_node, why, held, wanted, state):
+def test_a_busy_gpu_is_short_of_shares_and_all_its_holders_are_named(add_node, why, held, wanted, state):
     add_node("t4", more=FOUR)
     holders = [wanting(f"h{number}", shares(count)) for number, count in enumerate(held)]
     cause, facts, remedy = why(*holders, wanting("p", shares(wanted)))
@@ -142,7 +142,7 @@ def test_shares_that_fit_only_one_by_one_name_the_holder_of_a_replica(add_node, 
 
 
 @pytest.mark.parametrize("held", [0, 1, 4])
-def test_more_shares_than_an_idle_card_has_are_not_worth_waiting_for(add_node, why, held):
+def test_more_shares_than_an_idle_gpu_has_are_not_worth_waiting_for(add_node, why, held):
     add_node("t4", more=FOUR)
     cause, facts, remedy = why(
         *(wanting(f"h{n}", shares(None)) for n in range(held)), wanting("p", shares(5))
@@ -152,7 +152,7 @@ def test_more_shares_than_an_idle_card_has_are_not_worth_waiting_for(add_node, w
 
 
 @pytest.mark.parametrize(
-    ("kind", "config", "cards", "setting"),
+    ("kind", "config", "gpus", "setting"),
     [
         ("shared-by-memory", "", "shared by memory", "`shareBy: memory`"),
         ("time-sliced", "", "time-sliced", "`sharing.timeSlicing`"),
@@ -161,10 +161,10 @@ def test_more_shares_than_an_idle_card_has_are_not_worth_waiting_for(add_node, w
     ],
 )
 @pytest.mark.parametrize("by_limit", [False, True])
-def test_a_class_says_how_no_card_is_shared(add_node, why, kind, config, cards, setting, by_limit):
+def test_a_class_says_how_no_gpu_is_shared(add_node, why, kind, config, gpus, setting, by_limit):
     add_node("t4", more=config)
     name = f"{kind}.gpu.nvidia.com"
     limited = [manifests.pod_asking("p", f"deviceclass.resource.kubernetes.io/{name}")]
     cause, _, remedy = why(limited if by_limit else wanting("p", {"deviceClassName": name}))
-    assert f"none matches (the class {name} takes only cards that are {cards}, which" in cause
+    assert f"none matches (the class {name} takes only cards that are {gpus}, which" in cause
     assert setting in remedy

@@ -9,9 +9,9 @@ from tests.support.diagnostics.workloads import (
     GPU,
     TAINTS,
     affinity,
+    allocatable,
     asking,
     claiming,
-    listing,
     node,
     places,
     use,
@@ -58,7 +58,7 @@ def test_node_manifests_describe_all_copies_or_make_a_node(simulate):
     assert places(result) == ["big-01", "big-02", "own", None]
 
 
-def test_each_copy_of_a_node_has_its_own_cards_and_knows_what_they_can_do(simulate):
+def test_each_copy_of_a_node_has_its_own_gpus_and_knows_what_they_can_do(simulate):
     tunable = claiming("w", selector="device.attributes['gpu.nvidia.com'].timeSliceConfigurable")
     result = simulate(workload("Deployment", tunable, replicas=4), "--node=n:3=p4,t4")
 
@@ -94,7 +94,7 @@ def fleet(world, tmp_path):
     items = [body for kind in (NODE, SLICE, DEVICE_CLASS, CLAIM, POD) for body in world.api.find(kind)]
     status = {"capacity": {GPU: "4", "cpu": "8"}, "allocatable": {GPU: "4"}}
     items += [{**node("plugin"), "status": status}, *asking("old", 3, nodeName="plugin")]
-    (tmp_path / "fleet.json").write_text(listing(items))
+    (tmp_path / "fleet.json").write_text(allocatable(items))
     return items
 
 
@@ -148,7 +148,7 @@ def test_pods_with_alike_claims_are_each_told_of_their_own(simulate):
         assert f"Request gpu of claim default/for-{pod['name']} wants 2 devices" in pod["reason"]
 
 
-def test_a_partition_is_shown_with_its_card(simulate):
+def test_a_partition_is_shown_with_its_gpu(simulate):
     template, pod = claiming("p")
     template["spec"]["spec"]["devices"]["requests"][0]["exactly"]["deviceClassName"] = "mig.nvidia.com"
     result = simulate([template, pod], "--node=a30@mig=1g.6gb/2g.12gb", output="text")
@@ -166,9 +166,9 @@ def test_an_immediate_claim_that_waits_is_a_no(simulate, count, status, row):
     assert (result.status, " ".join(result.out.splitlines()[1].split())) == (status, row)
 
 
-def test_a_tainted_card_is_no_capacity(simulate, fleet, tmp_path):
+def test_a_tainted_gpu_is_no_capacity(simulate, fleet, tmp_path):
     (body,) = (each for each in fleet if each["kind"] == SLICE.name)
     body["spec"]["devices"][1]["taints"] = [{"key": "broken", "effect": "NoSchedule"}]
-    (tmp_path / "fleet.json").write_text(listing(fleet))
+    (tmp_path / "fleet.json").write_text(allocatable(fleet))
 
     assert use(simulate(claiming("p"), "--fleet=fleet.json"))["Tesla T4"] == (1, 1, 0)

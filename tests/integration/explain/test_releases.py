@@ -10,9 +10,9 @@ from gpudra.scenarios import manifests
 from gpudra.scenarios.manifests import set_dra_version
 from tests.support.diagnostics.workloads import (
     GPU,
+    allocatable,
     asking,
     claiming,
-    listing,
     node,
     on_release,
     places,
@@ -123,7 +123,7 @@ def test_from_1_35_a_pod_goes_where_it_gets_its_earliest_alternative(simulate, v
     assert places(simulate(pods, "--node=t:2=t4:2", "--node=h=h100:2", "--kube-version", version)) == homes
 
 
-def test_a_score_is_not_kept_once_another_pod_has_taken_the_card(simulate):
+def test_a_score_is_not_kept_once_another_pod_has_taken_the_gpu(simulate):
     pods = [*h100_or_any("a"), *claiming("b", selector=IS_H100), *h100_or_any("c")]
     result = simulate(pods, "--node=t=t4", "--node=h=h100:2,t4")
 
@@ -136,7 +136,7 @@ def test_a_copied_fleet_is_of_its_own_release_and_features(world, simulate, tmp_
     world.add_node("n", "t4")
     world.api.patch(NODE, "n", "", {"status": {"nodeInfo": {"kubeletVersion": "v1.34.3-eks-1"}}})
     items = [body for kind in (NODE, SLICE, DEVICE_CLASS) for body in world.api.find(kind)]
-    (tmp_path / "fleet.json").write_text(listing(items))
+    (tmp_path / "fleet.json").write_text(allocatable(items))
 
     result = simulate(asking("p"), "--fleet=fleet.json")
 
@@ -147,7 +147,7 @@ def test_a_copied_fleet_is_of_its_own_release_and_features(world, simulate, tmp_
 
 def test_a_copied_fleet_is_at_least_of_the_release_that_serves_its_objects(world, simulate, tmp_path):
     old = {**node("old"), "status": {"nodeInfo": {"kubeletVersion": "v1.31.2"}}}
-    (tmp_path / "fleet.json").write_text(listing([old, world.api.get(DEVICE_CLASS, "gpu.nvidia.com")]))
+    (tmp_path / "fleet.json").write_text(allocatable([old, world.api.get(DEVICE_CLASS, "gpu.nvidia.com")]))
 
     result = simulate(claiming("p"), "--fleet=fleet.json", "--node=n=t4")
 
@@ -156,14 +156,14 @@ def test_a_copied_fleet_is_at_least_of_the_release_that_serves_its_objects(world
 
 def test_a_copied_fleet_without_dra_gives_new_nodes_the_device_plugin(simulate, tmp_path):
     old = {**node("old"), "status": {"nodeInfo": {"kubeletVersion": "v1.29.1"}}}
-    (tmp_path / "fleet.json").write_text(listing([old]))
+    (tmp_path / "fleet.json").write_text(allocatable([old]))
 
     assert use(simulate(asking("p"), "--fleet=fleet.json", "--node=t4")) == {GPU: (1, 1, 0)}
 
 
 def fleet_of(tmp_path, version):
     old = {**node("old"), "status": {"nodeInfo": {"kubeletVersion": version}}}
-    (tmp_path / "fleet.json").write_text(listing([old]))
+    (tmp_path / "fleet.json").write_text(allocatable([old]))
     return "--fleet=fleet.json"
 
 
@@ -219,7 +219,7 @@ def copied(tmp_path, devices, **spec):
     typed = [merge({"attributes": {"type": {"string": "gpu"}}}, device) for device in devices]
     spec = {"driver": "gpu.nvidia.com", "nodeName": "n", "pool": pool, "devices": typed, **spec}
     body = {"apiVersion": "resource.k8s.io/v1", "kind": SLICE.name, "metadata": {"name": "s"}, "spec": spec}
-    (tmp_path / "fleet.json").write_text(listing([node("n"), body]))
+    (tmp_path / "fleet.json").write_text(allocatable([node("n"), body]))
     return "--fleet=fleet.json"
 
 

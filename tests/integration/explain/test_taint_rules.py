@@ -8,10 +8,10 @@ from core.errors import Code, Unreachable
 from core.model.resource_slice import Taint
 from gpudra.scenarios import manifests
 from tests.support.diagnostics.workloads import (
+    allocatable,
     asking,
     claiming,
     failing,
-    listing,
     places,
     use,
     waiting_pod,
@@ -39,7 +39,7 @@ def test_a_rule_is_taken_in_each_version_and_named(world, simulate, tmp_path, ve
     world.add_node("n", "t4:2")
     rules = [rule(version=version, device="gpu-0")]
     items = [*world.api.find(NODE), *world.api.find(SLICE), *rules * copied]
-    (tmp_path / "fleet.json").write_text(listing(items))
+    (tmp_path / "fleet.json").write_text(allocatable(items))
 
     result = simulate([*rules * (not copied), *claiming("p", 2)], "--fleet=fleet.json")
 
@@ -101,8 +101,8 @@ def test_no_execute_moves_a_workload_and_spares_a_pod_that_tolerates_it(world):
         [merge(rule("NoExecute", device=it), {"metadata": {"name": it}}) for it in ("gpu-0", "gpu-1")]
     )
 
-    cards = [[card.hardware.uuid] for card in world.hosts[0].machine.state().cards]
-    assert [world.gpus_seen(pod, "main") for pod in world.api.find(POD)] == [cards[0], cards[2]]
+    gpus = [[gpu.hardware.uuid] for gpu in world.hosts[0].machine.state().gpus]
+    assert [world.gpus_seen(pod, "main") for pod in world.api.find(POD)] == [gpus[0], gpus[2]]
 
 
 def test_an_eviction_that_takes_time_or_is_of_a_real_pod_is_named_as_not_simulated(world, simulate):

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import pytest
 from hypothesis import given
 
-from adapters.disk.directory import DiskFolder
+from adapters.disk.directory import DiskDirectory
 from adapters.k8s.api import CLAIM
 from adapters.mps.protocol import ControlDir
 from core.errors import Code, Unreachable
@@ -35,7 +35,7 @@ def claim_called(rig, name, uid):
 def test_a_claim_writes_only_its_own_two_files_and_none_of_its_names_reaches_a_container(name, uid):
     with TemporaryDirectory() as top:
         state, cdi = Path(top, "a/b/state"), Path(top, "a/b/cdi")
-        rig = Rig("t4", state=DiskFolder(state), cdi=DiskFolder(cdi)).start()
+        rig = Rig("t4", state=DiskDirectory(state), cdi=DiskDirectory(cdi)).start()
         ref = claim_called(rig, name + MARK, uid + MARK)
 
         def new_files():
@@ -50,17 +50,21 @@ def test_a_claim_writes_only_its_own_two_files_and_none_of_its_names_reaches_a_c
             spec = json.loads(new_files()[0].read_bytes())
             (edits,) = (it["containerEdits"] for it in spec["devices"] if device.cdi_id.endswith(it["name"]))
             assert MARK not in json.dumps([spec["containerEdits"], edits])
-            assert [record.claim for record in rig.start().records()] == [ref]
+            assert [record.claim for record in rig.start().checkpoints()] == [ref]
         with suppress(Unreachable):
             rig.unprepare(ref)
         assert (new_files(), rig.mps.daemons()) == ([], {})
 
 
 @given(NAMES)
-def test_a_daemons_files_stay_in_its_folders(name):
-    board = ControlDir(Path("/state/mps"))
-    slot = board.slot(name)
-    assert (slot.folder.parent, slot.shm.parent, slot.key.isalnum()) == (board.folder, board.shm, True)
+def test_a_daemons_files_stay_in_its_directories(name):
+    control_dir = ControlDir(Path("/state/mps"))
+    slot = control_dir.slot(name)
+    assert (slot.directory.parent, slot.shm.parent, slot.key.isalnum()) == (
+        control_dir.directory,
+        control_dir.shm,
+        True,
+    )
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import MOST_CARDS, lay_out, parse_spec
+from adapters.fake_gpu.spec import MOST_GPUS, lay_out, parse_spec
 from adapters.files.config.load import read_config
 from adapters.files.reader import read_one
 from core.errors import BadInput, Code, GpudraError
@@ -38,7 +38,7 @@ CONFIG = {
         {"match": {"index": 1}, "api": "dra", "shareBy": "memory"},
     ],
 }
-CARDS = {
+GPUS = {
     "gpus": [
         {"model": "t4", "count": 2, "productName": "Mine", "memoryMiB": 12288, "timeSliceSettable": False},
         {"model": "a30", "mig": ["2g.12gb"], "minor": 7, "uuid": "GPU-01234567-89ab-cdef-0123-456789abcdef"},
@@ -69,7 +69,7 @@ def require_clear(error, *codes):
 
 
 def test_the_samples_that_are_mangled_are_sound(file):
-    file.write_text(json.dumps(CARDS))
+    file.write_text(json.dumps(GPUS))
     rig = Rig(str(file)).configure(json.dumps(CONFIG)).start()
     assert (bool(rig.units), bool(rig.offered())) == (True, True)
     assert Rig().start().hold("gpu-0", config=[MPS])
@@ -91,16 +91,16 @@ def test_any_config_is_refused_or_runs(file, content):
 
 
 @THOROUGH
-@given(content=contents(CARDS))
-def test_any_file_of_custom_cards_is_refused_or_runs(file, content):
+@given(content=contents(GPUS))
+def test_any_file_of_custom_gpus_is_refused_or_runs(file, content):
     file.write_bytes(content)
     try:
-        rig = Rig(cards := read_spec(str(file)))
+        rig = Rig(gpus := read_spec(str(file)))
     except BadInput as error:
         require_clear(error, Code.BAD_GPU_SPEC, Code.BAD_FILE)
     else:
         rig.start().publish()
-        assert len(rig.services.stock.inventory.devices) == len(cards)
+        assert len(rig.services.discovery.inventory.devices) == len(gpus)
 
 
 WORDS = st.sampled_from([*MODELS, ":", ",", "@mig", "=", "/", "1g.10gb", "3g.20gb", "2", "0", "9" * 12, " "])
@@ -111,13 +111,13 @@ WORDS = st.sampled_from([*MODELS, ":", ",", "@mig", "=", "/", "1g.10gb", "3g.20g
     st.lists(WORDS | NAMES, max_size=7).map("".join)
     | spliced(b"t4:2,h100@mig=1g.10gb/3g.40gb").map(lambda content: content.decode(errors="surrogateescape"))
 )
-def test_any_spec_is_refused_or_gives_cards_that_can_exist(spec):
+def test_any_spec_is_refused_or_gives_gpus_that_can_exist(spec):
     try:
-        cards = lay_out(parse_spec(spec), "node")
+        gpus = lay_out(parse_spec(spec), "node")
     except BadInput as error:
         require_clear(error, Code.BAD_GPU_SPEC)
     else:
-        assert len({card.uuid for card in cards}) == len(cards) <= MOST_CARDS
+        assert len({gpu.uuid for gpu in gpus}) == len(gpus) <= MOST_GPUS
 
 
 @THOROUGH
@@ -130,7 +130,7 @@ def test_any_opaque_parameters_are_refused_or_met_and_leave_nothing(parameters):
         rig.unprepare(ref)
     except GpudraError as error:
         require_clear(error, Code.BAD_CLAIM_CONFIG)
-    assert (rig.records(), rig.specs(), rig.mps.daemons(), rig.time_slices()) == ([], [], {}, ["Default"])
+    assert (rig.checkpoints(), rig.specs(), rig.mps.daemons(), rig.time_slices()) == ([], [], {}, ["Default"])
 
 
 def sample(name):
@@ -141,9 +141,9 @@ def sample(name):
 @given(data=st.data(), rebooted=st.booleans())
 def test_any_record_is_set_aside_or_honoured_and_can_be_unprepared(uid, data, rebooted):
     rig = Rig("h100,t4:3")
-    rig.journal_folder().write(f"{uid}.json", data.draw(files(sample(f"claims/boot-1/{uid}.json"))))
+    rig.checkpoint_directory().write(f"{uid}.json", data.draw(files(sample(f"claims/boot-1/{uid}.json"))))
     (rig.reboot if rebooted else rig.start)()
-    assert rebooted or (f"{uid}.json.damaged" in rig.journal_folder().names()) == (
+    assert rebooted or (f"{uid}.json.damaged" in rig.checkpoint_directory().names()) == (
         "StateDamaged" in rig.warnings()
     )
     rig.services.preparer.unprepare(uid)
@@ -152,7 +152,7 @@ def test_any_record_is_set_aside_or_honoured_and_can_be_unprepared(uid, data, re
 
 
 @given(files(sample("cards.json")))
-def test_with_any_file_of_names_every_card_is_offered_under_a_name_of_its_own(content):
+def test_with_any_file_of_names_every_gpu_is_offered_under_a_name_of_its_own(content):
     rig = Rig("h100,t4:3")
     rig.state.write("cards.json", content)
     rig.start().publish()
@@ -166,4 +166,4 @@ SPEC_FILE = next(SAMPLES.glob("cdi/*.json"))
 def test_any_spec_without_a_record_is_deleted_or_adopted(content):
     rig = Rig("h100,t4:3")
     rig.cdi.write(SPEC_FILE.name, content)
-    assert rig.start().specs() == [record.claim.uid for record in rig.records()]
+    assert rig.start().specs() == [record.claim.uid for record in rig.checkpoints()]

@@ -30,20 +30,20 @@ REFUSALS = set(Code) - {Code.INTERNAL_ERROR}
 
 
 class Sockets:
-    def __init__(self, folder):
+    def __init__(self, directory):
         self.rig = Rig("t4:3").configure(CONFIG).start()
         services, self.claim = self.rig.services, self.rig.claim("gpu-0")
         self.units = [unit.id for unit in self.rig.units[GPU]]
         self.endpoints = [
-            SocketServer([folder / "dra"], dra_services(services.preparer), workers=4),
-            DevicePluginServicer(GPU, services.handout, unmetered).endpoint(
-                folder / "plugin", ListAndWatchStream()
+            SocketServer([directory / "dra"], dra_services(services.preparer), workers=4),
+            DevicePluginServicer(GPU, services.plugin_service, unmetered).endpoint(
+                directory / "plugin", ListAndWatchStream()
             ),
         ]
         for endpoint in self.endpoints:
             endpoint.start()
-        self.kubelet = DraClient(folder / "dra")
-        self.channels = {_DRA: channel_to(folder / "dra"), _PLUGIN: channel_to(folder / "plugin")}
+        self.kubelet = DraClient(directory / "dra")
+        self.channels = {_DRA: channel_to(directory / "dra"), _PLUGIN: channel_to(directory / "plugin")}
 
     def call(self, service, method, content):
         return self.channels[service].unary_unary(service + method)(content, timeout=20)
@@ -60,8 +60,8 @@ class Sockets:
 
 @pytest.fixture(scope="module")
 def sockets():
-    with tempfile.TemporaryDirectory() as folder:
-        sockets = Sockets(Path(folder))
+    with tempfile.TemporaryDirectory() as directory:
+        sockets = Sockets(Path(directory))
         with sockets.kubelet, sockets.channels[_DRA], sockets.channels[_PLUGIN]:
             yield sockets
         for endpoint in sockets.endpoints:
@@ -78,18 +78,18 @@ def _no_bug_is_logged(caplog):
 
 @given(data=st.data())
 def test_each_of_any_claims_has_its_own_result_and_only_the_real_one_is_prepared(sockets, data):
-    real, leases = sockets.claim, set(sockets.rig.specs())
+    real, reservations = sockets.claim, set(sockets.rig.specs())
     refs = data.draw(
         st.lists(st.builds(ObjectRef, *(st.just(it) | NAMES for it in vars(real).values())), max_size=3)
     )
     results = sockets.kubelet.prepare(*refs)
     assert set(results) == {ref.uid for ref in refs}
     assert all(it.error.partition(":")[0] in REFUSALS for uid, it in results.items() if uid != real.uid)
-    assert set(sockets.rig.specs()) - leases == {real.uid for ref in refs if ref == real}
+    assert set(sockets.rig.specs()) - reservations == {real.uid for ref in refs if ref == real}
     assert {uid: it.error for uid, it in sockets.kubelet.unprepare(*refs).items()} == dict.fromkeys(
         results, ""
     )
-    assert set(sockets.rig.specs()) == leases
+    assert set(sockets.rig.specs()) == reservations
 
 
 def unit_lists(sockets):
@@ -98,7 +98,7 @@ def unit_lists(sockets):
 
 
 @given(data=st.data())
-def test_any_allocate_is_refused_or_gives_only_cards_on_offer(sockets, data):
+def test_any_allocate_is_refused_or_gives_only_gpus_on_offer(sockets, data):
     try:
         (answer,) = sockets.allocate(data.draw(unit_lists(sockets))).container_responses
     except grpc.RpcError as error:

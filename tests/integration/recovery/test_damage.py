@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from adapters.disk.directory import DiskFolder
+from adapters.disk.directory import DiskDirectory
 from core.errors import Code, Refusal, Unreachable
 from tests.support.interruptions import HALF, MPS, OTHER_SMALL, SMALL, instances, mig_rig, traces
 from tests.support.simulated_node import DISK_FULL, Rig
@@ -14,11 +14,11 @@ IO_ERROR = Unreachable(Code.DISK_FAILED, "Input/output error", "Check the disk")
 
 @pytest.fixture
 def rig(tmp_path):
-    return mig_rig(state=DiskFolder(tmp_path / "state"), cdi=DiskFolder(tmp_path / "cdi"))
+    return mig_rig(state=DiskDirectory(tmp_path / "state"), cdi=DiskDirectory(tmp_path / "cdi"))
 
 
 def truncate(rig, ref):
-    rig.journal_folder().write(f"{ref.uid}.json", b'{"version": 1, "cl')
+    rig.checkpoint_directory().write(f"{ref.uid}.json", b'{"version": 1, "cl')
 
 
 def test_a_damaged_record_leaves_its_partition_running_and_guarded_and_still_cleans_up(rig):
@@ -26,7 +26,7 @@ def test_a_damaged_record_leaves_its_partition_running_and_guarded_and_still_cle
     running = traces(rig)
     truncate(rig, ref)
     assert (traces(rig.start()), rig.warnings()) == (running, ["StateDamaged"])
-    assert rig.journal_folder().read(f"{ref.uid}.json.damaged") == b'{"version": 1, "cl'
+    assert rig.checkpoint_directory().read(f"{ref.uid}.json.damaged") == b'{"version": 1, "cl'
     for device in SMALL, HALF, "gpu-0":
         with pytest.raises(Refusal, match=f"DeviceHeld: .* claim {ref}"):
             rig.hold(device)
@@ -37,7 +37,7 @@ def test_a_damaged_record_leaves_its_partition_running_and_guarded_and_still_cle
     assert traces(rig) == clean
 
 
-def test_a_damaged_share_leaves_the_cards_other_shares_to_be_had(rig):
+def test_a_damaged_share_leaves_the_gpus_other_shares_to_be_had(rig):
     truncate(rig, rig.hold("gpu-1-replica-0"))
     rig.start().hold("gpu-1-replica-1")
     assert len(rig.specs()) == 2
@@ -50,7 +50,7 @@ def test_a_record_that_cannot_be_read_costs_no_claim(rig):
     assert (traces(rig.start()), rig.warnings()) == (before, ["StateDamaged"])
 
 
-def test_a_wiped_state_folder_is_rebuilt_from_the_specs(rig, tmp_path):
+def test_a_wiped_state_directory_is_rebuilt_from_the_specs(rig, tmp_path):
     rig.hold(SMALL)
     rig.hold("gpu-1", config=MPS)
     before = traces(rig)
@@ -65,7 +65,7 @@ def test_a_damaged_record_on_a_full_disk_is_guarded_at_once_and_written_later(ri
         rig.start().hold("gpu-1")
     rig.mend()
     rig.reconcile()
-    assert [record.claim for record in rig.records()] == [ref]
+    assert [record.claim for record in rig.checkpoints()] == [ref]
 
 
 def test_with_its_spec_gone_too_a_damaged_records_partition_is_left_to_the_administrator(rig):
@@ -76,7 +76,7 @@ def test_with_its_spec_gone_too_a_damaged_records_partition_is_left_to_the_admin
     assert (len(instances(rig)), "had a partition made, undo it" in event["message"]) == (1, True)
 
 
-def test_a_lease_of_an_earlier_boot_never_returns_to_a_card_that_a_claim_has_since():
+def test_a_lease_of_an_earlier_boot_never_returns_to_a_gpu_that_a_claim_has_since():
     rig = Rig("t4").configure("{version: v1, flags: {migStrategy: none}}").start()
     rig.fail("state.delete", IO_ERROR, lambda name: name == "boot-1")
     rig.configure("version: v1").reboot()
@@ -84,4 +84,4 @@ def test_a_lease_of_an_earlier_boot_never_returns_to_a_card_that_a_claim_has_sin
         rig.reconcile()
     ref = rig.hold("gpu-0")
     rig.mend()
-    assert [record.claim for record in rig.start().records()] == [ref]
+    assert [record.claim for record in rig.start().checkpoints()] == [ref]

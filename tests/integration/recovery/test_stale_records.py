@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from adapters.disk.directory import DiskFolder
+from adapters.disk.directory import DiskDirectory
 from adapters.k8s.api import CLAIM
 from core.errors import Code, GpuCallFailed, Refusal, Unreachable
 from tests.support.interruptions import DYNAMIC, HALF, MPS, OTHER_SMALL, SMALL, instances, mig_rig, traces
@@ -18,7 +18,7 @@ CLASSIC = "{version: v1, flags: {}}"
 
 @pytest.fixture
 def rig(tmp_path):
-    return mig_rig(state=DiskFolder(tmp_path / "state"))
+    return mig_rig(state=DiskDirectory(tmp_path / "state"))
 
 
 @pytest.fixture
@@ -137,7 +137,7 @@ def test_a_stale_record_goes_though_its_claim_still_exists(rig, back_up, status)
     rig.unprepare(ref)
     rig.api.patch(CLAIM, ref.name, ref.namespace, {"status": status})
     put_back()
-    assert restart(rig).records() == []
+    assert restart(rig).checkpoints() == []
 
 
 def test_a_stale_record_goes_as_soon_as_the_api_server_answers(rig, back_up):
@@ -146,7 +146,7 @@ def test_a_stale_record_goes_as_soon_as_the_api_server_answers(rig, back_up):
     end(rig, ref)
     put_back()
     api_down(rig)
-    assert [record.claim for record in restart(rig).records()] == [ref]
+    assert [record.claim for record in restart(rig).checkpoints()] == [ref]
     rig.mend()
     rig.reconcile()
     assert traces(rig) == clean
@@ -162,7 +162,7 @@ def test_a_live_claim_whose_spec_is_lost_keeps_all_and_is_asked_about_once(rig):
 
 
 @pytest.mark.parametrize("spec_is_lost", [False, True])
-def test_a_pod_that_was_deleted_by_force_keeps_its_card_through_a_restart(rig, spec_is_lost):
+def test_a_pod_that_was_deleted_by_force_keeps_its_gpu_through_a_restart(rig, spec_is_lost):
     ref = rig.hold("gpu-1")
     rig.api.delete(CLAIM, ref.name, ref.namespace)
     if spec_is_lost:
@@ -209,8 +209,8 @@ def test_a_live_claims_record_that_is_older_than_its_spec_gives_way_to_it(rig, b
     assert traces(rig) == clean
 
 
-def test_a_stale_lease_leaves_the_claim_that_has_its_card_now_untouched(tmp_path, back_up):
-    rig = mig_rig("l4", state=DiskFolder(tmp_path / "state"))
+def test_a_stale_lease_leaves_the_claim_that_has_its_gpu_now_untouched(tmp_path, back_up):
+    rig = mig_rig("l4", state=DiskDirectory(tmp_path / "state"))
     reconfigure(rig, CLASSIC_MPS)
     put_back = back_up()
     reconfigure(rig, DYNAMIC)
@@ -221,8 +221,8 @@ def test_a_stale_lease_leaves_the_claim_that_has_its_card_now_untouched(tmp_path
     assert list(rig.offered()) == ["gpu-0"]
 
 
-def test_a_dead_claims_record_leaves_a_card_of_the_device_plugin_api_untouched(tmp_path, back_up):
-    rig = mig_rig("l4", state=DiskFolder(tmp_path / "state"))
+def test_a_dead_claims_record_leaves_a_gpu_of_the_device_plugin_api_untouched(tmp_path, back_up):
+    rig = mig_rig("l4", state=DiskDirectory(tmp_path / "state"))
     ref = rig.hold("gpu-0", config=MPS)
     put_back = back_up()
     end(rig, ref)

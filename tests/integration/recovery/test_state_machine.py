@@ -12,7 +12,7 @@ import pytest
 from adapters.disk.state_files import JsonLastGoodConfig
 from core.model.checkpoint import ClaimCheckpoint
 from core.node.advertisement import AdvertisementReconciler
-from core.node.allocatable.devices import PublishedCards
+from core.node.allocatable.devices import PublishedGpus
 from core.node.device_plugin.prepare import GpuSetupQueue
 from core.node.dra import prepare as preparer
 from tests.support.state_machine.node import Node
@@ -82,25 +82,25 @@ def forget_limits_with_the_config(patch):
     patch.setattr(
         ClaimCheckpoint,
         "after_reboot",
-        lambda it: after_reboot(it) if it.is_lease else ClaimCheckpoint(it.claim, ()),
+        lambda it: after_reboot(it) if it.is_reservation else ClaimCheckpoint(it.claim, ()),
     )
 
 
-def set_cards_up_on_the_loop_that_lists_them(patch):
+def set_gpus_up_on_the_loop_that_lists_them(patch):
     list_offers, set_up = AdvertisementReconciler.reconcile, GpuSetupQueue.reconcile
 
-    def reconcile(dispatcher):
-        list_offers(dispatcher)
-        for uuid in dispatcher._stock.uuids():
-            set_up(dispatcher._setup, uuid)
+    def reconcile(advertisement):
+        list_offers(advertisement)
+        for uuid in advertisement._discovery.uuids():
+            set_up(advertisement._setup, uuid)
 
     patch.setattr(AdvertisementReconciler, "reconcile", reconcile)
     patch.setattr(GpuSetupQueue, "reconcile", lambda *_: None)
 
 
 def take_a_slice_for_written_before_it_is(patch):
-    intend = PublishedCards.intend
-    patch.setattr(PublishedCards, "intend", lambda it, cards: (intend(it, cards), it.confirm(cards)))
+    intend = PublishedGpus.intend
+    patch.setattr(PublishedGpus, "intend", lambda it, gpus: (intend(it, gpus), it.confirm(gpus)))
 
 
 def check_health_only_before_the_lock(patch):
@@ -119,7 +119,7 @@ def check_health_only_before_the_lock(patch):
     ("take_out", "violation", "frequent"),
     [
         (forget_limits_with_the_config, "a limit that was promised is not in force", ()),
-        (set_cards_up_on_the_loop_that_lists_them, "a failed card is still", ()),
+        (set_gpus_up_on_the_loop_that_lists_them, "a failed card is still", ()),
         (take_a_slice_for_written_before_it_is, "on offer through both APIs", ()),
         (
             check_health_only_before_the_lock,

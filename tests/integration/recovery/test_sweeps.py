@@ -2,7 +2,7 @@
 
 import pytest
 
-from adapters.disk.directory import DiskFolder
+from adapters.disk.directory import DiskDirectory
 from adapters.fake_gpu.backend import FakeGpuBackend
 from adapters.k8s.api import CLAIM
 from core.errors import Code, Refusal, Unreachable
@@ -64,26 +64,26 @@ def test_an_idle_node_reads_each_claim_once_in_five_minutes_and_writes_nothing(r
     rig.hold("gpu-1")
     rig.calls.clear()
     for _ in range(21):
-        rig.services.sweeper.sweep()
+        rig.services.orphan_collector.sweep()
         rig.clock.advance(30)
     assert [call for call, *_ in rig.calls] == ["api.get"] * 4
 
 
-def test_a_card_whose_processes_cannot_be_seen_is_never_taken_for_idle(rig):
+def test_a_gpu_whose_processes_cannot_be_seen_is_never_taken_for_idle(rig):
     delete(rig, ref := rig.hold("gpu-1"))
     rig.machine.fail("1", "processes", "not-supported")
     sweep(rig, times=5)
     assert (ref.uid in rig.specs(), rig.warnings()) == (True, ["ProcessesUnknown"])
 
 
-def test_a_card_on_which_something_only_draws_is_at_work(rig, monkeypatch):
+def test_a_gpu_on_which_something_only_draws_is_at_work(rig, monkeypatch):
     delete(rig, ref := rig.hold("gpu-1"))
     monkeypatch.setattr(FakeGpuBackend, "usage", lambda *_: GpuUsage(processes=0, graphics_processes=1))
     sweep(rig, times=5)
     assert (ref.uid in rig.specs(), rig.warnings()) == (True, [])
 
 
-def test_a_force_deleted_pod_keeps_its_card_for_as_long_as_it_is_at_work(rig):
+def test_a_force_deleted_pod_keeps_its_gpu_for_as_long_as_it_is_at_work(rig):
     delete(rig, rig.hold("gpu-1"))
     rig.machine.set_processes("1", 1)
     sweep(rig, times=5)
@@ -145,13 +145,13 @@ def test_a_daemon_that_nobody_holds_is_stopped_and_a_hand_made_partition_stays(r
 
 
 def test_our_orphaned_specs_and_drafts_go_and_nobody_elses(tmp_path):
-    rig = Rig(state=DiskFolder(tmp_path / "state"), cdi=DiskFolder(tmp_path / "cdi")).start()
+    rig = Rig(state=DiskDirectory(tmp_path / "state"), cdi=DiskDirectory(tmp_path / "cdi")).start()
     ref = rig.hold("gpu-0")
     kept = [*rig.cdi.names(), "nvidia.json", "nvidia.json.draft"]
     for name in *kept[1:], "gpudra.dev-claim_gone.json", "gpudra.dev-claim_killed.json.draft":
         rig.cdi.write(name, b"{")
-    rig.journal_folder().write("killed.json.draft", b"{")
-    assert (rig.start().cdi.names(), rig.journal_folder().names()) == (kept, [f"{ref.uid}.json"])
+    rig.checkpoint_directory().write("killed.json.draft", b"{")
+    assert (rig.start().cdi.names(), rig.checkpoint_directory().names()) == (kept, [f"{ref.uid}.json"])
 
 
 def test_an_earlier_boots_spec_that_could_not_be_deleted_at_start_goes_later_unless_prepared_again():

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from adapters.disk.directory import DiskFolder
+from adapters.disk.directory import DiskDirectory
 from adapters.k8s.api import CLAIM
 from core.errors import Code, Refusal, Unreachable
 from core.model.node_status import NodeReport, Readiness
@@ -34,7 +34,7 @@ def wait(rig, seconds=5):
 
 
 def report(rig):
-    return rig.services.inspector.report(NodeReport("0.1.0", Readiness.NOT_READY))
+    return rig.services.status_builder.report(NodeReport("0.1.0", Readiness.NOT_READY))
 
 
 @pytest.mark.parametrize("call", ["state.write", "cdi.write"])
@@ -54,7 +54,7 @@ def test_a_full_disk_withholds_every_device_before_any_pod_meets_it(call):
 @pytest.mark.parametrize("call", DISK_WRITES)
 def test_one_failed_write_withholds_every_device_until_a_real_write_works(call):
     rig = Rig().start()
-    ref, files = rig.claim("gpu-0"), (rig.journal_folder().names(), rig.cdi.names())
+    ref, files = rig.claim("gpu-0"), (rig.checkpoint_directory().names(), rig.cdi.names())
     break_disk(rig, call)
     if call.endswith("write"):
         with pytest.raises(Unreachable, match="DiskFailed"):
@@ -68,13 +68,13 @@ def test_one_failed_write_withholds_every_device_until_a_real_write_works(call):
     rig.mend()
     wait(rig)
     assert list(rig.offered()) == ["gpu-0", "gpu-1"]
-    assert (rig.journal_folder().names(), rig.cdi.names()) == files
+    assert (rig.checkpoint_directory().names(), rig.cdi.names()) == files
 
 
-@pytest.mark.parametrize("folder", ["state", "cdi"])
-def test_a_fault_that_only_a_write_shows_is_found_within_a_minute_with_no_pod(folder):
+@pytest.mark.parametrize("directory", ["state", "cdi"])
+def test_a_fault_that_only_a_write_shows_is_found_within_a_minute_with_no_pod(directory):
     rig = Rig().start()
-    rig.fail(f"{folder}.probe", IO_ERROR, lambda size_bytes: size_bytes > 0)
+    rig.fail(f"{directory}.probe", IO_ERROR, lambda size_bytes: size_bytes > 0)
     wait(rig, 60)
     assert rig.offered() == {}
 
@@ -87,14 +87,14 @@ def test_a_healthy_node_tries_a_write_once_a_minute_and_changes_no_file():
     assert (len(rig.made("state.probe")), len(rig.made("cdi.probe")), rig.made(*DISK_WRITES)) == (2, 2, [])
 
 
-def test_a_probe_leaves_the_folder_as_it_was_and_fails_as_a_write_would(tmp_path):
+def test_a_probe_leaves_the_directory_as_it_was_and_fails_as_a_write_would(tmp_path):
     os.utime(tmp_path, ns=(0, 0))
-    for folder in tmp_path, tmp_path / "not/yet":
-        DiskFolder(folder).probe(1024)
+    for directory in tmp_path, tmp_path / "not/yet":
+        DiskDirectory(directory).probe(1024)
     assert (list(tmp_path.iterdir()), tmp_path.stat().st_mtime_ns) == ([], 0)
     (tmp_path / "file").touch()
     with pytest.raises(Unreachable, match=f"file/cdi cannot be written: {os.strerror(errno.ENOTDIR)}"):
-        DiskFolder(tmp_path / "file/cdi").probe(1024)
+        DiskDirectory(tmp_path / "file/cdi").probe(1024)
 
 
 SIGNS = {
@@ -106,7 +106,7 @@ SIGNS = {
 
 @pytest.mark.parametrize("where", ["state", "state/claims", "cdi"])
 @pytest.mark.parametrize("sign", SIGNS)
-def test_what_the_file_system_tells_is_seen_in_each_folder(tmp_path, monkeypatch, where, sign):
+def test_what_the_file_system_tells_is_seen_in_each_directory(tmp_path, monkeypatch, where, sign):
     for name in "state/claims", "cdi":
         (tmp_path / name).mkdir(parents=True)
     require_writable(tmp_path / "state", tmp_path / "cdi")
@@ -138,23 +138,23 @@ def end_pods_on_a_read_only_disk(calls):
 
 
 @pytest.mark.parametrize("calls", READ_ONLY.values(), ids=READ_ONLY)
-def test_a_pod_ends_and_its_card_is_put_back_and_the_files_go_once_they_can(calls):
+def test_a_pod_ends_and_its_gpu_is_put_back_and_the_files_go_once_they_can(calls):
     rig, clean = end_pods_on_a_read_only_disk(calls)
     rig.mend()
     rig.reconcile()
-    assert (traces(rig), rig.journal_folder().names()) == (clean, [])
+    assert (traces(rig), rig.checkpoint_directory().names()) == (clean, [])
 
 
 @pytest.mark.parametrize("mended_first", [False, True])
-@pytest.mark.parametrize("folder", ["records", "specs"])
-def test_the_next_agent_does_not_take_the_leftovers_for_live_claims(folder, mended_first):
-    rig, clean = end_pods_on_a_read_only_disk(READ_ONLY[folder])
+@pytest.mark.parametrize("directory", ["records", "specs"])
+def test_the_next_agent_does_not_take_the_leftovers_for_live_claims(directory, mended_first):
+    rig, clean = end_pods_on_a_read_only_disk(READ_ONLY[directory])
     if mended_first:
         rig.mend()
     assert (traces(rig.start())[:2], rig.made("mps.start", "gpus.create_partition")) == (clean[:2], [])
     rig.mend()
     rig.reconcile()
-    assert (traces(rig), rig.journal_folder().names()) == (clean, [])
+    assert (traces(rig), rig.checkpoint_directory().names()) == (clean, [])
 
 
 def test_where_nothing_could_be_written_the_next_agent_guards_the_devices_until_its_sweep():
@@ -189,4 +189,4 @@ def test_a_claim_that_is_prepared_again_keeps_the_spec_that_replaces_its_leftove
     rig.mend()
     rig.reconcile()
     assert rig.specs() == [ref.uid]
-    assert [record.claim for record in rig.start().records()] == [ref]
+    assert [record.claim for record in rig.start().checkpoints()] == [ref]

@@ -7,9 +7,9 @@ import pytest
 from adapters.fake_gpu.mig import has_room
 from benchmarks.partitions import ARRIVALS, CASES, compare
 from core.model.resource_slice import Feature
-from tests.support.sharing.nodes import ON_DEMAND, listing, node, partitions
+from tests.support.sharing.nodes import ON_DEMAND, allocatable, node, partitions
 
-CARDS = [
+GPUS = [
     "a30@mig",
     "a30@mig=1g.6gb+me",
     "a100-40gb@mig",
@@ -21,12 +21,12 @@ CARDS = [
 ]
 
 
-@pytest.mark.parametrize("card", CARDS)
-def test_the_counters_admit_every_layout_that_the_card_does_and_no_other(card):
-    rig = node(card, ON_DEMAND)
-    (state,), offers, total = rig.machine.state().cards, listing(rig).by_name, listing(rig).counters
+@pytest.mark.parametrize("gpu", GPUS)
+def test_the_counters_admit_every_layout_that_the_gpu_does_and_no_other(gpu):
+    rig = node(gpu, ON_DEMAND)
+    (state,), offers, total = rig.machine.state().gpus, allocatable(rig).by_name, allocatable(rig).counters
     model, devices = state.hardware.model, rig.published()
-    places = {part.name: part.placement for part in rig.services.stock.inventory.devices[0].parts()}
+    places = {part.name: part.placement for part in rig.services.discovery.inventory.devices[0].parts()}
     needs = {name: devices[name].counters for name in places if name in offers and offers[name].on_demand}
 
     def explore(names, taken, used):
@@ -41,14 +41,14 @@ def test_the_counters_admit_every_layout_that_the_card_does_and_no_other(card):
     assert explore(list(places), [instance.placement for instance in state.mig_instances], Counter()) > 5
 
 
-def test_the_whole_card_takes_every_counter():
+def test_the_whole_gpu_takes_every_counter():
     rig = node("h100", ON_DEMAND)
-    assert rig.published()["gpu-0"].counters == listing(rig).counters != {}
+    assert rig.published()["gpu-0"].counters == allocatable(rig).counters != {}
 
 
-@pytest.mark.parametrize("card", CARDS)
-def test_without_counters_all_that_is_offered_can_be_held_at_once(card):
-    rig = node(card, ON_DEMAND, without=[Feature.PARTITIONABLE_DEVICES])
+@pytest.mark.parametrize("gpu", GPUS)
+def test_without_counters_all_that_is_offered_can_be_held_at_once(gpu):
+    rig = node(gpu, ON_DEMAND, without=[Feature.PARTITIONABLE_DEVICES])
     before, devices = partitions(rig), rig.published()
     claims = [rig.hold(name) for name in devices]
     assert partitions(rig) == sorted(device.attributes["profile"] for device in devices.values()) != before
@@ -59,10 +59,10 @@ def test_without_counters_all_that_is_offered_can_be_held_at_once(card):
     assert partitions(rig) == before
 
 
-@pytest.mark.parametrize("card", ["a30@mig", "a100-40gb@mig", "h100"])
-def test_every_device_that_is_offered_can_be_made(card):
-    rig = node(card, ON_DEMAND)
-    devices = listing(rig).devices
+@pytest.mark.parametrize("gpu", ["a30@mig", "a100-40gb@mig", "h100"])
+def test_every_device_that_is_offered_can_be_made(gpu):
+    rig = node(gpu, ON_DEMAND)
+    devices = allocatable(rig).devices
     assert len({device.name for device in devices}) == len(devices) > 10
     for device in devices:
         claim = rig.hold(device.name)
@@ -70,7 +70,7 @@ def test_every_device_that_is_offered_can_be_made(card):
         rig.unprepare(claim)
 
 
-@pytest.mark.parametrize(("cards", "mix"), [(cards, mix) for cards, _, mix in (CASES[1], CASES[3])])
-def test_our_order_refuses_fewer_claims_than_alphabetical_order(cards, mix):
-    ours, alphabetical = compare(cards, mix, seed=0, count=ARRIVALS)
+@pytest.mark.parametrize(("gpus", "mix"), [(gpus, mix) for gpus, _, mix in (CASES[1], CASES[3])])
+def test_our_order_refuses_fewer_claims_than_alphabetical_order(gpus, mix):
+    ours, alphabetical = compare(gpus, mix, seed=0, count=ARRIVALS)
     assert ours < alphabetical

@@ -31,9 +31,9 @@ def share(name, memory):
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
-    world, folder = EmbeddedWorld(), tmp_path_factory.mktemp("configs")
-    (folder / "default").write_text(CONFIG)
-    world.use_configs(folder)
+    world, directory = EmbeddedWorld(), tmp_path_factory.mktemp("configs")
+    (directory / "default").write_text(CONFIG)
+    world.use_configs(directory)
     world.add_node("node", "t4,l40s,a30@mig=2g.12gb/1g.6gb,a100-40gb@mig=3g.20gb/2g.10gb,h100:2")
     world.apply(
         [manifests.pod_asking("a", "nvidia.com/gpu"), manifests.pod_asking("b", "nvidia.com/mig-2g.12gb")]

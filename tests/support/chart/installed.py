@@ -8,11 +8,11 @@ from tests.support.cluster import wait_for
 SIMULATED = {"fakeGpus": "t4:2"}
 
 
-def cards_seen(node, pod):
-    listing = wait_for(
+def gpus_seen(node, pod):
+    allocatable = wait_for(
         lambda: node.kubectl("exec", pod, "--", "nvidia-smi", "-L"), f"{pod} to run", interval=0.5
     )
-    return re.findall(r"\(UUID: (\S+)\)", listing)
+    return re.findall(r"\(UUID: (\S+)\)", allocatable)
 
 
 def published(node):

@@ -58,28 +58,28 @@ def _keyed(kind: str, inputs: Iterable[Path], fill: Callable[[Path], None]) -> P
     for path in inputs:
         digest.update(f"{path.relative_to(REPOSITORY)}\0".encode() + path.read_bytes())
 
-    def fill_or_leave_nothing(folder: Path) -> None:
+    def fill_or_leave_nothing(directory: Path) -> None:
         try:
-            fill(folder)
+            fill(directory)
         except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(directory, ignore_errors=True)
             raise
 
-    folder = cached(f"{kind}-{digest.hexdigest()[:16]}", fill_or_leave_nothing)
-    (folder / ".complete").touch()
+    directory = cached(f"{kind}-{digest.hexdigest()[:16]}", fill_or_leave_nothing)
+    (directory / ".complete").touch()
     markers = sorted(cache_folder().glob(f"{kind}-*/.complete"), key=lambda marker: marker.stat().st_mtime)
     for marker in markers[:-KEPT_IN_CACHE]:
         marker.unlink(missing_ok=True)
         shutil.rmtree(marker.parent, ignore_errors=True)
-    return folder
+    return directory
 
 
-def _build(folder: Path) -> None:
+def _build(directory: Path) -> None:
     # The store keeps the layer of dependencies from one build to the next.
     pins = [CONTAINERFILE, Path(__file__), REPOSITORY / "pyproject.toml", REPOSITORY / "requirements.lock"]
     store = _keyed("agent-layers", pins, _create_store)
-    folder.mkdir()
-    (folder / "pip.conf").write_text(_pip_settings())
+    directory.mkdir()
+    (directory / "pip.conf").write_text(_pip_settings())
     # Buildah would raise the limits, which a container that runs these tests may not do.
     limits = {"nofile": getrlimit(RLIMIT_NOFILE)[1], "nproc": getrlimit(RLIMIT_NPROC)[1]}
     _buildah(
@@ -90,21 +90,24 @@ def _build(folder: Path) -> None:
         "--network=host",
         *(f"--ulimit={name}={limit}:{limit}" for name, limit in limits.items()),
         f"--build-arg=BASE_IMAGE={BASE_IMAGE}",
-        f"--secret=id=pip.conf,src={folder / 'pip.conf'}",
+        f"--secret=id=pip.conf,src={directory / 'pip.conf'}",
         f"--file={CONTAINERFILE}",
         f"--tag={AGENT_IMAGE}",
-        f"--iidfile={folder / 'id'}",
+        f"--iidfile={directory / 'id'}",
         REPOSITORY,
     )
-    (folder / "pip.conf").unlink()
+    (directory / "pip.conf").unlink()
     _buildah(
-        store, "push", (folder / "id").read_text(), f"docker-archive:{folder / 'image.tar'}:{AGENT_IMAGE}"
+        store,
+        "push",
+        (directory / "id").read_text(),
+        f"docker-archive:{directory / 'image.tar'}:{AGENT_IMAGE}",
     )
 
 
 def _create_store(store: Path) -> None:
     with ThreadPoolExecutor() as pool:
-        jobs = [pool.submit(job) for job in (_base_files, _buildah_folder, _netavark_folder)]
+        jobs = [pool.submit(job) for job in (_base_files, _buildah_directory, _netavark_directory)]
     base, _, netavark = (job.result() for job in jobs)
     store.mkdir()
     (store / "containers.conf").write_text(f'[engine]\nhelper_binaries_dir = ["{netavark}/usr/lib/podman"]\n')
@@ -129,15 +132,15 @@ def _buildah(store: Path, command: str, *args: str | Path) -> str:
     }
     # What it mounts, and the cache that it keeps in /var/lib, end with it.
     private = ("unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /var/lib && exec "$@"', "sh")
-    argv = [_buildah_folder() / "bin/buildah", command, *policy, *args]
+    argv = [_buildah_directory() / "bin/buildah", command, *policy, *args]
     return run(argv, wrapper=(*DIE_WITH_PARENT, *private), env=env, timeout=DOWNLOAD_TIMEOUT_SECONDS).stdout
 
 
-def _buildah_folder() -> Path:
+def _buildah_directory() -> Path:
     return cached("buildah", partial(_create_conda_env, ["buildah"]))
 
 
-def _netavark_folder() -> Path:
+def _netavark_directory() -> Path:
     """Buildah will not start without this program, even to use the machine's own network."""
     return cached("netavark", partial(debian.unpack, debian.DEBIAN_12, ["netavark"]))
 
@@ -153,8 +156,8 @@ def _base_files() -> Path:
 
 def _pip_settings() -> str:
     """The build reaches packages the way this machine's pip does."""
-    listing = run([sys.executable, "-m", "pip", "config", "list"]).stdout
-    known = dict(line.split("=", 1) for line in listing.splitlines())
+    allocatable = run([sys.executable, "-m", "pip", "config", "list"]).stdout
+    known = dict(line.split("=", 1) for line in allocatable.splitlines())
     settings = {"cert": CERTIFICATES}
     for name in PIP_SETTINGS:
         if value := known.get(f":env:.{name}") or known.get(f"global.{name}"):

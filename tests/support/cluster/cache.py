@@ -12,19 +12,19 @@ DOWNLOAD_TIMEOUT_SECONDS = 900
 DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL")
 
 
-def cache_folder() -> Path:
+def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpudra"
 
 
 def cached(name: str, fill: Callable[[Path], None]) -> Path:
     """Fill a cache entry under a lock. One without its marker was interrupted, and is made again."""
-    folder = cache_folder() / name
-    marker = folder / ".complete"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with (folder.parent / f"{name}.lock").open("w") as lock:
+    directory = cache_directory() / name
+    marker = directory / ".complete"
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    with (directory.parent / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not marker.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            fill(folder)
+            shutil.rmtree(directory, ignore_errors=True)
+            fill(directory)
             marker.touch()
-    return folder
+    return directory

@@ -33,7 +33,7 @@ print(response.status, response.read().decode(), end="")
 
 def load_agent_image(node: Node) -> None:
     """Import the image that is built from this tree, unless the node has it."""
-    loaded = node.folder / "agent-image.loaded"
+    loaded = node.directory / "agent-image.loaded"
     if not loaded.exists():
         node.load_image(agent_image_archive())
         loaded.touch()
@@ -68,8 +68,8 @@ class Release:
         self.notes = ""
 
     def agent_pods(self) -> list[dict[str, Any]]:
-        listing = self._kubectl("get", "pods", f"--selector={AGENT_LABELS}", "--output=json")
-        return list(json.loads(listing)["items"])
+        allocatable = self._kubectl("get", "pods", f"--selector={AGENT_LABELS}", "--output=json")
+        return list(json.loads(allocatable)["items"])
 
     def agent_pod(self) -> dict[str, Any]:
         (pod,) = self.agent_pods()

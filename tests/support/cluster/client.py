@@ -20,7 +20,7 @@ class Client:
         self, *args: str | Path, stdin: str | None = None, check: bool = True, timeout: float = 120
     ) -> str:
         """Return the standard output. With check=False a failure returns its error text as well."""
-        cache = f"--cache-dir={self._layout.folder / 'kubectl-cache'}"  # 1.23 ignores KUBECACHEDIR.
+        cache = f"--cache-dir={self._layout.directory / 'kubectl-cache'}"  # 1.23 ignores KUBECACHEDIR.
         return self._call("kubectl", (cache, *args), stdin, check, timeout)
 
     def helm(

@@ -14,9 +14,9 @@ USERS = {"admin": ("admin", "system:masters"), "kubelet": (f"system:node:{NODE_N
 class Credentials:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.key = layout.folder / "cluster.key"
-        self.certificate = layout.folder / "cluster.crt"
-        self.token_file = layout.folder / "tokens.csv"
+        self.key = layout.directory / "cluster.key"
+        self.certificate = layout.directory / "cluster.crt"
+        self.token_file = layout.directory / "tokens.csv"
         self.tokens = {user: secrets.token_hex(16) for user in USERS}
         self.token_file.write_text(
             "".join(f"{self.tokens[user]},{name},{user},{group}\n" for user, (name, group) in USERS.items())

@@ -14,28 +14,30 @@ DEBIAN_13 = "trixie main"
 
 
 def mirror() -> str | None:
-    listing = run(["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"], check=False)
-    return next((uri for uri in listing.stdout.split() if uri.endswith("/debian/")), None)
+    allocatable = run(
+        ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"], check=False
+    )
+    return next((uri for uri in allocatable.stdout.split() if uri.endswith("/debian/")), None)
 
 
-def unpack(archive: str, packages: Sequence[str], folder: Path, with_dependencies: bool = False) -> None:
+def unpack(archive: str, packages: Sequence[str], directory: Path, with_dependencies: bool = False) -> None:
     """Unpack binary packages. `archive` is a suite and its component, as in sources.list."""
     fetch = ["install", "--download-only"] if with_dependencies else ["download"]
-    with _downloaded("deb", archive, [*fetch, *packages], folder) as downloads:
+    with _downloaded("deb", archive, [*fetch, *packages], directory) as downloads:
         for package in downloads.rglob("*.deb"):
-            run(["dpkg", "--extract", package, folder])
+            run(["dpkg", "--extract", package, directory])
 
 
-def unpack_source(archive: str, package: str, patterns: Sequence[str], folder: Path) -> None:
+def unpack_source(archive: str, package: str, patterns: Sequence[str], directory: Path) -> None:
     """Unpack the files of a package's upstream source that match these patterns."""
-    with _downloaded("deb-src", archive, ["source", "--download-only", package], folder) as downloads:
+    with _downloaded("deb-src", archive, ["source", "--download-only", package], directory) as downloads:
         (tarball,) = downloads.glob("*.orig.tar.?z")
-        run(["tar", "-xf", tarball, "-C", folder, "--strip-components=1", "--wildcards", *patterns])
+        run(["tar", "-xf", tarball, "-C", directory, "--strip-components=1", "--wildcards", *patterns])
 
 
 @contextmanager
-def _downloaded(kind: str, archive: str, action: Sequence[str], folder: Path) -> Iterator[Path]:
-    state = folder / ".apt"
+def _downloaded(kind: str, archive: str, action: Sequence[str], directory: Path) -> Iterator[Path]:
+    state = directory / ".apt"
     for name in ("lists", "archives"):
         (state / name / "partial").mkdir(parents=True)
     (state / "status").touch()

@@ -41,9 +41,9 @@ def _build(name: str, programs: Path, archive: Path, add_more: Callable[[Path], 
 
 
 def _add_busybox(root: Path, busybox: Path) -> None:
-    for folder, mode in (("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777)):
-        (root / folder).mkdir(parents=True)
-        (root / folder).chmod(mode)
+    for directory, mode in (("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777)):
+        (root / directory).mkdir(parents=True)
+        (root / directory).chmod(mode)
     shutil.copy(busybox, root / "bin")
     for applet in set(run([busybox, "--list"]).stdout.split()) - {"busybox"}:
         (root / "bin" / applet).symlink_to("busybox")
@@ -77,7 +77,7 @@ def _describe(name: str, parts: Path) -> None:
     (parts / "manifest.json").write_text(json.dumps(manifest))
 
 
-def _pack(folder: Path, archive: Path) -> None:
+def _pack(directory: Path, archive: Path) -> None:
     with tarfile.open(archive, "w") as tar:
-        for entry in sorted(folder.iterdir()):
+        for entry in sorted(directory.iterdir()):
             tar.add(entry, entry.name)

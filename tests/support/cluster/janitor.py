@@ -19,10 +19,10 @@ class Janitor:
     def __init__(self) -> None:
         root = cgroup2_root()
         assert root is not None
-        self.folder = Path(tempfile.mkdtemp(prefix="gpudra-node-"))
-        self.cgroup = root / self.folder.name
+        self.directory = Path(tempfile.mkdtemp(prefix="gpudra-node-"))
+        self.cgroup = root / self.directory.name
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__, self.cgroup, self.folder],
+            [sys.executable, "-I", "-S", __file__, self.cgroup, self.directory],
             stdin=subprocess.PIPE,
             start_new_session=True,
         )
@@ -30,7 +30,7 @@ class Janitor:
     def close(self) -> None:
         self._process.communicate(b"\n")
         if self._process.returncode:
-            raise RuntimeError(f"could not remove {self.cgroup} and {self.folder}")
+            raise RuntimeError(f"could not remove {self.cgroup} and {self.directory}")
 
 
 def cgroup2_root() -> Path | None:
@@ -43,21 +43,21 @@ def remove_cgroup(cgroup: Path) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while cgroup.exists():
         try:
-            for folder, _, _ in os.walk(cgroup, topdown=False):
-                Path(folder).rmdir()
+            for directory, _, _ in os.walk(cgroup, topdown=False):
+                Path(directory).rmdir()
         except OSError:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.05)
 
 
-def _clean_up_when_released(cgroup: Path, folder: Path) -> None:
+def _clean_up_when_released(cgroup: Path, directory: Path) -> None:
     sys.stdin.readline()
     remove_cgroup(cgroup)
     if os.environ.get(KEEP_VARIABLE):
-        print(f"kept the node's folder: {folder}", file=sys.stderr)
+        print(f"kept the node's folder: {directory}", file=sys.stderr)
     else:
-        shutil.rmtree(folder)
+        shutil.rmtree(directory)
 
 
 if __name__ == "__main__":

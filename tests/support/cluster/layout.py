@@ -21,7 +21,7 @@ class Layout:
     version: str
     feature_gates: Mapping[str, bool]
     bin: Path
-    folder: Path
+    directory: Path
     cgroup: Path
 
     @property
@@ -30,7 +30,7 @@ class Layout:
 
     @property
     def logs(self) -> Path:
-        return self.folder / "logs"
+        return self.directory / "logs"
 
     @property
     def gates(self) -> dict[str, bool]:
@@ -44,17 +44,17 @@ class Layout:
         return gates_to_pass({"KubeletInUserNamespace": True}, gates_off_by_default(self.bin)) | self.gates
 
     def kubeconfig(self, name: str) -> Path:
-        return self.folder / f"{name}.kubeconfig"
+        return self.directory / f"{name}.kubeconfig"
 
     def environment(self, kubeconfig: str) -> dict[str, str]:
         """The test process's environment, less whatever could lead a program to another cluster."""
         foreign = ("KUBE", "HELM_", "CONTAINERD_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
         return {
             **{name: value for name, value in os.environ.items() if not name.upper().startswith(foreign)},
-            **{f"HELM_{kind}_HOME": str(self.folder / "helm") for kind in ("CACHE", "CONFIG", "DATA")},
+            **{f"HELM_{kind}_HOME": str(self.directory / "helm") for kind in ("CACHE", "CONFIG", "DATA")},
             "PATH": f"{self.bin}:{os.environ['PATH']}",
             "KUBECONFIG": str(self.kubeconfig(kubeconfig)),
-            "KUBECACHEDIR": str(self.folder / "kubectl-cache"),
+            "KUBECACHEDIR": str(self.directory / "kubectl-cache"),
             "NODE_NAME": NODE_NAME,
         }
 

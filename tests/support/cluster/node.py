@@ -36,8 +36,8 @@ class Node(Client):
         with ExitStack() as cleanup:
             janitor = Janitor()
             cleanup.callback(janitor.close)
-            self.folder, self.cgroup = janitor.folder, janitor.cgroup
-            self._layout = Layout(self.version, self.feature_gates, self.bin, self.folder, self.cgroup)
+            self.directory, self.cgroup = janitor.directory, janitor.cgroup
+            self._layout = Layout(self.version, self.feature_gates, self.bin, self.directory, self.cgroup)
             self.logs = self._layout.logs
             self.logs.mkdir()
             self.kubeconfig = self._layout.kubeconfig("outer")
@@ -92,7 +92,7 @@ class Node(Client):
         self._worker.load_image(Path(archive))
 
     def load_glibc_image(self) -> str:
-        archive = self.folder / "glibc.tar"
+        archive = self.directory / "glibc.tar"
         if not archive.exists():
             self.load_image(images.build_glibc_image(self.bin, archive))
         return images.GLIBC_IMAGE
@@ -157,7 +157,7 @@ class Node(Client):
         self._worker = Worker(self._layout, self._control_plane)
         cleanup.callback(self._worker.power_off)
         self._worker.power_on()
-        self.load_image(images.build_busybox_image(self.bin, self.folder / "busybox.tar"))
+        self.load_image(images.build_busybox_image(self.bin, self.directory / "busybox.tar"))
         self._control_plane.await_api_server()
         self._control_plane.start_controllers()
         self._worker.start_kubelet()

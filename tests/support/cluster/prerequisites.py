@@ -37,7 +37,7 @@ def why_unavailable() -> str | None:
         return "the test node needs Linux"
     if os.geteuid() != 0:
         return "the test node needs root"
-    return _missing_program() or _missing_mirror() or _hidden_folder() or _no_cgroup() or _no_namespaces()
+    return _missing_program() or _missing_mirror() or _hidden_directory() or _no_cgroup() or _no_namespaces()
 
 
 def _missing_program() -> str | None:
@@ -53,7 +53,7 @@ def _missing_mirror() -> str | None:
     return "the test node needs Debian's archive keyring and a Debian mirror among apt's sources"
 
 
-def _hidden_folder() -> str | None:
+def _hidden_directory() -> str | None:
     for needed in (REPOSITORY, cache_folder(), Path(tempfile.gettempdir())):
         for private in PRIVATE_FOLDERS:
             if needed.resolve().is_relative_to(private):

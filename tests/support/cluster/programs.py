@@ -50,25 +50,25 @@ def given_directory() -> Path | None:
     return directory
 
 
-def _link_programs(kubernetes: Path, folder: Path) -> None:
+def _link_programs(kubernetes: Path, directory: Path) -> None:
     from_debian = cached("debian-13", _unpack_debian_packages)
     tools = cached("tools", partial(_create_conda_env, ["runc", "cni-plugins", "kubernetes-helm"]))
-    folder.mkdir()
+    directory.mkdir()
     for program in (
         *(from_debian / "usr/bin" / name for name in FROM_DEBIAN),
         *(tools / name for name in FROM_TOOLS),
     ):
-        (folder / program.name).symlink_to(program.resolve(strict=True))
+        (directory / program.name).symlink_to(program.resolve(strict=True))
     for name in PROGRAMS:  # Not resolved, since a given directory's own links may change between runs.
-        (folder / name).symlink_to(kubernetes / name)
+        (directory / name).symlink_to(kubernetes / name)
 
 
-def _create_conda_env(packages: list[str], folder: Path) -> None:
+def _create_conda_env(packages: list[str], directory: Path) -> None:
     # A package cache of its own, so that two installs share nothing; its files live on as hard links.
-    downloads = folder.with_name(f"{folder.name}.downloads")
+    downloads = directory.with_name(f"{directory.name}.downloads")
     shutil.rmtree(downloads, ignore_errors=True)
     run(
-        ["micromamba", "create", "--yes", "--quiet", "--prefix", folder, "-c", "conda-forge", *packages],
+        ["micromamba", "create", "--yes", "--quiet", "--prefix", directory, "-c", "conda-forge", *packages],
         wrapper=DIE_WITH_PARENT,
         env={**os.environ, "CONDA_PKGS_DIRS": str(downloads)},
         timeout=DOWNLOAD_TIMEOUT_SECONDS,
@@ -76,6 +76,6 @@ def _create_conda_env(packages: list[str], folder: Path) -> None:
     shutil.rmtree(downloads, ignore_errors=True)
 
 
-def _unpack_debian_packages(folder: Path) -> None:
+def _unpack_debian_packages(directory: Path) -> None:
     """Debian 13 has a containerd with CDI and a recent etcd, and both also run on Debian 12."""
-    debian.unpack(debian.DEBIAN_13, ["containerd", "etcd-server", "busybox-static"], folder)
+    debian.unpack(debian.DEBIAN_13, ["containerd", "etcd-server", "busybox-static"], directory)

@@ -10,6 +10,6 @@ from .commands import run
 
 def promtool(*args: str | Path, stdin: str | None = None) -> str:
     """Return all that it printed. Raises CommandFailed if it finds a fault."""
-    folder = cached("promtool", partial(debian.unpack, debian.DEBIAN_12, ["prometheus"]))
-    result = run([folder / "usr/bin/promtool", *args], stdin=stdin)
+    directory = cached("promtool", partial(debian.unpack, debian.DEBIAN_12, ["prometheus"]))
+    result = run([directory / "usr/bin/promtool", *args], stdin=stdin)
     return result.stdout + result.stderr

@@ -12,7 +12,7 @@ from .sandbox import Sandbox
 from .waiting import wait_for
 from .worker_config import CONTAINERD_SOCKET, POD_BRIDGE, configure_containerd, configure_kubelet
 
-PRIVATE_FOLDERS = ("/var/lib", "/var/log", "/run")
+PRIVATE_DIRECTORIES = ("/var/lib", "/var/log", "/run")
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 # No namespace covers these, and the kubelet sets them at start. It is given copies to write to.
@@ -38,7 +38,7 @@ done
 class Worker:
     def __init__(self, layout: Layout, control_plane: ControlPlane) -> None:
         self._layout, self._control_plane = layout, control_plane
-        self._disk = layout.folder / "disk"
+        self._disk = layout.directory / "disk"
         self._sandbox: Sandbox | None = None
         self.boot_id = ""
 
@@ -89,21 +89,21 @@ class Worker:
         path = PurePosixPath(inner)
         if path.is_relative_to("/var/run"):  # Followed from outside, this link leads to the machine's /run.
             path = "/run" / path.relative_to("/var/run")
-        on_disk = any(map(path.is_relative_to, (*PRIVATE_FOLDERS, BOOT_ID, *MACHINE_WIDE_SETTINGS)))
+        on_disk = any(map(path.is_relative_to, (*PRIVATE_DIRECTORIES, BOOT_ID, *MACHINE_WIDE_SETTINGS)))
         return (self._disk if on_disk else self.sandbox.root) / path.relative_to("/")
 
     def _prepare_disk(self) -> list[str]:
         """Make what a fresh boot finds, and return the paths to mount from it."""
         if self.path("/run").exists():
             shutil.rmtree(self.path("/run"))
-        for folder in (*PRIVATE_FOLDERS, "/run/cdi"):
-            self.path(folder).mkdir(parents=True, exist_ok=True)
+        for directory in (*PRIVATE_DIRECTORIES, "/run/cdi"):
+            self.path(directory).mkdir(parents=True, exist_ok=True)
         files = {path: Path(path).read_text() for path in MACHINE_WIDE_SETTINGS if Path(path).exists()}
         files[BOOT_ID] = f"{self.boot_id}\n"
         for path, text in files.items():
             self.path(path).parent.mkdir(parents=True, exist_ok=True)
             self.path(path).write_text(text)
-        return [*PRIVATE_FOLDERS, *files]
+        return [*PRIVATE_DIRECTORIES, *files]
 
     def _read_node(self) -> dict[str, Any]:
         try:

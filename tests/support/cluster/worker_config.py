@@ -68,16 +68,16 @@ KUBELET = {
 
 def configure_containerd(layout: Layout) -> Argv:
     """Write containerd's files and return its command line."""
-    networks = _write(layout.folder / "cni/pods.conflist", json.dumps(POD_NETWORK)).parent
+    networks = _write(layout.directory / "cni/pods.conflist", json.dumps(POD_NETWORK)).parent
     config = CONTAINERD.format(sandbox_image=BUSYBOX_IMAGE, bin=layout.bin, networks=networks)
-    return ["containerd", "--config", _write(layout.folder / "containerd.toml", config)]
+    return ["containerd", "--config", _write(layout.directory / "containerd.toml", config)]
 
 
 def configure_kubelet(layout: Layout) -> Argv:
     """Write the kubelet's file and return its command line."""
     config = {**KUBELET, "featureGates": layout.kubelet_gates}
     options = {
-        "config": _write(layout.folder / "kubelet.json", json.dumps(config, indent=2)),
+        "config": _write(layout.directory / "kubelet.json", json.dumps(config, indent=2)),
         "kubeconfig": layout.kubeconfig("kubelet"),
         "hostname-override": NODE_NAME,
         "node-ip": NODE_IP,

@@ -12,7 +12,7 @@ from gpudra.scenarios import manifests
 from gpudra.scenarios.steps.pods import immediate_claim
 
 
-def cards(count, **traits):
+def gpus(count, **traits):
     return [Device(f"gpu-{n}", {"type": "gpu", "index": n}, **traits) for n in range(count)]
 
 

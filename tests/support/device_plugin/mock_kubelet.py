@@ -56,8 +56,8 @@ class PluginClient:
 
 
 class MockKubelet:
-    def __init__(self, folder):
-        self.socket = folder / "kubelet.sock"
+    def __init__(self, directory):
+        self.socket = directory / "kubelet.sock"
         self.requests = []
         self.plugins = {}
         self.watches = True

@@ -24,7 +24,7 @@ def node(runtime, config="flags: {}"):
 
 
 def told(rig):
-    rig.services.grant_audit.audit()
+    rig.services.container_audit.audit()
     events = (event for event in rig.events() if event["involvedObject"]["kind"] == "Pod")
     return [(it["involvedObject"]["name"], it["reason"], it["message"], it["count"]) for it in events]
 
@@ -38,8 +38,8 @@ def setting(name, **value):
 
 
 def holder_metrics(rig):
-    inspector = rig.services.inspector
-    report = inspector.report(NodeReport("test", Readiness.READY))
-    families = Metrics(NODE_NAME, lambda: report, inspector.read_card).collect()
+    status_builder = rig.services.status_builder
+    report = status_builder.report(NodeReport("test", Readiness.READY))
+    families = Metrics(NODE_NAME, lambda: report, status_builder.read_gpu).collect()
     (holders,) = (family for family in families if family.name == "gpudra_gpu_holder")
     return [(it.labels["device"], it.labels["pod"], it.labels["claim"]) for it in holders.samples]

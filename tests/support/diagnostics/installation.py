@@ -14,7 +14,7 @@ from core.diagnostics.doctor.examine import SOURCES, examine
 from core.diagnostics.snapshot import ApiServerInfo, Feature
 from core.errors import Code, Problem, Refusal, Unreachable
 from core.model.config import ServingApi
-from core.model.node_status import CardReport, NodeReport, Readiness, RuntimeReport
+from core.model.node_status import GpuReport, NodeReport, Readiness, RuntimeReport
 from core.model.releases import release
 from core.model.resource_slice import DRIVER_NAME, Device
 from gpudra.views.status import report_on, status_lines
@@ -24,16 +24,16 @@ IDLE = NodeReport("0.1.0", Readiness.IDLE)
 _SELECTORS = CelSelectors()
 
 
-def card(index=0, **changes):
-    return replace(CardReport(f"gpu-{index}", index, f"GPU-{index}", "Tesla T4", 15 * 1024**3), **changes)
+def gpu(index=0, **changes):
+    return replace(GpuReport(f"gpu-{index}", index, f"GPU-{index}", "Tesla T4", 15 * 1024**3), **changes)
 
 
-def plugin_card(index=0, **changes):
-    return card(index, api=ServingApi.DEVICE_PLUGIN, resource="nvidia.com/gpu", **changes)
+def plugin_gpu(index=0, **changes):
+    return gpu(index, api=ServingApi.DEVICE_PLUGIN, resource="nvidia.com/gpu", **changes)
 
 
-def ready(*cards, **changes):
-    report = NodeReport("0.1.0", Readiness.READY, driver_version="580.95.05", cards=cards or (card(),))
+def ready(*gpus, **changes):
+    report = NodeReport("0.1.0", Readiness.READY, driver_version="580.95.05", gpus=gpus or (gpu(),))
     return replace(report, **{"runtime": RuntimeReport("containerd 2.1.4"), **changes})
 
 
@@ -84,8 +84,8 @@ class Cluster(MemoryApi):
         self.patch(NODE, name, "", {"status": {"allocatable": {"cpu": "8", **(allocatable or {})}}})
         if report and pod:
             self.add_pod(name, ready=report.readiness is not Readiness.NOT_READY)
-        if cards := [each for each in (report.cards if report else ()) if each.api is ServingApi.DRA]:
-            self.publish(name, [each.name for each in cards if not each.problem])
+        if gpus := [each for each in (report.gpus if report else ()) if each.api is ServingApi.DRA]:
+            self.publish(name, [each.name for each in gpus if not each.problem])
 
     def set_software(self, name, kubelet, runtime):
         info = {"kubeletVersion": kubelet, "containerRuntimeVersion": runtime}
@@ -147,6 +147,6 @@ def text(cluster):
     return "\n".join(line.plain for line in status_lines(cluster.status()))
 
 
-def only_card(cluster, node):
+def only_gpu(cluster, node):
     ((gpu,),) = (each["gpus"] for each in cluster.status(node)["nodes"])
     return gpu

@@ -19,7 +19,7 @@ def asking(name, count=1, **spec):
     return [merge(manifests.pod_asking(name, GPU, count), {"spec": spec})]
 
 
-def listing(items):
+def allocatable(items):
     return json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
 
 

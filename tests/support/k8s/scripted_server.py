@@ -36,15 +36,15 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def client(folder, port, scheme="http", user=None, **cluster):
+def client(directory, port, scheme="http", user=None, **cluster):
     kubeconfig = {
         "current-context": "test",
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
         "clusters": [{"name": "test", "cluster": {"server": f"{scheme}://127.0.0.1:{port}", **cluster}}],
         "users": [{"name": "test", "user": user or {"token": "made-up"}}],
     }
-    (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
-    return closing(live.LiveApi(load_credentials(str(folder / "kubeconfig"))))
+    (directory / "kubeconfig").write_text(json.dumps(kubeconfig))
+    return closing(live.LiveApi(load_credentials(str(directory / "kubeconfig"))))
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from tests.support.nvml import standin
 from tests.support.nvml.standin import Host
 from tests.support.nvml.standin.roots import add_device_node, put
 
-CARDS = "t4:2,p4,h100@mig=3g.40gb"
+GPUS = "t4:2,p4,h100@mig=3g.40gb"
 GIB = 1024**3
 DRIVER_550 = "550.163.01"
 
@@ -47,13 +47,13 @@ class _Rig:
         return False
 
     def uuid(self, index):
-        card = self.machine.state().cards[index]
-        return card.mig_instances[0].uuid if card.mig_instances else card.hardware.uuid
+        gpu = self.machine.state().gpus[index]
+        return gpu.mig_instances[0].uuid if gpu.mig_instances else gpu.hardware.uuid
 
 
 class MemoryRig(_Rig):
     def __init__(self):
-        self.machine = new_machine(CARDS, "node-1", lambda: "boot")
+        self.machine = new_machine(GPUS, "node-1", lambda: "boot")
         self._daemons = in_memory(self.machine)
         self.kill, self.reboot = self._daemons.kill, self.machine.reboot
 
@@ -75,18 +75,18 @@ class LiveRig(_Rig):
 
     site = None
 
-    def __init__(self, folder, cleanup, layout="host"):
-        self.host = Host(folder, CARDS, layout)
+    def __init__(self, directory, cleanup, layout="host"):
+        self.host = Host(directory, GPUS, layout)
         self.machine, self.boot_id = self.host.machine, "first"
-        self.program = self.simulated = SimulatedMps(self.machine, folder / "machine")
+        self.program = self.simulated = SimulatedMps(self.machine, directory / "machine")
         self.rehearse = self.simulated.rehearse
         # Too long for a socket's path.
-        self.board = ControlDir(folder / ("kubelet" * 15) / "mps", shm_root=folder)
+        self.control_dir = ControlDir(directory / ("kubelet" * 15) / "mps", shm_root=directory)
         self._cleanup = cleanup
 
     def supervise(self):
         """Returns what ends the supervisor."""
-        supervisor = MpsSupervisor(self.board, lambda site: self.program, lambda: self.boot_id)
+        supervisor = MpsSupervisor(self.control_dir, lambda site: self.program, lambda: self.boot_id)
         thread = threading.Thread(target=supervisor.run)
         thread.start()
 
@@ -98,19 +98,19 @@ class LiveRig(_Rig):
         return end
 
     def open(self, supervision=None, **options):
-        parts = self.board, self.site, self.program, supervision or OwnPod(10), lambda: self.boot_id
+        parts = self.control_dir, self.site, self.program, supervision or OwnPod(10), lambda: self.boot_id
         return SupervisedDaemons(*parts, **options)
 
     def ask(self, name, command):
-        slot = self.board.slot(name)
+        slot = self.control_dir.slot(name)
         return ControlClient(self.simulated.command(slot.shm), slot).ask(command)
 
     def answers(self, name):
         """A question that meets a daemon on its way out waits for seconds."""
-        return self.board.slot(name).kept() or super().answers(name)
+        return self.control_dir.slot(name).kept() or super().answers(name)
 
     def pid(self, name):
-        return int((self.board.slot(name).pipe / "nvidia-cuda-mps-control.pid").read_text())
+        return int((self.control_dir.slot(name).pipe / "nvidia-cuda-mps-control.pid").read_text())
 
     def kill(self, name):
         pid = self.pid(name)
@@ -127,10 +127,10 @@ class LiveRig(_Rig):
 class DriverRig(LiveRig):
     """On a made-up driver root, which has no shell."""
 
-    def __init__(self, folder, cleanup, layout="host"):
+    def __init__(self, directory, cleanup, layout="host"):
         if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
             pytest.skip("a daemon of real cards needs the privilege to mount")
-        super().__init__(folder, cleanup, layout)
+        super().__init__(directory, cleanup, layout)
         host = cleanup.enter_context(self.host)
         self.programs = host.root / host.layout.programs
         put(self.programs / "nvidia-cuda-mps-control", self._control_program(), executable=True)
@@ -138,7 +138,7 @@ class DriverRig(LiveRig):
         (host.dev / "shm").mkdir()
         add_device_node(host.dev / "null")
         self.site = DriverLocation(str(host.root), str(host.top))
-        self.program = DriverMps(host.root, host.top, host.sys, stage=folder.parent / "stage")
+        self.program = DriverMps(host.root, host.top, host.sys, stage=directory.parent / "stage")
 
     def upgrade_driver(self):
         self._install("590.1")
@@ -158,7 +158,7 @@ class DriverRig(LiveRig):
             source,
             f"-DSIMULATED={command}",
             "-o",
-            output := self.board.shm.parent / "control",
+            output := self.control_dir.shm.parent / "control",
             "-ldl",
         ]
         subprocess.run(argv, check=True)
@@ -168,25 +168,27 @@ class DriverRig(LiveRig):
 class NvidiaRig(LiveRig):
     """On NVIDIA's own program of driver 550. It has no card, so it can start no server."""
 
-    def __init__(self, folder, cleanup):
+    def __init__(self, directory, cleanup):
         packages.require_nvidia_programs()
-        super().__init__(folder, cleanup)
+        super().__init__(directory, cleanup)
         # The program gets this as its /dev, so that it cannot make nodes in the machine's.
-        top = folder / "private"
+        top = directory / "private"
         (top / "dev/shm").mkdir(parents=True)
         for name in "null", "nvidiactl":
             add_device_node(top / "dev" / name)
-        self.module = folder / "sys/module/nvidia"
+        self.module = directory / "sys/module/nvidia"
         put(self.module / "version", packages.driver_version().encode())
         self.site = DriverLocation(str(packages.driver_root()), str(top))
-        self.program = DriverMps(packages.driver_root(), top, folder / "sys", stage=folder.parent / "stage")
+        self.program = DriverMps(
+            packages.driver_root(), top, directory / "sys", stage=directory.parent / "stage"
+        )
 
     def ask(self, name, command):
-        slot = self.board.slot(name)
+        slot = self.control_dir.slot(name)
         return ControlClient(self.program.command(slot.shm), slot).ask(command)
 
     def answers(self, name):
-        return self.board.slot(name).kept() or (self.board.slot(name).pipe / "control").exists()
+        return self.control_dir.slot(name).kept() or (self.control_dir.slot(name).pipe / "control").exists()
 
     def kill(self, name):
         os.kill(pid := self.pid(name), signal.SIGKILL)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from adapters.fake_gpu.machine import SimulatedMachine
-from adapters.fake_gpu.spec import CardSpec, lay_out, parse_spec
+from adapters.fake_gpu.spec import GpuSpec, lay_out, parse_spec
 from adapters.fake_gpu.state import MachineState
 from adapters.fake_gpu.store import MemoryStore
 from adapters.nvml.backend import NvmlBackend
@@ -36,7 +36,7 @@ _IN_POD = "/pretend-nvidia"
 class NvidiaHost:
     """`root` is the host's `/` and its driver root. Its /proc and /sys are at `proc` and `sys`."""
 
-    def __init__(self, directory: Path, cards: str | Sequence[CardSpec]) -> None:
+    def __init__(self, directory: Path, gpus: str | Sequence[GpuSpec]) -> None:
         require_nvidia_programs()
         self._directory = directory
         self.root, self.proc, self.sys = directory / "host", directory / "proc", directory / "sys"
@@ -44,11 +44,11 @@ class NvidiaHost:
         self.flags = [f"--nvidia-driver-root={self.root}", f"--container-driver-root={self.root}"]
         self._store = _ObservedStore()
         self.machine = SimulatedMachine(self._store, boot_id=lambda: "boot")
-        self.machine.install(lay_out(parse_spec(cards) if isinstance(cards, str) else cards, NODE_NAME))
+        self.machine.install(lay_out(parse_spec(gpus) if isinstance(gpus, str) else gpus, NODE_NAME))
         self._store.change(
             lambda state: replace(state, driver_version=driver_version(), cuda_version=CUDA_VERSION)
         )
-        for model in {card.hardware.model for card in self.machine.state().cards}:
+        for model in {gpu.hardware.model for gpu in self.machine.state().gpus}:
             if not can_drive(model):
                 raise ValueError(f"driver {driver_version()} cannot drive the {model.product_name}")
         self.kernel = Kernel(self.machine)

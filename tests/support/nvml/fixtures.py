@@ -16,8 +16,8 @@ MakeHost = Callable[..., Host]
 @pytest.fixture
 def make_host(tmp_path: Path) -> Iterator[MakeHost]:
     with ExitStack() as cleanup:
-        yield lambda cards="t4", layout="host": cleanup.enter_context(
-            Host(tmp_path, cards, layout, MemoryStore())
+        yield lambda gpus="t4", layout="host": cleanup.enter_context(
+            Host(tmp_path, gpus, layout, MemoryStore())
         )
 
 

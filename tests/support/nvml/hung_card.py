@@ -14,7 +14,7 @@ from core.model.config import GPU_RESOURCE
 from gpudra import backends
 from gpudra.scenarios import manifests
 from gpudra.scenarios.steps.config import write_config
-from gpudra.settings import PLUGINS_FOLDER, POD_RESOURCES_SOCKET
+from gpudra.settings import PLUGINS_DIRECTORY, POD_RESOURCES_SOCKET
 from tests.support.cluster import wait_for
 from tests.support.cluster.waiting import Hopeless
 from tests.support.mps.back_ends import is_running
@@ -30,7 +30,7 @@ _FATAL_XID = 48
 class Hang:
     """Something that hangs on card 0."""
 
-    card = "h100"
+    gpu = "h100"
     rule = {"api": "dra"}  # noqa: RUF012
 
     def __init__(self, node):
@@ -53,7 +53,7 @@ class Hang:
 
     def _await_call(self, name=None):
         def calls():
-            return [it for it in self._host.driver.calls if it.card == 0 and name in (None, it.name)]
+            return [it for it in self._host.driver.calls if it.gpu == 0 and name in (None, it.name)]
 
         self._caller = wait_for(calls, "the call to hang", interval=0.02)[0].pid
 
@@ -67,8 +67,10 @@ class MpsStart(Hang):
         self._node.simulated_mps.rehearse(MpsFault.HANGS)
         shares = {"name": GPU_RESOURCE, "rename": "mps", "replicas": 2, "devices": [0]}
         self._node.configure({"api": "device-plugin"}, sharing={"mps": {"resources": [shares]}})
-        board = backends.board(self._node.world.node.path(PLUGINS_FOLDER))
-        (self._slot,) = wait_for(lambda: [it for it in board.slots() if it.kept()], "a daemon", interval=0.02)
+        control_dir = backends.control_dir(self._node.world.node.path(PLUGINS_DIRECTORY))
+        (self._slot,) = wait_for(
+            lambda: [it for it in control_dir.slots() if it.kept()], "a daemon", interval=0.02
+        )
         self._request = self._slot.request()
 
     def in_progress(self):
@@ -93,11 +95,11 @@ class MigStep(Hang):
 class CallAfterXid(Hang):
     """The card reports an Xid of one partition, and hangs when the agent asks it about that."""
 
-    card = "h100@mig=3g.40gb"
+    gpu = "h100@mig=3g.40gb"
 
     def begin(self):
         self._hang("all")
-        self._host.machine.xid("0", _FATAL_XID, self._host.machine.card("0").mig_instances[0].id)
+        self._host.machine.xid("0", _FATAL_XID, self._host.machine.gpu("0").mig_instances[0].id)
         self._await_call()
 
 
@@ -109,11 +111,11 @@ class RoutineCall(Hang):
         self._await_call()
 
 
-class ThreeCardNode:
-    def __init__(self, world, host, folder):
+class ThreeGpuNode:
+    def __init__(self, world, host, directory):
         self.world, self.host = world, host
-        self.simulated_mps = SimulatedMps(host.machine, folder / "machine")
-        self._configs = folder / "configs"
+        self.simulated_mps = SimulatedMps(host.machine, directory / "machine")
+        self._configs = directory / "configs"
         self._configs.mkdir()
 
     def configure(self, first_rule, **more):
@@ -139,14 +141,14 @@ class ThreeCardNode:
         """The kubelet lists its healthy devices by ID here, seconds before the Node shows their count."""
         with channel_to(self.world.node.path(POD_RESOURCES_SOCKET)) as channel:
             answer = channel.unary_unary("/v1.PodResourcesLister/GetAllocatableResources")(b"", timeout=10)
-        return self.host.machine.card(_DEVICE_PLUGIN).hardware.uuid.encode() in answer
+        return self.host.machine.gpu(_DEVICE_PLUGIN).hardware.uuid.encode() in answer
 
 
 @contextmanager
-def hung_card(cluster, folder, kind):
+def hung_gpu(cluster, directory, kind):
     """Give the node, with both sound cards on offer, and a hang of this kind that is in progress."""
-    with Host(folder, f"{kind.card},t4:2") as host, RealWorld(cluster) as world:
-        node = ThreeCardNode(world, host, folder)
+    with Host(directory, f"{kind.gpu},t4:2") as host, RealWorld(cluster) as world:
+        node = ThreeGpuNode(world, host, directory)
         node.configure(kind.rule)
         node.start_agent()
         wait_for(lambda: node.in_slice() and node.allocatable(), "both cards to be on offer", interval=0.05)
@@ -178,7 +180,7 @@ def withdraw_both(node, hang):
         return len(seconds) == len(offered)
 
     start = time.monotonic()
-    for card in _DRA, _DEVICE_PLUGIN:
-        node.host.machine.xid(card, _FATAL_XID)
+    for gpu in _DRA, _DEVICE_PLUGIN:
+        node.host.machine.xid(gpu, _FATAL_XID)
     wait_for(withdrawn, "both cards to be withdrawn", interval=0.02)
     return seconds

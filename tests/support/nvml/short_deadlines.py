@@ -7,8 +7,8 @@ from adapters.nvml.errors import Deadlines
 
 def surveyed_gpus(host, deadlines):
     """Return an adapter whose deadline for cards was the shipped one until it had found them."""
-    in_force = replace(deadlines, card_seconds=Deadlines().card_seconds)
+    in_force = replace(deadlines, gpu_seconds=Deadlines().gpu_seconds)
     gpus = host.gpus(deadlines=in_force)
-    gpus.survey()
-    object.__setattr__(in_force, "card_seconds", deadlines.card_seconds)
+    gpus.discover()
+    object.__setattr__(in_force, "card_seconds", deadlines.gpu_seconds)
     return gpus

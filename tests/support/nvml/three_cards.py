@@ -1,7 +1,7 @@
 """A host of three cards, and ways to see which process holds which."""
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from adapters.nvml.backend import NvmlBackend
 from adapters.nvml.errors import Deadlines
 from core.model.gpu import TimeSlice
@@ -9,16 +9,16 @@ from core.model.gpu import TimeSlice
 from .short_deadlines import surveyed_gpus
 from .standin import Host
 
-IMPATIENT = Deadlines(card_seconds=1)
+IMPATIENT = Deadlines(gpu_seconds=1)
 EAGER = Deadlines(retry_seconds=0.01)
 
 
-THREE_CARDS = [CardSpec(MODELS["t4"], persistence_mode=False)] * 3
+THREE_GPUS = [GpuSpec(MODELS["t4"], persistence_mode=False)] * 3
 """Without persistence mode, so that a card left without a client for a moment forgets its settings."""
 
 
 def uuid(host: Host, index: int) -> str:
-    return host.machine.state().cards[index].hardware.uuid
+    return host.machine.state().gpus[index].hardware.uuid
 
 
 def tuned(host: Host, deadlines: Deadlines) -> NvmlBackend:
@@ -42,5 +42,5 @@ def held(host: Host) -> list[set[int]]:
 
 
 def holder_of(host: Host, index: int) -> int:
-    (pid,) = (pid for pid, cards in host.driver.clients().items() if index in cards)
+    (pid,) = (pid for pid, gpus in host.driver.clients().items() if index in gpus)
     return pid

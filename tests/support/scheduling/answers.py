@@ -8,7 +8,7 @@ from tests.support.scheduling.validity import as_picks
 
 def our_answer(case):
     try:
-        outcome = Allocator(SELECTORS).allocate(case.demands, case.classes, case.pools, case.usage)
+        outcome = Allocator(SELECTORS).allocate(case.claim_specs, case.classes, case.pools, case.usage)
     except Refusal:
         return REFUSED
     assert not isinstance(outcome, SearchGivenUp), outcome.problem

@@ -44,12 +44,19 @@ def tolerated(ask, device):
 class BruteForce:
     def __init__(self, case, quirks=(), order=None):
         """`order` lists the devices' IDs. By default it is that of 1.36, where earlier releases had none."""
-        self.quirks, self.demands, self.classes, self.usage = quirks, case.demands, case.classes, case.usage
+        self.quirks, self.claim_specs, self.classes, self.usage = (
+            quirks,
+            case.claim_specs,
+            case.classes,
+            case.usage,
+        )
         self.pools = sorted(case.pools, key=lambda pool: (pool.driver, pool.name))
         usable = [pool for pool in self.pools if pool.complete or Quirk.PARTIAL_POOLS in quirks]
         devices = {(pool.driver, pool.name, each.name): each for pool in usable for each in pool.devices}
         self.devices = {each: devices[each] for each in order or devices if each in devices}
-        self.requests = [(n, request) for n, demand in enumerate(self.demands) for request in demand.requests]
+        self.requests = [
+            (n, request) for n, claim_spec in enumerate(self.claim_specs) for request in claim_spec.requests
+        ]
         self.picks, self.seen, self.left = [], {}, Counter()
         self.selected = cache(self._selected)
         for pool in usable:
@@ -161,7 +168,7 @@ class BruteForce:
             blind = constraint.distinct and Quirk.BLIND_DISTINCT in self.quirks
             return (each, found) if blind and found else found
 
-        binding = [it for it in self.demands[number].constraints if it.covers(ask)]
+        binding = [it for it in self.claim_specs[number].constraints if it.covers(ask)]
         return {key(it): value(it) for it in binding}
 
     def _has_capacity(self, ask, each):
@@ -179,6 +186,6 @@ class BruteForce:
 
 def attempt(case, reverse=False):
     try:
-        return Allocator(SELECTORS).allocate(case.demands, case.classes, case.pools, case.usage, reverse)
+        return Allocator(SELECTORS).allocate(case.claim_specs, case.classes, case.pools, case.usage, reverse)
     except Refusal:
         return REFUSED

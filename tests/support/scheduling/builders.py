@@ -33,16 +33,16 @@ class EqualsSelectors:
         return str(device.attributes[name]) in values.split("|")
 
 
-def pool(*cards: Mapping[str, Attribute], name: str = "node", driver: str = DRIVER) -> Pool:
-    return Pool(driver, name, tuple(Device(f"gpu-{index}", card) for index, card in enumerate(cards)))
+def pool(*gpus: Mapping[str, Attribute], name: str = "node", driver: str = DRIVER) -> Pool:
+    return Pool(driver, name, tuple(Device(f"gpu-{index}", gpu) for index, gpu in enumerate(gpus)))
 
 
-def cards(**columns: Sequence[Attribute]) -> Pool:
+def gpus(**columns: Sequence[Attribute]) -> Pool:
     return pool(*(dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)))
 
 
 def plain(count: int) -> Pool:
-    return cards(index=range(count))
+    return gpus(index=range(count))
 
 
 def ask(
@@ -72,12 +72,12 @@ def claim(*parts: DeviceRequest | DeviceConstraint, name: str = "ml/job") -> Cla
 
 
 def allocate(
-    node: Pool, *demands: ClaimSpec, held: Sequence[int] = (), steps: int = 20_000
+    node: Pool, *claim_specs: ClaimSpec, held: Sequence[int] = (), steps: int = 20_000
 ) -> Allocation | Unsatisfiable:
     usage = AllocatedState()
     for index in held:
         usage.add(f"other/holder-{index}", [AllocatedDevice("a", node.driver, node.name, f"gpu-{index}")])
-    return Allocator(EqualsSelectors(), steps).allocate(demands, CLASSES, [node], usage)
+    return Allocator(EqualsSelectors(), steps).allocate(claim_specs, CLASSES, [node], usage)
 
 
 def picked(outcome: Allocation | Unsatisfiable) -> list[tuple[str, int]]:
@@ -86,6 +86,6 @@ def picked(outcome: Allocation | Unsatisfiable) -> list[tuple[str, int]]:
     return [(d.request, int(d.device.removeprefix("gpu-"))) for devices in outcome.devices for d in devices]
 
 
-def misfit(outcome: Allocation | Unsatisfiable) -> Unsatisfiable:
+def unsatisfiable(outcome: Allocation | Unsatisfiable) -> Unsatisfiable:
     assert isinstance(outcome, Unsatisfiable), outcome
     return outcome

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from random import Random
 
-from adapters.k8s.codecs.claim_specs import decode_class, decode_demand, encode_allocation
+from adapters.k8s.codecs.claim_specs import decode_claim_spec, decode_class, encode_allocation
 from adapters.k8s.codecs.claims import allocated_devices
 from adapters.k8s.codecs.resource_slices import encode_counters, encode_device, pools_by_node
 from core.model.claim import AllocatedDevice
@@ -40,8 +40,8 @@ class Case:
         return pools_by_node(self.slices).get(self.node, [])
 
     @property
-    def demands(self):
-        return list(map(decode_demand, self.claims))
+    def claim_specs(self):
+        return list(map(decode_claim_spec, self.claims))
 
     @property
     def classes(self):
@@ -70,9 +70,9 @@ def any_case(seed, counters_apart=False):
     return case
 
 
-def _any_pool(random, node, driver, cards, counters_apart):
+def _any_pool(random, node, driver, gpus, counters_apart):
     partitioned = random.random() < 0.3
-    devices = [_any_card(random, f"gpu-{index}") for index in range(cards)]
+    devices = [_any_gpu(random, f"gpu-{index}") for index in range(gpus)]
     if random.random() < 0.3:
         devices = [_twin(devices[0], device.name) for device in devices]
     if partitioned:
@@ -80,18 +80,18 @@ def _any_pool(random, node, driver, cards, counters_apart):
     else:
         parts = [[{"devices": devices}], [{"devices": devices[:1]}, {"devices": devices[1:]}]]
     parts = random.choice(parts)
-    pool = {"name": f"{node}-{cards}", "generation": 2, "resourceSliceCount": len(parts)}
+    pool = {"name": f"{node}-{gpus}", "generation": 2, "resourceSliceCount": len(parts)}
     pool["resourceSliceCount"] += random.random() < 0.07
     specs = [part | {"pool": pool} for part in parts]
     if random.random() < 0.15:
-        stale = {"devices": [_any_card(random, name) for name in ("gpu-0", "gone")]}
+        stale = {"devices": [_any_gpu(random, name) for name in ("gpu-0", "gone")]}
         specs.insert(random.randint(0, 1), stale | {"pool": pool | {"generation": 1}})
     for spec in (spec for spec in specs if "devices" in spec):
         spec["devices"] = [encode_device(device, "resource.k8s.io/v1") for device in spec["devices"]]
     return [{"spec": spec | {"driver": driver, "nodeName": node}} for spec in specs]
 
 
-def _any_card(random, name):
+def _any_gpu(random, name):
     attributes = {
         "uuid": name,
         "model": random.choice(["t4", "a100"]),
@@ -99,31 +99,29 @@ def _any_card(random, name):
         "topology.example.com/root": random.choice([1, 1, 1, True, "1"]),
     } | ({"numa": random.randrange(3)} if random.random() < 0.93 else {})
     taints = tuple(random.sample(TAINTS, random.choice([0] * 10 + [1, 1, 2])))
-    card = Device(name, attributes, {"memory": random.choice([8, 8, 12]) * GI}, taints=taints)
+    gpu = Device(name, attributes, {"memory": random.choice([8, 8, 12]) * GI}, taints=taints)
     if random.random() < 0.7:
-        return card
-    policies = {"memory": policy} if (policy := random.choice(POLICIES)) else {}
+        return gpu
+    config_manager = {"memory": policy} if (policy := random.choice(POLICIES)) else {}
     if random.random() < 0.5:
-        card = replace(card, capacity={**card.capacity, "shares": Fraction(random.choice([2, 3]))})
-        policies["shares"] = RequestPolicy(Fraction(1))
-    return replace(card, shareable=True, policies=policies)
+        gpu = replace(gpu, capacity={**gpu.capacity, "shares": Fraction(random.choice([2, 3]))})
+        config_manager["shares"] = RequestPolicy(Fraction(1))
+    return replace(gpu, shareable=True, config_manager=config_manager)
 
 
-def _twin(card, name):
-    return replace(card, name=name, attributes={**card.attributes, "uuid": name})
+def _twin(gpu, name):
+    return replace(gpu, name=name, attributes={**gpu.attributes, "uuid": name})
 
 
-def _with_counters(cards, apart):
+def _with_counters(gpus, apart):
     """Each card has three memory slices, and engines for only two partitions."""
     totals, devices = {}, []
-    for card in cards:
-        totals |= {(card.name, f"slice-{n}"): Fraction(1) for n in range(3)} | {(card.name, "engines"): 2}
+    for gpu in gpus:
+        totals |= {(gpu.name, f"slice-{n}"): Fraction(1) for n in range(3)} | {(gpu.name, "engines"): 2}
         for name, span in PARTITIONS.items():
-            counters = {(card.name, f"slice-{n}"): Fraction(1) for n in span} | {(card.name, "engines"): 1}
-            attributes = {**card.attributes, "size": len(span)}
-            devices.append(
-                replace(card, name=f"{card.name}-{name}", attributes=attributes, counters=counters)
-            )
+            counters = {(gpu.name, f"slice-{n}"): Fraction(1) for n in span} | {(gpu.name, "engines"): 1}
+            attributes = {**gpu.attributes, "size": len(span)}
+            devices.append(replace(gpu, name=f"{gpu.name}-{name}", attributes=attributes, counters=counters))
     parts = {"sharedCounters": encode_counters(totals, "name")}, {"devices": devices}
     return list(parts) if apart else [parts[0] | parts[1]]
 

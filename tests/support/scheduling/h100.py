@@ -25,21 +25,21 @@ _PROFILES = {
 _SLICE_BYTES = 10 * 2**30
 
 
-def whole_cards(count):
-    return Pool(DRIVER, "node", tuple(_device(card, f"gpu-{card}", 8, type="card") for card in range(count)))
+def whole_gpus(count):
+    return Pool(DRIVER, "node", tuple(_device(gpu, f"gpu-{gpu}", 8, type="card") for gpu in range(count)))
 
 
-def partitionable_cards(count):
+def partitionable_gpus(count):
     devices, counters = [], {}
-    for card in range(count):
-        everything = _counters(card, 132, range(8), 1)
+    for gpu in range(count):
+        everything = _counters(gpu, 132, range(8), 1)
         counters |= everything
-        devices.append(_device(card, f"gpu-{card}", 8, everything, type="card"))
+        devices.append(_device(gpu, f"gpu-{gpu}", 8, everything, type="card"))
         for profile, (processors, slices, starts, engines) in _PROFILES.items():
             for start in starts:
-                drawn = _counters(card, processors, range(start, start + slices), engines)
-                name = f"gpu-{card}-{profile}-{start}"
-                devices.append(_device(card, name, slices, drawn, type="mig", profile=profile))
+                drawn = _counters(gpu, processors, range(start, start + slices), engines)
+                name = f"gpu-{gpu}-{profile}-{start}"
+                devices.append(_device(gpu, name, slices, drawn, type="mig", profile=profile))
     return Pool(DRIVER, "node", tuple(devices), counters=counters)
 
 
@@ -51,24 +51,24 @@ def partitions(*profiles, count=1):
     ]
 
 
-def _counters(card, processors, span, engines):
+def _counters(gpu, processors, span, engines):
     amounts = {"multiprocessors": processors, "memory": len(span) * _SLICE_BYTES, "ofa-engines": engines}
     amounts |= {f"memory-slice-{number}": 1 for number in span}
-    return {(f"gpu-{card}", name): Fraction(amount) for name, amount in amounts.items()}
+    return {(f"gpu-{gpu}", name): Fraction(amount) for name, amount in amounts.items()}
 
 
-def _device(card, name, slices, counters=None, **own):
+def _device(gpu, name, slices, counters=None, **own):
     attributes = {
-        "parentUUID": f"GPU-{card:032}",
-        "index": card,
-        "numa": card // 4,
+        "parentUUID": f"GPU-{gpu:032}",
+        "index": gpu,
+        "numa": gpu // 4,
         "productName": "NVIDIA H100 80GB HBM3",
         "brand": "Nvidia",
         "architecture": "Hopper",
         "cudaComputeCapability": Version("9.0.0"),
         "driverVersion": Version("580.65.6"),
         "cudaDriverVersion": Version("13.0.0"),
-        "resource.kubernetes.io/pcieRoot": f"pci0000:{card:02x}",
+        "resource.kubernetes.io/pcieRoot": f"pci0000:{gpu:02x}",
     }
     capacity = {"memory": Fraction(slices * _SLICE_BYTES)}
     return Device(name, attributes | own, capacity, counters=counters or {})

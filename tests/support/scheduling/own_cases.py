@@ -54,11 +54,11 @@ def first_of(*asks):
 
 TURING, HOPPER = (f"{_OWN}.architecture == '{name}'" for name in ("Turing", "Hopper"))
 ROOMY = f"device.capacity['{DRIVER_NAME}'].memory.compareTo(quantity('20Gi')) >= 0"
-ONE_CARD, ONE_NUMA_NODE = f"{DRIVER_NAME}/parentUUID", f"{DRIVER_NAME}/numaNode"
+ONE_GPU, ONE_NUMA_NODE = f"{DRIVER_NAME}/parentUUID", f"{DRIVER_NAME}/numaNode"
 TOLERANT = {"tolerations": [{"operator": "Exists"}]}
 MONITOR = {"deviceClassName": GPU, "allocationMode": "All", "adminAccess": True}
 
-FOR_CARDS = [
+FOR_GPUS = [
     each(gpu()),
     each(gpu(count=2)),
     each(gpu(count=3)),
@@ -69,8 +69,8 @@ FOR_CARDS = [
     first_of(gpu(HOPPER), gpu()),
     first_of(gpu(ROOMY, 2), gpu(TURING)),
 ]
-FOR_WHOLE_CARDS = [*FOR_CARDS, each(MONITOR), each(gpu(memory="20Gi"))]
-FOR_REPLICAS = [*FOR_CARDS, each(gpu(shares="1")), each(gpu(shares="2"))]
+FOR_WHOLE_GPUS = [*FOR_GPUS, each(MONITOR), each(gpu(memory="20Gi"))]
+FOR_REPLICAS = [*FOR_GPUS, each(gpu(shares="1")), each(gpu(shares="2"))]
 FOR_MEMORY = [
     each(gpu()),
     each(gpu(count=2)),
@@ -88,12 +88,12 @@ FOR_PARTITIONS = [
     each(gpu()),
 ]
 
-TWO_OF_ONE_CARD = each(mig("1g.10gb"), mig("3g.40gb"), same=ONE_CARD)
+TWO_OF_ONE_GPU = each(mig("1g.10gb"), mig("3g.40gb"), same=ONE_GPU)
 TWO_SHARES = each(gpu(count=2, memory="4Gi"))
 
 
 class NodeKind(NamedTuple):
-    cards: str
+    gpus: str
     config: str
     claims: list
     faulty: tuple[str, ...] = ()
@@ -110,32 +110,32 @@ def _replicas(strategy, count, more=""):
     return f"sharing: {{{strategy}: {{resources: {resources}}}}}\ngpus: [{{match: {{}}, api: dra}}]\n{more}"
 
 
-def _on_demand(cards):
-    return yaml.safe_dump({"gpus": [{"match": {"index": index}, "mig": "dynamic"} for index in range(cards)]})
+def _on_demand(gpus):
+    return yaml.safe_dump({"gpus": [{"match": {"index": index}, "mig": "dynamic"} for index in range(gpus)]})
 
 
 _STATIC = "h100@mig=3g.40gb/2g.20gb/1g.10gb/1g.10gb"
 _BY_MEMORY = "gpus: [{match: {}, shareBy: memory}]"
 
 NODE_KINDS = {
-    "whole": NodeKind("t4:4,l4:3,h100:2", "version: v1", FOR_WHOLE_CARDS),
+    "whole": NodeKind("t4:4,l4:3,h100:2", "version: v1", FOR_WHOLE_GPUS),
     "whole-tainted": NodeKind(
-        "t4:5,h100:4", "version: v1", [*FOR_WHOLE_CARDS, each(gpu() | TOLERANT)], faulty=("0", "5")
+        "t4:5,h100:4", "version: v1", [*FOR_WHOLE_GPUS, each(gpu() | TOLERANT)], faulty=("0", "5")
     ),
     "time-sliced": NodeKind("t4:2,l4", _replicas("timeSlicing", 2), FOR_REPLICAS),
     "time-sliced-tainted": NodeKind("t4:2,l4:2", _replicas("timeSlicing", 3), FOR_REPLICAS, faulty=("0",)),
-    "mps": NodeKind("t4:2,l4", _replicas("mps", 3), FOR_CARDS),
+    "mps": NodeKind("t4:2,l4", _replicas("mps", 3), FOR_GPUS),
     "memory": NodeKind("t4,l40s:2", _BY_MEMORY, FOR_MEMORY, unless=((Quirk.REPEATS, TWO_SHARES),)),
     "memory-tainted": NodeKind("l40s,t4:2,l40s", _BY_MEMORY, FOR_MEMORY, faulty=("0",)),
-    "static": NodeKind(f"{_STATIC},{_STATIC},t4", "version: v1", [*FOR_PARTITIONS, TWO_OF_ONE_CARD]),
+    "static": NodeKind(f"{_STATIC},{_STATIC},t4", "version: v1", [*FOR_PARTITIONS, TWO_OF_ONE_GPU]),
     "dynamic": NodeKind(
         "h100:2,t4",
         _on_demand(2),
         [*FOR_PARTITIONS, each(mig("1g.10gb", 3))],
-        unless=((Quirk.COUNTER_LEAK, TWO_OF_ONE_CARD),),
+        unless=((Quirk.COUNTER_LEAK, TWO_OF_ONE_GPU),),
     ),
     "dynamic-tainted": NodeKind("h100:3,t4", _on_demand(3), FOR_PARTITIONS, faulty=("0",)),
     "dynamic-alone": NodeKind(
-        "h100", _on_demand(1), [each(mig("1g.10gb")), each(mig(), mig(), same=ONE_CARD)]
+        "h100", _on_demand(1), [each(mig("1g.10gb")), each(mig(), mig(), same=ONE_GPU)]
     ),
 }

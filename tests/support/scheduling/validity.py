@@ -10,13 +10,13 @@ def violations(case, allocations):
     node, usage, found = BruteForce(case), case.usage, set()
     if any(result.id not in node.devices for results in allocations for result in results):
         return {"a device that is not on offer"}
-    for demand, results in zip(case.demands, allocations, strict=True):
-        asks = {ask.name: ask for request in demand.requests for ask in request.alternatives}
+    for claim_spec, results in zip(case.claim_specs, allocations, strict=True):
+        asks = {ask.name: ask for request in claim_spec.requests for ask in request.alternatives}
         picks = [(asks[result.request], result) for result in results]
-        kept = _whole_claim(node, demand, picks)
+        kept = _whole_claim(node, claim_spec, picks)
         for rules in (kept, *(_one_device(node, *pick) for pick in picks)):
             found.update(name for name, holds in rules.items() if not holds)
-        usage.add(demand.claim, results)
+        usage.add(claim_spec.claim, results)
     return found | ({"overbooked"} if overbooked(case.pools, usage) else set())
 
 
@@ -32,14 +32,14 @@ def _one_device(node, ask, result):
     }
 
 
-def _whole_claim(node, demand, picks):
+def _whole_claim(node, claim_spec, picks):
     chosen = {ask: [result.id for other, result in picks if other is ask] for ask, _ in picks}
     whole = [result.id for _, result in picks if result.consumed is None]
     return {
-        "requests": [ask.name.split("/")[0] for ask in chosen] == [each.name for each in demand.requests],
+        "requests": [ask.name.split("/")[0] for ask in chosen] == [each.name for each in claim_spec.requests],
         "counts": all(len(ids) == (ask.count or len(node.everything(ask))) for ask, ids in chosen.items()),
         "repeats": all(len(set(ids)) == len(ids) for ids in (whole, *chosen.values())),
-        "constraints": all(_keeps(node, constraint, picks) for constraint in demand.constraints),
+        "constraints": all(_keeps(node, constraint, picks) for constraint in claim_spec.constraints),
     }
 
 

@@ -9,7 +9,7 @@ COMMAND = re.search(
     r"(?m)^gpudra (simulate (?:.*\\\n)*.*)", (REPOSITORY / "docs/guides/sharing.md").read_text()
 )[1]
 ARGS = shlex.split(COMMAND.replace("\\\n", ""))
-CARDS, CONFIG = (ARGS[ARGS.index(flag) + 1] for flag in ("--node", "--config"))
+GPUS, CONFIG = (ARGS[ARGS.index(flag) + 1] for flag in ("--node", "--config"))
 CONTAINERS = {
     "notebook-1": ["main"],
     "notebook-2": ["main"],

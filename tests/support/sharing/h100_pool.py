@@ -2,7 +2,7 @@
 
 from adapters.k8s.codecs.resource_slices import pools_by_node
 
-DEVICES_PER_CARD = 26
+DEVICES_PER_GPU = 26
 
 
 def assert_one_valid_pool(slices):
@@ -11,7 +11,7 @@ def assert_one_valid_pool(slices):
     listed = (device["name"] for spec in specs for device in spec.get("devices") or ())
     names = [name for name in listed if not name.startswith("placeholder-")]
     sets = [each["name"] for spec in specs for each in spec.get("sharedCounters") or ()]
-    assert (len(names), len(sets)) == (len(set(names)), len(set(sets))) == (16 * DEVICES_PER_CARD, 16)
+    assert (len(names), len(sets)) == (len(set(names)), len(set(sets))) == (16 * DEVICES_PER_GPU, 16)
     assert {(spec["pool"]["generation"], spec["pool"]["resourceSliceCount"]) for spec in specs} == {
         (specs[0]["pool"]["generation"], len(specs))
     }

@@ -11,9 +11,9 @@ BY_MEMORY = "gpus: [{match: {}, shareBy: memory}]"
 MIXED = "flags: {migStrategy: mixed}"
 
 
-def node(cards, config="version: v1", without=(), prepare=lambda machine: None, release=NEWEST):
+def node(gpus, config="version: v1", without=(), prepare=lambda machine: None, release=NEWEST):
     """A running agent. `without` are the features that its cluster lacks."""
-    rig = Rig(cards, release=release).configure(config)
+    rig = Rig(gpus, release=release).configure(config)
     rig.features -= set(without)
     prepare(rig.machine)
     return rig.start()
@@ -24,26 +24,26 @@ def replicas(count, how="timeSlicing"):
     return f"{{sharing: {{{how}: {{resources: {resources}}}}}, gpus: [{{match: {{}}, api: dra}}]}}"
 
 
-def listing(rig):
-    return rig.services.dispatcher.listing
+def allocatable(rig):
+    return rig.services.advertisement.allocatable
 
 
 def partitions(rig, index=0):
-    return sorted(instance.profile for instance in rig.machine.state().cards[index].mig_instances)
+    return sorted(instance.profile for instance in rig.machine.state().gpus[index].mig_instances)
 
 
 def compute_modes(rig):
-    return [card.settings.compute_mode.value for card in rig.machine.state().cards]
+    return [gpu.settings.compute_mode.value for gpu in rig.machine.state().gpus]
 
 
 def forget_allocations(rig):
     """Leave the records, and their copies in the specs, as the first release wrote them."""
-    folder = rig.journal_folder()
-    for name in folder.names():
-        record = json.loads(folder.read(name))
+    directory = rig.checkpoint_directory()
+    for name in directory.names():
+        record = json.loads(directory.read(name))
         for hold in record["holds"]:
             del hold["allocated"], hold["shares"]
-        folder.write(name, json.dumps(record).encode())
+        directory.write(name, json.dumps(record).encode())
     for name in rig.cdi.names():
         spec, changes = re.subn(rb', ?\\"allocated\\":[^,]*, ?\\"shares\\":[^,}]*', b"", rig.cdi.read(name))
         assert changes
@@ -56,5 +56,5 @@ def share(device, number, **consumed):
 
 def assert_untouched(rig):
     assert (set(compute_modes(rig)), partitions(rig)) == ({"Default"}, [])
-    assert (dict(rig.mps.daemons()), list(rig.records()), rig.specs()) == ({}, [], [])
-    assert not rig.machine.state().cards[0].mig_enabled
+    assert (dict(rig.mps.daemons()), list(rig.checkpoints()), rig.specs()) == ({}, [], [])
+    assert not rig.machine.state().gpus[0].mig_enabled

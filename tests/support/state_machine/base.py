@@ -13,13 +13,13 @@ from adapters.k8s.api import SLICE
 from adapters.k8s.node.slice_layout import decode_part
 from core.errors import GpudraError
 from core.model.claim import ObjectRef
-from core.model.device_plugin import ContainerAllocation, PodDevice, card_of
+from core.model.device_plugin import ContainerAllocation, PodDevice, gpu_of
 from core.model.resource_slice import Feature
 from core.node.dra.recovery import LOOK_EVERY_SECONDS
 from tests.support.simulated_node import Crash, Rig
 from tests.support.state_machine import judge
 from tests.support.state_machine.judge import Use
-from tests.support.state_machine.terms import BLANK, BY_HAND, CARDS, FORGETFUL, TERMS, TUNED, config_of
+from tests.support.state_machine.terms import BLANK, BY_HAND, FORGETFUL, GPUS, TERMS, TUNED, config_of
 from tests.support.state_machine.troubles import Troubles
 
 XID_SECONDS = 2
@@ -64,7 +64,7 @@ class World:
         self.log, self.seen = [], Counter()
         """All that has happened, and how often each kind of thing has."""
         self.strict = self.chance.random() < 0.5
-        self.rig = Rig(CARDS, strict_tuning=self.strict)
+        self.rig = Rig(GPUS, strict_tuning=self.strict)
         self.troubles = Troubles(self.rig, self.chance, self.note)
         if self.chance.random() < 0.5:
             self.rig.features -= {Feature.CONSUMABLE_CAPACITY}
@@ -76,7 +76,7 @@ class World:
         self.disturbed = set()
         """The cards that a new driver has cleared, and that the agent may not yet know of."""
         self.xids = {}
-        self.divisions = [set() for _ in CARDS]
+        self.divisions = [set() for _ in GPUS]
         """By card, how each config that the agent may be running on divides it."""
         self.configure([self.chance.choice(choices) for choices in TERMS])
         self._judged = self._slices = None
@@ -104,9 +104,9 @@ class World:
     def uses(self):
         return [pod.use for pod in self.pods] + [use for wish in self.wishes for use in wish.uses]
 
-    def disturb(self, cards):
+    def disturb(self, gpus):
         """These have lost their settings, and are not as promised until the agent has had time for them."""
-        for use in (use for use in self.uses() if use.card in cards):
+        for use in (use for use in self.uses() if use.gpu in gpus):
             use.is_disturbed = True
             use.disturbances += 1
 
@@ -156,7 +156,7 @@ class World:
 
     def wait(self, seconds):
         """Let time pass, now that no loop is due."""
-        self._require_failed_cards_withdrawn()
+        self._require_failed_gpus_withdrawn()
         self._require_units_allocatable()
         now = self.rig.clock.seconds()
         is_urgent = any(now - xid.at < XID_SECONDS for xid in self.xids.values())
@@ -179,11 +179,11 @@ class World:
         if not (self.troubles.outages or self.rig.config is None):
             self.divisions = self._divisions_now()
             # An Xid that is heard only after the driver has been replaced counts against the new one.
-            withdrawn = {it.uuid for it in self.rig.services.stock.inventory.withdrawals}
-            self.failed = {card for card in self.failed if self.rig.uuid(card) in withdrawn}
+            withdrawn = {it.uuid for it in self.rig.services.discovery.inventory.withdrawals}
+            self.failed = {gpu for gpu in self.failed if self.rig.uuid(gpu) in withdrawn}
             self.disturbed = set()
             for use in self.uses():
-                use.is_disturbed &= use.card in self.faults | self.failed
+                use.is_disturbed &= use.gpu in self.faults | self.failed
             self.judge_anew()
 
     # What is on offer
@@ -205,18 +205,18 @@ class World:
 
     def use_of_unit(self, unit):
         """Return None for a partition that has just been destroyed."""
-        uuid = card_of(unit)
-        for index, card in enumerate(self.rig.machine.state().cards):
-            places = {it.uuid: (it.placement.profile.id, it.placement.start) for it in card.mig_instances}
-            if uuid == card.hardware.uuid or uuid in places:
+        uuid = gpu_of(unit)
+        for index, gpu in enumerate(self.rig.machine.state().gpus):
+            places = {it.uuid: (it.placement.profile.id, it.placement.start) for it in gpu.mig_instances}
+            if uuid == gpu.hardware.uuid or uuid in places:
                 return Use(index, places.get(uuid), uuid != unit, divisions=set(self.divisions[index]))
         return None
 
-    def _cards_in_slices(self):
-        return {Use.of(device.name, shared=False).card for device in self.in_slices()}
+    def _gpus_in_slices(self):
+        return {Use.of(device.name, shared=False).gpu for device in self.in_slices()}
 
-    def _cards_of_units(self):
-        return {use.card for _, unit in self.healthy_units() if (use := self.use_of_unit(unit))}
+    def _gpus_of_units(self):
+        return {use.gpu for _, unit in self.healthy_units() if (use := self.use_of_unit(unit))}
 
     # The invariants
 
@@ -229,14 +229,14 @@ class World:
         if marks != self._judged:
             self._judged = marks
             self._require_promises_kept()
-            if units := self._cards_of_units():
-                both = units & self._cards_in_slices()
+            if units := self._gpus_of_units():
+                both = units & self._gpus_in_slices()
                 assert not both, f"cards {both} are on offer through both APIs"
 
     def _require_promises_kept(self):
         def is_judged(use):
             # An observer does not keep a partition alive after the claim that it was made for.
-            return not (use.is_disturbed or use.card in self.failed or (use.admin and use.partition))
+            return not (use.is_disturbed or use.gpu in self.failed or (use.admin and use.partition))
 
         state, daemons = self.rig.machine.state(), self.rig.mps.running()
         pods = (pod for pod in self.pods if is_judged(pod.use))
@@ -249,7 +249,7 @@ class World:
             mode = judge.require_promise(state, daemons, use, view)
             self.seen[f"{mode}{' by Allocate' if isinstance(owner, Pod) else ''}"] += 1
             if use.partition:
-                origin = "made" if use.card == BLANK else "carved"
+                origin = "made" if use.gpu == BLANK else "carved"
                 self.seen[f"{'MPS in ' * bool(view.daemon)}{origin} partition"] += 1
         judge.require_apart(state, holders)
 
@@ -258,20 +258,20 @@ class World:
             for xid in self.xids.values():
                 xid.is_heard = True
 
-    def _require_failed_cards_withdrawn(self):
+    def _require_failed_gpus_withdrawn(self):
         now = self.rig.clock.seconds()
         if self.troubles.hinder_the_api:
             self.troubles.api_was_troubled_at = now
-        if overdue := {card for card, xid in self.xids.items() if now - xid.at >= XID_SECONDS}:
+        if overdue := {gpu for gpu, xid in self.xids.items() if now - xid.at >= XID_SECONDS}:
             self.seen["Xid withdrawn beside a stall"] += self.rig.runner.is_stalled
-            assert not overdue & self._cards_of_units(), "a failed card is still healthy to the kubelet"
+            assert not overdue & self._gpus_of_units(), "a failed card is still healthy to the kubelet"
             troubled_at = self.troubles.api_was_troubled_at
             if troubled_at is None or now - troubled_at > _LONGEST_BACK_OFF_SECONDS:
-                assert not overdue & self._cards_in_slices(), "a failed card is still in a slice"
+                assert not overdue & self._gpus_in_slices(), "a failed card is still in a slice"
 
     def _require_units_allocatable(self):
         for resource, unit in self.healthy_units():
             try:
-                self.rig.services.handout.allocate(resource, [unit])
+                self.rig.services.plugin_service.allocate(resource, [unit])
             except GpudraError as refusal:
                 raise AssertionError(f"{unit} is on offer, and cannot be allocated: {refusal}") from None

@@ -6,7 +6,7 @@ from adapters.k8s.api import CLAIM
 from core.errors import GpudraError
 from tests.support.state_machine.base import Wish, World
 from tests.support.state_machine.judge import Use
-from tests.support.state_machine.terms import ASKS, CARD_CHOICES, SHARE_MIB, claim_config
+from tests.support.state_machine.terms import ASKS, GPU_CHOICES, SHARE_MIB, claim_config
 from tests.support.state_machine.troubles import DISK_OUTAGES
 
 
@@ -43,12 +43,10 @@ class Claims(World):
     def try_what_is_on_offer(self):
         """Once the node has come to rest, even on a bad disk or config, a free device can be prepared."""
         self.calm_down(but=DISK_OUTAGES)
-        taken = self.faults | {use.card for wish in self.wishes + self.forgotten for use in wish.uses}
-        free = [it for it in self.in_slices() if Use.of(it.name, shared=False).card not in taken]
-        for card in sorted({it.name[4] for it in free}):
-            wish = self._allocate(
-                [self.chance.choice([it for it in free if it.name[4] == card])], None, "new"
-            )
+        taken = self.faults | {use.gpu for wish in self.wishes + self.forgotten for use in wish.uses}
+        free = [it for it in self.in_slices() if Use.of(it.name, shared=False).gpu not in taken]
+        for gpu in sorted({it.name[4] for it in free}):
+            wish = self._allocate([self.chance.choice([it for it in free if it.name[4] == gpu])], None, "new")
             refusals = self._prepare(wish)
             assert wish.devices, f"{wish.uses} is on offer, and cannot be prepared: {refusals}"
             self._require_promises_kept()
@@ -78,12 +76,12 @@ class Claims(World):
         self._offered_before |= {it.name: it for it in self.in_slices()}
         pool, devices = self._offered_before.values() if manner == "stale" else self.in_slices(), []
         if self.chance.random() < 0.7:
-            whole = {use.card for use in self.uses() if not (use.shared or use.partition)}
+            whole = {use.gpu for use in self.uses() if not (use.shared or use.partition)}
             pool = [it for it in pool if int(it.name[4]) not in whole]
-        for card in sorted(set(self.chance.sample(CARD_CHOICES, count))):
-            if on_card := [it for it in pool if it.name[4] == str(card)]:
+        for gpu in sorted(set(self.chance.sample(GPU_CHOICES, count))):
+            if on_gpu := [it for it in pool if it.name[4] == str(gpu)]:
                 # The whole card is published last.
-                devices.append(on_card[-1] if self.chance.random() < 0.25 else self.chance.choice(on_card))
+                devices.append(on_gpu[-1] if self.chance.random() < 0.25 else self.chance.choice(on_gpu))
         if devices:
             if self.chance.random() < 0.2:
                 self.troubles.arm()
@@ -128,7 +126,7 @@ class Claims(World):
         finally:
             wish.prepares -= 1
             for use in wish.uses:
-                use.divisions |= self.divisions[use.card]
+                use.divisions |= self.divisions[use.gpu]
         self.note("prepared", wish.ref)
         for use in wish.uses:
             assert use.doomed_by not in self.xids.values(), f"{use} was handed out after it had failed"
@@ -136,7 +134,7 @@ class Claims(World):
             assert wish.devices in (None, devices), "a repeat gave another answer"
             wish.devices = devices
             for use, before in zip(wish.uses, disturbances, strict=True):
-                is_hindered = self.troubles.failures != failures or use.card in was_troubled | self.faults
+                is_hindered = self.troubles.failures != failures or use.gpu in was_troubled | self.faults
                 use.tuned = self.strict or not is_hindered
                 use.is_disturbed &= use.disturbances != before
             self.judge_anew()
@@ -144,8 +142,8 @@ class Claims(World):
     def _follow_xids(self):
         """A prepare that has written nothing by the time that the agent hears of an Xid must fail."""
         super()._follow_xids()
-        if heard := {card for card, xid in self.xids.items() if xid.is_heard}:
-            on_disk = self.rig.journal_folder().names()
+        if heard := {gpu for gpu, xid in self.xids.items() if xid.is_heard}:
+            on_disk = self.rig.checkpoint_directory().names()
             for wish in (wish for wish in self.wishes if f"{wish.ref.uid}.json" not in on_disk):
-                for use in (use for use in wish.uses if use.card in heard and not wish.devices):
-                    use.doomed_by = self.xids[use.card]
+                for use in (use for use in wish.uses if use.gpu in heard and not wish.devices):
+                    use.doomed_by = self.xids[use.gpu]

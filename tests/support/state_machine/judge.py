@@ -27,7 +27,7 @@ class View:
 class Use:
     """One device that a claim or a pod was promised."""
 
-    card: int
+    gpu: int
     partition: tuple[int, int] | None
     """Its profile's id and its first slice."""
     shared: bool
@@ -45,12 +45,12 @@ class Use:
     """The Xid that the agent heard before its prepare had begun on the card."""
 
     def __repr__(self):
-        return f"card {self.card} {self.partition or ''} shared={self.shared} limits={self.limits}"
+        return f"card {self.gpu} {self.partition or ''} shared={self.shared} limits={self.limits}"
 
     @classmethod
     def of(cls, device, **fields):
-        card, profile, start = _DEVICE.fullmatch(device).groups()
-        return cls(int(card), profile and (int(profile), int(start)), **fields)
+        gpu, profile, start = _DEVICE.fullmatch(device).groups()
+        return cls(int(gpu), profile and (int(profile), int(start)), **fields)
 
 
 def view_of(mounts, env):
@@ -69,7 +69,7 @@ def view_through_cdi(rig, uid, cdi_id):
 
 
 def instance_of(state, use):
-    instances = state.cards[use.card].mig_instances
+    instances = state.gpus[use.gpu].mig_instances
     return next(
         (it for it in instances if (it.placement.profile.id, it.placement.start) == use.partition), None
     )
@@ -78,7 +78,7 @@ def instance_of(state, use):
 def require_apart(state, holders):
     """`holders` are (owner, use, view)."""
     for (owner, use, view), (other_owner, other, other_view) in combinations(holders, 2):
-        if use.card == other.card and not (use.admin or other.admin or owner is other_owner):
+        if use.gpu == other.gpu and not (use.admin or other.admin or owner is other_owner):
             if use.partition and other.partition and use.partition != other.partition:
                 assert not instance_of(state, use).placement.overlaps(instance_of(state, other).placement)
             else:
@@ -89,24 +89,24 @@ def require_apart(state, holders):
 
 def require_promise(state, daemons, use, view):
     """Returns the mode in which the device was found to be."""
-    card, instance = state.cards[use.card], instance_of(state, use)
-    assert view.uuid == (instance and instance.partition.uuid if use.partition else card.hardware.uuid)
+    gpu, instance = state.gpus[use.gpu], instance_of(state, use)
+    assert view.uuid == (instance and instance.partition.uuid if use.partition else gpu.hardware.uuid)
     if use.admin:
         assert view.daemon is None
         return "admin access"
-    assert card.mig_enabled == bool(use.partition)
+    assert gpu.mig_enabled == bool(use.partition)
     assert [name for name, it in daemons.items() if view.uuid in it.uuids] == [view.daemon] * bool(
         view.daemon
     )
     if view.daemon:
-        is_closed = use.partition or card.settings.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
-        memory = instance.placement.profile.memory_bytes >> 20 if instance else card.hardware.model.memory_mib
+        is_closed = use.partition or gpu.settings.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
+        memory = instance.placement.profile.memory_bytes >> 20 if instance else gpu.hardware.model.memory_mib
         return _require_limits(use, view, daemons[view.daemon].limits, memory, is_closed)
     assert not use.limits, f"a limit that was promised is not in force: {use}"
     assert use.ask != "MPS"
-    assert not use.shared or use.card == OLD or use.divisions - {"mps", "memory"}
+    assert not use.shared or use.gpu == OLD or use.divisions - {"mps", "memory"}
     if use.ask and use.tuned and not use.partition:
-        assert card.settings == VolatileSettings(TimeSlice("Default" if use.card == OLD else use.ask))
+        assert gpu.settings == VolatileSettings(TimeSlice("Default" if use.gpu == OLD else use.ask))
         return "time-sliced"
     return "replica" if use.shared else "exclusive"
 
@@ -130,6 +130,6 @@ def _require_limits(use, view, of_daemon, memory_mib, is_closed):
 
 
 def traces(rig):
-    cards = [(it.settings, it.mig_enabled, set(it.mig_instances)) for it in rig.machine.state().cards]
-    files = [name for name in rig.journal_folder().names() if not name.endswith(".damaged")]
-    return [*cards, dict(rig.mps.daemons()), rig.cdi.names(), files]
+    gpus = [(it.settings, it.mig_enabled, set(it.mig_instances)) for it in rig.machine.state().gpus]
+    files = [name for name in rig.checkpoint_directory().names() if not name.endswith(".damaged")]
+    return [*gpus, dict(rig.mps.daemons()), rig.cdi.names(), files]

@@ -12,9 +12,9 @@ from tests.support.state_machine.base import XID_SECONDS, Pod, Xid
 from tests.support.state_machine.claims import Claims
 from tests.support.state_machine.terms import (
     BLANK,
-    CARD_CHOICES,
-    CARDS,
     CARVED,
+    GPU_CHOICES,
+    GPUS,
     HAND_MADE,
     TERMS,
     TUNED,
@@ -25,9 +25,9 @@ from tests.support.state_machine.troubles import OUTAGES
 STEPS_IN_A_RUN = 2_500
 _FATAL_XID = 48
 _LASTING_FAULTS = [
-    *((card, f"destroy-{it}-instance", "in-use") for card in (CARVED, BLANK) for it in ("gpu", "compute")),
-    *((card, "create-compute-instance", "error") for card in (CARVED, BLANK)),
-    *((card, call, "error") for card in (TUNED, BLANK) for call in ("set-time-slice", "set-compute-mode")),
+    *((gpu, f"destroy-{it}-instance", "in-use") for gpu in (CARVED, BLANK) for it in ("gpu", "compute")),
+    *((gpu, "create-compute-instance", "error") for gpu in (CARVED, BLANK)),
+    *((gpu, call, "error") for gpu in (TUNED, BLANK) for call in ("set-time-slice", "set-compute-mode")),
     (BLANK, "set-mig-mode", "in-use"),
 ]
 _WEIGHTS = {
@@ -97,10 +97,10 @@ class Node(Claims):
             resource, unit = self.chance.choice(free)
             # The kubelet's list may be a moment old.
             with suppress(GpudraError):
-                grant = self.rig.services.handout.allocate(resource, [unit])
+                grant = self.rig.services.plugin_service.allocate(resource, [unit])
                 if use := self.use_of_unit(unit):
                     self.note("classic pod", use)
-                    use.is_disturbed = use.card in self.disturbed
+                    use.is_disturbed = use.gpu in self.disturbed
                     self.pods.append(Pod(PodDevice("default", f"pod-{unit}", resource, unit), use, grant))
                     self.rig.assigned = [pod.assignment for pod in self.pods]
 
@@ -113,12 +113,12 @@ class Node(Claims):
     # The config
 
     def change_the_config(self):
-        self._reconfigure(self.chance.choice(CARD_CHOICES))
+        self._reconfigure(self.chance.choice(GPU_CHOICES))
 
-    def _reconfigure(self, card):
+    def _reconfigure(self, gpu):
         terms = list(self.terms)
-        terms[card] = self.chance.choice(TERMS[card])
-        self.note("config", card, terms[card])
+        terms[gpu] = self.chance.choice(TERMS[gpu])
+        self.note("config", gpu, terms[gpu])
         self.configure(terms)
 
     def break_the_config(self):
@@ -137,40 +137,40 @@ class Node(Claims):
     def stall_a_call(self):
         self.note("begin stall", *self.troubles.stall())
 
-    def hang_a_card(self):
+    def hang_a_gpu(self):
         """Half the time, the config then gives the agent something to do on it."""
-        self.note("hung card", card := self.chance.choice(CARD_CHOICES))
-        self.troubles.hung_cards.add(self.rig.uuid(card))
+        self.note("hung card", gpu := self.chance.choice(GPU_CHOICES))
+        self.troubles.hung_gpus.add(self.rig.uuid(gpu))
         if self.chance.random() < 0.5:
-            self._reconfigure(card)
+            self._reconfigure(gpu)
 
     def end_troubles(self):
         self.note("troubles end")
         self.troubles.end()
 
-    def fault_a_card(self):
-        card, call, failure = self.chance.choice(_LASTING_FAULTS)
-        self.note("faulty card", card, call)
-        self.rig.machine.fail(str(card), call, failure)
-        self.faults.add(card)
+    def fault_a_gpu(self):
+        gpu, call, failure = self.chance.choice(_LASTING_FAULTS)
+        self.note("faulty card", gpu, call)
+        self.rig.machine.fail(str(gpu), call, failure)
+        self.faults.add(gpu)
 
     def raise_an_xid(self):
         """An agent that has yet to open the card does not hear it."""
-        card = self.chance.choice(CARD_CHOICES)
-        listing = self.rig.services.dispatcher.listing
-        is_open = listing and any(device.card.index == card for device in listing.inventory.devices)
-        if is_open and card not in self.failed | self.disturbed:
-            self.note("Xid", card)
-            self.rig.machine.xid(str(card), _FATAL_XID)
-            self.failed.add(card)
-            self.xids[card] = Xid(self.rig.clock.seconds())
+        gpu = self.chance.choice(GPU_CHOICES)
+        allocatable = self.rig.services.advertisement.allocatable
+        is_open = allocatable and any(device.gpu.index == gpu for device in allocatable.inventory.devices)
+        if is_open and gpu not in self.failed | self.disturbed:
+            self.note("Xid", gpu)
+            self.rig.machine.xid(str(gpu), _FATAL_XID)
+            self.failed.add(gpu)
+            self.xids[gpu] = Xid(self.rig.clock.seconds())
             if self.chance.random() < 0.5:
                 self.pass_time(XID_SECONDS + 0.5)
 
-    def mend_cards(self):
+    def mend_gpus(self):
         self.note("cards mended")
-        for card in self.faults:
-            self.rig.machine.mend(str(card))
+        for gpu in self.faults:
+            self.rig.machine.mend(str(gpu))
         self.faults = set()
 
     # Restarts
@@ -192,7 +192,7 @@ class Node(Claims):
         for wish in self.wishes:
             wish.devices = None
         self.untouched[TUNED] = VolatileSettings(), *self.untouched[TUNED][1:]
-        self._clear_cards()
+        self._clear_gpus()
         if self.chance.random() < 0.4:
             self.break_the_config()
         self.start_agent()
@@ -211,16 +211,16 @@ class Node(Claims):
             self.unprepare()
         finally:
             self.rig.machine.load_driver()
-            self._clear_cards()
+            self._clear_gpus()
             self.set_by_hand(self.untouched[TUNED][0])
 
-    def _clear_cards(self):
+    def _clear_gpus(self):
         self._disturb()
-        self.mend_cards()
+        self.mend_gpus()
         self.rig.machine.partition(str(CARVED), HAND_MADE)
 
     def _disturb(self):
-        self.disturbed, self.xids = set(range(len(CARDS))), {}
+        self.disturbed, self.xids = set(range(len(GPUS))), {}
         self.disturb(self.disturbed)
 
     # The agent's files
@@ -229,38 +229,38 @@ class Node(Claims):
         self._come_to_rest()
         if running := [wish for wish in self.wishes if wish.devices]:
             self.note("damaged record", (wish := self.chance.choice(running)).ref)
-            self.rig.journal_folder().write(f"{wish.ref.uid}.json", b'{"vers')
+            self.rig.checkpoint_directory().write(f"{wish.ref.uid}.json", b'{"vers')
             self.start_agent()
 
     def back_the_records_up(self):
-        folder = self.rig.journal_folder()
-        self._backup = {name: folder.read(name) for name in folder.names()}
+        directory = self.rig.checkpoint_directory()
+        self._backup = {name: directory.read(name) for name in directory.names()}
 
     def restore_old_records(self):
         if self._backup is not None:
             self._come_to_rest()
             self.note("old records")
             self.rig.kill()
-            folder = self.rig.journal_folder()
-            for name in folder.names():
-                folder.delete(name)
+            directory = self.rig.checkpoint_directory()
+            for name in directory.names():
+                directory.delete(name)
             for name, content in self._backup.items():
-                folder.write(name, content)
+                directory.write(name, content)
             self.start_agent()
 
     def _come_to_rest(self):
         """What is still owed to a card is written in a record alone, and would be lost with it."""
-        self.mend_cards()
+        self.mend_gpus()
         self.calm_down()
 
     def _require_nothing_left(self):
         self.note("the end")
-        self.mend_cards()
+        self.mend_gpus()
         self.calm_down()
         for wish in list(self.wishes):
             self.end(wish)
         self.pods, self.rig.assigned = [], []
-        self.configure([Terms("dra")] * len(CARDS))
+        self.configure([Terms("dra")] * len(GPUS))
         if self.failed:
             self.replace_the_driver()
         self.calm_down()
@@ -269,7 +269,7 @@ class Node(Claims):
             self.settle()
         left = [it for it, due in zip(judge.traces(self.rig), self.untouched, strict=True) if it != due]
         assert not left, f"something is left: {left}"
-        if self.rig.records():  # An earlier boot's, which could not be deleted when the agent started.
+        if self.rig.checkpoints():  # An earlier boot's, which could not be deleted when the agent started.
             self.start_agent()
             self.calm_down()
-        assert self.rig.records() == []
+        assert self.rig.checkpoints() == []

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from adapters.fake_gpu.state import VolatileSettings
 from core.model.gpu import ComputeMode, TimeSlice
 from tests.support.simulated_node import mps_sharing, time_slicing
@@ -12,14 +12,14 @@ from tests.support.simulated_node import mps_sharing, time_slicing
 TUNED, FORGETFUL, OLD, CARVED, BLANK = range(5)
 BY_HAND = VolatileSettings(TimeSlice.MEDIUM, ComputeMode.EXCLUSIVE_PROCESS)
 HAND_MADE = ("2g.12gb", "1g.6gb")
-CARDS = [
-    CardSpec(MODELS["t4"]),
-    CardSpec(MODELS["t4"], persistence_mode=False),
-    CardSpec(MODELS["p4"]),
-    CardSpec(MODELS["a30"], HAND_MADE),
-    CardSpec(MODELS["h100"]),
+GPUS = [
+    GpuSpec(MODELS["t4"]),
+    GpuSpec(MODELS["t4"], persistence_mode=False),
+    GpuSpec(MODELS["p4"]),
+    GpuSpec(MODELS["a30"], HAND_MADE),
+    GpuSpec(MODELS["h100"]),
 ]
-CARD_CHOICES = [*range(len(CARDS)), CARVED, BLANK, BLANK]
+GPU_CHOICES = [*range(len(GPUS)), CARVED, BLANK, BLANK]
 REPLICAS = 2
 THREAD_LIMIT, MEMORY_LIMIT_MIB, SHARE_MIB = 30, 1024, 2048
 
@@ -48,9 +48,9 @@ def config_of(terms):
         for index, it in enumerate(terms)
     ]
     sharing = {
-        how: {"resources": [{"name": "nvidia.com/gpu", "replicas": REPLICAS, "devices": cards}]}
+        how: {"resources": [{"name": "nvidia.com/gpu", "replicas": REPLICAS, "devices": gpus}]}
         for how in ("timeSlicing", "mps")
-        if (cards := [index for index, it in enumerate(terms) if it.division == how])
+        if (gpus := [index for index, it in enumerate(terms) if it.division == how])
     }
     return json.dumps(
         {"version": "v1", "flags": {"migStrategy": "single"}, "gpus": rules, "sharing": sharing}

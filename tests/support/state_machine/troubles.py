@@ -8,14 +8,14 @@ from core.errors import Code, GpuCallFailed, Unreachable
 from core.model.mps import MpsFailed
 from tests.support.simulated_node import DISK_FULL, DISK_WRITES, SIDE_EFFECTS, Crash
 
-_CARD_READS = ("gpus.survey", "gpus.describe", "gpus.partitions", "gpus.mig_enabled")
+_GPU_READS = ("gpus.discover", "gpus.describe", "gpus.partitions", "gpus.mig_enabled")
 _API_WRITES = ("api.create", "api.replace", "api.patch", "api.patch_status", "api.delete")
 _API_READS = ("api.get", "api.find", "api.try_create")
 _DISK_PROBES = ("state.probe", "cdi.probe")
 
 # Each with the calls that it fails, and whether it does so before or after they have had their effect.
 OUTAGES = {
-    "outage": (SIDE_EFFECTS + _CARD_READS, "before"),
+    "outage": (SIDE_EFFECTS + _GPU_READS, "before"),
     "full disk": (("state.write", "cdi.write", *_DISK_PROBES), "before"),
     "read-only disk": (DISK_WRITES + _DISK_PROBES, "before"),
     "refused API writes": (_API_WRITES, "before"),
@@ -23,12 +23,19 @@ OUTAGES = {
     "API down": (_API_WRITES + _API_READS, "before"),
 }
 DISK_OUTAGES = {"full disk", "read-only disk"}
-_STRUCK = {"crash": SIDE_EFFECTS, "fault": SIDE_EFFECTS + _CARD_READS + _API_WRITES}
+_STRUCK = {"crash": SIDE_EFFECTS, "fault": SIDE_EFFECTS + _GPU_READS + _API_WRITES}
 _STALLED = (
     *SIDE_EFFECTS,
     *["mps.start", "gpus.set_time_slice", "gpus.set_compute_mode", "gpus.create_partition"] * 2,
-    *_CARD_READS,
-    *("gpus.vitals", "gpus.usage", "gpus.time_slice", "gpus.compute_mode", "gpus.card_edits", "mps.daemons"),
+    *_GPU_READS,
+    *(
+        "gpus.health_readings",
+        "gpus.usage",
+        "gpus.time_slice",
+        "gpus.compute_mode",
+        "gpus.gpu_edits",
+        "mps.daemons",
+    ),
     *_API_WRITES,
     *_API_READS,
 )
@@ -54,12 +61,12 @@ class Troubles:
         self.outages = set()
         self.stalls = set()
         """Each is a call and a moment."""
-        self.hung_cards = set()
+        self.hung_gpus = set()
         """The UUIDs of those that answer no call."""
         self.failures = 0
         self.side_effects = 0
         self.api_was_troubled_at = None
-        rig.before = lambda call, args: self._meet(call, "before", _card_of(call, args))
+        rig.before = lambda call, args: self._meet(call, "before", _gpu_of(call, args))
         rig.after = lambda call, _: self._meet(call, "after")
 
     def arm(self):
@@ -71,7 +78,7 @@ class Troubles:
         return stall
 
     def end(self, but=()):
-        self.strike, self.stalls, self.hung_cards = None, set(), set()
+        self.strike, self.stalls, self.hung_gpus = None, set(), set()
         self.outages &= set(but)
 
     @property
@@ -79,9 +86,9 @@ class Troubles:
         calls = [call for call, _ in self.stalls] + [it for name in self.outages for it in OUTAGES[name][0]]
         return any(call.startswith("api.") for call in calls)
 
-    def _meet(self, call, moment, card=None):
+    def _meet(self, call, moment, gpu=None):
         def is_stalled():
-            return (call, moment) in self.stalls or card in self.hung_cards
+            return (call, moment) in self.stalls or gpu in self.hung_gpus
 
         self.side_effects += call in SIDE_EFFECTS
         # What the agent reads before its loops start has nothing to be interleaved with.
@@ -105,7 +112,7 @@ class Troubles:
         raise Crash if kind == "crash" else _failure(call)
 
 
-def _card_of(call, args):
+def _gpu_of(call, args):
     if call == "mps.start":
         return args[0].uuids[0]
     return args[0] if call.startswith("gpus.") and args and isinstance(args[0], str) else None

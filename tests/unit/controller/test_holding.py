@@ -7,7 +7,7 @@ from adapters.k8s.controller.inputs import decode_watched
 from core.errors import Code, Refusal, Unreachable
 from core.model.immediate_claim import FINALIZER
 from gpudra.scenarios import manifests
-from tests.support.controller.fleets import cards
+from tests.support.controller.fleets import gpus
 
 PIN = "immediateallocations"
 KUBERNETES_FINALIZER = "resource.kubernetes.io/delete-protection"
@@ -15,7 +15,7 @@ KUBERNETES_FINALIZER = "resource.kubernetes.io/delete-protection"
 
 @pytest.fixture(autouse=True)
 def _a_node(bench):
-    bench.add_node("a", cards(2))
+    bench.add_node("a", gpus(2))
 
 
 def test_an_allocation_that_the_scheduler_made_first_is_kept_as_it_is(bench):
@@ -73,7 +73,7 @@ def test_in_a_collision_only_an_unused_allocation_gives_way(bench):
     assert not bench.given_twice()
 
 
-def test_of_two_immediate_claims_on_one_card_the_younger_gives_way(bench):
+def test_of_two_immediate_claims_on_one_gpu_the_younger_gives_way(bench):
     for name in "elder", "younger":
         bench.allocate_by_hand(name, "a", "gpu-1")
         bench.api.patch(CLAIM, name, "default", {"metadata": {"creationTimestamp": name}})
@@ -82,7 +82,7 @@ def test_of_two_immediate_claims_on_one_card_the_younger_gives_way(bench):
     assert bench.told("elder") == []
 
 
-def test_late_news_of_our_own_write_does_not_free_the_card(bench):
+def test_late_news_of_our_own_write_does_not_free_the_gpu(bench):
     unallocated = bench.ask("first")
     controller = bench.fresh_controller()
     controller.take_round()

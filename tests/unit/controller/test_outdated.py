@@ -7,7 +7,7 @@ from adapters.k8s.controller.inputs import decode_watched
 from core.errors import Code, Unreachable
 from core.model.claim import MOST_CONSUMERS
 from gpudra.scenarios import manifests
-from tests.support.controller.fleets import cards
+from tests.support.controller.fleets import gpus
 
 PIN = "immediateallocations"
 BEFORE, AFTER = (1, 35, 0), (1, 36, 0)
@@ -17,7 +17,7 @@ BEFORE, AFTER = (1, 35, 0), (1, 36, 0)
 def _held_since_before(bench):
     """The controller would choose gpu-1 afresh."""
     bench.api.release = BEFORE
-    bench.add_node("a", cards(2))
+    bench.add_node("a", gpus(2))
     bench.allocate_by_hand("x", "a", "gpu-0")
     bench.annotate("x", "Immediate")
     bench.settle()

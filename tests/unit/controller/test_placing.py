@@ -8,22 +8,22 @@ from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS, NODE, POD, SLI
 from core.model.immediate_claim import MODE_ANNOTATION
 from core.model.resource_slice import RequestPolicy
 from gpudra.scenarios import manifests
-from tests.support.controller.fleets import cards, islands
+from tests.support.controller.fleets import gpus, islands
 
 
 def test_the_tightest_node_that_fits_is_filled_from_the_end_that_the_scheduler_tries_last(bench):
     for name, count in ("a", 8), ("b", 2), ("c", 4):
-        bench.add_node(name, cards(count))
+        bench.add_node(name, gpus(count))
     for name, count in ("three", 3), ("one", 1), ("another", 1), ("eight", 8):
         bench.ask(name, count)
     assert bench.places("three", "one", "another") == ["c: gpu-3 gpu-2 gpu-1", "c: gpu-0", "b: gpu-1"]
     assert bench.place("eight").startswith("a: ")
 
 
-def test_shares_fill_one_card_before_another_is_opened(bench):
+def test_shares_fill_one_gpu_before_another_is_opened(bench):
     halves = {"capacity": {"shares": Fraction(2)}, "policies": {"shares": RequestPolicy(Fraction(1))}}
     for name in "ab":
-        bench.add_node(name, cards(1, shareable=True, **halves))
+        bench.add_node(name, gpus(1, shareable=True, **halves))
     for name in "vwxyz":
         bench.ask(name)
     assert bench.places(*"vwxyz") == ["a: gpu-0", "a: gpu-0", "b: gpu-0", "b: gpu-0", None]
@@ -34,7 +34,7 @@ def test_the_oldest_claim_that_fits_is_served_first(bench):
     bench.ask("old", selector="true", creationTimestamp="2030-01-02T00:00:00Z")
     bench.ask("oldest-but-too-big", 2, creationTimestamp="2030-01-01T00:00:00Z")
     bench.settle()
-    bench.add_node("a", cards(1))
+    bench.add_node("a", gpus(1))
     assert bench.places("young", "old", "oldest-but-too-big") == [None, "a: gpu-0", None]
 
 
@@ -50,7 +50,7 @@ def test_the_oldest_claim_that_fits_is_served_first(bench):
     ],
 )
 def test_a_closed_node_is_passed_over_until_it_opens(bench, closed, opened, why):
-    bench.add_node("a", cards(1))
+    bench.add_node("a", gpus(1))
     bench.api.patch(NODE, "a", "", closed)
     bench.ask("x")
     assert bench.places("x") == [None]
@@ -67,14 +67,14 @@ def test_a_missing_class_is_named_even_with_no_node_and_its_creation_helps(bench
     (told,) = bench.told("x")
     assert told.startswith("DeviceClassNotFound: Request gpu of claim default/x")
     assert "use one of mig.nvidia.com" in told
-    bench.add_node("a", cards(1))
+    bench.add_node("a", gpus(1))
     bench.settle()
     bench.api.create(DEVICE_CLASS, {**device_class, "metadata": {"name": "gpu.nvidia.com"}})
     assert bench.places("x") == ["a: gpu-0"]
 
 
 def test_a_selector_that_fails_holds_up_no_other_claim(bench):
-    bench.add_node("a", cards(1))
+    bench.add_node("a", gpus(1))
     bench.ask("bad", selector="device.attributes['gpu.nvidia.com'].colour == 'red'")
     bench.ask("good")
     assert bench.places("bad", "good") == [None, "a: gpu-0"]
@@ -82,19 +82,19 @@ def test_a_selector_that_fails_holds_up_no_other_claim(bench):
 
 
 def test_the_reason_follows_the_fleet(bench):
-    bench.add_node("a", cards(1))
+    bench.add_node("a", gpus(1))
     bench.ask("x", 4)
     bench.settle()
-    bench.add_node("b", cards(2))
+    bench.add_node("b", gpus(2))
     bench.api.delete(SLICE, "a")
     bench.settle()
     first, second = bench.told("x")
     assert ("On a," in first, "On a," in second, "On b," in second) == (True, False, True)
 
 
-def test_waiting_claims_cost_one_pass_and_a_freed_card_one_node(bench):
+def test_waiting_claims_cost_one_pass_and_a_freed_gpu_one_node(bench):
     for number in range(50):
-        bench.add_node(f"n{number}", cards(2))
+        bench.add_node(f"n{number}", gpus(2))
     for number in range(300):
         bench.ask(f"c{number}")
     assert bench.places("c99", "c100")[1] is None
@@ -109,7 +109,7 @@ def test_waiting_claims_cost_one_pass_and_a_freed_card_one_node(bench):
 
 
 def test_other_claims_are_left_alone(bench):
-    bench.add_node("a", cards(4))
+    bench.add_node("a", gpus(4))
     bench.create(CLAIM, manifests.claim("plain", manifests.claim_spec()))
     bench.ask("for-a-pod", ownerReferences=[{"kind": "Pod", "name": "p", "uid": "1"}])
     for name, mode in ("late", "WaitForFirstConsumer"), ("typo", "Imediate"), ("lax", " immediate"):
@@ -135,7 +135,7 @@ def test_what_a_newer_release_allows_costs_only_that_claim_or_device(bench):
     novel = manifests.claim_spec()
     novel["devices"]["constraints"] = [{"novelRule": "gpu.nvidia.com/index"}]
     bench.ask("novel")["spec"] = novel
-    bench.add_node("a", cards(2))
+    bench.add_node("a", gpus(2))
     bench.api.get(SLICE, "a")["spec"]["devices"][1]["capacity"] = {"memory": {"novelAmount": 1}}
     bench.ask("plain"), bench.ask("surplus")
     assert bench.places("novel", "plain", "surplus") == [None, "a: gpu-0", None]
@@ -148,7 +148,7 @@ def test_what_a_newer_release_allows_costs_only_that_claim_or_device(bench):
 
 
 def test_a_claim_that_a_pod_group_owns_is_left_to_the_scheduler(bench):
-    bench.add_node("a", cards(1))
+    bench.add_node("a", gpus(1))
     owner = {"apiVersion": "scheduling.k8s.io/v1beta1", "kind": "PodGroup", "name": "g", "uid": "1"}
     bench.ask("x", ownerReferences=[owner])
     assert (bench.places("x"), bench.told("x")) == ([None], [])
@@ -159,7 +159,7 @@ def test_a_claim_that_a_pod_group_owns_is_left_to_the_scheduler(bench):
     [("-1", "is negative"), ("1e999", "is out of range"), ("1e1000", "is out of range")],
 )
 def test_an_absurd_amount_is_refused_in_few_words(bench, amount, complaint):
-    bench.add_node("a", cards(1, capacity={"memory": Fraction(8)}))
+    bench.add_node("a", gpus(1, capacity={"memory": Fraction(8)}))
     bench.ask_with("x", capacity={"requests": {"memory": amount}})
     assert bench.places("x") == [None]
     (told,) = bench.told("x")

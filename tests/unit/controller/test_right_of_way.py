@@ -7,13 +7,13 @@ from adapters.k8s.controller.inputs import KINDS
 from gpudra.controller.rounds import Controller
 from gpudra.runtime import VirtualClock
 from gpudra.scenarios import manifests
-from tests.support.controller.fleets import cards
+from tests.support.controller.fleets import gpus
 
 
 @pytest.fixture
 def round_at(bench):
     controller = Controller(bench.api, bench.allocator, clock=VirtualClock())
-    bench.add_node("a", cards(1))
+    bench.add_node("a", gpus(1))
 
     def round_at(seconds):
         """Gives where the claim `x` then is."""
@@ -47,7 +47,7 @@ def test_it_waits_until_no_ordinary_claim_has_come_or_been_allocated_for_two_sec
 
 
 @pytest.mark.parametrize(("pending", "at_first"), [(True, None), (False, "a: gpu-0")])
-def test_a_freed_card_is_first_left_to_pending_pods(bench, round_at, pending, at_first):
+def test_a_freed_gpu_is_first_left_to_pending_pods(bench, round_at, pending, at_first):
     bench.allocate_by_hand("holder", "a", "gpu-0")
     bench.ask("x")
     if pending:

@@ -13,14 +13,14 @@ from core.model.resource_slice import Taint
 from gpudra.controller.main import watch_rules, watch_rules_if_reachable
 from gpudra.controller.rounds import Controller
 from gpudra.runtime import VirtualClock
-from tests.support.controller.fleets import cards
+from tests.support.controller.fleets import gpus
 
 TOLERANT = [{"key": "example.com/drain", "operator": "Exists"}]
 
 
 @pytest.fixture(autouse=True)
 def _a_node(bench):
-    bench.add_node("a", cards(2))
+    bench.add_node("a", gpus(2))
 
 
 @pytest.mark.parametrize("selector", [{}, {"driver": "gpu.nvidia.com"}, {"pool": "a"}])
@@ -51,7 +51,7 @@ def test_an_unused_claim_leaves_a_device_that_would_evict_its_pods(bench, source
     if source == "rule":
         bench.taint("rule", "NoExecute", device="gpu-1")
     else:
-        sound, failed = cards(2)
+        sound, failed = gpus(2)
         bench.api.delete(SLICE, "a")
         bench.publish("a", [sound, replace(failed, taints=(Taint("example.com/drain", "", "NoExecute"),))])
     assert bench.places("x") == [place]

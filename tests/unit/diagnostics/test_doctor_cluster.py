@@ -16,9 +16,9 @@ from tests.support.diagnostics.installation import (
     IDLE,
     SERVER,
     Cluster,
-    card,
+    gpu,
     not_ready,
-    plugin_card,
+    plugin_gpu,
     problem,
     ready,
 )
@@ -48,7 +48,7 @@ def test_of_pods_only_the_agents_and_for_the_doctor_the_pending_are_listed(clust
 
 def test_a_cluster_without_dra_is_healthy_on_the_device_plugin_api():
     cluster = Cluster(dra=False)
-    cluster.add_node("old", ready(plugin_card(replicas=4)), allocatable={"nvidia.com/gpu": "4"})
+    cluster.add_node("old", ready(plugin_gpu(replicas=4)), allocatable={"nvidia.com/gpu": "4"})
     cluster.set_software("old", "v1.23.17", "containerd://1.6.8")
     verdicts = cluster.examine()
     assert cluster.findings() == []
@@ -121,7 +121,7 @@ def test_a_missing_class(cluster, name, outcome):
         ([], "warn", "other drivers"),
     ],
 )
-def test_a_class_that_does_not_select_our_cards(cluster, expressions, outcome, words):
+def test_a_class_that_does_not_select_our_gpus(cluster, expressions, outcome, words):
     selectors = [{"cel": {"expression": text}} for text in expressions]
     cluster.patch(DEVICE_CLASS, "gpu.nvidia.com", "", {"spec": {"selectors": selectors}})
     assert cluster.findings() == [f"classes {outcome} DeviceClassWrong"]
@@ -203,8 +203,8 @@ def test_neither_install_nor_registration_is_ok_while_no_agent_is_ready():
     assert "0 of 1 node" in registration.summary
 
 
-def test_a_node_whose_cards_are_all_excluded_is_not_expected_to_offer_any(cluster):
-    cluster.add_node("excluded", ready(card(api=ServingApi.NONE)))
+def test_a_node_whose_gpus_are_all_excluded_is_not_expected_to_offer_any(cluster):
+    cluster.add_node("excluded", ready(gpu(api=ServingApi.NONE)))
     verdict = cluster.examine()["registration"]
     assert (verdict.outcome, verdict.summary) == (
         CheckOutcome.PASS,
@@ -240,9 +240,9 @@ def test_an_agent_that_the_kubelet_refused(cluster):
     assert cluster.findings() == ["registration fail RegistrationFailed refused"]
 
 
-def test_cards_that_the_scheduler_cannot_see(cluster):
+def test_gpus_that_the_scheduler_cannot_see(cluster):
     cluster.delete(SLICE, "good-gpu.nvidia.com-000")
-    cluster.add_node("plugin", ready(plugin_card()))
+    cluster.add_node("plugin", ready(plugin_gpu()))
     assert cluster.findings() == [
         "registration fail NotPublished good",
         "registration fail NotPublished plugin",

@@ -5,7 +5,7 @@ import pytest
 from core.errors import Code
 from core.model.node_status import ConfigReport, RuntimeReport
 from gpudra.views.doctor import doctor_lines, report_on
-from tests.support.diagnostics.installation import IDLE, Cluster, card, not_ready, plugin_card, problem, ready
+from tests.support.diagnostics.installation import IDLE, Cluster, gpu, not_ready, plugin_gpu, problem, ready
 
 LABELLED = {"nvidia.com/device-plugin.config": "config0"}
 DEADLOCKS, SKIPS_CLAIMS = "kubelet warn KubeletIdleDeadlock good", "kubelet warn KubeletSkipsClaims good"
@@ -99,33 +99,33 @@ def test_the_runtime_of_a_node_without_an_agent_is_unknown(cluster):
 
 
 @pytest.mark.parametrize("code", [Code.CDI_DISABLED, Code.NVIDIA_RUNTIME_MISSING])
-def test_a_runtime_fault_fails_if_the_agent_is_too_old_to_withdraw_its_cards(cluster, code):
+def test_a_runtime_fault_fails_if_the_agent_is_too_old_to_withdraw_its_gpus(cluster, code):
     cluster.add_node("old", ready(problems=(problem(code),), runtime=None))
     assert cluster.findings() == [f"cdi fail {code} old", "cdi unknown RuntimeUnknown old"]
 
 
-def test_a_labelled_node_whose_agent_finds_no_card(cluster):
+def test_a_labelled_node_whose_agent_finds_no_gpu(cluster):
     cluster.add_node("empty", IDLE, labels={"nvidia.com/gpu.present": "true"})
     assert cluster.findings() == ["driver warn NoGpus empty"]
 
 
 @pytest.mark.parametrize(("code", "outcome"), [(Code.GPU_LOST, "fail"), (Code.GPU_IN_MIG_MODE, "warn")])
-def test_a_withdrawn_card_is_named_once(cluster, code, outcome):
-    cluster.add_node("sick", ready(card(0), card(1, problem=problem(code)), problems=(problem(code),)))
+def test_a_withdrawn_gpu_is_named_once(cluster, code, outcome):
+    cluster.add_node("sick", ready(gpu(0), gpu(1, problem=problem(code)), problems=(problem(code),)))
     assert cluster.findings() == [f"cards {outcome} {code} sick"]
     assert cluster.examine()["cards"].summary == "2 of 3 healthy"
 
 
-@pytest.mark.parametrize(("cards", "offers"), [([card()], "none"), ([plugin_card(replicas=4)], "4")])
-def test_a_resource_that_the_report_does_not_account_for(cluster, cards, offers):
-    cluster.add_node("shared", ready(*cards), allocatable={"nvidia.com/gpu": "1"})
+@pytest.mark.parametrize(("gpus", "offers"), [([gpu()], "none"), ([plugin_gpu(replicas=4)], "4")])
+def test_a_resource_that_the_report_does_not_account_for(cluster, gpus, offers):
+    cluster.add_node("shared", ready(*gpus), allocatable={"nvidia.com/gpu": "1"})
     assert cluster.findings() == ["plugins fail OtherPluginResource shared"]
     assert (
         cluster.cause("plugins") == f"The node has 1 allocatable nvidia.com/gpu, while gpudra offers {offers}"
     )
 
 
-def test_nvidia_network_cards_are_not_taken_for_gpus(cluster):
+def test_nvidia_network_gpus_are_not_taken_for_gpus(cluster):
     cluster.add_node("storage", allocatable={"nvidia.com/hostdev": "8"})
     assert cluster.findings() == []
 
@@ -170,12 +170,12 @@ def test_a_label_that_names_a_config(cluster):
 
 
 @pytest.mark.parametrize(
-    ("cards", "settings"),
-    [([card()], ["--api device-plugin"]), ([plugin_card()], ["--api dra"]), ([card(), plugin_card(1)], [])],
+    ("gpus", "settings"),
+    [([gpu()], ["--api device-plugin"]), ([plugin_gpu()], ["--api dra"]), ([gpu(), plugin_gpu(1)], [])],
 )
-def test_the_setting_that_pods_of_the_other_api_need_is_stated(cards, settings):
+def test_the_setting_that_pods_of_the_other_api_need_is_stated(gpus, settings):
     cluster = Cluster(version="v1.35.6")
-    cluster.add_node("n", ready(*cards))
+    cluster.add_node("n", ready(*gpus))
     verdict = cluster.examine()["serving"]
     assert verdict.outcome == "pass"
     assert [flag for flag in ("--api dra", "--api device-plugin") if flag in verdict.summary] == settings

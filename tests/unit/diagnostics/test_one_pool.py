@@ -10,7 +10,7 @@ from core.errors import Code
 from core.model.config import ServingApi
 from core.model.node_status import PartitionReport
 from core.model.resource_slice import DRIVER_NAME, Device, Feature
-from tests.support.diagnostics.installation import Cluster, card, only_card, plugin_card, problem, ready, text
+from tests.support.diagnostics.installation import Cluster, gpu, only_gpu, plugin_gpu, problem, ready, text
 
 GPU, MIG = "nvidia.com/gpu", "nvidia.com/mig-1g.99gb"
 BY_CLASS = "deviceclass.resource.kubernetes.io/"
@@ -94,14 +94,14 @@ def test_only_pods_that_wait_for_a_node_and_a_gpu_are_named():
 
 def test_a_device_plugin_on_any_node_serves_the_pod():
     cluster = pool(named=False)
-    cluster.add_node("classic", ready(plugin_card()), allocatable={GPU: "1"})
+    cluster.add_node("classic", ready(plugin_gpu()), allocatable={GPU: "1"})
     add_pod(cluster, "waits")
     assert cluster.findings() == []
 
 
 def test_a_renamed_resource_is_offered_in_place_of_the_one_that_no_plugin_has():
     cluster = Cluster(dra=False)
-    renamed = card(api=ServingApi.DEVICE_PLUGIN, resource=f"{GPU}.shared")
+    renamed = gpu(api=ServingApi.DEVICE_PLUGIN, resource=f"{GPU}.shared")
     cluster.add_node("old", ready(renamed), allocatable={f"{GPU}.shared": "1"})
     add_pod(cluster, "waits")
     assert serving(cluster).findings[0].problem.remedy.startswith("Ask for nvidia.com/gpu.shared,")
@@ -133,8 +133,8 @@ def test_a_class_that_cannot_be_asked_for_by_its_name(version, name, words):
 
 def test_the_device_plugin_wins_on_a_node_that_has_both():
     cluster = pool()
-    cluster.add_node("classic", ready(plugin_card()), allocatable={GPU: "1"})
-    cluster.add_node("both", ready(card(0), plugin_card(1)), allocatable={GPU: "1"})
+    cluster.add_node("classic", ready(plugin_gpu()), allocatable={GPU: "1"})
+    cluster.add_node("both", ready(gpu(0), plugin_gpu(1)), allocatable={GPU: "1"})
     assert cluster.findings() == ["serving warn ResourceNotServed both"]
 
 
@@ -153,7 +153,7 @@ def test_partitions_that_our_own_device_plugin_serves_are_not_put_down_to_anothe
     partitions = tuple(
         PartitionReport(f"gpu-0-mig-{n}", "1g.99gb", range(n, n + 1), "u", MIG) for n in (0, 1)
     )
-    divided = card(api=ServingApi.DEVICE_PLUGIN, partitions=partitions)
+    divided = gpu(api=ServingApi.DEVICE_PLUGIN, partitions=partitions)
     cluster.add_node("mig", ready(divided), allocatable={MIG: "2"})
     assert cluster.findings() == []
 
@@ -172,7 +172,7 @@ def test_another_class_that_has_taken_the_name(named, expression, cause):
     assert cause in cluster.cause("serving")
 
 
-def test_the_name_may_be_moved_to_another_class_of_our_cards():
+def test_the_name_may_be_moved_to_another_class_of_our_gpus():
     cluster = pool(named=False)
     add_class(cluster, "mine", GPU)
     assert cluster.findings() == []
@@ -194,7 +194,7 @@ def test_status_shows_a_classic_pod_with_its_resource(reserved):
     cluster = pool()
     hold_for_limits(cluster, reserved)
     assert "1/1  ok  ml/app (nvidia.com/gpu)\n" in text(cluster)
-    (holder,) = only_card(cluster, "good")["holders"]
+    (holder,) = only_gpu(cluster, "good")["holders"]
     assert (holder["claim"], holder["resource"]) == ("ml/app-extended-resources-x7k2p", GPU)
 
 
@@ -212,4 +212,4 @@ def test_status_shows_the_pod_group_that_a_claim_is_reserved_for(cluster):
     group = {"apiGroup": "scheduling.k8s.io", "resource": "podgroups", "name": "gang", "uid": "g"}
     cluster.patch(CLAIM, "gang-gpu", "ml", {"status": {"reservedFor": [group]}})
     assert "1/1  ok  group ml/gang\n" in text(cluster)
-    assert only_card(cluster, "good")["holders"][0]["podGroups"] == ("ml/gang",)
+    assert only_gpu(cluster, "good")["holders"][0]["podGroups"] == ("ml/gang",)

@@ -9,15 +9,15 @@ from adapters.k8s.api import SLICE
 from core.errors import Code
 from core.model import releases
 from core.model.resource_slice import DRIVER_NAME, Feature
-from tests.support.diagnostics.installation import Cluster, card, plugin_card, problem, ready
+from tests.support.diagnostics.installation import Cluster, gpu, plugin_gpu, problem, ready
 
 ALL_ON = frozenset(Feature)
 NAMES = {it: name for name, it in vars(releases).items() if isinstance(it, releases.SchedulerFault)}
 
 
-def with_cards(version, features=None, count=1):
+def with_gpus(version, features=None, count=1):
     cluster = Cluster(version=version, features=features)
-    cluster.add_node("n", ready(*map(card, range(count))))
+    cluster.add_node("n", ready(*map(gpu, range(count))))
     return cluster
 
 
@@ -48,8 +48,8 @@ def faults(cluster, server=None):
     [("1.32.11", "1.32.12"), ("1.33.7", "1.33.8"), ("1.34.3", "1.34.4"), ("1.35.0", "1.35.1")],
 )
 def test_every_branch_gave_a_device_twice_until_its_own_patch(faulty, mended):
-    assert faults(with_cards(f"v{faulty}-gke.100")) == {"DEVICE_GIVEN_TWICE": mended}
-    verdict = with_cards(f"v{mended}").examine()["scheduler"]
+    assert faults(with_gpus(f"v{faulty}-gke.100")) == {"DEVICE_GIVEN_TWICE": mended}
+    verdict = with_gpus(f"v{mended}").examine()["scheduler"]
     assert (verdict.outcome, verdict.summary.split(" that")[0]) == ("pass", f"{mended} has 0 known faults")
 
 
@@ -64,24 +64,24 @@ def test_every_branch_gave_a_device_twice_until_its_own_patch(faulty, mended):
     ],
 )
 def test_the_faults_of_a_node_with_counters(version, expected):
-    cluster = with_cards(version, ALL_ON)
+    cluster = with_gpus(version, ALL_ON)
     cluster.publish("n", [])
     add_partition(cluster)
     assert faults(cluster) == expected
 
 
 def test_a_fault_is_not_named_where_its_gate_is_off_or_nothing_published_meets_it():
-    assert faults(with_cards("v1.34.9", count=3)) == {}
-    assert faults(with_cards("v1.36.0", count=2)) == {}
-    assert faults(with_cards("v1.36.3", count=3)) == {"DISTINCT_FORGETS": "1.37.0"}
+    assert faults(with_gpus("v1.34.9", count=3)) == {}
+    assert faults(with_gpus("v1.36.0", count=2)) == {}
+    assert faults(with_gpus("v1.36.3", count=3)) == {"DISTINCT_FORGETS": "1.37.0"}
     classic = Cluster(version="v1.35.0", features=ALL_ON)
-    classic.add_node("n", ready(plugin_card()), allocatable={"nvidia.com/gpu": "1"})
+    classic.add_node("n", ready(plugin_gpu()), allocatable={"nvidia.com/gpu": "1"})
     assert faults(classic) == {}
 
 
 def test_a_release_that_counters_would_crash_is_said_to_get_a_fixed_set_of_partitions():
     cluster = Cluster(version="v1.36.1")
-    cluster.add_node("n", ready(card(on_demand=True)))
+    cluster.add_node("n", ready(gpu(on_demand=True)))
     (finding,) = cluster.examine()["scheduler"].findings
     assert "1.36.2 or newer; until then no counters are published" in finding.problem.remedy
     add_partition(cluster)
@@ -98,7 +98,7 @@ def test_a_release_that_counters_would_crash_is_said_to_get_a_fixed_set_of_parti
     ],
 )
 def test_a_fault_is_named_once_the_node_can_meet_it(version, fault, provoke):
-    cluster = with_cards(version, ALL_ON)
+    cluster = with_gpus(version, ALL_ON)
     cluster.name_class(DRIVER_NAME, "nvidia.com/gpu")
     assert fault not in faults(cluster)
     provoke(cluster)
@@ -114,7 +114,7 @@ def test_an_unknown_version_is_not_ok(cluster, version):
 
 @pytest.mark.parametrize(("version", "outcome"), [("v1.35.6", "unknown"), ("v1.36.3", "warn")])
 def test_a_gate_that_cannot_be_read_is_not_taken_for_off(version, outcome):
-    cluster = with_cards(version, count=3)
+    cluster = with_gpus(version, count=3)
     verdict = cluster.examine(replace(cluster.server, features=problem(Code.API_FORBIDDEN)))["scheduler"]
     assert verdict.outcome == outcome
     assert verdict.findings[0].problem.cause.startswith("If DRAConsumableCapacity is on, the scheduler")

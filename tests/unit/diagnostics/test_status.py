@@ -9,10 +9,10 @@ from gpudra.views.status import status_lines
 from tests.support.diagnostics.installation import (
     IDLE,
     Cluster,
-    card,
+    gpu,
     not_ready,
-    only_card,
-    plugin_card,
+    only_gpu,
+    plugin_gpu,
     problem,
     ready,
     text,
@@ -22,9 +22,9 @@ from tests.support.diagnostics.installation import (
 def test_the_fleet_at_a_glance(cluster):
     config = ConfigReport("config0", ("config0",), "nvidia.com/gpu: 1 card x 4 = 4")
     pods = tuple(NamespacedName("ml", name) for name in "abc")
-    shared = plugin_card(product_name="NVIDIA A100", replicas=4, pods=pods)
+    shared = plugin_gpu(product_name="NVIDIA A100", replicas=4, pods=pods)
     cluster.add_node("shared", ready(shared, config=config), allocatable={"nvidia.com/gpu": "4"})
-    cluster.add_node("lame", ready(card(0), card(1, problem=problem(Code.GPU_LOST))))
+    cluster.add_node("lame", ready(gpu(0), gpu(1, problem=problem(Code.GPU_LOST))))
     cluster.add_node("new", labels={"nvidia.com/gpu.present": "true"})
     cluster.add_pod("new", waiting="ImagePullBackOff")
     cluster.add_node("cpu-1", IDLE)
@@ -52,22 +52,22 @@ def test_the_fleet_at_a_glance(cluster):
     ]
 
 
-def test_replica_devices_and_shares_both_count_against_their_card(cluster):
+def test_replica_devices_and_shares_both_count_against_their_gpu(cluster):
     for name in "replicas", "shares":
-        cluster.add_node(name, ready(card(replicas=8)))
+        cluster.add_node(name, ready(gpu(replicas=8)))
     cluster.hold("replicas", "two", "gpu-0-replica-0", "gpu-0-replica-7", pods=["a"])
     cluster.hold("shares", "three", "gpu-0", pods=["b"], consumedCapacity={"shares": "3"})
     cluster.hold("shares", "one", "gpu-0", pods=["c"], consumedCapacity={"shares": "1"})
-    assert only_card(cluster, "replicas")["holders"] == [
+    assert only_gpu(cluster, "replicas")["holders"] == [
         {"claim": "ml/two", "pods": ("ml/a",), "shares": 2, "adminAccess": False, "memoryBytes": None}
         | {"resource": None, "podGroups": ()}
     ]
-    assert [only_card(cluster, "shares")[key] for key in ("held", "free")] == [4, 4]
+    assert [only_gpu(cluster, "shares")[key] for key in ("held", "free")] == [4, 4]
 
 
-def test_a_card_whose_xids_cannot_be_heard_says_so(cluster):
-    cluster.add_node("deaf", ready(card(monitored=False)))
-    assert [only_card(cluster, node)["monitored"] for node in ("good", "deaf")] == [True, False]
+def test_a_gpu_whose_xids_cannot_be_heard_says_so(cluster):
+    cluster.add_node("deaf", ready(gpu(monitored=False)))
+    assert [only_gpu(cluster, node)["monitored"] for node in ("good", "deaf")] == [True, False]
     assert "0/1  ok, unmonitored\n" in text(cluster)
     assert text(cluster).count("unmonitored") == 1
 
@@ -84,9 +84,9 @@ def test_a_claim_with_no_pod_is_shown_by_its_own_name(cluster):
 
 
 @pytest.mark.parametrize(("held", "bar"), [(1, "█░░░░░░░"), (99, "███████░"), (101, "████████")])
-def test_only_an_empty_card_looks_empty_and_only_a_full_one_full(held, bar):
+def test_only_an_empty_gpu_looks_empty_and_only_a_full_one_full(held, bar):
     cluster = Cluster(dra=False)
-    report = ready(plugin_card(replicas=100, pods=(NamespacedName("ml", "a"),) * held))
+    report = ready(plugin_gpu(replicas=100, pods=(NamespacedName("ml", "a"),) * held))
     cluster.add_node("old", report, allocatable={"nvidia.com/gpu": "100"})
     assert f"{bar} {held}/100  ok  ml/a\n" in text(cluster)
 
@@ -99,14 +99,14 @@ def test_holders_outlast_the_driver(cluster):
 
 
 @pytest.mark.parametrize(("pod", "heading"), [(True, "NotReady  driver"), (False, "NoAgent  last known: ")])
-def test_cards_that_are_not_published_are_not_free(cluster, pod, heading):
+def test_gpus_that_are_not_published_are_not_free(cluster, pod, heading):
     cluster.add_node("lost", ready(), pod=pod)
     cluster.publish("lost", [])
     assert f"lost  {heading}" in text(cluster)
-    assert [only_card(cluster, "lost")[key] for key in ("offered", "free")] == [False, 0]
+    assert [only_gpu(cluster, "lost")[key] for key in ("offered", "free")] == [False, 0]
 
 
-def test_without_claims_a_card_is_neither_held_nor_free(cluster):
+def test_without_claims_a_gpu_is_neither_held_nor_free(cluster):
     cluster.forbidden.add(CLAIM)
     assert " ?/1  ok" in text(cluster)
     assert text(cluster).endswith("1 GPU: 1 unknown\nThis is incomplete: you may not list resourceclaims.")
@@ -119,7 +119,7 @@ def test_a_node_that_does_not_exist_is_bad_input(cluster):
 
 def test_the_list_strategy_is_shown_with_its_reason(cluster):
     runtime = RuntimeReport("containerd 2.1.4", ("cdi-cri",), "cdi-cri, because it works")
-    cluster.add_node("classic", ready(plugin_card(), runtime=runtime), allocatable={"nvidia.com/gpu": "1"})
+    cluster.add_node("classic", ready(plugin_gpu(), runtime=runtime), allocatable={"nvidia.com/gpu": "1"})
     cluster.add_node("older", ready(runtime=None))
     report = cluster.status()
     shown = {node["name"]: node["runtime"] for node in report["nodes"]}

@@ -7,7 +7,7 @@ import pytest
 from adapters.k8s.api import SLICE, TAINT_RULE
 from core.model.node_status import PartitionReport
 from core.model.resource_slice import Feature
-from tests.support.diagnostics.installation import Cluster, card, only_card, plugin_card, ready, text
+from tests.support.diagnostics.installation import Cluster, gpu, only_gpu, plugin_gpu, ready, text
 
 REPLICAS = [f"gpu-0-replica-{number}" for number in range(4)]
 PARTS = ["gpu-0-mig-3g20gb-9-0", "gpu-0-mig-3g20gb-9-4"]
@@ -21,27 +21,27 @@ def with_node(report, names):
 
 
 def time_sliced():
-    return with_node(card(replicas=4, sharing="time-slicing"), [*REPLICAS, "gpu-0"])
+    return with_node(gpu(replicas=4, sharing="time-slicing"), [*REPLICAS, "gpu-0"])
 
 
 def divided():
     starts = zip(PARTS, (0, 4), strict=True)
     partitions = tuple(PartitionReport(name, "3g.20gb", range(at, at + 4), "u") for name, at in starts)
-    return with_node(card(partitions=partitions), PARTS)
+    return with_node(gpu(partitions=partitions), PARTS)
 
 
 def on_demand():
-    return with_node(card(on_demand=True), [*PARTS, "gpu-0"])
+    return with_node(gpu(on_demand=True), [*PARTS, "gpu-0"])
 
 
-def test_a_tainted_card_shows_the_rule_and_is_not_free(cluster):
+def test_a_tainted_gpu_shows_the_rule_and_is_not_free(cluster):
     cluster.add_node("other", ready())
-    cluster.add_node("classic", ready(plugin_card()), allocatable={"nvidia.com/gpu": "1"})
+    cluster.add_node("classic", ready(plugin_gpu()), allocatable={"nvidia.com/gpu": "1"})
     for node in "good", "classic":
         cluster.add_rule(f"mend-{node}", pool=node)
     assert "········ 0/1  ok  NoSchedule by rule mend-good\n" in text(cluster)
     assert text(cluster).endswith("3 GPUs: 2 free, 1 unavailable")
-    gpu = only_card(cluster, "good")
+    gpu = only_gpu(cluster, "good")
     taint = {"key": "example.com/repair", "value": "", "effect": "NoSchedule"}
     assert gpu["taints"] == [{"rule": "mend-good", **taint, "devices": ("gpu-0",)}]
     assert (gpu["free"], gpu["tainted"]) == (0, True)
@@ -58,7 +58,7 @@ def test_a_taint_without_effect_is_shown_and_takes_nothing(cluster):
 
 def test_a_rule_for_another_driver_is_not_ours_to_show(cluster):
     cluster.add_rule("theirs", driver="gpu.example.com")
-    assert only_card(cluster, "good")["taints"] == []
+    assert only_gpu(cluster, "good")["taints"] == []
     assert cluster.examine()["taints"].summary == "No DeviceTaintRule taints a device of ours"
 
 
@@ -75,19 +75,19 @@ def test_only_the_replicas_that_a_rule_selects_stop_being_free(device, free, sho
     cluster = time_sliced()
     cluster.hold("n", "one", REPLICAS[0], pods=["a"])
     cluster.add_rule("r", **({"device": device} if device else {}))
-    assert only_card(cluster, "n")["free"] == free
+    assert only_gpu(cluster, "n")["free"] == free
     assert shown in text(cluster)
 
 
-def test_while_a_card_is_given_out_in_shares_a_rule_on_its_name_stops_them():
-    cluster = with_node(card(replicas=4, sharing="time-slicing"), ["gpu-0"])
+def test_while_a_gpu_is_given_out_in_shares_a_rule_on_its_name_stops_them():
+    cluster = with_node(gpu(replicas=4, sharing="time-slicing"), ["gpu-0"])
     cluster.hold("n", "two", "gpu-0", consumedCapacity={"shares": "2"})
     cluster.add_rule("r", device="gpu-0")
-    assert only_card(cluster, "n")["free"] == 0
+    assert only_gpu(cluster, "n")["free"] == 0
 
 
 @pytest.mark.parametrize("make", [divided, on_demand])
-def test_a_card_with_partitions_is_unavailable_only_once_all_are_tainted(make):
+def test_a_gpu_with_partitions_is_unavailable_only_once_all_are_tainted(make):
     cluster = make()
     cluster.add_rule("one", device=PARTS[0])
     assert text(cluster).count("NoSchedule by rule one") == 1
@@ -98,7 +98,7 @@ def test_a_card_with_partitions_is_unavailable_only_once_all_are_tainted(make):
 
 
 @pytest.mark.parametrize("make", [time_sliced, divided, on_demand])
-def test_a_rule_that_names_a_card_misses_its_replicas_and_partitions(make):
+def test_a_rule_that_names_a_gpu_misses_its_replicas_and_partitions(make):
     cluster = make()
     cluster.add_rule("card", device="gpu-0")
     assert cluster.findings() == ["taints warn DeviceTainted n"]
@@ -109,8 +109,8 @@ def test_a_rule_that_names_a_card_misses_its_replicas_and_partitions(make):
     assert cluster.findings() == []
 
 
-def test_a_rule_that_names_a_whole_card_does_not_reach_for_another():
-    cluster = with_node(card(1), ["gpu-1", "gpu-10-replica-0"])
+def test_a_rule_that_names_a_whole_gpu_does_not_reach_for_another():
+    cluster = with_node(gpu(1), ["gpu-1", "gpu-10-replica-0"])
     cluster.add_rule("card", device="gpu-1")
     assert cluster.findings() == []
 
@@ -124,7 +124,7 @@ def test_without_slices_the_report_says_what_a_rule_selects():
     cluster = time_sliced()
     cluster.add_rule("r", device=REPLICAS[2])
     cluster.forbidden.add(SLICE)
-    assert only_card(cluster, "n")["free"] == 3
+    assert only_gpu(cluster, "n")["free"] == 3
 
 
 def test_a_cluster_without_rules_is_complete():

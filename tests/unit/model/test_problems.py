@@ -29,7 +29,7 @@ POOL = UnusablePool("gpu.nvidia.com", "node", "is incomplete")
 HELD = ((("gpu.nvidia.com", "node", "gpu-0"), "ml/other"),)
 
 
-def misfit(*reasons):
+def unsatisfiable(*reasons):
     return Unsatisfiable(reasons).problem
 
 
@@ -40,11 +40,11 @@ def test_location_and_transience_do_not_tell_problems_apart():
 @pytest.mark.parametrize(
     "problem_of",
     [
-        lambda claim: misfit(Shortage(claim, "a", 1, 0, (RuledOut("'claim #0'", None, 1),), ())),
-        lambda claim: misfit(POOL, Contention(((claim, "a"), (claim, "b")), 2, 1, ())),
-        lambda claim: misfit(Contention(((claim, "a"), ("ml/x", "b")), 2, 2, ())),
-        lambda claim: misfit(CapacityExceeded(((claim, "a"),), ("memory",), ())),
-        lambda claim: misfit(BrokenConstraint(claim, CONSTRAINT, known=True)),
+        lambda claim: unsatisfiable(Shortage(claim, "a", 1, 0, (RuledOut("'claim #0'", None, 1),), ())),
+        lambda claim: unsatisfiable(POOL, Contention(((claim, "a"), (claim, "b")), 2, 1, ())),
+        lambda claim: unsatisfiable(Contention(((claim, "a"), ("ml/x", "b")), 2, 2, ())),
+        lambda claim: unsatisfiable(CapacityExceeded(((claim, "a"),), ("memory",), ())),
+        lambda claim: unsatisfiable(BrokenConstraint(claim, CONSTRAINT, known=True)),
         lambda claim: refusals.class_not_found(claim, ASK, ()).problem,
         lambda claim: refusals.unsupported(name_claim(claim), ["field"]).problem,
         lambda claim: refusals.bad_selector(claim, ASK, "true", None, PROBLEM).problem,
@@ -71,7 +71,7 @@ def test_a_shared_answer_is_worded_as_if_found_for_the_claim_itself(problem_of):
     ],
 )
 def test_a_misfit_is_transient_if_waiting_is_enough(reason, transient):
-    assert misfit(reason).transient is transient
+    assert unsatisfiable(reason).transient is transient
 
 
 @pytest.mark.parametrize(("code", "transient"), [(Code.STARTING, True), (Code.BAD_CONFIG, False)])
@@ -81,7 +81,7 @@ def test_a_reported_problem_is_transient_by_its_code(code, transient):
         readiness=Readiness.NOT_READY,
         simulated=True,
         driver_version=None,
-        cards=(),
+        gpus=(),
         problems=(replace(PROBLEM, code=code),),
         config=ConfigReport(None, (), "", ""),
     )

@@ -9,8 +9,8 @@ from adapters.k8s.codecs.node_annotations import encode_report
 from adapters.metrics.node import Metrics
 from core.model.device_plugin import PodDevice
 from core.model.node_status import (
-    CardReport,
     GpuReading,
+    GpuReport,
     Holder,
     NamespacedName,
     NodeReport,
@@ -52,7 +52,7 @@ def test_the_annotation_lists_pods_in_the_order_of_their_text():
     rig = Rig()
     rig.assigned = [PodDevice(namespace, "a", GPU, rig.uuid(0)) for namespace in ("ml", "ml-2")]
     rig.start()
-    report = rig.services.inspector.report(NodeReport("test", Readiness.READY))
+    report = rig.services.status_builder.report(NodeReport("test", Readiness.READY))
     assert json.loads(encode_report(report))["cards"][0]["pods"] == ["ml-2/a", "ml/a"]
 
 
@@ -63,7 +63,7 @@ def test_the_metrics_have_a_series_for_each_pod_and_count_each_claim_once():
         Holder(NamespacedName("ml", "idle")),
         Holder(None, (A,)),
     )
-    report = NodeReport("1", Readiness.READY, cards=(CardReport("gpu-0", 0, "GPU-0"),))
+    report = NodeReport("1", Readiness.READY, gpus=(GpuReport("gpu-0", 0, "GPU-0"),))
     families = Metrics("node", lambda: report, lambda _: GpuReading(holders=holders)).collect()
     samples = {family.name: family.samples for family in families}
 

@@ -30,7 +30,7 @@ RECORDS = st.builds(
 )
 
 
-class NoJournal:
+class NoCheckpointStore:
     def write(self, record): ...
 
     def delete(self, uid): ...
@@ -48,12 +48,12 @@ def likenesses(holds):
 @settings(max_examples=50)
 @given(st.lists(RECORDS, max_size=8))
 def test_the_distinct_holds_and_the_shares_follow_every_change(records):
-    ledger = PreparedClaims(NoJournal())
+    prepared_claims = PreparedClaims(NoCheckpointStore())
     for record in records:
-        ledger.note(record)
-        every, distinct = ledger.holds_on("A"), ledger.distinct_holds_on("A")
+        prepared_claims.note(record)
+        every, distinct = prepared_claims.holds_on("A"), prepared_claims.distinct_holds_on("A")
         assert set(distinct) <= set(every)
         assert likenesses(distinct) == likenesses(every)
         assert len(distinct) == len(likenesses(every))
         shares = (it.shares or 1 for _, it in every if it.is_claims_share and it.device == "gpu-0")
-        assert ledger.shares_held("A", "gpu-0") == sum(shares)
+        assert prepared_claims.shares_held("A", "gpu-0") == sum(shares)

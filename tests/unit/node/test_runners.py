@@ -7,7 +7,7 @@ import pytest
 
 from core.concurrency import NamedLocks, Trigger, Triggers
 from core.errors import Code, Unreachable
-from gpudra.runner.loop import CardLoop, Loop
+from gpudra.runner.loop import GpuLoop, Loop
 from gpudra.runner.stepped import SteppedRunner
 from gpudra.runner.threaded import ThreadedRunner
 from gpudra.runtime import VirtualClock
@@ -21,7 +21,7 @@ class Stepped:
         self._start = self.clock.seconds()
 
     def note(self, name=None):
-        return lambda *card: self.steps.append(name or card[0] if name or card else self.now)
+        return lambda *gpu: self.steps.append(name or gpu[0] if name or gpu else self.now)
 
     @property
     def now(self):
@@ -80,10 +80,10 @@ def test_later_rows_wait_for_a_first_step_but_not_for_ever(stepped):
     assert stepped.run(hang, Loop("b", stepped.note()), seconds=5) == [3]
 
 
-def test_a_card_that_appears_gets_a_loop_of_its_own(stepped):
-    cards = {"GPU-a": "gpu-0"}
-    stepped.run(CardLoop("examine {}", lambda: cards, stepped.note(), lambda _: None))
-    cards["GPU-b"] = "gpu-1"
+def test_a_gpu_that_appears_gets_a_loop_of_its_own(stepped):
+    gpus = {"GPU-a": "gpu-0"}
+    stepped.run(GpuLoop("examine {}", lambda: gpus, stepped.note(), lambda _: None))
+    gpus["GPU-b"] = "gpu-1"
     stepped.triggers.fire(Trigger.INVENTORY)
     assert stepped.run() == ["GPU-a", "GPU-b"]
     assert [task.loop.name for task in stepped.runner.tasks] == ["examine gpu-0", "examine gpu-1"]

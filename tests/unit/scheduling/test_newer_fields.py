@@ -6,7 +6,7 @@ from itertools import combinations, product
 
 import pytest
 
-from adapters.k8s.codecs.claim_specs import decode_class, decode_demand, encode_allocation
+from adapters.k8s.codecs.claim_specs import decode_claim_spec, decode_class, encode_allocation
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from core.errors import Code, Refusal
 from core.model.claim import AllocatedDevice
@@ -19,13 +19,13 @@ from tests.support.scheduling.builders import (
     EqualsSelectors,
     allocate,
     ask,
-    cards,
     claim,
     different,
-    misfit,
+    gpus,
     picked,
     plain,
     same,
+    unsatisfiable,
 )
 
 ONE = {"counters": {"memory": {"value": "1"}}}
@@ -44,7 +44,7 @@ def claim_of(constraints=(), **exactly):
 
 def outcome_of(body, *slices, classes=CLASSES):
     pools = pools_by_node(slices or [slice_of({"name": "gpu-0"})])["node"]
-    return Allocator(EqualsSelectors()).allocate([decode_demand(body)], classes, pools, AllocatedState())
+    return Allocator(EqualsSelectors()).allocate([decode_claim_spec(body)], classes, pools, AllocatedState())
 
 
 def assert_refused(problem, field):
@@ -52,12 +52,12 @@ def assert_refused(problem, field):
 
 
 def test_lists_match_on_an_element_that_all_of_them_have():
-    node = cards(numa=[(0, 1), (1, 2), (0, 2), 2])
+    node = gpus(numa=[(0, 1), (1, 2), (0, 2), 2])
     assert picked(allocate(node, claim(ask("a", count=3), same("numa")))) == [("a", 1), ("a", 2), ("a", 3)]
 
 
 def test_lists_are_distinct_when_no_two_share_an_element():
-    node = cards(numa=[(0, 1), (1, 2), (3,), (True,)])
+    node = gpus(numa=[(0, 1), (1, 2), (3,), (True,)])
     assert picked(allocate(node, claim(ask("a", count=3), different("numa")))) == [
         ("a", 0),
         ("a", 2),
@@ -80,7 +80,7 @@ def test_constraints_over_lists_give_the_first_fit_of_a_search_without_shortcuts
         valid = (it for it in choices if len(set(it)) == len(it) and keeps([lists[n] for n in it], distinct))
         rule = (different if distinct else same)("numa")
         outcome = allocate(
-            cards(numa=lists), claim(*(ask(n, count=c) for n, c in zip("ab", counts, strict=True)), rule)
+            gpus(numa=lists), claim(*(ask(n, count=c) for n, c in zip("ab", counts, strict=True)), rule)
         )
         found = tuple(index for _, index in picked(outcome)) if isinstance(outcome, Allocation) else None
         assert found == next(valid, None), seed
@@ -137,19 +137,19 @@ def test_an_unknown_field_of_a_device_or_its_slice_costs_no_other_device(device,
     slices = slice_of({"name": "gpu-0", **device}, slices=2, **spec), slice_of({"name": "gpu-1"}, slices=2)
     assert picked(outcome_of(claim_of(), *slices)) == [("a", 1)]
     for more in {"count": 2}, {"allocationMode": "All"}:
-        assert_refused(misfit(outcome_of(claim_of(**more), *slices)).problem, field)
+        assert_refused(unsatisfiable(outcome_of(claim_of(**more), *slices)).problem, field)
 
 
 def test_compatibility_groups_bear_on_every_device_of_their_counter_set():
-    def device(number, card, **more):
-        return {"name": f"gpu-{number}", "consumesCounters": [{"counterSet": card, **ONE, **more}]}
+    def device(number, gpu, **more):
+        return {"name": f"gpu-{number}", "consumesCounters": [{"counterSet": gpu, **ONE, **more}]}
 
     slices = (
         slice_of(device(0, "a"), device(1, "a", compatibilityGroups=["mig"]), device(2, "b"), slices=2),
         slice_of(sharedCounters=[{"name": name, **ONE} for name in "ab"], slices=2),
     )
     assert picked(outcome_of(claim_of(), *slices)) == [("a", 2)]
-    problem = misfit(outcome_of(claim_of(count=2), *slices)).problem
+    problem = unsatisfiable(outcome_of(claim_of(count=2), *slices)).problem
     assert_refused(problem, "consumesCounters.compatibilityGroups")
 
 
@@ -175,7 +175,7 @@ def test_a_rule_that_selects_by_class_neither_taints_nor_spares_what_it_may_sele
     spec = {"deviceSelector": selector, "taint": {"key": "drain", "effect": "NoExecute"}}
     node = plain(2).under(decode_taint_rules([{"metadata": {"name": "old"}, "spec": spec}]))
     assert (node.devices[0].taints, picked(allocate(node, claim(ask("a"))))) == ((), [("a", 1)])
-    problem = misfit(allocate(node, claim(ask("a", count=2)))).problem
+    problem = unsatisfiable(allocate(node, claim(ask("a", count=2)))).problem
     assert_refused(problem, "deviceSelector.deviceClassName of DeviceTaintRule old")
 
 
@@ -193,4 +193,4 @@ def test_a_plain_claim_is_not_told_of_shares_that_it_did_not_ask_for(replicas, h
     usage, consumed = AllocatedState(), (("shares", Fraction(2)),) if holder == "gpu-0" else None
     usage.add("ml/other", [AllocatedDevice("a", DRIVER, "node", holder, consumed=consumed)])
     outcome = Allocator(EqualsSelectors()).allocate([claim(ask("a"))], CLASSES, [node], usage)
-    assert words in misfit(outcome).problem.message
+    assert words in unsatisfiable(outcome).problem.message

@@ -11,10 +11,10 @@ from tests.support.scheduling.builders import (
     EqualsSelectors,
     allocate,
     ask,
-    cards,
     claim,
     different,
     first_of,
+    gpus,
     picked,
     plain,
     pool,
@@ -40,24 +40,24 @@ def test_each_claim_gets_its_own_result_even_if_it_asks_for_nothing() -> None:
 
 
 def test_a_device_must_pass_the_selectors_of_both_class_and_request() -> None:
-    node = cards(model=["a100", "t4", "t4"], numa=[1, 0, 1])
+    node = gpus(model=["a100", "t4", "t4"], numa=[1, 0, 1])
     assert picked(allocate(node, claim(ask("a", "numa=1", of="t4")))) == [("a", 2)]
 
 
 def test_an_earlier_claim_gives_way_to_a_choosier_one() -> None:
-    node = cards(model=["t4", "a100"])
+    node = gpus(model=["t4", "a100"])
     assert picked(allocate(node, claim(ask("any")), claim(ask("t4", of="t4")))) == [("any", 1), ("t4", 0)]
 
 
 def test_all_takes_every_matching_device() -> None:
-    node = cards(model=["t4", "a100", "t4"])
+    node = gpus(model=["t4", "a100", "t4"])
     assert picked(allocate(node, claim(ask("a", of="t4", count=None)), held=[1])) == [("a", 0), ("a", 2)]
 
 
 def test_all_needs_every_match_free_and_at_least_one() -> None:
     everything = claim(ask("a", of="t4", count=None))
-    assert isinstance(allocate(cards(model=["t4", "t4"]), everything, held=[1]), Unsatisfiable)
-    assert isinstance(allocate(cards(model=["a100"]), everything), Unsatisfiable)
+    assert isinstance(allocate(gpus(model=["t4", "t4"]), everything, held=[1]), Unsatisfiable)
+    assert isinstance(allocate(gpus(model=["a100"]), everything), Unsatisfiable)
 
 
 def test_the_first_alternative_that_lets_everything_fit_wins() -> None:
@@ -75,17 +75,17 @@ def test_an_alternative_that_would_overfill_the_claim_is_skipped() -> None:
 
 
 def test_matched_devices_share_a_value() -> None:
-    node = cards(numa=[0, 1, 2, 1])
+    node = gpus(numa=[0, 1, 2, 1])
     assert picked(allocate(node, claim(ask("a"), ask("b"), same("numa")))) == [("a", 1), ("b", 3)]
 
 
 def test_values_match_only_if_their_types_do() -> None:
-    node = cards(value=[1, True, "1.0.0", Version("1.0.0"), Version("1.0.0")])
+    node = gpus(value=[1, True, "1.0.0", Version("1.0.0"), Version("1.0.0")])
     assert picked(allocate(node, claim(ask("a", count=2), same("value")))) == [("a", 3), ("a", 4)]
 
 
 def test_distinct_devices_differ_even_within_one_request() -> None:
-    node = cards(numa=[0, 1, 0, 2])
+    node = gpus(numa=[0, 1, 0, 2])
     assert picked(allocate(node, claim(ask("a", count=3), different("numa")))) == [
         ("a", 0),
         ("a", 1),
@@ -105,18 +105,18 @@ def test_a_bare_attribute_belongs_to_its_drivers_domain_only() -> None:
 
 
 def test_a_constraint_binds_only_the_requests_it_names() -> None:
-    demand = claim(ask("a"), ask("b"), first_of("c", ask("x")), same("numa", "a", "c"))
-    assert picked(allocate(cards(numa=[0, 0, 1]), demand)) == [("a", 0), ("b", 2), ("c/x", 1)]
+    claim_spec = claim(ask("a"), ask("b"), first_of("c", ask("x")), same("numa", "a", "c"))
+    assert picked(allocate(gpus(numa=[0, 0, 1]), claim_spec)) == [("a", 0), ("b", 2), ("c/x", 1)]
 
 
 def test_a_constraint_on_a_subrequest_spares_its_siblings() -> None:
-    demand = claim(first_of("a", ask("x", count=2), ask("y", count=2)), same("numa", "a/x"))
-    assert picked(allocate(cards(numa=[0, 1]), demand)) == [("a/y", 0), ("a/y", 1)]
+    claim_spec = claim(first_of("a", ask("x", count=2), ask("y", count=2)), same("numa", "a/x"))
+    assert picked(allocate(gpus(numa=[0, 1]), claim_spec)) == [("a/y", 0), ("a/y", 1)]
 
 
 def test_a_constraint_ends_with_its_claim() -> None:
-    demand = claim(ask("a"), same("numa"))
-    assert picked(allocate(cards(numa=[0, 1]), demand, demand)) == [("a", 0), ("a", 1)]
+    claim_spec = claim(ask("a"), same("numa"))
+    assert picked(allocate(gpus(numa=[0, 1]), claim_spec, claim_spec)) == [("a", 0), ("a", 1)]
 
 
 def test_admin_access_reaches_devices_in_use() -> None:

@@ -12,15 +12,15 @@ from tests.support.scheduling.builders import (
     DRIVER,
     allocate,
     ask,
-    cards,
     claim,
     different,
     first_of,
-    misfit,
+    gpus,
     picked,
     plain,
     pool,
     same,
+    unsatisfiable,
 )
 
 
@@ -31,12 +31,12 @@ def refusal(attempt: Callable[[], object]) -> Problem:
 
 
 def test_an_empty_node_says_so() -> None:
-    assert misfit(allocate(pool(), claim(ask("a")))).reasons == (NothingPublished(),)
+    assert unsatisfiable(allocate(pool(), claim(ask("a")))).reasons == (NothingPublished(),)
 
 
 def test_a_shortage_accounts_for_every_device() -> None:
-    node = cards(model=["a100", "t4", "t4", "t4"], numa=[0, 0, 0, 1])
-    outcome = misfit(allocate(node, claim(ask("a", "numa=0", of="t4", count=2)), held=[0, 2]))
+    node = gpus(model=["a100", "t4", "t4", "t4"], numa=[0, 0, 0, 1])
+    outcome = unsatisfiable(allocate(node, claim(ask("a", "numa=0", of="t4", count=2)), held=[0, 2]))
     ruled_out = (
         RuledOut("model=t4", "t4", 1, (("model", ("a100",)),)),
         RuledOut("numa=0", None, 1, (("numa", ("1",)),)),
@@ -55,42 +55,46 @@ def test_a_shortage_accounts_for_every_device() -> None:
     ],
 )
 def test_a_shortage_is_told_in_plain_words(wanted, held, words) -> None:
-    problem = misfit(allocate(plain(2), claim(wanted), held=held)).problem
+    problem = unsatisfiable(allocate(plain(2), claim(wanted), held=held)).problem
     assert problem.code == Code.NO_DEVICES_FIT
     assert problem.cause.startswith("Request a of claim ml/job wants")
     assert words in problem.message
 
 
 def test_alike_nodes_give_the_same_words_whoever_holds_what() -> None:
-    one = misfit(allocate(pool({}, {}, name="one"), claim(ask("a", count=2)), held=[0]))
-    two = misfit(allocate(pool({}, {}, name="two"), claim(ask("a", count=2)), held=[1]))
+    one = unsatisfiable(allocate(pool({}, {}, name="one"), claim(ask("a", count=2)), held=[0]))
+    two = unsatisfiable(allocate(pool({}, {}, name="two"), claim(ask("a", count=2)), held=[1]))
     assert one.problem == two.problem
     assert one.reasons != two.reasons
 
 
 def test_every_failed_alternative_has_its_reason() -> None:
-    demand = claim(first_of("a", *(ask(f"x{count}", count=count) for count in (33, 5, 4, 3))))
-    outcome = misfit(allocate(plain(2), demand))
+    claim_spec = claim(first_of("a", *(ask(f"x{count}", count=count) for count in (33, 5, 4, 3))))
+    outcome = unsatisfiable(allocate(plain(2), claim_spec))
     assert [reason.request for reason in outcome.reasons] == ["a/x33", "a/x5", "a/x4", "a/x3"]
     assert "a claim can hold at most 32" in outcome.problem.cause
     assert outcome.problem.cause.endswith("and 1 more")
 
 
 def test_contention_names_only_the_requests_that_compete() -> None:
-    node = cards(model=["t4", "a100", "a100"])
-    outcome = misfit(allocate(node, claim(ask("a", of="t4"), ask("b", "model=a100"), ask("c", of="t4"))))
+    node = gpus(model=["t4", "a100", "a100"])
+    outcome = unsatisfiable(
+        allocate(node, claim(ask("a", of="t4"), ask("b", "model=a100"), ask("c", of="t4")))
+    )
     assert outcome.reasons == (Contention((("ml/job", "a"), ("ml/job", "c")), wanted=2, free=1, held=()),)
     assert "want 2 devices between them, but 1 is free and matching" in outcome.problem.cause
 
 
 def test_only_the_constraint_in_the_way_is_blamed() -> None:
-    node = cards(model=["t4", "t4"], numa=[0, 1])
-    outcome = misfit(allocate(node, claim(ask("a", count=2), same("model"), same("numa"), different("numa"))))
+    node = gpus(model=["t4", "t4"], numa=[0, 1])
+    outcome = unsatisfiable(
+        allocate(node, claim(ask("a", count=2), same("model"), same("numa"), different("numa")))
+    )
     assert outcome.reasons == (BrokenConstraint("ml/job", same("numa"), known=True),)
 
 
 def test_a_misspelt_constraint_is_pointed_out() -> None:
-    problem = misfit(allocate(plain(1), claim(ask("a"), same("nuna")))).problem
+    problem = unsatisfiable(allocate(plain(1), claim(ask("a"), same("nuna")))).problem
     assert f"the same {DRIVER}/nuna, but no device has that attribute" in problem.cause
 
 
@@ -110,10 +114,10 @@ def test_a_failing_selector_is_refused_by_claim_and_expression() -> None:
 
 
 def test_a_selector_fails_only_on_a_device_that_the_search_reaches() -> None:
-    node, demand = pool({"model": "t4"}, {}), claim(ask("a", of="t4"))
-    assert picked(allocate(node, demand)) == [("a", 0)]
-    assert misfit(allocate(node, demand, held=[0, 1])).problem.code == Code.NO_DEVICES_FIT
-    assert refusal(lambda: allocate(node, demand, held=[0])).code == Code.BAD_SELECTOR
+    node, claim_spec = pool({"model": "t4"}, {}), claim(ask("a", of="t4"))
+    assert picked(allocate(node, claim_spec)) == [("a", 0)]
+    assert unsatisfiable(allocate(node, claim_spec, held=[0, 1])).problem.code == Code.NO_DEVICES_FIT
+    assert refusal(lambda: allocate(node, claim_spec, held=[0])).code == Code.BAD_SELECTOR
 
 
 def test_more_than_32_devices_in_a_claim_are_refused() -> None:
@@ -123,13 +127,13 @@ def test_more_than_32_devices_in_a_claim_are_refused() -> None:
 
 
 def test_all_is_refused_if_it_breaks_a_constraint() -> None:
-    problem = refusal(lambda: allocate(cards(numa=[0, 1]), claim(ask("a", count=None), same("numa"))))
+    problem = refusal(lambda: allocate(gpus(numa=[0, 1]), claim(ask("a", count=None), same("numa"))))
     assert f"break the claim's constraint on {DRIVER}/numa" in problem.cause
 
 
 def test_a_search_that_runs_out_of_steps_is_given_up() -> None:
     pairs = [claim(ask("a", count=2), same("numa"))] * 17
-    problem = allocate(cards(numa=[index // 3 for index in range(48)]), *pairs, steps=5_000).problem
+    problem = allocate(gpus(numa=[index // 3 for index in range(48)]), *pairs, steps=5_000).problem
     assert problem.code == Code.ALLOCATION_TOO_HARD
     assert "5,000 steps" in problem.cause
 
@@ -144,6 +148,6 @@ def test_of_many_classes_only_the_shortest_names_are_offered() -> None:
 def test_all_of_too_many_devices_is_told_to_narrow_its_selectors() -> None:
     alone = refusal(lambda: allocate(plain(33), claim(ask("a", count=None))))
     choice = claim(first_of("a", ask("x", count=None), ask("y", "index=99")))
-    for problem in alone, misfit(allocate(plain(33), choice)).problem:
+    for problem in alone, unsatisfiable(allocate(plain(33), choice)).problem:
         assert problem.remedy.startswith("Narrow the selectors")
         assert "each replica" in problem.remedy

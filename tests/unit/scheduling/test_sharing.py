@@ -20,12 +20,12 @@ from tests.support.scheduling.builders import (
     ask,
     claim,
     different,
-    misfit,
     picked,
     plain,
     same,
+    unsatisfiable,
 )
-from tests.support.scheduling.h100 import partitionable_cards, partitions
+from tests.support.scheduling.h100 import partitionable_gpus, partitions
 
 XID = Taint("xid", "79")
 
@@ -49,10 +49,10 @@ def in_turn(node, *claims, steps=20_000):
     """The last one's outcome, once the others have theirs."""
     allocator, usage = Allocator(SELECTORS, steps), AllocatedState()
     for number, parts in enumerate(claims):
-        demand = claim(*parts, name=f"ml/job-{number}")
-        outcome = allocator.allocate([demand], {**CLASSES, **h100.CLASSES}, [node], usage)
+        claim_spec = claim(*parts, name=f"ml/job-{number}")
+        outcome = allocator.allocate([claim_spec], {**CLASSES, **h100.CLASSES}, [node], usage)
         if parts is not claims[-1]:
-            usage.add(demand.claim, outcome.devices[0])
+            usage.add(claim_spec.claim, outcome.devices[0])
     return outcome
 
 
@@ -83,14 +83,14 @@ def test_a_share_is_rounded_up_as_the_policy_says(policy, asked, given):
     ],
 )
 def test_an_amount_that_a_device_could_never_give_is_named(device):
-    problem = misfit(in_turn(node_of(device), [wanting(9)])).problem
+    problem = unsatisfiable(in_turn(node_of(device), [wanting(9)])).problem
     assert "the only match is unable to give 9 of memory. Ask for an amount" in problem.message
 
 
 def test_a_full_device_says_what_is_left_and_who_has_the_rest():
-    (reason,) = misfit(in_turn(node_of(shareable()), [wanting(4)], [wanting(4)], [wanting(3)])).reasons
+    (reason,) = unsatisfiable(in_turn(node_of(shareable()), [wanting(4)], [wanting(4)], [wanting(3)])).reasons
     (lack,) = reason.depleted
-    assert (lack.supply.name, lack.wanted, lack.left) == ("memory", 3, 2)
+    assert (lack.consumable.name, lack.wanted, lack.left) == ("memory", 3, 2)
     assert [holder for _, holder in reason.held] == list(lack.takers) == ["ml/job-0", "ml/job-1"]
     assert reason.cause.endswith("the only match is short of memory (3 wanted)")
 
@@ -102,7 +102,7 @@ def test_two_requests_may_share_a_device_but_one_request_gets_different_ones():
 
 
 def test_shares_that_fit_only_one_by_one_name_the_capacity():
-    outcome = misfit(in_turn(node_of(shareable()), [wanting(1)], [wanting(5), wanting(5, "b")]))
+    outcome = unsatisfiable(in_turn(node_of(shareable()), [wanting(1)], [wanting(5), wanting(5, "b")]))
     assert outcome.reasons == (
         CapacityExceeded((("ml/job-1", "a"), ("ml/job-1", "b")), ("memory",), ("ml/job-0",)),
     )
@@ -112,7 +112,7 @@ def test_shares_that_fit_only_one_by_one_name_the_capacity():
 
 
 def test_a_device_given_whole_before_it_became_shareable_is_not_shared():
-    outcome = misfit(allocate(node_of(shareable()), claim(wanting(1)), held=[0]))
+    outcome = unsatisfiable(allocate(node_of(shareable()), claim(wanting(1)), held=[0]))
     assert outcome.problem.cause.endswith("the only match is in use")
 
 
@@ -134,13 +134,13 @@ def test_a_taint_repels_unless_it_is_tolerated(taint, toleration, index):
 
 def test_each_unavailable_device_is_counted_once_by_its_most_lasting_obstacle():
     node = node_of(Device("gpu-0", taints=(XID,)), Device("gpu-1"), Device("gpu-2"))
-    problem = misfit(allocate(node, claim(ask("a", count=3)), held=[0, 1])).problem
+    problem = unsatisfiable(allocate(node, claim(ask("a", count=3)), held=[0, 1])).problem
     assert "of the 3 that match 1 is in use and 1 is tainted xid=79:NoSchedule. Remove the" in problem.message
 
 
 def test_partitions_are_placed_so_that_later_ones_fit():
     outcome = in_turn(
-        partitionable_cards(2), [*partitions("1g.10gb", "2g.20gb", "4g.40gb"), same("parentUUID")]
+        partitionable_gpus(2), [*partitions("1g.10gb", "2g.20gb", "4g.40gb"), same("parentUUID")]
     )
     assert [it.device for it in outcome.devices[0]] == [
         "gpu-0-1g.10gb-6",
@@ -149,8 +149,10 @@ def test_partitions_are_placed_so_that_later_ones_fit():
     ]
 
 
-def test_a_partition_blocks_its_card_and_its_holder_is_named():
-    (reason,) = misfit(in_turn(partitionable_cards(1), partitions("1g.10gb"), [ask("a", of="card")])).reasons
+def test_a_partition_blocks_its_gpu_and_its_holder_is_named():
+    (reason,) = unsatisfiable(
+        in_turn(partitionable_gpus(1), partitions("1g.10gb"), [ask("a", of="card")])
+    ).reasons
     assert reason.held == (((DRIVER, "node", "gpu-0"), "ml/job-0"),)
     assert reason.cause.endswith("the only match is blocked by other use of the same card")
 
@@ -167,9 +169,9 @@ def test_a_partition_blocks_its_card_and_its_holder_is_named():
         ([*partitions("1g.10gb", count=16), ask("whole", count=15, of="card")], CapacityExceeded),
     ],
 )
-def test_a_hopeless_search_over_sixteen_partitionable_cards_ends_soon(parts, reason):
+def test_a_hopeless_search_over_sixteen_partitionable_gpus_ends_soon(parts, reason):
     assert [
-        type(each) for each in misfit(in_turn(partitionable_cards(16), parts, steps=100_000)).reasons
+        type(each) for each in unsatisfiable(in_turn(partitionable_gpus(16), parts, steps=100_000)).reasons
     ] == [reason]
 
 
@@ -182,6 +184,6 @@ def test_a_hopeless_search_over_sixteen_partitionable_cards_ends_soon(parts, rea
     ],
 )
 def test_an_incomplete_or_invalid_pool_gives_nothing(broken):
-    assert [type(each) for each in misfit(allocate(broken, claim(ask("a")))).reasons] == [UnusablePool]
+    assert [type(each) for each in unsatisfiable(allocate(broken, claim(ask("a")))).reasons] == [UnusablePool]
     with pytest.raises(Refusal, match="asks for all matching devices, but the pool node of"):
         allocate(broken, claim(ask("a", count=None)))

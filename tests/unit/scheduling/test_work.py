@@ -10,20 +10,20 @@ from tests.support.scheduling.builders import (
     EqualsSelectors,
     allocate,
     ask,
-    cards,
     claim,
     different,
     first_of,
-    misfit,
+    gpus,
     picked,
     plain,
     same,
+    unsatisfiable,
 )
 
 # Each request shuns another device, so that no two devices are interchangeable.
 CHOOSY = [ask(f"r{n}", "index=" + "|".join(str(i) for i in range(31) if i != n)) for n in range(32)]
 EITHER = [first_of(f"r{n}", ask("two", count=2), ask("one")) for n in range(16)]
-ISLANDS = cards(index=range(64), numa=[index // 8 for index in range(64)])
+ISLANDS = gpus(index=range(64), numa=[index // 8 for index in range(64)])
 
 
 @pytest.mark.parametrize(
@@ -39,18 +39,20 @@ ISLANDS = cards(index=range(64), numa=[index // 8 for index in range(64)])
     ],
 )
 def test_a_hopeless_search_ends_at_once(node, parts, reason) -> None:
-    assert [type(each) for each in misfit(allocate(node, claim(*parts), steps=500)).reasons] == [reason]
+    assert [type(each) for each in unsatisfiable(allocate(node, claim(*parts), steps=500)).reasons] == [
+        reason
+    ]
 
 
 def test_devices_that_a_late_request_needs_are_spared_early() -> None:
-    node = cards(index=range(31), island=[0] * 8 + list(range(1, 24)))
-    demand = claim(*CHOOSY[:20], ask("last", count=8), same("island", "last"))
-    assert picked(allocate(node, demand))[20:] == [("last", index) for index in range(8)]
+    node = gpus(index=range(31), island=[0] * 8 + list(range(1, 24)))
+    claim_spec = claim(*CHOOSY[:20], ask("last", count=8), same("island", "last"))
+    assert picked(allocate(node, claim_spec))[20:] == [("last", index) for index in range(8)]
 
 
 def test_interchangeable_devices_and_known_dead_ends_are_not_tried_again() -> None:
     pairs = [claim(ask("a", count=2), same("numa"))] * 7
-    outcome = allocate(cards(numa=[index // 3 for index in range(18)]), *pairs, steps=50_000)
+    outcome = allocate(gpus(numa=[index // 3 for index in range(18)]), *pairs, steps=50_000)
     assert isinstance(outcome, Unsatisfiable)
 
 
@@ -58,17 +60,17 @@ def test_selectors_run_once_for_each_device_however_many_pods_come() -> None:
     selectors = EqualsSelectors()
     allocator, usage, given = Allocator(selectors), AllocatedState(), set()
     for number in range(8):
-        demand = claim(ask("a", of="t4"), name=f"ml/job-{number}")
-        ((device,),) = allocator.allocate([demand], CLASSES, [cards(model=["t4"] * 8)], usage).devices
-        usage.add(demand.claim, [device])
+        claim_spec = claim(ask("a", of="t4"), name=f"ml/job-{number}")
+        ((device,),) = allocator.allocate([claim_spec], CLASSES, [gpus(model=["t4"] * 8)], usage).devices
+        usage.add(claim_spec.claim, [device])
         given.add(device.id)
     assert (len(given), selectors.calls) == (8, 8)
 
 
 def test_a_changed_device_is_judged_afresh() -> None:
-    allocator, demands = Allocator(EqualsSelectors()), [claim(ask("a", "value=1"))]
+    allocator, claim_specs = Allocator(EqualsSelectors()), [claim(ask("a", "value=1"))]
     outcomes = [
-        allocator.allocate(demands, CLASSES, [cards(value=[value])], AllocatedState())
+        allocator.allocate(claim_specs, CLASSES, [gpus(value=[value])], AllocatedState())
         for value in (1, True, 2, 1)
     ]
     assert [isinstance(outcome, Unsatisfiable) for outcome in outcomes] == [False, True, True, False]
@@ -76,5 +78,5 @@ def test_a_changed_device_is_judged_afresh() -> None:
 
 def test_an_easy_fit_under_many_constraints_takes_no_steps() -> None:
     pairs = [part for n in range(16) for part in (ask(f"r{n}", count=2), same("numa", f"r{n}"))]
-    node = cards(numa=[index // 7 for index in range(210)])
+    node = gpus(numa=[index // 7 for index in range(210)])
     assert len(picked(allocate(node, claim(*pairs), steps=0))) == 32

@@ -8,4 +8,4 @@ from tests.support.nvidia import NvidiaHost
 @pytest.fixture
 def host_with(tmp_path):
     with ExitStack() as cleanup:
-        yield lambda cards: cleanup.enter_context(NvidiaHost(tmp_path, cards))
+        yield lambda gpus: cleanup.enter_context(NvidiaHost(tmp_path, gpus))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from core.errors import Refusal
 from core.model.gpu import TimeSlice
 from tests.support.cluster import wait_for
@@ -14,7 +14,7 @@ from tests.support.nvidia.client import client
 pytestmark = pytest.mark.nvidia
 
 START = "nvmlInitWithFlags(1)"
-FIRST_CARD = "(card := nvmlDeviceGetHandleByIndex(0))"
+FIRST_GPU = "(card := nvmlDeviceGetHandleByIndex(0))"
 UUIDS = "[nvmlDeviceGetUUID(nvmlDeviceGetHandleByIndex(index)) for index in range(nvmlDeviceGetCount())]"
 OWN_PID_NAMESPACE = ("unshare", "--pid", "--fork", "--kill-child")
 NO_CAPABILITIES = ("setpriv", "--bounding-set=-all", "--inh-caps=-all")
@@ -24,7 +24,7 @@ def uuids(host, *indexes):
     return [host.machine.state().named(str(index)).hardware.uuid for index in indexes]
 
 
-def test_starting_nvml_opens_every_card_and_so_blocks_a_reset_until_the_process_ends(host_with):
+def test_starting_nvml_opens_every_gpu_and_so_blocks_a_reset_until_the_process_ends(host_with):
     host = host_with("t4:2")
 
     with client(host) as ask:
@@ -37,25 +37,24 @@ def test_starting_nvml_opens_every_card_and_so_blocks_a_reset_until_the_process_
     host.machine.reset("1")
 
 
-def test_a_card_that_will_not_open_is_left_out_in_silence_and_the_next_takes_its_index(host_with):
+def test_a_gpu_that_will_not_open_is_left_out_in_silence_and_the_next_takes_its_index(host_with):
     host = host_with("t4:3")
     host.machine.fail("1", "open")
 
     with client(host) as ask:
         assert (ask(START), ask(UUIDS)) == (None, uuids(host, 0, 2))
         assert (
-            ask(f"nvmlDeviceGetHandleByPciBusId({host.machine.card('1').hardware.pci_bus_id!r})")
-            == "NotFound"
+            ask(f"nvmlDeviceGetHandleByPciBusId({host.machine.gpu('1').hardware.pci_bus_id!r})") == "NotFound"
         )
 
 
-def test_a_card_that_hangs_in_open_holds_up_the_start_of_nvml(host_with):
+def test_a_gpu_that_hangs_in_open_holds_up_the_start_of_nvml(host_with):
     host = host_with("t4:3")
     host.machine.fail("1", "open", "hang", times=1)
 
     with client(host) as ask:
         ask.send(START)
-        wait_for(lambda: host.machine.card("1").faults[0].times == 0, "the open to hang", interval=0.01)
+        wait_for(lambda: host.machine.gpu("1").faults[0].times == 0, "the open to hang", interval=0.01)
         assert set(host.holders()) == {"nvidiactl", "nvidia0"}
         host.machine.mend("1")
         assert (ask.receive(), ask(UUIDS)) == (None, uuids(host, 0, 1, 2))
@@ -73,11 +72,11 @@ def test_nvml_makes_a_missing_node_again_unless_the_modules_parameters_forbid_it
 
 
 @pytest.mark.parametrize(("persistence_mode", "to_a_newcomer"), [(True, "GpuIsLost"), (False, [])])
-def test_a_lost_card_keeps_its_uuid_for_those_who_knew_it(host_with, persistence_mode, to_a_newcomer):
-    host = host_with([CardSpec(MODELS["t4"], persistence_mode=persistence_mode)])
+def test_a_lost_gpu_keeps_its_uuid_for_those_who_knew_it(host_with, persistence_mode, to_a_newcomer):
+    host = host_with([GpuSpec(MODELS["t4"], persistence_mode=persistence_mode)])
 
     with client(host) as ask:
-        ask(f"{START}, {FIRST_CARD}, nvmlDeviceGetUUID(card)")
+        ask(f"{START}, {FIRST_GPU}, nvmlDeviceGetUUID(card)")
         host.machine.lose("0")
         assert [ask("nvmlDeviceGetUUID(card)")] == uuids(host, 0)
         assert ask("nvmlDeviceGetComputeMode(card)") == "GpuIsLost"
@@ -86,7 +85,7 @@ def test_a_lost_card_keeps_its_uuid_for_those_who_knew_it(host_with, persistence
         assert (ask(START), ask(UUIDS)) == (None, to_a_newcomer)
 
 
-def test_nvidia_smi_has_no_status_of_its_own_for_the_time_slice_of_a_lost_card(host_with):
+def test_nvidia_smi_has_no_status_of_its_own_for_the_time_slice_of_a_lost_gpu(host_with):
     host = host_with("t4")
     host.machine.lose("0")
 
@@ -117,7 +116,7 @@ def test_processes_outside_the_callers_pid_namespace_are_hidden_but_their_memory
     host.machine.set_processes("0", 2)
 
     with client(host, wrapper) as ask:
-        ask(f"{START}, {FIRST_CARD}")
+        ask(f"{START}, {FIRST_GPU}")
         assert ask("len(nvmlDeviceGetComputeRunningProcesses_v3(card))") == count
         assert ask("nvmlDeviceGetMemoryInfo(card).used") == 600 * 2**20
 
@@ -125,7 +124,7 @@ def test_processes_outside_the_callers_pid_namespace_are_hidden_but_their_memory
 def test_only_an_administrator_may_change_a_setting(host_with):
     host = host_with("t4")
     before, set_long = (
-        host.machine.card("0").settings,
+        host.machine.gpu("0").settings,
         ("nvidia-smi", "compute-policy", "--set-timeslice", "3"),
     )
 
@@ -133,7 +132,7 @@ def test_only_an_administrator_may_change_a_setting(host_with):
         assert host.run(*NO_CAPABILITIES, *command, check=False).returncode == 4
     host.run(*set_long)
 
-    assert host.machine.card("0").settings == replace(before, time_slice=TimeSlice.LONG)
+    assert host.machine.gpu("0").settings == replace(before, time_slice=TimeSlice.LONG)
 
 
 def test_each_xid_is_heard_once_and_names_its_partition(host_with):
@@ -141,7 +140,7 @@ def test_each_xid_is_heard_once_and_names_its_partition(host_with):
     wait = "(event := nvmlEventSetWait_v2(events, 10)).eventData, event.gpuInstanceId"
 
     with client(host) as ask:
-        ask(f"{START}, {FIRST_CARD}, nvmlDeviceRegisterEvents(card, 8, events := nvmlEventSetCreate())")
+        ask(f"{START}, {FIRST_GPU}, nvmlDeviceRegisterEvents(card, 8, events := nvmlEventSetCreate())")
         host.machine.xid("0", 94, instance_id=1)
         host.machine.xid("0", 48)
 

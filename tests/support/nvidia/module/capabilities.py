@@ -2,7 +2,7 @@
 
 from functools import cache
 
-_MOST_CARDS, _MOST_GPU_INSTANCES, _MOST_COMPUTE_INSTANCES = 32, 15, 8
+_MOST_GPUS, _MOST_GPU_INSTANCES, _MOST_COMPUTE_INSTANCES = 32, 15, 8
 
 
 @cache
@@ -10,8 +10,8 @@ def capability_names() -> dict[int, str]:
     """Return them by minor number. The module numbers all that could exist, as nv-caps.c does."""
     parts = ("", *(f"/ci{compute}" for compute in range(_MOST_COMPUTE_INSTANCES)))
     partitions = (
-        f"gpu{card}/gi{instance}{part}/access"
-        for card in range(_MOST_CARDS)
+        f"gpu{simulated}/gi{instance}{part}/access"
+        for simulated in range(_MOST_GPUS)
         for instance in range(_MOST_GPU_INSTANCES)
         for part in parts
     )

@@ -13,8 +13,8 @@ def classes() -> dict[int, tuple[Callable[[Request, Any], None], type]]:
     """Return each class's constructor, and the layout of its parameters."""
     return {
         nv.NV01_DEVICE_0: (_device, nv.NV0080_ALLOC_PARAMETERS),
-        nv.NV20_SUBDEVICE_0: (_part_of_a_card, nv.NV2080_ALLOC_PARAMETERS),
-        nv.NV2081_BINAPI: (_part_of_a_card, nv.NV2081_ALLOC_PARAMETERS),
+        nv.NV20_SUBDEVICE_0: (_part_of_a_gpu, nv.NV2080_ALLOC_PARAMETERS),
+        nv.NV2081_BINAPI: (_part_of_a_gpu, nv.NV2081_ALLOC_PARAMETERS),
         nv.NV01_EVENT_OS_EVENT: (_event, nv.NV0005_ALLOC_PARAMETERS),
         nv.AMPERE_SMC_PARTITION_REF: (_gpu_instance_subscription, nv.NVC637_ALLOCATION_PARAMETERS),
         nv.AMPERE_SMC_EXEC_PARTITION_REF: (_compute_instance_subscription, nv.NVC638_ALLOCATION_PARAMETERS),
@@ -32,17 +32,17 @@ def classes() -> dict[int, tuple[Callable[[Request, Any], None], type]]:
 def _device(request: Request, params: Any) -> None:
     """Only a process that has a card's own node open may use it. That keeps a container to its cards."""
     kernel = request.kernel
-    card = kernel.machine.state().find(str(params.deviceId))
-    require(card and kernel.is_started(card), nv.NV_ERR_INVALID_ARGUMENT)
+    simulated = kernel.machine.state().find(str(params.deviceId))
+    require(simulated and kernel.is_started(simulated), nv.NV_ERR_INVALID_ARGUMENT)
     opened = {file.gpu for file in kernel.files_of(request.caller).values()}
-    require(card.hardware.uuid in opened, nv.NV_ERR_INSUFFICIENT_PERMISSIONS)
-    require(not card.lost, nv.NV_ERR_GPU_IS_LOST)
-    request.resource.gpu = card.hardware.uuid
+    require(simulated.hardware.uuid in opened, nv.NV_ERR_INSUFFICIENT_PERMISSIONS)
+    require(not simulated.lost, nv.NV_ERR_GPU_IS_LOST)
+    request.resource.gpu = simulated.hardware.uuid
 
 
-def _part_of_a_card(request: Request, params: Any) -> None:
+def _part_of_a_gpu(request: Request, params: Any) -> None:
     require(request.gpu, nv.NV_ERR_INVALID_OBJECT_PARENT)
-    require(not request.card.lost, nv.NV_ERR_GPU_IS_LOST)
+    require(not request.simulated.lost, nv.NV_ERR_GPU_IS_LOST)
 
 
 def _event(request: Request, params: Any) -> None:
@@ -52,15 +52,15 @@ def _event(request: Request, params: Any) -> None:
 
 
 def _gpu_instance_subscription(request: Request, params: Any) -> None:
-    _part_of_a_card(request, params)
-    card = request.card
-    require(card.mig_enabled, nv.NV_ERR_NOT_SUPPORTED)
+    _part_of_a_gpu(request, params)
+    simulated = request.simulated
+    require(simulated.mig_enabled, nv.NV_ERR_NOT_SUPPORTED)
     if params.swizzId == nv.NVC637_DEVICE_LEVEL_SWIZZID:
         require(request.caller.is_administrator, nv.NV_ERR_INSUFFICIENT_PERMISSIONS)
         return
-    require(card.mig_instances, nv.NV_ERR_NOT_SUPPORTED)
-    require(card.instance(params.swizzId), nv.NV_ERR_INVALID_ARGUMENT)
-    _require_capability(f"gpu{card.hardware.minor}/gi{params.swizzId}/access", request, params)
+    require(simulated.mig_instances, nv.NV_ERR_NOT_SUPPORTED)
+    require(simulated.instance(params.swizzId), nv.NV_ERR_INVALID_ARGUMENT)
+    _require_capability(f"gpu{simulated.hardware.minor}/gi{params.swizzId}/access", request, params)
     request.resource.instance_id = params.swizzId
 
 
@@ -69,7 +69,7 @@ def _compute_instance_subscription(request: Request, params: Any) -> None:
     require(instance, nv.NV_ERR_INVALID_STATE)
     require(wanted in (compute.id for compute in instance.computes), nv.NV_ERR_INVALID_ARGUMENT)
     _require_capability(
-        f"gpu{request.card.hardware.minor}/gi{instance.id}/ci{wanted}/access", request, params
+        f"gpu{request.simulated.hardware.minor}/gi{instance.id}/ci{wanted}/access", request, params
     )
     request.resource.instance_id, request.resource.compute_id = instance.id, wanted
 

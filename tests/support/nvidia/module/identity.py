@@ -4,7 +4,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from adapters.fake_gpu.models import Model
-from adapters.fake_gpu.state import SimulatedCard
+from adapters.fake_gpu.state import SimulatedGpu
 
 NVIDIA_VENDOR = 0x10DE
 SWITCH_BUS_ID = "0000:e0:00.0"
@@ -47,8 +47,8 @@ def pci_address(bus_id: str) -> tuple[int, int, int]:
     return int(domain, 16), int(bus, 16), int(slot, 16)
 
 
-def gpu_id(card: SimulatedCard) -> int:
-    domain, bus, slot = pci_address(card.hardware.pci_bus_id)
+def gpu_id(simulated: SimulatedGpu) -> int:
+    domain, bus, slot = pci_address(simulated.hardware.pci_bus_id)
     return domain << 16 | bus << 8 | slot
 
 

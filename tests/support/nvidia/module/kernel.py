@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 
 from adapters.fake_gpu.faults import Call, Failure
 from adapters.fake_gpu.machine import SimulatedMachine
-from adapters.fake_gpu.state import MachineState, SimulatedCard
+from adapters.fake_gpu.state import MachineState, SimulatedGpu
 
 from .capabilities import capability_names
 from .files import CAPS_MAJOR, CONTROL_MINOR, NVIDIA_MAJOR, UVM_MAJOR, OpenFile
 from .process import Process
 
-_NODES_WITHOUT_A_CARD = {
+_NODES_WITHOUT_A_GPU = {
     (NVIDIA_MAJOR, CONTROL_MINOR): "nvidiactl",
     (UVM_MAJOR, 0): "nvidia-uvm",
     (UVM_MAJOR, 1): "nvidia-uvm-tools",
@@ -70,12 +70,12 @@ class Kernel:
         state, major, minor = self.machine.state(), os.major(device), os.minor(device)
         if not state.driver_loaded or major not in (NVIDIA_MAJOR, UVM_MAJOR, CAPS_MAJOR):
             raise _error(errno.ENXIO)
-        file = OpenFile(connection, inode, _NODES_WITHOUT_A_CARD.get((major, minor), ""), state.driver_loads)
+        file = OpenFile(connection, inode, _NODES_WITHOUT_A_GPU.get((major, minor), ""), state.driver_loads)
         if major == CAPS_MAJOR:
             file.node, file.capability = f"nvidia-caps/nvidia-cap{minor}", capability_names().get(minor)
         elif not file.node:
             file.node, file.gpu = f"nvidia{minor}", _with_minor(state, minor).hardware.uuid
-            file.release = self._open_card(file.gpu)
+            file.release = self._open_gpu(file.gpu)
         if self.trace:
             self.trace(f"open {file.node} {file.capability or ''}")
         self._files[inode] = file
@@ -107,10 +107,10 @@ class Kernel:
             if any(map(doomed, resource.lineage())):
                 self.resources.pop(key, None)
 
-    def is_started(self, card: SimulatedCard) -> bool:
+    def is_started(self, simulated: SimulatedGpu) -> bool:
         """The module starts a card at its first `open`, and stops it at its last `close`."""
-        uuid = card.hardware.uuid
-        held = card.hardware.persistence_mode or card.all_processes
+        uuid = simulated.hardware.uuid
+        held = simulated.hardware.persistence_mode or simulated.all_processes
         return bool(held) or any(file.gpu == uuid for file in self.files())
 
     def meet_fault(self, gpu: str, call: Call) -> Failure | None:
@@ -125,21 +125,21 @@ class Kernel:
                 break
         return None
 
-    def _open_card(self, gpu: str) -> Callable[[], None]:
+    def _open_gpu(self, gpu: str) -> Callable[[], None]:
         """As in nv_open_device, only starting a card touches it. So a lost one opens while it is held."""
         if self.meet_fault(gpu, Call.OPEN):
             raise _error(errno.EIO)
-        if not (card := self.machine.state().named(gpu)).lost:
+        if not (simulated := self.machine.state().named(gpu)).lost:
             return self.machine.attach(gpu)
-        if not self.is_started(card):
+        if not self.is_started(simulated):
             raise _error(errno.EIO)
         return lambda: None
 
 
-def _with_minor(state: MachineState, minor: int) -> SimulatedCard:
-    for card in state.cards:
-        if card.hardware.minor == minor:
-            return card
+def _with_minor(state: MachineState, minor: int) -> SimulatedGpu:
+    for simulated in state.gpus:
+        if simulated.hardware.minor == minor:
+            return simulated
     raise _error(errno.ENODEV)
 
 

@@ -44,10 +44,10 @@ class PublishedFiles:
         (self._proc / "self/ns").mkdir(parents=True)
         (self._proc / "self/ns/pid").symlink_to(_HOST_PID_NAMESPACE)
         self._add_pci_device(("pci0000:e0",), SWITCH_BUS_ID, "0x068000")
-        for card in (card.hardware for card in state.cards):
-            device = self._add_pci_device(card.pci_path, card.pci_bus_id, "0x030200")
-            _write(device / "numa_node", f"{card.numa_node}\n")
-            self._add_node(f"nvidia{card.minor}", os.makedev(NVIDIA_MAJOR, card.minor))
+        for simulated in (simulated.hardware for simulated in state.gpus):
+            device = self._add_pci_device(simulated.pci_path, simulated.pci_bus_id, "0x030200")
+            _write(device / "numa_node", f"{simulated.numa_node}\n")
+            self._add_node(f"nvidia{simulated.minor}", os.makedev(NVIDIA_MAJOR, simulated.minor))
         self.update(state)
 
     def update(self, state: MachineState) -> None:
@@ -85,11 +85,13 @@ class PublishedFiles:
             driver / "capabilities/mig/config": self._capability("config", 0o400),
             driver / "capabilities/mig/monitor": self._capability("monitor", 0o444),
         }
-        for card in state.cards:
-            files[driver / "gpus" / card.hardware.pci_bus_id / "information"] = _information(card.hardware)
-            for instance in card.mig_instances:
+        for simulated in state.gpus:
+            files[driver / "gpus" / simulated.hardware.pci_bus_id / "information"] = _information(
+                simulated.hardware
+            )
+            for instance in simulated.mig_instances:
                 for part in "", *(f"/ci{compute.id}" for compute in instance.computes):
-                    gpu, access = f"gpu{card.hardware.minor}", f"gi{instance.id}{part}/access"
+                    gpu, access = f"gpu{simulated.hardware.minor}", f"gi{instance.id}{part}/access"
                     files[driver / "capabilities" / gpu / "mig" / access] = self._capability(
                         f"{gpu}/{access}"
                     )
@@ -107,23 +109,23 @@ class PublishedFiles:
             path.chmod(mode)
 
     def _add_pci_device(self, path: tuple[str, ...], bus_id: str, kind: str) -> Path:
-        device, listing = Path("devices", *path, bus_id), self._sys / "bus/pci/devices"
+        device, allocatable = Path("devices", *path, bus_id), self._sys / "bus/pci/devices"
         _write(self._sys / device / "vendor", "0x10de\n")
         _write(self._sys / device / "class", f"{kind}\n")
-        listing.mkdir(parents=True, exist_ok=True)
-        (listing / bus_id).symlink_to("../../.." / device)
+        allocatable.mkdir(parents=True, exist_ok=True)
+        (allocatable / bus_id).symlink_to("../../.." / device)
         return self._sys / device
 
 
-def _information(card: Hardware) -> str:
+def _information(simulated: Hardware) -> str:
     return (
-        f"Model: \t\t {card.model.product_name}\n"
-        f"IRQ:   \t\t {100 + card.index}\n"
-        f"GPU UUID: \t {card.uuid}\n"
+        f"Model: \t\t {simulated.model.product_name}\n"
+        f"IRQ:   \t\t {100 + simulated.index}\n"
+        f"GPU UUID: \t {simulated.uuid}\n"
         "Video BIOS: \t ??.??.??.??.??\n"
         "Bus Type: \t PCIe\n"
-        f"Bus Location: \t {card.pci_bus_id}\n"
-        f"Device Minor: \t {card.minor}\n"
+        f"Bus Location: \t {simulated.pci_bus_id}\n"
+        f"Device Minor: \t {simulated.minor}\n"
         "GPU Excluded:\t No\n"
     )
 

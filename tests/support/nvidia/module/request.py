@@ -7,7 +7,7 @@ from typing import Any
 
 from adapters.fake_gpu.faults import Call, Failure
 from adapters.fake_gpu.models import Model
-from adapters.fake_gpu.state import MigInstance, SimulatedCard
+from adapters.fake_gpu.state import MigInstance, SimulatedGpu
 
 from .headers import nv
 from .kernel import Kernel, Resource
@@ -44,18 +44,18 @@ class Request:
         return self.resource.gpu
 
     @property
-    def card(self) -> SimulatedCard:
+    def simulated(self) -> SimulatedGpu:
         return self.kernel.machine.state().named(self.gpu)
 
     @property
     def model(self) -> Model:
-        return self.card.hardware.model
+        return self.simulated.hardware.model
 
     def meet_fault(self, call: Call) -> None:
         if failure := self.kernel.meet_fault(self.gpu, call):
             raise Refused(getattr(nv, _STATUS_OF_FAILURE[failure]))
 
-    def change(self, step: Callable[[SimulatedCard], SimulatedCard]) -> SimulatedCard:
+    def change(self, step: Callable[[SimulatedGpu], SimulatedGpu]) -> SimulatedGpu:
         return self.kernel.machine.change(self.gpu, step)
 
     def subscription(self, kind: int) -> Resource | None:
@@ -67,7 +67,7 @@ class Request:
     def instance(self) -> MigInstance | None:
         """The GPU instance to which the call is confined."""
         subscription = self.subscription(nv.AMPERE_SMC_PARTITION_REF)
-        return subscription and self.card.instance(subscription.instance_id)
+        return subscription and self.simulated.instance(subscription.instance_id)
 
     def is_subscribed_to(self, instance_id: int, compute_id: int | None = None) -> bool:
         """Whether any process holds this partition. It then cannot be destroyed."""

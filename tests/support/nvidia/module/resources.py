@@ -64,7 +64,7 @@ def _allocate(kernel: Kernel, file: OpenFile, caller: Process, call: Any) -> Non
 
 def _control(kernel: Kernel, caller: Process, call: Any) -> None:
     request = Request(kernel, caller, _find(kernel, call.hClient, call.hObject))
-    require(not (request.gpu and request.card.lost), nv.NV_ERR_GPU_IS_LOST)
+    require(not (request.gpu and request.simulated.lost), nv.NV_ERR_GPU_IS_LOST)
     require(call.cmd in known_controls(), nv.NV_ERR_NOT_SUPPORTED)
     known = known_controls()[call.cmd]
     layout = known.structure

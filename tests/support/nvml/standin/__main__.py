@@ -9,5 +9,5 @@ from . import Host
 
 if len(sys.argv) < 3:
     sys.exit(__doc__)
-with tempfile.TemporaryDirectory() as folder, Host(Path(folder), sys.argv[1]) as host:
+with tempfile.TemporaryDirectory() as directory, Host(Path(directory), sys.argv[1]) as host:
     sys.exit(subprocess.call([*sys.argv[2:], *host.flags]))

@@ -29,7 +29,7 @@ def static_program(source: str) -> bytes:
 
 @cache
 def _compile(source: str, *flags: str) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "output")
+    with tempfile.TemporaryDirectory() as directory:
+        output = Path(directory, "output")
         subprocess.run(["cc", "-xc", "-", "-o", output, *flags, "-ldl"], input=source.encode(), check=True)
         return output.read_bytes()

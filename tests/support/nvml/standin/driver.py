@@ -24,15 +24,15 @@ from .nvml import COMPUTE_MODES, QUERIES, Fails, Status, field_value, numbers, t
 from .smi import nvidia_smi
 
 CRASH, HANG, KILLED = -1, -2, -3
-_START_EVEN_WITHOUT_CARDS = 1
-_XID_EVENTS, _WHOLE_CARD = 0x8, 0xFFFFFFFF
+_START_EVEN_WITHOUT_GPUS = 1
+_XID_EVENTS, _WHOLE_GPU = 0x8, 0xFFFFFFFF
 
 
 class Call(NamedTuple):
     pid: int
     name: str
     """Without its nvml or nvmlDevice prefix. Both look-ups are GetHandle, and `open` is of a device node."""
-    card: int | None
+    gpu: int | None
 
 
 @dataclass
@@ -51,16 +51,16 @@ class _Client:
             index = state.named(xid.uuid).hardware.index
             if number >= self.heard.get(index, state.xid_count):
                 self.heard[index] = number + 1
-                instance = _WHOLE_CARD if xid.instance_id is None else xid.instance_id
+                instance = _WHOLE_GPU if xid.instance_id is None else xid.instance_id
                 return bytes(Handle(index + 1)) + struct.pack(
-                    "2Q2I", _XID_EVENTS, xid.number, instance, _WHOLE_CARD
+                    "2Q2I", _XID_EVENTS, xid.number, instance, _WHOLE_GPU
                 )
         return None
 
     def look_up(self, name: str, key: str) -> int | None:
         if name == "GetHandleByIndex_v2":
             return dict(enumerate(self.attached)).get(int(key))
-        return next((it for it in self.attached if self.found.cards[it].hardware.pci_bus_id == key), None)
+        return next((it for it in self.attached if self.found.gpus[it].hardware.pci_bus_id == key), None)
 
     def close(self) -> None:
         self.line.close()
@@ -78,16 +78,16 @@ class Driver:
         self._clients: dict[int, _Client] = {}
         self._faults: dict[tuple[str, int | None], tuple[int, bytes]] = {}
         self._stopping = threading.Event()
-        self._folder = tempfile.TemporaryDirectory()  # A socket's path is limited to 108 bytes.
-        self.socket = Path(self._folder.name, "driver")
+        self._directory = tempfile.TemporaryDirectory()  # A socket's path is limited to 108 bytes.
+        self.socket = Path(self._directory.name, "driver")
         self._server = socketserver.ThreadingUnixStreamServer(str(self.socket), self._serve)
         self._server.shutdown_request = socket.socket.close
         self._server.service_actions = self.clients  # Frees the cards of a process that has ended.
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
-    def fail(self, name: str, status: int, *, card: int | None = None, stores: bytes = b"") -> None:
+    def fail(self, name: str, status: int, *, gpu: int | None = None, stores: bytes = b"") -> None:
         """`name` is as in `Call`, or "nvidia-smi", or "*". `status` may be HANG, CRASH or KILLED."""
-        self._faults[name, card] = status, stores
+        self._faults[name, gpu] = status, stores
 
     def mend(self) -> None:
         """Calls that hang already go on hanging."""
@@ -107,19 +107,19 @@ class Driver:
         self._server.server_close()
         for client in self._clients.values():
             client.close()
-        self._folder.cleanup()
+        self._directory.cleanup()
 
     def _serve(self, line: socket.socket, *_: object) -> None:
         pid, _, _ = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         with line.makefile() as requests, suppress(ConnectionError):
             if words := requests.readline().split():
-                name, card, *args = words
+                name, gpu, *args = words
                 name = name.removeprefix("nvml").removeprefix("Device")
-                handle = Handle.at(int(card) + 1)
+                handle = Handle.at(int(gpu) + 1)
                 if name.startswith("GetHandleBy") and (client := self._clients.get(pid)):
                     index = client.look_up(name, args.pop())
                     name, handle = "GetHandle", Handle(0 if index is None else index + 1)
-                call = Call(pid, name, handle.card - 1 if handle.card else None)
+                call = Call(pid, name, handle.gpu - 1 if handle.gpu else None)
                 status, stored = self._reply(call, handle, args, line)
                 line.sendall(struct.pack("2i", status, len(stored)) + stored)
 
@@ -149,13 +149,13 @@ class Driver:
 
     def _meet_faults(self, call: Call, args: list[str]) -> None:
         self.calls.append(call)
-        keys = [(name, card) for name in (call.name, "*") for card in (call.card, None)]
+        keys = [(name, gpu) for name in (call.name, "*") for gpu in (call.gpu, None)]
         if fault := next(filter(None, map(self._faults.get, keys)), None):
             if fault[0] == HANG:
                 self._stopping.wait()
             raise Fails(*fault)
-        if call.card is not None:
-            suffer(self._machine, str(call.card), call.name, self._stopping)
+        if call.gpu is not None:
+            suffer(self._machine, str(call.gpu), call.name, self._stopping)
         elif call.name == "nvidia-smi" and len(args) > 3:
             suffer(self._machine, args[2], args[3], self._stopping)
 
@@ -177,14 +177,14 @@ class Driver:
             if earlier := self._clients.get(pid):
                 earlier.close()
             self._clients[pid] = client = _Client(line.dup(), state)
-        for card in (card for card in state.cards if self._sees(pid, card.hardware.minor)):
+        for gpu in (gpu for gpu in state.gpus if self._sees(pid, gpu.hardware.minor)):
             with suppress(Fails, GpuLost):
-                self._meet_faults(Call(pid, "open", index := card.hardware.index), [])
+                self._meet_faults(Call(pid, "open", index := gpu.hardware.index), [])
                 with self._lock:
                     if self._clients.get(pid) is client:
                         # A lost card is still counted, and fails when its handle is asked for.
                         client.attached[index] = (
-                            (lambda: None) if card.lost else self._machine.attach(str(index))
+                            (lambda: None) if gpu.lost else self._machine.attach(str(index))
                         )
         return b""
 
@@ -205,30 +205,30 @@ class Driver:
         client = self._clients.get(call.pid)
         if not client or client.found.driver_loads != state.driver_loads:
             raise Fails(Status.UNINITIALIZED)
-        if call.card is None:
+        if call.gpu is None:
             return _about_system(call.name, client)
-        return self._about_card(call, handle, list(map(int, args)), client, state)
+        return self._about_gpu(call, handle, list(map(int, args)), client, state)
 
-    def _about_card(
+    def _about_gpu(
         self, call: Call, handle: Handle, args: list[int], client: _Client, state: MachineState
     ) -> bytes:
-        uuid = client.found.cards[call.card].hardware.uuid
-        card = next((card for card in state.cards if card.hardware.uuid == uuid), None)
-        if not card or card.lost:
+        uuid = client.found.gpus[call.gpu].hardware.uuid
+        gpu = next((gpu for gpu in state.gpus if gpu.hardware.uuid == uuid), None)
+        if not gpu or gpu.lost:
             raise Fails(Status.GPU_IS_LOST)
         if call.name == "GetHandle":
             return bytes(handle)
         if call.name == "RegisterEvents":
             if args[0] & _XID_EVENTS:
-                client.heard.setdefault(call.card, state.xid_count)
+                client.heard.setdefault(call.gpu, state.xid_count)
             return b""
         if call.name == "GetFieldValues" and not has_recovery_action(state.driver_version):
             return field_value(args[0], Status.INVALID_ARGUMENT)
         if call.name == "SetComputeMode":
             self._machine.set_compute_mode(uuid, COMPUTE_MODES[args[0]])
             return b""
-        answer = MigCalls(self._machine, card, handle).answer(call.name, args)
-        return QUERIES[call.name](card, *args) if answer is None else answer
+        answer = MigCalls(self._machine, gpu, handle).answer(call.name, args)
+        return QUERIES[call.name](gpu, *args) if answer is None else answer
 
 
 def _check_start(state: MachineState, flags: int, library_version: str) -> None:
@@ -236,7 +236,7 @@ def _check_start(state: MachineState, flags: int, library_version: str) -> None:
         raise Fails(Status.DRIVER_NOT_LOADED)
     if library_version != state.driver_version:
         raise Fails(Status.LIB_RM_VERSION_MISMATCH)
-    if not state.cards and not flags & _START_EVEN_WITHOUT_CARDS:
+    if not state.gpus and not flags & _START_EVEN_WITHOUT_GPUS:
         raise Fails(Status.DRIVER_NOT_LOADED)
 
 

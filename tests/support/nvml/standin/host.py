@@ -13,7 +13,7 @@ import pytest
 
 from adapters.fake_gpu.container_edits import capability_minor
 from adapters.fake_gpu.machine import SimulatedMachine
-from adapters.fake_gpu.spec import CardSpec, lay_out, parse_spec
+from adapters.fake_gpu.spec import GpuSpec, lay_out, parse_spec
 from adapters.fake_gpu.state import MachineState
 from adapters.fake_gpu.store import DiskStore, Store
 from adapters.nvml.backend import NvmlBackend
@@ -34,16 +34,16 @@ class Host:
     """`top` is the host's `/`, and `root` the driver root within it. A `store` in memory is quicker."""
 
     def __init__(
-        self, folder: Path, cards: str | Sequence[CardSpec], layout: str = "host", store: Store | None = None
+        self, directory: Path, gpus: str | Sequence[GpuSpec], layout: str = "host", store: Store | None = None
     ) -> None:
         self.layout = LAYOUTS[layout]
-        self.top, self.sys, self.proc = folder / "host", folder / "sys", folder / "proc"
+        self.top, self.sys, self.proc = directory / "host", directory / "sys", directory / "proc"
         self.root = self.top / self.layout.host_path.lstrip("/")
         self.dev = (self.root if self.layout.own_dev else self.top) / "dev"
         self.flags = [f"--nvidia-driver-root={self.root}", f"--container-driver-root={self.root}"]
-        self._store = store or DiskStore(folder / "machine")
+        self._store = store or DiskStore(directory / "machine")
         self.machine = SimulatedMachine(self._store, boot_id=lambda: "boot")
-        self.machine.install(lay_out(parse_spec(cards) if isinstance(cards, str) else cards, NODE_NAME))
+        self.machine.install(lay_out(parse_spec(gpus) if isinstance(gpus, str) else gpus, NODE_NAME))
 
     def __enter__(self) -> Self:
         self._cleanup = ExitStack()
@@ -85,18 +85,18 @@ class Host:
         with self._store.locked():
             self._store.save(state)
         write_kernel_files(self.sys, self.proc, state)
-        for name in ("ctl", "-uvm", "-uvm-tools", *(card.hardware.minor for card in state.cards)):
+        for name in ("ctl", "-uvm", "-uvm-tools", *(gpu.hardware.minor for gpu in state.gpus)):
             add_device_node(self.dev / f"nvidia{name}")
-        for card in state.cards:
-            for mig, compute_id in itertools.product(card.mig_instances, (None, 0)):
-                minor = capability_minor(card.hardware.minor, mig.id, compute_id)
+        for gpu in state.gpus:
+            for mig, compute_id in itertools.product(gpu.mig_instances, (None, 0)):
+                minor = capability_minor(gpu.hardware.minor, mig.id, compute_id)
                 add_device_node(self.dev / f"nvidia-caps/nvidia-cap{minor}")
 
     def age(self) -> None:
         """The adapter remembers nothing about folders that have only just changed."""
         an_hour_ago = time.time() - 3600
-        for folder, _, _ in os.walk(self.top):
-            os.utime(folder, (an_hour_ago, an_hour_ago))
+        for directory, _, _ in os.walk(self.top):
+            os.utime(directory, (an_hour_ago, an_hour_ago))
 
     def local(self, host_path: str) -> Path:
         return self.top / host_path.lstrip("/")

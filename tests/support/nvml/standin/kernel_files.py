@@ -21,8 +21,8 @@ def write_kernel_files(sys: Path, proc: Path, state: MachineState) -> None:
         put(parameters, b"ModifyDeviceFiles: 1\n")
     link(proc / "self/ns/pid", HOST_PID_NAMESPACE)
     add_pci_device(sys, ("pci0000:e0",), SWITCH_BUS_ID, kind="0x068000")
-    for card in state.cards:
-        _add_card(sys, proc, card.hardware)
+    for gpu in state.gpus:
+        _add_gpu(sys, proc, gpu.hardware)
 
 
 def add_pci_device(sys: Path, path: tuple[str, ...], bus_id: str, kind: str, vendor: str = "0x10de") -> Path:
@@ -37,14 +37,14 @@ def add_pci_device(sys: Path, path: tuple[str, ...], bus_id: str, kind: str, ven
 def _mig_minors() -> bytes:
     """The module numbers every partition that 32 cards could have, whether or not it exists."""
     parts = ("", *(f"/ci{compute}" for compute in range(8)))
-    names = [f"gpu{card}/gi{mig}{part}/access" for card in range(32) for mig in range(15) for part in parts]
+    names = [f"gpu{gpu}/gi{mig}{part}/access" for gpu in range(32) for mig in range(15) for part in parts]
     return "".join(
         f"{name} {minor}\n" for minor, name in enumerate(["config", "monitor", *names], 1)
     ).encode()
 
 
-def _add_card(sys: Path, proc: Path, card: Hardware) -> None:
-    device = add_pci_device(sys, card.pci_path, card.pci_bus_id, kind="0x030200")
-    put(device / "numa_node", f"{card.numa_node}\n".encode())
-    facts = f"GPU UUID: \t {card.uuid}\nBus Location: \t {card.pci_bus_id}\nDevice Minor: \t {card.minor}\n"
-    put(proc / "driver/nvidia/gpus" / card.pci_bus_id / "information", facts.encode())
+def _add_gpu(sys: Path, proc: Path, gpu: Hardware) -> None:
+    device = add_pci_device(sys, gpu.pci_path, gpu.pci_bus_id, kind="0x030200")
+    put(device / "numa_node", f"{gpu.numa_node}\n".encode())
+    facts = f"GPU UUID: \t {gpu.uuid}\nBus Location: \t {gpu.pci_bus_id}\nDevice Minor: \t {gpu.minor}\n"
+    put(proc / "driver/nvidia/gpus" / gpu.pci_bus_id / "information", facts.encode())

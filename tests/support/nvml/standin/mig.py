@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from adapters.fake_gpu import mig
 from adapters.fake_gpu.machine import SimulatedMachine
-from adapters.fake_gpu.state import ComputeInstance, MigInstance, SimulatedCard
+from adapters.fake_gpu.state import ComputeInstance, MigInstance, SimulatedGpu
 from core.model.gpu import PROFILES_WITH_MIG_OFF, MigPlacement, MigProfile, is_older
 
 from .nvml import Fails, Status, numbers, supported, text
@@ -44,7 +44,7 @@ _WIDER, _TWIN = 7, 8
 class Handle(NamedTuple):
     """Laid out as a pointer. Each number is one more than what it stands for, and 0 is none."""
 
-    card: int
+    gpu: int
     instance: int = 0
     compute: int = 0
 
@@ -66,7 +66,7 @@ def _index_of(profile: MigProfile) -> int:
 @dataclass
 class MigCalls:
     machine: SimulatedMachine
-    card: SimulatedCard
+    gpu: SimulatedGpu
     handle: Handle
 
     def answer(self, name: str, args: list[int]) -> bytes | None:
@@ -99,32 +99,32 @@ class MigCalls:
 
     @property
     def _instance(self) -> MigInstance:
-        return _valid(self.card.instance(self.handle.instance - 1))
+        return _valid(self.gpu.instance(self.handle.instance - 1))
 
     @property
     def _compute(self) -> ComputeInstance:
         return _valid(next((c for c in self._instance.computes if c.id == self.handle.compute - 1), None))
 
     def _profile(self, profile_id: int) -> MigProfile:
-        return _valid(next((p for p in self.card.hardware.model.mig_profiles if p.id == profile_id), None))
+        return _valid(next((p for p in self.gpu.hardware.model.mig_profiles if p.id == profile_id), None))
 
     def _profile_at(self, index: int) -> MigProfile:
         _valid(index < len(_PROFILE_INDEXES))
         supported(
-            self.card.mig_enabled or not is_older(self.machine.state().driver_version, PROFILES_WITH_MIG_OFF)
+            self.gpu.mig_enabled or not is_older(self.machine.state().driver_version, PROFILES_WITH_MIG_OFF)
         )
-        supported(found := [p for p in self.card.hardware.model.mig_profiles if _index_of(p) == index])
+        supported(found := [p for p in self.gpu.hardware.model.mig_profiles if _index_of(p) == index])
         return found[0]
 
     def _step(self, step, **args) -> bytes:
-        self.card = self.machine.change(
-            self.card.hardware.uuid, partial(step, instance_id=self._instance.id, **args)
+        self.gpu = self.machine.change(
+            self.gpu.hardware.uuid, partial(step, instance_id=self._instance.id, **args)
         )
         return b""
 
     def _set_mode(self, mode: int) -> bytes:
-        card = self.machine.change(self.card.hardware.uuid, partial(mig.set_mode, enabled=bool(mode)))
-        return numbers(Status.RESET_REQUIRED if card.mig_switch_pending else Status.SUCCESS)
+        gpu = self.machine.change(self.gpu.hardware.uuid, partial(mig.set_mode, enabled=bool(mode)))
+        return numbers(Status.RESET_REQUIRED if gpu.mig_switch_pending else Status.SUCCESS)
 
     def _profile_info(self, index: int) -> bytes:
         return struct.pack("10IQ", *_figures(self._profile_at(index)))
@@ -134,21 +134,21 @@ class MigCalls:
         return _array([numbers(start, profile.memory_slices) for start in profile.starts])
 
     def _instances(self, profile_id: int) -> bytes:
-        supported(self.card.mig_enabled)
-        found = [i for i in self.card.mig_instances if i.placement.profile == self._profile(profile_id)]
-        return _array([bytes(Handle(self.handle.card, instance.id + 1)) for instance in found])
+        supported(self.gpu.mig_enabled)
+        found = [i for i in self.gpu.mig_instances if i.placement.profile == self._profile(profile_id)]
+        return _array([bytes(Handle(self.handle.gpu, instance.id + 1)) for instance in found])
 
     def _create_instance(self, profile_id: int, start: int, size: int) -> bytes:
         placement = MigPlacement(self._profile(profile_id), start)
         _valid(size == placement.profile.memory_slices)
-        card = self.machine.change(
-            self.card.hardware.uuid, partial(mig.create_gpu_instance, placement=placement)
+        gpu = self.machine.change(
+            self.gpu.hardware.uuid, partial(mig.create_gpu_instance, placement=placement)
         )
-        return bytes(Handle(self.handle.card, card.mig_instances[-1].id + 1))
+        return bytes(Handle(self.handle.gpu, gpu.mig_instances[-1].id + 1))
 
     def _instance_info(self, _: int) -> bytes:
         profile, start = self._instance.placement.profile, self._instance.placement.start
-        return bytes(Handle(self.handle.card)) + numbers(
+        return bytes(Handle(self.handle.gpu)) + numbers(
             self._instance.id, profile.id, start, profile.memory_slices
         )
 
@@ -165,11 +165,11 @@ class MigCalls:
         return bytes(self.handle._replace(compute=self._instance.computes[-1].id + 1))
 
     def _mig_device(self, slot: int) -> bytes:
-        devices = [(i.id + 1, c.id + 1) for i in self.card.mig_instances for c in i.computes]
+        devices = [(i.id + 1, c.id + 1) for i in self.gpu.mig_instances for c in i.computes]
         # They fill the slots from the last, so that a client meets empty ones first.
         if (place := 6 - slot) >= len(devices):
             raise Fails(Status.NOT_FOUND)
-        return bytes(Handle(self.handle.card, *devices[place]))
+        return bytes(Handle(self.handle.gpu, *devices[place]))
 
     def _attributes(self, _: int) -> bytes:
         profile = self._instance.placement.profile

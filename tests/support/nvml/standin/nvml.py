@@ -5,7 +5,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from uuid import UUID
 
-from adapters.fake_gpu.state import SimulatedCard, vitals_of
+from adapters.fake_gpu.state import SimulatedGpu, health_readings_of
 from core.model.gpu import NVSWITCH, ComputeMode, FabricState
 
 COMPUTE_MODES = {0: ComputeMode.DEFAULT, 2: ComputeMode.PROHIBITED, 3: ComputeMode.EXCLUSIVE_PROCESS}
@@ -75,61 +75,61 @@ def _pci_info(bus_id: str) -> bytes:
     return struct.pack("16s5I32s", legacy, domain, bus, device, 0x10DE, 0, b"0000" + legacy)
 
 
-def _memory(card: SimulatedCard) -> tuple[int, int, int]:
-    supported(mib := card.hardware.model.memory_mib)
-    used = card.all_processes * 300 * _MIB
+def _memory(gpu: SimulatedGpu) -> tuple[int, int, int]:
+    supported(mib := gpu.hardware.model.memory_mib)
+    used = gpu.all_processes * 300 * _MIB
     return mib * _MIB, mib * _MIB - _RESERVED_BYTES - used, used
 
 
-def _memory_v1(card: SimulatedCard, _: int) -> bytes:
-    total, free, used = _memory(card)
+def _memory_v1(gpu: SimulatedGpu, _: int) -> bytes:
+    total, free, used = _memory(gpu)
     return struct.pack("3Q", total, free, used + _RESERVED_BYTES)
 
 
-def _memory_v2(card: SimulatedCard, _: int) -> bytes:
-    total, free, used = _memory(card)
+def _memory_v2(gpu: SimulatedGpu, _: int) -> bytes:
+    total, free, used = _memory(gpu)
     return struct.pack("I4Q", 0x02000028, total, _RESERVED_BYTES, free, used)
 
 
-def _addressing_mode(card: SimulatedCard, _: int) -> bytes:
-    supported(mode := card.hardware.model.addressing_mode)
+def _addressing_mode(gpu: SimulatedGpu, _: int) -> bytes:
+    supported(mode := gpu.hardware.model.addressing_mode)
     return numbers(0x01000008, _ADDRESSING_MODES.index(mode))
 
 
-def _mig_mode(card: SimulatedCard, _: int) -> bytes:
-    supported(card.hardware.model.mig_profiles)
-    return numbers(card.mig_enabled, card.mig_enabled != card.mig_switch_pending)
+def _mig_mode(gpu: SimulatedGpu, _: int) -> bytes:
+    supported(gpu.hardware.model.mig_profiles)
+    return numbers(gpu.mig_enabled, gpu.mig_enabled != gpu.mig_switch_pending)
 
 
-def _utilization(card: SimulatedCard, _: int) -> bytes:
-    supported(not card.mig_enabled)
-    return numbers(100 * bool(card.all_processes), 0)
+def _utilization(gpu: SimulatedGpu, _: int) -> bytes:
+    supported(not gpu.mig_enabled)
+    return numbers(100 * bool(gpu.all_processes), 0)
 
 
-def _processes(card: SimulatedCard, room: int) -> bytes:
-    if card.all_processes > room:
-        raise Fails(Status.INSUFFICIENT_SIZE, numbers(card.all_processes))
-    return numbers(card.all_processes)
+def _processes(gpu: SimulatedGpu, room: int) -> bytes:
+    if gpu.all_processes > room:
+        raise Fails(Status.INSUFFICIENT_SIZE, numbers(gpu.all_processes))
+    return numbers(gpu.all_processes)
 
 
-def _link_state(card: SimulatedCard, link: int) -> bytes:
-    supported(card.hardware.model.nvlinks)
-    if link >= card.hardware.model.nvlinks:
+def _link_state(gpu: SimulatedGpu, link: int) -> bytes:
+    supported(gpu.hardware.model.nvlinks)
+    if link >= gpu.hardware.model.nvlinks:
         raise Fails(Status.INVALID_ARGUMENT)
-    return numbers(link < len(card.hardware.nvlinks))
+    return numbers(link < len(gpu.hardware.nvlinks))
 
 
-def _far_end(card: SimulatedCard, link: int) -> bytes:
-    peer = card.hardware.nvlinks[link]
+def _far_end(gpu: SimulatedGpu, link: int) -> bytes:
+    peer = gpu.hardware.nvlinks[link]
     return _pci_info(SWITCH_BUS_ID if peer == NVSWITCH else peer)
 
 
-def _compute_mode(card: SimulatedCard, _: int) -> bytes:
-    return numbers(*(number for number, mode in COMPUTE_MODES.items() if mode is card.settings.compute_mode))
+def _compute_mode(gpu: SimulatedGpu, _: int) -> bytes:
+    return numbers(*(number for number, mode in COMPUTE_MODES.items() if mode is gpu.settings.compute_mode))
 
 
-def _fabric(card: SimulatedCard, _: int) -> bytes:
-    supported(fabric := card.fabric)
+def _fabric(gpu: SimulatedGpu, _: int) -> bytes:
+    supported(fabric := gpu.fabric)
     cluster, _, clique = (fabric.clique or f"{UUID(int=0)}.0").partition(".")
     status = Status.UNKNOWN if fabric.state is FabricState.FAILED else Status.SUCCESS
     state = _IN_PROGRESS if fabric.state is FabricState.IN_PROGRESS else _COMPLETED
@@ -141,8 +141,8 @@ def _known(value: int | None) -> int:
     return value
 
 
-def _field(card: SimulatedCard, field: int) -> bytes:
-    action = vitals_of(card).needs_reset if field == _RECOVERY_ACTION else None
+def _field(gpu: SimulatedGpu, field: int) -> bytes:
+    action = health_readings_of(gpu).needs_reset if field == _RECOVERY_ACTION else None
     status = Status.NOT_SUPPORTED if action is None else Status.SUCCESS
     return field_value(field, status, action or 0)
 
@@ -151,23 +151,25 @@ def field_value(field: int, status: Status, value: int = 0) -> bytes:
     return struct.pack("2I2q2IQ", field, 0, 0, 0, _UNSIGNED_INT, status, value)
 
 
-def _ecc_errors(card: SimulatedCard, uncorrected: int, for_life: int) -> bytes:
-    count = _known(vitals_of(card).uncorrected_errors)
+def _ecc_errors(gpu: SimulatedGpu, uncorrected: int, for_life: int) -> bytes:
+    count = _known(health_readings_of(gpu).uncorrected_errors)
     return struct.pack("Q", count if uncorrected and not for_life else 1000)
 
 
 QUERIES: dict[str, Callable[..., bytes]] = {
     "GetFieldValues": _field,
     "GetTotalEccErrors": _ecc_errors,
-    "GetRemappedRows": lambda card, _: numbers(3, 2, 1, _known(vitals_of(card).remap_failed)),
-    "GetTotalEnergyConsumption": lambda card, _: struct.pack("Q", _known(vitals_of(card).odometer)),
-    "GetUUID": lambda card, _: text(card.hardware.uuid),
-    "GetName": lambda card, _: text(card.hardware.model.product_name),
-    "GetMinorNumber": lambda card, _: numbers(card.hardware.minor),
-    "GetBrand": lambda card, _: numbers(_BRANDS[card.hardware.model.brand]),
-    "GetArchitecture": lambda card, _: numbers(2 + _ARCHITECTURES.index(card.hardware.model.architecture)),
-    "GetCudaComputeCapability": lambda card, _: numbers(*card.hardware.model.compute_capability),
-    "GetPciInfo_v3": lambda card, _: _pci_info(card.hardware.pci_bus_id),
+    "GetRemappedRows": lambda gpu, _: numbers(3, 2, 1, _known(health_readings_of(gpu).remap_failed)),
+    "GetTotalEnergyConsumption": lambda gpu, _: struct.pack(
+        "Q", _known(health_readings_of(gpu).energy_counter)
+    ),
+    "GetUUID": lambda gpu, _: text(gpu.hardware.uuid),
+    "GetName": lambda gpu, _: text(gpu.hardware.model.product_name),
+    "GetMinorNumber": lambda gpu, _: numbers(gpu.hardware.minor),
+    "GetBrand": lambda gpu, _: numbers(_BRANDS[gpu.hardware.model.brand]),
+    "GetArchitecture": lambda gpu, _: numbers(2 + _ARCHITECTURES.index(gpu.hardware.model.architecture)),
+    "GetCudaComputeCapability": lambda gpu, _: numbers(*gpu.hardware.model.compute_capability),
+    "GetPciInfo_v3": lambda gpu, _: _pci_info(gpu.hardware.pci_bus_id),
     "GetMemoryInfo": _memory_v1,
     "GetMemoryInfo_v2": _memory_v2,
     "GetAddressingMode": _addressing_mode,
@@ -177,10 +179,10 @@ QUERIES: dict[str, Callable[..., bytes]] = {
     "GetUtilizationRates": _utilization,
     "GetComputeRunningProcesses_v2": _processes,
     "GetComputeRunningProcesses_v3": _processes,
-    "GetGraphicsRunningProcesses_v2": lambda card, _: numbers(0),
-    "GetGraphicsRunningProcesses_v3": lambda card, _: numbers(0),
-    "GetPersistenceMode": lambda card, _: numbers(card.hardware.persistence_mode),
+    "GetGraphicsRunningProcesses_v2": lambda gpu, _: numbers(0),
+    "GetGraphicsRunningProcesses_v3": lambda gpu, _: numbers(0),
+    "GetPersistenceMode": lambda gpu, _: numbers(gpu.hardware.persistence_mode),
     "GetNvLinkState": _link_state,
-    "GetNvLinkRemoteDeviceType": lambda card, link: numbers(2 * (card.hardware.nvlinks[link] == NVSWITCH)),
+    "GetNvLinkRemoteDeviceType": lambda gpu, link: numbers(2 * (gpu.hardware.nvlinks[link] == NVSWITCH)),
     "GetNvLinkRemotePciInfo_v2": _far_end,
 }

@@ -113,8 +113,8 @@ def install_hook(path: Path, subcommands: tuple[str, ...] = HOOK_SUBCOMMANDS) ->
 
 def install_shell(top: Path) -> None:
     """Let scripts run with `top` as their `/`."""
-    listing = subprocess.run(["ldd", "/bin/sh"], capture_output=True, text=True, check=True).stdout
-    for path in "/bin/sh", *re.findall(r"(/\S+) \(0x", listing):
+    allocatable = subprocess.run(["ldd", "/bin/sh"], capture_output=True, text=True, check=True).stdout
+    for path in "/bin/sh", *re.findall(r"(/\S+) \(0x", allocatable):
         (copy := top / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
 

@@ -22,7 +22,7 @@ def nvidia_smi(machine: SimulatedMachine, args: list[str]) -> tuple[int, str]:
     except DriverUnavailable:
         return 9, "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n"
     except GpuLost:
-        known = any(card.hardware.uuid in args for card in machine.state().cards)
+        known = any(gpu.hardware.uuid in args for gpu in machine.state().gpus)
         return (255, "Problem with GPU: GPU is lost.\n") if known else (6, "No devices were found\n")
 
 
@@ -45,4 +45,4 @@ def _compute_policy(machine: SimulatedMachine, args: list[str]) -> tuple[int, st
 
 
 def _index(machine: SimulatedMachine, gpu: str) -> int:
-    return machine.card(gpu).hardware.index
+    return machine.gpu(gpu).hardware.index

@@ -1,16 +1,16 @@
 import pytest
 
-from core.model.gpu import Card, DriverInfo
+from core.model.gpu import DriverInfo, Gpu
 from core.model.resource_slice import Version
 from core.node.allocatable.resource_slices import nvlink_groups, slice_device
 from core.node.inventory import NodeDevice
 from tests.support.simulated_node import Rig
 
-BARE = Card("GPU-1", index=0, minor=0)
+BARE = Gpu("GPU-1", index=0, minor=0)
 
 
-def described(card=BARE, version=None):
-    return slice_device(NodeDevice("gpu-0", card, None), DriverInfo(version, None, "1"), nvlink_group=0)
+def described(gpu=BARE, version=None):
+    return slice_device(NodeDevice("gpu-0", gpu, None), DriverInfo(version, None, "1"), nvlink_group=0)
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_a_driver_version_is_published_as_strict_semver(reported, published):
     assert described(version=reported).attributes["driverVersion"] == Version(published)
 
 
-def test_what_a_card_would_not_say_is_left_out_not_invented():
+def test_what_a_gpu_would_not_say_is_left_out_not_invented():
     device = described(version="unknown")
     assert not device.capacity
     assert not {"productName", "driverVersion", "cudaComputeCapability", "numaNode"} & set(device.attributes)
@@ -31,12 +31,11 @@ def test_what_a_card_would_not_say_is_left_out_not_invented():
 
 def test_a_long_name_is_cut_to_the_apis_limit_between_characters():
     assert (
-        described(Card("GPU-1", 0, 0, product_name="x" + "é" * 40)).attributes["productName"]
-        == "x" + "é" * 31
+        described(Gpu("GPU-1", 0, 0, product_name="x" + "é" * 40)).attributes["productName"] == "x" + "é" * 31
     )
 
 
-def test_a_card_is_described_in_nvidias_words():
+def test_a_gpu_is_described_in_nvidias_words():
     device = Rig("p4").start().offered()["gpu-0"]
     expected = {
         "type": "gpu",
@@ -57,11 +56,11 @@ def test_a_card_is_described_in_nvidias_words():
     ("spec", "groups"),
     [("t4:3", [0, 1, 2]), ("v100:4", [0, 0, 2, 2]), ("t4,h100:3", [0, 1, 1, 1]), ("a30,t4,a30", [0, 1, 0])],
 )
-def test_cards_that_reach_each_other_share_an_nvlink_group(spec, groups):
+def test_gpus_that_reach_each_other_share_an_nvlink_group(spec, groups):
     assert [device.attributes["nvlinkGroup"] for device in Rig(spec).start().offered().values()] == groups
 
 
-def test_an_nvlink_group_reaches_through_a_card_in_the_middle():
+def test_an_nvlink_group_reaches_through_a_gpu_in_the_middle():
     links = {"a": ("c",), "b": ("c",), "c": ("a", "b")}
-    cards = [Card(bus, n, n, pci_bus_id=bus, nvlinks=ends) for n, (bus, ends) in enumerate(links.items())]
-    assert nvlink_groups(cards) == {"a": 0, "b": 0, "c": 0}
+    gpus = [Gpu(bus, n, n, pci_bus_id=bus, nvlinks=ends) for n, (bus, ends) in enumerate(links.items())]
+    assert nvlink_groups(gpus) == {"a": 0, "b": 0, "c": 0}

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from core.model.config import ServingApi
-from core.model.gpu import Card, DriverInfo
+from core.model.gpu import DriverInfo, Gpu
 from core.node.allocatable.labels import LABEL_KEYS, node_labels
 from core.node.allocatable.offers import DeviceOffer
 from core.node.inventory import NodeDevice
@@ -23,10 +23,15 @@ NUMBERS = itertools.count()
 
 
 def offer(
-    product, mib=None, capability=None, door=ServingApi.DEVICE_PLUGIN, resource="nvidia.com/gpu", replicas=1
+    product,
+    mib=None,
+    capability=None,
+    serving_api=ServingApi.DEVICE_PLUGIN,
+    resource="nvidia.com/gpu",
+    replicas=1,
 ):
-    card = Card("GPU-0", 0, 0, product, compute_capability=capability, memory_bytes=mib and mib * MIB)
-    return DeviceOffer(NodeDevice(f"gpu-{next(NUMBERS)}", card, None), door, resource, replicas)
+    gpu = Gpu("GPU-0", 0, 0, product, compute_capability=capability, memory_bytes=mib and mib * MIB)
+    return DeviceOffer(NodeDevice(f"gpu-{next(NUMBERS)}", gpu, None), serving_api, resource, replicas)
 
 
 def labels_of(*offers, machine=None):
@@ -78,7 +83,7 @@ def test_no_figure_is_invented():
     assert labels["gpu.machine"] == "unknown"
 
 
-def test_a_display_card_does_not_speak_for_the_node():
+def test_a_display_gpu_does_not_speak_for_the_node():
     display, a100s = (
         offer("NVIDIA T400", 2048, (7, 5)),
         [offer("NVIDIA A100", 40960, (8, 0)) for _ in range(4)],
@@ -87,13 +92,13 @@ def test_a_display_card_does_not_speak_for_the_node():
     assert labels_of(display, a100s[0]) == labels_of(a100s[0])
 
 
-def test_excluded_cards_do_not_count():
-    excluded = offer("NVIDIA H100", 81559, door=ServingApi.NONE)
+def test_excluded_gpus_do_not_count():
+    excluded = offer("NVIDIA H100", 81559, serving_api=ServingApi.NONE)
     assert labels_of(excluded, excluded, offer("Tesla T4")) == labels_of(offer("Tesla T4"))
 
 
-def test_a_node_whose_cards_are_all_excluded_loses_every_label_but_the_one_that_agents_are_placed_by():
-    labels = node_labels(DRIVER, [offer("Tesla T4", door=ServingApi.NONE)], None)
+def test_a_node_whose_gpus_are_all_excluded_loses_every_label_but_the_one_that_agents_are_placed_by():
+    labels = node_labels(DRIVER, [offer("Tesla T4", serving_api=ServingApi.NONE)], None)
     assert labels == dict.fromkeys(set(LABEL_KEYS) - {"nvidia.com/gpu.present"})
 
 
@@ -110,13 +115,13 @@ RACK = "7b968a6d-c8aa-45e1-9e07-e1e51be99c31"
         ([None, None], None),
     ],
 )
-def test_the_clique_is_that_of_the_cards_in_a_fabric_if_they_agree(cliques, expected):
-    cards = [CardSpec(MODELS["b200"], clique=clique) for clique in cliques]
-    assert labels_on(cards, "version: v1")["gpu.clique"] == expected
+def test_the_clique_is_that_of_the_gpus_in_a_fabric_if_they_agree(cliques, expected):
+    gpus = [GpuSpec(MODELS["b200"], clique=clique) for clique in cliques]
+    assert labels_on(gpus, "version: v1")["gpu.clique"] == expected
 
 
-def labels_on(cards, config, present=(), prefix=""):
-    labels = Rig(cards).configure(config).start().services.inspector.labels(None, present)
+def labels_on(gpus, config, present=(), prefix=""):
+    labels = Rig(gpus).configure(config).start().services.status_builder.labels(None, present)
     short = {key.removeprefix("nvidia.com/"): value for key, value in labels.items()}
     return {key: value for key, value in short.items() if key.startswith(prefix)}
 
@@ -136,33 +141,33 @@ SMALLEST = {
 }
 
 
-def test_under_mixed_each_profile_is_described_beside_its_cards():
+def test_under_mixed_each_profile_is_described_beside_its_gpus():
     labels = labels_on("a100-40gb:2@mig=1g.5gb/1g.5gb/3g.20gb", MIXED)
     assert {fact: labels[f"mig-1g.5gb.{fact}"] for fact in SMALLEST} == SMALLEST
     keys = "mig-3g.20gb.count", "gpu.product", "gpu.count", "gpu.replicas", "gpu.slices.gi"
     assert [labels[key] for key in keys] == ["2", "NVIDIA-A100-SXM4-40GB", "2", "0", None]
 
 
-def test_under_single_the_partitions_stand_in_for_the_cards():
+def test_under_single_the_partitions_stand_in_for_the_gpus():
     labels = labels_on("a100-40gb:2@mig=1g.5gb/1g.5gb", SINGLE)
     assert {fact: labels[f"gpu.{fact}"] for fact in SMALLEST} == SMALLEST
     assert labels["mig.strategy"] == "single"
     assert labels_on("a100-40gb", SINGLE)["gpu.product"] == "NVIDIA-A100-SXM4-40GB"
 
 
-@pytest.mark.parametrize("cards", ["a30@mig=1g.6gb/2g.12gb", "a30,a30@mig=1g.6gb", "a30@mig"])
-def test_under_single_an_uneven_layout_is_marked_invalid(cards):
-    labels = labels_on(cards, SINGLE)
+@pytest.mark.parametrize("gpus", ["a30@mig=1g.6gb/2g.12gb", "a30,a30@mig=1g.6gb", "a30@mig"])
+def test_under_single_an_uneven_layout_is_marked_invalid(gpus):
+    labels = labels_on(gpus, SINGLE)
     facts = [labels[f"gpu.{fact}"] for fact in ("product", "count", "replicas", "memory", "sharing-strategy")]
     assert facts == ["NVIDIA-A30-MIG-INVALID", "0", "0", "0", ""]
 
 
-def test_a_card_that_waits_for_its_partitions_can_be_found_by_its_labels():
+def test_a_gpu_that_waits_for_its_partitions_can_be_found_by_its_labels():
     labels = labels_on("a30@mig", MIXED)
     assert (labels["gpu.present"], labels["mig.capable"], labels["gpu.replicas"]) == ("true", "true", "0")
 
 
-def test_a_card_partitioned_on_demand_counts_once():
+def test_a_gpu_partitioned_on_demand_counts_once():
     labels = labels_on("h100,t4:2", "{version: v1, gpus: [{match: {index: 0}, mig: dynamic}]}")
     assert (labels["gpu.product"], labels["gpu.count"], labels["mig.strategy"]) == ("Tesla-T4", "2", None)
 
@@ -174,8 +179,8 @@ def test_the_labels_of_a_profile_that_has_gone_are_removed_and_no_others():
 
 
 def test_a_long_name_with_brackets_keeps_its_profile_and_sharing_suffix():
-    (card,) = read_spec("a100-40gb@mig=1g.5gb+me")
-    named = replace(card, model=replace(card.model, product_name="[" + "X" * 58 + "]"))
+    (gpu,) = read_spec("a100-40gb@mig=1g.5gb+me")
+    named = replace(gpu, model=replace(gpu.model, product_name="[" + "X" * 58 + "]"))
     shared = "sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 2}]}}"
     labels = labels_on([named], f"{{version: v1, flags: {{migStrategy: single}}, {shared}}}")
     assert labels["gpu.product"] == "X" * 42 + "-MIG-1g.5gb.me-SHARED"
@@ -196,11 +201,11 @@ OFFERS = st.builds(
 @given(st.lists(OFFERS, max_size=3), TEXT, TEXT)
 def test_every_label_is_legal(offers, version, machine):
     labels = node_labels(DriverInfo(version, None, "1"), offers, machine)
-    all_excluded = {offer.door for offer in offers} == {ServingApi.NONE}
+    all_excluded = {offer.serving_api for offer in offers} == {ServingApi.NONE}
     assert labels.keys() == set(LABEL_KEYS) - ({"nvidia.com/gpu.present"} if all_excluded else set())
     assert all(LEGAL.fullmatch(value or "") for value in labels.values())
 
 
 @given(st.lists(OFFERS, max_size=6), st.data())
-def test_the_order_of_the_cards_does_not_matter(offers, data):
+def test_the_order_of_the_gpus_does_not_matter(offers, data):
     assert labels_of(*data.draw(st.permutations(offers))) == labels_of(*offers)

@@ -4,19 +4,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
-from core.model.gpu import Card
-from core.node.inventory import name_cards
+from adapters.fake_gpu.spec import GpuSpec
+from core.model.gpu import Gpu
+from core.node.inventory import name_gpus
 from tests.support.simulated_node import Rig
 
 # Each a machine's cards after a boot: which of a few UUIDs are in it, and at which minors.
 machines = st.lists(
     st.tuples(st.sampled_from("abcdefgh"), st.integers(0, 5)), unique_by=(lambda c: c[0], lambda c: c[1])
-).map(lambda cards: [Card(uuid, index, minor) for index, (uuid, minor) in enumerate(cards)])
+).map(lambda gpus: [Gpu(uuid, index, minor) for index, (uuid, minor) in enumerate(gpus)])
 
 
 def t4(number, minor):
-    return CardSpec(MODELS["t4"], uuid=f"GPU-{number}", minor=minor)
+    return GpuSpec(MODELS["t4"], uuid=f"GPU-{number}", minor=minor)
 
 
 def uuids_by_name(rig):
@@ -25,24 +25,24 @@ def uuids_by_name(rig):
 
 @settings(max_examples=50)
 @given(st.lists(machines, max_size=6))
-def test_names_stay_with_their_cards_whatever_is_swapped(history):
+def test_names_stay_with_their_gpus_whatever_is_swapped(history):
     names = {}
-    for cards in history:
-        before, names = names, name_cards(cards, names)
+    for gpus in history:
+        before, names = names, name_gpus(gpus, names)
         assert before.items() <= names.items()
         assert len(set(names.values())) == len(names)
-        for card in cards:
-            if card.uuid not in before and f"gpu-{card.minor}" not in before.values():
-                assert names[card.uuid] == f"gpu-{card.minor}"
+        for gpu in gpus:
+            if gpu.uuid not in before and f"gpu-{gpu.minor}" not in before.values():
+                assert names[gpu.uuid] == f"gpu-{gpu.minor}"
 
 
-def test_a_replacement_card_does_not_inherit_a_name_across_reboots():
+def test_a_replacement_gpu_does_not_inherit_a_name_across_reboots():
     rig = Rig([t4(1, minor=0), t4(2, minor=1)]).start()
     rig.install([t4(2, minor=0), t4(3, minor=1)])
     assert uuids_by_name(rig.reboot()) == {"gpu-1": "GPU-2", "gpu-2": "GPU-3"}
 
 
-def test_a_held_card_keeps_its_name_when_the_file_of_names_is_damaged():
+def test_a_held_gpu_keeps_its_name_when_the_file_of_names_is_damaged():
     rig = Rig([t4(1, minor=0), t4(2, minor=1)]).start()
     rig.install([t4(2, minor=0), t4(1, minor=1)])
     rig.reboot()

@@ -4,11 +4,11 @@ import pytest
 
 from adapters.k8s.api import NODE, SLICE
 from adapters.k8s.codecs.resource_slices import pools_by_node
-from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, listing, node, replicas
+from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, allocatable, node, replicas
 
 
-def published(cards, config, server=(1, 34, 3), kubelet="v1.34.3"):
-    rig = node(cards, config, release=server)
+def published(gpus, config, server=(1, 34, 3), kubelet="v1.34.3"):
+    rig = node(gpus, config, release=server)
     rig.api.patch(NODE, "node", "", {"status": {"nodeInfo": {"kubeletVersion": kubelet}}})
     rig.reconcile()
     return rig
@@ -35,7 +35,7 @@ def test_placeholders_lead_shared_devices_only_for_a_scheduler_that_may_need_the
 ):
     rig = published("t4,l40s,a100-40gb@mig=4g.20gb/3g.20gb", BY_MEMORY, server, kubelet)
     ((pool,),) = pools_by_node(rig.api.find(SLICE)).values()
-    assert pool.devices[placeholders:] == listing(rig).devices
+    assert pool.devices[placeholders:] == allocatable(rig).devices
     for device in pool.devices[:placeholders]:
         assert (device.attributes["type"], device.capacity["memory"]) == ("placeholder", 46068 * 1024**2)
         assert device.taints
@@ -45,7 +45,7 @@ def test_placeholders_lead_shared_devices_only_for_a_scheduler_that_may_need_the
 
 
 @pytest.mark.parametrize(
-    ("cards", "config", "expected"),
+    ("gpus", "config", "expected"),
     [
         ("t4:8", "version: v1", [(0, 8)]),
         ("t4,h100", "version: v1", [(2, 2)]),
@@ -55,9 +55,9 @@ def test_placeholders_lead_shared_devices_only_for_a_scheduler_that_may_need_the
     ],
 )
 def test_every_slice_is_led_by_as_many_as_a_request_could_get_unless_all_devices_are_alike(
-    cards, config, expected
+    gpus, config, expected
 ):
-    assert layout(published(cards, config)) == expected
+    assert layout(published(gpus, config)) == expected
 
 
 def test_slices_with_placeholders_keep_within_the_lower_limit_of_1_35():

@@ -73,12 +73,12 @@ def test_a_claim_that_named_its_shares_takes_free_replicas_off_the_list():
 
 
 @pytest.mark.parametrize("how", ["timeSlicing", "mps"])
-def test_every_device_of_a_shared_card_has_shares_for_a_selector_to_read(how):
+def test_every_device_of_a_shared_gpu_has_shares_for_a_selector_to_read(how):
     assert {it.capacity["shares"] for it in node("t4", replicas(4, how)).published().values()} <= {1, 4}
 
 
 @pytest.mark.parametrize("how", ["timeSlicing", "mps"])
-def test_a_card_stays_in_shares_for_as_long_as_a_claim_holds_one_by_default(how):
+def test_a_gpu_stays_in_shares_for_as_long_as_a_claim_holds_one_by_default(how):
     rig = node("t4", replicas(4, how))
     rig.hold(REPLICAS[2])
     holder = rig.hold(share(1))
@@ -118,7 +118,7 @@ def test_no_more_holders_are_admitted_than_the_config_allows(held, late):
     holders, surplus = [rig.hold(device) for device in held], rig.claim(*late)
     with pytest.raises(Refusal, match="DeviceHeld: The config allows gpu-0 2 holders"):
         rig.start().prepare(surplus)
-    assert len(rig.records()) == len(held)
+    assert len(rig.checkpoints()) == len(held)
     rig.hold("gpu-0", admin=True)
     rig.unprepare(holders[0])
     rig.prepare(surplus)
@@ -135,10 +135,10 @@ def test_no_more_holders_are_admitted_than_the_config_allows(held, late):
 def test_a_record_of_the_first_release_is_completed_before_anything_is_published(device, names, room):
     rig = node("t4", replicas(4))
     held_by_a_pod(rig, device)
-    (record,) = rig.records()
+    (record,) = rig.checkpoints()
     forget_allocations(rig)
     assert first_published(rig) == names
-    assert (rig.records(), shares_on_offer(rig)) == ([record], room)
+    assert (rig.checkpoints(), shares_on_offer(rig)) == ([record], room)
 
 
 def test_after_a_reboot_claims_under_mps_keep_their_room_until_they_are_unprepared():
@@ -158,16 +158,16 @@ def test_after_a_reboot_the_room_of_claims_that_are_yet_to_be_prepared_is_not_of
     assert first_published(rig) == ["gpu-0"]
     for claim in claims:
         rig.api.delete(POD, f"user-of-{claim.name}", claim.namespace)
-    rig.clock.advance(rig.services.share_census.seconds_until_due())
+    rig.clock.advance(rig.services.share_counter.seconds_until_due())
     assert rig.run_publisher()[:2] == REPLICAS[:2]
-    assert rig.services.share_census.seconds_until_due() is None
+    assert rig.services.share_counter.seconds_until_due() is None
 
 
 @pytest.mark.parametrize(
     ("before", "device", "after", "then"),
     [("version: v1", "gpu-0", replicas(2), REPLICAS[0]), (replicas(2), REPLICAS[0], "version: v1", "gpu-0")],
 )
-def test_a_reboot_does_not_let_a_card_change_its_form_under_a_claim(before, device, after, then):
+def test_a_reboot_does_not_let_a_gpu_change_its_form_under_a_claim(before, device, after, then):
     rig = node("t4", before)
     claim = held_by_a_pod(rig, device)
     assert rig.configure(after).reboot().run_publisher() == []
@@ -176,7 +176,7 @@ def test_a_reboot_does_not_let_a_card_change_its_form_under_a_claim(before, devi
     assert rig.run_publisher()[0] == then
 
 
-def test_other_cards_are_published_while_the_claims_of_a_shared_one_cannot_be_read():
+def test_other_gpus_are_published_while_the_claims_of_a_shared_one_cannot_be_read():
     rig = Rig("t4:2").configure("gpus: [{match: {index: 0}, shareBy: memory}]")
     rig.fail("api.find", Unreachable(Code.API_UNREACHABLE, "No.", "Wait."), lambda kind, *_: kind is POD)
     assert rig.start().run_publisher() == ["gpu-1"]
@@ -216,7 +216,7 @@ def test_a_pod_on_a_node_of_many_replicas_costs_one_write():
 
 
 @pytest.mark.parametrize(
-    ("cards", "config", "device", "got"),
+    ("gpus", "config", "device", "got"),
     [
         ("t4", replicas(2), REPLICAS[0], "a time-sliced turn on gpu-0"),
         ("t4", replicas(2), share(1), "a time-sliced turn on gpu-0"),
@@ -226,8 +226,8 @@ def test_a_pod_on_a_node_of_many_replicas_costs_one_write():
         ("h100@mig=7g.80gb", "version: v1", "gpu-0-mig-7g80gb-0-0", None),
     ],
 )
-def test_a_claim_for_memory_is_warned_where_nothing_caps_it(cards, config, device, got):
-    rig = node(cards, config)
+def test_a_claim_for_memory_is_warned_where_nothing_caps_it(gpus, config, device, got):
+    rig = node(gpus, config)
     rig.hold(device, spec=asking_for(memory="4Gi"), pods=["model"])
     told = [it for it in rig.events() if it["reason"] == "MemoryNotCapped"]
     assert [event["involvedObject"]["name"] for event in told] == ["model"] * bool(got)

@@ -6,7 +6,7 @@ from core.errors import Refusal
 from core.model.device_plugin import PodDevice
 from core.model.gpu import ComputeMode
 from core.model.resource_slice import Feature
-from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, compute_modes, listing, node
+from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, allocatable, compute_modes, node
 from tests.support.simulated_node import mps_sharing, time_slicing
 
 DEFAULT, EXCLUSIVE, PROHIBITED = ComputeMode.DEFAULT, ComputeMode.EXCLUSIVE_PROCESS, ComputeMode.PROHIBITED
@@ -15,13 +15,13 @@ SLICED, SLICED_BY_DRA = REPLICAS % ("timeSlicing", "device-plugin"), REPLICAS % 
 UNDER_MPS = REPLICAS % ("mps", "device-plugin")
 
 
-def left_in(mode, cards, config="version: v1"):
+def left_in(mode, gpus, config="version: v1"):
     def set_modes(machine):
-        for index in range(len(machine.state().cards)):
+        for index in range(len(machine.state().gpus)):
             machine.set_compute_mode(str(index), mode)
 
     return node(
-        cards, config, without=[Feature.CONSUMABLE_CAPACITY] * (config != BY_MEMORY), prepare=set_modes
+        gpus, config, without=[Feature.CONSUMABLE_CAPACITY] * (config != BY_MEMORY), prepare=set_modes
     )
 
 
@@ -40,7 +40,7 @@ def conflicts(rig):
     return [event["message"] for event in rig.events() if event["reason"] == "ComputeModeConflict"]
 
 
-def test_four_exclusive_cards_offer_one_replica_each_until_the_mode_is_put_back():
+def test_four_exclusive_gpus_offer_one_replica_each_until_the_mode_is_put_back():
     rig = left_in(EXCLUSIVE, "t4:4", SLICED)
     assert healthy(rig) == [rig.uuid(index) for index in range(4)]
     assert rig.warnings() == ["ComputeModeConflict"] * 4
@@ -48,7 +48,7 @@ def test_four_exclusive_cards_offer_one_replica_each_until_the_mode_is_put_back(
     assert "nvidia-smi -i 2 -c DEFAULT" in conflicts(rig)[2]
     assert compute_modes(rig) == ["ExclusiveProcess"] * 4
     settle(rig, DEFAULT)
-    assert (len(healthy(rig)), len(listing(rig).problems)) == (4 + 3, 3)
+    assert (len(healthy(rig)), len(allocatable(rig).problems)) == (4 + 3, 3)
 
 
 def test_the_one_replica_keeps_the_name_that_its_pods_ask_for():
@@ -57,30 +57,30 @@ def test_the_one_replica_keeps_the_name_that_its_pods_ask_for():
     assert healthy(rig, "nvidia.com/gpu.shared") == [rig.uuid(0)]
 
 
-def test_an_exclusive_card_is_one_device_under_dra():
+def test_an_exclusive_gpu_is_one_device_under_dra():
     rig = left_in(EXCLUSIVE, "t4", SLICED_BY_DRA)
     assert (list(rig.offered()), len(conflicts(rig))) == (["gpu-0"], 1)
 
 
 @pytest.mark.parametrize(("config", "units"), [(UNDER_MPS, 4), ("flags: {migStrategy: none}", 1)])
 @pytest.mark.parametrize("mode", [DEFAULT, EXCLUSIVE])
-def test_exclusive_mode_is_no_obstacle_to_mps_or_a_whole_card(mode, config, units):
+def test_exclusive_mode_is_no_obstacle_to_mps_or_a_whole_gpu(mode, config, units):
     settle(rig := left_in(mode, "t4", config))
     assert (len(healthy(rig)), rig.warnings()) == (units, [])
 
 
 @pytest.mark.parametrize("config", ["version: v1", SLICED, SLICED_BY_DRA, UNDER_MPS, BY_MEMORY, ON_DEMAND])
-def test_a_prohibited_card_offers_nothing_and_is_left_so_until_the_mode_is_put_back(config):
+def test_a_prohibited_gpu_offers_nothing_and_is_left_so_until_the_mode_is_put_back(config):
     settle(rig := left_in(PROHIBITED, "h100", config))
     assert (healthy(rig), rig.offered(), rig.mps.daemons()) == ([], {}, {})
     assert (rig.warnings(), compute_modes(rig)) == (["ComputeModeConflict"], ["Prohibited"])
     assert "Prohibited" in conflicts(rig)[0]
     settle(rig, DEFAULT)
     usual = left_in(DEFAULT, "h100", config)
-    assert (healthy(rig), rig.offered(), listing(rig).problems) == (healthy(usual), usual.offered(), ())
+    assert (healthy(rig), rig.offered(), allocatable(rig).problems) == (healthy(usual), usual.offered(), ())
 
 
-def test_a_prohibited_card_that_the_config_excludes_troubles_nobody():
+def test_a_prohibited_gpu_that_the_config_excludes_troubles_nobody():
     assert left_in(PROHIBITED, "t4", "gpus: [{match: {}, api: none}]").warnings() == []
 
 
@@ -89,10 +89,10 @@ def test_no_claim_lifts_a_prohibition(config):
     rig = left_in(PROHIBITED, "t4")
     with pytest.raises(Refusal, match=r"ComputeModeConflict: .*Prohibited"):
         rig.hold("gpu-0", config=config)
-    assert (compute_modes(rig), rig.records()) == (["Prohibited"], [])
+    assert (compute_modes(rig), rig.checkpoints()) == (["Prohibited"], [])
 
 
-def test_a_claim_for_time_slicing_has_an_exclusive_card_in_default_mode_and_is_told():
+def test_a_claim_for_time_slicing_has_an_exclusive_gpu_in_default_mode_and_is_told():
     rig = left_in(EXCLUSIVE, "t4")
     claim = rig.hold("gpu-0", config=[time_slicing("Long")])
     assert compute_modes(rig) == ["Default"]
@@ -105,12 +105,12 @@ def test_a_claim_for_time_slicing_has_an_exclusive_card_in_default_mode_and_is_t
 def test_pods_that_hold_replicas_are_left_alone_and_no_more_join_them(mode):
     rig = left_in(DEFAULT, "t4", SLICED)
     rig.assigned = [PodDevice("default", "pod", "nvidia.com/gpu", healthy(rig)[0])]
-    before = rig.records(), rig.specs()
+    before = rig.checkpoints(), rig.specs()
     settle(rig, mode)
     assert (healthy(rig), len(conflicts(rig))) == ([], 1)
-    assert ((rig.records(), rig.specs()), compute_modes(rig)) == (before, [mode.value])
+    assert ((rig.checkpoints(), rig.specs()), compute_modes(rig)) == (before, [mode.value])
     settle(rig, DEFAULT)
-    assert (len(healthy(rig)), listing(rig).problems) == (4, ())
+    assert (len(healthy(rig)), allocatable(rig).problems) == (4, ())
 
 
 def test_a_replica_that_was_allocated_before_the_mode_changed_does_not_join_another():

@@ -70,5 +70,5 @@ def test_a_bad_config_fails_its_claim_with_nothing_applied(config, message):
     rig = Rig().start()
     with pytest.raises(Refusal, match=message):
         rig.hold("gpu-0", config=config)
-    assert (rig.time_slices(), rig.records(), rig.specs()) == (["Default", "Default"], [], [])
+    assert (rig.time_slices(), rig.checkpoints(), rig.specs()) == (["Default", "Default"], [], [])
     assert rig.warnings() == ["BadClaimConfig"]

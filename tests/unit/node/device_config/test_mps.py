@@ -24,7 +24,7 @@ def memory_limits(rig):
     return [daemon.limits.memory_mib for daemon in rig.mps.running().values()]
 
 
-def test_a_limit_lands_on_the_right_card_though_the_daemon_ignores_uuids():
+def test_a_limit_lands_on_the_right_gpu_though_the_daemon_ignores_uuids():
     rig = node("t4:2")
     rig.mps.fault = MpsFault.IGNORES_UUID_LIMITS
     rig.hold("gpu-0", "gpu-1", config=[per_device({rig.uuid(1): "4Gi"})])
@@ -57,7 +57,7 @@ def test_a_daemon_that_fails_fails_the_claim_and_everything_is_rolled_back(fault
     assert "MpsFailed" in rig.warnings()
 
 
-def test_a_daemon_that_is_slow_to_start_delays_no_other_card():
+def test_a_daemon_that_is_slow_to_start_delays_no_other_gpu():
     rig, starting, go_on = node("t4:2"), threading.Event(), threading.Event()
     slow, plain = rig.claim("gpu-0", config=[mps_config("GpuConfig")]), rig.claim("gpu-1")
     rig.before = lambda call, _: call == "mps.start" and (starting.set(), go_on.wait(30))
@@ -99,7 +99,7 @@ def test_a_daemon_that_claims_share_serves_every_user():
     ],
     ids=["no such device", "wrong kind", "above its share", "two daemons"],
 )
-def test_what_cannot_be_had_is_refused_before_any_card_is_touched(config, devices, entry, refusal):
+def test_what_cannot_be_had_is_refused_before_any_gpu_is_touched(config, devices, entry, refusal):
     rig = node("t4:2", config)
     with pytest.raises(GpudraError, match=refusal):
         rig.hold(*devices, config=[entry])
@@ -107,7 +107,7 @@ def test_what_cannot_be_had_is_refused_before_any_card_is_touched(config, device
     assert not rig.made("gpus.set_compute_mode", "mps.start")
 
 
-def test_of_two_time_slices_on_a_shared_card_the_first_stays():
+def test_of_two_time_slices_on_a_shared_gpu_the_first_stays():
     rig = node("t4", REPLICAS % "timeSlicing", without=[Feature.CONSUMABLE_CAPACITY])
     rig.hold("gpu-0-replica-0", config=[time_slicing("Long")])
     with pytest.raises(GpudraError, match=r"SharingConflict: .* which has set Long"):

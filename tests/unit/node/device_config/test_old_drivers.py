@@ -4,15 +4,15 @@ import pytest
 
 from core.errors import Refusal
 from core.model.device_plugin import PodDevice
-from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, assert_untouched, listing, node, share
+from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, allocatable, assert_untouched, node, share
 from tests.support.simulated_node import mps_sharing
 
 MPS = "sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}"
 OLD, NEW = "550.163.01", "555.58.02"
 
 
-def node_with_driver(version, cards, config="version: v1"):
-    return node(cards, config, prepare=lambda machine: machine.load_driver(version))
+def node_with_driver(version, gpus, config="version: v1"):
+    return node(gpus, config, prepare=lambda machine: machine.load_driver(version))
 
 
 def serves_several_users(rig):
@@ -29,7 +29,7 @@ def test_shared_daemons_serve_one_user_at_a_time_and_the_node_is_told_once(versi
     assert all(words in event["message"] for words in (version, "take turns", "555"))
 
 
-def test_a_card_is_shared_by_memory_on_driver_550():
+def test_a_gpu_is_shared_by_memory_on_driver_550():
     rig = node_with_driver(OLD, "l40s", BY_MEMORY)
     for number in range(2):
         rig.hold(share("gpu-0", number, memory="1Gi"))
@@ -56,13 +56,13 @@ def test_a_claim_that_asks_for_several_users_is_refused_before_anything_is_touch
 def test_a_lease_with_pods_outlasts_a_change_of_driver_either_way():
     rig = node_with_driver(OLD, "t4", MPS)
     rig.assigned = [PodDevice("default", "pod", "nvidia.com/gpu", f"{rig.uuid(0)}::0")]
-    leases = rig.records()
+    reservations = rig.checkpoints()
     for version in NEW, OLD:
         rig.machine.load_driver(version)
         rig.reconcile()
-        assert (rig.records(), dict(listing(rig).withheld)) == (leases, {})
+        assert (rig.checkpoints(), dict(allocatable(rig).withheld)) == (reservations, {})
         assert serves_several_users(rig) == [version == NEW]
-        assert bool(listing(rig).problems) == (version == OLD)
+        assert bool(allocatable(rig).problems) == (version == OLD)
 
 
 def test_a_claim_for_several_users_keeps_its_limits_under_an_older_driver_and_is_told():
@@ -78,13 +78,13 @@ def test_a_claim_for_several_users_keeps_its_limits_under_an_older_driver_and_is
 @pytest.mark.parametrize(
     ("version", "remedy"), [("535.261.03", "-i 0 -mig 1`, or use driver 550 or later"), (OLD, "mig -lgip")]
 )
-def test_a_card_that_lists_no_profiles_while_mig_is_off_stays_whole_with_a_remedy_that_fits(version, remedy):
+def test_a_gpu_that_lists_no_profiles_while_mig_is_off_stays_whole_with_a_remedy_that_fits(version, remedy):
     def prepare(machine):
         machine.load_driver(version)
         machine.fail("0", "mig-profiles", "not-supported")
 
     rig = node("h100", ON_DEMAND, prepare=prepare)
-    (problem,) = listing(rig).problems
+    (problem,) = allocatable(rig).problems
     assert (list(rig.offered()), remedy in problem.remedy) == (["gpu-0"], True)
 
 
@@ -93,14 +93,14 @@ def test_mig_is_not_switched_off_for_a_claim_where_the_profiles_would_go_with_it
     rig = node_with_driver(version, "h100", ON_DEMAND)
     rig.machine.partition("0", [])
     rig.reconcile()
-    assert ("gpu-0" in rig.offered(), listing(rig).problems) == (whole, ())
+    assert ("gpu-0" in rig.offered(), allocatable(rig).problems) == (whole, ())
     rig.unprepare(rig.hold("gpu-0-mig-3g40gb-9-4"))
-    assert rig.machine.card("0").mig_enabled
+    assert rig.machine.gpu("0").mig_enabled
 
 
-def test_under_driver_535_a_card_is_partitioned_on_demand_once_mig_has_been_switched_on():
+def test_under_driver_535_a_gpu_is_partitioned_on_demand_once_mig_has_been_switched_on():
     rig = node_with_driver("535.261.03", "h100", ON_DEMAND)
-    assert "lists no MIG profiles while MIG is off" in listing(rig).problems[0].cause
+    assert "lists no MIG profiles while MIG is off" in allocatable(rig).problems[0].cause
     rig.machine.partition("0", [])
     rig.reconcile()
-    assert ("gpu-0-mig-3g40gb-9-4" in rig.offered(), listing(rig).problems) == (True, ())
+    assert ("gpu-0-mig-3g40gb-9-4" in rig.offered(), allocatable(rig).problems) == (True, ())

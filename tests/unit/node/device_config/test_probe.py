@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from core.errors import GpuCallFailed, NotSupported, Refusal
 from core.model.gpu import TimeSlice
 from tests.support.simulated_node import Rig, time_slicing
 
 both_p4s = pytest.mark.parametrize(
     "p4",
-    [CardSpec(replace(MODELS["p4"], time_slice_readable=readable)) for readable in (False, True)],
+    [GpuSpec(replace(MODELS["p4"], time_slice_readable=readable)) for readable in (False, True)],
     ids=["listing fails", "listing works"],
 )
 
@@ -25,7 +25,7 @@ def probed(rig):
     return sorted(uuid for _, uuid, _ in rig.made("gpus.set_time_slice"))
 
 
-def test_each_card_is_probed_once_across_restarts_and_reboots():
+def test_each_gpu_is_probed_once_across_restarts_and_reboots():
     rig = Rig("t4,p4").start()
     rig.reconcile()
     assert probed(rig) == sorted([rig.uuid(0), rig.uuid(1)])
@@ -50,7 +50,7 @@ def test_another_driver_version_is_asked_again_but_a_reload_is_not():
     assert probed(rig) == [rig.uuid(0)]
 
 
-def test_a_busy_or_held_card_is_probed_only_once_it_is_idle():
+def test_a_busy_or_held_gpu_is_probed_only_once_it_is_idle():
     rig = Rig("t4")
     rig.machine.set_processes("0", 1)
     ref = rig.start().hold("gpu-0")
@@ -62,7 +62,7 @@ def test_a_busy_or_held_card_is_probed_only_once_it_is_idle():
     assert configurable(rig) == [True]
 
 
-def test_a_probe_that_fails_costs_one_card_its_answer_and_is_not_remembered():
+def test_a_probe_that_fails_costs_one_gpu_its_answer_and_is_not_remembered():
     rig = Rig()
     rig.fail("gpus.set_time_slice", GpuCallFailed("It timed out"), lambda uuid, _: uuid == rig.uuid(0))
     assert (configurable(rig.start()), rig.warnings()) == ([False, True], ["TuningFailed"])
@@ -74,7 +74,7 @@ def test_a_later_refusal_corrects_the_answer_for_good():
     rig = Rig("t4").start()
     rig.fail("gpus.set_time_slice", NotSupported("Not Supported"))
     rig.unprepare(rig.hold("gpu-0", config=[time_slicing("Long")]))
-    assert (configurable(rig), rig.warnings(), rig.records()) == ([False], ["TimeSliceUnsupported"], [])
+    assert (configurable(rig), rig.warnings(), rig.checkpoints()) == ([False], ["TimeSliceUnsupported"], [])
     rig.mend()
     assert configurable(rig.reboot()) == [False]
 
@@ -88,7 +88,7 @@ def test_a_p4_serves_a_time_sliced_claim_and_warns_only_of_what_it_could_not_do(
     ref = rig.start().claim("gpu-0", config=[time_slicing(interval)])
     assert rig.uuids_given(ref, rig.prepare(ref)) == [rig.uuid(0)]
     rig.unprepare(ref)
-    assert (configurable(rig), rig.warnings(), rig.records()) == ([False], warnings, [])
+    assert (configurable(rig), rig.warnings(), rig.checkpoints()) == ([False], warnings, [])
 
 
 @both_p4s

@@ -28,9 +28,9 @@ CHANNEL_MOUNT = "/var/run/nvidia-container-devices/imex/0"
 NO_FILES = Unreachable(Code.DRIVER_FILES_MISSING, "There is no libcuda", "Install it")
 
 
-def as_real(cards):
+def as_real(gpus):
     """Return a rig whose cards need CDI or NVIDIA's runtime, on a node that has both."""
-    rig = Rig(cards)
+    rig = Rig(gpus)
     rig.as_real, rig.runtime = True, replace(rig.runtime, handlers={"nvidia": True}, default_handler="nvidia")
     return rig
 
@@ -44,7 +44,7 @@ def no_channel(monkeypatch):
 
 
 def granted(rig, index=0):
-    return rig.services.handout.allocate(GPU, [rig.uuid(index)])
+    return rig.services.plugin_service.allocate(GPU, [rig.uuid(index)])
 
 
 def in_spec(rig):
@@ -78,7 +78,7 @@ def test_each_list_strategy_hands_over_the_extras_in_nvidias_way(strategy):
     assert in_spec(rig)[1] >= NODES
 
 
-def test_simulated_cards_give_the_nodes_without_nvidias_runtime():
+def test_simulated_gpus_give_the_nodes_without_nvidias_runtime():
     grant = granted(Rig("t4").configure(EXTRAS % "envvar").start())
     assert {node.path for node in grant.device_nodes} >= NODES
 
@@ -110,13 +110,13 @@ def test_a_missing_channel_that_is_required_stops_both_apis():
     rig.start()
 
     with pytest.raises(Unreachable, match="ExtraDeviceMissing: IMEX channel 0"):
-        rig.services.fitter.common_edits()
+        rig.services.configurator.common_edits()
     assert not any(unit.healthy for unit in rig.units.get(GPU, ()))
-    assert not rig.services.handout.counter.cards
+    assert not rig.services.plugin_service.counter.gpus
     assert not rig.offered()
 
 
-def test_cards_are_named_by_uuid_while_nvml_numbers_them_otherwise():
+def test_gpus_are_named_by_uuid_while_nvml_numbers_them_otherwise():
     rig = (
         Rig("t4:3")
         .configure("flags: {plugin: {deviceIDStrategy: index, deviceListStrategy: envvar}}")

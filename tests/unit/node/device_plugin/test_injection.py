@@ -37,7 +37,7 @@ def node(runtime, plugin="{}", kubelet="v1.34.3", node_says="containerd://2.1.4"
 
 
 def report(rig):
-    return rig.services.inspector.report(NodeReport("test", Readiness.NOT_READY))
+    return rig.services.status_builder.report(NodeReport("test", Readiness.NOT_READY))
 
 
 def on_offer(rig):
@@ -50,7 +50,7 @@ def pass_time(rig, seconds=10):
 
 
 def strategies_granted(rig):
-    grant = rig.services.handout.allocate(GPU, [rig.uuid(0)])
+    grant = rig.services.plugin_service.allocate(GPU, [rig.uuid(0)])
     uses = {
         "envvar": grant.env["NVIDIA_VISIBLE_DEVICES"] == rig.uuid(0),
         "cdi-annotations": any(key.startswith("cdi.k8s.io/") for key in grant.annotations),
@@ -122,7 +122,7 @@ def test_nothing_is_offered_where_no_pod_could_get_its_gpu(runtime, given, code)
     rig = node(runtime, **given)
     said = report(rig)
     assert (on_offer(rig), rig.warnings(), said.readiness) == (0, [code], Readiness.NOT_READY)
-    assert [card.problem for card in said.cards] == [said.problems[0]] * 2
+    assert [gpu.problem for gpu in said.gpus] == [said.problems[0]] * 2
 
 
 def test_the_choice_follows_the_operator_as_it_reconfigures_the_runtime():
@@ -182,14 +182,14 @@ def test_one_api_goes_on_serving_when_the_other_cannot():
         pass_time(rig)
     said = report(rig)
     assert (on_offer(rig), said.readiness) == (1, Readiness.READY)
-    assert {card.api: card.problem and card.problem.code for card in said.cards} == {
+    assert {gpu.api: gpu.problem and gpu.problem.code for gpu in said.gpus} == {
         ServingApi.DRA: Code.CDI_DISABLED,
         ServingApi.DEVICE_PLUGIN: None,
     }
 
 
 @pytest.mark.parametrize("api", ["dra", "device-plugin"])
-@pytest.mark.parametrize(("call", "left"), [("gpus.driver_edits", 0), ("gpus.card_edits", 1)])
+@pytest.mark.parametrize(("call", "left"), [("gpus.driver_edits", 0), ("gpus.gpu_edits", 1)])
 @pytest.mark.parametrize("from_the_start", [True, False])
 def test_a_device_whose_files_are_missing_is_not_on_offer_until_they_return(api, call, left, from_the_start):
     rig = node(PLAIN, api=api)
@@ -200,7 +200,7 @@ def test_a_device_whose_files_are_missing_is_not_on_offer_until_they_return(api,
     else:
         pass_time(rig)
     said = report(rig)
-    assert on_offer(rig) == sum(not card.problem for card in said.cards) == left
+    assert on_offer(rig) == sum(not gpu.problem for gpu in said.gpus) == left
     assert said.readiness is (Readiness.READY if left else Readiness.NOT_READY)
     assert said.problems == (NO_LIBCUDA.problem,)
 
@@ -218,23 +218,23 @@ def test_running_pods_are_not_told_that_their_devices_failed(api):
         rig.assigned = [PodDevice("default", "app", GPU, rig.uuid(0))]
     rig.fail("gpus.driver_edits", NO_LIBCUDA)
     pass_time(rig)
-    rig.services.herald.warn_holders()
+    rig.services.health_reporter.warn_holders()
     assert on_offer(rig) == 0
-    assert not any(rig.services.herald.device_health().values())
+    assert not any(rig.services.health_reporter.device_health().values())
     assert rig.uuid(0) not in [unit.id for unit in rig.units.get(GPU, ())]
     assert {event["involvedObject"]["kind"] for event in rig.events()} == {"Node"}
     assert len(rig.specs()) == (1 if api == "dra" else 2)
 
 
 @pytest.mark.parametrize("strategy", ["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"])
-def test_a_pod_in_memory_sees_its_card_under_every_strategy(tmp_path, strategy):
+def test_a_pod_in_memory_sees_its_gpu_under_every_strategy(tmp_path, strategy):
     write_config(tmp_path, None, f"{{version: v1, flags: {{plugin: {{deviceListStrategy: {strategy}}}}}}}")
     world = EmbeddedWorld()
     world.use_configs(tmp_path)
     world.add_node("node", "t4")
     world.apply([manifests.pod_asking("app", "nvidia.com/gpu")])
-    card = world.hosts[0].machine.card("0").hardware.uuid
-    assert world.eventually(lambda: uuids_seen(world, "app")) == [card]
+    gpu = world.hosts[0].machine.gpu("0").hardware.uuid
+    assert world.eventually(lambda: uuids_seen(world, "app")) == [gpu]
 
 
 @pytest.mark.parametrize(("runtime", "outcome"), [(NO_CDI, "fail"), (BY_RUNTIME_CLASS, "warn")])
@@ -246,5 +246,5 @@ def test_the_local_doctor_only_warns_of_cdi_being_off_where_nvidias_runtime_serv
 def test_a_standing_note_about_extra_devices_does_not_hurry_the_surveys(monkeypatch):
     note = Problem(Code.EXTRA_DEVICE_OFF, "gdrdrv is loaded", "Set the key")
     monkeypatch.setattr(DeviceConfigurator, "extra_problems", lambda _: [note])
-    upkeep = Rig().start().services.upkeep
-    assert (upkeep.problems, upkeep.seconds_until_due()) == ((note,), 20)
+    checkpoint_reconciler = Rig().start().services.checkpoint_reconciler
+    assert (checkpoint_reconciler.problems, checkpoint_reconciler.seconds_until_due()) == ((note,), 20)

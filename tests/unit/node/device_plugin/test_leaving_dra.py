@@ -16,7 +16,7 @@ def on_offer(rig):
     return "gpu-0" in names, any(unit.healthy for units in rig.units.values() for unit in units)
 
 
-def test_a_card_stays_with_dra_until_a_slice_without_it_has_been_written():
+def test_a_gpu_stays_with_dra_until_a_slice_without_it_has_been_written():
     rig = Rig("t4:2").start()
     rig.fail("api.replace", NO_ANSWER)
     assert on_offer(rig.configure(MOVED)) == (True, False)
@@ -33,7 +33,7 @@ def test_a_new_agent_that_gets_no_answer_waits_for_the_slices_of_the_last():
     assert on_offer(rig) == (False, True)
 
 
-def test_a_card_that_the_device_plugin_had_before_a_reboot_needs_no_answer():
+def test_a_gpu_that_the_device_plugin_had_before_a_reboot_needs_no_answer():
     rig = Rig("t4:2").configure(MOVED).start()
     rig.fail("api.find", NO_ANSWER)
     assert on_offer(rig.reboot()) == (False, True)
@@ -51,7 +51,7 @@ def test_an_agent_that_may_not_read_slices_serves_the_device_plugin_api():
     assert on_offer(rig.configure(MOVED).start()) == (False, True)
 
 
-def test_a_card_that_could_never_be_published_does_not_wait_to_be_unpublished():
+def test_a_gpu_that_could_never_be_published_does_not_wait_to_be_unpublished():
     def forbid_slices(call, args):
         if call != "api.version_of" and args[:1] == (SLICE,):
             raise Unreachable(Code.API_FORBIDDEN, "It may not", "Grant that permission")

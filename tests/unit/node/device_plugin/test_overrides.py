@@ -41,7 +41,7 @@ def admit(
         POD, {"metadata": {"name": name, "namespace": "default"}, "spec": spec, "status": status or {}}
     )
     for resource in resources:
-        rig.services.grant_log.allocate(resource, [rig.units[resource][0].id])
+        rig.services.allocate_log.allocate(resource, [rig.units[resource][0].id])
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_pod_is_judged_by_its_own_grant_and_not_by_the_latest():
     rig = node(NVIDIA_BY_DEFAULT)
     admit(rig, container=setting(VISIBLE, value=rig.uuid(0)))
     rig.assigned = [PodDevice("default", "app", GPU, rig.uuid(0))]
-    rig.services.grant_log.allocate(GPU, [rig.uuid(1)])
+    rig.services.allocate_log.allocate(GPU, [rig.uuid(1)])
     assert told(rig) == []
 
 
@@ -143,12 +143,12 @@ def test_what_a_claim_under_mps_can_lose(claims, container, named):
 def test_allocate_asks_nobody_and_pods_are_listed_once_and_only_if_a_grant_can_be_lost(runtime, listings):
     rig = node(runtime)
     rig.calls.clear()
-    rig.services.grant_audit.audit()
+    rig.services.container_audit.audit()
     for name in "abc":
         admit(rig, name)
     assert rig.calls == []
     for _ in range(3):
-        rig.services.grant_audit.audit()
+        rig.services.container_audit.audit()
     assert [call[:2] for call in rig.calls] == [("api.find", POD)] * listings
 
 
@@ -156,6 +156,6 @@ def test_a_pod_is_told_once_the_api_server_is_back():
     admit(rig := node(BY_RUNTIME_CLASS))
     rig.fail("api.find", Unreachable(Code.API_UNREACHABLE, "It is down", "Wait"))
     with pytest.raises(GpudraError):
-        rig.services.grant_audit.audit()
+        rig.services.container_audit.audit()
     rig.mend()
     assert [code for _, code, _, _ in told(rig)] == ["NvidiaRuntimeMissing"]

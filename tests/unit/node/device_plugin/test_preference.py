@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.model.config import ReplicaPolicy, ServingApi
-from core.model.device_plugin import card_of, plugin_device_ids
-from core.model.gpu import NVSWITCH, Card
+from core.model.device_plugin import gpu_of, plugin_device_ids
+from core.model.gpu import NVSWITCH, Gpu
 from core.node.allocatable.offers import DeviceOffer
 from core.node.device_plugin.preferred_allocation import preferred_allocation
 from core.node.inventory import NodeDevice
@@ -16,8 +16,8 @@ SPREAD, PACKED = ReplicaPolicy.DISTRIBUTED, ReplicaPolicy.PACKED
 
 def node(count, replicas=1, nvlinks=None):
     """Two cards to a PCIe switch, four to a root and eight to a NUMA node. A card's UUID is its index."""
-    cards = (
-        Card(
+    gpus = (
+        Gpu(
             str(index),
             index,
             index,
@@ -29,8 +29,8 @@ def node(count, replicas=1, nvlinks=None):
         for index in range(count)
     )
     return {
-        card.uuid: DeviceOffer(NodeDevice("", card, None), ServingApi.DEVICE_PLUGIN, replicas=replicas)
-        for card in cards
+        gpu.uuid: DeviceOffer(NodeDevice("", gpu, None), ServingApi.DEVICE_PLUGIN, replicas=replicas)
+        for gpu in gpus
     }
 
 
@@ -57,7 +57,7 @@ def whole(offers, free, size, required=()):
     ],
     ids=["switch", "root", "numa", "required", "grown", "keeps-pairs", "keeps-the-four"],
 )
-def test_whole_cards_are_close_and_leave_good_groups(free, size, required, chosen):
+def test_whole_gpus_are_close_and_leave_good_groups(free, size, required, chosen):
     assert whole(node(16), free, size, required) == chosen
 
 
@@ -68,17 +68,17 @@ def test_nvlink_outweighs_pcie(links):
     assert whole(offers, range(8), 1) == [1]
 
 
-@pytest.mark.parametrize(("policy", "cards"), [(SPREAD, "01010101"), (PACKED, "00001111")])
-def test_replicas_spread_or_pack(policy, cards):
+@pytest.mark.parametrize(("policy", "gpus"), [(SPREAD, "01010101"), (PACKED, "00001111")])
+def test_replicas_spread_or_pack(policy, gpus):
     offers = node(2, replicas=4)
     free, taken = units_of(offers), []
     while free:
         taken += preferred_allocation(free, [], 1, offers, policy)
         free.remove(taken[-1])
-    assert "".join(map(card_of, taken)) == cards
+    assert "".join(map(gpu_of, taken)) == gpus
 
 
-def test_several_replicas_come_from_different_cards_even_if_one_is_idle():
+def test_several_replicas_come_from_different_gpus_even_if_one_is_idle():
     free = ["0::0", "0::1", "0::2", "0::3", "1::3"]
     assert preferred_allocation(free, [], 2, node(2, replicas=4), SPREAD) == ["0::0", "1::3"]
     assert preferred_allocation(free, ["0::2"], 2, node(2, replicas=4), SPREAD) == ["0::2", "1::3"]

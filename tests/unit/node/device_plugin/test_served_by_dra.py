@@ -48,7 +48,7 @@ def move(rig, *terms):
 
 
 @pytest.mark.parametrize("resource", [GPU, BY_CLASS])
-def test_a_card_waits_for_such_a_pod_that_has_yet_to_start(resource):
+def test_a_gpu_waits_for_such_a_pod_that_has_yet_to_start(resource):
     rig = Rig().configure(config(DRA, DRA)).start()
     schedule(rig, rig.claim("gpu-0"), [container("main", resource)], ("main", resource, "gpu"))
     move(rig, PLUGIN, PLUGIN)
@@ -60,7 +60,7 @@ def test_a_card_waits_for_such_a_pod_that_has_yet_to_start(resource):
 
 
 @pytest.mark.parametrize("in_init", [False, True])
-def test_such_a_pod_holds_up_no_card_of_the_device_plugin(in_init):
+def test_such_a_pod_holds_up_no_gpu_of_the_device_plugin(in_init):
     rig = Rig().configure(config(PLUGIN, DRA)).start()
     asking = [container("asking", MIG)]
     containers, init = ([container("main")], asking) if in_init else (asking, [])
@@ -69,7 +69,7 @@ def test_such_a_pod_holds_up_no_card_of_the_device_plugin(in_init):
     assert list(rig.offered()) == ["gpu-0", "gpu-1"]
 
 
-def test_a_pod_of_both_kinds_holds_up_only_the_card_that_the_device_plugin_gave_it():
+def test_a_pod_of_both_kinds_holds_up_only_the_gpu_that_the_device_plugin_gave_it():
     rig = Rig("t4:3").configure(config(PLUGIN, PLUGIN, DRA)).start()
     schedule(
         rig, rig.hold("gpu-2"), [container("main", GPU)], ("init", MIG, "gpu"), init=[container("init", MIG)]
@@ -84,7 +84,7 @@ def test_a_pod_of_both_kinds_holds_up_only_the_card_that_the_device_plugin_gave_
 
 def test_such_a_pod_is_not_judged_by_a_grant_of_the_device_plugin():
     rig = node(NVIDIA_BY_DEFAULT, BOTH_APIS)
-    rig.services.grant_log.allocate(GPU, [rig.uuid(0)])
+    rig.services.allocate_log.allocate(GPU, [rig.uuid(0)])
     main = container("main", GPU, **setting(VISIBLE, value="all"))
     schedule(rig, rig.hold("gpu-1"), [main], ("main", GPU, "gpu"))
     assert told(rig) == []
@@ -96,7 +96,7 @@ def test_its_claim_clashes_with_a_device_list_only_in_the_same_container(served_
     containers = [container("main", GPU), container("other")]
     next(it for it in containers if it["name"] == served_container)["resources"]["limits"][BY_CLASS] = "1"
     schedule(rig, rig.hold("gpu-1"), containers, (served_container, BY_CLASS, "gpu"))
-    rig.services.grant_log.allocate(GPU, [rig.uuid(0)])
+    rig.services.allocate_log.allocate(GPU, [rig.uuid(0)])
     assert [f"both set {VISIBLE}" in text for _, _, text, _ in told(rig)] == [True] * clashes
 
 
@@ -125,5 +125,5 @@ def test_a_fault_reaches_such_a_pod_once_and_the_metrics_name_it():
     assert holder_metrics(rig) == [("gpu-1", "app", claim.name)]
     rig.machine.lose("1")
     rig.reconcile()
-    rig.services.herald.warn_holders()
+    rig.services.health_reporter.warn_holders()
     assert [(name, code, count) for name, code, _, count in told(rig)] == [("app", "GpuLost", 1)]

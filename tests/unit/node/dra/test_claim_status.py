@@ -21,7 +21,7 @@ def look_at_health(rig):
     rig.examine()
 
 
-def test_a_whole_card():
+def test_a_whole_gpu():
     rig = Rig().start()
     (entry,) = entries(rig, rig.hold("gpu-1"))
     assert conditions(entry) == WELL
@@ -53,7 +53,7 @@ def replicas(manner):
 
 
 @pytest.mark.parametrize(
-    ("card", "config", "device", "wish", "expected"),
+    ("gpu", "config", "device", "wish", "expected"),
     [
         ("t4", "", "gpu-0", time_slicing("Long"), {"sharing": "time-slicing", "timeSlice": "Long"}),
         ("p4", "", "gpu-0", time_slicing("Long"), {"sharing": "time-slicing", "timeSlice": "Default"}),
@@ -74,15 +74,15 @@ def replicas(manner):
         ),
     ],
 )
-def test_sharing_and_its_limits(card, config, device, wish, expected):
-    rig = Rig(card).configure(f"{{version: v1, gpus: [{{match: {{}}, api: dra}}], {config}}}").start()
+def test_sharing_and_its_limits(gpu, config, device, wish, expected):
+    rig = Rig(gpu).configure(f"{{version: v1, gpus: [{{match: {{}}, api: dra}}], {config}}}").start()
     (entry,) = entries(rig, rig.hold(device, config=[wish] if wish else []))
     identity = ("type", "uuid", "productName", "memoryBytes")
     assert {key: value for key, value in entry["data"].items() if key not in identity} == expected
     assert (entry["device"], conditions(entry)) == (device, WELL)
 
 
-def test_each_share_of_a_card_has_its_own_entry():
+def test_each_share_of_a_gpu_has_its_own_entry():
     rig = Rig("t4").configure("{version: v1, gpus: [{match: {}, shareBy: memory}]}").start()
     shares = [
         {"device": "gpu-0", "request": f"r{n}", "shareID": id, "consumedCapacity": {"memory": f"{n + 1}Gi"}}
@@ -95,7 +95,7 @@ def test_each_share_of_a_card_has_its_own_entry():
     ]
 
 
-def test_a_card_that_is_also_had_with_admin_access_has_one_entry():
+def test_a_gpu_that_is_also_had_with_admin_access_has_one_entry():
     rig = Rig().start()
     watching = {"device": "gpu-0", "request": "watch", "adminAccess": True}
     (entry,) = entries(rig, rig.hold("gpu-0", watching, config=[time_slicing("Long", requests=["gpu"])]))
@@ -110,7 +110,7 @@ def test_a_time_slice_that_could_not_be_set_is_not_claimed():
     assert conditions(entry) == WELL | {"Ready": ("False", "TuningFailed")}
 
 
-def test_the_conditions_follow_a_fault_and_the_recovery_of_that_card_alone():
+def test_the_conditions_follow_a_fault_and_the_recovery_of_that_gpu_alone():
     rig = Rig().start()
     claim = rig.hold("gpu-0", "gpu-1")
     long_ago = entries(rig, claim)
@@ -132,7 +132,7 @@ def test_the_conditions_follow_a_fault_and_the_recovery_of_that_card_alone():
     assert list(map(conditions, entries(rig, claim))) == [WELL, WELL]
 
 
-def test_a_partition_is_not_ready_from_its_cards_reset_until_it_is_made_again():
+def test_a_partition_is_not_ready_from_its_gpus_reset_until_it_is_made_again():
     rig = Rig("h100").configure(DYNAMIC).start()
     (before,) = entries(rig, claim := rig.hold(PARTITION))
     rig.machine.xid("0", 48)
@@ -145,10 +145,10 @@ def test_a_partition_is_not_ready_from_its_cards_reset_until_it_is_made_again():
     assert conditions(entries(rig, claim)[0]) == WELL | {"Ready": ("False", "PartitionFailed")}
     rig.reconcile()
     assert conditions(entries(rig, claim)[0]) == WELL
-    assert rig.services.status_reporter.seconds_until_due() is None
+    assert rig.services.claim_status_reporter.seconds_until_due() is None
 
 
-def test_what_was_said_of_a_card_that_is_lost_outlasts_the_agent():
+def test_what_was_said_of_a_gpu_that_is_lost_outlasts_the_agent():
     rig = Rig("h100").configure(DYNAMIC).start()
     (before,) = entries(rig, claim := rig.hold(PARTITION))
     rig.machine.lose("0")

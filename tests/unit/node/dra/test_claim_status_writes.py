@@ -24,34 +24,34 @@ FORBIDDEN = Unreachable(Code.API_FORBIDDEN, "It cannot patch resourceclaims/stat
 
 def test_a_prepare_writes_no_status_and_a_claim_costs_one_read_and_one_write():
     rig = Rig().start()
-    rig.services.status_reporter.reconcile()
+    rig.services.claim_status_reporter.reconcile()
     rig.services.triggers.subscribe(lambda it, _: it is Trigger.CLAIMS and rig.calls.append(("woken",)))
     rig.calls.clear()
-    rig.services.claim_calls.prepare(rig.claim("gpu-0"))
+    rig.services.dra_service.prepare(rig.claim("gpu-0"))
     assert [it[0] for it in rig.calls if it[0].startswith(("api.", "woken"))] == ["api.get", "woken"]
     assert calls_of(rig) == ["state.write", "api.get", "api.patch_status"]
 
     rig.reconcile()
     assert calls_of(rig, seconds=1000) == []
-    assert rig.services.status_reporter.seconds_until_due() is None
+    assert rig.services.claim_status_reporter.seconds_until_due() is None
     rig.machine.lose("1")
     rig.reconcile()
     assert calls_of(rig) == []
-    rig.start(settle=False).services.stock.refresh()
+    rig.start(settle=False).services.discovery.refresh()
     assert calls_of(rig) == ["state.read", "api.get"]
 
 
-def test_a_card_is_asked_once_for_all_the_claims_that_share_it():
+def test_a_gpu_is_asked_once_for_all_the_claims_that_share_it():
     rig = Rig("t4").configure(REPLICAS).start()
     claims = [rig.hold(f"gpu-0-replica-{n}", config=[time_slicing("Long")]) for n in range(4)]
     assert calls_of(rig).count("gpus.time_slice") == 1
     assert [entries(rig, claim)[0]["data"]["timeSlice"] for claim in claims] == ["Long"] * 4
 
 
-def test_a_card_that_fails_before_its_worker_has_answered_is_not_asked():
+def test_a_gpu_that_fails_before_its_worker_has_answered_is_not_asked():
     rig = Rig().start()
     claim = rig.hold("gpu-0", config=[time_slicing("Long")])
-    rig.services.status_reporter.reconcile()
+    rig.services.claim_status_reporter.reconcile()
     rig.machine.xid("0", 48)
     rig.services.monitor.listen(timeout_seconds=0)
     rig.calls.clear()
@@ -59,7 +59,7 @@ def test_a_card_that_fails_before_its_worker_has_answered_is_not_asked():
     assert not rig.made("gpus.time_slice")
 
 
-def test_a_fault_is_written_once_while_the_claims_other_card_has_yet_to_answer():
+def test_a_fault_is_written_once_while_the_claims_other_gpu_has_yet_to_answer():
     rig = Rig().start()
     held = rig.hold("gpu-0", "gpu-1", config=[time_slicing("Long")])
     rig.fail("gpus.time_slice", GpuCallFailed("It is busy"))
@@ -69,7 +69,7 @@ def test_a_fault_is_written_once_while_the_claims_other_card_has_yet_to_answer()
     rig.services.monitor.listen(timeout_seconds=0)
     rig.calls.clear()
     for _ in range(3):
-        rig.services.status_reporter.reconcile()
+        rig.services.claim_status_reporter.reconcile()
         rig.clock.advance(10)
     assert [it[0] for it in rig.calls] == ["api.get", "api.patch_status"]
     faulty, other = map(conditions, written(rig, held))
@@ -78,13 +78,13 @@ def test_a_fault_is_written_once_while_the_claims_other_card_has_yet_to_answer()
 
 
 @pytest.mark.parametrize("is_answered", [False, True])
-def test_the_entries_of_a_claim_that_ends_while_its_card_is_being_asked_go(is_answered):
+def test_the_entries_of_a_claim_that_ends_while_its_gpu_is_being_asked_go(is_answered):
     rig = Rig("t4:3").start()
     held = rig.hold("gpu-0", config=[time_slicing("Long")])
     assert entries(rig, held)
     rig.machine.xid("1", 48)
     rig.services.monitor.listen(timeout_seconds=0)
-    rig.services.status_reporter.reconcile()
+    rig.services.claim_status_reporter.reconcile()
     if is_answered:
         rig.services.statuses.answer(rig.uuid(0))
     rig.machine.xid("2", 48)
@@ -93,7 +93,7 @@ def test_the_entries_of_a_claim_that_ends_while_its_card_is_being_asked_go(is_an
     assert entries(rig, held) == []
 
 
-def test_a_card_is_asked_again_after_a_bug():
+def test_a_gpu_is_asked_again_after_a_bug():
     rig = Rig().start()
     held = rig.hold("gpu-0", config=[time_slicing("Long")])
     rig.fail("gpus.time_slice", ValueError("a bug"))
@@ -107,7 +107,7 @@ def test_a_prepare_that_is_under_way_is_not_called_ready():
     rig = Rig().start()
     claim, seen = rig.claim("gpu-0"), []
     rig.before = lambda call, _: call == "cdi.write" and seen.append(entries(rig, claim))
-    rig.services.claim_calls.prepare(claim)
+    rig.services.dra_service.prepare(claim)
     assert seen == [[]]
     assert len(entries(rig, claim)) == 1
 
@@ -181,11 +181,11 @@ def test_a_server_that_fails_is_asked_less_and_less_and_the_node_stays_ready(err
     rig.fail("api.patch_status", error)
     assert calls_of(rig, seconds=600).count("api.patch_status") == 15
     assert [(it["reason"], it["count"]) for it in rig.events()] == warnings
-    report = rig.services.inspector.report(NodeReport("test", Readiness.NOT_READY))
+    report = rig.services.status_builder.report(NodeReport("test", Readiness.NOT_READY))
     assert (report.readiness, report.problems) == (Readiness.READY, ())
 
     rig.mend()
-    rig.clock.advance(rig.services.status_reporter.seconds_until_due())
+    rig.clock.advance(rig.services.claim_status_reporter.seconds_until_due())
     assert all(entries(rig, claim) for claim in claims)
 
 
@@ -209,7 +209,7 @@ def test_a_server_that_drops_the_field_is_left_in_peace_until_it_may_have_been_u
     assert calls_of(rig, seconds=3000) == rig.events() == []
 
     rig.api.release = newest
-    rig.clock.advance(rig.services.status_reporter.seconds_until_due())
+    rig.clock.advance(rig.services.claim_status_reporter.seconds_until_due())
     assert all(entries(rig, claim) for claim in claims)
 
 
@@ -224,24 +224,24 @@ def test_neither_a_damaged_list_nor_a_full_disk_stops_the_writes(content):
 
 def burst(rig, claim):
     for _ in range(10):
-        rig.services.claim_calls.prepare(claim)
-        rig.services.claim_calls.unprepare(claim.uid)
+        rig.services.dra_service.prepare(claim)
+        rig.services.dra_service.unprepare(claim.uid)
 
 
 def test_statuses_wait_for_the_end_of_a_burst_of_calls():
     rig = Rig().start()
-    rig.services.status_reporter.reconcile()
+    rig.services.claim_status_reporter.reconcile()
     held = rig.hold("gpu-0")
     burst(rig, rig.claim("gpu-1"))
     assert calls_of(rig) == []
-    assert rig.services.status_reporter.seconds_until_due() == 1
+    assert rig.services.claim_status_reporter.seconds_until_due() == 1
     assert entries(rig, held)
-    assert rig.services.status_reporter.seconds_until_due() is None
+    assert rig.services.claim_status_reporter.seconds_until_due() is None
 
 
 def test_a_burst_without_end_holds_statuses_back_for_half_a_minute():
     rig = Rig().start()
-    rig.services.status_reporter.reconcile()
+    rig.services.claim_status_reporter.reconcile()
     held, brief, has_entries = rig.hold("gpu-0"), rig.claim("gpu-1"), []
     for _ in range(31):
         burst(rig, brief)
@@ -261,7 +261,7 @@ def test_a_fault_is_written_even_in_a_burst():
 
 def test_a_pass_stops_for_a_burst_and_a_claim_that_ends_unwritten_costs_no_request():
     rig = Rig("t4:4").start()
-    rig.services.status_reporter.reconcile()
+    rig.services.claim_status_reporter.reconcile()
     first, ending, last = (rig.hold(f"gpu-{n}") for n in range(3))
     brief = rig.claim("gpu-3")
     rig.after = lambda call, _: call == "api.patch_status" and burst(rig, brief)

@@ -115,7 +115,7 @@ def test_a_late_prepare_commits_nothing_after_its_unprepare(rig, clean):
     assert [rig.hold(HALF).uid] == rig.specs()
 
 
-def test_an_unprepare_outlasts_a_prepare_that_is_stalled_on_the_card_and_its_retries(rig, clean):
+def test_an_unprepare_outlasts_a_prepare_that_is_stalled_on_the_gpu_and_its_retries(rig, clean):
     ref = rig.claim(SMALL)
     with stalled(rig, "gpus.create_partition", rig.prepare, ref) as (pool, _):
         rig.calls.clear()
@@ -126,7 +126,7 @@ def test_an_unprepare_outlasts_a_prepare_that_is_stalled_on_the_card_and_its_ret
     assert (unprepared.result(), traces(rig)) == (None, clean)
 
 
-def test_a_stalled_teardown_on_one_card_delays_no_prepare_on_another():
+def test_a_stalled_teardown_on_one_gpu_delays_no_prepare_on_another():
     rig = mig_rig("h100:2")
     ref, both = rig.hold(SMALL), rig.claim(OTHER_SMALL, OTHER_SMALL.replace("gpu-0", "gpu-1"))
     with stalled(rig, "gpus.destroy_partition", rig.unprepare, ref) as (pool, teardown):
@@ -165,16 +165,16 @@ def test_a_device_is_not_given_again_while_the_disk_still_names_its_last_holder(
     other = rig.hold("gpu-1")
     rig.mend()
     rig.reconcile()
-    assert [record.claim for record in rig.records()] == [other]
+    assert [record.claim for record in rig.checkpoints()] == [other]
 
 
-def test_mps_limits_fail_closed_where_other_processes_cannot_be_kept_off_the_card(rig, clean):
+def test_mps_limits_fail_closed_where_other_processes_cannot_be_kept_off_the_gpu(rig, clean):
     rig.fail("gpus.set_compute_mode", GpuCallFailed("It timed out"))
     with pytest.raises(Refusal, match="MpsFailed: The compute mode"):
         rig.hold("gpu-1", config=MPS)
     assert traces(rig) == clean
     rig.hold("gpu-1", config=[mps_sharing()])
-    assert (rig.warnings(), rig.machine.card("1").settings.compute_mode) == (
+    assert (rig.warnings(), rig.machine.gpu("1").settings.compute_mode) == (
         ["MpsFailed", "TuningFailed"],
         ComputeMode.DEFAULT,
     )
@@ -183,10 +183,10 @@ def test_mps_limits_fail_closed_where_other_processes_cannot_be_kept_off_the_car
 def test_without_a_driver_a_daemon_is_stopped_and_only_what_is_still_owed_is_warned_of():
     rig = mig_rig("a30@mig=2g.12gb,t4")
     ref = rig.hold(next(iter(rig.offered())), config=MPS)
-    rig.fail("gpus.survey", Unreachable(Code.DRIVER_UNAVAILABLE, "NVML did not start", "Load it"))
+    rig.fail("gpus.discover", Unreachable(Code.DRIVER_UNAVAILABLE, "NVML did not start", "Load it"))
     rig.reconcile()
     rig.unprepare(ref)
-    assert (rig.mps.daemons(), rig.records(), rig.warnings()) == ({}, [], ["DriverUnavailable"])
+    assert (rig.mps.daemons(), rig.checkpoints(), rig.warnings()) == ({}, [], ["DriverUnavailable"])
 
 
 def test_an_unprepare_that_the_kubelet_gave_up_on_does_not_undo_a_later_pods_prepare():

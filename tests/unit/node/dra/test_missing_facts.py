@@ -20,27 +20,27 @@ def refusal_of(rig, claim):
 
 
 @pytest.mark.parametrize(
-    ("cards", "device"),
+    ("gpus", "device"),
     [("l4", "gpu-0-replica-0"), ("h100", "gpu-0-mig-1g10gb-19-0")],
     ids=["replica", "MIG"],
 )
-def test_with_no_config_a_device_that_the_config_defines_is_not_prepared(cards, device):
-    rig = Rig(cards).break_config().start()
+def test_with_no_config_a_device_that_the_config_defines_is_not_prepared(gpus, device):
+    rig = Rig(gpus).break_config().start()
     assert refusal_of(rig, rig.claim(device)).code is Code.DEVICE_NOT_READY
-    assert (rig.records(), rig.specs()) == ([], [])
+    assert (rig.checkpoints(), rig.specs()) == ([], [])
 
 
-def test_with_no_config_a_whole_card_is_prepared():
+def test_with_no_config_a_whole_gpu_is_prepared():
     rig = Rig("l4").break_config().start()
     claim = rig.claim("gpu-0")
     assert rig.uuids_given(claim, rig.prepare(claim)) == [rig.uuid(0)]
 
 
-def test_a_replica_waits_until_a_card_that_has_just_been_found_is_divided():
+def test_a_replica_waits_until_a_gpu_that_has_just_been_found_is_divided():
     rig = Rig("l4").configure(UNDER_MPS)
     rig.machine.unload_driver()
     rig.start().machine.load_driver()
-    rig.services.stock.refresh()
+    rig.services.discovery.refresh()
     claim = rig.claim("gpu-0-replica-0")
     assert refusal_of(rig, claim).code is Code.DEVICE_NOT_READY
     rig.reconcile()
@@ -49,21 +49,21 @@ def test_a_replica_waits_until_a_card_that_has_just_been_found_is_divided():
 
 
 @pytest.mark.parametrize("call", ["gpus.driver_edits", "state.write"])
-def test_a_card_that_fails_during_a_prepare_is_not_handed_out(call):
+def test_a_gpu_that_fails_during_a_prepare_is_not_handed_out(call):
     rig = Rig("l4").start()
 
-    def fail_the_card(name, _args):
+    def fail_the_gpu(name, _args):
         if name == call:
             rig.mend()
             rig.machine.xid("0", 48)
             rig.services.monitor.listen(0)
 
-    rig.before = fail_the_card
+    rig.before = fail_the_gpu
     assert refusal_of(rig, rig.claim("gpu-0")).code is Code.GPU_XID
-    assert (rig.records(), rig.specs()) == ([], [])
+    assert (rig.checkpoints(), rig.specs()) == ([], [])
 
 
-def test_a_claim_for_a_card_that_has_moved_to_the_device_plugin_is_told_to_start_afresh():
+def test_a_claim_for_a_gpu_that_has_moved_to_the_device_plugin_is_told_to_start_afresh():
     rig = Rig("l4").configure("{version: v1, gpus: [{match: {index: 0}, api: device-plugin}]}").start()
     problem = refusal_of(rig, rig.claim("gpu-0"))
     assert (problem.code, problem.remedy) == (
@@ -95,7 +95,7 @@ def test_a_limit_outlasts_a_change_of_config_and_a_reboot(now, first_boot_is_ful
     assert [it.limits.thread_percentage for it in rig.mps.running().values()] == [25]
     rig.unprepare(claim)
     rig.reconcile()
-    assert (rig.mps.running(), rig.records(), bool(rig.offered())) == ({}, [], True)
+    assert (rig.mps.running(), rig.checkpoints(), bool(rig.offered())) == ({}, [], True)
 
 
 def test_a_limited_claim_that_ended_while_the_node_was_down_holds_nothing():
@@ -103,7 +103,7 @@ def test_a_limited_claim_that_ended_while_the_node_was_down_holds_nothing():
     claim = rig.hold("gpu-0-replica-0")
     rig.api.delete(CLAIM, claim.name, claim.namespace)
     rig.reboot()
-    assert (rig.mps.running(), rig.records(), rig.specs()) == ({}, [], [])
+    assert (rig.mps.running(), rig.checkpoints(), rig.specs()) == ({}, [], [])
 
 
 def test_a_replica_with_no_share_of_memory_does_not_join_those_who_have_one():
@@ -118,4 +118,4 @@ def test_a_claim_that_ended_after_a_reboot_on_a_full_disk_does_not_come_back_wit
     rig.fail("state.write", DISK_FULL)
     rig.reboot().mend()
     rig.unprepare(claim)
-    assert (rig.reboot().records(), rig.mps.running()) == ([], {})
+    assert (rig.reboot().checkpoints(), rig.mps.running()) == ([], {})

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.disk.directory import DiskFolder
+from adapters.disk.directory import DiskDirectory
 from adapters.fake_gpu.backend import FakeGpuBackend
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from adapters.k8s.api import CLAIM
 from core.errors import Code, GpuCallFailed, GpudraError, Refusal, Unreachable
 from core.model.container_edits import ContainerEdits, Hook
 from core.model.gpu import ComputeMode, TimeSlice
-from tests.support.simulated_node import CARD_WRITES, DISK_FULL, Rig, time_slicing
+from tests.support.simulated_node import DISK_FULL, GPU_WRITES, Rig, time_slicing
 
 LONG = [time_slicing("Long")]
 UNTOUCHED = (["Default", "Default"], [], [])
@@ -26,14 +26,14 @@ def rig():
 
 
 def traces(rig):
-    return rig.time_slices(), rig.records(), rig.specs()
+    return rig.time_slices(), rig.checkpoints(), rig.specs()
 
 
-def test_a_plain_claim_neither_sets_nor_asks_the_card_anything(rig):
+def test_a_plain_claim_neither_sets_nor_asks_the_gpu_anything(rig):
     rig.calls.clear()
     rig.unprepare(rig.hold("gpu-0"))
     asked = {call for call, *_ in rig.calls if call.startswith("gpus.")}
-    assert asked == {"gpus.driver_edits", "gpus.extra_edits", "gpus.card_edits"}
+    assert asked == {"gpus.driver_edits", "gpus.extra_edits", "gpus.gpu_edits"}
 
 
 def test_a_plain_prepare_makes_one_read_and_two_writes_however_many_claims_are_held(rig):
@@ -45,16 +45,16 @@ def test_a_plain_prepare_makes_one_read_and_two_writes_however_many_claims_are_h
     assert [call for call, *_ in rig.calls if "_edits" not in call] == ["api.get", "state.write", "cdi.write"]
 
 
-def test_a_spec_hides_the_other_cards_and_leaves_the_library_path_alone(rig):
+def test_a_spec_hides_the_other_gpus_and_leaves_the_library_path_alone(rig):
     rig.hold("gpu-1")
     (name,) = rig.cdi.names()
     assert json.loads(rig.cdi.read(name))["containerEdits"]["env"] == ["NVIDIA_VISIBLE_DEVICES=void"]
     assert b"LD_LIBRARY_PATH" not in rig.cdi.read(name)
 
 
-def test_the_intent_is_on_disk_before_a_card_is_touched(rig):
+def test_the_intent_is_on_disk_before_a_gpu_is_touched(rig):
     on_disk = []
-    rig.before = lambda call, _: call in CARD_WRITES and on_disk.append(rig.records())
+    rig.before = lambda call, _: call in GPU_WRITES and on_disk.append(rig.checkpoints())
     ref = rig.hold("gpu-0", config=LONG)
     assert [[record.claim for record in records] for records in on_disk] == [[ref]]
 
@@ -62,15 +62,15 @@ def test_the_intent_is_on_disk_before_a_card_is_touched(rig):
 def test_what_is_put_back_is_what_was_found_even_after_a_repeat_and_a_restart(rig):
     rig.machine.set_time_slice("0", TimeSlice.MEDIUM)
     rig.machine.set_compute_mode("0", ComputeMode.EXCLUSIVE_PROCESS)
-    found = rig.machine.card("0").settings
+    found = rig.machine.gpu("0").settings
     devices = rig.prepare(ref := rig.claim("gpu-0", config=LONG))
-    assert rig.machine.card("0").settings.compute_mode is ComputeMode.DEFAULT
+    assert rig.machine.gpu("0").settings.compute_mode is ComputeMode.DEFAULT
     assert rig.start().prepare(ref) == devices
     rig.start().unprepare(ref)
-    assert rig.machine.card("0").settings == found
+    assert rig.machine.gpu("0").settings == found
 
 
-def test_a_second_claim_on_a_held_card_is_refused_whole(rig):
+def test_a_second_claim_on_a_held_gpu_is_refused_whole(rig):
     first = rig.hold("gpu-1")
     second = rig.claim("gpu-0", "gpu-1", config=LONG)
     with pytest.raises(Refusal, match=f"DeviceHeld: gpu-1 is still held by claim {first}"):
@@ -80,13 +80,13 @@ def test_a_second_claim_on_a_held_card_is_refused_whole(rig):
     assert len(rig.prepare(second)) == 2
 
 
-def test_admin_access_neither_holds_a_card_nor_changes_it(rig):
+def test_admin_access_neither_holds_a_gpu_nor_changes_it(rig):
     early = rig.hold("gpu-0", admin=True)
     rig.hold("gpu-0", config=LONG)
     rig.calls.clear()
     rig.unprepare(rig.hold("gpu-0", admin=True, config=[time_slicing("Short")]))
     rig.unprepare(early)
-    assert (rig.made(*CARD_WRITES), rig.time_slices()[0]) == ([], "Long")
+    assert (rig.made(*GPU_WRITES), rig.time_slices()[0]) == ([], "Long")
     assert rig.warnings() == ["AdminConfigIgnored"]
 
 
@@ -133,11 +133,11 @@ def test_a_prepare_that_fails_halfway_is_undone(sabotage):
 
 
 def test_a_cdi_root_that_cannot_be_written_leaves_nothing_applied_and_lets_the_pod_end(tmp_path):
-    rig = Rig(cdi=DiskFolder(tmp_path / "cdi")).start()
+    rig = Rig(cdi=DiskDirectory(tmp_path / "cdi")).start()
     (tmp_path / "cdi").touch()
     with pytest.raises(Unreachable, match="DiskFailed"):
         rig.prepare(ref := rig.claim("gpu-0", config=LONG))
-    assert (rig.time_slices(), rig.records()) == (["Default", "Default"], [])
+    assert (rig.time_slices(), rig.checkpoints()) == (["Default", "Default"], [])
     rig.unprepare(ref)
 
 
@@ -174,10 +174,10 @@ def test_a_failed_restore_lets_the_pod_end_and_is_paid_later(rig, pay):
     rig.mend()
     pay(rig)
     assert rig.time_slices()[0] == "Medium"
-    assert ref not in [record.claim for record in rig.records()]
+    assert ref not in [record.claim for record in rig.checkpoints()]
 
 
-def test_without_a_driver_the_agent_says_why_unprepares_and_offers_cards_when_they_come(rig):
+def test_without_a_driver_the_agent_says_why_unprepares_and_offers_gpus_when_they_come(rig):
     ref = rig.hold("gpu-0", config=LONG)
     rig.machine.unload_driver()
     rig.start().reconcile()
@@ -199,7 +199,7 @@ def test_a_driver_reload_gives_holders_their_settings_and_specs_again(rig):
     assert (rig.time_slices(), rig.specs()) == (["Long", "Default"], [ref.uid])
 
 
-def test_a_lost_card_costs_one_card(rig):
+def test_a_lost_gpu_costs_one_gpu(rig):
     rig.machine.lose("0")
     rig.reconcile()
     with pytest.raises(Refusal, match="GpuLost"):
@@ -208,8 +208,8 @@ def test_a_lost_card_costs_one_card(rig):
     assert list(rig.offered()) == ["gpu-1"]
 
 
-def test_a_card_without_persistence_mode_keeps_its_holders_setting():
-    rig = Rig([CardSpec(MODELS["t4"], persistence_mode=False)]).start()
+def test_a_gpu_without_persistence_mode_keeps_its_holders_setting():
+    rig = Rig([GpuSpec(MODELS["t4"], persistence_mode=False)]).start()
     rig.hold("gpu-0", config=LONG)
     assert rig.time_slices() == ["Long"]
     rig.kill()
@@ -217,11 +217,11 @@ def test_a_card_without_persistence_mode_keeps_its_holders_setting():
     assert rig.start().time_slices() == ["Long"]
 
 
-def test_one_slow_card_delays_no_other(rig):
+def test_one_slow_gpu_delays_no_other(rig):
     slow, stuck, freed = rig.uuid(0), threading.Event(), threading.Event()
 
     def hang(call, args):
-        if call in CARD_WRITES and args[0] == slow:
+        if call in GPU_WRITES and args[0] == slow:
             stuck.set()
             freed.wait()
 
@@ -242,7 +242,7 @@ def test_one_slow_card_delays_no_other(rig):
     assert (len(waiting.result()), rig.time_slices()) == (1, ["Long", "Short"])
 
 
-def test_of_claims_that_race_for_cards_exactly_one_wins(rig):
+def test_of_claims_that_race_for_gpus_exactly_one_wins(rig):
     refs = [rig.claim(*order, config=LONG) for order in [("gpu-0", "gpu-1"), ("gpu-1", "gpu-0")] * 4]
     together = threading.Barrier(len(refs), timeout=PATIENCE_SECONDS)
     rig.after = lambda call, _: call == "api.get" and together.wait()

@@ -7,7 +7,7 @@ from adapters.k8s.codecs.node_annotations import cordon_key
 from adapters.metrics.node import Metrics
 from core.errors import Code, Problem, Unreachable
 from core.model.node_status import NodeReport, Readiness
-from core.node.inventory import Availability, availability_by_name, card_availability
+from core.node.inventory import Availability, availability_by_name, gpu_availability
 from tests.support.simulated_node import NODE_NAME, Rig
 
 
@@ -73,26 +73,26 @@ def test_the_report_the_health_stream_and_the_metric(event, reason, healthy_in_s
     event(rig)
     rig.reconcile()
 
-    inspector = rig.services.inspector
-    report = inspector.report(NodeReport("test", Readiness.READY))
-    families = Metrics(NODE_NAME, lambda: report, inspector.read_card).collect()
+    status_builder = rig.services.status_builder
+    report = status_builder.report(NodeReport("test", Readiness.READY))
+    families = Metrics(NODE_NAME, lambda: report, status_builder.read_gpu).collect()
     (metric,) = (family for family in families if family.name == "gpudra_gpu_healthy")
-    assert [card.problem and card.problem.code for card in report.cards] == [reason]
+    assert [gpu.problem and gpu.problem.code for gpu in report.gpus] == [reason]
     assert list(rig.offered()) == ([] if reason else ["gpu-0"])
-    assert (rig.services.herald.device_health()["gpu-0"] is None) == healthy_in_stream
+    assert (rig.services.health_reporter.device_health()["gpu-0"] is None) == healthy_in_stream
     assert [sample.value for sample in metric.samples] == [healthy_metric]
 
 
-def test_a_card_is_unavailable_only_if_all_of_its_devices_are_withheld():
+def test_a_gpu_is_unavailable_only_if_all_of_its_devices_are_withheld():
     rig = Rig("l4").start()
-    uuid, inventory = rig.uuid(0), rig.services.stock.inventory
+    uuid, inventory = rig.uuid(0), rig.services.discovery.inventory
     first, second = problem(Code.DEVICE_NOT_READY), problem(Code.DISK_FAILED)
-    assert card_availability(uuid, inventory, [first, second]).reason == first
-    assert card_availability(uuid, inventory, [first, None]).schedulable
-    assert card_availability(uuid, inventory, []).schedulable
+    assert gpu_availability(uuid, inventory, [first, second]).reason == first
+    assert gpu_availability(uuid, inventory, [first, None]).schedulable
+    assert gpu_availability(uuid, inventory, []).schedulable
 
 
 def test_a_device_that_the_node_lacks_is_not_healthy():
-    inventory = Rig("l4").start().services.stock.inventory
+    inventory = Rig("l4").start().services.discovery.inventory
     assert availability_by_name("gpu-0", inventory).healthy
     assert availability_by_name("gpu-7", inventory).fault.code is Code.DEVICE_UNKNOWN

@@ -18,7 +18,7 @@ def label(rig, value, key=LABEL):
 
 
 def state(rig):
-    return [problem.code for problem in rig.services.stock.inventory.problems]
+    return [problem.code for problem in rig.services.discovery.inventory.problems]
 
 
 def settle(rig):
@@ -49,7 +49,7 @@ def test_a_pod_can_end_during_a_pause_and_the_new_driver_is_taken_up_with_the_se
     leaving = rig.hold("gpu-1", config=[time_slicing("Short")])
     label(rig, PAUSED)
     assert (watch(rig), state(rig)) == ([], ["DriverPaused"])
-    assert set(rig.services.herald.device_health().values()) == {None}, "no pod's card has failed"
+    assert set(rig.services.health_reporter.device_health().values()) == {None}, "no pod's card has failed"
     with pytest.raises(Refusal, match="DriverPaused"):
         rig.hold("gpu-1")
 
@@ -62,9 +62,9 @@ def test_a_pod_can_end_during_a_pause_and_the_new_driver_is_taken_up_with_the_se
     rig.machine.load_driver("590.44.01")
 
     assert watch(rig) == ["gpu-0", "gpu-1"]
-    assert rig.services.stock.inventory.driver.version == "590.44.01"
+    assert rig.services.discovery.inventory.driver.version == "590.44.01"
     assert (rig.machine.time_slice("0"), rig.machine.time_slice("1")) == (TimeSlice.LONG, TimeSlice.DEFAULT)
-    assert len(rig.records()) == 1
+    assert len(rig.checkpoints()) == 1
     assert not rig.services.charts.by_uuid, "a pause is no failure of a card's"
 
 
@@ -75,7 +75,7 @@ def test_the_pause_is_over_before_the_driver_is_opened_again_so_a_second_one_is_
     assert f"({LABEL}={PAUSED})" in rig.events()[-1]["message"]
     label(rig, "true")
     seen = []
-    rig.before = lambda call, _: call == "gpus.survey" and seen.append(state(rig))
+    rig.before = lambda call, _: call == "gpus.discover" and seen.append(state(rig))
 
     assert watch(rig) == ["gpu-0"]
 

@@ -8,14 +8,14 @@ from tests.support.health_rounds import watch
 from tests.support.simulated_node import Rig
 
 
-def booted(cards, count, state=FabricState.IN_PROGRESS):
-    rig = Rig(cards)
+def booted(gpus, count, state=FabricState.IN_PROGRESS):
+    rig = Rig(gpus)
     for index in range(count):
         rig.machine.set_fabric(str(index), state)
     return rig
 
 
-def test_cards_wait_for_their_fabric_and_cards_without_one_do_not():
+def test_gpus_wait_for_their_fabric_and_gpus_without_one_do_not():
     rig = booted("h100:8,t4,a100-40gb", 8).start()
     assert watch(rig) == ["gpu-8", "gpu-9"]
     assert set(rig.warnings()) == {"FabricNotReady"}
@@ -31,7 +31,7 @@ def test_cards_wait_for_their_fabric_and_cards_without_one_do_not():
     assert not rig.services.charts.by_uuid, "a wait for the fabric is no failure of the card's"
 
 
-def test_a_card_that_the_fabric_manager_has_refused_is_unhealthy_to_the_kubelet_too():
+def test_a_gpu_that_the_fabric_manager_has_refused_is_unhealthy_to_the_kubelet_too():
     rig = booted("h100:2", 1, FabricState.FAILED).configure("{version: v1, flags: {}}").start()
 
     assert [unit.healthy for unit in rig.units["nvidia.com/gpu"]] == [False, True]

@@ -5,7 +5,7 @@ import pytest
 from adapters.k8s.api import NODE
 from adapters.k8s.codecs.node_annotations import read_health_overrides, report_annotations
 from core.errors import BadInput, Code
-from core.model.node_status import CardReport, NodeReport, Readiness
+from core.model.node_status import GpuReport, NodeReport, Readiness
 from gpudra.cli.cordon import clear, cordon, uncordon
 from tests.support.diagnostics.installation import Cluster
 from tests.support.health_rounds import annotate, watch
@@ -21,10 +21,10 @@ def rig(monkeypatch):
     return rig
 
 
-def test_a_cordon_on_a_card_that_the_node_does_not_have_can_be_undone(rig):
+def test_a_cordon_on_a_gpu_that_the_node_does_not_have_can_be_undone(rig):
     api = rig.api
     cordon(NODE_NAME, "gpu-7")  # No agent reports yet, so any name is taken.
-    report = NodeReport("1", Readiness.READY, cards=(CardReport("gpu-0", 0, "GPU-a"),))
+    report = NodeReport("1", Readiness.READY, gpus=(GpuReport("gpu-0", 0, "GPU-a"),))
     api.patch(NODE, NODE_NAME, "", {"metadata": {"annotations": report_annotations(report)}})
 
     uncordon(NODE_NAME, "gpu-7")
@@ -35,7 +35,7 @@ def test_a_cordon_on_a_card_that_the_node_does_not_have_can_be_undone(rig):
 
 
 def report(rig):
-    return rig.services.inspector.report(NodeReport("0.1.0", Readiness.NOT_READY))
+    return rig.services.status_builder.report(NodeReport("0.1.0", Readiness.NOT_READY))
 
 
 def settle(rig):
@@ -71,7 +71,7 @@ def test_a_cordon_outlasts_its_node_and_the_operator_is_told(cordoned, meanwhile
     assert "a noisy fan" in report(cordoned).problems[0].cause + report(cordoned).problems[1].cause
 
 
-def test_to_clear_a_card_does_not_lift_its_restored_cordon(cordoned):
+def test_to_clear_a_gpu_does_not_lift_its_restored_cordon(cordoned):
     recreate_node(cordoned)
     settle(cordoned)
     clear(NODE_NAME, "gpu-1")

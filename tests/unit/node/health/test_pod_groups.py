@@ -45,7 +45,7 @@ def test_a_fault_reaches_the_pods_here_that_use_the_claim(others):
     add_pod(rig, "stranger", "another")
     rig.machine.lose("0")
     rig.reconcile()
-    rig.services.herald.warn_holders()
+    rig.services.health_reporter.warn_holders()
     assert warned(rig, "GpuLost") == [("Node", NODE_NAME), ("Pod", "rank-0"), ("Pod", "rank-1")]
 
 

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters.disk.directory import DiskFolder, MemoryFolder
+from adapters.disk.directory import DiskDirectory, MemoryDirectory
 from adapters.disk.state_files import JsonHealthFile
 from adapters.fake_gpu.backend import FakeGpuBackend
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import CardSpec
+from adapters.fake_gpu.spec import GpuSpec
 from adapters.k8s.codecs.node_annotations import clear_key, cordon_key
 from core.errors import Code, GpuCallFailed, GpudraError, Refusal, Unreachable
-from core.model.gpu import DiscoveryResult, FaultyCard, HealthReadings
+from core.model.gpu import DiscoveryResult, FaultyGpu, HealthReadings
 from core.model.health import FaultKind, GpuHealth, HealthFault
 from core.node.health.xids import read_health_rules
 from tests.support.health_rounds import MPS, annotate, watch
@@ -41,8 +41,8 @@ def test_nvidias_variables_change_which_xids_count(variables, counted):
 
 
 @pytest.mark.parametrize("persistence_mode", [False, True])
-def test_counts_that_went_back_only_because_the_card_was_closed_prove_no_reset(persistence_mode):
-    rig = Rig([CardSpec(MODELS["t4"], persistence_mode=persistence_mode)]).start()
+def test_counts_that_went_back_only_because_the_gpu_was_closed_prove_no_reset(persistence_mode):
+    rig = Rig([GpuSpec(MODELS["t4"], persistence_mode=persistence_mode)]).start()
     rig.machine.xid("0", 48)
     assert [watch(rig) for _ in range(3)] == [[]] * 3
 
@@ -53,7 +53,7 @@ def test_counts_that_went_back_only_because_the_card_was_closed_prove_no_reset(p
     assert watch(rig) == ["gpu-0"]
 
 
-def test_a_faulty_card_that_is_cordoned_is_not_tried_until_it_is_uncordoned():
+def test_a_faulty_gpu_that_is_cordoned_is_not_tried_until_it_is_uncordoned():
     rig = Rig("t4:2").start()
     rig.machine.lose("0")
     assert watch(rig) == ["gpu-1"]
@@ -62,17 +62,17 @@ def test_a_faulty_card_that_is_cordoned_is_not_tried_until_it_is_uncordoned():
 
     rig.machine.reset("0")
 
-    assert (watch(rig), len(rig.services.stock.inventory.faulty)) == (["gpu-1"], 1)
+    assert (watch(rig), len(rig.services.discovery.inventory.faulty)) == (["gpu-1"], 1)
     annotate(rig, cordon_key("gpu-0"), None)
     watch(rig)
     assert watch(rig) == ["gpu-0", "gpu-1"]
 
 
-def test_a_card_is_closed_while_one_that_was_closed_earlier_is_slow_to_open():
+def test_a_gpu_is_closed_while_one_that_was_closed_earlier_is_slow_to_open():
     rig = Rig("h100:2").start()
     rig.machine.xid("0", 48)
     watch(rig)
-    rig.stall("gpus.vitals", lambda uuid: uuid == rig.uuid(0))
+    rig.stall("gpus.health_readings", lambda uuid: uuid == rig.uuid(0))
     rig.machine.xid("1", 48)
     rig.calls.clear()
 
@@ -82,11 +82,11 @@ def test_a_card_is_closed_while_one_that_was_closed_earlier_is_slow_to_open():
     assert rig.runner.is_stalled
 
 
-def test_a_card_that_is_only_late_to_open_has_not_failed(monkeypatch):
+def test_a_gpu_that_is_only_late_to_open_has_not_failed(monkeypatch):
     rig = Rig("t4").start()
-    survey = rig.services.backend.survey()
-    late = FaultyCard(0, rig.uuid(0), GpuCallFailed("It is late").problem, is_opening=True)
-    monkeypatch.setattr(FakeGpuBackend, "survey", lambda _: DiscoveryResult(survey.driver, (), (late,)))
+    survey = rig.services.backend.discover()
+    late = FaultyGpu(0, rig.uuid(0), GpuCallFailed("It is late").problem, is_opening=True)
+    monkeypatch.setattr(FakeGpuBackend, "discover", lambda _: DiscoveryResult(survey.driver, (), (late,)))
 
     assert (watch(rig), rig.services.charts.by_uuid) == ([], {})
 
@@ -98,13 +98,13 @@ def test_a_malformed_xid_is_named_and_the_rest_of_its_list_holds():
     assert [event["message"][:37] for event in rig.events()] == ["'4b' in --additional-xids-to-ignore i"]
 
 
-def test_with_checks_off_a_card_that_asks_for_a_reset_stays_on_offer():
+def test_with_checks_off_a_gpu_that_asks_for_a_reset_stays_on_offer():
     rig = Rig("h100", health=read_health_rules(disable="all")).start()
     rig.machine.xid("0", 48)
     assert watch(rig) == ["gpu-0"]
 
 
-def test_prepare_refuses_a_withdrawn_card_before_anything_is_published():
+def test_prepare_refuses_a_withdrawn_gpu_before_anything_is_published():
     rig = Rig().start()
     rig.machine.xid("0", 48)
     rig.services.monitor.listen(0)
@@ -113,7 +113,7 @@ def test_prepare_refuses_a_withdrawn_card_before_anything_is_published():
     assert [rig.hold("gpu-1").uid] == rig.specs()
 
 
-def test_a_full_disk_keeps_no_faulty_card_on_offer_and_the_verdict_is_saved_later():
+def test_a_full_disk_keeps_no_faulty_gpu_on_offer_and_the_verdict_is_saved_later():
     rig = Rig().start()
     rig.fail(
         "state.write",
@@ -127,11 +127,11 @@ def test_a_full_disk_keeps_no_faulty_card_on_offer_and_the_verdict_is_saved_late
     assert watch(rig.start()) == ["gpu-1"]
 
 
-def test_vitals_taken_before_an_xid_are_no_proof_of_recovery():
+def test_health_readings_taken_before_an_xid_are_no_proof_of_recovery():
     rig = Rig("t4").start()
 
     def xid_arrives(call, _):
-        if call == "gpus.vitals":
+        if call == "gpus.health_readings":
             rig.mend()
             rig.machine.xid("0", 79)
             rig.services.monitor.listen(0)
@@ -141,7 +141,7 @@ def test_vitals_taken_before_an_xid_are_no_proof_of_recovery():
     assert not rig.offered()
 
 
-def test_the_same_xid_again_while_a_card_returns_keeps_it_withdrawn():
+def test_the_same_xid_again_while_a_gpu_returns_keeps_it_withdrawn():
     rig = Rig("t4").start()
     rig.machine.xid("0", 62)
     watch(rig)
@@ -161,7 +161,7 @@ def test_the_same_xid_again_while_a_card_returns_keeps_it_withdrawn():
     assert watch(rig) == ["gpu-0"]
 
 
-def test_vitals_from_before_an_earlier_reset_are_no_proof_of_a_later_one():
+def test_health_readings_from_before_an_earlier_reset_are_no_proof_of_a_later_one():
     rig = Rig("t4").start()
     for _ in range(2):
         rig.machine.xid("0", 13)  # Harmless, and the card has used some energy.
@@ -174,7 +174,7 @@ def test_vitals_from_before_an_earlier_reset_are_no_proof_of_a_later_one():
     assert watch(rig) == []
 
 
-def test_with_checks_off_an_xid_that_counts_withdraws_a_card_that_already_asked_for_a_reset():
+def test_with_checks_off_an_xid_that_counts_withdraws_a_gpu_that_already_asked_for_a_reset():
     rig = Rig("h100", health=read_health_rules(disable="all", enable="48")).start()
     rig.machine.xid("0", 62)
     assert watch(rig) == ["gpu-0"]
@@ -182,17 +182,17 @@ def test_with_checks_off_an_xid_that_counts_withdraws_a_card_that_already_asked_
     assert watch(rig) == []
 
 
-def test_a_verdict_outlasts_an_agent_that_is_killed_while_it_waits_for_the_card():
+def test_a_verdict_outlasts_an_agent_that_is_killed_while_it_waits_for_the_gpu():
     rig = Rig("p4").start()
     rig.machine.xid("0", 62)
-    rig.fail("gpus.vitals", Crash())
+    rig.fail("gpus.health_readings", Crash())
     with pytest.raises(Crash):
         watch(rig)
     rig.mend()
     assert watch(rig.start()) == []
 
 
-def test_a_new_driver_is_proof_of_a_reset_on_a_card_that_gives_no_other():
+def test_a_new_driver_is_proof_of_a_reset_on_a_gpu_that_gives_no_other():
     rig = Rig("p4").start()
     rig.machine.xid("0", 62)
     assert watch(rig) == []
@@ -200,7 +200,7 @@ def test_a_new_driver_is_proof_of_a_reset_on_a_card_that_gives_no_other():
     assert watch(rig) == ["gpu-0"]
 
 
-def test_a_card_that_has_recovered_is_heard_again_at_once():
+def test_a_gpu_that_has_recovered_is_heard_again_at_once():
     rig = Rig("t4").start()
     rig.machine.xid("0", 62)
     watch(rig)
@@ -222,26 +222,26 @@ def test_a_day_of_calm_forgives_a_failure():
     assert rig.services.charts.by_uuid == {}
 
 
-def test_the_verdict_on_a_card_that_has_been_replaced_troubles_nobody():
+def test_the_verdict_on_a_gpu_that_has_been_replaced_troubles_nobody():
     rig = Rig("a10:2").start()
     rig.machine.wear_out("1")
     assert watch(rig) == ["gpu-0"]
     rig.kill()
     rig.install("a10")
     assert watch(rig.reboot()) == ["gpu-0"]
-    assert rig.services.stock.inventory.problems == ()
+    assert rig.services.discovery.inventory.problems == ()
 
 
 def test_an_xid_in_a_partition_made_on_demand_withdraws_all_that_overlaps_it():
     rig = Rig("h100").configure("{version: v1, gpus: [{match: {index: 0}, mig: dynamic}]}").start()
     rig.hold("gpu-0-mig-3g40gb-9-4")
-    rig.machine.xid("0", 95, rig.machine.state().cards[0].mig_instances[0].id)
+    rig.machine.xid("0", 95, rig.machine.state().gpus[0].mig_instances[0].id)
     offered = watch(rig)
     assert "gpu-0-mig-3g40gb-9-0" in offered
     assert not {"gpu-0", "gpu-0-mig-3g40gb-9-4", "gpu-0-mig-1g10gb-19-6"} & set(offered)
 
 
-def test_the_mps_daemon_of_a_failed_card_ends_so_that_it_can_be_reset_and_then_returns():
+def test_the_mps_daemon_of_a_failed_gpu_ends_so_that_it_can_be_reset_and_then_returns():
     rig = Rig("l4").configure(MPS).start()
     assert rig.mps.running()
     rig.machine.xid("0", 119)
@@ -255,7 +255,7 @@ def test_the_mps_daemon_of_a_failed_card_ends_so_that_it_can_be_reset_and_then_r
     assert [unit.healthy for unit in rig.units["nvidia.com/gpu"]] == [True, True]
 
 
-def test_a_cordoned_card_is_held_open_only_while_it_has_a_holders_setting():
+def test_a_cordoned_gpu_is_held_open_only_while_it_has_a_holders_setting():
     rig = Rig("t4").start()
     claim = rig.hold("gpu-0", config=[time_slicing("Long")])
     annotate(rig, cordon_key("gpu-0"), "")
@@ -267,7 +267,7 @@ def test_a_cordoned_card_is_held_open_only_while_it_has_a_holders_setting():
     rig.machine.reset("0")
     rig.calls.clear()
     watch(rig)
-    assert not rig.made("gpus.vitals")
+    assert not rig.made("gpus.health_readings")
 
 
 def test_a_cordon_holds_through_a_reboot_without_the_api_server():
@@ -278,7 +278,7 @@ def test_a_cordon_holds_through_a_reboot_without_the_api_server():
     assert list(rig.offered()) == ["gpu-0"]
 
 
-def test_a_card_that_has_been_cleared_is_no_longer_in_trouble():
+def test_a_gpu_that_has_been_cleared_is_no_longer_in_trouble():
     rig = Rig("p4").start()
     rig.machine.xid("0", 62)
     assert (watch(rig), rig.services.monitor.seconds_until_examination(rig.uuid(0))) == ([], 20)
@@ -286,7 +286,7 @@ def test_a_card_that_has_been_cleared_is_no_longer_in_trouble():
     assert (watch(rig), rig.services.monitor.seconds_until_examination(rig.uuid(0))) == (["gpu-0"], 60)
 
 
-def test_a_cordon_on_no_card_is_named():
+def test_a_cordon_on_no_gpu_is_named():
     rig = Rig().start()
     annotate(rig, cordon_key("gpu-7"), "")
     assert watch(rig) == ["gpu-0", "gpu-1"]
@@ -302,15 +302,15 @@ def test_a_damaged_health_file_is_set_aside_with_a_warning():
 
 
 def test_a_file_of_format_1_opens_whole():
-    worst = HealthReadings(needs_reset=True, uncorrected_errors=1, odometer=5_000_000)
-    assert JsonHealthFile(DiskFolder(SAMPLE)).load() == {
+    worst = HealthReadings(needs_reset=True, uncorrected_errors=1, energy_counter=5_000_000)
+    assert JsonHealthFile(DiskDirectory(SAMPLE)).load() == {
         "GPU-a": GpuHealth(
             (HealthFault(FaultKind.XID, "boot-1", "580.95.05", 95, range(4, 8), worst),), 2, True
         ),
         "GPU-b": GpuHealth(
             tuple(
-                HealthFault(harm, "boot-1")
-                for harm in (FaultKind.SILENT, FaultKind.NEEDS_RESET, FaultKind.WORN_OUT)
+                HealthFault(fault_kind, "boot-1")
+                for fault_kind in (FaultKind.SILENT, FaultKind.NEEDS_RESET, FaultKind.WORN_OUT)
             ),
             failures=1,
             cordon="a noisy fan",
@@ -320,10 +320,10 @@ def test_a_file_of_format_1_opens_whole():
 
 
 def test_a_newer_file_is_read_and_a_harm_that_is_new_still_counts():
-    document, folder = json.loads((SAMPLE / "health.json").read_text()), MemoryFolder()
+    document, directory = json.loads((SAMPLE / "health.json").read_text()), MemoryDirectory()
     document["cards"]["GPU-a"]["verdicts"][0] |= {"harm": "overheated", "celsius": 110}
-    folder.write("health.json", json.dumps(document | {"version": 2, "more": []}).encode())
-    assert JsonHealthFile(folder).load()["GPU-a"].verdicts[0].harm is FaultKind.NEEDS_RESET
+    directory.write("health.json", json.dumps(document | {"version": 2, "more": []}).encode())
+    assert JsonHealthFile(directory).load()["GPU-a"].verdicts[0].fault_kind is FaultKind.NEEDS_RESET
 
 
 _JUNK = st.sampled_from([None, True, -1, 10**30, 1.5, "", "x", [], [None], {}, {"start": 1}])
@@ -333,8 +333,8 @@ _JUNK = st.sampled_from([None, True, -1, 10**30, 1.5, "", "x", [], [None], {}, {
 def test_no_damage_to_the_health_file_stops_the_agent(data):
     rig = Rig("t4").start()
     document = json.loads((SAMPLE / "health.json").read_text().replace("GPU-a", rig.uuid(0)))
-    card = document["cards"][rig.uuid(0)]
-    place = data.draw(st.sampled_from([document, document["cards"], card, card["verdicts"][0]]))
+    gpu = document["cards"][rig.uuid(0)]
+    place = data.draw(st.sampled_from([document, document["cards"], gpu, gpu["verdicts"][0]]))
     place[data.draw(st.sampled_from(sorted(place)))] = data.draw(_JUNK)
     rig.state.write("health.json", json.dumps(document).encode())
     offered = watch(rig.start())
@@ -346,28 +346,28 @@ def test_no_damage_to_the_health_file_stops_the_agent(data):
         assert offered
 
 
-def test_a_card_that_hangs_costs_one_card_until_it_answers_again():
+def test_a_gpu_that_hangs_costs_one_gpu_until_it_answers_again():
     rig = Rig().start()
     rig.machine.deadline_seconds = 0.01
     rig.machine.fail("0", "all", "hang")
     assert watch(rig) == ["gpu-1"]
-    assert rig.services.herald.device_health().keys() == {"gpu-0", "gpu-1"}
+    assert rig.services.health_reporter.device_health().keys() == {"gpu-0", "gpu-1"}
     assert [rig.hold("gpu-1").uid] == rig.specs()
     rig.machine.mend("0")
     assert watch(rig) == ["gpu-0", "gpu-1"]
 
 
-def test_the_holder_of_a_card_that_was_lost_before_the_agent_started_is_told():
+def test_the_holder_of_a_gpu_that_was_lost_before_the_agent_started_is_told():
     rig = Rig().start()
     rig.hold("gpu-0", pods=["work"])
     rig.machine.lose("0")
-    herald = rig.start().services.herald
-    assert {name: it and it.code for name, it in herald.device_health().items()} == {
+    health_reporter = rig.start().services.health_reporter
+    assert {name: it and it.code for name, it in health_reporter.device_health().items()} == {
         "gpu-0": Code.GPU_LOST,
         "gpu-1": None,
     }
-    herald.warn_holders()
-    herald.warn_holders()
+    health_reporter.warn_holders()
+    health_reporter.warn_holders()
     on_pods = [event for event in rig.events() if event["involvedObject"]["kind"] == "Pod"]
     assert [(event["reason"], event["count"]) for event in on_pods] == [("GpuLost", 1)]
 
@@ -377,12 +377,12 @@ def test_an_xid_that_is_heard_just_after_its_harm_was_seen_becomes_the_reason():
     rig.machine.xid("0", 119)
     rig.examine()
     rig.services.monitor.listen(0)
-    assert [problem.code for problem in rig.services.stock.inventory.problems] == [Code.GPU_XID]
+    assert [problem.code for problem in rig.services.discovery.inventory.problems] == [Code.GPU_XID]
     rig.machine.reset("0")
     assert watch(rig) == ["gpu-0"]
 
 
-def test_a_card_that_an_examination_finds_lost_is_withdrawn_without_waiting_for_the_survey():
+def test_a_gpu_that_an_examination_finds_lost_is_withdrawn_without_waiting_for_the_survey():
     rig = Rig().start()
     rig.machine.lose("0")
     rig.examine()

@@ -49,14 +49,14 @@ def test_every_xid_counts_unless_the_catalogue_or_the_driver_can_say_otherwise(h
 
 
 @pytest.mark.parametrize("xid", [83, 39, 137, 154, 163])
-def test_an_applications_fault_or_a_notice_withdraws_no_card(xid):
+def test_an_applications_fault_or_a_notice_withdraws_no_gpu(xid):
     rig = Rig("t4,h100").start()
-    for card in "01":
-        rig.machine.xid(card, xid)
+    for gpu in "01":
+        rig.machine.xid(gpu, xid)
     assert (watch(rig), rig.warnings()) == (["gpu-0", "gpu-1"], [])
 
 
-def test_an_nvlink_error_withdraws_a_card_whose_driver_cannot_say_whether_it_was_fatal():
+def test_an_nvlink_error_withdraws_a_gpu_whose_driver_cannot_say_whether_it_was_fatal():
     rig = Rig("h100:2")
     rig.machine.fail("0", "recovery-action", "not-supported")
     watch(rig.start())
@@ -84,9 +84,9 @@ def test_the_operators_lists_outrank_the_catalogue_and_the_driver(variables, cou
 def test_the_drivers_recovery_action_decides_and_is_read_at_once(xid):
     rig = Rig("h100:2").start()
     watch(rig)
-    rig.machine.change("1", lambda card: replace(card, wear=replace(card.wear, needs_reset=True)))
-    for card in "01":
-        rig.machine.xid(card, xid)
+    rig.machine.change("1", lambda gpu: replace(gpu, wear=replace(gpu.wear, needs_reset=True)))
+    for gpu in "01":
+        rig.machine.xid(gpu, xid)
     assert len(rig.services.monitor.listen(0)) == 2, "an examination should follow"
     assert watch(rig) == ["gpu-0"]
     assert rig.warnings() == ["GpuNeedsReset"]
@@ -94,9 +94,9 @@ def test_the_drivers_recovery_action_decides_and_is_read_at_once(xid):
 
 def test_a_stored_verdict_on_an_xid_that_no_longer_counts_is_taken_back():
     rig = Rig("p4,h100,t4,p4,h100", health=read_health_rules(enable="all")).start()
-    for card, xid in enumerate((83, 145, 145, 62, 83)):
-        rig.machine.xid(str(card), xid)
-    rig.machine.change("4", lambda card: replace(card, wear=replace(card.wear, needs_reset=True)))
+    for gpu, xid in enumerate((83, 145, 145, 62, 83)):
+        rig.machine.xid(str(gpu), xid)
+    rig.machine.change("4", lambda gpu: replace(gpu, wear=replace(gpu.wear, needs_reset=True)))
     assert watch(rig) == []
     rig.settings = replace(rig.settings, health=read_health_rules())
     assert watch(rig.start()) == ["gpu-0", "gpu-1"]

@@ -10,7 +10,7 @@ from ..identity import NVIDIA_VENDOR, SWITCH_BUS_ID, chip_of, pci_address, uuid_
 from ..request import Request, control, fill, require
 
 # The headers leave this one out. It was found by seeing what changes the brand that NVML reports.
-_INFO_IS_DATA_CENTRE_CARD = 0x11
+_INFO_IS_DATA_CENTRE_GPU = 0x11
 
 
 @control("NV2080_CTRL_CMD_GPU_GET_GID_INFO")
@@ -49,7 +49,7 @@ def _fact(request: Request, index: int) -> int:
         request.meet_fault(Call.MIG_MODE)
         return _mig_mode(request)
     known = {
-        _INFO_IS_DATA_CENTRE_CARD: model.brand in ("Tesla", "Nvidia"),
+        _INFO_IS_DATA_CENTRE_GPU: model.brand in ("Tesla", "Nvidia"),
         nv.NV2080_CTRL_GPU_INFO_INDEX_IS_RESETLESS_MIG_SUPPORTED: not model.stores_mig_mode,
     }
     require(index in known, nv.NV_ERR_NOT_SUPPORTED)
@@ -57,7 +57,7 @@ def _fact(request: Request, index: int) -> int:
 
 
 def _mig_mode(request: Request) -> int:
-    card = request.card
+    simulated = request.simulated
     if not request.model.mig_profiles:
         return nv.NV2080_CTRL_GPU_INFO_GPU_SMC_MODE_UNSUPPORTED
     return {
@@ -65,7 +65,7 @@ def _mig_mode(request: Request) -> int:
         (False, True): nv.NV2080_CTRL_GPU_INFO_GPU_SMC_MODE_ENABLE_PENDING,
         (True, False): nv.NV2080_CTRL_GPU_INFO_GPU_SMC_MODE_ENABLED,
         (True, True): nv.NV2080_CTRL_GPU_INFO_GPU_SMC_MODE_DISABLE_PENDING,
-    }[card.mig_enabled, card.mig_switch_pending]
+    }[simulated.mig_enabled, simulated.mig_switch_pending]
 
 
 @control("NV0080_CTRL_CMD_GPU_GET_BRAND_CAPS", fault=Call.BRAND)
@@ -99,7 +99,7 @@ def nvlink_capabilities(request, params):
 def nvlinks(request, params):
     require(request.model.nvlinks, nv.NV_ERR_NOT_SUPPORTED)
     params.enabledLinkMask = (1 << request.model.nvlinks) - 1
-    for link, far_end in zip(params.linkInfo, request.card.hardware.nvlinks, strict=False):
+    for link, far_end in zip(params.linkInfo, request.simulated.hardware.nvlinks, strict=False):
         link.connected, link.linkState = True, nv.NV2080_CTRL_NVLINK_STATUS_LINK_STATE_ACTIVE
         remote, kind = link.remoteDeviceInfo, "SWITCH" if far_end == NVSWITCH else "GPU"
         remote.deviceType = getattr(nv, f"NV2080_CTRL_NVLINK_DEVICE_INFO_DEVICE_TYPE_{kind}")
@@ -113,7 +113,7 @@ def nvlinks(request, params):
     fault=Call.FABRIC,
 )
 def fabric(request, params):
-    if not (fabric := request.card.fabric):
+    if not (fabric := request.simulated.fabric):
         params.state = nv.NV2080_CTRL_GPU_FABRIC_PROBE_STATE_UNSUPPORTED
     elif fabric.state is FabricState.IN_PROGRESS:
         params.state = nv.NV2080_CTRL_GPU_FABRIC_PROBE_STATE_IN_PROGRESS

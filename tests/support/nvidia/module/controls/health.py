@@ -15,19 +15,19 @@ def ecc_errors(request, params):
     require(request.model.ecc, nv.NV_ERR_NOT_SUPPORTED)
     memory = params.units[_DEVICE_MEMORY]
     memory.supported = memory.enabled = memory.scrubComplete = True
-    memory.dbe.count = memory.dbeNonResettable.count = request.card.wear.uncorrected_errors
+    memory.dbe.count = memory.dbeNonResettable.count = request.simulated.wear.uncorrected_errors
 
 
 @control("NV2080_CTRL_CMD_ECC_GET_VOLATILE_COUNTS", fault=Call.ECC_ERRORS)
 def ecc_errors_since_ampere(request, params):
     require(request.model.ecc, nv.NV_ERR_NOT_SUPPORTED)
-    params.dramUncTot = request.card.wear.uncorrected_errors
+    params.dramUncTot = request.simulated.wear.uncorrected_errors
 
 
 @control("NV2080_CTRL_CMD_FB_GET_REMAPPED_ROWS", fault=Call.REMAPPED_ROWS)
 def remapped_rows(request, params):
     require(request.model.ecc and request.model.compute_capability >= (8, 0), nv.NV_ERR_NOT_SUPPORTED)
-    params.flags = nv.NV2080_CTRL_FB_GET_REMAPPED_ROWS_FLAGS_FAILURE.holding(request.card.worn_out)
+    params.flags = nv.NV2080_CTRL_FB_GET_REMAPPED_ROWS_FLAGS_FAILURE.holding(request.simulated.worn_out)
 
 
 @control("NV2080_CTRL_CMD_EVENT_SET_NOTIFICATION", fault=Call.EVENTS)

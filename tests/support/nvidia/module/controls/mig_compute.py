@@ -15,7 +15,7 @@ from .mig_instances import compute_size, describe_engines
 
 @control("NV2080_CTRL_CMD_GPU_GET_COMPUTE_PROFILES")
 def profiles(request, params):
-    require(request.card.mig_enabled, nv.NV_ERR_INVALID_STATE)
+    require(request.simulated.mig_enabled, nv.NV_ERR_INVALID_STATE)
     offered = _sizes(request)
     params.profileCount = len(offered)
     for entry, (size, profile) in zip(params.profiles, offered.items(), strict=False):
@@ -37,12 +37,12 @@ def capacity(request, params):
 @control("NVC637_CTRL_CMD_EXEC_PARTITIONS_CREATE", fault=Call.CREATE_COMPUTE_INSTANCE)
 def create(request, params):
     request.require_mig_config()
-    instance_id, card = _instance(request).id, request.card
+    instance_id, simulated = _instance(request).id, request.simulated
     for number, entry in enumerate(params.execPartInfo[: params.execPartCount]):
         slices = _with_size(request, entry.computeSize).compute_slices
         step = partial(mig.create_compute_instance, instance_id=instance_id, slices=slices)
-        card = step(card) if params.bQuery else request.change(step)
-        params.execPartId[number] = card.instance(instance_id).computes[-1].id
+        simulated = step(simulated) if params.bQuery else request.change(step)
+        params.execPartId[number] = simulated.instance(instance_id).computes[-1].id
 
 
 @control("NVC637_CTRL_CMD_EXEC_PARTITIONS_DELETE", fault=Call.DESTROY_COMPUTE_INSTANCE)

@@ -54,8 +54,8 @@ def capacity(request, params):
 
 @control("NV2080_CTRL_CMD_GPU_GET_ACTIVE_PARTITION_IDS", fault=Call.PARTITIONS)
 def instance_ids(request, params):
-    require(request.card.mig_enabled, nv.NV_ERR_NOT_SUPPORTED)
-    ids = sorted(instance.id for instance in request.card.mig_instances)
+    require(request.simulated.mig_enabled, nv.NV_ERR_NOT_SUPPORTED)
+    ids = sorted(instance.id for instance in request.simulated.mig_instances)
     params.partitionCount = fill(params.swizzId, [nv.NVC637_DEVICE_LEVEL_SWIZZID, *ids])
 
 
@@ -63,9 +63,9 @@ def instance_ids(request, params):
 def instances(request, params):
     require(request.model.mig_profiles, nv.NV_ERR_NOT_SUPPORTED)
     listed = [request.instance] if request.instance else []
-    if params.bGetAllPartitionInfo and request.card.mig_instances:
+    if params.bGetAllPartitionInfo and request.simulated.mig_instances:
         request.require_mig_config()
-        listed = sorted(request.card.mig_instances, key=lambda instance: instance.id)
+        listed = sorted(request.simulated.mig_instances, key=lambda instance: instance.id)
     params.validPartitionCount = len(listed)
     for entry, instance in zip(params.queryPartitionInfo, listed, strict=False):
         profile = instance.placement.profile
@@ -79,7 +79,7 @@ def instances(request, params):
 @control("NV2080_CTRL_CMD_GPU_SET_PARTITIONS")
 def create_or_destroy(request, params):
     request.require_mig_config()
-    require(request.card.mig_enabled, nv.NV_ERR_NOT_SUPPORTED)
+    require(request.simulated.mig_enabled, nv.NV_ERR_NOT_SUPPORTED)
     for entry in params.partitionInfo[: params.partitionCount]:
         (_create if entry.bValid else _destroy)(request, entry)
 
@@ -93,8 +93,8 @@ def _create(request: Request, entry) -> None:
     else:
         require(free := _free_placements(request, profile), nv.NV_ERR_INSUFFICIENT_RESOURCES)
         placement = free[-1]
-    card = request.change(partial(mig.create_gpu_instance, placement=placement))
-    entry.swizzId = card.mig_instances[-1].id
+    simulated = request.change(partial(mig.create_gpu_instance, placement=placement))
+    entry.swizzId = simulated.mig_instances[-1].id
 
 
 def _destroy(request: Request, entry) -> None:
@@ -134,7 +134,7 @@ def _with_flag(model: Model, flag: int) -> MigProfile:
 
 
 def _free_placements(request: Request, profile: MigProfile) -> list[MigPlacement]:
-    taken = [instance.placement for instance in request.card.mig_instances]
+    taken = [instance.placement for instance in request.simulated.mig_instances]
     everywhere = (MigPlacement(profile, start) for start in profile.starts)
     return [placement for placement in everywhere if mig.has_room(request.model, taken, placement)]
 

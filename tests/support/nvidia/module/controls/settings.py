@@ -29,12 +29,12 @@ def _key_of(table, number):
 
 @control("NV2080_CTRL_CMD_GPU_QUERY_COMPUTE_MODE_RULES", fault=Call.COMPUTE_MODE)
 def compute_mode(request, params):
-    params.rules = _rules()[request.card.settings.compute_mode]
+    params.rules = _rules()[request.simulated.settings.compute_mode]
 
 
 @control("NV2080_CTRL_CMD_GPU_SET_COMPUTE_MODE_RULES", fault=Call.SET_COMPUTE_MODE, privileged=True)
 def set_compute_mode(request, params):
-    require(not request.card.mig_enabled, nv.NV_ERR_NOT_SUPPORTED)
+    require(not request.simulated.mig_enabled, nv.NV_ERR_NOT_SUPPORTED)
     request.kernel.machine.set_compute_mode(request.gpu, _key_of(_rules(), params.rules))
 
 
@@ -43,7 +43,7 @@ def time_slice(request, params):
     require(request.model.time_slice_readable, nv.NV_ERR_NOT_SUPPORTED)
     params.numConfigs, policy = 1, params.configList[0]
     policy.type = nv.NV2080_CTRL_GPU_COMPUTE_POLICY_TIMESLICE
-    policy.data.timeslice = _time_slices()[request.card.settings.time_slice]
+    policy.data.timeslice = _time_slices()[request.simulated.settings.time_slice]
 
 
 @control(
@@ -59,5 +59,5 @@ def set_time_slice(request, params):
 
 @control("NV0080_CTRL_CMD_GPU_QUERY_SW_STATE_PERSISTENCE", fault=Call.PERSISTENCE_MODE)
 def persistence_mode(request, params):
-    state = "ENABLED" if request.card.hardware.persistence_mode else "DISABLED"
+    state = "ENABLED" if request.simulated.hardware.persistence_mode else "DISABLED"
     params.swStatePersistence = getattr(nv, f"NV0080_CTRL_GPU_SW_STATE_PERSISTENCE_{state}")

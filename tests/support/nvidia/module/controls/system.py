@@ -1,6 +1,6 @@
 """The controls on a client: the driver's version, and which cards there are."""
 
-from adapters.fake_gpu.state import SimulatedCard
+from adapters.fake_gpu.state import SimulatedGpu
 
 from ..headers import nv
 from ..identity import gpu_id, pci_address, uuid_in_form
@@ -56,8 +56,8 @@ def id_info(request, params):
 
 @control("NV0000_CTRL_CMD_GPU_GET_PCI_INFO")
 def pci_info(request, params):
-    card = _with_id(_probed(request), params.gpuId)
-    params.domain, params.bus, params.slot = pci_address(card.hardware.pci_bus_id)
+    simulated = _with_id(_probed(request), params.gpuId)
+    params.domain, params.bus, params.slot = pci_address(simulated.hardware.pci_bus_id)
 
 
 @control("NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID")
@@ -73,18 +73,18 @@ def fabric_manager(request, params):
     params.fabricStatus = nv.NV0000_CTRL_GET_SYSTEM_FABRIC_STATUS_SKIP
 
 
-def _probed(request: Request) -> tuple[SimulatedCard, ...]:
-    return request.kernel.machine.state().cards
+def _probed(request: Request) -> tuple[SimulatedGpu, ...]:
+    return request.kernel.machine.state().gpus
 
 
-def _started(request: Request) -> list[SimulatedCard]:
+def _started(request: Request) -> list[SimulatedGpu]:
     return list(filter(request.kernel.is_started, _probed(request)))
 
 
-def _with_id(cards, wanted: int) -> SimulatedCard:
-    for card in cards:
-        if gpu_id(card) == wanted:
-            return card
+def _with_id(gpus, wanted: int) -> SimulatedGpu:
+    for simulated in gpus:
+        if gpu_id(simulated) == wanted:
+            return simulated
     raise Refused(nv.NV_ERR_INVALID_ARGUMENT)
 
 

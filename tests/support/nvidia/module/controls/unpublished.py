@@ -38,8 +38,8 @@ def performance_counters(request, params):
 
 @control(0x2080A097, _layout(1168, percent=(8, _Word)), fault=Call.UTILIZATION)
 def utilization(request, params):
-    require(not request.card.mig_enabled, nv.NV_ERR_NOT_SUPPORTED)
-    params.percent = 100 * bool(request.card.processes)
+    require(not request.simulated.mig_enabled, nv.NV_ERR_NOT_SUPPORTED)
+    params.percent = 100 * bool(request.simulated.processes)
 
 
 @control(0x2080A612, _layout(3608, present=(0, ctypes.c_uint8)))
@@ -51,4 +51,4 @@ def power_monitor(request, params):
 @control(0x2080A613, _layout(15124, millijoules=(48, ctypes.c_uint64)), fault=Call.ENERGY)
 def energy(request, params):
     """A card that answers has used some, and NVML takes a count of 0 to mean that there is none."""
-    params.millijoules = max(1, request.card.wear.millijoules)
+    params.millijoules = max(1, request.simulated.wear.millijoules)

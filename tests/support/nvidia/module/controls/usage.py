@@ -57,13 +57,19 @@ def pid_details(request, params):
 
 def _simulated(request: Request) -> dict[int, int | None]:
     """Return the GPU instance of each simulated process in view, by PID."""
-    card, own = request.card, request.instance
-    places = [None] * card.processes + [it.id for it in card.mig_instances for _ in range(it.processes)]
-    first = _FIRST_SIMULATED_PID + 1000 * card.hardware.index
+    simulated, own = request.simulated, request.instance
+    places = [None] * simulated.processes + [
+        it.id for it in simulated.mig_instances for _ in range(it.processes)
+    ]
+    first = _FIRST_SIMULATED_PID + 1000 * simulated.hardware.index
     return {pid: place for pid, place in enumerate(places, first) if not own or own.id == place}
 
 
 def _require_view(request: Request) -> None:
     """Even an administrator needs the monitor capability to see the whole of a partitioned card."""
-    may = not request.card.mig_instances or request.instance or request.holds(nv.AMPERE_SMC_MONITOR_SESSION)
+    may = (
+        not request.simulated.mig_instances
+        or request.instance
+        or request.holds(nv.AMPERE_SMC_MONITOR_SESSION)
+    )
     require(may, nv.NV_ERR_INSUFFICIENT_PERMISSIONS)
