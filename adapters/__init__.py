@@ -1,1 +1,1 @@
-"""One folder for each thing outside the core. Private to the gpudra application."""
+"""One directory for each thing outside the core. Private to the gpudra application."""

@@ -1,4 +1,4 @@
-"""The agent on a real node, on simulated cards and on the NVML adapter over NVIDIA's real library."""
+"""The agent on a real node, on simulated GPUs and on the NVML adapter over NVIDIA's real library."""
 
 import json
 import re
@@ -23,8 +23,8 @@ GPUS = "h100:8"
 IDLE_SECONDS = 30
 # As the chart has it: each call is then counted and timed.
 METRICS = "--http-endpoint=127.0.0.1:9400"
-# containerd reads every spec in its own folder again at each change, which would take one of two cores.
-# An agent that could ask containerd would offer nothing from such a folder, so it is given no socket.
+# containerd reads every spec in its own directory again at each change, which would take one of two cores.
+# An agent that could ask containerd would offer nothing from such a directory, so it is given no socket.
 UNWATCHED = "--cdi-root=/run/benchmark-cdi", "--container-runtime-endpoint=/run/benchmark-none.sock"
 SHARING = {"name": GPU_RESOURCE, "replicas": REPLICAS, "devices": SHARED_GPUS}
 CONFIG = {"version": "v1", "sharing": {"timeSlicing": {"resources": [SHARING]}}}
@@ -99,7 +99,7 @@ def _print_allocate(ms):
 
 
 def _print_life(title, node, flags, machine, wrapper):
-    """An agent's start, its idling, and its answer to a fault. The first start probes the cards."""
+    """An agent's start, its idling, and its answer to a fault. The first start probes the GPUs."""
     with RealWorld(node) as world:
         host = world.start_agent(*flags, METRICS, wrapper=wrapper)
         host.agent.terminate()

@@ -17,7 +17,7 @@ ROUNDS = 7
 # Each plain claim comes at another moment of the hard ones' search.
 APART_SECONDS = 0.7
 IS_T4 = "device.attributes['gpu.nvidia.com'].productName == 'Tesla T4'"
-# Four cards hold twelve.
+# Four GPUs hold twelve.
 PAIRS = 13
 _VARIANTS = product(range(PAIRS), combinations(["1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb", "7g.80gb"], 2))
 CASES = [

@@ -1,4 +1,4 @@
-"""How soon a fatal Xid withdraws its card from each API, while something hangs on another card."""
+"""How soon a fatal Xid withdraws its GPU from each API, while something hangs on another GPU."""
 
 import tempfile
 from contextlib import redirect_stderr

@@ -259,7 +259,7 @@ CASES = [
     Case(
         "GPUs in all",
         f"{MOST_GPUS_IN_ALL:,}",
-        "cards are too many",
+        "GPUs are too many",
         _fleet("--node=n:5000=t4:41"),
         _ONLY_SIMULATE,
     ),

@@ -32,7 +32,7 @@ def sharing(replicas):
 
 
 def on_one_node(manner, pods, directory):
-    """Return the arguments for a simulation in which the pods fill the time-sliced cards of one node."""
+    """Return the arguments for a simulation in which the pods fill the time-sliced GPUs of one node."""
     manifest, each = workload(pods, claims=manner != "device plugin"), 2 if manner == "DRA shares" else 1
     if manner == "DRA shares":
         (request,) = manifest["items"][0]["spec"]["spec"]["devices"]["requests"]

@@ -18,25 +18,25 @@ class Trigger(Enum):
     RUNTIME = auto()
     """The container runtime has changed, or its config."""
     HARDWARE = auto()
-    """The cards may have changed, so they should be looked at again."""
+    """The GPUs may have changed, so they should be looked at again."""
     RESET = auto()
-    """A card may have been reset. Only simulated cards can tell; real ones have to be asked."""
+    """A GPU may have been reset. Only simulated GPUs can tell; real ones have to be asked."""
     INVENTORY = auto()
-    """A card has come, gone, changed or been withdrawn."""
+    """A GPU has come, gone, changed or been withdrawn."""
     XID = auto()
-    """A card has reported an Xid that may count against it."""
+    """A GPU has reported an Xid that may count against it."""
     HEALTH = auto()
-    """There is news of a card's health to store."""
+    """There is news of a GPU's health to store."""
     FILES = auto()
     """The host's files for containers have changed, or whether its disk can be written."""
     HOLDERS = auto()
     """The kubelet lists other pods as holding devices."""
     PLAN = auto()
-    """The cards' workers have new work."""
+    """The GPUs' workers have new work."""
     RESTORE = auto()
-    """A claim that is not one card's alone has to be set up again."""
+    """A claim that is not one GPU's alone has to be set up again."""
     SET_UP = auto()
-    """A card's worker has news of its devices."""
+    """A GPU's worker has news of its devices."""
     ALLOCATABLE = auto()
     """What the node offers has changed."""
     SHARES = auto()
@@ -44,11 +44,11 @@ class Trigger(Enum):
     SLICES = auto()
     """The node's ResourceSlices may no longer be as they were written."""
     REFUSAL = auto()
-    """The API server refuses the devices of other cards than before."""
+    """The API server refuses the devices of other GPUs than before."""
     CLAIMS = auto()
-    """A prepare or an unprepare has ended, or a card has answered for a claim's status."""
+    """A prepare or an unprepare has ended, or a GPU has answered for a claim's status."""
     STATUS_QUERY = auto()
-    """A claim's status needs what only its card can tell."""
+    """A claim's status needs what only its GPU can tell."""
     EVENT = auto()
     """An Event is waiting to be sent."""
     PROBLEMS = auto()
@@ -58,7 +58,7 @@ class Trigger(Enum):
 
 
 GpuUuids = Collection[str] | None
-"""The UUIDs of the cards that a trigger is about. None is all of them."""
+"""The UUIDs of the GPUs that a trigger is about. None is all of them."""
 Listener = Callable[[Trigger, GpuUuids], None]
 
 
@@ -79,7 +79,7 @@ class Triggers:
             listener(trigger, gpus)
 
 
-# MERGED: Locks by name, so that work on one card or claim never waits for another.
+# MERGED: Locks by name, so that work on one GPU or claim never waits for another.
 
 
 cooperative_wait = ContextVar[Callable[[Callable[[], bool]], None] | None]("cooperative_wait", default=None)

@@ -152,7 +152,7 @@ PAUSES = frozenset({Code.DRIVER_CLOSING, Code.DRIVER_PAUSED})
 PRECAUTIONS = frozenset(
     {Code.GPU_CORDONED, Code.CORDON_RESTORED, Code.GPU_FLAPPING, Code.GPU_AWAITS_HOLDERS, *PAUSES}
 )
-"""These keep new pods from a card that works."""
+"""These keep new pods from a GPU that works."""
 
 CHECK_ROOT = "check that --nvidia-driver-root, or the chart's nvidiaDriverRoot, names its root"
 """This ends the remedy for a driver whose files are not found."""
@@ -240,10 +240,10 @@ class Unreachable(GpudraError):
 
 
 class NotSupported(Refusal):
-    """The card lacks the feature. It will answer the same until its driver changes."""
+    """The GPU lacks the feature. It will answer the same until its driver changes."""
 
     def __init__(self, cause: str) -> None:
-        super().__init__(Code.GPU_CALL_UNSUPPORTED, cause, "Use a card that has this feature")
+        super().__init__(Code.GPU_CALL_UNSUPPORTED, cause, "Use a GPU that has this feature")
 
 
 class DriverUnavailable(Unreachable):
@@ -263,12 +263,12 @@ class DriverClosed(DriverUnavailable):
 class GpuLost(Unreachable):
     def __init__(self, cause: str) -> None:
         super().__init__(
-            Code.GPU_LOST, cause, "Look for an Xid in the kernel log, then reset the card or reboot"
+            Code.GPU_LOST, cause, "Look for an Xid in the kernel log, then reset the GPU or reboot"
         )
 
 
 class GpuCallFailed(Unreachable):
     """A call failed or missed its deadline. A write that ends this way may or may not have happened."""
 
-    def __init__(self, cause: str, remedy: str = "Check the card with nvidia-smi on its node") -> None:
+    def __init__(self, cause: str, remedy: str = "Check the GPU with nvidia-smi on its node") -> None:
         super().__init__(Code.GPU_CALL_FAILED, cause, remedy)

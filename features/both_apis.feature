@@ -1,4 +1,4 @@
-Feature: Both APIs on one node, card by card
+Feature: Both APIs on one node, GPU by GPU
 
   Background:
     Given the default config "split":
@@ -18,7 +18,7 @@ Feature: Both APIs on one node, card by card
     And a node with the GPUs "t4:2"
 
   @real
-  Scenario: The config swaps two held cards, and each moves once its holder has ended
+  Scenario: The config swaps two held GPUs, and each moves once its holder has ended
     Then the node has 1 "nvidia.com/gpu"
     When a pod "classic" asks for 1 "nvidia.com/gpu" in an init container
     And a pod "claimer" claims 1 GPU
@@ -52,7 +52,7 @@ Feature: Both APIs on one node, card by card
     When a pod "classic" asks for 1 "nvidia.com/gpu"
     Then pod "classic" sees only GPU 0
 
-  Scenario Outline: A card that is on its way to DRA stays with its holder when <mishap>
+  Scenario Outline: A GPU that is on its way to DRA stays with its holder when <mishap>
     When a pod "classic" asks for 1 "nvidia.com/gpu"
     And the node is labelled "nvidia.com/device-plugin.config=swapped"
     Then the node has 1 "nvidia.com/gpu"
@@ -69,7 +69,7 @@ Feature: Both APIs on one node, card by card
       | the agent is killed |
       | the node reboots    |
 
-  Scenario: An init container keeps its card through a reboot
+  Scenario: An init container keeps its GPU through a reboot
     When a pod "slow" asks for 1 "nvidia.com/gpu" in an init container
     Then the init container of pod "slow" sees only GPU 0
     When the node is labelled "nvidia.com/device-plugin.config=swapped"

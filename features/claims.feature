@@ -1,7 +1,7 @@
-Feature: A container sees the cards of its claims, and no others
+Feature: A container sees the GPUs of its claims, and no others
 
   @real @real_1_32
-  Scenario: Users of one claim share its card, and another claim gets another
+  Scenario: Users of one claim share its GPU, and another claim gets another
     Given a node with the GPUs "p4:4"
     And a claim "shared" for 1 GPU
     When a pod "twins" with the containers "left, right" uses claim "shared"
@@ -98,7 +98,7 @@ Feature: A container sees the cards of its claims, and no others
     And pod "typo" has a warning "BadClaimConfig"
     And the node has records only of the pod "fine"
 
-  Scenario: A pod waits for a card, and starts when one is free
+  Scenario: A pod waits for a GPU, and starts when one is free
     Given a node with the GPUs "t4"
     When a pod "first" claims 1 GPU
     And a pod "second" claims 1 GPU

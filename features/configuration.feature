@@ -21,7 +21,7 @@ Feature: A config does what it says, or says why not
       When the node's label "nvidia.com/device-plugin.config" is removed
       Then the node has 2 "nvidia.com/gpu"
 
-    Scenario: A bad edit leaves the last good config in force, and a good one waits for the card's holders
+    Scenario: A bad edit leaves the last good config in force, and a good one waits for the GPU's holders
       Given the config:
         """
         {version: v1, sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}}
@@ -76,7 +76,7 @@ Feature: A config does what it says, or says why not
       And pod "a" runs under MPS with 25% of the threads limited to "5Gi"
       And the node is warned with "ConfigNotCurrent" that "runs on its last good config (default)"
 
-    Scenario Outline: A card that a pod has whole is not shared, or renamed, under it
+    Scenario Outline: A GPU that a pod has whole is not shared, or renamed, under it
       Given the config:
         """
         {version: v1, flags: {}}
@@ -136,7 +136,7 @@ Feature: A config does what it says, or says why not
         | {name: gpu, replicas: 2, devices: 3}   | Set devices to 2                     | 4     |
         | {name: gpu, replicas: 50000}           | Set replicas to 30000 or fewer       | 60000 |
 
-    Scenario: Patterns name cards by model, and a rule excludes one
+    Scenario: Patterns name GPUs by model, and a rule excludes one
       Given the config:
         """
         version: v1

@@ -3,7 +3,7 @@ Feature: gpudra explain says why a pod waits
   Rule: A node is never just "unsuitable"
 
     @real
-    Scenario: Who holds the card, which selector failed, and which classes there are
+    Scenario: Who holds the GPU, which selector failed, and which classes there are
       Given a node with the GPUs "rtx4090"
       When a pod "first" claims 1 GPU
       Then explaining pod "first" says "is Running on"
@@ -44,7 +44,7 @@ Feature: gpudra explain says why a pod waits
       When the GPU driver is loaded
       Then explaining pod "newcomer" says "gpu-0 is held by claim"
 
-    Scenario: The cluster serves no limits from DRA's cards
+    Scenario: The cluster serves no limits from DRA's GPUs
       Given a cluster of Kubernetes "1.34"
       And a node with the GPUs "rtx4090"
       When a pod "old-style" asks for 1 "nvidia.com/gpu"
@@ -60,7 +60,7 @@ Feature: gpudra explain says why a pod waits
       And a pod "newcomer" claims 1 GPU
       Then explaining pod "newcomer" says "the agent may have stopped"
 
-    Scenario: A card is withdrawn
+    Scenario: A GPU is withdrawn
       Given a node with the GPUs "t4:2"
       When GPU 1 falls off the bus
       And a pod "both" claims 2 GPUs

@@ -1,6 +1,6 @@
 Feature: Health that recovers and explains itself
 
-  Rule: A fault costs its own card, and only until that has recovered
+  Rule: A fault costs its own GPU, and only until that has recovered
 
     @real
     Scenario: A fatal Xid withdraws all four replicas, and a reset restores them
@@ -41,7 +41,7 @@ Feature: Health that recovers and explains itself
         | 109 |
 
     @real
-    Scenario: The reason shows as a taint, on the pod that holds the card, and to one that waits
+    Scenario: The reason shows as a taint, on the pod that holds the GPU, and to one that waits
       Given a node with the GPUs "l4"
       When a pod "victim" claims 1 GPU
       Then pod "victim" is running
@@ -57,7 +57,7 @@ Feature: Health that recovers and explains itself
       Then device "gpu-0" has no taint
       And pod "next" is running
 
-    Scenario: Only the pods of the failed card are warned
+    Scenario: Only the pods of the failed GPU are warned
       Given the default config "classic":
         """
         version: v1
@@ -85,7 +85,7 @@ Feature: Health that recovers and explains itself
       When GPU 0 reports Xid 119
       Then the node offers 0 devices
 
-    Scenario: One lost card leaves three pods their three, also after a restart
+    Scenario: One lost GPU leaves three pods their three, also after a restart
       Given the default config "classic":
         """
         version: v1
@@ -102,7 +102,7 @@ Feature: Health that recovers and explains itself
       And the node has 3 "nvidia.com/gpu"
       And no pod has failed
 
-    Scenario: A card that cannot be monitored is offered, and its neighbour is still watched
+    Scenario: A GPU that cannot be monitored is offered, and its neighbour is still watched
       Given a node with the GPUs "k80,t4"
       And the call "events" of GPU 0 is not supported
       When the agent is killed
@@ -128,7 +128,7 @@ Feature: Health that recovers and explains itself
       And the agent starts
       Then the node offers 1 GPU
 
-    Scenario: A fault that came while the agent was down is found from the card itself
+    Scenario: A fault that came while the agent was down is found from the GPU itself
       Given a node with the GPUs "h100"
       When the agent is killed
       And GPU 0 reports Xid 48
@@ -137,7 +137,7 @@ Feature: Health that recovers and explains itself
       When GPU 0 is reset
       Then GPU 0 is in service
 
-    Scenario: An old card gives no sign of its reset, so an operator clears it
+    Scenario: An old GPU gives no sign of its reset, so an operator clears it
       Given a node with the GPUs "p4"
       When GPU 0 reports Xid 62
       And GPU 0 is reset
@@ -155,7 +155,7 @@ Feature: Health that recovers and explains itself
       And the agent starts
       Then GPU 0 is withdrawn with "GpuWornOut"
 
-    Scenario: A card that keeps failing is held back longer each time
+    Scenario: A GPU that keeps failing is held back longer each time
       Given a node with the GPUs "l4"
       When GPU 0 reports Xid 119
       And GPU 0 is reset
@@ -172,10 +172,10 @@ Feature: Health that recovers and explains itself
       When 1 minute passes
       Then GPU 0 is in service
 
-  Rule: An operator can take one card out of service
+  Rule: An operator can take one GPU out of service
 
     @real
-    Scenario: A cordoned card keeps its pod, takes no new one, and can be reset
+    Scenario: A cordoned GPU keeps its pod, takes no new one, and can be reset
       Given a node with the GPUs "t4"
       When a pod "old" claims 1 GPU
       Then pod "old" is running
@@ -191,9 +191,9 @@ Feature: Health that recovers and explains itself
       And GPU 0 is uncordoned
       Then pod "new" is running
 
-  Rule: A card is offered only while CUDA can start on it
+  Rule: A GPU is offered only while CUDA can start on it
 
-    Scenario: A card waits for its NVSwitch fabric
+    Scenario: A GPU waits for its NVSwitch fabric
       Given a node with the GPUs "h100"
       When the fabric registration of GPU 0 is in progress
       Then GPU 0 is withdrawn with "FabricNotReady"

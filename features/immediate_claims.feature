@@ -68,7 +68,7 @@ Feature: An immediate claim holds its GPUs from its creation to its deletion
     And the agent starts
     Then claim "patient" holds "gpu-0" for no pod
 
-  Scenario: A taint rule moves an unused claim off the card that would evict its pods
+  Scenario: A taint rule moves an unused claim off the GPU that would evict its pods
     Given a node with the GPUs "t4:2"
     And an immediate claim "reserved" for 1 GPU
     Then claim "reserved" holds "gpu-1" for no pod
@@ -84,7 +84,7 @@ Feature: An immediate claim holds its GPUs from its creation to its deletion
     Then claim "reserved" holds "gpu-0" for no pod
 
   @real
-  Scenario: A claim for several shares keeps its room on the card while it has no pod
+  Scenario: A claim for several shares keeps its room on the GPU while it has no pod
     Given the config:
       """
       version: v1

@@ -46,7 +46,7 @@ Feature: Node labels, without Node Feature Discovery
       | label                 | value  |
       | nvidia.com/gpu.family | turing |
 
-  Scenario Outline: On a mixed node they describe the main model, wherever the odd card sits
+  Scenario Outline: On a mixed node they describe the main model, wherever the odd GPU sits
     Given a node with the GPUs "<cards>"
     When the agent is killed
     And the agent starts

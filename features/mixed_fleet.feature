@@ -1,5 +1,5 @@
 Feature: One Deployment across mixed models
-  Every replica starts, whichever model it lands on, and sees exactly its own cards.
+  Every replica starts, whichever model it lands on, and sees exactly its own GPUs.
 
   Scenario: Three nodes of different models
     Given the nodes:
@@ -38,7 +38,7 @@ Feature: One Deployment across mixed models
       | 4     | NVIDIA L4 |
 
   @real @real_1_32
-  Scenario: One node with all twelve cards, interleaved
+  Scenario: One node with all twelve GPUs, interleaved
     Given a node with the GPUs "p4:2,t4:2,l4:4,t4:2,p4:2"
     When I apply "../examples/mixed-fleet.yaml"
     Then the pods see, one row each:

@@ -1,9 +1,9 @@
 Feature: MPS
-  Processes run side by side on one card, each within a limit of threads and memory.
+  Processes run side by side on one GPU, each within a limit of threads and memory.
 
   Rule: A claim can have a daemon of its own
 
-    Scenario: The card is no longer exclusive once its MPS claim has ended
+    Scenario: The GPU is no longer exclusive once its MPS claim has ended
       Given a node with the GPUs "t4"
       And a claim "plain" for 1 GPU
       When a pod "mps" claims 1 GPU under MPS
@@ -31,7 +31,7 @@ Feature: MPS
       When the pods "mps" have ended
       Then every GPU is as it began
 
-    Scenario: A card older than Volta can have one without limits
+    Scenario: A GPU older than Volta can have one without limits
       Given a node with the GPUs "p4"
       When a pod "mps" claims 1 GPU under MPS
       Then pod "mps" runs under MPS
@@ -41,7 +41,7 @@ Feature: MPS
       When a pod "mps" claims 1 GPU under MPS with 0% of the threads
       Then pod "mps" runs under MPS
 
-    Scenario Outline: A limit that cannot be had fails the claim, and leaves the card as it was
+    Scenario Outline: A limit that cannot be had fails the claim, and leaves the GPU as it was
       Given a node with the GPUs "<cards>"
       When a pod "mps" claims <what>
       Then pod "mps" cannot start, and is told "<cause>"
@@ -58,7 +58,7 @@ Feature: MPS
         | p4,t4                 | 2 GPUs under MPS                                    | would drop it beside the claim's newer |
         | a100-40gb@mig=2g.10gb | the partition "2g.10gb" under MPS limited to "10Gi" | above the 9856Mi of Partition 2g.10gb  |
 
-  Rule: The config's sharing.mps splits a card evenly, through either API
+  Rule: The config's sharing.mps splits a GPU evenly, through either API
 
     @real
     Scenario: Each replica of the device-plugin API has its part
@@ -103,7 +103,7 @@ Feature: MPS
       When the pods "three, one, two" have ended
       Then every GPU is as it began
 
-    Scenario Outline: A claim cannot have more than its part, and does not disturb those who share the card
+    Scenario Outline: A claim cannot have more than its part, and does not disturb those who share the GPU
       Given the config:
         """
         version: v1
@@ -123,7 +123,7 @@ Feature: MPS
         | 1 GPU under MPS with 34% of the threads | cannot start, and is told "above each replica's share" |
         | "6Gi" of GPU memory                     | is not scheduled                                      |
 
-    Scenario: MPS is refused on a card that is shared by time-slicing
+    Scenario: MPS is refused on a GPU that is shared by time-slicing
       Given the config:
         """
         version: v1
@@ -137,7 +137,7 @@ Feature: MPS
       And pod "first" is running
       And every GPU is as it began
 
-    Scenario: A card that cannot enforce the parts stays whole, and a partition serves fewer clients
+    Scenario: A GPU that cannot enforce the parts stays whole, and a partition serves fewer clients
       Given the config:
         """
         version: v1

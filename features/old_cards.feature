@@ -1,4 +1,4 @@
-Feature: Cards that cannot change their time slice
+Feature: GPUs that cannot change their time slice
   A Tesla P4 refuses every time-slice command, even one that asks for the default.
   That must never keep a pod from starting.
 
@@ -51,14 +51,14 @@ Feature: Cards that cannot change their time slice
       And pod "default" has no warning
 
     @real
-    Scenario: A selector avoids such cards
+    Scenario: A selector avoids such GPUs
       Given a node with the GPUs "p4,t4,p4"
       When a pod "choosy" claims 1 GPU with the time slice "Long" where "device.attributes['gpu.nvidia.com'].timeSliceConfigurable"
       Then pod "choosy" sees "Tesla T4"
       And GPU 1 has the time slice "Long"
 
     @real
-    Scenario: One claim spans a P4 and a newer card, and each gets what it supports
+    Scenario: One claim spans a P4 and a newer GPU, and each gets what it supports
       Given a node with the GPUs "p4,t4"
       When a pod "both" claims 2 GPUs with the time slice "Long"
       Then pod "both" sees "Tesla P4, Tesla T4"

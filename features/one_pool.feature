@@ -1,8 +1,8 @@
-Feature: Pods with limits and pods with claims draw on one pool of cards
+Feature: Pods with limits and pods with claims draw on one pool of GPUs
 
-  Rule: A free card goes to whoever asks first
+  Rule: A free GPU goes to whoever asks first
 
-    Scenario: A pod with limits and a claim hold a card each, and a third pod waits
+    Scenario: A pod with limits and a claim hold a GPU each, and a third pod waits
       Given a node with the GPUs "t4:2"
       When a pod "classic" asks for 1 "nvidia.com/gpu"
       And a pod "claimer" claims 1 GPU
@@ -25,7 +25,7 @@ Feature: Pods with limits and pods with claims draw on one pool of cards
       When a pod "modest" asks for 2 "deviceclass.resource.kubernetes.io/gpu.nvidia.com"
       Then pod "modest" sees 2 GPUs
 
-    Scenario: The cards of a pod with limits outlast a reboot
+    Scenario: The GPUs of a pod with limits outlast a reboot
       Given a node with the GPUs "t4:2"
       When a pod "classic" asks for 1 "nvidia.com/gpu"
       And the node reboots
@@ -36,7 +36,7 @@ Feature: Pods with limits and pods with claims draw on one pool of cards
 
   Rule: A node that offers the resource through the device plugin keeps to that
 
-    Scenario: Its DRA card stays idle, and explain says why
+    Scenario: Its DRA GPU stays idle, and explain says why
       Given the default config "split":
         """
         version: v1

@@ -7,7 +7,7 @@ Feature: MIG partitions made on demand
       """
 
   @real
-  Scenario: One claim gets four partitions of one card, and each container sees its own
+  Scenario: One claim gets four partitions of one GPU, and each container sees its own
     Given a node with the GPUs "h100:2"
     When a pod "four" claims the partitions "1g.10gb, 1g.10gb, 2g.20gb, 3g.40gb" of one GPU
     Then the containers of pod "four" see the partitions "1g.10gb, 1g.10gb, 2g.20gb, 3g.40gb"
@@ -16,7 +16,7 @@ Feature: MIG partitions made on demand
     Then every GPU is as it began
 
   @real
-  Scenario: A card and its partitions are never held at once, whichever comes first
+  Scenario: A GPU and its partitions are never held at once, whichever comes first
     Given a node with the GPUs "h100"
     When a pod "part" claims the partition "1g.10gb"
     Then pod "part" is running
@@ -48,7 +48,7 @@ Feature: MIG partitions made on demand
     Then every GPU is as it began
     And pod "whole" is not scheduled
 
-  Scenario: A card that was left in MIG mode can be had whole, and is switched back
+  Scenario: A GPU that was left in MIG mode can be had whole, and is switched back
     Given a node with the GPUs "h100@mig"
     When a pod "whole" claims 1 GPU
     Then pod "whole" sees only GPU 0
@@ -69,7 +69,7 @@ Feature: MIG partitions made on demand
     When the pods "second-part, second-whole, part, whole" have ended
     Then every GPU is as it began
 
-  Scenario: A profile that the card lacks is never made
+  Scenario: A profile that the GPU lacks is never made
     Given a node with the GPUs "h100"
     When a pod "wrong" claims the partition "1g.5gb"
     Then pod "wrong" is not scheduled

@@ -49,7 +49,7 @@ Feature: Replicas that add up
       Then the pods "b, fifth" see the same GPU
 
     @real
-    Scenario: One card is shared four ways and the other stays whole, through a kubelet restart and a reboot
+    Scenario: One GPU is shared four ways and the other stays whole, through a kubelet restart and a reboot
       Given the config:
         """
         version: v1
@@ -98,7 +98,7 @@ Feature: Replicas that add up
 
   Rule: Through DRA
 
-    Scenario: Pods with claims of their own share a card, as far as it has replicas
+    Scenario: Pods with claims of their own share a GPU, as far as it has replicas
       Given the config:
         """
         version: v1
@@ -114,7 +114,7 @@ Feature: Replicas that add up
       And pod "c" is not scheduled
 
     @real @real_default
-    Scenario: Four claims on two cards of four replicas land two and two
+    Scenario: Four claims on two GPUs of four replicas land two and two
       Given the config:
         """
         version: v1
@@ -131,7 +131,7 @@ Feature: Replicas that add up
       When a pod "d" claims 1 GPU
       Then pod "d" sees only GPU 1
 
-    Scenario: A shared card has one time slice
+    Scenario: A shared GPU has one time slice
       Given the config:
         """
         version: v1

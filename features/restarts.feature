@@ -3,7 +3,7 @@ Feature: A node comes back without help
   Rule: After a reboot
 
     @real
-    Scenario: Cards return, surviving claims are set up again, and vanished ones are forgotten
+    Scenario: GPUs return, surviving claims are set up again, and vanished ones are forgotten
       Given a node with the GPUs "rtx4090:2"
       When a pod "survivor" claims 1 GPU with the time slice "Long"
       Then pod "survivor" is running
@@ -78,7 +78,7 @@ Feature: A node comes back without help
       When the GPU driver is upgraded to "590.44.01"
       Then GPU 0 has the time slice "Long"
 
-    Scenario: One lost card costs one card
+    Scenario: One lost GPU costs one GPU
       Given a node with the GPUs "t4:4"
       When GPU 1 falls off the bus
       And a pod "rest" claims 3 GPUs

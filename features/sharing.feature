@@ -1,7 +1,7 @@
-Feature: Every way to share a card, on one node
+Feature: Every way to share a GPU, on one node
 
   @real
-  Scenario: Five cards are shared in five ways at once, and each is put back
+  Scenario: Five GPUs are shared in five ways at once, and each is put back
     Given the config:
       """
       version: v1
@@ -66,7 +66,7 @@ Feature: Every way to share a card, on one node
       Then every GPU is as it began
 
     @real
-    Scenario: A card that is full, or too small, keeps no claim from the next
+    Scenario: A GPU that is full, or too small, keeps no claim from the next
       Given a node with the GPUs "t4,l40s"
       When a pod "big" claims "20Gi" of GPU memory
       Then pod "big" sees only GPU 1
@@ -93,7 +93,7 @@ Feature: Every way to share a card, on one node
       Then pod "turns" cannot start, and is told "asks for time-slicing, but GPU 0 (Tesla T4) is shared under MPS"
       And every GPU is as it began
 
-    Scenario Outline: A card that cannot enforce a share stays whole
+    Scenario Outline: A GPU that cannot enforce a share stays whole
       Given a node with the GPUs "<model>"
       When a pod "whole" claims 1 GPU
       And a pod "late" claims 1 GPU

@@ -13,7 +13,7 @@ Feature: MIG partitions made by an administrator
       Then the containers of pod "new" see the partitions "1g.5gb, 1g.5gb, 7g.40gb"
       And the container of pod "steady" sees the partition "4g.20gb"
 
-    Scenario: A partitioned card is never had whole, before or after its partitions
+    Scenario: A partitioned GPU is never had whole, before or after its partitions
       Given a node with the GPUs "a30@mig=1g.6gb/1g.6gb/1g.6gb/1g.6gb"
       When a pod "early" claims 1 GPU
       And a pod "parts" claims the partitions "1g.6gb, 1g.6gb, 1g.6gb, 1g.6gb"
@@ -97,7 +97,7 @@ Feature: MIG partitions made by an administrator
       Then the node has 2 "nvidia.com/gpu"
       And the node is warned with "ConfigUnmet" that "may be any of 2g.10gb, 3g.20gb"
 
-    Scenario: Under none a card in MIG mode offers nothing, and says why
+    Scenario: Under none a GPU in MIG mode offers nothing, and says why
       Given the config:
         """
         {version: v1, flags: {migStrategy: none}}

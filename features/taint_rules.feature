@@ -1,9 +1,9 @@
-Feature: A DeviceTaintRule keeps pods off a card
+Feature: A DeviceTaintRule keeps pods off a GPU
 
   Background:
     Given a node with the GPUs "t4:2"
 
-  Scenario: Neither a claim nor a limit gets the card until the rule is deleted
+  Scenario: Neither a claim nor a limit gets the GPU until the rule is deleted
     When a DeviceTaintRule "repair" taints "gpu-0" with "example.com/repair=fan:NoSchedule"
     And a pod "first" claims 1 GPU
     Then pod "first" sees only GPU 1
@@ -13,7 +13,7 @@ Feature: A DeviceTaintRule keeps pods off a card
     When DeviceTaintRule "repair" is deleted
     Then pod "second" sees only GPU 0
 
-  Scenario: Only NoExecute evicts a pod that has the card
+  Scenario: Only NoExecute evicts a pod that has the GPU
     When a pod "first" claims 1 GPU
     And a pod "second" claims 1 GPU
     And a DeviceTaintRule "later" taints "gpu-0" with "example.com/repair:NoSchedule"

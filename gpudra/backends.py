@@ -82,7 +82,7 @@ def spec_of_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> s
 def new_machine(
     spec: str, node_name: str, boot_id: Callable[[], str], directory: Path | None = None
 ) -> "SimulatedMachine":
-    """With a folder its state is on disk, and the same cards go on from where they were."""
+    """With a directory its state is on disk, and the same GPUs go on from where they were."""
     from adapters.fake_gpu.machine import SimulatedMachine
     from adapters.fake_gpu.spec import lay_out
     from adapters.fake_gpu.store import DiskStore, MemoryStore
@@ -101,7 +101,7 @@ def agents_machine(plugins_directory: Path, boot_id: Callable[[], str] = read_bo
     if not store.exists():
         raise BadInput(
             Code.NO_SIMULATED_GPUS,
-            f"There are no simulated cards in {directory}",
+            f"There are no simulated GPUs in {directory}",
             "Run as root beside `gpudra run --fake-gpus`, with the same --kubelet-plugins-directory-path",
         )
     return SimulatedMachine(store, boot_id)

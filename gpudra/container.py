@@ -214,4 +214,4 @@ def _on_hardware_change(triggers: Triggers) -> None:
 
 
 def _accept_disk() -> None:
-    """A folder in memory can always be written."""
+    """A directory in memory can always be written."""

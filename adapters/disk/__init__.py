@@ -1,1 +1,1 @@
-"""The node's disk: the journal, the file of known cards, and CDI specs."""
+"""The node's disk: the journal, the file of known GPUs, and CDI specs."""

@@ -1,4 +1,4 @@
-"""CDI specs, one for each claim, in the folder that the container runtime reads.
+"""CDI specs, one for each claim, in the directory that the container runtime reads.
 
 A spec also carries a copy of its claim's record, as a device that no container is given. That costs no write
 of its own, and this version of CDI has no other place for it.

@@ -1,6 +1,6 @@
 """The journal: claims/<boot id>/<claim UID>.json. docs/reference/state.md gives the format.
 
-A folder for each boot means that what a power cut left half written is never trusted, so no write has to
+A directory for each boot means that what a power cut left half written is never trusted, so no write has to
 wait for the disk.
 """
 
@@ -167,7 +167,7 @@ class _Checkpoint(StoredModel):
 
 
 # MERGED: The journal: claims/<boot id>/<claim UID>.json. docs/reference/state.md gives the format.
-# MERGED: A folder for each boot means that what a power cut left half written is never trusted, so no write has to
+# MERGED: A directory for each boot means that what a power cut left half written is never trusted, so no write has to
 # MERGED: wait for the disk.
 
 
@@ -182,7 +182,7 @@ class FileCheckpointStore:
         self._newer: dict[str, Document] = {}
         """By UID, the keys that a newer release wrote."""
         self._earlier: dict[str, Directory] = {}
-        """By boot, the folders of earlier boots that could not be deleted."""
+        """By boot, the directories of earlier boots that could not be deleted."""
 
     def load(self) -> tuple[Sequence[ClaimCheckpoint], Sequence[str]]:
         delete_drafts(self._directory)
@@ -220,7 +220,7 @@ class FileCheckpointStore:
         """Move what outlasts a reboot. On a full disk it still counts, and stays for the next agent."""
         self._earlier[boot] = directory = self._boots.child(boot)
         carried = []
-        # If the folder was not deleted last time, a card may have gone to another holder since.
+        # If the directory was not deleted last time, a GPU may have gone to another holder since.
         held = {hold for checkpoint in checkpoints.values() for hold in checkpoint.holds}
         for uid in sorted(set(named_in(directory, "", _SUFFIX)) - set(checkpoints)):
             with suppress(Unreachable, *DAMAGE):

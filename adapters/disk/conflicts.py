@@ -1,4 +1,4 @@
-"""Finds other programs that hand out this node's GPUs. Two that keep separate books give one card twice."""
+"""Finds other programs that hand out this node's GPUs. Two that keep separate books give one GPU twice."""
 
 import fcntl
 import os

@@ -1,4 +1,4 @@
-"""A folder of small files that are only ever replaced whole, on disk or in memory."""
+"""A directory of small files that are only ever replaced whole, on disk or in memory."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from core.errors import Code, Unreachable
 from core.model.claim import ObjectRef
 from core.ports.clock import Clock
 
-# MERGED: A folder of small files that are only ever replaced whole, on disk or in memory.
+# MERGED: A directory of small files that are only ever replaced whole, on disk or in memory.
 
 
 # Container runtimes read every .json and .yaml, so a draft has another ending.
@@ -34,13 +34,13 @@ class Directory(Protocol):
         """A reader sees the old content or the new. Only a durable write is sure to outlast a power cut."""
 
     def delete(self, name: str) -> None:
-        """A file, or a folder with all it holds."""
+        """A file, or a directory with all it holds."""
 
     def rename(self, name: str, new_name: str) -> None:
         """Needs neither free space nor a file that can be read."""
 
     def probe(self, size_bytes: int) -> None:
-        """Raise unless a file of this size can be written. It gets no name, so the folder does not change."""
+        """Raise unless a file of this size can be written. It gets no name, so the directory does not change."""
 
     def child(self, name: str) -> "Directory": ...
 
@@ -123,7 +123,7 @@ class DiskDirectory:
         except OSError as error:
             cause = f"{path} cannot be {verb}: {error.strerror}"
             raise Unreachable(
-                Code.DISK_FAILED, cause, "Check the folder's permissions and free space"
+                Code.DISK_FAILED, cause, "Check the directory's permissions and free space"
             ) from error
 
 
@@ -183,7 +183,7 @@ class MemoryDirectory:
             return self._children.setdefault(name, MemoryDirectory())
 
 
-# MERGED: Reads stored JSON strictly in what it knows, and passes over what a newer release has added.
+# MERGED: Reads stored JSON strictly in what it knows, and skips what a newer release has added.
 
 
 Document = dict[str, Any]
@@ -245,7 +245,7 @@ class StoredSlices(StoredModel):
 
     def to_range(self) -> range:
         if not 0 <= self.start < self.start + self.size <= _MOST_SLICES:
-            raise ValueError("no card has such slices")
+            raise ValueError("no GPU has such slices")
         return range(self.start, self.start + self.size)
 
 
@@ -266,7 +266,7 @@ def encode_ref(ref: ObjectRef) -> Document:
 
 
 ROOM_BYTES = 128 * 1024
-"""Several times the spec of a claim for eight real cards."""
+"""Several times the spec of a claim for eight real GPUs."""
 _PROBE_SECONDS = 60
 # If the agent is killed while the file is there, the next one deletes it with the other drafts.
 _TRIAL = "gpudra.dev-claim_trial.draft"
@@ -291,7 +291,7 @@ class DiskWatch:
         self.cdi = _WatchedDirectory(cdi, self._places[1])
 
     def check(self) -> None:
-        """Raise while either folder cannot be written. A healthy one is written to only once a minute."""
+        """Raise while either directory cannot be written. A healthy one is written to only once a minute."""
         self._look()
         for place in self._places:
             place.retry()
@@ -303,7 +303,7 @@ class DiskWatch:
 
 
 class _Place:
-    """A folder, and the failures in it since a write last worked."""
+    """A directory, and the failures in it since a write last worked."""
 
     def __init__(self, directory: Directory) -> None:
         self.directory = directory

@@ -1,4 +1,4 @@
-"""cards.json: each card's device name and probe result. docs/reference/state.md gives the format."""
+"""cards.json: each GPU's device name and probe result. docs/reference/state.md gives the format."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ from core.model.config import StoredConfig
 from core.model.gpu import HealthReadings
 from core.model.health import FaultKind, GpuHealth, HealthFault
 
-# MERGED: cards.json: each card's device name and probe result. docs/reference/state.md gives the format.
+# MERGED: cards.json: each GPU's device name and probe result. docs/reference/state.md gives the format.
 
 
 FORMAT_VERSION = 1
@@ -52,7 +52,7 @@ class JsonKnownGpuStore:
 
 
 def read_known_gpus(state: Directory) -> KnownGpus | None:
-    """For a reader that must change nothing, and that may not be allowed into the folder."""
+    """For a reader that must change nothing, and that may not be allowed into the directory."""
     with suppress(Unreachable):
         return _decode_file(state.read(_KNOWN_GPUS_FILE))
     return None
@@ -151,7 +151,7 @@ class _Fault(StoredModel):
 
     def to_fault(self) -> HealthFault:
         return HealthFault(
-            # A harm that only a newer release knows still keeps its card out of use until a reset.
+            # A harm that only a newer release knows still keeps its GPU out of use until a reset.
             fault_kind=next((it for it in FaultKind if it.value == self.fault_kind), FaultKind.NEEDS_RESET),
             boot_id=self.boot_id,
             driver_version=self.driver_version,

@@ -1,1 +1,1 @@
-"""Simulated cards, behind the same port as real ones."""
+"""Simulated GPUs, behind the same port as real ones."""

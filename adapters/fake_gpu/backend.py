@@ -49,7 +49,7 @@ from core.model.gpu import (
 )
 from core.ports.gpus import GpuBusy
 
-# A real card may be reset to switch its MIG mode, and so has 120 s for that where other calls have 15.
+# A real GPU may be reset to switch its MIG mode, and so has 120 s for that where other calls have 15.
 _SWITCH_DEADLINES = 8
 
 
@@ -63,7 +63,7 @@ class FakeGpuBackend:
         self._last_seen: dict[str, Gpu] = {}
         self._hung: dict[str, Problem] = {}
         self._changing: dict[str, SimulatedGpu] = {}
-        """The cards whose MIG mode or partitions are being changed, as they were before that."""
+        """The GPUs whose MIG mode or partitions are being changed, as they were before that."""
         self._changed_at: dict[str, float] = {}
         self._paused = False
         self._undisturbed: frozenset[str] = frozenset()
@@ -234,7 +234,7 @@ class FakeGpuBackend:
 
     @contextmanager
     def _line_to(self, gpu: SimulatedGpu, deadlines: int = 1) -> Iterator[GpuClient]:
-        """A card that has missed a deadline is not waited for again while it would miss the next."""
+        """A GPU that has missed a deadline is not waited for again while it would miss the next."""
         uuid = gpu.hardware.uuid
         gpu.require_present()
         if not _may_block(gpu):
@@ -251,7 +251,7 @@ class FakeGpuBackend:
             raise
 
     def _run_nvidia_smi(self, uuid: str, call: Call) -> None:
-        """It is a process of its own, so its hanging does not count against the card."""
+        """It is a process of its own, so its hanging does not count against the GPU."""
         with self._line(uuid) as line:
             client.answers(line)
         line.call(call)
@@ -273,7 +273,7 @@ def _may_block(gpu: SimulatedGpu) -> bool:
 def _at_once(
     examine: Callable[[SimulatedGpu], Gpu | FaultyGpu], gpus: Sequence[SimulatedGpu]
 ) -> list[Gpu | FaultyGpu]:
-    """Examine the cards, on threads only if several of them could make it wait."""
+    """Examine the GPUs, on threads only if several of them could make it wait."""
     if sum(map(_may_block, gpus)) < 2:
         return list(map(examine, gpus))
     with ThreadPoolExecutor(len(gpus)) as threads:

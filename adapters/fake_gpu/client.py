@@ -1,4 +1,4 @@
-"""A client's calls to one simulated card, with the faults that have been set on it."""
+"""A client's calls to one simulated GPU, with the faults that have been set on it."""
 
 import time
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from core.model.gpu import (
     is_older,
 )
 
-# MERGED: A client's calls to one simulated card, with the faults that have been set on it.
+# MERGED: A client's calls to one simulated GPU, with the faults that have been set on it.
 
 
 _STATUSES = {
@@ -38,7 +38,7 @@ _Value = TypeVar("_Value")
 
 class CallHung(GpuCallFailed):
     def __init__(self, index: int, call: Call) -> None:
-        remedy = "Look for an Xid in the kernel log, then reset the card or reboot"
+        remedy = "Look for an Xid in the kernel log, then reset the GPU or reboot"
         super().__init__(f"GPU {index} did not answer {call} in time", remedy)
 
 
@@ -75,7 +75,7 @@ class GpuClient:
             raise GpuLost(f"{where} is known to the kernel, but will not open") from None
 
     def ask(self, call: Call, answer: _Value) -> _Value | None:
-        """`answer`, or None if the card will not give it."""
+        """`answer`, or None if the GPU will not give it."""
         try:
             self.call(call)
         except (Denied, NotSupported):
@@ -101,7 +101,7 @@ class GpuClient:
             raise CallHung(self.index, call)
 
 
-# MERGED: A client's MIG operations on a simulated card, in the steps that NVML has, each of which can fail.
+# MERGED: A client's MIG operations on a simulated GPU, in the steps that NVML has, each of which can fail.
 
 
 def mig_enabled(line: GpuClient) -> bool:
@@ -172,7 +172,7 @@ def _just_made(line: GpuClient, placement: MigPlacement) -> MigInstance:
     return next(instance for instance in line.gpu.mig_instances if instance.placement.is_same(placement))
 
 
-# MERGED: What a client learns by asking a simulated card. A query with a fault leaves its field empty.
+# MERGED: What a client learns by asking a simulated GPU. A query with a fault leaves its field empty.
 
 
 _MIB = 1024**2
@@ -182,7 +182,7 @@ _MEMORY_PER_PROCESS_BYTES = 300 * _MIB
 def describe(line: GpuClient, before: Gpu | None) -> Gpu:
     hardware, model = line.gpu.hardware, line.gpu.hardware.model
     if not answers(line):
-        line.call(Call.ALL)  # Only a card that fails everything is faulty.
+        line.call(Call.ALL)  # Only a GPU that fails everything is faulty.
     bus_id = line.ask(Call.PCI, hardware.pci_bus_id)
     gpu = Gpu(
         uuid=hardware.uuid,
@@ -203,19 +203,19 @@ def describe(line: GpuClient, before: Gpu | None) -> Gpu:
     )
     enabled = line.ask(Call.MIG_MODE, line.gpu.mig_enabled if model.mig_profiles else None)
     if enabled is None and before and before.mig_capable:
-        enabled = before.mig_enabled  # One failed query does not make a partitioned card look whole.
+        enabled = before.mig_enabled  # One failed query does not make a partitioned GPU look whole.
     return gpu if enabled is None else _with_mig(replace(gpu, mig_capable=True, mig_enabled=enabled), line)
 
 
 def during_change(last_seen: Gpu, before: SimulatedGpu) -> Gpu:
-    """Describe a card without asking it, with the MIG mode and partitions that it had before a change."""
+    """Describe a GPU without asking it, with the MIG mode and partitions that it had before a change."""
     instances = sorted(before.mig_instances, key=lambda instance: instance.placement.start)
     partitions = () if last_seen.mig_fault else tuple(instance.partition for instance in instances)
     return replace(last_seen, mig_enabled=before.mig_enabled, partitions=partitions)
 
 
 def answers(line: GpuClient) -> bool:
-    """The query by which a client checks on a card."""
+    """The query by which a client checks on a GPU."""
     return bool(line.ask(Call.COMPUTE_MODE, True))
 
 

@@ -1,7 +1,7 @@
-"""What a container on simulated cards gets: device nodes, an nvidia-smi, and a file describing each card.
+"""What a container on simulated GPUs gets: device nodes, an nvidia-smi, and a file describing each GPU.
 
 The script is the same everywhere and reads whichever descriptions are mounted, so a container that uses
-several claims sees exactly the cards of all of them.
+several claims sees exactly the GPUs of all of them.
 """
 
 import os
@@ -22,7 +22,7 @@ _MIB = 1024**2
 
 
 def capability_minor(gpu_minor: int, instance_id: int, compute_id: int | None = None) -> int:
-    """The kernel module numbers 15 GPU instances for each card, each followed by 8 compute instances."""
+    """The kernel module numbers 15 GPU instances for each GPU, each followed by 8 compute instances."""
     return 3 + (gpu_minor * 15 + instance_id) * 9 + (0 if compute_id is None else 1 + compute_id)
 
 
@@ -71,7 +71,7 @@ class FakeContainerEdits:
             dotted(gpu.compute_capability),
             *mig_facts,
         )
-        # The padded index makes the shell list the cards in order.
+        # The padded index makes the shell list the GPUs in order.
         path = f"{_IN_CONTAINER}/cards/{gpu.index:03}_{name}"
         return ContainerEdits(
             device_nodes=(_device_node(f"/dev/nvidia{gpu.minor}"),),
@@ -93,13 +93,13 @@ class FakeContainerEdits:
         except OSError as error:
             cause = f"{path} cannot be written: {error.strerror}"
             raise Unreachable(
-                Code.DISK_FAILED, cause, "Check the folder's permissions and free space"
+                Code.DISK_FAILED, cause, "Check the directory's permissions and free space"
             ) from error
         return path
 
 
 def visible_gpus(mounts: Iterable[Mount]) -> list[str]:
-    """The UUIDs of the whole cards and the partitions that a container with these mounts can use."""
+    """The UUIDs of the whole GPUs and the partitions that a container with these mounts can use."""
     paths = {mount.path for mount in mounts if mount.path.startswith(f"{_IN_CONTAINER}/cards/")}
     return [path.rpartition("_")[2] for path in sorted(paths)]
 

@@ -1,4 +1,4 @@
-"""Reads a file of custom cards. docs/guides/simulation.md gives the format."""
+"""Reads a file of custom GPUs. docs/guides/simulation.md gives the format."""
 
 import re
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ class _File(_Strict):
 
 def read_custom_gpus(document: Document) -> tuple[GpuSpec, ...]:
     if document.data is None:
-        raise document.refusal(Code.BAD_GPU_SPEC, FieldError((), "is empty", "List the cards under `gpus:`"))
+        raise document.refusal(Code.BAD_GPU_SPEC, FieldError((), "is empty", "List the GPUs under `gpus:`"))
     try:
         file = _File.model_validate(document.data)
     except ValidationError as error:
@@ -63,7 +63,7 @@ def read_custom_gpus(document: Document) -> tuple[GpuSpec, ...]:
         fault = schema_fault(first["loc"], first["type"], first["msg"], _File.model_json_schema())
         raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
     groups = [(_gpu(gpu, index, document), gpu.count) for index, gpu in enumerate(file.gpus)]
-    # Laid out here once, while a card that cannot exist can still be traced to its line.
+    # Laid out here once, while a GPU that cannot exist can still be traced to its line.
     for index, (gpu, _) in enumerate(groups):
         with _blaming(document, ("gpus", index, "mig")):
             lay_out([gpu], "")

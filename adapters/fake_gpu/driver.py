@@ -15,7 +15,7 @@ from core.model.gpu import ComputeMode, TimeSlice, Xid
 # MERGED: The driver of a simulated machine: what it answers its clients, refuses and forgets.
 
 
-# nvidia-smi's exit status for an operation that the card does not have.
+# nvidia-smi's exit status for an operation that the GPU does not have.
 UNSUPPORTED_STATUS = 3
 
 
@@ -28,19 +28,19 @@ def time_slice_refusal(index: int, value: TimeSlice) -> str:
 
 
 class SimulatedDriver:
-    """`gpu` arguments are a card's UUID or its index."""
+    """`gpu` arguments are a GPU's UUID or its index."""
 
     def __init__(self, store: Store, boot_id: Callable[[], str]) -> None:
         self._store = store
         self._boot_id = boot_id
         self.deadline_seconds = 15.0
-        """How long the GPU port waits for a card that stalls or hangs."""
+        """How long the GPU port waits for a GPU that stalls or hangs."""
         self.on_change: Callable[[], None] = lambda: None
         """Called by whoever is in `await_state` and finds that the state has been saved."""
         self._revision_seen: object = None
 
     def install(self, gpus: tuple[Hardware, ...]) -> None:
-        """Put these cards in the machine. If it has the same ones already, they keep their state."""
+        """Put these GPUs in the machine. If it has the same ones already, they keep their state."""
         with self._store.locked():
             try:
                 state = self._store.load()
@@ -75,12 +75,12 @@ class SimulatedDriver:
         return self.state().reachable(gpu_id)
 
     def attach(self, gpu_id: str) -> Callable[[], None]:
-        """Open a card, as an NVML handle does. Returns the function that closes it."""
+        """Open a GPU, as an NVML handle does. Returns the function that closes it."""
         with self._current() as state:
             return self._store.attach(state.reachable(gpu_id).hardware.index)
 
     def change(self, gpu_id: str, step: Callable[[SimulatedGpu], SimulatedGpu]) -> SimulatedGpu:
-        """Take one step, such as those of the module `mig`. Returns the card as it then is."""
+        """Take one step, such as those of the module `mig`. Returns the GPU as it then is."""
         with self._current() as state:
             self._store.save(state.with_gpu(gpu := step(state.reachable(gpu_id))))
         return gpu
@@ -132,7 +132,7 @@ class SimulatedDriver:
         """The state, under the lock."""
         with self._store.locked():
             if (stored := self._store.load()) is None:
-                raise DriverUnavailable("No simulated cards are installed")
+                raise DriverUnavailable("No simulated GPUs are installed")
             if (state := self._brought_up_to_date(stored)) is not stored:
                 self._store.save(state)
             yield state
@@ -151,22 +151,22 @@ class SimulatedDriver:
         return not self._store.has_clients(gpu.hardware.index)
 
 
-# MERGED: The simulated cards that one client holds open, and the Xids that it hears from them.
+# MERGED: The simulated GPUs that one client holds open, and the Xids that it hears from them.
 
 
 class Handles:
     def __init__(self, machine: SimulatedDriver) -> None:
         self.reopened = 0
-        """How often a card has been opened again, and so may have forgotten its settings meanwhile."""
+        """How often a GPU has been opened again, and so may have forgotten its settings meanwhile."""
         self.closings = 0
-        """How often it has been told which cards to close."""
+        """How often it has been told which GPUs to close."""
         self._machine = machine
         self._lock = threading.Lock()
         self._detach: dict[str, Callable[[], None]] = {}
         self._closed: set[str] = set()
         self._unwanted: frozenset[str] = frozenset()
         self._heard: dict[str, int] = {}
-        """By card, how many Xids the machine had had when this client last listened."""
+        """By GPU, how many Xids the machine had had when this client last listened."""
         self._unread: list[Xid] = []
 
     def open(self, uuid: str, register: Callable[[], bool]) -> bool:

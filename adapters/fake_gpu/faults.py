@@ -1,4 +1,4 @@
-"""The calls to a simulated card that can be made to go wrong, and the ways in which they can."""
+"""The calls to a simulated GPU that can be made to go wrong, and the ways in which they can."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -15,7 +15,7 @@ _Choice = TypeVar("_Choice", bound=StrEnum)
 class Call(StrEnum):
     ALL = "all"
     OPEN = "open"
-    # What a card says of itself.
+    # What a GPU says of itself.
     NAME = "name"
     BRAND = "brand"
     ARCHITECTURE = "architecture"
@@ -48,7 +48,7 @@ class Call(StrEnum):
     REMAPPED_ROWS = "remapped-rows"
     ENERGY = "energy"
     PERSISTENCE_MODE = "persistence-mode"
-    # Not a call to the driver, so `all` leaves it out: the card's node in /dev is missing.
+    # Not a call to the driver, so `all` leaves it out: the GPU's node in /dev is missing.
     DEVICE_NODE = "device-node"
 
 
@@ -110,7 +110,7 @@ def _one_of(choices: type[_Choice], name: str, noun: str) -> _Choice:
 
 
 class NvmlStatus(StrEnum):
-    """NVML's words for the refusals of a card that is there."""
+    """NVML's words for the refusals of a GPU that is there."""
 
     UNKNOWN = "Unknown Error"
     NO_PERMISSION = "Insufficient Permissions"

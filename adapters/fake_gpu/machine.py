@@ -37,7 +37,7 @@ class SimulatedMachine(SimulatedDriver):
             if not state.driver_loaded or version != state.driver_version:
                 self._store.save(replace(state.restarted(), driver_loaded=True, driver_version=version))
 
-    # What can happen to one card.
+    # What can happen to one GPU.
 
     def partition(self, gpu_id: str, profiles: Sequence[str] | None) -> None:
         """An administrator gives it just these partitions, keeping those that stay. None switches MIG off."""
@@ -52,7 +52,7 @@ class SimulatedMachine(SimulatedDriver):
         self._alter(gpu_id, step)
 
     def xid(self, gpu_id: str, number: int, instance_id: int | None = None) -> None:
-        """The driver reports an error, and the card suffers what a real one would."""
+        """The driver reports an error, and the GPU suffers what a real one would."""
         if not 0 < number <= _HIGHEST_XID:
             raise BadInput(
                 Code.BAD_FLAG, f"{number} is not an Xid", f"Give a number from 1 to {_HIGHEST_XID}"
@@ -67,22 +67,22 @@ class SimulatedMachine(SimulatedDriver):
             self._store.save(state.with_gpu(after_xid(gpu, number, confined=instance_id is not None)))
 
     def lose(self, gpu_id: str) -> None:
-        """The card falls off the bus without an Xid, until a reset, a reboot or a driver reload."""
+        """The GPU falls off the bus without an Xid, until a reset, a reboot or a driver reload."""
         self._alter(gpu_id, lambda gpu: replace(gpu, lost=True))
 
     def set_fabric(self, gpu_id: str, state: FabricState) -> None:
-        """The fabric manager comes this far with the card, and no further until it is told to."""
+        """The fabric manager comes this far with the GPU, and no further until it is told to."""
         if not self.state().named(gpu_id).hardware.model.reports_fabric:
             cause = f"GPU {gpu_id} does not report a fabric"
             raise BadInput(Code.BAD_FLAG, cause, "Simulate an h100, h200 or b200")
         self._alter(gpu_id, lambda gpu: replace(gpu, fabric_state=state))
 
     def wear_out(self, gpu_id: str) -> None:
-        """The card runs out of spare memory rows, until `mend`."""
+        """The GPU runs out of spare memory rows, until `mend`."""
         self._alter(gpu_id, lambda gpu: replace(gpu, worn_out=True))
 
     def reset(self, gpu_id: str, wait_seconds: float = 0) -> None:
-        """Refused if the card is still in use after the wait. A lost card's users cannot hold it up."""
+        """Refused if the GPU is still in use after the wait. A lost GPU's users cannot hold it up."""
         deadline = time.monotonic() + wait_seconds
         while True:
             with self._current() as state:
@@ -108,7 +108,7 @@ class SimulatedMachine(SimulatedDriver):
         self._alter(gpu_id, lambda gpu: replace(gpu, faults=(*_others(gpu, fault.call), fault)))
 
     def mend(self, gpu_id: str, call: str | None = None) -> None:
-        """Clear one call's fault, or all the card's faults and its worn memory. A blocked call goes on."""
+        """Clear one call's fault, or all the GPU's faults and its worn memory. A blocked call goes on."""
         if call is None:
             self._alter(gpu_id, lambda gpu: replace(gpu, faults=(), worn_out=False))
         else:
@@ -136,5 +136,5 @@ def _not_reset(gpu: SimulatedGpu) -> Refusal:
     if gpu.all_processes:
         return Refusal(Code.GPU_IN_USE, cause, "End its processes first")
     return Refusal(
-        Code.GPU_IN_USE, cause, "The agent holds every card that it offers, so cordon this one first"
+        Code.GPU_IN_USE, cause, "The agent holds every GPU that it offers, so cordon this one first"
     )

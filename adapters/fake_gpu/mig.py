@@ -1,4 +1,4 @@
-"""What a simulated card's driver allows in MIG. Each step takes a card and returns it as it then is."""
+"""What a simulated GPU's driver allows in MIG. Each step takes a GPU and returns it as it then is."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from adapters.fake_gpu.state import ComputeInstance, MigInstance, SimulatedGpu
 from core.errors import BadInput, Code, NotSupported, Refusal
 from core.model.gpu import ComputeMode, MigPlacement, MigProfile
 
-# MERGED: What a simulated card's driver allows in MIG. Each step takes a card and returns it as it then is.
+# MERGED: What a simulated GPU's driver allows in MIG. Each step takes a GPU and returns it as it then is.
 
 
 def set_mode(gpu: SimulatedGpu, enabled: bool) -> SimulatedGpu:
@@ -66,7 +66,7 @@ def destroy_gpu_instance(gpu: SimulatedGpu, instance_id: int) -> SimulatedGpu:
 
 
 def has_room(model: Model, taken: Sequence[MigPlacement], wanted: MigPlacement) -> bool:
-    """The biggest profile is the whole card, so it says how much there is to share out."""
+    """The biggest profile is the whole GPU, so it says how much there is to share out."""
     profiles, whole = [other.profile for other in (*taken, wanted)], model.mig_profiles[-1]
     return (
         not any(wanted.overlaps(other) for other in taken)

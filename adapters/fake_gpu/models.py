@@ -1,4 +1,4 @@
-"""The card models that can be simulated. docs/guides/simulation.md says how well each figure is known."""
+"""The GPU models that can be simulated. docs/guides/simulation.md says how well each figure is known."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -33,7 +33,7 @@ def _profile(shape: _Shape, figures: _Figures) -> MigProfile:
 
 
 def _and_with_media(plain: MigProfile, profile_id: int) -> tuple[MigProfile, MigProfile]:
-    """The +me form takes the card's only OFA engine, so there can be but one."""
+    """The +me form takes the GPU's only OFA engine, so there can be but one."""
     media = replace(plain, name=f"{plain.name}+me", id=profile_id, most=1, jpeg_engines=1, ofa_engines=1)
     return plain, replace(media, decoders=plain.decoders or 1)
 
@@ -90,7 +90,7 @@ B200 = _seven_slices(
 )
 
 
-# MERGED: The card models that can be simulated. docs/guides/simulation.md says how well each figure is known.
+# MERGED: The GPU models that can be simulated. docs/guides/simulation.md says how well each figure is known.
 
 
 @dataclass(frozen=True)
@@ -112,12 +112,12 @@ class Model:
 
     @property
     def stores_mig_mode(self) -> bool:
-        """Ampere keeps the mode on the card, where it outlasts a reboot and changes only with a reset."""
+        """Ampere keeps the mode on the GPU, where it outlasts a reboot and changes only with a reset."""
         return self.architecture == "Ampere"
 
     @property
     def reports_fabric(self) -> bool:
-        """Before Hopper, a card on an NVSwitch cannot say whether the fabric is up."""
+        """Before Hopper, a GPU on an NVSwitch cannot say whether the fabric is up."""
         return self.nvswitch and self.compute_capability >= (9, 0)
 
 

@@ -80,7 +80,7 @@ class ControlDaemon:
         self.limits = DaemonLimits()
         self._modern = bool(modern)
         self._fault = fault
-        # The daemon asks no card, so it reads a limit back even where a server could not enforce it.
+        # The daemon asks no GPU, so it reads a limit back even where a server could not enforce it.
         self._has_limits = fault is not MpsFault.IGNORES_LIMITS
         self._server_pid = str(server_pid)
         self._server: _Server | None = None

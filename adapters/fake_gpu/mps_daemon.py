@@ -29,7 +29,7 @@ def main(directory: Path, flags: set[str]) -> None:
     if flags - _MULTI_USER != {"-f"}:
         sys.exit(NO_DAEMON)
     if not (state := DiskStore(directory).load()):
-        sys.exit("Failed to start: no simulated cards are installed")
+        sys.exit("Failed to start: no simulated GPUs are installed")
     while read_fault(directory) is MpsFault.HANGS:
         time.sleep(_LOOK_SECONDS)
     uuids = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
@@ -59,7 +59,7 @@ def _serve(daemon: ControlDaemon, pipe: Path) -> None:
 
 
 def _send(fifo: Path, answer: str) -> None:
-    """Any client may put anything into the pipe folder, so only a FIFO is written to."""
+    """Any client may put anything into the pipe directory, so only a FIFO is written to."""
     with suppress(OSError), os.fdopen(_await_reader(fifo), "w") as writer:
         if answer and stat.S_ISFIFO(os.fstat(writer.fileno()).st_mode):
             print(answer, file=writer)

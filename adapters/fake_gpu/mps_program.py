@@ -75,4 +75,6 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         cause = f"{path} cannot be written: {error.strerror}"
-        raise Unreachable(Code.DISK_FAILED, cause, "Check the folder's permissions and free space") from error
+        raise Unreachable(
+            Code.DISK_FAILED, cause, "Check the directory's permissions and free space"
+        ) from error

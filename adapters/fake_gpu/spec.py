@@ -1,4 +1,4 @@
-"""Reads a SPEC: `MODEL[:COUNT][@mig[=PROFILE/...]],...`, or the content of a file of custom cards."""
+"""Reads a SPEC: `MODEL[:COUNT][@mig[=PROFILE/...]],...`, or the content of a file of custom GPUs."""
 
 import difflib
 import re
@@ -12,11 +12,11 @@ from adapters.fake_gpu.state import Hardware, uuid_for
 from core.errors import BadInput, Code
 from core.model.gpu import NVSWITCH
 
-# MERGED: Places cards in a machine: their identities, buses, NVLinks and MIG partitions.
+# MERGED: Places GPUs in a machine: their identities, buses, NVLinks and MIG partitions.
 
 
 MOST_GPUS = 200
-"""Each card takes a PCI bus number, and a machine has 256."""
+"""Each GPU takes a PCI bus number, and a machine has 256."""
 
 _FIRST_BUS = 0x10
 _GPUS_PER_SWITCH = 2
@@ -25,7 +25,7 @@ _GPUS_PER_ROOT = 4
 
 @dataclass(frozen=True)
 class GpuSpec:
-    """One card that a SPEC asks for."""
+    """One GPU that a SPEC asks for."""
 
     model: Model
     mig_profiles: tuple[str, ...] | None = None
@@ -41,7 +41,7 @@ def lay_out(specs: Sequence[GpuSpec], node_name: str) -> tuple[Hardware, ...]:
     gpus = tuple(_place(spec, index, node_name, links[index]) for index, spec in enumerate(specs))
     names = Counter(name for gpu in gpus for name in (f"UUID {gpu.uuid}", f"minor {gpu.minor}"))
     if repeated := [name for name, count in names.items() if count > 1]:
-        raise BadInput(Code.BAD_GPU_SPEC, f"Two cards have the {repeated[0]}", "Give each its own")
+        raise BadInput(Code.BAD_GPU_SPEC, f"Two GPUs have the {repeated[0]}", "Give each its own")
     return gpus
 
 
@@ -71,7 +71,7 @@ def _bus_id(index: int) -> str:
 
 
 def _nvlinks(specs: Sequence[GpuSpec]) -> dict[int, tuple[str, ...]]:
-    """Cards made for a switch all join it. Others are bridged in pairs of one model."""
+    """GPUs made for a switch all join it. Others are bridged in pairs of one model."""
     links: dict[int, tuple[str, ...]] = defaultdict(tuple)
     unpaired: dict[str, int] = {}
     for index, model in enumerate(spec.model for spec in specs):
@@ -84,7 +84,7 @@ def _nvlinks(specs: Sequence[GpuSpec]) -> dict[int, tuple[str, ...]]:
     return links
 
 
-# MERGED: Reads a SPEC: `MODEL[:COUNT][@mig[=PROFILE/...]],...`, or the content of a file of custom cards.
+# MERGED: Reads a SPEC: `MODEL[:COUNT][@mig[=PROFILE/...]],...`, or the content of a file of custom GPUs.
 
 
 _ITEM = re.compile(r"(?P<model>[^:@]+)(?::\s*(?P<count>[0-9]{1,9})\s*)?(?P<mig>@mig(?:=(?P<profiles>.+))?)?")
@@ -103,7 +103,7 @@ def parse_spec(spec: str) -> tuple[GpuSpec, ...]:
 def repeat(groups: list[tuple[GpuSpec, int]]) -> tuple[GpuSpec, ...]:
     if (total := sum(count for _, count in groups)) > MOST_GPUS:
         raise BadInput(
-            Code.BAD_GPU_SPEC, f"{total} cards are too many for one node", f"Use at most {MOST_GPUS}"
+            Code.BAD_GPU_SPEC, f"{total} GPUs are too many for one node", f"Use at most {MOST_GPUS}"
         )
     return tuple(gpu for gpu, count in groups for _ in range(count))
 

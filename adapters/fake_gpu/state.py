@@ -39,7 +39,7 @@ class ComputeInstance:
 
 @dataclass(frozen=True)
 class MigInstance:
-    """A GPU instance. As on real cards, one made again in the same place has the same ID and UUID."""
+    """A GPU instance. As on real GPUs, one made again in the same place has the same ID and UUID."""
 
     placement: Annotated[KeyedPlacement, key("placement")]
     id: Annotated[int, key("id")]
@@ -49,7 +49,7 @@ class MigInstance:
 
     @classmethod
     def empty(cls, model: Model, parent_uuid: str, placement: MigPlacement) -> "MigInstance":
-        """IDs number a binary tree of the memory slices: the whole card is 0, its halves 1 and 2."""
+        """IDs number a binary tree of the memory slices: the whole GPU is 0, its halves 1 and 2."""
         name, size = placement.profile.name, placement.profile.memory_slices
         number = (model.mig_profiles[-1].memory_slices + placement.start) // size - 1
         return cls(placement, number, uuid_for("MIG", f"{parent_uuid}/{name}/{placement.start}"))
@@ -68,7 +68,7 @@ class MigInstance:
 
 @dataclass(frozen=True)
 class VolatileSettings:
-    """What a card forgets when it is torn down."""
+    """What a GPU forgets when it is torn down."""
 
     time_slice: Annotated[TimeSlice, key("time_slice")] = TimeSlice.DEFAULT
     compute_mode: Annotated[ComputeMode, key("compute_mode")] = ComputeMode.DEFAULT
@@ -76,7 +76,7 @@ class VolatileSettings:
 
 @dataclass(frozen=True)
 class Wear:
-    """What a card has been through since it was last reset."""
+    """What a GPU has been through since it was last reset."""
 
     needs_reset: Annotated[bool, key("needs_reset")] = False
     uncorrected_errors: Annotated[int, key("uncorrected_errors")] = 0
@@ -85,7 +85,7 @@ class Wear:
 
 @dataclass(frozen=True)
 class Hardware:
-    """One card as it was installed: all that follows from the SPEC."""
+    """One GPU as it was installed: all that follows from the SPEC."""
 
     model: Annotated[Model, key("model")]
     index: Annotated[int, key("index")]
@@ -145,11 +145,11 @@ class SimulatedGpu:
             raise GpuLost(f"GPU {self.hardware.index} has fallen off the bus")
 
     def torn_down(self) -> "SimulatedGpu":
-        """Without persistence mode, once its last client has left. That mends nothing."""
+        """Without persistence mode, once its last client has left. That fixes nothing."""
         return replace(self, settings=VolatileSettings(), wear=Wear(needs_reset=self.wear.needs_reset))
 
     def reset(self) -> "SimulatedGpu":
-        """A reset ends a hang, but does not change what a card refuses."""
+        """A reset ends a hang, but does not change what a GPU refuses."""
         return SimulatedGpu(
             self.hardware,
             mig_enabled=self.mig_enabled != self.mig_switch_pending,
@@ -184,7 +184,7 @@ class MachineState:
         )
 
     def named(self, gpu_id: str) -> SimulatedGpu:
-        """For a user, who may name any card that is installed."""
+        """For a user, who may name any GPU that is installed."""
         if gpu := self.find(gpu_id):
             return gpu
         remedy = "Give an index or UUID from `gpudra fake-gpu show`"
@@ -211,13 +211,13 @@ class MachineState:
         return replace(self, gpus=gpus, driver_loads=self.driver_loads + 1)
 
 
-# MERGED: What an Xid does to a simulated card, and what the card then says of itself.
+# MERGED: What an Xid does to a simulated GPU, and what the GPU then says of itself.
 
 
 _OFF_THE_BUS = 79
 _ASK_FOR_A_RESET = frozenset({46, 48, 62, 64, 74, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158})
 _UNCORRECTED = frozenset({48, 94, 95, 140})
-# There is no clock here, so a card is taken to have worked for a while before each Xid.
+# There is no clock here, so a GPU is taken to have worked for a while before each Xid.
 _MILLIJOULES_PER_XID = 1_000_000
 
 _VOLTA, _AMPERE = (7, 0), (8, 0)
@@ -226,7 +226,7 @@ _FIRST_WITH_RECOVERY_ACTION = 565
 
 
 def after_xid(gpu: SimulatedGpu, number: int, confined: bool) -> SimulatedGpu:
-    """An Xid that is `confined` to one GPU instance leaves the rest of the card sound."""
+    """An Xid that is `confined` to one GPU instance leaves the rest of the GPU sound."""
     wear = replace(
         gpu.wear,
         needs_reset=gpu.wear.needs_reset or (number in _ASK_FOR_A_RESET and not confined),
@@ -241,7 +241,7 @@ def has_recovery_action(driver_version: str) -> bool:
 
 
 def health_readings_of(gpu: SimulatedGpu) -> HealthReadings:
-    """Older cards say less, and the oldest nothing at all about having been reset."""
+    """Older GPUs say less, and the oldest nothing at all about having been reset."""
     model, wear = gpu.hardware.model, gpu.wear
     remaps_rows = model.ecc and model.compute_capability >= _AMPERE and not gpu.mig_instances
     # NVML never gives an energy count of 0.

@@ -32,7 +32,7 @@ class Store(Protocol):
     def save(self, state: MachineState) -> None: ...
 
     def attach(self, index: int) -> Callable[[], None]:
-        """Become a client of a card, until the returned function is called or the process dies."""
+        """Become a client of a GPU, until the returned function is called or the process dies."""
 
     def has_clients(self, index: int) -> bool: ...
 
@@ -83,7 +83,7 @@ class _Read(NamedTuple):
 
 
 class DiskStore:
-    """A client is a shared lock on the card's file, so the kernel notices when one dies."""
+    """A client is a shared lock on the GPU's file, so the kernel notices when one dies."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -150,8 +150,8 @@ class DiskStore:
         except OSError as error:
             raise Unreachable(
                 Code.DISK_FAILED,
-                f"The simulated cards' state in {self._directory} cannot be used: {error.strerror}",
-                "Check the folder's permissions and free space",
+                f"The simulated GPUs' state in {self._directory} cannot be used: {error.strerror}",
+                "Check the directory's permissions and free space",
             ) from error
 
     def _decode(self, content: bytes) -> MachineState:
@@ -160,8 +160,8 @@ class DiskStore:
         except (ValueError, RecursionError) as error:
             raise BadInput(
                 Code.STATE_DAMAGED,
-                f"{self._file} does not hold the state of simulated cards",
-                "Restart the agent, which installs the cards afresh",
+                f"{self._file} does not hold the state of simulated GPUs",
+                "Restart the agent, which installs the GPUs afresh",
             ) from error
 
 

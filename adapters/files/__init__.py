@@ -1,1 +1,1 @@
-"""Files that people write: manifests, custom cards and config."""
+"""Files that people write: manifests, custom GPUs and config."""

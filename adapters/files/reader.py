@@ -31,7 +31,7 @@ def read_texts(paths: Iterable[Path]) -> Iterator[tuple[str, str]]:
 def read_files(paths: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
     """Yield each file's name and bytes.
 
-    A folder stands for its YAML and JSON files, and `-` for standard input.
+    A directory stands for its YAML and JSON files, and `-` for standard input.
     """
     files = []
     for path in paths:

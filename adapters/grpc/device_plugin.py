@@ -41,7 +41,7 @@ class ListAndWatchStream:
         self.streams_open = 0
 
     def publish(self, units: Sequence[PluginDevice]) -> None:
-        """A list that does not fit goes out empty: the last one may name cards that are no longer ours."""
+        """A list that does not fit goes out empty: the last one may name GPUs that are no longer ours."""
         if (units := tuple(units)) == self._units:
             return
         message = wire.ListAndWatchResponse(devices=map(_device, units)).SerializeToString()
@@ -171,7 +171,7 @@ def _encode(grant: ContainerAllocation, into: wire.ContainerAllocateResponse) ->
         into.cdi_devices.add(name=cdi_id)
 
 
-# MERGED: Our sockets in the kubelet's device-plugins folder, which every vendor's plugin shares.
+# MERGED: Our sockets in the kubelet's device-plugins directory, which every vendor's plugin shares.
 
 
 _PREFIX = "gpudra-"
@@ -227,7 +227,7 @@ _DIAL_BACK_SECONDS = 10
 
 class DevicePluginServers:
     def __init__(self, kubelet_socket: Path, service: AllocateService, meter: Meter = unmetered) -> None:
-        socket_for("", kubelet_socket.parent)  # Refuses a folder with no room for our names.
+        socket_for("", kubelet_socket.parent)  # Refuses a directory with no room for our names.
         self._kubelet = kubelet_socket
         self._service = service
         self._meter = meter
@@ -341,7 +341,7 @@ def _call_register(kubelet: Path, request: wire.RegisterRequest, deadline: float
     except grpc.RpcError as error:
         if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
             cause = f"The kubelet does not answer at {kubelet}"
-            remedy = "Check that it runs, and that its device-plugins folder is mounted in the agent's pod"
+            remedy = "Check that it runs, and that its device-plugins directory is mounted in the agent's pod"
         else:
             cause = f"The kubelet refused to register {request.resource_name}: {error.details()}"
             remedy = "Check the resource's name in the config, and the kubelet's log"

@@ -30,7 +30,7 @@ class PodResourcesClient:
             answer = self._list()
         except grpc.RpcError as error:
             cause = f"The kubelet did not say at {self._socket} which pods hold GPUs: {error.code().name}"
-            remedy = "Check that it runs, and that its pod-resources folder is mounted in the agent's pod"
+            remedy = "Check that it runs, and that its pod-resources directory is mounted in the agent's pod"
             raise Unreachable(Code.HOLDERS_UNKNOWN, cause, remedy) from error
         if not answer.pod_resources and self._just_started():
             cause = "The kubelet has just started, and may not know its pods yet"

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 _SERVICE = "pluginregistration.Registration"
 _SELF_CHECK_SECONDS = 5
 _NEIGHBOUR_CHECK_SECONDS = 1
-# Enough that claims waiting for one slow card leave threads for the others.
+# Enough that claims waiting for one slow GPU leave threads for the others.
 _WORKERS = 64
 
 
@@ -59,7 +59,7 @@ class Registration:
             return None
         cause = f"The kubelet has not registered the driver at {self._socket}"
         return Problem(
-            Code.REGISTRATION_FAILED, cause, "Check that it runs, has DRA, and watches that folder"
+            Code.REGISTRATION_FAILED, cause, "Check that it runs, has DRA, and watches that directory"
         )
 
     def check_liveness(self) -> Problem | None:

@@ -1,4 +1,4 @@
-"""The state of the node and its cards, read afresh at each scrape."""
+"""The state of the node and its GPUs, read afresh at each scrape."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,15 +17,15 @@ from core.model.node_status import GpuReading, GpuReport, Holder, NodeReport, Re
 from core.model.resource_slice import DRIVER_NAME
 from core.node.inventory import Availability
 
-# MERGED: Reads a node's cards for a scrape, all at once, so that one that hangs costs only its own figures.
+# MERGED: Reads a node's GPUs for a scrape, all at once, so that one that hangs costs only its own figures.
 
 
-# Prometheus gives a scrape up after 10 s by default, and a card has 15 s to answer.
+# Prometheus gives a scrape up after 10 s by default, and a GPU has 15 s to answer.
 _WAIT_SECONDS = 2
 
 
 class GpuReadings:
-    """Any thread may read. A card that has not answered one scrape is not asked again by the next."""
+    """Any thread may read. A GPU that has not answered one scrape is not asked again by the next."""
 
     def __init__(self, read_gpu: Callable[[GpuReport], GpuReading]) -> None:
         self._read_gpu = read_gpu
@@ -34,7 +34,7 @@ class GpuReadings:
         self._last: dict[str, GpuReading] = {}
 
     def read(self, gpus: Sequence[GpuReport]) -> list[GpuReading]:
-        """A card that is late has no usage, and the holders and Xids of its last reading."""
+        """A GPU that is late has no usage, and the holders and Xids of its last reading."""
         answers = [self._ask(gpu) for gpu in gpus]
         wait(answers, _WAIT_SECONDS)
         return [
@@ -62,7 +62,7 @@ class GpuReadings:
             answer.set_result(reading)
 
 
-# MERGED: The state of the node and its cards, read afresh at each scrape.
+# MERGED: The state of the node and its GPUs, read afresh at each scrape.
 
 
 _GPU_LABELS = ("node", "device", "uuid", "product")
@@ -101,9 +101,9 @@ class Metrics(Collector):
 
     def _of_gpus(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
         gauges: dict[tuple[str, str], Callable[[GpuReport, GpuReading], float | None]] = {
-            ("healthy", "0 if the card has a fault."): lambda gpu, _: _is_healthy(gpu),
+            ("healthy", "0 if the GPU has a fault."): lambda gpu, _: _is_healthy(gpu),
             ("monitored", "0 if its Xids cannot be heard."): lambda gpu, _: gpu.monitored,
-            ("memory_total_bytes", "The card's memory."): lambda gpu, _: gpu.memory_bytes,
+            ("memory_total_bytes", "The GPU's memory."): lambda gpu, _: gpu.memory_bytes,
             ("memory_used_bytes", "Memory in use."): lambda _, now: now.usage.memory_used_bytes,
             ("utilization_ratio", "The share of time that it was busy."): _utilization,
         }
@@ -117,7 +117,7 @@ class Metrics(Collector):
         yield from self._of_holders(gpus)
 
     def _of_troubles(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
-        meaning = "1 for each card or partition that is not on offer, by reason."
+        meaning = "1 for each GPU or partition that is not on offer, by reason."
         withdrawn = GaugeMetricFamily("gpudra_gpu_withdrawn", meaning, labels=(*_GPU_LABELS, "code"))
         xids = CounterMetricFamily("gpudra_gpu_xids", "Xids heard.", labels=(*_GPU_LABELS, "xid"))
         for gpu, reading in gpus:
@@ -133,7 +133,7 @@ class Metrics(Collector):
 
     def _of_holders(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
         labels = (*_GPU_LABELS, "namespace", "pod", "claim")
-        holders = GaugeMetricFamily("gpudra_gpu_holder", "1 for each pod that holds the card.", labels=labels)
+        holders = GaugeMetricFamily("gpudra_gpu_holder", "1 for each pod that holds the GPU.", labels=labels)
         for gpu, reading in gpus:
             for who in dict.fromkeys(who for holder in reading.holders for who in _holder_labels(holder)):
                 holders.add_metric((*self._labels(gpu), *who), 1)

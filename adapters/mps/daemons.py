@@ -40,7 +40,7 @@ class SwitchedOff:
     def summon(self, since: float) -> None:
         raise MpsFailed(
             "MPS is switched off: the chart was installed with mpsSupervisor.enabled=false",
-            "Set that value to true, or share the card by time-slicing",
+            "Set that value to true, or share the GPU by time-slicing",
         )
 
 

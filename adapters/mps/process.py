@@ -138,7 +138,7 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-# MERGED: What differs between real cards and simulated ones.
+# MERGED: What differs between real GPUs and simulated ones.
 
 
 class ControlProgram(Protocol):

@@ -43,13 +43,13 @@ class DriverLocation:
 class DaemonSpec:
     daemon: MpsDaemon
     driver_location: DriverLocation | None
-    """None for simulated cards."""
+    """None for simulated GPUs."""
     boot_id: str
     epoch: str
     version: int = FORMAT_VERSION
 
     def stands(self, boot_id: str, epoch: str) -> bool:
-        """After a reboot or a change of driver its cards may be other ones, and its clients are gone."""
+        """After a reboot or a change of driver its GPUs may be other ones, and its clients are gone."""
         return (self.boot_id, self.epoch) == (boot_id, epoch)
 
     def is_like(self, other: "DaemonSpec") -> bool:
@@ -139,11 +139,11 @@ def _daemon(fields: dict[str, Any]) -> MpsDaemon:
     )
 
 
-# MERGED: The folder through which the agent and the supervisor work together.
+# MERGED: The directory through which the agent and the supervisor work together.
 # MERGED: bell                A FIFO that the supervisor reads. Opening it also tells whether there is one.
 # MERGED: <key>/request.json  The agent's.
 # MERGED: <key>/status.json   The supervisor's. It counts only while keeper.lock is held.
-# MERGED: <key>/pipe/         Mounted into clients, like <key>/ in the shared-memory folder.
+# MERGED: <key>/pipe/         Mounted into clients, like <key>/ in the shared-memory directory.
 
 
 _Message = TypeVar("_Message")
@@ -225,7 +225,7 @@ class DaemonFiles:
             yield
 
     def open_to_clients(self) -> None:
-        """A folder that exists is never replaced, because running containers have it mounted."""
+        """A directory that exists is never replaced, because running containers have it mounted."""
         self.shm.parent.mkdir(exist_ok=True, mode=0o700)
         if not _is_ours(self.shm.parent):
             raise OSError(errno.EPERM, "it belongs to another user", str(self.shm.parent))
@@ -267,7 +267,7 @@ def _keys_in(directory: Path) -> list[str]:
 
 
 def _is_ours(directory: Path) -> bool:
-    """Anyone may put a folder or a link into /dev/shm."""
+    """Anyone may put a directory or a link into /dev/shm."""
     with suppress(OSError):
         status = directory.lstat()
         return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()

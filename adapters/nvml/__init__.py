@@ -1,1 +1,1 @@
-"""Real cards: NVML in a child process, nvidia-smi for the time slice, and the driver's files."""
+"""Real GPUs: NVML in a child process, nvidia-smi for the time slice, and the driver's files."""

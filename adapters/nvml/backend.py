@@ -1,4 +1,4 @@
-"""The GPU port, on real cards."""
+"""The GPU port, on real GPUs."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -58,7 +58,7 @@ class TimeSlices:
 
     def _compute_policy(self, uuid: str, *args: str) -> str:
         def run(device: NvmlDevice) -> ProgramResult:
-            # It is for NVML to say that a card is lost, and not for an exit status.
+            # It is for NVML to say that a GPU is lost, and not for an exit status.
             device.ask("nvmlDeviceGetComputeMode")
             argv = (self._program(), "compute-policy", "-i", uuid, *args)
             return device.run(argv, self._driver.library().local, self._seconds)
@@ -77,7 +77,7 @@ class TimeSlices:
         )
 
 
-# MERGED: The GPU port, on real cards.
+# MERGED: The GPU port, on real GPUs.
 
 
 _DEFAULT_DEADLINES = Deadlines()
@@ -154,7 +154,7 @@ class NvmlBackend:
         return self._supervisor.on_gpu(uuid, mig_enabled)
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
-        seconds = self._deadlines.start_seconds  # The driver may reset the card, which then boots again.
+        seconds = self._deadlines.start_seconds  # The driver may reset the GPU, which then boots again.
         self._supervisor.repartition(
             uuid, lambda device: self._partitioner.set_mode(device.allowing(seconds), uuid, enabled)
         )

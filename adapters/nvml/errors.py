@@ -17,15 +17,15 @@ class Interrupted(GpuCallFailed):
 
 
 class Crashed(Interrupted):
-    """The child process ended, which need not be the fault of its card."""
+    """The child process ended, which need not be the fault of its GPU."""
 
 
 class Disrupted(Crashed):
-    """Something else killed the child process, or kept it from running. That says nothing of its card."""
+    """Something else killed the child process, or kept it from running. That says nothing of its GPU."""
 
     def __init__(self, cause: str) -> None:
         remedy = (
-            "The card need not be at fault. Look on its node for what kills, freezes or starves "
+            "The GPU need not be at fault. Look on its node for what kills, freezes or starves "
             "the agent's processes, such as a limit on memory or CPU"
         )
         super().__init__(cause, remedy)
@@ -35,7 +35,7 @@ class Hung(Interrupted):
     """The call missed its deadline, in a process that was running."""
 
     def __init__(self, cause: str) -> None:
-        super().__init__(cause, "Look for an Xid in the kernel log, then reset the card or reboot")
+        super().__init__(cause, "Look for an Xid in the kernel log, then reset the GPU or reboot")
 
 
 class Invalid(GpuCallFailed):
@@ -75,11 +75,11 @@ _BAD_INTERRUPTS = _failed("Look for interrupt errors in the kernel log, then reb
 _SHARED: dict[int, Callable[[str], GpudraError]] = {
     3: NotSupported,
     4: _failed("Run gpudra as root, in a privileged container"),
-    8: _failed("Check the card's power cables"),
+    8: _failed("Check the GPU's power cables"),
     9: DriverUnavailable,  # DRIVER_NOT_LOADED
     12: DriverUnavailable,  # LIBRARY_NOT_FOUND
     13: NotSupported,  # FUNCTION_NOT_FOUND
-    14: _failed("Ask the card's vendor to repair its infoROM"),
+    14: _failed("Ask the GPU's vendor to repair its infoROM"),
     15: GpuLost,
     16: GpuLost,  # RESET_REQUIRED
     18: VersionMismatch,
@@ -98,7 +98,7 @@ _NVML: dict[int, Callable[[str], GpudraError]] = _SHARED | {
 }
 _NVIDIA_SMI = _SHARED | {
     2: NotSupported,  # A bad argument: drivers before R455 have no compute-policy command.
-    6: GpuLost,  # No card has this UUID.
+    6: GpuLost,  # No GPU has this UUID.
     10: _BAD_INTERRUPTS,
 }
 
@@ -117,12 +117,12 @@ def from_nvidia_smi(status: int, cause: str) -> GpudraError:
 @dataclass(frozen=True)
 class Deadlines:
     start_seconds: float = 120
-    """For NVML to start. That boots the firmware of a card that nobody holds, and cards may take turns."""
+    """For NVML to start. That boots the firmware of a GPU that nobody holds, and GPUs may take turns."""
     lag_seconds: float = 15
-    """For a survey to wait for the next card, once one has answered."""
+    """For a survey to wait for the next GPU, once one has answered."""
     gpu_seconds: float = 15
-    """For all the NVML calls of one operation on an attached card."""
+    """For all the NVML calls of one operation on an attached GPU."""
     program_seconds: float = 20
     """For nvidia-smi, nvidia-modprobe or the hook."""
     retry_seconds: float = 30
-    """Before a faulty card is first tried again."""
+    """Before a faulty GPU is first tried again."""

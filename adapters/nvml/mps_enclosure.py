@@ -1,6 +1,6 @@
 """mps_enclosure.py PLAN ARG...: becomes nvidia-cuda-mps-control, in a mount namespace of its own.
 
-There the daemon has the /dev/shm of its clients. Its folders are at short paths, since a socket's may have
+There the daemon has the /dev/shm of its clients. Its directories are at short paths, since a socket's may have
 only 107 bytes, and outside the kubelet's private ones, since a server runs as its clients' user.
 Nothing is run from the driver root but the program itself. Standard library only.
 """

@@ -48,7 +48,7 @@ class DriverMps:
         if not (version := self.driver_version()):
             raise DriverUnavailable("MPS cannot start, because the nvidia kernel module is not loaded")
         links = {f"bin/{name}": self._program(name) for name in _PROGRAMS}
-        # Only NVIDIA's own libraries: the whole of their folder would bring the host's libc too.
+        # Only NVIDIA's own libraries: the whole of their directory would bring the host's libc too.
         for library in find_libraries(self._root, version):
             names = (name for name in (library.name, library.soname, *library.aliases) if "/" not in name)
             links |= {f"lib/{name}": str(library.file.local) for name in names}

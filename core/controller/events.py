@@ -81,7 +81,7 @@ def collision(node: str, in_use: bool) -> Problem:
 
 
 def overbooked_gpu() -> Problem:
-    cause = "The claim would take more of a shared card than its replicas allow"
+    cause = "The claim would take more of a shared GPU than its replicas allow"
     return Problem(Code.NO_DEVICES_FIT, cause, "Ask for fewer devices or shares")
 
 

@@ -124,11 +124,11 @@ class NodeCache:
             kept |= overdrawn
 
     def on_replicas(self, node: str, devices: Sequence[AllocatedDevice]) -> tuple[AllocatedDevice, ...]:
-        """Return the devices with each share exchanged for replicas of its card, where that can be done."""
+        """Return the devices with each share exchanged for replicas of its GPU, where that can be done."""
         return self._gpu_usage.on_replicas(devices, {} if self.halted else self._gpus.get(node, {}))
 
     def evicting_taints(self, node: str, device: DeviceId) -> Sequence[Taint]:
-        """A replica that is not listed has the taints of its card's own device."""
+        """A replica that is not listed has the taints of its GPU's own device."""
         evicting, (driver, pool, name) = self._evicting.get(node, {}), device
         gpu = self._gpus.get(node, {}).get((driver, pool, without_replica(name)))
         is_unlisted = gpu and all(replica.name != name for replica in gpu.replicas)

@@ -1,7 +1,7 @@
 """Immediate claims that have no devices yet, in one line for each kind of demand.
 
 A line remembers the nodes that turned it down, and asks one again only when it has gained something. So ten
-thousand alike claims cost one pass over the fleet, and a card that comes free costs one try for each line.
+thousand alike claims cost one skip the fleet, and a GPU that comes free costs one try for each line.
 
 Every node gets a quick try first. Those on which it is given up then get a thorough one, as long as the
 line's quota lasts. Any try pauses when its turn is over, so no line holds up another for longer than that.

@@ -65,7 +65,7 @@ class ClaimPlanner:
         return bool(self._movable or self.outdated.due)
 
     def see(self, claim: WatchedClaim) -> None:
-        """The answer to a write overtakes the watch, whose older news is passed over."""
+        """The answer to a write overtakes the watch, whose older news is skipped."""
         known = self._claims.get(claim.name)
         if not known or known.version < claim.version:
             self._right_of_way.see(claim)

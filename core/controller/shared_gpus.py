@@ -1,4 +1,4 @@
-"""Counts a shared card's replica devices and the shares of its own device together.
+"""Counts a shared GPU's replica devices and the shares of its own device together.
 
 The scheduler counts them apart, and the agent sees only the claims that it has prepared.
 """
@@ -22,13 +22,13 @@ class SharedGpu:
     replicas: list[Device] = field(default_factory=list)
     """Those that are listed now, which may be fewer than `total`."""
     listed_shares: Fraction = Fraction(0)
-    """The capacity of the device that has the card's own name."""
+    """The capacity of the device that has the GPU's own name."""
 
     def id_of(self, replica: Device) -> DeviceId:
         return *self.id[:2], replica.name
 
     def shares_in(self, result: AllocatedDevice) -> Fraction:
-        """An allocation from before the card was shared has all of it."""
+        """An allocation from before the GPU was shared has all of it."""
         if result.id != self.id:
             return Fraction(1)
         return (
@@ -56,7 +56,7 @@ def shared_gpus(pools: Iterable[Pool]) -> SharedGpus:
 
 
 class SharedGpuUsage:
-    """What claims have of shared cards, also through devices that no slice lists any more."""
+    """What claims have of shared GPUs, also through devices that no slice lists any more."""
 
     def __init__(self, usage: AllocatedState) -> None:
         self._usage = usage
@@ -74,15 +74,15 @@ class SharedGpuUsage:
                 self._replicas.setdefault(gpu_id, []).append((claim, result))
 
     def rivals(self, gpus: SharedGpus) -> set[str]:
-        """Return the claims on the cards that have been given out beyond their replicas."""
+        """Return the claims on the GPUs that have been given out beyond their replicas."""
         return {claim for gpu in gpus.values() if self._left(gpu) < 0 for claim, _ in self._uses(gpu)}
 
     def as_seen_by_allocator(
         self, pools: Sequence[Pool], gpus: SharedGpus, kept: Counter[DeviceId]
     ) -> AllocatedState:
-        """Return one node's usage, in which neither form of a card has more free than the card has left.
+        """Return one node's usage, in which neither form of a GPU has more free than the GPU has left.
 
-        `kept` says how many more of each card's replicas to leave for its shares.
+        `kept` says how many more of each GPU's replicas to leave for its shares.
         """
         results: defaultdict[str, list[AllocatedDevice]] = defaultdict(list)
         listed = [(pool.driver, pool.name, device.name) for pool in pools for device in pool.devices]
@@ -95,7 +95,7 @@ class SharedGpuUsage:
         return usage
 
     def overdrawn_by(self, devices: Sequence[AllocatedDevice], gpus: SharedGpus) -> Counter[DeviceId]:
-        """Return each card that these would overbook by taking both its forms, with the shares they take."""
+        """Return each GPU that these would overbook by taking both its forms, with the shares they take."""
         taken: defaultdict[DeviceId, Fraction] = defaultdict(Fraction)
         as_shares: Counter[DeviceId] = Counter()
         for result in devices:
@@ -107,7 +107,7 @@ class SharedGpuUsage:
     def on_replicas(
         self, devices: Sequence[AllocatedDevice], gpus: SharedGpus
     ) -> tuple[AllocatedDevice, ...]:
-        """Return the devices with free replicas in place of each share, where its card lists enough.
+        """Return the devices with free replicas in place of each share, where its GPU lists enough.
 
         Nothing keeps the scheduler from giving away the replicas that an unprepared share stands for.
         """

@@ -25,7 +25,7 @@ from core.text import first_few, name_nodes
 
 
 _MOST_NAMED = 3
-_SEE_REMARKS = "Mend what the cluster says about it; the kubelet keeps trying"
+_SEE_REMARKS = "Fix what the cluster says about it; the kubelet keeps trying"
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _surveyed(
     state: str, filter_result: Callable[[], FilterResult], why_not: Callable[[FilterResult], Problem]
 ) -> SchedulingStatus:
     try:
-        found = filter_nodes()
+        found = filter_result()
     except Refusal as refusal:
         return SchedulingStatus(state, problem=refusal.problem)
     if found.fitting:

@@ -1,7 +1,7 @@
 """Whether a node has GPUs, whether it has an agent, and so whether its report can be believed.
 
 A report has no heartbeat, and an agent need not run in a pod. So a report is believed unless the agent's pod
-has stopped, or there is no pod and the cluster shows none of the cards that the report claims to offer.
+has stopped, or there is no pod and the cluster shows none of the GPUs that the report claims to offer.
 """
 
 import re
@@ -18,7 +18,7 @@ from core.node.config_manager import CONFIG_LABEL
 
 # MERGED: Whether a node has GPUs, whether it has an agent, and so whether its report can be believed.
 # MERGED: A report has no heartbeat, and an agent need not run in a pod. So a report is believed unless the agent's pod
-# MERGED: has stopped, or there is no pod and the cluster shows none of the cards that the report claims to offer.
+# MERGED: has stopped, or there is no pod and the cluster shows none of the GPUs that the report claims to offer.
 
 
 _GPU_LABELS = {
@@ -28,7 +28,7 @@ _GPU_LABELS = {
     "feature.node.kubernetes.io/pci-0302_10de.present": "true",
     "feature.node.kubernetes.io/cpu-model.vendor_id": "NVIDIA",
 }
-# NVIDIA's network cards are offered under the same domain as its GPUs.
+# NVIDIA's network GPUs are offered under the same domain as its GPUs.
 _NETWORK_RESOURCE = re.compile("hostdev|rdma|roce|sriov|mlnx|infiniband|bf_")
 
 NODE_NOT_READY = Problem(
@@ -39,7 +39,7 @@ NODE_NOT_READY = Problem(
 
 
 def hardware_label(node: NodeSnapshot) -> str | None:
-    """A label that says the node has an NVIDIA card."""
+    """A label that says the node has an NVIDIA GPU."""
     return next((name for name, value in _GPU_LABELS.items() if node.labels.get(name) == value), None)
 
 
@@ -57,7 +57,7 @@ def is_left_out(node: NodeSnapshot) -> bool:
 
 
 def sign_of_gpus(node: NodeSnapshot) -> str | None:
-    """Reads on from "the node has". An agent that found no card outweighs any label."""
+    """Reads on from "the node has". An agent that found no GPU outweighs any label."""
     if node.report:
         return None if node.report.readiness is Readiness.IDLE else "an agent's report"
     if is_left_out(node):
@@ -92,7 +92,7 @@ def serving_apis(fleet: FleetSnapshot) -> set[ServingApi]:
 
 
 def plugin_devices(report: NodeReport) -> Iterator[tuple[GpuReport, GpuReport | PartitionReport]]:
-    """Yield each card or partition that is served through the device-plugin API, after its card."""
+    """Yield each GPU or partition that is served through the device-plugin API, after its GPU."""
     for gpu in (gpu for gpu in report.gpus if gpu.api is ServingApi.DEVICE_PLUGIN):
         yield gpu, gpu
         yield from ((gpu, partition) for partition in gpu.partitions)
@@ -112,7 +112,7 @@ def offered_resources(report: NodeReport) -> Counter[str]:
 
 
 def offers(fleet: FleetSnapshot, node: NodeSnapshot, report: NodeReport) -> Iterator[tuple[str, bool]]:
-    """Each thing in which the report's cards should show, and whether they do."""
+    """Each thing in which the report's GPUs should show, and whether they do."""
     if report.readiness is not Readiness.READY:
         return
     if offered_by_dra(report) and ListedKind.SLICES not in fleet.forbidden:
@@ -129,7 +129,7 @@ def absence(fleet: FleetSnapshot, node: NodeSnapshot) -> Problem | None:
         return _pod_without_report(node.pod)
     sign = sign_of_gpus(node)
     if node.report:
-        sign = "an old report, whose cards are no longer offered"
+        sign = "an old report, whose GPUs are no longer offered"
     if not sign:
         return None
     return Problem(
@@ -190,7 +190,7 @@ def taints_of(rules: Sequence[TaintRule], names: Sequence[str]) -> tuple[RuleTai
 
 
 def rules_that_miss(rules: Sequence[TaintRule], names: Sequence[str]) -> Iterator[tuple[TaintRule, Problem]]:
-    """Yield each rule of one pool that names a card, and leaves its replicas or partitions untainted."""
+    """Yield each rule of one pool that names a GPU, and leaves its replicas or partitions untainted."""
     for rule in (rule for rule in rules if rule.device and rule.taint.repels):
         # Other rules may make up for this one.
         alike = {other.device for other in rules if other.taint.effect == rule.taint.effect}
@@ -201,7 +201,7 @@ def rules_that_miss(rules: Sequence[TaintRule], names: Sequence[str]) -> Iterato
                 f"that it is published as, such as {missed[0]}"
             )
             remedy = (
-                "Withdraw the card with `gpudra cordon`, write a rule for each of those devices, "
+                "Withdraw the GPU with `gpudra cordon`, write a rule for each of those devices, "
                 "or leave `device` out to taint the whole node"
             )
             yield rule, Problem(Code.DEVICE_TAINTED, cause, remedy)

@@ -1,4 +1,4 @@
-"""The fleet at a glance: each node's cards, joined with whoever holds them."""
+"""The fleet at a glance: each node's GPUs, joined with whoever holds them."""
 
 import re
 from collections import defaultdict
@@ -33,12 +33,12 @@ from core.model.node_status import (
 )
 from core.model.resource_slice import TaintRule, gpu_name_of, partition_name, without_replica
 
-# MERGED: One card and its partitions, joined with whoever holds them.
+# MERGED: One GPU and its partitions, joined with whoever holds them.
 
 
 @dataclass(frozen=True)
 class DeviceOccupancy:
-    """Of a whole card, or of one partition."""
+    """Of a whole GPU, or of one partition."""
 
     sharing: str | None
     replicas: int
@@ -113,7 +113,7 @@ def under_rules(
     published: Sequence[str],
     holdings: Mapping[str, Sequence[Holding]],
 ) -> GpuStatus:
-    """Return the card with the taints of its pool's rules, given the names of the pool's devices."""
+    """Return the GPU with the taints of its pool's rules, given the names of the pool's devices."""
     gpu = status.gpu
     names = [name for name in published if gpu_name_of(name) == gpu.name]
 
@@ -123,7 +123,7 @@ def under_rules(
         return replace(use, taints=taints, untainted=_untainted(device, own, repelled(taints), held))
 
     partitions = tuple(replace(it, use=tainted(it.partition, it.use)) for it in status.partitions)
-    # A partition that could be made has no entry of its own, so its taints show on the card.
+    # A partition that could be made has no entry of its own, so its taints show on the GPU.
     listed = {it.partition.name for it in partitions}
     unlisted = [name for name in names if without_replica(name) not in listed]
     whole = replace(tainted(gpu, status.use), taints=taints_of(rules, unlisted))
@@ -155,7 +155,7 @@ def _made_on_demand(gpu: GpuReport, held: Sequence[str]) -> Iterator[PartitionRe
             yield PartitionReport(found[0], profile.name, range(start, start + profile.memory_slices), "")
 
 
-# MERGED: The fleet at a glance: each node's cards, joined with whoever holds them.
+# MERGED: The fleet at a glance: each node's GPUs, joined with whoever holds them.
 
 
 SOURCES = frozenset(
@@ -170,7 +170,7 @@ class NodeState(StrEnum):
     NO_AGENT = "NoAgent"
     """No agent speaks for a node that should have one."""
     NO_GPUS = "NoGpus"
-    """It has neither an agent nor any sign of a card."""
+    """It has neither an agent nor any sign of a GPU."""
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from core.scheduling.filter.resource_reasons import gpu_resources
 @dataclass(frozen=True)
 class ResourceUtilization:
     offer: str
-    """Under DRA a product, counted in cards. Under the device-plugin API a resource, counted in its units."""
+    """Under DRA a product, counted in GPUs. Under the device-plugin API a resource, counted in its units."""
     api: ServingApi
     total: int
     used: int
-    """A card that is shared or partitioned counts once any part of it is held."""
+    """A GPU that is shared or partitioned counts once any part of it is held."""
     stranded: int = 0
     """Free, on a node that could not take one more of any of the pods."""
 

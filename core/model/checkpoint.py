@@ -1,4 +1,4 @@
-"""What a node writes down: who holds each card, and what it has learnt about its cards."""
+"""What a node writes down: who holds each GPU, and what it has learnt about its GPUs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -56,17 +56,17 @@ class DeviceHold:
 
     device: str
     uuid: str
-    """The card's, also for a partition."""
+    """The GPU's, also for a partition."""
     admin_access: bool = False
     changes: tuple[SettingChange, ...] = ()
     released: bool = False
-    """The holder is gone, and the hold remains only until the card is as it was."""
+    """The holder is gone, and the hold remains only until the GPU is as it was."""
     shared: bool = False
     """It is a replica or a share, so that others of its kind may have the device too."""
     resource: str | None = None
     """Set if the holder is the device-plugin API, which offers the device under this name."""
     slices: range | None = None
-    """A partition's memory slices. None for a whole card."""
+    """A partition's memory slices. None for a whole GPU."""
     made: bool = False
     """The partition is made for this holder, and destroyed after it."""
     mps: MpsUse | None = None
@@ -115,7 +115,7 @@ class DeviceHold:
 
 
 def overlap(one: range | None, other: range | None) -> bool:
-    """Of two parts of one card, where None is all of it."""
+    """Of two parts of one GPU, where None is all of it."""
     return one is None or other is None or (one.start < other.stop and other.start < one.stop)
 
 
@@ -138,7 +138,7 @@ class ClaimCheckpoint:
     def after_reboot(self) -> "ClaimCheckpoint":
         """Return what must outlast a reboot, after which the kubelet prepares claims again.
 
-        A lease does, since its pods get their old cards and nobody is asked. So does a claim whose limits
+        A lease does, since its pods get their old GPUs and nobody is asked. So does a claim whose limits
         came from the config, which may have changed since.
         """
         lasts = self.is_reservation or any(hold.shared and hold.is_limited for hold in self.live_holds)
@@ -157,7 +157,7 @@ def _on_a_cleared_gpu(hold: DeviceHold) -> DeviceHold:
 
 @dataclass(frozen=True)
 class TimeSliceProbe:
-    """Whether a card let its time slice be set. The answer stands while card and driver are the same."""
+    """Whether a GPU let its time slice be set. The answer stands while GPU and driver are the same."""
 
     product_name: str | None
     driver_version: str | None
@@ -166,7 +166,7 @@ class TimeSliceProbe:
 
 @dataclass(frozen=True)
 class KnownGpus:
-    """What must outlast a reboot, by UUID. Cards that have left stay here, so their names are not reused."""
+    """What must outlast a reboot, by UUID. GPUs that have left stay here, so their names are not reused."""
 
     names: Mapping[str, str] = field(default_factory=dict)
     probes: Mapping[str, TimeSliceProbe] = field(default_factory=dict)

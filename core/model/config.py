@@ -8,7 +8,7 @@ from core.model.container_edits import ExtraDevices
 
 
 class ServingApi(StrEnum):
-    """The API through which a card is offered."""
+    """The API through which a GPU is offered."""
 
     DRA = "dra"
     DEVICE_PLUGIN = "device-plugin"
@@ -19,7 +19,7 @@ GPU_RESOURCE = "nvidia.com/gpu"
 
 
 class ListStrategy(StrEnum):
-    """How a container's cards are made known to the runtime."""
+    """How a container's GPUs are made known to the runtime."""
 
     ENVVAR = "envvar"
     VOLUME_MOUNTS = "volume-mounts"
@@ -90,7 +90,7 @@ class Replication:
     resource: str
     replicas: int
     devices: int | tuple[str, ...] | None = None
-    """The first so many cards of the resource, those with these indexes or UUIDs, or None for all."""
+    """The first so many GPUs of the resource, those with these indexes or UUIDs, or None for all."""
     rename: str | None = None
     """With `renameByDefault` already applied."""
     sharing: Sharing = Sharing.TIME_SLICING
@@ -100,7 +100,7 @@ class Replication:
 
 @dataclass(frozen=True)
 class GpuRule:
-    """It matches a card that meets all of the conditions that it has."""
+    """It matches a GPU that meets all of the conditions that it has."""
 
     index: int | None = None
     uuid: str | None = None

@@ -1,11 +1,11 @@
-"""What a container needs in order to use a card. Host paths are as the container runtime sees them."""
+"""What a container needs in order to use a GPU. Host paths are as the container runtime sees them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from core.errors import Code, Problem
 
-# MERGED: What a container needs in order to use a card. Host paths are as the container runtime sees them.
+# MERGED: What a container needs in order to use a GPU. Host paths are as the container runtime sees them.
 
 
 READ_ONLY = ("ro", "nosuid", "nodev", "rbind", "rprivate")
@@ -49,11 +49,11 @@ class ContainerEdits:
         )
 
 
-# CUDA images say `all`, which under NVIDIA's runtime would hand over every card of the node.
+# CUDA images say `all`, which under NVIDIA's runtime would hand over every GPU of the node.
 ONLY_THESE_GPUS = ContainerEdits(env=("NVIDIA_VISIBLE_DEVICES=void",))
 
 
-# MERGED: What NVIDIA's plugin can hand to every GPU container of a node, besides its cards.
+# MERGED: What NVIDIA's plugin can hand to every GPU container of a node, besides its GPUs.
 
 
 IMEX_CHANNELS = "nvidia-caps-imex-channels"
@@ -99,7 +99,7 @@ MOFED = ExtraDeviceKind(
     "NVIDIA_MOFED",
     ("infiniband/uverbs*", "infiniband/rdma_cm"),
     "nvidia_fs",
-    "Load the network card's RDMA driver and the kernel module ib_uverbs",
+    "Load the network GPU's RDMA driver and the kernel module ib_uverbs",
 )
 
 

@@ -1,4 +1,4 @@
-"""The values of the device-plugin API, in which the kubelet hands out whole cards or replicas by id."""
+"""The values of the device-plugin API, in which the kubelet hands out whole GPUs or replicas by id."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ _REPLICA_MARK = "::"
 @dataclass(frozen=True)
 class PluginDevice:
     id: str
-    """A card's UUID, or `<uuid>::<n>` for one of its replicas."""
+    """A GPU's UUID, or `<uuid>::<n>` for one of its replicas."""
     healthy: bool = True
     numa_node: int | None = None
 

@@ -1,4 +1,4 @@
-"""Cards and their driver, as the hardware describes them."""
+"""GPUs and their driver, as the hardware describes them."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from core.errors import Code, Problem, Refusal, Unreachable
 
 @dataclass(frozen=True)
 class MigProfile:
-    """One size of partition that a card offers."""
+    """One size of partition that a GPU offers."""
 
     name: str
     """As nvidia-smi spells it, such as 1g.10gb+me."""
@@ -21,7 +21,7 @@ class MigProfile:
     starts: tuple[int, ...]
     """The memory slices at which one may begin."""
     most: int
-    """How many one card can have at once."""
+    """How many one GPU can have at once."""
     memory_bytes: int
     multiprocessors: int
     copy_engines: int = 0
@@ -94,7 +94,7 @@ class PartitionFailed(Unreachable):
         super().__init__(
             Code.PARTITION_FAILED,
             f"The partition {placement} could not be made: {reason}",
-            "Look at the card's partitions with `nvidia-smi mig -lgi` on its node",
+            "Look at the GPU's partitions with `nvidia-smi mig -lgi` on its node",
         )
 
 
@@ -107,7 +107,7 @@ class PartitionInUse(Unreachable):
         )
 
 
-# MERGED: Cards and their driver, as the hardware describes them.
+# MERGED: GPUs and their driver, as the hardware describes them.
 
 
 # Stands for the far end of any NVLink that goes to a switch; a node's switches form one fabric.
@@ -119,7 +119,7 @@ def dotted(version: tuple[int, ...] | None) -> str | None:
 
 
 class TimeSlice(Enum):
-    """How long one process runs before the card turns to the next, in nvidia-smi's order (0 to 3)."""
+    """How long one process runs before the GPU turns to the next, in nvidia-smi's order (0 to 3)."""
 
     DEFAULT = "Default"
     SHORT = "Short"
@@ -134,7 +134,7 @@ class ComputeMode(Enum):
 
 
 class FabricState(Enum):
-    """How far the fabric manager has come with a card. CUDA cannot start on it until it is registered."""
+    """How far the fabric manager has come with a GPU. CUDA cannot start on it until it is registered."""
 
     IN_PROGRESS = "in-progress"
     FAILED = "failed"
@@ -143,7 +143,7 @@ class FabricState(Enum):
 
 @dataclass(frozen=True)
 class Fabric:
-    """A card's place in an NVSwitch fabric."""
+    """A GPU's place in an NVSwitch fabric."""
 
     state: FabricState
     clique: str | None = None
@@ -152,7 +152,7 @@ class Fabric:
 
 @dataclass(frozen=True)
 class Gpu:
-    """One physical GPU. None means that the card would not say."""
+    """One physical GPU. None means that the GPU would not say."""
 
     uuid: str
     index: int
@@ -167,21 +167,21 @@ class Gpu:
     pci_bus_id: str | None = None
     """In the kernel's form, such as 0000:65:00.0."""
     pci_path: tuple[str, ...] = ()
-    """The PCIe root (pci0000:64) and then each bridge down to the card."""
+    """The PCIe root (pci0000:64) and then each bridge down to the GPU."""
     numa_node: int | None = None
     nvlinks: tuple[str, ...] = ()
-    """For each active link, the PCI bus id of the card at its far end, or NVSWITCH."""
+    """For each active link, the PCI bus id of the GPU at its far end, or NVSWITCH."""
     fabric: Fabric | None = None
-    """None for a card that is in no fabric, or is too old to say."""
+    """None for a GPU that is in no fabric, or is too old to say."""
     compute_mode: ComputeMode | None = None
     mig_capable: bool = False
     mig_enabled: bool = False
     mig_profiles: tuple[MigProfile, ...] = ()
     partitions: tuple[MigPartition, ...] = ()
     mig_fault: str | None = None
-    """Why the partitions of a card in MIG mode could not be listed."""
+    """Why the partitions of a GPU in MIG mode could not be listed."""
     monitored: bool = True
-    """False if the card refuses to report its Xids."""
+    """False if the GPU refuses to report its Xids."""
 
     def __str__(self) -> str:
         return f"GPU {self.index} ({self.product_name or self.uuid})"
@@ -193,12 +193,12 @@ class DriverInfo:
     """As NVML spells it, such as 535.104.05."""
     cuda_version: tuple[int, int] | None
     epoch: str
-    """Changes whenever the cards may have forgotten their settings, as when the driver is reloaded."""
+    """Changes whenever the GPUs may have forgotten their settings, as when the driver is reloaded."""
 
 
 @dataclass(frozen=True)
 class FaultyGpu:
-    """A card that the driver counts but that cannot be used."""
+    """A GPU that the driver counts but that cannot be used."""
 
     index: int
     uuid: str | None
@@ -215,12 +215,12 @@ class DiscoveryResult:
     gpus: tuple[Gpu, ...]
     faulty: tuple[FaultyGpu, ...] = ()
     warnings: tuple[Problem, ...] = ()
-    """What is amiss with the installation, though it keeps no card from use."""
+    """What is amiss with the installation, though it keeps no GPU from use."""
 
 
 @dataclass(frozen=True)
 class GpuUsage:
-    """What a card is doing at this moment. None means that it would not say."""
+    """What a GPU is doing at this moment. None means that it would not say."""
 
     memory_used_bytes: int | None = None
     utilization_percent: int | None = None
@@ -241,14 +241,14 @@ class Xid:
 
 @dataclass(frozen=True)
 class HealthReadings:
-    """What a card says of its own health. None means that it would not say."""
+    """What a GPU says of its own health. None means that it would not say."""
 
     needs_reset: bool | None = None
     """Whether the driver asks for a reset or a reboot."""
     uncorrected_errors: int | None = None
-    """Since the card was last reset."""
+    """Since the GPU was last reset."""
     remap_failed: bool | None = None
-    """It has run out of spare memory rows, which no reset mends."""
+    """It has run out of spare memory rows, which no reset fixes."""
     energy_counter: int | None = None
     """A count that a reset or a driver reload turns back."""
     persistent: bool | None = None
@@ -261,7 +261,7 @@ class HealthReadings:
 MULTI_USER_MPS = 555
 """The first branch whose MPS daemon takes -multiuser-server."""
 PROFILES_WITH_MIG_OFF = 550
-"""The first branch that is known to list a card's MIG profiles while MIG is off."""
+"""The first branch that is known to list a GPU's MIG profiles while MIG is off."""
 
 
 def is_older(version: str | None, branch: int) -> bool:

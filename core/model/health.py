@@ -1,4 +1,4 @@
-"""What a node writes down about the health of its cards."""
+"""What a node writes down about the health of its GPUs."""
 
 from dataclasses import dataclass, field
 from enum import Enum
@@ -16,7 +16,7 @@ class FaultKind(Enum):
 
 @dataclass(frozen=True)
 class HealthFault:
-    """One reason why a card, or some of its memory slices, is unfit for work."""
+    """One reason why a GPU, or some of its memory slices, is unfit for work."""
 
     fault_kind: FaultKind
     boot_id: str
@@ -24,7 +24,7 @@ class HealthFault:
     xid: int | None = None
     slices: range | None = None
     worst: HealthReadings = field(default_factory=HealthReadings)
-    """The highest readings since. A lower one shows that the card has been reset."""
+    """The highest readings since. A lower one shows that the GPU has been reset."""
 
     def is_like(self, other: "HealthFault") -> bool:
         return (self.fault_kind, self.xid, self.slices) == (other.fault_kind, other.xid, other.slices)
@@ -32,17 +32,17 @@ class HealthFault:
 
 @dataclass(frozen=True)
 class GpuHealth:
-    """All that is known of one card's health."""
+    """All that is known of one GPU's health."""
 
     faults: tuple[HealthFault, ...] = ()
     failures: int = 0
-    """How often the whole card has failed, with no long calm in between."""
+    """How often the whole GPU has failed, with no long calm in between."""
     held_back: bool = False
     """It has failed again, so it must stay well for a while before it is offered."""
     cordon: str | None = None
     """The operator's reason, which may be empty. Kept for a start without the API server."""
     cleared: str | None = None
-    """The last order to clear the card that has been carried out."""
+    """The last order to clear the GPU that has been carried out."""
     cordon_node: str | None = None
     """The UID of the Node on which the cordon was last seen."""
     cordon_restored: bool = False
@@ -58,7 +58,7 @@ class GpuHealth:
 
 @dataclass(frozen=True)
 class HealthOverrides:
-    """What an operator has asked for one card."""
+    """What an operator has asked for one GPU."""
 
     cordon: str | None = None
     clear: str | None = None

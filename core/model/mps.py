@@ -17,9 +17,9 @@ _WRITABLE = ("rw", "nosuid", "nodev", "rbind", "rprivate")
 @dataclass(frozen=True)
 class MpsDaemon:
     name: str
-    """Any text. The same name always means the same pipe folder, so that clients outlive a restart."""
+    """Any text. The same name always means the same pipe directory, so that clients outlive a restart."""
     uuids: tuple[str, ...]
-    """The cards or partitions that it serves. A client numbers them in this order."""
+    """The GPUs or partitions that it serves. A client numbers them in this order."""
     thread_percentage: int | None = None
     memory_limits: tuple[tuple[str, int], ...] = ()
     """Bytes for each client process, by UUID. Each is a whole number of MiB."""
@@ -32,12 +32,12 @@ class MpsDaemon:
 
 
 class MpsFailed(Unreachable):
-    def __init__(self, cause: str, remedy: str = "Check the card and its driver on the node") -> None:
+    def __init__(self, cause: str, remedy: str = "Check the GPU and its driver on the node") -> None:
         super().__init__(Code.MPS_FAILED, cause, remedy)
 
 
 def client_edits(pipe_directory: str, shm_directory: str) -> ContainerEdits:
-    """The server names its files in /dev/shm as it goes, so clients need the whole of its folder."""
+    """The server names its files in /dev/shm as it goes, so clients need the whole of its directory."""
     return ContainerEdits(
         env=(f"CUDA_MPS_PIPE_DIRECTORY={_PIPE_DIRECTORY}",),
         mounts=(
@@ -74,5 +74,5 @@ def _spellings(mib: int) -> list[str]:
 def _not_taken(limit: str, answer: str) -> MpsFailed:
     return MpsFailed(
         f"The MPS daemon was given {limit}, but reads back {answer[:200]!r}",
-        "Use a Volta or newer card with a recent driver, or ask for no limit",
+        "Use a Volta or newer GPU with a recent driver, or ask for no limit",
     )

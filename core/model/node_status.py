@@ -79,13 +79,13 @@ def _merged(holders: Sequence[Holder]) -> Holder:
 class Readiness(StrEnum):
     READY = "Ready"
     IDLE = "Idle"
-    """The node has no NVIDIA card, so there is nothing to do."""
+    """The node has no NVIDIA GPU, so there is nothing to do."""
     NOT_READY = "NotReady"
 
 
 @dataclass(frozen=True)
 class PartitionReport:
-    """One that an administrator made. Its last fields are as a card's."""
+    """One that an administrator made. Its last fields are as a GPU's."""
 
     name: str
     profile: str
@@ -139,9 +139,9 @@ class ConfigReport:
     """The config's name, or None for the built-in defaults."""
     available: tuple[str, ...] = ()
     outcome: str = ""
-    """Such as "nvidia.com/gpu: 1 card x 4 = 4"."""
+    """Such as "nvidia.com/gpu: 1 GPU x 4 = 4"."""
     api_reason: str = ""
-    """Which API serves the cards that have no rule of their own, and why."""
+    """Which API serves the GPUs that have no rule of their own, and why."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class RuntimeReport:
     name: str
     """With its version. Empty if not even that is known."""
     list_strategies: tuple[str, ...] = ()
-    """Those in force, if any card is served by the device-plugin API."""
+    """Those in force, if any GPU is served by the device-plugin API."""
     list_reason: str = ""
     unknown: Problem | None = None
     """Why it is not known whether containers get their devices."""
@@ -171,7 +171,7 @@ class NodeReport:
 
 @dataclass(frozen=True)
 class GpuReading:
-    """What changes too often to be written to the Node: how busy a card is, and with whose work."""
+    """What changes too often to be written to the Node: how busy a GPU is, and with whose work."""
 
     usage: GpuUsage = field(default_factory=GpuUsage)
     holders: tuple[Holder, ...] = ()

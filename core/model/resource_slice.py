@@ -7,7 +7,7 @@ from fractions import Fraction
 
 DRIVER_NAME = "gpu.nvidia.com"
 SHARES = "shares"
-"""The capacity that counts a card's replicas, where the cluster has consumable capacity."""
+"""The capacity that counts a GPU's replicas, where the cluster has consumable capacity."""
 PLACEHOLDER = "placeholder"
 """The `type` of a device that only fills a place in a slice."""
 

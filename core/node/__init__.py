@@ -1,1 +1,1 @@
-"""What a node knows: its cards, the config in force, and who holds what."""
+"""What a node knows: its GPUs, the config in force, and who holds what."""

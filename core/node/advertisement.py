@@ -1,7 +1,7 @@
 """Turns the inventory and the config in force into what each API offers.
 
-It only computes. It asks no card, disk or server and waits for no lock, so nothing can delay the withdrawal
-of a faulty card. Whatever a device needs first is done by its card's worker, and until then it is withheld.
+It only computes. It asks no GPU, disk or server and waits for no lock, so nothing can delay the withdrawal
+of a faulty GPU. Whatever a device needs first is done by its GPU's worker, and until then it is withheld.
 """
 
 from collections.abc import Mapping, Sequence
@@ -31,8 +31,8 @@ from core.ports.gpus import GpuBackend
 from core.ports.kubelet import DevicePluginAdvertiser
 
 # MERGED: Turns the inventory and the config in force into what each API offers.
-# MERGED: It only computes. It asks no card, disk or server and waits for no lock, so nothing can delay the withdrawal
-# MERGED: of a faulty card. Whatever a device needs first is done by its card's worker, and until then it is withheld.
+# MERGED: It only computes. It asks no GPU, disk or server and waits for no lock, so nothing can delay the withdrawal
+# MERGED: of a faulty GPU. Whatever a device needs first is done by its GPU's worker, and until then it is withheld.
 
 
 # Shares are counted at this pace, not at each prepare, so that a burst of pods costs few writes.
@@ -81,7 +81,7 @@ class _Assessment:
     """Where each offer stands, by device name."""
 
     kept: dict[str, DeviceOffer]
-    """The offers that the cards' workers are to keep set up."""
+    """The offers that the GPUs' workers are to keep set up."""
     outcomes: dict[str, OfferOutcome]
     sound: dict[str, DeviceOffer]
     """The offers that have an API and no fault."""
@@ -160,7 +160,7 @@ class AdvertisementReconciler:
         return _SHARES_SECONDS if allocatable and allocatable.has_shared_devices else None
 
     def note_refused(self, gpus: Mapping[str, Problem]) -> None:
-        """Replace the cards whose devices the API server refuses. Any thread may call this."""
+        """Replace the GPUs whose devices the API server refuses. Any thread may call this."""
         if gpus != self._refused:
             self._refused = gpus
             self._triggers.fire(Trigger.REFUSAL)
@@ -240,12 +240,12 @@ class AdvertisementReconciler:
         return taken_by(hold for checkpoint in checkpoints for hold in checkpoint.holds)
 
     def _warnings(self, offers: Sequence[DeviceOffer], injection: DeviceInjection) -> list[Problem]:
-        """Simulated cards often run where the host cannot be seen. Only the report says so."""
+        """Simulated GPUs often run where the host cannot be seen. Only the report says so."""
         serving_apis = () if self._simulated else {offer.serving_api for offer in offers}
         return [problem for serving_api, problem in injection.warnings.items() if serving_api in serving_apis]
 
     def _installed(self, inventory: Inventory) -> list[NodeDevice]:
-        """A card that has stopped answering keeps its place, as unhealthy, so that no other takes it."""
+        """A GPU that has stopped answering keeps its place, as unhealthy, so that no other takes it."""
         silent = {name for name, _ in inventory.faulty} if inventory.driver else set(self._last_seen)
         self._last_seen = {name: device for name, device in self._last_seen.items() if name in silent}
         self._last_seen |= {device.name: device for device in inventory.devices}
@@ -262,7 +262,7 @@ class AdvertisementReconciler:
 def _assess(offers: Sequence[DeviceOffer], basis: _Basis, injection: DeviceInjection) -> _Assessment:
     """Judge each offer by its hardware, its worker's outcome, the host and the API server."""
     inventory, files = basis.inventory, basis.files
-    # The MPS daemon of a withdrawn card ends with its last pod, since it would block a reset.
+    # The MPS daemon of a withdrawn GPU ends with its last pod, since it would block a reset.
     kept = {o.device.name: o for o in offers if not (o.mps and inventory.must_be_closed(o.device))}
     outcomes = {name: it for name, offer in kept.items() if (it := outcome_of(offer, basis.outcomes))}
     waiting = {name: it.awaits for name, it in outcomes.items() if it.awaits}

@@ -42,7 +42,7 @@ def choose_config(
     if not names:
         raise BadInput(
             Code.CONFIG_NOT_FOUND,
-            "The folder of configs is empty",
+            "The directory of configs is empty",
             "Add a config to the ConfigMap, or check the chart's config.name",
         )
     if label:
@@ -123,7 +123,7 @@ def _meets(gpu: Gpu, rule: GpuRule) -> bool:
 
 
 def choose_serving_api(flag: ServingApi | None, config: Config, dra_served: bool) -> tuple[ServingApi, str]:
-    """The API for cards that have no rule of their own, and the reason for it."""
+    """The API for GPUs that have no rule of their own, and the reason for it."""
     if flag:
         return flag, f"{flag}, because of --api"
     if config.has_plugin_keys:

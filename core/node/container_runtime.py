@@ -1,7 +1,7 @@
 """Decides how a node's devices get into containers, and whether they can at all.
 
 There are two routes. Under CDI the runtime applies our spec, whatever the pod's RuntimeClass. Under `envvar`
-and `volume-mounts` we only name the cards, and NVIDIA's container runtime adds them if it runs the pod.
+and `volume-mounts` we only name the GPUs, and NVIDIA's container runtime adds them if it runs the pod.
 Answers have three values: None is "not known", and nothing is withdrawn on that.
 """
 
@@ -66,7 +66,7 @@ class RuntimeTracker:
 
 # MERGED: Decides how a node's devices get into containers, and whether they can at all.
 # MERGED: There are two routes. Under CDI the runtime applies our spec, whatever the pod's RuntimeClass. Under `envvar`
-# MERGED: and `volume-mounts` we only name the cards, and NVIDIA's container runtime adds them if it runs the pod.
+# MERGED: and `volume-mounts` we only name the GPUs, and NVIDIA's container runtime adds them if it runs the pod.
 # MERGED: Answers have three values: None is "not known", and nothing is withdrawn on that.
 
 
@@ -101,7 +101,7 @@ class DeviceInjection:
         return _is_cdi_alone(self.options) and self.by_cdi is not False
 
     def reaches(self, handler: str) -> bool | None:
-        """Whether a pod of the device-plugin API that this handler runs gets its real cards."""
+        """Whether a pod of the device-plugin API that this handler runs gets its real GPUs."""
         return _reaches(self.options, self.software, handler)
 
 
@@ -163,7 +163,7 @@ def applies_cdi(runtime: RuntimeInfo) -> bool | None:
 def _choose(software: NodeSoftware, simulated: bool, has_files: bool) -> tuple[tuple[ListStrategy, ...], str]:
     runtime, cdi = software.runtime, applies_cdi(software.runtime)
     if simulated:
-        return (_ENVVAR,), "the kubelet itself gives containers their simulated cards"
+        return (_ENVVAR,), "the kubelet itself gives containers their simulated GPUs"
     if runtime.handlers.get(runtime.default_handler):
         return (_ENVVAR,), f"NVIDIA's runtime is the default of {runtime}"
     if fault := cdi_fault(runtime):

@@ -26,13 +26,13 @@ from core.ports.storage import KnownGpuStore
 _NOT_YET = Problem(Code.DRIVER_UNAVAILABLE, "The GPUs are still being discovered", "Wait a moment")
 _GPU_FILE_DAMAGED = Problem(
     Code.STATE_DAMAGED,
-    "The file of device names was damaged and has been set aside; free cards are named by their minor again",
-    "Nothing is needed, unless cards have been replaced on this node: then recreate its GPU pods",
+    "The file of device names was damaged and has been set aside; free GPUs are named by their minor again",
+    "Nothing is needed, unless GPUs have been replaced on this node: then recreate its GPU pods",
 )
 
 
 class DeviceDiscovery:
-    """Any thread may call it. `withdraw`, `pause` and `resume` wait for no card and no disk."""
+    """Any thread may call it. `withdraw`, `pause` and `resume` wait for no GPU and no disk."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class DeviceDiscovery:
         self._known = KnownGpus()
         self._discovered: DiscoveryResult | Problem = _NOT_YET
         self._described: dict[str, Gpu] = {}
-        """By UUID, the cards that were described since the latest survey began, and so more recently."""
+        """By UUID, the GPUs that were described since the latest survey began, and so more recently."""
         self._any_installed = True
         self._pause: Problem | None = None
         self._withdrawals: tuple[Withdrawal, ...] = ()
@@ -75,16 +75,16 @@ class DeviceDiscovery:
         return self._known.names.get(uuid, uuid)
 
     def uuids(self) -> list[str]:
-        """Return those of every card that the node has ever had."""
+        """Return those of every GPU that the node has ever had."""
         return list(self._known.names)
 
     def names(self) -> dict[str, str]:
-        """Return, by UUID, the name of every card that the node has ever had or that a record names."""
+        """Return, by UUID, the name of every GPU that the node has ever had or that a record names."""
         holds = (hold for checkpoint in self._prepared_claims.checkpoints() for hold in checkpoint.holds)
         return {hold.uuid: gpu_name_of(hold.device) for hold in holds} | dict(self._known.names)
 
     def refresh(self) -> None:
-        """Survey all of the cards."""
+        """Survey all of the GPUs."""
         with self._turns.hold(["survey"]):
             self._described = {}
             discovered = self._surveyed()
@@ -98,12 +98,12 @@ class DeviceDiscovery:
         self._rebuild_inventory()
 
     def look_at(self, uuid: str) -> None:
-        """Describe one card afresh, without waiting for any other. It may be called with the card locked."""
+        """Describe one GPU afresh, without waiting for any other. It may be called with the GPU locked."""
         try:
             with self._prepared_claims.witnessing() as checkpoints:
                 gpu = self._backend.describe(uuid)
         except GpudraError:
-            self._triggers.fire(Trigger.HARDWARE)  # It is for the survey to say whether the card is lost.
+            self._triggers.fire(Trigger.HARDWARE)  # It is for the survey to say whether the GPU is lost.
             return
         with self._lock:
             self._described[uuid] = gpu = _as_left(gpu, checkpoints)
@@ -111,17 +111,17 @@ class DeviceDiscovery:
         self._rebuild_inventory()
 
     def probe(self, uuid: str) -> None:
-        """Find out whether an idle card's time slice can be set, by setting the value that it already has."""
+        """Find out whether an idle GPU's time slice can be set, by setting the value that it already has."""
         inventory = self.inventory
         device = next((device for device in inventory.offered if device.gpu.uuid == uuid), None)
         if not device or device.time_slice_configurable is not None or device.gpu.mig_enabled:
             return
         attempt = uuid, inventory.working_driver().epoch
-        # Only a claim can ask for a time slice, so no other card is written to.
+        # Only a claim can ask for a time slice, so no other GPU is written to.
         if attempt in self._tried or self._config_manager.serving_api_of(device.gpu) is not ServingApi.DRA:
             return
         if self._prepared_claims.distinct_holds_on(uuid):
-            return  # Its holder may have its lock, and be waiting for another card.
+            return  # Its holder may have its lock, and be waiting for another GPU.
         with self._prepared_claims.locking([uuid]):
             try:
                 if self._prepared_claims.holds_on(uuid) or self._backend.usage(uuid).processes:
@@ -134,13 +134,13 @@ class DeviceDiscovery:
         self.learn(device.gpu, configurable)
 
     def learn(self, gpu: Gpu, time_slice_configurable: bool) -> None:
-        """Correct what is known of a card, from how it has answered."""
+        """Correct what is known of a GPU, from how it has answered."""
         if not isinstance(discovered := self._discovered, DiscoveryResult):
             return
         probe = TimeSliceProbe(gpu.product_name, discovered.driver.version, time_slice_configurable)
         if self._known.probes.get(gpu.uuid) == probe:
             return
-        with self._turns.hold(["card file"]):
+        with self._turns.hold(["GPU file"]):
             self._known = replace(self._known, probes={**self._known.probes, gpu.uuid: probe})
             # An answer that cannot be stored only costs another probe after a restart.
             with suppress(Unreachable):
@@ -148,7 +148,7 @@ class DeviceDiscovery:
         self._rebuild_inventory()
 
     def withdraw(self, withdrawals: Sequence[Withdrawal]) -> None:
-        """Replace the list of withdrawn cards and partitions."""
+        """Replace the list of withdrawn GPUs and partitions."""
         if tuple(withdrawals) != self._withdrawals:
             self._withdrawals = tuple(withdrawals)
             self._rebuild_inventory()
@@ -192,7 +192,7 @@ class DeviceDiscovery:
         self._triggers.fire(Trigger.INVENTORY, now.gpus_changed_since(before))
 
     def _name(self, gpus: Sequence[Gpu]) -> None:
-        with self._turns.hold(["card file"]):
+        with self._turns.hold(["GPU file"]):
             named = replace(self._known, names=name_gpus(gpus, self._names_in_use()))
             if named != self._known:
                 # A name is published only once it is safely stored.
@@ -200,7 +200,7 @@ class DeviceDiscovery:
                 self._known = named
 
     def _names_in_use(self) -> dict[str, str]:
-        """If the file of names was lost, the ledger still knows what its claims call their cards."""
+        """If the file of names was lost, the ledger still knows what its claims call their GPUs."""
         names = dict(self._known.names)
         for hold in (hold for checkpoint in self._prepared_claims.checkpoints() for hold in checkpoint.holds):
             if hold.uuid not in names and gpu_name_of(hold.device) not in names.values():
@@ -234,7 +234,7 @@ def _probe_failed(gpu: Gpu, problem: Problem) -> Problem:
     return Problem(Code.TUNING_FAILED, cause, problem.remedy)
 
 
-# MERGED: Lets go of the driver while the GPU Operator replaces it or repartitions the cards.
+# MERGED: Lets go of the driver while the GPU Operator replaces it or repartitions the GPUs.
 # MERGED: The Operator sends its own components away by rewriting their labels. The agent stays, so that pods can end.
 
 
@@ -283,7 +283,7 @@ class DriverPause:
 
 
 def _closing(asked: str) -> Problem:
-    remedy = "If this lasts, end the node's pods that use MPS, and look for a hung card in the kernel log"
+    remedy = "If this lasts, end the node's pods that use MPS, and look for a hung GPU in the kernel log"
     return Problem(Code.DRIVER_CLOSING, f"{asked}, and gpudra is letting go of the driver", remedy)
 
 

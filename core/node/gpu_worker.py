@@ -1,4 +1,4 @@
-"""All that the agent does to one card unasked, apart from examining it. Any of it may block on the card."""
+"""All that the agent does to one GPU unasked, apart from examining it. Any of it may block on the GPU."""
 
 from core.node.device_plugin.prepare import GpuSetupQueue
 from core.node.discovery import DeviceDiscovery
@@ -30,7 +30,7 @@ class GpuWorker:
         self._statuses = statuses
 
     def work_on(self, uuid: str) -> None:
-        """The card is examined and put in order first, so that it is offered only once it has been."""
+        """The GPU is examined and put in order first, so that it is offered only once it has been."""
         if self._monitor.is_unexamined(uuid):
             return
         self._discovery.probe(uuid)

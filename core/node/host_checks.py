@@ -18,7 +18,7 @@ from core.ports.mps import MpsDaemons
 
 _LOOK_SECONDS, _TROUBLED_LOOK_SECONDS = 5, 1
 _MPS = "MPS"
-# A card or a driver that has failed is for the survey to find.
+# A GPU or a driver that has failed is for the survey to find.
 _OF_HARDWARE = (Code.DRIVER_UNAVAILABLE, Code.GPU_LOST, Code.GPU_CALL_FAILED)
 
 
@@ -31,7 +31,7 @@ class HostFileStatus:
     common: Problem | None = None
     """What is missing of that, or else why the disk cannot be written."""
     by_uuid: Mapping[str, Problem | None] = field(default_factory=dict)
-    """Every card and partition that was looked at, and MPS if it was."""
+    """Every GPU and partition that was looked at, and MPS if it was."""
 
     def covers(self, offer: DeviceOffer) -> bool:
         return self.common is not None or all(key in self.by_uuid for key in _needs(offer))

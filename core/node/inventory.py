@@ -1,4 +1,4 @@
-"""What a node has, at one moment: its cards, their device names, and what each can do."""
+"""What a node has, at one moment: its GPUs, their device names, and what each can do."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ from core.model.gpu import (
 )
 from core.model.resource_slice import Taint, gpu_name_of, partition_name, without_replica
 
-# MERGED: What a node has, at one moment: its cards, their device names, and what each can do.
+# MERGED: What a node has, at one moment: its GPUs, their device names, and what each can do.
 
 
 _LOST = Taint("gpu.nvidia.com/gpu-lost")
@@ -28,12 +28,12 @@ _NO_FABRIC = Taint("gpudra.dev/fabric-not-ready")
 
 @dataclass(frozen=True)
 class NodeDevice:
-    """A card or one of its partitions, with what the node knows beyond the card's own answers."""
+    """A GPU or one of its partitions, with what the node knows beyond the GPU's own answers."""
 
     name: str
     gpu: Gpu
     time_slice_configurable: bool | None
-    """None until the card has been tried."""
+    """None until the GPU has been tried."""
     placement: MigPlacement | None = None
 
     def __str__(self) -> str:
@@ -81,13 +81,13 @@ class NodeDevice:
         return NodeDevice(name, self.gpu, False, placement)
 
     def parts(self) -> list["NodeDevice"]:
-        """Every partition that the card could have."""
+        """Every partition that the GPU could have."""
         return [self.part(MigPlacement(it, start)) for it in self.gpu.mig_profiles for start in it.starts]
 
 
 @dataclass(frozen=True)
 class Withdrawal:
-    """Why a card, or some of its memory slices, cannot be had."""
+    """Why a GPU, or some of its memory slices, cannot be had."""
 
     uuid: str | None
     problem: Problem
@@ -97,20 +97,20 @@ class Withdrawal:
 
 @dataclass(frozen=True)
 class Inventory:
-    """Cards are as their administrator left them: what gpudra has made or switched on them is left out."""
+    """GPUs are as their administrator left them: what gpudra has made or switched on them is left out."""
 
     driver: DriverInfo | None
     devices: tuple[NodeDevice, ...] = ()
-    """The whole cards that answer."""
+    """The whole GPUs that answer."""
     problems: tuple[Problem, ...] = ()
     """Why the node offers less than it might."""
     withdrawals: tuple[Withdrawal, ...] = ()
     faulty: tuple[tuple[str, FaultyGpu], ...] = ()
     """Each with its device name, if it ever had one."""
     vacant: bool = False
-    """The machine has no NVIDIA card, so that offering none is no fault."""
+    """The machine has no NVIDIA GPU, so that offering none is no fault."""
     warnings: tuple[Problem, ...] = ()
-    """What is amiss with the driver's installation, though it keeps no card from use."""
+    """What is amiss with the driver's installation, though it keeps no GPU from use."""
 
     @classmethod
     def without_driver(cls, problem: Problem) -> "Inventory":
@@ -118,19 +118,19 @@ class Inventory:
 
     @property
     def offered(self) -> tuple[NodeDevice, ...]:
-        """The cards that are not withdrawn as a whole."""
+        """The GPUs that are not withdrawn as a whole."""
         withdrawn = {withdrawal.uuid for withdrawal in self.withdrawals if withdrawal.slices is None}
         return tuple(device for device in self.devices if device.gpu.uuid not in withdrawn)
 
     @property
     def is_unsettled(self) -> bool:
-        """Whether a card or the driver is awaited, so that another survey soon may find more."""
+        """Whether a GPU or the driver is awaited, so that another survey soon may find more."""
         awaits_fabric = any(problem.code is Code.FABRIC_NOT_READY for problem in self.problems)
         return awaits_fabric or bool(self.faulty) or not (self.devices or self.vacant)
 
     @property
     def indexes_match_nvml(self) -> bool:
-        """NVML leaves out a card that will not open and renumbers the rest, whereas our indexes stay put."""
+        """NVML leaves out a GPU that will not open and renumbers the rest, whereas our indexes stay put."""
         indexes = sorted(device.gpu.index for device in self.devices)
         return not self.faulty and indexes == list(range(len(indexes)))
 
@@ -165,7 +165,7 @@ class Inventory:
         return device
 
     def find(self, name: str) -> NodeDevice:
-        """Like `device_named`, but a card that answers is found even if it is withdrawn."""
+        """Like `device_named`, but a GPU that answers is found even if it is withdrawn."""
         self.working_driver()
         name, gpu_name = without_replica(name), gpu_name_of(name)
         for whole in (device for device in self.devices if device.name == gpu_name):
@@ -185,7 +185,7 @@ class Inventory:
 def build_inventory(
     discovered: DiscoveryResult, known: KnownGpus, withdrawals: Sequence[Withdrawal] = ()
 ) -> Inventory:
-    """Every surveyed card must have a name in `known`."""
+    """Every surveyed GPU must have a name in `known`."""
     devices = tuple(
         NodeDevice(known.names[gpu.uuid], gpu, _probed(gpu, discovered.driver, known))
         for gpu in discovered.gpus
@@ -194,7 +194,7 @@ def build_inventory(
     present = {gpu.uuid for gpu in discovered.gpus} | {gpu.uuid for gpu in discovered.faulty}
     silent = (Withdrawal(gpu.uuid, gpu.problem, _LOST) for gpu in discovered.faulty)
     unregistered = filter(None, map(_awaiting_fabric, devices))
-    # The first for a card is the one that is shown.
+    # The first for a GPU is the one that is shown.
     withdrawals = tuple(
         sorted(
             (
@@ -216,7 +216,7 @@ def build_inventory(
 
 
 def as_left(gpu: Gpu, holds: Iterable[DeviceHold]) -> Gpu:
-    """The card without the partitions and the modes that these holds on it have brought about."""
+    """The GPU without the partitions and the modes that these holds on it have brought about."""
     for hold in holds:
         if hold.made:
             kept = (partition for partition in gpu.partitions if partition.placement.span != hold.slices)
@@ -236,7 +236,7 @@ def _out_of_fabric(gpu: Gpu) -> Gpu:
 
 
 def name_gpus(gpus: Sequence[Gpu], names: Mapping[str, str]) -> dict[str, str]:
-    """Add a name for each new card: gpu-<minor>, or the next free number if that ever meant another card."""
+    """Add a name for each new GPU: gpu-<minor>, or the next free number if that ever meant another GPU."""
     named = dict(names)
     newcomers = [gpu for gpu in gpus if gpu.uuid not in named]
     # Those whose own name is free go first, so that one clash does not rename its neighbours.
@@ -247,7 +247,7 @@ def name_gpus(gpus: Sequence[Gpu], names: Mapping[str, str]) -> dict[str, str]:
 
 
 def _awaiting_fabric(device: NodeDevice) -> Withdrawal | None:
-    """MIG mode turns a card's NVLinks off and suspends its registration, which it then does not need."""
+    """MIG mode turns a GPU's NVLinks off and suspends its registration, which it then does not need."""
     gpu = device.gpu
     if not gpu.fabric or gpu.fabric.state is FabricState.REGISTERED or gpu.mig_enabled:
         return None
@@ -309,7 +309,7 @@ class Availability:
 
 
 def device_availability(device: NodeDevice, inventory: Inventory) -> Availability:
-    """Judge a card or a partition, which may be known only from before it stopped answering."""
+    """Judge a GPU or a partition, which may be known only from before it stopped answering."""
     if inventory.driver is None:
         return Availability(inventory.problems[0])
     if withdrawal := inventory.withdrawal_of(device):
@@ -327,7 +327,7 @@ def availability_by_name(name: str, inventory: Inventory) -> Availability:
 
 
 def gpu_availability(uuid: str, inventory: Inventory, withheld: Sequence[Problem | None]) -> Availability:
-    """Judge a card as a whole. `withheld` says for each of its devices why it is not on offer, or None."""
+    """Judge a GPU as a whole. `withheld` says for each of its devices why it is not on offer, or None."""
     for withdrawal in inventory.withdrawals:
         if withdrawal.uuid == uuid and withdrawal.slices is None:
             return Availability(withdrawal.problem)

@@ -14,7 +14,7 @@ from core.ports.storage import CheckpointStore
 
 
 class PreparedClaims:
-    """Whoever changes a card, or who holds it, does so inside `locking` it. Admin access needs no lock."""
+    """Whoever changes a GPU, or who holds it, does so inside `locking` it. Admin access needs no lock."""
 
     def __init__(self, checkpoint_store: CheckpointStore) -> None:
         self._checkpoint_store = checkpoint_store
@@ -28,11 +28,11 @@ class PreparedClaims:
         self._alike: defaultdict[str, dict[Hashable, dict[str, tuple[ClaimCheckpoint, DeviceHold]]]] = (
             defaultdict(dict)
         )
-        """By card, then by likeness, then by claim UID."""
+        """By GPU, then by likeness, then by claim UID."""
         self._shares = Counter[tuple[str, str]]()
         self._pod_usage: list[list[ClaimCheckpoint]] = []
         self._unsaved: dict[str, set[str]] = {}
-        """The UIDs whose files are out of date, each with the cards that its file may name."""
+        """The UIDs whose files are out of date, each with the GPUs that its file may name."""
 
     def load(self) -> Sequence[str]:
         """Read the journal. Returns the UIDs of claims whose records were damaged."""
@@ -56,9 +56,9 @@ class PreparedClaims:
             return list(chain.from_iterable(self._by_gpu[uuid].values()))
 
     def distinct_holds_on(self, uuid: str) -> list[tuple[ClaimCheckpoint, DeviceHold]]:
-        """Return the card's released holds, and one of each set of live holds that are alike.
+        """Return the GPU's released holds, and one of each set of live holds that are alike.
 
-        The hundreds of holders of a shared card differ only in their replicas and amounts, so few are left.
+        The hundreds of holders of a shared GPU differ only in their replicas and amounts, so few are left.
         """
         with self._index_lock:
             return [next(iter(alike.values())) for alike in self._alike[uuid].values()]
@@ -95,13 +95,13 @@ class PreparedClaims:
         return list(self._unsaved)
 
     def update(self, uid: str, change: Callable[[ClaimCheckpoint], ClaimCheckpoint]) -> None:
-        """Note a change to the record as it then is, if there is one. It needs no card's lock."""
+        """Note a change to the record as it then is, if there is one. It needs no GPU's lock."""
         with self._checkpoint_locks.hold([uid]):
             if checkpoint := self.get(uid):
                 self._note(change(checkpoint))
 
     def amend(self, uuid: str, change: Callable[[DeviceHold], DeviceHold | None]) -> None:
-        """Replace the card's released holds, or drop those for which `change` gives None."""
+        """Replace the GPU's released holds, or drop those for which `change` gives None."""
 
         def amended(checkpoint: ClaimCheckpoint) -> ClaimCheckpoint:
             holds = (
@@ -112,7 +112,7 @@ class PreparedClaims:
         for uid in {
             checkpoint.claim.uid for checkpoint, hold in self.distinct_holds_on(uuid) if hold.released
         }:
-            # The record may name other cards too, whose locks the caller does not have.
+            # The record may name other GPUs too, whose locks the caller does not have.
             self.update(uid, amended)
 
     @contextmanager

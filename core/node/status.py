@@ -1,4 +1,4 @@
-"""Describes the node as it is now: whether it can serve, what is wrong, and who holds each card."""
+"""Describes the node as it is now: whether it can serve, what is wrong, and who holds each GPU."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -38,7 +38,7 @@ from core.ports.clock import Clock
 from core.ports.cluster import NodeView
 from core.ports.gpus import GpuBackend
 
-# MERGED: Each card of a node as its report shows it: how it is offered, to whom it has gone, or why it is not.
+# MERGED: Each GPU of a node as its report shows it: how it is offered, to whom it has gone, or why it is not.
 
 
 def report_gpus(
@@ -46,7 +46,7 @@ def report_gpus(
 ) -> tuple[GpuReport, ...]:
     if inventory.driver is None:
         return ()
-    # A card that has stopped answering is still on offer, as it was last seen.
+    # A GPU that has stopped answering is still on offer, as it was last seen.
     offered = {
         gpu_name_of(offer.device.name): offer.device.gpu
         for offer in (allocatable.offers if allocatable else ())
@@ -152,7 +152,7 @@ class PodGroupCache:
             self._pods, self._looked_at = self._node.pods_using(claims), now
 
 
-# MERGED: Describes the node as it is now: whether it can serve, what is wrong, and who holds each card.
+# MERGED: Describes the node as it is now: whether it can serve, what is wrong, and who holds each GPU.
 
 
 class NodeStatusBuilder:
@@ -190,7 +190,7 @@ class NodeStatusBuilder:
         config_faults = [self._config_manager.fault] if self._config_manager.fault else []
         if allocatable and allocatable.is_provisional and not self._advertisement.has_offered:
             obstacles = [*obstacles, STARTING]
-        # One bad card is not a reason to hold up a rollout; a node with nothing but bad cards is.
+        # One bad GPU is not a reason to hold up a rollout; a node with nothing but bad GPUs is.
         cardless = not inventory.devices and (
             not effective_config or effective_config.config.options.fail_on_init_error
         )
@@ -226,7 +226,7 @@ class NodeStatusBuilder:
         )
 
     def labels(self, machine: str | None, present: Iterable[str]) -> dict[str, str | None]:
-        """None at all while the cards are not known, so that a driver upgrade changes no label."""
+        """None at all while the GPUs are not known, so that a driver upgrade changes no label."""
         allocatable = self._advertisement.allocatable
         if not (allocatable and allocatable.offers and allocatable.inventory.driver):
             return {}

@@ -42,10 +42,10 @@ class PodSpec:
 
 @dataclass(frozen=True)
 class DeviceStatus:
-    """A card that cannot be asked leaves some fields None. The status then keeps what it said of those."""
+    """A GPU that cannot be asked leaves some fields None. The status then keeps what it said of those."""
 
     device: str
-    """The name of the card or partition, also for a replica of it."""
+    """The name of the GPU or partition, also for a replica of it."""
     gpu_uuid: str
     is_partition: bool = False
     partition_uuid: str | None = None
@@ -105,15 +105,15 @@ class ResourceSlices(Protocol):
     ) -> Mapping[str, Problem]:
         """Make the node's ResourceSlices list these, and write nothing if they already do.
 
-        A card whose devices the server refuses is left out, and returned by name with the server's words. It
+        A GPU whose devices the server refuses is left out, and returned by name with the server's words. It
         stays out until its devices change or `reconsider` finds that they would be accepted.
         """
 
     def gpus(self) -> Collection[str]:
-        """Return the names of the cards that the node's slices list now. This waits for no write."""
+        """Return the names of the GPUs that the node's slices list now. This waits for no write."""
 
     def reconsider(self) -> None:
-        """Ask the server again about the cards that it has refused. This stores nothing."""
+        """Ask the server again about the GPUs that it has refused. This stores nothing."""
 
     def withdraw(self) -> None:
         """Leave the node with no slice of ours."""
@@ -156,4 +156,4 @@ class NodeView(Protocol):
         """Return, for each of the claims, the pods here that use it and have not ended."""
 
     def claims(self, but: Collection[ObjectRef] = ()) -> Sequence[Claim]:
-        """Read the claims of the pods here, prepared or not. Each lists only what it takes of our cards."""
+        """Read the claims of the pods here, prepared or not. Each lists only what it takes of our GPUs."""

@@ -1,4 +1,4 @@
-"""The cards of one machine."""
+"""The GPUs of one machine."""
 
 from collections.abc import Collection, Sequence
 from typing import Protocol
@@ -20,7 +20,7 @@ from core.model.gpu import (
 
 
 class GpuBusy(GpuCallFailed):
-    """A call missed its deadline behind a change of the card's MIG mode or partitions. That is no fault."""
+    """A call missed its deadline behind a change of the GPU's MIG mode or partitions. That is no fault."""
 
     def __init__(self, index: int) -> None:
         super().__init__(f"GPU {index} is busy with a change of its MIG mode or partitions", "Wait a moment")
@@ -29,45 +29,45 @@ class GpuBusy(GpuCallFailed):
 class GpuBackend(Protocol):
     """Safe to call from any thread, and every call ends within a deadline.
 
-    A call about one card may raise GpuLost (also for a UUID that is not there), GpuCallFailed or
-    DriverUnavailable. A card that fails, hangs or is slow does not fail or delay calls about others. Writes
-    can be repeated, and the caller makes one at a time to each card.
+    A call about one GPU may raise GpuLost (also for a UUID that is not there), GpuCallFailed or
+    DriverUnavailable. A GPU that fails, hangs or is slow does not fail or delay calls about others. Writes
+    can be repeated, and the caller makes one at a time to each GPU.
     """
 
     @property
     def needs_nvidia_runtime(self) -> bool:
-        """Whether a container that is only told its cards' names needs NVIDIA's runtime to get them."""
+        """Whether a container that is only told its GPUs' names needs NVIDIA's runtime to get them."""
 
     def discover(self) -> DiscoveryResult:
-        """Describe the driver and its cards, by index. Changes no setting.
+        """Describe the driver and its GPUs, by index. Changes no setting.
 
-        An optional query that fails leaves its field empty. A card that cannot be opened, identified or
+        An optional query that fails leaves its field empty. A GPU that cannot be opened, identified or
         reached is listed as faulty and let go of, so that it can be reset. The others keep their indexes, and
         stay attached until `close`, so they keep their settings even without persistence mode.
 
-        Profiles come smallest first, also while MIG is off. Partitions are read afresh each time; a card in
+        Profiles come smallest first, also while MIG is off. Partitions are read afresh each time; a GPU in
         MIG mode that will not list them has none, and a `mig_fault`.
 
-        It waits for all cards at once, and for one that hangs only the first time. One whose MIG mode or
+        It waits for all GPUs at once, and for one that hangs only the first time. One whose MIG mode or
         partitions are being changed is not asked, and is listed as it was before that change.
 
         Raises DriverUnavailable; a later call tries afresh.
         """
 
     def describe(self, uuid: str) -> Gpu:
-        """Describe one card afresh, as `survey` would list it. Asks no other card, and waits for none.
+        """Describe one GPU afresh, as `survey` would list it. Asks no other GPU, and waits for none.
 
-        A card that has left the `let_go` set is attached, and its Xids are heard from then on; the next
-        survey reports the new epoch. Raises for a card that a survey would list as faulty.
+        A GPU that has left the `let_go` set is attached, and its Xids are heard from then on; the next
+        survey reports the new epoch. Raises for a GPU that a survey would list as faulty.
         """
 
     def any_installed(self) -> bool:
-        """Whether an NVIDIA card is on the bus, with or without a driver. Never raises."""
+        """Whether an NVIDIA GPU is on the bus, with or without a driver. Never raises."""
 
     def usage(self, uuid: str) -> GpuUsage: ...
 
     def time_slice(self, uuid: str) -> TimeSlice:
-        """Raises NotSupported if it cannot be read. Some cards let it be read and yet refuse to set it."""
+        """Raises NotSupported if it cannot be read. Some GPUs let it be read and yet refuse to set it."""
 
     def set_time_slice(self, uuid: str, value: TimeSlice) -> None:
         """Lasts until a reboot or a driver reload. Raises NotSupported, even for the current value."""
@@ -76,16 +76,16 @@ class GpuBackend(Protocol):
         """Raises NotSupported if it cannot be read."""
 
     def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
-        """Lasts until a reboot or a driver reload. Raises NotSupported for a card in MIG mode."""
+        """Lasts until a reboot or a driver reload. Raises NotSupported for a GPU in MIG mode."""
 
     def mig_enabled(self, uuid: str) -> bool:
-        """The mode in force, not a pending one. False for a card without MIG."""
+        """The mode in force, not a pending one. False for a GPU without MIG."""
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
-        """Returns once the mode is in force. The card's minor may have changed, so `describe` it afresh.
+        """Returns once the mode is in force. The GPU's minor may have changed, so `describe` it afresh.
 
-        Raises MigModeStuck, and leaves no switch pending, if the card has processes or partitions, or needs a
-        reset as Ampere does. Raises NotSupported on enabling a card without MIG.
+        Raises MigModeStuck, and leaves no switch pending, if the GPU has processes or partitions, or needs a
+        reset as Ampere does. Raises NotSupported on enabling a GPU without MIG.
         """
 
     def partitions(self, uuid: str) -> Sequence[MigPartition]:
@@ -106,20 +106,20 @@ class GpuBackend(Protocol):
         """
 
     def xids(self, timeout_seconds: float) -> Sequence[Xid]:
-        """Those not yet told, each card's in order. Waits until there is one or the time is up. Never raises.
+        """Those not yet told, each GPU's in order. Waits until there is one or the time is up. Never raises.
 
-        A card is heard from when `survey` or `describe` finds it `monitored` until it is let go of. An Xid
+        A GPU is heard from when `survey` or `describe` finds it `monitored` until it is let go of. An Xid
         may be told twice. With a timeout of 0 this never blocks.
         """
 
     def health_readings(self, uuid: str) -> HealthReadings: ...
 
     def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
-        """Keep no handle on these cards, so that they can be reset. Replaces the last sets. Never raises.
+        """Keep no handle on these GPUs, so that they can be reset. Replaces the last sets. Never raises.
 
         They are closed on return, and a repeat costs nothing. Any that are stuck in the kernel share one wait
         of 2 s. Surveys still list them, perhaps as last seen. A call about one opens it for a moment, which
-        is slow. A card that leaves the set is attached by `describe` or the next survey, in a new epoch.
+        is slow. A GPU that leaves the set is attached by `describe` or the next survey, in a new epoch.
         Surveys go on trying a faulty one, unless it is also in `undisturbed`.
         """
 
@@ -145,14 +145,14 @@ class GpuBackend(Protocol):
         """What every GPU container needs for these extras, and a problem for each that the host lacks."""
 
     def gpu_edits(self, gpu: Gpu) -> ContainerEdits:
-        """What a container needs for this card, beyond `driver_edits`."""
+        """What a container needs for this GPU, beyond `driver_edits`."""
 
     def partition_edits(self, gpu: Gpu, partition: MigPartition) -> ContainerEdits:
         """All that a container needs for a usable partition, beyond `driver_edits`.
 
-        That is its card's node, which the card's other partitions name too, and its own two capability nodes,
+        That is its GPU's node, which the GPU's other partitions name too, and its own two capability nodes,
         which are made if they are missing.
         """
 
     def close(self) -> None:
-        """Let go of every card, and end any helper process."""
+        """Let go of every GPU, and end any helper process."""

@@ -63,7 +63,7 @@ def _gpudra(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
     ] = False,
 ) -> None:
-    """NVIDIA GPUs for Kubernetes pods, on real or simulated cards."""
+    """NVIDIA GPUs for Kubernetes pods, on real or simulated GPUs."""
 
 
 def main() -> None:

@@ -59,7 +59,7 @@ def _require_closed_if_paused(api: "Api", name: str) -> str:
     if not (report := read_report(node)):
         return "No agent reports from this node."
     if report.readiness is Readiness.IDLE:
-        return "This node has no NVIDIA card."
+        return "This node has no NVIDIA GPU."
     if any(problem.code is Code.DRIVER_PAUSED for problem in report.problems):
         return "The agent has closed the driver."
     raise Refusal(

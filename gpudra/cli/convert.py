@@ -13,7 +13,9 @@ from gpudra.cli.options import Exit
 
 
 def convert(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, folders of them, or -.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Manifests, directories of them, or -.")
+    ],
 ) -> None:
     """Rewrite old DRA manifests for resource.k8s.io/v1, and name whatever cannot be translated."""
     from adapters.files.yaml import dumped, leading_comments

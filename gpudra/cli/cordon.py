@@ -1,4 +1,4 @@
-"""`gpudra cordon`, `uncordon` and `clear`: an operator's orders about one card."""
+"""`gpudra cordon`, `uncordon` and `clear`: an operator's orders about one GPU."""
 
 import re
 import secrets
@@ -14,17 +14,17 @@ from core.text import printable
 from gpudra.cli import options
 
 _Node = Annotated[str, Argument(metavar="NODE")]
-_Gpu = Annotated[str, Argument(metavar="GPU", help="The card's name, index or UUID, as `status` shows them.")]
+_Gpu = Annotated[str, Argument(metavar="GPU", help="The GPU's name, index or UUID, as `status` shows them.")]
 
 
 def cordon(
     node: _Node,
     gpu: _Gpu,
-    reason: Annotated[str, Option(help="Shown wherever the card is.")] = "",
+    reason: Annotated[str, Option(help="Shown wherever the GPU is.")] = "",
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:
-    """Offer a card to no new pod, and leave it free to be reset. Its pods go on running."""
+    """Offer a GPU to no new pod, and leave it free to be reset. Its pods go on running."""
     from adapters.k8s.codecs.node_annotations import cordon_key
 
     _order(node, gpu, cordon_key, reason, "is cordoned", kubeconfig, context)
@@ -33,7 +33,7 @@ def cordon(
 def uncordon(
     node: _Node, gpu: _Gpu, kubeconfig: options.Kubeconfig = None, context: options.Context = None
 ) -> None:
-    """Undo `cordon`. A card that is faulty stays withdrawn."""
+    """Undo `cordon`. A GPU that is faulty stays withdrawn."""
     from adapters.k8s.codecs.node_annotations import cordon_key
 
     _order(node, gpu, cordon_key, None, "is uncordoned", kubeconfig, context)
@@ -42,7 +42,7 @@ def uncordon(
 def clear(
     node: _Node, gpu: _Gpu, kubeconfig: options.Kubeconfig = None, context: options.Context = None
 ) -> None:
-    """Forget a card's Xids and past failures. One that still shows a fault is withdrawn again."""
+    """Forget a GPU's Xids and past failures. One that still shows a fault is withdrawn again."""
     from adapters.k8s.codecs.node_annotations import clear_key
 
     _order(node, gpu, clear_key, secrets.token_hex(4), "is cleared", kubeconfig, context)
@@ -68,7 +68,7 @@ def _order(
         except NotFound as error:
             cause = f"The cluster has no node named {node}"
             raise BadInput(Code.NODE_NOT_FOUND, cause, "`gpudra status` lists the nodes") from error
-        # An order can be taken back even if its card is gone, or never was.
+        # An order can be taken back even if its GPU is gone, or never was.
         annotations = dig(body, "metadata", "annotations") or {}
         takes_back = value is None and key_of(gpu) in annotations
         report = read_report(body)
@@ -88,14 +88,14 @@ def _may_have_restored_cordon(report: NodeReport | None, is_annotated: bool) -> 
 
 
 def _device_named(gpu: str, node: str, report: NodeReport | None) -> str:
-    """A name needs no agent, so that a card can be cordoned while its node is down."""
+    """A name needs no agent, so that a GPU can be cordoned while its node is down."""
     if not (report and report.gpus):
         if re.fullmatch("gpu-[0-9]{1,9}", gpu):
             return gpu
-        cause = f"No agent on {node} reports any card, so it is not known which is {gpu}"
-        raise Refusal(Code.AGENT_SILENT, cause, "Give the card's name, such as gpu-0, or run `gpudra doctor`")
+        cause = f"No agent on {node} reports any GPU, so it is not known which is {gpu}"
+        raise Refusal(Code.AGENT_SILENT, cause, "Give the GPU's name, such as gpu-0, or run `gpudra doctor`")
     for card in report.gpus:
         if gpu.lower() in (card.name, str(card.index), (card.uuid or card.name).lower()):
             return card.name
     names = ", ".join(card.name for card in report.gpus)
-    raise BadInput(Code.DEVICE_UNKNOWN, f"{node} has no card {gpu}", f"Name one of {names}")
+    raise BadInput(Code.DEVICE_UNKNOWN, f"{node} has no GPU {gpu}", f"Name one of {names}")

@@ -1,4 +1,4 @@
-"""`gpudra devices`: this machine's cards. It only reads."""
+"""`gpudra devices`: this machine's GPUs. It only reads."""
 
 import socket
 from collections.abc import Iterator
@@ -22,13 +22,13 @@ from gpudra.settings import PLUGINS_DIRECTORY, DriverPaths, Settings, read_searc
 def devices(
     fake_gpus: options.FakeGpusFlag = None,
     output: options.Output = options.Format.TEXT,
-    node_name: Annotated[str, Option(envvar="NODE_NAME", help="Simulated cards' UUIDs follow from it.")] = "",
+    node_name: Annotated[str, Option(envvar="NODE_NAME", help="Simulated GPUs' UUIDs follow from it.")] = "",
     host_driver_root: options.HostDriverRoot = Path("/"),
     container_driver_root: options.ContainerDriverRoot = None,
     driver_search_path: options.DriverSearchPath = None,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Show this machine's cards and what each can do. Needs no cluster, and changes nothing."""
+    """Show this machine's GPUs and what each can do. Needs no cluster, and changes nothing."""
     from adapters.disk.state_files import read_known_gpus
     from gpudra.views.terminal import print_json
 
@@ -139,7 +139,7 @@ def _mebibytes(size_bytes: int | None) -> str:
 def _notes(gpus: list[dict[str, Any]]) -> Iterator[str]:
     for gpu in gpus:
         if offered := ", ".join(f"{profile['most']} x {profile['name']}" for profile in gpu["migProfiles"]):
-            yield f"MIG profiles of the {gpu['productName'] or 'unknown card'}: {offered}"
+            yield f"MIG profiles of the {gpu['productName'] or 'unknown GPU'}: {offered}"
         if gpu["migFault"]:
             yield f"The partitions of GPU {gpu['index']} cannot be listed: {gpu['migFault']}."
         if not gpu["monitored"]:

@@ -1,4 +1,4 @@
-"""`gpudra fake-gpu`: inspects or disturbs the simulated cards of this node's agent."""
+"""`gpudra fake-gpu`: inspects or disturbs the simulated GPUs of this node's agent."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,7 +14,7 @@ from gpudra.settings import PLUGINS_DIRECTORY
 if TYPE_CHECKING:
     from adapters.fake_gpu.state import MigInstance, SimulatedGpu
 
-app = typer.Typer(no_args_is_help=True, help="Inspect or disturb the simulated cards of this node's agent.")
+app = typer.Typer(no_args_is_help=True, help="Inspect or disturb the simulated GPUs of this node's agent.")
 
 _Gpu = Annotated[str, typer.Argument(help="An index or a UUID.")]
 _Instance = Annotated[int | None, typer.Option(help="In this partition only, by the ID that `show` gives.")]
@@ -25,7 +25,7 @@ def show(
     output: options.Output = options.Format.TEXT,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Show the cards and their settings."""
+    """Show the GPUs and their settings."""
     from gpudra.views.terminal import print_json, print_line, print_table
 
     state = agents_machine(plugins_directory).state()
@@ -42,7 +42,7 @@ def show(
 
 @app.command()
 def reboot(plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY) -> None:
-    """Clear what a reboot clears on the cards. The node and its pods go on running."""
+    """Clear what a reboot clears on the GPUs. The node and its pods go on running."""
     agents_machine(plugins_directory).reboot()
 
 
@@ -71,7 +71,7 @@ def mig(
     ],
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Partition a card by hand, as an administrator would. Partitions that stay are not touched."""
+    """Partition a GPU by hand, as an administrator would. Partitions that stay are not touched."""
     names = [name.strip() for name in profiles.lower().split("/")]
     agents_machine(plugins_directory).partition(
         gpu, None if names == ["off"] else [] if names == ["none"] else names
@@ -85,7 +85,7 @@ def busy(
     instance: _Instance = None,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Put processes on a card, which block a reset, a MIG switch or the end of their partition."""
+    """Put processes on a GPU, which block a reset, a MIG switch or the end of their partition."""
     agents_machine(plugins_directory).set_processes(gpu, processes, instance)
 
 
@@ -96,13 +96,13 @@ def xid(
     instance: _Instance = None,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Raise an Xid, with the harm that it does to a real card."""
+    """Raise an Xid, with the harm that it does to a real GPU."""
     agents_machine(plugins_directory).xid(gpu, number, instance)
 
 
 @app.command()
 def lose(gpu: _Gpu, plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY) -> None:
-    """Make a card fall off the bus with no Xid, until a reset or a reboot."""
+    """Make a GPU fall off the bus with no Xid, until a reset or a reboot."""
     agents_machine(plugins_directory).lose(gpu)
 
 
@@ -112,13 +112,13 @@ def fabric(
     state: Annotated[FabricState, typer.Argument(help="How far the fabric manager has come with it.")],
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Make a card wait for its NVSwitch fabric, as after a boot, or register it."""
+    """Make a GPU wait for its NVSwitch fabric, as after a boot, or register it."""
     agents_machine(plugins_directory).set_fabric(gpu, state)
 
 
 @app.command()
 def wear_out(gpu: _Gpu, plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY) -> None:
-    """Use up a card's spare memory rows, which no reset brings back. `mend` does."""
+    """Use up a GPU's spare memory rows, which no reset brings back. `mend` does."""
     agents_machine(plugins_directory).wear_out(gpu)
 
 
@@ -128,7 +128,7 @@ def reset(
     wait: Annotated[int, typer.Option(min=0, help="Seconds to wait for the agent to let go of it.")] = 5,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Reset a card. Like the real one, this is refused while anything has the card open."""
+    """Reset a GPU. Like the real one, this is refused while anything has the GPU open."""
     agents_machine(plugins_directory).reset(gpu, wait)
 
 
@@ -146,7 +146,7 @@ def fail(
     times: Annotated[int | None, typer.Option(help="Only this many times, and not until `mend`.")] = None,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Make one of a card's calls fail, stall or hang."""
+    """Make one of a GPU's calls fail, stall or hang."""
     if stall is not None and failure not in (None, "stall"):
         raise BadInput(Code.BAD_FLAG, "A call that stalls does not fail", "Give --as or --stall, not both")
     failure = failure or ("error" if stall is None else "stall")

@@ -1,4 +1,4 @@
-"""`gpudra mps-supervisor`, and `gpudra fake-gpu mps` for the daemons of simulated cards."""
+"""`gpudra mps-supervisor`, and `gpudra fake-gpu mps` for the daemons of simulated GPUs."""
 
 import signal
 from pathlib import Path
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from adapters.mps.protocol import DaemonFiles
     from core.model.mps import MpsDaemon
 
-simulated = typer.Typer(no_args_is_help=True, help="Inspect or disturb the MPS daemons of simulated cards.")
+simulated = typer.Typer(no_args_is_help=True, help="Inspect or disturb the MPS daemons of simulated GPUs.")
 
 
 def mps_supervisor(

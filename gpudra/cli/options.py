@@ -28,12 +28,12 @@ class ApiFlag(StrEnum):
 
 
 SPEC_HELP = (
-    "MODEL[:COUNT][@mig[=PROFILE/...]], comma-separated, such as t4,h100:2; or a YAML file of custom cards."
+    "MODEL[:COUNT][@mig[=PROFILE/...]], comma-separated, such as t4,h100:2; or a YAML file of custom GPUs."
 )
 
 Output = Annotated[Format, Option("--output", "-o", help="The form of the report.")]
 FakeGpusFlag = Annotated[
-    str | None, Option(envvar="FAKE_GPUS", metavar="SPEC", help=f"Simulate these cards: {SPEC_HELP}")
+    str | None, Option(envvar="FAKE_GPUS", metavar="SPEC", help=f"Simulate these GPUs: {SPEC_HELP}")
 ]
 StrictTuning = Annotated[
     bool,
@@ -42,7 +42,7 @@ StrictTuning = Annotated[
 ConfigPath = Annotated[
     Path | None,
     Option(
-        "--config", "--config-file", envvar="CONFIG_FILE", help="A config file, or a folder of named ones."
+        "--config", "--config-file", envvar="CONFIG_FILE", help="A config file, or a directory of named ones."
     ),
 ]
 DefaultConfig = Annotated[
@@ -53,7 +53,7 @@ DefaultConfig = Annotated[
 ]
 ApiChoice = Annotated[
     ApiFlag,
-    Option("--api", envvar="GPUDRA_API", help="Which API serves the cards that have no rule of their own."),
+    Option("--api", envvar="GPUDRA_API", help="Which API serves the GPUs that have no rule of their own."),
 ]
 Mig = Annotated[
     MigLayout,
@@ -74,7 +74,7 @@ PluginsDirectory = Annotated[
     Option(
         "--kubelet-plugins-directory-path",
         envvar="KUBELET_PLUGINS_DIRECTORY_PATH",
-        help="The kubelet's plugins folder. State is kept in its gpu.nvidia.com/.",
+        help="The kubelet's plugins directory. State is kept in its gpu.nvidia.com/.",
     ),
 ]
 HostDriverRoot = Annotated[

@@ -46,7 +46,7 @@ def run(
         Option(
             "--fake-gpus-from-node",
             envvar="FAKE_GPUS_FROM_NODE",
-            help="Let the Node's annotation or label gpudra.dev/fake-gpus choose simulated cards.",
+            help="Let the Node's annotation or label gpudra.dev/fake-gpus choose simulated GPUs.",
         ),
     ] = False,
     config: options.ConfigPath = None,
@@ -58,7 +58,7 @@ def run(
     mig: options.Mig = MigLayout.STATIC,
     strict_tuning: options.StrictTuning = False,
     additional_xids_to_ignore: Annotated[
-        str, Option(envvar="ADDITIONAL_XIDS_TO_IGNORE", metavar="LIST", help="Xids that withdraw no card.")
+        str, Option(envvar="ADDITIONAL_XIDS_TO_IGNORE", metavar="LIST", help="Xids that withdraw no GPU.")
     ] = "",
     disable_healthchecks: Annotated[
         str,

@@ -18,7 +18,9 @@ from gpudra.settings import Settings
 
 
 def simulate(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, folders of them, or -.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Manifests, directories of them, or -.")
+    ],
     nodes: Annotated[
         list[str] | None,
         typer.Option(
@@ -50,7 +52,7 @@ def simulate(
     strict_tuning: options.StrictTuning = False,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Run manifests on simulated nodes, and show who got which card, or why not. Needs no cluster."""
+    """Run manifests on simulated nodes, and show who got which GPU, or why not. Needs no cluster."""
     from adapters.k8s.api import NODE
     from adapters.k8s.memory.control_plane import parse_version
     from gpudra.runtime import in_bulk

@@ -14,7 +14,7 @@ def status(
     context: options.Context = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Show the fleet: nodes, cards, sharing, health and holders."""
+    """Show the fleet: nodes, GPUs, sharing, health and holders."""
     from adapters.k8s.client.credentials import load_credentials
     from adapters.k8s.client.live import LiveApi
     from adapters.k8s.readers.fleet import read_fleet

@@ -97,7 +97,7 @@ _INTERRUPTED = 130
 
 def run_scenarios(
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="PATH...", help="Feature files, or folders of them.")
+        list[Path] | None, typer.Argument(metavar="PATH...", help="Feature files, or directories of them.")
     ] = None,
     tags: Annotated[
         list[str] | None, typer.Option("--tag", metavar="TAG", help="Only scenarios with one of these tags.")

@@ -1,4 +1,4 @@
-"""`gpudra validate`: checks config files and manifests, with no cluster and no cards."""
+"""`gpudra validate`: checks config files and manifests, with no cluster and no GPUs."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -27,7 +27,9 @@ _STYLES = {"error": "bold red", "warning": "yellow"}
 def validate(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Configs, chart values, manifests, folders of them, or -."),
+        typer.Argument(
+            metavar="FILE...", help="Configs, chart values, manifests, directories of them, or -."
+        ),
     ],
     output: options.Output = options.Format.TEXT,
 ) -> None:
@@ -46,7 +48,7 @@ def validate(
 
 
 def _entry(checked: "CheckedFile") -> _Report:
-    # An agent only warns of an unknown key, as NVIDIA's runs with it. Here there is time to mend it.
+    # An agent only warns of an unknown key, as NVIDIA's runs with it. Here there is time to fix it.
     findings = [_finding(it, checked.source, it.code in _WARNINGS) for it in checked.problems]
     findings += [_finding(it, checked.source, is_warning=True) for it in checked.warnings]
     return {

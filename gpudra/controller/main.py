@@ -71,7 +71,7 @@ class ControllerSettings:
 
 class ControllerProgram:
     def __init__(self, settings: ControllerSettings) -> None:
-        """Raises what no retry could mend."""
+        """Raises what no retry could fix."""
         self._settings = settings
         self._api = LiveApi(load_credentials(settings.kubeconfig), patience_seconds=settings.renewal_seconds)
         self._nodes = Selection(labels=settings.node_selector)
@@ -242,7 +242,7 @@ def release_claims(settings: ControllerSettings) -> None:
                     _take(lease, settings)
                 _release(writer, claim)
     cause = f"{len(claims)} claims could not be released, such as {claims[0].name}"
-    raise Refusal(Code.API_REFUSED, cause, "Mend what the log names, and run this again")
+    raise Refusal(Code.API_REFUSED, cause, "Fix what the log names, and run this again")
 
 
 def _take(lease: LeaderLease, settings: ControllerSettings) -> None:

@@ -27,7 +27,7 @@ class Agent:
         self._runner.start(agent_loops(self.services, self._connections, self._look_for_stalls))
 
     def stop(self) -> None:
-        """Running pods keep their cards."""
+        """Running pods keep their GPUs."""
         self._runner.stop()
         self._connections.close(withdraw=serves_dra(self.services.config_manager))
         self.services.advertiser.stop()
@@ -36,7 +36,7 @@ class Agent:
 
     @property
     def is_settling(self) -> bool:
-        """Whether the dispatcher or a card's worker is about to change what the report would say."""
+        """Whether the dispatcher or a GPU's worker is about to change what the report would say."""
         allocatable, effective_config = (
             self.services.advertisement.allocatable,
             self.services.config_manager.effective_config,
@@ -71,7 +71,7 @@ class Agent:
         return self.services.status_builder.read_gpu(gpu)
 
     def why_dead(self) -> Problem | None:
-        """Return only what a restart would mend, so never the GPU driver, the kubelet or the API server."""
+        """Return only what a restart would fix, so never the GPU driver, the kubelet or the API server."""
         for task in self._runner.tasks:
             if task.loop.need and task.is_stalled(_STUCK_SECONDS):
                 return bug(
@@ -89,4 +89,4 @@ class Agent:
 
 def _stall(name: str) -> Problem:
     cause = f"The agent has been trying to {name} for over {_STALLED_SECONDS} s; its other work goes on"
-    return Problem(Code.AGENT_STALLED, cause, "Look for a hung card or disk in the node's kernel log")
+    return Problem(Code.AGENT_STALLED, cause, "Look for a hung GPU or disk in the node's kernel log")

@@ -24,7 +24,7 @@ from gpudra.node_agent.services import NodeServices
 from gpudra.runner.threaded import within
 from gpudra.settings import Settings
 
-# MERGED: Looks at the host for what would keep pods from their cards, though the agent itself runs well.
+# MERGED: Looks at the host for what would keep pods from their GPUs, though the agent itself runs well.
 
 
 # A prepare may make two directories, a record and a spec.
@@ -36,7 +36,9 @@ def require_cdi_directory(settings: Settings) -> None:
     try:
         DiskDirectory(settings.cdi_directory).names()
     except Unreachable as error:
-        remedy = "Give --cdi-root, or the chart's cdiRoot, a folder in which the runtime looks for CDI specs"
+        remedy = (
+            "Give --cdi-root, or the chart's cdiRoot, a directory in which the runtime looks for CDI specs"
+        )
         raise Unreachable(error.problem.code, error.problem.cause, remedy) from error
 
 
@@ -149,7 +151,7 @@ class LiveConnections:
     def _log_news(self, allocatable: AllocatableDevices) -> None:
         inventory, reason = allocatable.inventory, allocatable.injection.reason
         if inventory.vacant and not self._was_vacant:
-            _log.info("This node has no NVIDIA card, so the agent idles. %s", *inventory.problems)
+            _log.info("This node has no NVIDIA GPU, so the agent idles. %s", *inventory.problems)
         self._was_vacant = inventory.vacant
         if reason != self._logged_strategy and any(
             it.serving_api is ServingApi.DEVICE_PLUGIN for it in allocatable.offers

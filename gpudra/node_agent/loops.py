@@ -120,7 +120,7 @@ def _observing(services: NodeServices) -> Table:
 
 
 def _judging_health(services: NodeServices, connections: Connections) -> Table:
-    """These come before anything is offered, so that no faulty card ever is."""
+    """These come before anything is offered, so that no faulty GPU ever is."""
     monitor, wait_seconds = services.monitor, connections.xid_wait_seconds
 
     def listen() -> None:
@@ -150,7 +150,7 @@ def _judging_health(services: NodeServices, connections: Connections) -> Table:
             monitor.examine,
             interval=monitor.seconds_until_examination,
             triggers={Trigger.XID, Trigger.INVENTORY, Trigger.RESET},
-            # The kubelet's first prepares should find the verdicts, but a hung card must not keep them long.
+            # The kubelet's first prepares should find the verdicts, but a hung GPU must not keep them long.
             start_wait_seconds=0.5,
         ),
     )
@@ -256,7 +256,7 @@ def _following_holders(services: NodeServices, connections: Connections) -> Tabl
         Loop("sweep vanished claims", services.orphan_collector.sweep, interval=30),
         Loop(
             "write the status of claims",
-            # Before the first survey every card would pass for a faulty one.
+            # Before the first survey every GPU would pass for a faulty one.
             lambda: statuses.reconcile() if discovery.has_surveyed else None,
             interval=statuses.seconds_until_due,
             triggers={Trigger.CLAIMS, Trigger.INVENTORY},

@@ -43,7 +43,7 @@ _FAREWELL_SECONDS = 3
 
 class AgentProgram:
     def __init__(self, settings: Settings) -> None:
-        """Raises what no retry could mend."""
+        """Raises what no retry could fix."""
         if settings.fake_gpus:
             read_spec(settings.fake_gpus)
         for path in settings.dra_socket, settings.registration_socket:

@@ -132,7 +132,7 @@ def build_node_services(
 ) -> NodeServices:
     """Build a node's services on these adapters.
 
-    `check_disk` raises while it can be seen, without a write, that the two folders cannot be written.
+    `check_disk` raises while it can be seen, without a write, that the two directories cannot be written.
     """
     node_name = settings.node_name
     disk_watch = DiskWatch(

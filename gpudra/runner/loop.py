@@ -53,15 +53,15 @@ class Loop:
     is_in_report: bool = True
     """Whether its failure shows in the node's report, as well as in the log."""
     gpu: str | None = None
-    """The UUID of the card that it is for. A trigger about other cards does not wake it."""
+    """The UUID of the GPU that it is for. A trigger about other GPUs does not wake it."""
 
 
 @dataclass(frozen=True)
 class GpuLoop:
-    """Stands for one loop for each card, whose step and interval are given the card's UUID."""
+    """Stands for one loop for each GPU, whose step and interval are given the GPU's UUID."""
 
     name: str
-    """The card's name takes the place of `{}`."""
+    """The GPU's name takes the place of `{}`."""
     gpus: Callable[[], Mapping[str, str]]
     """It returns their names by UUID, and is asked again whenever the inventory has changed."""
     step: Callable[[str], object]
@@ -160,7 +160,7 @@ class Runner(ABC):
         self._chance = chance
         self._lock = threading.Lock()
         self._rows: list[tuple[Loop | GpuLoop, dict[str, RunningLoop]]] = []
-        """Each row that has started, with its tasks by card."""
+        """Each row that has started, with its tasks by GPU."""
         self._by_trigger = defaultdict[Trigger, tuple[RunningLoop, ...]](tuple)
         self._is_stopped = False
         self.tasks: tuple[RunningLoop, ...] = ()

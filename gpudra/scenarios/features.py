@@ -105,7 +105,7 @@ class Scenario:
 
 
 def read_scenarios(paths: Sequence[Path]) -> list[Scenario]:
-    """A folder stands for every .feature file below it."""
+    """A directory stands for every .feature file below it."""
     files = [file for path in paths for file in (_features_in(path) if path.is_dir() else [path])]
     return [each for source, text in read_texts(dict.fromkeys(files)) for each in _scenarios(source, text)]
 

@@ -40,7 +40,7 @@ from gpudra.backends import new_machine
 from gpudra.scenarios.manifests import HOSTNAME, keep_to, moved_to, pod_specs, set_dra_version, swap_images
 from gpudra.settings import PLUGINS_DIRECTORY, simulation_directory
 
-# MERGED: A node of someone's own cluster. Only simulated cards are ever disturbed, and they are put back.
+# MERGED: A node of someone's own cluster. Only simulated GPUs are ever disturbed, and they are put back.
 
 
 # `show` brings the file up to date.
@@ -73,7 +73,7 @@ class LiveHost(OutOfReach):
     @property
     def machine(self) -> "_RemoteMachine":
         if not self.simulated:
-            raise refused(f"This step is for simulated cards, and those of {self.name} are real")
+            raise refused(f"This step is for simulated GPUs, and those of {self.name} are real")
         return self._machine
 
     def restore(self) -> None:
@@ -120,7 +120,7 @@ class _RemoteMachine(OutOfReach):
         self._disturb("load-driver", *([version] if version else []))
 
     def restore(self) -> None:
-        """Reloading the driver brings lost cards back."""
+        """Reloading the driver brings lost GPUs back."""
         if before := self._undisturbed:
             self.unload_driver()
             if before.driver_loaded:
@@ -152,7 +152,7 @@ _POLL_SECONDS = 0.2
 
 
 def usable_uuids(allocatable: str) -> list[str]:
-    """Of `nvidia-smi -L`, which lists a partition's card too, though no process can use that."""
+    """Of `nvidia-smi -L`, which lists a partition's GPU too, though no process can use that."""
     gpus = (re.findall(r"\(UUID: (\S+)\)", gpu) for gpu in re.split(r"(?m)^(?=GPU )", allocatable))
     return [uuid for uuids in gpus for uuid in uuids[1:] or uuids]
 
@@ -269,7 +269,7 @@ class LiveWorld(LiveNamespace, OutOfReach):
         return self.namespace
 
     def add_node(self, name: str, spec: str, *settings: object, **more: object) -> None:
-        """Finds one that has these cards. The scenario's pods are kept to the nodes that it has found."""
+        """Finds one that has these GPUs. The scenario's pods are kept to the nodes that it has found."""
         if any(settings) or any(more.values()):
             raise refused("This step gives an agent its settings, and a live cluster's agents have their own")
         gpus = new_machine(spec, name, str).state().gpus

@@ -77,7 +77,7 @@ class World(Protocol):
         """The names of those that any node keeps."""
 
     def product_names(self) -> dict[str, str]:
-        """Of every card, real or simulated, by UUID."""
+        """Of every GPU, real or simulated, by UUID."""
 
     def why_waiting(self, pod: Json) -> str:
         """All that the cluster has said about a pod that is not running."""

@@ -1,4 +1,4 @@
-"""The embedded environment: the agent on simulated cards and a cluster in memory, in one thread."""
+"""The embedded environment: the agent on simulated GPUs and a cluster in memory, in one thread."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -40,7 +40,7 @@ class EmbeddedCluster:
         return node
 
     def probe_once(self, names: Sequence[str]) -> None:
-        """For new nodes of one SPEC: the others are told what the first learns about each of its cards."""
+        """For new nodes of one SPEC: the others are told what the first learns about each of its GPUs."""
         first, *others = (self.nodes[name] for name in names)
         first.take_turn()
         probes = (first.agent.gpu_file.load() or KnownGpus()).probes
@@ -52,7 +52,7 @@ class EmbeddedCluster:
             node.agent.discovery.load()
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
-        """Returns how many objects of each unrelated kind were passed over."""
+        """Returns how many objects of each unrelated kind were skipped."""
         passed_over = self.cluster.apply(documents)
         self.settle()
         return passed_over

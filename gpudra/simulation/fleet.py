@@ -46,7 +46,7 @@ def require_small_fleet(specs: Mapping[str, int], settings: Settings, control_pl
     """`specs` says how many nodes have each SPEC. One node of each is started, to see what it offers."""
     require_few_nodes(nodes := sum(specs.values()))
     gpus = (copies * len(read_spec(spec)) for spec, copies in specs.items())
-    _require(sum(gpus), MOST_GPUS_IN_ALL, "cards")
+    _require(sum(gpus), MOST_GPUS_IN_ALL, "GPUs")
     if nodes <= _FEW_NODES or not (settings.config_path or settings.config_flags.mig is not MigLayout.STATIC):
         return
     devices = units = 0

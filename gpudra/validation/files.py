@@ -80,9 +80,9 @@ def check_held_configs(holder: Document, checked: CheckedFile) -> None:
         and configs
         and not any(can_partition_on_demand(it, flags, KNOWN_GPUS) for it in configs)
     ):
-        complaint = "has no effect: only DRA can partition on demand, and no config leaves it a card for that"
+        complaint = "has no effect: only DRA can partition on demand, and no config leaves it a GPU for that"
         fault = FieldError(
-            ("mig",), complaint, "Set `api: dra`, here or in a rule for the cards that have MIG"
+            ("mig",), complaint, "Set `api: dra`, here or in a rule for the GPUs that have MIG"
         )
         checked.warnings.append(holder.refusal(Code.CONFIG_UNMET, fault).problem)
 
@@ -139,7 +139,7 @@ def check_files(paths: Iterable[Path]) -> list[CheckedFile]:
 
 
 def _files_at(path: Path) -> list[Path]:
-    """A folder's YAML and JSON files; or all of them if it has none, as in a mounted ConfigMap."""
+    """A directory's YAML and JSON files; or all of them if it has none, as in a mounted ConfigMap."""
     try:
         names = () if str(path) == "-" else ConfigFiles(path, {}).names() or ()
     except BadInput:

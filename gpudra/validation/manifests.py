@@ -31,7 +31,7 @@ from core.model.resource_slice import DRIVER_NAME
 from core.ports.selectors import Selectors
 from core.text import printable
 
-# MERGED: For `validate`: what it has found in one file, and the cards that it tries things on.
+# MERGED: For `validate`: what it has found in one file, and the GPUs that it tries things on.
 
 
 KNOWN_GPUS = tuple(
@@ -67,7 +67,7 @@ class CheckedFile:
             problem = document.refusal(finding.code, finding.fault).problem
             (self.problems if finding.is_certain else self.warnings).append(problem)
         if not findings.is_complete:
-            self.unchecked[f"{noun} against its cards"] += 1
+            self.unchecked[f"{noun} against its GPUs"] += 1
 
 
 # MERGED: For `validate`: gives a claim or a class, with the classes that it names, to the core's check.

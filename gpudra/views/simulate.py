@@ -28,11 +28,11 @@ from gpudra.views.terminal import Cell, hanging, joined, print_line, print_lines
 
 
 _FOR_LIMITS = "The config's failRequestsGreaterThanOne applies only to the device-plugin API"
-_FOR_CLAIMS = f"For different cards, add the constraint `distinctAttribute: {DRIVER_NAME}/uuid`"
+_FOR_CLAIMS = f"For different GPUs, add the constraint `distinctAttribute: {DRIVER_NAME}/uuid`"
 
 
 def replica_notes(api: MemoryApi) -> list[str]:
-    """Name the first limit and the first claim whose one request got several replicas of one card."""
+    """Name the first limit and the first claim whose one request got several replicas of one GPU."""
     notes: dict[bool, str] = {}
     for claim in (claim for claim in stored(api, CLAIM) if not is_recorded(claim)):
         ours = (it for it in allocated_devices(claim) if it.driver == DRIVER_NAME and not it.admin_access)
@@ -41,7 +41,7 @@ def replica_notes(api: MemoryApi) -> list[str]:
                 holder = decode_holder(claim, lambda _: None)
                 who = f"Pod {holder.pods[0]}" if holder.for_limits else f"Claim {ref_of(claim)}"
                 advice = _FOR_LIMITS if holder.for_limits else _FOR_CLAIMS
-                note = f"{who} got {count} replicas of {gpu}, and not {count} cards. {advice}"
+                note = f"{who} got {count} replicas of {gpu}, and not {count} GPUs. {advice}"
                 notes.setdefault(holder.for_limits, note)
     return list(notes.values())
 
@@ -63,7 +63,7 @@ def rule_notes(api: MemoryApi) -> list[str]:
         for rule, problem in rules_that_miss(own, names) if pool.driver == DRIVER_NAME else ():
             notes.setdefault(rule.name, f"{problem.cause}. {problem.remedy}")
     for rule, gpu in _on_the_other_api(rules, api):
-        note = f"DeviceTaintRule {rule.name} has no effect on cards of the device-plugin API, such as {gpu}"
+        note = f"DeviceTaintRule {rule.name} has no effect on GPUs of the device-plugin API, such as {gpu}"
         notes.setdefault(rule.name, note)
     for name in sorted(idle):
         notes.setdefault(name, f"DeviceTaintRule {name} selects no device. Check its driver, pool and device")
@@ -187,7 +187,7 @@ _MOST_EXPLANATIONS = 20
 _PHASES = {"Running": "green", "Pending": "yellow", "Failed": "red"}
 
 Labels = dict[str, tuple[str, str]]
-"""By the UUID of a card or a partition, its card's name and a description."""
+"""By the UUID of a GPU or a partition, its GPU's name and a description."""
 
 
 def print_report(report: Report) -> None:

@@ -160,7 +160,7 @@ def _use(gpu: GpuStatus) -> str:
     return "held" if any(held) else "unavailable" if gpu.tainted else "free"
 
 
-# MERGED: How `status` draws a card: a row for itself, and one for each partition or share of its memory.
+# MERGED: How `status` draws a GPU: a row for itself, and one for each partition or share of its memory.
 
 
 _BAR_WIDTH = 8
@@ -190,7 +190,7 @@ class Row:
 
 def rows_of(gpu: Report) -> Iterator[Row]:
     product = (gpu["productName"] or "unknown").removeprefix("NVIDIA ")
-    # A card that could be partitioned on demand may also be held whole.
+    # A GPU that could be partitioned on demand may also be held whole.
     in_parts = bool(gpu["partitions"]) or (gpu["onDemand"] and not gpu["held"])
     bar, count = (_layout(gpu), "MIG") if in_parts else (_bar(gpu), _count(gpu))
     shares = list(_shares(gpu))
@@ -237,7 +237,7 @@ def _taints(device: Report) -> Text | str:
 
 
 def _shares(gpu: Report) -> Iterator[Row]:
-    """Side by side, though a share has no place in the card's memory."""
+    """Side by side, though a share has no place in the GPU's memory."""
     taken = 0
     for holder in (it for it in gpu["holders"] if it["memoryBytes"] and _is_by_memory(gpu)):
         start = min(taken * _BAR_WIDTH // gpu["memoryBytes"], _BAR_WIDTH - 1)
@@ -301,11 +301,11 @@ def _health(device: Report) -> Text:
         return styled(device["problem"]["code"], "red")
     if not device["offered"]:
         return styled("not offered", "dim")
-    # A partition is heard with its card, whose row says so.
+    # A partition is heard with its GPU, whose row says so.
     return styled("ok", "green") if device.get("monitored", True) else styled("ok, unmonitored", "yellow")
 
 
-# MERGED: The fleet's status for people: a heading for each node, and a bar for each card.
+# MERGED: The fleet's status for people: a heading for each node, and a bar for each GPU.
 
 
 _COLOURS = {NodeState.READY: "green", NodeState.NOT_READY: "red", NodeState.NO_AGENT: "red"}

@@ -12,7 +12,7 @@ from tests.support.mps.back_ends import GIB, DriverRig, LiveRig, MemoryRig, Nvid
 
 THREADS, MEMORY = "get_default_active_thread_percentage", "get_default_device_pinned_mem_limit"
 SIMULATED = ["memory", "fake_gpu", "nvml"]
-# NVIDIA's program takes no rehearsed fault, and its server needs a card.
+# NVIDIA's program takes no rehearsed fault, and its server needs a GPU.
 simulated_only = pytest.mark.parametrize("rig", SIMULATED, indirect=True)
 
 

@@ -1,4 +1,4 @@
-"""`gpudra run` as a process, on simulated cards, with every folder and address a test's own."""
+"""`gpudra run` as a process, on simulated GPUs, with every directory and address a test's own."""
 
 import json
 import socket
@@ -122,6 +122,6 @@ class _Forbidding(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def machine():
-    # pytest's own folders are too long for a socket's path.
+    # pytest's own directories are too long for a socket's path.
     with TemporaryDirectory() as directory, ExitStack() as cleanup:
         yield Machine(Path(directory), cleanup)

@@ -11,7 +11,7 @@ gpus: [{match: {}, api: dra}]
 
 
 def report(rig):
-    """Make a pass, and another if the cards' workers have had something to answer."""
+    """Make a pass, and another if the GPUs' workers have had something to answer."""
     rig.services.claim_status_reporter.reconcile()
     calls = len(rig.calls)
     for uuid in rig.services.discovery.uuids():

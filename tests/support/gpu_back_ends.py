@@ -27,7 +27,7 @@ BACK_ENDS = (*SIMULATED, pytest.param("nvidia", marks=pytest.mark.nvidia))
 """The last is the NVML adapter on NVIDIA's real library, over the pretend kernel module."""
 
 _NO_BLACKWELL = "driver 550 is older than Blackwell"
-_NO_RECOVERY_ACTION = "driver 550 does not say whether a card needs a reset"
+_NO_RECOVERY_ACTION = "driver 550 does not say whether a GPU needs a reset"
 BEYOND_NVIDIA = {
     "test_usage_follows_the_processes_and_invents_no_memory": _NO_BLACKWELL,
     "test_variants_of_one_size_stay_distinct": "driver 550 has no +gfx, -me or +me.all profiles",
@@ -84,7 +84,7 @@ def build(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Build]:
 
 @dataclass(frozen=True)
 class Reader:
-    """Cards that may be real, and so are only read."""
+    """GPUs that may be real, and so are only read."""
 
     gpus: GpuBackend
     local: Callable[[str], Path]
@@ -103,7 +103,7 @@ def reader(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFact
 
 def _real_gpus(cleanup: ExitStack) -> GpuBackend:
     if not nvidia_gpus_present() and not Path("/dev/nvidiactl").exists():
-        pytest.skip("this machine has no NVIDIA card")
+        pytest.skip("this machine has no NVIDIA GPU")
     root = Path(os.environ.get("NVIDIA_DRIVER_ROOT", "/"))
     gpus = NvmlBackend(host_driver_root=root, container_driver_root=root)
     cleanup.callback(gpus.close)

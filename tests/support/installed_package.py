@@ -36,7 +36,7 @@ def _not_source(_, names):
 
 @pytest.fixture(params=["wheel", "git"])
 def installed(request, tmp_path_factory):
-    """The bin folder of an environment that has gpudra and what it declares, and no tool of the tests."""
+    """The bin directory of an environment that has gpudra and what it declares, and no tool of the tests."""
     return _install(request.param, tmp_path_factory.getbasetemp())
 
 

@@ -1,4 +1,4 @@
-"""A node whose first card is partitioned on demand, and ways to stop its agent in mid-step."""
+"""A node whose first GPU is partitioned on demand, and ways to stop its agent in mid-step."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

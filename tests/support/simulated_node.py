@@ -1,4 +1,4 @@
-"""One node's services on simulated cards, with every outside call open to watching and sabotage."""
+"""One node's services on simulated GPUs, with every outside call open to watching and sabotage."""
 
 import itertools
 from dataclasses import replace
@@ -74,7 +74,7 @@ class Rig:
         self.runtime = MemoryRuntime().describe("")
         """Or the error with which it does not answer."""
         self.as_real = False
-        """Whether the cards, like real ones, reach a container only through CDI or NVIDIA's runtime."""
+        """Whether the GPUs, like real ones, reach a container only through CDI or NVIDIA's runtime."""
         self.calls = []
         self.before = self.after = lambda call, args: None
         self.services = self.agent = self.runner = None
@@ -176,7 +176,7 @@ class Rig:
         self.services = None
 
     def reboot(self):
-        """The CDI folder is kept, as it is when --cdi-root is not a tmpfs."""
+        """The CDI directory is kept, as it is when --cdi-root is not a tmpfs."""
         self.power_cycle()
         return self.start()
 
@@ -259,7 +259,7 @@ class Rig:
         return {task.loop.name: task.problem for task in self.runner.tasks if task.problem}
 
     def examine(self):
-        """Examine every card, and run no other loop."""
+        """Examine every GPU, and run no other loop."""
         for uuid in self.services.discovery.uuids():
             self.services.monitor.examine(uuid)
 

@@ -183,7 +183,7 @@ def _remedy(kind: str, value: object) -> str:
     return "Remove the quotes" if unquoted.get(kind) else "Correct it"
 
 
-# MERGED: The keys that NVIDIA's plugin acts on and gpudra does not. None is passed over in silence.
+# MERGED: The keys that NVIDIA's plugin acts on and gpudra does not. None is skipped in silence.
 
 
 class _Gap(NamedTuple):
@@ -210,7 +210,7 @@ _GFD_FILE = "/etc/kubernetes/node-feature-discovery/features.d/gfd"
 
 # Each key, why it has no effect, and the values that lose nothing by that: mostly NVIDIA's defaults.
 _GAPS: dict[str, tuple[_Gap, tuple[object, ...]]] = {
-    "flags.mpsRoot": (_Gap("MPS keeps its files in the agent's state folder"), ("", "/run/nvidia/mps")),
+    "flags.mpsRoot": (_Gap("MPS keeps its files in the agent's state directory"), ("", "/run/nvidia/mps")),
     "flags.nvidiaDriverRoot": (_fixed_at_start("--nvidia-driver-root", "nvidiaDriverRoot"), ("", "/")),
     "flags.nvidiaDevRoot": (_Gap("gpudra finds the device nodes itself, from the driver root"), ("", "/")),
     "flags.deviceDiscoveryStrategy": (_lacking("Tegra"), ("auto", "nvml")),

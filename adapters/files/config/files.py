@@ -1,4 +1,4 @@
-"""The Configs port, on one file or on a folder such as a mounted ConfigMap."""
+"""The Configs port, on one file or on a directory such as a mounted ConfigMap."""
 
 from collections.abc import Mapping
 from dataclasses import replace

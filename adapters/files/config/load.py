@@ -163,7 +163,7 @@ def _replications(sharing: Sharing, method: SharingMethod) -> Iterator[Replicati
 
 
 def _widens_a_rule(unknown: FieldError) -> bool:
-    """Without its misspelt or misplaced condition, a rule meant for one card would take them all."""
+    """Without its misspelt or misplaced condition, a rule meant for one GPU would take them all."""
     path = unknown.path
     return path[0] == "gpus" and (path[2:3] == ("match",) or path[-1] in Match.model_fields)
 

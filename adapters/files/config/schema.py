@@ -19,7 +19,7 @@ from pydantic.alias_generators import to_camel
 
 FEWEST_REPLICAS = 2
 MOST_REPLICAS = 100_000
-"""Refused on sight, as no kubelet takes so many. What one node can offer is settled with its cards."""
+"""Refused on sight, as no kubelet takes so many. What one node can offer is settled with its GPUs."""
 
 _PREFIX = "nvidia.com/"
 _LONGEST_RESOURCE_NAME = 63
@@ -55,7 +55,7 @@ def _replicas(count: int) -> int:
             count, f"but sharing takes at least {FEWEST_REPLICAS}", "Raise it, or remove the entry"
         )
     if count > MOST_REPLICAS:
-        remedy = f"Use as many as pods should share one card, at most {MOST_REPLICAS:,}"
+        remedy = f"Use as many as pods should share one GPU, at most {MOST_REPLICAS:,}"
         raise WrongValue(count, "which is more than a kubelet can take", remedy)
     return count
 
@@ -68,7 +68,7 @@ def _devices(value: object) -> int | tuple[str, ...] | None:
     if isinstance(value, list) and value:
         return tuple(dict.fromkeys(map(_device, value)))
     remedy = "Write all, a count above 0, or a list of indexes and UUIDs such as [0, 1]"
-    raise WrongValue(value, "which selects no cards", remedy)
+    raise WrongValue(value, "which selects no GPUs", remedy)
 
 
 def _device(value: object) -> str:
@@ -77,17 +77,17 @@ def _device(value: object) -> str:
         return str(int(text))
     if _GPU_UUID.fullmatch(text) or _MIG_DEVICE.fullmatch(text):
         return text
-    raise WrongValue([value], "which names no card", "Use an index or a UUID, as `gpudra devices` shows them")
+    raise WrongValue([value], "which names no GPU", "Use an index or a UUID, as `gpudra devices` shows them")
 
 
 def _uuid(text: str) -> str:
     if not _GPU_UUID.fullmatch(text):
-        raise WrongValue(text, "which is not a card's UUID", "Copy it from `gpudra devices`, with its GPU-")
+        raise WrongValue(text, "which is not a GPU's UUID", "Copy it from `gpudra devices`, with its GPU-")
     return text
 
 
 def _pattern(text: str) -> str:
-    """Pasting leaves odd spaces and curly quotes, with which a pattern would match no card, in silence."""
+    """Pasting leaves odd spaces and curly quotes, with which a pattern would match no GPU, in silence."""
     if not _CURLY_QUOTES.isdisjoint(text):
         raise WrongValue(text, "whose curly quotes would be part of the name", "Retype them as straight ones")
     return " ".join(text.split())
@@ -155,7 +155,7 @@ _Devices = Annotated[
         }
     ),
 ]
-_Uuid = Annotated[str, AfterValidator(_uuid), WithJsonSchema(_text("a card's UUID", _GPU_UUID.pattern))]
+_Uuid = Annotated[str, AfterValidator(_uuid), WithJsonSchema(_text("a GPU's UUID", _GPU_UUID.pattern))]
 _Pattern = Annotated[
     str,
     Field(min_length=1),
@@ -172,12 +172,12 @@ _SomeListStrategies = Annotated[list[_ListStrategy], Field(min_length=1)]
 _ListStrategies = Annotated[
     _SomeListStrategies, BeforeValidator(_listed, json_schema_input_type=_SomeListStrategies | _ListStrategy)
 ]
-# For a key that may be absent but not empty: an empty condition would match every card.
+# For a key that may be absent but not empty: an empty condition would match every GPU.
 _ABSENT: Any = None
 
 
 class Section(BaseModel):
-    """Unknown keys are passed over here, as NVIDIA's plugin does. config_layout.py reports them."""
+    """Unknown keys are skipped here, as NVIDIA's plugin does. config_layout.py reports them."""
 
     model_config = ConfigDict(strict=True, alias_generator=to_camel)
 

@@ -36,7 +36,7 @@ class Limit(NamedTuple):
 
 LIMITS = {
     NODE.plural: Limit(per_object=Rate(0.5, 20)),
-    # A write that withdraws a card waits half a second at most, even in a fight over its slice.
+    # A write that withdraws a GPU waits half a second at most, even in a fight over its slice.
     SLICE.plural: Limit(),
     # The controller makes two writes for each claim, and a round of it waits for its slowest.
     CLAIM.plural: Limit(in_all=Rate(500, 1000), per_object=Rate(4, 30)),

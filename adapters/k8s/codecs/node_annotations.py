@@ -55,7 +55,7 @@ def _key(name: str) -> object:
 
 
 def _slice_count(value: Any) -> int:
-    """Return the number, within what a card can have: a reader draws each slice."""
+    """Return the number, within what a GPU can have: a reader draws each slice."""
     return min(max(int(value), 0), 64)
 
 
@@ -260,7 +260,7 @@ class _Report(_Model):
         )
 
 
-# MERGED: An operator's orders about single cards, kept as annotations of their Node: one for each card and order.
+# MERGED: An operator's orders about single GPUs, kept as annotations of their Node: one for each GPU and order.
 
 
 _CORDON = "gpudra.dev/cordon-"
@@ -281,7 +281,7 @@ def uncordon_key(device: str) -> str:
 
 
 class NodeHealthOverrides(Mapping[str, HealthOverrides]):
-    """By device name. It lists the cards that have annotations, and answers for any other card too."""
+    """By device name. It lists the GPUs that have annotations, and answers for any other GPU too."""
 
     def __init__(self, annotations: Mapping[str, str], node_uid: str | None) -> None:
         self._annotations = annotations

@@ -86,7 +86,7 @@ def resource_faults(container: Json, path: FieldPath) -> Iterator[FieldError]:
     for resource, amount in limits.items():
         # To the API server a class's own name is a native resource, which may be a fraction, as CPU may.
         if amount < 0 or (amount.denominator != 1 and not resource.startswith(CLASS_PREFIX)):
-            remedy = "Ask for 1; to share a card, configure replicas" if 0 < amount < 1 else "Correct it"
+            remedy = "Ask for 1; to share a GPU, configure replicas" if 0 < amount < 1 else "Correct it"
             yield FieldError(
                 (*path, "resources", "limits", resource), "must be a whole number, 0 or more", remedy
             )

@@ -240,7 +240,7 @@ def _decode_attribute(entry: Json) -> Attribute | None:
 
 
 def pools_by_node(slices: Iterable[Json]) -> dict[str, list[Pool]]:
-    """The newest generation of each pool, of any driver. Slices that name no node are passed over."""
+    """The newest generation of each pool, of any driver. Slices that name no node are skipped."""
     grouped: defaultdict[tuple[str, str, str], list[Json]] = defaultdict(list)
     for body in sorted(slices, key=lambda body: dig(body, "metadata", "name") or ""):
         spec = body["spec"]

@@ -156,7 +156,7 @@ class PlannerInputs:
         try:
             return pools_by_node(slices).get(node, ())
         except Exception as error:  # Any driver may publish what a newer release allows.
-            _log.warning("Node %s is passed over, as its slices cannot be read: %r", node, error)
+            _log.warning("Node %s is skipped, as its slices cannot be read: %r", node, error)
             return ()
 
     def _on_class(self, body: Json, gone: bool) -> None:

@@ -57,7 +57,7 @@ def _memory(comparison: FieldCursor) -> str:
         parse_quantity(amount)
     except ValueError:
         comparison["value"].refuse("must be a quantity, such as 16Gi", "Correct it")
-    # A card with unified memory publishes none, and a selector that fails stops its pod on every node.
+    # A GPU with unified memory publishes none, and a selector that fails stops its pod on every node.
     test = _compared(f"{_CAPACITY}.memory", f"quantity({literal(amount)})", comparison)
     return f'"memory" in {_CAPACITY} && {test}'
 
@@ -80,7 +80,7 @@ def _compared(left: str, right: str, comparison: FieldCursor) -> str:
 def _mig_enabled(wanted: FieldCursor) -> str:
     if wanted.read(bool):
         remedy = "Claim its partitions from the class mig.nvidia.com"
-        wanted.refuse("asks for a whole card in MIG mode, which is no longer a device", remedy)
+        wanted.refuse("asks for a whole GPU in MIG mode, which is no longer a device", remedy)
     return f'{ATTRIBUTES}.type == "gpu"'
 
 

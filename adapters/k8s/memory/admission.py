@@ -128,7 +128,7 @@ class Admission:
         """By field, a note that the API server has dropped it, because its feature is off."""
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
-        """Returns how many objects of each kind were passed over. Raises BadInput at the first fault."""
+        """Returns how many objects of each kind were skipped. Raises BadInput at the first fault."""
         passed_over: Counter[str] = Counter()
         known = []
         for document in objects_in(documents):

@@ -84,7 +84,7 @@ class MemoryCluster:
         return self._kubelets[node_name].devices
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
-        """Returns how many objects of each unrelated kind were passed over."""
+        """Returns how many objects of each unrelated kind were skipped."""
         passed_over = self._admission.apply(documents)
         bodies = (body for kind in (*WORKLOADS, POD, CLAIM) for body in stored(self.api, kind))
         node_infos = bare_sites(self.api)

@@ -90,7 +90,7 @@ class DeviceManager:
         by_dra = {resource for _, resource, _ in extended_requests(pod)}
         for container, lasts in in_starting_order(pod):
             for resource, count in asked_by_container(container).items():
-                # A real kubelet, too, passes over a resource that no plugin has ever registered.
+                # A real kubelet, too, skips a resource that no plugin has ever registered.
                 if resource in self._units and resource not in by_dra:
                     units = self._pick(resource, count, made)
                     grant = self._service.allocate(resource, units)

@@ -124,7 +124,7 @@ def _marked(body: Json) -> Json:
 
 
 class RecordedHost:
-    """Gives a claim the devices of its allocation. Which cards a device plugin would give, it cannot know."""
+    """Gives a claim the devices of its allocation. Which GPUs a device plugin would give, it cannot know."""
 
     def __init__(self, store: MemoryApi, node_name: str) -> None:
         self._store = store

@@ -19,7 +19,7 @@ _MOST_ALTERNATIVES = 8
 
 
 class SchedulingCycle:
-    """One pass over the pods. Room only shrinks in it, so a node that refused a pod refuses its like."""
+    """One skip the pods. Room only shrinks in it, so a node that refused a pod refuses its like."""
 
     def __init__(self, node_filter: NodeFilter, node_infos: Mapping[str, NodeInfo]) -> None:
         self.node_filter = node_filter

@@ -191,7 +191,7 @@ class ApiNodeView:
         return False
 
     def gpu_pods(self) -> Sequence[GpuPod]:
-        # Init containers keep their cards, since they run again whenever the pod's sandbox is remade.
+        # Init containers keep their GPUs, since they run again whenever the pod's sandbox is remade.
         return [
             GpuPod(ref_of(pod), has_init_gpus=in_init)
             for pod in self._pods()

@@ -162,7 +162,7 @@ class ApiResourceSlices:
         def write_all_but_refused() -> None:
             accepted = [device for device in devices if gpu_name_of(device.name) not in self._refused]
             parts = self._lay_out(accepted, counters)
-            # What is left of a shared card changes with every pod, which is not worth a line.
+            # What is left of a shared GPU changes with every pod, which is not worth a line.
             before = [len(part.devices) for _, part in (self._stored or {}).values()]
             if self._write({slice_name(self._node_name, number): part for number, part in enumerate(parts)}):
                 is_news = before != [len(part.devices) for part in parts]
@@ -173,7 +173,7 @@ class ApiResourceSlices:
         try:
             write_all_but_refused()
         except GpudraError as error:
-            # Where an empty slice is refused too, no card is to blame.
+            # Where an empty slice is refused too, no GPU is to blame.
             if not is_rejection(error) or self._dry_runs.why_rejected([SliceContent()]):
                 raise
             before, self._refused = self._refused, self._refusals(gpus)
@@ -250,7 +250,7 @@ def _by_gpu(devices: Sequence[Device], counters: _Counters) -> dict[str, SliceCo
 def _generation_for(
     wanted: Mapping[str, SliceContent], stored: Mapping[str, tuple[Json, SliceContent]]
 ) -> int:
-    """A new generation means writing every slice, and the scheduler passes over the node until that is done.
+    """A new generation means writing every slice, and the scheduler skips the node until that is done.
 
     So the present one is kept to finish a write that was cut short, and to change one slice of several.
     """

@@ -1,4 +1,4 @@
-"""What a container on real cards gets. This is on the path of every prepare, so it only looks at files."""
+"""What a container on real GPUs gets. This is on the path of every prepare, so it only looks at files."""
 
 import posixpath
 from collections.abc import Sequence
@@ -128,7 +128,7 @@ def with_hook(libraries: Sequence[Library], hook: HookProgram, version: str) -> 
     )
 
 
-# MERGED: What a container on real cards gets. This is on the path of every prepare, so it only looks at files.
+# MERGED: What a container on real GPUs gets. This is on the path of every prepare, so it only looks at files.
 
 
 class ContainerEditsBuilder:
@@ -150,7 +150,7 @@ class ContainerEditsBuilder:
 
     def get_ready(self, discovered: DiscoveryResult) -> list[Problem]:
         """Does the slow parts ahead of time, and returns warnings. What is missing fails whoever asks."""
-        if self._maker:  # Even with no card, since a card may be left out for want of a node.
+        if self._maker:  # Even with no GPU, since a GPU may be left out for want of a node.
             self._maker.repair(discovered.gpus)
         no_hook = self._hooks.verify()
         with suppress(Unreachable):
@@ -158,12 +158,12 @@ class ContainerEditsBuilder:
         return [no_hook] if no_hook and discovered.gpus else []
 
     def provide_node(self, gpu: Gpu) -> None:
-        """Make the card's node if it is missing, as it may be once a switch of MIG mode changes the minor."""
+        """Make the GPU's node if it is missing, as it may be once a switch of MIG mode changes the minor."""
         if self._maker:
             self._maker.provide({f"nvidia{gpu.minor}": gpu.minor})
 
     def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
-        # Nodes and sockets are few, and live in folders that change too often to be worth remembering.
+        # Nodes and sockets are few, and live in directories that change too often to be worth remembering.
         return self._installed.result((driver.version, self._hooks.current())) + ContainerEdits(
             device_nodes=self._nodes.find(
                 ("nvidiactl", "nvidia-uvm"), ("nvidia-uvm-tools", "nvidia-modeset")
@@ -185,7 +185,7 @@ class ContainerEditsBuilder:
         minors = map(self._capability_minor, (instance, f"{instance}/ci{partition.compute_id}"))
         capabilities = {f"{CAPABILITIES}/nvidia-cap{minor}": minor for minor in minors}
         if self._maker:
-            # A switch of MIG mode can give the card a minor that has no node yet.
+            # A switch of MIG mode can give the GPU a minor that has no node yet.
             self._maker.provide({f"nvidia{gpu.minor}": gpu.minor, **capabilities})
         return self.gpu_edits(gpu) + ContainerEdits(device_nodes=self._nodes.find(capabilities, ()))
 
@@ -217,7 +217,7 @@ def _version_on_disk(root: Root) -> str:
 
 
 def _by_path(gpu: Gpu, nodes: tuple[DeviceNode, ...]) -> dict[str, str]:
-    """The links that udev would have made, by which programs tell one card's DRM nodes from another's."""
+    """The links that udev would have made, by which programs tell one GPU's DRM nodes from another's."""
     return {
         f"/dev/dri/by-path/pci-{gpu.pci_bus_id}-{kind}": f"../{node.path.removeprefix('/dev/dri/')}"
         for node in nodes

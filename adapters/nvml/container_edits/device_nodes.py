@@ -136,7 +136,7 @@ class NodeMaker:
         """Two threads that made the same node would spoil each other's draft."""
 
     def repair(self, gpus: Iterable[Gpu]) -> None:
-        """Load nvidia-uvm, make the cards' nodes, and renumber every stale node and link."""
+        """Load nvidia-uvm, make the GPUs' nodes, and renumber every stale node and link."""
         before, self._complaints = self._complaints, set()
         minors = {"nvidiactl": _CONTROL_MINOR, **{f"nvidia{gpu.minor}": gpu.minor for gpu in gpus}}
         try:

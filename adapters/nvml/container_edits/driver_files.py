@@ -79,7 +79,7 @@ def graphics_configs(root: Root, library_directory: PurePosixPath) -> Iterator[M
 
 
 def xorg_modules(root: Root, version: str, library_directory: PurePosixPath) -> Iterator[Mount]:
-    """In the folder that the host has them in, which its X configuration names."""
+    """In the directory that the host has them in, which its X configuration names."""
     bases = dict.fromkeys((f"{library_directory}/xorg/modules", *_XORG_DIRECTORIES))
     directories = [library_directory / "nvidia/xorg"]
     directories += [PurePosixPath(base, kind) for base in bases for kind in _XORG_KINDS]

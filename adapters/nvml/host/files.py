@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Stamp(NamedTuple):
-    """Differs once a file is rewritten or replaced, or a folder gains or loses an entry."""
+    """Differs once a file is rewritten or replaced, or a directory gains or loses an entry."""
 
     device: int
     inode: int
@@ -32,6 +32,6 @@ def text_of(path: Path | str) -> str:
 
 def names_in(directory: Path | str) -> list[str]:
     try:
-        return sorted(os.listdir(directory))  # noqa: PTH208 - a library folder has thousands of entries.
+        return sorted(os.listdir(directory))  # noqa: PTH208 - a library directory has thousands of entries.
     except OSError:
         return []

@@ -18,7 +18,7 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 @dataclass(frozen=True)
 class GpuInformation:
-    """What the module knows of a card without opening it."""
+    """What the module knows of a GPU without opening it."""
 
     minor: int | None = None
     uuid: str | None = None
@@ -31,7 +31,7 @@ class GpuInformation:
         minor, uuid = fields.get("Device Minor", ""), fields.get("GPU UUID")
         return cls(
             int(minor) if minor.isdecimal() else None,
-            uuid if uuid and "?" not in uuid else None,  # A card that has never started has only these.
+            uuid if uuid and "?" not in uuid else None,  # A GPU that has never started has only these.
             fields.get("GPU Excluded") == "Yes",
         )
 
@@ -48,7 +48,7 @@ class Kernel:
         return text_of(directory / "version"), stamp and stamp.inode
 
     def bus_ids(self) -> tuple[str, ...]:
-        """The cards that the module drives."""
+        """The GPUs that the module drives."""
         return tuple(names_in(self.proc_root / "driver/nvidia/gpus"))
 
     def information_file(self, bus_id: str) -> Path:

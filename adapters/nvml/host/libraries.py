@@ -130,7 +130,7 @@ _ALIASES = {
 class Library:
     file: HostFile
     name: str
-    """Like the two below, relative to the library folder."""
+    """Like the two below, relative to the library directory."""
     soname: str
     aliases: tuple[str, ...]
 
@@ -242,7 +242,7 @@ class Installation:
     """Its device, inode and time of writing. A new label or link does not make it another library."""
     module: tuple[str, int | None]
     bus_ids: tuple[str, ...]
-    """The cards that the module drives. Some imitations of NVML have cards and no module."""
+    """The GPUs that the module drives. Some imitations of NVML have GPUs and no module."""
 
     def same_driver(self, other: "Installation") -> bool:
         return (self.library_stamp, self.module) == (other.library_stamp, other.module)

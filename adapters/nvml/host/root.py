@@ -20,7 +20,7 @@ from core.errors import GpuCallFailed
 
 
 _MOST_LINKS = 40  # The kernel's own limit.
-# File times are coarse, so a folder that changed this recently could change again and keep its stamp.
+# File times are coarse, so a directory that changed this recently could change again and keep its stamp.
 _SETTLING_NS = 2 * 10**9
 
 _Key = TypeVar("_Key")
@@ -44,7 +44,7 @@ class Root:
     search_path: tuple[str, ...] = ()
     """The directories in it that the operator says hold the driver's libraries or programs."""
     visited: dict[str, Stamp | None] | None = field(default=None, compare=False)
-    """If given, gains every folder that is looked into, as it was just before."""
+    """If given, gains every directory that is looked into, as it was just before."""
 
     def find(self, path: str) -> HostFile | None:
         """Follows links as if this were `/`: an absolute one would otherwise lead into our own image."""
@@ -106,7 +106,7 @@ OWN_ROOT = Root(Path("/"), Path("/"))
 
 
 class CachedSearch(Generic[_Key, _Result]):
-    """Keeps the result of a search for as long as no folder that it looked into has changed."""
+    """Keeps the result of a search for as long as no directory that it looked into has changed."""
 
     def __init__(self, root: Root, search: Callable[[Root, _Key], _Result]) -> None:
         self._root = root

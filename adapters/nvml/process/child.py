@@ -20,12 +20,12 @@ from core.errors import DriverClosed, DriverUnavailable
 # MERGED: The agent's end of the pipes to one child process. worker.py is the other end, and has the protocol.
 
 
-# -P keeps the worker's folder off its import path.
+# -P keeps the worker's directory off its import path.
 WORKER_COMMAND = (sys.executable, "-P", str(Path(__file__).with_name("worker.py")))
 
-# Closing a card takes a moment. A process that is stuck in the kernel outlasts any wait.
+# Closing a GPU takes a moment. A process that is stuck in the kernel outlasts any wait.
 _EXIT_SECONDS = 2
-# Pings during an unanswered call tell a hung card from a process that is not running.
+# Pings during an unanswered call tell a hung GPU from a process that is not running.
 _PING_EVERY_SECONDS = 1
 _PING_SECONDS = 0.5
 _LEAST_PATIENCE_SECONDS = 5
@@ -114,7 +114,7 @@ class ChildProcess:
             self._note_stall(since=began)
             self._signal(
                 signal.SIGCONT
-            )  # If it was only stopped, it keeps its card and the Xids it has heard.
+            )  # If it was only stopped, it keeps its GPU and the Xids it has heard.
             unanswered_pings += 1
             stalled_seconds = unanswered_pings * (_PING_EVERY_SECONDS + _PING_SECONDS)
             if unanswered_pings > 1 and stalled_seconds > max(seconds, _LEAST_PATIENCE_SECONDS):

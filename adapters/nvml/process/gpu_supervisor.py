@@ -1,7 +1,7 @@
-"""Keeps one card open in a child process of its own, for as long as the card is sound and wanted.
+"""Keeps one GPU open in a child process of its own, for as long as the GPU is sound and wanted.
 
-A hung call cannot be cancelled, a loaded library outlives a driver upgrade, and NVML cannot close one card.
-Ending the card's process cures all three, and touches no other card.
+A hung call cannot be cancelled, a loaded library outlives a driver upgrade, and NVML cannot close one GPU.
+Ending the GPU's process cures all three, and touches no other GPU.
 """
 
 import logging
@@ -27,9 +27,9 @@ from core.errors import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, 
 from core.model.gpu import Gpu
 from core.ports.gpus import GpuBusy
 
-# The wait for a retry doubles up to this multiple of the first, so a mended card is soon used again.
+# The wait for a retry doubles up to this multiple of the first, so a fixed GPU is soon used again.
 _LONGEST_WAIT = 8
-# A query can find a card lost a moment before the Xid that says why has been read.
+# A query can find a GPU lost a moment before the Xid that says why has been read.
 _LAST_XID_SECONDS = 2
 
 _log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class SupervisorContext:
-    """What the supervisors of a machine's cards share."""
+    """What the supervisors of a machine's GPUs share."""
 
     launcher: Launcher
     probe: DriverProbe
@@ -50,7 +50,7 @@ class SupervisorContext:
 
 @dataclass(frozen=True)
 class ReleasedGpus:
-    """The UUIDs of the cards that are to be kept closed, and of those that are not to be retried either."""
+    """The UUIDs of the GPUs that are to be kept closed, and of those that are not to be retried either."""
 
     closed: frozenset[str] = frozenset()
     undisturbed: frozenset[str] = frozenset()
@@ -84,12 +84,12 @@ class GpuSupervisor:
         self.address = address
         self.index = 0
         self.installation = installation
-        """The one that the card's process should be of."""
+        """The one that the GPU's process should be of."""
         self.uuid: str | None = None
         self.gpu: Gpu | None = None
         self.fault: OpenFailure | None = None
         self.session: Session | None = None
-        """The one that holds the card, if any does."""
+        """The one that holds the GPU, if any does."""
         self._context = context
         self._let_go = let_go
         self._description = GpuDescriber(context.kernel, context.partitioner)
@@ -112,14 +112,14 @@ class GpuSupervisor:
         return self._examination is not None and not self._examination.done()
 
     def examine(self) -> Future[None]:
-        """Bring `card` or `fault` up to date, on the card's own thread. It may end in DriverUnavailable."""
+        """Bring `card` or `fault` up to date, on the GPU's own thread. It may end in DriverUnavailable."""
         if not self._examination or not self.is_being_examined:
             self._examination = self._thread.submit(self._examine)
         return self._examination
 
     def describe(self) -> Gpu:
-        """Examine the card on the caller's thread, even one that has been let go of. Raises its fault."""
-        self._require_sound()  # A retry of a faulty card may be holding the lock.
+        """Examine the GPU on the caller's thread, even one that has been let go of. Raises its fault."""
+        self._require_sound()  # A retry of a faulty GPU may be holding the lock.
         with self._repartitioning:
             self._require_sound()
             if not self._still_answers():
@@ -129,7 +129,7 @@ class GpuSupervisor:
             return replace(cast(Gpu, self.gpu), index=self.index)
 
     def call(self, operation: Callable[[NvmlDevice], _Result]) -> _Result:
-        """A card that has been let go of is opened for the operation, and closed again."""
+        """A GPU that has been let go of is opened for the operation, and closed again."""
 
         def unless_busy(session: Session) -> _Result:
             began = time.monotonic()
@@ -143,7 +143,7 @@ class GpuSupervisor:
         return self._in_session(unless_busy)
 
     def repartition(self, operation: Callable[[NvmlDevice], _Result]) -> _Result:
-        """NVML makes queries about MIG wait for such a change, so the card is not examined meanwhile."""
+        """NVML makes queries about MIG wait for such a change, so the GPU is not examined meanwhile."""
 
         def then_describe(session: Session) -> _Result:
             self._changing_until = math.inf
@@ -161,12 +161,12 @@ class GpuSupervisor:
             return self._in_session(then_describe)
 
     def release_if_let_go(self) -> ChildProcess | None:
-        """Return the process that holds a card which is to be closed. The caller ends it."""
+        """Return the process that holds a GPU which is to be closed. The caller ends it."""
         session = self._hold(None) if self.uuid in self._let_go().closed else None
         return session.child if session else None
 
     def retire(self) -> ChildProcess | None:
-        """Never hold the card again. Returns the process that holds it now, which the caller ends."""
+        """Never hold the GPU again. Returns the process that holds it now, which the caller ends."""
         self._retired = True
         self._thread.shutdown(wait=False)
         return session.child if (session := self._hold(None)) else None
@@ -177,7 +177,7 @@ class GpuSupervisor:
                 return self._operate(session, operation)
             except Crashed as error:
                 self._drop(session, error)
-        self._require_sound()  # A retry of a faulty card may be holding the lock.
+        self._require_sound()  # A retry of a faulty GPU may be holding the lock.
         with self._opening:
             self._require_sound()
             if session := self.session:
@@ -193,7 +193,7 @@ class GpuSupervisor:
         if not self._repartitioning.acquire(blocking=False):
             return
         try:
-            # Asked twice, since the process may have been ended meanwhile in order to close the card.
+            # Asked twice, since the process may have been ended meanwhile in order to close the GPU.
             if self._needs_examining() and not self._still_answers() and self._needs_examining():
                 with self._opening, self._opened():
                     pass
@@ -210,7 +210,7 @@ class GpuSupervisor:
         return not self.gpu or self.uuid not in self._let_go().closed
 
     def _still_answers(self) -> bool:
-        """False if the card needs a new process. An old one can die of anything, so that is no fault."""
+        """False if the GPU needs a new process. An old one can die of anything, so that is no fault."""
         session = self.session
         if not session or not session.installation.same_driver(self.installation):
             return False
@@ -227,7 +227,7 @@ class GpuSupervisor:
 
     @contextmanager
     def _opened(self) -> Iterator[Session]:
-        """It takes over before the last process ends, so that the card is never without a client."""
+        """It takes over before the last process ends, so that the GPU is never without a client."""
         context = self._context
         session = Session(
             context.launcher.start(), self.address, self.index, self.installation, context.deadlines
@@ -250,7 +250,7 @@ class GpuSupervisor:
                 session.child.end()
 
     def _unless_drivers(self, session: Session, error: Exception) -> Exception:
-        """Raises DriverUnavailable if NVML fails without this card too."""
+        """Raises DriverUnavailable if NVML fails without this GPU too."""
         if not isinstance(error, DriverUnavailable):
             return error
         session.child.end()
@@ -261,10 +261,10 @@ class GpuSupervisor:
         device = session.device()
         gpu = self._description.read(device, session.information.minor)
         if isinstance(self.address, int) and self.uuid not in (None, gpu.uuid):
-            raise GpuLost(f"GPU {self.index} will not open, and NVML has given its index to another card")
+            raise GpuLost(f"GPU {self.index} will not open, and NVML has given its index to another GPU")
         self.uuid = gpu.uuid
         if gpu.compute_mode is None:
-            # A card that is off the bus may fail every query with Unknown Error.
+            # A GPU that is off the bus may fail every query with Unknown Error.
             session.look_up(self._context.deadlines.gpu_seconds)
         self.gpu = replace(gpu, monitored=session.events.register(device, gpu))
         session.events.forward_to(self._context.inbox)
@@ -278,7 +278,7 @@ class GpuSupervisor:
             raise
 
     def _hold(self, session: Session | None) -> Session | None:
-        """Returns the session that held the card until now."""
+        """Returns the session that held the GPU until now."""
         with self._holding:
             wanted = not self._retired and self.uuid not in self._let_go().closed
             previous, self.session = self.session, session if wanted else None
@@ -291,7 +291,7 @@ class GpuSupervisor:
                 self.session = None
 
     def _blame(self, session: Session, cause: Exception) -> GpudraError:
-        """Close the card, so that it can be reset, and leave it alone for a while."""
+        """Close the GPU, so that it can be reset, and leave it alone for a while."""
         error = _as_fault(cause)
         self.fault = OpenFailure(error, session.child, self._next_wait_seconds(error), time.monotonic())
         held = self._hold(None)
@@ -312,10 +312,10 @@ class GpuSupervisor:
 
 
 def _as_fault(error: Exception) -> GpudraError:
-    """An answer that gpudra cannot make sense of costs only the card that gave it."""
+    """An answer that gpudra cannot make sense of costs only the GPU that gave it."""
     if isinstance(error, NotSupported):
         return GpuCallFailed(error.problem.cause)
     if isinstance(error, GpudraError):
         return error
-    _log.error("Cannot describe a card", exc_info=error)
+    _log.error("Cannot describe a GPU", exc_info=error)
     return GpuCallFailed(bug(error).cause, bug(error).remedy)

@@ -1,4 +1,4 @@
-"""One child process, in which NVML sees and holds one card."""
+"""One child process, in which NVML sees and holds one GPU."""
 
 import threading
 import time
@@ -28,9 +28,9 @@ from core.model.gpu import Gpu, Xid
 
 _XID_EVENTS = 0x8
 _WHOLE_GPU = 0xFFFFFFFF
-# Shorter than a card's deadline, in case a driver makes a registration queue behind a wait.
+# Shorter than a GPU's deadline, in case a driver makes a registration queue behind a wait.
 _WAIT_SECONDS = 10
-# While the set holds a lost card every wait may fail at once, until a survey ends the process.
+# While the set holds a lost GPU every wait may fail at once, until a survey ends the process.
 _PAUSE_SECONDS = 0.5
 _MOST_UNREAD = 4096
 
@@ -54,7 +54,7 @@ class XidQueue:
 
 
 class EventSet:
-    """One child's, for its one card."""
+    """One child's, for its one GPU."""
 
     def __init__(self, child: ChildProcess, deadlines: Deadlines) -> None:
         self._child = child
@@ -64,7 +64,7 @@ class EventSet:
         self._listener: threading.Thread | None = None
 
     def register(self, device: NvmlDevice, gpu: Gpu) -> bool:
-        """Whether the card will report. A switch of MIG mode may unbind it, so then it is asked again."""
+        """Whether the GPU will report. A switch of MIG mode may unbind it, so then it is asked again."""
         if self._gpu and self._gpu.mig_enabled == gpu.mig_enabled:
             return True
         try:
@@ -114,25 +114,25 @@ class EventSet:
             inbox.put(Xid(uuid, event["eventData"], None if instance_id == _WHOLE_GPU else instance_id))
 
 
-# MERGED: One child process, in which NVML sees and holds one card.
+# MERGED: One child process, in which NVML sees and holds one GPU.
 
 
 _START_EVEN_WITHOUT_GPUS = 1
 
 Address = str | int
-"""A card's PCI address, or its index in NVML if the kernel lists no cards."""
+"""A GPU's PCI address, or its index in NVML if the kernel lists no GPUs."""
 
 
 class Hidden(Unreachable):
-    """The card is not meant for this container, as when several test nodes share a machine's cards."""
+    """The GPU is not meant for this container, as when several test nodes share a machine's GPUs."""
 
 
 class Excluded(Hidden):
-    """The kernel module has been told to leave the card alone."""
+    """The kernel module has been told to leave the GPU alone."""
 
 
 def start_nvml(child: ChildProcess, installation: Installation, about: str, seconds: float) -> None:
-    """This opens every card that the process can see, and leaves out those that will not open."""
+    """This opens every GPU that the process can see, and leaves out those that will not open."""
     child.call("load", str(installation.library), about=about, seconds=seconds)
     child.call("nvmlInitWithFlags", _START_EVEN_WITHOUT_GPUS, about=about, seconds=seconds)
 
@@ -160,10 +160,10 @@ class Session:
         return describe_address(self._address, self.index)
 
     def isolate(self, kernel: Kernel) -> None:
-        """Learn from the kernel which node is the card's, and hide the others if that is allowed."""
+        """Learn from the kernel which node is the GPU's, and hide the others if that is allowed."""
         if not isinstance(self._address, str):
             return
-        self._call("ping")  # A process that is slow to start must not pass for a card that blocks the read.
+        self._call("ping")  # A process that is slow to start must not pass for a GPU that blocks the read.
         if not (text := self._call("read", str(kernel.information_file(self._address)))):
             raise GpuLost(f"{self._about} has left the bus, or has been taken from the driver")
         self.information = GpuInformation.parse(text)
@@ -205,7 +205,7 @@ def describe_address(address: Address, index: int) -> str:
     return f"GPU {index} at {address}" if isinstance(address, str) else f"GPU {index}"
 
 
-# MERGED: Asks whether the driver works, in a process that sees no card and so cannot be held up by one.
+# MERGED: Asks whether the driver works, in a process that sees no GPU and so cannot be held up by one.
 
 
 @dataclass(frozen=True)
@@ -245,7 +245,7 @@ class DriverProbe:
             return facts
 
     def _child_for(self, installation: Installation) -> ChildProcess:
-        """A node can wait days for its driver or its cards, and asking again costs less than a process."""
+        """A node can wait days for its driver or its GPUs, and asking again costs less than a process."""
         if last := self._child:
             if last.alive and self._installation == installation and not self._has_stale_dev():
                 return last
@@ -254,7 +254,7 @@ class DriverProbe:
                 raise DriverUnavailable("The last attempt to start NVML is still stuck in the kernel")
         self._child = child = self._launcher.start()
         self._installation, self._started_at = installation, time.monotonic()
-        self._why_not_isolated = "/proc/driver/nvidia/gpus lists no card"
+        self._why_not_isolated = "/proc/driver/nvidia/gpus lists no GPU"
         if installation.bus_ids:
             self._why_not_isolated = self._call(child, "isolate", None, str(self._kernel.parameters_file))
         return child
@@ -269,7 +269,7 @@ class DriverProbe:
         version = self._optional(child, "nvmlSystemGetDriverVersion")
         cuda = self._optional(child, "nvmlSystemGetCudaDriverVersion")
         count = 0 if installation.bus_ids else self._call(child, "nvmlDeviceGetCount")
-        self._optional(child, "nvmlShutdown")  # It counts the cards only when it starts.
+        self._optional(child, "nvmlShutdown")  # It counts the GPUs only when it starts.
         cuda_version = (cuda // 1000, cuda % 1000 // 10) if cuda else None
         return DriverFacts(version or None, cuda_version, count, self._why_not_isolated)
 

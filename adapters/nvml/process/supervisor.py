@@ -1,4 +1,4 @@
-"""Knows a machine's cards by their PCI addresses, and has each one supervised."""
+"""Knows a machine's GPUs by their PCI addresses, and has each one supervised."""
 
 import secrets
 import threading
@@ -18,7 +18,7 @@ from adapters.nvml.queries.device import NvmlDevice
 from core.errors import Code, DriverUnavailable, GpuLost, Problem
 from core.model.gpu import DiscoveryResult, DriverInfo, FaultyGpu, Gpu
 
-# The card that drives a DGX Station's monitor is not meant for work.
+# The GPU that drives a DGX Station's monitor is not meant for work.
 _DISPLAY_GPUS = ("DGX Display", "NVIDIA DGX Display")
 _LOOK_SECONDS = 0.05
 
@@ -57,7 +57,7 @@ class NvmlSupervisor:
         return self._with_gpu(uuid, lambda gpu: gpu.call(operation))
 
     def repartition(self, uuid: str, operation: Callable[[NvmlDevice], _Result]) -> _Result:
-        """Like `on_card`, for an operation that changes the card's MIG mode or its partitions."""
+        """Like `on_card`, for an operation that changes the GPU's MIG mode or its partitions."""
         return self._with_gpu(uuid, lambda gpu: gpu.repartition(operation))
 
     def let_go(self, gpus: ReleasedGpus) -> None:
@@ -79,11 +79,11 @@ class NvmlSupervisor:
             self._start_afresh()
 
     def _with_gpu(self, uuid: str, use: Callable[[GpuSupervisor], _Result]) -> _Result:
-        """If the card is unknown or its driver has gone, wait for a survey, but only until that finds it."""
+        """If the GPU is unknown or its driver has gone, wait for a survey, but only until that finds it."""
         if known := self._find(uuid):
             with suppress(DriverUnavailable):
                 return use(known)
-        discovered = self._surveyor.submit(self.discovered)
+        discovered = self._surveyor.submit(self.discover)
         while not wait([discovered], _LOOK_SECONDS).done:
             if (gpu := self._find(uuid)) and gpu is not known and gpu.gpu:
                 return use(gpu)
@@ -94,7 +94,7 @@ class NvmlSupervisor:
 
     def _find(self, uuid: str) -> GpuSupervisor | None:
         self._context.launcher.require_running()
-        # A card that has moved to another address is still known, as lost, at its old one.
+        # A GPU that has moved to another address is still known, as lost, at its old one.
         matching = (gpu for gpu in self._gpus if gpu.uuid == uuid)
         return min(matching, key=lambda gpu: bool(gpu.fault), default=None)
 
@@ -155,7 +155,7 @@ class NvmlSupervisor:
         gpus = [gpu for gpu in findings if isinstance(gpu, Gpu)]
         self._known = {gpu.address: gpu.uuid for gpu in self._gpus}
         self._last_seen |= {gpu.uuid: gpu for gpu in gpus}
-        # A card that has not been held all along may have been reset or torn down.
+        # A GPU that has not been held all along may have been reset or torn down.
         before, self._sessions = self._sessions, {it for gpu in self._gpus if (it := gpu.session)}
         if not self._epoch or self._sessions - before:
             self._epoch = secrets.token_hex(8)
@@ -194,7 +194,7 @@ def _in_bus_order(address: Address) -> tuple[int, str]:
 
 def _not_isolated(why: str) -> Problem:
     cause = (
-        f"gpudra cannot hide cards from NVML ({why}), "
+        f"gpudra cannot hide GPUs from NVML ({why}), "
         "so it cannot close one for a reset, and one that hangs may cost the others"
     )
     return Problem(Code.GPUS_NOT_ISOLATED, cause, "Run the agent as root, in a privileged container")

@@ -8,7 +8,7 @@ It reads one JSON request a line and answers each, in any order, with one line:
 `call` is one of this module's own or any function of pynvml. Structures come back as objects, and opaque
 pointers as handles. Calls run in threads, so one that blocks holds up neither the others nor the exit.
 
-A node has one of these processes for each card, so it imports as little as it can.
+A node has one of these processes for each GPU, so it imports as little as it can.
 """
 
 import ctypes
@@ -28,8 +28,8 @@ import pynvml
 
 from adapters.nvml.host.files import text_of
 
-# MERGED: Hides all cards but one from this process, since NVML opens every card that it can see.
-# MERGED: The means are those of NVIDIA's container toolkit: a /dev without the other cards' nodes, and module
+# MERGED: Hides all GPUs but one from this process, since NVML opens every GPU that it can see.
+# MERGED: The means are those of NVIDIA's container toolkit: a /dev without the other GPUs' nodes, and module
 # MERGED: parameters that tell NVML not to make them again. This runs in the NVML child, so it imports little.
 
 
@@ -94,13 +94,13 @@ def _check(result: int, what: str) -> None:
 # MERGED:     {"id": 7, "result": "Tesla T4"}    or    {"id": 7, "code": 15, "error": "GPU is lost"}
 # MERGED: `call` is one of this module's own or any function of pynvml. Structures come back as objects, and opaque
 # MERGED: pointers as handles. Calls run in threads, so one that blocks holds up neither the others nor the exit.
-# MERGED: A node has one of these processes for each card, so it imports as little as it can.
+# MERGED: A node has one of these processes for each GPU, so it imports as little as it can.
 
 
 # A mount namespace belongs to one thread and those that it starts later, so these use no other.
 _IN_MAIN_THREAD = ("ping", "read", "isolate")
 _MOST_CALLS_AT_ONCE = 256
-# These fill an array that the caller provides. No card has more than 8 of anything in them.
+# These fill an array that the caller provides. No GPU has more than 8 of anything in them.
 _ARRAYS = {
     "nvmlDeviceGetGpuInstancePossiblePlacements": pynvml.c_nvmlGpuInstancePlacement_t,
     "nvmlDeviceGetGpuInstances": pynvml.c_nvmlGpuInstance_t,
@@ -151,12 +151,12 @@ def _answer(call: str, args: list[Any]) -> dict[str, object]:
 
 
 def _load(library: str) -> None:
-    """Left to itself, pynvml would search this process's own folders and not the driver root."""
+    """Left to itself, pynvml would search this process's own directories and not the driver root."""
     pynvml.nvmlLib = ctypes.CDLL(library)
 
 
 def _run(argv: list[str], library: str, seconds: float) -> dict[str, object] | None:
-    """A program that is started from here sees the same one card. None means that it ran out of time."""
+    """A program that is started from here sees the same one GPU. None means that it ran out of time."""
     import subprocess
 
     # The driver root is not on the loader's path, and putting it there would bring the host's libc too.
@@ -182,7 +182,7 @@ _OWN_CALLS: dict[str, Any] = {
     "ping": lambda: None,
     "read": text_of,
     "isolate": isolate,
-    # Unlike an open, this wakes no card, and yet it heeds the container's device rules.
+    # Unlike an open, this wakes no GPU, and yet it heeds the container's device rules.
     "may_open": lambda path: os.access(path, os.R_OK | os.W_OK),
     "load": _load,
     "run": _run,

@@ -1,4 +1,4 @@
-"""Turns what NVML and the kernel say about a card into a Card. Only its UUID and minor are essential."""
+"""Turns what NVML and the kernel say about a GPU into a GPU. Only its UUID and minor are essential."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from adapters.nvml.queries.mig import Partitioner
 from core.errors import GpuCallFailed, NotSupported
 from core.model.gpu import NVSWITCH, Fabric, FabricState, Gpu, HealthReadings
 
-# MERGED: What a card says of its place in an NVSwitch fabric.
+# MERGED: What a GPU says of its place in an NVSwitch fabric.
 
 
 _NO_FABRIC, _COMPLETED = 0, 3
@@ -21,12 +21,12 @@ _NOT_SUPPORTED = 3
 
 
 def read_fabric(device: NvmlDevice, before: Fabric | None) -> Fabric | None:
-    """One failed query does not make a card that is waiting for its fabric look ready."""
+    """One failed query does not make a GPU that is waiting for its fabric look ready."""
     # Driver 535 has only the first of these, and NVIDIA has announced its removal.
     info = device.ask("nvmlDeviceGetGpuFabricInfo") or device.ask("nvmlDeviceGetGpuFabricInfoV")
     if not info:
         return before
-    # The module says Not Supported of a card that takes no part in the fabric, and that works without it.
+    # The module says Not Supported of a GPU that takes no part in the fabric, and that works without it.
     if info["state"] == _NO_FABRIC or (info["state"], info["status"]) == (_COMPLETED, _NOT_SUPPORTED):
         return None
     if info["state"] != _COMPLETED:
@@ -37,7 +37,7 @@ def read_fabric(device: NvmlDevice, before: Fabric | None) -> Fabric | None:
     return Fabric(FabricState.REGISTERED, f"{cluster}.{info['cliqueId']}" if cluster.int else None)
 
 
-# MERGED: Turns what NVML and the kernel say about a card into a Card. Only its UUID and minor are essential.
+# MERGED: Turns what NVML and the kernel say about a GPU into a GPU. Only its UUID and minor are essential.
 
 
 # Spelt as NVIDIA's DRA driver spells them, since selectors compare them.
@@ -63,7 +63,7 @@ _KEEP_SECONDS = 300
 
 
 class GpuDescriber:
-    """Remembers one card, so that describing it again takes only the calls for what can change."""
+    """Remembers one GPU, so that describing it again takes only the calls for what can change."""
 
     def __init__(self, kernel: Kernel, partitioner: Partitioner) -> None:
         self._partitioner = partitioner
@@ -126,7 +126,7 @@ def _minor(device: NvmlDevice, kernels_minor: int | None) -> int:
     if minor is None and (minor := kernels_minor) is None:
         raise GpuCallFailed(
             f"Neither NVML nor /proc/driver/nvidia says which device node GPU {device.index} has",
-            "Check that the card has a /dev/nvidia<number> node; under WSL none has",
+            "Check that the GPU has a /dev/nvidia<number> node; under WSL none has",
         )
     return minor
 
@@ -137,7 +137,7 @@ def _active_links(device: NvmlDevice) -> Iterator[int]:
             if device.call("nvmlDeviceGetNvLinkState", link):
                 yield link
         except Invalid:
-            return  # The card has no more.
+            return  # The GPU has no more.
         except Interrupted:
             raise
         except (NotSupported, GpuCallFailed):
@@ -145,7 +145,7 @@ def _active_links(device: NvmlDevice) -> Iterator[int]:
 
 
 def _mig_enabled(device: NvmlDevice, before: Gpu | None) -> bool | None:
-    """None for a card without MIG. One failed query does not make a partitioned card look whole."""
+    """None for a GPU without MIG. One failed query does not make a partitioned GPU look whole."""
     if modes := device.ask("nvmlDeviceGetMigMode"):
         current, _pending = modes
         return bool(current)
@@ -156,11 +156,11 @@ def _bus_id(info: dict[str, str] | None) -> str | None:
     return kernel_form(info["busId"]) if info else None
 
 
-# MERGED: What a card says of its own health.
+# MERGED: What a GPU says of its own health.
 
 
 _RECOVERY_ACTION_FIELD = 230
-# Reset, reboot, drain and reset, bus reset, system reboot. The other actions concern peers, not the card.
+# Reset, reboot, drain and reset, bus reset, system reboot. The other actions concern peers, not the GPU.
 _RESETS = (1, 2, 4, 6, 7)
 _UNCORRECTED, _SINCE_RESET = 1, 0
 
@@ -174,7 +174,7 @@ def read_health_readings(device: NvmlDevice) -> HealthReadings:
         energy_counter=device.ask("nvmlDeviceGetTotalEnergyConsumption"),
     )
     if health_readings == HealthReadings():
-        # A card that is off the bus may fail every query with Unknown Error, which is no answer.
+        # A GPU that is off the bus may fail every query with Unknown Error, which is no answer.
         with suppress(NotSupported):
             device.compute_mode()
     persistence = device.ask("nvmlDeviceGetPersistenceMode")

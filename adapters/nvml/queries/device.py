@@ -1,4 +1,4 @@
-"""NVML calls about one attached card."""
+"""NVML calls about one attached GPU."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,12 +36,12 @@ class NvmlDevice:
         return self.call_on(self.handle, function, *args)
 
     def call_on(self, handle: Handle, function: str, *args: object) -> Any:
-        """`handle` is the card's own, or that of one of its partitions."""
+        """`handle` is the GPU's own, or that of one of its partitions."""
         seconds = self._deadline - self._child.clock()
         return self._child.call(function, handle, *args, about=f"GPU {self.index}", seconds=seconds)
 
     def ask(self, function: str, *args: object) -> Any:
-        """Like `call`, but None if the card is there and will not say."""
+        """Like `call`, but None if the GPU is there and will not say."""
         try:
             return self.call(function, *args)
         except Interrupted:
@@ -50,10 +50,10 @@ class NvmlDevice:
             return None
 
     def run(self, argv: Sequence[str], library: Path, seconds: float) -> ProgramResult:
-        """Run one of the driver's programs where it sees only this card."""
+        """Run one of the driver's programs where it sees only this GPU."""
         patience = (
             seconds + self._deadline - self._child.clock()
-        )  # One that cannot be killed is in a hung card.
+        )  # One that cannot be killed is in a hung GPU.
         done = self._child.call(
             "run", argv, str(library), seconds, about=f"GPU {self.index}", seconds=patience
         )

@@ -11,7 +11,7 @@ from adapters.nvml.queries.device import Handle, NvmlDevice
 from core.errors import GpuCallFailed, NotSupported
 from core.model.gpu import Gpu, MigModeStuck, MigPartition, MigPlacement, MigProfile, PartitionInUse
 
-# MERGED: Lists the GPU instances of a card in MIG mode, with the compute instances in each.
+# MERGED: Lists the GPU instances of a GPU in MIG mode, with the compute instances in each.
 
 
 _TRIES = 3
@@ -64,7 +64,7 @@ def _read_instance(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[I
 
 
 def _computes(device: NvmlDevice) -> Iterator[Compute]:
-    """Only a MIG device's handle tells its UUID. A compute instance's own facts give the card's."""
+    """Only a MIG device's handle tells its UUID. A compute instance's own facts give the GPU's."""
     for slot in range(device.call("nvmlDeviceGetMaxMigDeviceCount")):
         try:
             handle = device.call("nvmlDeviceGetMigDeviceHandleByIndex", slot)
@@ -78,7 +78,7 @@ def _computes(device: NvmlDevice) -> Iterator[Compute]:
         )
 
 
-# MERGED: The sizes of partition that a card offers, named as NVIDIA's tools name them.
+# MERGED: The sizes of partition that a GPU offers, named as NVIDIA's tools name them.
 
 
 _MIB, _GIB = 1024**2, 1024**3
@@ -156,7 +156,7 @@ def mig_enabled(device: NvmlDevice) -> bool:
 
 
 class Partitioner:
-    """Remembers each card's profiles, which last as long as its MIG mode."""
+    """Remembers each GPU's profiles, which last as long as its MIG mode."""
 
     def __init__(self) -> None:
         self._profiles: dict[tuple[str, bool], tuple[MigProfile, ...]] = {}
@@ -215,7 +215,7 @@ class Partitioner:
             raise PartitionInUse(device.index, placement) from error
 
     def _create_instance(self, device: NvmlDevice, uuid: str, placement: MigPlacement) -> Handle:
-        """An ID means another profile on another model, so the card's own is found by name."""
+        """An ID means another profile on another model, so the GPU's own is found by name."""
         offered = self._profiles_of(device, uuid, mig_enabled(device))
         if not (profile := next((p for p in offered if p.name == placement.profile.name), None)):
             raise NotSupported(f"GPU {device.index} has no such profile")
@@ -246,7 +246,7 @@ def _ask_to_switch(device: NvmlDevice, enabled: bool) -> int:
 
 
 def _fill(device: NvmlDevice, instance: Handle, slices: int) -> None:
-    """Several compute profiles can be of one size, and a card may list one that it cannot make."""
+    """Several compute profiles can be of one size, and a GPU may list one that it cannot make."""
     candidates = [info for info in _compute_profiles(device, instance) if info["sliceCount"] == slices]
     refusal: Exception = NotSupported(f"GPU {device.index} lists no compute profile of {slices} slices")
     for info in sorted(candidates, key=lambda info: -info["multiprocessorCount"]):

@@ -81,12 +81,12 @@ def check_registration(fleet: FleetSnapshot) -> CheckResult:
     if not (agents := serving(fleet)):
         return skipped(NO_REPORTS)
     if not (agents := [(node, report) for node, report in agents if not _excludes_every_gpu(report)]):
-        return skipped("The config excludes every card")
+        return skipped("The config excludes every GPU")
     shown = sum(any(shows for _, shows in offers(fleet, node, report)) for node, report in agents)
     missing = (
         failure(problem, node.name) for node, report in agents for problem in unseen(fleet, node, report)
     )
-    summary = f"The scheduler sees the cards of {shown} of {name_nodes(len(agents))}"
+    summary = f"The scheduler sees the GPUs of {shown} of {name_nodes(len(agents))}"
     verdict = judged(summary, reported(fleet, REGISTRATION), missing)
     if shown < len(agents) and verdict.outcome is CheckOutcome.PASS:
         return CheckResult(CheckOutcome.WARN, f"{summary}; other checks say why the rest offer none")
@@ -101,8 +101,8 @@ def unseen(fleet: FleetSnapshot, node: NodeSnapshot, report: NodeReport) -> Iter
     for what in (what for what, shows in offers(fleet, node, report) if not shows):
         yield Problem(
             Code.NOT_PUBLISHED,
-            f"The agent offers cards, but they do not show as {what}",
-            "If this lasts a minute, read the agent's log, and check that it has the kubelet's real folders",
+            f"The agent offers GPUs, but they do not show as {what}",
+            "If this lasts a minute, read the agent's log, and check that it has the kubelet's real directories",
         )
 
 
@@ -165,7 +165,7 @@ _NO_GPU_NODES = "No node is known to have GPUs"
 _DEADLOCKING = ((1, 34, 0), (1, 34, 1))
 # Of each release that has the bug kubernetes#135901, the first without it.
 _PREPARES_EVERY_CLAIM: dict[tuple[int, ...], str] = {(1, 34): "1.34.4", (1, 35): "1.35.1"}
-_OR_DO_WITHOUT = "or serve the node's cards with `--api device-plugin`"
+_OR_DO_WITHOUT = "or serve the node's GPUs with `--api device-plugin`"
 _NOT_ASKED = Problem(
     Code.RUNTIME_UNKNOWN,
     "The agent is of a release that does not ask the container runtime whether pods get their GPUs",

@@ -88,9 +88,9 @@ def _class_faults(fleet: FleetSnapshot, found: DeviceClass, selectors: Selectors
     fits = (all(selectors.matches(text, DRIVER_NAME, gpu) for text in found.selectors) for gpu in gpus)
     try:
         if gpus and not any(fits):
-            yield failure(wrong(f"selects none of the cards that {DRIVER_NAME} publishes"))
+            yield failure(wrong(f"selects none of the GPUs that {DRIVER_NAME} publishes"))
     except BadInput as error:
-        yield failure(wrong(f"has a selector that fails on our cards: {error.problem.cause}"))
+        yield failure(wrong(f"has a selector that fails on our GPUs: {error.problem.cause}"))
 
 
 # MERGED: The controller of immediate claims.

@@ -108,9 +108,7 @@ def _examine_gpus(gpus: GpuBackend) -> dict[str, CheckResult]:
     except GpudraError as error:
         untried = skipped("Needs a working driver")
         gpu = "an" if gpus.any_installed() else "no"
-        driver = judged(
-            f"NVML does not answer, and {gpu} NVIDIA card is on the bus", [failure(error.problem)]
-        )
+        driver = judged(f"NVML does not answer, and {gpu} NVIDIA GPU is on the bus", [failure(error.problem)])
         return {"driver": driver, "cards": untried, "files": untried}
     version, cuda = (
         discovered.driver.version or "unknown",

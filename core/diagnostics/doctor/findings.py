@@ -94,11 +94,11 @@ CONFIG_SLIPS = frozenset(
 )
 
 _GRAVE = API | REGISTRATION | RUNTIME | DRIVER | GPUS | PLUGINS | CONFIG
-# An agent that reports its runtime withdraws its cards for these, if no pod could get them.
+# An agent that reports its runtime withdraws its GPUs for these, if no pod could get them.
 _WITHDRAWS_IF_GRAVE = RUNTIME | {Code.DRIVER_FILES_MISSING, Code.EXTRA_DEVICE_MISSING}
 # The checks `kubelet` and `cdi` find these in their own ways.
 _FOUND_FIRST_HAND = frozenset({Code.KUBELET_IDLE_DEADLOCK, Code.RUNTIME_UNKNOWN})
-# These pass by themselves, are what someone asked for, or leave the cards in service.
+# These pass by themselves, are what someone asked for, or leave the GPUs in service.
 _ONLY_WARN = frozenset(
     {
         Code.STARTING,
@@ -126,7 +126,7 @@ def check_other_reports(fleet: FleetSnapshot) -> CheckResult:
 
 
 def problems_of(report: NodeReport) -> list[Problem]:
-    """The node's and its cards', each once. To have no card is no problem for a node that idles."""
+    """The node's and its GPUs', each once. To have no GPU is no problem for a node that idles."""
     problems = dict.fromkeys([*report.problems, *(gpu.problem for gpu in report.gpus if gpu.problem)])
     idle = report.readiness is Readiness.IDLE
     return [problem for problem in problems if not (idle and problem.code is Code.NO_GPUS)]

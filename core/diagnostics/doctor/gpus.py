@@ -1,4 +1,4 @@
-"""The NVIDIA driver, the cards, who else serves them, and which config they are served by."""
+"""The NVIDIA driver, the GPUs, who else serves them, and which config they are served by."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ from core.model.node_status import NodeReport, Readiness
 from core.node.config_manager import CONFIG_LABEL
 from core.text import NO_REPORTS, name_nodes, tally
 
-# MERGED: The NVIDIA driver, the cards, who else serves them, and which config they are served by.
+# MERGED: The NVIDIA driver, the GPUs, who else serves them, and which config they are served by.
 
 
 def check_driver(fleet: FleetSnapshot) -> CheckResult:
@@ -53,7 +53,7 @@ def check_gpus(fleet: FleetSnapshot) -> CheckResult:
     gpus = [gpu for _, report in serving(fleet) for gpu in report.gpus]
     findings = list(reported(fleet, GPUS))
     if not gpus and not findings:
-        return skipped("No agent reports a card")
+        return skipped("No agent reports a GPU")
     withdrawn = [gpu.problem.code for gpu in gpus if gpu.problem]
     for_the_host = sum(code in RUNTIME or code is Code.DRIVER_FILES_MISSING for code in withdrawn)
     summary = f"{len(gpus) - len(withdrawn) + for_the_host} of {len(gpus)} healthy"
@@ -88,8 +88,8 @@ def check_config(fleet: FleetSnapshot) -> CheckResult:
 def _idle_though_labelled(fleet: FleetSnapshot) -> Iterator[CheckFinding]:
     for node, report in reporting(fleet):
         if report.readiness is Readiness.IDLE and (label := hardware_label(node)):
-            cause = f"The node has the label {label}, but its agent finds no NVIDIA card"
-            remedy = "Look for the card with `lspci -d 10de:` on the node, or remove the label"
+            cause = f"The node has the label {label}, but its agent finds no NVIDIA GPU"
+            remedy = "Look for the GPU with `lspci -d 10de:` on the node, or remove the label"
             yield warning(Problem(Code.NO_GPUS, cause, remedy), node.name)
 
 
@@ -143,13 +143,13 @@ _MIG_MANAGER = "nvidia-mig-manager"
 _COMPONENTS = {
     "nvidia-device-plugin-daemonset": _Component(
         "device plugin",
-        "and both would hand out the same cards",
+        "and both would hand out the same GPUs",
         f"{_turn_off('devicePlugin')}, once the node is drained",
         serves_gpus=True,
     ),
     "nvidia-dra-driver-kubelet-plugin": _Component(
         "DRA driver",
-        "and both would hand out the same cards",
+        "and both would hand out the same GPUs",
         "Drain the node and label it nvidia.com/gpu.deploy.dra-driver=false, or use a ClusterPolicy",
         serves_gpus=True,
     ),

@@ -1,4 +1,4 @@
-"""Which API serves the cards, and whether pods that ask for nvidia.com/gpu and the like can have them."""
+"""Which API serves the GPUs, and whether pods that ask for nvidia.com/gpu and the like can have them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -46,8 +46,8 @@ def check_serving(fleet: FleetSnapshot, server: ApiServerInfo, selectors: Select
 
 def _by_which_api(apis: set[ServingApi]) -> str:
     if len(apis) > 1:
-        return "Some cards are served by DRA, and some by the device-plugin API"
-    return f"Every card is served by {'DRA' if ServingApi.DRA in apis else 'the device-plugin API'}"
+        return "Some GPUs are served by DRA, and some by the device-plugin API"
+    return f"Every GPU is served by {'DRA' if ServingApi.DRA in apis else 'the device-plugin API'}"
 
 
 class _Supply:
@@ -113,7 +113,7 @@ class _Supply:
                     f"The device plugin serves {resource} on the node, so pods that ask for it never get "
                     "the node's DRA devices"
                 )
-                remedy = "Serve all its cards through one API, unless those are meant for claims alone"
+                remedy = "Serve all its GPUs through one API, unless those are meant for claims alone"
                 yield warning(Problem(Code.RESOURCE_NOT_SERVED, cause, remedy), *(it.name for it in mixed))
 
     def _what_to_set(self) -> str:
@@ -124,7 +124,7 @@ class _Supply:
         return f"{_GATE_ON}, and then `helm upgrade`"
 
     def _by_plugin(self, resource: str) -> bool:
-        """A card that is withdrawn for now still counts, since other checks tell of it."""
+        """A GPU that is withdrawn for now still counts, since other checks tell of it."""
 
         def serves(node: NodeSnapshot) -> bool:
             devices = plugin_devices(node.report) if node.report else ()
@@ -145,7 +145,7 @@ class _Supply:
         if self._fleet.sample_devices and not self._selects_any(name):
             return (
                 f"Its class {name} selects no device that {DRIVER_NAME} publishes: ask for another resource, "
-                "or add such a card or partition"
+                "or add such a GPU or partition"
             )
         if (
             self._release < REVISED_IN

@@ -209,10 +209,10 @@ def check_claim(spec: ClaimToCheck, devices: SampleDevices) -> ValidationResult:
         return ValidationResult(tuple(found.values()), is_complete=False)
     is_refused = any(finding.is_certain for finding in found.values())
     for path, finding in on_known.items():
-        if path in everywhere:  # A known card's figures are the more useful.
+        if path in everywhere:  # A known GPU's figures are the more useful.
             found[path] = replace(finding, is_certain=everywhere[path].is_certain)
         elif not is_refused:
-            complaint = f"{finding.fault.complaint}, and gpudra knows no matching card on which it works"
+            complaint = f"{finding.fault.complaint}, and gpudra knows no matching GPU on which it works"
             found[path] = ValidationFinding(finding.code, replace(finding.fault, complaint=complaint), False)
     for_unknown_gpus = any(map(_limits_memory, spec.entries)) and any(
         devices.conceivable(subrequest) and not devices.known(subrequest) for subrequest in asks
@@ -355,6 +355,6 @@ def _misspelt_profiles(spec: ClaimToCheck) -> Iterator[ValidationFinding]:
             sorted(facts_of(subrequest.selectors).get("profile", ())) for subrequest in request.alternatives
         ):
             if wrong := [name for name in names if not PROFILE_NAME.fullmatch(name)]:
-                remedy = "Write it like 1g.10gb; `gpudra devices` lists a card's profiles"
+                remedy = "Write it like 1g.10gb; `gpudra devices` lists a GPU's profiles"
                 fault = FieldError(path, f"selects {wrong[0]!r}, which is no MIG profile", remedy)
                 yield ValidationFinding(Code.BAD_SELECTOR, fault, is_certain=wrong == names)

@@ -1,4 +1,4 @@
-"""Finds the parts of a config that the agent would report as unmet, whichever cards its node had."""
+"""Finds the parts of a config that the agent would report as unmet, whichever GPUs its node had."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ _SECTIONS = {Sharing.MPS: "mps", Sharing.TIME_SLICING: "timeSlicing"}
 _UNLESS = "unless another part of the config is unmet"
 _NAME_ANOTHER = (
     "Name nvidia.com/gpu, a name from `resources`, or under migStrategy mixed one like "
-    "nvidia.com/mig-1g.10gb; and check that no rule excludes its cards or partitions them on demand"
+    "nvidia.com/mig-1g.10gb; and check that no rule excludes its GPUs or partitions them on demand"
 )
 
 
@@ -38,11 +38,11 @@ class _Failure:
     why: str
     remedy: str
     is_total: bool = True
-    """Otherwise this part is met, but only on cards on which an earlier part is not."""
+    """Otherwise this part is met, but only on GPUs on which an earlier part is not."""
 
 
 def check_config(config: Config, flags: ConfigFlags, models: Sequence[Gpu]) -> ValidationResult:
-    """A finding is certain if no card and no flag could help. `flags` are those that the agent likely has."""
+    """A finding is certain if no GPU and no flag could help. `flags` are those that the agent likely has."""
     check, found = _Check(config, flags, models), list[ValidationFinding]()
     try:
         for finding in check.findings():
@@ -60,7 +60,7 @@ def parts_needing_mps(config: Config) -> Iterator[FieldPath]:
 
 
 def can_partition_on_demand(config: Config, flags: ConfigFlags, models: Sequence[Gpu]) -> bool:
-    """Return False only if it is sure that no card would be."""
+    """Return False only if it is sure that no GPU would be."""
     nodes = SampleNodes(config, flags, models, TrialBudget(_MOST_NODES_TRIED)).with_device(
         SampleScope.ANY_GPUS, "", ""
     )
@@ -114,7 +114,7 @@ class _Check:
             path, attempt = ("gpus", position, key), partial(self._try_rule, position, wish)
             if not any(self._nodes.under_rule(SampleScope.ANY_FLAGS, position, wish)):
                 # The agent runs such a config without complaint, so this is no error.
-                complaint = "has no effect: an earlier rule matches each of its cards"
+                complaint = "has no effect: an earlier rule matches each of its GPUs"
                 fault = FieldError(path, complaint, "Put the narrower rule first")
                 yield ValidationFinding(Code.CONFIG_UNMET, fault, is_certain=False)
             elif finding := self._judge(path, "has no effect", attempt):
@@ -153,7 +153,7 @@ class _Check:
 
     def _where(self, scope: SampleScope) -> str:
         if scope is not SampleScope.ANY_GPUS:
-            return "on any node" if scope is SampleScope.ANY_FLAGS else "on any card that gpudra knows"
+            return "on any node" if scope is SampleScope.ANY_FLAGS else "on any GPU that gpudra knows"
         _, api = choose_serving_api(self._flags.api, self._config, dra_served=True)
         strategy = self._config.options.mig_strategy
         return f"while migStrategy is {strategy}, MIG is {self._flags.mig} and the API is {api}"
@@ -215,7 +215,7 @@ class _Check:
 
 
 def _deciding_rules(rules: Sequence[GpuRule]) -> Iterator[GpuRule]:
-    """Yield the rules up to the first that matches every card, which may be the implicit last one."""
+    """Yield the rules up to the first that matches every GPU, which may be the implicit last one."""
     for rule in (*rules, GpuRule()):
         yield rule
         if rule.product in (None, "*") and rule.index is None and rule.uuid is None:
@@ -223,7 +223,7 @@ def _deciding_rules(rules: Sequence[GpuRule]) -> Iterator[GpuRule]:
 
 
 def _leaves_one_gpu(rules: Sequence[GpuRule]) -> bool:
-    """Return whether the rules exclude every card but the one at some index."""
+    """Return whether the rules exclude every GPU but the one at some index."""
     indexes = {rule.index for rule in _deciding_rules(rules) if rule.api is not ServingApi.NONE}
     return len(indexes) == 1 and None not in indexes
 
@@ -243,7 +243,7 @@ def _gravest(findings: Iterable[ValidationFinding]) -> list[ValidationFinding]:
 
 
 def _as_it_acts(earlier: Replication, gpu: Gpu, entry: Replication, is_alone: bool) -> Replication | None:
-    """Return an earlier entry as it bears on this card, or None if other devices can satisfy it."""
+    """Return an earlier entry as it bears on this GPU, or None if other devices can satisfy it."""
     if isinstance(earlier.devices, int):
         if is_alone:
             return earlier

@@ -156,7 +156,7 @@ class SampleDevices:
             self._known[at][0] for at in sorted(positions) if _has_capacities(self._known[at][0], subrequest)
         ]
         offers = [replace(it, replicas=replicas) if it.shared else it for it in offers]
-        # A card that reports no memory size takes any limit, which would hide every mistake.
+        # A GPU that reports no memory size takes any limit, which would hide every mistake.
         return _roomiest([offer for offer in offers if offer.device.memory_bytes] or offers)
 
     @cached_property
@@ -200,7 +200,7 @@ class SampleDevices:
                 continue
             for architecture in _values(facts, "architecture", BEST_GPU.architecture):
                 for gpu in (replace(it, product_name=product, architecture=architecture) for it in unknown):
-                    # No card that is older than Volta has MIG.
+                    # No GPU that is older than Volta has MIG.
                     yield gpu if architecture_features(gpu).modern_mps else replace(gpu, mig_profiles=())
 
 
@@ -209,7 +209,7 @@ def _values(facts: Facts, name: str, otherwise: str | None) -> Sequence[str | No
 
 
 def _offers(gpu: Gpu, replicas: int) -> list[DeviceOffer]:
-    """Return the card's one device as it is offered unshared, and in each way that it can be shared."""
+    """Return the GPU's one device as it is offered unshared, and in each way that it can be shared."""
     plain = Config(options=PluginOptions(mig_strategy=MigStrategy.SINGLE))
     entries = (Replication(GPU_RESOURCE, replicas, sharing=it) for it in (Sharing.MPS, Sharing.TIME_SLICING))
     configs = (

@@ -16,8 +16,8 @@ from core.node.allocatable.offers import DeviceOffer, mig_resource
 from core.node.config_manager import ConfigFlags, EffectiveConfig, choose_serving_api, matches
 from core.node.inventory import NodeDevice
 
-# MERGED: The cards on which a claim or a config is tried.
-# MERGED: What fails on the known models probably fails everywhere. What fails on the best conceivable cards certainly
+# MERGED: The GPUs on which a claim or a config is tried.
+# MERGED: What fails on the known models probably fails everywhere. What fails on the best conceivable GPUs certainly
 # MERGED: does, so only that is an error.
 
 
@@ -34,16 +34,16 @@ BEST_GPU = Gpu(
 
 
 def at_its_best(model: Gpu) -> Gpu:
-    """Return a known model with as much memory as any card of it can report."""
+    """Return a known model with as much memory as any GPU of it can report."""
     memory = model.memory_bytes
     if memory and not model.mig_capable:
-        # On GDDR memory ECC takes a sixteenth, and can be switched off. Known cards with MIG have HBM.
+        # On GDDR memory ECC takes a sixteenth, and can be switched off. Known GPUs with MIG have HBM.
         memory = whole_mebibytes(memory * 107 // 100)
     return replace(model, memory_bytes=memory, mig_profiles=tuple(map(_largest, model.mig_profiles)))
 
 
 def gpu_with_profile(name: str) -> Gpu | None:
-    """Return the best card that has this profile, or None if no profile is spelt so."""
+    """Return the best GPU that has this profile, or None if no profile is spelt so."""
     if not PROFILE_NAME.fullmatch(name):
         return None
     return replace(BEST_GPU, mig_profiles=(_largest(replace(_ANY_PROFILE, name=name)),))
@@ -56,13 +56,13 @@ def _largest(profile: MigProfile) -> MigProfile:
 
 
 def partitioned(gpu: Gpu, profile: MigProfile, count: int = 1) -> Gpu:
-    """Return the card in MIG mode with this many partitions, whose places do not matter here."""
+    """Return the GPU in MIG mode with this many partitions, whose places do not matter here."""
     partitions = (MigPartition(MigPlacement(profile, at), at, 0, f"MIG-{at}") for at in range(count))
     return replace(gpu, mig_enabled=True, partitions=tuple(partitions))
 
 
 def in_every_form(gpus: Iterable[Gpu]) -> Iterator[Gpu]:
-    """Yield each card whole, and with a partition of each profile."""
+    """Yield each GPU whole, and with a partition of each profile."""
     for gpu in gpus:
         yield gpu
         yield from (partitioned(gpu, profile) for profile in gpu.mig_profiles)
@@ -71,7 +71,7 @@ def in_every_form(gpus: Iterable[Gpu]) -> Iterator[Gpu]:
 def divided(
     gpus: Sequence[Gpu], config: Config, serving_api: ServingApi, mig: MigLayout = MigLayout.STATIC
 ) -> tuple[list[DeviceOffer], list[Problem]]:
-    """Return what an agent makes of these cards, in a cluster that has every feature."""
+    """Return what an agent makes of these GPUs, in a cluster that has every feature."""
     devices = [
         NodeDevice(f"gpu-{number}", gpu, time_slice_configurable=True) for number, gpu in enumerate(gpus)
     ]
@@ -88,7 +88,7 @@ class ValidationFinding:
     code: Code
     fault: FieldError
     is_certain: bool
-    """It fails on every node. Otherwise a card, a flag or an alternative may exist with which it works."""
+    """It fails on every node. Otherwise a GPU, a flag or an alternative may exist with which it works."""
 
 
 @dataclass(frozen=True)
@@ -164,11 +164,11 @@ class SampleNodes:
         )
 
     def under_rule(self, scope: SampleScope, position: int, rule: GpuRule) -> Iterator[SampleNode]:
-        """Return nodes whose card is governed by `rule`, which stands in for the one at this position."""
+        """Return nodes whose GPU is governed by `rule`, which stands in for the one at this position."""
         return self._nodes(scope, (*self._config.rules[:position], rule), "", "")
 
     def with_device(self, scope: SampleScope, resource: str, name: str) -> Iterator[SampleNode]:
-        """Yield nodes whose card may be of this resource, and has this index or UUID unless it is empty."""
+        """Yield nodes whose GPU may be of this resource, and has this index or UUID unless it is empty."""
         rules = *self._config.rules, GpuRule()
         for end in range(len(rules), 0, -1):
             yield from self._nodes(scope, rules[:end], resource, name)
@@ -176,10 +176,10 @@ class SampleNodes:
     def _nodes(
         self, scope: SampleScope, rules: Sequence[GpuRule], resource: str, name: str
     ) -> Iterator[SampleNode]:
-        """Yield nodes whose card the last of the rules governs."""
+        """Yield nodes whose GPU the last of the rules governs."""
         last = rules[-1]
         self._budget.spend(1 + len(rules) // 16)
-        # A rule without a wildcard can name a known model, and then no other card matches it.
+        # A rule without a wildcard can name a known model, and then no other GPU matches it.
         names_a_model = str(last.product).lower() in (str(it.product_name).lower() for it in self._models)
         if scope is SampleScope.KNOWN_GPUS or names_a_model:
             models = [it for it in self._models if matches(last.product or "*", it.product_name or "")]
@@ -201,13 +201,13 @@ class SampleNodes:
     def _conceivable(self, resource: str) -> list[Gpu]:
         if not (found := _MIG_RESOURCE.fullmatch(resource)):
             return [_BEST, _WITHOUT_MIG, _BEFORE_VOLTA]
-        # A known profile is the same part of any card that has it.
+        # A known profile is the same part of any GPU that has it.
         gpus = [it for it in self._models if resource in map(mig_resource, it.mig_profiles)]
         gpu = gpu_with_profile(found["size"] + re.sub(r"^\.", "+", found["variant"]))
         return [*(gpus or ([replace(_BEST, mig_profiles=gpu.mig_profiles)] if gpu else ())), _BEST]
 
     def _whatever_the_product(self, rules: Sequence[GpuRule], resource: str) -> list[Config]:
-        """Return the config as it acts on a card that has whichever product name suits it best."""
+        """Return the config as it acts on a GPU that has whichever product name suits it best."""
         certain = tuple(
             replace(it, product=None) for it in rules if it.product in (None, "*", rules[-1].product)
         )

@@ -1,4 +1,4 @@
-"""How a config divides a node's cards: through which API, into which devices, and under which names."""
+"""How a config divides a node's GPUs: through which API, into which devices, and under which names."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -77,7 +77,7 @@ def _shared(offer: DeviceOffer, entry: Replication) -> tuple[DeviceOffer, Proble
 
 
 def _names(offer: DeviceOffer) -> set[str]:
-    """A partition also goes by its card's names."""
+    """A partition also goes by its GPU's names."""
     device = offer.device
     return {device.index, str(device.gpu.index), str(device.uuid).lower(), device.gpu.uuid.lower()}
 
@@ -107,13 +107,13 @@ def _unmet_sharing(
 
 
 def _excess(heading: str, group: Sequence[DeviceOffer]) -> tuple[int, Problem] | None:
-    """Too long a list would cost the node every card of the resource, so it is cut down instead."""
+    """Too long a list would cost the node every GPU of the resource, so it is cut down instead."""
     most = MOST_REPLICA_DEVICES if group[0].serving_api is ServingApi.DRA else MOST_UNITS
     total, shared = sum(offer.replicas for offer in group), sum(offer.shared for offer in group)
     if total <= most or not shared:
         return None
     workable = max((most - len(group) + shared) // shared, 2)
-    cause = f"{heading} would have {total:,} replicas, over the limit of {most:,}; each card has {workable}"
+    cause = f"{heading} would have {total:,} replicas, over the limit of {most:,}; each GPU has {workable}"
     return workable, _problem(cause, f"Set replicas to {workable} or fewer")
 
 
@@ -121,7 +121,7 @@ def _problem(cause: str, remedy: str) -> Problem:
     return Problem(Code.CONFIG_UNMET, cause, remedy)
 
 
-# MERGED: How a config divides a node's cards: through which API, into which devices, and under which names.
+# MERGED: How a config divides a node's GPUs: through which API, into which devices, and under which names.
 
 
 _Outcome = Iterator[DeviceOffer | Problem]
@@ -162,7 +162,7 @@ def _divide_gpu(device: NodeDevice, effective_config: EffectiveConfig, version: 
         if not obstacle:
             yield from _on_demand(device, effective_config, version)
             return
-        # The node's own choice is meant only for the cards that have MIG.
+        # The node's own choice is meant only for the GPUs that have MIG.
         if rule.mig or gpu.mig_capable:
             yield obstacle
     for each in _as_it_is(device, serving_api, effective_config.config):
@@ -229,7 +229,7 @@ def _why_no_counters(gpu: Gpu, effective_config: EffectiveConfig) -> Problem:
 
 
 def _can_be_had_whole(gpu: Gpu, version: str | None) -> bool:
-    """To switch MIG off under an old driver would take the card's profiles away until the claim ended."""
+    """To switch MIG off under an old driver would take the GPU's profiles away until the claim ended."""
     would_lose_profiles = gpu.mig_enabled and is_older(version, PROFILES_WITH_MIG_OFF)
     return architecture_features(gpu).switches_mig_live and not gpu.partitions and not would_lose_profiles
 
@@ -263,7 +263,7 @@ def _why_not_on_demand(gpu: Gpu, serving_api: ServingApi, version: str | None) -
         why = f"driver {version} lists no MIG profiles while MIG is off"
         remedy = f"Switch MIG on once with `nvidia-smi -i {gpu.index} -mig 1`"
         live = architecture_features(gpu).switches_mig_live
-        remedy += f", or use driver {PROFILES_WITH_MIG_OFF} or later" if live else ", and reset the card"
+        remedy += f", or use driver {PROFILES_WITH_MIG_OFF} or later" if live else ", and reset the GPU"
     elif gpu.mig_fault or not gpu.mig_profiles:
         why, remedy = gpu.mig_fault or "it lists no MIG profiles", "Check `nvidia-smi mig -lgip` on the node"
     elif not (gpu.mig_enabled or architecture_features(gpu).switches_mig_live):
@@ -307,17 +307,15 @@ def _resource_of(device: NodeDevice, config: Config) -> str:
 
 def _doubts(offers: Sequence[DeviceOffer], effective_config: EffectiveConfig) -> Iterator[Problem]:
     if not effective_config.dra_served and any(offer.serving_api is ServingApi.DRA for offer in offers):
-        cause = "Cards are given to DRA, which this cluster does not serve, so no pod can have them"
+        cause = "GPUs are given to DRA, which this cluster does not serve, so no pod can have them"
         yield _unmet_rule(cause, "Use --api auto, and `api: device-plugin` in the config's rules")
     plain = [
         o.device for o in offers if o.serving_api is ServingApi.DEVICE_PLUGIN and o.resource == GPU_RESOURCE
     ]
-    kinds = sorted(
-        {device.placement.profile.name if device.placement else "a whole card" for device in plain}
-    )
+    kinds = sorted({device.placement.profile.name if device.placement else "a whole GPU" for device in plain})
     if effective_config.config.options.mig_strategy is MigStrategy.SINGLE and len(kinds) > 1:
         cause = f"Under migStrategy single, one {GPU_RESOURCE} may be any of {', '.join(kinds)}"
-        yield _unmet_rule(cause, "Partition all cards alike, or use migStrategy mixed")
+        yield _unmet_rule(cause, "Partition all GPUs alike, or use migStrategy mixed")
 
 
 def _one_user_at_a_time(offers: Sequence[DeviceOffer], version: str | None) -> Iterator[Problem]:
@@ -325,8 +323,8 @@ def _one_user_at_a_time(offers: Sequence[DeviceOffer], version: str | None) -> I
         yield Problem(
             Code.DRIVER_TOO_OLD,
             f"MPS in driver {version} serves one user at a time, so pods of different users on a "
-            "card take turns: each waits until the other's CUDA processes have ended",
-            f"Use driver {MULTI_USER_MPS} or later, or give the pods that share a card one runAsUser",
+            "GPU take turns: each waits until the other's CUDA processes have ended",
+            f"Use driver {MULTI_USER_MPS} or later, or give the pods that share a GPU one runAsUser",
         )
 
 

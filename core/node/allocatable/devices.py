@@ -83,7 +83,7 @@ class AllocatableDevices:
 
     @property
     def published_gpus(self) -> set[str]:
-        """Return the names of the cards that the slices are to list, tainted or not."""
+        """Return the names of the GPUs that the slices are to list, tainted or not."""
         return {gpu_name_of(offer.device.name) for offer in self.offers if self._is_published(offer)}
 
     @cached_property
@@ -161,11 +161,11 @@ class AllocatableDevices:
             yield 0 if offer.sharing is Sharing.MEMORY else math.inf, shareable
 
 
-# MERGED: Knows which cards the scheduler may still find in the node's ResourceSlices.
+# MERGED: Knows which GPUs the scheduler may still find in the node's ResourceSlices.
 
 
 class PublishedGpus:
-    """A card counts from before it can be written to a slice until a write without it has been answered."""
+    """A GPU counts from before it can be written to a slice until a write without it has been answered."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -176,10 +176,10 @@ class PublishedGpus:
         self.is_known = False
         """Whether this agent has written or read the slices. Until then they may be the last agent's."""
         self.inherited: frozenset[str] = frozenset()
-        """The cards that the last agent may have left in its slices."""
+        """The GPUs that the last agent may have left in its slices."""
 
     def intend(self, gpus: Iterable[str]) -> None:
-        """Note the cards that the next write may list."""
+        """Note the GPUs that the next write may list."""
         with self._lock:
             self._intended = frozenset(gpus)
 
@@ -210,5 +210,5 @@ class PublishedGpus:
             return gpu in self._listed or gpu in self._intended
 
     def removed_at(self, gpu: str) -> float | None:
-        """Return when the card last left the slices, or None if it was never seen in them."""
+        """Return when the GPU last left the slices, or None if it was never seen in them."""
         return self._removed_at.get(gpu)

@@ -1,4 +1,4 @@
-"""The node labels of NVIDIA's GPU Feature Discovery, which describe one model of card for each node."""
+"""The node labels of NVIDIA's GPU Feature Discovery, which describe one model of GPU for each node."""
 
 import re
 from collections import defaultdict
@@ -63,10 +63,10 @@ def node_labels(
     """None means that the node must not have that label.
 
     It has the keys of LABEL_KEYS, those of the node's profiles, and those of any profile among `present`.
-    Excluding every card leaves `gpu.present` as it is, because the agent's own pod may be placed by it.
+    Excluding every GPU leaves `gpu.present` as it is, because the agent's own pod may be placed by it.
     """
     facts: _Facts = {}
-    # A card in MIG mode with no partitions counts: whoever partitions it finds it by these labels.
+    # A GPU in MIG mode with no partitions counts: whoever partitions it finds it by these labels.
     if offered := [offer for offer in offers if offer.serving_api is not ServingApi.NONE or offer.fault]:
         model = _main_model(offered)
         facts = (
@@ -85,7 +85,7 @@ def node_labels(
 
 
 def _main_model(offers: Sequence[DeviceOffer]) -> list[DeviceOffer]:
-    """The model with the most cards, then the most memory, then the newest. Never the first found."""
+    """The model with the most GPUs, then the most memory, then the newest. Never the first found."""
     models = defaultdict(list)
     for offer in offers:
         gpu = offer.device.gpu
@@ -126,7 +126,7 @@ def _cuda_facts(version: tuple[int, int] | None) -> _Facts:
 
 
 def _model_facts(model: Sequence[DeviceOffer]) -> _Facts:
-    """Cards that can be had only in partitions have no replicas."""
+    """GPUs that can be had only in partitions have no replicas."""
     gpu = model[0].device.gpu
     wholes = [it for it in model if it.device.kind is DeviceKind.GPU and not it.fault]
     return _resource_facts("gpu", wholes, gpu.product_name, "", _count_gpus(model), gpu.memory_bytes)
@@ -164,7 +164,7 @@ def _partition_facts(prefix: str, offers: Sequence[DeviceOffer]) -> _Facts:
 
 
 def _invalid_facts(offers: Sequence[DeviceOffer]) -> _Facts:
-    """Under migStrategy single, cards that are not all partitioned alike."""
+    """Under migStrategy single, GPUs that are not all partitioned alike."""
     gpu = _main_model([offer for offer in offers if offer.device.gpu.mig_enabled])[0].device.gpu
     facts = _resource_facts("gpu", (), gpu.product_name, "-MIG-INVALID", 0, None)
     return facts | {"gpu.memory": "0", "gpu.sharing-strategy": ""}
@@ -179,7 +179,7 @@ def _resource_facts(
     memory: int | None,
 ) -> _Facts:
     shared = [offer for offer in offers if offer.shared]
-    # The suffix warns that a plain request may get a shared card. A renamed resource says so itself.
+    # The suffix warns that a plain request may get a shared GPU. A renamed resource says so itself.
     warned = any(offer.resource == f"nvidia.com/{prefix}" for offer in shared)
     manner = "mps" if any(offer.mps for offer in shared) else "time-slicing" if shared else "none"
     return {
@@ -206,13 +206,13 @@ def _node_facts(offers: Sequence[DeviceOffer], machine: str | None) -> _Facts:
         "gpu.present": "true",
         "gpu.machine": _legal(machine or "") or "unknown",
         "mig.capable": "true" if any(offer.device.gpu.mig_capable for offer in offers) else "false",
-        # It means that MPS is configured, not that the cards could do it.
+        # It means that MPS is configured, not that the GPUs could do it.
         "mps.capable": "true" if any(offer.mps for offer in offers) else "false",
     }
 
 
 def _fabric_facts(offers: Sequence[DeviceOffer]) -> _Facts:
-    """Cards outside a fabric do not count. If the others disagree, the node has no clique."""
+    """GPUs outside a fabric do not count. If the others disagree, the node has no clique."""
     cliques = {fabric.clique for offer in offers if (fabric := offer.device.gpu.fabric) and fabric.clique}
     return {"gpu.clique": cliques.pop() if len(cliques) == 1 else None}
 

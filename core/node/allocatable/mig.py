@@ -1,4 +1,4 @@
-"""Which partitions of a card are offered on demand, in what order, and how the scheduler keeps them apart."""
+"""Which partitions of a GPU are offered on demand, in what order, and how the scheduler keeps them apart."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -41,7 +41,7 @@ def free_placements(gpu: Gpu) -> list[MigPlacement]:
 
 
 def disjoint_placements(gpu: Gpu) -> list[MigPlacement]:
-    """For a scheduler without counters: one of each size up to half the card, then the smallest."""
+    """For a scheduler without counters: one of each size up to half the GPU, then the smallest."""
     taken = [partition.placement for partition in gpu.partitions]
     plain = [it for it in free_placements(gpu) if it.profile.most > 1]
     by_size = sorted(plain, key=lambda it: (-it.profile.compute_slices, it.profile.memory_slices))
@@ -57,7 +57,7 @@ def disjoint_placements(gpu: Gpu) -> list[MigPlacement]:
 
 
 def counters_of(device: NodeDevice) -> dict[CounterId, Fraction]:
-    """What a partition takes of its card, or all that a card has left beside its hand-made partitions."""
+    """What a partition takes of its GPU, or all that a GPU has left beside its hand-made partitions."""
     match device.kind:
         case DeviceKind.GPU:
             amounts = _room(device.gpu)

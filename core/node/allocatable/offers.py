@@ -1,4 +1,4 @@
-"""The terms on which one card or partition is offered."""
+"""The terms on which one GPU or partition is offered."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from core.model.gpu import ComputeMode, Gpu, MigProfile
 from core.model.quantity import whole_mebibytes
 from core.node.inventory import NodeDevice
 
-# MERGED: The terms on which one card or partition is offered.
+# MERGED: The terms on which one GPU or partition is offered.
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class DeviceOffer:
     one_each: bool = False
     """A container may not ask for several replicas."""
     on_demand: bool = False
-    """Preparing it may make the partition, and switch the card's MIG mode."""
+    """Preparing it may make the partition, and switch the GPU's MIG mode."""
     fault: Problem | None = None
-    """Why a card that no rule excludes cannot be had."""
+    """Why a GPU that no rule excludes cannot be had."""
 
     @property
     def shared(self) -> bool:
@@ -67,8 +67,8 @@ def by_heading(offers: Sequence[DeviceOffer]) -> dict[str, list[DeviceOffer]]:
 
 
 def outcome(offers: Sequence[DeviceOffer]) -> str:
-    """Such as "nvidia.com/gpu: 1 card x 4 = 4; DRA: 2 cards"."""
-    return "; ".join(f"{name}: {_sum(group)}" for name, group in by_heading(offers).items()) or "no cards"
+    """Such as "nvidia.com/gpu: 1 GPU x 4 = 4; DRA: 2 GPUs"."""
+    return "; ".join(f"{name}: {_sum(group)}" for name, group in by_heading(offers).items()) or "no GPUs"
 
 
 def _sum(offers: Sequence[DeviceOffer]) -> str:
@@ -107,7 +107,7 @@ def _manner(offer: DeviceOffer) -> str:
             assert_never(offer.sharing)
 
 
-# MERGED: What a card can do where asking would change it. All else is learnt from the card itself.
+# MERGED: What a GPU can do where asking would change it. All else is learnt from the GPU itself.
 
 
 @dataclass(frozen=True)
@@ -146,11 +146,11 @@ def most_mps_clients(device: NodeDevice) -> int:
             assert_never(device.kind)
 
 
-# MERGED: Narrows the offers of a card to what can run in the compute mode that its administrator left it in.
+# MERGED: Narrows the offers of a GPU to what can run in the compute mode that its administrator left it in.
 
 
 def fit_compute_modes(offers: Sequence[DeviceOffer]) -> tuple[list[DeviceOffer], list[Problem]]:
-    """Return the offers that can be served, and a warning for each card that loses its replicas."""
+    """Return the offers that can be served, and a warning for each GPU that loses its replicas."""
     fitted = [_fit(offer) for offer in offers]
     return [offer for offer, _ in fitted], [problem for _, problem in fitted if problem]
 
@@ -185,5 +185,5 @@ def _fit(offer: DeviceOffer) -> tuple[DeviceOffer, Problem | None]:
 
 
 def _mode(gpu: Gpu) -> ComputeMode | None:
-    """The mode is the whole card's, and does not govern partitions."""
+    """The mode is the whole GPU's, and does not govern partitions."""
     return None if gpu.mig_enabled else gpu.compute_mode

@@ -1,4 +1,4 @@
-"""How a node's cards are described to the scheduler. Names and formats are those of NVIDIA's DRA driver."""
+"""How a node's GPUs are described to the scheduler. Names and formats are those of NVIDIA's DRA driver."""
 
 import re
 from collections import defaultdict
@@ -28,7 +28,7 @@ from core.node.allocatable.mig import capacities
 from core.node.allocatable.offers import DeviceOffer
 from core.node.inventory import NodeDevice
 
-# MERGED: How a node's cards are described to the scheduler. Names and formats are those of NVIDIA's DRA driver.
+# MERGED: How a node's GPUs are described to the scheduler. Names and formats are those of NVIDIA's DRA driver.
 
 
 _LONGEST_STRING_BYTES = 64
@@ -38,7 +38,7 @@ _SLICE_CAPACITY = "memorySlice"
 
 
 def nvlink_groups(gpus: Sequence[Gpu]) -> dict[str, int]:
-    """By UUID, the lowest index among the cards that each card reaches over NVLink, itself included."""
+    """By UUID, the lowest index among the GPUs that each GPU reaches over NVLink, itself included."""
     groups: list[tuple[set[str], list[Gpu]]] = []
     for gpu in gpus:
         ends, members = {gpu.pci_bus_id or gpu.uuid, *gpu.nvlinks}, [gpu]
@@ -89,7 +89,7 @@ def within_entry_limit(device: Device) -> Device:
 
 
 def _attributes_of_kind(device: NodeDevice) -> dict[str, Attribute | None]:
-    """A partition goes without the whole card's, since it needs the room for its capacities."""
+    """A partition goes without the whole GPU's, since it needs the room for its capacities."""
     match device.kind:
         case DeviceKind.GPU:
             return {
@@ -128,9 +128,9 @@ def _within_limit(value: Attribute) -> Attribute:
     return value
 
 
-# MERGED: The devices by which a shared card or partition is published.
-# MERGED: The scheduler takes the first device that fits, so claims spread over cards only if each replica is a device.
-# MERGED: A claim can also ask for a number of `shares`, which takes one shareable device for the whole card. The
+# MERGED: The devices by which a shared GPU or partition is published.
+# MERGED: The scheduler takes the first device that fits, so claims spread over GPUs only if each replica is a device.
+# MERGED: A claim can also ask for a number of `shares`, which takes one shareable device for the whole GPU. The
 # MERGED: scheduler counts the two apart, so each lists only the room that the holders of the other leave.
 
 
@@ -146,7 +146,7 @@ class SharesTaken:
     shares: int = 0
     """These were allocated from the shareable device."""
     any_by_default: bool = False
-    """A claim that named no shares has one, from when the card had no replica devices."""
+    """A claim that named no shares has one, from when the GPU had no replica devices."""
 
 
 def taken_by(holds: Iterable[DeviceHold]) -> dict[str, SharesTaken]:
@@ -187,12 +187,12 @@ def shareable_device(device: Device, offer: DeviceOffer, taken: SharesTaken) -> 
         return _in_shares(device, offer, room)
     if offer.mps:
         return None
-    # A default that can never be had keeps out the claims that name no shares, which would overbook the card.
+    # A default that can never be had keeps out the claims that name no shares, which would overbook the GPU.
     return _in_shares(device, offer, room, default=offer.replicas + 1)
 
 
 def _is_all_shares(offer: DeviceOffer, taken: SharesTaken) -> bool:
-    """The first release published replicas as shares alone. A card stays so while claims hold those."""
+    """The first release published replicas as shares alone. A GPU stays so while claims hold those."""
     return offer.sharing is Sharing.MEMORY or taken.any_by_default or bool(offer.mps and taken.shares)
 
 

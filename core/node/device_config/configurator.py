@@ -1,4 +1,4 @@
-"""Sets cards up as a record says, and takes them down: settings, partitions, daemons and the CDI spec."""
+"""Sets GPUs up as a record says, and takes them down: settings, partitions, daemons and the CDI spec."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -30,7 +30,7 @@ from core.ports.gpus import GpuBackend
 from core.ports.mps import MpsDaemons
 from core.ports.storage import CdiSpecs
 
-# MERGED: The one way a card's settings change: towards what the ledger says its holders want.
+# MERGED: The one way a GPU's settings change: towards what the ledger says its holders want.
 
 
 _NAMES = {TimeSlice: "time slice", ComputeMode: "compute mode", MigMode: "MIG mode"}
@@ -41,12 +41,12 @@ def targets(holds: Iterable[DeviceHold]) -> list[Setting]:
     changes = [(not hold.released or hold.made, change) for hold in holds for change in hold.changes]
     originals = {type(change.original): change.original for _, change in changes}
     wanted = {type(change.wanted): change.wanted for needed, change in changes if needed}
-    # In MIG mode a card takes no other setting.
+    # In MIG mode a GPU takes no other setting.
     return sorted((originals | wanted).values(), key=lambda it: (it is MigMode.ON) - (it is MigMode.OFF))
 
 
 class GpuSettingsReconciler:
-    """Call it with the card locked. Raises only if the card or its driver is gone."""
+    """Call it with the GPU locked. Raises only if the GPU or its driver is gone."""
 
     def __init__(
         self, backend: GpuBackend, prepared_claims: PreparedClaims, discovery: DeviceDiscovery
@@ -60,13 +60,13 @@ class GpuSettingsReconciler:
         for _, hold in self._prepared_claims.distinct_holds_on(device.gpu.uuid):
             for earlier in hold.changes:
                 if type(earlier.original) is type(wanted):
-                    # The card may no longer show its original value.
+                    # The GPU may no longer show its original value.
                     return SettingChange(wanted, earlier.original)
         usual = _mig_mode(device.gpu.mig_enabled) if isinstance(wanted, MigMode) else type(wanted)("Default")
         return SettingChange(wanted, self._read(device, type(wanted)) or usual)
 
     def converge(self, device: NodeDevice) -> list[Problem]:
-        """Returns what could not be done. With no change in the ledger, the card is not even asked."""
+        """Returns what could not be done. With no change in the ledger, the GPU is not even asked."""
         holds = [hold for _, hold in self._prepared_claims.distinct_holds_on(device.gpu.uuid)]
         wanted = {change.wanted for hold in holds if not hold.released for change in hold.changes}
         problems = [
@@ -90,7 +90,7 @@ class GpuSettingsReconciler:
             # A partition that someone has made by hand meanwhile keeps the mode on.
             elif is_wanted or not self._backend.partitions(device.gpu.uuid):
                 self._backend.set_mig_mode(device.gpu.uuid, target is MigMode.ON)
-                self._discovery.look_at(device.gpu.uuid)  # The card's minor may have changed.
+                self._discovery.look_at(device.gpu.uuid)  # The GPU's minor may have changed.
         except NotSupported as error:
             return self._unsupported(device, target, error.problem)
         except (GpuCallFailed, MigModeStuck) as error:
@@ -101,7 +101,7 @@ class GpuSettingsReconciler:
         if isinstance(target, TimeSlice):
             self._discovery.learn(device.gpu, time_slice_configurable=False)
         if target in (TimeSlice.DEFAULT, ComputeMode.DEFAULT):
-            return None  # A card that cannot change a setting has never left the default.
+            return None  # A GPU that cannot change a setting has never left the default.
         if isinstance(target, TimeSlice):
             return time_slice_unsupported(device, target)
         return _failed(device, target, refusal)
@@ -121,7 +121,7 @@ def _mig_mode(enabled: bool) -> MigMode:
 
 
 def _graded(problem: Problem, target: Setting, holds: Iterable[DeviceHold]) -> Problem:
-    """On a card that any process may open, one can step round its MPS limits. That is more than tuning."""
+    """On a GPU that any process may open, one can step round its MPS limits. That is more than tuning."""
     if target is ComputeMode.EXCLUSIVE_PROCESS and any(it.is_limited and not it.released for it in holds):
         return replace(problem, code=Code.MPS_FAILED)
     return problem
@@ -144,7 +144,7 @@ class LeftoverSpecs:
         self._cdi = cdi
         self._locks = NamedLocks()
         self._gpus: dict[str, set[str]] = {}
-        """By UID, the cards that the next agent might take each leftover spec to hold."""
+        """By UID, the GPUs that the next agent might take each leftover spec to hold."""
 
     def delete(self, uid: str, gpus: set[str]) -> None:
         with self._locks.hold([uid]):
@@ -182,7 +182,7 @@ class LeftoverSpecs:
                 del self._gpus[uid]
 
 
-# MERGED: Sets cards up as a record says, and takes them down: settings, partitions, daemons and the CDI spec.
+# MERGED: Sets GPUs up as a record says, and takes them down: settings, partitions, daemons and the CDI spec.
 
 
 @dataclass(frozen=True)
@@ -200,7 +200,7 @@ class ConfiguredDevice:
 
 
 class DeviceConfigurator:
-    """Call it with the cards locked, and with the record in the ledger. Every call can be repeated."""
+    """Call it with the GPUs locked, and with the record in the ledger. Every call can be repeated."""
 
     def __init__(
         self,
@@ -288,11 +288,11 @@ class DeviceConfigurator:
             for hold in {hold.uuid: hold for hold in released.holds}.values():
                 for problem in self.clean_up(hold.uuid):
                     cause = f"{hold.device} is not yet as it was before {checkpoint.claim}: {problem.cause}"
-                    remedy = "gpudra keeps trying, and finishes as soon as the card allows"
+                    remedy = "gpudra keeps trying, and finishes as soon as the GPU allows"
                     self._recorder.warn_node(Problem(Code.TUNING_NOT_RESTORED, cause, remedy))
 
     def clean_up(self, uuid: str) -> list[Problem]:
-        """Undo what the card's released holds brought about. Returns what could not be."""
+        """Undo what the GPU's released holds brought about. Returns what could not be."""
         problems = []
         for checkpoint, hold in self._prepared_claims.distinct_holds_on(uuid):
             try:
@@ -309,7 +309,7 @@ class DeviceConfigurator:
             return problems or [error.problem]
 
     def stop_orphans(self, daemons: Collection[str]) -> None:
-        """Those of these daemons that no hold names. Takes no card's lock, so a slow card delays nothing."""
+        """Those of these daemons that no hold names. Takes no GPU's lock, so a slow GPU delays nothing."""
         for name in set(daemons) - self._daemons_held():
             with self._daemon_locks.hold([name]):
                 if name not in self._daemons_held():
@@ -374,7 +374,7 @@ class DeviceConfigurator:
         return replace(configured, mps_edits=edits + _client_limits(configured.hold.own_limits))
 
     def _dismantle(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> None:
-        # A claim that is allocated afresh gives its daemon the same name on another card.
+        # A claim that is allocated afresh gives its daemon the same name on another GPU.
         others = (*checkpoint.holds, *(it for _, it in self._prepared_claims.distinct_holds_on(hold.uuid)))
         users = (it.mps.daemon for it in others if it.mps and not it.released)
         if hold.mps and hold.mps.daemon not in users:

@@ -29,30 +29,30 @@ class DeviceHandler(Protocol):
     noun: str
     """What messages call any device of the kind."""
     caps_memory: bool
-    """Whether the hardware keeps the device's only holder to a part of the card's memory."""
+    """Whether the hardware keeps the device's only holder to a part of the GPU's memory."""
     mps_settings: tuple[Setting, ...]
-    """What the card needs while an MPS daemon serves the device."""
+    """What the GPU needs while an MPS daemon serves the device."""
 
     def describe_model(self, device: NodeDevice) -> str:
         """Return what messages call any device like this one."""
 
     def needs_offer(self, device: NodeDevice) -> bool:
-        """Return whether planning must wait until the node's config has been applied to the card."""
+        """Return whether planning must wait until the node's config has been applied to the GPU."""
 
     def plan_mode(self, device: NodeDevice, offer: DeviceOffer) -> tuple[Setting, ...]:
-        """Return the settings under which the card provides the device. Raises if there are none."""
+        """Return the settings under which the GPU provides the device. Raises if there are none."""
 
     def plan_time_slicing(self, device: NodeDevice, interval: TimeSlice) -> _SettingsAndWarnings:
         """Return the settings for a config that asks for time-slicing, and what to warn its claim of."""
 
     def waits_for(self, released: DeviceHold) -> bool:
-        """Return whether a released hold on the same part of the card must be undone first."""
+        """Return whether a released hold on the same part of the GPU must be undone first."""
 
     def must_create(self, backend: GpuBackend, device: NodeDevice) -> bool:
         """Return whether a device that is offered on demand has yet to be made."""
 
     def set_up(self, backend: GpuBackend, device: NodeDevice, hold: DeviceHold) -> MigPartition | None:
-        """Make or find the device, once its card has its settings. Returns its partition, if it is one."""
+        """Make or find the device, once its GPU has its settings. Returns its partition, if it is one."""
 
     def container_edits(
         self, backend: GpuBackend, device: NodeDevice, partition: MigPartition | None
@@ -69,11 +69,11 @@ class WholeGpuHandler:
     config_kind = ConfigKind.GPU
     noun = "a whole GPU"
     caps_memory = False
-    # Only the daemon's server may open the card, or a process could step round its limits.
+    # Only the daemon's server may open the GPU, or a process could step round its limits.
     mps_settings: tuple[Setting, ...] = (ComputeMode.EXCLUSIVE_PROCESS,)
 
     def describe_model(self, device: NodeDevice) -> str:
-        return f"the {device.gpu.product_name or 'card'}"
+        return f"the {device.gpu.product_name or 'GPU'}"
 
     def needs_offer(self, device: NodeDevice) -> bool:
         return False
@@ -88,7 +88,7 @@ class WholeGpuHandler:
 
     def plan_time_slicing(self, device: NodeDevice, interval: TimeSlice) -> _SettingsAndWarnings:
         warnings: tuple[Problem, ...] = ()
-        # Processes can take turns only on a card that admits more than one, hence the compute mode.
+        # Processes can take turns only on a GPU that admits more than one, hence the compute mode.
         if admits_one_process(device.gpu):
             warnings = (mode_conflict(device.gpu, "so it is set to Default while this claim time-slices it"),)
         if device.time_slice_configurable is not False:
@@ -174,7 +174,7 @@ def time_slice_unsupported(device: NodeDevice, wanted: TimeSlice) -> Problem:
     return Problem(
         Code.TIME_SLICE_UNSUPPORTED,
         f"{device.gpu} cannot change its time slice, so it has Default rather than {wanted.value}",
-        "To avoid such cards, select on device.attributes['gpu.nvidia.com'].timeSliceConfigurable",
+        "To avoid such GPUs, select on device.attributes['gpu.nvidia.com'].timeSliceConfigurable",
     )
 
 
@@ -183,6 +183,6 @@ def _may_switch_mig(device: NodeDevice, offer: DeviceOffer) -> bool:
 
 
 def _existing_partition(backend: GpuBackend, device: NodeDevice) -> MigPartition | None:
-    """Ask the card, since someone may have changed it by hand a moment ago."""
+    """Ask the GPU, since someone may have changed it by hand a moment ago."""
     found = backend.partitions(device.gpu.uuid)
     return next((it for it in found if it.placement.is_same(device.mig_placement)), None)

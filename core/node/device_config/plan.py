@@ -1,4 +1,4 @@
-"""Decides what a claim asks of this node's cards, or why it cannot have it. Touches nothing."""
+"""Decides what a claim asks of this node's GPUs, or why it cannot have it. Touches nothing."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,11 +40,11 @@ def own_daemon(name: str, wish: MpsConfig, device: NodeDevice, group: Sequence[N
             raise _too_old(
                 device,
                 "MPS can neither limit clients nor serve several users",
-                "Select a newer card, or leave mpsConfig empty",
+                "Select a newer GPU, or leave mpsConfig empty",
             )
         if any(architecture_features(other.gpu).modern_mps for other in group):
-            remedy = "Match the cards on their architecture"
-            raise _too_old(device, "MPS would drop it beside the claim's newer cards", remedy)
+            remedy = "Match the GPUs on their architecture"
+            raise _too_old(device, "MPS would drop it beside the claim's newer GPUs", remedy)
     return MpsUse(name, wish.multi_user, limits)
 
 
@@ -139,7 +139,7 @@ def _size(amount: Fraction | int) -> str:
     return format_quantity(Fraction(amount))
 
 
-# MERGED: Decides what a claim asks of this node's cards, or why it cannot have it. Touches nothing.
+# MERGED: Decides what a claim asks of this node's GPUs, or why it cannot have it. Touches nothing.
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ def plan_claim(
         offer = offers.get(device.name) or _as_it_is(device, offers)
         step, wish = _mode_step(allocated, device, offer), config.sharing if config else None
         if wish and allocated.admin_access:
-            step = _ignoring(step, Code.ADMIN_CONFIG_IGNORED, "has admin access, which changes no card")
+            step = _ignoring(step, Code.ADMIN_CONFIG_IGNORED, "has admin access, which changes no GPU")
         elif allocated.shared and not allocated.admin_access:
             step = _sharing_by_node_config(step, offer, wish)
         elif config:
@@ -208,7 +208,7 @@ def choose_config(
 ) -> DeviceConfig | None:
     """One entry wins whole: the claim's beats the class's, and a later one beats an earlier.
 
-    An entry for a request also covers its subrequests. One for all requests is passed over if it is for
+    An entry for a request also covers its subrequests. One for all requests is skipped if it is for
     another kind of device.
     """
     weakest_first = sorted(configs, key=lambda config: config.source is ConfigSource.CLAIM)
@@ -239,16 +239,16 @@ def _suitable_config(
 
 
 def _as_it_is(device: NodeDevice, offers: Mapping[str, DeviceOffer]) -> DeviceOffer:
-    """A claim may have a placement from when the card offered more than its fixed set."""
+    """A claim may have a placement from when the GPU offered more than its fixed set."""
     on_demand = any(it.on_demand and it.device.gpu.uuid == device.gpu.uuid for it in offers.values())
     return DeviceOffer(device, ServingApi.DRA, on_demand=on_demand)
 
 
 def _mode_step(allocated: AllocatedDevice, device: NodeDevice, offer: DeviceOffer) -> DevicePlan:
-    """Begin a step with the mode that its card must be in."""
+    """Begin a step with the mode that its GPU must be in."""
     if allocated.admin_access:
         return DevicePlan(allocated, device)
-    # An excluded card is not refused: only a claim from before can name it, as one does after a reboot.
+    # An excluded GPU is not refused: only a claim from before can name it, as one does after a reboot.
     if offer.fault:
         raise refusal(offer.fault)
     return DevicePlan(allocated, device, offer.on_demand, HANDLERS[device.kind].plan_mode(device, offer))
@@ -291,7 +291,7 @@ def _sharing_by_node_config(
         cause = f"Request {step.allocated.request} asks for {asked}, but {step.device} is shared {actual}"
         complaint = f"asks for {asked}, but request {step.allocated.request} gets a device shared {actual}"
         fault = FieldError(
-            ("sharing", "strategy"), complaint, "Remove the claim's config, or select another card"
+            ("sharing", "strategy"), complaint, "Remove the claim's config, or select another GPU"
         )
         raise ParametersRefused(Code.SHARING_CONFLICT, cause, fault)
     if isinstance(wish, TimeSlicingConfig):
@@ -349,7 +349,7 @@ def _require_one_daemon_each(steps: Sequence[DevicePlan]) -> None:
             )
 
 
-# MERGED: Whether what a claim needs of a card can stand beside what others hold on it. Touches nothing.
+# MERGED: Whether what a claim needs of a GPU can stand beside what others hold on it. Touches nothing.
 
 
 def require_free(step: DevicePlan, holds: Iterable[tuple[ClaimCheckpoint, DeviceHold]]) -> None:
@@ -403,5 +403,5 @@ def _require_same_settings(step: DevicePlan, checkpoint: ClaimCheckpoint, hold: 
                 Code.SHARING_CONFLICT,
                 f"The claim wants {wanted.value} on {step.device.name}, but shares it with "
                 f"claim {checkpoint.claim}, which has set {change.wanted.value}",
-                "Give every claim on a shared card the same config, or none",
+                "Give every claim on a shared GPU the same config, or none",
             )

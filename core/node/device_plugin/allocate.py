@@ -15,7 +15,7 @@ from core.node.device_plugin.preferred_allocation import preferred_allocation
 
 
 RUNTIME_STRATEGIES = frozenset({ListStrategy.ENVVAR, ListStrategy.VOLUME_MOUNTS})
-"""Those that only name the cards, for NVIDIA's container runtime to act on."""
+"""Those that only name the GPUs, for NVIDIA's container runtime to act on."""
 CDI_STRATEGIES = frozenset(ListStrategy) - RUNTIME_STRATEGIES
 
 _VISIBLE = "NVIDIA_VISIBLE_DEVICES"
@@ -24,7 +24,7 @@ _DEVICE_LIST_DIRECTORY = "/var/run/nvidia-container-devices"
 
 @dataclass(frozen=True)
 class PreparedPluginDevice:
-    """All that handing out one card takes, made ready before the kubelet asks."""
+    """All that handing out one GPU takes, made ready before the kubelet asks."""
 
     offer: DeviceOffer
     options: PluginOptions
@@ -35,7 +35,7 @@ class PreparedPluginDevice:
     imex_channels: tuple[int, ...] = ()
     """These are the configured channels that exist."""
     index_matches_nvml: bool = True
-    """If not, NVIDIA's runtime would take the index for another card."""
+    """If not, NVIDIA's runtime would take the index for another GPU."""
 
 
 def container_allocation(gpus: Sequence[PreparedPluginDevice], options: PluginOptions) -> ContainerAllocation:
@@ -111,7 +111,7 @@ def _require_combinable(offers: Sequence[DeviceOffer], count: int) -> None:
         raise Refusal(
             Code.TOO_MANY_REPLICAS,
             f"{asked}; the most is 1",
-            "Ask for 1: more replicas would not buy more of the card",
+            "Ask for 1: more replicas would not buy more of the GPU",
         )
     if len(offers) > 1 and any(offer.mps for offer in offers):
         raise Refusal(Code.TOO_MANY_REPLICAS, f"{asked}, and MPS can give it only one device", "Ask for 1")

@@ -11,21 +11,21 @@ from core.model.device_plugin import gpu_of
 from core.model.gpu import NVSWITCH, Gpu
 from core.node.allocatable.offers import DeviceOffer
 
-# Enough to try every group on a node of up to 12 cards. Beyond it, groups are grown from a few seeds.
+# Enough to try every group on a node of up to 12 GPUs. Beyond it, groups are grown from a few seeds.
 _MOST_GROUPS = 1000
 _MOST_SEEDS = 16
 
-# How close two cards are. One NVLink outweighs any PCIe route.
+# How close two GPUs are. One NVLink outweighs any PCIe route.
 _PER_NVLINK = 100
 _SAME_SWITCH, _SAME_SWITCH_TREE, _SAME_ROOT, _SAME_NUMA_NODE, _FAR = 50, 40, 30, 20, 10
 
 _Group = tuple[int, ...]
 _Ties = Sequence[Sequence[int]]
-"""The closeness of each pair of cards, by their positions."""
+"""The closeness of each pair of GPUs, by their positions."""
 
 
 class FreePluginDevices(Sequence[str]):
-    """Unit ids by card. A caller that keeps one pays for a preference by the card, and not by the replica."""
+    """Unit ids by GPU. A caller that keeps one pays for a preference by the GPU, and not by the replica."""
 
     def __init__(self, units: Iterable[str]) -> None:
         self.by_gpu = defaultdict[str, OrderedDict[str, None]](OrderedDict)
@@ -63,7 +63,7 @@ def preferred_allocation(
         if isinstance(available, FreePluginDevices)
         else FreePluginDevices(sorted(available, key=_in_order))
     )
-    # No card's later replicas could be among the best.
+    # No GPU's later replicas could be among the best.
     first = (unit for its in units.by_gpu.values() for unit in islice(its, max(size, 0) + 1))
     free = sorted(set(first) - set(chosen), key=_in_order)
     known = sorted((unit for unit in free if gpu_of(unit) in offers), key=lambda unit: _index(unit, offers))
@@ -101,7 +101,7 @@ def _rank_replicas(
     for uuid, units in by_gpu.items():
         busy = offers[uuid].replicas - len(available.by_gpu[uuid]) + spoken_for[uuid]
         for earlier, unit in enumerate(units, start=in_request[uuid]):
-            # Two replicas of one card give a container no more than one does, so spreading goes by rounds.
+            # Two replicas of one GPU give a container no more than one does, so spreading goes by rounds.
             ranks[unit] = (-in_request[uuid], -busy) if policy is ReplicaPolicy.PACKED else (earlier, busy)
     return sorted(free, key=ranks.__getitem__)
 
@@ -159,7 +159,7 @@ def _pcie_closeness(one: Gpu, other: Gpu) -> int:
     steps = zip(one.pci_path, other.pci_path, strict=False)
     shared = sum(1 for _ in takewhile(lambda step: step[0] == step[1], steps))
     if shared > 1:
-        # Below one switch, each card has at most its own downstream port to itself.
+        # Below one switch, each GPU has at most its own downstream port to itself.
         apart = max(len(one.pci_path), len(other.pci_path)) - shared
         return _SAME_SWITCH if apart <= 1 else _SAME_SWITCH_TREE
     if shared:

@@ -22,7 +22,7 @@ from core.ports.gpus import GpuBackend
 # MERGED: Makes each leased device ready before the kubelet asks for it, so that Allocate has only to answer.
 
 
-# A daemon that cannot start takes seconds to say so, and the card's worker has other work too.
+# A daemon that cannot start takes seconds to say so, and the GPU's worker has other work too.
 _RETRY_SECONDS = 5
 
 
@@ -45,7 +45,7 @@ class _Attempt:
 
 
 class DevicePluginPreparer:
-    """Each card is wired by its own worker."""
+    """Each GPU is wired by its own worker."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class DevicePluginPreparer:
         self._recorder = recorder
         self._clock = clock
         self._attempts: dict[str, dict[str, _Attempt]] = {}
-        """By card, and then by device name."""
+        """By GPU, and then by device name."""
 
     def wire(
         self, uuid: str, offers: Sequence[DeviceOffer], host: HostInputs | None
@@ -121,12 +121,12 @@ class DevicePluginPreparer:
         return PreparedPluginDevice(offer, options, cdi_id, edits if simulated else nodes + direct, channels)
 
 
-# MERGED: Passes work from the dispatcher to each card's worker, and the outcome back, so that neither waits.
+# MERGED: Passes work from the dispatcher to each GPU's worker, and the outcome back, so that neither waits.
 
 
 @dataclass(frozen=True)
 class OfferPlan:
-    """How the node's cards are to be offered."""
+    """How the node's GPUs are to be offered."""
 
     offers: Offers
     servable: frozenset[str]
@@ -167,7 +167,7 @@ class GpuSetupQueue:
         self._lock = threading.Lock()
         self.plan: OfferPlan | None = None
         self.outcomes: Mapping[str, Mapping[str, OfferOutcome]] = {}
-        """By card, and then by device name. It is replaced whole."""
+        """By GPU, and then by device name. It is replaced whole."""
 
     def order(self, plan: OfferPlan) -> None:
         if plan != self.plan:
@@ -175,12 +175,12 @@ class GpuSetupQueue:
             self._triggers.fire(Trigger.PLAN, plan.gpus_changed_since(before))
 
     def is_waiting(self, uuid: str) -> bool:
-        """Return whether something on the card waits for its holders to end, or for another try."""
+        """Return whether something on the GPU waits for its holders to end, or for another try."""
         outcomes = self.outcomes.get(uuid, {}).values()
         return self._reservations.is_closing(uuid) or any(it.awaits or it.failure for it in outcomes)
 
     def reconcile(self, uuid: str) -> None:
-        """Bring one card's leases and wiring in line with the plan. Only its own worker calls this."""
+        """Bring one GPU's leases and wiring in line with the plan. Only its own worker calls this."""
         if not (plan := self.plan):
             return
         offers = {name: offer for name, offer in plan.offers.items() if offer.device.gpu.uuid == uuid}
@@ -205,7 +205,7 @@ class GpuSetupQueue:
 
 
 def outcome_of(offer: DeviceOffer, outcomes: Mapping[str, Mapping[str, OfferOutcome]]) -> OfferOutcome | None:
-    """Return None until the card's worker has dealt with the offer on its present terms."""
+    """Return None until the GPU's worker has dealt with the offer on its present terms."""
     outcome = outcomes.get(offer.device.gpu.uuid, {}).get(offer.device.name)
     return outcome if outcome and _stands(outcome, offer) else None
 

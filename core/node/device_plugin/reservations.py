@@ -1,4 +1,4 @@
-"""Moves cards between the two APIs, and between shared and whole, without ever letting two holders clash.
+"""Moves GPUs between the two APIs, and between shared and whole, without ever letting two holders clash.
 
 The device-plugin API has no release call, and a refused Allocate fails its pod for good. So that API holds a
 device in the ledger from before it is advertised until its last pod has ended: a lease. Allocate then has
@@ -84,7 +84,7 @@ def _manner(offer: DeviceOffer) -> str:
     return "in partitions" if offer.device.placement else "whole"
 
 
-# MERGED: What the kubelet and the API server say of a node's GPU pods, for all of its cards' workers.
+# MERGED: What the kubelet and the API server say of a node's GPU pods, for all of its GPUs' workers.
 
 
 _FRESH_SECONDS = 1
@@ -132,7 +132,7 @@ class PodUsageCache:
         return None
 
 
-# MERGED: Moves cards between the two APIs, and between shared and whole, without ever letting two holders clash.
+# MERGED: Moves GPUs between the two APIs, and between shared and whole, without ever letting two holders clash.
 # MERGED: The device-plugin API has no release call, and a refused Allocate fails its pod for good. So that API holds a
 # MERGED: device in the ledger from before it is advertised until its last pod has ended: a lease. Allocate then has
 # MERGED: nothing to write, and a claim finds a leased device held like any other.
@@ -153,7 +153,7 @@ class _Closing:
 
 
 class Reservations:
-    """Each card is settled by its own worker."""
+    """Each GPU is settled by its own worker."""
 
     def __init__(
         self,
@@ -171,7 +171,7 @@ class Reservations:
         self._published = published
         self._clock = clock
         self._closing: dict[str, dict[str, _Closing]] = {}
-        """By card, and then by the lease's UID."""
+        """By GPU, and then by the lease's UID."""
         self._shared_on_dra: dict[str, bool] = {}
         """By device, whether DRA last offered it as shared."""
 
@@ -181,7 +181,7 @@ class Reservations:
     def settle(
         self, uuid: str, offers: Offers, assignments: Sequence[PodDevice], dra_served: bool
     ) -> dict[str, Problem]:
-        """Take and end the card's leases as far as is safe. Returns why each offer that must wait does."""
+        """Take and end the GPU's leases as far as is safe. Returns why each offer that must wait does."""
         waiting = {}
         try:
             if self._unleased(offers, assignments):
@@ -282,7 +282,7 @@ class Reservations:
         return None
 
     def _claim_to_other_form(self, offer: DeviceOffer) -> str | None:
-        """After a reboot it is in no ledger, and the scheduler does not know that the forms are one card."""
+        """After a reboot it is in no ledger, and the scheduler does not know that the forms are one GPU."""
         name = offer.device.name
         if self._shared_on_dra.get(name) != offer.shared:
             with suppress(GpudraError):

@@ -24,9 +24,9 @@ _LASTING = (Code.EXTRA_DEVICE_OFF, Code.EXTRA_DEVICE_MISSING)
 
 
 class CheckpointReconciler:
-    """Each card is reconciled by its own worker, which waits for no other card.
+    """Each GPU is reconciled by its own worker, which waits for no other GPU.
 
-    One other thread restores the claims that span cards, and one does what belongs to no card.
+    One other thread restores the claims that span GPUs, and one does what belongs to no GPU.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class CheckpointReconciler:
         self._triggers = triggers
         self._lock = threading.Lock()
         self._restored_in: dict[str, tuple[str, ContainerEdits | None]] = {}
-        """By UUID, the driver's epoch and files when the card was last found as the ledger has it."""
+        """By UUID, the driver's epoch and files when the GPU was last found as the ledger has it."""
         self._spanning: set[str] = set()
         """The UIDs of the claims that await `restore_spanning`."""
         self._problems: dict[str, Sequence[Problem]] = {}
@@ -72,12 +72,12 @@ class CheckpointReconciler:
         return _OWING_SECONDS if self.owes_work_on(_NODE) else _CALM_SECONDS
 
     def reconcile_gpu(self, uuid: str) -> None:
-        """Put back what is still owed on the card, and redo what a reset or a reload has undone."""
+        """Put back what is still owed on the GPU, and redo what a reset or a reload has undone."""
         inventory, problems = self._discovery.inventory, []
         if any(hold.released for _, hold in self._prepared_claims.distinct_holds_on(uuid)):
             with self._prepared_claims.locking([uuid]):
                 problems += self._configurator.clean_up(uuid)
-        # A card that was withdrawn has probably been reset since.
+        # A GPU that was withdrawn has probably been reset since.
         last = self._restored_in.pop(uuid, None)
         if any(device.gpu.uuid == uuid for device in inventory.offered):
             host = inventory.working_driver().epoch, self._files.found.edits or (last[1] if last else None)
@@ -88,7 +88,7 @@ class CheckpointReconciler:
         self._report(uuid, problems)
 
     def restore_spanning(self) -> None:
-        """Set up again the claims that a card's worker has passed on."""
+        """Set up again the claims that a GPU's worker has passed on."""
         problems = []
         for uid in sorted(self._spanning.copy()):
             self._spanning.discard(uid)

@@ -1,4 +1,4 @@
-"""Keeps `status.devices` of this node's claims in step with the ledger and with the cards' health.
+"""Keeps `status.devices` of this node's claims in step with the ledger and with the GPUs' health.
 
 A prepare only wakes this. Nothing that goes wrong here fails a claim or makes the node unready.
 """
@@ -34,18 +34,18 @@ class StatusQuery:
     inventory: Inventory
     status: DeviceStatus
     is_answered: bool = False
-    """Until it is, the status lacks what only the card can tell."""
+    """Until it is, the status lacks what only the GPU can tell."""
 
 
 class DeviceStatusCache:
-    """Describes held devices. One thread queries, and each card's own worker answers for that card."""
+    """Describes held devices. One thread queries, and each GPU's own worker answers for that GPU."""
 
     def __init__(self, discovery: DeviceDiscovery, backend: GpuBackend, triggers: Triggers) -> None:
         self._discovery = discovery
         self._backend = backend
         self._triggers = triggers
         self._queries: dict[str, list[tuple[StatusQuery, NodeDevice]]] = {}
-        """By card. Each list is replaced whole."""
+        """By GPU. Each list is replaced whole."""
 
     def query(self, hold: DeviceHold, inventory: Inventory) -> StatusQuery:
         """Answer at once, unless the device is a partition made on demand or has a time slice set."""
@@ -63,7 +63,7 @@ class DeviceStatusCache:
         return query
 
     def answer(self, uuid: str) -> None:
-        """Answer the card's queries, asking it each thing once however many claims share it."""
+        """Answer the GPU's queries, asking it each thing once however many claims share it."""
         unanswered = self._unanswered(uuid)
         partitions, time_slice = cache(self._partitions), cache(self._time_slice)
         for query, device in unanswered:
@@ -76,7 +76,7 @@ class DeviceStatusCache:
             self._triggers.fire(Trigger.CLAIMS)
 
     def _unanswered(self, uuid: str) -> list[tuple[StatusQuery, NodeDevice]]:
-        # By a later inventory the card may have to stay closed, and its queries are made again anyway.
+        # By a later inventory the GPU may have to stay closed, and its queries are made again anyway.
         inventory, queries = self._discovery.inventory, self._queries.get(uuid, ())
         return [(it, device) for it, device in queries if not it.is_answered and it.inventory is inventory]
 
@@ -128,14 +128,14 @@ def _wanted_time_slice(hold: DeviceHold) -> TimeSlice | None:
 
 def _sharing(hold: DeviceHold) -> Sharing | None:
     if hold.mps:
-        # Only the daemon of a card that is shared by memory leaves all limits to its clients.
+        # Only the daemon of a GPU that is shared by memory leaves all limits to its clients.
         return Sharing.MEMORY if hold.shared and hold.mps.limits == MpsLimits() else Sharing.MPS
     takes_turns = hold.shared or _asks_for_time_slicing(hold)
     return Sharing.TIME_SLICING if takes_turns and not hold.admin_access else None
 
 
 def _asks_for_time_slicing(hold: DeviceHold) -> bool:
-    """Such a hold sets the compute mode even on a card whose time slice cannot be set."""
+    """Such a hold sets the compute mode even on a GPU whose time slice cannot be set."""
     return any(change.wanted is ComputeMode.DEFAULT for change in hold.changes)
 
 
@@ -163,7 +163,7 @@ def _with_time_slice(
 ) -> DeviceStatus:
     if isinstance(actual, Problem):
         return replace(status, unmet=actual)
-    # Some cards take a time slice that they cannot report.
+    # Some GPUs take a time slice that they cannot report.
     if actual is None or actual is wanted:
         return replace(status, time_slice=wanted)
     cause = f"The time slice of {device.gpu} is {actual.value} rather than {wanted.value}"
@@ -171,7 +171,7 @@ def _with_time_slice(
     return replace(status, time_slice=actual, unmet=unmet)
 
 
-# MERGED: Keeps `status.devices` of this node's claims in step with the ledger and with the cards' health.
+# MERGED: Keeps `status.devices` of this node's claims in step with the ledger and with the GPUs' health.
 # MERGED: A prepare only wakes this. Nothing that goes wrong here fails a claim or makes the node unready.
 
 
@@ -195,7 +195,7 @@ class _Reported:
     devices: tuple[DeviceStatus, ...] | None = None
     retry: BackOff = field(default_factory=BackOff)
     queries: list[StatusQuery] = field(default_factory=list)
-    """One for each device, while any card has yet to answer."""
+    """One for each device, while any GPU has yet to answer."""
 
     @property
     def has_new_fault(self) -> bool:
@@ -203,7 +203,7 @@ class _Reported:
         return any(query.status.fault not in written for query in self.queries)
 
     def devices_so_far(self) -> tuple[DeviceStatus, ...]:
-        """Return the statuses, in which a card that has not answered keeps what was last wrong with it."""
+        """Return the statuses, in which a GPU that has not answered keeps what was last wrong with it."""
         unmet = {device.device: device.unmet for device in self.devices or ()}
         return tuple(
             it.status if it.is_answered else replace(it.status, unmet=unmet.get(it.hold.device))
@@ -259,7 +259,7 @@ class ClaimStatusReporter:
             self._claims = {ref: _Reported(may_have_entries=True) for ref in self._saved}
         inventory, now = self._discovery.inventory, self._clock.seconds()
         since = now if self._waiting_since is None else self._waiting_since
-        # A new inventory may bring a card's fault, which does not wait.
+        # A new inventory may bring a GPU's fault, which does not wait.
         may_wait = inventory is self._inventory and now - since < _LONGEST_BURST_WAIT_SECONDS
         is_burst, self._calls_seen = self._is_burst(), self._calls.begun
         self._waiting_since = None
@@ -312,7 +312,7 @@ class ClaimStatusReporter:
     ) -> None:
         self._query(known, checkpoint, inventory)
         is_answered = all(query.is_answered for query in known.queries)
-        # One card's fault does not wait for the claim's other cards.
+        # One GPU's fault does not wait for the claim's other GPUs.
         if not is_answered and not known.has_new_fault:
             return
         devices = known.devices_so_far()
@@ -323,7 +323,7 @@ class ClaimStatusReporter:
         known.checkpoint, known.inventory = checkpoint, inventory if is_answered else None
         if is_answered:
             known.queries = []
-        # A card is set up again after a reset without any change to the ledger or the inventory.
+        # A GPU is set up again after a reset without any change to the ledger or the inventory.
         if known.devices is None or any(device.unmet for device in devices):
             known.retry.lengthen(self._clock.seconds(), _LONGEST_CLAIM_WAIT_SECONDS)
         elif checkpoint:

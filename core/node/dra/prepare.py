@@ -122,7 +122,7 @@ class ClaimPreparer:
         self._arrivals = InFlightCalls()
 
     def prepare(self, ref: ObjectRef) -> list[PreparedDevice]:
-        """A repeat checks the cards and writes the spec again: a record proves nothing about either."""
+        """A repeat checks the GPUs and writes the spec again: a record proves nothing about either."""
         with self._arrivals.of(ref) as arrival:
             claim = self._claims.fetch(ref)
             with self._claim_locks.hold([ref.uid]):
@@ -174,7 +174,7 @@ class ClaimPreparer:
         common = self._configurator.common_edits()
         gpus = [device.gpu.uuid for allocated, device in devices if not allocated.admin_access]
         with self._prepared_claims.locking([*self._gpus_of(uid), *gpus]):
-            devices = self._sound_devices(claim)  # A card may have failed while its lock was awaited.
+            devices = self._sound_devices(claim)  # A GPU may have failed while its lock was awaited.
             repeat = self._repeat(claim, devices)
             checkpoint = repeat or self._intent(claim, devices)
             self._prepared_claims.put(checkpoint)
@@ -184,7 +184,7 @@ class ClaimPreparer:
                 self._sound_devices(claim)  # From here on, a fault finds the record and warns its pods.
                 cdi_ids = self._configurator.write_spec(uid, common, configured_devices)
             except GpudraError:
-                # A claim that was prepared before may have containers running, so it keeps its cards.
+                # A claim that was prepared before may have containers running, so it keeps its GPUs.
                 if not repeat:
                     with suppress(GpudraError):
                         self._configurator.take_down(uid)
@@ -225,7 +225,7 @@ class ClaimPreparer:
         steps = plan_claim(claim, devices, offers, driver)
         self._degrade(claim, [warning for step in steps for warning in step.warnings])
         if self._prepared_claims.get(uid):
-            self._configurator.take_down(uid)  # It was allocated afresh, or still owes a card something.
+            self._configurator.take_down(uid)  # It was allocated afresh, or still owes a GPU something.
         for step in (step for step in steps if not step.allocated.admin_access):
             self._configurator.clean_up(uuid := step.device.gpu.uuid)
             require_free(step, self._prepared_claims.distinct_holds_on(uuid))
@@ -271,7 +271,7 @@ class ClaimPreparer:
             self._recorder.warn_claim(claim.ref, claim.pods, problem)
 
     def _gpus_of(self, uid: str) -> list[str]:
-        """Return those to lock. Admin access changes no card, and a monitor has it to all of them."""
+        """Return those to lock. Admin access changes no GPU, and a monitor has it to all of them."""
         checkpoint = self._prepared_claims.get(uid)
         return [hold.uuid for hold in checkpoint.holds if not hold.admin_access] if checkpoint else []
 

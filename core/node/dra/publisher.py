@@ -142,7 +142,7 @@ class ResourceSlicePublisher:
         """Those that the last write took account of."""
 
     def seconds_to_retry(self) -> float | None:
-        """Return when to publish again if nothing changes, which is only for a refused card."""
+        """Return when to publish again if nothing changes, which is only for a refused GPU."""
         return max(self._retry.until - self._clock.seconds(), 1) if self._retry.seconds else None
 
     def publish(self, is_registered: bool = True) -> None:
@@ -159,7 +159,7 @@ class ResourceSlicePublisher:
             self._note_refused({})
         elif is_registered:
             self._config_manager.learn(self._slices.support())
-            # A card that has just failed does not wait for the others to be set up.
+            # A GPU that has just failed does not wait for the others to be set up.
             is_due = not allocatable.is_provisional or allocatable.inventory.withdrawals != self._withdrawals
             if is_due and allocatable.effective_config.server == self._slices.support():
                 self._write(self._counted(allocatable))
@@ -167,7 +167,7 @@ class ResourceSlicePublisher:
     def _counted(self, allocatable: AllocatableDevices) -> AllocatableDevices:
         taken = self._census.taken() if allocatable.has_shared_devices else allocatable.taken
         if taken is None:
-            # The other cards must not wait, least of all a faulty one that is to be withdrawn.
+            # The other GPUs must not wait, least of all a faulty one that is to be withdrawn.
             return replace(allocatable, offers=tuple(it for it in allocatable.offers if not it.shared))
         return allocatable if taken == allocatable.taken else replace(allocatable, taken=taken)
 

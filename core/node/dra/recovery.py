@@ -29,7 +29,7 @@ from core.ports.storage import CdiSpecs
 # MERGED: Frees the devices of claims that have vanished and that the kubelet has forgotten to unprepare.
 # MERGED: A claim that is gone proves little: a pod that is deleted by force runs on, and the kubelet unprepares once it
 # MERGED: has stopped. So the sweep gives the kubelet a long time, counts only time in which it answers, and leaves
-# MERGED: alone a card that is still at work, or whose processes it cannot see.
+# MERGED: alone a GPU that is still at work, or whose processes it cannot see.
 
 
 # Most claims end sooner, and cost no read. The kubelet's own sweep runs five times meanwhile.
@@ -39,7 +39,7 @@ CLAIM_GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
 
 
 class OrphanedClaims:
-    """The records of claims that have ended without an unprepare. Each waits for its first card's worker."""
+    """The records of claims that have ended without an unprepare. Each waits for its first GPU's worker."""
 
     def __init__(self, preparer: ClaimPreparer, recorder: EventRecorder, triggers: Triggers) -> None:
         self._preparer = preparer
@@ -81,7 +81,7 @@ class _Watch:
 
 
 class OrphanedClaimCollector:
-    """One thread finds the claims that have vanished, and their cards' own workers free the devices."""
+    """One thread finds the claims that have vanished, and their GPUs' own workers free the devices."""
 
     def __init__(
         self,
@@ -122,7 +122,7 @@ class OrphanedClaimCollector:
                 watch.was_gone = False
 
     def free_vanished(self, uuid: str) -> None:
-        """Free what vanished claims hold on the card. One that cannot be freed waits for the next sweep."""
+        """Free what vanished claims hold on the GPU. One that cannot be freed waits for the next sweep."""
         for checkpoint in self._vanished.on_gpu(uuid):
             self._vanished.remove(checkpoint)
             with suppress(GpudraError):
@@ -211,7 +211,7 @@ class CheckpointRecovery:
         self._in_doubt: dict[str, ClaimCheckpoint] = {}
         """By UID, the records that had no spec at start, until the API server has been asked."""
         self._ended = OrphanedClaims(preparer, recorder, triggers)
-        """Those of them whose claims have ended, until their cards' workers have freed them."""
+        """Those of them whose claims have ended, until their GPUs' workers have freed them."""
 
     def recover(self) -> None:
         """Read what the last agent left. Needs only the disk, and must end before any claim is served."""
@@ -257,7 +257,7 @@ class CheckpointRecovery:
                 self._in_doubt.pop(uid, None)
 
     def free_ended(self, uuid: str) -> None:
-        """Free what ended claims hold on the card. One that cannot be freed yet is tried again."""
+        """Free what ended claims hold on the GPU. One that cannot be freed yet is tried again."""
         for checkpoint in self._ended.on_gpu(uuid):
             with suppress(GpudraError):
                 self._free(checkpoint)
@@ -328,7 +328,7 @@ class CheckpointRecovery:
         return has_moved or bool(checkpoint.pods and not claim.pods)
 
     def _free(self, checkpoint: ClaimCheckpoint) -> None:
-        """A card at work is left to the sweep: the spec may be lost, and the pod deleted by force."""
+        """A GPU at work is left to the sweep: the spec may be lost, and the pod deleted by force."""
         for uuid in {hold.uuid for hold in checkpoint.live_holds}:
             holders = {it.claim.uid for it, hold in self._prepared_claims.holds_on(uuid) if not hold.released}
             if len(holders) == 1 and self._backend.usage(uuid).processes:

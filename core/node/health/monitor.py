@@ -1,4 +1,4 @@
-"""Watches a node's cards: hears their Xids, takes their vitals, and follows the operator's orders."""
+"""Watches a node's GPUs: hears their Xids, takes their vitals, and follows the operator's orders."""
 
 import threading
 from collections import Counter
@@ -31,14 +31,14 @@ from core.ports.events import EventRecorder, warn_of_new
 from core.ports.gpus import GpuBackend
 from core.ports.storage import HealthFile
 
-# MERGED: The charts of a node's cards: in force at once, and on disk soon after.
+# MERGED: The charts of a node's GPUs: in force at once, and on disk soon after.
 
 
 _BLANK = GpuHealth()
 _DAMAGED = Problem(
     Code.STATE_DAMAGED,
-    "The file of health verdicts was damaged and has been set aside, so a faulty card may be offered again",
-    "Look for Xids in the node's kernel log, and cordon any card that has had one",
+    "The file of health verdicts was damaged and has been set aside, so a faulty GPU may be offered again",
+    "Look for Xids in the node's kernel log, and cordon any GPU that has had one",
 )
 
 
@@ -61,7 +61,7 @@ class HealthStore:
         self._lock = threading.Lock()
         self._stored: Mapping[str, GpuHealth] = {}
         self.by_uuid: Mapping[str, GpuHealth] = {}
-        """Replaced whole. A card with nothing to note has no entry."""
+        """Replaced whole. A GPU with nothing to note has no entry."""
         self._presumed: Mapping[Xid, HealthFault] = {}
 
     def load(self, boot_id: str) -> None:
@@ -92,7 +92,7 @@ class HealthStore:
             self._triggers.fire(Trigger.HEALTH)
 
     def save(self) -> None:
-        """Apart from `amend`, so that a full or slow disk keeps no faulty card on offer."""
+        """Apart from `amend`, so that a full or slow disk keeps no faulty GPU on offer."""
         with self._lock:
             health_store = self._in_force()
         if health_store != self._stored:
@@ -115,17 +115,17 @@ class HealthStore:
         )
 
 
-# MERGED: Watches a node's cards: hears their Xids, takes their vitals, and follows the operator's orders.
+# MERGED: Watches a node's GPUs: hears their Xids, takes their vitals, and follows the operator's orders.
 
 
-# To ask a card that awaits a reset is to open it for a moment, so that is not done too often either.
+# To ask a GPU that awaits a reset is to open it for a moment, so that is not done too often either.
 _EXAMINE_SECONDS, _TROUBLED_EXAMINE_SECONDS = 60, 20
 LOCATING_SECONDS = 1
-"""A card that has not said by then which partition an Xid was in is withdrawn whole, until it does."""
+"""A GPU that has not said by then which partition an Xid was in is withdrawn whole, until it does."""
 
 
 class HealthMonitor:
-    """Only `examine` asks a card, on that card's own worker, so that a slow card delays no Xid or order."""
+    """Only `examine` asks a GPU, on that GPU's own worker, so that a slow GPU delays no Xid or order."""
 
     def __init__(
         self,
@@ -153,7 +153,7 @@ class HealthMonitor:
         self._closing = NamedLocks()
         self._locating = threading.Lock()
         self._unlocated: dict[Xid, float] = {}
-        """The Xids of partitions that are yet to be found on their cards, each with when it is overdue."""
+        """The Xids of partitions that are yet to be found on their GPUs, each with when it is overdue."""
         self._examined: set[str] = set()
         self._health_readings: dict[str, tuple[str | None, HealthReadings]] = {}
         """By UUID, the last that were taken, and the driver's epoch then."""
@@ -166,7 +166,7 @@ class HealthMonitor:
         """Flags and orders that have no effect."""
 
     def recover(self) -> None:
-        """Load the charts before the first survey, which would keep open a card that is due for a reset."""
+        """Load the charts before the first survey, which would keep open a GPU that is due for a reset."""
         self._health_store.load(self._boot_id)
         self._let_go_of(
             frozenset(uuid for uuid, it in self._health_store.by_uuid.items() if self._rests(uuid, it))
@@ -174,7 +174,7 @@ class HealthMonitor:
         self._complain(self._rules.warnings)
 
     def listen(self, timeout_seconds: float) -> Sequence[Xid]:
-        """Withdraw the cards whose Xids count. Returns those Xids, and the ones that may count."""
+        """Withdraw the GPUs whose Xids count. Returns those Xids, and the ones that may count."""
         xids = self._backend.xids(timeout_seconds)
         self.heard = self.heard + Counter((xid.uuid, xid.number) for xid in xids)
         for xid in (harmful := [xid for xid in xids if self._counts(xid)]):
@@ -187,7 +187,7 @@ class HealthMonitor:
         return notable
 
     def condemn_unlocated(self) -> None:
-        """Withdraw whole each card that has been too slow to say which of its partitions failed."""
+        """Withdraw whole each GPU that has been too slow to say which of its partitions failed."""
         with self._locating:
             for xid, overdue_at in self._unlocated.copy().items():
                 if overdue_at <= self._clock.seconds():
@@ -199,13 +199,13 @@ class HealthMonitor:
         return None if first == inf else first - self._clock.seconds()
 
     def is_unexamined(self, uuid: str) -> bool:
-        """Return whether the card has been found, and this agent has yet to take its vitals."""
+        """Return whether the GPU has been found, and this agent has yet to take its vitals."""
         return uuid not in self._examined and any(
             it.gpu.uuid == uuid for it in self._discovery.inventory.devices
         )
 
     def examine(self, uuid: str) -> None:
-        """Pass and lift the card's verdicts, and leave it free for a reset if it is due for one."""
+        """Pass and lift the GPU's verdicts, and leave it free for a reset if it is due for one."""
         for xid in [xid for xid in self._unlocated.copy() if xid.uuid == uuid]:
             self._conclude(xid, self._slices_hit(xid))
         inventory = self._discovery.inventory
@@ -223,7 +223,7 @@ class HealthMonitor:
                 self._triggers.fire(Trigger.PLAN, [uuid])
 
     def seconds_until_examination(self, uuid: str) -> float:
-        """A chart alone is no trouble: it also notes an order carried out, or a card that has left."""
+        """A chart alone is no trouble: it also notes an order carried out, or a GPU that has left."""
         is_troubled = any(it.uuid == uuid for it in self._discovery.inventory.withdrawals)
         return _TROUBLED_EXAMINE_SECONDS if is_troubled else _EXAMINE_SECONDS
 
@@ -268,16 +268,16 @@ class HealthMonitor:
         return health_readings if epoch == self._epoch() else HealthReadings()
 
     def _slices_hit(self, xid: Xid) -> range | None:
-        """Return None, for all of them, unless the card says which."""
+        """Return None, for all of them, unless the GPU says which."""
         with suppress(GpudraError):
             partitions = self._backend.partitions(xid.uuid)
             return next((it.placement.span for it in partitions if it.instance_id == xid.instance_id), None)
         return None
 
     def _examine(self, uuid: str) -> bool:
-        """Returns whether the card should be let go of."""
+        """Returns whether the GPU should be let go of."""
         before = after = self._health_store.of(uuid)
-        # To ask a card is to open it, which could spoil an operator's reset.
+        # To ask a GPU is to open it, which could spoil an operator's reset.
         if before.cordon is None and (health_readings := self._take_health_readings(uuid)):
             after = with_readings(
                 without_harmless(before, health_readings, self._rules), health_readings, self._now()
@@ -298,18 +298,18 @@ class HealthMonitor:
         try:
             health_readings = self._backend.health_readings(uuid)
         except GpudraError:
-            self._triggers.fire(Trigger.HARDWARE)  # It is for the survey to say whether the card is lost.
+            self._triggers.fire(Trigger.HARDWARE)  # It is for the survey to say whether the GPU is lost.
             return None
         if not self._rules.enabled:
             health_readings = replace(health_readings, needs_reset=False, remap_failed=False)
         if not health_readings.persistent:
-            # Merely to let go of such a card may turn its counts back, so they say nothing of a reset.
+            # Merely to let go of such a GPU may turn its counts back, so they say nothing of a reset.
             health_readings = replace(health_readings, energy_counter=None, uncorrected_errors=None)
         self._health_readings[uuid] = epoch, health_readings
         return health_readings
 
     def _rests(self, uuid: str, health: GpuHealth) -> bool:
-        """A cordoned card stays attached while it has a holder's settings, which it might forget."""
+        """A cordoned GPU stays attached while it has a holder's settings, which it might forget."""
         if any(it.slices is None and it.fault_kind is not FaultKind.SILENT for it in health.faults):
             return True
         return health.cordon is not None and not any(
@@ -348,5 +348,5 @@ class HealthMonitor:
 
 
 def _no_such_gpu(name: str) -> Problem:
-    cause = f"The Node's annotations cordon {name}, which is not one of its cards"
+    cause = f"The Node's annotations cordon {name}, which is not one of its GPUs"
     return Problem(Code.DEVICE_UNKNOWN, cause, "Use a name that `gpudra status` shows, such as gpu-0")

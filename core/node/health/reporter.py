@@ -67,7 +67,7 @@ class HealthReporter:
             )
             fault = device_availability(offer.device, inventory).fault
             health |= dict.fromkeys((offer.device.name, *replicas), fault)
-        # A card that was lost before the agent started is known only from its holders.
+        # A GPU that was lost before the agent started is known only from its holders.
         for hold in (
             it
             for checkpoint in self._prepared_claims.checkpoints()

@@ -1,4 +1,4 @@
-"""How a card's chart changes with what is heard and seen of it. Touches nothing."""
+"""How a GPU's chart changes with what is heard and seen of it. Touches nothing."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from core.model.resource_slice import Taint
 from core.node.health.xids import OFF_THE_BUS, HealthRules, describe_xid
 from core.node.inventory import Withdrawal
 
-# MERGED: How a card's chart changes with what is heard and seen of it. Touches nothing.
+# MERGED: How a GPU's chart changes with what is heard and seen of it. Touches nothing.
 
 
 _FIRST_PROBATION_SECONDS = 60
@@ -20,7 +20,7 @@ _FORGIVEN_AFTER_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class BootAndDriver:
-    """A card is sure to have been reset between two moments that differ."""
+    """A GPU is sure to have been reset between two moments that differ."""
 
     boot_id: str
     driver_version: str | None
@@ -30,7 +30,7 @@ class BootAndDriver:
 
 
 def with_fault(health: GpuHealth, fault: HealthFault) -> GpuHealth:
-    """More harm to a card that is unfit already is no new failure."""
+    """More harm to a GPU that is unfit already is no new failure."""
     if any(it.is_like(fault) for it in health.faults):
         return health
     if fault.slices is None and not health.is_unfit:
@@ -51,7 +51,7 @@ def with_xid(health: GpuHealth, fault: HealthFault) -> GpuHealth:
 
 
 def with_readings(health: GpuHealth, health_readings: HealthReadings, now: BootAndDriver) -> GpuHealth:
-    """For a card that has answered with these vitals."""
+    """For a GPU that has answered with these vitals."""
     standing = tuple(it for it in health.faults if not _has_recovered(it, health_readings, now))
     after = replace(health, faults=standing)
     if health_readings.remap_failed:
@@ -59,7 +59,7 @@ def with_readings(health: GpuHealth, health_readings: HealthReadings, now: BootA
     if health_readings.needs_reset and not after.is_unfit:  # Otherwise an Xid has already said why.
         after = with_fault(after, now.fault(FaultKind.NEEDS_RESET))
     faults = tuple(replace(it, worst=_worse(it.worst, health_readings)) for it in after.faults)
-    # A card that goes from one verdict straight to the next has not failed anew.
+    # A GPU that goes from one verdict straight to the next has not failed anew.
     return replace(health if health.is_unfit else after, faults=faults)
 
 
@@ -81,7 +81,7 @@ def after_reboot(health: GpuHealth, boot_id: str) -> GpuHealth:
 
 
 def after_quiet_period(health: GpuHealth, seconds: float) -> GpuHealth:
-    """For a card that has been fit for this long."""
+    """For a GPU that has been fit for this long."""
     if seconds >= _FORGIVEN_AFTER_SECONDS:
         return replace(health, failures=0, held_back=False)
     return replace(health, held_back=False) if seconds >= probation_seconds(health) else health
@@ -149,14 +149,14 @@ def _worse(one: HealthReadings, other: HealthReadings) -> HealthReadings:
     )
 
 
-# MERGED: A card's chart as its readers meet it: each reason in words, and as a device taint.
+# MERGED: A GPU's chart as its readers meet it: each reason in words, and as a device taint.
 
 
 _LONGEST_REASON = 200
 
 
 def withdrawals_of(health: GpuHealth, uuid: str, device: str, node: str) -> Iterator[Withdrawal]:
-    """The survey reports a silent card itself."""
+    """The survey reports a silent GPU itself."""
     gpu = f"{node} {device}"
     for fault in (fault for fault in health.faults if fault.fault_kind is not FaultKind.SILENT):
         yield Withdrawal(uuid, _problem(fault, device, gpu), _taint(fault), fault.slices)
@@ -183,7 +183,7 @@ def _problem(fault: HealthFault, device: str, gpu: str) -> Problem:
     by_hand = f"if it stays withdrawn after that, run `gpudra clear {gpu}`"
     reset = f"End its pods, then reset it with `nvidia-smi -r` or reboot; {by_hand}"
     if fault.fault_kind is FaultKind.WORN_OUT:
-        return Problem(Code.GPU_WORN_OUT, f"{device} has run out of spare memory rows", "Replace the card")
+        return Problem(Code.GPU_WORN_OUT, f"{device} has run out of spare memory rows", "Replace the GPU")
     if fault.xid is None:
         return Problem(Code.GPU_NEEDS_RESET, f"The driver asks for {device} to be reset", reset)
     cause = f"{device} reported {describe_xid(fault.xid)}"

@@ -1,4 +1,4 @@
-"""What each Xid means, and which ones count against a card."""
+"""What each Xid means, and which ones count against a GPU."""
 
 import re
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _NVLINK_ERRORS = frozenset(range(144, 151))
 # The catalogue wants a reset after 109, but applications often cause it and NVIDIA's plugins ignore it.
 # 154 says only that the recovery action has changed.
 LEFT_TO_THE_DRIVER = _NVLINK_ERRORS | {109, 154}
-"""After these, the driver's recovery action says whether the card needs a reset."""
+"""After these, the driver's recovery action says whether the GPU needs a reset."""
 
 _MEANINGS = {
     46: "its processor timed out",
@@ -63,7 +63,7 @@ class HealthRules:
     counts_all: bool = False
 
     def counts(self, xid: int, has_recovery_action: bool = False) -> bool:
-        """Return whether this Xid by itself withdraws a card.
+        """Return whether this Xid by itself withdraws a GPU.
 
         Where the driver reports no recovery action, as 550 does not, every NVLink error is taken to be fatal.
         """

@@ -109,7 +109,7 @@ class CandidateDevices:
 
     @cached_property
     def families(self) -> Mapping[int, tuple[int, ...]]:
-        """For each device, all that counters tie it to, itself included: in effect, its card."""
+        """For each device, all that counters tie it to, itself included: in effect, its GPU."""
         groups: list[tuple[set[int], set[int]]] = []
         for device, cost in self.counters.items():
             members, consumables = {device}, {consumable for consumable, _ in cost}
@@ -123,7 +123,7 @@ class CandidateDevices:
 
     @cached_property
     def time_sliced(self) -> Mapping[int, tuple[int, ...]]:
-        """The devices of each time-sliced card, under the shareable one or, if that is gone, a replica."""
+        """The devices of each time-sliced GPU, under the shareable one or, if that is gone, a replica."""
         gpus: defaultdict[DeviceId, list[int]] = defaultdict(list)
         for number, (driver, pool, name) in enumerate(self.ids):
             sharing = self._devices[number][1].attributes.get("sharing")
@@ -132,7 +132,7 @@ class CandidateDevices:
         return {max(gpu, key=self.shareable.__contains__): tuple(gpu) for gpu in gpus.values()}
 
     def could_give_when_idle(self, number: int, asked: Amounts) -> bool:
-        """A time-sliced card publishes only the shares that the holders of its replicas leave."""
+        """A time-sliced GPU publishes only the shares that the holders of its replicas leave."""
         device = self._devices[number][1]
         if not isinstance(replicas := device.attributes.get("replicas"), int):
             return False
@@ -241,7 +241,7 @@ class Occupancy:
         return list(dict.fromkeys(claim for claim, _ in self.uses[device]))
 
     def holders_of_gpu(self, gpu: int) -> tuple[str, ...]:
-        """Return the claims that have replicas or shares of a time-sliced card."""
+        """Return the claims that have replicas or shares of a time-sliced GPU."""
         held = (device for device in self.catalog.time_sliced[gpu] if device in self.uses)
         return tuple(dict.fromkeys(claim for device in held for claim in self.holders(device)))
 

@@ -17,7 +17,7 @@ Amounts = tuple[tuple[str, Fraction], ...]
 Cost = tuple[tuple[int, int], ...]
 """Supplies by number, each with an amount in billionths: no quantity is finer, and fractions are slow."""
 ConsumableKind = tuple[bool, str]
-"""What the same supply of every card has in common: whether it is a counter, and its name."""
+"""What the same supply of every GPU has in common: whether it is a counter, and its name."""
 
 NANO = 10**9
 

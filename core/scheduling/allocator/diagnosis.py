@@ -62,11 +62,11 @@ class Diagnosis:
         """Gives each device one obstacle, the most lasting."""
         self._budget.pause()
         selector_result, terms, ids = option.selector_result, option.terms, self._ids
-        # A card's device for several shares is nothing to a request that names none, until it has holders.
+        # A GPU's device for several shares is nothing to a request that names none, until it has holders.
         matched = (
             selector_result.passed - terms.by_name_only.difference(self._node.uses) or selector_result.passed
         )
-        # To a request for several shares, a card's replicas are no devices of their own.
+        # To a request for several shares, a GPU's replicas are no devices of their own.
         gpus = self._node.catalog.time_sliced if dict(option.subrequest.capacity).get(SHARES, 1) > 1 else {}
         matched -= {n for gpu in matched.intersection(gpus) for n in gpus[gpu] if n != gpu}
         crowded = {n for n in matched.intersection(gpus, terms.unable) if self._is_only_busy(option, n)}

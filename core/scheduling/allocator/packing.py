@@ -1,6 +1,6 @@
-"""Fills a node card by card, for requests that only the cards' counters tie together.
+"""Fills a node GPU by GPU, for requests that only the GPUs' counters tie together.
 
-A search by devices tries every placement of the same partitions. This one knows a card only by how many
+A search by devices tries every placement of the same partitions. This one knows a GPU only by how many
 devices it can give to each kind of request at once, so the order of the requests plays no part.
 A constraint that devices match is met beforehand, by trying one value of its attribute at a time.
 """
@@ -20,7 +20,7 @@ from core.scheduling.allocator.search import RequestChoice
 Counts = tuple[int, ...]
 """A number of devices for each kind of request. Requests are of one kind if the same devices suit them."""
 Layout = tuple[tuple[int, int], ...]
-"""Devices by their place on the card, each with the kind that it goes to."""
+"""Devices by their place on the GPU, each with the kind that it goes to."""
 Layouts = dict[Counts, Layout]
 
 _MOST_GPUS = 256  # Each is a level of recursion.
@@ -112,7 +112,7 @@ class _Packing:
         }
         self._budget.spend(len(layouts[gpu]) + len(rests) * len(bounds) // 4)
         loads = {rest: _loads(rest, bounds, gpu + 1) for rest in rests}
-        # What leaves the other cards least strained is tried first.
+        # What leaves the other GPUs least strained is tried first.
         for rest in sorted((rest for rest in rests if loads[rest][0] <= 1), key=loads.__getitem__):
             if (others := self._fill(gpu + 1, rest, layouts, bounds)) is not None:
                 return [rests[rest], *others]
@@ -120,7 +120,7 @@ class _Packing:
         return None
 
     def _bounds(self, layouts: Sequence[Layouts]) -> dict[Counts, list[int]]:
-        """For some ways to weigh the kinds, return the most that the cards from each one on can give."""
+        """For some ways to weigh the kinds, return the most that the GPUs from each one on can give."""
         costs = [next(it.least_cost for it in self._options if it.free == kind) for kind in self._kinds]
         places = range(len(costs))
         weighings = {tuple(cost[consumable] for cost in costs) for each in costs for consumable in each}
@@ -133,7 +133,7 @@ class _Packing:
         return bounds
 
     def _layouts_of(self, gpu: Sequence[int]) -> Layouts:
-        """Alike cards are worked out once. Their supplies are numbered as they come up."""
+        """Alike GPUs are worked out once. Their supplies are numbered as they come up."""
         consumables: dict[int, int] = {}
         devices = tuple(
             (
@@ -151,7 +151,7 @@ class _Packing:
         return self._by_shape[devices, left]
 
     def _fullest(self, devices: Sequence[tuple[tuple[int, ...], Cost]], left: tuple[int, ...]) -> Layouts:
-        """Return a layout for each set of counts that the card cannot better."""
+        """Return a layout for each set of counts that the GPU cannot better."""
         states: dict[tuple[tuple[int, ...], Counts], Layout] = {(left, (0,) * len(self._kinds)): ()}
         for place, (kinds, cost) in enumerate(devices):
             for (rest, counts), layout in list(states.items()) if kinds else ():

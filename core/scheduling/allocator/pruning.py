@@ -147,7 +147,7 @@ def _within(group: set[int], needs: Sequence[MinimumNeed], rule: BoundConstraint
 
 # MERGED: Tells when two devices are interchangeable, so that a search need try only the first.
 # MERGED: Devices that share counters stand and fall together, so whole families are compared: the second partition
-# MERGED: of one idle card is the twin of the second partition of another.
+# MERGED: of one idle GPU is the twin of the second partition of another.
 
 
 Family = tuple[int, ...]
@@ -158,7 +158,7 @@ class _Build(NamedTuple):
     """Equal for families that no option can tell apart while they are idle."""
     consumables: tuple[int, ...]
     values: tuple[tuple[BoundConstraint, Hashable], ...]
-    """Those that no other family has, such as the card's UUID."""
+    """Those that no other family has, such as the GPU's UUID."""
 
 
 class DeviceSymmetry:

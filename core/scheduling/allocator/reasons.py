@@ -41,7 +41,7 @@ _MOST_TOLD = 3
 @dataclass(frozen=True)
 class NothingPublished:
     cause = "the node publishes no devices"
-    remedy = "check that the driver runs on the node and finds its cards"
+    remedy = "check that the driver runs on the node and finds its GPUs"
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class CapacityExceeded:
         return self.cause_with({})
 
     def cause_with(self, aliases: RequestAliases) -> str:
-        lack = "there is no room on the cards"
+        lack = "there is no room on the GPUs"
         if len(self.consumables) <= _MOST_TOLD:
             lack = f"there is not enough left of {listed(self.consumables)}"
         return Phrase(f"{lack} for all the devices of ", name_requests(self.requests, aliases), " at once")

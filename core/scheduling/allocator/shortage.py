@@ -22,7 +22,7 @@ _LONGEST_QUOTE = 200  # An Event holds 1 KiB, and a selector may have 10.
 _MOST_FIELDS_TOLD = 3
 
 LEAVE_TO_SCHEDULER = "let a real cluster's scheduler decide, as it does for all but immediate claims"
-NARROW_ALL = "narrow the selectors or ask for a count, since each replica of a shared card counts as a device"
+NARROW_ALL = "narrow the selectors or ask for a count, since each replica of a shared GPU counts as a device"
 
 
 RequestAliases = Mapping[tuple[str, str], str]
@@ -131,9 +131,9 @@ def is_or_are(count: int) -> str:
 _MOST_VALUES_TOLD = 3
 _IN_USE = "in use"
 _SHARING = "sharing"
-# By class, the cards that it takes and how a node gets some.
+# By class, the GPUs that it takes and how a node gets some.
 _BY_SHARING = {
-    f"unshared.{DRIVER_NAME}": ("not shared", "leave a card unshared in the node's config"),
+    f"unshared.{DRIVER_NAME}": ("not shared", "leave a GPU unshared in the node's config"),
     f"time-sliced.{DRIVER_NAME}": (
         "time-sliced",
         "set `sharing.timeSlicing` in the node's config, with --api dra",
@@ -156,12 +156,12 @@ class RuledOut:
 
     @property
     def by_sharing(self) -> tuple[str, str] | None:
-        """Such a class's selector is long, and what it misses is an attribute that unshared cards lack."""
+        """Such a class's selector is long, and what it misses is an attribute that unshared GPUs lack."""
         return _BY_SHARING.get(self.device_class or "") if _SHARING in self.expression else None
 
     def __str__(self) -> str:
         if self.by_sharing:
-            takes = f"takes only cards that are {self.by_sharing[0]}"
+            takes = f"takes only GPUs that are {self.by_sharing[0]}"
             return f"the class {self.device_class} {takes}, which rules out {count_devices(self.devices)}"
         # A long list of values is most likely one of UUIDs, which would set every node apart.
         facts = [
@@ -184,7 +184,7 @@ class DepletedDevice:
 
     def __str__(self) -> str:
         if self.consumable.is_counter:
-            return "blocked by other use of the same card" if self.takers else "larger than the card"
+            return "blocked by other use of the same GPU" if self.takers else "larger than the GPU"
         return f"short of {self.consumable.name} ({format_quantity(self.wanted)} wanted)"
 
 
@@ -219,7 +219,7 @@ class Shortage:
 
     @property
     def or_configure(self) -> str:
-        """Reads on from a remedy, where no card is shared as the class wants."""
+        """Reads on from a remedy, where no GPU is shared as the class wants."""
         # A later selector rules devices out only if the class has let some through.
         last = self.ruled_out[-1].by_sharing if self.ruled_out and not self.matched else None
         return f"; or {last[1]}" if last else ""

@@ -1,4 +1,4 @@
-"""Adds to the allocator's misfit what was found on the node: actual values, holders and absent cards."""
+"""Adds to the allocator's misfit what was found on the node: actual values, holders and absent GPUs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -54,7 +54,7 @@ def holders(reason: Reason, usage: AllocatedState, holder_of: HolderOf) -> Itera
 
 
 def _in_the_way(reason: Reason, usage: AllocatedState) -> Iterator[tuple[str, AllocatedDevice]]:
-    """A claim that blocks a device without having it has another part of the same card."""
+    """A claim that blocks a device without having it has another part of the same GPU."""
     blockers = dict.fromkeys(reason.takers if isinstance(reason, CapacityExceeded) else ())
     for device, claim in reason.held if isinstance(reason, Shortage | Contention) else ():
         if own := [use for use in usage.uses(device) if use[0] == claim]:
@@ -79,13 +79,13 @@ def _holder(holder: Holder) -> str:
     return f"claim {holder.claim}, for {users}"
 
 
-# MERGED: When no device matches because of how a node's cards are partitioned, or are not.
+# MERGED: When no device matches because of how a node's GPUs are partitioned, or are not.
 
 
 _MIG_CLASS = "mig.nvidia.com"
 _ON_DEMAND = (
     "have partitions made on demand with --mig dynamic "
-    "(`mig: dynamic` in the chart's values, or in the card's config rule)"
+    "(`mig: dynamic` in the chart's values, or in the GPU's config rule)"
 )
 
 
@@ -135,11 +135,11 @@ def _has_mig_gpu(node_info: NodeInfo) -> bool:
     return any(device.attributes.get("migCapable") for pool in node_info.pools for device in pool.devices)
 
 
-# MERGED: Adds to the allocator's misfit what was found on the node: actual values, holders and absent cards.
+# MERGED: Adds to the allocator's misfit what was found on the node: actual values, holders and absent GPUs.
 
 
 _MOST_NAMED = 3
-# Room for all of a card's MIG profiles, but not for its neighbours' UUIDs.
+# Room for all of a GPU's MIG profiles, but not for its neighbours' UUIDs.
 _LONGEST_FULL_LIST = 100
 
 
@@ -191,7 +191,7 @@ def _rules(reason: Reason, node_info: NodeInfo) -> Iterator[str]:
 
 def _on_the_other_api(offered: list[str], node_info: NodeInfo) -> NodeRejection:
     resources = " and ".join(offered)
-    cause = f"Its cards are all on the device-plugin API, as {resources}, where no claim gets them"
+    cause = f"Its GPUs are all on the device-plugin API, as {resources}, where no claim gets them"
     remedy = f"Ask for {offered[0]} under limits, or {setting_for(ServingApi.DRA)}"
     return NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy), why_this_api(node_info))
 

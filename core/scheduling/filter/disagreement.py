@@ -26,7 +26,7 @@ _OUTDATED = Problem(
     Code.ALLOCATION_OUTDATED,
     "The API server does not let the scheduler change its claim's allocation, as when that is from before "
     "an upgrade of Kubernetes and has no allocationTimestamp",
-    "For an immediate claim, check that `gpudra controller` runs; any other mends when its last pod ends",
+    "For an immediate claim, check that `gpudra controller` runs; any other fixes when its last pod ends",
 )
 _UNEXPLAINED = Problem(
     Code.NOT_SCHEDULED,

@@ -146,7 +146,7 @@ class NodeFilter:
 
 
 def _distance(requirements: PodRequirements, node_info: NodeInfo, group: RejectedNodes) -> tuple[int, ...]:
-    """A node that need only be waited for is close, and one that has no cards or is not wanted farthest.
+    """A node that need only be waited for is close, and one that has no GPUs or is not wanted farthest.
 
     One that was given up comes before all, so that the answer is never taken for a plain no.
     """

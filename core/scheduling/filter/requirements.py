@@ -135,7 +135,7 @@ class NodeRejection:
     problem: Problem
     """In words that are true of every alike node."""
     facts: tuple[str, ...] = ()
-    """What was found on this one: values, holders, withdrawn cards."""
+    """What was found on this one: values, holders, withdrawn GPUs."""
 
 
 def named_nodes(terms: NodeSelectorTerms | None) -> list[str]:
@@ -147,7 +147,7 @@ def named_nodes(terms: NodeSelectorTerms | None) -> list[str]:
     return [name for names in named for name in names] if all(named) else []
 
 
-# MERGED: What keeps a pod off a node whatever its cards: labels, taints, and claims that are allocated elsewhere.
+# MERGED: What keeps a pod off a node whatever its GPUs: labels, taints, and claims that are allocated elsewhere.
 
 
 CORDON = Taint("node.kubernetes.io/unschedulable")

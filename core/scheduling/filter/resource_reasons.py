@@ -12,7 +12,7 @@ from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN, 
 from core.scheduling.filter.requirements import NodeInfo, NodeRejection, PodRequirements
 from core.text import first_few, release_name
 
-# MERGED: What a node's agent has to say about the cards that are not on offer.
+# MERGED: What a node's agent has to say about the GPUs that are not on offer.
 
 
 NVIDIA = "nvidia.com/"
@@ -24,7 +24,7 @@ _TRANSIENT_CODES = frozenset({Code.STARTING, Code.DEVICE_NOT_READY})
 
 
 def setting_for(serving_api: ServingApi) -> str:
-    return f"serve them with --api {serving_api} (`api: {serving_api}` in the chart's values, or in the card's config rule)"
+    return f"serve them with --api {serving_api} (`api: {serving_api}` in the chart's values, or in the GPU's config rule)"
 
 
 def gpu_resources(node_info: NodeInfo) -> list[str]:
@@ -41,7 +41,7 @@ def why_this_api(node_info: NodeInfo) -> tuple[str, ...]:
 
 
 def nothing_offered(node_info: NodeInfo, lack: str, serving_api: ServingApi) -> NodeRejection:
-    """For a node with no card on either API. `lack` is how that shows, as in "It publishes no devices"."""
+    """For a node with no GPU on either API. `lack` is how that shows, as in "It publishes no devices"."""
     report, facts = node_info.report, tuple(absent_gpus(node_info, serving_api))
     reported: Problem | None = None
     if report is None:
@@ -53,10 +53,10 @@ def nothing_offered(node_info: NodeInfo, lack: str, serving_api: ServingApi) -> 
         why, remedy = f"its agent is not ready ({reported.code})", reported.remedy
         facts = (f"its agent says: {reported.cause}", *facts)
     elif any(gpu.api is not ServingApi.NONE and not gpu.problem for gpu in report.gpus):
-        why, remedy = "its agent's last report offers cards, so the agent may have stopped", _ASK_DOCTOR
+        why, remedy = "its agent's last report offers GPUs, so the agent may have stopped", _ASK_DOCTOR
     else:
         reported = next((gpu.problem for gpu in report.gpus if gpu.problem), None)
-        why = "none of its cards is on offer"
+        why = "none of its GPUs is on offer"
         remedy = reported.remedy if reported else "Change the config's `api: none`"
     transient = reported is not None and reported.code in _TRANSIENT_CODES
     return NodeRejection(
@@ -65,13 +65,13 @@ def nothing_offered(node_info: NodeInfo, lack: str, serving_api: ServingApi) -> 
 
 
 def with_absent_gpus(obstacle: NodeRejection, node_info: NodeInfo, serving_api: ServingApi) -> NodeRejection:
-    """A shortage may be due to cards that the scheduler cannot see through this API."""
+    """A shortage may be due to GPUs that the scheduler cannot see through this API."""
     problem, gpus = obstacle.problem, node_info.report.gpus if node_info.report else ()
     remedy = problem.remedy
     if any(gpu.problem for gpu in gpus):
-        remedy += "; or mend the withdrawn cards"
+        remedy += "; or fix the withdrawn GPUs"
     if any(gpu.api not in (serving_api, ServingApi.NONE) for gpu in gpus):
-        remedy += f"; or, for the cards on the other API, {setting_for(serving_api)}"
+        remedy += f"; or, for the GPUs on the other API, {setting_for(serving_api)}"
     return NodeRejection(
         replace(problem, remedy=remedy), (*absent_gpus(node_info, serving_api), *obstacle.facts)
     )
@@ -87,7 +87,7 @@ def absent_gpus(node_info: NodeInfo, serving_api: ServingApi) -> Iterator[str]:
             yield f"{gpu.name} is served through {API_NAMES[gpu.api]}"
 
 
-# MERGED: Why a node's DRA cards do not serve a pod's limits, and what to set so that they would.
+# MERGED: Why a node's DRA GPUs do not serve a pod's limits, and what to set so that they would.
 
 
 _GATE = GATES[Feature.EXTENDED_RESOURCES]
@@ -101,7 +101,7 @@ SWITCH_ON = f"Switch on the feature gate {_GATE.name} in {_COMPONENTS}"
 def not_served(
     resource: str, node_info: NodeInfo, classes: ResourceClasses, release: Release
 ) -> NodeRejection:
-    """Explain a node that has DRA cards, and none of the resource."""
+    """Explain a node that has DRA GPUs, and none of the resource."""
     code = Code.RESOURCE_NOT_SERVED
     if classes.class_of(resource):
         code = Code.SCHEDULER_FAULT
@@ -114,7 +114,7 @@ def not_served(
         why, remedy = _feature_off(release)
     else:
         why, remedy = f"no DeviceClass has `extendedResourceName: {resource}`", _add_class(resource, classes)
-    cause = f"It has no {resource}, because it offers its cards through DRA, and {why}"
+    cause = f"It has no {resource}, because it offers its GPUs through DRA, and {why}"
     remedy += f"; or ask for GPUs with a ResourceClaim, or {setting_for(ServingApi.DEVICE_PLUGIN)}"
     return NodeRejection(Problem(code, cause, remedy), why_this_api(node_info))
 
@@ -190,8 +190,8 @@ def _may_serve(resource: str, node_info: NodeInfo) -> bool:
 def _plugin_wins(resource: str, shortage: NodeRejection, node_info: NodeInfo) -> NodeRejection:
     problem = shortage.problem
     cause = f"{problem.cause}. The device plugin wins on a node where it offers {resource}, so limits get "
-    cause += "none of its DRA cards"
-    remedy = f"{problem.remedy}; or, to make one pool of all its cards, {setting_for(ServingApi.DRA)}"
+    cause += "none of its DRA GPUs"
+    remedy = f"{problem.remedy}; or, to make one pool of all its GPUs, {setting_for(ServingApi.DRA)}"
     facts = (*absent_gpus(node_info, ServingApi.DEVICE_PLUGIN), *shortage.facts)
     return NodeRejection(replace(problem, cause=cause, remedy=remedy), facts)
 
@@ -226,9 +226,9 @@ def _shortage(resource: str, count: int, node_info: NodeInfo) -> Problem:
     if count > capacity:
         return Problem(Code.NO_DEVICES_FIT, cause, f"Ask for at most {capacity}, or add a larger node")
     if count > healthy:
-        return Problem(Code.NO_DEVICES_FIT, cause, "Check the node's cards, and that its agent runs")
+        return Problem(Code.NO_DEVICES_FIT, cause, "Check the node's GPUs, and that its agent runs")
     return Problem(
-        Code.NO_DEVICES_FIT, cause, "Wait for a pod to end, or add cards or replicas", transient=True
+        Code.NO_DEVICES_FIT, cause, "Wait for a pod to end, or add GPUs or replicas", transient=True
     )
 
 

@@ -114,7 +114,7 @@ object:
                       string:
                         allOf:
                         - {pattern: '^(GPU-[-\w]+)$'}
-                        description: a card's UUID
+                        description: a GPU's UUID
               mig:
                 'null': {}
                 string:

@@ -20,7 +20,7 @@ def config_directory(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 def write_config(directory: Path, name: str | None, text: str) -> None:
-    """In one step, as the kubelet updates a ConfigMap's folder."""
+    """In one step, as the kubelet updates a ConfigMap's directory."""
     (draft := directory / "..draft").write_text(text, encoding="utf-8")
     draft.replace(directory / (name or "default"))
 
@@ -127,7 +127,7 @@ def _is_warned_that(world: World, reason: str, text: str) -> None:
     converters={"index": int},
 )
 def _sees_only(world: World, init: str | None, name: str, index: int) -> None:
-    """Simulated cards only. The card at this index of the node, and no other."""
+    """Simulated GPUs only. The GPU at this index of the node, and no other."""
 
     def check() -> None:
         pod = world.api.get(POD, name, world.namespace)

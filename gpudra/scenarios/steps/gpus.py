@@ -1,4 +1,4 @@
-"""Steps about cards: which ones a container sees, how they are set, and what befalls them."""
+"""Steps about GPUs: which ones a container sees, how they are set, and what befalls them."""
 
 from pytest_bdd import parsers
 
@@ -15,19 +15,19 @@ _VIEWER = r'(?:container "(?P<container>[^"]+)" of )?pod "(?P<pod>[^"]+)"'
 
 @when("the GPU driver is unloaded")
 def _unload_driver(world: World) -> None:
-    """Simulated cards only. It stays away until it is loaded."""
+    """Simulated GPUs only. It stays away until it is loaded."""
     only_host(world).machine.unload_driver()
 
 
 @when(parsers.re(r'the GPU driver (?:is loaded|is upgraded to "(?P<version>[^"]+)")'))
 def _load_driver(world: World, version: str | None) -> None:
-    """Simulated cards only. A reload clears the cards' settings."""
+    """Simulated GPUs only. A reload clears the GPUs' settings."""
     only_host(world).machine.load_driver(version)
 
 
 @when(parsers.parse("GPU {index:d} falls off the bus"))
 def _lose(world: World, index: int) -> None:
-    """Simulated cards only. It stays lost until a reboot or a driver reload."""
+    """Simulated GPUs only. It stays lost until a reboot or a driver reload."""
     only_host(world).machine.lose(str(index))
 
 
@@ -99,7 +99,7 @@ def _pods_see(world: World, datatable: list[list[str]]) -> None:
 
 @then(parsers.parse('GPU {index:d} has the time slice "{value}"'))
 def _has_time_slice(world: World, index: int, value: str) -> None:
-    """Simulated cards only. `Default`, `Short`, `Medium` or `Long`, as the card itself has it."""
+    """Simulated GPUs only. `Default`, `Short`, `Medium` or `Long`, as the GPU itself has it."""
 
     def check() -> None:
         assert only_host(world).machine.state().gpus[index].settings.time_slice.value == value

@@ -1,4 +1,4 @@
-"""Steps about health: what can go wrong with a card, what mends it, and how the node then shows it."""
+"""Steps about health: what can go wrong with a GPU, what fixes it, and how the node then shows it."""
 
 import secrets
 
@@ -28,7 +28,7 @@ _FAILING = parsers.re(
 
 @when(parsers.re(rf"{_GPU} reports Xid (?P<xid>\d+)(?: in its partition at slice (?P<start>\d+))?"))
 def _xid(world: World, gpu: str, xid: str, start: str | None) -> None:
-    """Simulated cards only. The card suffers what a real one would."""
+    """Simulated GPUs only. The GPU suffers what a real one would."""
     machine, instance_id = only_host(world).machine, None
     if start is not None:
         instances = {it.placement.start: it.id for it in machine.state().named(gpu).mig_instances}
@@ -39,32 +39,32 @@ def _xid(world: World, gpu: str, xid: str, start: str | None) -> None:
 
 @when(parsers.re(f"{_GPU} is reset"))
 def _reset(world: World, gpu: str) -> None:
-    """Simulated cards only. Waits until the agent has let go of it."""
+    """Simulated GPUs only. Waits until the agent has let go of it."""
     world.eventually(lambda: only_host(world).machine.reset(gpu))
 
 
 @when(parsers.re(f"{_GPU} wears out"))
 def _wear_out(world: World, gpu: str) -> None:
-    """Simulated cards only. It runs out of spare memory rows, until it is mended."""
+    """Simulated GPUs only. It runs out of spare memory rows, until it is fixed."""
     only_host(world).machine.wear_out(gpu)
 
 
 @when(parsers.re(f"the fabric registration of {_GPU} is (?P<state>in progress|failed|complete)"))
 def _fabric(world: World, gpu: str, state: str) -> None:
-    """Simulated cards only. As the fabric manager of an NVSwitch board does after a boot."""
+    """Simulated GPUs only. As the fabric manager of an NVSwitch board does after a boot."""
     only_host(world).machine.set_fabric(gpu, _REGISTRATIONS[state])
 
 
 @given(_FAILING)
 @when(_FAILING)
 def _fail(world: World, call: str, gpu: str, how: str, times: str | None) -> None:
-    """Simulated cards only. As `gpudra fake-gpu fail` names calls. A hang takes 15 s to notice."""
+    """Simulated GPUs only. As `gpudra fake-gpu fail` names calls. A hang takes 15 s to notice."""
     only_host(world).machine.fail(gpu, call, _FAILURES[how], int(times) if times else None)
 
 
 @when(parsers.re(f"{_GPU} is mended"))
 def _mend(world: World, gpu: str) -> None:
-    """Simulated cards only. Its calls work again."""
+    """Simulated GPUs only. Its calls work again."""
     only_host(world).machine.mend(gpu)
 
 

@@ -16,7 +16,7 @@ def _a_release(world: World, version: str) -> None:
 
 @given(parsers.re(r'a node with the GPUs "(?P<spec>[^"]+)"(?P<strict> and strict tuning)?'))
 def _a_node(world: World, spec: str, strict: str | None) -> None:
-    """The cards are written as for `simulate --node`. Strict tuning is embedded only."""
+    """The GPUs are written as for `simulate --node`. Strict tuning is embedded only."""
     world.add_node(f"node-{len(world.hosts) + 1}", spec, bool(strict))
 
 
@@ -53,7 +53,7 @@ def _reboot(world: World) -> None:
 
 @when("the node's ResourceSlices are deleted")
 def _delete_slices(world: World) -> None:
-    """Simulated cards only."""
+    """Simulated GPUs only."""
     for body in world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name}):
         world.api.delete(SLICE, ref_of(body).name)
 

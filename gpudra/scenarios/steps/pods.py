@@ -57,7 +57,7 @@ def _apply_text(world: World, docstring: str) -> None:
 
 @when(parsers.parse('I apply "{path}"'))
 def _apply_file(world: World, path: str, feature_directory: Path) -> None:
-    """A manifest or a folder of them, relative to the feature file."""
+    """A manifest or a directory of them, relative to the feature file."""
     world.apply([document.data for document in read_all([feature_directory / path])])
 
 

@@ -1,4 +1,4 @@
-"""Steps about sharing a card: MPS, shares of its memory, and MIG partitions."""
+"""Steps about sharing a GPU: MPS, shares of its memory, and MIG partitions."""
 
 from fractions import Fraction
 
@@ -76,7 +76,7 @@ def _partition_by_hand(world: World, index: str, profiles: str | None) -> None:
 
 @then(parsers.re(r'the containers? of pod "(?P<name>[^"]+)" sees? the partitions? "(?P<profiles>[^"]+)"'))
 def _sees_partitions(world: World, name: str, profiles: str) -> None:
-    """Simulated cards only. A profile for each container, in order. Each sees one partition, its own."""
+    """Simulated GPUs only. A profile for each container, in order. Each sees one partition, its own."""
 
     def check() -> None:
         containers = running_pod(world, name)["spec"]["containers"]
@@ -107,7 +107,7 @@ def _runs_under_mps(world: World, name: str, threads: str | None, memory: str | 
     parsers.re(r'(?:one GPU|GPU (?P<index>\d+)) has (?:no partitions|the partitions? "(?P<profiles>[^"]+)")')
 )
 def _has_partitions(world: World, index: str | None, profiles: str | None) -> None:
-    """Simulated cards only. In any order, as the card itself has them."""
+    """Simulated GPUs only. In any order, as the GPU itself has them."""
 
     def check() -> None:
         gpus = [_gpu(world, index)] if index else only_host(world).machine.state().gpus
@@ -119,7 +119,7 @@ def _has_partitions(world: World, index: str | None, profiles: str | None) -> No
 
 @then(parsers.parse('GPU {index} has the compute mode "{mode}"'))
 def _has_compute_mode(world: World, index: str, mode: str) -> None:
-    """Simulated cards only. `Default` or `ExclusiveProcess`."""
+    """Simulated GPUs only. `Default` or `ExclusiveProcess`."""
 
     def check() -> None:
         assert _gpu(world, index).settings.compute_mode.value == mode

@@ -1,4 +1,4 @@
-"""The journal, the file of cards and the CDI specs, in real folders."""
+"""The journal, the file of GPUs and the CDI specs, in real directories."""
 
 import errno
 import json
@@ -30,7 +30,7 @@ DAMAGE = {
 RECORD_DAMAGE = {**DAMAGE, "another claim's": edited(claim={"namespace": "a", "name": "b", "uid": "c"})}
 GPUS_DAMAGE = {
     **DAMAGE,
-    "one name for two cards": edited(names={"GPU-a": "gpu-0", "GPU-b": "gpu-0"}),
+    "one name for two GPUs": edited(names={"GPU-a": "gpu-0", "GPU-b": "gpu-0"}),
     "an invalid name": edited(names={"GPU-a": "GPU 0"}),
 }
 

@@ -38,7 +38,7 @@ def test_a_p4_refuses_even_its_current_time_slice_in_the_real_words(machine):
 
 def test_damaged_state_is_named_and_a_new_agent_replaces_it(machine, tmp_path):
     running = machine("t4")
-    (tmp_path / "state.json").write_text('{"cards": 3}')
+    (tmp_path / "state.json").write_text('{"GPUs": 3}')
     with pytest.raises(BadInput, match=r"state\.json does not hold.*Restart the agent"):
         running.state()
     assert len(machine("t4").state().gpus) == 1

@@ -93,8 +93,8 @@ BAD_GPUS = {
     "{model: t4, uuid: 12-34}": "line 3: gpus[1].uuid must be like GPU-",
     '{model: t4, productName: "a\\nb"}': "line 3: gpus[1].productName must be one line",
     "{model: t4, mig: []}": "line 3: The Tesla T4 has no MIG",
-    "{model: t4, minor: 0}": "line 1: Two cards have the minor 0",
-    "{model: t4, count: 999}": "line 1: 1000 cards are too many",
+    "{model: t4, minor: 0}": "line 1: Two GPUs have the minor 0",
+    "{model: t4, count: 999}": "line 1: 1000 GPUs are too many",
 }
 
 

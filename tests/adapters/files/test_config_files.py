@@ -13,7 +13,7 @@ SHARED = "sharing:\n  timeSlicing:\n    resources:\n    - name: gpu\n      repli
 
 
 def mount(directory, revision, **configs):
-    """As the kubelet does: the files in a hidden folder, behind one link that is swapped."""
+    """As the kubelet does: the files in a hidden directory, behind one link that is swapped."""
     (directory / f"..{revision}").mkdir()
     for name, text in configs.items():
         (directory / f"..{revision}" / name).write_text(text)

@@ -1,4 +1,4 @@
-"""Finding the kubelet's runtime and reading its config. Every host here is a folder of the test's own."""
+"""Finding the kubelet's runtime and reading its config. Every host here is a directory of the test's own."""
 
 import json
 import socket
@@ -118,7 +118,7 @@ class Host:
 
 @pytest.fixture
 def host():
-    # pytest's own folders are too long for a socket's path.
+    # pytest's own directories are too long for a socket's path.
     with TemporaryDirectory() as directory, ExitStack() as cleanup:
         yield Host(Path(directory), cleanup)
 

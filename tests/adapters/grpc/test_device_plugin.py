@@ -25,14 +25,14 @@ from tests.support.device_plugin.mock_kubelet import MockKubelet, serve
 
 GPU, SHARED = "nvidia.com/gpu", "nvidia.com/gpu.shared"
 ONE_GPU = {GPU: [PluginDevice("a")]}
-REFUSAL = Refusal(Code.DEVICE_HELD, "A claim holds the card", "Wait for it to end")
+REFUSAL = Refusal(Code.DEVICE_HELD, "A claim holds the GPU", "Wait for it to end")
 
 wait_for = partial(harness.wait_for, timeout=5, interval=0.005)
 
 
 @pytest.fixture
 def directory():
-    """pytest's own folders can be too long for a socket."""
+    """pytest's own directories can be too long for a socket."""
     with tempfile.TemporaryDirectory() as name:
         yield Path(name)
 

@@ -49,7 +49,7 @@ def call(socket, method, request):
 
 @pytest.fixture
 def directory():
-    """pytest's own folders are too long for a socket's path."""
+    """pytest's own directories are too long for a socket's path."""
     with tempfile.TemporaryDirectory() as name:
         yield Path(name)
 

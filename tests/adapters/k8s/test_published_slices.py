@@ -30,10 +30,10 @@ SHARED_PARTITIONS = (
     "{flags: {migStrategy: mixed}, gpus: [{match: {}, api: dra}],"
     " sharing: {timeSlicing: {resources: [{name: nvidia.com/mig-3g.20gb, replicas: 40}]}}}"
 )
-# The cards, the config, and the fewest devices that must be published on any release.
+# The GPUs, the config, and the fewest devices that must be published on any release.
 NODES = {
     "every model": (",".join(MODELS), "version: v1", len(MODELS)),
-    "100 cards": ("t4:100", "version: v1", 100),
+    "100 GPUs": ("t4:100", "version: v1", 100),
     "few replicas": ("t4:2", replicas(2), 4),
     "many replicas": ("t4:2", replicas(200), 2),
     "few MPS replicas": ("t4:2", replicas(2, "mps"), 4),
@@ -42,13 +42,13 @@ NODES = {
     "static MIG": (PARTITIONED, "version: v1", 6),
     "shared partitions": (PARTITIONED, SHARED_PARTITIONS, 84),
     "MIG on demand": ("h100:7,h200,b200,a30@mig,a100-40gb@mig,a100-80gb@mig,t4", ON_DEMAND, 10),
-    "no cards": ("t4", "gpus: [{match: {}, api: none}]", 0),
+    "no GPUs": ("t4", "gpus: [{match: {}, api: none}]", 0),
 }
 LONGEST_NAME = ".".join(["n" * 63] * 3 + ["n" * 61])
 
 
 def publish(rig, node_name):
-    """Return the devices that the server has stored. A refusal of any card's is a failure."""
+    """Return the devices that the server has stored. A refusal of any GPU's is a failure."""
     rig.api.create(NODE, {"metadata": {"name": node_name}})
     offered = allocatable(rig)
     assert ApiResourceSlices(rig.api, node_name).publish(offered.devices, offered.counters) == {}

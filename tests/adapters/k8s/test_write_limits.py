@@ -98,7 +98,7 @@ def test_floods_of_other_writes_delay_neither_a_slice_nor_a_read(api, server, pa
 
 def flood(recorder, count):
     for number in range(count):
-        warn(recorder, f"Card {number} is gone")
+        warn(recorder, f"GPU {number} is gone")
 
 
 def warn(recorder, cause):

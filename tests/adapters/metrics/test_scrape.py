@@ -1,4 +1,4 @@
-"""A scrape of the node's metrics, while a card is slow to answer."""
+"""A scrape of the node's metrics, while a GPU is slow to answer."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""Describing cards when NVML, /sys or /proc will not tell everything."""
+"""Describing GPUs when NVML, /sys or /proc will not tell everything."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A child process that is stopped, frozen, starved or killed is no evidence against its card."""
+"""A child process that is stopped, frozen, starved or killed is no evidence against its GPU."""
 
 import os
 import signal
@@ -31,7 +31,7 @@ def test_a_stopped_process_is_continued_and_loses_neither_its_gpu_nor_an_xid(hos
     before = gpus.discover()
     os.kill(holder_of(host, 0), signal.SIGSTOP)
     host.machine.xid("0", 31)
-    host.machine.fail("0", "compute-mode", "stall", seconds=0.1)  # The card must still get its time.
+    host.machine.fail("0", "compute-mode", "stall", seconds=0.1)  # The GPU must still get its time.
 
     assert gpus.discover() == before
     assert gpus.xids(20) == [Xid(before.gpus[0].uuid, 31)]
@@ -56,7 +56,7 @@ from adapters.nvml.errors import Deadlines
 from adapters.nvml.backend import NvmlBackend
 root = pathlib.Path(sys.argv[1])
 gpus = NvmlBackend(host_driver_root=root, container_driver_root=root, deadlines=Deadlines(card_seconds=2))
-print(gpus.usage(gpus.discover().cards[0].uuid).utilization_percent)
+print(gpus.usage(gpus.discover().gpus[0].uuid).utilization_percent)
 gpus.close()
 """
 
@@ -84,6 +84,6 @@ def test_a_new_process_that_is_killed_is_named_and_the_next_survey_starts_anothe
 
     assert faulty.is_opening
     assert "was ended by signal 9" in faulty.problem.cause
-    assert faulty.problem.remedy.startswith("The card need not be at fault")
+    assert faulty.problem.remedy.startswith("The GPU need not be at fault")
     host.driver.mend()
-    wait_for(lambda: gpus.discover().gpus, "the card", interval=0.01)
+    wait_for(lambda: gpus.discover().gpus, "the GPU", interval=0.01)

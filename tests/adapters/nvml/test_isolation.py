@@ -1,4 +1,4 @@
-"""Each NVML process sees one card, and what happens where that cannot be arranged."""
+"""Each NVML process sees one GPU, and what happens where that cannot be arranged."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -95,7 +95,7 @@ def test_where_the_kernel_lists_no_gpus_one_is_never_taken_for_another(host: Hos
     gpus.let_go([first.uuid])
     host.machine.fail("0", "open")
 
-    with pytest.raises(GpuLost, match="given its index to another card"):
+    with pytest.raises(GpuLost, match="given its index to another GPU"):
         gpus.health_readings(first.uuid)
 
     assert list(gpus.discover().gpus) == others

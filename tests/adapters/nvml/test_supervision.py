@@ -1,4 +1,4 @@
-"""The child processes: hangs, crashes, and cards that come and go."""
+"""The child processes: hangs, crashes, and GPUs that come and go."""
 
 import os
 import shutil
@@ -68,7 +68,7 @@ def test_a_gpu_that_hangs_in_open_is_reported_without_waiting_for_its_deadline_a
     host.machine.fail("0", "open", "hang")
     gpus = host.gpus(deadlines=Deadlines(lag_seconds=1, start_seconds=3600))
 
-    wait_for(lambda: len(gpus.discover().gpus) == 2, "the sound cards", interval=0.01)
+    wait_for(lambda: len(gpus.discover().gpus) == 2, "the sound GPUs", interval=0.01)
 
     (faulty,) = gpus.discover().faulty
     assert faulty.is_opening
@@ -78,7 +78,7 @@ def test_a_gpu_that_hangs_in_open_is_reported_without_waiting_for_its_deadline_a
         "GPU 0 at 0000:10:00.0 did not open in time",
     )
     host.machine.mend("0")
-    wait_for(lambda: len(gpus.discover().gpus) == 3, "the late card", interval=0.01)
+    wait_for(lambda: len(gpus.discover().gpus) == 3, "the late GPU", interval=0.01)
 
 
 def test_a_gpu_that_hangs_in_open_past_its_deadline_loses_its_process(host: Host) -> None:
@@ -121,7 +121,7 @@ def test_a_faulty_gpu_is_tried_again_aside_and_returns_in_a_new_epoch(host: Host
     wait_for(lambda: gpus.discover() == before and processes(host) > started, "a retry", interval=0.01)
 
     host.driver.mend()
-    wait_for(lambda: not gpus.discover().faulty, "the card to return", interval=0.01)
+    wait_for(lambda: not gpus.discover().faulty, "the GPU to return", interval=0.01)
     assert gpus.discover().driver.epoch != before.driver.epoch
     assert held(host) == [{0}, {1}, {2}]
     assert [holder_of(host, 1), holder_of(host, 2)] == holders
@@ -133,7 +133,7 @@ def test_a_faulty_gpu_that_is_to_be_undisturbed_is_not_tried(host: Host) -> None
     assert gpus.discover().faulty
     host.driver.mend()
     gpus.let_go([uuid(host, 0)], undisturbed=[uuid(host, 0)])
-    wait_for(lambda: held(host) == [{1}, {2}], "the lost card to be closed", interval=0.05)
+    wait_for(lambda: held(host) == [{1}, {2}], "the lost GPU to be closed", interval=0.05)
 
     assert all(gpus.discover().faulty for _ in range(20))
     assert len(processes(host)) == 4
@@ -274,7 +274,7 @@ import pathlib, sys
 from adapters.nvml.backend import NvmlBackend
 root = pathlib.Path(sys.argv[1])
 gpus = NvmlBackend(host_driver_root=root, container_driver_root=root)
-uuid = gpus.discover().cards[0].uuid
+uuid = gpus.discover().gpus[0].uuid
 print("pynvml" in sys.modules, flush=True)
 gpus.usage(uuid)
 """

@@ -1,4 +1,4 @@
-"""The agent's state files keep their keys. test_state_directory.py has those of records and cards."""
+"""The agent's state files keep their keys. test_state_directory.py has those of records and GPUs."""
 
 import json
 

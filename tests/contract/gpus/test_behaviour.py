@@ -1,4 +1,4 @@
-"""The part of the GPU port's contract that sets cards or disturbs them, and so needs simulated ones."""
+"""The part of the GPU port's contract that sets GPUs or disturbs them, and so needs simulated ones."""
 
 from contextlib import ExitStack
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The GPU port's contract for describing one card. It needs simulated cards."""
+"""The GPU port's contract for describing one GPU. It needs simulated GPUs."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,4 @@
-"""The GPU port's contract for a card that hangs or is busy: it delays no other. It needs simulated cards."""
+"""The GPU port's contract for a GPU that hangs or is busy: it delays no other. It needs simulated GPUs."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -56,7 +56,7 @@ def test_a_first_call_about_one_gpu_does_not_wait_for_another_to_open(build):
 
     assert gpus.compute_mode(rig.machine.gpu("1").hardware.uuid) is ComputeMode.DEFAULT
 
-    rig.machine.reset("0")  # Refused if the call has waited until this card was open.
+    rig.machine.reset("0")  # Refused if the call has waited until this GPU was open.
 
 
 def test_a_survey_waits_for_two_hung_gpus_at_once(build):

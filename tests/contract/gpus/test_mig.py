@@ -1,4 +1,4 @@
-"""The GPU port's contract for MIG. It changes cards, and so needs simulated ones."""
+"""The GPU port's contract for MIG. It changes GPUs, and so needs simulated ones."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace

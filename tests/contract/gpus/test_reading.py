@@ -1,4 +1,4 @@
-"""The part of the GPU port's contract that changes nothing, and so also runs on real cards."""
+"""The part of the GPU port's contract that changes nothing, and so also runs on real GPUs."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor

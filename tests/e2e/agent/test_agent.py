@@ -94,7 +94,7 @@ def test_devices_are_published_only_once_the_kubelet_knows_the_driver(real):
 @pytest.mark.parametrize("real", ["default", "1.32", "1.33"], indirect=True)
 def test_more_gpus_than_one_slice_holds_are_split_and_then_left_alone(real):
     host = real.start_agent("--fake-gpus", "gb10,h200:129")
-    # On a busy machine, the cards that are set up first are published without waiting for the rest.
+    # On a busy machine, the GPUs that are set up first are published without waiting for the rest.
     host.await_log("Published devices: 130")
     slices = real.api.find(SLICE)
     assert [len(body["spec"]["devices"]) for body in slices] == [128, 2]

@@ -60,7 +60,7 @@ def start_pod(real, name):
 def test_an_agent_that_starts_before_the_driver_its_gpus_and_their_nodes_waits_for_each(host, real):
     gpus = host.machine.state().gpus
     host.machine.unload_driver()
-    # With no card on its PCI bus, the agent would take the node for one without GPUs, and idle.
+    # With no GPU on its PCI bus, the agent would take the node for one without GPUs, and idle.
     on_the_bus = "unshare", "--mount", "sh", "-c", 'mount --bind "$0" /sys && exec "$@"', host.sys
     real.hosts.append(agents := RealHost(real.node, host.flags))
     agents.agent = real.node.spawn("agent", [*on_the_bus, GPUDRA, "run", *host.flags])
@@ -133,7 +133,7 @@ def test_every_device_node_is_declared_to_the_runtime_and_allowed_by_the_cgroup(
     assert sorted(declared) == sorted(real.exec("app", "sh", "-c", "ls /dev/nvidia*").split())
     assert set(declared.values()) == {(rule["major"], rule["minor"]) for rule in rules}
 
-    # The cgroup lets the call through to the kernel, which has no such driver. Another card's it stops.
+    # The cgroup lets the call through to the kernel, which has no such driver. Another GPU's it stops.
     assert {opening(path) for path in declared} == {"No such device or address"}
     real.exec("app", "mknod", "/dev/other-card", "c", str(UNUSED_MAJOR), "99")
     assert opening("/dev/other-card") == "Operation not permitted"

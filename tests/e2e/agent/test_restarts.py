@@ -20,7 +20,7 @@ CLASSIC, DRA = ("device-plugin", False), ("dra", False)
 
 
 def start_pod_of_each_api(real, suffix):
-    """Returns the cards that they see."""
+    """Returns the GPUs that they see."""
     classic, claimer = f"classic-{suffix}", f"claimer-{suffix}"
     real.apply(
         [manifests.pod_asking(classic, GPU), *manifests.pod_with_own_claim(claimer, manifests.claim_spec())]
@@ -38,7 +38,7 @@ def test_when_the_old_agent_exits_the_new_one_that_overlapped_it_serves_both_api
 
     write_config(tmp_path, None, config(CLASSIC, CLASSIC, DRA, DRA))
     host = real.start_agent(*(flags := ("--fake-gpus=t4:4", f"--config={tmp_path}")))
-    wait_for(all_on_offer, "the cards")
+    wait_for(all_on_offer, "the GPUs")
     held, before = start_pod_of_each_api(real, "before"), sockets()
 
     old, host.agent = host.agent, real.node.spawn("new-agent", [GPUDRA, "run", *flags])
@@ -50,7 +50,7 @@ def test_when_the_old_agent_exits_the_new_one_that_overlapped_it_serves_both_api
 
     for text in f"Registered {GPU}", "Published devices":
         host.await_log(text)
-    wait_for(all_on_offer, "the cards to return")
+    wait_for(all_on_offer, "the GPUs to return")
     assert sockets().keys() == before.keys()
     assert len({*held, *start_pod_of_each_api(real, "after")}) == 4
     assert uuids_seen(real, "classic-before") + uuids_seen(real, "claimer-before") == held

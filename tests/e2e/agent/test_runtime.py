@@ -78,9 +78,9 @@ def test_the_agent_follows_containerd_as_the_operator_reconfigures_it(driver, re
         "CdiDisabled",
         "NvidiaRuntimeMissing",
     }
-    wait_for(lambda: published(real) == [], "the card of DRA to be withdrawn")
+    wait_for(lambda: published(real) == [], "the GPU of DRA to be withdrawn")
     assert outcome_under("true", "nvidia", "envvar, because NVIDIA's runtime is the default") == set()
-    wait_for(lambda: len(published(real)) == 1, "the card of DRA to return")
+    wait_for(lambda: len(published(real)) == 1, "the GPU of DRA to return")
     assert outcome_under("true", "runc", "cdi-cri, because") == set()
 
 
@@ -92,4 +92,4 @@ def test_no_device_is_offered_while_the_cdi_directory_is_read_only(real):
         assert published(real) == []
     finally:
         real.node.run(["umount", "/run/cdi"])
-    wait_for(lambda: len(published(real)) == 1, "the card to return")
+    wait_for(lambda: len(published(real)) == 1, "the GPU to return")

@@ -19,7 +19,7 @@ pytestmark = [
     pytest.mark.nvidia,
     pytest.mark.xdist_group("chart"),
     pytest.mark.timeout(900),
-    pytest.mark.skipif(nvidia_gpus_present(), reason="the agent would take over this machine's own cards"),
+    pytest.mark.skipif(nvidia_gpus_present(), reason="the agent would take over this machine's own GPUs"),
 ]
 
 PRESENT, CLIENT = "nvidia.com/gpu.present", "nvidia.com/gpu.deploy.client"

@@ -62,7 +62,7 @@ def _show_the_agents_log(node):
 
 @pytest.fixture
 def start_pod(node):
-    """Makes pods that each claim one card, and ends them afterwards."""
+    """Makes pods that each claim one GPU, and ends them afterwards."""
 
     def start(name):
         template, pod = manifests.pod_with_own_claim(name, manifests.claim_spec())
@@ -188,7 +188,7 @@ def test_the_shipped_probes_sit_out_a_discovery_of_a_minute_and_a_half(node):
     for index in range(8):
         gpus.mend(str(index))
     release.await_ready()
-    wait_for(lambda: len(published(node)) == 8, "all cards")
+    wait_for(lambda: len(published(node)) == 8, "all GPUs")
     container = agents_container(release)
     assert container["restartCount"] == 0
     assert "Liveness probe failed" not in node.kubectl("get", "events", "--namespace", release.namespace)
@@ -253,7 +253,7 @@ def test_four_replicas_show_in_capacity_and_follow_the_label(labelled):
     await_gpus(node, 4, four)
     agent = release.await_ready()["status"]["containerStatuses"]
     choose_config(node, "config1")
-    await_gpus(node, 1, "config1 (nvidia.com/gpu: 1 card)")
+    await_gpus(node, 1, "config1 (nvidia.com/gpu: 1 GPU)")
     choose_config(node, "config0")
     await_gpus(node, 4, four)
 
@@ -301,7 +301,7 @@ def test_kinds_values_give_each_node_the_gpus_that_its_label_names(node, start_p
             node.kubectl("label", "node", node.name, f"{label}={value}", "--overwrite")
             gpus = parse_spec(value.replace(".", ":").replace("_", ","))
             wanted = [gpu.model.product_name for gpu in gpus]
-            wait_for(lambda wanted=wanted: products() == wanted, f"the cards of {value}", interval=0.5)
+            wait_for(lambda wanted=wanted: products() == wanted, f"the GPUs of {value}", interval=0.5)
         start_pod("app")
         assert len(gpus_seen(node, "app")) == 1
         node.kubectl("delete", "pod", "app")
@@ -310,7 +310,7 @@ def test_kinds_values_give_each_node_the_gpus_that_its_label_names(node, start_p
     assert agents_container(release)["restartCount"] == 0
 
 
-@pytest.mark.skipif(nvidia_gpus_present(), reason="the agent would take over this machine's own cards")
+@pytest.mark.skipif(nvidia_gpus_present(), reason="the agent would take over this machine's own GPUs")
 def test_with_values_for_real_gpus_a_node_without_any_idles_and_is_ready(node):
     release = install_chart(node, {"nvidiaDriverRoot": "/run/nvidia/driver", "logFormat": "json"})
     assert published(node) == []
@@ -368,7 +368,7 @@ def test_uninstalling_leaves_no_slice_socket_or_held_claim(node, release):
     def sockets():
         return {path.name for path in node.path("/var/lib/kubelet").rglob("*.sock")} - {"kubelet.sock"}
 
-    wait_for(lambda: published(node), "the cards")
+    wait_for(lambda: published(node), "the GPUs")
     assert sockets()
     hold_claim(node, "left-behind")
     release.uninstall()

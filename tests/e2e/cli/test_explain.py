@@ -30,7 +30,7 @@ on_main = pytest.mark.parametrize("real", ["main"], indirect=True)
 
 @pytest.fixture
 def world(real):
-    """On 1.34, the 0 that an earlier test's device plugin left would hide DRA's cards from limits."""
+    """On 1.34, the 0 that an earlier test's device plugin left would hide DRA's GPUs from limits."""
     if GPU in real.api.get(NODE, real.node.name)["status"]["capacity"]:
         forget_device_plugins(real)
     return real
@@ -81,7 +81,7 @@ def test_a_live_fleet_and_its_dump_foretell_what_happens(real, gpudra, tmp_path)
 
 
 @on_main
-@scenario("one_pool.feature", "A pod with limits and a claim hold a card each, and a third pod waits")
+@scenario("one_pool.feature", "A pod with limits and a claim hold a GPU each, and a third pod waits")
 def test_one_pool(real):
     pass
 

@@ -139,7 +139,7 @@ def test_a_freed_gpu_that_pending_pods_want_too_is_given_out_once(real, stage):
 
 
 def test_immediate_claims_race_ordinary_pods_while_the_leader_is_killed(real, stage):
-    """There are exactly as many cards as claims, so a careless controller meets the scheduler."""
+    """There are exactly as many GPUs as claims, so a careless controller meets the scheduler."""
     leader = real.start_controller("--lease-seconds=4")
     for number in range(25):
         stage.add_node(f"n{number:02}", gpus(8))
@@ -164,7 +164,7 @@ def test_immediate_claims_race_ordinary_pods_while_the_leader_is_killed(real, st
         assert all(dig(each, "spec", "nodeName") for each in real.api.find(POD, real.namespace))
         return not stage.given_twice()
 
-    wait_for(settled, "every claim to have a card of its own", timeout=120, interval=0.5)
+    wait_for(settled, "every claim to have a GPU of its own", timeout=120, interval=0.5)
     assert "allocated" in standby.log()
     held = [ref_of(claim).name for claim in stage.claims() if FINALIZER in claim["metadata"]["finalizers"]]
     assert sorted(held) == sorted(f"immediate-{number}" for number in range(100))

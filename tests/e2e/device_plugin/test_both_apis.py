@@ -152,7 +152,7 @@ def test_pods_of_two_namespaces_share_a_gpu_through_dra_under_one_time_slice(rea
 
         claim(real, "third", "Short")
         third = real.api.get(POD, "third", real.namespace)
-        wait_for(lambda: "FailedScheduling" in real.why_waiting(third), "the card to be full")
+        wait_for(lambda: "FailedScheduling" in real.why_waiting(third), "the GPU to be full")
         other.delete(POD, "second")
         wait_for(lambda: "SharingConflict" in real.why_waiting(third), "the refusal")
         assert real.hosts[0].machine.time_slice("0").value == "Long"
@@ -202,7 +202,7 @@ def test_under_churn_no_gpu_is_held_through_both_apis_and_no_pod_fails(real, tmp
 
     kinds_seen = set()
     for turn in range(8):
-        # The two cards swap APIs at every turn, under the holders that the last turn has left.
+        # The two GPUs swap APIs at every turn, under the holders that the last turn has left.
         classic, claimed, shared = uuids[turn % 2], uuids[1 - turn % 2], dice.random() < 0.4
         terms = {classic: ("device-plugin", shared), claimed: ("dra", dice.random() < 0.4)}
         write_config(tmp_path, f"c{turn}", config(*map(terms.get, uuids)))
@@ -217,7 +217,7 @@ def test_under_churn_no_gpu_is_held_through_both_apis_and_no_pod_fails(real, tmp
             if (claimed, "claim") in held_by and held_by & {(classic, "classic"), (classic, "init")}:
                 break
         else:
-            pytest.fail(f"the cards did not change over in turn {turn}: {held_by}")
+            pytest.fail(f"the GPUs did not change over in turn {turn}: {held_by}")
         kinds_seen |= {kind for _, kind in held_by}
     assert kinds_seen == {"classic", "init", "claim"}
 
@@ -240,7 +240,7 @@ def test_under_mps_a_pods_own_shm_and_variables_lose_to_cdi_and_are_named_where_
         return ref_of(real.eventually(lambda: running_pod(real, name))).uid
 
     def got(name):
-        """Whether it has the daemon's /dev/shm, and the pipe folder that its first process was told."""
+        """Whether it has the daemon's /dev/shm, and the pipe directory that its first process was told."""
         script = r"cat /dev/shm/mark 2>/dev/null; tr '\0' '\n' </proc/1/environ | grep MPS_PIPE"
         *mark, variable = real.exec(name, "sh", "-c", script).split()
         return mark == ["daemon"], variable.partition("=")[2]

@@ -1,4 +1,4 @@
-"""A real admission policy refuses a card's slice."""
+"""A real admission policy refuses a GPU's slice."""
 
 import pytest
 
@@ -62,4 +62,4 @@ def test_a_gpu_that_a_real_admission_policy_refuses_returns_when_the_policy_goes
         real.node.kubectl(
             "delete", "validatingadmissionpolicybindings,validatingadmissionpolicies", "no-gpu-1"
         )
-    wait_for(lambda: names() == ["gpu-0", "gpu-1"], "the card to return")
+    wait_for(lambda: names() == ["gpu-0", "gpu-1"], "the GPU to return")

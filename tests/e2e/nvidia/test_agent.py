@@ -1,4 +1,4 @@
-"""`gpudra run` on NVIDIA's real library and a real kubelet, with three cards of which one goes wrong."""
+"""`gpudra run` on NVIDIA's real library and a real kubelet, with three GPUs of which one goes wrong."""
 
 import pytest
 
@@ -26,11 +26,11 @@ def await_open_gpus(host, *minors):
     def open_gpus():
         return sorted(node for node in host.holders() if node.removeprefix("nvidia").isdigit())
 
-    wait_for(lambda: open_gpus() == [f"nvidia{it}" for it in minors], f"only cards {minors} to be open")
+    wait_for(lambda: open_gpus() == [f"nvidia{it}" for it in minors], f"only GPUs {minors} to be open")
 
 
 def run_pod(real, name):
-    """Returns the cards' nodes that it has."""
+    """Returns the GPUs' nodes that it has."""
     real.apply([manifests.claim(name, manifests.claim_spec()), manifests.pod_using(name, name)])
     wait_for(
         lambda: real.api.get(POD, name, real.namespace)["status"]["phase"] == "Running", f"{name} to run"
@@ -62,7 +62,7 @@ def test_a_cordoned_gpu_and_one_with_a_fatal_xid_are_closed_while_the_third_serv
     assert run_pod(real, "work") == ["/dev/nvidia2"]
     assert host.holders()["nvidia2"] == sound
     for index in "01":
-        host.machine.reset(index, wait_seconds=30)  # This is refused while anyone has the card open.
+        host.machine.reset(index, wait_seconds=30)  # This is refused while anyone has the GPU open.
     assert gpudra(real, "uncordon", agent.name, "gpu-0").returncode == 0
     await_offer(real, "gpu-0", "gpu-1", "gpu-2")
     await_open_gpus(host, 0, 1, 2)

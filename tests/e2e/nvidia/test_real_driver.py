@@ -41,12 +41,12 @@ def pod(name, image, container):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
 
 
-# `host` comes first so that it outlasts the agent, which needs its cards in order to unprepare.
+# `host` comes first so that it outlasts the agent, which needs its GPUs in order to unprepare.
 def test_nvidia_smi_in_each_pod_lists_exactly_that_pods_gpu(host, real, tmp_path):
     image = real.node.load_glibc_image()
     (config := tmp_path / "config.yaml").write_text(CONFIG)
     real.start_agent(*host.flags, f"--config={config}", wrapper=host.wrapper)
-    wait_for(lambda: real.allocatable() == {"nvidia.com/gpu": 1}, "the device plugin's card")
+    wait_for(lambda: real.allocatable() == {"nvidia.com/gpu": 1}, "the device plugin's GPU")
     pods = {
         "claiming": (CLAIMING, "1"),
         "unprivileged": (CLAIMING | UNPRIVILEGED, "1"),

@@ -1,4 +1,4 @@
-"""A running agent on a real node withdraws failed cards from both APIs, whatever hangs on another card."""
+"""A running agent on a real node withdraws failed GPUs from both APIs, whatever hangs on another GPU."""
 
 import pytest
 

@@ -69,7 +69,7 @@ def pod(name: str, image: str, extras: dict[str, Any]) -> dict[str, Any]:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
 
 
-# `host` comes first so that it outlasts the agent, which needs its cards in order to unprepare.
+# `host` comes first so that it outlasts the agent, which needs its GPUs in order to unprepare.
 def test_pods_load_the_drivers_libraries_by_name_without_a_hook(host: Host, real: RealWorld) -> None:
     image = real.node.load_glibc_image()
     add_device_node(host.dev / "gdrdrv")

@@ -70,7 +70,7 @@ def test_the_example_runs_and_leaves_nothing(real, gpudra):
 
 @pytest.fixture
 def node_of_real_gpus(real):
-    """Only its objects: a Node whose agent reports a card that is not simulated, and a slice."""
+    """Only its objects: a Node whose agent reports a GPU that is not simulated, and a slice."""
     report = NodeReport("0", Readiness.READY, gpus=(GpuReport("gpu-0", 0, "GPU-0", "NVIDIA L4"),))
     annotations = {REPORT_ANNOTATION: encode_report(report)}
     real.api.create(NODE, {"metadata": {"name": "metal", "annotations": annotations}})

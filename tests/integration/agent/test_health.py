@@ -1,4 +1,4 @@
-"""Health in a running agent, on the NVML adapter and on simulated cards."""
+"""Health in a running agent, on the NVML adapter and on simulated GPUs."""
 
 import re
 

@@ -105,7 +105,7 @@ def test_fail_on_init_error_decides_readiness_and_never_ends_the_agent(machine):
     agent.await_readyz("ok")
     assert [device.health for device in plugin.lists[-1]] == ["Unhealthy"] * 2
     gpus.load_driver()
-    wait_for(lambda: [device.health for device in plugin.lists[-1]] == ["Healthy"] * 2, "the cards")
+    wait_for(lambda: [device.health for device in plugin.lists[-1]] == ["Healthy"] * 2, "the GPUs")
 
 
 def test_a_bad_cdi_root_is_named_once_and_the_agent_serves_when_it_is_mended(machine):

@@ -162,7 +162,7 @@ UNTRANSLATABLE = {
     "spec.gpuClaimName has no counterpart": with_parameters(
         "MigDeviceClaimParameters", profile="1g.5gb", gpuClaimName="parent"
     ),
-    "spec.selector.migEnabled asks for a whole card": with_parameters(selector={"migEnabled": True}),
+    "spec.selector.migEnabled asks for a whole GPU": with_parameters(selector={"migEnabled": True}),
     "spec.selector must hold exactly one": with_parameters(selector={"index": 0, "brand": "a"}),
     "spec.cuont is not a known field. Change it to count": with_parameters(cuont=2),
     "spec.count must be a whole number": with_parameters(count=True),

@@ -70,7 +70,7 @@ def test_no_functions_work_grows_faster_than_the_pods_on_a_shared_node(gpudra, t
     simulate(4)  # For its imports.
     few, many = lines_run(lambda: simulate(32)), lines_run(lambda: simulate(128))
     assert many.total() > few.total() + 100_000
-    # One line for each earlier holder of a pod's card would come to 4,032 against 240.
+    # One line for each earlier holder of a pod's GPU would come to 4,032 against 240.
     assert {name: (count, many[name]) for name, count in few.items() if many[name] > 6 * count + 2000} == {}
 
 

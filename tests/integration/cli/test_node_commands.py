@@ -98,7 +98,7 @@ def test_show_names_each_trouble_until_it_is_mended_or_reset(gpudra, machine):
 
     gpudra("fake-gpu", "mend", "1", "memory")
     assert list(map(str, machine.gpu("1").faults)) == ["events: error"]
-    for command in "busy 1 0 --instance 3", "reset 1", "mend 1":
+    for command in "busy 1 0 --instance 3", "reset 1", "fix 1":
         assert gpudra("fake-gpu", *command.split()).status == 0
     assert "GPU 1:" not in gpudra("fake-gpu", "show").out
 
@@ -111,7 +111,7 @@ BAD_DISTURBANCES = {
     "fail 0 name --times 0": "cannot fail 0 times",
     "fail 0 name --stall nan": "cannot stall for nan seconds",
     "fail 0 name --stall 1 --as hang": "not both",
-    "mend 0 colour": "no call 'colour'",
+    "fix 0 colour": "no call 'colour'",
     "mig 0 off": "The Tesla T4 has no MIG",
     "mig 1 3g.20gb": "Its profiles are 1g.6gb",
     "mig 1 " + "/".join(["1g.6gb"] * 5): "do not fit",
@@ -144,11 +144,11 @@ def test_a_custom_gpu_can_be_in_a_clique_if_it_has_a_fabric(gpudra, tmp_path):
 
 
 def test_fake_gpu_with_no_agent_says_where_it_looked(gpudra, tmp_path):
-    assert f"no simulated cards in {tmp_path}" in gpudra("fake-gpu", "show").refusal()
+    assert f"no simulated GPUs in {tmp_path}" in gpudra("fake-gpu", "show").refusal()
     assert list(tmp_path.iterdir()) == []
 
 
-# pytest's folders are too long for a socket's path, and this is a short way into the current one.
+# pytest's directories are too long for a socket's path, and this is a short way into the current one.
 DIRECTORIES = [f"--kubelet-{name}-directory-path=/proc/self/cwd/node" for name in ("plugins", "registrar")]
 RUN = ("run", "--node-name", "node", "--fake-gpus", "t4", *DIRECTORIES)
 KUBECONFIGS = {

@@ -11,7 +11,7 @@ FOUR = "{version: v1, sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu,
 
 @pytest.fixture
 def simulate(gpudra, tmp_path):
-    """Five classic pods and one with a claim, on one card."""
+    """Five classic pods and one with a claim, on one GPU."""
     pods = [manifests.pod_asking(f"classic-{number}", "nvidia.com/gpu") for number in range(5)]
     pods += manifests.pod_with_own_claim("claimer", manifests.claim_spec())
     (tmp_path / "pods.yaml").write_text("".join(f"---\n{json.dumps(pod)}\n" for pod in pods))

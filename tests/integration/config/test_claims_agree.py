@@ -38,7 +38,7 @@ from tests.support.simulated_node import NODE_NAME, Rig
 from tests.support.validate_verdicts import ERROR, OK, gpu, verdict
 
 MIB = 1024**2
-# These are the known cards that are the best of those which some generated selector matches.
+# These are the known GPUs that are the best of those which some generated selector matches.
 KNOWN = (
     *map(gpu, ("p4", "p40", "t4", "h100", "b200")),
     *(gpu("h100", profile) for profile in ("1g.10gb", "7g.80gb")),
@@ -137,7 +137,7 @@ def claims(draw):
 
 @cache
 def fleet(gpus):
-    """Return each sort of device that agents publish for these cards, with its offer and its driver."""
+    """Return each sort of device that agents publish for these GPUs, with its offer and its driver."""
     sorts = {}
     for way in WAYS:
         offered = allocatable(node(list(gpus), f"flags: {{migStrategy: single}}\n{way}"))
@@ -195,7 +195,7 @@ def allocated(body, devices):
 
 
 def agent_with(offers, gpus):
-    """Start an agent that makes these offers, each from a card of its own whose UUID ends in its name."""
+    """Start an agent that makes these offers, each from a GPU of its own whose UUID ends in its name."""
     rules, sharing = [], {}
     for index, offer in enumerate(offers.values()):
         by_memory = {"shareBy": "memory"} if offer.sharing is Sharing.MEMORY else {}

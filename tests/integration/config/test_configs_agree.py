@@ -1,6 +1,6 @@
 """`validate` against the agent.
 
-The agent's division of cards is run on every small node and under every flag. An agent is then started on the
+The agent's division of GPUs is run on every small node and under every flag. An agent is then started on the
 node that meets the config, or else on one that does not, and must report the same.
 """
 
@@ -98,7 +98,7 @@ def problems_of_an_agent(specs, config, api):
 
 
 def is_met(written, gpus, api=None, strategy=None):
-    """Return whether some node meets all of the config, with a card for the rule that asks for something."""
+    """Return whether some node meets all of the config, with a GPU for the rule that asks for something."""
     config = read_config(Document("config", written), None, {"migStrategy": strategy} if strategy else {})
     policy = EffectiveConfig(
         config, choose_serving_api(api, config, dra_served=True)[0], "", MigLayout.STATIC, True
@@ -108,7 +108,7 @@ def is_met(written, gpus, api=None, strategy=None):
     for specs, devices in (zip(*each, strict=True) for each in nodes(gpus)[0]):
         if all(any(policy.rule_for(device.gpu) is rule for device in devices) for rule in wishing):
             codes = {problem.code for problem in device_offers(devices, policy, nodes(gpus)[1])[1]}
-            if devices[0].gpu.index == 0:  # A simulated machine always has a card 0.
+            if devices[0].gpu.index == 0:  # A simulated machine always has a GPU 0.
                 last = specs, codes
             if met := not codes:
                 break

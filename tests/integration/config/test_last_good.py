@@ -24,7 +24,7 @@ from tests.support.diagnostics.installation import Cluster
 from tests.support.paths import REPOSITORY
 from tests.support.simulated_node import DISK_FULL, NODE_NAME, Rig
 
-SHARED = """# Four to a card.
+SHARED = """# Four to a GPU.
 version: v1
 sharing: {mps: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}
 gpus: [{match: {index: 0}, api: dra}]
@@ -80,7 +80,7 @@ MISHAPS = {
         lambda directory: [it.unlink() for it in directory.iterdir()],
         Code.CONFIG_NOT_FOUND,
     ),
-    "the folder is gone": (shutil.rmtree, Code.BAD_CONFIG),
+    "the directory is gone": (shutil.rmtree, Code.BAD_CONFIG),
 }
 
 

@@ -67,7 +67,7 @@ OK = r"0.yaml: ok\n$"
             claiming(ask(SMALL), on_mig("10Gi")),
             r"error BadClaimConfig: .*1g.10gb partition has \(at most 9984Mi",
         ),
-        (claiming(ask(SMALL), on_mig("10100Mi")), "warning BadClaimConfig: .* knows no matching card"),
+        (claiming(ask(SMALL), on_mig("10100Mi")), "warning BadClaimConfig: .* knows no matching GPU"),
         (claiming(ask(SMALL), on_mig("9984Mi")), OK),
         (claiming([ask(SMALL)] * 7, on_mig("10Gi")), "error BadClaimConfig"),
         (
@@ -140,7 +140,7 @@ def test_a_claim_that_lists_too_many_models_to_try_is_not_called_plain_ok(said):
     names = [f"name-{number}" for number in range(40)]
     selector = f"{IT}.productName in {names} && {IT}.architecture in {names}"
     output = said(claiming(ask(selector=selector), SLICING))
-    assert output == "0.yaml: ok (not checked: 1 ResourceClaim against its cards)\n"
+    assert output == "0.yaml: ok (not checked: 1 ResourceClaim against its GPUs)\n"
 
 
 def sliced(*entries, how="timeSlicing"):
@@ -168,7 +168,7 @@ PARTS = sliced({"name": "mig-1g.10gb"})
     ("document", "expected"),
     [
         (rule("Tesla T4", mig="dynamic"), r"error ConfigUnmet: .*gpus\[0\].mig .* it has no MIG"),
-        (rule("*T4", mig="dynamic"), "warning ConfigUnmet: .* any card that gpudra knows"),
+        (rule("*T4", mig="dynamic"), "warning ConfigUnmet: .* any GPU that gpudra knows"),
         (rule("Tesla P4", shareBy="memory"), "error .* MPS cannot limit memory"),
         (rule("*B300*", mig="dynamic"), OK),
         (after({}, {"product": "*H100*"}), r"warning ConfigUnmet: .*gpus\[1\].mig .* an earlier rule"),
@@ -217,4 +217,4 @@ def test_values_that_turn_mps_off_count_for_the_claims_beside_them(said):
 
 def test_a_config_with_too_many_rules_to_try_is_not_called_plain_ok(said):
     rules = [{"match": {"index": index}, "mig": "dynamic"} for index in range(400)]
-    assert said({"gpus": rules}) == "0.yaml: ok (not checked: 1 config against its cards)\n"
+    assert said({"gpus": rules}) == "0.yaml: ok (not checked: 1 config against its GPUs)\n"

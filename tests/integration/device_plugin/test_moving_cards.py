@@ -1,4 +1,4 @@
-"""Cards move between the APIs, and between shared and whole, under pods that come and go."""
+"""GPUs move between the APIs, and between shared and whole, under pods that come and go."""
 
 from collections import defaultdict
 from itertools import count
@@ -49,7 +49,7 @@ class Churn(RuleBasedStateMachine):
         return self.world.api.find(POD, self.world.namespace)
 
     def terms_of(self, pod):
-        """DRA may serve a classic pod, with whatever the card offers to claims."""
+        """DRA may serve a classic pod, with whatever the GPU offers to claims."""
         if not (name := extended_claim_name(pod)):
             return self.kinds[ref_of(pod).name]
         devices = allocated_devices(self.world.api.get(CLAIM, name, self.world.namespace))
@@ -106,7 +106,7 @@ class Churn(RuleBasedStateMachine):
             assert not (pod["spec"].get("nodeName") and dig(pod, "status", "reason")), pod["status"]
 
     def teardown(self):
-        """Once the pods have gone, every card is where the config wants it."""
+        """Once the pods have gone, every GPU is where the config wants it."""
         with self.directory:
             for pod in self.pods():
                 self.world.delete(POD, ref_of(pod).name)

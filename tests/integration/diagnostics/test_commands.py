@@ -28,7 +28,7 @@ def test_many_alike_nodes_are_one_short_finding(gpudra, connected):
     assert (
         "      DriverUnavailable on n0, n1, n2, n3, n4 and 2 more\n"
         "        cause   It broke.\n"
-        "        remedy  Mend it.\n"
+        "        remedy  Fix it.\n"
     ) in gpudra("doctor")[1]
 
 

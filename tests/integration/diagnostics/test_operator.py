@@ -88,7 +88,7 @@ def meanwhile(monkeypatch):
     [
         (ready(), MANAGED, "has not paused"),
         (None, PAUSED, "No agent"),
-        (IDLE, PAUSED, "no NVIDIA card"),
+        (IDLE, PAUSED, "no NVIDIA GPU"),
         (not_ready(Code.DRIVER_PAUSED), PAUSED, "has closed the driver"),
     ],
 )

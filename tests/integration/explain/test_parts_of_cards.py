@@ -1,4 +1,4 @@
-"""What `explain` says of partitions, shares and tainted cards."""
+"""What `explain` says of partitions, shares and tainted GPUs."""
 
 import pytest
 
@@ -157,7 +157,7 @@ def test_more_shares_than_an_idle_gpu_has_are_not_worth_waiting_for(add_node, wh
         ("shared-by-memory", "", "shared by memory", "`shareBy: memory`"),
         ("time-sliced", "", "time-sliced", "`sharing.timeSlicing`"),
         ("mps", FOUR, "shared through MPS", "`sharing.mps`"),
-        ("unshared", FOUR, "not shared", "leave a card unshared"),
+        ("unshared", FOUR, "not shared", "leave a GPU unshared"),
     ],
 )
 @pytest.mark.parametrize("by_limit", [False, True])
@@ -166,5 +166,5 @@ def test_a_class_says_how_no_gpu_is_shared(add_node, why, kind, config, gpus, se
     name = f"{kind}.gpu.nvidia.com"
     limited = [manifests.pod_asking("p", f"deviceclass.resource.kubernetes.io/{name}")]
     cause, _, remedy = why(limited if by_limit else wanting("p", {"deviceClassName": name}))
-    assert f"none matches (the class {name} takes only cards that are {gpus}, which" in cause
+    assert f"none matches (the class {name} takes only GPUs that are {gpus}, which" in cause
     assert setting in remedy

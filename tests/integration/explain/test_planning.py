@@ -87,7 +87,7 @@ def test_many_pods_are_told_by_workload_and_their_reason_once(simulate):
 
 @pytest.fixture
 def fleet(world, tmp_path):
-    """Of two cards, one is held by a claim and its pod. Of four units on another node, three are."""
+    """Of two GPUs, one is held by a claim and its pod. Of four units on another node, three are."""
     world.api.patch(DEVICE_CLASS, "gpu.nvidia.com", "", {"spec": {"extendedResourceName": None}})
     world.add_node("real", "t4:2")
     world.apply([manifests.claim("held", manifests.claim_spec()), manifests.pod_using("holder", "held")])

@@ -19,7 +19,7 @@ def said(reasons):
 
 @pytest.fixture
 def verdict(world, explain):
-    """An H100 that is partitioned on demand, where the pod fits, beside a node without cards."""
+    """An H100 that is partitioned on demand, where the pod fits, beside a node without GPUs."""
 
     def find(release, message, pods=None, mig=MigLayout.DYNAMIC):
         world._embedded.add_node(Settings("h", config_flags=ConfigFlags(mig=mig)), "h100")

@@ -152,7 +152,7 @@ FOUR = "{version: v1, sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu,
         (
             rule(),
             ["--api=device-plugin"],
-            "no effect on cards of the device-plugin API, such as gpu-0 on n-1",
+            "no effect on GPUs of the device-plugin API, such as gpu-0 on n-1",
         ),
         (rule(device="gpu-0"), [], None),
         (rule(pool="n-2"), ["--config=four.yaml", "--api=dra"], None),

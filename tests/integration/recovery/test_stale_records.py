@@ -65,10 +65,10 @@ SUCCESSIONS = {
     "the same partition": ((SMALL, MPS), (SMALL, ())),
     "the same partition, under MPS": ((SMALL, ()), (SMALL, MPS)),
     "a larger partition": ((SMALL, MPS), (HALF, ())),
-    "the whole card after a partition": ((SMALL, MPS), ("gpu-0", LONG)),
-    "a partition after the whole card": (("gpu-0", MPS), (SMALL, ())),
-    "a card with other settings": (("gpu-1", MPS), ("gpu-1", LONG)),
-    "a card with no settings": (("gpu-1", LONG), ("gpu-1", ())),
+    "the whole GPU after a partition": ((SMALL, MPS), ("gpu-0", LONG)),
+    "a partition after the whole GPU": (("gpu-0", MPS), (SMALL, ())),
+    "a GPU with other settings": (("gpu-1", MPS), ("gpu-1", LONG)),
+    "a GPU with no settings": (("gpu-1", LONG), ("gpu-1", ())),
 }
 
 

@@ -119,7 +119,7 @@ def check_health_only_before_the_lock(patch):
     ("take_out", "violation", "frequent"),
     [
         (forget_limits_with_the_config, "a limit that was promised is not in force", ()),
-        (set_gpus_up_on_the_loop_that_lists_them, "a failed card is still", ()),
+        (set_gpus_up_on_the_loop_that_lists_them, "a failed GPU is still", ()),
         (take_a_slice_for_written_before_it_is, "on offer through both APIs", ()),
         (
             check_health_only_before_the_lock,

@@ -1,4 +1,4 @@
-"""What is sent to an agent's pod, run here by the real command on simulated cards in a folder."""
+"""What is sent to an agent's pod, run here by the real command on simulated GPUs in a directory."""
 
 import os
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Cards that answer less, or otherwise, than a driver might expect."""
+"""GPUs that answer less, or otherwise, than a driver might expect."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ OPTIONAL_QUERIES = [
 
 
 def world_of(tmp_path, gpus, config, faults=()):
-    """The agent has never seen the cards without their faults."""
+    """The agent has never seen the GPUs without their faults."""
     world = EmbeddedWorld()
     (tmp_path / "default").write_text(config)
     world.use_configs(tmp_path)
@@ -85,7 +85,7 @@ def test_one_odd_mig_gpu_does_not_break_its_neighbours(tmp_path, denied):
     assert [uuids_seen(world, name)[0][:3] for name in ("whole", "slice")] == ["GPU", "MIG"]
     said = "\n".join(event["message"] for event in warnings_on(world, "node"))
     assert "GPU 2 (NVIDIA A100-SXM4-40GB) is in MIG mode and offers nothing" in said
-    # NVIDIA's library lists no profile of a card whose memory it may not read.
+    # NVIDIA's library lists no profile of a GPU whose memory it may not read.
     assert "GPU 1 (NVIDIA A100-SXM4-40GB) is in MIG mode and offers nothing, as its partitions cannot" in said
 
 

@@ -1,4 +1,4 @@
-"""What the counters let the scheduler do must be just what the card can do."""
+"""What the counters let the scheduler do must be just what the GPU can do."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""`gpudra status` on cards that are shared in every way, from a running agent's own report."""
+"""`gpudra status` on GPUs that are shared in every way, from a running agent's own report."""
 
 import pytest
 

@@ -5,7 +5,7 @@
         wait_for(lambda: node.get("pod", "hello")["status"]["phase"] == "Running", "the pod to run")
 
 The node lives in private namespaces and pytest stays outside them. Set GPUDRA_KEEP_NODE=1 to keep
-each node's folder, which holds its logs, and GPUDRA_KUBERNETES_BIN to run another release's programs.
+each node's directory, which holds its logs, and GPUDRA_KUBERNETES_BIN to run another release's programs.
 """
 
 from .clusters import CLUSTERS

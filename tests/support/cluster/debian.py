@@ -1,4 +1,4 @@
-"""Debian's packages, unpacked into a folder. No install script runs, and the machine is left alone."""
+"""Debian's packages, unpacked into a directory. No install script runs, and the machine is left alone."""
 
 import shutil
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Owns a node's folder and cgroup, and removes them even if the test process is killed.
+"""Owns a node's directory and cgroup, and removes them even if the test process is killed.
 
 The removal is done by this same file, run as a separate process that waits on a pipe.
 """
@@ -55,7 +55,7 @@ def _clean_up_when_released(cgroup: Path, directory: Path) -> None:
     sys.stdin.readline()
     remove_cgroup(cgroup)
     if os.environ.get(KEEP_VARIABLE):
-        print(f"kept the node's folder: {directory}", file=sys.stderr)
+        print(f"kept the node's directory: {directory}", file=sys.stderr)
     else:
         shutil.rmtree(directory)
 

@@ -1,4 +1,4 @@
-"""What the control plane and the worker agree on: names, addresses, folders and feature gates."""
+"""What the control plane and the worker agree on: names, addresses, directories and feature gates."""
 
 import os
 from collections.abc import Mapping

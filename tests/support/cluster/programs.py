@@ -1,4 +1,4 @@
-"""Installs the node's programs into a cache folder, and changes nothing else on the machine."""
+"""Installs the node's programs into a cache directory, and changes nothing else on the machine."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ FROM_TOOLS = ("bin/runc", "bin/helm", "lib/cni/bridge", "lib/cni/host-local", "l
 
 
 def install(version: str | None = None) -> Path:
-    """Return a folder with every program that a node of this Kubernetes version needs.
+    """Return a directory with every program that a node of this Kubernetes version needs.
 
     With no version, Kubernetes' own programs are those of GPUDRA_KUBERNETES_BIN, or else of DEFAULT_VERSION.
     """

@@ -102,7 +102,7 @@ class Sandbox:
         # Found here, because the caller may give the program a PATH without them.
         nsenter, env = (shutil.which(name) or name for name in ("nsenter", "env"))
         enter = [nsenter, f"--target={self._init_pid}", "--net", *NAMESPACES]
-        # nsenter's own --wd would open the folder outside the mount namespace.
+        # nsenter's own --wd would open the directory outside the mount namespace.
         return [*_joining(self._cgroup / "system"), *enter, env, f"--chdir={REPOSITORY}"]
 
 

@@ -1,4 +1,4 @@
-"""These helpers give each card of a node its API, and read what DRA offers."""
+"""These helpers give each GPU of a node its API, and read what DRA offers."""
 
 import yaml
 
@@ -8,7 +8,7 @@ GPU, SHARED = "nvidia.com/gpu", "nvidia.com/gpu.shared"
 
 
 def config(*terms):
-    """Each card's API, and whether it is shared."""
+    """Each GPU's API, and whether it is shared."""
     rules = [{"match": {"index": index}, "api": api} for index, (api, _) in enumerate(terms)]
     document = {"version": "v1", "gpus": rules}
     if shared := [index for index, (api, is_shared) in enumerate(terms) if is_shared and api != "none"]:

@@ -38,7 +38,7 @@ def ready(*gpus, **changes):
 
 
 def problem(code):
-    return Problem(code, "It broke", "Mend it")
+    return Problem(code, "It broke", "Fix it")
 
 
 def not_ready(code):

@@ -71,7 +71,7 @@ class MemoryRig(_Rig):
 
 
 class LiveRig(_Rig):
-    """On simulated cards."""
+    """On simulated GPUs."""
 
     site = None
 
@@ -129,7 +129,7 @@ class DriverRig(LiveRig):
 
     def __init__(self, directory, cleanup, layout="host"):
         if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
-            pytest.skip("a daemon of real cards needs the privilege to mount")
+            pytest.skip("a daemon of real GPUs needs the privilege to mount")
         super().__init__(directory, cleanup, layout)
         host = cleanup.enter_context(self.host)
         self.programs = host.root / host.layout.programs
@@ -166,7 +166,7 @@ class DriverRig(LiveRig):
 
 
 class NvidiaRig(LiveRig):
-    """On NVIDIA's own program of driver 550. It has no card, so it can start no server."""
+    """On NVIDIA's own program of driver 550. It has no GPU, so it can start no server."""
 
     def __init__(self, directory, cleanup):
         packages.require_nvidia_programs()

@@ -1,7 +1,7 @@
 """NVIDIA's real libnvidia-ml and nvidia-smi, run without a GPU over a pretend kernel module.
 
 What the programs open, remember and ask for is real. What the kernel answers comes from `module`, which
-follows the source of NVIDIA's open module and takes its cards from a simulated `Machine`.
+follows the source of NVIDIA's open module and takes its GPUs from a simulated `Machine`.
 
     with NvidiaHost(tmp_path, "t4:3") as host:
         gpus = host.gpus()                                  # The adapter, in this process.

@@ -1,4 +1,4 @@
-"""A host that has NVIDIA's real driver programs, the pretend kernel module and simulated cards."""
+"""A host that has NVIDIA's real driver programs, the pretend kernel module and simulated GPUs."""
 
 import os
 import shutil

@@ -52,7 +52,7 @@ def why_unavailable() -> str | None:
     if os.geteuid() != 0:
         return "NVIDIA's programs need root, to get a /dev of their own"
     if re.search(r"(?m)^ *195 ", Path("/proc/devices").read_text()):
-        return "this machine has NVIDIA's real kernel module, whose cards the tests must not change"
+        return "this machine has NVIDIA's real kernel module, whose GPUs the tests must not change"
     if missing := [program for program in NEEDED_PROGRAMS if not shutil.which(program)]:
         return f"NVIDIA's programs need `{missing[0]}` on PATH"
     if not (debian.KEYRING.exists() and debian.mirror()):

@@ -1,4 +1,4 @@
-"""A real node whose agent, on NVML, has one card that can be hung and a card on offer through each API."""
+"""A real node whose agent, on NVML, has one GPU that can be hung and a GPU on offer through each API."""
 
 import json
 import shlex
@@ -28,7 +28,7 @@ _FATAL_XID = 48
 
 
 class Hang:
-    """Something that hangs on card 0."""
+    """Something that hangs on GPU 0."""
 
     gpu = "h100"
     rule = {"api": "dra"}  # noqa: RUF012
@@ -59,7 +59,7 @@ class Hang:
 
 
 class MpsStart(Hang):
-    """The config comes to share the card under MPS, through the device-plugin API."""
+    """The config comes to share the GPU under MPS, through the device-plugin API."""
 
     rule = {"api": "none"}  # noqa: RUF012
 
@@ -82,7 +82,7 @@ class MpsStart(Hang):
 
 
 class MigStep(Hang):
-    """A pod's claim for a partition switches the card into MIG mode."""
+    """A pod's claim for a partition switches the GPU into MIG mode."""
 
     rule = {"api": "dra", "mig": "dynamic"}  # noqa: RUF012
 
@@ -93,7 +93,7 @@ class MigStep(Hang):
 
 
 class CallAfterXid(Hang):
-    """The card reports an Xid of one partition, and hangs when the agent asks it about that."""
+    """The GPU reports an Xid of one partition, and hangs when the agent asks it about that."""
 
     gpu = "h100@mig=3g.40gb"
 
@@ -104,7 +104,7 @@ class CallAfterXid(Hang):
 
 
 class RoutineCall(Hang):
-    """The card hangs when the agent next looks at it."""
+    """The GPU hangs when the agent next looks at it."""
 
     def begin(self):
         self._hang("all")
@@ -146,12 +146,12 @@ class ThreeGpuNode:
 
 @contextmanager
 def hung_gpu(cluster, directory, kind):
-    """Give the node, with both sound cards on offer, and a hang of this kind that is in progress."""
+    """Give the node, with both sound GPUs on offer, and a hang of this kind that is in progress."""
     with Host(directory, f"{kind.gpu},t4:2") as host, RealWorld(cluster) as world:
         node = ThreeGpuNode(world, host, directory)
         node.configure(kind.rule)
         node.start_agent()
-        wait_for(lambda: node.in_slice() and node.allocatable(), "both cards to be on offer", interval=0.05)
+        wait_for(lambda: node.in_slice() and node.allocatable(), "both GPUs to be on offer", interval=0.05)
         hang = kind(node)
         try:
             hang.begin()
@@ -164,7 +164,7 @@ def hung_gpu(cluster, directory, kind):
 
 
 def withdraw_both(node, hang):
-    """Give each sound card a fatal Xid, and return the seconds until it has left its API.
+    """Give each sound GPU a fatal Xid, and return the seconds until it has left its API.
 
     Raises Hopeless if the hang ends first.
     """
@@ -182,5 +182,5 @@ def withdraw_both(node, hang):
     start = time.monotonic()
     for gpu in _DRA, _DEVICE_PLUGIN:
         node.host.machine.xid(gpu, _FATAL_XID)
-    wait_for(withdrawn, "both cards to be withdrawn", interval=0.02)
+    wait_for(withdrawn, "both GPUs to be withdrawn", interval=0.02)
     return seconds

@@ -1,4 +1,4 @@
-"""Tests of hung calls need a short deadline, which a sound card's first survey may miss on a busy machine."""
+"""Tests of hung calls need a short deadline, which a sound GPU's first survey may miss on a busy machine."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ from adapters.nvml.errors import Deadlines
 
 
 def surveyed_gpus(host, deadlines):
-    """Return an adapter whose deadline for cards was the shipped one until it had found them."""
+    """Return an adapter whose deadline for GPUs was the shipped one until it had found them."""
     in_force = replace(deadlines, gpu_seconds=Deadlines().gpu_seconds)
     gpus = host.gpus(deadlines=in_force)
     gpus.discover()

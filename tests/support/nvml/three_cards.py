@@ -1,4 +1,4 @@
-"""A host of three cards, and ways to see which process holds which."""
+"""A host of three GPUs, and ways to see which process holds which."""
 
 from adapters.fake_gpu.models import MODELS
 from adapters.fake_gpu.spec import GpuSpec
@@ -14,7 +14,7 @@ EAGER = Deadlines(retry_seconds=0.01)
 
 
 THREE_GPUS = [GpuSpec(MODELS["t4"], persistence_mode=False)] * 3
-"""Without persistence mode, so that a card left without a client for a moment forgets its settings."""
+"""Without persistence mode, so that a GPU left without a client for a moment forgets its settings."""
 
 
 def uuid(host: Host, index: int) -> str:
@@ -37,7 +37,7 @@ def processes(host: Host) -> set[int]:
 
 
 def held(host: Host) -> list[set[int]]:
-    """For each process that has a card open, the cards."""
+    """For each process that has a GPU open, the GPUs."""
     return sorted(filter(None, host.driver.clients().values()), key=min)
 
 

@@ -114,7 +114,7 @@ def _twin(gpu, name):
 
 
 def _with_counters(gpus, apart):
-    """Each card has three memory slices, and engines for only two partitions."""
+    """Each GPU has three memory slices, and engines for only two partitions."""
     totals, devices = {}, []
     for gpu in gpus:
         totals |= {(gpu.name, f"slice-{n}"): Fraction(1) for n in range(3)} | {(gpu.name, "engines"): 2}

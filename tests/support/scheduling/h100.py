@@ -1,4 +1,4 @@
-"""Nodes of H100s, as a driver publishes them: whole, or with every MIG partition that a card could have."""
+"""Nodes of H100s, as a driver publishes them: whole, or with every MIG partition that a GPU could have."""
 
 from fractions import Fraction
 

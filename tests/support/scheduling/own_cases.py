@@ -97,7 +97,7 @@ class NodeKind(NamedTuple):
     config: str
     claims: list
     faulty: tuple[str, ...] = ()
-    """The cards that have had a fatal Xid, and so are tainted."""
+    """The GPUs that have had a fatal Xid, and so are tainted."""
     unless: tuple[tuple[Quirk, dict], ...] = ()
     """More claims, each for a scheduler without this quirk. No slice can keep one that has it from erring."""
 

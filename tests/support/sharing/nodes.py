@@ -1,4 +1,4 @@
-"""These helpers start an agent whose cards are shared, and read what it did to them."""
+"""These helpers start an agent whose GPUs are shared, and read what it did to them."""
 
 import json
 import re

@@ -26,7 +26,7 @@ XID_SECONDS = 2
 _LONGEST_BACK_OFF_SECONDS = 15
 _MOST_TURNS_AT_ONE_MOMENT = 3_000
 _PAUSES = [0.3, 0.3, 1, 1, 1, 2, 2, 3, 6, 20, LOOK_EVERY_SECONDS]
-# The first outlasts every back-off, and the others the waits of a card that moves between the APIs.
+# The first outlasts every back-off, and the others the waits of a GPU that moves between the APIs.
 _CALMING_PAUSES = [_LONGEST_BACK_OFF_SECONDS + 6, 3, 3, 3, 3]
 
 
@@ -72,12 +72,12 @@ class World:
         self.untouched = judge.traces(self.rig)
         self.wishes, self.forgotten, self.pods = [], [], []
         self.faults, self.failed = set(), set()
-        """The cards on which some calls go wrong, and those that have had a fatal Xid and are not back."""
+        """The GPUs on which some calls go wrong, and those that have had a fatal Xid and are not back."""
         self.disturbed = set()
-        """The cards that a new driver has cleared, and that the agent may not yet know of."""
+        """The GPUs that a new driver has cleared, and that the agent may not yet know of."""
         self.xids = {}
         self.divisions = [set() for _ in GPUS]
-        """By card, how each config that the agent may be running on divides it."""
+        """By GPU, how each config that the agent may be running on divides it."""
         self.configure([self.chance.choice(choices) for choices in TERMS])
         self._judged = self._slices = None
 
@@ -93,7 +93,7 @@ class World:
         self.divisions = [old | new for old, new in zip(self.divisions, self._divisions_now(), strict=True)]
 
     def _divisions_now(self):
-        """Without consumable capacity, a card that is to be shared by memory stays whole."""
+        """Without consumable capacity, a GPU that is to be shared by memory stays whole."""
         unmet = set() if Feature.CONSUMABLE_CAPACITY in self.rig.features else {None}
         return [{it.division} | (unmet if it.division == "memory" else set()) for it in self.terms]
 
@@ -189,7 +189,7 @@ class World:
     # What is on offer
 
     def in_slices(self):
-        """Return the devices that a scheduler may allocate. It passes over a pool that is half written."""
+        """Return the devices that a scheduler may allocate. It skips a pool that is half written."""
         bodies = self.rig.api.find(SLICE)
         versions = [body["metadata"]["resourceVersion"] for body in bodies]
         if not self._slices or self._slices[0] != versions:
@@ -231,7 +231,7 @@ class World:
             self._require_promises_kept()
             if units := self._gpus_of_units():
                 both = units & self._gpus_in_slices()
-                assert not both, f"cards {both} are on offer through both APIs"
+                assert not both, f"GPUs {both} are on offer through both APIs"
 
     def _require_promises_kept(self):
         def is_judged(use):
@@ -264,10 +264,10 @@ class World:
             self.troubles.api_was_troubled_at = now
         if overdue := {gpu for gpu, xid in self.xids.items() if now - xid.at >= XID_SECONDS}:
             self.seen["Xid withdrawn beside a stall"] += self.rig.runner.is_stalled
-            assert not overdue & self._gpus_of_units(), "a failed card is still healthy to the kubelet"
+            assert not overdue & self._gpus_of_units(), "a failed GPU is still healthy to the kubelet"
             troubled_at = self.troubles.api_was_troubled_at
             if troubled_at is None or now - troubled_at > _LONGEST_BACK_OFF_SECONDS:
-                assert not overdue & self._gpus_in_slices(), "a failed card is still in a slice"
+                assert not overdue & self._gpus_in_slices(), "a failed GPU is still in a slice"
 
     def _require_units_allocatable(self):
         for resource, unit in self.healthy_units():

@@ -80,7 +80,7 @@ class Claims(World):
             pool = [it for it in pool if int(it.name[4]) not in whole]
         for gpu in sorted(set(self.chance.sample(GPU_CHOICES, count))):
             if on_gpu := [it for it in pool if it.name[4] == str(gpu)]:
-                # The whole card is published last.
+                # The whole GPU is published last.
                 devices.append(on_gpu[-1] if self.chance.random() < 0.25 else self.chance.choice(on_gpu))
         if devices:
             if self.chance.random() < 0.2:

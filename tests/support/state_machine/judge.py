@@ -1,4 +1,4 @@
-"""The invariants, read off the cards, the daemons and what containers are given. Never off the ledger."""
+"""The invariants, read off the GPUs, the daemons and what containers are given. Never off the ledger."""
 
 import json
 import re
@@ -34,7 +34,7 @@ class Use:
     ask: str | None = None
     admin: bool = False
     divisions: set = field(default_factory=set)
-    """How the config divided the card at each try, any of which may have set the terms."""
+    """How the config divided the GPU at each try, any of which may have set the terms."""
     tuned: bool = False
     """Nothing failed, so a warning cannot have stood in for its settings."""
     limits: tuple | None = None
@@ -42,10 +42,10 @@ class Use:
     is_disturbed: bool = False
     disturbances: int = 0
     doomed_by: object = None
-    """The Xid that the agent heard before its prepare had begun on the card."""
+    """The Xid that the agent heard before its prepare had begun on the GPU."""
 
     def __repr__(self):
-        return f"card {self.gpu} {self.partition or ''} shared={self.shared} limits={self.limits}"
+        return f"GPU {self.gpu} {self.partition or ''} shared={self.shared} limits={self.limits}"
 
     @classmethod
     def of(cls, device, **fields):
@@ -122,7 +122,7 @@ def _require_limits(use, view, of_daemon, memory_mib, is_closed):
         assert limits == (THREAD_LIMIT, MEMORY_LIMIT_MIB)
         return "MPS by claim"
     assert use.shared
-    # A share that was allocated its memory before the card came to be shared evenly keeps to both limits.
+    # A share that was allocated its memory before the GPU came to be shared evenly keeps to both limits.
     evenly = [(100 // REPLICAS, memory) for memory in (memory_mib // REPLICAS, SHARE_MIB)]
     due = {"mps": evenly, "memory": [(100, SHARE_MIB)]}
     assert any(limits in due.get(division, ()) for division in use.divisions), limits

@@ -139,7 +139,7 @@ class Node(Claims):
 
     def hang_a_gpu(self):
         """Half the time, the config then gives the agent something to do on it."""
-        self.note("hung card", gpu := self.chance.choice(GPU_CHOICES))
+        self.note("hung GPU", gpu := self.chance.choice(GPU_CHOICES))
         self.troubles.hung_gpus.add(self.rig.uuid(gpu))
         if self.chance.random() < 0.5:
             self._reconfigure(gpu)
@@ -150,12 +150,12 @@ class Node(Claims):
 
     def fault_a_gpu(self):
         gpu, call, failure = self.chance.choice(_LASTING_FAULTS)
-        self.note("faulty card", gpu, call)
+        self.note("faulty GPU", gpu, call)
         self.rig.machine.fail(str(gpu), call, failure)
         self.faults.add(gpu)
 
     def raise_an_xid(self):
-        """An agent that has yet to open the card does not hear it."""
+        """An agent that has yet to open the GPU does not hear it."""
         gpu = self.chance.choice(GPU_CHOICES)
         allocatable = self.rig.services.advertisement.allocatable
         is_open = allocatable and any(device.gpu.index == gpu for device in allocatable.inventory.devices)
@@ -168,7 +168,7 @@ class Node(Claims):
                 self.pass_time(XID_SECONDS + 0.5)
 
     def mend_gpus(self):
-        self.note("cards mended")
+        self.note("GPUs fixed")
         for gpu in self.faults:
             self.rig.machine.mend(str(gpu))
         self.faults = set()
@@ -185,7 +185,7 @@ class Node(Claims):
             self.rig.api.delete(SLICE, body["metadata"]["name"])
 
     def reboot(self):
-        """Classic pods come back with the cards that they had, and nobody is asked."""
+        """Classic pods come back with the GPUs that they had, and nobody is asked."""
         self.note("reboot")
         self.rig.power_cycle()
         self._backup = None
@@ -249,7 +249,7 @@ class Node(Claims):
             self.start_agent()
 
     def _come_to_rest(self):
-        """What is still owed to a card is written in a record alone, and would be lost with it."""
+        """What is still owed to a GPU is written in a record alone, and would be lost with it."""
         self.mend_gpus()
         self.calm_down()
 

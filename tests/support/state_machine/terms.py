@@ -1,4 +1,4 @@
-"""The machine's cards, what a config may say of each, and what a claim may ask."""
+"""The machine's GPUs, what a config may say of each, and what a claim may ask."""
 
 import json
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ def config_of(terms):
 
 
 def claim_config(ask):
-    """For whole cards and for partitions, which have no time slice."""
+    """For whole GPUs and for partitions, which have no time slice."""
     if ask != "MPS":
         return [time_slicing(ask)] if ask else []
     limits = {

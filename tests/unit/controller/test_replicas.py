@@ -1,4 +1,4 @@
-"""A shared card has replica devices and a device for shares, and the controller counts them together."""
+"""A shared GPU has replica devices and a device for shares, and the controller counts them together."""
 
 import uuid
 from dataclasses import replace

@@ -208,7 +208,7 @@ def test_a_node_whose_gpus_are_all_excluded_is_not_expected_to_offer_any(cluster
     verdict = cluster.examine()["registration"]
     assert (verdict.outcome, verdict.summary) == (
         CheckOutcome.PASS,
-        "The scheduler sees the cards of 1 of 1 node",
+        "The scheduler sees the GPUs of 1 of 1 node",
     )
 
 

@@ -1,4 +1,4 @@
-"""The checks of each node's software, cards and config. Each test breaks one thing."""
+"""The checks of each node's software, GPUs and config. Each test breaks one thing."""
 
 import pytest
 
@@ -41,8 +41,8 @@ def test_what_dra_needs_of_the_kubelet_and_the_runtime(cluster, kubelet, runtime
         (Code.GPUS_NOT_ISOLATED, "driver warn"),
         (Code.PROCESSES_UNKNOWN, "driver warn"),
         (Code.DRIVER_TOO_OLD, "driver warn"),
-        (Code.FABRIC_NOT_READY, "cards fail"),
-        (Code.COMPUTE_MODE_CONFLICT, "cards fail"),
+        (Code.FABRIC_NOT_READY, "GPUs fail"),
+        (Code.COMPUTE_MODE_CONFLICT, "GPUs fail"),
         (Code.OTHER_PLUGIN_RUNNING, "plugins fail"),
         (Code.BAD_CONFIG, "config fail"),
         (Code.CONFIG_KEY_UNKNOWN, "config warn"),
@@ -112,7 +112,7 @@ def test_a_labelled_node_whose_agent_finds_no_gpu(cluster):
 @pytest.mark.parametrize(("code", "outcome"), [(Code.GPU_LOST, "fail"), (Code.GPU_IN_MIG_MODE, "warn")])
 def test_a_withdrawn_gpu_is_named_once(cluster, code, outcome):
     cluster.add_node("sick", ready(gpu(0), gpu(1, problem=problem(code)), problems=(problem(code),)))
-    assert cluster.findings() == [f"cards {outcome} {code} sick"]
+    assert cluster.findings() == [f"GPUs {outcome} {code} sick"]
     assert cluster.examine()["cards"].summary == "2 of 3 healthy"
 
 

@@ -32,7 +32,7 @@ def add_partition(cluster):
 
 
 def faults(cluster, server=None):
-    """Return the release that mends each fault that is found, by the fault's name."""
+    """Return the release that fixes each fault that is found, by the fault's name."""
     findings = cluster.examine(server)["scheduler"].findings
     assert all(it.problem.code is Code.SCHEDULER_FAULT and it.nodes == ("n",) for it in findings)
     return {

@@ -37,7 +37,7 @@ def test_the_fleet_at_a_glance(cluster):
         "lame  Ready  driver 580.95.05, dra, default config",
         "  gpu-0  Tesla T4  15Gi  ░░░░░░░░ 0/1  ok",
         "  gpu-1  Tesla T4  15Gi  ········ 0/1  GpuLost",
-        "  GpuLost: It broke. Mend it.",
+        "  GpuLost: It broke. Fix it.",
         "",
         "new  NoAgent  no report",
         "  AgentNotRunning: The agent's pod is not running: ImagePullBackOff. Read its events and its last "

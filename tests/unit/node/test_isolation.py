@@ -1,4 +1,4 @@
-"""Whatever hangs on one card, the agent goes on serving the others, and says so."""
+"""Whatever hangs on one GPU, the agent goes on serving the others, and says so."""
 
 from functools import partial
 
@@ -26,7 +26,7 @@ def node(first_rule="api: dra", first_gpu="h100"):
 
 
 def on_offer(rig):
-    """Return whether the second card is in a slice, and whether the kubelet may hand out the third."""
+    """Return whether the second GPU is in a slice, and whether the kubelet may hand out the third."""
     devices = [it for body in rig.api.find(SLICE) for it in body["spec"].get("devices", ())]
     units = [unit.id for units in rig.units.values() for unit in units if unit.healthy]
     return any(it["name"] == "gpu-1" and not it.get("taints") for it in devices), rig.uuid(2) in units

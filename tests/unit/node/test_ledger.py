@@ -1,4 +1,4 @@
-"""The ledger's indexes say what a walk through all of a card's holds would."""
+"""The ledger's indexes say what a walk through all of a GPU's holds would."""
 
 from dataclasses import replace
 

@@ -154,7 +154,7 @@ def test_a_partition_blocks_its_gpu_and_its_holder_is_named():
         in_turn(partitionable_gpus(1), partitions("1g.10gb"), [ask("a", of="card")])
     ).reasons
     assert reason.held == (((DRIVER, "node", "gpu-0"), "ml/job-0"),)
-    assert reason.cause.endswith("the only match is blocked by other use of the same card")
+    assert reason.cause.endswith("the only match is blocked by other use of the same GPU")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from tests.support.nvidia.client import client
 pytestmark = pytest.mark.nvidia
 
 START = "nvmlInitWithFlags(1)"
-FIRST_GPU = "(card := nvmlDeviceGetHandleByIndex(0))"
+FIRST_GPU = "(GPU := nvmlDeviceGetHandleByIndex(0))"
 UUIDS = "[nvmlDeviceGetUUID(nvmlDeviceGetHandleByIndex(index)) for index in range(nvmlDeviceGetCount())]"
 OWN_PID_NAMESPACE = ("unshare", "--pid", "--fork", "--kill-child")
 NO_CAPABILITIES = ("setpriv", "--bounding-set=-all", "--inh-caps=-all")
@@ -76,7 +76,7 @@ def test_a_lost_gpu_keeps_its_uuid_for_those_who_knew_it(host_with, persistence_
     host = host_with([GpuSpec(MODELS["t4"], persistence_mode=persistence_mode)])
 
     with client(host) as ask:
-        ask(f"{START}, {FIRST_GPU}, nvmlDeviceGetUUID(card)")
+        ask(f"{START}, {FIRST_GPU}, nvmlDeviceGetUUID(GPU)")
         host.machine.lose("0")
         assert [ask("nvmlDeviceGetUUID(card)")] == uuids(host, 0)
         assert ask("nvmlDeviceGetComputeMode(card)") == "GpuIsLost"
@@ -140,7 +140,7 @@ def test_each_xid_is_heard_once_and_names_its_partition(host_with):
     wait = "(event := nvmlEventSetWait_v2(events, 10)).eventData, event.gpuInstanceId"
 
     with client(host) as ask:
-        ask(f"{START}, {FIRST_GPU}, nvmlDeviceRegisterEvents(card, 8, events := nvmlEventSetCreate())")
+        ask(f"{START}, {FIRST_GPU}, nvmlDeviceRegisterEvents(GPU, 8, events := nvmlEventSetCreate())")
         host.machine.xid("0", 94, instance_id=1)
         host.machine.xid("0", 48)
 

@@ -30,7 +30,7 @@ def classes() -> dict[int, tuple[Callable[[Request, Any], None], type]]:
 
 
 def _device(request: Request, params: Any) -> None:
-    """Only a process that has a card's own node open may use it. That keeps a container to its cards."""
+    """Only a process that has a GPU's own node open may use it. That keeps a container to its GPUs."""
     kernel = request.kernel
     simulated = kernel.machine.state().find(str(params.deviceId))
     require(simulated and kernel.is_started(simulated), nv.NV_ERR_INVALID_ARGUMENT)

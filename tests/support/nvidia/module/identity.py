@@ -1,4 +1,4 @@
-"""The numbers by which the module knows a card."""
+"""The numbers by which the module knows a GPU."""
 
 from typing import NamedTuple
 from uuid import UUID

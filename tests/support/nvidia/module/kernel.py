@@ -108,7 +108,7 @@ class Kernel:
                 self.resources.pop(key, None)
 
     def is_started(self, simulated: SimulatedGpu) -> bool:
-        """The module starts a card at its first `open`, and stops it at its last `close`."""
+        """The module starts a GPU at its first `open`, and stops it at its last `close`."""
         uuid = simulated.hardware.uuid
         held = simulated.hardware.persistence_mode or simulated.all_processes
         return bool(held) or any(file.gpu == uuid for file in self.files())
@@ -126,7 +126,7 @@ class Kernel:
         return None
 
     def _open_gpu(self, gpu: str) -> Callable[[], None]:
-        """As in nv_open_device, only starting a card touches it. So a lost one opens while it is held."""
+        """As in nv_open_device, only starting a GPU touches it. So a lost one opens while it is held."""
         if self.meet_fault(gpu, Call.OPEN):
             raise _error(errno.EIO)
         if not (simulated := self.machine.state().named(gpu)).lost:

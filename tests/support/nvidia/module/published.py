@@ -1,4 +1,4 @@
-"""The files in /proc, /sys and /dev through which the module and its cards show."""
+"""The files in /proc, /sys and /dev through which the module and its GPUs show."""
 
 import os
 import shutil

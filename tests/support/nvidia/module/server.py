@@ -99,7 +99,7 @@ def _answer(answer: socket.socket, call: Callable[[], OpenFile | None]) -> OpenF
     except OSError as failure:
         error = failure.errno
     except (GpuLost, DriverUnavailable):
-        pass  # The card or the module went in the middle of the call.
+        pass  # The GPU or the module went in the middle of the call.
     finally:
         with answer, suppress(ConnectionError):
             answer.send(_ANSWER.pack(error))

@@ -1,9 +1,9 @@
 """A made-up NVIDIA installation, on which the real adapter and the real pynvml run unchanged.
 
 Its libnvidia-ml.so.1 and nvidia-smi are real ELF files that pass each call to a `Driver` in the test's
-process, which answers from simulated cards. So any program that is pointed at the driver root works:
+process, which answers from simulated GPUs. So any program that is pointed at the driver root works:
 
-    with Host(folder, "p4,t4") as host:
+    with Host(directory, "p4,t4") as host:
         subprocess.run(["gpudra", "devices", *host.flags])
 
 or, from a shell:  python -m tests.support.nvml.standin p4,t4 gpudra devices

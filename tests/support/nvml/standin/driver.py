@@ -39,11 +39,11 @@ class Call(NamedTuple):
 class _Client:
     line: socket.socket
     found: MachineState
-    """NVML counts the cards once, and does not survive a reload of the driver."""
+    """NVML counts the GPUs once, and does not survive a reload of the driver."""
     attached: dict[int, Callable[[], None]] = field(default_factory=dict)
-    """The cards that opened when NVML started, in the order in which it numbers them."""
+    """The GPUs that opened when NVML started, in the order in which it numbers them."""
     heard: dict[int, int] = field(default_factory=dict)
-    """For each card in its event set, the number of the next Xid that it may hear."""
+    """For each GPU in its event set, the number of the next Xid that it may hear."""
     mig_lock: threading.Lock = field(default_factory=threading.Lock)
 
     def next_event(self, state: MachineState) -> bytes | None:
@@ -82,7 +82,7 @@ class Driver:
         self.socket = Path(self._directory.name, "driver")
         self._server = socketserver.ThreadingUnixStreamServer(str(self.socket), self._serve)
         self._server.shutdown_request = socket.socket.close
-        self._server.service_actions = self.clients  # Frees the cards of a process that has ended.
+        self._server.service_actions = self.clients  # Frees the GPUs of a process that has ended.
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def fail(self, name: str, status: int, *, gpu: int | None = None, stores: bytes = b"") -> None:
@@ -94,7 +94,7 @@ class Driver:
         self._faults.clear()
 
     def clients(self) -> dict[int, set[int]]:
-        """For each living process that has started NVML, the cards that it holds."""
+        """For each living process that has started NVML, the GPUs that it holds."""
         with self._lock:
             for pid, client in list(self._clients.items()):
                 if select.select([client.line], [], [], 0)[0]:
@@ -170,7 +170,7 @@ class Driver:
         return Status.TIMEOUT, b""
 
     def _start(self, pid: int, args: list[str], line: socket.socket) -> bytes:
-        """Like the real library, it opens every card that it can see, and leaves out those that fail."""
+        """Like the real library, it opens every GPU that it can see, and leaves out those that fail."""
         state = self._machine.state()
         _check_start(state, flags=int(args[0]), library_version=args[1])
         with self._lock:
@@ -182,7 +182,7 @@ class Driver:
                 self._meet_faults(Call(pid, "open", index := gpu.hardware.index), [])
                 with self._lock:
                     if self._clients.get(pid) is client:
-                        # A lost card is still counted, and fails when its handle is asked for.
+                        # A lost GPU is still counted, and fails when its handle is asked for.
                         client.attached[index] = (
                             (lambda: None) if gpu.lost else self._machine.attach(str(index))
                         )

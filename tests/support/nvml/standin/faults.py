@@ -1,4 +1,4 @@
-"""Makes the faults that are set on a simulated card befall the matching NVML calls."""
+"""Makes the faults that are set on a simulated GPU befall the matching NVML calls."""
 
 import threading
 import time

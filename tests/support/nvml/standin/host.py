@@ -1,4 +1,4 @@
-"""A whole made-up host: simulated cards, their driver, and its files."""
+"""A whole made-up host: simulated GPUs, their driver, and its files."""
 
 import itertools
 import os
@@ -26,7 +26,7 @@ NODE_NAME = "node-1"
 
 needs_isolation = pytest.mark.skipif(
     subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode != 0,
-    reason="hiding a card from NVML needs a mount namespace, and so root",
+    reason="hiding a GPU from NVML needs a mount namespace, and so root",
 )
 
 
@@ -93,7 +93,7 @@ class Host:
                 add_device_node(self.dev / f"nvidia-caps/nvidia-cap{minor}")
 
     def age(self) -> None:
-        """The adapter remembers nothing about folders that have only just changed."""
+        """The adapter remembers nothing about directories that have only just changed."""
         an_hour_ago = time.time() - 3600
         for directory, _, _ in os.walk(self.top):
             os.utime(directory, (an_hour_ago, an_hour_ago))

@@ -35,7 +35,7 @@ def add_pci_device(sys: Path, path: tuple[str, ...], bus_id: str, kind: str, ven
 
 @cache
 def _mig_minors() -> bytes:
-    """The module numbers every partition that 32 cards could have, whether or not it exists."""
+    """The module numbers every partition that 32 GPUs could have, whether or not it exists."""
     parts = ("", *(f"/ci{compute}" for compute in range(8)))
     names = [f"gpu{gpu}/gi{mig}{part}/access" for gpu in range(32) for mig in range(15) for part in parts]
     return "".join(

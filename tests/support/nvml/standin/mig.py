@@ -1,4 +1,4 @@
-"""NVML's MIG calls on a simulated card, as the bytes that the C library would store."""
+"""NVML's MIG calls on a simulated GPU, as the bytes that the C library would store."""
 
 import struct
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What NVML answers about a simulated card, as the bytes that the C library would store."""
+"""What NVML answers about a simulated GPU, as the bytes that the C library would store."""
 
 import struct
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""What nvidia-smi does on simulated cards."""
+"""What nvidia-smi does on simulated GPUs."""
 
 from adapters.fake_gpu.driver import UNSUPPORTED_STATUS, time_slice_refusal
 from adapters.fake_gpu.machine import SimulatedMachine

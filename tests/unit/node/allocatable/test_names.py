@@ -1,4 +1,4 @@
-"""A device name never comes to mean another card."""
+"""A device name never comes to mean another GPU."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,7 +9,7 @@ from core.model.gpu import Gpu
 from core.node.inventory import name_gpus
 from tests.support.simulated_node import Rig
 
-# Each a machine's cards after a boot: which of a few UUIDs are in it, and at which minors.
+# Each a machine's GPUs after a boot: which of a few UUIDs are in it, and at which minors.
 machines = st.lists(
     st.tuples(st.sampled_from("abcdefgh"), st.integers(0, 5)), unique_by=(lambda c: c[0], lambda c: c[1])
 ).map(lambda gpus: [Gpu(uuid, index, minor) for index, (uuid, minor) in enumerate(gpus)])

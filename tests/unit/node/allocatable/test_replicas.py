@@ -1,4 +1,4 @@
-"""Replicas and shares of one card under DRA: what is published as claims come and go, and who is admitted."""
+"""Replicas and shares of one GPU under DRA: what is published as claims come and go, and who is admitted."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A compute mode that an administrator left on a card, against the sharing that the config asks for."""
+"""A compute mode that an administrator left on a GPU, against the sharing that the config asks for."""
 
 import pytest
 

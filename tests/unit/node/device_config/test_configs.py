@@ -1,4 +1,4 @@
-"""Which of a claim's configs applies to a device, judged by what the card ends up with."""
+"""Which of a claim's configs applies to a device, judged by what the GPU ends up with."""
 
 import pytest
 
@@ -24,7 +24,7 @@ CHOICES = {
     "one for its request applies": ([time_slicing("Long", requests=["gpu"])], "Long"),
     "one for a sibling does not": ([time_slicing("Long", requests=["gpu/small"])], "Default"),
     "one for another request does not": ([time_slicing("Long", requests=["g"])], "Default"),
-    "a general one of another kind is passed over": ([LONG, of_kind("MigDeviceConfig")], "Long"),
+    "a general one of another kind is skipped": ([LONG, of_kind("MigDeviceConfig")], "Long"),
     "another driver's is not even read": ([LONG, of_kind("Nonsense", driver="net.example.com")], "Long"),
 }
 

@@ -1,4 +1,4 @@
-"""Learning whether a card lets its time slice be set, which only a write can show."""
+"""Learning whether a GPU lets its time slice be set, which only a write can show."""
 
 from dataclasses import replace
 

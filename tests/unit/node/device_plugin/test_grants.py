@@ -1,4 +1,4 @@
-"""What the containers of both APIs get besides their cards, and how cards are named to NVIDIA's runtime."""
+"""What the containers of both APIs get besides their GPUs, and how GPUs are named to NVIDIA's runtime."""
 
 import json
 from dataclasses import replace
@@ -29,7 +29,7 @@ NO_FILES = Unreachable(Code.DRIVER_FILES_MISSING, "There is no libcuda", "Instal
 
 
 def as_real(gpus):
-    """Return a rig whose cards need CDI or NVIDIA's runtime, on a node that has both."""
+    """Return a rig whose GPUs need CDI or NVIDIA's runtime, on a node that has both."""
     rig = Rig(gpus)
     rig.as_real, rig.runtime = True, replace(rig.runtime, handlers={"nvidia": True}, default_handler="nvidia")
     return rig

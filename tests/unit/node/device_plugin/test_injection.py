@@ -178,7 +178,7 @@ def test_one_api_goes_on_serving_when_the_other_cannot():
     rig.configure(
         "{version: v1, gpus: [{match: {index: 0}, api: dra}, {match: {}, api: device-plugin}]}"
     ).start()
-    for _ in range(4):  # The first card's lease has to end.
+    for _ in range(4):  # The first GPU's lease has to end.
         pass_time(rig)
     said = report(rig)
     assert (on_offer(rig), said.readiness) == (1, Readiness.READY)

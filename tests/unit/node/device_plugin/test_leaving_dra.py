@@ -1,4 +1,4 @@
-"""A card goes to the device plugin only once the scheduler can no longer allocate it to a claim."""
+"""A GPU goes to the device plugin only once the scheduler can no longer allocate it to a claim."""
 
 from adapters.k8s.api import SLICE
 from core.errors import Code, Unreachable
@@ -9,7 +9,7 @@ NO_ANSWER = Unreachable(Code.API_UNREACHABLE, "The API server answered 429", "Wa
 
 
 def on_offer(rig):
-    """Return whether the first card is in a slice, and whether the kubelet may hand it out."""
+    """Return whether the first GPU is in a slice, and whether the kubelet may hand it out."""
     for _ in range(8):
         rig.reconcile()
     names = [it["name"] for body in rig.api.find(SLICE) for it in body["spec"].get("devices", ())]

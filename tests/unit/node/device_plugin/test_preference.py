@@ -15,7 +15,7 @@ SPREAD, PACKED = ReplicaPolicy.DISTRIBUTED, ReplicaPolicy.PACKED
 
 
 def node(count, replicas=1, nvlinks=None):
-    """Two cards to a PCIe switch, four to a root and eight to a NUMA node. A card's UUID is its index."""
+    """Two GPUs to a PCIe switch, four to a root and eight to a NUMA node. A GPU's UUID is its index."""
     gpus = (
         Gpu(
             str(index),

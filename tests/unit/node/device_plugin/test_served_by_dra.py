@@ -75,7 +75,7 @@ def test_a_pod_of_both_kinds_holds_up_only_the_gpu_that_the_device_plugin_gave_i
         rig, rig.hold("gpu-2"), [container("main", GPU)], ("init", MIG, "gpu"), init=[container("init", MIG)]
     )
     move(rig, DRA, DRA, DRA)
-    assert list(rig.offered()) == ["gpu-2"], "the kubelet has yet to say which card the pod has"
+    assert list(rig.offered()) == ["gpu-2"], "the kubelet has yet to say which GPU the pod has"
 
     rig.assigned = [PodDevice("default", "app", GPU, rig.uuid(0))]
     move(rig, DRA, DRA, DRA)

@@ -137,7 +137,7 @@ def test_a_partition_is_not_ready_from_its_gpus_reset_until_it_is_made_again():
     (before,) = entries(rig, claim := rig.hold(PARTITION))
     rig.machine.xid("0", 48)
     look_at_health(rig)
-    assert not [call for call in calls_of(rig) if call.startswith("gpus.")], "the card must stay closed"
+    assert not [call for call in calls_of(rig) if call.startswith("gpus.")], "the GPU must stay closed"
     assert entries(rig, claim)[0]["data"] == before["data"]
 
     rig.machine.reset("0")

@@ -189,7 +189,7 @@ def test_a_server_that_fails_is_asked_less_and_less_and_the_node_stays_ready(err
     assert all(entries(rig, claim) for claim in claims)
 
 
-@pytest.mark.parametrize("error", [Refusal(Code.API_REFUSED, "No", "Mend it"), Conflict("No"), FORBIDDEN])
+@pytest.mark.parametrize("error", [Refusal(Code.API_REFUSED, "No", "Fix it"), Conflict("No"), FORBIDDEN])
 def test_a_claim_that_is_refused_holds_up_no_other(error):
     rig = Rig().start()
     refused, other = rig.hold("gpu-0"), rig.hold("gpu-1")

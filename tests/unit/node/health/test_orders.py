@@ -30,7 +30,7 @@ def test_a_cordon_on_a_gpu_that_the_node_does_not_have_can_be_undone(rig):
     uncordon(NODE_NAME, "gpu-7")
 
     assert read_health_overrides(api.get(NODE, NODE_NAME)["metadata"]["annotations"]) == {}
-    with pytest.raises(BadInput, match="has no card gpu-7"):
+    with pytest.raises(BadInput, match="has no GPU gpu-7"):
         uncordon(NODE_NAME, "gpu-7")
 
 
@@ -67,7 +67,7 @@ def test_a_cordon_outlasts_its_node_and_the_operator_is_told(cordoned, meanwhile
         assert settle(meanwhile(cordoned)) == ["gpu-0"]
     assert Code.CORDON_RESTORED in cordoned.warnings()
     (cluster := Cluster()).add_node("node", report(cordoned))
-    assert {"cards warn GpuCordoned node", "cards warn CordonRestored node"} <= set(cluster.findings())
+    assert {"GPUs warn GpuCordoned node", "GPUs warn CordonRestored node"} <= set(cluster.findings())
     assert "a noisy fan" in report(cordoned).problems[0].cause + report(cordoned).problems[1].cause
 
 

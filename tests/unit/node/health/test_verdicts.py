@@ -164,7 +164,7 @@ def test_the_same_xid_again_while_a_gpu_returns_keeps_it_withdrawn():
 def test_health_readings_from_before_an_earlier_reset_are_no_proof_of_a_later_one():
     rig = Rig("t4").start()
     for _ in range(2):
-        rig.machine.xid("0", 13)  # Harmless, and the card has used some energy.
+        rig.machine.xid("0", 13)  # Harmless, and the GPU has used some energy.
     watch(rig)
     rig.machine.lose("0")
     rig.reconcile()
@@ -295,7 +295,7 @@ def test_a_cordon_on_no_gpu_is_named():
 
 def test_a_damaged_health_file_is_set_aside_with_a_warning():
     rig = Rig()
-    rig.state.write("health.json", b'{"version": 1, "cards": {"GPU-1": {"verd')
+    rig.state.write("health.json", b'{"version": 1, "GPUs": {"GPU-1": {"verd')
     assert watch(rig.start()) == ["gpu-0", "gpu-1"]
     assert rig.warnings() == ["StateDamaged"]
     assert "health.json.damaged" in rig.state.names()

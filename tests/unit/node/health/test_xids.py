@@ -1,4 +1,4 @@
-"""Which Xids withdraw a card. The numbers are those of NVIDIA's catalogue of October 2025."""
+"""Which Xids withdraw a GPU. The numbers are those of NVIDIA's catalogue of October 2025."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The controls that say what a card is, and what it is connected to."""
+"""The controls that say what a GPU is, and what it is connected to."""
 
 from uuid import UUID
 
@@ -77,7 +77,7 @@ def brand(request, params):
 @control("NV0080_CTRL_CMD_GPU_GET_VIRTUALIZATION_MODE")
 @control("NV2080_CTRL_CMD_TIMER_GET_GPU_CPU_TIME_CORRELATION_INFO")
 def nothing_special(request, params):
-    """NVML needs these to succeed. The zeros that it sends describe a card that is not virtual."""
+    """NVML needs these to succeed. The zeros that it sends describe a GPU that is not virtual."""
 
 
 @control("NV2080_CTRL_CMD_BUS_GET_PCI_INFO", fault=Call.PCI)

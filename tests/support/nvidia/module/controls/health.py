@@ -1,4 +1,4 @@
-"""The controls for a card's error counts, and for hearing of its Xids."""
+"""The controls for a GPU's error counts, and for hearing of its Xids."""
 
 from adapters.fake_gpu.faults import Call
 
@@ -11,7 +11,7 @@ _DEVICE_MEMORY = 2
 
 @control("NV2080_CTRL_CMD_GPU_QUERY_ECC_STATUS", fault=Call.ECC_ERRORS)
 def ecc_errors(request, params):
-    """NVML reads no count from this before Turing, which is the oldest card of the open module."""
+    """NVML reads no count from this before Turing, which is the oldest GPU of the open module."""
     require(request.model.ecc, nv.NV_ERR_NOT_SUPPORTED)
     memory = params.units[_DEVICE_MEMORY]
     memory.supported = memory.enabled = memory.scrubComplete = True

@@ -11,7 +11,7 @@ from ..headers import nv
 from ..request import Request, control, fill, require
 
 _VEIDS_PER_SLICE = 9
-# By the card's memory slices, and then the profile's compute and memory slices.
+# By the GPU's memory slices, and then the profile's compute and memory slices.
 _COMPUTE_SIZES = {
     8: {(7, 8): "FULL", (4, 4): "HALF", (3, 4): "MINI_HALF", (2, 2): "QUARTER"}
     | {(1, 2): "MINI_QUARTER", (1, 1): "EIGHTH"},

@@ -1,4 +1,4 @@
-"""The controls on a client: the driver's version, and which cards there are."""
+"""The controls on a client: the driver's version, and which GPUs there are."""
 
 from adapters.fake_gpu.state import SimulatedGpu
 
@@ -33,7 +33,7 @@ def probed_ids(request, params):
 
 @control("NV0000_CTRL_CMD_GPU_GET_ATTACHED_IDS")
 def attached_ids(request, params):
-    """These are the cards that any process has started, not only the caller's."""
+    """These are the GPUs that any process has started, not only the caller's."""
     fill(params.gpuIds, map(gpu_id, _started(request)), rest=nv.NV0000_CTRL_GPU_INVALID_ID)
 
 
@@ -42,7 +42,7 @@ def attached_ids(request, params):
 @control("NV0000_CTRL_CMD_GPU_WAIT_ATTACH_ID")
 @control("NV0000_CTRL_CMD_GPU_DETACH_IDS")
 def attach_or_detach(request, params):
-    """The library does the work, by opening and closing the cards' nodes."""
+    """The library does the work, by opening and closing the GPUs' nodes."""
 
 
 @control("NV0000_CTRL_CMD_GPU_GET_ID_INFO")

@@ -1,4 +1,4 @@
-"""The controls that NVML sends to the card's firmware, and that the open module's headers leave out.
+"""The controls that NVML sends to the GPU's firmware, and that the open module's headers leave out.
 
 Their numbers and sizes are what NVML sends. The few fields that are named here were found by changing an
 answer and seeing what NVML then reported. Whatever else they hold is left as NVML sent it.
@@ -44,11 +44,11 @@ def utilization(request, params):
 
 @control(0x2080A612, _layout(3608, present=(0, ctypes.c_uint8)))
 def power_monitor(request, params):
-    """NVML's manual says that cards count their energy from Volta on."""
+    """NVML's manual says that GPUs count their energy from Volta on."""
     params.present = request.model.compute_capability >= (7, 0)
 
 
 @control(0x2080A613, _layout(15124, millijoules=(48, ctypes.c_uint64)), fault=Call.ENERGY)
 def energy(request, params):
-    """A card that answers has used some, and NVML takes a count of 0 to mean that there is none."""
+    """A GPU that answers has used some, and NVML takes a count of 0 to mean that there is none."""
     params.millijoules = max(1, request.simulated.wear.millijoules)

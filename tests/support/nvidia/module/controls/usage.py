@@ -1,4 +1,4 @@
-"""The controls that say who uses a card, and how much of its memory."""
+"""The controls that say who uses a GPU, and how much of its memory."""
 
 from adapters.fake_gpu.faults import Call
 
@@ -66,7 +66,7 @@ def _simulated(request: Request) -> dict[int, int | None]:
 
 
 def _require_view(request: Request) -> None:
-    """Even an administrator needs the monitor capability to see the whole of a partitioned card."""
+    """Even an administrator needs the monitor capability to see the whole of a partitioned GPU."""
     may = (
         not request.simulated.mig_instances
         or request.instance
