@@ -7,7 +7,7 @@ from itertools import combinations, product
 
 from adapters.k8s.api import CLAIM, SLICE
 from benchmarks.timing import print_table
-from gpudra.scenarios.steps.pods import immediate_claim
+from gpudra.scenarios.steps.claims import immediate_claim
 from tests.support.cluster import Node, wait_for
 from tests.support.cluster.clusters import CLUSTERS
 from tests.support.controller.fleets import COSTLY, Stage, partition_pairs

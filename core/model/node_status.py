@@ -139,7 +139,7 @@ class ConfigReport:
     """The config's name, or None for the built-in defaults."""
     available: tuple[str, ...] = ()
     outcome: str = ""
-    """Such as "nvidia.com/gpu: 1 GPU x 4 = 4"."""
+    """Such as "nvidia.com/gpu: 1 card x 4 = 4"."""
     api_reason: str = ""
     """Which API serves the GPUs that have no rule of their own, and why."""
 

@@ -67,8 +67,11 @@ def by_heading(offers: Sequence[DeviceOffer]) -> dict[str, list[DeviceOffer]]:
 
 
 def outcome(offers: Sequence[DeviceOffer]) -> str:
-    """Such as "nvidia.com/gpu: 1 GPU x 4 = 4; DRA: 2 GPUs"."""
-    return "; ".join(f"{name}: {_sum(group)}" for name, group in by_heading(offers).items()) or "no GPUs"
+    """Summarize the offers, as in "nvidia.com/gpu: 1 card x 4 = 4; DRA: 2 cards".
+
+    The wording is fixed, since scenario steps compare the whole text.
+    """
+    return "; ".join(f"{name}: {_sum(group)}" for name, group in by_heading(offers).items()) or "no cards"
 
 
 def _sum(offers: Sequence[DeviceOffer]) -> str:

@@ -6,22 +6,12 @@ import pytest
 from pytest_bdd import parsers
 from pytest_bdd.parser import Feature
 
-from adapters.cel.selectors import CelSelectors
 from adapters.files.reader import read_all
 from adapters.files.yaml import parse_documents
-from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, POD, Json, dig, ref_of
-from adapters.k8s.codecs.claims import allocated_devices, pods_of
-from adapters.k8s.readers.explain import ApiClusterReader
-from core.diagnostics.explain import Explainer
-from core.model.immediate_claim import FINALIZER, IMMEDIATE, MODE_ANNOTATION
-from core.scheduling.allocator.allocator import Allocator
+from adapters.k8s.api import POD, ref_of
 from gpudra.scenarios import manifests
 from gpudra.scenarios.catalog import given, then, when
 from gpudra.scenarios.world import World, condition, listed, running_pod, warnings_on
-from gpudra.views.explain import explanation_lines
-
-# MERGED: Steps about pods and their claims.
-
 
 _FEATURE_FILE = pytest.StashKey[str]()
 _GPUS = r'(?P<count>\d+) GPUs?(?: with the time slice "(?P<time_slice>[^"]+)")?(?: where "(?P<selector>.+)")?'
@@ -132,104 +122,3 @@ def _is_warned(world: World, name: str, reason: str) -> None:
 def _is_not_warned(world: World, name: str) -> None:
     """It is running, and has no Warning event from gpudra."""
     assert warnings_on(world, ref_of(world.eventually(lambda: running_pod(world, name))).uid) == []
-
-
-# MERGED: Steps about immediate claims, which hold their GPUs whether or not they have pods.
-
-
-_IMMEDIATE_CLAIM = parsers.re(
-    r'an immediate claim "(?P<name>[^"]+)" (?:is made )?for (?P<count>\d+) GPUs?'
-    r'(?: of the class "(?P<class_name>[^"]+)")?(?: where "(?P<selector>.+)")?'
-)
-
-
-def immediate_claim(name: str, spec: Json) -> Json:
-    metadata = {"name": name, "annotations": {MODE_ANNOTATION: IMMEDIATE}}
-    return {**manifests.claim(name, spec), "metadata": metadata}
-
-
-@given(_IMMEDIATE_CLAIM, converters={"count": int})
-@when(_IMMEDIATE_CLAIM, converters={"count": int})
-def _an_immediate_claim(
-    world: World, name: str, count: int, class_name: str | None, selector: str | None
-) -> None:
-    """Makes a ResourceClaim with the annotation that has it allocated at once."""
-    spec = manifests.claim_spec(count, selector)
-    if class_name:
-        spec["devices"]["requests"][0]["exactly"]["deviceClassName"] = class_name
-    world.apply([immediate_claim(name, spec)])
-
-
-@when(parsers.parse('claim "{name}" is deleted'))
-def _delete_claim(world: World, name: str) -> None:
-    """Does not wait."""
-    world.delete(CLAIM, name)
-
-
-@then(parsers.re(r'claim "(?P<name>[^"]+)" holds "(?P<devices>[^"]+)"(?P<unused> for no pod)?'))
-def _holds(world: World, name: str, devices: str, unused: str | None) -> None:
-    """The controller holds exactly these devices for it. Names are comma-separated."""
-
-    def check() -> None:
-        claim = world.api.get(CLAIM, name, world.namespace)
-        assert sorted(each.device for each in allocated_devices(claim)) == sorted(listed(devices))
-        assert FINALIZER in (claim["metadata"].get("finalizers") or ()), "the controller does not hold it"
-        assert not (unused and pods_of(claim)), f"claim {name} is in use by {pods_of(claim)[0]}"
-
-    world.eventually(check)
-
-
-@then(parsers.parse('claim "{name}" is waiting, and is told "{text}"'))
-def _is_waiting(world: World, name: str, text: str) -> None:
-    """It is not allocated, and its Events contain this text."""
-
-    def check() -> None:
-        claim = world.api.get(CLAIM, name, world.namespace)
-        assert dig(claim, "status", "allocation") is None, f"claim {name} is allocated"
-        assert text in _told(world, claim)
-
-    world.eventually(check)
-
-
-@then(parsers.parse('claim "{name}" is gone'))
-def _claim_is_gone(world: World, name: str) -> None:
-    """It is no longer in the API."""
-
-    def check() -> None:
-        assert not world.api.find(CLAIM, world.namespace, {"metadata.name": name}), (
-            f"claim {name} is still there"
-        )
-
-    world.eventually(check)
-
-
-@then(parsers.parse('template "{name}" is told "{text}"'))
-def _template_is_told(world: World, name: str, text: str) -> None:
-    """The Events of the ResourceClaimTemplate contain this text."""
-
-    def check() -> None:
-        assert text in _told(world, world.api.get(CLAIM_TEMPLATE, name, world.namespace))
-
-    world.eventually(check)
-
-
-def _told(world: World, body: Json) -> str:
-    return "\n".join(
-        f"{event['reason']}: {event['message']}" for event in warnings_on(world, ref_of(body).uid)
-    )
-
-
-# MERGED: Steps about what `gpudra explain` says.
-
-
-@then(parsers.re(r'explaining (?P<kind>pod|claim) "(?P<name>[^"]+)" says "(?P<text>.+)"'))
-def _explains(world: World, kind: str, name: str, text: str) -> None:
-    """The output of `gpudra explain` contains this text."""
-    explainer = Explainer(ApiClusterReader(world.api), Allocator(CelSelectors()))
-    ask = explainer.pod if kind == "pod" else explainer.claim
-
-    def check() -> None:
-        said = "\n".join(line.plain for line in explanation_lines(ask(name, world.namespace)))
-        assert text in " ".join(said.split()), f"it says:\n{said}"
-
-    world.eventually(check)

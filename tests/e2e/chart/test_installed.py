@@ -15,7 +15,7 @@ from adapters.nvml.host.kernel import nvidia_gpus_present
 from core.node.config_manager import CONFIG_LABEL
 from gpudra.backends import agents_machine
 from gpudra.scenarios import manifests
-from gpudra.scenarios.steps.pods import immediate_claim
+from gpudra.scenarios.steps.claims import immediate_claim
 from gpudra.settings import KUBELET_SOCKET, PLUGINS_DIRECTORY
 from tests.support.chart.installed import SIMULATED, gpus_seen, published
 from tests.support.cluster import BUSYBOX_IMAGE, Node, wait_for
@@ -253,7 +253,7 @@ def test_four_replicas_show_in_capacity_and_follow_the_label(labelled):
     await_gpus(node, 4, four)
     agent = release.await_ready()["status"]["containerStatuses"]
     choose_config(node, "config1")
-    await_gpus(node, 1, "config1 (nvidia.com/gpu: 1 GPU)")
+    await_gpus(node, 1, "config1 (nvidia.com/gpu: 1 card)")
     choose_config(node, "config0")
     await_gpus(node, 4, four)
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from tests.support.paths import REPOSITORY
 
 from . import debian
-from .cache import cache_folder
+from .cache import cache_directory
 from .commands import run
 from .janitor import cgroup2_root
-from .worker import PRIVATE_FOLDERS
+from .worker import PRIVATE_DIRECTORIES
 
 PACKAGE_OF_PROGRAM = {
     "micromamba": "micromamba",
@@ -54,8 +54,8 @@ def _missing_mirror() -> str | None:
 
 
 def _hidden_directory() -> str | None:
-    for needed in (REPOSITORY, cache_folder(), Path(tempfile.gettempdir())):
-        for private in PRIVATE_FOLDERS:
+    for needed in (REPOSITORY, cache_directory(), Path(tempfile.gettempdir())):
+        for private in PRIVATE_DIRECTORIES:
             if needed.resolve().is_relative_to(private):
                 return f"the test node has a {private} of its own, which would hide {needed}"
     return None

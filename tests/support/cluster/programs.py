@@ -10,7 +10,7 @@ from . import debian
 from .cache import DIE_WITH_PARENT, DOWNLOAD_TIMEOUT_SECONDS, cached
 from .commands import run
 from .release import PROGRAMS, UnusablePrograms, version_of
-from .worker import PRIVATE_FOLDERS
+from .worker import PRIVATE_DIRECTORIES
 
 BIN_VARIABLE = "GPUDRA_KUBERNETES_BIN"
 DEFAULT_VERSION = "1.34.3"
@@ -41,7 +41,7 @@ def given_directory() -> Path | None:
     directory = Path(value).resolve()
     try:
         version_of(directory)
-        for private in PRIVATE_FOLDERS:
+        for private in PRIVATE_DIRECTORIES:
             if any((directory / name).resolve().is_relative_to(private) for name in PROGRAMS):
                 raise UnusablePrograms(f"the test node has a {private} of its own, which hides {directory}")
     except UnusablePrograms as error:

@@ -9,7 +9,7 @@ from adapters.k8s.codecs.resource_slices import encode_device
 from core.model.immediate_claim import MODE_ANNOTATION
 from core.model.resource_slice import DRIVER_NAME, Device
 from gpudra.scenarios import manifests
-from gpudra.scenarios.steps.pods import immediate_claim
+from gpudra.scenarios.steps.claims import immediate_claim
 
 
 def gpus(count, **traits):

@@ -6,7 +6,7 @@ from adapters.k8s.client import credentials, live
 from adapters.k8s.memory.api_server import MemoryApi
 from gpudra.scenarios.embedded_world import EmbeddedWorld
 
-from .workloads import listing
+from .workloads import allocatable
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def world(monkeypatch):
 @pytest.fixture
 def simulate(gpudra, tmp_path):
     def run(items, *flags, output="json"):
-        (tmp_path / "in.json").write_text(listing(items))
+        (tmp_path / "in.json").write_text(allocatable(items))
         return gpudra("simulate", "in.json", *flags, "-o", output)
 
     return run

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from adapters.k8s.api import CLAIM, POD, SLICE
 from adapters.k8s.codecs.claims import allocated_devices
 from core.model.resource_slice import Device, RequestPolicy, Taint, replica_name
-from gpudra.scenarios.steps.pods import immediate_claim
+from gpudra.scenarios.steps.claims import immediate_claim
 from tests.support.controller.embedded import Bench
 
 NONE, ONE = Fraction(0), Fraction(1)
@@ -22,12 +22,12 @@ def shared_gpu(listed=range(4), shares=4, name="gpu-0", mps=False):
     gpu = Device(name, {"type": "gpu", "replicas": 4}, {"memory": Fraction(16)})
 
     def in_shares(count, default):
-        config_manager = {
+        policies = {
             "shares": RequestPolicy(Fraction(default), ONE),
             "memory": RequestPolicy(NONE, NONE),
         }
         capacity = {**gpu.capacity, "shares": Fraction(count)}
-        return replace(gpu, capacity=capacity, shareable=True, config_manager=config_manager)
+        return replace(gpu, capacity=capacity, shareable=True, policies=policies)
 
     replica = in_shares(1, 1) if mps else replace(gpu, capacity={**gpu.capacity, "shares": ONE})
     replicas = [replace(replica, name=replica_name(name, n)) for n in listed]
