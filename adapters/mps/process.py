@@ -18,7 +18,7 @@ from core.model.mps import MpsDaemon, MpsFailed
 # MERGED: One run of a control daemon, and the commands that are sent to it.
 
 
-_TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py")))
+_TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("pdeathsig_exec.py")))
 _ANSWER_SECONDS = 10
 _EXIT_SECONDS = 2
 _PULSE_SECONDS = 15

@@ -114,7 +114,7 @@ class Run:
     @pytest.hookimpl(tryfirst=True)
     def pytest_bdd_apply_tag(self, tag: str, function: Callable[..., object]) -> object:
         scenario = self.scenarios[int(tag)]
-        values = {"result": Result(scenario), "feature_folder": scenario.directory}
+        values = {"result": Result(scenario), "feature_directory": scenario.directory}
         pytest.mark.parametrize(list(values), [list(values.values())])(function)
         return pytest.mark.usefixtures("world", *values)(function)
 

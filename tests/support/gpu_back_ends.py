@@ -32,7 +32,7 @@ BEYOND_NVIDIA = {
     "test_usage_follows_the_processes_and_invents_no_memory": _NO_BLACKWELL,
     "test_variants_of_one_size_stay_distinct": "driver 550 has no +gfx, -me or +me.all profiles",
     "test_a_driver_that_comes_and_goes_is_found_each_time": "a module that is open cannot be unloaded",
-    "test_vitals_say_as_much_as_each_card_knows": _NO_RECOVERY_ACTION,
+    "test_health_readings_say_as_much_as_each_gpu_knows": _NO_RECOVERY_ACTION,
 }
 """The cases that need what that driver or the pretend module does not have, each with the reason."""
 

@@ -250,7 +250,7 @@ class Rig:
 
     def run_publisher(self):
         """Return the names of the devices on the server, once the agent's own publisher has caught up."""
-        self.services.triggers.fire(Trigger.LISTING)
+        self.services.triggers.fire(Trigger.ALLOCATABLE)
         self.published()
         return [it["name"] for body in self.api.find(SLICE) for it in body["spec"].get("devices", ())]
 

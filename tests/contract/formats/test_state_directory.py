@@ -92,7 +92,7 @@ def contents(directory):
 
 def test_a_checkpoint_store_of_format_1_opens_whole(directory):
     assert FileCheckpointStore(DiskDirectory(directory), "boot-1").load() == (RECORDS, [])
-    assert CdiDirectory(DiskDirectory(directory / "cdi"), "boot-1").record(UID(2)) == RECORDS[0]
+    assert CdiDirectory(DiskDirectory(directory / "cdi"), "boot-1").checkpoint(UID(2)) == RECORDS[0]
 
 
 def test_a_file_of_gpus_of_format_1_opens_whole(directory):

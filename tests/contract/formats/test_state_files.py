@@ -32,7 +32,7 @@ def test_the_copy_of_a_record_in_a_cdi_spec_of_format_1_is_written_back_as_it_wa
     (path,) = (REPOSITORY / "tests/contract/formats/format_1/state/cdi").iterdir()
     old = CdiDirectory(DiskDirectory(path.parent), "boot-1")
     CdiDirectory(directory := MemoryDirectory(), "boot-1").write(
-        old.record(*old.uids()), ContainerEdits(), {}
+        old.checkpoint(*old.uids()), ContainerEdits(), {}
     )
     assert json.loads(directory.read(path.name))["devices"] == json.loads(path.read_bytes())["devices"][-1:]
 

@@ -85,7 +85,7 @@ def test_a_setting_is_read_or_declared_unsupported(reader: Reader, setting: str,
 
 
 @pytest.mark.parametrize(
-    "call", ["usage", "time_slice", "compute_mode", "mig_enabled", "partitions", "vitals"]
+    "call", ["usage", "time_slice", "compute_mode", "mig_enabled", "partitions", "health_readings"]
 )
 def test_an_unknown_uuid_is_a_lost_gpu(reader: Reader, call: str) -> None:
     with pytest.raises(GpuLost, match="GPU-00000000"):

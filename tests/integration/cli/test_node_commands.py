@@ -98,7 +98,7 @@ def test_show_names_each_trouble_until_it_is_mended_or_reset(gpudra, machine):
 
     gpudra("fake-gpu", "mend", "1", "memory")
     assert list(map(str, machine.gpu("1").faults)) == ["events: error"]
-    for command in "busy 1 0 --instance 3", "reset 1", "fix 1":
+    for command in "busy 1 0 --instance 3", "reset 1", "mend 1":
         assert gpudra("fake-gpu", *command.split()).status == 0
     assert "GPU 1:" not in gpudra("fake-gpu", "show").out
 
@@ -111,7 +111,7 @@ BAD_DISTURBANCES = {
     "fail 0 name --times 0": "cannot fail 0 times",
     "fail 0 name --stall nan": "cannot stall for nan seconds",
     "fail 0 name --stall 1 --as hang": "not both",
-    "fix 0 colour": "no call 'colour'",
+    "mend 0 colour": "no call 'colour'",
     "mig 0 off": "The Tesla T4 has no MIG",
     "mig 1 3g.20gb": "Its profiles are 1g.6gb",
     "mig 1 " + "/".join(["1g.6gb"] * 5): "do not fit",

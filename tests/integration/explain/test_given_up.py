@@ -66,7 +66,7 @@ def test_many_unlike_hard_nodes_get_three_long_searches_between_them(monkeypatch
         gpus(numa=[index // 3 for index in range(45)] + [-1 - n for n in range(more)]) for more in range(9)
     )
     sites = {f"n{number}": NodeInfo(f"n{number}", pools=[node]) for number, node in enumerate(nodes)}
-    survey = NodeFilter(Allocator(EqualsSelectors(), 50_000), CLASSES, AllocatedState(), None).discover(
+    survey = NodeFilter(Allocator(EqualsSelectors(), 50_000), CLASSES, AllocatedState(), None).filter_nodes(
         PodRequirements((claim_spec,)), sites
     )
     assert all(group.is_given_up for group in survey.groups)

@@ -124,7 +124,7 @@ def check_health_only_before_the_lock(patch):
         (
             check_health_only_before_the_lock,
             "handed out after it had failed",
-            ("hang_a_card", "raise_an_xid"),
+            ("hang_a_gpu", "raise_an_xid"),
         ),
     ],
 )

@@ -10,5 +10,5 @@ def surveyed_gpus(host, deadlines):
     in_force = replace(deadlines, gpu_seconds=Deadlines().gpu_seconds)
     gpus = host.gpus(deadlines=in_force)
     gpus.discover()
-    object.__setattr__(in_force, "card_seconds", deadlines.gpu_seconds)
+    object.__setattr__(in_force, "gpu_seconds", deadlines.gpu_seconds)
     return gpus

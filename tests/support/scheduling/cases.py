@@ -102,11 +102,11 @@ def _any_gpu(random, name):
     gpu = Device(name, attributes, {"memory": random.choice([8, 8, 12]) * GI}, taints=taints)
     if random.random() < 0.7:
         return gpu
-    config_manager = {"memory": policy} if (policy := random.choice(POLICIES)) else {}
+    policies = {"memory": policy} if (policy := random.choice(POLICIES)) else {}
     if random.random() < 0.5:
         gpu = replace(gpu, capacity={**gpu.capacity, "shares": Fraction(random.choice([2, 3]))})
-        config_manager["shares"] = RequestPolicy(Fraction(1))
-    return replace(gpu, shareable=True, config_manager=config_manager)
+        policies["shares"] = RequestPolicy(Fraction(1))
+    return replace(gpu, shareable=True, policies=policies)
 
 
 def _twin(gpu, name):

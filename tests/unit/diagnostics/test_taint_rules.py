@@ -102,7 +102,7 @@ def test_a_rule_that_names_a_gpu_misses_its_replicas_and_partitions(make):
     cluster = make()
     cluster.add_rule("card", device="gpu-0")
     assert cluster.findings() == ["taints warn DeviceTainted n"]
-    assert "Rule GPU names gpu-0, and so has no effect on" in cluster.cause("taints")
+    assert "Rule card names gpu-0, and so has no effect on" in cluster.cause("taints")
     assert text(cluster).endswith("1 GPU: 1 free")
     for name in *REPLICAS, *PARTS:
         cluster.add_rule(name, device=name)

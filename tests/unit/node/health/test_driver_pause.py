@@ -65,7 +65,7 @@ def test_a_pod_can_end_during_a_pause_and_the_new_driver_is_taken_up_with_the_se
     assert rig.services.discovery.inventory.driver.version == "590.44.01"
     assert (rig.machine.time_slice("0"), rig.machine.time_slice("1")) == (TimeSlice.LONG, TimeSlice.DEFAULT)
     assert len(rig.checkpoints()) == 1
-    assert not rig.services.charts.by_uuid, "a pause is no failure of a GPU's"
+    assert not rig.services.health_store.by_uuid, "a pause is no failure of a GPU's"
 
 
 def test_the_pause_is_over_before_the_driver_is_opened_again_so_a_second_one_is_not_missed():

@@ -28,7 +28,7 @@ def test_gpus_wait_for_their_fabric_and_gpus_without_one_do_not():
         rig.machine.set_fabric(str(index), FabricState.REGISTERED)
 
     assert watch(rig) == [f"gpu-{index}" for index in range(10)]
-    assert not rig.services.charts.by_uuid, "a wait for the fabric is no failure of the GPU's"
+    assert not rig.services.health_store.by_uuid, "a wait for the fabric is no failure of the GPU's"
 
 
 def test_a_gpu_that_the_fabric_manager_has_refused_is_unhealthy_to_the_kubelet_too():

@@ -88,7 +88,7 @@ def test_a_gpu_that_is_only_late_to_open_has_not_failed(monkeypatch):
     late = FaultyGpu(0, rig.uuid(0), GpuCallFailed("It is late").problem, is_opening=True)
     monkeypatch.setattr(FakeGpuBackend, "discover", lambda _: DiscoveryResult(survey.driver, (), (late,)))
 
-    assert (watch(rig), rig.services.charts.by_uuid) == ([], {})
+    assert (watch(rig), rig.services.health_store.by_uuid) == ([], {})
 
 
 def test_a_malformed_xid_is_named_and_the_rest_of_its_list_holds():
@@ -219,7 +219,7 @@ def test_a_day_of_calm_forgives_a_failure():
         assert watch(rig) == ["gpu-0"]
         rig.clock.advance(24 * 3600)
         watch(rig)
-    assert rig.services.charts.by_uuid == {}
+    assert rig.services.health_store.by_uuid == {}
 
 
 def test_the_verdict_on_a_gpu_that_has_been_replaced_troubles_nobody():
@@ -323,7 +323,7 @@ def test_a_newer_file_is_read_and_a_harm_that_is_new_still_counts():
     document, directory = json.loads((SAMPLE / "health.json").read_text()), MemoryDirectory()
     document["cards"]["GPU-a"]["verdicts"][0] |= {"harm": "overheated", "celsius": 110}
     directory.write("health.json", json.dumps(document | {"version": 2, "more": []}).encode())
-    assert JsonHealthFile(directory).load()["GPU-a"].verdicts[0].fault_kind is FaultKind.NEEDS_RESET
+    assert JsonHealthFile(directory).load()["GPU-a"].faults[0].fault_kind is FaultKind.NEEDS_RESET
 
 
 _JUNK = st.sampled_from([None, True, -1, 10**30, 1.5, "", "x", [], [None], {}, {"start": 1}])

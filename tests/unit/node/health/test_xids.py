@@ -100,4 +100,4 @@ def test_a_stored_verdict_on_an_xid_that_no_longer_counts_is_taken_back():
     assert watch(rig) == []
     rig.settings = replace(rig.settings, health=read_health_rules())
     assert watch(rig.start()) == ["gpu-0", "gpu-1"]
-    assert set(rig.services.charts.by_uuid) == set(map(rig.uuid, (2, 3, 4)))
+    assert set(rig.services.health_store.by_uuid) == set(map(rig.uuid, (2, 3, 4)))
