@@ -2,9 +2,18 @@
 
 import atexit
 import gc
+import json
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from core.text import printable
+
+# MERGED: Real time for a live agent, and time that passes when told to for an embedded one.
+
 
 # MERGED: Real time for a live agent, and time that passes when told to for an embedded one.
 
@@ -40,3 +49,51 @@ def in_bulk() -> Iterator[None]:
         gc.unfreeze()
         atexit.register(gc.freeze)
         gc.enable()
+
+
+# MERGED: The agent's log, as text or as JSON: one line an entry, whatever the entry quotes.
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+def start_logging(log_format: LogFormat, level: LogLevel) -> None:
+    # Entries show none of these, and each costs time in every request that is logged.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(log_format))
+    # Libraries say only what is wrong: urllib3 would repeat each failure that we report ourselves.
+    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
+    for ours in "adapters", "gpudra":
+        logging.getLogger(ours).setLevel(level.value.upper())
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, log_format: LogFormat) -> None:
+        super().__init__()
+        self._format = log_format
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = (
+            datetime.fromtimestamp(record.created, UTC)
+            .isoformat(timespec="milliseconds")
+            .replace("+00:00", "Z")
+        )
+        trace = self.formatException(record.exc_info) if record.exc_info else ""
+        if self._format is LogFormat.TEXT:
+            # A trace quotes its error, so it is indented: no line of it can pass for an entry.
+            details = "".join(f"\n  {printable(line)}" for line in trace.split("\n") if line)
+            return f"{time} {record.levelname:<7} {printable(record.getMessage())}{details}"
+        entry = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
+        extras = {name: getattr(record, name, None) for name in ("code", "claim")} | {"trace": trace}
+        return json.dumps(entry | {name: str(value) for name, value in extras.items() if value})

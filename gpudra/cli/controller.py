@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from gpudra.cli import options
-from gpudra.logs import LogFormat, LogLevel, start_logging
+from gpudra.runtime import LogFormat, LogLevel, start_logging
 
 
 def controller(

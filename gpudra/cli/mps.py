@@ -9,7 +9,7 @@ import typer
 from core.errors import BadInput, Code, GpudraError
 from gpudra import backends
 from gpudra.cli import options
-from gpudra.logs import LogFormat, LogLevel, start_logging
+from gpudra.runtime import LogFormat, LogLevel, start_logging
 from gpudra.settings import PLUGINS_DIRECTORY
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from core.model.config import MigLayout, ServingApi
-from gpudra.logs import LogFormat, LogLevel
+from gpudra.runtime import LogFormat, LogLevel
 
 # MERGED: Options that several commands share. Names and variables are NVIDIA's wherever the meaning is the same.
 

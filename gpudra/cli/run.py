@@ -16,8 +16,7 @@ from core.node.config_manager import ConfigFlags, read_fallbacks
 from core.node.health.xids import read_health_rules
 from gpudra.cli import options
 from gpudra.cli.plugin_flags import with_plugin_flags
-from gpudra.logs import LogFormat, LogLevel, start_logging
-from gpudra.runtime import in_bulk
+from gpudra.runtime import LogFormat, LogLevel, in_bulk, start_logging
 from gpudra.settings import (
     CDI_DIRECTORY,
     KUBELET_SOCKET,

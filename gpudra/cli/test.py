@@ -2,90 +2,17 @@
 
 import os
 import signal
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from core.errors import BadInput, Code, Unreachable
-from core.text import counted
 from gpudra.cli import options
-from gpudra.cli.options import Exit, Format
-from gpudra.views.terminal import hanging, print_json, print_line, print_lines, styled
-
-# MERGED: For `test`: each scenario as it ends, the totals, and the list of steps.
-
-
-# The agent's image has this module, but not pytest.
-if TYPE_CHECKING:
-    from gpudra.scenarios.runner import Result
-
-_STYLES = {"passed": "green", "failed": "bold red", "error": "bold yellow"}
-_INDENT = " " * 8
-
-
-def progress(output: Format) -> Callable[["Result"], None]:
-    return _print_result if output is Format.TEXT else lambda _: None
-
-
-def print_summary(results: Sequence["Result"], planned: int, output: Format) -> None:
-    counts = Counter(result.status for result in results) + Counter({"not run": planned - len(results)})
-    if output is Format.JSON:
-        print_json({"ok": counts["passed"] == planned, "scenarios": list(map(_entry, results))})
-    else:
-        print_line()
-        print_line(
-            f"{counted(planned, 'scenario')}: {', '.join(f'{n} {kind}' for kind, n in counts.items())}"
-        )
-
-
-def print_steps(output: Format) -> None:
-    from gpudra.scenarios.catalog import definitions
-
-    steps = [{"topic": each.topic, "phrase": each.phrase, "meaning": each.meaning} for each in definitions()]
-    if output is Format.JSON:
-        print_json({"steps": steps})
-        return
-    print_line("<this> is a value, [this] may be left out, and (this|that) is a choice.")
-    for topic, of_topic in groupby(steps, lambda step: step["topic"]):
-        print_line()
-        print_line(styled(topic, "bold"))
-        for step in of_topic:
-            print_line(f"  {step['phrase']}")
-            if step["meaning"]:
-                print_lines(hanging(" " * 6, step["meaning"], "dim"))
-
-
-def _print_result(result: "Result") -> None:
-    scenario = result.scenario
-    print_line(styled(f"{result.status:8}", _STYLES[result.status]), f"{scenario.feature}: {scenario.name}")
-    if result.error:
-        for line in f"{result.place}: {result.step or 'around its steps'}", *result.message.splitlines():
-            print_line(_INDENT, line)
-
-
-def _entry(result: "Result") -> dict[str, object]:
-    scenario, step = result.scenario, result.step
-    return {
-        "file": scenario.source,
-        "line": scenario.line,
-        "feature": scenario.feature,
-        "name": scenario.name,
-        "tags": sorted(scenario.tags),
-        "status": result.status,
-        "seconds": round(result.seconds, 3),
-        "step": step and {"line": step.line, "text": str(step)},
-        "message": result.message or None,
-    }
-
-
-# MERGED: `gpudra test`: runs a user's own feature files, on the embedded cluster or on theirs.
-
+from gpudra.cli.options import Exit
 
 if TYPE_CHECKING:
     from gpudra.scenarios.runner import Result
@@ -129,6 +56,7 @@ def run_scenarios(
         raise BadInput(Code.BAD_FLAG, cause, "Install gpudra with pipx or uv, and run that")
 
     from gpudra.scenarios.features import choose, read_scenarios
+    from gpudra.views.test import print_steps, print_summary, progress
 
     if list_steps:
         print_steps(output)

@@ -37,8 +37,8 @@ def outcome(arguments):
 
 
 if __name__ == "__main__":
-    for name in "simulated_fleet", "simulation_report", "simulation_text", "validation", "manifest_checks":
-        importlib.import_module(f"gpudra.cli.{name}")
+    for name in "simulation.fleet", "views.simulate", "validation.files":
+        importlib.import_module(f"gpudra.{name}")
     assert client.V1Deployment
     assert client.V1ResourceClaimTemplate
     print(json.dumps([outcome(arguments) for arguments in json.load(sys.stdin)]))

@@ -13,8 +13,15 @@ from urllib.parse import quote, urlencode
 
 from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, TAINT_RULE, Api, Json, Kind, Labels, NotFound, ref_of
 from adapters.k8s.client.credentials import LibraryCredentials, TokenCredentials
-from adapters.k8s.client.errors import PATIENCE_SECONDS, ListExpired
-from adapters.k8s.client.http import JSON, HttpClient, HttpRequest, Selection, selector
+from adapters.k8s.client.http import (
+    JSON,
+    PATIENCE_SECONDS,
+    HttpClient,
+    HttpRequest,
+    ListExpired,
+    Selection,
+    selector,
+)
 from core.diagnostics.snapshot import ApiServerInfo
 from core.errors import Code, GpudraError, Problem, Refusal, Unreachable
 from core.model.releases import GATES, default_features, release

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from adapters.k8s.api import SLICE
-from adapters.k8s.client.errors import answered
+from adapters.k8s.client.http import answered
 from core.model.node_status import NodeReport, Readiness
 from tests.support.sharing.nodes import ON_DEMAND, node
 from tests.support.simulated_node import Rig

@@ -22,7 +22,7 @@ import pathlib, sys
 from core.model.mps import MpsDaemon
 from gpudra import backends
 uuid = sys.argv[2]
-backends.on_simulated_cards(pathlib.Path(sys.argv[1])).start(MpsDaemon("a", (uuid,), 40, ((uuid, 2 << 30),), True))
+backends.on_simulated_gpus(pathlib.Path(sys.argv[1])).start(MpsDaemon("a", (uuid,), 40, ((uuid, 2 << 30),), True))
 """
 
 

@@ -174,7 +174,7 @@ def test_a_search_path_reaches_the_supervisor_and_a_new_one_leaves_a_running_dae
     rig.supervise()
     rig.site = DriverLocation("/driver", "/", ("/opt/nvidia",))
     rig.open().start(rig.daemon())
-    assert rig.control_dir.slot("claim").request().order.site == rig.site
+    assert rig.control_dir.slot("claim").request().order.driver_location == rig.site
     pid, rig.site = rig.pid("claim"), DriverLocation("/driver", "/")
     rig.open().start(rig.daemon())
     assert rig.pid("claim") == pid

@@ -24,7 +24,7 @@ from core.model.immediate_claim import (
     WithdrawAllocation,
 )
 from gpudra.backends import new_machine
-from gpudra.logs import LogFormat, LogLevel, start_logging
+from gpudra.runtime import LogFormat, LogLevel, start_logging
 from gpudra.settings import simulation_directory
 from gpudra.views.doctor import report_on
 from tests.contract.formats.node_report import GPU, REPORT

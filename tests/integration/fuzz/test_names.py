@@ -14,7 +14,7 @@ from adapters.k8s.api import CLAIM
 from adapters.mps.protocol import ControlDir
 from core.errors import Code, Unreachable
 from core.model.claim import ObjectRef
-from gpudra.logs import LogFormat, LogLevel, start_logging
+from gpudra.runtime import LogFormat, LogLevel, start_logging
 from tests.support.mangling import AWKWARD, NAMES
 from tests.support.simulated_node import Rig, mps_sharing
 

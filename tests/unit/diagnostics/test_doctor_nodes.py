@@ -112,7 +112,7 @@ def test_a_labelled_node_whose_agent_finds_no_gpu(cluster):
 @pytest.mark.parametrize(("code", "outcome"), [(Code.GPU_LOST, "fail"), (Code.GPU_IN_MIG_MODE, "warn")])
 def test_a_withdrawn_gpu_is_named_once(cluster, code, outcome):
     cluster.add_node("sick", ready(gpu(0), gpu(1, problem=problem(code)), problems=(problem(code),)))
-    assert cluster.findings() == [f"GPUs {outcome} {code} sick"]
+    assert cluster.findings() == [f"cards {outcome} {code} sick"]
     assert cluster.examine()["cards"].summary == "2 of 3 healthy"
 
 

@@ -67,7 +67,7 @@ def test_a_cordon_outlasts_its_node_and_the_operator_is_told(cordoned, meanwhile
         assert settle(meanwhile(cordoned)) == ["gpu-0"]
     assert Code.CORDON_RESTORED in cordoned.warnings()
     (cluster := Cluster()).add_node("node", report(cordoned))
-    assert {"cards warn GpuCordoned node", "GPUs warn CordonRestored node"} <= set(cluster.findings())
+    assert {"cards warn GpuCordoned node", "cards warn CordonRestored node"} <= set(cluster.findings())
     assert "a noisy fan" in report(cordoned).problems[0].cause + report(cordoned).problems[1].cause
 
 
