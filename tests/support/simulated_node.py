@@ -7,7 +7,7 @@ import yaml
 
 from adapters.disk.cdi import CdiDirectory
 from adapters.disk.checkpoint import stored_checkpoints
-from adapters.disk.directory import MemoryDirectory
+from adapters.disk.directory import Directory, MemoryDirectory
 from adapters.fake_gpu.container_edits import visible_gpus
 from adapters.fake_gpu.machine import SimulatedMachine
 from adapters.fake_gpu.spec import lay_out
@@ -24,6 +24,8 @@ from core.model.config import Config
 from core.model.document import Document
 from core.model.releases import NEWEST
 from core.model.resource_slice import DRIVER_NAME, Feature
+from core.ports.gpus import GpuBackend
+from core.ports.mps import MpsDaemons
 from gpudra.backends import in_memory, read_spec, simulated_gpus
 from gpudra.node_agent.services import build_node_services
 from gpudra.runtime import VirtualClock
@@ -194,6 +196,7 @@ class Rig:
 
     def fail(self, call, error, when=None):
         """Until `mend`. Where every write fails a probe does too, as on a full disk."""
+        _require_known(call)
         calls = {call} if when else {call, call.replace(".write", ".probe")}
 
         def before(name, args):
@@ -204,6 +207,7 @@ class Rig:
 
     def stall(self, call, when=lambda *args: True):
         """Hang each such call of a loop's, or of one made with `runner.call`, until `mend`."""
+        _require_known(call)
 
         def before(name, args):
             if name == call and when(*args):
@@ -294,6 +298,13 @@ class Rig:
 
     def warnings(self):
         return [event["reason"] for event in self.events()]
+
+
+def _require_known(call):
+    """A fault on a call that has been renamed would never strike, and its test could pass for nothing."""
+    ports = {"gpus": GpuBackend, "mps": MpsDaemons, "api": MemoryApi, "state": Directory, "cdi": Directory}
+    port, _, method = call.partition(".")
+    assert hasattr(ports[port], method), f"there is no call {call}"
 
 
 class _Watched:

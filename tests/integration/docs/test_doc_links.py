@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.cluster.sandbox import REPOSITORY
+from tests.support.paths import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
 INDEX = DOCS / "README.md"
