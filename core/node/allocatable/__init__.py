@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Decides which devices a node offers, and describes them for DRA, the kubelet and the node's labels."""

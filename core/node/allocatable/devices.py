@@ -1,4 +1,4 @@
-"""What a node offers at one moment, and how that reads through each API."""
+"""Holds what a node offers at one moment, and tracks which GPUs its ResourceSlices may still list."""
 
 import math
 import threading
@@ -27,43 +27,39 @@ from core.node.container_runtime import DeviceInjection
 from core.node.inventory import Inventory
 from core.ports.clock import Clock
 
-# MERGED: What a node offers at one moment, and how that reads through each API.
-
 
 @dataclass(frozen=True)
 class AllocatableDevices:
+    """Describes what a node offers at one moment, and presents it in the form of each API."""
+
     inventory: Inventory
     effective_config: EffectiveConfig
     offers: tuple[DeviceOffer, ...] = ()
     withheld: Mapping[str, Problem] = field(default_factory=dict)
-    """By device name, why an offer cannot be taken up now."""
+    """This says by device name why an offer cannot be used now."""
     problems: tuple[Problem, ...] = ()
     injection: DeviceInjection = field(default_factory=DeviceInjection)
     unservable: frozenset[str] = frozenset()
-    """The withheld devices that are sound, but that the host cannot put into a container."""
+    """These withheld devices are healthy, but the host cannot put them into a container."""
     held_units: frozenset[str] = frozenset()
-    """The units of those devices that pods have."""
+    """These are the device-plugin IDs that pods hold of devices that are healthy but withheld."""
     taken: Mapping[str, SharesTaken] = field(default_factory=dict)
-    """What claims have of the shared devices, by name."""
+    """This says by device name what claims hold of each shared device."""
     is_provisional: bool = False
-    """Some devices are being set up and are expected in a moment, so it is not worth announcing."""
+    """It is true while devices that are being set up are expected shortly, so advertising can wait."""
 
     @cached_property
     def by_name(self) -> Mapping[str, DeviceOffer]:
-        """For prepare. It must fail where the runtime would start the container without its devices."""
+        """Return the offers by device name, as a prepare sees them.
+
+        An offer has a fault if the runtime would start the container without its devices, so that the prepare
+        fails.
+        """
         blocked = self.injection.blocked
         return {
             offer.device.name: replace(offer, fault=offer.fault or blocked.get(offer.serving_api))
             for offer in self.offers
         }
-
-    def through(self, serving_api: ServingApi) -> list[DeviceOffer]:
-        """The offers that are open."""
-        return [
-            offer
-            for offer in self.offers
-            if offer.serving_api is serving_api and offer.device.name not in self.withheld
-        ]
 
     @property
     def uses_dra(self) -> bool:
@@ -77,7 +73,7 @@ class AllocatableDevices:
         codes = Code.SLICE_REFUSED, Code.DISK_FAILED
         refused = (name for name, problem in self.withheld.items() if problem.code in codes)
         first = min((*self.unservable, *refused), default=None)
-        if first is None or self.through(ServingApi.DRA) or self.through(ServingApi.DEVICE_PLUGIN):
+        if first is None or self._open_offers(ServingApi.DRA) or self._open_offers(ServingApi.DEVICE_PLUGIN):
             return None
         return self.withheld[first]
 
@@ -94,9 +90,11 @@ class AllocatableDevices:
         return offer.shared and offer.sharing is not Sharing.MEMORY
 
     def units(self) -> dict[str, list[PluginDevice]]:
-        """A withheld device is listed as unhealthy, so that the node's capacity shows what is meant to be.
+        """Return the devices for the kubelet's ListAndWatch, by resource.
 
-        `held_units` are left out: the kubelet would tell their pods that their devices had failed.
+        A withheld device is listed as unhealthy, so that the node's capacity shows what is intended. Those
+        that pods hold and that still work are left out: the kubelet would report them to their pods as
+        failed.
         """
         resources: dict[str, list[PluginDevice]] = defaultdict(list)
         for offer in self.offers:
@@ -108,7 +106,10 @@ class AllocatableDevices:
 
     @cached_property
     def devices(self) -> tuple[Device, ...]:
-        """The scheduler takes the first fit, so the order of replicas decides whether they spread or pack."""
+        """Return the devices for the ResourceSlices.
+
+        The scheduler takes the first fit, so the order of replicas decides whether claims spread or pack.
+        """
         numbered = [each for offer, device in self._described() for each in self._numbered(offer, device)]
         if self.effective_config.config.options.replica_policy is ReplicaPolicy.DISTRIBUTED:
             numbered.sort(key=lambda each: each[0])
@@ -116,17 +117,25 @@ class AllocatableDevices:
 
     @cached_property
     def counters(self) -> Mapping[CounterId, Fraction]:
+        """Return the shared counters of the GPUs that are partitioned on demand."""
         counted = {gpu_name_of(device.name) for device in self.devices if device.counters}
         gpus = {gpu_name_of(offer.device.name): offer.device for offer in self.offers}
         wholes = (replace(gpus[name], placement=None) for name in sorted(counted))
         return {counter: amount for whole in wholes for counter, amount in counters_of(whole).items()}
 
+    def _open_offers(self, serving_api: ServingApi) -> list[DeviceOffer]:
+        """Return the offers of this API that are not withheld."""
+        return [
+            offer
+            for offer in self.offers
+            if offer.serving_api is serving_api and offer.device.name not in self.withheld
+        ]
+
     def _described(self) -> Iterator[tuple[DeviceOffer, Device]]:
         if not (driver := self.inventory.driver):
             return
-        groups = nvlink_groups(
-            list({offer.device.gpu.uuid: offer.device.gpu for offer in self.offers}.values())
-        )
+        gpus = {offer.device.gpu.uuid: offer.device.gpu for offer in self.offers}
+        groups = nvlink_groups(list(gpus.values()))
         for offer in filter(self._is_published, self.offers):
             device = slice_device(offer.device, driver, groups[offer.device.gpu.uuid])
             if offer.on_demand and self.effective_config.has(Feature.PARTITIONABLE_DEVICES):
@@ -152,20 +161,18 @@ class AllocatableDevices:
             return
         sharing: dict[str, Attribute] = {"replicas": offer.replicas, "sharing": offer.sharing.value}
         device = replace(device, attributes={**device.attributes, **sharing})
-        taken, consumable = (
-            self.taken.get(device.name, SharesTaken()),
-            self.effective_config.has(Feature.CONSUMABLE_CAPACITY),
-        )
+        taken = self.taken.get(device.name, SharesTaken())
+        consumable = self.effective_config.has(Feature.CONSUMABLE_CAPACITY)
         yield from enumerate(replica_devices(device, offer, taken, consumable))
         if consumable and (shareable := shareable_device(device, offer, taken)):
             yield 0 if offer.sharing is Sharing.MEMORY else math.inf, shareable
 
 
-# MERGED: Knows which GPUs the scheduler may still find in the node's ResourceSlices.
-
-
 class PublishedGpus:
-    """A GPU counts from before it can be written to a slice until a write without it has been answered."""
+    """Tracks which GPUs the scheduler may still find in the node's ResourceSlices.
+
+    A GPU counts from before it can be written to a slice until a write without it has been answered.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -174,9 +181,10 @@ class PublishedGpus:
         self._listed: set[str] = set()
         self._removed_at: dict[str, float] = {}
         self.is_known = False
-        """Whether this agent has written or read the slices. Until then they may be the last agent's."""
+        """It is true once this agent has written or read the slices, which the last agent may have left.
+        """
         self.inherited: frozenset[str] = frozenset()
-        """The GPUs that the last agent may have left in its slices."""
+        """These are the GPUs that the last agent may have left in its slices."""
 
     def intend(self, gpus: Iterable[str]) -> None:
         """Note the GPUs that the next write may list."""
@@ -184,10 +192,11 @@ class PublishedGpus:
             self._intended = frozenset(gpus)
 
     def begin_write(self, gpus: Iterable[str]) -> bool:
-        """Note that these are about to be written. Returns False if one is no longer meant to be."""
+        """Note that these GPUs are about to be written. Return False if one is no longer intended."""
         with self._lock:
-            if is_current := self._intended.issuperset(gpus := set(gpus)):
-                self._listed |= gpus
+            to_write = set(gpus)
+            if is_current := to_write <= self._intended:
+                self._listed |= to_write
             return is_current
 
     def note_found(self, gpus: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""The node labels of NVIDIA's GPU Feature Discovery, which describe one model of GPU for each node."""
+"""Computes the node labels of NVIDIA's GPU Feature Discovery, which describe one GPU model per node."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ from core.node.allocatable.offers import DeviceOffer, mig_resource
 
 _LONGEST_VALUE = 63
 _MIB = 1024**2
-# By compute capability: in full where one major version spans two families.
+# The key is the compute capability's major version, with the minor where one major spans two families.
 _FAMILIES: dict[tuple[int, ...], str] = {
     (1,): "tesla",
     (2,): "fermi",
@@ -60,9 +60,9 @@ def node_labels(
     strategy: MigStrategy = MigStrategy.NONE,
     present: Iterable[str] = (),
 ) -> dict[str, str | None]:
-    """None means that the node must not have that label.
+    """Return the node's labels. A value of None means that the node must not have that label.
 
-    It has the keys of LABEL_KEYS, those of the node's profiles, and those of any profile among `present`.
+    The keys are those of LABEL_KEYS, of the node's MIG profiles, and of any profile among `present`.
     Excluding every GPU leaves `gpu.present` as it is, because the agent's own pod may be placed by it.
     """
     facts: _Facts = {}
@@ -85,7 +85,10 @@ def node_labels(
 
 
 def _main_model(offers: Sequence[DeviceOffer]) -> list[DeviceOffer]:
-    """The model with the most GPUs, then the most memory, then the newest. Never the first found."""
+    """Return the offers of the model with the most GPUs, then the most memory, then the newest.
+
+    The order of discovery never decides.
+    """
     models = defaultdict(list)
     for offer in offers:
         gpu = offer.device.gpu
@@ -100,12 +103,12 @@ def _count_gpus(offers: Sequence[DeviceOffer]) -> int:
 def _driver_facts(version: str | None) -> _Facts:
     if not version:
         return {}
-    major, minor, revision = (_legal(part) for part in [*version.split("."), "", ""][:3])
+    major, minor, revision = (_label_value(part) for part in [*version.split("."), "", ""][:3])
     return {
         "cuda.driver-version.major": major,
         "cuda.driver-version.minor": minor,
         "cuda.driver-version.revision": revision,
-        "cuda.driver-version.full": _legal(version),
+        "cuda.driver-version.full": _label_value(version),
         "cuda.driver.major": major,
         "cuda.driver.minor": minor,
         "cuda.driver.rev": revision,
@@ -126,14 +129,14 @@ def _cuda_facts(version: tuple[int, int] | None) -> _Facts:
 
 
 def _model_facts(model: Sequence[DeviceOffer]) -> _Facts:
-    """GPUs that can be had only in partitions have no replicas."""
+    """Describe the main model. GPUs that are offered only as MIG partitions have no replicas."""
     gpu = model[0].device.gpu
     wholes = [it for it in model if it.device.kind is DeviceKind.GPU and not it.fault]
     return _resource_facts("gpu", wholes, gpu.product_name, "", _count_gpus(model), gpu.memory_bytes)
 
 
 def _mig_facts(offers: Sequence[DeviceOffer], strategy: MigStrategy) -> _Facts:
-    """Partitions that are made on demand come and go with their claims, so they are not described."""
+    """Describe the static MIG partitions. Those made on demand come and go with their claims."""
     if strategy is MigStrategy.NONE:
         return {}
     fixed, by_profile = [offer for offer in offers if not offer.on_demand], defaultdict(list)
@@ -153,20 +156,30 @@ def _mig_facts(offers: Sequence[DeviceOffer], strategy: MigStrategy) -> _Facts:
 def _partition_facts(prefix: str, offers: Sequence[DeviceOffer]) -> _Facts:
     device = _main_model(offers)[0].device
     assert device.placement
-    it = device.placement.profile
-    engines = it.copy_engines, it.decoders, it.encoders, it.jpeg_engines, it.ofa_engines
-    figures = zip(
-        _PROFILE_FACTS, (it.multiprocessors, it.compute_slices, it.compute_slices, *engines), strict=True
+    profile = device.placement.profile
+    engines = (
+        profile.copy_engines,
+        profile.decoders,
+        profile.encoders,
+        profile.jpeg_engines,
+        profile.ofa_engines,
     )
-    suffix = f"-MIG-{it.name.replace('+', '.')}"
-    facts = _resource_facts(prefix, offers, device.gpu.product_name, suffix, len(offers), it.memory_bytes)
+    figures = zip(
+        _PROFILE_FACTS,
+        (profile.multiprocessors, profile.compute_slices, profile.compute_slices, *engines),
+        strict=True,
+    )
+    suffix = f"-MIG-{profile.name.replace('+', '.')}"
+    facts = _resource_facts(
+        prefix, offers, device.gpu.product_name, suffix, len(offers), profile.memory_bytes
+    )
     return facts | {f"{prefix}.{name}": str(figure) for name, figure in figures}
 
 
 def _invalid_facts(offers: Sequence[DeviceOffer]) -> _Facts:
-    """Under migStrategy single, GPUs that are not all partitioned alike."""
+    """Describe GPUs that are not all partitioned alike, which migStrategy single requires."""
     gpu = _main_model([offer for offer in offers if offer.device.gpu.mig_enabled])[0].device.gpu
-    facts = _resource_facts("gpu", (), gpu.product_name, "-MIG-INVALID", 0, None)
+    facts = _resource_facts("gpu", (), gpu.product_name, "-MIG-INVALID", count=0, memory=None)
     return facts | {"gpu.memory": "0", "gpu.sharing-strategy": ""}
 
 
@@ -180,14 +193,15 @@ def _resource_facts(
 ) -> _Facts:
     shared = [offer for offer in offers if offer.shared]
     # The suffix warns that a plain request may get a shared GPU. A renamed resource says so itself.
-    warned = any(offer.resource == f"nvidia.com/{prefix}" for offer in shared)
-    manner = "mps" if any(offer.mps for offer in shared) else "time-slicing" if shared else "none"
+    needs_warning = any(offer.resource == f"nvidia.com/{prefix}" for offer in shared)
+    sharing = "mps" if any(offer.mps for offer in shared) else "time-slicing" if shared else "none"
     return {
-        f"{prefix}.product": _legal(product or "", suffix + "-SHARED" * warned) or None,
+        f"{prefix}.product": _label_value(product or "", f"{suffix}-SHARED" if needs_warning else suffix)
+        or None,
         f"{prefix}.count": str(count),
         f"{prefix}.memory": str(memory // _MIB) if memory else None,
         f"{prefix}.replicas": str(max((offer.replicas for offer in offers), default=0)),
-        f"{prefix}.sharing-strategy": manner,
+        f"{prefix}.sharing-strategy": sharing,
     }
 
 
@@ -204,7 +218,7 @@ def _compute_facts(capability: tuple[int, int] | None) -> _Facts:
 def _node_facts(offers: Sequence[DeviceOffer], machine: str | None) -> _Facts:
     return {
         "gpu.present": "true",
-        "gpu.machine": _legal(machine or "") or "unknown",
+        "gpu.machine": _label_value(machine or "") or "unknown",
         "mig.capable": "true" if any(offer.device.gpu.mig_capable for offer in offers) else "false",
         # It means that MPS is configured, not that the GPUs could do it.
         "mps.capable": "true" if any(offer.mps for offer in offers) else "false",
@@ -212,13 +226,13 @@ def _node_facts(offers: Sequence[DeviceOffer], machine: str | None) -> _Facts:
 
 
 def _fabric_facts(offers: Sequence[DeviceOffer]) -> _Facts:
-    """GPUs outside a fabric do not count. If the others disagree, the node has no clique."""
+    """Name the node's clique, if all of its GPUs that are in a fabric agree on one."""
     cliques = {fabric.clique for offer in offers if (fabric := offer.device.gpu.fabric) and fabric.clique}
     return {"gpu.clique": cliques.pop() if len(cliques) == 1 else None}
 
 
-def _legal(text: str, suffix: str = "") -> str:
-    """NVIDIA's spelling wherever that is a legal value. The text is cut so that the suffix stays whole."""
+def _label_value(text: str, suffix: str = "") -> str:
+    """Return a valid label value, in NVIDIA's spelling where possible. Only the text is cut to fit."""
     words = re.sub(r"[^A-Za-z0-9_. -]", "", text).split()
     stem = "-".join(words).lstrip("-_.")[: _LONGEST_VALUE - len(suffix)].rstrip("-_.")
     return stem and stem + suffix

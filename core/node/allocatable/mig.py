@@ -1,4 +1,4 @@
-"""Which partitions of a GPU are offered on demand, in what order, and how the scheduler keeps them apart."""
+"""Chooses and orders the MIG partitions offered on demand, and the counters that keep them apart."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -26,9 +26,9 @@ def capacities(profile: MigProfile) -> dict[str, int]:
 
 
 def free_placements(gpu: Gpu) -> list[MigPlacement]:
-    """Those clear of hand-made partitions, in the order that the scheduler should try them.
+    """Return the placements that are clear of static partitions, in the order for the scheduler to try.
 
-    It takes the first fit, so smaller profiles come first, and of each the place that rules out least.
+    It takes the first fit, so smaller profiles come first, and of each the placement that rules out least.
     """
     every = [MigPlacement(profile, start) for profile in gpu.mig_profiles for start in profile.starts]
     free = [placement for placement in every if _fits(placement, [it.placement for it in gpu.partitions])]
@@ -41,26 +41,28 @@ def free_placements(gpu: Gpu) -> list[MigPlacement]:
 
 
 def disjoint_placements(gpu: Gpu) -> list[MigPlacement]:
-    """For a scheduler without counters: one of each size up to half the GPU, then the smallest."""
+    """Return placements that do not overlap, for a scheduler without counters.
+
+    There is one of each size up to half the GPU, and the smallest size fills the rest.
+    """
     taken = [partition.placement for partition in gpu.partitions]
-    plain = [it for it in free_placements(gpu) if it.profile.most > 1]
-    by_size = sorted(plain, key=lambda it: (-it.profile.compute_slices, it.profile.memory_slices))
+    repeatable = [it for it in free_placements(gpu) if it.profile.most > 1]
+    by_size = sorted(repeatable, key=lambda it: (-it.profile.compute_slices, it.profile.memory_slices))
     chosen: list[MigPlacement] = []
     for placement in by_size:
         size = placement.profile.compute_slices
-        is_due = size == by_size[-1].profile.compute_slices or all(
-            it.profile.compute_slices != size for it in chosen
-        )
-        if is_due and _fits(placement, [*taken, *chosen]):
+        is_smallest = size == by_size[-1].profile.compute_slices
+        is_new_size = all(it.profile.compute_slices != size for it in chosen)
+        if (is_smallest or is_new_size) and _fits(placement, [*taken, *chosen]):
             chosen.append(placement)
     return chosen[::-1]
 
 
 def counters_of(device: NodeDevice) -> dict[CounterId, Fraction]:
-    """What a partition takes of its GPU, or all that a GPU has left beside its hand-made partitions."""
+    """Return what a MIG partition takes of its GPU, or what a GPU has left beside its static partitions."""
     match device.kind:
         case DeviceKind.GPU:
-            amounts = _room(device.gpu)
+            amounts = _remaining(device.gpu)
         case DeviceKind.MIG:
             amounts = _taken_by([device.mig_placement])
         case _:
@@ -71,7 +73,7 @@ def counters_of(device: NodeDevice) -> dict[CounterId, Fraction]:
     }
 
 
-def _room(gpu: Gpu) -> Counter[str]:
+def _remaining(gpu: Gpu) -> Counter[str]:
     most: Counter[str] = Counter()
     for profile in gpu.mig_profiles:
         for start in profile.starts:
@@ -91,6 +93,6 @@ def _taken_by(placements: Iterable[MigPlacement]) -> Counter[str]:
 
 
 def _fits(placement: MigPlacement, others: Sequence[MigPlacement]) -> bool:
-    """Apart from them in memory, and not after an engine of which they have taken the last."""
-    wants_last = placement.profile.ofa_engines and any(other.profile.ofa_engines for other in others)
-    return not wants_last and not any(map(placement.overlaps, others))
+    """Return whether the placement overlaps none of the others, and needs no OFA engine that they have."""
+    needs_taken_ofa = placement.profile.ofa_engines and any(other.profile.ofa_engines for other in others)
+    return not needs_taken_ofa and not any(map(placement.overlaps, others))

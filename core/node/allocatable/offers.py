@@ -1,4 +1,7 @@
-"""The terms on which one GPU or partition is offered."""
+"""Defines the terms on which one GPU or MIG partition is offered, and what its hardware allows of them.
+
+The GPU's architecture limits MPS and MIG. The compute mode that its administrator left it in limits sharing.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -12,23 +15,25 @@ from core.model.gpu import ComputeMode, Gpu, MigProfile
 from core.model.quantity import whole_mebibytes
 from core.node.inventory import NodeDevice
 
-# MERGED: The terms on which one GPU or partition is offered.
+_HEADINGS = {ServingApi.DRA: "DRA", ServingApi.NONE: "not offered"}
 
 
 @dataclass(frozen=True)
 class DeviceOffer:
+    """Says how one device is offered: through which API, as which resource, and how it is shared."""
+
     device: NodeDevice
     serving_api: ServingApi
     resource: str = GPU_RESOURCE
     replicas: int = 1
-    """When shared by memory, the most claims that it can serve."""
+    """For a device that is shared by memory, this is the most claims that it can serve."""
     sharing: Sharing = Sharing.TIME_SLICING
     one_each: bool = False
-    """A container may not ask for several replicas."""
+    """If it is true, a container may not ask for several replicas."""
     on_demand: bool = False
-    """Preparing it may make the partition, and switch the GPU's MIG mode."""
+    """If it is true, a prepare may create the MIG partition, and switch the GPU's MIG mode."""
     fault: Problem | None = None
-    """Why a GPU that no rule excludes cannot be had."""
+    """This says why a GPU that no rule excludes cannot be used."""
 
     @property
     def shared(self) -> bool:
@@ -36,7 +41,7 @@ class DeviceOffer:
 
     @property
     def mps(self) -> MpsUse | None:
-        """The daemon that all who share it use."""
+        """Return the MPS daemon that all who share the device use, if they use one."""
         if not self.shared:
             return None
         match self.sharing:
@@ -53,16 +58,15 @@ class DeviceOffer:
 
 
 def mig_resource(profile: MigProfile) -> str:
-    """Its name under migStrategy mixed."""
+    """Return the profile's resource name under migStrategy mixed."""
     return f"nvidia.com/mig-{profile.name.replace('+', '.')}"
 
 
 def by_heading(offers: Sequence[DeviceOffer]) -> dict[str, list[DeviceOffer]]:
+    """Group the offers under "DRA", "not offered" or their device-plugin resource name."""
     groups = defaultdict(list)
     for offer in offers:
-        groups[
-            {ServingApi.DRA: "DRA", ServingApi.NONE: "not offered"}.get(offer.serving_api, offer.resource)
-        ].append(offer)
+        groups[_HEADINGS.get(offer.serving_api, offer.resource)].append(offer)
     return groups
 
 
@@ -71,10 +75,13 @@ def outcome(offers: Sequence[DeviceOffer]) -> str:
 
     The wording is fixed, since scenario steps compare the whole text.
     """
-    return "; ".join(f"{name}: {_sum(group)}" for name, group in by_heading(offers).items()) or "no cards"
+    return (
+        "; ".join(f"{name}: {_summarize_group(group)}" for name, group in by_heading(offers).items())
+        or "no cards"
+    )
 
 
-def _sum(offers: Sequence[DeviceOffer]) -> str:
+def _summarize_group(offers: Sequence[DeviceOffer]) -> str:
     on_demand = {offer.device.gpu.uuid for offer in offers if offer.on_demand}
     fixed = [offer for offer in offers if not offer.on_demand]
     kinds = Counter((_noun(offer.device.kind), _manner(offer)) for offer in fixed)
@@ -110,15 +117,14 @@ def _manner(offer: DeviceOffer) -> str:
             assert_never(offer.sharing)
 
 
-# MERGED: What a GPU can do where asking would change it. All else is learnt from the GPU itself.
-
-
 @dataclass(frozen=True)
 class ArchitectureFeatures:
+    """Lists what a GPU can do, where testing for it would change the GPU. All else is read from the GPU."""
+
     switches_mig_live: bool = True
-    """Without a reset."""
+    """MIG mode can be switched without a reset."""
     modern_mps: bool = True
-    """Thread limits, memory limits and several users at once."""
+    """MPS has thread limits and memory limits, and serves several users at once."""
     most_mps_clients: int = 48
 
 
@@ -137,7 +143,7 @@ def architecture_features(gpu: Gpu) -> ArchitectureFeatures:
 
 
 def most_mps_clients(device: NodeDevice) -> int:
-    """A partition serves fewer, in proportion to its size."""
+    """Return how many MPS clients the device serves. A MIG partition serves fewer, by its size."""
     most = architecture_features(device.gpu).most_mps_clients
     match device.kind:
         case DeviceKind.GPU:
@@ -149,13 +155,10 @@ def most_mps_clients(device: NodeDevice) -> int:
             assert_never(device.kind)
 
 
-# MERGED: Narrows the offers of a GPU to what can run in the compute mode that its administrator left it in.
-
-
-def fit_compute_modes(offers: Sequence[DeviceOffer]) -> tuple[list[DeviceOffer], list[Problem]]:
-    """Return the offers that can be served, and a warning for each GPU that loses its replicas."""
-    fitted = [_fit(offer) for offer in offers]
-    return [offer for offer, _ in fitted], [problem for _, problem in fitted if problem]
+def narrow_to_compute_modes(offers: Sequence[DeviceOffer]) -> tuple[list[DeviceOffer], list[Problem]]:
+    """Narrow the offers to what each GPU's compute mode allows, and warn of each that loses its replicas."""
+    narrowed = [_within_compute_mode(offer) for offer in offers]
+    return [offer for offer, _ in narrowed], [problem for _, problem in narrowed if problem]
 
 
 def admits_one_process(gpu: Gpu) -> bool:
@@ -171,13 +174,13 @@ def mode_conflict(gpu: Gpu, consequence: str) -> Problem:
     )
 
 
-def _fit(offer: DeviceOffer) -> tuple[DeviceOffer, Problem | None]:
+def _within_compute_mode(offer: DeviceOffer) -> tuple[DeviceOffer, Problem | None]:
     gpu = offer.device.gpu
     if offer.serving_api is ServingApi.NONE:
         return offer, None
     if _mode(gpu) is ComputeMode.PROHIBITED:
         fault = mode_conflict(gpu, "which admits no process, so it is not offered")
-        # A daemon's lease would set a mode of its own, and so hide the administrator's next change.
+        # An MPS daemon's reservation would set a mode of its own, and hide the administrator's next change.
         return replace(offer, fault=fault, replicas=1 if offer.mps else offer.replicas), None
     if admits_one_process(gpu) and offer.shared and not offer.mps:
         consequence = (

@@ -1,4 +1,15 @@
-"""How a node's GPUs are described to the scheduler. Names and formats are those of NVIDIA's DRA driver."""
+"""Describes a node's devices as its ResourceSlices list them, in the names and formats of NVIDIA's driver.
+
+A shared device is published in two forms. The scheduler takes the first device that fits, so claims spread
+over GPUs only if each replica is a device. A claim can also ask for a number of `shares`, which takes one
+shareable device for the whole GPU. The scheduler counts the two forms apart, so each lists only the room that
+the holders of the other leave.
+
+Placeholder devices work around kubernetes#133705, in Kubernetes 1.34 with consumable capacity on. For a
+request's nth device that scheduler also checks the capacity of the slice's nth, whichever that is, and
+crashes if there is none. Large devices that no class selects always pass that check, and leave the right
+device to decide.
+"""
 
 import re
 from collections import defaultdict
@@ -28,28 +39,31 @@ from core.node.allocatable.mig import capacities
 from core.node.allocatable.offers import DeviceOffer
 from core.node.inventory import NodeDevice
 
-# MERGED: How a node's GPUs are described to the scheduler. Names and formats are those of NVIDIA's DRA driver.
-
-
 _LONGEST_STRING_BYTES = 64
-# Attributes and capacities together. One device with more gets its whole slice rejected.
+# This counts attributes and capacities together. One device with more gets its whole slice rejected.
 _MOST_ENTRIES = 32
 _SLICE_CAPACITY = "memorySlice"
 
+_ZERO, _ONE = Fraction(0), Fraction(1)
+
+_PLACEHOLDER_VALUES: dict[type, Attribute] = {bool: False, int: -1, str: "", Version: Version("0.0.0")}
+_PLACEHOLDER_TAINT = Taint("gpudra.dev/placeholder")
+
 
 def nvlink_groups(gpus: Sequence[Gpu]) -> dict[str, int]:
-    """By UUID, the lowest index among the GPUs that each GPU reaches over NVLink, itself included."""
+    """Return by UUID the lowest index among the GPUs that each reaches over NVLink, itself included."""
     groups: list[tuple[set[str], list[Gpu]]] = []
     for gpu in gpus:
         ends, members = {gpu.pci_bus_id or gpu.uuid, *gpu.nvlinks}, [gpu]
-        for joined in [group for group in groups if group[0] & ends]:
-            groups.remove(joined)
-            ends, members = ends | joined[0], members + joined[1]
+        for other_ends, others in [group for group in groups if group[0] & ends]:
+            groups.remove((other_ends, others))
+            ends, members = ends | other_ends, members + others
         groups.append((ends, members))
     return {gpu.uuid: min(peer.index for peer in members) for _, members in groups for gpu in members}
 
 
 def slice_device(device: NodeDevice, driver: DriverInfo, nvlink_group: int) -> Device:
+    """Return the device with its attributes and capacities, before any sharing, counters or taints."""
     gpu = device.gpu
     attributes: dict[str, Attribute | None] = {
         "type": device.kind.value,
@@ -77,7 +91,10 @@ def slice_device(device: NodeDevice, driver: DriverInfo, nvlink_group: int) -> D
 
 
 def within_entry_limit(device: Device) -> Device:
-    """The biggest partition, when it is shared, has no room to list its slices, which are all of them."""
+    """Drop the memory slices from the capacities of a device that has too many entries.
+
+    Only the biggest MIG partition has, when it is shared, and it spans all memory slices anyway.
+    """
     if len(device.attributes) + len(device.capacity) <= _MOST_ENTRIES:
         return device
     kept = [name for name in device.capacity if not name.startswith(_SLICE_CAPACITY)]
@@ -89,7 +106,7 @@ def within_entry_limit(device: Device) -> Device:
 
 
 def _attributes_of_kind(device: NodeDevice) -> dict[str, Attribute | None]:
-    """A partition goes without the whole GPU's, since it needs the room for its capacities."""
+    """Return the attributes of one kind. A MIG partition has few, to leave room for its capacities."""
     match device.kind:
         case DeviceKind.GPU:
             return {
@@ -118,7 +135,7 @@ def _capacity(device: NodeDevice) -> Mapping[str, int | None]:
 
 
 def _version(numbers: Sequence[int] | None) -> Version | None:
-    """Exactly three numbers with no leading zeros: anything else gets the whole slice rejected."""
+    """Return exactly three numbers with no leading zeros: anything else gets the whole slice rejected."""
     return Version(".".join(map(str, [*numbers, 0, 0][:3]))) if numbers else None
 
 
@@ -128,25 +145,16 @@ def _within_limit(value: Attribute) -> Attribute:
     return value
 
 
-# MERGED: The devices by which a shared GPU or partition is published.
-# MERGED: The scheduler takes the first device that fits, so claims spread over GPUs only if each replica is a device.
-# MERGED: A claim can also ask for a number of `shares`, which takes one shareable device for the whole GPU. The
-# MERGED: scheduler counts the two apart, so each lists only the room that the holders of the other leave.
-
-
-_NONE, _ONE = Fraction(0), Fraction(1)
-
-
 @dataclass(frozen=True)
 class SharesTaken:
-    """What claims have of one shared device."""
+    """Says what claims hold of one shared device."""
 
     replicas: tuple[str, ...] = ()
     """These are the names of replica devices."""
     shares: int = 0
     """These were allocated from the shareable device."""
     any_by_default: bool = False
-    """A claim that named no shares has one, from when the GPU had no replica devices."""
+    """It is true if a claim that named no shares has one, from when the GPU had no replica devices."""
 
 
 def taken_by(holds: Iterable[DeviceHold]) -> dict[str, SharesTaken]:
@@ -156,11 +164,11 @@ def taken_by(holds: Iterable[DeviceHold]) -> dict[str, SharesTaken]:
         by_device[hold.device].append(hold)
     return {
         device: SharesTaken(
-            tuple(sorted(hold.allocated or "" for hold in its if hold.allocated != device)),
-            sum(hold.shares or 1 for hold in its if hold.allocated == device),
-            any(hold.shares is None for hold in its if hold.allocated == device),
+            replicas=tuple(sorted(hold.allocated or "" for hold in device_holds if hold.allocated != device)),
+            shares=sum(hold.shares or 1 for hold in device_holds if hold.allocated == device),
+            any_by_default=any(hold.shares is None for hold in device_holds if hold.allocated == device),
         )
-        for device, its in by_device.items()
+        for device, device_holds in by_device.items()
     }
 
 
@@ -173,7 +181,8 @@ def replica_devices(device: Device, offer: DeviceOffer, taken: SharesTaken, cons
         room = 0
     names, held = [replica_name(device.name, number) for number in range(offer.replicas)], set(taken.replicas)
     # The last stay listed, since the controller gives those to claims that the agent has not seen yet.
-    listed = held.union([name for name in reversed(names) if name not in held][: max(room, 0)])
+    free = [name for name in reversed(names) if name not in held]
+    listed = held.union(free[: max(room, 0)])
     replica = _as_replica(device, offer) if consumable else device
     return [replace(replica, name=name) for name in names if name in listed]
 
@@ -187,17 +196,20 @@ def shareable_device(device: Device, offer: DeviceOffer, taken: SharesTaken) -> 
         return _in_shares(device, offer, room)
     if offer.mps:
         return None
-    # A default that can never be had keeps out the claims that name no shares, which would overbook the GPU.
+    # A default that can never be met keeps out the claims that name no shares, which would overbook the GPU.
     return _in_shares(device, offer, room, default=offer.replicas + 1)
 
 
 def _is_all_shares(offer: DeviceOffer, taken: SharesTaken) -> bool:
-    """The first release published replicas as shares alone. A GPU stays so while claims hold those."""
+    """Return whether the device is published as shares alone, without free replica devices.
+
+    The first release published all replicas that way. A GPU stays so while claims hold such shares.
+    """
     return offer.sharing is Sharing.MEMORY or taken.any_by_default or bool(offer.mps and taken.shares)
 
 
 def _as_replica(device: Device, offer: DeviceOffer) -> Device:
-    """It states its one share, since a selector that meets a missing capacity stops its pod everywhere."""
+    """Give a replica its one share: a selector that meets a missing capacity stops its pod everywhere."""
     if offer.mps:
         # Only a shareable device can keep a request for memory within what the daemon gives a client.
         return _in_shares(device, offer, 1)
@@ -205,29 +217,21 @@ def _as_replica(device: Device, offer: DeviceOffer) -> Device:
 
 
 def _in_shares(device: Device, offer: DeviceOffer, shares: int, default: int = 1) -> Device:
-    """A claim would take all of every other capacity, unless that is given a default of none."""
+    """Make the device shareable. Other capacities default to zero, or one claim would take all of them."""
     capacity = {**device.capacity, SHARES: Fraction(shares)}
-    policies = {name: RequestPolicy(_NONE, minimum=_NONE) for name in capacity}
+    policies = {name: RequestPolicy(_ZERO, minimum=_ZERO) for name in capacity}
     # The server refuses a step that leads beyond the capacity.
     policies[SHARES] = RequestPolicy(Fraction(default), minimum=_ONE, step=_ONE if shares > 1 else None)
     if offer.sharing is Sharing.MEMORY:
-        mebibyte, capacity["memory"] = Fraction(MEBIBYTE), Fraction(whole_mebibytes(capacity["memory"]))
+        mebibyte = Fraction(MEBIBYTE)
+        capacity["memory"] = Fraction(whole_mebibytes(capacity["memory"]))
         policies["memory"] = RequestPolicy(capacity["memory"], minimum=mebibyte, step=mebibyte)
     elif mps := offer.mps:
         # The daemon gives every client one replica's part, so the scheduler must promise no more.
         policies[SHARES] = RequestPolicy(_ONE, valid_values=(_ONE,))
         if most := mps.limits.memory_bytes:
-            policies["memory"] = RequestPolicy(_NONE, minimum=_NONE, maximum=Fraction(most))
+            policies["memory"] = RequestPolicy(_ZERO, minimum=_ZERO, maximum=Fraction(most))
     return replace(device, capacity=capacity, shareable=True, policies=policies)
-
-
-# MERGED: Steers the scheduler of Kubernetes 1.34, with consumable capacity on, round kubernetes#133705.
-# MERGED: For a request's nth device it also checks the capacity of the slice's nth, whichever that is, and crashes if
-# MERGED: there is none. Roomy devices that no class selects always pass that check, and leave the right one to decide.
-
-
-_NEUTRAL: dict[type, Attribute] = {bool: False, int: -1, str: "", Version: Version("0.0.0")}
-_TAINT = Taint("gpudra.dev/placeholder")
 
 
 def scheduler_checks_wrong_device(
@@ -257,16 +261,19 @@ def with_placeholders(
     """Return one slice's devices, led by this many placeholders. A slice without devices gets none."""
     if not (count and devices):
         return devices
-    taints = (_TAINT,) if Feature.DEVICE_TAINTS in support.features else ()
-    model = replace(_as_roomy_as(devices), taints=taints)
+    taints = (_PLACEHOLDER_TAINT,) if Feature.DEVICE_TAINTS in support.features else ()
+    model = replace(_placeholder_for(devices), taints=taints)
     return (*(replace(model, name=f"placeholder-{slice_number}-{n}") for n in range(count)), *devices)
 
 
-def _as_roomy_as(devices: Sequence[Device]) -> Device:
+def _placeholder_for(devices: Sequence[Device]) -> Device:
+    """Return a placeholder that has every attribute of these devices, and their largest capacities."""
     # A selector that meets a missing attribute stops its pod everywhere.
-    attributes = {name: _NEUTRAL[type(value)] for it in devices for name, value in it.attributes.items()}
+    attributes = {
+        name: _PLACEHOLDER_VALUES[type(value)] for it in devices for name, value in it.attributes.items()
+    }
     capacity: dict[str, Fraction] = {}
     for name, amount in (each for device in devices for each in device.capacity.items()):
-        if not name.startswith("memorySlice"):  # A device has no room for them too.
+        if not name.startswith(_SLICE_CAPACITY):  # A device has no room for them too.
             capacity[name] = max(amount, capacity.get(name, amount))
     return Device("", {**attributes, "type": PLACEHOLDER}, capacity)

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Serves GPUs through the device-plugin API: reserves and prepares them, and answers Allocate."""

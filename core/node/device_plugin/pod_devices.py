@@ -12,7 +12,10 @@ from core.ports.kubelet import PodResources
 
 
 class PodDeviceTracker:
-    """One thread refreshes it. Others read `assignments`, which is replaced whole."""
+    """Caches the kubelet's list of the devices that pods hold.
+
+    One thread refreshes it. Others read `assignments`, which is replaced whole.
+    """
 
     def __init__(self, kubelet: PodResources, setup: GpuSetupQueue, triggers: Triggers) -> None:
         self._kubelet = kubelet
@@ -22,13 +25,10 @@ class PodDeviceTracker:
         self.assignments: Sequence[PodDevice] = ()
 
     def refresh(self) -> None:
-        """Ask the kubelet, unless it is known that no pod can have a unit."""
+        """Ask the kubelet, unless it is known that no pod can have a device of the device-plugin API."""
         offers = plan.offers.values() if (plan := self._setup.plan) else ()
-        if (
-            not self._has_answered
-            or self.assignments
-            or any(it.serving_api is ServingApi.DEVICE_PLUGIN for it in offers)
-        ):
+        uses_device_plugin = any(it.serving_api is ServingApi.DEVICE_PLUGIN for it in offers)
+        if not self._has_answered or self.assignments or uses_device_plugin:
             with suppress(Unreachable):
                 before, self.assignments = self.assignments, tuple(self._kubelet.assignments())
                 self._has_answered = True

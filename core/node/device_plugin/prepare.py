@@ -1,4 +1,8 @@
-"""Makes each leased device ready before the kubelet asks for it, so that Allocate has only to answer."""
+"""Prepares each reserved device before the kubelet asks for it, so that Allocate only has to answer.
+
+The advertisement reconciler submits an `OfferPlan` to the `GpuSetupQueue`. Each GPU's worker then updates
+that GPU's reservations, prepares its devices, and reports an `OfferOutcome` for each.
+"""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -19,33 +23,64 @@ from core.ports.clock import Clock
 from core.ports.events import EventRecorder
 from core.ports.gpus import GpuBackend
 
-# MERGED: Makes each leased device ready before the kubelet asks for it, so that Allocate has only to answer.
-
-
 # A daemon that cannot start takes seconds to say so, and the GPU's worker has other work too.
 _RETRY_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class HostInputs:
-    """All that a device's wiring depends on, apart from its offer."""
+    """Holds all that a device's preparation depends on, apart from its offer."""
 
     driver: DriverInfo
     options: PluginOptions
     common: ContainerEdits | None
-    """What every container gets of the host's files, unless some are missing."""
+    """These edits give every container the host's driver files. They are None if some files are missing."""
     by_cdi_alone: bool
 
 
 @dataclass(frozen=True)
+class OfferPlan:
+    """Says how the node's GPUs are to be offered."""
+
+    offers: Offers
+    servable: frozenset[str]
+    """These name the devices that neither a fault nor the host keeps from pods."""
+    host: HostInputs | None
+    assignments: Sequence[PodDevice]
+    dra_served: bool
+
+    def gpus_changed_since(self, before: "OfferPlan | None") -> GpuUuids:
+        """Return the UUIDs of the GPUs whose part of the plan has changed, or None for all of them."""
+        if before is None or replace(self, offers=before.offers, servable=before.servable) != before:
+            return None
+        return {
+            offer.device.gpu.uuid
+            for one, other in ((self, before), (before, self))
+            for name, offer in one.offers.items()
+            if offer != other.offers.get(name) or (name in one.servable) != (name in other.servable)
+        }
+
+
+@dataclass(frozen=True)
+class OfferOutcome:
+    """Says what a GPU's worker has made of one offer. A DRA device is ready if it has no problem."""
+
+    terms: object
+    awaits: Problem | None = None
+    """This is set while the offer waits for the device's current holders, or for an answer about them."""
+    failure: Problem | None = None
+    prepared_device: PreparedPluginDevice | None = None
+
+
+@dataclass(frozen=True)
 class _Attempt:
-    terms: tuple[DeviceOffer, HostInputs]
+    inputs: tuple[DeviceOffer, HostInputs]
     outcome: PreparedPluginDevice | Problem
     ended_at: float
 
 
 class DevicePluginPreparer:
-    """Each GPU is wired by its own worker."""
+    """Configures reserved devices and writes their CDI specs. Each GPU's own worker calls it for that GPU."""
 
     def __init__(
         self,
@@ -61,30 +96,30 @@ class DevicePluginPreparer:
         self._recorder = recorder
         self._clock = clock
         self._attempts: dict[str, dict[str, _Attempt]] = {}
-        """By GPU, and then by device name."""
+        """The keys are the GPU's UUID, and then the device's name."""
 
-    def wire(
+    def prepare(
         self, uuid: str, offers: Sequence[DeviceOffer], host: HostInputs | None
     ) -> dict[str, PreparedPluginDevice | Problem]:
-        """Return the outcomes by device name. A device that was wired on the same terms is not touched."""
+        """Return each device's result by name. One that was prepared from the same inputs is not touched."""
         before, attempts = self._attempts.pop(uuid, {}), {}
         if host is None:
             return {}
         for offer in offers:
             last = before.get(offer.device.name)
-            if not last or last.terms != (offer, host) or self._is_due_again(last):
+            if not last or last.inputs != (offer, host) or self._is_retry_due(last):
                 last = _Attempt((offer, host), self._attempt(offer, host), self._clock.seconds())
             attempts[offer.device.name] = last
         self._attempts[uuid] = attempts
         return {name: it.outcome for name, it in attempts.items()}
 
-    def _is_due_again(self, last: _Attempt) -> bool:
+    def _is_retry_due(self, last: _Attempt) -> bool:
         return isinstance(last.outcome, Problem) and self._clock.seconds() - last.ended_at >= _RETRY_SECONDS
 
     def _attempt(self, offer: DeviceOffer, host: HostInputs) -> PreparedPluginDevice | Problem:
         with self._prepared_claims.locking([offer.device.gpu.uuid]):
             reservation = self._prepared_claims.get(reservation_uid(offer))
-            assert reservation, "only a leased device is wired"
+            assert reservation, "only a reserved device is prepared"
             try:
                 (configured,), problems = self._configurator.set_up(reservation)
                 for problem in problems:
@@ -93,16 +128,17 @@ class DevicePluginPreparer:
             except GpudraError as error:
                 return error.problem
         # A CDI spec displaces only the first mount at each path. That must be the pod's, not a copy of ours.
-        return (
-            replace(prepared_device, direct=replace(prepared_device.direct, mounts=()))
-            if host.by_cdi_alone
-            else prepared_device
-        )
+        if host.by_cdi_alone:
+            return replace(prepared_device, direct=replace(prepared_device.direct, mounts=()))
+        return prepared_device
 
     def _prepared_device(
         self, offer: DeviceOffer, configured: ConfiguredDevice, options: PluginOptions
     ) -> PreparedPluginDevice:
-        """There is a spec under any strategy: after a reboot the kubelet replays its old answers."""
+        """Write the device's CDI spec, and return what Allocate needs.
+
+        Every strategy gets a spec, because after a reboot the kubelet replays its old Allocate responses.
+        """
         strategies, simulated = set(options.list_strategies), not self._backend.needs_nvidia_runtime
         pass_nodes = options.pass_device_specs and bool(strategies & RUNTIME_STRATEGIES)
         extras = self._configurator.extra_edits()
@@ -114,50 +150,20 @@ class DevicePluginPreparer:
         except GpudraError:
             if simulated or pass_nodes or strategies & CDI_STRATEGIES:
                 raise
-            return PreparedPluginDevice(
-                offer, options, "", direct, channels
-            )  # NVIDIA's runtime finds the driver.
+            # NVIDIA's runtime finds the driver without a spec.
+            return PreparedPluginDevice(offer, options, direct=direct, imex_channels=channels)
         nodes = ContainerEdits(device_nodes=edits.device_nodes if pass_nodes else ())
-        return PreparedPluginDevice(offer, options, cdi_id, edits if simulated else nodes + direct, channels)
-
-
-# MERGED: Passes work from the dispatcher to each GPU's worker, and the outcome back, so that neither waits.
-
-
-@dataclass(frozen=True)
-class OfferPlan:
-    """How the node's GPUs are to be offered."""
-
-    offers: Offers
-    servable: frozenset[str]
-    """The names of the devices that neither a fault nor the host keeps from pods."""
-    host: HostInputs | None
-    assignments: Sequence[PodDevice]
-    dra_served: bool
-
-    def gpus_changed_since(self, before: "OfferPlan | None") -> GpuUuids:
-        if before is None or replace(self, offers=before.offers, servable=before.servable) != before:
-            return None
-        return {
-            offer.device.gpu.uuid
-            for one, other in ((self, before), (before, self))
-            for name, offer in one.offers.items()
-            if offer != other.offers.get(name) or (name in one.servable) != (name in other.servable)
-        }
-
-
-@dataclass(frozen=True)
-class OfferOutcome:
-    """What has come of one offer. With no problem, a device of DRA's is ready."""
-
-    terms: object
-    awaits: Problem | None = None
-    """It waits for its present holders, or for an answer about them."""
-    failure: Problem | None = None
-    prepared_device: PreparedPluginDevice | None = None
+        return PreparedPluginDevice(
+            offer, options, cdi_id, direct=edits if simulated else nodes + direct, imex_channels=channels
+        )
 
 
 class GpuSetupQueue:
+    """Passes the plan from the advertisement reconciler to each GPU's worker, and the outcomes back.
+
+    Neither side waits for the other.
+    """
+
     def __init__(
         self, reservations: Reservations, plugin_preparer: DevicePluginPreparer, triggers: Triggers
     ) -> None:
@@ -167,7 +173,7 @@ class GpuSetupQueue:
         self._lock = threading.Lock()
         self.plan: OfferPlan | None = None
         self.outcomes: Mapping[str, Mapping[str, OfferOutcome]] = {}
-        """By GPU, and then by device name. It is replaced whole."""
+        """The keys are the GPU's UUID, and then the device's name. The mapping is replaced whole."""
 
     def order(self, plan: OfferPlan) -> None:
         if plan != self.plan:
@@ -180,20 +186,19 @@ class GpuSetupQueue:
         return self._reservations.is_closing(uuid) or any(it.awaits or it.failure for it in outcomes)
 
     def reconcile(self, uuid: str) -> None:
-        """Bring one GPU's leases and wiring in line with the plan. Only its own worker calls this."""
+        """Make one GPU's reservations and prepared devices match the plan. Only its own worker calls this."""
         if not (plan := self.plan):
             return
         offers = {name: offer for name, offer in plan.offers.items() if offer.device.gpu.uuid == uuid}
-        # What is about to be taken down must not be handed out, even if the plan changes back meanwhile.
+        # What is about to be taken down must not be allocated, even if the plan changes back meanwhile.
         before = self.outcomes.get(uuid, {})
-        self._report(uuid, {name: it for name, it in before.items() if _stands(it, offers.get(name))})
-        waiting = self._reservations.settle(uuid, offers, plan.assignments, plan.dra_served)
+        self._report(uuid, {name: it for name, it in before.items() if _is_current(it, offers.get(name))})
+        waiting = self._reservations.reconcile(uuid, offers, plan.assignments, plan.dra_served)
         ready = [it for name, it in offers.items() if name in plan.servable and name not in waiting]
-        wired = self._plugin_preparer.wire(
-            uuid, [it for it in ready if it.serving_api is ServingApi.DEVICE_PLUGIN], plan.host
-        )
+        to_prepare = [it for it in ready if it.serving_api is ServingApi.DEVICE_PLUGIN]
+        prepared = self._plugin_preparer.prepare(uuid, to_prepare, plan.host)
         self._report(
-            uuid, {name: _outcome(it, waiting.get(name), wired.get(name)) for name, it in offers.items()}
+            uuid, {name: _outcome(it, waiting.get(name), prepared.get(name)) for name, it in offers.items()}
         )
 
     def _report(self, uuid: str, outcomes: Mapping[str, OfferOutcome]) -> None:
@@ -207,10 +212,10 @@ class GpuSetupQueue:
 def outcome_of(offer: DeviceOffer, outcomes: Mapping[str, Mapping[str, OfferOutcome]]) -> OfferOutcome | None:
     """Return None until the GPU's worker has dealt with the offer on its present terms."""
     outcome = outcomes.get(offer.device.gpu.uuid, {}).get(offer.device.name)
-    return outcome if outcome and _stands(outcome, offer) else None
+    return outcome if outcome and _is_current(outcome, offer) else None
 
 
-def _stands(outcome: OfferOutcome, offer: DeviceOffer | None) -> bool:
+def _is_current(outcome: OfferOutcome, offer: DeviceOffer | None) -> bool:
     return offer is not None and outcome.terms == _terms(offer)
 
 
@@ -220,8 +225,8 @@ def _terms(offer: DeviceOffer) -> object:
 
 
 def _outcome(
-    offer: DeviceOffer, awaits: Problem | None, wired: PreparedPluginDevice | Problem | None
+    offer: DeviceOffer, awaits: Problem | None, prepared: PreparedPluginDevice | Problem | None
 ) -> OfferOutcome:
-    if isinstance(wired, Problem):
-        return OfferOutcome(_terms(offer), failure=wired)
-    return OfferOutcome(_terms(offer), awaits, prepared_device=wired)
+    if isinstance(prepared, Problem):
+        return OfferOutcome(_terms(offer), failure=prepared)
+    return OfferOutcome(_terms(offer), awaits, prepared_device=prepared)

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Decides which GPUs are unhealthy, withdraws them, and reports that to their holders."""

@@ -1,4 +1,15 @@
-"""Watches a node's GPUs: hears their Xids, takes their vitals, and follows the operator's orders."""
+"""Withdraws a GPU on an Xid, a bad health reading or a cordon, and offers it again once it has recovered.
+
+An Xid withdraws a GPU in these steps:
+
+1. `HealthMonitor.listen` receives it, and `HealthRules.counts` (xids.py) says whether it is a fault.
+2. `HealthMonitor._withdraw_for_xid` adds the fault to the GPU's health state in the `HealthStore`.
+3. `HealthStore._apply_withdrawals` hands all faults to `DeviceDiscovery.withdraw`.
+4. `AdvertisementReconciler` then taints or removes the device in the ResourceSlices, or lists it as unhealthy
+   to the kubelet.
+
+An Xid in a MIG partition withdraws only that partition's memory slices, once `examine` has located them.
+"""
 
 import threading
 from collections import Counter
@@ -31,19 +42,26 @@ from core.ports.events import EventRecorder, warn_of_new
 from core.ports.gpus import GpuBackend
 from core.ports.storage import HealthFile
 
-# MERGED: The charts of a node's GPUs: in force at once, and on disk soon after.
-
-
 _BLANK = GpuHealth()
 _DAMAGED = Problem(
     Code.STATE_DAMAGED,
-    "The file of health verdicts was damaged and has been set aside, so a faulty GPU may be offered again",
+    "The stored GPU health state was damaged and has been set aside, so a faulty GPU may be offered again",
     "Look for Xids in the node's kernel log, and cordon any GPU that has had one",
 )
 
+_CHECK_SECONDS = 60
+# Reading a GPU that awaits a reset opens it for a moment, so even this interval is not short.
+_WITHDRAWN_CHECK_SECONDS = 20
+_LOCATING_SECONDS = 1
+"""If an Xid's MIG partition is not located within this time, the whole GPU is withdrawn until it is."""
+
 
 class HealthStore:
-    """Any thread may amend them, and one saves them."""
+    """Holds each GPU's health state, and withdraws the GPUs that it shows to be unhealthy or cordoned.
+
+    A change takes effect at once, and reaches the disk soon after. Any thread may change the state, and one
+    thread saves it.
+    """
 
     def __init__(
         self,
@@ -61,16 +79,16 @@ class HealthStore:
         self._lock = threading.Lock()
         self._stored: Mapping[str, GpuHealth] = {}
         self.by_uuid: Mapping[str, GpuHealth] = {}
-        """Replaced whole. A GPU with nothing to note has no entry."""
-        self._presumed: Mapping[Xid, HealthFault] = {}
+        """The mapping is replaced whole. A GPU with nothing to note has no entry."""
+        self._provisional: Mapping[Xid, HealthFault] = {}
 
     def load(self, boot_id: str) -> None:
-        """Once the stock has loaded its names."""
+        """Restore the stored state. Call it after discovery has loaded the GPUs' names."""
         if (stored := self._file.load()) is None:
             self._recorder.warn_node(_DAMAGED)
         self._stored = stored or {}
         self.by_uuid = {uuid: after_reboot(health, boot_id) for uuid, health in self._stored.items()}
-        self._enforce()
+        self._apply_withdrawals()
 
     def of(self, uuid: str) -> GpuHealth:
         return self.by_uuid.get(uuid, _BLANK)
@@ -78,54 +96,53 @@ class HealthStore:
     def amend(self, uuid: str, change: Callable[[GpuHealth], GpuHealth]) -> None:
         with self._lock:
             if (health := change(self.of(uuid))) != self.of(uuid):
-                health_store = {**self.by_uuid, uuid: health}
-                self.by_uuid = {uuid: health for uuid, health in health_store.items() if health != _BLANK}
-                self._enforce()
+                updated = {**self.by_uuid, uuid: health}
+                self.by_uuid = {uuid: health for uuid, health in updated.items() if health != _BLANK}
+                self._apply_withdrawals()
                 self._triggers.fire(Trigger.HEALTH)
 
-    def presume(self, xid: Xid, fault: HealthFault | None) -> None:
-        """Put a verdict in force until this is called again with None. It stands if the agent dies first."""
+    def set_provisional(self, xid: Xid, fault: HealthFault | None) -> None:
+        """Apply a provisional fault for this Xid, or remove it with None.
+
+        It is saved like any other fault, so it stays if the agent dies before removing it.
+        """
         with self._lock:
-            others = {other: its for other, its in self._presumed.items() if other != xid}
-            self._presumed = others | ({xid: fault} if fault else {})
-            self._enforce()
+            others = {other: it for other, it in self._provisional.items() if other != xid}
+            self._provisional = others | ({xid: fault} if fault else {})
+            self._apply_withdrawals()
             self._triggers.fire(Trigger.HEALTH)
 
     def save(self) -> None:
-        """Apart from `amend`, so that a full or slow disk keeps no faulty GPU on offer."""
+        """Write the state to disk. This is a separate step, so that a bad disk delays no withdrawal."""
         with self._lock:
-            health_store = self._in_force()
-        if health_store != self._stored:
-            self._file.save(health_store)
-            self._stored = health_store
+            effective = self._effective()
+        if effective != self._stored:
+            self._file.save(effective)
+            self._stored = effective
 
-    def _in_force(self) -> dict[str, GpuHealth]:
-        health_store = dict(self.by_uuid)
-        for xid, fault in self._presumed.items():
-            health_store[xid.uuid] = with_xid(health_store.get(xid.uuid, _BLANK), fault)
-        return health_store
+    def _effective(self) -> dict[str, GpuHealth]:
+        """Return each GPU's health state with the provisional faults added."""
+        effective = dict(self.by_uuid)
+        for xid, fault in self._provisional.items():
+            effective[xid.uuid] = with_xid(effective.get(xid.uuid, _BLANK), fault)
+        return effective
 
-    def _enforce(self) -> None:
+    def _apply_withdrawals(self) -> None:
+        """Give discovery the complete list of withdrawals, which takes those devices off offer."""
         self._discovery.withdraw(
             [
                 withdrawal
-                for uuid, health in self._in_force().items()
+                for uuid, health in self._effective().items()
                 for withdrawal in withdrawals_of(health, uuid, self._discovery.name_of(uuid), self._node_name)
             ]
         )
 
 
-# MERGED: Watches a node's GPUs: hears their Xids, takes their vitals, and follows the operator's orders.
-
-
-# To ask a GPU that awaits a reset is to open it for a moment, so that is not done too often either.
-_EXAMINE_SECONDS, _TROUBLED_EXAMINE_SECONDS = 60, 20
-LOCATING_SECONDS = 1
-"""A GPU that has not said by then which partition an Xid was in is withdrawn whole, until it does."""
-
-
 class HealthMonitor:
-    """Only `examine` asks a GPU, on that GPU's own worker, so that a slow GPU delays no Xid or order."""
+    """Turns Xids, health readings and the operator's overrides into changes of each GPU's health state.
+
+    Only `examine` calls a GPU. It runs on that GPU's own worker, so a slow GPU delays no Xid or override.
+    """
 
     def __init__(
         self,
@@ -153,194 +170,205 @@ class HealthMonitor:
         self._closing = NamedLocks()
         self._locating = threading.Lock()
         self._unlocated: dict[Xid, float] = {}
-        """The Xids of partitions that are yet to be found on their GPUs, each with when it is overdue."""
-        self._examined: set[str] = set()
-        self._health_readings: dict[str, tuple[str | None, HealthReadings]] = {}
-        """By UUID, the last that were taken, and the driver's epoch then."""
-        self._fit_since: dict[str, float] = {}
-        self._let_go: frozenset[str] = frozenset()
-        self._cordoned: frozenset[str] = frozenset()
+        """These Xids await the location of their MIG partitions. Each has its deadline, or inf if past it."""
+        self._checked: set[str] = set()
+        self._readings: dict[str, tuple[str | None, HealthReadings]] = {}
+        """This holds each GPU's last readings by UUID, with the driver's epoch at that time."""
+        self._healthy_since: dict[str, float] = {}
+        self._closed: frozenset[str] = frozenset()
+        self._closed_by_cordon: frozenset[str] = frozenset()
         self.heard: Counter[tuple[str, int]] = Counter()
-        """By UUID and Xid, harmless ones too."""
+        """This counts every Xid received, harmless or not, by UUID and number."""
         self.problems: tuple[Problem, ...] = ()
-        """Flags and orders that have no effect."""
+        """These describe the flags and overrides that have no effect."""
 
     def recover(self) -> None:
-        """Load the charts before the first survey, which would keep open a GPU that is due for a reset."""
+        """Load the stored state. Call it before discovery, which would open a GPU that awaits a reset."""
         self._health_store.load(self._boot_id)
-        self._let_go_of(
-            frozenset(uuid for uuid, it in self._health_store.by_uuid.items() if self._rests(uuid, it))
-        )
-        self._complain(self._rules.warnings)
+        stored = self._health_store.by_uuid
+        self._close_only(frozenset(uuid for uuid, it in stored.items() if self._should_stay_closed(uuid, it)))
+        self._set_problems(self._rules.warnings)
 
     def listen(self, timeout_seconds: float) -> Sequence[Xid]:
-        """Withdraw the GPUs whose Xids count. Returns those Xids, and the ones that may count."""
+        """Wait for Xids, and withdraw the GPUs whose Xids count. Return those that count or may count."""
         xids = self._backend.xids(timeout_seconds)
         self.heard = self.heard + Counter((xid.uuid, xid.number) for xid in xids)
-        for xid in (harmful := [xid for xid in xids if self._counts(xid)]):
+        harmful = [xid for xid in xids if self._counts(xid)]
+        for xid in harmful:
             if xid.instance_id is None or xid.number == OFF_THE_BUS:
-                self._condemn(xid, slices=None)
+                self._withdraw_for_xid(xid, slices=None)
             else:
-                self._unlocated.setdefault(xid, self._clock.seconds() + LOCATING_SECONDS)
+                self._unlocated.setdefault(xid, self._clock.seconds() + _LOCATING_SECONDS)
         if notable := [xid for xid in xids if xid in harmful or xid.number in LEFT_TO_THE_DRIVER]:
             self._triggers.fire(Trigger.XID, {xid.uuid for xid in notable})
         return notable
 
     def condemn_unlocated(self) -> None:
-        """Withdraw whole each GPU that has been too slow to say which of its partitions failed."""
+        """Withdraw the whole of each GPU that has not said in time which of its MIG partitions failed."""
         with self._locating:
             for xid, overdue_at in self._unlocated.copy().items():
                 if overdue_at <= self._clock.seconds():
                     self._unlocated[xid] = inf
-                    self._health_store.presume(xid, self._fault_on(xid, slices=None))
+                    self._health_store.set_provisional(xid, self._xid_fault(xid, slices=None))
 
     def seconds_until_overdue(self) -> float | None:
         first = min(self._unlocated.copy().values(), default=inf)
         return None if first == inf else first - self._clock.seconds()
 
     def is_unexamined(self, uuid: str) -> bool:
-        """Return whether the GPU has been found, and this agent has yet to take its vitals."""
-        return uuid not in self._examined and any(
+        """Return whether the GPU has been discovered, but this agent has not checked its health yet."""
+        return uuid not in self._checked and any(
             it.gpu.uuid == uuid for it in self._discovery.inventory.devices
         )
 
     def examine(self, uuid: str) -> None:
-        """Pass and lift the GPU's verdicts, and leave it free for a reset if it is due for one."""
+        """Check one GPU: add and lift its faults, and keep it closed while it awaits a reset."""
         for xid in [xid for xid in self._unlocated.copy() if xid.uuid == uuid]:
-            self._conclude(xid, self._slices_hit(xid))
+            self._finish_locating(xid, self._slices_hit(xid))
         inventory = self._discovery.inventory
         if faulty := next((gpu for _, gpu in inventory.faulty if gpu.uuid == uuid), None):
             if not faulty.is_opening:
                 self._health_store.amend(
-                    uuid, lambda health: with_fault(health, self._now().fault(FaultKind.SILENT))
+                    uuid, lambda health: with_fault(health, self._boot_and_driver().fault(FaultKind.SILENT))
                 )
-                self._fit_since.pop(uuid, None)
-            self._keep_closed(uuid, self._rests(uuid, self._health_store.of(uuid)))
+                self._healthy_since.pop(uuid, None)
+            self._set_closed(uuid, self._should_stay_closed(uuid, self._health_store.of(uuid)))
         elif any(device.gpu.uuid == uuid for device in inventory.devices):
-            self._keep_closed(uuid, self._examine(uuid))
-            if uuid not in self._examined:
-                self._examined.add(uuid)
+            self._set_closed(uuid, self._check_readings(uuid))
+            if uuid not in self._checked:
+                self._checked.add(uuid)
                 self._triggers.fire(Trigger.PLAN, [uuid])
 
     def seconds_until_examination(self, uuid: str) -> float:
-        """A chart alone is no trouble: it also notes an order carried out, or a GPU that has left."""
-        is_troubled = any(it.uuid == uuid for it in self._discovery.inventory.withdrawals)
-        return _TROUBLED_EXAMINE_SECONDS if is_troubled else _EXAMINE_SECONDS
+        """Return the interval of the GPU's health checks, which is shorter while it is withdrawn.
+
+        An entry in the store is not enough for that: it may only note an override, or a GPU that has left.
+        """
+        is_withdrawn = any(it.uuid == uuid for it in self._discovery.inventory.withdrawals)
+        return _WITHDRAWN_CHECK_SECONDS if is_withdrawn else _CHECK_SECONDS
 
     def apply_overrides(self) -> None:
-        health_overrides = self._node.health_overrides()
+        """Apply the cordon, uncordon and clear annotations of the Node."""
+        overrides = self._node.health_overrides()
         for uuid in self._discovery.uuids():
-            self._apply_overrides(
-                uuid, health_overrides.get(self._discovery.name_of(uuid), HealthOverrides())
-            )
+            self._apply_overrides(uuid, overrides.get(self._discovery.name_of(uuid), HealthOverrides()))
         unknown = [
             name
-            for name, it in health_overrides.items()
+            for name, it in overrides.items()
             if it.cordon is not None and not self._discovery.uuid_of(name)
         ]
-        self._complain(
-            [*self._rules.warnings, *map(_no_such_gpu, unknown if self._discovery.uuids() else ())]
-        )
+        bad_cordons = map(_no_such_gpu, unknown) if self._discovery.uuids() else ()
+        self._set_problems([*self._rules.warnings, *bad_cordons])
 
-    def _apply_overrides(self, uuid: str, health_overrides: HealthOverrides) -> None:
-        self._health_store.amend(uuid, lambda health: with_overrides(health, health_overrides))
+    def _apply_overrides(self, uuid: str, overrides: HealthOverrides) -> None:
+        self._health_store.amend(uuid, lambda health: with_overrides(health, overrides))
 
     def _counts(self, xid: Xid) -> bool:
-        return self._rules.counts(xid.number, self._last_health_readings(xid.uuid).needs_reset is not None)
+        has_recovery_action = self._last_readings(xid.uuid).needs_reset is not None
+        return self._rules.counts(xid.number, has_recovery_action)
 
-    def _conclude(self, xid: Xid, slices: range | None) -> None:
+    def _finish_locating(self, xid: Xid, slices: range | None) -> None:
+        """Withdraw the memory slices that an Xid hit, in place of any provisional fault for it."""
         with self._locating:
-            self._condemn(xid, slices)
+            self._withdraw_for_xid(xid, slices)
             if self._unlocated.pop(xid) == inf:
-                self._health_store.presume(xid, None)
+                self._health_store.set_provisional(xid, None)
 
-    def _condemn(self, xid: Xid, slices: range | None) -> None:
-        fault = self._fault_on(xid, slices)
+    def _withdraw_for_xid(self, xid: Xid, slices: range | None) -> None:
+        """Mark these memory slices unhealthy, or the whole GPU if `slices` is None."""
+        fault = self._xid_fault(xid, slices)
         self._health_store.amend(xid.uuid, lambda health: with_xid(health, fault))
 
-    def _fault_on(self, xid: Xid, slices: range | None) -> HealthFault:
-        worst = self._last_health_readings(xid.uuid)
-        return replace(self._now().fault(FaultKind.XID), xid=xid.number, slices=slices, worst=worst)
+    def _xid_fault(self, xid: Xid, slices: range | None) -> HealthFault:
+        worst = self._last_readings(xid.uuid)
+        fault = self._boot_and_driver().fault(FaultKind.XID)
+        return replace(fault, xid=xid.number, slices=slices, worst=worst)
 
-    def _last_health_readings(self, uuid: str) -> HealthReadings:
-        """Those of another epoch may be from before a reset, which would then pass for a later one."""
-        epoch, health_readings = self._health_readings.get(uuid, (None, HealthReadings()))
-        return health_readings if epoch == self._epoch() else HealthReadings()
+    def _last_readings(self, uuid: str) -> HealthReadings:
+        """Return the GPU's last readings, unless they are from another epoch of the driver.
+
+        Those may predate a reset, which would then be mistaken for a reset after the fault.
+        """
+        epoch, readings = self._readings.get(uuid, (None, HealthReadings()))
+        return readings if epoch == self._epoch() else HealthReadings()
 
     def _slices_hit(self, xid: Xid) -> range | None:
-        """Return None, for all of them, unless the GPU says which."""
+        """Return the memory slices of the Xid's MIG partition, or None if the GPU does not say which."""
         with suppress(GpudraError):
             partitions = self._backend.partitions(xid.uuid)
             return next((it.placement.span for it in partitions if it.instance_id == xid.instance_id), None)
         return None
 
-    def _examine(self, uuid: str) -> bool:
-        """Returns whether the GPU should be let go of."""
+    def _check_readings(self, uuid: str) -> bool:
+        """Update the GPU's health state from new readings, and return whether to keep the GPU closed."""
         before = after = self._health_store.of(uuid)
-        # To ask a GPU is to open it, which could spoil an operator's reset.
-        if before.cordon is None and (health_readings := self._take_health_readings(uuid)):
+        # Reading a GPU opens it, which could spoil an operator's reset.
+        if before.cordon is None and (readings := self._take_readings(uuid)):
             after = with_readings(
-                without_harmless(before, health_readings, self._rules), health_readings, self._now()
+                without_harmless(before, readings, self._rules), readings, self._boot_and_driver()
             )
         if after.is_unfit or before.is_unfit:
-            self._fit_since.pop(uuid, None)
+            self._healthy_since.pop(uuid, None)
         if after.failures and not after.is_unfit:
             now = self._clock.seconds()
-            after = after_quiet_period(after, now - self._fit_since.setdefault(uuid, now))
-        if uuid in self._let_go and not self._rests(uuid, after):
-            self._keep_closed(uuid, False)  # Its Xids must be heard before a pod can have it.
-        # After an Xid that has come meanwhile, these vitals prove nothing.
+            after = after_quiet_period(after, now - self._healthy_since.setdefault(uuid, now))
+        if uuid in self._closed and not self._should_stay_closed(uuid, after):
+            self._set_closed(uuid, False)  # Its Xids must be monitored before a pod gets it.
+        # If an Xid has arrived meanwhile, these readings prove nothing.
         self._health_store.amend(uuid, lambda health: after if health == before else health)
-        return self._rests(uuid, after)
+        return self._should_stay_closed(uuid, after)
 
-    def _take_health_readings(self, uuid: str) -> HealthReadings | None:
+    def _take_readings(self, uuid: str) -> HealthReadings | None:
         epoch = self._epoch()
         try:
-            health_readings = self._backend.health_readings(uuid)
+            readings = self._backend.health_readings(uuid)
         except GpudraError:
-            self._triggers.fire(Trigger.HARDWARE)  # It is for the survey to say whether the GPU is lost.
+            self._triggers.fire(Trigger.HARDWARE)  # Discovery decides whether the GPU is lost.
             return None
         if not self._rules.enabled:
-            health_readings = replace(health_readings, needs_reset=False, remap_failed=False)
-        if not health_readings.persistent:
-            # Merely to let go of such a GPU may turn its counts back, so they say nothing of a reset.
-            health_readings = replace(health_readings, energy_counter=None, uncorrected_errors=None)
-        self._health_readings[uuid] = epoch, health_readings
-        return health_readings
+            readings = replace(readings, needs_reset=False, remap_failed=False)
+        if not readings.persistent:
+            # Without persistence mode, closing a GPU may clear its counters, so they prove no reset.
+            readings = replace(readings, energy_counter=None, uncorrected_errors=None)
+        self._readings[uuid] = epoch, readings
+        return readings
 
-    def _rests(self, uuid: str, health: GpuHealth) -> bool:
-        """A cordoned GPU stays attached while it has a holder's settings, which it might forget."""
+    def _should_stay_closed(self, uuid: str, health: GpuHealth) -> bool:
+        """Return whether the agent should hold no handle on the GPU, so that it can be reset.
+
+        A cordoned GPU stays open while it has a holder's settings, which it might otherwise lose.
+        """
         if any(it.slices is None and it.fault_kind is not FaultKind.SILENT for it in health.faults):
             return True
-        return health.cordon is not None and not any(
-            hold.changes for _, hold in self._prepared_claims.holds_on(uuid)
-        )
+        if health.cordon is None:
+            return False
+        return not any(hold.changes for _, hold in self._prepared_claims.holds_on(uuid))
 
-    def _keep_closed(self, uuid: str, closed: bool) -> None:
-        undisturbed = closed and self._health_store.of(uuid).cordon is not None
-        if (closed, undisturbed) == (uuid in self._let_go, uuid in self._cordoned):
+    def _set_closed(self, uuid: str, closed: bool) -> None:
+        cordoned = closed and self._health_store.of(uuid).cordon is not None
+        if (closed, cordoned) == (uuid in self._closed, uuid in self._closed_by_cordon):
             return
         with self._closing.hold(["all"]):
-            self._let_go_of(self._let_go | {uuid} if closed else self._let_go - {uuid})
+            self._close_only(self._closed | {uuid} if closed else self._closed - {uuid})
         if not closed:
             self._discovery.look_at(uuid)
-            self._triggers.fire(Trigger.HARDWARE)  # The next survey begins a new epoch.
+            self._triggers.fire(Trigger.HARDWARE)  # The next discovery begins a new epoch.
 
-    def _let_go_of(self, uuids: frozenset[str]) -> None:
+    def _close_only(self, uuids: frozenset[str]) -> None:
         cordoned = frozenset(uuid for uuid in uuids if self._health_store.of(uuid).cordon is not None)
-        if (uuids, cordoned) != (self._let_go, self._cordoned):
+        if (uuids, cordoned) != (self._closed, self._closed_by_cordon):
             self._backend.let_go(uuids, undisturbed=cordoned)
-            self._let_go, self._cordoned = uuids, cordoned
+            self._closed, self._closed_by_cordon = uuids, cordoned
 
     def _epoch(self) -> str | None:
         driver = self._discovery.inventory.driver
         return driver.epoch if driver else None
 
-    def _now(self) -> BootAndDriver:
+    def _boot_and_driver(self) -> BootAndDriver:
         driver = self._discovery.inventory.driver
         return BootAndDriver(self._boot_id, driver.version if driver else None)
 
-    def _complain(self, problems: Sequence[Problem]) -> None:
+    def _set_problems(self, problems: Sequence[Problem]) -> None:
         before, self.problems = self.problems, tuple(problems)
         warn_of_new(self._recorder, problems, before)
         if self.problems != before:

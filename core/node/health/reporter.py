@@ -1,4 +1,4 @@
-"""Tells those who hold a device that it has failed: in Events on their pods, and through the kubelet."""
+"""Reports a failed device to its holders: in Events on their pods, and through the kubelet."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +20,8 @@ from core.ports.events import EventRecorder
 
 
 class HealthReporter:
+    """Warns the holders of each unhealthy device, and supplies the kubelet's DRA health stream."""
+
     def __init__(
         self,
         discovery: DeviceDiscovery,
@@ -37,69 +39,70 @@ class HealthReporter:
         self._claims = claims
         self._node = node
         self._recorder = recorder
-        self._told: set[tuple[str | NamespacedName, Problem]] = set()
-        """The faults that have been told to a claim, by its UID, or to a pod of the device-plugin API."""
+        self._reported: set[tuple[str | NamespacedName, Problem]] = set()
+        """Each fault that was reported is paired with a claim's UID or a device-plugin pod's name."""
 
     def warn_holders(self) -> None:
-        """Each once for each fault. For one thread. Raises if pods cannot be listed; a repeat goes on."""
+        """Warn each holder once for each fault. Only one thread may call this.
+
+        It raises if the pods cannot be listed, and the next call continues from there.
+        """
         faults = [it for it in self._discovery.inventory.withdrawals if not Availability(it.problem).healthy]
-        self._told = {told for told in self._told if any(told[1] == it.problem for it in faults)}
+        self._reported = {
+            (holder, problem)
+            for holder, problem in self._reported
+            if any(problem == it.problem for it in faults)
+        }
         for fault in faults:
-            for checkpoint in self._claims_hit(fault):
-                if (checkpoint.claim.uid, fault.problem) not in self._told:
+            for checkpoint in self._affected_claims(fault):
+                if (checkpoint.claim.uid, fault.problem) not in self._reported:
                     self._recorder.warn_claim(checkpoint.claim, self._pods_of(checkpoint), fault.problem)
-                    self._told.add((checkpoint.claim.uid, fault.problem))
+                    self._reported.add((checkpoint.claim.uid, fault.problem))
         for fault in faults:
-            self._warn_classic_pods(fault)
+            self._warn_device_plugin_pods(fault)
 
     def device_health(self) -> Mapping[str, Problem | None]:
-        """By name, every device that a claim could have, with its fault if it has one."""
+        """Return the fault, or None, of every device that a claim could have, by device name."""
         inventory, allocatable = self._discovery.inventory, self._advertisement.allocatable
         health: dict[str, Problem | None] = {}
-        for offer in (
-            offer
-            for offer in (allocatable.offers if allocatable else ())
-            if offer.serving_api is ServingApi.DRA
-        ):
-            in_replicas = allocatable and allocatable.has_replica_devices(offer)
+        for offer in allocatable.offers if allocatable else ():
+            if offer.serving_api is not ServingApi.DRA:
+                continue
+            has_replicas = allocatable and allocatable.has_replica_devices(offer)
             replicas = (
-                replica_name(offer.device.name, n) for n in range(offer.replicas if in_replicas else 0)
+                replica_name(offer.device.name, n) for n in range(offer.replicas if has_replicas else 0)
             )
             fault = device_availability(offer.device, inventory).fault
             health |= dict.fromkeys((offer.device.name, *replicas), fault)
         # A GPU that was lost before the agent started is known only from its holders.
-        for hold in (
-            it
-            for checkpoint in self._prepared_claims.checkpoints()
-            for it in checkpoint.live_holds
-            if not it.resource
-        ):
-            if hold.device not in health:
-                health[hold.device] = availability_by_name(hold.device, inventory).fault
+        for checkpoint in self._prepared_claims.checkpoints():
+            for hold in checkpoint.live_holds:
+                if not hold.resource and hold.device not in health:
+                    health[hold.device] = availability_by_name(hold.device, inventory).fault
         return health
 
-    def _claims_hit(self, fault: Withdrawal) -> Iterator[ClaimCheckpoint]:
+    def _affected_claims(self, fault: Withdrawal) -> Iterator[ClaimCheckpoint]:
         for checkpoint, hold in self._prepared_claims.holds_on(fault.uuid or ""):
             if checkpoint.claim.namespace and not hold.released and overlap(hold.slices, fault.slices):
                 yield checkpoint
 
     def _pods_of(self, checkpoint: ClaimCheckpoint) -> tuple[ObjectRef, ...]:
-        """The record knows only those that the claim had when it was prepared."""
+        """Return the claim's current pods, or else those that it had when it was prepared."""
         with suppress(GpudraError):
             return self._claims.fetch(checkpoint.claim).pods
         return checkpoint.pods
 
-    def _warn_classic_pods(self, fault: Withdrawal) -> None:
+    def _warn_device_plugin_pods(self, fault: Withdrawal) -> None:
         allocatable = self._advertisement.allocatable
         devices = (offer.device for offer in (allocatable.offers if allocatable else ()))
-        hit = {
+        affected = {
             device.uuid
             for device in devices
             if device.gpu.uuid == fault.uuid and overlap(device.slices, fault.slices)
         }
-        held = (it for it in self._holders.assignments if gpu_of(it.unit) in {*hit, fault.uuid})
-        untold = {(it.pod_name, fault.problem) for it in held} - self._told
-        for pod in self._node.gpu_pods() if untold else ():
-            if (NamespacedName.of(pod.ref), fault.problem) in untold:
+        held = (it for it in self._holders.assignments if gpu_of(it.unit) in {*affected, fault.uuid})
+        unreported = {(it.pod_name, fault.problem) for it in held} - self._reported
+        for pod in self._node.gpu_pods() if unreported else ():
+            if (NamespacedName.of(pod.ref), fault.problem) in unreported:
                 self._recorder.warn_pod(pod.ref, fault.problem)
-        self._told |= untold
+        self._reported |= unreported

@@ -1,4 +1,7 @@
-"""How a GPU's chart changes with what is heard and seen of it. Touches nothing."""
+"""Defines how a GPU's health state changes, and which withdrawals follow from it.
+
+All functions are pure. Each withdrawal gives its reason in words and as a device taint.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,17 +13,17 @@ from core.model.resource_slice import Taint
 from core.node.health.xids import OFF_THE_BUS, HealthRules, describe_xid
 from core.node.inventory import Withdrawal
 
-# MERGED: How a GPU's chart changes with what is heard and seen of it. Touches nothing.
+_FIRST_BACKOFF_SECONDS = 60
+_LONGEST_BACKOFF_SECONDS = 3600
+_FORGET_FAILURES_SECONDS = 24 * 3600
 
-
-_FIRST_PROBATION_SECONDS = 60
-_LONGEST_PROBATION_SECONDS = 3600
-_FORGIVEN_AFTER_SECONDS = 24 * 3600
+_LONGEST_REASON = 200
+_CORDONED = Taint("gpudra.dev/cordoned")
 
 
 @dataclass(frozen=True)
 class BootAndDriver:
-    """A GPU is sure to have been reset between two moments that differ."""
+    """Identifies the node's boot and driver version. If either changes, the GPU has been reset."""
 
     boot_id: str
     driver_version: str | None
@@ -30,7 +33,7 @@ class BootAndDriver:
 
 
 def with_fault(health: GpuHealth, fault: HealthFault) -> GpuHealth:
-    """More harm to a GPU that is unfit already is no new failure."""
+    """Add a fault. One more on a GPU that is already unhealthy does not count as a new failure."""
     if any(it.is_like(fault) for it in health.faults):
         return health
     if fault.slices is None and not health.is_unfit:
@@ -39,81 +42,109 @@ def with_fault(health: GpuHealth, fault: HealthFault) -> GpuHealth:
 
 
 def with_xid(health: GpuHealth, fault: HealthFault) -> GpuHealth:
-    """For an Xid. A repeat takes the place of the first, since only a reset after it proves anything."""
-    # The driver's wish for a reset may have been seen a moment before the Xid that explains it was heard.
-    wish = next(
+    """Add an Xid's fault. A repeat replaces the first, since only a reset after it proves a recovery."""
+    # The driver's request for a reset may have been read a moment before the Xid that explains it arrived.
+    reset_request = next(
         (it for it in health.faults if it.fault_kind is FaultKind.NEEDS_RESET and not fault.slices), None
     )
-    if wish:
-        fault = replace(fault, worst=_worse(fault.worst, wish.worst))
-    faults = tuple(fault if it is wish or it.is_like(fault) else it for it in health.faults)
+    if reset_request:
+        fault = replace(fault, worst=_worse(fault.worst, reset_request.worst))
+    faults = tuple(fault if it is reset_request or it.is_like(fault) else it for it in health.faults)
     return with_fault(replace(health, faults=faults), fault)
 
 
-def with_readings(health: GpuHealth, health_readings: HealthReadings, now: BootAndDriver) -> GpuHealth:
-    """For a GPU that has answered with these vitals."""
-    standing = tuple(it for it in health.faults if not _has_recovered(it, health_readings, now))
-    after = replace(health, faults=standing)
-    if health_readings.remap_failed:
+def with_readings(health: GpuHealth, readings: HealthReadings, now: BootAndDriver) -> GpuHealth:
+    """Lift the faults from which the readings show a recovery, and add those that they reveal."""
+    remaining = tuple(it for it in health.faults if not _has_recovered(it, readings, now))
+    after = replace(health, faults=remaining)
+    if readings.remap_failed:
         after = with_fault(after, now.fault(FaultKind.WORN_OUT))
-    if health_readings.needs_reset and not after.is_unfit:  # Otherwise an Xid has already said why.
+    if readings.needs_reset and not after.is_unfit:  # Otherwise an Xid has already said why.
         after = with_fault(after, now.fault(FaultKind.NEEDS_RESET))
-    faults = tuple(replace(it, worst=_worse(it.worst, health_readings)) for it in after.faults)
-    # A GPU that goes from one verdict straight to the next has not failed anew.
+    faults = tuple(replace(it, worst=_worse(it.worst, readings)) for it in after.faults)
+    # A GPU that goes from one fault straight to the next has not failed again.
     return replace(health if health.is_unfit else after, faults=faults)
 
 
-def without_harmless(health: GpuHealth, health_readings: HealthReadings, rules: HealthRules) -> GpuHealth:
-    """Take back the verdicts on Xids that no longer count, unless the driver asks for a reset."""
-    if health_readings.needs_reset:
+def without_harmless(health: GpuHealth, readings: HealthReadings, rules: HealthRules) -> GpuHealth:
+    """Remove the faults of Xids that the rules do not count, unless the driver asks for a reset."""
+    if readings.needs_reset:
         return health
-    has_action = health_readings.needs_reset is not None
-    standing = (it for it in health.faults if it.xid is None or rules.counts(it.xid, has_action))
-    after = replace(health, faults=tuple(standing))
+    has_action = readings.needs_reset is not None
+    remaining = (it for it in health.faults if it.xid is None or rules.counts(it.xid, has_action))
+    after = replace(health, faults=tuple(remaining))
     if health.is_unfit and not after.is_unfit:
         return replace(after, failures=max(health.failures - 1, 0), held_back=False)
     return after
 
 
 def after_reboot(health: GpuHealth, boot_id: str) -> GpuHealth:
+    """Drop the faults of earlier boots, apart from worn-out memory."""
     lasting = (it for it in health.faults if it.boot_id == boot_id or it.fault_kind is FaultKind.WORN_OUT)
     return replace(health, faults=tuple(lasting))
 
 
 def after_quiet_period(health: GpuHealth, seconds: float) -> GpuHealth:
-    """For a GPU that has been fit for this long."""
-    if seconds >= _FORGIVEN_AFTER_SECONDS:
+    """Return the state of a GPU that has been healthy for this many seconds."""
+    if seconds >= _FORGET_FAILURES_SECONDS:
         return replace(health, failures=0, held_back=False)
-    return replace(health, held_back=False) if seconds >= probation_seconds(health) else health
+    return replace(health, held_back=False) if seconds >= _backoff_seconds(health) else health
 
 
-def probation_seconds(health: GpuHealth) -> int:
-    """A minute after the second failure, and four times as long after each further one."""
-    return min(
-        _FIRST_PROBATION_SECONDS << 2 * min(max(health.failures - 2, 0), 8), _LONGEST_PROBATION_SECONDS
-    )
-
-
-def with_overrides(health: GpuHealth, health_overrides: HealthOverrides) -> GpuHealth:
-    is_cleared = health_overrides.clear is not None and health_overrides.clear != health.cleared
-    after = replace(GpuHealth() if is_cleared else health, cleared=health_overrides.clear)
-    if health_overrides.cordon is not None:
+def with_overrides(health: GpuHealth, overrides: HealthOverrides) -> GpuHealth:
+    """Apply the operator's clear, cordon and uncordon annotations."""
+    is_cleared = overrides.clear is not None and overrides.clear != health.cleared
+    after = replace(GpuHealth() if is_cleared else health, cleared=overrides.clear)
+    if overrides.cordon is not None:
         return _with_cordon(
             after,
             GpuHealth(
-                cordon=health_overrides.cordon,
-                cordon_node=health_overrides.node_uid,
-                uncordon=health_overrides.uncordon,
+                cordon=overrides.cordon,
+                cordon_node=overrides.node_uid,
+                uncordon=overrides.uncordon,
             ),
         )
-    # A Node that was created anew has lost its annotations, which is nobody's order to uncordon.
-    is_on_another_node = health.cordon_node not in (None, health_overrides.node_uid)
-    if is_on_another_node and health_overrides.uncordon in (None, health.uncordon):
+    # A recreated Node has lost its annotations, which does not mean that anyone uncordoned the GPU.
+    is_on_another_node = health.cordon_node not in (None, overrides.node_uid)
+    if is_on_another_node and overrides.uncordon in (None, health.uncordon):
         return _with_cordon(after, replace(health, cordon_restored=True))
     return _with_cordon(after, GpuHealth())
 
 
+def withdrawals_of(health: GpuHealth, uuid: str, device: str, node: str) -> Iterator[Withdrawal]:
+    """Yield each reason to withdraw the GPU or a part of it. Discovery itself reports a silent GPU."""
+    gpu = f"{node} {device}"  # The commands name a GPU this way.
+    for fault in (fault for fault in health.faults if fault.fault_kind is not FaultKind.SILENT):
+        yield Withdrawal(uuid, _problem(fault, device, gpu), _taint(fault), fault.slices)
+    if health.cordon is not None:
+        cause = (
+            f"{device} is cordoned: {health.cordon[:_LONGEST_REASON].rstrip('.') or 'no reason was given'}"
+        )
+        problem = Problem(Code.GPU_CORDONED, cause, f"When it is ready, run `gpudra uncordon {gpu}`")
+        yield Withdrawal(uuid, problem, _CORDONED)
+        if health.cordon_restored:
+            cause = f"The Node was recreated without the cordon of {device}, which stays in force"
+            remedy = f"Run `gpudra cordon {gpu}` to confirm it, or `gpudra uncordon {gpu}`"
+            yield Withdrawal(uuid, Problem(Code.CORDON_RESTORED, cause, remedy), _CORDONED)
+    if health.held_back:
+        minutes = _backoff_seconds(health) // 60
+        wait = f"it must stay healthy for {minutes} min before use"
+        cause = f"{device} has failed {health.failures} times, so {wait}"
+        problem = Problem(Code.GPU_FLAPPING, cause, f"Have it checked, or run `gpudra clear {gpu}`")
+        yield Withdrawal(uuid, problem, Taint("gpudra.dev/flapping"))
+
+
+def _backoff_seconds(health: GpuHealth) -> int:
+    """Return how long a flapping GPU must stay healthy before it is offered again.
+
+    That is a minute after the second failure, and four times as long after each further one.
+    """
+    further_failures = min(max(health.failures - 2, 0), 8)
+    return min(_FIRST_BACKOFF_SECONDS << (2 * further_failures), _LONGEST_BACKOFF_SECONDS)
+
+
 def _with_cordon(health: GpuHealth, source: GpuHealth) -> GpuHealth:
+    """Copy the cordon's fields from `source`."""
     return replace(
         health,
         cordon=source.cordon,
@@ -123,17 +154,18 @@ def _with_cordon(health: GpuHealth, source: GpuHealth) -> GpuHealth:
     )
 
 
-def _has_recovered(fault: HealthFault, health_readings: HealthReadings, now: BootAndDriver) -> bool:
+def _has_recovered(fault: HealthFault, readings: HealthReadings, now: BootAndDriver) -> bool:
     if fault.fault_kind is FaultKind.WORN_OUT:
-        return health_readings.remap_failed is False
+        return readings.remap_failed is False
     if fault.fault_kind is FaultKind.SILENT or fault.xid == OFF_THE_BUS:
-        return True  # To answer at all is the proof.
+        return True  # The GPU has answered, which is proof enough.
     worst, versions = fault.worst, {fault.driver_version, now.driver_version} - {None}
+    driver_changed = len(versions) > 1
     return (
-        len(versions) > 1
-        or (worst.needs_reset is True and health_readings.needs_reset is False)
-        or _has_fallen(worst.energy_counter, health_readings.energy_counter)
-        or _has_fallen(worst.uncorrected_errors, health_readings.uncorrected_errors)
+        driver_changed
+        or (worst.needs_reset is True and readings.needs_reset is False)
+        or _has_fallen(worst.energy_counter, readings.energy_counter)
+        or _has_fallen(worst.uncorrected_errors, readings.uncorrected_errors)
     )
 
 
@@ -149,46 +181,16 @@ def _worse(one: HealthReadings, other: HealthReadings) -> HealthReadings:
     )
 
 
-# MERGED: A GPU's chart as its readers meet it: each reason in words, and as a device taint.
-
-
-_LONGEST_REASON = 200
-
-
-def withdrawals_of(health: GpuHealth, uuid: str, device: str, node: str) -> Iterator[Withdrawal]:
-    """The survey reports a silent GPU itself."""
-    gpu = f"{node} {device}"
-    for fault in (fault for fault in health.faults if fault.fault_kind is not FaultKind.SILENT):
-        yield Withdrawal(uuid, _problem(fault, device, gpu), _taint(fault), fault.slices)
-    if health.cordon is not None:
-        cause = (
-            f"{device} is cordoned: {health.cordon[:_LONGEST_REASON].rstrip('.') or 'no reason was given'}"
-        )
-        problem = Problem(Code.GPU_CORDONED, cause, f"When it is ready, run `gpudra uncordon {gpu}`")
-        yield Withdrawal(uuid, problem, Taint("gpudra.dev/cordoned"))
-        if health.cordon_restored:
-            cause = f"The Node was created anew without the cordon of {device}, which stays in force"
-            remedy = f"Run `gpudra cordon {gpu}` to confirm it, or `gpudra uncordon {gpu}`"
-            yield Withdrawal(uuid, Problem(Code.CORDON_RESTORED, cause, remedy), Taint("gpudra.dev/cordoned"))
-    if health.held_back:
-        minutes = probation_seconds(health) // 60
-        cause = (
-            f"{device} has failed {health.failures} times, so it must stay well for {minutes} min before use"
-        )
-        problem = Problem(Code.GPU_FLAPPING, cause, f"Have it checked, or run `gpudra clear {gpu}`")
-        yield Withdrawal(uuid, problem, Taint("gpudra.dev/flapping"))
-
-
 def _problem(fault: HealthFault, device: str, gpu: str) -> Problem:
-    by_hand = f"if it stays withdrawn after that, run `gpudra clear {gpu}`"
-    reset = f"End its pods, then reset it with `nvidia-smi -r` or reboot; {by_hand}"
+    or_clear = f"if it stays withdrawn after that, run `gpudra clear {gpu}`"
+    reset = f"End its pods, then reset it with `nvidia-smi -r` or reboot; {or_clear}"
     if fault.fault_kind is FaultKind.WORN_OUT:
         return Problem(Code.GPU_WORN_OUT, f"{device} has run out of spare memory rows", "Replace the GPU")
     if fault.xid is None:
         return Problem(Code.GPU_NEEDS_RESET, f"The driver asks for {device} to be reset", reset)
     cause = f"{device} reported {describe_xid(fault.xid)}"
     if slices := fault.slices:
-        remedy = f"Run `gpudra cordon {gpu}`, end its pods, reset it and uncordon it; {by_hand}"
+        remedy = f"Run `gpudra cordon {gpu}`, end its pods, reset it and uncordon it; {or_clear}"
         return Problem(Code.GPU_XID, f"{cause} in the partition at slice {slices.start}", remedy)
     return Problem(Code.GPU_XID, cause, "Reboot the node" if fault.xid == OFF_THE_BUS else reset)
 

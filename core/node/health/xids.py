@@ -1,4 +1,4 @@
-"""What each Xid means, and which ones count against a GPU."""
+"""Says what each Xid means, and which Xids make a GPU unhealthy."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from core.errors import Code, Problem
 
 OFF_THE_BUS = 79
 
-# By the immediate action in NVIDIA's Xid catalogue of October 2025.
+# These sets follow the immediate action in NVIDIA's Xid catalogue of October 2025.
 _RESTART_APPLICATION = frozenset(
     {8, 11, 13, 25, 31, 32, 69, 80, 94}
     | {39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136)}  # Copy engines
@@ -55,9 +55,11 @@ def describe_xid(number: int) -> str:
 
 @dataclass(frozen=True)
 class HealthRules:
+    """Decides which Xids and health readings count against a GPU, as the health-check flags say."""
+
     ignored: frozenset[int] = _HARMLESS
     enabled: bool = True
-    """If false, neither Xids nor vitals count, apart from the Xids in `counted`."""
+    """If it is false, neither Xids nor health readings count, apart from the Xids in `counted`."""
     counted: frozenset[int] = frozenset()
     warnings: tuple[Problem, ...] = ()
     counts_all: bool = False
@@ -75,7 +77,7 @@ class HealthRules:
 
 
 def read_health_rules(disable: str = "", enable: str = "", ignore: str = "") -> HealthRules:
-    """From DP_DISABLE_HEALTHCHECKS, DP_ENABLE_HEALTHCHECKS and ADDITIONAL_XIDS_TO_IGNORE."""
+    """Parse the values of DP_DISABLE_HEALTHCHECKS, DP_ENABLE_HEALTHCHECKS and ADDITIONAL_XIDS_TO_IGNORE."""
     off, on, extra = map(_words, (disable, enable, ignore))
     # NVIDIA's plugin starts despite a malformed entry, so manifests may well have one.
     warnings = (
@@ -85,7 +87,12 @@ def read_health_rules(disable: str = "", enable: str = "", ignore: str = "") -> 
     )
     if "all" in on:
         return HealthRules(warnings=warnings, counts_all=True)
-    return HealthRules(_HARMLESS | _numbers(off | extra), not off & {"all", "xids"}, _numbers(on), warnings)
+    return HealthRules(
+        ignored=_HARMLESS | _numbers(off | extra),
+        enabled=off.isdisjoint({"all", "xids"}),
+        counted=_numbers(on),
+        warnings=warnings,
+    )
 
 
 def _words(text: str) -> set[str]:
