@@ -1,1 +1,1 @@
-"""The node's disk: the journal, the file of known GPUs, and CDI specs."""
+"""Reads and writes the node's disk: checkpoints, CDI specs, state files and the host's own files."""

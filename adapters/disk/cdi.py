@@ -1,7 +1,7 @@
-"""CDI specs, one for each claim, in the directory that the container runtime reads.
+"""Writes a CDI spec for each claim, in the directory that the container runtime reads.
 
-A spec also carries a copy of its claim's record, as a device that no container is given. That costs no write
-of its own, and this version of CDI has no other place for it.
+A spec also carries a copy of its claim's checkpoint, as a device that no container is given. That costs no
+write of its own, and this version of CDI has no other place for it.
 """
 
 import hashlib
@@ -26,18 +26,20 @@ from core.errors import Unreachable
 from core.model.checkpoint import ClaimCheckpoint
 from core.model.container_edits import ContainerEdits, Mount
 
-# Our own kind and file names: another driver's specs are never mistaken for ours, nor clash with them.
+# The kind and file names are ours alone, so another driver's specs never clash or are mistaken for ours.
 _KIND = "gpudra.dev/claim"
 _PREFIX, _SUFFIX = "gpudra.dev-claim_", ".json"
-# The lowest version that has hostPath, so the one that most runtimes accept.
+# This is the lowest version that has hostPath, so the one that most runtimes accept.
 _CDI_VERSION = "0.5.0"
-_COPY, _COPY_VARIABLE = "record", "GPUDRA_RECORD="
-_ENDED = ".ended"
+_COPY_DEVICE, _COPY_VARIABLE = "record", "GPUDRA_RECORD="
+_ENDED_SUFFIX = ".ended"
 
 
 class CdiDirectory:
+    """Keeps the claims' CDI specs, and recovers a claim's checkpoint from its spec."""
+
     def __init__(self, directory: Directory, boot_id: str = "", state: Directory | None = None) -> None:
-        """A reader needs no `state`, where a spec that could not be deleted is marked as ended."""
+        """A spec that cannot be deleted is marked as ended in `state`. A reader needs no `state`."""
         self._marks = checkpoint_directory(state or MemoryDirectory(), boot_id)
         self._marked: set[str] = set()
         self._directory = directory
@@ -53,7 +55,7 @@ class CdiDirectory:
             "containerEdits": _encode_edits(common),
             "devices": [
                 {"name": f"{uid}-{name}", "containerEdits": _encode_edits(edits)}
-                for name, edits in {**devices, _COPY: self._copy_of(checkpoint)}.items()
+                for name, edits in {**devices, _COPY_DEVICE: self._copy_of(checkpoint)}.items()
             ],
         }
         self._directory.write(_file_of(uid), encode(spec))
@@ -65,7 +67,7 @@ class CdiDirectory:
             self._directory.delete(_file_of(uid))
         except Unreachable:
             with suppress(Unreachable):
-                if not self._is_marked(uid):
+                if not self._is_ended(uid):
                     self._marks.write(_mark_of(uid), self._digest(uid))
                     self._marked.add(uid)
             raise
@@ -75,39 +77,42 @@ class CdiDirectory:
         return sorted({*named_in(self._directory, _PREFIX, _SUFFIX), *self._marked})
 
     def checkpoint(self, uid: str) -> ClaimCheckpoint | None:
-        if self._is_marked(uid):
+        if self._is_ended(uid):
             return None
         try:
-            (device,) = (it for it in self._read(uid)["devices"] if it["name"] == f"{uid}-{_COPY}")
+            (device,) = (it for it in self._read(uid)["devices"] if it["name"] == f"{uid}-{_COPY_DEVICE}")
             copy = decode(device["containerEdits"]["env"][0].removeprefix(_COPY_VARIABLE).encode())
             return decode_checkpoint(copy, uid) if copy["boot"] == self._boot_id else None
         except (IndexError, *DAMAGE):
             return None
 
     def recover(self) -> None:
-        self._marked = set(named_in(self._marks, "", _ENDED))
+        self._marked = set(named_in(self._marks, "", _ENDED_SUFFIX))
         delete_drafts(self._directory, _PREFIX)
 
     def mounts(self, uid: str, cdi_id: str) -> list[Mount]:
-        """What a runtime would mount for one device."""
+        """Return what a runtime would mount for one device."""
         mounts = self._edits(uid, cdi_id).get("mounts", [])
         return [Mount(mount["containerPath"], mount["hostPath"], tuple(mount["options"])) for mount in mounts]
 
     def env(self, uid: str, cdi_id: str) -> dict[str, str]:
-        """What a runtime would set for one device."""
+        """Return the environment variables that a runtime would set for one device."""
         return dict(entry.split("=", 1) for entry in self._edits(uid, cdi_id).get("env", []))
 
     def _edits(self, uid: str, cdi_id: str) -> dict[str, Any]:
-        (device,) = (d for d in self._read(uid)["devices"] if f"{_KIND}={d['name']}" == cdi_id)
+        (device,) = (it for it in self._read(uid)["devices"] if f"{_KIND}={it['name']}" == cdi_id)
         return dict(device["containerEdits"])
 
     def _copy_of(self, checkpoint: ClaimCheckpoint) -> ContainerEdits:
-        """Released holds are left out: they end without the spec being written again."""
+        """Encode the checkpoint without its released holds, which end without a new write of the spec."""
         copy = encode_checkpoint(replace(checkpoint, holds=checkpoint.live_holds)) | {"boot": self._boot_id}
         return ContainerEdits(env=(_COPY_VARIABLE + encode(copy).decode(),))
 
-    def _is_marked(self, uid: str) -> bool:
-        """A mark names the spec's content, so an old one cannot end a claim that was prepared again."""
+    def _is_ended(self, uid: str) -> bool:
+        """Return whether the spec is marked as ended.
+
+        A mark holds the spec's digest, so an old one cannot end a claim that was prepared again.
+        """
         return uid in self._marked and self._marks.read(_mark_of(uid)) == self._digest(uid)
 
     def _unmark(self, uid: str) -> None:
@@ -127,7 +132,7 @@ def _file_of(uid: str) -> str:
 
 
 def _mark_of(uid: str) -> str:
-    return f"{file_name(uid)}{_ENDED}"
+    return f"{file_name(uid)}{_ENDED_SUFFIX}"
 
 
 def _encode_edits(edits: ContainerEdits) -> dict[str, Any]:

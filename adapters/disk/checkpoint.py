@@ -1,7 +1,8 @@
-"""The journal: claims/<boot id>/<claim UID>.json. docs/reference/state.md gives the format.
+"""Stores each claim's checkpoint in claims/<boot id>/<claim UID>.json. See docs/reference/state.md.
 
-A directory for each boot means that what a power cut left half written is never trusted, so no write has to
-wait for the disk.
+With a directory for each boot, what a power cut left half written is never trusted, so no write has to wait
+for the disk. Pydantic models read a checkpoint. Plain functions write it, because that is faster and every
+prepare does it.
 """
 
 from collections.abc import Sequence
@@ -41,13 +42,104 @@ from core.model.checkpoint import (
 )
 from core.model.gpu import ComputeMode, TimeSlice
 
-# MERGED: A record as JSON. docs/reference/state.md gives the format.
-# MERGED: Models read it. It is written by hand, because that is faster and every prepare does it.
-
-
 FORMAT_VERSION = 1
 _SETTINGS: dict[str, type[Setting]] = {"timeSlice": TimeSlice, "computeMode": ComputeMode, "migMode": MigMode}
 _SETTING_NAMES = {kind: name for name, kind in _SETTINGS.items()}
+
+_SUFFIX = ".json"
+
+
+class FileCheckpointStore:
+    """Keeps one file for each prepared claim, and preserves the keys that a newer release added to it."""
+
+    def __init__(self, state: Directory, boot_id: str) -> None:
+        self._boots = state.child("claims")
+        self._boot = file_name(boot_id)
+        self._directory = self._boots.child(self._boot)
+        self._newer: dict[str, Document] = {}
+        """This holds by UID the keys that a newer release wrote."""
+        self._earlier: dict[str, Directory] = {}
+        """This holds by boot the directories of earlier boots that could not be deleted."""
+
+    def load(self) -> tuple[Sequence[ClaimCheckpoint], Sequence[str]]:
+        delete_drafts(self._directory)
+        checkpoints, damaged = {}, []
+        for uid in named_in(self._directory, "", _SUFFIX):
+            try:
+                checkpoints[uid] = self._read(self._directory, uid)
+            except (Unreachable, *DAMAGE):
+                set_aside(self._directory, _file_of(uid))
+                damaged.append(uid)
+        for boot in set(self._boots.names()) - {self._boot}:
+            with suppress(Unreachable):
+                self._carry_over(boot, checkpoints)
+        return list(checkpoints.values()), damaged
+
+    def write(self, checkpoint: ClaimCheckpoint) -> None:
+        document = encode_checkpoint(checkpoint)
+        if newer := self._newer.get(checkpoint.claim.uid):
+            document = _with_newer_keys(document, newer)
+        self._directory.write(_file_of(checkpoint.claim.uid), encode(document))
+
+    def delete(self, uid: str) -> None:
+        for directory in *self._earlier.values(), self._directory:
+            directory.delete(_file_of(uid))
+        self._newer.pop(uid, None)
+
+    def _read(self, directory: Directory, uid: str) -> ClaimCheckpoint:
+        stored = decode(directory.read(_file_of(uid)) or b"")
+        checkpoint = decode_checkpoint(stored, uid)
+        if stored != (known := encode_checkpoint(checkpoint)):
+            self._newer[uid] = _newer_keys(stored, known)
+        return checkpoint
+
+    def _carry_over(self, boot: str, checkpoints: dict[str, ClaimCheckpoint]) -> None:
+        """Move what outlasts a reboot from an earlier boot's directory to this boot's.
+
+        On a full disk it is still loaded, and its files stay for the next agent.
+        """
+        self._earlier[boot] = directory = self._boots.child(boot)
+        carried = []
+        # If the directory was not deleted last time, a GPU may have gone to another holder since.
+        held = {hold for checkpoint in checkpoints.values() for hold in checkpoint.holds}
+        for uid in sorted(set(named_in(directory, "", _SUFFIX)) - set(checkpoints)):
+            with suppress(Unreachable, *DAMAGE):
+                stored = decode(directory.read(_file_of(uid)) or b"")
+                checkpoint = decode_checkpoint(stored, uid).after_reboot()
+                clashes = any(it.clashes_with(other) for it in checkpoint.holds for other in held)
+                if checkpoint.holds and not clashes:
+                    carried.append(checkpoints.setdefault(uid, checkpoint))
+        for checkpoint in carried:
+            self.write(checkpoint)
+        self._boots.delete(boot)
+        del self._earlier[boot]
+
+
+def checkpoint_path(state: Path, boot_id: str) -> Path:
+    return state / "claims" / file_name(boot_id)
+
+
+def stored_checkpoints(state: Directory) -> list[ClaimCheckpoint]:
+    """Return the checkpoints of every boot, without changing anything."""
+    boots = [state.child("claims").child(boot) for boot in state.child("claims").names()]
+    contents = [(uid, boot.read(_file_of(uid))) for boot in boots for uid in named_in(boot, "", _SUFFIX)]
+    return [decode_checkpoint(decode(content), uid) for uid, content in contents if content is not None]
+
+
+def _file_of(uid: str) -> str:
+    return f"{file_name(uid)}{_SUFFIX}"
+
+
+def _newer_keys(stored: Document, known: Document) -> Document:
+    """Return the keys that this release does not know, with those of the holds listed by device."""
+    pairs = zip(stored["holds"], known["holds"], strict=True)
+    holds = {hold["device"]: unknown_keys(hold, known_hold) for hold, known_hold in pairs}
+    return unknown_keys(stored, known) | {"holds": holds}
+
+
+def _with_newer_keys(document: Document, newer: Document) -> Document:
+    holds = [with_keys(hold, newer["holds"].get(hold["device"], {})) for hold in document["holds"]]
+    return with_keys(document, newer) | {"holds": holds}
 
 
 def encode_checkpoint(checkpoint: ClaimCheckpoint) -> Document:
@@ -70,12 +162,7 @@ def _encode_hold(hold: DeviceHold) -> Document:
         "resource": hold.resource,
         "slices": {"start": hold.slices.start, "size": len(hold.slices)} if hold.slices else None,
         "made": hold.made,
-        "mps": hold.mps
-        and {
-            "daemon": hold.mps.daemon,
-            "multiUser": hold.mps.multi_user,
-            "limits": _encode_limits(hold.mps.limits),
-        },
+        "mps": _encode_mps(hold.mps) if hold.mps else None,
         "ownLimits": _encode_limits(hold.own_limits),
         "changes": {
             _SETTING_NAMES[type(change.wanted)]: {
@@ -87,15 +174,19 @@ def _encode_hold(hold: DeviceHold) -> Document:
     }
 
 
+def _encode_mps(mps: MpsUse) -> Document:
+    return {"daemon": mps.daemon, "multiUser": mps.multi_user, "limits": _encode_limits(mps.limits)}
+
+
 def _encode_limits(limits: MpsLimits) -> Document:
     return {"threadPercentage": limits.thread_percentage, "memoryBytes": limits.memory_bytes}
 
 
 def decode_checkpoint(document: Document, uid: str) -> ClaimCheckpoint:
-    """Raises one of DAMAGE."""
+    """Return the checkpoint of the claim with this UID, or raise one of DAMAGE."""
     checkpoint = _Checkpoint.read(document).to_checkpoint()
     if checkpoint.claim.uid != uid or not checkpoint.holds:
-        raise ValueError("the record is of another claim, or of nothing")
+        raise ValueError("the checkpoint is of another claim, or has no holds")
     return checkpoint
 
 
@@ -164,101 +255,3 @@ class _Checkpoint(StoredModel):
     def to_checkpoint(self) -> ClaimCheckpoint:
         holds = tuple(hold.to_hold() for hold in self.holds)
         return ClaimCheckpoint(self.claim.to_ref(), holds, tuple(pod.to_ref() for pod in self.pods))
-
-
-# MERGED: The journal: claims/<boot id>/<claim UID>.json. docs/reference/state.md gives the format.
-# MERGED: A directory for each boot means that what a power cut left half written is never trusted, so no write has to
-# MERGED: wait for the disk.
-
-
-_SUFFIX = ".json"
-
-
-class FileCheckpointStore:
-    def __init__(self, state: Directory, boot_id: str) -> None:
-        self._boots = state.child("claims")
-        self._boot = file_name(boot_id)
-        self._directory = self._boots.child(self._boot)
-        self._newer: dict[str, Document] = {}
-        """By UID, the keys that a newer release wrote."""
-        self._earlier: dict[str, Directory] = {}
-        """By boot, the directories of earlier boots that could not be deleted."""
-
-    def load(self) -> tuple[Sequence[ClaimCheckpoint], Sequence[str]]:
-        delete_drafts(self._directory)
-        checkpoints, damaged = {}, []
-        for uid in named_in(self._directory, "", _SUFFIX):
-            try:
-                checkpoints[uid] = self._read(self._directory, uid)
-            except (Unreachable, *DAMAGE):
-                set_aside(self._directory, _file_of(uid))
-                damaged.append(uid)
-        for boot in set(self._boots.names()) - {self._boot}:
-            with suppress(Unreachable):
-                self._carry_over(boot, checkpoints)
-        return list(checkpoints.values()), damaged
-
-    def write(self, checkpoint: ClaimCheckpoint) -> None:
-        document = encode_checkpoint(checkpoint)
-        if newer := self._newer.get(checkpoint.claim.uid):
-            document = _with_newer_keys(document, newer)
-        self._directory.write(_file_of(checkpoint.claim.uid), encode(document))
-
-    def delete(self, uid: str) -> None:
-        for directory in *self._earlier.values(), self._directory:
-            directory.delete(_file_of(uid))
-        self._newer.pop(uid, None)
-
-    def _read(self, directory: Directory, uid: str) -> ClaimCheckpoint:
-        stored = decode(directory.read(_file_of(uid)) or b"")
-        checkpoint = decode_checkpoint(stored, uid)
-        if stored != (known := encode_checkpoint(checkpoint)):
-            self._newer[uid] = _newer_keys(stored, known)
-        return checkpoint
-
-    def _carry_over(self, boot: str, checkpoints: dict[str, ClaimCheckpoint]) -> None:
-        """Move what outlasts a reboot. On a full disk it still counts, and stays for the next agent."""
-        self._earlier[boot] = directory = self._boots.child(boot)
-        carried = []
-        # If the directory was not deleted last time, a GPU may have gone to another holder since.
-        held = {hold for checkpoint in checkpoints.values() for hold in checkpoint.holds}
-        for uid in sorted(set(named_in(directory, "", _SUFFIX)) - set(checkpoints)):
-            with suppress(Unreachable, *DAMAGE):
-                checkpoint = decode_checkpoint(
-                    decode(directory.read(_file_of(uid)) or b""), uid
-                ).after_reboot()
-                if checkpoint.holds and not any(
-                    it.clashes_with(other) for it in checkpoint.holds for other in held
-                ):
-                    carried.append(checkpoints.setdefault(uid, checkpoint))
-        for checkpoint in carried:
-            self.write(checkpoint)
-        self._boots.delete(boot)
-        del self._earlier[boot]
-
-
-def checkpoint_path(state: Path, boot_id: str) -> Path:
-    return state / "claims" / file_name(boot_id)
-
-
-def stored_checkpoints(state: Directory) -> list[ClaimCheckpoint]:
-    """The records of every boot, read without changing anything."""
-    boots = [state.child("claims").child(boot) for boot in state.child("claims").names()]
-    contents = [(uid, boot.read(_file_of(uid))) for boot in boots for uid in named_in(boot, "", _SUFFIX)]
-    return [decode_checkpoint(decode(content), uid) for uid, content in contents if content is not None]
-
-
-def _file_of(uid: str) -> str:
-    return f"{file_name(uid)}{_SUFFIX}"
-
-
-def _newer_keys(stored: Document, known: Document) -> Document:
-    """Those of the holds are listed by device."""
-    pairs = zip(stored["holds"], known["holds"], strict=True)
-    holds = {hold["device"]: unknown_keys(hold, known_hold) for hold, known_hold in pairs}
-    return unknown_keys(stored, known) | {"holds": holds}
-
-
-def _with_newer_keys(document: Document, newer: Document) -> Document:
-    holds = [with_keys(hold, newer["holds"].get(hold["device"], {})) for hold in document["holds"]]
-    return with_keys(document, newer) | {"holds": holds}

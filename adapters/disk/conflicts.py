@@ -1,4 +1,4 @@
-"""Finds other programs that hand out this node's GPUs. Two that keep separate books give one GPU twice."""
+"""Finds other programs that allocate this node's GPUs. Two of them could give out one GPU twice."""
 
 import fcntl
 import os
@@ -14,6 +14,8 @@ _CONNECT_SECONDS = 1
 
 
 class AnotherAgent(Refusal):
+    """Reports that another agent holds the node's lock."""
+
     def __init__(self) -> None:
         cause = "Another gpudra agent is serving this node"
         super().__init__(Code.OTHER_PLUGIN_RUNNING, cause, "This one takes over as soon as that one ends")
@@ -92,7 +94,7 @@ def _disk_failed(what: str, error: OSError) -> Unreachable:
 
 
 def foreign_dra_driver(sockets: Iterable[Path]) -> Problem | None:
-    """Ask only while we are not serving: NVIDIA's driver has the same sockets as ours."""
+    """Return a problem if NVIDIA's DRA driver is serving. It has our sockets, so ask before serving."""
     return _serving("NVIDIA's DRA driver", sockets)
 
 
@@ -101,7 +103,7 @@ def foreign_device_plugin(device_plugins: Path) -> Problem | None:
 
 
 def foreign_claims(state_directory: Path, boot_id: str) -> Problem | None:
-    """Claims that NVIDIA's DRA driver prepared in this boot, and that only it knows how to undo."""
+    """Return a problem if NVIDIA's DRA driver has claims prepared in this boot, which only it can undo."""
     checkpoint = state_directory / "checkpoint.json"
     try:
         document = decode(checkpoint.read_bytes())

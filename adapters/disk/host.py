@@ -1,4 +1,4 @@
-"""Finds the container runtime's socket on the host, and looks at the files that its config names."""
+"""Reads facts of the host: its container runtime's socket and config, its boot ID and its machine type."""
 
 import os
 import re
@@ -12,15 +12,12 @@ from typing import Any
 
 from core.errors import Code, Problem, Unreachable
 
-# MERGED: Finds the container runtime's socket on the host, and looks at the files that its config names.
-
-
-_FLAG = "--container-runtime-endpoint"
-# JSON or YAML.
-_CONFIG_KEY = re.compile(
+_ENDPOINT_FLAG = "--container-runtime-endpoint"
+# The kubelet's config may be JSON or YAML.
+_ENDPOINT_KEY = re.compile(
     r"""^[^#\n]*?\bcontainerRuntimeEndpoint["']?\s*:\s*["']?([^\s"',}]+)""", re.MULTILINE
 )
-# A distribution's own comes first, since Docker's containerd may be at the plain place beside it.
+# A distribution's own comes first, since Docker's containerd may be at the standard path beside it.
 _USUAL_SOCKETS = (
     "/run/k3s/containerd/containerd.sock",  # Also RKE2.
     "/run/k0s/containerd.sock",
@@ -33,8 +30,16 @@ _MICROK8S = "/var/snap/microk8s/common"
 _MOST_LINKS = 40
 _CONNECT_SECONDS = 1
 
+_CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
+_CRI_PLUGINS = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_MACHINE_TYPE = Path("/sys/class/dmi/id/product_name")
+
 
 class RuntimeHost:
+    """Finds the container runtime's socket on the host, and reads the files that its config names."""
+
     def __init__(
         self,
         root: Path,
@@ -50,51 +55,59 @@ class RuntimeHost:
         self._plugins_directory = plugins_directory
         self._cdi_directory = cdi_directory
 
-    def kubelets_socket(self) -> Path | None:
+    def configured_socket(self) -> Path | None:
         endpoint = self._endpoint or self._kubelets_endpoint()
-        return self._seen(endpoint.removeprefix("unix://").removeprefix("unix:")) if endpoint else None
+        return self._resolve(endpoint.removeprefix("unix://").removeprefix("unix:")) if endpoint else None
 
     def usual_sockets(self) -> Sequence[Path]:
         places = list(_USUAL_SOCKETS)
-        if self._seen(str(self._plugins_directory)).is_relative_to(self._seen(_MICROK8S)):
+        if self._resolve(str(self._plugins_directory)).is_relative_to(self._resolve(_MICROK8S)):
             places.insert(0, f"{_MICROK8S}/run/containerd.sock")
-        return [path for path in map(self._seen, places) if os.path.exists(path)]  # noqa: PTH110
+        return [path for path in map(self._resolve, places) if os.path.exists(path)]  # noqa: PTH110
 
     def holds_our_specs(self, directory: str) -> bool:
-        theirs = self._seen(directory)
+        theirs = self._resolve(directory)
         with suppress(OSError, ValueError):
             if theirs.samefile(self._cdi_directory):
                 return True
         # It may not have been made yet.
-        return theirs == self._seen(str(self._cdi_directory.absolute()))
+        return theirs == self._resolve(str(self._cdi_directory.absolute()))
 
     def mentions_nvidia(self, path: str) -> bool:
         files = [path]
         with suppress(OSError, ValueError):
-            files += (f"{path}/{file.name}" for file in self._seen(path).glob("*.json"))
+            files += (f"{path}/{file.name}" for file in self._resolve(path).glob("*.json"))
         return any("nvidia" in self._read(file) for file in files)
 
     def _kubelets_endpoint(self) -> str | None:
-        """None for a kubelet that is part of a larger program, as under k3s, or that has its default."""
+        """Return the runtime endpoint in the kubelet's arguments or config files.
+
+        There is none if the kubelet uses its default, or is part of a larger program, as under k3s.
+        """
         arguments = _arguments_of_server(self._kubelet_socket)
-        if endpoint := _option(arguments, _FLAG):
+        if endpoint := _option(arguments, _ENDPOINT_FLAG):
             return endpoint
         files = [config] if (config := _option(arguments, "--config")) else []
         if drop_ins := _option(arguments, "--config-dir"):
             with suppress(OSError):
-                seen = self._seen(drop_ins)
-                files += (f"{drop_ins}/{file.relative_to(seen)}" for file in sorted(seen.rglob("*.conf")))
-        named = [endpoint for file in files for endpoint in _CONFIG_KEY.findall(self._read(file))]
+                resolved = self._resolve(drop_ins)
+                files += (
+                    f"{drop_ins}/{file.relative_to(resolved)}" for file in sorted(resolved.rglob("*.conf"))
+                )
+        named = [endpoint for file in files for endpoint in _ENDPOINT_KEY.findall(self._read(file))]
         return named[-1] if named else None
 
     def _read(self, path: str) -> str:
         with suppress(OSError, ValueError):
-            if (seen := self._seen(path)).is_file():
-                return seen.read_text(errors="replace")
+            if (resolved := self._resolve(path)).is_file():
+                return resolved.read_text(errors="replace")
         return ""
 
-    def _seen(self, path: str) -> Path:
-        """Links are followed as on the host: /var/run leads to its /run, not to ours."""
+    def _resolve(self, path: str) -> Path:
+        """Return where this process sees a path of the host.
+
+        Links are followed as on the host: /var/run leads to its /run, not to ours.
+        """
         done: list[str] = []
         ahead, links = path.split("/"), 0
         while ahead:
@@ -117,7 +130,10 @@ def _link_target(path: Path) -> str | None:
 
 
 def _arguments_of_server(path: Path) -> list[str]:
-    """Those of the process that listens there. From another PID namespace its number reads as 0."""
+    """Return the arguments of the process that listens on the socket.
+
+    There are none from another PID namespace, where its PID reads as 0.
+    """
     with suppress(OSError), socket.socket(socket.AF_UNIX) as client:
         client.settimeout(_CONNECT_SECONDS)
         client.connect(str(path))
@@ -128,7 +144,7 @@ def _arguments_of_server(path: Path) -> list[str]:
 
 
 def _option(arguments: Sequence[str], flag: str) -> str | None:
-    """The last value that it is given, in either spelling."""
+    """Return the flag's last value, whether it is given as `--flag value` or `--flag=value`."""
     value = None
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         if argument == flag:
@@ -138,15 +154,12 @@ def _option(arguments: Sequence[str], flag: str) -> str | None:
     return value
 
 
-# MERGED: Reads containerd's config file, which `doctor --local` falls back on when no runtime answers.
-
-
-_CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
-_CRI_PLUGINS = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
-
-
 def cdi_problem(host_root: Path) -> Problem | None:
-    """Only a config that turns CDI off says anything, since the default depends on containerd's version."""
+    """Return a problem if containerd's config file turns CDI off.
+
+    `doctor --local` falls back on this when no runtime answers. A file that does not set it says nothing,
+    since the default depends on containerd's version.
+    """
     if (_containerd_cri(host_root) or {}).get("enable_cdi", True):
         return None
     return Problem(
@@ -166,25 +179,20 @@ def _containerd_cri(host_root: Path) -> dict[str, Any] | None:
 
 
 def _containerd_files(host_root: Path) -> list[dict[str, Any]]:
-    main = _read(host_root / _CONTAINERD_CONFIG.relative_to("/"))
+    main = _read_toml(host_root / _CONTAINERD_CONFIG.relative_to("/"))
     if main is None:
         return []
     patterns = [str(_CONTAINERD_CONFIG.parent / str(entry)).lstrip("/") for entry in main.get("imports", ())]
-    imported = (_read(path) for pattern in patterns if pattern for path in sorted(host_root.glob(pattern)))
+    imported = (
+        _read_toml(path) for pattern in patterns if pattern for path in sorted(host_root.glob(pattern))
+    )
     return [main, *filter(None, imported)]
 
 
-def _read(path: Path) -> dict[str, Any] | None:
+def _read_toml(path: Path) -> dict[str, Any] | None:
     with suppress(OSError, ValueError):
         return tomllib.loads(path.read_text())
     return None
-
-
-# MERGED: Which machine this is, and which of its boots.
-
-
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-_MACHINE_TYPE = Path("/sys/class/dmi/id/product_name")
 
 
 def read_boot_id() -> str:

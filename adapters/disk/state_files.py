@@ -1,4 +1,7 @@
-"""cards.json: each GPU's device name and probe result. docs/reference/state.md gives the format."""
+"""Reads and writes the node's state files, whose formats are in docs/reference/state.md.
+
+Each file has one class here. The claims' checkpoints are in checkpoint.py.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -24,26 +27,30 @@ from core.model.config import StoredConfig
 from core.model.gpu import HealthReadings
 from core.model.health import FaultKind, GpuHealth, HealthFault
 
-# MERGED: cards.json: each GPU's device name and probe result. docs/reference/state.md gives the format.
-
-
 FORMAT_VERSION = 1
 _KNOWN_GPUS_FILE = "cards.json"
-_KEYS = ("version", "names", "timeSliceProbes")
+_HEALTH_FILE = "health.json"
+_LAST_GOOD_CONFIG_FILE = "last-good-config.json"
+_REPORTED_CLAIMS_FILE = "reported-claims.json"
+_KNOWN_GPUS_KEYS = ("version", "names", "timeSliceProbes")
 
 
 class JsonKnownGpuStore:
+    """Keeps each GPU's device name and time-slice probe result in cards.json."""
+
     def __init__(self, state: Directory) -> None:
         self._state = state
         self._newer: dict[str, Any] = {}
-        """The sections that a newer release wrote."""
+        """These are the sections that a newer release wrote."""
 
     def load(self) -> KnownGpus | None:
-        known = _decode_file(content := self._state.read(_KNOWN_GPUS_FILE))
+        known = _decode_known_gpus(content := self._state.read(_KNOWN_GPUS_FILE))
         if known is None:
             set_aside(self._state, _KNOWN_GPUS_FILE)
         elif content:
-            self._newer = {name: value for name, value in decode(content).items() if name not in _KEYS}
+            self._newer = {
+                name: value for name, value in decode(content).items() if name not in _KNOWN_GPUS_KEYS
+            }
         return known
 
     def save(self, known: KnownGpus) -> None:
@@ -52,13 +59,13 @@ class JsonKnownGpuStore:
 
 
 def read_known_gpus(state: Directory) -> KnownGpus | None:
-    """For a reader that must change nothing, and that may not be allowed into the directory."""
+    """Read the known GPUs without changing anything. Return None if the file is unreadable or damaged."""
     with suppress(Unreachable):
-        return _decode_file(state.read(_KNOWN_GPUS_FILE))
+        return _decode_known_gpus(state.read(_KNOWN_GPUS_FILE))
     return None
 
 
-def _decode_file(content: bytes | None) -> KnownGpus | None:
+def _decode_known_gpus(content: bytes | None) -> KnownGpus | None:
     if content is None:
         return KnownGpus()
     try:
@@ -100,12 +107,9 @@ class _KnownGpusFile(StoredModel):
         return KnownGpus(self.names, {uuid: probe.to_probe() for uuid, probe in self.probes.items()})
 
 
-# MERGED: Reads and writes health.json, whose format is in docs/reference/state.md.
-
-_HEALTH_FILE = "health.json"
-
-
 class JsonHealthFile:
+    """Keeps each GPU's health state in health.json."""
+
     def __init__(self, state: Directory) -> None:
         self._state = state
 
@@ -114,14 +118,14 @@ class JsonHealthFile:
             return {}
         try:
             return {
-                uuid: _Chart.read(health).to_health() for uuid, health in decode(content)["cards"].items()
+                uuid: _Health.read(health).to_health() for uuid, health in decode(content)["cards"].items()
             }
         except DAMAGE:
             set_aside(self._state, _HEALTH_FILE)
             return None
 
-    def save(self, charts: Mapping[str, GpuHealth]) -> None:
-        gpus = {uuid: _Chart.of(health).model_dump(exclude_unset=True) for uuid, health in charts.items()}
+    def save(self, by_uuid: Mapping[str, GpuHealth]) -> None:
+        gpus = {uuid: _Health.of(health).model_dump(exclude_unset=True) for uuid, health in by_uuid.items()}
         self._state.write(_HEALTH_FILE, encode({"version": FORMAT_VERSION, "cards": gpus}), durable=True)
 
 
@@ -151,7 +155,7 @@ class _Fault(StoredModel):
 
     def to_fault(self) -> HealthFault:
         return HealthFault(
-            # A harm that only a newer release knows still keeps its GPU out of use until a reset.
+            # A kind that only a newer release knows still keeps its GPU out of use until a reset.
             fault_kind=next((it for it in FaultKind if it.value == self.fault_kind), FaultKind.NEEDS_RESET),
             boot_id=self.boot_id,
             driver_version=self.driver_version,
@@ -165,7 +169,7 @@ class _Fault(StoredModel):
         )
 
 
-class _Chart(StoredModel):
+class _Health(StoredModel):
     faults: Annotated[list[_Fault], key("verdicts")]
     failures: Annotated[int, key("failures")]
     held_back: Annotated[bool, key("heldBack")]
@@ -204,18 +208,9 @@ class _Chart(StoredModel):
         )
 
 
-# MERGED: last-good-config.json: the config that was last in force. docs/reference/state.md gives the format.
-
-_LAST_GOOD_CONFIG_FILE = "last-good-config.json"
-
-
-class _LastGoodConfigFile(StoredModel):
-    name: Annotated[str | None, key("name")]
-    text: Annotated[str | None, key("text")]
-    dra_served: Annotated[bool, key("draServed")]
-
-
 class JsonLastGoodConfig:
+    """Keeps the config that was last in effect in last-good-config.json."""
+
     def __init__(self, state: Directory) -> None:
         self._state = state
 
@@ -224,7 +219,7 @@ class JsonLastGoodConfig:
             return None
         try:
             stored = _LastGoodConfigFile.read(decode(content))
-            return StoredConfig(stored.name, stored.text, stored.dra_served)
+            return StoredConfig(name=stored.name, text=stored.text, dra_served=stored.dra_served)
         except DAMAGE as error:
             raise Refusal(
                 Code.STATE_DAMAGED, f"{_LAST_GOOD_CONFIG_FILE} is damaged", "Check the node's disk"
@@ -248,12 +243,15 @@ class JsonLastGoodConfig:
             raise
 
 
-# MERGED: reported-claims.json: the claims whose status may have entries of this node's.
-
-_REPORTED_CLAIMS_FILE = "reported-claims.json"
+class _LastGoodConfigFile(StoredModel):
+    name: Annotated[str | None, key("name")]
+    text: Annotated[str | None, key("text")]
+    dra_served: Annotated[bool, key("draServed")]
 
 
 class JsonReportedClaims:
+    """Keeps in reported-claims.json the claims whose status may have entries from this node."""
+
     def __init__(self, state: Directory) -> None:
         self._state = state
 

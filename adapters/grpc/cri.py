@@ -26,43 +26,45 @@ _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
 class HostFiles(Protocol):
-    """Paths that are given as text are the host's."""
+    """Finds the runtime's socket and files on the host. A path that is given as text is the host's."""
 
-    def kubelets_socket(self) -> Path | None:
-        """The runtime's socket, if the operator or the kubelet names it."""
+    def configured_socket(self) -> Path | None:
+        """Return the runtime's socket, if the operator or the kubelet names it."""
 
     def usual_sockets(self) -> Sequence[Path]: ...
 
     def holds_our_specs(self, directory: str) -> bool: ...
 
     def mentions_nvidia(self, path: str) -> bool:
-        """Whether the file, or a JSON file in the directory, does."""
+        """Return whether the file, or a JSON file in the directory, mentions NVIDIA."""
 
 
 class CriRuntime:
+    """Finds the kubelet's container runtime, and reads its CDI settings and runtime handlers."""
+
     def __init__(self, host: HostFiles, deadline_seconds: float = _DEADLINE_SECONDS) -> None:
         self._host = host
         self._deadline_seconds = deadline_seconds
 
     def describe(self, node_says: str) -> RuntimeInfo:
-        if named := self._host.kubelets_socket():
-            return self._configured(named, self._version(named))
+        if named := self._host.configured_socket():
+            return self._with_config(named, self._version(named))
         if not node_says:
             raise RuntimeUnknown("The kubelet has not said which container runtime it uses")
         wanted = RuntimeInfo.named(node_says)
         for path, found in self._answering():
             if found == wanted:
-                return self._configured(path, found)
+                return self._with_config(path, found)
         raise RuntimeUnknown(f"No socket of {wanted}, which the kubelet uses, was found")
 
     def describe_without_node(self) -> RuntimeInfo:
-        """With no Node to say which is the kubelet's, a runtime at a usual place must be the only one."""
-        named = self._host.kubelets_socket()
+        """Describe the runtime without a Node to name it. One found at a usual path must be the only one."""
+        named = self._host.configured_socket()
         found = [(named, self._version(named))] if named else list(self._answering())
         if len(found) != 1:
             how_many = "Several container runtimes answer" if found else "No container runtime answers"
             raise RuntimeUnknown(f"{how_many} at the usual places")
-        return self._configured(*found[0])
+        return self._with_config(*found[0])
 
     def _answering(self) -> Iterator[tuple[Path, RuntimeInfo]]:
         for path in self._host.usual_sockets():
@@ -74,8 +76,8 @@ class CriRuntime:
         answer = self._call(path, "Version", wire.VersionRequest(), wire.VersionResponse)
         return RuntimeInfo(answer.runtime_name, answer.runtime_version)
 
-    def _configured(self, path: Path, runtime: RuntimeInfo) -> RuntimeInfo:
-        """Of any other runtime, or from an answer of another shape, only the name is known."""
+    def _with_config(self, path: Path, runtime: RuntimeInfo) -> RuntimeInfo:
+        """Add the runtime's config. An unknown runtime, or an answer of another shape, adds nothing."""
         try:
             if runtime.name == CONTAINERD:
                 status = self._call(path, "Status", wire.StatusRequest(verbose=True), wire.StatusResponse)
@@ -89,19 +91,21 @@ class CriRuntime:
     def _containerd(self, runtime: RuntimeInfo, config: dict[str, Any]) -> RuntimeInfo:
         section = config["containerd"]
         handlers = {name: self._containerd_handler(it) for name, it in section["runtimes"].items()}
-        # Newer releases take null for on, and are to lose the setting. Releases before 1.7 lack both keys.
+        # Newer releases take null for on, and will drop the setting. Releases before 1.7 lack both keys.
         enabled = config.get("enableCDI") is not False and "cdiSpecDirs" in config
         runtime = replace(runtime, handlers=handlers, default_handler=str(section["defaultRuntimeName"]))
         return self._with_cdi(runtime, enabled, config.get("cdiSpecDirs") or ())
 
     def _containerd_handler(self, handler: dict[str, Any]) -> bool | None:
+        """Return whether the handler runs NVIDIA's runtime, or None if that cannot be known."""
         options = {key.lower(): value for key, value in (handler.get("options") or {}).items()}
-        is_runc_shim = handler["runtimeType"].startswith("io.containerd.runc.") and not handler.get(
-            "runtimePath"
-        )
+        has_runc_type = handler["runtimeType"].startswith("io.containerd.runc.")
+        is_runc_shim = has_runc_type and not handler.get("runtimePath")
         nvidia = _is_nvidia(options.get("binaryname") or ("runc" if is_runc_shim else ""))
         base_spec = handler.get("baseRuntimeSpec")
-        return None if not nvidia and base_spec and self._host.mentions_nvidia(base_spec) else nvidia
+        if not nvidia and base_spec and self._host.mentions_nvidia(base_spec):
+            return None
+        return nvidia
 
     def _cri_o(self, runtime: RuntimeInfo, config: dict[str, Any]) -> RuntimeInfo:
         # NVIDIA's OCI hook serves every handler, but only the containers that its own conditions pick.
@@ -133,7 +137,7 @@ class CriRuntime:
             raise RuntimeUnknown(cause) from error
 
     def _cri_o_config(self, path: Path) -> str:
-        """CRI-O's Status leaves the config out. It serves that over HTTP, on the same socket."""
+        """Fetch CRI-O's config over HTTP on the same socket, since its Status call leaves the config out."""
         connection = HTTPConnection("localhost")
         try:
             connection.sock = socket.socket(socket.AF_UNIX)
@@ -148,5 +152,8 @@ class CriRuntime:
 
 
 def _is_nvidia(program: str) -> bool | None:
+    """Return whether the program is NVIDIA's runtime, or None if it may be a wrapper around it."""
     name = PurePosixPath(program).name
-    return True if "nvidia" in name else False if name in _PLAIN_PROGRAMS else None
+    if "nvidia" in name:
+        return True
+    return False if name in _PLAIN_PROGRAMS else None

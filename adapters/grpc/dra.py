@@ -1,4 +1,7 @@
-"""The DRA service: decode, call the core, encode. Each claim of a batch has its own result."""
+"""Serves the kubelet's DRA calls: it decodes, calls the core, and encodes. Each claim has its own result.
+
+It also serves the DRA health stream, from which the kubelet writes each device's health into pod statuses.
+"""
 
 import logging
 import threading
@@ -14,15 +17,20 @@ from adapters.grpc.server import Meter, Services, unary, unmetered
 from core.errors import GpudraError, Problem, bug
 from core.model.claim import ObjectRef, PreparedDevice
 
-# MERGED: The DRA service: decode, call the core, encode. Each claim of a batch has its own result.
-
-
 _log = logging.getLogger(__name__)
 
 API_VERSIONS = ("v1", "v1beta1")
 
+HEALTH_SERVICES = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
+# The kubelet takes a report that is 30 s old to mean Unknown.
+_RESEND_SECONDS = 10
+# The kubelet opens one stream. Each holds a thread that prepare could use.
+_MOST_STREAMS = 4
+
 
 class ClaimService(Protocol):
+    """Prepares and unprepares claims for the kubelet."""
+
     def prepare(self, ref: ObjectRef) -> list[PreparedDevice]: ...
 
     def unprepare(self, uid: str) -> None: ...
@@ -49,7 +57,7 @@ def _prepare(service: ClaimService, meter: Meter, claim: ObjectRef) -> wire.Node
         with meter("prepare"):
             devices = service.prepare(claim)
     except Exception as error:
-        return wire.NodePrepareResourceResponse(error=_explain(error, claim))
+        return wire.NodePrepareResourceResponse(error=_error_text(error, claim))
     _log.info("Prepared claim %s: %s", claim, ", ".join(device.device for device in devices))
     return wire.NodePrepareResourceResponse(
         devices=[
@@ -70,7 +78,7 @@ def _unprepare(service: ClaimService, meter: Meter, claim: ObjectRef) -> wire.No
         with meter("unprepare"):
             service.unprepare(claim.uid)
     except Exception as error:
-        return wire.NodeUnprepareResourceResponse(error=_explain(error, claim))
+        return wire.NodeUnprepareResourceResponse(error=_error_text(error, claim))
     _log.info("Unprepared claim %s", claim)
     return wire.NodeUnprepareResourceResponse()
 
@@ -79,54 +87,46 @@ def _ref(claim: wire.Claim) -> ObjectRef:
     return ObjectRef(claim.namespace, claim.name, claim.uid)
 
 
-def _explain(error: Exception, claim: ObjectRef) -> str:
-    """Even a bug fails only its own claim."""
+def _error_text(error: Exception, claim: ObjectRef) -> str:
+    """Log the error, and return its text for the kubelet. Even a bug fails only its own claim."""
     if isinstance(error, GpudraError):
         _log.info("Refused claim %s: %s", claim, error.problem.code)
         return str(error)
-    _log.error("Claim %s met a bug", claim, exc_info=error)
+    _log.error("Internal error on claim %s", claim, exc_info=error)
     return str(bug(error))
 
 
-# MERGED: The DRA health stream, from which the kubelet writes each device's health into its pods' status.
-
-
-HEALTH_SERVICES = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
-# The kubelet takes a report that is 30 s old to mean Unknown.
-_RESEND_SECONDS = 10
-# The kubelet opens one stream. Each holds a thread that prepare could use.
-_MOST_STREAMS = 4
-
-
 class HealthStream:
+    """Sends the devices' health on each NodeWatchResources stream, after a change and at intervals."""
+
     def __init__(self, pool: str, health: Callable[[], Mapping[str, Problem | None]]) -> None:
         self._pool = pool
         self._health = health
         self._changed = threading.Condition()
         self._changes = 0
         self._closings = 0
-        self._places = threading.Semaphore(_MOST_STREAMS)
+        self._free_streams = threading.Semaphore(_MOST_STREAMS)
 
     def services(self) -> Services:
         follow = grpc.unary_stream_rpc_method_handler
         return {name: {"NodeWatchResources": follow(self._follow)} for name in HEALTH_SERVICES}
 
     def wake(self) -> None:
-        """The health may have changed."""
+        """Send the health again, since it may have changed."""
         with self._changed:
             self._changes += 1
             self._changed.notify_all()
 
     def close(self) -> None:
-        """Ends the streams that are open, which would otherwise keep the server from stopping."""
+        """End the open streams, which would otherwise keep the server from stopping."""
         self._closings += 1
         self.wake()
 
     def _follow(self, _request: object, call: grpc.ServicerContext) -> Iterator[bytes]:
-        if not self._places.acquire(blocking=False):
+        if not self._free_streams.acquire(blocking=False):
             call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"{_MOST_STREAMS} streams are open already")
-        if not call.add_callback(self._hang_up):  # It has ended already.
-            self._hang_up()
+        if not call.add_callback(self._release):  # It has ended already.
+            self._release()
         closings = self._closings
         while True:
             changes = self._changes
@@ -135,8 +135,8 @@ class HealthStream:
             yield self._report()
             self._await_change(changes)
 
-    def _hang_up(self) -> None:
-        self._places.release()
+    def _release(self) -> None:
+        self._free_streams.release()
         self.wake()
 
     def _await_change(self, seen: int) -> None:

@@ -1,4 +1,4 @@
-"""Asks the kubelet which pods hold which units."""
+"""Asks the kubelet's pod-resources API which pods hold which devices of the device-plugin API."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ from core.errors import Code, Unreachable
 from core.model.device_plugin import PodDevice
 
 _DEADLINE_SECONDS = 5
-# A kubelet that has just started lists no pods, though they run. It takes about a second to hear of them.
-_WAKING_SECONDS = 30
+# A kubelet that has just started lists no pods, though they run. It takes about a second to learn of them.
+_STARTUP_SECONDS = 30
 _CHANNEL_OPTIONS = (
     ("grpc.default_authority", "localhost"),
     # The answer covers every pod and every vendor's devices, and can pass the default of 4 MiB.
@@ -35,12 +35,12 @@ class PodResourcesClient:
         if not answer.pod_resources and self._just_started():
             cause = "The kubelet has just started, and may not know its pods yet"
             raise Unreachable(Code.HOLDERS_UNKNOWN, cause, "Wait a moment")
-        # A unit is listed once for each of its NUMA nodes.
+        # A device is listed once for each of its NUMA nodes.
         return list(dict.fromkeys(_assignments(answer)))
 
     def _just_started(self) -> bool:
         try:
-            return abs(time.time() - self._socket.stat().st_mtime) < _WAKING_SECONDS
+            return abs(time.time() - self._socket.stat().st_mtime) < _STARTUP_SECONDS
         except OSError:
             return True
 
@@ -59,5 +59,5 @@ def _assignments(answer: wire.ListPodResourcesResponse) -> Iterator[PodDevice]:
     for pod in answer.pod_resources:
         for container in pod.containers:
             for devices in container.devices:
-                for unit in devices.device_ids:
-                    yield PodDevice(pod.namespace, pod.name, devices.resource_name, unit)
+                for device_id in devices.device_ids:
+                    yield PodDevice(pod.namespace, pod.name, devices.resource_name, device_id)

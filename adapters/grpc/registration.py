@@ -1,4 +1,4 @@
-"""Serves DRA to the kubelet, and keeps it announced."""
+"""Serves the DRA plugin's sockets, and keeps the plugin registered with the kubelet."""
 
 import logging
 from collections.abc import Callable
@@ -18,11 +18,13 @@ _log = logging.getLogger(__name__)
 _SERVICE = "pluginregistration.Registration"
 _SELF_CHECK_SECONDS = 5
 _NEIGHBOUR_CHECK_SECONDS = 1
-# Enough that claims waiting for one slow GPU leave threads for the others.
+# This is enough that claims waiting for one slow GPU leave threads for the others.
 _WORKERS = 64
 
 
 class Registration:
+    """Serves the DRA socket, and the registration socket through which the kubelet finds it."""
+
     def __init__(self, socket: Path, dra_socket: Path, dra: Services, health: HealthStream) -> None:
         # The kubelet waits only a second for GetInfo, however busy prepare is.
         own_threads = ThreadPoolExecutor(2, thread_name_prefix="registration")
@@ -32,7 +34,7 @@ class Registration:
         }
         services = {**dra, **health.services(), _SERVICE: methods}
         # The kubelet calls as soon as it sees the registration socket, so that comes last.
-        self._endpoint = SocketServer([dra_socket, socket], services, _WORKERS, health.close)
+        self._server = SocketServer([dra_socket, socket], services, _WORKERS, health.close)
         self._socket = socket
         self._dra_socket = dra_socket
         self._refusal: str | None = None
@@ -40,17 +42,17 @@ class Registration:
         self.on_answer: Callable[[], None] = lambda: None
 
     def reconcile(self) -> None:
-        """Serve if not serving. After a refusal, raise it; the next call then announces afresh."""
+        """Start serving if needed. Raise a refusal by the kubelet; the next call then registers again."""
         if (refusal := self._refusal) is not None:
             self._refusal = None
-            self._endpoint.stop()
+            self._server.stop()
             cause = f"The kubelet refused to register the driver: {refusal}"
             raise Unreachable(
                 Code.REGISTRATION_FAILED, cause, "Check that it is 1.32 or newer with DRA enabled"
             )
-        if not self._endpoint.is_serving:
+        if not self._server.is_serving:
             self.stop()
-            self._endpoint.start()
+            self._server.start()
             _log.info("Waiting for the kubelet to find %s", self._socket)
 
     @property
@@ -63,8 +65,8 @@ class Registration:
         )
 
     def check_liveness(self) -> Problem | None:
-        """Calls our own socket, as the kubelet would."""
-        if not self._endpoint.is_serving:
+        """Call the registration socket as the kubelet would, and return a problem if it does not answer."""
+        if not self._server.is_serving:
             return None
         try:
             _ask_for_info(self._socket, _SELF_CHECK_SECONDS)
@@ -74,7 +76,7 @@ class Registration:
 
     def stop(self) -> None:
         self.confirmed = False
-        self._endpoint.stop()
+        self._server.stop()
 
     def _get_info(self, _request: wire.InfoRequest) -> wire.PluginInfo:
         return wire.PluginInfo(
@@ -94,7 +96,7 @@ class Registration:
 
 
 def is_served_by_gpudra(dra_socket: Path) -> bool:
-    """Tell an agent from NVIDIA's driver, which answers GetInfo only on its registration socket."""
+    """Return whether an agent serves the socket. NVIDIA's driver does not answer GetInfo on this one."""
     try:
         _ask_for_info(dra_socket, _NEIGHBOUR_CHECK_SECONDS)
     except grpc.RpcError:

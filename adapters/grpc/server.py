@@ -1,4 +1,4 @@
-"""A gRPC server on a Unix socket."""
+"""Runs a gRPC server on Unix sockets, and opens channels to such sockets."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,13 +13,13 @@ from google.protobuf.message import Message
 from core.errors import BadInput, Code, Unreachable
 
 _LONGEST_SOCKET_PATH_BYTES = 107
-# Shorter than the 30 s that Kubernetes gives a pod to stop.
+# This is shorter than the 30 s that Kubernetes gives a pod to stop.
 _GRACE_SECONDS = 20
 
 Services = Mapping[str, "dict[str, grpc.RpcMethodHandler[Any, Any]]"]
-"""By service, and then by method."""
+"""The keys are the service's name, and then the method's."""
 Meter = Callable[[str], AbstractContextManager[object]]
-"""Wraps one request, given the name of its operation."""
+"""A meter wraps one request, given the name of its operation."""
 
 
 def unmetered(_operation: str) -> AbstractContextManager[object]:
@@ -29,7 +29,7 @@ def unmetered(_operation: str) -> AbstractContextManager[object]:
 def unary(
     handle: Callable[[Any], Message], request: type[Message], threads: ThreadPoolExecutor | None = None
 ) -> "grpc.RpcMethodHandler[Any, Any]":
-    """With `threads`, it does not wait for the server's own."""
+    """Return a handler for a unary call. With `threads`, it runs on those instead of the server's own."""
 
     def behaviour(message: Message, _context: grpc.ServicerContext) -> Message:
         return handle(message)
@@ -52,7 +52,7 @@ def channel_to(path: Path) -> grpc.Channel:
 
 
 class SocketServer:
-    """Sockets share a server where they can, since even an idle one wakes five times a second."""
+    """Serves gRPC on Unix sockets. They share one server, since an idle one wakes five times a second."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class SocketServer:
             for path in self._paths:
                 _bind(server, path)
         except Unreachable:
-            server.start()  # Only a server that has started lets go of its sockets.
+            server.start()  # Only a server that has started releases its sockets.
             self.stop()
             raise
         server.start()

@@ -1,1 +1,1 @@
-"""Prometheus metrics, and the HTTP endpoint that serves them and the probes."""
+"""Provides the Prometheus metrics, and the HTTP endpoint that serves them and the probes."""

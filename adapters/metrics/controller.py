@@ -1,4 +1,4 @@
-"""The metrics of the controller of immediate claims."""
+"""Defines the metrics of the controller of immediate claims."""
 
 from collections.abc import Callable
 from http import HTTPStatus
@@ -40,9 +40,14 @@ class ControllerMetrics:
         disable_created_metrics()
         registry = self._registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        Gauge("gpudra_controller_leader", "1 if it has the lease.", registry=registry).set_function(leading)
+        Gauge(
+            "gpudra_controller_leader", "1 if this controller is the leader.", registry=registry
+        ).set_function(leading)
         self._claims = Gauge(
-            "gpudra_immediate_claims", "As the leader sees them.", ["state"], registry=registry
+            "gpudra_immediate_claims",
+            "Immediate claims by state, as the leader sees them.",
+            ["state"],
+            registry=registry,
         )
         self._changes = Counter(
             "gpudra_immediate_changes", "Changes to claims.", ["change", "result"], registry=registry

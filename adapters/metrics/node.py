@@ -1,4 +1,4 @@
-"""The state of the node and its GPUs, read afresh at each scrape."""
+"""Exports the state of the node and its GPUs, which is read again at each scrape."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,15 +17,17 @@ from core.model.node_status import GpuReading, GpuReport, Holder, NodeReport, Re
 from core.model.resource_slice import DRIVER_NAME
 from core.node.inventory import Availability
 
-# MERGED: Reads a node's GPUs for a scrape, all at once, so that one that hangs costs only its own figures.
-
-
-# Prometheus gives a scrape up after 10 s by default, and a GPU has 15 s to answer.
+# Prometheus abandons a scrape after 10 s by default, and a GPU has 15 s to answer.
 _WAIT_SECONDS = 2
 
+_GPU_LABELS = ("node", "device", "uuid", "product")
 
-class GpuReadings:
-    """Any thread may read. A GPU that has not answered one scrape is not asked again by the next."""
+
+class _ParallelGpuReader:
+    """Reads all GPUs for a scrape in parallel, so that one that hangs costs only its own figures.
+
+    Any thread may read. A GPU that has not answered one scrape is not asked again by the next.
+    """
 
     def __init__(self, read_gpu: Callable[[GpuReport], GpuReading]) -> None:
         self._read_gpu = read_gpu
@@ -34,7 +36,7 @@ class GpuReadings:
         self._last: dict[str, GpuReading] = {}
 
     def read(self, gpus: Sequence[GpuReport]) -> list[GpuReading]:
-        """A GPU that is late has no usage, and the holders and Xids of its last reading."""
+        """Return each GPU's reading. A late one has no usage, and the holders and Xids of its last."""
         answers = [self._ask(gpu) for gpu in gpus]
         wait(answers, _WAIT_SECONDS)
         return [
@@ -62,19 +64,15 @@ class GpuReadings:
             answer.set_result(reading)
 
 
-# MERGED: The state of the node and its GPUs, read afresh at each scrape.
-
-
-_GPU_LABELS = ("node", "device", "uuid", "product")
-
-
 class Metrics(Collector):
+    """Collects the node agent's metrics, and renders the page that Prometheus scrapes."""
+
     def __init__(
         self, node_name: str, report: Callable[[], NodeReport], read_gpu: Callable[[GpuReport], GpuReading]
     ) -> None:
         self._node = node_name
         self._report = report
-        self._readings = GpuReadings(read_gpu)
+        self._reader = _ParallelGpuReader(read_gpu)
         disable_created_metrics()
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -86,40 +84,42 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         report = self._report()
-        yield from self._of_node(report)
-        yield from self._of_gpus(list(zip(report.gpus, self._readings.read(report.gpus), strict=True)))
+        yield from self._node_metrics(report)
+        yield from self._gpu_metrics(list(zip(report.gpus, self._reader.read(report.gpus), strict=True)))
 
-    def _of_node(self, report: NodeReport) -> Iterator[Metric]:
+    def _node_metrics(self, report: NodeReport) -> Iterator[Metric]:
         build = GaugeMetricFamily("gpudra_build_info", "The agent's version.", labels=("node", "version"))
         build.add_metric((self._node, report.agent_version), 1)
         ready = GaugeMetricFamily("gpudra_ready", "1 if the agent is ready or idle.", labels=("node",))
         ready.add_metric((self._node,), report.readiness is not Readiness.NOT_READY)
-        problems = GaugeMetricFamily("gpudra_problem", "1 for each present problem.", labels=("node", "code"))
+        problems = GaugeMetricFamily("gpudra_problem", "1 for each current problem.", labels=("node", "code"))
         for code in sorted({problem.code for problem in report.problems}):
             problems.add_metric((self._node, code), 1)
         yield from (build, ready, problems)
 
-    def _of_gpus(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
+    def _gpu_metrics(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
         gauges: dict[tuple[str, str], Callable[[GpuReport, GpuReading], float | None]] = {
             ("healthy", "0 if the GPU has a fault."): lambda gpu, _: _is_healthy(gpu),
-            ("monitored", "0 if its Xids cannot be heard."): lambda gpu, _: gpu.monitored,
+            ("monitored", "0 if the GPU's Xids cannot be monitored."): lambda gpu, _: gpu.monitored,
             ("memory_total_bytes", "The GPU's memory."): lambda gpu, _: gpu.memory_bytes,
-            ("memory_used_bytes", "Memory in use."): lambda _, now: now.usage.memory_used_bytes,
-            ("utilization_ratio", "The share of time that it was busy."): _utilization,
+            ("memory_used_bytes", "Memory in use."): lambda _, reading: reading.usage.memory_used_bytes,
+            ("utilization_ratio", "The fraction of time that the GPU was busy."): _utilization,
         }
-        for (name, meaning), value_of in gauges.items():
-            gauge = GaugeMetricFamily(f"gpudra_gpu_{name}", meaning, labels=_GPU_LABELS)
+        for (name, help_text), value_of in gauges.items():
+            gauge = GaugeMetricFamily(f"gpudra_gpu_{name}", help_text, labels=_GPU_LABELS)
             for gpu, reading in gpus:
                 if (value := value_of(gpu, reading)) is not None:
                     gauge.add_metric(self._labels(gpu), value)
             yield gauge
-        yield from self._of_troubles(gpus)
-        yield from self._of_holders(gpus)
+        yield from self._health_metrics(gpus)
+        yield from self._holder_metrics(gpus)
 
-    def _of_troubles(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
-        meaning = "1 for each GPU or partition that is not on offer, by reason."
-        withdrawn = GaugeMetricFamily("gpudra_gpu_withdrawn", meaning, labels=(*_GPU_LABELS, "code"))
-        xids = CounterMetricFamily("gpudra_gpu_xids", "Xids heard.", labels=(*_GPU_LABELS, "xid"))
+    def _health_metrics(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
+        help_text = "1 for each GPU or partition that is not on offer, by reason."
+        withdrawn = GaugeMetricFamily("gpudra_gpu_withdrawn", help_text, labels=(*_GPU_LABELS, "code"))
+        xids = CounterMetricFamily(
+            "gpudra_gpu_xids", "Xids that the GPU has reported.", labels=(*_GPU_LABELS, "xid")
+        )
         for gpu, reading in gpus:
             if gpu.problem:
                 withdrawn.add_metric((*self._labels(gpu), gpu.problem.code), 1)
@@ -131,7 +131,7 @@ class Metrics(Collector):
                 xids.add_metric((*self._labels(gpu), str(number)), count)
         yield from (withdrawn, xids)
 
-    def _of_holders(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
+    def _holder_metrics(self, gpus: list[tuple[GpuReport, GpuReading]]) -> Iterator[Metric]:
         labels = (*_GPU_LABELS, "namespace", "pod", "claim")
         holders = GaugeMetricFamily("gpudra_gpu_holder", "1 for each pod that holds the GPU.", labels=labels)
         for gpu, reading in gpus:
@@ -142,7 +142,9 @@ class Metrics(Collector):
             "Devices prepared for claims.",
             labels=("node", "driver", "device_type"),
         )
-        claimed = {(gpu.name, it.claim) for gpu, now in gpus for it in now.holders if _claim_label(it)}
+        claimed = {
+            (gpu.name, it.claim) for gpu, reading in gpus for it in reading.holders if _claim_label(it)
+        }
         prepared.add_metric((self._node, DRIVER_NAME, "gpu"), len(claimed))
         yield from (holders, prepared)
 

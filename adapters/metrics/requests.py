@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from core.errors import Code, GpudraError
 from core.model.resource_slice import DRIVER_NAME
 
-# NVIDIA's nine, after finer ones: a plain prepare ends far below its first.
+# Finer buckets come before NVIDIA's nine, since a plain prepare ends far below the first of those.
 _BUCKETS_SECONDS = (0.002, 0.005, 0.01, 0.025, *(0.05 * 2**step for step in range(9)))
 _DRA_OPERATIONS = ("prepare", "unprepare")
 
@@ -20,7 +20,7 @@ class RequestMeter:
         labels = ("driver", "operation")
         self._done = Counter("nvidia_dra_requests", "Requests that succeeded.", labels, registry=registry)
         self._in_flight = Gauge(
-            "nvidia_dra_requests_inflight", "Requests under way.", labels, registry=registry
+            "nvidia_dra_requests_inflight", "Requests in progress.", labels, registry=registry
         )
         self._duration = Histogram(
             "nvidia_dra_request_duration_seconds",

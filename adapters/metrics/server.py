@@ -1,4 +1,4 @@
-"""/healthz, /readyz and the metrics."""
+"""Serves /healthz, /readyz and the metrics over HTTP."""
 
 import logging
 import socket
@@ -12,15 +12,17 @@ from typing import Any
 
 from core.errors import BadInput, Code, Problem
 
-Page = Callable[[], tuple[HTTPStatus, str, bytes]]
-"""Gives a status, a content type and a body."""
-
 _log = logging.getLogger(__name__)
+
+Page = Callable[[], tuple[HTTPStatus, str, bytes]]
+"""A page returns a status, a content type and a body."""
 
 _SLOW_CLIENT_SECONDS = 10
 
 
 def probe_page(fault: Callable[[], Problem | None]) -> Page:
+    """Return a page that answers 503 while `fault` returns a problem."""
+
     def page() -> tuple[HTTPStatus, str, bytes]:
         problem = fault()
         status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
@@ -30,6 +32,8 @@ def probe_page(fault: Callable[[], Problem | None]) -> Page:
 
 
 class HttpEndpoint(ThreadingMixIn, HTTPServer):
+    """Serves a fixed set of pages by path, with a thread for each request."""
+
     daemon_threads = True
 
     def __init__(self, endpoint: str, pages: Mapping[str, Page]) -> None:
@@ -52,11 +56,11 @@ class HttpEndpoint(ThreadingMixIn, HTTPServer):
         TCPServer.server_bind(self)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(error := sys.exception(), OSError):  # A client that hangs up is no news.
-            _log.error("An HTTP request met a bug", exc_info=error)
+        if not isinstance(error := sys.exception(), OSError):  # A client that disconnects is not an error.
+            _log.error("Internal error while serving an HTTP request", exc_info=error)
 
     def start(self) -> None:
-        """It serves until the process ends."""
+        """Serve in the background until the process ends."""
         threading.Thread(target=self.serve_forever, args=(None,), name="http", daemon=True).start()
 
 
@@ -74,4 +78,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Probes and scrapes would drown the log."""
+        """Log nothing, since probes and scrapes would flood the log."""
