@@ -1,1 +1,1 @@
-"""The domain and its use cases. Standard library only, no I/O. Private to the gpudra application."""
+"""Holds the domain and its use cases, with the standard library only and no I/O. It is private to gpudra."""

@@ -1,4 +1,4 @@
-"""What can change in a running program, and the one way that its loops are told."""
+"""Coordinates a program's loops: the triggers that wake them, locks by name, and back-off between tries."""
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -7,26 +7,29 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum, auto
 
-# MERGED: What can change in a running program, and the one way that its loops are told.
+cooperative_wait = ContextVar[Callable[[Callable[[], bool]], None] | None]("cooperative_wait", default=None)
+"""A runner whose steps share one thread sets this, so that one can wait for a lock while others go on."""
 
 
 class Trigger(Enum):
+    """A trigger is a change in a running program that wakes the loops which depend on it."""
+
     NODE = auto()
     """The Node's labels or annotations have changed."""
     CONFIG = auto()
-    """The config in force has changed, or what the cluster's DRA can do."""
+    """The effective config has changed, or the DRA features that the cluster has."""
     RUNTIME = auto()
     """The container runtime has changed, or its config."""
     HARDWARE = auto()
-    """The GPUs may have changed, so they should be looked at again."""
+    """The GPUs may have changed, so they should be discovered again."""
     RESET = auto()
-    """A GPU may have been reset. Only simulated GPUs can tell; real ones have to be asked."""
+    """A GPU may have been reset. Only simulated GPUs report this; real ones have to be asked."""
     INVENTORY = auto()
-    """A GPU has come, gone, changed or been withdrawn."""
+    """A GPU has appeared, disappeared, changed or been withdrawn."""
     XID = auto()
-    """A GPU has reported an Xid that may count against it."""
+    """A GPU has reported an Xid that may mark it unhealthy."""
     HEALTH = auto()
-    """There is news of a GPU's health to store."""
+    """A GPU's health state has changed, and must be stored."""
     FILES = auto()
     """The host's files for containers have changed, or whether its disk can be written."""
     HOLDERS = auto()
@@ -34,17 +37,17 @@ class Trigger(Enum):
     PLAN = auto()
     """The GPUs' workers have new work."""
     RESTORE = auto()
-    """A claim that is not one GPU's alone has to be set up again."""
+    """A claim that is not confined to one GPU has to be set up again."""
     SET_UP = auto()
-    """A GPU's worker has news of its devices."""
+    """A GPU's worker has a new result for the setup of its devices."""
     ALLOCATABLE = auto()
-    """What the node offers has changed."""
+    """The node's allocatable devices have changed."""
     SHARES = auto()
     """The claims of shared devices have been counted."""
     SLICES = auto()
     """The node's ResourceSlices may no longer be as they were written."""
     REFUSAL = auto()
-    """The API server refuses the devices of other GPUs than before."""
+    """The set of GPUs whose devices the API server refuses has changed."""
     CLAIMS = auto()
     """A prepare or an unprepare has ended, or a GPU has answered for a claim's status."""
     STATUS_QUERY = auto()
@@ -54,11 +57,11 @@ class Trigger(Enum):
     PROBLEMS = auto()
     """A problem has begun or ended."""
     LEADER = auto()
-    """Another controller has the lease."""
+    """The controller's Lease has a new holder."""
 
 
 GpuUuids = Collection[str] | None
-"""The UUIDs of the GPUs that a trigger is about. None is all of them."""
+"""These are the UUIDs of the GPUs that a trigger is about. None means all of them."""
 Listener = Callable[[Trigger, GpuUuids], None]
 
 
@@ -79,15 +82,11 @@ class Triggers:
             listener(trigger, gpus)
 
 
-# MERGED: Locks by name, so that work on one GPU or claim never waits for another.
-
-
-cooperative_wait = ContextVar[Callable[[Callable[[], bool]], None] | None]("cooperative_wait", default=None)
-"""A runner whose steps share one thread sets this, so that one can wait for a lock while the others go on."""
-
-
 class NamedLocks:
-    """These are the only locks that the core holds across a call to a port. Others guard memory alone."""
+    """Locks by name, so that work on one GPU or claim never waits for work on another.
+
+    These are the only locks that the core holds across a call to a port. Others guard memory alone.
+    """
 
     def __init__(self) -> None:
         self._freed = threading.Condition(threading.Lock())
@@ -95,7 +94,7 @@ class NamedLocks:
 
     @contextmanager
     def hold(self, names: Iterable[str]) -> Iterator[None]:
-        """All at once, so that whoever waits for one name keeps nobody from the others."""
+        """Take all the locks at once, so that a thread which waits for one blocks nobody from the others."""
         wanted = set(names)
         if wait_until := cooperative_wait.get():
             wait_until(lambda: self._held.isdisjoint(wanted))
@@ -110,13 +109,12 @@ class NamedLocks:
                 self._freed.notify_all()
 
 
-# MERGED: A pause between tries that doubles each time.
-
-
 @dataclass
 class BackOff:
+    """A back-off is a pause between tries that starts at one second and doubles each time."""
+
     seconds: float = 0
-    """It is zero until a try has failed."""
+    """The pause is zero until a try has failed."""
     until: float = 0
 
     def lengthen(self, now: float, longest_seconds: float) -> None:

@@ -1,11 +1,14 @@
-"""Everything gpudra can refuse or warn about, as a stable code with a cause and a remedy."""
+"""Defines everything that gpudra can refuse or warn about, as a stable code with a cause and a remedy."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 
 class Code(StrEnum):
-    """A code never changes: Events, metrics and docs/guides/troubleshooting.md all carry it."""
+    """A code names a kind of problem.
+
+    It never changes: Events, metrics and docs/guides/troubleshooting.md all carry it.
+    """
 
     # Input
     BAD_FILE = "BadFile"
@@ -147,12 +150,12 @@ class Code(StrEnum):
 
 
 PAUSES = frozenset({Code.DRIVER_CLOSING, Code.DRIVER_PAUSED})
-"""The GPU Operator has asked the driver's clients to let go of it."""
+"""These codes mean that the GPU Operator has asked the driver's clients to close it."""
 
 PRECAUTIONS = frozenset(
     {Code.GPU_CORDONED, Code.CORDON_RESTORED, Code.GPU_FLAPPING, Code.GPU_AWAITS_HOLDERS, *PAUSES}
 )
-"""These keep new pods from a GPU that works."""
+"""These codes keep new pods away from a GPU that works."""
 
 CHECK_ROOT = "check that --nvidia-driver-root, or the chart's nvidiaDriverRoot, names its root"
 """This ends the remedy for a driver whose files are not found."""
@@ -160,7 +163,7 @@ CHECK_ROOT = "check that --nvidia-driver-root, or the chart's nvidiaDriverRoot, 
 
 @dataclass(frozen=True)
 class Location:
-    """A file, and a line of it if that is known."""
+    """A location is a file, and a line of it if that is known."""
 
     file: str
     line: int | None = None
@@ -181,9 +184,9 @@ class Problem:
     cause: str
     remedy: str
     location: Location | None = field(default=None, kw_only=True, compare=False, repr=False)
-    """Where the input is wrong."""
+    """This is where the input is wrong."""
     transient: bool = field(default=False, kw_only=True, compare=False, repr=False)
-    """What rules a node out for a pod or a claim may pass with no action, as when devices are in use."""
+    """It rules a node out for a pod or a claim, but may end with no action, as when devices are in use."""
 
     @property
     def message(self) -> str:
@@ -201,7 +204,7 @@ def bug(error: Exception) -> Problem:
 
 
 class GpudraError(Exception):
-    """The only kind of exception that crosses a port. Subclasses sort problems by what the caller can do."""
+    """This is the only kind of exception that crosses a port. Subclasses tell the caller what it can do."""
 
     def __init__(self, code: Code, cause: str, remedy: str, location: Location | None = None) -> None:
         self.problem = Problem(code, cause, remedy, location=location)
@@ -219,7 +222,7 @@ class BadInput(GpudraError):
 
 
 def _abridged(text: str) -> str:
-    """A message quotes its input, which may be of any length. The place and the complaint are at the ends."""
+    """Cut the middle out of a message that quotes a long input. The place and complaint are at the ends."""
     return text if len(text) <= 1000 else f"{text[:400]} ... {text[-200:]}"
 
 
@@ -228,7 +231,7 @@ class Refusal(GpudraError):
 
 
 class StaleObject(Refusal):
-    """An object in the cluster is not as the caller last saw it: it has come, gone or changed."""
+    """An object in the cluster has been created, deleted or changed since the caller last saw it."""
 
 
 def refusal(problem: Problem) -> Refusal:

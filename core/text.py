@@ -1,27 +1,20 @@
-"""Phrases that the explanations share."""
+"""Formats the lists, counts and names that messages share."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-# MERGED: Phrases that the explanations share.
+NO_REPORTS = "No agent reports from a node with GPUs"
+NO_DRA = "The cluster does not serve DRA"
+_MAX_NAMED = 5
 
 
 def first_few(names: Sequence[str], most: int) -> str:
+    """Join the first names and count the rest, as in "a, b and 3 more"."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def release_name(numbers: Sequence[int]) -> str:
-    return ".".join(map(str, numbers))
-
-
-# MERGED: Phrases that the checks share.
-
-
-NO_REPORTS = "No agent reports from a node with GPUs"
-NO_DRA = "The cluster does not serve DRA"
-
-
-_MOST_NAMED = 5
+def some_of(names: Sequence[str]) -> str:
+    return first_few(names, _MAX_NAMED)
 
 
 def counted(count: int, noun: str) -> str:
@@ -32,20 +25,17 @@ def name_nodes(count: int) -> str:
     return counted(count, "node")
 
 
-def some_of(names: Sequence[str]) -> str:
-    return first_few(names, _MOST_NAMED)
-
-
 def tally(values: Iterable[str]) -> str:
-    """Given one value for each node: "0.2.0 on 7 nodes, 0.1.0 on 1 node"."""
+    """Summarize one value for each node, as in "0.2.0 on 7 nodes, 0.1.0 on 1 node"."""
     return ", ".join(f"{value} on {name_nodes(count)}" for value, count in Counter(values).most_common())
 
 
-# MERGED: Text for people, made of values that anyone may have written.
+def release_name(numbers: Sequence[int]) -> str:
+    return ".".join(map(str, numbers))
 
 
 def printable(text: str) -> str:
-    """Control characters are spelt out, so that a name cannot move the cursor or forge a line."""
+    """Escape control characters, so that a name which anyone wrote cannot move the cursor or forge a line."""
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

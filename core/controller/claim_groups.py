@@ -1,4 +1,4 @@
-"""The waiting claims that ask for the same, and what each node has said to them."""
+"""Groups the pending claims that ask for the same devices, and shares the controller's time among groups."""
 
 from bisect import bisect_left, insort
 from collections import Counter
@@ -15,14 +15,14 @@ from core.ports.controller import NewTask
 from core.scheduling.allocator.budget import SearchEffort, SearchQuota
 from core.scheduling.allocator.shortage import Phrase, clause
 
-# MERGED: The waiting claims that ask for the same, and what each node has said to them.
-
-
 ANY_CLAIM = "*"
-"""The name of the demand that a line's claims have in common."""
+"""This stands for the claim's name in the spec that a group's claims have in common."""
 
-_MOST_CAUSES_TOLD = 3
-_SENIORITY = attrgetter("seniority")
+TURN_SECONDS = 0.1
+"""A group or a namespace goes to the back of the queue once it has used this much time."""
+
+_MAX_CAUSES_REPORTED = 3
+_AGE_ORDER = attrgetter("age_order")
 _NO_NODES = Problem(
     Code.NO_DEVICES_FIT,
     "No node publishes any device",
@@ -31,144 +31,145 @@ _NO_NODES = Problem(
 
 
 class ClaimGroup:
+    """A group is the pending claims that have the same spec, with each node's answer to that spec."""
+
     def __init__(self, claim_spec: ClaimSpec) -> None:
-        asks = [subrequest for request in claim_spec.requests for subrequest in request.alternatives]
-        selectors = sum(len(selector) for subrequest in asks for selector in subrequest.selectors)
+        subrequests = [subrequest for request in claim_spec.requests for subrequest in request.alternatives]
+        selector_length = sum(len(text) for subrequest in subrequests for text in subrequest.selectors)
         self.claim_spec = claim_spec
-        self.size = len(asks) + len(claim_spec.constraints), selectors
+        self.complexity = len(subrequests) + len(claim_spec.constraints), selector_length
         self.claims: list[WatchedClaim] = []
         self.namespaces: Counter[str] = Counter()
-        self.hopes: set[str] | None = None
-        """The nodes that are due a quick try. None until any has been asked."""
-        self.hard: dict[str, Problem] = {}
-        """The nodes on which a quick try was given up, in the order in which they get a thorough one."""
+        self.untried: set[str] | None = None
+        """These nodes are due a quick try. It is None until any node has been tried."""
+        self.hard_nodes: dict[str, Problem] = {}
+        """The quick try was given up on these nodes, which get a thorough one in this order."""
         self.given_up: dict[str, Problem] = {}
-        """The nodes on which that was given up too."""
+        """The thorough try was given up on these nodes too."""
         self.causes: dict[Problem, str] = {}
-        """The first few reasons that the other nodes gave, each with a node that gave it."""
+        """These are the first few reasons why other nodes do not fit, each with one such node."""
         self.quota = SearchQuota()
         self.quota_seconds = 0.0
-        """How long the thorough tries under this quota have taken."""
+        """The thorough tries under this quota have taken this long."""
         self.rests_until = 0.0
         self.problem: Problem | None = None
-        """What its claims have been told."""
+        """This is what has been reported on the group's claims."""
 
     def add(self, claim: WatchedClaim) -> None:
-        insort(self.claims, claim, key=_SENIORITY)
+        insort(self.claims, claim, key=_AGE_ORDER)
         self.namespaces[claim.ref.namespace] += 1
 
     def remove(self, claim: WatchedClaim) -> None:
-        del self.claims[bisect_left(self.claims, claim.seniority, key=_SENIORITY)]
+        del self.claims[bisect_left(self.claims, claim.age_order, key=_AGE_ORDER)]
         self.namespaces[claim.ref.namespace] -= 1
         if not self.namespaces[claim.ref.namespace]:
             del self.namespaces[claim.ref.namespace]
 
     @property
     def wants_quick_try(self) -> bool:
-        return self.hopes is None or bool(self.hopes)
+        return self.untried is None or bool(self.untried)
 
     @property
     def wants_thorough_try(self) -> bool:
-        return bool(self.hard) and not self.quota.is_used_up
+        return bool(self.hard_nodes) and not self.quota.is_used_up
 
     def renew_quota(self) -> None:
         self.quota, self.quota_seconds = SearchQuota(), 0
 
     def forget_nodes(self) -> None:
-        self.hopes, self.hard, self.given_up, self.causes = None, {}, {}, {}
+        self.untried, self.hard_nodes, self.given_up, self.causes = None, {}, {}, {}
 
     def reopen(self, nodes: set[str]) -> None:
-        if self.hopes is not None:
-            self.hopes |= nodes
-        for node in nodes if self.hard or self.given_up else ():
-            self.hard.pop(node, None)
-            self.given_up.pop(node, None)
+        """Make these nodes due a quick try again, because what did not fit on them may fit now."""
+        if self.untried is not None:
+            self.untried |= nodes
+        if self.hard_nodes or self.given_up:
+            for node in nodes:
+                self.hard_nodes.pop(node, None)
+                self.given_up.pop(node, None)
 
-    def note(self, node: str, cause: Problem) -> None:
+    def note_cause(self, node: str, cause: Problem) -> None:
+        """Keep the reason why a node does not fit, in place of any earlier one from that node."""
         if node in self.causes.values() and self.causes.get(cause) != node:
-            self.causes = {old: giver for old, giver in self.causes.items() if giver != node}
-        if len(self.causes) < _MOST_CAUSES_TOLD:
+            self.causes = {old: source for old, source in self.causes.items() if source != node}
+        if len(self.causes) < _MAX_CAUSES_REPORTED:
             self.causes.setdefault(cause, node)
 
     def why_not(self) -> Problem:
-        """While any node is undecided, it does not say that there is no room."""
-        for node, why in (self.given_up or self.hard).items():
+        """Return why the claims wait. It does not say that there is no room while any node is undecided."""
+        for node, why in (self.given_up or self.hard_nodes).items():
             if self.problem and self.problem.code is why.code:
                 return self.problem  # Another node's name is not worth an Event.
-            return replace(
-                why, cause=Phrase("The claim is set aside, and is tried again later. ", _on(node, why))
-            )
+            cause = Phrase("The claim is set aside, and is tried again later. ", _on_node(node, why))
+            return replace(why, cause=cause)
         if not self.causes:
             return _NO_NODES
-        told = Phrase.joined(". ", (_on(node, why) for why, node in self.causes.items()))
-        if unsure := next((why for why in self.causes if why.code is Code.FEATURE_UNSUPPORTED), None):
-            return replace(unsure, cause=told)
-        return Problem(
-            Code.NO_DEVICES_FIT, Phrase("No node has room. ", told), next(iter(self.causes)).remedy
-        )
+        causes = Phrase.joined(". ", (_on_node(node, why) for why, node in self.causes.items()))
+        if unsupported := next((why for why in self.causes if why.code is Code.FEATURE_UNSUPPORTED), None):
+            return replace(unsupported, cause=causes)
+        first_remedy = next(iter(self.causes)).remedy
+        return Problem(Code.NO_DEVICES_FIT, Phrase("No node has room. ", causes), first_remedy)
 
 
-def _on(node: str, why: Problem) -> str:
+def _on_node(node: str, why: Problem) -> str:
     return Phrase(f"On {node}, ", clause(why.cause))
-
-
-# MERGED: Shares the controller's time among namespaces, and among the lines of claims within each.
-# MERGED: Time decides only who goes next, never what the answer is. While nobody has used up a turn, which is the
-# MERGED: usual case, the oldest claim goes first.
-
-
-TURN_SECONDS = 0.1
 
 
 @dataclass
 class _Account:
     seconds: float = 0
     place: int = 0
-    """In the queue. Zero is ahead of all who have used up a turn."""
+    """This is its place in the queue. Zero is ahead of all that have used up a turn."""
 
 
 class FairShare:
+    """Shares the controller's time among namespaces, and among the groups of claims within each.
+
+    Time decides only who goes next, never what the answer is. While nobody has used up a turn, which is the
+    usual case, the oldest claim goes first.
+    """
+
     def __init__(self) -> None:
         self._accounts: dict[ClaimGroup | str, _Account] = {}
         self._places = count(1)
 
-    def next_of(self, lines: Collection[ClaimGroup]) -> ClaimGroup:
+    def next_of(self, groups: Collection[ClaimGroup]) -> ClaimGroup:
         if not self._accounts:
-            return min(lines, key=lambda line: line.claims[0].seniority)
-        return min(lines, key=self._rank)
+            return min(groups, key=lambda group: group.claims[0].age_order)
+        return min(groups, key=self._rank)
 
-    def charge(self, line: ClaimGroup, seconds: float) -> None:
-        for payer in line, self._sponsor(line):
+    def charge(self, group: ClaimGroup, seconds: float) -> None:
+        for payer in group, self._paying_namespace(group):
             account = self._accounts.setdefault(payer, _Account())
             account.seconds += seconds
             if account.seconds >= TURN_SECONDS:
                 account.seconds, account.place = 0, next(self._places)
 
     def forget(self, payer: ClaimGroup | str) -> None:
-        """This is for a line or a namespace that has no claim waiting."""
+        """Drop the account of a group or a namespace that has no pending claim."""
         self._accounts.pop(payer, None)
 
-    def rest(self) -> None:
-        """Nobody wants the controller, so nobody owes anything."""
+    def reset(self) -> None:
+        """Drop all accounts, for when no group is waiting for the controller's time."""
         self._accounts.clear()
 
-    def _rank(self, line: ClaimGroup) -> tuple[object, ...]:
-        """A namespace that has used up a turn has its simplest claims tried first."""
-        place = self._place(self._sponsor(line))
-        return place, self._place(line), line.size if place else (), line.claims[0].seniority
+    def _rank(self, group: ClaimGroup) -> tuple[object, ...]:
+        """Return the group's sort key. A namespace that has used up a turn has its simplest claims first."""
+        place = self._place(self._paying_namespace(group))
+        complexity = group.complexity if place else ()
+        return place, self._place(group), complexity, group.claims[0].age_order
 
-    def _sponsor(self, line: ClaimGroup) -> str:
-        """Alike claims of several namespaces go by the one that is furthest ahead."""
-        return min(line.namespaces, key=self._place)
+    def _paying_namespace(self, group: ClaimGroup) -> str:
+        """Return the namespace that is charged for the group: of several, the one furthest ahead."""
+        return min(group.namespaces, key=self._place)
 
     def _place(self, payer: ClaimGroup | str) -> int:
         return account.place if (account := self._accounts.get(payer)) else 0
 
 
-# MERGED: One try of a demand on one node, which pauses when its turn is over.
-
-
 class AllocationAttempt:
+    """An attempt is one try of a claim spec on one node, which pauses when its turn is over."""
+
     def __init__(
         self,
         node_cache: NodeCache,
@@ -180,13 +181,10 @@ class AllocationAttempt:
     ) -> None:
         outcome: list[Fit] = []
 
-        # It does not refer to the Attempt: a paused task in a cycle would never be collected.
+        # This must not refer to `self`: a paused task in a cycle would never be collected.
         def work(pause: Callable[[], None]) -> None:
-            outcome.append(
-                node_cache.fit(
-                    claim_spec, node, SearchEffort(quota, lambda: pause() if is_turn_over() else None)
-                )
-            )
+            effort = SearchEffort(quota, lambda: pause() if is_turn_over() else None)
+            outcome.append(node_cache.fit(claim_spec, node, effort))
 
         self.node = node
         self._node_cache, self._version = node_cache, node_cache.version(node)
@@ -194,11 +192,11 @@ class AllocationAttempt:
 
     @property
     def is_stale(self) -> bool:
-        """The node has changed since the try began, so it must be cancelled."""
+        """Return whether the node has changed since the try began, in which case it must be cancelled."""
         return self._node_cache.version(self.node) is not self._version
 
     def resume(self) -> Fit | None:
-        """Return None if it has paused. Raises Refusal if no other node should be tried."""
+        """Return the result, or None if it has paused. Raises Refusal if no other node should be tried."""
         return self._outcome[0] if self._task.resume() else None
 
     def cancel(self) -> None:

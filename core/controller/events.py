@@ -1,4 +1,4 @@
-"""What claims are to be told. Nothing is said twice in a row, and nothing that has stopped being true."""
+"""Defines the problems that the controller reports on claims, and queues them to be sent as Events."""
 
 from itertools import islice
 
@@ -8,7 +8,7 @@ from core.model.claim import ObjectRef
 from core.model.immediate_claim import IMMEDIATE, MODE_ANNOTATION, WatchedClaim
 from core.model.resource_slice import Taint
 
-_ORDINARY = "WaitForFirstConsumer"
+_WAIT_FOR_FIRST_CONSUMER = "WaitForFirstConsumer"
 
 BEHIND_SCHEDULER = Problem(
     Code.ALLOCATION_DEFERRED,
@@ -23,6 +23,8 @@ BEHIND_HARD_CLAIMS = Problem(
 
 
 class ClaimEventQueue:
+    """Queues one Event for each claim. None is sent twice in a row, or after it has stopped being true."""
+
     def __init__(self) -> None:
         self._unsent: dict[ObjectRef, Problem] = {}
         self._sent: dict[ObjectRef, Problem] = {}
@@ -30,12 +32,13 @@ class ClaimEventQueue:
     def __bool__(self) -> bool:
         return bool(self._unsent)
 
-    def tell(self, claim: WatchedClaim, problem: Problem) -> None:
+    def report(self, claim: WatchedClaim, problem: Problem) -> None:
         self.retract(claim)
         if self._sent.get(claim.ref) != problem:
             self._unsent[claim.ref] = problem
 
     def retract(self, claim: WatchedClaim) -> None:
+        """Drop the claim's Event if it has not been sent yet."""
         self._unsent.pop(claim.ref, None)
 
     def forget(self, claim: WatchedClaim) -> None:
@@ -46,6 +49,7 @@ class ClaimEventQueue:
         self._sent.clear()
 
     def take(self, most: int) -> dict[ObjectRef, Problem]:
+        """Return the oldest unsent Events, which count as sent from here on."""
         taken = {ref: self._unsent.pop(ref) for ref in list(islice(self._unsent, most))}
         self._sent.update(taken)
         return taken
@@ -56,10 +60,11 @@ def is_immediate(mode: str) -> bool:
 
 
 def mode_fault(mode: str) -> Problem | None:
-    if is_immediate(mode) or mode.strip().lower() == _ORDINARY.lower():
+    """Return a problem if the annotation's value is neither of the two allocation modes."""
+    if is_immediate(mode) or mode.strip().lower() == _WAIT_FOR_FIRST_CONSUMER.lower():
         return None
     cause = f"The annotation {MODE_ANNOTATION} is {mode[:64]!r}, so the claim waits for a pod"
-    return Problem(Code.BAD_ALLOCATION_MODE, cause, f"Set it to {IMMEDIATE} or {_ORDINARY}")
+    return Problem(Code.BAD_ALLOCATION_MODE, cause, f"Set it to {IMMEDIATE} or {_WAIT_FOR_FIRST_CONSUMER}")
 
 
 def idle_template(template: ObjectRef) -> Problem:
@@ -76,7 +81,7 @@ def collision(node: str, in_use: bool) -> Problem:
     if in_use:
         remedy = "End the pods of one of the two, or the agent will refuse to start the later one"
         return Problem(Code.ALLOCATION_COLLIDED, f"{cause}, and both have pods", remedy)
-    remedy = "Wait for the claim to get another, which needs no help"
+    remedy = "Wait: the claim gets another automatically"
     return Problem(Code.ALLOCATION_COLLIDED, f"{cause}, so this unused allocation was withdrawn", remedy)
 
 
@@ -88,9 +93,9 @@ def overbooked_gpu() -> Problem:
 def tainted(node: str, device: str, taint: Taint, in_use: bool) -> Problem:
     cause = f"{device} on {node} has the taint {taint}, which evicts the claim's pods"
     if in_use:
-        remedy = "Let the claim be without pods for a moment, and it moves to another device"
+        remedy = "Leave the claim without pods for a moment, and it moves to another device"
         return Problem(Code.DEVICE_TAINTED, cause, remedy)
-    remedy = "Wait for the claim to get another device, which needs no help"
+    remedy = "Wait: the claim gets another device automatically"
     return Problem(Code.DEVICE_TAINTED, f"{cause}, so this unused allocation was withdrawn", remedy)
 
 
@@ -109,6 +114,7 @@ def unreadable_rules(why: Problem) -> Problem:
 
 
 def closed_node(why: str) -> Problem:
+    """Return the problem of a node that takes no new claim. `why` follows "The node"."""
     remedy = (
         "Add a node that is ready, not cordoned and within the controller's --node-selector, if it has one"
     )

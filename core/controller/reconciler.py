@@ -1,4 +1,4 @@
-"""One round of the controller of immediate claims: it plans changes, makes them and reports on them."""
+"""Runs one round of the controller of immediate claims: it plans changes, makes them and reports on them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -24,64 +24,74 @@ from core.ports.clock import Clock
 from core.ports.controller import ClaimTemplates, ControllerLog, ControllerReporter, ImmediateClaims, NewTask
 from core.scheduling.allocator.allocator import Allocator
 
-# MERGED: Decides what to write to which claim. It is told what the cluster holds, and how each write went.
+# Between rounds the watches are read, so a small round acts on a fresher view of what the scheduler took.
+_ROUND_SIZE = 32
+
+Outcome = WatchedClaim | GpudraError
+ChangeMapper = Callable[[Callable[[ClaimChange], Outcome], list[ClaimChange]], Iterable[Outcome]]
+"""This works like `map`, perhaps on several threads."""
 
 
 class ClaimPlanner:
-    """For one thread. Every change of a plan must be answered, by `see` or `failed`, before the next plan."""
+    """Decides what to write to which claim, from what the cluster holds and how each write went.
+
+    Only one thread may use it. Every change of a plan must be answered, by `see` or `failed`, before the next
+    plan.
+    """
 
     def __init__(self, allocator: Allocator, clock: Clock, new_task: NewTask) -> None:
-        self._right_of_way = SchedulerBackoff()
-        self.node_cache = NodeCache(allocator, self._right_of_way.see_gain)
-        self.notices = ClaimEventQueue()
-        self.waiting = PendingQueue(self.node_cache, self.notices.tell, clock, new_task)
+        self._backoff = SchedulerBackoff()
+        self.node_cache = NodeCache(allocator, self._backoff.see_gain)
+        self.events = ClaimEventQueue()
+        self.waiting = PendingQueue(self.node_cache, self.events.report, clock, new_task)
         self.held: set[str] = set()
         self.new_templates: set[ObjectRef] = set()
-        """The immediate templates that are yet to be checked for pods."""
+        """These immediate templates are yet to be checked for pods."""
         self.holding_back = False
         """The last plan allocated nothing, to let the scheduler go first."""
         self._claims: dict[str, WatchedClaim] = {}
-        self.outdated = OutdatedClaims(self._claims, self.notices.tell)
-        self._kept_in_pool: dict[tuple[str, str], set[str]] = {}
+        self.outdated = OutdatedClaims(self._claims, self.events.report)
+        self._held_in_pool: dict[tuple[str, str], set[str]] = {}
         self._movable: dict[str, str] = {}
-        """The unused claims whose shares could be replicas, each with its node."""
+        """These unused claims have shares that could be replicas instead. Each maps to its node."""
         self._unchecked: set[str] = set()
-        self._set_aside: set[str] = set()
+        self._failed: set[str] = set()
         self._living_pods: set[str] = set()
         self._claims_of_pod: dict[str, set[str]] = {}
 
     @property
     def busy(self) -> bool:
-        to_serve = (self.waiting.busy or self._to_rewrite) and not self.holding_back
-        return bool(self._unchecked or self.node_cache.touched or to_serve or self.notices)
+        to_serve = (self.waiting.busy or self._has_rewrites) and not self.holding_back
+        return bool(self._unchecked or self.node_cache.touched or to_serve or self.events)
 
     @property
     def needs_pods(self) -> bool:
-        """Until it does, it need not be told of any."""
+        """Return whether pods must be watched. Until they must, `see_pod` need not be called."""
         return bool(self._claims_of_pod)
 
     @property
-    def _to_rewrite(self) -> bool:
+    def _has_rewrites(self) -> bool:
         return bool(self._movable or self.outdated.due)
 
     def see(self, claim: WatchedClaim) -> None:
-        """The answer to a write overtakes the watch, whose older news is skipped."""
+        """Record a claim. The answer to a write can overtake the watch, so older versions are skipped."""
         known = self._claims.get(claim.name)
         if not known or known.version < claim.version:
-            self._right_of_way.see(claim)
-            self._file(claim)
+            self._backoff.see(claim)
+            self._index(claim)
 
     def see_gone(self, name: str) -> None:
-        self._right_of_way.see_gone(name)
+        self._backoff.see_gone(name)
         self.waiting.leave(name)
-        if claim := self._unfile(name):
-            self.notices.forget(claim)
+        if claim := self._unindex(name):
+            self.events.forget(claim)
             self.node_cache.take(name, ())
 
     def see_class(self, name: str, device_class: DeviceClass | None) -> None:
         if device_class != self.node_cache.classes.pop(name, None):
             self.waiting.start_over()
-        self.node_cache.classes.update({name: device_class} if device_class else {})
+        if device_class:
+            self.node_cache.classes[name] = device_class
 
     def see_pod(self, uid: str, living: bool) -> None:
         if living:
@@ -91,56 +101,54 @@ class ClaimPlanner:
             self._unchecked.update(self._claims_of_pod.get(uid, ()))
 
     def halt(self, why: Problem | None) -> None:
-        """Give out no device, and tell waiting claims why, until this is called with None."""
-        if why != self.node_cache.halted:
-            self.node_cache.halted = why
+        """Allocate no device, and report why on the pending claims, until this is called with None."""
+        if why != self.node_cache.why_halted:
+            self.node_cache.why_halted = why
             self.node_cache.touched |= self.node_cache.nodes()
             self.waiting.start_over()
 
     def failed(self, change: ClaimChange, problem: Problem | None) -> None:
-        """The claim is left alone until it changes, or until `retry`. A lost race is no problem."""
+        """Leave the claim alone until it changes, or until `retry`. A lost race has no `problem`."""
         claim = self._claims[change.claim.name]
-        self._set_aside.add(claim.name)
+        self._failed.add(claim.name)
         self._movable.pop(claim.name, None)
         self.node_cache.take(claim.name, claim.devices or ())
         if problem:
-            self.notices.tell(claim, problem)
+            self.events.report(claim, problem)
 
     def retry(self) -> None:
         """Take up the claims whose write failed, and those that have rested after a long search."""
         self.waiting.wake_rested()
-        for name in list(self._set_aside):
-            self._file(self._claims[name])
+        for name in list(self._failed):
+            self._index(self._claims[name])
 
     def remind(self) -> None:
-        """Tell every waiting claim afresh why it waits."""
-        self.notices.allow_repeats()
+        """Report again on every pending claim why it waits."""
+        self.events.allow_repeats()
         self.waiting.start_over()
 
     def plan(self, most: int, now_seconds: float | None = None) -> list[ClaimChange]:
-        """At most one change for a claim. What frees devices comes first.
+        """Return the next changes, at most one for a claim. Those that free devices come first.
 
         The time is left out where the scheduler takes turns with us, and so need not be waited for.
         """
         changes: dict[str, ClaimChange] = {}
         while len(changes) < most and (self.node_cache.touched or self._unchecked):
-            if (
-                change := self._settle(self.node_cache.touched.pop())
-                if self.node_cache.touched
-                else self._check()
-            ):
+            touched = self.node_cache.touched
+            change = self._check_node(touched.pop()) if touched else self._check_next_claim()
+            if change:
                 changes.setdefault(change.claim.name, change)
-        wanting = (bool(self.waiting) and self.waiting.busy) or self._to_rewrite
-        self.holding_back = now_seconds is not None and self._right_of_way.must_wait(now_seconds, wanting)
+        has_work = (bool(self.waiting) and self.waiting.busy) or self._has_rewrites
+        self.holding_back = now_seconds is not None and self._backoff.must_wait(now_seconds, has_work)
         if self.holding_back:
-            if self._right_of_way.waited_seconds(now_seconds or 0) >= PATIENCE_SECONDS:
+            if self._backoff.waited_seconds(now_seconds or 0) >= PATIENCE_SECONDS:
                 self.waiting.defer(BEHIND_SCHEDULER)
             return list(changes.values())
         for change in islice(self._rewrites(set(changes)), most - len(changes)):
             changes[change.claim.name] = change
         return [*changes.values(), *islice(self.waiting.serve(), most - len(changes))]
 
-    def _check(self) -> ClaimChange | None:
+    def _check_next_claim(self) -> ClaimChange | None:
         claim = self._claims[self._unchecked.pop()]
         return maintenance_for(claim, tuple(pod for pod in claim.pods if pod.uid not in self._living_pods))
 
@@ -151,20 +159,21 @@ class ClaimPlanner:
                 self.node_cache.take(name, devices)
                 changing.add(name)
                 yield RewriteAllocation(claim, devices)
-        self.outdated.skip(self._set_aside)
+        self.outdated.skip(self._failed)
         for name in list(self.outdated.due - changing):
             if change := self.outdated.step_for(self._claims[name]):
                 yield change
 
-    def _settle(self, node: str) -> WithdrawAllocation | None:
-        if withdrawal := self._give_way(node):
+    def _check_node(self, node: str) -> WithdrawAllocation | None:
+        """Return an allocation to withdraw for a collision or a taint, and note the movable claims."""
+        if withdrawal := self._resolve_collision(node):
             return withdrawal
-        names = {name for pool in self.node_cache.pools_on(node) for name in self._kept_in_pool.get(pool, ())}
-        for claim in (self._claims[name] for name in sorted(names - self._set_aside)):
+        names = {name for pool in self.node_cache.pools_on(node) for name in self._held_in_pool.get(pool, ())}
+        for claim in (self._claims[name] for name in sorted(names - self._failed)):
             if why := self._why_evicted(claim, node):
                 if not claim.in_use:
                     return WithdrawAllocation(claim, why)
-                self.notices.tell(claim, why)
+                self.events.report(claim, why)
             elif not claim.in_use and self.node_cache.on_replicas(node, claim.devices or ()) != claim.devices:
                 self._movable[claim.name] = node
         return None
@@ -176,28 +185,26 @@ class ClaimPlanner:
                     return tainted(node, device.device, taint, claim.in_use)
         return None
 
-    def _give_way(self, node: str) -> WithdrawAllocation | None:
-        """One claim gives way at a time, the youngest first, since that may be enough."""
-        ours = [self._claims[name] for name in self.node_cache.rivals(node) & self.held]
+    def _resolve_collision(self, node: str) -> WithdrawAllocation | None:
+        """Withdraw only the youngest unused claim of a collision, since that may be enough."""
+        ours = [self._claims[name] for name in self.node_cache.colliding_claims(node) & self.held]
         if unused := [claim for claim in ours if not claim.in_use]:
-            youngest = max(unused, key=lambda claim: claim.seniority)
-            return (
-                None
-                if youngest.name in self._set_aside
-                else WithdrawAllocation(youngest, collision(node, False))
-            )
+            youngest = max(unused, key=lambda claim: claim.age_order)
+            if youngest.name in self._failed:
+                return None
+            return WithdrawAllocation(youngest, collision(node, in_use=False))
         for claim in ours:
-            self.notices.tell(claim, collision(node, in_use=True))
+            self.events.report(claim, collision(node, in_use=True))
         return None
 
-    def _file(self, claim: WatchedClaim) -> None:
+    def _index(self, claim: WatchedClaim) -> None:
         name = claim.name
-        self._unfile(name)
+        self._unindex(name)
         self._claims[name] = claim
         self.node_cache.take(name, claim.devices or ())
         if claim.fault:
-            self.notices.tell(claim, claim.fault)
-        if claim.claim_spec or claim.marked:
+            self.events.report(claim, claim.fault)
+        if claim.claim_spec or claim.has_pin_or_finalizer:
             self._unchecked.add(name)
         if claim.claim_spec and claim.devices is None and not claim.ending:
             self.waiting.join(claim, claim.claim_spec)
@@ -205,46 +212,35 @@ class ClaimPlanner:
             self.waiting.leave(name)
         if claim.held:
             self.held.add(name)
-        for pool in _pools_kept_by(claim):
-            self._kept_in_pool.setdefault(pool, set()).add(name)
+        for pool in _pools_held_by(claim):
+            self._held_in_pool.setdefault(pool, set()).add(name)
         self.outdated.join(claim)
-        for pod in claim.pods if claim.marked else ():
+        for pod in claim.pods if claim.has_pin_or_finalizer else ():
             self._claims_of_pod.setdefault(pod.uid, set()).add(name)
 
-    def _unfile(self, name: str) -> WatchedClaim | None:
+    def _unindex(self, name: str) -> WatchedClaim | None:
         if claim := self._claims.pop(name, None):
             self.outdated.leave(claim)
-            self.notices.retract(claim)
+            self.events.retract(claim)
             self._movable.pop(name, None)
-            for pool in _pools_kept_by(claim):
-                self._kept_in_pool[pool].remove(name)
-                if not self._kept_in_pool[pool]:
-                    del self._kept_in_pool[pool]
-            for names in self._unchecked, self._set_aside, self.held:
+            for pool in _pools_held_by(claim):
+                self._held_in_pool[pool].remove(name)
+                if not self._held_in_pool[pool]:
+                    del self._held_in_pool[pool]
+            for names in self._unchecked, self._failed, self.held:
                 names.discard(name)
-            for pod in claim.pods if claim.marked else ():
+            for pod in claim.pods if claim.has_pin_or_finalizer else ():
                 if others := self._claims_of_pod.pop(pod.uid) - {name}:
                     self._claims_of_pod[pod.uid] = others
         return claim
 
 
-def _pools_kept_by(claim: WatchedClaim) -> set[tuple[str, str]]:
-    return {(device.driver, device.pool) for device in claim.devices or ()} if claim.kept else set()
-
-
-# MERGED: One round of the controller of immediate claims: it plans changes, makes them and reports on them.
-
-
-# Between rounds the watches are read, so a small round acts on fresher news of what the scheduler took.
-_ROUND_SIZE = 32
-
-Outcome = WatchedClaim | GpudraError
-Spread = Callable[[Callable[[ClaimChange], Outcome], list[ClaimChange]], Iterable[Outcome]]
-"""Like `map`, and perhaps on several threads."""
+def _pools_held_by(claim: WatchedClaim) -> set[tuple[str, str]]:
+    return {(device.driver, device.pool) for device in claim.devices or ()} if claim.stays_held else set()
 
 
 class ImmediateClaimReconciler:
-    """It carries out the planner's changes, and gives the planner the outcome of each. For one thread."""
+    """Carries out the planner's changes, and gives it the outcome of each. Only one thread may use it."""
 
     def __init__(
         self,
@@ -264,11 +260,13 @@ class ImmediateClaimReconciler:
     def busy(self) -> bool:
         return self._planner.busy or bool(self._planner.new_templates or self._planner.outdated.probe)
 
-    def take_round(self, spread: Spread, now_seconds: float | None) -> list[tuple[ClaimChange, Outcome]]:
+    def take_round(
+        self, map_changes: ChangeMapper, now_seconds: float | None
+    ) -> list[tuple[ClaimChange, Outcome]]:
         changes = self._planner.plan(_ROUND_SIZE, now_seconds)
-        outcomes = list(zip(changes, spread(self._attempt, changes), strict=True))
+        outcomes = list(zip(changes, map_changes(self._attempt, changes), strict=True))
         for change, outcome in outcomes:
-            self._note(change, outcome)
+            self._record_outcome(change, outcome)
         self._probe()
         self._send_events()
         return outcomes
@@ -279,7 +277,7 @@ class ImmediateClaimReconciler:
         except GpudraError as error:
             return error
 
-    def _note(self, change: ClaimChange, outcome: Outcome) -> None:
+    def _record_outcome(self, change: ClaimChange, outcome: Outcome) -> None:
         if isinstance(outcome, GpudraError):
             self._planner.failed(change, None if isinstance(outcome, StaleObject) else outcome.problem)
             return
@@ -292,7 +290,10 @@ class ImmediateClaimReconciler:
             self._log.changed(change)
 
     def _probe(self) -> None:
-        """The probe comes last in a round, so that the pods which it calls for are read before the next."""
+        """Ask the server whether it keeps timestamps, if that is due.
+
+        This comes last in a round, so that the pods which the answer calls for are read before the next.
+        """
         if claim := self._planner.outdated.probe:
             keeps = False  # Without an answer nothing is rewritten, and the server is asked again later.
             try:
@@ -303,7 +304,7 @@ class ImmediateClaimReconciler:
             self._planner.outdated.see_server(keeps)
 
     def _send_events(self) -> None:
-        for ref, problem in self._planner.notices.take(_ROUND_SIZE).items():
+        for ref, problem in self._planner.events.take(_ROUND_SIZE).items():
             self._recorder.warn_claim(ref, (), problem)
         # Events stay queued for the next round, and an outage shows in the watches.
         with suppress(Unreachable):

@@ -17,28 +17,29 @@ from core.scheduling.allocator.counters import AllocatedState, DeviceUse, beyond
 
 @dataclass
 class SharedGpu:
+    """A shared GPU is published in two forms: as replica devices, and as one device with a share capacity."""
+
     id: DeviceId
     total: int
     replicas: list[Device] = field(default_factory=list)
-    """Those that are listed now, which may be fewer than `total`."""
+    """These are the replicas that are listed now, which may be fewer than `total`."""
     listed_shares: Fraction = Fraction(0)
-    """The capacity of the device that has the GPU's own name."""
+    """This is the capacity of the device that has the GPU's own name."""
 
     def id_of(self, replica: Device) -> DeviceId:
         return *self.id[:2], replica.name
 
     def shares_in(self, result: AllocatedDevice) -> Fraction:
-        """An allocation from before the GPU was shared has all of it."""
+        """Return how many shares a result takes. One from before the GPU was shared takes them all."""
         if result.id != self.id:
             return Fraction(1)
-        return (
-            Fraction(self.total)
-            if result.consumed is None
-            else dict(result.consumed).get(SHARES, Fraction(1))
-        )
+        if result.consumed is None:
+            return Fraction(self.total)
+        return dict(result.consumed).get(SHARES, Fraction(1))
 
 
 SharedGpus = Mapping[DeviceId, SharedGpu]
+"""The GPUs are keyed by the id of the device that has the GPU's own name."""
 
 
 def shared_gpus(pools: Iterable[Pool]) -> SharedGpus:
@@ -56,7 +57,7 @@ def shared_gpus(pools: Iterable[Pool]) -> SharedGpus:
 
 
 class SharedGpuUsage:
-    """What claims have of shared GPUs, also through devices that no slice lists any more."""
+    """Tracks what claims have of shared GPUs, also through devices that no slice lists any more."""
 
     def __init__(self, usage: AllocatedState) -> None:
         self._usage = usage
@@ -73,20 +74,21 @@ class SharedGpuUsage:
                 self._gpus_of.setdefault(claim, set()).add(gpu_id)
                 self._replicas.setdefault(gpu_id, []).append((claim, result))
 
-    def rivals(self, gpus: SharedGpus) -> set[str]:
+    def colliding_claims(self, gpus: SharedGpus) -> set[str]:
         """Return the claims on the GPUs that have been given out beyond their replicas."""
-        return {claim for gpu in gpus.values() if self._left(gpu) < 0 for claim, _ in self._uses(gpu)}
+        return {claim for gpu in gpus.values() if self._shares_left(gpu) < 0 for claim, _ in self._uses(gpu)}
 
     def as_seen_by_allocator(
-        self, pools: Sequence[Pool], gpus: SharedGpus, kept: Counter[DeviceId]
+        self, pools: Sequence[Pool], gpus: SharedGpus, left_for_shares: Counter[DeviceId]
     ) -> AllocatedState:
         """Return one node's usage, in which neither form of a GPU has more free than the GPU has left.
 
-        `kept` says how many more of each GPU's replicas to leave for its shares.
+        `left_for_shares` says how many more of each GPU's replicas to leave for its shares.
         """
         results: defaultdict[str, list[AllocatedDevice]] = defaultdict(list)
         listed = [(pool.driver, pool.name, device.name) for pool in pools for device in pool.devices]
-        for uses in *map(self._usage.uses, listed), *(self._unseen(it, kept[it.id]) for it in gpus.values()):
+        stand_ins = (self._stand_in_uses(gpu, left_for_shares[gpu.id]) for gpu in gpus.values())
+        for uses in *map(self._usage.uses, listed), *stand_ins:
             for claim, result in uses:
                 results[claim].append(result)
         usage = AllocatedState()
@@ -102,7 +104,7 @@ class SharedGpuUsage:
             if not result.admin_access and (gpu := gpus.get(_gpu_id(result.id))):
                 taken[gpu.id] += gpu.shares_in(result)
                 as_shares[gpu.id] += math.ceil(gpu.shares_in(result)) if result.id == gpu.id else 0
-        return Counter({it: as_shares[it] for it, n in taken.items() if n > self._left(gpus[it])})
+        return Counter({it: as_shares[it] for it, n in taken.items() if n > self._shares_left(gpus[it])})
 
     def on_replicas(
         self, devices: Sequence[AllocatedDevice], gpus: SharedGpus
@@ -129,7 +131,9 @@ class SharedGpuUsage:
         free = [
             replica
             for replica in reversed(self._free(gpu))
-            if gpu.id_of(replica) not in taken and _suits(replica, share) and not beyond(replica, others)
+            if gpu.id_of(replica) not in taken
+            and _is_usable_by(replica, share)
+            and not beyond(replica, others)
         ]
         if len(free) < count or len(beside) + count - 1 > MOST_DEVICES:
             return []
@@ -140,13 +144,14 @@ class SharedGpuUsage:
             for it in free[:count]
         ]
 
-    def _unseen(self, gpu: SharedGpu, kept: int) -> Iterator[DeviceUse]:
+    def _stand_in_uses(self, gpu: SharedGpu, left_for_shares: int) -> Iterator[DeviceUse]:
         """Yield uses that stand for what each form's holders take from the other."""
-        left, uses = max(self._left(gpu), Fraction(0)), self._uses(gpu)
+        left, uses = max(self._shares_left(gpu), Fraction(0)), self._uses(gpu)
         holder = uses[0][0] if uses else ""
         stand_in = AllocatedDevice("", *gpu.id)
         free = sorted(self._free(gpu), key=lambda replica: not replica.taints)
-        for replica in free[: max(len(free) - max(math.floor(left) - kept, 0), 0)]:
+        may_stay_free = max(math.floor(left) - left_for_shares, 0)
+        for replica in free[: max(len(free) - may_stay_free, 0)]:
             yield holder, replace(stand_in, device=replica.name)
         seen = sum(gpu.shares_in(result) for _, result in self._usage.uses(gpu.id))
         if (surplus := gpu.listed_shares - seen - left) > 0:
@@ -158,7 +163,7 @@ class SharedGpuUsage:
     def _uses(self, gpu: SharedGpu) -> list[DeviceUse]:
         return [*self._usage.uses(gpu.id), *self._replicas.get(gpu.id, ())]
 
-    def _left(self, gpu: SharedGpu) -> Fraction:
+    def _shares_left(self, gpu: SharedGpu) -> Fraction:
         return gpu.total - sum((gpu.shares_in(result) for _, result in self._uses(gpu)), Fraction(0))
 
 
@@ -167,6 +172,7 @@ def _gpu_id(device: DeviceId) -> DeviceId:
     return driver, pool, without_replica(name) if driver == DRIVER_NAME else name
 
 
-def _suits(replica: Device, share: AllocatedDevice) -> bool:
+def _is_usable_by(replica: Device, share: AllocatedDevice) -> bool:
     repelling = (taint for taint in replica.taints if taint.repels)
-    return not replica.unsupported and all(any(it.covers(t) for it in share.tolerations) for t in repelling)
+    tolerated = (any(toleration.covers(taint) for toleration in share.tolerations) for taint in repelling)
+    return not replica.unsupported and all(tolerated)

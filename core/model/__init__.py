@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Defines the values that all programs share: GPUs, claims, ResourceSlices, configs and checkpoints."""

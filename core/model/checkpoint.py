@@ -1,4 +1,4 @@
-"""What a node writes down: who holds each GPU, and what it has learnt about its GPUs."""
+"""Defines what a node stores: the checkpoints that say who holds each GPU, and what it knows of its GPUs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ class DeviceKind(Enum):
 
     GPU = "gpu"
     MIG = "mig"
-    """Whether it exists already or is made on demand: the same device can be either, from hold to hold."""
+    """A MIG device has this kind whether it exists already or is created on demand: it can be either."""
 
 
 class MigMode(Enum):
@@ -26,7 +26,7 @@ Setting = TimeSlice | ComputeMode | MigMode
 
 @dataclass(frozen=True)
 class SettingChange:
-    """One setting that a holder wants, and the value to put back afterwards."""
+    """A change is one GPU setting that a holder wants, with the value to restore afterwards."""
 
     wanted: Setting
     original: Setting
@@ -34,51 +34,54 @@ class SettingChange:
 
 @dataclass(frozen=True)
 class MpsLimits:
-    """For each process."""
+    """These limits apply to each MPS client process."""
 
     thread_percentage: int | None = None
     memory_bytes: int | None = None
 
 
+_NO_LIMITS = MpsLimits()
+
+
 @dataclass(frozen=True)
 class MpsUse:
-    """A device's place in an MPS daemon."""
+    """This names the MPS daemon that serves a device, and says how that daemon runs."""
 
     daemon: str
     multi_user: bool = False
-    limits: MpsLimits = MpsLimits()
-    """The daemon's, which bind all of its clients."""
+    limits: MpsLimits = _NO_LIMITS
+    """These are the daemon's limits, which bind all of its clients."""
 
 
 @dataclass(frozen=True)
 class DeviceHold:
-    """One holder's use of one device."""
+    """A hold is one holder's use of one device."""
 
     device: str
     uuid: str
-    """The GPU's, also for a partition."""
+    """This is the GPU's UUID, also for a MIG partition."""
     admin_access: bool = False
     changes: tuple[SettingChange, ...] = ()
     released: bool = False
-    """The holder is gone, and the hold remains only until the GPU is as it was."""
+    """The holder is gone, and the hold remains only until the GPU has been cleaned up."""
     shared: bool = False
-    """It is a replica or a share, so that others of its kind may have the device too."""
+    """It is a replica or a share, so other shared holds may have the device too."""
     resource: str | None = None
-    """Set if the holder is the device-plugin API, which offers the device under this name."""
+    """If the holder is the device-plugin API, this is the extended resource that offers the device."""
     slices: range | None = None
-    """A partition's memory slices. None for a whole GPU."""
+    """These are a MIG partition's memory slices. A whole GPU has None."""
     made: bool = False
-    """The partition is made for this holder, and destroyed after it."""
+    """The partition is created for this holder, and destroyed after it."""
     mps: MpsUse | None = None
-    own_limits: MpsLimits = MpsLimits()
-    """What this holder's processes get of a daemon that others share."""
+    own_limits: MpsLimits = _NO_LIMITS
+    """These limit this holder's processes under an MPS daemon that others share."""
     allocated: str | None = None
-    """The name under which a claim was given a shared device: the device's own, or a replica's.
+    """This is the name under which a claim was given a shared device: the device's own, or a replica's.
 
-    It is None in the records of a release that did not store it.
+    It is None in the checkpoints of a release that did not store it.
     """
     shares: int | None = None
-    """How many of the device's replicas it counts as. None is one, for a claim that named no number."""
+    """The hold counts as this many replicas. None means one, for a claim that named no number."""
 
     @property
     def kind(self) -> DeviceKind:
@@ -91,37 +94,39 @@ class DeviceHold:
 
     @property
     def has_resources(self) -> bool:
+        """Return whether a MIG partition or an MPS daemon was set up for it, and must be torn down."""
         return self.made or self.mps is not None
 
     @property
     def is_limited(self) -> bool:
-        return self.mps is not None and not self.mps.limits == self.own_limits == MpsLimits()
+        """Return whether its processes run under any MPS limit."""
+        return self.mps is not None and (self.mps.limits != _NO_LIMITS or self.own_limits != _NO_LIMITS)
 
     @property
     def obstructs(self) -> bool:
-        """Whether another holder must wait for it, even once it is released."""
+        """Return whether another holder must wait for its cleanup, even once it is released."""
         return self.has_resources or any(isinstance(change.wanted, MigMode) for change in self.changes)
 
     def clashes_with(self, other: "DeviceHold") -> bool:
         """Return whether two holders could not have these at the same time."""
         if self.admin_access or other.admin_access or self.uuid != other.uuid:
             return False
-        are_fellows = (
+        share_one_device = (
             self.shared
             and not (self.resource or other.resource)
             and (other.shared, other.device, other.mps) == (True, self.device, self.mps)
         )
-        return overlap(self.slices, other.slices) and not are_fellows
+        return overlap(self.slices, other.slices) and not share_one_device
 
 
 def overlap(one: range | None, other: range | None) -> bool:
-    """Of two parts of one GPU, where None is all of it."""
+    """Return whether two ranges of one GPU's memory slices overlap. None stands for the whole GPU."""
     return one is None or other is None or (one.start < other.stop and other.start < one.stop)
 
 
 @dataclass(frozen=True)
 class ClaimCheckpoint:
-    """A holder's entry in the journal."""
+    """A checkpoint stores the holds of one prepared claim, or of one device-plugin reservation."""
 
     claim: ObjectRef
     holds: tuple[DeviceHold, ...]
@@ -138,26 +143,29 @@ class ClaimCheckpoint:
     def after_reboot(self) -> "ClaimCheckpoint":
         """Return what must outlast a reboot, after which the kubelet prepares claims again.
 
-        A lease does, since its pods get their old GPUs and nobody is asked. So does a claim whose limits
-        came from the config, which may have changed since.
+        A reservation must, since its pods get their old GPUs with no call to the plugin. So must a claim
+        whose limits came from the config, which may have changed since.
         """
-        lasts = self.is_reservation or any(hold.shared and hold.is_limited for hold in self.live_holds)
-        return replace(self, holds=tuple(_on_a_cleared_gpu(hold) for hold in self.live_holds if lasts))
+        if self.is_reservation or any(hold.shared and hold.is_limited for hold in self.live_holds):
+            return replace(self, holds=tuple(map(_with_boot_defaults, self.live_holds)))
+        return replace(self, holds=())
 
     def released(self) -> "ClaimCheckpoint":
-        owing = (hold for hold in self.holds if hold.changes or hold.has_resources)
-        return replace(self, holds=tuple(replace(hold, released=True) for hold in owing))
+        """Return the checkpoint with only the holds that need cleanup, each marked as released."""
+        pending_cleanup = (hold for hold in self.holds if hold.changes or hold.has_resources)
+        return replace(self, holds=tuple(replace(hold, released=True) for hold in pending_cleanup))
 
 
-def _on_a_cleared_gpu(hold: DeviceHold) -> DeviceHold:
-    cleared: dict[type, Setting] = {ComputeMode: ComputeMode.DEFAULT, TimeSlice: TimeSlice.DEFAULT}
-    changes = (SettingChange(it.wanted, cleared.get(type(it.wanted), it.original)) for it in hold.changes)
+def _with_boot_defaults(hold: DeviceHold) -> DeviceHold:
+    """Return the hold with the values that a reboot leaves on a GPU as the ones to restore."""
+    defaults: dict[type, Setting] = {ComputeMode: ComputeMode.DEFAULT, TimeSlice: TimeSlice.DEFAULT}
+    changes = (SettingChange(it.wanted, defaults.get(type(it.wanted), it.original)) for it in hold.changes)
     return replace(hold, changes=tuple(changes))
 
 
 @dataclass(frozen=True)
 class TimeSliceProbe:
-    """Whether a GPU let its time slice be set. The answer stands while GPU and driver are the same."""
+    """A probe says whether a GPU let its time slice be set. It stands while GPU and driver are the same."""
 
     product_name: str | None
     driver_version: str | None
@@ -166,7 +174,7 @@ class TimeSliceProbe:
 
 @dataclass(frozen=True)
 class KnownGpus:
-    """What must outlast a reboot, by UUID. GPUs that have left stay here, so their names are not reused."""
+    """These facts, by UUID, outlast a reboot. A GPU that has left stays, so that its name is not reused."""
 
     names: Mapping[str, str] = field(default_factory=dict)
     probes: Mapping[str, TimeSliceProbe] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""A claim once it is allocated: which devices it got, and how it wants them configured."""
+"""Describes an allocated ResourceClaim: which devices it got, and how it wants them configured."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ MOST_CONSUMERS = 256
 
 @dataclass(frozen=True)
 class ObjectRef:
-    """The identity of a claim or a pod. A name can be used again; a UID cannot."""
+    """A reference identifies a claim or a pod. A name can be used again; a UID cannot."""
 
     namespace: str
     name: str
@@ -28,15 +28,17 @@ class ObjectRef:
 
 @dataclass(frozen=True)
 class AllocatedDevice:
+    """An allocated device is one entry of a claim's `status.allocation.devices.results`."""
+
     request: str
-    """The request's name, or `request/subrequest`."""
+    """This is the request's name, or `request/subrequest`."""
     driver: str
     pool: str
     device: str
     admin_access: bool = False
     share_id: str | None = None
     consumed: tuple[tuple[str, Fraction], ...] | None = None
-    """For a share of a device, what it takes of each capacity, by name. None means the whole device."""
+    """A share of a device takes this much of each capacity, by name. None means the whole device."""
     tolerations: tuple[Toleration, ...] = ()
 
     @property
@@ -83,11 +85,11 @@ class ConfigSource(Enum):
 
 @dataclass(frozen=True)
 class DeviceConfig:
-    """One of this driver's entries in the allocation's config."""
+    """A device config is one of this driver's entries in the allocation's config."""
 
     source: ConfigSource
     requests: tuple[str, ...]
-    """The requests it is meant for; none means all."""
+    """The config applies to these requests, or to all if there are none."""
     kind: ConfigKind
     sharing: TimeSlicingConfig | MpsConfig | None = None
 
@@ -103,14 +105,16 @@ class ParametersRefused(Refusal):
 
 @dataclass(frozen=True)
 class Claim:
+    """A claim is an allocated ResourceClaim, as the node reads it in order to prepare it."""
+
     ref: ObjectRef
     devices: tuple[AllocatedDevice, ...]
-    """Those of every driver."""
+    """These are the devices of every driver."""
     configs: tuple[DeviceConfig, ...] = ()
     pods: tuple[ObjectRef, ...] = ()
-    """Empty if it is reserved for a PodGroup, whose pods the claim does not name."""
+    """There are none if it is reserved for a PodGroup, whose pods the claim does not name."""
     config_fault: Problem | None = None
-    """Set if a config of ours could not be read. It fails the claim even if another config would win."""
+    """This is why a config of ours cannot be read. It fails the claim even if another config would win."""
     amounts_asked: tuple[tuple[str, str, Fraction], ...] = ()
     """Each is a request or subrequest, a capacity that it names, and the amount."""
 
@@ -126,7 +130,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class PreparedDevice:
-    """What the kubelet is told about one allocated device."""
+    """A prepared device is what the kubelet receives for one allocated device."""
 
     request: str
     pool: str

@@ -1,4 +1,4 @@
-"""What a claim asks for, before it is allocated."""
+"""Describes what a ResourceClaim asks for, before it is allocated."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,7 +10,7 @@ from core.model.resource_slice import Toleration
 MOST_DEVICES = 32
 """The API server stores no more results than this for one claim."""
 LIMITS_CLAIM = "made for its limits"
-"""The name of the claim for a pod's limits, which reads on from "claim". The real one is named only later."""
+"""This follows "claim" in messages about the claim for a pod's limits, which gets its real name later."""
 
 
 @dataclass(frozen=True)
@@ -18,26 +18,26 @@ class DeviceClass:
     name: str
     selectors: tuple[str, ...] = ()
     extended_resource: str | None = None
-    """The name under which a pod's limits can ask for its devices, such as nvidia.com/gpu."""
+    """A pod's limits can ask for the class's devices under this name, such as nvidia.com/gpu."""
     created: str = ""
-    """It sorts by time."""
+    """This is the creation timestamp, as text that sorts by time."""
     unsupported: tuple[str, ...] = ()
-    """Its fields that gpudra cannot follow. With any, a claim that names it is refused."""
+    """gpudra does not support these fields of the class. With any, a claim that names it is refused."""
 
 
 @dataclass(frozen=True)
 class SubRequest:
-    """One way to satisfy a request."""
+    """A subrequest is one way to satisfy a request."""
 
     name: str
-    """`request`, or `request/subrequest`."""
+    """The name is `request`, or `request/subrequest`."""
     device_class: str
     selectors: tuple[str, ...] = ()
     count: int | None = 1
     """None means every matching device on the node."""
     admin_access: bool = False
     capacity: tuple[tuple[str, Fraction], ...] = ()
-    """How much each device must give of a capacity, by name."""
+    """Each device must give this much of each capacity, by name."""
     tolerations: tuple[Toleration, ...] = ()
 
 
@@ -45,17 +45,20 @@ class SubRequest:
 class DeviceRequest:
     name: str
     alternatives: tuple[SubRequest, ...]
-    """One for `exactly`; several, best first, for `firstAvailable`."""
+    """There is one for `exactly`, and there are several, best first, for `firstAvailable`."""
 
 
 @dataclass(frozen=True)
 class DeviceConstraint:
-    """The devices must all have the attribute, with a value in common or, if `distinct`, none in any two."""
+    """A constraint is a claim's `matchAttribute` or, if `distinct`, its `distinctAttribute`.
+
+    The devices must all have the attribute, with a value in common or, if `distinct`, with none in any two.
+    """
 
     attribute: str
-    """Fully qualified: `domain/name`."""
+    """The name is fully qualified: `domain/name`."""
     requests: tuple[str, ...] = ()
-    """Empty means all. The name of a request covers its subrequests."""
+    """It applies to these requests and their subrequests, or to all if there are none."""
     distinct: bool = False
 
     def covers(self, subrequest: SubRequest) -> bool:
@@ -69,18 +72,18 @@ class DeviceConstraint:
 @dataclass(frozen=True)
 class ClaimSpec:
     claim: str
-    """`namespace/name`, for messages."""
+    """This is `namespace/name`, for messages."""
     requests: tuple[DeviceRequest, ...]
     constraints: tuple[DeviceConstraint, ...] = ()
     unsupported: tuple[str, ...] = ()
-    """The claim's fields that gpudra cannot follow. With any it is refused, and the rest may be partial."""
+    """gpudra does not support these fields. With any, the claim is refused and the rest may be partial."""
     fault: Problem | None = None
-    """Why the claim cannot be read. With one it is refused, and the rest may be partial."""
+    """This is why the claim cannot be read. With one, the claim is refused and the rest may be partial."""
 
 
 @dataclass(frozen=True)
 class ConditionalDevice(AllocatedDevice):
-    """A result that the scheduler binds no pod to until the device's driver reports these conditions."""
+    """The scheduler binds no pod to such a device until the device's driver reports its conditions."""
 
     binding_conditions: tuple[str, ...] = ()
     binding_failure_conditions: tuple[str, ...] = ()

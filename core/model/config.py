@@ -1,4 +1,4 @@
-"""A node's config, once it has been read: NVIDIA's device-plugin file, and our `gpus` rules."""
+"""Describes a node's config once it has been read: NVIDIA's device-plugin file, and gpudra's `gpus` rules."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -6,20 +6,19 @@ from enum import StrEnum
 from core.errors import Problem
 from core.model.container_edits import ExtraDevices
 
+GPU_RESOURCE = "nvidia.com/gpu"
+
 
 class ServingApi(StrEnum):
-    """The API through which a GPU is offered."""
+    """A GPU is offered through one of these APIs, or through none."""
 
     DRA = "dra"
     DEVICE_PLUGIN = "device-plugin"
     NONE = "none"
 
 
-GPU_RESOURCE = "nvidia.com/gpu"
-
-
 class ListStrategy(StrEnum):
-    """How a container's GPUs are made known to the runtime."""
+    """A `deviceListStrategy` is how the container runtime learns which GPUs a container gets."""
 
     ENVVAR = "envvar"
     VOLUME_MOUNTS = "volume-mounts"
@@ -28,22 +27,28 @@ class ListStrategy(StrEnum):
 
 
 class IdStrategy(StrEnum):
+    """A `deviceIDStrategy` is how a GPU is named to the container runtime."""
+
     UUID = "uuid"
     INDEX = "index"
 
 
 class ReplicaPolicy(StrEnum):
+    """A replica policy says whether replicas are spread over the GPUs or packed onto few."""
+
     DISTRIBUTED = "distributed"
     PACKED = "packed"
 
 
 class MigLayout(StrEnum):
+    """MIG partitions are either created by an administrator (static) or on demand for claims (dynamic)."""
+
     STATIC = "static"
     DYNAMIC = "dynamic"
 
 
 class MigStrategy(StrEnum):
-    """How the device-plugin API names partitions."""
+    """A `migStrategy` is how the device-plugin API names MIG partitions."""
 
     NONE = "none"
     SINGLE = "single"
@@ -53,9 +58,10 @@ class MigStrategy(StrEnum):
 class Sharing(StrEnum):
     """A sharing mode is how the node's config lets several holders have one device.
 
-    To add a sharing mode, follow these: `replicate` and `divide` choose it for a device, `Offer.mps` gives
-    its daemon, `replica_devices` and `shareable_device` publish it, `SHARED_CLASSES` has its DeviceClass,
-    and `plan_claim` prepares it. How one claim's own processes share is `DeviceConfig.sharing`.
+    To add a sharing mode, follow these: `replicate` and `device_offers` choose it for a device,
+    `DeviceOffer.mps` gives its daemon, `replica_devices` and `shareable_device` publish it, `SHARED_CLASSES`
+    has its DeviceClass, and `plan_claim` prepares it. How one claim's own processes share is
+    `DeviceConfig.sharing`.
     """
 
     TIME_SLICING = "time-slicing"
@@ -65,8 +71,10 @@ class Sharing(StrEnum):
 
 @dataclass(frozen=True)
 class PluginOptions:
+    """These are the options of NVIDIA's device plugin that gpudra follows."""
+
     list_strategies: tuple[ListStrategy, ...] = ()
-    """None at all leaves the choice to the agent."""
+    """With none, the agent chooses."""
     id_strategy: IdStrategy = IdStrategy.UUID
     pass_device_specs: bool = False
     replica_policy: ReplicaPolicy = ReplicaPolicy.DISTRIBUTED
@@ -80,19 +88,23 @@ class PluginOptions:
 
 @dataclass(frozen=True)
 class ResourcePattern:
+    """A pattern gives an extended resource name to the GPUs or MIG partitions that it matches."""
+
     pattern: str
-    """Matches a whole product or profile name; `*` is the only wildcard."""
+    """It matches a whole product or profile name; `*` is the only wildcard."""
     resource: str
 
 
 @dataclass(frozen=True)
 class Replication:
+    """A replication is one entry under `sharing`, which offers a resource's devices as several replicas."""
+
     resource: str
     replicas: int
     devices: int | tuple[str, ...] | None = None
-    """The first so many GPUs of the resource, those with these indexes or UUIDs, or None for all."""
+    """It applies to the resource's first so many GPUs, to these indexes or UUIDs, or to all if None."""
     rename: str | None = None
-    """With `renameByDefault` already applied."""
+    """This is the replicas' resource name, with `renameByDefault` already applied."""
     sharing: Sharing = Sharing.TIME_SLICING
     one_each: bool = False
     """A container may not ask for several replicas."""
@@ -100,7 +112,7 @@ class Replication:
 
 @dataclass(frozen=True)
 class GpuRule:
-    """It matches a GPU that meets all of the conditions that it has."""
+    """A rule is one entry under `gpus`. It matches a GPU that meets all of the conditions that it has."""
 
     index: int | None = None
     uuid: str | None = None
@@ -112,10 +124,10 @@ class GpuRule:
 
 @dataclass(frozen=True)
 class Config:
-    """Resource names are in full, with `nvidia.com/`."""
+    """A config is one file with flags and variables applied. Resource names include `nvidia.com/`."""
 
     name: str | None = None
-    """None for the built-in defaults."""
+    """The name is None for the built-in defaults."""
     has_plugin_keys: bool = False
     """The file has `flags`, `sharing` or `resources`, so it was written for the device plugin."""
     options: PluginOptions = PluginOptions()
@@ -124,16 +136,16 @@ class Config:
     replications: tuple[Replication, ...] = ()
     rules: tuple[GpuRule, ...] = ()
     warnings: tuple[Problem, ...] = ()
-    """One for everything in the file, flags or variables that has no effect."""
+    """There is one for everything in the file, flags or variables that has no effect."""
     text: str | None = field(default=None, compare=False, repr=False)
-    """The file as it was given. None for the built-in defaults."""
+    """This is the file as it was given, or None for the built-in defaults."""
 
 
 @dataclass(frozen=True)
 class StoredConfig:
-    """The last good config as text, which any release reads by its own rules and under its own flags."""
+    """The last good config is stored as text, which any release reads by its own rules and flags."""
 
     name: str | None
     text: str | None
     dra_served: bool
-    """Whether the cluster had DRA, for a start without the API server."""
+    """This says whether the cluster had DRA, for a start without the API server."""

@@ -1,14 +1,18 @@
-"""What a container needs in order to use a GPU. Host paths are as the container runtime sees them."""
+"""Describes the CDI edits that a container needs for a GPU, and for extra devices such as GPUDirect Storage.
+
+Host paths are as the container runtime sees them.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from core.errors import Code, Problem
 
-# MERGED: What a container needs in order to use a GPU. Host paths are as the container runtime sees them.
-
-
 READ_ONLY = ("ro", "nosuid", "nodev", "rbind", "rprivate")
+
+IMEX_CHANNELS = "nvidia-caps-imex-channels"
+"""This names the directory of the channels' nodes in /dev, and their major number."""
+_CHANNEL_PREFIX = f"/dev/{IMEX_CHANNELS}/channel"
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Mount:
 
 @dataclass(frozen=True)
 class Hook:
-    """A host program that the runtime calls once the container's file system is assembled."""
+    """A hook is a host program that the runtime calls once the container's file system is assembled."""
 
     host_path: str
     args: tuple[str, ...]
@@ -53,21 +57,13 @@ class ContainerEdits:
 ONLY_THESE_GPUS = ContainerEdits(env=("NVIDIA_VISIBLE_DEVICES=void",))
 
 
-# MERGED: What NVIDIA's plugin can hand to every GPU container of a node, besides its GPUs.
-
-
-IMEX_CHANNELS = "nvidia-caps-imex-channels"
-"""This names the directory of the channels' nodes in /dev, and their major number."""
-
-_CHANNEL_PREFIX = f"/dev/{IMEX_CHANNELS}/channel"
-
-
 @dataclass(frozen=True)
 class ExtraDeviceKind:
-    """This is one kind of device that a switch in the config hands over."""
+    """An extra is a kind of device that NVIDIA's plugin can give to every GPU container of a node."""
 
     title: str
     key: str
+    """This config key switches it on."""
     variable: str
     """NVIDIA's runtime hands over the devices to a container in which this is `enabled`."""
     nodes: tuple[str, ...]
@@ -78,34 +74,34 @@ class ExtraDeviceKind:
 
 
 GDS = ExtraDeviceKind(
-    "GPUDirect Storage",
-    "gdsEnabled",
-    "NVIDIA_GDS",
-    ("nvidia-fs*",),
-    "nvidia_fs",
-    "Load the kernel module nvidia_fs",
+    title="GPUDirect Storage",
+    key="gdsEnabled",
+    variable="NVIDIA_GDS",
+    nodes=("nvidia-fs*",),
+    module="nvidia_fs",
+    remedy="Load the kernel module nvidia_fs",
 )
 GDRCOPY = ExtraDeviceKind(
-    "GDRCopy",
-    "gdrcopyEnabled",
-    "NVIDIA_GDRCOPY",
-    ("gdrdrv",),
-    "gdrdrv",
-    "Load the kernel module gdrdrv and make its node",
+    title="GDRCopy",
+    key="gdrcopyEnabled",
+    variable="NVIDIA_GDRCOPY",
+    nodes=("gdrdrv",),
+    module="gdrdrv",
+    remedy="Load the kernel module gdrdrv and make its node",
 )
 MOFED = ExtraDeviceKind(
-    "MOFED",
-    "mofedEnabled",
-    "NVIDIA_MOFED",
-    ("infiniband/uverbs*", "infiniband/rdma_cm"),
-    "nvidia_fs",
-    "Load the network GPU's RDMA driver and the kernel module ib_uverbs",
+    title="MOFED",
+    key="mofedEnabled",
+    variable="NVIDIA_MOFED",
+    nodes=("infiniband/uverbs*", "infiniband/rdma_cm"),
+    module="nvidia_fs",
+    remedy="Load the network card's RDMA driver and the kernel module ib_uverbs",
 )
 
 
 @dataclass(frozen=True)
 class ExtraDevices:
-    """A switch is None if nothing sets it, which leaves it off."""
+    """These are the config's switches for extra devices. One that nothing sets is None, and so off."""
 
     gds: bool | None = None
     gdrcopy: bool | None = None
@@ -144,6 +140,7 @@ def channel_node(channel: int) -> str:
 
 
 def channels_in(edits: ContainerEdits) -> tuple[int, ...]:
+    """Return the numbers of the IMEX channels that the edits give to a container."""
     paths = (node.path for node in edits.device_nodes if node.path.startswith(_CHANNEL_PREFIX))
     return tuple(int(path.removeprefix(_CHANNEL_PREFIX)) for path in paths)
 

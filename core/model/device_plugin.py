@@ -1,4 +1,4 @@
-"""The values of the device-plugin API, in which the kubelet hands out whole GPUs or replicas by id."""
+"""Defines the values of the device-plugin API, in which the kubelet hands out GPUs or replicas by id."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,15 +11,17 @@ _REPLICA_MARK = "::"
 
 @dataclass(frozen=True)
 class PluginDevice:
+    """A plugin device is one entry of the list that ListAndWatch sends to the kubelet."""
+
     id: str
-    """A GPU's UUID, or `<uuid>::<n>` for one of its replicas."""
+    """The id is a GPU's UUID, or `<uuid>::<n>` for one of its replicas."""
     healthy: bool = True
     numa_node: int | None = None
 
 
 @dataclass(frozen=True)
 class ContainerAllocation:
-    """What one container is given."""
+    """An allocation is what Allocate returns for one container."""
 
     env: Mapping[str, str] = field(default_factory=dict)
     mounts: tuple[Mount, ...] = ()
@@ -30,7 +32,7 @@ class ContainerAllocation:
 
 @dataclass(frozen=True)
 class PodDevice:
-    """One unit that the kubelet has given to a container."""
+    """A pod device is one plugin device that the kubelet has given to a container."""
 
     namespace: str
     pod: str
@@ -46,5 +48,6 @@ def plugin_device_ids(uuid: str, replicas: int) -> list[str]:
     return [uuid] if replicas == 1 else [f"{uuid}{_REPLICA_MARK}{number}" for number in range(replicas)]
 
 
-def gpu_of(unit_id: str) -> str:
-    return unit_id.partition(_REPLICA_MARK)[0]
+def gpu_of(device_id: str) -> str:
+    """Return the UUID in a plugin device's id."""
+    return device_id.partition(_REPLICA_MARK)[0]

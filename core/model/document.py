@@ -1,4 +1,4 @@
-"""A document that someone wrote, and how to tell them what is wrong with one of its fields."""
+"""Describes a document that someone wrote, and tells them what is wrong with one of its fields."""
 
 import difflib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -9,9 +9,9 @@ from core.errors import BadInput, Code, Location
 
 FieldPath = tuple[str | int, ...]
 Outline = int | tuple[int, list["Outline"] | dict[str, "Outline"]]
-"""The line of a value, with the outlines of its items or fields if it has any."""
+"""An outline is the line of a value, with the outlines of its items or fields if it has any."""
 Schema = Mapping[str, Any]
-"""A JSON Schema."""
+"""This is a JSON Schema."""
 
 _HOW_TO_WRITE = {
     "int_type": "Write digits alone, without quotes",
@@ -25,7 +25,7 @@ _HOW_TO_WRITE = {
 class FieldError:
     path: FieldPath
     complaint: str
-    """Reads on from the field's name, as in "must be a number"."""
+    """The complaint follows the field's name, as in "must be a number"."""
     remedy: str = "Correct it"
 
     def __str__(self) -> str:
@@ -34,7 +34,7 @@ class FieldError:
 
 
 class FieldLines(Mapping[FieldPath, int]):
-    """The line of each field, kept as a tree. A table of paths would be many times as large as the data."""
+    """Maps each field to its line. It keeps a tree, as a table of paths would be far larger than the data."""
 
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
@@ -70,11 +70,13 @@ def _paths(outline: Outline, path: FieldPath) -> Iterator[FieldPath]:
 
 @dataclass(frozen=True)
 class Document:
+    """A document is parsed data that knows the file and the line of each of its fields."""
+
     source: str
     data: Any
     lines: Mapping[FieldPath, int] = field(default_factory=dict)
     embedded_at: Location | None = field(default=None, kw_only=True)
-    """Where a file holds the document as one string, so that `lines` are not the file's."""
+    """This is where a file holds the document as one string, in which case `lines` are not the file's."""
 
     def location(self, path: FieldPath = ()) -> Location | None:
         """Return where in a file the field is written, or None if its value comes from no file."""
@@ -85,12 +87,12 @@ class Document:
         return str(self._location_in_source(path))
 
     def _location_in_source(self, path: FieldPath) -> Location:
-        """Return the line of the field, or else of the nearest thing that holds it."""
-        holders = (path[:length] for length in range(len(path), -1, -1))
-        return Location(self.source, next((self.lines[it] for it in holders if it in self.lines), None))
+        """Return the line of the field, or else of its nearest parent that has one."""
+        prefixes = (path[:length] for length in range(len(path), -1, -1))
+        return Location(self.source, next((self.lines[it] for it in prefixes if it in self.lines), None))
 
     def parts(self, name: str) -> list["Document"]:
-        """The items of a top-level list, each as a document of its own."""
+        """Return the items of a top-level list, each as a document of its own."""
         return [self.part((name, index)) for index in range(len(self.data[name]))]
 
     def part(self, path: FieldPath) -> "Document":
@@ -112,19 +114,19 @@ class Document:
 
 
 def unknown_field(path: FieldPath, known: Collection[str], belongs_at: FieldPath | None = None) -> FieldError:
-    spelt = {name.lower(): name for name in known}
+    by_lowercase = {name.lower(): name for name in known}
     if belongs_at is not None:
         parent = ".".join(step for step in belongs_at if isinstance(step, str))
         remedy = f"It belongs {f'under {parent}' if parent else 'at the top level'}; check the indentation"
-    elif alike := difflib.get_close_matches(str(path[-1]).lower(), spelt, 1):
-        remedy = f"Change it to {spelt[alike[0]]}, or remove it"
+    elif alike := difflib.get_close_matches(str(path[-1]).lower(), by_lowercase, 1):
+        remedy = f"Change it to {by_lowercase[alike[0]]}, or remove it"
     else:
         remedy = f"Remove it; the fields here are {', '.join(sorted(known))}"
     return FieldError(path, "is not a known field", remedy)
 
 
 def schema_fault(path: Sequence[str | int], kind: str, message: str, schema: Schema) -> FieldError:
-    """A validator's finding in plain words. `kind` is "extra_forbidden", "missing", or anything else."""
+    """Put a validator's error in plain words. `kind` is its type, such as "missing" or "extra_forbidden"."""
     path = tuple(path)
     if kind == "missing":
         return FieldError(path, "is missing", "Add it")
@@ -132,23 +134,23 @@ def schema_fault(path: Sequence[str | int], kind: str, message: str, schema: Sch
         return FieldError(path, "must hold named fields", "Check the indentation")
     if kind != "extra_forbidden":
         message = message.removeprefix("Value error, ")
-        return FieldError(
-            path,
-            message.replace("Input should", "must") if "Input should" in message else f"is wrong: {message}",
-            _HOW_TO_WRITE.get(kind, "Correct it"),
-        )
+        states_a_rule = "Input should" in message
+        complaint = message.replace("Input should", "must") if states_a_rule else f"is wrong: {message}"
+        return FieldError(path, complaint, _HOW_TO_WRITE.get(kind, "Correct it"))
     fields = dict(_fields(schema, schema))
     parent = tuple(step for step in path[:-1] if isinstance(step, str))
-    homes = [holder for holder, names in fields.items() if path[-1] in names]
-    return unknown_field(path, fields.get(parent, ()), homes[0] if homes else None)
+    valid_parents = [parent_path for parent_path, names in fields.items() if path[-1] in names]
+    return unknown_field(path, fields.get(parent, ()), valid_parents[0] if valid_parents else None)
 
 
 def _fields(node: Schema, root: Schema, path: tuple[str, ...] = ()) -> Iterator[tuple[FieldPath, list[str]]]:
-    """Each object that the schema describes, with the names of its fields."""
+    """Yield the path of each object that the schema describes, with the names of its fields."""
     if "$ref" in node:
         node = root["$defs"][node["$ref"].rpartition("/")[2]]
-    for inner in (*node.get("anyOf", ()), *([node["items"]] if "items" in node else ())):
-        yield from _fields(inner, root, path)
+    for alternative in node.get("anyOf", ()):
+        yield from _fields(alternative, root, path)
+    if "items" in node:
+        yield from _fields(node["items"], root, path)
     if properties := node.get("properties"):
         yield path, list(properties)
         for name, inner in properties.items():

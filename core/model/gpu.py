@@ -1,4 +1,4 @@
-"""GPUs and their driver, as the hardware describes them."""
+"""Describes GPUs, their MIG partitions and their driver, as the hardware reports them."""
 
 import re
 from dataclasses import dataclass
@@ -6,22 +6,27 @@ from enum import Enum
 
 from core.errors import Code, Problem, Refusal, Unreachable
 
-# MERGED: MIG partitions, as the hardware describes them.
+NVSWITCH = "nvswitch"
+"""This stands for the far end of any NVLink that goes to a switch; a node's switches form one fabric."""
+MULTI_USER_MPS = 555
+"""This is the first driver branch whose MPS daemon takes -multiuser-server."""
+PROFILES_WITH_MIG_OFF = 550
+"""This is the first driver branch that is known to list a GPU's MIG profiles while MIG is off."""
 
 
 @dataclass(frozen=True)
 class MigProfile:
-    """One size of partition that a GPU offers."""
+    """A profile is one size of MIG partition that a GPU offers."""
 
     name: str
-    """As nvidia-smi spells it, such as 1g.10gb+me."""
+    """The name is as nvidia-smi spells it, such as 1g.10gb+me."""
     id: int
     compute_slices: int
     memory_slices: int
     starts: tuple[int, ...]
-    """The memory slices at which one may begin."""
+    """A partition may begin at these memory slices."""
     most: int
-    """How many one GPU can have at once."""
+    """One GPU can have this many at once."""
     memory_bytes: int
     multiprocessors: int
     copy_engines: int = 0
@@ -33,6 +38,8 @@ class MigProfile:
 
 @dataclass(frozen=True)
 class MigPlacement:
+    """A placement is a profile and the memory slice at which its partition begins."""
+
     profile: MigProfile
     start: int
 
@@ -41,10 +48,11 @@ class MigPlacement:
 
     @property
     def span(self) -> range:
+        """Return the memory slices that it covers."""
         return range(self.start, self.start + self.profile.memory_slices)
 
     def is_same(self, other: "MigPlacement") -> bool:
-        """Unlike `==`, this outlasts a driver upgrade, which can shift a profile's figures."""
+        """Compare by profile name and start. Unlike `==`, this ignores figures that a driver can shift."""
         return (self.profile.name, self.start) == (other.profile.name, other.start)
 
     def overlaps(self, other: "MigPlacement") -> bool:
@@ -53,15 +61,15 @@ class MigPlacement:
 
 @dataclass(frozen=True)
 class MigPartition:
-    """A GPU instance that exists."""
+    """A MIG partition is a GPU instance that exists."""
 
     placement: MigPlacement
     instance_id: int
     compute_id: int | None = None
     uuid: str | None = None
-    """None, like `compute_id`, unless exactly one compute instance fills it. Only then can it be used."""
+    """The partition has a UUID and a `compute_id`, and is usable, only if one compute instance fills it."""
     compute_sizes: tuple[int, ...] = ()
-    """The slices of each of its compute instances, smallest first."""
+    """These count the compute slices of each of its compute instances, smallest first."""
 
     @property
     def why_unusable(self) -> str | None:
@@ -80,13 +88,9 @@ class MigModeStuck(Refusal):
     def __init__(self, index: int, enabled: bool, *, in_use: bool) -> None:
         why = "while it is in use" if in_use else "without a reset"
         by_hand = f"Drain it, run `nvidia-smi -i {index} -mig {enabled:d}`, and reset it or reboot"
-        super().__init__(
-            Code.MIG_MODE_STUCK,
-            f"GPU {index} cannot switch MIG {'on' if enabled else 'off'} {why}",
-            "End its processes, destroy its partitions and stop any monitor that holds it"
-            if in_use
-            else by_hand,
-        )
+        free_it = "End its processes, destroy its partitions and stop any monitor that holds it"
+        cause = f"GPU {index} cannot switch MIG {'on' if enabled else 'off'} {why}"
+        super().__init__(Code.MIG_MODE_STUCK, cause, free_it if in_use else by_hand)
 
 
 class PartitionFailed(Unreachable):
@@ -107,19 +111,8 @@ class PartitionInUse(Unreachable):
         )
 
 
-# MERGED: GPUs and their driver, as the hardware describes them.
-
-
-# Stands for the far end of any NVLink that goes to a switch; a node's switches form one fabric.
-NVSWITCH = "nvswitch"
-
-
-def dotted(version: tuple[int, ...] | None) -> str | None:
-    return ".".join(map(str, version)) if version else None
-
-
 class TimeSlice(Enum):
-    """How long one process runs before the GPU turns to the next, in nvidia-smi's order (0 to 3)."""
+    """A time slice is how long one process runs before the next, in nvidia-smi's order (0 to 3)."""
 
     DEFAULT = "Default"
     SHORT = "Short"
@@ -134,7 +127,7 @@ class ComputeMode(Enum):
 
 
 class FabricState(Enum):
-    """How far the fabric manager has come with a GPU. CUDA cannot start on it until it is registered."""
+    """This is how far the fabric manager has come with a GPU. CUDA cannot start until it is registered."""
 
     IN_PROGRESS = "in-progress"
     FAILED = "failed"
@@ -143,21 +136,21 @@ class FabricState(Enum):
 
 @dataclass(frozen=True)
 class Fabric:
-    """A GPU's place in an NVSwitch fabric."""
+    """This is a GPU's place in an NVSwitch fabric."""
 
     state: FabricState
     clique: str | None = None
-    """As <cluster UUID>.<clique id>, if the fabric reaches beyond this machine."""
+    """The clique is <cluster UUID>.<clique id>, if the fabric reaches beyond this machine."""
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """One physical GPU. None means that the GPU would not say."""
+    """This describes one physical GPU. A field is None if the GPU does not report it."""
 
     uuid: str
     index: int
     minor: int
-    """The number in /dev/nvidia<minor>, which need not equal the index."""
+    """This is the number in /dev/nvidia<minor>, which need not equal the index."""
     product_name: str | None = None
     brand: str | None = None
     architecture: str | None = None
@@ -165,23 +158,23 @@ class Gpu:
     memory_bytes: int | None = None
     addressing_mode: str | None = None
     pci_bus_id: str | None = None
-    """In the kernel's form, such as 0000:65:00.0."""
+    """The id is in the kernel's form, such as 0000:65:00.0."""
     pci_path: tuple[str, ...] = ()
-    """The PCIe root (pci0000:64) and then each bridge down to the GPU."""
+    """The path is the PCIe root (pci0000:64) and then each bridge down to the GPU."""
     numa_node: int | None = None
     nvlinks: tuple[str, ...] = ()
-    """For each active link, the PCI bus id of the GPU at its far end, or NVSWITCH."""
+    """Each active link has an entry: the PCI bus id of the GPU at its far end, or NVSWITCH."""
     fabric: Fabric | None = None
-    """None for a GPU that is in no fabric, or is too old to say."""
+    """It is None for a GPU that is in no fabric, or is too old to report one."""
     compute_mode: ComputeMode | None = None
     mig_capable: bool = False
     mig_enabled: bool = False
     mig_profiles: tuple[MigProfile, ...] = ()
     partitions: tuple[MigPartition, ...] = ()
     mig_fault: str | None = None
-    """Why the partitions of a GPU in MIG mode could not be listed."""
+    """This is why the partitions of a GPU in MIG mode could not be listed."""
     monitored: bool = True
-    """False if the GPU refuses to report its Xids."""
+    """It is False if the GPU refuses to report its Xids."""
 
     def __str__(self) -> str:
         return f"GPU {self.index} ({self.product_name or self.uuid})"
@@ -190,23 +183,23 @@ class Gpu:
 @dataclass(frozen=True)
 class DriverInfo:
     version: str | None
-    """As NVML spells it, such as 535.104.05."""
+    """The version is as NVML spells it, such as 535.104.05."""
     cuda_version: tuple[int, int] | None
     epoch: str
-    """Changes whenever the GPUs may have forgotten their settings, as when the driver is reloaded."""
+    """The epoch changes whenever the GPUs may have lost their settings, as when the driver is reloaded."""
 
 
 @dataclass(frozen=True)
 class FaultyGpu:
-    """A GPU that the driver counts but that cannot be used."""
+    """A faulty GPU is one that the driver counts but that cannot be used."""
 
     index: int
     uuid: str | None
     problem: Problem
     last_seen: Gpu | None = None
-    """As it was described while it still answered, if it ever did."""
+    """This is its description from when it still answered, if it ever did."""
     is_opening: bool = False
-    """Nothing is known against it: it is only late so far, or the process that opens it was disrupted."""
+    """No fault is known: it is only slow to open so far, or the process that opens it was disrupted."""
 
 
 @dataclass(frozen=True)
@@ -215,56 +208,51 @@ class DiscoveryResult:
     gpus: tuple[Gpu, ...]
     faulty: tuple[FaultyGpu, ...] = ()
     warnings: tuple[Problem, ...] = ()
-    """What is amiss with the installation, though it keeps no GPU from use."""
+    """These are problems of the installation that keep no GPU from use."""
 
 
 @dataclass(frozen=True)
 class GpuUsage:
-    """What a GPU is doing at this moment. None means that it would not say."""
+    """Usage is what a GPU is doing at this moment. A field is None if the GPU does not report it."""
 
     memory_used_bytes: int | None = None
     utilization_percent: int | None = None
     processes: int | None = None
-    """Those that compute. It is 0 only if that is known to hold for the whole host."""
+    """This counts compute processes. It is 0 only if that is known to hold for the whole host."""
     graphics_processes: int = 0
 
 
 @dataclass(frozen=True)
 class Xid:
-    """An error that the driver has reported."""
+    """An Xid is a GPU error that the driver has reported."""
 
     uuid: str
     number: int
     instance_id: int | None = None
-    """The GPU instance that it was confined to, if any."""
+    """This is the GPU instance that the error was confined to, if any."""
 
 
 @dataclass(frozen=True)
 class HealthReadings:
-    """What a GPU says of its own health. None means that it would not say."""
+    """These are what a GPU reports of its own health. A field is None if the GPU does not report it."""
 
     needs_reset: bool | None = None
-    """Whether the driver asks for a reset or a reboot."""
+    """The driver asks for a reset or a reboot."""
     uncorrected_errors: int | None = None
-    """Since the GPU was last reset."""
+    """They are counted since the GPU was last reset."""
     remap_failed: bool | None = None
     """It has run out of spare memory rows, which no reset fixes."""
     energy_counter: int | None = None
-    """A count that a reset or a driver reload turns back."""
+    """The counter starts again after a reset or a driver reload."""
     persistent: bool | None = None
-    """Whether it is in persistence mode. If not, its counts also go back when its last client leaves."""
+    """The GPU is in persistence mode. If not, its counters also start again when its last client leaves."""
 
 
-# MERGED: What a driver can do where only its version tells. A version that cannot be read is taken to be recent.
-
-
-MULTI_USER_MPS = 555
-"""The first branch whose MPS daemon takes -multiuser-server."""
-PROFILES_WITH_MIG_OFF = 550
-"""The first branch that is known to list a GPU's MIG profiles while MIG is off."""
+def dotted(version: tuple[int, ...] | None) -> str | None:
+    return ".".join(map(str, version)) if version else None
 
 
 def is_older(version: str | None, branch: int) -> bool:
-    """Return whether a version such as 550.163.01 is from before this branch."""
+    """Return whether a version such as 550.163.01 is from before this branch. An unreadable one is not."""
     major = re.match("[0-9]{1,9}", version or "")
     return major is not None and int(major[0]) < branch

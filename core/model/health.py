@@ -1,4 +1,4 @@
-"""What a node writes down about the health of its GPUs."""
+"""Defines what a node stores about the health of its GPUs, and the overrides that an operator can set."""
 
 from dataclasses import dataclass, field
 from enum import Enum
@@ -9,22 +9,24 @@ from core.model.gpu import HealthReadings
 class FaultKind(Enum):
     XID = "xid"
     SILENT = "silent"
-    """It is lost, or has stopped answering."""
+    """The GPU is lost, or has stopped answering."""
     NEEDS_RESET = "needsReset"
     WORN_OUT = "wornOut"
+    """The GPU has run out of spare memory rows."""
 
 
 @dataclass(frozen=True)
 class HealthFault:
-    """One reason why a GPU, or some of its memory slices, is unfit for work."""
+    """A fault is one reason why a GPU, or some of its memory slices, is unhealthy."""
 
     fault_kind: FaultKind
     boot_id: str
     driver_version: str | None = None
     xid: int | None = None
     slices: range | None = None
+    """The fault is confined to these memory slices. None means the whole GPU."""
     worst: HealthReadings = field(default_factory=HealthReadings)
-    """The highest readings since. A lower one shows that the GPU has been reset."""
+    """These are the highest readings since the fault. A lower one shows that the GPU has been reset."""
 
     def is_like(self, other: "HealthFault") -> bool:
         return (self.fault_kind, self.xid, self.slices) == (other.fault_kind, other.xid, other.slices)
@@ -32,38 +34,38 @@ class HealthFault:
 
 @dataclass(frozen=True)
 class GpuHealth:
-    """All that is known of one GPU's health."""
+    """This is all that is known of one GPU's health."""
 
     faults: tuple[HealthFault, ...] = ()
     failures: int = 0
-    """How often the whole GPU has failed, with no long calm in between."""
+    """The whole GPU has failed this often, with no long quiet period in between."""
     held_back: bool = False
-    """It has failed again, so it must stay well for a while before it is offered."""
+    """The GPU has failed again, so it must stay healthy for a while before it is offered."""
     cordon: str | None = None
-    """The operator's reason, which may be empty. Kept for a start without the API server."""
+    """This is the operator's reason, which may be empty. It is kept for a start without the API server."""
     cleared: str | None = None
-    """The last order to clear the GPU that has been carried out."""
+    """This is the last `clear` override that has been carried out."""
     cordon_node: str | None = None
-    """The UID of the Node on which the cordon was last seen."""
+    """This is the UID of the Node on which the cordon was last seen."""
     cordon_restored: bool = False
-    """That Node is gone, and the one in its place has said nothing of the cordon."""
+    """That Node is gone, and the one in its place has no annotation about the cordon."""
     uncordon: str | None = None
-    """The order to uncordon that stood beside the cordon, and so cannot lift it."""
+    """This `uncordon` override was already set beside the cordon, and so cannot lift it."""
 
     @property
     def is_unfit(self) -> bool:
-        """As a whole."""
+        """Return whether the whole GPU is unhealthy, and not only some of its memory slices."""
         return any(fault.slices is None for fault in self.faults)
 
 
 @dataclass(frozen=True)
 class HealthOverrides:
-    """What an operator has asked for one GPU."""
+    """Overrides are what an operator has asked for one GPU, through the Node's annotations."""
 
     cordon: str | None = None
     clear: str | None = None
-    """Any text. Each new one is a new order."""
+    """It may be any text. Each new value clears the GPU's faults once."""
     uncordon: str | None = None
-    """Any text. A new one lifts a restored cordon, which has no annotation that could be removed."""
+    """It may be any text. A new value lifts a restored cordon, which has no annotation to remove."""
     node_uid: str | None = None
-    """The UID of the Node that has these orders."""
+    """This is the UID of the Node that has these overrides."""

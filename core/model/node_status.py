@@ -1,4 +1,4 @@
-"""What an agent says about its node, for `status`, `doctor` and `explain` to read."""
+"""Defines an agent's report on its node and on who holds its devices, which the diagnostic commands read."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,12 +10,10 @@ from core.model.claim import ObjectRef
 from core.model.config import ServingApi
 from core.model.gpu import GpuUsage
 
-# MERGED: Who holds a device: a claim with its pods or, under the device-plugin API, one pod.
-
 
 @dataclass(frozen=True)
 class NamespacedName:
-    """The name of a claim, a pod or a PodGroup. Unlike a `Ref`, it has no UID."""
+    """This names a claim, a pod or a PodGroup. Unlike an `ObjectRef`, it has no UID."""
 
     namespace: str
     name: str
@@ -36,7 +34,7 @@ class NamespacedName:
 
 @dataclass(frozen=True)
 class Holder:
-    """One user of a device, and how much of the device it takes."""
+    """A holder is one user of a device: a claim with its pods or, under the device-plugin API, one pod."""
 
     claim: NamespacedName | None
     """It is None for a pod of the device-plugin API."""
@@ -45,11 +43,11 @@ class Holder:
     for_limits: bool = False
     """The scheduler made the claim for a pod's limits, so its name would tell the user nothing."""
     resources: tuple[str, ...] = ()
-    """The extended resources by which its pod asked, as far as they are known."""
+    """Its pod asked by these extended resources, as far as they are known."""
     admin_access: bool = False
     shares: int = 1
     memory_bytes: int = 0
-    """The memory that it takes of a shared device."""
+    """It takes this much of a shared device's memory."""
 
 
 def device_plugin_holders(pods: Iterable[NamespacedName], resource: str | None) -> tuple[Holder, ...]:
@@ -73,9 +71,6 @@ def _merged(holders: Sequence[Holder]) -> Holder:
     return replace(holders[0], shares=shares, memory_bytes=memory_bytes)
 
 
-# MERGED: What an agent says about its node, for `status`, `doctor` and `explain` to read.
-
-
 class Readiness(StrEnum):
     READY = "Ready"
     IDLE = "Idle"
@@ -85,7 +80,7 @@ class Readiness(StrEnum):
 
 @dataclass(frozen=True)
 class PartitionReport:
-    """One that an administrator made. Its last fields are as a GPU's."""
+    """This describes a MIG partition that an administrator created. Its last fields are as in `GpuReport`."""
 
     name: str
     profile: str
@@ -100,7 +95,7 @@ class PartitionReport:
 
 @dataclass(frozen=True)
 class ProfileReport:
-    """Enough to tell, from its device's name, what a partition made on demand is."""
+    """This says enough of a MIG profile to tell, from its device's name, what an on-demand partition is."""
 
     name: str
     id: int
@@ -117,42 +112,42 @@ class GpuReport:
     memory_bytes: int | None = None
     api: ServingApi = ServingApi.DRA
     resource: str | None = None
-    """Its extended resource, under the device-plugin API."""
+    """This is its extended resource, under the device-plugin API."""
     replicas: int = 1
     pods: tuple[NamespacedName, ...] = ()
     """A pod is named once for each replica that it holds through the device-plugin API."""
     problem: Problem | None = None
-    """Why it is withdrawn."""
+    """This is why the GPU is not on offer."""
     sharing: str | None = None
-    """time-slicing, mps or memory, if it is shared."""
+    """It is time-slicing, mps or memory, if the GPU is shared."""
     on_demand: bool = False
-    """Partitions are made as claims ask for them."""
+    """MIG partitions are created as claims ask for them."""
     monitored: bool = True
     partitions: tuple[PartitionReport, ...] = ()
     profiles: tuple[ProfileReport, ...] = ()
-    """Only if it offers partitions."""
+    """They are listed only if the GPU offers partitions."""
 
 
 @dataclass(frozen=True)
 class ConfigReport:
     in_force: str | None = None
-    """The config's name, or None for the built-in defaults."""
+    """This is the effective config's name, or None for the built-in defaults."""
     available: tuple[str, ...] = ()
     outcome: str = ""
-    """Such as "nvidia.com/gpu: 1 card x 4 = 4"."""
+    """This sums up what the config offers, such as "nvidia.com/gpu: 1 card x 4 = 4"."""
     api_reason: str = ""
-    """Which API serves the GPUs that have no rule of their own, and why."""
+    """This says which API serves the GPUs that have no rule of their own, and why."""
 
 
 @dataclass(frozen=True)
 class RuntimeReport:
     name: str
-    """With its version. Empty if not even that is known."""
+    """The name includes the version. It is empty if not even the name is known."""
     list_strategies: tuple[str, ...] = ()
-    """Those in force, if any GPU is served by the device-plugin API."""
+    """These are in effect, if any GPU is served by the device-plugin API."""
     list_reason: str = ""
     unknown: Problem | None = None
-    """Why it is not known whether containers get their devices."""
+    """This is why it is not known whether containers get their devices."""
 
 
 @dataclass(frozen=True)
@@ -163,17 +158,17 @@ class NodeReport:
     driver_version: str | None = None
     gpus: tuple[GpuReport, ...] = ()
     problems: tuple[Problem, ...] = ()
-    """All that is wrong at this moment. If the node is not ready, the first is why."""
+    """These are all that is wrong at this moment. If the node is not ready, the first is why."""
     config: ConfigReport = ConfigReport()
     runtime: RuntimeReport | None = None
-    """None from an agent that is starting, or that is too old to ask the runtime."""
+    """It is None from an agent that is starting, or that is too old to ask the runtime."""
 
 
 @dataclass(frozen=True)
 class GpuReading:
-    """What changes too often to be written to the Node: how busy a GPU is, and with whose work."""
+    """A reading is what changes too often to be written to the Node: how busy a GPU is, and for whom."""
 
     usage: GpuUsage = field(default_factory=GpuUsage)
     holders: tuple[Holder, ...] = ()
     xids: Mapping[int, int] = field(default_factory=dict)
-    """How many of each the agent has heard since it started."""
+    """This counts each Xid that the agent has received since it started."""

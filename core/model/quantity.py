@@ -1,4 +1,4 @@
-"""Kubernetes quantities, such as 40Gi or 500m, as exact numbers."""
+"""Parses and formats Kubernetes quantities, such as 40Gi or 500m, as exact numbers."""
 
 import math
 import re
@@ -11,7 +11,7 @@ _BINARY = {suffix: 1024**power for power, suffix in enumerate(("Ki", "Mi", "Gi",
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 # These keep a hostile value from costing time or memory.
 MOST_DIGITS = 40
-"""On each side of the point."""
+"""The limit applies to each side of the point."""
 LARGEST_EXPONENT = 999
 _DIGITS = f"[0-9]{{1,{MOST_DIGITS}}}"
 _SYNTAX = re.compile(
@@ -20,16 +20,20 @@ _SYNTAX = re.compile(
 )
 _NANO = 10**9
 # A fleet repeats a few dozen amounts millions of times, and fractions are slow.
-_KEPT = 1024
+_CACHE_SIZE = 1024
 
 
-@lru_cache(_KEPT)
+@lru_cache(_CACHE_SIZE)
 def parse_quantity(text: str) -> Fraction:
-    """Raises ValueError. As in Kubernetes, anything finer than 1n is rounded away from zero."""
+    """Return the value, or raise ValueError.
+
+    As in Kubernetes, anything finer than 1n is rounded away from zero.
+    """
     match = _SYNTAX.fullmatch(text)
     if not match:
         limits = f", of at most {MOST_DIGITS} digits and an exponent up to {LARGEST_EXPONENT}"
-        raise ValueError(f"{text[:60]!r} is not a quantity, such as 10Gi or 500M{limits * is_too_long(text)}")
+        hint = limits if is_too_long(text) else ""
+        raise ValueError(f"{text[:60]!r} is not a quantity, such as 10Gi or 500M{hint}")
     number, exponent, suffix = match.groups()
     scale = _BINARY.get(suffix) or Fraction(10) ** int(exponent or _DECIMAL[suffix])
     value = Fraction(number) * scale
@@ -43,24 +47,28 @@ def is_too_long(text: str) -> bool:
 
 
 def format_quantity(value: Fraction | int) -> str:
-    """The shortest exact spelling with a binary suffix, else a plain number. A huge one has an exponent."""
+    """Return the shortest exact spelling with a binary suffix, else a plain number.
+
+    A huge one has an exponent.
+    """
     if value.denominator != 1:
         return f"{math.ceil(value * _NANO)}n"
     return _format_whole(value.numerator)
 
 
-@lru_cache(_KEPT)
+@lru_cache(_CACHE_SIZE)
 def _format_whole(value: int) -> str:
     usual = _with_binary_suffix(value)
     return usual if abs(value) <= 2**63 else min(usual, _with_exponent(value), key=len)
 
 
 def _with_exponent(value: int) -> str:
-    sign, digits = "-" * (value < 0), str(abs(value))
+    sign, digits = "-" if value < 0 else "", str(abs(value))
     zeros = len(digits) - len(digits.rstrip("0"))
     exponent = min(max(zeros, len(digits) - MOST_DIGITS), LARGEST_EXPONENT)
     whole, fraction = digits[: len(digits) - exponent], digits[len(digits) - exponent :].rstrip("0")
-    return f"{sign}{whole}{'.' * bool(fraction)}{fraction}e{exponent}"
+    mantissa = f"{whole}.{fraction}" if fraction else whole
+    return f"{sign}{mantissa}e{exponent}"
 
 
 def _with_binary_suffix(value: int) -> str:
@@ -71,5 +79,5 @@ def _with_binary_suffix(value: int) -> str:
 
 
 def whole_mebibytes(amount_bytes: Fraction | int) -> int:
-    """In bytes, rounded down."""
+    """Round the amount down to whole MiB, and return it in bytes."""
     return amount_bytes // MEBIBYTE * MEBIBYTE

@@ -1,19 +1,19 @@
-"""Kubernetes releases: which parts of DRA each has on by default, and what its scheduler gets wrong."""
+"""Describes Kubernetes releases: the DRA features that each has on by default, and its scheduler's bugs."""
 
 import re
 from dataclasses import dataclass
 
 from core.model.resource_slice import Feature
 
-# MERGED: Kubernetes releases: which parts of DRA each has on by default, and what its scheduler gets wrong.
-
-
 Release = tuple[int, ...]
-"""A version's numbers, such as (1, 34, 1). They are empty if the version is not known."""
+"""A release is a version's numbers, such as (1, 34, 1). It is empty if the version is not known."""
 
 NEWEST: Release = (1, 37, 0)
 FIRST_WITH_DRA: Release = (1, 32)
-"""Earlier releases have DRA only in forms that gpudra does not speak."""
+"""Earlier releases have DRA only in API versions that gpudra does not support."""
+
+ALWAYS_FIT_ONE_SLICE = 64
+"""Any ResourceSlice can hold this many devices. From 1.35, one with taints or counters holds no more."""
 
 
 def release(version: str) -> Release:
@@ -26,9 +26,9 @@ def release(version: str) -> Release:
 class FeatureGate:
     name: str
     since: Release
-    """The release that brought the gate."""
+    """This release introduced the gate."""
     on_from: Release
-    """The first release that has it on by default."""
+    """This is the first release that has it on by default."""
 
 
 GATES = {
@@ -48,8 +48,10 @@ def default_features(of: Release) -> frozenset[Feature]:
 
 @dataclass(frozen=True)
 class SchedulerFault:
+    """A scheduler fault is a known bug of kube-scheduler's DRA plugin."""
+
     what: str
-    """It reads on from "The scheduler"."""
+    """These words follow "The scheduler"."""
     needs: Feature | None
     """The fault shows only where this is on."""
     affects: tuple[tuple[Release, Release], ...]
@@ -57,7 +59,7 @@ class SchedulerFault:
 
     def mended_in(self, version: Release) -> Release | None:
         """Return the next release without the fault, or None if this one does not have it."""
-        return next((mended for first, mended in self.affects if first <= version < mended), None)
+        return next((fixed for first, fixed in self.affects if first <= version < fixed), None)
 
 
 WRONG_DEVICE_CHECKED = SchedulerFault(
@@ -126,17 +128,12 @@ SCHEDULER_FAULTS = (
 )
 
 
-# MERGED: What a cluster lets a node's ResourceSlices express.
-
-
-ALWAYS_FIT_ONE_SLICE = 64
-"""From 1.35 this is the limit for a slice in which any device has taints or counters."""
-
-
 @dataclass(frozen=True)
 class SliceSupport:
+    """This is what a cluster lets a node's ResourceSlices express."""
+
     features: frozenset[Feature]
-    """The API server keeps the fields of these."""
+    """The API server keeps the fields of these features."""
     release: Release = NEWEST
     """The API server's release stands for the scheduler's, which cannot be asked."""
 
@@ -147,4 +144,5 @@ class SliceSupport:
 
     @property
     def usable(self) -> frozenset[Feature]:
+        """Return the features, without partitionable devices if counters could crash the scheduler."""
         return self.features - {Feature.PARTITIONABLE_DEVICES} if self.counters_safe_in else self.features

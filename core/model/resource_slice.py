@@ -1,4 +1,4 @@
-"""Devices, as the scheduler sees them in ResourceSlices."""
+"""Describes devices as the scheduler sees them in ResourceSlices."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,14 +7,14 @@ from fractions import Fraction
 
 DRIVER_NAME = "gpu.nvidia.com"
 SHARES = "shares"
-"""The capacity that counts a GPU's replicas, where the cluster has consumable capacity."""
+"""This capacity counts a GPU's replicas, where the cluster has consumable capacity."""
 PLACEHOLDER = "placeholder"
-"""The `type` of a device that only fills a place in a slice."""
+"""This is the `type` of a device that only fills a place in a slice."""
 
 DeviceId = tuple[str, str, str]
-"""Driver, pool and device."""
+"""A device is identified by its driver, its pool and its name."""
 CounterId = tuple[str, str]
-"""A counter set of a pool, and one of its counters."""
+"""A counter is identified, within a pool, by its counter set and its name."""
 
 _REPLICA_MARK = "-replica-"
 _PARTITION_MARK = "-mig-"
@@ -37,7 +37,7 @@ def gpu_name_of(device_name: str) -> str:
 
 
 class Feature(StrEnum):
-    """A part of DRA that a cluster may lack."""
+    """A feature is a part of DRA that a cluster may lack."""
 
     CONSUMABLE_CAPACITY = "consumable capacity"
     PARTITIONABLE_DEVICES = "partitionable devices"
@@ -50,7 +50,7 @@ class Feature(StrEnum):
 
 @dataclass(frozen=True)
 class Version:
-    """An attribute of type version: strict semantic versioning, such as 535.104.5."""
+    """This is an attribute of type version, in strict semantic versioning, such as 535.104.5."""
 
     text: str
 
@@ -64,20 +64,20 @@ Attribute = Scalar | tuple[Scalar, ...]
 
 
 def elements_of(value: Attribute) -> tuple[Scalar, ...]:
-    """A constraint takes a single value for a list of one."""
+    """Return an attribute's elements. A constraint treats a single value as a list of one."""
     return value if isinstance(value, tuple) else (value,)
 
 
 @dataclass(frozen=True)
 class RequestPolicy:
-    """How much of a shareable device's capacity one claim takes."""
+    """A request policy says how much of a shareable device's capacity one claim takes."""
 
     default: Fraction | None
     minimum: Fraction | None = None
     maximum: Fraction | None = None
     step: Fraction | None = None
     valid_values: tuple[Fraction, ...] = ()
-    """Ascending. A policy has these or a range, never both."""
+    """They are in ascending order. A policy has these or a range, never both."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Taint:
 
 @dataclass(frozen=True)
 class TaintRule:
-    """A DeviceTaintRule that has a selector. A part of the selector that is None matches anything."""
+    """This is a DeviceTaintRule that has a selector. A part of the selector that is None matches anything."""
 
     name: str
     taint: Taint
@@ -104,7 +104,7 @@ class TaintRule:
     pool: str | None = None
     device: str | None = None
     unsupported: tuple[str, ...] = ()
-    """Its fields that gpudra cannot follow, such as the CEL selectors of 1.33 and 1.34."""
+    """gpudra does not support these fields of the rule, such as the CEL selectors of 1.33 and 1.34."""
 
     def selects(self, device: DeviceId) -> bool:
         pairs = zip((self.driver, self.pool, self.device), device, strict=True)
@@ -113,7 +113,7 @@ class TaintRule:
 
 @dataclass(frozen=True)
 class Toleration:
-    """A field that is None matches anything."""
+    """A toleration lets a claim use a device with a taint. A field that is None matches anything."""
 
     key: str | None = None
     value: str | None = None
@@ -126,7 +126,10 @@ class Toleration:
 
 @dataclass(frozen=True)
 class Device:
-    """An attribute or capacity whose name has no `domain/` belongs to the domain of its pool's driver."""
+    """A device is one entry of a ResourceSlice.
+
+    An attribute or capacity whose name has no `domain/` belongs to the domain of its pool's driver.
+    """
 
     name: str
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
@@ -136,20 +139,22 @@ class Device:
     policies: Mapping[str, RequestPolicy] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     counters: Mapping[CounterId, Fraction] = field(default_factory=dict)
-    """What it draws from its pool's counters while any claim has it."""
+    """The device consumes this much of its pool's counters while any claim has it."""
     binding_conditions: tuple[str, ...] = ()
     binding_failure_conditions: tuple[str, ...] = ()
     unsupported: tuple[str, ...] = ()
-    """The fields that bear on it and that gpudra cannot follow. With any, it is never allocated."""
+    """gpudra does not support these fields, which bear on the device. With any, it is never allocated."""
 
 
 @dataclass(frozen=True)
 class Pool:
+    """A pool is the devices and shared counters of all the ResourceSlices that name it."""
+
     driver: str
     name: str
     devices: tuple[Device, ...]
     complete: bool = True
-    """False while some of its slices are missing."""
+    """It is False while some of its slices are missing."""
     counters: Mapping[CounterId, Fraction] = field(default_factory=dict)
 
     def under(self, rules: Sequence[TaintRule]) -> "Pool":

@@ -1,1 +1,1 @@
-"""What the core needs from outside. Each docstring is the contract that every adapter keeps."""
+"""Declares what the core needs from outside. Each docstring is the contract that every adapter keeps."""

@@ -1,4 +1,4 @@
-"""The Kubernetes API, as one node's agent uses it."""
+"""Declares the Kubernetes API as one node's agent uses it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,38 +14,48 @@ from core.model.health import HealthOverrides
 from core.model.releases import SliceSupport
 from core.model.resource_slice import CounterId, Device
 
-# MERGED: The parts of a pod's spec that can come between a grant and the container.
-
 
 @dataclass(frozen=True)
 class ContainerSpec:
+    """These are the parts of a container's spec that can change which GPUs it gets."""
+
     name: str
     resources: tuple[str, ...]
-    """The `nvidia.com/` resources that it asks for, apart from those that a claim serves."""
+    """It asks for these `nvidia.com/` resources, apart from those that a claim serves."""
     claims: Mapping[str, frozenset[str] | None]
-    """By the name of each ResourceClaim that it uses, the requests that it has. None stands for all."""
+    """It uses these requests of each ResourceClaim, by the claim's name. None stands for all of them."""
     env: Mapping[str, str | None]
-    """None for a value that comes from elsewhere."""
+    """A value is None if it comes from elsewhere."""
     mount_paths: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class PodSpec:
+    """These are the parts of a pod's spec that can change which GPUs its containers get."""
+
     ref: ObjectRef
     runtime_class: str | None
     containers: tuple[ContainerSpec, ...]
-    """Its init containers too."""
+    """They include its init containers."""
 
 
-# MERGED: What a claim's status says of each device that has been prepared for it.
+@dataclass(frozen=True)
+class GpuPod:
+    """A GPU pod asks a device plugin for an `nvidia.com/` resource."""
+
+    ref: ObjectRef
+    has_init_gpus: bool
 
 
 @dataclass(frozen=True)
 class DeviceStatus:
-    """A GPU that cannot be asked leaves some fields None. The status then keeps what it said of those."""
+    """This is what a claim's status says of one device that has been prepared for it.
+
+    A GPU that cannot be asked leaves some fields None. The status then keeps what it said of those.
+    """
 
     device: str
-    """The name of the GPU or partition, also for a replica of it."""
+    """This is the name of the GPU or MIG partition, also for a replica of it."""
     gpu_uuid: str
     is_partition: bool = False
     partition_uuid: str | None = None
@@ -55,19 +65,16 @@ class DeviceStatus:
     sharing: Sharing | None = None
     mps_limits: MpsLimits = field(default_factory=MpsLimits)
     has_time_slice: bool = False
-    """Whether the claim's config asks for time-slicing."""
+    """The claim's config asks for time-slicing."""
     time_slice: TimeSlice | None = None
     fault: Problem | None = None
     unmet: Problem | None = None
-    """Why a device that works is not set up as the claim asks."""
-
-
-# MERGED: The Kubernetes API, as one node's agent uses it.
+    """This is why a device that works is not set up as the claim asks."""
 
 
 class ClaimReader(Protocol):
     def fetch(self, ref: ObjectRef) -> Claim:
-        """The claim as it is now, never from a cache.
+        """Return the claim as it is now, never from a cache.
 
         Raises Refusal if it is gone, has another UID or is not allocated, and Unreachable if the API server
         does not say.
@@ -85,17 +92,20 @@ class ClaimStatusWriter(Protocol):
 
 
 class ReportedClaims(Protocol):
-    """The claims whose status may have entries of this node's. The list outlasts a reboot."""
+    """Stores the list of claims whose status may have this node's entries. The list outlasts a reboot."""
 
     def load(self) -> Sequence[ObjectRef]:
-        """Return none if the list cannot be read."""
+        """Return the list, which is empty if it cannot be read."""
 
     def save(self, claims: Sequence[ObjectRef]) -> None:
         """Replace the list, or raise Unreachable."""
 
 
 class ResourceSlices(Protocol):
-    """Calls raise GpudraError, perhaps with the work half done; calling again finishes it."""
+    """Publishes the node's ResourceSlices.
+
+    Calls raise GpudraError, perhaps with the work half done; calling again finishes it.
+    """
 
     def support(self) -> SliceSupport:
         """Return what a slice can express. The server is asked again whenever it may have been upgraded."""
@@ -116,41 +126,47 @@ class ResourceSlices(Protocol):
         """Ask the server again about the GPUs that it has refused. This stores nothing."""
 
     def withdraw(self) -> None:
-        """Leave the node with no slice of ours."""
-
-
-@dataclass(frozen=True)
-class GpuPod:
-    ref: ObjectRef
-    has_init_gpus: bool
+        """Delete all of the node's ResourceSlices that are ours."""
 
 
 class NodeView(Protocol):
-    """What the cluster says of this node. Calls raise GpudraError."""
+    """Reads what the cluster says of this node: its Node, its pods and their claims.
+
+    Calls raise GpudraError.
+    """
 
     def labels(self) -> Mapping[str, str]:
-        """As last seen. Cheap."""
+        """Return the Node's labels as last seen. The call is cheap."""
 
     def health_overrides(self) -> Mapping[str, HealthOverrides]:
-        """By device name, as last seen. Cheap."""
+        """Return the overrides in the Node's annotations, by device name, as last seen. The call is cheap."""
 
     def runtime_version(self) -> str:
-        """Such as containerd://2.1.4, as last seen; empty if it never was. Cheap, and never raises."""
+        """Return the container runtime's version as last seen, such as containerd://2.1.4.
+
+        It is empty if it has never been seen. The call is cheap, and never raises.
+        """
 
     def kubelet_version(self) -> str:
-        """Such as v1.34.3, on the same terms."""
+        """Return the kubelet's version, such as v1.34.3, on the same terms as `runtime_version`."""
 
     def serves_dra(self) -> bool:
-        """Cheap."""
+        """Return whether the API server serves DRA. The call is cheap."""
 
     def gpu_pods(self) -> Sequence[GpuPod]:
-        """The pods here that have not ended and that ask a device plugin for an `nvidia.com/` resource."""
+        """Return the pods here that have not ended and ask a device plugin for an `nvidia.com/` resource."""
 
     def new_pods(self) -> Sequence[PodSpec]:
-        """Those that the kubelet has taken up since the agent started, or has yet to. Ended ones too."""
+        """Return the pods that the kubelet has taken up since the agent started, or has yet to.
+
+        Pods that have ended are included.
+        """
 
     def runtime_handler(self, runtime_class: str) -> str:
-        """The handler of a RuntimeClass. If that may not be read, its name, which is usually the same."""
+        """Return a RuntimeClass's handler.
+
+        If the agent may not read the RuntimeClass, return its name, which is usually the same.
+        """
 
     def pods_using(self, claims: Collection[ObjectRef]) -> Mapping[ObjectRef, Sequence[ObjectRef]]:
         """Return, for each of the claims, the pods here that use it and have not ended."""

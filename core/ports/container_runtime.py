@@ -1,4 +1,4 @@
-"""What a node's container runtime can do for GPU pods. Any fact that is None is not known."""
+"""Declares the container runtime that the node's kubelet uses, and what it can do for GPU pods."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,29 +6,28 @@ from typing import Protocol
 
 from core.errors import Code, Unreachable
 
-# MERGED: What a node's container runtime can do for GPU pods. Any fact that is None is not known.
-
-
 CONTAINERD, CRI_O = "containerd", "cri-o"
 FIRST_WITH_CDI = {CONTAINERD: "1.7", CRI_O: "1.23"}
 
 
 @dataclass(frozen=True)
 class RuntimeInfo:
+    """This is what a container runtime can do for GPU pods. A fact that is None is not known."""
+
     name: str = ""
     version: str = ""
     cdi_enabled: bool | None = None
     spec_dirs: tuple[str, ...] = ()
-    """Where it looks for CDI specs."""
+    """The runtime looks for CDI specs in these directories."""
     reads_our_specs: bool | None = None
     handlers: Mapping[str, bool | None] = field(default_factory=dict)
-    """By name, whether each runs NVIDIA's container runtime or its hook. Empty if they are not known."""
+    """This says, by name, whether each runs NVIDIA's runtime or its hook. It is empty if none is known."""
     default_handler: str = ""
-    """The handler of a pod that has no RuntimeClass."""
+    """A pod that has no RuntimeClass gets this handler."""
 
     @classmethod
     def named(cls, node_says: str) -> "RuntimeInfo":
-        """Make one of which only the Node's word is known, such as containerd://1.7.24."""
+        """Describe a runtime from only the Node's containerRuntimeVersion, such as containerd://1.7.24."""
         name, _, version = node_says.partition("://")
         return cls(name, version)
 
@@ -45,12 +44,9 @@ class RuntimeUnknown(Unreachable):
         super().__init__(Code.RUNTIME_UNKNOWN, cause, remedy)
 
 
-# MERGED: The container runtime that the node's kubelet uses.
-
-
 class ContainerRuntime(Protocol):
     def describe(self, node_says: str) -> RuntimeInfo:
-        """Ask the runtime for the config that it is running with. Changes nothing, and has a deadline.
+        """Ask the runtime for the config that it is running with, within a deadline and changing nothing.
 
         `node_says` is the Node's containerRuntimeVersion, or empty. It tells the kubelet's runtime from
         another on the same machine. Raises RuntimeUnknown.

@@ -1,4 +1,4 @@
-"""The Kubernetes API and the log, as the controller of immediate claims uses them."""
+"""Declares what the controller of immediate claims needs: the Kubernetes API, a log and pausable tasks."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -7,11 +7,12 @@ from core.errors import GpudraError, Problem
 from core.model.claim import ObjectRef
 from core.model.immediate_claim import ClaimChange, WatchedClaim
 
-# MERGED: The Kubernetes API and the log, as the controller of immediate claims uses them.
-
 
 class ImmediateClaims(Protocol):
-    """Calls raise StaleObject if the claim is gone or has another version, and otherwise any GpudraError."""
+    """Writes the controller's changes to ResourceClaims.
+
+    Calls raise StaleObject if the claim is gone or has another version, and otherwise any GpudraError.
+    """
 
     def make(self, change: ClaimChange) -> WatchedClaim:
         """Make the change, and return the claim as it then is. Threads may call this for different claims.
@@ -21,7 +22,10 @@ class ImmediateClaims(Protocol):
         """
 
     def server_keeps_timestamps(self, claim: WatchedClaim) -> bool:
-        """Try `allocationTimestamp` on an allocated claim that has none. Its devices stay as they are."""
+        """Return whether the API server stores `allocationTimestamp`.
+
+        It tries the field on this allocated claim, which has none. The claim's devices stay as they are.
+        """
 
 
 class ClaimTemplates(Protocol):
@@ -30,7 +34,7 @@ class ClaimTemplates(Protocol):
 
 
 class ControllerReporter(Protocol):
-    """It queues the controller's Events. Only `flush` blocks or raises."""
+    """Queues the controller's Events. Only `flush` blocks or raises."""
 
     def warn_claim(self, claim: ObjectRef, pods: Sequence[ObjectRef], problem: Problem) -> None: ...
 
@@ -48,16 +52,15 @@ class ControllerLog(Protocol):
         """Record that `server_keeps_timestamps` gave no answer."""
 
 
-# MERGED: Work that can be left half done and taken up again, all on one thread.
-
-
 class PausableTask(Protocol):
+    """A task is work that can be paused half done and resumed, all on one thread."""
+
     def resume(self) -> bool:
-        """Run the work until it pauses or ends, and return whether it has ended. Raises what it raises."""
+        """Run the work until it pauses or ends, and return whether it has ended. Its exceptions propagate."""
 
     def cancel(self) -> None:
         """Unwind work that has paused. It is not resumed again."""
 
 
 NewTask = Callable[[Callable[[Callable[[], None]], None]], PausableTask]
-"""It takes the work, which will be called with the function that pauses it. Nothing runs until `resume`."""
+"""This creates a task from work that is called with a function to pause it. Nothing runs until `resume`."""

@@ -1,4 +1,4 @@
-"""A problem that lasts is told when it begins, not each time that a loop finds it."""
+"""Declares how the agent reports problems as Kubernetes Events."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
@@ -8,10 +8,13 @@ from core.model.claim import ObjectRef
 
 
 class EventRecorder(Protocol):
-    """Puts a problem where its reader looks. Never blocks or raises. A repeat is counted, not listed."""
+    """Records a problem as an Event on the object that its reader looks at.
+
+    It never blocks or raises. A repeat is counted, not listed.
+    """
 
     def warn_claim(self, claim: ObjectRef, pods: Sequence[ObjectRef], problem: Problem) -> None:
-        """On these pods. With none, on those here of its PodGroup, or else on the claim itself."""
+        """Warn on these pods. With none, warn on this node's pods of its PodGroup, or else on the claim."""
 
     def warn_pod(self, pod: ObjectRef, problem: Problem) -> None: ...
 
@@ -19,6 +22,7 @@ class EventRecorder(Protocol):
 
 
 def warn_of_new(recorder: EventRecorder, now: Iterable[Problem], before: Collection[Problem]) -> None:
+    """Report a lasting problem on the Node when it begins, not each time that a loop finds it."""
     for problem in now:
         if problem not in before:
             recorder.warn_node(problem)

@@ -1,4 +1,4 @@
-"""The GPUs of one machine."""
+"""Declares the GPUs of one machine, which NVML and the simulated GPUs both implement."""
 
 from collections.abc import Collection, Sequence
 from typing import Protocol
@@ -27,7 +27,9 @@ class GpuBusy(GpuCallFailed):
 
 
 class GpuBackend(Protocol):
-    """Safe to call from any thread, and every call ends within a deadline.
+    """Discovers, configures and monitors the GPUs of one machine.
+
+    It is safe to call from any thread, and every call ends within a deadline.
 
     A call about one GPU may raise GpuLost (also for a UUID that is not there), GpuCallFailed or
     DriverUnavailable. A GPU that fails, hangs or is slow does not fail or delay calls about others. Writes
@@ -36,13 +38,13 @@ class GpuBackend(Protocol):
 
     @property
     def needs_nvidia_runtime(self) -> bool:
-        """Whether a container that is only told its GPUs' names needs NVIDIA's runtime to get them."""
+        """Return whether a container given only its GPUs' names needs NVIDIA's runtime to get them."""
 
     def discover(self) -> DiscoveryResult:
-        """Describe the driver and its GPUs, by index. Changes no setting.
+        """Describe the driver and its GPUs, by index, and change no setting.
 
         An optional query that fails leaves its field empty. A GPU that cannot be opened, identified or
-        reached is listed as faulty and let go of, so that it can be reset. The others keep their indexes, and
+        reached is listed as faulty and released, so that it can be reset. The others keep their indexes, and
         stay attached until `close`, so they keep their settings even without persistence mode.
 
         Profiles come smallest first, also while MIG is off. Partitions are read afresh each time; a GPU in
@@ -55,72 +57,90 @@ class GpuBackend(Protocol):
         """
 
     def describe(self, uuid: str) -> Gpu:
-        """Describe one GPU afresh, as `survey` would list it. Asks no other GPU, and waits for none.
+        """Describe one GPU afresh, as `discover` would list it, without asking or waiting for any other.
 
-        A GPU that has left the `let_go` set is attached, and its Xids are heard from then on; the next
-        survey reports the new epoch. Raises for a GPU that a survey would list as faulty.
+        A GPU that has left the set given to `keep_released` is attached, and its Xids are received from then
+        on; the next discovery reports the new epoch. Raises for a GPU that `discover` would list as faulty.
         """
 
     def any_installed(self) -> bool:
-        """Whether an NVIDIA GPU is on the bus, with or without a driver. Never raises."""
+        """Return whether an NVIDIA GPU is on the bus, with or without a driver. Never raises."""
 
     def usage(self, uuid: str) -> GpuUsage: ...
 
     def time_slice(self, uuid: str) -> TimeSlice:
-        """Raises NotSupported if it cannot be read. Some GPUs let it be read and yet refuse to set it."""
+        """Return the time slice, or raise NotSupported if it cannot be read.
+
+        Some GPUs let it be read and yet refuse to set it.
+        """
 
     def set_time_slice(self, uuid: str, value: TimeSlice) -> None:
-        """Lasts until a reboot or a driver reload. Raises NotSupported, even for the current value."""
+        """Set the time slice, which lasts until a reboot or a driver reload.
+
+        Raises NotSupported if the GPU does not let it be set, even to the current value.
+        """
 
     def compute_mode(self, uuid: str) -> ComputeMode:
-        """Raises NotSupported if it cannot be read."""
+        """Return the compute mode, or raise NotSupported if it cannot be read."""
 
     def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
-        """Lasts until a reboot or a driver reload. Raises NotSupported for a GPU in MIG mode."""
+        """Set the compute mode, which lasts until a reboot or a driver reload.
+
+        Raises NotSupported for a GPU in MIG mode.
+        """
 
     def mig_enabled(self, uuid: str) -> bool:
-        """The mode in force, not a pending one. False for a GPU without MIG."""
+        """Return the current MIG mode, not a pending one. It is False for a GPU without MIG."""
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
-        """Returns once the mode is in force. The GPU's minor may have changed, so `describe` it afresh.
+        """Switch MIG on or off, and return once the mode is in effect.
+
+        The GPU's minor may have changed, so `describe` it afresh.
 
         Raises MigModeStuck, and leaves no switch pending, if the GPU has processes or partitions, or needs a
         reset as Ampere does. Raises NotSupported on enabling a GPU without MIG.
         """
 
     def partitions(self, uuid: str) -> Sequence[MigPartition]:
-        """Every GPU instance that is there now, usable or not, by its first slice. None while MIG is off."""
+        """Return every GPU instance that is there now, usable or not, by its first memory slice.
+
+        While MIG is off there are none.
+        """
 
     def create_partition(self, uuid: str, placement: MigPlacement) -> MigPartition:
-        """A usable partition: the one that is there, a half-built one finished, or a new one.
+        """Return a usable partition: the one that is there, a half-built one finished, or a new one.
 
         It lasts until a reset, a reboot or a driver reload. Raises PartitionFailed, also while MIG is off or
-        the slices are taken. That may leave a GPU instance with no compute instance, which the caller
+        the memory slices are taken. That may leave a GPU instance with no compute instance, which the caller
         destroys.
         """
 
     def destroy_partition(self, uuid: str, placement: MigPlacement) -> None:
-        """Whatever is left of it. It is no error if none with this profile begins at this slice.
+        """Destroy whatever is left of a partition.
 
-        Raises PartitionInUse, perhaps with the compute instance gone already.
+        It is no error if none with this profile begins at this memory slice. Raises PartitionInUse, perhaps
+        with the compute instance gone already.
         """
 
     def xids(self, timeout_seconds: float) -> Sequence[Xid]:
-        """Those not yet told, each GPU's in order. Waits until there is one or the time is up. Never raises.
+        """Return the Xids not yet reported, each GPU's in order. Never raises.
 
-        A GPU is heard from when `survey` or `describe` finds it `monitored` until it is let go of. An Xid
-        may be told twice. With a timeout of 0 this never blocks.
+        It waits until there is one or the time is up, and with a timeout of 0 it never blocks. A GPU's Xids
+        are received from when `discover` or `describe` finds it `monitored` until it is released. An Xid may
+        be reported twice.
         """
 
     def health_readings(self, uuid: str) -> HealthReadings: ...
 
     def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
-        """Keep no handle on these GPUs, so that they can be reset. Replaces the last sets. Never raises.
+        """Keep no handle on these GPUs, so that they can be reset. Never raises.
 
-        They are closed on return, and a repeat costs nothing. Any that are stuck in the kernel share one wait
-        of 2 s. Surveys still list them, perhaps as last seen. A call about one opens it for a moment, which
-        is slow. A GPU that leaves the set is attached by `describe` or the next survey, in a new epoch.
-        Surveys go on trying a faulty one, unless it is also in `undisturbed`.
+        Both sets replace those of the last call. The GPUs are closed on return, and a repeat costs nothing.
+        Any that are stuck in the kernel share one wait of 2 s.
+
+        `discover` still lists them, perhaps as last seen. A call about one opens it for a moment, which is
+        slow. A GPU that leaves the set is attached by `describe` or the next discovery, in a new epoch.
+        Discovery goes on trying a faulty one, unless it is also in `undisturbed`.
         """
 
     def pause(self) -> bool:
@@ -131,10 +151,10 @@ class GpuBackend(Protocol):
         """
 
     def resume(self) -> None:
-        """The next survey takes up whichever driver is there then, in a new epoch. Never raises."""
+        """Let the next discovery open whichever driver is there then, in a new epoch. Never raises."""
 
     def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
-        """What every GPU container needs: control devices, libraries, programs and firmware.
+        """Return what every GPU container needs: control devices, libraries, programs and firmware.
 
         This and the other edits are on the path of every prepare, so they only touch files: no NVML call and
         no child process. They name only what exists now, and raise Unreachable (DriverFilesMissing) rather
@@ -142,17 +162,17 @@ class GpuBackend(Protocol):
         """
 
     def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, Sequence[Problem]]:
-        """What every GPU container needs for these extras, and a problem for each that the host lacks."""
+        """Return what every GPU container needs for these extras, and a problem for each the host lacks."""
 
     def gpu_edits(self, gpu: Gpu) -> ContainerEdits:
-        """What a container needs for this GPU, beyond `driver_edits`."""
+        """Return what a container needs for this GPU, beyond `driver_edits`."""
 
     def partition_edits(self, gpu: Gpu, partition: MigPartition) -> ContainerEdits:
-        """All that a container needs for a usable partition, beyond `driver_edits`.
+        """Return all that a container needs for a usable partition, beyond `driver_edits`.
 
         That is its GPU's node, which the GPU's other partitions name too, and its own two capability nodes,
         which are made if they are missing.
         """
 
     def close(self) -> None:
-        """Let go of every GPU, and end any helper process."""
+        """Release every GPU, and end any helper process."""

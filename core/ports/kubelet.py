@@ -1,4 +1,4 @@
-"""The kubelet's side of the device-plugin API."""
+"""Declares the kubelet's side of the device-plugin API, and what the kubelet asks of the core."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -8,26 +8,34 @@ from core.model.device_plugin import ContainerAllocation, PluginDevice, PodDevic
 
 class DevicePluginAdvertiser(Protocol):
     def advertise(self, resources: Mapping[str, Sequence[PluginDevice]]) -> None:
-        """Make the kubelet know exactly these resources and units.
+        """Make the kubelet know exactly these resources and their devices.
 
         A repeat is cheap, and registers again whatever a kubelet restart has undone. Raises Unreachable
         (RegistrationFailed) after doing what it can; calling again finishes the work.
         """
 
     def stop(self) -> None:
-        """The node keeps its capacity, with every unit unhealthy, until the next `advertise`."""
+        """Stop advertising.
+
+        The node keeps its capacity, with every device unhealthy, until the next `advertise`.
+        """
 
 
 class PodResources(Protocol):
-    def assignments(self) -> Sequence[PodDevice]:
-        """Units of every resource that pods hold now. The kubelet leaves out those of init containers.
+    """Reads the kubelet's pod-resources API."""
 
-        Raises Unreachable (HoldersUnknown).
+    def assignments(self) -> Sequence[PodDevice]:
+        """Return the devices of every resource that pods hold now.
+
+        The kubelet leaves out those of init containers. Raises Unreachable (HoldersUnknown).
         """
 
 
 class AllocateService(Protocol):
-    """What the kubelet asks of the core. Either call may raise GpudraError; neither waits for long."""
+    """Answers the kubelet's GetPreferredAllocation and Allocate.
+
+    Either call may raise GpudraError; neither waits for long.
+    """
 
     def prefer(
         self, resource: str, available: Sequence[str], required: Sequence[str], size: int

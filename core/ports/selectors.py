@@ -1,4 +1,4 @@
-"""The language in which classes and claims choose devices."""
+"""Declares the evaluator of the CEL selectors by which DeviceClasses and claims choose devices."""
 
 from typing import Protocol
 
@@ -6,10 +6,13 @@ from core.model.resource_slice import Device
 
 
 class Selectors(Protocol):
-    """Safe to call from any thread. An answer depends on the arguments alone, so it may be remembered."""
+    """Checks and evaluates selectors.
+
+    It is safe to call from any thread. An answer depends on the arguments alone, so it may be cached.
+    """
 
     def check(self, expression: str) -> None:
-        """Raises BadInput (BadSelector), with the position, if the API server would not store it."""
+        """Raise BadInput (BadSelector), with the position, if the API server would not store it."""
 
     def cost(self, expression: str) -> int:
         """Return the most that one call of `matches` should take, in microseconds of an ordinary core.
@@ -19,7 +22,8 @@ class Selectors(Protocol):
         """
 
     def matches(self, expression: str, driver: str, device: Device) -> bool:
-        """Raises BadInput if `cost` would, or (BadSelector) if it fails on this device.
+        """Return whether the expression selects the device.
 
-        The problem's cause is the error alone: the caller knows the expression and whose it is.
+        Raises BadInput if `cost` would, or (BadSelector) if the expression fails on this device. The
+        problem's cause is the error alone: the caller knows the expression and whose it is.
         """

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Assembles and runs `gpudra controller`, which allocates immediate claims."""

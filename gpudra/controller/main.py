@@ -1,4 +1,7 @@
-"""All of `gpudra controller`: contends for the lease, and runs the controller for as long as it has it."""
+"""Runs `gpudra controller`: it contends for the Lease, and allocates claims for as long as it has it.
+
+With `--release-claims` it instead releases every claim that only a controller could free.
+"""
 
 import logging
 import socket
@@ -31,9 +34,6 @@ from gpudra.runner.loop import Loop
 from gpudra.runner.threaded import ThreadedRunner, within
 from gpudra.runtime import SystemClock
 
-# MERGED: All of `gpudra controller`: contends for the lease, and runs the controller for as long as it has it.
-
-
 _log = logging.getLogger(__name__)
 
 # A write waits for etcd's disk, so several are made at once.
@@ -43,7 +43,11 @@ _RETRY_SECONDS = 5
 _PROBE_SECONDS = 30
 _REMINDER_SECONDS = 1800  # An Event is kept for an hour.
 _STUCK_SECONDS = 600
-_FAREWELL_SECONDS = 5
+_SHUTDOWN_SECONDS = 5
+_MAX_RELEASE_PASSES = 10
+# A controller that is being uninstalled may renew its lease a few more times.
+_LEASE_DURATIONS_TO_WAIT = 3
+
 # A pod that finishes leaves this selection, so its metadata says all that is needed.
 _LIVING_PODS = Selection(fields="status.phase!=Succeeded,status.phase!=Failed", metadata_only=True)
 _UNSCHEDULED_PODS = Selection(fields="spec.nodeName=")
@@ -70,8 +74,12 @@ class ControllerSettings:
 
 
 class ControllerProgram:
+    """Runs the leader election, the controller's rounds while it leads, and the health endpoints.
+
+    Its constructor raises the errors that no retry could fix.
+    """
+
     def __init__(self, settings: ControllerSettings) -> None:
-        """Raises what no retry could fix."""
         self._settings = settings
         self._api = LiveApi(load_credentials(settings.kubeconfig), patience_seconds=settings.renewal_seconds)
         self._nodes = Selection(labels=settings.node_selector)
@@ -82,7 +90,7 @@ class ControllerProgram:
         self._stopping = False
         self._last_round: float | None = None
         self._triggers = Triggers()
-        self._runner = ThreadedRunner(self._triggers, _FAREWELL_SECONDS)
+        self._runner = ThreadedRunner(self._triggers, _SHUTDOWN_SECONDS)
         self._election = Loop("hold an election", self._contend, settings.renewal_seconds)
         self._term = Loop("allocate immediate claims", self._serve_term, _IDLE_SECONDS, {Trigger.LEADER})
 
@@ -95,7 +103,7 @@ class ControllerProgram:
     def stop(self) -> None:
         self._stopping = True
         self._runner.stop()
-        within(_FAREWELL_SECONDS, self._lease.hand_over)
+        within(_SHUTDOWN_SECONDS, self._lease.hand_over)
 
     @property
     def _leading(self) -> bool:
@@ -105,58 +113,60 @@ class ControllerProgram:
         before = self._lease.holder
         self._lease.contend()
         if self._lease.holder != before:
-            _log.info(
-                "%s: %s has the lease", "Leading" if self._lease.held else "Standing by", self._lease.holder
-            )
+            role = "Leading" if self._lease.held else "Standing by"
+            _log.info("%s: %s has the lease", role, self._lease.holder)
             self._triggers.fire(Trigger.LEADER)
 
     def _serve_term(self) -> None:
-        """Each term starts from fresh lists, so it owes nothing to a former term or a broken watch."""
+        """Work for as long as this controller leads.
+
+        Each term starts from fresh lists, so that nothing carries over from a former term or a broken watch.
+        """
         if not self._leading:
             return
         controller = Controller(self._api, Allocator(CelSelectors()), self._settings.node_selector)
         try:
-            with closing(Informer(self._api, controller.inputs.see)) as watches:
-                watch_rules(watches, controller.planner)
+            with closing(Informer(self._api, controller.inputs.see)) as informer:
+                watch_rules(informer, controller.planner)
                 for kind in KINDS:
-                    watches.add(kind, self._nodes if kind is NODE else Selection())
+                    informer.add(kind, self._nodes if kind is NODE else Selection())
                 _log.info("Watching for immediate claims")
-                self._take_rounds(controller, watches)
+                self._take_rounds(controller, informer)
         except ResourceVersionExpired as error:
             _log.info("Reading the cluster again: %s", error)
         finally:
             self._last_round = None
             self._metrics.set_claims(held=0, waiting=0)
 
-    def _take_rounds(self, controller: Controller, watches: Informer) -> None:
+    def _take_rounds(self, controller: Controller, informer: Informer) -> None:
         planner = controller.planner
-        chores = (
+        periodic_jobs = (
             _every(_RETRY_SECONDS, planner.retry),
-            _every(_RETRY_SECONDS, lambda: watch_rules_if_reachable(watches, planner)),
-            _every(_PROBE_SECONDS, planner.outdated.doubt),
+            _every(_RETRY_SECONDS, lambda: watch_rules_if_reachable(informer, planner)),
+            _every(_PROBE_SECONDS, planner.outdated.recheck),
             _every(_REMINDER_SECONDS, planner.remind),
         )
         while self._leading:
             self._last_round = time.monotonic()
-            if planner.needs_pods and POD not in watches.kinds:
-                watches.add(POD, _LIVING_PODS)
-            if planner.outdated.to_mend and UNSCHEDULED_POD not in watches.kinds:
-                watches.add(UNSCHEDULED_POD, _UNSCHEDULED_PODS)
+            if planner.needs_pods and POD not in informer.kinds:
+                informer.add(POD, _LIVING_PODS)
+            if planner.outdated.has_claims_to_rewrite and UNSCHEDULED_POD not in informer.kinds:
+                informer.add(UNSCHEDULED_POD, _UNSCHEDULED_PODS)
             for change, outcome in controller.take_round(self._write_while_leading, self._last_round):
                 self._metrics.count(change, _result_of(outcome))
             self._metrics.set_claims(len(planner.held), len(planner.waiting))
-            for chore in chores:
-                chore()
-            watches.deliver(0 if controller.busy else _IDLE_SECONDS)
+            for job in periodic_jobs:
+                job()
+            informer.deliver(0 if controller.busy else _IDLE_SECONDS)
 
     def _write_while_leading(
         self, write: Callable[[ClaimChange], Outcome], changes: list[ClaimChange]
     ) -> Iterable[Outcome]:
-        deposed = Conflict("This controller no longer leads")
-        return self._writers.map(lambda change: write(change) if self._leading else deposed, changes)
+        not_leading = Conflict("This controller no longer leads")
+        return self._writers.map(lambda change: write(change) if self._leading else not_leading, changes)
 
     def _check_selector(self) -> None:
-        """The API server is the judge of its syntax."""
+        """Raise BadInput if the API server refuses the syntax of the node selector."""
         try:
             with suppress(Unreachable):
                 if labels := self._nodes.labels:
@@ -173,34 +183,34 @@ class ControllerProgram:
         return None
 
     def _why_not_ready(self) -> Problem | None:
-        """One that stands by is ready, or a rolling update would wait for it for ever."""
+        """Return why it is not ready. A standby is ready, or a rolling update would wait for it for ever."""
         election, term = map(self._runner.task_of, (self._election, self._term))
         if election and term and election.has_run:
             return election.problem or (None if self._last_round else term.problem)
         return Problem(Code.STARTING, "The controller is starting", "Wait a moment")
 
 
-def watch_rules(watches: Informer, planner: ClaimPlanner) -> None:
+def watch_rules(informer: Informer, planner: ClaimPlanner) -> None:
     """Begin to follow DeviceTaintRules if they are served by now. If that is forbidden, allocate nothing."""
-    if TAINT_RULE in watches.kinds:
+    if TAINT_RULE in informer.kinds:
         return
     why = None
     try:
-        watches.add(TAINT_RULE, Selection())
+        informer.add(TAINT_RULE, Selection())
     except GpudraError as error:
         if error.problem.code is Code.API_FORBIDDEN:
             why = unreadable_rules(error.problem)
         elif error.problem.code is not Code.DRA_NOT_SERVED:
             raise
-    if why and why != planner.node_cache.halted:
+    if why and why != planner.node_cache.why_halted:
         _log.warning("%s", why, extra={"code": why.code})
     planner.halt(why)
 
 
-def watch_rules_if_reachable(watches: Informer, planner: ClaimPlanner) -> None:
-    """One failed question is no reason to read the whole cluster again, as it is soon repeated."""
+def watch_rules_if_reachable(informer: Informer, planner: ClaimPlanner) -> None:
+    """Call `watch_rules`, and ignore an outage: the call is soon repeated, and needs no fresh lists."""
     with suppress(Unreachable):
-        watch_rules(watches, planner)
+        watch_rules(informer, planner)
 
 
 def _result_of(outcome: Outcome) -> str:
@@ -209,45 +219,39 @@ def _result_of(outcome: Outcome) -> str:
     return outcome.problem.code if isinstance(outcome, GpudraError) else "ok"
 
 
-def _every(seconds: float, chore: Callable[[], None]) -> Callable[[], None]:
+def _every(seconds: float, job: Callable[[], None]) -> Callable[[], None]:
+    """Return a function that runs the job if this many seconds have passed since it last ran."""
     due = time.monotonic() + seconds
 
     def if_due() -> None:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + seconds
-            chore()
+            job()
 
     return if_due
 
 
-# MERGED: `gpudra controller --release-claims`: leaves no claim that only a controller could free.
-
-
-_MOST_PASSES = 10
-# A controller that is being uninstalled may renew its lease a few more times.
-_PATIENCE_LEASES = 3
-
-
 def release_claims(settings: ControllerSettings) -> None:
+    """Make every immediate claim an ordinary one, and delete the Lease."""
     with closing(LiveApi(load_credentials(settings.kubeconfig))) as api:
         lease, writer = settings.lease(api), ClaimWriter(api, classes={})
-        _take(lease, settings)
-        for _ in range(_MOST_PASSES):
-            if not (claims := _marked(api)):
+        _acquire(lease, settings)
+        for _ in range(_MAX_RELEASE_PASSES):
+            if not (claims := _claims_to_release(api)):
                 lease.delete()
                 return
             for claim in claims:
                 if not lease.held:
-                    _take(lease, settings)
+                    _acquire(lease, settings)
                 _release(writer, claim)
     cause = f"{len(claims)} claims could not be released, such as {claims[0].name}"
     raise Refusal(Code.API_REFUSED, cause, "Fix what the log names, and run this again")
 
 
-def _take(lease: LeaderLease, settings: ControllerSettings) -> None:
-    """A controller that still ran would hold every claim again."""
-    deadline = time.monotonic() + _PATIENCE_LEASES * settings.lease_seconds
+def _acquire(lease: LeaderLease, settings: ControllerSettings) -> None:
+    """Wait for the Lease, since a controller that still ran would hold every claim again."""
+    deadline = time.monotonic() + _LEASE_DURATIONS_TO_WAIT * settings.lease_seconds
     while time.monotonic() < deadline:
         lease.contend()
         if lease.held:
@@ -257,12 +261,12 @@ def _take(lease: LeaderLease, settings: ControllerSettings) -> None:
     raise Refusal(Code.CONTROLLER_RUNNING, cause, "Stop it first")
 
 
-def _marked(api: LiveApi) -> list[WatchedClaim]:
-    return [claim for claim in map(decode_watched, api.find(CLAIM)) if claim.marked]
+def _claims_to_release(api: LiveApi) -> list[WatchedClaim]:
+    return [claim for claim in map(decode_watched, api.find(CLAIM)) if claim.has_pin_or_finalizer]
 
 
 def _release(writer: ClaimWriter, claim: WatchedClaim) -> None:
-    """One that fails is met again in the next pass, and holds up no other."""
+    """Release one claim. One that fails is tried again in the next pass, and delays no other."""
     try:
         with suppress(Conflict, NotFound):
             writer.make(ReleaseClaim(claim))

@@ -11,7 +11,7 @@ from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, POD, TAINT_RULE, Api, Json, 
 from adapters.k8s.controller.inputs import KINDS, UNSCHEDULED_POD, PlannerInputs, mode_of
 from adapters.k8s.controller.writer import ApiClaimTemplates, ClaimWriter, ControllerEvents
 from adapters.k8s.memory.api_server import MemoryApi
-from core.controller.reconciler import ClaimPlanner, ImmediateClaimReconciler, Outcome, Spread
+from core.controller.reconciler import ChangeMapper, ClaimPlanner, ImmediateClaimReconciler, Outcome
 from core.errors import GpudraError, Refusal
 from core.model.claim import ObjectRef
 from core.model.immediate_claim import (
@@ -27,10 +27,12 @@ from core.ports.clock import Clock
 from core.scheduling.allocator.allocator import Allocator
 from gpudra.runtime import SystemClock, VirtualClock
 
-# MERGED: Tasks on greenlets, which let a search pause at any depth.
+_log = logging.getLogger(__name__)
 
 
-class GreenletTask:
+class _GreenletTask:
+    """Runs a `PausableTask` on a greenlet, which lets a search pause at any depth."""
+
     def __init__(self, work: Callable[[Callable[[], None]], None]) -> None:
         self._greenlet = greenlet(lambda: work(_pause))
 
@@ -50,22 +52,20 @@ def _pause() -> None:
         parent.switch()
 
 
-# MERGED: Builds the controller of immediate claims, which is the same on a live cluster and an embedded one.
-
-
-_log = logging.getLogger(__name__)
-
-
 class Controller:
+    """Connects the planner to one API server, and runs its rounds.
+
+    The clock times the claims' turns. On one that stands still, every try runs to its end.
+    """
+
     def __init__(
         self, api: Api, allocator: Allocator, node_selector: str = "", clock: Clock | None = None
     ) -> None:
-        """The clock times the claims' turns. On one that stands still, every try runs to its end."""
-        self.planner = ClaimPlanner(allocator, clock or SystemClock(), GreenletTask)
+        self.planner = ClaimPlanner(allocator, clock or SystemClock(), _GreenletTask)
         self.inputs = PlannerInputs(self.planner, node_selector)
         writer = ClaimWriter(api, self.inputs.classes)
         self._reconciler = ImmediateClaimReconciler(
-            self.planner, writer, ApiClaimTemplates(api), ControllerEvents(api), _Log()
+            self.planner, writer, ApiClaimTemplates(api), ControllerEvents(api), _ChangeLog()
         )
 
     @property
@@ -73,13 +73,13 @@ class Controller:
         return self._reconciler.busy
 
     def take_round(
-        self, spread: Spread = map, now_seconds: float | None = None
+        self, map_changes: ChangeMapper = map, now_seconds: float | None = None
     ) -> list[tuple[ClaimChange, Outcome]]:
         self.inputs.flush()
-        return self._reconciler.take_round(spread, now_seconds)
+        return self._reconciler.take_round(map_changes, now_seconds)
 
 
-class _Log:
+class _ChangeLog:
     def changed(self, change: ClaimChange) -> None:
         _log.info("Claim %s: %s", change.claim.ref, _describe(change), extra={"claim": change.claim.ref})
 
@@ -102,14 +102,17 @@ def _describe(change: ClaimChange) -> str:
 
 
 class EmbeddedController:
-    """It starts only once a claim or a template has the annotation, so other simulations pay nothing."""
+    """Runs the controller inside a simulated cluster.
+
+    It starts only once a claim or a template has the annotation, so other simulations pay nothing.
+    """
 
     def __init__(self, api: MemoryApi, allocator: Allocator) -> None:
         self._api = api
         self._allocator = allocator
         self._wanted = False
         self._controller: Controller | None = None
-        self._news: list[tuple[Kind, Json, bool]] = []
+        self._changes: list[tuple[Kind, Json, bool]] = []
         for kind in CLAIM, CLAIM_TEMPLATE:
             api.observe(kind, self._look_for_annotation)
 
@@ -118,10 +121,10 @@ class EmbeddedController:
             return
         controller = self._controller = self._controller or self._start()
         controller.planner.retry()
-        controller.planner.outdated.doubt()
-        while self._news or controller.busy:
-            news, self._news = self._news, []
-            for kind, body, gone in news:
+        controller.planner.outdated.recheck()
+        while self._changes or controller.busy:
+            changes, self._changes = self._changes, []
+            for kind, body, gone in changes:
                 controller.inputs.see(kind, body, gone)
                 if kind is POD:
                     controller.inputs.see(UNSCHEDULED_POD, body, gone)
@@ -133,10 +136,10 @@ class EmbeddedController:
     def _start(self) -> Controller:
         for kind in TAINT_RULE, *KINDS, POD:
             with suppress(Refusal):  # The release does not serve it.
-                self._news += ((kind, body, False) for body in self._api.find(kind))
+                self._changes += ((kind, body, False) for body in self._api.find(kind))
             self._api.observe(kind, partial(self._note_change, kind))
         # No real time, so that the order of claims does not depend on the machine.
         return Controller(self._api, self._allocator, clock=VirtualClock())
 
     def _note_change(self, kind: Kind, old: Json | None, new: Json | None) -> None:
-        self._news.append((kind, new or old or {}, new is None))
+        self._changes.append((kind, new or old or {}, new is None))

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Connects the controller of immediate claims to the Kubernetes API: what it reads, and what it writes."""

@@ -1,4 +1,4 @@
-"""Hands the cluster's objects to the planner, and keeps as little of them as it can."""
+"""Decodes the cluster's objects for the controller's planner, and the controller's state for `doctor`."""
 
 import json
 import logging
@@ -35,22 +35,28 @@ from core.model.claim_spec import ClaimSpec
 from core.model.immediate_claim import MODE_ANNOTATION, WatchedClaim
 from core.model.resource_slice import Pool, TaintRule
 
-# MERGED: Claims and templates, as the controller sees them.
+_log = logging.getLogger(__name__)
 
+# Claims come last, so that what is known to be taken is never older than the rest.
+KINDS = (DEVICE_CLASS, NODE, SLICE, CLAIM_TEMPLATE, CLAIM)
+UNSCHEDULED_POD = Kind("UnscheduledPod", POD.group, POD.plural)
+"""This is the Pod kind under another name, for a second watch that shows the pods' specs."""
 
 _PIN_KIND = {"apiGroup": "gpudra.dev", "resource": "immediateallocations"}
+# The Lease's times are from the leader's clock, and ours may differ.
+_CLOCK_SLACK_SECONDS = 30
 
 
 def decode_watched(body: Json) -> WatchedClaim:
     metadata, entries = body["metadata"], dig(body, "status", "reservedFor") or ()
     # A claim that was made for pods must go where they can run, and end with them: the scheduler's job.
     for_pod = any(owner["kind"] in ("Pod", "PodGroup") for owner in metadata.get("ownerReferences") or ())
-    wish = None if for_pod else _wish_of(body)
+    spec_or_problem = None if for_pod else _immediate_spec_of(body)
     return WatchedClaim(
         ref_of(body),
         int(metadata["resourceVersion"]),
         metadata.get("creationTimestamp") or "",
-        claim_spec=wish if isinstance(wish, ClaimSpec) else None,
+        claim_spec=spec_or_problem if isinstance(spec_or_problem, ClaimSpec) else None,
         devices=None if dig(body, "status", "allocation") is None else allocated_devices(body),
         timestamped=bool(dig(body, "status", "allocation", "allocationTimestamp")),
         ending="deletionTimestamp" in metadata,
@@ -58,11 +64,12 @@ def decode_watched(body: Json) -> WatchedClaim:
         pinned=any(map(is_pin, entries)),
         in_use=not all(map(is_pin, entries)),
         pods=pods_of(body),
-        fault=wish if isinstance(wish, Problem) else None,
+        fault=spec_or_problem if isinstance(spec_or_problem, Problem) else None,
     )
 
 
-def _wish_of(claim: Json) -> ClaimSpec | Problem | None:
+def _immediate_spec_of(claim: Json) -> ClaimSpec | Problem | None:
+    """Return an immediate claim's spec, or why its annotation has no effect. Other claims have None."""
     if (mode := mode_of(claim)) is None:
         return None
     try:
@@ -72,13 +79,13 @@ def _wish_of(claim: Json) -> ClaimSpec | Problem | None:
 
 
 def mode_of(body: Json) -> str | None:
-    """A template may have the annotation itself, or give it to its claims."""
-    modes = (dig(holder, "metadata", "annotations", MODE_ANNOTATION) for holder in (body, body.get("spec")))
+    """Return the allocation-mode annotation. A template may have it itself, or give it to its claims."""
+    modes = (dig(part, "metadata", "annotations", MODE_ANNOTATION) for part in (body, body.get("spec")))
     return next((str(mode) for mode in modes if mode is not None), None)
 
 
 def pin_for(claim: WatchedClaim) -> Json:
-    """Our entry in `reservedFor`. It names no real object, and Kubernetes never looks for one."""
+    """Return our entry in `reservedFor`. It names no real object, and Kubernetes never looks for one."""
     return {**_PIN_KIND, "name": claim.ref.name, "uid": claim.ref.uid}
 
 
@@ -86,7 +93,7 @@ def is_pin(entry: Json) -> bool:
     return _PIN_KIND.items() <= entry.items()
 
 
-def decode_unscheduled(pod: Json) -> UnscheduledPod | None:
+def _decode_unscheduled(pod: Json) -> UnscheduledPod | None:
     """Return None unless the scheduler is trying to place the pod, and it may need devices."""
     ref, spec = ref_of(pod), pod.get("spec") or {}
     ending = "deletionTimestamp" in pod["metadata"] or has_finished(pod)
@@ -96,31 +103,25 @@ def decode_unscheduled(pod: Json) -> UnscheduledPod | None:
     containers = *(spec.get("initContainers") or ()), *(spec.get("containers") or ())
     extended = any("/" in name for each in containers for name in dig(each, "resources", "limits") or ())
     claims = tuple(f"{ref.namespace}/{name}" for name in names if name)
-    return UnscheduledPod(ref, claims, extended or not all(names)) if names or extended else None
+    has_template = not all(names)
+    return UnscheduledPod(ref, claims, wants_more=extended or has_template) if names or extended else None
 
 
 def has_finished(pod: Json) -> bool:
     return dig(pod, "status", "phase") in ("Succeeded", "Failed")
 
 
-# MERGED: Hands the cluster's objects to the planner, and keeps as little of them as it can.
-
-
-_log = logging.getLogger(__name__)
-
-# Claims come last, so that what is known to be taken is never older than the rest.
-KINDS = (DEVICE_CLASS, NODE, SLICE, CLAIM_TEMPLATE, CLAIM)
-UNSCHEDULED_POD = Kind("UnscheduledPod", POD.group, POD.plural)
-"""Pods again, for a watch of its own that shows their specs."""
-
-
 class PlannerInputs:
+    """Passes the cluster's objects to the planner, and keeps as little of them as it can.
+
+    With a node selector, it must be given only the Nodes that match.
+    """
+
     def __init__(self, planner: ClaimPlanner, node_selector: str = "") -> None:
-        """With a selector, it must be shown only the nodes that match."""
         self._planner = planner
-        self._unseen = closed_node(f"does not match {node_selector}") if node_selector else None
+        self._why_unselected = closed_node(f"does not match {node_selector}") if node_selector else None
         self._closed: dict[str, Problem | None] = {}
-        # A pool is decoded from all its slices, so they are kept, but packed.
+        # A pool is decoded from all its slices, so they are kept, but compressed.
         self._slices: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
         self._stale_nodes: set[str] = set()
         self._rules: dict[str, list[TaintRule]] = {}
@@ -141,15 +142,14 @@ class PlannerInputs:
         self._handlers[kind](body, gone)
 
     def flush(self) -> None:
-        """Decodes each changed node once, however many of its slices have changed."""
+        """Pass on the changed rules and nodes. A node is decoded once, however many of its slices changed."""
         if self._rules_changed:
             self._rules_changed = False
             self._planner.node_cache.set_rules(rule for rules in self._rules.values() for rule in rules)
         while self._stale_nodes:
             node = self._stale_nodes.pop()
-            self._planner.node_cache.set_node(
-                node, self._pools_of(node), self._closed.get(node, self._unseen)
-            )
+            why_closed = self._closed.get(node, self._why_unselected)
+            self._planner.node_cache.set_node(node, self._pools_of(node), why_closed)
 
     def _pools_of(self, node: str) -> Sequence[Pool]:
         slices = [json.loads(zlib.decompress(packed)) for packed in self._slices.get(node, {}).values()]
@@ -162,14 +162,16 @@ class PlannerInputs:
     def _on_class(self, body: Json, gone: bool) -> None:
         name = ref_of(body).name
         self.classes.pop(name, None)
-        self.classes.update({} if gone else {name: body})
+        if not gone:
+            self.classes[name] = body
         self._planner.see_class(name, None if gone else decode_class(body))
 
     def _on_node(self, body: Json, gone: bool) -> None:
         name = ref_of(body).name
-        before = self._closed.pop(name, self._unseen)
-        self._closed.update({} if gone else {name: _why_closed(body)})
-        if before != self._closed.get(name, self._unseen):
+        before = self._closed.pop(name, self._why_unselected)
+        if not gone:
+            self._closed[name] = _why_closed(body)
+        if before != self._closed.get(name, self._why_unselected):
             self._stale_nodes.add(name)
 
     def _on_slice(self, body: Json, gone: bool) -> None:
@@ -179,15 +181,16 @@ class PlannerInputs:
         self._stale_nodes.add(node)
         self._slices[node].pop(name, None)
         if not gone:
-            essence = {"metadata": {"name": name}, "spec": body["spec"]}
-            self._slices[node][name] = zlib.compress(json.dumps(essence).encode(), level=1)
+            trimmed = {"metadata": {"name": name}, "spec": body["spec"]}
+            self._slices[node][name] = zlib.compress(json.dumps(trimmed).encode(), level=1)
         elif not self._slices[node]:
             del self._slices[node]
 
     def _on_rule(self, body: Json, gone: bool) -> None:
         name, self._rules_changed = ref_of(body).name, True
         self._rules.pop(name, None)
-        self._rules.update({} if gone else {name: decode_taint_rules([body])})
+        if not gone:
+            self._rules[name] = decode_taint_rules([body])
 
     def _on_template(self, body: Json, gone: bool) -> None:
         if not gone and is_immediate(mode_of(body) or ""):
@@ -203,7 +206,7 @@ class PlannerInputs:
         self._planner.see_pod(ref_of(body).uid, living=not gone and not has_finished(body))
 
     def _on_unscheduled_pod(self, body: Json, gone: bool) -> None:
-        self._planner.outdated.see_pod(ref_of(body).uid, None if gone else decode_unscheduled(body))
+        self._planner.outdated.see_pod(ref_of(body).uid, None if gone else _decode_unscheduled(body))
 
 
 def _why_closed(node: Json) -> Problem | None:
@@ -213,20 +216,17 @@ def _why_closed(node: Json) -> Problem | None:
     return None if conditions.get("Ready", "True") == "True" else closed_node("is not ready")
 
 
-# MERGED: What `doctor` needs to know of the controller.
-
-
-# The lease's times are from the leader's clock, and ours may differ.
-_CLOCK_SLACK_SECONDS = 30
-
-
 def read_controller(api: Api) -> ControllerFacts | Problem:
+    """Return the leading controllers or, if there are none, the claims that need one.
+
+    It returns a problem if that may not be read, or if the cluster does not serve DRA.
+    """
     try:
         leases = filter(_is_current, api.find(LEASE, fields={"metadata.name": LEASE_NAME}))
         leaders = tuple(f"{ref_of(lease).namespace}/{lease['spec']['holderIdentity']}" for lease in leases)
         claims = () if leaders else map(decode_watched, api.find(CLAIM))
         return ControllerFacts(
-            leaders, tuple(claim.name for claim in claims if claim.claim_spec or claim.marked)
+            leaders, tuple(claim.name for claim in claims if claim.claim_spec or claim.has_pin_or_finalizer)
         )
     except GpudraError as error:
         if error.problem.code not in (Code.API_FORBIDDEN, Code.DRA_NOT_SERVED):

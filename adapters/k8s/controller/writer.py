@@ -1,4 +1,4 @@
-"""Makes the planner's changes. Our finalizer goes on first and comes off last, so a crash strands nothing."""
+"""Writes the planner's changes to claims, and sends the controller's Events."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -24,16 +24,18 @@ from core.model.immediate_claim import (
     WithdrawAllocation,
 )
 
-# MERGED: Makes the planner's changes. Our finalizer goes on first and comes off last, so a crash strands nothing.
-
-
 # While a claim has this, Kubernetes keeps it for its pods, and frees its devices after the last of them.
 _KUBERNETES_FINALIZER = "resource.kubernetes.io/delete-protection"
 _FREED: Json = {"allocation": None, "reservedFor": None}
-_MOST_RETRIES = 5
+_MAX_RETRIES = 5
 
 
 class ClaimWriter:
+    """Makes the planner's changes.
+
+    Our finalizer is added first and removed last, so that a crash strands no device.
+    """
+
     def __init__(self, api: Api, classes: Mapping[str, Json]) -> None:
         self._api = api
         self._classes = classes
@@ -44,13 +46,15 @@ class ClaimWriter:
                 body = self._allocate(change)
             case AdoptAllocation(claim):
                 body = self._add_finalizer(claim, FINALIZER)
-                body = self._set_status(body, {"reservedFor": [*_entries(body, is_pin), pin_for(claim)]})
+                body = self._set_status(
+                    body, {"reservedFor": [*_consumers_except(body, is_pin), pin_for(claim)]}
+                )
             case PruneConsumers(claim, pods):
                 finished, body = {pod.uid for pod in pods if self._has_finished(pod)}, self._read(claim)
-                remaining = _entries(body, lambda entry: entry["uid"] in finished)
+                remaining = _consumers_except(body, lambda entry: entry["uid"] in finished)
                 body = self._set_status(body, {"reservedFor": remaining}) if finished else body
             case WithdrawAllocation(claim):
-                body = self._set_status(_stub(claim), _FREED)
+                body = self._set_status(_identity_of(claim), _FREED)
             case RewriteAllocation():
                 body = self._rewrite(change)
             case ReserveForPods(claim, pods):
@@ -62,19 +66,24 @@ class ClaimWriter:
         return decode_watched(body)
 
     def server_keeps_timestamps(self, claim: WatchedClaim) -> bool:
-        """Find out by adding one to an allocation that has none, which leaves the devices as they are.
+        """Find out by adding a timestamp to an allocation that has none, which keeps its devices.
 
         A server that drops the field sees no change, and one that keeps it refuses to change an allocation.
         """
         try:
-            return decode_watched(self._set_status(_stub(claim), {"allocation": _timestamp()})).timestamped
+            return decode_watched(
+                self._set_status(_identity_of(claim), {"allocation": _timestamp()})
+            ).timestamped
         except Rejected as rejection:
             if any(words in rejection.answer for words in ("status.allocation", "is immutable")):
                 return True
             raise
 
     def _rewrite(self, change: RewriteAllocation) -> Json:
-        """Nothing is read between the two writes. A crash there leaves a claim that waits for devices."""
+        """Free the allocation and write it again.
+
+        Nothing is read between the two writes. A crash there leaves a claim that waits for devices.
+        """
         body = self._read(change.claim)
         allocation = body["status"]["allocation"]
         devices = allocation.get("devices") or {}
@@ -86,7 +95,7 @@ class ClaimWriter:
         }
         body = self._set_status(body, _FREED)
         # The control plane has just been upgraded, so a request may fail while the devices are free.
-        for _ in range(_MOST_RETRIES):
+        for _ in range(_MAX_RETRIES):
             with suppress(Conflict, Unreachable):
                 return self._set_status(body, status)
             with suppress(Unreachable):
@@ -105,16 +114,16 @@ class ClaimWriter:
 
     def _release(self, claim: WatchedClaim) -> Json:
         if not claim.in_use:
-            body = self._set_status(_stub(claim), _FREED)
+            body = self._set_status(_identity_of(claim), _FREED)
         else:
             # Nothing can be added to the finalizers of a claim that is being deleted.
             body = self._read(claim) if claim.ending else self._add_finalizer(claim, _KUBERNETES_FINALIZER)
-            body = self._set_status(body, {"reservedFor": _entries(body, is_pin)})
+            body = self._set_status(body, {"reservedFor": _consumers_except(body, is_pin)})
         others = [name for name in body["metadata"].get("finalizers") or () if name != FINALIZER]
         return self._set_finalizers(body, others) if FINALIZER in claim.finalizers else body
 
     def _has_finished(self, ref: ObjectRef) -> bool:
-        """The watch of pods may only be behind that of claims."""
+        """Ask the API server about the pod, since the watch of pods may only be behind that of claims."""
         try:
             pod = self._api.get(POD, ref.name, ref.namespace)
         except NotFound:
@@ -130,37 +139,36 @@ class ClaimWriter:
     def _add_finalizer(self, claim: WatchedClaim, finalizer: str) -> Json:
         if finalizer in claim.finalizers:
             return self._read(claim)
-        return self._set_finalizers(_stub(claim), [*claim.finalizers, finalizer])
+        return self._set_finalizers(_identity_of(claim), [*claim.finalizers, finalizer])
 
     def _set_finalizers(self, body: Json, finalizers: Sequence[str]) -> Json:
-        was = body["metadata"]
-        metadata = {"resourceVersion": was["resourceVersion"], "finalizers": finalizers or None}
-        return self._api.patch(CLAIM, was["name"], was["namespace"], {"metadata": metadata})
+        current = body["metadata"]
+        metadata = {"resourceVersion": current["resourceVersion"], "finalizers": finalizers or None}
+        return self._api.patch(CLAIM, current["name"], current["namespace"], {"metadata": metadata})
 
     def _set_status(self, body: Json, status: Json) -> Json:
-        was = body["metadata"]
-        patch = {"metadata": {"resourceVersion": was["resourceVersion"]}, "status": status}
-        return self._api.patch_status(CLAIM, was["name"], was["namespace"], patch)
+        current = body["metadata"]
+        patch = {"metadata": {"resourceVersion": current["resourceVersion"]}, "status": status}
+        return self._api.patch_status(CLAIM, current["name"], current["namespace"], patch)
 
 
 def _timestamp() -> Json:
     return {"allocationTimestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
 
 
-def _stub(claim: WatchedClaim) -> Json:
-    """As much of the claim as a write needs, which saves reading it."""
+def _identity_of(claim: WatchedClaim) -> Json:
+    """Return as much of the claim as a write needs, which saves reading it."""
     ref = claim.ref
     return {"metadata": {"name": ref.name, "namespace": ref.namespace, "resourceVersion": str(claim.version)}}
 
 
-def _entries(body: Json, but_for: Callable[[Json], bool]) -> list[Json]:
-    return [entry for entry in dig(body, "status", "reservedFor") or () if not but_for(entry)]
-
-
-# MERGED: The controller's Events, and what it must know to send the one about a template.
+def _consumers_except(body: Json, is_dropped: Callable[[Json], bool]) -> list[Json]:
+    return [entry for entry in dig(body, "status", "reservedFor") or () if not is_dropped(entry)]
 
 
 class ControllerEvents(ApiEventRecorder):
+    """Sends the controller's Events, which are about claims and ResourceClaimTemplates."""
+
     def __init__(self, api: Api) -> None:
         super().__init__(api, node_name="")
 
@@ -169,6 +177,8 @@ class ControllerEvents(ApiEventRecorder):
 
 
 class ApiClaimTemplates:
+    """Finds out from a namespace's pods whether a ResourceClaimTemplate is used."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
 
