@@ -1,1 +1,1 @@
-"""Device selectors, in CEL as Kubernetes speaks it."""
+"""Evaluates device selectors, in Kubernetes' dialect of CEL."""

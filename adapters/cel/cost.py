@@ -1,7 +1,7 @@
 """Estimates the most that one evaluation of a selector can take, since the library cannot be interrupted.
 
 Costs are in microseconds of an ordinary core. They follow from the expression alone, so every machine gives
-the same verdict. Kubernetes' own estimate is no guide: what is one cheap step there is a call to Python here.
+the same answer. Kubernetes' own estimate is no guide: what is one cheap step there is a call to Python here.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from adapters.cel.functions import FUNCTIONS, HELPERS, LARGEST_COMPUTED, pattern
 from adapters.cel.syntax_tree import Node, children, operands
 
 HIGHEST_COST = 100_000
-"""Kubernetes, too, means its limit to allow a tenth of a second."""
+"""The limit is a tenth of a second, which is also what Kubernetes means its own limit to allow."""
 
 _PER_EVALUATION = 50
 _PER_NODE = 0.05
@@ -23,7 +23,7 @@ _PER_PATTERN = 20
 _PER_INSTRUCTION = 0.5
 _PER_INSTRUCTION_AND_CHARACTER = 0.01
 _CHARACTERS_PER_ITEM = 4
-_MOST_TURNS = 10_000  # The library ends an evaluation whose loops take more between them.
+_MOST_ITERATIONS = 10_000  # The library ends an evaluation whose loops take more in total.
 _LARGEST = 1e12
 
 _IN_PYTHON = frozenset(Signature.parse(text).name for text in FUNCTIONS | HELPERS)
@@ -38,13 +38,13 @@ _SORTS = ("sort", "@sortByAssociatedKeys")
 
 
 class _Shape(NamedTuple):
-    """The largest that a value can be."""
+    """A shape is the largest that a value can be."""
 
     length: float
     item: "_Shape | None" = None
-    """None for a string, a scalar or an attribute, which may be either or a list."""
+    """This is None for a string, a scalar or an attribute, which may be either of those or a list."""
     as_pattern: float = LARGEST_COMPUTED
-    """Its size, if it is used as a regular expression."""
+    """This is the value's size if it is used as a regular expression."""
 
     @property
     def characters(self) -> float:
@@ -60,7 +60,7 @@ _ATTRIBUTE = _Shape(64)
 
 
 def estimate_cost(root: Node) -> int:
-    """The tree must be the rewritten one, which is what runs."""
+    """Return the most that one evaluation can cost. Give the rewritten tree, which is what runs."""
     estimate = _Estimate()
     estimate.shape_of(root, {}, 1)
     return round(min(estimate.cost, _LARGEST))
@@ -74,38 +74,42 @@ class _Estimate:
     def __init__(self) -> None:
         self.cost: float = _PER_EVALUATION
 
-    def shape_of(self, node: Node, scope: Mapping[str, _Shape], turns: float) -> _Shape:
-        """Add the cost of evaluating the node `turns` times."""
-        self.cost += _PER_NODE * turns
+    def shape_of(self, node: Node, scope: Mapping[str, _Shape], iterations: float) -> _Shape:
+        """Return the node's shape, and add the cost of evaluating it `iterations` times."""
+        self.cost += _PER_NODE * iterations
         if node.HasField("constant"):
             text = node.constant.text
-            return _Shape(len(text or node.constant.data) or 1, None, min(pattern_size(text), _LARGEST))
+            length = len(text or node.constant.data) or 1
+            return _Shape(length, as_pattern=min(pattern_size(text), _LARGEST))
         if node.HasField("ident"):
             return scope.get(node.ident.name, _ATTRIBUTE)
         if node.HasField("loop"):
-            return self._loop(node.loop, scope, turns)
-        parts = [self.shape_of(child, scope, turns) for child in children(node)]
+            return self._loop(node.loop, scope, iterations)
+        parts = [self.shape_of(child, scope, iterations) for child in children(node)]
         if node.HasField("select"):
             return parts[0].item or _ATTRIBUTE
         if not node.HasField("call"):
-            self.cost += _PER_NODE * len(parts) * turns * (4 if node.HasField("struct") else 1)
+            self.cost += _PER_NODE * len(parts) * iterations * (4 if node.HasField("struct") else 1)
             return _Shape(len(parts), _widest(parts))
         result = _result(node, parts)
         result = result._replace(length=min(result.length, _LARGEST))
-        self.cost += _call_cost(node, parts, result) * turns
+        self.cost += _call_cost(node, parts, result) * iterations
         return result
 
-    def _loop(self, loop: Node, scope: Mapping[str, _Shape], turns: float) -> _Shape:
-        over, total = self.shape_of(loop.range, scope, turns), self.shape_of(loop.start, scope, turns)
-        if length := min(over.length, _MOST_TURNS):  # A binding is a loop over nothing.
-            item, inner_turns = over.item or _ATTRIBUTE, min(turns * length, _MOST_TURNS)
+    def _loop(self, loop: Node, scope: Mapping[str, _Shape], iterations: float) -> _Shape:
+        over, total = (
+            self.shape_of(loop.range, scope, iterations),
+            self.shape_of(loop.start, scope, iterations),
+        )
+        if length := min(over.length, _MOST_ITERATIONS):  # A binding is a loop over nothing.
+            item, inner_iterations = over.item or _ATTRIBUTE, min(iterations * length, _MOST_ITERATIONS)
             inner = {**scope, loop.item: item, loop.second_item: item, loop.total: total}
-            self.shape_of(loop.condition, inner, inner_turns)
-            step = self.shape_of(loop.step, inner, inner_turns)
-            if not loop.start.HasField("constant"):  # It gathers a list, which is copied at every turn.
+            self.shape_of(loop.condition, inner, inner_iterations)
+            step = self.shape_of(loop.step, inner, inner_iterations)
+            if not loop.start.HasField("constant"):  # It gathers a list, which is copied at every iteration.
                 total = _Shape(length * step.length, step.item)
-                self.cost += _PER_ITEM * total.length * inner_turns / 2
-        return self.shape_of(loop.result, {**scope, loop.total: total}, turns)
+                self.cost += _PER_ITEM * total.length * inner_iterations / 2
+        return self.shape_of(loop.result, {**scope, loop.total: total}, iterations)
 
 
 def _result(node: Node, parts: Sequence[_Shape]) -> _Shape:
@@ -136,7 +140,7 @@ def _result(node: Node, parts: Sequence[_Shape]) -> _Shape:
 def _flattened(shape: _Shape, all_the_way: bool) -> _Shape:
     if not shape.item:
         return shape
-    inner = _flattened(shape.item, True) if all_the_way else shape.item
+    inner = _flattened(shape.item, all_the_way=True) if all_the_way else shape.item
     return _Shape(shape.length * inner.length, inner.item or inner)
 
 

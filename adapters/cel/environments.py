@@ -1,4 +1,4 @@
-"""Two CEL environments: one that judges a selector as the API server does, and one that runs it.
+"""Builds two CEL environments: one that checks a selector as the API server does, and one that runs it.
 
 One cannot do both. The library types `device` only as a protobuf message, whose maps could not hold a
 Semver beside an int, and at run time it cannot tell overloads for one message from those for another.
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from cel_expr_python import cel
 
-from adapters.cel.functions import FUNCTIONS, HELPERS, POOL, RECIPES
+from adapters.cel.functions import FUNCTIONS, HELPERS, POOL, WRITTEN_IN_CEL
 
 _T = cel.Type
 _TYPES = {
@@ -44,6 +44,8 @@ _ORDERINGS = ("_<_", "_<=_", "_>_", "_>=_")
 
 
 class Signature(NamedTuple):
+    """A signature describes one overload of a function. Its text is like `Q.add(int) Q`."""
+
     name: str
     parameters: tuple[str, ...]
     """The receiver, if there is one, comes first."""
@@ -56,7 +58,8 @@ class Signature(NamedTuple):
         receiver, _, name = head.rpartition(".")
         if receiver not in _TYPES:  # A namespace, as in optional.unwrap.
             receiver, name = "", head
-        return cls(name, tuple(filter(None, [receiver, *arguments.split(",")])), result, bool(receiver))
+        parameters = tuple(filter(None, [receiver, *arguments.split(",")]))
+        return cls(name, parameters, result, is_member=bool(receiver))
 
 
 def new_checker() -> cel.Env:
@@ -73,7 +76,7 @@ def new_checker() -> cel.Env:
             # A dotted name wins over the field, and can have a type that no field can.
             "device.capacity": _T.Map(_T.STRING, _T.Map(_T.STRING, _TYPES["Q"])),
         },
-        functions=_declare([*orderings, *map(Signature.parse, FUNCTIONS | RECIPES)], {}),
+        functions=_declare([*orderings, *map(Signature.parse, FUNCTIONS | WRITTEN_IN_CEL)], {}),
     )
 
 

@@ -1,4 +1,9 @@
-"""The functions that Kubernetes adds to CEL. A ValueError raised here becomes a CEL error."""
+"""Defines the types and functions that Kubernetes adds to CEL.
+
+The only custom types that the CEL library knows are protobuf messages, so quantities, versions and devices
+are declared as such, and so are the library's syntax trees. A ValueError that a function raises becomes a CEL
+error.
+"""
 
 import re
 from collections.abc import Callable
@@ -12,9 +17,6 @@ from semver import Version
 
 from core.model.quantity import parse_quantity
 
-# MERGED: Protobuf messages, the only custom types that the CEL library knows, and the form of its syntax trees.
-
-
 _Field = descriptor_pb2.FieldDescriptorProto
 _SCALARS = {
     "bool": _Field.TYPE_BOOL,
@@ -24,7 +26,7 @@ _SCALARS = {
 }
 
 # Fields are `[repeated] type name number`. A message whose name ends in Entry is the entry of a map.
-_VALUES = {
+_VALUE_MESSAGES = {
     # Equal values have equal messages, which is what makes `==` compare by value.
     "Quantity": "string fraction 1",
     "Semver": "string text 1",
@@ -33,8 +35,8 @@ _VALUES = {
     "DRADevice.AttributesEntry": "string key 1, .google.protobuf.Struct value 2",
     "DRADevice.CapacityEntry": "string key 1, .google.protobuf.Struct value 2",
 }
-# The part of the wire format of cel.expr.CheckedExpr that is read here. Other fields pass through unharmed.
-_TREE = {
+# The part of the wire format of cel.expr.CheckedExpr that is read here. Other fields are preserved.
+_TREE_MESSAGES = {
     "Checked": "repeated Checked.TypesEntry types 3, Expr expr 4, Source source 5",
     "Checked.TypesEntry": "int64 key 1, bytes value 2",
     "Source": "repeated Source.OffsetsEntry offsets 4",
@@ -51,6 +53,33 @@ _TREE = {
     "Loop": "string item 1, Expr range 2, string total 3, Expr start 4, Expr condition 5, Expr step 6,"
     "Expr result 7, string second_item 8",
 }
+
+# Kubernetes holds each number of a version in 64 bits, where the semver library takes any size.
+_MOST_DIGITS = 20
+
+_REGEX_TOKEN = re.compile(
+    r"\\Q.*?(?:\\E|$)|\\[pPx]\{[^}]*\}|\\[pP].|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\{(\d{1,4}),?(\d{0,4})\}|.",
+    re.DOTALL,
+)
+_UNICODE_CLASS = re.compile(r"\\[pP]")
+_WIDE = re.compile(r"\\x\{|[^\x00-\x7f]")
+# These sizes are in instructions of RE2, which spells out each range of characters as UTF-8.
+_PER_UNICODE_CLASS = 4000
+_PER_WIDE_CHARACTER = 200
+_PER_ANY_CHARACTER = 8
+
+TAKE_A_PATTERN = ("matches", "find", "findAll")
+LARGEST_COMPUTED = 2000
+"""A pattern that is not a constant is assumed to have this size, and is refused if it is larger."""
+TOO_LARGE = "gpudra:pattern-too-large"
+"""This marks an error on its way through the library, which keeps only text. No user sees it."""
+
+_INT64 = range(-(2**63), 2**63)
+_MOST_MERGED = 64
+# An escape or a character class, which stay as they are, or else the opening of a capturing group.
+_REGEX_PART = re.compile(
+    r"(\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\])|\((?:\?P?<\w+>|(?!\?))"
+)
 
 
 def _describe(package: str, messages: dict[str, str]) -> descriptor_pb2.FileDescriptorProto:
@@ -73,30 +102,23 @@ def _field(*words: str) -> _Field:
     return _Field(name=name, number=int(number), label=label, type=_Field.TYPE_MESSAGE, type_name=kind)
 
 
-def _class(name: str) -> Any:
+def _message_class(name: str) -> Any:
     return message_factory.GetMessageClass(POOL.FindMessageTypeByName(name))
 
 
 POOL = descriptor_pool.DescriptorPool()
 POOL.AddSerializedFile(struct_pb2.DESCRIPTOR.serialized_pb)
-POOL.Add(_describe("kubernetes", _VALUES))
-POOL.Add(_describe("tree", _TREE))
+POOL.Add(_describe("kubernetes", _VALUE_MESSAGES))
+POOL.Add(_describe("tree", _TREE_MESSAGES))
 
-Quantity = _class("kubernetes.Quantity")
-Semver = _class("kubernetes.Semver")
-Checked = _class("tree.Checked")
-
-
-# MERGED: Semantic versions 2.0.0, as Kubernetes reads and orders them.
-
-
-# Kubernetes holds each number in 64 bits, where the library takes any.
-_MOST_DIGITS = 20
+Quantity = _message_class("kubernetes.Quantity")
+Semver = _message_class("kubernetes.Semver")
+Checked = _message_class("tree.Checked")
 
 
 # A selector compares the same few versions for every device, and the library is slow to parse.
 @lru_cache(maxsize=1024)
-def parse_semver(text: str) -> Version:
+def _parse_semver(text: str) -> Version:
     """Return the version that the text spells in full, or raise ValueError."""
     with suppress(ValueError):
         version = Version.parse(text)
@@ -106,37 +128,19 @@ def parse_semver(text: str) -> Version:
     raise ValueError(f"{text!r} is not a semantic version, such as 8.0.0")
 
 
-def normalize(text: str) -> str:
-    """Drops a leading v and leading zeros, and fills in a missing minor and patch: v08.6 gives 8.6.0."""
+def _normalize_semver(text: str) -> str:
+    """Drop a leading v and leading zeros, and fill in a missing minor and patch: v08.6 gives 8.6.0."""
     parts = [re.sub(r"^0+(?=[0-9])", "", part) for part in text.removeprefix("v").split(".", 2)]
     return ".".join([*parts, "0", "0"][:3]) if all(map(str.isdigit, parts)) else ".".join(parts)
 
 
-# MERGED: Estimates the work of a regular expression, which the library compiles anew at every call.
-
-
-_TOKEN = re.compile(
-    r"\\Q.*?(?:\\E|$)|\\[pPx]\{[^}]*\}|\\[pP].|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\{(\d{1,4}),?(\d{0,4})\}|.",
-    re.DOTALL,
-)
-_UNICODE_CLASS = re.compile(r"\\[pP]")
-_WIDE = re.compile(r"\\x\{|[^\x00-\x7f]")
-# In instructions of RE2, which spells out each range of characters as UTF-8.
-_PER_UNICODE_CLASS = 4000
-_PER_WIDE_CHARACTER = 200
-_PER_ANY_CHARACTER = 8
-
-TAKE_A_PATTERN = ("matches", "find", "findAll")
-LARGEST_COMPUTED = 2000
-"""The size that is assumed of a pattern that is not a constant, and that it is then held to."""
-TOO_LARGE = "gpudra:pattern-too-large"
-"""This marks an error on its way through the library, which keeps only text. No user sees it."""
-
-
 def pattern_size(pattern: str) -> int:
-    """Return roughly how many instructions the pattern has once its counted repeats are written out."""
+    """Return roughly how many instructions the pattern has once its counted repeats are written out.
+
+    The size matters because the library compiles a pattern again at every call.
+    """
     groups, last = [0], 0
-    for token in _TOKEN.finditer(pattern):
+    for token in _REGEX_TOKEN.finditer(pattern):
         if token[0] == "(":
             groups.append(0)
         elif token[0] == ")" and len(groups) > 1:
@@ -151,20 +155,12 @@ def pattern_size(pattern: str) -> int:
 
 
 def _atom_size(atom: str) -> int:
-    size = _PER_ANY_CHARACTER if atom in (".", r"\D", r"\S", r"\W") or atom.startswith("[^") else 0
-    size += _PER_UNICODE_CLASS * len(_UNICODE_CLASS.findall(atom))
-    return size + len(atom) + (_PER_WIDE_CHARACTER * len(_WIDE.findall(atom)) if atom[0] == "[" else 0)
-
-
-# MERGED: The functions that Kubernetes adds to CEL. A ValueError raised here becomes a CEL error.
-
-
-_INT64 = range(-(2**63), 2**63)
-_MOST_MERGED = 64
-# An escape or a character class, which stay as they are, or else the opening of a capturing group.
-_REGEX_PART = re.compile(
-    r"(\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\])|\((?:\?P?<\w+>|(?!\?))"
-)
+    size = len(atom) + _PER_UNICODE_CLASS * len(_UNICODE_CLASS.findall(atom))
+    if atom in (".", r"\D", r"\S", r"\W") or atom.startswith("[^"):
+        size += _PER_ANY_CHARACTER
+    if atom[0] == "[":
+        size += _PER_WIDE_CHARACTER * len(_WIDE.findall(atom))
+    return size
 
 
 def quantity(amount: Fraction | int) -> Any:
@@ -172,8 +168,8 @@ def quantity(amount: Fraction | int) -> Any:
 
 
 def semver(text: str, loose: bool = False) -> Any:
-    strict = normalize(text) if loose else text
-    parse_semver(strict)
+    strict = _normalize_semver(text) if loose else text
+    _parse_semver(strict)
     return Semver(text=strict.partition("+")[0])
 
 
@@ -188,7 +184,7 @@ def _amount(value: Any) -> Fraction:
 def _version(value: Any) -> Version:
     if _kind(value) != "Semver":
         raise ValueError(f"expected a Semver, not a {_kind(value)}")
-    return parse_semver(value.text)
+    return _parse_semver(value.text)
 
 
 def _kind(message: Any) -> str:
@@ -198,7 +194,9 @@ def _kind(message: Any) -> str:
 def _compare(left: Any, right: Any) -> int:
     read: Callable[[Any], Any] = _amount if _kind(left) == "Quantity" else _version
     first, second = read(left), read(right)
-    return int(first > second) - int(first < second)
+    if first > second:
+        return 1
+    return -1 if first < second else 0
 
 
 def _add(left: Any, right: Any) -> Any:
@@ -248,11 +246,11 @@ def _small_pattern(pattern: str) -> str:
 
 
 def _uncaptured(pattern: str) -> str:
-    """Kubernetes finds whole matches, where the library would extract a group."""
+    """Make each group non-capturing: Kubernetes finds whole matches, where the library extracts a group."""
     return _REGEX_PART.sub(lambda part: part[1] or "(?:", pattern)
 
 
-# By signature, with Q for Quantity and S for Semver.
+# The functions written in Python, by signature, with Q for Quantity and S for Semver.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "quantity(string) Q": lambda text: quantity(parse_quantity(text)),
     "isQuantity(string) bool": _parses(parse_quantity),
@@ -276,7 +274,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"{kind}.isLessThan({kind}) bool": lambda left, right: _compare(left, right) < 0 for kind in "QS"},
 }
 
-# For the recipes alone: a selector cannot name these.
+# Only rewritten selectors call these. An author cannot name them.
 HELPERS: dict[str, Callable[..., Any]] = {
     "total(list) dyn": _total,
     "fitsMap(int) bool": _fits_map,
@@ -284,7 +282,7 @@ HELPERS: dict[str, Callable[..., Any]] = {
     "uncaptured(string) string": _uncaptured,
 }
 
-# Merges the list of maps `a`. Only a literal can make a map, so this has an optional entry for each place.
+# Merges the list of maps `a`. Only a literal can make a map, so this has an optional entry for each index.
 MERGED_MAPS = (
     "cel.bind(keys, a.map(each, each.transformList(key, value, key)).flatten(), "
     "cel.bind(values, a.map(each, each.transformList(key, value, value)).flatten(), fitsMap(size(keys)) ? {"
@@ -292,13 +290,13 @@ MERGED_MAPS = (
     + "} : {}))"
 )
 _PRESENT = "a.filter(item, item.hasValue()).map(item, item.value())"
-_PLACES = "a.transformList(place, item, item == b, place)"
-_FIRST_PLACE = f"type(a) == list ? ({_PLACES} + [-1])[0] : a.indexOf(b)"
-_LAST_PLACE = f"type(a) == list ? ([-1] + {_PLACES}).reverse()[0] : a.lastIndexOf(b)"
+_INDEXES = "a.transformList(place, item, item == b, place)"
+_FIRST_INDEX = f"type(a) == list ? ({_INDEXES} + [-1])[0] : a.indexOf(b)"
+_LAST_INDEX = f"type(a) == list ? ([-1] + {_INDEXES}).reverse()[0] : a.lastIndexOf(b)"
 
 # Functions written in CEL itself, over the receiver `a` and the arguments `b` and `c`. That keeps patterns in
 # RE2, which takes linear time, and keeps from Python the values that the library cannot convert.
-RECIPES = {
+WRITTEN_IN_CEL = {
     "string.find(string) string": "regex.extract(a, uncaptured(b)).orValue('')",
     "string.findAll(string) strings": "regex.extractAll(a, uncaptured(b))",
     "string.findAll(string,int) strings": "regex.extractAll(a, uncaptured(b))"
@@ -307,9 +305,9 @@ RECIPES = {
     "list.min() dyn": "a.sort()[0]",
     "list.max() dyn": "a.sort().reverse()[0]",
     "list.sum() dyn": "total(a.map(item, item < 0 ? item : item))",  # Only numbers pass the comparison.
-    # See respelling.py for these names. One recipe serves all calls of a name with as many arguments.
-    **dict.fromkeys(("list._ndexOf(dyn) int", "string._ndexOf(string) int"), _FIRST_PLACE),
-    **dict.fromkeys(("list._astIndexOf(dyn) int", "string._astIndexOf(string) int"), _LAST_PLACE),
+    # errors.py gives these aliases. One definition serves all calls of a name with as many arguments.
+    **dict.fromkeys(("list._ndexOf(dyn) int", "string._ndexOf(string) int"), _FIRST_INDEX),
+    **dict.fromkeys(("list._astIndexOf(dyn) int", "string._astIndexOf(string) int"), _LAST_INDEX),
     "string._ndexOf(string,int) int": "a.indexOf(b, c)",
     "string._astIndexOf(string,int) int": "a.lastIndexOf(b, c)",
     "dyn.includes(dyn) bool": "type(a) == list ? b in a : a == b",

@@ -18,15 +18,20 @@ from google.protobuf.message import DecodeError
 from adapters.cel import errors
 from adapters.cel.cost import HIGHEST_COST, compiling_cost, estimate_cost
 from adapters.cel.environments import new_checker, new_runner
-from adapters.cel.errors import respelt
 from adapters.cel.functions import TAKE_A_PATTERN, quantity, semver
 from adapters.cel.syntax_tree import Node, Rewriter, SyntaxTree, children, operands, walk
 from core.model.resource_slice import Attribute, Device, Version
 
-# MERGED: What the API server refuses in a selector whose types are sound.
+_V = TypeVar("_V")
 
+_LONGEST_BYTES = 10 * 1024
+_PROGRAMS_KEPT = 1024
+# Enough for one node. Each of its devices meets many selectors, and converting costs more than evaluating.
+_DEVICES_KEPT = 512
+# Finding where a selector failed runs its parts again, many times over.
+_HIGHEST_COST_TRACED = 5000
 
-_MULTIPLY = ("replace", "join", "format")
+_MULTIPLYING = ("replace", "join", "format")
 _RANGE = "lists.range"
 _QUADRATIC = ("distinct", "sets.contains", "sets.equivalent", "sets.intersects")
 _LONGEST_ATTRIBUTE = 64
@@ -34,115 +39,12 @@ _LARGEST_VALUE = 1_000_000
 _MOST_COPIED = 4_000_000
 
 
-class SelectorValidator:
-    def __init__(self, checker: cel.Env, runner: cel.Env) -> None:
-        samples = [
-            SyntaxTree(checker.compile(literal)) for literal in ("true", "1", "1u", "1.0", "''", "b''")
-        ]
-        self._scalars = {tree.type_of(tree.root) for tree in samples}
-        self._try_pattern = runner.compile("''.matches(a)")
-
-    def objections(self, tree: SyntaxTree) -> Iterator[tuple[Node, str]]:
-        nodes = list(walk(tree.root))
-        formatted = {
-            n.id for call in nodes if call.call.function == "format" for n in walk(call.call.args[0])
-        }
-        for node in nodes:
-            if node.struct.message:
-                yield node, f"a selector cannot build a {node.struct.message}"
-            if node.id not in formatted:
-                yield from self._mixed_types(node, tree)
-        yield from self._bad_patterns(nodes)
-        ranges = [node.call.args[0] for node in nodes if node.call.function == _RANGE]
-        for length in (length for length in ranges if not length.HasField("constant")):
-            yield length, "too complex: the length of a range must be a plain number"
-        if _size(tree.root, {}, None) == math.inf:
-            yield tree.root, "too complex: it could build a value of more than a megabyte"
-        if ranges and _size(tree.root, {}, 1) == math.inf:
-            yield tree.root, "too complex for gpudra: it could go through more than a million items"
-
-    def _mixed_types(self, node: Node, tree: SyntaxTree) -> Iterator[tuple[Node, str]]:
-        elements = [e for place, e in enumerate(node.list.elements) if place not in node.list.optional_places]
-        pairs = [pair for pair in node.struct.pairs if not pair.optional]
-        for group in elements, [pair.key for pair in pairs], [pair.value for pair in pairs]:
-            for other in group[1:]:
-                # Only scalars are judged: the type of an empty list or map is a matter of inference.
-                if len(types := {tree.type_of(group[0]), tree.type_of(other)}) > 1 and types & self._scalars:
-                    yield other, "the items of a list or map must all have one type"
-
-    def _bad_patterns(self, nodes: Sequence[Node]) -> Iterator[tuple[Node, str]]:
-        """Patterns that take too long to compile are not tried. Their selector is never run either."""
-        patterns = [operands(node)[1] for node in nodes if node.call.function in TAKE_A_PATTERN]
-        constants = [pattern for pattern in patterns if pattern.HasField("constant")]
-        if sum(compiling_cost(pattern.constant.text) for pattern in constants) > HIGHEST_COST:
-            return
-        for pattern in constants:
-            outcome = self._try_pattern.eval(data={"a": pattern.constant.text})
-            if outcome.type() == cel.Type.ERROR:
-                yield pattern, outcome.value()
-
-
-def _size(node: Node, scope: Mapping[str, float], turns: float | None) -> float:
-    """Roughly how large the value can get, or infinity if any part could exhaust the memory.
-
-    The library limits the turns of loops, but lets a string or list double with every `cel.bind`. And a
-    range makes a long list from a few characters, so where `turns` is given, as the number of times that the
-    node is evaluated, the work of all those times counts against the same limit.
-    """
-    if node.HasField("constant"):
-        return len(node.constant.text or node.constant.data) or 1
-    if node.HasField("ident"):
-        return scope.get(node.ident.name, _LONGEST_ATTRIBUTE)
-    if node.HasField("loop"):
-        return _loop_size(node.loop, scope, turns)
-    if node.call.function == _RANGE:
-        size: float = max(node.call.args[0].constant.number, 1)
-    else:
-        size = _combine(node.call.function, [_size(child, scope, turns) for child in children(node)])
-    work = size * turns * (size if node.call.function in _QUADRATIC else 1) if turns else size
-    return size if work <= _LARGEST_VALUE else math.inf
-
-
-def _loop_size(loop: Node, scope: Mapping[str, float], turns: float | None) -> float:
-    items, start = _size(loop.range, scope, turns), _size(loop.start, scope, turns)
-    item = 1 if loop.range.call.function == _RANGE else min(items, _LONGEST_ATTRIBUTE) if turns else items
-    inner = {**scope, loop.item: item, loop.second_item: item, loop.total: start}
-    step = _size(loop.step, inner, turns and turns * items)
-    gathers = turns and loop.total == "@result" and not loop.start.HasField("constant")
-    # The library copies the list that it gathers at every turn, and frees no copy until the end.
-    if gathers and turns and turns * items * items > _MOST_COPIED:
-        return math.inf
-    total = max(start, step * items if gathers else step)
-    return max(items, total, _size(loop.result, {**scope, loop.total: total}, turns))
-
-
-def _combine(function: str, sizes: Sequence[float]) -> float:
-    if function in _MULTIPLY and len(sizes) > 1:
-        return sizes[0] * max(sizes[1:] if function != "replace" else sizes[2:])
-    return sum(sizes) or 1
-
-
-# MERGED: Checks and evaluates device selectors.
-# MERGED: This takes the selectors of the newest release, with list attributes on. Unlike Kubernetes, it has no URL, IP,
-# MERGED: CIDR or format library, and allows only 32 levels of nesting. It estimates the size of values rather than the
-# MERGED: whole cost, so it passes a few selectors that the API server finds too complex, such as `!=` on quantities.
-# MERGED: It also refuses to run some that the API server takes; see cost.py.
-
-
-_V = TypeVar("_V")
-
-_LONGEST_BYTES = 10 * 1024
-_PROGRAMS_KEPT = 1024
-# A node's worth: its devices meet one selector after another, and converting them costs more than running it.
-_DEVICES_KEPT = 512
-# Finding where a selector failed runs its parts again, many times over.
-_HIGHEST_COST_TRACED = 5000
-
-
 class CelSelectors:
+    """This thread-safe class compiles, estimates and evaluates selectors, and caches their programs."""
+
     def __init__(self) -> None:
         self._checker, self._runner = new_checker(), new_runner()
-        self._vetter = SelectorValidator(self._checker, self._runner)
+        self._validator = _SelectorValidator(self._checker, self._runner)
         self._rewriter = Rewriter(self._checker, self._runner)
         self._tree = lru_cache(_PROGRAMS_KEPT)(self._build)
         self._program = lru_cache(_PROGRAMS_KEPT)(self._compile)
@@ -157,22 +59,22 @@ class CelSelectors:
 
     def cost(self, expression: str) -> int:
         with self._lock:
-            return self._bearable_cost(expression)
+            return self._cost_within_limit(expression)
 
     def matches(self, expression: str, driver: str, device: Device) -> bool:
         with self._lock:
-            traced = self._bearable_cost(expression) <= _HIGHEST_COST_TRACED
+            traced = self._cost_within_limit(expression) <= _HIGHEST_COST_TRACED
             try:
                 program, variables = self._program(expression), self._variables_of(driver, device)
                 result = program.eval(data=variables)
                 if result.type() == cel.Type.ERROR:
-                    place = self._origin(expression, result.value(), variables) if traced else ""
-                    raise errors.failed(result.value(), place)
-                return _verdict(result)
+                    position = self._failure_position(expression, result.value(), variables) if traced else ""
+                    raise errors.failed(result.value(), position)
+                return _as_bool(result)
             except (RuntimeError, ValueError) as error:
                 raise errors.failed(str(error)) from error
 
-    def _bearable_cost(self, expression: str) -> int:
+    def _cost_within_limit(self, expression: str) -> int:
         self._program(expression)
         if (cost := self._estimate(expression)) > HIGHEST_COST:
             most = f"{HIGHEST_COST / 1e6:g} s"
@@ -180,7 +82,7 @@ class CelSelectors:
         return cost
 
     def _variables_of(self, driver: str, device: Device) -> dict[str, Any]:
-        """The device is kept too, so that no other can take its identity."""
+        """Return the device as CEL variables. The cache keeps the device, so that its id() is not reused."""
         if (key := (driver, id(device))) not in self._converted:
             if len(self._converted) >= _DEVICES_KEPT:
                 self._converted.clear()
@@ -198,17 +100,17 @@ class CelSelectors:
     def _build(self, expression: str) -> SyntaxTree:
         if (size := len(expression.encode())) > _LONGEST_BYTES:
             raise errors.invalid(f"it has {size:,} bytes, and the limit is {_LONGEST_BYTES:,}")
-        compiled = self._checker.compile(respelt(expression))
+        compiled = self._checker.compile(errors.with_aliases(expression))
         if compiled.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise errors.invalid(f"it must give a bool, not {compiled.return_type().name().lower()}")
         tree = SyntaxTree(compiled)
-        for node, objection in self._vetter.objections(tree):
-            raise errors.invalid_at(_place(expression, tree, node), objection)
+        for node, fault in self._validator.faults(tree):
+            raise errors.invalid_at(_position(expression, tree, node), fault)
         self._rewriter.rewrite(tree)
         return tree
 
-    def _origin(self, expression: str, error: str, variables: dict[str, Any]) -> str:
-        """The library gives a failure no position. This finds the innermost part that fails alike alone."""
+    def _failure_position(self, expression: str, error: str, variables: dict[str, Any]) -> str:
+        """Find the innermost part that fails in the same way alone, since the library gives no position."""
         tree = self._tree(expression)
 
         def fails(part: Node) -> bool:
@@ -221,15 +123,15 @@ class CelSelectors:
         node = written = tree.root
         while node := next(filter(fails, children(node)), None):
             written = node if node.id else written  # What a rewrite adds has no ID.
-        return _place(expression, tree, written)
+        return _position(expression, tree, written)
 
 
-def _place(expression: str, tree: SyntaxTree, node: Node) -> str:
+def _position(expression: str, tree: SyntaxTree, node: Node) -> str:
     lines = expression[: tree.offset_of(node)].split("\n")
     return f"line {len(lines)}, column {len(lines[-1]) + 1}"
 
 
-def _verdict(result: cel.Value) -> bool:
+def _as_bool(result: cel.Value) -> bool:
     if result.type() == cel.Type.BOOL:
         return bool(result.value())
     raise errors.failed(f"It must give a bool, not {result.type().name().lower()}")
@@ -259,6 +161,100 @@ def _attribute(value: Attribute) -> Any:
 
 
 def _text(value: str) -> str:
-    """Raises ValueError for half of a surrogate pair, which JSON allows and the library crashes on."""
-    value.encode()
+    """Return the text, or raise ValueError for half a surrogate pair, which would crash the library."""
+    value.encode()  # JSON allows such halves.
     return value
+
+
+class _SelectorValidator:
+    """The validator finds what the API server refuses in a selector whose types are correct."""
+
+    def __init__(self, checker: cel.Env, runner: cel.Env) -> None:
+        samples = [
+            SyntaxTree(checker.compile(literal)) for literal in ("true", "1", "1u", "1.0", "''", "b''")
+        ]
+        self._scalars = {tree.type_of(tree.root) for tree in samples}
+        self._try_pattern = runner.compile("''.matches(a)")
+
+    def faults(self, tree: SyntaxTree) -> Iterator[tuple[Node, str]]:
+        nodes = list(walk(tree.root))
+        formatted = {
+            n.id for call in nodes if call.call.function == "format" for n in walk(call.call.args[0])
+        }
+        for node in nodes:
+            if node.struct.message:
+                yield node, f"a selector cannot build a {node.struct.message}"
+            if node.id not in formatted:
+                yield from self._mixed_types(node, tree)
+        yield from self._bad_patterns(nodes)
+        ranges = [node.call.args[0] for node in nodes if node.call.function == _RANGE]
+        for length in (length for length in ranges if not length.HasField("constant")):
+            yield length, "too complex: the length of a range must be a plain number"
+        if _size(tree.root, {}, None) == math.inf:
+            yield tree.root, "too complex: it could build a value of more than a megabyte"
+        if ranges and _size(tree.root, {}, 1) == math.inf:
+            yield tree.root, "too complex for gpudra: it could go through more than a million items"
+
+    def _mixed_types(self, node: Node, tree: SyntaxTree) -> Iterator[tuple[Node, str]]:
+        elements = [e for index, e in enumerate(node.list.elements) if index not in node.list.optional_places]
+        pairs = [pair for pair in node.struct.pairs if not pair.optional]
+        for group in elements, [pair.key for pair in pairs], [pair.value for pair in pairs]:
+            for other in group[1:]:
+                # Only scalars are judged: the type of an empty list or map is a matter of inference.
+                if len(types := {tree.type_of(group[0]), tree.type_of(other)}) > 1 and types & self._scalars:
+                    yield other, "the items of a list or map must all have one type"
+
+    def _bad_patterns(self, nodes: Sequence[Node]) -> Iterator[tuple[Node, str]]:
+        """Try each constant pattern, unless they take too long to compile: then the selector is never run."""
+        patterns = [operands(node)[1] for node in nodes if node.call.function in TAKE_A_PATTERN]
+        constants = [pattern for pattern in patterns if pattern.HasField("constant")]
+        if sum(compiling_cost(pattern.constant.text) for pattern in constants) > HIGHEST_COST:
+            return
+        for pattern in constants:
+            outcome = self._try_pattern.eval(data={"a": pattern.constant.text})
+            if outcome.type() == cel.Type.ERROR:
+                yield pattern, outcome.value()
+
+
+def _size(node: Node, scope: Mapping[str, float], iterations: float | None) -> float:
+    """Return roughly how large the value can get, or infinity if any part could exhaust the memory.
+
+    The library limits the iterations of loops, but lets a string or list double with every `cel.bind`. And a
+    range makes a long list from a few characters. So if `iterations` is given, as the number of times that
+    the node is evaluated, the work of all those times counts against the same limit.
+    """
+    if node.HasField("constant"):
+        return len(node.constant.text or node.constant.data) or 1
+    if node.HasField("ident"):
+        return scope.get(node.ident.name, _LONGEST_ATTRIBUTE)
+    if node.HasField("loop"):
+        return _loop_size(node.loop, scope, iterations)
+    if node.call.function == _RANGE:
+        size: float = max(node.call.args[0].constant.number, 1)
+    else:
+        size = _combine(node.call.function, [_size(child, scope, iterations) for child in children(node)])
+    work = size
+    if iterations:
+        work = size * iterations * (size if node.call.function in _QUADRATIC else 1)
+    return size if work <= _LARGEST_VALUE else math.inf
+
+
+def _loop_size(loop: Node, scope: Mapping[str, float], iterations: float | None) -> float:
+    items, start = _size(loop.range, scope, iterations), _size(loop.start, scope, iterations)
+    item = min(items, _LONGEST_ATTRIBUTE) if iterations else items
+    if loop.range.call.function == _RANGE:
+        item = 1
+    inner = {**scope, loop.item: item, loop.second_item: item, loop.total: start}
+    step = _size(loop.step, inner, iterations and iterations * items)
+    gathers = iterations and loop.total == "@result" and not loop.start.HasField("constant")
+    # The library copies the list that it gathers at every iteration, and frees no copy until the end.
+    if gathers and iterations and iterations * items * items > _MOST_COPIED:
+        return math.inf
+    total = max(start, step * items if gathers else step)
+    return max(items, total, _size(loop.result, {**scope, loop.total: total}, iterations))
+
+
+def _combine(function: str, sizes: Sequence[float]) -> float:
+    if function in _MULTIPLYING and len(sizes) > 1:
+        return sizes[0] * max(sizes[1:] if function != "replace" else sizes[2:])
+    return sum(sizes) or 1

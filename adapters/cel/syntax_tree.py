@@ -1,4 +1,4 @@
-"""The syntax tree of a checked expression."""
+"""Reads and rewrites the syntax tree of a checked selector."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -8,16 +8,19 @@ from cel_expr_python import cel
 from google.protobuf import any_pb2
 
 from adapters.cel.environments import Signature
-from adapters.cel.functions import MERGED_MAPS, RECIPES, TAKE_A_PATTERN, Checked
-
-# MERGED: The syntax tree of a checked expression.
-
+from adapters.cel.functions import MERGED_MAPS, TAKE_A_PATTERN, WRITTEN_IN_CEL, Checked
 
 Node = Any
-"""An Expr of messages.py."""
+"""A node is an `Expr` protobuf message, as functions.py declares it."""
+
+_PARAMETERS = ("a", "b", "c")
+# An unknown domain gives an empty map, although `in` does not find it.
+_DOMAIN_LOOKUP = "b in a ? a[b] : {}"
 
 
 class SyntaxTree:
+    """A syntax tree holds a compiled expression, with the type and the position of each node."""
+
     def __init__(self, compiled: cel.Expression) -> None:
         envelope = any_pb2.Any.FromString(compiled.serialize())
         self._type_url = envelope.type_url
@@ -25,20 +28,20 @@ class SyntaxTree:
         self.root: Node = self._checked.expr
 
     def type_of(self, node: Node) -> bytes:
-        """In wire format: good for comparing only."""
+        """Return the node's type in wire format, which is good only for comparing."""
         return bytes(self._checked.types.get(node.id, b""))
 
     def offset_of(self, node: Node) -> int:
         return int(self._checked.source.offsets.get(node.id, 0))
 
     def load_into(self, env: cel.Env, part: Node = None) -> cel.Expression:
-        """The types are left behind, since a rewrite outdates them."""
+        """Return the tree, or a part, as a program. Types are left out, since a rewrite outdates them."""
         bare = Checked(expr=part or self.root).SerializeToString()
         return env.deserialize(any_pb2.Any(type_url=self._type_url, value=bare).SerializeToString())
 
 
 def operands(node: Node) -> list[Node]:
-    """Of a call: the receiver, if there is one, and the arguments."""
+    """Return a call's receiver, if it has one, and its arguments."""
     return [node.call.target, *node.call.args] if node.call.HasField("target") else [*node.call.args]
 
 
@@ -52,30 +55,24 @@ def children(node: Node) -> list[Node]:
 
 
 def walk(node: Node) -> Iterator[Node]:
-    """Children first, so a node may be replaced when it comes up."""
+    """Yield each node after its children, so that the caller may replace it."""
     for child in children(node):
         yield from walk(child)
     yield node
 
 
-# MERGED: Gives a checked selector the behaviour that Kubernetes adds and the library has no hook for.
-
-
-_PARAMETERS = ("a", "b", "c")
-# An unknown domain gives an empty map, although `in` does not find it.
-_DOMAIN_LOOKUP = "b in a ? a[b] : {}"
-
-
 class Rewriter:
+    """The rewriter gives a selector the behaviour that Kubernetes adds and the library has no hook for."""
+
     def __init__(self, checker: cel.Env, runner: cel.Env) -> None:
         self._runner = runner
         maps = [SyntaxTree(checker.compile(f"device.{field}")) for field in ("attributes", "capacity")]
         self._domain_maps = {tree.type_of(tree.root) for tree in maps}
         self._domain_lookup = self._template(_DOMAIN_LOOKUP)
         self._merged_maps = self._template(MERGED_MAPS)
-        self._recipes = {
-            ((signature := Signature.parse(text)).name, len(signature.parameters)): self._template(recipe)
-            for text, recipe in RECIPES.items()
+        self._templates = {
+            ((signature := Signature.parse(text)).name, len(signature.parameters)): self._template(source)
+            for text, source in WRITTEN_IN_CEL.items()
         }
 
     def rewrite(self, tree: SyntaxTree) -> None:
@@ -94,13 +91,13 @@ class Rewriter:
     def _template_for(self, node: Node, tree: SyntaxTree) -> Node | None:
         if node.call.function == "_[_]" and tree.type_of(node.call.args[0]) in self._domain_maps:
             return self._domain_lookup
-        return self._recipes.get((node.call.function, len(operands(node))))
+        return self._templates.get((node.call.function, len(operands(node))))
 
-    def _template(self, recipe: str) -> Node:
-        """Binds each operand once. The names start with @, so they hide nothing that a selector can say."""
+    def _template(self, source: str) -> Node:
+        """Compile a template that binds each operand once, to a name with @, which no selector can use."""
         for name in reversed(_PARAMETERS):
-            recipe = f"cel.bind({name}, dyn(null), {recipe})"
-        root = SyntaxTree(self._runner.compile(recipe)).root
+            source = f"cel.bind({name}, dyn(null), {source})"
+        root = SyntaxTree(self._runner.compile(source)).root
         for node in walk(root):
             node.id = 0
             if node.ident.name in _PARAMETERS:
@@ -120,7 +117,7 @@ def _replace(call: Node, template: Node) -> None:
 
 
 def _limit_pattern(pattern: Node) -> None:
-    """The cost of a pattern that is computed can be known only when it is used."""
+    """Have a computed pattern's size checked when it is used, since its cost cannot be known earlier."""
     if not pattern.HasField("constant"):
         computed = deepcopy(pattern)
         pattern.Clear()
@@ -129,7 +126,7 @@ def _limit_pattern(pattern: Node) -> None:
 
 
 def _append_map(insert: Node) -> None:
-    """The library cannot add to a map, so transformMap and transformMapEntry gather a list of maps."""
+    """Have transformMap and transformMapEntry gather a list of maps: the library cannot add to a map."""
     _, *added = deepcopy(insert).call.args
     insert.call.function = "_+_"
     del insert.call.args[1:]
@@ -150,11 +147,13 @@ def _gather_maps(node: Node) -> None:
 
 
 def _bind_eagerly_beside_loops(root: Node) -> None:
-    """A lazy binding would find the value that a loop which ended early has left in its slot.
+    """Make each `cel.bind` eager if the selector also has a loop.
 
-    The library knows a binding by the name of its item, and under any other name evaluates it at once.
+    A lazy binding would find the value that a loop which ended early has left in its slot. The library knows
+    a binding by the name of its item, and under any other name evaluates it at once.
     """
     loops = [node.loop for node in walk(root) if node.HasField("loop")]
     bindings = [loop for loop in loops if loop.item == "#unused"]
-    for binding in bindings if len(bindings) < len(loops) else ():
-        binding.item = "@unused"
+    if len(bindings) < len(loops):
+        for binding in bindings:
+            binding.item = "@unused"
