@@ -1,1 +1,1 @@
-"""Files that people write: manifests, custom GPUs and config."""
+"""Reads the files that people write: manifests, custom GPUs and configs."""

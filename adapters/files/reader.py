@@ -22,6 +22,19 @@ def read_all(paths: Iterable[Path]) -> Iterator[Document]:
         yield from parse_documents(content, source, aliases)
 
 
+def read_one(path: Path) -> Document:
+    """Return a file's only document. An empty file gives one whose data is None."""
+    documents = read_documents(path)
+    if len(documents) > 1:
+        raise documents[1].refusal_at((), Code.BAD_FILE, "a second document begins", "Keep only one")
+    return documents[0] if documents else Document(str(path), None)
+
+
+def read_documents(path: Path, aliases: AliasTally | None = None) -> list[Document]:
+    source, content = _named_content(path)
+    return parse_documents(content, source, aliases)
+
+
 def read_texts(paths: Iterable[Path]) -> Iterator[tuple[str, str]]:
     """Yield the name and the text of each file that `read_files` finds."""
     for source, content in read_files(paths):
@@ -48,11 +61,14 @@ def require_readable_together(files: Sequence[Path]) -> None:
     A pipe can be read only once, so it is left to the limits on one file, as is a file that breaks those.
     """
     sizes = [(file, size) for file in files if 0 < (size := _size(file)) <= LARGEST_FILE_BYTES]
-    total, values = sum(size for _, size in sizes), 0
+    total = sum(size for _, size in sizes)
     if total > MOST_BYTES_IN_ALL:
         cause = f"The files are larger than {MOST_BYTES_IN_ALL // 1024**2} MiB in all"
         raise BadInput(Code.BAD_FILE, cause, "Give fewer at a time")
-    for file, _ in sizes if total > MOST_VALUES_IN_ALL and len(sizes) > 1 else ():
+    if total <= MOST_VALUES_IN_ALL or len(sizes) <= 1:  # A value takes at least one byte.
+        return
+    values = 0
+    for file, _ in sizes:
         with suppress(BadInput):
             values += apparent_values(_read(file))
         if values > MOST_VALUES_IN_ALL:
@@ -67,25 +83,12 @@ def _size(file: Path) -> int:
         return 0
 
 
-def read_one(path: Path) -> Document:
-    """An empty file gives a document whose data is None."""
-    documents = read_documents(path)
-    if len(documents) > 1:
-        raise documents[1].refusal_at((), Code.BAD_FILE, "a second document begins", "Keep only one")
-    return documents[0] if documents else Document(str(path), None)
-
-
-def read_documents(path: Path, aliases: AliasTally | None = None) -> list[Document]:
-    source, content = _named_content(path)
-    return parse_documents(content, source, aliases)
-
-
 def _named_content(path: Path) -> tuple[str, bytes]:
     source = "standard input" if str(path) == "-" else str(path)
     if len(content := _read(path)) > LARGEST_FILE_BYTES:
         cause = f"{source} is larger than {LARGEST_FILE_BYTES // 1024**2} MiB"
         raise BadInput(Code.BAD_FILE, cause, "Split it")
-    # Files that were joined with `cat` each bring their own mark, which PyYAML would take for part of a key.
+    # Files joined with `cat` each bring a byte-order mark, which PyYAML would take for part of a key.
     for encoding in _YAML_ENCODINGS:
         content = content.replace("\n\ufeff".encode(encoding), "\n".encode(encoding))
     return source, content

@@ -1,4 +1,4 @@
-"""Turns YAML or JSON into plain data that remembers its lines."""
+"""Parses YAML or JSON into plain data that remembers its lines, and writes documents back as YAML."""
 
 import io
 import json
@@ -12,13 +12,10 @@ import yaml
 from core.errors import BadInput, Code, Location
 from core.model.document import Document, FieldLines, Outline
 
-# MERGED: Turns YAML or JSON into plain data that remembers its lines.
-
-
 DEEPEST_NESTING = 100
 LONGEST_NUMBER = 100
 MOST_VALUES = 4_000_000
-"""One for every 8 bytes of the largest file. What kubectl writes has one for every 12 to 50."""
+"""This is one value for every 8 bytes of the largest file. What kubectl writes has one for every 12 to 50."""
 MOST_ALIASED_VALUES = 100_000
 MOST_ALIASED_VALUES_IN_ALL = 1_000_000
 MOST_ALIASED_CHARACTERS = 32 * 1024**2
@@ -35,9 +32,15 @@ _NUMBERS = (f"{_TAG}int", f"{_TAG}float")
 _WIDEST_CHARACTER_BYTES = 4
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 
+_SEPARATOR = re.compile(r"^---(?:[ \t]*\n|[ \t]+|\Z)", re.MULTILINE)
+_LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+")
+# PyYAML reads these as text, but Kubernetes reads them as booleans or numbers.
+_NEEDS_QUOTES = re.compile(r"[yYnN]|[-+]?(?:0[oOxXbB][0-9a-fA-F_]+|[0-9_.]+(?:[eE][-+]?[0-9]+)?)")
+_UNWRAPPED = 2**30
+
 
 class AliasTally:
-    """Counts the values that aliases have stood for, in files that are read together."""
+    """A tally counts the values that aliases have expanded to, in files that are read together."""
 
     def __init__(self) -> None:
         self.values = 0
@@ -52,7 +55,7 @@ def parse_documents(written: bytes | str, source: str, aliases: AliasTally | Non
     try:
         return _Builder(content, source, most_values, aliases or AliasTally()).documents()
     except yaml.MarkedYAMLError as error:
-        raise _broken(error, decode_text(content, source), source) from error
+        raise _syntax_error(error, decode_text(content, source), source) from error
     except yaml.reader.ReaderError as error:
         raise _bad_character(error, content, source) from error
 
@@ -72,7 +75,7 @@ def apparent_values(content: bytes) -> int:
 
 
 def _without_json_tabs(content: bytes, source: str) -> bytes:
-    """JSON may be indented with tabs, and has none anywhere else. YAML refuses them."""
+    """Replace the tabs of a JSON text, which can only be indentation, because YAML refuses them."""
     if b"\t" in content:
         with suppress(ValueError, RecursionError):
             json.loads(content)
@@ -81,28 +84,30 @@ def _without_json_tabs(content: bytes, source: str) -> bytes:
 
 
 class _Anchored(NamedTuple):
+    """This is an anchored value, with the sizes that each alias of it adds to the totals."""
+
     event: Any
     data: Any
     outline: Outline
     values: int
     characters: int
     height: int
-    """How many collections deep it goes."""
+    """The value is this many collections deep."""
 
 
 class _Builder:
-    """Builds data straight from the parser's events, and so holds no more than the data and its lines."""
+    """The builder makes data straight from the parser's events, so it holds only the data and its lines."""
 
     def __init__(self, content: bytes, source: str, most_values: int, aliases: AliasTally) -> None:
         self._loader = _Loader(content)
         self._next = self._loader.get_event
         self._source = source
         self._most_values = most_values
-        self._in_all = aliases
+        self._alias_tally = aliases
         self._anchors: dict[str, _Anchored | None] = {}
-        """None stands for one that has not ended yet."""
-        self._known: dict[str, Any] = {}
-        """The value of each plain scalar so far. Most recur, and resolving costs more than parsing."""
+        """None stands for an anchored value that has not ended yet."""
+        self._plain_scalars: dict[str, Any] = {}
+        """This caches each plain scalar's value. Most recur, and resolving costs more than parsing."""
         self._keys: dict[str, str] = {}
         self._values = self._characters = self._deepest = 0
         self._aliased_values = self._aliased_characters = 0
@@ -124,16 +129,17 @@ class _Builder:
             data = self._scalar(anchored.event, line) if anchored.height == 0 else _copied(anchored.data)
             return data, line if isinstance(anchored.outline, int) else (line, anchored.outline[1])
         if event.anchor is None:
-            return self._written(event, line, depth)
+            return self._literal(event, line, depth)
         self._begin_anchor(event)
         values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, depth
-        data, outline = self._written(event, line, depth)
+        data, outline = self._literal(event, line, depth)
         sizes = self._values - values, self._characters - characters, self._deepest - depth
         self._anchors[event.anchor] = _Anchored(event, data, outline, *sizes)
         self._deepest = max(deepest, self._deepest)
         return data, outline
 
-    def _written(self, event: Any, line: int, depth: int) -> tuple[Any, Outline]:
+    def _literal(self, event: Any, line: int, depth: int) -> tuple[Any, Outline]:
+        """Read a value that is written out, and not an alias."""
         self._values += 1
         if self._values > self._most_values:
             raise BadInput(Code.BAD_FILE, f"{self._source} has more than {MOST_VALUES:,} values", "Split it")
@@ -142,7 +148,8 @@ class _Builder:
             return self._scalar(event, line), line
         if depth >= self._deepest:
             self._descend(depth + 1, event)
-        data, inner = (self._mapping if type(event) is yaml.MappingStartEvent else self._sequence)(depth + 1)
+        read_collection = self._mapping if type(event) is yaml.MappingStartEvent else self._sequence
+        data, inner = read_collection(depth + 1)
         return data, (line, inner) if inner else line
 
     def _sequence(self, depth: int) -> tuple[list[Any], list[Outline]]:
@@ -160,7 +167,7 @@ class _Builder:
         while type(event := self._next()) is not yaml.MappingEndEvent:
             line = event.start_mark.line + 1
             if type(event) is not yaml.ScalarEvent or event.anchor:
-                event = self._unusual_key(event, depth)
+                event = self._anchored_or_aliased_key(event, depth)
             self._characters += len(event.value)
             key = self._keys.setdefault(event.value, event.value)
             if event.tag == _MERGE or (key == "<<" and event.implicit[0]):
@@ -187,7 +194,7 @@ class _Builder:
             raise _refusal(self._source, line, cause, "Correct what follows <<")
         return [(each, outline[1][n][1]) for n, each in enumerate(value) if each][::-1]
 
-    def _unusual_key(self, event: Any, depth: int) -> Any:
+    def _anchored_or_aliased_key(self, event: Any, depth: int) -> Any:
         """Return the scalar event of a key that is an alias or has an anchor."""
         line = _line_of(event.start_mark)
         if type(event) is yaml.ScalarEvent:
@@ -204,10 +211,10 @@ class _Builder:
             return self._constructed(event.tag, event, line)
         if not event.implicit[0]:
             return text
-        if text not in self._known:
+        if text not in self._plain_scalars:
             tag = self._loader.resolve(yaml.ScalarNode, text, event.implicit)
-            self._known[text] = self._constructed(tag, event, line)
-        return self._known[text]
+            self._plain_scalars[text] = self._constructed(tag, event, line)
+        return self._plain_scalars[text]
 
     def _constructed(self, tag: str, event: Any, line: int) -> Any:
         text = event.value
@@ -243,11 +250,15 @@ class _Builder:
         self._characters += anchored.characters
         self._aliased_values += anchored.values
         self._aliased_characters += anchored.characters
-        self._in_all.values += anchored.values
+        self._alias_tally.values += anchored.values
         for count, most, what in (
             (self._aliased_values, MOST_ALIASED_VALUES, "values"),
             (self._aliased_characters, MOST_ALIASED_CHARACTERS, "characters"),
-            (self._in_all.values, MOST_ALIASED_VALUES_IN_ALL, "values, with those of the files before it"),
+            (
+                self._alias_tally.values,
+                MOST_ALIASED_VALUES_IN_ALL,
+                "values, with those of the files before it",
+            ),
         ):
             if count > most:
                 raise _refusal(
@@ -270,14 +281,16 @@ def _copied(data: Any) -> Any:
 
 def _bad_character(error: yaml.reader.ReaderError, content: bytes, source: str) -> BadInput:
     if error.character == 0 and error.position < _WIDEST_CHARACTER_BYTES:
-        return BadInput(Code.BAD_FILE, f"{source} is UTF-32, or UTF-16 without its mark", "Save it as UTF-8")
-    # Not from the error's position, which counts bytes or characters depending on the loader.
+        return BadInput(
+            Code.BAD_FILE, f"{source} is UTF-32, or UTF-16 without a byte-order mark", "Save it as UTF-8"
+        )
+    # The error's own position is no use: it counts bytes or characters depending on the loader.
     before = yaml.reader.Reader.NON_PRINTABLE.split(decode_text(content, source), maxsplit=1)[0]
     line = before.count("\n") + 1
     return _refusal(source, line, "it holds a control character", "Remove it, or save as UTF-8")
 
 
-def _broken(error: yaml.MarkedYAMLError, text: str, source: str) -> BadInput:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> BadInput:
     line = _line_of(error.problem_mark or error.context_mark)
     if "nesting depth" in str(error.problem):  # Looking ahead, libyaml has met its own limit.
         return _too_deep(source, line)
@@ -305,16 +318,6 @@ def _refusal(source: str, line: int, cause: str, remedy: str) -> BadInput:
     return BadInput(Code.BAD_FILE, f"{location}: {cause}", remedy, location)
 
 
-# MERGED: Writes documents as one YAML stream, keeping the author's own text wherever it can.
-
-
-_SEPARATOR = re.compile(r"^---(?:[ \t]*\n|[ \t]+|\Z)", re.MULTILINE)
-_LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+")
-# Text to PyYAML, but a boolean or a number to Kubernetes.
-_NEEDS_QUOTES = re.compile(r"[yYnN]|[-+]?(?:0[oOxXbB][0-9a-fA-F_]+|[0-9_.]+(?:[eE][-+]?[0-9]+)?)")
-_UNWRAPPED = 2**30
-
-
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
@@ -335,7 +338,10 @@ def dumped(data: Any) -> str:
 
 
 def as_written(text: str, documents: Sequence[Document]) -> list[str]:
-    """The text of each of a file's documents, with its comments, ready to follow a `---` line."""
+    """Return the author's text of each document, with its comments, ready to follow a `---` line.
+
+    A document whose text cannot be separated from the others is written from its data instead.
+    """
     pieces, comments = [], ""
     for piece in _SEPARATOR.split(text.removesuffix("\n") + "\n"):
         if _LEADING_COMMENTS.fullmatch(piece):
@@ -346,7 +352,7 @@ def as_written(text: str, documents: Sequence[Document]) -> list[str]:
     if len(pieces) != len(documents):
         return [dumped(document.data) for document in documents]
     return [
-        piece if _stands_alone(piece, document) else dumped(document.data)
+        piece if _parses_alone(piece, document) else dumped(document.data)
         for piece, document in zip(pieces, documents, strict=True)
     ]
 
@@ -355,7 +361,7 @@ def leading_comments(text: str) -> str:
     return found[0] if (found := _LEADING_COMMENTS.match(text)) else ""
 
 
-def _stands_alone(piece: str, document: Document) -> bool:
+def _parses_alone(piece: str, document: Document) -> bool:
     try:
         return [each.data for each in parse_documents(f"---\n{piece}", document.source)] == [document.data]
     except BadInput:

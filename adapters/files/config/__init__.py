@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Reads and checks the config file, which extends that of NVIDIA's device plugin."""

@@ -1,4 +1,4 @@
-"""The Configs port, on one file or on a directory such as a mounted ConfigMap."""
+"""Implements the Configs port, on one file or on a directory such as a mounted ConfigMap."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,6 +12,8 @@ from core.model.document import Document
 
 
 class ConfigFiles:
+    """This class loads configs by name, and parses a file again only when it has changed."""
+
     def __init__(self, path: Path | None, overrides: Mapping[str, str]) -> None:
         self._path = path
         self._overrides = dict(overrides)
@@ -30,12 +32,12 @@ class ConfigFiles:
 
     def load(self, name: str | None) -> Config:
         file = self._file_of(name)
-        state = file and _state_of(file)
-        if file not in self._outcomes or self._outcomes[file][0] != state:
-            self._outcomes[file] = state, self._outcome(file)
+        fingerprint = file and _fingerprint(file)
+        if file not in self._outcomes or self._outcomes[file][0] != fingerprint:
+            self._outcomes[file] = fingerprint, self._outcome(file)
         outcome = self._outcomes[file][1]
         if isinstance(outcome, Problem):
-            # A fresh one each time: an exception that is raised again keeps every earlier traceback.
+            # The exception is new each time: one that is raised again keeps every earlier traceback.
             raise BadInput(Code.BAD_CONFIG, outcome.cause, outcome.remedy)
         return outcome
 
@@ -72,8 +74,8 @@ class ConfigFiles:
         return replace(read_config(document, name, self._overrides), text=decode_text(content, source))
 
 
-def _state_of(file: Path) -> object:
-    """Differs whenever the file does. Its time alone would miss an edit within one tick of the clock."""
+def _fingerprint(file: Path) -> object:
+    """Return a value that changes with the file. Its time alone would miss an edit within one clock tick."""
     try:
         if not file.is_file():
             return file.exists()  # A pipe can be read only once.

@@ -1,4 +1,7 @@
-"""Reads the config file: NVIDIA's `version: v1`, and our `gpus` rules."""
+"""Loads a config: NVIDIA's `version: v1` and gpudra's `gpus` rules.
+
+A config may be a file of its own, or be embedded in a ConfigMap manifest or in the Helm chart's values.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +20,7 @@ from adapters.files.config.diagnostics import (
     unsupported_keys,
     value_faults,
 )
-from adapters.files.config.overrides import beaten_keys, override, value_at
+from adapters.files.config.overrides import overridden_keys, override, value_at
 from adapters.files.config.schema import (
     ConfigFile,
     Flags,
@@ -47,16 +50,20 @@ from core.model.config import (
 from core.model.container_edits import ExtraDevices
 from core.model.document import Document, FieldError, FieldPath
 
-# MERGED: Reads the config file: NVIDIA's `version: v1`, and our `gpus` rules.
-
-
 _PLUGIN_KEYS = ("flags", "sharing", "resources")
+
+_CONFIG_MAP_DATA = ("data",)
+_CHART_CONFIGS = ("config", "map")
+_CHART_DEFAULT = ("config", "default")
+_CONFIG_KEY = re.compile(r'^[\s{]*"?(version"?: *"?v1\b|(flags|sharing|gpus|imex)"?:)', re.MULTILINE)
+_BLOCK_OPENS = re.compile(rb":\s+\|[-+0-9]*\s*(#.*)?$")
 
 
 def read_config(document: Document, name: str | None, overrides: Mapping[str, str]) -> Config:
-    """`overrides` holds flags and variables as text, by their key's path under `flags`, and beats the file.
+    """Return the config, or raise BadInput if it cannot be used. Lesser faults become its warnings.
 
-    Raises BadInput for a config that cannot be used. Lesser faults become its warnings.
+    `overrides` holds flags and variables as text, by their key's path under `flags`. They take precedence
+    over the file.
     """
     outcome = _read(document, overrides)
     if isinstance(outcome, Config):
@@ -65,7 +72,7 @@ def read_config(document: Document, name: str | None, overrides: Mapping[str, st
 
 
 def config_problems(document: Document) -> Sequence[Problem]:
-    """All that is wrong, where read_config stops at the first refusal."""
+    """Return every problem of a config, where `read_config` stops at the first error."""
     try:
         outcome = _read(document, {})
     except BadInput as error:
@@ -74,7 +81,7 @@ def config_problems(document: Document) -> Sequence[Problem]:
 
 
 def sole_config(documents: Sequence[Document], source: str) -> Document:
-    """The one document of a config file. An empty file means the defaults."""
+    """Return the one document of a config file. An empty file means the defaults."""
     for document in documents:
         refuse_manifest(document)
     if len(documents) > 1:
@@ -84,7 +91,7 @@ def sole_config(documents: Sequence[Document], source: str) -> Document:
 
 
 def _read(saved: Document, overrides: Mapping[str, str]) -> Config | list[Problem]:
-    """The config, or else its problems with the refusals first."""
+    """Return the config, or else its problems with the errors before the warnings."""
     refuse_manifest(saved)
     written = respelt(saved)
     if fault := lost_indentation(written.data):
@@ -97,7 +104,7 @@ def _read(saved: Document, overrides: Mapping[str, str]) -> Config | list[Proble
     except ValidationError as error:
         return _problems(Code.BAD_CONFIG, value_faults(error, unknown), document) + warnings
     warnings += _problems(Code.CONFIG_KEY_UNSUPPORTED, unsupported_keys(document.data), document)
-    warnings += _problems(Code.CONFIG_UNMET, beaten_keys(written, document), written)
+    warnings += _problems(Code.CONFIG_UNMET, overridden_keys(written, document), written)
     has_plugin_keys = any(key in (written.data or ()) for key in _PLUGIN_KEYS)
     return replace(_config(file, unknown), has_plugin_keys=has_plugin_keys, warnings=tuple(warnings))
 
@@ -110,15 +117,17 @@ def _config(file: ConfigFile, unknown: Sequence[FieldError]) -> Config:
     sharing, resources = file.sharing, file.resources
     # Each device goes to the first entry that names it, and NVIDIA's plugin lets `mps` win.
     methods = {Sharing.MPS: sharing.mps, Sharing.TIME_SLICING: sharing.time_slicing} if sharing else {}
-    doubtful = {fault.path[1] for fault in unknown if _widens_a_rule(fault)}
+    unsafe_rules = {fault.path[1] for fault in unknown if _widens_a_rule(fault)}
     return Config(
         options=_options(file),
         patterns=_patterns(resources.gpus if resources else None),
         mig_patterns=_patterns(resources.mig if resources else None),
         replications=tuple(
-            each for way, method in methods.items() if method for each in _replications(way, method)
+            each for mode, method in methods.items() if method for each in _replications(mode, method)
         ),
-        rules=tuple(_rule(rule) for position, rule in enumerate(file.gpus or ()) if position not in doubtful),
+        rules=tuple(
+            _rule(rule) for position, rule in enumerate(file.gpus or ()) if position not in unsafe_rules
+        ),
     )
 
 
@@ -128,27 +137,34 @@ def _patterns(namings: Sequence[Naming] | None) -> tuple[ResourcePattern, ...]:
 
 def _rule(rule: GpuRuleSection) -> GpuRule:
     api, mig = ServingApi(rule.api) if rule.api else None, MigLayout(rule.mig) if rule.mig else None
-    return GpuRule(rule.match.index, rule.match.uuid, rule.match.product, api, mig, rule.share_by == "memory")
+    return GpuRule(
+        index=rule.match.index,
+        uuid=rule.match.uuid,
+        product=rule.match.product,
+        api=api,
+        mig=mig,
+        by_memory=rule.share_by == "memory",
+    )
 
 
 def _options(file: ConfigFile) -> PluginOptions:
     flags, imex = file.flags or Flags.model_validate({}), file.imex or Imex.model_validate({})
-    plugin, usual = flags.plugin or PluginFlags.model_validate({}), PluginOptions()
-    strategies = dict.fromkeys(plugin.device_list_strategy or usual.list_strategies)
+    plugin, defaults = flags.plugin or PluginFlags.model_validate({}), PluginOptions()
+    strategies = dict.fromkeys(plugin.device_list_strategy or defaults.list_strategies)
     return PluginOptions(
         list_strategies=tuple(map(ListStrategy, strategies)),
-        id_strategy=IdStrategy(plugin.device_id_strategy or usual.id_strategy),
+        id_strategy=IdStrategy(plugin.device_id_strategy or defaults.id_strategy),
         pass_device_specs=bool(plugin.pass_device_specs),
-        replica_policy=ReplicaPolicy(plugin.shared_devices_allocation_policy or usual.replica_policy),
-        cdi_annotation_prefix=plugin.cdi_annotation_prefix or usual.cdi_annotation_prefix,
+        replica_policy=ReplicaPolicy(plugin.shared_devices_allocation_policy or defaults.replica_policy),
+        cdi_annotation_prefix=plugin.cdi_annotation_prefix or defaults.cdi_annotation_prefix,
         fail_on_init_error=flags.fail_on_init_error is not False,
-        mig_strategy=MigStrategy(flags.mig_strategy or usual.mig_strategy),
+        mig_strategy=MigStrategy(flags.mig_strategy or defaults.mig_strategy),
         extras=ExtraDevices(
-            flags.gds_enabled,
-            flags.gdrcopy_enabled,
-            flags.mofed_enabled,
-            tuple(set(imex.channel_ids or ())),
-            bool(imex.required),
+            gds=flags.gds_enabled,
+            gdrcopy=flags.gdrcopy_enabled,
+            mofed=flags.mofed_enabled,
+            imex_channels=tuple(set(imex.channel_ids or ())),
+            imex_required=bool(imex.required),
         ),
     )
 
@@ -163,7 +179,7 @@ def _replications(sharing: Sharing, method: SharingMethod) -> Iterator[Replicati
 
 
 def _widens_a_rule(unknown: FieldError) -> bool:
-    """Without its misspelt or misplaced condition, a rule meant for one GPU would take them all."""
+    """Return whether the key is a misspelt or misplaced condition, without which a rule matches more GPUs."""
     path = unknown.path
     return path[0] == "gpus" and (path[2:3] == ("match",) or path[-1] in Match.model_fields)
 
@@ -172,14 +188,6 @@ def _with_consequence(unknown: FieldError) -> FieldError:
     if _widens_a_rule(unknown):
         return replace(unknown, complaint=f"{unknown.complaint}, so its rule is left out")
     return unknown
-
-
-# MERGED: The configs inside a ConfigMap manifest or a chart's values.
-
-
-_DATA, _MAP, _DEFAULT = ("data",), ("config", "map"), ("config", "default")
-_CONFIG_KEY = re.compile(r'^[\s{]*"?(version"?: *"?v1\b|(flags|sharing|gpus|imex)"?:)', re.MULTILINE)
-_BLOCK_OPENS = re.compile(rb":\s+\|[-+0-9]*\s*(#.*)?$")
 
 
 def is_config_map(document: Document) -> bool:
@@ -191,55 +199,55 @@ def is_chart_values(document: Document) -> bool:
 
 
 def holds_configs(config_map: Document) -> bool:
-    """Tells ours from one that some workload in the same file reads."""
-    return any(_CONFIG_KEY.search(str(text)) for text in _entries(config_map, _DATA).values())
+    """Return whether the ConfigMap holds gpudra's configs, and not those of some workload beside it."""
+    return any(_CONFIG_KEY.search(str(text)) for text in _entries(config_map, _CONFIG_MAP_DATA).values())
 
 
-def held_problems(holder: Document) -> Iterator[Problem]:
-    """Of each config in a ConfigMap or a chart's values."""
-    path = _DATA if is_config_map(holder) else _MAP
-    names, default = list(_entries(holder, path)), value_at(holder.data, _DEFAULT)
+def held_problems(parent: Document) -> Iterator[Problem]:
+    """Yield the problems of each config in a ConfigMap or a chart's values."""
+    path = _CONFIG_MAP_DATA if is_config_map(parent) else _CHART_CONFIGS
+    names, default = list(_entries(parent, path)), value_at(parent.data, _CHART_DEFAULT)
     if not names:
         fault = FieldError(
             path, "holds no configs", "Give each a key there, or check the config files themselves"
         )
-        yield holder.refusal(Code.BAD_CONFIG, fault).problem
+        yield parent.refusal(Code.BAD_CONFIG, fault).problem
     elif default and default not in names:
         fault = FieldError(
-            _DEFAULT, f"is {default!r}, but the configs are {', '.join(names)}", "Name one of those"
+            _CHART_DEFAULT, f"is {default!r}, but the configs are {', '.join(names)}", "Name one of those"
         )
-        yield holder.refusal(Code.CONFIG_NOT_FOUND, fault).problem
+        yield parent.refusal(Code.CONFIG_NOT_FOUND, fault).problem
     for name in names:
         try:
-            yield from config_problems(_entry(holder, (*path, name)))
+            yield from config_problems(_entry(parent, (*path, name)))
         except BadInput as error:
             yield replace(error.problem, code=Code.BAD_CONFIG)
 
 
-def readable_configs(holder: Document) -> Iterator[Document]:
-    """Yield each config in a ConfigMap or a chart's values, but for those that `held_problems` refuses."""
-    path = _DATA if is_config_map(holder) else _MAP
-    for name in _entries(holder, path):
+def readable_configs(parent: Document) -> Iterator[Document]:
+    """Yield each config in a ConfigMap or a chart's values that can be parsed."""
+    path = _CONFIG_MAP_DATA if is_config_map(parent) else _CHART_CONFIGS
+    for name in _entries(parent, path):
         with suppress(BadInput):
-            yield _entry(holder, (*path, name))
+            yield _entry(parent, (*path, name))
 
 
-def _entries(holder: Document, path: FieldPath) -> dict[str, Any]:
-    entries = value_at(holder.data, path)
+def _entries(parent: Document, path: FieldPath) -> dict[str, Any]:
+    entries = value_at(parent.data, path)
     return entries if isinstance(entries, dict) else {}
 
 
-def _entry(holder: Document, path: FieldPath) -> Document:
-    content = value_at(holder.data, path)
+def _entry(parent: Document, path: FieldPath) -> Document:
+    content = value_at(parent.data, path)
     if not isinstance(content, str):
-        if is_config_map(holder):
-            raise holder.refusal(Code.BAD_CONFIG, FieldError(path, "must be text", "Write | after its name"))
-        return holder.part(path)
-    line = holder.lines[path]
-    if _opens_a_block(Path(holder.source), line):
-        # Padded, so that its lines are counted as the file's.
-        return sole_config(parse_documents("\n" * line + content, holder.source), holder.source)
-    location = Location(holder.source, line)
+        if is_config_map(parent):
+            raise parent.refusal(Code.BAD_CONFIG, FieldError(path, "must be text", "Write | after its name"))
+        return parent.part(path)
+    line = parent.lines[path]
+    if _opens_a_block(Path(parent.source), line):
+        # The padding makes its line numbers those of the file.
+        return sole_config(parse_documents("\n" * line + content, parent.source), parent.source)
+    location = Location(parent.source, line)
     source = f"{location}: {path[-1]}"
     try:
         return replace(sole_config(parse_documents(content, source), source), embedded_at=location)
@@ -248,7 +256,7 @@ def _entry(holder: Document, path: FieldPath) -> Document:
 
 
 def _opens_a_block(file: Path, line: int) -> bool:
-    """Only after `name: |` does each line of a text have a line of the file to itself."""
+    """Return whether the line ends in `|`. Only then do the text's lines match the file's lines."""
     try:
         return file.is_file() and bool(_BLOCK_OPENS.search(file.read_bytes().splitlines()[line - 1]))
     except (OSError, IndexError):

@@ -13,12 +13,12 @@ _SWITCHES = {
 }
 _LISTS = {"plugin.deviceListStrategy", "imex.channelIDs"}
 # The words that Go's flags take.
-_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
 @dataclass(frozen=True)
 class Overridden(Document):
-    """A value that came from a flag or variable is not blamed on the file."""
+    """This document has flags and variables applied. It does not blame the file for a value from them."""
 
     given: Mapping[FieldPath, object] = field(default_factory=dict)
 
@@ -33,15 +33,19 @@ class Overridden(Document):
 
 
 def override(document: Document, overrides: Mapping[str, str]) -> Overridden:
+    """Apply the flags and variables to the document."""
     given = {_path(key): _value(key, text.strip()) for key, text in overrides.items()}
     data = {} if document.data is None else document.data
     for path, value in given.items():
-        data = _with(data, path, value)
+        data = _with_value(data, path, value)
     return Overridden(document.source, data, document.lines, given, embedded_at=document.embedded_at)
 
 
-def beaten_keys(file: Document, overridden: Overridden) -> Iterator[FieldError]:
-    """A variable meant as the fleet's default in fact beats every node's own file, which surprises people."""
+def overridden_keys(file: Document, overridden: Overridden) -> Iterator[FieldError]:
+    """Yield a fault for each key of the file that a flag or variable overrides.
+
+    A variable that is meant as the fleet's default overrides every node's own file, which surprises people.
+    """
     for path, value in overridden.given.items():
         written = value_at(file.data, path)
         if written is not None and value not in (written, [written]):
@@ -65,16 +69,16 @@ def _path(key: str) -> FieldPath:
 
 
 def _value(key: str, text: str) -> object:
-    """Text that is not of the key's type is kept, for the schema to refuse."""
+    """Convert a flag's text to the key's type. Text of another type is kept, for the schema to refuse."""
     if key in _LISTS:
         return [0 if word == "0" else word for word in text.replace(",", " ").split()]
-    return _TRUTHS.get(text.lower(), text) if key in _SWITCHES else text
+    return _BOOLEANS.get(text.lower(), text) if key in _SWITCHES else text
 
 
-def _with(data: Any, path: FieldPath, value: object) -> Any:
+def _with_value(data: Any, path: FieldPath, value: object) -> Any:
     if not path:
         return value
     if not isinstance(data, dict | None):
         return data
     section = data or {}
-    return {**section, path[0]: _with(section.get(path[0]), path[1:], value)}
+    return {**section, path[0]: _with_value(section.get(path[0]), path[1:], value)}

@@ -1,4 +1,4 @@
-"""The keys of the config file, and the values that each may have.
+"""Declares the keys of the config file, and the values that each may have.
 
 The chart checks inline configs by this file's JSON Schema. After a change, run deploy/write-config-schema.
 """
@@ -19,7 +19,7 @@ from pydantic.alias_generators import to_camel
 
 FEWEST_REPLICAS = 2
 MOST_REPLICAS = 100_000
-"""Refused on sight, as no kubelet takes so many. What one node can offer is settled with its GPUs."""
+"""No kubelet takes more. What one node can offer is checked later, when its GPUs are known."""
 
 _PREFIX = "nvidia.com/"
 _LONGEST_RESOURCE_NAME = 63
@@ -32,6 +32,8 @@ _MIG_DEVICE = re.compile(r"\d+:\d+|MIG-[-\w]+|MIG-GPU-[-\w]+/\d+/\d+", re.ASCII)
 
 
 class WrongValue(ValueError):
+    """A validator raises this error to give its own complaint and remedy."""
+
     def __init__(self, value: object, complaint: str, remedy: str) -> None:
         self.complaint, self.remedy = f"is {value!r}, {complaint}", remedy
         super().__init__(self.complaint)
@@ -87,7 +89,7 @@ def _uuid(text: str) -> str:
 
 
 def _pattern(text: str) -> str:
-    """Pasting leaves odd spaces and curly quotes, with which a pattern would match no GPU, in silence."""
+    """Normalize spaces and refuse curly quotes. Pasting leaves both, and the pattern would match no GPU."""
     if not _CURLY_QUOTES.isdisjoint(text):
         raise WrongValue(text, "whose curly quotes would be part of the name", "Retype them as straight ones")
     return " ".join(text.split())
@@ -100,17 +102,17 @@ def _annotation_prefix(text: str) -> str:
 
 
 def _channels(ids: object) -> object:
-    """Python takes False and 0.0 for 0, and so would the check of each entry."""
+    """Refuse False and 0.0. Python takes them for 0, and so would the check of each entry."""
     if isinstance(ids, list) and any(each == 0 and repr(each) != "0" for each in ids):
         raise WrongValue(ids, "but must be [] or [0]", "Write [0] for the only channel that can be given")
     return ids
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _text(description: str, *patterns: str) -> dict[str, Any]:
+def _text_schema(description: str, *patterns: str) -> dict[str, Any]:
     """Return the JSON Schema of a text that all of the patterns match."""
     return {
         "type": "string",
@@ -123,7 +125,7 @@ _ResourceName = Annotated[
     str,
     AfterValidator(_resource_name),
     WithJsonSchema(
-        _text(
+        _text_schema(
             f"a resource name of at most {_LONGEST_RESOURCE_NAME} characters, like {_PREFIX}gpu",
             f"({re.escape(_PREFIX)})?{_SUBDOMAIN}",
             f"({re.escape(_PREFIX)})?.{{1,{_LONGEST_RESOURCE_NAME - len(_PREFIX)}}}",
@@ -138,7 +140,7 @@ _Replicas = Annotated[
 _DEVICE = {
     "anyOf": [
         {"type": "integer", "minimum": 0, "maximum": 999_999_999},
-        _text("an index or a UUID", f"{_INDEX}|{_GPU_UUID.pattern}|{_MIG_DEVICE.pattern}"),
+        _text_schema("an index or a UUID", f"{_INDEX}|{_GPU_UUID.pattern}|{_MIG_DEVICE.pattern}"),
     ]
 }
 _Devices = Annotated[
@@ -149,35 +151,40 @@ _Devices = Annotated[
             "anyOf": [
                 {"type": "integer", "minimum": 1},
                 {"type": "array", "minItems": 1, "items": _DEVICE},
-                _text("all, a count or a list", "all"),
+                _text_schema("all, a count or a list", "all"),
                 {"type": "null"},
             ]
         }
     ),
 ]
-_Uuid = Annotated[str, AfterValidator(_uuid), WithJsonSchema(_text("a GPU's UUID", _GPU_UUID.pattern))]
+_Uuid = Annotated[str, AfterValidator(_uuid), WithJsonSchema(_text_schema("a GPU's UUID", _GPU_UUID.pattern))]
 _Pattern = Annotated[
     str,
     Field(min_length=1),
     AfterValidator(_pattern),
-    WithJsonSchema(_text("a name without curly quotes", f"[^{''.join(sorted(_CURLY_QUOTES))}]+")),
+    WithJsonSchema(_text_schema("a name without curly quotes", f"[^{''.join(sorted(_CURLY_QUOTES))}]+")),
 ]
 _AnnotationPrefix = Annotated[
     str,
     AfterValidator(_annotation_prefix),
-    WithJsonSchema(_text("a domain and a slash", f"{_SUBDOMAIN}/", f".{{1,{_LONGEST_ANNOTATION_PREFIX}}}")),
+    WithJsonSchema(
+        _text_schema("a domain and a slash", f"{_SUBDOMAIN}/", f".{{1,{_LONGEST_ANNOTATION_PREFIX}}}")
+    ),
 ]
 _ListStrategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
 _SomeListStrategies = Annotated[list[_ListStrategy], Field(min_length=1)]
 _ListStrategies = Annotated[
-    _SomeListStrategies, BeforeValidator(_listed, json_schema_input_type=_SomeListStrategies | _ListStrategy)
+    _SomeListStrategies, BeforeValidator(_as_list, json_schema_input_type=_SomeListStrategies | _ListStrategy)
 ]
-# For a key that may be absent but not empty: an empty condition would match every GPU.
+# This is the default of a key that may be absent but not empty: an empty condition matches every GPU.
 _ABSENT: Any = None
 
 
 class Section(BaseModel):
-    """Unknown keys are skipped here, as NVIDIA's plugin does. config_layout.py reports them."""
+    """A section is one mapping of the file. It ignores unknown keys, and diagnostics.py reports them.
+
+    NVIDIA's plugin ignores them too.
+    """
 
     model_config = ConfigDict(strict=True, alias_generator=to_camel)
 

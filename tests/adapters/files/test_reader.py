@@ -82,7 +82,7 @@ def test_a_broken_file_is_refused_briefly_with_its_line(saved, content, message)
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
 def test_a_wide_encoding_is_named(saved, encoding):
-    with pytest.raises(BadInput, match="is UTF-32, or UTF-16 without its mark"):
+    with pytest.raises(BadInput, match="is UTF-32, or UTF-16 without a byte-order mark"):
         read_documents(saved("a: 1".encode(encoding)))
 
 
