@@ -1,1 +1,1 @@
-"""A cluster in memory: an API server, and just enough of the controllers, scheduler and kubelet."""
+"""Simulates a cluster in memory: an API server, and just enough of the controllers, scheduler and kubelet."""

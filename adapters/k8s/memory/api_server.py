@@ -1,4 +1,7 @@
-"""The API server's storage: objects by kind, with UIDs and resource versions."""
+"""Simulates the API server's storage: objects by kind, with UIDs and resource versions.
+
+Like a real server, it validates each write of a DRA object, and drops the fields whose feature gates are off.
+"""
 
 import copy
 import uuid
@@ -35,135 +38,40 @@ from core.errors import Code, Refusal
 from core.model.releases import GATES, NEWEST, Release, default_features
 from core.model.resource_slice import Feature
 
-# MERGED: The fields that an API server drops from what it is sent, because their feature gates are off.
-
-
-BINDING_CONDITIONS = "DRADeviceBindingConditions"
-DEVICE_STATUS = "DRAResourceClaimDeviceStatus"
-LIST_ATTRIBUTES = "DRAListTypeAttributes"
-# List attributes are off by default, but are kept wherever they exist, so that they can be simulated.
-_ON_FROM = {BINDING_CONDITIONS: (1, 36), DEVICE_STATUS: (1, 33), LIST_ATTRIBUTES: (1, 36)}
-
-_CAPACITY, _PARTITIONS, _TAINTS, _ADMIN, _LISTS, _EXTENDED = (
-    GATES[feature].name
-    for feature in (
-        Feature.CONSUMABLE_CAPACITY,
-        Feature.PARTITIONABLE_DEVICES,
-        Feature.DEVICE_TAINTS,
-        Feature.ADMIN_ACCESS,
-        Feature.PRIORITIZED_LISTS,
-        Feature.EXTENDED_RESOURCES,
-    )
-)
-
-
-def _of_devices(*fields: str) -> list[str]:
-    return [f"spec.devices.*.{basic}{field}" for basic in ("", "basic.") for field in fields]
-
-
-def _of_requests(spec: str, field: str) -> list[str]:
-    return [f"{spec}.devices.requests.*.{holder}{field}" for holder in ("", "exactly.", "firstAvailable.*.")]
-
-
-def _of_results(*fields: str) -> list[str]:
-    return [f"status.allocation.devices.results.*.{field}" for field in fields]
-
-
-def _of_claim_spec(spec: str) -> dict[str, list[str]]:
-    return {
-        _CAPACITY: [*_of_requests(spec, "capacity"), f"{spec}.devices.constraints.*.distinctAttribute"],
-        _TAINTS: _of_requests(spec, "tolerations"),
-        _ADMIN: _of_requests(spec, "adminAccess"),
-        _LISTS: [f"{spec}.devices.requests.*.firstAvailable"],
-    }
-
-
-_OF_CLAIM_STATUS = {
-    _CAPACITY: [*_of_results("shareID", "consumedCapacity"), "status.devices.*.shareID"],
-    _TAINTS: _of_results("tolerations"),
-    _ADMIN: _of_results("adminAccess"),
-    BINDING_CONDITIONS: [
-        *_of_results("bindingConditions", "bindingFailureConditions"),
-        "status.allocation.allocationTimestamp",
-    ],
-    DEVICE_STATUS: ["status.devices"],
-}
-# For each kind and gate, the paths of its fields. A star stands for every entry of a list or a map.
-_GATED: dict[Kind, dict[str, list[str]]] = {
-    SLICE: {
-        _CAPACITY: _of_devices("allowMultipleAllocations", "capacity.*.requestPolicy"),
-        _TAINTS: _of_devices("taints"),
-        _PARTITIONS: [
-            "spec.sharedCounters",
-            "spec.perDeviceNodeSelection",
-            *_of_devices("consumesCounters", "nodeName", "nodeSelector", "allNodes"),
-        ],
-        BINDING_CONDITIONS: _of_devices("bindingConditions", "bindingFailureConditions", "bindsToNode"),
-        LIST_ATTRIBUTES: _of_devices(*(f"attributes.*.{of}s" for of in ("bool", "int", "string", "version"))),
-    },
-    DEVICE_CLASS: {_EXTENDED: ["spec.extendedResourceName"]},
-    CLAIM_TEMPLATE: _of_claim_spec("spec.spec"),
-    CLAIM: {
-        gate: _of_claim_spec("spec").get(gate, []) + _OF_CLAIM_STATUS.get(gate, [])
-        for gate in (*_OF_CLAIM_STATUS, _LISTS)
-    },
-}
-
-
-def gates_on(release: Release, features: Set[Feature]) -> set[str]:
-    """Return the names of the features' gates, and of the other gates that this release has on."""
-    others = {name for name, first in _ON_FROM.items() if release >= first}
-    return others | {GATES[feature].name for feature in features}
-
-
-def without_gated_fields(kind: Kind, body: Json, old: Json | None, gates: Set[str]) -> Json:
-    """Return what a server with these gates keeps. A feature that the old object uses stays usable."""
-    for gate, paths in _GATED.get(kind, {}).items():
-        if gate not in gates and _uses(body, paths) and not (old and _uses(old, paths)):
-            body = copy.deepcopy(body)
-            for path in paths:
-                *above, field = path.split(".")
-                for holder in _objects_at(body, above):
-                    holder.pop(field, None)
-    return body
-
-
-def _uses(body: Json, paths: list[str]) -> bool:
-    steps = (path.split(".") for path in paths)
-    return any(field in holder for *above, field in steps for holder in _objects_at(body, above))
-
-
-def _objects_at(value: Any, steps: list[str]) -> Iterator[Json]:
-    if not steps:
-        yield from (value,) if isinstance(value, dict) else ()
-    elif steps[0] == "*" and isinstance(value, dict | list):
-        for entry in value.values() if isinstance(value, dict) else value:
-            yield from _objects_at(entry, steps[1:])
-    elif isinstance(value, dict):
-        yield from _objects_at(value.get(steps[0]), steps[1:])
-
-
-# MERGED: The API server's storage: objects by kind, with UIDs and resource versions.
-
-
 Observer = Callable[[Json | None, Json | None], None]
-"""Is given an object as it was and as it is. None stands for not existing."""
+"""An observer is called with an object before and after a change. None means that it does not exist."""
 
 _UNNAMED_MANAGER = "kubectl"
-_DRA_VERSION_FROM = {"v1": (1, 34), "v1beta2": (1, 33), "v1beta1": (1, 32)}
-_TAINT_RULE_VERSION_FROM = {"v1": (1, 37), "v1beta2": (1, 36), "v1alpha3": (1, 33)}
+DRA_VERSION_FROM: dict[str, Release] = {"v1": (1, 34), "v1beta2": (1, 33), "v1beta1": (1, 32)}
+_TAINT_RULE_VERSION_FROM: dict[str, Release] = {"v1": (1, 37), "v1beta2": (1, 36), "v1alpha3": (1, 33)}
 
 RECORDED = "gpudra.dev/recorded"
-"""Annotates an object that a real server has stored. Whatever that one's release, it is taken as it is."""
+"""This annotation marks an object copied from a real server, which is accepted whatever its release."""
+
+BINDING_CONDITIONS = "DRADeviceBindingConditions"
+_DEVICE_STATUS = "DRAResourceClaimDeviceStatus"
+_LIST_ATTRIBUTES = "DRAListTypeAttributes"
+# List attributes are off by default, but are kept wherever they exist, so that they can be simulated.
+_ON_FROM = {BINDING_CONDITIONS: (1, 36), _DEVICE_STATUS: (1, 33), _LIST_ATTRIBUTES: (1, 36)}
+
+_CAPACITY = GATES[Feature.CONSUMABLE_CAPACITY].name
+_PARTITIONS = GATES[Feature.PARTITIONABLE_DEVICES].name
+_TAINTS = GATES[Feature.DEVICE_TAINTS].name
+_ADMIN = GATES[Feature.ADMIN_ACCESS].name
+_PRIORITIZED_LISTS = GATES[Feature.PRIORITIZED_LISTS].name
+_EXTENDED = GATES[Feature.EXTENDED_RESOURCES].name
 
 
 class MemoryApi:
-    """For one thread. UIDs are counted out, so the same input always gives the same cluster."""
+    """This API server keeps its objects in memory. It is not thread-safe.
+
+    UIDs come from a counter, so the same input always gives the same cluster.
+    """
 
     def __init__(
         self, dra_version: str = "v1", release: Release = NEWEST, features: frozenset[Feature] | None = None
     ) -> None:
-        """The features are those that the release has on by default, unless others are given.
+        """Start with the features that the release has on by default, unless others are given.
 
         DRA is served in `dra_version`, or in the best older version if the release lacks that one.
         """
@@ -171,7 +79,7 @@ class MemoryApi:
         self.release = release
         self.features = default_features(release) if features is None else features
         self.more_gates: set[str] = set()
-        """The names of gates that are switched on beyond the release's defaults, and are no `Feature`."""
+        """These gates are switched on beyond the release's defaults, and have no `Feature`."""
         self._objects: defaultdict[Kind, dict[tuple[str, str], Json]] = defaultdict(dict)
         self._on_node: defaultdict[tuple[Kind, str], dict[tuple[str, str], Json]] = defaultdict(dict)
         self._observers: defaultdict[Kind, list[Observer]] = defaultdict(list)
@@ -185,12 +93,12 @@ class MemoryApi:
             return f"{kind.group}/v1".lstrip("/")
         if kind is TAINT_RULE:
             versions = list(_TAINT_RULE_VERSION_FROM) if Feature.TAINT_RULES in self.features else []
-            firsts, remedy = _TAINT_RULE_VERSION_FROM, self._how_to_get_rules()
+            served_from, remedy = _TAINT_RULE_VERSION_FROM, self._how_to_get_rules()
         else:
             versions = list(DRA_VERSIONS[DRA_VERSIONS.index(self._dra_version) :])
-            firsts, remedy = _DRA_VERSION_FROM, "Use Kubernetes 1.34 or newer"
+            served_from, remedy = DRA_VERSION_FROM, "Use Kubernetes 1.34 or newer"
         for version in versions:
-            if self.release >= firsts[version]:
+            if self.release >= served_from[version]:
                 return f"{DRA_GROUP}/{version}"
         cause = f"Kubernetes {self.server_version()} does not serve {kind.plural}.{DRA_GROUP}"
         raise Refusal(Code.DRA_NOT_SERVED, cause, remedy)
@@ -216,7 +124,7 @@ class MemoryApi:
     ) -> list[Json]:
         self._require_served(kind)
         fields = dict(fields or {})
-        node = fields.get("spec.nodeName") and fields.pop("spec.nodeName")
+        node = fields.pop("spec.nodeName") if fields.get("spec.nodeName") else None
         objects = self._on_node[kind, node] if node else self._objects[kind]
         if not (namespace or fields or labels):
             return list(objects.values())
@@ -246,22 +154,22 @@ class MemoryApi:
         return self.replace(kind, merge(self.get(kind, name, namespace), merge_patch), manager)
 
     def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
-        """Only here is a status validated. The other calls take any, where a real server would take none."""
-        version = {"resourceVersion": dig(merge_patch, "metadata", "resourceVersion")}
+        """Validate and patch the status. Unlike a real server's, the other calls write it too, unchecked."""
+        metadata = {"resourceVersion": dig(merge_patch, "metadata", "resourceVersion")}
         old = self.get(kind, name, namespace)
-        if kind is CLAIM and version["resourceVersion"] in (None, old["metadata"]["resourceVersion"]):
+        if kind is CLAIM and metadata["resourceVersion"] in (None, old["metadata"]["resourceVersion"]):
             new = self._admitted(kind, old, merge(old, {"status": merge_patch["status"]}))
             validate_status(new, old, self.release)
-        return self.patch(kind, name, namespace, {"metadata": version, "status": merge_patch["status"]})
+        return self.patch(kind, name, namespace, {"metadata": metadata, "status": merge_patch["status"]})
 
     def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
         self._require_served(kind)
-        if (old := self.lookup(kind, name, namespace)) and _is_kept(old):
+        if (old := self.lookup(kind, name, namespace)) and _has_own_finalizer(old):
             if "deletionTimestamp" not in old["metadata"]:
                 self.patch(kind, name, namespace, {"metadata": {"deletionTimestamp": "1970-01-01T00:00:00Z"}})
         elif old:
             del self._objects[kind][_key(old)]
-            self._changed(kind, old, None)
+            self._notify(kind, old, None)
 
     def _how_to_get_rules(self) -> str:
         remedy = "Use Kubernetes 1.37 or newer"
@@ -285,6 +193,7 @@ class MemoryApi:
         return body
 
     def _admitted(self, kind: Kind, old: Json | None, body: Json) -> Json:
+        """Return the object as it would be stored, or raise InvalidObject."""
         if kind.group != DRA_GROUP:
             return body
         if dig(body, "metadata", "annotations", RECORDED) is not None:
@@ -300,12 +209,13 @@ class MemoryApi:
             body["metadata"]["managedFields"] = _managed_fields(old, body, manager or _UNNAMED_MANAGER)
         body["metadata"]["resourceVersion"] = str(self.revision + 1)
         self._objects[kind][_key(body)] = body
-        self._changed(kind, old, body)
-        if old and "deletionTimestamp" in old["metadata"] and _is_kept(old) and not _is_kept(body):
+        self._notify(kind, old, body)
+        awaited_finalizer = old and "deletionTimestamp" in old["metadata"] and _has_own_finalizer(old)
+        if awaited_finalizer and not _has_own_finalizer(body):
             self.delete(kind, ref_of(body).name, ref_of(body).namespace)
         return body
 
-    def _changed(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+    def _notify(self, kind: Kind, old: Json | None, new: Json | None) -> None:
         self.revision += 1
         if old and not new and (node := dig(old, "spec", "nodeName")):
             del self._on_node[kind, node][_key(old)]
@@ -316,7 +226,7 @@ class MemoryApi:
 
 
 def merge(body: Any, patch: Any) -> Any:
-    """A JSON merge patch, which leaves `body` as it was."""
+    """Apply a JSON merge patch, and leave `body` unchanged."""
     if not isinstance(patch, dict):
         return patch
     merged = dict(body) if isinstance(body, dict) else {}
@@ -334,7 +244,7 @@ def _has_labels(body: Json, wanted: Labels) -> bool:
 
 
 def _managed_fields(old: Json | None, new: Json, manager: str) -> list[Json]:
-    """Only the writers of labels are recorded, since nothing reads any other."""
+    """Return `managedFields` for the labels only, since nothing reads who wrote the other fields."""
     before, after = (dig(body, "metadata", "labels") or {} for body in (old, new))
     if old and before == after:
         return list(old["metadata"]["managedFields"])
@@ -344,10 +254,99 @@ def _managed_fields(old: Json | None, new: Json, manager: str) -> list[Json]:
     )
 
 
-def _is_kept(body: Json) -> bool:
-    """Only gpudra's own finalizers count: nothing here would ever take another off."""
+def _has_own_finalizer(body: Json) -> bool:
+    """Return whether a gpudra finalizer is set. Others are ignored: nothing here would remove them."""
     return any(name.startswith("gpudra.dev/") for name in body["metadata"].get("finalizers") or ())
 
 
 def _key(body: Json) -> tuple[str, str]:
     return body["metadata"].get("namespace", ""), body["metadata"]["name"]
+
+
+def _device_paths(*fields: str) -> list[str]:
+    return [f"spec.devices.*.{basic}{field}" for basic in ("", "basic.") for field in fields]
+
+
+def _request_paths(spec: str, field: str) -> list[str]:
+    return [f"{spec}.devices.requests.*.{parent}{field}" for parent in ("", "exactly.", "firstAvailable.*.")]
+
+
+def _result_paths(*fields: str) -> list[str]:
+    return [f"status.allocation.devices.results.*.{field}" for field in fields]
+
+
+def _claim_spec_paths(spec: str) -> dict[str, list[str]]:
+    return {
+        _CAPACITY: [*_request_paths(spec, "capacity"), f"{spec}.devices.constraints.*.distinctAttribute"],
+        _TAINTS: _request_paths(spec, "tolerations"),
+        _ADMIN: _request_paths(spec, "adminAccess"),
+        _PRIORITIZED_LISTS: [f"{spec}.devices.requests.*.firstAvailable"],
+    }
+
+
+_CLAIM_STATUS_PATHS = {
+    _CAPACITY: [*_result_paths("shareID", "consumedCapacity"), "status.devices.*.shareID"],
+    _TAINTS: _result_paths("tolerations"),
+    _ADMIN: _result_paths("adminAccess"),
+    BINDING_CONDITIONS: [
+        *_result_paths("bindingConditions", "bindingFailureConditions"),
+        "status.allocation.allocationTimestamp",
+    ],
+    _DEVICE_STATUS: ["status.devices"],
+}
+# For each kind and gate, the paths of its fields. A star stands for every entry of a list or a map.
+_GATED_PATHS: dict[Kind, dict[str, list[str]]] = {
+    SLICE: {
+        _CAPACITY: _device_paths("allowMultipleAllocations", "capacity.*.requestPolicy"),
+        _TAINTS: _device_paths("taints"),
+        _PARTITIONS: [
+            "spec.sharedCounters",
+            "spec.perDeviceNodeSelection",
+            *_device_paths("consumesCounters", "nodeName", "nodeSelector", "allNodes"),
+        ],
+        BINDING_CONDITIONS: _device_paths("bindingConditions", "bindingFailureConditions", "bindsToNode"),
+        _LIST_ATTRIBUTES: _device_paths(
+            *(f"attributes.*.{of}s" for of in ("bool", "int", "string", "version"))
+        ),
+    },
+    DEVICE_CLASS: {_EXTENDED: ["spec.extendedResourceName"]},
+    CLAIM_TEMPLATE: _claim_spec_paths("spec.spec"),
+    CLAIM: {
+        gate: _claim_spec_paths("spec").get(gate, []) + _CLAIM_STATUS_PATHS.get(gate, [])
+        for gate in (*_CLAIM_STATUS_PATHS, _PRIORITIZED_LISTS)
+    },
+}
+
+
+def gates_on(release: Release, features: Set[Feature]) -> set[str]:
+    """Return the names of the features' gates, and of the other gates that this release has on."""
+    others = {name for name, first in _ON_FROM.items() if release >= first}
+    return others | {GATES[feature].name for feature in features}
+
+
+def without_gated_fields(kind: Kind, body: Json, old: Json | None, gates: Set[str]) -> Json:
+    """Return what a server with these gates keeps. A feature that the old object uses stays usable."""
+    for gate, paths in _GATED_PATHS.get(kind, {}).items():
+        if gate not in gates and _uses(body, paths) and not (old and _uses(old, paths)):
+            body = copy.deepcopy(body)
+            for path in paths:
+                *above, field = path.split(".")
+                for parent in _objects_at(body, above):
+                    parent.pop(field, None)
+    return body
+
+
+def _uses(body: Json, paths: list[str]) -> bool:
+    steps = (path.split(".") for path in paths)
+    return any(field in parent for *above, field in steps for parent in _objects_at(body, above))
+
+
+def _objects_at(value: Any, steps: list[str]) -> Iterator[Json]:
+    if not steps:
+        if isinstance(value, dict):
+            yield value
+    elif steps[0] == "*" and isinstance(value, dict | list):
+        for entry in value.values() if isinstance(value, dict) else value:
+            yield from _objects_at(entry, steps[1:])
+    elif isinstance(value, dict):
+        yield from _objects_at(value.get(steps[0]), steps[1:])

@@ -1,4 +1,4 @@
-"""The parts of the in-memory cluster, run in turn until nothing more happens."""
+"""Runs the parts of the in-memory cluster in rounds, until nothing more changes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -13,9 +13,9 @@ from adapters.k8s.memory.scheduler import Scheduler
 from adapters.k8s.memory.validation.manifests import CheckSelector, name_faults
 from adapters.k8s.memory.workloads import (
     WORKLOADS,
-    bare_sites,
     daemon_nodes,
     is_ending,
+    nodes_for_daemon_sets,
     require_few_nodes,
     require_within_limits,
 )
@@ -24,12 +24,14 @@ from core.errors import BadInput, Code, GpudraError
 from core.model.document import Document
 from core.scheduling.allocator.allocator import Allocator
 
-# An agent may be waiting for a pod that never ends, so its wish for more rounds is granted only so far.
+# An agent may be waiting for a pod that never ends, so the extra rounds that it can ask for are limited.
 _MOST_IDLE_ROUNDS = 20
 _MOST_ROUNDS = 1000
 
 
 class MemoryCluster:
+    """A memory cluster joins the API server, the controllers, the scheduler and a kubelet for each node."""
+
     def __init__(
         self, allocator: Allocator, check_selector: CheckSelector, control_plane: ControlPlane | None = None
     ) -> None:
@@ -41,8 +43,8 @@ class MemoryCluster:
         self._changed = False
         self.recorded: dict[str, RecordedHost] = {}
         self.stirred: set[str] = set()
-        """The nodes whose Node or slices have changed, or where a pod has ended or cannot start."""
-        # Not Events: a prepare that keeps failing counts its Event up for ever.
+        """These nodes' Node or slices have changed, or a pod on them has ended or cannot start."""
+        # Events are not watched: a prepare that keeps failing updates its Event's count for ever.
         for kind in POD, CLAIM, SLICE, NODE:
             self.api.observe(kind, self._note_change)
 
@@ -55,14 +57,14 @@ class MemoryCluster:
         self._add(node, host)
 
     def load(self, objects: Iterable[tuple[Kind, Json]]) -> None:
-        """A recorded fleet, whose classes replace any others. Of an object given twice, the last counts."""
+        """Add a recorded fleet, whose classes replace any others. The last copy of an object counts."""
         unique = {(kind, str(ref_of(body))): body for kind, body in objects}
         if any(kind is DEVICE_CLASS for kind, _ in unique):
             for body in stored(self.api, DEVICE_CLASS):
                 self.api.delete(DEVICE_CLASS, ref_of(body).name)
         for (kind, name), body in unique.items():
             if kind is POD:
-                self._scheduler.count_in(body)
+                self._scheduler.add_recorded_pod(body)
             elif kind is NODE:
                 self.recorded[name] = RecordedHost(self.api, name)
                 self._add(body, self.recorded[name])
@@ -83,16 +85,20 @@ class MemoryCluster:
     def device_manager(self, node_name: str) -> DeviceManager:
         return self._kubelets[node_name].devices
 
+    def gpus_seen(self, pod: Json) -> dict[str, list[str]]:
+        kubelet = self._kubelets.get(pod["spec"].get("nodeName", ""))
+        return kubelet.gpus_seen(ref_of(pod).uid) if kubelet else {}
+
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
-        """Returns how many objects of each unrelated kind were skipped."""
-        passed_over = self._admission.apply(documents)
+        """Apply the manifests, and return how many objects of each unrelated kind were skipped."""
+        skipped = self._admission.apply(documents)
         bodies = (body for kind in (*WORKLOADS, POD, CLAIM) for body in stored(self.api, kind))
-        node_infos = bare_sites(self.api)
+        node_infos = nodes_for_daemon_sets(self.api)
         require_within_limits(
-            (_named(body) for body in bodies if not is_recorded(body)),
+            (_as_document(body) for body in bodies if not is_recorded(body)),
             lambda daemon_set: len(daemon_nodes(daemon_set, node_infos)),
         )
-        return passed_over
+        return skipped
 
     def delete(self, kind: Kind, name: str, namespace: str) -> None:
         self._controllers.delete(kind, name, namespace)
@@ -103,13 +109,16 @@ class MemoryCluster:
             self.api.delete(SLICE, ref_of(body).name)
 
     def settle(self, agents: Callable[[], bool | None]) -> None:
-        """`agents` takes the turn of whatever runs on the nodes, and returns True if it wants another."""
+        """Run rounds until nothing changes.
+
+        `agents` runs the nodes' agents once, and returns True if one of them needs another round.
+        """
         agents()
         idle_rounds = 0
         for _ in range(_MOST_ROUNDS):
             self._changed = False
-            self._take_turn()
-            waiting = agents()  # Last, to send the Events of this round.
+            self._run_round()
+            waiting = agents()  # The agents run last, to send this round's Events.
             idle_rounds = 0 if self._changed else idle_rounds + 1
             if idle_rounds >= (_MOST_IDLE_ROUNDS if waiting else 1):
                 return
@@ -122,7 +131,7 @@ class MemoryCluster:
         self.api.create(NODE, node)
         self._kubelets[name] = Kubelet(self.api, name, host)
 
-    def _take_turn(self) -> None:
+    def _run_round(self) -> None:
         self._controllers.run()
         self._scheduler.run()
         for kubelet in self._kubelets.values():
@@ -130,17 +139,14 @@ class MemoryCluster:
 
     def _note_change(self, old: Json | None, new: Json | None) -> None:
         self._changed = True
-        if not (new and new.get("kind") == POD.name and _goes_well(new)):
+        is_routine = new and new.get("kind") == POD.name and _is_proceeding(new)
+        if not is_routine:
             self.stirred.add(dig(new or old, "spec", "nodeName") or dig(new or old, "metadata", "name"))
 
-    def gpus_seen(self, pod: Json) -> dict[str, list[str]]:
-        kubelet = self._kubelets.get(pod["spec"].get("nodeName", ""))
-        return kubelet.gpus_seen(ref_of(pod).uid) if kubelet else {}
 
-
-def _named(body: Json) -> Document:
+def _as_document(body: Json) -> Document:
     return Document(f"{body['kind']} {ref_of(body)}", body)
 
 
-def _goes_well(pod: Json) -> bool:
+def _is_proceeding(pod: Json) -> bool:
     return not is_ending(pod) and not dig(pod, "status", "reason")

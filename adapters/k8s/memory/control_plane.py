@@ -1,32 +1,33 @@
-"""Which Kubernetes the in-memory cluster stands for."""
+"""Describes the Kubernetes release that the in-memory cluster simulates."""
 
 import re
 from dataclasses import dataclass
 
 from adapters.k8s.api import DRA_GROUP, Json, Kind
-from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.api_server import DRA_VERSION_FROM, MemoryApi
 from core.errors import BadInput, Code, Refusal
 from core.model.releases import NEWEST, SCHEDULER_FAULTS, Release, default_features, release
 from core.model.resource_slice import Feature
 from core.text import release_name
 
 OLDEST: Release = (1, 23)
-DRA_OPT_IN_FROM: Release = (1, 32)
-DRA_ON_FROM: Release = (1, 34)
-DRA_VERSION_FROM = {"v1": DRA_ON_FROM, "v1beta2": (1, 33), "v1beta1": DRA_OPT_IN_FROM}
+DRA_OPT_IN_FROM: Release = DRA_VERSION_FROM["v1beta1"]
+DRA_ON_FROM: Release = DRA_VERSION_FROM["v1"]
 
 _VERSION = re.compile(r"v?[0-9]{1,6}\.[0-9]{1,6}(?P<patch>\.[0-9]{1,6})?([-+][-+.0-9A-Za-z]*)?")
 
 
 @dataclass(frozen=True)
 class ControlPlane:
+    """A control plane is a Kubernetes release and the features that are switched on in it."""
+
     release: Release = NEWEST
     more_features: frozenset[Feature] = frozenset()
-    """Those that are switched on beyond the release's defaults."""
+    """These features are switched on beyond the release's defaults."""
     opts_into_dra: bool = False
     """DRA is switched on, if the release has it but leaves it off."""
     how_to_opt_in: str = ""
-    """Tells the user how to switch DRA on, if the command has a way. It reads on from "or"."""
+    """This tells the user how to switch DRA on, if the command has a way. It follows "or" in a remedy."""
 
     @property
     def serves_dra(self) -> bool:
@@ -56,14 +57,16 @@ class _ApiWithoutDra(MemoryApi):
 
 
 def parse_version(text: str) -> Release:
-    """A release without a patch number stands for its first patch with every known scheduler fix."""
+    """Parse a Kubernetes version. Without a patch number, take the first with every known scheduler fix."""
     choices = f"Give one from {release_name(OLDEST)} to {release_name(NEWEST[:2])}, such as 1.34 or v1.34.3"
     if not (match := _VERSION.fullmatch(text.strip())):
         raise BadInput(Code.BAD_FLAG, f"{text[:40]!r} is not a Kubernetes version", choices)
     numbers = release(match[0])
     if not OLDEST <= numbers[:2] <= NEWEST[:2]:
         raise BadInput(Code.BAD_FLAG, f"Kubernetes {release_name(numbers[:2])} is not modelled", choices)
-    fixes = (mended for fault in SCHEDULER_FAULTS for _, mended in fault.affects if mended[:2] == numbers[:2])
+    fixes = (
+        fixed_in for fault in SCHEDULER_FAULTS for _, fixed_in in fault.affects if fixed_in[:2] == numbers[:2]
+    )
     return numbers if match["patch"] else max(numbers, max(fixes, default=numbers))
 
 

@@ -1,4 +1,4 @@
-"""The controllers: pods for workloads, claims for templates, and the clearing up of both."""
+"""Simulates the controllers: they make pods for workloads and claims for templates, and clean both up."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.workloads import (
     WORKLOADS,
-    bare_sites,
     daemon_templates,
     has_failed,
     is_ending,
+    nodes_for_daemon_sets,
     owned_by,
     owner_uid,
     spec_of,
@@ -26,37 +26,13 @@ from core.model.claim import AllocatedDevice, ObjectRef
 from core.model.resource_slice import Taint, TaintRule
 from core.scheduling.filter.requirements import NodeInfo
 
-# MERGED: Finds the claims whose pods a DeviceTaintRule with the effect NoExecute evicts.
-
-
-def evictions(store: MemoryApi) -> Iterator[tuple[ObjectRef, TaintRule, bool]]:
-    """Yield each such pod with the rule, and whether it goes at once and not after `tolerationSeconds`."""
-    rules = decode_taint_rules(stored(store, TAINT_RULE))
-    rules = [rule for rule in rules if rule.taint.effect == "NoExecute" and not rule.unsupported]
-    for claim in stored(store, CLAIM) if rules else ():
-        for device in allocated_devices(claim):
-            for rule in (rule for rule in rules if rule.selects(device.id)):
-                if (seconds := _seconds_tolerated(rule.taint, device, claim)) is not None:
-                    yield from ((pod, rule, seconds <= 0) for pod in pods_of(claim))
-
-
-def _seconds_tolerated(taint: Taint, device: AllocatedDevice, claim: Json) -> int | None:
-    """None means for ever."""
-    requests = dig(claim, "spec", "devices", "requests") or ()
-    ask = next((it for each in requests if (it := alternatives_of(each).get(device.request))), {})
-    pairs = zip(device.tolerations, ask.get("tolerations") or (), strict=False)
-    periods = [body.get("tolerationSeconds") for toleration, body in pairs if toleration.covers(taint)]
-    return min((each for each in periods if each is not None), default=None) if periods else 0
-
-
-# MERGED: The controllers: pods for workloads, claims for templates, and the clearing up of both.
-
-
-# A real Deployment replaces rejected pods without end. This one must come to rest.
+# A real Deployment replaces rejected pods without end. A simulation must stop changing.
 _MOST_REPLACEMENTS = 3
 
 
 class Controllers:
+    """This class stands in for the workload, ResourceClaim and device taint eviction controllers."""
+
     def __init__(self, store: MemoryApi) -> None:
         self._store = store
         self._rules_changed = False
@@ -76,7 +52,7 @@ class Controllers:
                 self._release(claim, pods)
 
     def delete(self, kind: Kind, name: str, namespace: str) -> None:
-        """A pod stays until its node has let go of it, and a claim until its pods have gone."""
+        """Delete an object. A pod stays until its node releases it, and a claim until its pods are gone."""
         if kind in (POD, CLAIM):
             self._store.patch(
                 kind, name, namespace, {"metadata": {"deletionTimestamp": "1970-01-01T00:00:00Z"}}
@@ -88,12 +64,12 @@ class Controllers:
         self._rules_changed = True
 
     def _evict(self) -> None:
-        """Only when rules change: the pods of a claim that keeps its devices would be evicted without end."""
-        for pod, _, at_once in list(evictions(self._store)) if self._rules_changed else ():
-            if (
-                at_once
-                and dig(self._store.lookup(POD, pod.name, pod.namespace), "metadata", "uid") == pod.uid
-            ):
+        """Evict only when rules change, or a claim that keeps its devices would lose pods without end."""
+        if not self._rules_changed:
+            return
+        for pod, _, at_once in list(evictions(self._store)):
+            current = self._store.lookup(POD, pod.name, pod.namespace)
+            if at_once and dig(current, "metadata", "uid") == pod.uid:
                 self.delete(POD, pod.name, pod.namespace)
         self._rules_changed = False
 
@@ -103,26 +79,27 @@ class Controllers:
             if (owner := owner_uid(pod)) and not is_ending(pod):
                 owned[owner].append(pod)
         surplus = []
-        cover_nodes = partial(self._cover_nodes, bare_sites(self._store))
+        scale_daemon_set = partial(self._scale_daemon_set, nodes_for_daemon_sets(self._store))
         for kind in WORKLOADS:
-            scale = cover_nodes if kind is DAEMON_SET else self._scale
+            scale = scale_daemon_set if kind is DAEMON_SET else self._scale
             for workload in self._store.find(kind):
                 surplus += scale(workload, owned.pop(ref_of(workload).uid, []))
         for pod in (*surplus, *(orphan for orphans in owned.values() for orphan in orphans)):
             self.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
 
     def _scale(self, workload: Json, pods: list[Json]) -> list[Json]:
-        """Returns the pods that it has too many."""
+        """Create the workload's missing pods, and return its surplus ones."""
         live, wanted = [pod for pod in pods if not has_failed(pod)], wanted_pods(workload)
         self._add_pods(workload, wanted - max(len(live), len(pods) - _MOST_REPLACEMENTS))
         return live[wanted:]
 
-    def _cover_nodes(self, node_infos: list[NodeInfo], daemon_set: Json, pods: list[Json]) -> list[Json]:
+    def _scale_daemon_set(self, node_infos: list[NodeInfo], daemon_set: Json, pods: list[Json]) -> list[Json]:
+        """Create a pod for each node that lacks one, and return the surplus pods."""
         ref, templates = ref_of(daemon_set), daemon_templates(daemon_set, node_infos)
         wanted = {f"{ref.name}-{node}": template for node, template in templates.items()}
         for name, template in wanted.items():
             if not self._store.lookup(POD, name, ref.namespace):
-                self._store.create(POD, _instance(POD.name, "v1", template, name, daemon_set))
+                self._store.create(POD, _from_template(POD.name, "v1", template, name, daemon_set))
         return [pod for pod in pods if ref_of(pod).name not in wanted]
 
     def _add_pods(self, workload: Json, count: int) -> None:
@@ -130,7 +107,9 @@ class Controllers:
         for _ in range(count):
             while self._store.lookup(POD, f"{ref.name}-{number}", ref.namespace):
                 number += 1
-            self._store.create(POD, _instance(POD.name, "v1", template, f"{ref.name}-{number}", workload))
+            self._store.create(
+                POD, _from_template(POD.name, "v1", template, f"{ref.name}-{number}", workload)
+            )
 
     def _make_claims(self, pod: Json) -> None:
         ref, made, known = ref_of(pod), [], claim_names(pod)
@@ -141,7 +120,9 @@ class Controllers:
                 name = f"{ref.name}-{entry['name']}"
                 while self._store.lookup(CLAIM, name, ref.namespace):
                     name += "x"
-                claim = _instance(CLAIM.name, template["apiVersion"], template.get("spec") or {}, name, pod)
+                claim = _from_template(
+                    CLAIM.name, template["apiVersion"], template.get("spec") or {}, name, pod
+                )
                 self._store.create(CLAIM, claim)
                 made.append({"name": entry["name"], "resourceClaimName": name})
         if made:
@@ -150,17 +131,48 @@ class Controllers:
 
     def _release(self, claim: Json, pods: set[str]) -> None:
         ref, reserved = ref_of(claim), dig(claim, "status", "reservedFor") or []
-        users = [each for each in reserved if each["resource"] != "pods" or each["uid"] in pods]
+        consumers = [each for each in reserved if each["resource"] != "pods" or each["uid"] in pods]
         orphaned = owner_uid(claim) is not None and owner_uid(claim) not in pods
-        if not users and (is_ending(claim) or orphaned):
+        if not consumers and (is_ending(claim) or orphaned):
             self._store.delete(CLAIM, ref.name, ref.namespace)
-        elif users != reserved:
+        elif consumers != reserved:
             self._store.patch(
-                CLAIM, ref.name, ref.namespace, {"status": {"reservedFor": users} if users else None}
+                CLAIM, ref.name, ref.namespace, {"status": {"reservedFor": consumers} if consumers else None}
             )
 
 
-def _instance(kind: str, api_version: str, template: Json, name: str, owner: Json) -> Json:
+def evictions(store: MemoryApi) -> Iterator[tuple[ObjectRef, TaintRule, bool]]:
+    """Yield each pod that a NoExecute DeviceTaintRule evicts, the rule, and whether it is evicted at once.
+
+    A pod that is not evicted at once goes after its claim's `tolerationSeconds`.
+    """
+    rules = decode_taint_rules(stored(store, TAINT_RULE))
+    rules = [rule for rule in rules if rule.taint.effect == "NoExecute" and not rule.unsupported]
+    if not rules:
+        return
+    for claim in stored(store, CLAIM):
+        for device in allocated_devices(claim):
+            for rule in (rule for rule in rules if rule.selects(device.id)):
+                if (seconds := _seconds_tolerated(rule.taint, device, claim)) is not None:
+                    yield from ((pod, rule, seconds <= 0) for pod in pods_of(claim))
+
+
+def _seconds_tolerated(taint: Taint, device: AllocatedDevice, claim: Json) -> int | None:
+    """Return how long the device's request tolerates the taint, or None if it does for ever."""
+    requests = dig(claim, "spec", "devices", "requests") or ()
+    subrequest = next((it for each in requests if (it := alternatives_of(each).get(device.request))), {})
+    pairs = zip(device.tolerations, subrequest.get("tolerations") or (), strict=False)
+    tolerated_seconds = [
+        body.get("tolerationSeconds") for toleration, body in pairs if toleration.covers(taint)
+    ]
+    return (
+        min((each for each in tolerated_seconds if each is not None), default=None)
+        if tolerated_seconds
+        else 0
+    )
+
+
+def _from_template(kind: str, api_version: str, template: Json, name: str, owner: Json) -> Json:
     identity = {"name": name, "namespace": ref_of(owner).namespace, "ownerReferences": owned_by(owner)}
     metadata = {**(template.get("metadata") or {}), **identity}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": template.get("spec") or {}}

@@ -1,4 +1,7 @@
-"""A copy of a real fleet. No agent runs on its nodes: what they offered is taken as given, and pods start."""
+"""Copies a real fleet into the in-memory cluster.
+
+No agent runs on the copied nodes: what they offered is taken as given, and their pods always start.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
@@ -23,8 +26,8 @@ from adapters.k8s.codecs.claim_specs import decode_claim_spec, decode_class
 from adapters.k8s.codecs.claims import allocated_devices, extended_requests, pods_of
 from adapters.k8s.codecs.pods import decode_node_info, decode_requirements
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
-from adapters.k8s.memory.api_server import RECORDED, MemoryApi, merge
-from adapters.k8s.memory.control_plane import DRA_ON_FROM, DRA_VERSION_FROM, ControlPlane, stored
+from adapters.k8s.memory.api_server import DRA_VERSION_FROM, RECORDED, MemoryApi, merge
+from adapters.k8s.memory.control_plane import DRA_ON_FROM, ControlPlane, stored
 from adapters.k8s.readers.explain import read_lists, read_taint_rules
 from core.errors import Code, Problem
 from core.model.claim import ObjectRef, PreparedDevice
@@ -42,7 +45,8 @@ _DEVICE_FIELDS = {
     "consumesCounters": Feature.PARTITIONABLE_DEVICES,
     "taints": Feature.DEVICE_TAINTS,
 }
-_READERS: dict[Kind, Callable[[Json], object]] = {
+# Each is called only to find out whether it raises.
+_DECODERS: dict[Kind, Callable[[Json], object]] = {
     NODE: lambda body: decode_node_info(body, (), {}),
     SLICE: lambda body: pools_by_node([body]),
     DEVICE_CLASS: lambda body: (
@@ -59,12 +63,12 @@ def is_recorded(body: Json) -> bool:
 
 
 def from_cluster(api: Api) -> tuple[list[tuple[Kind, Json]], Problem | None]:
-    """Return the objects and, if DeviceTaintRules could not be read, the reason."""
+    """Return a cluster's objects and, if its DeviceTaintRules could not be read, the reason."""
     lists = read_lists(api, [kind for kind in KINDS.values() if kind is not TAINT_RULE])
     lists[TAINT_RULE], unread = read_taint_rules(api)
-    # The items of a list do not say what they are.
+    # The items of a list have no apiVersion or kind.
     objects = [
-        (kind, _marked({"apiVersion": api.version_of(kind), "kind": kind.name, **body}))
+        (kind, _as_recorded({"apiVersion": api.version_of(kind), "kind": kind.name, **body}))
         for kind, bodies in lists.items()
         for body in bodies
     ]
@@ -72,23 +76,24 @@ def from_cluster(api: Api) -> tuple[list[tuple[Kind, Json]], Problem | None]:
 
 
 def least_release(objects: Sequence[tuple[Kind, Json]]) -> Release:
-    """Return the oldest that the control plane can be: no kubelet is newer, and it serves these versions."""
+    """Return the oldest release that serves these API versions and is no older than any kubelet."""
     nodes = (body for kind, body in objects if kind is NODE)
-    kubelets = max(
+    newest_kubelet = max(
         (release(str(dig(it, "status", "nodeInfo", "kubeletVersion"))) for it in nodes), default=()
     )
     versions = {body["apiVersion"] for kind, body in objects if kind in (SLICE, DEVICE_CLASS, CLAIM)}
-    firsts = [(*DRA_VERSION_FROM.get(each.rpartition("/")[2], (0, 0)), 0) for each in versions]
-    return max([kubelets, *firsts]) if kubelets else NEWEST
+    served_from = [(*DRA_VERSION_FROM.get(each.rpartition("/")[2], (0, 0)), 0) for each in versions]
+    return max([newest_kubelet, *served_from]) if newest_kubelet else NEWEST
 
 
 def control_plane_of(objects: Sequence[tuple[Kind, Json]], version: Release) -> ControlPlane:
-    """A server drops the fields of features that are off, so those that the objects have are on."""
+    """Return a control plane with each feature that the objects use: a server drops the others' fields."""
     has_dra = any(kind.group == DRA_GROUP for kind, _ in objects)
-    return ControlPlane(version, frozenset(_features_shown(objects)), has_dra and version < DRA_ON_FROM)
+    features = frozenset(_features_in_use(objects))
+    return ControlPlane(version, features, opts_into_dra=has_dra and version < DRA_ON_FROM)
 
 
-def _features_shown(objects: Iterable[tuple[Kind, Json]]) -> Iterator[Feature]:
+def _features_in_use(objects: Iterable[tuple[Kind, Json]]) -> Iterator[Feature]:
     for kind, body in objects:
         if kind is DEVICE_CLASS and dig(body, "spec", "extendedResourceName"):
             yield Feature.EXTENDED_RESOURCES
@@ -100,38 +105,43 @@ def _features_shown(objects: Iterable[tuple[Kind, Json]]) -> Iterator[Feature]:
 
 
 def from_documents(documents: Iterable[Document]) -> list[tuple[Kind, Json]]:
-    """They are not checked field by field, because a newer cluster has fields that we do not know."""
+    """Return the objects of saved manifests, unchecked by the schema: a newer cluster has more fields."""
     found = []
     for document in documents:
         kind = KINDS[document.data["kind"]]
         try:
             if not all(isinstance(part, str) for part in vars(ref_of(document.data)).values()):
                 raise TypeError("a name is not text")
-            _READERS.get(kind, ref_of)(document.data)
+            _DECODERS.get(kind, ref_of)(document.data)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             fault = FieldError(
-                (), f"is not a {kind.name} as a cluster gives it", "Save `kubectl get -o yaml` unedited"
+                (),
+                f"is not a {kind.name} as the API server returns it",
+                "Save `kubectl get -o yaml` unedited",
             )
             raise document.refusal(Code.BAD_MANIFEST, fault) from error
-        found.append((kind, _marked(document.data)))
+        found.append((kind, _as_recorded(document.data)))
     return found
 
 
-def _marked(body: Json) -> Json:
+def _as_recorded(body: Json) -> Json:
     metadata = {"annotations": {RECORDED: "true"}, "resourceVersion": None, "managedFields": None}
     marked: Json = merge(body, {"metadata": metadata})
     return marked
 
 
 class RecordedHost:
-    """Gives a claim the devices of its allocation. Which GPUs a device plugin would give, it cannot know."""
+    """A recorded host gives a claim the devices of its allocation.
+
+    It cannot know which GPUs a device plugin would give.
+    """
 
     def __init__(self, store: MemoryApi, node_name: str) -> None:
         self._store = store
         self._node_name = node_name
 
     def gpus(self) -> dict[str, tuple[str, str | None]]:
-        """By device name, its UUID and product."""
+        """Return each device's UUID and product, by its name."""
         slices = (
             it for it in stored(self._store, SLICE, self._node_name) if it["spec"]["driver"] == DRIVER_NAME
         )
@@ -148,13 +158,13 @@ class RecordedHost:
     def prepare(self, ref: ObjectRef) -> list[PreparedDevice]:
         claim, gpus = self._store.get(CLAIM, ref.name, ref.namespace), self.gpus()
         return [
-            PreparedDevice(each.parent_request, each.pool, each.device, gpus[each.device][0])
+            PreparedDevice(each.parent_request, each.pool, each.device, cdi_id=gpus[each.device][0])
             for each in allocated_devices(claim)
             if each.driver == DRIVER_NAME and each.device in gpus
         ]
 
     def unprepare(self, uid: str) -> None:
-        """Nothing was set up."""
+        """Do nothing, since `prepare` sets nothing up."""
 
     def prefer(
         self, resource: str, available: Sequence[str], required: Sequence[str], size: int

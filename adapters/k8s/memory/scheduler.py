@@ -1,4 +1,4 @@
-"""Binds pods to nodes, with the core's judge and allocator choosing their devices."""
+"""Binds pods to nodes. The core's node filter and allocator choose their devices."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -31,159 +31,112 @@ from core.scheduling.filter.extended_resources import LimitsClaim
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements
 
-# MERGED: The ResourceClaim that the scheduler makes for a pod's limits, and the pod's status that names it.
-
-
-_LONGEST_NAME_START = 220
-
-
-def encode_claim(limits: LimitsClaim, pod: Json, store: MemoryApi) -> Json:
-    """A real one's name ends in random letters. This one's is the same in every run."""
-    ref = ref_of(pod)
-    name = f"{ref.name[:_LONGEST_NAME_START]}-extended-resources"
-    while store.lookup(CLAIM, name, ref.namespace):
-        name += "x"
-    metadata = {
-        "name": name,
-        "namespace": ref.namespace,
-        "annotations": {FOR_LIMITS: "true"},
-        "ownerReferences": [{**owner, "controller": True} for owner in owned_by(pod)],
-    }
-    requests = [
-        {
-            "name": ask.name,
-            "exactly": {
-                "deviceClassName": ask.device_class,
-                "allocationMode": "ExactCount",
-                "count": ask.count,
-            },
-        }
-        for request in limits.claim_spec.requests
-        for ask in request.alternatives
-    ]
-    spec = {"devices": {"requests": requests}}
-    return {"apiVersion": store.version_of(CLAIM), "kind": CLAIM.name, "metadata": metadata, "spec": spec}
-
-
-def encode_status(limits: LimitsClaim, claim_name: str) -> Json:
-    mappings = [
-        {"containerName": each.container, "resourceName": each.resource, "requestName": each.request}
-        for each in limits.mappings
-    ]
-    return {"extendedResourceClaimStatus": {"resourceClaimName": claim_name, "requestMappings": mappings}}
-
-
-# MERGED: Binds pods to nodes, with the core's judge and allocator choosing their devices.
-
+_LONGEST_NAME_PREFIX = 220
 
 _NOW = "1970-01-01T00:00:00Z"
 
 
 class Scheduler:
+    """This scheduler watches the API server, and binds each pending pod and allocates its claims."""
+
     def __init__(self, store: MemoryApi, allocator: Allocator) -> None:
         self._store = store
         self._allocator = allocator
-        self._usage = AllocatedState()
-        self._tenants: defaultdict[str, NodePods] = defaultdict(NodePods)
+        self._allocated = AllocatedState()
+        self._pods_by_node: defaultdict[str, NodePods] = defaultdict(NodePods)
         self._node_infos: dict[str, NodeInfo] = {}
         self._stale: dict[str, None] = {}
-        self._ever_wanted: set[PodRequirements] = set()
-        self._existing: dict[str, Json] = {}
+        self._seen_requirements: set[PodRequirements] = set()
+        self._recorded_pods: dict[str, Json] = {}
         self._classes: dict[str, Json] = {}
-        store.observe(NODE, lambda old, new: self._doubt(dig(old or new, "metadata", "name")))
-        store.observe(SLICE, lambda old, new: self._doubt(dig(old or new, "spec", "nodeName")))
+        store.observe(NODE, lambda old, new: self._mark_stale(dig(old or new, "metadata", "name")))
+        store.observe(SLICE, lambda old, new: self._mark_stale(dig(old or new, "spec", "nodeName")))
         store.observe(TAINT_RULE, lambda old, new: self._stale.update(dict.fromkeys(self._node_infos)))
         store.observe(DEVICE_CLASS, self._on_class)
         store.observe(CLAIM, self._on_claim)
         store.observe(POD, self._on_pod)
 
     def run(self) -> None:
-        turn = None
+        cycle = None
         for pod in self._store.find(POD):
             if (node := pod["spec"].get("nodeName")) and not self._store.lookup(NODE, node):
                 problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
                 set_status(self._store, pod, "Pending", problem)
             elif not node and not is_ending(pod):
-                turn = turn or SchedulingCycle(self._judge(), self._current_sites())
+                cycle = cycle or SchedulingCycle(self._node_filter(), self._current_node_infos())
                 try:
-                    self._schedule(pod, turn)
+                    self._schedule(pod, cycle)
                 except Refusal as refusal:
                     set_status(self._store, pod, "Pending", refusal.problem)
 
     def use(self) -> list[ResourceUtilization]:
-        return fleet_use(self._current_sites().values(), self._ever_wanted, self._judge())
+        return fleet_use(self._current_node_infos().values(), self._seen_requirements, self._node_filter())
 
-    def count_in(self, pod: Json) -> None:
-        """A pod that takes up room, and is otherwise no part of this cluster."""
+    def add_recorded_pod(self, pod: Json) -> None:
+        """Count a recorded pod's resources against its node, without adding the pod to the cluster."""
         if node := home_of(pod):
-            self._tenants[node][f"{ref_of(pod)} (existing)"] = decode_tenant(pod)
-            self._existing[str(ref_of(pod))] = pod
+            self._pods_by_node[node][f"{ref_of(pod)} (existing)"] = decode_tenant(pod)
+            self._recorded_pods[str(ref_of(pod))] = pod
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         before, after = old and home_of(old), new and home_of(new)
         if old and before and before != after:
-            del self._tenants[before][str(ref_of(old))]
+            del self._pods_by_node[before][str(ref_of(old))]
         if new and after and before != after:
-            self._tenants[after][str(ref_of(new))] = decode_tenant(new)
+            self._pods_by_node[after][str(ref_of(new))] = decode_tenant(new)
 
-    def _schedule(self, pod: Json, turn: SchedulingCycle) -> None:
+    def _schedule(self, pod: Json, cycle: SchedulingCycle) -> None:
         claims = claims_of(pod, self._store.lookup)
         requirements = decode_requirements(pod, claims)
-        self._ever_wanted.add(shape := requirements.nameless())
-        outcome = turn.place(shape)
+        shape = requirements.nameless()
+        self._seen_requirements.add(shape)
+        outcome = cycle.place(shape)
         if isinstance(outcome, Problem):
             set_status(self._store, pod, "Pending", requirements.named(outcome))
-        elif not turn.must_wait_for_agent(*outcome):
-            node, fit = outcome
-            self._bind(
-                pod,
-                claims,
-                turn.node_filter.resource_classes.claim_for(requirements, self._node_infos[node]),
-                node,
-                fit,
-            )
+        elif not cycle.must_wait_for_agent(*outcome):
+            node, allocation = outcome
+            limits = cycle.node_filter.resource_classes.claim_for(requirements, self._node_infos[node])
+            self._bind(pod, claims, limits, node, allocation)
 
     def _bind(
-        self, pod: Json, claims: Sequence[Json], limits: LimitsClaim | None, node: str, fit: Allocation
+        self, pod: Json, claims: Sequence[Json], limits: LimitsClaim | None, node: str, allocation: Allocation
     ) -> None:
-        ref, chosen = ref_of(pod), iter(fit.devices)
+        ref, chosen = ref_of(pod), iter(allocation.devices)
         binding: Json = {"spec": {"nodeName": node}}
         if limits:
-            made = self._store.create(CLAIM, encode_claim(limits, pod, self._store))
-            claims, binding["status"] = (
-                [*claims, made],
-                encode_status(limits, ref_of(made).name),
-            )
+            made = self._store.create(CLAIM, _extended_claim(limits, pod, self._store))
+            claims = [*claims, made]
+            binding["status"] = _extended_claim_status(limits, ref_of(made).name)
         for claim in claims:
             consumer = {"resource": "pods", "name": ref.name, "uid": ref.uid}
             status: Json = {"reservedFor": [*(dig(claim, "status", "reservedFor") or ()), consumer]}
             if not is_allocated(claim):
-                allocation = encode_allocation(claim, next(chosen), self._classes, node)
-                status["allocation"] = {**allocation, "allocationTimestamp": _NOW}
+                encoded = encode_allocation(claim, next(chosen), self._classes, node)
+                status["allocation"] = {**encoded, "allocationTimestamp": _NOW}
             self._store.patch(CLAIM, claim["metadata"]["name"], ref.namespace, {"status": status})
         self._store.patch(POD, ref.name, ref.namespace, binding)
 
-    def _judge(self) -> NodeFilter:
+    def _node_filter(self) -> NodeFilter:
         classes = {name: decode_class(body) for name, body in self._classes.items()}
         serves_limits = Feature.EXTENDED_RESOURCES in self._store.features
         return NodeFilter(
-            self._allocator, classes, self._usage, self._holder, self._store.release, serves_limits
+            self._allocator, classes, self._allocated, self._holder, self._store.release, serves_limits
         )
 
     def _holder(self, claim: str) -> Holder:
         def find_pod(pod: NamespacedName) -> Json | None:
-            return self._existing.get(str(pod)) or self._store.lookup(POD, pod.name, pod.namespace)
+            return self._recorded_pods.get(str(pod)) or self._store.lookup(POD, pod.name, pod.namespace)
 
         name = NamespacedName.parse(claim)
         body = self._store.lookup(CLAIM, name.name, name.namespace)
         return decode_holder(body, find_pod) if body else Holder(name)
 
-    def _current_sites(self) -> Mapping[str, NodeInfo]:
+    def _current_node_infos(self) -> Mapping[str, NodeInfo]:
         rules = decode_taint_rules(stored(self._store, TAINT_RULE))
         for name in self._stale:
             if node := self._store.lookup(NODE, name):
                 pools = pools_by_node(stored(self._store, SLICE, name))
-                node_info = decode_node_info(node, pools.get(name, ()), self._tenants[name], rules)
+                node_info = decode_node_info(node, pools.get(name, ()), self._pods_by_node[name], rules)
                 self._node_infos[name] = CountedNodeInfo(**vars(node_info))
             else:
                 self._node_infos.pop(name, None)
@@ -196,11 +149,51 @@ class Scheduler:
         elif old:
             del self._classes[ref_of(old).name]
 
-    def _doubt(self, node: str) -> None:
+    def _mark_stale(self, node: str) -> None:
         self._stale[node] = None
 
     def _on_claim(self, old: Json | None, new: Json | None) -> None:
         if new:
-            self._usage.add(str(ref_of(new)), allocated_devices(new))
+            self._allocated.add(str(ref_of(new)), allocated_devices(new))
         elif old:
-            self._usage.remove(str(ref_of(old)))
+            self._allocated.remove(str(ref_of(old)))
+
+
+def _extended_claim(limits: LimitsClaim, pod: Json, store: MemoryApi) -> Json:
+    """Return the ResourceClaim that the scheduler makes for the extended resources in a pod's limits.
+
+    A real one's name ends in random letters. This one's is the same in every run.
+    """
+    ref = ref_of(pod)
+    name = f"{ref.name[:_LONGEST_NAME_PREFIX]}-extended-resources"
+    while store.lookup(CLAIM, name, ref.namespace):
+        name += "x"
+    metadata = {
+        "name": name,
+        "namespace": ref.namespace,
+        "annotations": {FOR_LIMITS: "true"},
+        "ownerReferences": [{**owner, "controller": True} for owner in owned_by(pod)],
+    }
+    requests = [
+        {
+            "name": subrequest.name,
+            "exactly": {
+                "deviceClassName": subrequest.device_class,
+                "allocationMode": "ExactCount",
+                "count": subrequest.count,
+            },
+        }
+        for request in limits.claim_spec.requests
+        for subrequest in request.alternatives
+    ]
+    spec = {"devices": {"requests": requests}}
+    return {"apiVersion": store.version_of(CLAIM), "kind": CLAIM.name, "metadata": metadata, "spec": spec}
+
+
+def _extended_claim_status(limits: LimitsClaim, claim_name: str) -> Json:
+    """Return the part of a pod's status that names its extended-resource claim."""
+    mappings = [
+        {"containerName": each.container, "resourceName": each.resource, "requestName": each.request}
+        for each in limits.mappings
+    ]
+    return {"extendedResourceClaimStatus": {"resourceClaimName": claim_name, "requestMappings": mappings}}

@@ -11,15 +11,16 @@ from core.scheduling.allocator.allocator import Allocation
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, PodResourceUse, named_nodes
 
-# MERGED: Chooses a node for each pod, without trying every node for every replica.
-
-
 _SCORES_FROM = (1, 35)
 _MOST_ALTERNATIVES = 8
 
 
 class SchedulingCycle:
-    """One skip the pods. Room only shrinks in it, so a node that refused a pod refuses its like."""
+    """A scheduling cycle is one pass over the pending pods.
+
+    Free capacity only shrinks during a cycle, so a node that refused a pod refuses every pod with the same
+    requirements.
+    """
 
     def __init__(self, node_filter: NodeFilter, node_infos: Mapping[str, NodeInfo]) -> None:
         self.node_filter = node_filter
@@ -28,66 +29,70 @@ class SchedulingCycle:
             name: (len(node_info.tenants), n, name) for n, (name, node_info) in enumerate(node_infos.items())
         }
         self._emptiest_first = sorted(self._ranks.values())
-        self._refusers: defaultdict[PodRequirements, set[str]] = defaultdict(set)
-        self._hopeless: dict[PodRequirements, Problem] = {}
+        self._refusing_nodes: defaultdict[PodRequirements, set[str]] = defaultdict(set)
+        self._unschedulable: dict[PodRequirements, Problem] = {}
         self._scores: defaultdict[PodRequirements, dict[str, tuple[int, Allocation]]] = defaultdict(dict)
-        """What each node would give, until it takes another pod."""
+        """This holds each node's score and allocation, until the node takes another pod."""
         self._top_scores: dict[PodRequirements, int] = {}
         self._by_replicas: dict[DeviceId, bool] = {}
-        """For each device that has been given out, whether that was by its replicas or in shares."""
+        """This says of each allocated device whether it was allocated as replicas or in shares."""
         self._awaiting_agent: set[str] = set()
 
     def place(self, requirements: PodRequirements) -> tuple[str, Allocation] | Problem:
-        """Like the real scheduler, it prefers the node of the best alternatives, and then the emptiest."""
-        if requirements not in self._hopeless:
+        """Choose a node as the real scheduler does: the one with the best alternatives, then the emptiest."""
+        if requirements not in self._unschedulable:
             try:
-                scored = self.node_filter.release >= _SCORES_FROM and _alternatives(requirements)
+                scored = self.node_filter.release >= _SCORES_FROM and _prioritized_requests(requirements)
                 if found := self._best_fit(requirements) if scored else self._first_fit(requirements):
                     return found
-                self._hopeless[requirements] = self.node_filter.filter_nodes(
-                    requirements, self._node_infos
-                ).problem
+                result = self.node_filter.filter_nodes(requirements, self._node_infos)
+                self._unschedulable[requirements] = result.problem
             except Refusal as refusal:
-                self._hopeless[requirements] = refusal.problem
-        return self._hopeless[requirements]
+                self._unschedulable[requirements] = refusal.problem
+        return self._unschedulable[requirements]
 
-    def must_wait_for_agent(self, node: str, fit: Allocation) -> bool:
-        """Return whether the fit takes a device in one form that this turn has given out in the other.
+    def must_wait_for_agent(self, node: str, allocation: Allocation) -> bool:
+        """Return whether a device is taken as a replica after this cycle gave it in shares, or the reverse.
 
-        Its agent then has a turn first, to publish what is left, as it has if pods come seconds apart.
+        The node's agent then runs first, to publish what is left, as it would if pods came seconds apart.
         """
-        forms = {}
-        for it in (it for devices in fit.devices for it in devices if it.driver == DRIVER_NAME):
+        as_replica = {}
+        for it in (it for devices in allocation.devices for it in devices if it.driver == DRIVER_NAME):
             name = without_replica(it.device)
-            forms[it.driver, it.pool, name] = name != it.device
-        if any(self._by_replicas.get(device, form) != form for device, form in forms.items()):
+            as_replica[it.driver, it.pool, name] = name != it.device
+        if any(
+            self._by_replicas.get(device, is_replica) != is_replica
+            for device, is_replica in as_replica.items()
+        ):
             self._awaiting_agent.add(node)  # Later pods wait too, so that none overtakes this one.
-        self._by_replicas |= forms
+        self._by_replicas |= as_replica
         return node in self._awaiting_agent
 
     def _first_fit(self, requirements: PodRequirements) -> tuple[str, Allocation] | None:
-        refusers = self._refusers[requirements]
+        refusing_nodes = self._refusing_nodes[requirements]
         for _, _, name in self._candidates(requirements):
-            if name not in refusers:
+            if name not in refusing_nodes:
                 outcome = self.node_filter.on_node(requirements, self._node_infos[name])
                 if isinstance(outcome, Allocation):
-                    self._fill(name)
+                    self._count_pod_on(name)
                     return name, outcome
-                refusers.add(name)
+                refusing_nodes.add(name)
         return None
 
     def _best_fit(self, requirements: PodRequirements) -> tuple[str, Allocation] | None:
-        """The search ends at a node that scores as well as the best one did for the pod's like."""
-        refusers, scores = self._refusers[requirements], self._scores[requirements]
-        enough = self._top_scores.get(requirements) or _MOST_ALTERNATIVES * len(_alternatives(requirements))
+        """Find the best node. The search stops at one that equals the best score of the last such pod."""
+        refusing_nodes, scores = self._refusing_nodes[requirements], self._scores[requirements]
+        enough = self._top_scores.get(requirements) or _MOST_ALTERNATIVES * len(
+            _prioritized_requests(requirements)
+        )
         best, top = None, -1
         for _, _, name in self._candidates(requirements):
-            if name in refusers:
+            if name in refusing_nodes:
                 continue
             if name not in scores:
                 outcome = self.node_filter.on_node(requirements, self._node_infos[name])
                 if not isinstance(outcome, Allocation):
-                    refusers.add(name)
+                    refusing_nodes.add(name)
                     continue
                 scores[name] = _score(requirements, outcome), outcome
             if scores[name][0] > top:
@@ -96,15 +101,15 @@ class SchedulingCycle:
                     break
         if best is None:
             return None
-        self._top_scores[requirements], fit = scores[best]
-        self._fill(best)
-        return best, fit
+        self._top_scores[requirements], allocation = scores[best]
+        self._count_pod_on(best)
+        return best, allocation
 
     def _candidates(self, requirements: PodRequirements) -> Iterable[tuple[int, int, str]]:
         named = [self._ranks[name] for name in named_nodes(requirements.affinity) if name in self._ranks]
         return sorted(named) or self._emptiest_first
 
-    def _fill(self, name: str) -> None:
+    def _count_pod_on(self, name: str) -> None:
         load, position, _ = rank = self._ranks[name]
         del self._emptiest_first[bisect_left(self._emptiest_first, rank)]
         self._ranks[name] = load + 1, position, name
@@ -113,8 +118,8 @@ class SchedulingCycle:
             scores.pop(name, None)
 
 
-def _alternatives(requirements: PodRequirements) -> list[tuple[int, DeviceRequest]]:
-    """Return each request that offers a choice, with the place of its claim."""
+def _prioritized_requests(requirements: PodRequirements) -> list[tuple[int, DeviceRequest]]:
+    """Return each request that has several alternatives, with the index of its claim."""
     requests = (
         (n, request)
         for n, claim_spec in enumerate(requirements.claim_specs)
@@ -123,37 +128,38 @@ def _alternatives(requirements: PodRequirements) -> list[tuple[int, DeviceReques
     return [(n, request) for n, request in requests if len(request.alternatives) > 1]
 
 
-def _score(requirements: PodRequirements, fit: Allocation) -> int:
-    """Each such request earns 8 for its first alternative, 7 for its second, and so on."""
+def _score(requirements: PodRequirements, allocation: Allocation) -> int:
+    """Score the allocation: a request earns 8 for its first alternative, 7 for its second, and so on."""
     return sum(
         _MOST_ALTERNATIVES - rank
-        for claim, request in _alternatives(requirements)
-        for rank, ask in enumerate(request.alternatives)
-        if any(device.request == ask.name for device in fit.devices[claim])
+        for claim, request in _prioritized_requests(requirements)
+        for rank, subrequest in enumerate(request.alternatives)
+        if any(device.request == subrequest.name for device in allocation.devices[claim])
     )
 
 
-# MERGED: A node's pods with a running total of their resources, so that placing one more need not add them up.
-
-
 class NodePods(UserDict[str, PodResourceUse]):
+    """This mapping holds a node's pods, and keeps a running total of the resources that they request."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.charged = Counter[str]()
+        self.requested = Counter[str]()
 
-    def __setitem__(self, pod: str, tenant: PodResourceUse) -> None:
+    def __setitem__(self, pod: str, use: PodResourceUse) -> None:
         self.pop(pod, None)
-        self.data[pod] = tenant
-        self.charged.update({**tenant.through_dra, **tenant.from_node})
+        self.data[pod] = use
+        self.requested.update({**use.through_dra, **use.from_node})
 
     def __delitem__(self, pod: str) -> None:
-        tenant = self.data.pop(pod)
-        self.charged.subtract({**tenant.through_dra, **tenant.from_node})
+        use = self.data.pop(pod)
+        self.requested.subtract({**use.through_dra, **use.from_node})
 
 
 class CountedNodeInfo(NodeInfo):
+    """This NodeInfo reads the running total, so that placing a pod need not add up all the others."""
+
     tenants: NodePods
 
     def room(self, resource: str) -> int:
         allocatable = self.allocatable.get(resource, 0)
-        return allocatable and allocatable - self.tenants.charged[resource]
+        return allocatable and allocatable - self.tenants.requested[resource]

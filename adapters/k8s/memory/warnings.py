@@ -1,4 +1,4 @@
-"""Names what a real cluster would accept and then ignore, and is most likely a slip of the pen."""
+"""Warns about the parts of manifests that have no effect, in a real cluster or only in the simulation."""
 
 from collections.abc import Iterator
 
@@ -14,19 +14,50 @@ from adapters.k8s.memory.workloads import endless_init_container
 from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN
 from core.text import release_name
 
-# MERGED: Names what a real cluster would accept and then ignore, and is most likely a slip of the pen.
+_UNSIMULATED_POD_FIELDS = (
+    "affinity.podAffinity",
+    "affinity.podAntiAffinity",
+    "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution",
+    "topologySpreadConstraints",
+    "schedulingGates",
+    "priorityClassName",
+    "schedulerName",
+    "schedulingGroup",
+)
 
 
 def manifest_warnings(store: MemoryApi) -> list[str]:
-    """Each once, however many replicas repeat it."""
+    """Return a warning for each likely mistake that a real cluster would accept and then ignore.
+
+    Each is given once, however many replicas repeat it.
+    """
     first_user: dict[str, str] = {}
     for pod in store.find(POD):
-        for slip in (*_unknown_requests(pod, store), *_unknown_resources(pod, store), *_fractions(pod)):
-            first_user.setdefault(slip, f"pod {ref_of(pod)}")
+        for warning in (*_unknown_requests(pod, store), *_unknown_resources(pod, store), *_fractions(pod)):
+            first_user.setdefault(warning, f"pod {ref_of(pod)}")
     for claim in (claim for claim in stored(store, CLAIM) if not is_recorded(claim)):
-        for slip in _configs_for_nobody(claim):
-            first_user.setdefault(slip, f"claim {ref_of(claim)}")
-    return [f"In {user}, {slip}" for slip, user in first_user.items()]
+        for warning in _configs_for_other_drivers(claim):
+            first_user.setdefault(warning, f"claim {ref_of(claim)}")
+    return [f"In {user}, {warning}" for warning, user in first_user.items()]
+
+
+def unmodelled(api: MemoryApi) -> list[str]:
+    """Return a note for each thing that manifests ask for and the in-memory cluster does not act on."""
+    first_user: dict[str, str] = {}
+    for pod in api.find(POD):
+        for field in (field for field in _UNSIMULATED_POD_FIELDS if dig(pod["spec"], *field.split("."))):
+            first_user.setdefault(field, f"pod {ref_of(pod)}")
+    notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
+    if stuck := next(filter(endless_init_container, api.find(POD)), None):
+        notes.append(
+            f"An init container that runs `sleep`, as in pod {ref_of(stuck)}, is assumed to never end"
+        )
+    evicted = {rule.name: pod for pod, rule, _ in reversed(list(evictions(api)))}
+    notes += (
+        f"DeviceTaintRule {rule} would evict pods such as {pod}, sooner or later, which is not simulated"
+        for rule, pod in evicted.items()
+    )
+    return notes
 
 
 def _unknown_requests(pod: Json, store: MemoryApi) -> Iterator[str]:
@@ -43,10 +74,9 @@ def _unknown_requests(pod: Json, store: MemoryApi) -> Iterator[str]:
 
 def _unknown_resources(pod: Json, store: MemoryApi) -> Iterator[str]:
     if node := store.lookup(NODE, pod["spec"].get("nodeName") or ""):
-        for resource in (
-            name for name in decode_tenant(pod).from_node if not dig(node, "status", "capacity", name)
-        ):
-            why = "nodeName passes the scheduler by and the node has none"
+        requested = decode_tenant(pod).from_node
+        for resource in (name for name in requested if not dig(node, "status", "capacity", name)):
+            why = "nodeName bypasses the scheduler and the node has none"
             if resource.startswith(CLASS_PREFIX) and store.release < REVISED_IN:
                 why = f"such names give devices only from Kubernetes {release_name(REVISED_IN)}"
             yield f"{resource} has no effect, because {why}"
@@ -58,39 +88,8 @@ def _fractions(pod: Json) -> Iterator[str]:
             yield f"{resource} gives no device, because its amount is not a whole number"
 
 
-def _configs_for_nobody(claim: Json) -> Iterator[str]:
+def _configs_for_other_drivers(claim: Json) -> Iterator[str]:
     drivers = sorted({device.driver for device in allocated_devices(claim)})
     for config in dig(claim, "status", "allocation", "devices", "config") or ():
         if drivers and (driver := config["opaque"]["driver"]) not in drivers:
             yield f"the config for driver {driver!r} has no effect, because the devices are {drivers[0]}'s"
-
-
-# MERGED: Names what manifests ask for that the in-memory cluster accepts but does not act on.
-
-
-_POD_FIELDS = (
-    "affinity.podAffinity",
-    "affinity.podAntiAffinity",
-    "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution",
-    "topologySpreadConstraints",
-    "schedulingGates",
-    "priorityClassName",
-    "schedulerName",
-    "schedulingGroup",
-)
-
-
-def unmodelled(api: MemoryApi) -> list[str]:
-    first_user: dict[str, str] = {}
-    for pod in api.find(POD):
-        for field in (field for field in _POD_FIELDS if dig(pod["spec"], *field.split("."))):
-            first_user.setdefault(field, f"pod {ref_of(pod)}")
-    notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
-    if held := next(filter(endless_init_container, api.find(POD)), None):
-        notes.append(f"An init container that runs `sleep`, as in pod {ref_of(held)}, is taken never to end")
-    evicted = {rule.name: pod for pod, rule, _ in reversed(list(evictions(api)))}
-    notes += (
-        f"DeviceTaintRule {rule} would evict pods such as {pod}, sooner or later, which is not simulated"
-        for rule, pod in evicted.items()
-    )
-    return notes

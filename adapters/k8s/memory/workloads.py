@@ -1,4 +1,7 @@
-"""The kinds that make pods, and how many each has running at once. A simulated pod never completes."""
+"""Describes workloads and their pods: how many run at once, their status, and how many a simulation takes.
+
+A simulated pod never completes.
+"""
 
 import re
 from collections import Counter
@@ -12,10 +15,7 @@ from core.errors import BadInput, Code, Problem
 from core.model.document import Document, FieldError, FieldPath
 from core.scheduling.filter.requirements import NODE_NAME, NodeInfo, not_chosen, repelled
 
-# MERGED: The kinds that make pods, and how many each has running at once. A simulated pod never completes.
-
-
-CRON_JOB = Kind("CronJob", "batch", "cronjobs")
+_CRON_JOB = Kind("CronJob", "batch", "cronjobs")
 WORKLOADS = (
     DEPLOYMENT,
     Kind("ReplicaSet", "apps", "replicasets"),
@@ -23,20 +23,27 @@ WORKLOADS = (
     Kind("StatefulSet", "apps", "statefulsets"),
     DAEMON_SET,
     JOB,
-    CRON_JOB,
+    _CRON_JOB,
 )
-MOST_PODS = 150_000
-"""The most that Kubernetes supports in one cluster."""
 
-_DAEMONS_TOLERATE = [
+# One simulation takes at most this much. The nodes and pods are the most that Kubernetes supports.
+MOST_NODES = 5000
+MOST_PODS = 150_000
+MOST_CONTAINERS = 1_000_000
+MOST_CLAIMS = 600_000
+
+_MOST = {"pods": MOST_PODS, "containers": MOST_CONTAINERS, "claims": MOST_CLAIMS}
+_GROUPS = {kind.name: kind.group for kind in (POD, CLAIM, *WORKLOADS)}
+
+_DAEMON_TOLERATIONS = [
     {"key": f"node.kubernetes.io/{state}", "operator": "Exists"}
     for state in ("unschedulable", "disk-pressure", "memory-pressure", "pid-pressure")
 ]
 
 
 def spec_path(workload: Json) -> FieldPath:
-    """Of the spec that holds the pod template. A CronJob stands for one of its Jobs."""
-    return ("spec", "jobTemplate", "spec") if workload["kind"] == CRON_JOB.name else ("spec",)
+    """Return the path of the spec that holds the pod template. A CronJob stands for one of its Jobs."""
+    return ("spec", "jobTemplate", "spec") if workload["kind"] == _CRON_JOB.name else ("spec",)
 
 
 def spec_of(workload: Json) -> Json:
@@ -45,7 +52,7 @@ def spec_of(workload: Json) -> Json:
 
 
 def is_batch(workload: Json) -> bool:
-    return workload["kind"] in (JOB.name, CRON_JOB.name)
+    return workload["kind"] in (JOB.name, _CRON_JOB.name)
 
 
 def wanted_pods(workload: Json) -> int:
@@ -58,7 +65,7 @@ def wanted_pods(workload: Json) -> int:
 
 
 def daemon_templates(daemon_set: Json, node_infos: Iterable[NodeInfo]) -> dict[str, Json]:
-    """By node that should run one. As in a real cluster, the pod is pinned there by its affinity."""
+    """Return a pod template for each node that should run one, pinned by affinity as in a real cluster."""
     template = _daemon_template(daemon_set)
     return {name: _pinned(template, name) for name in daemon_nodes(daemon_set, node_infos)}
 
@@ -72,14 +79,14 @@ def daemon_nodes(daemon_set: Json, node_infos: Iterable[NodeInfo]) -> list[str]:
     ]
 
 
-def bare_sites(store: MemoryApi) -> list[NodeInfo]:
-    """Return the nodes with what a DaemonSet goes by, or none if there is no DaemonSet."""
+def nodes_for_daemon_sets(store: MemoryApi) -> list[NodeInfo]:
+    """Return the nodes without their devices and pods, or no nodes if there is no DaemonSet."""
     return [decode_node_info(node, (), {}) for node in store.find(NODE)] if store.find(DAEMON_SET) else []
 
 
 def _daemon_template(daemon_set: Json) -> Json:
     template = spec_of(daemon_set)["template"]
-    tolerations = [*(template["spec"].get("tolerations") or ()), *_DAEMONS_TOLERATE]
+    tolerations = [*(template["spec"].get("tolerations") or ()), *_DAEMON_TOLERATIONS]
     tolerant: Json = merge(template, {"spec": {"tolerations": tolerations}})
     return tolerant
 
@@ -92,9 +99,6 @@ def _pinned(template: Json, node: str) -> Json:
     return pinned
 
 
-# MERGED: What the in-memory controllers share about pods.
-
-
 def is_ending(body: Json) -> bool:
     return "deletionTimestamp" in body["metadata"]
 
@@ -104,10 +108,14 @@ def has_failed(pod: Json) -> bool:
 
 
 def endless_init_container(pod: Json) -> str | None:
-    """Init containers end at once, but for one that runs `sleep`: so a scenario can hold a pod there."""
-    for container, lasts in in_starting_order(pod):
+    """Return the name of the first init container that runs `sleep`, if there is one.
+
+    Any other init container ends at once. This one never does, so that a scenario can keep a pod
+    initializing.
+    """
+    for container, long_running in in_starting_order(pod):
         words = (*(container.get("command") or ()), *(container.get("args") or ()))
-        if not lasts and re.search(r"\bsleep\b", " ".join(words)):
+        if not long_running and re.search(r"\bsleep\b", " ".join(words)):
             return str(container["name"])
     return None
 
@@ -126,15 +134,16 @@ def set_status(store: MemoryApi, pod: Json, phase: str, why: Problem | None = No
 
 
 def reject(store: MemoryApi, pod: Json, why: Problem) -> None:
+    """Fail the pod, as a kubelet does when it cannot allocate the pod's devices."""
     _write_status(store, pod, "Failed", "UnexpectedAdmissionError", f"Allocate failed due to {why}")
 
 
 def _write_status(store: MemoryApi, pod: Json, phase: str, reason: str | None, message: str | None) -> None:
-    """Writes only a change, so that a cluster in which nothing more can happen comes to rest."""
-    verdicts = {"PodScheduled": bool(pod["spec"].get("nodeName")), "Ready": phase == "Running"}
+    """Write the status only if it differs, so that an idle cluster stops changing."""
+    conditions = {"PodScheduled": bool(pod["spec"].get("nodeName")), "Ready": phase == "Running"}
     status = {
         "phase": phase,
-        "conditions": [{"type": name, "status": str(verdict)} for name, verdict in verdicts.items()],
+        "conditions": [{"type": name, "status": str(is_true)} for name, is_true in conditions.items()],
         "reason": reason,
         "message": message,
     }
@@ -143,27 +152,16 @@ def _write_status(store: MemoryApi, pod: Json, phase: str, reason: str | None, m
         store.patch(POD, ref.name, ref.namespace, {"status": status})
 
 
-# MERGED: The most that one simulation takes, judged from the manifests before any pod is made.
-
-
-MOST_NODES = 5000
-"""The most that Kubernetes supports in one cluster."""
-MOST_CONTAINERS = 1_000_000
-MOST_CLAIMS = 600_000
-
-_MOST = {"pods": MOST_PODS, "containers": MOST_CONTAINERS, "claims": MOST_CLAIMS}
-_GROUPS = {kind.name: kind.group for kind in (POD, CLAIM, *WORKLOADS)}
-
-
 def require_few_nodes(count: int) -> None:
     if count > MOST_NODES:
         raise BadInput(Code.BAD_FLAG, f"{count:,} nodes are too many", f"Use at most {MOST_NODES:,}")
 
 
 def require_within_limits(documents: Iterable[Document], nodes_for: Callable[[Json], int]) -> None:
-    """Raise BadInput at the manifest that takes a total over its limit. `nodes_for` is given a DaemonSet.
+    """Raise BadInput at the manifest that takes a total over its limit, before any pod is made.
 
-    The manifests need not have been checked. One that cannot be counted is left for admission to refuse.
+    `nodes_for` counts the nodes of a DaemonSet. The manifests need not have been checked: one that cannot be
+    counted is left for admission to refuse.
     """
     known = [
         it for it in documents if _GROUPS.get(it.data["kind"]) == it.data["apiVersion"].rpartition("/")[0]
@@ -173,7 +171,7 @@ def require_within_limits(documents: Iterable[Document], nodes_for: Callable[[Js
     for position, document in enumerate(known):
         with suppress(TypeError, ValueError, LookupError, AttributeError, OverflowError):
             body, metadata = document.data, document.data["metadata"]
-            # An owner makes what was exported beside it, and a later manifest replaces one of its name.
+            # An object exported with its owner counts as the owner's. The last manifest of a name wins.
             if not any(owner["uid"] in uids for owner in metadata.get("ownerReferences") or ()):
                 name = body["kind"], metadata.get("namespace") or "default", metadata.get("name") or position
                 sizes[name] = document, _size(body, nodes_for)

@@ -163,7 +163,7 @@ def test_a_sleeping_init_container_holds_units_that_the_kubelet_does_not_list(ri
 
     assert (rig.status()["phase"], rig.seen(), rig.held()) == ("Pending", {"init": ["a"]}, [])
     assert "with 1 in use" in rig.status("other")["message"]
-    assert "is taken never to end" in unmodelled(rig.api)[0]
+    assert "is assumed to never end" in unmodelled(rig.api)[0]
 
 
 def test_a_container_sees_its_claims_and_its_units(rig):
@@ -195,7 +195,7 @@ def test_a_pod_that_names_its_node_fails_if_too_few_units_are_healthy(rig):
     rig.apply(pod(container(gpus=2), nodeName="n"))
 
     assert rig.status()["phase"] == "Failed"
-    assert f"asks for 2 {GPU}, and 1 can be had" in rig.status()["message"]
+    assert f"asks for 2 {GPU}, and the node has 1 free" in rig.status()["message"]
 
 
 def test_a_pod_that_names_a_node_without_the_plugin_runs_without_a_gpu(rig):

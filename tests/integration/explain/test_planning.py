@@ -125,7 +125,7 @@ BAD = {
     "each give a fleet": ([], ["--cluster", "--fleet=in.json"]),
     "--context is only for --cluster": ([], ["--node=t4", "--context=a"]),
     "There is no Node in in.json": ([], ["--fleet=in.json"]),
-    "is not a Node as a cluster gives it": ([node("n", taints=[{}])], ["--fleet=in.json"]),
+    "is not a Node as the API server returns it": ([node("n", taints=[{}])], ["--fleet=in.json"]),
     "names no simulated node. Add --node n=SPEC": ([node("n")], ["--node=t4"]),
     "taints[0].effect is 'No'": ([node("n", taints=[{"key": "a", "effect": "No"}])], ["--node=n=t4"]),
     "operator is 'in'": (claiming("q", affinity=affinity([("a", "in", "b")])), ["--node=t4"]),

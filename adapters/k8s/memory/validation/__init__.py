@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Validates objects as the API server of each Kubernetes release does."""

@@ -1,4 +1,4 @@
-"""The API server's validation of one device in a ResourceSlice."""
+"""Validates one device of a ResourceSlice, as the API server does."""
 
 import math
 import re
@@ -77,9 +77,9 @@ def attribute_faults(attributes: Json, path: FieldPath) -> Faults:
         yield FieldError(path, f"has {values} attribute values, and may have at most 48", "Remove some")
 
 
-def binding_faults(holder: Json, path: FieldPath) -> Faults:
-    """A device has these conditions, and an allocation's result repeats them."""
-    ready, failed = (holder.get(name) or () for name in ("bindingConditions", "bindingFailureConditions"))
+def binding_faults(parent: Json, path: FieldPath) -> Faults:
+    """Check the binding conditions of a device, or of an allocation result, which repeats them."""
+    ready, failed = (parent.get(name) or () for name in ("bindingConditions", "bindingFailureConditions"))
     if not ready and not failed:
         return
     for field, conditions in ("bindingConditions", ready), ("bindingFailureConditions", failed):
@@ -96,7 +96,7 @@ def binding_faults(holder: Json, path: FieldPath) -> Faults:
 
 
 def quantity_faults(amounts: Mapping[FieldPath, Any], path: FieldPath) -> list[FieldError]:
-    """An amount that is absent is no fault: the server takes it for zero, or for not set."""
+    """Check that each amount is a quantity. The server takes an absent one for zero, or for not set."""
     faults = []
     for steps, amount in amounts.items():
         try:
@@ -110,7 +110,7 @@ def quantity_faults(amounts: Mapping[FieldPath, Any], path: FieldPath) -> list[F
 
 @lru_cache(1024, typed=True)
 def _is_valid(name: str, field: str, value: str | int) -> bool:
-    """A large fleet repeats a few attributes very many times."""
+    """Check one scalar attribute, with a cache: a large fleet repeats a few attributes very many times."""
     return not any(_one_attribute_faults(name, {field: value}, ()))
 
 
@@ -133,7 +133,8 @@ def _value_faults(field: str, value: Any, *path: str | int) -> Faults:
         yield FieldError(path, f"is {value!r}, which is no {field}")
     elif isinstance(value, str):
         yield from too_long(value, 64, *path)
-        yield from _VERSION.faults(value, *path) if field == "version" else ()
+        if field == "version":
+            yield from _VERSION.faults(value, *path)
 
 
 def _is_int64(value: Any) -> bool:
@@ -160,7 +161,7 @@ def _capacity_faults(entry: Json, shareable: bool, path: FieldPath) -> Faults:
 
 
 def _policy_faults(policy: Json, capacity: Fraction, path: FieldPath) -> Faults:
-    """With neither values nor a range, any default will do, even one above the capacity."""
+    """Check a request policy. Without valid values or a range, any default passes, even above capacity."""
     listed, bounds, default = policy.get("validValues"), policy.get("validRange"), policy.get("default")
     if listed and bounds is not None:
         yield FieldError(path, "may have only one of validValues and validRange")
@@ -233,8 +234,10 @@ def _node_resource_faults(name: str, use: Json, capacity: Json, path: FieldPath)
     fields = [("mapping", "capacityMultiplier"), ("mapping", "deviceMultiplier")]
     fields += [("overhead", "perPod"), ("overhead", "perContainer")]
     amounts: dict[FieldPath, Any] = {it: dig(use, *it) for it in fields if dig(use, *it) is not None}
-    yield from (unreadable := quantity_faults(amounts, path))
-    for steps, amount in () if unreadable else amounts.items():
+    if unreadable := quantity_faults(amounts, path):
+        yield from unreadable
+        return
+    for steps, amount in amounts.items():
         if _amount(amount) < 0 or (_amount(amount) == 0 and steps[0] == "mapping"):
             yield FieldError((*path, *steps), "is too small")
 

@@ -1,4 +1,7 @@
-"""The API server's rules for the names, lists and labels that several kinds have in common."""
+"""Holds the API server's rules for fields that several kinds have in common.
+
+They cover names, lists, labels, taints, tolerations and node selectors.
+"""
 
 import json
 import re
@@ -11,18 +14,17 @@ from adapters.k8s.codecs.pods import REQUIRED
 from core.model.document import FieldError, FieldPath
 from core.model.releases import Release
 
-# MERGED: The API server's rules for the names, lists and labels that several kinds have in common.
-
-
 Faults = Iterator[FieldError]
 
 
 class Key(str):
-    """A step of a path that is a map's key. The server writes it in brackets, as it does an index."""
+    """A key is a step of a path into a map. The server writes it in brackets, as it does an index."""
 
 
 @dataclass(frozen=True)
 class Syntax:
+    """A syntax is the pattern that a kind of name must match, and what to say if it does not."""
+
     pattern: re.Pattern[str]
     what: str
     remedy: str
@@ -51,19 +53,25 @@ DRIVER = Syntax(re.compile(_DRIVER), "driver name", "Use a domain of at most 63 
 ATTRIBUTE_NAME = Syntax(re.compile(rf"(?:{_DRIVER}/)?{_IDENTIFIER}"), "name", _DOMAIN_AND_NAME)
 FULL_ATTRIBUTE_NAME = Syntax(re.compile(rf"{_DRIVER}/{_IDENTIFIER}"), "name", _DOMAIN_AND_NAME)
 LABEL_KEY = Syntax(re.compile(rf"(?:(?=[^/]{{1,253}}/){_DOTTED}/)?{_WORD}"), "key", _LABEL_CHARACTERS)
-LABEL_VALUE = Syntax(re.compile(rf"(?:{_WORD})?"), "value", _LABEL_CHARACTERS)
+_LABEL_VALUE = Syntax(re.compile(rf"(?:{_WORD})?"), "value", _LABEL_CHARACTERS)
 UUID = Syntax(re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"), "UUID", "Write it in lower case")
 
 _MOST_ANNOTATION_BYTES = 256 * 1024
 _MOST_EMBEDDED_BYTES = 10 * 1024
 
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+# For each operator, how many values it takes. 2 stands for any number above 1.
+_VALUES_TAKEN = {
+    **dict.fromkeys(("In", "NotIn"), ((1, 2), "at least one value")),
+    **dict.fromkeys(("Exists", "DoesNotExist"), ((0,), "no values")),
+    **dict.fromkeys(("Gt", "Lt"), ((1,), "just one value")),
+}
+
 
 def too_many(items: Sized, most: int, *path: str | int) -> Sequence[FieldError]:
-    return (
-        (FieldError(path, f"has {len(items)} entries, and may have at most {most}", "Remove some"),)
-        if len(items) > most
-        else ()
-    )
+    if len(items) <= most:
+        return ()
+    return (FieldError(path, f"has {len(items)} entries, and may have at most {most}", "Remove some"),)
 
 
 def too_long(text: str, most_bytes: int, *path: str | int) -> Sequence[FieldError]:
@@ -75,8 +83,8 @@ def one_of(value: Any, known: Sequence[str], *path: str | int) -> Sequence[Field
     return () if value in known else (FieldError(path, f"is {value!r}", f"Use one of {', '.join(known)}"),)
 
 
-def missing(holder: Json, fields: Iterable[str], *path: str | int) -> Faults:
-    return (FieldError((*path, field), "is missing", "Add it") for field in fields if not holder.get(field))
+def missing(parent: Json, fields: Iterable[str], *path: str | int) -> Faults:
+    return (FieldError((*path, field), "is missing", "Add it") for field in fields if not parent.get(field))
 
 
 def repeats(keys: Iterable[Hashable], *path: str | int) -> Faults:
@@ -90,7 +98,8 @@ def repeats(keys: Iterable[Hashable], *path: str | int) -> Faults:
 def named_list_faults(
     items: Sequence[Json], path: FieldPath, most: int | None = None, field: str = "name"
 ) -> Faults:
-    yield from too_many(items, most, *path) if most else ()
+    if most:
+        yield from too_many(items, most, *path)
     seen = set()
     for index, name in enumerate(item.get(field) for item in items):
         yield from SHORT_NAME.faults(name, *path, index, field)
@@ -105,7 +114,7 @@ def changed(old: Json | None, new: Json, *path: str) -> Faults:
 
 
 def embedded_object_faults(value: Any, *path: str | int) -> Faults:
-    """What is inside is for its driver to judge."""
+    """Check an opaque object's type and size. Its content is for its driver to check."""
     if not isinstance(value, dict):
         yield FieldError(path, "must hold named fields", "Check the indentation")
     elif len(json.dumps(value, separators=(",", ":"))) > _MOST_EMBEDDED_BYTES:
@@ -115,7 +124,7 @@ def embedded_object_faults(value: Any, *path: str | int) -> Faults:
 def label_faults(metadata: Json, *path: str) -> Faults:
     for key, value in (metadata.get("labels") or {}).items():
         yield from LABEL_KEY.faults(key, *path, "labels", Key(key))
-        yield from LABEL_VALUE.faults(value or "", *path, "labels", Key(key))
+        yield from _LABEL_VALUE.faults(value or "", *path, "labels", Key(key))
     if annotations := metadata.get("annotations"):
         for key in annotations:
             yield from LABEL_KEY.faults(str(key).lower(), *path, "annotations", Key(key))
@@ -140,23 +149,13 @@ def owner_faults(metadata: Json) -> Faults:
         yield from missing(owner, ("apiVersion", "kind", "name", "uid"), "metadata", "ownerReferences", index)
 
 
-# MERGED: The API server's validation of taints, tolerations and node selectors, for pods and for devices.
-
-
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-_VALUES_TAKEN = {
-    **dict.fromkeys(("In", "NotIn"), ((1, 2), "at least one value")),
-    **dict.fromkeys(("Exists", "DoesNotExist"), ((0,), "no values")),
-    **dict.fromkeys(("Gt", "Lt"), ((1,), "just one value")),
-}
-
-
 def taint_faults(node: Json) -> Faults:
     for index, taint in enumerate(dig(node, "spec", "taints") or ()):
         yield from one_of(taint["effect"], _EFFECTS, "spec", "taints", index, "effect")
 
 
-def placing_faults(spec: Json, path: FieldPath) -> Faults:
+def scheduling_faults(spec: Json, path: FieldPath) -> Faults:
+    """Check a pod's tolerations and its required node affinity."""
     for index, toleration in enumerate(spec.get("tolerations") or ()):
         here, operator = (*path, "tolerations", index), toleration.get("operator") or "Equal"
         yield from one_of(operator, ("Equal", "Exists", "Gt", "Lt"), *here, "operator")
@@ -172,18 +171,19 @@ def placing_faults(spec: Json, path: FieldPath) -> Faults:
 
 def device_taint_faults(taint: Json, path: FieldPath, release: Release) -> Faults:
     yield from LABEL_KEY.faults(taint.get("key"), *path, "key")
-    yield from LABEL_VALUE.faults(taint.get("value") or "", *path, "value")
+    yield from _LABEL_VALUE.faults(taint.get("value") or "", *path, "value")
     yield from one_of(taint.get("effect"), _device_effects(release), *path, "effect")
 
 
-def device_toleration_faults(holder: Json, path: FieldPath, release: Release) -> Faults:
-    for index, toleration in enumerate(holder.get("tolerations") or ()):
+def device_toleration_faults(parent: Json, path: FieldPath, release: Release) -> Faults:
+    for index, toleration in enumerate(parent.get("tolerations") or ()):
         here, operator = (*path, "tolerations", index), toleration.get("operator") or "Equal"
-        yield from LABEL_KEY.faults(toleration["key"], *here, "key") if toleration.get("key") else ()
+        if key := toleration.get("key"):
+            yield from LABEL_KEY.faults(key, *here, "key")
         yield from one_of(operator, ("Equal", "Exists"), *here, "operator")
         if operator == "Exists" and toleration.get("value"):
             yield FieldError((*here, "value"), "must be empty with the operator Exists", "Remove it")
-        yield from LABEL_VALUE.faults(toleration.get("value") or "", *here, "value")
+        yield from _LABEL_VALUE.faults(toleration.get("value") or "", *here, "value")
         if effect := toleration.get("effect"):
             yield from one_of(effect, _device_effects(release), *here, "effect")
 
@@ -198,7 +198,7 @@ def node_selector_faults(selector: Json, path: FieldPath, one_term: bool) -> Fau
             yield from _requirement_faults(requirement, here)
             yield from LABEL_KEY.faults(requirement.get("key"), *here, "key")
             for position, value in enumerate(requirement.get("values") or ()):
-                yield from LABEL_VALUE.faults(value, *here, "values", position)
+                yield from _LABEL_VALUE.faults(value, *here, "values", position)
         for index, requirement in enumerate(term.get("matchFields") or ()):
             here, values = (*path, number, "matchFields", index), requirement.get("values") or []
             yield from one_of(requirement.get("key"), ("metadata.name",), *here, "key")

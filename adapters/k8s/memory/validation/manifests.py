@@ -1,4 +1,4 @@
-"""The API server's validation, beyond fields and types, of the manifests that bear on GPUs."""
+"""Validates the manifests that bear on GPUs as the API server does, beyond their fields and types."""
 
 from collections.abc import Callable, Sequence, Set
 
@@ -27,6 +27,7 @@ from core.model.document import FieldError, FieldPath
 from core.model.releases import NEWEST, Release
 
 CheckSelector = Callable[[str], None]
+"""A check raises BadInput for a CEL expression that the API server would refuse."""
 
 
 def name_faults(body: Json) -> Faults:
@@ -37,8 +38,8 @@ def name_faults(body: Json) -> Faults:
         yield from LONG_NAME.faults(prefix, "metadata", "generateName")
 
 
-def selector_faults(holder: Json, path: FieldPath, check: CheckSelector) -> Faults:
-    selectors = holder.get("selectors") or ()
+def selector_faults(parent: Json, path: FieldPath, check: CheckSelector) -> Faults:
+    selectors = parent.get("selectors") or ()
     yield from too_many(selectors, 32, *path, "selectors")
     for index, selector in enumerate(selectors):
         if not selector.get("cel"):
@@ -52,8 +53,8 @@ def selector_faults(holder: Json, path: FieldPath, check: CheckSelector) -> Faul
             yield FieldError(where, f"is refused: {error.problem.cause}", error.problem.remedy)
 
 
-def config_faults(holder: Json, path: FieldPath, most: int = 32) -> Faults:
-    configs = holder.get("config") or ()
+def config_faults(parent: Json, path: FieldPath, most: int = 32) -> Faults:
+    configs = parent.get("config") or ()
     yield from too_many(configs, most, *path, "config")
     for index, config in enumerate(configs):
         here = (*path, "config", index, "opaque")
@@ -84,7 +85,7 @@ def taint_rule_faults(body: Json, release: Release = NEWEST) -> Faults:
 
 
 def claim_faults(
-    devices: Json, path: FieldPath, check: CheckSelector, may_administer: bool, release: Release = NEWEST
+    devices: Json, path: FieldPath, check: CheckSelector, allows_admin_access: bool, release: Release = NEWEST
 ) -> Faults:
     requests = devices.get("requests") or []
     yield from named_list_faults(requests, (*path, "requests"), most=32)
@@ -94,13 +95,15 @@ def claim_faults(
         if bool(exact) == bool(subrequests):
             yield FieldError(here, "must name a device class in just one of `exactly` and `firstAvailable`")
         elif exact:
-            yield from _ask_faults(exact, here if exact is request else (*here, "exactly"), check, release)
-            if exact.get("adminAccess") and not may_administer:
+            yield from _subrequest_faults(
+                exact, here if exact is request else (*here, "exactly"), check, release
+            )
+            if exact.get("adminAccess") and not allows_admin_access:
                 remedy = 'Label the namespace resource.kubernetes.io/admin-access: "true"'
                 yield FieldError(here, "asks for admin access, which its namespace does not allow", remedy)
         yield from named_list_faults(subrequests, (*here, "firstAvailable"), most=8)
         for number, subrequest in enumerate(subrequests):
-            yield from _ask_faults(subrequest, (*here, "firstAvailable", number), check, release)
+            yield from _subrequest_faults(subrequest, (*here, "firstAvailable", number), check, release)
     yield from _constraint_faults(devices.get("constraints") or (), (*path, "constraints"))
     yield from config_faults(devices, path)
     for section in "constraints", "config":
@@ -118,6 +121,7 @@ def request_names(devices: Json) -> set[str]:
 
 
 def reference_faults(entry: Json, path: FieldPath, known: Set[str]) -> Faults:
+    """Check that the `requests` of a constraint or a config are among the claim's."""
     names = entry.get("requests") or ()
     yield from too_many(names, 32, *path, "requests")
     yield from repeats(names, *path, "requests")
@@ -139,11 +143,10 @@ def pod_faults(spec: Json, path: FieldPath) -> Faults:
         for index, container in enumerate(spec.get(section) or ()):
             yield from _resource_name_faults(container, (*path, section, index))
             yield from resource_faults(container, (*path, section, index))
-            for use in (
-                use for use in dig(container, "resources", "claims") or () if use["name"] not in names
-            ):
-                where = (*path, section, index, "resources", "claims")
-                yield _no_such(where, "entry of resourceClaims", use["name"], names)
+            for use in dig(container, "resources", "claims") or ():
+                if use["name"] not in names:
+                    where = (*path, section, index, "resources", "claims")
+                    yield _no_such(where, "entry of resourceClaims", use["name"], names)
 
 
 def _resource_name_faults(container: Json, path: FieldPath) -> Faults:
@@ -165,22 +168,24 @@ def _is_container_resource(name: str) -> bool:
 
 
 def _is_extended_resource(name: str) -> bool:
-    """A quota for it is named requests.<name>, which must be a valid key as well."""
+    """Return whether the name is an extended resource's. Its quota, requests.<name>, must be a valid key."""
     reserved = "kubernetes.io/" in name or name.startswith("requests.")
     return "/" in name and not reserved and not LABEL_KEY.faults(f"requests.{name}")
 
 
-def _ask_faults(ask: Json, path: FieldPath, check: CheckSelector, release: Release) -> Faults:
-    mode, count = ask.get("allocationMode") or "ExactCount", ask.get("count") or 0
-    yield from LONG_NAME.faults(ask.get("deviceClassName"), *path, "deviceClassName")
+def _subrequest_faults(subrequest: Json, path: FieldPath, check: CheckSelector, release: Release) -> Faults:
+    """Check a request's `exactly`, or one entry of its `firstAvailable`."""
+    mode, count = subrequest.get("allocationMode") or "ExactCount", subrequest.get("count") or 0
+    yield from LONG_NAME.faults(subrequest.get("deviceClassName"), *path, "deviceClassName")
     if mode not in ("ExactCount", "All"):
         yield FieldError((*path, "allocationMode"), f"must be ExactCount or All, not {mode!r}")
     if count < 0 or (count and mode == "All"):
         yield FieldError((*path, "count"), "must be above zero, and absent with allocationMode All")
-    yield from selector_faults(ask, path, check)
-    yield from device_toleration_faults(ask, path, release)
-    for name in dig(ask, "capacity", "requests") or () if release >= (1, 37) else ():
-        yield from ATTRIBUTE_NAME.faults(name, *path, "capacity", "requests", Key(name))
+    yield from selector_faults(subrequest, path, check)
+    yield from device_toleration_faults(subrequest, path, release)
+    if release >= (1, 37):
+        for name in dig(subrequest, "capacity", "requests") or ():
+            yield from ATTRIBUTE_NAME.faults(name, *path, "capacity", "requests", Key(name))
 
 
 def _constraint_faults(constraints: Sequence[Json], path: FieldPath) -> Faults:

@@ -27,6 +27,7 @@ _COLLECTION = re.compile(r"(?i:list)\[(?P<item>.+)\]|(?i:dict)[\[(]str, (?P<valu
 
 
 def shape_faults(body: Json) -> Iterator[FieldError]:
+    """Yield the object's unknown fields, missing fields and values of the wrong type."""
     version = body["apiVersion"].rpartition("/")[2].capitalize()
     name = f"{version}{body['kind']}"
     # A pod's reference to a claim has the same name as the claim itself.
@@ -34,7 +35,7 @@ def shape_faults(body: Json) -> Iterator[FieldError]:
 
 
 def field_faults(value: Any, type_name: str, path: FieldPath) -> Iterator[FieldError]:
-    """Check one field, for which the model of its object has no place."""
+    """Check one value against the named type, unless it is null."""
     return iter(()) if value is None else _check(value, type_name, path)
 
 
@@ -52,7 +53,7 @@ def _check(value: Any, type_name: str, path: FieldPath) -> Iterator[FieldError]:
             yield FieldError(path, "must hold named fields", "Check the indentation")
         elif collection:
             for name, item in value.items():
-                yield from () if item is None else _check(item, collection["value"], (*path, name))
+                yield from field_faults(item, collection["value"], (*path, name))
         else:
             yield from _check_object(value, type_name, path)
 
@@ -64,10 +65,12 @@ def _check_object(value: Json, type_name: str, path: FieldPath) -> Iterator[Fiel
             remedy = "Use apiVersion resource.k8s.io/v1, or move its fields up into the request"
             yield FieldError((*path, name), "does not exist in v1beta1", remedy)
         elif name not in types:
-            homes = [
-                inner for inner, kind in types.items() if hasattr(client, kind) and name in _fields(kind)[0]
+            parents = [
+                inner
+                for inner, field_type in types.items()
+                if hasattr(client, field_type) and name in _fields(field_type)[0]
             ]
-            yield unknown_field((*path, name), types, (*path, homes[0]) if homes else None)
+            yield unknown_field((*path, name), types, (*path, parents[0]) if parents else None)
         elif item is not None:
             yield from _check(item, types[name], (*path, name))
     yield from (
@@ -78,19 +81,8 @@ def _check_object(value: Json, type_name: str, path: FieldPath) -> Iterator[Fiel
 def _check_scalar(value: Any, type_name: str, path: FieldPath) -> Iterator[FieldError]:
     in_map = len(path) > 1 and path[-2] in _QUANTITY_MAPS and isinstance(path[-1], str)
     if in_map or path[-1] in _QUANTITY_FIELDS:
-        try:
-            amount = parse_quantity(str(value))
-        except ValueError:
-            remedy = f"Use at most {MOST_DIGITS} digits, and an exponent up to {LARGEST_EXPONENT}"
-            complaint = f"must be a quantity, such as 2 or 10Gi, not {value!r:.60}"
-            yield (
-                FieldError(path, complaint, remedy)
-                if is_too_long(str(value))
-                else FieldError(path, complaint)
-            )
-        else:
-            if in_map and path[-3:-2] == ("resources",) and "/" in str(path[-1]) and amount > LARGEST_COUNT:
-                yield FieldError(path, "is too large a number", f"Use at most {LARGEST_COUNT:,}")
+        is_extended_resource = in_map and path[-3:-2] == ("resources",) and "/" in str(path[-1])
+        yield from _check_quantity(value, path, is_extended_resource)
     elif type(value) not in _SCALARS[type_name][0]:
         quoted = isinstance(value, str) and (value.isdecimal() or value in ("true", "false"))
         remedy = "Put it in quotes" if type_name == "str" else "Remove the quotes" if quoted else "Correct it"
@@ -99,11 +91,23 @@ def _check_scalar(value: Any, type_name: str, path: FieldPath) -> Iterator[Field
         yield FieldError(path, "is too large a number")
 
 
+def _check_quantity(value: Any, path: FieldPath, is_extended_resource: bool) -> Iterator[FieldError]:
+    try:
+        amount = parse_quantity(str(value))
+    except ValueError:
+        remedy = f"Use at most {MOST_DIGITS} digits, and an exponent up to {LARGEST_EXPONENT}"
+        complaint = f"must be a quantity, such as 2 or 10Gi, not {value!r:.60}"
+        yield FieldError(path, complaint, remedy) if is_too_long(str(value)) else FieldError(path, complaint)
+    else:
+        if is_extended_resource and amount > LARGEST_COUNT:
+            yield FieldError(path, "is too large a number", f"Use at most {LARGEST_COUNT:,}")
+
+
 @cache
 def _fields(type_name: str) -> tuple[dict[str, str], list[str]]:
-    """The type of each field, and the required ones, by their names in JSON."""
+    """Return the type of each field, and the required fields, by their names in JSON."""
     model = getattr(client, type_name)
-    types = {model.attribute_map[name]: kind for name, kind in model.openapi_types.items()}
+    types = {model.attribute_map[name]: field_type for name, field_type in model.openapi_types.items()}
     required = [
         field.serialization_alias or name for name, field in model.model_fields.items() if field.is_required()
     ]

@@ -1,4 +1,4 @@
-"""The API server's validation of a ResourceSlice, as each release does it."""
+"""Validates a ResourceSlice, as the API server of each release does."""
 
 from collections.abc import Sequence
 
@@ -27,14 +27,14 @@ from adapters.k8s.memory.validation.fields import (
 from core.model.document import FieldError, FieldPath
 from core.model.releases import Release
 
-_COUNTERS_APART_FROM = (1, 35)
+_SEPARATE_COUNTERS_FROM = (1, 35)
 _NODE_FIELDS = ("nodeName", "nodeSelector", "allNodes")
 _PER_DEVICE = "perDeviceNodeSelection"
-_DEVICES, _SETS = ("spec", "devices"), ("spec", "sharedCounters")
+_DEVICES, _COUNTER_SETS = ("spec", "devices"), ("spec", "sharedCounters")
 _SKIPPABLE = ("NodePrepareResources", "NodeUnprepareResources", "*")
 
-Placed = Sequence[tuple[Json, FieldPath]]
-"""Each device's fields, which v1beta1 has under `basic`, and where they are."""
+_DevicesWithPaths = Sequence[tuple[Json, FieldPath]]
+"""Each item is a device's fields, which v1beta1 has under `basic`, and their path."""
 
 
 def slice_faults(body: Json, old: Json | None, release: Release) -> Faults:
@@ -44,7 +44,7 @@ def slice_faults(body: Json, old: Json | None, release: Release) -> Faults:
     for path in ("spec", "driver"), ("spec", "nodeName"), ("spec", "pool", "name"):
         yield from changed(old, body, *path)
     yield from _node_faults(spec, (*_NODE_FIELDS, _PER_DEVICE), ("spec",), one_term=True)
-    devices = _placed(spec)
+    devices = _devices_with_paths(spec)
     yield from named_list_faults(spec.get("devices") or (), _DEVICES, _most_devices(devices, release))
     for device, here in devices:
         yield from device_faults(device, here, release)
@@ -52,25 +52,29 @@ def slice_faults(body: Json, old: Json | None, release: Release) -> Faults:
             yield from _node_faults(device, _NODE_FIELDS, here, one_term=release >= (1, 37))
         elif any(device.get(field) is not None for field in _NODE_FIELDS):
             yield FieldError(here, f"may choose its nodes only where the slice has {_PER_DEVICE}")
-    yield from _counter_faults(spec.get("sharedCounters") or (), _SETS, "name")
+    yield from _counter_faults(spec.get("sharedCounters") or (), _COUNTER_SETS, "name")
     for device, here in devices:
         yield from _counter_faults(
             device.get("consumesCounters") or (), (*here, "consumesCounters"), "counterSet"
         )
-    yield from (_apart_faults if release >= _COUNTERS_APART_FROM else _beside_faults)(spec, devices)
+    if release >= _SEPARATE_COUNTERS_FROM:
+        yield from _separate_counter_faults(spec, devices)
+    else:
+        yield from _same_slice_counter_faults(spec, devices)
     yield from _partition_type_faults(spec, devices)
     yield from skip_faults(spec, ("spec",))
 
 
 def recorded_slice_faults(body: Json) -> Faults:
-    """Of a slice from a real cluster, check what no release allows and the allocator relies on."""
+    """Check a slice from a real cluster, only by rules that every release has and the allocator relies on."""
     yield from named_list_faults(body["spec"].get("devices") or (), _DEVICES)
-    for device, path in _placed(body["spec"]):
+    for device, path in _devices_with_paths(body["spec"]):
         yield from attribute_faults(device.get("attributes") or {}, path)
 
 
-def skip_faults(holder: Json, path: FieldPath) -> Faults:
-    if skipped := holder.get("skipNodeOperations"):
+def skip_faults(parent: Json, path: FieldPath) -> Faults:
+    """Check the `skipNodeOperations` of a slice or of an allocation result."""
+    if skipped := parent.get("skipNodeOperations"):
         path = (*path, "skipNodeOperations")
         yield from repeats(skipped, *path)
         for index, operation in enumerate(skipped):
@@ -79,7 +83,7 @@ def skip_faults(holder: Json, path: FieldPath) -> Faults:
             yield FieldError(path, "may skip NodePrepareResources only along with NodeUnprepareResources")
 
 
-def _placed(spec: Json) -> Placed:
+def _devices_with_paths(spec: Json) -> _DevicesWithPaths:
     return [
         (device["basic"], (*_DEVICES, index, "basic"))
         if device.get("basic")
@@ -96,20 +100,20 @@ def _pool_faults(pool: Json) -> Faults:
         yield FieldError(("spec", "pool", "generation"), "must not be negative")
 
 
-def _node_faults(holder: Json, fields: Sequence[str], path: FieldPath, one_term: bool) -> Faults:
-    given = [field for field in fields if holder.get(field) is not None]
+def _node_faults(parent: Json, fields: Sequence[str], path: FieldPath, one_term: bool) -> Faults:
+    given = [field for field in fields if parent.get(field) is not None]
     if len(given) != 1:
         yield FieldError(path, f"must have exactly one of {', '.join(fields)}")
     for field in given:
         if field == "nodeName":
-            yield from LONG_NAME.faults(holder[field], *path, field)
+            yield from LONG_NAME.faults(parent[field], *path, field)
         elif field == "nodeSelector":
-            yield from node_selector_faults(holder[field], (*path, field), one_term)
-        elif holder[field] is not True:
+            yield from node_selector_faults(parent[field], (*path, field), one_term)
+        elif parent[field] is not True:
             yield FieldError((*path, field), "must be true or absent")
 
 
-def _most_devices(devices: Placed, release: Release) -> int:
+def _most_devices(devices: _DevicesWithPaths, release: Release) -> int:
     if release < (1, 35) or len(devices) <= 64:
         return 128
     advanced = (it.get("taints") or it.get("consumesCounters") or has_list_attribute(it) for it, _ in devices)
@@ -128,21 +132,23 @@ def _counter_faults(sets: Sequence[Json], path: FieldPath, name_field: str) -> F
         yield from quantity_faults({(Key(name),): dig(it, "value") for name, it in counters.items()}, here)
 
 
-def _apart_faults(spec: Json, devices: Placed) -> Faults:
-    """From 1.35 counters have slices of their own. A list that is empty still counts as being there."""
+def _separate_counter_faults(spec: Json, devices: _DevicesWithPaths) -> Faults:
+    """Check counters from 1.35, where they have slices of their own. An empty list counts as present."""
     if spec.get("sharedCounters") is not None and spec.get("devices") is not None:
         yield FieldError(("spec",), "may have only one of `sharedCounters` and `devices`")
-    yield from too_many(spec.get("sharedCounters") or (), 8, *_SETS)
+    yield from too_many(spec.get("sharedCounters") or (), 8, *_COUNTER_SETS)
     for device, path in devices:
         yield from too_many(device.get("consumesCounters") or (), 2, *path, "consumesCounters")
 
 
-def _beside_faults(spec: Json, devices: Placed) -> Faults:
-    """Up to 1.34 a device draws on the counters of its own slice, and the limits are on totals."""
+def _same_slice_counter_faults(spec: Json, devices: _DevicesWithPaths) -> Faults:
+    """Check counters up to 1.34, where a device draws on its own slice's and the limits are on totals."""
     sets = spec.get("sharedCounters") or ()
     defined = {each.get("name"): each.get("counters") or {} for each in sets}
     if (total := _count(sets)) > 32:
-        yield FieldError(_SETS, f"has {total} counters in all, and may have at most 32", "Remove some")
+        yield FieldError(
+            _COUNTER_SETS, f"has {total} counters in all, and may have at most 32", "Remove some"
+        )
     if (total := sum(_count(device.get("consumesCounters") or ()) for device, _ in devices)) > 1024:
         yield FieldError(
             _DEVICES, f"draws on {total} counters in all, and may have at most 1024", "Remove some"
@@ -163,7 +169,7 @@ def _count(sets: Sequence[Json]) -> int:
     return sum(len(each.get("counters") or ()) for each in sets)
 
 
-def _partition_type_faults(spec: Json, devices: Placed) -> Faults:
+def _partition_type_faults(spec: Json, devices: _DevicesWithPaths) -> Faults:
     if (name := spec.get("partitionTypeAttribute")) is None:
         return
     yield from FULL_ATTRIBUTE_NAME.faults(name, "spec", "partitionTypeAttribute")

@@ -1,4 +1,4 @@
-"""Which of the rules apply to a write of each DRA kind, and how the server words its refusal."""
+"""Validates each write of a DRA object or of a claim's status, and words the refusal as the server does."""
 
 import ipaddress
 import re
@@ -42,17 +42,88 @@ from adapters.k8s.memory.validation.slices import recorded_slice_faults, skip_fa
 from core.model.document import FieldError, FieldPath
 from core.model.releases import Release
 
-# MERGED: The API server's validation of a ResourceClaim's status: its allocation, its users and its devices.
-
-
 _REASON = Syntax(re.compile(r"[A-Za-z]([A-Za-z0-9_,:]{0,1022}[A-Za-z0-9_])?"), "reason", "Use CamelCase")
 _RESERVED_FOR, _ALLOCATION = ("status", "reservedFor"), ("status", "allocation")
 
+_MOST_FAULTS_REPORTED = 5
 
-def status_faults(claim: Json, old: Json | None, release: Release) -> Faults:
+
+class InvalidObject(Rejected):
+    """This error says that an object breaks the API server's rules.
+
+    `fault` is the first of its faults, for a caller that knows which document the object came from.
+    """
+
+    def __init__(self, kind: Kind, name: str, faults: list[FieldError]) -> None:
+        details = ", ".join(map(_as_server_message, faults))
+        details = details if len(faults) == 1 else f"[{details}]"
+        cause = f'{kind.name}.{kind.group} "{name}" is invalid: {details}'
+        super().__init__(cause, answer=cause)
+        self.fault = faults[0]
+
+
+def validate(kind: Kind, body: Json, old: Json | None, release: Release) -> None:
+    _raise_if_any(kind, body, _faults(kind, body, old, release))
+
+
+def validate_status(claim: Json, old: Json, release: Release) -> None:
+    _raise_if_any(CLAIM, claim, _status_faults(claim, old, release))
+
+
+def validate_recorded(kind: Kind, body: Json) -> None:
+    if kind is SLICE:
+        _raise_if_any(kind, body, recorded_slice_faults(body))
+
+
+def without_freed_devices(claim: Json, old: Json | None) -> Json:
+    """Remove the entries of `status.devices` for devices that the claim gives up, as the server does."""
+    if not (old and (entries := dig(claim, "status", "devices"))):
+        return claim
+    freed = _allocated(old) - _allocated(claim)
+    status = {name: value for name, value in claim["status"].items() if name != "devices"}
+    kept = [entry for entry in entries if _identity(entry) not in freed]
+    return {**claim, "status": status | ({"devices": kept} if kept else {})}
+
+
+def _raise_if_any(kind: Kind, body: Json, faults: Faults) -> None:
+    if found := list(islice(faults, _MOST_FAULTS_REPORTED)):
+        raise InvalidObject(kind, body["metadata"].get("name", ""), found)
+
+
+def _faults(kind: Kind, body: Json, old: Json | None, release: Release) -> Faults:
+    yield from metadata_faults(body["metadata"], old and old["metadata"])
+    if kind is SLICE:
+        yield from owner_faults(body["metadata"])
+        yield from slice_faults(body, old, release)
+    elif kind is DEVICE_CLASS:
+        yield from class_faults(body, _accept_any_selector)
+    elif kind is TAINT_RULE:
+        yield from taint_rule_faults(body, release)
+    elif old:
+        yield from changed(old, body, "spec")
+    else:
+        path = ("spec", "devices") if kind is CLAIM else ("spec", "spec", "devices")
+        yield from claim_faults(
+            dig(body, *path) or {}, path, _accept_any_selector, allows_admin_access=True, release=release
+        )
+    if kind is CLAIM_TEMPLATE:
+        yield from label_faults(dig(body, "spec", "metadata") or {}, "spec", "metadata")
+
+
+def _accept_any_selector(expression: str) -> None:
+    """Accept the selector. Admission checks selectors, and the right to admin access."""
+
+
+def _as_server_message(fault: FieldError) -> str:
+    steps = (f"[{step}]" if isinstance(step, int | Key) else f".{step}" for step in fault.path)
+    return f"{''.join(steps).removeprefix('.')}: {fault.complaint}"
+
+
+def _status_faults(claim: Json, old: Json | None, release: Release) -> Faults:
+    """Check a ResourceClaim's status: its allocation, its consumers and its devices."""
     status = claim.get("status") or {}
     allocation, before = status.get("allocation"), dig(old, *_ALLOCATION)
-    yield from _user_faults(claim, old)
+    yield from _consumer_faults(claim, old)
     if allocation is not None and before is None:
         yield from _allocation_faults(allocation, request_names(dig(claim, "spec", "devices") or {}), release)
     elif allocation is not None and allocation != before:
@@ -60,17 +131,7 @@ def status_faults(claim: Json, old: Json | None, release: Release) -> Faults:
     if entries := status.get("devices"):
         yield from repeats(map(_identity, entries), "status", "devices")
         for index, entry in enumerate(entries):
-            yield from _entry_faults(entry, _allocated(claim), ("status", "devices", index))
-
-
-def without_freed_devices(claim: Json, old: Json | None) -> Json:
-    """The server itself removes the entries of `status.devices` for devices that the claim gives up."""
-    if not (old and (entries := dig(claim, "status", "devices"))):
-        return claim
-    freed = _allocated(old) - _allocated(claim)
-    status = {name: value for name, value in claim["status"].items() if name != "devices"}
-    kept = [entry for entry in entries if _identity(entry) not in freed]
-    return {**claim, "status": status | ({"devices": kept} if kept else {})}
+            yield from _device_status_faults(entry, _allocated(claim), ("status", "devices", index))
 
 
 def _identity(entry: Json) -> tuple[Any, ...]:
@@ -81,17 +142,17 @@ def _allocated(claim: Json) -> set[tuple[Any, ...]]:
     return set(map(_identity, dig(claim, *_ALLOCATION, "devices", "results") or ()))
 
 
-def _user_faults(claim: Json, old: Json | None) -> Faults:
-    users = dig(claim, *_RESERVED_FOR) or ()
-    yield from too_many(users, 256, *_RESERVED_FOR)
-    yield from repeats((user.get("uid") for user in users), *_RESERVED_FOR)
-    for index, user in enumerate(users):
-        yield from missing(user, ("resource", "name", "uid"), *_RESERVED_FOR, index)
-    if users and dig(claim, *_ALLOCATION) is None:
+def _consumer_faults(claim: Json, old: Json | None) -> Faults:
+    consumers = dig(claim, *_RESERVED_FOR) or ()
+    yield from too_many(consumers, 256, *_RESERVED_FOR)
+    yield from repeats((consumer.get("uid") for consumer in consumers), *_RESERVED_FOR)
+    for index, consumer in enumerate(consumers):
+        yield from missing(consumer, ("resource", "name", "uid"), *_RESERVED_FOR, index)
+    if consumers and dig(claim, *_ALLOCATION) is None:
         yield FieldError(_RESERVED_FOR, "may not be set without an allocation")
     elif old and dig(old, "metadata", "deletionTimestamp"):
         earlier = dig(old, *_RESERVED_FOR) or ()
-        if any(user not in earlier for user in users):
+        if any(consumer not in earlier for consumer in consumers):
             yield FieldError(_RESERVED_FOR, "may not grow while the claim is being deleted")
 
 
@@ -126,7 +187,7 @@ def _identity_faults(entry: Json, path: FieldPath) -> Faults:
         yield from UUID.faults(entry["shareID"], *path, "shareID")
 
 
-def _entry_faults(entry: Json, allocated: Set[tuple[Any, ...]], path: FieldPath) -> Faults:
+def _device_status_faults(entry: Json, allocated: Set[tuple[Any, ...]], path: FieldPath) -> Faults:
     if _identity(entry) not in allocated:
         yield from _identity_faults(entry, path)
         yield FieldError(path, "must be a device, or a share, that is allocated to the claim")
@@ -165,65 +226,3 @@ def _is_canonical(address: str) -> bool:
         return str(ipaddress.ip_interface(address)) == address
     except ValueError:
         return False
-
-
-# MERGED: Which of the rules apply to a write of each DRA kind, and how the server words its refusal.
-
-
-_MOST_FAULTS_TOLD = 5
-
-
-class InvalidObject(Rejected):
-    """The object breaks a rule. `fault` is the first, for a caller that knows the document it came from."""
-
-    def __init__(self, kind: Kind, name: str, faults: list[FieldError]) -> None:
-        told = ", ".join(map(_in_servers_form, faults))
-        told = told if len(faults) == 1 else f"[{told}]"
-        cause = f'{kind.name}.{kind.group} "{name}" is invalid: {told}'
-        super().__init__(cause, answer=cause)
-        self.fault = faults[0]
-
-
-def validate(kind: Kind, body: Json, old: Json | None, release: Release) -> None:
-    _require_none(kind, body, _faults(kind, body, old, release))
-
-
-def validate_status(claim: Json, old: Json, release: Release) -> None:
-    _require_none(CLAIM, claim, status_faults(claim, old, release))
-
-
-def validate_recorded(kind: Kind, body: Json) -> None:
-    if kind is SLICE:
-        _require_none(kind, body, recorded_slice_faults(body))
-
-
-def _require_none(kind: Kind, body: Json, faults: Faults) -> None:
-    if found := list(islice(faults, _MOST_FAULTS_TOLD)):
-        raise InvalidObject(kind, body["metadata"].get("name", ""), found)
-
-
-def _faults(kind: Kind, body: Json, old: Json | None, release: Release) -> Faults:
-    yield from metadata_faults(body["metadata"], old and old["metadata"])
-    if kind is SLICE:
-        yield from owner_faults(body["metadata"])
-        yield from slice_faults(body, old, release)
-    elif kind is DEVICE_CLASS:
-        yield from class_faults(body, _any_selector)
-    elif kind is TAINT_RULE:
-        yield from taint_rule_faults(body, release)
-    elif old:
-        yield from changed(old, body, "spec")
-    else:
-        path = ("spec", "devices") if kind is CLAIM else ("spec", "spec", "devices")
-        yield from claim_faults(dig(body, *path) or {}, path, _any_selector, True, release)
-    if kind is CLAIM_TEMPLATE:
-        yield from label_faults(dig(body, "spec", "metadata") or {}, "spec", "metadata")
-
-
-def _any_selector(expression: str) -> None:
-    """Selectors, and the right to admin access, are checked where manifests are taken in."""
-
-
-def _in_servers_form(fault: FieldError) -> str:
-    steps = (f"[{step}]" if isinstance(step, int | Key) else f".{step}" for step in fault.path)
-    return f"{''.join(steps).removeprefix('.')}: {fault.complaint}"
