@@ -56,9 +56,10 @@ def _without_aliases(message: str) -> str:
 def invalid(message: str) -> BadInput:
     """Return the error for a compiler message. Only its first error is kept: the rest tend to follow."""
     if name := next((name for name in _UNDECLARED.findall(message) if name in _MISSING_LIBRARIES), None):
+        library = _MISSING_LIBRARIES[name]
         return BadInput(
             Code.FEATURE_UNSUPPORTED,
-            f"The expression uses `{name}`, of Kubernetes' {_MISSING_LIBRARIES[name]} library, which gpudra lacks",
+            f"The expression uses `{name}`, of Kubernetes' {library} library, which gpudra lacks",
             "The scheduler can still evaluate it. For gpudra to evaluate it too, "
             "use `matches` or `startsWith`",
         )
