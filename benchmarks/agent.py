@@ -1,5 +1,6 @@
 """The agent on a real node, on simulated GPUs and on the NVML adapter over NVIDIA's real library."""
 
+import base64
 import json
 import re
 import sys
@@ -8,8 +9,10 @@ import time
 from contextlib import ExitStack, redirect_stderr
 from io import StringIO
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from adapters.k8s.api import SLICE
+from adapters.k8s.client.credentials import SERVICE_ACCOUNT_DIRECTORY
 from benchmarks.calls import AT_ONCE, HELD, REPLICAS, SHARED_GPUS
 from benchmarks.processes import cpu_seconds, proportional_mib
 from benchmarks.timing import print_table, resident_mib, time_ms
@@ -101,7 +104,7 @@ def _print_allocate(ms):
 def _print_life(title, node, flags, machine, wrapper):
     """An agent's start, its idling, and its answer to a fault. The first start probes the GPUs."""
     with RealWorld(node) as world:
-        host = world.start_agent(*flags, METRICS, wrapper=wrapper)
+        host = world.start_agent(*flags, METRICS, env=_install_service_account(node), wrapper=wrapper)
         host.agent.terminate()
         start_ms = time_ms(lambda: (host.start_agent(), _await_offer(world, 8)))
         agent, children = host.agent.pid, list(children_of(host.agent.pid))
@@ -123,6 +126,25 @@ def _print_life(title, node, flags, machine, wrapper):
             ("Fatal Xid to GPU withdrawn", f"{xid_ms / 1000:.2f} s"),
         ],
     )
+
+
+def _install_service_account(node):
+    """Put a pod's credentials in the node's own /run, and return the environment that goes with them.
+
+    The DaemonSet's agent has these. With a kubeconfig it would also load the `kubernetes` package.
+    """
+    kubeconfig = json.loads(node.inner_kubeconfig.read_text())
+    cluster, user = kubeconfig["clusters"][0]["cluster"], kubeconfig["users"][0]["user"]
+    directory = node.path(SERVICE_ACCOUNT_DIRECTORY)
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / "token").write_text(user["token"])
+    (directory / "ca.crt").write_bytes(base64.b64decode(cluster["certificate-authority-data"]))
+    server = urlsplit(cluster["server"])
+    return {
+        "KUBECONFIG": "",
+        "KUBERNETES_SERVICE_HOST": server.hostname,
+        "KUBERNETES_SERVICE_PORT": str(server.port),
+    }
 
 
 def _idle(world, pids):

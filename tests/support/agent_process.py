@@ -90,10 +90,10 @@ class Machine:
         threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
         self._cleanup.callback(self._server.shutdown)
 
-    def start(self, *flags, wrapper=(), **env):
+    def start(self, *flags, wrapper=(), program=("-m", "gpudra"), **env):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        argv = [sys.executable, "-m", "gpudra", "run", f"--http-endpoint=127.0.0.1:{port}", *flags]
+        argv = [sys.executable, *program, "run", f"--http-endpoint=127.0.0.1:{port}", *flags]
         with (log_file := self.directory / f"{port}.log").open("w") as log:
             process = subprocess.Popen([*wrapper, *argv], env=self.env | env, stdout=log, stderr=log)
         self._cleanup.enter_context(process)

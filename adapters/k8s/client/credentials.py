@@ -1,16 +1,16 @@
-"""Finds the cluster: a kubeconfig that was named, the pod's service account, or ~/.kube/config.
+"""Loads the credentials for a cluster: a named kubeconfig, the pod's service account, or ~/.kube/config.
 
-The `kubernetes` package is imported only when it is called, since an agent with a token does without it.
+Importing any part of the `kubernetes` package loads its OAuth, HTTP and model libraries, which the agent
+would keep for life. So the package is imported only when it is called, and the agent reads its service
+account without it. Every kubeconfig, and anything unusual or wrong, is left to the package.
 """
 
-import base64
 import os
 import socket
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.request import getproxies
 
 import urllib3
@@ -19,30 +19,30 @@ from urllib3.connection import HTTPConnection
 
 from core.errors import BadInput, Code
 
-# MERGED: Credentials that are only a bearer token, as a pod's are, read without the `kubernetes` package.
-# MERGED: Importing any part of that package loads its OAuth, HTTP and model libraries, which the agent would keep
-# MERGED: for life. Whatever is unusual or wrong is left to the package, which handles or explains it.
-
+if TYPE_CHECKING:
+    from kubernetes.client.configuration import Configuration
 
 SERVICE_ACCOUNT_DIRECTORY = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
-_CLUSTER_KEYS = {"server", "certificate-authority", "certificate-authority-data"}
+# Tokens are renewed minutes before they expire.
+_TOKEN_KEPT_SECONDS = 5
+_REMEDY = "Give a kubeconfig with --kubeconfig or KUBECONFIG, or run inside a pod"
 
 
 @dataclass(frozen=True)
-class TokenCredentials:
-    """An HTTPS server that is reached without a proxy, its certificate authority, and a token for it."""
+class InClusterCredentials:
+    """A pod's service account, for an API server that is reached without a proxy."""
 
     host: str
-    read_authorization: Callable[[], str]
-    authority_file: str | None = None
-    authority_pem: str | None = None
+    token_file: Path
+    ca_file: Path
 
     uses_proxy = False
     has_client_certificate = False
 
     def authorization(self) -> str:
-        return self.read_authorization()
+        # The kubelet replaces the token before it expires.
+        return f"bearer {self.token_file.read_text()}"
 
     def pool_manager(self, connections: int) -> urllib3.PoolManager:
         # These are client-go's values, which the package uses too.
@@ -54,74 +54,14 @@ class TokenCredentials:
         )
         return urllib3.PoolManager(
             cert_reqs="CERT_REQUIRED",
-            ca_certs=self.authority_file,
-            ca_cert_data=self.authority_pem,
+            ca_certs=str(self.ca_file),
             maxsize=connections,
             socket_options=[*HTTPConnection.default_socket_options, *keepalive],
         )
 
 
-def read_token_credentials(kubeconfig: str | None) -> TokenCredentials | None:
-    """Return the credentials in this kubeconfig, or else the pod's, or None if they need the package."""
-    if getproxies().keys() - {"no"}:
-        return None
-    try:
-        return _from_kubeconfig(kubeconfig) if kubeconfig else _from_service_account()
-    except (OSError, LookupError, TypeError, AttributeError, ValueError, RecursionError, yaml.YAMLError):
-        return None
-
-
-def _from_service_account() -> TokenCredentials | None:
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
-    token, authority = SERVICE_ACCOUNT_DIRECTORY / "token", SERVICE_ACCOUNT_DIRECTORY / "ca.crt"
-    if not (host and port and token.read_text() and authority.read_text()):
-        return None
-    address = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    # The kubelet replaces the token before it expires.
-    return TokenCredentials(address, lambda: f"bearer {token.read_text()}", authority_file=str(authority))
-
-
-def _from_kubeconfig(paths: str) -> TokenCredentials | None:
-    if os.pathsep in paths:
-        return None
-    path = Path(paths).absolute()
-    config = yaml.safe_load(path.read_text())
-    context = _entry(config, "context", config["current-context"])
-    cluster, user = _entry(config, "cluster", context["cluster"]), _entry(config, "user", context["user"])
-    host, token = cluster["server"].rstrip("/"), user["token"]
-    has_other_settings = cluster.keys() - _CLUSTER_KEYS or user.keys() - {"token"}
-    if has_other_settings or not host.startswith("https://") or not token:
-        return None
-    authorization = f"Bearer {token}"
-    if "certificate-authority-data" in cluster:
-        pem = base64.standard_b64decode(cluster["certificate-authority-data"]).decode("ascii")
-        return TokenCredentials(host, lambda: authorization, authority_pem=pem) if pem else None
-    file = os.path.normpath(path.parent / cluster["certificate-authority"])
-    return (
-        TokenCredentials(host, lambda: authorization, authority_file=file) if Path(file).is_file() else None
-    )
-
-
-def _entry(config: Any, kind: str, name: str) -> Any:
-    """Return the kubeconfig's first context, cluster or user of this name."""
-    matches = [entry for entry in config[f"{kind}s"] if entry["name"] == name]
-    return matches[0][kind]
-
-
-# MERGED: Finds the cluster: a kubeconfig that was named, the pod's service account, or ~/.kube/config.
-# MERGED: The `kubernetes` package is imported only when it is called, since an agent with a token does without it.
-
-
-if TYPE_CHECKING:
-    from kubernetes.client.configuration import Configuration
-
-# Tokens are renewed minutes before they expire.
-_TOKEN_KEPT_SECONDS = 5
-_REMEDY = "Give a kubeconfig with --kubeconfig or KUBECONFIG, or run inside a pod"
-
-
 class LibraryCredentials:
-    """Credentials that the `kubernetes` package has read, with the methods of `TokenCredentials`."""
+    """Credentials that the `kubernetes` package has read, with the methods of `InClusterCredentials`."""
 
     def __init__(self, configuration: "Configuration") -> None:
         self._configuration = configuration
@@ -146,7 +86,7 @@ class LibraryCredentials:
         return RESTClientObject(self._configuration).pool_manager
 
 
-Credentials = TokenCredentials | LibraryCredentials
+Credentials = InClusterCredentials | LibraryCredentials
 
 
 class Token:
@@ -166,9 +106,10 @@ class Token:
         self._known = None
 
 
-def load_agent_credentials(kubeconfig: str | None) -> "TokenCredentials | Configuration":
+def load_agent_credentials(kubeconfig: str | None) -> "InClusterCredentials | Configuration":
     """Return what `load_credentials` would find, in the form that takes the least memory."""
-    return read_token_credentials(kubeconfig) or load_credentials(kubeconfig)
+    in_cluster = None if kubeconfig else _read_service_account()
+    return in_cluster or load_credentials(kubeconfig)
 
 
 def load_credentials(kubeconfig: str | None, context: str | None = None) -> "Configuration":
@@ -198,6 +139,21 @@ def load_credentials(kubeconfig: str | None, context: str | None = None) -> "Con
         cause = f"{source} cannot be used: {getattr(error, 'strerror', None) or str(error).rstrip('.')}"
         raise BadInput(Code.BAD_KUBECONFIG, cause, "Check it with `kubectl config view`") from error
     return credentials
+
+
+def _read_service_account() -> InClusterCredentials | None:
+    """Return the pod's credentials, or None if there is a proxy or any part of them is missing."""
+    if getproxies().keys() - {"no"}:
+        return None
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
+    token_file, ca_file = SERVICE_ACCOUNT_DIRECTORY / "token", SERVICE_ACCOUNT_DIRECTORY / "ca.crt"
+    try:
+        if not (host and port and token_file.read_text() and ca_file.read_text()):
+            return None
+    except (OSError, ValueError):
+        return None
+    address = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return InClusterCredentials(address, token_file=token_file, ca_file=ca_file)
 
 
 def _load_kubeconfig(paths: str, context: str | None, credentials: "Configuration") -> None:

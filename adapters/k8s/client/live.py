@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import quote, urlencode
 
 from adapters.k8s.api import DRA_GROUP, DRA_VERSIONS, TAINT_RULE, Api, Json, Kind, Labels, NotFound, ref_of
-from adapters.k8s.client.credentials import LibraryCredentials, TokenCredentials
+from adapters.k8s.client.credentials import InClusterCredentials, LibraryCredentials
 from adapters.k8s.client.http import (
     JSON,
     PATIENCE_SECONDS,
@@ -179,10 +179,12 @@ _PAGED_TRIES = 2
 
 class LiveApi:
     def __init__(
-        self, credentials: "TokenCredentials | Configuration", patience_seconds: float = PATIENCE_SECONDS
+        self, credentials: "InClusterCredentials | Configuration", patience_seconds: float = PATIENCE_SECONDS
     ) -> None:
         """`patience_seconds` bounds how long one request waits for a server that answers 429."""
-        access = credentials if isinstance(credentials, TokenCredentials) else LibraryCredentials(credentials)
+        access = (
+            credentials if isinstance(credentials, InClusterCredentials) else LibraryCredentials(credentials)
+        )
         # A path that is missing as a whole may be of a version that an upgrade has retired.
         self._http = HttpClient(access, patience_seconds, lambda path: self._discovery.forget(path))
         self._read_seconds: float = _READ_SECONDS

@@ -1,6 +1,5 @@
-"""A token that is read without the `kubernetes` package reaches a server just as the package would."""
+"""A service account that is read without the `kubernetes` package works just as it does with it."""
 
-import base64
 import json
 import os
 from contextlib import closing
@@ -10,12 +9,11 @@ import pytest
 from kubernetes.config import incluster_config
 
 from adapters.k8s.api import POD
-from adapters.k8s.client import credentials as token_credentials
 from adapters.k8s.client.credentials import (
+    InClusterCredentials,
     LibraryCredentials,
     load_agent_credentials,
     load_credentials,
-    read_token_credentials,
 )
 from adapters.k8s.client.live import LiveApi
 from core.errors import BadInput, Unreachable
@@ -41,7 +39,7 @@ def account(secure, tmp_path, monkeypatch):
     """The directory of a pod's service account."""
     (tmp_path / "token").write_text("first")
     (tmp_path / "ca.crt").write_text((tmp_path / "own.crt").read_text())
-    monkeypatch.setattr(token_credentials, "SERVICE_ACCOUNT_DIRECTORY", tmp_path)
+    monkeypatch.setattr("adapters.k8s.client.credentials.SERVICE_ACCOUNT_DIRECTORY", tmp_path)
     monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
     monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
@@ -49,30 +47,10 @@ def account(secure, tmp_path, monkeypatch):
     return tmp_path
 
 
-def kubeconfig(directory, server, cluster, user=None):
-    config = {
-        "current-context": "test",
-        "contexts": [
-            {"name": name, "context": {"cluster": name, "user": name}} for name in ("other", "test")
-        ],
-        "clusters": [
-            {"name": "test", "cluster": {"server": f"https://127.0.0.1:{server.server_port}/", **cluster}}
-        ],
-        "users": [
-            {"name": "other", "user": {"token": "wrong"}},
-            {"name": "test", "user": user or {"token": "t"}},
-        ],
-    }
-    (directory / "kubeconfig").write_text(json.dumps(config))
-    return str(directory / "kubeconfig")
-
-
-def by_file(certificate):
-    return {"certificate-authority": Path(certificate).name}
-
-
-def by_data(certificate):
-    return {"certificate-authority-data": base64.b64encode(Path(certificate).read_bytes()).decode()}
+def in_cluster():
+    credentials = load_agent_credentials(None)
+    assert isinstance(credentials, InClusterCredentials)
+    return credentials
 
 
 def get_pod(credentials):
@@ -80,11 +58,12 @@ def get_pod(credentials):
         return api.get(POD, "a", "default")
 
 
-def assert_same_as_the_package(server, path):
-    ours, theirs = read_token_credentials(path), load_credentials(path)
-    server.answers = [(200, A_POD)] * 2
+@pytest.mark.usefixtures("account")
+def test_a_service_account_gives_the_request_that_the_package_would(secure):
+    ours, theirs = in_cluster(), load_credentials(None)
+    secure.answers = [(200, A_POD)] * 2
     assert get_pod(ours) == get_pod(theirs) == A_POD
-    first, second = ((method, url, dict(headers)) for method, url, headers in server.requests)
+    first, second = ((method, url, dict(headers)) for method, url, headers in secure.requests)
     assert first == second
     our_pool, their_pool = (
         it.pool_manager(3).connection_pool_kw for it in (ours, LibraryCredentials(theirs))
@@ -93,33 +72,22 @@ def assert_same_as_the_package(server, path):
         assert our_pool[key] == their_pool[key]
 
 
-@pytest.mark.parametrize("authority", [by_file, by_data])
-def test_a_kubeconfig_gives_the_request_that_the_package_would(secure, tmp_path, authority):
-    assert_same_as_the_package(secure, kubeconfig(tmp_path, secure, authority(tmp_path / "own.crt")))
-
-
-@pytest.mark.usefixtures("account")
-def test_a_service_account_gives_the_request_that_the_package_would(secure):
-    assert_same_as_the_package(secure, None)
-
-
 @pytest.mark.usefixtures("account")
 def test_an_ipv6_address_is_bracketed(monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
-    assert read_token_credentials(None).host == load_credentials(None).host
+    assert in_cluster().host == load_credentials(None).host
 
 
-@pytest.mark.parametrize("authority", [by_file, by_data])
-def test_a_server_under_another_authority_is_not_sent_the_token(secure, tmp_path, authority):
-    path = kubeconfig(tmp_path, secure, authority(certified(tmp_path, "other")[0]))
+def test_a_server_under_another_authority_is_not_sent_the_token(secure, account):
+    (account / "ca.crt").write_text(Path(certified(account, "other")[0]).read_text())
     with pytest.raises(Unreachable, match="certificate verify failed"):
-        get_pod(read_token_credentials(path))
+        get_pod(in_cluster())
     assert not secure.requests
 
 
 def test_a_token_that_the_kubelet_replaces_is_read_again(secure, account, pauses):
     secure.answers = [(200, A_POD)] * 2
-    with closing(LiveApi(read_token_credentials(None))) as api:
+    with closing(LiveApi(in_cluster())) as api:
         api.get(POD, "a", "default")
         (account / "token").write_text("second")
         pauses.append(60)
@@ -127,24 +95,19 @@ def test_a_token_that_the_kubelet_replaces_is_read_again(secure, account, pauses
     assert [headers["Authorization"] for *_, headers in secure.requests] == ["bearer first", "bearer second"]
 
 
-@pytest.mark.parametrize(
-    ("cluster", "user"),
-    [
-        ({"tls-server-name": "own.test"}, None),
-        ({"insecure-skip-tls-verify": True}, None),
-        ({}, {"token": "t", "client-certificate": "own.crt", "client-key": "own.key"}),
-        ({}, {"tokenFile": "token"}),
-    ],
-)
 @pytest.mark.usefixtures("account")
-def test_any_other_setting_is_left_to_the_package(secure, tmp_path, cluster, user):
-    path = kubeconfig(tmp_path, secure, by_file("own.crt") | cluster, user)
-    assert read_token_credentials(path) is None
+def test_a_kubeconfig_is_used_even_inside_a_pod(secure, tmp_path):
+    cluster = {"server": f"https://127.0.0.1:{secure.server_port}", "certificate-authority": "own.crt"}
+    config = {
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"token": "t"}}],
+    }
+    (path := tmp_path / "kubeconfig").write_text(json.dumps(config))
     secure.answers = [(200, A_POD)]
-    if "insecure-skip-tls-verify" in cluster:
-        assert not load_agent_credentials(path).verify_ssl
-    else:
-        assert get_pod(load_agent_credentials(path)) == A_POD
+    assert get_pod(load_agent_credentials(str(path))) == A_POD
+    assert [headers["Authorization"] for *_, headers in secure.requests] == ["Bearer t"]
 
 
 @pytest.mark.usefixtures("account")

@@ -1,10 +1,8 @@
 """The agent keeps each module that it imports for life, so it must not import those of other commands."""
 
-import base64
-import json
 import subprocess
 import sys
-from pathlib import Path
+from urllib.parse import urlsplit
 
 from tests.support.k8s.certificates import certified
 
@@ -25,6 +23,15 @@ NOT_FOR_THE_AGENT = (
     "rich",
 )
 NOT_ON_REAL_GPUS = "adapters.fake_gpu", "pydantic.main"
+WITH_SERVICE_ACCOUNT = """
+from pathlib import Path
+
+from adapters.k8s.client import credentials
+from gpudra.__main__ import main
+
+credentials.SERVICE_ACCOUNT_DIRECTORY = Path({directory!r})
+main()
+"""
 
 
 def imported(log):
@@ -33,14 +40,17 @@ def imported(log):
 
 
 def test_a_ready_agent_has_imported_nothing_that_it_does_not_use(machine):
-    authority = base64.b64encode(Path(certified(machine.directory, "ca")[0]).read_bytes())
-    kubeconfig = json.loads((file := machine.directory / "kubeconfig").read_text())
-    kubeconfig["clusters"][0]["cluster"] = {
-        "server": machine.address.replace("http:", "https:"),
-        "certificate-authority-data": authority.decode(),
-    }
-    file.write_text(json.dumps(kubeconfig))
-    agent = machine.start(PYTHONPROFILEIMPORTTIME="1")
+    """It has in-cluster credentials, as in the DaemonSet."""
+    certified(machine.directory, "ca")
+    (machine.directory / "token").write_text("t")
+    del machine.env["KUBECONFIG"]
+    server = urlsplit(machine.address)
+    agent = machine.start(
+        program=("-c", WITH_SERVICE_ACCOUNT.format(directory=str(machine.directory))),
+        KUBERNETES_SERVICE_HOST=server.hostname,
+        KUBERNETES_SERVICE_PORT=str(server.port),
+        PYTHONPROFILEIMPORTTIME="1",
+    )
     agent.await_readyz("ok")
     modules = imported(agent.log())
     assert {"gpudra.node_agent.services", "adapters.fake_gpu.backend", "urllib3"} <= modules
