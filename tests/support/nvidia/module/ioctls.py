@@ -19,7 +19,7 @@ def ioctl(kernel: Kernel, file: OpenFile, caller: Process, command: int, address
     if file.driver_load != kernel.machine.state().driver_loads:
         raise OSError(errno.EIO, "the module that opened this file has gone")
     answer, *layouts = _ioctls().get(number, (None,))
-    if number == nv.NV_ESC_GPU_INFO:
+    if number == nv.NV_ESC_CARD_INFO:
         layouts = [layouts[0] * (size // ctypes.sizeof(layouts[0]))]
     layout = next((layout for layout in layouts if ctypes.sizeof(layout) == size), None)
     if kernel.trace and number not in (nv.NV_ESC_RM_CONTROL, nv.NV_ESC_RM_ALLOC):
@@ -38,7 +38,7 @@ def _ioctls() -> dict[int, tuple[Callable[[Kernel, OpenFile, Process, Any], None
     """Return each ioctl's answer, and the layouts that it takes."""
     return {
         nv.NV_ESC_CHECK_VERSION_STR: (_check_version, nv.nv_ioctl_rm_api_version_t),
-        nv.NV_ESC_GPU_INFO: (_list_gpus, nv.nv_ioctl_gpu_info_t),
+        nv.NV_ESC_CARD_INFO: (_list_gpus, nv.nv_ioctl_card_info_t),
         nv.NV_ESC_SYS_PARAMS: (_accept, nv.nv_ioctl_sys_params_t),
         nv.NV_ESC_REGISTER_FD: (_accept, nv.nv_ioctl_register_fd_t),
         nv.NV_ESC_WAIT_OPEN_COMPLETE: (_accept, nv.nv_ioctl_wait_open_complete_t),
