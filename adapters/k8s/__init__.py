@@ -1,1 +1,1 @@
-"""Kubernetes: its objects to and from core types, the live API server, and a cluster in memory."""
+"""Kubernetes: the API client, the codecs between its objects and core types, and a cluster in memory."""

@@ -1,4 +1,7 @@
-"""An API server, live or in memory. Objects are plain JSON, so fields of newer releases survive."""
+"""The interface of an API server, live or in memory, with the kinds and errors that its users share.
+
+Objects are plain JSON, so the fields of newer releases survive a read and a write.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,20 +11,23 @@ from typing import Any, Protocol
 from core.errors import Code, Refusal, StaleObject
 from core.model.claim import ObjectRef
 
-# MERGED: An API server, live or in memory. Objects are plain JSON, so fields of newer releases survive.
-
-
 Json = dict[str, Any]
 Labels = Mapping[str, str | tuple[str, ...]]
-"""Selects the objects that have each label with that value, or with one of those values."""
+"""A label selector requires each label to have that value, or one of those values."""
 
 DRA_GROUP = "resource.k8s.io"
 DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
-"""Those that gpudra speaks, best first."""
+"""These are the versions that gpudra supports, most preferred first."""
+GPUDRA = "gpudra"
+"""This is our field manager. It is also our User-Agent, from which the server takes the default manager."""
+
+_FIELD_PREFIX = "f:"
 
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of object, with the API group and the resource name under which it is served."""
+
     name: str
     group: str
     plural: str
@@ -41,7 +47,7 @@ CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", DRA_GROUP, "resourceclaimtemplate
 DEVICE_CLASS = Kind("DeviceClass", DRA_GROUP, "deviceclasses", namespaced=False)
 SLICE = Kind("ResourceSlice", DRA_GROUP, "resourceslices", namespaced=False)
 TAINT_RULE = Kind("DeviceTaintRule", DRA_GROUP, "devicetaintrules", namespaced=False)
-"""Its version is not that of the other kinds, and a cluster with DRA may not serve it at all."""
+"""This kind is versioned apart from the others, and a cluster with DRA may not serve it at all."""
 
 
 class NotFound(StaleObject):
@@ -65,10 +71,13 @@ class Rejected(Refusal):
 
 
 class Api(Protocol):
-    """Calls raise NotFound, Conflict, another Refusal, or Unreachable. Never change an object it returns."""
+    """Reads and writes the objects of an API server.
+
+    Calls raise NotFound, Conflict, another Refusal, or Unreachable. Never change an object that one returns.
+    """
 
     def version_of(self, kind: Kind) -> str:
-        """Return the apiVersion of this kind, or raise a Refusal, DraNotServed, if it has none here."""
+        """Return the apiVersion of this kind, or raise a Refusal with DraNotServed if it is not served."""
 
     def server_version(self) -> str:
         """Ask the server for its version, such as v1.34.1-gke.100."""
@@ -82,31 +91,31 @@ class Api(Protocol):
         fields: Mapping[str, str] | None = None,
         labels: Labels | None = None,
     ) -> list[Json]:
-        """With no namespace, in all of them."""
+        """List the objects that match the selectors. With no namespace, list those of every namespace."""
 
     def create(self, kind: Kind, body: Json) -> Json: ...
 
     def try_create(self, kind: Kind, body: Json) -> Json:
-        """What the server would store, which lacks the fields of features that are off. Stores nothing."""
+        """Create as a dry run. The result lacks the fields of features that are off."""
 
     def replace(self, kind: Kind, body: Json) -> Json: ...
 
     def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json, manager: str = "") -> Json:
-        """The server records `manager`, or else a name for the client, as the writer of what changes."""
+        """Apply a JSON merge patch. `manager` is the field manager, which by default names the client."""
 
     def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
-        """Of the rest of the patch only a resourceVersion counts, which must be the present one."""
+        """Patch the status subresource. A resourceVersion in the patch must be the current one."""
 
     def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
-        """One that is already gone is no error."""
+        """Delete the object. It is no error if the object is already gone."""
 
 
 class WatchableApi(Api, Protocol):
     def watch(self, kind: Kind, fields: Mapping[str, str]) -> Iterator[Json]:
-        """Give each object as it is now, then every change after this call returned, for some minutes.
+        """Yield each object as it is now, then every change after this call returned, for some minutes.
 
-        A connection that breaks or goes silent is replaced unseen. Once the iteration ends or raises,
-        changes may be missed.
+        A connection that breaks or goes silent is replaced transparently. Once the iteration ends or
+        raises, changes may be missed.
         """
 
 
@@ -116,38 +125,32 @@ def ref_of(body: Json) -> ObjectRef:
 
 
 def dig(body: Any, *path: str) -> Any:
-    """A nested field, or None if it or anything above it is absent."""
+    """Return a nested field, or None if it or any of its parents is absent."""
     for name in path:
         body = body.get(name) if isinstance(body, dict) else None
     return body
 
 
-# MERGED: Who wrote each of an object's labels, as the API server records it in `metadata.managedFields`.
-# MERGED: A write that changes a label makes the writer its only manager. One that repeats the value leaves no trace,
-# MERGED: unless it is a server-side apply, which adds a manager.
-
-
-GPUDRA = "gpudra"
-"""This is also our User-Agent, from which the server takes the manager of a write that names none."""
-
-_FIELD = "f:"
-
-
 def label_managers(body: Json | None) -> dict[str, set[str]]:
+    """Return the field managers of each of the object's labels, from `metadata.managedFields`.
+
+    A write that changes a label makes the writer its only manager. One that repeats the value leaves no
+    trace, unless it is a server-side apply, which adds a manager.
+    """
     managers = defaultdict[str, set[str]](set)
     for entry in dig(body, "metadata", "managedFields") or ():
         for field in dig(entry, "fieldsV1", "f:metadata", "f:labels") or ():
-            if field.startswith(_FIELD):
-                managers[field.removeprefix(_FIELD)].add(entry.get("manager", ""))
+            if field.startswith(_FIELD_PREFIX):
+                managers[field.removeprefix(_FIELD_PREFIX)].add(entry.get("manager", ""))
     return dict(managers)
 
 
 def managed_fields(managers: Mapping[str, set[str]]) -> list[Json]:
-    """The entries from which `label_managers` reads these."""
+    """Return the `managedFields` entries from which `label_managers` would read these managers."""
     fields = defaultdict[str, Json](dict)
     for label, names in managers.items():
         for name in sorted(names):
-            fields[name][_FIELD + label] = {}
+            fields[name][_FIELD_PREFIX + label] = {}
     return [
         {"manager": name, "fieldsV1": {"f:metadata": {"f:labels": labels}}} for name, labels in fields.items()
     ]

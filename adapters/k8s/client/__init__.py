@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""The client of a real API server: credentials, HTTP, watches, rate limits and leader election."""

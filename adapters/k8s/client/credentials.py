@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 SERVICE_ACCOUNT_DIRECTORY = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 # Tokens are renewed minutes before they expire.
-_TOKEN_KEPT_SECONDS = 5
+_TOKEN_CACHE_SECONDS = 5
 _REMEDY = "Give a kubeconfig with --kubeconfig or KUBECONFIG, or run inside a pod"
 
 
@@ -61,7 +61,7 @@ class InClusterCredentials:
 
 
 class LibraryCredentials:
-    """Credentials that the `kubernetes` package has read, with the methods of `InClusterCredentials`."""
+    """Gives a `Configuration` of the `kubernetes` package the methods of `InClusterCredentials`."""
 
     def __init__(self, configuration: "Configuration") -> None:
         self._configuration = configuration
@@ -89,21 +89,23 @@ class LibraryCredentials:
 Credentials = InClusterCredentials | LibraryCredentials
 
 
-class Token:
-    """The client works out its token afresh for each request, which costs a fifth of sending one."""
+class TokenCache:
+    """Keeps the Authorization header for a few seconds, since computing it costs a fifth of a request."""
 
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
-        self._known: tuple[float, str | None] | None = None
+        self._cached: tuple[float, str | None] | None = None
+        """It holds the time at which the header was read, and the header."""
 
     def current(self) -> str | None:
-        if not (known := self._known) or time.monotonic() - known[0] > _TOKEN_KEPT_SECONDS:
+        cached = self._cached
+        if not cached or time.monotonic() - cached[0] > _TOKEN_CACHE_SECONDS:
             token = self._credentials.authorization()
-            self._known = known = time.monotonic(), token
-        return known[1]
+            self._cached = cached = time.monotonic(), token
+        return cached[1]
 
-    def doubt(self) -> None:
-        self._known = None
+    def invalidate(self) -> None:
+        self._cached = None
 
 
 def load_agent_credentials(kubeconfig: str | None) -> "InClusterCredentials | Configuration":
@@ -113,7 +115,7 @@ def load_agent_credentials(kubeconfig: str | None) -> "InClusterCredentials | Co
 
 
 def load_credentials(kubeconfig: str | None, context: str | None = None) -> "Configuration":
-    """`kubeconfig` may list several files, as KUBECONFIG does."""
+    """Load the credentials, or raise BadInput. `kubeconfig` may list several files, as KUBECONFIG does."""
     from kubernetes import config
     from kubernetes.client.configuration import Configuration
 
@@ -132,7 +134,7 @@ def load_credentials(kubeconfig: str | None, context: str | None = None) -> "Con
         cause = f"{source} is not valid YAML at line {line}: {error.problem}"
         raise BadInput(Code.BAD_KUBECONFIG, cause, "Correct it") from error
     except (TypeError, AttributeError, RecursionError, UnicodeError, yaml.YAMLError) as error:
-        # The loader trips over a file of the wrong shape, and its words would mean nothing to a user.
+        # The loader fails on a file of the wrong shape, with a message that would mean nothing to a user.
         cause = f"{source} does not hold clusters, users and contexts in YAML"
         raise BadInput(Code.BAD_KUBECONFIG, cause, "Check that it is the right file") from error
     except Exception as error:

@@ -1,4 +1,7 @@
-"""The one HTTP client for the API server: its connections, credentials, deadlines and retries."""
+"""The one HTTP client for the API server: its connections, deadlines and retries.
+
+It turns the server's error responses, and network failures, into gpudra's own errors.
+"""
 
 import json
 import logging
@@ -15,17 +18,29 @@ import urllib3
 from urllib3.exceptions import ClosedPoolError, ConnectTimeoutError, HTTPError
 
 from adapters.k8s.api import GPUDRA, Conflict, Json, NotFound, Rejected
-from adapters.k8s.client.credentials import Credentials, Token
+from adapters.k8s.client.credentials import Credentials, TokenCache
 from adapters.k8s.client.rate_limits import WriteLimiter
 from core.errors import Code, GpudraError, Unreachable
 
-# MERGED: What a real API server's refusals, and its silence, mean for the caller.
+_log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
+
+JSON = "application/json"
+PATIENCE_SECONDS = 10
+"""No retry of a throttled request begins later than this after the first attempt."""
+
+_MAX_THROTTLED_RETRIES = 10
+_DEFAULT_RETRY_AFTER_SECONDS = 1
+_CONNECT_SECONDS = 5
+_CONNECTIONS = 16
+# urllib3 would take the next idle connection, which is likely to fail as the first did.
+_NO_RETRIES = urllib3.Retry(total=False)
+_IDEMPOTENT_METHODS = frozenset({"GET", "PUT", "DELETE"})
+_NETWORK_ERRORS = HTTPError, HTTPException, OSError, ValueError
 
 
-# MERGED: What a real API server's refusals, and its silence, mean for the caller.
-
-
-class Throttled(Unreachable):
+class _Throttled(Unreachable):
     """The server is too busy for the request. `retry_after` is its header of that name, or empty."""
 
     def __init__(self, cause: str, retry_after: str) -> None:
@@ -35,102 +50,15 @@ class Throttled(Unreachable):
 
 
 class ListExpired(Unreachable):
-    """The server no longer has the moment at which a list began. Its pages so far must be thrown away."""
+    """The continue token of a paged list has expired. The pages read so far must be discarded."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(Code.API_UNREACHABLE, cause, "Try again, which starts a new list")
 
 
-def status_object(content: bytes) -> Json:
-    """Empty if the answer is not one, as when a proxy has given it."""
-    with suppress(ValueError, TypeError):
-        return dict(json.loads(content))
-    return {}
-
-
-def answered(address: str, status: int, details: Json, retry_after: str) -> GpudraError:
-    message = str(details.get("message") or f"HTTP {status}").rstrip(".")
-    if status in (404, 409):
-        return NotFound(message) if status == 404 else Conflict(message)
-    cause = f"The API server at {address} answered: {message}"
-    if status == 401:
-        return Unreachable(Code.API_FORBIDDEN, cause, "Check that the credentials are valid and current")
-    if status == 403:
-        return Unreachable(Code.API_FORBIDDEN, cause, "Grant that permission")
-    if status == 410:
-        return ListExpired(cause)
-    if status == 429:
-        return Throttled(cause, retry_after)
-    if status >= 500:
-        return Unreachable(Code.API_UNREACHABLE, cause, "Check the API server's health")
-    return Rejected(cause, message)
-
-
-def unreachable(address: str, error: BaseException) -> Unreachable:
-    cause = f"The API server at {address} cannot be reached: {_root_cause(error)}"
-    return Unreachable(Code.API_UNREACHABLE, cause, "Check the address and the network")
-
-
-def causes(error: BaseException) -> Iterator[BaseException]:
-    """Yield an error, and then each that it wraps. urllib3 passes some of them only as an argument."""
-    yield error
-    wrapped = (argument for argument in error.args if isinstance(argument, BaseException))
-    if cause := error.__cause__ or next(wrapped, None):
-        yield from causes(cause)
-
-
-def _root_cause(error: BaseException) -> str:
-    *_, error = causes(error)
-    if isinstance(error, json.JSONDecodeError):
-        return "its answer is not JSON"
-    return getattr(error, "strerror", None) or str(error)
-
-
-# MERGED: Repeats a request that the API server has turned away with 429, Too Many Requests.
-# MERGED: The server has done nothing with such a request, so a write is as safe to repeat as a read. urllib3's retries
-# MERGED: are not used for this: they have no deadline, and they fail on a garbled header.
-
-
-PATIENCE_SECONDS = 10
-"""No try begins later than this after the first."""
-_MOST_RETRIES = 10
-_DEFAULT_PAUSE_SECONDS = 1
-
-_T = TypeVar("_T")
-
-
-def retry_throttled(request: Callable[[], _T], patience_seconds: float) -> _T:
-    """Wait as long as each 429 asks. Raise the one that asks for more time than is left."""
-    deadline = time.monotonic() + patience_seconds
-    for _ in range(_MOST_RETRIES):
-        try:
-            return request()
-        except Throttled as error:
-            pause_seconds = _pause_seconds(error.retry_after)
-            if time.monotonic() + pause_seconds > deadline:
-                raise
-        time.sleep(pause_seconds)
-    return request()
-
-
-def _pause_seconds(retry_after: str) -> float:
-    with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
-        return urllib3.Retry().parse_retry_after(retry_after)
-    return _DEFAULT_PAUSE_SECONDS
-
-
-# MERGED: The one HTTP client for the API server: its connections, credentials, deadlines and retries.
-
-
-# MERGED: Which objects to ask a real API server for, and in what form.
-
-
-JSON = "application/json"
-
-
 @dataclass(frozen=True)
 class Selection:
-    """Which objects to list or watch. The selectors are written as for kubectl."""
+    """Says which objects to list or watch, and in what form. The selectors are written as for kubectl."""
 
     namespace: str = ""
     fields: str = ""
@@ -142,6 +70,7 @@ class Selection:
         return {"fieldSelector": self.fields} | ({"labelSelector": self.labels} if self.labels else {})
 
     def accept(self, partial_kind: str) -> str:
+        """Return the Accept header, which asks for `partial_kind` if only metadata is wanted."""
         return f"{JSON};as={partial_kind};g=meta.k8s.io;v=v1" if self.metadata_only else JSON
 
 
@@ -149,40 +78,31 @@ def selector(fields: Mapping[str, str]) -> str:
     return ",".join(f"{name}={value}" for name, value in fields.items())
 
 
-# MERGED: The one HTTP client for the API server: its connections, credentials, deadlines and retries.
-
-
-_log = logging.getLogger(__name__)
-
-_CONNECT_SECONDS = 5
-_CONNECTIONS = 16
-# urllib3 would take the next idle connection, which is likely to fail as the first did.
-_NO_RETRIES = urllib3.Retry(total=False)
-_REPEATABLE_METHODS = frozenset({"GET", "PUT", "DELETE"})
-_NETWORK_ERRORS = HTTPError, HTTPException, OSError, ValueError
-
-
 class HttpRequest(NamedTuple):
     method: str
     path: str
     silence_seconds: float
-    """The connection is given up when nothing has come on it for this long."""
+    """This is the read timeout: the connection is dropped when nothing arrives on it for this long."""
     body: Json | None = None
     accept: str = JSON
 
 
 class HttpClient:
-    """Any thread may call it. It raises only gpudra's own errors."""
+    """Sends requests to one API server, and limits the rate of writes.
+
+    Any thread may call it, and it raises only gpudra's own errors. `patience_seconds` bounds how long one
+    request waits for a server that answers 429. `on_unknown_path` is called with a path that the server
+    does not serve at all, as opposed to that of a missing object.
+    """
 
     def __init__(
         self, credentials: Credentials, patience_seconds: float, on_unknown_path: Callable[[str], None]
     ) -> None:
-        """`patience_seconds` bounds how long one request waits for a server that answers 429."""
         self.address = credentials.host.rstrip("/")
         self._credentials = credentials
         self._patience_seconds = patience_seconds
         self._on_unknown_path = on_unknown_path
-        self._token = Token(credentials)
+        self._token = TokenCache(credentials)
         self._limiter = WriteLimiter()
         # Reentrant, since the garbage collector may close a stream while this thread holds it.
         self._lock = threading.RLock()
@@ -196,7 +116,7 @@ class HttpClient:
         try:
             answer: Json = json.loads(self.read(request))
         except ValueError as error:
-            raise unreachable(self.address, error) from error
+            raise _unreachable(self.address, error) from error
         return answer
 
     def stream_json(self, request: HttpRequest) -> Generator[Json, None, None]:
@@ -215,15 +135,15 @@ class HttpClient:
         except _NETWORK_ERRORS as error:
             if _is_silence(error):
                 self._discard(self._pool)
-                self._after_silence(request)
-            raise unreachable(self.address, error) from error
+                self._close_watches(request)
+            raise _unreachable(self.address, error) from error
         finally:
             with self._lock:
                 self._streams.discard(response)
             response.close()
 
     def _send(self, request: HttpRequest, stream: bool) -> urllib3.BaseHTTPResponse:
-        return retry_throttled(lambda: self._send_once(request, stream), self._patience_seconds)
+        return _retry_throttled(lambda: self._send_once(request, stream), self._patience_seconds)
 
     def _send_once(self, request: HttpRequest, stream: bool) -> urllib3.BaseHTTPResponse:
         if request.method != "GET":
@@ -233,13 +153,13 @@ class HttpClient:
                 response = self._exchange(request, stream)
             except HTTPError as error:
                 never_sent = isinstance(error, ConnectTimeoutError | ClosedPoolError)
-                if not never_sent and request.method not in _REPEATABLE_METHODS:
+                if not never_sent and request.method not in _IDEMPOTENT_METHODS:
                     raise
                 response = self._exchange(request, stream)
             if response.status >= 300:
                 raise self._failure(request, response)
         except _NETWORK_ERRORS as error:
-            raise unreachable(self.address, error) from error
+            raise _unreachable(self.address, error) from error
         return response
 
     def _exchange(self, request: HttpRequest, stream: bool) -> urllib3.BaseHTTPResponse:
@@ -257,7 +177,7 @@ class HttpClient:
             )
         except HTTPError as error:
             if self._discard(pool) and _is_silence(error):
-                self._after_silence(request)
+                self._close_watches(request)
             raise
 
     def _headers(self, request: HttpRequest, stream: bool) -> dict[str, str]:
@@ -265,18 +185,18 @@ class HttpClient:
         if request.body is not None:
             headers["Content-Type"] = "application/merge-patch+json" if request.method == "PATCH" else JSON
         if not stream:
-            # The server packs only large answers. A fleet's lists are tens of MiB, and shrink manyfold.
+            # The server compresses only large responses. A fleet's lists are tens of MiB, and compress well.
             headers["Accept-Encoding"] = "gzip"
         if token := self._token.current():
             headers["Authorization"] = token
         return headers
 
     def _failure(self, request: HttpRequest, response: urllib3.BaseHTTPResponse) -> GpudraError:
-        status, details = response.status, status_object(response.data)
+        status, details = response.status, _status_object(response.data)
         if status == 404 and not details.get("details"):
             self._on_unknown_path(request.path)
         if status == 401:
-            self._token.doubt()
+            self._token.invalidate()
             if self._credentials.has_client_certificate:
                 self._discard(self._pool)  # A connection keeps the certificate that it was opened with.
         return answered(self.address, status, details, response.headers.get("Retry-After", ""))
@@ -295,8 +215,8 @@ class HttpClient:
         pool.close()
         return True
 
-    def _after_silence(self, request: HttpRequest) -> None:
-        """Cut the open watches, which took the same way to the server and are probably silent too."""
+    def _close_watches(self, request: HttpRequest) -> None:
+        """End the open watches after a read timeout, since they share its route and are probably dead too."""
         _log.warning(
             "The API server at %s sent nothing for %g s on %s %s, so all connections to it are replaced",
             self.address,
@@ -312,7 +232,7 @@ class HttpClient:
 
 
 class _Pool:
-    """Connections to the server, with the credentials' TLS and proxy settings."""
+    """Holds the connections to the server, with the credentials' TLS and proxy settings."""
 
     def __init__(self, credentials: Credentials, address: str) -> None:
         manager = credentials.pool_manager(_CONNECTIONS)
@@ -337,7 +257,77 @@ class _Pool:
         self._connections.close()
 
 
+def _status_object(content: bytes) -> Json:
+    """Return the Status object in a response's body. It is empty if there is none, as from a proxy."""
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(content))
+    return {}
+
+
+def answered(address: str, status: int, details: Json, retry_after: str) -> GpudraError:
+    """Return the error for a response with this HTTP status, whose Status object is `details`."""
+    message = str(details.get("message") or f"HTTP {status}").rstrip(".")
+    if status in (404, 409):
+        return NotFound(message) if status == 404 else Conflict(message)
+    cause = f"The API server at {address} answered: {message}"
+    if status == 401:
+        return Unreachable(Code.API_FORBIDDEN, cause, "Check that the credentials are valid and current")
+    if status == 403:
+        return Unreachable(Code.API_FORBIDDEN, cause, "Grant that permission")
+    if status == 410:
+        return ListExpired(cause)
+    if status == 429:
+        return _Throttled(cause, retry_after)
+    if status >= 500:
+        return Unreachable(Code.API_UNREACHABLE, cause, "Check the API server's health")
+    return Rejected(cause, message)
+
+
+def _unreachable(address: str, error: BaseException) -> Unreachable:
+    cause = f"The API server at {address} cannot be reached: {_root_cause(error)}"
+    return Unreachable(Code.API_UNREACHABLE, cause, "Check the address and the network")
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """Yield an error, and then each that it wraps. urllib3 passes some of them only as an argument."""
+    yield error
+    wrapped = (argument for argument in error.args if isinstance(argument, BaseException))
+    if cause := error.__cause__ or next(wrapped, None):
+        yield from _causes(cause)
+
+
+def _root_cause(error: BaseException) -> str:
+    *_, error = _causes(error)
+    if isinstance(error, json.JSONDecodeError):
+        return "its answer is not JSON"
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _retry_throttled(request: Callable[[], _T], patience_seconds: float) -> _T:
+    """Repeat a request that got 429, Too Many Requests, until a Retry-After exceeds the time that is left.
+
+    The server has done nothing with such a request, so a write is as safe to repeat as a read. urllib3's
+    retries are not used for this: they have no deadline, and they fail on a malformed header.
+    """
+    deadline = time.monotonic() + patience_seconds
+    for _ in range(_MAX_THROTTLED_RETRIES):
+        try:
+            return request()
+        except _Throttled as error:
+            pause_seconds = _retry_after_seconds(error.retry_after)
+            if time.monotonic() + pause_seconds > deadline:
+                raise
+        time.sleep(pause_seconds)
+    return request()
+
+
+def _retry_after_seconds(retry_after: str) -> float:
+    with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        return urllib3.Retry().parse_retry_after(retry_after)
+    return _DEFAULT_RETRY_AFTER_SECONDS
+
+
 def _is_silence(error: BaseException) -> bool:
-    """A connection that was never made has not gone silent."""
-    timed_out = any(isinstance(cause, TimeoutError) for cause in causes(error))
+    """Say whether an open connection timed out, as opposed to one that was never made."""
+    timed_out = any(isinstance(cause, TimeoutError) for cause in _causes(error))
     return timed_out and not isinstance(error, ConnectTimeoutError)

@@ -1,34 +1,32 @@
-"""Runs a command in a container, as `kubectl exec` does."""
+"""Does two things as kubectl does: runs a command in a container, and finds the default namespace."""
 
 import json
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
 from urllib.parse import quote
 
 from kubernetes import config
 from kubernetes.client.configuration import Configuration
 from kubernetes.stream import ws_client
 
+from adapters.k8s.client.credentials import SERVICE_ACCOUNT_DIRECTORY
 from core.errors import Code, Refusal, Unreachable
 from core.model.claim import ObjectRef
 
-# MERGED: Runs a command in a container, as `kubectl exec` does.
-
-
-_LONGEST_SECONDS = 30
+_TIMEOUT_SECONDS = 30
+_OWN_NAMESPACE_FILE = SERVICE_ACCOUNT_DIRECTORY / "namespace"
 
 
 def run_in(credentials: Configuration, pod: ObjectRef, container: str, argv: Sequence[str]) -> str:
-    """Returns its standard output. Raises Refusal if it cannot start, fails, or does not end."""
+    """Run a command and return its stdout. Raise Refusal if it cannot start, fails, or does not end."""
     session = _connect(credentials, pod, container, argv)
     try:
-        session.run_forever(_LONGEST_SECONDS)
+        session.run_forever(_TIMEOUT_SECONDS)
         out, errors, status = (session.read_channel(channel) for channel in (1, 2, 3))
         outcome = json.loads(status) if status else {"message": "it did not end"}
-    except Exception as error:  # The websocket library's own, among others.
+    except Exception as error:  # The websocket library has exception classes of its own.
         raise _failure(pod, argv, str(error)) from error
     finally:
         # Not `close`, which leaves the socket open if the server has hung up first.
@@ -47,7 +45,7 @@ def _connect(
     url = ws_client.get_websocket_url(credentials.host.rstrip("/") + path, query)
     try:
         headers = {"authorization": token} if token else {}
-        return _in_time(lambda: ws_client.WSClient(credentials, url, headers, capture_all=False))
+        return _with_timeout(lambda: ws_client.WSClient(credentials, url, headers, capture_all=False))
     except Exception as error:
         status = getattr(error, "status_code", None)
         if status in (401, 403):
@@ -57,8 +55,8 @@ def _connect(
         raise _failure(pod, argv, answer or str(error) or "no answer") from error
 
 
-def _in_time(connect: Callable[[], ws_client.WSClient]) -> ws_client.WSClient:
-    """The client sets no deadline on its handshake."""
+def _with_timeout(connect: Callable[[], ws_client.WSClient]) -> ws_client.WSClient:
+    """Connect on another thread, since the `kubernetes` package sets no deadline on the handshake."""
     outcome: Future[ws_client.WSClient] = Future()
 
     def attempt() -> None:
@@ -68,7 +66,7 @@ def _in_time(connect: Callable[[], ws_client.WSClient]) -> ws_client.WSClient:
             outcome.set_exception(error)
 
     threading.Thread(target=attempt, name="exec", daemon=True).start()
-    return outcome.result(_LONGEST_SECONDS)
+    return outcome.result(_TIMEOUT_SECONDS)
 
 
 def _failure(pod: ObjectRef, argv: Sequence[str], why: str) -> Refusal:
@@ -76,18 +74,15 @@ def _failure(pod: ObjectRef, argv: Sequence[str], why: str) -> Refusal:
     return Refusal(Code.API_REFUSED, cause, "Check that the container is running and has this command")
 
 
-# MERGED: The namespace that kubectl would use when none is given.
-
-
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-
-
 def context_namespace(kubeconfig: str | None, context: str | None) -> str:
-    """Call it after `load_credentials`, which names whatever is wrong with the kubeconfig."""
+    """Return the namespace that kubectl would use when none is given.
+
+    Call it after `load_credentials`, which reports whatever is wrong with the kubeconfig.
+    """
     with suppress(config.ConfigException, OSError):
         contexts, current = config.list_kube_config_contexts(kubeconfig or "~/.kube/config")
         chosen = next((each for each in contexts if each["name"] == context), current)
         return str(chosen["context"].get("namespace") or "default")
     with suppress(OSError):
-        return _OWN_NAMESPACE.read_text().strip()
+        return _OWN_NAMESPACE_FILE.read_text().strip()
     return "default"

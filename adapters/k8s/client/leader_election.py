@@ -1,7 +1,7 @@
 """Leader election on a Lease.
 
-The client's own election sets no deadline on its calls, dies of a refused connection, cannot hand the lease
-over, and loads the typed API.
+The `kubernetes` package's election sets no deadline on its calls, stops at a refused connection, cannot
+release the Lease, and loads the typed API.
 """
 
 import math
@@ -12,21 +12,24 @@ from core.ports.clock import Clock
 
 LEASE_NAME = "gpudra-controller"
 
-# The rest of the lease's time is for writes that were already on their way.
-_TRUSTED_SHARE = 2 / 3
+# The leader stops after this share of the lease duration. The rest is for writes that are still in flight.
+_RENEW_DEADLINE_SHARE = 2 / 3
 
 
 class LeaderLease:
-    """Time is measured on our own clock, from when a record was first seen, so clocks need not agree."""
+    """Acquires, renews and releases the controller's Lease.
+
+    Time is measured on our own clock, from when the Lease was last seen to change, so clocks need not agree.
+    """
 
     def __init__(self, api: Api, namespace: str, identity: str, seconds: float, clock: Clock) -> None:
         self._api = api
         self._namespace = namespace
         self._identity = identity
-        self._seconds = seconds
+        self._duration_seconds = seconds
         self._clock = clock
-        self._record: Json = {}
-        self._unchanged_since = 0.0
+        self._observed: Json = {}
+        self._observed_at = 0.0
         self._held_until = 0.0
 
     @property
@@ -35,53 +38,55 @@ class LeaderLease:
 
     @property
     def holder(self) -> str | None:
-        return dig(self._record, "spec", "holderIdentity") or None
+        return dig(self._observed, "spec", "holderIdentity") or None
 
     def contend(self) -> None:
-        """Take the lease or renew it, unless another holds it. Call it several times within its length."""
+        """Acquire or renew the Lease, unless another holds it. Call this several times in each duration."""
         began = self._clock.seconds()
         try:
-            self._note(self._api.get(LEASE, LEASE_NAME, self._namespace))
+            self._observe(self._api.get(LEASE, LEASE_NAME, self._namespace))
         except NotFound:
-            self._record = {}
-        if self.holder not in (None, self._identity) and not self._has_lapsed():
+            self._observed = {}
+        if self.holder not in (None, self._identity) and not self._has_expired():
             self._held_until = 0
             return
+        write = self._api.replace if self._observed else self._api.create
         try:
-            self._note((self._api.replace if self._record else self._api.create)(LEASE, self._renewed()))
-            self._held_until = began + self._seconds * _TRUSTED_SHARE
+            self._observe(write(LEASE, self._renewed()))
+            self._held_until = began + self._duration_seconds * _RENEW_DEADLINE_SHARE
         except Conflict:
             self._held_until = 0
 
     def hand_over(self) -> None:
-        """Saves the next leader from waiting for the lease to lapse."""
+        """Release the Lease, so that the next leader need not wait for it to expire."""
         if self.held:
             self._held_until = 0
             self._api.replace(
-                LEASE, {**self._record, "spec": {**self._record["spec"], "holderIdentity": None}}
+                LEASE, {**self._observed, "spec": {**self._observed["spec"], "holderIdentity": None}}
             )
 
     def delete(self) -> None:
         self._api.delete(LEASE, LEASE_NAME, self._namespace)
 
-    def _note(self, record: Json) -> None:
-        if record.get("spec") != self._record.get("spec"):
-            self._unchanged_since = self._clock.seconds()
-        self._record = record
+    def _observe(self, lease: Json) -> None:
+        if lease.get("spec") != self._observed.get("spec"):
+            self._observed_at = self._clock.seconds()
+        self._observed = lease
 
-    def _has_lapsed(self) -> bool:
-        seconds: float = self._record["spec"].get("leaseDurationSeconds") or self._seconds
-        return self._clock.seconds() - self._unchanged_since >= seconds
+    def _has_expired(self) -> bool:
+        seconds: float = self._observed["spec"].get("leaseDurationSeconds") or self._duration_seconds
+        return self._clock.seconds() - self._observed_at >= seconds
 
     def _renewed(self) -> Json:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        is_renewal = self.holder == self._identity
         spec = {
             "holderIdentity": self._identity,
-            "leaseDurationSeconds": math.ceil(self._seconds),
-            "acquireTime": dig(self._record, "spec", "acquireTime") if self.holder == self._identity else now,
+            "leaseDurationSeconds": math.ceil(self._duration_seconds),
+            "acquireTime": dig(self._observed, "spec", "acquireTime") if is_renewal else now,
             "renewTime": now,
         }
-        metadata = self._record.get("metadata") or {"name": LEASE_NAME, "namespace": self._namespace}
+        metadata = self._observed.get("metadata") or {"name": LEASE_NAME, "namespace": self._namespace}
         return {
             "apiVersion": self._api.version_of(LEASE),
             "kind": LEASE.name,

@@ -1,4 +1,4 @@
-"""A real API server: the paths, lists and watches of its objects."""
+"""The `Api` of a real API server: its paths, version discovery, paged lists, watches and feature gates."""
 
 import copy
 import logging
@@ -27,25 +27,169 @@ from core.errors import Code, GpudraError, Problem, Refusal, Unreachable
 from core.model.releases import GATES, default_features, release
 from core.model.resource_slice import Feature
 
-# MERGED: Finds the version in which a real API server serves each kind of DRA's group.
+if TYPE_CHECKING:
+    from kubernetes.client.configuration import Configuration
 
+_log = logging.getLogger(__name__)
+
+Events = Generator[Json, None, None]
+
+# Two attempts, after the wait for a busy server, stay within the 45 s that the kubelet gives a prepare.
+_READ_SECONDS = 10
+# The server is asked to end a watch this soon, so one that outlasts that by the grace period is dead. With
+# the time to reconnect, that is under a minute. Lengths vary, so that agents do not renew together.
+_WATCH_SECONDS = range(40, 49)
+_WATCH_GRACE_SECONDS = 5
+_RELIST_SECONDS = range(450, 750)
+_PAGE_SIZE = 500
+_PAGED_TRIES = 2
+# A server that ends each watch at once is not asked more often than this.
+_PAUSE_SECONDS = 1
+_MAX_QUICK_FAILURES = 3
 
 _GROUP_PATH = f"/apis/{DRA_GROUP}"
 _TAINT_RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
+_GATE_METRIC = re.compile(r'\nkubernetes_feature_enabled\{name="(\w+)"[^}\n]*\} ([01])')
+_NO_GATES = Problem(Code.API_REFUSED, "The API server's metrics list no feature gates", "Ask its provider")
 
 
-def served_version(api: Api, kind: Kind) -> str | None:
-    """Return the kind's apiVersion, or None if the cluster does not serve it."""
-    try:
-        return api.version_of(kind)
-    except Refusal as error:
-        if error.problem.code is not Code.DRA_NOT_SERVED:
-            raise
-        return None
+class ResourceVersionExpired(Exception):
+    """The server no longer has the changes that a watch asked for. Everything must be listed again."""
 
 
-class ApiDiscovery:
-    """Remembers a version that it found. A kind that is not served is asked about again each time."""
+class LiveApi:
+    """Implements `WatchableApi` over HTTP.
+
+    `patience_seconds` bounds how long one request waits for a server that answers 429.
+    """
+
+    def __init__(
+        self, credentials: "InClusterCredentials | Configuration", patience_seconds: float = PATIENCE_SECONDS
+    ) -> None:
+        access = (
+            credentials if isinstance(credentials, InClusterCredentials) else LibraryCredentials(credentials)
+        )
+        # A path that the server does not know may be of a version that an upgrade has retired.
+        self._http = HttpClient(access, patience_seconds, lambda path: self._discovery.forget(path))
+        self._read_seconds: float = _READ_SECONDS
+        self.address = self._http.address
+        self._discovery: _ApiDiscovery = _ApiDiscovery(self.address, lambda path: self.call("GET", path))
+        self.on_page: Callable[[Kind, int], None] = lambda _kind, _objects: None
+        """It is called with the kind and the number of objects of each page that is listed."""
+
+    def with_deadline(self, seconds: float) -> Self:
+        """Return a view of this client that gives up on a silent connection after that long at most."""
+        view = copy.copy(self)
+        view._read_seconds = min(seconds, self._read_seconds)
+        return view
+
+    def version_of(self, kind: Kind) -> str:
+        if kind.group != DRA_GROUP:
+            return f"{kind.group}/v1".lstrip("/")
+        return f"{DRA_GROUP}/{self._discovery.version_of(kind)}"
+
+    def server_version(self) -> str:
+        return str(self.call("GET", "/version").get("gitVersion", "unknown"))
+
+    def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
+        return self.call("GET", self._path(kind, namespace, name))
+
+    def find(
+        self,
+        kind: Kind,
+        namespace: str = "",
+        fields: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
+    ) -> list[Json]:
+        selection = Selection(namespace, selector(fields or {}), _label_selector(labels or {}))
+        return _items(self._list(kind, selection))
+
+    def pages(self, kind: Kind, selection: Selection, size: int | None = _PAGE_SIZE) -> Iterator[Json]:
+        """Yield the pages of a list, all at one resourceVersion. Raise ListExpired if that expires."""
+        query = {"limit": size, **selection.query} if size else selection.query
+        accept = selection.accept("PartialObjectMetadataList")
+        while True:
+            path = f"{self._path(kind, selection.namespace)}?{urlencode(query)}"
+            page = self.call("GET", path, accept=accept)
+            self.on_page(kind, len(page.get("items") or ()))
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    def create(self, kind: Kind, body: Json) -> Json:
+        return self.call("POST", self._path(kind, body["metadata"].get("namespace", "")), body)
+
+    def try_create(self, kind: Kind, body: Json) -> Json:
+        path = self._path(kind, body["metadata"].get("namespace", ""))
+        return self.call("POST", f"{path}?dryRun=All", body)
+
+    def replace(self, kind: Kind, body: Json) -> Json:
+        ref = ref_of(body)
+        return self.call("PUT", self._path(kind, ref.namespace, ref.name), body)
+
+    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json, manager: str = "") -> Json:
+        query = f"?{urlencode({'fieldManager': manager})}" if manager else ""
+        return self.call("PATCH", self._path(kind, namespace, name) + query, merge_patch)
+
+    def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
+        return self.call("PATCH", f"{self._path(kind, namespace, name)}/status", merge_patch)
+
+    def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
+        with suppress(NotFound):
+            self.call("DELETE", self._path(kind, namespace, name), {"propagationPolicy": "Background"})
+
+    def watch(self, kind: Kind, fields: Mapping[str, str]) -> Iterator[Json]:
+        # A watch with no version would list too, but names no version at which it could be resumed.
+        selection = Selection(fields=selector(fields))
+        return self._list_and_watch(kind, selection, self._list(kind, selection))
+
+    def changes(self, kind: Kind, selection: Selection, since_version: str) -> Events:
+        """Open one short watch, which yields the events after that resourceVersion, and bookmarks."""
+        seconds = random.choice(_WATCH_SECONDS)
+        start = {"resourceVersion": since_version, "allowWatchBookmarks": "true"}
+        query = urlencode({"watch": 1, "timeoutSeconds": seconds, **selection.query, **start})
+        path = f"{self._path(kind, selection.namespace)}?{query}"
+        accept = selection.accept("PartialObjectMetadata")
+        return self._http.stream_json(HttpRequest("GET", path, seconds + _WATCH_GRACE_SECONDS, accept=accept))
+
+    def call(self, method: str, path: str, body: Json | None = None, accept: str = JSON) -> Json:
+        return self._http.read_json(HttpRequest(method, path, self._read_seconds, body, accept))
+
+    def read_text(self, path: str) -> str:
+        return self._http.read(HttpRequest("GET", path, self._read_seconds)).decode(errors="replace")
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _list(self, kind: Kind, selection: Selection) -> list[Json]:
+        for _ in range(_PAGED_TRIES):
+            with suppress(ListExpired):
+                return list(self.pages(kind, selection))
+        # An unpaged list has no continue token to expire.
+        return list(self.pages(kind, selection, size=None))
+
+    def _list_and_watch(self, kind: Kind, selection: Selection, pages: list[Json]) -> Iterator[Json]:
+        ends_at = time.monotonic() + random.choice(_RELIST_SECONDS)
+        for body in _items(pages):
+            yield {"type": "ADDED", "object": body}
+        open_watch, version = partial(self.changes, kind, selection), pages[0]["metadata"]["resourceVersion"]
+        try:
+            yield from resume_watch(kind, open_watch, version, lambda: time.monotonic() >= ends_at)
+        except ResourceVersionExpired as error:
+            _log.info("The watch of %s starts again from a new list: %s", kind.plural, error)
+
+    def _path(self, kind: Kind, namespace: str = "", name: str = "") -> str:
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and kind.namespaced else ""
+        collection = f"/{'apis' if kind.group else 'api'}/{self.version_of(kind)}{scope}/{kind.plural}"
+        return f"{collection}/{quote(name, safe='')}" if name else collection
+
+
+class _ApiDiscovery:
+    """Finds the version in which the server serves each kind of DRA's group.
+
+    A version that was found is cached. A kind that is not served is asked about again each time.
+    """
 
     def __init__(self, address: str, read: Callable[[str], Json]) -> None:
         self._address = address
@@ -97,33 +241,20 @@ class ApiDiscovery:
         return [version for version in wanted if version in served]
 
 
-# MERGED: Makes one unbroken watch out of short ones, each resumed at the last resourceVersion seen.
-# MERGED: Only a watch's end shows that its connection is alive. Bookmarks cannot: they come once a minute at best,
-# MERGED: never without the server's watch cache, and never while that cache is at the version where the watch began.
-
-
-# A server that ends each watch at once is not asked more often than this.
-_PAUSE_SECONDS = 1
-_MOST_FRUITLESS_TRIES = 3
-
-
-Events = Generator[Json, None, None]
-
-
-class ResourceVersionExpired(Exception):
-    """The server no longer has the changes that a watch asked for. Everything must be listed again."""
-
-
-def resumed(
+def resume_watch(
     kind: Kind, open_watch: Callable[[str], Events], version: str, is_over: Callable[[], bool]
 ) -> Events:
     """Yield each change after `version`, until `is_over` says so at the end of a short watch.
 
-    Raises FellBehind, or Unreachable if the watch cannot be opened or keeps breaking at once.
+    Each short watch resumes at the last resourceVersion seen. They are short because only a watch's end
+    shows that its connection is alive. Bookmarks cannot: they come once a minute at best, never without the
+    server's watch cache, and never while that cache is at the version where the watch began.
+
+    Raises ResourceVersionExpired, or Unreachable if the watch cannot be opened or keeps breaking at once.
     """
-    fruitless_tries = 0
+    quick_failures = 0
     while not is_over():
-        opened_at, before = time.monotonic(), version
+        opened_at, start_version = time.monotonic(), version
         is_open, broken, status = False, None, None
         try:
             with closing(open_watch(version)) as events:
@@ -138,168 +269,26 @@ def resumed(
         except Unreachable as error:
             broken = error
         if status is not None:
-            raise _failure(kind, status)
+            raise _watch_error(kind, status)
         pause_seconds = max(0, opened_at + _PAUSE_SECONDS - time.monotonic())
-        fruitless_tries = fruitless_tries + 1 if broken and pause_seconds and version == before else 0
+        ended_at_once = pause_seconds > 0
+        is_quick_failure = broken and ended_at_once and version == start_version
+        quick_failures = quick_failures + 1 if is_quick_failure else 0
         if broken:
-            # A new list is costly, so a brief outage is sat out. A long one is the caller's to report.
-            is_brief = is_open or (pause_seconds and broken.problem.code is Code.API_UNREACHABLE)
-            if not is_brief or fruitless_tries == _MOST_FRUITLESS_TRIES:
+            # A new list is costly, so a brief outage is waited out. A long one is the caller's to report.
+            is_brief = is_open or (ended_at_once and broken.problem.code is Code.API_UNREACHABLE)
+            if not is_brief or quick_failures == _MAX_QUICK_FAILURES:
                 raise broken
             _log.info("The watch of %s broke, and is resumed. %s", kind.plural, broken.problem.cause)
         time.sleep(pause_seconds)
 
 
-def _failure(kind: Kind, status: Json) -> Exception:
+def _watch_error(kind: Kind, status: Json) -> Exception:
     message = str(status.get("message") or "no reason was given").rstrip(".")
     if status.get("code") == 410:
         return ResourceVersionExpired(message)
     cause = f"The API server ended the watch of {kind.plural}: {message}"
     return Unreachable(Code.API_UNREACHABLE, cause, "Check the API server's health")
-
-
-# MERGED: A real API server: the paths, lists and watches of its objects.
-
-
-if TYPE_CHECKING:
-    from kubernetes.client.configuration import Configuration
-
-_log = logging.getLogger(__name__)
-
-# Two tries, after the wait for a busy server, fit inside the 45 s that the kubelet gives a prepare.
-_READ_SECONDS = 10
-# The server is asked to end a watch this soon, so one that outlasts that by the grace has gone silent. With
-# the time to connect again, that is under a minute. Lengths vary, so that agents do not renew together.
-_WATCH_SECONDS = range(40, 49)
-_WATCH_GRACE_SECONDS = 5
-_RELIST_SECONDS = range(450, 750)
-_PAGE_SIZE = 500
-_PAGED_TRIES = 2
-
-
-class LiveApi:
-    def __init__(
-        self, credentials: "InClusterCredentials | Configuration", patience_seconds: float = PATIENCE_SECONDS
-    ) -> None:
-        """`patience_seconds` bounds how long one request waits for a server that answers 429."""
-        access = (
-            credentials if isinstance(credentials, InClusterCredentials) else LibraryCredentials(credentials)
-        )
-        # A path that is missing as a whole may be of a version that an upgrade has retired.
-        self._http = HttpClient(access, patience_seconds, lambda path: self._discovery.forget(path))
-        self._read_seconds: float = _READ_SECONDS
-        self.address = self._http.address
-        self._discovery: ApiDiscovery = ApiDiscovery(self.address, lambda path: self.call("GET", path))
-        self.on_page: Callable[[Kind, int], None] = lambda _kind, _objects: None
-
-    def with_deadline(self, seconds: float) -> Self:
-        """Return a view of this client that gives up on a silent connection after that long at most."""
-        view = copy.copy(self)
-        view._read_seconds = min(seconds, self._read_seconds)
-        return view
-
-    def version_of(self, kind: Kind) -> str:
-        if kind.group != DRA_GROUP:
-            return f"{kind.group}/v1".lstrip("/")
-        return f"{DRA_GROUP}/{self._discovery.version_of(kind)}"
-
-    def server_version(self) -> str:
-        return str(self.call("GET", "/version").get("gitVersion", "unknown"))
-
-    def get(self, kind: Kind, name: str, namespace: str = "") -> Json:
-        return self.call("GET", self._path(kind, namespace, name))
-
-    def find(
-        self,
-        kind: Kind,
-        namespace: str = "",
-        fields: Mapping[str, str] | None = None,
-        labels: Labels | None = None,
-    ) -> list[Json]:
-        selection = Selection(namespace, selector(fields or {}), _label_selector(labels or {}))
-        return _items(self._list(kind, selection))
-
-    def pages(self, kind: Kind, selection: Selection, size: int | None = _PAGE_SIZE) -> Iterator[Json]:
-        """All are of one moment, which their resourceVersion names. Raises Expired if that is lost midway."""
-        query = {"limit": size, **selection.query} if size else selection.query
-        accept = selection.accept("PartialObjectMetadataList")
-        while True:
-            page = self.call(
-                "GET", f"{self._path(kind, selection.namespace)}?{urlencode(query)}", None, accept
-            )
-            self.on_page(kind, len(page.get("items") or ()))
-            yield page
-            if not (token := page["metadata"].get("continue")):
-                return
-            query["continue"] = token
-
-    def create(self, kind: Kind, body: Json) -> Json:
-        return self.call("POST", self._path(kind, body["metadata"].get("namespace", "")), body)
-
-    def try_create(self, kind: Kind, body: Json) -> Json:
-        return self.call(
-            "POST", f"{self._path(kind, body['metadata'].get('namespace', ''))}?dryRun=All", body
-        )
-
-    def replace(self, kind: Kind, body: Json) -> Json:
-        ref = ref_of(body)
-        return self.call("PUT", self._path(kind, ref.namespace, ref.name), body)
-
-    def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json, manager: str = "") -> Json:
-        query = f"?{urlencode({'fieldManager': manager})}" if manager else ""
-        return self.call("PATCH", self._path(kind, namespace, name) + query, merge_patch)
-
-    def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
-        return self.call("PATCH", f"{self._path(kind, namespace, name)}/status", merge_patch)
-
-    def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
-        with suppress(NotFound):
-            self.call("DELETE", self._path(kind, namespace, name), {"propagationPolicy": "Background"})
-
-    def watch(self, kind: Kind, fields: Mapping[str, str]) -> Iterator[Json]:
-        # A watch with no version would list too, but names no version at which it could be resumed.
-        selection = Selection(fields=selector(fields))
-        return self._follow(kind, selection, self._list(kind, selection))
-
-    def changes(self, kind: Kind, selection: Selection, since_version: str) -> Events:
-        """Open one short watch, which gives what happened after that version, and bookmarks."""
-        seconds = random.choice(_WATCH_SECONDS)
-        start = {"resourceVersion": since_version, "allowWatchBookmarks": "true"}
-        query = urlencode({"watch": 1, "timeoutSeconds": seconds, **selection.query, **start})
-        path = f"{self._path(kind, selection.namespace)}?{query}"
-        accept = selection.accept("PartialObjectMetadata")
-        return self._http.stream_json(HttpRequest("GET", path, seconds + _WATCH_GRACE_SECONDS, accept=accept))
-
-    def call(self, method: str, path: str, body: Json | None = None, accept: str = JSON) -> Json:
-        return self._http.read_json(HttpRequest(method, path, self._read_seconds, body, accept))
-
-    def read_text(self, path: str) -> str:
-        return self._http.read(HttpRequest("GET", path, self._read_seconds)).decode(errors="replace")
-
-    def close(self) -> None:
-        self._http.close()
-
-    def _list(self, kind: Kind, selection: Selection) -> list[Json]:
-        for _ in range(_PAGED_TRIES):
-            with suppress(ListExpired):
-                return list(self.pages(kind, selection))
-        # A list in one piece has no token to expire.
-        return list(self.pages(kind, selection, size=None))
-
-    def _follow(self, kind: Kind, selection: Selection, pages: list[Json]) -> Iterator[Json]:
-        ends_at = time.monotonic() + random.choice(_RELIST_SECONDS)
-        for body in _items(pages):
-            yield {"type": "ADDED", "object": body}
-        open_watch, version = partial(self.changes, kind, selection), pages[0]["metadata"]["resourceVersion"]
-        try:
-            yield from resumed(kind, open_watch, version, lambda: time.monotonic() >= ends_at)
-        except ResourceVersionExpired as error:
-            _log.info("The watch of %s starts again from a new list: %s", kind.plural, error)
-
-    def _path(self, kind: Kind, namespace: str = "", name: str = "") -> str:
-        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and kind.namespaced else ""
-        collection = f"/{'apis' if kind.group else 'api'}/{self.version_of(kind)}{scope}/{kind.plural}"
-        return f"{collection}/{quote(name, safe='')}" if name else collection
 
 
 def _items(pages: list[Json]) -> list[Json]:
@@ -313,14 +302,18 @@ def _label_selector(labels: Labels) -> str:
     )
 
 
-# MERGED: A live API server's version and feature gates. Its metrics list the gates, so nothing is written.
-
-
-_GATE_METRIC = re.compile(r'\nkubernetes_feature_enabled\{name="(\w+)"[^}\n]*\} ([01])')
-_NO_GATES = Problem(Code.API_REFUSED, "The API server's metrics list no feature gates", "Ask its provider")
+def served_version(api: Api, kind: Kind) -> str | None:
+    """Return the kind's apiVersion, or None if the cluster does not serve it."""
+    try:
+        return api.version_of(kind)
+    except Refusal as error:
+        if error.problem.code is not Code.DRA_NOT_SERVED:
+            raise
+        return None
 
 
 def describe_server(api: LiveApi) -> ApiServerInfo:
+    """Return the server's version and features. Its metrics list the gates, so nothing is written."""
     version = api.server_version()
     try:
         metrics, serves_rules = api.read_text("/metrics"), served_version(api, TAINT_RULE) is not None
@@ -330,17 +323,17 @@ def describe_server(api: LiveApi) -> ApiServerInfo:
 
 
 def read_features(metrics: str, version: str, serves_rules: bool) -> dict[Feature, bool] | Problem:
-    """A feature is left out if neither the metrics nor the version tell of it."""
+    """Return whether each feature is on. One is left out if neither the metrics nor the version shows it."""
     if not (gates := {name: value == "1" for name, value in _GATE_METRIC.findall(metrics)}):
         return _NO_GATES
-    # A gate that is not listed has either yet to come, or has been dropped because it is always on.
+    # A gate that is not listed either does not exist yet, or has been removed because it is always on.
     numbers = release(version)
     features = {
         feature: gates.get(gate.name, feature in default_features(numbers))
         for feature, gate in GATES.items()
         if numbers or gate.name in gates
     }
-    # Until rules had a gate of their own, they came with that of taints. Their API is a switch apart.
+    # Until rules had a gate of their own, the taints' gate covered them. Their API is enabled separately.
     rules_gate_on = gates.get(GATES[Feature.TAINT_RULES].name, True)
     features[Feature.TAINT_RULES] = (
         serves_rules and rules_gate_on and features.get(Feature.DEVICE_TAINTS, True)

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Converts Kubernetes objects, as plain JSON, to and from core types."""

@@ -1,4 +1,7 @@
-"""What claims and classes ask for, and the allocation that answers them, in every served version."""
+"""Decodes claim specs and DeviceClasses in every served version, and encodes allocations.
+
+It also defines the built-in DeviceClasses. After a change to those, run deploy/write-classes.
+"""
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,165 +30,6 @@ from core.model.config import GPU_RESOURCE, Sharing
 from core.model.immediate_claim import MODE_ANNOTATION
 from core.model.quantity import format_quantity, parse_quantity
 from core.model.resource_slice import DRIVER_NAME
-
-# MERGED: What claims and classes ask for, and the allocation that answers them, in every served version.
-
-
-_LARGEST_AMOUNT = 2**63 - 1
-_LONGEST_SHOWN = 24
-
-
-def decode_class(body: Json) -> DeviceClass:
-    metadata, spec = body["metadata"], body.get("spec") or {}
-    return DeviceClass(
-        metadata["name"],
-        _selectors(spec),
-        spec.get("extendedResourceName") or None,
-        metadata.get("creationTimestamp") or "",
-        unknown_fields(spec, CLASS_SPEC),
-    )
-
-
-def decode_claim_spec(claim: Json) -> ClaimSpec:
-    devices = dig(claim, "spec", "devices") or {}
-    unsupported = unknown_fields(claim.get("spec"), CLAIM_SPEC)
-    # A request or a constraint of a new kind lacks the fields that are read here.
-    requests = [it for it in devices.get("requests") or () if not unsupported or _names_classes(it)]
-    if fault := next(_amount_faults(requests, _is_immediate(claim)), None):
-        return ClaimSpec(str(ref_of(claim)), (), fault=fault)
-    return ClaimSpec(
-        str(ref_of(claim)),
-        tuple(
-            DeviceRequest(
-                request["name"], tuple(_ask(name, body) for name, body in alternatives_of(request).items())
-            )
-            for request in requests
-        ),
-        () if unsupported else tuple(map(_constraint, devices.get("constraints") or ())),
-        unsupported,
-    )
-
-
-def alternatives_of(request: Json) -> dict[str, Json]:
-    """By the name that a result would carry. In v1beta1 a plain request has no `exactly` around it."""
-    if subrequests := request.get("firstAvailable"):
-        return {f"{request['name']}/{subrequest['name']}": subrequest for subrequest in subrequests}
-    return {request["name"]: request.get("exactly") or request}
-
-
-def encode_allocation(
-    claim: Json, devices: Sequence[AllocatedDevice], classes: Mapping[str, Json], node_name: str
-) -> Json:
-    """As the scheduler writes it: the configs of each class used, and then the claim's own."""
-    spec = dig(claim, "spec", "devices") or {}
-    asks = _asks_of(claim)
-    configs = [
-        {**config, "source": ConfigSource.CLASS.value, "requests": [request]}
-        for request in dict.fromkeys(device.request for device in devices)
-        for config in dig(classes[asks[request]["deviceClassName"]], "spec", "config") or ()
-    ]
-    chosen = {name for device in devices for name in (device.request, device.parent_request)}
-    configs += [
-        {**config, "source": ConfigSource.CLAIM.value}
-        for config in spec.get("config") or ()
-        if not config.get("requests") or chosen.intersection(config["requests"])
-    ]
-    on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
-    return {
-        "devices": {"results": [_result(each, asks[each.request]) for each in devices], "config": configs},
-        **({"nodeSelector": {"nodeSelectorTerms": [on_node]}} if devices else {}),
-    }
-
-
-def encode_result(claim: Json, device: AllocatedDevice) -> Json:
-    return _result(device, _asks_of(claim)[device.request])
-
-
-def allocated_node(claim: Json) -> str | None:
-    for term in dig(claim, "status", "allocation", "nodeSelector", "nodeSelectorTerms") or ():
-        for match in term.get("matchFields") or ():
-            return str(match["values"][0])
-    return None
-
-
-def _asks_of(claim: Json) -> dict[str, Json]:
-    requests = dig(claim, "spec", "devices", "requests") or ()
-    return {name: subrequest for request in requests for name, subrequest in alternatives_of(request).items()}
-
-
-def _result(device: AllocatedDevice, subrequest: Json) -> Json:
-    result: Json = {
-        "request": device.request,
-        "driver": device.driver,
-        "pool": device.pool,
-        "device": device.device,
-    }
-    optional = {
-        "adminAccess": device.admin_access,
-        "tolerations": subrequest.get("tolerations"),
-        "shareID": device.share_id or (device.consumed is not None and str(uuid.uuid4())),
-        "consumedCapacity": {name: format_quantity(amount) for name, amount in device.consumed or ()},
-    }
-    if isinstance(device, ConditionalDevice):
-        optional["bindingConditions"] = list(device.binding_conditions)
-        optional["bindingFailureConditions"] = list(device.binding_failure_conditions)
-    return result | {name: value for name, value in optional.items() if value}
-
-
-def _is_immediate(claim: Json) -> bool:
-    return is_immediate(str(dig(claim, "metadata", "annotations", MODE_ANNOTATION)))
-
-
-def _amount_faults(requests: Sequence[Json], immediate: bool) -> Iterator[Problem]:
-    """The API server takes any amount. The scheduler serves a negative one too, so only we refuse that."""
-    for name, subrequest in (each for request in requests for each in alternatives_of(request).items()):
-        for capacity, written in (dig(subrequest, "capacity", "requests") or {}).items():
-            amount, text = None, str(written)
-            with suppress(ValueError):
-                amount = parse_quantity(text)
-            if amount is None or abs(amount) > _LARGEST_AMOUNT:
-                complaint = "is out of range"
-            elif amount < 0 and immediate:
-                complaint = "is negative"
-            else:
-                continue
-            shown = text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
-            cause = f"Request {name} asks for {shown} of {capacity}, which {complaint}"
-            remedy = "Create the claim again with an amount that a device has, or without capacity.requests"
-            yield Problem(Code.BAD_CLAIM_CONFIG, cause, remedy)
-
-
-def _names_classes(request: Json) -> bool:
-    return all("deviceClassName" in body for body in alternatives_of(request).values())
-
-
-def _ask(name: str, body: Json) -> SubRequest:
-    count = None if body.get("allocationMode") == "All" else body.get("count") or 1
-    return SubRequest(
-        name,
-        body["deviceClassName"],
-        _selectors(body),
-        count,
-        bool(body.get("adminAccess")),
-        decode_amounts(dig(body, "capacity", "requests")),
-        decode_tolerations(body),
-    )
-
-
-def _constraint(body: Json) -> DeviceConstraint:
-    distinct = body.get("distinctAttribute")
-    return DeviceConstraint(
-        distinct or body["matchAttribute"], tuple(body.get("requests") or ()), bool(distinct)
-    )
-
-
-def _selectors(body: Json) -> tuple[str, ...]:
-    known = (it for it in body.get("selectors") or () if not unknown_fields(it, CLASS_SPEC["selectors"]))
-    return tuple(selector["cel"]["expression"] for selector in known)
-
-
-# MERGED: The DeviceClasses that users' manifests name. After a change here, run deploy/write-classes.
-
 
 MIG_CLASS = "mig.nvidia.com"
 UNSHARED_CLASS = f"unshared.{DRIVER_NAME}"
@@ -217,9 +61,174 @@ MIG_PROFILES = tuple(dict.fromkeys(" ".join(_PROFILES_BY_MODEL.values()).split()
 
 _ATTRIBUTES = f"device.attributes['{DRIVER_NAME}']"
 
+_MAX_AMOUNT = 2**63 - 1
+_MAX_SHOWN_LENGTH = 24
+
+
+def decode_class(body: Json) -> DeviceClass:
+    metadata, spec = body["metadata"], body.get("spec") or {}
+    return DeviceClass(
+        metadata["name"],
+        _selectors(spec),
+        extended_resource=spec.get("extendedResourceName") or None,
+        created=metadata.get("creationTimestamp") or "",
+        unsupported=unknown_fields(spec, CLASS_SPEC),
+    )
+
+
+def decode_claim_spec(claim: Json) -> ClaimSpec:
+    devices = dig(claim, "spec", "devices") or {}
+    unsupported = unknown_fields(claim.get("spec"), CLAIM_SPEC)
+    # A request or a constraint of a new kind lacks the fields that are read here.
+    requests = [it for it in devices.get("requests") or () if not unsupported or _names_classes(it)]
+    if fault := next(_amount_problems(requests, _is_immediate(claim)), None):
+        return ClaimSpec(str(ref_of(claim)), (), fault=fault)
+    return ClaimSpec(
+        str(ref_of(claim)),
+        tuple(map(_decode_request, requests)),
+        () if unsupported else tuple(map(_decode_constraint, devices.get("constraints") or ())),
+        unsupported,
+    )
+
+
+def alternatives_of(request: Json) -> dict[str, Json]:
+    """Return a request's subrequests, by the name that an allocation result would carry.
+
+    A plain request is its own only subrequest. In v1beta1 it has no `exactly` around it.
+    """
+    if subrequests := request.get("firstAvailable"):
+        return {f"{request['name']}/{subrequest['name']}": subrequest for subrequest in subrequests}
+    return {request["name"]: request.get("exactly") or request}
+
+
+def encode_allocation(
+    claim: Json, devices: Sequence[AllocatedDevice], classes: Mapping[str, Json], node_name: str
+) -> Json:
+    """Encode an allocation as the scheduler does, with each class's configs before the claim's own."""
+    spec = dig(claim, "spec", "devices") or {}
+    subrequests = _subrequests_of(claim)
+    configs = [
+        {**config, "source": ConfigSource.CLASS.value, "requests": [request]}
+        for request in dict.fromkeys(device.request for device in devices)
+        for config in dig(classes[subrequests[request]["deviceClassName"]], "spec", "config") or ()
+    ]
+    chosen = {name for device in devices for name in (device.request, device.parent_request)}
+    configs += [
+        {**config, "source": ConfigSource.CLAIM.value}
+        for config in spec.get("config") or ()
+        if not config.get("requests") or chosen.intersection(config["requests"])
+    ]
+    on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
+    return {
+        "devices": {
+            "results": [_encode_result(each, subrequests[each.request]) for each in devices],
+            "config": configs,
+        },
+        **({"nodeSelector": {"nodeSelectorTerms": [on_node]}} if devices else {}),
+    }
+
+
+def encode_result(claim: Json, device: AllocatedDevice) -> Json:
+    return _encode_result(device, _subrequests_of(claim)[device.request])
+
+
+def allocated_node(claim: Json) -> str | None:
+    for term in dig(claim, "status", "allocation", "nodeSelector", "nodeSelectorTerms") or ():
+        for match in term.get("matchFields") or ():
+            return str(match["values"][0])
+    return None
+
+
+def _subrequests_of(claim: Json) -> dict[str, Json]:
+    requests = dig(claim, "spec", "devices", "requests") or ()
+    return {name: subrequest for request in requests for name, subrequest in alternatives_of(request).items()}
+
+
+def _encode_result(device: AllocatedDevice, subrequest: Json) -> Json:
+    result: Json = {
+        "request": device.request,
+        "driver": device.driver,
+        "pool": device.pool,
+        "device": device.device,
+    }
+    share_id = device.share_id
+    if not share_id and device.consumed is not None:
+        share_id = str(uuid.uuid4())
+    optional = {
+        "adminAccess": device.admin_access,
+        "tolerations": subrequest.get("tolerations"),
+        "shareID": share_id,
+        "consumedCapacity": {name: format_quantity(amount) for name, amount in device.consumed or ()},
+    }
+    if isinstance(device, ConditionalDevice):
+        optional["bindingConditions"] = list(device.binding_conditions)
+        optional["bindingFailureConditions"] = list(device.binding_failure_conditions)
+    return result | {name: value for name, value in optional.items() if value}
+
+
+def _is_immediate(claim: Json) -> bool:
+    return is_immediate(str(dig(claim, "metadata", "annotations", MODE_ANNOTATION)))
+
+
+def _amount_problems(requests: Sequence[Json], immediate: bool) -> Iterator[Problem]:
+    """Yield a problem for each requested capacity that cannot be allocated.
+
+    The API server accepts any amount. The scheduler allocates a negative one too, so that is refused only in
+    an Immediate claim, which our controller allocates.
+    """
+    for name, subrequest in (each for request in requests for each in alternatives_of(request).items()):
+        for capacity, written in (dig(subrequest, "capacity", "requests") or {}).items():
+            amount, text = None, str(written)
+            with suppress(ValueError):
+                amount = parse_quantity(text)
+            if amount is None or abs(amount) > _MAX_AMOUNT:
+                complaint = "is out of range"
+            elif amount < 0 and immediate:
+                complaint = "is negative"
+            else:
+                continue
+            shown = text if len(text) <= _MAX_SHOWN_LENGTH else f"{text[:_MAX_SHOWN_LENGTH]}..."
+            cause = f"Request {name} asks for {shown} of {capacity}, which {complaint}"
+            remedy = "Create the claim again with an amount that a device has, or without capacity.requests"
+            yield Problem(Code.BAD_CLAIM_CONFIG, cause, remedy)
+
+
+def _names_classes(request: Json) -> bool:
+    return all("deviceClassName" in body for body in alternatives_of(request).values())
+
+
+def _decode_request(request: Json) -> DeviceRequest:
+    subrequests = tuple(_decode_subrequest(name, body) for name, body in alternatives_of(request).items())
+    return DeviceRequest(request["name"], subrequests)
+
+
+def _decode_subrequest(name: str, body: Json) -> SubRequest:
+    count = None if body.get("allocationMode") == "All" else body.get("count") or 1
+    return SubRequest(
+        name,
+        body["deviceClassName"],
+        _selectors(body),
+        count,
+        bool(body.get("adminAccess")),
+        decode_amounts(dig(body, "capacity", "requests")),
+        decode_tolerations(body),
+    )
+
+
+def _decode_constraint(body: Json) -> DeviceConstraint:
+    distinct = body.get("distinctAttribute")
+    return DeviceConstraint(
+        distinct or body["matchAttribute"], tuple(body.get("requests") or ()), bool(distinct)
+    )
+
+
+def _selectors(body: Json) -> tuple[str, ...]:
+    known = (it for it in body.get("selectors") or () if not unknown_fields(it, CLASS_SPEC["selectors"]))
+    return tuple(selector["cel"]["expression"] for selector in known)
+
 
 def built_in_classes() -> list[Json]:
-    # A selector that reads a missing attribute stops its pod on every node, so each tests before it reads.
+    # A selector that reads a missing attribute makes its pod unschedulable everywhere, so each checks first.
     shared = f"'sharing' in {_ATTRIBUTES}"
     return [
         _device_class(DRIVER_NAME, "gpu", resource=GPU_RESOURCE),

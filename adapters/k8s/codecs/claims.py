@@ -1,4 +1,7 @@
-"""Allocated ResourceClaims. Their status has the same shape in every served version."""
+"""Decodes allocated ResourceClaims, and finds which pods use which claims.
+
+A claim's status has the same shape in every served version.
+"""
 
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
@@ -13,6 +16,8 @@ from core.model.resource_slice import DRIVER_NAME
 
 
 class ApiClaimReader:
+    """Gets the claim that the kubelet names, and refuses one that is gone or not allocated."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
 
@@ -32,7 +37,7 @@ class ApiClaimReader:
 
 def decode_claim(body: Json) -> Claim:
     entries = dig(body, "status", "allocation", "devices", "config") or ()
-    configs = [_config(entry) for entry in entries if dig(entry, "opaque", "driver") == DRIVER_NAME]
+    configs = [_decode_config(entry) for entry in entries if dig(entry, "opaque", "driver") == DRIVER_NAME]
     return Claim(
         ref_of(body),
         allocated_devices(body),
@@ -66,7 +71,7 @@ def allocated_devices(claim: Json) -> tuple[AllocatedDevice, ...]:
 
 
 def claim_names(pod: Json) -> dict[str, str]:
-    """By the pod's own name for it, each claim that it names or that has been made for it."""
+    """Map the pod's own name for each claim to the name of the ResourceClaim, if it has one yet."""
     entries = (
         *(pod["spec"].get("resourceClaims") or ()),
         *(dig(pod, "status", "resourceClaimStatuses") or ()),
@@ -81,7 +86,7 @@ def extended_claim_name(pod: Json) -> str | None:
 
 
 def extended_requests(pod: Json) -> list[tuple[str, str, str]]:
-    """Return each container and resource that this claim serves, with the name of a request that does."""
+    """Return the container, resource and request names that the pod's extended-resource claim maps."""
     mappings = dig(pod, "status", "extendedResourceClaimStatus", "requestMappings") or ()
     return [(it["containerName"], it["resourceName"], it["requestName"]) for it in mappings]
 
@@ -119,7 +124,7 @@ def pods_using(claim: ObjectRef, pods: Iterable[Json]) -> list[ObjectRef]:
     ]
 
 
-def _config(entry: Json) -> DeviceConfig | Problem:
+def _decode_config(entry: Json) -> DeviceConfig | Problem:
     # Imported on first use: most nodes never see a config, and the models cost time and memory.
     from adapters.k8s.codecs.parameters import read_parameters
 

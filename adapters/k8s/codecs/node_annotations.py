@@ -1,4 +1,8 @@
-"""An agent's report, kept as JSON in an annotation of its Node."""
+"""Encodes and decodes gpudra's annotations of a Node.
+
+The agent keeps its report in one, as JSON. An operator's health overrides (cordon, uncordon and clear) have
+one for each GPU and override.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -22,15 +26,15 @@ from core.model.node_status import (
     RuntimeReport,
 )
 
-# MERGED: An agent's report, kept as JSON in an annotation of its Node.
-
-
 REPORT_ANNOTATION = "gpudra.dev/status"
 _CONFIG_ANNOTATION = "gpudra.dev/config"
+_CORDON_PREFIX = "gpudra.dev/cordon-"
+_UNCORDON_PREFIX = "gpudra.dev/uncordon-"
+_CLEAR_PREFIX = "gpudra.dev/clear-"
 
 
 def report_annotations(report: NodeReport | None) -> dict[str, str | None]:
-    """The whole report for programs, and the config with its outcome for `kubectl describe node`."""
+    """Return the whole report for programs, and a summary of the config for `kubectl describe node`."""
     config = report.config if report else ConfigReport()
     summary = f"{config.in_force or 'built-in defaults'} ({config.outcome})" if config.outcome else None
     return {REPORT_ANNOTATION: encode_report(report) if report else None, _CONFIG_ANNOTATION: summary}
@@ -41,7 +45,7 @@ def encode_report(report: NodeReport) -> str:
 
 
 def read_report(node: Json) -> NodeReport | None:
-    """None if the node has none that can be read."""
+    """Return the agent's report, or None if the Node has none that can be read."""
     try:
         document = json.loads(dig(node, "metadata", "annotations", REPORT_ANNOTATION))
         return _Report.model_validate(document, by_name=False).to_report()
@@ -49,13 +53,57 @@ def read_report(node: Json) -> NodeReport | None:
         return None
 
 
+def cordon_key(device: str) -> str:
+    return _CORDON_PREFIX + device
+
+
+def clear_key(device: str) -> str:
+    return _CLEAR_PREFIX + device
+
+
+def uncordon_key(device: str) -> str:
+    return _UNCORDON_PREFIX + device
+
+
+class _NodeHealthOverrides(Mapping[str, HealthOverrides]):
+    """Maps device names to overrides. It lists the GPUs that have annotations, but answers for any GPU."""
+
+    def __init__(self, annotations: Mapping[str, str], node_uid: str | None) -> None:
+        self._annotations = annotations
+        self._node_uid = node_uid
+        prefixes = _CORDON_PREFIX, _UNCORDON_PREFIX, _CLEAR_PREFIX
+        self._devices = sorted(
+            {key.removeprefix(it) for key in annotations for it in prefixes if key.startswith(it)}
+        )
+
+    def __getitem__(self, device: str) -> HealthOverrides:
+        return HealthOverrides(
+            cordon=self._annotations.get(cordon_key(device)),
+            clear=self._annotations.get(clear_key(device)),
+            uncordon=self._annotations.get(uncordon_key(device)),
+            node_uid=self._node_uid,
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._devices)
+
+    def __len__(self) -> int:
+        return len(self._devices)
+
+
+def read_health_overrides(
+    annotations: Mapping[str, str], node_uid: str | None = None
+) -> Mapping[str, HealthOverrides]:
+    return _NodeHealthOverrides(annotations, node_uid)
+
+
 def _key(name: str) -> object:
-    """Return the annotation that stores a field under this key, whatever the field is called."""
+    """Return the metadata that stores a field under this JSON key, whatever the field is called."""
     return Field(alias=name)
 
 
-def _slice_count(value: Any) -> int:
-    """Return the number, within what a GPU can have: a reader draws each slice."""
+def _clamp_memory_slices(value: Any) -> int:
+    """Limit the number to what a GPU can have, since a reader draws each memory slice."""
     return min(max(int(value), 0), 64)
 
 
@@ -63,10 +111,10 @@ def _slice_count(value: Any) -> int:
 _Text = Annotated[str, BeforeValidator(str)]
 _Number = Annotated[int, BeforeValidator(int)]
 _Flag = Annotated[bool, BeforeValidator(bool)]
-_SliceCount = Annotated[int, BeforeValidator(_slice_count)]
+_MemorySlices = Annotated[int, BeforeValidator(_clamp_memory_slices)]
 _NONE_IF_EMPTY = BeforeValidator(lambda value: value or None)
-_Profile = Annotated[tuple[_Text, _Number, _SliceCount, _Number], BeforeValidator(lambda items: items[:4])]
-"""A profile's name, ID, memory slices and bytes. A newer release may add more."""
+_Profile = Annotated[tuple[_Text, _Number, _MemorySlices, _Number], BeforeValidator(lambda items: items[:4])]
+"""A profile is stored as its name, ID, memory slices and bytes. A newer release may add more."""
 
 
 class _Model(BaseModel):
@@ -92,7 +140,7 @@ class _Problem(_Model):
 class _Partition(_Model):
     name: Annotated[_Text, _key("name")]
     profile: Annotated[_Text, _key("profile")]
-    slices: Annotated[tuple[_SliceCount, _SliceCount], _key("slices")]
+    slices: Annotated[tuple[_MemorySlices, _MemorySlices], _key("slices")]
     uuid: Annotated[_Text, _key("uuid")]
     resource: Annotated[_Text | None, _key("resource")]
     replicas: Annotated[_Number, _key("replicas")]
@@ -258,51 +306,3 @@ class _Report(_Model):
             config=self.config.to_report(),
             runtime=self.runtime.to_report() if self.runtime else None,
         )
-
-
-# MERGED: An operator's orders about single GPUs, kept as annotations of their Node: one for each GPU and order.
-
-
-_CORDON = "gpudra.dev/cordon-"
-_UNCORDON = "gpudra.dev/uncordon-"
-_CLEAR = "gpudra.dev/clear-"
-
-
-def cordon_key(device: str) -> str:
-    return _CORDON + device
-
-
-def clear_key(device: str) -> str:
-    return _CLEAR + device
-
-
-def uncordon_key(device: str) -> str:
-    return _UNCORDON + device
-
-
-class NodeHealthOverrides(Mapping[str, HealthOverrides]):
-    """By device name. It lists the GPUs that have annotations, and answers for any other GPU too."""
-
-    def __init__(self, annotations: Mapping[str, str], node_uid: str | None) -> None:
-        self._annotations = annotations
-        self._node_uid = node_uid
-        prefixes = _CORDON, _UNCORDON, _CLEAR
-        self._devices = sorted(
-            {key.removeprefix(it) for key in annotations for it in prefixes if key.startswith(it)}
-        )
-
-    def __getitem__(self, device: str) -> HealthOverrides:
-        cordon, clear, uncordon = (self._annotations.get(it + device) for it in (_CORDON, _CLEAR, _UNCORDON))
-        return HealthOverrides(cordon, clear, uncordon, self._node_uid)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._devices)
-
-    def __len__(self) -> int:
-        return len(self._devices)
-
-
-def read_health_overrides(
-    annotations: Mapping[str, str], node_uid: str | None = None
-) -> Mapping[str, HealthOverrides]:
-    return NodeHealthOverrides(annotations, node_uid)

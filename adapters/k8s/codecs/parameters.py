@@ -1,4 +1,4 @@
-"""The opaque parameters of NVIDIA's DRA driver, read as strictly as that driver reads them."""
+"""Reads the opaque parameters of NVIDIA's DRA driver, as strictly as that driver does."""
 
 from fractions import Fraction
 from typing import Annotated, Any, Literal
@@ -64,12 +64,14 @@ _MODELS: dict[str, type[_Header]] = {
 def read_parameters(
     parameters: object,
 ) -> tuple[ConfigKind, TimeSlicingConfig | MpsConfig | None] | FieldError:
+    """Return the kind of config and its sharing settings, or the first error in it."""
     model = (
         _MODELS.get(str(parameters.get("kind")), _GpuConfig) if isinstance(parameters, dict) else _GpuConfig
     )
     try:
         config = model.model_validate(parameters)
     except ValidationError as error:
+        # A missing field is reported last, since a misspelt one explains it better.
         first = min(error.errors(), key=lambda found: found["type"] == "missing")
         return schema_fault(first["loc"], first["type"], first["msg"], model.model_json_schema())
     sharing = _read_sharing(getattr(config, "sharing", None))
@@ -82,10 +84,10 @@ def _read_sharing(sharing: _MigSharing | None) -> TimeSlicingConfig | MpsConfig 
     slicing = sharing.time_slicing_config if isinstance(sharing, _GpuSharing) else None
     if sharing.strategy == "TimeSlicing":
         if sharing.mps_config:
-            return _does_not_suit("mpsConfig", sharing.strategy)
+            return _wrong_for_strategy("mpsConfig", sharing.strategy)
         return TimeSlicingConfig(TimeSlice((slicing and slicing.interval) or "Default"))
     if slicing:
-        return _does_not_suit("timeSlicingConfig", sharing.strategy)
+        return _wrong_for_strategy("timeSlicingConfig", sharing.strategy)
     mps = sharing.mps_config or _MpsConfig.model_validate({})
     return MpsConfig(
         mps.default_active_thread_percentage,
@@ -95,7 +97,7 @@ def _read_sharing(sharing: _MigSharing | None) -> TimeSlicingConfig | MpsConfig 
     )
 
 
-def _does_not_suit(field: str, strategy: str) -> FieldError:
+def _wrong_for_strategy(field: str, strategy: str) -> FieldError:
     return FieldError(
         ("sharing", field), f"does not go with strategy {strategy}", "Remove it, or change the strategy"
     )

@@ -1,4 +1,4 @@
-"""What pods want of a node, and what Nodes have, for the core to judge."""
+"""Decodes what pods require of a node, extended resources included, and what Nodes have to offer."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,14 +9,14 @@ from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, Kind, dig, ref_of
 from adapters.k8s.codecs.claim_specs import decode_claim_spec
 from adapters.k8s.codecs.claims import claim_names, extended_requests, pods_of
 from adapters.k8s.codecs.node_annotations import read_report
-from adapters.k8s.codecs.resource_slices import decode_tolerations
+from adapters.k8s.codecs.resource_slices import decode_taint, decode_tolerations
 from core.errors import Code, Refusal
 from core.model.claim import MOST_CONSUMERS
 from core.model.claim_spec import ClaimSpec
 from core.model.document import FieldError, FieldPath
 from core.model.node_status import Holder, NamespacedName
 from core.model.quantity import parse_quantity
-from core.model.resource_slice import Pool, Taint, TaintRule
+from core.model.resource_slice import Pool, TaintRule
 from core.scheduling.filter.extended_resources import CLASS_PREFIX
 from core.scheduling.filter.requirements import (
     CORDON,
@@ -28,53 +28,63 @@ from core.scheduling.filter.requirements import (
     PodResourceUse,
 )
 
-# MERGED: Extended resources, such as nvidia.com/gpu: how much a pod asks for, and what the API server allows.
+Lookup = Callable[[Kind, str, str], Json | None]
+"""A lookup returns the object of this kind, name and namespace, or None."""
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+FOR_LIMITS = "resource.kubernetes.io/extended-resource-claim"
+"""This annotation marks the claim that the scheduler has made for a pod's extended resources."""
 
-_parsed = lru_cache(256)(parse_quantity)
+_parse_cached = lru_cache(256)(parse_quantity)
 
 
 def asked_by_container(container: Json) -> dict[str, int]:
+    """Return the container's extended resources, such as nvidia.com/gpu, that have a whole amount."""
     amounts = _amounts(container).items()
     return {resource: int(amount) for resource, amount in amounts if amount > 0 and amount.denominator == 1}
 
 
 def fractional_resources(container: Json) -> list[str]:
-    """The API server takes a fraction of a class's own resource, but the scheduler gives no device for it."""
+    """Return the extended resources of which the container asks for a fraction.
+
+    The API server accepts that for a DeviceClass's implicit resource, but the scheduler allocates no device.
+    """
     return [resource for resource, amount in _amounts(container).items() if amount.denominator != 1]
 
 
 def asked_by_pod(pod: Json) -> dict[str, int]:
-    """The most that it needs at any one time."""
-    lasting: dict[str, int] = {}
+    """Return the most of each extended resource that the pod needs at any one time."""
+    long_running: dict[str, int] = {}
     peak: dict[str, int] = {}
-    for container, lasts in in_starting_order(pod):
+    for container, keeps_running in in_starting_order(pod):
         for resource, count in asked_by_container(container).items():
-            needed = lasting.get(resource, 0) + count
+            needed = long_running.get(resource, 0) + count
             peak[resource] = max(peak.get(resource, 0), needed)
-            if lasts:
-                lasting[resource] = needed
+            if keeps_running:
+                long_running[resource] = needed
     return peak
 
 
 def decode_tenant(pod: Json) -> PodResourceUse:
+    """Return the pod's extended resources, divided into those from the node and those through DRA."""
     asked = asked_by_pod(pod)
     through_dra = {name: asked.pop(name) for _, name, _ in extended_requests(pod) if name in asked}
     return PodResourceUse(asked, through_dra)
 
 
-def container_limits(pod: Json) -> Iterator[ContainerLimits]:
-    for container, lasts in in_starting_order(pod):
+def _container_limits(pod: Json) -> Iterator[ContainerLimits]:
+    for container, keeps_running in in_starting_order(pod):
         # The API server copies each limit to the requests, which are what the scheduler numbers.
         names = sorted(
             {name for part in ("limits", "requests") for name in dig(container, "resources", part) or ()}
         )
         asked = sorted(asked_by_container(container).items())
-        yield ContainerLimits(container["name"], lasts, tuple((it, n, names.index(it)) for it, n in asked))
+        numbered = tuple((resource, count, names.index(resource)) for resource, count in asked)
+        yield ContainerLimits(container["name"], keeps_running, numbered)
 
 
 def in_starting_order(pod: Json) -> Iterator[tuple[Json, bool]]:
-    """Each container, and whether it lasts as long as the pod: all do but init containers, bar sidecars."""
+    """Yield each container, and whether it runs as long as the pod. Of init containers, only sidecars do."""
     for container in pod["spec"].get("initContainers") or ():
         yield container, container.get("restartPolicy") == "Always"
     for container in pod["spec"].get("containers") or ():
@@ -82,9 +92,10 @@ def in_starting_order(pod: Json) -> Iterator[tuple[Json, bool]]:
 
 
 def resource_faults(container: Json, path: FieldPath) -> Iterator[FieldError]:
-    limits, requests = _extended(container, "limits"), _extended(container, "requests")
+    """Yield each error that the API server would find in the container's extended resources."""
+    limits, requests = _extended_in(container, "limits"), _extended_in(container, "requests")
     for resource, amount in limits.items():
-        # To the API server a class's own name is a native resource, which may be a fraction, as CPU may.
+        # To the API server a DeviceClass's implicit resource is native, so like CPU it may be a fraction.
         if amount < 0 or (amount.denominator != 1 and not resource.startswith(CLASS_PREFIX)):
             remedy = "Ask for 1; to share a GPU, configure replicas" if 0 < amount < 1 else "Correct it"
             yield FieldError(
@@ -102,39 +113,28 @@ def resource_faults(container: Json, path: FieldPath) -> Iterator[FieldError]:
             yield FieldError(where, complaint, "Give it under limits alone")
 
 
-def extended(amounts: Json | None) -> dict[str, Fraction]:
+def _extended(amounts: Json | None) -> dict[str, Fraction]:
     return {
-        resource: _parsed(str(amount or 0))
+        resource: _parse_cached(str(amount or 0))
         for resource, amount in (amounts or {}).items()
         if ("/" in resource and "kubernetes.io/" not in resource) or resource.startswith(CLASS_PREFIX)
     }
 
 
-def _extended(container: Json, section: str) -> dict[str, Fraction]:
-    return extended(dig(container, "resources", section))
+def _extended_in(container: Json, section: str) -> dict[str, Fraction]:
+    return _extended(dig(container, "resources", section))
 
 
 def _amounts(container: Json) -> dict[str, Fraction]:
-    return _extended(container, "limits") | _extended(container, "requests")
-
-
-# MERGED: What pods want of a node, and what Nodes have, for the core to judge.
-
-
-Lookup = Callable[[Kind, str, str], Json | None]
-"""By kind, name and namespace."""
-
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-FOR_LIMITS = "resource.kubernetes.io/extended-resource-claim"
-"""Annotates the claim that the scheduler has made for a pod's limits."""
+    return _extended_in(container, "limits") | _extended_in(container, "requests")
 
 
 def claims_of(pod: Json, lookup: Lookup) -> list[Json]:
-    """Each once. Raises Refusal for one that the pod cannot have."""
+    """Return each of the pod's claims once. Raise Refusal for one that the pod cannot have."""
     ref, names, claims = ref_of(pod), claim_names(pod), {}
     for entry in pod["spec"].get("resourceClaims") or ():
         if not (name := names.get(entry["name"])):
-            raise _not_made(entry["resourceClaimTemplateName"], ref.namespace, lookup)
+            raise _no_claim_from_template(entry["resourceClaimTemplateName"], ref.namespace, lookup)
         claim = lookup(CLAIM, name, ref.namespace)
         if claim is None or "deletionTimestamp" in claim["metadata"]:
             raise _no_claim(name, ref.namespace, lookup)
@@ -150,11 +150,11 @@ def is_allocated(claim: Json) -> bool:
 
 
 def decode_requirements(pod: Json, claims: Sequence[Json] = ()) -> PodRequirements:
-    """Its demands are those of `claims` that are not allocated, in order."""
+    """Return what the pod requires. Its claim specs are those of the unallocated `claims`, in order."""
     spec, names = pod["spec"], claim_names(pod)
     entries = spec.get("resourceClaims") or ()
     templates = {names.get(entry["name"]): entry.get("resourceClaimTemplateName") for entry in entries}
-    homes = ((claim, dig(claim, "status", "allocation", "nodeSelector")) for claim in claims)
+    claim_selectors = ((claim, dig(claim, "status", "allocation", "nodeSelector")) for claim in claims)
     required = dig(spec, "affinity", "nodeAffinity", REQUIRED)
     resources = tuple(asked_by_pod(pod).items())
     return PodRequirements(
@@ -167,8 +167,8 @@ def decode_requirements(pod: Json, claims: Sequence[Json] = ()) -> PodRequiremen
         tuple((spec.get("nodeSelector") or {}).items()),
         None if required is None else _terms(required),
         decode_tolerations(spec),
-        tuple((str(ref_of(claim)), _terms(selector)) for claim, selector in homes if selector),
-        tuple(container_limits(pod)) if resources else (),
+        tuple((str(ref_of(claim)), _terms(selector)) for claim, selector in claim_selectors if selector),
+        tuple(_container_limits(pod)) if resources else (),
     )
 
 
@@ -178,12 +178,11 @@ def decode_node_info(
     tenants: Mapping[str, PodResourceUse],
     rules: Sequence[TaintRule] = (),
 ) -> NodeInfo:
-    listed = dig(node, "spec", "taints") or ()
-    taints = [Taint(each["key"], each.get("value") or "", each["effect"]) for each in listed]
+    taints = tuple(map(decode_taint, dig(node, "spec", "taints") or ()))
     return NodeInfo(
         node["metadata"]["name"],
         node["metadata"].get("labels") or {},
-        (CORDON, *taints) if dig(node, "spec", "unschedulable") else tuple(taints),
+        (CORDON, *taints) if dig(node, "spec", "unschedulable") else taints,
         _counts(dig(node, "status", "capacity")),
         _counts(dig(node, "status", "allocatable")),
         tenants,
@@ -194,7 +193,7 @@ def decode_node_info(
 
 
 def home_of(pod: Json) -> str | None:
-    """The node on which it takes up room."""
+    """Return the node whose resources the pod uses, or None if it is unscheduled or has ended."""
     return None if dig(pod, "status", "phase") in ("Failed", "Succeeded") else pod["spec"].get("nodeName")
 
 
@@ -208,7 +207,7 @@ def decode_holder(claim: Json, find_pod: Callable[[NamespacedName], Json | None]
 
 
 def _claim_spec(claim: Json, template: str | None) -> ClaimSpec:
-    """Named for its template, which is what the user wrote and what replicas have in common."""
+    """Decode a claim's spec, named after its template, which the user wrote and replicas have in common."""
     claim_spec = decode_claim_spec(claim)
     return replace(claim_spec, claim=f"from template {template}") if template else claim_spec
 
@@ -224,7 +223,7 @@ def _terms(selector: Json) -> NodeSelectorTerms:
 
 
 def _counts(amounts: Json | None) -> dict[str, int]:
-    return {resource: int(amount) for resource, amount in extended(amounts).items()}
+    return {resource: int(amount) for resource, amount in _extended(amounts).items()}
 
 
 def _no_claim(name: str, namespace: str, lookup: Lookup) -> Refusal:
@@ -234,7 +233,7 @@ def _no_claim(name: str, namespace: str, lookup: Lookup) -> Refusal:
     return Refusal(Code.CLAIM_NOT_FOUND, f"Namespace {namespace} has no ResourceClaim {name}", remedy)
 
 
-def _not_made(template: str, namespace: str, lookup: Lookup) -> Refusal:
+def _no_claim_from_template(template: str, namespace: str, lookup: Lookup) -> Refusal:
     if lookup(CLAIM_TEMPLATE, template, namespace):
         cause = f"No claim has been made for it from the template {template}"
         return Refusal(Code.CLAIM_NOT_FOUND, cause, "If this lasts, look for a quota refusal in its Events")

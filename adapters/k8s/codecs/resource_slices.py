@@ -1,4 +1,9 @@
-"""Devices to and from the entries of a ResourceSlice."""
+"""Encodes and decodes the devices of ResourceSlices, the pools that they form, and DeviceTaintRules.
+
+The shapes list the fields that allocation takes into account. Any other field may change the outcome, so it
+is reported by name as unsupported. That covers derivedAttributes, compatibilityGroups, skipNodeOperations
+and nodeAllocatableResources.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,15 +26,12 @@ from core.model.resource_slice import (
     Version,
 )
 
-# MERGED: The fields that allocation takes into account. Any other may change its outcome, so it is refused by name.
-# MERGED: That is how derivedAttributes, compatibilityGroups, skipNodeOperations and nodeAllocatableResources are met.
-
-
 Shape = Mapping[str, "Shape"] | tuple[str, ...] | None
-"""An object's fields, a string's values, or None for anything. A list has the shape of its items."""
+"""A shape is an object's fields, a string's values, or None for anything. A list has its items' shape."""
 _Fields = dict[str, Shape]
 
 _ANY_KEY = "*"
+_TYPE_NAMES = {bool: "bool", int: "int", str: "string", Version: "version"}
 
 
 def _fields(*names: str) -> _Fields:
@@ -38,7 +40,7 @@ def _fields(*names: str) -> _Fields:
 
 
 _SELECTOR: _Fields = {"cel": _fields("expression")}
-_ASK: _Fields = {
+_SUBREQUEST: _Fields = {
     **_fields("name", "deviceClassName", "count", "adminAccess"),
     "allocationMode": ("ExactCount", "All"),
     "selectors": _SELECTOR,
@@ -52,32 +54,32 @@ _ASK: _Fields = {
 CLAIM_SPEC: _Fields = {
     "devices": {
         **_fields("config"),
-        "requests": {**_ASK, "exactly": _ASK, "firstAvailable": _ASK},
+        "requests": {**_SUBREQUEST, "exactly": _SUBREQUEST, "firstAvailable": _SUBREQUEST},
         "constraints": _fields("requests", "matchAttribute", "distinctAttribute"),
     }
 }
 CLASS_SPEC: _Fields = {**_fields("config", "extendedResourceName"), "selectors": _SELECTOR}
 
-ATTRIBUTE = _fields("int", "bool", "string", "version", "ints", "bools", "strings", "versions")
-_ATTRIBUTE_TYPES = frozenset(ATTRIBUTE)
-_POLICY: _Fields = {**_fields("default", "validValues"), "validRange": _fields("min", "max", "step")}
-COUNTER_SET: _Fields = {**_fields("name", "counterSet"), "counters": {_ANY_KEY: _fields("value")}}
+_ATTRIBUTE = _fields("int", "bool", "string", "version", "ints", "bools", "strings", "versions")
+_ATTRIBUTE_TYPES = frozenset(_ATTRIBUTE)
+_REQUEST_POLICY: _Fields = {**_fields("default", "validValues"), "validRange": _fields("min", "max", "step")}
+_COUNTER_SET: _Fields = {**_fields("name", "counterSet"), "counters": {_ANY_KEY: _fields("value")}}
 # Only slices that name their node are read, so no other choice of nodes can apply.
-_PLACE = _fields("nodeName", "nodeSelector", "allNodes")
-_DEVICE: _Fields = {
-    **_PLACE,
+_NODE_SELECTION = _fields("nodeName", "nodeSelector", "allNodes")
+_DEVICE_FIELDS: _Fields = {
+    **_NODE_SELECTION,
     **_fields(
         "name", "allowMultipleAllocations", "bindsToNode", "bindingConditions", "bindingFailureConditions"
     ),
-    "attributes": {_ANY_KEY: ATTRIBUTE},
-    "capacity": {_ANY_KEY: {**_fields("value"), "requestPolicy": _POLICY}},
-    "consumesCounters": COUNTER_SET,
+    "attributes": {_ANY_KEY: _ATTRIBUTE},
+    "capacity": {_ANY_KEY: {**_fields("value"), "requestPolicy": _REQUEST_POLICY}},
+    "consumesCounters": _COUNTER_SET,
     "taints": _fields("key", "value", "effect", "timeAdded"),
 }
-DEVICE: _Fields = {**_DEVICE, "basic": _DEVICE}
-# Its devices and counter sets are looked at one by one.
-SLICE_SPEC: _Fields = {
-    **_PLACE,
+_DEVICE: _Fields = {**_DEVICE_FIELDS, "basic": _DEVICE_FIELDS}
+# A slice's devices and counter sets are checked one by one, against their own shapes.
+_SLICE_SPEC: _Fields = {
+    **_NODE_SELECTION,
     **_fields("driver", "devices", "sharedCounters", "perDeviceNodeSelection", "partitionTypeAttribute"),
     "pool": _fields("name", "generation", "resourceSliceCount"),
 }
@@ -102,18 +104,12 @@ def _unknown(body: Any, shape: Shape, path: str) -> Iterator[str]:
     elif shape and isinstance(body, dict):
         for name, value in body.items():
             inner = shape.get(name) or shape.get(_ANY_KEY)
-            if inner is ATTRIBUTE and isinstance(value, dict) and value.keys() <= _ATTRIBUTE_TYPES:
+            if inner is _ATTRIBUTE and isinstance(value, dict) and value.keys() <= _ATTRIBUTE_TYPES:
                 continue  # Attributes are most of a fleet's slices, and this saves a call for each.
             if inner:
                 yield from _unknown(value, inner, f"{path}{name}.")
             elif name not in shape and value not in (None, "", []):
                 yield f"{path}{name}"
-
-
-# MERGED: Devices to and from the entries of a ResourceSlice.
-
-
-_TYPE_NAMES = {bool: "bool", int: "int", str: "string", Version: "version"}
 
 
 def encode_device(device: Device, api_version: str) -> Json:
@@ -143,24 +139,30 @@ def decode_device(entry: Json) -> Device:
     capacity = {name: it for name, it in (fields.get("capacity") or {}).items() if "value" in it}
     return Device(
         entry["name"],
-        {name: value for name, it in attributes.items() if (value := _decode_attribute(it)) is not None},
-        {name: parse_quantity(str(value["value"])) for name, value in capacity.items()},
-        bool(fields.get("allowMultipleAllocations")),
-        {
+        attributes={
+            name: value for name, it in attributes.items() if (value := _decode_attribute(it)) is not None
+        },
+        capacity={name: parse_quantity(str(value["value"])) for name, value in capacity.items()},
+        shareable=bool(fields.get("allowMultipleAllocations")),
+        policies={
             name: _decode_policy(policy)
             for name, value in capacity.items()
             if (policy := value.get("requestPolicy"))
         },
-        tuple(Taint(t["key"], t.get("value") or "", t["effect"]) for t in fields.get("taints") or ()),
-        decode_counters(fields.get("consumesCounters") or (), "counterSet"),
-        tuple(fields.get("bindingConditions") or ()),
-        tuple(fields.get("bindingFailureConditions") or ()),
-        unknown_fields(entry, DEVICE),
+        taints=tuple(map(decode_taint, fields.get("taints") or ())),
+        counters=decode_counters(fields.get("consumesCounters") or (), "counterSet"),
+        binding_conditions=tuple(fields.get("bindingConditions") or ()),
+        binding_failure_conditions=tuple(fields.get("bindingFailureConditions") or ()),
+        unsupported=unknown_fields(entry, _DEVICE),
     )
 
 
+def decode_taint(taint: Json) -> Taint:
+    return Taint(taint["key"], taint.get("value") or "", taint["effect"])
+
+
 def encode_counters(counters: Mapping[CounterId, Fraction], name_field: str) -> list[Json]:
-    """A slice calls a set's name `name`, and a device calls it `counterSet`."""
+    """Encode counter sets. `name_field` is `name` in a slice, and `counterSet` in a device."""
     sets: dict[str, Json] = {}
     for (set_name, name), value in counters.items():
         sets.setdefault(set_name, {})[name] = {"value": format_quantity(value)}
@@ -210,9 +212,11 @@ def _quantities(values: dict[str, Fraction | None]) -> Json:
 
 def _decode_policy(policy: Json) -> RequestPolicy:
     amounts = (policy.get("default"), *(dig(policy, "validRange", name) for name in ("min", "max", "step")))
-    default, least, most, step = (None if each is None else parse_quantity(str(each)) for each in amounts)
+    default, minimum, maximum, step = (
+        None if each is None else parse_quantity(str(each)) for each in amounts
+    )
     listed = sorted(parse_quantity(str(each)) for each in policy.get("validValues") or ())
-    return RequestPolicy(default, least, most, step, tuple(listed))
+    return RequestPolicy(default, minimum, maximum, step, tuple(listed))
 
 
 def _encode_attribute(value: Attribute) -> Json:
@@ -228,7 +232,7 @@ def _plain(value: Scalar) -> bool | int | str:
 def _decode_attribute(entry: Json) -> Attribute | None:
     """Return None for a type that is not known."""
     for type_name, value in entry.items():
-        if type_name in ATTRIBUTE and value not in (None, []):
+        if type_name in _ATTRIBUTE and value not in (None, []):
             if isinstance(value, list):
                 return tuple(map(Version, value) if type_name == "versions" else value)
             attribute: Attribute = Version(value) if type_name == "version" else value
@@ -236,11 +240,8 @@ def _decode_attribute(entry: Json) -> Attribute | None:
     return None
 
 
-# MERGED: The pools that ResourceSlices add up to, in every served version.
-
-
 def pools_by_node(slices: Iterable[Json]) -> dict[str, list[Pool]]:
-    """The newest generation of each pool, of any driver. Slices that name no node are skipped."""
+    """Return the newest generation of each pool, of any driver. Slices that name no node are skipped."""
     grouped: defaultdict[tuple[str, str, str], list[Json]] = defaultdict(list)
     for body in sorted(slices, key=lambda body: dig(body, "metadata", "name") or ""):
         spec = body["spec"]
@@ -250,7 +251,7 @@ def pools_by_node(slices: Iterable[Json]) -> dict[str, list[Pool]]:
     for (node, driver, name), specs in grouped.items():
         newest = max(map(_generation, specs))
         current = [spec for spec in specs if _generation(spec) == newest]
-        pools.setdefault(node, []).append(_pool(driver, name, current))
+        pools.setdefault(node, []).append(_decode_pool(driver, name, current))
     return pools
 
 
@@ -258,68 +259,77 @@ def _generation(spec: Json) -> int:
     return int(spec["pool"].get("generation") or 0)
 
 
-def _pool(driver: str, name: str, specs: list[Json]) -> Pool:
+def _decode_pool(driver: str, name: str, specs: list[Json]) -> Pool:
     devices: list[Device] = []
     counters: dict[CounterId, Fraction] = {}
-    of_sets: defaultdict[str, tuple[str, ...]] = defaultdict(tuple)
+    unknown_by_set: defaultdict[str, tuple[str, ...]] = defaultdict(tuple)
     for number, spec in enumerate(specs):
         own = decode_counters(spec.get("sharedCounters") or (), "name")
-        of_slice = unknown_fields(spec, SLICE_SPEC)
-        listed = [_marked(decode_device(entry), of_slice) for entry in spec.get("devices") or ()]
-        for set_name, fields in _unknown_by_counter_set(spec, of_slice):
-            of_sets[set_name] += fields
+        unknown_in_slice = unknown_fields(spec, _SLICE_SPEC)
+        listed = [
+            _with_unsupported(decode_device(entry), unknown_in_slice) for entry in spec.get("devices") or ()
+        ]
+        for set_name, fields in _unknown_by_counter_set(spec, unknown_in_slice):
+            unknown_by_set[set_name] += fields
         # Up to 1.34 a counter set belongs to its slice, and another slice may use its name again.
         if listed and not counters.keys().isdisjoint(own):
-            own = _set_apart(own, number)
-            listed = [replace(device, counters=_set_apart(device.counters, number)) for device in listed]
+            own = _scoped_to_slice(own, number)
+            listed = [
+                replace(device, counters=_scoped_to_slice(device.counters, number)) for device in listed
+            ]
         devices += listed
         counters |= own
-    for set_name, fields in of_sets.items():
-        devices = [_marked(each, fields) if _draws_on(each, set_name) else each for each in devices]
+    for set_name, fields in unknown_by_set.items():
+        devices = [_with_unsupported(each, fields) if _consumes(each, set_name) else each for each in devices]
     complete = len(specs) == (specs[0]["pool"].get("resourceSliceCount") or 1)
     return Pool(driver, name, tuple(devices), complete, counters)
 
 
-def _unknown_by_counter_set(spec: Json, of_slice: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """What one device says of a counter set, as with compatibilityGroups, binds all that draw on it."""
+def _unknown_by_counter_set(
+    spec: Json, unknown_in_slice: tuple[str, ...]
+) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yield the name of each counter set that has unknown fields, with those fields.
+
+    What one device says of a counter set, as with compatibilityGroups, affects all that consume it.
+    """
     for each in spec.get("sharedCounters") or ():
-        if fields := (*of_slice, *(f"sharedCounters.{it}" for it in unknown_fields(each, COUNTER_SET))):
+        if fields := (
+            *unknown_in_slice,
+            *(f"sharedCounters.{it}" for it in unknown_fields(each, _COUNTER_SET)),
+        ):
             yield each["name"], fields
     for entry in spec.get("devices") or ():
         for each in (entry.get("basic") or entry).get("consumesCounters") or ():
-            if fields := tuple(f"consumesCounters.{it}" for it in unknown_fields(each, COUNTER_SET)):
+            if fields := tuple(f"consumesCounters.{it}" for it in unknown_fields(each, _COUNTER_SET)):
                 yield each["counterSet"], fields
 
 
-def _draws_on(device: Device, set_name: str) -> bool:
+def _consumes(device: Device, set_name: str) -> bool:
     return any(name.partition("#")[0] == set_name for name, _ in device.counters)
 
 
-def _marked(device: Device, fields: tuple[str, ...]) -> Device:
-    return (
-        replace(device, unsupported=tuple(dict.fromkeys(device.unsupported + fields))) if fields else device
-    )
+def _with_unsupported(device: Device, fields: tuple[str, ...]) -> Device:
+    if not fields:
+        return device
+    return replace(device, unsupported=tuple(dict.fromkeys(device.unsupported + fields)))
 
 
-def _set_apart(counters: Mapping[CounterId, Fraction], slice_number: int) -> dict[CounterId, Fraction]:
+def _scoped_to_slice(counters: Mapping[CounterId, Fraction], slice_number: int) -> dict[CounterId, Fraction]:
     return {(f"{set_name}#{slice_number}", name): value for (set_name, name), value in counters.items()}
 
 
-# MERGED: DeviceTaintRules, which taint devices without showing in any slice.
-
-
 def decode_taint_rules(bodies: Iterable[Json]) -> list[TaintRule]:
-    """A rule without a selector matches no device, so it is left out. An empty selector matches all."""
-    return [_decode(body) for body in bodies if dig(body, "spec", "deviceSelector") is not None]
+    """Decode the rules, except those without a selector, which match no device. An empty one matches all."""
+    return [_decode_taint_rule(body) for body in bodies if dig(body, "spec", "deviceSelector") is not None]
 
 
-def _decode(body: Json) -> TaintRule:
+def _decode_taint_rule(body: Json) -> TaintRule:
     taint, selector = body["spec"]["taint"], body["spec"]["deviceSelector"]
     return TaintRule(
         ref_of(body).name,
-        Taint(taint["key"], taint.get("value") or "", taint["effect"]),
-        selector.get("driver"),
-        selector.get("pool"),
-        selector.get("device"),
-        unknown_fields(body["spec"], RULE_SPEC),
+        decode_taint(taint),
+        driver=selector.get("driver"),
+        pool=selector.get("pool"),
+        device=selector.get("device"),
+        unsupported=unknown_fields(body["spec"], RULE_SPEC),
     )

@@ -1,4 +1,4 @@
-"""A place in an old manifest. Reading through it collects what cannot be translated, with its line."""
+"""A cursor into an old manifest. Reading through it collects what cannot be converted, with its line."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -7,21 +7,25 @@ from adapters.k8s.api import Json
 from core.errors import Code, Problem
 from core.model.document import Document, FieldError, FieldPath, unknown_field
 
-T = TypeVar("T", str, int, bool)
+_T = TypeVar("_T", str, int, bool)
 
 _TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
 
 
 @dataclass(frozen=True)
 class ConversionFindings:
+    """The errors and notes that are collected while one object is converted."""
+
     faults: list[Problem] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)
     followed: list[Document] = field(default_factory=list)
-    """The objects of parameters that were read on the way."""
+    """These are the parameters objects that it refers to and that were read."""
 
 
 @dataclass(frozen=True)
 class FieldCursor:
+    """Points at one value of a document. A wrong value is added to `findings`, and nothing is raised."""
+
     document: Document
     value: Any
     path: FieldPath = ()
@@ -32,11 +36,12 @@ class FieldCursor:
         return replace(self, value=value, path=(*self.path, name))
 
     def follow(self, document: Document) -> "FieldCursor":
+        """Return a cursor at the root of a referenced document, which shares these findings."""
         self.findings.followed.append(document)
         return FieldCursor(document, document.data, (), self.findings)
 
     def fields(self, *known: str) -> Json:
-        """A copy, without nulls. If any fields are `known`, every other one is a fault."""
+        """Return a copy of the fields, without nulls. If any are `known`, report every other one."""
         if not isinstance(self.value, dict):
             if self.value is not None:
                 self.refuse("must hold named fields", "Check the indentation")
@@ -53,8 +58,8 @@ class FieldCursor:
             return []
         return [replace(self, value=item, path=(*self.path, index)) for index, item in enumerate(self.value)]
 
-    def read(self, kind: type[T]) -> T:
-        """A value that must be there. After a fault, an empty one."""
+    def read(self, kind: type[_T]) -> _T:
+        """Return a required value of this type. If there is none, report that and return an empty one."""
         if isinstance(self.value, kind) and type(self.value) is kind:
             return self.value
         if self.value is None:
@@ -67,7 +72,7 @@ class FieldCursor:
         self.report(FieldError((), complaint, remedy))
 
     def report(self, fault: FieldError) -> None:
-        """The fault's path goes on from here."""
+        """Add an error whose path is relative to this cursor."""
         self.findings.faults.append(self._problem(Code.NOT_CONVERTED, fault))
 
     def note(self, remark: str, advice: str) -> None:

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""What the agent reads and writes in the cluster: its Node, ResourceSlices, claim status and Events."""

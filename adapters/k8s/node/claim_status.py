@@ -1,4 +1,4 @@
-"""This node's entries in a claim's `status.devices`. docs/guides/claims.md gives their keys."""
+"""Writes this node's entries in a claim's `status.devices`. docs/guides/claims.md gives their keys."""
 
 import time
 from collections.abc import Sequence
@@ -11,11 +11,13 @@ from core.model.resource_slice import DRIVER_NAME, without_replica
 from core.ports.cluster import DeviceStatus
 
 _RETRIES_ON_CONFLICT = 2
-_LONGEST_MESSAGE = 1024
+_MAX_MESSAGE_LENGTH = 1024
 _KEY_FIELDS = ("driver", "pool", "device", "shareID")
 
 
 class ApiClaimStatusWriter:
+    """Implements `ClaimStatusWriter` with a merge patch, which it retries after a conflict."""
+
     def __init__(self, api: Api, node_name: str) -> None:
         self._api = api
         self._node_name = node_name
@@ -43,8 +45,8 @@ class ApiClaimStatusWriter:
         if any(_has_null(entry.get("data") or {}) for entry in others):
             cause = f"Writing to claim {claim} would drop the nulls from another driver's data in its status"
             raise Refusal(Code.API_REFUSED, cause, "Give the GPUs a claim of their own")
-        # The list is replaced whole. The version keeps that from undoing another writer's change, and from
-        # reaching a later claim of the same name.
+        # The list is replaced whole. The resourceVersion keeps that from undoing another writer's change,
+        # and from reaching a later claim of the same name.
         entries = [*others, *new.values()]
         version = {"resourceVersion": body["metadata"]["resourceVersion"]}
         patch = {"metadata": version, "status": {"devices": entries or None}}
@@ -58,7 +60,7 @@ class ApiClaimStatusWriter:
         results = list(filter(self._is_ours, allocated))
         if [without_replica(it["device"]) for it in results] != [it.device for it in devices]:
             return {}
-        # A device that the claim has both for work and with admin access can have only one entry.
+        # A device that the claim has both with and without admin access can have only one entry.
         pairs = sorted(zip(results, devices, strict=True), key=lambda pair: not pair[0].get("adminAccess"))
         return {_key(result): _entry(result, device, old.get(_key(result), {})) for result, device in pairs}
 
@@ -106,12 +108,12 @@ def _data(device: DeviceStatus, old: object) -> Json:
 
 
 def _condition(name: str, reason_if_true: str, problem: Problem | None, old: dict[str, Json]) -> Json:
-    status, was = "False" if problem else "True", old.get(name, {})
-    since = was.get("lastTransitionTime") if was.get("status") == status else None
+    status, previous = "False" if problem else "True", old.get(name, {})
+    since = previous.get("lastTransitionTime") if previous.get("status") == status else None
     return {
         "type": name,
         "status": status,
         "reason": problem.code.value if problem else reason_if_true,
-        "message": problem.message[:_LONGEST_MESSAGE] if problem else "",
+        "message": problem.message[:_MAX_MESSAGE_LENGTH] if problem else "",
         "lastTransitionTime": since or time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
     }

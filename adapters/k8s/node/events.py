@@ -1,4 +1,4 @@
-"""Problems as Kubernetes Events. Reporting only queues them, so a slow API server delays no claim."""
+"""Records problems as Kubernetes Events."""
 
 import hashlib
 import logging
@@ -16,10 +16,10 @@ from core.model.claim import ObjectRef
 
 _log = logging.getLogger(__name__)
 
-_MOST_QUEUED_ON_A_NODE = 256
+_MAX_QUEUED_BY_AGENT = 256
 # The controller may have a warning for each claim of a fleet at once.
-_MOST_QUEUED_IN_A_CLUSTER = 20_000
-_LONGEST_MESSAGE = 1024
+_MAX_QUEUED_BY_CONTROLLER = 20_000
+_MAX_MESSAGE_LENGTH = 1024
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,18 @@ class _Warning:
 
 
 class ApiEventRecorder:
+    """Logs each warning and queues an Event for `flush` to send, so that a slow API server delays no claim.
+
+    The controller's recorder has an empty `node_name`.
+    """
+
     def __init__(self, api: Api, node_name: str) -> None:
         self._api = api
         self._node_name = node_name
         self._lock = threading.Lock()
         self._queued: dict[_Warning, int] = {}
-        self._most_queued = _MOST_QUEUED_ON_A_NODE if node_name else _MOST_QUEUED_IN_A_CLUSTER
+        """It holds the number of times that each warning has come since it was last sent."""
+        self._max_queued = _MAX_QUEUED_BY_AGENT if node_name else _MAX_QUEUED_BY_CONTROLLER
         self._dropped = 0
         self.on_queued: Callable[[], None] = lambda: None
 
@@ -65,35 +71,35 @@ class ApiEventRecorder:
     def _send_queued(self) -> None:
         with self._lock:
             queued = self._queued.copy()
-        too_frequent = None
+        rate_limited = None
         for warning, count in queued.items():
             try:
-                for addressed in self._addressed(warning):
-                    self._send(addressed, count)
+                for resolved in self._resolve_subjects(warning):
+                    self._send(resolved, count)
             except GpudraError as error:
                 if isinstance(error, RateLimited) and error.one_object:
-                    too_frequent = error  # Its repeats are counted meanwhile.
+                    rate_limited = error  # Its repeats are counted meanwhile.
                     continue
                 if error.problem.code is Code.API_UNREACHABLE:
                     raise
                 _log.warning("An Event for %s was dropped: %s", warning.subject, error)
             with self._lock:
-                if more := self._queued.pop(warning) - count:
-                    self._queued[warning] = more
-        if too_frequent:
-            raise too_frequent
+                if repeats_meanwhile := self._queued.pop(warning) - count:
+                    self._queued[warning] = repeats_meanwhile
+        if rate_limited:
+            raise rate_limited
 
     def _queue(self, warning: _Warning) -> None:
         with self._lock:
-            fits = warning in self._queued or len(self._queued) < self._most_queued
-            if fits:
+            has_room = warning in self._queued or len(self._queued) < self._max_queued
+            if has_room:
                 self._queued[warning] = self._queued.get(warning, 0) + 1
             else:
                 self._dropped += 1
-            is_first_drop = not fits and self._dropped == 1
+            is_first_drop = not has_room and self._dropped == 1
         if is_first_drop:
             message = "%d Events are waiting for the API server, so further warnings are only logged"
-            _log.warning(message, self._most_queued, extra={"code": Code.API_UNREACHABLE})
+            _log.warning(message, self._max_queued, extra={"code": Code.API_UNREACHABLE})
         self.on_queued()
 
     def _report_dropped(self, count: int) -> None:
@@ -104,16 +110,16 @@ class ApiEventRecorder:
         else:
             _log.warning("%s", problem, extra={"code": problem.code})
 
-    def _addressed(self, warning: _Warning) -> list[_Warning]:
-        """Pass a warning about a PodGroup's claim to its pods here, or else have it name the group."""
+    def _resolve_subjects(self, warning: _Warning) -> list[_Warning]:
+        """Redirect a warning about a PodGroup's claim to its pods on this node, or else name the group."""
         claim, problem = warning.subject, warning.problem
         if warning.kind is not CLAIM or not self._node_name or not (groups := self._pod_groups(claim)):
             return [warning]
-        here = self._api.find(POD, claim.namespace, {"spec.nodeName": self._node_name})
+        node_pods = self._api.find(POD, claim.namespace, {"spec.nodeName": self._node_name})
+        if pods := pods_using(claim, node_pods):
+            return [_Warning(POD, pod, problem) for pod in pods]
         named = replace(problem, cause=f"{problem.cause} (the claim is of PodGroup {', '.join(groups)})")
-        return [_Warning(POD, pod, problem) for pod in pods_using(claim, here)] or [
-            _Warning(CLAIM, claim, named)
-        ]
+        return [_Warning(CLAIM, claim, named)]
 
     def _pod_groups(self, claim: ObjectRef) -> list[str]:
         with suppress(NotFound):
@@ -150,7 +156,7 @@ class ApiEventRecorder:
             },
             "type": "Warning",
             "reason": warning.problem.code.value,
-            "message": warning.problem.message[:_LONGEST_MESSAGE],
+            "message": warning.problem.message[:_MAX_MESSAGE_LENGTH],
             "source": {"component": "gpudra", "host": self._node_name},
             "count": count,
             "firstTimestamp": now,

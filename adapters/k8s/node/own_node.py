@@ -1,4 +1,4 @@
-"""The agent's own Node object: followed through a watch, and written only where it differs."""
+"""The agent's own Node object, and what the cluster says about that node's pods and their claims."""
 
 import logging
 import threading
@@ -40,24 +40,29 @@ from core.model.health import HealthOverrides
 from core.model.resource_slice import DRIVER_NAME
 from core.ports.cluster import ContainerSpec, GpuPod, PodSpec
 
-# MERGED: The agent's own Node object: followed through a watch, and written only where it differs.
-
-
 _log = logging.getLogger(__name__)
+
+_RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io", "runtimeclasses", namespaced=False)
+# A failed discovery of DRA's API is cached for this long.
+_DRA_NOT_SERVED_SECONDS = 60
+_RETRY_SECONDS = 5
 
 
 class OwnNode:
+    """Caches the agent's Node through a watch, and patches only the labels and annotations that differ."""
+
     def __init__(self, api: Api, name: str) -> None:
         self._api = api
         self._name = name
-        self._seeing = threading.RLock()
-        self._seen: Json | None = None
+        self._lock = threading.RLock()
+        self._cached: Json | None = None
         self._warned: set[tuple[str, str]] = set()
         self.on_change: Callable[[], None] = lambda: None
+        """It is called when the labels or the annotations change."""
 
     def read(self) -> Json:
-        """As last seen, or from the server if it never was."""
-        return self._seen or self.refresh()
+        """Return the cached Node, or read it from the server if there is none yet."""
+        return self._cached or self.refresh()
 
     def labels(self) -> Mapping[str, str]:
         return dig(self.read(), "metadata", "labels") or {}
@@ -66,14 +71,14 @@ class OwnNode:
         return dig(self.read(), "metadata", "annotations") or {}
 
     def runtime_version(self) -> str:
-        return dig(self._seen, "status", "nodeInfo", "containerRuntimeVersion") or ""
+        return dig(self._cached, "status", "nodeInfo", "containerRuntimeVersion") or ""
 
     def kubelet_version(self) -> str:
-        return dig(self._seen, "status", "nodeInfo", "kubeletVersion") or ""
+        return dig(self._cached, "status", "nodeInfo", "kubeletVersion") or ""
 
     def refresh(self) -> Json:
         try:
-            return self._see(self._api.get(NODE, self._name))
+            return self._update_cache(self._api.get(NODE, self._name))
         except NotFound as error:
             cause = f"The cluster has no node named {self._name}"
             raise Refusal(
@@ -81,15 +86,15 @@ class OwnNode:
             ) from error
 
     def watch(self, api: WatchableApi) -> None:
-        """Blocks for the length of one watch."""
+        """Keep the cache current. Block until the watch ends."""
         for event in api.watch(NODE, {"metadata.name": self._name}):
             if event["type"] in ("ADDED", "MODIFIED"):
-                self._see(event["object"])
+                self._update_cache(event["object"])
 
     def mark(
         self, annotations: Mapping[str, str | None], labels: Mapping[str, str | None] | None = None
     ) -> None:
-        """Set these, where None removes one. A label that someone else wrote is left as it is."""
+        """Set annotations and labels, where None removes one. Leave a label that someone else wrote."""
         try:
             self._mark(annotations, labels or {})
         except Conflict:
@@ -107,13 +112,13 @@ class OwnNode:
             changes["resourceVersion"] = before["metadata"]["resourceVersion"]
         if patch := {section: entries for section, entries in changes.items() if entries}:
             answer = self._api.patch(NODE, self._name, "", {"metadata": patch}, GPUDRA)
-            with self._seeing:
-                # Otherwise the watch has spoken meanwhile, perhaps of something newer than this answer.
-                if self._seen is before:
-                    self._see(answer)
+            with self._lock:
+                # Otherwise the watch has updated the cache meanwhile, perhaps with a newer Node.
+                if self._cached is before:
+                    self._update_cache(answer)
 
     def _label_changes(self, node: Json, wanted: Mapping[str, str | None]) -> dict[str, str | None]:
-        """A label whose writer is not recorded is kept current, but never removed."""
+        """Return the label changes that we may make. A label with no manager is updated, never removed."""
         present = node["metadata"].get("labels") or {}
         differing = _differing(wanted, present)
         managers = label_managers(node) if differing else {}
@@ -131,12 +136,11 @@ class OwnNode:
             message = "The label %s was written by %s, so it stays. Remove it to have gpudra's value, %s"
             _log.warning(message, label, writers, wanted)
 
-    def _see(self, node: Json) -> Json:
-        with self._seeing:
-            before, self._seen = self._seen, node
-        if any(
-            dig(before, "metadata", part) != node["metadata"].get(part) for part in ("labels", "annotations")
-        ):
+    def _update_cache(self, node: Json) -> Json:
+        with self._lock:
+            before, self._cached = self._cached, node
+        sections = "labels", "annotations"
+        if any(dig(before, "metadata", it) != node["metadata"].get(it) for it in sections):
             self.on_change()
         return node
 
@@ -145,21 +149,16 @@ def _differing(wanted: Mapping[str, str | None], present: Mapping[str, str]) -> 
     return {name: value for name, value in wanted.items() if present.get(name) != value}
 
 
-# MERGED: What the cluster says about one node and its pods. Pods are listed only when something has happened.
-
-
-_ASK_AGAIN_SECONDS = {Code.DRA_NOT_SERVED: 60}
-_RETRY_SECONDS = 5
-_RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io", "runtimeclasses", namespaced=False)
-
-
 class ApiNodeView:
+    """Reads one node's pods and their claims. Pods are not watched: each call lists them."""
+
     def __init__(self, api: Api, node: OwnNode, node_name: str) -> None:
         self._api = api
         self._node = node
         self._node_name = node_name
         self._started = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        self._no_dra: tuple[float, GpudraError] | None = None
+        self._dra_failure: tuple[float, GpudraError] | None = None
+        """It holds the time at which to ask about DRA again, and the error of the last attempt."""
 
     def labels(self) -> Mapping[str, str]:
         return self._node.labels()
@@ -175,27 +174,27 @@ class ApiNodeView:
         return self._node.kubelet_version()
 
     def serves_dra(self) -> bool:
-        if not self._no_dra or self._no_dra[0] < time.monotonic():
+        if not self._dra_failure or self._dra_failure[0] < time.monotonic():
             try:
                 self._api.version_of(SLICE)
             except GpudraError as error:
-                self._no_dra = (
-                    time.monotonic() + _ASK_AGAIN_SECONDS.get(error.problem.code, _RETRY_SECONDS),
-                    error,
-                )
+                is_not_served = error.problem.code is Code.DRA_NOT_SERVED
+                seconds = _DRA_NOT_SERVED_SECONDS if is_not_served else _RETRY_SECONDS
+                self._dra_failure = time.monotonic() + seconds, error
             else:
-                self._no_dra = None
+                self._dra_failure = None
                 return True
-        if self._no_dra[1].problem.code is not Code.DRA_NOT_SERVED:
-            raise self._no_dra[1].with_traceback(None)
+        if self._dra_failure[1].problem.code is not Code.DRA_NOT_SERVED:
+            raise self._dra_failure[1].with_traceback(None)
         return False
 
     def gpu_pods(self) -> Sequence[GpuPod]:
-        # Init containers keep their GPUs, since they run again whenever the pod's sandbox is remade.
+        # Init containers keep their GPUs, since they run again whenever the pod's sandbox is recreated.
         return [
             GpuPod(ref_of(pod), has_init_gpus=in_init)
             for pod in self._pods()
-            if (in_init := _asks_a_plugin(pod, "initContainers")) or _asks_a_plugin(pod, "containers")
+            if (in_init := _uses_device_plugin(pod, "initContainers"))
+            or _uses_device_plugin(pod, "containers")
         ]
 
     def new_pods(self) -> Sequence[PodSpec]:
@@ -256,6 +255,7 @@ def _container_spec(pod: Json, container: Json) -> ContainerSpec:
 
 
 def _requests_by_claim(pod: Json, container: Json) -> dict[str, frozenset[str] | None]:
+    """Return the requests that the container uses, by claim name. None stands for the whole claim."""
     names, requests = claim_names(pod), defaultdict[str, set[str]](set)
     for use in dig(container, "resources", "claims") or ():
         if use["name"] in names:
@@ -264,7 +264,7 @@ def _requests_by_claim(pod: Json, container: Json) -> dict[str, frozenset[str] |
         for container_name, _, request in extended_requests(pod):
             if container_name == container["name"]:
                 requests[claim].add(request)
-    return {name: None if "" in some else frozenset(some) for name, some in requests.items()}
+    return {name: None if "" in named else frozenset(named) for name, named in requests.items()}
 
 
 def _plugin_resources(pod: Json, container: Json) -> tuple[str, ...]:
@@ -278,5 +278,5 @@ def _plugin_resources(pod: Json, container: Json) -> tuple[str, ...]:
     )
 
 
-def _asks_a_plugin(pod: Json, part: str) -> bool:
+def _uses_device_plugin(pod: Json, part: str) -> bool:
     return any(_plugin_resources(pod, container) for container in pod["spec"].get(part) or ())

@@ -1,4 +1,4 @@
-"""Divides a pool into slices that the server's release accepts."""
+"""Divides a node's pool into ResourceSlices that the server's release accepts, and encodes them."""
 
 import hashlib
 from collections import defaultdict
@@ -12,19 +12,22 @@ from adapters.k8s.codecs.resource_slices import decode_counters, decode_device, 
 from core.model.releases import ALWAYS_FIT_ONE_SLICE, Release
 from core.model.resource_slice import DRIVER_NAME, CounterId, Device, Feature
 
-# MERGED: Divides a pool into slices that the server's release accepts.
+_T = TypeVar("_T")
 
-
-T = TypeVar("T")
-
-_MOST_DEVICES = 128
-_MOST_COUNTER_SETS = 8
-_COUNTERS_APART_FROM = (1, 35)
+_MAX_DEVICES = 128
+_MAX_COUNTER_SETS = 8
+_SEPARATE_COUNTERS_SINCE = (1, 35)
+_MAX_NODE_NAME_LENGTH = 200
+_OPTIONAL_FIELDS = {
+    Feature.CONSUMABLE_CAPACITY: "allowMultipleAllocations",
+    Feature.PARTITIONABLE_DEVICES: "consumesCounters",
+    Feature.DEVICE_TAINTS: "taints",
+}
 
 
 @dataclass(frozen=True)
 class SliceContent:
-    """What one slice holds."""
+    """The devices and shared counters of one ResourceSlice."""
 
     devices: tuple[Device, ...] = ()
     counters: Mapping[CounterId, Fraction] = field(default_factory=dict)
@@ -33,52 +36,36 @@ class SliceContent:
 def lay_out(
     devices: Sequence[Device], counters: Mapping[CounterId, Fraction], server: Release, spare: int = 0
 ) -> list[SliceContent]:
-    """Up to 1.34 counters must be in the slice of their devices, and from 1.35 they must not.
+    """Divide the devices and counters into slices.
 
-    Either way each counter set's devices get one slice, since the scheduler may keep only the order within
-    one. Each slice of devices has room for `spare` more, which may be tainted.
+    Up to 1.34 counters must be in the slice of their devices, and from 1.35 they must not. Either way each
+    counter set's devices get one slice, since the scheduler may keep their order only within a slice. Each
+    slice of devices has room for `spare` more, which may be tainted.
     """
-    apart = server >= _COUNTERS_APART_FROM
+    separate_counters = server >= _SEPARATE_COUNTERS_SINCE
     by_set: dict[str, list[Device]] = defaultdict(list)
     for device in devices:
-        by_set[next((name for name, _ in device.counters), "")].append(device)
+        set_name = next((name for name, _ in device.counters), "")
+        by_set[set_name].append(device)
     parts = []
-    for name, some in sorted(by_set.items(), key=lambda each: each[0] != ""):
-        is_limited = apart and (name or spare or any(device.taints for device in some))
-        most = (ALWAYS_FIT_ONE_SLICE if is_limited else _MOST_DEVICES) - spare
+    # Devices that consume no counters come first.
+    for set_name, members in sorted(by_set.items(), key=lambda each: each[0] != ""):
+        has_counters_or_taints = set_name or spare or any(device.taints for device in members)
+        limit = ALWAYS_FIT_ONE_SLICE if separate_counters and has_counters_or_taints else _MAX_DEVICES
         parts += [
-            SliceContent(tuple(it), {} if apart else _of_sets([name], counters))
-            for it in _batches(some, most)
+            SliceContent(tuple(batch), {} if separate_counters else _counters_of([set_name], counters))
+            for batch in _batches(members, limit - spare)
         ]
-    if apart:
-        sets = _batches([name for name in by_set if name], _MOST_COUNTER_SETS)
-        parts += [SliceContent((), _of_sets(names, counters)) for names in sets]
+    if separate_counters:
+        sets = _batches([name for name in by_set if name], _MAX_COUNTER_SETS)
+        parts += [SliceContent((), _counters_of(names, counters)) for names in sets]
     return parts or [SliceContent()]
 
 
-def _of_sets(names: Sequence[str], counters: Mapping[CounterId, Fraction]) -> dict[CounterId, Fraction]:
-    return {counter: value for counter, value in counters.items() if counter[0] in names}
-
-
-def _batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
-# MERGED: One node's ResourceSlices as the API server has them.
-
-
-_LONGEST_NODE_PART = 200
-_OPTIONAL_FIELDS = {
-    Feature.CONSUMABLE_CAPACITY: "allowMultipleAllocations",
-    Feature.PARTITIONABLE_DEVICES: "consumesCounters",
-    Feature.DEVICE_TAINTS: "taints",
-}
-
-
 def slice_name(node: str, number: int) -> str:
-    """Names are fixed, so that a create which is retried cannot make a duplicate."""
-    if len(node) > _LONGEST_NODE_PART:
-        node = node[:_LONGEST_NODE_PART] + hashlib.sha256(node.encode()).hexdigest()[:16]
+    """Return a slice's name. It is fixed, so that a retried create cannot make a duplicate."""
+    if len(node) > _MAX_NODE_NAME_LENGTH:
+        node = node[:_MAX_NODE_NAME_LENGTH] + hashlib.sha256(node.encode()).hexdigest()[:16]
     return f"{node}-{DRIVER_NAME}-{number:03}"
 
 
@@ -97,7 +84,7 @@ def encode_slice(metadata: Json, pool: Json, part: SliceContent, api_version: st
 
 
 def decode_part(body: Json) -> SliceContent:
-    """Slices are compared by value, because the server respells quantities."""
+    """Return a slice's content. Slices are compared decoded, because the server canonicalizes quantities."""
     devices, counters = (body["spec"].get(field) or () for field in ("devices", "sharedCounters"))
     return SliceContent(tuple(map(decode_device, devices)), decode_counters(counters, "name"))
 
@@ -105,4 +92,14 @@ def decode_part(body: Json) -> SliceContent:
 def features_in(body: Json) -> frozenset[Feature]:
     """Return the features whose fields the slice's devices have."""
     devices = [device.get("basic") or device for device in body["spec"].get("devices") or ()]
-    return frozenset(it for it, name in _OPTIONAL_FIELDS.items() if any(each.get(name) for each in devices))
+    return frozenset(
+        feature for feature, name in _OPTIONAL_FIELDS.items() if any(it.get(name) for it in devices)
+    )
+
+
+def _counters_of(names: Sequence[str], counters: Mapping[CounterId, Fraction]) -> dict[CounterId, Fraction]:
+    return {counter: value for counter, value in counters.items() if counter[0] in names}
+
+
+def _batches(items: Sequence[_T], size: int) -> Iterator[Sequence[_T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

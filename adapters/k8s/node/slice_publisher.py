@@ -27,86 +27,53 @@ from core.node.allocatable.resource_slices import (
     with_placeholders,
 )
 
-# MERGED: Asks the API server what it would make of a slice, and stores nothing.
-
-
-_COUNTER = {("probe", "probe"): Fraction(1)}
-_PROBE = Device("probe", shareable=True, taints=(Taint("gpudra.dev/probe"),), counters=_COUNTER)
-
-
-class DryRuns:
-    def __init__(self, api: Api, node_name: str) -> None:
-        self._api = api
-        self._node_name = node_name
-
-    def support(self) -> SliceSupport:
-        """A server drops the fields of features that are off, and a dry run shows which."""
-        server = release(self._api.server_version()) or NEWEST
-        return SliceSupport(features_in(self._try(lay_out([_PROBE], _COUNTER, server)[0])), server)
-
-    def why_rejected(self, parts: Iterable[SliceContent]) -> Problem | None:
-        try:
-            for part in parts:
-                self._try(part)
-        except GpudraError as error:
-            if not is_rejection(error):
-                raise
-            return error.problem
-        return None
-
-    def _try(self, part: SliceContent) -> Json:
-        metadata, pool = {"name": slice_name(self._node_name, 999)}, encode_pool(self._node_name, 1, 2)
-        return self._api.try_create(SLICE, encode_slice(metadata, pool, part, self._api.version_of(SLICE)))
-
-
-def is_rejection(error: GpudraError) -> bool:
-    """Validation answers that a slice is invalid, and an admission policy that it is forbidden."""
-    return error.problem.code in (Code.API_REFUSED, Code.API_FORBIDDEN) and not isinstance(error, Conflict)
-
-
-# MERGED: Publishes one node's devices as ResourceSlices, and notices when they are changed or deleted.
-
-
 _log = logging.getLogger(__name__)
-
 
 _Counters = Mapping[CounterId, Fraction]
 
+_PROBE_COUNTERS = {("probe", "probe"): Fraction(1)}
+# This device has the fields of every optional feature.
+_PROBE_DEVICE = Device("probe", shareable=True, taints=(Taint("gpudra.dev/probe"),), counters=_PROBE_COUNTERS)
+
 
 class ApiResourceSlices:
+    """Implements `ResourceSlices`. It caches the server's slices, and writes only those that differ."""
+
     def __init__(self, api: Api, node_name: str) -> None:
         self._api = api
         self._node_name = node_name
-        self._dry_runs = DryRuns(api, node_name)
-        self._ours = {"spec.driver": DRIVER_NAME, "spec.nodeName": node_name}
+        self._dry_runs = _DryRuns(api, node_name)
+        self._field_selector = {"spec.driver": DRIVER_NAME, "spec.nodeName": node_name}
         # The watch waits for a write to be answered, so that it can tell our changes from those of others.
         self._lock = threading.RLock()
         self._support: SliceSupport | None = None
-        self._support_in_doubt = False
+        self._support_is_stale = False
         self._node: Json | None = None
         self._stored: dict[str, tuple[Json, SliceContent]] | None = None
-        """By name, each slice on the server and what it holds. It is None while that is in doubt."""
+        """It holds each slice on the server, with its content, by name. It is None while that is unknown."""
         self._own_writes: dict[str, str | None] = {}
-        """By name, the resourceVersion of our last write to each slice, or None for a deletion."""
+        """It holds the resourceVersion of our last write to each slice by name, or None for a deletion."""
         self._published: object = None
-        self._is_doubted = False
+        """It holds the arguments of the last `publish` that succeeded."""
+        self._cache_is_stale = False
         self._refused: dict[str, tuple[SliceContent, Problem]] = {}
+        """It holds, for each GPU that is left out, the content that the server refused and why."""
 
     def support(self) -> SliceSupport:
         with self._lock:
-            if self._support is None or self._support_in_doubt:
+            if self._support is None or self._support_is_stale:
                 try:
                     self._support = self._dry_runs.support()
                 except GpudraError as error:
                     # A rule that refuses the probe may well accept the real devices.
-                    if self._support is None or not is_rejection(error):
+                    if self._support is None or not _is_rejection(error):
                         raise
-                self._support_in_doubt = False
+                self._support_is_stale = False
             return self._support
 
     def publish(self, devices: Sequence[Device], counters: _Counters | None = None) -> Mapping[str, Problem]:
         with self._lock:
-            self._forget_if_doubted()
+            self._drop_stale_cache()
             if self._stored is None or (devices, counters) != self._published:
                 self._published = None
                 self._publish_accepted(devices, counters or {})
@@ -114,45 +81,45 @@ class ApiResourceSlices:
             return {gpu: problem for gpu, (_, problem) in self._refused.items()}
 
     def gpus(self) -> set[str]:
-        listed = self._api.find(SLICE, fields=self._ours)
+        listed = self._api.find(SLICE, fields=self._field_selector)
         return {gpu_name_of(device.name) for body in listed for device in decode_part(body).devices}
 
     def reconsider(self) -> None:
         with self._lock:
             before = self._refused
-            self._refused = self._refusals({gpu: part for gpu, (part, _) in before.items()})
+            self._refused = self._find_refused({gpu: part for gpu, (part, _) in before.items()})
             if self._refused.keys() != before.keys():
                 self._published = None
 
     def withdraw(self) -> None:
         with self._lock:
-            self._forget_if_doubted()
+            self._drop_stale_cache()
             self._published, self._refused = None, {}
             self._write({})
 
     def doubt(self) -> None:
-        """Have the next call look at the server, even if the devices are the same. This never waits."""
-        self._is_doubted = True
+        """Make the next call read the server, even if the devices are the same. This never blocks."""
+        self._cache_is_stale = True
 
     def watch(self, api: WatchableApi, on_change: Callable[[], None]) -> None:
-        """Blocks for the length of one watch."""
-        changes = api.watch(SLICE, self._ours)
+        """Call `on_change` whenever another writer may have changed a slice. Block until the watch ends."""
+        changes = api.watch(SLICE, self._field_selector)
         with self._lock:
             # A deletion between two watches makes no event, and an upgrade of the server ends a watch.
-            self._support_in_doubt = True
+            self._support_is_stale = True
             self.doubt()
         on_change()
         for change in changes:
-            if not self._is_our_own(change):
+            if not self._is_own_write(change):
                 self.doubt()
                 on_change()
 
-    def _forget_if_doubted(self) -> None:
-        if self._is_doubted:
-            self._is_doubted = False
+    def _drop_stale_cache(self) -> None:
+        if self._cache_is_stale:
+            self._cache_is_stale = False
             self._stored = self._node = None
 
-    def _is_our_own(self, change: Json) -> bool:
+    def _is_own_write(self, change: Json) -> bool:
         with self._lock:
             metadata = change["object"].get("metadata") or {}
             version = None if change["type"] == "DELETED" else metadata.get("resourceVersion")
@@ -162,31 +129,31 @@ class ApiResourceSlices:
         def write_all_but_refused() -> None:
             accepted = [device for device in devices if gpu_name_of(device.name) not in self._refused]
             parts = self._lay_out(accepted, counters)
-            # What is left of a shared GPU changes with every pod, which is not worth a line.
             before = [len(part.devices) for _, part in (self._stored or {}).values()]
             if self._write({slice_name(self._node_name, number): part for number, part in enumerate(parts)}):
-                is_news = before != [len(part.devices) for part in parts]
-                _log.log(logging.INFO if is_news else logging.DEBUG, "Published devices: %d", len(accepted))
+                # What is left of a shared GPU changes with every pod, which is not worth an INFO line.
+                counts_changed = before != [len(part.devices) for part in parts]
+                level = logging.INFO if counts_changed else logging.DEBUG
+                _log.log(level, "Published devices: %d", len(accepted))
 
         gpus = _by_gpu(devices, counters)
         self._refused = {gpu: it for gpu, it in self._refused.items() if gpus.get(gpu) == it[0]}
         try:
             write_all_but_refused()
         except GpudraError as error:
-            # Where an empty slice is refused too, no GPU is to blame.
-            if not is_rejection(error) or self._dry_runs.why_rejected([SliceContent()]):
+            # If an empty slice is refused too, no GPU is to blame.
+            if not _is_rejection(error) or self._dry_runs.why_rejected([SliceContent()]):
                 raise
-            before, self._refused = self._refused, self._refusals(gpus)
+            before, self._refused = self._refused, self._find_refused(gpus)
             if self._refused.keys() <= before.keys():
                 raise
             write_all_but_refused()
 
-    def _refusals(self, gpus: Mapping[str, SliceContent]) -> dict[str, tuple[SliceContent, Problem]]:
+    def _find_refused(self, gpus: Mapping[str, SliceContent]) -> dict[str, tuple[SliceContent, Problem]]:
         refused = {}
         for gpu, part in gpus.items():
-            if why := self._dry_runs.why_rejected(
-                lay_out(part.devices, part.counters, self.support().release)
-            ):
+            slices = lay_out(part.devices, part.counters, self.support().release)
+            if why := self._dry_runs.why_rejected(slices):
                 remedy = "If an admission rule of yours refuses it, correct the rule; otherwise report it"
                 cause = f"{gpu} is not offered, because its devices are refused. {why.cause}"
                 refused[gpu] = part, Problem(Code.SLICE_REFUSED, cause, remedy)
@@ -208,7 +175,7 @@ class ApiResourceSlices:
         """Make the server's slices these, and return whether any had to be written."""
         stored, self._stored = self._stored, None
         if stored is None:
-            listed = self._api.find(SLICE, fields=self._ours)
+            listed = self._api.find(SLICE, fields=self._field_selector)
             stored = {body["metadata"]["name"]: (body, decode_part(body)) for body in listed}
         pool = encode_pool(self._node_name, _generation_for(wanted, stored), len(wanted))
         for name in stored.keys() - wanted.keys():
@@ -218,7 +185,8 @@ class ApiResourceSlices:
         current = {name: part for name, (body, part) in stored.items() if body["spec"]["pool"] == pool}
         stale = {name: part for name, part in wanted.items() if current.get(name) != part}
         for name, part in stale.items():
-            stored[name] = self._put(name, stored[name][0] if name in stored else None, pool, part), part
+            old = stored[name][0] if name in stored else None
+            stored[name] = self._put(name, old, pool, part), part
         self._stored = stored
         return bool(stale)
 
@@ -230,7 +198,7 @@ class ApiResourceSlices:
         answer = self._api.replace(SLICE, body) if old else self._api.create(SLICE, body)
         self._own_writes[name] = answer["metadata"]["resourceVersion"]
         if features_in(body) - features_in(answer):
-            self._support_in_doubt = True
+            self._support_is_stale = True
             cause = "The API server dropped fields of a slice, so a feature has been switched off"
             raise Refusal(Code.API_REFUSED, cause, "Nothing is needed: the devices are published without it")
         return {"metadata": answer["metadata"], "spec": {"pool": pool}}
@@ -240,19 +208,54 @@ class ApiResourceSlices:
         return self._node
 
 
+class _DryRuns:
+    """Asks the API server what it would do with a slice, and stores nothing."""
+
+    def __init__(self, api: Api, node_name: str) -> None:
+        self._api = api
+        self._node_name = node_name
+
+    def support(self) -> SliceSupport:
+        """Return what a slice can express. The server drops the fields of features that are off."""
+        server = release(self._api.server_version()) or NEWEST
+        probe = lay_out([_PROBE_DEVICE], _PROBE_COUNTERS, server)[0]
+        return SliceSupport(features_in(self._try(probe)), server)
+
+    def why_rejected(self, parts: Iterable[SliceContent]) -> Problem | None:
+        try:
+            for part in parts:
+                self._try(part)
+        except GpudraError as error:
+            if not _is_rejection(error):
+                raise
+            return error.problem
+        return None
+
+    def _try(self, part: SliceContent) -> Json:
+        metadata = {"name": slice_name(self._node_name, 999)}
+        pool = encode_pool(self._node_name, generation=1, slices=2)
+        return self._api.try_create(SLICE, encode_slice(metadata, pool, part, self._api.version_of(SLICE)))
+
+
+def _is_rejection(error: GpudraError) -> bool:
+    """Say whether validation found a slice invalid, or an admission policy forbade it."""
+    return error.problem.code in (Code.API_REFUSED, Code.API_FORBIDDEN) and not isinstance(error, Conflict)
+
+
 def _by_gpu(devices: Sequence[Device], counters: _Counters) -> dict[str, SliceContent]:
     gpus = defaultdict[str, list[Device]](list)
     for device in devices:
         gpus[gpu_name_of(device.name)].append(device)
-    return {gpu: SliceContent(tuple(its), counters) for gpu, its in gpus.items()}
+    return {gpu: SliceContent(tuple(members), counters) for gpu, members in gpus.items()}
 
 
 def _generation_for(
     wanted: Mapping[str, SliceContent], stored: Mapping[str, tuple[Json, SliceContent]]
 ) -> int:
-    """A new generation means writing every slice, and the scheduler skips the node until that is done.
+    """Return the pool generation with which to write the wanted slices.
 
-    So the present one is kept to finish a write that was cut short, and to change one slice of several.
+    A new generation means writing every slice, and the scheduler skips the node until that is done. So the
+    current one is kept to finish an interrupted write, and to change one slice of several.
     """
     pools = {name: body["spec"]["pool"] for name, (body, _) in stored.items()}
     newest = max((int(pool["generation"]) for pool in pools.values()), default=0)
@@ -261,4 +264,6 @@ def _generation_for(
     if not (current and is_same_pool):
         return newest + 1
     changed = sum(stored[name][1] != wanted[name] for name in current)
-    return newest if not changed or (changed == 1 and 1 < len(current) == len(wanted)) else newest + 1
+    is_complete = len(current) == len(wanted)
+    changes_one_of_several = changed == 1 and is_complete and len(wanted) > 1
+    return newest if not changed or changes_one_of_several else newest + 1

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Reads the cluster for the commands that inspect it: `status`, `doctor`, `explain` and `simulate`."""

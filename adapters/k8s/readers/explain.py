@@ -1,4 +1,4 @@
-"""Reads single pods, claims and nodes for `explain`."""
+"""Reads pods, claims, nodes and the cluster-wide lists that `explain` and `simulate` ask for."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -45,9 +45,6 @@ from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.device_reasons import HolderOf
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, PodResourceUse
 
-# MERGED: Reads and decodes the cluster-wide lists that `explain` and `simulate` ask for.
-
-
 _RULES_FORBIDDEN = Problem(
     Code.API_FORBIDDEN,
     "DeviceTaintRules were not checked, because listing them is forbidden",
@@ -60,113 +57,12 @@ _KINDS = {
     ListKind.CLASSES: DEVICE_CLASS,
     ListKind.PODS: POD,
 }
-
-
-class ApiClusterLists:
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        self._bodies = defaultdict[Kind, dict[str, Json]](dict)
-        """Each object is under the text of its `Ref`."""
-
-    def read(self, kinds: Collection[ListKind]) -> None:
-        for kind, bodies in read_lists(self._api, [_KINDS[each] for each in kinds]).items():
-            self._bodies[kind] = {str(ref_of(body)): body for body in bodies}
-
-    def read_taint_rules(self) -> tuple[Sequence[TaintRule], Problem | None]:
-        bodies, why_unread = read_taint_rules(self._api)
-        return decode_taint_rules(bodies), why_unread
-
-    def has_slices(self) -> bool:
-        return bool(self._bodies[SLICE])
-
-    def classes(self) -> Mapping[str, DeviceClass]:
-        return {ref_of(body).name: decode_class(body) for body in self._bodies[DEVICE_CLASS].values()}
-
-    def usage(self) -> AllocatedState:
-        usage = AllocatedState()
-        for name, claim in self._bodies[CLAIM].items():
-            usage.add(name, allocated_devices(claim))
-        return usage
-
-    def holders(self) -> HolderOf:
-        claims, pods = self._bodies[CLAIM], self._bodies[POD]
-        return lambda name: decode_holder(claims[name], lambda pod: pods.get(str(pod)))
-
-    def node_infos(self, rules: Sequence[TaintRule]) -> Mapping[str, NodeInfo]:
-        tenants = defaultdict[str | None, dict[str, PodResourceUse]](dict)
-        for name, pod in self._bodies[POD].items():
-            tenants[home_of(pod)][name] = decode_tenant(pod)
-        pools = pools_by_node(list(self._bodies[SLICE].values()))
-        nodes = {ref_of(node).name: node for node in self._bodies[NODE].values()}
-        return {
-            name: decode_node_info(node, pools.get(name, ()), tenants[name], rules)
-            for name, node in nodes.items()
-        }
-
-
-def read_taint_rules(api: Api) -> tuple[list[Json], Problem | None]:
-    """Return the rules, or none and the reason. A role that was made before they came does not cover them."""
-    try:
-        return read_lists(api, [TAINT_RULE])[TAINT_RULE], None
-    except GpudraError as error:
-        if error.problem.code is not Code.API_FORBIDDEN:
-            raise
-        return [], _RULES_FORBIDDEN
-
-
-def read_lists(api: Api, kinds: Sequence[Kind]) -> dict[Kind, list[Json]]:
-    """Side by side, so that the server writes one while another is read. Without DRA, its lists are empty."""
-
-    def read(kind: Kind) -> list[Json]:
-        try:
-            return api.find(kind)
-        except Refusal as error:
-            if error.problem.code is not Code.DRA_NOT_SERVED:
-                raise
-            return []
-
-    with ThreadPoolExecutor(len(kinds)) as threads:
-        return dict(zip(kinds, threads.map(read, kinds), strict=True))
-
-
-# MERGED: What the cluster has said about a pod or a claim, in its status and its Events.
-
-
-_MOST_REMARKS = 5
-
-
-def remarks_on(body: Json, events: Sequence[Json]) -> tuple[ClusterMessage, ...]:
-    """The latest of each reason. The scheduler's Events repeat the pod's condition, or are stale."""
-    newest_first = sorted(events, key=_time, reverse=True)
-    statuses = (body.get("status") or {}, condition(body, "PodScheduled"), *waiting_states(body))
-    latest: dict[str, ClusterMessage] = {}
-    for said in (*statuses, *newest_first):
-        reason, message = said.get("reason"), said.get("message")
-        if reason and message and reason != "FailedScheduling":
-            latest.setdefault(reason, ClusterMessage(reason, message))
-    return tuple(latest.values())[:_MOST_REMARKS]
-
-
-def _time(event: Json) -> str:
-    return (
-        dig(event, "series", "lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime") or ""
-    )
-
-
-def condition(body: Json, name: str) -> Json:
-    return next((each for each in dig(body, "status", "conditions") or () if each["type"] == name), {})
-
-
-def waiting_states(pod: Json) -> Iterator[Json]:
-    for section in "initContainerStatuses", "containerStatuses":
-        states = (dig(container, "state", "waiting") for container in dig(pod, "status", section) or ())
-        yield from (state for state in states if dig(state, "reason"))
-
-
-# MERGED: Reads single pods, claims and nodes for `explain`.
+_MAX_MESSAGES = 5
 
 
 class ApiClusterReader:
+    """Gets single objects for `explain`. Each method returns None for an object that does not exist."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
 
@@ -189,7 +85,7 @@ class ApiClusterReader:
         return release(self._api.server_version()) or NEWEST
 
     def lists(self) -> ClusterLists:
-        return ApiClusterLists(self._api)
+        return _ApiClusterLists(self._api)
 
 
 class _Object:
@@ -200,7 +96,7 @@ class _Object:
 
     def remarks(self) -> tuple[ClusterMessage, ...]:
         warnings = {"involvedObject.uid": self.ref.uid, "type": "Warning"}
-        return remarks_on(self._body, self._api.find(EVENT, self.ref.namespace, warnings))
+        return _cluster_messages(self._body, self._api.find(EVENT, self.ref.namespace, warnings))
 
 
 class _Pod(_Object):
@@ -208,12 +104,12 @@ class _Pod(_Object):
         super().__init__(api, body)
         self.node: str | None = body["spec"].get("nodeName")
         self.phase: str = dig(body, "status", "phase") or "Pending"
-        self.is_ready = condition(body, "Ready").get("status") == "True"
+        self.is_ready = _condition(body, "Ready").get("status") == "True"
         self.scheduling_gates: Sequence[str] = [
             it["name"] for it in body["spec"].get("schedulingGates") or ()
         ]
-        self.scheduler_message: str = condition(body, "PodScheduled").get("message") or ""
-        self.waiting_reasons: Sequence[str] = [state["reason"] for state in waiting_states(body)]
+        self.scheduler_message: str = _condition(body, "PodScheduled").get("message") or ""
+        self.waiting_reasons: Sequence[str] = [state["reason"] for state in _waiting_states(body)]
 
     def wants(self) -> PodRequirements:
         return decode_requirements(self._body, claims_of(self._body, partial(_lookup, self._api)))
@@ -249,8 +145,111 @@ class _Claim(_Object):
         return pods_of(self._body)
 
 
+class _ApiClusterLists:
+    """Implements `ClusterLists`. It keeps the objects that `read` lists, and decodes them on demand."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._bodies = defaultdict[Kind, dict[str, Json]](dict)
+        """Each object is under the text of its `ObjectRef`."""
+
+    def read(self, kinds: Collection[ListKind]) -> None:
+        for kind, bodies in read_lists(self._api, [_KINDS[each] for each in kinds]).items():
+            self._bodies[kind] = {str(ref_of(body)): body for body in bodies}
+
+    def read_taint_rules(self) -> tuple[Sequence[TaintRule], Problem | None]:
+        bodies, why_unread = read_taint_rules(self._api)
+        return decode_taint_rules(bodies), why_unread
+
+    def has_slices(self) -> bool:
+        return bool(self._bodies[SLICE])
+
+    def classes(self) -> Mapping[str, DeviceClass]:
+        return {ref_of(body).name: decode_class(body) for body in self._bodies[DEVICE_CLASS].values()}
+
+    def usage(self) -> AllocatedState:
+        usage = AllocatedState()
+        for name, claim in self._bodies[CLAIM].items():
+            usage.add(name, allocated_devices(claim))
+        return usage
+
+    def holders(self) -> HolderOf:
+        claims, pods = self._bodies[CLAIM], self._bodies[POD]
+        return lambda name: decode_holder(claims[name], lambda pod: pods.get(str(pod)))
+
+    def node_infos(self, rules: Sequence[TaintRule]) -> Mapping[str, NodeInfo]:
+        pods_by_node = defaultdict[str | None, dict[str, PodResourceUse]](dict)
+        for name, pod in self._bodies[POD].items():
+            pods_by_node[home_of(pod)][name] = decode_tenant(pod)
+        pools = pools_by_node(list(self._bodies[SLICE].values()))
+        nodes = {ref_of(node).name: node for node in self._bodies[NODE].values()}
+        return {
+            name: decode_node_info(node, pools.get(name, ()), pods_by_node[name], rules)
+            for name, node in nodes.items()
+        }
+
+
+def read_taint_rules(api: Api) -> tuple[list[Json], Problem | None]:
+    """Return the DeviceTaintRules, or none and the reason. An older RBAC role may not cover them."""
+    try:
+        return read_lists(api, [TAINT_RULE])[TAINT_RULE], None
+    except GpudraError as error:
+        if error.problem.code is not Code.API_FORBIDDEN:
+            raise
+        return [], _RULES_FORBIDDEN
+
+
+def read_lists(api: Api, kinds: Sequence[Kind]) -> dict[Kind, list[Json]]:
+    """List the kinds concurrently, so that the server writes one list while another is read.
+
+    The lists of DRA's kinds are empty on a cluster that does not serve them.
+    """
+
+    def read(kind: Kind) -> list[Json]:
+        try:
+            return api.find(kind)
+        except Refusal as error:
+            if error.problem.code is not Code.DRA_NOT_SERVED:
+                raise
+            return []
+
+    with ThreadPoolExecutor(len(kinds)) as threads:
+        return dict(zip(kinds, threads.map(read, kinds), strict=True))
+
+
 def _lookup(api: Api, kind: Kind, name: str, namespace: str) -> Json | None:
     try:
         return api.get(kind, name, namespace)
     except NotFound:
         return None
+
+
+def _cluster_messages(body: Json, events: Sequence[Json]) -> tuple[ClusterMessage, ...]:
+    """Return the latest message of each reason in the status and the Events of a pod or a claim.
+
+    The scheduler's Events are skipped, since they repeat the pod's condition or are stale.
+    """
+    newest_first = sorted(events, key=_event_time, reverse=True)
+    statuses = (body.get("status") or {}, _condition(body, "PodScheduled"), *_waiting_states(body))
+    latest: dict[str, ClusterMessage] = {}
+    for source in (*statuses, *newest_first):
+        reason, message = source.get("reason"), source.get("message")
+        if reason and message and reason != "FailedScheduling":
+            latest.setdefault(reason, ClusterMessage(reason, message))
+    return tuple(latest.values())[:_MAX_MESSAGES]
+
+
+def _event_time(event: Json) -> str:
+    return (
+        dig(event, "series", "lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime") or ""
+    )
+
+
+def _condition(body: Json, name: str) -> Json:
+    return next((each for each in dig(body, "status", "conditions") or () if each["type"] == name), {})
+
+
+def _waiting_states(pod: Json) -> Iterator[Json]:
+    for section in "initContainerStatuses", "containerStatuses":
+        states = (dig(container, "state", "waiting") for container in dig(pod, "status", section) or ())
+        yield from (state for state in states if dig(state, "reason"))

@@ -1,4 +1,4 @@
-"""Reads the snapshot for `status` and `doctor`: one list of each kind, and of pods only a few."""
+"""Reads the snapshot for `status` and `doctor`. It lists each kind once, and only the pods that matter."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -44,117 +44,15 @@ from core.model.quantity import parse_quantity
 from core.model.resource_slice import DRIVER_NAME, PLACEHOLDER, Device, TaintRule
 from core.scheduling.filter.extended_resources import CLASS_PREFIX
 
-# MERGED: Who holds which of our devices, by the allocations of claims.
-
-
-def is_for_limits(claim: Json) -> bool:
-    """Say whether the scheduler made the claim for the extended resources of a pod."""
-    return bool(dig(claim, "metadata", "annotations", FOR_LIMITS))
-
-
-def decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> dict[str, list[Holding]]:
-    """Return them by pool, which is named after its node."""
-    carried = {it.name: it.extended_resource for it in classes}
-    holdings = defaultdict[str, list[Holding]](list)
-    for claim in claims:
-        name, pods, for_limits = NamespacedName.of(ref_of(claim)), _pods(claim), is_for_limits(claim)
-        groups = tuple(NamespacedName(name.namespace, group) for group in pod_groups_of(claim))
-        resources = _resources(claim, carried) if for_limits else {}
-        for result in dig(claim, "status", "allocation", "devices", "results") or ():
-            if result["driver"] == DRIVER_NAME:
-                resource = resources.get(result.get("request", ""))
-                holder = Holder(
-                    name,
-                    pods,
-                    pod_groups=groups,
-                    for_limits=for_limits,
-                    resources=(resource,) if resource else (),
-                    admin_access=bool(result.get("adminAccess")),
-                    shares=_consumed(result, "shares", 1),
-                    memory_bytes=_consumed(result, "memory", 0),
-                )
-                holdings[result["pool"]].append(Holding(result["device"], holder))
-    return holdings
-
-
-def _pods(claim: Json) -> tuple[NamespacedName, ...]:
-    if (reserved := tuple(map(NamespacedName.of, pods_of(claim)))) or not is_for_limits(claim):
-        return reserved
-    namespace, owners = ref_of(claim).namespace, claim["metadata"].get("ownerReferences") or ()
-    return tuple(NamespacedName(namespace, it["name"]) for it in owners if it.get("kind") == "Pod")
-
-
-def _resources(claim: Json, carried: Mapping[str, str | None]) -> dict[str, str]:
-    """Return the resource of each request's class. Only the pod knows the name that it used."""
-    return {
-        name: carried.get(ask["deviceClassName"]) or CLASS_PREFIX + ask["deviceClassName"]
-        for request in dig(claim, "spec", "devices", "requests") or ()
-        for name, ask in alternatives_of(request).items()
-    }
-
-
-def _consumed(result: Json, capacity: str, default: int) -> int:
-    return int(parse_quantity(str(dig(result, "consumedCapacity", capacity) or default)))
-
-
-# MERGED: The agents' pods and DaemonSets, which are known by the chart's labels.
-
-
-APP_LABEL = {"app.kubernetes.io/name": "gpudra"}
-AGENT_LABELS = {**APP_LABEL, "app.kubernetes.io/component": "agent"}
-
-
-def decode_daemon_sets(bodies: list[Json]) -> tuple[DaemonSet, ...]:
-    return tuple(
-        DaemonSet(
-            ref_of(body).namespace,
-            ref_of(body).name,
-            wanted=dig(body, "status", "desiredNumberScheduled") or 0,
-            scheduled=dig(body, "status", "currentNumberScheduled") or 0,
-            ready=dig(body, "status", "numberReady") or 0,
-        )
-        for body in bodies
-        if AGENT_LABELS.items() <= (dig(body, "spec", "template", "metadata", "labels") or {}).items()
-    )
-
-
-def pods_by_node(bodies: list[Json]) -> dict[str, AgentPod]:
-    """During an upgrade a node has two. The one that is better off speaks for it."""
-    pods = [(_node_of(body), _decode_pod(body)) for body in bodies]
-    return dict(sorted(pods, key=lambda placed: (placed[1].stopped_by is None, placed[1].ready)))
-
-
-def _decode_pod(body: Json) -> AgentPod:
-    status, ref = body.get("status") or {}, ref_of(body)
-    ready = any(
-        each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions") or ()
-    )
-    return AgentPod(ref.namespace, ref.name, ready, _stopped_by(status))
-
-
-def _stopped_by(status: Json) -> str | None:
-    states = [container.get("state") or {} for container in status.get("containerStatuses") or ()]
-    reasons = (dig(state, "waiting", "reason") or dig(state, "terminated", "reason") for state in states)
-    phase = status.get("phase", "Pending")
-    reason: str | None = status.get("reason") or next(filter(None, reasons), None)
-    return reason or (None if phase == "Running" else phase)
-
-
-def _node_of(pod: Json) -> str:
-    """Until it is scheduled, a DaemonSet's pod names its node only in its affinity."""
-    required = dig(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-    terms = dig(required, "nodeSelectorTerms") or ()
-    names = (name for term in terms for match in term.get("matchFields") or () for name in match["values"])
-    return dig(pod, "spec", "nodeName") or next(names, "")
-
-
-# MERGED: Reads the snapshot for `status` and `doctor`: one list of each kind, and of pods only a few.
+# The agents' pods and DaemonSets are recognized by the labels that the Helm chart gives them.
+_APP_LABEL = {"app.kubernetes.io/name": "gpudra"}
+AGENT_LABELS = {**_APP_LABEL, "app.kubernetes.io/component": "agent"}
 
 
 def read_fleet(api: Api, sources: Collection[ListedKind], node_name: str | None = None) -> FleetSnapshot:
-    """Lists that are not among `sources` are left empty. Raises Unreachable if nodes cannot be read."""
+    """Read the snapshot, with only the lists in `sources`. Raise Unreachable if nodes cannot be listed."""
     lists, on_node = _Lists(api, sources), {"spec.nodeName": node_name} if node_name else {}
-    # Side by side, so that the server writes one while another is read.
+    # The lists are read concurrently, so that the server writes one while another is read.
     with ThreadPoolExecutor() as threads:
         reading = (
             threads.submit(lambda: [_get_node(api, node_name)] if node_name else api.find(NODE)),
@@ -166,23 +64,24 @@ def read_fleet(api: Api, sources: Collection[ListedKind], node_name: str | None 
         rules = threads.submit(lists.taint_rules)
     nodes, agents, slices, claims, pending = (each.result() for each in reading)
     # To say who holds what, classes are needed only for the names of the resources in pods' limits.
-    needs_classes = ListedKind.CLAIMS not in sources or any(map(is_for_limits, claims))
+    needs_classes = ListedKind.CLAIMS not in sources or any(map(_is_for_limits, claims))
     classes = tuple(map(decode_class, lists.find(ListedKind.CLASSES, DEVICE_CLASS) if needs_classes else ()))
-    pods, published, holdings = pods_by_node(agents), _published(slices), decode_holdings(claims, classes)
-    decoded = tuple(_node(body, pods, published, holdings) for body in sorted(nodes, key=_name))
-    # The server reads every pod to answer, so a cluster without the Operator is spared this.
-    asks = any(map(has_operator, decoded))
-    operators = lists.find(ListedKind.OPERATOR_PODS, POD, on_node, {"app": OPERATOR_APPS}) if asks else []
+    pods, published, holdings = pods_by_node(agents), _published(slices), _decode_holdings(claims, classes)
+    decoded = tuple(_decode_node(body, pods, published, holdings) for body in sorted(nodes, key=_name))
+    # The server reads every pod to answer, so this is skipped on a cluster without the GPU Operator.
+    operators = []
+    if any(map(has_operator, decoded)):
+        operators = lists.find(ListedKind.OPERATOR_PODS, POD, on_node, {"app": OPERATOR_APPS})
     return FleetSnapshot(
-        lists.dra_version,
-        decoded,
-        decode_daemon_sets(lists.find(ListedKind.DAEMON_SETS, DAEMON_SET, labels=APP_LABEL)),
-        classes,
-        _sample_devices(slices) if classes else (),
-        {source: lists.forbidden[source] for source in ListedKind if source in lists.forbidden},
-        _apps_by_node(operators),
-        _waiting_for_nodes(pending),
-        rules.result(),
+        dra_version=lists.dra_version,
+        nodes=decoded,
+        daemon_sets=_decode_daemon_sets(lists.find(ListedKind.DAEMON_SETS, DAEMON_SET, labels=_APP_LABEL)),
+        classes=classes,
+        sample_devices=_sample_devices(slices) if classes else (),
+        forbidden={source: lists.forbidden[source] for source in ListedKind if source in lists.forbidden},
+        operator_apps=_apps_by_node(operators),
+        pending=_unscheduled_pods(pending),
+        taint_rules=rules.result(),
     )
 
 
@@ -226,7 +125,7 @@ def _get_node(api: Api, name: str) -> Json:
         raise BadInput(Code.NODE_NOT_FOUND, cause, "Give a name from `kubectl get nodes`") from error
 
 
-def _node(
+def _decode_node(
     body: Json,
     pods: Mapping[str, AgentPod],
     published: Mapping[str, PublishedSlices],
@@ -249,6 +148,103 @@ def _node(
     )
 
 
+def _is_for_limits(claim: Json) -> bool:
+    """Say whether the scheduler made the claim for the extended resources of a pod."""
+    return bool(dig(claim, "metadata", "annotations", FOR_LIMITS))
+
+
+def _decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> dict[str, list[Holding]]:
+    """Return who holds which of our devices, by pool. A pool is named after its node."""
+    resource_by_class = {it.name: it.extended_resource for it in classes}
+    holdings = defaultdict[str, list[Holding]](list)
+    for claim in claims:
+        name, pods, for_limits = NamespacedName.of(ref_of(claim)), _claim_pods(claim), _is_for_limits(claim)
+        groups = tuple(NamespacedName(name.namespace, group) for group in pod_groups_of(claim))
+        resources = _resources_by_request(claim, resource_by_class) if for_limits else {}
+        for result in dig(claim, "status", "allocation", "devices", "results") or ():
+            if result["driver"] == DRIVER_NAME:
+                resource = resources.get(result.get("request", ""))
+                holder = Holder(
+                    name,
+                    pods,
+                    pod_groups=groups,
+                    for_limits=for_limits,
+                    resources=(resource,) if resource else (),
+                    admin_access=bool(result.get("adminAccess")),
+                    shares=_consumed(result, "shares", 1),
+                    memory_bytes=_consumed(result, "memory", 0),
+                )
+                holdings[result["pool"]].append(Holding(result["device"], holder))
+    return holdings
+
+
+def _claim_pods(claim: Json) -> tuple[NamespacedName, ...]:
+    """Return the claim's consumers, or else the pod that owns a claim for extended resources."""
+    reserved = tuple(map(NamespacedName.of, pods_of(claim)))
+    if reserved or not _is_for_limits(claim):
+        return reserved
+    namespace, owners = ref_of(claim).namespace, claim["metadata"].get("ownerReferences") or ()
+    return tuple(NamespacedName(namespace, it["name"]) for it in owners if it.get("kind") == "Pod")
+
+
+def _resources_by_request(claim: Json, resource_by_class: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the resource of each request's class. Only the pod knows the name that it used."""
+    return {
+        name: resource_by_class.get(subrequest["deviceClassName"])
+        or CLASS_PREFIX + subrequest["deviceClassName"]
+        for request in dig(claim, "spec", "devices", "requests") or ()
+        for name, subrequest in alternatives_of(request).items()
+    }
+
+
+def _consumed(result: Json, capacity: str, default: int) -> int:
+    return int(parse_quantity(str(dig(result, "consumedCapacity", capacity) or default)))
+
+
+def _decode_daemon_sets(bodies: list[Json]) -> tuple[DaemonSet, ...]:
+    return tuple(
+        DaemonSet(
+            ref_of(body).namespace,
+            ref_of(body).name,
+            wanted=dig(body, "status", "desiredNumberScheduled") or 0,
+            scheduled=dig(body, "status", "currentNumberScheduled") or 0,
+            ready=dig(body, "status", "numberReady") or 0,
+        )
+        for body in bodies
+        if AGENT_LABELS.items() <= (dig(body, "spec", "template", "metadata", "labels") or {}).items()
+    )
+
+
+def pods_by_node(bodies: list[Json]) -> dict[str, AgentPod]:
+    """Return each node's agent pod. During an upgrade a node has two, and the healthier one is chosen."""
+    pods = [(_node_of(body), _decode_agent_pod(body)) for body in bodies]
+    return dict(sorted(pods, key=lambda placed: (placed[1].stopped_by is None, placed[1].ready)))
+
+
+def _decode_agent_pod(body: Json) -> AgentPod:
+    status, ref = body.get("status") or {}, ref_of(body)
+    ready = any(
+        each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions") or ()
+    )
+    return AgentPod(ref.namespace, ref.name, ready, _stopped_by(status))
+
+
+def _stopped_by(status: Json) -> str | None:
+    states = [container.get("state") or {} for container in status.get("containerStatuses") or ()]
+    reasons = (dig(state, "waiting", "reason") or dig(state, "terminated", "reason") for state in states)
+    phase = status.get("phase", "Pending")
+    reason: str | None = status.get("reason") or next(filter(None, reasons), None)
+    return reason or (None if phase == "Running" else phase)
+
+
+def _node_of(pod: Json) -> str:
+    """Return a DaemonSet pod's node. Until it is scheduled, the pod names that only in its affinity."""
+    required = dig(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    terms = dig(required, "nodeSelectorTerms") or ()
+    names = (name for term in terms for match in term.get("matchFields") or () for name in match["values"])
+    return dig(pod, "spec", "nodeName") or next(names, "")
+
+
 def _apps_by_node(pods: list[Json]) -> dict[str, frozenset[str]]:
     apps = defaultdict[str, frozenset[str]](frozenset)
     for pod in pods:
@@ -257,7 +253,7 @@ def _apps_by_node(pods: list[Json]) -> dict[str, frozenset[str]]:
     return dict(apps)
 
 
-def _waiting_for_nodes(pods: list[Json]) -> dict[str, tuple[str, ...]]:
+def _unscheduled_pods(pods: list[Json]) -> dict[str, tuple[str, ...]]:
     unbound = (pod for pod in pods if not dig(pod, "spec", "nodeName"))
     return {str(ref_of(pod)): asked for pod in unbound if (asked := tuple(asked_by_pod(pod)))}
 
@@ -275,20 +271,28 @@ def _summary(entries: list[Json]) -> PublishedSlices:
 
 
 def _sample_devices(slices: list[Json]) -> tuple[Device, ...]:
-    """One slice for each mix of devices: decoding all of them would take longer than fetching them."""
-    distinct = {frozenset(map(_sort_of, entries)): entries for entries in map(_real_devices, slices)}
+    """Decode one slice for each mix of devices. Decoding them all would take longer than fetching them."""
+    distinct = {frozenset(map(_device_type, entries)): entries for entries in map(_real_devices, slices)}
     return tuple(decode_device(entry) for entries in distinct.values() for entry in entries)
 
 
 def _real_devices(body: Json) -> list[Json]:
-    return [entry for entry in body["spec"].get("devices") or () if _text(entry, "type") != PLACEHOLDER]
+    return [
+        entry
+        for entry in body["spec"].get("devices") or ()
+        if _string_attribute(entry, "type") != PLACEHOLDER
+    ]
 
 
-def _sort_of(entry: Json) -> object:
-    return _text(entry, "productName"), _text(entry, "profile"), _text(entry, "sharing")
+def _device_type(entry: Json) -> object:
+    return (
+        _string_attribute(entry, "productName"),
+        _string_attribute(entry, "profile"),
+        _string_attribute(entry, "sharing"),
+    )
 
 
-def _text(entry: Json, attribute: str) -> object:
+def _string_attribute(entry: Json, attribute: str) -> object:
     return dig(_fields(entry), "attributes", attribute, "string")
 
 
