@@ -1,4 +1,7 @@
-"""The use case of `gpudra explain`: finds where a pod or a claim stands, reading no more than that takes."""
+"""Answers `gpudra explain`: where a pod or a claim stands and, if it waits, why.
+
+It reads no more of the cluster than the answer needs.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,106 +18,16 @@ from core.model.resource_slice import Feature, TaintRule, Toleration
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.device_reasons import HolderOf
-from core.scheduling.filter.disagreement import despite_room
+from core.scheduling.filter.disagreement import why_not_scheduled
 from core.scheduling.filter.extended_resources import CLASS_PREFIX
 from core.scheduling.filter.node_filter import FilterResult, NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, PodResourceUse
 from core.text import first_few, name_nodes
 
-# MERGED: The answer to `gpudra explain`: where a pod or a claim stands and, if it waits, why.
-
-
 _MOST_NAMED = 3
-_SEE_REMARKS = "Fix what the cluster says about it; the kubelet keeps trying"
+_SEE_MESSAGES = "Fix the errors in its status and Events; the kubelet keeps retrying"
 
-
-@dataclass(frozen=True)
-class ClusterMessage:
-    """What the scheduler, a kubelet or gpudra has said, in an Event or a status."""
-
-    reason: str
-    message: str
-
-
-@dataclass(frozen=True)
-class SchedulingStatus:
-    summary: str
-    """Reads on from the subject's name."""
-    waits: bool = True
-    problem: Problem | None = None
-    """What holds it up, if that is not a matter of each node."""
-    filter_result: FilterResult | None = None
-
-
-def unscheduled_pod(
-    filter_result: Callable[[], FilterResult], gates: Sequence[str], said: str
-) -> SchedulingStatus:
-    """`said` is what the scheduler has written in the pod's condition."""
-    if gates:
-        cause = f"It has the scheduling gate {', '.join(gates)}, so the scheduler has not tried it"
-        remedy = "Ask the controller that added the gate, such as a job queue"
-        return SchedulingStatus("is Pending", problem=Problem(Code.NOT_SCHEDULED, cause, remedy))
-    return _surveyed(
-        "is Pending", filter_result, lambda found: despite_room(found.evidence, said, not found.rules_unread)
-    )
-
-
-def unallocated_claim(filter_result: Callable[[], FilterResult], immediate: bool) -> SchedulingStatus:
-    return _surveyed("is not allocated", filter_result, lambda _: _NO_CONTROLLER if immediate else _NO_POD)
-
-
-def allocated_claim(devices: Sequence[str], node: str | None, pods: Sequence[str]) -> SchedulingStatus:
-    holds = f"holds {', '.join(devices) or 'no device'}" + (f" on {node}" if node else "")
-    return SchedulingStatus(f"{holds}, for {first_few(pods, _MOST_NAMED) or 'no pod'}", waits=False)
-
-
-def started_pod(phase: str, node: str, unserved: Sequence[str]) -> SchedulingStatus:
-    """`unserved` are the names of classes in its limits for which the scheduler has made no claim."""
-    if not unserved:
-        return SchedulingStatus(f"is {phase} on {node}", waits=False)
-    cause = f"No claim was made for {unserved[0]}, as when a pod names its node or Kubernetes is before 1.35"
-    problem = Problem(Code.RESOURCE_NOT_SERVED, cause, "Ask for the class with a ResourceClaim")
-    return SchedulingStatus(f"is {phase} on {node}, without the devices that it asks for", False, problem)
-
-
-def unstarted_pod(
-    state: str, node: str, node_info: NodeInfo | None, unallocated: Sequence[str], uses_devices: bool
-) -> SchedulingStatus:
-    report = node_info.report if node_info and uses_devices else None
-    if state == "Failed":
-        problem = Problem(Code.POD_NOT_STARTED, "A pod that has failed is not tried again", "Make a new one")
-    elif node_info is None:
-        problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
-    elif unallocated:
-        cause = f"The pod names its own node, so no scheduler allocates its claim {unallocated[0]}"
-        problem = Problem(Code.CLAIM_NOT_ALLOCATED, cause, "Replace nodeName with a nodeSelector")
-    elif report and report.readiness is Readiness.NOT_READY and report.problems:
-        problem = report.problems[0]
-    else:
-        problem = Problem(Code.POD_NOT_STARTED, "It has its node, but is not ready there", _SEE_REMARKS)
-    return SchedulingStatus(f"is {state} on {node}", problem=problem)
-
-
-def _surveyed(
-    state: str, filter_result: Callable[[], FilterResult], why_not: Callable[[FilterResult], Problem]
-) -> SchedulingStatus:
-    try:
-        found = filter_result()
-    except Refusal as refusal:
-        return SchedulingStatus(state, problem=refusal.problem)
-    if found.fitting:
-        room = f"{name_nodes(len(found.fitting))} ({first_few(found.fitting, _MOST_NAMED)})"
-        return SchedulingStatus(
-            f"{state}, though it would fit on {room}", problem=why_not(found), filter_result=found
-        )
-    if not found.groups:
-        return SchedulingStatus(state, problem=found.problem)
-    if given_up := sum(len(group.nodes) for group in found.groups if group.is_given_up):
-        return SchedulingStatus(
-            f"{state}, and gpudra gave up trying it on {name_nodes(given_up)}", filter_result=found
-        )
-    return SchedulingStatus(f"{state}, and fits on no node", filter_result=found)
-
+_CHECK_THE_NAME = "Check the name, and give its namespace with -n"
 
 _NO_POD = Problem(
     Code.CLAIM_NOT_ALLOCATED,
@@ -128,10 +41,33 @@ _NO_CONTROLLER = Problem(
 )
 
 
-# MERGED: The use case of `gpudra explain`: finds where a pod or a claim stands, reading no more than that takes.
+@dataclass(frozen=True)
+class ClusterMessage:
+    """What the scheduler, a kubelet or gpudra has said, in an Event or a status."""
+
+    reason: str
+    message: str
 
 
-_CHECK_THE_NAME = "Check the name, and give its namespace with -n"
+@dataclass(frozen=True)
+class SchedulingStatus:
+    """Where a pod or a claim stands."""
+
+    summary: str
+    """The summary follows the subject's name, as in "is Pending"."""
+    waits: bool = True
+    problem: Problem | None = None
+    """This is what blocks it, unless the reasons are those of each node in `filter_result`."""
+    filter_result: FilterResult | None = None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The answer for one pod or claim, with the cluster's own messages if it waits."""
+
+    subject: str
+    verdict: SchedulingStatus
+    remarks: tuple[ClusterMessage, ...] = ()
 
 
 class ExplainedObject(Protocol):
@@ -149,9 +85,9 @@ class ExplainedPod(ExplainedObject, Protocol):
     is_ready: bool
     scheduling_gates: Sequence[str]
     scheduler_message: str
-    """The message of its PodScheduled condition, or empty."""
+    """This is the message of its PodScheduled condition, or empty."""
     waiting_reasons: Sequence[str]
-    """Why its containers wait, init containers first."""
+    """These say why its containers wait, init containers first."""
 
     def wants(self) -> PodRequirements:
         """Return what it needs of a node. Raises Refusal for a claim that it cannot have."""
@@ -229,15 +165,8 @@ class ClusterReader(Protocol):
         """Return lists of which none has been read yet."""
 
 
-@dataclass(frozen=True)
-class Explanation:
-    subject: str
-    verdict: SchedulingStatus
-    remarks: tuple[ClusterMessage, ...] = ()
-
-
 class Explainer:
-    """It explains pods and claims. Only one that is still to be placed takes cluster-wide lists."""
+    """Explains pods and claims. Only one that is still to be placed needs cluster-wide lists."""
 
     def __init__(self, cluster: ClusterReader, allocator: Allocator) -> None:
         self._cluster = cluster
@@ -246,7 +175,7 @@ class Explainer:
     def pod(self, name: str, namespace: str) -> Explanation:
         if not (pod := self._cluster.pod(name, namespace)):
             raise BadInput(Code.POD_NOT_FOUND, f"Namespace {namespace} has no pod {name}", _CHECK_THE_NAME)
-        return _explanation("Pod", pod, self._pod_verdict(pod))
+        return _explanation("Pod", pod, self._pod_status(pod))
 
     def claim(self, name: str, namespace: str) -> Explanation:
         if not (claim := self._cluster.claim(name, namespace)):
@@ -254,28 +183,28 @@ class Explainer:
             if self._cluster.has_template(name, namespace):
                 remedy = "That is a template, which makes claims only for pods; create a ResourceClaim"
             raise BadInput(Code.CLAIM_NOT_FOUND, f"Namespace {namespace} has no ResourceClaim {name}", remedy)
-        return _explanation("Claim", claim, self._claim_verdict(claim))
+        return _explanation("Claim", claim, self._claim_status(claim))
 
-    def _pod_verdict(self, pod: ExplainedPod) -> SchedulingStatus:
+    def _pod_status(self, pod: ExplainedPod) -> SchedulingStatus:
         if not pod.node:
-            return unscheduled_pod(
+            return _unscheduled_pod(
                 lambda: self._filter_nodes(pod.wants()), pod.scheduling_gates, pod.scheduler_message
             )
         if pod.phase == "Succeeded" or pod.is_ready:
             unserved = [name for name in pod.tenant().from_node if name.startswith(CLASS_PREFIX)]
-            return started_pod(pod.phase, pod.node, unserved)
+            return _started_pod(pod.phase, pod.node, unserved)
         node_info, claims = self._cluster.node(pod.node), pod.claims()
         unallocated = [claim.ref.name for claim in claims if not claim.is_allocated]
         uses_devices = bool(claims) or pod.asks_for_resources()
-        return unstarted_pod(_unstarted_state(pod), pod.node, node_info, unallocated, uses_devices)
+        return _unstarted_pod(_unstarted_state(pod), pod.node, node_info, unallocated, uses_devices)
 
-    def _claim_verdict(self, claim: ExplainedClaim) -> SchedulingStatus:
+    def _claim_status(self, claim: ExplainedClaim) -> SchedulingStatus:
         if claim.is_allocated:
             devices = [device.device for device in claim.devices()]
-            return allocated_claim(devices, claim.node(), list(map(str, claim.pods())))
-        # Whether a node's taints matter is up to the pod that comes.
+            return _allocated_claim(devices, claim.node(), list(map(str, claim.pods())))
+        # Node taints are ignored, since the pod that uses the claim may tolerate them.
         requirements = PodRequirements((claim.claim_spec(),), tolerations=(Toleration(),))
-        return unallocated_claim(lambda: self._filter_nodes(requirements), claim.is_immediate)
+        return _unallocated_claim(lambda: self._filter_nodes(requirements), claim.is_immediate)
 
     def _filter_nodes(self, requirements: PodRequirements) -> FilterResult:
         lists = self._cluster.lists()
@@ -311,6 +240,85 @@ def _read_needed_lists(
             return (), None
         lists.read(for_claims)
     return lists.read_taint_rules()
+
+
+def _unscheduled_pod(
+    run_filter: Callable[[], FilterResult], gates: Sequence[str], message: str
+) -> SchedulingStatus:
+    """Return the status of a pod with no node, given the message of its PodScheduled condition."""
+    if gates:
+        cause = f"It has the scheduling gate {', '.join(gates)}, so the scheduler has not tried it"
+        remedy = "Ask the controller that added the gate, such as a job queue"
+        return SchedulingStatus("is Pending", problem=Problem(Code.NOT_SCHEDULED, cause, remedy))
+
+    def why_not(found: FilterResult) -> Problem:
+        return why_not_scheduled(found.evidence, message, rules_checked=not found.rules_unread)
+
+    return _filtered_status("is Pending", run_filter, why_not)
+
+
+def _unallocated_claim(run_filter: Callable[[], FilterResult], immediate: bool) -> SchedulingStatus:
+    return _filtered_status(
+        "is not allocated", run_filter, lambda _: _NO_CONTROLLER if immediate else _NO_POD
+    )
+
+
+def _allocated_claim(devices: Sequence[str], node: str | None, pods: Sequence[str]) -> SchedulingStatus:
+    holds = f"holds {', '.join(devices) or 'no device'}" + (f" on {node}" if node else "")
+    return SchedulingStatus(f"{holds}, for {first_few(pods, _MOST_NAMED) or 'no pod'}", waits=False)
+
+
+def _started_pod(phase: str, node: str, unserved: Sequence[str]) -> SchedulingStatus:
+    """Return the status of a started pod. `unserved` are the classes in its limits that got no claim."""
+    if not unserved:
+        return SchedulingStatus(f"is {phase} on {node}", waits=False)
+    cause = f"No claim was made for {unserved[0]}, as when a pod names its node or Kubernetes is before 1.35"
+    problem = Problem(Code.RESOURCE_NOT_SERVED, cause, "Ask for the class with a ResourceClaim")
+    return SchedulingStatus(
+        f"is {phase} on {node}, without the devices that it asks for", waits=False, problem=problem
+    )
+
+
+def _unstarted_pod(
+    state: str, node: str, node_info: NodeInfo | None, unallocated: Sequence[str], uses_devices: bool
+) -> SchedulingStatus:
+    report = node_info.report if node_info and uses_devices else None
+    if state == "Failed":
+        problem = Problem(Code.POD_NOT_STARTED, "A pod that has failed is not tried again", "Make a new one")
+    elif node_info is None:
+        problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
+    elif unallocated:
+        cause = f"The pod names its own node, so no scheduler allocates its claim {unallocated[0]}"
+        problem = Problem(Code.CLAIM_NOT_ALLOCATED, cause, "Replace nodeName with a nodeSelector")
+    elif report and report.readiness is Readiness.NOT_READY and report.problems:
+        problem = report.problems[0]
+    else:
+        problem = Problem(
+            Code.POD_NOT_STARTED, "It is scheduled to a node, but is not ready there", _SEE_MESSAGES
+        )
+    return SchedulingStatus(f"is {state} on {node}", problem=problem)
+
+
+def _filtered_status(
+    state: str, run_filter: Callable[[], FilterResult], why_not: Callable[[FilterResult], Problem]
+) -> SchedulingStatus:
+    """Try the nodes and return the status. `why_not` gives the problem if some node fits."""
+    try:
+        found = run_filter()
+    except Refusal as refusal:
+        return SchedulingStatus(state, problem=refusal.problem)
+    if found.fitting:
+        room = f"{name_nodes(len(found.fitting))} ({first_few(found.fitting, _MOST_NAMED)})"
+        return SchedulingStatus(
+            f"{state}, though it would fit on {room}", problem=why_not(found), filter_result=found
+        )
+    if not found.groups:
+        return SchedulingStatus(state, problem=found.problem)
+    if given_up := sum(len(group.nodes) for group in found.groups if group.is_given_up):
+        return SchedulingStatus(
+            f"{state}, and gpudra gave up trying it on {name_nodes(given_up)}", filter_result=found
+        )
+    return SchedulingStatus(f"{state}, and fits on no node", filter_result=found)
 
 
 def _unstarted_state(pod: ExplainedPod) -> str:

@@ -1,6 +1,6 @@
-"""Whether a node has GPUs, whether it has an agent, and so whether its report can be believed.
+"""Interprets a node of a snapshot: whether it has GPUs, whether its agent runs, and what rules taint.
 
-A report has no heartbeat, and an agent need not run in a pod. So a report is believed unless the agent's pod
+A report has no heartbeat, and an agent need not run in a pod. So a report is trusted unless the agent's pod
 has stopped, or there is no pod and the cluster shows none of the GPUs that the report claims to offer.
 """
 
@@ -16,11 +16,6 @@ from core.model.node_status import GpuReport, NodeReport, PartitionReport, Readi
 from core.model.resource_slice import DRIVER_NAME, TaintRule, gpu_name_of, replica_name, without_replica
 from core.node.config_manager import CONFIG_LABEL
 
-# MERGED: Whether a node has GPUs, whether it has an agent, and so whether its report can be believed.
-# MERGED: A report has no heartbeat, and an agent need not run in a pod. So a report is believed unless the agent's pod
-# MERGED: has stopped, or there is no pod and the cluster shows none of the GPUs that the report claims to offer.
-
-
 _GPU_LABELS = {
     "nvidia.com/gpu.present": "true",
     "feature.node.kubernetes.io/pci-10de.present": "true",
@@ -28,7 +23,7 @@ _GPU_LABELS = {
     "feature.node.kubernetes.io/pci-0302_10de.present": "true",
     "feature.node.kubernetes.io/cpu-model.vendor_id": "NVIDIA",
 }
-# NVIDIA's network GPUs are offered under the same domain as its GPUs.
+# NVIDIA's network adapters are offered under the same domain as its GPUs.
 _NETWORK_RESOURCE = re.compile("hostdev|rdma|roce|sriov|mlnx|infiniband|bf_")
 
 NODE_NOT_READY = Problem(
@@ -39,7 +34,7 @@ NODE_NOT_READY = Problem(
 
 
 def hardware_label(node: NodeSnapshot) -> str | None:
-    """A label that says the node has an NVIDIA GPU."""
+    """Return a label that says that the node has an NVIDIA GPU, if there is one."""
     return next((name for name, value in _GPU_LABELS.items() if node.labels.get(name) == value), None)
 
 
@@ -51,19 +46,24 @@ def gpu_resources(node: NodeSnapshot) -> dict[str, int]:
     return {name: count for name, count in node.resources.items() if is_gpu_resource(name)}
 
 
-def is_left_out(node: NodeSnapshot) -> bool:
-    """The chart keeps its agent off a node with this label, so to have none there is no fault."""
+def is_agent_disabled(node: NodeSnapshot) -> bool:
+    """Return whether the node has no agent because a label tells the chart to keep it off."""
     return node.labels.get("gpudra.dev/agent") == "disabled" and not node.pod and not node.report
 
 
 def sign_of_gpus(node: NodeSnapshot) -> str | None:
-    """Reads on from "the node has". An agent that found no GPU outweighs any label."""
+    """Return the evidence that the node has GPUs, in words that follow "the node has".
+
+    An agent that found no GPU outweighs any label.
+    """
     if node.report:
         return None if node.report.readiness is Readiness.IDLE else "an agent's report"
-    if is_left_out(node):
+    if is_agent_disabled(node):
         return None
-    if label := hardware_label(node) or (CONFIG_LABEL in node.labels and CONFIG_LABEL):
+    if label := hardware_label(node):
         return f"the label {label}"
+    if CONFIG_LABEL in node.labels:
+        return f"the label {CONFIG_LABEL}"
     if resources := gpu_resources(node):
         return f"the resource {min(resources)}"
     return f"ResourceSlices of {DRIVER_NAME}" if node.published else None
@@ -74,21 +74,25 @@ def gpu_nodes(fleet: FleetSnapshot) -> list[NodeSnapshot]:
 
 
 def live_report(fleet: FleetSnapshot, node: NodeSnapshot) -> NodeReport | None:
+    """Return the node's report, unless the agent that wrote it seems to be gone."""
     if node.pod:
         return None if node.pod.stopped_by else node.report
-    return None if _left_behind(fleet, node) else node.report
+    return None if _is_report_stale(fleet, node) else node.report
 
 
-def reporting(fleet: FleetSnapshot) -> list[tuple[NodeSnapshot, NodeReport]]:
+def reporting_nodes(fleet: FleetSnapshot) -> list[tuple[NodeSnapshot, NodeReport]]:
     return [(node, report) for node in fleet.nodes if (report := live_report(fleet, node))]
 
 
-def serving(fleet: FleetSnapshot) -> list[tuple[NodeSnapshot, NodeReport]]:
-    return [(node, report) for node, report in reporting(fleet) if report.readiness is not Readiness.IDLE]
+def serving_nodes(fleet: FleetSnapshot) -> list[tuple[NodeSnapshot, NodeReport]]:
+    """Return the nodes with a live report whose agent is not idle."""
+    return [
+        (node, report) for node, report in reporting_nodes(fleet) if report.readiness is not Readiness.IDLE
+    ]
 
 
 def serving_apis(fleet: FleetSnapshot) -> set[ServingApi]:
-    return {gpu.api for _, report in reporting(fleet) for gpu in report.gpus} - {ServingApi.NONE}
+    return {gpu.api for _, report in reporting_nodes(fleet) for gpu in report.gpus} - {ServingApi.NONE}
 
 
 def plugin_devices(report: NodeReport) -> Iterator[tuple[GpuReport, GpuReport | PartitionReport]]:
@@ -98,12 +102,12 @@ def plugin_devices(report: NodeReport) -> Iterator[tuple[GpuReport, GpuReport | 
         yield from ((gpu, partition) for partition in gpu.partitions)
 
 
-def offered_by_dra(report: NodeReport) -> list[GpuReport]:
+def _offered_by_dra(report: NodeReport) -> list[GpuReport]:
     return [gpu for gpu in report.gpus if gpu.api is ServingApi.DRA and not gpu.problem]
 
 
 def offered_resources(report: NodeReport) -> Counter[str]:
-    """What the device-plugin API should have made allocatable."""
+    """Return how much of each resource the device-plugin API should have made allocatable."""
     offered = Counter[str]()
     for gpu, device in plugin_devices(report):
         if device.resource and not (gpu.problem or device.problem):
@@ -111,18 +115,20 @@ def offered_resources(report: NodeReport) -> Counter[str]:
     return offered
 
 
-def offers(fleet: FleetSnapshot, node: NodeSnapshot, report: NodeReport) -> Iterator[tuple[str, bool]]:
-    """Each thing in which the report's GPUs should show, and whether they do."""
+def expected_offers(
+    fleet: FleetSnapshot, node: NodeSnapshot, report: NodeReport
+) -> Iterator[tuple[str, bool]]:
+    """Yield each place in the cluster where the report's GPUs should show, and whether they do."""
     if report.readiness is not Readiness.READY:
         return
-    if offered_by_dra(report) and ListedKind.SLICES not in fleet.forbidden:
+    if _offered_by_dra(report) and ListedKind.SLICES not in fleet.forbidden:
         yield "a ResourceSlice", bool(node.published)
     for resource in offered_resources(report):
         yield f"allocatable {resource}", bool(node.resources.get(resource))
 
 
-def absence(fleet: FleetSnapshot, node: NodeSnapshot) -> Problem | None:
-    """Why no agent is speaking for a node that should have one."""
+def missing_agent(fleet: FleetSnapshot, node: NodeSnapshot) -> Problem | None:
+    """Return why a node that should have an agent has no live report, or None if all is well."""
     if live_report(fleet, node):
         return None
     if node.pod:
@@ -139,13 +145,13 @@ def absence(fleet: FleetSnapshot, node: NodeSnapshot) -> Problem | None:
     )
 
 
-def _left_behind(fleet: FleetSnapshot, node: NodeSnapshot) -> bool:
-    shown = [shows for _, shows in offers(fleet, node, node.report)] if node.report else []
+def _is_report_stale(fleet: FleetSnapshot, node: NodeSnapshot) -> bool:
+    shown = [shows for _, shows in expected_offers(fleet, node, node.report)] if node.report else []
     return bool(shown) and not any(shown) and ListedKind.PODS not in fleet.forbidden
 
 
 def _pod_without_report(pod: AgentPod) -> Problem:
-    # The pod's name is left out, so that alike nodes have one problem.
+    # The pod's name is left out, so that similar nodes share one problem.
     find_it = f"`kubectl get pods -n {pod.namespace} -o wide` names the pod"
     if pod.stopped_by:
         cause = f"The agent's pod is not running: {pod.stopped_by}"
@@ -155,11 +161,10 @@ def _pod_without_report(pod: AgentPod) -> Problem:
     return Problem(Code.AGENT_SILENT, cause, remedy)
 
 
-# MERGED: Which of a node's devices DeviceTaintRules taint. The scheduler matches a device's name exactly.
-
-
 @dataclass(frozen=True)
 class RuleTaint:
+    """The effect of one DeviceTaintRule on one node. The scheduler matches a device's name exactly."""
+
     rule: TaintRule
     devices: tuple[str, ...]
     """These are the published devices that the rule selects."""
@@ -169,13 +174,14 @@ def published_names(fleet: FleetSnapshot, node: NodeSnapshot) -> Sequence[str]:
     """Return the names in the node's slices or, if those may not be read, those that its report implies."""
     if ListedKind.SLICES not in fleet.forbidden or not node.report:
         return node.slices.names
-    gpus = offered_by_dra(node.report)
-    return [
-        replica_name(it.name, number) if it.replicas > 1 and it.sharing != Sharing.MEMORY.value else it.name
-        for gpu in gpus
-        for it in gpu.partitions or (gpu,)
-        for number in range(1 if it.sharing == Sharing.MEMORY.value else it.replicas)
-    ]
+    gpus = _offered_by_dra(node.report)
+    return [name for gpu in gpus for device in gpu.partitions or (gpu,) for name in _implied_names(device)]
+
+
+def _implied_names(device: GpuReport | PartitionReport) -> list[str]:
+    if device.sharing == Sharing.MEMORY.value or device.replicas == 1:
+        return [device.name]
+    return [replica_name(device.name, number) for number in range(device.replicas)]
 
 
 def rules_on(fleet: FleetSnapshot, node: NodeSnapshot) -> list[TaintRule]:
@@ -207,6 +213,6 @@ def rules_that_miss(rules: Sequence[TaintRule], names: Sequence[str]) -> Iterato
             yield rule, Problem(Code.DEVICE_TAINTED, cause, remedy)
 
 
-def repelled(taints: Collection[RuleTaint]) -> set[str]:
+def barred_devices(taints: Collection[RuleTaint]) -> set[str]:
     """Return the devices that only a claim with a toleration can have."""
     return {name for taint in taints if taint.rule.taint.repels for name in taint.devices}

@@ -1,4 +1,4 @@
-"""What the API server says of gpudra at one moment. It holds facts; the other modules judge them."""
+"""Holds what the API server says about gpudra at one moment. `status` and `doctor` interpret it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from core.model.resource_slice import Device, Feature, TaintRule
 
 
 class ListedKind(StrEnum):
-    """A list that a reader may be forbidden. Nodes are not one: without them there is no snapshot."""
+    """A list that a reader may lack permission for. Nodes are not one: without them there is no snapshot."""
 
     PODS = "pods"
     DAEMON_SETS = "daemonsets"
@@ -28,10 +28,10 @@ class ApiServerInfo:
     address: str
     version: str
     features: Mapping[Feature, bool] | Problem
-    """Or why they are not known."""
+    """This says which features are on, or why that is not known."""
 
     def has(self, feature: Feature) -> bool | None:
-        """Return None if that is not known."""
+        """Return whether the feature is on, or None if that is not known."""
         return None if isinstance(self.features, Problem) else self.features.get(feature)
 
 
@@ -50,7 +50,7 @@ class AgentPod:
     name: str
     ready: bool
     stopped_by: str | None = None
-    """Why it is not running, such as CrashLoopBackOff."""
+    """This says why it is not running, such as CrashLoopBackOff."""
 
 
 @dataclass(frozen=True)
@@ -75,14 +75,14 @@ class NodeSnapshot:
     ready: bool
     kubelet_version: str
     runtime: str
-    """Such as containerd://2.1.4."""
+    """This is the container runtime and its version, such as containerd://2.1.4."""
     labels: Mapping[str, str]
     resources: Mapping[str, int]
-    """How much is allocatable of each nvidia.com/ resource that it has."""
+    """This much is allocatable of each nvidia.com/ resource that it has."""
     report: NodeReport | None
-    """An agent that is killed leaves its report behind: see `presence`."""
+    """An agent that is killed leaves its report behind: see `nodes.live_report`."""
     pod: AgentPod | None
-    """The best off, if it has several."""
+    """This is the agent's pod, or the healthiest if the node has several."""
     slices: PublishedSlices
     holdings: tuple[Holding, ...]
 
@@ -93,17 +93,19 @@ class NodeSnapshot:
 
 @dataclass(frozen=True)
 class FleetSnapshot:
+    """The nodes of a cluster, and the other objects that bear on gpudra."""
+
     dra_version: str | None
     nodes: tuple[NodeSnapshot, ...]
     daemon_sets: tuple[DaemonSet, ...] = ()
     classes: tuple[DeviceClass, ...] = ()
     sample_devices: tuple[Device, ...] = ()
-    """Published devices of every product and profile, to try selectors on."""
+    """These are published devices of every product and profile, to try selectors on."""
     forbidden: Mapping[ListedKind, Problem] = field(default_factory=dict)
-    """These lists look empty, but may not be."""
+    """These lists could not be read, so they look empty but may not be."""
     operator_apps: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """By node, the `app` labels of those pods of the GPU Operator that gpudra replaces."""
+    """This has, by node, the `app` labels of the GPU Operator's pods that gpudra replaces."""
     pending: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """By pod, the extended resources of those that wait for a node."""
+    """This has the extended resources of each pod that waits for a node."""
     taint_rules: tuple[TaintRule, ...] | None = None
     """It is None where the cluster does not serve them."""

@@ -1,4 +1,4 @@
-"""The fleet at a glance: each node's GPUs, joined with whoever holds them."""
+"""Answers `gpudra status`: each node's state, and its GPUs and MIG partitions with their holders."""
 
 import re
 from collections import defaultdict
@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from core.diagnostics.doctor.agents import unseen
+from core.diagnostics.doctor.agents import publishing_problems
 from core.diagnostics.doctor.findings import problems_of
 from core.diagnostics.nodes import (
     NODE_NOT_READY,
     RuleTaint,
-    absence,
+    barred_devices,
     live_report,
+    missing_agent,
     published_names,
-    repelled,
     rules_on,
     sign_of_gpus,
     taints_of,
@@ -33,12 +33,15 @@ from core.model.node_status import (
 )
 from core.model.resource_slice import TaintRule, gpu_name_of, partition_name, without_replica
 
-# MERGED: One GPU and its partitions, joined with whoever holds them.
+SOURCES = frozenset(
+    {ListedKind.PODS, ListedKind.SLICES, ListedKind.CLAIMS, ListedKind.CLASSES, ListedKind.TAINT_RULES}
+)
+"""These are the lists that `status` reads."""
 
 
 @dataclass(frozen=True)
 class DeviceOccupancy:
-    """Of a whole GPU, or of one partition."""
+    """How much of a whole GPU, or of one MIG partition, is held and how much is free."""
 
     sharing: str | None
     replicas: int
@@ -46,12 +49,12 @@ class DeviceOccupancy:
     holders: tuple[Holder, ...]
     offered: bool
     known: bool
-    """False if claims may not be read."""
+    """It is false if the holders are unknown, because claims may not be read."""
     divided: bool = False
-    """Partitions stand in the way of having it whole."""
+    """It is true for a GPU with partitions, which no claim can have whole."""
     taints: tuple[RuleTaint, ...] = ()
     untainted: int | None = None
-    """How many more replicas the rules let claims have, if any rule keeps claims away."""
+    """Claims without a toleration can have this many more replicas. It is None if no rule bars any."""
 
     @property
     def held(self) -> int | None:
@@ -70,7 +73,7 @@ class DeviceOccupancy:
 @dataclass(frozen=True)
 class PartitionStatus:
     partition: PartitionReport
-    """One that is made on demand has an empty UUID, and is listed only while a claim has it."""
+    """A partition that is made on demand has an empty UUID, and is listed only while a claim has it."""
     use: DeviceOccupancy
 
 
@@ -80,87 +83,11 @@ class GpuStatus:
     use: DeviceOccupancy
     partitions: tuple[PartitionStatus, ...]
     tainted: bool = False
-    """Rules leave nothing of it to claims without a toleration."""
+    """It is true if DeviceTaintRules leave nothing of the GPU to claims without a toleration."""
 
     @property
     def device_names(self) -> list[str]:
         return [self.gpu.name, *(each.partition.name for each in self.partitions)]
-
-
-def gpu_status(
-    gpu: GpuReport, holdings: Mapping[str, Sequence[Holding]], serving: bool, claims_known: bool
-) -> GpuStatus:
-    """`holdings` are the node's, by device name."""
-
-    def use(device: GpuReport | PartitionReport, memory_bytes: int | None) -> DeviceOccupancy:
-        claims = merge_by_claim(holding.holder for holding in holdings.get(device.name, ()))
-        holders = (*claims, *device_plugin_holders(device.pods, device.resource))
-        offered = serving and gpu.api is not ServingApi.NONE and not (gpu.problem or device.problem)
-        known = claims_known or gpu.api is not ServingApi.DRA
-        return DeviceOccupancy(device.sharing, device.replicas, memory_bytes, holders, offered, known)
-
-    sizes = {profile.name: profile.memory_bytes for profile in gpu.profiles}
-    parts = {it.name: it for it in (*_made_on_demand(gpu, list(holdings)), *gpu.partitions)}.values()
-    in_order = sorted(parts, key=lambda it: it.slices.start)
-    partitions = tuple(PartitionStatus(it, use(it, sizes.get(it.profile))) for it in in_order)
-    whole = use(gpu, gpu.memory_bytes)
-    return GpuStatus(gpu, replace(whole, divided=True) if partitions else whole, partitions)
-
-
-def under_rules(
-    status: GpuStatus,
-    rules: Sequence[TaintRule],
-    published: Sequence[str],
-    holdings: Mapping[str, Sequence[Holding]],
-) -> GpuStatus:
-    """Return the GPU with the taints of its pool's rules, given the names of the pool's devices."""
-    gpu = status.gpu
-    names = [name for name in published if gpu_name_of(name) == gpu.name]
-
-    def tainted(device: GpuReport | PartitionReport, use: DeviceOccupancy) -> DeviceOccupancy:
-        own = [name for name in names if without_replica(name) == device.name]
-        taints, held = taints_of(rules, own), holdings.get(device.name, ())
-        return replace(use, taints=taints, untainted=_untainted(device, own, repelled(taints), held))
-
-    partitions = tuple(replace(it, use=tainted(it.partition, it.use)) for it in status.partitions)
-    # A partition that could be made has no entry of its own, so its taints show on the GPU.
-    listed = {it.partition.name for it in partitions}
-    unlisted = [name for name in names if without_replica(name) not in listed]
-    whole = replace(tainted(gpu, status.use), taints=taints_of(rules, unlisted))
-    if gpu.on_demand:
-        nothing_left = bool(names) and repelled(taints_of(rules, names)) == set(names)
-    else:
-        nothing_left = all(use.untainted == 0 for use in [it.use for it in partitions] or [whole])
-    return GpuStatus(gpu, whole, partitions, nothing_left)
-
-
-def _untainted(
-    device: GpuReport | PartitionReport, names: Sequence[str], barred: set[str], held: Sequence[Holding]
-) -> int | None:
-    """Claims get the device by its own name only while it lists no free replica."""
-    if not barred:
-        return None
-    taken = {holding.device for holding in held if not holding.holder.admin_access}
-    if free_replicas := set(names) - taken - {device.name}:
-        return len(free_replicas - barred)
-    return device.replicas if device.name in set(names) - barred else 0
-
-
-def _made_on_demand(gpu: GpuReport, held: Sequence[str]) -> Iterator[PartitionReport]:
-    """A partition's device name ends in its profile's ID and its first slice."""
-    for profile in gpu.profiles if gpu.on_demand else ():
-        pattern = re.escape(partition_name(gpu.name, "")) + f".+-{profile.id}-([0-9]{{1,2}})"
-        for found in filter(None, (re.fullmatch(pattern, name) for name in held)):
-            start = int(found[1])
-            yield PartitionReport(found[0], profile.name, range(start, start + profile.memory_slices), "")
-
-
-# MERGED: The fleet at a glance: each node's GPUs, joined with whoever holds them.
-
-
-SOURCES = frozenset(
-    {ListedKind.PODS, ListedKind.SLICES, ListedKind.CLAIMS, ListedKind.CLASSES, ListedKind.TAINT_RULES}
-)
 
 
 class NodeState(StrEnum):
@@ -168,7 +95,7 @@ class NodeState(StrEnum):
     NOT_READY = "NotReady"
     IDLE = "Idle"
     NO_AGENT = "NoAgent"
-    """No agent speaks for a node that should have one."""
+    """The node should have an agent, but has no live report."""
     NO_GPUS = "NoGpus"
     """It has neither an agent nor any sign of a GPU."""
 
@@ -178,11 +105,11 @@ class NodeStatus:
     name: str
     state: NodeState
     report: NodeReport | None
-    """Under NO_AGENT, the last that was known."""
+    """In the state NO_AGENT, this is the last known report."""
     gpus: tuple[GpuStatus, ...]
     problems: tuple[Problem, ...]
     stranded: tuple[Holder, ...]
-    """Those who hold a device that the node no longer reports."""
+    """These hold a device that the node has stopped reporting."""
 
 
 def fleet_status(fleet: FleetSnapshot) -> list[NodeStatus]:
@@ -195,12 +122,12 @@ def _node_status(fleet: FleetSnapshot, node: NodeSnapshot) -> NodeStatus:
     for holding in node.holdings:
         holdings[without_replica(holding.device)].append(holding)
     gpus = tuple(
-        gpu_status(gpu, holdings, state is NodeState.READY, ListedKind.CLAIMS not in fleet.forbidden)
+        _gpu_status(gpu, holdings, state is NodeState.READY, ListedKind.CLAIMS not in fleet.forbidden)
         for gpu in (node.report.gpus if node.report else ())
     )
     if rules := rules_on(fleet, node):
         names = published_names(fleet, node)
-        gpus = tuple(under_rules(gpu, rules, names, holdings) for gpu in gpus)
+        gpus = tuple(_with_taints(gpu, rules, names, holdings) for gpu in gpus)
     listed = {name for gpu in gpus for name in gpu.device_names}
     stranded = merge_by_claim(
         holding.holder for name, left in holdings.items() if name not in listed for holding in left
@@ -213,8 +140,84 @@ def _condition(fleet: FleetSnapshot, node: NodeSnapshot) -> tuple[NodeState, lis
     if not node.ready and sign_of_gpus(node):
         return NodeState.NOT_READY, [NODE_NOT_READY]
     if report is None:
-        missing = absence(fleet, node)
+        missing = missing_agent(fleet, node)
         return (NodeState.NO_AGENT, [missing]) if missing else (NodeState.NO_GPUS, [])
-    if report.readiness is Readiness.READY and (unpublished := list(unseen(fleet, node, report))):
+    if report.readiness is Readiness.READY and (
+        unpublished := list(publishing_problems(fleet, node, report))
+    ):
         return NodeState.NOT_READY, [*unpublished, *problems_of(report)]
     return NodeState(report.readiness), problems_of(report)
+
+
+def _gpu_status(
+    gpu: GpuReport, holdings: Mapping[str, Sequence[Holding]], serving: bool, claims_known: bool
+) -> GpuStatus:
+    """Join a GPU with its holders. `holdings` are those of the node, by device name."""
+
+    def use(device: GpuReport | PartitionReport, memory_bytes: int | None) -> DeviceOccupancy:
+        claims = merge_by_claim(holding.holder for holding in holdings.get(device.name, ()))
+        holders = (*claims, *device_plugin_holders(device.pods, device.resource))
+        offered = serving and gpu.api is not ServingApi.NONE and not (gpu.problem or device.problem)
+        known = claims_known or gpu.api is not ServingApi.DRA
+        return DeviceOccupancy(
+            device.sharing, device.replicas, memory_bytes, holders, offered=offered, known=known
+        )
+
+    sizes = {profile.name: profile.memory_bytes for profile in gpu.profiles}
+    parts = {it.name: it for it in (*_made_on_demand(gpu, list(holdings)), *gpu.partitions)}.values()
+    in_order = sorted(parts, key=lambda it: it.slices.start)
+    partitions = tuple(PartitionStatus(it, use(it, sizes.get(it.profile))) for it in in_order)
+    whole = use(gpu, gpu.memory_bytes)
+    return GpuStatus(gpu, replace(whole, divided=True) if partitions else whole, partitions)
+
+
+def _with_taints(
+    status: GpuStatus,
+    rules: Sequence[TaintRule],
+    published: Sequence[str],
+    holdings: Mapping[str, Sequence[Holding]],
+) -> GpuStatus:
+    """Return the GPU with the taints of its pool's rules, given the names of the pool's devices."""
+    gpu = status.gpu
+    names = [name for name in published if gpu_name_of(name) == gpu.name]
+
+    def tainted(device: GpuReport | PartitionReport, use: DeviceOccupancy) -> DeviceOccupancy:
+        own = [name for name in names if without_replica(name) == device.name]
+        taints, held = taints_of(rules, own), holdings.get(device.name, ())
+        return replace(use, taints=taints, untainted=_untainted(device, own, barred_devices(taints), held))
+
+    partitions = tuple(replace(it, use=tainted(it.partition, it.use)) for it in status.partitions)
+    # A partition that could be made has no entry of its own, so its taints show on the GPU.
+    listed = {it.partition.name for it in partitions}
+    unlisted = [name for name in names if without_replica(name) not in listed]
+    whole = replace(tainted(gpu, status.use), taints=taints_of(rules, unlisted))
+    if gpu.on_demand:
+        nothing_left = bool(names) and barred_devices(taints_of(rules, names)) == set(names)
+    else:
+        uses = [it.use for it in partitions] or [whole]
+        nothing_left = all(use.untainted == 0 for use in uses)
+    return GpuStatus(gpu, whole, partitions, nothing_left)
+
+
+def _untainted(
+    device: GpuReport | PartitionReport, names: Sequence[str], barred: set[str], held: Sequence[Holding]
+) -> int | None:
+    """Return how many more replicas claims without a toleration can have, or None if none is barred.
+
+    Claims get the device by its own name only while it lists no free replica.
+    """
+    if not barred:
+        return None
+    taken = {holding.device for holding in held if not holding.holder.admin_access}
+    if free_replicas := set(names) - taken - {device.name}:
+        return len(free_replicas - barred)
+    return device.replicas if device.name in set(names) - barred else 0
+
+
+def _made_on_demand(gpu: GpuReport, held: Sequence[str]) -> Iterator[PartitionReport]:
+    """Yield the held partitions, from device names that end in a profile's ID and first memory slice."""
+    for profile in gpu.profiles if gpu.on_demand else ():
+        pattern = re.escape(partition_name(gpu.name, "")) + f".+-{profile.id}-([0-9]{{1,2}})"
+        for found in filter(None, (re.fullmatch(pattern, name) for name in held)):
+            start = int(found[1])
+            yield PartitionReport(found[0], profile.name, range(start, start + profile.memory_slices), "")

@@ -1,4 +1,4 @@
-"""How much of a fleet is taken, and how much of the rest is of no use to the pods at hand."""
+"""Counts how much of a fleet is in use, and how much of the rest none of the given pods could use."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,14 +16,16 @@ from core.scheduling.filter.resource_reasons import gpu_resources
 
 @dataclass(frozen=True)
 class ResourceUtilization:
+    """The totals of one GPU product under DRA, or of one resource under the device-plugin API."""
+
     offer: str
-    """Under DRA a product, counted in GPUs. Under the device-plugin API a resource, counted in its units."""
+    """This names the product, which is counted in GPUs, or the resource, counted in its devices."""
     api: ServingApi
     total: int
     used: int
     """A GPU that is shared or partitioned counts once any part of it is held."""
     stranded: int = 0
-    """Free, on a node that could not take one more of any of the pods."""
+    """These are free, but on a node that could not take one more of any of the pods."""
 
 
 def fleet_use(
@@ -34,16 +36,16 @@ def fleet_use(
     }
     sums: dict[tuple[ServingApi, str], ResourceUtilization] = {}
     for node_info in node_infos:
-        for use in (*_gpus(node_info, node_filter.usage), *_units(node_info)):
+        for use in (*_gpus(node_info, node_filter.usage), *_plugin_resources(node_info)):
             free = max(use.total - use.used, 0)
             stranded = free if free and shapes and not _wanted(use, node_info, shapes, node_filter) else 0
             so_far = sums.get((use.api, use.offer)) or ResourceUtilization(use.offer, use.api, 0, 0)
             sums[use.api, use.offer] = ResourceUtilization(
                 use.offer,
                 use.api,
-                so_far.total + use.total,
-                so_far.used + use.used,
-                so_far.stranded + stranded,
+                total=so_far.total + use.total,
+                used=so_far.used + use.used,
+                stranded=so_far.stranded + stranded,
             )
     return [sums[key] for key in sorted(sums)]
 
@@ -59,18 +61,18 @@ def _gpus(node_info: NodeInfo, usage: AllocatedState) -> Iterator[ResourceUtiliz
             gpu = known.get("parentUUID") or known.get("uuid") or gpu_name_of(device.name)
             gpus[gpu] = gpus.get(gpu, False) or held
     return (
-        ResourceUtilization(name, ServingApi.DRA, len(gpus), sum(gpus.values()))
+        ResourceUtilization(name, ServingApi.DRA, total=len(gpus), used=sum(gpus.values()))
         for name, gpus in by_product.items()
     )
 
 
-def _units(node_info: NodeInfo) -> Iterator[ResourceUtilization]:
+def _plugin_resources(node_info: NodeInfo) -> Iterator[ResourceUtilization]:
     for resource in gpu_resources(node_info):
         yield ResourceUtilization(
             resource,
             ServingApi.DEVICE_PLUGIN,
-            node_info.allocatable.get(resource, 0),
-            node_info.used(resource),
+            total=node_info.allocatable.get(resource, 0),
+            used=node_info.used(resource),
         )
 
 
@@ -80,10 +82,11 @@ def _wanted(
     shapes: Collection[PodRequirements],
     node_filter: NodeFilter,
 ) -> bool:
-    """A pod that was only given up may fit, so it strands nothing."""
+    """Return whether one more of some pod could use this on the node. A search that was given up counts."""
     for requirements in shapes:
         claims = requirements.claim_specs or node_filter.resource_classes.claim_for(requirements, node_info)
-        if claims if use.api is ServingApi.DRA else use.offer in dict(requirements.resources):
+        asks_for_it = claims if use.api is ServingApi.DRA else use.offer in dict(requirements.resources)
+        if asks_for_it:
             try:
                 outcome = node_filter.on_node(requirements, node_info)
                 if isinstance(outcome, Allocation) or outcome.problem.code in GIVEN_UP:

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""The checks of `gpudra doctor`. Start at `examine`, which names them all and runs them in order."""

@@ -1,4 +1,4 @@
-"""Whether each node with GPUs has an agent, and whether the cluster has heard from it."""
+"""Checks each node with GPUs: its agent, whether the cluster sees its GPUs, its kubelet and its runtime."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,22 +10,22 @@ from core.diagnostics.doctor.findings import (
     CheckOutcome,
     CheckResult,
     failure,
-    gravity,
-    judged,
-    reported,
+    reported_findings,
+    result_of,
+    severity,
     skipped,
     unknown,
     warning,
 )
 from core.diagnostics.nodes import (
     NODE_NOT_READY,
-    absence,
+    expected_offers,
     gpu_nodes,
-    is_left_out,
+    is_agent_disabled,
     live_report,
-    offers,
-    reporting,
-    serving,
+    missing_agent,
+    reporting_nodes,
+    serving_nodes,
 )
 from core.diagnostics.snapshot import DaemonSet, FleetSnapshot, NodeSnapshot
 from core.errors import Code, Problem
@@ -36,13 +36,21 @@ from core.node.container_runtime import predates_cdi
 from core.ports.container_runtime import RuntimeInfo
 from core.text import NO_REPORTS, name_nodes, tally
 
-# MERGED: Whether each node with GPUs has an agent, and whether the cluster has heard from it.
-
-
 _NOT_INSTALLED = Problem(
     Code.NOT_INSTALLED,
     "The cluster has no gpudra DaemonSet, and no agent reports from any node",
     "Install the Helm chart, or check that the kubeconfig names the right cluster",
+)
+
+_NO_GPU_NODES = "No node is known to have GPUs"
+_DEADLOCKING = ((1, 34, 0), (1, 34, 1))
+# For each minor release with the bug kubernetes#135901, the first patch release without it.
+_PREPARES_EVERY_CLAIM: dict[tuple[int, ...], str] = {(1, 34): "1.34.4", (1, 35): "1.35.1"}
+_OR_DEVICE_PLUGIN = "or serve the node's GPUs with `--api device-plugin`"
+_NOT_ASKED = Problem(
+    Code.RUNTIME_UNKNOWN,
+    "The agent is of a release that does not ask the container runtime whether pods get their GPUs",
+    "Upgrade gpudra, or run a GPU pod on the node and check that `nvidia-smi -L` works in it",
 )
 
 
@@ -52,58 +60,99 @@ def check_installation(fleet: FleetSnapshot) -> CheckResult:
             f"DaemonSet {each.namespace}/{each.name} has {each.ready} of {each.wanted} pods ready"
             for each in fleet.daemon_sets
         )
-        return judged(summary, *(_daemon_set_faults(fleet, each) for each in fleet.daemon_sets))
-    if reporting(fleet) or any(node.pod for node in fleet.nodes):
-        return judged("Agents run without a DaemonSet")
-    return judged("Found no DaemonSet and no agent", [failure(_NOT_INSTALLED)])
+        return result_of(summary, *(_daemon_set_faults(fleet, each) for each in fleet.daemon_sets))
+    if reporting_nodes(fleet) or any(node.pod for node in fleet.nodes):
+        return result_of("Agents run without a DaemonSet")
+    return result_of("Found no DaemonSet and no agent", [failure(_NOT_INSTALLED)])
 
 
 def check_agents(fleet: FleetSnapshot) -> CheckResult:
-    with_gpus, served = len(gpu_nodes(fleet)), len(serving(fleet))
+    with_gpus, served = len(gpu_nodes(fleet)), len(serving_nodes(fleet))
     summary = f"Running on {served} of {name_nodes(with_gpus)} with GPUs"
-    if idle := len(reporting(fleet)) - served:
+    if idle := len(reporting_nodes(fleet)) - served:
         summary += f", and idle on {idle} without"
-    if left_out := sum(map(is_left_out, fleet.nodes)):
+    if left_out := sum(map(is_agent_disabled, fleet.nodes)):
         summary += f"; disabled by label on {name_nodes(left_out)}"
-    return judged(summary, *(_agent_faults(fleet, node) for node in fleet.nodes))
+    return result_of(summary, *(_agent_faults(fleet, node) for node in fleet.nodes))
 
 
 def check_versions(fleet: FleetSnapshot) -> CheckResult:
-    versions = {node.name: report.agent_version for node, report in reporting(fleet)}
+    versions = {node.name: report.agent_version for node, report in reporting_nodes(fleet)}
     if not versions:
         return skipped("No agent reports")
     ((usual, _),) = Counter(versions.values()).most_common(1)
     odd = (warning(_mixed(version, usual), name) for name, version in versions.items() if version != usual)
-    return judged(f"gpudra {tally(versions.values())}", odd)
+    return result_of(f"gpudra {tally(versions.values())}", odd)
 
 
 def check_registration(fleet: FleetSnapshot) -> CheckResult:
-    if not (agents := serving(fleet)):
+    if not (agents := serving_nodes(fleet)):
         return skipped(NO_REPORTS)
     if not (agents := [(node, report) for node, report in agents if not _excludes_every_gpu(report)]):
         return skipped("The config excludes every GPU")
-    shown = sum(any(shows for _, shows in offers(fleet, node, report)) for node, report in agents)
+    shown = sum(any(shows for _, shows in expected_offers(fleet, node, report)) for node, report in agents)
     missing = (
-        failure(problem, node.name) for node, report in agents for problem in unseen(fleet, node, report)
+        failure(problem, node.name)
+        for node, report in agents
+        for problem in publishing_problems(fleet, node, report)
     )
     summary = f"The scheduler sees the GPUs of {shown} of {name_nodes(len(agents))}"
-    verdict = judged(summary, reported(fleet, REGISTRATION), missing)
-    if shown < len(agents) and verdict.outcome is CheckOutcome.PASS:
+    result = result_of(summary, reported_findings(fleet, REGISTRATION), missing)
+    if shown < len(agents) and result.outcome is CheckOutcome.PASS:
         return CheckResult(CheckOutcome.WARN, f"{summary}; other checks say why the rest offer none")
-    return verdict
+    return result
+
+
+def check_cdi(fleet: FleetSnapshot) -> CheckResult:
+    if not (with_gpus := gpu_nodes(fleet)):
+        return skipped(_NO_GPU_NODES)
+    summary = tally(node.runtime.replace("://", " ") or "an unknown runtime" for node in with_gpus)
+    reports = [(node, live_report(fleet, node)) for node in with_gpus]
+    result = result_of(
+        summary, reported_findings(fleet, RUNTIME), *(_runtime_faults(fleet, *each) for each in reports)
+    )
+    # Other checks say what is wrong with these agents.
+    unasked = sum(not (report and report.runtime) for _, report in reports)
+    if unasked and result.outcome is CheckOutcome.PASS:
+        return CheckResult(
+            CheckOutcome.UNKNOWN, f"{summary}; no agent has asked the runtime on {name_nodes(unasked)}"
+        )
+    return result
+
+
+def check_kubelets(fleet: FleetSnapshot) -> CheckResult:
+    if not (with_gpus := gpu_nodes(fleet)):
+        return skipped(_NO_GPU_NODES)
+    summary = tally(node.kubelet_version or "an unknown version" for node in with_gpus)
+    return result_of(summary, *(_kubelet_faults(node) for node in with_gpus if _needs_dra(fleet, node)))
+
+
+def publishing_problems(fleet: FleetSnapshot, node: NodeSnapshot, report: NodeReport) -> Iterator[Problem]:
+    """Yield a problem for each place in the cluster where the report's GPUs should show, but do not."""
+    for what in (what for what, shows in expected_offers(fleet, node, report) if not shows):
+        yield Problem(
+            Code.NOT_PUBLISHED,
+            f"The agent offers GPUs, but they do not show as {what}",
+            "If this lasts a minute, read the agent's log, "
+            "and check that it has the kubelet's real directories",
+        )
+
+
+def idle_deadlock(kubelet_version: str) -> Problem | None:
+    """Return the problem if this kubelet can deadlock.
+
+    The agent warns of it too, since nothing else would tell why pods hang.
+    """
+    if release(kubelet_version) not in _DEADLOCKING:
+        return None
+    kubelet = f"Kubelet {kubelet_version}"
+    cause = f"{kubelet} can deadlock on a DRA driver after 30 idle minutes, and GPU pods then hang"
+    remedy = "Upgrade it to 1.34.2 or newer; until then, restart it when they do"
+    return Problem(Code.KUBELET_IDLE_DEADLOCK, cause, remedy)
 
 
 def _excludes_every_gpu(report: NodeReport) -> bool:
     return bool(report.gpus) and all(gpu.api is ServingApi.NONE and not gpu.problem for gpu in report.gpus)
-
-
-def unseen(fleet: FleetSnapshot, node: NodeSnapshot, report: NodeReport) -> Iterator[Problem]:
-    for what in (what for what, shows in offers(fleet, node, report) if not shows):
-        yield Problem(
-            Code.NOT_PUBLISHED,
-            f"The agent offers GPUs, but they do not show as {what}",
-            "If this lasts a minute, read the agent's log, and check that it has the kubelet's real directories",
-        )
 
 
 def _daemon_set_faults(fleet: FleetSnapshot, daemon_set: DaemonSet) -> Iterator[CheckFinding]:
@@ -121,7 +170,7 @@ def _daemon_set_faults(fleet: FleetSnapshot, daemon_set: DaemonSet) -> Iterator[
         remedy = f"Look for a quota or Pod Security refusal in `kubectl describe -n {namespace} ds/{name}`"
         yield failure(Problem(Code.AGENT_PODS_MISSING, cause, remedy))
     elif daemon_set.ready < daemon_set.wanted:
-        # The check `agents` weighs each pod, and fails for those that deserve it.
+        # This only warns, because the check `agents` looks at each pod and fails where it must.
         unready = daemon_set.wanted - daemon_set.ready
         cause = f"DaemonSet {namespace}/{name} waits for {unready} of its pods to be ready"
         remedy = "Unless they have only just started, the check `agents` names their nodes"
@@ -129,7 +178,7 @@ def _daemon_set_faults(fleet: FleetSnapshot, daemon_set: DaemonSet) -> Iterator[
 
 
 def _agent_faults(fleet: FleetSnapshot, node: NodeSnapshot) -> Iterator[CheckFinding]:
-    report, missing = live_report(fleet, node), absence(fleet, node)
+    report, missing = live_report(fleet, node), missing_agent(fleet, node)
     if not node.ready and (missing or (report and report.readiness is not Readiness.IDLE)):
         # Nothing that is done to gpudra would help.
         yield warning(NODE_NOT_READY, node.name)
@@ -144,7 +193,7 @@ def _not_ready(node: NodeSnapshot, report: NodeReport) -> CheckFinding:
         why = report.problems[0]
         remedy = f"Follow the remedy of {why.code}, which is given under its own check"
         problem = Problem(Code.AGENT_NOT_READY, f"The agent's pod is not Ready: {why.code}", remedy)
-        return CheckFinding(gravity(why, stops_service=True), problem, (node.name,))
+        return CheckFinding(severity(why, stops_service=True), problem, (node.name,))
     cause = "The agent's pod is not Ready, and its report does not say why"
     remedy = "Look at its readiness probe with `kubectl describe pod`"
     return failure(Problem(Code.AGENT_NOT_READY, cause, remedy), node.name)
@@ -158,55 +207,8 @@ def _mixed(version: str, usual: str) -> Problem:
     )
 
 
-# MERGED: What GPU pods need of a node's container runtime and kubelet.
-
-
-_NO_GPU_NODES = "No node is known to have GPUs"
-_DEADLOCKING = ((1, 34, 0), (1, 34, 1))
-# Of each release that has the bug kubernetes#135901, the first without it.
-_PREPARES_EVERY_CLAIM: dict[tuple[int, ...], str] = {(1, 34): "1.34.4", (1, 35): "1.35.1"}
-_OR_DO_WITHOUT = "or serve the node's GPUs with `--api device-plugin`"
-_NOT_ASKED = Problem(
-    Code.RUNTIME_UNKNOWN,
-    "The agent is of a release that does not ask the container runtime whether pods get their GPUs",
-    "Upgrade gpudra, or run a GPU pod on the node and check that `nvidia-smi -L` works in it",
-)
-
-
-def check_cdi(fleet: FleetSnapshot) -> CheckResult:
-    if not (with_gpus := gpu_nodes(fleet)):
-        return skipped(_NO_GPU_NODES)
-    summary = tally(node.runtime.replace("://", " ") or "an unknown runtime" for node in with_gpus)
-    reports = [(node, live_report(fleet, node)) for node in with_gpus]
-    verdict = judged(summary, reported(fleet, RUNTIME), *(_runtime_faults(fleet, *each) for each in reports))
-    # Other checks say what is wrong with these agents.
-    unasked = sum(not (report and report.runtime) for _, report in reports)
-    if unasked and verdict.outcome is CheckOutcome.PASS:
-        return CheckResult(
-            CheckOutcome.UNKNOWN, f"{summary}; no agent has asked the runtime on {name_nodes(unasked)}"
-        )
-    return verdict
-
-
-def check_kubelets(fleet: FleetSnapshot) -> CheckResult:
-    if not (with_gpus := gpu_nodes(fleet)):
-        return skipped(_NO_GPU_NODES)
-    summary = tally(node.kubelet_version or "an unknown version" for node in with_gpus)
-    return judged(summary, *(_kubelet_faults(node) for node in with_gpus if _needs_dra(fleet, node)))
-
-
-def idle_deadlock(kubelet_version: str) -> Problem | None:
-    """The agent warns of this too, since nothing else would tell why pods hang."""
-    if release(kubelet_version) not in _DEADLOCKING:
-        return None
-    kubelet = f"Kubelet {kubelet_version}"
-    cause = f"{kubelet} can deadlock on a DRA driver after 30 idle minutes, and GPU pods then hang"
-    remedy = "Upgrade it to 1.34.2 or newer; until then, restart it when they do"
-    return Problem(Code.KUBELET_IDLE_DEADLOCK, cause, remedy)
-
-
 def _needs_dra(fleet: FleetSnapshot, node: NodeSnapshot) -> bool:
-    """A node that has not said will use DRA where there is any, as that is the default."""
+    """Return whether the node uses DRA. One that reports no GPUs does by default, if the cluster has DRA."""
     if node.report and node.report.gpus:
         return any(gpu.api is ServingApi.DRA for gpu in node.report.gpus)
     return fleet.dra_version is not None
@@ -219,7 +221,7 @@ def _runtime_faults(
     is_reported = report and any(problem.code is Code.CDI_UNSUPPORTED for problem in report.problems)
     if too_old and _needs_dra(fleet, node) and not is_reported:
         cause = f"{too_old.cause}, so containers with claims would start without their GPUs"
-        yield failure(Problem(too_old.code, cause, f"{too_old.remedy}, {_OR_DO_WITHOUT}"), node.name)
+        yield failure(Problem(too_old.code, cause, f"{too_old.remedy}, {_OR_DEVICE_PLUGIN}"), node.name)
     elif report and report.runtime:
         if report.runtime.unknown:
             yield unknown(report.runtime.unknown, node.name)
@@ -230,11 +232,11 @@ def _runtime_faults(
 def _kubelet_faults(node: NodeSnapshot) -> Iterator[CheckFinding]:
     kubelet, numbers = f"Kubelet {node.kubelet_version}", release(node.kubelet_version)
     if numbers and numbers < FIRST_WITH_DRA:
-        remedy = f"Upgrade it to 1.32 or newer, {_OR_DO_WITHOUT}"
+        remedy = f"Upgrade it to 1.32 or newer, {_OR_DEVICE_PLUGIN}"
         yield failure(Problem(Code.KUBELET_TOO_OLD, f"{kubelet} cannot prepare claims", remedy), node.name)
     if deadlock := idle_deadlock(node.kubelet_version):
         yield warning(deadlock, node.name)
-    if (mended := _PREPARES_EVERY_CLAIM.get(numbers[:2])) and numbers < release(mended):
+    if (fixed_in := _PREPARES_EVERY_CLAIM.get(numbers[:2])) and numbers < release(fixed_in):
         cause = f"{kubelet} may not start a pod with several claims, if another pod is using one of them"
-        remedy = f"Upgrade it to {mended} or newer, if pods that share a claim also have others"
+        remedy = f"Upgrade it to {fixed_in} or newer, if pods that share a claim also have others"
         yield warning(Problem(Code.KUBELET_SKIPS_CLAIMS, cause, remedy), node.name)

@@ -1,4 +1,4 @@
-"""The API server, its features and the device classes."""
+"""Checks the cluster as a whole: API server, features, classes, controller, taint rules and scheduler."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,8 +11,8 @@ from core.diagnostics.doctor.findings import (
     CheckOutcome,
     CheckResult,
     failure,
-    judged,
-    reported,
+    reported_findings,
+    result_of,
     skipped,
     unknown,
     warning,
@@ -36,16 +36,21 @@ from core.model.resource_slice import DRIVER_NAME, Feature, TaintRule
 from core.ports.selectors import Selectors
 from core.text import NO_DRA, counted, release_name, some_of
 
-# MERGED: The API server, its features and the device classes.
-
-
 _MIG_CLASS = "mig.nvidia.com"
 _RESTORE = "Put it back with `helm upgrade`, or apply deploy/device-classes.yaml"
+
+_GATE_OFF = Problem(
+    Code.DEVICE_TAINTED,
+    "DeviceTaintRules select our devices, but have no effect while their feature gates are off",
+    "Turn on DRADeviceTaints and, from Kubernetes 1.35, DRADeviceTaintRules; or use `gpudra cordon`",
+)
 
 
 def check_api(fleet: FleetSnapshot, server: ApiServerInfo) -> CheckResult:
     dra = f"DRA {fleet.dra_version}" if fleet.dra_version else "no DRA"
-    return judged(f"Kubernetes {server.version} at {server.address} serves {dra}", reported(fleet, API))
+    return result_of(
+        f"Kubernetes {server.version} at {server.address} serves {dra}", reported_findings(fleet, API)
+    )
 
 
 def check_features(fleet: FleetSnapshot, server: ApiServerInfo) -> CheckResult:
@@ -57,7 +62,7 @@ def check_features(fleet: FleetSnapshot, server: ApiServerInfo) -> CheckResult:
         word: ", ".join(feature for feature in features if features[feature] is state)
         for word, state in (("On", True), ("Off", False))
     }
-    return judged(". ".join(f"{word}: {names}" for word, names in groups.items() if names))
+    return result_of(". ".join(f"{word}: {names}" for word, names in groups.items() if names))
 
 
 def check_classes(fleet: FleetSnapshot, selectors: Selectors) -> CheckResult:
@@ -67,7 +72,7 @@ def check_classes(fleet: FleetSnapshot, selectors: Selectors) -> CheckResult:
     findings = list(_missing_classes(fleet, ours))
     if DRIVER_NAME in ours:
         findings += _class_faults(fleet, ours[DRIVER_NAME], selectors)
-    return judged(f"Found {' and '.join(sorted(ours)) or 'none of ours'}", findings)
+    return result_of(f"Found {' and '.join(sorted(ours)) or 'no class of gpudra'}", findings)
 
 
 def _missing_classes(fleet: FleetSnapshot, ours: dict[str, DeviceClass]) -> Iterator[CheckFinding]:
@@ -93,15 +98,14 @@ def _class_faults(fleet: FleetSnapshot, found: DeviceClass, selectors: Selectors
         yield failure(wrong(f"has a selector that fails on our GPUs: {error.problem.cause}"))
 
 
-# MERGED: The controller of immediate claims.
-
-
 @dataclass(frozen=True)
 class ControllerFacts:
+    """What the cluster shows of the controller of immediate claims."""
+
     leaders: tuple[str, ...]
-    """Each as `namespace/holder`, for the leases that are still being renewed."""
+    """Each Lease that is still being renewed is here, as `namespace/holder`."""
     dependents: tuple[str, ...] = ()
-    """The claims that need a controller. Read only if there is no leader."""
+    """These claims need a controller. They are read only if there is no leader."""
 
 
 def check_controller(facts: ControllerFacts | Problem) -> CheckResult:
@@ -112,37 +116,27 @@ def check_controller(facts: ControllerFacts | Problem) -> CheckResult:
         problem = Problem(
             Code.SEVERAL_CONTROLLERS, cause, "Stop all but one, or give them one --lease-namespace"
         )
-        return judged(f"{len(facts.leaders)} controllers lead", [failure(problem)])
+        return result_of(f"{len(facts.leaders)} controllers lead", [failure(problem)])
     if facts.leaders:
-        return judged(f"{facts.leaders[0]} leads")
+        return result_of(f"{facts.leaders[0]} leads")
     if not facts.dependents:
-        return judged("No controller leads, and no claim is immediate")
+        return result_of("No controller leads, and no claim is immediate")
     first, *others = facts.dependents
     problem = Problem(
         Code.NO_CONTROLLER,
         f"Nothing allocates or frees the immediate claim {first}"
         + (f" and {len(others)} more" if others else ""),
-        "Check the controller's pod (chart value `immediateClaims.enabled`), or let the claims go with "
+        "Check the controller's pod (chart value `immediateClaims.enabled`), or release the claims with "
         "`gpudra controller --release-claims`",
     )
-    return judged("No controller leads", [failure(problem)])
-
-
-# MERGED: The DeviceTaintRules that bear on our devices.
-
-
-_GATE_OFF = Problem(
-    Code.DEVICE_TAINTED,
-    "DeviceTaintRules select our devices, but have no effect while their feature gates are off",
-    "Turn on DRADeviceTaints and, from Kubernetes 1.35, DRADeviceTaintRules; or use `gpudra cordon`",
-)
+    return result_of("No controller leads", [failure(problem)])
 
 
 def check_taints(fleet: FleetSnapshot, server: ApiServerInfo) -> CheckResult:
     if not fleet.dra_version:
         return skipped(NO_DRA)
     if fleet.taint_rules is None:
-        return judged("The cluster does not serve DeviceTaintRules")
+        return result_of("The cluster does not serve DeviceTaintRules")
     devices = Counter[TaintRule]()
     for node in fleet.nodes:
         for taint in taints_of(rules_on(fleet, node), published_names(fleet, node)):
@@ -150,7 +144,7 @@ def check_taints(fleet: FleetSnapshot, server: ApiServerInfo) -> CheckResult:
     phrases = [f"{rule.name} puts {rule.taint} on {counted(n, 'device')}" for rule, n in devices.items()]
     summary = f"Rule {some_of(phrases)}" if phrases else "No DeviceTaintRule taints a device of ours"
     idle = [warning(_GATE_OFF)] if devices and server.has(Feature.TAINT_RULES) is False else []
-    return judged(summary, idle, *(_rules_that_miss(fleet, node) for node in fleet.nodes))
+    return result_of(summary, idle, *(_rules_that_miss(fleet, node) for node in fleet.nodes))
 
 
 def _rules_that_miss(fleet: FleetSnapshot, node: NodeSnapshot) -> list[CheckFinding]:
@@ -159,31 +153,29 @@ def _rules_that_miss(fleet: FleetSnapshot, node: NodeSnapshot) -> list[CheckFind
     return [warning(problem, node.name) for _, problem in misses]
 
 
-# MERGED: The known faults of the cluster's scheduler, whose release is taken to be the API server's.
-
-
 def check_scheduler(fleet: FleetSnapshot, server: ApiServerInfo) -> CheckResult:
+    """Check for the scheduler's known bugs, taking its release to be the API server's."""
     if not fleet.dra_version:
         return skipped(NO_DRA)
     if (version := release(server.version)) < FIRST_WITH_DRA:
         cause = f"The API server gives its version as {server.version}, which names no release with DRA"
         remedy = "Find the scheduler's release, and look its faults up in docs/reference/kubernetes.md"
-        return judged("Its release is not known", [unknown(Problem(Code.SCHEDULER_FAULT, cause, remedy))])
+        return result_of("Its release is not known", [unknown(Problem(Code.SCHEDULER_FAULT, cause, remedy))])
     found = (list(_findings(fault, fleet, server, version)) for fault in SCHEDULER_FAULTS)
-    touching = [findings for findings in found if findings]
+    affecting = [findings for findings in found if findings]
     summary = (
-        f"{release_name(version)} has {counted(len(touching), 'known fault')} that can touch this cluster"
+        f"{release_name(version)} has {counted(len(affecting), 'known fault')} that can affect this cluster"
     )
     if version[:2] > NEWEST[:2]:
         summary += f", but this gpudra knows no release after {release_name(NEWEST[:2])}"
-    return judged(summary, *touching)
+    return result_of(summary, *affecting)
 
 
 def _findings(
     fault: SchedulerFault, fleet: FleetSnapshot, server: ApiServerInfo, version: Release
 ) -> Iterator[CheckFinding]:
     is_on = server.has(fault.needs) if fault.needs else True
-    if not (mended := fault.mended_in(version)) or is_on is False:
+    if not (fixed_in := fault.mended_in(version)) or is_on is False:
         return
     outcome, condition = CheckOutcome.WARN, "The"
     if fault.needs and is_on is None:
@@ -191,7 +183,7 @@ def _findings(
         outcome = CheckOutcome.WARN if version >= GATES[fault.needs].on_from else CheckOutcome.UNKNOWN
     for node in fleet.nodes:
         if node.slices.names and (advice := _ADVICE[fault](fleet, node)):
-            remedy = f"Upgrade the control plane to {release_name(mended)} or newer; {advice}"
+            remedy = f"Upgrade the control plane to {release_name(fixed_in)} or newer; {advice}"
             problem = Problem(Code.SCHEDULER_FAULT, f"{condition} scheduler {fault.what}", remedy)
             yield CheckFinding(outcome, problem, (node.name,))
 
@@ -228,7 +220,7 @@ def _empty_resource(fleet: FleetSnapshot, node: NodeSnapshot) -> str | None:
     )
 
 
-# Given a node that publishes devices, each returns how the remedy goes on, or None if the node is spared.
+# Given a node that publishes devices, each returns the rest of the remedy, or None if it is unaffected.
 _ADVICE: dict[SchedulerFault, Callable[[FleetSnapshot, NodeSnapshot], str | None]] = {
     releases.WRONG_DEVICE_CHECKED: partial(
         _if_devices, 1, "until then placeholders keep gpudra's slices safe, but not those of other drivers"

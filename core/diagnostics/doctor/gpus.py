@@ -1,4 +1,4 @@
-"""The NVIDIA driver, the GPUs, who else serves them, and which config they are served by."""
+"""Checks the NVIDIA driver, the GPUs, their config, and other plugins that would serve them too."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from core.diagnostics.doctor.findings import (
     CONFIG,
-    CONFIG_SLIPS,
+    CONFIG_WARNINGS,
     DRIVER,
     GPUS,
     PLUGINS,
@@ -15,8 +15,8 @@ from core.diagnostics.doctor.findings import (
     CheckOutcome,
     CheckResult,
     failure,
-    judged,
-    reported,
+    reported_findings,
+    result_of,
     skipped,
     warning,
 )
@@ -24,10 +24,10 @@ from core.diagnostics.nodes import (
     gpu_nodes,
     gpu_resources,
     hardware_label,
-    is_left_out,
+    is_agent_disabled,
     offered_resources,
-    reporting,
-    serving,
+    reporting_nodes,
+    serving_nodes,
 )
 from core.diagnostics.snapshot import FleetSnapshot, ListedKind, NodeSnapshot
 from core.errors import Code, Problem
@@ -35,101 +35,15 @@ from core.model.node_status import NodeReport, Readiness
 from core.node.config_manager import CONFIG_LABEL
 from core.text import NO_REPORTS, name_nodes, tally
 
-# MERGED: The NVIDIA driver, the GPUs, who else serves them, and which config they are served by.
-
-
-def check_driver(fleet: FleetSnapshot) -> CheckResult:
-    findings = [*reported(fleet, DRIVER), *_idle_though_labelled(fleet)]
-    if not serving(fleet) and not findings:
-        return skipped(NO_REPORTS)
-    versions = (
-        f"{report.driver_version or 'None'}{' (simulated)' * report.simulated}"
-        for _, report in serving(fleet)
-    )
-    return judged(tally(versions) or "No agent has found one", findings)
-
-
-def check_gpus(fleet: FleetSnapshot) -> CheckResult:
-    gpus = [gpu for _, report in serving(fleet) for gpu in report.gpus]
-    findings = list(reported(fleet, GPUS))
-    if not gpus and not findings:
-        return skipped("No agent reports a GPU")
-    withdrawn = [gpu.problem.code for gpu in gpus if gpu.problem]
-    for_the_host = sum(code in RUNTIME or code is Code.DRIVER_FILES_MISSING for code in withdrawn)
-    summary = f"{len(gpus) - len(withdrawn) + for_the_host} of {len(gpus)} healthy"
-    return judged(summary + f", {for_the_host} of them not on offer" * bool(for_the_host), findings)
-
-
-def check_plugins(fleet: FleetSnapshot) -> CheckResult:
-    if not gpu_nodes(fleet):
-        return skipped("No node is known to have GPUs")
-    findings = [*reported(fleet, PLUGINS), *(each for node in fleet.nodes for each in _unaccounted(node))]
-    shared = {name for finding in findings for name in finding.nodes}
-    return judged(
-        f"Another GPU plugin is on {name_nodes(len(shared))}" if shared else "No other GPU plugin seen",
-        findings,
-    )
-
-
-def check_config(fleet: FleetSnapshot) -> CheckResult:
-    if not (agents := serving(fleet)):
-        return skipped(NO_REPORTS)
-    summary = tally(report.config.in_force or "Built-in defaults" for _, report in agents)
-    mislabelled = {node.name: problem for node, report in agents if (problem := _label_fault(node, report))}
-    # The agent says the same of such a label, in its own words.
-    others = (
-        finding
-        for finding in reported(fleet, CONFIG | CONFIG_SLIPS)
-        if finding.problem.code is not Code.CONFIG_NOT_FOUND or finding.nodes[0] not in mislabelled
-    )
-    return judged(summary, (failure(problem, name) for name, problem in mislabelled.items()), others)
-
-
-def _idle_though_labelled(fleet: FleetSnapshot) -> Iterator[CheckFinding]:
-    for node, report in reporting(fleet):
-        if report.readiness is Readiness.IDLE and (label := hardware_label(node)):
-            cause = f"The node has the label {label}, but its agent finds no NVIDIA GPU"
-            remedy = "Look for the GPU with `lspci -d 10de:` on the node, or remove the label"
-            yield warning(Problem(Code.NO_GPUS, cause, remedy), node.name)
-
-
-def _unaccounted(node: NodeSnapshot) -> Iterator[CheckFinding]:
-    """The kubelet listens to whichever plugin registered a resource last, and tells neither."""
-    if is_left_out(node):
-        return
-    ours = offered_resources(node.report) if node.report else Counter()
-    for resource, count in gpu_resources(node).items():
-        if count and count != ours[resource]:
-            cause = (
-                f"The node has {count} allocatable {resource}, while gpudra offers {ours[resource] or 'none'}"
-            )
-            remedy = (
-                "If this lasts a minute, another device plugin serves it: drain the node, and remove that"
-            )
-            yield failure(Problem(Code.OTHER_PLUGIN_RESOURCE, cause, remedy), node.name)
-
-
-def _label_fault(node: NodeSnapshot, report: NodeReport) -> Problem | None:
-    wanted, available = node.labels.get(CONFIG_LABEL), report.config.available
-    # An agent that is waiting for another plugin to go has not looked at its configs.
-    has_looked = report.readiness is Readiness.READY or available or report.config.api_reason
-    if not wanted or wanted in available or not has_looked:
-        return None
-    asks = f"The label {CONFIG_LABEL} asks for {wanted}"
-    if available:
-        cause = f"{asks}, but the agent's configs are {', '.join(available)}"
-        return Problem(Code.CONFIG_NOT_FOUND, cause, "Correct the label, or add that config")
-    remedy = "Give the chart its configs with the value config.map or config.name, or remove the label"
-    return Problem(Code.NO_CONFIGS, f"{asks}, but the agent was given no configs", remedy)
-
-
-# MERGED: The components of NVIDIA's GPU Operator that must not run beside an agent.
+_MIG_MANAGER = "nvidia-mig-manager"
 
 
 @dataclass(frozen=True)
 class _Component:
+    """A component of NVIDIA's GPU Operator that must not run beside an agent."""
+
     name: str
-    harm: str
+    conflict: str
     remedy: str
     serves_gpus: bool = False
 
@@ -138,7 +52,6 @@ def _turn_off(value: str) -> str:
     return f"Upgrade the Operator's chart with {value}.enabled=false"
 
 
-_MIG_MANAGER = "nvidia-mig-manager"
 # By the `app` label of their pods.
 _COMPONENTS = {
     "nvidia-device-plugin-daemonset": _Component(
@@ -168,32 +81,131 @@ _COMPONENTS = {
 OPERATOR_APPS = tuple(_COMPONENTS)
 
 
-def has_operator(node: NodeSnapshot) -> bool:
-    """The Operator places each of its pods by one of these labels."""
-    return any(label.startswith("nvidia.com/gpu.deploy.") for label in node.labels)
+def check_driver(fleet: FleetSnapshot) -> CheckResult:
+    findings = [*reported_findings(fleet, DRIVER), *_idle_though_labelled(fleet)]
+    if not serving_nodes(fleet) and not findings:
+        return skipped(NO_REPORTS)
+    versions = (
+        f"{report.driver_version or 'None'}{' (simulated)' if report.simulated else ''}"
+        for _, report in serving_nodes(fleet)
+    )
+    return result_of(tally(versions) or "No agent has found one", findings)
+
+
+def check_gpus(fleet: FleetSnapshot) -> CheckResult:
+    gpus = [gpu for _, report in serving_nodes(fleet) for gpu in report.gpus]
+    findings = list(reported_findings(fleet, GPUS))
+    if not gpus and not findings:
+        return skipped("No agent reports a GPU")
+    withdrawn = [gpu.problem.code for gpu in gpus if gpu.problem]
+    # A GPU that is withdrawn for the node's runtime or driver files is itself healthy.
+    healthy_but_withdrawn = sum(code in RUNTIME or code is Code.DRIVER_FILES_MISSING for code in withdrawn)
+    summary = f"{len(gpus) - len(withdrawn) + healthy_but_withdrawn} of {len(gpus)} healthy"
+    if healthy_but_withdrawn:
+        summary += f", {healthy_but_withdrawn} of them not on offer"
+    return result_of(summary, findings)
+
+
+def check_plugins(fleet: FleetSnapshot) -> CheckResult:
+    """Check for other GPU plugins, except on nodes where the check `operator` names the plugin."""
+    others = [
+        node for node in fleet.nodes if not any(it.serves_gpus for it in _conflicting_components(fleet, node))
+    ]
+    result = _check_all_plugins(replace(fleet, nodes=tuple(others)))
+    left_out = len(fleet.nodes) - len(others)
+    if left_out and not result.findings:
+        return skipped(
+            f"The GPU Operator's plugin is on {name_nodes(left_out)}: see the check named operator"
+        )
+    return result
+
+
+def check_config(fleet: FleetSnapshot) -> CheckResult:
+    if not (agents := serving_nodes(fleet)):
+        return skipped(NO_REPORTS)
+    summary = tally(report.config.in_force or "Built-in defaults" for _, report in agents)
+    mislabelled = {node.name: problem for node, report in agents if (problem := _label_fault(node, report))}
+    # The agent says the same of such a label, in its own words.
+    others = (
+        finding
+        for finding in reported_findings(fleet, CONFIG | CONFIG_WARNINGS)
+        if finding.problem.code is not Code.CONFIG_NOT_FOUND or finding.nodes[0] not in mislabelled
+    )
+    return result_of(summary, (failure(problem, name) for name, problem in mislabelled.items()), others)
 
 
 def check_operator(fleet: FleetSnapshot) -> CheckResult:
     if not (managed := [node for node in fleet.nodes if has_operator(node)]):
-        return judged("No node has the GPU Operator's labels")
+        return result_of("No node has the GPU Operator's labels")
     if ListedKind.OPERATOR_PODS in fleet.forbidden:
         return skipped(f"Needs permission to list {ListedKind.PODS} in the whole cluster")
-    findings = (_finding(it, node) for node in managed for it in _rivals(fleet, node))
-    return judged(f"The GPU Operator manages {name_nodes(len(managed))}", findings)
+    findings = (_finding(it, node) for node in managed for it in _conflicting_components(fleet, node))
+    return result_of(f"The GPU Operator manages {name_nodes(len(managed))}", findings)
 
 
-def check_plugins_but_the_operators(fleet: FleetSnapshot) -> CheckResult:
-    """The `plugins` check, without the nodes on which `operator` names the plugin and its remedy."""
-    others = [node for node in fleet.nodes if not any(it.serves_gpus for it in _rivals(fleet, node))]
-    verdict, left_out = check_plugins(replace(fleet, nodes=tuple(others))), len(fleet.nodes) - len(others)
-    if left_out and not verdict.findings:
-        return skipped(
-            f"The GPU Operator's plugin is on {name_nodes(left_out)}: see the check named operator"
-        )
-    return verdict
+def has_operator(node: NodeSnapshot) -> bool:
+    """Return whether the node has any of the labels by which the GPU Operator places its pods."""
+    return any(label.startswith("nvidia.com/gpu.deploy.") for label in node.labels)
 
 
-def _rivals(fleet: FleetSnapshot, node: NodeSnapshot) -> list[_Component]:
+def _check_all_plugins(fleet: FleetSnapshot) -> CheckResult:
+    if not gpu_nodes(fleet):
+        return skipped("No node is known to have GPUs")
+    findings = [
+        *reported_findings(fleet, PLUGINS),
+        *(each for node in fleet.nodes for each in _unaccounted(node)),
+    ]
+    shared = {name for finding in findings for name in finding.nodes}
+    return result_of(
+        f"Another GPU plugin is on {name_nodes(len(shared))}" if shared else "No other GPU plugin seen",
+        findings,
+    )
+
+
+def _idle_though_labelled(fleet: FleetSnapshot) -> Iterator[CheckFinding]:
+    for node, report in reporting_nodes(fleet):
+        if report.readiness is Readiness.IDLE and (label := hardware_label(node)):
+            cause = f"The node has the label {label}, but its agent finds no NVIDIA GPU"
+            remedy = "Look for the GPU with `lspci -d 10de:` on the node, or remove the label"
+            yield warning(Problem(Code.NO_GPUS, cause, remedy), node.name)
+
+
+def _unaccounted(node: NodeSnapshot) -> Iterator[CheckFinding]:
+    """Yield a finding for each allocatable count that is not what gpudra offers.
+
+    The kubelet uses whichever plugin registered a resource last, and notifies neither.
+    """
+    if is_agent_disabled(node):
+        return
+    ours = offered_resources(node.report) if node.report else Counter()
+    for resource, count in gpu_resources(node).items():
+        if count and count != ours[resource]:
+            cause = (
+                f"The node has {count} allocatable {resource}, while gpudra offers {ours[resource] or 'none'}"
+            )
+            remedy = (
+                "If this lasts a minute, another device plugin serves it: "
+                "drain the node, and remove that plugin"
+            )
+            yield failure(Problem(Code.OTHER_PLUGIN_RESOURCE, cause, remedy), node.name)
+
+
+def _label_fault(node: NodeSnapshot, report: NodeReport) -> Problem | None:
+    wanted, available = node.labels.get(CONFIG_LABEL), report.config.available
+    # An agent that is waiting for another plugin to go has not looked at its configs.
+    has_looked = report.readiness is Readiness.READY or available or report.config.api_reason
+    if not wanted or wanted in available or not has_looked:
+        return None
+    asks = f"The label {CONFIG_LABEL} asks for {wanted}"
+    if available:
+        cause = f"{asks}, but the agent's configs are {', '.join(available)}"
+        return Problem(Code.CONFIG_NOT_FOUND, cause, "Correct the label, or add that config")
+    remedy = "Give the chart its configs with the value config.map or config.name, or remove the label"
+    return Problem(Code.NO_CONFIGS, f"{asks}, but the agent was given no configs", remedy)
+
+
+def _conflicting_components(fleet: FleetSnapshot, node: NodeSnapshot) -> list[_Component]:
+    """Return the GPU Operator's components that conflict with an agent on this node."""
     if not (node.pod or node.report):
         return []
     # Partitions that an administrator lays out are still the MIG manager's to make.
@@ -203,7 +215,7 @@ def _rivals(fleet: FleetSnapshot, node: NodeSnapshot) -> list[_Component]:
 
 
 def _finding(component: _Component, node: NodeSnapshot) -> CheckFinding:
-    cause = f"The GPU Operator's {component.name} runs beside gpudra's agent, {component.harm}"
+    cause = f"The GPU Operator's {component.name} runs beside gpudra's agent, {component.conflict}"
     problem = Problem(Code.OPERATOR_COMPONENT_RUNNING, cause, component.remedy)
     return CheckFinding(
         CheckOutcome.FAIL if component.serves_gpus else CheckOutcome.WARN, problem, (node.name,)

@@ -1,10 +1,17 @@
-"""Which API serves the GPUs, and whether pods that ask for nvidia.com/gpu and the like can have them."""
+"""Checks which API serves the GPUs, and whether pods can get nvidia.com/gpu and the like."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from core.diagnostics.doctor.findings import CheckFinding, CheckOutcome, CheckResult, judged, skipped, warning
+from core.diagnostics.doctor.findings import (
+    CheckFinding,
+    CheckOutcome,
+    CheckResult,
+    result_of,
+    skipped,
+    warning,
+)
 from core.diagnostics.nodes import is_gpu_resource, offered_resources, plugin_devices, serving_apis
 from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, ListedKind, NodeSnapshot
 from core.errors import BadInput, Code, Problem
@@ -26,9 +33,9 @@ def check_serving(fleet: FleetSnapshot, server: ApiServerInfo, selectors: Select
         return skipped(NO_REPORTS)
     if ServingApi.DRA in apis and ListedKind.CLASSES in fleet.forbidden:
         return skipped(f"{_by_which_api(apis)}. Needs permission to list {ListedKind.CLASSES} to tell more")
-    consumable = _Supply(fleet, server, selectors)
+    sources = _LimitSources(fleet, server, selectors)
     if ServingApi.DRA in apis:
-        summary = f"{_by_which_api(apis)}. {consumable.for_classic_pods(mixed=len(apis) > 1)}"
+        summary = f"{_by_which_api(apis)}. {sources.for_classic_pods(mixed=len(apis) > 1)}"
     else:
         need = (
             _SWITCH.format(ServingApi.DRA)
@@ -36,12 +43,12 @@ def check_serving(fleet: FleetSnapshot, server: ApiServerInfo, selectors: Select
             else "a cluster that serves DRA (1.32 or newer)"
         )
         summary = f"{_by_which_api(apis)}. Pods with claims need {need}"
-    verdict = judged(summary, consumable.waiting_pods(), consumable.taken_names(), consumable.hidden_gpus())
-    if verdict.outcome is CheckOutcome.PASS and ListedKind.PENDING_PODS in fleet.forbidden:
+    result = result_of(summary, sources.waiting_pods(), sources.taken_names(), sources.hidden_gpus())
+    if result.outcome is CheckOutcome.PASS and ListedKind.PENDING_PODS in fleet.forbidden:
         return skipped(
-            f"{summary}. Needs permission to list {ListedKind.PODS} to see whether any wait in vain"
+            f"{summary}. Needs permission to list {ListedKind.PODS} to see whether any cannot be served"
         )
-    return verdict
+    return result
 
 
 def _by_which_api(apis: set[ServingApi]) -> str:
@@ -50,7 +57,7 @@ def _by_which_api(apis: set[ServingApi]) -> str:
     return f"Every GPU is served by {'DRA' if ServingApi.DRA in apis else 'the device-plugin API'}"
 
 
-class _Supply:
+class _LimitSources:
     """Says where a pod's limits can be met: by a device plugin, or by the DeviceClass with their name."""
 
     def __init__(self, fleet: FleetSnapshot, server: ApiServerInfo, selectors: Selectors) -> None:
@@ -61,16 +68,17 @@ class _Supply:
         self._classes = {it.name: it for it in fleet.classes}
         # A server stores a class's resource only while the feature is on.
         likely = self._release >= _GATE.on_from or any(it.extended_resource for it in fleet.classes)
-        self._by = ResourceClasses(
+        self._resource_classes = ResourceClasses(
             fleet.classes, self._release, likely if self._is_on is None else self._is_on
         )
         self._dra_nodes = [node for node in fleet.nodes if node.slices.names]
 
     def for_classic_pods(self, mixed: bool) -> str:
+        """Say what happens to pods that ask for nvidia.com/gpu. `mixed` means that both APIs are in use."""
         pods = f"Pods that ask for {GPU_RESOURCE}"
-        name = self._by.class_of(GPU_RESOURCE)
+        name = self._resource_classes.class_of(GPU_RESOURCE)
         if name and self._may_be_ours(name):
-            return f"{pods} draw on DRA's pool{' as well' * mixed}, through the class {name}"
+            return f"{pods} draw on DRA's pool{' as well' if mixed else ''}, through the class {name}"
         if name:
             return f"{pods} are sent to the class {name}, which selects none of our devices"
         if mixed:
@@ -78,6 +86,7 @@ class _Supply:
         return f"{pods} need {self._what_to_set()}; or else {_USE_PLUGIN}"
 
     def waiting_pods(self) -> Iterator[CheckFinding]:
+        """Warn of Pending pods that ask for a resource that no node can serve."""
         pods = defaultdict[str, list[str]](list)
         for pod, resources in sorted(self._fleet.pending.items()):
             for resource in filter(_is_ours, resources):
@@ -88,8 +97,9 @@ class _Supply:
                 yield warning(Problem(Code.RESOURCE_NOT_SERVED, cause, lack))
 
     def taken_names(self) -> Iterator[CheckFinding]:
-        for resource in filter(is_gpu_resource, self._by.named_resources()):
-            winner = self._by.class_of(resource) or ""
+        """Warn of a DeviceClass that takes a GPU resource's name from another class or from gpudra."""
+        for resource in filter(is_gpu_resource, self._resource_classes.named_resources()):
+            winner = self._resource_classes.class_of(resource) or ""
             carriers = (it.name for it in self._fleet.classes if it.extended_resource == resource)
             if losers := sorted(name for name in carriers if name != winner):
                 cause = f"DeviceClass {winner} has taken the name {resource} from {some_of(losers)}"
@@ -102,13 +112,16 @@ class _Supply:
                 yield warning(Problem(Code.DEVICE_CLASS_WRONG, cause, remedy))
 
     def hidden_gpus(self) -> Iterator[CheckFinding]:
-        """Only our own device plugin counts here, since the check `plugins` fails for any other."""
+        """Warn of DRA devices that limits cannot get, because the node's device plugin has the resource.
+
+        Only our own device plugin counts here, since the check `plugins` fails for any other.
+        """
         nodes = defaultdict[str, list[NodeSnapshot]](list)
         for node in self._dra_nodes:
             for resource in offered_resources(node.report) if node.report else ():
                 nodes[resource].append(node)
         for resource, mixed in nodes.items():
-            if (name := self._by.class_of(resource)) and self._selects_any(name):
+            if (name := self._resource_classes.class_of(resource)) and self._selects_any(name):
                 cause = (
                     f"The device plugin serves {resource} on the node, so pods that ask for it never get "
                     "the node's DRA devices"
@@ -117,14 +130,14 @@ class _Supply:
                 yield warning(Problem(Code.RESOURCE_NOT_SERVED, cause, remedy), *(it.name for it in mixed))
 
     def _what_to_set(self) -> str:
-        if self._by.enabled:
+        if self._resource_classes.enabled:
             return f"`helm upgrade`, which puts that name on the class {DRIVER_NAME}"
         if self._release < _GATE.since:
             return "Kubernetes 1.36 or newer, and then `helm upgrade`"
         return f"{_GATE_ON}, and then `helm upgrade`"
 
     def _by_plugin(self, resource: str) -> bool:
-        """A GPU that is withdrawn for now still counts, since other checks tell of it."""
+        """Return whether a device plugin serves it. A withdrawn GPU counts, since other checks report it."""
 
         def serves(node: NodeSnapshot) -> bool:
             devices = plugin_devices(node.report) if node.report else ()
@@ -140,7 +153,7 @@ class _Supply:
             return f"Ask for {names}, or change a node's config so that it offers {resource}"
         if resource.startswith(CLASS_PREFIX) and self._release < REVISED_IN:
             return "Ask for that class with a ResourceClaim, or upgrade to Kubernetes 1.36 or newer"
-        if not (name := self._by.class_of(resource)):
+        if not (name := self._resource_classes.class_of(resource)):
             return self._without_class(resource)
         if self._fleet.sample_devices and not self._selects_any(name):
             return (
@@ -156,14 +169,14 @@ class _Supply:
         return None
 
     def _without_class(self, resource: str) -> str:
-        if resource.startswith(CLASS_PREFIX) and self._by.enabled:
+        if resource.startswith(CLASS_PREFIX) and self._resource_classes.enabled:
             return "Name a class from `kubectl get deviceclasses`"
-        if resource != GPU_RESOURCE and any(map(is_gpu_resource, self._by.named_resources())):
+        if resource != GPU_RESOURCE and any(map(is_gpu_resource, self._resource_classes.named_resources())):
             return f"Correct the name, or add a DeviceClass with `extendedResourceName: {resource}`"
         return f"They need {self._what_to_set()}; or else {_USE_PLUGIN}"
 
     def _may_be_ours(self, class_name: str) -> bool:
-        """The chart's own class is taken on trust, since the check `classes` tries it."""
+        """Return whether the class may select our devices. The check `classes` tests the chart's own."""
         return class_name == DRIVER_NAME or not self._fleet.sample_devices or self._selects_any(class_name)
 
     def _selects_any(self, class_name: str) -> bool:

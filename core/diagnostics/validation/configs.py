@@ -38,11 +38,14 @@ class _Failure:
     why: str
     remedy: str
     is_total: bool = True
-    """Otherwise this part is met, but only on GPUs on which an earlier part is not."""
+    """If false, this part is met, but only on GPUs on which an earlier part is not."""
 
 
 def check_config(config: Config, flags: ConfigFlags, models: Sequence[Gpu]) -> ValidationResult:
-    """A finding is certain if no GPU and no flag could help. `flags` are those that the agent likely has."""
+    """Return the parts of the config that cannot be met. `flags` are those that the agent likely has.
+
+    A finding is certain if no GPU and no flag could help.
+    """
     check, found = _Check(config, flags, models), list[ValidationFinding]()
     try:
         for finding in check.findings():
@@ -60,19 +63,22 @@ def parts_needing_mps(config: Config) -> Iterator[FieldPath]:
 
 
 def can_partition_on_demand(config: Config, flags: ConfigFlags, models: Sequence[Gpu]) -> bool:
-    """Return False only if it is sure that no GPU would be."""
-    nodes = SampleNodes(config, flags, models, TrialBudget(_MOST_NODES_TRIED)).with_device(
-        SampleScope.ANY_GPUS, "", ""
-    )
+    """Return whether some GPU might be partitioned on demand. It is true when in doubt."""
+    samples = SampleNodes(config, flags, models, TrialBudget(_MOST_NODES_TRIED))
+    nodes = samples.with_device(SampleScope.ANY_GPUS, resource="", name="")
     try:
         return any(
-            it.on_demand for node in nodes for it in node.divide(replace(node.config, replications=()))[0]
+            it.on_demand
+            for node in nodes
+            for it in node.offers_under(replace(node.config, replications=()))[0]
         )
     except OutOfTrials:
         return True
 
 
 class _Check:
+    """Tries each rule and each sharing entry of one config on sample nodes."""
+
     def __init__(self, config: Config, flags: ConfigFlags, models: Sequence[Gpu]) -> None:
         self._config = config
         self._flags = flags
@@ -86,11 +92,11 @@ class _Check:
 
     def findings(self) -> Iterator[ValidationFinding]:
         for position, rule in enumerate(self._config.rules):
-            yield from _gravest(self._of_rule(position, rule))
+            yield from _most_certain(self._of_rule(position, rule))
         for position, (path, entry) in enumerate(_entries(self._config)):
             earlier = [it for it in self._config.replications[:position] if it.resource == entry.resource]
             self._budget.spend(position // 64)
-            yield from _gravest(self._of_entry(path, entry, earlier))
+            yield from _most_certain(self._of_entry(path, entry, earlier))
 
     def conflicts_over_api(self) -> Iterator[ValidationFinding]:
         """Yield the parts that would fail if --api were changed to fix those that fail now."""
@@ -109,10 +115,12 @@ class _Check:
                 )
 
     def _of_rule(self, position: int, rule: GpuRule) -> Iterator[ValidationFinding]:
-        wishes = {"mig": replace(rule, by_memory=False)} if rule.mig is MigLayout.DYNAMIC else {}
-        for key, wish in (wishes | ({"shareBy": rule} if rule.by_memory else {})).items():
-            path, attempt = ("gpus", position, key), partial(self._try_rule, position, wish)
-            if not any(self._nodes.under_rule(SampleScope.ANY_FLAGS, position, wish)):
+        variants = {"mig": replace(rule, by_memory=False)} if rule.mig is MigLayout.DYNAMIC else {}
+        if rule.by_memory:
+            variants["shareBy"] = rule
+        for key, variant in variants.items():
+            path, attempt = ("gpus", position, key), partial(self._try_rule, position, variant)
+            if not any(self._nodes.under_rule(SampleScope.ANY_FLAGS, position, variant)):
                 # The agent runs such a config without complaint, so this is no error.
                 complaint = "has no effect: an earlier rule matches each of its GPUs"
                 fault = FieldError(path, complaint, "Put the narrower rule first")
@@ -134,7 +142,7 @@ class _Check:
                 yield replace(finding, is_certain=False)
 
     def _judge(
-        self, path: FieldPath, verdict: str, attempt: Callable[[SampleScope], _Failure | None]
+        self, path: FieldPath, complaint: str, attempt: Callable[[SampleScope], _Failure | None]
     ) -> ValidationFinding | None:
         """Report the widest scope in which a part fails."""
         is_explained = False
@@ -145,9 +153,9 @@ class _Check:
                 self._failing_scopes.add(scope)
                 self.failures[path] = failure
                 where = self._where(scope) if failure.is_total else _UNLESS
-                fault = FieldError(path, f"{verdict} {where}: {failure.why}", failure.remedy)
+                fault = FieldError(path, f"{complaint} {where}: {failure.why}", failure.remedy)
                 return ValidationFinding(
-                    Code.CONFIG_UNMET, fault, scope is SampleScope.ANY_FLAGS and failure.is_total
+                    Code.CONFIG_UNMET, fault, is_certain=scope is SampleScope.ANY_FLAGS and failure.is_total
                 )
         return None
 
@@ -160,7 +168,9 @@ class _Check:
 
     def _try_rule(self, position: int, rule: GpuRule, scope: SampleScope) -> _Failure | None:
         nodes = self._nodes.under_rule(scope, position, rule)
-        return _least(_failure(node.divide(replace(node.config, replications=()))[1]) for node in nodes)
+        return _mildest(
+            _failure(node.offers_under(replace(node.config, replications=()))[1]) for node in nodes
+        )
 
     def _try_entry(
         self, entry: Replication, earlier: Sequence[Replication], scope: SampleScope
@@ -168,7 +178,7 @@ class _Check:
         name = entry.devices[0] if isinstance(entry.devices, tuple) else ""
         failures = []
         for node in self._nodes.with_device(scope, entry.resource, name):
-            offers, _ = node.divide(replace(node.config, replications=()))
+            offers, _ = node.offers_under(replace(node.config, replications=()))
             shareable = (it for it in offers if it.serving_api is not ServingApi.NONE and not it.on_demand)
             if offer := next((it for it in shareable if it.resource == entry.resource), None):
                 failure = self._try_on(node, entry, earlier) or self._try_sum(node, offer, entry, earlier)
@@ -176,7 +186,7 @@ class _Check:
                     return None
                 failures.append(failure)
         if failures or scope is SampleScope.KNOWN_GPUS:
-            return _least(failures)
+            return _mildest(failures)
         return _Failure(
             f"no {f'device {name}' if name else 'device'} can be shared as {entry.resource}", _NAME_ANOTHER
         )
@@ -190,8 +200,8 @@ class _Check:
         self._budget.spend(gpus - 1 + len(earlier))
         acting = (_as_it_acts(it, node.gpu, entry, self._has_one_gpu) for it in earlier)
         rivals = tuple(filter(None, acting))
-        before = node.divide(replace(node.config, replications=rivals), gpus)[1]
-        after = node.divide(replace(node.config, replications=(*rivals, entry)), gpus)[1]
+        before = node.offers_under(replace(node.config, replications=rivals), gpus)[1]
+        after = node.offers_under(replace(node.config, replications=(*rivals, entry)), gpus)[1]
         if own := _failure(list(Counter(after) - Counter(before))):
             return own
         others = _failure([problem for problem in before if problem.code is Code.CONFIG_UNMET])
@@ -232,8 +242,8 @@ def _fewest_devices(entry: Replication) -> int:
     return min(len(entry.devices) if isinstance(entry.devices, tuple) else entry.devices or 1, _MOST_GPUS)
 
 
-def _gravest(findings: Iterable[ValidationFinding]) -> list[ValidationFinding]:
-    """Return one finding for a part of the config, if it has any."""
+def _most_certain(findings: Iterable[ValidationFinding]) -> list[ValidationFinding]:
+    """Return the first certain finding, or else the first of any, for one part of the config."""
     first: list[ValidationFinding] = []
     for finding in findings:
         if finding.is_certain:
@@ -247,9 +257,8 @@ def _as_it_acts(earlier: Replication, gpu: Gpu, entry: Replication, is_alone: bo
     if isinstance(earlier.devices, int):
         if is_alone:
             return earlier
-        index, _, place = (
-            entry.devices[0].partition(":") if isinstance(entry.devices, tuple) else ("", "", "")
-        )
+        first_name = entry.devices[0] if isinstance(entry.devices, tuple) else ""
+        index, _, place = first_name.partition(":")
         if not index.isdecimal() or (gpu.partitions and not place):
             return None
         most_ahead = gpu.index * MOST_PARTITIONS + int(place) if place else gpu.index
@@ -266,13 +275,13 @@ def _failure(problems: Sequence[Problem]) -> _Failure | None:
     return _Failure(problems[0].cause, problems[0].remedy) if problems else None
 
 
-def _least(failures: Iterable[_Failure | None]) -> _Failure | None:
+def _mildest(failures: Iterable[_Failure | None]) -> _Failure | None:
     """Return None at the first success, or if nothing was tried. Otherwise return the mildest failure."""
     least = None
     for failure in failures:
         if failure is None:
             return None
-        if least is None or failure.is_total < least.is_total:
+        if least is None or (least.is_total and not failure.is_total):
             least = failure
     return least
 

@@ -1,4 +1,8 @@
-"""Finds the devices that a request could be allocated, from its selectors and those of its class."""
+"""Finds the sample devices that a request could be allocated, from its selectors and those of its class.
+
+`facts_of` reads from the text of selectors what is certain of any device that they match. It understands only
+comparisons with literals, joined by `&&` and `||`. Anything else may match any device.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,10 +13,10 @@ from core.diagnostics.validation.sample_nodes import (
     BEST_GPU,
     RECENT_DRIVER,
     TrialBudget,
-    at_its_best,
-    divided,
     gpu_with_profile,
     in_every_form,
+    offers_of,
+    with_most_memory,
 )
 from core.errors import GpudraError
 from core.model.claim_spec import SubRequest
@@ -32,14 +36,10 @@ from core.node.allocatable.offers import DeviceOffer, architecture_features
 from core.node.allocatable.resource_slices import slice_device
 from core.ports.selectors import Selectors
 
-# MERGED: Reads from the text of selectors what is certain of any device that they match.
-# MERGED: Only comparisons with literals, joined by `&&` and `||`, are understood. Anything else may match any device.
-
-
 Facts = Mapping[str, frozenset[str]]
 """For an attribute or for `driver`, these are the only values that a matching device can have."""
 
-UNSHARED = ""
+_UNSHARED = ""
 """This stands for the `sharing` of a device that has no such attribute."""
 
 _ATTRIBUTES = rf"device\.attributes\['{re.escape(DRIVER_NAME)}'\]"
@@ -55,72 +55,8 @@ _LACKS_SHARING = re.compile(rf"!\s*(?:\((?:{_HAS_SHARING.pattern})\)|has\({_ATTR
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|&&|\|\||(?<![.\[])\?|[][(){}]""")
 _ESCAPES_OR_COMMENTS = re.compile(r"\\|//|'''|" + '"""')
 
-
-@lru_cache(256)
-def facts_of(selectors: tuple[str, ...]) -> Facts:
-    """Return what holds for a device that matches all of the selectors."""
-    facts: dict[str, frozenset[str]] = {}
-    for condition in (condition for selector in selectors for condition in conditions_of(selector)):
-        for name, values in _facts_of_condition(condition).items():
-            facts[name] = facts.get(name, values) & values
-    return facts
-
-
-@lru_cache(256)
-def conditions_of(selector: str) -> tuple[str, ...]:
-    """Return the parts of a selector that must each be true."""
-    text = _unwrapped(selector)
-    parts = _split(text, "&&") if len(_split(text, "||")) == 1 else [text]
-    return (text,) if len(parts) == 1 else tuple(it for part in parts for it in conditions_of(part))
-
-
-def _facts_of_condition(condition: str) -> Facts:
-    if len(alternatives := _split(condition, "||")) > 1:
-        first, *others = each = [facts_of((alternative,)) for alternative in alternatives]
-        common = (name for name in first if all(name in other for other in others))
-        return {name: frozenset(value for facts in each for value in facts[name]) for name in common}
-    text = condition.replace('"', "'")
-    if _HAS_SHARING.fullmatch(text):
-        return {"sharing": frozenset(sharing.value for sharing in Sharing)}
-    if _LACKS_SHARING.fullmatch(text):
-        return {"sharing": frozenset({UNSHARED})}
-    for found in filter(None, (comparison.fullmatch(text) for comparison in _COMPARISONS)):
-        values = (literal.strip("'") for literal in re.findall(_LITERAL, found["values"]))
-        return {found["field"] or found["key"] or found["driver"]: frozenset(values)}
-    return {}
-
-
-def _outer_tokens(text: str) -> list[re.Match[str]]:
-    """Return the operators and brackets that no bracket encloses, or none if the text is hard to read."""
-    outer, depth = [], 0
-    for token in () if _ESCAPES_OR_COMMENTS.search(text) else _TOKEN.finditer(text):
-        depth -= token[0] in ")]}"
-        if depth == 0:
-            outer.append(token)
-        depth += token[0] in "([{"
-    return outer
-
-
-def _unwrapped(text: str) -> str:
-    text = text.strip()
-    ends = [(token[0], token.start()) for token in _outer_tokens(text)]
-    return _unwrapped(text[1:-1]) if ends == [("(", 0), (")", len(text) - 1)] else text
-
-
-def _split(text: str, operator: str) -> list[str]:
-    tokens = _outer_tokens(text)
-    if any(token[0] == "?" for token in tokens):  # A conditional binds more weakly than either operator.
-        return [text]
-    cuts = [token for token in tokens if token[0] == operator]
-    starts, ends = [0, *(cut.end() for cut in cuts)], [*(cut.start() for cut in cuts), len(text)]
-    return [text[start:end] for start, end in zip(starts, ends, strict=True)]
-
-
-# MERGED: Finds the devices that a request could be allocated, from its selectors and those of its class.
-
-
-# A condition on these says nothing of the model.
-_OF_THE_NODE = re.compile(
+# A condition on these attributes says nothing about the GPU's model.
+_NOT_OF_THE_MODEL = re.compile(
     r"uuid|UUID|index|minor|numaNode|pci|nvlinkGroup|[dD]riverVersion|timeSliceConfigurable|addressingMode"
     r"|replicas|shares|memorySlice|allowMultipleAllocations"
 )
@@ -131,7 +67,10 @@ _MOST_GPUS_TRIED = 500
 
 
 class SampleDevices:
-    """Each method returns the roomiest device of each sort that the rules tell apart, the best first."""
+    """Finds sample devices for subrequests.
+
+    Each method returns the largest device of each sort that prepare's rules tell apart, the best first.
+    """
 
     def __init__(self, models: Sequence[Gpu], selectors: Selectors) -> None:
         self._models = models
@@ -141,15 +80,15 @@ class SampleDevices:
 
     def conceivable(self, subrequest: SubRequest) -> list[DeviceOffer]:
         """Return devices at least as good as any that the request can get, or raise `OutOfTrials`."""
-        return _roomiest(
+        return _largest_of_each_sort(
             it for it in self._conceivable(subrequest.selectors) if _has_capacities(it, subrequest)
         )
 
     def known(self, subrequest: SubRequest) -> list[DeviceOffer]:
-        """Return those that it can get from the known models."""
+        """Return the devices of the known models that the request can get."""
         positions = set(range(len(self._known)))
-        for condition in (condition for text in subrequest.selectors for condition in conditions_of(text)):
-            if not (_OF_THE_NODE.search(condition) or _LOOP.search(condition)):
+        for condition in (condition for text in subrequest.selectors for condition in _conditions_of(text)):
+            if not (_NOT_OF_THE_MODEL.search(condition) or _LOOP.search(condition)):
                 positions &= self._matching(condition)
         replicas = _fewest_replicas(facts_of(subrequest.selectors))
         offers = [
@@ -157,7 +96,7 @@ class SampleDevices:
         ]
         offers = [replace(it, replicas=replicas) if it.shared else it for it in offers]
         # A GPU that reports no memory size takes any limit, which would hide every mistake.
-        return _roomiest([offer for offer in offers if offer.device.memory_bytes] or offers)
+        return _largest_of_each_sort([offer for offer in offers if offer.device.memory_bytes] or offers)
 
     @cached_property
     def _known(self) -> list[tuple[DeviceOffer, Device]]:
@@ -196,7 +135,7 @@ class SampleDevices:
         unknown = [*filter(None, map(gpu_with_profile, profiles))] or [BEST_GPU]
         for product in _values(facts, "productName", None):
             if known := [model for model in self._models if model.product_name == product]:
-                yield from map(at_its_best, known)
+                yield from map(with_most_memory, known)
                 continue
             for architecture in _values(facts, "architecture", BEST_GPU.architecture):
                 for gpu in (replace(it, product_name=product, architecture=architecture) for it in unknown):
@@ -217,7 +156,7 @@ def _offers(gpu: Gpu, replicas: int) -> list[DeviceOffer]:
         replace(plain, rules=(GpuRule(by_memory=True),)),
         *(replace(plain, replications=(entry,)) for entry in entries),
     )
-    whole, *others = (divided([gpu], config, ServingApi.DRA)[0][0] for config in configs)
+    whole, *others = (offers_of([gpu], config, ServingApi.DRA)[0][0] for config in configs)
     return [whole, *(offer for offer in others if offer.shared)]
 
 
@@ -226,20 +165,18 @@ def _fewest_replicas(facts: Facts) -> int:
 
 
 def _sharing(offer: DeviceOffer) -> str:
-    return offer.sharing.value if offer.shared else UNSHARED
+    return offer.sharing.value if offer.shared else _UNSHARED
 
 
 def _published(offer: DeviceOffer) -> Device:
     device = slice_device(offer.device, RECENT_DRIVER, 0)
-    return (
-        replace(device, attributes={**device.attributes, "sharing": _sharing(offer)})
-        if offer.shared
-        else device
-    )
+    if not offer.shared:
+        return device
+    return replace(device, attributes={**device.attributes, "sharing": _sharing(offer)})
 
 
 def _agrees(offer: DeviceOffer, facts: Facts) -> bool:
-    attributes = {"sharing": UNSHARED, **_published(offer).attributes}
+    attributes = {"sharing": _UNSHARED, **_published(offer).attributes}
     names = facts.keys() & {"type", "profile", "architecture", "sharing"}
     return all(attributes.get(name) in facts[name] for name in names) and (
         offer.shared or "replicas" not in facts
@@ -248,15 +185,80 @@ def _agrees(offer: DeviceOffer, facts: Facts) -> bool:
 
 def _has_capacities(offer: DeviceOffer, subrequest: SubRequest) -> bool:
     asked = dict(subrequest.capacity)
-    if SHARES in asked and not (offer.shared and (asked[SHARES] <= 1 or offer.sharing is not Sharing.MPS)):
-        return False
+    if SHARES in asked:
+        several_under_mps = asked[SHARES] > 1 and offer.sharing is Sharing.MPS
+        if not offer.shared or several_under_mps:
+            return False
     return asked.get("memory", 0) <= (offer.device.memory_bytes or 0)
 
 
-def _roomiest(offers: Iterable[DeviceOffer]) -> list[DeviceOffer]:
+def _largest_of_each_sort(offers: Iterable[DeviceOffer]) -> list[DeviceOffer]:
     best: dict[object, DeviceOffer] = {}
     for offer in sorted(offers, key=lambda it: (it.shared, -(it.device.memory_bytes or 2**63))):
         best.setdefault(
             (offer.device.kind, _sharing(offer), architecture_features(offer.device.gpu).modern_mps), offer
         )
     return list(best.values())
+
+
+@lru_cache(256)
+def facts_of(selectors: tuple[str, ...]) -> Facts:
+    """Return what holds for a device that matches all of the selectors."""
+    facts: dict[str, frozenset[str]] = {}
+    for condition in (condition for selector in selectors for condition in _conditions_of(selector)):
+        for name, values in _facts_of_condition(condition).items():
+            facts[name] = facts.get(name, values) & values
+    return facts
+
+
+@lru_cache(256)
+def _conditions_of(selector: str) -> tuple[str, ...]:
+    """Return the parts of a selector that must each be true."""
+    text = _unwrapped(selector)
+    parts = _split(text, "&&") if len(_split(text, "||")) == 1 else [text]
+    return (text,) if len(parts) == 1 else tuple(it for part in parts for it in _conditions_of(part))
+
+
+def _facts_of_condition(condition: str) -> Facts:
+    if len(alternatives := _split(condition, "||")) > 1:
+        each = [facts_of((alternative,)) for alternative in alternatives]
+        first, *others = each
+        common = (name for name in first if all(name in other for other in others))
+        return {name: frozenset(value for facts in each for value in facts[name]) for name in common}
+    text = condition.replace('"', "'")
+    if _HAS_SHARING.fullmatch(text):
+        return {"sharing": frozenset(sharing.value for sharing in Sharing)}
+    if _LACKS_SHARING.fullmatch(text):
+        return {"sharing": frozenset({_UNSHARED})}
+    for found in filter(None, (comparison.fullmatch(text) for comparison in _COMPARISONS)):
+        values = (literal.strip("'") for literal in re.findall(_LITERAL, found["values"]))
+        return {found["field"] or found["key"] or found["driver"]: frozenset(values)}
+    return {}
+
+
+def _outer_tokens(text: str) -> list[re.Match[str]]:
+    """Return the operators and brackets that no bracket encloses, or none if the text is hard to read."""
+    outer, depth = [], 0
+    for token in () if _ESCAPES_OR_COMMENTS.search(text) else _TOKEN.finditer(text):
+        if token[0] in ")]}":
+            depth -= 1
+        if depth == 0:
+            outer.append(token)
+        if token[0] in "([{":
+            depth += 1
+    return outer
+
+
+def _unwrapped(text: str) -> str:
+    text = text.strip()
+    ends = [(token[0], token.start()) for token in _outer_tokens(text)]
+    return _unwrapped(text[1:-1]) if ends == [("(", 0), (")", len(text) - 1)] else text
+
+
+def _split(text: str, operator: str) -> list[str]:
+    tokens = _outer_tokens(text)
+    if any(token[0] == "?" for token in tokens):  # A conditional binds more weakly than either operator.
+        return [text]
+    cuts = [token for token in tokens if token[0] == operator]
+    starts, ends = [0, *(cut.end() for cut in cuts)], [*(cut.start() for cut in cuts), len(text)]
+    return [text[start:end] for start, end in zip(starts, ends, strict=True)]

@@ -1,4 +1,7 @@
-"""Makes up the small nodes on which one part of a config has its best chance."""
+"""Makes up the GPUs and small nodes on which a claim, or one part of a config, has its best chance.
+
+It also has what both kinds of check share: their findings, and the budget that bounds their work.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,24 +19,72 @@ from core.node.allocatable.offers import DeviceOffer, mig_resource
 from core.node.config_manager import ConfigFlags, EffectiveConfig, choose_serving_api, matches
 from core.node.inventory import NodeDevice
 
-# MERGED: The GPUs on which a claim or a config is tried.
-# MERGED: What fails on the known models probably fails everywhere. What fails on the best conceivable GPUs certainly
-# MERGED: does, so only that is an error.
-
-
 PROFILE_NAME = re.compile(r"(?P<slices>[0-9]{1,2})g\.(?P<gigabytes>[0-9]{1,4})gb([-+][a-z.]+)?")
 MOST_PARTITIONS = 8
-RECENT_DRIVER = DriverInfo(None, None, "")
+RECENT_DRIVER = DriverInfo(version=None, cuda_version=None, epoch="")
 
 _BOUNDLESS_BYTES = 2**60
-_ANY_PROFILE = MigProfile("MIG", 0, 1, 1, (0,), MOST_PARTITIONS, _BOUNDLESS_BYTES, 1)
-BEST_GPU = Gpu(
-    "GPU-", 0, 0, None, None, "Hopper", None, _BOUNDLESS_BYTES, mig_capable=True, mig_profiles=(_ANY_PROFILE,)
+_ANY_PROFILE = MigProfile(
+    name="MIG",
+    id=0,
+    compute_slices=1,
+    memory_slices=1,
+    starts=(0,),
+    most=MOST_PARTITIONS,
+    memory_bytes=_BOUNDLESS_BYTES,
+    multiprocessors=1,
 )
-"""It stands for every model that gpudra does not know."""
+BEST_GPU = Gpu(
+    uuid="GPU-",
+    index=0,
+    minor=0,
+    architecture="Hopper",
+    memory_bytes=_BOUNDLESS_BYTES,
+    mig_capable=True,
+    mig_profiles=(_ANY_PROFILE,),
+)
+"""This GPU stands for every model that gpudra does not know."""
+
+_BEST = replace(BEST_GPU, product_name="any model")
+_WITHOUT_MIG = replace(_BEST, mig_capable=False, mig_profiles=())
+_BEFORE_VOLTA = replace(_WITHOUT_MIG, architecture="Pascal")
+_MIG_RESOURCE = re.compile(r"nvidia\.com/mig-(?P<size>[^.]+\.[^-.]+)(?P<variant>.*)")
 
 
-def at_its_best(model: Gpu) -> Gpu:
+@dataclass(frozen=True)
+class ValidationFinding:
+    """One field of a claim or a config that would not work."""
+
+    code: Code
+    fault: FieldError
+    is_certain: bool
+    """If true, it fails on every node. Otherwise some GPU, flag or subrequest may make it work."""
+
+
+@dataclass(frozen=True)
+class ValidationResult:
+    found: tuple[ValidationFinding, ...] = ()
+    is_complete: bool = True
+    """If false, some part was not checked."""
+
+
+class OutOfTrials(Exception):
+    """A check has used up its budget."""
+
+
+class TrialBudget:
+    """Bounds the work of one check, whatever its input."""
+
+    def __init__(self, trials: int) -> None:
+        self._left = trials
+
+    def spend(self, trials: int) -> None:
+        self._left -= trials
+        if self._left < 0:
+            raise OutOfTrials
+
+
+def with_most_memory(model: Gpu) -> Gpu:
     """Return a known model with as much memory as any GPU of it can report."""
     memory = model.memory_bytes
     if memory and not model.mig_capable:
@@ -50,12 +101,15 @@ def gpu_with_profile(name: str) -> Gpu | None:
 
 
 def _largest(profile: MigProfile) -> MigProfile:
-    """The size shifts between drivers, but the driver's own part keeps it below that in the name."""
+    """Return the profile with the most memory that it can have.
+
+    The size varies between drivers, but what the driver reserves keeps it below the size in the name.
+    """
     found = PROFILE_NAME.fullmatch(profile.name)
     return replace(profile, memory_bytes=int(found["gigabytes"]) * 1024**3 - MEBIBYTE) if found else profile
 
 
-def partitioned(gpu: Gpu, profile: MigProfile, count: int = 1) -> Gpu:
+def _partitioned(gpu: Gpu, profile: MigProfile, count: int = 1) -> Gpu:
     """Return the GPU in MIG mode with this many partitions, whose places do not matter here."""
     partitions = (MigPartition(MigPlacement(profile, at), at, 0, f"MIG-{at}") for at in range(count))
     return replace(gpu, mig_enabled=True, partitions=tuple(partitions))
@@ -65,10 +119,10 @@ def in_every_form(gpus: Iterable[Gpu]) -> Iterator[Gpu]:
     """Yield each GPU whole, and with a partition of each profile."""
     for gpu in gpus:
         yield gpu
-        yield from (partitioned(gpu, profile) for profile in gpu.mig_profiles)
+        yield from (_partitioned(gpu, profile) for profile in gpu.mig_profiles)
 
 
-def divided(
+def offers_of(
     gpus: Sequence[Gpu], config: Config, serving_api: ServingApi, mig: MigLayout = MigLayout.STATIC
 ) -> tuple[list[DeviceOffer], list[Problem]]:
     """Return what an agent makes of these GPUs, in a cluster that has every feature."""
@@ -80,51 +134,8 @@ def divided(
     )
 
 
-# MERGED: What a check without a node can conclude.
-
-
-@dataclass(frozen=True)
-class ValidationFinding:
-    code: Code
-    fault: FieldError
-    is_certain: bool
-    """It fails on every node. Otherwise a GPU, a flag or an alternative may exist with which it works."""
-
-
-@dataclass(frozen=True)
-class ValidationResult:
-    found: tuple[ValidationFinding, ...] = ()
-    is_complete: bool = True
-    """If false, some part was not checked."""
-
-
-class OutOfTrials(Exception):
-    """A check has used up its budget."""
-
-
-class TrialBudget:
-    """This bounds the work of one check, whatever its input."""
-
-    def __init__(self, trials: int) -> None:
-        self._left = trials
-
-    def spend(self, trials: int) -> None:
-        self._left -= trials
-        if self._left < 0:
-            raise OutOfTrials
-
-
-# MERGED: Makes up the small nodes on which one part of a config has its best chance.
-
-
-_BEST = replace(BEST_GPU, product_name="any model")
-_WITHOUT_MIG = replace(_BEST, mig_capable=False, mig_profiles=())
-_BEFORE_VOLTA = replace(_WITHOUT_MIG, architecture="Pascal")
-_MIG_RESOURCE = re.compile(r"nvidia\.com/mig-(?P<size>[^.]+\.[^-.]+)(?P<variant>.*)")
-
-
 class SampleScope(Enum):
-    """Each takes in fewer nodes than the one before."""
+    """The nodes on which a part of a config is tried. Each scope has fewer than the one before."""
 
     ANY_FLAGS = auto()
     ANY_GPUS = auto()
@@ -133,6 +144,8 @@ class SampleScope(Enum):
 
 @dataclass(frozen=True)
 class SampleNode:
+    """A made-up node, with one sort of GPU and the settings of its agent."""
+
     gpu: Gpu
     config: Config
     serving_api: ServingApi
@@ -140,15 +153,16 @@ class SampleNode:
 
     @property
     def rule(self) -> GpuRule:
-        return EffectiveConfig(self.config, self.serving_api, "", self.mig, dra_served=True).rule_for(
-            self.gpu
-        )
+        effective = EffectiveConfig(self.config, self.serving_api, "", self.mig, dra_served=True)
+        return effective.rule_for(self.gpu)
 
-    def divide(self, config: Config, gpus: int = 1) -> tuple[list[DeviceOffer], list[Problem]]:
-        return divided([self.gpu] * gpus, config, self.serving_api, self.mig)
+    def offers_under(self, config: Config, gpus: int = 1) -> tuple[list[DeviceOffer], list[Problem]]:
+        return offers_of([self.gpu] * gpus, config, self.serving_api, self.mig)
 
 
 class SampleNodes:
+    """Makes up the nodes on which each part of one config has its best chance."""
+
     def __init__(
         self, config: Config, flags: ConfigFlags, models: Sequence[Gpu], budget: TrialBudget
     ) -> None:
@@ -214,18 +228,19 @@ class SampleNodes:
         config = replace(self._config, rules=certain)
         plain = replace(config, patterns=tuple(it for it in config.patterns if it.pattern == "*"))
         to_it = (ResourcePattern("*", resource),)
-        return [
-            plain,
-            *[replace(plain, patterns=to_it)] * _can_name(config.patterns, resource),
-            *[replace(plain, mig_patterns=to_it)] * _can_name(config.mig_patterns, resource),
-        ]
+        configs = [plain]
+        if _can_name(config.patterns, resource):
+            configs.append(replace(plain, patterns=to_it))
+        if _can_name(config.mig_patterns, resource):
+            configs.append(replace(plain, mig_patterns=to_it))
+        return configs
 
     def _forms(self, models: Sequence[Gpu], rule: GpuRule, name: str) -> Iterator[Gpu]:
+        """Yield each model whole and partitioned, with the index or UUID that the name or the rule gives."""
         index, _, place = name.partition(":")
         uuid = name if name.startswith("GPU-") else rule.uuid or "GPU-"
-        number = (
-            int(index) if index.isdecimal() else self._unnamed_index if rule.index is None else rule.index
-        )
+        default_index = self._unnamed_index if rule.index is None else rule.index
+        number = int(index) if index.isdecimal() else default_index
         gpus = [replace(model, index=number, uuid=uuid) for model in models]
         yield from gpus
         for gpu, profile in ((it, profile) for it in gpus for profile in it.mig_profiles):
@@ -235,7 +250,7 @@ class SampleNodes:
                 if place
                 else {1, profile.most if self._takes_some_partitions else 1}
             )
-            for parted in (partitioned(gpu, profile, size) for size in sorted(sizes)):
+            for parted in (_partitioned(gpu, profile, size) for size in sorted(sizes)):
                 first, *others = parted.partitions
                 named = replace(first, uuid=name) if name.startswith("MIG-") else first
                 yield replace(parted, partitions=(named, *others))
@@ -256,6 +271,6 @@ class SampleNodes:
 
 
 def _can_name(patterns: Sequence[ResourcePattern], resource: str) -> bool:
-    """The first pattern that matches wins, so none after `*` counts."""
+    """Return whether a pattern can give this resource. The first match wins, so none after `*` counts."""
     deciding = next((it for it in patterns if it.resource == resource or it.pattern == "*"), None)
     return deciding is not None and deciding.resource == resource

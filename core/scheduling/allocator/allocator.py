@@ -1,4 +1,7 @@
-"""Allocates all of a pod's claims on one node, or none."""
+"""Allocates all of a pod's claims on one node, or none.
+
+The search follows the scheduler's order and, where that is slow, tries the requests in other orders.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -7,7 +10,7 @@ from hashlib import sha256
 
 from core.model.claim import AllocatedDevice
 from core.model.claim_spec import ClaimSpec, ConditionalDevice, DeviceClass
-from core.model.resource_slice import DeviceId, Pool
+from core.model.resource_slice import Pool
 from core.ports.selectors import Selectors
 from core.scheduling.allocator import refusals
 from core.scheduling.allocator.budget import (
@@ -36,103 +39,37 @@ from core.scheduling.allocator.reasons import Unsatisfiable
 from core.scheduling.allocator.search import RequestChoice, Search
 from core.scheduling.allocator.selector_cache import SelectorBudget, SelectorBudgetExceeded
 
-# MERGED: Searches in the scheduler's order and, where that is slow, without regard to the requests' order.
-
+# Twice the largest cluster that Kubernetes supports, so that only deleted nodes can fill the cache.
+_NODES_KEPT = 10_000
+_FAILURES_KEPT = 10_000
 
 _MOST_PLAIN_STEPS = 10_000
 
 _Rank = tuple[float, int, int, tuple[int, ...]]
 
 
-def find_fit(
-    slots: Sequence[RequestOptions], start: SearchState, budget: SearchBudget
-) -> list[RequestChoice] | None:
-    """Return one choice for each slot, in order. Raises OutOfSteps, and Refusal where the scheduler would.
-
-    A brief plain search comes first, and is free. Then a fifth of the steps goes to the order as written,
-    two to other ways, and the rest to the first again.
-    """
-    with suppress(OutOfSteps):
-        once_through = sum(slot[0].count * len(slot[0].free) for slot in slots)
-        brief = SearchBudget(min(once_through, _MOST_PLAIN_STEPS), budget.pause)
-        return Search(slots, start, brief, plain=True).first_fit()
-    as_written, fifth = Search(slots, start, budget), budget.left // 5
-    try:
-        with suppress(OutOfSteps):
-            budget.reserve = 4 * fifth
-            return as_written.first_fit()
-        # Where the order bears on what is allowed, no other will do.
-        if not any(option.may_refuse or option.subrequest.admin_access for slot in slots for option in slot):
-            with suppress(OutOfSteps):
-                budget.reserve = 2 * fifth
-                return _in_any_order(slots, start, budget)
-    finally:
-        budget.reserve = 0
-    return as_written.first_fit()
-
-
-def _in_any_order(
-    slots: Sequence[RequestOptions], start: SearchState, budget: SearchBudget
-) -> list[RequestChoice] | None:
-    if can_pack(best := [slot[0] for slot in slots]):
-        fit = pack(best, start, budget)
-        if fit or all(len(slot) == 1 for slot in slots):
-            return fit
-    order = _most_demanding_first(slots)
-    if order == sorted(order):
-        raise OutOfSteps  # The first search has come further on this way.
-    fit = Search([slots[place] for place in order], start, budget).first_fit()
-    return fit and [fit[order.index(place)] for place in range(len(slots))]
-
-
-def _most_demanding_first(slots: Sequence[RequestOptions]) -> list[int]:
-    """Return the places of the slots, in an order that follows from what they ask for."""
-    ranks = [max(map(_rank, slot)) for slot in slots]
-    by_rank = sorted(range(len(slots)), key=ranks.__getitem__)
-    claims = [slots[place][0].claim_spec for place in by_rank]
-    # A search fills one claim at a time.
-    return sorted(by_rank, key=lambda place: claims.index(slots[place][0].claim_spec))
-
-
-def _rank(option: RequestOption) -> _Rank:
-    """Large devices come first, since small ones fit in the gaps. Then come those with the least choice."""
-    catalog = option.catalog
-
-    def size(device: int) -> float:
-        cost = catalog.counters.get(device, ()) + option.terms.costs.get(device, ())
-        return sum(amount / max(catalog.consumables.totals[consumable], 1) for consumable, amount in cost)
-
-    smallest = min(map(size, option.free), default=0)
-    return -smallest, len(option.free) - option.count, -len(option.rules), tuple(sorted(option.free))
-
-
-# MERGED: Allocates all of a pod's claims on one node, or none.
-
-
-__all__ = ["Allocation", "Allocator", "DeviceId", "SearchGivenUp", "Unsatisfiable"]
-
-# Twice the largest cluster that Kubernetes supports, so that only nodes long gone can fill it.
-_CATALOGS_KEPT = 10_000
-_FAILURES_KEPT = 10_000
-
-
 @dataclass(frozen=True)
 class Allocation:
+    """The devices that a pod's claims get on one node."""
+
     devices: tuple[tuple[AllocatedDevice, ...], ...]
-    """One tuple for each demand, in order. A share has no ID yet: that takes randomness."""
+    """There is one tuple for each claim, in order. A share has no ID yet, since that takes randomness."""
 
 
 class Allocator:
-    """Remembers what selectors said about each node until its pools change. Threads may share one."""
+    """Allocates claims on one node at a time.
+
+    It caches the results of selectors for each node until the node's pools change. Threads may share one.
+    """
 
     def __init__(self, selectors: Selectors, most_steps: int = MOST_STEPS) -> None:
         self._selectors = selectors
         self._most_steps = most_steps
-        self._catalogs: dict[Hashable, CandidateDevices] = {}
+        self._candidates_by_node: dict[Hashable, CandidateDevices] = {}
         self._given_up: set[tuple[bytes, int]] = set()
-        """Each search that has run out of steps, and the steps that it had."""
-        self._hard: set[int] = set()
-        """Their requests, hashed. No other search need be looked up."""
+        """It holds the digest of each search that ran out of steps, with the steps that it had."""
+        self._given_up_requests: set[int] = set()
+        """It holds the hashes of those searches' requests. No other search needs a digest, which is slow."""
 
     def allocate(
         self,
@@ -143,119 +80,190 @@ class Allocator:
         reverse: bool = False,
         effort: SearchEffort | None = None,
     ) -> Allocation | Unsatisfiable | SearchGivenUp:
-        """`pools` are one node's. `reverse` starts with the devices that the scheduler would try last.
+        """Allocate all the claims from one node's `pools`, or return why not.
 
-        After a Misfit or a GivenUp another node may do. Raises Refusal where the scheduler would stop trying.
-        The try is thorough unless `effort` says otherwise.
+        After Unsatisfiable or SearchGivenUp another node may fit. Raises Refusal where the scheduler would
+        stop trying nodes. `reverse` starts with the devices that the scheduler would try last. The try is
+        thorough unless `effort` says otherwise.
         """
-        quota, pause = effort = effort or SearchEffort(SearchQuota())
-        node = Occupancy(self._catalog(pools, reverse), usage)
-        allowance = SelectorBudget(
+        effort = effort or SearchEffort(SearchQuota())
+        quota, pause = effort
+        node = Occupancy(self._candidates(pools, reverse), usage)
+        selector_budget = SelectorBudget(
             MOST_SELECTOR_MICROSECONDS if quota else QUICK_SELECTOR_MICROSECONDS, pause
         )
         outcome: Allocation | Unsatisfiable | SearchGivenUp
         try:
-            outcome = self._search(
-                claim_specs, request_options(claim_specs, classes, node, allowance), node, effort
-            )
+            requests = request_options(claim_specs, classes, node, selector_budget)
+            outcome = self._search(claim_specs, requests, node, effort)
         except SelectorBudgetExceeded as error:
-            outcome = SearchGivenUp(
-                refusals.too_costly([claim_spec.claim for claim_spec in claim_specs], error.chain[-1])
-            )
-        if quota and allowance.spent > QUICK_SELECTOR_MICROSECONDS and not isinstance(outcome, Allocation):
-            quota.charge(allowance.spent / MOST_SELECTOR_MICROSECONDS)
+            outcome = SearchGivenUp(refusals.too_costly([it.claim for it in claim_specs], error.chain[-1]))
+        spent = selector_budget.spent
+        if quota and spent > QUICK_SELECTOR_MICROSECONDS and not isinstance(outcome, Allocation):
+            quota.charge(spent / MOST_SELECTOR_MICROSECONDS)
         return outcome
 
     def _search(
         self,
         claim_specs: Sequence[ClaimSpec],
-        slots: Sequence[RequestOptions],
+        requests: Sequence[RequestOptions],
         node: Occupancy,
         effort: SearchEffort,
     ) -> Allocation | Unsatisfiable | SearchGivenUp:
-        quota, quick = effort.quota, quick_steps(self._most_steps, len(node.catalog.ids))
+        quota, quick = effort.quota, quick_steps(self._most_steps, len(node.candidates.ids))
         steps = self._most_steps if quota else quick
-        search = _digest(slots, node) if self._hard and _requests_of(slots) in self._hard else None
-        if (search, steps) not in self._given_up:
+        gave_up_before = self._given_up_requests and _hash_requests(requests) in self._given_up_requests
+        digest = _digest(requests, node) if gave_up_before else None
+        if (digest, steps) not in self._given_up:
             budget = SearchBudget(steps, effort.pause)
             with suppress(OutOfSteps):
-                if (fit := find_fit(slots, SearchState(node.left, node.shared), budget)) is not None:
-                    return _placement(fit, len(claim_specs))
-                unsatisfiable = Unsatisfiable(tuple(Diagnosis(slots, node, budget).reasons()))
+                if (fit := find_fit(requests, SearchState(node.left, node.shared), budget)) is not None:
+                    return _allocation(fit, len(claim_specs))
+                unsatisfiable = Unsatisfiable(tuple(Diagnosis(requests, node, budget).reasons()))
                 if quota and steps - budget.left > quick:
                     quota.charge((steps - budget.left) / steps)
                 return unsatisfiable
         if len(self._given_up) >= _FAILURES_KEPT:
             self._given_up.clear()
-            self._hard.clear()
-        self._given_up.add((search := search or _digest(slots, node), steps))
-        self._hard.add(_requests_of(slots))
+            self._given_up_requests.clear()
+        digest = digest or _digest(requests, node)
+        self._given_up.add((digest, steps))
+        self._given_up_requests.add(_hash_requests(requests))
         if quota:
-            quota.charge_given_up(search)
+            quota.charge_given_up(digest)
         return SearchGivenUp(refusals.too_hard([claim_spec.claim for claim_spec in claim_specs], steps))
 
-    def _catalog(self, pools: Sequence[Pool], reverse: bool) -> CandidateDevices:
+    def _candidates(self, pools: Sequence[Pool], reverse: bool) -> CandidateDevices:
         key = reverse, tuple([(pool.driver, pool.name) for pool in pools])
-        catalog = self._catalogs.get(key)
-        if not catalog or not catalog.describes(pools):
-            if len(self._catalogs) >= _CATALOGS_KEPT:
-                self._catalogs.clear()
-            catalog = self._catalogs[key] = CandidateDevices(pools, self._selectors, reverse)
-        return catalog
+        candidates = self._candidates_by_node.get(key)
+        if not candidates or not candidates.describes(pools):
+            if len(self._candidates_by_node) >= _NODES_KEPT:
+                self._candidates_by_node.clear()
+            candidates = self._candidates_by_node[key] = CandidateDevices(pools, self._selectors, reverse)
+        return candidates
 
 
-def _requests_of(slots: Sequence[RequestOptions]) -> int:
-    return hash(
-        tuple(
-            [(it.subrequest.selectors, it.subrequest.count, len(it.rules)) for slot in slots for it in slot]
-        )
-    )
+def find_fit(
+    requests: Sequence[RequestOptions], start: SearchState, budget: SearchBudget
+) -> list[RequestChoice] | None:
+    """Return one choice for each request, in order, or None if there is no fit.
+
+    A brief plain search comes first, and is not charged to the budget. Then a fifth of the steps goes to the
+    order as written, two fifths to other orders, and the rest to the order as written again. Raises
+    OutOfSteps, and Refusal where the scheduler would.
+    """
+    with suppress(OutOfSteps):
+        once_through = sum(request[0].count * len(request[0].free) for request in requests)
+        brief = SearchBudget(min(once_through, _MOST_PLAIN_STEPS), budget.pause)
+        return Search(requests, start, brief, plain=True).first_fit()
+    as_written, fifth = Search(requests, start, budget), budget.left // 5
+    try:
+        with suppress(OutOfSteps):
+            budget.reserve = 4 * fifth
+            return as_written.first_fit()
+        # The order must be kept where it decides what is allowed.
+        if not any(
+            option.may_refuse or option.subrequest.admin_access for request in requests for option in request
+        ):
+            with suppress(OutOfSteps):
+                budget.reserve = 2 * fifth
+                return _in_any_order(requests, start, budget)
+    finally:
+        budget.reserve = 0
+    return as_written.first_fit()
 
 
-def _digest(slots: Sequence[RequestOptions], node: Occupancy) -> bytes:
-    """Digest all that a search reads, and no name, so that a fleet of alike nodes costs one search."""
-    catalog, numbers = node.catalog, dict[Hashable, int]()
-    consumables = node.left, catalog.consumables.totals, catalog.consumables.kinds, catalog.counters
-    digest = sha256(repr((consumables, sorted(node.shared), sorted(catalog.shareable))).encode())
-    for rule in constraints_in(option.rules for slot in slots for option in slot):
-        values = {n: [numbers.setdefault(it, len(numbers)) for it in own] for n, own in rule.values.items()}
-        digest.update(repr((rule.rank, rule.constraint.distinct, values)).encode())
-    for place, option in ((place, option) for place, slot in enumerate(slots) for option in slot):
+def _in_any_order(
+    requests: Sequence[RequestOptions], start: SearchState, budget: SearchBudget
+) -> list[RequestChoice] | None:
+    """Return a fit that packing finds, or a search that takes the most demanding requests first."""
+    if can_pack(best := [request[0] for request in requests]):
+        fit = pack(best, start, budget)
+        if fit or all(len(request) == 1 for request in requests):
+            return fit
+    order = _most_demanding_first(requests)
+    if order == sorted(order):
+        raise OutOfSteps  # The first search has already got further in this order.
+    fit = Search([requests[position] for position in order], start, budget).first_fit()
+    return fit and [fit[order.index(position)] for position in range(len(requests))]
+
+
+def _most_demanding_first(requests: Sequence[RequestOptions]) -> list[int]:
+    """Return the positions of the requests, in an order that depends only on what they ask for."""
+    ranks = [max(map(_rank, request)) for request in requests]
+    by_rank = sorted(range(len(requests)), key=ranks.__getitem__)
+    claims = [requests[position][0].claim_index for position in by_rank]
+    # A search fills one claim at a time.
+    return sorted(by_rank, key=lambda position: claims.index(requests[position][0].claim_index))
+
+
+def _rank(option: RequestOption) -> _Rank:
+    """Rank large devices first, since small ones fit in the gaps, and then options with the least choice."""
+    candidates = option.candidates
+
+    def size(device: int) -> float:
+        cost = candidates.counters.get(device, ()) + option.eligibility.costs.get(device, ())
+        return sum(amount / max(candidates.consumables.totals[consumable], 1) for consumable, amount in cost)
+
+    smallest = min(map(size, option.free), default=0)
+    return -smallest, len(option.free) - option.count, -len(option.constraints), tuple(sorted(option.free))
+
+
+def _hash_requests(requests: Sequence[RequestOptions]) -> int:
+    asked = [
+        (it.subrequest.selectors, it.subrequest.count, len(it.constraints))
+        for request in requests
+        for it in request
+    ]
+    return hash(tuple(asked))
+
+
+def _digest(requests: Sequence[RequestOptions], node: Occupancy) -> bytes:
+    """Digest all that a search reads, and no name, so that a fleet of identical nodes costs one search."""
+    candidates, numbers = node.candidates, dict[Hashable, int]()
+    consumables = node.left, candidates.consumables.totals, candidates.consumables.kinds, candidates.counters
+    digest = sha256(repr((consumables, sorted(node.shared), sorted(candidates.shareable))).encode())
+    for constraint in constraints_in(option.constraints for request in requests for option in request):
+        values = {
+            n: [numbers.setdefault(it, len(numbers)) for it in own] for n, own in constraint.values.items()
+        }
+        digest.update(repr((constraint.rank, constraint.spec.distinct, values)).encode())
+    options = ((position, option) for position, request in enumerate(requests) for option in request)
+    for position, option in options:
         asked = (
-            place,
-            option.claim_spec,
+            position,
+            option.claim_index,
             option.subrequest.count,
             option.subrequest.admin_access,
-            [r.rank for r in option.rules],
+            [it.rank for it in option.constraints],
         )
         found = (
             sorted(option.suited),
             sorted(option.free),
             sorted(option.selector_result.faults),
-            option.terms.costs,
+            option.eligibility.costs,
         )
         digest.update(repr((asked, found)).encode())
     return digest.digest()
 
 
-def _placement(fit: Sequence[RequestChoice], claim_specs: int) -> Allocation:
-    results: list[list[AllocatedDevice]] = [[] for _ in range(claim_specs)]
+def _allocation(fit: Sequence[RequestChoice], claim_count: int) -> Allocation:
+    results: list[list[AllocatedDevice]] = [[] for _ in range(claim_count)]
     for option, devices, _ in fit:
-        results[option.claim_spec] += (_result(option, device) for device in devices)
+        results[option.claim_index] += (_result(option, device) for device in devices)
     return Allocation(tuple(map(tuple, results)))
 
 
 def _result(option: RequestOption, device: int) -> AllocatedDevice:
-    subrequest, share = option.subrequest, option.terms.shares.get(device)
+    subrequest, share = option.subrequest, option.eligibility.shares.get(device)
     result = AllocatedDevice(
         subrequest.name,
-        *option.catalog.ids[device],
-        subrequest.admin_access,
-        None,
-        share,
-        subrequest.tolerations,
+        *option.candidates.ids[device],
+        admin_access=subrequest.admin_access,
+        consumed=share,
+        tolerations=subrequest.tolerations,
     )
-    if conditions := option.catalog.conditions.get(device):
+    if conditions := option.candidates.conditions.get(device):
         return ConditionalDevice(
             **vars(result), binding_conditions=conditions[0], binding_failure_conditions=conditions[1]
         )

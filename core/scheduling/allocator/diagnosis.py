@@ -18,7 +18,7 @@ from core.scheduling.allocator.options import (
     SearchState,
     constraints_in,
 )
-from core.scheduling.allocator.pruning import crowd, need_of, overdrawn
+from core.scheduling.allocator.pruning import contending_needs, minimum_need, overdrawn
 from core.scheduling.allocator.reasons import (
     BrokenConstraint,
     CapacityExceeded,
@@ -32,23 +32,34 @@ from core.scheduling.allocator.shortage import DepletedDevice, RuledOut, Shortag
 
 
 class Diagnosis:
-    def __init__(self, slots: Sequence[RequestOptions], node: Occupancy, budget: SearchBudget) -> None:
-        self._slots = slots
+    """Explains a failed search on one node.
+
+    It reports the first of these that applies: a request that does not fit even alone, requests that compete
+    for too few devices, constraints that cannot be met, and counters or capacities that run out.
+    """
+
+    def __init__(self, requests: Sequence[RequestOptions], node: Occupancy, budget: SearchBudget) -> None:
+        self._requests = requests
         self._node = node
-        self._ids = node.catalog.ids
+        self._ids = node.candidates.ids
         self._start = SearchState(node.left, node.shared)
         self._budget = budget
 
     def reasons(self) -> Sequence[Reason]:
-        unusable = self._node.catalog.unusable
+        unusable = self._node.candidates.unusable
         if not self._ids:
             return unusable or [NothingPublished()]
-        found = self._shortages() or self._crowding() or self._broken_constraints() or self._overdraft()
-        return [*self._unsupported(), *unusable, *(found or [self._contention(self._slots)])]
+        found = (
+            self._shortages()
+            or self._device_contention()
+            or self._broken_constraints()
+            or self._exceeded_capacity()
+        )
+        return [*self._unsupported(), *unusable, *(found or [self._contention(self._requests)])]
 
     def _unsupported(self) -> Sequence[Reason]:
-        unsupported = self._node.catalog.unsupported
-        options = [option for slot in self._slots for option in slot]
+        unsupported = self._node.candidates.unsupported
+        options = [option for request in self._requests for option in request]
         missed = [
             n for n in unsupported if n not in self._node.held and any(n in it.suited for it in options)
         ]
@@ -56,114 +67,132 @@ class Diagnosis:
         return [UnsupportedDevices(len(missed), fields)] if missed else []
 
     def _shortages(self) -> Sequence[Reason]:
-        return [self._shortage(option) for slot in self._slots if all(map(_short, slot)) for option in slot]
+        return [
+            self._shortage(option)
+            for request in self._requests
+            if all(map(_has_too_few, request))
+            for option in request
+        ]
 
     def _shortage(self, option: RequestOption) -> Shortage:
-        """Gives each device one obstacle, the most lasting."""
+        """Account for every matching device, each under its most lasting obstacle."""
         self._budget.pause()
-        selector_result, terms, ids = option.selector_result, option.terms, self._ids
-        # A GPU's device for several shares is nothing to a request that names none, until it has holders.
-        matched = (
-            selector_result.passed - terms.by_name_only.difference(self._node.uses) or selector_result.passed
-        )
-        # To a request for several shares, a GPU's replicas are no devices of their own.
-        gpus = self._node.catalog.time_sliced if dict(option.subrequest.capacity).get(SHARES, 1) > 1 else {}
+        selector_result, eligibility, ids = option.selector_result, option.eligibility, self._ids
+        # A GPU's shareable device counts for a request that names no shares only once it has holders.
+        idle_by_name_only = eligibility.by_name_only.difference(self._node.uses)
+        matched = (selector_result.passed - idle_by_name_only) or selector_result.passed
+        # For a request for several shares, a GPU's replicas do not count as separate devices.
+        wants_several_shares = dict(option.subrequest.capacity).get(SHARES, 1) > 1
+        gpus = self._node.candidates.time_sliced if wants_several_shares else {}
         matched -= {n for gpu in matched.intersection(gpus) for n in gpus[gpu] if n != gpu}
-        crowded = {n for n in matched.intersection(gpus, terms.unable) if self._is_only_busy(option, n)}
-        unable = matched.intersection(terms.unable) - crowded
-        tainted = matched.intersection(terms.tainted) - unable
+        short_of_shares = {
+            n for n in matched.intersection(gpus, eligibility.unable) if self._is_only_busy(option, n)
+        }
+        unable = matched.intersection(eligibility.unable) - short_of_shares
+        tainted = matched.intersection(eligibility.tainted) - unable
         busy = matched - option.free - unable - tainted
-        held = busy & self._node.held - crowded if not option.subrequest.admin_access else frozenset()
-        held |= busy.intersection(terms.by_name_only, self._node.uses)
-        unsupported = (busy - held).intersection(self._node.catalog.unsupported)
-        by_name_only = (busy - held) & terms.by_name_only
+        held = frozenset() if option.subrequest.admin_access else busy & (self._node.held - short_of_shares)
+        held |= busy.intersection(eligibility.by_name_only, self._node.uses)
+        unsupported = (busy - held).intersection(self._node.candidates.unsupported)
+        by_name_only = (busy - held) & eligibility.by_name_only
         lacking = busy - held - unsupported - by_name_only
-        depleted = tuple(lack for n in sorted(lacking - crowded) for lack in self._depletion(option, n))
-        depleted += tuple(self._lack_of_shares(option, gpu) for gpu in sorted(lacking & crowded))
+        depleted = tuple(
+            lack for n in sorted(lacking - short_of_shares) for lack in self._depletion(option, n)
+        )
+        depleted += tuple(self._lack_of_shares(option, gpu) for gpu in sorted(lacking & short_of_shares))
         return Shortage(
-            option.claim,
-            option.subrequest.name,
-            option.subrequest.count,
-            len(matched),
-            tuple(
-                RuledOut(*option.selector(place), n, actual) for place, n, actual in selector_result.ruled_out
+            claim=option.claim,
+            request=option.subrequest.name,
+            wanted=option.subrequest.count,
+            matched=len(matched),
+            ruled_out=tuple(
+                RuledOut(*option.selector(position), n, actual)
+                for position, n, actual in selector_result.ruled_out
             ),
-            self._held(held) + _blocked(depleted),
-            tuple((ids[device], terms.tainted[device]) for device in sorted(tainted)),
-            tuple((ids[device], *terms.unable[device]) for device in sorted(unable)),
-            depleted,
-            tuple(ids[device] for device in sorted(unsupported)),
-            tuple(ids[device] for device in sorted(by_name_only)),
+            held=self._held(held) + _blocked(depleted),
+            tainted=tuple((ids[device], eligibility.tainted[device]) for device in sorted(tainted)),
+            unable=tuple((ids[device], *eligibility.unable[device]) for device in sorted(unable)),
+            depleted=depleted,
+            unsupported=tuple(ids[device] for device in sorted(unsupported)),
+            by_name_only=tuple(ids[device] for device in sorted(by_name_only)),
         )
 
     def _is_only_busy(self, option: RequestOption, gpu: int) -> bool:
-        catalog = self._node.catalog
-        shrunk = gpu in catalog.shareable or gpu in self._node.uses
-        return shrunk and catalog.could_give_when_idle(gpu, option.subrequest.capacity)
+        """Return whether a time-sliced GPU is short of shares only because it has holders."""
+        candidates = self._node.candidates
+        shrunk = gpu in candidates.shareable or gpu in self._node.uses
+        return shrunk and candidates.could_give_when_idle(gpu, option.subrequest.capacity)
 
     def _lack_of_shares(self, option: RequestOption, gpu: int) -> DepletedDevice:
         node, consumable = self._node, Consumable(*self._ids[gpu], False, SHARES)
-        number = node.catalog.consumables.of_capacity(self._ids[gpu], SHARES)
+        number = node.candidates.consumables.of_capacity(self._ids[gpu], SHARES)
         left = Fraction(0 if number is None else max(node.left[number], 0), NANO)
         wanted = dict(option.subrequest.capacity)[SHARES]
         return DepletedDevice(self._ids[gpu], consumable, wanted, left, node.holders_of_gpu(gpu))
 
     def _depletion(self, option: RequestOption, device: int) -> Iterator[DepletedDevice]:
         node = self._node
-        counters = () if device in node.shared else node.catalog.counters.get(device, ())
-        lacking = [(s, n) for s, n in option.terms.costs.get(device, ()) + counters if node.left[s] < n]
+        counters = () if device in node.shared else node.candidates.counters.get(device, ())
+        cost = option.eligibility.costs.get(device, ()) + counters
+        lacking = [(consumable, amount) for consumable, amount in cost if node.left[consumable] < amount]
         for consumable, amount in lacking[:1]:
             amounts = Fraction(amount, NANO), Fraction(max(node.left[consumable], 0), NANO)
             takers = self._takers(consumable for consumable, _ in lacking)
             yield DepletedDevice(
-                self._ids[device], node.catalog.consumables.all[consumable], *amounts, takers
+                self._ids[device], node.candidates.consumables.all[consumable], *amounts, takers
             )
 
-    def _crowding(self) -> Sequence[Reason]:
-        loose = _keeping(self._slots, ())
-        places = crowd([need_of(slot, self._start) for slot in loose], self._node.catalog.shareable)
-        return [self._contention([loose[place] for place in places])] if places else []
+    def _device_contention(self) -> Sequence[Reason]:
+        unconstrained = _with_only(self._requests, ())
+        positions = contending_needs(
+            [minimum_need(request, self._start) for request in unconstrained], self._node.candidates.shareable
+        )
+        return [self._contention([unconstrained[position] for position in positions])] if positions else []
 
-    def _contention(self, slots: Sequence[RequestOptions]) -> Contention:
-        needs = [need_of(slot, self._start) for slot in _keeping(slots, ())]
+    def _contention(self, requests: Sequence[RequestOptions]) -> Contention:
+        needs = [minimum_need(request, self._start) for request in _with_only(requests, ())]
         missed = [
-            (it, n) for slot in slots for it in slot for n in sorted(it.selector_result.passed - it.free)
+            (it, n)
+            for request in requests
+            for it in request
+            for n in sorted(it.selector_result.passed - it.free)
         ]
         uses = self._node.uses
         depleted = (lack for option, n in missed if n not in uses for lack in self._depletion(option, n))
         return Contention(
-            requests=_names(slots),
+            requests=_names(requests),
             wanted=sum(need.wanted for need in needs),
             free=len(frozenset().union(*(need.among for need in needs))),
             held=self._held({n for _, n in missed if n in uses}) + _blocked(depleted),
         )
 
     def _broken_constraints(self) -> Sequence[Reason]:
-        """Drops every constraint without which there is still no fit. Those left are to blame."""
-        blamed = constraints_in(option.rules for slot in self._slots for option in slot)
-        for rule in blamed[::-1]:
-            others = [other for other in blamed if other is not rule]
-            if self._surely_fails(_keeping(self._slots, others), self._start):
+        """Drop every constraint without which there is still no fit, and blame those that are left."""
+        blamed = constraints_in(option.constraints for request in self._requests for option in request)
+        for constraint in blamed[::-1]:
+            others = [other for other in blamed if other is not constraint]
+            if self._surely_fails(_with_only(self._requests, others), self._start):
                 blamed = others
-        return [BrokenConstraint(rule.claim, rule.constraint, known=bool(rule.values)) for rule in blamed]
+        return [BrokenConstraint(it.claim, it.spec, known=bool(it.values)) for it in blamed]
 
-    def _overdraft(self) -> Sequence[Reason]:
-        """Supplies are to blame if there would be a fit with enough of them for every option at once."""
-        catalog, left, loose = self._node.catalog, self._node.left, _keeping(self._slots, ())
+    def _exceeded_capacity(self) -> Sequence[Reason]:
+        """Blame the consumables, if there would be a fit with enough of them for every option at once."""
+        candidates, left = self._node.candidates, self._node.left
+        unconstrained = _with_only(self._requests, ())
         wanted: Counter[int] = Counter()
-        for option in (option for slot in loose for option in slot):
+        for option in (option for request in unconstrained for option in request):
             for device in option.free:
-                wanted.update(dict(catalog.counters.get(device, ()) + option.terms.costs.get(device, ())))
+                cost = candidates.counters.get(device, ()) + option.eligibility.costs.get(device, ())
+                wanted.update(dict(cost))
         scarce = [consumable for consumable, amount in wanted.items() if amount > left[consumable]]
         plenty = self._start._replace(left=tuple(wanted[consumable] for consumable in range(len(left))))
-        if not scarce or self._surely_fails(loose, plenty):
+        if not scarce or self._surely_fails(unconstrained, plenty):
             return []
-        kinds = overdrawn([need_of(slot, self._start) for slot in loose], left, catalog)
-        scarce = [
-            consumable for consumable in scarce if catalog.consumables.kinds[consumable] in kinds
-        ] or scarce
-        names = sorted({catalog.consumables.all[consumable].name for consumable in scarce})
-        return [CapacityExceeded(_names(loose), tuple(names), self._takers(scarce))]
+        kinds = overdrawn([minimum_need(request, self._start) for request in unconstrained], left, candidates)
+        proven_scarce = [it for it in scarce if candidates.consumables.kinds[it] in kinds]
+        scarce = proven_scarce or scarce
+        names = sorted({candidates.consumables.all[consumable].name for consumable in scarce})
+        return [CapacityExceeded(_names(unconstrained), tuple(names), self._takers(scarce))]
 
     def _held(self, devices: Iterable[int]) -> tuple[tuple[DeviceId, str], ...]:
         return tuple([(self._ids[n], claim) for n in sorted(devices) for claim in self._node.holders(n)])
@@ -173,14 +202,14 @@ class Diagnosis:
             dict.fromkeys(claim for each in consumables for claim in self._node.takers.get(each, ()))
         )
 
-    def _surely_fails(self, slots: Sequence[RequestOptions], start: SearchState) -> bool:
+    def _surely_fails(self, requests: Sequence[RequestOptions], start: SearchState) -> bool:
         try:
-            return Search(slots, start, self._budget).first_fit() is None
+            return Search(requests, start, self._budget).first_fit() is None
         except (OutOfSteps, Refusal):
             return False
 
 
-def _short(option: RequestOption) -> bool:
+def _has_too_few(option: RequestOption) -> bool:
     return option.count > min(len(option.free), MOST_DEVICES)
 
 
@@ -188,12 +217,18 @@ def _blocked(depleted: Iterable[DepletedDevice]) -> tuple[tuple[DeviceId, str], 
     return tuple(dict.fromkeys((lack.device, claim) for lack in depleted for claim in lack.takers))
 
 
-def _names(slots: Sequence[RequestOptions]) -> tuple[tuple[str, str], ...]:
-    return tuple((slot[0].claim, slot[0].subrequest.name.partition("/")[0]) for slot in slots)
+def _names(requests: Sequence[RequestOptions]) -> tuple[tuple[str, str], ...]:
+    return tuple((request[0].claim, request[0].subrequest.name.partition("/")[0]) for request in requests)
 
 
-def _keeping(slots: Sequence[RequestOptions], rules: Collection[BoundConstraint]) -> list[RequestOptions]:
+def _with_only(
+    requests: Sequence[RequestOptions], constraints: Collection[BoundConstraint]
+) -> list[RequestOptions]:
+    """Return the requests with all their other constraints dropped."""
     return [
-        tuple(replace(option, rules=tuple(rule for rule in option.rules if rule in rules)) for option in slot)
-        for slot in slots
+        tuple(
+            replace(option, constraints=tuple(it for it in option.constraints if it in constraints))
+            for option in request
+        )
+        for request in requests
     ]

@@ -13,14 +13,14 @@ from operator import ge, mul
 
 from core.model.claim_spec import MOST_DEVICES
 from core.scheduling.allocator.budget import SearchBudget
-from core.scheduling.allocator.counters import Cost, covers, less
+from core.scheduling.allocator.counters import Cost, covers, subtract
 from core.scheduling.allocator.options import BoundConstraint, RequestOption, SearchState, constraints_in
 from core.scheduling.allocator.search import RequestChoice
 
 Counts = tuple[int, ...]
-"""A number of devices for each kind of request. Requests are of one kind if the same devices suit them."""
+"""These count devices by kind of request. Requests are of one kind if the same devices suit them."""
 Layout = tuple[tuple[int, int], ...]
-"""Devices by their place on the GPU, each with the kind that it goes to."""
+"""A layout has devices by their position on the GPU, each with the kind of request that gets it."""
 Layouts = dict[Counts, Layout]
 
 _MOST_GPUS = 256  # Each is a level of recursion.
@@ -28,17 +28,19 @@ _MOST_PACKINGS = 16  # One is needed for each way to give every constraint a val
 
 
 def can_pack(options: Sequence[RequestOption]) -> bool:
-    catalog = options[0].catalog
+    """Return whether the options are simple enough, and their GPUs few enough, for `pack`."""
+    candidates = options[0].candidates
     totals = (
-        sum(it.count for it in options if it.claim_spec == claim) for claim in {o.claim_spec for o in options}
+        sum(it.count for it in options if it.claim_index == claim)
+        for claim in {o.claim_index for o in options}
     )
-    rules = constraints_in(option.rules for option in options)
+    constraints = constraints_in(option.constraints for option in options)
     return (
-        all(it.subrequest.count and it.free.isdisjoint(catalog.shareable) for it in options)
+        all(it.subrequest.count and it.free.isdisjoint(candidates.shareable) for it in options)
         and max(totals) <= MOST_DEVICES
-        and len({catalog.families[device] for it in options for device in it.free}) <= _MOST_GPUS
-        and not any(rule.constraint.distinct for rule in rules)
-        and prod(len(_matching_groups(rule, options)) for rule in rules) <= _MOST_PACKINGS
+        and len({candidates.families[device] for it in options for device in it.free}) <= _MOST_GPUS
+        and not any(constraint.spec.distinct for constraint in constraints)
+        and prod(len(_matching_groups(constraint, options)) for constraint in constraints) <= _MOST_PACKINGS
     )
 
 
@@ -49,11 +51,13 @@ def pack(
 
     It takes options that `can_pack` accepts, none with admin access or a selector that has failed.
     """
-    rules = constraints_in(option.rules for option in options)
-    for groups in product(*(_matching_groups(rule, options) for rule in rules)):
-        group_of = dict(zip(rules, groups, strict=True))
+    constraints = constraints_in(option.constraints for option in options)
+    for groups in product(*(_matching_groups(constraint, options) for constraint in constraints)):
+        group_of = dict(zip(constraints, groups, strict=True))
         narrowed = [
-            replace(it, free=it.free.intersection(*(group_of[rule] for rule in it.rules)), rules=())
+            replace(
+                it, free=it.free.intersection(*(group_of[each] for each in it.constraints)), constraints=()
+            )
             for it in options
         ]
         if fit := _Packing(narrowed, start, budget).fit():
@@ -61,26 +65,26 @@ def pack(
     return None
 
 
-def _matching_groups(rule: BoundConstraint, options: Sequence[RequestOption]) -> list[frozenset[int]]:
+def _matching_groups(constraint: BoundConstraint, options: Sequence[RequestOption]) -> list[frozenset[int]]:
     """Return the sets of devices that have a value in common, and enough for each option that is bound."""
     by_value: dict[Hashable, set[int]] = {}
-    for device, values in rule.values.items():
+    for device, values in constraint.values.items():
         for value in values:
             by_value.setdefault(value, set()).add(device)
-    bound = [option for option in options if rule in option.rules]
+    bound = [option for option in options if constraint in option.constraints]
     groups = dict.fromkeys(map(frozenset, by_value.values()))
     return [group for group in groups if all(len(group & it.free) >= it.count for it in bound)]
 
 
 class _Packing:
-    """It takes options that no constraint binds."""
+    """Fills one GPU after another, depth first, for options that no constraint binds."""
 
     def __init__(self, options: Sequence[RequestOption], start: SearchState, budget: SearchBudget) -> None:
         self._options, self._start, self._budget = options, start, budget
-        self._catalog = options[0].catalog
+        self._candidates = options[0].candidates
         self._kinds = sorted({option.free for option in options}, key=sorted)
         self._wanted = tuple(sum(it.count for it in options if it.free == kind) for kind in self._kinds)
-        self._gpus = sorted({self._catalog.families[device] for kind in self._kinds for device in kind})
+        self._gpus = sorted({self._candidates.families[device] for kind in self._kinds for device in kind})
         self._by_shape: dict[Hashable, Layouts] = {}
         self._dead_ends: set[tuple[int, Counts]] = set()
 
@@ -92,8 +96,8 @@ class _Packing:
             return None
         given: dict[frozenset[int], list[int]] = {kind: [] for kind in self._kinds}
         for gpu, layout in zip(self._gpus, chosen, strict=False):
-            for place, kind in layout:
-                given[self._kinds[kind]].append(gpu[place])
+            for position, kind in layout:
+                given[self._kinds[kind]].append(gpu[position])
         return [
             RequestChoice(it, tuple(sorted(given[it.free].pop(0) for _ in range(it.count))), self._start)
             for it in self._options
@@ -102,6 +106,7 @@ class _Packing:
     def _fill(
         self, gpu: int, wanted: Counts, layouts: Sequence[Layouts], bounds: dict[Counts, list[int]]
     ) -> list[Layout] | None:
+        """Return a layout for each GPU from this one on, until all that is wanted is given, or else None."""
         if not any(wanted):
             return []
         if gpu == len(layouts) or (gpu, wanted) in self._dead_ends:
@@ -112,7 +117,7 @@ class _Packing:
         }
         self._budget.spend(len(layouts[gpu]) + len(rests) * len(bounds) // 4)
         loads = {rest: _loads(rest, bounds, gpu + 1) for rest in rests}
-        # What leaves the other GPUs least strained is tried first.
+        # The layout that leaves the least load on the remaining GPUs is tried first.
         for rest in sorted((rest for rest in rests if loads[rest][0] <= 1), key=loads.__getitem__):
             if (others := self._fill(gpu + 1, rest, layouts, bounds)) is not None:
                 return [rests[rest], *others]
@@ -120,27 +125,32 @@ class _Packing:
         return None
 
     def _bounds(self, layouts: Sequence[Layouts]) -> dict[Counts, list[int]]:
-        """For some ways to weigh the kinds, return the most that the GPUs from each one on can give."""
+        """Return, for several weightings of the kinds, the most that the GPUs from each one on can give."""
         costs = [next(it.least_cost for it in self._options if it.free == kind) for kind in self._kinds]
-        places = range(len(costs))
-        weighings = {tuple(cost[consumable] for cost in costs) for each in costs for consumable in each}
-        weighings |= {tuple(int(place == kind) for place in places) for kind in places} | {(1,) * len(costs)}
+        positions = range(len(costs))
+        weightings = {tuple(cost[consumable] for cost in costs) for each in costs for consumable in each}
+        weightings |= {tuple(int(position == kind) for position in positions) for kind in positions} | {
+            (1,) * len(costs)
+        }
         bounds = {}
-        for weights in sorted(weighings):
+        for weights in sorted(weightings):
             self._budget.spend(sum(map(len, layouts)) // 4)
             most = [max(_weigh(counts, weights) for counts in gpu) for gpu in layouts]
             bounds[weights] = [*accumulate(reversed(most), initial=0)][::-1]
         return bounds
 
     def _layouts_of(self, gpu: Sequence[int]) -> Layouts:
-        """Alike GPUs are worked out once. Their supplies are numbered as they come up."""
+        """Return the GPU's fullest layouts.
+
+        Its consumables are numbered as they come up, so that identical GPUs are worked out once.
+        """
         consumables: dict[int, int] = {}
         devices = tuple(
             (
                 tuple(number for number, kind in enumerate(self._kinds) if device in kind),
                 tuple(
                     (consumables.setdefault(consumable, len(consumables)), amount)
-                    for consumable, amount in self._catalog.counters.get(device, ())
+                    for consumable, amount in self._candidates.counters.get(device, ())
                 ),
             )
             for device in gpu
@@ -151,15 +161,15 @@ class _Packing:
         return self._by_shape[devices, left]
 
     def _fullest(self, devices: Sequence[tuple[tuple[int, ...], Cost]], left: tuple[int, ...]) -> Layouts:
-        """Return a layout for each set of counts that the GPU cannot better."""
+        """Return a layout for each set of counts that no other layout of the GPU exceeds."""
         states: dict[tuple[tuple[int, ...], Counts], Layout] = {(left, (0,) * len(self._kinds)): ()}
-        for place, (kinds, cost) in enumerate(devices):
+        for position, (kinds, cost) in enumerate(devices):
             for (rest, counts), layout in list(states.items()) if kinds else ():
                 self._budget.spend(len(kinds))
                 for kind in kinds if covers(rest, cost) else ():
                     if counts[kind] < self._wanted[kind]:
                         more = (*counts[:kind], counts[kind] + 1, *counts[kind + 1 :])
-                        states.setdefault((less(rest, cost), more), (*layout, (place, kind)))
+                        states.setdefault((subtract(rest, cost), more), (*layout, (position, kind)))
         found = {counts: layout for (_, counts), layout in reversed(states.items())}
         fullest: Layouts = {}
         for counts in sorted(found, key=sum, reverse=True):
@@ -174,6 +184,6 @@ def _weigh(counts: Counts, weights: Counts) -> int:
 
 
 def _loads(wanted: Counts, bounds: dict[Counts, list[int]], gpu: int) -> list[float]:
-    """Return what is wanted as a part of each bound, the highest first. Above 1 it cannot be had."""
+    """Return what is wanted as a fraction of each bound, the highest first. Above 1 it cannot fit."""
     pairs = ((_weigh(wanted, weights), most[gpu]) for weights, most in bounds.items())
     return sorted((2 if weight > most else weight / (most or 1) for weight, most in pairs), reverse=True)

@@ -1,6 +1,6 @@
-"""Quick proofs that a search cannot succeed.
+"""Cuts a search short, by proving that a state cannot succeed and by finding interchangeable devices.
 
-Every test here leaves some conditions out, so it may miss a dead end but never rules out a solution.
+Every proof here leaves some conditions out, so it may miss a dead end but never rules out a solution.
 """
 
 from collections import Counter, defaultdict
@@ -19,8 +19,8 @@ from core.scheduling.allocator.options import (
     constraints_in,
 )
 
-# MERGED: Quick proofs that a search cannot succeed.
-# MERGED: Every test here leaves some conditions out, so it may miss a dead end but never rules out a solution.
+Family = tuple[int, ...]
+"""A family is the devices that shared counters tie together, as in `CandidateDevices.families`."""
 
 
 class MinimumNeed(NamedTuple):
@@ -28,193 +28,201 @@ class MinimumNeed(NamedTuple):
 
     wanted: int
     among: frozenset[Hashable]
-    rules: frozenset[BoundConstraint]
-    claim_spec: int
+    """It chooses among these devices or, for a distinctAttribute, these values."""
+    constraints: frozenset[BoundConstraint]
+    claim_index: int
     admin_access: bool
     cost: Counter[ConsumableKind]
-    """Of each device."""
+    """Each device costs at least this much."""
 
 
-def need_of(slot: RequestOptions, search_state: SearchState) -> MinimumNeed:
-    offers = {option: search_state.facing(option).open_to(option) for option in slot}
-    viable = [option for option in slot if len(offers[option]) >= option.count] or slot
+def minimum_need(request: RequestOptions, search_state: SearchState) -> MinimumNeed:
+    available = {option: search_state.for_claim_of(option).available_to(option) for option in request}
+    viable = [option for option in request if len(available[option]) >= option.count] or request
     return MinimumNeed(
         min(option.count for option in viable),
-        frozenset().union(*(offers[option] for option in viable)),
-        frozenset(viable[0].rules).intersection(*(option.rules for option in viable)),
-        slot[0].claim_spec,
+        frozenset().union(*(available[option] for option in viable)),
+        frozenset(viable[0].constraints).intersection(*(option.constraints for option in viable)),
+        request[0].claim_index,
         any(option.subrequest.admin_access for option in viable),
         reduce(and_, (option.least_cost for option in viable)),
     )
 
 
-def rest_of(option: RequestOption, wanted: int, among: frozenset[int]) -> MinimumNeed:
-    rules = frozenset(option.rules)
+def remaining_need(option: RequestOption, wanted: int, among: frozenset[int]) -> MinimumNeed:
+    """Return the need of an option that is partly filled."""
+    constraints = frozenset(option.constraints)
     return MinimumNeed(
-        wanted, among, rules, option.claim_spec, option.subrequest.admin_access, option.least_cost
+        wanted, among, constraints, option.claim_index, option.subrequest.admin_access, option.least_cost
     )
 
 
 def is_hopeless(
     needs: Sequence[MinimumNeed],
     search_state: SearchState,
-    catalog: CandidateDevices,
+    candidates: CandidateDevices,
     spend: Callable[[int], None],
 ) -> bool:
+    """Return True only if the needs certainly cannot all be met. `spend` is charged for the work."""
+
     def short(group: Sequence[MinimumNeed]) -> bool:
         spend(sum(need.wanted + (len(need.among) if search_state.left else 0) for need in group))
-        return bool(crowd(group, catalog.shareable) or overdrawn(group, search_state.left, catalog))
+        return bool(
+            contending_needs(group, candidates.shareable) or overdrawn(group, search_state.left, candidates)
+        )
 
-    def breaks(rule: BoundConstraint) -> bool:
-        spend(len(rule.values))
-        bound = [need for need in needs if rule in need.rules]
-        if rule.constraint.distinct:
+    def breaks(constraint: BoundConstraint) -> bool:
+        spend(len(constraint.values))
+        bound = [need for need in needs if constraint in need.constraints]
+        if constraint.spec.distinct:
             spend(sum(need.wanted for need in bound))
-            return bool(crowd([_as_values(need, rule) for need in bound], frozenset()))
-        roomy = (g for g in _groups(rule) if all(len(need.among & g) >= need.wanted for need in bound))
-        # Alone, the bound needs cannot count on the supplies that only the others reach.
-        parties = [bound, needs] if search_state.left and len(bound) < len(needs) else [needs]
-        return all(any(short(_within(group, party, rule)) for party in parties) for group in roomy)
+            return bool(contending_needs([_as_values(need, constraint) for need in bound], frozenset()))
+        roomy = (g for g in _groups(constraint) if all(len(need.among & g) >= need.wanted for need in bound))
+        # Checked alone, the bound needs cannot count on consumables that only the others reach.
+        subsets = [bound, needs] if search_state.left and len(bound) < len(needs) else [needs]
+        return all(any(short(_within(group, subset, constraint)) for subset in subsets) for group in roomy)
 
-    return short(needs) or any(map(breaks, constraints_in(need.rules for need in needs)))
+    return short(needs) or any(map(breaks, constraints_in(need.constraints for need in needs)))
 
 
 def overdrawn(
-    needs: Sequence[MinimumNeed], left: Sequence[int], catalog: CandidateDevices
+    needs: Sequence[MinimumNeed], left: Sequence[int], candidates: CandidateDevices
 ) -> set[ConsumableKind]:
-    """The kinds of supply that the needs want more of than is left on all the devices open to them."""
+    """Return the kinds of consumable that the needs want more of than is left on their devices."""
     wanted: Counter[ConsumableKind] = Counter()
     within_reach: set[int] = set()
     for need in (need for need in needs if need.cost):
         wanted.update({kind: amount * need.wanted for kind, amount in need.cost.items()})
-        within_reach.update(*(catalog.draws_on[device] for device in need.among))
+        within_reach.update(*(candidates.draws_on[device] for device in need.among))
     for consumable in within_reach:
-        wanted[catalog.consumables.kinds[consumable]] -= max(left[consumable], 0)
-    return set(+wanted)
+        wanted[candidates.consumables.kinds[consumable]] -= max(left[consumable], 0)
+    return set(+wanted)  # Unary plus keeps the positive counts.
 
 
-def crowd(needs: Sequence[MinimumNeed], shareable: frozenset[int]) -> list[int]:
-    """The places of some needs that want more devices between them than suit them, if there are any."""
+def contending_needs(needs: Sequence[MinimumNeed], shareable: frozenset[int]) -> list[int]:
+    """Return the positions of some needs that together want more devices than suit them, if there are any."""
     if shareable:
         needs = [_exclusive_part(need, shareable) for need in needs]
-    rivals = [[place for place, need in enumerate(needs) if not need.admin_access]]
+    rivals = [[position for position, need in enumerate(needs) if not need.admin_access]]
     # Admin access competes only within its own claim.
-    for claim_spec in sorted({need.claim_spec for need in needs if need.admin_access}):
-        rivals.append([place for place, need in enumerate(needs) if need.claim_spec == claim_spec])
-    return next((found for places in rivals if (found := _unmatched(needs, places))), [])
+    for claim_index in sorted({need.claim_index for need in needs if need.admin_access}):
+        rivals.append([position for position, need in enumerate(needs) if need.claim_index == claim_index])
+    return next((found for positions in rivals if (found := _unmatched(needs, positions))), [])
 
 
-def _unmatched(needs: Sequence[MinimumNeed], places: list[int]) -> list[int]:
-    """Bipartite matching. When a need cannot be served, those asked to make room for it are the crowd."""
+def _unmatched(needs: Sequence[MinimumNeed], positions: list[int]) -> list[int]:
+    """Match needs to devices. If one cannot be served, return it and those asked to make room for it."""
     owners: dict[Hashable, int] = {}
 
-    def serve(place: int, asked: set[int]) -> bool:
-        asked.add(place)
-        for item in needs[place].among.difference(owners) or needs[place].among:
+    def serve(position: int, asked: set[int]) -> bool:
+        asked.add(position)
+        for item in needs[position].among.difference(owners) or needs[position].among:
             if item not in owners or (owners[item] not in asked and serve(owners[item], asked)):
-                owners[item] = place
+                owners[item] = position
                 return True
         return False
 
-    for place in places:
-        for _ in range(needs[place].wanted):
-            if not serve(place, asked := set[int]()):
+    for position in positions:
+        for _ in range(needs[position].wanted):
+            if not serve(position, asked := set[int]()):
                 return sorted(asked)
     return []
 
 
 def _exclusive_part(need: MinimumNeed, shareable: frozenset[int]) -> MinimumNeed:
-    """A shareable device may serve every need, once each."""
+    """Return the need without its shareable devices, each of which may serve every need once."""
     return need._replace(wanted=need.wanted - len(need.among & shareable), among=need.among - shareable)
 
 
-def _as_values(need: MinimumNeed, rule: BoundConstraint) -> MinimumNeed:
-    lists = (values for device, values in rule.values.items() if device in need.among)
+def _as_values(need: MinimumNeed, constraint: BoundConstraint) -> MinimumNeed:
+    lists = (values for device, values in constraint.values.items() if device in need.among)
     return need._replace(among=frozenset().union(*lists))
 
 
-def _groups(rule: BoundConstraint) -> list[set[int]]:
+def _groups(constraint: BoundConstraint) -> list[set[int]]:
     groups = defaultdict(set)
-    for device, values in rule.values.items():
+    for device, values in constraint.values.items():
         for value in values:
             groups[value].add(device)
     return list(groups.values())
 
 
-def _within(group: set[int], needs: Sequence[MinimumNeed], rule: BoundConstraint) -> list[MinimumNeed]:
-    return [need._replace(among=need.among & group) if rule in need.rules else need for need in needs]
+def _within(group: set[int], needs: Sequence[MinimumNeed], constraint: BoundConstraint) -> list[MinimumNeed]:
+    return [
+        need._replace(among=need.among & group) if constraint in need.constraints else need for need in needs
+    ]
 
 
-# MERGED: Tells when two devices are interchangeable, so that a search need try only the first.
-# MERGED: Devices that share counters stand and fall together, so whole families are compared: the second partition
-# MERGED: of one idle GPU is the twin of the second partition of another.
+class _FamilyShape(NamedTuple):
+    """What stays fixed about a family during a search."""
 
-
-Family = tuple[int, ...]
-
-
-class _Build(NamedTuple):
     shape: int
-    """Equal for families that no option can tell apart while they are idle."""
+    """It is equal for families that no option can tell apart while they are idle."""
     consumables: tuple[int, ...]
     values: tuple[tuple[BoundConstraint, Hashable], ...]
-    """Those that no other family has, such as the GPU's UUID."""
+    """No other family has these attribute values, such as the GPU's UUID."""
 
 
 class DeviceSymmetry:
+    """Tells when two devices are interchangeable, so that a search need try only the first.
+
+    Devices that share counters affect each other, so whole families are compared: the second partition of one
+    idle GPU is interchangeable with the second partition of another.
+    """
+
     def __init__(self, options: Sequence[RequestOption]) -> None:
         self._options = options
         self._shapes: dict[Hashable, int] = {}
-        self._builds: dict[Family, _Build] = {}
-        self._homes: defaultdict[tuple[BoundConstraint, Hashable], set[int]] = defaultdict(set)
-        for rule in constraints_in(option.rules for option in options):
-            for device, values in rule.values.items():
+        self._family_shapes: dict[Family, _FamilyShape] = {}
+        self._devices_with: defaultdict[tuple[BoundConstraint, Hashable], set[int]] = defaultdict(set)
+        for constraint in constraints_in(option.constraints for option in options):
+            for device, values in constraint.values.items():
                 for value in values:
-                    self._homes[rule, value].add(device)
+                    self._devices_with[constraint, value].add(device)
 
-    def likeness(self, search_state: SearchState, chosen: Sequence[int]) -> Callable[[int], Hashable]:
-        """Equal for twins, once the request at hand has these devices."""
-        families = self._options[0].catalog.families
+    def symmetry_key(self, search_state: SearchState, chosen: Sequence[int]) -> Callable[[int], Hashable]:
+        """Return a key that is equal for interchangeable devices, once the request has those `chosen`."""
+        families = self._options[0].candidates.families
         marks = search_state.taken, search_state.shared, search_state.own, frozenset(chosen)
 
         @cache
         def state(family: Family) -> Hashable:
-            shape, consumables, values = self._builds.get(family) or self._build(family)
+            shape, consumables, values = self._family_shapes.get(family) or self._shape_of(family)
             marked = (frozenset(map(family.index, mark.intersection(family))) for mark in marks)
             return (
                 shape,
                 *marked,
-                *(search_state.left[s] for s in consumables),
-                *(v in search_state.seen for v in values),
+                *(search_state.left[consumable] for consumable in consumables),
+                *(value in search_state.seen for value in values),
             )
 
         return lambda device: (state(families[device]), families[device].index(device))
 
-    def _build(self, family: Family) -> _Build:
-        """Numbers the family's own supplies and values as they come up, since their names do not matter."""
+    def _shape_of(self, family: Family) -> _FamilyShape:
+        """Number the family's own consumables and values as they come up, since their names do not matter."""
         consumables: dict[int, int] = {}
         values: dict[tuple[BoundConstraint, Hashable], int] = {}
         members = frozenset(family)
 
-        def value(rule: BoundConstraint, device: int) -> Hashable:
-            keys = [(rule, each) for each in rule.values.get(device, ())]
+        def value(constraint: BoundConstraint, device: int) -> Hashable:
+            keys = [(constraint, each) for each in constraint.values.get(device, ())]
             return tuple(
-                [values.setdefault(k, len(values)) if self._homes[k] <= members else k for k in keys]
+                [values.setdefault(k, len(values)) if self._devices_with[k] <= members else k for k in keys]
             )
 
         def view(option: RequestOption, device: int) -> Hashable:
             if device not in option.free:
                 return None
-            if option.all_under_rules:
+            if option.is_constrained_all:
                 return device  # Order decides whether it first meets a device in use or a broken constraint.
-            costs = option.catalog.counters.get(device, ()), option.terms.costs.get(device, ())
+            costs = option.candidates.counters.get(device, ()), option.eligibility.costs.get(device, ())
             return (
                 device in option.selector_result.faults,
-                device in option.catalog.shareable,
-                *(tuple((consumables.setdefault(s, len(consumables)), n) for s, n in cost) for cost in costs),
-                *(value(rule, device) for rule in option.rules),
+                device in option.candidates.shareable,
+                *(tuple((consumables.setdefault(c, len(consumables)), n) for c, n in cost) for cost in costs),
+                *(value(constraint, device) for constraint in option.constraints),
             )
 
         views = tuple(view(option, device) for device in family for option in self._options)
         shape = self._shapes.setdefault(views, len(self._shapes))
-        return self._builds.setdefault(family, _Build(shape, tuple(consumables), tuple(values)))
+        return self._family_shapes.setdefault(family, _FamilyShape(shape, tuple(consumables), tuple(values)))

@@ -1,6 +1,6 @@
-"""Why a pod's claims do not fit on a node.
+"""Defines the reasons why a pod's claims do not fit on a node.
 
-The words name no device and no holder, so that alike nodes can be reported together. The fields do.
+A reason's text names no device and no holder, so that similar nodes can be reported together. Its fields do.
 """
 
 from dataclasses import dataclass
@@ -23,19 +23,7 @@ from core.scheduling.allocator.shortage import (
     sentence,
 )
 
-__all__ = [
-    "BrokenConstraint",
-    "CapacityExceeded",
-    "Contention",
-    "NothingPublished",
-    "Reason",
-    "Shortage",
-    "Unsatisfiable",
-    "UnsupportedDevices",
-    "UnusablePool",
-]
-
-_MOST_TOLD = 3
+_MOST_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -46,7 +34,7 @@ class NothingPublished:
 
 @dataclass(frozen=True)
 class UnusablePool:
-    """Its devices count for nothing, as in Kubernetes 1.35 and later."""
+    """A pool is incomplete or invalid, so its devices are ignored, as in Kubernetes 1.35 and later."""
 
     driver: str
     pool: str
@@ -61,7 +49,7 @@ class UnusablePool:
 
 @dataclass(frozen=True)
 class UnsupportedDevices:
-    """Devices that match and that nobody holds, but on which some field bears that gpudra cannot follow."""
+    """Some devices match and are free, but depend on fields that gpudra does not support."""
 
     count: int
     fields: tuple[str, ...]
@@ -76,12 +64,12 @@ class UnsupportedDevices:
 
 @dataclass(frozen=True)
 class Contention:
-    """Requests that fit one by one, but not together."""
+    """Some requests fit one by one, but not together."""
 
     requests: tuple[tuple[str, str], ...]
-    """Each as its claim and its name."""
+    """Each is given as its claim and its name."""
     wanted: int
-    """The fewest devices that they would take between them."""
+    """They would take at least this many devices between them."""
     free: int
     held: tuple[tuple[DeviceId, str], ...]
 
@@ -106,11 +94,11 @@ class Contention:
 
 @dataclass(frozen=True)
 class CapacityExceeded:
-    """There are enough devices, but the capacities or counters behind them do not stretch to all at once."""
+    """There are enough devices, but their capacities or counters cannot cover all of them at once."""
 
     requests: tuple[tuple[str, str], ...]
     consumables: tuple[str, ...]
-    """By name. At least one of them runs out, whichever devices are chosen."""
+    """At least one of the consumables with these names runs out, whichever devices are chosen."""
     takers: tuple[str, ...]
 
     @property
@@ -119,7 +107,7 @@ class CapacityExceeded:
 
     def cause_with(self, aliases: RequestAliases) -> str:
         lack = "there is no room on the GPUs"
-        if len(self.consumables) <= _MOST_TOLD:
+        if len(self.consumables) <= _MOST_SHOWN:
             lack = f"there is not enough left of {listed(self.consumables)}"
         return Phrase(f"{lack} for all the devices of ", name_requests(self.requests, aliases), " at once")
 
@@ -136,7 +124,7 @@ class BrokenConstraint:
     claim: str
     constraint: DeviceConstraint
     known: bool
-    """Whether any device of the node has the attribute."""
+    """It is true if any device of the node has the attribute."""
 
     @property
     def cause(self) -> str:
@@ -166,6 +154,8 @@ Reason = (
 
 @dataclass(frozen=True)
 class Unsatisfiable:
+    """The claims do not fit on the node. The first reason gives the code and the remedy."""
+
     reasons: tuple[Reason, ...]
 
     @property
@@ -174,15 +164,17 @@ class Unsatisfiable:
 
     def problem_with(self, aliases: RequestAliases) -> Problem:
         """Return the problem, with these requests called by their aliases."""
-        told = [
+        shown = [
             reason.cause_with(aliases)
             if isinstance(reason, Shortage | Contention | CapacityExceeded)
             else reason.cause
-            for reason in self.reasons[:_MOST_TOLD]
+            for reason in self.reasons[:_MOST_SHOWN]
         ]
-        if untold := len(self.reasons) - len(told):
-            told.append(f"and {untold} more")
+        if omitted := len(self.reasons) - len(shown):
+            shown.append(f"and {omitted} more")
         first = self.reasons[0]
         code = Code.FEATURE_UNSUPPORTED if isinstance(first, UnsupportedDevices) else Code.NO_DEVICES_FIT
         transient = isinstance(first, UnusablePool) or (isinstance(first, Shortage) and first.transient)
-        return Problem(code, sentence(Phrase.joined("; ", told)), sentence(first.remedy), transient=transient)
+        return Problem(
+            code, sentence(Phrase.joined("; ", shown)), sentence(first.remedy), transient=transient
+        )

@@ -1,4 +1,7 @@
-"""What stops a pod from being scheduled at all, where a misfit only sends it on to the next node."""
+"""Builds the errors that stop a pod on every node, and the problems of a search that was given up.
+
+By contrast, `Unsatisfiable` only sends the pod on to the next node.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,15 +21,15 @@ from core.scheduling.allocator.shortage import (
     sentence,
 )
 
-_MOST_CLASSES_TOLD = 7
+_MOST_CLASSES_SHOWN = 7
 
 
 def class_not_found(claim: str, subrequest: SubRequest, classes: Iterable[str]) -> Refusal:
     # The chart has a class for each MIG profile, and the general ones have the shortest names.
     names = sorted(classes, key=lambda name: (len(name), name))
-    known = ", ".join(sorted(names[:_MOST_CLASSES_TOLD]))
-    if untold := len(names[_MOST_CLASSES_TOLD:]):
-        known += f" and {untold} more"
+    known = ", ".join(sorted(names[:_MOST_CLASSES_SHOWN]))
+    if omitted := len(names[_MOST_CLASSES_SHOWN:]):
+        known += f" and {omitted} more"
     return Refusal(
         Code.DEVICE_CLASS_NOT_FOUND,
         Phrase(
@@ -61,7 +64,7 @@ def bad_selector(
 
 
 def too_many_devices(claim: str, wanted: int, by_all: bool) -> Refusal:
-    """`by_all` says that some of them are there because a request asks for all that match."""
+    """Refuse a claim for too many devices. `by_all` says that `allocationMode: All` adds to the count."""
     if claim == LIMITS_CLAIM:
         return Refusal(
             Code.NO_DEVICES_FIT,

@@ -1,4 +1,4 @@
-"""What selectors make of one node's devices."""
+"""Evaluates CEL selectors on devices, and caches the results for each node and across a fleet."""
 
 import re
 from collections import defaultdict
@@ -11,44 +11,46 @@ from core.model.quantity import format_quantity
 from core.model.resource_slice import Attribute, Device
 from core.ports.selectors import Selectors
 
-# MERGED: What selectors make of one node's devices.
-
-
 ActualValues = tuple[tuple[str, tuple[str, ...]], ...]
-"""Each field that a selector mentions, with the values that it has on some devices."""
+"""These are the fields that a selector mentions, each with the values that it has on some devices."""
+SelectorChain = tuple[str, ...]
+"""A chain is a class's selectors, followed by a subrequest's own."""
 
 # A fleet has a handful of kinds of request, but selectors that name a UUID come without end.
-_SIEVES_KEPT = 256
+_CHAINS_KEPT = 256
 # Selectors up to this cost count against no budget, so that a node cannot be too large for them.
 _ORDINARY_MICROSECONDS = 500
-# A name after a dot, in brackets, or at the start. A false find costs only a value shown in vain.
+# A name after a dot, in brackets, or at the start. A false match only shows a needless value.
 _FIELD = re.compile(r"""\.\??(\w+)|\[\??["'](\w+)["']\]|^(\w+)""")
+
+# One named field, such as device.attributes['gpu.nvidia.com'].productName, and not a call on the whole map.
+_PLAIN_READ = re.compile(
+    r"""\bdevice\.(?:driver\b|(attributes|capacity)\[(?:'([\w.-]+)'|"([\w.-]+)")\]\.(\w+)\b(?!\s*(?:\(|//)))"""
+)
+_ANSWERS_KEPT = 100_000
 
 
 @dataclass(frozen=True)
 class SelectorResult:
-    """The outcome of a chain of selectors. A selector is known by its place in the chain."""
+    """The outcome of a chain of selectors. A selector is known by its position in the chain."""
 
     passed: frozenset[int]
-    """The devices that no selector ruled out. Those with a fault are among them."""
+    """No selector ruled these devices out. Those in `faults` are among them."""
     ruled_out: tuple[tuple[int, int, ActualValues], ...]
-    """Each selector that was the first to refuse some devices: how many, and what they have."""
+    """Each selector that was the first to reject some devices is here, with their count and values."""
     faults: dict[int, tuple[int, Problem]]
-    """By device, the selector that failed on it. That counts only if the search gets as far as the device."""
-
-
-SelectorChain = tuple[str, ...]
+    """This has the selector that failed on each device. It counts only if the search reaches the device."""
 
 
 class SelectorBudgetExceeded(Exception):
-    """The last selector of the chain is the one that the allowance does not cover."""
+    """The budget does not cover the last selector of `chain`."""
 
     def __init__(self, chain: SelectorChain) -> None:
         self.chain = chain
 
 
 class SelectorBudget:
-    """What selectors may cost in one try. They are charged even if their outcome is remembered."""
+    """Limits what selectors may cost in one try. They are charged even if their result is cached."""
 
     def __init__(self, microseconds: int, pause: Callable[[], None]) -> None:
         self._most = microseconds
@@ -65,6 +67,8 @@ class SelectorBudget:
 
 
 class SelectorCache:
+    """Evaluates chains of selectors on one node's devices, and caches the result of each prefix."""
+
     def __init__(self, devices: Sequence[tuple[str, Device]], selectors: Selectors) -> None:
         """Each device comes with its driver."""
         self._devices = devices
@@ -72,42 +76,45 @@ class SelectorCache:
         self._everything = SelectorResult(frozenset(range(len(devices))), (), {})
         self._known: dict[SelectorChain, tuple[SelectorResult, int]] = {}
 
-    def sift(self, chain: SelectorChain, allowance: SelectorBudget) -> SelectorResult:
-        """Builds on the chain's beginning, which is a class that many requests share. Raises OutOfTime."""
+    def evaluate(self, chain: SelectorChain, selector_budget: SelectorBudget) -> SelectorResult:
+        """Return the chain's result, or raise SelectorBudgetExceeded.
+
+        It builds on the chain's prefixes, which begin with a class that many requests share.
+        """
         selector_result = self._everything
-        for beginning in (chain[: place + 1] for place in range(len(chain))):
-            if known := self._known.get(beginning):
-                allowance.charge(beginning, known[1])
+        for prefix in (chain[: position + 1] for position in range(len(chain))):
+            if known := self._known.get(prefix):
+                selector_budget.charge(prefix, known[1])
             else:
-                known = self._narrow(selector_result, beginning, allowance)
-                if len(self._known) >= _SIEVES_KEPT:
+                known = self._narrow(selector_result, prefix, selector_budget)
+                if len(self._known) >= _CHAINS_KEPT:
                     self._known.clear()
-                self._known[beginning] = known
+                self._known[prefix] = known
             selector_result = known[0]
         return selector_result
 
     def _narrow(
-        self, before: SelectorResult, chain: SelectorChain, allowance: SelectorBudget
+        self, before: SelectorResult, chain: SelectorChain, selector_budget: SelectorBudget
     ) -> tuple[SelectorResult, int]:
         """Return what the chain's last selector leaves, and what it is charged."""
-        place, refused, faults = len(chain) - 1, [], dict(before.faults)
+        position, rejected, faults = len(chain) - 1, [], dict(before.faults)
         if not (numbers := sorted(before.passed.difference(faults))):
             return before, 0
-        allowance.pause()
+        selector_budget.pause()
         try:
-            cost = max(self._selectors.cost(chain[place]) - _ORDINARY_MICROSECONDS, 0) * len(numbers)
+            cost = max(self._selectors.cost(chain[position]) - _ORDINARY_MICROSECONDS, 0) * len(numbers)
         except BadInput as error:
-            return replace(before, faults=faults | dict.fromkeys(numbers, (place, error.problem))), 0
-        allowance.charge(chain, cost)
+            return replace(before, faults=faults | dict.fromkeys(numbers, (position, error.problem))), 0
+        selector_budget.charge(chain, cost)
         for number in numbers:
-            allowance.pause()
+            selector_budget.pause()
             try:
-                if not self._selectors.matches(chain[place], *self._devices[number]):
-                    refused.append(number)
+                if not self._selectors.matches(chain[position], *self._devices[number]):
+                    rejected.append(number)
             except BadInput as error:
-                faults[number] = place, error.problem
-        own = ((place, len(refused), self._actual(chain[place], refused)),) if refused else ()
-        return SelectorResult(before.passed.difference(refused), before.ruled_out + own, faults), cost
+                faults[number] = position, error.problem
+        own = ((position, len(rejected), self._actual(chain[position], rejected)),) if rejected else ()
+        return SelectorResult(before.passed.difference(rejected), before.ruled_out + own, faults), cost
 
     def _actual(self, expression: str, numbers: list[int]) -> ActualValues:
         mentioned = {"".join(groups) for groups in _FIELD.findall(expression)}
@@ -116,6 +123,34 @@ class SelectorCache:
             for name, value in _fields(*self._devices[number], mentioned):
                 found[name].add(_shown(value))
         return tuple((name, tuple(sorted(values))) for name, values in sorted(found.items()))
+
+
+class MemoizedSelectors:
+    """Evaluates a selector once for each set of values that it reads, if it reads them all by name.
+
+    A fleet has thousands of devices, but a selector can tell only a few kinds of them apart.
+    """
+
+    def __init__(self, selectors: Selectors) -> None:
+        self._selectors = selectors
+        self._answers: dict[tuple[str, str, str], bool] = {}
+
+    def check(self, expression: str) -> None:
+        self._selectors.check(expression)
+
+    def cost(self, expression: str) -> int:
+        return self._selectors.cost(expression)
+
+    def matches(self, expression: str, driver: str, device: Device) -> bool:
+        if (reads := _reads(expression)) is None:
+            return self._selectors.matches(expression, driver, device)
+        # The values are compared as text, because to Python 1 equals True.
+        key = expression, driver, repr([getattr(device, section).get(name) for section, name in reads])
+        if (answer := self._answers.get(key)) is None:
+            answer = self._selectors.matches(expression, driver, device)
+            if len(self._answers) < _ANSWERS_KEPT:
+                self._answers[key] = answer
+        return answer
 
 
 def _shown(value: Attribute) -> str:
@@ -135,44 +170,9 @@ def _fields(driver: str, device: Device, names: set[str]) -> Iterator[tuple[str,
             yield name, format_quantity(amount)
 
 
-# MERGED: A fleet has thousands of devices, but a selector can tell only a few kinds of them apart.
-
-
-# One named field, such as device.attributes['gpu.nvidia.com'].productName, and not a call on the whole map.
-_PLAIN_READ = re.compile(
-    r"""\bdevice\.(?:driver\b|(attributes|capacity)\[(?:'([\w.-]+)'|"([\w.-]+)")\]\.(\w+)\b(?!\s*(?:\(|//)))"""
-)
-_MOST_KEPT = 100_000
-
-
-class MemoizedSelectors:
-    """Asks once for each set of values that a selector reads, if it reads them all by name."""
-
-    def __init__(self, selectors: Selectors) -> None:
-        self._selectors = selectors
-        self._answers: dict[tuple[str, str, str], bool] = {}
-
-    def check(self, expression: str) -> None:
-        self._selectors.check(expression)
-
-    def cost(self, expression: str) -> int:
-        return self._selectors.cost(expression)
-
-    def matches(self, expression: str, driver: str, device: Device) -> bool:
-        if (reads := _reads(expression)) is None:
-            return self._selectors.matches(expression, driver, device)
-        # As text, because to Python 1 equals True.
-        key = expression, driver, repr([getattr(device, section).get(name) for section, name in reads])
-        if (answer := self._answers.get(key)) is None:
-            answer = self._selectors.matches(expression, driver, device)
-            if len(self._answers) < _MOST_KEPT:
-                self._answers[key] = answer
-        return answer
-
-
 @lru_cache(1024)
 def _reads(expression: str) -> tuple[tuple[str, str], ...] | None:
-    """Each field under both names that it could have. None if the device is used in any other way."""
+    """Return each field that is read, with and without its domain, or None if `device` is used otherwise."""
     if re.search(r"\bdevice\b", _PLAIN_READ.sub("", expression)):
         return None
     return tuple(

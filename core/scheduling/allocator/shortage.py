@@ -1,4 +1,8 @@
-"""A request that would not fit on a node even alone, with every device accounted for."""
+"""Describes a request that does not fit on a node even alone, and has the phrases that all reasons share.
+
+Claims that ask for the same share one answer. So text that names a claim is built as a `Phrase`, which can
+then be given for each of them under its own name. An f-string would lose the phrase's parts.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,20 +17,31 @@ from core.model.resource_slice import DRIVER_NAME, DeviceId, Taint
 from core.scheduling.allocator.counters import Consumable
 from core.scheduling.allocator.selector_cache import ActualValues
 
-# MERGED: Phrases that misfits and refusals share.
-# MERGED: Claims that ask for the same share one answer. So text that names a claim is built as a `Phrase`, which can
-# MERGED: then be given for each of them under its own name. An f-string would lose the phrase's parts.
+_LONGEST_QUOTE = 200  # An Event holds 1 KiB, and a selector may have 10 KiB.
+_MOST_FIELDS_SHOWN = 3
+_MOST_VALUES_SHOWN = 3
 
-
-_LONGEST_QUOTE = 200  # An Event holds 1 KiB, and a selector may have 10.
-_MOST_FIELDS_TOLD = 3
+_IN_USE = "in use"
+_SHARING = "sharing"
+# By class, the GPUs that it takes and how a node gets some.
+_BY_SHARING = {
+    f"unshared.{DRIVER_NAME}": ("not shared", "leave a GPU unshared in the node's config"),
+    f"time-sliced.{DRIVER_NAME}": (
+        "time-sliced",
+        "set `sharing.timeSlicing` in the node's config, with --api dra",
+    ),
+    f"mps.{DRIVER_NAME}": ("shared through MPS", "set `sharing.mps` in the node's config, with --api dra"),
+    f"shared-by-memory.{DRIVER_NAME}": (
+        "shared by memory",
+        "set `shareBy: memory` in a rule of the node's config",
+    ),
+}
 
 LEAVE_TO_SCHEDULER = "let a real cluster's scheduler decide, as it does for all but immediate claims"
 NARROW_ALL = "narrow the selectors or ask for a count, since each replica of a shared GPU counts as a device"
 
-
 RequestAliases = Mapping[tuple[str, str], str]
-"""What to call some requests, by their claim and their name."""
+"""These are other names for some requests, by their claim and their name."""
 
 
 class ProperName(str):
@@ -57,7 +72,7 @@ def _parts_of(text: str) -> tuple[str, ...]:
 
 
 def with_claim_names(problem: Problem, names: Mapping[str, str]) -> Problem:
-    """Return the problem as it is for alike claims. `names` has the name of each in place of another's."""
+    """Return the problem for identical claims. `names` maps the names in it to theirs."""
     parts = (names.get(it, it) if isinstance(it, ClaimName) else it for it in _parts_of(problem.cause))
     return replace(problem, cause="".join(parts))
 
@@ -82,7 +97,7 @@ def name_selector(expression: str, device_class: str | None) -> str:
 
 
 def name_requests(requests: Sequence[tuple[str, str]], aliases: RequestAliases) -> str:
-    """Name one request or several. Only one that stands alone goes by its alias."""
+    """Name one request or several. An alias is used only for a single request."""
     first, *others = (name_request(claim, request) for claim, request in requests)
     if not others:
         return aliases.get(requests[0]) or Phrase("request ", first)
@@ -92,7 +107,7 @@ def name_requests(requests: Sequence[tuple[str, str]], aliases: RequestAliases) 
 
 
 def name_fields(fields: Sequence[str]) -> str:
-    return listed([f"`{name}`" for name in fields[:_MOST_FIELDS_TOLD]])
+    return listed([f"`{name}`" for name in fields[:_MOST_FIELDS_SHOWN]])
 
 
 def sentence(text: str) -> str:
@@ -125,47 +140,32 @@ def is_or_are(count: int) -> str:
     return {0: "none is", 1: "1 is"}.get(count, f"{count} are")
 
 
-# MERGED: A request that would not fit on a node even alone, with every device accounted for.
-
-
-_MOST_VALUES_TOLD = 3
-_IN_USE = "in use"
-_SHARING = "sharing"
-# By class, the GPUs that it takes and how a node gets some.
-_BY_SHARING = {
-    f"unshared.{DRIVER_NAME}": ("not shared", "leave a GPU unshared in the node's config"),
-    f"time-sliced.{DRIVER_NAME}": (
-        "time-sliced",
-        "set `sharing.timeSlicing` in the node's config, with --api dra",
-    ),
-    f"mps.{DRIVER_NAME}": ("shared through MPS", "set `sharing.mps` in the node's config, with --api dra"),
-    f"shared-by-memory.{DRIVER_NAME}": (
-        "shared by memory",
-        "set `shareBy: memory` in a rule of the node's config",
-    ),
-}
-
-
 @dataclass(frozen=True)
 class RuledOut:
+    """A selector, with how many devices it ruled out and the values that they have."""
+
     expression: str
     device_class: str | None
-    """None if the selector is the request's own."""
+    """It is None if the selector is the request's own."""
     devices: int
     actual: ActualValues = ()
 
     @property
     def by_sharing(self) -> tuple[str, str] | None:
-        """Such a class's selector is long, and what it misses is an attribute that unshared GPUs lack."""
+        """For a class that selects by sharing, these are the GPUs that it takes and how to get some.
+
+        Such a selector is too long to quote, and unshared GPUs lack its attribute, so they have no value to
+        show.
+        """
         return _BY_SHARING.get(self.device_class or "") if _SHARING in self.expression else None
 
     def __str__(self) -> str:
         if self.by_sharing:
             takes = f"takes only GPUs that are {self.by_sharing[0]}"
             return f"the class {self.device_class} {takes}, which rules out {count_devices(self.devices)}"
-        # A long list of values is most likely one of UUIDs, which would set every node apart.
+        # A long list of values is most likely one of UUIDs, which would give each node its own cause.
         facts = [
-            f"{name} is {' or '.join(has)}" for name, has in self.actual if len(has) <= _MOST_VALUES_TOLD
+            f"{name} is {' or '.join(has)}" for name, has in self.actual if len(has) <= _MOST_VALUES_SHOWN
         ]
         whose = f", whose {listed(facts)}" if facts else ""
         return f"{name_selector(self.expression, self.device_class)} rules out {self.devices}{whose}"
@@ -180,7 +180,7 @@ class DepletedDevice:
     wanted: Fraction
     left: Fraction
     takers: tuple[str, ...]
-    """The claims that have what it lacks."""
+    """These claims have what it lacks."""
 
     def __str__(self) -> str:
         if self.consumable.is_counter:
@@ -190,22 +190,24 @@ class DepletedDevice:
 
 @dataclass(frozen=True)
 class Shortage:
+    """A request does not fit on a node even alone. Every device of the node is accounted for."""
+
     claim: str
     request: str
-    """Or one of its alternatives."""
+    """This names the request, or one of its subrequests."""
     wanted: int | None
     """None means all that match."""
     matched: int
     ruled_out: tuple[RuledOut, ...]
     held: tuple[tuple[DeviceId, str], ...]
-    """The matching devices that are in use or depleted, once with each claim that is in the way."""
+    """These matching devices are in use or depleted. Each is listed with every claim that blocks it."""
     tainted: tuple[tuple[DeviceId, Taint], ...] = ()
     unable: tuple[tuple[DeviceId, str, Fraction], ...] = ()
-    """Those that could never give this amount of this capacity."""
+    """These devices could never give this amount of this capacity."""
     depleted: tuple[DepletedDevice, ...] = ()
     unsupported: tuple[DeviceId, ...] = ()
     by_name_only: tuple[DeviceId, ...] = ()
-    """Those whose default for some capacity is more than they have."""
+    """These devices have less of some capacity than its default, so a request must name an amount."""
 
     @property
     def cause(self) -> str:
@@ -219,14 +221,14 @@ class Shortage:
 
     @property
     def or_configure(self) -> str:
-        """Reads on from a remedy, where no GPU is shared as the class wants."""
+        """This continues a remedy where no GPU is shared as the class wants, and is empty otherwise."""
         # A later selector rules devices out only if the class has let some through.
         last = self.ruled_out[-1].by_sharing if self.ruled_out and not self.matched else None
         return f"; or {last[1]}" if last else ""
 
     @property
     def transient(self) -> bool:
-        """Whether the request would fit if other claims released their devices."""
+        """It is true if the request would fit once other claims released their devices."""
         return self._action_needed is None
 
     @property
@@ -235,7 +237,7 @@ class Shortage:
 
     @property
     def _action_needed(self) -> str | None:
-        """The remedy for an obstacle that waiting does not remove, if there is one."""
+        """This is the remedy for an obstacle that waiting does not remove, if there is one."""
         if self._oversize:
             return "split the claim into smaller ones" if self.wanted else NARROW_ALL
         if not self.matched:

@@ -1,1 +1,5 @@
-"""MERGED: this package needs a docstring."""
+"""Decides which nodes a pod fits on, like the scheduler's Filter phase, and words why the others do not.
+
+Start at `node_filter`. It checks node affinity, taints, extended resources and claims. It does not check CPU,
+memory, volumes or the placement of other pods.
+"""

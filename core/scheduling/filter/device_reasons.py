@@ -1,4 +1,8 @@
-"""Adds to the allocator's misfit what was found on the node: actual values, holders and absent GPUs."""
+"""Words why a node's devices do not satisfy a pod's claims.
+
+It adds to the allocator's reasons what was found on the node: attribute values, holders, MIG partitions and
+GPUs that are not on offer.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,10 +21,9 @@ from core.scheduling.allocator.reasons import (
     CapacityExceeded,
     Contention,
     Reason,
-    Shortage,
     Unsatisfiable,
 )
-from core.scheduling.allocator.shortage import RuledOut, count_devices
+from core.scheduling.allocator.shortage import RuledOut, Shortage, count_devices
 from core.scheduling.filter.extended_resources import LimitsClaim
 from core.scheduling.filter.requirements import NodeInfo, NodeRejection
 from core.scheduling.filter.resource_reasons import (
@@ -33,17 +36,105 @@ from core.scheduling.filter.resource_reasons import (
 )
 from core.text import first_few
 
-# MERGED: Who is in a request's way, and with what.
-
-
 HolderOf = Callable[[str], Holder]
-"""Finds who is behind a claim, given the key under which `Usage` has the claim."""
+"""This finds who is behind a claim, given the claim's key in `AllocatedState`."""
 
 _MOST_PODS_NAMED = 3
 _MOST_DEVICES_NAMED = 8
+_MOST_NAMED = 3
+# Room for all of a GPU's MIG profiles, but not for its neighbours' UUIDs.
+_LONGEST_FULL_LIST = 100
+
+_MIG_CLASS = "mig.nvidia.com"
+_ON_DEMAND = (
+    "have partitions made on demand with --mig dynamic "
+    "(`mig: dynamic` in the chart's values, or in the GPU's config rule)"
+)
 
 
-def holders(reason: Reason, usage: AllocatedState, holder_of: HolderOf) -> Iterator[str]:
+def device_rejection(
+    unsatisfiable: Unsatisfiable,
+    node_info: NodeInfo,
+    usage: AllocatedState,
+    holder_of: HolderOf,
+    limits: LimitsClaim | None = None,
+) -> NodeRejection:
+    """Return the rejection of a node on which the allocator found no fit."""
+    if not has_dra_gpus(node_info) and (offered := gpu_resources(node_info)):
+        return _on_the_other_api(offered, node_info)
+    if not any(pool.devices for pool in node_info.pools):
+        return nothing_offered(node_info, "It publishes no devices", ServingApi.DRA)
+    facts = (
+        fact
+        for each in unsatisfiable.reasons
+        for fact in (*_values(each, node_info), *_rules(each, node_info), *_holders(each, usage, holder_of))
+    )
+    problem = _in_terms_of_limits(unsatisfiable, limits) if limits else unsatisfiable.problem
+    rejection = _with_partitions(
+        NodeRejection(problem, tuple(dict.fromkeys(facts))), unsatisfiable, node_info
+    )
+    return with_absent_gpus(rejection, node_info, ServingApi.DRA)
+
+
+def _on_the_other_api(offered: list[str], node_info: NodeInfo) -> NodeRejection:
+    resources = " and ".join(offered)
+    cause = f"Its GPUs are all on the device-plugin API, as {resources}, where no claim gets them"
+    remedy = f"Ask for {offered[0]} under limits, or {setting_for(ServingApi.DRA)}"
+    return NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy), why_this_api(node_info))
+
+
+def _in_terms_of_limits(unsatisfiable: Unsatisfiable, limits: LimitsClaim) -> Problem:
+    """Word the problem for a pod's limits, which have no request, selector or toleration to change."""
+    aliases: dict[tuple[str, str], str] = {}
+    for each in limits.mappings:  # Of the containers that share a request, the first is named.
+        limit = f"the limit {each.resource} of container {each.container}"
+        aliases.setdefault((LIMITS_CLAIM, each.request), limit)
+    problem, first = unsatisfiable.problem_with(aliases), unsatisfiable.reasons[0]
+    if isinstance(first, Shortage) and first.claim == LIMITS_CLAIM:
+        if not first.matched:
+            remedy = f"Ask for another resource, or add a node with such devices{first.or_configure}"
+            return replace(problem, remedy=remedy)
+        if first.matched - len(first.tainted) < (first.wanted or 1) <= first.matched:
+            remedy = "Remove the cause of the taint, which only a ResourceClaim can tolerate"
+            return replace(problem, remedy=remedy)
+    return problem
+
+
+def _values(reason: Reason, node_info: NodeInfo) -> Iterator[str]:
+    """Yield the attribute values that the reason's own text leaves out."""
+    if isinstance(reason, Shortage) and reason.matched < (reason.wanted or 1):
+        for name, values in (actual for each in reason.ruled_out for actual in each.actual):
+            if len(values) > _MOST_NAMED:
+                short = sum(map(len, values)) <= _LONGEST_FULL_LIST
+                yield f"{name} is {first_few(values, len(values) if short else _MOST_NAMED)}"
+    if isinstance(reason, BrokenConstraint):
+        domain, _, name = (attribute := reason.constraint.attribute).partition("/")
+        found = Counter(
+            device.attributes.get(attribute, device.attributes.get(name) if pool.driver == domain else None)
+            for pool in node_info.pools
+            for device in pool.devices
+        )
+        if shown := [
+            f"{_format_value(value)} on {count_devices(count)}"
+            for value, count in found.items()
+            if value is not None
+        ]:
+            yield f"{name} is {first_few(shown, _MOST_NAMED)}"
+
+
+def _format_value(value: Attribute) -> str:
+    return f"[{', '.join(map(str, value))}]" if isinstance(value, tuple) else str(value)
+
+
+def _rules(reason: Reason, node_info: NodeInfo) -> Iterator[str]:
+    """Yield the DeviceTaintRules behind the taints, which show in no ResourceSlice."""
+    tainted = reason.tainted if isinstance(reason, Shortage) else ()
+    for rule in (rule for rule in node_info.rules if not rule.unsupported):
+        if names := [device[2] for device, taint in tainted if taint == rule.taint and rule.selects(device)]:
+            yield f"DeviceTaintRule {rule.name} taints {first_few(names, _MOST_NAMED)} with {rule.taint}"
+
+
+def _holders(reason: Reason, usage: AllocatedState, holder_of: HolderOf) -> Iterator[str]:
     parts: dict[str, dict[str, None]] = {}
     for claim, result in _in_the_way(reason, usage):
         parts.setdefault(claim, {})[_part(result)] = None
@@ -54,7 +145,10 @@ def holders(reason: Reason, usage: AllocatedState, holder_of: HolderOf) -> Itera
 
 
 def _in_the_way(reason: Reason, usage: AllocatedState) -> Iterator[tuple[str, AllocatedDevice]]:
-    """A claim that blocks a device without having it has another part of the same GPU."""
+    """Yield the allocations that block a request.
+
+    A claim that blocks a device without having it has another part of the same GPU.
+    """
     blockers = dict.fromkeys(reason.takers if isinstance(reason, CapacityExceeded) else ())
     for device, claim in reason.held if isinstance(reason, Shortage | Contention) else ():
         if own := [use for use in usage.uses(device) if use[0] == claim]:
@@ -73,48 +167,40 @@ def _part(result: AllocatedDevice) -> str:
 
 def _holder(holder: Holder) -> str:
     pods = list(map(str, holder.pods))
-    users = f"pod{'s' * (len(pods) > 1)} {first_few(pods, _MOST_PODS_NAMED)}" if pods else "no pod"
+    noun = "pods" if len(pods) > 1 else "pod"
+    users = f"{noun} {first_few(pods, _MOST_PODS_NAMED)}" if pods else "no pod"
     if holder.for_limits and pods:
         return users + (f", as {' and '.join(holder.resources)}" if holder.resources else ", for its limits")
     return f"claim {holder.claim}, for {users}"
 
 
-# MERGED: When no device matches because of how a node's GPUs are partitioned, or are not.
-
-
-_MIG_CLASS = "mig.nvidia.com"
-_ON_DEMAND = (
-    "have partitions made on demand with --mig dynamic "
-    "(`mig: dynamic` in the chart's values, or in the GPU's config rule)"
-)
-
-
-def with_partitions(
-    obstacle: NodeRejection, unsatisfiable: Unsatisfiable, node_info: NodeInfo
+def _with_partitions(
+    rejection: NodeRejection, unsatisfiable: Unsatisfiable, node_info: NodeInfo
 ) -> NodeRejection:
+    """Add how the node's GPUs are partitioned, where that is why too few devices match."""
     scarce = (
         it for it in unsatisfiable.reasons if isinstance(it, Shortage) and it.matched < (it.wanted or 1)
     )
     selectors = [selector for shortage in scarce for selector in shortage.ruled_out]
     if not (report := node_info.report):
-        return obstacle
+        return rejection
     if any(map(_wants_partition, selectors)):
-        return _too_few_partitions(obstacle, node_info, report)
+        return _too_few_partitions(rejection, node_info, report)
     if any(_is_of(selector, DRIVER_NAME) for selector in selectors):
-        return NodeRejection(obstacle.problem, (*obstacle.facts, *_splits(report)))
-    return obstacle
+        return NodeRejection(rejection.problem, (*rejection.facts, *_partition_facts(report)))
+    return rejection
 
 
-def _too_few_partitions(obstacle: NodeRejection, node_info: NodeInfo, report: NodeReport) -> NodeRejection:
-    """An agent that was asked for partitions on demand, and cannot make them, knows better what helps."""
-    problem, splits = obstacle.problem, _splits(report)
+def _too_few_partitions(rejection: NodeRejection, node_info: NodeInfo, report: NodeReport) -> NodeRejection:
+    """Suggest partitions on demand, unless the agent has them or reports why it cannot make them."""
+    problem, splits = rejection.problem, _partition_facts(report)
     unmet = [f"its agent says: {it.message}" for it in report.problems if it.code is Code.CONFIG_UNMET]
     if not unmet and not any(gpu.on_demand for gpu in report.gpus) and (splits or _has_mig_gpu(node_info)):
         problem = replace(problem, remedy=f"{problem.remedy}; or {_ON_DEMAND}")
-    return NodeRejection(problem, (*obstacle.facts, *splits, *unmet))
+    return NodeRejection(problem, (*rejection.facts, *splits, *unmet))
 
 
-def _splits(report: NodeReport) -> list[str]:
+def _partition_facts(report: NodeReport) -> list[str]:
     return [
         f"{gpu.name} is split into {', '.join(each.profile for each in gpu.partitions)}"
         for gpu in report.gpus
@@ -127,96 +213,9 @@ def _wants_partition(selector: RuledOut) -> bool:
 
 
 def _is_of(selector: RuledOut, device_class: str) -> bool:
-    """The chart names each narrower class, such as one for a profile, under the general one."""
+    """Return whether the selector is of this class, or of a narrower one that the chart names under it."""
     return f".{selector.device_class}".endswith(f".{device_class}")
 
 
 def _has_mig_gpu(node_info: NodeInfo) -> bool:
     return any(device.attributes.get("migCapable") for pool in node_info.pools for device in pool.devices)
-
-
-# MERGED: Adds to the allocator's misfit what was found on the node: actual values, holders and absent GPUs.
-
-
-_MOST_NAMED = 3
-# Room for all of a GPU's MIG profiles, but not for its neighbours' UUIDs.
-_LONGEST_FULL_LIST = 100
-
-
-def no_devices(
-    unsatisfiable: Unsatisfiable,
-    node_info: NodeInfo,
-    usage: AllocatedState,
-    holder_of: HolderOf,
-    limits: LimitsClaim | None = None,
-) -> NodeRejection:
-    if not has_dra_gpus(node_info) and (offered := gpu_resources(node_info)):
-        return _on_the_other_api(offered, node_info)
-    if not any(pool.devices for pool in node_info.pools):
-        return nothing_offered(node_info, "It publishes no devices", ServingApi.DRA)
-    facts = (
-        fact
-        for each in unsatisfiable.reasons
-        for fact in (*_values(each, node_info), *_rules(each, node_info), *holders(each, usage, holder_of))
-    )
-    problem = _in_terms_of_limits(unsatisfiable, limits) if limits else unsatisfiable.problem
-    obstacle = with_partitions(NodeRejection(problem, tuple(dict.fromkeys(facts))), unsatisfiable, node_info)
-    return with_absent_gpus(obstacle, node_info, ServingApi.DRA)
-
-
-def _in_terms_of_limits(unsatisfiable: Unsatisfiable, limits: LimitsClaim) -> Problem:
-    """The user wrote no request, so there is none to name, and no selector or toleration to change."""
-    aliases: dict[tuple[str, str], str] = {}
-    for each in limits.mappings:  # Of the containers that share a request, the first is named.
-        limit = f"the limit {each.resource} of container {each.container}"
-        aliases.setdefault((LIMITS_CLAIM, each.request), limit)
-    problem, first = unsatisfiable.problem_with(aliases), unsatisfiable.reasons[0]
-    if isinstance(first, Shortage) and first.claim == LIMITS_CLAIM:
-        if not first.matched:
-            remedy = f"Ask for another resource, or add a node with such devices{first.or_configure}"
-            return replace(problem, remedy=remedy)
-        if first.matched - len(first.tainted) < (first.wanted or 1) <= first.matched:
-            remedy = "Remove the cause of the taint, which only a ResourceClaim can tolerate"
-            return replace(problem, remedy=remedy)
-    return problem
-
-
-def _rules(reason: Reason, node_info: NodeInfo) -> Iterator[str]:
-    """A rule's taint shows in no slice, so the user could not find where it comes from."""
-    tainted = reason.tainted if isinstance(reason, Shortage) else ()
-    for rule in (rule for rule in node_info.rules if not rule.unsupported):
-        if names := [device[2] for device, taint in tainted if taint == rule.taint and rule.selects(device)]:
-            yield f"DeviceTaintRule {rule.name} taints {first_few(names, _MOST_NAMED)} with {rule.taint}"
-
-
-def _on_the_other_api(offered: list[str], node_info: NodeInfo) -> NodeRejection:
-    resources = " and ".join(offered)
-    cause = f"Its GPUs are all on the device-plugin API, as {resources}, where no claim gets them"
-    remedy = f"Ask for {offered[0]} under limits, or {setting_for(ServingApi.DRA)}"
-    return NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy), why_this_api(node_info))
-
-
-def _spelt(value: Attribute) -> str:
-    return f"[{', '.join(map(str, value))}]" if isinstance(value, tuple) else str(value)
-
-
-def _values(reason: Reason, node_info: NodeInfo) -> Iterator[str]:
-    """Those that the misfit's own words leave out."""
-    if isinstance(reason, Shortage) and reason.matched < (reason.wanted or 1):
-        for name, values in (actual for each in reason.ruled_out for actual in each.actual):
-            if len(values) > _MOST_NAMED:
-                short = sum(map(len, values)) <= _LONGEST_FULL_LIST
-                yield f"{name} is {first_few(values, len(values) if short else _MOST_NAMED)}"
-    if isinstance(reason, BrokenConstraint):
-        domain, _, name = (attribute := reason.constraint.attribute).partition("/")
-        found = Counter(
-            device.attributes.get(attribute, device.attributes.get(name) if pool.driver == domain else None)
-            for pool in node_info.pools
-            for device in pool.devices
-        )
-        if told := [
-            f"{_spelt(value)} on {count_devices(count)}"
-            for value, count in found.items()
-            if value is not None
-        ]:
-            yield f"{name} is {first_few(told, _MOST_NAMED)}"

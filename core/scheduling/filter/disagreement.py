@@ -1,4 +1,4 @@
-"""What to say when a pod would fit on a node, and the scheduler has not put it there."""
+"""Explains a pod that would fit on a node, but that the scheduler has not placed."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,19 +14,20 @@ from core.text import release_name
 
 _NO_DEVICES = "cannot allocate all claims"
 _READ_THE_SCHEDULER = (
-    "Read what the scheduler says of CPU, memory, volumes and other pods; if nothing, check that it runs"
+    "Read the scheduler's message about CPU, memory, volumes and other pods; "
+    "if there is none, check that the scheduler runs"
 )
 _NOT_FOR_GPUS = Problem(
-    Code.NOT_SCHEDULED, "Devices, node labels and taints are not what holds it up", _READ_THE_SCHEDULER
+    Code.NOT_SCHEDULED, "It is not blocked by devices, node labels or taints", _READ_THE_SCHEDULER
 )
 _PERHAPS_A_RULE = Problem(
-    Code.NOT_SCHEDULED, "Nothing that was checked holds it up, but a DeviceTaintRule may", _READ_THE_SCHEDULER
+    Code.NOT_SCHEDULED, "Nothing that was checked blocks it, but a DeviceTaintRule may", _READ_THE_SCHEDULER
 )
 _OUTDATED = Problem(
     Code.ALLOCATION_OUTDATED,
     "The API server does not let the scheduler change its claim's allocation, as when that is from before "
     "an upgrade of Kubernetes and has no allocationTimestamp",
-    "For an immediate claim, check that `gpudra controller` runs; any other fixes when its last pod ends",
+    "For an immediate claim, check that `gpudra controller` runs; any other recovers when its last pod ends",
 )
 _UNEXPLAINED = Problem(
     Code.NOT_SCHEDULED,
@@ -37,19 +38,20 @@ _UNEXPLAINED = Problem(
 
 @dataclass(frozen=True)
 class SchedulerEvidence:
-    """What it takes to weigh the scheduler's own account, which counts the nodes for each reason."""
+    """The facts against which to check the scheduler's message, which counts the nodes for each reason."""
 
     release: Release = ()
     short_of_devices: int = 0
-    """The most nodes that the scheduler could rightly turn down for want of devices."""
+    """The scheduler could rightly reject at most this many nodes for lack of devices."""
     short_of_resource: Mapping[str, int] = field(default_factory=dict)
-    """The same for each extended resource that has a class: the nodes that do not leave it to DRA."""
+    """For each extended resource that has a class, this many nodes do not leave it to DRA."""
     refusing: tuple[SchedulerFault, ...] = ()
-    """The faults of any release that could turn this pod down where it fits."""
+    """These bugs, of any release, could make the scheduler reject this pod where it fits."""
     crashing: tuple[SchedulerFault, ...] = ()
+    """These bugs, of any release, could crash the scheduler on this pod."""
 
 
-def gather(
+def gather_evidence(
     requirements: PodRequirements,
     fit: Sequence[NodeInfo],
     unfit: Sequence[NodeInfo],
@@ -58,68 +60,68 @@ def gather(
 ) -> SchedulerEvidence:
     node_infos = *fit, *unfit
     return SchedulerEvidence(
-        release,
-        sum(
+        release=release,
+        short_of_devices=sum(
             not (not_chosen(requirements, node_info) or repelled(requirements, node_info))
             for node_info in unfit
         ),
-        {
+        short_of_resource={
             resource: sum(not classes.left_to_dra(resource, node_info) for node_info in node_infos)
             for resource, _ in requirements.resources
             if classes.class_of(resource)
         },
-        tuple(_refusing(requirements, fit)),
-        tuple(_crashing(requirements, node_infos)),
+        refusing=tuple(_refusing(requirements, fit)),
+        crashing=tuple(_crashing(requirements, node_infos)),
     )
 
 
-def despite_room(evidence: SchedulerEvidence, said: str, rules_checked: bool) -> Problem:
-    """`said` is the message of the pod's PodScheduled condition."""
-    if re.search("status.allocation: .* immutable", said):
+def why_not_scheduled(evidence: SchedulerEvidence, message: str, rules_checked: bool) -> Problem:
+    """Return the likeliest reason, given the message of the pod's PodScheduled condition."""
+    if re.search("status.allocation: .* immutable", message):
         return _OUTDATED
     for resource, nodes in evidence.short_of_resource.items():
-        if _count(f"Insufficient {resource}", said) > nodes:
+        if _count(f"Insufficient {resource}", message) > nodes:
             cause = f"A DeviceClass stands for {resource}, but the scheduler looks only for a device plugin's"
             return Problem(Code.RESOURCE_NOT_SERVED, cause, SWITCH_ON)
     if not rules_checked:
         return _PERHAPS_A_RULE
-    # Nodes that lack devices by our reckoning too are no sign of a fault: the rest may be short of CPU.
-    if _count(_NO_DEVICES, said) > evidence.short_of_devices:
-        sign = f"says that it {_NO_DEVICES} where they fit"
-        return _blame(sign, evidence.refusing, evidence.release) or _UNEXPLAINED
-    crashes = () if said else evidence.crashing
-    return _blame("has said nothing of it", crashes, evidence.release) or _NOT_FOR_GPUS
+    # Nodes on which we find no devices either are no sign of a bug: the rest may be short of CPU.
+    if _count(_NO_DEVICES, message) > evidence.short_of_devices:
+        symptom = f"says that it {_NO_DEVICES} where they fit"
+        return _blame(symptom, evidence.refusing, evidence.release) or _UNEXPLAINED
+    crashes = () if message else evidence.crashing
+    return _blame("has reported nothing about it", crashes, evidence.release) or _NOT_FOR_GPUS
 
 
-def _count(reason: str, said: str) -> int:
-    found = re.search(rf"\b([0-9]{{1,9}}) {re.escape(reason)}(?:[,.](?:\s|$)|$)", said)
+def _count(reason: str, message: str) -> int:
+    found = re.search(rf"\b([0-9]{{1,9}}) {re.escape(reason)}(?:[,.](?:\s|$)|$)", message)
     return int(found[1]) if found else 0
 
 
-def _blame(sign: str, faults: Sequence[SchedulerFault], release: Release) -> Problem | None:
+def _blame(symptom: str, faults: Sequence[SchedulerFault], release: Release) -> Problem | None:
+    """Return a problem that names those of the bugs that this release has, if it has any."""
     if not (fixes := {fault.what: fix for fault in faults if (fix := fault.mended_in(release))}):
         return None
-    cause = f"The scheduler {sign}. That of Kubernetes {release_name(release)} {'; and it '.join(fixes)}"
+    bugs = "; and it ".join(fixes)
+    cause = f"The scheduler {symptom}. The scheduler of Kubernetes {release_name(release)} {bugs}"
     remedy = f"If this lasts, upgrade the control plane to {release_name(max(fixes.values()))} or newer"
     return Problem(Code.SCHEDULER_FAULT, cause, remedy)
 
 
 def _refusing(requirements: PodRequirements, node_infos: Sequence[NodeInfo]) -> Iterator[SchedulerFault]:
     pools = [pool for node_info in node_infos for pool in node_info.pools]
-    if any(subrequest.capacity for subrequest in requirements.asks) or any(
-        it.shareable for pool in pools for it in pool.devices
-    ):
+    asks_for_capacity = any(subrequest.capacity for subrequest in requirements.subrequests)
+    if asks_for_capacity or any(it.shareable for pool in pools for it in pool.devices):
         yield releases.WRONG_DEVICE_CHECKED
     if any(pool.counters for pool in pools):
         yield releases.COUNTERS_STAY_CHARGED
-    if any((subrequest.count or 0) > 16 for subrequest in requirements.asks):
+    if any((subrequest.count or 0) > 16 for subrequest in requirements.subrequests):
         yield releases.SIXTEEN_DEVICES_AT_MOST
 
 
 def _crashing(requirements: PodRequirements, node_infos: Sequence[NodeInfo]) -> Iterator[SchedulerFault]:
-    if any(subrequest.count is None for subrequest in requirements.asks) and any(
-        it.counters for node_info in node_infos for it in node_info.pools
-    ):
+    asks_for_all = any(subrequest.count is None for subrequest in requirements.subrequests)
+    if asks_for_all and any(it.counters for node_info in node_infos for it in node_info.pools):
         yield releases.CRASH_ON_ALL
     if any(node_info.rules for node_info in node_infos):
         yield releases.CRASH_ON_TAINT_RULES

@@ -1,4 +1,4 @@
-"""Extended resources that DRA serves: the claim that the scheduler makes for a pod's limits."""
+"""Builds the claim that the scheduler makes for a pod's limits, when DRA serves its extended resources."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,14 +9,20 @@ from core.model.releases import Release
 from core.scheduling.filter.requirements import ContainerLimits, NodeInfo, PodRequirements
 
 CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
-"""Any class can be asked for under this and its name."""
+"""Any DeviceClass can be requested as an extended resource, by this prefix and its name."""
 
 REVISED_IN: Release = (1, 35)
-"""Before it, a leftover 0 hides DRA, CLASS_PREFIX gives nothing, and init containers reuse no devices."""
+"""This release changed how DRA serves extended resources.
+
+Before it, an allocatable count of 0 hides DRA, CLASS_PREFIX gives nothing, and init containers reuse no
+devices.
+"""
 
 
 @dataclass(frozen=True)
 class RequestMapping:
+    """Says which request of the claim serves one resource of one container."""
+
     container: str
     resource: str
     request: str
@@ -24,12 +30,14 @@ class RequestMapping:
 
 @dataclass(frozen=True)
 class LimitsClaim:
+    """The claim that the scheduler makes for a pod's limits."""
+
     claim_spec: ClaimSpec
     mappings: tuple[RequestMapping, ...]
 
 
 class ResourceClasses:
-    """Which DeviceClass serves each extended resource."""
+    """Knows which DeviceClass serves each extended resource."""
 
     def __init__(self, classes: Iterable[DeviceClass], release: Release, enabled: bool) -> None:
         self.enabled = enabled
@@ -49,12 +57,12 @@ class ResourceClasses:
         return sorted(name for name in self._names if not name.startswith(CLASS_PREFIX))
 
     def left_to_dra(self, resource: str, node_info: NodeInfo) -> bool:
-        """A node that has some of the resource allocatable keeps to its device plugin."""
+        """Return whether DRA serves the resource on this node, where a device plugin's offer comes first."""
         by_plugin = node_info.allocatable.get(resource) if self.revised else resource in node_info.allocatable
         return resource in self._names and not by_plugin
 
     def is_ignored(self, resource: str) -> bool:
-        """Say whether a pod that asks for it is placed as if it did not."""
+        """Return whether a pod that asks for the resource is placed as if it did not."""
         return not self.revised and resource.startswith(CLASS_PREFIX) and resource in self._names
 
     def claim_for(self, requirements: PodRequirements, node_info: NodeInfo) -> LimitsClaim | None:
@@ -70,16 +78,13 @@ class ResourceClasses:
 def _claim(
     containers: tuple[ContainerLimits, ...], served: tuple[tuple[str, str], ...], reusing: bool
 ) -> LimitsClaim:
-    asks: list[SubRequest] = []
+    subrequests: list[SubRequest] = []
     mappings: list[RequestMapping] = []
     for resource, device_class in served:
         counts, uses = _requests(containers, resource, reusing)
-        asks += (SubRequest(name, device_class, count=count) for name, count in counts.items())
+        subrequests += (SubRequest(name, device_class, count=count) for name, count in counts.items())
         mappings += (RequestMapping(container, resource, request) for container, request in uses)
-    requests = tuple(
-        DeviceRequest(subrequest.name, (subrequest,))
-        for subrequest in sorted(asks, key=lambda subrequest: subrequest.name)
-    )
+    requests = tuple(DeviceRequest(it.name, (it,)) for it in sorted(subrequests, key=lambda it: it.name))
     return LimitsClaim(ClaimSpec(LIMITS_CLAIM, requests), tuple(mappings))
 
 
@@ -96,19 +101,23 @@ def _requests(
     uses = [(each.name, request) for each, request, _ in asking if request in counts]
     lacking: dict[str, int] = {}
     borrowers: list[tuple[str, str | None]] = []
-    for place, (each, request, count) in enumerate(asking):
+    for position, (each, request, count) in enumerate(asking):
         if request not in counts:
-            lent, lack = _borrow(count, (name for _, name, _ in asking[place:] if name in counts), counts)
-            borrowers += ((each.name, name) for name in (*lent, *[None] * bool(lack)))
-            lacking |= {request: lack} if lack else {}
+            lent, lack = _borrow(count, (name for _, name, _ in asking[position:] if name in counts), counts)
+            borrowers += ((each.name, name) for name in lent)
+            if lack:
+                borrowers.append((each.name, None))  # None stands for the shared request.
+                lacking[request] = lack
     shared = max(lacking, key=lacking.__getitem__, default="")
-    counts |= {shared: lacking[shared]} if lacking else {}
+    if lacking:
+        counts[shared] = lacking[shared]
     return counts, uses + [(container, request or shared) for container, request in borrowers]
 
 
 def _asking(
     containers: Sequence[ContainerLimits], resource: str
 ) -> Iterator[tuple[ContainerLimits, str, int]]:
+    """Yield each container that asks for the resource, with the name and the count of its request."""
     for number, container in enumerate(containers):
         for name, count, position in container.resources:
             if name == resource:
@@ -116,7 +125,7 @@ def _asking(
 
 
 def _borrow(count: int, requests: Iterable[str], counts: Mapping[str, int]) -> tuple[list[str], int]:
-    """Return the requests that it takes, each of them whole, and how many devices it still lacks."""
+    """Return the requests that an init container reuses, each whole, and how many devices it still lacks."""
     taken = []
     for request in requests:
         if count > 0:

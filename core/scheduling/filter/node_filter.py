@@ -13,8 +13,8 @@ from core.scheduling.allocator.allocator import Allocation, Allocator
 from core.scheduling.allocator.budget import GIVEN_UP, SearchEffort, SearchGivenUp, SearchQuota
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.allocator.shortage import Phrase
-from core.scheduling.filter.device_reasons import HolderOf, no_devices
-from core.scheduling.filter.disagreement import SchedulerEvidence, gather
+from core.scheduling.filter.device_reasons import HolderOf, device_rejection
+from core.scheduling.filter.disagreement import SchedulerEvidence, gather_evidence
 from core.scheduling.filter.extended_resources import ResourceClasses
 from core.scheduling.filter.requirements import (
     NodeInfo,
@@ -24,10 +24,10 @@ from core.scheduling.filter.requirements import (
     not_chosen,
     repelled,
 )
-from core.scheduling.filter.resource_reasons import too_little
+from core.scheduling.filter.resource_reasons import resource_rejection
 from core.text import first_few
 
-_MOST_TOLD = 3
+_MOST_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -37,46 +37,53 @@ class RejectedNodes:
     problem: Problem
     nodes: list[str] = field(default_factory=list)
     facts: dict[str, list[str]] = field(default_factory=dict)
-    """Each with the nodes that it is true of."""
+    """Each fact is listed with the nodes that it is true of."""
 
     @property
     def is_given_up(self) -> bool:
-        """The pod may well fit on these nodes."""
+        """It is true if the search was given up, so that the pod may still fit on these nodes."""
         return self.problem.code in GIVEN_UP
 
     @property
     def summary(self) -> Phrase:
-        """The first few nodes, the cause, and the first few facts."""
-        facts = [*islice(self.facts, _MOST_TOLD), *["..."] * (len(self.facts) > _MOST_TOLD)]
+        """The summary has the first few nodes, the cause, and the first few facts."""
+        facts = list(islice(self.facts, _MOST_SHOWN))
+        if len(self.facts) > _MOST_SHOWN:
+            facts.append("...")
         details = f" ({'; '.join(facts)})" if facts else ""
-        return Phrase(f"{first_few(self.nodes, _MOST_TOLD)}: ", self.problem.cause, details)
+        return Phrase(f"{first_few(self.nodes, _MOST_SHOWN)}: ", self.problem.cause, details)
 
 
 @dataclass(frozen=True)
 class FilterResult:
+    """The nodes that a pod fits on, and the others grouped by why it does not."""
+
     fitting: tuple[str, ...] = ()
     groups: tuple[RejectedNodes, ...] = ()
-    """Those that came closest are first."""
+    """The groups that came closest to fitting are first."""
     evidence: SchedulerEvidence = field(default_factory=SchedulerEvidence)
-    """Gathered only if some node fits."""
+    """It is gathered only if some node fits."""
     rules_unread: Problem | None = None
-    """Why DeviceTaintRules are left out, on a cluster that may have some."""
+    """This says why DeviceTaintRules were not checked, on a cluster that may have some."""
 
     @property
     def problem(self) -> Problem:
-        """All in one, for when no node fits."""
+        """This sums up all the groups, for when no node fits."""
         if not self.groups:
             return Problem(Code.NO_NODE_FITS, "The cluster has no nodes", "Add one")
-        told: list[str] = [group.summary for group in self.groups[: 2 * _MOST_TOLD]]
-        if untold := sum(len(group.nodes) for group in self.groups[2 * _MOST_TOLD :]):
-            told.append(f"Other reasons rule out {untold} more")
+        shown: list[str] = [group.summary for group in self.groups[: 2 * _MOST_SHOWN]]
+        if omitted := sum(len(group.nodes) for group in self.groups[2 * _MOST_SHOWN :]):
+            shown.append(f"Other reasons rule out {omitted} more")
         closest = self.groups[0].problem
-        return replace(closest, cause=Phrase.joined(". ", told))
+        return replace(closest, cause=Phrase.joined(". ", shown))
 
 
 @dataclass(frozen=True)
 class NodeFilter:
-    """Its calls raise Refusal for what would stop the scheduler on every node, such as a missing class."""
+    """Tries pods on the nodes of one cluster.
+
+    Its methods raise Refusal for what would stop the scheduler on every node, such as a missing class.
+    """
 
     allocator: Allocator
     classes: Mapping[str, DeviceClass]
@@ -84,7 +91,7 @@ class NodeFilter:
     holder_of: HolderOf
     release: Release = NEWEST
     serves_limits: bool = True
-    """The cluster has extended resources in DRA."""
+    """It is true if the cluster lets DRA serve extended resources."""
 
     @cached_property
     def resource_classes(self) -> ResourceClasses:
@@ -95,17 +102,14 @@ class NodeFilter:
         return defaultdict(SearchQuota)
 
     def on_node(self, requirements: PodRequirements, node_info: NodeInfo) -> Allocation | NodeRejection:
-        """If the pod's limits need a claim on this node, that claim's devices come last."""
-        if obstacle := not_chosen(requirements, node_info) or repelled(requirements, node_info):
-            return obstacle
-        if obstacle := too_little(requirements, node_info, self.resource_classes, self.release):
-            return obstacle
+        """Try the pod on one node. If its limits need a claim there, that claim's devices come last."""
+        if rejection := not_chosen(requirements, node_info) or repelled(requirements, node_info):
+            return rejection
+        if rejection := resource_rejection(requirements, node_info, self.resource_classes, self.release):
+            return rejection
         limits = self.resource_classes.claim_for(requirements, node_info)
-        if not (
-            claim_specs := (*requirements.claim_specs, limits.claim_spec)
-            if limits
-            else requirements.claim_specs
-        ):
+        claim_specs = (*requirements.claim_specs, limits.claim_spec) if limits else requirements.claim_specs
+        if not claim_specs:
             return Allocation(())
         quota = self._quotas[claim_specs]
         effort = SearchEffort(None if quota.is_used_up else quota)
@@ -116,7 +120,7 @@ class NodeFilter:
             return outcome
         if isinstance(outcome, SearchGivenUp):
             return NodeRejection(outcome.problem, ())
-        return no_devices(outcome, node_info, self.usage, self.holder_of, limits)
+        return device_rejection(outcome, node_info, self.usage, self.holder_of, limits)
 
     def filter_nodes(self, requirements: PodRequirements, node_infos: Mapping[str, NodeInfo]) -> FilterResult:
         # What is wrong with the claims themselves comes first, even if no node gets as far as them.
@@ -137,18 +141,17 @@ class NodeFilter:
         )
         if not fitting:
             return FilterResult((), tuple(in_order))
-        fit, unfit = (
-            [node_infos[name] for name in fitting],
-            [node_infos[name] for it in in_order for name in it.nodes],
-        )
-        evidence = gather(requirements, fit, unfit, self.resource_classes, self.release)
+        fit = [node_infos[name] for name in fitting]
+        unfit = [node_infos[name] for it in in_order for name in it.nodes]
+        evidence = gather_evidence(requirements, fit, unfit, self.resource_classes, self.release)
         return FilterResult(tuple(fitting), tuple(in_order), evidence)
 
 
 def _distance(requirements: PodRequirements, node_info: NodeInfo, group: RejectedNodes) -> tuple[int, ...]:
-    """A node that need only be waited for is close, and one that has no GPUs or is not wanted farthest.
+    """Return a sort key for how far a group of nodes is from fitting the pod.
 
-    One that was given up comes before all, so that the answer is never taken for a plain no.
+    A node that need only be waited for is close, and one that has no GPUs or that the pod excludes is
+    farthest. A search that was given up comes before all, so that the answer is never taken for a plain no.
     """
     has_gpus = any(node_info.capacity.values()) or any(pool.devices for pool in node_info.pools)
     return (

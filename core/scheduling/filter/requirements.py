@@ -1,4 +1,7 @@
-"""What a pod or a claim wants of a node, and what a node has."""
+"""Describes what a pod requires and what a node has, and checks what does not depend on free devices.
+
+Those checks are of node selectors, node affinity, taints, and claims that are allocated elsewhere.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,13 +13,19 @@ from core.model.node_status import NodeReport
 from core.model.resource_slice import Pool, Taint, TaintRule, Toleration
 from core.scheduling.allocator.shortage import with_claim_names
 
-# MERGED: What a pod or a claim wants of a node, and what a node has.
-
-
 NODE_NAME = "metadata.name"
-"""The one field that a term can match. Every other key is a label's."""
+"""This is the one field that a node selector term can match. Every other key is a label."""
 
 _WHOLE_NUMBER = re.compile("[+-]?[0-9]{1,18}")
+
+CORDON = Taint("node.kubernetes.io/unschedulable")
+
+_NOT_READY = "It is not Ready", "Look at its conditions with `kubectl describe node`"
+_STATES = {
+    CORDON.key: ("It is cordoned", "Run `kubectl uncordon` on it"),
+    "node.kubernetes.io/not-ready": _NOT_READY,
+    "node.kubernetes.io/unreachable": _NOT_READY,
+}
 
 
 @dataclass(frozen=True)
@@ -40,36 +49,41 @@ class NodeSelectorRequirement:
 
 
 NodeSelectorTerms = tuple[tuple[NodeSelectorRequirement, ...], ...]
-"""A node must meet all of any one term. An empty term suits no node."""
+"""A node must meet every requirement of any one term. An empty term matches no node."""
 
 
 @dataclass(frozen=True)
 class ContainerLimits:
+    """The extended resources in one container's limits."""
+
     name: str
     lasts: bool
-    """False for an init container that ends before the next container starts."""
+    """It is false for an init container that ends before the next container starts."""
     resources: tuple[tuple[str, int, int], ...]
-    """Each extended resource, its count, and its place among all the container's resources by name."""
+    """Each has its name, its count, and its position among all the container's resources by name."""
 
 
 @dataclass(frozen=True)
 class PodRequirements:
-    """The replicas of a workload have equal ones, so one answer serves them all."""
+    """What a pod or a claim requires of a node.
+
+    The replicas of a workload have equal requirements, so one answer serves them all.
+    """
 
     claim_specs: tuple[ClaimSpec, ...] = ()
-    """The claims that are still to be allocated."""
+    """These claims are still to be allocated."""
     resources: tuple[tuple[str, int], ...] = ()
-    """Extended ones, such as nvidia.com/gpu."""
+    """These are extended resources, such as nvidia.com/gpu, with their counts."""
     node_selector: tuple[tuple[str, str], ...] = ()
     affinity: NodeSelectorTerms | None = None
     tolerations: tuple[Toleration, ...] = ()
-    homes: tuple[tuple[str, NodeSelectorTerms], ...] = ()
-    """Each claim that is allocated already, and where its devices are."""
+    allocated_claims: tuple[tuple[str, NodeSelectorTerms], ...] = ()
+    """These claims are allocated already. Each has the node selector of its devices."""
     containers: tuple[ContainerLimits, ...] = ()
-    """In starting order, if any of them asks for `resources`."""
+    """The containers are in starting order. They are listed only if the pod has `resources`."""
 
     @property
-    def asks(self) -> list[SubRequest]:
+    def subrequests(self) -> list[SubRequest]:
         return [
             subrequest
             for claim_spec in self.claim_specs
@@ -78,7 +92,7 @@ class PodRequirements:
         ]
 
     def nameless(self) -> "PodRequirements":
-        """Equal for pods that differ only in what their claims are called."""
+        """Return a copy that is equal for pods that differ only in the names of their claims."""
         numbered = (replace(claim_spec, claim=f"#{n}") for n, claim_spec in enumerate(self.claim_specs))
         return replace(self, claim_specs=tuple(numbered))
 
@@ -90,7 +104,7 @@ class PodRequirements:
 
 @dataclass(frozen=True)
 class PodResourceUse:
-    """The extended resources of a pod that has its node."""
+    """The extended resources that a scheduled pod gets, from its node's allocatable and through DRA."""
 
     from_node: Mapping[str, int]
     through_dra: Mapping[str, int]
@@ -106,7 +120,7 @@ class NodeInfo:
     capacity: Mapping[str, int] = field(default_factory=dict)
     allocatable: Mapping[str, int] = field(default_factory=dict)
     tenants: Mapping[str, PodResourceUse] = field(default_factory=dict)
-    """By pod."""
+    """This has the extended resources of each pod on the node."""
     pools: Sequence[Pool] = ()
     """Their devices have the taints of `rules` too."""
     report: NodeReport | None = None
@@ -119,7 +133,10 @@ class NodeInfo:
         return sum(tenant.from_node.get(resource, 0) for tenant in self.tenants.values())
 
     def room(self, resource: str) -> int:
-        """The scheduler also charges what pods got through DRA before a device plugin offered it."""
+        """Return how much of the resource is free.
+
+        The scheduler also charges what pods got through DRA before a device plugin offered it.
+        """
         if not (allocatable := self.allocatable.get(resource, 0)):
             return 0
         tenants = self.tenants.values()
@@ -133,13 +150,13 @@ class NodeRejection:
     """The first thing that rules a node out."""
 
     problem: Problem
-    """In words that are true of every alike node."""
+    """Its words are true of every similar node, so that such nodes can be grouped."""
     facts: tuple[str, ...] = ()
-    """What was found on this one: values, holders, withdrawn GPUs."""
+    """These were found on this node: attribute values, holders, and GPUs that are not on offer."""
 
 
 def named_nodes(terms: NodeSelectorTerms | None) -> list[str]:
-    """The only nodes that could meet the terms, where each term names its own. Otherwise none."""
+    """Return the only nodes that could meet the terms if every term names its nodes, and otherwise none."""
     named = [
         next((each.values for each in term if (each.key, each.operator) == (NODE_NAME, "In")), ())
         for term in terms or ()
@@ -147,46 +164,34 @@ def named_nodes(terms: NodeSelectorTerms | None) -> list[str]:
     return [name for names in named for name in names] if all(named) else []
 
 
-# MERGED: What keeps a pod off a node whatever its GPUs: labels, taints, and claims that are allocated elsewhere.
-
-
-CORDON = Taint("node.kubernetes.io/unschedulable")
-
-_NOT_READY = "It is not Ready", "Look at its conditions with `kubectl describe node`"
-_STATES = {
-    CORDON.key: ("It is cordoned", "Run `kubectl uncordon` on it"),
-    "node.kubernetes.io/not-ready": _NOT_READY,
-    "node.kubernetes.io/unreachable": _NOT_READY,
-}
-
-
 def not_chosen(requirements: PodRequirements, node_info: NodeInfo) -> NodeRejection | None:
-    """The pod itself asks to be somewhere else."""
+    """Reject a node that the pod's nodeSelector, node affinity or allocated claims exclude."""
     for label, value in requirements.node_selector:
         if node_info.labels.get(label) != value:
             cause = f"It lacks the label {label}={value}"
-            return _obstacle(cause, "Change the nodeSelector, or label a node", _found(label, node_info))
+            return _rejection(cause, "Change the nodeSelector, or label a node", _found(label, node_info))
     if requirements.affinity is not None and (unmet := _unmet(requirements.affinity, node_info)) is not None:
         cause = f"It does not meet the node affinity {' or '.join(map(str, unmet)) or 'with no terms'}"
         facts = dict.fromkeys(_found(each.key, node_info) for each in unmet if each.key != NODE_NAME)
-        return _obstacle(cause, "Change the affinity, or label a node", *facts)
-    for claim, terms in requirements.homes:
+        return _rejection(cause, "Change the affinity, or label a node", *facts)
+    for claim, terms in requirements.allocated_claims:
         if _unmet(terms, node_info) is not None:
             cause = f"Claim {claim} is allocated on {', '.join(named_nodes(terms)) or 'other nodes'}"
-            return _obstacle(cause, "Make room there, or use another claim")
+            return _rejection(cause, "Make room there, or use another claim")
     return None
 
 
 def repelled(requirements: PodRequirements, node_info: NodeInfo) -> NodeRejection | None:
+    """Reject a node with a taint that the pod does not tolerate."""
     for taint in node_info.taints:
         if taint.repels and not any(toleration.covers(taint) for toleration in requirements.tolerations):
             untolerated = f"It has the taint {taint}", "Add a toleration to the pod, or remove the taint"
-            return _obstacle(*_STATES.get(taint.key, untolerated))
+            return _rejection(*_STATES.get(taint.key, untolerated))
     return None
 
 
 def _unmet(terms: NodeSelectorTerms, node_info: NodeInfo) -> list[NodeSelectorRequirement] | None:
-    """The first requirement of each term that the node fails, or None if it meets a term."""
+    """Return the first requirement of each term that the node fails, or None if it meets a term."""
     unmet = []
     for term in filter(None, terms):
         failed = next((each for each in term if not each.admits(node_info.value_of(each.key))), None)
@@ -200,5 +205,5 @@ def _found(label: str, node_info: NodeInfo) -> str:
     return f"{label} is {node_info.labels[label]!r}" if label in node_info.labels else f"{label} is not set"
 
 
-def _obstacle(cause: str, remedy: str, *facts: str) -> NodeRejection:
+def _rejection(cause: str, remedy: str, *facts: str) -> NodeRejection:
     return NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy), facts)

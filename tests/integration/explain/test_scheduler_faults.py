@@ -46,7 +46,7 @@ def test_a_fault_that_bears_on_it_is_named_with_the_release_that_mends_it(verdic
 
 def test_a_pod_that_is_short_of_cpu_where_it_fits_is_not_blamed_on_a_fault(verdict):
     problem = verdict((1, 36, 2), said(f"1 Insufficient cpu, 1 {NO_DEVICES}"))
-    assert problem["cause"] == "Devices, node labels and taints are not what holds it up"
+    assert problem["cause"] == "It is not blocked by devices, node labels or taints"
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_rules_that_may_not_be_listed_are_said_to_be_unchecked(world, explain, s
 
     unchecked = "DeviceTaintRules were not checked, because listing them is forbidden"
 
-    assert (unchecked in explain().out, "not what holds it up" in explain().out) == (True, False)
+    assert (unchecked in explain().out, "not blocked by" in explain().out) == (True, False)
     assert [it["cause"] for it in explain("pod/p", "-o", "json").json["notChecked"]] == [unchecked]
     assert unchecked in simulate(asking("q"), "--cluster").json["notes"]
 
