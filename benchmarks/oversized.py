@@ -273,7 +273,7 @@ CASES = [
     Case(
         "Device-plugin devices in all",
         f"{MOST_UNITS_IN_ALL:,}",
-        "units are too many",
+        "device-plugin devices are too many",
         _fleet("--node=n:5000=t4", replicas=2001),
         _ONLY_SIMULATE,
     ),

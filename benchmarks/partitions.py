@@ -41,7 +41,7 @@ def run():
 def compare(gpus, mix, seed, count):
     """The refusals in our order and in alphabetical order, of the same arrivals."""
     rig = Rig(gpus).configure("gpus: [{match: {}, mig: dynamic}]").start()
-    allocatable = rig.services.advertisement.allocatable
+    allocatable = rig.services.advertisement_reconciler.allocatable
     ours = Pool(DRIVER_NAME, NODE_NAME, allocatable.devices, counters=allocatable.counters)
     by_name = replace(ours, devices=tuple(sorted(ours.devices, key=lambda device: device.name)))
     arrivals = list(_arrivals(mix, 7 * len(rig.machine.state().gpus), random.Random(seed), count))

@@ -1,4 +1,4 @@
-"""Where the program begins."""
+"""The entry point of the `gpudra` command."""
 
 from gpudra.runtime import in_bulk
 

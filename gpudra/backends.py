@@ -1,4 +1,4 @@
-"""Builds the GPU adapters. Each is imported only by a process that uses it."""
+"""Builds the GPU and MPS adapters, real or simulated. Each is imported only by a process that uses it."""
 
 import os
 import sys
@@ -14,20 +14,25 @@ from core.ports.gpus import GpuBackend
 from core.ports.mps import MpsDaemons
 from gpudra.settings import DriverPaths, simulation_directory
 
-# MERGED: Builds the GPU adapters. Each is imported only by a process that uses it.
-
-
 if TYPE_CHECKING:
     from adapters.fake_gpu.machine import SimulatedMachine
+    from adapters.fake_gpu.mps import MemoryMpsDaemons
+    from adapters.fake_gpu.mps_program import SimulatedMps
     from adapters.fake_gpu.spec import GpuSpec
+    from adapters.mps.daemons import Supervision
+    from adapters.mps.process import ControlProgram
+    from adapters.mps.protocol import ControlDir, DriverLocation
+    from adapters.mps.supervisor import MpsSupervisor
 
 _SPEC_KEY = "gpudra.dev/fake-gpus"
 # Where NVIDIA's manifests mount the host's driver root.
 _MOUNTED_DRIVER_ROOT = Path("/driver-root")
+# The chart sets this to say who runs the MPS supervisor. It describes the installation, so it is not a flag.
+_SUPERVISOR_VARIABLE = "GPUDRA_MPS_SUPERVISOR"
 
 
 def driver_root(paths: DriverPaths) -> Path:
-    """As this process sees it."""
+    """Return the NVIDIA driver's root as this process sees it."""
     return paths.container_root or (
         _MOUNTED_DRIVER_ROOT if _MOUNTED_DRIVER_ROOT.is_dir() else paths.host_root
     )
@@ -47,7 +52,7 @@ def real_gpus(paths: DriverPaths, may_write: bool) -> GpuBackend:
 
 
 def simulated_gpus(machine: "SimulatedMachine", directory: Path | None = None) -> GpuBackend:
-    """`folder` is for the files that containers are given, if any will run."""
+    """Return a backend on this machine. Give a `directory` if real containers need its files."""
     from adapters.fake_gpu.backend import FakeGpuBackend
     from adapters.fake_gpu.container_edits import FakeContainerEdits
 
@@ -55,6 +60,7 @@ def simulated_gpus(machine: "SimulatedMachine", directory: Path | None = None) -
 
 
 def read_spec(spec: str) -> tuple["GpuSpec", ...]:
+    """Return the GPUs that a SPEC describes. It may be the path of a YAML file of custom GPUs."""
     from adapters.fake_gpu.spec import names_a_file, parse_spec
 
     if not names_a_file(spec):
@@ -66,7 +72,10 @@ def read_spec(spec: str) -> tuple["GpuSpec", ...]:
 
 
 def spec_of_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> str | None:
-    """A label's value cannot hold `:` or `,`, so there they are written `.` and `_`."""
+    """Return the SPEC of simulated GPUs in a Node's annotation or label, if it has one.
+
+    A label's value cannot hold `:` or `,`, so there they are written `.` and `_`.
+    """
     from adapters.fake_gpu.spec import parse_spec
 
     spec = annotations.get(_SPEC_KEY) or labels.get(_SPEC_KEY, "").replace(".", ":").replace("_", ",")
@@ -82,7 +91,10 @@ def spec_of_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> s
 def new_machine(
     spec: str, node_name: str, boot_id: Callable[[], str], directory: Path | None = None
 ) -> "SimulatedMachine":
-    """With a directory its state is on disk, and the same GPUs go on from where they were."""
+    """Return a simulated machine with the GPUs of this SPEC.
+
+    With a `directory` its state is kept on disk, and GPUs that are already stored there keep their state.
+    """
     from adapters.fake_gpu.machine import SimulatedMachine
     from adapters.fake_gpu.spec import lay_out
     from adapters.fake_gpu.store import DiskStore, MemoryStore
@@ -93,7 +105,7 @@ def new_machine(
 
 
 def agents_machine(plugins_directory: Path, boot_id: Callable[[], str] = read_boot_id) -> "SimulatedMachine":
-    """The simulated machine of the agent on this node, whether or not it is running."""
+    """Return the simulated machine of this node's agent, whether or not the agent is running."""
     from adapters.fake_gpu.machine import SimulatedMachine
     from adapters.fake_gpu.store import DiskStore
 
@@ -107,30 +119,15 @@ def agents_machine(plugins_directory: Path, boot_id: Callable[[], str] = read_bo
     return SimulatedMachine(store, boot_id)
 
 
-# MERGED: Builds the MPS adapters. Each is imported only by a process that uses it.
-
-
-if TYPE_CHECKING:
-    from adapters.fake_gpu.machine import SimulatedMachine
-    from adapters.fake_gpu.mps import MemoryMpsDaemons
-    from adapters.fake_gpu.mps_program import SimulatedMps
-    from adapters.mps.daemons import Supervision
-    from adapters.mps.process import ControlProgram
-    from adapters.mps.protocol import ControlDir, DriverLocation
-    from adapters.mps.supervisor import MpsSupervisor
-
-# The chart sets it. It says what else is installed, so it is no flag of the agent's.
-_SUPERVISOR_VARIABLE = "GPUDRA_MPS_SUPERVISOR"
-
-
 def in_memory(machine: "SimulatedMachine") -> "MemoryMpsDaemons":
-    """Its daemons outlive an agent, so keep it for as long as the machine."""
+    """Return MPS daemons in memory. They outlive an agent, so keep them as long as the machine."""
     from adapters.fake_gpu.mps import MemoryMpsDaemons
 
     return MemoryMpsDaemons(machine)
 
 
 def on_real_gpus(state_directory: Path, paths: DriverPaths) -> MpsDaemons:
+    """Return supervised MPS daemons that run NVIDIA's control program."""
     from adapters.mps.protocol import DriverLocation
 
     root, host = driver_root(paths), paths.host_seen_at or Path("/")
@@ -140,14 +137,14 @@ def on_real_gpus(state_directory: Path, paths: DriverPaths) -> MpsDaemons:
 
 
 def on_simulated_gpus(state_directory: Path) -> MpsDaemons:
-    """The agent's simulated machine must have been installed."""
+    """Return supervised MPS daemons for the agent's simulated machine, which must already exist."""
     return _supervised(state_directory, None)
 
 
 def supervisor(plugins_directory: Path) -> "MpsSupervisor":
     from adapters.mps.supervisor import MpsSupervisor
 
-    programs = cache(lambda site: _program(plugins_directory, site))
+    programs = cache(lambda location: _program(plugins_directory, location))
     return MpsSupervisor(control_dir(plugins_directory), programs, read_boot_id)
 
 
@@ -163,20 +160,21 @@ def simulated_program(plugins_directory: Path) -> "SimulatedMps":
     return SimulatedMps(agents_machine(plugins_directory), simulation_directory(plugins_directory))
 
 
-def _supervised(state_directory: Path, site: "DriverLocation | None") -> MpsDaemons:
+def _supervised(state_directory: Path, location: "DriverLocation | None") -> MpsDaemons:
     from adapters.mps.daemons import SupervisedDaemons
 
     plugins_directory = state_directory.parent
-    program, supervision = _program(plugins_directory, site), _supervision(plugins_directory)
-    return SupervisedDaemons(control_dir(plugins_directory), site, program, supervision, read_boot_id)
+    program, supervision = _program(plugins_directory, location), _supervision(plugins_directory)
+    return SupervisedDaemons(control_dir(plugins_directory), location, program, supervision, read_boot_id)
 
 
-def _program(plugins_directory: Path, site: "DriverLocation | None") -> "ControlProgram":
-    if site is None:
+def _program(plugins_directory: Path, location: "DriverLocation | None") -> "ControlProgram":
+    """Return the MPS control program of the driver at `location`, or the simulated one for None."""
+    if location is None:
         return simulated_program(plugins_directory)
     from adapters.nvml.mps_program import DriverMps
 
-    return DriverMps(Path(site.driver_root), Path(site.host_root), search_path=site.search_path)
+    return DriverMps(Path(location.driver_root), Path(location.host_root), search_path=location.search_path)
 
 
 def _supervision(plugins_directory: Path) -> "Supervision":

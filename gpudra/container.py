@@ -55,7 +55,7 @@ class NodeContainer(DeclarativeContainer):
     state_directory = Dependency[Directory]()
     cdi_directory = Dependency[Directory]()
     advertiser_of = Dependency[Callable[[AllocateService], DevicePluginAdvertiser]]()
-    assignments = Dependency[PodResources]()
+    pod_resources = Dependency[PodResources]()
     container_runtime = Dependency[ContainerRuntime]()
     check_disk = Dependency[Callable[[], None]]()
 
@@ -74,7 +74,7 @@ class NodeContainer(DeclarativeContainer):
         state_directory=state_directory,
         cdi_directory=cdi_directory,
         advertiser_of=advertiser_of,
-        assignments=assignments,
+        pod_resources=pod_resources,
         container_runtime=container_runtime,
         check_disk=check_disk,
     )
@@ -109,7 +109,7 @@ class EmbeddedServicesFactory(Protocol):
         state_directory: Directory,
         cdi_directory: Directory,
         advertiser_of: Callable[[AllocateService], DevicePluginAdvertiser],
-        assignments: PodResources,
+        pod_resources: PodResources,
     ) -> NodeServices: ...
 
 
@@ -147,9 +147,10 @@ def embedded(api: Api) -> EmbeddedServicesFactory:
 
 
 def config_files(settings: Settings, state: Directory | None = None) -> ConfigFiles:
-    """Refuse a wrong flag at once, and a wrong single file unless `state` has a good config to run on.
+    """Return the config files, having checked what can be checked at the start.
 
-    Named configs are read when a label asks for them.
+    A wrong flag is refused. So is a wrong single file, unless `state` has a last good config to run on. Named
+    configs are read when a label asks for them.
     """
     configs = ConfigFiles(settings.config_path, settings.config_overrides)
     try:
@@ -196,7 +197,7 @@ def _live_container(settings: Settings, process: ProcessAdapters) -> NodeContain
     _override(container.state_directory, lambda: DiskDirectory(settings.state_directory))
     _override(container.cdi_directory, lambda: DiskDirectory(settings.cdi_directory))
     _override(container.advertiser_of, lambda: advertiser_of)
-    _override(container.assignments, lambda: PodResourcesClient(settings.pod_resources_socket))
+    _override(container.pod_resources, lambda: PodResourcesClient(settings.pod_resources_socket))
     _override(container.container_runtime, lambda: CriRuntime(host))
     _override(container.check_disk, lambda: check_disk)
     return container
@@ -208,10 +209,10 @@ def _override(port: Dependency[_Port], build: Callable[[], _Port]) -> None:
 
 
 def _on_hardware_change(triggers: Triggers) -> None:
-    """Wake the loops that look at the GPUs. Simulated GPUs call this, whereas real ones are polled."""
+    """Wake the loops that read the GPUs. Simulated GPUs call this, whereas real ones are polled."""
     for trigger in Trigger.HARDWARE, Trigger.RESET:
         triggers.fire(trigger)
 
 
 def _accept_disk() -> None:
-    """A directory in memory can always be written."""
+    """Do nothing, since a directory in memory can always be written."""

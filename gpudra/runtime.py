@@ -1,4 +1,4 @@
-"""Real time for a live agent, and time that passes when told to for an embedded one."""
+"""What a process takes from Python itself: clocks, control of the garbage collector, and logging."""
 
 import atexit
 import gc
@@ -12,18 +12,17 @@ from enum import StrEnum
 
 from core.text import printable
 
-# MERGED: Real time for a live agent, and time that passes when told to for an embedded one.
-
-
-# MERGED: Real time for a live agent, and time that passes when told to for an embedded one.
-
 
 class SystemClock:
+    """Tells real, monotonic time."""
+
     def seconds(self) -> float:
         return time.monotonic()
 
 
 class VirtualClock:
+    """Tells simulated time, which passes only when it is advanced."""
+
     def __init__(self) -> None:
         self._seconds = 1.0
 
@@ -34,24 +33,21 @@ class VirtualClock:
         self._seconds += seconds
 
 
-# MERGED: For work that makes many objects and keeps them all: importing libraries, or building a whole fleet.
-
-
 @contextmanager
 def in_bulk() -> Iterator[None]:
-    """Pauses the cycle collector, which would walk millions of live objects again and again to free none."""
+    """Pause the cycle collector during work that keeps all it creates, such as imports or a whole fleet.
+
+    The collector would walk millions of live objects again and again, and free none.
+    """
     gc.disable()
     try:
         yield
     finally:
-        # Among the oldest, they are not walked at once, and frozen at exit they are not walked then.
+        # This moves the new objects to the oldest generation, which is seldom walked.
         gc.freeze()
         gc.unfreeze()
-        atexit.register(gc.freeze)
+        atexit.register(gc.freeze)  # Skips the collection at exit.
         gc.enable()
-
-
-# MERGED: The agent's log, as text or as JSON: one line an entry, whatever the entry quotes.
 
 
 class LogFormat(StrEnum):
@@ -67,12 +63,13 @@ class LogLevel(StrEnum):
 
 
 def start_logging(log_format: LogFormat, level: LogLevel) -> None:
+    """Log to standard error, as text or as JSON. Text that an entry quotes cannot pass for another entry."""
     # Entries show none of these, and each costs time in every request that is logged.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging._srcfile = None
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(log_format))
-    # Libraries say only what is wrong: urllib3 would repeat each failure that we report ourselves.
+    # Libraries log only errors: urllib3 would repeat each failure that we report ourselves.
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     for ours in "adapters", "gpudra":
         logging.getLogger(ours).setLevel(level.value.upper())

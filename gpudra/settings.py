@@ -1,4 +1,4 @@
-"""What an agent is told at start, validated and frozen."""
+"""The node agent's settings, which come from its flags and never change while it runs."""
 
 import posixpath
 import re
@@ -20,17 +20,24 @@ CDI_DIRECTORY = Path("/var/run/cdi")
 
 @dataclass(frozen=True)
 class DriverPaths:
+    """Says where the NVIDIA driver's files are."""
+
     host_root: Path = Path("/")
+    """This is the driver's root on the host."""
     container_root: Path | None = None
+    """This is the same directory as this process sees it."""
     hook: Path | None = None
+    """This is the host's nvidia-cdi-hook or nvidia-ctk."""
     host_seen_at: Path | None = None
-    """Where this process sees the host's `/`."""
+    """This process sees the host's `/` here."""
     search_path: tuple[str, ...] = ()
-    """More directories of the driver root that hold its libraries or programs."""
+    """These further directories of the driver root hold its libraries or programs."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Holds the validated flags of `gpudra run`."""
+
     node_name: str
     strict_tuning: bool = False
     config_path: Path | None = None
@@ -45,7 +52,7 @@ class Settings:
     kubelet_socket: Path = KUBELET_SOCKET
     pod_resources_socket: Path = POD_RESOURCES_SOCKET
     runtime_endpoint: str | None = None
-    """The container runtime's socket on the host. None has it looked for."""
+    """This is the container runtime's socket on the host. If it is None, the agent searches for it."""
     fake_gpus: str | None = None
     fake_gpus_from_node: bool = False
     http_endpoint: str | None = None
@@ -92,4 +99,5 @@ def _why_not_a_directory(directory: str) -> str | None:
 
 
 def simulation_directory(plugins_directory: Path) -> Path:
+    """Return the directory in which an agent keeps the state of its simulated GPUs."""
     return plugins_directory / DRIVER_NAME / "fake-gpu"

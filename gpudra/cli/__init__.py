@@ -75,5 +75,10 @@ def main() -> None:
         app()
     except GpudraError as error:
         print(f"gpudra: {printable(str(error))}", file=sys.stderr)
-        statuses = {BadInput: Exit.BAD_INPUT, Unreachable: Exit.UNREACHABLE}
-        sys.exit(next((status for kind, status in statuses.items() if isinstance(error, kind)), Exit.NO))
+        sys.exit(_exit_status(error))
+
+
+def _exit_status(error: GpudraError) -> Exit:
+    if isinstance(error, BadInput):
+        return Exit.BAD_INPUT
+    return Exit.UNREACHABLE if isinstance(error, Unreachable) else Exit.FAILURE

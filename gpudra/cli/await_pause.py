@@ -1,4 +1,4 @@
-"""`gpudra await-pause`: the last act of the pod whose end the GPU Operator waits for."""
+"""`gpudra await-pause`: keeps a pod that the GPU Operator waits for alive until the driver is closed."""
 
 import time
 from contextlib import closing
@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.5
 
 
 def await_pause(
-    node_name: Annotated[str, Option(envvar="NODE_NAME", help="The node whose agent is waited for.")],
+    node_name: Annotated[str, Option(envvar="NODE_NAME", help="Wait for the agent of this node.")],
     timeout: Annotated[int, Option(min=0, metavar="SECONDS", help="Give up after this long.")] = 90,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -44,7 +44,7 @@ def await_pause(
 
 
 def _require_closed_if_paused(api: "Api", name: str) -> str:
-    """Returns why there is nothing to wait for."""
+    """Return why there is nothing to wait for, or raise a Refusal while the driver is still open."""
     from adapters.k8s.api import NODE, NotFound, dig
     from adapters.k8s.codecs.node_annotations import read_report
     from core.node.discovery import pause_reason

@@ -20,7 +20,7 @@ def controller(
         str, Option(envvar="LEASE_NAMESPACE", help="Must be the same for all controllers of a cluster.")
     ] = "default",
     lease_seconds: Annotated[
-        int, Option(envvar="LEASE_SECONDS", min=2, max=600, help="How long a silent leader is waited for.")
+        int, Option(envvar="LEASE_SECONDS", min=2, max=600, help="Replace a silent leader after this long.")
     ] = 15,
     release_claims: Annotated[
         bool, Option("--release-claims", help="Make every held claim an ordinary one, and exit.")
@@ -36,12 +36,12 @@ def controller(
 
     start_logging(log_format, log_level)
     settings = ControllerSettings(
-        kubeconfig,
-        node_selector.strip(),
-        lease_namespace,
-        lease_seconds,
-        http_endpoint,
-        "/" + metrics_path.lstrip("/"),
+        kubeconfig=kubeconfig,
+        node_selector=node_selector.strip(),
+        lease_namespace=lease_namespace,
+        lease_seconds=lease_seconds,
+        http_endpoint=http_endpoint,
+        metrics_path="/" + metrics_path.lstrip("/"),
     )
     if release_claims:
         main.release_claims(settings)
@@ -49,7 +49,7 @@ def controller(
     stopped = threading.Event()
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: stopped.set())
-    service = ControllerProgram(settings)
-    service.start()
+    program = ControllerProgram(settings)
+    program.start()
     stopped.wait()
-    service.stop()
+    program.stop()

@@ -40,10 +40,11 @@ def convert(
         print(printable(line), file=sys.stderr)
     if faults:
         print("gpudra: The objects with errors were written out unchanged.", file=sys.stderr)
-    raise typer.Exit(Exit.NO if faults else Exit.FINE)
+    raise typer.Exit(Exit.FAILURE if faults else Exit.SUCCESS)
 
 
 def _read(paths: list[Path]) -> tuple[list[Document], list[str]]:
+    """Return the documents in these files, and each one's original text."""
     from adapters.files.reader import read_files
     from adapters.files.yaml import AliasTally, as_written, decode_text, parse_documents
 

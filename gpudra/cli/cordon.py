@@ -1,4 +1,4 @@
-"""`gpudra cordon`, `uncordon` and `clear`: an operator's orders about one GPU."""
+"""`gpudra cordon`, `uncordon` and `clear`: override one GPU's health through annotations on its Node."""
 
 import re
 import secrets
@@ -20,35 +20,35 @@ _Gpu = Annotated[str, Argument(metavar="GPU", help="The GPU's name, index or UUI
 def cordon(
     node: _Node,
     gpu: _Gpu,
-    reason: Annotated[str, Option(help="Shown wherever the GPU is.")] = "",
+    reason: Annotated[str, Option(help="The reason to show in the GPU's status.")] = "",
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:
     """Offer a GPU to no new pod, and leave it free to be reset. Its pods go on running."""
     from adapters.k8s.codecs.node_annotations import cordon_key
 
-    _order(node, gpu, cordon_key, reason, "is cordoned", kubeconfig, context)
+    _annotate(node, gpu, cordon_key, reason, "is cordoned", kubeconfig, context)
 
 
 def uncordon(
     node: _Node, gpu: _Gpu, kubeconfig: options.Kubeconfig = None, context: options.Context = None
 ) -> None:
-    """Undo `cordon`. A GPU that is faulty stays withdrawn."""
+    """Undo `cordon`. A GPU that is unhealthy stays withdrawn."""
     from adapters.k8s.codecs.node_annotations import cordon_key
 
-    _order(node, gpu, cordon_key, None, "is uncordoned", kubeconfig, context)
+    _annotate(node, gpu, cordon_key, None, "is uncordoned", kubeconfig, context)
 
 
 def clear(
     node: _Node, gpu: _Gpu, kubeconfig: options.Kubeconfig = None, context: options.Context = None
 ) -> None:
-    """Forget a GPU's Xids and past failures. One that still shows a fault is withdrawn again."""
+    """Forget a GPU's Xids and past failures. If it still shows a fault, it is marked unhealthy again."""
     from adapters.k8s.codecs.node_annotations import clear_key
 
-    _order(node, gpu, clear_key, secrets.token_hex(4), "is cleared", kubeconfig, context)
+    _annotate(node, gpu, clear_key, secrets.token_hex(4), "is cleared", kubeconfig, context)
 
 
-def _order(
+def _annotate(
     node: str,
     gpu: str,
     key_of: Callable[[str], str],
@@ -57,6 +57,7 @@ def _order(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
+    """Set a GPU's annotation on its Node, or remove it if `value` is None, and print the `outcome`."""
     from adapters.k8s.api import NODE, NotFound, dig
     from adapters.k8s.client.credentials import load_credentials
     from adapters.k8s.client.live import LiveApi
@@ -68,11 +69,11 @@ def _order(
         except NotFound as error:
             cause = f"The cluster has no node named {node}"
             raise BadInput(Code.NODE_NOT_FOUND, cause, "`gpudra status` lists the nodes") from error
-        # An order can be taken back even if its GPU is gone, or never was.
+        # An annotation can be removed even if its GPU is gone, or never existed.
         annotations = dig(body, "metadata", "annotations") or {}
-        takes_back = value is None and key_of(gpu) in annotations
+        is_removal = value is None and key_of(gpu) in annotations
         report = read_report(body)
-        device = gpu if takes_back else _device_named(gpu, node, report)
+        device = gpu if is_removal else _device_named(gpu, node, report)
         changes = {key_of(device): value}
         if value is None and _may_have_restored_cordon(report, is_annotated=key_of(device) in annotations):
             changes[uncordon_key(device)] = secrets.token_hex(4)
@@ -81,21 +82,27 @@ def _order(
 
 
 def _may_have_restored_cordon(report: NodeReport | None, is_annotated: bool) -> bool:
-    """An agent keeps a cordon that its Node has lost, until it sees it again or is told to lift it."""
+    """Return whether removing the annotation may not be enough to uncordon the GPU.
+
+    An agent keeps a cordon that its Node has lost, until it sees the annotation again or an uncordon one.
+    """
     if not (report and report.gpus):
         return True
     return not is_annotated or any(problem.code is Code.CORDON_RESTORED for problem in report.problems)
 
 
 def _device_named(gpu: str, node: str, report: NodeReport | None) -> str:
-    """A name needs no agent, so that a GPU can be cordoned while its node is down."""
+    """Return the name of the GPU that has this name, index or UUID.
+
+    A name is accepted without an agent's report, so that a GPU can be cordoned while its node is down.
+    """
     if not (report and report.gpus):
         if re.fullmatch("gpu-[0-9]{1,9}", gpu):
             return gpu
         cause = f"No agent on {node} reports any GPU, so it is not known which is {gpu}"
         raise Refusal(Code.AGENT_SILENT, cause, "Give the GPU's name, such as gpu-0, or run `gpudra doctor`")
-    for card in report.gpus:
-        if gpu.lower() in (card.name, str(card.index), (card.uuid or card.name).lower()):
-            return card.name
-    names = ", ".join(card.name for card in report.gpus)
+    for reported in report.gpus:
+        if gpu.lower() in (reported.name, str(reported.index), (reported.uuid or reported.name).lower()):
+            return reported.name
+    names = ", ".join(reported.name for reported in report.gpus)
     raise BadInput(Code.DEVICE_UNKNOWN, f"{node} has no GPU {gpu}", f"Name one of {names}")

@@ -1,4 +1,4 @@
-"""`gpudra devices`: this machine's GPUs. It only reads."""
+"""`gpudra devices`: lists this machine's GPUs. It only reads."""
 
 import socket
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from gpudra.settings import PLUGINS_DIRECTORY, DriverPaths, Settings, read_searc
 def devices(
     fake_gpus: options.FakeGpusFlag = None,
     output: options.Output = options.Format.TEXT,
-    node_name: Annotated[str, Option(envvar="NODE_NAME", help="Simulated GPUs' UUIDs follow from it.")] = "",
+    node_name: Annotated[str, Option(envvar="NODE_NAME", help="Determines simulated GPUs' UUIDs.")] = "",
     host_driver_root: options.HostDriverRoot = Path("/"),
     container_driver_root: options.ContainerDriverRoot = None,
     driver_search_path: options.DriverSearchPath = None,
@@ -34,7 +34,9 @@ def devices(
 
     settings = Settings(node_name or socket.gethostname(), plugins_directory=plugins_directory)
     paths = DriverPaths(
-        host_driver_root, container_driver_root, search_path=read_search_path(driver_search_path)
+        host_root=host_driver_root,
+        container_root=container_driver_root,
+        search_path=read_search_path(driver_search_path),
     )
     if fake_gpus:
         gpus = simulated_gpus(new_machine(fake_gpus, settings.node_name, lambda: ""))
@@ -43,9 +45,8 @@ def devices(
     with closing(gpus):
         discovered = gpus.discover()
     known = read_known_gpus(DiskDirectory(settings.state_directory)) or KnownGpus()
-    report = _report(
-        build_inventory(discovered, replace(known, names=name_gpus(discovered.gpus, known.names)))
-    )
+    known = replace(known, names=name_gpus(discovered.gpus, known.names))
+    report = _report(build_inventory(discovered, known))
     (print_json if output is options.Format.JSON else _print)(report)
 
 
@@ -121,15 +122,8 @@ def _rows(gpu: dict[str, Any]) -> Iterator[tuple[str, ...]]:
     )
     for mig in gpu["migInstances"]:
         uuid = mig["uuid"] or f"unusable: it {mig['whyUnusable']}"
-        yield (
-            "",
-            "",
-            f"  {mig['profile']} at slice {mig['start']}",
-            _mebibytes(mig["memoryBytes"]),
-            "",
-            "",
-            uuid,
-        )
+        placement = f"  {mig['profile']} at slice {mig['start']}"
+        yield "", "", placement, _mebibytes(mig["memoryBytes"]), "", "", uuid
 
 
 def _mebibytes(size_bytes: int | None) -> str:

@@ -17,6 +17,19 @@ from gpudra.settings import CDI_DIRECTORY, KUBELET_SOCKET, PLUGINS_DIRECTORY, Dr
 if TYPE_CHECKING:
     from core.diagnostics.doctor.findings import CheckResult
 
+# These parameters of `doctor` apply only without --local, and only with it.
+_CLUSTER_PARAMETERS = ("kubeconfig", "kube_context")
+_LOCAL_PARAMETERS = (
+    "fake_gpus",
+    "host_driver_root",
+    "container_driver_root",
+    "driver_search_path",
+    "host_root",
+    "hook_path",
+    "cdi_root",
+    "container_runtime_endpoint",
+)
+
 
 def doctor(
     context: typer.Context,
@@ -39,47 +52,35 @@ def doctor(
     from gpudra.views.doctor import doctor_lines, report_on
     from gpudra.views.terminal import print_json, print_lines
 
-    _refuse_idle_flags(context, local)
+    _refuse_ineffective_flags(context, local)
     if local:
-        search_path, seen_at = read_search_path(driver_search_path), host_root or Path("/")
         paths = DriverPaths(
-            host_driver_root.absolute(), container_driver_root, hook_path, seen_at, search_path
+            host_root=host_driver_root.absolute(),
+            container_root=container_driver_root,
+            hook=hook_path,
+            host_seen_at=host_root or Path("/"),
+            search_path=read_search_path(driver_search_path),
         )
-        verdicts = _examine_machine(fake_gpus, paths, container_runtime_endpoint, cdi_root)
+        results = _examine_machine(fake_gpus, paths, container_runtime_endpoint, cdi_root)
     else:
-        verdicts = _examine_cluster(kubeconfig, kube_context)
-    report = report_on(verdicts)
+        results = _examine_cluster(kubeconfig, kube_context)
+    report = report_on(results)
     if output is options.Format.JSON:
         print_json(report)
     else:
         print_lines(doctor_lines(report))
-    raise typer.Exit(Exit.FINE if report["ok"] else Exit.NO)
+    raise typer.Exit(Exit.SUCCESS if report["ok"] else Exit.FAILURE)
 
 
-def _refuse_idle_flags(context: typer.Context, local: bool) -> None:
-    """Only those that were typed: an agent's pod has variables for both kinds."""
-    of_cluster = ("kubeconfig", "kube_context")
-    of_machine = (
-        "fake_gpus",
-        "host_driver_root",
-        "container_driver_root",
-        "driver_search_path",
-        "host_root",
-        "hook_path",
-        "cdi_root",
-        "container_runtime_endpoint",
-    )
+def _refuse_ineffective_flags(context: typer.Context, local: bool) -> None:
+    """Refuse a flag that has no effect in this mode. Variables pass, since an agent's pod sets both kinds."""
+    ineffective = _CLUSTER_PARAMETERS if local else _LOCAL_PARAMETERS
     for parameter in context.command.params:
         source = context.get_parameter_source(parameter.name or "")
-        if (
-            parameter.name in (of_cluster if local else of_machine)
-            and source
-            and source.name == "COMMANDLINE"
-        ):
+        if parameter.name in ineffective and source and source.name == "COMMANDLINE":
             cause = f"{parameter.opts[0]} has no effect {'with' if local else 'without'} --local"
-            raise BadInput(
-                Code.BAD_FLAG, cause, "Remove one of the two" if local else "Add --local, or remove it"
-            )
+            remedy = "Remove one of the two" if local else "Add --local, or remove it"
+            raise BadInput(Code.BAD_FLAG, cause, remedy)
 
 
 def _examine_cluster(kubeconfig: str | None, context: str | None) -> dict[str, "CheckResult"]:
@@ -92,8 +93,8 @@ def _examine_cluster(kubeconfig: str | None, context: str | None) -> dict[str, "
     from core.diagnostics.doctor.examine import SOURCES, examine
 
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api:
-        verdicts = examine(read_fleet(api, SOURCES), describe_server(api), CelSelectors())
-        return verdicts | {"controller": check_controller(read_controller(api))}
+        results = examine(read_fleet(api, SOURCES), describe_server(api), CelSelectors())
+        return results | {"controller": check_controller(read_controller(api))}
 
 
 def _examine_machine(

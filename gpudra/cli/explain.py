@@ -1,4 +1,4 @@
-"""`gpudra explain`: why a pod or a claim waits, node by node. It only reads."""
+"""`gpudra explain`: says why a pod or a claim waits, node by node. It only reads."""
 
 from contextlib import closing
 from typing import Annotated
@@ -37,20 +37,20 @@ def explain(
     from gpudra.views.explain import explanation_lines, report_on
     from gpudra.views.terminal import print_json, print_lines, progress
 
-    kind, name = split_subject(subject)
+    kind, name = _split_subject(subject)
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api, in_bulk(), progress(api):
         explainer = Explainer(ApiClusterReader(api), Allocator(MemoizedSelectors(CelSelectors())))
-        ask = explainer.pod if kind == "pod" else explainer.claim
-        explanation = ask(name, namespace or context_namespace(kubeconfig, context))
+        explain_one = explainer.pod if kind == "pod" else explainer.claim
+        explanation = explain_one(name, namespace or context_namespace(kubeconfig, context))
     if output is options.Format.JSON:
         print_json(report_on(explanation))
     else:
         print_lines(explanation_lines(explanation))
-    raise typer.Exit(Exit.NO if explanation.verdict.waits else Exit.FINE)
+    raise typer.Exit(Exit.FAILURE if explanation.verdict.waits else Exit.SUCCESS)
 
 
-def split_subject(subject: str) -> tuple[str, str]:
-    """Also takes what `kubectl get -o name` prints."""
+def _split_subject(subject: str) -> tuple[str, str]:
+    """Return the kind and the name in `pod/NAME`, `claim/NAME`, or the output of `kubectl get -o name`."""
     written, _, name = subject.partition("/")
     kind = _KINDS.get(written.lower().removesuffix(".resource.k8s.io"))
     if not kind or not name or "/" in name:

@@ -36,8 +36,8 @@ def show(
     print_line(f"Driver {state.driver_version}, {'loaded' if state.driver_loaded else 'not loaded'}")
     print_table(("INDEX", "PRODUCT", "TIME SLICE", "COMPUTE MODE", "MIG", "UUID"), map(_row, gpus))
     for gpu in gpus:
-        if troubles := list(_troubles(gpu)):
-            print_line(f"GPU {gpu['index']}: {'; '.join(troubles)}")
+        if conditions := list(_conditions(gpu)):
+            print_line(f"GPU {gpu['index']}: {'; '.join(conditions)}")
 
 
 @app.command()
@@ -48,18 +48,16 @@ def reboot(plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY) -> N
 
 @app.command()
 def unload_driver(plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY) -> None:
-    """Take the GPU driver away. It stays away, through reboots too, until load-driver."""
+    """Unload the GPU driver. It stays unloaded, through reboots too, until load-driver."""
     agents_machine(plugins_directory).unload_driver()
 
 
 @app.command()
 def load_driver(
-    version: Annotated[
-        str | None, typer.Argument(help="Another version than the last, as in an upgrade.")
-    ] = None,
+    version: Annotated[str | None, typer.Argument(help="A different version, as in an upgrade.")] = None,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Bring the GPU driver back, or replace it."""
+    """Load the GPU driver again, or replace it."""
     agents_machine(plugins_directory).load_driver(version)
 
 
@@ -67,15 +65,14 @@ def load_driver(
 def mig(
     gpu: _Gpu,
     profiles: Annotated[
-        str, typer.Argument(help="Such as 3g.20gb/1g.5gb; none for none; off for no MIG mode.")
+        str, typer.Argument(help="Such as 3g.20gb/1g.5gb; none for no partitions; off to disable MIG mode.")
     ],
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Partition a GPU by hand, as an administrator would. Partitions that stay are not touched."""
     names = [name.strip() for name in profiles.lower().split("/")]
-    agents_machine(plugins_directory).partition(
-        gpu, None if names == ["off"] else [] if names == ["none"] else names
-    )
+    wanted = [] if names == ["none"] else names
+    agents_machine(plugins_directory).partition(gpu, None if names == ["off"] else wanted)
 
 
 @app.command()
@@ -85,7 +82,7 @@ def busy(
     instance: _Instance = None,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Put processes on a GPU, which block a reset, a MIG switch or the end of their partition."""
+    """Put processes on a GPU, which block a reset, a MIG switch or the removal of their partition."""
     agents_machine(plugins_directory).set_processes(gpu, processes, instance)
 
 
@@ -96,7 +93,7 @@ def xid(
     instance: _Instance = None,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
-    """Raise an Xid, with the harm that it does to a real GPU."""
+    """Raise an Xid, with the effect that it has on a real GPU."""
     agents_machine(plugins_directory).xid(gpu, number, instance)
 
 
@@ -109,7 +106,7 @@ def lose(gpu: _Gpu, plugins_directory: options.PluginsDirectory = PLUGINS_DIRECT
 @app.command()
 def fabric(
     gpu: _Gpu,
-    state: Annotated[FabricState, typer.Argument(help="How far the fabric manager has come with it.")],
+    state: Annotated[FabricState, typer.Argument(help="The state of its fabric registration.")],
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Make a GPU wait for its NVSwitch fabric, as after a boot, or register it."""
@@ -118,14 +115,14 @@ def fabric(
 
 @app.command()
 def wear_out(gpu: _Gpu, plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY) -> None:
-    """Use up a GPU's spare memory rows, which no reset brings back. `mend` does."""
+    """Use up a GPU's spare memory rows, which a reset does not restore. `mend` does."""
     agents_machine(plugins_directory).wear_out(gpu)
 
 
 @app.command()
 def reset(
     gpu: _Gpu,
-    wait: Annotated[int, typer.Option(min=0, help="Seconds to wait for the agent to let go of it.")] = 5,
+    wait: Annotated[int, typer.Option(min=0, help="Seconds to wait for the agent to release it.")] = 5,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Reset a GPU. Like the real one, this is refused while anything has the GPU open."""
@@ -143,7 +140,7 @@ def fail(
         typer.Option("--as", help="error (the default), not-supported, no-permission, in-use or hang."),
     ] = None,
     stall: Annotated[float | None, typer.Option(help="Let the call succeed after this many seconds.")] = None,
-    times: Annotated[int | None, typer.Option(help="Only this many times, and not until `mend`.")] = None,
+    times: Annotated[int | None, typer.Option(help="Fail this many times. Default: until `mend`.")] = None,
     plugins_directory: options.PluginsDirectory = PLUGINS_DIRECTORY,
 ) -> None:
     """Make one of a GPU's calls fail, stall or hang."""
@@ -187,7 +184,7 @@ def _describe_instance(mig: "MigInstance") -> dict[str, Any]:
     return {"profile": mig.profile, "uuid": mig.partition.uuid, "id": mig.id, "start": mig.placement.start}
 
 
-def _troubles(gpu: dict[str, Any]) -> Iterator[str]:
+def _conditions(gpu: dict[str, Any]) -> Iterator[str]:
     flags = {"needsReset": "needs a reset", "wornOut": "worn out", "migSwitchPending": "MIG switch pending"}
     yield from (words for key, words in flags.items() if gpu[key])
     if gpu["fabric"] not in (None, FabricState.REGISTERED.value):

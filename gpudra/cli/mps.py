@@ -60,7 +60,8 @@ def kill(
     if not (found := _daemons(plugins_directory).get(name)):
         remedy = "Give a name from `gpudra fake-gpu mps show`"
         raise BadInput(Code.BAD_FLAG, f"There is no MPS daemon {name!r}", remedy)
-    found[1].ask(KILL)
+    _, control, _ = found
+    control.ask(KILL)
 
 
 @simulated.command()
@@ -77,20 +78,20 @@ def fault(
 
 
 def _daemons(plugins_directory: Path) -> dict[str, tuple["MpsDaemon", "ControlClient", str | None]]:
-    """By name, each with the supervisor's word on why it is down."""
+    """Return each daemon by name, with a client for it and the supervisor's reason if it is down."""
     from adapters.disk.host import read_boot_id
     from adapters.mps.process import ControlClient
 
     program, found = backends.simulated_program(plugins_directory.absolute()), {}
-    for slot in backends.control_dir(plugins_directory.absolute()).slots():
-        if (request := slot.request()) and request.order.stands(read_boot_id(), program.epoch()):
+    for files in backends.control_dir(plugins_directory.absolute()).slots():
+        if (request := files.request()) and request.order.stands(read_boot_id(), program.epoch()):
             daemon = request.order.daemon
-            found[daemon.name] = daemon, ControlClient(program.command(slot.shm), slot), _why_down(slot)
+            found[daemon.name] = daemon, ControlClient(program.command(files.shm), files), _why_down(files)
     return dict(sorted(found.items()))
 
 
-def _why_down(slot: "DaemonFiles") -> str | None:
-    if not (status := slot.status()):
+def _why_down(files: "DaemonFiles") -> str | None:
+    if not (status := files.status()):
         return "No supervisor has started it"
     return status.problem.cause if status.problem else None
 

@@ -1,4 +1,7 @@
-"""Options that several commands share. Names and variables are NVIDIA's wherever the meaning is the same."""
+"""The options and exit statuses that commands share.
+
+An option's name and variable are NVIDIA's wherever the meaning is the same.
+"""
 
 from enum import IntEnum, StrEnum
 from pathlib import Path
@@ -9,7 +12,15 @@ from typer import Option
 from core.model.config import MigLayout, ServingApi
 from gpudra.runtime import LogFormat, LogLevel
 
-# MERGED: Options that several commands share. Names and variables are NVIDIA's wherever the meaning is the same.
+
+class Exit(IntEnum):
+    """Lists the exit statuses, which scripts rely on."""
+
+    SUCCESS = 0
+    FAILURE = 1
+    """The command ran, but the answer is no: a check failed, a pod waits, or a request was refused."""
+    BAD_INPUT = 2
+    UNREACHABLE = 3
 
 
 class Format(StrEnum):
@@ -48,7 +59,10 @@ ConfigPath = Annotated[
 DefaultConfig = Annotated[
     str | None,
     Option(
-        "--default-config", envvar="DEFAULT_CONFIG", metavar="NAME", help="For a node whose label names none."
+        "--default-config",
+        envvar="DEFAULT_CONFIG",
+        metavar="NAME",
+        help="The config for a node whose label names none.",
     ),
 ]
 ApiChoice = Annotated[
@@ -57,7 +71,7 @@ ApiChoice = Annotated[
 ]
 Mig = Annotated[
     MigLayout,
-    Option("--mig", envvar="GPUDRA_MIG", help="Offer the partitions that exist, or make them on demand."),
+    Option("--mig", envvar="GPUDRA_MIG", help="Offer existing MIG partitions, or create them on demand."),
 ]
 Kubeconfig = Annotated[
     str | None,
@@ -129,13 +143,3 @@ HttpEndpoint = Annotated[
 MetricsPath = Annotated[str, Option(envvar="METRICS_PATH")]
 LogFormatChoice = Annotated[LogFormat, Option(envvar="LOG_FORMAT")]
 LogLevelChoice = Annotated[LogLevel, Option(envvar="LOG_LEVEL")]
-
-
-# MERGED: Exit statuses, which scripts rely on.
-
-
-class Exit(IntEnum):
-    FINE = 0
-    NO = 1
-    BAD_INPUT = 2
-    UNREACHABLE = 3

@@ -1,4 +1,4 @@
-"""The flags and variables of NVIDIA's device plugin that stand for keys of the config file, and beat them."""
+"""The flags and variables of NVIDIA's device plugin, each of which overrides a key of the config file."""
 
 import functools
 import inspect
@@ -14,12 +14,12 @@ _BOOL = "true|false"
 
 class _Flag(NamedTuple):
     key: str
-    """The path under `flags`; `imex` is at the top level."""
+    """This is the key's path under `flags`, except that `imex` is at the top level."""
     names: str
     variables: str
     metavar: str
     help: str | None = None
-    """None hides a flag that is taken only so that existing manifests start, with a warning."""
+    """A flag without help is hidden. It is accepted, with a warning, so that existing manifests start."""
 
 
 # fmt: off
@@ -39,7 +39,7 @@ PLUGIN_FLAGS = (
     _Flag("plugin.cdiAnnotationPrefix", "--cdi-annotation-prefix", "CDI_ANNOTATION_PREFIX", "PREFIX",
           "For cdi-annotations. Default: cdi.k8s.io/."),
     _Flag("migStrategy", "--mig-strategy", "MIG_STRATEGY", "none|single|mixed",
-          "How the device-plugin API names partitions. Default: none, which does not offer them."),
+          "How the device-plugin API names MIG devices. Default: none, which does not offer them."),
     _Flag("gdsEnabled", "--gds-enabled", "GDS_ENABLED", _BOOL,
           "Give every GPU container the devices of GPUDirect Storage. Default: false."),
     _Flag("gdrcopyEnabled", "--gdrcopy-enabled", "GDRCOPY_ENABLED", _BOOL,
@@ -65,7 +65,7 @@ PLUGIN_FLAGS = (
 
 
 def with_plugin_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Puts the flags in place of the command's parameter `overrides`, which gets those given, by key."""
+    """Add the flags to a command, whose parameter `overrides` receives the given ones by config key."""
     signature = inspect.signature(command)
     own = [parameter for parameter in signature.parameters.values() if parameter.name != "overrides"]
     added = {flag: _parameter(flag) for flag in PLUGIN_FLAGS}
@@ -80,7 +80,7 @@ def with_plugin_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 class GoStyleCommand(TyperCommand):
-    """Lets a switch stand alone as well as take `=false`, as Go's flags do and typer's cannot."""
+    """Lets a boolean flag stand alone or take `=false`, as Go's flags can and typer's cannot."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         switches = {flag.names for flag in PLUGIN_FLAGS if flag.metavar == _BOOL}

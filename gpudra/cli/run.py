@@ -57,15 +57,24 @@ def run(
     mig: options.Mig = MigLayout.STATIC,
     strict_tuning: options.StrictTuning = False,
     additional_xids_to_ignore: Annotated[
-        str, Option(envvar="ADDITIONAL_XIDS_TO_IGNORE", metavar="LIST", help="Xids that withdraw no GPU.")
+        str,
+        Option(
+            envvar="ADDITIONAL_XIDS_TO_IGNORE", metavar="LIST", help="Xids that never make a GPU unhealthy."
+        ),
     ] = "",
     disable_healthchecks: Annotated[
         str,
-        Option(envvar="DP_DISABLE_HEALTHCHECKS", metavar="all|LIST", help="More of those, or all checks."),
+        Option(
+            envvar="DP_DISABLE_HEALTHCHECKS",
+            metavar="all|LIST",
+            help="More Xids to ignore, or all to disable health checks.",
+        ),
     ] = "",
     enable_healthchecks: Annotated[
         str,
-        Option(envvar="DP_ENABLE_HEALTHCHECKS", metavar="all|LIST", help="Xids that always withdraw one."),
+        Option(
+            envvar="DP_ENABLE_HEALTHCHECKS", metavar="all|LIST", help="Xids that always make a GPU unhealthy."
+        ),
     ] = "",
     cdi_root: options.CdiRoot = CDI_DIRECTORY,
     host_driver_root: options.HostDriverRoot = Path("/"),
@@ -105,11 +114,11 @@ def run(
         health=read_health_rules(disable_healthchecks, enable_healthchecks, additional_xids_to_ignore),
         kubeconfig=kubeconfig,
         driver=DriverPaths(
-            host_driver_root.absolute(),
-            container_driver_root,
-            nvidia_cdi_hook_path,
-            host_root,
-            read_search_path(driver_search_path),
+            host_root=host_driver_root.absolute(),
+            container_root=container_driver_root,
+            hook=nvidia_cdi_hook_path,
+            host_seen_at=host_root,
+            search_path=read_search_path(driver_search_path),
         ),
         cdi_directory=cdi_root,
         registry_directory=kubelet_registrar_directory_path.absolute(),
@@ -132,8 +141,8 @@ def _serve_until_stopped(settings: Settings) -> None:
     with in_bulk():
         from gpudra.node_agent.main import AgentProgram
 
-        service = AgentProgram(settings)
-        service.start()
+        program = AgentProgram(settings)
+        program.start()
     stopped.wait()
     _log.info("Stopping")
-    service.stop()
+    program.stop()

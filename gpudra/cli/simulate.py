@@ -1,4 +1,4 @@
-"""`gpudra simulate`: ordinary manifests on an embedded cluster."""
+"""`gpudra simulate`: runs ordinary manifests on an embedded cluster."""
 
 from collections import Counter
 from itertools import filterfalse
@@ -69,12 +69,16 @@ def simulate(
     from gpudra.views.simulate import all_is_well, print_report, report_on
     from gpudra.views.terminal import print_json
 
-    if (cluster and fleet) or (context and not cluster):
-        cause = "--cluster and --fleet each give a fleet" if cluster else "--context is only for --cluster"
-        raise BadInput(Code.BAD_FLAG, cause, "Give one or the other" if cluster else "Add --cluster")
+    if cluster and fleet:
+        raise BadInput(Code.BAD_FLAG, "--cluster and --fleet each give a fleet", "Give one or the other")
+    if context and not cluster:
+        raise BadInput(Code.BAD_FLAG, "--context is only for --cluster", "Add --cluster")
     version = None if kube_version is None else parse_version(kube_version)
     settings = Settings(
-        "", strict_tuning, config, config_flags=ConfigFlags(api.serving_api, mig, default_config)
+        node_name="",
+        strict_tuning=strict_tuning,
+        config_path=config,
+        config_flags=ConfigFlags(api.serving_api, mig, default_config),
     )
     with in_bulk():
         documents = _manifests(files)
@@ -83,7 +87,7 @@ def simulate(
             copy = copy_cluster(kubeconfig, context)
 
         def run(release: Release) -> tuple[EmbeddedCluster, Counter[str]]:
-            control_plane = control_plane_for(copy, release, api is options.ApiFlag.DRA)
+            control_plane = control_plane_for(copy, release, wants_dra=api is options.ApiFlag.DRA)
             embedded = new_cluster(copy, control_plane, nodes or (), documents, settings)
             if not (nodes or cluster or embedded.cluster.api.find(NODE)):
                 remedy = "Give --node SPEC, --fleet FILE or --cluster"
@@ -91,10 +95,10 @@ def simulate(
             return embedded, embedded.apply(filterfalse(is_node, documents))
 
         outcome, notes = (run(version), []) if version else on_fleets_release(copy, run)
-        embedded, passed_over = outcome
-        report = report_on(embedded, copy.passed_over + passed_over, [*copy.notes, *notes])
+        embedded, skipped_kinds = outcome
+        report = report_on(embedded, copy.skipped_kinds + skipped_kinds, [*copy.notes, *notes])
         (print_json if output is options.Format.JSON else print_report)(report)
-    raise typer.Exit(Exit.FINE if all_is_well(report) else Exit.NO)
+    raise typer.Exit(Exit.SUCCESS if all_is_well(report) else Exit.FAILURE)
 
 
 def _manifests(files: list[Path]) -> list[Document]:
@@ -104,6 +108,6 @@ def _manifests(files: list[Path]) -> list[Document]:
 
     if documents := list(objects_in(modernized(read_all(files)))):
         return documents
-    # As when the command that should have filled a pipe failed: that must not pass for success.
+    # The command that feeds a pipe may have failed, which must not look like success.
     cause = f"There is no manifest in {', '.join(map(str, files))}"
     raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")

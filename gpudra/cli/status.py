@@ -1,4 +1,4 @@
-"""`gpudra status`: the fleet at a glance. It only reads."""
+"""`gpudra status`: shows the fleet at a glance. It only reads."""
 
 from contextlib import closing
 from typing import Annotated

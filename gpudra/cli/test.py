@@ -65,7 +65,7 @@ def run_scenarios(
         raise BadInput(Code.BAD_FLAG, "No feature file was named", "Give a PATH, or --list-steps")
     scenarios = choose(read_scenarios(paths), tags or (), skipped_tags or ())
     if "" in (kubeconfig, context):
-        # As from a variable that was not set. The default cluster may be the last one that was meant.
+        # This is likely an unset shell variable, and the default cluster may well be the wrong one.
         raise BadInput(Code.BAD_FLAG, "--kubeconfig or --context is empty", "Name the cluster, or use --live")
     if live or kubeconfig or context:
         new_world = _live(kubeconfig or os.environ.get("KUBECONFIG"), context, image, timeout)
@@ -73,15 +73,15 @@ def run_scenarios(
         new_world = _embedded
     from gpudra.scenarios.runner import Run, junit_xml
 
-    # Now, so that a bad path costs no run, and a run that is cut short leaves no older report behind.
-    _write(junit, b"")
+    # Writing first finds a bad path early, and a run that is cut short leaves no older report behind.
+    _write_junit(junit, b"")
     # A job that is cancelled cleans up as one that is interrupted does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run = Run(scenarios, new_world, progress(output))
     complete = run.start()
-    _write(junit, junit_xml(run.finished))
+    _write_junit(junit, junit_xml(run.finished))
     print_summary(run.finished, len(scenarios), output)
-    raise typer.Exit(_status(run.finished) if complete else _INTERRUPTED)
+    raise typer.Exit(_exit_status(run.finished) if complete else _INTERRUPTED)
 
 
 def _embedded() -> AbstractContextManager[Any]:
@@ -91,6 +91,7 @@ def _embedded() -> AbstractContextManager[Any]:
 
 
 def _live(kubeconfig: str | None, context: str | None, image: str | None, timeout: float) -> _NewWorld:
+    """Return a factory of live worlds, having checked that the cluster answers."""
     from adapters.k8s.client.credentials import load_credentials
     from adapters.k8s.client.live import LiveApi
     from gpudra.scenarios.live_world import LiveWorld
@@ -102,7 +103,7 @@ def _live(kubeconfig: str | None, context: str | None, image: str | None, timeou
     return lambda: LiveWorld(credentials, image, timeout)
 
 
-def _write(path: Path | None, content: bytes) -> None:
+def _write_junit(path: Path | None, content: bytes) -> None:
     if path and path.suffix == ".feature":
         raise BadInput(Code.BAD_FLAG, f"--junit would overwrite {path}", "Name the report, such as junit.xml")
     try:
@@ -114,8 +115,12 @@ def _write(path: Path | None, content: bytes) -> None:
         raise BadInput(Code.BAD_FLAG, cause, "Give --junit another path") from error
 
 
-def _status(results: Sequence["Result"]) -> Exit:
-    for kind, status in (Unreachable, Exit.UNREACHABLE), (BadInput, Exit.BAD_INPUT), (BaseException, Exit.NO):
+def _exit_status(results: Sequence["Result"]) -> Exit:
+    for kind, status in (
+        (Unreachable, Exit.UNREACHABLE),
+        (BadInput, Exit.BAD_INPUT),
+        (BaseException, Exit.FAILURE),
+    ):
         if any(isinstance(result.error, kind) for result in results):
             return status
-    return Exit.FINE
+    return Exit.SUCCESS

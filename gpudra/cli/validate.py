@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _Report = dict[str, Any]
 
-_WARNINGS = (
+_WARNING_CODES = (
     Code.CONFIG_KEY_UNSUPPORTED,
     Code.OLD_MANIFEST,
     Code.FEATURE_UNSUPPORTED,
@@ -44,12 +44,12 @@ def validate(
     (print_json if output is options.Format.JSON else _print)(report)
     if any(entry["kind"] == "unreadable" for entry in entries):
         raise typer.Exit(Exit.BAD_INPUT)
-    raise typer.Exit(Exit.FINE if report["ok"] else Exit.NO)
+    raise typer.Exit(Exit.SUCCESS if report["ok"] else Exit.FAILURE)
 
 
 def _entry(checked: "CheckedFile") -> _Report:
-    # An agent only warns of an unknown key, as NVIDIA's runs with it. Here there is time to fix it.
-    findings = [_finding(it, checked.source, it.code in _WARNINGS) for it in checked.problems]
+    # An unknown key is an error here, although an agent only warns because NVIDIA's plugin runs with it.
+    findings = [_finding(it, checked.source, it.code in _WARNING_CODES) for it in checked.problems]
     findings += [_finding(it, checked.source, is_warning=True) for it in checked.warnings]
     return {
         "file": checked.source,
@@ -85,6 +85,6 @@ def _print(report: _Report) -> None:
 def _summary(entry: _Report) -> str:
     severities = [finding["severity"] for finding in entry["findings"]]
     counts = [counted(severities.count(severity), severity) for severity in _STYLES if severity in severities]
-    verdict = ", ".join(["ok", *counts] if entry["ok"] else counts)
+    outcome = ", ".join(["ok", *counts] if entry["ok"] else counts)
     unchecked = ", ".join(f"{count} {kind}" for kind, count in entry["unchecked"].items())
-    return f"{verdict} (not checked: {unchecked})" if unchecked else verdict
+    return f"{outcome} (not checked: {unchecked})" if unchecked else outcome

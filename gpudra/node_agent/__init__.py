@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""The node agent, assembled: its services, the loops that drive them, and the program that runs both."""

@@ -10,11 +10,15 @@ from gpudra.node_agent.loops import Connections, agent_loops, serves_dra
 from gpudra.node_agent.services import NodeServices
 from gpudra.runner.loop import Impact, Runner
 
-# Each is far beyond the deadlines of the calls that a step makes.
-_STALLED_SECONDS, _STUCK_SECONDS = 120, 900
+# A stalled step is reported, and a stuck one can fail the liveness probe. Both limits are far beyond the
+# deadlines of the calls that a step makes.
+_STALLED_SECONDS = 120
+_STUCK_SECONDS = 900
 
 
 class Agent:
+    """Runs a node's services in their loops, and reports the node's readiness and problems."""
+
     def __init__(self, services: NodeServices, connections: Connections, runner: Runner) -> None:
         self.services = services
         self._connections = connections
@@ -22,12 +26,12 @@ class Agent:
         self._stalls: list[Problem] = []
 
     def start(self) -> None:
-        self.services.recovery.recover()
-        self.services.monitor.recover()
-        self._runner.start(agent_loops(self.services, self._connections, self._look_for_stalls))
+        self.services.checkpoint_recovery.recover()
+        self.services.health_monitor.recover()
+        self._runner.start(agent_loops(self.services, self._connections, self._check_for_stalls))
 
     def stop(self) -> None:
-        """Running pods keep their GPUs."""
+        """Stop the loops and close the adapters. Running pods keep their GPUs."""
         self._runner.stop()
         self._connections.close(withdraw=serves_dra(self.services.config_manager))
         self.services.advertiser.stop()
@@ -36,29 +40,29 @@ class Agent:
 
     @property
     def is_settling(self) -> bool:
-        """Whether the dispatcher or a GPU's worker is about to change what the report would say."""
-        allocatable, effective_config = (
-            self.services.advertisement.allocatable,
-            self.services.config_manager.effective_config,
-        )
+        """The report is about to change, because the allocatable devices are provisional or out of date."""
+        allocatable = self.services.advertisement_reconciler.allocatable
+        effective_config = self.services.config_manager.effective_config
         return allocatable is not None and (
             allocatable.is_provisional or allocatable.effective_config != effective_config
         )
 
     def report(self, blank: NodeReport, warnings: Sequence[Problem] = ()) -> NodeReport:
-        allocatable = self.services.advertisement.allocatable
+        """Return `blank` filled in with the node's state, its problems and these further warnings."""
+        allocatable = self.services.advertisement_reconciler.allocatable
         on_dra = allocatable is None or (allocatable.uses_dra and serves_dra(self.services.config_manager))
-        needs = (Impact.READINESS, Impact.DRA) if on_dra else (Impact.READINESS,)
+        blocking = (Impact.READINESS, Impact.DRA) if on_dra else (Impact.READINESS,)
         tasks = (task for task in self._runner.tasks if task.loop.is_in_report)
-        failing = [(task.loop.need, problem) for task in tasks if (problem := task.problem)]
-        obstacles = [problem for need, problem in failing if need in needs]
-        obstacles += filter(None, [self._connections.why_unregistered()] if on_dra else [])
+        failing = [(task.loop.impact, problem) for task in tasks if (problem := task.problem)]
+        obstacles = [problem for impact, problem in failing if impact in blocking]
+        if on_dra and (unregistered := self._connections.why_unregistered()):
+            obstacles.append(unregistered)
         others = (
             *warnings,
             *self._connections.warnings(),
             *self.services.checkpoint_reconciler.problems,
             *self._stalls,
-            *(problem for need, problem in failing if need is None),
+            *(problem for impact, problem in failing if impact is None),
         )
         return self.services.status_builder.report(blank, obstacles, others)
 
@@ -71,15 +75,18 @@ class Agent:
         return self.services.status_builder.read_gpu(gpu)
 
     def why_dead(self) -> Problem | None:
-        """Return only what a restart would fix, so never the GPU driver, the kubelet or the API server."""
+        """Return why the liveness probe should fail.
+
+        That is only what a restart would fix, so never the GPU driver, the kubelet or the API server.
+        """
         for task in self._runner.tasks:
-            if task.loop.need and task.is_stalled(_STUCK_SECONDS):
+            if task.loop.impact and task.is_stalled(_STUCK_SECONDS):
                 return bug(
                     TimeoutError(f"it has been trying to {task.loop.name} for over {_STUCK_SECONDS} s")
                 )
         return self._connections.check_liveness()
 
-    def _look_for_stalls(self) -> None:
+    def _check_for_stalls(self) -> None:
         stalled = (task.loop.name for task in self._runner.tasks if task.is_stalled(_STALLED_SECONDS))
         before, self._stalls = self._stalls, [_stall(name) for name in stalled]
         warn_of_new(self.services.recorder, self._stalls, before)

@@ -1,4 +1,7 @@
-"""A live agent's connections: its DRA sockets, its watch of its slices, and its looks at the host."""
+"""A live agent's contact with its surroundings: its DRA sockets, its ResourceSlice watch, and the host.
+
+The checks of the host find what would keep pods from their GPUs although the agent itself runs well.
+"""
 
 import logging
 import os
@@ -24,60 +27,17 @@ from gpudra.node_agent.services import NodeServices
 from gpudra.runner.threaded import within
 from gpudra.settings import Settings
 
-# MERGED: Looks at the host for what would keep pods from their GPUs, though the agent itself runs well.
-
-
-# A prepare may make two directories, a record and a spec.
-_ROOM_FILES = 4
-
-
-def require_cdi_directory(settings: Settings) -> None:
-    """One that is not there yet is made with the first spec."""
-    try:
-        DiskDirectory(settings.cdi_directory).names()
-    except Unreachable as error:
-        remedy = (
-            "Give --cdi-root, or the chart's cdiRoot, a directory in which the runtime looks for CDI specs"
-        )
-        raise Unreachable(error.problem.code, error.problem.cause, remedy) from error
-
-
-def require_writable(state_directory: Path, cdi_directory: Path) -> None:
-    """Writes nothing, since the runtime reads all of its CDI specs again at each change among them."""
-    for directory in state_directory, checkpoint_path(state_directory, read_boot_id()), cdi_directory:
-        with suppress(OSError):
-            if why := _why_unwritable(nearest(directory)):
-                cause = f"{directory} cannot be written: {why}"
-                remedy = "Free some space there, mount it for writing, or correct its permissions"
-                raise Unreachable(Code.DISK_FAILED, cause, remedy)
-
-
-def _why_unwritable(directory: Path) -> str | None:
-    disk = os.statvfs(directory)
-    if disk.f_flag & os.ST_RDONLY:
-        return "its file system is read-only"
-    blocks, files = (disk.f_bavail, disk.f_favail) if os.geteuid() else (disk.f_bfree, disk.f_ffree)
-    if (disk.f_blocks and blocks * disk.f_frsize < ROOM_BYTES) or (disk.f_files and files < _ROOM_FILES):
-        return "its file system is full"
-    return None if os.access(directory, os.W_OK | os.X_OK) else "the agent has no permission"
-
-
-def host_problems(settings: Settings, allocatable: AllocatableDevices | None, node: OwnNode) -> list[Problem]:
-    found = [foreign_device_plugin(settings.kubelet_socket.parent)]
-    if allocatable and allocatable.uses_dra:
-        found.append(idle_deadlock(node.kubelet_version()))
-    return list(filter(None, found))
-
-
-# MERGED: A live agent's connections: its DRA sockets, its watch of its slices, and its looks at the host.
-
-
 _log = logging.getLogger(__name__)
 
-_FAREWELL_SECONDS = 3
+# A stopping agent spends at most this long on deleting its ResourceSlices.
+_WITHDRAW_SECONDS = 3
+# A prepare may create two directories, a checkpoint and a CDI spec.
+_INODES_NEEDED = 4
 
 
 class LiveConnections:
+    """Implements `Connections` for an agent on a real node."""
+
     # An Xid ends the wait at once, so this only bounds how long the thread outlives the agent.
     xid_wait_seconds = 30
 
@@ -85,9 +45,11 @@ class LiveConnections:
         settings = services.settings
         self._services = services
         self._api = api
-        self._feed = HealthStream(settings.node_name, services.health_reporter.device_health)
+        self._health_stream = HealthStream(settings.node_name, services.health_reporter.device_health)
         dra = dra_services(services.dra_service, meter)
-        self._registration = Registration(settings.registration_socket, settings.dra_socket, dra, self._feed)
+        self._registration = Registration(
+            settings.registration_socket, settings.dra_socket, dra, self._health_stream
+        )
         self._registration.on_answer = self._on_registration
         self._warnings: list[Problem] = []
         self._logged_strategy = ""
@@ -110,20 +72,17 @@ class LiveConnections:
                 self._services.triggers.fire(Trigger.PROBLEMS)
 
     def watch_slices(self) -> None:
-        self._services.slices.watch(self._api, lambda: self._services.triggers.fire(Trigger.SLICES))
+        self._services.resource_slices.watch(self._api, lambda: self._services.triggers.fire(Trigger.SLICES))
 
     def stream_health(self) -> None:
-        self._feed.wake()
+        self._health_stream.wake()
 
     def inspect_host(self) -> None:
-        services, before, allocatable = (
-            self._services,
-            self._warnings,
-            self._services.advertisement.allocatable,
-        )
+        services, before = self._services, self._warnings
+        allocatable = services.advertisement_reconciler.allocatable
         if allocatable:
-            self._log_news(allocatable)
-        self._warnings = host_problems(services.settings, allocatable, services.node)
+            self._log_changes(allocatable)
+        self._warnings = _host_problems(services.settings, allocatable, services.node)
         warn_of_new(services.recorder, self._warnings, before)
         if self._warnings != before:
             services.triggers.fire(Trigger.PROBLEMS)
@@ -139,16 +98,16 @@ class LiveConnections:
 
     def close(self, withdraw: bool) -> None:
         if withdraw:
-            within(_FAREWELL_SECONDS, self._services.slices.withdraw)
+            within(_WITHDRAW_SECONDS, self._services.resource_slices.withdraw)
         self._registration.stop()
 
     def _on_registration(self) -> None:
-        """A kubelet deletes the node's slices when it starts, and a silent watch would not show that."""
-        self._services.slices.doubt()
+        """Recheck the ResourceSlices: a starting kubelet deletes them, and a dead watch would miss that."""
+        self._services.resource_slices.doubt()
         for trigger in Trigger.SLICES, Trigger.PROBLEMS:
             self._services.triggers.fire(trigger)
 
-    def _log_news(self, allocatable: AllocatableDevices) -> None:
+    def _log_changes(self, allocatable: AllocatableDevices) -> None:
         inventory, reason = allocatable.inventory, allocatable.injection.reason
         if inventory.vacant and not self._was_vacant:
             _log.info("This node has no NVIDIA GPU, so the agent idles. %s", *inventory.problems)
@@ -158,3 +117,47 @@ class LiveConnections:
         ):
             _log.info("The device list strategy is %s", reason)
             self._logged_strategy = reason
+
+
+def require_cdi_directory(settings: Settings) -> None:
+    """Raise if the CDI directory cannot be read. A missing one is created with the first spec."""
+    try:
+        DiskDirectory(settings.cdi_directory).names()
+    except Unreachable as error:
+        remedy = (
+            "Give --cdi-root, or the chart's cdiRoot, a directory in which the runtime looks for CDI specs"
+        )
+        raise Unreachable(error.problem.code, error.problem.cause, remedy) from error
+
+
+def require_writable(state_directory: Path, cdi_directory: Path) -> None:
+    """Raise if the state or CDI directory cannot be written.
+
+    This writes nothing, since the runtime reads all of its CDI specs again at each change among them.
+    """
+    for directory in state_directory, checkpoint_path(state_directory, read_boot_id()), cdi_directory:
+        with suppress(OSError):
+            if why := _why_unwritable(nearest(directory)):
+                cause = f"{directory} cannot be written: {why}"
+                remedy = "Free some space there, mount it for writing, or correct its permissions"
+                raise Unreachable(Code.DISK_FAILED, cause, remedy)
+
+
+def _why_unwritable(directory: Path) -> str | None:
+    disk = os.statvfs(directory)
+    if disk.f_flag & os.ST_RDONLY:
+        return "its file system is read-only"
+    # Root may also use the reserved blocks and inodes.
+    blocks, inodes = (disk.f_bavail, disk.f_favail) if os.geteuid() else (disk.f_bfree, disk.f_ffree)
+    if (disk.f_blocks and blocks * disk.f_frsize < ROOM_BYTES) or (disk.f_files and inodes < _INODES_NEEDED):
+        return "its file system is full"
+    return None if os.access(directory, os.W_OK | os.X_OK) else "the agent has no permission"
+
+
+def _host_problems(
+    settings: Settings, allocatable: AllocatableDevices | None, node: OwnNode
+) -> list[Problem]:
+    found = [foreign_device_plugin(settings.kubelet_socket.parent)]
+    if allocatable and allocatable.uses_dra:
+        found.append(idle_deadlock(node.kubelet_version()))
+    return list(filter(None, found))

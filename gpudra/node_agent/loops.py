@@ -16,32 +16,36 @@ from gpudra.runner.loop import GpuLoop, Impact, Loop, Table
 
 _log = logging.getLogger(__name__)
 
-# After a reboot the kubelet prepares as soon as we register, and retries a failure only a minute later.
-_FIRST_LOOK_SECONDS = 10
+# The start waits this long for each input that a prepare needs. After a reboot the kubelet prepares as soon
+# as the agent registers, and retries a failure only a minute later.
+_FIRST_STEP_SECONDS = 10
 
 
 class Connections(Protocol):
-    """The agent's long-lived connections. In memory there are none, and each wait is a look instead."""
+    """Holds the agent's long-lived connections. An embedded agent has none, and polls instead of waiting."""
 
     @property
-    def xid_wait_seconds(self) -> float: ...
+    def xid_wait_seconds(self) -> float:
+        """One wait for Xids may block this long."""
 
     @property
     def machine_type(self) -> str | None: ...
 
     @property
     def is_registered(self) -> bool:
-        """Whether the kubelet has registered the DRA driver."""
+        """The kubelet has registered the DRA driver."""
 
     def serve_dra(self, wanted: bool) -> None:
         """Serve the kubelet's DRA sockets, or stop serving them."""
 
-    def watch_slices(self) -> None: ...
+    def watch_slices(self) -> None:
+        """Watch the node's ResourceSlices, and fire a trigger when they change."""
 
     def stream_health(self) -> None:
         """Send the devices' health to the kubelet now."""
 
-    def inspect_host(self) -> None: ...
+    def inspect_host(self) -> None:
+        """Check the host, and update `warnings`."""
 
     def warnings(self) -> list[Problem]:
         """Return what is wrong with the host."""
@@ -56,41 +60,49 @@ class Connections(Protocol):
 
 
 def node_loops(watch: Callable[[], object], report: Callable[[], None], recorder: ApiEventRecorder) -> Table:
-    """These run from the start of the process, even while no agent can.
+    """Return the loops that run from the start of the process, even while no agent can run.
 
-    A report that told of their failures would change with each failed write of it, and so ask for another.
+    Their failures stay out of the report. Otherwise each failed write would change the report, and so cause
+    another write.
     """
     reported = Trigger.NODE, Trigger.CONFIG, Trigger.INVENTORY, Trigger.HOLDERS, Trigger.ALLOCATABLE
     return (
         Loop("watch the Node", watch, interval=1, is_watch=True, is_in_report=False),
-        Loop("report on the Node", report, triggers={*reported, Trigger.PROBLEMS}, is_in_report=False),
+        Loop(
+            "write the report to the Node", report, triggers={*reported, Trigger.PROBLEMS}, is_in_report=False
+        ),
         Loop("send Events", recorder.flush, triggers={Trigger.EVENT}, is_in_report=False),
     )
 
 
 def agent_loops(
-    services: NodeServices, connections: Connections, look_for_stalls: Callable[[], None]
+    services: NodeServices, connections: Connections, check_for_stalls: Callable[[], None]
 ) -> Table:
     return (
-        *_observing(services),
-        *_judging_health(services, connections),
-        *_offering(services),
-        *_announcing(services, connections),
-        *_following_holders(services, connections),
-        Loop("inspect the host", connections.inspect_host, 15, {Trigger.NODE, Trigger.ALLOCATABLE}),
-        Loop("look for stalled loops", look_for_stalls, interval=30),
+        *_input_loops(services),
+        *_health_loops(services, connections),
+        *_device_loops(services),
+        *_publishing_loops(services, connections),
+        *_pod_loops(services, connections),
+        Loop(
+            "inspect the host",
+            connections.inspect_host,
+            interval=15,
+            triggers={Trigger.NODE, Trigger.ALLOCATABLE},
+        ),
+        Loop("check for stalled loops", check_for_stalls, interval=30),
     )
 
 
-def _observing(services: NodeServices) -> Table:
+def _input_loops(services: NodeServices) -> Table:
     pause, discovery = services.driver_pause, services.discovery
     return (
         Loop(
-            "follow the GPU Operator",
+            "follow the GPU Operator's pause labels",
             pause.follow,
             interval=lambda: 1 if pause.is_closing else None,
             triggers={Trigger.NODE},
-            # A paused driver must not be opened, but an API server that is down must not hold the start up.
+            # A paused driver must not be opened, but an API server that is down must not delay the start.
             start_wait_seconds=3,
         ),
         Loop(
@@ -98,30 +110,30 @@ def _observing(services: NodeServices) -> Table:
             services.config_manager.refresh,
             interval=2,
             triggers={Trigger.NODE},
-            start_wait_seconds=_FIRST_LOOK_SECONDS,
-            need=Impact.READINESS,
+            start_wait_seconds=_FIRST_STEP_SECONDS,
+            impact=Impact.READINESS,
         ),
         Loop(
-            "ask the container runtime",
-            services.runtime.refresh,
+            "query the container runtime",
+            services.runtime_tracker.refresh,
             interval=10,
             triggers={Trigger.NODE},
-            start_wait_seconds=_FIRST_LOOK_SECONDS,
+            start_wait_seconds=_FIRST_STEP_SECONDS,
         ),
         Loop(
-            "survey the GPUs",
+            "discover the GPUs",
             discovery.refresh,
             interval=lambda: 3 if discovery.inventory.is_unsettled else 20,
             triggers={Trigger.HARDWARE},
-            start_wait_seconds=_FIRST_LOOK_SECONDS,
-            need=Impact.READINESS,
+            start_wait_seconds=_FIRST_STEP_SECONDS,
+            impact=Impact.READINESS,
         ),
     )
 
 
-def _judging_health(services: NodeServices, connections: Connections) -> Table:
-    """These come before anything is offered, so that no faulty GPU ever is."""
-    monitor, wait_seconds = services.monitor, connections.xid_wait_seconds
+def _health_loops(services: NodeServices, connections: Connections) -> Table:
+    """Return the health loops. They start before anything is offered, so that no unhealthy GPU ever is."""
+    monitor, wait_seconds = services.health_monitor, connections.xid_wait_seconds
 
     def listen() -> None:
         for xid in monitor.listen(wait_seconds):
@@ -135,58 +147,64 @@ def _judging_health(services: NodeServices, connections: Connections) -> Table:
             triggers={Trigger.HARDWARE},
             is_watch=True,
         ),
-        Loop("judge unlocated Xids", monitor.condemn_unlocated, monitor.seconds_until_overdue, {Trigger.XID}),
         Loop(
-            "read the operator's orders",
+            "handle Xids of unknown MIG partitions",
+            monitor.condemn_unlocated,
+            interval=monitor.seconds_until_overdue,
+            triggers={Trigger.XID},
+        ),
+        Loop(
+            "read the cordon and clear annotations",
             monitor.apply_overrides,
             triggers={Trigger.NODE, Trigger.INVENTORY},
-            # Without the API server, the orders that were last seen hold.
+            # Without the API server, the overrides that were last seen still apply.
             start_wait_seconds=1,
         ),
         Loop("store the GPUs' health", services.health_store.save, triggers={Trigger.HEALTH}),
         GpuLoop(
-            "examine {}",
+            "check the health of {}",
             services.discovery.names,
             monitor.examine,
             interval=monitor.seconds_until_examination,
             triggers={Trigger.XID, Trigger.INVENTORY, Trigger.RESET},
-            # The kubelet's first prepares should find the verdicts, but a hung GPU must not keep them long.
+            # The kubelet's first prepares should see known faults, but a hung GPU must not delay them long.
             start_wait_seconds=0.5,
         ),
     )
 
 
-def _offering(services: NodeServices) -> Table:
-    advertisement, files, checkpoint_reconciler, worker = (
-        services.advertisement,
-        services.file_check,
-        services.checkpoint_reconciler,
-        services.gpu_worker,
-    )
+def _device_loops(services: NodeServices) -> Table:
+    advertisement, files = services.advertisement_reconciler, services.host_file_check
+    checkpoint_reconciler, worker = services.checkpoint_reconciler, services.gpu_worker
     sources = Trigger.INVENTORY, Trigger.CONFIG, Trigger.RUNTIME, Trigger.FILES, Trigger.HOLDERS
     return (
-        Loop("ask who holds GPUs", services.holders.refresh, 5, start_wait_seconds=_FIRST_LOOK_SECONDS),
+        Loop(
+            "ask the kubelet which pods hold GPUs",
+            services.pod_device_tracker.refresh,
+            interval=5,
+            start_wait_seconds=_FIRST_STEP_SECONDS,
+        ),
         Loop(
             "check the host's files",
             files.look,
             interval=files.seconds_until_due,
             triggers={Trigger.INVENTORY, Trigger.CONFIG, Trigger.PLAN},
-            start_wait_seconds=_FIRST_LOOK_SECONDS,
+            start_wait_seconds=_FIRST_STEP_SECONDS,
         ),
         Loop(
-            "finish cleaning up",
+            "reconcile the checkpoints",
             checkpoint_reconciler.reconcile,
             interval=checkpoint_reconciler.seconds_until_due,
             triggers={Trigger.INVENTORY, Trigger.CONFIG},
             start_wait_seconds=3,
         ),
         Loop(
-            "list what is on offer",
+            "list the allocatable devices",
             advertisement.reconcile,
             interval=advertisement.seconds_until_due,
             triggers={*sources, Trigger.SET_UP, Trigger.REFUSAL},
-            start_wait_seconds=_FIRST_LOOK_SECONDS,
-            need=Impact.READINESS,
+            start_wait_seconds=_FIRST_STEP_SECONDS,
+            impact=Impact.READINESS,
         ),
         GpuLoop(
             "set up {}",
@@ -204,23 +222,23 @@ def _offering(services: NodeServices) -> Table:
     )
 
 
-def _announcing(services: NodeServices, connections: Connections) -> Table:
-    advertising, census, publisher = services.advertising, services.share_counter, services.publisher
-    config_manager = services.config_manager
+def _publishing_loops(services: NodeServices, connections: Connections) -> Table:
+    plugin_publisher, publisher = services.plugin_device_publisher, services.slice_publisher
+    share_counter, config_manager = services.share_counter, services.config_manager
     return (
         Loop(
-            "advertise to the kubelet",
-            advertising.reconcile,
-            interval=advertising.seconds_until_due,
+            "advertise devices to the kubelet",
+            plugin_publisher.reconcile,
+            interval=plugin_publisher.seconds_until_due,
             triggers={Trigger.ALLOCATABLE},
-            need=Impact.READINESS,
+            impact=Impact.READINESS,
         ),
         Loop(
-            "serve the kubelet",
+            "serve the DRA sockets",
             lambda: connections.serve_dra(serves_dra(config_manager)),
             interval=2,
             triggers={Trigger.CONFIG},
-            need=Impact.DRA,
+            impact=Impact.DRA,
         ),
         Loop(
             "watch ResourceSlices",
@@ -230,38 +248,43 @@ def _announcing(services: NodeServices, connections: Connections) -> Table:
         ),
         Loop(
             "count the claims of shared devices",
-            census.refresh,
-            interval=census.seconds_until_due,
+            share_counter.refresh,
+            interval=share_counter.seconds_until_due,
             triggers={Trigger.ALLOCATABLE},
             start_wait_seconds=3,
-            need=Impact.DRA,
+            impact=Impact.DRA,
         ),
         Loop(
             "publish ResourceSlices",
             lambda: publisher.publish(connections.is_registered),
             interval=publisher.seconds_to_retry,
             triggers={Trigger.ALLOCATABLE, Trigger.SHARES, Trigger.SLICES},
-            need=Impact.DRA,
+            impact=Impact.DRA,
         ),
     )
 
 
-def _following_holders(services: NodeServices, connections: Connections) -> Table:
-    statuses, groups, discovery = services.claim_status_reporter, services.group_pods, services.discovery
-    faults = {Trigger.INVENTORY, Trigger.ALLOCATABLE, Trigger.HOLDERS}
+def _pod_loops(services: NodeServices, connections: Connections) -> Table:
+    statuses, groups = services.claim_status_reporter, services.pod_group_cache
+    discovery = services.discovery
+    health_changes = {Trigger.INVENTORY, Trigger.ALLOCATABLE, Trigger.HOLDERS}
     return (
-        Loop("stream the devices' health", connections.stream_health, triggers=faults),
-        Loop("warn the holders of failed GPUs", services.health_reporter.warn_holders, triggers=faults),
-        Loop("check what pods were granted", services.container_audit.audit, interval=2),
-        Loop("sweep vanished claims", services.orphan_collector.sweep, interval=30),
+        Loop("stream the devices' health", connections.stream_health, triggers=health_changes),
+        Loop(
+            "warn the pods that hold unhealthy GPUs",
+            services.health_reporter.warn_holders,
+            triggers=health_changes,
+        ),
+        Loop("check which GPUs containers received", services.container_audit.audit, interval=2),
+        Loop("clean up orphaned claims", services.orphan_collector.sweep, interval=30),
         Loop(
             "write the status of claims",
-            # Before the first survey every GPU would pass for a faulty one.
+            # Before the first discovery every GPU would look unhealthy.
             lambda: statuses.reconcile() if discovery.has_surveyed else None,
             interval=statuses.seconds_until_due,
             triggers={Trigger.CLAIMS, Trigger.INVENTORY},
-            # Pods start in bursts, which go first. And most claims are deallocated this soon after their
-            # unprepare, which saves a write.
+            # The delay lets a burst of prepares go first. It also saves a write for most claims, which are
+            # deallocated this soon after their unprepare.
             delay_seconds=1,
         ),
         Loop(
@@ -275,5 +298,8 @@ def _following_holders(services: NodeServices, connections: Connections) -> Tabl
 
 
 def serves_dra(config_manager: ConfigManager) -> bool:
-    """DRA is served until it is known not to be, since pods must be able to end whatever else is wrong."""
+    """Return whether the DRA sockets should be served.
+
+    They are until the config says otherwise, since pods must be able to end whatever else is wrong.
+    """
     return config_manager.effective_config is None or config_manager.effective_config.dra_served

@@ -1,4 +1,4 @@
-"""All of `gpudra run`: starts the agent once the node is free for it, and tells the world how it is doing."""
+"""The program behind `gpudra run`: starts the agent once the node is free, and reports on its state."""
 
 import logging
 from dataclasses import replace
@@ -35,15 +35,22 @@ from gpudra.settings import Settings
 
 _log = logging.getLogger(__name__)
 
-_LOCK_SECONDS = 5
+_LOCK_CHECK_SECONDS = 5
 # A start that is under way must end, so that what it has opened can be closed.
 _STOP_SECONDS = 15
-_FAREWELL_SECONDS = 3
+# A stopping agent spends at most this long on removing its report from the Node.
+_REMOVE_REPORT_SECONDS = 3
 
 
 class AgentProgram:
+    """Owns what outlasts an agent: the node's lock, the API client, the report and the HTTP endpoint.
+
+    It retries the agent's start until that succeeds, and replaces the agent when the Node asks for other
+    simulated GPUs.
+    """
+
     def __init__(self, settings: Settings) -> None:
-        """Raises what no retry could fix."""
+        """Check the settings, and raise for a fault that no retry could fix."""
         if settings.fake_gpus:
             read_spec(settings.fake_gpus)
         for path in settings.dra_socket, settings.registration_socket:
@@ -58,8 +65,8 @@ class AgentProgram:
         self._meter: Meter = unmetered
         self._agent: Agent | None = None
         self._spec: str | None = None
-        self._announced = ""
-        self._in_charge = False
+        self._logged_gpus = ""
+        self._owns_node = False
 
         self._triggers = Triggers()
         self._starter = ThreadedRunner(self._triggers, _STOP_SECONDS)
@@ -73,15 +80,17 @@ class AgentProgram:
         self._runner.start(
             node_loops(partial(self._node.watch, self._api), self._write_report, self._recorder)
         )
-        self._starter.start([Loop("start", self._keep_agent_running, _LOCK_SECONDS, {Trigger.NODE})])
+        self._starter.start(
+            [Loop("start", self._keep_agent_running, interval=_LOCK_CHECK_SECONDS, triggers={Trigger.NODE})]
+        )
 
     def stop(self) -> None:
         self._starter.stop()
         self._runner.stop()
         if self._agent:
             self._agent.stop()
-        if self._in_charge:
-            within(_FAREWELL_SECONDS, lambda: self._node.mark(report_annotations(None)))
+        if self._owns_node:
+            within(_REMOVE_REPORT_SECONDS, lambda: self._node.mark(report_annotations(None)))
         self._lock.close()
 
     def report(self) -> NodeReport:
@@ -96,10 +105,10 @@ class AgentProgram:
 
     def _keep_agent_running(self) -> None:
         self._lock.acquire()
-        if not self._in_charge:
+        if not self._owns_node:
             if is_served_by_gpudra(self._settings.dra_socket):
-                raise AnotherAgent  # It is of a release that does not notice the loss of its lock file.
-            self._in_charge = True
+                raise AnotherAgent  # An older release does not notice the loss of its lock file.
+            self._owns_node = True
             self._triggers.fire(Trigger.PROBLEMS)
         spec = self._settings.fake_gpus
         if self._settings.fake_gpus_from_node:
@@ -111,19 +120,24 @@ class AgentProgram:
             agent.stop()
         self._require_no_other_plugin()
         require_cdi_directory(self._settings)
-        self._announce(f"simulated {spec}" if spec else "NVML")
+        self._log_start(f"simulated {spec}" if spec else "NVML")
         self._agent, self._spec = self._started_agent(spec), spec
         self._triggers.fire(Trigger.PROBLEMS)
 
-    def _announce(self, gpus: str) -> None:
-        """Once, however often the start is tried."""
-        if gpus != self._announced:
+    def _log_start(self, gpus: str) -> None:
+        """Log the start once, however often it is tried."""
+        if gpus != self._logged_gpus:
             _log.info("Starting on %s, with %s", self._settings.node_name, gpus)
-            self._announced = gpus
+            self._logged_gpus = gpus
 
     def _started_agent(self, spec: str | None) -> Agent:
         process = container.ProcessAdapters(
-            self._api, self._node, self._recorder, self._configs, self._meter, self._triggers
+            api=self._api,
+            node=self._node,
+            recorder=self._recorder,
+            configs=self._configs,
+            meter=self._meter,
+            triggers=self._triggers,
         )
         services = (
             container.simulated(self._settings, process, spec)
@@ -151,8 +165,10 @@ class AgentProgram:
             raise refusal(problem)
 
     def _write_report(self) -> None:
-        # An agent that is waiting for another to end leaves the Node to that one.
-        if self._in_charge and not ((agent := self._agent) and agent.is_settling):
+        if not self._owns_node:
+            return  # The Node belongs to another agent until that one ends.
+        agent = self._agent
+        if not (agent and agent.is_settling):
             self._node.mark(report_annotations(self.report()), agent.labels() if agent else {})
 
     def _serve_http(self, endpoint: str) -> None:

@@ -52,7 +52,7 @@ from gpudra.settings import Settings
 
 @dataclass(frozen=True)
 class NodeServices:
-    """The objects that one agent is made of, all built before any of its threads starts."""
+    """Holds the objects that one agent is made of, all built before any of its threads starts."""
 
     settings: Settings
     backend: GpuBackend
@@ -62,52 +62,52 @@ class NodeServices:
     api: Api
     node: OwnNode
     recorder: ApiEventRecorder
-    assignments: PodResources
+    pod_resources: PodResources
     disk_watch: DiskWatch
     checkpoint_store: FileCheckpointStore
     last_good_config: JsonLastGoodConfig
-    gpu_file: JsonKnownGpuStore
+    known_gpu_store: JsonKnownGpuStore
     health_file: JsonHealthFile
     reported_claims: JsonReportedClaims
     cdi: CdiDirectory
-    claims: ApiClaimReader
-    claim_statuses: ApiClaimStatusWriter
-    slices: ApiResourceSlices
+    claim_reader: ApiClaimReader
+    claim_status_writer: ApiClaimStatusWriter
+    resource_slices: ApiResourceSlices
     node_view: ApiNodeView
     prepared_claims: PreparedClaims
     config_manager: ConfigManager
-    runtime: RuntimeTracker
+    runtime_tracker: RuntimeTracker
     discovery: DeviceDiscovery
     gpu_settings: GpuSettingsReconciler
     configurator: DeviceConfigurator
     driver_pause: DriverPause
     health_store: HealthStore
-    monitor: HealthMonitor
+    health_monitor: HealthMonitor
     plugin_service: DevicePluginService
     allocate_log: AllocateLog
     advertiser: DevicePluginAdvertiser
-    published: PublishedGpus
-    pod_usage: PodUsageCache
+    published_gpus: PublishedGpus
+    pod_usage_cache: PodUsageCache
     reservations: Reservations
     plugin_preparer: DevicePluginPreparer
-    gpu_setup: GpuSetupQueue
-    holders: PodDeviceTracker
-    file_check: HostFileCheck
-    advertisement: AdvertisementReconciler
-    advertising: PluginDevicePublisher
-    preparer: ClaimPreparer
-    recovery: CheckpointRecovery
+    gpu_setup_queue: GpuSetupQueue
+    pod_device_tracker: PodDeviceTracker
+    host_file_check: HostFileCheck
+    advertisement_reconciler: AdvertisementReconciler
+    plugin_device_publisher: PluginDevicePublisher
+    claim_preparer: ClaimPreparer
+    checkpoint_recovery: CheckpointRecovery
     checkpoint_reconciler: CheckpointReconciler
     orphan_collector: OrphanedClaimCollector
-    statuses: DeviceStatusCache
+    device_status_cache: DeviceStatusCache
     gpu_worker: GpuWorker
     share_counter: ShareCounter
-    publisher: ResourceSlicePublisher
+    slice_publisher: ResourceSlicePublisher
     health_reporter: HealthReporter
     container_audit: ContainerAudit
     dra_service: DraService
     claim_status_reporter: ClaimStatusReporter
-    group_pods: PodGroupCache
+    pod_group_cache: PodGroupCache
     status_builder: NodeStatusBuilder
 
 
@@ -126,13 +126,13 @@ def build_node_services(
     state_directory: Directory,
     cdi_directory: Directory,
     advertiser_of: Callable[[AllocateService], DevicePluginAdvertiser],
-    assignments: PodResources,
+    pod_resources: PodResources,
     container_runtime: ContainerRuntime,
     check_disk: Callable[[], None],
 ) -> NodeServices:
     """Build a node's services on these adapters.
 
-    `check_disk` raises while it can be seen, without a write, that the two directories cannot be written.
+    `check_disk` raises if either directory is unwritable, as far as it can tell without writing.
     """
     node_name = settings.node_name
     disk_watch = DiskWatch(
@@ -140,13 +140,13 @@ def build_node_services(
     )
     checkpoint_store = FileCheckpointStore(state=disk_watch.state, boot_id=boot_id)
     last_good_config = JsonLastGoodConfig(state=state_directory)
-    gpu_file = JsonKnownGpuStore(state=state_directory)
+    known_gpu_store = JsonKnownGpuStore(state=state_directory)
     health_file = JsonHealthFile(state=state_directory)
     reported_claims = JsonReportedClaims(state=state_directory)
     cdi = CdiDirectory(directory=disk_watch.cdi, boot_id=boot_id, state=disk_watch.state)
-    claims = ApiClaimReader(api=api)
-    claim_statuses = ApiClaimStatusWriter(api=api, node_name=node_name)
-    slices = ApiResourceSlices(api=api, node_name=node_name)
+    claim_reader = ApiClaimReader(api=api)
+    claim_status_writer = ApiClaimStatusWriter(api=api, node_name=node_name)
+    resource_slices = ApiResourceSlices(api=api, node_name=node_name)
     node_view = ApiNodeView(api=api, node=node, node_name=node_name)
 
     prepared_claims = PreparedClaims(checkpoint_store=checkpoint_store)
@@ -158,10 +158,12 @@ def build_node_services(
         recorder=recorder,
         triggers=triggers,
     )
-    runtime = RuntimeTracker(runtime=container_runtime, node=node_view, clock=clock, triggers=triggers)
+    runtime_tracker = RuntimeTracker(
+        runtime=container_runtime, node=node_view, clock=clock, triggers=triggers
+    )
     discovery = DeviceDiscovery(
         backend=backend,
-        gpu_file=gpu_file,
+        gpu_file=known_gpu_store,
         prepared_claims=prepared_claims,
         config_manager=config_manager,
         recorder=recorder,
@@ -185,7 +187,7 @@ def build_node_services(
     health_store = HealthStore(
         node_name=node_name, file=health_file, discovery=discovery, recorder=recorder, triggers=triggers
     )
-    monitor = HealthMonitor(
+    health_monitor = HealthMonitor(
         rules=settings.health,
         boot_id=boot_id,
         health_store=health_store,
@@ -201,14 +203,16 @@ def build_node_services(
     plugin_service = DevicePluginService()
     allocate_log = AllocateLog(service=plugin_service)
     advertiser = advertiser_of(allocate_log)
-    published = PublishedGpus(clock=clock)
-    pod_usage = PodUsageCache(kubelet=assignments, node=node_view, slices=slices, clock=clock)
+    published_gpus = PublishedGpus(clock=clock)
+    pod_usage_cache = PodUsageCache(
+        kubelet=pod_resources, node=node_view, slices=resource_slices, clock=clock
+    )
     reservations = Reservations(
         prepared_claims=prepared_claims,
         gpu_settings=gpu_settings,
         configurator=configurator,
-        pod_usage=pod_usage,
-        published=published,
+        pod_usage=pod_usage_cache,
+        published=published_gpus,
         clock=clock,
     )
     plugin_preparer = DevicePluginPreparer(
@@ -218,147 +222,151 @@ def build_node_services(
         recorder=recorder,
         clock=clock,
     )
-    gpu_setup = GpuSetupQueue(reservations=reservations, plugin_preparer=plugin_preparer, triggers=triggers)
-    holders = PodDeviceTracker(kubelet=assignments, setup=gpu_setup, triggers=triggers)
-    file_check = HostFileCheck(
+    gpu_setup_queue = GpuSetupQueue(
+        reservations=reservations, plugin_preparer=plugin_preparer, triggers=triggers
+    )
+    pod_device_tracker = PodDeviceTracker(kubelet=pod_resources, setup=gpu_setup_queue, triggers=triggers)
+    host_file_check = HostFileCheck(
         discovery=discovery,
         config_manager=config_manager,
-        setup=gpu_setup,
+        setup=gpu_setup_queue,
         configurator=configurator,
         backend=backend,
         mps=mps,
         check_disk=disk_watch.check,
         triggers=triggers,
     )
-    advertisement = AdvertisementReconciler(
+    advertisement_reconciler = AdvertisementReconciler(
         discovery=discovery,
         prepared_claims=prepared_claims,
         config_manager=config_manager,
-        runtime=runtime,
-        files=file_check,
-        holders=holders,
-        setup=gpu_setup,
+        runtime=runtime_tracker,
+        files=host_file_check,
+        holders=pod_device_tracker,
+        setup=gpu_setup_queue,
         plugin_service=plugin_service,
-        published=published,
+        published=published_gpus,
         backend=backend,
         recorder=recorder,
         clock=clock,
         triggers=triggers,
     )
-    advertising = PluginDevicePublisher(advertisement=advertisement, advertiser=advertiser)
+    plugin_device_publisher = PluginDevicePublisher(
+        advertisement=advertisement_reconciler, advertiser=advertiser
+    )
 
-    preparer = ClaimPreparer(
+    claim_preparer = ClaimPreparer(
         node_name=node_name,
         strict_tuning=settings.strict_tuning,
-        claims=claims,
+        claims=claim_reader,
         discovery=discovery,
         prepared_claims=prepared_claims,
-        advertisement=advertisement,
+        advertisement=advertisement_reconciler,
         gpu_settings=gpu_settings,
         configurator=configurator,
         recorder=recorder,
     )
-    recovery = CheckpointRecovery(
+    checkpoint_recovery = CheckpointRecovery(
         node_name=node_name,
         discovery=discovery,
         prepared_claims=prepared_claims,
-        preparer=preparer,
+        preparer=claim_preparer,
         configurator=configurator,
         cdi=cdi,
-        claims=claims,
+        claims=claim_reader,
         backend=backend,
-        published=published,
+        published=published_gpus,
         recorder=recorder,
         triggers=triggers,
     )
     checkpoint_reconciler = CheckpointReconciler(
         discovery=discovery,
         prepared_claims=prepared_claims,
-        files=file_check,
+        files=host_file_check,
         configurator=configurator,
-        preparer=preparer,
+        preparer=claim_preparer,
         backend=backend,
         mps=mps,
-        recovery=recovery,
+        recovery=checkpoint_recovery,
         recorder=recorder,
         triggers=triggers,
     )
     orphan_collector = OrphanedClaimCollector(
         node_name=node_name,
-        claims=claims,
-        kubelet=assignments,
+        claims=claim_reader,
+        kubelet=pod_resources,
         backend=backend,
         prepared_claims=prepared_claims,
-        preparer=preparer,
+        preparer=claim_preparer,
         recorder=recorder,
         clock=clock,
         triggers=triggers,
     )
-    statuses = DeviceStatusCache(discovery=discovery, backend=backend, triggers=triggers)
+    device_status_cache = DeviceStatusCache(discovery=discovery, backend=backend, triggers=triggers)
     gpu_worker = GpuWorker(
         discovery=discovery,
-        monitor=monitor,
-        recovery=recovery,
+        monitor=health_monitor,
+        recovery=checkpoint_recovery,
         checkpoint_reconciler=checkpoint_reconciler,
         orphan_collector=orphan_collector,
-        setup=gpu_setup,
-        statuses=statuses,
+        setup=gpu_setup_queue,
+        statuses=device_status_cache,
     )
     share_counter = ShareCounter(
-        advertisement=advertisement,
+        advertisement=advertisement_reconciler,
         prepared_claims=prepared_claims,
         node=node_view,
         clock=clock,
         triggers=triggers,
     )
-    publisher = ResourceSlicePublisher(
-        advertisement=advertisement,
+    slice_publisher = ResourceSlicePublisher(
+        advertisement=advertisement_reconciler,
         config_manager=config_manager,
         census=share_counter,
-        published=published,
-        slices=slices,
+        published=published_gpus,
+        slices=resource_slices,
         clock=clock,
     )
     health_reporter = HealthReporter(
         discovery=discovery,
         prepared_claims=prepared_claims,
-        advertisement=advertisement,
-        holders=holders,
-        claims=claims,
+        advertisement=advertisement_reconciler,
+        holders=pod_device_tracker,
+        claims=claim_reader,
         node=node_view,
         recorder=recorder,
     )
     container_audit = ContainerAudit(
         log=allocate_log,
-        advertisement=advertisement,
+        advertisement=advertisement_reconciler,
         prepared_claims=prepared_claims,
         backend=backend,
-        kubelet=assignments,
-        claims=claims,
+        kubelet=pod_resources,
+        claims=claim_reader,
         node=node_view,
         recorder=recorder,
     )
-    dra_service = DraService(preparer=preparer, triggers=triggers)
+    dra_service = DraService(preparer=claim_preparer, triggers=triggers)
     claim_status_reporter = ClaimStatusReporter(
         calls=dra_service,
         prepared_claims=prepared_claims,
         discovery=discovery,
-        devices=statuses,
-        statuses=claim_statuses,
+        devices=device_status_cache,
+        statuses=claim_status_writer,
         file=reported_claims,
         recorder=recorder,
         clock=clock,
     )
-    group_pods = PodGroupCache(prepared_claims=prepared_claims, node=node_view, clock=clock)
+    pod_group_cache = PodGroupCache(prepared_claims=prepared_claims, node=node_view, clock=clock)
     status_builder = NodeStatusBuilder(
         discovery=discovery,
         prepared_claims=prepared_claims,
         config_manager=config_manager,
-        advertisement=advertisement,
-        holders=holders,
-        monitor=monitor,
+        advertisement=advertisement_reconciler,
+        holders=pod_device_tracker,
+        monitor=health_monitor,
         backend=backend,
-        group_pods=group_pods,
+        group_pods=pod_group_cache,
     )
 
     return NodeServices(
@@ -370,51 +378,51 @@ def build_node_services(
         api=api,
         node=node,
         recorder=recorder,
-        assignments=assignments,
+        pod_resources=pod_resources,
         disk_watch=disk_watch,
         checkpoint_store=checkpoint_store,
         last_good_config=last_good_config,
-        gpu_file=gpu_file,
+        known_gpu_store=known_gpu_store,
         health_file=health_file,
         reported_claims=reported_claims,
         cdi=cdi,
-        claims=claims,
-        claim_statuses=claim_statuses,
-        slices=slices,
+        claim_reader=claim_reader,
+        claim_status_writer=claim_status_writer,
+        resource_slices=resource_slices,
         node_view=node_view,
         prepared_claims=prepared_claims,
         config_manager=config_manager,
-        runtime=runtime,
+        runtime_tracker=runtime_tracker,
         discovery=discovery,
         gpu_settings=gpu_settings,
         configurator=configurator,
         driver_pause=driver_pause,
         health_store=health_store,
-        monitor=monitor,
+        health_monitor=health_monitor,
         plugin_service=plugin_service,
         allocate_log=allocate_log,
         advertiser=advertiser,
-        published=published,
-        pod_usage=pod_usage,
+        published_gpus=published_gpus,
+        pod_usage_cache=pod_usage_cache,
         reservations=reservations,
         plugin_preparer=plugin_preparer,
-        gpu_setup=gpu_setup,
-        holders=holders,
-        file_check=file_check,
-        advertisement=advertisement,
-        advertising=advertising,
-        preparer=preparer,
-        recovery=recovery,
+        gpu_setup_queue=gpu_setup_queue,
+        pod_device_tracker=pod_device_tracker,
+        host_file_check=host_file_check,
+        advertisement_reconciler=advertisement_reconciler,
+        plugin_device_publisher=plugin_device_publisher,
+        claim_preparer=claim_preparer,
+        checkpoint_recovery=checkpoint_recovery,
         checkpoint_reconciler=checkpoint_reconciler,
         orphan_collector=orphan_collector,
-        statuses=statuses,
+        device_status_cache=device_status_cache,
         gpu_worker=gpu_worker,
         share_counter=share_counter,
-        publisher=publisher,
+        slice_publisher=slice_publisher,
         health_reporter=health_reporter,
         container_audit=container_audit,
         dra_service=dra_service,
         claim_status_reporter=claim_status_reporter,
-        group_pods=group_pods,
+        pod_group_cache=pod_group_cache,
         status_builder=status_builder,
     )

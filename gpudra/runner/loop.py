@@ -1,4 +1,8 @@
-"""A loop as data, and the rules for when it runs, which both runners follow."""
+"""A loop as data, the rules for when it runs, and the base class of the two runners.
+
+A table has a row for each `Loop` or `GpuLoop`. A runner turns each row into tasks (`RunningLoop`): one for a
+`Loop`, and one for each GPU for a `GpuLoop`.
+"""
 
 import logging
 import random
@@ -15,9 +19,6 @@ from core.concurrency import GpuUuids, Trigger, Triggers
 from core.errors import GpudraError, Problem, bug
 from core.ports.clock import Clock
 
-# MERGED: A loop as data, and the rules for when it runs, which both runners follow.
-
-
 _log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS = 0.25
@@ -26,7 +27,7 @@ _SHORTEST_PAUSE_SECONDS = 0.1
 
 
 class Impact(Enum):
-    """What is lost while a loop fails."""
+    """Says what the node loses while a loop fails."""
 
     READINESS = auto()
     DRA = auto()
@@ -41,19 +42,20 @@ class Loop:
     """It completes the sentence "Cannot ..." in the log."""
     step: Callable[[], object]
     interval: float | Callable[[], float | None] | None = None
-    """The seconds from the end of one step to the next, unless a trigger comes first."""
+    """The next step begins this many seconds after the last one ends, unless a trigger comes first."""
     triggers: Collection[Trigger] = ()
     delay_seconds: float = 0
     """A trigger takes effect this much later, so that a burst of them costs one step."""
     start_wait_seconds: float = 0
     """The loops below it in the table start once its first step has ended, or after this long."""
-    need: Impact | None = None
+    impact: Impact | None = None
+    """Without one, a failure is only a warning."""
     is_watch: bool = False
-    """Its step blocks until there is news, so a long one is no fault."""
+    """Its step blocks until something changes, so a long step does not count as stalled."""
     is_in_report: bool = True
-    """Whether its failure shows in the node's report, as well as in the log."""
+    """Its failure shows in the node's report, as well as in the log."""
     gpu: str | None = None
-    """The UUID of the GPU that it is for. A trigger about other GPUs does not wake it."""
+    """It is for the GPU of this UUID, so a trigger about other GPUs does not wake it."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,13 @@ Table = Sequence[Loop | GpuLoop]
 
 
 class RunningLoop:
-    """One running loop: when it is due, and how its last step went."""
+    """Tracks one loop of a runner: when it is due, and how its last step went."""
 
-    def __init__(self, loop: Loop, clock: Clock, triggers: Triggers, chance: random.Random) -> None:
+    def __init__(self, loop: Loop, clock: Clock, triggers: Triggers, rng: random.Random) -> None:
         self.loop = loop
         self._clock = clock
         self._triggers = triggers
-        self._chance = chance
+        self._rng = rng
         self._retry_seconds = _FIRST_RETRY_SECONDS
         self.woken_at = inf
         self.timer_at = clock.seconds()
@@ -102,15 +104,16 @@ class RunningLoop:
         return self._clock.seconds() - since >= longest_seconds
 
     def wake(self) -> bool:
-        """Return whether this is the first trigger since the last step began."""
+        """Note a trigger, and return whether it is the first since the last step began."""
         if is_first := self.woken_at == inf:
             self.woken_at = self._clock.seconds()
         return is_first
 
     def run(self) -> Exception | None:
-        """Take one step, and set the timer for the next. Returns the exception of a bug."""
+        """Take one step and set the timer for the next. Return any exception that is a bug."""
         self.woken_at = self.timer_at = inf
-        self.busy_since, problem, fault = self._clock.seconds(), None, None
+        self.busy_since = self._clock.seconds()
+        problem, unexpected = None, None
         try:
             self.loop.step()
             pause = self._interval()
@@ -118,14 +121,14 @@ class RunningLoop:
         except GpudraError as error:
             problem, pause = error.problem, self._back_off()
         except Exception as error:
-            problem, pause, fault = bug(error), self._back_off(), error
+            problem, pause, unexpected = bug(error), self._back_off(), error
         self.timer_at = inf if pause is None else self._clock.seconds() + pause
         self.busy_since, self.has_run = None, True
-        self._note(problem, fault)
-        return fault
+        self._set_problem(problem, unexpected)
+        return unexpected
 
     def _interval(self) -> float | None:
-        """A loop whose work is overdue, and cannot be done yet, must not spin."""
+        """Return the pause before the next step. A computed one has a minimum, so that no loop spins."""
         if not callable(self.loop.interval):
             return self.loop.interval
         seconds = self.loop.interval()
@@ -135,36 +138,35 @@ class RunningLoop:
         seconds = self._retry_seconds
         self._retry_seconds = min(2 * seconds, _LONGEST_RETRY_SECONDS)
         # Jitter keeps a fleet from returning to a recovering API server all at once.
-        return seconds * self._chance.uniform(0.75, 1)
+        return seconds * self._rng.uniform(0.75, 1)
 
-    def _note(self, problem: Problem | None, fault: Exception | None) -> None:
-        """Log a problem once, however long it lasts."""
+    def _set_problem(self, problem: Problem | None, unexpected: Exception | None) -> None:
+        """Store the outcome of a step. A problem is logged once, however long it lasts."""
         if problem == self.problem:
             return
         self.problem = problem
         if problem:
             message = "Cannot %s, and will keep trying. %s"
-            _log.warning(message, self.loop.name, problem, exc_info=fault, extra={"code": problem.code})
+            _log.warning(message, self.loop.name, problem, exc_info=unexpected, extra={"code": problem.code})
         else:
             _log.info("Able to %s again", self.loop.name)
         self._triggers.fire(Trigger.PROBLEMS)
 
 
-# MERGED: What the two runners share: making tasks of a table's rows, and waking them.
-
-
 class Runner(ABC):
-    def __init__(self, clock: Clock, triggers: Triggers, chance: random.Random) -> None:
+    """Creates the tasks of a table's rows, and wakes them on their triggers. A subclass runs them."""
+
+    def __init__(self, clock: Clock, triggers: Triggers, rng: random.Random) -> None:
         self._clock = clock
         self._triggers = triggers
-        self._chance = chance
+        self._rng = rng
         self._lock = threading.Lock()
         self._rows: list[tuple[Loop | GpuLoop, dict[str, RunningLoop]]] = []
-        """Each row that has started, with its tasks by GPU."""
+        """This lists each row that has started, with its tasks by GPU UUID."""
         self._by_trigger = defaultdict[Trigger, tuple[RunningLoop, ...]](tuple)
         self._is_stopped = False
         self.tasks: tuple[RunningLoop, ...] = ()
-        """Those that have started, in the order of the table."""
+        """These tasks have started. They are in the order of the table."""
         triggers.subscribe(self._on_trigger)
 
     @abstractmethod
@@ -177,23 +179,24 @@ class Runner(ABC):
         self._triggers.unsubscribe(self._on_trigger)
 
     def task_of(self, loop: Loop) -> RunningLoop | None:
-        """Return None until the loop has started."""
+        """Return a loop's task, or None until the loop has started."""
         return next((task for task in self.tasks if task.loop is loop), None)
 
     def _start_row(self, row: Loop | GpuLoop) -> list[RunningLoop]:
         tasks: dict[str, RunningLoop] = {}
         with self._lock:
             self._rows.append((row, tasks))
-            self._fill(row, tasks)
+            self._add_missing_tasks(row, tasks)
             return list(tasks.values())
 
-    def _fill(self, row: Loop | GpuLoop, tasks: dict[str, RunningLoop]) -> None:
+    def _add_missing_tasks(self, row: Loop | GpuLoop, tasks: dict[str, RunningLoop]) -> None:
+        """Launch the tasks that a row lacks. A plain `Loop` has one, under the empty UUID."""
         gpus = row.gpus() if isinstance(row, GpuLoop) else {"": ""}
         if new := [uuid for uuid in gpus if uuid not in tasks]:
             for uuid in new:
                 loop = row.of(uuid, gpus[uuid]) if isinstance(row, GpuLoop) else row
-                tasks[uuid] = RunningLoop(loop, self._clock, self._triggers, self._chance)
-            self.tasks = tuple(it for _, its in self._rows for it in its.values())
+                tasks[uuid] = RunningLoop(loop, self._clock, self._triggers, self._rng)
+            self.tasks = tuple(task for _, of_row in self._rows for task in of_row.values())
             for uuid in new:
                 self._launch(tasks[uuid])
 
@@ -205,7 +208,7 @@ class Runner(ABC):
         if trigger is Trigger.INVENTORY:
             with self._lock:
                 for row, tasks in self._rows:
-                    self._fill(row, tasks)
+                    self._add_missing_tasks(row, tasks)
         for task in self._by_trigger.get(trigger, ()):
             if gpus is None or task.loop.gpu is None or task.loop.gpu in gpus:
                 self._wake(task)

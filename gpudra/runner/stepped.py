@@ -21,7 +21,7 @@ _MOST_STEPS_AT_ONE_MOMENT = 20_000
 
 
 class SteppedRunner(Runner):
-    """Without a seed it goes round the table in order. With one, it takes the due steps in any order."""
+    """Runs the due steps on request: in the order of the table or, with a seed, in a random order."""
 
     def __init__(self, clock: Clock, triggers: Triggers, seed: int | None = None) -> None:
         self._is_seeded = seed is not None
@@ -29,10 +29,10 @@ class SteppedRunner(Runner):
         self._awaited: list[RunningLoop] = []
         self._awaited_until = -inf
         self._suspended: dict[greenlet, Callable[[], bool]] = {}
-        """Each with the condition on which it can go on."""
-        self._spare: greenlet | None = None
+        """This maps each stalled step or call to the condition on which it can resume."""
+        self._spare_worker: greenlet | None = None
         """The stack of a step that has ended is used again, since a new one costs more than most steps."""
-        self._is_hurried = False
+        self._is_fast_forwarding = False
         super().__init__(clock, triggers, random.Random(seed or 0))
 
     @property
@@ -44,16 +44,16 @@ class SteppedRunner(Runner):
         self._unstarted.extend(table)
 
     def stop(self) -> None:
-        """Like a kill, this ends the stalled steps where they stand."""
+        """Stop as a kill would, which ends the stalled steps where they are."""
         super().stop()
-        self._spare = None
+        self._spare_worker = None
         while self._suspended:
             with suppress(GreenletExit):
                 self._suspended.popitem()[0].throw()
 
     def call(self, work: Callable[[], object]) -> None:
         """Run a call from outside, such as the kubelet's, beside the loops until it ends or is stalled."""
-        worker, self._spare = self._spare or greenlet(self._work), None
+        worker, self._spare_worker = self._spare_worker or greenlet(self._work), None
         worker.parent = getcurrent()
         worker.switch(work)
 
@@ -64,19 +64,19 @@ class SteppedRunner(Runner):
             _caller().switch()
 
     def step(self) -> bool:
-        """Take one step, or go on with a stalled one. Returns False if none can until time has passed."""
+        """Take one step, or resume a stalled one. Return False if none can run until time has passed."""
         self._start_rows()
-        moves = [partial(self._resume, it) for it, may_go_on in self._suspended.items() if may_go_on()]
+        moves = [partial(self._resume, it) for it, can_resume in self._suspended.items() if can_resume()]
         moves += [partial(self._begin, task) for task in self.tasks if self._is_due(task)]
         if moves:
-            (self._chance.choice(moves) if self._is_seeded else moves[0])()
+            (self._rng.choice(moves) if self._is_seeded else moves[0])()
         return bool(moves)
 
     def settle(self) -> None:
         """Step until nothing can go on without time passing."""
         for _ in range(_MOST_STEPS_AT_ONE_MOMENT):
-            if not (self.step() if self._is_seeded else self._go_round()):
-                self._spare = None  # Or each node of a large fleet would keep a stack.
+            if not (self.step() if self._is_seeded else self._run_in_table_order()):
+                self._spare_worker = None  # Or each node of a large fleet would keep a stack.
                 return
         busy = ", ".join(task.loop.name for task in self.tasks if self._is_due(task))
         raise RuntimeError(f"the loops keep waking each other: {busy}")
@@ -85,13 +85,13 @@ class SteppedRunner(Runner):
         """Settle as if every interval, back-off and delay had run out. A loop with no timer stays asleep."""
         for task in (task for task in self.tasks if task.timer_at < inf):
             task.timer_at = -inf
-        self._is_hurried = True
+        self._is_fast_forwarding = True
         try:
             self.settle()
         finally:
-            self._is_hurried = False
+            self._is_fast_forwarding = False
 
-    def _go_round(self) -> bool:
+    def _run_in_table_order(self) -> bool:
         has_moved, position = False, 0
         while position < len(self.tasks) or self._start_rows():
             if self._is_due(task := self.tasks[position]):
@@ -115,12 +115,12 @@ class SteppedRunner(Runner):
     def _is_due(self, task: RunningLoop) -> bool:
         if task.busy_since is not None or self._is_stopped:
             return False
-        return task.due_at <= self._clock.seconds() or (self._is_hurried and task.woken_at < inf)
+        return task.due_at <= self._clock.seconds() or (self._is_fast_forwarding and task.woken_at < inf)
 
     def _begin(self, task: RunningLoop) -> None:
         def run() -> None:
-            if fault := task.run():
-                raise fault
+            if unexpected := task.run():
+                raise unexpected
 
         self.call(run)
 
@@ -135,7 +135,7 @@ class SteppedRunner(Runner):
             work()
             if self._is_stopped:
                 return
-            self._spare = getcurrent()
+            self._spare_worker = getcurrent()
             work = _caller().switch()
 
 

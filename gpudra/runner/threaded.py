@@ -15,9 +15,11 @@ _log = logging.getLogger(__name__)
 
 
 class ThreadedRunner(Runner):
+    """Runs the loops of a live program, so that one that hangs delays no other."""
+
     def __init__(self, triggers: Triggers, stop_wait_seconds: float = 3) -> None:
         self._stop_wait_seconds = stop_wait_seconds
-        self._alarms: dict[RunningLoop, threading.Event] = {}
+        self._wakeups: dict[RunningLoop, threading.Event] = {}
         self._step_ended = threading.Condition()
         super().__init__(SystemClock(), triggers, random.Random())
 
@@ -27,10 +29,10 @@ class ThreadedRunner(Runner):
             self._await_first_steps(self._start_row(row), row.start_wait_seconds)
 
     def stop(self) -> None:
-        """Begin no further step, and wait a while for those under way, but for no watch."""
+        """Begin no further step, and wait briefly for those under way, except watches."""
         super().stop()
-        for alarm in list(self._alarms.values()):
-            alarm.set()
+        for wakeup in list(self._wakeups.values()):
+            wakeup.set()
         with self._step_ended:
             self._step_ended.wait_for(self._is_idle, self._stop_wait_seconds)
 
@@ -42,35 +44,35 @@ class ThreadedRunner(Runner):
             self._step_ended.wait_for(lambda: all(task.has_run for task in tasks), timeout_seconds)
 
     def _launch(self, task: RunningLoop) -> None:
-        self._alarms[task] = threading.Event()
+        self._wakeups[task] = threading.Event()
         super()._launch(task)
         # A daemon, so that a step which is blocked on the outside world cannot keep the process alive.
         threading.Thread(target=self._run, args=(task,), name=task.loop.name, daemon=True).start()
 
     def _wake(self, task: RunningLoop) -> None:
         if task.wake():
-            self._alarms[task].set()
+            self._wakeups[task].set()
 
     def _run(self, task: RunningLoop) -> None:
-        alarm = self._alarms[task]
+        wakeup = self._wakeups[task]
         while not self._is_stopped:
             if (seconds := task.due_at - self._clock.seconds()) > 0:
-                alarm.wait(None if seconds == inf else seconds)
-                alarm.clear()
+                wakeup.wait(None if seconds == inf else seconds)
+                wakeup.clear()
                 continue
             task.run()
             with self._step_ended:
                 self._step_ended.notify_all()
 
 
-def within(timeout_seconds: float, last_step: Callable[[], object]) -> None:
-    """Try something on the way out, without letting it hold up or fail the exit."""
+def within(timeout_seconds: float, cleanup: Callable[[], object]) -> None:
+    """Try a cleanup during shutdown, without letting it fail the exit or delay it beyond the timeout."""
 
     def attempt() -> None:
         try:
-            last_step()
+            cleanup()
         except GpudraError as error:
-            _log.info("Could not tidy up: %s", error)
+            _log.info("Could not clean up: %s", error)
 
     thread = threading.Thread(target=attempt, daemon=True)
     thread.start()

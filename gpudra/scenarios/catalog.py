@@ -20,12 +20,14 @@ _Stage = Literal["given", "when", "then"]
 
 _ATTACHMENTS = {"docstring": 'text between """ lines', "datatable": "a table"}
 _INNERMOST_GROUP = re.compile(r"\((?:\?P<(?P<name>\w+)>|\?:)?(?P<body>[^()]*)\)(?P<optional>\?)?")
-# They stand in for brackets that are finished with, while the groups around them are read.
+# These stand in for parentheses of the output, so that they are not read as groups again.
 _OPEN, _CLOSE = "\x01", "\x02"
 
 
 @dataclass(frozen=True)
 class Definition:
+    """Ties the phrase of a step to the function that runs it."""
+
     stage: _Stage
     parser: parsers.StepParser
     function: Callable[..., object]
@@ -36,7 +38,7 @@ class Definition:
 
     @property
     def phrase(self) -> str:
-        """<this> is a value, [this] may be left out, and (this|that) is a choice."""
+        """The phrase is for people: <this> is a value, [this] is optional, and (this|that) is a choice."""
         if isinstance(self.parser, parsers.re):
             text = _readable(self.parser.name)
         else:
@@ -79,7 +81,10 @@ def definitions() -> list[Definition]:
 
 
 def find(step: Step, source: str, known: list[Definition]) -> Definition:
-    """Given and When may stand for any step. Then must check something, so it stands only for itself."""
+    """Return the definition of a step, or raise BadInput.
+
+    A Given or When line may use any step. A Then line must check something, so it may use only a Then step.
+    """
     matching = [each for each in known if each.parser.is_matching(step.text)]
     if not matching:
         raise refusal(source, step.line, f"there is no step `{step}`", _suggestion(step, known))
@@ -96,7 +101,7 @@ def find(step: Step, source: str, known: list[Definition]) -> Definition:
 
 
 def markdown() -> str:
-    """The table of steps in docs/guides/scenarios.md."""
+    """Return the table of steps in docs/guides/scenarios.md."""
     # A step that is registered for both Given and When has one row.
     steps_once = {each.parser.name: each for each in definitions()}.values()
     rows = [(f"`{each.phrase}`", each.meaning) for each in steps_once]
@@ -107,8 +112,8 @@ def markdown() -> str:
 def _suggestion(step: Step, known: list[Definition]) -> str:
     by_outline = {_outline(each.phrase.partition(" ")[2]): each.phrase for each in known}
     alike = difflib.get_close_matches(_outline(step.text), by_outline, 1, cutoff=0.5)
-    allocatable = "`gpudra test --list-steps` shows them all"
-    return f"The nearest is `{by_outline[alike[0]]}`; {allocatable}" if alike else allocatable
+    hint = "`gpudra test --list-steps` shows them all"
+    return f"The nearest is `{by_outline[alike[0]]}`; {hint}" if alike else hint
 
 
 def _outline(text: str) -> str:
@@ -116,6 +121,7 @@ def _outline(text: str) -> str:
 
 
 def _readable(pattern: str) -> str:
+    """Return a regular expression in the notation of `Definition.phrase`."""
     text = pattern.replace(r"\(", _OPEN).replace(r"\)", _CLOSE)
     while _INNERMOST_GROUP.search(text):
         text = _INNERMOST_GROUP.sub(_readable_group, text)

@@ -19,13 +19,15 @@ T = TypeVar("T")
 
 
 class EmbeddedWorld:
+    """Implements `World` on an embedded cluster."""
+
     namespace = "default"
 
     def __init__(self) -> None:
         self._embedded = EmbeddedCluster()
         self.api = self._embedded.cluster.api
         self._settings = Settings("")
-        self._untouched = self.api.revision
+        self._initial_revision = self.api.revision
 
     @property
     def hosts(self) -> Sequence[EmbeddedNode]:
@@ -35,15 +37,16 @@ class EmbeddedWorld:
         return named
 
     def use_release(self, wanted: Release) -> None:
-        assert self.api.revision == self._untouched, "the release must come before every node and manifest"
+        assert self.api.revision == self._initial_revision, (
+            "the release must come before every node and manifest"
+        )
         self._embedded = EmbeddedCluster(ControlPlane(wanted))
         self.api = self._embedded.cluster.api
-        self._untouched = self.api.revision
+        self._initial_revision = self.api.revision
 
     def use_configs(self, directory: Path, default: str | None = None) -> None:
-        flags = replace(
-            self._settings.config_flags, default_config=default or self._settings.config_flags.default_config
-        )
+        flags = self._settings.config_flags
+        flags = replace(flags, default_config=default or flags.default_config)
         self._settings = replace(self._settings, config_path=directory, config_flags=flags)
 
     def add_node(self, name: str, spec: str, strict_tuning: bool = False) -> None:
@@ -54,7 +57,8 @@ class EmbeddedWorld:
         self._embedded.apply(Document("the scenario's manifest", manifest) for manifest in manifests)
 
     def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:
-        (self.api.delete if force else self._embedded.cluster.delete)(kind, name, namespace or self.namespace)
+        delete = self.api.delete if force else self._embedded.cluster.delete
+        delete(kind, name, namespace or self.namespace)
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
         return self._embedded.cluster.gpus_seen(pod)[container]
@@ -88,7 +92,7 @@ class EmbeddedWorld:
 
 
 class OneNamespaceWorld(EmbeddedWorld):
-    """For `gpudra test`, where a manifest must land in the same place as on a live cluster."""
+    """Puts every manifest in one namespace, so that `gpudra test` acts as it does on a live cluster."""
 
     def apply(self, manifests: Sequence[Json]) -> None:
         super().apply(moved_to(self.namespace, manifests))

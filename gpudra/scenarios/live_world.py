@@ -1,4 +1,8 @@
-"""Scenarios on someone's own cluster. Each has a namespace, and leaves nothing behind."""
+"""Runs scenarios on a user's own cluster, through the API and `exec` alone.
+
+Each scenario has a namespace of its own, and leaves nothing behind. Only simulated GPUs are ever disturbed,
+and they are restored afterwards.
+"""
 
 import re
 import time
@@ -40,9 +44,10 @@ from gpudra.backends import new_machine
 from gpudra.scenarios.manifests import HOSTNAME, keep_to, moved_to, pod_specs, set_dra_version, swap_images
 from gpudra.settings import PLUGINS_DIRECTORY, simulation_directory
 
-# MERGED: A node of someone's own cluster. Only simulated GPUs are ever disturbed, and they are put back.
+T = TypeVar("T")
 
-
+_POLL_SECONDS = 0.2
+_JSON = "application/json"
 # `show` brings the file up to date.
 _READ_STATE = (
     'gpudra fake-gpu show >/dev/null && cat "${KUBELET_PLUGINS_DIRECTORY_PATH:-'
@@ -51,12 +56,13 @@ _READ_STATE = (
 
 
 def refused(cause: str) -> Refusal:
+    """Return the error for a step that cannot run on a live cluster."""
     remedy = "Run this scenario on the embedded cluster, and leave it out here with --skip-tag"
     return Refusal(Code.STEP_REFUSED, cause, remedy)
 
 
-class OutOfReach:
-    """Whatever a subclass does not offer would take more than the API and exec."""
+class _RefusesOtherSteps:
+    """Refuses every step that a subclass does not implement, since it needs more than the API and exec."""
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
@@ -64,7 +70,9 @@ class OutOfReach:
         raise refused(f"This step ({name.replace('_', ' ')}) needs more of a live node than gpudra may touch")
 
 
-class LiveHost(OutOfReach):
+class LiveHost(_RefusesOtherSteps):
+    """Stands for a node of a live cluster."""
+
     def __init__(self, name: str, simulated: bool, api: Api, credentials: Configuration) -> None:
         self.name = name
         self.simulated = simulated
@@ -80,8 +88,8 @@ class LiveHost(OutOfReach):
         self._machine.restore()
 
 
-class _RemoteMachine(OutOfReach):
-    """The simulated machine of an agent, through `gpudra fake-gpu` in its pod."""
+class _RemoteMachine(_RefusesOtherSteps):
+    """Drives an agent's simulated machine, through `gpudra fake-gpu` in the agent's pod."""
 
     def __init__(self, node: str, api: Api, credentials: Configuration) -> None:
         self._node = node
@@ -120,7 +128,7 @@ class _RemoteMachine(OutOfReach):
         self._disturb("load-driver", *([version] if version else []))
 
     def restore(self) -> None:
-        """Reloading the driver brings lost GPUs back."""
+        """Undo the scenario's disturbances. Reloading the driver brings lost GPUs back."""
         if before := self._undisturbed:
             self.unload_driver()
             if before.driver_loaded:
@@ -143,21 +151,9 @@ class _RemoteMachine(OutOfReach):
         return run_in(self._credentials, ObjectRef(agent.namespace, agent.name, ""), "agent", argv)
 
 
-# MERGED: A namespace of its own on a live cluster, and what a scenario can see there through the API and exec.
-
-
-T = TypeVar("T")
-
-_POLL_SECONDS = 0.2
-
-
-def usable_uuids(allocatable: str) -> list[str]:
-    """Of `nvidia-smi -L`, which lists a partition's GPU too, though no process can use that."""
-    gpus = (re.findall(r"\(UUID: (\S+)\)", gpu) for gpu in re.split(r"(?m)^(?=GPU )", allocatable))
-    return [uuid for uuids in gpus for uuid in uuids[1:] or uuids]
-
-
 class LiveNamespace:
+    """Owns a namespace on a live cluster, and reads what a scenario can see there."""
+
     def __init__(self, credentials: Configuration, patience_seconds: float = 60) -> None:
         self.api = LiveApi(credentials)
         self.namespace = f"gpudra-test-{uuid.uuid4().hex[:8]}"
@@ -170,8 +166,8 @@ class LiveNamespace:
             raise Refusal(Code.STEP_REFUSED, cause, "Run it embedded, or on a cluster of that release")
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
-        allocatable = run_in(self._credentials, ref_of(pod), container, ["nvidia-smi", "-L"])
-        return usable_uuids(allocatable)
+        output = run_in(self._credentials, ref_of(pod), container, ["nvidia-smi", "-L"])
+        return _usable_uuids(output)
 
     def environment(self, pod: Json, container: str) -> dict[str, str]:
         lines = run_in(self._credentials, ref_of(pod), container, ["env"]).splitlines()
@@ -195,8 +191,8 @@ class LiveNamespace:
             try:
                 return check()
             except (AssertionError, LookupError, Refusal) as error:
-                for_good = isinstance(error, Refusal) and error.problem.code is Code.STEP_REFUSED
-                if for_good or time.monotonic() >= deadline:
+                is_permanent = isinstance(error, Refusal) and error.problem.code is Code.STEP_REFUSED
+                if is_permanent or time.monotonic() >= deadline:
                     raise
             time.sleep(_POLL_SECONDS)
 
@@ -204,12 +200,12 @@ class LiveNamespace:
         self.api.create(NAMESPACE, {"metadata": {"name": self.namespace, "labels": labels}})
 
     def _await_service_account(self, namespace: str = "") -> None:
-        """No pod is admitted before it is there."""
+        """Wait for the default service account, without which no pod is admitted."""
         path = f"/api/v1/namespaces/{namespace or self.namespace}/serviceaccounts/default"
         self.eventually(lambda: self.api.call("GET", path))
 
     def _delete_all(self, kind: Kind, namespace: str) -> list[Json]:
-        """Returns what was there."""
+        """Delete every object of this kind, and return those that were there."""
         found = self.api.find(kind, namespace)
         for body in found:
             if "deletionTimestamp" not in body["metadata"]:
@@ -217,14 +213,8 @@ class LiveNamespace:
         return found
 
 
-# MERGED: Scenarios on someone's own cluster. Each has a namespace, and leaves nothing behind.
-
-
-_JSON = "application/json"
-
-
 class _ConfinedApi(LiveApi):
-    """What steps are given, so that none of them, present or future, writes outside its namespace."""
+    """Refuses writes outside the scenario's namespace. Steps are given only this client."""
 
     def __init__(self, credentials: Configuration, namespace: str, hosts: Sequence[LiveHost]) -> None:
         super().__init__(credentials)
@@ -242,7 +232,9 @@ class _ConfinedApi(LiveApi):
         raise refused(f"This step would {method} {path}, which is outside the scenario's namespace")
 
 
-class LiveWorld(LiveNamespace, OutOfReach):
+class LiveWorld(LiveNamespace, _RefusesOtherSteps):
+    """Implements `World` on a live cluster. Entering it creates the namespace, and leaving it cleans up."""
+
     def __init__(self, credentials: Configuration, image: str | None, patience_seconds: float) -> None:
         super().__init__(credentials, patience_seconds)
         self.hosts: list[LiveHost] = []
@@ -269,10 +261,10 @@ class LiveWorld(LiveNamespace, OutOfReach):
         return self.namespace
 
     def add_node(self, name: str, spec: str, *settings: object, **more: object) -> None:
-        """Finds one that has these GPUs. The scenario's pods are kept to the nodes that it has found."""
+        """Find an existing node with these GPUs. The scenario's pods run only on nodes found this way."""
         if any(settings) or any(more.values()):
             raise refused("This step gives an agent its settings, and a live cluster's agents have their own")
-        gpus = new_machine(spec, name, str).state().gpus
+        gpus = new_machine(spec, name, boot_id=lambda: "").state().gpus
         wanted = [gpu.hardware.model.product_name for gpu in gpus]
         taken = [host.name for host in self.hosts]
         for node in sorted(self.api.find(NODE), key=lambda node: ref_of(node).name != name):
@@ -282,7 +274,7 @@ class LiveWorld(LiveNamespace, OutOfReach):
                 self._hostnames.append(dig(node, "metadata", "labels", HOSTNAME) or found)
                 self._undo.callback(host.restore)
                 return
-        cause = f"The cluster has no {'other ' * bool(taken)}node whose GPUs are {', '.join(wanted)}"
+        cause = f"The cluster has no {'other node' if taken else 'node'} whose GPUs are {', '.join(wanted)}"
         raise Refusal(Code.STEP_REFUSED, cause, "See `gpudra status` for those that it has")
 
     def apply(self, manifests: Sequence[Json]) -> None:
@@ -317,9 +309,8 @@ class LiveWorld(LiveNamespace, OutOfReach):
             made = self._unconfined.call("POST", f"{path}?fieldValidation=Strict", manifest)
         except Conflict:
             name = ref_of(manifest).name
-            if self.api.get(DEVICE_CLASS, name)["spec"].get("selectors") != dig(
-                manifest, "spec", "selectors"
-            ):
+            existing = self.api.get(DEVICE_CLASS, name)
+            if existing["spec"].get("selectors") != dig(manifest, "spec", "selectors"):
                 raise refused(f"The cluster has another DeviceClass {name}, which is left alone") from None
         else:
             self._undo.callback(self._unconfined.delete, DEVICE_CLASS, ref_of(made).name)
@@ -335,7 +326,7 @@ class LiveWorld(LiveNamespace, OutOfReach):
         raise Refusal(Code.API_REFUSED, cause, "Correct the manifest; `gpudra convert` rewrites old ones")
 
     def _delete_namespace(self) -> None:
-        """Waits until its GPUs are free for the next scenario. Kubernetes removes the rest in time."""
+        """Delete the namespace, and wait until its GPUs are free. Kubernetes removes the rest in time."""
 
         def emptied() -> None:
             left = self._delete_all(POD, self.namespace)
@@ -346,3 +337,12 @@ class LiveWorld(LiveNamespace, OutOfReach):
 
         self.api.delete(NAMESPACE, self.namespace)
         self.eventually(emptied)
+
+
+def _usable_uuids(output: str) -> list[str]:
+    """Return the UUIDs in the output of `nvidia-smi -L`, without those of partitioned GPUs.
+
+    It lists a MIG partition's GPU too, though no process can use that.
+    """
+    gpus = (re.findall(r"\(UUID: (\S+)\)", gpu) for gpu in re.split(r"(?m)^(?=GPU )", output))
+    return [uuid for uuids in gpus for uuid in uuids[1:] or uuids]

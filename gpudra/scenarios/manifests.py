@@ -1,4 +1,7 @@
-"""The pods and claims that steps make when a scenario does not spell them out."""
+"""Builds the pods and claims that steps create, and adapts any manifest to the cluster that it runs on.
+
+Of the functions that adapt manifests, only `moved_to` makes copies. The others change their argument.
+"""
 
 import copy
 import json
@@ -9,19 +12,18 @@ from adapters.k8s.api import DEVICE_CLASS, NAMESPACE, Json, dig
 from core.errors import BadInput, Code
 from core.model.resource_slice import DRIVER_NAME, Taint
 
-# MERGED: The pods and claims that steps make when a scenario does not spell them out.
-
+HOSTNAME = "kubernetes.io/hostname"
 
 _IMAGE = "ubuntu:24.04"
 _MIG_CLASS = "mig.nvidia.com"
-_IDLE = ("sh", "-c", "trap exit TERM; sleep 86400 & wait")
+_IDLE_COMMAND = ("sh", "-c", "trap exit TERM; sleep 86400 & wait")
 
 
 def claim_spec(count: int = 1, selector: str | None = None, time_slice: str | None = None) -> Json:
-    ask: Json = {"deviceClassName": DRIVER_NAME, "count": count}
+    exactly: Json = {"deviceClassName": DRIVER_NAME, "count": count}
     if selector:
-        ask["selectors"] = [{"cel": {"expression": selector}}]
-    devices: Json = {"requests": [{"name": "gpu", "exactly": ask}]}
+        exactly["selectors"] = [{"cel": {"expression": selector}}]
+    devices: Json = {"requests": [{"name": "gpu", "exactly": exactly}]}
     if time_slice:
         devices["config"] = [
             gpu_config({"strategy": "TimeSlicing", "timeSlicingConfig": {"interval": time_slice}})
@@ -30,7 +32,7 @@ def claim_spec(count: int = 1, selector: str | None = None, time_slice: str | No
 
 
 def partitions_spec(profiles: Sequence[str], of_one_gpu: bool = False) -> Json:
-    """The requests are called part-1, part-2 and so on."""
+    """Return a claim spec with a request for each MIG profile, named part-1, part-2 and so on."""
 
     def request(number: int, profile: str) -> Json:
         selector = {
@@ -71,7 +73,7 @@ def pod_with_own_claim(name: str, spec: Json) -> list[Json]:
 
 
 def pod_with_container_for_each(name: str, spec: Json) -> list[Json]:
-    """Each container has one request of the pod's own claim, and is named after it."""
+    """Return a template and a pod that has a container for each request, named after it."""
     template, pod = pod_with_own_claim(name, spec)
     (usual,) = pod["spec"]["containers"]
     pod["spec"]["containers"] = [
@@ -82,7 +84,7 @@ def pod_with_container_for_each(name: str, spec: Json) -> list[Json]:
 
 
 def in_namespace(namespace: str, manifests: Sequence[Json]) -> list[Json]:
-    """The Namespace comes first."""
+    """Return a Namespace, followed by the manifests moved into it."""
     moved = ({**it, "metadata": {**it["metadata"], "namespace": namespace}} for it in manifests)
     return [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}, *moved]
 
@@ -92,8 +94,8 @@ def pod_using(name: str, claim_name: str, containers: Sequence[str] = ("main",))
 
 
 def pod_asking(name: str, resource: str, count: int = 1, in_init: bool = False) -> Json:
-    """The pod asks in its limits. With `in_init`, only an init container that never ends asks."""
-    idle = {"image": _IMAGE, "command": list(_IDLE)}
+    """Return a pod with a resource in its limits: with `in_init`, those of an endless init container."""
+    idle = {"image": _IMAGE, "command": list(_IDLE_COMMAND)}
     asking = {**idle, "resources": {"limits": {resource: str(count)}}}
     spec = {"containers": [{"name": "main", **(idle if in_init else asking)}]}
     if in_init:
@@ -102,7 +104,7 @@ def pod_asking(name: str, resource: str, count: int = 1, in_init: bool = False) 
 
 
 def taint_rule(name: str, taint: Taint, pool: str = "", device: str = "") -> Json:
-    """The selector may name a `pool` and a `device`."""
+    """Return a DeviceTaintRule for gpudra's devices, or only for those of this `pool` and `device`."""
     selector = {"driver": DRIVER_NAME, "pool": pool, "device": device}
     spec = {
         "deviceSelector": {key: value for key, value in selector.items() if value},
@@ -115,7 +117,7 @@ def taint_rule(name: str, taint: Taint, pool: str = "", device: str = "") -> Jso
 def _pod(name: str, source: Json, containers: Sequence[str]) -> Json:
     container = {
         "image": _IMAGE,
-        "command": list(_IDLE),
+        "command": list(_IDLE_COMMAND),
         "resources": {"claims": [{"name": "gpu"}]},
     }
     spec = {
@@ -125,14 +127,8 @@ def _pod(name: str, source: Json, containers: Sequence[str]) -> Json:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
 
 
-# MERGED: Fits a scenario's manifests to the cluster that they run on. Only `moved_to` makes copies.
-
-
-HOSTNAME = "kubernetes.io/hostname"
-
-
 def moved_to(namespace: str, manifests: Sequence[Any]) -> list[Json]:
-    """Copies. A Namespace among them stands for this one, which so gets its labels."""
+    """Return copies of the manifests in this namespace. A Namespace among them is renamed to it."""
     moved = []
     for manifest in map(copy.deepcopy, manifests):
         if dig(manifest, "kind") == "List" and isinstance(manifest.get("items"), list):
@@ -148,22 +144,24 @@ def moved_to(namespace: str, manifests: Sequence[Any]) -> list[Json]:
 
 
 def pod_specs(value: Any) -> Iterator[Json]:
-    """Known by their shape, whatever workload holds them."""
+    """Yield the pod specs in any workload, recognised by their shape."""
     if isinstance(dig(value, "containers"), list):
         yield value
         return
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from pod_specs(inner)
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from pod_specs(inner)
 
 
 def swap_images(pod: Json, image: str | None) -> None:
-    """An image that was built on the node stays."""
+    """Give every container this image, except those whose image was built on the node."""
     for container in (*(pod.get("initContainers") or ()), *pod["containers"]):
         if image and not container.get("image", "").startswith("localhost/"):
             container["image"] = image
 
 
 def keep_to(hostnames: Sequence[str], pod: Json) -> None:
+    """Restrict a pod spec to these nodes, if any are given."""
     if not hostnames:
         return
     required = pod
@@ -178,7 +176,7 @@ def keep_to(hostnames: Sequence[str], pod: Json) -> None:
 
 
 def set_dra_version(manifest: Json, api_version: str) -> None:
-    """From v1 to a version that the cluster serves."""
+    """Convert a manifest of resource.k8s.io/v1 to a version that the cluster serves."""
     manifest["apiVersion"] = api_version
     if manifest.get("kind") == DEVICE_CLASS.name and not api_version.endswith("/v1"):
         (manifest.get("spec") or {}).pop("extendedResourceName", None)

@@ -1,8 +1,8 @@
-"""Has pytest-bdd run a user's scenarios, and gathers their results from its hooks.
+"""Runs a user's scenarios with pytest-bdd, gathers their results, and writes them as JUnit XML.
 
-pytest-bdd gets a checked copy, with each chosen scenario spelt out. In the files themselves it would drop all
+pytest-bdd gets a checked copy, with each chosen scenario expanded. In the original files it would drop all
 but one of the scenarios that share a name, refuse a first step that begins with a star, bind Given and When
-to their own steps, take a tag such as @skip for an order, and find a wrong step only on reaching it.
+to their own steps, obey a tag such as @skip, and find a wrong step only on reaching it.
 """
 
 import os
@@ -24,12 +24,6 @@ from gpudra.scenarios import catalog
 from gpudra.scenarios.features import Scenario, Step
 from gpudra.scenarios.world import World
 
-# MERGED: Has pytest-bdd run a user's scenarios, and gathers their results from its hooks.
-# MERGED: pytest-bdd gets a checked copy, with each chosen scenario spelt out. In the files themselves it would drop all
-# MERGED: but one of the scenarios that share a name, refuse a first step that begins with a star, bind Given and When
-# MERGED: to their own steps, take a tag such as @skip for an order, and find a wrong step only on reaching it.
-
-
 _COPY = "scenarios.feature"
 # Nothing of the user's own pytest setup is read: no ini file, conftest.py or installed plugin.
 _ARGUMENTS = (
@@ -37,22 +31,25 @@ _ARGUMENTS = (
     *("-p", "no:terminal", "-p", "no:cacheprovider", "-p", "no:logging", "-p", "no:faulthandler"),
     *("-p", "pytest_bdd.plugin", "-p", "gpudra.scenarios.steps", "--import-mode=importlib", "--capture=no"),
 )
+_JUNIT_ELEMENTS = {"failed": "failure", "error": "error"}
 
 
 @dataclass
 class Result:
+    """Tracks how far one scenario got, and why it failed."""
+
     scenario: Scenario
     steps_passed: int = 0
     step: Step | None = None
-    """The one in progress, or the one that failed."""
+    """This step is in progress, or has failed."""
     error: BaseException | None = None
     later_error: BaseException | None = None
-    """From cleaning up after a failure. Something may have been left behind."""
+    """Cleaning up after a failure raised this, so something may have been left behind."""
     seconds: float = 0
 
     @property
     def status(self) -> str:
-        """passed; failed, where the cluster did otherwise; or error, where the scenario could not be run."""
+        """The status is passed, failed if the cluster did otherwise, or error if a step could not run."""
         if self.error is None:
             return "passed"
         refused = isinstance(self.error, GpudraError) and self.error.problem.code is Code.STEP_REFUSED
@@ -92,7 +89,7 @@ def _gherkin(scenarios: Sequence[Scenario]) -> Iterator[str]:
 
 @dataclass(eq=False)
 class Run:
-    """A pytest plugin that runs these scenarios, each in a new world."""
+    """Runs these scenarios as a pytest plugin, each in a new world."""
 
     scenarios: Sequence[Scenario]
     new_world: Callable[[], AbstractContextManager[World]]
@@ -102,7 +99,7 @@ class Run:
 
     def pytest_collection(self, session: pytest.Session) -> bool | None:
         """Write the copy, or else stop pytest from collecting anything."""
-        # Not before now: pytest explains the assertions only of step modules that it imports itself.
+        # This imports the steps, so it cannot come earlier: pytest explains only assertions that it imports.
         try:
             copy = "\n".join(_gherkin(self.scenarios))
         except BadInput as error:
@@ -148,7 +145,7 @@ class Run:
             raise RuntimeError(report.longreprtext)
 
     def start(self) -> bool:
-        """Returns whether every scenario was run. Before any is, raises BadInput for a wrong step."""
+        """Run the scenarios, and return whether all were run. A wrong step raises BadInput before any is."""
         if not __debug__:
             raise BadInput(Code.BAD_FLAG, "Python is skipping assertions", "Unset PYTHONOPTIMIZE")
         for name in "PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_DEBUG":
@@ -165,13 +162,8 @@ class Run:
         return len(self.finished) == len(self.scenarios)
 
 
-# MERGED: Results as JUnit XML: a suite for each feature file.
-
-
-_ELEMENTS = {"failed": "failure", "error": "error"}
-
-
 def junit_xml(results: Sequence[Result]) -> bytes:
+    """Return the results as JUnit XML, with a suite for each feature file."""
     root = Element("testsuites", _totals("gpudra", results))
     for source, grouped in groupby(results, lambda result: result.scenario.source):
         of_file = list(grouped)
@@ -182,14 +174,14 @@ def junit_xml(results: Sequence[Result]) -> bytes:
 
 
 def _case(result: Result) -> Element:
-    """XML has no way to hold most control characters, so they are spelt out."""
+    """Return a result's element. Control characters are escaped, since XML cannot hold most of them."""
     scenario = result.scenario
     names = {"classname": scenario.feature, "name": scenario.name, "file": scenario.source}
     attributes = {key: printable(name) for key, name in names.items()}
     case = Element("testcase", attributes, line=str(scenario.line), time=f"{result.seconds:.3f}")
     if result.error:
         lines = [f"{result.place}: {result.step or scenario.name}", *result.message.splitlines()]
-        outcome = SubElement(case, _ELEMENTS[result.status], message=printable(" ".join(lines[:2])))
+        outcome = SubElement(case, _JUNIT_ELEMENTS[result.status], message=printable(" ".join(lines[:2])))
         outcome.text = "\n".join(map(printable, lines))
     return case
 

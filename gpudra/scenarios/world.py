@@ -1,4 +1,7 @@
-"""What a scenario runs on. The same steps drive an embedded cluster and a real one."""
+"""The world that a scenario runs in, so that the same steps drive an embedded cluster and a real one.
+
+The functions here read a world for the steps. Those that assert belong inside `world.eventually`.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,14 +12,11 @@ from adapters.k8s.api import EVENT, POD, Api, Json, Kind, dig
 from core.model.checkpoint import ClaimCheckpoint
 from core.model.releases import Release
 
-# MERGED: What a scenario runs on. The same steps drive an embedded cluster and a real one.
-
-
 T = TypeVar("T")
 
 
 class ScenarioHost(Protocol):
-    """One node's machine."""
+    """Lets steps act on one node: its machine, its agent and its kubelet."""
 
     @property
     def name(self) -> str: ...
@@ -31,13 +31,15 @@ class ScenarioHost(Protocol):
     def restart_kubelet(self) -> None: ...
 
     def reboot(self) -> None:
-        """The agent is not started again."""
+        """Reboot the node, and leave its agent stopped."""
 
     def checkpoints(self) -> Sequence[ClaimCheckpoint]:
-        """What the journal holds, from this boot or any other."""
+        """Return the stored checkpoints, from this boot or any other."""
 
 
 class World(Protocol):
+    """Lets steps act on a cluster and observe it."""
+
     @property
     def api(self) -> Api: ...
 
@@ -48,45 +50,42 @@ class World(Protocol):
     def hosts(self) -> Sequence[ScenarioHost]: ...
 
     def namespace_for(self, named: str) -> str:
-        """Where a manifest lands that names this namespace."""
+        """Return the namespace in which a manifest that names this one ends up."""
 
     def use_release(self, wanted: Release) -> None:
-        """Be a cluster of this release, or raise a Refusal. It comes before every other step."""
+        """Model this Kubernetes release, or raise a Refusal. This comes before every other step."""
 
     def use_configs(self, directory: Path, default: str | None = None) -> None:
-        """Nodes that are added from now on read their named configs there."""
+        """Have the nodes that are added later read their named configs from this directory."""
 
     def add_node(self, name: str, spec: str, strict_tuning: bool = False) -> None:
-        """With its agent running."""
+        """Add a node with these GPUs and a running agent."""
 
     def apply(self, manifests: Sequence[Json]) -> None: ...
 
     def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:
-        """Returns at once. Unless forced, a pod stays until its node has let go of it."""
+        """Delete an object without waiting. Unless forced, a pod stays until its node has released it."""
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
-        """The UUIDs that `nvidia-smi -L` lists inside a running container."""
+        """Return the UUIDs that `nvidia-smi -L` lists inside a running container."""
 
     def environment(self, pod: Json, container: str) -> dict[str, str]:
-        """The variables of a running container: at least those that came with its GPUs."""
+        """Return a running container's variables: at least those that came with its GPUs."""
 
     def ask_mps(self, pod: Json, container: str, command: str) -> str:
-        """What `nvidia-cuda-mps-control` answers inside a running container."""
+        """Return what `nvidia-cuda-mps-control` answers inside a running container."""
 
     def mps_daemons(self) -> list[str]:
-        """The names of those that any node keeps."""
+        """Return the names of the MPS daemons on all nodes."""
 
     def product_names(self) -> dict[str, str]:
-        """Of every GPU, real or simulated, by UUID."""
+        """Return the product name of every GPU, real or simulated, by UUID."""
 
     def why_waiting(self, pod: Json) -> str:
-        """All that the cluster has said about a pod that is not running."""
+        """Return all that the cluster has said about a pod that is not running."""
 
     def eventually(self, check: Callable[[], T]) -> T:
         """Let the cluster work until `check` raises nothing, or else raise its last failure."""
-
-
-# MERGED: What steps look at. Each function asserts, so it belongs inside `world.eventually`.
 
 
 def only_host(world: World) -> ScenarioHost:
@@ -95,12 +94,15 @@ def only_host(world: World) -> ScenarioHost:
 
 
 def condition(pod: Json, name: str) -> str | None:
-    """The phase would not do: it stays Running while a rebooted node cannot start the pod again."""
+    """Return the status of one of a pod's conditions.
+
+    The phase says less: it stays Running while a rebooted node cannot start the pod again.
+    """
     return next((c["status"] for c in dig(pod, "status", "conditions") or () if c["type"] == name), None)
 
 
 def running_pod(world: World, name: str) -> Json:
-    """The name may be `namespace/name`."""
+    """Return a pod, and assert that it is ready. The name may be `namespace/name`."""
     namespace, _, bare = name.rpartition("/")
     pod = world.api.get(POD, bare, world.namespace_for(namespace) if namespace else world.namespace)
     assert condition(pod, "Ready") == "True", f"pod {name} is not running: {world.why_waiting(pod)}"
@@ -118,7 +120,7 @@ def products_seen(world: World, pod_name: str, container: str | None = None) -> 
 
 
 def warnings_on(world: World, uid: str) -> list[Json]:
-    """Only gpudra's own."""
+    """Return gpudra's own Warning events about an object."""
     events = world.api.find(EVENT, fields={"involvedObject.uid": uid, "type": "Warning"})
     return [event for event in events if dig(event, "source", "component") == "gpudra"]
 

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""The embedded cluster, on which `gpudra simulate` and scenarios run real agents on simulated GPUs."""

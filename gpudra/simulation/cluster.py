@@ -19,6 +19,8 @@ from gpudra.simulation.node import EmbeddedNode
 
 
 class EmbeddedCluster:
+    """Joins a cluster in memory, the controller and simulated nodes, which take turns until all settle."""
+
     def __init__(self, control_plane: ControlPlane | None = None) -> None:
         control_plane = control_plane or ControlPlane()
         selectors = MemoizedSelectors(CelSelectors())
@@ -40,29 +42,29 @@ class EmbeddedCluster:
         return node
 
     def probe_once(self, names: Sequence[str]) -> None:
-        """For new nodes of one SPEC: the others are told what the first learns about each of its GPUs."""
+        """Probe the time slices on the first of these new, identical nodes, and copy that to the rest."""
         first, *others = (self.nodes[name] for name in names)
         first.take_turn()
-        probes = (first.agent.gpu_file.load() or KnownGpus()).probes
+        probes = (first.agent.known_gpu_store.load() or KnownGpus()).probes
         answers = [probes.get(gpu.hardware.uuid) for gpu in first.machine.state().gpus]
         for node in others:
             gpus = zip(node.machine.state().gpus, answers, strict=True)
-            told = {gpu.hardware.uuid: answer for gpu, answer in gpus if answer}
-            node.agent.gpu_file.save(KnownGpus(probes=told))
+            copied = {gpu.hardware.uuid: answer for gpu, answer in gpus if answer}
+            node.agent.known_gpu_store.save(KnownGpus(probes=copied))
             node.agent.discovery.load()
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
-        """Returns how many objects of each unrelated kind were skipped."""
-        passed_over = self.cluster.apply(documents)
+        """Apply manifests and settle. Return how many objects of each unrelated kind were skipped."""
+        skipped_kinds = self.cluster.apply(documents)
         self.settle()
-        return passed_over
+        return skipped_kinds
 
     def settle(self) -> None:
-        self._due = set(self.nodes)  # Anything may have befallen a machine since the last time.
+        self._due = set(self.nodes)  # Any machine may have changed since the last call.
         self.cluster.settle(self._agents_take_turn)
 
     def _agents_take_turn(self) -> bool:
-        """Only those with something to do: in a large fleet, most have not."""
+        """Run the controller and the agents that have work, and return whether any needs another turn."""
         due = self._due | self.cluster.stirred
         self._due = {name for name, node in self.nodes.items() if name in due and node.take_turn()}
         self.cluster.stirred.clear()

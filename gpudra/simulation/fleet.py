@@ -1,4 +1,7 @@
-"""The nodes that `simulate` runs on: from --node, from Node manifests, and from a real fleet."""
+"""Builds the cluster that `simulate` runs on: from --node, from Node manifests, and from a real fleet.
+
+A simulation that is too large is refused before its nodes are created, which can take many seconds.
+"""
 
 import re
 from collections import Counter
@@ -31,56 +34,12 @@ from gpudra.backends import read_spec, spec_of_node
 from gpudra.settings import Settings
 from gpudra.simulation.cluster import EmbeddedCluster
 
-# MERGED: Refuses a simulation that is too large before its nodes are made, which can take many seconds.
-
-
 MOST_GPUS_IN_ALL = 200_000
 MOST_DEVICES_IN_ALL = 2_500_000
 MOST_UNITS_IN_ALL = 10_000_000
 
-# No config makes this few nodes offer too much, so none of them need be tried.
+# No config can make this few nodes offer too many devices, so no trial node is needed.
 _FEW_NODES = 50
-
-
-def require_small_fleet(specs: Mapping[str, int], settings: Settings, control_plane: ControlPlane) -> None:
-    """`specs` says how many nodes have each SPEC. One node of each is started, to see what it offers."""
-    require_few_nodes(nodes := sum(specs.values()))
-    gpus = (copies * len(read_spec(spec)) for spec, copies in specs.items())
-    _require(sum(gpus), MOST_GPUS_IN_ALL, "GPUs")
-    if nodes <= _FEW_NODES or not (settings.config_path or settings.config_flags.mig is not MigLayout.STATIC):
-        return
-    devices = units = 0
-    for spec, copies in Counter(specs).most_common():
-        trial = EmbeddedCluster(control_plane)
-        trial.add_node(replace(settings, node_name="trial"), spec)
-        trial.settle()
-        api = trial.cluster.api
-        devices += copies * sum(len(it["spec"].get("devices") or ()) for it in stored(api, SLICE))
-        units += copies * sum(map(int, (dig(api.get(NODE, "trial"), "status", "capacity") or {}).values()))
-        _require(devices, MOST_DEVICES_IN_ALL, "DRA devices")
-        _require(units, MOST_UNITS_IN_ALL, "device-plugin units")
-
-
-def require_few_pods(manifests: Iterable[Document], plain_nodes: int) -> None:
-    """`plain_nodes` have no taint. Admission counts again, once it can tell where each DaemonSet runs."""
-    require_within_limits(manifests, _on_all_of(plain_nodes))
-
-
-def _on_all_of(nodes: int) -> Callable[[Json], int]:
-    def count(daemon_set: Json) -> int:
-        spec = spec_of(daemon_set)["template"]["spec"]
-        return 0 if spec.get("nodeSelector") or spec.get("affinity") else nodes
-
-    return count
-
-
-def _require(count: int, most: int, what: str) -> None:
-    if count > most:
-        raise BadInput(Code.BAD_FLAG, f"{count:,} {what} are too many", f"Use at most {most:,}")
-
-
-# MERGED: The nodes that `simulate` runs on: from --node, from Node manifests, and from a real fleet.
-
 
 _T = TypeVar("_T")
 
@@ -91,12 +50,12 @@ def is_node(document: Document) -> bool:
 
 @dataclass(frozen=True)
 class FleetCopy:
-    """A copy of a real fleet, which may be empty."""
+    """Holds the objects that were read from a real fleet. It is empty if there is none."""
 
     objects: Sequence[tuple[Kind, Json]] = ()
     release: Release = NEWEST
-    passed_over: Counter[str] = field(default_factory=Counter)
-    """How many objects of each unrelated kind came with it."""
+    skipped_kinds: Counter[str] = field(default_factory=Counter)
+    """This counts the objects of each unrelated kind that came with it."""
     notes: Sequence[str] = ()
 
 
@@ -123,9 +82,10 @@ def copy_files(paths: Sequence[Path]) -> FleetCopy:
 
 
 def on_fleets_release(copy: FleetCopy, run: Callable[[Release], _T]) -> tuple[_T, list[str]]:
-    """Run on the copy's own release or, if that refuses the input, on a later one. Notes say what differs.
+    """Run on the fleet's own release or, if that refuses the input, on a later one.
 
-    Nobody asked for that release, and the question may well be what the fleet could do after an upgrade.
+    Return the result, and notes on any change of release. The user named no release, and may well be asking
+    what the fleet could do after an upgrade.
     """
     own, notes = copy.release, []
     if own[:2] > NEWEST[:2]:
@@ -169,13 +129,13 @@ def new_cluster(
     documents: Sequence[Document],
     settings: Settings,
 ) -> EmbeddedCluster:
-    """Return a cluster with all its nodes, once it is sure that they and the manifests are within the limits.
+    """Return a cluster with all its nodes, having checked that they and the manifests are within the limits.
 
-    A Node manifest describes the node of its name, or all its copies. With a SPEC of its own it makes one.
+    A Node manifest describes the node of its name, or all its copies. One with a SPEC of its own adds a node.
     """
     groups, specs = [], list[tuple[str, str]]()
     for position, flag in enumerate(flags, start=1):
-        group, names, spec = _group(flag, position)
+        group, names, spec = _parse_node_flag(flag, position)
         groups.append((group, names))
         specs += ((name, spec) for name in names)
         require_few_nodes(len(specs))
@@ -186,9 +146,9 @@ def new_cluster(
         if name not in known:
             specs.append((name, _own_spec(document)))
             known.add(name)
-    require_small_fleet(Counter(spec for _, spec in specs), settings, control_plane)
-    may_repel = any(document.data.get("spec") for _, document in described)
-    require_few_pods(documents, 0 if may_repel else len(specs))
+    _require_small_fleet(Counter(spec for _, spec in specs), settings, control_plane)
+    may_have_taints = any(document.data.get("spec") for _, document in described)
+    _require_few_pods(documents, 0 if may_have_taints else len(specs))
 
     embedded = EmbeddedCluster(control_plane)
     embedded.cluster.load(copy.objects)
@@ -196,14 +156,17 @@ def new_cluster(
         embedded.add_node(replace(settings, node_name=name), spec)
     for name, document in described:
         for each in copies.get(name, [name]):
-            embedded.cluster.api.patch(NODE, each, "", _description(document.data))
+            embedded.cluster.api.patch(NODE, each, "", _node_patch(document.data))
     for names in (names for _, names in groups if len(names) > 1):
         embedded.probe_once(names)
     return embedded
 
 
-def _group(flag: str, position: int) -> tuple[str, list[str], str]:
-    """A name, those of its nodes, and their SPEC, which may have an equals sign of its own, in `@mig=`."""
+def _parse_node_flag(flag: str, position: int) -> tuple[str, list[str], str]:
+    """Parse a --node flag into the group's name, its nodes' names and their SPEC.
+
+    The SPEC may have an equals sign of its own, in `@mig=`.
+    """
     named, equals, spec = (part.strip() for part in flag.partition("="))
     if not equals or "@" in named:
         named, spec = "", flag
@@ -219,7 +182,7 @@ def _group(flag: str, position: int) -> tuple[str, list[str], str]:
 
 
 def _name(document: Document) -> str:
-    """Return a Node manifest's name. Raises BadInput for any fault in the manifest."""
+    """Return a Node manifest's name, or raise BadInput for any fault in the manifest."""
     node: Json = document.data
     fault = next(shape_faults(node), None) or next(taint_faults(node), None)
     if fault or not (name := dig(node, "metadata", "name")):
@@ -244,9 +207,52 @@ def _own_spec(document: Document) -> str:
     )
 
 
-def _description(node: Json) -> Json:
+def _node_patch(node: Json) -> Json:
     spec = node.get("spec") or {}
     return {
         "metadata": {"labels": node["metadata"].get("labels") or {}},
         "spec": {name: spec[name] for name in ("taints", "unschedulable") if name in spec},
     }
+
+
+def _require_small_fleet(specs: Mapping[str, int], settings: Settings, control_plane: ControlPlane) -> None:
+    """Refuse a fleet with too many nodes, GPUs or devices.
+
+    `specs` says how many nodes have each SPEC. One node of each may be started, to see what it offers.
+    """
+    require_few_nodes(nodes := sum(specs.values()))
+    gpus = (copies * len(read_spec(spec)) for spec, copies in specs.items())
+    _require_at_most(sum(gpus), MOST_GPUS_IN_ALL, "GPUs")
+    may_multiply_devices = settings.config_path or settings.config_flags.mig is not MigLayout.STATIC
+    if nodes <= _FEW_NODES or not may_multiply_devices:
+        return
+    devices = plugin_devices = 0
+    for spec, copies in Counter(specs).most_common():
+        trial = EmbeddedCluster(control_plane)
+        trial.add_node(replace(settings, node_name="trial"), spec)
+        trial.settle()
+        api = trial.cluster.api
+        devices += copies * sum(len(it["spec"].get("devices") or ()) for it in stored(api, SLICE))
+        plugin_devices += copies * sum(
+            map(int, (dig(api.get(NODE, "trial"), "status", "capacity") or {}).values())
+        )
+        _require_at_most(devices, MOST_DEVICES_IN_ALL, "DRA devices")
+        _require_at_most(plugin_devices, MOST_UNITS_IN_ALL, "device-plugin devices")
+
+
+def _require_few_pods(manifests: Iterable[Document], untainted_nodes: int) -> None:
+    """Refuse manifests that are certain to create too many pods.
+
+    Admission counts again, once it can tell where each DaemonSet runs.
+    """
+
+    def certain_pods(daemon_set: Json) -> int:
+        spec = spec_of(daemon_set)["template"]["spec"]
+        return 0 if spec.get("nodeSelector") or spec.get("affinity") else untainted_nodes
+
+    require_within_limits(manifests, certain_pods)
+
+
+def _require_at_most(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise BadInput(Code.BAD_FLAG, f"{count:,} {what} are too many", f"Use at most {most:,}")

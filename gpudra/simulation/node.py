@@ -27,81 +27,19 @@ from gpudra.runner.stepped import SteppedRunner
 from gpudra.runtime import VirtualClock
 from gpudra.settings import Settings
 
-# MERGED: An agent on a cluster in memory, whose loops are stepped through by whoever drives it.
-
-
 _BLANK_REPORT = NodeReport("embedded", Readiness.NOT_READY, simulated=True)
-
-
-class SteppedAgent(Agent):
-    def __init__(self, services: NodeServices, seed: int | None = None) -> None:
-        self.runner = SteppedRunner(services.clock, services.triggers, seed)
-        super().__init__(services, _NoConnections(services), self.runner)
-        self._node = services.node
-        self._node.on_change = partial(services.triggers.fire, Trigger.NODE)
-        services.recorder.on_queued = partial(services.triggers.fire, Trigger.EVENT)
-
-    def start(self) -> None:
-        """Read what the last agent left. The loops run when the runner is stepped."""
-        watch, *reporting = node_loops(self._node.refresh, self._write_report, self.services.recorder)
-        self.runner.start([watch])
-        super().start()
-        self.runner.start(reporting)
-
-    def _write_report(self) -> None:
-        if not self.is_settling:
-            self._node.mark(report_annotations(self.report(_BLANK_REPORT)), self.labels())
-
-
-class _NoConnections:
-    """The kubelet calls the agent directly, and is always ready to. The host has nothing to inspect."""
-
-    xid_wait_seconds = 0
-    machine_type = None
-    is_registered = True
-
-    def __init__(self, services: NodeServices) -> None:
-        self._services = services
-
-    def serve_dra(self, wanted: bool) -> None:
-        """There is no socket."""
-
-    def watch_slices(self) -> None:
-        self._services.slices.doubt()
-        self._services.triggers.fire(Trigger.SLICES)
-
-    def stream_health(self) -> None:
-        """There is no stream."""
-
-    def inspect_host(self) -> None:
-        """There is no host."""
-
-    def warnings(self) -> list[Problem]:
-        return []
-
-    def why_unregistered(self) -> Problem | None:
-        return None
-
-    def check_liveness(self) -> Problem | None:
-        return None
-
-    def close(self, withdraw: bool) -> None:
-        """It ends as if killed, and so leaves its slices."""
-
-
-# MERGED: One node of the embedded environment: a machine, its disk, and an agent that can be killed.
-
-
 _SECONDS_PER_TURN = 1
 
 
 class EmbeddedNode:
+    """Simulates one node. The kubelet in memory calls it in place of the agent's sockets."""
+
     def __init__(
         self, settings: Settings, spec: str, cluster: MemoryCluster, build_services: EmbeddedServicesFactory
     ) -> None:
         self.name = settings.node_name
         self.settings = settings
-        """The next agent's."""
+        """The next agent starts with these."""
         self.clock = VirtualClock()
         self.state_directory, self.cdi_directory = MemoryDirectory(), MemoryDirectory()
         self._cluster = cluster
@@ -132,7 +70,7 @@ class EmbeddedNode:
             state_directory=self.state_directory,
             cdi_directory=self.cdi_directory,
             advertiser_of=lambda _: kubelet,
-            assignments=kubelet,
+            pod_resources=kubelet,
         )
         self._agent = SteppedAgent(services)
         services.triggers.subscribe(self._on_trigger)
@@ -144,7 +82,7 @@ class EmbeddedNode:
         self._agent = None
 
     def reboot(self) -> None:
-        """The agent is not started again."""
+        """Reboot the node, and leave its agent stopped."""
         self.kill_agent()
         self._boots += 1
         self.cdi_directory = MemoryDirectory()
@@ -157,17 +95,21 @@ class EmbeddedNode:
         return stored_checkpoints(self.state_directory)
 
     def take_turn(self) -> bool:
-        """Run the agent's loops until they have nothing to do. Returns whether one waits for time to pass."""
+        """Run the agent's loops until they are idle. Return whether one waits for time to pass."""
         if not (agent := self._agent):
             return False
         self.clock.advance(_SECONDS_PER_TURN)
         agent.runner.hurry()
-        is_changing_over = any(map(agent.services.gpu_setup.is_waiting, agent.services.discovery.uuids()))
+        is_changing_over = any(
+            map(agent.services.gpu_setup_queue.is_waiting, agent.services.discovery.uuids())
+        )
         return is_changing_over or agent.services.driver_pause.is_closing
 
     def prepare(self, ref: ObjectRef) -> list[PreparedDevice]:
-        """The claim's status follows at the node's next turn, which a large simulation seldom needs."""
-        if (allocatable := self.agent.advertisement.allocatable) and allocatable.has_shared_devices:
+        """Prepare a claim. Its status waits for the node's next turn, which most simulations never need."""
+        if (
+            allocatable := self.agent.advertisement_reconciler.allocatable
+        ) and allocatable.has_shared_devices:
             self._wake()
         return self.agent.dra_service.prepare(ref)
 
@@ -184,13 +126,16 @@ class EmbeddedNode:
         return self.agent.allocate_log.allocate(resource, device_ids)
 
     def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:
+        """Return the UUIDs that a container sees with these devices, each given with its claim's UID."""
         specs = CdiDirectory(self.cdi_directory)
         return visible_gpus(mount for uid, device in devices for mount in specs.mounts(uid, device.cdi_id))
 
     def granted_gpus(self, grant: ContainerAllocation) -> list[str]:
+        """Return the UUIDs that a container sees with this allocation of the device-plugin API."""
         specs = CdiDirectory(self.cdi_directory)
-        named = {*grant.cdi_ids, *(id for ids in grant.annotations.values() for id in ids.split(","))}
-        by_cdi = (specs.mounts(uid, id) for id in named for uid in specs.uids() if f"={uid}-" in id)
+        annotated = (cdi_id for value in grant.annotations.values() for cdi_id in value.split(","))
+        cdi_ids = {*grant.cdi_ids, *annotated}
+        by_cdi = (specs.mounts(uid, it) for it in cdi_ids for uid in specs.uids() if f"={uid}-" in it)
         return visible_gpus(chain(grant.mounts, *by_cdi))
 
     def _on_trigger(self, trigger: Trigger, _gpus: GpuUuids) -> None:
@@ -202,3 +147,61 @@ class EmbeddedNode:
 
     def _boot_id(self) -> str:
         return f"boot-{self._boots}"
+
+
+class SteppedAgent(Agent):
+    """Runs an agent on a cluster in memory. Its loops run only when the caller steps `runner`."""
+
+    def __init__(self, services: NodeServices, seed: int | None = None) -> None:
+        self.runner = SteppedRunner(services.clock, services.triggers, seed)
+        super().__init__(services, _NoConnections(services), self.runner)
+        self._node = services.node
+        self._node.on_change = partial(services.triggers.fire, Trigger.NODE)
+        services.recorder.on_queued = partial(services.triggers.fire, Trigger.EVENT)
+
+    def start(self) -> None:
+        """Read what the last agent left. The loops run when the runner is stepped."""
+        watch, *reporting = node_loops(self._node.refresh, self._write_report, self.services.recorder)
+        self.runner.start([watch])
+        super().start()
+        self.runner.start(reporting)
+
+    def _write_report(self) -> None:
+        if not self.is_settling:
+            self._node.mark(report_annotations(self.report(_BLANK_REPORT)), self.labels())
+
+
+class _NoConnections:
+    """Implements `Connections` with no sockets and no host. The kubelet calls the agent directly."""
+
+    xid_wait_seconds = 0
+    machine_type = None
+    is_registered = True
+
+    def __init__(self, services: NodeServices) -> None:
+        self._services = services
+
+    def serve_dra(self, wanted: bool) -> None:
+        """Do nothing, since there is no socket."""
+
+    def watch_slices(self) -> None:
+        self._services.resource_slices.doubt()
+        self._services.triggers.fire(Trigger.SLICES)
+
+    def stream_health(self) -> None:
+        """Do nothing, since there is no stream."""
+
+    def inspect_host(self) -> None:
+        """Do nothing, since there is no host."""
+
+    def warnings(self) -> list[Problem]:
+        return []
+
+    def why_unregistered(self) -> Problem | None:
+        return None
+
+    def check_liveness(self) -> Problem | None:
+        return None
+
+    def close(self, withdraw: bool) -> None:
+        """Leave the ResourceSlices in place, as a killed agent does."""

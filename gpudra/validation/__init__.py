@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""The checks behind `gpudra validate`, which join the file and manifest adapters to the core's rules."""

@@ -1,9 +1,11 @@
-"""For `validate`: tells what each file is, and gathers all that is wrong with it."""
+"""Finds out what kind each file is, and gathers all that is wrong with it.
+
+A config is checked as the agents would run it, with the flags that a chart's values give them.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from adapters.files.config.diagnostics import respelt
 from adapters.files.config.files import ConfigFiles
@@ -26,10 +28,7 @@ from core.errors import BadInput, Code, Problem
 from core.model.config import Config, MigLayout, ServingApi
 from core.model.document import Document, FieldError
 from core.node.config_manager import ConfigFlags
-from gpudra.validation.manifests import KNOWN_GPUS, CheckedFile, notes_on
-
-# MERGED: For `validate`: checks a config as the agents would run it, with the flags that chart values give them.
-
+from gpudra.validation.manifests import KNOWN_GPUS, CheckedFile, ManifestChecks, notes_on
 
 CHART_OVERRIDES = {
     "compatWithCPUManager": "plugin.passDeviceSpecs",
@@ -42,104 +41,29 @@ CHART_OVERRIDES = {
     "mofedEnabled": "mofedEnabled",
     "nvidiaDevRoot": "nvidiaDevRoot",
 }
-"""Each of these chart values beats a key under `flags` in every config."""
+"""Each of these chart values overrides a key under `flags` in every config."""
 
 _CHART_APIS = {serving_api.value: serving_api for serving_api in (ServingApi.DRA, ServingApi.DEVICE_PLUGIN)}
-
-
-def turns_mps_off(document: Document) -> bool:
-    return is_chart_values(document) and value_at(document.data, ("mpsSupervisor", "enabled")) is False
-
-
-def check_config_file(document: Document, checked: CheckedFile) -> None:
-    checked.problems += config_problems(document)
-    _try_on_nodes(document, ConfigFlags(), {}, checked)
-
-
-def check_held_configs(holder: Document, checked: CheckedFile) -> None:
-    """Check each config in a ConfigMap or in a chart's values."""
-    checked.problems += held_problems(holder)
-    values = {} if is_config_map(holder) else holder.data
-    mig = MigLayout.DYNAMIC if values.get("mig") == "dynamic" else MigLayout.STATIC
-    flags = ConfigFlags(_CHART_APIS.get(str(values.get("api"))), mig)
-    overrides = {
-        key: _text(values[name]) for name, key in CHART_OVERRIDES.items() if values.get(name) is not None
-    }
-    configs = []
-    for document in readable_configs(holder):
-        if config := _try_on_nodes(document, flags, overrides, checked):
-            configs.append(config)
-            if turns_mps_off(holder):
-                complaint, remedy = "needs MPS, but mpsSupervisor.enabled is false", "Set it to true"
-                faults = (FieldError(path, complaint, remedy) for path in parts_needing_mps(config))
-                checked.problems += (
-                    respelt(document).refusal(Code.MPS_FAILED, fault).problem for fault in faults
-                )
-    if (
-        mig is MigLayout.DYNAMIC
-        and configs
-        and not any(can_partition_on_demand(it, flags, KNOWN_GPUS) for it in configs)
-    ):
-        complaint = "has no effect: only DRA can partition on demand, and no config leaves it a GPU for that"
-        fault = FieldError(
-            ("mig",), complaint, "Set `api: dra`, here or in a rule for the GPUs that have MIG"
-        )
-        checked.warnings.append(holder.refusal(Code.CONFIG_UNMET, fault).problem)
-
-
-def _try_on_nodes(
-    document: Document, flags: ConfigFlags, overrides: Mapping[str, str], checked: CheckedFile
-) -> Config | None:
-    """Return the config as the agent would have it, unless the file has errors that are already reported."""
-    try:
-        alone = read_config(document, None, {})
-    except BadInput:
-        return None
-    document = respelt(document)
-    # A rule that was left out for an error would put the others' positions wrong.
-    if len(alone.rules) < len(value_at(document.data, ("gpus",)) or ()):
-        return None
-    try:
-        config = read_config(document, None, overrides) if overrides else alone
-    except BadInput as error:
-        if error.problem not in checked.problems:
-            checked.problems.append(error.problem)
-        return None
-    checked.warnings += (
-        it for it in config.warnings if it not in alone.warnings and it not in checked.warnings
-    )
-    checked.add(document, check_config(config, flags, KNOWN_GPUS), "config")
-    return config
-
-
-def _text(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-# MERGED: For `validate`: tells what each file is, and gathers all that is wrong with it.
-
-
-if TYPE_CHECKING:
-    from gpudra.validation.manifests import ManifestChecks
-
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def check_files(paths: Iterable[Path]) -> list[CheckedFile]:
+    """Check these files and directories together, since an object in one may need an object in another."""
     found, aliases = [file for path in paths for file in _files_at(path)], AliasTally()
     require_readable_together(found)
     files = {_source(file): _read(file, aliases) for file in found}
     readable = [each for documents in files.values() if isinstance(documents, list) for each in documents]
     # All at once, because an old claim's parameters may be in another file.
     converted: dict[str, list[Converted]] = {source: [] for source in files}
-    for result in (results := list(convert(readable, keep_betas=True))):
+    results = list(convert(readable, keep_betas=True))
+    for result in results:
         converted[result.original.source].append(result)
-    checks = cache(partial(_manifest_checks, results, any(map(turns_mps_off, readable))))
+    checks = cache(partial(_manifest_checks, results, any(map(_turns_mps_off, readable))))
     return [_check(source, documents, converted[source], checks) for source, documents in files.items()]
 
 
 def _files_at(path: Path) -> list[Path]:
-    """A directory's YAML and JSON files; or all of them if it has none, as in a mounted ConfigMap."""
+    """Return a directory's YAML and JSON files, or all files if it has none, as in a mounted ConfigMap."""
     try:
         names = () if str(path) == "-" else ConfigFiles(path, {}).names() or ()
     except BadInput:
@@ -176,7 +100,7 @@ def _without_lists(documents: Iterable[Document]) -> Iterator[Document]:
 
 
 def _kind(document: Document) -> str | None:
-    """None for anything that does not set out to be a Kubernetes object."""
+    """Return a document's kind, or None if it is not meant to be a Kubernetes object."""
     data = document.data
     return str(data.get("kind")) if isinstance(data, dict) and data.keys() & {"kind", "apiVersion"} else None
 
@@ -185,7 +109,7 @@ def _check(
     source: str,
     documents: list[Document] | Problem,
     converted: Sequence[Converted],
-    manifest_checks: Callable[[], "ManifestChecks"],
+    manifest_checks: Callable[[], ManifestChecks],
 ) -> CheckedFile:
     if isinstance(documents, Problem):
         return CheckedFile(source, "unreadable", [documents])
@@ -196,16 +120,15 @@ def _check(
     except BadInput as error:
         return CheckedFile(source, "config", [error.problem])
     if is_chart_values(document):
-        check_held_configs(document, checked := CheckedFile(source, "values"))
+        checked = CheckedFile(source, "values")
+        _check_held_configs(document, checked)
     else:
-        check_config_file(document, checked := CheckedFile(source, "config"))
+        checked = CheckedFile(source, "config")
+        check_config_file(document, checked)
     return checked
 
 
-def _manifest_checks(converted: Iterable[Converted], is_mps_off: bool) -> "ManifestChecks":
-    # Imported here: the Kubernetes client's models take a second to load, which no config file needs.
-    from gpudra.validation.manifests import ManifestChecks
-
+def _manifest_checks(converted: Iterable[Converted], is_mps_off: bool) -> ManifestChecks:
     return ManifestChecks([each for each in _documents(converted) if _kind(each)], is_mps_off)
 
 
@@ -219,22 +142,92 @@ def _without(documents: Sequence[Document], others: Sequence[Document]) -> list[
 
 
 def _check_objects(
-    source: str, converted: Sequence[Converted], manifest_checks: "ManifestChecks"
+    source: str, converted: Sequence[Converted], manifest_checks: ManifestChecks
 ) -> CheckedFile:
     documents, checked = _documents(converted), CheckedFile(source, "manifests")
     only_maps = all(map(is_config_map, documents))
-    ours = [each for each in documents if is_config_map(each) and (only_maps or holds_configs(each))]
-    unrelated = manifest_checks.check(_without(documents, ours), checked)
-    for config_map in ours:
-        check_held_configs(config_map, checked)
+    config_maps = [each for each in documents if is_config_map(each) and (only_maps or holds_configs(each))]
+    unrelated = manifest_checks.check(_without(documents, config_maps), checked)
+    for config_map in config_maps:
+        _check_held_configs(config_map, checked)
     old_forms = [*(fault for each in converted for fault in each.faults), *notes_on(converted)]
     checked.problems += old_forms
-    if (
-        unrelated
-        and not old_forms
-        and all(_kind(each) == "Namespace" for each in _without(documents, unrelated))
-    ):
+    has_nothing_to_check = all(_kind(each) == "Namespace" for each in _without(documents, unrelated))
+    if unrelated and has_nothing_to_check and not old_forms:
+        # The file was probably meant as a config, so report why it is not one.
         checked.problems += config_problems(min(unrelated, key=lambda each: _kind(each) != "DaemonSet"))
     else:
         checked.unchecked.update(str(_kind(each)) for each in unrelated)
     return checked
+
+
+def check_config_file(document: Document, checked: CheckedFile) -> None:
+    checked.problems += config_problems(document)
+    _try_on_nodes(document, ConfigFlags(), {}, checked)
+
+
+def _check_held_configs(holder: Document, checked: CheckedFile) -> None:
+    """Check each config in a ConfigMap or in a chart's values."""
+    checked.problems += held_problems(holder)
+    values = {} if is_config_map(holder) else holder.data
+    mig = MigLayout.DYNAMIC if values.get("mig") == "dynamic" else MigLayout.STATIC
+    flags = ConfigFlags(_CHART_APIS.get(str(values.get("api"))), mig)
+    overrides = {
+        key: _text(values[name]) for name, key in CHART_OVERRIDES.items() if values.get(name) is not None
+    }
+    configs = []
+    for document in readable_configs(holder):
+        if config := _try_on_nodes(document, flags, overrides, checked):
+            configs.append(config)
+            if _turns_mps_off(holder):
+                complaint, remedy = "needs MPS, but mpsSupervisor.enabled is false", "Set it to true"
+                faults = (FieldError(path, complaint, remedy) for path in parts_needing_mps(config))
+                checked.problems += (
+                    respelt(document).refusal(Code.MPS_FAILED, fault).problem for fault in faults
+                )
+    if (
+        mig is MigLayout.DYNAMIC
+        and configs
+        and not any(can_partition_on_demand(it, flags, KNOWN_GPUS) for it in configs)
+    ):
+        complaint = "has no effect: only DRA can partition on demand, and no config leaves it a GPU for that"
+        fault = FieldError(
+            ("mig",), complaint, "Set `api: dra`, here or in a rule for the GPUs that have MIG"
+        )
+        checked.warnings.append(holder.refusal(Code.CONFIG_UNMET, fault).problem)
+
+
+def _turns_mps_off(document: Document) -> bool:
+    return is_chart_values(document) and value_at(document.data, ("mpsSupervisor", "enabled")) is False
+
+
+def _try_on_nodes(
+    document: Document, flags: ConfigFlags, overrides: Mapping[str, str], checked: CheckedFile
+) -> Config | None:
+    """Try a config on sample nodes, and return it as an agent would have it.
+
+    Return None if it has errors, which `checked` then holds.
+    """
+    try:
+        alone = read_config(document, None, {})
+    except BadInput:
+        return None
+    document = respelt(document)
+    # A rule that was left out for an error would shift the positions of the others.
+    if len(alone.rules) < len(value_at(document.data, ("gpus",)) or ()):
+        return None
+    try:
+        config = read_config(document, None, overrides) if overrides else alone
+    except BadInput as error:
+        if error.problem not in checked.problems:
+            checked.problems.append(error.problem)
+        return None
+    checked.warnings += (
+        it for it in config.warnings if it not in alone.warnings and it not in checked.warnings
+    )
+    checked.add(document, check_config(config, flags, KNOWN_GPUS), "config")
+    return config
+
+
+def _text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,4 +1,7 @@
-"""For `validate`: what an API server would refuse in a manifest, or the agent in its parameters."""
+"""Finds what an API server would refuse in a manifest, or an agent in a claim's parameters.
+
+Manifests of the retired DRA APIs are converted first, for `simulate` as well as for `validate`.
+"""
 
 import re
 import sys
@@ -6,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from adapters.cel.selectors import CelSelectors
 from adapters.fake_gpu.models import MODELS
@@ -16,7 +20,6 @@ from adapters.k8s.codecs.parameters import read_parameters
 from adapters.k8s.codecs.pods import fractional_resources
 from adapters.k8s.codecs.resource_slices import CLAIM_SPEC, CLASS_SPEC, RULE_SPEC, unknown_fields
 from adapters.k8s.conversion.manifests import Converted, convert
-from adapters.k8s.memory.admission import Admission, containers_in
 from adapters.k8s.memory.api_server import MemoryApi
 from core.diagnostics.validation.claims import ClaimToCheck, ConfigEntry, check_claim
 from core.diagnostics.validation.sample_devices import SampleDevices
@@ -31,8 +34,9 @@ from core.model.resource_slice import DRIVER_NAME
 from core.ports.selectors import Selectors
 from core.text import printable
 
-# MERGED: For `validate`: what it has found in one file, and the GPUs that it tries things on.
-
+# This loads the Kubernetes client's models, which is slow, so only the checks that need it import it.
+if TYPE_CHECKING:
+    from adapters.k8s.memory.admission import Admission
 
 KNOWN_GPUS = tuple(
     Gpu(
@@ -49,10 +53,25 @@ KNOWN_GPUS = tuple(
     )
     for model in MODELS.values()
 )
+"""Configs and claims are tried on these GPUs, one of each simulated model."""
+
+_DEVICES_AT = {api.CLAIM.name: ("spec", "devices"), api.CLAIM_TEMPLATE.name: ("spec", "spec", "devices")}
+_SPECS = {
+    api.DEVICE_CLASS.name: (("spec",), CLASS_SPEC),
+    api.CLAIM.name: (("spec",), CLAIM_SPEC),
+    api.CLAIM_TEMPLATE.name: (("spec", "spec"), CLAIM_SPEC),
+    api.TAINT_RULE.name: (("spec",), RULE_SPEC),
+}
+# The chart makes these for deviceClasses.extraMigProfiles.
+_EXTRA_PROFILE_CLASS = re.compile(
+    r"profile-(?P<size>[0-9]+g\.[0-9]+gb)(?P<variant>([-.][a-z.]+)?)\.mig\.nvidia\.com"
+)
 
 
 @dataclass
 class CheckedFile:
+    """Collects what `validate` finds in one file."""
+
     source: str
     kind: str
     """It is config, values, manifests or unreadable."""
@@ -70,131 +89,30 @@ class CheckedFile:
             self.unchecked[f"{noun} against its GPUs"] += 1
 
 
-# MERGED: For `validate`: gives a claim or a class, with the classes that it names, to the core's check.
-
-
-_DEVICES_AT = {api.CLAIM.name: ("spec", "devices"), api.CLAIM_TEMPLATE.name: ("spec", "spec", "devices")}
-# The chart makes these for deviceClasses.extraMigProfiles.
-_EXTRA_PROFILE_CLASS = re.compile(
-    r"profile-(?P<size>[0-9]+g\.[0-9]+gb)(?P<variant>([-.][a-z.]+)?)\.mig\.nvidia\.com"
-)
-
-
-class ClaimChecks:
-    """All bodies that it is given have been admitted."""
-
-    def __init__(self, classes: Iterable[Json], selectors: Selectors, is_mps_off: bool) -> None:
-        self._is_mps_off = is_mps_off
-        self._classes = {dig(body, "metadata", "name"): body for body in (*built_in_classes(), *classes)}
-        self._devices = SampleDevices(KNOWN_GPUS, selectors)
-
-    def check(self, body: Json) -> ValidationResult:
-        is_class = body["kind"] == api.DEVICE_CLASS.name
-        if not (path := ("spec",) if is_class else _DEVICES_AT.get(body["kind"])):
-            return ValidationResult()
-        holder = dig(body, *path) or {}
-        source = ConfigSource.CLASS if is_class else ConfigSource.CLAIM
-        read = list(_entries(holder, path, source))
-        if faults := [it for it in read if isinstance(it, FieldError)]:
-            return ValidationResult(
-                tuple(ValidationFinding(Code.BAD_CLAIM_CONFIG, fault, True) for fault in faults)
-            )
-        entries = [it for it in read if isinstance(it, ConfigEntry)]
-        spec = _any_claim_of(body, entries) if is_class else self._claim(holder, path, entries)
-        findings = check_claim(spec, self._devices)
-        without_mps = _needing_mps(entries) if self._is_mps_off else ()
-        return replace(findings, found=(*findings.found, *without_mps))
-
-    def _claim(self, devices: Json, path: FieldPath, own: list[ConfigEntry]) -> ClaimToCheck:
-        claim_spec = decode_claim_spec({"metadata": {"name": ""}, "spec": {"devices": devices}})
-        positions = {request["name"]: at for at, request in enumerate(devices.get("requests") or ())}
-        requests, inherited = {}, list[ConfigEntry]()
-        for request in claim_spec.requests:
-            at = *path, "requests", positions[request.name]
-            requests[at] = DeviceRequest(
-                request.name, tuple(map(self._with_class_selectors, request.alternatives))
-            )
-            inherited += (entry for ask in request.alternatives for entry in self._class_entries(ask, at))
-        return ClaimToCheck(requests, [*inherited, *own], claim_spec.constraints)
-
-    def _with_class_selectors(self, ask: SubRequest) -> SubRequest:
-        if body := self._classes.get(ask.device_class):
-            return replace(ask, selectors=(*decode_class(body).selectors, *ask.selectors))
-        if found := _EXTRA_PROFILE_CLASS.fullmatch(ask.device_class):
-            profile = found["size"] + re.sub(r"^\.", "+", found["variant"])
-            return replace(
-                ask, selectors=(f"device.attributes['{DRIVER_NAME}'].profile == '{profile}'", *ask.selectors)
-            )
-        return ask
-
-    def _class_entries(self, ask: SubRequest, request: FieldPath) -> Iterator[ConfigEntry]:
-        """One that cannot be read is reported with its class."""
-        for entry in _entries(dig(self._classes, ask.device_class, "spec") or {}, (), ConfigSource.CLASS):
-            if isinstance(entry, ConfigEntry):
-                yield ConfigEntry(replace(entry.config, requests=(ask.name,)), request, ask.device_class)
-
-
-def _any_claim_of(device_class: Json, entries: list[ConfigEntry]) -> ClaimToCheck:
-    """The scheduler applies a class's config to the request that names the class, whatever its count."""
-    decoded = decode_class({"metadata": {"name": ""}, "spec": device_class.get("spec")})
-    ask = SubRequest("of this class", decoded.name, decoded.selectors, count=None)
-    named = [replace(entry, config=replace(entry.config, requests=(ask.name,))) for entry in entries]
-    return ClaimToCheck({("spec",): DeviceRequest(ask.name, (ask,))}, named)
-
-
-def _needing_mps(entries: Iterable[ConfigEntry]) -> Iterator[ValidationFinding]:
-    """It is not certain, since the values may be for another cluster than the manifests."""
-    complaint = "needs MPS, but the chart's values have mpsSupervisor.enabled false"
-    for entry in (entry for entry in entries if isinstance(entry.config.sharing, MpsConfig)):
-        fault = FieldError((*entry.path, "sharing", "strategy"), complaint, "Set it to true")
-        yield ValidationFinding(Code.MPS_FAILED, fault, is_certain=False)
-
-
-def _entries(holder: Json, path: FieldPath, source: ConfigSource) -> Iterator[ConfigEntry | FieldError]:
-    for position, entry in enumerate(holder.get("config") or ()):
-        if dig(entry, "opaque", "driver") == DRIVER_NAME:
-            at, read = (
-                (*path, "config", position, "opaque", "parameters"),
-                read_parameters(entry["opaque"]["parameters"]),
-            )
-            if isinstance(read, FieldError):
-                yield replace(read, path=(*at, *read.path))
-            else:
-                yield ConfigEntry(DeviceConfig(source, tuple(entry.get("requests") or ()), *read), at)
-
-
-# MERGED: For `validate`: what an API server would refuse in a manifest, or the agent in its parameters.
-
-
-_SPECS = {
-    api.DEVICE_CLASS.name: (("spec",), CLASS_SPEC),
-    api.CLAIM.name: (("spec",), CLAIM_SPEC),
-    api.CLAIM_TEMPLATE.name: (("spec", "spec"), CLAIM_SPEC),
-    api.TAINT_RULE.name: (("spec",), RULE_SPEC),
-}
-
-
 class ManifestChecks:
-    """`context` holds the objects of all files, since a claim may need a class or a namespace of another."""
+    """Checks manifests against an API server in memory.
+
+    `context` holds the objects of all files, since a claim may need a class or a namespace from another.
+    """
 
     def __init__(self, context: Sequence[Document], is_mps_off: bool) -> None:
         self._selectors = CelSelectors()
-        self._lacking: list[Problem] = []
+        self._unchecked_selectors: list[Problem] = []
         self._namespaces = [each for each in context if dig(each.data, "kind") == "Namespace"]
         classes = (each for each in context if dig(each.data, "kind") == api.DEVICE_CLASS.name)
-        self._claims = ClaimChecks(
+        self._claims = _ClaimChecks(
             [each.data for each in classes if self._is_admitted(each)], self._selectors, is_mps_off
         )
 
     def check(self, documents: Sequence[Document], checked: CheckedFile) -> list[Document]:
         """Add the findings to `checked`, and return the objects of other kinds."""
-        admission = Admission(MemoryApi(), self._check_selector)
+        admission = self._new_admission()
         for namespace in self._namespaces:
             with suppress(BadInput):  # Reported with its own file.
                 admission.apply([namespace])
         unrelated = []
         for document in documents:
-            self._lacking.clear()
+            self._unchecked_selectors.clear()
             try:
                 if admission.apply([document]):
                     unrelated.append(document)
@@ -206,24 +124,29 @@ class ManifestChecks:
             place = f"{document.place()}: a selector was not checked"
             checked.problems += (
                 replace(it, cause=f"{place}. {it.cause}", location=document.location())
-                for it in self._lacking
+                for it in self._unchecked_selectors
             )
         return unrelated
 
+    def _new_admission(self) -> "Admission":
+        from adapters.k8s.memory.admission import Admission
+
+        return Admission(MemoryApi(), self._check_selector)
+
     def _is_admitted(self, document: Document) -> bool:
         try:
-            return not Admission(MemoryApi(), self._check_selector).apply([document])
+            return not self._new_admission().apply([document])
         except BadInput:  # Reported with its own file.
             return False
 
     def _check_selector(self, expression: str) -> None:
-        """A selector that gpudra cannot evaluate may well be right, so it does not fail its manifest."""
+        """Raise for a wrong selector. One that gpudra cannot evaluate may be right, so only note it."""
         try:
             self._selectors.check(expression)
         except BadInput as error:
             if error.problem.code is not Code.FEATURE_UNSUPPORTED:
                 raise
-            self._lacking.append(error.problem)
+            self._unchecked_selectors.append(error.problem)
 
 
 def _unsupported_warnings(document: Document) -> Iterator[Problem]:
@@ -237,6 +160,8 @@ def _unsupported_warnings(document: Document) -> Iterator[Problem]:
 
 
 def _fraction_warnings(document: Document) -> Iterator[Problem]:
+    from adapters.k8s.memory.admission import containers_in
+
     for path, container in containers_in(document.data):
         for resource in fractional_resources(container):
             complaint = f"has a fraction of {resource}, for which the scheduler gives no device"
@@ -244,11 +169,104 @@ def _fraction_warnings(document: Document) -> Iterator[Problem]:
             yield document.refusal(Code.RESOURCE_NOT_SERVED, fault).problem
 
 
-# MERGED: Lets `simulate` and `validate` read manifests that no current cluster takes.
+class _ClaimChecks:
+    """Gives a claim or a class, with the classes that it names, to the core's check.
+
+    Every body that it is given must have passed admission.
+    """
+
+    def __init__(self, classes: Iterable[Json], selectors: Selectors, is_mps_off: bool) -> None:
+        self._is_mps_off = is_mps_off
+        self._classes = {dig(body, "metadata", "name"): body for body in (*built_in_classes(), *classes)}
+        self._devices = SampleDevices(KNOWN_GPUS, selectors)
+
+    def check(self, body: Json) -> ValidationResult:
+        is_class = body["kind"] == api.DEVICE_CLASS.name
+        if not (path := ("spec",) if is_class else _DEVICES_AT.get(body["kind"])):
+            return ValidationResult()
+        parent = dig(body, *path) or {}
+        source = ConfigSource.CLASS if is_class else ConfigSource.CLAIM
+        read = list(_entries(parent, path, source))
+        if faults := [it for it in read if isinstance(it, FieldError)]:
+            return ValidationResult(
+                tuple(ValidationFinding(Code.BAD_CLAIM_CONFIG, fault, is_certain=True) for fault in faults)
+            )
+        entries = [it for it in read if isinstance(it, ConfigEntry)]
+        spec = _any_claim_of(body, entries) if is_class else self._claim(parent, path, entries)
+        findings = check_claim(spec, self._devices)
+        without_mps = _needing_mps(entries) if self._is_mps_off else ()
+        return replace(findings, found=(*findings.found, *without_mps))
+
+    def _claim(self, devices: Json, path: FieldPath, own: list[ConfigEntry]) -> ClaimToCheck:
+        claim_spec = decode_claim_spec({"metadata": {"name": ""}, "spec": {"devices": devices}})
+        positions = {request["name"]: at for at, request in enumerate(devices.get("requests") or ())}
+        requests, inherited = {}, list[ConfigEntry]()
+        for request in claim_spec.requests:
+            at = *path, "requests", positions[request.name]
+            requests[at] = DeviceRequest(
+                request.name, tuple(map(self._with_class_selectors, request.alternatives))
+            )
+            inherited += (
+                entry for subrequest in request.alternatives for entry in self._class_entries(subrequest, at)
+            )
+        return ClaimToCheck(requests, [*inherited, *own], claim_spec.constraints)
+
+    def _with_class_selectors(self, subrequest: SubRequest) -> SubRequest:
+        if body := self._classes.get(subrequest.device_class):
+            return replace(subrequest, selectors=(*decode_class(body).selectors, *subrequest.selectors))
+        if found := _EXTRA_PROFILE_CLASS.fullmatch(subrequest.device_class):
+            profile = found["size"] + re.sub(r"^\.", "+", found["variant"])
+            selector = f"device.attributes['{DRIVER_NAME}'].profile == '{profile}'"
+            return replace(subrequest, selectors=(selector, *subrequest.selectors))
+        return subrequest
+
+    def _class_entries(self, subrequest: SubRequest, request: FieldPath) -> Iterator[ConfigEntry]:
+        """Yield the config that a subrequest inherits. An unreadable entry is reported with its class."""
+        for entry in _entries(
+            dig(self._classes, subrequest.device_class, "spec") or {}, (), ConfigSource.CLASS
+        ):
+            if isinstance(entry, ConfigEntry):
+                yield ConfigEntry(
+                    replace(entry.config, requests=(subrequest.name,)), request, subrequest.device_class
+                )
+
+
+def _any_claim_of(device_class: Json, entries: list[ConfigEntry]) -> ClaimToCheck:
+    """Return a claim that stands for every claim of this class.
+
+    The scheduler applies a class's config to the request that names the class, whatever its count.
+    """
+    decoded = decode_class({"metadata": {"name": ""}, "spec": device_class.get("spec")})
+    subrequest = SubRequest("of this class", decoded.name, decoded.selectors, count=None)
+    named = [replace(entry, config=replace(entry.config, requests=(subrequest.name,))) for entry in entries]
+    return ClaimToCheck({("spec",): DeviceRequest(subrequest.name, (subrequest,))}, named)
+
+
+def _needing_mps(entries: Iterable[ConfigEntry]) -> Iterator[ValidationFinding]:
+    """Yield a warning for each entry that needs MPS. It is no error: the values may be another cluster's."""
+    complaint = "needs MPS, but the chart's values have mpsSupervisor.enabled false"
+    for entry in (entry for entry in entries if isinstance(entry.config.sharing, MpsConfig)):
+        fault = FieldError((*entry.path, "sharing", "strategy"), complaint, "Set it to true")
+        yield ValidationFinding(Code.MPS_FAILED, fault, is_certain=False)
+
+
+def _entries(parent: Json, path: FieldPath, source: ConfigSource) -> Iterator[ConfigEntry | FieldError]:
+    """Yield each of gpudra's config entries in a claim or a class, or the error that makes it unreadable."""
+    for position, entry in enumerate(parent.get("config") or ()):
+        if dig(entry, "opaque", "driver") == DRIVER_NAME:
+            at = *path, "config", position, "opaque", "parameters"
+            read = read_parameters(entry["opaque"]["parameters"])
+            if isinstance(read, FieldError):
+                yield replace(read, path=(*at, *read.path))
+            else:
+                yield ConfigEntry(DeviceConfig(source, tuple(entry.get("requests") or ()), *read), at)
 
 
 def modernized(documents: Iterable[Document]) -> list[Document]:
-    """Notes go to standard error, which keeps a JSON report whole."""
+    """Return the documents with those of retired APIs converted.
+
+    Notes go to standard error, so that a JSON report on standard output stays valid.
+    """
     results = convert(list(documents), keep_betas=True)
     if fault := next((fault for result in results for fault in result.faults), None):
         raise BadInput(fault.code, fault.cause, fault.remedy)
@@ -258,6 +276,7 @@ def modernized(documents: Iterable[Document]) -> list[Document]:
 
 
 def notes_on(results: Sequence[Converted]) -> list[Problem]:
+    """Return a warning that objects had to be converted, followed by the conversion's own notes."""
     changed = [result.original for result in results if result.changed]
     if not changed:
         return []

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Renders the commands' reports, as JSON for scripts and as text for people."""

@@ -1,8 +1,8 @@
-"""The doctor's verdicts, as JSON and for people. docs/guides/operating.md lists the keys."""
+"""Renders the results of `gpudra doctor`, as JSON and as text. docs/guides/operating.md lists the keys."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.text import Text
 
@@ -16,35 +16,43 @@ _NODES_SHOWN = 5
 _FINDINGS_SHOWN = 10
 _MARK_WIDTH = 6
 _INDENT = " " * _MARK_WIDTH
+
+
+class _Look(NamedTuple):
+    mark: str
+    style: str
+    in_totals: str
+
+
 _LOOKS = {
-    CheckOutcome.PASS: ("ok", "green", "passed"),
-    CheckOutcome.WARN: ("warn", "yellow", "warned"),
-    CheckOutcome.FAIL: ("FAIL", "bold red", "failed"),
-    CheckOutcome.SKIP: ("skip", "dim", "skipped"),
-    CheckOutcome.UNKNOWN: ("unknown", "magenta", "unknown"),
+    CheckOutcome.PASS: _Look("ok", "green", "passed"),
+    CheckOutcome.WARN: _Look("warn", "yellow", "warned"),
+    CheckOutcome.FAIL: _Look("FAIL", "bold red", "failed"),
+    CheckOutcome.SKIP: _Look("skip", "dim", "skipped"),
+    CheckOutcome.UNKNOWN: _Look("unknown", "magenta", "unknown"),
 }
 
 
-def report_on(verdicts: Mapping[str, CheckResult]) -> Report:
-    outcomes = Counter(verdict.outcome for verdict in verdicts.values())
+def report_on(results: Mapping[str, CheckResult]) -> Report:
+    outcomes = Counter(result.outcome for result in results.values())
     return {
         "ok": not outcomes[CheckOutcome.FAIL],
-        "complete": not (outcomes[CheckOutcome.UNKNOWN] or any(map(_has_unknowns, verdicts.values()))),
+        "complete": not (outcomes[CheckOutcome.UNKNOWN] or any(map(_has_unknowns, results.values()))),
         "checks": [
             {
                 "name": name,
-                "outcome": verdict.outcome,
-                "summary": verdict.summary,
-                "findings": [_finding(finding) for finding in verdict.findings],
+                "outcome": result.outcome,
+                "summary": result.summary,
+                "findings": [_finding(finding) for finding in result.findings],
             }
-            for name, verdict in verdicts.items()
+            for name, result in results.items()
         ],
         "totals": {it: outcomes[it] for it in CheckOutcome if outcomes[it] or it is not CheckOutcome.UNKNOWN},
     }
 
 
-def _has_unknowns(verdict: CheckResult) -> bool:
-    return any(finding.outcome is CheckOutcome.UNKNOWN for finding in verdict.findings)
+def _has_unknowns(result: CheckResult) -> bool:
+    return any(finding.outcome is CheckOutcome.UNKNOWN for finding in result.findings)
 
 
 def _finding(finding: CheckFinding) -> Report:
@@ -56,7 +64,7 @@ def doctor_lines(report: Report) -> Iterator[Text]:
     for check in report["checks"]:
         yield from _check_lines(check, width)
     yield Text()
-    totals = (f"{count} {_LOOKS[outcome][2]}" for outcome, count in report["totals"].items() if count)
+    totals = (f"{count} {_LOOKS[outcome].in_totals}" for outcome, count in report["totals"].items() if count)
     yield joined(styled(f"{', '.join(totals)}.", "bold"))
 
 
@@ -75,7 +83,7 @@ def _check_lines(check: Report, width: int) -> Iterator[Text]:
 
 
 def _finding_lines(finding: Report) -> Iterator[Text]:
-    code = joined(_INDENT, styled(finding["code"], _LOOKS[finding["outcome"]][1]))
+    code = joined(_INDENT, styled(finding["code"], _LOOKS[finding["outcome"]].style))
     if finding["nodes"]:
         yield from hanging(joined(code, " on "), first_few(finding["nodes"], _NODES_SHOWN))
     else:

@@ -1,4 +1,4 @@
-"""An explanation, as JSON and as text."""
+"""Renders the answer of `gpudra explain`, as JSON and as text."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -18,12 +18,12 @@ _MOST_FACTS = 8
 
 
 def report_on(explanation: Explanation) -> dict[str, Any]:
-    verdict = explanation.verdict
-    filter_result = verdict.filter_result or FilterResult()
+    status = explanation.verdict
+    filter_result = status.filter_result or FilterResult()
     return {
-        "summary": f"{explanation.subject} {verdict.summary}",
-        "waiting": verdict.waits,
-        "problem": verdict.problem and problem_json(verdict.problem),
+        "summary": f"{explanation.subject} {status.summary}",
+        "waiting": status.waits,
+        "problem": status.problem and problem_json(status.problem),
         "fitsOn": filter_result.fitting,
         "ruledOut": [
             {
@@ -39,16 +39,16 @@ def report_on(explanation: Explanation) -> dict[str, Any]:
 
 
 def explanation_lines(explanation: Explanation) -> Iterator[Text]:
-    verdict = explanation.verdict
-    yield styled(f"{explanation.subject} {verdict.summary}.", "bold")
-    if verdict.problem:
-        yield from _block(verdict.problem, "")
-    groups = verdict.filter_result.groups if verdict.filter_result else ()
+    status = explanation.verdict
+    yield styled(f"{explanation.subject} {status.summary}.", "bold")
+    if status.problem:
+        yield from _block(status.problem, "")
+    groups = status.filter_result.groups if status.filter_result else ()
     for group in groups[:_MOST_GROUPS]:
         yield from _block(group.problem, f" on {first_few(group.nodes, _MOST_NODES)}", *_facts(group))
-    if untold := sum(len(group.nodes) for group in groups[_MOST_GROUPS:]):
-        yield from (joined(), joined(f"Other reasons rule out {counted(untold, 'more node')}: see -o json."))
-    if verdict.filter_result and (unread := verdict.filter_result.rules_unread):
+    if unshown := sum(len(group.nodes) for group in groups[_MOST_GROUPS:]):
+        yield from (joined(), joined(f"Other reasons rule out {counted(unshown, 'more node')}: see -o json."))
+    if status.filter_result and (unread := status.filter_result.rules_unread):
         yield from (joined(), joined(f"{unread.cause}. {unread.remedy}."))
     if explanation.remarks:
         yield from (joined(), joined("The cluster says"))

@@ -1,4 +1,7 @@
-"""What came of a simulation, as JSON."""
+"""Renders the outcome of `gpudra simulate`, as JSON and as text.
+
+Its notes point out what the simulation did as a cluster would, but probably not as the manifests meant.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -24,79 +27,33 @@ from gpudra.simulation.cluster import EmbeddedCluster
 from gpudra.simulation.node import EmbeddedNode
 from gpudra.views.terminal import Cell, hanging, joined, print_line, print_lines, print_table, styled
 
-# MERGED: Notes on what a simulation did as a cluster would, but most likely not as the manifests meant.
-
-
-_FOR_LIMITS = "The config's failRequestsGreaterThanOne applies only to the device-plugin API"
-_FOR_CLAIMS = f"For different GPUs, add the constraint `distinctAttribute: {DRIVER_NAME}/uuid`"
-
-
-def replica_notes(api: MemoryApi) -> list[str]:
-    """Name the first limit and the first claim whose one request got several replicas of one GPU."""
-    notes: dict[bool, str] = {}
-    for claim in (claim for claim in stored(api, CLAIM) if not is_recorded(claim)):
-        ours = (it for it in allocated_devices(claim) if it.driver == DRIVER_NAME and not it.admin_access)
-        for (_, gpu), count in Counter((it.request, without_replica(it.device)) for it in ours).items():
-            if count > 1:
-                holder = decode_holder(claim, lambda _: None)
-                who = f"Pod {holder.pods[0]}" if holder.for_limits else f"Claim {ref_of(claim)}"
-                advice = _FOR_LIMITS if holder.for_limits else _FOR_CLAIMS
-                note = f"{who} got {count} replicas of {gpu}, and not {count} GPUs. {advice}"
-                notes.setdefault(holder.for_limits, note)
-    return list(notes.values())
-
-
-def rule_notes(api: MemoryApi) -> list[str]:
-    """Return one note for each DeviceTaintRule that taints nothing, or only a part of what it names."""
-    if not (bodies := stored(api, TAINT_RULE)):
-        return []
-    rules = [rule for rule in decode_taint_rules(bodies) if not rule.unsupported]
-    notes = {
-        name: f"DeviceTaintRule {name} has no deviceSelector, so it taints nothing. `{{}}` selects all"
-        for name in (ref_of(it).name for it in bodies if dig(it, "spec", "deviceSelector") is None)
-    }
-    idle = {rule.name for rule in rules}
-    for pool in (pool for pools in pools_by_node(stored(api, SLICE)).values() for pool in pools):
-        own = [rule for rule in rules if rule.selects((pool.driver, pool.name, rule.device or ""))]
-        names = [device.name for device in pool.devices]
-        idle -= {taint.rule.name for taint in taints_of(own, names)}
-        for rule, problem in rules_that_miss(own, names) if pool.driver == DRIVER_NAME else ():
-            notes.setdefault(rule.name, f"{problem.cause}. {problem.remedy}")
-    for rule, gpu in _on_the_other_api(rules, api):
-        note = f"DeviceTaintRule {rule.name} has no effect on GPUs of the device-plugin API, such as {gpu}"
-        notes.setdefault(rule.name, note)
-    for name in sorted(idle):
-        notes.setdefault(name, f"DeviceTaintRule {name} selects no device. Check its driver, pool and device")
-    return list(notes.values())
-
-
-def _on_the_other_api(rules: list[TaintRule], api: MemoryApi) -> Iterator[tuple[TaintRule, str]]:
-    for node in api.find(NODE):
-        name, report = ref_of(node).name, read_report(node)
-        for gpu in (it for it in (report.gpus if report else ()) if it.api is ServingApi.DEVICE_PLUGIN):
-            for rule in rules:
-                device = rule.device or gpu.name
-                if gpu_name_of(device) == gpu.name and rule.selects((DRIVER_NAME, name, device)):
-                    yield rule, f"{gpu.name} on {name}"
-
-
-# MERGED: What came of a simulation, as JSON.
-
-
 Report = dict[str, Any]
+_Labels = dict[str, tuple[str, str]]
+"""This maps the UUID of a GPU or a MIG partition to its GPU's name and a description."""
+
+_MOST_ROWS = 50
+_MOST_EXPLANATIONS = 20
+_PHASES = {"Running": "green", "Pending": "yellow", "Failed": "red"}
 
 _NOT_MODELLED = ("CPU and memory", "volumes and ports", "quotas", "preemption", "pods that end")
-_RECORDED = "No agent runs on the nodes of a real fleet, so their pods are placed, and taken to start"
+_REAL_FLEET_NOTE = (
+    "No agent runs on the nodes of a real fleet, so their pods are placed, and assumed to start"
+)
+_ADVICE_FOR_LIMITS = "The config's failRequestsGreaterThanOne applies only to the device-plugin API"
+_ADVICE_FOR_CLAIMS = f"For different GPUs, add the constraint `distinctAttribute: {DRIVER_NAME}/uuid`"
 
 
-def report_on(embedded: EmbeddedCluster, passed_over: Counter[str], more_notes: Sequence[str] = ()) -> Report:
+def report_on(
+    embedded: EmbeddedCluster, skipped_kinds: Counter[str], more_notes: Sequence[str] = ()
+) -> Report:
     cluster, api = embedded.cluster, embedded.cluster.api
     notes = [*manifest_warnings(api), *cluster.dropped_fields(), *unmodelled(api), *more_notes]
-    notes += [*rule_notes(api), *replica_notes(api)]
-    notes += [_RECORDED] * bool(cluster.recorded)
-    if passed_over:
-        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(passed_over.items()))
-        notes.append(f"Passed over, as kinds that are not simulated: {kinds}")
+    notes += [*_rule_notes(api), *_replica_notes(api)]
+    if cluster.recorded:
+        notes.append(_REAL_FLEET_NOTE)
+    if skipped_kinds:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped_kinds.items()))
+        notes.append(f"Skipped, because these kinds are not simulated: {kinds}")
     return {
         "kubeVersion": api.server_version(),
         "pods": [_pod(pod, cluster.gpus_seen(pod)) for pod in api.find(POD)],
@@ -123,6 +80,7 @@ def report_on(embedded: EmbeddedCluster, passed_over: Counter[str], more_notes: 
 
 
 def all_is_well(report: Report) -> bool:
+    """Return whether every pod runs and every immediate claim is allocated."""
     pods_run = all(pod["phase"] == "Running" for pod in report["pods"])
     return pods_run and all(claim["allocated"] for claim in report["claims"] if claim["immediate"])
 
@@ -179,15 +137,54 @@ def _recorded_gpus(host: RecordedHost) -> list[Report]:
     return list({gpu["uuid"]: gpu for gpu in gpus}.values())
 
 
-# MERGED: The report of a simulation, for people.
+def _replica_notes(api: MemoryApi) -> list[str]:
+    """Name the first limit and the first claim whose one request got several replicas of one GPU."""
+    notes: dict[bool, str] = {}
+    for claim in (claim for claim in stored(api, CLAIM) if not is_recorded(claim)):
+        ours = (it for it in allocated_devices(claim) if it.driver == DRIVER_NAME and not it.admin_access)
+        for (_, gpu), count in Counter((it.request, without_replica(it.device)) for it in ours).items():
+            if count > 1:
+                holder = decode_holder(claim, lambda _: None)
+                who = f"Pod {holder.pods[0]}" if holder.for_limits else f"Claim {ref_of(claim)}"
+                advice = _ADVICE_FOR_LIMITS if holder.for_limits else _ADVICE_FOR_CLAIMS
+                note = f"{who} got {count} replicas of {gpu}, and not {count} GPUs. {advice}"
+                notes.setdefault(holder.for_limits, note)
+    return list(notes.values())
 
 
-_MOST_ROWS = 50
-_MOST_EXPLANATIONS = 20
-_PHASES = {"Running": "green", "Pending": "yellow", "Failed": "red"}
+def _rule_notes(api: MemoryApi) -> list[str]:
+    """Return one note for each DeviceTaintRule that taints nothing, or only a part of what it names."""
+    if not (bodies := stored(api, TAINT_RULE)):
+        return []
+    rules = [rule for rule in decode_taint_rules(bodies) if not rule.unsupported]
+    notes = {
+        name: f"DeviceTaintRule {name} has no deviceSelector, so it taints nothing. `{{}}` selects all"
+        for name in (ref_of(it).name for it in bodies if dig(it, "spec", "deviceSelector") is None)
+    }
+    unmatched = {rule.name for rule in rules}
+    for pool in (pool for pools in pools_by_node(stored(api, SLICE)).values() for pool in pools):
+        own = [rule for rule in rules if rule.selects((pool.driver, pool.name, rule.device or ""))]
+        names = [device.name for device in pool.devices]
+        unmatched -= {taint.rule.name for taint in taints_of(own, names)}
+        for rule, problem in rules_that_miss(own, names) if pool.driver == DRIVER_NAME else ():
+            notes.setdefault(rule.name, f"{problem.cause}. {problem.remedy}")
+    for rule, gpu in _rules_on_plugin_gpus(rules, api):
+        note = f"DeviceTaintRule {rule.name} has no effect on GPUs of the device-plugin API, such as {gpu}"
+        notes.setdefault(rule.name, note)
+    for name in sorted(unmatched):
+        notes.setdefault(name, f"DeviceTaintRule {name} selects no device. Check its driver, pool and device")
+    return list(notes.values())
 
-Labels = dict[str, tuple[str, str]]
-"""By the UUID of a GPU or a partition, its GPU's name and a description."""
+
+def _rules_on_plugin_gpus(rules: list[TaintRule], api: MemoryApi) -> Iterator[tuple[TaintRule, str]]:
+    """Yield each rule with each GPU of the device-plugin API that it selects, and so cannot taint."""
+    for node in api.find(NODE):
+        name, report = ref_of(node).name, read_report(node)
+        for gpu in (it for it in (report.gpus if report else ()) if it.api is ServingApi.DEVICE_PLUGIN):
+            for rule in rules:
+                device = rule.device or gpu.name
+                if gpu_name_of(device) == gpu.name and rule.selects((DRIVER_NAME, name, device)):
+                    yield rule, f"{gpu.name} on {name}"
 
 
 def print_report(report: Report) -> None:
@@ -196,9 +193,8 @@ def print_report(report: Report) -> None:
         _print_workloads(pods)
     elif pods:
         labels = _labels(report)
-        print_table(
-            ("POD", "PHASE", "NODE", "CONTAINER", "GPUS"), (r for p in pods for r in _rows(p, labels))
-        )
+        rows = (row for pod in pods for row in _rows(pod, labels))
+        print_table(("POD", "PHASE", "NODE", "CONTAINER", "GPUS"), rows)
         print_line()
     _print_immediate_claims([claim for claim in report["claims"] if claim["immediate"]])
     _print_explanations(report)
@@ -216,17 +212,17 @@ def print_report(report: Report) -> None:
 def _total(report: Report) -> str:
     pods, gpus = report["pods"], [gpu for node in report["nodes"] for gpu in node["gpus"]]
     running = f"{sum(pod['phase'] == 'Running' for pod in pods)} of {counted(len(pods), 'pod')} running"
-    seen = _seen(pods)
+    seen = _uuids_seen(pods)
     used = sum(any(each["uuid"] in seen for each in (gpu, *gpu.get("migInstances", ()))) for gpu in gpus)
     return f"{running}, on {used} of {counted(len(gpus), 'GPU')}." if gpus else f"{running}."
 
 
-def _seen(pods: Sequence[Report]) -> set[str]:
+def _uuids_seen(pods: Sequence[Report]) -> set[str]:
     return {uuid for pod in pods for container in pod["containers"] for uuid in container["gpus"]}
 
 
-def _labels(report: Report) -> Labels:
-    labels: Labels = {}
+def _labels(report: Report) -> _Labels:
+    labels: _Labels = {}
     for gpu in (gpu for node in report["nodes"] for gpu in node["gpus"]):
         time_slice = gpu.get("timeSlice", "Default")
         tuning = "" if time_slice == "Default" else f", {time_slice} time slice"
@@ -236,16 +232,16 @@ def _labels(report: Report) -> Labels:
     return labels
 
 
-def _rows(pod: Report, labels: Labels) -> Iterator[tuple[Cell, ...]]:
+def _rows(pod: Report, labels: _Labels) -> Iterator[tuple[Cell, ...]]:
     phase = styled(pod["phase"], _PHASES[pod["phase"]])
     heading: tuple[Cell, ...] = (f"{pod['namespace']}/{pod['name']}", phase, pod["node"] or "-")
     for container in pod["containers"]:
-        yield *heading, container["name"], _gpu_table(container["gpus"], labels)
+        yield *heading, container["name"], _gpu_list(container["gpus"], labels)
         heading = ("", "", "")
 
 
-def _gpu_table(uuids: list[str], labels: Labels) -> str:
-    """Such as "gpu-0 gpu-1 (Tesla P4), gpu-2 (Tesla T4, Long time slice)"."""
+def _gpu_list(uuids: list[str], labels: _Labels) -> str:
+    """Return a list such as "gpu-0 gpu-1 (Tesla P4), gpu-2 (Tesla T4, Long time slice)"."""
     alike: dict[str, list[str]] = {}
     for name, description in (labels.get(uuid, (uuid, "unlisted")) for uuid in uuids):
         alike.setdefault(description, []).append(name)
@@ -253,14 +249,15 @@ def _gpu_table(uuids: list[str], labels: Labels) -> str:
 
 
 def _print_workloads(pods: Sequence[Report]) -> None:
-    """A row for each pod would be too long to read."""
+    """Print a row for each workload, where one for each pod would be too many to read."""
     workloads: dict[str, list[Report]] = {}
     for pod in pods:
         workloads.setdefault(f"{pod['namespace']}/{pod['owner'] or '(bare pods)'}", []).append(pod)
     rows = []
     for name, own in workloads.items():
         phases, nodes = Counter(pod["phase"] for pod in own), {pod["node"] for pod in own} - {None}
-        rows.append([name, *map(str, (*(phases[phase] for phase in _PHASES), len(nodes), len(_seen(own))))])
+        counts = *(phases[phase] for phase in _PHASES), len(nodes), len(_uuids_seen(own))
+        rows.append([name, *map(str, counts)])
     print_table(("WORKLOAD", *map(str.upper, _PHASES), "NODES", "GPUS"), rows)
     print_line()
 
@@ -280,7 +277,7 @@ def _print_immediate_claims(claims: Sequence[Report]) -> None:
 
 
 def _print_explanations(report: Report) -> None:
-    """Each different explanation once, however many pods it is true of."""
+    """Print each distinct explanation once, however many pods it applies to."""
     subjects: dict[str, dict[str, None]] = {}
     for pod in (pod for pod in report["pods"] if pod["reason"]):
         subjects.setdefault(pod["reason"], {})[f"{pod['namespace']}/{pod['name']}"] = None

@@ -1,4 +1,8 @@
-"""The fleet's status as JSON. docs/guides/operating.md lists the keys, and scripts rely on them."""
+"""Renders `gpudra status`, as JSON and as text. docs/guides/operating.md lists the keys for scripts.
+
+The text is drawn from the JSON. It has a heading for each node, a row with a bar for each GPU, and below that
+a row for each MIG partition or share of the GPU's memory.
+"""
 
 import sys
 from collections import Counter
@@ -23,10 +27,25 @@ from core.model.node_status import ConfigReport, Holder, RuntimeReport
 from core.text import counted, first_few
 from gpudra.views.terminal import hanging, joined, problem_json, styled
 
-# MERGED: The fleet's status as JSON. docs/guides/operating.md lists the keys, and scripts rely on them.
-
-
 Report = dict[str, Any]
+
+_BAR_WIDTH = 8
+_HOLDERS_SHOWN = 2
+_RULES_SHOWN = 2
+_GIB = 1024**3
+# A bar is made of these characters.
+_HELD, _FREE, _UNAVAILABLE = "#-."
+_IN_UNICODE = str.maketrans("#-.", "█░·")
+
+_COLOURS = {NodeState.READY: "green", NodeState.NOT_READY: "red", NodeState.NO_AGENT: "red"}
+_QUIET = (NodeState.IDLE, NodeState.NO_GPUS)
+_STATE_WORDS = {
+    NodeState.READY: "ready",
+    NodeState.NOT_READY: "not ready",
+    NodeState.NO_AGENT: "with no agent",
+    NodeState.IDLE: "idle",
+    NodeState.NO_GPUS: "with no sign of GPUs",
+}
 
 
 def report_on(fleet: FleetSnapshot) -> Report:
@@ -84,7 +103,7 @@ def _gpu(status: GpuStatus) -> Report:
         "memoryBytes": gpu.memory_bytes,
         "api": gpu.api,
         "resource": gpu.resource,
-        **_use_of(status.use),
+        **_occupancy(status.use),
         "problem": gpu.problem and problem_json(gpu.problem),
         "monitored": gpu.monitored,
         "tainted": status.tainted,
@@ -104,12 +123,12 @@ def _partition(status: PartitionStatus) -> Report:
         "size": len(partition.slices),
         "memoryBytes": status.use.memory_bytes,
         "resource": partition.resource,
-        **_use_of(status.use),
+        **_occupancy(status.use),
         "problem": partition.problem and problem_json(partition.problem),
     }
 
 
-def _use_of(use: DeviceOccupancy) -> Report:
+def _occupancy(use: DeviceOccupancy) -> Report:
     return {
         "sharing": use.sharing,
         "replicas": use.replicas,
@@ -144,37 +163,78 @@ def _holder(holder: Holder) -> Report:
 
 def _totals(nodes: list[NodeStatus]) -> Report:
     states = Counter(node.state for node in nodes)
-    uses = Counter(_use(gpu) for node in nodes for gpu in node.gpus)
+    uses = Counter(_availability(gpu) for node in nodes for gpu in node.gpus)
     return {
         "nodes": {state: states[state] for state in NodeState},
         "gpus": {use: uses[use] for use in ("held", "free", "unavailable", "unknown")},
     }
 
 
-def _use(gpu: GpuStatus) -> str:
+def _availability(gpu: GpuStatus) -> str:
     if not gpu.use.offered:
         return "unavailable"
     held = [gpu.use.held, *(partition.use.held for partition in gpu.partitions)]
     if None in held:
         return "unknown"
-    return "held" if any(held) else "unavailable" if gpu.tainted else "free"
+    if any(held):
+        return "held"
+    return "unavailable" if gpu.tainted else "free"
 
 
-# MERGED: How `status` draws a GPU: a row for itself, and one for each partition or share of its memory.
+def status_lines(report: Report) -> Iterator[Text]:
+    listed = [node for node in report["nodes"] if node["state"] not in _QUIET or node["problems"]]
+    cells = (row.cells for node in listed for gpu in node["gpus"] for row in _rows_of(gpu))
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for node in listed:
+        yield from _node_lines(node, widths)
+        yield Text()
+    yield from _totals_lines(report["totals"])
+    if forbidden := ", ".join(each["resource"] for each in report["forbidden"]):
+        yield from hanging("", f"This is incomplete: you may not list {forbidden}.", "yellow")
 
 
-_BAR_WIDTH = 8
-_HOLDERS_SHOWN = 2
-_RULES_SHOWN = 2
-_GIB = 1024**3
-_HELD, _FREE, _CLOSED = "#-."
-_IN_UNICODE = str.maketrans("#-.", "█░·")
+def _node_lines(node: Report, widths: list[int]) -> Iterator[Text]:
+    state = styled(node["state"], _COLOURS.get(node["state"], ""))
+    yield from hanging(joined(styled(node["name"], "bold"), "  ", state, "  "), _facts(node), "dim")
+    for note in filter(None, (node["config"] and node["config"][key] for key in ("outcome", "apiReason"))):
+        yield from hanging("  ", note, "dim")
+    if reason := node["runtime"] and node["runtime"]["listReason"]:
+        yield from hanging("  ", f"list strategy {reason}", "dim")
+    for gpu in node["gpus"]:
+        yield from (row.drawn(widths) for row in _rows_of(gpu))
+    if stranded := node["strandedHolders"]:
+        yield from hanging(
+            "  ", f"Still holding devices that are not listed: {_holder_names(stranded)}", "yellow"
+        )
+    for problem in node["problems"]:
+        colour = "yellow" if node["state"] is NodeState.READY else "red"
+        lead = joined("  ", styled(problem["code"], colour), ": ")
+        yield from hanging(lead, f"{problem['cause']}. {problem['remedy']}.")
+
+
+def _facts(node: Report) -> str:
+    if not node["config"]:
+        return "no report"
+    driver = f"driver {node['driverVersion']}" if node["driverVersion"] else "no driver"
+    serving_apis = " + ".join(sorted({gpu["api"] for gpu in node["gpus"]} - {ServingApi.NONE}))
+    config = f"config {name}" if (name := node["config"]["inForce"]) else "default config"
+    if node["simulated"]:
+        driver += " (simulated)"
+    facts = ", ".join(filter(None, (driver, serving_apis, config)))
+    return f"last known: {facts}" if node["state"] is NodeState.NO_AGENT else facts
+
+
+def _totals_lines(totals: Report) -> Iterator[Text]:
+    nodes = {_STATE_WORDS[state]: count for state, count in totals["nodes"].items()}
+    for noun, counts in ("node", nodes), ("GPU", totals["gpus"]):
+        parts = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
+        yield joined(styled(counted(sum(counts.values()), noun), "bold"), f": {parts}" if parts else "")
 
 
 @dataclass(frozen=True)
-class Row:
+class _Row:
     cells: tuple[str, str, str, str]
-    """Name, product, memory and count."""
+    """They are the name, the product, the memory and the count."""
     bar: str
     notes: Sequence[Text | str]
 
@@ -188,38 +248,37 @@ class Row:
         return joined(description, *bar, f" {str.rjust(*count)}", *notes)
 
 
-def rows_of(gpu: Report) -> Iterator[Row]:
+def _rows_of(gpu: Report) -> Iterator[_Row]:
     product = (gpu["productName"] or "unknown").removeprefix("NVIDIA ")
     # A GPU that could be partitioned on demand may also be held whole.
     in_parts = bool(gpu["partitions"]) or (gpu["onDemand"] and not gpu["held"])
-    bar, count = (_layout(gpu), "MIG") if in_parts else (_bar(gpu), _count(gpu))
+    bar, count = (_mig_bar(gpu), "MIG") if in_parts else (_bar(gpu), _count(gpu))
     shares = list(_shares(gpu))
     holders = [holder for holder in gpu["holders"] if not (shares and holder["memoryBytes"])]
-    yield Row(
+    yield _Row(
         (gpu["name"], product, _size(gpu["memoryBytes"]), count),
         bar,
-        (_health(gpu), _taints(gpu), holder_names(holders)),
+        (_health(gpu), _taints(gpu), _holder_names(holders)),
     )
     yield from shares
     for part in gpu["partitions"]:
         cells = "", f"  {part['profile']}", _size(part["memoryBytes"]), _count(part)
         bar = " " * _span(part, gpu).start + _bar(part, len(_span(part, gpu)))
-        yield Row(cells, bar, (_health(part), _taints(part), holder_names(part["holders"])))
+        yield _Row(cells, bar, (_health(part), _taints(part), _holder_names(part["holders"])))
 
 
-def holder_names(holders: list[Report]) -> str:
-    names = [f"{name}{_manner(holder)}" for holder in holders for name in _names_of(holder)]
+def _holder_names(holders: list[Report]) -> str:
+    names = [f"{name}{_access_suffix(holder)}" for holder in holders for name in _names_of(holder)]
     return first_few(list(dict.fromkeys(names)), _HOLDERS_SHOWN) if names else ""
 
 
 def _names_of(holder: Report) -> list[str]:
-    return [*holder["pods"], *(f"group {name}" for name in holder["podGroups"])] or [
-        f"claim {holder['claim']}"
-    ]
+    consumers = [*holder["pods"], *(f"group {name}" for name in holder["podGroups"])]
+    return consumers or [f"claim {holder['claim']}"]
 
 
-def _manner(holder: Report) -> str:
-    """Under the device-plugin API the resource goes without saying."""
+def _access_suffix(holder: Report) -> str:
+    """Return a suffix for admin access, or for the extended resource that a claim stands for."""
     if holder["adminAccess"]:
         return " (admin)"
     return f" ({holder['resource']})" if holder["claim"] and holder["resource"] else ""
@@ -236,21 +295,21 @@ def _taints(device: Report) -> Text | str:
     return styled(first_few(phrases, _RULES_SHOWN), "yellow") if phrases else ""
 
 
-def _shares(gpu: Report) -> Iterator[Row]:
-    """Side by side, though a share has no place in the GPU's memory."""
+def _shares(gpu: Report) -> Iterator[_Row]:
+    """Yield a row for each share of memory. Their bars lie side by side, though a share has no position."""
     taken = 0
     for holder in (it for it in gpu["holders"] if it["memoryBytes"] and _is_by_memory(gpu)):
         start = min(taken * _BAR_WIDTH // gpu["memoryBytes"], _BAR_WIDTH - 1)
         taken += holder["memoryBytes"]
         length = max(min(taken * _BAR_WIDTH // gpu["memoryBytes"], _BAR_WIDTH) - start, 1)
         cells = "", "  share", _size(holder["memoryBytes"]), ""
-        yield Row(cells, " " * start + _HELD * length, (holder_names([holder]),))
+        yield _Row(cells, " " * start + _HELD * length, (_holder_names([holder]),))
 
 
-def _layout(gpu: Report) -> str:
-    """Each partition lies on its own memory slices."""
+def _mig_bar(gpu: Report) -> str:
+    """Return the bar of a MIG GPU, in which each partition lies on its own memory slices."""
     open_to_claims = gpu["onDemand"] and gpu["offered"] and gpu["held"] is not None and not gpu["tainted"]
-    cells = [_FREE if open_to_claims else _CLOSED] * _BAR_WIDTH
+    cells = [_FREE if open_to_claims else _UNAVAILABLE] * _BAR_WIDTH
     for part in gpu["partitions"]:
         span = _span(part, gpu)
         cells[span.start : span.stop] = _bar(part, len(span))
@@ -258,6 +317,7 @@ def _layout(gpu: Report) -> str:
 
 
 def _span(part: Report, gpu: Report) -> range:
+    """Return the columns of its GPU's bar that a partition covers."""
     slices = gpu["memorySlices"] or _BAR_WIDTH
     start, stop = (
         min(end * _BAR_WIDTH // slices, _BAR_WIDTH) for end in (part["start"], part["start"] + part["size"])
@@ -266,21 +326,22 @@ def _span(part: Report, gpu: Report) -> range:
 
 
 def _bar(device: Report, width: int = _BAR_WIDTH) -> str:
-    """Only an empty device looks empty, and only a full one full, as far as the width allows."""
+    """Return a device's bar. As far as the width allows, it looks empty or full only if the device is."""
     held, total = _amounts(device)
-    filled = min(max(held * width // max(total, 1), min(held, 1)), width)
-    return _HELD * filled + (_FREE if device["free"] else _CLOSED) * (width - filled)
+    proportional, least = held * width // max(total, 1), min(held, 1)
+    filled = min(max(proportional, least), width)
+    return _HELD * filled + (_FREE if device["free"] else _UNAVAILABLE) * (width - filled)
 
 
 def _count(device: Report) -> str:
     held, total = _amounts(device)
-    figures = (round(held / _GIB), _size(total)) if _is_by_memory(device) else (held, total)
-    under_mps = " MPS" * (device["sharing"] == Sharing.MPS.value)
-    return f"{'?' if device['held'] is None else figures[0]}/{figures[1]}{under_mps}"
+    shown_held, shown_total = (round(held / _GIB), _size(total)) if _is_by_memory(device) else (held, total)
+    under_mps = " MPS" if device["sharing"] == Sharing.MPS.value else ""
+    return f"{'?' if device['held'] is None else shown_held}/{shown_total}{under_mps}"
 
 
 def _amounts(device: Report) -> tuple[int, int]:
-    """Held and in all: bytes if it is shared by memory, and else replicas."""
+    """Return how much of a device is held, and its total: bytes if shared by memory, else replicas."""
     if _is_by_memory(device):
         return sum(holder["memoryBytes"] or 0 for holder in device["holders"]), device["memoryBytes"]
     return device["held"] or 0, device["replicas"]
@@ -301,68 +362,5 @@ def _health(device: Report) -> Text:
         return styled(device["problem"]["code"], "red")
     if not device["offered"]:
         return styled("not offered", "dim")
-    # A partition is heard with its GPU, whose row says so.
+    # A partition is monitored with its GPU, so only the GPU's row can say that it is not.
     return styled("ok", "green") if device.get("monitored", True) else styled("ok, unmonitored", "yellow")
-
-
-# MERGED: The fleet's status for people: a heading for each node, and a bar for each GPU.
-
-
-_COLOURS = {NodeState.READY: "green", NodeState.NOT_READY: "red", NodeState.NO_AGENT: "red"}
-_QUIET = (NodeState.IDLE, NodeState.NO_GPUS)
-_STATE_WORDS = {
-    NodeState.READY: "ready",
-    NodeState.NOT_READY: "not ready",
-    NodeState.NO_AGENT: "with no agent",
-    NodeState.IDLE: "idle",
-    NodeState.NO_GPUS: "with no sign of GPUs",
-}
-
-
-def status_lines(report: Report) -> Iterator[Text]:
-    listed = [node for node in report["nodes"] if node["state"] not in _QUIET or node["problems"]]
-    cells = (row.cells for node in listed for gpu in node["gpus"] for row in rows_of(gpu))
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for node in listed:
-        yield from _node_lines(node, widths)
-        yield Text()
-    yield from _totals_line(report["totals"])
-    if forbidden := ", ".join(each["resource"] for each in report["forbidden"]):
-        yield from hanging("", f"This is incomplete: you may not list {forbidden}.", "yellow")
-
-
-def _node_lines(node: Report, widths: list[int]) -> Iterator[Text]:
-    state = styled(node["state"], _COLOURS.get(node["state"], ""))
-    yield from hanging(joined(styled(node["name"], "bold"), "  ", state, "  "), _facts(node), "dim")
-    for note in filter(None, (node["config"] and node["config"][key] for key in ("outcome", "apiReason"))):
-        yield from hanging("  ", note, "dim")
-    if reason := node["runtime"] and node["runtime"]["listReason"]:
-        yield from hanging("  ", f"list strategy {reason}", "dim")
-    for gpu in node["gpus"]:
-        yield from (row.drawn(widths) for row in rows_of(gpu))
-    if stranded := node["strandedHolders"]:
-        yield from hanging(
-            "  ", f"Still holding devices that are not listed: {holder_names(stranded)}", "yellow"
-        )
-    for problem in node["problems"]:
-        lead = joined(
-            "  ", styled(problem["code"], "yellow" if node["state"] is NodeState.READY else "red"), ": "
-        )
-        yield from hanging(lead, f"{problem['cause']}. {problem['remedy']}.")
-
-
-def _facts(node: Report) -> str:
-    if not node["config"]:
-        return "no report"
-    driver = f"driver {node['driverVersion']}" if node["driverVersion"] else "no driver"
-    serving_apis = " + ".join(sorted({gpu["api"] for gpu in node["gpus"]} - {ServingApi.NONE}))
-    config = f"config {name}" if (name := node["config"]["inForce"]) else "default config"
-    facts = ", ".join(filter(None, (driver + " (simulated)" * node["simulated"], serving_apis, config)))
-    return f"last known: {facts}" if node["state"] is NodeState.NO_AGENT else facts
-
-
-def _totals_line(totals: Report) -> Iterator[Text]:
-    nodes = {_STATE_WORDS[state]: count for state, count in totals["nodes"].items()}
-    for noun, counts in ("node", nodes), ("GPU", totals["gpus"]):
-        parts = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
-        yield joined(styled(counted(sum(counts.values()), noun), "bold"), f": {parts}" if parts else "")

@@ -1,4 +1,4 @@
-"""Reports on the terminal. Values are always shown as text, never read as markup."""
+"""Prints lines, tables and progress on the terminal. Values are shown as text, never read as markup."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.segment import Segment, Segments
@@ -16,12 +17,12 @@ from rich.style import Style, StyleType
 from rich.table import Table
 from rich.text import Span, Text
 
-from adapters.k8s.api import Kind
-from adapters.k8s.client.live import LiveApi
 from core.errors import Problem
 from core.text import printable
 
-# MERGED: Reports on the terminal. Values are always shown as text, never read as markup.
+if TYPE_CHECKING:
+    from adapters.k8s.api import Kind
+    from adapters.k8s.client.live import LiveApi
 
 
 # Output that is piped is not wrapped, so that each row stays one line.
@@ -49,7 +50,7 @@ def print_line(*parts: Cell) -> None:
 
 
 def print_lines(lines: Iterable[Text]) -> None:
-    """For thousands of lines, so it skips layout. Make them with `joined` or `hanging`."""
+    """Print lines from `joined` or `hanging`. This skips rich's layout, so it is fast for thousands."""
     if (console := _console()).is_terminal:
         style_of = cache(console.get_style)
         segments = (segment for line in lines for segment in _segments(line, style_of))
@@ -59,7 +60,7 @@ def print_lines(lines: Iterable[Text]) -> None:
 
 
 def joined(*parts: Cell) -> Text:
-    """Several times as fast as Text.assemble, which a large fleet's status would wait for."""
+    """Join parts into one line. This is several times as fast as `Text.assemble`, which large fleets need."""
     plain, spans = "", list[Span]()
     for part in parts:
         if isinstance(part, Text):
@@ -69,7 +70,7 @@ def joined(*parts: Cell) -> Text:
 
 
 def hanging(lead: Cell, prose: str, style: str = "") -> Iterator[Text]:
-    """`prose` after `lead`. On a terminal it is wrapped, and stays clear of the lead's columns."""
+    """Yield `prose` after `lead`. On a terminal it is wrapped, with a hanging indent as wide as the lead."""
     lead, lines = _text(lead), [printable(prose)]
     if sys.stdout.isatty():
         room = max(min(shutil.get_terminal_size().columns, _WIDEST_PROSE) - lead.cell_len, _NARROWEST_PROSE)
@@ -94,8 +95,26 @@ def yes_or_no(answer: bool | None) -> str:
     return {True: "yes", False: "no", None: "unknown"}[answer]
 
 
+@contextmanager
+def progress(api: "LiveApi") -> Iterator[None]:
+    """Show how many objects have been listed, on standard error if that is a terminal, and then erase it."""
+    if not (console := Console(stderr=True)).is_terminal:
+        yield
+        return
+    read, lock = Counter[str](), threading.Lock()
+
+    def count(kind: "Kind", objects: int) -> None:
+        with lock:
+            read[kind.plural] += objects
+            status.update("Read " + ", ".join(f"{total:,} {name}" for name, total in read.items() if total))
+
+    with console.status("Connecting", refresh_per_second=4) as status:
+        api.on_page = count
+        yield
+
+
 def _spans(text: Text) -> list[Span]:
-    """They never overlap: a text is either `styled` as a whole, or `joined` from such."""
+    """Return a text's spans. They never overlap: a text is `styled` as a whole, or `joined` from such."""
     return [Span(0, len(text), text.style)] if text.style else text.spans
 
 
@@ -113,24 +132,3 @@ def _text(cell: Cell) -> Text:
 
 def _console() -> Console:
     return Console(width=None if sys.stdout.isatty() else _UNWRAPPED, highlight=False)
-
-
-# MERGED: Shows how far the long lists of a large cluster have come.
-
-
-@contextmanager
-def progress(api: LiveApi) -> Iterator[None]:
-    """On standard error, if that is a terminal. It leaves nothing behind."""
-    if not (console := Console(stderr=True)).is_terminal:
-        yield
-        return
-    read, lock = Counter[str](), threading.Lock()
-
-    def count(kind: Kind, objects: int) -> None:
-        with lock:
-            read[kind.plural] += objects
-            status.update("Read " + ", ".join(f"{total:,} {name}" for name, total in read.items() if total))
-
-    with console.status("Connecting", refresh_per_second=4) as status:
-        api.on_page = count
-        yield

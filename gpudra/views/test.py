@@ -18,6 +18,7 @@ _INDENT = " " * 8
 
 
 def progress(output: Format) -> Callable[["Result"], None]:
+    """Return the function that shows each result as its scenario ends."""
     return _print_result if output is Format.TEXT else lambda _: None
 
 
@@ -27,9 +28,8 @@ def print_summary(results: Sequence["Result"], planned: int, output: Format) -> 
         print_json({"ok": counts["passed"] == planned, "scenarios": list(map(_entry, results))})
     else:
         print_line()
-        print_line(
-            f"{counted(planned, 'scenario')}: {', '.join(f'{n} {kind}' for kind, n in counts.items())}"
-        )
+        totals = ", ".join(f"{count} {status}" for status, count in counts.items())
+        print_line(f"{counted(planned, 'scenario')}: {totals}")
 
 
 def print_steps(output: Format) -> None:

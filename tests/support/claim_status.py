@@ -15,7 +15,7 @@ def report(rig):
     rig.services.claim_status_reporter.reconcile()
     calls = len(rig.calls)
     for uuid in rig.services.discovery.uuids():
-        rig.services.statuses.answer(uuid)
+        rig.services.device_status_cache.answer(uuid)
     if len(rig.calls) > calls:
         rig.services.claim_status_reporter.reconcile()
 

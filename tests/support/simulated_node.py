@@ -119,7 +119,7 @@ class Rig:
             state_directory=_Watched(self.state, "state", self),
             cdi_directory=_Watched(self.cdi, "cdi", self),
             advertiser_of=lambda _: self,
-            assignments=self,
+            pod_resources=self,
             container_runtime=self,
             check_disk=self._look_at_disk,
         )
@@ -238,15 +238,15 @@ class Rig:
         self.services.dra_service.unprepare(ref.uid)
 
     def published(self):
-        self.services.advertisement.reconcile()
+        self.services.advertisement_reconciler.reconcile()
         self.runner.settle()
-        return {device.name: device for device in self.services.advertisement.allocatable.devices}
+        return {device.name: device for device in self.services.advertisement_reconciler.allocatable.devices}
 
     def offered(self):
         return {name: device for name, device in self.published().items() if not device.taints}
 
     def publish(self):
-        self.services.slices.publish(list(self.published().values()))
+        self.services.resource_slices.publish(list(self.published().values()))
 
     def run_publisher(self):
         """Return the names of the devices on the server, once the agent's own publisher has caught up."""
@@ -261,7 +261,7 @@ class Rig:
     def examine(self):
         """Examine every GPU, and run no other loop."""
         for uuid in self.services.discovery.uuids():
-            self.services.monitor.examine(uuid)
+            self.services.health_monitor.examine(uuid)
 
     def uuid(self, index):
         return self.machine.state().gpus[index].hardware.uuid

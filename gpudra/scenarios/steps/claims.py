@@ -34,7 +34,7 @@ def _an_immediate_claim(
 
 @when(parsers.parse('claim "{name}" is deleted'))
 def _delete_claim(world: World, name: str) -> None:
-    """Does not wait."""
+    """Deletes the claim, and does not wait."""
     world.delete(CLAIM, name)
 
 
@@ -53,19 +53,19 @@ def _holds(world: World, name: str, devices: str, unused: str | None) -> None:
 
 @then(parsers.parse('claim "{name}" is waiting, and is told "{text}"'))
 def _is_waiting(world: World, name: str, text: str) -> None:
-    """It is not allocated, and its Events contain this text."""
+    """The claim is not allocated, and its Events contain this text."""
 
     def check() -> None:
         claim = world.api.get(CLAIM, name, world.namespace)
         assert dig(claim, "status", "allocation") is None, f"claim {name} is allocated"
-        assert text in _told(world, claim)
+        assert text in _warning_text(world, claim)
 
     world.eventually(check)
 
 
 @then(parsers.parse('claim "{name}" is gone'))
 def _claim_is_gone(world: World, name: str) -> None:
-    """It is no longer in the API."""
+    """The claim is no longer in the API."""
 
     def check() -> None:
         assert not world.api.find(CLAIM, world.namespace, {"metadata.name": name}), (
@@ -80,12 +80,12 @@ def _template_is_told(world: World, name: str, text: str) -> None:
     """The Events of the ResourceClaimTemplate contain this text."""
 
     def check() -> None:
-        assert text in _told(world, world.api.get(CLAIM_TEMPLATE, name, world.namespace))
+        assert text in _warning_text(world, world.api.get(CLAIM_TEMPLATE, name, world.namespace))
 
     world.eventually(check)
 
 
-def _told(world: World, body: Json) -> str:
+def _warning_text(world: World, body: Json) -> str:
     return "\n".join(
         f"{event['reason']}: {event['message']}" for event in warnings_on(world, ref_of(body).uid)
     )

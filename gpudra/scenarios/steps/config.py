@@ -20,7 +20,7 @@ def config_directory(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 def write_config(directory: Path, name: str | None, text: str) -> None:
-    """In one step, as the kubelet updates a ConfigMap's directory."""
+    """Write a config atomically, as the kubelet updates a ConfigMap's directory."""
     (draft := directory / "..draft").write_text(text, encoding="utf-8")
     draft.replace(directory / (name or "default"))
 
@@ -29,7 +29,7 @@ def write_config(directory: Path, name: str | None, text: str) -> None:
 def _a_config(
     world: World, config_directory: Path, default: str | None, name: str | None, docstring: str
 ) -> None:
-    """Embedded only. For the nodes that follow; without a name it is called `default`."""
+    """Embedded only. The nodes that follow use this config. Without a name it is called `default`."""
     assert not world.hosts, "a config must come before the nodes that use it"
     write_config(config_directory, name, docstring)
     world.use_configs(config_directory, name if default else None)
@@ -44,7 +44,7 @@ def _edit_config(config_directory: Path, name: str | None, docstring: str) -> No
 
 @when(parsers.re(r'the node is labelled "(?P<key>[^"=]+)=(?P<value>[^"]*)"'))
 def _label(world: World, key: str, value: str) -> None:
-    """Embedded only. As with `kubectl label --overwrite`."""
+    """Embedded only. Acts like `kubectl label --overwrite`."""
     world.api.patch(NODE, only_host(world).name, "", {"metadata": {"labels": {key: value}}})
 
 
@@ -70,7 +70,7 @@ def _init_container_asks(world: World, name: str, count: int, resource: str) -> 
 
 @then(parsers.re(rf"the node has {_AMOUNT}"), converters={"count": int})
 def _has_resource(world: World, count: int, resource: str) -> None:
-    """How much of the resource is allocatable, held or free."""
+    """The node has this much of the resource allocatable, whether held or free."""
 
     def check() -> None:
         assert int(dig(_node(world), "status", "allocatable", resource) or 0) == count
@@ -80,7 +80,7 @@ def _has_resource(world: World, count: int, resource: str) -> None:
 
 @then("the node offers nothing through DRA")
 def _offers_nothing(world: World) -> None:
-    """It has no ResourceSlice, or only empty ones."""
+    """The node has no ResourceSlice, or only empty ones."""
 
     def check() -> None:
         slices = world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name})
@@ -91,7 +91,7 @@ def _offers_nothing(world: World) -> None:
 
 @then(parsers.parse('the node shows the config "{text}"'))
 def _shows_config(world: World, text: str) -> None:
-    """The whole of its annotation `gpudra.dev/config`."""
+    """The annotation `gpudra.dev/config` is exactly this text."""
 
     def check() -> None:
         assert dig(_node(world), "metadata", "annotations", "gpudra.dev/config") == text
@@ -101,7 +101,7 @@ def _shows_config(world: World, text: str) -> None:
 
 @then("the node has the labels:")
 def _has_labels(world: World, datatable: list[list[str]]) -> None:
-    """A table of `label` and `value`. An empty value means that the node lacks the label."""
+    """Takes a table of `label` and `value`. An empty value means that the node lacks the label."""
     expected = {key: value or None for key, value in datatable[1:]}
 
     def check() -> None:
@@ -113,7 +113,7 @@ def _has_labels(world: World, datatable: list[list[str]]) -> None:
 
 @then(parsers.parse('the node is warned with "{reason}" that "{text}"'))
 def _is_warned_that(world: World, reason: str, text: str) -> None:
-    """A Warning event from gpudra, with this code as its reason and this text in its message."""
+    """The node has a Warning event from gpudra, with this code as its reason and this text in its message."""
 
     def check() -> None:
         events = warnings_on(world, only_host(world).name)
@@ -127,7 +127,7 @@ def _is_warned_that(world: World, reason: str, text: str) -> None:
     converters={"index": int},
 )
 def _sees_only(world: World, init: str | None, name: str, index: int) -> None:
-    """Simulated GPUs only. The GPU at this index of the node, and no other."""
+    """Simulated GPUs only. The container sees the GPU at this index of the node, and no other."""
 
     def check() -> None:
         pod = world.api.get(POD, name, world.namespace)
@@ -139,7 +139,7 @@ def _sees_only(world: World, init: str | None, name: str, index: int) -> None:
 
 @then(parsers.parse('pod "{name}" fails admission, and is told "{text}"'))
 def _fails_admission(world: World, name: str, text: str) -> None:
-    """The kubelet has turned it away for good."""
+    """The kubelet has rejected the pod permanently, with this text in its message."""
 
     def check() -> None:
         status = world.api.get(POD, name, world.namespace).get("status", {})
@@ -151,7 +151,7 @@ def _fails_admission(world: World, name: str, text: str) -> None:
 
 @then("no pod has failed")
 def _none_failed(world: World) -> None:
-    """None is in the phase Failed, as a pod is that the kubelet has turned away."""
+    """No pod is in the phase Failed, which is the phase of one that the kubelet has rejected."""
     pods = world.eventually(lambda: world.api.find(POD, world.namespace))
     assert not {ref_of(pod).name: pod["status"] for pod in pods if dig(pod, "status", "phase") == "Failed"}
 

@@ -15,10 +15,10 @@ from gpudra.views.explain import explanation_lines
 def _explains(world: World, kind: str, name: str, text: str) -> None:
     """The output of `gpudra explain` contains this text."""
     explainer = Explainer(ApiClusterReader(world.api), Allocator(CelSelectors()))
-    ask = explainer.pod if kind == "pod" else explainer.claim
+    explain = explainer.pod if kind == "pod" else explainer.claim
 
     def check() -> None:
-        said = "\n".join(line.plain for line in explanation_lines(ask(name, world.namespace)))
+        said = "\n".join(line.plain for line in explanation_lines(explain(name, world.namespace)))
         assert text in " ".join(said.split()), f"it says:\n{said}"
 
     world.eventually(check)

@@ -1,4 +1,4 @@
-"""Steps about GPUs: which ones a container sees, how they are set, and what befalls them."""
+"""Steps about GPUs: which ones a container sees, how they are set, and what happens to them."""
 
 from pytest_bdd import parsers
 
@@ -15,7 +15,7 @@ _VIEWER = r'(?:container "(?P<container>[^"]+)" of )?pod "(?P<pod>[^"]+)"'
 
 @when("the GPU driver is unloaded")
 def _unload_driver(world: World) -> None:
-    """Simulated GPUs only. It stays away until it is loaded."""
+    """Simulated GPUs only. The driver stays unloaded until a step loads it."""
     only_host(world).machine.unload_driver()
 
 
@@ -27,13 +27,13 @@ def _load_driver(world: World, version: str | None) -> None:
 
 @when(parsers.parse("GPU {index:d} falls off the bus"))
 def _lose(world: World, index: int) -> None:
-    """Simulated GPUs only. It stays lost until a reboot or a driver reload."""
+    """Simulated GPUs only. The GPU stays lost until a reboot or a driver reload."""
     only_host(world).machine.lose(str(index))
 
 
 @given(parsers.parse('an administrator has set the time slice of GPU {index:d} to "{value}"'))
 def _set_by_hand(world: World, index: int, value: str) -> None:
-    """Embedded only. As with `nvidia-smi`, behind the agent's back."""
+    """Embedded only. Acts like `nvidia-smi`, without the agent's knowledge."""
     only_host(world).machine.set_time_slice(str(index), TimeSlice(value))
 
 
@@ -57,14 +57,14 @@ def _untaint(world: World, name: str) -> None:
 
 @then(parsers.re(rf"{_VIEWER} sees (?P<count>\d+) GPUs?"), converters={"count": int})
 def _sees_count(world: World, container: str | None, pod: str, count: int) -> None:
-    """Counts what `nvidia-smi -L` lists there. The first container, unless one is named."""
+    """Counts what `nvidia-smi -L` lists in the named container, or else in the first."""
     seen = world.eventually(lambda: uuids_seen(world, pod, container))
     assert len(seen) == count, f"it sees {len(seen)}: {', '.join(seen)}"
 
 
 @then(parsers.re(rf'{_VIEWER} sees "(?P<products>[^"]+)"'))
 def _sees_products(world: World, container: str | None, pod: str, products: str) -> None:
-    """Exactly these product names, comma-separated and in order."""
+    """The container sees exactly these product names, comma-separated and in order."""
 
     def check() -> None:
         assert products_seen(world, pod, container) == listed(products)
@@ -80,13 +80,13 @@ def _pods_compare(world: World, pods: str, which: str) -> None:
 
 @then(parsers.re(rf'the containers "(?P<names>[^"]+)" of pod "(?P<pod>[^"]+)" see {_WHICH}'))
 def _containers_compare(world: World, names: str, pod: str, which: str) -> None:
-    """The same comparison, within one pod."""
+    """Names are comma-separated. Each container must see at least one GPU."""
     _compare(world.eventually(lambda: [uuids_seen(world, pod, name) for name in listed(names)]), which)
 
 
 @then("the pods see, one row each:")
 def _pods_see(world: World, datatable: list[list[str]]) -> None:
-    """A table of `count` and `product`, with a row for every pod. No two pods share a GPU."""
+    """Takes a table of `count` and `product`, with a row for every pod. No two pods share a GPU."""
     expected = sorted([product] * int(count) for count, product in datatable[1:])
 
     def check() -> None:
@@ -99,7 +99,7 @@ def _pods_see(world: World, datatable: list[list[str]]) -> None:
 
 @then(parsers.parse('GPU {index:d} has the time slice "{value}"'))
 def _has_time_slice(world: World, index: int, value: str) -> None:
-    """Simulated GPUs only. `Default`, `Short`, `Medium` or `Long`, as the GPU itself has it."""
+    """Simulated GPUs only. Reads the GPU itself. The value is `Default`, `Short`, `Medium` or `Long`."""
 
     def check() -> None:
         assert only_host(world).machine.state().gpus[index].settings.time_slice.value == value

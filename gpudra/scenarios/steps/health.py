@@ -28,7 +28,7 @@ _FAILING = parsers.re(
 
 @when(parsers.re(rf"{_GPU} reports Xid (?P<xid>\d+)(?: in its partition at slice (?P<start>\d+))?"))
 def _xid(world: World, gpu: str, xid: str, start: str | None) -> None:
-    """Simulated GPUs only. The GPU suffers what a real one would."""
+    """Simulated GPUs only. The Xid has the effect that it would have on a real GPU."""
     machine, instance_id = only_host(world).machine, None
     if start is not None:
         instances = {it.placement.start: it.id for it in machine.state().named(gpu).mig_instances}
@@ -39,38 +39,38 @@ def _xid(world: World, gpu: str, xid: str, start: str | None) -> None:
 
 @when(parsers.re(f"{_GPU} is reset"))
 def _reset(world: World, gpu: str) -> None:
-    """Simulated GPUs only. Waits until the agent has let go of it."""
+    """Simulated GPUs only. Waits until the agent has released the GPU."""
     world.eventually(lambda: only_host(world).machine.reset(gpu))
 
 
 @when(parsers.re(f"{_GPU} wears out"))
 def _wear_out(world: World, gpu: str) -> None:
-    """Simulated GPUs only. It runs out of spare memory rows, until it is fixed."""
+    """Simulated GPUs only. The GPU runs out of spare memory rows, until the step `is mended`."""
     only_host(world).machine.wear_out(gpu)
 
 
 @when(parsers.re(f"the fabric registration of {_GPU} is (?P<state>in progress|failed|complete)"))
 def _fabric(world: World, gpu: str, state: str) -> None:
-    """Simulated GPUs only. As the fabric manager of an NVSwitch board does after a boot."""
+    """Simulated GPUs only. Acts like the fabric manager of an NVSwitch board after a boot."""
     only_host(world).machine.set_fabric(gpu, _REGISTRATIONS[state])
 
 
 @given(_FAILING)
 @when(_FAILING)
 def _fail(world: World, call: str, gpu: str, how: str, times: str | None) -> None:
-    """Simulated GPUs only. As `gpudra fake-gpu fail` names calls. A hang takes 15 s to notice."""
+    """Simulated GPUs only. Calls are named as in `gpudra fake-gpu fail`. A hang takes 15 s to notice."""
     only_host(world).machine.fail(gpu, call, _FAILURES[how], int(times) if times else None)
 
 
 @when(parsers.re(f"{_GPU} is mended"))
 def _mend(world: World, gpu: str) -> None:
-    """Simulated GPUs only. Its calls work again."""
+    """Simulated GPUs only. The GPU's calls work again, and it is no longer worn out."""
     only_host(world).machine.mend(gpu)
 
 
 @when(parsers.re(rf"{_GPU} is (?P<order>cordoned|uncordoned|cleared)"))
-def _order(world: World, gpu: str, order: str) -> None:
-    """Embedded only. As with `gpudra cordon`, `uncordon` and `clear`."""
+def _override(world: World, gpu: str, order: str) -> None:
+    """Embedded only. Acts like `gpudra cordon`, `uncordon` or `clear`."""
     host = only_host(world)
     device = world.eventually(lambda: _gpu(world, gpu)).name
     key = clear_key(device) if order == "cleared" else cordon_key(device)
@@ -84,26 +84,25 @@ def _time_passes(world: World, minutes: str) -> None:
     world.eventually(lambda: None)
     for host in world.hosts:
         if not isinstance(host, EmbeddedNode):
-            raise refused("Time cannot be hurried on a live cluster")
+            raise refused("Time cannot be advanced on a live cluster")
         host.clock.advance(60 * int(minutes))
 
 
 @then(parsers.re(rf'{_GPU} is (?:in service|withdrawn with "(?P<code>[^"]+)")'))
-def _standing(world: World, gpu: str, code: str | None) -> None:
-    """As `gpudra status` shows it."""
+def _in_service(world: World, gpu: str, code: str | None) -> None:
+    """`gpudra status` shows the GPU with no problem, or with this code."""
 
     def check() -> None:
         problem = _gpu(world, gpu).problem
-        assert (problem and problem.code) == code, (
-            f"it is {f'withdrawn: {problem}' if problem else 'in service'}"
-        )
+        found = f"withdrawn: {problem}" if problem else "in service"
+        assert (problem and problem.code) == code, f"it is {found}"
 
     world.eventually(check)
 
 
 @then(parsers.re(rf"{_GPU} is (?P<state>monitored|unmonitored)"))
 def _monitored(world: World, gpu: str, state: str) -> None:
-    """Whether the agent can hear its Xids."""
+    """A GPU is monitored if the agent can receive its Xids."""
 
     def check() -> None:
         assert _gpu(world, gpu).monitored == (state == "monitored")
@@ -113,7 +112,7 @@ def _monitored(world: World, gpu: str, state: str) -> None:
 
 @then(parsers.re(r'device "(?P<name>[^"]+)" has (?:no taint|the taint "(?P<taint>[^"]+)")'))
 def _tainted(world: World, name: str, taint: str | None) -> None:
-    """Written like `key=value:NoSchedule`. Without device taints a cluster is not shown the device."""
+    """A taint is written `key=value:NoSchedule`. A cluster without device taints omits the device."""
 
     def check() -> None:
         slices = world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name})
@@ -126,6 +125,6 @@ def _tainted(world: World, name: str, taint: str | None) -> None:
 
 def _gpu(world: World, gpu: str) -> GpuReport:
     report = read_report(world.api.get(NODE, only_host(world).name))
-    gpus = [card for card in (report.gpus if report else ()) if card.index == int(gpu)]
+    gpus = [it for it in (report.gpus if report else ()) if it.index == int(gpu)]
     assert gpus, f"the node reports no GPU {gpu}"
     return gpus[0]

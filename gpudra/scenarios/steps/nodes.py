@@ -10,7 +10,7 @@ from gpudra.scenarios.world import World, listed, only_host, warnings_on
 
 @given(parsers.parse('a cluster of Kubernetes "{version}"'))
 def _a_release(world: World, version: str) -> None:
-    """Comes first. Embedded, it gives that release's default features; a live cluster must be of it."""
+    """Must come first. The embedded cluster gets that release's default features; a live one must run it."""
     world.use_release(parse_version(version))
 
 
@@ -22,20 +22,20 @@ def _a_node(world: World, spec: str, strict: str | None) -> None:
 
 @given("the nodes:")
 def _the_nodes(world: World, datatable: list[list[str]]) -> None:
-    """A table of `name` and `GPUs`."""
+    """Takes a table of `name` and `GPUs`."""
     for name, spec in datatable[1:]:
         world.add_node(name, spec)
 
 
 @when("the agent is killed")
 def _kill_agent(world: World) -> None:
-    """Embedded only. It gets no chance to clean up."""
+    """Embedded only. The agent gets no chance to clean up."""
     only_host(world).kill_agent()
 
 
 @when("the agent starts")
 def _start_agent(world: World) -> None:
-    """Embedded only. After a kill or a reboot."""
+    """Embedded only. Use it after a kill or a reboot."""
     only_host(world).start_agent()
 
 
@@ -74,7 +74,7 @@ def _offers(world: World, count: int) -> None:
 
 @then(parsers.parse('the node has a warning "{reason}"'))
 def _node_warned(world: World, reason: str) -> None:
-    """A Warning event from gpudra, with this code as its reason."""
+    """The node has a Warning event from gpudra, with this code as its reason."""
 
     def check() -> None:
         assert reason in [event["reason"] for event in warnings_on(world, only_host(world).name)]
@@ -84,10 +84,10 @@ def _node_warned(world: World, reason: str) -> None:
 
 @then(parsers.re(r'the node has records (?:of no pod|only of the pods? "(?P<pods>[^"]+)")'))
 def _checkpoints(world: World, pods: str | None) -> None:
-    """Embedded only. What the agent's journal holds."""
+    """Embedded only. The agent has checkpoints for the claims of exactly these pods."""
 
     def check() -> None:
-        records = only_host(world).checkpoints()
-        assert sorted(record.pods[0].name for record in records) == sorted(listed(pods) if pods else [])
+        checkpoints = only_host(world).checkpoints()
+        assert sorted(it.pods[0].name for it in checkpoints) == sorted(listed(pods) if pods else [])
 
     world.eventually(check)

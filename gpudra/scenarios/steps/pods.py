@@ -41,13 +41,13 @@ def _pod_uses(world: World, name: str, names: str | None, claim: str) -> None:
 
 @when("I apply:")
 def _apply_text(world: World, docstring: str) -> None:
-    """Followed by manifests between triple quotes."""
+    """Applies the manifests that follow between triple quotes."""
     world.apply([document.data for document in parse_documents(docstring, "the scenario's manifest")])
 
 
 @when(parsers.parse('I apply "{path}"'))
 def _apply_file(world: World, path: str, feature_directory: Path) -> None:
-    """A manifest or a directory of them, relative to the feature file."""
+    """Applies a manifest or a directory of them. The path is relative to the feature file."""
     world.apply([document.data for document in read_all([feature_directory / path])])
 
 
@@ -57,19 +57,19 @@ def pytest_bdd_before_scenario(request: pytest.FixtureRequest, feature: Feature)
 
 @pytest.fixture
 def feature_directory(request: pytest.FixtureRequest) -> Path:
-    """Paths in a feature file are relative to it."""
+    """Return the feature file's directory, which the paths in it are relative to."""
     return Path(request.node.stash[_FEATURE_FILE]).parent
 
 
 @when(parsers.re(r'pod "(?P<name>[^"]+)" is deleted(?P<force> by force)?'))
 def _delete_pod(world: World, name: str, force: str | None) -> None:
-    """Does not wait. By force, the pod goes before its node has let go of it."""
+    """Does not wait. By force, the pod goes before its node has released its GPUs."""
     world.delete(POD, name, bool(force))
 
 
 @then(parsers.parse('pod "{name}" is gone'))
 def _is_gone(world: World, name: str) -> None:
-    """It is no longer in the API."""
+    """The pod is no longer in the API."""
 
     def check() -> None:
         assert not world.api.find(POD, world.namespace, {"metadata.name": name}), f"pod {name} is still there"
@@ -79,13 +79,13 @@ def _is_gone(world: World, name: str) -> None:
 
 @then(parsers.parse('pod "{name}" is running'))
 def _is_running(world: World, name: str) -> None:
-    """Its Ready condition is true."""
+    """The pod's Ready condition is true."""
     world.eventually(lambda: running_pod(world, name))
 
 
 @then(parsers.parse('pod "{name}" is not scheduled'))
 def _is_not_scheduled(world: World, name: str) -> None:
-    """The scheduler has tried it, and found no node."""
+    """The scheduler has tried the pod, and found no node."""
 
     def check() -> None:
         pod = world.api.get(POD, name, world.namespace)
@@ -97,7 +97,7 @@ def _is_not_scheduled(world: World, name: str) -> None:
 
 @then(parsers.parse('pod "{name}" cannot start, and is told "{text}"'))
 def _cannot_start(world: World, name: str, text: str) -> None:
-    """It is not ready, and what the cluster says of it contains this text."""
+    """The pod is not ready, and what the cluster says of it contains this text."""
 
     def check() -> None:
         pod = world.api.get(POD, name, world.namespace)
@@ -109,7 +109,7 @@ def _cannot_start(world: World, name: str, text: str) -> None:
 
 @then(parsers.parse('pod "{name}" has a warning "{reason}"'))
 def _is_warned(world: World, name: str, reason: str) -> None:
-    """A Warning event from gpudra, with this code as its reason."""
+    """The pod has a Warning event from gpudra, with this code as its reason."""
 
     def check() -> None:
         uid = ref_of(world.api.get(POD, name, world.namespace)).uid
@@ -120,5 +120,5 @@ def _is_warned(world: World, name: str, reason: str) -> None:
 
 @then(parsers.parse('pod "{name}" has no warning'))
 def _is_not_warned(world: World, name: str) -> None:
-    """It is running, and has no Warning event from gpudra."""
+    """The pod is running, and has no Warning event from gpudra."""
     assert warnings_on(world, ref_of(world.eventually(lambda: running_pod(world, name))).uid) == []

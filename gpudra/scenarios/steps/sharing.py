@@ -24,35 +24,39 @@ _BY_HAND = parsers.re(
 def _claims_mps(
     world: World, name: str, count: str, threads: str | None, memory: str | None, selector: str | None
 ) -> None:
-    """With a `GpuConfig`. The memory limit is a quantity, such as `4Gi`."""
-    _run(world, name, _under_mps(manifests.claim_spec(int(count), selector), ConfigKind.GPU, threads, memory))
+    """The claim has a `GpuConfig`. The memory limit is a quantity, such as `4Gi`."""
+    _create_pod(
+        world, name, _under_mps(manifests.claim_spec(int(count), selector), ConfigKind.GPU, threads, memory)
+    )
 
 
 @when(parsers.re(rf'{_POD} "(?P<memory>[^"]+)" of GPU memory{_WHERE}'))
 def _claims_memory(world: World, name: str, memory: str, selector: str | None) -> None:
-    """With `capacity.requests`. In the steps about sharing, a pod's name may be `namespace/name`."""
+    """The claim uses `capacity.requests`. In the sharing steps, a pod's name may be `namespace/name`."""
     spec = manifests.claim_spec(1, selector)
     spec["devices"]["requests"][0]["exactly"]["capacity"] = {"requests": {"memory": memory}}
-    _run(world, name, spec)
+    _create_pod(world, name, spec)
 
 
 @when(parsers.re(rf'{_POD} the partitions? "(?P<profiles>[^"]+)"(?P<together> of one GPU)?'))
 def _claims_partitions(world: World, name: str, profiles: str, together: str | None) -> None:
     """Profiles are comma-separated. Each goes to a container of its own: `part-1`, `part-2` and so on."""
-    _run(world, name, manifests.partitions_spec(listed(profiles), bool(together)))
+    _create_pod(world, name, manifests.partitions_spec(listed(profiles), bool(together)))
 
 
 @when(parsers.re(rf'{_POD} the partition "(?P<profile>[^"]+)" under MPS{_LIMITS}'))
 def _claims_mps_partition(
     world: World, name: str, profile: str, threads: str | None, memory: str | None
 ) -> None:
-    """With a `MigDeviceConfig`."""
-    _run(world, name, _under_mps(manifests.partitions_spec([profile]), ConfigKind.MIG, threads, memory))
+    """The claim has a `MigDeviceConfig`."""
+    _create_pod(
+        world, name, _under_mps(manifests.partitions_spec([profile]), ConfigKind.MIG, threads, memory)
+    )
 
 
 @when(parsers.parse('the pods "{names}" have ended'))
 def _end_pods(world: World, names: str) -> None:
-    """Deletes each, and waits until all are gone."""
+    """Deletes each pod, and waits until all are gone."""
     places = [name.rpartition("/")[::2] for name in listed(names)]
     pods = [
         (name, world.namespace_for(namespace) if namespace else world.namespace) for namespace, name in places
@@ -76,16 +80,15 @@ def _partition_by_hand(world: World, index: str, profiles: str | None) -> None:
 
 @then(parsers.re(r'the containers? of pod "(?P<name>[^"]+)" sees? the partitions? "(?P<profiles>[^"]+)"'))
 def _sees_partitions(world: World, name: str, profiles: str) -> None:
-    """Simulated GPUs only. A profile for each container, in order. Each sees one partition, its own."""
+    """Simulated GPUs only. Give a profile for each container, in order. Each sees only its own partition."""
 
     def check() -> None:
         containers = running_pod(world, name)["spec"]["containers"]
         seen = [uuids_seen(world, name, container["name"]) for container in containers]
         gpus = (gpu for host in world.hosts for gpu in host.machine.state().gpus)
         existing = {instance.uuid: instance.profile for gpu in gpus for instance in gpu.mig_instances}
-        assert [[existing.get(uuid, uuid) for uuid in uuids] for uuids in seen] == [
-            [p] for p in listed(profiles)
-        ]
+        profiles_seen = [[existing.get(uuid, uuid) for uuid in uuids] for uuids in seen]
+        assert profiles_seen == [[profile] for profile in listed(profiles)]
         assert len({uuid for (uuid,) in seen}) == len(seen), f"two containers have one partition: {seen}"
 
     world.eventually(check)
@@ -93,7 +96,7 @@ def _sees_partitions(world: World, name: str, profiles: str) -> None:
 
 @then(parsers.re(rf'pod "(?P<name>[^"]+)" runs under MPS{_LIMITS}'))
 def _runs_under_mps(world: World, name: str, threads: str | None, memory: str | None) -> None:
-    """By its variables and its daemon's answers, which round down to GiB. A limit left out must be absent."""
+    """Reads the pod's variables and daemon, which rounds down to GiB. A limit left out must be absent."""
     expected = float(threads or 100), parse_quantity(memory or "0")
 
     def check() -> None:
@@ -107,7 +110,7 @@ def _runs_under_mps(world: World, name: str, threads: str | None, memory: str | 
     parsers.re(r'(?:one GPU|GPU (?P<index>\d+)) has (?:no partitions|the partitions? "(?P<profiles>[^"]+)")')
 )
 def _has_partitions(world: World, index: str | None, profiles: str | None) -> None:
-    """Simulated GPUs only. In any order, as the GPU itself has them."""
+    """Simulated GPUs only. Reads the GPU itself. The profiles may be in any order."""
 
     def check() -> None:
         gpus = [_gpu(world, index)] if index else only_host(world).machine.state().gpus
@@ -119,7 +122,7 @@ def _has_partitions(world: World, index: str | None, profiles: str | None) -> No
 
 @then(parsers.parse('GPU {index} has the compute mode "{mode}"'))
 def _has_compute_mode(world: World, index: str, mode: str) -> None:
-    """Simulated GPUs only. `Default` or `ExclusiveProcess`."""
+    """Simulated GPUs only. The mode is `Default` or `ExclusiveProcess`."""
 
     def check() -> None:
         assert _gpu(world, index).settings.compute_mode.value == mode
@@ -129,11 +132,11 @@ def _has_compute_mode(world: World, index: str, mode: str) -> None:
 
 @then("every GPU is as it began")
 def _as_it_began(world: World) -> None:
-    """Embedded only. Its settings and partitions are those of its SPEC, and no MPS daemon is left."""
+    """Embedded only. Each GPU has the settings and partitions of its SPEC, and no MPS daemon is left."""
 
     def check() -> None:
         for gpu in (gpu for host in world.hosts for gpu in host.machine.state().gpus):
-            assert _set_up(gpu) == _set_up(SimulatedGpu.installed(gpu.hardware))
+            assert _configuration(gpu) == _configuration(SimulatedGpu.installed(gpu.hardware))
         assert not world.mps_daemons()
 
     world.eventually(check)
@@ -144,14 +147,17 @@ def _under_mps(spec: Json, kind: ConfigKind, threads: str | None, memory: str | 
     return {"devices": {**spec["devices"], "config": [config]}}
 
 
-def _run(world: World, name: str, spec: Json) -> None:
+def _create_pod(world: World, name: str, spec: Json) -> None:
     namespace, _, name = name.rpartition("/")
     objects = manifests.pod_with_container_for_each(name, spec)
     world.apply(manifests.in_namespace(namespace, objects) if namespace else objects)
 
 
 def _mps_limits(world: World, pod: Json) -> tuple[float, Fraction]:
-    """A client's own variables can only lower the limits of its daemon. No memory limit reads as zero."""
+    """Return a pod's thread percentage and memory limit, which is zero if there is none.
+
+    A client's own variables can only lower the limits of its daemon.
+    """
     container = pod["spec"]["containers"][0]["name"]
     env = world.environment(pod, container)
     assert "CUDA_MPS_PIPE_DIRECTORY" in env, "it was given no MPS daemon"
@@ -168,5 +174,5 @@ def _gpu(world: World, index: str) -> SimulatedGpu:
     return only_host(world).machine.state().named(index)
 
 
-def _set_up(gpu: SimulatedGpu) -> tuple[object, ...]:
+def _configuration(gpu: SimulatedGpu) -> tuple[object, ...]:
     return gpu.hardware.index, gpu.settings, gpu.mig_enabled, gpu.mig_switch_pending, gpu.mig_instances

@@ -25,7 +25,7 @@ class Plugin:
         self.socket = directory / "plugins/dra.sock"
         self.registration_socket = directory / "registry/gpu.nvidia.com-reg.sock"
         self.health = HealthStream("node", self.rig.services.health_reporter.device_health)
-        dra = dra_services(self.rig.services.preparer)
+        dra = dra_services(self.rig.services.claim_preparer)
         self.registration = Registration(self.registration_socket, self.socket, dra, self.health)
 
     def info(self):
@@ -80,7 +80,7 @@ def test_the_driver_announces_both_versions_and_counts_as_registered_only_when_t
 def test_an_agent_is_told_from_a_driver_with_a_server_for_each_socket(plugin, directory):
     assert is_served_by_gpudra(plugin.socket)
     theirs = SocketServer(
-        [socket := directory / "theirs.sock"], dra_services(plugin.rig.services.preparer), 1
+        [socket := directory / "theirs.sock"], dra_services(plugin.rig.services.claim_preparer), 1
     )
     assert not is_served_by_gpudra(socket)
     theirs.start()

@@ -69,7 +69,7 @@ def test_a_nodes_slices_are_accepted_with_sound_and_with_failed_gpus(release, fe
     if config is ON_DEMAND and Feature.PARTITIONABLE_DEVICES in features:
         assert sum("consumesCounters" in device for device in stored) > 9 * 25
     rig.machine.xid("0", 79)
-    rig.services.monitor.listen(0)
+    rig.services.health_monitor.listen(0)
     rig.reconcile()
     tainted = [device for device in allocatable(rig).devices if device.taints]
     assert bool(tainted) == (Feature.DEVICE_TAINTS in features and fewest > 0)

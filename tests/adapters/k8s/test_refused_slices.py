@@ -63,16 +63,16 @@ def test_a_refused_gpu_is_tried_ever_less_often_with_no_write_and_returns_once_a
     pauses = []
     for _ in range(10):
         rig.calls.clear()
-        rig.services.publisher.publish()
-        pauses.append(rig.services.publisher.seconds_to_retry())
+        rig.services.slice_publisher.publish()
+        pauses.append(rig.services.slice_publisher.seconds_to_retry())
         rig.clock.advance(pauses[-1])
-        rig.services.publisher.publish()
+        rig.services.slice_publisher.publish()
         assert rig.requests() == ["try_create"]
     assert pauses == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300]
     rig.mend()
     rig.clock.advance(300)
     assert rig.run_publisher() == ["gpu-0", "gpu-1"]
-    assert (rig.services.publisher.seconds_to_retry(), report(rig).problems) == (None, ())
+    assert (rig.services.slice_publisher.seconds_to_retry(), report(rig).problems) == (None, ())
 
 
 def test_a_refusal_that_no_gpu_is_to_blame_for_is_raised_and_a_repeat_rewrites_nothing():
@@ -89,7 +89,7 @@ def test_a_refusal_that_no_gpu_is_to_blame_for_is_raised_and_a_repeat_rewrites_n
 def test_a_rule_that_comes_to_refuse_the_probe_does_not_stop_the_real_devices():
     rig = node("t4:2")
     rig.run_publisher()
-    refuse(rig, "probe").services.slices.watch(SimpleNamespace(watch=lambda *_: ()), lambda: None)
+    refuse(rig, "probe").services.resource_slices.watch(SimpleNamespace(watch=lambda *_: ()), lambda: None)
     rig.api.delete(SLICE, rig.api.find(SLICE)[0]["metadata"]["name"])
     assert rig.run_publisher() == ["gpu-0", "gpu-1"]
 
@@ -102,9 +102,9 @@ def test_the_publisher_is_woken_by_the_writes_of_others_but_not_by_its_own():
     )
 
     def changes():
-        rig.services.slices.withdraw()
+        rig.services.resource_slices.withdraw()
         events.clear()
-        for step in rig.run_publisher, rig.services.slices.withdraw, rig.run_publisher, delete_one:
+        for step in rig.run_publisher, rig.services.resource_slices.withdraw, rig.run_publisher, delete_one:
             wakes.append(0)
             step()
             assert events
@@ -118,5 +118,5 @@ def test_the_publisher_is_woken_by_the_writes_of_others_but_not_by_its_own():
         if wakes:
             wakes[-1] += 1
 
-    rig.services.slices.watch(SimpleNamespace(watch=lambda *_: changes()), wake)
+    rig.services.resource_slices.watch(SimpleNamespace(watch=lambda *_: changes()), wake)
     assert wakes == [0, 0, 0, 1]

@@ -44,7 +44,7 @@ def test_a_pool_is_split_at_the_apis_limit_and_joined_again():
     devices = [replace(rig.offered()["gpu-0"], name=f"gpu-{number}") for number in range(129)]
     layouts = []
     for count in 129, 128, 0:
-        rig.services.slices.publish(devices[:count])
+        rig.services.resource_slices.publish(devices[:count])
         layouts.append(layout(rig))
     assert layouts == [[(128, 2, 2), (1, 2, 2)], [(128, 3, 1)], [(0, 4, 1)]]
 
@@ -70,7 +70,7 @@ def test_a_slice_is_rewritten_if_edited_but_not_if_respelt(capacity, generation)
     (body,) = rig.api.find(SLICE)
     device = {**body["spec"]["devices"][0], "capacity": {"memory": {"value": capacity}}}
     rig.api.patch(SLICE, body["metadata"]["name"], "", {"spec": {"devices": [device]}})
-    rig.services.slices.doubt()
+    rig.services.resource_slices.doubt()
     rig.publish()
     assert layout(rig) == [(1, generation, 1)]
 
@@ -78,7 +78,7 @@ def test_a_slice_is_rewritten_if_edited_but_not_if_respelt(capacity, generation)
 def test_a_deleted_slice_returns_even_if_the_first_try_fails():
     rig = published("t4")
     rig.api.delete(SLICE, rig.api.find(SLICE)[0]["metadata"]["name"])
-    rig.services.slices.doubt()
+    rig.services.resource_slices.doubt()
     rig.fail("api.create", Unreachable(Code.API_UNREACHABLE, "It is down", "Wait"))
     with pytest.raises(Unreachable):
         rig.publish()

@@ -113,7 +113,9 @@ def test_a_gpu_that_dra_shares_by_mps_is_offered_only_while_a_daemon_could_start
     def offered_and_why():
         node.clock.advance(5)
         node.reconcile()
-        return list(node.offered()), [it.cause for it in node.services.advertisement.allocatable.problems]
+        return list(node.offered()), [
+            it.cause for it in node.services.advertisement_reconciler.allocatable.problems
+        ]
 
     node.start()
     assert offered_and_why() == (["gpu-1"], ["No MPS supervisor is running on this node"])

@@ -33,9 +33,9 @@ def listing_of(kind, features):
     rig.start()
     for gpu in kind.faulty:
         rig.machine.xid(gpu, 48)
-        rig.services.monitor.listen(0)
+        rig.services.health_monitor.listen(0)
     rig.reconcile()
-    allocatable = rig.services.advertisement.allocatable
+    allocatable = rig.services.advertisement_reconciler.allocatable
     rig.kill()
     assert not allocatable.problems
     assert any(device.taints for device in allocatable.devices) == bool(kind.faulty)

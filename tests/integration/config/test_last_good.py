@@ -174,7 +174,7 @@ USELESS = {
 def test_with_a_useless_copy_nothing_is_offered_and_both_faults_are_named(rig, directory, spoil, why):
     rig.state.write(COPY, spoil(rig.state.read(COPY)))
     (directory / "shared").write_text(BROKEN)
-    assert start(rig, directory).services.advertisement.allocatable is None
+    assert start(rig, directory).services.advertisement_reconciler.allocatable is None
     (problem,) = report(rig).problems
     assert (report(rig).readiness, problem.code) == (Readiness.NOT_READY, Code.BAD_CONFIG)
     assert "replicas" in problem.cause

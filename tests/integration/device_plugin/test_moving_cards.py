@@ -158,7 +158,7 @@ def test_a_restarting_kubelet_cannot_end_a_lease(tmp_path, monkeypatch, answer, 
     if already_waiting:
         settle(world)
 
-    monkeypatch.setattr(world.hosts[0].agent.assignments, "assignments", answer)
+    monkeypatch.setattr(world.hosts[0].agent.pod_resources, "assignments", answer)
     settle(world)
     assert dra_devices(world) == []
 
@@ -174,7 +174,7 @@ def test_a_gpu_that_has_moved_is_not_taken_back_on_old_news(tmp_path, monkeypatc
     write_config(tmp_path, None, config(("dra", False), ("dra", False)))
     settle(world)
 
-    holders = world.hosts[0].agent.holders
+    holders = world.hosts[0].agent.pod_device_tracker
     monkeypatch.setattr(holders, "_kubelet", SimpleNamespace(assignments=lambda: holders.assignments))
     world.delete(POD, "leaver")
     settle(world)

@@ -146,7 +146,7 @@ def test_any_record_is_set_aside_or_honoured_and_can_be_unprepared(uid, data, re
     assert rebooted or (f"{uid}.json.damaged" in rig.checkpoint_directory().names()) == (
         "StateDamaged" in rig.warnings()
     )
-    rig.services.preparer.unprepare(uid)
+    rig.services.claim_preparer.unprepare(uid)
     ref = rig.hold("gpu-3")
     assert (rig.specs(), rig.mps.daemons()) == ([ref.uid], {})
 

@@ -35,7 +35,7 @@ class Sockets:
         services, self.claim = self.rig.services, self.rig.claim("gpu-0")
         self.units = [unit.id for unit in self.rig.units[GPU]]
         self.endpoints = [
-            SocketServer([directory / "dra"], dra_services(services.preparer), workers=4),
+            SocketServer([directory / "dra"], dra_services(services.claim_preparer), workers=4),
             DevicePluginServicer(GPU, services.plugin_service, unmetered).endpoint(
                 directory / "plugin", ListAndWatchStream()
             ),

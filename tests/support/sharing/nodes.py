@@ -25,7 +25,7 @@ def replicas(count, how="timeSlicing"):
 
 
 def allocatable(rig):
-    return rig.services.advertisement.allocatable
+    return rig.services.advertisement_reconciler.allocatable
 
 
 def partitions(rig, index=0):

@@ -157,7 +157,7 @@ class Node(Claims):
     def raise_an_xid(self):
         """An agent that has yet to open the GPU does not hear it."""
         gpu = self.chance.choice(GPU_CHOICES)
-        allocatable = self.rig.services.advertisement.allocatable
+        allocatable = self.rig.services.advertisement_reconciler.allocatable
         is_open = allocatable and any(device.gpu.index == gpu for device in allocatable.inventory.devices)
         if is_open and gpu not in self.failed | self.disturbed:
             self.note("Xid", gpu)

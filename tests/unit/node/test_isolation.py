@@ -113,7 +113,7 @@ def test_a_loop_that_hangs_for_minutes_is_reported_until_it_goes_on():
     assert problems() == ([], Readiness.READY)
     rig.clock.advance(120)
     rig.reconcile()
-    cause = "The agent has been trying to examine gpu-0 for over 120 s; its other work goes on"
+    cause = "The agent has been trying to check the health of gpu-0 for over 120 s; its other work goes on"
     assert (problems()[0], "AgentStalled" in rig.warnings(), rig.agent.why_dead()) == ([cause], True, None)
     rig.mend()
     for _ in range(2):

@@ -22,7 +22,7 @@ def test_the_layout_follows_an_upgrade_of_the_server_without_a_restart():
     rig.run_publisher()
     assert [len(body["spec"]["sharedCounters"]) for body in rig.api.find(SLICE)] == [1] * 16
     rig.api.release = (1, 35, 6)
-    rig.services.slices.watch(SimpleNamespace(watch=lambda *_: iter(())), on_change=lambda: None)
+    rig.services.resource_slices.watch(SimpleNamespace(watch=lambda *_: iter(())), on_change=lambda: None)
     rig.run_publisher()
     assert_one_valid_pool(slices := rig.api.find(SLICE))
     assert [len(body["spec"].get("sharedCounters", ())) for body in slices] == [0] * 16 + [8, 8]

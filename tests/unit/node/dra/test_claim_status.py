@@ -17,7 +17,7 @@ SHARE_IDS = [f"00000000-0000-4000-8000-00000000000{n}" for n in range(2)]
 
 
 def look_at_health(rig):
-    rig.services.monitor.listen(timeout_seconds=0)
+    rig.services.health_monitor.listen(timeout_seconds=0)
     rig.examine()
 
 

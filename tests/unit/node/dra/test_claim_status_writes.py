@@ -53,7 +53,7 @@ def test_a_gpu_that_fails_before_its_worker_has_answered_is_not_asked():
     claim = rig.hold("gpu-0", config=[time_slicing("Long")])
     rig.services.claim_status_reporter.reconcile()
     rig.machine.xid("0", 48)
-    rig.services.monitor.listen(timeout_seconds=0)
+    rig.services.health_monitor.listen(timeout_seconds=0)
     rig.calls.clear()
     assert conditions(entries(rig, claim)[0])["Healthy"] == ("False", "GpuXid")
     assert not rig.made("gpus.time_slice")
@@ -66,7 +66,7 @@ def test_a_fault_is_written_once_while_the_claims_other_gpu_has_yet_to_answer():
     entries(rig, held)
     rig.mend()
     rig.machine.xid("0", 48)
-    rig.services.monitor.listen(timeout_seconds=0)
+    rig.services.health_monitor.listen(timeout_seconds=0)
     rig.calls.clear()
     for _ in range(3):
         rig.services.claim_status_reporter.reconcile()
@@ -83,12 +83,12 @@ def test_the_entries_of_a_claim_that_ends_while_its_gpu_is_being_asked_go(is_ans
     held = rig.hold("gpu-0", config=[time_slicing("Long")])
     assert entries(rig, held)
     rig.machine.xid("1", 48)
-    rig.services.monitor.listen(timeout_seconds=0)
+    rig.services.health_monitor.listen(timeout_seconds=0)
     rig.services.claim_status_reporter.reconcile()
     if is_answered:
-        rig.services.statuses.answer(rig.uuid(0))
+        rig.services.device_status_cache.answer(rig.uuid(0))
     rig.machine.xid("2", 48)
-    rig.services.monitor.listen(timeout_seconds=0)
+    rig.services.health_monitor.listen(timeout_seconds=0)
     rig.unprepare(held)
     assert entries(rig, held) == []
 
@@ -254,7 +254,7 @@ def test_a_fault_is_written_even_in_a_burst():
     rig = Rig().start()
     assert entries(rig, held := rig.hold("gpu-0"))
     rig.machine.xid("0", 48)
-    rig.services.monitor.listen(timeout_seconds=0)
+    rig.services.health_monitor.listen(timeout_seconds=0)
     burst(rig, rig.claim("gpu-1"))
     assert conditions(entries(rig, held)[0])["Healthy"] == ("False", "GpuXid")
 

@@ -56,7 +56,7 @@ def test_a_gpu_that_fails_during_a_prepare_is_not_handed_out(call):
         if name == call:
             rig.mend()
             rig.machine.xid("0", 48)
-            rig.services.monitor.listen(0)
+            rig.services.health_monitor.listen(0)
 
     rig.before = fail_the_gpu
     assert refusal_of(rig, rig.claim("gpu-0")).code is Code.GPU_XID

@@ -60,7 +60,7 @@ def test_the_metrics_follow_the_groups_pods():
     rig = Rig().start()
     add_pod(rig, "rank-0", (claim := group_claim(rig)).name)
     rig.prepare(claim)
-    groups = rig.services.group_pods
+    groups = rig.services.pod_group_cache
     groups.refresh()
     assert holder_metrics(rig) == [("gpu-0", "rank-0", claim.name)]
 
@@ -75,6 +75,6 @@ def test_pods_are_listed_neither_by_a_prepare_nor_on_a_node_without_such_a_claim
     rig = Rig().start()
     rig.hold("gpu-1", pods=["app"])
     rig.calls.clear()
-    rig.services.group_pods.refresh()
+    rig.services.pod_group_cache.refresh()
     rig.prepare(group_claim(rig))
-    assert (rig.made("api.find"), rig.services.group_pods.seconds_until_due()) == ([], None)
+    assert (rig.made("api.find"), rig.services.pod_group_cache.seconds_until_due()) == ([], None)

@@ -107,7 +107,7 @@ def test_with_checks_off_a_gpu_that_asks_for_a_reset_stays_on_offer():
 def test_prepare_refuses_a_withdrawn_gpu_before_anything_is_published():
     rig = Rig().start()
     rig.machine.xid("0", 48)
-    rig.services.monitor.listen(0)
+    rig.services.health_monitor.listen(0)
     with pytest.raises(Refusal, match="GpuXid: gpu-0 reported Xid 48"):
         rig.hold("gpu-0")
     assert [rig.hold("gpu-1").uid] == rig.specs()
@@ -134,7 +134,7 @@ def test_health_readings_taken_before_an_xid_are_no_proof_of_recovery():
         if call == "gpus.health_readings":
             rig.mend()
             rig.machine.xid("0", 79)
-            rig.services.monitor.listen(0)
+            rig.services.health_monitor.listen(0)
 
     rig.after = xid_arrives
     rig.examine()
@@ -151,7 +151,7 @@ def test_the_same_xid_again_while_a_gpu_returns_keeps_it_withdrawn():
         if call == "gpus.describe":
             rig.mend()
             rig.machine.xid("0", 62)
-            rig.services.monitor.listen(0)
+            rig.services.health_monitor.listen(0)
 
     rig.after = xid_arrives
     rig.examine()
@@ -207,7 +207,7 @@ def test_a_gpu_that_has_recovered_is_heard_again_at_once():
     rig.machine.reset("0")
     rig.examine()
     rig.machine.xid("0", 48)
-    assert [xid.number for xid in rig.services.monitor.listen(0)] == [48]
+    assert [xid.number for xid in rig.services.health_monitor.listen(0)] == [48]
 
 
 def test_a_day_of_calm_forgives_a_failure():
@@ -281,9 +281,9 @@ def test_a_cordon_holds_through_a_reboot_without_the_api_server():
 def test_a_gpu_that_has_been_cleared_is_no_longer_in_trouble():
     rig = Rig("p4").start()
     rig.machine.xid("0", 62)
-    assert (watch(rig), rig.services.monitor.seconds_until_examination(rig.uuid(0))) == ([], 20)
+    assert (watch(rig), rig.services.health_monitor.seconds_until_examination(rig.uuid(0))) == ([], 20)
     annotate(rig, clear_key("gpu-0"), "1")
-    assert (watch(rig), rig.services.monitor.seconds_until_examination(rig.uuid(0))) == (["gpu-0"], 60)
+    assert (watch(rig), rig.services.health_monitor.seconds_until_examination(rig.uuid(0))) == (["gpu-0"], 60)
 
 
 def test_a_cordon_on_no_gpu_is_named():
@@ -376,7 +376,7 @@ def test_an_xid_that_is_heard_just_after_its_harm_was_seen_becomes_the_reason():
     rig = Rig("l4").start()
     rig.machine.xid("0", 119)
     rig.examine()
-    rig.services.monitor.listen(0)
+    rig.services.health_monitor.listen(0)
     assert [problem.code for problem in rig.services.discovery.inventory.problems] == [Code.GPU_XID]
     rig.machine.reset("0")
     assert watch(rig) == ["gpu-0"]

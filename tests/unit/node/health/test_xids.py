@@ -87,7 +87,7 @@ def test_the_drivers_recovery_action_decides_and_is_read_at_once(xid):
     rig.machine.change("1", lambda gpu: replace(gpu, wear=replace(gpu.wear, needs_reset=True)))
     for gpu in "01":
         rig.machine.xid(gpu, xid)
-    assert len(rig.services.monitor.listen(0)) == 2, "an examination should follow"
+    assert len(rig.services.health_monitor.listen(0)) == 2, "an examination should follow"
     assert watch(rig) == ["gpu-0"]
     assert rig.warnings() == ["GpuNeedsReset"]
 
