@@ -75,6 +75,15 @@ class NodeDevice:
     def memory_bytes(self) -> int | None:
         return self.placement.profile.memory_bytes if self.placement else self.gpu.memory_bytes
 
+    @property
+    def compute_mode(self) -> ComputeMode | None:
+        """Return the GPU's compute mode, or None in MIG mode: it does not govern partitions."""
+        return None if self.gpu.mig_enabled else self.gpu.compute_mode
+
+    @property
+    def admits_one_process(self) -> bool:
+        return self.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
+
     def part(self, placement: MigPlacement) -> "NodeDevice":
         slug = re.sub("[^a-z0-9]", "-", placement.profile.name.replace(".", "").lower()).strip("-")
         name = partition_name(self.name, f"{slug}-{placement.profile.id}-{placement.start}")

@@ -5,13 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from adapters.k8s.api import DEVICE_CLASS, DRA_GROUP, Json, dig, ref_of
-from adapters.k8s.codecs.resource_slices import (
-    CLAIM_SPEC,
-    CLASS_SPEC,
-    decode_amounts,
-    decode_tolerations,
-    unknown_fields,
-)
+from adapters.k8s.codecs.claims import alternatives_of, decode_amounts, decode_tolerations
+from adapters.k8s.codecs.resource_slices import CLAIM_SPEC, CLASS_SPEC, unknown_fields
 from core.controller.events import is_immediate
 from core.errors import Code, Problem
 from core.model.claim import AllocatedDevice, ConfigSource
@@ -64,13 +59,6 @@ def decode_claim_spec(claim: Json) -> ClaimSpec:
         () if unsupported else tuple(map(_constraint, devices.get("constraints") or ())),
         unsupported,
     )
-
-
-def alternatives_of(request: Json) -> dict[str, Json]:
-    """By the name that a result would carry. In v1beta1 a plain request has no `exactly` around it."""
-    if subrequests := request.get("firstAvailable"):
-        return {f"{request['name']}/{subrequest['name']}": subrequest for subrequest in subrequests}
-    return {request["name"]: request.get("exactly") or request}
 
 
 def encode_allocation(

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
 from adapters.k8s.api import CLAIM, Api, Json, NotFound, dig, ref_of
-from adapters.k8s.codecs.claim_specs import alternatives_of
-from adapters.k8s.codecs.resource_slices import decode_amounts, decode_tolerations
 from core.errors import Code, Problem, Refusal
 from core.model.claim import AllocatedDevice, Claim, ConfigSource, DeviceConfig, ObjectRef
 from core.model.document import FieldError
-from core.model.resource_slice import DRIVER_NAME
+from core.model.quantity import parse_quantity
+from core.model.resource_slice import DRIVER_NAME, Toleration
 
 
 class ApiClaimReader:
@@ -62,6 +61,31 @@ def allocated_devices(claim: Json) -> tuple[AllocatedDevice, ...]:
             decode_tolerations(result),
         )
         for result in dig(claim, "status", "allocation", "devices", "results") or ()
+    )
+
+
+def alternatives_of(request: Json) -> dict[str, Json]:
+    """Return a request's subrequests, or the request itself, by the name that a result would carry.
+
+    In v1beta1 a plain request has no `exactly` around it.
+    """
+    if subrequests := request.get("firstAvailable"):
+        return {f"{request['name']}/{subrequest['name']}": subrequest for subrequest in subrequests}
+    return {request["name"]: request.get("exactly") or request}
+
+
+def decode_amounts(amounts: Json | None) -> tuple[tuple[str, Fraction], ...]:
+    return tuple(sorted((name, parse_quantity(str(amount))) for name, amount in (amounts or {}).items()))
+
+
+def decode_tolerations(owner: Json) -> tuple[Toleration, ...]:
+    return tuple(
+        Toleration(
+            each.get("key") or None,
+            None if each.get("operator") == "Exists" else each.get("value") or "",
+            each.get("effect") or None,
+        )
+        for each in owner.get("tolerations") or ()
     )
 
 

@@ -7,9 +7,8 @@ from functools import lru_cache
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, Kind, dig, ref_of
 from adapters.k8s.codecs.claim_specs import decode_claim_spec
-from adapters.k8s.codecs.claims import claim_names, extended_requests, pods_of
+from adapters.k8s.codecs.claims import claim_names, decode_tolerations, extended_requests, pods_of
 from adapters.k8s.codecs.node_annotations import read_report
-from adapters.k8s.codecs.resource_slices import decode_tolerations
 from core.errors import Code, Refusal
 from core.model.claim import MOST_CONSUMERS
 from core.model.claim_spec import ClaimSpec

@@ -17,7 +17,6 @@ from core.model.resource_slice import (
     Scalar,
     Taint,
     TaintRule,
-    Toleration,
     Version,
 )
 
@@ -173,21 +172,6 @@ def decode_counters(sets: Iterable[Json], name_field: str) -> dict[CounterId, Fr
         for each in sets
         for name, counter in (each.get("counters") or {}).items()
     }
-
-
-def decode_amounts(amounts: Json | None) -> tuple[tuple[str, Fraction], ...]:
-    return tuple(sorted((name, parse_quantity(str(amount))) for name, amount in (amounts or {}).items()))
-
-
-def decode_tolerations(owner: Json) -> tuple[Toleration, ...]:
-    return tuple(
-        Toleration(
-            each.get("key") or None,
-            None if each.get("operator") == "Exists" else each.get("value") or "",
-            each.get("effect") or None,
-        )
-        for each in owner.get("tolerations") or ()
-    )
 
 
 def _encode_taint(taint: Taint) -> Json:

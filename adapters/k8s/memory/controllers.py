@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, DAEMON_SET, POD, TAINT_RULE, Json, Kind, dig, ref_of
-from adapters.k8s.codecs.claim_specs import alternatives_of
-from adapters.k8s.codecs.claims import allocated_devices, claim_names, pods_of
+from adapters.k8s.codecs.claims import allocated_devices, alternatives_of, claim_names, pods_of
 from adapters.k8s.codecs.resource_slices import decode_taint_rules
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored

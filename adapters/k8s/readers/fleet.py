@@ -22,8 +22,8 @@ from adapters.k8s.api import (
     ref_of,
 )
 from adapters.k8s.client.live import served_version
-from adapters.k8s.codecs.claim_specs import alternatives_of, decode_class
-from adapters.k8s.codecs.claims import pod_groups_of, pods_of
+from adapters.k8s.codecs.claim_specs import decode_class
+from adapters.k8s.codecs.claims import alternatives_of, pod_groups_of, pods_of
 from adapters.k8s.codecs.node_annotations import read_report
 from adapters.k8s.codecs.pods import FOR_LIMITS, asked_by_pod
 from adapters.k8s.codecs.resource_slices import decode_device, decode_taint_rules

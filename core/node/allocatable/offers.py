@@ -158,10 +158,6 @@ def fit_compute_modes(offers: Sequence[DeviceOffer]) -> tuple[list[DeviceOffer],
     return [offer for offer, _ in fitted], [problem for _, problem in fitted if problem]
 
 
-def admits_one_process(gpu: Gpu) -> bool:
-    return _mode(gpu) is ComputeMode.EXCLUSIVE_PROCESS
-
-
 def mode_conflict(gpu: Gpu, consequence: str) -> Problem:
     mode = gpu.compute_mode or ComputeMode.DEFAULT
     return Problem(
@@ -175,18 +171,13 @@ def _fit(offer: DeviceOffer) -> tuple[DeviceOffer, Problem | None]:
     gpu = offer.device.gpu
     if offer.serving_api is ServingApi.NONE:
         return offer, None
-    if _mode(gpu) is ComputeMode.PROHIBITED:
+    if offer.device.compute_mode is ComputeMode.PROHIBITED:
         fault = mode_conflict(gpu, "which admits no process, so it is not offered")
         # A daemon's lease would set a mode of its own, and so hide the administrator's next change.
         return replace(offer, fault=fault, replicas=1 if offer.mps else offer.replicas), None
-    if admits_one_process(gpu) and offer.shared and not offer.mps:
+    if offer.device.admits_one_process and offer.shared and not offer.mps:
         consequence = (
             f"which admits one process, so it is offered once instead of as {offer.replicas} replicas"
         )
         return replace(offer, replicas=1), mode_conflict(gpu, consequence)
     return offer, None
-
-
-def _mode(gpu: Gpu) -> ComputeMode | None:
-    """The mode is the whole GPU's, and does not govern partitions."""
-    return None if gpu.mig_enabled else gpu.compute_mode

@@ -86,7 +86,8 @@ class GpuSettingsReconciler:
                 self._backend.set_compute_mode(device.gpu.uuid, target)
             elif isinstance(target, TimeSlice):
                 self._backend.set_time_slice(device.gpu.uuid, target)
-                self._discovery.learn(device.gpu, time_slice_configurable=True)
+                if not device.time_slice_configurable:
+                    self._discovery.learn(device.gpu, time_slice_configurable=True)
             # A partition that someone has made by hand meanwhile keeps the mode on.
             elif is_wanted or not self._backend.partitions(device.gpu.uuid):
                 self._backend.set_mig_mode(device.gpu.uuid, target is MigMode.ON)

@@ -12,7 +12,7 @@ from core.model.checkpoint import DeviceHold, DeviceKind, MigMode, Setting
 from core.model.claim import ConfigKind
 from core.model.container_edits import ContainerEdits
 from core.model.gpu import ComputeMode, MigPartition, TimeSlice
-from core.node.allocatable.offers import DeviceOffer, admits_one_process, architecture_features, mode_conflict
+from core.node.allocatable.offers import DeviceOffer, architecture_features, mode_conflict
 from core.node.inventory import Inventory, NodeDevice
 from core.ports.gpus import GpuBackend
 
@@ -89,7 +89,7 @@ class WholeGpuHandler:
     def plan_time_slicing(self, device: NodeDevice, interval: TimeSlice) -> _SettingsAndWarnings:
         warnings: tuple[Problem, ...] = ()
         # Processes can take turns only on a GPU that admits more than one, hence the compute mode.
-        if admits_one_process(device.gpu):
+        if device.admits_one_process:
             warnings = (mode_conflict(device.gpu, "so it is set to Default while this claim time-slices it"),)
         if device.time_slice_configurable is not False:
             return (interval, ComputeMode.DEFAULT), warnings

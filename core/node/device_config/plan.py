@@ -22,7 +22,7 @@ from core.model.document import FieldError, FieldPath
 from core.model.gpu import MULTI_USER_MPS, ComputeMode, DriverInfo, TimeSlice, is_older
 from core.model.quantity import MEBIBYTE, format_quantity, whole_mebibytes
 from core.model.resource_slice import DRIVER_NAME
-from core.node.allocatable.offers import DeviceOffer, admits_one_process, architecture_features, mode_conflict
+from core.node.allocatable.offers import DeviceOffer, architecture_features, mode_conflict
 from core.node.device_config.device_kinds import ALLOCATE_AFRESH, HANDLERS
 from core.node.inventory import NodeDevice
 
@@ -365,7 +365,7 @@ def require_free(step: DevicePlan, holds: Iterable[tuple[ClaimCheckpoint, Device
             continue
         if hold.released or hold.resource or (hold.shared, hold.device, hold.mps) != fellow:
             raise _held(step, checkpoint, hold)
-        if admits_one_process(step.device.gpu) and not step.mps and ComputeMode.DEFAULT not in step.settings:
+        if step.device.admits_one_process and not step.mps and ComputeMode.DEFAULT not in step.settings:
             raise refusal(
                 mode_conflict(
                     step.device.gpu, f"which admits one process, and claim {checkpoint.claim} has it"
