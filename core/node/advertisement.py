@@ -1,8 +1,4 @@
-"""Turns the inventory and the config in force into what each API offers.
-
-It only computes. It asks no GPU, disk or server and waits for no lock, so nothing can delay the withdrawal
-of a faulty GPU. Whatever a device needs first is done by its GPU's worker, and until then it is withheld.
-"""
+"""Turns the inventory and the effective config into the allocatable devices, which both APIs advertise."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,21 +26,19 @@ from core.ports.events import EventRecorder, warn_of_new
 from core.ports.gpus import GpuBackend
 from core.ports.kubelet import DevicePluginAdvertiser
 
-# MERGED: Turns the inventory and the config in force into what each API offers.
-# MERGED: It only computes. It asks no GPU, disk or server and waits for no lock, so nothing can delay the withdrawal
-# MERGED: of a faulty GPU. Whatever a device needs first is done by its GPU's worker, and until then it is withheld.
-
-
 # Shares are counted at this pace, not at each prepare, so that a burst of pods costs few writes.
 _SHARES_SECONDS = 1
 # A worker usually answers at once, and to announce the state in between would make its devices flicker. The
-# first listing waits longer: a kubelet fails the pods of devices that it is told are unhealthy.
-_PROVISIONAL_SECONDS, _FIRST_PROVISIONAL_SECONDS = 0.5, 10
+# first advertisement waits longer: a kubelet fails the pods of devices that are reported unhealthy.
+_PROVISIONAL_SECONDS = 0.5
+_FIRST_PROVISIONAL_SECONDS = 10
+# Nothing announces that a restarted kubelet has forgotten the plugin.
+_KUBELET_CHECK_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class _Basis:
-    """All that a listing follows from, read at one moment."""
+class _Inputs:
+    """The inputs that decide the allocatable devices, read at one moment."""
 
     inventory: Inventory
     effective_config: EffectiveConfig
@@ -57,7 +51,7 @@ class _Basis:
 
 @dataclass(frozen=True)
 class _Withheld:
-    """Why offers cannot be taken up, by device name. Of a device's reasons, the one latest here is shown."""
+    """The reasons for withholding offers, by device name. Of a device's reasons, the last here is shown."""
 
     faults: dict[str, Problem]
     """The hardware or the config rules it out."""
@@ -65,7 +59,7 @@ class _Withheld:
     """It waits for its present holders."""
     refused: dict[str, Problem]
     """The API server refuses its slice."""
-    unwired: dict[str, Problem]
+    setup_failures: dict[str, Problem]
     """Its worker has failed to set it up."""
     unservable: dict[str, Problem]
     """The host cannot put it into a container."""
@@ -73,25 +67,32 @@ class _Withheld:
     """Nothing is wrong, but it is still being set up."""
 
     def reasons(self) -> dict[str, Problem]:
-        return self.faults | self.waiting | self.refused | self.unwired | self.unservable | self.pending
+        return (
+            self.faults | self.waiting | self.refused | self.setup_failures | self.unservable | self.pending
+        )
 
 
 @dataclass(frozen=True)
 class _Assessment:
-    """Where each offer stands, by device name."""
+    """The state of each offer, by device name."""
 
     kept: dict[str, DeviceOffer]
-    """The offers that the GPUs' workers are to keep set up."""
+    """The GPUs' workers are to keep these offers set up."""
     outcomes: dict[str, OfferOutcome]
-    sound: dict[str, DeviceOffer]
-    """The offers that have an API and no fault."""
+    eligible: dict[str, DeviceOffer]
+    """These offers have an API and no fault."""
     servable: frozenset[str]
-    """Those of them that the host is known to be able to serve."""
+    """The host is known to be able to serve these of the eligible offers."""
     withheld: _Withheld
 
 
 class AdvertisementReconciler:
-    """One thread reconciles. Others read `listing`, which is replaced whole."""
+    """Decides which devices are allocatable, and why any other is withheld.
+
+    It only computes. It asks no GPU, disk or server and waits for no lock, so nothing can delay the
+    withdrawal of a faulty GPU. Whatever a device needs first is done by its GPU's worker, and until then it
+    is withheld. One thread reconciles. Others read `allocatable`, which is replaced whole.
+    """
 
     def __init__(
         self,
@@ -123,39 +124,38 @@ class AdvertisementReconciler:
         self._clock = clock
         self._triggers = triggers
         self._last_seen: dict[str, NodeDevice] = {}
-        self._basis: _Basis | None = None
-        self._division: tuple[Sequence[DeviceOffer], Sequence[Problem]] = (), ()
+        self._inputs: _Inputs | None = None
+        self._offers_and_unmet: tuple[Sequence[DeviceOffer], Sequence[Problem]] = (), ()
         self._refused: Mapping[str, Problem] = {}
         self._provisional_until: float | None = None
         self.has_offered = False
         self.allocatable: AllocatableDevices | None = None
 
     def reconcile(self) -> None:
-        """Make the listing afresh if anything that it follows from has changed."""
+        """Recompute the allocatable devices if any of their inputs has changed."""
         if not (effective_config := self._config_manager.effective_config):
             return
-        basis = _Basis(
-            self._discovery.inventory,
-            effective_config,
-            self._runtime.software,
-            self._files.found,
-            self._holders.assignments,
-            self._setup.outcomes,
-            self._refused,
+        inputs = _Inputs(
+            inventory=self._discovery.inventory,
+            effective_config=effective_config,
+            software=self._runtime.software,
+            files=self._files.found,
+            assignments=self._holders.assignments,
+            outcomes=self._setup.outcomes,
+            refused=self._refused,
         )
-        allocatable = self.allocatable if self.allocatable and basis == self._basis else self._relist(basis)
-        self._basis = basis
+        allocatable = self.allocatable
+        if not allocatable or inputs != self._inputs:
+            allocatable = self._compute(inputs)
+        self._inputs = inputs
         taken, is_provisional = self._taken(allocatable.offers), self._is_provisional(allocatable)
         if (taken, is_provisional) != (allocatable.taken, allocatable.is_provisional):
             allocatable = replace(allocatable, taken=taken, is_provisional=is_provisional)
         self._adopt(allocatable)
 
     def seconds_until_due(self) -> float | None:
-        if (
-            (allocatable := self.allocatable)
-            and allocatable.is_provisional
-            and self._provisional_until is not None
-        ):
+        allocatable = self.allocatable
+        if allocatable and allocatable.is_provisional and self._provisional_until is not None:
             return self._provisional_until - self._clock.seconds()
         return _SHARES_SECONDS if allocatable and allocatable.has_shared_devices else None
 
@@ -165,25 +165,25 @@ class AdvertisementReconciler:
             self._refused = gpus
             self._triggers.fire(Trigger.REFUSAL)
 
-    def _relist(self, basis: _Basis) -> AllocatableDevices:
-        inventory, effective_config, files = basis.inventory, basis.effective_config, basis.files
-        offers, unmet = self._divide(inventory, effective_config)
+    def _compute(self, inputs: _Inputs) -> AllocatableDevices:
+        inventory, effective_config, files = inputs.inventory, inputs.effective_config, inputs.files
+        offers, unmet = self._offers_for(inventory, effective_config)
         injection = choose_injection(
-            effective_config.config.options, basis.software, self._simulated, not files.common
+            effective_config.config.options, inputs.software, self._simulated, has_files=not files.common
         )
-        assessment = _assess(offers, basis, injection)
+        assessment = _assess(offers, inputs, injection)
         withheld = assessment.withheld.reasons()
 
-        # Allocate must refuse a device before its worker learns that the lease is to end.
-        open_offers = [offer for name, offer in assessment.sound.items() if name not in withheld]
-        self._plugin_service.counter = _counter(open_offers, assessment.outcomes, injection, inventory)
-        host = self._host_terms(inventory, injection, files)
+        # Allocate must refuse a device before its worker learns that the reservation is to end.
+        open_offers = [offer for name, offer in assessment.eligible.items() if name not in withheld]
+        self._plugin_service.counter = _allocate_table(open_offers, assessment.outcomes, injection, inventory)
+        host = self._host_inputs(inventory, injection, files)
         plan = OfferPlan(
-            assessment.kept, assessment.servable, host, basis.assignments, effective_config.dra_served
+            assessment.kept, assessment.servable, host, inputs.assignments, effective_config.dra_served
         )
         self._setup.order(plan)
 
-        problems = (*unmet, *self._problems(assessment, basis, injection))
+        problems = (*unmet, *self._problems(assessment, inputs, injection))
         return AllocatableDevices(
             inventory,
             effective_config,
@@ -192,33 +192,37 @@ class AdvertisementReconciler:
             tuple(dict.fromkeys(problems)),
             injection,
             frozenset(assessment.withheld.unservable),
-            _held_units(assessment, basis.assignments),
+            _held_plugin_ids(assessment, inputs.assignments),
         )
 
-    def _problems(self, assessment: _Assessment, basis: _Basis, injection: DeviceInjection) -> list[Problem]:
+    def _problems(
+        self, assessment: _Assessment, inputs: _Inputs, injection: DeviceInjection
+    ) -> list[Problem]:
         """Return what the node is to report of its offers. The inventory reports the hardware's faults."""
-        sound, withheld = assessment.sound, assessment.withheld
+        eligible, withheld = assessment.eligible, assessment.withheld
+        missing_files = [inputs.files.common] if eligible and inputs.files.common else []
+        not_waiting = [offer for name, offer in eligible.items() if name not in withheld.waiting]
         return [
-            *basis.refused.values(),
+            *inputs.refused.values(),
             *withheld.waiting.values(),
-            *withheld.unwired.values(),
+            *withheld.setup_failures.values(),
             *withheld.unservable.values(),
-            *filter(None, [basis.files.common] if sound else []),
-            *self._warnings([o for name, o in sound.items() if name not in withheld.waiting], injection),
+            *missing_files,
+            *self._warnings(not_waiting, injection),
         ]
 
-    def _divide(
+    def _offers_for(
         self, inventory: Inventory, effective_config: EffectiveConfig
     ) -> tuple[Sequence[DeviceOffer], Sequence[Problem]]:
-        if (
-            not (last := self._basis)
-            or last.inventory is not inventory
-            or last.effective_config != effective_config
-        ):
-            self._division = device_offers(self._installed(inventory), effective_config, inventory.driver)
-        return self._division
+        """Return the offers and the config rules that cannot be met, reusing the last answer if it holds."""
+        last = self._inputs
+        if not last or last.inventory is not inventory or last.effective_config != effective_config:
+            self._offers_and_unmet = device_offers(
+                self._installed(inventory), effective_config, inventory.driver
+            )
+        return self._offers_and_unmet
 
-    def _host_terms(
+    def _host_inputs(
         self, inventory: Inventory, injection: DeviceInjection, files: HostFileStatus
     ) -> HostInputs | None:
         by_cdi_alone = injection.by_cdi_alone and bool(injection.by_cdi or not self._simulated)
@@ -226,6 +230,7 @@ class AdvertisementReconciler:
         return HostInputs(driver, injection.options, files.edits, by_cdi_alone) if driver else None
 
     def _is_provisional(self, allocatable: AllocatableDevices) -> bool:
+        """Return whether to delay announcing the devices a little longer, since some are being set up."""
         if not any(problem.code is Code.DEVICE_NOT_READY for problem in allocatable.withheld.values()):
             self._provisional_until = None
         elif self._provisional_until is None:
@@ -240,12 +245,15 @@ class AdvertisementReconciler:
         return taken_by(hold for checkpoint in checkpoints for hold in checkpoint.holds)
 
     def _warnings(self, offers: Sequence[DeviceOffer], injection: DeviceInjection) -> list[Problem]:
-        """Simulated GPUs often run where the host cannot be seen. Only the report says so."""
+        """Return the warnings about the container runtime.
+
+        Simulated GPUs have none, since they often run where the host cannot be seen. Only the report says so.
+        """
         serving_apis = () if self._simulated else {offer.serving_api for offer in offers}
         return [problem for serving_api, problem in injection.warnings.items() if serving_api in serving_apis]
 
     def _installed(self, inventory: Inventory) -> list[NodeDevice]:
-        """A GPU that has stopped answering keeps its place, as unhealthy, so that no other takes it."""
+        """Return the GPUs. One that has stopped answering stays, unhealthy, so no other takes its place."""
         silent = {name for name, _ in inventory.faulty} if inventory.driver else set(self._last_seen)
         self._last_seen = {name: device for name, device in self._last_seen.items() if name in silent}
         self._last_seen |= {device.name: device for device in inventory.devices}
@@ -259,40 +267,42 @@ class AdvertisementReconciler:
             self._triggers.fire(Trigger.ALLOCATABLE)
 
 
-def _assess(offers: Sequence[DeviceOffer], basis: _Basis, injection: DeviceInjection) -> _Assessment:
+def _assess(offers: Sequence[DeviceOffer], inputs: _Inputs, injection: DeviceInjection) -> _Assessment:
     """Judge each offer by its hardware, its worker's outcome, the host and the API server."""
-    inventory, files = basis.inventory, basis.files
+    inventory, files = inputs.inventory, inputs.files
     # The MPS daemon of a withdrawn GPU ends with its last pod, since it would block a reset.
     kept = {o.device.name: o for o in offers if not (o.mps and inventory.must_be_closed(o.device))}
-    outcomes = {name: it for name, offer in kept.items() if (it := outcome_of(offer, basis.outcomes))}
+    outcomes = {name: it for name, offer in kept.items() if (it := outcome_of(offer, inputs.outcomes))}
     waiting = {name: it.awaits for name, it in outcomes.items() if it.awaits}
     faults = {o.device.name: problem for o in offers if (problem := _fault(o, inventory))}
-    sound = {
+    eligible = {
         o.device.name: o
         for o in offers
         if o.serving_api is not ServingApi.NONE and o.device.name not in faults
     }
 
-    obstacles = {name: problem for name, o in sound.items() if (problem := _obstacle(o, injection, files))}
-    servable = frozenset(name for name, o in sound.items() if name not in obstacles and files.covers(o))
-    unwired = {name: it.failure for name, it in outcomes.items() if it.failure and name in servable}
+    obstacles = {name: problem for name, o in eligible.items() if (problem := _obstacle(o, injection, files))}
+    servable = frozenset(name for name, o in eligible.items() if name not in obstacles and files.covers(o))
+    setup_failures = {name: it.failure for name, it in outcomes.items() if it.failure and name in servable}
     unservable = {name: problem for name, problem in obstacles.items() if name not in waiting}
-    unservable |= {name: lack for name in unwired if (lack := files.lack_of(sound[name]))}
+    unservable |= {name: lack for name in setup_failures if (lack := files.missing_for(eligible[name]))}
 
-    on_dra = (name for name, o in sound.items() if o.serving_api is ServingApi.DRA and name not in waiting)
-    refused = {name: problem for name in on_dra if (problem := basis.refused.get(gpu_name_of(name)))}
-    withheld = _Withheld(faults, waiting, refused, unwired, unservable)
+    on_dra = (name for name, o in eligible.items() if o.serving_api is ServingApi.DRA and name not in waiting)
+    refused = {name: problem for name in on_dra if (problem := inputs.refused.get(gpu_name_of(name)))}
+    withheld = _Withheld(
+        faults=faults, waiting=waiting, refused=refused, setup_failures=setup_failures, unservable=unservable
+    )
 
-    ready = {name for name in servable if _is_ready(sound[name], outcomes.get(name))}
+    ready = {name for name in servable if _is_ready(eligible[name], outcomes.get(name))}
     settled = ready | withheld.reasons().keys()
-    pending = {name: _being_set_up(o) for name, o in sound.items() if name not in settled}
-    return _Assessment(kept, outcomes, sound, servable, replace(withheld, pending=pending))
+    pending = {name: _being_set_up(o) for name, o in eligible.items() if name not in settled}
+    return _Assessment(kept, outcomes, eligible, servable, replace(withheld, pending=pending))
 
 
-def _held_units(assessment: _Assessment, assignments: Sequence[PodDevice]) -> frozenset[str]:
-    """Return the units that pods have of devices that are withheld though they work."""
+def _held_plugin_ids(assessment: _Assessment, assignments: Sequence[PodDevice]) -> frozenset[str]:
+    """Return the device-plugin IDs that pods have of devices that are withheld though they work."""
     withheld = assessment.withheld
-    uuids = {assessment.sound[name].device.uuid for name in (*withheld.unservable, *withheld.pending)}
+    uuids = {assessment.eligible[name].device.uuid for name in (*withheld.unservable, *withheld.pending)}
     return frozenset(held.unit for held in assignments if gpu_of(held.unit) in uuids)
 
 
@@ -306,26 +316,30 @@ def _being_set_up(offer: DeviceOffer) -> Problem:
     return Problem(Code.DEVICE_NOT_READY, f"{offer.device.gpu} is being set up", "Wait a moment")
 
 
-def _counter(
+def _allocate_table(
     offers: Sequence[DeviceOffer],
     outcomes: Mapping[str, OfferOutcome],
     injection: DeviceInjection,
     inventory: Inventory,
 ) -> AllocateTable:
     matches = inventory.indexes_match_nvml
-    wired = (
+    prepared = (
         (offer, prepared_device)
         for offer in offers
         if (prepared_device := outcomes[offer.device.name].prepared_device)
     )
-    devices = {str(o.device.uuid): replace(it, offer=o, index_matches_nvml=matches) for o, it in wired}
+    devices = {str(o.device.uuid): replace(it, offer=o, index_matches_nvml=matches) for o, it in prepared}
     return AllocateTable(injection.options, devices)
 
 
 def _obstacle(offer: DeviceOffer, injection: DeviceInjection, files: HostFileStatus) -> Problem | None:
-    """NVIDIA's runtime finds the driver's files by itself, so where it may act the wirer judges those."""
+    """Return why the host cannot put the device into a container.
+
+    NVIDIA's runtime finds the driver's files by itself, so where it may act `DevicePluginPreparer` decides
+    whether they are needed.
+    """
     needs_files = offer.serving_api is ServingApi.DRA or injection.by_cdi_alone
-    return (files.lack_of(offer) if needs_files else None) or injection.blocked.get(offer.serving_api)
+    return (files.missing_for(offer) if needs_files else None) or injection.blocked.get(offer.serving_api)
 
 
 def _fault(offer: DeviceOffer, inventory: Inventory) -> Problem | None:
@@ -334,30 +348,22 @@ def _fault(offer: DeviceOffer, inventory: Inventory) -> Problem | None:
     return offer.fault if availability.schedulable else availability.reason
 
 
-# MERGED: Keeps the kubelet's lists of units in step with what the node offers through the device-plugin API.
-
-
-# Nothing announces that a restarted kubelet has forgotten us.
-_CHECK_SECONDS = 1
-
-
 class PluginDevicePublisher:
+    """Keeps the kubelet's device lists in step with what the node offers through the device-plugin API."""
+
     def __init__(self, advertisement: AdvertisementReconciler, advertiser: DevicePluginAdvertiser) -> None:
         self._advertisement = advertisement
         self._advertiser = advertiser
         self._allocatable: AllocatableDevices | None = None
-        self._units: dict[str, list[PluginDevice]] = {}
+        self._plugin_devices: dict[str, list[PluginDevice]] = {}
 
     def reconcile(self) -> None:
-        """Once units are advertised, even a provisional listing counts: Allocate already follows it."""
+        """Advertise the devices. After the first time, provisional ones count too: Allocate follows them."""
         allocatable = self._advertisement.allocatable
-        if (
-            allocatable
-            and allocatable is not self._allocatable
-            and (self._units or not allocatable.is_provisional)
-        ):
-            self._allocatable, self._units = allocatable, allocatable.units()
-        self._advertiser.advertise(self._units)
+        is_new = allocatable is not self._allocatable
+        if allocatable and is_new and (self._plugin_devices or not allocatable.is_provisional):
+            self._allocatable, self._plugin_devices = allocatable, allocatable.units()
+        self._advertiser.advertise(self._plugin_devices)
 
     def seconds_until_due(self) -> float | None:
-        return _CHECK_SECONDS if self._units else None
+        return _KUBELET_CHECK_SECONDS if self._plugin_devices else None

@@ -1,4 +1,4 @@
-"""Keeps the right config in force as the node's label and the files change, and the last good one if not."""
+"""Chooses the node's effective config, and follows it as the Node's label and the config files change."""
 
 import re
 import threading
@@ -16,9 +16,6 @@ from core.model.resource_slice import Feature
 from core.ports.cluster import NodeView
 from core.ports.events import EventRecorder, warn_of_new
 from core.ports.storage import Configs, LastGoodConfig
-
-# MERGED: Which of several named configs a node uses. The order is that of NVIDIA's config manager.
-
 
 CONFIG_LABEL = "nvidia.com/device-plugin.config"
 FALLBACKS = ("named", "single", "empty")
@@ -38,7 +35,10 @@ def read_fallbacks(text: str) -> tuple[str, ...]:
 def choose_config(
     names: Sequence[str], label: str | None, default: str | None, fallbacks: Sequence[str]
 ) -> str | None:
-    """None stands for the built-in defaults. A name that was asked for never falls back on another."""
+    """Return the name of the node's config, or None for the built-in defaults.
+
+    The order is that of NVIDIA's config manager. A name that was asked for never falls back on another.
+    """
     if not names:
         raise BadInput(
             Code.CONFIG_NOT_FOUND,
@@ -77,11 +77,10 @@ def _fall_back(names: Sequence[str], fallbacks: Sequence[str]) -> str | None:
     )
 
 
-# MERGED: Keeps the right config in force as the node's label and the files change, and the last good one if not.
-
-
 @dataclass(frozen=True)
 class ConfigFlags:
+    """The command-line flags that bear on the effective config."""
+
     api: ServingApi | None = None
     """None stands for `auto`."""
     mig: MigLayout = MigLayout.STATIC
@@ -91,13 +90,16 @@ class ConfigFlags:
 
 @dataclass(frozen=True)
 class EffectiveConfig:
+    """The config that is in force, together with what the flags and the cluster decide."""
+
     config: Config
     serving_api: ServingApi
     reason: str
+    """This names the serving API, and says why it was chosen."""
     mig: MigLayout
     dra_served: bool
     server: SliceSupport | None = None
-    """None until known. Nothing is published before then."""
+    """This is None until the API server's features are known. Nothing is published before then."""
 
     def has(self, feature: Feature) -> bool:
         return self.server is None or feature in self.server.usable
@@ -110,6 +112,7 @@ class EffectiveConfig:
 
 
 def matches(pattern: str, name: str) -> bool:
+    """Return whether the name matches, ignoring case. Only `*` is a wildcard."""
     # fnmatch would read the brackets in a product's name as a pattern.
     return fnmatchcase(name.lower(), re.sub(r"([?\[])", r"[\1]", pattern.lower()))
 
@@ -123,7 +126,7 @@ def _meets(gpu: Gpu, rule: GpuRule) -> bool:
 
 
 def choose_serving_api(flag: ServingApi | None, config: Config, dra_served: bool) -> tuple[ServingApi, str]:
-    """The API for GPUs that have no rule of their own, and the reason for it."""
+    """Return the API for GPUs that have no rule of their own, and the reason for it."""
     if flag:
         return flag, f"{flag}, because of --api"
     if config.has_plugin_keys:
@@ -140,7 +143,10 @@ def choose_serving_api(flag: ServingApi | None, config: Config, dra_served: bool
 
 
 class ConfigManager:
-    """One thread at a time calls `refresh`. Any thread may call the rest."""
+    """Keeps the node's config in force, or the last good one while the current one cannot be used.
+
+    One thread at a time calls `refresh`. Any thread may call the rest.
+    """
 
     def __init__(
         self,
@@ -161,24 +167,25 @@ class ConfigManager:
         self._server: SliceSupport | None = None
         self._last_good: Config | None = None
         self.effective_config: EffectiveConfig | None = None
-        """None until one could be had. The node offers nothing meanwhile."""
+        """This is None until a config has been loaded. The node offers nothing meanwhile."""
         self.available: tuple[str, ...] = ()
         self.fault: Problem | None = None
-        """Why the config that should be in force is not."""
+        """This says why the config that should be in force is not."""
 
     def refresh(self) -> None:
         before = self.effective_config, self.available, self.fault
-        told = self._problems()
+        reported = self._problems()
         try:
             self._enforce(self._current())
             self.fault = None
         except GpudraError as error:
             self.fault = self._fall_back(error.problem)
-        warn_of_new(self._recorder, self._problems(), told)
+        warn_of_new(self._recorder, self._problems(), reported)
         if before != (self.effective_config, self.available, self.fault):
             self._triggers.fire(Trigger.CONFIG)
 
     def learn(self, server: SliceSupport) -> None:
+        """Take note of what the API server supports in ResourceSlices."""
         with self._lock:
             self._server = server
             if not self.effective_config or self.effective_config.server == server:
@@ -190,10 +197,9 @@ class ConfigManager:
         return effective_config.serving_api_of(gpu) if (effective_config := self.effective_config) else None
 
     def _problems(self) -> list[Problem]:
-        return [
-            *filter(None, [self.fault]),
-            *(self.effective_config.config.warnings if self.effective_config else ()),
-        ]
+        faults = [self.fault] if self.fault else []
+        warnings = self.effective_config.config.warnings if self.effective_config else ()
+        return [*faults, *warnings]
 
     def _current(self) -> Config:
         names, name = self._configs.names(), None
@@ -237,7 +243,10 @@ class ConfigManager:
             )
 
     def _dra_served(self, needed: bool) -> bool:
-        """An API server that is down holds things up only if the API must be chosen and it never answered."""
+        """Return whether the cluster serves DRA.
+
+        While the API server is down its last answer stands. Without one, this raises if it is `needed`.
+        """
         try:
             return self._node.serves_dra()
         except Unreachable:

@@ -1,6 +1,9 @@
-"""Warns a pod whose container does not end up with all that it was granted.
+"""Warns a pod whose container does not end up with all the variables and mounts that it was granted.
 
-Allocate is not told whose container it serves, and must not wait. So it leaves a note, and the node's pods
+The kubelet puts a pod's own variables and mounts after a device plugin's, and the later ones win. The runtime
+applies CDI specs after both, so those win, except over a mount whose path is spelt differently.
+
+Allocate does not know whose container it serves, and must not wait. So it leaves a note, and the node's pods
 are listed afterwards: once for any number of notes, and only if something that was granted can be lost.
 """
 
@@ -26,25 +29,21 @@ from core.ports.events import EventRecorder
 from core.ports.gpus import GpuBackend
 from core.ports.kubelet import AllocateService, PodResources
 
-# MERGED: Finds what a container loses of its grants on the way in.
-# MERGED: The kubelet puts a pod's own variables and mounts after a device plugin's, and the later ones win. The runtime
-# MERGED: applies CDI specs after both, so those win, except over a mount whose path is spelt differently.
-
-
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 _MPS_PATHS = frozenset(mount.path for mount in client_edits("", "").mounts)
+_MOST_NOTES = 4096
 
 
 @dataclass(frozen=True)
 class GrantedEdits:
-    """What one resource or one claim gives a container."""
+    """The edits that one resource or one claim gives a container."""
 
     source: str
-    """Such as nvidia.com/gpu, or "claim ml/train"."""
+    """Messages name it so, as in "nvidia.com/gpu" or "claim ml/train"."""
     env: Mapping[str, str] = field(default_factory=dict)
-    """The variables that only the kubelet sets."""
+    """Only the kubelet sets these variables."""
     mount_paths: frozenset[str] = frozenset()
-    """The mounts that the kubelet makes."""
+    """The kubelet makes these mounts."""
     by_cdi: bool = False
     mps_daemons: frozenset[str] = frozenset()
 
@@ -54,6 +53,7 @@ class GrantedEdits:
 
 
 def overrides(container: ContainerSpec, given: Sequence[GrantedEdits]) -> Iterator[Problem]:
+    """Yield a problem for each edit that the container's own spec, or another grant, overrides."""
     for each in given:
         yield from _own_variables(container, each)
         yield from _own_mounts(container, each)
@@ -99,25 +99,17 @@ def _own_mounts(container: ContainerSpec, given: GrantedEdits) -> Iterator[Probl
             )
 
 
-def _clash_in_device_list(allocatable: GrantedEdits, other: GrantedEdits) -> bool:
-    """Every CDI spec of ours sets the variable too, to `void`."""
-    return VISIBLE_DEVICES in allocatable.env and (other.by_cdi or VISIBLE_DEVICES in other.env)
+def _clash_in_device_list(one: GrantedEdits, other: GrantedEdits) -> bool:
+    """Return whether `other` also sets the device list of `one`. Every CDI spec of ours does, to `void`."""
+    return VISIBLE_DEVICES in one.env and (other.by_cdi or VISIBLE_DEVICES in other.env)
 
 
 def _overridden(cause: str, remedy: str) -> Problem:
     return Problem(Code.GRANT_OVERRIDDEN, cause, remedy)
 
 
-# MERGED: Warns a pod whose container does not end up with all that it was granted.
-# MERGED: Allocate is not told whose container it serves, and must not wait. So it leaves a note, and the node's pods
-# MERGED: are listed afterwards: once for any number of notes, and only if something that was granted can be lost.
-
-
-_MOST_NOTES = 4096
-
-
 class AllocateLog:
-    """The device-plugin service, with a note of each grant."""
+    """Wraps the device-plugin service, and keeps a note of each Allocate response."""
 
     def __init__(self, service: AllocateService) -> None:
         self._service = service
@@ -135,7 +127,7 @@ class AllocateLog:
 
 
 class ContainerAudit:
-    """For one thread."""
+    """Compares new pods with what their containers were granted. Only one thread may call it."""
 
     def __init__(
         self,
@@ -156,17 +148,17 @@ class ContainerAudit:
         self._claims = claims
         self._node = node
         self._recorder = recorder
-        self._by_unit: dict[str, GrantedEdits] = {}
+        self._by_device_id: dict[str, GrantedEdits] = {}
         self._by_resource: dict[str, GrantedEdits] = {}
-        """The latest grant of each. It stands for a pod that the kubelet does not list, or no longer does."""
+        """Each resource's latest grant stands in for that of a pod that the kubelet does not list."""
         self._claims_seen: set[tuple[ObjectRef, tuple[ObjectRef, ...]]] = set()
-        self._judged: dict[ObjectRef, set[str]] = {}
+        self._audited: dict[ObjectRef, set[str]] = {}
         self._allocated: dict[ObjectRef, list[AllocatedDevice]] = {}
-        """Our devices of each claim that some container has only a part of."""
+        """These are our devices of each claim that some container has only a part of."""
         self._is_due = False
 
     def audit(self) -> None:
-        """Asks nobody while there is nothing new. Raises if pods cannot be listed; a repeat goes on."""
+        """Check the pods, if anything is new. Raises if they cannot be listed, and a repeat catches up."""
         if not (allocatable := self._advertisement.allocatable):
             return
         claims = [
@@ -175,46 +167,48 @@ class ContainerAudit:
             if not checkpoint.is_reservation and checkpoint.live_holds
         ]
         self._read_notes(allocatable.injection)
-        self._notice(claims)
+        self._note_claims(claims)
         if self._is_due:
-            self._judge(self._node.new_pods(), claims, allocatable.injection)
+            self._audit_pods(self._node.new_pods(), claims, allocatable.injection)
             self._is_due = False
 
     def _read_notes(self, injection: DeviceInjection) -> None:
         while self._log.notes:
-            resource, units, grant = self._log.notes.popleft()
-            given = self._by_resource[resource] = _granted(resource, units, grant, injection)
-            self._by_unit |= dict.fromkeys(units, given)
+            resource, device_ids, grant = self._log.notes.popleft()
+            given = self._by_resource[resource] = _granted(resource, device_ids, grant, injection)
+            self._by_device_id |= dict.fromkeys(device_ids, given)
             self._is_due |= given.can_be_lost
 
-    def _notice(self, claims: Sequence[ClaimCheckpoint]) -> None:
-        """A claim matters under MPS, and beside a device list that its CDI spec would void."""
+    def _note_claims(self, claims: Sequence[ClaimCheckpoint]) -> None:
+        """Make an audit due for a new claim under MPS, or beside a device list that its spec would void."""
         any_list = any(VISIBLE_DEVICES in given.env for given in self._by_resource.values())
         now = {(it.claim, it.pods) for it in claims if any_list or any(hold.mps for hold in it.live_holds)}
         self._is_due |= bool(now - self._claims_seen)
         self._claims_seen = now
 
-    def _judge(
+    def _audit_pods(
         self, pods: Sequence[PodSpec], claims: Sequence[ClaimCheckpoint], injection: DeviceInjection
     ) -> None:
-        self._judged = {pod.ref: self._judged.get(pod.ref, set()) for pod in pods}
+        self._audited = {pod.ref: self._audited.get(pod.ref, set()) for pod in pods}
         checkpoints = {
             (checkpoint.claim.namespace, checkpoint.claim.name): checkpoint for checkpoint in claims
         }
         self._allocated = {it.claim: known for it in claims if (known := self._allocated.get(it.claim))}
-        units = self._units_held() if self._by_unit else {}
+        device_ids = self._device_ids_held() if self._by_device_id else {}
         for pod in pods:
-            given = [list(self._given(pod.ref, it, units, checkpoints)) for it in pod.containers]
-            if (sources := {each.source for some in given for each in some}) <= self._judged[pod.ref]:
+            given = [list(self._given(pod.ref, it, device_ids, checkpoints)) for it in pod.containers]
+            all_given = [edits for of_container in given for edits in of_container]
+            sources = {edits.source for edits in all_given}
+            if sources <= self._audited[pod.ref]:
                 continue
             problems = [it for pair in zip(pod.containers, given, strict=True) for it in overrides(*pair)]
-            if not self._simulated and any(not each.by_cdi for some in given for each in some):
+            if not self._simulated and any(not edits.by_cdi for edits in all_given):
                 problems += self._wrong_runtime(pod, injection)
             for problem in problems:
                 self._recorder.warn_pod(pod.ref, problem)
-            self._judged[pod.ref] = sources
+            self._audited[pod.ref] = sources
 
-    def _units_held(self) -> dict[tuple[str, str, str], str]:
+    def _device_ids_held(self) -> dict[tuple[str, str, str], str]:
         with suppress(Unreachable):
             return {(it.namespace, it.pod, it.resource): it.unit for it in self._kubelet.assignments()}
         return {}
@@ -223,22 +217,21 @@ class ContainerAudit:
         self,
         pod: ObjectRef,
         container: ContainerSpec,
-        units: Mapping[tuple[str, str, str], str],
+        device_ids: Mapping[tuple[str, str, str], str],
         checkpoints: Mapping[tuple[str, str], ClaimCheckpoint],
     ) -> Iterator[GrantedEdits]:
         for resource in container.resources:
-            unit = units.get((pod.namespace, pod.name, resource), "")
-            if given := self._by_unit.get(unit) or self._by_resource.get(resource):
+            device_id = device_ids.get((pod.namespace, pod.name, resource), "")
+            if given := self._by_device_id.get(device_id) or self._by_resource.get(resource):
                 yield given
         for name, requests in container.claims.items():
-            if (checkpoint := checkpoints.get((pod.namespace, name))) and (
-                holds := self._holds(checkpoint, requests)
-            ):
+            checkpoint = checkpoints.get((pod.namespace, name))
+            if checkpoint and (holds := self._holds(checkpoint, requests)):
                 daemons = frozenset(hold.mps.daemon for hold in holds if hold.mps)
                 yield GrantedEdits(f"claim {checkpoint.claim}", by_cdi=True, mps_daemons=daemons)
 
     def _holds(self, checkpoint: ClaimCheckpoint, requests: frozenset[str] | None) -> Sequence[DeviceHold]:
-        """Return the holds for these requests. A record names none, but keeps the allocation's order."""
+        """Return the holds for these requests. A checkpoint names none, but keeps the allocation's order."""
         if requests is None:
             return checkpoint.live_holds
         if checkpoint.claim not in self._allocated:
@@ -269,14 +262,18 @@ class ContainerAudit:
 
 
 def _granted(
-    resource: str, units: Sequence[str], grant: ContainerAllocation, injection: DeviceInjection
+    resource: str, device_ids: Sequence[str], grant: ContainerAllocation, injection: DeviceInjection
 ) -> GrantedEdits:
     by_cdi = injection.by_cdi is True or injection.by_cdi_alone
     env = {} if by_cdi else dict(grant.env)
     if ListStrategy.VOLUME_MOUNTS in injection.options.list_strategies:
         env.pop(VISIBLE_DEVICES, None)  # NVIDIA's runtime reads the mounts first.
     # Each device has one daemon for all of its replicas.
-    daemons = map(gpu_of, units) if "CUDA_MPS_PIPE_DIRECTORY" in grant.env else ()
+    daemons = map(gpu_of, device_ids) if "CUDA_MPS_PIPE_DIRECTORY" in grant.env else ()
     return GrantedEdits(
-        resource, env, frozenset(mount.path for mount in grant.mounts), by_cdi, frozenset(daemons)
+        source=resource,
+        env=env,
+        mount_paths=frozenset(mount.path for mount in grant.mounts),
+        by_cdi=by_cdi,
+        mps_daemons=frozenset(daemons),
     )

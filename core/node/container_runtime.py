@@ -16,23 +16,32 @@ from core.ports.clock import Clock
 from core.ports.cluster import NodeView
 from core.ports.container_runtime import CONTAINERD, FIRST_WITH_CDI, ContainerRuntime, RuntimeInfo
 
-# MERGED: Follows the container runtime's config, which the GPU Operator changes while the agent runs.
-
-
-# Far longer than a restart of the runtime takes.
+# A silent runtime's last answer is trusted for far longer than its restart takes.
 _TRUSTED_SECONDS = 120
+
+_ENVVAR, _ANNOTATIONS, _CRI = ListStrategy.ENVVAR, ListStrategy.CDI_ANNOTATIONS, ListStrategy.CDI_CRI
+_CDI_PREFIX = PluginOptions().cdi_annotation_prefix
+# The kubelet's gate DevicePluginCDIDevices: when it came, was turned on, and could no longer be turned off.
+_GATE_ALPHA, _GATE_ON, _GATE_LOCKED = (1, 28), (1, 29), (1, 31)
+# Earlier releases take CDI devices from annotations only.
+_CONTAINERD_READS_CRI_FIELD = (1, 7, 2)
 
 
 @dataclass(frozen=True)
 class NodeSoftware:
+    """The node's container runtime and kubelet, as far as they are known."""
+
     runtime: RuntimeInfo = field(default_factory=RuntimeInfo)
     kubelet_version: str = ""
     doubt: Problem | None = None
-    """Why the runtime's facts are missing, or may be out of date."""
+    """This says why the runtime's facts are missing, or may be out of date."""
 
 
 class RuntimeTracker:
-    """For one thread. Others read `software`, which is replaced whole."""
+    """Follows the container runtime's config, which the GPU Operator changes while the agent runs.
+
+    One thread refreshes it. Others read `software`, which is replaced whole.
+    """
 
     def __init__(self, runtime: ContainerRuntime, node: NodeView, clock: Clock, triggers: Triggers) -> None:
         self._runtime = runtime
@@ -64,27 +73,15 @@ class RuntimeTracker:
         return NodeSoftware(self.software.runtime, doubt=why if is_old else None)
 
 
-# MERGED: Decides how a node's devices get into containers, and whether they can at all.
-# MERGED: There are two routes. Under CDI the runtime applies our spec, whatever the pod's RuntimeClass. Under `envvar`
-# MERGED: and `volume-mounts` we only name the GPUs, and NVIDIA's container runtime adds them if it runs the pod.
-# MERGED: Answers have three values: None is "not known", and nothing is withdrawn on that.
-
-
-_ENVVAR, _ANNOTATIONS, _CRI = ListStrategy.ENVVAR, ListStrategy.CDI_ANNOTATIONS, ListStrategy.CDI_CRI
-_CDI_PREFIX = PluginOptions().cdi_annotation_prefix
-# The kubelet's gate DevicePluginCDIDevices: when it came, was turned on, and could no longer be turned off.
-_GATE_ALPHA, _GATE_ON, _GATE_LOCKED = (1, 28), (1, 29), (1, 31)
-# Earlier releases take CDI devices from annotations only.
-_CONTAINERD_READS_CRI_FIELD = (1, 7, 2)
-
-
 @dataclass(frozen=True)
 class DeviceInjection:
+    """Says how devices get into this node's containers, and through which API they cannot."""
+
     software: NodeSoftware = field(default_factory=NodeSoftware)
     options: PluginOptions = field(default_factory=PluginOptions)
-    """The config's, with the list strategies that are in force."""
+    """These are the config's options, with the list strategies that are in force."""
     reason: str = ""
-    """Names those strategies, and says why."""
+    """This names those strategies, and says why."""
     blocked: Mapping[ServingApi, Problem] = field(default_factory=dict)
     """No pod would get its devices through these APIs."""
     warnings: Mapping[ServingApi, Problem] = field(default_factory=dict)
@@ -92,57 +89,51 @@ class DeviceInjection:
 
     @property
     def by_cdi(self) -> bool | None:
-        """Whether the runtime applies our spec to containers of the device-plugin API."""
+        """Return whether the runtime applies our spec to containers of the device-plugin API."""
         return _by_cdi(self.options, self.software)
 
     @property
     def by_cdi_alone(self) -> bool:
-        """Whether such a container gets either our spec or nothing."""
+        """Return whether such a container gets either our spec or nothing."""
         return _is_cdi_alone(self.options) and self.by_cdi is not False
 
     def reaches(self, handler: str) -> bool | None:
-        """Whether a pod of the device-plugin API that this handler runs gets its real GPUs."""
+        """Return whether a pod of the device-plugin API that this handler runs gets its real GPUs."""
         return _reaches(self.options, self.software, handler)
 
 
 def choose_injection(
     options: PluginOptions, software: NodeSoftware, simulated: bool, has_files: bool
 ) -> DeviceInjection:
-    """`has_files` is whether the driver's files, which a CDI spec must name, were found."""
+    """Choose the list strategies, and judge each API. `has_files` says if the driver's files were found."""
     if options.list_strategies:
         why = "it is set"
     else:
         strategies, why = _choose(software, simulated, has_files)
         options = replace(options, list_strategies=strategies, cdi_annotation_prefix=_CDI_PREFIX)
-    verdicts = {
+    findings = {
         ServingApi.DRA: _judge_dra(software),
         ServingApi.DEVICE_PLUGIN: _judge_device_plugin(options, software, simulated),
     }
     return DeviceInjection(
         software,
         options,
-        f"{_names(options)}, because {why}",
-        blocked={
-            serving_api: problem for serving_api, (problem, blocks) in verdicts.items() if problem and blocks
-        },
-        warnings={
-            serving_api: problem
-            for serving_api, (problem, blocks) in verdicts.items()
-            if problem and not blocks
-        },
+        reason=f"{_names(options)}, because {why}",
+        blocked={api: problem for api, (problem, blocks) in findings.items() if problem and blocks},
+        warnings={api: problem for api, (problem, blocks) in findings.items() if problem and not blocks},
     )
 
 
 def predates_cdi(runtime: RuntimeInfo) -> Problem | None:
     first = FIRST_WITH_CDI.get(runtime.name)
-    if first and () < release(runtime.version) < release(first):
+    if first and _is_known_to_predate(runtime.version, release(first)):
         remedy = f"Upgrade {runtime.name} to {first} or newer"
         return Problem(Code.CDI_UNSUPPORTED, f"{runtime} has no CDI", remedy)
     return None
 
 
 def cdi_fault(runtime: RuntimeInfo) -> Problem | None:
-    """Why the runtime is known not to apply our CDI specs."""
+    """Return why the runtime is known not to apply our CDI specs."""
     if too_old := predates_cdi(runtime):
         return too_old
     if runtime.cdi_enabled is False:
@@ -181,7 +172,7 @@ def _choose(software: NodeSoftware, simulated: bool, has_files: bool) -> tuple[t
 
 
 def _judge_dra(software: NodeSoftware) -> tuple[Problem | None, bool]:
-    """What is wrong, and whether it stops every pod."""
+    """Return what is wrong, and whether it stops every pod."""
     if fault := cdi_fault(software.runtime):
         return replace(fault, cause=f"{fault.cause}, so no claim could be served"), True
     if not _reads_cri_field(software.runtime):
@@ -230,13 +221,13 @@ def _by_cdi(options: PluginOptions, software: NodeSoftware) -> bool | None:
 
 
 def _is_passed_on(strategy: ListStrategy, options: PluginOptions, software: NodeSoftware) -> bool | None:
-    """Whether the strategy reaches the runtime as a request for a CDI device."""
+    """Return whether the strategy reaches the runtime as a request for a CDI device."""
     if strategy is _ANNOTATIONS:
         return options.cdi_annotation_prefix.startswith(_CDI_PREFIX)
-    kubelet = release(software.kubelet_version)
-    if strategy is not _CRI or not _reads_cri_field(software.runtime) or () < kubelet < _GATE_ALPHA:
+    lacks_gate = _is_known_to_predate(software.kubelet_version, _GATE_ALPHA)
+    if strategy is not _CRI or not _reads_cri_field(software.runtime) or lacks_gate:
         return False
-    return kubelet >= _GATE_ON or None
+    return True if release(software.kubelet_version) >= _GATE_ON else None
 
 
 def _is_cdi_alone(options: PluginOptions) -> bool:
@@ -244,7 +235,14 @@ def _is_cdi_alone(options: PluginOptions) -> bool:
 
 
 def _reads_cri_field(runtime: RuntimeInfo) -> bool:
-    return not (runtime.name == CONTAINERD and () < release(runtime.version) < _CONTAINERD_READS_CRI_FIELD)
+    return runtime.name != CONTAINERD or not _is_known_to_predate(
+        runtime.version, _CONTAINERD_READS_CRI_FIELD
+    )
+
+
+def _is_known_to_predate(version: str, first: tuple[int, ...]) -> bool:
+    numbers = release(version)
+    return bool(numbers) and numbers < first
 
 
 def _has_nvidia(runtime: RuntimeInfo) -> bool | None:
@@ -252,8 +250,11 @@ def _has_nvidia(runtime: RuntimeInfo) -> bool | None:
 
 
 def _any(answers: Iterable[bool | None]) -> bool | None:
+    """Return True if any answer is, or else None if any is not known."""
     given = set(answers)
-    return True if True in given else None if None in given else False
+    if True in given:
+        return True
+    return None if None in given else False
 
 
 def _names(options: PluginOptions) -> str:
@@ -280,10 +281,8 @@ def _needs_runtime_class(options: PluginOptions, runtime: RuntimeInfo, handlers:
 
 
 def _no_route(options: PluginOptions, software: NodeSoftware) -> Problem:
-    runtime, lead = (
-        software.runtime,
-        f"Under the deviceListStrategy {_names(options)}, no pod would get its GPUs",
-    )
+    runtime = software.runtime
+    lead = f"Under the deviceListStrategy {_names(options)}, no pod would get its GPUs"
     fault = cdi_fault(runtime)
     if not _is_cdi_alone(options):
         cause = f"{lead}: {runtime} has no handler for NVIDIA's container runtime"
@@ -296,7 +295,7 @@ def _no_route(options: PluginOptions, software: NodeSoftware) -> Problem:
 
 
 def _use_cdi(runtime: RuntimeInfo) -> str:
-    """The steps after which gpudra would choose a CDI strategy, with no full stop."""
+    """Return the steps after which gpudra would choose a CDI strategy, with no full stop."""
     if fault := cdi_fault(runtime):
         return f"{fault.remedy} (with deviceListStrategy unset)"
     return "Leave deviceListStrategy unset, so that gpudra uses CDI"

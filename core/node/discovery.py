@@ -1,4 +1,4 @@
-"""Keeps the node's inventory in step with its hardware."""
+"""Discovers the node's GPUs, and keeps its inventory in step with them and with their driver."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -12,16 +12,13 @@ from core.model.config import ServingApi
 from core.model.gpu import DiscoveryResult, Gpu, TimeSlice
 from core.model.resource_slice import gpu_name_of
 from core.node.config_manager import ConfigManager
-from core.node.inventory import Inventory, Withdrawal, as_left, build_inventory, name_gpus
+from core.node.inventory import Inventory, Withdrawal, build_inventory, name_gpus, without_changes_for
 from core.node.prepared_claims import PreparedClaims
 from core.ports.cluster import NodeView
 from core.ports.events import EventRecorder, warn_of_new
 from core.ports.gpus import GpuBackend
 from core.ports.mps import MpsDaemons
 from core.ports.storage import KnownGpuStore
-
-# MERGED: Keeps the node's inventory in step with its hardware.
-
 
 _NOT_YET = Problem(Code.DRIVER_UNAVAILABLE, "The GPUs are still being discovered", "Wait a moment")
 _GPU_FILE_DAMAGED = Problem(
@@ -30,9 +27,18 @@ _GPU_FILE_DAMAGED = Problem(
     "Nothing is needed, unless GPUs have been replaced on this node: then recreate its GPU pods",
 )
 
+_DEPLOY_LABELS = "nvidia.com/gpu.deploy."
+# A label whose value was not `true` keeps that value in front of this.
+_PAUSED = "paused-for-"
+# Before 0.13 the MIG manager could leave this label paused for good. Nothing pauses it alone.
+_NEVER_RESTORED = f"{_DEPLOY_LABELS}nvsm"
+
 
 class DeviceDiscovery:
-    """Any thread may call it. `withdraw`, `pause` and `resume` wait for no GPU and no disk."""
+    """Builds `inventory` from the GPUs that the backend finds, their stored names, and their withdrawals.
+
+    Any thread may call it. `withdraw`, `pause` and `resume` wait for no GPU and no disk.
+    """
 
     def __init__(
         self,
@@ -50,15 +56,15 @@ class DeviceDiscovery:
         self._recorder = recorder
         self._triggers = triggers
         self._lock = threading.Lock()
-        self._turns = NamedLocks()
+        self._locks = NamedLocks()
         self._known = KnownGpus()
         self._discovered: DiscoveryResult | Problem = _NOT_YET
         self._described: dict[str, Gpu] = {}
-        """By UUID, the GPUs that were described since the latest survey began, and so more recently."""
+        """These GPUs, by UUID, were described after the latest discovery began, so they override it."""
         self._any_installed = True
         self._pause: Problem | None = None
         self._withdrawals: tuple[Withdrawal, ...] = ()
-        self._tried: set[tuple[str, str]] = set()
+        self._probed: set[tuple[str, str]] = set()
         self.has_surveyed = False
         self.inventory = Inventory.without_driver(_NOT_YET)
 
@@ -75,38 +81,36 @@ class DeviceDiscovery:
         return self._known.names.get(uuid, uuid)
 
     def uuids(self) -> list[str]:
-        """Return those of every GPU that the node has ever had."""
+        """Return the UUID of every GPU that the node has ever had."""
         return list(self._known.names)
 
     def names(self) -> dict[str, str]:
-        """Return, by UUID, the name of every GPU that the node has ever had or that a record names."""
+        """Return, by UUID, the name of every GPU that the node has ever had or that a checkpoint names."""
         holds = (hold for checkpoint in self._prepared_claims.checkpoints() for hold in checkpoint.holds)
         return {hold.uuid: gpu_name_of(hold.device) for hold in holds} | dict(self._known.names)
 
     def refresh(self) -> None:
-        """Survey all of the GPUs."""
-        with self._turns.hold(["survey"]):
+        """Discover all of the GPUs."""
+        with self._locks.hold(["discovery"]):
             self._described = {}
-            discovered = self._surveyed()
-            is_empty = not isinstance(discovered, DiscoveryResult) or not (
-                discovered.gpus or discovered.faulty
-            )
-            self._any_installed = not is_empty or self._backend.any_installed()
+            discovered = self._discover()
+            found_any = isinstance(discovered, DiscoveryResult) and bool(discovered.gpus or discovered.faulty)
+            self._any_installed = found_any or self._backend.any_installed()
             with self._lock:
                 self._discovered = _with_gpus(discovered, self._described)
         self.has_surveyed = True
         self._rebuild_inventory()
 
     def look_at(self, uuid: str) -> None:
-        """Describe one GPU afresh, without waiting for any other. It may be called with the GPU locked."""
+        """Describe one GPU again, without waiting for any other. It may be called with the GPU locked."""
         try:
-            with self._prepared_claims.witnessing() as checkpoints:
+            with self._prepared_claims.collecting_checkpoints() as checkpoints:
                 gpu = self._backend.describe(uuid)
         except GpudraError:
-            self._triggers.fire(Trigger.HARDWARE)  # It is for the survey to say whether the GPU is lost.
+            self._triggers.fire(Trigger.HARDWARE)  # A full discovery decides whether the GPU is lost.
             return
         with self._lock:
-            self._described[uuid] = gpu = _as_left(gpu, checkpoints)
+            self._described[uuid] = gpu = _without_own_changes(gpu, checkpoints)
             self._discovered = _with_gpus(self._discovered, {uuid: gpu})
         self._rebuild_inventory()
 
@@ -118,7 +122,7 @@ class DeviceDiscovery:
             return
         attempt = uuid, inventory.working_driver().epoch
         # Only a claim can ask for a time slice, so no other GPU is written to.
-        if attempt in self._tried or self._config_manager.serving_api_of(device.gpu) is not ServingApi.DRA:
+        if attempt in self._probed or self._config_manager.serving_api_of(device.gpu) is not ServingApi.DRA:
             return
         if self._prepared_claims.distinct_holds_on(uuid):
             return  # Its holder may have its lock, and be waiting for another GPU.
@@ -126,7 +130,7 @@ class DeviceDiscovery:
             try:
                 if self._prepared_claims.holds_on(uuid) or self._backend.usage(uuid).processes:
                     return
-                self._tried.add(attempt)
+                self._probed.add(attempt)
                 configurable = self._accepts_its_time_slice(device.gpu)
             except GpudraError as error:
                 self._recorder.warn_node(_probe_failed(device.gpu, error.problem))
@@ -134,13 +138,13 @@ class DeviceDiscovery:
         self.learn(device.gpu, configurable)
 
     def learn(self, gpu: Gpu, time_slice_configurable: bool) -> None:
-        """Correct what is known of a GPU, from how it has answered."""
+        """Remember whether the GPU let its time slice be set."""
         if not isinstance(discovered := self._discovered, DiscoveryResult):
             return
         probe = TimeSliceProbe(gpu.product_name, discovered.driver.version, time_slice_configurable)
         if self._known.probes.get(gpu.uuid) == probe:
             return
-        with self._turns.hold(["GPU file"]):
+        with self._locks.hold(["GPU file"]):
             self._known = replace(self._known, probes={**self._known.probes, gpu.uuid: probe})
             # An answer that cannot be stored only costs another probe after a restart.
             with suppress(Unreachable):
@@ -159,22 +163,24 @@ class DeviceDiscovery:
         self._rebuild_inventory()
 
     def resume(self) -> None:
-        """Offer nothing until the next survey, and ask for one."""
+        """Offer nothing until the next discovery, and ask for one."""
         self._discovered, self._pause = _NOT_YET, None
         self._rebuild_inventory()
         self._triggers.fire(Trigger.HARDWARE)
 
-    def _surveyed(self) -> DiscoveryResult | Problem:
+    def _discover(self) -> DiscoveryResult | Problem:
         try:
-            with self._prepared_claims.witnessing() as checkpoints:
+            with self._prepared_claims.collecting_checkpoints() as checkpoints:
                 discovered = self._backend.discover()
-            self._name(discovered.gpus)
+            self._assign_names(discovered.gpus)
         except GpudraError as error:
             return error.problem
-        return replace(discovered, gpus=tuple(_as_left(gpu, checkpoints) for gpu in discovered.gpus))
+        return replace(
+            discovered, gpus=tuple(_without_own_changes(gpu, checkpoints) for gpu in discovered.gpus)
+        )
 
     def _rebuild_inventory(self) -> None:
-        """Make the inventory afresh, and report each problem that is new."""
+        """Rebuild the inventory, and report each problem that is new."""
         with self._lock:
             discovered, before = self._pause or self._discovered, self.inventory
             now = (
@@ -191,8 +197,8 @@ class DeviceDiscovery:
             warn_of_new(self._recorder, now.problems + now.warnings, before.problems + before.warnings)
         self._triggers.fire(Trigger.INVENTORY, now.gpus_changed_since(before))
 
-    def _name(self, gpus: Sequence[Gpu]) -> None:
-        with self._turns.hold(["GPU file"]):
+    def _assign_names(self, gpus: Sequence[Gpu]) -> None:
+        with self._locks.hold(["GPU file"]):
             named = replace(self._known, names=name_gpus(gpus, self._names_in_use()))
             if named != self._known:
                 # A name is published only once it is safely stored.
@@ -200,7 +206,7 @@ class DeviceDiscovery:
                 self._known = named
 
     def _names_in_use(self) -> dict[str, str]:
-        """If the file of names was lost, the ledger still knows what its claims call their GPUs."""
+        """Return the GPUs' names by UUID. If their file was lost, the checkpoints still have some."""
         names = dict(self._known.names)
         for hold in (hold for checkpoint in self._prepared_claims.checkpoints() for hold in checkpoint.holds):
             if hold.uuid not in names and gpu_name_of(hold.device) not in names.values():
@@ -218,9 +224,9 @@ class DeviceDiscovery:
         return True
 
 
-def _as_left(gpu: Gpu, checkpoints: Sequence[ClaimCheckpoint]) -> Gpu:
+def _without_own_changes(gpu: Gpu, checkpoints: Sequence[ClaimCheckpoint]) -> Gpu:
     holds = (hold for checkpoint in checkpoints for hold in checkpoint.holds if hold.uuid == gpu.uuid)
-    return as_left(gpu, (hold for hold in holds if hold.made or hold.changes))
+    return without_changes_for(gpu, (hold for hold in holds if hold.made or hold.changes))
 
 
 def _with_gpus(discovered: DiscoveryResult | Problem, newer: Mapping[str, Gpu]) -> DiscoveryResult | Problem:
@@ -230,19 +236,8 @@ def _with_gpus(discovered: DiscoveryResult | Problem, newer: Mapping[str, Gpu]) 
 
 
 def _probe_failed(gpu: Gpu, problem: Problem) -> Problem:
-    cause = f"Whether {gpu} lets its time slice be set could not be learnt: {problem.cause}"
+    cause = f"Whether {gpu} lets its time slice be set could not be determined: {problem.cause}"
     return Problem(Code.TUNING_FAILED, cause, problem.remedy)
-
-
-# MERGED: Lets go of the driver while the GPU Operator replaces it or repartitions the GPUs.
-# MERGED: The Operator sends its own components away by rewriting their labels. The agent stays, so that pods can end.
-
-
-_DEPLOY_LABELS = "nvidia.com/gpu.deploy."
-# A label whose value was not `true` keeps that value in front of this.
-_PAUSED = "paused-for-"
-# Before 0.13 the MIG manager could leave this one paused for good. Nothing pauses it alone.
-_NEVER_RESTORED = f"{_DEPLOY_LABELS}nvsm"
 
 
 def pause_reason(labels: Mapping[str, str]) -> str | None:
@@ -252,7 +247,11 @@ def pause_reason(labels: Mapping[str, str]) -> str | None:
 
 
 class DriverPause:
-    """For one thread."""
+    """Closes the driver while the GPU Operator replaces it or repartitions the GPUs.
+
+    The Operator evicts its own components by rewriting their labels. The agent stays, so that pods can end.
+    Only one thread may call it.
+    """
 
     def __init__(
         self, node: NodeView, discovery: DeviceDiscovery, backend: GpuBackend, mps: MpsDaemons
@@ -263,7 +262,7 @@ class DriverPause:
         self._mps = mps
         self._paused = False
         self.is_closing = False
-        """Whether something still has the driver open, so that `follow` should be called again soon."""
+        """This is true while something has the driver open, so `follow` should be called again soon."""
 
     def follow(self) -> None:
         """Pause or resume, as the Node's labels say."""
@@ -284,7 +283,7 @@ class DriverPause:
 
 def _closing(asked: str) -> Problem:
     remedy = "If this lasts, end the node's pods that use MPS, and look for a hung GPU in the kernel log"
-    return Problem(Code.DRIVER_CLOSING, f"{asked}, and gpudra is letting go of the driver", remedy)
+    return Problem(Code.DRIVER_CLOSING, f"{asked}, and gpudra is closing the driver", remedy)
 
 
 def _paused(asked: str) -> Problem:

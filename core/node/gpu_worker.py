@@ -1,4 +1,4 @@
-"""All that the agent does to one GPU unasked, apart from examining it. Any of it may block on the GPU."""
+"""Runs the agent's background work on one GPU, apart from its health checks."""
 
 from core.node.device_plugin.prepare import GpuSetupQueue
 from core.node.discovery import DeviceDiscovery
@@ -7,10 +7,14 @@ from core.node.dra.claim_status import DeviceStatusCache
 from core.node.dra.recovery import CheckpointRecovery, OrphanedClaimCollector
 from core.node.health.monitor import HealthMonitor
 
-_WAITING_SECONDS, _OWING_SECONDS, _CALM_SECONDS = 1, 3, 20
+_WAITING_SECONDS = 1
+_RETRY_SECONDS = 3
+_RESYNC_SECONDS = 20
 
 
 class GpuWorker:
+    """Does whatever may block on a GPU. Each GPU has its own loop, so that a hung one delays no other."""
+
     def __init__(
         self,
         discovery: DeviceDiscovery,
@@ -30,7 +34,7 @@ class GpuWorker:
         self._statuses = statuses
 
     def work_on(self, uuid: str) -> None:
-        """The GPU is examined and put in order first, so that it is offered only once it has been."""
+        """Do one round. The health check and cleanup come first, so the GPU is offered only after them."""
         if self._monitor.is_unexamined(uuid):
             return
         self._discovery.probe(uuid)
@@ -43,4 +47,4 @@ class GpuWorker:
     def seconds_until_due(self, uuid: str) -> float:
         if self._setup.is_waiting(uuid):
             return _WAITING_SECONDS
-        return _OWING_SECONDS if self._checkpoint_reconciler.owes_work_on(uuid) else _CALM_SECONDS
+        return _RETRY_SECONDS if self._checkpoint_reconciler.has_pending_work(uuid) else _RESYNC_SECONDS

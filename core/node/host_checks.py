@@ -1,4 +1,4 @@
-"""Looks for the files and programs that a prepare needs, so that no pod is sent where they are missing."""
+"""Checks for the files and programs that a prepare needs, so that no pod is sent where they are missing."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,32 +16,38 @@ from core.node.discovery import DeviceDiscovery
 from core.ports.gpus import GpuBackend
 from core.ports.mps import MpsDaemons
 
-_LOOK_SECONDS, _TROUBLED_LOOK_SECONDS = 5, 1
+_CHECK_SECONDS = 5
+_RETRY_SECONDS = 1
 _MPS = "MPS"
-# A GPU or a driver that has failed is for the survey to find.
-_OF_HARDWARE = (Code.DRIVER_UNAVAILABLE, Code.GPU_LOST, Code.GPU_CALL_FAILED)
+# A GPU or a driver that has failed is for discovery to report.
+_HARDWARE_CODES = (Code.DRIVER_UNAVAILABLE, Code.GPU_LOST, Code.GPU_CALL_FAILED)
 
 
 @dataclass(frozen=True)
 class HostFileStatus:
-    """What the last look has found."""
+    """The result of one check of the host."""
 
     edits: ContainerEdits | None = None
-    """What every container gets, unless something is missing."""
+    """Every container gets these, unless something is missing."""
     common: Problem | None = None
-    """What is missing of that, or else why the disk cannot be written."""
+    """This says what is missing of `edits`, or else why the disk cannot be written."""
     by_uuid: Mapping[str, Problem | None] = field(default_factory=dict)
-    """Every GPU and partition that was looked at, and MPS if it was."""
+    """This has an entry for every GPU and MIG partition that was checked, and for MPS if it was."""
 
     def covers(self, offer: DeviceOffer) -> bool:
+        """Return whether the check has an answer for the offer."""
         return self.common is not None or all(key in self.by_uuid for key in _needs(offer))
 
-    def lack_of(self, offer: DeviceOffer) -> Problem | None:
+    def missing_for(self, offer: DeviceOffer) -> Problem | None:
+        """Return the first thing that the offer needs and the host lacks."""
         return self.common or next(filter(None, map(self.by_uuid.get, _needs(offer))), None)
 
 
 class HostFileCheck:
-    """One thread looks. Others read `found`, which is replaced whole."""
+    """Checks the host for the driver's files, the device nodes, MPS and a writable disk.
+
+    One thread refreshes it. Others read `found`, which is replaced whole.
+    """
 
     def __init__(
         self,
@@ -54,7 +60,7 @@ class HostFileCheck:
         check_disk: Callable[[], None],
         triggers: Triggers,
     ) -> None:
-        """`check_disk` raises while a record or a CDI spec could not be written."""
+        """`check_disk` raises while a checkpoint or a CDI spec could not be written."""
         self._discovery = discovery
         self._config_manager = config_manager
         self._setup = setup
@@ -66,40 +72,36 @@ class HostFileCheck:
         self.found = HostFileStatus()
 
     def look(self) -> None:
-        """Files come and go under the same driver, as while a toolkit is installed."""
-        before, self.found = self.found, self._look()
+        """Check again. Files come and go under the same driver, as while a toolkit is installed."""
+        before, self.found = self.found, self._check()
         if self.found != before:
             self._triggers.fire(Trigger.FILES)
 
     def seconds_until_due(self) -> float:
-        is_troubled = self.found.common or any(self.found.by_uuid.values())
-        return _TROUBLED_LOOK_SECONDS if is_troubled else _LOOK_SECONDS
+        has_problem = self.found.common or any(self.found.by_uuid.values())
+        return _RETRY_SECONDS if has_problem else _CHECK_SECONDS
 
-    def _look(self) -> HostFileStatus:
+    def _check(self) -> HostFileStatus:
         if not (inventory := self._discovery.inventory).devices:
             return HostFileStatus()
         try:
             edits = self._configurator.common_edits()
         except GpudraError as error:
-            return (
-                HostFileStatus()
-                if error.problem.code in _OF_HARDWARE
-                else HostFileStatus(common=error.problem)
-            )
+            return HostFileStatus(common=_unless_of_hardware(error.problem))
         gpus = [
             device.gpu
             for device in inventory.offered
             if self._config_manager.serving_api_of(device.gpu) is not ServingApi.NONE
         ]
         if gpus and (unwritable := _problem_of(self._check_disk)):
-            return HostFileStatus(edits, unwritable)
+            return HostFileStatus(edits, common=unwritable)
         found = {gpu.uuid: _problem_of(partial(self._backend.gpu_edits, gpu)) for gpu in gpus}
         for gpu in gpus:
             for part in (partition for partition in gpu.partitions if partition.uuid):
                 found[str(part.uuid)] = _problem_of(partial(self._backend.partition_edits, gpu, part))
         if (plan := self._setup.plan) and any(_MPS in _needs(offer) for offer in plan.offers.values()):
             found[_MPS] = _problem_of(self._mps.require_available)
-        return HostFileStatus(edits, None, found)
+        return HostFileStatus(edits, by_uuid=found)
 
 
 def _needs(offer: DeviceOffer) -> tuple[str, ...]:
@@ -109,9 +111,13 @@ def _needs(offer: DeviceOffer) -> tuple[str, ...]:
     return (files, _MPS) if offer.serving_api is ServingApi.DRA and offer.mps else (files,)
 
 
-def _problem_of(look: Callable[[], object]) -> Problem | None:
+def _problem_of(check: Callable[[], object]) -> Problem | None:
     try:
-        look()
+        check()
     except GpudraError as error:
-        return None if error.problem.code in _OF_HARDWARE else error.problem
+        return _unless_of_hardware(error.problem)
     return None
+
+
+def _unless_of_hardware(problem: Problem) -> Problem | None:
+    return None if problem.code in _HARDWARE_CODES else problem

@@ -1,4 +1,4 @@
-"""What a node has, at one moment: its GPUs, their device names, and what each can do."""
+"""An inventory is what a node has at one moment: its GPUs, their device names, and which are available."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,21 +19,20 @@ from core.model.gpu import (
 )
 from core.model.resource_slice import Taint, gpu_name_of, partition_name, without_replica
 
-# MERGED: What a node has, at one moment: its GPUs, their device names, and what each can do.
-
-
 _LOST = Taint("gpu.nvidia.com/gpu-lost")
 _NO_FABRIC = Taint("gpudra.dev/fabric-not-ready")
+# These follow from what an operator has asked for.
+_REQUESTED = frozenset({Code.GPU_CORDONED, Code.GPU_AWAITS_HOLDERS})
 
 
 @dataclass(frozen=True)
 class NodeDevice:
-    """A GPU or one of its partitions, with what the node knows beyond the GPU's own answers."""
+    """A GPU or one of its MIG partitions, with what the node knows beyond the GPU's own answers."""
 
     name: str
     gpu: Gpu
     time_slice_configurable: bool | None
-    """None until the GPU has been tried."""
+    """This is None until the GPU has been probed."""
     placement: MigPlacement | None = None
 
     def __str__(self) -> str:
@@ -45,7 +44,7 @@ class NodeDevice:
 
     @property
     def mig_placement(self) -> MigPlacement:
-        """The placement of a device whose kind is known to be MIG."""
+        """Return the placement of a device whose kind is known to be MIG."""
         assert self.placement, "only a MIG device has a placement"
         return self.placement
 
@@ -55,19 +54,19 @@ class NodeDevice:
 
     @property
     def partition(self) -> MigPartition | None:
-        """The one that an administrator made here, if it can be used."""
+        """Return the partition that an administrator created at this placement, if it can be used."""
         return next((it for it in self.gpu.partitions if it.placement == self.placement and it.uuid), None)
 
     @property
     def uuid(self) -> str | None:
-        """None for a partition that is made on demand."""
+        """Return the device's own UUID, or None for a partition that is created on demand."""
         if self.placement is None:
             return self.gpu.uuid
         return partition.uuid if (partition := self.partition) else None
 
     @property
     def index(self) -> str:
-        """As NVIDIA's runtime counts: `0`, or `0:1` for a partition."""
+        """Return the index as NVIDIA's runtime counts: `0`, or `0:1` for a partition."""
         usable = [partition for partition in self.gpu.partitions if partition.uuid]
         return f"{self.gpu.index}:{usable.index(it)}" if (it := self.partition) else str(self.gpu.index)
 
@@ -85,18 +84,19 @@ class NodeDevice:
         return self.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
 
     def part(self, placement: MigPlacement) -> "NodeDevice":
+        """Return the MIG device at this placement of the GPU."""
         slug = re.sub("[^a-z0-9]", "-", placement.profile.name.replace(".", "").lower()).strip("-")
         name = partition_name(self.name, f"{slug}-{placement.profile.id}-{placement.start}")
-        return NodeDevice(name, self.gpu, False, placement)
+        return NodeDevice(name, self.gpu, time_slice_configurable=False, placement=placement)
 
     def parts(self) -> list["NodeDevice"]:
-        """Every partition that the GPU could have."""
+        """Return every MIG device that the GPU could have."""
         return [self.part(MigPlacement(it, start)) for it in self.gpu.mig_profiles for start in it.starts]
 
 
 @dataclass(frozen=True)
 class Withdrawal:
-    """Why a GPU, or some of its memory slices, cannot be had."""
+    """A withdrawal takes a GPU, or some of its memory slices, off offer, and says why."""
 
     uuid: str | None
     problem: Problem
@@ -106,20 +106,23 @@ class Withdrawal:
 
 @dataclass(frozen=True)
 class Inventory:
-    """GPUs are as their administrator left them: what gpudra has made or switched on them is left out."""
+    """A snapshot of the node's driver and GPUs.
+
+    GPUs are as their administrator left them: what gpudra has created or switched on them is left out.
+    """
 
     driver: DriverInfo | None
     devices: tuple[NodeDevice, ...] = ()
-    """The whole GPUs that answer."""
+    """These are the whole GPUs that answer."""
     problems: tuple[Problem, ...] = ()
-    """Why the node offers less than it might."""
+    """These say why the node offers less than it might."""
     withdrawals: tuple[Withdrawal, ...] = ()
     faulty: tuple[tuple[str, FaultyGpu], ...] = ()
-    """Each with its device name, if it ever had one."""
+    """Each faulty GPU comes with its device name, if it ever had one."""
     vacant: bool = False
     """The machine has no NVIDIA GPU, so that offering none is no fault."""
     warnings: tuple[Problem, ...] = ()
-    """What is amiss with the driver's installation, though it keeps no GPU from use."""
+    """These say what is wrong with the driver's installation, though it keeps no GPU from use."""
 
     @classmethod
     def without_driver(cls, problem: Problem) -> "Inventory":
@@ -127,29 +130,33 @@ class Inventory:
 
     @property
     def offered(self) -> tuple[NodeDevice, ...]:
-        """The GPUs that are not withdrawn as a whole."""
+        """Return the GPUs that are not withdrawn as a whole."""
         withdrawn = {withdrawal.uuid for withdrawal in self.withdrawals if withdrawal.slices is None}
         return tuple(device for device in self.devices if device.gpu.uuid not in withdrawn)
 
     @property
     def is_unsettled(self) -> bool:
-        """Whether a GPU or the driver is awaited, so that another survey soon may find more."""
+        """Return whether a GPU or the driver is awaited, so that discovering again soon may find more."""
         awaits_fabric = any(problem.code is Code.FABRIC_NOT_READY for problem in self.problems)
         return awaits_fabric or bool(self.faulty) or not (self.devices or self.vacant)
 
     @property
     def indexes_match_nvml(self) -> bool:
-        """NVML leaves out a GPU that will not open and renumbers the rest, whereas our indexes stay put."""
+        """Return whether NVML numbers the GPUs as gpudra does.
+
+        NVML leaves out a GPU that will not open and renumbers the rest, whereas our indexes do not change.
+        """
         indexes = sorted(device.gpu.index for device in self.devices)
         return not self.faulty and indexes == list(range(len(indexes)))
 
     def gpus_changed_since(self, before: "Inventory") -> set[str] | None:
-        """Return their UUIDs, or None if the change is one for all of them."""
+        """Return the UUIDs of the GPUs that differ, or None if the change affects all of them."""
         if (self.driver, self.faulty) != (before.driver, before.faulty):
             return None
         now, then = ({device.gpu.uuid: device for device in it.devices} for it in (self, before))
         changed = {uuid for uuid in now.keys() | then.keys() if now.get(uuid) != then.get(uuid)}
-        return changed | {it.uuid for it in {*self.withdrawals} ^ {*before.withdrawals} if it.uuid}
+        begun_or_ended = set(self.withdrawals) ^ set(before.withdrawals)
+        return changed | {withdrawal.uuid for withdrawal in begun_or_ended if withdrawal.uuid}
 
     def working_driver(self) -> DriverInfo:
         if self.driver is None:
@@ -157,24 +164,22 @@ class Inventory:
         return self.driver
 
     def withdrawal_of(self, device: NodeDevice) -> Withdrawal | None:
-        ones = (
-            it for it in self.withdrawals if it.uuid == device.gpu.uuid and overlap(it.slices, device.slices)
-        )
-        return next(ones, None)
+        of_gpu = (it for it in self.withdrawals if it.uuid == device.gpu.uuid)
+        return next((it for it in of_gpu if overlap(it.slices, device.slices)), None)
 
     def must_be_closed(self, device: NodeDevice) -> bool:
-        """Whether it is due for a reset, or its driver for replacement, which an idle client would block."""
+        """Return whether the GPU awaits a reset or a new driver, which even an idle client would block."""
         return bool(self.withdrawal_of(device)) or any(problem.code in PAUSES for problem in self.problems)
 
     def device_named(self, name: str) -> NodeDevice:
-        """Also by the name of a replica. Raises the reason if it cannot be had."""
+        """Return the device with this name or this replica. Raises if it is unknown or withdrawn."""
         device = self.find(name)
         if withdrawal := self.withdrawal_of(device):
             raise refusal(withdrawal.problem)
         return device
 
     def find(self, name: str) -> NodeDevice:
-        """Like `device_named`, but a GPU that answers is found even if it is withdrawn."""
+        """Return the device as `device_named` does, but also if it is withdrawn, as long as it answers."""
         self.working_driver()
         name, gpu_name = without_replica(name), gpu_name_of(name)
         for whole in (device for device in self.devices if device.name == gpu_name):
@@ -194,7 +199,7 @@ class Inventory:
 def build_inventory(
     discovered: DiscoveryResult, known: KnownGpus, withdrawals: Sequence[Withdrawal] = ()
 ) -> Inventory:
-    """Every surveyed GPU must have a name in `known`."""
+    """Build the inventory from a discovery. Every discovered GPU must have a name in `known`."""
     devices = tuple(
         NodeDevice(known.names[gpu.uuid], gpu, _probed(gpu, discovered.driver, known))
         for gpu in discovered.gpus
@@ -203,17 +208,9 @@ def build_inventory(
     present = {gpu.uuid for gpu in discovered.gpus} | {gpu.uuid for gpu in discovered.faulty}
     silent = (Withdrawal(gpu.uuid, gpu.problem, _LOST) for gpu in discovered.faulty)
     unregistered = filter(None, map(_awaiting_fabric, devices))
-    # The first for a GPU is the one that is shown.
-    withdrawals = tuple(
-        sorted(
-            (
-                withdrawal
-                for withdrawal in (*withdrawals, *silent, *unregistered)
-                if withdrawal.uuid in present
-            ),
-            key=lambda withdrawal: withdrawal.problem.code in PRECAUTIONS,
-        )
-    )
+    # A GPU's first withdrawal is the one that is shown, so faults go before precautions.
+    applicable = (it for it in (*withdrawals, *silent, *unregistered) if it.uuid in present)
+    withdrawals = tuple(sorted(applicable, key=lambda it: it.problem.code in PRECAUTIONS))
     problems = [withdrawal.problem for withdrawal in withdrawals]
     if not devices and not faulty:
         problems = [
@@ -224,8 +221,8 @@ def build_inventory(
     )
 
 
-def as_left(gpu: Gpu, holds: Iterable[DeviceHold]) -> Gpu:
-    """The GPU without the partitions and the modes that these holds on it have brought about."""
+def without_changes_for(gpu: Gpu, holds: Iterable[DeviceHold]) -> Gpu:
+    """Return the GPU without the MIG partitions and the modes that were set up for these holds."""
     for hold in holds:
         if hold.made:
             kept = (partition for partition in gpu.partitions if partition.placement.span != hold.slices)
@@ -239,7 +236,7 @@ def as_left(gpu: Gpu, holds: Iterable[DeviceHold]) -> Gpu:
 
 
 def _out_of_fabric(gpu: Gpu) -> Gpu:
-    """A registration that our own MIG mode has suspended is nothing to wait for."""
+    """Drop a fabric registration that our own MIG mode has suspended: it is nothing to wait for."""
     pending = gpu.mig_enabled and gpu.fabric and gpu.fabric.state is not FabricState.REGISTERED
     return replace(gpu, fabric=None) if pending else gpu
 
@@ -256,7 +253,10 @@ def name_gpus(gpus: Sequence[Gpu], names: Mapping[str, str]) -> dict[str, str]:
 
 
 def _awaiting_fabric(device: NodeDevice) -> Withdrawal | None:
-    """MIG mode turns a GPU's NVLinks off and suspends its registration, which it then does not need."""
+    """Withdraw a GPU that the fabric manager has not registered.
+
+    MIG mode turns a GPU's NVLinks off and suspends its registration, which it then does not need.
+    """
     gpu = device.gpu
     if not gpu.fabric or gpu.fabric.state is FabricState.REGISTERED or gpu.mig_enabled:
         return None
@@ -274,27 +274,23 @@ def _probed(gpu: Gpu, driver: DriverInfo, known: KnownGpus) -> bool | None:
     return None
 
 
-# MERGED: Why a device is unavailable, and what that reason means to the scheduler, its holders and an operator.
-# MERGED: | The reason                                           | `schedulable` | `healthy` | `needs_attention` |
-# MERGED: |------------------------------------------------------|---------------|-----------|-------------------|
-# MERGED: | None                                                 | yes           | yes       | no                |
-# MERGED: | A cordon, or a wait for holders to end               | no            | yes       | no                |
-# MERGED: | Another precaution: flapping, a pause of the driver  | no            | yes       | yes               |
-# MERGED: | Any other                                            | no            | no        | yes               |
-# MERGED: `device_availability` and `availability_by_name` judge only the hardware and its driver. What the config or
-# MERGED: the host keeps from new pods does not harm a running one, so only `card_availability` counts that too.
-
-
-_REQUESTED = frozenset({Code.GPU_CORDONED, Code.GPU_AWAITS_HOLDERS})
-"""These follow from what an operator has asked for."""
-
-
 @dataclass(frozen=True)
 class Availability:
-    """Whether a device can be used, as each reader needs to know it."""
+    """Says why a device is unavailable, and what that means to the scheduler, its holders and an operator.
+
+    | The reason                                          | `schedulable` | `healthy` | `needs_attention` |
+    |-----------------------------------------------------|---------------|-----------|-------------------|
+    | None                                                | yes           | yes       | no                |
+    | A cordon, or a wait for holders to end              | no            | yes       | no                |
+    | Another precaution: flapping, a pause of the driver | no            | yes       | yes               |
+    | Any other                                           | no            | no        | yes               |
+
+    `device_availability` and `availability_by_name` judge only the hardware and its driver. What the config
+    or the host keeps from new pods does not harm a running one, so only `gpu_availability` counts that too.
+    """
 
     reason: Problem | None = None
-    """Why new pods cannot have the device."""
+    """This says why new pods cannot have the device."""
 
     @property
     def schedulable(self) -> bool:

@@ -1,4 +1,4 @@
-"""Who holds what on this node: the journal, indexed in memory."""
+"""Knows who holds each GPU of this node: the checkpoint store, indexed in memory."""
 
 import threading
 from collections import Counter, defaultdict
@@ -12,9 +12,14 @@ from core.errors import Unreachable
 from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsLimits
 from core.ports.storage import CheckpointStore
 
+_HeldBy = tuple[ClaimCheckpoint, DeviceHold]
+
 
 class PreparedClaims:
-    """Whoever changes a GPU, or who holds it, does so inside `locking` it. Admin access needs no lock."""
+    """Keeps the checkpoints of prepared claims and of the device plugin's reservations.
+
+    Whoever changes a GPU, or who holds it, does so inside `locking` it. Admin access needs no lock.
+    """
 
     def __init__(self, checkpoint_store: CheckpointStore) -> None:
         self._checkpoint_store = checkpoint_store
@@ -22,20 +27,17 @@ class PreparedClaims:
         self._checkpoint_locks = NamedLocks()
         self._index_lock = threading.Lock()
         self._checkpoints: dict[str, ClaimCheckpoint] = {}
-        self._by_gpu: defaultdict[str, dict[str, list[tuple[ClaimCheckpoint, DeviceHold]]]] = defaultdict(
-            dict
-        )
-        self._alike: defaultdict[str, dict[Hashable, dict[str, tuple[ClaimCheckpoint, DeviceHold]]]] = (
-            defaultdict(dict)
-        )
-        """By GPU, then by likeness, then by claim UID."""
+        self._by_gpu: defaultdict[str, dict[str, list[_HeldBy]]] = defaultdict(dict)
+        """The holds are kept by GPU, then by claim UID."""
+        self._alike: defaultdict[str, dict[Hashable, dict[str, _HeldBy]]] = defaultdict(dict)
+        """The holds are kept by GPU, then by `_likeness`, then by claim UID."""
         self._shares = Counter[tuple[str, str]]()
-        self._pod_usage: list[list[ClaimCheckpoint]] = []
+        self._collections: list[list[ClaimCheckpoint]] = []
         self._unsaved: dict[str, set[str]] = {}
-        """The UIDs whose files are out of date, each with the GPUs that its file may name."""
+        """These are the UIDs whose files are out of date, each with the GPUs that its file may name."""
 
     def load(self) -> Sequence[str]:
-        """Read the journal. Returns the UIDs of claims whose records were damaged."""
+        """Read the checkpoint store, and return the UIDs of claims whose checkpoints were damaged."""
         checkpoints, damaged = self._checkpoint_store.load()
         for checkpoint in checkpoints:
             self._index(checkpoint)
@@ -51,11 +53,11 @@ class PreparedClaims:
         with self._index_lock:
             return list(self._checkpoints.values())
 
-    def holds_on(self, uuid: str) -> list[tuple[ClaimCheckpoint, DeviceHold]]:
+    def holds_on(self, uuid: str) -> list[_HeldBy]:
         with self._index_lock:
             return list(chain.from_iterable(self._by_gpu[uuid].values()))
 
-    def distinct_holds_on(self, uuid: str) -> list[tuple[ClaimCheckpoint, DeviceHold]]:
+    def distinct_holds_on(self, uuid: str) -> list[_HeldBy]:
         """Return the GPU's released holds, and one of each set of live holds that are alike.
 
         The hundreds of holders of a shared GPU differ only in their replicas and amounts, so few are left.
@@ -69,8 +71,9 @@ class PreparedClaims:
             return self._shares[uuid, device]
 
     def put(self, checkpoint: ClaimCheckpoint) -> None:
-        """An intent, which counts only once it is on disk."""
-        # Else the next agent could find two holders of one device, or undo this one's work for the other.
+        """Store an intent, which counts only once it is on disk. Raises if it cannot be written."""
+        # Unsaved changes to these GPUs go first. Otherwise the next agent could find two holders of one
+        # device, or undo this one's work for the other.
         gpus = {hold.uuid for hold in checkpoint.holds}
         for uid, its_gpus in self._unsaved.copy().items():
             if uid == checkpoint.claim.uid or gpus & its_gpus:
@@ -81,12 +84,12 @@ class PreparedClaims:
             self._index(checkpoint)
 
     def note(self, checkpoint: ClaimCheckpoint) -> None:
-        """A fact, which counts even if the disk is full. A record with no holds is deleted."""
+        """Store a fact, which counts even if the disk is full. A checkpoint with no holds is deleted."""
         with self._checkpoint_locks.hold([checkpoint.claim.uid]):
             self._note(checkpoint)
 
     def save(self, uid: str) -> None:
-        """Raises unless all that has been noted of the claim is on disk."""
+        """Write what has been noted of the claim and is not yet on disk. Raises if that fails."""
         if uid in self._unsaved:
             with self._checkpoint_locks.hold([uid]):
                 self._save(uid)
@@ -95,7 +98,7 @@ class PreparedClaims:
         return list(self._unsaved)
 
     def update(self, uid: str, change: Callable[[ClaimCheckpoint], ClaimCheckpoint]) -> None:
-        """Note a change to the record as it then is, if there is one. It needs no GPU's lock."""
+        """Note a change to the checkpoint as it then is, if there is one. It needs no GPU's lock."""
         with self._checkpoint_locks.hold([uid]):
             if checkpoint := self.get(uid):
                 self._note(change(checkpoint))
@@ -109,22 +112,21 @@ class PreparedClaims:
             )
             return replace(checkpoint, holds=tuple(filter(None, holds)))
 
-        for uid in {
-            checkpoint.claim.uid for checkpoint, hold in self.distinct_holds_on(uuid) if hold.released
-        }:
-            # The record may name other GPUs too, whose locks the caller does not have.
+        uids = {checkpoint.claim.uid for checkpoint, hold in self.distinct_holds_on(uuid) if hold.released}
+        for uid in uids:
+            # The checkpoint may name other GPUs too, whose locks the caller does not have.
             self.update(uid, amended)
 
     @contextmanager
-    def witnessing(self) -> Iterator[list[ClaimCheckpoint]]:
-        """Gives a list of every record that exists at some moment of the block, complete once it ends."""
+    def collecting_checkpoints(self) -> Iterator[list[ClaimCheckpoint]]:
+        """Collect every checkpoint that exists during the block. The list is complete once it ends."""
         with self._index_lock:
-            self._pod_usage.append(seen := list(self._checkpoints.values()))
+            self._collections.append(seen := list(self._checkpoints.values()))
         try:
             yield seen
         finally:
             with self._index_lock:
-                self._pod_usage = [other for other in self._pod_usage if other is not seen]
+                self._collections = [other for other in self._collections if other is not seen]
 
     def _note(self, checkpoint: ClaimCheckpoint) -> None:
         uid, old = checkpoint.claim.uid, self.get(checkpoint.claim.uid)
@@ -145,24 +147,25 @@ class PreparedClaims:
     def _index(self, checkpoint: ClaimCheckpoint) -> None:
         uid = checkpoint.claim.uid
         with self._index_lock:
-            for seen in self._pod_usage:
+            for seen in self._collections:
                 seen.append(checkpoint)
-            for hold in old.holds if (old := self._checkpoints.get(uid)) else ():
-                self._unlist(uid, hold)
+            if old := self._checkpoints.get(uid):
+                for hold in old.holds:
+                    self._unindex_hold(uid, hold)
             for hold in checkpoint.holds:
-                self._list(checkpoint, hold)
+                self._index_hold(checkpoint, hold)
             if checkpoint.holds:
                 self._checkpoints[uid] = checkpoint
             else:
                 self._checkpoints.pop(uid, None)
 
-    def _list(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> None:
+    def _index_hold(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> None:
         uid = checkpoint.claim.uid
         self._by_gpu[hold.uuid].setdefault(uid, []).append((checkpoint, hold))
         self._alike[hold.uuid].setdefault(_likeness(uid, hold), {}).setdefault(uid, (checkpoint, hold))
         self._shares[hold.uuid, hold.device] += _shares(hold)
 
-    def _unlist(self, uid: str, hold: DeviceHold) -> None:
+    def _unindex_hold(self, uid: str, hold: DeviceHold) -> None:
         self._by_gpu[hold.uuid].pop(uid, None)
         sets, likeness = self._alike[hold.uuid], _likeness(uid, hold)
         if sets.get(likeness, {}).pop(uid, None) and not sets[likeness]:
@@ -171,6 +174,7 @@ class PreparedClaims:
 
 
 def _likeness(uid: str, hold: DeviceHold) -> Hashable:
+    """Return a key that live holds share if they differ only in their replicas and amounts."""
     if hold.released:
         return uid, hold
     return hold.is_limited, replace(hold, allocated=None, shares=None, own_limits=MpsLimits())

@@ -38,12 +38,14 @@ from core.ports.clock import Clock
 from core.ports.cluster import NodeView
 from core.ports.gpus import GpuBackend
 
-# MERGED: Each GPU of a node as its report shows it: how it is offered, to whom it has gone, or why it is not.
+# A PodGroup's later pods start without a call to the agent.
+_POD_LIST_SECONDS = 30
 
 
-def report_gpus(
+def _report_gpus(
     inventory: Inventory, allocatable: AllocatableDevices | None, assignments: Sequence[PodDevice]
 ) -> tuple[GpuReport, ...]:
+    """Report each GPU: how it is offered and who has it, or why it is not on offer."""
     if inventory.driver is None:
         return ()
     # A GPU that has stopped answering is still on offer, as it was last seen.
@@ -54,17 +56,18 @@ def report_gpus(
     faulty = {name: gpu.last_seen for name, gpu in inventory.faulty if gpu.last_seen}
     gpus = faulty | offered | {device.name: device.gpu for device in inventory.devices}
     known = [
-        _gpu(NodeDevice(name, gpu, None), inventory, allocatable, assignments) for name, gpu in gpus.items()
+        _report_gpu(NodeDevice(name, gpu, time_slice_configurable=None), inventory, allocatable, assignments)
+        for name, gpu in gpus.items()
     ]
-    strangers = [
+    never_seen = [
         GpuReport(name, it.index, it.uuid, problem=it.problem)
         for name, it in inventory.faulty
         if name not in gpus
     ]
-    return tuple(sorted([*known, *strangers], key=lambda gpu: gpu.index))
+    return tuple(sorted([*known, *never_seen], key=lambda gpu: gpu.index))
 
 
-def _gpu(
+def _report_gpu(
     device: NodeDevice,
     inventory: Inventory,
     allocatable: AllocatableDevices | None,
@@ -92,15 +95,15 @@ def _gpu(
         monitored=gpu.monitored,
         partitions=tuple(
             PartitionReport(
-                offer.device.name,
-                partition.placement.profile.name,
-                partition.placement.span,
-                str(partition.uuid),
-                _resource(offer),
-                offer.replicas,
-                offer.sharing.value if offer.shared else None,
-                _pods(partition.uuid, assignments),
-                withheld.get(offer.device.name),
+                name=offer.device.name,
+                profile=partition.placement.profile.name,
+                slices=partition.placement.span,
+                uuid=str(partition.uuid),
+                resource=_resource(offer),
+                replicas=offer.replicas,
+                sharing=offer.sharing.value if offer.shared else None,
+                pods=_pods(partition.uuid, assignments),
+                problem=withheld.get(offer.device.name),
             )
             for offer in offers
             if (partition := offer.device.partition)
@@ -120,27 +123,22 @@ def _pods(uuid: str | None, assignments: Sequence[PodDevice]) -> tuple[Namespace
     return tuple(sorted((held.pod_name for held in assignments if gpu_of(held.unit) == uuid), key=str))
 
 
-# MERGED: Finds the pods of claims that are reserved for a PodGroup, which names none of them.
-
-
-# A group's later pods start without a call to the agent.
-_LOOK_EVERY_SECONDS = 30
-
-
 class PodGroupCache:
+    """Finds the pods of claims that are reserved for a PodGroup, since such a claim names none of them."""
+
     def __init__(self, prepared_claims: PreparedClaims, node: NodeView, clock: Clock) -> None:
         self._prepared_claims = prepared_claims
         self._node = node
         self._clock = clock
         self._pods: Mapping[ObjectRef, Sequence[ObjectRef]] = {}
-        self._looked_at = 0.0
+        self._listed_at = 0.0
 
     def of(self, checkpoint: ClaimCheckpoint) -> Sequence[ObjectRef]:
         """Return the pods of any claim, as last seen."""
         return checkpoint.pods or self._pods.get(checkpoint.claim, ())
 
     def seconds_until_due(self) -> float | None:
-        return _LOOK_EVERY_SECONDS if self._pods else None
+        return _POD_LIST_SECONDS if self._pods else None
 
     def refresh(self) -> None:
         """List the node's pods, but only while it has such a claim. Raises if they cannot be listed."""
@@ -148,14 +146,13 @@ class PodGroupCache:
         claims, now = {it.claim for it in held if not it.pods}, self._clock.seconds()
         if not claims:
             self._pods = {}
-        elif claims - self._pods.keys() or now - self._looked_at >= _LOOK_EVERY_SECONDS:
-            self._pods, self._looked_at = self._node.pods_using(claims), now
-
-
-# MERGED: Describes the node as it is now: whether it can serve, what is wrong, and who holds each GPU.
+        elif claims - self._pods.keys() or now - self._listed_at >= _POD_LIST_SECONDS:
+            self._pods, self._listed_at = self._node.pods_using(claims), now
 
 
 class NodeStatusBuilder:
+    """Builds the node's status report, its labels, and the readings behind its metrics."""
+
     def __init__(
         self,
         discovery: DeviceDiscovery,
@@ -179,25 +176,22 @@ class NodeStatusBuilder:
     def report(
         self, blank: NodeReport, obstacles: Sequence[Problem] = (), warnings: Sequence[Problem] = ()
     ) -> NodeReport:
-        """`obstacles` are what keeps the agent from serving, apart from the hardware and the config."""
-        inventory, effective_config, allocatable = (
-            self._discovery.inventory,
-            self._config_manager.effective_config,
-            self._advertisement.allocatable,
-        )
+        """Fill in the report. `obstacles` keep the agent from serving, apart from hardware and config."""
+        inventory = self._discovery.inventory
+        effective_config = self._config_manager.effective_config
+        allocatable = self._advertisement.allocatable
         if inventory.vacant:
             return replace(blank, readiness=Readiness.IDLE)
         config_faults = [self._config_manager.fault] if self._config_manager.fault else []
         if allocatable and allocatable.is_provisional and not self._advertisement.has_offered:
             obstacles = [*obstacles, STARTING]
         # One bad GPU is not a reason to hold up a rollout; a node with nothing but bad GPUs is.
-        cardless = not inventory.devices and (
-            not effective_config or effective_config.config.options.fail_on_init_error
-        )
+        needs_gpus = not effective_config or effective_config.config.options.fail_on_init_error
+        lacks_gpus = needs_gpus and not inventory.devices
         if allocatable and (lack := allocatable.why_nothing_is_served):
             obstacles = [*obstacles, lack]
         blocking = (
-            *(inventory.problems if cardless else ()),
+            *(inventory.problems if lacks_gpus else ()),
             *(() if effective_config else config_faults),
             *obstacles,
         )
@@ -226,7 +220,7 @@ class NodeStatusBuilder:
         )
 
     def labels(self, machine: str | None, present: Iterable[str]) -> dict[str, str | None]:
-        """None at all while the GPUs are not known, so that a driver upgrade changes no label."""
+        """Return the Node's labels, or none while the GPUs are unknown: a driver upgrade changes no label."""
         allocatable = self._advertisement.allocatable
         if not (allocatable and allocatable.offers and allocatable.inventory.driver):
             return {}
@@ -243,11 +237,11 @@ class NodeStatusBuilder:
             for checkpoint, hold in self._prepared_claims.holds_on(gpu.uuid or "")
             if not hold.released and hold.resource is None
         ]
-        by_unit = [*device_plugin_holders(gpu.pods, gpu.resource)]
+        by_device_plugin = [*device_plugin_holders(gpu.pods, gpu.resource)]
         for partition in gpu.partitions:
-            by_unit += device_plugin_holders(partition.pods, partition.resource)
+            by_device_plugin += device_plugin_holders(partition.pods, partition.resource)
         xids = {number: count for (uuid, number), count in self._monitor.heard.items() if uuid == gpu.uuid}
-        return GpuReading(usage, (*by_claim, *by_unit), xids)
+        return GpuReading(usage, (*by_claim, *by_device_plugin), xids)
 
     def _holder(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> Holder:
         pods = tuple(map(NamespacedName.of, self._group_pods.of(checkpoint)))
@@ -256,23 +250,23 @@ class NodeStatusBuilder:
 
     def _gpus(self, inventory: Inventory) -> tuple[GpuReport, ...]:
         allocatable = self._advertisement.allocatable
-        return report_gpus(inventory, allocatable, self._holders.assignments)
+        return _report_gpus(inventory, allocatable, self._holders.assignments)
 
 
 def _report_runtime(allocatable: AllocatableDevices) -> RuntimeReport:
-    injection, serving_apis = (
-        allocatable.injection,
-        {offer.serving_api for offer in allocatable.offers} or {allocatable.effective_config.serving_api},
-    )
+    injection = allocatable.injection
+    offered_through = {offer.serving_api for offer in allocatable.offers}
+    serving_apis = offered_through or {allocatable.effective_config.serving_api}
     doubts = (
         it
         for serving_api, it in injection.warnings.items()
         if serving_api in serving_apis and it.code is Code.RUNTIME_UNKNOWN
     )
-    runtime, classic = injection.software.runtime, ServingApi.DEVICE_PLUGIN in serving_apis
+    runtime = injection.software.runtime
+    uses_device_plugin = ServingApi.DEVICE_PLUGIN in serving_apis
     return RuntimeReport(
         str(runtime) if runtime.name else "",
-        injection.options.list_strategies if classic else (),
-        injection.reason if classic else "",
+        injection.options.list_strategies if uses_device_plugin else (),
+        injection.reason if uses_device_plugin else "",
         next(doubts, injection.software.doubt),
     )

@@ -1,1 +1,5 @@
-"""MERGED: this package needs a docstring."""
+"""Configures devices for their holders, under either API.
+
+`plan.py` decides what a claim needs, and `configurator.py` does it and undoes it. `device_kinds.py` has what
+differs between a whole GPU and a MIG device.
+"""

@@ -1,4 +1,4 @@
-"""Sets GPUs up as a record says, and takes them down: settings, partitions, daemons and the CDI spec."""
+"""Configures devices as a checkpoint says, and undoes that: GPU settings, MIG, MPS and the CDI spec."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -30,23 +30,16 @@ from core.ports.gpus import GpuBackend
 from core.ports.mps import MpsDaemons
 from core.ports.storage import CdiSpecs
 
-# MERGED: The one way a GPU's settings change: towards what the ledger says its holders want.
-
-
-_NAMES = {TimeSlice: "time slice", ComputeMode: "compute mode", MigMode: "MIG mode"}
-
-
-def targets(holds: Iterable[DeviceHold]) -> list[Setting]:
-    """For each setting that has been changed: what a holder still needs, or else its original value."""
-    changes = [(not hold.released or hold.made, change) for hold in holds for change in hold.changes]
-    originals = {type(change.original): change.original for _, change in changes}
-    wanted = {type(change.wanted): change.wanted for needed, change in changes if needed}
-    # In MIG mode a GPU takes no other setting.
-    return sorted((originals | wanted).values(), key=lambda it: (it is MigMode.ON) - (it is MigMode.OFF))
+_SETTING_NAMES = {TimeSlice: "time slice", ComputeMode: "compute mode", MigMode: "MIG mode"}
+# In MIG mode a GPU takes no other setting, so MIG is turned off first and on last.
+_SETTING_ORDER: dict[Setting, int] = {MigMode.OFF: -1, MigMode.ON: 1}
 
 
 class GpuSettingsReconciler:
-    """Call it with the GPU locked. Raises only if the GPU or its driver is gone."""
+    """Moves a GPU's settings towards what its holders' checkpoints want. Nothing else changes them.
+
+    Call it with the GPU locked. It raises only if the GPU or its driver is gone.
+    """
 
     def __init__(
         self, backend: GpuBackend, prepared_claims: PreparedClaims, discovery: DeviceDiscovery
@@ -56,7 +49,7 @@ class GpuSettingsReconciler:
         self._discovery = discovery
 
     def intend(self, device: NodeDevice, wanted: Setting) -> SettingChange:
-        """What to write down before changing a setting."""
+        """Return the change to checkpoint before a setting is changed, with the value to put back."""
         for _, hold in self._prepared_claims.distinct_holds_on(device.gpu.uuid):
             for earlier in hold.changes:
                 if type(earlier.original) is type(wanted):
@@ -66,12 +59,12 @@ class GpuSettingsReconciler:
         return SettingChange(wanted, self._read(device, type(wanted)) or usual)
 
     def converge(self, device: NodeDevice) -> list[Problem]:
-        """Returns what could not be done. With no change in the ledger, the GPU is not even asked."""
+        """Apply the settings, and return what failed. If no hold changes one, the GPU is not even asked."""
         holds = [hold for _, hold in self._prepared_claims.distinct_holds_on(device.gpu.uuid)]
         wanted = {change.wanted for hold in holds if not hold.released for change in hold.changes}
         problems = [
-            _graded(problem, target, holds)
-            for target in targets(holds)
+            _escalated_for_mps(problem, target, holds)
+            for target in _target_settings(holds)
             if (problem := self._apply(device, target, target in wanted))
         ]
         if all(problem.code is Code.TIME_SLICE_UNSUPPORTED for problem in problems):
@@ -98,54 +91,59 @@ class GpuSettingsReconciler:
             return _failed(device, target, error.problem)
         return None
 
-    def _unsupported(self, device: NodeDevice, target: Setting, refusal: Problem) -> Problem | None:
+    def _unsupported(self, device: NodeDevice, target: Setting, problem: Problem) -> Problem | None:
         if isinstance(target, TimeSlice):
             self._discovery.learn(device.gpu, time_slice_configurable=False)
         if target in (TimeSlice.DEFAULT, ComputeMode.DEFAULT):
             return None  # A GPU that cannot change a setting has never left the default.
         if isinstance(target, TimeSlice):
             return time_slice_unsupported(device, target)
-        return _failed(device, target, refusal)
+        return _failed(device, target, problem)
 
     def _read(self, device: NodeDevice, kind: type[Setting]) -> Setting | None:
         with suppress(NotSupported, GpuCallFailed):
             if kind is MigMode:
                 return _mig_mode(self._backend.mig_enabled(device.gpu.uuid))
-            return (self._backend.time_slice if kind is TimeSlice else self._backend.compute_mode)(
-                device.gpu.uuid
-            )
+            if kind is TimeSlice:
+                return self._backend.time_slice(device.gpu.uuid)
+            return self._backend.compute_mode(device.gpu.uuid)
         return None
+
+
+def _target_settings(holds: Iterable[DeviceHold]) -> list[Setting]:
+    """Return, for each setting that was changed, what a holder still needs, or else its original value."""
+    changes = [(not hold.released or hold.made, change) for hold in holds for change in hold.changes]
+    originals = {type(change.original): change.original for _, change in changes}
+    wanted = {type(change.wanted): change.wanted for needed, change in changes if needed}
+    return sorted((originals | wanted).values(), key=lambda setting: _SETTING_ORDER.get(setting, 0))
 
 
 def _mig_mode(enabled: bool) -> MigMode:
     return MigMode.ON if enabled else MigMode.OFF
 
 
-def _graded(problem: Problem, target: Setting, holds: Iterable[DeviceHold]) -> Problem:
-    """On a GPU that any process may open, one can step round its MPS limits. That is more than tuning."""
+def _escalated_for_mps(problem: Problem, target: Setting, holds: Iterable[DeviceHold]) -> Problem:
+    """Make the problem fatal if it lets any process open the GPU, and so bypass its MPS limits."""
     if target is ComputeMode.EXCLUSIVE_PROCESS and any(it.is_limited and not it.released for it in holds):
         return replace(problem, code=Code.MPS_FAILED)
     return problem
 
 
 def _failed(device: NodeDevice, target: Setting, problem: Problem) -> Problem:
-    cause = f"The {_NAMES[type(target)]} of {device.gpu} could not be set to {target.value}: {problem.cause}"
-    return Problem(
-        Code.MIG_MODE_STUCK if isinstance(target, MigMode) else Code.TUNING_FAILED, cause, problem.remedy
-    )
-
-
-# MERGED: Deletes the CDI specs of claims that have ended, and keeps trying those that the disk will not let go.
+    setting = _SETTING_NAMES[type(target)]
+    cause = f"The {setting} of {device.gpu} could not be set to {target.value}: {problem.cause}"
+    code = Code.MIG_MODE_STUCK if isinstance(target, MigMode) else Code.TUNING_FAILED
+    return Problem(code, cause, problem.remedy)
 
 
 class LeftoverSpecs:
-    """Any thread may call it."""
+    """Deletes the CDI specs of ended claims, and retries those that fail. Any thread may call it."""
 
     def __init__(self, cdi: CdiSpecs) -> None:
         self._cdi = cdi
         self._locks = NamedLocks()
         self._gpus: dict[str, set[str]] = {}
-        """By UID, the GPUs that the next agent might take each leftover spec to hold."""
+        """This has, by UID, the GPUs that the next agent might take each leftover spec to hold."""
 
     def delete(self, uid: str, gpus: set[str]) -> None:
         with self._locks.hold([uid]):
@@ -164,9 +162,8 @@ class LeftoverSpecs:
     def require_none_in_the_way(self, checkpoint: ClaimCheckpoint) -> None:
         """Raise while a spec remains by which the next agent could find two holders of one device."""
         for uid, gpus in self._gpus.copy().items():
-            if gpus and (
-                uid == checkpoint.claim.uid or any(hold.uuid in gpus for hold in checkpoint.live_holds)
-            ):
+            is_own = uid == checkpoint.claim.uid
+            if gpus and (is_own or any(hold.uuid in gpus for hold in checkpoint.live_holds)):
                 self._retry(uid)
 
     @contextmanager
@@ -183,12 +180,9 @@ class LeftoverSpecs:
                 del self._gpus[uid]
 
 
-# MERGED: Sets GPUs up as a record says, and takes them down: settings, partitions, daemons and the CDI spec.
-
-
 @dataclass(frozen=True)
 class ConfiguredDevice:
-    """One device that is ready."""
+    """A held device that is ready for containers."""
 
     hold: DeviceHold
     device: NodeDevice
@@ -201,7 +195,10 @@ class ConfiguredDevice:
 
 
 class DeviceConfigurator:
-    """Call it with the GPUs locked, and with the record in the ledger. Every call can be repeated."""
+    """Sets up the devices of a checkpoint, writes their CDI spec, and takes both down again.
+
+    Call it with the GPUs locked and the checkpoint stored. Every call can be repeated.
+    """
 
     def __init__(
         self,
@@ -226,17 +223,21 @@ class DeviceConfigurator:
         self.leftover_specs = LeftoverSpecs(cdi)
 
     def set_up(self, checkpoint: ClaimCheckpoint) -> tuple[list[ConfiguredDevice], list[Problem]]:
-        """A fitting for each live hold, and the tuning that could not be done. Raises for anything else."""
+        """Configure the device of each live hold.
+
+        Returns the devices, and the GPU settings that could not be applied. Any other failure raises.
+        """
         self.leftover_specs.require_none_in_the_way(checkpoint)
         self._require_sole_holder(checkpoint)
         problems: list[Problem] = []
-        for hold in {hold.uuid: hold for hold in checkpoint.live_holds if not hold.admin_access}.values():
+        one_hold_per_gpu = {hold.uuid: hold for hold in checkpoint.live_holds if not hold.admin_access}
+        for hold in one_hold_per_gpu.values():
             problems += self._gpu_settings.converge(self._discovery.inventory.find(hold.device))
         for problem in problems:
             if problem.code in (Code.MIG_MODE_STUCK, Code.MPS_FAILED):
                 raise refusal(problem)
-        configured_devices = [self._fit(hold) for hold in checkpoint.live_holds]
-        return [self._served(configured, configured_devices) for configured in configured_devices], problems
+        devices = [self._set_up_device(hold) for hold in checkpoint.live_holds]
+        return [self._with_mps_started(device, devices) for device in devices], problems
 
     def common_edits(self) -> ContainerEdits:
         """Return what every container gets. Raises while something essential is missing."""
@@ -248,99 +249,100 @@ class DeviceConfigurator:
         edits, _ = self._backend.extra_edits(extras)
         if extras.imex_required and channels_in(edits) != extras.imex_channels:
             channels_alone = replace(extras, gds=False, gdrcopy=False, mofed=False)
-            for problem in self._backend.extra_edits(channels_alone)[1]:
+            _, problems = self._backend.extra_edits(channels_alone)
+            for problem in problems:
                 raise Unreachable(problem.code, problem.cause, problem.remedy)
             return self.extra_edits()  # The channel has just appeared.
         return edits
 
     def extra_problems(self) -> Sequence[Problem]:
-        return self._backend.extra_edits(self._extras())[1]
+        _, problems = self._backend.extra_edits(self._extras())
+        return problems
 
     def own_edits(self, configured: ConfiguredDevice) -> ContainerEdits:
         handler = HANDLERS[configured.device.kind]
-        return (
-            handler.container_edits(self._backend, configured.device, configured.partition)
-            + configured.mps_edits
-        )
+        device_edits = handler.container_edits(self._backend, configured.device, configured.partition)
+        return device_edits + configured.mps_edits
 
     def write_spec(
         self, uid: str, common: ContainerEdits, configured_devices: Sequence[ConfiguredDevice]
     ) -> list[str]:
-        """Returns the CDI id of each fitting."""
+        """Write the claim's CDI spec, and return the CDI ID of each device."""
         devices: dict[str, ContainerEdits] = {}
         for position, configured in enumerate(configured_devices):
             # Two shares of one device may differ in their limits.
             name = configured.device.name
             devices[replica_name(name, position) if name in devices else name] = self.own_edits(configured)
         checkpoint = self._prepared_claims.get(uid)
-        assert checkpoint, "the intent comes first"
+        assert checkpoint, "the checkpoint is written first"
         with self.leftover_specs.replacing(uid):
             ids = self._cdi.write(checkpoint, common + ONLY_THESE_GPUS, devices)
         return [ids[name] for name in devices]
 
     def take_down(self, uid: str) -> None:
-        """Needs neither the GPU driver nor the disk. What cannot be undone or written now is done later."""
+        """Delete the holder's CDI spec, release its holds, and clean up their GPUs.
+
+        This needs neither the GPU driver nor the disk. What cannot be undone or written now is done later.
+        """
         checkpoint = self._prepared_claims.get(uid)
-        self.leftover_specs.delete(
-            uid, {hold.uuid for hold in checkpoint.live_holds} if checkpoint else set()
-        )
+        gpus = {hold.uuid for hold in checkpoint.live_holds} if checkpoint else set()
+        self.leftover_specs.delete(uid, gpus)
         if checkpoint:
-            self._prepared_claims.note(released := checkpoint.released())
-            for hold in {hold.uuid: hold for hold in released.holds}.values():
+            released = checkpoint.released()
+            self._prepared_claims.note(released)
+            one_hold_per_gpu = {hold.uuid: hold for hold in released.holds}
+            for hold in one_hold_per_gpu.values():
                 for problem in self.clean_up(hold.uuid):
                     cause = f"{hold.device} is not yet as it was before {checkpoint.claim}: {problem.cause}"
                     remedy = "gpudra keeps trying, and finishes as soon as the GPU allows"
                     self._recorder.warn_node(Problem(Code.TUNING_NOT_RESTORED, cause, remedy))
 
     def clean_up(self, uuid: str) -> list[Problem]:
-        """Undo what the GPU's released holds brought about. Returns what could not be."""
+        """Undo what was set up for the GPU's released holds, and return what could not be undone."""
         problems = []
         for checkpoint, hold in self._prepared_claims.distinct_holds_on(uuid):
             try:
                 if hold.released and hold.has_resources:
-                    self._dismantle(checkpoint, hold)
+                    self._tear_down(checkpoint, hold)
             except GpudraError as error:
                 problems.append(error.problem)
-        owing = next(
-            (hold for _, hold in self._prepared_claims.distinct_holds_on(uuid) if hold.released), None
-        )
+        remaining = self._prepared_claims.distinct_holds_on(uuid)
+        pending = next((hold for _, hold in remaining if hold.released), None)
         try:
-            return problems + (self._gpu_settings.converge(self._gpu_of(owing)) if owing else [])
+            return problems + (self._gpu_settings.converge(self._gpu_of(pending)) if pending else [])
         except GpudraError as error:
             return problems or [error.problem]
 
     def stop_orphans(self, daemons: Collection[str]) -> None:
-        """Those of these daemons that no hold names. Takes no GPU's lock, so a slow GPU delays nothing."""
+        """Stop those of the daemons that no hold names. It locks no GPU, so a slow GPU delays nothing."""
         for name in set(daemons) - self._daemons_held():
             with self._daemon_locks.hold([name]):
                 if name not in self._daemons_held():
                     self._mps.stop(name)
 
     def must_create(self, device: NodeDevice) -> bool:
-        """Return whether a device that is offered on demand has yet to be made."""
+        """Return whether a device that is offered on demand has yet to be created."""
         return HANDLERS[device.kind].must_create(self._backend, device)
 
     def _require_sole_holder(self, checkpoint: ClaimCheckpoint) -> None:
-        """Two claims' records clash only if one is stale, and neither is acted on until it is known which."""
-        for hold in () if checkpoint.is_reservation else checkpoint.live_holds:
-            holds_on = (
-                self._prepared_claims.distinct_holds_on if hold.shared else self._prepared_claims.holds_on
-            )
-            for other, its in holds_on(hold.uuid):
-                is_rival = other.claim.uid != checkpoint.claim.uid and not (its.released or its.resource)
-                if is_rival and hold.clashes_with(its):
-                    cause = (
-                        f"The node's records give {hold.device} to both {checkpoint.claim} and {other.claim}"
+        """Raise if two claims' checkpoints clash. One is stale, and both wait until it is known which."""
+        if checkpoint.is_reservation:
+            return
+        prepared, claim = self._prepared_claims, checkpoint.claim
+        for hold in checkpoint.live_holds:
+            others = prepared.distinct_holds_on(hold.uuid) if hold.shared else prepared.holds_on(hold.uuid)
+            for other, other_hold in others:
+                is_rival = other.claim.uid != claim.uid and not (other_hold.released or other_hold.resource)
+                if is_rival and hold.clashes_with(other_hold):
+                    raise Refusal(
+                        Code.DEVICE_HELD,
+                        f"The node's checkpoints give {hold.device} to both {claim} and {other.claim}",
+                        "The stale checkpoint is dropped once the API server says that its claim has ended",
                     )
-                    remedy = "The stale record is dropped once the API server says that its claim has ended"
-                    raise Refusal(Code.DEVICE_HELD, cause, remedy)
 
     def _extras(self) -> ExtraDevices:
-        return (
-            effective_config.config.options.extras
-            if (effective_config := self._config_manager.effective_config)
-            else ExtraDevices()
-        )
+        effective_config = self._config_manager.effective_config
+        return effective_config.config.options.extras if effective_config else ExtraDevices()
 
     def _gpu_of(self, hold: DeviceHold) -> NodeDevice:
         return self._discovery.inventory.find(gpu_name_of(hold.device))
@@ -353,14 +355,14 @@ class DeviceConfigurator:
             if hold.mps
         }
 
-    def _fit(self, hold: DeviceHold) -> ConfiguredDevice:
+    def _set_up_device(self, hold: DeviceHold) -> ConfiguredDevice:
         device = self._discovery.inventory.find(hold.device)
         return ConfiguredDevice(hold, device, HANDLERS[device.kind].set_up(self._backend, device, hold))
 
-    def _served(
+    def _with_mps_started(
         self, configured: ConfiguredDevice, all_configured: Sequence[ConfiguredDevice]
     ) -> ConfiguredDevice:
-        """With its MPS daemon running, if it has one."""
+        """Start the device's MPS daemon, if it has one, and add the edits that its clients need."""
         if not (use := configured.hold.mps):
             return configured
         served = {
@@ -374,22 +376,23 @@ class DeviceConfigurator:
             edits = self._mps.start(daemon)
         return replace(configured, mps_edits=edits + _client_limits(configured.hold.own_limits))
 
-    def _dismantle(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> None:
-        # A claim that is allocated afresh gives its daemon the same name on another GPU.
+    def _tear_down(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> None:
+        """Stop a released hold's MPS daemon and tear down its device, leaving only its settings to undo."""
+        # A claim that is allocated again gives its daemon the same name on another GPU.
         others = (*checkpoint.holds, *(it for _, it in self._prepared_claims.distinct_holds_on(hold.uuid)))
-        users = (it.mps.daemon for it in others if it.mps and not it.released)
-        if hold.mps and hold.mps.daemon not in users:
+        daemons_in_use = (it.mps.daemon for it in others if it.mps and not it.released)
+        if hold.mps and hold.mps.daemon not in daemons_in_use:
             self._mps.stop(hold.mps.daemon)
         # If a live holder has the place, this hold is stale, and the partition there is not its own.
         live = (it for it in others if it.uuid == hold.uuid and not (it.released or it.admin_access))
         if not any(overlap(it.slices, hold.slices) for it in live):
             HANDLERS[hold.kind].tear_down(self._backend, self._discovery.inventory, hold)
-        bare = replace(hold, made=False, mps=None) if hold.changes else None
-        self._prepared_claims.amend(hold.uuid, lambda it: bare if it == hold else it)
+        settings_only = replace(hold, made=False, mps=None) if hold.changes else None
+        self._prepared_claims.amend(hold.uuid, lambda it: settings_only if it == hold else it)
 
 
 def _client_limits(limits: MpsLimits) -> ContainerEdits:
-    """A shared daemon serves one device, which its clients number 0."""
+    """Return the variables that limit one client. A shared daemon has one device, which is number 0."""
     threads, memory = limits.thread_percentage, limits.memory_bytes
     settings = {
         "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": threads,

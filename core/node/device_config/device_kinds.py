@@ -22,16 +22,19 @@ _SettingsAndWarnings = tuple[tuple[Setting, ...], tuple[Problem, ...]]
 
 
 class DeviceHandler(Protocol):
-    """A handler has no state, and only the methods that are given `gpus` touch the hardware."""
+    """Plans, sets up and tears down the devices of one kind.
+
+    A handler has no state, and only the methods that are given `backend` touch the hardware.
+    """
 
     config_kind: ConfigKind
-    """The kind of opaque config that applies to the device."""
+    """This is the kind of opaque config that applies to the device."""
     noun: str
-    """What messages call any device of the kind."""
+    """Messages call any device of the kind by this."""
     caps_memory: bool
-    """Whether the hardware keeps the device's only holder to a part of the GPU's memory."""
+    """This is true if the hardware limits the device's only holder to a part of the GPU's memory."""
     mps_settings: tuple[Setting, ...]
-    """What the GPU needs while an MPS daemon serves the device."""
+    """The GPU needs these while an MPS daemon serves the device."""
 
     def describe_model(self, device: NodeDevice) -> str:
         """Return what messages call any device like this one."""
@@ -49,10 +52,10 @@ class DeviceHandler(Protocol):
         """Return whether a released hold on the same part of the GPU must be undone first."""
 
     def must_create(self, backend: GpuBackend, device: NodeDevice) -> bool:
-        """Return whether a device that is offered on demand has yet to be made."""
+        """Return whether a device that is offered on demand has yet to be created."""
 
     def set_up(self, backend: GpuBackend, device: NodeDevice, hold: DeviceHold) -> MigPartition | None:
-        """Make or find the device, once its GPU has its settings. Returns its partition, if it is one."""
+        """Create or find the device, once its GPU has its settings. Returns its partition, if it is one."""
 
     def container_edits(
         self, backend: GpuBackend, device: NodeDevice, partition: MigPartition | None
@@ -60,7 +63,7 @@ class DeviceHandler(Protocol):
         """Return what a container needs for this device, beside the driver's files."""
 
     def tear_down(self, backend: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
-        """Undo `set_up`. It is called only for a hold that `has_fittings`, and may be repeated."""
+        """Undo `set_up`. It is called only for a hold that `has_resources`, and may be repeated."""
 
 
 class WholeGpuHandler:
@@ -69,7 +72,7 @@ class WholeGpuHandler:
     config_kind = ConfigKind.GPU
     noun = "a whole GPU"
     caps_memory = False
-    # Only the daemon's server may open the GPU, or a process could step round its limits.
+    # Only the daemon's server may open the GPU, or a process could bypass its limits.
     mps_settings: tuple[Setting, ...] = (ComputeMode.EXCLUSIVE_PROCESS,)
 
     def describe_model(self, device: NodeDevice) -> str:
@@ -83,7 +86,7 @@ class WholeGpuHandler:
             return ()
         if _may_switch_mig(device, offer):
             return (MigMode.OFF,)
-        cause = f"{device.gpu} has been put in MIG mode, so it cannot be had whole"
+        cause = f"{device.gpu} has been put in MIG mode, so it cannot be used as a whole GPU"
         raise Refusal(Code.GPU_IN_MIG_MODE, cause, ALLOCATE_AFRESH)
 
     def plan_time_slicing(self, device: NodeDevice, interval: TimeSlice) -> _SettingsAndWarnings:
@@ -116,7 +119,7 @@ class WholeGpuHandler:
 
 
 class MigDeviceHandler:
-    """A MIG device is used as it is found, or is made for its holder and destroyed afterwards."""
+    """A MIG device is used as it is found, or is created for its holder and destroyed afterwards."""
 
     config_kind = ConfigKind.MIG
     noun = "a partition"
@@ -127,11 +130,12 @@ class MigDeviceHandler:
         return f"a {device.mig_placement.profile.name} partition"
 
     def needs_offer(self, device: NodeDevice) -> bool:
-        return device.partition is None  # Only the config says whether it may be made.
+        return device.partition is None  # Only the config says whether it may be created.
 
     def plan_mode(self, device: NodeDevice, offer: DeviceOffer) -> tuple[Setting, ...]:
         for partition in device.gpu.partitions:
-            if partition.placement == device.placement and partition.why_unusable and partition.compute_sizes:
+            has_wrong_compute_instances = partition.why_unusable and partition.compute_sizes
+            if partition.placement == device.placement and has_wrong_compute_instances:
                 raise Refusal(Code.DEVICE_UNKNOWN, f"{device} {partition.why_unusable}", ALLOCATE_AFRESH)
         return (MigMode.ON,) if _may_switch_mig(device, offer) else ()
 
@@ -183,6 +187,6 @@ def _may_switch_mig(device: NodeDevice, offer: DeviceOffer) -> bool:
 
 
 def _existing_partition(backend: GpuBackend, device: NodeDevice) -> MigPartition | None:
-    """Ask the GPU, since someone may have changed it by hand a moment ago."""
+    """Ask the GPU for the partition, since someone may have changed it by hand a moment ago."""
     found = backend.partitions(device.gpu.uuid)
     return next((it for it in found if it.placement.is_same(device.mig_placement)), None)

@@ -1,4 +1,8 @@
-"""Decides what a claim asks of this node's GPUs, or why it cannot have it. Touches nothing."""
+"""Decides what a claim needs of this node's GPUs, or why it is refused. It changes nothing.
+
+`plan_claim` gives each device its GPU settings and its MPS daemon and limits. An MPS limit that cannot be
+met fails the claim. `require_free` and `require_room` then check the plans against the other holders.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,17 +30,17 @@ from core.node.allocatable.offers import DeviceOffer, architecture_features, mod
 from core.node.device_config.device_kinds import ALLOCATE_AFRESH, HANDLERS
 from core.node.inventory import NodeDevice
 
-# MERGED: Decides the MPS limits of a claim. One that cannot be had fails the claim.
-
-
 _MPS = "sharing", "mpsConfig"
 
 
-def own_daemon(name: str, wish: MpsConfig, device: NodeDevice, group: Sequence[NodeDevice]) -> MpsUse:
-    """For a claim that has its devices to itself. `group` is all that the same config covers."""
-    limits = MpsLimits(_thread_limit(wish), _memory_limit(wish, device, group)[1])
+def _plan_own_daemon(
+    name: str, requested: MpsConfig, device: NodeDevice, group: Sequence[NodeDevice]
+) -> MpsUse:
+    """Plan the daemon of a claim that has its devices to itself. `group` is all that its config covers."""
+    _, memory = _memory_limit(requested, device, group)
+    limits = MpsLimits(_thread_limit(requested), memory)
     if not architecture_features(device.gpu).modern_mps:
-        if limits != MpsLimits() or wish.multi_user:
+        if limits != MpsLimits() or requested.multi_user:
             raise _too_old(
                 device,
                 "MPS can neither limit clients nor serve several users",
@@ -45,12 +49,15 @@ def own_daemon(name: str, wish: MpsConfig, device: NodeDevice, group: Sequence[N
         if any(architecture_features(other.gpu).modern_mps for other in group):
             remedy = "Match the GPUs on their architecture"
             raise _too_old(device, "MPS would drop it beside the claim's newer GPUs", remedy)
-    return MpsUse(name, wish.multi_user, limits)
+    return MpsUse(name, requested.multi_user, limits)
 
 
-def own_limits(wish: MpsConfig, device: NodeDevice, daemon: MpsUse, share: Fraction | None) -> MpsLimits:
-    """For a claim in a daemon that others share. `share` is the memory that it was allocated."""
-    threads, (field, memory) = _thread_limit(wish), _memory_limit(wish, device, [device])
+def _plan_client_limits(
+    requested: MpsConfig, device: NodeDevice, daemon: MpsUse, share: Fraction | None
+) -> MpsLimits:
+    """Plan a claim's limits in a daemon that others share. `share` is the memory that it was allocated."""
+    threads = _thread_limit(requested)
+    field, memory = _memory_limit(requested, device, [device])
     caps = daemon.limits.memory_bytes, share and max(whole_mebibytes(share), MEBIBYTE)
     allowed = min((int(cap) for cap in caps if cap), default=None)
     if memory and allowed and memory > allowed:
@@ -65,7 +72,8 @@ def own_limits(wish: MpsConfig, device: NodeDevice, daemon: MpsUse, share: Fract
             (*_MPS, "defaultActiveThreadPercentage"), complaint, f"Lower it to {most}, or remove it"
         )
         raise ParametersRefused(Code.SHARING_CONFLICT, cause, fault)
-    return MpsLimits(threads, memory or (None if allowed == daemon.limits.memory_bytes else allowed))
+    default_memory = None if allowed == daemon.limits.memory_bytes else allowed
+    return MpsLimits(threads, memory or default_memory)
 
 
 def why_no_multi_user(driver: DriverInfo) -> Problem | None:
@@ -78,13 +86,13 @@ def why_no_multi_user(driver: DriverInfo) -> Problem | None:
     )
 
 
-def _thread_limit(wish: MpsConfig) -> int | None:
-    """NVIDIA's schema admits 0, which no daemon takes, so under their driver it limits nothing."""
-    return wish.active_thread_percentage or None
+def _thread_limit(requested: MpsConfig) -> int | None:
+    """Return the limit, or None for 0: NVIDIA's schema admits it, and their driver then sets no limit."""
+    return requested.active_thread_percentage or None
 
 
 def _memory_limit(
-    wish: MpsConfig, device: NodeDevice, group: Sequence[NodeDevice]
+    requested: MpsConfig, device: NodeDevice, group: Sequence[NodeDevice]
 ) -> tuple[FieldPath, int | None]:
     """Return the field that limits the device's memory, and its limit.
 
@@ -93,8 +101,8 @@ def _memory_limit(
     in_order = sorted({each.uuid or each.name for each in group})
     by_key = {key: each for position, each in enumerate(in_order) for key in (each, str(position))}
     field: FieldPath = (*_MPS, "defaultPinnedDeviceMemoryLimit")
-    limit = wish.memory_limit
-    for key, its_limit in wish.device_memory_limits:
+    limit = requested.memory_limit
+    for key, its_limit in requested.device_memory_limits:
         its_field = *_MPS, "defaultPerDevicePinnedMemoryLimit", key
         if key not in by_key:
             complaint = "is not one of the claim's devices"
@@ -127,7 +135,7 @@ def _require_within_memory(field: FieldPath, limit: Fraction, device: NodeDevice
 
 def _too_old(device: NodeDevice, consequence: str, remedy: str) -> ParametersRefused:
     why = f"is older than Volta, so {consequence}"
-    fault = FieldError(("sharing",), f"cannot be had: {_model(device)} {why}", remedy)
+    fault = FieldError(("sharing",), f"cannot be used: {_model(device)} {why}", remedy)
     return ParametersRefused(Code.SHARING_UNSUPPORTED, f"{device.gpu} {why}", fault)
 
 
@@ -139,12 +147,9 @@ def _size(amount: Fraction | int) -> str:
     return format_quantity(Fraction(amount))
 
 
-# MERGED: Decides what a claim asks of this node's GPUs, or why it cannot have it. Touches nothing.
-
-
 @dataclass(frozen=True)
 class DevicePlan:
-    """What one allocated device needs."""
+    """A plan says what one allocated device needs."""
 
     allocated: AllocatedDevice
     device: NodeDevice
@@ -158,6 +163,7 @@ class DevicePlan:
 
 
 def own_devices(claim: Claim, node_name: str) -> list[AllocatedDevice]:
+    """Return the claim's devices of this driver. Raises for a bad config, or a device of another node."""
     if claim.config_fault:
         raise refusal(claim.config_fault)
     ours = [device for device in claim.devices if device.driver == DRIVER_NAME]
@@ -176,40 +182,37 @@ def plan_claim(
     offers: Mapping[str, DeviceOffer],
     driver: DriverInfo,
 ) -> list[DevicePlan]:
-    """`offers` are by device name. A device that is not among them is taken as it is."""
+    """Plan each device. `offers` are by device name, and a device that has none is taken as it is."""
     configs = [_suitable_config(claim.configs, allocated, device) for allocated, device in devices]
-    steps = []
+    plans = []
     for (allocated, device), config in zip(devices, configs, strict=True):
-        offer = offers.get(device.name) or _as_it_is(device, offers)
-        step, wish = _mode_step(allocated, device, offer), config.sharing if config else None
-        if wish and allocated.admin_access:
-            step = _ignoring(step, Code.ADMIN_CONFIG_IGNORED, "has admin access, which changes no GPU")
+        offer = offers.get(device.name) or _implicit_offer(device, offers)
+        plan = _plan_mig_mode(allocated, device, offer)
+        requested = config.sharing if config else None
+        if requested and allocated.admin_access:
+            plan = _ignoring(plan, Code.ADMIN_CONFIG_IGNORED, "has admin access, which changes no GPU")
         elif allocated.shared and not allocated.admin_access:
-            step = _sharing_by_node_config(step, offer, wish)
+            plan = _sharing_by_node_config(plan, offer, requested)
         elif config:
             group = (it for (_, it), its in zip(devices, configs, strict=True) if its is config)
-            step = _sharing_by_claim_config(step, claim, config, group)
-        if (
-            step.mps
-            and isinstance(wish, MpsConfig)
-            and wish.multi_user
-            and (why := why_no_multi_user(driver))
-        ):
+            plan = _sharing_by_claim_config(plan, claim, config, group)
+        is_multi_user = plan.mps and isinstance(requested, MpsConfig) and requested.multi_user
+        if is_multi_user and (why := why_no_multi_user(driver)):
             raise refusal(why)
-        if (memory := claim.asked(allocated, "memory")) and not _caps_memory(step):
-            step = replace(step, warnings=(*step.warnings, _memory_not_capped(step, memory)))
-        steps.append(step)
-    _require_one_daemon_each(steps)
-    return steps
+        if (memory := claim.asked(allocated, "memory")) and not _caps_memory(plan):
+            plan = replace(plan, warnings=(*plan.warnings, _memory_not_capped(plan, memory)))
+        plans.append(plan)
+    _require_one_daemon_each(plans)
+    return plans
 
 
 def choose_config(
     configs: Sequence[DeviceConfig], allocated: AllocatedDevice, device: NodeDevice
 ) -> DeviceConfig | None:
-    """One entry wins whole: the claim's beats the class's, and a later one beats an earlier.
+    """Return the one config entry that applies to the device. Entries are never merged.
 
-    An entry for a request also covers its subrequests. One for all requests is skipped if it is for
-    another kind of device.
+    The claim's beats the class's, and a later one beats an earlier. An entry for a request also covers its
+    subrequests. One for all requests is skipped if it is for another kind of device.
     """
     weakest_first = sorted(configs, key=lambda config: config.source is ConfigSource.CLAIM)
     for config in reversed(weakest_first):
@@ -238,14 +241,14 @@ def _suitable_config(
     return config
 
 
-def _as_it_is(device: NodeDevice, offers: Mapping[str, DeviceOffer]) -> DeviceOffer:
-    """A claim may have a placement from when the GPU offered more than its fixed set."""
+def _implicit_offer(device: NodeDevice, offers: Mapping[str, DeviceOffer]) -> DeviceOffer:
+    """Make up an offer for a device that has none, such as a MIG placement that the GPU offered earlier."""
     on_demand = any(it.on_demand and it.device.gpu.uuid == device.gpu.uuid for it in offers.values())
     return DeviceOffer(device, ServingApi.DRA, on_demand=on_demand)
 
 
-def _mode_step(allocated: AllocatedDevice, device: NodeDevice, offer: DeviceOffer) -> DevicePlan:
-    """Begin a step with the mode that its GPU must be in."""
+def _plan_mig_mode(allocated: AllocatedDevice, device: NodeDevice, offer: DeviceOffer) -> DevicePlan:
+    """Begin a device's plan with the MIG mode that its GPU must be in."""
     if allocated.admin_access:
         return DevicePlan(allocated, device)
     # An excluded GPU is not refused: only a claim from before can name it, as one does after a reboot.
@@ -255,92 +258,89 @@ def _mode_step(allocated: AllocatedDevice, device: NodeDevice, offer: DeviceOffe
 
 
 def _sharing_by_claim_config(
-    step: DevicePlan, claim: Claim, config: DeviceConfig, group: Iterable[NodeDevice]
+    plan: DevicePlan, claim: Claim, config: DeviceConfig, group: Iterable[NodeDevice]
 ) -> DevicePlan:
     """Plan how a claim's own processes share its device. `group` is all that the config covers."""
-    match wish := config.sharing:
+    match requested := config.sharing:
         case None:
-            return step
+            return plan
         case TimeSlicingConfig():
-            return _time_slicing_step(step, wish.interval)
+            return _with_time_slicing(plan, requested.interval)
         case MpsConfig():
             name = f"{claim.ref.uid}-{claim.configs.index(config)}"
-            return _under_mps(step, own_daemon(name, wish, step.device, list(group)))
+            return _with_mps(plan, _plan_own_daemon(name, requested, plan.device, list(group)))
         case _:
-            assert_never(wish)
+            assert_never(requested)
 
 
 def _sharing_by_node_config(
-    step: DevicePlan, offer: DeviceOffer, wish: TimeSlicingConfig | MpsConfig | None
+    plan: DevicePlan, offer: DeviceOffer, requested: TimeSlicingConfig | MpsConfig | None
 ) -> DevicePlan:
-    """The node's config has chosen how the device is shared, so the claim's may only ask for less."""
-    memory = dict(step.allocated.consumed or ()).get("memory")
+    """Plan a device that the node's config shares between claims. The claim's may only ask for less."""
+    memory = dict(plan.allocated.consumed or ()).get("memory")
     # A device that is no longer shared is not on offer, and keeps the claims from before until they end.
-    step = replace(step, most_shares=offer.replicas if offer.shared else None)
+    plan = replace(plan, most_shares=offer.replicas if offer.shared else None)
     if memory and not offer.shared:
         raise Refusal(
             Code.GPU_NOT_OFFERED,
-            f"{step.device} is no longer shared, so its memory cannot be",
+            f"{plan.device} is no longer shared, so the claim cannot have a share of its memory",
             ALLOCATE_AFRESH,
         )
     if offer.shared and offer.sharing is Sharing.MEMORY and not memory:
-        cause = f"{step.device} is now shared by memory, and the claim was allocated none of it"
+        cause = f"{plan.device} is now shared by memory, and the claim was allocated none of it"
         raise Refusal(Code.GPU_NOT_OFFERED, cause, ALLOCATE_AFRESH)
-    if isinstance(wish, MpsConfig) != bool(offer.mps) and wish:
-        asked, actual = ("time-slicing", "under MPS") if offer.mps else ("MPS", "by time-slicing")
-        cause = f"Request {step.allocated.request} asks for {asked}, but {step.device} is shared {actual}"
-        complaint = f"asks for {asked}, but request {step.allocated.request} gets a device shared {actual}"
+    asks_for_mps, is_under_mps = isinstance(requested, MpsConfig), bool(offer.mps)
+    if requested and asks_for_mps != is_under_mps:
+        asked, actual = ("time-slicing", "under MPS") if is_under_mps else ("MPS", "by time-slicing")
+        cause = f"Request {plan.allocated.request} asks for {asked}, but {plan.device} is shared {actual}"
+        complaint = f"asks for {asked}, but request {plan.allocated.request} gets a device shared {actual}"
         fault = FieldError(
             ("sharing", "strategy"), complaint, "Remove the claim's config, or select another GPU"
         )
         raise ParametersRefused(Code.SHARING_CONFLICT, cause, fault)
-    if isinstance(wish, TimeSlicingConfig):
-        return _time_slicing_step(step, wish.interval)
+    if isinstance(requested, TimeSlicingConfig):
+        return _with_time_slicing(plan, requested.interval)
     if mps := offer.mps:
-        return replace(
-            _under_mps(step, mps), own_limits=own_limits(wish or MpsConfig(), step.device, mps, memory)
-        )
-    return step
+        limits = _plan_client_limits(requested or MpsConfig(), plan.device, mps, memory)
+        return replace(_with_mps(plan, mps), own_limits=limits)
+    return plan
 
 
-def _time_slicing_step(step: DevicePlan, interval: TimeSlice) -> DevicePlan:
-    settings, warnings = HANDLERS[step.device.kind].plan_time_slicing(step.device, interval)
-    return replace(step, settings=step.settings + settings, warnings=step.warnings + warnings)
+def _with_time_slicing(plan: DevicePlan, interval: TimeSlice) -> DevicePlan:
+    settings, warnings = HANDLERS[plan.device.kind].plan_time_slicing(plan.device, interval)
+    return replace(plan, settings=plan.settings + settings, warnings=plan.warnings + warnings)
 
 
-def _under_mps(step: DevicePlan, mps: MpsUse) -> DevicePlan:
-    return replace(step, mps=mps, settings=step.settings + HANDLERS[step.device.kind].mps_settings)
+def _with_mps(plan: DevicePlan, mps: MpsUse) -> DevicePlan:
+    return replace(plan, mps=mps, settings=plan.settings + HANDLERS[plan.device.kind].mps_settings)
 
 
-def _ignoring(step: DevicePlan, code: Code, reason: str) -> DevicePlan:
-    cause = f"Request {step.allocated.request} {reason}, so its config is ignored"
-    return replace(step, warnings=(Problem(code, cause, "Remove the config"),))
+def _ignoring(plan: DevicePlan, code: Code, reason: str) -> DevicePlan:
+    cause = f"Request {plan.allocated.request} {reason}, so its config is ignored"
+    return replace(plan, warnings=(Problem(code, cause, "Remove the config"),))
 
 
-def _caps_memory(step: DevicePlan) -> bool:
-    if step.allocated.admin_access or (HANDLERS[step.device.kind].caps_memory and not step.allocated.shared):
+def _caps_memory(plan: DevicePlan) -> bool:
+    if plan.allocated.admin_access or (HANDLERS[plan.device.kind].caps_memory and not plan.allocated.shared):
         return True
-    return bool(step.own_limits.memory_bytes or (step.mps and step.mps.limits.memory_bytes))
+    return bool(plan.own_limits.memory_bytes or (plan.mps and plan.mps.limits.memory_bytes))
 
 
-def _memory_not_capped(step: DevicePlan, memory: Fraction) -> Problem:
-    got = "a time-sliced turn on" if step.allocated.shared else "the whole of"
-    others = ", and any of its holders can use it all" if step.allocated.shared else ""
+def _memory_not_capped(plan: DevicePlan, memory: Fraction) -> Problem:
+    got = "a time-sliced turn on" if plan.allocated.shared else "the whole of"
+    others = ", and any of its holders can use it all" if plan.allocated.shared else ""
     return Problem(
         Code.MEMORY_NOT_CAPPED,
-        f"Request {step.allocated.request} asks for {format_quantity(memory)} of memory, but got {got} "
-        f"{step.device.name}, where nothing caps it{others}",
+        f"Request {plan.allocated.request} asks for {format_quantity(memory)} of memory, but got {got} "
+        f"{plan.device.name}, where nothing caps it{others}",
         f"For a capped share use the class shared-by-memory.{DRIVER_NAME}; to pick a size, use a selector",
     )
 
 
-def _require_one_daemon_each(steps: Sequence[DevicePlan]) -> None:
-    for one, other in product(steps, repeat=2):
-        if (
-            one.mps
-            and one.allocated.request == other.allocated.request
-            and one.mps.daemon != (other.mps and other.mps.daemon)
-        ):
+def _require_one_daemon_each(plans: Sequence[DevicePlan]) -> None:
+    for one, other in product(plans, repeat=2):
+        is_same_request = one.allocated.request == other.allocated.request
+        if one.mps and is_same_request and one.mps.daemon != (other.mps and other.mps.daemon):
             raise Refusal(
                 Code.SHARING_UNSUPPORTED,
                 f"Request {one.allocated.request} got {one.device.name}, which is shared under MPS, and also "
@@ -349,39 +349,34 @@ def _require_one_daemon_each(steps: Sequence[DevicePlan]) -> None:
             )
 
 
-# MERGED: Whether what a claim needs of a GPU can stand beside what others hold on it. Touches nothing.
-
-
-def require_free(step: DevicePlan, holds: Iterable[tuple[ClaimCheckpoint, DeviceHold]]) -> None:
-    """The node is the last guard against one device going to two holders that cannot share it."""
-    if step.allocated.admin_access:
+def require_free(plan: DevicePlan, holds: Iterable[tuple[ClaimCheckpoint, DeviceHold]]) -> None:
+    """Raise if another holder is in the way. This is the last guard against giving a device out twice."""
+    if plan.allocated.admin_access:
         return
     # What a hold must be like for this claim to share its device.
-    fellow = (True, step.device.name, step.mps) if step.allocated.shared else None
+    compatible = (True, plan.device.name, plan.mps) if plan.allocated.shared else None
     for checkpoint, hold in holds:
-        if hold.admin_access or not overlap(hold.slices, step.device.slices):
+        if hold.admin_access or not overlap(hold.slices, plan.device.slices):
             continue
-        if hold.released and not HANDLERS[step.device.kind].waits_for(hold):
+        if hold.released and not HANDLERS[plan.device.kind].waits_for(hold):
             continue
-        if hold.released or hold.resource or (hold.shared, hold.device, hold.mps) != fellow:
-            raise _held(step, checkpoint, hold)
-        if step.device.admits_one_process and not step.mps and ComputeMode.DEFAULT not in step.settings:
-            raise refusal(
-                mode_conflict(
-                    step.device.gpu, f"which admits one process, and claim {checkpoint.claim} has it"
-                )
-            )
+        if hold.released or hold.resource or (hold.shared, hold.device, hold.mps) != compatible:
+            raise _held(plan, checkpoint, hold)
+        if plan.device.admits_one_process and not plan.mps and ComputeMode.DEFAULT not in plan.settings:
+            consequence = f"which admits one process, and claim {checkpoint.claim} has it"
+            raise refusal(mode_conflict(plan.device.gpu, consequence))
         if hold.changes:
-            _require_same_settings(step, checkpoint, hold)
+            _require_same_settings(plan, checkpoint, hold)
 
 
-def require_room(step: DevicePlan, claims_steps: Sequence[DevicePlan], held: int) -> None:
-    """The scheduler can overbook a shared device, as when its replicas are reduced under its holders."""
-    if not (most := step.most_shares):
+def require_room(plan: DevicePlan, claim_plans: Sequence[DevicePlan], held: int) -> None:
+    """Raise if the scheduler has overbooked a shared device, as after its replicas were reduced."""
+    if not (most := plan.most_shares):
         return
-    name = step.device.name
-    own = (it.allocated for it in claims_steps if it.device.name == name and not it.allocated.admin_access)
-    if held + (wanted := sum(allocated.shares for allocated in own)) > most:
+    name = plan.device.name
+    own = (it.allocated for it in claim_plans if it.device.name == name and not it.allocated.admin_access)
+    wanted = sum(allocated.shares for allocated in own)
+    if held + wanted > most:
         raise Refusal(
             Code.DEVICE_HELD,
             f"The config allows {name} {most} holders; it has {held}, and the claim would add {wanted}",
@@ -389,19 +384,19 @@ def require_room(step: DevicePlan, claims_steps: Sequence[DevicePlan], held: int
         )
 
 
-def _held(step: DevicePlan, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> Refusal:
+def _held(plan: DevicePlan, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> Refusal:
     holder = f"pods that have it as {hold.resource}" if hold.resource else f"claim {checkpoint.claim}"
     state = "being cleaned up after" if hold.released else "held by"
     remedy = "It is free once those pods have stopped, and the kubelet keeps trying until then"
-    return Refusal(Code.DEVICE_HELD, f"{step.device.name} is still {state} {holder}", remedy)
+    return Refusal(Code.DEVICE_HELD, f"{plan.device.name} is still {state} {holder}", remedy)
 
 
-def _require_same_settings(step: DevicePlan, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> None:
-    for wanted, change in product(step.settings, hold.changes):
+def _require_same_settings(plan: DevicePlan, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> None:
+    for wanted, change in product(plan.settings, hold.changes):
         if type(wanted) is type(change.wanted) and wanted is not change.wanted:
             raise Refusal(
                 Code.SHARING_CONFLICT,
-                f"The claim wants {wanted.value} on {step.device.name}, but shares it with "
+                f"The claim wants {wanted.value} on {plan.device.name}, but shares it with "
                 f"claim {checkpoint.claim}, which has set {change.wanted.value}",
                 "Give every claim on a shared GPU the same config, or none",
             )

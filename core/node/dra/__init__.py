@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""The node's DRA driver: it prepares claims, recovers their checkpoints, and publishes ResourceSlices."""

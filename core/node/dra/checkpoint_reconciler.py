@@ -1,4 +1,4 @@
-"""Brings a node back in line with its ledger whenever the hardware has changed."""
+"""Brings a node back in line with its checkpoints whenever the hardware has changed."""
 
 import threading
 from collections.abc import Sequence
@@ -17,16 +17,19 @@ from core.ports.events import EventRecorder, warn_of_new
 from core.ports.gpus import GpuBackend
 from core.ports.mps import MpsDaemons
 
-_CALM_SECONDS, _OWING_SECONDS = 20, 3
+_RESYNC_SECONDS = 20
+_RETRY_SECONDS = 3
+# Problems are kept by GPU UUID, or under one of these keys.
 _NODE, _SPANNING = "", "spanning"
 # Another try cannot help with these.
-_LASTING = (Code.EXTRA_DEVICE_OFF, Code.EXTRA_DEVICE_MISSING)
+_PERMANENT_CODES = (Code.EXTRA_DEVICE_OFF, Code.EXTRA_DEVICE_MISSING)
 
 
 class CheckpointReconciler:
-    """Each GPU is reconciled by its own worker, which waits for no other GPU.
+    """Finishes pending cleanup, and sets held devices up again after a GPU reset or a driver reload.
 
-    One other thread restores the claims that span GPUs, and one does what belongs to no GPU.
+    Each GPU is reconciled by its own worker, which waits for no other GPU. One other thread restores the
+    claims that span GPUs, and one does what belongs to no GPU.
     """
 
     def __init__(
@@ -54,25 +57,25 @@ class CheckpointReconciler:
         self._triggers = triggers
         self._lock = threading.Lock()
         self._restored_in: dict[str, tuple[str, ContainerEdits | None]] = {}
-        """By UUID, the driver's epoch and files when the GPU was last found as the ledger has it."""
+        """This has, by UUID, the driver's epoch and files when the GPU last matched its checkpoints."""
         self._spanning: set[str] = set()
-        """The UIDs of the claims that await `restore_spanning`."""
+        """These are the UIDs of the claims that await `restore_spanning`."""
         self._problems: dict[str, Sequence[Problem]] = {}
         self.problems: tuple[Problem, ...] = ()
-        """What is not as the ledger has it, and the extra devices that containers go without."""
+        """These say what differs from the checkpoints, and which extra devices containers lack."""
 
     def reconcile(self) -> None:
         """Finish the writes that failed, and stop the daemons that nobody holds."""
         problems = self._save()
         self._recovery.delete_stale_specs()
         problems += self._configurator.extra_problems() if self._discovery.inventory.devices else ()
-        self._report(_NODE, [*problems, *self._sweep_daemons()])
+        self._report(_NODE, [*problems, *self._stop_orphaned_daemons()])
 
     def seconds_until_due(self) -> float:
-        return _OWING_SECONDS if self.owes_work_on(_NODE) else _CALM_SECONDS
+        return _RETRY_SECONDS if self.has_pending_work(_NODE) else _RESYNC_SECONDS
 
     def reconcile_gpu(self, uuid: str) -> None:
-        """Put back what is still owed on the GPU, and redo what a reset or a reload has undone."""
+        """Finish the GPU's pending cleanup, and redo what a reset or a reload has undone."""
         inventory, problems = self._discovery.inventory, []
         if any(hold.released for _, hold in self._prepared_claims.distinct_holds_on(uuid)):
             with self._prepared_claims.locking([uuid]):
@@ -80,7 +83,8 @@ class CheckpointReconciler:
         # A GPU that was withdrawn has probably been reset since.
         last = self._restored_in.pop(uuid, None)
         if any(device.gpu.uuid == uuid for device in inventory.offered):
-            host = inventory.working_driver().epoch, self._files.found.edits or (last[1] if last else None)
+            _, last_edits = last or (None, None)
+            host = inventory.working_driver().epoch, self._files.found.edits or last_edits
             unmet = [] if host == last and self._has_its_partitions(uuid) else self._restore(uuid)
             if _is_done(unmet):
                 self._restored_in[uuid] = host
@@ -92,19 +96,20 @@ class CheckpointReconciler:
         problems = []
         for uid in sorted(self._spanning.copy()):
             self._spanning.discard(uid)
-            problems += (unmet := self._restore_claim(uid))
+            unmet = self._restore_claim(uid)
+            problems += unmet
             if not _is_done(unmet):
                 self._spanning.add(uid)
         self._report(_SPANNING, problems)
 
     def seconds_until_restoring(self) -> float | None:
-        return _OWING_SECONDS if self._spanning or self._problems.get(_SPANNING) else None
+        return _RETRY_SECONDS if self._spanning or self._problems.get(_SPANNING) else None
 
-    def owes_work_on(self, uuid: str) -> bool:
-        return any(problem.code not in _LASTING for problem in self._problems.get(uuid, ()))
+    def has_pending_work(self, uuid: str) -> bool:
+        return any(problem.code not in _PERMANENT_CODES for problem in self._problems.get(uuid, ()))
 
     def _has_its_partitions(self, uuid: str) -> bool:
-        """The inventory leaves out those that were made for claims, so it would not show their loss."""
+        """Ask the GPU whether the partitions created for claims still exist: the inventory omits them."""
         holds = self._prepared_claims.distinct_holds_on(uuid)
         if made := {hold.slices for _, hold in holds if hold.made and not hold.released}:
             with suppress(GpudraError):
@@ -113,9 +118,8 @@ class CheckpointReconciler:
 
     def _restore(self, uuid: str) -> list[Problem]:
         problems = []
-        for uid, checkpoint in {
-            checkpoint.claim.uid: checkpoint for checkpoint, _ in self._prepared_claims.holds_on(uuid)
-        }.items():
+        holders = {checkpoint.claim.uid: checkpoint for checkpoint, _ in self._prepared_claims.holds_on(uuid)}
+        for uid, checkpoint in holders.items():
             if all(hold.uuid == uuid for hold in checkpoint.holds):
                 problems += self._restore_claim(uid)
             else:
@@ -138,8 +142,8 @@ class CheckpointReconciler:
                 problems.append(error.problem)
         return problems
 
-    def _sweep_daemons(self) -> list[Problem]:
-        """Stop those that nobody holds, and return why any other is down."""
+    def _stop_orphaned_daemons(self) -> list[Problem]:
+        """Stop the MPS daemons that nobody holds, and return why any other is down."""
         if daemons := self._mps.daemons():
             with suppress(GpudraError):
                 self._configurator.stop_orphans(daemons)

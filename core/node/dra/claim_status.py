@@ -1,4 +1,4 @@
-"""Keeps `status.devices` of this node's claims in step with the ledger and with the GPUs' health.
+"""Keeps `status.devices` of this node's claims in step with their checkpoints and the GPUs' health.
 
 A prepare only wakes this. Nothing that goes wrong here fails a claim or makes the node unready.
 """
@@ -23,7 +23,14 @@ from core.ports.cluster import ClaimStatusWriter, DeviceStatus, ReportedClaims
 from core.ports.events import EventRecorder
 from core.ports.gpus import GpuBackend
 
-# MERGED: Describes a prepared device as it is now, for its claim's status.
+_LONGEST_SERVER_WAIT_SECONDS = 60
+_LONGEST_CLAIM_WAIT_SECONDS = 300
+# A server that drops the field keeps it only after an upgrade or a change of its gates.
+_UNSUPPORTED_WAIT_SECONDS = 3600
+# A write takes as long as a prepare, and no pod waits for it. So a burst of the kubelet's calls goes first.
+_CALLS_IN_A_BURST = 10
+_BURST_WAIT_SECONDS = 1
+_LONGEST_BURST_WAIT_SECONDS = 30
 
 
 @dataclass(eq=False)
@@ -34,18 +41,21 @@ class StatusQuery:
     inventory: Inventory
     status: DeviceStatus
     is_answered: bool = False
-    """Until it is, the status lacks what only the GPU can tell."""
+    """Until the query is answered, the status lacks what only the GPU can tell."""
 
 
 class DeviceStatusCache:
-    """Describes held devices. One thread queries, and each GPU's own worker answers for that GPU."""
+    """Describes held devices for their claims' statuses.
+
+    One thread queries, and each GPU's own worker answers for that GPU.
+    """
 
     def __init__(self, discovery: DeviceDiscovery, backend: GpuBackend, triggers: Triggers) -> None:
         self._discovery = discovery
         self._backend = backend
         self._triggers = triggers
         self._queries: dict[str, list[tuple[StatusQuery, NodeDevice]]] = {}
-        """By GPU. Each list is replaced whole."""
+        """The queries are kept by GPU. Each list is replaced whole."""
 
     def query(self, hold: DeviceHold, inventory: Inventory) -> StatusQuery:
         """Answer at once, unless the device is a partition made on demand or has a time slice set."""
@@ -135,7 +145,7 @@ def _sharing(hold: DeviceHold) -> Sharing | None:
 
 
 def _asks_for_time_slicing(hold: DeviceHold) -> bool:
-    """Such a hold sets the compute mode even on a GPU whose time slice cannot be set."""
+    """Tell by the compute mode, which time-slicing sets even on a GPU whose time slice cannot be set."""
     return any(change.wanted is ComputeMode.DEFAULT for change in hold.changes)
 
 
@@ -171,23 +181,9 @@ def _with_time_slice(
     return replace(status, time_slice=actual, unmet=unmet)
 
 
-# MERGED: Keeps `status.devices` of this node's claims in step with the ledger and with the GPUs' health.
-# MERGED: A prepare only wakes this. Nothing that goes wrong here fails a claim or makes the node unready.
-
-
-_LONGEST_SERVER_WAIT_SECONDS = 60
-_LONGEST_CLAIM_WAIT_SECONDS = 300
-# A server that drops the field keeps it only after an upgrade or a change of its gates.
-_UNSUPPORTED_WAIT_SECONDS = 3600
-# A write takes as long as a prepare, and no pod waits for it. So a burst of the kubelet's calls goes first.
-_CALLS_IN_A_BURST = 10
-_BURST_WAIT_SECONDS = 1
-_LONGEST_BURST_WAIT_SECONDS = 30
-
-
 @dataclass
 class _Reported:
-    """Holds what one claim's status is known to say, and the record and inventory that this came from."""
+    """Holds what one claim's status is known to say, and the checkpoint and inventory behind that."""
 
     may_have_entries: bool = False
     checkpoint: ClaimCheckpoint | None = None
@@ -195,7 +191,7 @@ class _Reported:
     devices: tuple[DeviceStatus, ...] | None = None
     retry: BackOff = field(default_factory=BackOff)
     queries: list[StatusQuery] = field(default_factory=list)
-    """One for each device, while any GPU has yet to answer."""
+    """There is one for each device, while any GPU has yet to answer."""
 
     @property
     def has_new_fault(self) -> bool:
@@ -212,7 +208,7 @@ class _Reported:
 
 
 class ClaimStatusReporter:
-    """Writes the statuses, from one thread."""
+    """Writes `status.devices` of the node's claims. Only one thread may call it."""
 
     def __init__(
         self,
@@ -239,9 +235,9 @@ class ClaimStatusReporter:
         self._warned: set[Code] = set()
         self._calls_seen = 0
         self._waiting_since: float | None = None
-        """When a pass first gave way to a burst of calls, unless one has run to its end since."""
+        """This is when a pass first gave way to a burst of calls, unless one has run to its end since."""
         self._inventory: Inventory | None = None
-        """That of the last whole pass."""
+        """The last complete pass used this inventory."""
 
     def seconds_until_due(self) -> float | None:
         """Return how soon to reconcile again if nothing changes, or None if there is no need."""
@@ -274,7 +270,7 @@ class ClaimStatusReporter:
         return self._calls.begun - self._calls_seen > _CALLS_IN_A_BURST
 
     def _report_all(self, inventory: Inventory, may_wait: bool) -> bool:
-        """Return False if it has stopped for a burst of calls."""
+        """Report every claim that is due. Returns False if it has stopped for a burst of calls."""
         held = {
             it.claim: it for it in self._prepared_claims.checkpoints() if it.claim.namespace and it.live_holds
         }
@@ -282,8 +278,8 @@ class ClaimStatusReporter:
         self._claims |= {ref: _Reported() for ref in held if ref not in self._claims}
         self._save()
         # Ended claims go first, so that they never pile up. Failed ones go last, and hold up no other.
-        for ref, known in sorted(self._claims.items(), key=lambda it: (it[0] in held, it[1].retry.seconds)):
-            checkpoint = held.get(ref)
+        for ref in sorted(self._claims, key=lambda ref: (ref in held, self._claims[ref].retry.seconds)):
+            known, checkpoint = self._claims[ref], held.get(ref)
             if self._is_due(ref, known, checkpoint, inventory):
                 if may_wait and self._is_burst():
                     return False
@@ -300,12 +296,13 @@ class ClaimStatusReporter:
         if is_current and not known.retry.seconds:
             return False
         now = self._clock.seconds()
-        if now < self._server.until or (now < known.retry.until and (is_current or known.devices is None)):
+        is_backing_off = now < known.retry.until and (is_current or known.devices is None)
+        if now < self._server.until or is_backing_off:
             return False
-        # In this order: a prepare that has failed since the ledger was read has taken its record back.
-        return not self._calls.is_under_way(ref.uid) and (
-            not checkpoint or self._prepared_claims.get(ref.uid) is checkpoint
-        )
+        # The order matters: a prepare that has failed meanwhile has taken its checkpoint back.
+        if self._calls.is_under_way(ref.uid):
+            return False
+        return not checkpoint or self._prepared_claims.get(ref.uid) is checkpoint
 
     def _report(
         self, ref: ObjectRef, known: _Reported, checkpoint: ClaimCheckpoint | None, inventory: Inventory
@@ -316,14 +313,14 @@ class ClaimStatusReporter:
         if not is_answered and not known.has_new_fault:
             return
         devices = known.devices_so_far()
-        # A new record may be of a new allocation, and the server drops the entries of the old one.
+        # A new checkpoint may be of a new allocation, and the server drops the entries of the old one.
         if checkpoint is not known.checkpoint or devices != known.devices:
             known.may_have_entries = True
             known.devices = devices if self._write(ref, devices) else None
         known.checkpoint, known.inventory = checkpoint, inventory if is_answered else None
         if is_answered:
             known.queries = []
-        # A GPU is set up again after a reset without any change to the ledger or the inventory.
+        # A GPU is set up again after a reset without any change to the checkpoint or the inventory.
         if known.devices is None or any(device.unmet for device in devices):
             known.retry.lengthen(self._clock.seconds(), _LONGEST_CLAIM_WAIT_SECONDS)
         elif checkpoint:
@@ -332,7 +329,7 @@ class ClaimStatusReporter:
             del self._claims[ref]
 
     def _query(self, known: _Reported, checkpoint: ClaimCheckpoint | None, inventory: Inventory) -> None:
-        """Ask about the record's devices, unless that has been done for these very holds and inventory."""
+        """Ask about the checkpoint's devices, unless that was done for these very holds and inventory."""
         holds = checkpoint.live_holds if checkpoint else ()
         is_asked = len(known.queries) == len(holds) and all(
             query.hold is hold and query.inventory is inventory
@@ -353,7 +350,7 @@ class ClaimStatusReporter:
         return is_kept
 
     def _warn_once(self, problem: Problem) -> None:
-        """An outage is left to the loops that the node depends on."""
+        """Warn of each code once. An outage is left for the loops that the node depends on to report."""
         if problem.code is Code.API_UNREACHABLE or problem.code in self._warned:
             return
         self._warned.add(problem.code)

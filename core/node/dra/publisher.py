@@ -18,16 +18,17 @@ from core.node.prepared_claims import PreparedClaims
 from core.ports.clock import Clock
 from core.ports.cluster import NodeView, ResourceSlices
 
-# MERGED: Counts what claims have of a node's shared devices, where the ledger alone would count too little.
-# MERGED: After a reboot it has none of the claims that the kubelet is about to prepare again. And the first release
-# MERGED: did not record whether a claim has a replica or shares.
-
-
-_LONGEST_PAUSE_SECONDS = 300
+_LONGEST_RETRY_SECONDS = 300
 
 
 class ShareCounter:
-    """One thread refreshes it, which may block. `taken` never does."""
+    """Counts what claims have of the node's shared devices, where the checkpoints alone count too little.
+
+    After a reboot there are none for the claims that the kubelet is about to prepare again. And the first
+    release did not record whether a claim has a replica or shares.
+
+    One thread refreshes it, which may block. `taken` never does.
+    """
 
     def __init__(
         self,
@@ -43,11 +44,11 @@ class ShareCounter:
         self._clock = clock
         self._triggers = triggers
         self._unprepared: dict[str, list[DeviceHold]] | None = None
-        """By UID, the claims that the node's pods had at the first count, and that no record stands for."""
+        """These claims, by UID, were used by the node's pods at the first count, and have no checkpoint."""
         self._retry = BackOff()
 
     def taken(self) -> dict[str, SharesTaken] | None:
-        """Return None until the node's claims have been read."""
+        """Return what is taken of each shared device, or None until the node's claims have been read."""
         if (unprepared := self._unprepared) is None:
             return None
         holds = {
@@ -63,7 +64,7 @@ class ShareCounter:
         before = unprepared = self._unprepared
         if unprepared is None or self._retry.is_due(self._clock.seconds()):
             unprepared = self._read_claims()
-            self._retry.lengthen(self._clock.seconds(), _LONGEST_PAUSE_SECONDS)
+            self._retry.lengthen(self._clock.seconds(), _LONGEST_RETRY_SECONDS)
         self._unprepared = {
             uid: holds for uid, holds in unprepared.items() if not self._prepared_claims.get(uid)
         }
@@ -88,13 +89,14 @@ class ShareCounter:
 
 
 def _is_complete(checkpoint: ClaimCheckpoint) -> bool:
+    """Return whether the checkpoint says which replicas or shares its claim has."""
     return all(hold.allocated for hold in checkpoint.holds if hold.is_claims_share)
 
 
 def _shared_holds(claim: Claim) -> Iterator[DeviceHold]:
     for it in (device for device in claim.devices if device.shared):
         shares = claim.shares_named(it)
-        yield DeviceHold(without_replica(it.device), "", shared=True, allocated=it.device, shares=shares)
+        yield DeviceHold(without_replica(it.device), uuid="", shared=True, allocated=it.device, shares=shares)
 
 
 def _completed(checkpoint: ClaimCheckpoint, known: Sequence[DeviceHold]) -> ClaimCheckpoint:
@@ -113,14 +115,8 @@ def _completed(checkpoint: ClaimCheckpoint, known: Sequence[DeviceHold]) -> Clai
     )
 
 
-# MERGED: Keeps the node's ResourceSlices in step with what it offers through DRA.
-
-
-_LONGEST_RETRY_SECONDS = 300
-
-
 class ResourceSlicePublisher:
-    """For one thread."""
+    """Publishes the allocatable devices as ResourceSlices. Only one thread may call it."""
 
     def __init__(
         self,
@@ -139,16 +135,18 @@ class ResourceSlicePublisher:
         self._clock = clock
         self._retry = BackOff()
         self._withdrawals: Sequence[Withdrawal] = ()
-        """Those that the last write took account of."""
+        """The last write took account of these."""
 
     def seconds_to_retry(self) -> float | None:
         """Return when to publish again if nothing changes, which is only for a refused GPU."""
         return max(self._retry.until - self._clock.seconds(), 1) if self._retry.seconds else None
 
     def publish(self, is_registered: bool = True) -> None:
-        """Repeat it when the listing changes, as it will once it is learnt what the cluster's DRA can do.
+        """Write the ResourceSlices, or withdraw them if no device is offered through DRA.
 
-        Until the kubelet has registered the driver, a pod that arrived would wait long for its retry.
+        Call it whenever the allocatable devices change, as they do once the cluster's DRA features are known.
+        It writes nothing until the kubelet has registered the driver, since a pod that arrived before then
+        would wait long for its retry.
         """
         allocatable = self._advertisement.allocatable
         if allocatable is None or not allocatable.effective_config.dra_served:
@@ -173,7 +171,7 @@ class ResourceSlicePublisher:
 
     def _write(self, allocatable: AllocatableDevices) -> None:
         if not self._published.begin_write(allocatable.published_gpus):
-            return  # A newer listing is on its way.
+            return  # Newer devices are on their way.
         if self._retry.is_due(now := self._clock.seconds()):
             self._retry.lengthen(now, _LONGEST_RETRY_SECONDS)
             self._slices.reconsider()

@@ -1,8 +1,7 @@
-"""Reads what the last agent left on the node's disk, and drops the records that are out of date.
+"""Frees the devices of claims that ended without an unprepare.
 
-A spec is written after its record and deleted before it. So a spec of this boot is of a live claim and says
-what that claim holds, whereas a record with no spec may be stale: it was restored from an older copy, or the
-disk would not let it go.
+`CheckpointRecovery` handles the checkpoints that the last agent left, and `OrphanedClaimCollector` the claims
+that are deleted while this one runs.
 """
 
 from collections import defaultdict
@@ -26,20 +25,15 @@ from core.ports.gpus import GpuBackend
 from core.ports.kubelet import PodResources
 from core.ports.storage import CdiSpecs
 
-# MERGED: Frees the devices of claims that have vanished and that the kubelet has forgotten to unprepare.
-# MERGED: A claim that is gone proves little: a pod that is deleted by force runs on, and the kubelet unprepares once it
-# MERGED: has stopped. So the sweep gives the kubelet a long time, counts only time in which it answers, and leaves
-# MERGED: alone a GPU that is still at work, or whose processes it cannot see.
-
-
-# Most claims end sooner, and cost no read. The kubelet's own sweep runs five times meanwhile.
+# Most claims end sooner, and cost no read. The kubelet's own cleanup runs five times meanwhile.
 LOOK_EVERY_SECONDS = 300
-_MOST_LOOKS_AT_ONCE = 20
-CLAIM_GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
+_MOST_READS_AT_ONCE = 20
+_CLAIM_GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
+_NO_BACKUPS = "Nothing is needed now. Do not restore the agent's files from a backup"
 
 
-class OrphanedClaims:
-    """The records of claims that have ended without an unprepare. Each waits for its first GPU's worker."""
+class _OrphanQueue:
+    """Holds the checkpoints of ended claims, each until the worker of its first GPU frees it."""
 
     def __init__(self, preparer: ClaimPreparer, recorder: EventRecorder, triggers: Triggers) -> None:
         self._preparer = preparer
@@ -68,20 +62,27 @@ class OrphanedClaims:
             self._recorder.warn_node(Problem(Code.CLAIM_VANISHED, cause, remedy))
 
 
-def held_devices(checkpoint: ClaimCheckpoint) -> str:
-    """Name the record's devices, for a message."""
+def _held_devices(checkpoint: ClaimCheckpoint) -> str:
+    """Name the checkpoint's devices, for a message."""
     return ", ".join(hold.device for hold in checkpoint.live_holds)
 
 
 @dataclass
 class _Watch:
     checkpoint: ClaimCheckpoint
-    looked_at: float
+    checked_at: float
     was_gone: bool = False
 
 
 class OrphanedClaimCollector:
-    """One thread finds the claims that have vanished, and their GPUs' own workers free the devices."""
+    """Frees the devices of claims that are gone and that the kubelet has forgotten to unprepare.
+
+    A claim that is gone proves little: a pod that is deleted by force runs on, and the kubelet unprepares
+    once it has stopped. So the collector gives the kubelet a long time, counts only time in which it answers,
+    and leaves alone a GPU that is still in use, or whose processes it cannot see.
+
+    One thread finds the claims, and their GPUs' own workers free the devices.
+    """
 
     def __init__(
         self,
@@ -103,9 +104,10 @@ class OrphanedClaimCollector:
         self._recorder = recorder
         self._clock = clock
         self._watches: dict[str, _Watch] = {}
-        self._vanished = OrphanedClaims(preparer, recorder, triggers)
+        self._orphans = _OrphanQueue(preparer, recorder, triggers)
 
     def sweep(self) -> None:
+        """Fetch the claims that are due for a check, and queue those that were gone twice in a row."""
         now = self._clock.seconds()
         held = (
             checkpoint
@@ -113,43 +115,44 @@ class OrphanedClaimCollector:
             if checkpoint.live_holds and not checkpoint.is_reservation
         )
         self._watches = {checkpoint.claim.uid: self._watch(checkpoint, now) for checkpoint in held}
-        due = [watch for watch in self._watches.values() if now - watch.looked_at >= LOOK_EVERY_SECONDS]
-        for watch in sorted(due, key=lambda watch: watch.looked_at)[:_MOST_LOOKS_AT_ONCE]:
-            watch.looked_at = now
+        due = [watch for watch in self._watches.values() if now - watch.checked_at >= LOOK_EVERY_SECONDS]
+        for watch in sorted(due, key=lambda watch: watch.checked_at)[:_MOST_READS_AT_ONCE]:
+            watch.checked_at = now
             try:
-                self._look(watch)
+                self._check(watch)
             except GpudraError:
                 watch.was_gone = False
 
     def free_vanished(self, uuid: str) -> None:
-        """Free what vanished claims hold on the GPU. One that cannot be freed waits for the next sweep."""
-        for checkpoint in self._vanished.on_gpu(uuid):
-            self._vanished.remove(checkpoint)
+        """Free what orphaned claims hold on the GPU. One that cannot be freed waits for the next sweep."""
+        for checkpoint in self._orphans.on_gpu(uuid):
+            self._orphans.remove(checkpoint)
             with suppress(GpudraError):
-                if not any(self._may_be_at_work(checkpoint, hold) for hold in checkpoint.live_holds):
+                if not any(self._may_be_in_use(checkpoint, hold) for hold in checkpoint.live_holds):
                     self._free(checkpoint)
 
     def _watch(self, checkpoint: ClaimCheckpoint, now: float) -> _Watch:
         watch = self._watches.get(checkpoint.claim.uid)
         return watch if watch and watch.checkpoint is checkpoint else _Watch(checkpoint, now)
 
-    def _look(self, watch: _Watch) -> None:
+    def _check(self, watch: _Watch) -> None:
         checkpoint, was_gone = watch.checkpoint, watch.was_gone
         watch.was_gone = self._is_gone(checkpoint)
         if watch.was_gone:
-            self._kubelet.assignments()  # One that is down has not even stopped the containers.
+            self._kubelet.assignments()  # This raises while the kubelet is down and cannot stop containers.
             if was_gone:
-                self._vanished.add(checkpoint)
+                self._orphans.add(checkpoint)
 
     def _is_gone(self, checkpoint: ClaimCheckpoint) -> bool:
         try:
             claim = self._claims.fetch(checkpoint.claim)
         except Refusal as error:
-            return error.problem.code in CLAIM_GONE
+            return error.problem.code in _CLAIM_GONE
         return all(device.pool != self._node_name for device in claim.devices)
 
-    def _may_be_at_work(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> bool:
-        """An MPS server is a process even without clients, and an admin's hold is in nobody's way."""
+    def _may_be_in_use(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> bool:
+        """Return whether the claim's processes may still be running on the device."""
+        # An MPS server is a process even without clients, and admin access is in nobody's way.
         if hold.mps or hold.admin_access:
             return False
         others = (
@@ -159,32 +162,30 @@ class OrphanedClaimCollector:
             return False  # The device stays held, and its processes may well be the others'.
         usage = self._backend.usage(hold.uuid)
         if usage.processes is None:
-            self._recorder.warn_node(_unseen(checkpoint, hold))
+            self._recorder.warn_node(_processes_unknown(checkpoint, hold))
         return usage.processes != 0 or bool(usage.graphics_processes)
 
     def _free(self, checkpoint: ClaimCheckpoint) -> None:
-        devices = held_devices(checkpoint)
+        devices = _held_devices(checkpoint)
         cause = f"Claim {checkpoint.claim} is gone and was never unprepared, so {devices} has been freed"
-        self._vanished.unprepare(checkpoint, cause, "Nothing is needed; if it recurs, read the kubelet's log")
+        self._orphans.unprepare(checkpoint, cause, "Nothing is needed; if it recurs, read the kubelet's log")
 
 
-def _unseen(checkpoint: ClaimCheckpoint, hold: DeviceHold) -> Problem:
-    cause = f"Claim {checkpoint.claim} is gone, but {hold.device} stays held: its processes cannot be seen from here"
+def _processes_unknown(checkpoint: ClaimCheckpoint, hold: DeviceHold) -> Problem:
+    claim, device = checkpoint.claim, hold.device
+    cause = f"Claim {claim} is gone, but {device} stays held: its processes cannot be seen from here"
     remedy = "Run the agent in the host's PID namespace (the chart's hostPID), or reboot the node"
     return Problem(Code.PROCESSES_UNKNOWN, cause, remedy)
 
 
-# MERGED: Reads what the last agent left on the node's disk, and drops the records that are out of date.
-# MERGED: A spec is written after its record and deleted before it. So a spec of this boot is of a live claim and says
-# MERGED: what that claim holds, whereas a record with no spec may be stale: it was restored from an older copy, or the
-# MERGED: disk would not let it go.
-
-
-_MOST_READS_AT_ONCE = 20
-_RESTORED = "Nothing is needed now. Do not restore the agent's files from a backup"
-
-
 class CheckpointRecovery:
+    """Reads what the last agent left on the node's disk, and drops the checkpoints that are out of date.
+
+    A CDI spec is written after its checkpoint and deleted before it. So a spec of this boot is of a live
+    claim and says what that claim holds, whereas a checkpoint with no spec may be stale: it was restored from
+    an older copy, or could not be deleted.
+    """
+
     def __init__(
         self,
         node_name: str,
@@ -209,9 +210,9 @@ class CheckpointRecovery:
         self._published = published
         self._recorder = recorder
         self._in_doubt: dict[str, ClaimCheckpoint] = {}
-        """By UID, the records that had no spec at start, until the API server has been asked."""
-        self._ended = OrphanedClaims(preparer, recorder, triggers)
-        """Those of them whose claims have ended, until their GPUs' workers have freed them."""
+        """These checkpoints, by UID, had no spec at start, and the API server has yet to be asked."""
+        self._ended = _OrphanQueue(preparer, recorder, triggers)
+        """Those whose claims have ended wait here until their GPUs' workers have freed them."""
 
     def recover(self) -> None:
         """Read what the last agent left. Needs only the disk, and must end before any claim is served."""
@@ -232,22 +233,21 @@ class CheckpointRecovery:
             }
         for uid in dict.fromkeys(lost):
             self._recorder.warn_node(_checkpoint_lost(uid, self._prepared_claims.get(uid)))
-        leased = {
+        reserved = {
             hold.uuid
             for it in self._prepared_claims.checkpoints()
             if it.is_reservation
             for hold in it.live_holds
         }
-        self._published.inherited = frozenset(
-            map(self._discovery.name_of, set(self._discovery.uuids()) - leased)
-        )
+        unreserved = set(self._discovery.uuids()) - reserved
+        self._published.inherited = frozenset(map(self._discovery.name_of, unreserved))
 
     def delete_stale_specs(self) -> None:
-        """Delete ended claims' specs, and find their records. It makes no call while there are none."""
+        """Delete ended claims' specs, and find their checkpoints. It makes no call while there are none."""
         self._leftover_specs.retry()
         for uid, checkpoint in list(self._in_doubt.items())[:_MOST_READS_AT_ONCE]:
             try:
-                # A record that has been replaced has been prepared or unprepared since.
+                # A checkpoint that has been replaced has been prepared or unprepared since.
                 if self._prepared_claims.get(uid) is checkpoint and self._has_ended(checkpoint):
                     self._ended.add(checkpoint)
             except GpudraError as error:
@@ -264,7 +264,7 @@ class CheckpointRecovery:
                 self._ended.remove(checkpoint)
 
     def _read_specs(self) -> tuple[dict[str, ClaimCheckpoint], set[str]]:
-        """Return the specs' copies of records by UID, and the unreadable specs. Delete those of no claim."""
+        """Return the specs' checkpoint copies by UID, and the unreadable specs. Delete specs of no claim."""
         copies, unreadable = {}, set()
         for uid in self._cdi.uids():
             try:
@@ -284,12 +284,12 @@ class CheckpointRecovery:
             return
         self._prepared_claims.note(copy)
         if checkpoint:
-            devices = held_devices(copy)
-            cause = f"The record of {copy.claim} was older than its CDI spec, which gives it {devices}"
-            self._recorder.warn_node(Problem(Code.STATE_DAMAGED, cause, _RESTORED))
+            devices = _held_devices(copy)
+            cause = f"The checkpoint of {copy.claim} was older than its CDI spec, which gives it {devices}"
+            self._recorder.warn_node(Problem(Code.STATE_DAMAGED, cause, _NO_BACKUPS))
 
     def _drop_overtaken(self, copies: Mapping[str, ClaimCheckpoint]) -> None:
-        """Drop the records whose devices have gone to holders that have specs."""
+        """Drop the checkpoints whose devices have gone to holders that have specs."""
         proven: defaultdict[str, dict[DeviceHold, ClaimCheckpoint]] = defaultdict(dict)
         for copy in copies.values():
             for hold in copy.holds:
@@ -299,47 +299,48 @@ class CheckpointRecovery:
             unproven = (
                 it for it in checkpoint.holds if (it.has_resources if it.released else uid not in copies)
             )
-            heirs = {
-                hold: heir
+            new_holders = {
+                hold: new_holder
                 for hold in unproven
-                for its, heir in proven[hold.uuid].items()
+                for its, new_holder in proven[hold.uuid].items()
                 if hold.clashes_with(its)
             }
-            if heirs:
-                self._drop(checkpoint, heirs)
+            if new_holders:
+                self._drop(checkpoint, new_holders)
 
-    def _drop(self, checkpoint: ClaimCheckpoint, heirs: Mapping[DeviceHold, ClaimCheckpoint]) -> None:
-        """Nothing of these holds is undone: it was undone before their devices went to others."""
-        rest = replace(checkpoint, holds=tuple(hold for hold in checkpoint.holds if hold not in heirs))
-        self._prepared_claims.note(rest if all(hold.released for hold in heirs) else rest.released())
-        hold, heir = next(iter(heirs.items()))
+    def _drop(self, checkpoint: ClaimCheckpoint, new_holders: Mapping[DeviceHold, ClaimCheckpoint]) -> None:
+        """Drop these holds without undoing them: that was done before their devices went to others."""
+        rest = replace(checkpoint, holds=tuple(hold for hold in checkpoint.holds if hold not in new_holders))
+        self._prepared_claims.note(rest if all(hold.released for hold in new_holders) else rest.released())
+        hold, new_holder = next(iter(new_holders.items()))
         cause = (
-            f"A stale record gave {hold.device} to {checkpoint.claim}, but {heir.claim} has it and keeps it"
+            f"A stale checkpoint gave {hold.device} to {checkpoint.claim}, "
+            f"but {new_holder.claim} has it and keeps it"
         )
-        self._recorder.warn_node(Problem(Code.STATE_DAMAGED, cause, _RESTORED))
+        self._recorder.warn_node(Problem(Code.STATE_DAMAGED, cause, _NO_BACKUPS))
 
     def _has_ended(self, checkpoint: ClaimCheckpoint) -> bool:
         try:
             claim = self._claims.fetch(checkpoint.claim)
         except Refusal as error:
-            return error.problem.code in CLAIM_GONE
+            return error.problem.code in _CLAIM_GONE
         here = (it for it in claim.devices if (it.driver, it.pool) == (DRIVER_NAME, self._node_name))
         has_moved = {without_replica(it.device) for it in here} != {it.device for it in checkpoint.live_holds}
         return has_moved or bool(checkpoint.pods and not claim.pods)
 
     def _free(self, checkpoint: ClaimCheckpoint) -> None:
-        """A GPU at work is left to the sweep: the spec may be lost, and the pod deleted by force."""
+        """Free the claim unless its GPU is in use: the spec may be lost, and the pod deleted by force."""
         for uuid in {hold.uuid for hold in checkpoint.live_holds}:
             holders = {it.claim.uid for it, hold in self._prepared_claims.holds_on(uuid) if not hold.released}
             if len(holders) == 1 and self._backend.usage(uuid).processes:
                 return
-        devices = held_devices(checkpoint)
-        cause = f"Claim {checkpoint.claim} has ended but its record stayed, so {devices} is now free"
+        devices = _held_devices(checkpoint)
+        cause = f"Claim {checkpoint.claim} has ended but its checkpoint stayed, so {devices} is now free"
         self._ended.unprepare(checkpoint, cause, "Nothing is needed")
 
 
 def _agree(recorded: Sequence[DeviceHold], copied: Sequence[DeviceHold]) -> bool:
-    """A record may have learnt which replicas it has after an older release wrote its spec."""
+    """Return whether the holds match. A spec that an older release wrote does not name the replicas."""
     return len(recorded) == len(copied) and all(
         copy == (hold if copy.allocated else replace(hold, allocated=None, shares=None))
         for hold, copy in zip(recorded, copied, strict=True)
@@ -348,10 +349,10 @@ def _agree(recorded: Sequence[DeviceHold], copied: Sequence[DeviceHold]) -> bool
 
 def _checkpoint_lost(uid: str, copy: ClaimCheckpoint | None) -> Problem:
     if copy:
-        cause = f"The record of {copy.claim} was damaged or lost; by the copy in its CDI spec it keeps "
-        cause += held_devices(copy)
+        cause = f"The checkpoint of {copy.claim} was damaged or lost; by the copy in its CDI spec it keeps "
+        cause += _held_devices(copy)
         return Problem(Code.STATE_DAMAGED, cause, "Check the node's disk; the claim needs nothing")
-    cause = f"The record of claim {uid} was damaged and has been set aside, and no CDI spec has a copy"
+    cause = f"The checkpoint of claim {uid} was damaged and has been set aside, and no CDI spec has a copy"
     return Problem(
         Code.STATE_DAMAGED, cause, "If that claim changed a setting or had a partition made, undo it"
     )

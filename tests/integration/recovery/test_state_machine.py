@@ -78,7 +78,7 @@ def test_the_node_keeps_its_promises_for_a_million_steps(shard):
 def forget_limits_with_the_config(patch):
     after_reboot = ClaimCheckpoint.after_reboot
     patch.setattr(JsonLastGoodConfig, "load", lambda _: None)
-    patch.setattr(preparer, "_require_known_terms", lambda *_: None)
+    patch.setattr(preparer, "_require_config_applied", lambda *_: None)
     patch.setattr(
         ClaimCheckpoint,
         "after_reboot",
@@ -104,14 +104,18 @@ def take_a_slice_for_written_before_it_is(patch):
 
 
 def check_health_only_before_the_lock(patch):
-    prepare, check, first_answers = preparer.ClaimPreparer._prepare, preparer.ClaimPreparer._sound_devices, {}
+    prepare, check, first_answers = (
+        preparer.ClaimPreparer._prepare,
+        preparer.ClaimPreparer._usable_devices,
+        {},
+    )
 
     def checked_once(self, claim):
         first_answers[id(claim)] = check(self, claim)
         return prepare(self, claim)
 
     patch.setattr(preparer.ClaimPreparer, "_prepare", checked_once)
-    patch.setattr(preparer.ClaimPreparer, "_sound_devices", lambda _, claim: first_answers[id(claim)])
+    patch.setattr(preparer.ClaimPreparer, "_usable_devices", lambda _, claim: first_answers[id(claim)])
 
 
 @pytest.mark.long
