@@ -11,7 +11,7 @@ from adapters.k8s.api import EVENT, POD, ref_of
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.node.events import ApiEventRecorder
 from adapters.metrics.controller import ControllerMetrics
-from core.errors import Code
+from core.errors import Code, Problem
 from core.model.claim import ObjectRef
 from core.model.immediate_claim import (
     AdoptAllocation,
@@ -103,7 +103,7 @@ def test_fake_gpu_show_has_the_keys_of_format_1(gpudra, tmp_path):
 
 def test_an_event_has_the_name_and_values_of_format_1():
     recorder = ApiEventRecorder(api := MemoryApi(), "a")
-    recorder.warn_claim(CLAIM, (), problem(Code.GPU_LOST))
+    recorder.warn_claim(CLAIM, (), Problem(Code.GPU_LOST, "It broke", "Mend it"))
     recorder.flush()
     (event,) = api.find(EVENT)
     lasting = {key: it for key, it in event.items() if not key.endswith("Timestamp")}
