@@ -1,4 +1,4 @@
-"""The GPU port, on a simulated machine."""
+"""Implements the GPU port on a simulated machine."""
 
 import math
 import time
@@ -8,15 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from adapters.fake_gpu import client
-from adapters.fake_gpu.client import (
-    CallHung,
-    GpuClient,
-    create_partition,
-    destroy_partition,
-    mig_enabled,
-    partitions_of,
-    set_mig_mode,
-)
+from adapters.fake_gpu.client import CallHung, GpuClient
 from adapters.fake_gpu.container_edits import FakeContainerEdits
 from adapters.fake_gpu.driver import Handles
 from adapters.fake_gpu.faults import Call
@@ -54,6 +46,8 @@ _SWITCH_DEADLINES = 8
 
 
 class FakeGpuBackend:
+    """Implements `GpuBackend` as a client of a simulated driver, and fails as the real backend would."""
+
     needs_nvidia_runtime = False
 
     def __init__(self, machine: SimulatedMachine, files: FakeContainerEdits) -> None:
@@ -63,7 +57,7 @@ class FakeGpuBackend:
         self._last_seen: dict[str, Gpu] = {}
         self._hung: dict[str, Problem] = {}
         self._changing: dict[str, SimulatedGpu] = {}
-        """The GPUs whose MIG mode or partitions are being changed, as they were before that."""
+        """These GPUs are having their MIG mode or partitions changed. Each is as it was before that."""
         self._changed_at: dict[str, float] = {}
         self._paused = False
         self._undisturbed: frozenset[str] = frozenset()
@@ -124,32 +118,32 @@ class FakeGpuBackend:
 
     def mig_enabled(self, uuid: str) -> bool:
         with self._line(uuid) as line:
-            return mig_enabled(line)
+            return client.mig_enabled(line)
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
         with self._line_for_change(uuid, _SWITCH_DEADLINES) as line:
-            set_mig_mode(line, enabled)
+            client.set_mig_mode(line, enabled)
 
     def partitions(self, uuid: str) -> Sequence[MigPartition]:
         with self._line(uuid) as line:
-            return partitions_of(line)
+            return client.partitions_of(line)
 
     def create_partition(self, uuid: str, placement: MigPlacement) -> MigPartition:
         try:
             with self._line_for_change(uuid) as line:
-                return create_partition(line, placement)
+                return client.create_partition(line, placement)
         except (GpuCallFailed, NotSupported) as error:
             raise PartitionFailed(placement, error.problem.cause) from error
 
     def destroy_partition(self, uuid: str, placement: MigPlacement) -> None:
         with self._line_for_change(uuid) as line:
-            destroy_partition(line, placement)
+            client.destroy_partition(line, placement)
 
     def xids(self, timeout_seconds: float) -> Sequence[Xid]:
         try:
             self._machine.await_state(self._handles.listen, timeout_seconds)
         except GpudraError:
-            time.sleep(timeout_seconds)  # The survey reports a state that cannot be read.
+            time.sleep(timeout_seconds)  # Discovery reports a state that cannot be read.
         return self._handles.read()
 
     def health_readings(self, uuid: str) -> HealthReadings:
@@ -190,7 +184,8 @@ class FakeGpuBackend:
     def _examine(self, simulated: SimulatedGpu) -> Gpu | FaultyGpu:
         uuid = simulated.hardware.uuid
         before, last = self._changing.get(uuid), self._last_seen.get(uuid)
-        if before and last and simulated.faults and not simulated.lost:  # Without a fault no change is slow.
+        # Only a fault can make a change slow enough for discovery to meet it.
+        if before and last and simulated.faults and not simulated.lost:
             return client.during_change(last, before)
         try:
             return self._describe(simulated)
@@ -224,7 +219,8 @@ class FakeGpuBackend:
     @contextmanager
     def _line_for_change(self, uuid: str, deadlines: int = 1) -> Iterator[GpuClient]:
         self._require_unpaused()
-        with self._line_to(gpu := self._machine.gpu(uuid), deadlines) as line:
+        gpu = self._machine.gpu(uuid)
+        with self._line_to(gpu, deadlines) as line:
             self._changing[uuid] = gpu
             try:
                 yield line
@@ -234,7 +230,7 @@ class FakeGpuBackend:
 
     @contextmanager
     def _line_to(self, gpu: SimulatedGpu, deadlines: int = 1) -> Iterator[GpuClient]:
-        """A GPU that has missed a deadline is not waited for again while it would miss the next."""
+        """Yield a client of the GPU. One that has missed a deadline fails at once while it would again."""
         uuid = gpu.hardware.uuid
         gpu.require_present()
         if not _may_block(gpu):
@@ -251,7 +247,7 @@ class FakeGpuBackend:
             raise
 
     def _run_nvidia_smi(self, uuid: str, call: Call) -> None:
-        """It is a process of its own, so its hanging does not count against the GPU."""
+        """Make a call as nvidia-smi would. That is a separate process, so its hang is not the GPU's fault."""
         with self._line(uuid) as line:
             client.answers(line)
         line.call(call)
@@ -273,7 +269,7 @@ def _may_block(gpu: SimulatedGpu) -> bool:
 def _at_once(
     examine: Callable[[SimulatedGpu], Gpu | FaultyGpu], gpus: Sequence[SimulatedGpu]
 ) -> list[Gpu | FaultyGpu]:
-    """Examine the GPUs, on threads only if several of them could make it wait."""
+    """Examine the GPUs, on threads only if several of them could block."""
     if sum(map(_may_block, gpus)) < 2:
         return list(map(examine, gpus))
     with ThreadPoolExecutor(len(gpus)) as threads:

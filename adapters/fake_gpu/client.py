@@ -1,4 +1,8 @@
-"""A client's calls to one simulated GPU, with the faults that have been set on it."""
+"""Makes a client's calls to one simulated GPU, and applies the faults that have been injected into it.
+
+A MIG operation takes the steps that it takes in NVML, each of which can fail. A query that fails leaves its
+field empty.
+"""
 
 import time
 from collections.abc import Callable
@@ -24,14 +28,14 @@ from core.model.gpu import (
     is_older,
 )
 
-# MERGED: A client's calls to one simulated GPU, with the faults that have been set on it.
-
-
 _STATUSES = {
     Failure.ERROR: NvmlStatus.UNKNOWN,
     Failure.NO_PERMISSION: NvmlStatus.NO_PERMISSION,
     Failure.IN_USE: NvmlStatus.IN_USE,
 }
+
+_MIB = 1024**2
+_MEMORY_PER_PROCESS_BYTES = 300 * _MIB
 
 _Value = TypeVar("_Value")
 
@@ -43,17 +47,17 @@ class CallHung(GpuCallFailed):
 
 
 class GpuClient:
-    """Made for one operation, whose calls share a deadline."""
+    """Calls one simulated GPU. It is made for one operation, whose calls share a deadline."""
 
     def __init__(self, machine: SimulatedDriver, gpu: SimulatedGpu, seconds: float) -> None:
         self.gpu = gpu
-        """As it was after the last change."""
+        """This is the GPU as it was after the last change."""
         self.uuid, self.index = gpu.hardware.uuid, gpu.hardware.index
         self._machine = machine
         self._deadline = time.monotonic() + seconds
 
     def call(self, call: Call) -> None:
-        """Raises, or takes its time, if the call has a fault."""
+        """Make a call, which raises or blocks if it has a fault."""
         if call is Call.MIG_PROFILES:
             self._require_profiles()
         if call is Call.RECOVERY_ACTION and not has_recovery_action(self._machine.state().driver_version):
@@ -75,7 +79,7 @@ class GpuClient:
             raise GpuLost(f"{where} is known to the kernel, but will not open") from None
 
     def ask(self, call: Call, answer: _Value) -> _Value | None:
-        """`answer`, or None if the GPU will not give it."""
+        """Return `answer`, or None if the call fails."""
         try:
             self.call(call)
         except (Denied, NotSupported):
@@ -89,19 +93,85 @@ class GpuClient:
     def _require_profiles(self) -> None:
         if not self.gpu.mig_enabled and is_older(self._machine.state().driver_version, PROFILES_WITH_MIG_OFF):
             raise NotSupported(f"GPU {self.index} lists no MIG profile")
-        self.call(Call.MEMORY)  # NVML names profiles by their share of it.
+        self.call(Call.MEMORY)  # Profiles are named by their share of the memory.
 
     def _wait(self, call: Call, fault: InjectedFault) -> None:
         patience = self._deadline - time.monotonic()
-        ends = fault.failure is Failure.STALL and fault.seconds <= patience
-        if (
-            not self._machine.await_mending(self.uuid, fault, fault.seconds if ends else patience)
-            and not ends
-        ):
+        ends_in_time = fault.failure is Failure.STALL and fault.seconds <= patience
+        cleared = self._machine.await_mending(self.uuid, fault, fault.seconds if ends_in_time else patience)
+        if not cleared and not ends_in_time:
             raise CallHung(self.index, call)
 
 
-# MERGED: A client's MIG operations on a simulated GPU, in the steps that NVML has, each of which can fail.
+def describe(line: GpuClient, before: Gpu | None) -> Gpu:
+    hardware, model = line.gpu.hardware, line.gpu.hardware.model
+    if not answers(line):
+        line.call(Call.ALL)  # Only a GPU that fails everything is faulty.
+    bus_id = line.ask(Call.PCI, hardware.pci_bus_id)
+    gpu = Gpu(
+        uuid=hardware.uuid,
+        index=hardware.index,
+        minor=hardware.minor,
+        product_name=line.ask(Call.NAME, model.product_name),
+        brand=line.ask(Call.BRAND, model.brand),
+        architecture=line.ask(Call.ARCHITECTURE, model.architecture),
+        compute_capability=line.ask(Call.COMPUTE_CAPABILITY, model.compute_capability),
+        memory_bytes=line.ask(Call.MEMORY, model.memory_mib and model.memory_mib * _MIB),
+        addressing_mode=line.ask(Call.ADDRESSING_MODE, model.addressing_mode),
+        pci_bus_id=bus_id,
+        pci_path=hardware.pci_path if bus_id else (),
+        numa_node=hardware.numa_node if bus_id else None,
+        nvlinks=line.ask(Call.NVLINK, hardware.nvlinks) or (),
+        fabric=line.ask(Call.FABRIC, line.gpu.fabric),
+        compute_mode=line.ask(Call.COMPUTE_MODE, line.gpu.settings.compute_mode),
+    )
+    enabled = line.ask(Call.MIG_MODE, line.gpu.mig_enabled if model.mig_profiles else None)
+    if enabled is None and before and before.mig_capable:
+        enabled = before.mig_enabled  # One failed query does not make a partitioned GPU look whole.
+    return gpu if enabled is None else _with_mig(replace(gpu, mig_capable=True, mig_enabled=enabled), line)
+
+
+def _with_mig(gpu: Gpu, line: GpuClient) -> Gpu:
+    try:
+        line.call(Call.MIG_PROFILES)
+        gpu = replace(gpu, mig_profiles=line.gpu.hardware.model.mig_profiles)
+        return replace(gpu, partitions=partitions_of(line))
+    except (Denied, NotSupported) as error:
+        return replace(gpu, mig_fault=error.problem.cause if gpu.mig_enabled else None)
+
+
+def during_change(last_seen: Gpu, before: SimulatedGpu) -> Gpu:
+    """Describe a GPU without asking it, with the MIG mode and partitions that it had before a change."""
+    instances = sorted(before.mig_instances, key=lambda instance: instance.placement.start)
+    partitions = () if last_seen.mig_fault else tuple(instance.partition for instance in instances)
+    return replace(last_seen, mig_enabled=before.mig_enabled, partitions=partitions)
+
+
+def answers(line: GpuClient) -> bool:
+    """Return whether the GPU answers the query by which a client checks on it."""
+    return bool(line.ask(Call.COMPUTE_MODE, True))
+
+
+def usage(line: GpuClient) -> GpuUsage:
+    gpu, processes = line.gpu, line.gpu.all_processes
+    used = None if gpu.hardware.model.memory_mib is None else processes * _MEMORY_PER_PROCESS_BYTES
+    busy_percent = 100 if processes else 0
+    return GpuUsage(
+        memory_used_bytes=line.ask(Call.MEMORY, used),
+        utilization_percent=line.ask(Call.UTILIZATION, None if gpu.mig_enabled else busy_percent),
+        processes=line.ask(Call.PROCESSES, processes),
+    )
+
+
+def health_readings(line: GpuClient) -> HealthReadings:
+    truth = health_readings_of(line.gpu)
+    return HealthReadings(
+        needs_reset=line.ask(Call.RECOVERY_ACTION, truth.needs_reset),
+        uncorrected_errors=line.ask(Call.ECC_ERRORS, truth.uncorrected_errors),
+        remap_failed=line.ask(Call.REMAPPED_ROWS, truth.remap_failed),
+        energy_counter=line.ask(Call.ENERGY, truth.energy_counter),
+        persistent=line.ask(Call.PERSISTENCE_MODE, truth.persistent),
+    )
 
 
 def mig_enabled(line: GpuClient) -> bool:
@@ -170,79 +240,3 @@ def _at(line: GpuClient, placement: MigPlacement) -> MigInstance | None:
 
 def _just_made(line: GpuClient, placement: MigPlacement) -> MigInstance:
     return next(instance for instance in line.gpu.mig_instances if instance.placement.is_same(placement))
-
-
-# MERGED: What a client learns by asking a simulated GPU. A query with a fault leaves its field empty.
-
-
-_MIB = 1024**2
-_MEMORY_PER_PROCESS_BYTES = 300 * _MIB
-
-
-def describe(line: GpuClient, before: Gpu | None) -> Gpu:
-    hardware, model = line.gpu.hardware, line.gpu.hardware.model
-    if not answers(line):
-        line.call(Call.ALL)  # Only a GPU that fails everything is faulty.
-    bus_id = line.ask(Call.PCI, hardware.pci_bus_id)
-    gpu = Gpu(
-        uuid=hardware.uuid,
-        index=hardware.index,
-        minor=hardware.minor,
-        product_name=line.ask(Call.NAME, model.product_name),
-        brand=line.ask(Call.BRAND, model.brand),
-        architecture=line.ask(Call.ARCHITECTURE, model.architecture),
-        compute_capability=line.ask(Call.COMPUTE_CAPABILITY, model.compute_capability),
-        memory_bytes=line.ask(Call.MEMORY, model.memory_mib and model.memory_mib * _MIB),
-        addressing_mode=line.ask(Call.ADDRESSING_MODE, model.addressing_mode),
-        pci_bus_id=bus_id,
-        pci_path=hardware.pci_path if bus_id else (),
-        numa_node=hardware.numa_node if bus_id else None,
-        nvlinks=line.ask(Call.NVLINK, hardware.nvlinks) or (),
-        fabric=line.ask(Call.FABRIC, line.gpu.fabric),
-        compute_mode=line.ask(Call.COMPUTE_MODE, line.gpu.settings.compute_mode),
-    )
-    enabled = line.ask(Call.MIG_MODE, line.gpu.mig_enabled if model.mig_profiles else None)
-    if enabled is None and before and before.mig_capable:
-        enabled = before.mig_enabled  # One failed query does not make a partitioned GPU look whole.
-    return gpu if enabled is None else _with_mig(replace(gpu, mig_capable=True, mig_enabled=enabled), line)
-
-
-def during_change(last_seen: Gpu, before: SimulatedGpu) -> Gpu:
-    """Describe a GPU without asking it, with the MIG mode and partitions that it had before a change."""
-    instances = sorted(before.mig_instances, key=lambda instance: instance.placement.start)
-    partitions = () if last_seen.mig_fault else tuple(instance.partition for instance in instances)
-    return replace(last_seen, mig_enabled=before.mig_enabled, partitions=partitions)
-
-
-def answers(line: GpuClient) -> bool:
-    """The query by which a client checks on a GPU."""
-    return bool(line.ask(Call.COMPUTE_MODE, True))
-
-
-def usage(line: GpuClient) -> GpuUsage:
-    gpu, processes = line.gpu, line.gpu.all_processes
-    used = None if gpu.hardware.model.memory_mib is None else processes * _MEMORY_PER_PROCESS_BYTES
-    busy = None if gpu.mig_enabled else 100 * bool(processes)
-    return GpuUsage(
-        line.ask(Call.MEMORY, used), line.ask(Call.UTILIZATION, busy), line.ask(Call.PROCESSES, processes)
-    )
-
-
-def health_readings(line: GpuClient) -> HealthReadings:
-    truth = health_readings_of(line.gpu)
-    return HealthReadings(
-        needs_reset=line.ask(Call.RECOVERY_ACTION, truth.needs_reset),
-        uncorrected_errors=line.ask(Call.ECC_ERRORS, truth.uncorrected_errors),
-        remap_failed=line.ask(Call.REMAPPED_ROWS, truth.remap_failed),
-        energy_counter=line.ask(Call.ENERGY, truth.energy_counter),
-        persistent=line.ask(Call.PERSISTENCE_MODE, truth.persistent),
-    )
-
-
-def _with_mig(gpu: Gpu, line: GpuClient) -> Gpu:
-    try:
-        line.call(Call.MIG_PROFILES)
-        gpu = replace(gpu, mig_profiles=line.gpu.hardware.model.mig_profiles)
-        return replace(gpu, partitions=partitions_of(line))
-    except (Denied, NotSupported) as error:
-        return replace(gpu, mig_fault=error.problem.cause if gpu.mig_enabled else None)

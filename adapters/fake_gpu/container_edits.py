@@ -1,4 +1,4 @@
-"""What a container on simulated GPUs gets: device nodes, an nvidia-smi, and a file describing each GPU.
+"""Gives a container on simulated GPUs device nodes, an nvidia-smi, and a file that describes each GPU.
 
 The script is the same everywhere and reads whichever descriptions are mounted, so a container that uses
 several claims sees exactly the GPUs of all of them.
@@ -22,13 +22,18 @@ _MIB = 1024**2
 
 
 def capability_minor(gpu_minor: int, instance_id: int, compute_id: int | None = None) -> int:
-    """The kernel module numbers 15 GPU instances for each GPU, each followed by 8 compute instances."""
+    """Return the minor number of a MIG capability.
+
+    The kernel module numbers 15 GPU instances for each GPU, each followed by 8 compute instances.
+    """
     return 3 + (gpu_minor * 15 + instance_id) * 9 + (0 if compute_id is None else 1 + compute_id)
 
 
 class FakeContainerEdits:
+    """Builds the container edits for simulated GPUs, and writes the files that they mount."""
+
     def __init__(self, directory: Path | None) -> None:
-        """`folder` has the same path on the host. With None no container will run, so nothing is written."""
+        """Take a directory that has the same path on the host, or None if no container will run."""
         self._directory = directory
         self._written: dict[str, bytes] = {}
 
@@ -43,7 +48,7 @@ class FakeContainerEdits:
         )
 
     def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, list[Problem]]:
-        """A simulated machine has one device of every kind."""
+        """Return the nodes of the extra devices. A simulated machine has one of every kind."""
         names = [pattern.replace("*", "0") for extra in extras.enabled for pattern in extra.nodes]
         names += map(channel_node, extras.imex_channels)
         return ContainerEdits(extras.env, tuple(_device_node(f"/dev/{name}") for name in names)), []
@@ -56,7 +61,8 @@ class FakeContainerEdits:
         name = f"{gpu.uuid}_{partition.instance_id:02}_{partition.uuid}"
         profile = partition.placement.profile
         minors = (
-            capability_minor(gpu.minor, partition.instance_id, of) for of in (None, partition.compute_id)
+            capability_minor(gpu.minor, partition.instance_id),
+            capability_minor(gpu.minor, partition.instance_id, partition.compute_id),
         )
         nodes = tuple(_device_node(f"/dev/nvidia-caps/nvidia-cap{minor}") for minor in minors)
         facts = ("Enabled", profile.name, partition.uuid, profile.memory_bytes // _MIB)
@@ -79,6 +85,7 @@ class FakeContainerEdits:
         )
 
     def _provide(self, name: str, content: bytes, mode: int = 0o644) -> str:
+        """Write a file for containers, unless it is there already, and return its host path."""
         if self._directory is None:
             return "/dev/null"
         path = f"{self._directory}/{name}"
@@ -99,7 +106,7 @@ class FakeContainerEdits:
 
 
 def visible_gpus(mounts: Iterable[Mount]) -> list[str]:
-    """The UUIDs of the whole GPUs and the partitions that a container with these mounts can use."""
+    """Return the UUIDs of the GPUs and MIG partitions that a container with these mounts can use."""
     paths = {mount.path for mount in mounts if mount.path.startswith(f"{_IN_CONTAINER}/cards/")}
     return [path.rpartition("_")[2] for path in sorted(paths)]
 

@@ -63,7 +63,7 @@ def read_custom_gpus(document: Document) -> tuple[GpuSpec, ...]:
         fault = schema_fault(first["loc"], first["type"], first["msg"], _File.model_json_schema())
         raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
     groups = [(_gpu(gpu, index, document), gpu.count) for index, gpu in enumerate(file.gpus)]
-    # Laid out here once, while a GPU that cannot exist can still be traced to its line.
+    # The GPUs are laid out here as a check, while one that cannot exist can still be traced to its line.
     for index, (gpu, _) in enumerate(groups):
         with _blaming(document, ("gpus", index, "mig")):
             lay_out([gpu], "")
@@ -74,6 +74,7 @@ def read_custom_gpus(document: Document) -> tuple[GpuSpec, ...]:
 
 @contextmanager
 def _blaming(document: Document, path: FieldPath) -> Iterator[None]:
+    """Prefix any BadInput with the place of this field in the file."""
     try:
         yield
     except BadInput as error:
@@ -95,7 +96,14 @@ def _gpu(gpu: _Gpu, index: int, document: Document) -> GpuSpec:
         )
         raise document.refusal(Code.BAD_GPU_SPEC, fault)
     profiles = None if gpu.mig is None else tuple(profile.strip().lower() for profile in gpu.mig)
-    return GpuSpec(_with_figures(model, gpu), profiles, gpu.persistence_mode, gpu.uuid, gpu.minor, gpu.clique)
+    return GpuSpec(
+        model=_with_figures(model, gpu),
+        mig_profiles=profiles,
+        persistence_mode=gpu.persistence_mode,
+        uuid=gpu.uuid,
+        minor=gpu.minor,
+        clique=gpu.clique,
+    )
 
 
 def _with_figures(model: Model, gpu: _Gpu) -> Model:

@@ -1,4 +1,4 @@
-"""The driver of a simulated machine: what it answers its clients, refuses and forgets."""
+"""Simulates the NVIDIA driver: what it answers its clients, what it refuses and what it forgets."""
 
 import threading
 import time
@@ -12,15 +12,12 @@ from adapters.fake_gpu.store import Store
 from core.errors import BadInput, DriverUnavailable, NotSupported
 from core.model.gpu import ComputeMode, TimeSlice, Xid
 
-# MERGED: The driver of a simulated machine: what it answers its clients, refuses and forgets.
-
-
-# nvidia-smi's exit status for an operation that the GPU does not have.
+# nvidia-smi exits with this status for an operation that the GPU does not have.
 UNSUPPORTED_STATUS = 3
 
 
 def time_slice_refusal(index: int, value: TimeSlice) -> str:
-    """What nvidia-smi prints on a Tesla P4."""
+    """Return what nvidia-smi prints when it cannot set the time slice, as on a Tesla P4."""
     return (
         f"Failed to set timeslice policy with value {value.value} for GPU {index} : Not Supported\n"
         "Failed to set timeslice for requested devices : Not Supported"
@@ -28,15 +25,18 @@ def time_slice_refusal(index: int, value: TimeSlice) -> str:
 
 
 class SimulatedDriver:
-    """`gpu` arguments are a GPU's UUID or its index."""
+    """Keeps a simulated machine's state, and serves the driver's clients.
+
+    A `gpu_id` is a UUID or an index.
+    """
 
     def __init__(self, store: Store, boot_id: Callable[[], str]) -> None:
         self._store = store
         self._boot_id = boot_id
         self.deadline_seconds = 15.0
-        """How long the GPU port waits for a GPU that stalls or hangs."""
+        """The GPU port waits this long for a GPU that stalls or hangs."""
         self.on_change: Callable[[], None] = lambda: None
-        """Called by whoever is in `await_state` and finds that the state has been saved."""
+        """`await_state` calls this whenever it finds that the state has been saved."""
         self._revision_seen: object = None
 
     def install(self, gpus: tuple[Hardware, ...]) -> None:
@@ -50,7 +50,7 @@ class SimulatedDriver:
                 self._store.save(MachineState(tuple(map(SimulatedGpu.installed, gpus)), self._boot_id()))
 
     def state(self) -> MachineState:
-        """The whole truth, as only a simulation can show it."""
+        """Return the whole state of the machine, without meeting any fault."""
         # The state is replaced whole, so only one that must be brought up to date needs the lock.
         if (state := self._store.load()) and self._brought_up_to_date(state) is state:
             return state
@@ -58,35 +58,39 @@ class SimulatedDriver:
             return state
 
     def await_state(self, wanted: Callable[[MachineState], bool], seconds: float) -> bool:
+        """Wait up to `seconds` for a state that is wanted, and return whether one came."""
         deadline = time.monotonic() + seconds
         while True:
             if (revision := self._store.revision()) != self._revision_seen:
                 self._revision_seen = revision
                 self.on_change()
-            if (found := wanted(self.state())) or (left := deadline - time.monotonic()) <= 0:
+            found = wanted(self.state())
+            left = deadline - time.monotonic()
+            if found or left <= 0:
                 return found
             self._store.await_change(revision, left)
             if self._store.revision() == revision:
                 return False
 
-    # What a client of the driver can do. Faults are for the client to apply, through a Line.
+    # The methods below are for the driver's clients. They apply no faults: `GpuClient` does that.
 
     def gpu(self, gpu_id: str) -> SimulatedGpu:
         return self.state().reachable(gpu_id)
 
     def attach(self, gpu_id: str) -> Callable[[], None]:
-        """Open a GPU, as an NVML handle does. Returns the function that closes it."""
+        """Open a GPU, as an NVML handle does, and return the function that closes it."""
         with self._current() as state:
             return self._store.attach(state.reachable(gpu_id).hardware.index)
 
     def change(self, gpu_id: str, step: Callable[[SimulatedGpu], SimulatedGpu]) -> SimulatedGpu:
-        """Take one step, such as those of the module `mig`. Returns the GPU as it then is."""
+        """Apply one step to a GPU, such as those of the module `mig`, and return the changed GPU."""
         with self._current() as state:
-            self._store.save(state.with_gpu(gpu := step(state.reachable(gpu_id))))
+            gpu = step(state.reachable(gpu_id))
+            self._store.save(state.with_gpu(gpu))
         return gpu
 
     def trip(self, gpu_id: str, call: Call) -> InjectedFault | None:
-        """The fault that this call meets, which is then counted. The one set last wins."""
+        """Return the fault that applies to this call, and count it. The one injected last wins."""
         if not ((gpu := self.state().find(gpu_id)) and gpu.faults):
             return None
         with self._current() as state:
@@ -98,6 +102,8 @@ class SimulatedDriver:
         return fault
 
     def await_mending(self, gpu_id: str, fault: InjectedFault, seconds: float) -> bool:
+        """Wait up to `seconds` for a blocking fault to be cleared, and return whether it was."""
+
         def mended(state: MachineState) -> bool:
             gpu = state.find(gpu_id)
             return not gpu or not any(other.call is fault.call and other.blocks for other in gpu.faults)
@@ -129,7 +135,7 @@ class SimulatedDriver:
 
     @contextmanager
     def _current(self) -> Iterator[MachineState]:
-        """The state, under the lock."""
+        """Hold the lock, and yield the up-to-date state."""
         with self._store.locked():
             if (stored := self._store.load()) is None:
                 raise DriverUnavailable("No simulated GPUs are installed")
@@ -138,7 +144,7 @@ class SimulatedDriver:
             yield state
 
     def _brought_up_to_date(self, state: MachineState) -> MachineState:
-        """With what happened while nobody looked."""
+        """Apply any reboot or teardown that has happened since the state was saved."""
         if state.boot_id != (boot_id := self._boot_id()):
             state = replace(state.restarted(), boot_id=boot_id)
         for gpu in filter(self._is_torn_down, state.gpus):
@@ -151,26 +157,25 @@ class SimulatedDriver:
         return not self._store.has_clients(gpu.hardware.index)
 
 
-# MERGED: The simulated GPUs that one client holds open, and the Xids that it hears from them.
-
-
 class Handles:
+    """Tracks the simulated GPUs that one client holds open, and the Xids that it receives from them."""
+
     def __init__(self, machine: SimulatedDriver) -> None:
         self.reopened = 0
-        """How often a GPU has been opened again, and so may have forgotten its settings meanwhile."""
+        """This counts the times that a GPU was opened again, and so may have forgotten its settings."""
         self.closings = 0
-        """How often it has been told which GPUs to close."""
+        """This counts the calls of `close`."""
         self._machine = machine
         self._lock = threading.Lock()
         self._detach: dict[str, Callable[[], None]] = {}
         self._closed: set[str] = set()
         self._unwanted: frozenset[str] = frozenset()
         self._heard: dict[str, int] = {}
-        """By GPU, how many Xids the machine had had when this client last listened."""
+        """For each GPU, this is the machine's count of Xids when this client last listened."""
         self._unread: list[Xid] = []
 
     def open(self, uuid: str, register: Callable[[], bool]) -> bool:
-        """Whether its Xids can be heard. `register` is asked until it says yes."""
+        """Open a GPU, and return whether it reports Xids. `register` is tried each time until it succeeds."""
         if uuid in self._heard:
             return True
         registered = register()
@@ -200,7 +205,7 @@ class Handles:
         self.close(uuids)
 
     def listen(self, state: MachineState) -> bool:
-        """Whether there is anything to read."""
+        """Collect the new Xids, and return whether there are any to read."""
         first = state.xid_count - len(state.xids)
         with self._lock:
             self._unread += (
@@ -219,4 +224,5 @@ class Handles:
     def _attach(self, uuid: str) -> None:
         if uuid not in self._detach:
             self._detach[uuid] = self._machine.attach(uuid)
-            self.reopened += uuid in self._closed
+            if uuid in self._closed:
+                self.reopened += 1

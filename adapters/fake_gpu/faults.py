@@ -1,4 +1,4 @@
-"""The calls to a simulated GPU that can be made to go wrong, and the ways in which they can."""
+"""Names the calls to a simulated GPU that can be made to fail, and the ways in which they can."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -13,9 +13,11 @@ _Choice = TypeVar("_Choice", bound=StrEnum)
 
 
 class Call(StrEnum):
+    """Names a call that a fault can be injected into."""
+
     ALL = "all"
     OPEN = "open"
-    # What a GPU says of itself.
+    # Description and usage
     NAME = "name"
     BRAND = "brand"
     ARCHITECTURE = "architecture"
@@ -48,11 +50,13 @@ class Call(StrEnum):
     REMAPPED_ROWS = "remapped-rows"
     ENERGY = "energy"
     PERSISTENCE_MODE = "persistence-mode"
-    # Not a call to the driver, so `all` leaves it out: the GPU's node in /dev is missing.
+    # This is no call to the driver, so `all` leaves it out: the GPU's node in /dev is missing.
     DEVICE_NODE = "device-node"
 
 
 class Failure(StrEnum):
+    """Names the way in which a call fails."""
+
     ERROR = "error"
     NOT_SUPPORTED = "not-supported"
     NO_PERMISSION = "no-permission"
@@ -64,14 +68,17 @@ class Failure(StrEnum):
 
 @dataclass(frozen=True)
 class InjectedFault:
+    """Makes one kind of call to a GPU fail."""
+
     call: Annotated[Call, key("call")]
     failure: Annotated[Failure, key("failure")]
     times: Annotated[int | None, key("times")] = None
-    """How many more calls it will meet. None is all of them."""
+    """It applies to this many more calls, or to all of them if None."""
     seconds: Annotated[float, key("seconds")] = 0
 
     @classmethod
     def checked(cls, call: str, failure: str, times: int | None, seconds: float) -> "InjectedFault":
+        """Return the fault that a user has described. Raises BadInput."""
         fault = cls(call_named(call), _one_of(Failure, failure, "failure"), times, seconds)
         if times is not None and times < 1:
             raise BadInput(Code.BAD_FLAG, f"A call cannot fail {times} times", "Give 1 or more")
@@ -82,18 +89,35 @@ class InjectedFault:
 
     def __str__(self) -> str:
         length = f" {self.seconds:g} s" if self.failure is Failure.STALL else ""
-        return f"{self.call}: {self.failure}{length}" + (
-            "" if self.times is None else f" ({self.times} left)"
-        )
+        left = "" if self.times is None else f" ({self.times} left)"
+        return f"{self.call}: {self.failure}{length}{left}"
 
     def meets(self, call: Call) -> bool:
-        return self.times != 0 and (
-            self.call is call or (self.call is Call.ALL and call is not Call.DEVICE_NODE)
-        )
+        covers = self.call is call or (self.call is Call.ALL and call is not Call.DEVICE_NODE)
+        return covers and self.times != 0
 
     @property
     def blocks(self) -> bool:
         return self.failure in (Failure.STALL, Failure.HANG)
+
+
+class NvmlStatus(StrEnum):
+    """Holds NVML's own words for the errors of a GPU that is present."""
+
+    UNKNOWN = "Unknown Error"
+    NO_PERMISSION = "Insufficient Permissions"
+    IN_USE = "In use by another client"
+    INVALID_ARGUMENT = "Invalid Argument"
+    INSUFFICIENT_RESOURCES = "Insufficient Resources"
+    NOT_FOUND = "Not Found"
+
+
+class Denied(GpuCallFailed):
+    """A simulated GPU that is present has failed a call."""
+
+    def __init__(self, index: int, call: Call, status: NvmlStatus) -> None:
+        super().__init__(f"GPU {index} failed {call}: {status}")
+        self.status = status
 
 
 def call_named(name: str) -> Call:
@@ -107,20 +131,3 @@ def _one_of(choices: type[_Choice], name: str, noun: str) -> _Choice:
         raise BadInput(
             Code.BAD_FLAG, f"There is no {noun} {name!r}", f"Give one of {', '.join(choices)}"
         ) from None
-
-
-class NvmlStatus(StrEnum):
-    """NVML's words for the refusals of a GPU that is there."""
-
-    UNKNOWN = "Unknown Error"
-    NO_PERMISSION = "Insufficient Permissions"
-    IN_USE = "In use by another client"
-    INVALID_ARGUMENT = "Invalid Argument"
-    INSUFFICIENT_RESOURCES = "Insufficient Resources"
-    NOT_FOUND = "Not Found"
-
-
-class Denied(GpuCallFailed):
-    def __init__(self, index: int, call: Call, status: NvmlStatus) -> None:
-        super().__init__(f"GPU {index} failed {call}: {status}")
-        self.status = status

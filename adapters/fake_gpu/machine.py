@@ -1,4 +1,4 @@
-"""A simulated machine, with all that can be made to happen to it."""
+"""Makes things happen to a simulated machine: reboots, driver changes, Xids and failing calls."""
 
 import re
 import time
@@ -18,14 +18,16 @@ _CLIENT_POLL_SECONDS = 0.05
 
 
 class SimulatedMachine(SimulatedDriver):
-    # What can happen to the machine.
+    """Adds to the simulated driver the events that tests and `gpudra fake-gpu` can cause."""
+
+    # These happen to the whole machine.
 
     def reboot(self) -> None:
         with self._current() as state:
             self._store.save(state.restarted())
 
     def unload_driver(self) -> None:
-        """It stays unloaded, through reboots too, until `load_driver`."""
+        """Unload the driver. It stays unloaded, through reboots too, until `load_driver`."""
         with self._current() as state:
             self._store.save(replace(state.restarted(), driver_loaded=False))
 
@@ -37,10 +39,10 @@ class SimulatedMachine(SimulatedDriver):
             if not state.driver_loaded or version != state.driver_version:
                 self._store.save(replace(state.restarted(), driver_loaded=True, driver_version=version))
 
-    # What can happen to one GPU.
+    # These happen to one GPU.
 
     def partition(self, gpu_id: str, profiles: Sequence[str] | None) -> None:
-        """An administrator gives it just these partitions, keeping those that stay. None switches MIG off."""
+        """Give the GPU just these partitions, as an administrator would. None switches MIG off."""
         self._alter(gpu_id, lambda gpu: with_new_partitions(gpu, profiles))
 
     def set_processes(self, gpu_id: str, count: int, instance_id: int | None = None) -> None:
@@ -52,7 +54,7 @@ class SimulatedMachine(SimulatedDriver):
         self._alter(gpu_id, step)
 
     def xid(self, gpu_id: str, number: int, instance_id: int | None = None) -> None:
-        """The driver reports an error, and the GPU suffers what a real one would."""
+        """Report an Xid, and do to the GPU what it would do to a real one."""
         if not 0 < number <= _HIGHEST_XID:
             raise BadInput(
                 Code.BAD_FLAG, f"{number} is not an Xid", f"Give a number from 1 to {_HIGHEST_XID}"
@@ -67,22 +69,22 @@ class SimulatedMachine(SimulatedDriver):
             self._store.save(state.with_gpu(after_xid(gpu, number, confined=instance_id is not None)))
 
     def lose(self, gpu_id: str) -> None:
-        """The GPU falls off the bus without an Xid, until a reset, a reboot or a driver reload."""
+        """Take the GPU off the bus without an Xid, until a reset, a reboot or a driver reload."""
         self._alter(gpu_id, lambda gpu: replace(gpu, lost=True))
 
     def set_fabric(self, gpu_id: str, state: FabricState) -> None:
-        """The fabric manager comes this far with the GPU, and no further until it is told to."""
+        """Set how far the fabric manager has come with the GPU. It stays there until the next call."""
         if not self.state().named(gpu_id).hardware.model.reports_fabric:
             cause = f"GPU {gpu_id} does not report a fabric"
             raise BadInput(Code.BAD_FLAG, cause, "Simulate an h100, h200 or b200")
         self._alter(gpu_id, lambda gpu: replace(gpu, fabric_state=state))
 
     def wear_out(self, gpu_id: str) -> None:
-        """The GPU runs out of spare memory rows, until `mend`."""
+        """Use up the GPU's spare memory rows, until `mend`."""
         self._alter(gpu_id, lambda gpu: replace(gpu, worn_out=True))
 
     def reset(self, gpu_id: str, wait_seconds: float = 0) -> None:
-        """Refused if the GPU is still in use after the wait. A lost GPU's users cannot hold it up."""
+        """Reset the GPU, or refuse if it is still in use after the wait. A lost GPU is reset regardless."""
         deadline = time.monotonic() + wait_seconds
         while True:
             with self._current() as state:

@@ -1,4 +1,8 @@
-"""What a simulated GPU's driver allows in MIG. Each step takes a GPU and returns it as it then is."""
+"""Enforces the MIG rules of a simulated GPU.
+
+The functions that mirror NVML's steps take a GPU and return the changed GPU. `with_partitions` and
+`with_new_partitions` make partitions as an administrator asks for them: by profile name, wherever they fit.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +13,9 @@ from adapters.fake_gpu.state import ComputeInstance, MigInstance, SimulatedGpu
 from core.errors import BadInput, Code, NotSupported, Refusal
 from core.model.gpu import ComputeMode, MigPlacement, MigProfile
 
-# MERGED: What a simulated GPU's driver allows in MIG. Each step takes a GPU and returns it as it then is.
-
 
 def set_mode(gpu: SimulatedGpu, enabled: bool) -> SimulatedGpu:
-    """Ampere only notes the wish, and acts on it when it is next reset."""
+    """Switch MIG mode. On Ampere the switch is only pending until the next reset."""
     _require(gpu, Call.SET_MIG_MODE, gpu.hardware.model.mig_profiles)
     if enabled == gpu.mig_enabled:
         return replace(gpu, mig_switch_pending=False)
@@ -66,7 +68,7 @@ def destroy_gpu_instance(gpu: SimulatedGpu, instance_id: int) -> SimulatedGpu:
 
 
 def has_room(model: Model, taken: Sequence[MigPlacement], wanted: MigPlacement) -> bool:
-    """The biggest profile is the whole GPU, so it says how much there is to share out."""
+    """Return whether a partition fits beside these. The biggest profile gives the GPU's total resources."""
     profiles, whole = [other.profile for other in (*taken, wanted)], model.mig_profiles[-1]
     return (
         not any(wanted.overlaps(other) for other in taken)
@@ -76,25 +78,10 @@ def has_room(model: Model, taken: Sequence[MigPlacement], wanted: MigPlacement) 
     )
 
 
-def _find(gpu: SimulatedGpu, call: Call, instance_id: int) -> MigInstance:
-    _require(gpu, call, gpu.mig_enabled)
-    if instance := gpu.instance(instance_id):
-        return instance
-    raise Denied(gpu.hardware.index, call, NvmlStatus.NOT_FOUND)
-
-
-def _require(gpu: SimulatedGpu, call: Call, condition: object) -> None:
-    if not condition:
-        raise NotSupported(f"GPU {gpu.hardware.index} failed {call}: Not Supported")
-
-
-# MERGED: Partitions as an administrator asks for them: by profile name, wherever they fit.
-
-
 def with_partitions(
     model: Model, parent_uuid: str, names: Sequence[str], kept: Sequence[MigInstance] = ()
 ) -> tuple[MigInstance, ...]:
-    """Usable partitions with these profiles, beside those in `kept`."""
+    """Return usable partitions with these profiles, placed beside those in `kept`."""
     placements = _fit(model, _profiles(model, names), [instance.placement for instance in kept])
     if placements is None:
         beside = f" beside {' and '.join(str(instance.placement) for instance in kept)}" if kept else ""
@@ -110,7 +97,7 @@ def with_partitions(
 
 
 def with_new_partitions(gpu: SimulatedGpu, names: Sequence[str] | None) -> SimulatedGpu:
-    """Keeps each partition whose profile is still wanted, busy ones first. None switches MIG off."""
+    """Give the GPU these profiles, keeping the partitions that it can, busy ones first. None is MIG off."""
     missing, kept = list(names or ()), []
     for instance in sorted(gpu.mig_instances, key=lambda instance: not instance.processes):
         if instance.profile in missing and instance.partition.uuid:
@@ -118,10 +105,23 @@ def with_new_partitions(gpu: SimulatedGpu, names: Sequence[str] | None) -> Simul
             kept.append(instance)
     made = with_partitions(gpu.hardware.model, gpu.hardware.uuid, missing, kept)
     switching = gpu.mig_enabled != (names is not None)
-    if (switching and gpu.processes) or any(old.processes and old not in kept for old in gpu.mig_instances):
+    drops_busy_partition = any(old.processes and old not in kept for old in gpu.mig_instances)
+    if (switching and gpu.processes) or drops_busy_partition:
         cause = f"GPU {gpu.hardware.index} has processes where it would change"
         raise Refusal(Code.PARTITION_IN_USE, cause, "End them first")
     return replace(switched(gpu, names is not None) if switching else gpu, mig_instances=(*kept, *made))
+
+
+def _find(gpu: SimulatedGpu, call: Call, instance_id: int) -> MigInstance:
+    _require(gpu, call, gpu.mig_enabled)
+    if instance := gpu.instance(instance_id):
+        return instance
+    raise Denied(gpu.hardware.index, call, NvmlStatus.NOT_FOUND)
+
+
+def _require(gpu: SimulatedGpu, call: Call, condition: object) -> None:
+    if not condition:
+        raise NotSupported(f"GPU {gpu.hardware.index} failed {call}: Not Supported")
 
 
 def _profiles(model: Model, names: Sequence[str]) -> list[MigProfile]:
@@ -137,6 +137,7 @@ def _profiles(model: Model, names: Sequence[str]) -> list[MigProfile]:
 def _fit(
     model: Model, wanted: Sequence[MigProfile], taken: Sequence[MigPlacement]
 ) -> tuple[MigPlacement, ...] | None:
+    """Return a placement for each wanted profile beside those taken, or None if they do not all fit."""
     if not wanted:
         return ()
     profiles, whole = [*wanted, *(placement.profile for placement in taken)], model.mig_profiles[-1]

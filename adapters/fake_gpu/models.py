@@ -1,13 +1,14 @@
-"""The GPU models that can be simulated. docs/guides/simulation.md says how well each figure is known."""
+"""Lists the GPU models that can be simulated, with their MIG profiles.
+
+The profiles' sizes shift a little between real driver releases. docs/guides/simulation.md says how well each
+figure is known.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Annotated
 
 from adapters.fake_gpu.state_keys import KeyedProfile, key
 from core.model.gpu import MigProfile
-
-# MERGED: The partitions that each model offers. Sizes shift a little between real driver releases.
-
 
 _MIB = 1024**2
 
@@ -26,6 +27,36 @@ _SEVEN_SLICES: tuple[_Shape, ...] = (
 )
 
 
+@dataclass(frozen=True)
+class Model:
+    """Describes a GPU model. Each field declares its key in the state file."""
+
+    product_name: Annotated[str, key("product_name")]
+    brand: Annotated[str, key("brand")]
+    architecture: Annotated[str, key("architecture")]
+    compute_capability: Annotated[tuple[int, int], key("compute_capability")]
+    memory_mib: Annotated[int | None, key("memory_mib")]
+    """This is None for unified memory, where the query answers Not Supported."""
+    time_slice_settable: Annotated[bool, key("time_slice_settable")] = True
+    time_slice_readable: Annotated[bool, key("time_slice_readable")] = True
+    nvlinks: Annotated[int, key("nvlinks")] = 0
+    nvswitch: Annotated[bool, key("nvswitch")] = False
+    addressing_mode: Annotated[str | None, key("addressing_mode")] = None
+    ecc: Annotated[bool, key("ecc")] = True
+    mig_profiles: Annotated[tuple[KeyedProfile, ...], key("mig_profiles")] = ()
+    """The profiles are in order of size, smallest first."""
+
+    @property
+    def stores_mig_mode(self) -> bool:
+        """Return whether MIG mode outlasts a reboot and changes only with a reset, as on Ampere."""
+        return self.architecture == "Ampere"
+
+    @property
+    def reports_fabric(self) -> bool:
+        """Return whether the GPU can say if its NVSwitch fabric is up, which takes Hopper or newer."""
+        return self.nvswitch and self.compute_capability >= (9, 0)
+
+
 def _profile(shape: _Shape, figures: _Figures) -> MigProfile:
     gb, mib, multiprocessors, copy_engines, decoders, jpeg, ofa = figures
     plain = MigProfile(f"{shape[1]}g.{gb}gb", *shape, mib * _MIB, multiprocessors, copy_engines, decoders)
@@ -33,7 +64,7 @@ def _profile(shape: _Shape, figures: _Figures) -> MigProfile:
 
 
 def _and_with_media(plain: MigProfile, profile_id: int) -> tuple[MigProfile, MigProfile]:
-    """The +me form takes the GPU's only OFA engine, so there can be but one."""
+    """Return a profile and its +me form. That takes the GPU's only OFA engine, so only one can exist."""
     media = replace(plain, name=f"{plain.name}+me", id=profile_id, most=1, jpeg_engines=1, ofa_engines=1)
     return plain, replace(media, decoders=plain.decoders or 1)
 
@@ -43,12 +74,12 @@ def _seven_slices(*rows: _Figures) -> tuple[MigProfile, ...]:
     return (*_and_with_media(smallest, 20), *others)
 
 
-A30 = (
+_A30 = (
     *_and_with_media(_profile((14, 1, 1, (0, 1, 2, 3), 4), (6, 5952, 14, 1, 1, 0, 0)), 21),
     *_and_with_media(_profile((5, 2, 2, (0, 2), 2), (12, 11968, 28, 2, 2, 0, 0)), 6),
     _profile((0, 4, 4, (0,), 1), (24, 24000, 56, 4, 4, 1, 1)),
 )
-A100_40GB = _seven_slices(
+_A100_40GB = _seven_slices(
     (5, 4864, 14, 1, 0, 0, 0),
     (10, 9856, 14, 1, 1, 0, 0),
     (10, 9856, 28, 2, 1, 0, 0),
@@ -56,7 +87,7 @@ A100_40GB = _seven_slices(
     (20, 19968, 56, 4, 2, 0, 0),
     (40, 40192, 98, 7, 5, 1, 1),
 )
-A100_80GB = _seven_slices(
+_A100_80GB = _seven_slices(
     (10, 9728, 14, 1, 0, 0, 0),
     (20, 19968, 14, 1, 1, 0, 0),
     (20, 19968, 28, 2, 1, 0, 0),
@@ -64,7 +95,7 @@ A100_80GB = _seven_slices(
     (40, 40192, 56, 4, 2, 0, 0),
     (80, 80896, 98, 7, 5, 1, 1),
 )
-H100 = _seven_slices(
+_H100 = _seven_slices(
     (10, 9984, 16, 1, 1, 1, 0),
     (20, 20096, 26, 1, 1, 1, 0),
     (20, 20096, 32, 2, 2, 2, 0),
@@ -72,7 +103,7 @@ H100 = _seven_slices(
     (40, 40448, 64, 4, 4, 4, 0),
     (80, 81152, 132, 8, 7, 7, 1),
 )
-H200 = _seven_slices(
+_H200 = _seven_slices(
     (18, 16384, 16, 1, 1, 1, 0),
     (35, 33024, 26, 1, 1, 1, 0),
     (35, 33024, 32, 2, 2, 2, 0),
@@ -80,7 +111,7 @@ H200 = _seven_slices(
     (71, 71168, 64, 4, 4, 4, 0),
     (141, 143360, 132, 8, 7, 7, 1),
 )
-B200 = _seven_slices(
+_B200 = _seven_slices(
     (23, 20992, 18, 2, 1, 1, 0),
     (45, 45312, 30, 2, 1, 1, 0),
     (45, 45312, 36, 4, 2, 2, 0),
@@ -88,37 +119,6 @@ B200 = _seven_slices(
     (90, 91648, 72, 8, 4, 4, 0),
     (180, 182784, 148, 16, 7, 7, 1),
 )
-
-
-# MERGED: The GPU models that can be simulated. docs/guides/simulation.md says how well each figure is known.
-
-
-@dataclass(frozen=True)
-class Model:
-    product_name: Annotated[str, key("product_name")]
-    brand: Annotated[str, key("brand")]
-    architecture: Annotated[str, key("architecture")]
-    compute_capability: Annotated[tuple[int, int], key("compute_capability")]
-    memory_mib: Annotated[int | None, key("memory_mib")]
-    """None for unified memory, where the query answers Not Supported."""
-    time_slice_settable: Annotated[bool, key("time_slice_settable")] = True
-    time_slice_readable: Annotated[bool, key("time_slice_readable")] = True
-    nvlinks: Annotated[int, key("nvlinks")] = 0
-    nvswitch: Annotated[bool, key("nvswitch")] = False
-    addressing_mode: Annotated[str | None, key("addressing_mode")] = None
-    ecc: Annotated[bool, key("ecc")] = True
-    mig_profiles: Annotated[tuple[KeyedProfile, ...], key("mig_profiles")] = ()
-    """Smallest first."""
-
-    @property
-    def stores_mig_mode(self) -> bool:
-        """Ampere keeps the mode on the GPU, where it outlasts a reboot and changes only with a reset."""
-        return self.architecture == "Ampere"
-
-    @property
-    def reports_fabric(self) -> bool:
-        """Before Hopper, a GPU on an NVSwitch cannot say whether the fabric is up."""
-        return self.nvswitch and self.compute_capability >= (9, 0)
 
 
 def _fixed_time_slice(name: str, architecture: str, capability: tuple[int, int], mib: int) -> Model:
@@ -144,14 +144,14 @@ MODELS = {
     "v100": Model("Tesla V100-SXM2-16GB", "Tesla", "Volta", (7, 0), 16384, nvlinks=6),
     "t4": Model("Tesla T4", "Nvidia", "Turing", (7, 5), 15360),
     "a10": Model("NVIDIA A10", "Nvidia", "Ampere", (8, 6), 23028),
-    "a30": Model("NVIDIA A30", "Nvidia", "Ampere", (8, 0), 24576, nvlinks=4, mig_profiles=A30),
-    "a100-40gb": _on_switch("NVIDIA A100-SXM4-40GB", "Ampere", 8, 40960, 12, A100_40GB),
-    "a100-80gb": _on_switch("NVIDIA A100-SXM4-80GB", "Ampere", 8, 81920, 12, A100_80GB),
+    "a30": Model("NVIDIA A30", "Nvidia", "Ampere", (8, 0), 24576, nvlinks=4, mig_profiles=_A30),
+    "a100-40gb": _on_switch("NVIDIA A100-SXM4-40GB", "Ampere", 8, 40960, 12, _A100_40GB),
+    "a100-80gb": _on_switch("NVIDIA A100-SXM4-80GB", "Ampere", 8, 81920, 12, _A100_80GB),
     "l4": Model("NVIDIA L4", "Nvidia", "Ada Lovelace", (8, 9), 23034),
     "l40s": Model("NVIDIA L40S", "Nvidia", "Ada Lovelace", (8, 9), 46068),
     "rtx4090": Model("NVIDIA GeForce RTX 4090", "GeForce", "Ada Lovelace", (8, 9), 24564, ecc=False),
-    "h100": _on_switch("NVIDIA H100 80GB HBM3", "Hopper", 9, 81559, 18, H100),
-    "h200": _on_switch("NVIDIA H200", "Hopper", 9, 143771, 18, H200),
-    "b200": _on_switch("NVIDIA B200", "Blackwell", 10, 183359, 18, B200),
+    "h100": _on_switch("NVIDIA H100 80GB HBM3", "Hopper", 9, 81559, 18, _H100),
+    "h200": _on_switch("NVIDIA H200", "Hopper", 9, 143771, 18, _H200),
+    "b200": _on_switch("NVIDIA B200", "Blackwell", 10, 183359, 18, _B200),
     "gb10": Model("NVIDIA GB10", "NvidiaRTX", "Blackwell", (12, 1), None, addressing_mode="ATS", ecc=False),
 }

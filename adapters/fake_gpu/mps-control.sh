@@ -1,11 +1,11 @@
 #!/bin/sh
-# nvidia-cuda-mps-control for gpudra's simulated cards. It needs only what busybox has.
+# nvidia-cuda-mps-control for gpudra's simulated GPUs. It needs only what busybox has.
 #
 # A shell cannot open a socket, so `control` is a FIFO here. Each command names a FIFO for its answer.
 
 if [ $# -gt 0 ]; then
     [ -z "${GPUDRA_MACHINE:-}" ] || exec "$GPUDRA_PYTHON" -P -m adapters.fake_gpu.mps_daemon "$GPUDRA_MACHINE" "$@"
-    echo "On simulated cards the node starts the daemon. Give commands on standard input." >&2
+    echo "On simulated GPUs the node starts the daemon. Give commands on standard input." >&2
     exit 1
 fi
 

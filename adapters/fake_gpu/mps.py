@@ -1,4 +1,8 @@
-"""What a simulated MPS control daemon answers, whether it lives in memory or in a process."""
+"""Simulates MPS control daemons.
+
+`ControlDaemon` gives a daemon's answers, whether it lives in memory or in a process (see mps_daemon.py).
+`MemoryMpsDaemons` keeps such daemons in memory.
+"""
 
 import re
 import threading
@@ -13,12 +17,10 @@ from core.model.container_edits import ContainerEdits
 from core.model.gpu import is_older
 from core.model.mps import MpsDaemon, MpsFailed, client_edits, impose_limits
 
-# MERGED: What a simulated MPS control daemon answers, whether it lives in memory or in a process.
-
+NO_DAEMON = "Cannot find MPS control daemon process"
 
 _VOLTA = (7, 0)
-NO_DAEMON = "Cannot find MPS control daemon process"
-# These are stated apart from the core's own, so that a mistake there shows.
+# These driver versions are not imported from the core, so that a mistake there shows.
 _SERVER_STATUS_SINCE, _MULTI_USER_SINCE = 550, 555
 # Up to 555 the real program gives no answer for a limit that is not set, and takes a UUID for device 0.
 _UNCHECKED_SINCE = 560
@@ -32,12 +34,12 @@ _ABOUT_A_SERVER = {
 
 
 class MpsFault(StrEnum):
-    """Holds for the daemons that start while it is set."""
+    """Names a fault of the daemons that start while it is set."""
 
     NONE = "none"
     EXITS = "exits"
     HANGS = "hangs"
-    """It starts, and answers nothing until the fault has ended."""
+    """The daemon starts, and answers nothing until the fault has ended."""
     IGNORES_UUID_LIMITS = "ignores-uuid-limits"
     IGNORES_LIMITS = "ignores-limits"
 
@@ -46,7 +48,7 @@ class MpsFault(StrEnum):
 class DaemonLimits:
     thread_percentage: float = 100
     memory_mib: dict[str, int] = field(default_factory=dict)
-    """By UUID."""
+    """The keys are device UUIDs."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,10 @@ class _Server:
 
 
 class ControlDaemon:
-    """Nothing here runs CUDA, so a server counts as having clients until it is shut down."""
+    """Answers control commands as the real daemon of the simulated driver version would.
+
+    Nothing here runs CUDA, so a server counts as having clients until it is shut down.
+    """
 
     def __init__(
         self,
@@ -66,7 +71,7 @@ class ControlDaemon:
         fault: MpsFault,
         server_pid: int = 2,
     ) -> None:
-        """Raises MpsFailed with what the daemon says as it exits."""
+        """Start the daemon, or raise MpsFailed with what it says as it exits."""
         self._version = state.driver_version
         if multi_user and is_older(self._version, _MULTI_USER_SINCE):
             raise MpsFailed(NO_DAEMON)  # Given an option that it lacks, the program acts as a client.
@@ -130,7 +135,7 @@ class ControlDaemon:
         return f"{self.limits.thread_percentage:.1f}"
 
     def _limit_memory(self, device: str, size: str) -> str:
-        """Nothing is refused: a size that cannot be read lifts the limit."""
+        """Set a memory limit. Nothing is refused: a size that cannot be read lifts the limit."""
         found = re.fullmatch("([0-9]{1,9})([MG]?)", size)
         mib = int(found[1]) * (1024 if found[2] == "G" else 1) if found else 0
         if not device.isdigit() and is_older(self._version, _UNCHECKED_SINCE):
@@ -173,9 +178,6 @@ def _capability(state: MachineState, uuid: str) -> tuple[int, int]:
     raise MpsFailed(f"Failed to start: there is no CUDA device {uuid}")
 
 
-# MERGED: The MPS port with no processes, on a simulated machine. Keep one for as long as the machine.
-
-
 @dataclass(frozen=True)
 class _Kept:
     daemon: MpsDaemon
@@ -183,6 +185,8 @@ class _Kept:
 
 
 class MemoryMpsDaemons:
+    """Implements the MPS port without processes. Keep one for as long as its simulated machine."""
+
     def __init__(self, machine: SimulatedMachine) -> None:
         self.fault = MpsFault.NONE
         self._machine = machine
@@ -203,7 +207,7 @@ class MemoryMpsDaemons:
         return client_edits(f"{directory}/pipe", f"{directory}/shm")
 
     def require_available(self) -> None:
-        """These daemons need neither a program nor a supervisor."""
+        """Do nothing, since these daemons need neither a program nor a supervisor."""
 
     def stop(self, name: str) -> None:
         with self._lock:
@@ -213,14 +217,14 @@ class MemoryMpsDaemons:
         return {name: it if isinstance(it, Problem) else None for name, it in self._outcomes().items()}
 
     def close(self) -> None:
-        """The daemons outlive the agent."""
+        """Do nothing, since the daemons outlive the agent."""
 
     def running(self) -> Mapping[str, ControlDaemon]:
-        """The daemons that are up, with the limits that they really hold."""
+        """Return the daemons that are up, with the limits that they really hold."""
         return {name: it for name, it in self._outcomes().items() if isinstance(it, ControlDaemon)}
 
     def kill(self, name: str) -> None:
-        """It is started again at once, so it stays down only while `fault` keeps it from starting."""
+        """Kill a daemon. It restarts at once, so it stays down only while `fault` keeps it from starting."""
         with self._lock:
             self._catch_up()
             self._kept[name] = self._launch(self._kept[name].daemon)
@@ -231,7 +235,7 @@ class MemoryMpsDaemons:
             return {name: kept.outcome for name, kept in self._kept.items()}
 
     def _catch_up(self) -> None:
-        """Does what the machine and a supervisor would have done since the last call."""
+        """Do what the machine and a supervisor would have done since the last call."""
         if self._kept and self._machine.state().driver_loads != self._driver_loads:
             self._kept.clear()
         for name, kept in self._kept.items():

@@ -1,6 +1,6 @@
-"""mps_daemon MACHINE_FOLDER -f [-multiuser-server]: a simulated MPS control daemon, as a process.
+"""Runs a simulated MPS control daemon as a process. mps-control.sh starts it, and is its client.
 
-mps-control.sh starts it, and is its client.
+Usage: python -m adapters.fake_gpu.mps_daemon MACHINE_DIRECTORY -f [-multiuser-server]
 """
 
 import errno
@@ -33,7 +33,8 @@ def main(directory: Path, flags: set[str]) -> None:
     while read_fault(directory) is MpsFault.HANGS:
         time.sleep(_LOOK_SECONDS)
     uuids = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
-    daemon = ControlDaemon(state, uuids, bool(flags & _MULTI_USER), read_fault(directory), os.getpid() + 1)
+    multi_user = bool(flags & _MULTI_USER)
+    daemon = ControlDaemon(state, uuids, multi_user, read_fault(directory), server_pid=os.getpid() + 1)
     _serve(daemon, Path(os.environ["CUDA_MPS_PIPE_DIRECTORY"]))
 
 
@@ -45,7 +46,7 @@ def _serve(daemon: ControlDaemon, pipe: Path) -> None:
     os.umask(0)
     os.mkfifo(control, 0o666)
     print(f"Starting control daemon using socket {control}", flush=True)
-    # As a writer too, or it would read as ended after each client.
+    # The FIFO is opened for writing too, or it would reach end of file after each client.
     with os.fdopen(os.open(control, os.O_RDWR), errors="replace") as lines:
         for request in filter(None, map(_REQUEST.fullmatch, lines)):
             fifo, command = pipe / request[1], request[2]
@@ -59,7 +60,7 @@ def _serve(daemon: ControlDaemon, pipe: Path) -> None:
 
 
 def _send(fifo: Path, answer: str) -> None:
-    """Any client may put anything into the pipe directory, so only a FIFO is written to."""
+    """Write an answer, but only to a FIFO: any client may put anything into the pipe directory."""
     with suppress(OSError), os.fdopen(_await_reader(fifo), "w") as writer:
         if answer and stat.S_ISFIFO(os.fstat(writer.fileno()).st_mode):
             print(answer, file=writer)

@@ -1,4 +1,4 @@
-"""The stand-in `nvidia-cuda-mps-control` of a simulated machine whose state is on disk."""
+"""Provides the stand-in `nvidia-cuda-mps-control` of a simulated machine whose state is on disk."""
 
 import sys
 import tempfile
@@ -12,15 +12,17 @@ from core.errors import Code, Unreachable
 from core.model.container_edits import ContainerEdits, Mount
 
 KILL = "rehearse_crash"
-"""A command that the real daemon lacks. Whoever rehearses its death may be unable to see its process."""
+"""This command crashes the daemon, for a caller that cannot see its process. The real daemon lacks it."""
 
 _SCRIPT = Path(__file__).with_name("mps-control.sh")
 _FAULT_FILE = "mps-fault"
 
 
 class SimulatedMps:
+    """Implements `ControlProgram` with mps-control.sh."""
+
     def __init__(self, machine: SimulatedMachine, directory: Path) -> None:
-        """`folder` holds the machine's state, and has the same path on the host."""
+        """Take the directory that holds the machine's state, which has the same path on the host."""
         self._machine = machine
         self._directory = directory
 
@@ -31,10 +33,10 @@ class SimulatedMps:
         return self._machine.state().driver_version
 
     def require_installed(self) -> None:
-        """It comes with gpudra."""
+        """Do nothing, since the stand-in comes with gpudra."""
 
     def command(self, shm: Path) -> Sequence[str]:
-        """The stand-in shares no memory, so it needs no privilege."""
+        """Return the command that runs the stand-in. It shares no memory, so it needs no privilege."""
         return (
             "env",
             f"GPUDRA_PYTHON={sys.executable}",
@@ -51,6 +53,7 @@ class SimulatedMps:
         return ContainerEdits(mounts=(Mount("/usr/bin/nvidia-cuda-mps-control", str(copy)),))
 
     def rehearse(self, fault: MpsFault) -> None:
+        """Set the fault of the daemons that start from here on."""
         with _explained(path := self._directory / _FAULT_FILE):
             _replace(path, fault.encode(), 0o644)
 

@@ -1,6 +1,6 @@
 #!/bin/sh
-# nvidia-smi for a container on gpudra's simulated cards. It uses only the shell's own commands, and reads
-# its facts as data from the files that gpudra mounts, one for each of this container's cards and partitions.
+# nvidia-smi for a container on gpudra's simulated GPUs. It uses only the shell's own commands, and reads
+# its facts as data from the files that gpudra mounts, one for each of this container's GPUs and partitions.
 facts=${GPUDRA_FAKE_GPU_FACTS:-/run/gpudra-fake-gpu}
 mode=summary fields='' format='' only=''
 
@@ -16,8 +16,8 @@ is_selected() {
     return 1
 }
 
-# Calls $1 for each selected card. As on real cards, a container's indexes count from 0.
-each_card() {
+# Calls $1 for each selected GPU. As on real GPUs, a container's indexes count from 0.
+each_gpu() {
     index=0 last=''
     for file in "$facts"/cards/*; do
         [ -f "$file" ] || continue
@@ -29,7 +29,7 @@ each_card() {
     done
 }
 
-# Calls $1 for each of the current card's partitions. Their files repeat the card's six lines.
+# Calls $1 for each of the current GPU's partitions. Their files repeat the GPU's six lines.
 each_partition() {
     number=0
     for part in "$facts"/cards/*_"$uuid"_*; do
@@ -40,11 +40,11 @@ each_partition() {
     done
 }
 
-count_card() { selected=$((selected + 1)); }
+count_gpu() { selected=$((selected + 1)); }
 
 list_partition() { printf '  MIG %-11s Device %2s: (UUID: %s)\n' "$profile" "$number" "$part_uuid"; }
 
-list_card() {
+list_gpu() {
     printf 'GPU %s: %s (UUID: %s)\n' "$index" "$name" "$uuid"
     each_partition list_partition
 }
@@ -53,7 +53,7 @@ summarize_partition() {
     printf '|        MIG %-22s | Device %-9s | %20s |\n' "$profile" "$number" "0MiB / ${part_mib}MiB"
 }
 
-summarize_card() {
+summarize_gpu() {
     memory="0MiB / ${mib}MiB"
     [ "$mib" = '[N/A]' ] && memory='Not Supported'
     printf '| %3s  %-28.28s | %-16s | %20s |\n' "$index" "$name" "$bus_id" "$memory"
@@ -101,7 +101,7 @@ make_row() {
     done
 }
 
-query_card() {
+query_gpu() {
     make_row reading
     printf '%s\n' "$row"
 }
@@ -126,22 +126,22 @@ done
 
 { read -r driver; read -r cuda; } <"$facts/driver"
 selected=0
-each_card count_card
+each_gpu count_gpu
 [ "$selected" -gt 0 ] || fail 6 'No devices were found'
 
 case $mode in
-    list) each_card list_card ;;
+    list) each_gpu list_gpu ;;
     version) printf 'NVIDIA-SMI version  : %s\nDRIVER version      : %s\nCUDA Version        : %s\n' "$driver" "$driver" "$cuda" ;;
     query)
         make_row heading
         case $format in *noheader*) ;; *) printf '%s\n' "$row" ;; esac
-        each_card query_card
+        each_gpu query_gpu
         ;;
     summary)
         rule='+-----------------------------------------------------------------------------+'
         printf '%s\n| NVIDIA-SMI %-14s Driver Version: %-14s CUDA Version: %-4s |\n' "$rule" "$driver" "$driver" "$cuda"
         printf '%s\n| GPU  %-28s | %-16s | %20s |\n%s\n' "$rule" 'Name (simulated by gpudra)' Bus-Id Memory-Usage "$rule"
-        each_card summarize_card
+        each_gpu summarize_gpu
         printf '%s\n' "$rule"
         ;;
 esac

@@ -1,4 +1,7 @@
-"""Reads a SPEC: `MODEL[:COUNT][@mig[=PROFILE/...]],...`, or the content of a file of custom GPUs."""
+"""Reads a SPEC of simulated GPUs, `MODEL[:COUNT][@mig[=PROFILE/...]],...`, and places them in a machine.
+
+A SPEC may instead name a file of custom GPUs, which custom.py reads.
+"""
 
 import difflib
 import re
@@ -12,9 +15,6 @@ from adapters.fake_gpu.state import Hardware, uuid_for
 from core.errors import BadInput, Code
 from core.model.gpu import NVSWITCH
 
-# MERGED: Places GPUs in a machine: their identities, buses, NVLinks and MIG partitions.
-
-
 MOST_GPUS = 200
 """Each GPU takes a PCI bus number, and a machine has 256."""
 
@@ -22,10 +22,12 @@ _FIRST_BUS = 0x10
 _GPUS_PER_SWITCH = 2
 _GPUS_PER_ROOT = 4
 
+_ITEM = re.compile(r"(?P<model>[^:@]+)(?::\s*(?P<count>[0-9]{1,9})\s*)?(?P<mig>@mig(?:=(?P<profiles>.+))?)?")
+
 
 @dataclass(frozen=True)
 class GpuSpec:
-    """One GPU that a SPEC asks for."""
+    """Describes one GPU that a SPEC asks for."""
 
     model: Model
     mig_profiles: tuple[str, ...] | None = None
@@ -34,60 +36,6 @@ class GpuSpec:
     uuid: str | None = None
     minor: int | None = None
     clique: str | None = None
-
-
-def lay_out(specs: Sequence[GpuSpec], node_name: str) -> tuple[Hardware, ...]:
-    links = _nvlinks(specs)
-    gpus = tuple(_place(spec, index, node_name, links[index]) for index, spec in enumerate(specs))
-    names = Counter(name for gpu in gpus for name in (f"UUID {gpu.uuid}", f"minor {gpu.minor}"))
-    if repeated := [name for name, count in names.items() if count > 1]:
-        raise BadInput(Code.BAD_GPU_SPEC, f"Two GPUs have the {repeated[0]}", "Give each its own")
-    return gpus
-
-
-def _place(spec: GpuSpec, index: int, node_name: str, nvlinks: tuple[str, ...]) -> Hardware:
-    identity = spec.uuid or uuid_for("GPU", f"{node_name}/{index}")
-    root, switch = index // _GPUS_PER_ROOT, index // _GPUS_PER_SWITCH
-    return Hardware(
-        model=spec.model,
-        index=index,
-        minor=index if spec.minor is None else spec.minor,
-        uuid=identity,
-        pci_bus_id=_bus_id(index),
-        pci_path=(f"pci{root:04x}:00", f"{root:04x}:00:{switch % _GPUS_PER_ROOT + 1:02x}.0"),
-        numa_node=root % 2,
-        nvlinks=nvlinks,
-        persistence_mode=spec.persistence_mode,
-        mig_enabled=spec.mig_profiles is not None,
-        mig_instances=with_partitions(spec.model, identity, spec.mig_profiles)
-        if spec.mig_profiles is not None
-        else (),
-        clique=spec.clique,
-    )
-
-
-def _bus_id(index: int) -> str:
-    return f"{index // _GPUS_PER_ROOT:04x}:{_FIRST_BUS + index:02x}:00.0"
-
-
-def _nvlinks(specs: Sequence[GpuSpec]) -> dict[int, tuple[str, ...]]:
-    """GPUs made for a switch all join it. Others are bridged in pairs of one model."""
-    links: dict[int, tuple[str, ...]] = defaultdict(tuple)
-    unpaired: dict[str, int] = {}
-    for index, model in enumerate(spec.model for spec in specs):
-        if model.nvswitch:
-            links[index] = (NVSWITCH,) * model.nvlinks
-        elif (peer := unpaired.pop(model.product_name, None)) is not None:
-            links[index], links[peer] = (_bus_id(peer),) * model.nvlinks, (_bus_id(index),) * model.nvlinks
-        else:
-            unpaired[model.product_name] = index
-    return links
-
-
-# MERGED: Reads a SPEC: `MODEL[:COUNT][@mig[=PROFILE/...]],...`, or the content of a file of custom GPUs.
-
-
-_ITEM = re.compile(r"(?P<model>[^:@]+)(?::\s*(?P<count>[0-9]{1,9})\s*)?(?P<mig>@mig(?:=(?P<profiles>.+))?)?")
 
 
 def names_a_file(spec: str) -> bool:
@@ -101,6 +49,7 @@ def parse_spec(spec: str) -> tuple[GpuSpec, ...]:
 
 
 def repeat(groups: list[tuple[GpuSpec, int]]) -> tuple[GpuSpec, ...]:
+    """Return each GPU as many times as its count says. Raises BadInput if that is too many."""
     if (total := sum(count for _, count in groups)) > MOST_GPUS:
         raise BadInput(
             Code.BAD_GPU_SPEC, f"{total} GPUs are too many for one node", f"Use at most {MOST_GPUS}"
@@ -132,3 +81,51 @@ def _parse_item(item: str) -> tuple[GpuSpec, int]:
     if match["mig"]:
         gpu = replace(gpu, mig_profiles=tuple(match["profiles"].split("/")) if match["profiles"] else ())
     return gpu, int(match["count"] or 1)
+
+
+def lay_out(specs: Sequence[GpuSpec], node_name: str) -> tuple[Hardware, ...]:
+    """Place GPUs in a machine: give them their identities, buses, NVLinks and MIG partitions."""
+    links = _nvlinks(specs)
+    gpus = tuple(_place(spec, index, node_name, links[index]) for index, spec in enumerate(specs))
+    names = Counter(name for gpu in gpus for name in (f"UUID {gpu.uuid}", f"minor {gpu.minor}"))
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise BadInput(Code.BAD_GPU_SPEC, f"Two GPUs have the {repeated[0]}", "Give each its own")
+    return gpus
+
+
+def _place(spec: GpuSpec, index: int, node_name: str, nvlinks: tuple[str, ...]) -> Hardware:
+    identity = spec.uuid or uuid_for("GPU", f"{node_name}/{index}")
+    root, switch = index // _GPUS_PER_ROOT, index // _GPUS_PER_SWITCH
+    profiles = spec.mig_profiles
+    return Hardware(
+        model=spec.model,
+        index=index,
+        minor=index if spec.minor is None else spec.minor,
+        uuid=identity,
+        pci_bus_id=_bus_id(index),
+        pci_path=(f"pci{root:04x}:00", f"{root:04x}:00:{switch % _GPUS_PER_ROOT + 1:02x}.0"),
+        numa_node=root % 2,
+        nvlinks=nvlinks,
+        persistence_mode=spec.persistence_mode,
+        mig_enabled=profiles is not None,
+        mig_instances=() if profiles is None else with_partitions(spec.model, identity, profiles),
+        clique=spec.clique,
+    )
+
+
+def _bus_id(index: int) -> str:
+    return f"{index // _GPUS_PER_ROOT:04x}:{_FIRST_BUS + index:02x}:00.0"
+
+
+def _nvlinks(specs: Sequence[GpuSpec]) -> dict[int, tuple[str, ...]]:
+    """Return each GPU's NVLinks. GPUs made for an NVSwitch join it, and others pair up by model."""
+    links: dict[int, tuple[str, ...]] = defaultdict(tuple)
+    unpaired: dict[str, int] = {}
+    for index, model in enumerate(spec.model for spec in specs):
+        if model.nvswitch:
+            links[index] = (NVSWITCH,) * model.nvlinks
+        elif (peer := unpaired.pop(model.product_name, None)) is not None:
+            links[index], links[peer] = (_bus_id(peer),) * model.nvlinks, (_bus_id(index),) * model.nvlinks
+        else:
+            unpaired[model.product_name] = index
+    return links

@@ -1,4 +1,4 @@
-"""A simulated machine at one moment. Each field declares its key in the state file."""
+"""Describes a simulated machine at one moment. Each field declares its key in the state file."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -19,12 +19,19 @@ from core.model.gpu import (
     is_older,
 )
 
-# MERGED: A simulated machine at one moment. Each field declares its key in the state file.
-
-
 FORMAT_VERSION = 1
 
 _UUID_NAMESPACE = uuid5(NAMESPACE_DNS, "gpudra.dev")
+
+_OFF_THE_BUS = 79
+_ASK_FOR_A_RESET = frozenset({46, 48, 62, 64, 74, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158})
+_UNCORRECTED = frozenset({48, 94, 95, 140})
+# There is no clock here, so a GPU is taken to have worked for a while before each Xid.
+_MILLIJOULES_PER_XID = 1_000_000
+
+_VOLTA, _AMPERE = (7, 0), (8, 0)
+# Driver 550 has no recovery action, and NVIDIA's bindings for 560 do not know of one.
+_FIRST_WITH_RECOVERY_ACTION = 565
 
 
 def uuid_for(kind: str, place: str) -> str:
@@ -39,7 +46,7 @@ class ComputeInstance:
 
 @dataclass(frozen=True)
 class MigInstance:
-    """A GPU instance. As on real GPUs, one made again in the same place has the same ID and UUID."""
+    """Describes a GPU instance. As on real GPUs, one made again in its place has the same ID and UUID."""
 
     placement: Annotated[KeyedPlacement, key("placement")]
     id: Annotated[int, key("id")]
@@ -49,7 +56,10 @@ class MigInstance:
 
     @classmethod
     def empty(cls, model: Model, parent_uuid: str, placement: MigPlacement) -> "MigInstance":
-        """IDs number a binary tree of the memory slices: the whole GPU is 0, its halves 1 and 2."""
+        """Return a GPU instance without compute instances.
+
+        IDs number a binary tree of the memory slices: the whole GPU is 0, and its halves are 1 and 2.
+        """
         name, size = placement.profile.name, placement.profile.memory_slices
         number = (model.mig_profiles[-1].memory_slices + placement.start) // size - 1
         return cls(placement, number, uuid_for("MIG", f"{parent_uuid}/{name}/{placement.start}"))
@@ -68,7 +78,7 @@ class MigInstance:
 
 @dataclass(frozen=True)
 class VolatileSettings:
-    """What a GPU forgets when it is torn down."""
+    """Holds the settings that a GPU forgets when the driver tears it down."""
 
     time_slice: Annotated[TimeSlice, key("time_slice")] = TimeSlice.DEFAULT
     compute_mode: Annotated[ComputeMode, key("compute_mode")] = ComputeMode.DEFAULT
@@ -76,7 +86,7 @@ class VolatileSettings:
 
 @dataclass(frozen=True)
 class Wear:
-    """What a GPU has been through since it was last reset."""
+    """Holds the errors and the energy that a GPU has counted since it was last reset."""
 
     needs_reset: Annotated[bool, key("needs_reset")] = False
     uncorrected_errors: Annotated[int, key("uncorrected_errors")] = 0
@@ -85,7 +95,7 @@ class Wear:
 
 @dataclass(frozen=True)
 class Hardware:
-    """One GPU as it was installed: all that follows from the SPEC."""
+    """Describes one GPU as it was installed, which is all that follows from the SPEC."""
 
     model: Annotated[Model, key("model")]
     index: Annotated[int, key("index")]
@@ -103,17 +113,19 @@ class Hardware:
 
 @dataclass(frozen=True)
 class SimulatedGpu:
+    """Holds one GPU's hardware, and everything about it that can change."""
+
     hardware: Annotated[Hardware, key("hardware")]
     settings: Annotated[VolatileSettings, key("settings")] = VolatileSettings()
     mig_enabled: Annotated[bool, key("mig_enabled")] = False
     mig_instances: Annotated[tuple[MigInstance, ...], key("mig_instances")] = ()
     mig_switch_pending: Annotated[bool, key("mig_switch_pending")] = False
     processes: Annotated[int, key("processes")] = 0
-    """Beside those in its partitions."""
+    """This count leaves out the processes in its MIG partitions."""
     lost: Annotated[bool, key("lost")] = False
     wear: Annotated[Wear, key("wear")] = Wear()
     worn_out: Annotated[bool, key("worn_out")] = False
-    """It has no spare memory rows left."""
+    """The GPU has no spare memory rows left."""
     faults: Annotated[tuple[InjectedFault, ...], key("faults")] = ()
     fabric_state: Annotated[FabricState, key("fabric_state")] = FabricState.REGISTERED
 
@@ -145,11 +157,11 @@ class SimulatedGpu:
             raise GpuLost(f"GPU {self.hardware.index} has fallen off the bus")
 
     def torn_down(self) -> "SimulatedGpu":
-        """Without persistence mode, once its last client has left. That fixes nothing."""
+        """Return the GPU after its last client has left, without persistence mode. That fixes no fault."""
         return replace(self, settings=VolatileSettings(), wear=Wear(needs_reset=self.wear.needs_reset))
 
     def reset(self) -> "SimulatedGpu":
-        """A reset ends a hang, but does not change what a GPU refuses."""
+        """Return the GPU after a reset, which ends a hang but keeps the other injected faults."""
         return SimulatedGpu(
             self.hardware,
             mig_enabled=self.mig_enabled != self.mig_switch_pending,
@@ -159,7 +171,7 @@ class SimulatedGpu:
         )
 
     def restarted(self) -> "SimulatedGpu":
-        """After a reboot or a driver reload."""
+        """Return the GPU after a reboot or a driver reload."""
         gpu = self.reset()
         return gpu if self.hardware.model.stores_mig_mode else replace(gpu, mig_enabled=False)
 
@@ -174,7 +186,7 @@ class MachineState:
     driver_loads: Annotated[int, key("driver_loads")] = 1
     resets: Annotated[int, key("resets")] = 0
     xids: Annotated[tuple[KeyedXid, ...], key("xids")] = ()
-    """The last few of `xid_count`."""
+    """These are the last few of the `xid_count` Xids."""
     xid_count: Annotated[int, key("xid_count")] = 0
     version: Annotated[int, key("version")] = FORMAT_VERSION
 
@@ -184,14 +196,14 @@ class MachineState:
         )
 
     def named(self, gpu_id: str) -> SimulatedGpu:
-        """For a user, who may name any GPU that is installed."""
+        """Return the GPU that a user names, which may be any that is installed. Raises BadInput."""
         if gpu := self.find(gpu_id):
             return gpu
         remedy = "Give an index or UUID from `gpudra fake-gpu show`"
         raise BadInput(Code.BAD_FLAG, f"There is no simulated GPU {gpu_id!r}", remedy)
 
     def reachable(self, gpu_id: str) -> SimulatedGpu:
-        """For a client of the driver."""
+        """Return a GPU for a client of the driver, or raise the error that the client would get."""
         self.require_driver()
         if not (gpu := self.find(gpu_id)):
             raise GpuLost(f"The driver knows no GPU {gpu_id}")
@@ -211,26 +223,13 @@ class MachineState:
         return replace(self, gpus=gpus, driver_loads=self.driver_loads + 1)
 
 
-# MERGED: What an Xid does to a simulated GPU, and what the GPU then says of itself.
-
-
-_OFF_THE_BUS = 79
-_ASK_FOR_A_RESET = frozenset({46, 48, 62, 64, 74, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158})
-_UNCORRECTED = frozenset({48, 94, 95, 140})
-# There is no clock here, so a GPU is taken to have worked for a while before each Xid.
-_MILLIJOULES_PER_XID = 1_000_000
-
-_VOLTA, _AMPERE = (7, 0), (8, 0)
-# Driver 550 has no recovery action, and NVIDIA's bindings for 560 do not know of one.
-_FIRST_WITH_RECOVERY_ACTION = 565
-
-
 def after_xid(gpu: SimulatedGpu, number: int, confined: bool) -> SimulatedGpu:
-    """An Xid that is `confined` to one GPU instance leaves the rest of the GPU sound."""
+    """Return the GPU after an Xid. One that is `confined` to a GPU instance leaves the rest healthy."""
+    is_uncorrected = number in _UNCORRECTED and not confined
     wear = replace(
         gpu.wear,
         needs_reset=gpu.wear.needs_reset or (number in _ASK_FOR_A_RESET and not confined),
-        uncorrected_errors=gpu.wear.uncorrected_errors + (number in _UNCORRECTED and not confined),
+        uncorrected_errors=gpu.wear.uncorrected_errors + (1 if is_uncorrected else 0),
         millijoules=gpu.wear.millijoules + _MILLIJOULES_PER_XID,
     )
     return replace(gpu, wear=wear, lost=gpu.lost or number == _OFF_THE_BUS)
@@ -241,7 +240,7 @@ def has_recovery_action(driver_version: str) -> bool:
 
 
 def health_readings_of(gpu: SimulatedGpu) -> HealthReadings:
-    """Older GPUs say less, and the oldest nothing at all about having been reset."""
+    """Return what the GPU reports. Older models report less, and the oldest nothing that shows a reset."""
     model, wear = gpu.hardware.model, gpu.wear
     remaps_rows = model.ecc and model.compute_capability >= _AMPERE and not gpu.mig_instances
     # NVML never gives an energy count of 0.

@@ -1,4 +1,4 @@
-"""The keys of state.json: how a field declares its own, and those of the core's classes that it holds."""
+"""Fixes the keys of state.json: `key` for a field of the state, and aliases for the core's classes in it."""
 
 from dataclasses import dataclass
 from functools import partial

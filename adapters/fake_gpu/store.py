@@ -1,4 +1,4 @@
-"""Where a simulated machine's state lives: on disk, shared between processes, or in memory."""
+"""Stores a simulated machine's state: on disk, shared between processes, or in memory."""
 
 import fcntl
 import json
@@ -17,15 +17,17 @@ from pydantic import TypeAdapter
 from adapters.fake_gpu.state import MachineState
 from core.errors import BadInput, Code, Unreachable
 
-# A look is one stat, but waking for it is a good part of what an idle agent spends.
+# A poll is one stat, but waking for it is a good part of what an idle agent spends.
 _LOOK_EVERY_SECONDS = 0.5
 # File times are coarse and inodes are reused, so a file this new could change and keep its revision.
 _SETTLING_NS = 2 * 10**9
 
 
 class Store(Protocol):
+    """Keeps a machine's state, and knows which GPUs have clients."""
+
     def locked(self) -> AbstractContextManager[object]:
-        """Excludes every other user of the store. Every change is made under it."""
+        """Lock out every other user of the store. Every change is made under this lock."""
 
     def load(self) -> MachineState | None: ...
 
@@ -37,7 +39,7 @@ class Store(Protocol):
     def has_clients(self, index: int) -> bool: ...
 
     def revision(self) -> object:
-        """Differs after each save. This and `await_change` need no lock."""
+        """Return a value that differs after each save. This and `await_change` need no lock."""
 
     def await_change(self, revision: object, seconds: float) -> None: ...
 
@@ -79,11 +81,14 @@ class _Read(NamedTuple):
     content: bytes
     state: MachineState
     settled: object
-    """The file's revision, if that was old enough to vouch for the content."""
+    """This is the file's revision, if that was old enough to prove that the content is current."""
 
 
 class DiskStore:
-    """A client is a shared lock on the GPU's file, so the kernel notices when one dies."""
+    """Keeps the state in a file.
+
+    A client holds a shared lock for its GPU, so the kernel notices its death.
+    """
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -110,7 +115,9 @@ class DiskStore:
         with self._explained():
             content = self._file.read_bytes()
         state = last.state if last and last.content == content else self._decode(content)
-        self._last_read = _Read(content, state, revision if now_ns - revision[1] > _SETTLING_NS else None)
+        _inode, modified_ns, _size = revision
+        is_settled = now_ns - modified_ns > _SETTLING_NS
+        self._last_read = _Read(content, state, settled=revision if is_settled else None)
         return state
 
     def save(self, state: MachineState) -> None:

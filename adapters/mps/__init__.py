@@ -1,1 +1,1 @@
-"""MPS control daemons as processes: the agent asks through files, and a supervisor of its own runs them."""
+"""Runs MPS control daemons: the agent asks for them through files, and a separate supervisor runs them."""

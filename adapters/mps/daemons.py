@@ -1,4 +1,4 @@
-"""The MPS port for a live agent. It only asks: the daemons are the supervisor's children."""
+"""Implements the MPS port for a live agent. It only asks for daemons, which are the supervisor's children."""
 
 import secrets
 import subprocess
@@ -23,18 +23,24 @@ from core.errors import Problem
 from core.model.container_edits import ContainerEdits
 from core.model.mps import MpsDaemon, MpsFailed, client_edits
 
-# MERGED: Who runs the supervisor, as the agent sees it.
+_POLL_SECONDS = 0.02
+_STUCK = "Look for a stuck nvidia-cuda-mps-control or supervisor on this node"
+_STARTING = MpsFailed("The MPS daemon is starting", "Wait a moment").problem
 
 
 class Supervision(Protocol):
+    """Says how the agent gets a supervisor when none answers."""
+
     starts_on_demand: bool
-    """Whether `summon` starts a supervisor, and so is only for when a daemon is wanted."""
+    """If true, `require_supervisor` starts a supervisor, and so is called only when a daemon is wanted."""
 
     def summon(self, since: float) -> None:
-        """No supervisor has answered since this monotonic time. Raises MpsFailed if none is coming."""
+        """Act on a supervisor's silence since this monotonic time. Raises MpsFailed if none is coming."""
 
 
 class SwitchedOff:
+    """The chart was installed without a supervisor."""
+
     starts_on_demand = False
 
     def summon(self, since: float) -> None:
@@ -45,6 +51,8 @@ class SwitchedOff:
 
 
 class OwnPod:
+    """The supervisor runs in a pod of its own, so the agent can only wait for it."""
+
     starts_on_demand = False
 
     def __init__(self, patience_seconds: float = 3) -> None:
@@ -59,7 +67,7 @@ class OwnPod:
 
 
 class Detached:
-    """For an agent outside a pod. The supervisor has a session of its own, and ends with its last daemon."""
+    """An agent outside a pod starts the supervisor in a new session. It ends with its last daemon."""
 
     starts_on_demand = True
 
@@ -89,15 +97,9 @@ class Detached:
         threading.Thread(target=self._process.wait, name="reaper", daemon=True).start()
 
 
-# MERGED: The MPS port for a live agent. It only asks: the daemons are the supervisor's children.
-
-
-_POLL_SECONDS = 0.02
-_STUCK = "Look for a stuck nvidia-cuda-mps-control or supervisor on this node"
-_STARTING = MpsFailed("The MPS daemon is starting", "Wait a moment").problem
-
-
 class SupervisedDaemons:
+    """Asks the supervisor for daemons through the control directory, and waits for their status."""
+
     def __init__(
         self,
         control_dir: ControlDir,
@@ -116,21 +118,24 @@ class SupervisedDaemons:
         self._locks = NamedLocks()
         self._awaited: set[str] = set()
         self._heard_at = time.monotonic()
-        with suppress(MpsFailed):  # A node that never uses MPS is not to be stopped by this.
+        with suppress(MpsFailed):  # A failure here must not stop a node that never uses MPS.
             self._sweep()
 
     def start(self, daemon: MpsDaemon) -> ContainerEdits:
         slot = self._control_dir.slot(daemon.name)
         daemon = daemon.for_driver(self._program.driver_version())
-        order = DaemonSpec(daemon, self._driver_location, self._boot_id(), self._program.epoch())
+        order = DaemonSpec(
+            daemon, self._driver_location, boot_id=self._boot_id(), epoch=self._program.epoch()
+        )
         with self._locks.hold([slot.key]):
             request = slot.request()
-            if (
-                not request
-                or not request.order.is_like(order)
-                or slot.status() != DaemonStatus(request.token, None)
-            ):
-                self._order(slot, DaemonRequest(order, secrets.token_hex(8)))
+            is_running = (
+                request
+                and request.order.is_like(order)
+                and slot.status() == DaemonStatus(request.token, problem=None)
+            )
+            if not is_running:
+                self._submit(slot, DaemonRequest(order, secrets.token_hex(8)))
         return client_edits(str(slot.pipe), str(slot.shm)) + self._program.client_edits()
 
     def require_available(self) -> None:
@@ -159,12 +164,12 @@ class SupervisedDaemons:
         }
 
     def close(self) -> None:
-        """The daemons outlive the agent."""
+        """Do nothing, since the daemons outlive the agent."""
 
     def _stands(self, order: DaemonSpec) -> bool:
         return order.stands(self._boot_id(), self._program.epoch())
 
-    def _order(self, slot: DaemonFiles, request: DaemonRequest) -> None:
+    def _submit(self, slot: DaemonFiles, request: DaemonRequest) -> None:
         self._awaited.add(slot.key)
         try:
             slot.post(request)
@@ -175,7 +180,7 @@ class SupervisedDaemons:
 
     def _why_down(self, slot: DaemonFiles) -> Problem | None:
         if slot.key in self._awaited:
-            return None  # An ordinary start is no fault of the node's, and one that fails is its claim's.
+            return None  # A start is no problem of the node, and one that fails is reported by its claim.
         if (status := slot.status()) or self._control_dir.ring():
             self._heard_at = time.monotonic()
             return status.problem if status else _STARTING
@@ -203,7 +208,7 @@ class SupervisedDaemons:
         time.sleep(_POLL_SECONDS)
 
     def _sweep(self) -> None:
-        """What an earlier boot left. Those of an earlier driver stay: containers may have them mounted."""
+        """Remove the files of an earlier boot. Those of an earlier driver may be mounted, so they stay."""
         for slot in self._control_dir.slots():
             request = slot.request()
             if not slot.kept() and (not request or request.order.boot_id != self._boot_id()):

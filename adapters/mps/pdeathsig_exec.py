@@ -1,6 +1,8 @@
-"""tether.py PARENT PROGRAM...: becomes the program, which the kernel kills if its parent's thread ends.
+"""Executes a program that the kernel kills when the thread that started it ends.
 
-So a supervisor that is killed leaves no daemon in the way of the next one's.
+Usage: pdeathsig_exec.py PARENT_PID PROGRAM ARG...
+
+A supervisor that is killed thus leaves no daemon in the way of the next supervisor's.
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-"""One run of a control daemon, and the commands that are sent to it."""
+"""Runs one MPS control daemon as a process, and sends commands to it."""
 
 import os
 import signal
@@ -15,9 +15,6 @@ from adapters.mps.protocol import DaemonFiles
 from core.model.container_edits import ContainerEdits
 from core.model.mps import MpsDaemon, MpsFailed
 
-# MERGED: One run of a control daemon, and the commands that are sent to it.
-
-
 _TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("pdeathsig_exec.py")))
 _ANSWER_SECONDS = 10
 _EXIT_SECONDS = 2
@@ -28,7 +25,31 @@ _MOST_QUOTED_CHARACTERS = 300
 _MOST_LOG_BYTES = 1024**2
 
 
+class ControlProgram(Protocol):
+    """Stands for a driver's `nvidia-cuda-mps-control`. Only this differs between real and simulated GPUs."""
+
+    def epoch(self) -> str:
+        """Return a value that changes when the driver goes or is replaced. Every process sees the same."""
+
+    def driver_version(self) -> str:
+        """Return the version of the driver that is loaded, which may be empty if none is."""
+
+    def require_installed(self) -> None:
+        """Raise MpsFailed if the program is not installed."""
+
+    def command(self, shm: Path) -> Sequence[str]:
+        """Return the command that runs the program with `shm` as its /dev/shm. Raises GpudraError.
+
+        The caller adds arguments and CUDA's environment variables.
+        """
+
+    def client_edits(self) -> ContainerEdits:
+        """Return what a container needs in order to run the program, beyond the driver's own edits."""
+
+
 class ControlClient:
+    """Sends commands to one daemon, by running the control program as a client."""
+
     def __init__(self, command: Sequence[str], slot: DaemonFiles) -> None:
         self.command = command
         # A CUDA variable that was meant for something else would become a default of the daemon.
@@ -39,6 +60,7 @@ class ControlClient:
         }
 
     def ask(self, line: str, seconds: float = _ANSWER_SECONDS) -> str:
+        """Send one command, and return the daemon's answer. Raises MpsFailed."""
         pipes = subprocess.PIPE
         client = subprocess.Popen(
             self.command, stdin=pipes, stdout=pipes, stderr=subprocess.STDOUT, env=self.env, process_group=0
@@ -56,13 +78,14 @@ class ControlClient:
 
 
 class DaemonProcess:
-    """It dies with the thread that starts it."""
+    """Starts, watches and ends one run of a daemon. The process dies with the thread that starts it."""
 
     def __init__(self, daemon: MpsDaemon, command: Sequence[str], slot: DaemonFiles) -> None:
         self.control = ControlClient(command, slot)
         self._slot = slot
         self._logs = slot.output, slot.logs / "control.log", slot.logs / "server.log"
-        self._pulse_taken_at, self._missed_pulses = time.monotonic(), 0
+        self._pulse_taken_at = time.monotonic()
+        self._missed_pulses = 0
         slot.clear_pipe()
         for log in self._logs:
             log.unlink(missing_ok=True)
@@ -82,29 +105,29 @@ class DaemonProcess:
             raise MpsFailed(f"The MPS daemon {ending(status, *self._logs[:2])}")
 
     def require_pulse(self) -> None:
-        """Asks it something now and then. New clients of a hung daemon would wait for ever."""
+        """Probe the daemon when that is due. Raises MpsFailed if it hangs, as its new clients would too."""
         if time.monotonic() - self._pulse_taken_at < _PULSE_SECONDS:
             return
         try:
-            with suppress(OSError):  # That no question could be started says nothing of the daemon.
+            with suppress(OSError):  # A probe that cannot be started says nothing of the daemon.
                 self.control.ask("get_server_list", _ANSWER_SECONDS)
                 self._missed_pulses = 0
         except MpsFailed as error:
             self._missed_pulses += 1
             if self._missed_pulses == _MOST_MISSED_PULSES:
-                cause = f"{error.problem.cause}, {_MOST_MISSED_PULSES} times running, and was ended as hung"
+                cause = f"{error.problem.cause}, {_MOST_MISSED_PULSES} times in a row, and was ended as hung"
                 raise MpsFailed(cause) from error
         self._pulse_taken_at = time.monotonic()
 
     def trim_logs(self) -> None:
-        """Every client adds lines, and a shared daemon may run for months."""
+        """Empty each log that is too big. Every client adds lines, and a shared daemon may run for months."""
         for log in self._logs:
             with suppress(OSError):
                 if log.stat().st_size > _MOST_LOG_BYTES:
                     os.truncate(log, 0)
 
     def end(self) -> None:
-        """`quit` waits for the clients, so what is left after a moment is killed, servers included."""
+        """End the daemon and its servers. `quit` waits for clients, so whatever remains is soon killed."""
         if self._process.poll() is None:
             with suppress(MpsFailed, OSError, subprocess.TimeoutExpired):
                 self.control.ask("quit", _EXIT_SECONDS)
@@ -116,7 +139,7 @@ class DaemonProcess:
 
 
 def ending(status: int, *logs: Path) -> str:
-    """How a process ended, with the last line of the first log that has any."""
+    """Say how a process ended, with the last line of the first log that has any."""
     if status < 0:
         return f"was ended by signal {-status}"
     words = next(filter(None, (_last_words(_text(log)) for log in logs)), None)
@@ -136,25 +159,3 @@ def _text(log: Path) -> str:
 def _kill_group(process: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
-
-
-# MERGED: What differs between real GPUs and simulated ones.
-
-
-class ControlProgram(Protocol):
-    """A driver's `nvidia-cuda-mps-control`."""
-
-    def epoch(self) -> str:
-        """Changes when the driver goes or is replaced. It is the same in every process of the node."""
-
-    def driver_version(self) -> str:
-        """Return the version of the driver that is loaded, which may be empty if none is."""
-
-    def require_installed(self) -> None:
-        """Raises MpsFailed."""
-
-    def command(self, shm: Path) -> Sequence[str]:
-        """Runs it with `shm` as its /dev/shm, given arguments and CUDA's variables. Raises GpudraError."""
-
-    def client_edits(self) -> ContainerEdits:
-        """What a container needs in order to run it, beyond the driver's own edits."""

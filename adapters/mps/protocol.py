@@ -1,7 +1,13 @@
-"""What the agent and the supervisor tell each other.
+"""Defines the messages between the agent and the MPS supervisor, and the directory that carries them.
 
-The two are upgraded apart, so a later format keeps these keys. It raises the version only when an older
-supervisor would run the daemon wrongly, and that supervisor then refuses it.
+    bell                A FIFO that the supervisor reads. Opening it also shows whether there is one.
+    <key>/request.json  The agent writes this to ask for a daemon.
+    <key>/status.json   The supervisor writes this. It counts only while <key>/keeper.lock is held.
+    <key>/pipe/         This is mounted into clients, as is <key>/ in the shared-memory directory.
+
+The two programs are upgraded separately, so a later format keeps these names and the messages' keys. It
+raises the version only when an older supervisor would run the daemon wrongly, and that supervisor then
+refuses the request.
 """
 
 import errno
@@ -21,18 +27,20 @@ from typing import Any, TypeVar
 from core.errors import Problem
 from core.model.mps import MpsDaemon, MpsFailed
 
-# MERGED: What the agent and the supervisor tell each other.
-# MERGED: The two are upgraded apart, so a later format keeps these keys. It raises the version only when an older
-# MERGED: supervisor would run the daemon wrongly, and that supervisor then refuses it.
-
-
 FORMAT_VERSION = 1
-DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
+
+_DECODING_ERRORS = (ValueError, KeyError, TypeError, RecursionError)
+_FOR_EVERYONE = 0o1777
+
+_Message = TypeVar("_Message")
 
 
 @dataclass(frozen=True)
 class DriverLocation:
-    """Where a real driver is, as both processes see it. The supervisor has no such setting to go stale."""
+    """Says where a real driver is, as both processes see it.
+
+    It travels with each request, so that the supervisor has no setting of its own to go stale.
+    """
 
     driver_root: str
     host_root: str
@@ -41,121 +49,55 @@ class DriverLocation:
 
 @dataclass(frozen=True)
 class DaemonSpec:
+    """Describes a daemon that is wanted, and the boot and the driver that it is wanted under."""
+
     daemon: MpsDaemon
     driver_location: DriverLocation | None
-    """None for simulated GPUs."""
+    """This is None for simulated GPUs."""
     boot_id: str
     epoch: str
     version: int = FORMAT_VERSION
 
     def stands(self, boot_id: str, epoch: str) -> bool:
-        """After a reboot or a change of driver its GPUs may be other ones, and its clients are gone."""
+        """Return whether the spec is of this boot and driver.
+
+        If not, its GPUs may be other ones, and its clients are gone.
+        """
         return (self.boot_id, self.epoch) == (boot_id, epoch)
 
     def is_like(self, other: "DaemonSpec") -> bool:
-        """Return whether a running daemon fulfils both. It has found its files, wherever it looked."""
-        one, two = (
-            replace(it, driver_location=it.driver_location and replace(it.driver_location, search_path=()))
-            for it in (self, other)
-        )
-        return one == two
+        """Return whether one running daemon fulfils both specs. The search path matters only at its start."""
+        return self._without_search_path() == other._without_search_path()
+
+    def _without_search_path(self) -> "DaemonSpec":
+        location = self.driver_location and replace(self.driver_location, search_path=())
+        return replace(self, driver_location=location)
 
 
 @dataclass(frozen=True)
 class DaemonRequest:
+    """The agent asks for a daemon with this message."""
+
     order: DaemonSpec
     token: str
-    """A new one asks for a new status, without waiting out a back-off."""
+    """A new token asks for a new status, without waiting out a back-off."""
 
 
 @dataclass(frozen=True)
 class DaemonStatus:
+    """The supervisor answers the request with the same token. No problem means that the daemon is ready."""
+
     token: str
     problem: Problem | None
 
 
-def encode_request(request: DaemonRequest) -> bytes:
-    order = request.order
-    fields = {
-        "daemon": _encode_daemon(order.daemon),
-        "site": order.driver_location and _encode_site(order.driver_location),
-        "boot_id": order.boot_id,
-        "epoch": order.epoch,
-        "version": order.version,
-    }
-    return json.dumps({"order": fields, "token": request.token}).encode()
-
-
-def encode_status(status: DaemonStatus) -> bytes:
-    problem = status.problem
-    fields = problem and {"code": problem.code, "cause": problem.cause, "remedy": problem.remedy}
-    return json.dumps({"token": status.token, "problem": fields}).encode()
-
-
-def decode_request(content: bytes) -> DaemonRequest:
-    request = json.loads(content)
-    order = request["order"]
-    driver_location = order["site"] and _driver_location(order["site"])
-    return DaemonRequest(
-        DaemonSpec(
-            _daemon(order["daemon"]), driver_location, order["boot_id"], order["epoch"], int(order["version"])
-        ),
-        request["token"],
-    )
-
-
-def decode_status(content: bytes) -> DaemonStatus:
-    status = json.loads(content)
-    problem = status["problem"]
-    return DaemonStatus(status["token"], problem and MpsFailed(problem["cause"], problem["remedy"]).problem)
-
-
-def _encode_site(driver_location: DriverLocation) -> dict[str, Any]:
-    return {
-        "driver_root": driver_location.driver_root,
-        "host_root": driver_location.host_root,
-        "search_path": driver_location.search_path,
-    }
-
-
-def _encode_daemon(daemon: MpsDaemon) -> dict[str, Any]:
-    return {
-        "name": daemon.name,
-        "uuids": daemon.uuids,
-        "thread_percentage": daemon.thread_percentage,
-        "memory_limits": daemon.memory_limits,
-        "multi_user": daemon.multi_user,
-    }
-
-
-def _driver_location(fields: dict[str, Any]) -> DriverLocation:
-    return DriverLocation(fields["driver_root"], fields["host_root"], tuple(fields.get("search_path", ())))
-
-
-def _daemon(fields: dict[str, Any]) -> MpsDaemon:
-    limits = tuple((uuid, int(limit)) for uuid, limit in fields["memory_limits"])
-    return MpsDaemon(
-        fields["name"], tuple(fields["uuids"]), fields["thread_percentage"], limits, fields["multi_user"]
-    )
-
-
-# MERGED: The directory through which the agent and the supervisor work together.
-# MERGED: bell                A FIFO that the supervisor reads. Opening it also tells whether there is one.
-# MERGED: <key>/request.json  The agent's.
-# MERGED: <key>/status.json   The supervisor's. It counts only while keeper.lock is held.
-# MERGED: <key>/pipe/         Mounted into clients, like <key>/ in the shared-memory directory.
-
-
-_Message = TypeVar("_Message")
-
-_FOR_EVERYONE = 0o1777
-
-
 class ControlDir:
+    """Names the directory through which the agent and the supervisor work together."""
+
     def __init__(self, directory: Path, shm_root: Path = Path("/dev/shm")) -> None:
         self.directory = directory
         self.bell = directory / "bell"
-        # The host's own tmpfs, so nobody has to mount one. The chart works out the same name.
+        # This is on the host's own tmpfs, so nobody has to mount one. The chart works out the same name.
         self.shm = shm_root / f"gpudra-mps-{_key(str(directory))}"
 
     def slot(self, name: str) -> "DaemonFiles":
@@ -165,7 +107,7 @@ class ControlDir:
         return [DaemonFiles(self, key) for key in _keys_in(self.directory)]
 
     def ring(self) -> bool:
-        """Whether a supervisor is there to hear it."""
+        """Wake the supervisor, and return whether there is one."""
         try:
             bell = os.open(self.bell, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
@@ -177,18 +119,17 @@ class ControlDir:
 
 
 class DaemonFiles:
-    """One daemon's files. They are named by a digest, so a name of any text and length is safe."""
+    """Reads and writes one daemon's files. They are named by a digest, so any daemon name is safe."""
 
     def __init__(self, control_dir: ControlDir, key: str) -> None:
         self.key = key
         self.directory = control_dir.directory / key
-        self.pipe, self.logs, self.output = (
-            self.directory / "pipe",
-            self.directory / "log",
-            self.directory / "output",
-        )
+        self.pipe = self.directory / "pipe"
+        self.logs = self.directory / "log"
+        self.output = self.directory / "output"
         self.shm = control_dir.shm / key
-        self._request, self._status = self.directory / "request.json", self.directory / "status.json"
+        self._request = self.directory / "request.json"
+        self._status = self.directory / "status.json"
         self._lock = self.directory / "keeper.lock"
 
     def request(self) -> DaemonRequest | None:
@@ -210,6 +151,7 @@ class DaemonFiles:
         _write(self._status, encode_status(status))
 
     def kept(self) -> bool:
+        """Return whether a supervisor holds the daemon's lock."""
         with suppress(OSError), self._lock.open() as probe:
             try:
                 fcntl.flock(probe, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -219,13 +161,14 @@ class DaemonFiles:
 
     @contextmanager
     def keeping(self) -> Iterator[None]:
+        """Hold the daemon's lock, which shows the agent that a supervisor is running it."""
         self._status.unlink(missing_ok=True)
         with self._lock.open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     def open_to_clients(self) -> None:
-        """A directory that exists is never replaced, because running containers have it mounted."""
+        """Make the directories that clients use. None is replaced, since containers may have it mounted."""
         self.shm.parent.mkdir(exist_ok=True, mode=0o700)
         if not _is_ours(self.shm.parent):
             raise OSError(errno.EPERM, "it belongs to another user", str(self.shm.parent))
@@ -249,11 +192,79 @@ class DaemonFiles:
 
 @contextmanager
 def explained() -> Iterator[None]:
+    """Turn an OSError into MpsFailed."""
     try:
         yield
     except OSError as error:
         cause = f"MPS cannot use {error.filename or 'its files'}: {error.strerror}"
         raise MpsFailed(cause, "Check the permissions and free space there") from error
+
+
+def encode_request(request: DaemonRequest) -> bytes:
+    order = request.order
+    fields = {
+        "daemon": _encode_daemon(order.daemon),
+        "site": order.driver_location and _encode_location(order.driver_location),
+        "boot_id": order.boot_id,
+        "epoch": order.epoch,
+        "version": order.version,
+    }
+    return json.dumps({"order": fields, "token": request.token}).encode()
+
+
+def encode_status(status: DaemonStatus) -> bytes:
+    problem = status.problem
+    fields = problem and {"code": problem.code, "cause": problem.cause, "remedy": problem.remedy}
+    return json.dumps({"token": status.token, "problem": fields}).encode()
+
+
+def decode_request(content: bytes) -> DaemonRequest:
+    request = json.loads(content)
+    fields = request["order"]
+    driver_location = fields["site"] and _decode_location(fields["site"])
+    spec = DaemonSpec(
+        _decode_daemon(fields["daemon"]),
+        driver_location,
+        boot_id=fields["boot_id"],
+        epoch=fields["epoch"],
+        version=int(fields["version"]),
+    )
+    return DaemonRequest(spec, request["token"])
+
+
+def decode_status(content: bytes) -> DaemonStatus:
+    status = json.loads(content)
+    problem = status["problem"]
+    return DaemonStatus(status["token"], problem and MpsFailed(problem["cause"], problem["remedy"]).problem)
+
+
+def _encode_location(driver_location: DriverLocation) -> dict[str, Any]:
+    return {
+        "driver_root": driver_location.driver_root,
+        "host_root": driver_location.host_root,
+        "search_path": driver_location.search_path,
+    }
+
+
+def _encode_daemon(daemon: MpsDaemon) -> dict[str, Any]:
+    return {
+        "name": daemon.name,
+        "uuids": daemon.uuids,
+        "thread_percentage": daemon.thread_percentage,
+        "memory_limits": daemon.memory_limits,
+        "multi_user": daemon.multi_user,
+    }
+
+
+def _decode_location(fields: dict[str, Any]) -> DriverLocation:
+    return DriverLocation(fields["driver_root"], fields["host_root"], tuple(fields.get("search_path", ())))
+
+
+def _decode_daemon(fields: dict[str, Any]) -> MpsDaemon:
+    limits = tuple((uuid, int(limit)) for uuid, limit in fields["memory_limits"])
+    return MpsDaemon(
+        fields["name"], tuple(fields["uuids"]), fields["thread_percentage"], limits, fields["multi_user"]
+    )
 
 
 def _key(text: str) -> str:
@@ -267,7 +278,7 @@ def _keys_in(directory: Path) -> list[str]:
 
 
 def _is_ours(directory: Path) -> bool:
-    """Anyone may put a directory or a link into /dev/shm."""
+    """Return whether this is a directory of our own user. Anyone may put one, or a link, into /dev/shm."""
     with suppress(OSError):
         status = directory.lstat()
         return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
@@ -275,8 +286,11 @@ def _is_ours(directory: Path) -> bool:
 
 
 def _read(path: Path, decode: Callable[[bytes], _Message]) -> _Message | None:
-    """Any other error is raised: to take it for "not wanted" would end a daemon that has clients."""
-    with explained(), suppress(FileNotFoundError, NotADirectoryError, *DAMAGE):
+    """Return the message in a file, or None if it is missing or damaged.
+
+    Any other error is raised: to take it for "not wanted" would end a daemon that has clients.
+    """
+    with explained(), suppress(FileNotFoundError, NotADirectoryError, *_DECODING_ERRORS):
         return decode(path.read_bytes())
     return None
 

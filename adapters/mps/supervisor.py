@@ -1,4 +1,4 @@
-"""The process that outlives the agent: it gives each wanted daemon a keeper, and otherwise sleeps."""
+"""Runs the MPS supervisor, a process that outlives the agent and keeps the requested daemons running."""
 
 import fcntl
 import logging
@@ -24,21 +24,28 @@ from adapters.mps.protocol import (
 from core.errors import GpudraError, Problem
 from core.model.mps import MpsFailed, impose_limits
 
-# MERGED: Keeps one daemon running as ordered, on a thread of its own.
-
-
 _DAEMON_CHECK_SECONDS = 0.25
 _KNOCK_SECONDS = 0.05
 _START_SECONDS = 20
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 30
+# The back-off starts again from the first pause once a daemon has run for this long.
 _STEADY_SECONDS = 60
 _TOO_OLD = MpsFailed(
     "The MPS supervisor is too old for this agent",
     "Once no pod on this node uses MPS, delete the supervisor's pod so that it is replaced",
 ).problem
 
+# The agent wakes the supervisor for every change. A rescan covers an agent that died before it could.
+_LOOK_SECONDS = 60
+_RETRY_SECONDS = 1
+_TURN_SECONDS = 0.2
+
+_log = logging.getLogger(__name__)
+
 
 class DaemonRunner:
+    """Keeps one daemon running as requested, on a thread of its own."""
+
     def __init__(
         self,
         slot: DaemonFiles,
@@ -54,7 +61,10 @@ class DaemonRunner:
         self._reported: DaemonStatus | None = None
 
     def wanted(self) -> DaemonRequest | None:
-        """If the request cannot be read, the last one holds: a daemon's end is its clients' too."""
+        """Return the request to fulfil, if any.
+
+        If it cannot be read the last one holds, since ending a daemon ends its clients too.
+        """
         with suppress(GpudraError):
             request = self._slot.request()
             self._request = request if request and self._stands(request.order) else None
@@ -68,7 +78,7 @@ class DaemonRunner:
         self.wake()
 
     def run(self) -> None:
-        """Until no daemon is wanted."""
+        """Run the daemon, and restart it with back-off, until it is not wanted."""
         pause = _FIRST_PAUSE_SECONDS
         with self._slot.keeping():
             while request := self.wanted():
@@ -84,7 +94,7 @@ class DaemonRunner:
         return order.stands(self._boot_id(), self._programs(order.driver_location).epoch())
 
     def _attempt(self, request: DaemonRequest) -> DaemonRequest | None:
-        """Returns the request that failed, if the daemon did not simply cease to be wanted."""
+        """Run the daemon once. Return the request if it failed, or None if it stopped being wanted."""
         process = None
         try:
             with explained():
@@ -94,7 +104,8 @@ class DaemonRunner:
                 impose_limits(request.order.daemon, process.control.ask)
                 while (latest := self.wanted()) and latest.order == request.order:
                     process.require_alive()
-                    self._report(request := latest, None)
+                    request = latest
+                    self._report(request, None)
                     process.require_pulse()
                     process.trim_logs()
                     self._wait(_DAEMON_CHECK_SECONDS)
@@ -115,7 +126,7 @@ class DaemonRunner:
         )
 
     def _await_answer(self, process: DaemonProcess, order: DaemonSpec) -> bool:
-        """False if it ceased to be wanted first."""
+        """Wait until the daemon answers. Return False if it stops being wanted first."""
         deadline = time.monotonic() + _START_SECONDS
         while (latest := self.wanted()) and latest.order == order:
             process.require_alive()
@@ -141,7 +152,7 @@ class DaemonRunner:
     def _report(self, request: DaemonRequest, problem: Problem | None) -> None:
         if (status := DaemonStatus(request.token, problem)) == self._reported:
             return
-        with suppress(OSError):  # A full disk is no reason to end a daemon. The next look tries again.
+        with suppress(OSError):  # A full disk is no reason to end a daemon. The next check tries again.
             self._slot.report(status)
             self._reported = status
             level = logging.WARNING if problem else logging.INFO
@@ -150,18 +161,9 @@ class DaemonRunner:
             )
 
 
-# MERGED: The process that outlives the agent: it gives each wanted daemon a keeper, and otherwise sleeps.
-
-
-_log = logging.getLogger(__name__)
-
-# The agent rings for every change. This is for one that died between writing and ringing.
-_LOOK_SECONDS = 60
-_RETRY_SECONDS = 1
-_TURN_SECONDS = 0.2
-
-
 class MpsSupervisor:
+    """Gives each requested daemon a `DaemonRunner`, and otherwise sleeps."""
+
     def __init__(
         self,
         control_dir: ControlDir,
@@ -176,7 +178,10 @@ class MpsSupervisor:
         self._stopping = False
 
     def run(self, until_idle: bool = False) -> None:
-        """Waits for any other supervisor of the node to end. Its daemons end with it, and stay wanted."""
+        """Supervise the daemons, once any other supervisor of the node has ended.
+
+        The daemons end with this call, but their requests stay.
+        """
         with explained():
             self._control_dir.directory.mkdir(parents=True, exist_ok=True)
             with (self._control_dir.directory / "supervisor.lock").open("a") as lock:
@@ -184,7 +189,7 @@ class MpsSupervisor:
                     self._serve(until_idle)
 
     def stop(self) -> None:
-        """From any thread, or a signal handler."""
+        """Make `run` return. Any thread may call this, and so may a signal handler."""
         self._stopping = True
         self._control_dir.ring()
 
@@ -199,7 +204,7 @@ class MpsSupervisor:
     def _serve(self, until_idle: bool) -> None:
         with suppress(FileExistsError):
             os.mkfifo(self._control_dir.bell, 0o600)
-        # As a writer too, or it would read as ended whenever the agent closes it.
+        # The FIFO is opened for writing too, or it would reach end of file whenever the agent closes it.
         with self._control_dir.bell.open("r+b", buffering=0) as bell:
             _log.info("Supervising the MPS daemons in %s", self._control_dir.directory)
             try:
@@ -213,7 +218,7 @@ class MpsSupervisor:
                 self._control_dir.shm.rmdir()
 
     def _assign(self) -> bool:
-        """Whether any daemon is being kept."""
+        """Start a runner for each new request and wake the others. Return whether there are any."""
         with suppress(GpudraError):
             for slot in self._control_dir.slots():
                 self._seen[slot.key] = slot
@@ -230,17 +235,17 @@ class MpsSupervisor:
         return bool(self._daemon_runners)
 
     def _sweep(self) -> None:
-        """An agent in a pod cannot reach the shared memory of the daemons that it stops."""
+        """Remove the shared memory of stopped daemons, which an agent in a pod cannot reach."""
         for key, slot in list(self._seen.items()):
             if key not in self._daemon_runners and not slot.request():
                 self._seen.pop(key).remove_shm()
 
     def _keep(self, key: str, daemon_runner: DaemonRunner) -> None:
         try:
-            with suppress(FileNotFoundError):  # The daemon was stopped before its keeper began.
+            with suppress(FileNotFoundError):  # The daemon was stopped before its runner began.
                 daemon_runner.run()
         except Exception:
-            _log.exception("The keeper of %s has failed", self._control_dir.directory / key)
+            _log.exception("Supervising the MPS daemon in %s has failed", self._control_dir.directory / key)
             time.sleep(_RETRY_SECONDS)
         del self._daemon_runners[key]
         self._control_dir.ring()

@@ -1,4 +1,4 @@
-"""The GPU port, on real GPUs."""
+"""Implements the GPU port on real GPUs."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -33,57 +33,13 @@ from core.model.gpu import (
     Xid,
 )
 
-# MERGED: The time slice, which NVML has no call for, through `nvidia-smi compute-policy`.
-
-
 _ROW = re.compile(rf"Timeslice\s+({'|'.join(value.value for value in TimeSlice)})\b", re.IGNORECASE)
-
-
-class TimeSlices:
-    def __init__(
-        self, root: Root, driver: InstalledDriver, supervisor: NvmlSupervisor, seconds: float
-    ) -> None:
-        self._supervisor = supervisor
-        self._root = root
-        self._driver = driver
-        self._seconds = seconds
-
-    def read(self, uuid: str) -> TimeSlice:
-        if row := _ROW.search(self._compute_policy(uuid, "-l")):
-            return TimeSlice(row[1].capitalize())
-        raise NotSupported(f"nvidia-smi lists no time slice for {uuid}")
-
-    def write(self, uuid: str, value: TimeSlice) -> None:
-        self._compute_policy(uuid, "--set-timeslice", str(list(TimeSlice).index(value)))
-
-    def _compute_policy(self, uuid: str, *args: str) -> str:
-        def run(device: NvmlDevice) -> ProgramResult:
-            # It is for NVML to say that a GPU is lost, and not for an exit status.
-            device.ask("nvmlDeviceGetComputeMode")
-            argv = (self._program(), "compute-policy", "-i", uuid, *args)
-            return device.run(argv, self._driver.library().local, self._seconds)
-
-        outcome = self._supervisor.on_gpu(uuid, run)
-        if outcome.status:
-            raise from_nvidia_smi(outcome.status, f"nvidia-smi {outcome}")
-        return outcome.output
-
-    def _program(self) -> str:
-        if program := find_program(self._root, "nvidia-smi"):
-            return str(program.local)
-        raise GpuCallFailed(
-            f"There is no nvidia-smi under {self._root.host}, and nothing else can reach the time slice",
-            "Install the driver's utilities",
-        )
-
-
-# MERGED: The GPU port, on real GPUs.
-
-
 _DEFAULT_DEADLINES = Deadlines()
 
 
 class NvmlBackend:
+    """Implements `GpuBackend` with NVML, nvidia-smi and the driver's files."""
+
     needs_nvidia_runtime = True
 
     def __init__(
@@ -101,16 +57,16 @@ class NvmlBackend:
         wrapper: Sequence[str] = (),
         search_path: Sequence[str] = (),
     ) -> None:
-        """Does no I/O.
+        """Assemble the backend, without any I/O.
 
         `host_driver_root` and `hook_path` are paths on the host. This process sees the driver root at
         `container_driver_root` and the host's `/` at `host_root`, which is where it looks for the hook, and
-        for the device nodes of a driver root that has none. `create_device_nodes` lets `survey` load
+        for the device nodes of a driver root that has none. `create_device_nodes` lets `discover` load
         nvidia-uvm and make missing nodes. `search_path` names more directories of the driver root that hold
         its libraries or programs. Every process that opens the driver is started through `wrapper`.
         """
-        root = Root(host_driver_root, container_driver_root, tuple(search_path))
-        host = Root(Path("/"), host_root) if host_root else None
+        root = Root(host=host_driver_root, local=container_driver_root, search_path=tuple(search_path))
+        host = Root(host=Path("/"), local=host_root) if host_root else None
         kernel, seconds = Kernel(sys_root, proc_root), deadlines.program_seconds
         driver, launcher = InstalledDriver(root, kernel), Launcher((*wrapper, *child_command))
         self._partitioner = Partitioner()
@@ -125,7 +81,7 @@ class NvmlBackend:
 
     def discover(self) -> DiscoveryResult:
         discovered = self._supervisor.discover()
-        return replace(discovered, warnings=(*discovered.warnings, *self._files.get_ready(discovered)))
+        return replace(discovered, warnings=(*discovered.warnings, *self._files.warm_up(discovered)))
 
     def describe(self, uuid: str) -> Gpu:
         gpu = self._supervisor.describe(uuid)
@@ -180,7 +136,7 @@ class NvmlBackend:
         return self._supervisor.on_gpu(uuid, read_health_readings)
 
     def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
-        self._supervisor.let_go(ReleasedGpus(frozenset(uuids), frozenset(undisturbed)))
+        self._supervisor.let_go(ReleasedGpus(closed=frozenset(uuids), undisturbed=frozenset(undisturbed)))
 
     def pause(self) -> bool:
         return self._supervisor.pause()
@@ -202,3 +158,43 @@ class NvmlBackend:
 
     def close(self) -> None:
         self._supervisor.close()
+
+
+class TimeSlices:
+    """Reads and sets the time slice through `nvidia-smi compute-policy`, since NVML has no call for it."""
+
+    def __init__(
+        self, root: Root, driver: InstalledDriver, supervisor: NvmlSupervisor, seconds: float
+    ) -> None:
+        self._supervisor = supervisor
+        self._root = root
+        self._driver = driver
+        self._seconds = seconds
+
+    def read(self, uuid: str) -> TimeSlice:
+        if row := _ROW.search(self._compute_policy(uuid, "-l")):
+            return TimeSlice(row[1].capitalize())
+        raise NotSupported(f"nvidia-smi lists no time slice for {uuid}")
+
+    def write(self, uuid: str, value: TimeSlice) -> None:
+        self._compute_policy(uuid, "--set-timeslice", str(list(TimeSlice).index(value)))
+
+    def _compute_policy(self, uuid: str, *args: str) -> str:
+        def run(device: NvmlDevice) -> ProgramResult:
+            # NVML is asked first, so that it and not an exit status decides whether the GPU is lost.
+            device.ask("nvmlDeviceGetComputeMode")
+            argv = (self._program(), "compute-policy", "-i", uuid, *args)
+            return device.run(argv, self._driver.library().local, self._seconds)
+
+        outcome = self._supervisor.on_gpu(uuid, run)
+        if outcome.status:
+            raise from_nvidia_smi(outcome.status, f"nvidia-smi {outcome}")
+        return outcome.output
+
+    def _program(self) -> str:
+        if program := find_program(self._root, "nvidia-smi"):
+            return str(program.local)
+        raise GpuCallFailed(
+            f"There is no nvidia-smi under {self._root.host}, and only it can read or set the time slice",
+            "Install the driver's utilities",
+        )

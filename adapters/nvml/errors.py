@@ -1,4 +1,4 @@
-"""What NVML's return codes and nvidia-smi's exit statuses mean for the caller."""
+"""Defines how calls to the driver fail: the errors that each status means, and how long a call may take."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +6,26 @@ from functools import partial
 
 from core.errors import DriverUnavailable, GpuCallFailed, GpudraError, GpuLost, NotSupported
 
-# MERGED: What NVML's return codes and nvidia-smi's exit statuses mean for the caller.
-
-
 IN_USE = 19
+"""This is NVML_ERROR_IN_USE."""
+
+_MakeError = Callable[[str], GpudraError]
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    """Says how long the adapter waits for things that may never answer."""
+
+    start_seconds: float = 120
+    """NVML has this long to start. That boots the firmware of each idle GPU, possibly one after another."""
+    lag_seconds: float = 15
+    """Once one GPU has answered, discovery waits this long for the next."""
+    gpu_seconds: float = 15
+    """All the NVML calls of one operation on an open GPU share this time."""
+    program_seconds: float = 20
+    """One run of nvidia-smi, nvidia-modprobe or the CDI hook has this long."""
+    retry_seconds: float = 30
+    """A faulty GPU is first tried again after this long."""
 
 
 class Interrupted(GpuCallFailed):
@@ -55,7 +71,7 @@ class InUse(GpuCallFailed):
 
 
 class NoRoom(GpuCallFailed):
-    """The slices or engines that a partition needs are taken."""
+    """The memory slices or engines that a MIG partition needs are taken."""
 
 
 class VersionMismatch(DriverUnavailable):
@@ -66,13 +82,14 @@ class VersionMismatch(DriverUnavailable):
         super().__init__(cause, remedy)
 
 
-def _failed(remedy: str) -> Callable[[str], GpudraError]:
+def _failed(remedy: str) -> _MakeError:
     return partial(GpuCallFailed, remedy=remedy)
 
 
 _BAD_INTERRUPTS = _failed("Look for interrupt errors in the kernel log, then reboot")
 
-_SHARED: dict[int, Callable[[str], GpudraError]] = {
+# nvidia-smi's exit statuses agree with NVML's return codes in these.
+_SHARED: dict[int, _MakeError] = {
     3: NotSupported,
     4: _failed("Run gpudra as root, in a privileged container"),
     8: _failed("Check the GPU's power cables"),
@@ -84,7 +101,7 @@ _SHARED: dict[int, Callable[[str], GpudraError]] = {
     16: GpuLost,  # RESET_REQUIRED
     18: VersionMismatch,
 }
-_NVML: dict[int, Callable[[str], GpudraError]] = _SHARED | {
+_NVML: dict[int, _MakeError] = _SHARED | {
     1: DriverUnavailable,  # UNINITIALIZED
     2: Invalid,
     6: Absent,
@@ -104,25 +121,10 @@ _NVIDIA_SMI = _SHARED | {
 
 
 def from_nvml(code: int, cause: str) -> GpudraError:
+    """Return the error that an NVML return code stands for."""
     return _NVML.get(code, GpuCallFailed)(cause)
 
 
 def from_nvidia_smi(status: int, cause: str) -> GpudraError:
+    """Return the error that an exit status of nvidia-smi stands for."""
     return _NVIDIA_SMI.get(status, GpuCallFailed)(cause)
-
-
-# MERGED: How long the adapter waits for things that may never answer.
-
-
-@dataclass(frozen=True)
-class Deadlines:
-    start_seconds: float = 120
-    """For NVML to start. That boots the firmware of a GPU that nobody holds, and GPUs may take turns."""
-    lag_seconds: float = 15
-    """For a survey to wait for the next GPU, once one has answered."""
-    gpu_seconds: float = 15
-    """For all the NVML calls of one operation on an attached GPU."""
-    program_seconds: float = 20
-    """For nvidia-smi, nvidia-modprobe or the hook."""
-    retry_seconds: float = 30
-    """Before a faulty GPU is first tried again."""

@@ -1,8 +1,12 @@
-"""mps_enclosure.py PLAN ARG...: becomes nvidia-cuda-mps-control, in a mount namespace of its own.
+"""Executes nvidia-cuda-mps-control in a mount namespace of its own.
 
-There the daemon has the /dev/shm of its clients. Its directories are at short paths, since a socket's may have
-only 107 bytes, and outside the kubelet's private ones, since a server runs as its clients' user.
-Nothing is run from the driver root but the program itself. Standard library only.
+Usage: mps_enclosure.py PLAN ARG..., where PLAN is the JSON that `DriverMps.command` writes.
+
+In the namespace the daemon has the /dev/shm of its clients. Its directories are at short paths, since a
+socket's may have only 107 bytes, and outside the kubelet's private ones, since a server runs as its clients'
+user. Nothing is run from the driver root but the program itself.
+
+This script is run without site-packages, so it imports only the standard library.
 """
 
 import ctypes
@@ -20,17 +24,24 @@ _DIRECTORIES = {"CUDA_MPS_PIPE_DIRECTORY": "pipe", "CUDA_MPS_LOG_DIRECTORY": "lo
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _check(result: int, what: str) -> None:
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), what)
-
-
-def _mount(source: str, target: str | Path, flags: int, kind: bytes | None = None) -> None:
-    result = _libc.mount(os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), None)
-    _check(result, f"mount on {target}")
+def _enter(plan: dict[str, Any], arguments: list[str]) -> None:
+    os.umask(0o022)
+    _check(_libc.unshare(_CLONE_NEWNS), "unshare, which needs root and a privileged container")
+    _mount("none", "/", _SLAVE | _RECURSIVE)
+    _furnish(stage := Path(plan["stage"]), plan["links"])
+    # The clients' shared memory is bound to the stage first, because mounting /dev hides its own path.
+    (stage / "shm").mkdir()
+    _mount(plan["shm"], stage / "shm", _BIND)
+    if plan["dev"]:
+        _mount(plan["dev"], "/dev", _BIND | _RECURSIVE)
+    _mount(str(stage / "shm"), "/dev/shm", _BIND)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    program = f"{stage}/bin/nvidia-cuda-mps-control"
+    os.execv(program, [program, *arguments])
 
 
 def _furnish(stage: Path, links: dict[str, str]) -> None:
+    """Mount a tmpfs on `stage`, put the daemon's files in it, and point the environment at them."""
     stage.mkdir(exist_ok=True)
     _mount("tmpfs", stage, 0, b"tmpfs")
     stage.chmod(0o755)
@@ -46,20 +57,14 @@ def _furnish(stage: Path, links: dict[str, str]) -> None:
     os.environ["LD_LIBRARY_PATH"] = f"{stage}/lib"
 
 
-def _enter(plan: dict[str, Any], arguments: list[str]) -> None:
-    os.umask(0o022)
-    _check(_libc.unshare(_CLONE_NEWNS), "unshare, which needs root and a privileged container")
-    _mount("none", "/", _SLAVE | _RECURSIVE)
-    _furnish(stage := Path(plan["stage"]), plan["links"])
-    # By way of the stage, because the next mount hides it.
-    (stage / "shm").mkdir()
-    _mount(plan["shm"], stage / "shm", _BIND)
-    if plan["dev"]:
-        _mount(plan["dev"], "/dev", _BIND | _RECURSIVE)
-    _mount(str(stage / "shm"), "/dev/shm", _BIND)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    program = f"{stage}/bin/nvidia-cuda-mps-control"
-    os.execv(program, [program, *arguments])
+def _mount(source: str, target: str | Path, flags: int, kind: bytes | None = None) -> None:
+    result = _libc.mount(os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), None)
+    _check(result, f"mount on {target}")
+
+
+def _check(result: int, what: str) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), what)
 
 
 if __name__ == "__main__":

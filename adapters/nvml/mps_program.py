@@ -1,4 +1,4 @@
-"""The driver's own MPS control program, wherever its installer put it."""
+"""Finds the driver's own MPS control program, wherever its installer put it."""
 
 import json
 import sys
@@ -18,6 +18,8 @@ _PROGRAMS = ("nvidia-cuda-mps-control", "nvidia-cuda-mps-server")
 
 
 class DriverMps:
+    """Implements `ControlProgram` with the real nvidia-cuda-mps-control, run through mps_enclosure.py."""
+
     def __init__(
         self,
         driver_root: Path,
@@ -26,7 +28,7 @@ class DriverMps:
         stage: Path = Path("/run/gpudra-mps"),
         search_path: Sequence[str] = (),
     ) -> None:
-        """The roots are as this process sees them. `stage` is only a mount point, and stays empty."""
+        """Take the roots as this process sees them. `stage` is only a mount point, and stays empty."""
         self._root = Root(driver_root, driver_root, tuple(search_path))
         self._host_root = host_root
         self._kernel = Kernel(sys_root, Path("/proc"))
@@ -36,7 +38,7 @@ class DriverMps:
         return self.driver_version()
 
     def driver_version(self) -> str:
-        """A module that is being unloaded counts as gone, so that no server is started against it."""
+        """Return the module's version, or "" while it is being unloaded, so that no server starts on it."""
         is_going = text_of(self._kernel.sys_root / "module/nvidia/initstate") == "going"
         return "" if is_going else self._kernel.module()[0]
 
@@ -56,7 +58,7 @@ class DriverMps:
         return (*_ENCLOSURE, json.dumps(plan))
 
     def client_edits(self) -> ContainerEdits:
-        """Every container has the program already."""
+        """Return no edits, since every container has the program already."""
         return ContainerEdits()
 
     def _program(self, name: str) -> str:
@@ -68,7 +70,7 @@ class DriverMps:
         )
 
     def _devices(self) -> str | None:
-        """A container's /dev is a copy from when it started, and lacks the nodes made since."""
+        """Return an up-to-date /dev. A container's own lacks the nodes made since it started."""
         directories = (root / "dev" for root in (self._root.local, self._host_root))
         return next(
             (str(dev) for dev in directories if (dev / "nvidiactl").exists() and (dev / "shm").is_dir()), None

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Finds the device nodes, mounts and hooks that a container needs in order to use real GPUs."""

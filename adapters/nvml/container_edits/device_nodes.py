@@ -1,4 +1,4 @@
-"""The driver's device nodes: which ones a container gets, and making or renumbering those that are wrong.
+"""Finds the device nodes that a container gets, and makes or renumbers those that are missing or stale.
 
 The kernel chooses some major numbers afresh each time a module is loaded, and a node outlasts its module.
 """
@@ -21,10 +21,10 @@ from core.model.container_edits import IMEX_CHANNELS, DeviceNode
 from core.model.gpu import Gpu
 
 CAPABILITIES = "nvidia-caps"
-"""This names the directory of the nodes that open partitions, and their major number."""
+"""This names both the directory of the MIG capability nodes and their entry in /proc/devices."""
 
 _UVM = "nvidia-uvm"
-# Each pattern under /dev, with the name under which /proc/devices lists its dynamic major number.
+# This maps patterns under /dev to the name under which /proc/devices lists their dynamic major number.
 _DYNAMIC = {
     f"{_UVM}*": _UVM,
     f"{CAPABILITIES}/nvidia-cap*": CAPABILITIES,
@@ -42,7 +42,7 @@ _log = logging.getLogger(__name__)
 
 
 class DevDirectory:
-    """This is one root's /dev, judged by the major numbers that the kernel has at one moment."""
+    """Checks the nodes in one root's /dev against the major numbers that the kernel has at one moment."""
 
     def __init__(self, root: Root, majors: Mapping[str, int]) -> None:
         self.root = root
@@ -50,7 +50,7 @@ class DevDirectory:
 
     @property
     def shows_driver(self) -> bool:
-        """Tell whether /proc/devices lists the driver at all. If not, it proves nothing about a node."""
+        """Return whether /proc/devices lists the driver at all. If not, it proves nothing about a node."""
         return any(name in self.majors for name in _FRONTENDS)
 
     def status(self, name: str) -> os.stat_result | None:
@@ -70,8 +70,8 @@ class DevDirectory:
         if owner not in self.majors:
             return f"{self.host_path(name)} is stale, since {owner} is not loaded"
         if (major := os.major(status.st_rdev)) != self.majors[owner]:
-            kernels = f"the kernel gives {owner} {self.majors[owner]}"
-            return f"{self.host_path(name)} is stale, since its major number is {major} and {kernels}"
+            current = f"the kernel gives {owner} {self.majors[owner]}"
+            return f"{self.host_path(name)} is stale, since its major number is {major} and {current}"
         return None
 
     def devices(self, pattern: str) -> list[str]:
@@ -90,13 +90,18 @@ class DevDirectory:
 
 
 class DeviceNodes:
+    """Finds the driver's device nodes, in the driver root or on the host."""
+
     def __init__(self, driver: Root, host: Root | None, kernel: Kernel) -> None:
         self._driver = driver
         self._host = host or OWN_ROOT
         self._kernel = kernel
 
     def root(self) -> Root:
-        """A driver in a container keeps its nodes in its own /dev."""
+        """Return the root whose /dev has the driver's nodes.
+
+        A driver in a container keeps them in its own.
+        """
         if _has(self._driver, "nvidiactl"):
             return self._driver
         return self._driver if _has(self._driver, "") and not _has(self._host, "nvidiactl") else self._host
@@ -108,6 +113,7 @@ class DeviceNodes:
         return [DevDirectory(each, majors) for each in roots]
 
     def find(self, essential: Iterable[str], optional: Iterable[str]) -> tuple[DeviceNode, ...]:
+        """Return the nodes with these names, without the unusable optional ones. Raises Unreachable."""
         names, optional = list(essential), list(optional)
         majors = self._kernel.majors() if any(map(_dynamic_owner, names + optional)) else {}
         dev = DevDirectory(self.root(), majors)
@@ -121,9 +127,10 @@ class DeviceNodes:
 
 
 class NodeMaker:
-    """Nothing loads nvidia-uvm or makes its nodes until the host first runs CUDA, which it may never do.
+    """Loads nvidia-uvm, and makes the device nodes that are missing or stale.
 
-    No method fails: a node that is still wrong fails the claims that need it.
+    Nothing else does so until the host first runs CUDA, which it may never do. No method fails: a node that
+    is still wrong fails the claims that need it.
     """
 
     def __init__(self, nodes: DeviceNodes, driver: Root, kernel: Kernel, seconds: float) -> None:
@@ -133,7 +140,7 @@ class NodeMaker:
         self._seconds = seconds
         self._complaints: set[str] = set()
         self._making = threading.Lock()
-        """Two threads that made the same node would spoil each other's draft."""
+        """Two threads that made the same node would overwrite each other's temporary file."""
 
     def repair(self, gpus: Iterable[Gpu]) -> None:
         """Load nvidia-uvm, make the GPUs' nodes, and renumber every stale node and link."""
@@ -149,7 +156,7 @@ class NodeMaker:
         _complain(self._complaints - before)
 
     def provide(self, minors: Mapping[str, int]) -> None:
-        """Make these nodes right, by their names under /dev. It starts no process."""
+        """Make these nodes, given by their names under /dev, if they are wrong. This starts no process."""
         dev = self._nodes.directories()[0]
         if wrong := {name: minor for name, minor in minors.items() if dev.fault(name)}:
             complaints = self._provide(dev, wrong) | self._relink(dev, wrong)
@@ -177,7 +184,7 @@ class NodeMaker:
         return complaints
 
     def _relink(self, dev: DevDirectory, names: Iterable[str]) -> set[str]:
-        """Some releases of runc and systemd look devices up in /dev/char, and drop those they miss."""
+        """Update the links in /dev/char. Some releases of runc and systemd drop a device that has none."""
         links = dev.root.local / "dev/char"
         if not links.is_dir() or self._why_not_ours(dev):
             return set()
@@ -202,7 +209,7 @@ class NodeMaker:
         return None
 
     def _load_uvm(self) -> None:
-        """The kernel's modules are under the driver root, so that is where the program has to run."""
+        """Load nvidia-uvm, from inside the driver root, since that is where the kernel's modules are."""
         dev = self._nodes.directories()[0]
         if not dev.shows_driver or _UVM in dev.majors:
             return
@@ -236,7 +243,7 @@ def _loaded_nodes(dev: DevDirectory) -> dict[str, int]:
 
 
 def _numbers(dev: DevDirectory, name: str) -> str | None:
-    """Return the name that a sound node has in /dev/char."""
+    """Return the name that a usable node has in /dev/char, such as 195:0."""
     status = dev.status(name)
     if status and stat.S_ISCHR(status.st_mode) and not dev.fault(name):
         return f"{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}"
@@ -244,12 +251,12 @@ def _numbers(dev: DevDirectory, name: str) -> str | None:
 
 
 def _make_node(dev: DevDirectory, name: str, number: int, parameters: Mapping[str, int]) -> None:
-    """A stale node passes on its owner and mode. A new one has those that the kernel module was given."""
+    """Make a node, with the owner and mode of a stale one, or else those in the module's parameters."""
     path, old = dev.root.local / "dev" / name, dev.status(name)
     mode = parameters.get("DeviceFileMode", 0o666)
     owner = parameters.get("DeviceFileUID", 0), parameters.get("DeviceFileGID", 0)
     if old and stat.S_ISDIR(old.st_mode):
-        path.rmdir()  # A runtime leaves an empty one where it was told to mount a node that did not exist.
+        path.rmdir()  # A runtime leaves an empty directory where it had to mount a node that was missing.
     elif old:
         mode, owner = stat.S_IMODE(old.st_mode), (old.st_uid, old.st_gid)
     path.parent.mkdir(exist_ok=True)

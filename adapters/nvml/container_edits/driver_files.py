@@ -1,4 +1,4 @@
-"""The parts of the driver that a container gets besides libraries. All are optional."""
+"""Finds the files of the driver that a container gets besides libraries. All are optional."""
 
 import platform
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ _SOCKET_OPTIONS = ("nosuid", "nodev", "rbind", "rprivate", "noexec")
 
 
 def programs(root: Root) -> Iterator[Mount]:
-    """In /usr/bin, which is on every image's PATH."""
+    """Yield the driver's programs, mounted in /usr/bin, which is on every image's PATH."""
     for name in _PROGRAMS:
         if file := find_program(root, name):
             yield Mount(f"/usr/bin/{name}", file.host_path)
@@ -69,7 +69,7 @@ def firmware(root: Root, version: str, kernel: Kernel, library_directory: PurePo
 
 
 def graphics_configs(root: Root, library_directory: PurePosixPath) -> Iterator[Mount]:
-    """Yield them where every image's loaders look, wherever the host has them."""
+    """Yield the EGL, Vulkan, OpenCL and X configuration, mounted where every image's loaders look."""
     prefix = library_directory.parent  # GKE and NixOS keep them beside the libraries.
     directories = (*_CONFIG_DIRECTORIES, f"{prefix}/share", f"{prefix}/etc", str(prefix), "/")
     for target, names in ("/usr/share", _CONFIGS), ("/etc", _CONFIGS_FOR_ETC):
@@ -79,7 +79,7 @@ def graphics_configs(root: Root, library_directory: PurePosixPath) -> Iterator[M
 
 
 def xorg_modules(root: Root, version: str, library_directory: PurePosixPath) -> Iterator[Mount]:
-    """In the directory that the host has them in, which its X configuration names."""
+    """Yield the X modules, mounted where the host has them, since its X configuration names that place."""
     bases = dict.fromkeys((f"{library_directory}/xorg/modules", *_XORG_DIRECTORIES))
     directories = [library_directory / "nvidia/xorg"]
     directories += [PurePosixPath(base, kind) for base in bases for kind in _XORG_KINDS]
@@ -89,11 +89,12 @@ def xorg_modules(root: Root, version: str, library_directory: PurePosixPath) -> 
 
 
 def nix_store(root: Root, cuda: HostFile) -> Iterator[Mount]:
-    """NixOS's programs and config files name their loader and libraries by paths in its store."""
+    """Yield the paths in the Nix store by which NixOS's programs and config files name their libraries."""
     if not cuda.path.is_relative_to(_NIX_STORE):
         return
     smi = find_program(root, "nvidia-smi")
-    paths = cuda.path, PurePosixPath((smi and read_interpreter(smi.local)) or "/")
+    loader = read_interpreter(smi.local) if smi else None
+    paths = cuda.path, PurePosixPath(loader or "/")
     packages = (PurePosixPath(*path.parts[:4]) for path in paths if path.is_relative_to(_NIX_STORE))
     for path in dict.fromkeys((*map(str, packages), "/run/opengl-driver")):
         if file := root.find(path):

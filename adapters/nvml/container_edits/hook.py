@@ -1,4 +1,4 @@
-"""The container toolkit's hook program, if the host has one that works."""
+"""Finds the NVIDIA Container Toolkit's CDI hook, if the host has one that works."""
 
 import logging
 import os
@@ -14,6 +14,7 @@ from core.errors import Code, GpuCallFailed, Problem
 from core.model.container_edits import Hook
 
 RETRY_SECONDS = 300
+"""A program that failed its check is checked again after this long."""
 
 _NAMES = ("nvidia-cdi-hook", "nvidia-ctk")
 _DIRECTORIES = (
@@ -41,17 +42,20 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class HookProgram:
+    """Describes a hook program that works, and builds the CDI hooks that run it."""
+
     host_path: str
     prefix: tuple[str, ...]
     subcommands: frozenset[str]
 
     def calls(self, subcommand: str, *args: str) -> tuple[Hook, ...]:
-        """Nothing, if this program is too old to have the subcommand."""
+        """Return the hook that runs a subcommand, or nothing if this program is too old to have it."""
         if subcommand not in self.subcommands:
             return ()
         return (Hook(self.host_path, (*self.prefix, subcommand, *args), ("NVIDIA_CTK_DEBUG=false",)),)
 
     def links(self, targets: dict[str, str]) -> tuple[Hook, ...]:
+        """Return the hook that makes these links, which are given with their targets."""
         args = [arg for link, target in targets.items() for arg in ("--link", f"{target}::{link}")]
         return self.calls("create-symlinks", *args) if args else ()
 
@@ -59,16 +63,19 @@ class HookProgram:
 @dataclass(frozen=True)
 class _Candidate:
     host_path: str
-    """The runtime is to run it by this path."""
+    """The container runtime runs the program by this path."""
     prefix: tuple[str, ...]
     command: tuple[str, ...]
-    """This runs it from here."""
+    """This command runs the program from this process."""
     file: HostFile
     entry: Path
-    """This is where we see `host_path`, which may be a link to the file."""
+    """This process sees `host_path` here. It may be a link to the file."""
 
     def stamp(self) -> object:
-        """The GPU Operator installs a script that runs the `.real` file beside it."""
+        """Return a value that changes with the program, or with the `.real` file beside it.
+
+        The GPU Operator installs the program as a script that runs that file.
+        """
         local = self.file.local
         return os.path.lexists(self.entry), stamp_of(local), stamp_of(f"{local}.real")
 
@@ -77,16 +84,18 @@ class _Candidate:
 class _Verdict:
     stamp: object
     outcome: HookProgram | str
-    """It is the usable program, or why there is none."""
+    """This is the usable program, or why it is not usable."""
     at: float
 
 
 class HookFinder:
+    """Looks for hook programs, checks them, and remembers the first that works."""
+
     def __init__(self, driver: Root, host: Root | None, chosen: Path | None, seconds: float) -> None:
-        """`chosen` is a host path, and rules out any other program."""
+        """Take the roots to search. `chosen` is a host path, and rules out any other program."""
         self._chosen = chosen
         self._seconds = seconds
-        # Our own `/` passes for the host's only where the operator has vouched for the path.
+        # This process's `/` counts as the host's only if the operator has named the path.
         self._roots = (driver, host or OWN_ROOT) if host or chosen else (driver,)
         self._host = host or (driver if driver.host == Path("/") else OWN_ROOT)
         self._searches = [CachedSearch(root, _find_files) for root in self._roots]
@@ -94,7 +103,7 @@ class HookFinder:
         self._in_use: tuple[_Candidate, object, HookProgram] | None = None
 
     def current(self) -> HookProgram | None:
-        """Runs nothing. A program that has changed since `verify` is not trusted until the next one."""
+        """Return the chosen program, unless it has changed since `verify`. This runs nothing."""
         if not (in_use := self._in_use):
             return None
         candidate, stamp, program = in_use
@@ -131,7 +140,7 @@ class HookFinder:
                 yield self._candidate(root, file)
 
     def _candidate(self, root: Root, file: HostFile) -> _Candidate:
-        """A wrapper may go by the name that it is called by, and may run an absolute path of the host."""
+        """Work out how to run a file. A wrapper may depend on its own name, and on the host's paths."""
         directory, _, name = file.found_at.rpartition("/")
         entry = (found.local if (found := root.find(directory)) else root.local) / name
         is_ctk = (name if name.startswith(_NAMES) else file.path.name).startswith("nvidia-ctk")
@@ -143,14 +152,12 @@ class HookFinder:
         return _Candidate(file.host_path, prefix, (str(file.local),), file, file.local)
 
     def _verdict(self, candidate: _Candidate) -> _Verdict:
-        """Ask a program once until it changes, but now and then again if it failed, since that may pass."""
+        """Check a program once until it changes. One that failed is retried, since that may be temporary."""
         last, stamp, now = self._verdicts.get(candidate), candidate.stamp(), time.monotonic()
-        if (
-            last
-            and last.stamp == stamp
-            and (isinstance(last.outcome, HookProgram) or now - last.at < RETRY_SECONDS)
-        ):
-            return last
+        if last and last.stamp == stamp:
+            worked = isinstance(last.outcome, HookProgram)
+            if worked or now - last.at < RETRY_SECONDS:
+                return last
         verdict = self._verdicts[candidate] = _Verdict(stamp, self._question(candidate), now)
         if isinstance(verdict.outcome, HookProgram):
             _log.info("Containers are set up with the hook %s", candidate.host_path)
@@ -159,7 +166,7 @@ class HookFinder:
         return verdict
 
     def _question(self, candidate: _Candidate) -> HookProgram | str:
-        """Only the help tells: newer releases succeed with any subcommand, even one they lack."""
+        """Read the subcommands from the program's help: newer releases succeed even with one they lack."""
         args = *candidate.prefix[1:], "--help"
         try:
             outcome = run((*candidate.command, *args), self._seconds)

@@ -1,1 +1,1 @@
-"""MERGED: this package needs a docstring."""
+"""Reads the host without NVML: /proc, /sys, and the driver's libraries and programs."""

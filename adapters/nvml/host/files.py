@@ -1,4 +1,4 @@
-"""Reading files that may vanish at any moment, as a driver's do while it is replaced."""
+"""Reads files that may vanish at any moment, as a driver's do while it is replaced."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Stamp(NamedTuple):
-    """Differs once a file is rewritten or replaced, or a directory gains or loses an entry."""
+    """A stamp differs once a file is rewritten or replaced, or a directory gains or loses an entry."""
 
     device: int
     inode: int

@@ -1,4 +1,7 @@
-"""What the kernel module says of itself in /proc and /sys."""
+"""Reads what /proc and /sys say about the nvidia kernel module and about PCI devices.
+
+The facts about PCI devices need no driver. Anything that cannot be read counts as unknown.
+"""
 
 import os
 import re
@@ -9,50 +12,57 @@ from pathlib import Path
 
 from adapters.nvml.host.files import names_in, stamp_of, text_of
 
-# MERGED: What the kernel module says of itself in /proc and /sys.
-
-
 # Linux gives the first PID namespace a fixed number, PROC_PID_INIT_INO.
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
+
+_DEVICES = "bus/pci/devices"
+_NVIDIA = "0x10de"
+_GPU_CLASSES = ("0x0300", "0x0302")  # VGA and 3D controllers
+_NVSWITCH_CLASSES = ("0x0680",)  # Other bridges
+_BUS_ID = re.compile(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])")
+_ROOT_AND_BRIDGES = re.compile(r"/(pci[0-9a-f]+:[0-9a-f]{2}(?:/.+)?)/[^/]+$")
 
 
 @dataclass(frozen=True)
 class GpuInformation:
-    """What the module knows of a GPU without opening it."""
+    """Holds what the kernel module knows of a GPU without opening it."""
 
     minor: int | None = None
     uuid: str | None = None
     excluded: bool = False
-    """The administrator has told the module to leave it alone."""
+    """The administrator has configured the module to leave the GPU alone."""
 
     @classmethod
     def parse(cls, text: str) -> "GpuInformation":
         fields = _fields(text)
         minor, uuid = fields.get("Device Minor", ""), fields.get("GPU UUID")
         return cls(
-            int(minor) if minor.isdecimal() else None,
-            uuid if uuid and "?" not in uuid else None,  # A GPU that has never started has only these.
-            fields.get("GPU Excluded") == "Yes",
+            minor=int(minor) if minor.isdecimal() else None,
+            # The UUID of a GPU that has never started is all question marks.
+            uuid=uuid if uuid and "?" not in uuid else None,
+            excluded=fields.get("GPU Excluded") == "Yes",
         )
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """Reads the state of the nvidia kernel module from /proc and /sys."""
+
     sys_root: Path
     proc_root: Path
 
     def module(self) -> tuple[str, int | None]:
-        """Its version, and a number that differs each time it is loaded."""
+        """Return the module's version, and a number that differs each time it is loaded."""
         directory = self.sys_root / "module/nvidia"
         stamp = stamp_of(directory)
         return text_of(directory / "version"), stamp and stamp.inode
 
     def bus_ids(self) -> tuple[str, ...]:
-        """The GPUs that the module drives."""
+        """Return the PCI addresses of the GPUs that the module drives."""
         return tuple(names_in(self.proc_root / "driver/nvidia/gpus"))
 
     def information_file(self, bus_id: str) -> Path:
-        """Reading it takes the driver's lock, so only a process that can be given up on does that."""
+        """Return a GPU's information file. Reading it takes the driver's lock, so only a child does that."""
         return self.proc_root / "driver/nvidia/gpus" / bus_id / "information"
 
     @property
@@ -60,7 +70,10 @@ class Kernel:
         return self.proc_root / "driver/nvidia/params"
 
     def shows_every_process(self) -> bool:
-        """The module leaves out the processes that have no PID in the caller's namespace."""
+        """Return whether this is the host's PID namespace.
+
+        The module hides processes outside the caller's.
+        """
         try:
             return str((self.proc_root / "self/ns/pid").readlink()) == _HOST_PID_NAMESPACE
         except OSError:
@@ -71,48 +84,26 @@ class Kernel:
         return {name: int(value) for name, value in fields.items() if value.isdecimal()}
 
     def majors(self) -> Mapping[str, int]:
+        """Return the major number of each character device driver, by its name in /proc/devices."""
         return _majors(text_of(f"{self.proc_root}/devices"))
 
     def has_module(self, name: str) -> bool:
         return os.access(f"{self.sys_root}/module/{name}", os.F_OK)
 
     def capability_minor(self, capability: str) -> int | None:
-        """`capability` is like gpu0/gi1 or gpu0/gi1/ci0."""
+        """Return the minor number of a MIG capability, such as gpu0/gi1 or gpu0/gi1/ci0."""
         minors = text_of(self.proc_root / "driver/nvidia-caps/mig-minors")
         found = re.search(rf"{capability}/access (\d+)", minors)
         return int(found[1]) if found else None
 
     def firmware_directories(self) -> list[str]:
-        """In the order that the kernel searches them."""
+        """Return the firmware directories, in the order in which the kernel searches them."""
         custom = text_of(self.sys_root / "module/firmware_class/parameters/path")
         release = text_of(self.proc_root / "sys/kernel/osrelease")
         usual = [
             f"{base}/{sub}" for base in ("/lib/firmware/updates", "/lib/firmware") for sub in (release, "")
         ]
         return [custom, *usual] if custom else usual
-
-
-@lru_cache(maxsize=1)
-def _majors(devices: str) -> Mapping[str, int]:
-    """Every prepare asks, and the text seldom changes."""
-    characters, _, _blocks = devices.partition("Block devices:")
-    return {name: int(major) for major, name in re.findall(r"(?m)^ *(\d+) (\S+)$", characters)}
-
-
-def _fields(text: str) -> dict[str, str]:
-    pairs = (line.partition(":") for line in text.splitlines())
-    return {name: value.strip() for name, _, value in pairs}
-
-
-# MERGED: What sysfs says about PCI devices, with or without a driver. Anything unreadable is simply unknown.
-
-
-_DEVICES = "bus/pci/devices"
-_NVIDIA = "0x10de"
-_GPU_CLASSES = ("0x0300", "0x0302")  # VGA and 3D controllers
-_NVSWITCH_CLASSES = ("0x0680",)  # Other bridges
-_BUS_ID = re.compile(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])")
-_ROOT_AND_BRIDGES = re.compile(r"/(pci[0-9a-f]+:[0-9a-f]{2}(?:/.+)?)/[^/]+$")
 
 
 def nvidia_gpus_present(sys_root: Path = Path("/sys")) -> bool:
@@ -125,13 +116,16 @@ def is_nvswitch(bus_id: str, sys_root: Path) -> bool:
 
 
 def kernel_form(bus_id: str) -> str | None:
-    """NVML writes 00000000:3B:00.0 where the kernel writes 0000:3b:00.0."""
+    """Return a bus ID as the kernel writes it: NVML's 00000000:3B:00.0 becomes 0000:3b:00.0."""
     match = _BUS_ID.fullmatch(bus_id.lower())
     return f"{int(match[1], 16):04x}:{match[2]}" if match else None
 
 
 def path_to(bus_id: str, sys_root: Path) -> tuple[str, ...]:
-    """The PCIe root and each bridge below it. On Hyper-V and some Arm machines the root lies deeper."""
+    """Return the PCIe root and each bridge below it.
+
+    On Hyper-V and some Arm machines the root lies deeper.
+    """
     try:
         match = _ROOT_AND_BRIDGES.search(str((sys_root / _DEVICES / bus_id).readlink()))
     except OSError:
@@ -140,7 +134,7 @@ def path_to(bus_id: str, sys_root: Path) -> tuple[str, ...]:
 
 
 def numa_node(bus_id: str, sys_root: Path) -> int | None:
-    """The kernel writes -1 on a machine without NUMA."""
+    """Return the device's NUMA node, or None on a machine without NUMA, where the kernel writes -1."""
     text = text_of(sys_root / _DEVICES / bus_id / "numa_node")
     return int(text) if text.isdecimal() else None
 
@@ -151,3 +145,15 @@ def drm_nodes(bus_id: str, sys_root: Path) -> list[str]:
 
 def _is_nvidia(device: Path, classes: tuple[str, ...]) -> bool:
     return text_of(device / "vendor") == _NVIDIA and text_of(device / "class").startswith(classes)
+
+
+@lru_cache(maxsize=1)
+def _majors(devices: str) -> Mapping[str, int]:
+    """Parse /proc/devices. The result is cached, since every prepare asks and the text seldom changes."""
+    characters, _, _blocks = devices.partition("Block devices:")
+    return {name: int(major) for major, name in re.findall(r"(?m)^ *(\d+) (\S+)$", characters)}
+
+
+def _fields(text: str) -> dict[str, str]:
+    pairs = (line.partition(":") for line in text.splitlines())
+    return {name: value.strip() for name, _, value in pairs}

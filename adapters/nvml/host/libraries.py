@@ -1,4 +1,8 @@
-"""Finds the driver's libraries, wherever its installer put them."""
+"""Finds the driver's libraries, wherever its installer put them, and tells which driver is installed.
+
+The two ELF fields that this needs are read by hand: pyelftools would add 2 MiB to the agent, and takes twenty
+times as long for each library.
+"""
 
 import os
 import platform
@@ -13,81 +17,6 @@ from adapters.nvml.host.files import stamp_of, text_of
 from adapters.nvml.host.kernel import Kernel
 from adapters.nvml.host.root import CachedSearch, HostFile, Root
 from core.errors import CHECK_ROOT, Code, DriverUnavailable, Unreachable
-
-# MERGED: Reads the name that programs load a shared library by, and the loader that a program names.
-
-
-# 64 bits and little-endian, like every machine that NVIDIA's driver runs on.
-_MAGIC = b"\x7fELF\x02\x01"
-_HEADER = struct.Struct("<32xQ16xH")  # Where the segments are listed, and how many there are.
-_SEGMENT = struct.Struct("<I4xQQ8xQ16x")
-_ENTRY = struct.Struct("<qQ")
-_PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
-_DT_STRTAB, _DT_SONAME = 5, 14
-_MOST_DYNAMIC_BYTES = 4096 * _ENTRY.size
-_DAMAGE = (OSError, struct.error, LookupError, ValueError, OverflowError)
-
-
-class _Segment(NamedTuple):
-    kind: int
-    offset: int
-    address: int
-    size: int
-
-
-def is_64_bit(path: Path) -> bool:
-    """Drivers ship 32-bit libraries too, under the same names."""
-    try:
-        with path.open("rb") as file:
-            return file.read(len(_MAGIC)) == _MAGIC
-    except OSError:
-        return False
-
-
-def read_soname(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            name = _read_soname(file)
-    except _DAMAGE:
-        return None
-    return name if ".so" in name and "/" not in name else None
-
-
-def read_interpreter(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            segment = {segment.kind: segment for segment in _segments(file)}[_PT_INTERP]
-            return os.pread(file.fileno(), 4096, segment.offset).partition(b"\0")[0].decode()
-    except _DAMAGE:
-        return None
-
-
-def _segments(file: BinaryIO) -> list[_Segment]:
-    start, count = _HEADER.unpack(os.pread(file.fileno(), _HEADER.size, 0))
-    table = os.pread(file.fileno(), count * _SEGMENT.size, start)
-    return [_Segment(*fields) for fields in _SEGMENT.iter_unpack(table)]
-
-
-def _read_soname(file: BinaryIO) -> str:
-    def read(offset: int, size: int) -> bytes:
-        return os.pread(file.fileno(), size, offset)
-
-    segments = _segments(file)
-    dynamic = {segment.kind: segment for segment in segments}[_PT_DYNAMIC]
-    entries = dict(_ENTRY.iter_unpack(read(dynamic.offset, min(dynamic.size, _MOST_DYNAMIC_BYTES))))
-    offset = _offset_of(entries[_DT_STRTAB] + entries[_DT_SONAME], segments)
-    return read(offset, 255).partition(b"\0")[0].decode()
-
-
-def _offset_of(address: int, segments: list[_Segment]) -> int:
-    for segment in segments:
-        if segment.kind == _PT_LOAD and 0 <= address - segment.address < segment.size:
-            return segment.offset + address - segment.address
-    raise LookupError(address)
-
-
-# MERGED: Finds the driver's libraries, wherever its installer put them.
-
 
 NVML = "libnvidia-ml.so.1"
 CUDA = "libcuda.so.1"
@@ -114,9 +43,9 @@ _DIRECTORIES = (
 )
 _OPERATOR_ROOT = "/run/nvidia/driver"
 _MOST_NAMED_FILES = 6
-# Parts of the driver that have version numbers of their own.
+# These parts of the driver have version numbers of their own.
 _VERSIONED_APART = ("libnvidia-egl-*.so.*.*", "libnvidia-nvvm70.so.*")
-# Names that programs load although they are nobody's SONAME, and the host may lack them.
+# Programs load these names although they are no library's SONAME, and the host may lack them.
 _ALIASES = {
     CUDA: "libcuda.so",
     "libnvidia-opticalflow.so.1": "libnvidia-opticalflow.so",
@@ -125,14 +54,64 @@ _ALIASES = {
     "libvdpau_nvidia.so.1": "vdpau/libvdpau_nvidia.so.1",
 }
 
+# Only ELF files that are 64-bit and little-endian are read, as on every machine that the driver runs on.
+_MAGIC = b"\x7fELF\x02\x01"
+_HEADER = struct.Struct("<32xQ16xH")  # Where the segments are listed, and how many there are.
+_SEGMENT = struct.Struct("<I4xQQ8xQ16x")
+_ENTRY = struct.Struct("<qQ")
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
+_DT_STRTAB, _DT_SONAME = 5, 14
+_MOST_DYNAMIC_BYTES = 4096 * _ENTRY.size
+_DAMAGE = (OSError, struct.error, LookupError, ValueError, OverflowError)
+
 
 @dataclass(frozen=True)
 class Library:
+    """Describes one of the driver's libraries. Its names are relative to the library directory."""
+
     file: HostFile
     name: str
-    """Like the two below, relative to the library directory."""
     soname: str
     aliases: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Installation:
+    """Identifies the installed driver.
+
+    A process that loaded NVML under one is out of date under any other.
+    """
+
+    library: Path
+    library_stamp: tuple[int, ...] | None
+    """This is its device, inode and modification time, which a new label or link does not change."""
+    module: tuple[str, int | None]
+    bus_ids: tuple[str, ...]
+    """The module drives these GPUs. Some imitations of NVML have GPUs and no module."""
+
+    def same_driver(self, other: "Installation") -> bool:
+        return (self.library_stamp, self.module) == (other.library_stamp, other.module)
+
+
+class InstalledDriver:
+    """Finds out which driver is installed, as far as files can show."""
+
+    def __init__(self, root: Root, kernel: Kernel) -> None:
+        self._root = root
+        self._kernel = kernel
+        self._nvml: CachedSearch[str | None, HostFile | None] = CachedSearch(root, find_nvml)
+
+    def library(self) -> HostFile:
+        """Return the NVML library: of several, the one that has the kernel module's version."""
+        if library := self._nvml.result(self._kernel.module()[0] or None):
+            return library
+        raise DriverUnavailable(*library_missing(self._root))
+
+    def inspect(self) -> Installation:
+        library = self.library().local
+        stamp = stamp_of(library)
+        identity = stamp and (stamp.device, stamp.inode, stamp.modified_ns)
+        return Installation(library, identity, self._kernel.module(), self._kernel.bus_ids())
 
 
 def find_nvml(root: Root, version: str | None = None) -> HostFile | None:
@@ -165,7 +144,7 @@ def library_missing(root: Root, name: str = NVML) -> tuple[str, str]:
 
 
 def find_libraries(root: Root, version: str) -> list[Library]:
-    """Every library of this version of the driver, beginning with CUDA's."""
+    """Return every library of this version of the driver, beginning with CUDA's."""
     found: dict[str, Library] = {}
     for directory in _library_directories(root):
         for library in _libraries_in(root, directory, version):
@@ -198,9 +177,9 @@ def _essentials_present(root: Root) -> Iterator[str]:
 
 def _libraries_in(root: Root, directory: str, version: str) -> list[Library]:
     libraries = [
-        _library(root, directory, f"{subfolder}{name}", file)
-        for subfolder in ("", "vdpau/")
-        for name, file in root.glob(f"{directory}/{subfolder}", f"lib*.so.{version}", *_VERSIONED_APART)
+        _library(root, directory, f"{subdirectory}{name}", file)
+        for subdirectory in ("", "vdpau/")
+        for name, file in root.glob(f"{directory}/{subdirectory}", f"lib*.so.{version}", *_VERSIONED_APART)
         if _loadable(file)
     ]
     # An upgrade may leave an older file with the same SONAME behind. The host's link says which is current.
@@ -230,38 +209,62 @@ def _in_loader_cache(root: Root) -> list[str]:
     return re.findall(rf"\0(/[^\0]*/{re.escape(NVML)})(?=\0)", text_of(cache.local)) if cache else []
 
 
-# MERGED: Which driver is installed now, as far as files can tell.
+class _Segment(NamedTuple):
+    kind: int
+    offset: int
+    address: int
+    size: int
 
 
-@dataclass(frozen=True)
-class Installation:
-    """A process that loaded NVML under one of these is out of date under any other."""
-
-    library: Path
-    library_stamp: tuple[int, ...] | None
-    """Its device, inode and time of writing. A new label or link does not make it another library."""
-    module: tuple[str, int | None]
-    bus_ids: tuple[str, ...]
-    """The GPUs that the module drives. Some imitations of NVML have GPUs and no module."""
-
-    def same_driver(self, other: "Installation") -> bool:
-        return (self.library_stamp, self.module) == (other.library_stamp, other.module)
+def is_64_bit(path: Path) -> bool:
+    """Return whether this is a 64-bit ELF file. Drivers ship 32-bit libraries too, under the same names."""
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC
+    except OSError:
+        return False
 
 
-class InstalledDriver:
-    def __init__(self, root: Root, kernel: Kernel) -> None:
-        self._root = root
-        self._kernel = kernel
-        self._nvml: CachedSearch[str | None, HostFile | None] = CachedSearch(root, find_nvml)
+def read_soname(path: Path) -> str | None:
+    """Return the name by which programs load a shared library, if it declares a valid one."""
+    try:
+        with path.open("rb") as file:
+            name = _read_soname(file)
+    except _DAMAGE:
+        return None
+    return name if ".so" in name and "/" not in name else None
 
-    def library(self) -> HostFile:
-        """Of several, the one that has the kernel module's version."""
-        if library := self._nvml.result(self._kernel.module()[0] or None):
-            return library
-        raise DriverUnavailable(*library_missing(self._root))
 
-    def inspect(self) -> Installation:
-        library = self.library().local
-        stamp = stamp_of(library)
-        identity = stamp and (stamp.device, stamp.inode, stamp.modified_ns)
-        return Installation(library, identity, self._kernel.module(), self._kernel.bus_ids())
+def read_interpreter(path: Path) -> str | None:
+    """Return the path of the dynamic loader that a program names, if any."""
+    try:
+        with path.open("rb") as file:
+            segment = {segment.kind: segment for segment in _segments(file)}[_PT_INTERP]
+            return os.pread(file.fileno(), 4096, segment.offset).partition(b"\0")[0].decode()
+    except _DAMAGE:
+        return None
+
+
+def _read_soname(file: BinaryIO) -> str:
+    def read(offset: int, size: int) -> bytes:
+        return os.pread(file.fileno(), size, offset)
+
+    segments = _segments(file)
+    dynamic = {segment.kind: segment for segment in segments}[_PT_DYNAMIC]
+    entries = dict(_ENTRY.iter_unpack(read(dynamic.offset, min(dynamic.size, _MOST_DYNAMIC_BYTES))))
+    offset = _offset_of(entries[_DT_STRTAB] + entries[_DT_SONAME], segments)
+    return read(offset, 255).partition(b"\0")[0].decode()
+
+
+def _segments(file: BinaryIO) -> list[_Segment]:
+    start, count = _HEADER.unpack(os.pread(file.fileno(), _HEADER.size, 0))
+    table = os.pread(file.fileno(), count * _SEGMENT.size, start)
+    return [_Segment(*fields) for fields in _SEGMENT.iter_unpack(table)]
+
+
+def _offset_of(address: int, segments: list[_Segment]) -> int:
+    """Return where in the file a virtual address lies."""
+    for segment in segments:
+        if segment.kind == _PT_LOAD and 0 <= address - segment.address < segment.size:
+            return segment.offset + address - segment.address
+    raise LookupError(address)

@@ -1,4 +1,4 @@
-"""A tree of the host's files, which this process may see somewhere else."""
+"""Finds files and runs programs in a tree of the host's files, which this process may see at another path."""
 
 import errno
 import os
@@ -16,12 +16,21 @@ from typing import Generic, TypeVar
 from adapters.nvml.host.files import Stamp, names_in, stamp_of
 from core.errors import GpuCallFailed
 
-# MERGED: A tree of the host's files, which this process may see somewhere else.
-
-
 _MOST_LINKS = 40  # The kernel's own limit.
 # File times are coarse, so a directory that changed this recently could change again and keep its stamp.
 _SETTLING_NS = 2 * 10**9
+
+_PROGRAM_DIRECTORIES = (
+    *("/", "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/usr/local/bin", "/usr/local/sbin"),
+    "/opt/bin",  # Flatcar
+    "/usr/libexec/nvidia/tesla/bin",  # Bottlerocket
+    "/usr/lib/nvidia/current",  # Debian
+    "/usr/lib/nvidia/tesla*",
+    "/run/current-system/sw/bin",  # NixOS
+    "/home/kubernetes/bin/nvidia/bin",  # GKE
+    "/var/lib/nvidia/bin",  # Container-Optimized OS
+)
+_MOST_QUOTED_CHARACTERS = 200
 
 _Key = TypeVar("_Key")
 _Result = TypeVar("_Result")
@@ -29,8 +38,10 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class HostFile:
+    """Locates a file of a `Root` in three ways: inside the root, on the host, and for this process."""
+
     path: PurePosixPath
-    """Inside its root, with no link left in it."""
+    """This is the path inside the root, with every link resolved."""
     host_path: str
     local: Path
     found_at: str = field(default="", compare=False)
@@ -39,15 +50,17 @@ class HostFile:
 
 @dataclass(frozen=True)
 class Root:
+    """A root is a tree of the host's files. The host has it at `host`, and this process at `local`."""
+
     host: Path
     local: Path
     search_path: tuple[str, ...] = ()
-    """The directories in it that the operator says hold the driver's libraries or programs."""
+    """The operator has named these directories in it as holding the driver's libraries or programs."""
     visited: dict[str, Stamp | None] | None = field(default=None, compare=False)
-    """If given, gains every directory that is looked into, as it was just before."""
+    """If given, this collects every directory that is looked into, with its stamp from just before."""
 
     def find(self, path: str) -> HostFile | None:
-        """Follows links as if this were `/`: an absolute one would otherwise lead into our own image."""
+        """Find a path, following links as if this were `/`: an absolute one would lead into our own image."""
         done: list[str] = []
         ahead, links = path.split("/"), 0
         while ahead and links <= _MOST_LINKS:
@@ -80,7 +93,7 @@ class Root:
         return next(filter(None, (self.find(f"{directory}/{name}") for directory in directories)), None)
 
     def glob(self, directory: str, *patterns: str) -> Iterator[tuple[str, HostFile]]:
-        """Each matching name, and the file that it leads to."""
+        """Yield each matching name, and the file that it leads to."""
         if found := self.find(directory):
             self._visit(str(found.local))
             names = names_in(found.local)
@@ -89,7 +102,7 @@ class Root:
                     yield name, file
 
     def _link(self, directory: list[str], name: str) -> str | None:
-        """The link's target; empty for anything else that exists; None for nothing."""
+        """Return the target of a link, "" for anything else that exists, or None if nothing does."""
         self._visit(local := "/".join((str(self.local), *directory)))
         try:
             return os.readlink(f"{local}/{name}")  # noqa: PTH115 - see stamp_of.
@@ -101,8 +114,11 @@ class Root:
             self.visited[directory] = stamp_of(directory)
 
 
-OWN_ROOT = Root(Path("/"), Path("/"))
-"""This process's `/`. In a container it is not the host's, though a privileged one has a copy of its /dev."""
+OWN_ROOT = Root(host=Path("/"), local=Path("/"))
+"""This root is the process's own `/`.
+
+In a container it is not the host's, though a privileged one has a copy of the host's /dev.
+"""
 
 
 class CachedSearch(Generic[_Key, _Result]):
@@ -127,27 +143,13 @@ class CachedSearch(Generic[_Key, _Result]):
         return result
 
 
-# MERGED: Finds and runs the programs that come with the driver.
-
-
-_DIRECTORIES = (
-    *("/", "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/usr/local/bin", "/usr/local/sbin"),
-    "/opt/bin",  # Flatcar
-    "/usr/libexec/nvidia/tesla/bin",  # Bottlerocket
-    "/usr/lib/nvidia/current",  # Debian
-    "/usr/lib/nvidia/tesla*",
-    "/run/current-system/sw/bin",  # NixOS
-    "/home/kubernetes/bin/nvidia/bin",  # GKE
-    "/var/lib/nvidia/bin",  # Container-Optimized OS
-)
-_MOST_QUOTED_CHARACTERS = 200
-
-
 @dataclass(frozen=True)
 class ProgramResult:
+    """Holds a program's exit status and output. As text it reads like "exited with status 1: ..."."""
+
     status: int
     output: str
-    """Both streams, since NVIDIA's programs report errors on either."""
+    """This has both streams, since NVIDIA's programs report errors on either."""
 
     def __str__(self) -> str:
         ending = (
@@ -171,7 +173,7 @@ class ProgramTimedOut(GpuCallFailed):
 
 
 def find_program(root: Root, name: str) -> HostFile | None:
-    return root.first(root.directories(_DIRECTORIES), name)
+    return root.first(root.directories(_PROGRAM_DIRECTORIES), name)
 
 
 def in_root(root: Path, *argv: str) -> tuple[str, ...]:
@@ -180,14 +182,14 @@ def in_root(root: Path, *argv: str) -> tuple[str, ...]:
 
 
 def run(argv: Sequence[str | Path], seconds: float) -> ProgramResult:
-    """Raises GpuCallFailed if the program cannot be started or does not end in time."""
+    """Run a program to its end. Raises GpuCallFailed if it cannot be started or does not end in time."""
     process = _start(argv)
     try:
         output, _ = process.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        # Not waited for here, because a process that is stuck in the driver cannot die.
+        # Another thread waits for it, because a process that is stuck in the driver cannot die.
         threading.Thread(target=process.communicate, name="reaper", daemon=True).start()
         raise ProgramTimedOut(argv[0], seconds) from None
     return ProgramResult(process.returncode, output.decode(errors="replace"))

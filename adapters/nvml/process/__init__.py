@@ -1,1 +1,5 @@
-"""MERGED: this package needs a docstring."""
+"""Runs NVML in one child process for each GPU, so that a GPU that hangs blocks nothing else.
+
+From the top down: supervisor.py has the node's GPUs, gpu_supervisor.py one GPU, session.py one process's use
+of NVML, and child.py the pipes to that process. worker.py is the program that the process runs.
+"""

@@ -1,4 +1,7 @@
-"""The agent's end of the pipes to one child process. worker.py is the other end, and has the protocol."""
+"""Starts, calls and ends the child processes that run NVML.
+
+This is the agent's end of the pipes. worker.py is the other end, and describes the protocol.
+"""
 
 import itertools
 import json
@@ -17,21 +20,18 @@ from typing import IO, Any, cast
 from adapters.nvml.errors import Crashed, Disrupted, Hung, from_nvml
 from core.errors import DriverClosed, DriverUnavailable
 
-# MERGED: The agent's end of the pipes to one child process. worker.py is the other end, and has the protocol.
-
-
 # -P keeps the worker's directory off its import path.
 WORKER_COMMAND = (sys.executable, "-P", str(Path(__file__).with_name("worker.py")))
 
 # Closing a GPU takes a moment. A process that is stuck in the kernel outlasts any wait.
 _EXIT_SECONDS = 2
-# Pings during an unanswered call tell a hung GPU from a process that is not running.
+# Pings during an unanswered call distinguish a hung GPU from a process that is not running.
 _PING_EVERY_SECONDS = 1
 _PING_SECONDS = 0.5
 _LEAST_PATIENCE_SECONDS = 5
-# This waits for the driver's lock on the thread that answers pings.
+# This call waits for the driver's lock on the thread that answers pings.
 _BLOCKS_PINGS = "read"
-# A library that crashes does so by other signals.
+# A library that crashes ends its process with other signals than these.
 _SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 _Reply = dict[str, Any] | None
@@ -39,7 +39,7 @@ _Reply = dict[str, Any] | None
 
 
 class ChildProcess:
-    """Any number of threads may call at once."""
+    """Sends calls to one NVML process and waits for its replies. Any number of threads may call at once."""
 
     def __init__(self, command: Sequence[str]) -> None:
         self._process = _spawn(command)
@@ -65,18 +65,23 @@ class ChildProcess:
         return time.monotonic() - self._stalled_seconds
 
     def call(self, function: str, *args: object, about: str, seconds: float, idle_seconds: float = 0) -> Any:
-        """`about` begins the cause of any error, as in "GPU 0". No answer is due for `idle_seconds`."""
+        """Call a function in the process, and return its result.
+
+        `about` begins the cause of any error, as in "GPU 0". The process is not pinged for the first
+        `idle_seconds`, in which no answer is due.
+        """
         silence = f"{about} did not answer {function}"
         reply = self._await_reply(function, self._send(function, args), silence, seconds, idle_seconds)
         if reply is None:
-            kind = Disrupted if -(self._process.returncode or 0) in _SENT_FROM_OUTSIDE else Crashed
+            signal_number = -(self._process.returncode or 0)
+            kind = Disrupted if signal_number in _SENT_FROM_OUTSIDE else Crashed
             raise kind(f"{silence}: the NVML process {self._fate()}")
         if "code" in reply:
             raise from_nvml(reply["code"], f"{about} failed {function}: {reply['error']}")
         return reply["result"]
 
     def kill(self) -> None:
-        """The kernel closes whatever the process and its programs held. This does not wait for that."""
+        """Kill the process and its programs, without waiting for the kernel to close what they held."""
         self._signal(signal.SIGKILL)
 
     def end(self) -> None:
@@ -95,6 +100,7 @@ class ChildProcess:
     def _await_reply(
         self, function: str, inbox: SimpleQueue[_Reply], silence: str, seconds: float, idle_seconds: float
     ) -> _Reply:
+        """Wait for a reply. Raises Hung at the deadline, or Disrupted if the process stops running."""
         deadline, unanswered_pings = self.clock() + seconds, 0
         while True:
             began = time.monotonic()
@@ -112,9 +118,8 @@ class ChildProcess:
                     raise Hung(f"{silence} in time")
                 continue
             self._note_stall(since=began)
-            self._signal(
-                signal.SIGCONT
-            )  # If it was only stopped, it keeps its GPU and the Xids it has heard.
+            # A process that was only stopped keeps its GPU and the Xids that it has received.
+            self._signal(signal.SIGCONT)
             unanswered_pings += 1
             stalled_seconds = unanswered_pings * (_PING_EVERY_SECONDS + _PING_SECONDS)
             if unanswered_pings > 1 and stalled_seconds > max(seconds, _LEAST_PATIENCE_SECONDS):
@@ -128,7 +133,7 @@ class ChildProcess:
         return False
 
     def _note_stall(self, since: float) -> None:
-        """Several calls may notice the same stall, which counts once."""
+        """Keep a stall off the clock. Several calls may notice the same one, which counts once."""
         with self._lock:
             now = time.monotonic()
             self._stalled_seconds += now - max(since, self._stalled_until)
@@ -164,6 +169,7 @@ class ChildProcess:
         self._process.wait()
 
     def _hang_up(self) -> None:
+        """Close the request pipe, and fail every call that is still unanswered."""
         with self._lock:
             with suppress(OSError):
                 self._requests.close()
@@ -177,20 +183,9 @@ class ChildProcess:
         return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
 
 
-def _spawn(command: Sequence[str]) -> subprocess.Popen[bytes]:
-    try:
-        # A session of its own spares the child the Ctrl-C that asks the agent to wind down.
-        return subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-        )
-    except OSError as error:
-        raise DriverUnavailable(f"The NVML process cannot be started: {error}") from error
-
-
-# MERGED: Starts every child process, and so can end them all.
-
-
 class Launcher:
+    """Starts every child process, and so can end them all."""
+
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
         self._lock = threading.Lock()
@@ -198,7 +193,7 @@ class Launcher:
         self._stopped = False
 
     def start(self) -> ChildProcess:
-        """Raises DriverUnavailable."""
+        """Start a child process. Raises DriverUnavailable."""
         with self._lock:
             self.require_running()
             child = ChildProcess(self._command)
@@ -210,7 +205,7 @@ class Launcher:
             raise DriverClosed
 
     def stop(self) -> bool:
-        """End every child, and start none until `resume`. Returns whether they are all gone."""
+        """End every child, and start none until `resume`. Return whether they are all gone."""
         with self._lock:
             self._stopped, children = True, self._children
         ChildProcess.end_all(children)
@@ -218,3 +213,13 @@ class Launcher:
 
     def resume(self) -> None:
         self._stopped = False
+
+
+def _spawn(command: Sequence[str]) -> subprocess.Popen[bytes]:
+    try:
+        # A session of its own spares the child the Ctrl-C that asks the agent to wind down.
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+    except OSError as error:
+        raise DriverUnavailable(f"The NVML process cannot be started: {error}") from error

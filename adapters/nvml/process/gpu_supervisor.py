@@ -1,7 +1,7 @@
-"""Keeps one GPU open in a child process of its own, for as long as the GPU is sound and wanted.
+"""Keeps one GPU open in a child process of its own, for as long as the GPU works and is not released.
 
 A hung call cannot be cancelled, a loaded library outlives a driver upgrade, and NVML cannot close one GPU.
-Ending the GPU's process cures all three, and touches no other GPU.
+Ending the GPU's process solves all three, and touches no other GPU.
 """
 
 import logging
@@ -38,7 +38,7 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class SupervisorContext:
-    """What the supervisors of a machine's GPUs share."""
+    """Holds what the supervisors of a node's GPUs share."""
 
     launcher: Launcher
     probe: DriverProbe
@@ -50,14 +50,18 @@ class SupervisorContext:
 
 @dataclass(frozen=True)
 class ReleasedGpus:
-    """The UUIDs of the GPUs that are to be kept closed, and of those that are not to be retried either."""
+    """Lists, by UUID, the GPUs that the agent is to leave alone."""
 
     closed: frozenset[str] = frozenset()
+    """These are kept closed between operations, so that they can be reset."""
     undisturbed: frozenset[str] = frozenset()
+    """These are not retried after a fault either."""
 
 
 @dataclass(frozen=True)
 class OpenFailure:
+    """Says why a GPU is closed as faulty, and when to try it again."""
+
     error: GpudraError
     child: ChildProcess
     wait_seconds: float
@@ -65,14 +69,14 @@ class OpenFailure:
 
     @property
     def is_due(self) -> bool:
-        """Whether to try again. While a process is stuck in the kernel, another would only join it."""
+        """Return whether to try again. While a process is stuck in the kernel, another would only join it."""
         if isinstance(self.error, Excluded) or not self.child.exited:
             return False
         return time.monotonic() > self.since + self.wait_seconds
 
 
 class GpuSupervisor:
-    """For any thread."""
+    """Opens one GPU, runs operations on it, and closes it when it fails. Any thread may call it."""
 
     def __init__(
         self,
@@ -84,12 +88,12 @@ class GpuSupervisor:
         self.address = address
         self.index = 0
         self.installation = installation
-        """The one that the GPU's process should be of."""
+        """This is the driver installation that the GPU's process should have loaded."""
         self.uuid: str | None = None
         self.gpu: Gpu | None = None
         self.fault: OpenFailure | None = None
         self.session: Session | None = None
-        """The one that holds the GPU, if any does."""
+        """This session holds the GPU open, if any does."""
         self._context = context
         self._let_go = let_go
         self._description = GpuDescriber(context.kernel, context.partitioner)
@@ -97,14 +101,14 @@ class GpuSupervisor:
         self._repartitioning = threading.Lock()
         self._holding = threading.Lock()
         self._changing_until = 0.0
-        """When the last change of MIG mode or partitions ended. It is infinite during one."""
+        """The last change of MIG mode or partitions ended at this time. It is infinite during one."""
         self._retired = False
         self._thread = ThreadPoolExecutor(1, f"nvml-{address}")
         self._examination: Future[None] | None = None
 
     @property
     def is_awaited(self) -> bool:
-        """Whether a survey should wait for it: it is sound, and no earlier survey has left it behind."""
+        """Return whether discovery should wait for the GPU: it has no fault, and is not already late."""
         return not self.fault and not self.is_being_examined
 
     @property
@@ -112,13 +116,13 @@ class GpuSupervisor:
         return self._examination is not None and not self._examination.done()
 
     def examine(self) -> Future[None]:
-        """Bring `card` or `fault` up to date, on the GPU's own thread. It may end in DriverUnavailable."""
+        """Bring `gpu` or `fault` up to date, on the GPU's own thread. It may end in DriverUnavailable."""
         if not self._examination or not self.is_being_examined:
             self._examination = self._thread.submit(self._examine)
         return self._examination
 
     def describe(self) -> Gpu:
-        """Examine the GPU on the caller's thread, even one that has been let go of. Raises its fault."""
+        """Examine the GPU on the caller's thread, even if it has been released. Raises its fault."""
         self._require_sound()  # A retry of a faulty GPU may be holding the lock.
         with self._repartitioning:
             self._require_sound()
@@ -129,7 +133,7 @@ class GpuSupervisor:
             return replace(cast(Gpu, self.gpu), index=self.index)
 
     def call(self, operation: Callable[[NvmlDevice], _Result]) -> _Result:
-        """A GPU that has been let go of is opened for the operation, and closed again."""
+        """Run an operation on the GPU. A released GPU is opened for it, and closed again."""
 
         def unless_busy(session: Session) -> _Result:
             began = time.monotonic()
@@ -143,7 +147,10 @@ class GpuSupervisor:
         return self._in_session(unless_busy)
 
     def repartition(self, operation: Callable[[NvmlDevice], _Result]) -> _Result:
-        """NVML makes queries about MIG wait for such a change, so the GPU is not examined meanwhile."""
+        """Run an operation that changes MIG mode or partitions, and then describe the GPU again.
+
+        NVML makes queries about MIG wait for such a change, so the GPU is not examined meanwhile.
+        """
 
         def then_describe(session: Session) -> _Result:
             self._changing_until = math.inf
@@ -151,7 +158,7 @@ class GpuSupervisor:
                 return operation(session.device())
             finally:
                 self._changing_until = time.monotonic()
-                # During the next change, a survey must not show a partition that this one has destroyed.
+                # During the next change, discovery must not show a partition that this one has destroyed.
                 if session.child.alive and not isinstance(sys.exception(), Hung):
                     with suppress(GpudraError):
                         self._describe(session)
@@ -161,12 +168,12 @@ class GpuSupervisor:
             return self._in_session(then_describe)
 
     def release_if_let_go(self) -> ChildProcess | None:
-        """Return the process that holds a GPU which is to be closed. The caller ends it."""
+        """Give up the GPU's process if the GPU has been released, and return it for the caller to end."""
         session = self._hold(None) if self.uuid in self._let_go().closed else None
         return session.child if session else None
 
     def retire(self) -> ChildProcess | None:
-        """Never hold the GPU again. Returns the process that holds it now, which the caller ends."""
+        """Never hold the GPU again. Return the process that holds it, for the caller to end."""
         self._retired = True
         self._thread.shutdown(wait=False)
         return session.child if (session := self._hold(None)) else None
@@ -200,7 +207,7 @@ class GpuSupervisor:
         except DriverUnavailable:
             raise
         except GpudraError:
-            pass  # It is in `fault`.
+            pass  # The error is kept in `fault`.
         finally:
             self._repartitioning.release()
 
@@ -210,7 +217,10 @@ class GpuSupervisor:
         return not self.gpu or self.uuid not in self._let_go().closed
 
     def _still_answers(self) -> bool:
-        """False if the GPU needs a new process. An old one can die of anything, so that is no fault."""
+        """Describe the GPU in its current process, or return False if it needs a new one.
+
+        An old process can die of anything, so its death is not counted as a fault of the GPU.
+        """
         session = self.session
         if not session or not session.installation.same_driver(self.installation):
             return False
@@ -227,7 +237,7 @@ class GpuSupervisor:
 
     @contextmanager
     def _opened(self) -> Iterator[Session]:
-        """It takes over before the last process ends, so that the GPU is never without a client."""
+        """Open the GPU in a new process. The old one ends afterwards, so the GPU always has a client."""
         context = self._context
         session = Session(
             context.launcher.start(), self.address, self.index, self.installation, context.deadlines
@@ -250,7 +260,7 @@ class GpuSupervisor:
                 session.child.end()
 
     def _unless_drivers(self, session: Session, error: Exception) -> Exception:
-        """Raises DriverUnavailable if NVML fails without this GPU too."""
+        """Return the error as the GPU's own. Raises DriverUnavailable if NVML fails without the GPU too."""
         if not isinstance(error, DriverUnavailable):
             return error
         session.child.end()
@@ -278,7 +288,7 @@ class GpuSupervisor:
             raise
 
     def _hold(self, session: Session | None) -> Session | None:
-        """Returns the session that held the GPU until now."""
+        """Make this the session that holds the GPU, if it is to be held, and return the previous one."""
         with self._holding:
             wanted = not self._retired and self.uuid not in self._let_go().closed
             previous, self.session = self.session, session if wanted else None
@@ -287,13 +297,15 @@ class GpuSupervisor:
     def _drop(self, session: Session, error: Crashed) -> None:
         with self._holding:
             if self.session is session:
-                _log.warning("%s; starting another", error.problem.cause)
+                _log.warning("%s; starting another process", error.problem.cause)
                 self.session = None
 
     def _blame(self, session: Session, cause: Exception) -> GpudraError:
-        """Close the GPU, so that it can be reset, and leave it alone for a while."""
+        """Record a fault, close the GPU so that it can be reset, and leave it alone for a while."""
         error = _as_fault(cause)
-        self.fault = OpenFailure(error, session.child, self._next_wait_seconds(error), time.monotonic())
+        self.fault = OpenFailure(
+            error, session.child, wait_seconds=self._next_wait_seconds(error), since=time.monotonic()
+        )
         held = self._hold(None)
         if held is session and isinstance(error, GpuLost):
             timer = threading.Timer(_LAST_XID_SECONDS, session.child.end)
@@ -312,7 +324,7 @@ class GpuSupervisor:
 
 
 def _as_fault(error: Exception) -> GpudraError:
-    """An answer that gpudra cannot make sense of costs only the GPU that gave it."""
+    """Turn any error into a fault of one GPU, so that an unexpected answer affects no other."""
     if isinstance(error, NotSupported):
         return GpuCallFailed(error.problem.cause)
     if isinstance(error, GpudraError):

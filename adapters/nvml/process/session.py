@@ -1,4 +1,8 @@
-"""One child process, in which NVML sees and holds one GPU."""
+"""Uses NVML inside one child process.
+
+A `Session` sees and holds one GPU, and forwards its Xids. The `DriverProbe` sees no GPU, and checks the
+driver itself.
+"""
 
 import threading
 import time
@@ -23,20 +27,30 @@ from core.errors import (
 )
 from core.model.gpu import Gpu, Xid
 
-# MERGED: Carries Xids from the event sets of the child processes to whoever waits for them.
-
-
 _XID_EVENTS = 0x8
 _WHOLE_GPU = 0xFFFFFFFF
-# Shorter than a GPU's deadline, in case a driver makes a registration queue behind a wait.
+# The wait for events is shorter than a GPU's deadline, in case a driver queues a registration behind it.
 _WAIT_SECONDS = 10
-# While the set holds a lost GPU every wait may fail at once, until a survey ends the process.
+# While the set holds a lost GPU every wait may fail at once, until discovery ends the process.
 _PAUSE_SECONDS = 0.5
 _MOST_UNREAD = 4096
 
+_START_EVEN_WITHOUT_GPUS = 1
+
+Address = str | int
+"""A GPU is addressed by its PCI bus ID, or by its index in NVML if the kernel lists no GPUs."""
+
+
+class Hidden(Unreachable):
+    """The GPU is not meant for this container, as when several test nodes share a machine's GPUs."""
+
+
+class Excluded(Hidden):
+    """The kernel module is configured to leave the GPU alone."""
+
 
 class XidQueue:
-    """Outlives the child processes."""
+    """Carries Xids from the child processes, which it outlives, to whoever waits for them."""
 
     def __init__(self) -> None:
         self._arrival = threading.Condition()
@@ -48,13 +62,14 @@ class XidQueue:
             self._arrival.notify_all()
 
     def take(self, seconds: float) -> Sequence[Xid]:
+        """Return every unread Xid, after waiting up to `seconds` for the first."""
         with self._arrival:
             self._arrival.wait_for(lambda: self._unread, seconds)
             return [self._unread.popleft() for _ in range(len(self._unread))]
 
 
 class EventSet:
-    """One child's, for its one GPU."""
+    """Receives the Xids of one GPU through an NVML event set in its child process."""
 
     def __init__(self, child: ChildProcess, deadlines: Deadlines) -> None:
         self._child = child
@@ -64,7 +79,10 @@ class EventSet:
         self._listener: threading.Thread | None = None
 
     def register(self, device: NvmlDevice, gpu: Gpu) -> bool:
-        """Whether the GPU will report. A switch of MIG mode may unbind it, so then it is asked again."""
+        """Register for the GPU's Xids, and return whether it will report them.
+
+        A switch of MIG mode may undo a registration, so it is repeated after one.
+        """
         if self._gpu and self._gpu.mig_enabled == gpu.mig_enabled:
             return True
         try:
@@ -80,7 +98,7 @@ class EventSet:
         return True
 
     def forward_to(self, inbox: XidQueue) -> None:
-        """From now until the process ends."""
+        """Forward the GPU's Xids to a queue, until the process ends."""
         if self._gpu and not self._listener:
             self._listener = threading.Thread(
                 target=self._listen, args=(self._gpu.uuid, inbox), name="nvml-events", daemon=True
@@ -94,7 +112,7 @@ class EventSet:
             except TimedOut:
                 pass
             except Interrupted:
-                self._child.end()  # A deaf process must not pass for a sound one.
+                self._child.end()  # A process that cannot report Xids must not look healthy.
             except GpudraError:
                 time.sleep(_PAUSE_SECONDS)
 
@@ -114,30 +132,9 @@ class EventSet:
             inbox.put(Xid(uuid, event["eventData"], None if instance_id == _WHOLE_GPU else instance_id))
 
 
-# MERGED: One child process, in which NVML sees and holds one GPU.
-
-
-_START_EVEN_WITHOUT_GPUS = 1
-
-Address = str | int
-"""A GPU's PCI address, or its index in NVML if the kernel lists no GPUs."""
-
-
-class Hidden(Unreachable):
-    """The GPU is not meant for this container, as when several test nodes share a machine's GPUs."""
-
-
-class Excluded(Hidden):
-    """The kernel module has been told to leave the GPU alone."""
-
-
-def start_nvml(child: ChildProcess, installation: Installation, about: str, seconds: float) -> None:
-    """This opens every GPU that the process can see, and leaves out those that will not open."""
-    child.call("load", str(installation.library), about=about, seconds=seconds)
-    child.call("nvmlInitWithFlags", _START_EVEN_WITHOUT_GPUS, about=about, seconds=seconds)
-
-
 class Session:
+    """Holds one GPU open in one child process, in which NVML sees no other."""
+
     def __init__(
         self,
         child: ChildProcess,
@@ -160,10 +157,10 @@ class Session:
         return describe_address(self._address, self.index)
 
     def isolate(self, kernel: Kernel) -> None:
-        """Learn from the kernel which node is the GPU's, and hide the others if that is allowed."""
+        """Learn from the kernel which device node is the GPU's, and hide the others if that is allowed."""
         if not isinstance(self._address, str):
             return
-        self._call("ping")  # A process that is slow to start must not pass for a GPU that blocks the read.
+        self._call("ping")  # A slow start must not be mistaken for a GPU that blocks the read.
         if not (text := self._call("read", str(kernel.information_file(self._address)))):
             raise GpuLost(f"{self._about} has left the bus, or has been taken from the driver")
         self.information = GpuInformation.parse(text)
@@ -177,7 +174,7 @@ class Session:
         self.look_up(self._deadlines.start_seconds)
 
     def look_up(self, seconds: float) -> None:
-        """Unlike a query, this has no harmless way to fail."""
+        """Get the GPU's NVML handle. Unlike a query, this fails only if something is wrong."""
         by = "PciBusId" if isinstance(self._address, str) else "Index"
         try:
             reply = self.child.call(
@@ -201,24 +198,22 @@ class Session:
         return self.child.call(function, *args, about=self._about, seconds=self._deadlines.start_seconds)
 
 
-def describe_address(address: Address, index: int) -> str:
-    return f"GPU {index} at {address}" if isinstance(address, str) else f"GPU {index}"
-
-
-# MERGED: Asks whether the driver works, in a process that sees no GPU and so cannot be held up by one.
-
-
 @dataclass(frozen=True)
 class DriverFacts:
+    """Holds what `DriverProbe` has learnt about the driver."""
+
     version: str | None
     cuda_version: tuple[int, int] | None
     unlisted_gpus: int
-    """How many NVML finds, if the kernel lists none."""
+    """NVML finds this many GPUs. They are counted only if the kernel lists none."""
     why_not_isolated: str | None
 
 
 class DriverProbe:
-    """For any thread."""
+    """Checks whether the driver works, in a process that sees no GPU and so cannot be held up by one.
+
+    Any thread may call it.
+    """
 
     def __init__(self, launcher: Launcher, kernel: Kernel, deadlines: Deadlines) -> None:
         self._launcher = launcher
@@ -231,7 +226,7 @@ class DriverProbe:
         self._why_not_isolated: str | None = None
 
     def ask(self, installation: Installation) -> DriverFacts:
-        """Raises DriverUnavailable."""
+        """Start NVML and return what it says of the driver. Raises DriverUnavailable."""
         with self._lock:
             try:
                 child = self._child_for(installation)
@@ -245,7 +240,10 @@ class DriverProbe:
             return facts
 
     def _child_for(self, installation: Installation) -> ChildProcess:
-        """A node can wait days for its driver or its GPUs, and asking again costs less than a process."""
+        """Return the last process if it is still usable, or else a new one.
+
+        A node can wait days for its driver or its GPUs, and asking again costs less than a new process.
+        """
         if last := self._child:
             if last.alive and self._installation == installation and not self._has_stale_dev():
                 return last
@@ -260,7 +258,7 @@ class DriverProbe:
         return child
 
     def _has_stale_dev(self) -> bool:
-        """An isolated process has a copy of /dev, which lacks any node that has been made since."""
+        """Return whether the process has an old copy of /dev, which may lack nodes made since."""
         age_seconds = time.monotonic() - self._started_at
         return not self._why_not_isolated and age_seconds > self._deadlines.retry_seconds
 
@@ -269,7 +267,7 @@ class DriverProbe:
         version = self._optional(child, "nvmlSystemGetDriverVersion")
         cuda = self._optional(child, "nvmlSystemGetCudaDriverVersion")
         count = 0 if installation.bus_ids else self._call(child, "nvmlDeviceGetCount")
-        self._optional(child, "nvmlShutdown")  # It counts the GPUs only when it starts.
+        self._optional(child, "nvmlShutdown")  # NVML counts the GPUs only when it starts.
         cuda_version = (cuda // 1000, cuda % 1000 // 10) if cuda else None
         return DriverFacts(version or None, cuda_version, count, self._why_not_isolated)
 
@@ -283,6 +281,16 @@ class DriverProbe:
             raise
         except GpudraError:
             return None
+
+
+def describe_address(address: Address, index: int) -> str:
+    return f"GPU {index} at {address}" if isinstance(address, str) else f"GPU {index}"
+
+
+def start_nvml(child: ChildProcess, installation: Installation, about: str, seconds: float) -> None:
+    """Load and initialise NVML, which opens every GPU that the process can see and skips those that fail."""
+    child.call("load", str(installation.library), about=about, seconds=seconds)
+    child.call("nvmlInitWithFlags", _START_EVEN_WITHOUT_GPUS, about=about, seconds=seconds)
 
 
 def _unavailable(error: GpudraError, installation: Installation) -> DriverUnavailable:

@@ -1,4 +1,4 @@
-"""Knows a machine's GPUs by their PCI addresses, and has each one supervised."""
+"""Discovers a node's GPUs by their PCI addresses, and gives each one a `GpuSupervisor`."""
 
 import secrets
 import threading
@@ -26,18 +26,23 @@ _Result = TypeVar("_Result")
 
 
 class NvmlSupervisor:
+    """Discovers the GPUs, routes each operation to its GPU, and starts afresh when the driver changes."""
+
     def __init__(self, driver: InstalledDriver, context: SupervisorContext) -> None:
         self._driver = driver
         self._context = context
         self._surveying = threading.Lock()
-        self._surveyor = ThreadPoolExecutor(1, "nvml-survey")
+        self._surveyor = ThreadPoolExecutor(1, "nvml-discovery")
         self._let_go = ReleasedGpus()
         self._installation: Installation | None = None
         self._facts: DriverFacts | None = None
         self._gpus: Sequence[GpuSupervisor] = ()
-        """In order of address."""
+        """The supervisors are in order of address."""
         self._known: dict[Address, str | None] = {}
-        """The UUID at each address that the module has listed. One that goes is lost, and keeps its index."""
+        """This has the UUID at each address that the module has listed.
+
+        A GPU that vanishes from the list is lost, and keeps its index.
+        """
         self._last_seen: dict[str, Gpu] = {}
         self._sessions: set[Session] = set()
         self._epoch = ""
@@ -57,7 +62,7 @@ class NvmlSupervisor:
         return self._with_gpu(uuid, lambda gpu: gpu.call(operation))
 
     def repartition(self, uuid: str, operation: Callable[[NvmlDevice], _Result]) -> _Result:
-        """Like `on_card`, for an operation that changes the GPU's MIG mode or its partitions."""
+        """Run an operation that changes the GPU's MIG mode or its partitions."""
         return self._with_gpu(uuid, lambda gpu: gpu.repartition(operation))
 
     def let_go(self, gpus: ReleasedGpus) -> None:
@@ -65,7 +70,7 @@ class NvmlSupervisor:
         ChildProcess.end_all([child for gpu in self._gpus if (child := gpu.release_if_let_go())])
 
     def pause(self) -> bool:
-        """It waits for no survey: one that is under way fails as its processes end."""
+        """End every process, and return whether all are gone. A discovery that is under way fails."""
         return self._context.launcher.stop()
 
     def resume(self) -> None:
@@ -79,7 +84,7 @@ class NvmlSupervisor:
             self._start_afresh()
 
     def _with_gpu(self, uuid: str, use: Callable[[GpuSupervisor], _Result]) -> _Result:
-        """If the GPU is unknown or its driver has gone, wait for a survey, but only until that finds it."""
+        """Use a GPU's supervisor. If there is none or its driver has gone, wait until discovery finds it."""
         if known := self._find(uuid):
             with suppress(DriverUnavailable):
                 return use(known)
@@ -109,12 +114,13 @@ class NvmlSupervisor:
         return self._report(facts)
 
     def _start_afresh(self) -> None:
-        """Nothing learnt under one driver holds under the next."""
+        """Close every GPU and forget what was learnt, none of which holds under the next driver."""
         gpus, self._gpus, self._facts, self._epoch = self._gpus, (), None, ""
         ChildProcess.end_all([child for gpu in gpus if (child := gpu.retire())])
         self._context.partitioner.forget()
 
     def _follow(self, installation: Installation) -> DriverFacts:
+        """Bring the supervisors in line with the installed driver and the GPUs that it lists."""
         before, self._installation = self._installation, installation
         if self._facts and self._gpus and installation == before:
             return self._facts
@@ -133,7 +139,7 @@ class NvmlSupervisor:
         return facts
 
     def _examine_all(self) -> None:
-        """Waits until all have answered, or the rest lag too far behind the last that did."""
+        """Examine every GPU, and wait until all have answered or the rest lag too far behind."""
         self._number_gpus()
         awaited = [gpu.is_awaited for gpu in self._gpus]
         pending = set(compress([gpu.examine() for gpu in self._gpus], awaited))
@@ -144,7 +150,7 @@ class NvmlSupervisor:
             done, pending = wait(pending, self._context.deadlines.lag_seconds, FIRST_COMPLETED)
 
     def _number_gpus(self) -> list[GpuSupervisor]:
-        """Returns those that nvidia-smi would list, and numbers them as it does while all are sound."""
+        """Return the GPUs that nvidia-smi would list, numbered as it numbers them while all are healthy."""
         listed = [gpu for gpu in self._gpus if not (gpu.fault and isinstance(gpu.fault.error, Hidden))]
         for index, gpu in enumerate(listed):
             gpu.index = index
@@ -156,7 +162,8 @@ class NvmlSupervisor:
         self._known = {gpu.address: gpu.uuid for gpu in self._gpus}
         self._last_seen |= {gpu.uuid: gpu for gpu in gpus}
         # A GPU that has not been held all along may have been reset or torn down.
-        before, self._sessions = self._sessions, {it for gpu in self._gpus if (it := gpu.session)}
+        before = self._sessions
+        self._sessions = {session for gpu in self._gpus if (session := gpu.session)}
         if not self._epoch or self._sessions - before:
             self._epoch = secrets.token_hex(8)
         return DiscoveryResult(
@@ -171,7 +178,8 @@ class NvmlSupervisor:
         fault, gpu, index, uuid = supervisor.fault, supervisor.gpu, supervisor.index, supervisor.uuid
         last_seen = self._last_seen.get(uuid or "")
         if fault:
-            return FaultyGpu(index, uuid, fault.error.problem, last_seen, isinstance(fault.error, Disrupted))
+            will_reopen = isinstance(fault.error, Disrupted)
+            return FaultyGpu(index, uuid, fault.error.problem, last_seen, is_opening=will_reopen)
         if gpu and not is_late:
             return replace(gpu, index=index)
         cause = f"{describe_address(supervisor.address, index)} did not open in time"
@@ -195,6 +203,6 @@ def _in_bus_order(address: Address) -> tuple[int, str]:
 def _not_isolated(why: str) -> Problem:
     cause = (
         f"gpudra cannot hide GPUs from NVML ({why}), "
-        "so it cannot close one for a reset, and one that hangs may cost the others"
+        "so it cannot close one for a reset, and one that hangs may block the others"
     )
     return Problem(Code.GPUS_NOT_ISOLATED, cause, "Run the agent as root, in a privileged container")

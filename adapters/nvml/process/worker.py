@@ -1,4 +1,4 @@
-"""The child process: calls pynvml on the agent's behalf, and decides nothing.
+"""Runs as the NVML child process: it calls pynvml on the agent's behalf, and decides nothing.
 
 It reads one JSON request a line and answers each, in any order, with one line:
 
@@ -7,6 +7,10 @@ It reads one JSON request a line and answers each, in any order, with one line:
 
 `call` is one of this module's own or any function of pynvml. Structures come back as objects, and opaque
 pointers as handles. Calls run in threads, so one that blocks holds up neither the others nor the exit.
+
+NVML opens every GPU that it can see, so the call `isolate` hides all but one from the process. It does so as
+NVIDIA's container toolkit does: with a /dev that lacks the other GPUs' nodes, and with module parameters that
+tell NVML not to make them again.
 
 A node has one of these processes for each GPU, so it imports as little as it can.
 """
@@ -28,11 +32,6 @@ import pynvml
 
 from adapters.nvml.host.files import text_of
 
-# MERGED: Hides all GPUs but one from this process, since NVML opens every GPU that it can see.
-# MERGED: The means are those of NVIDIA's container toolkit: a /dev without the other GPUs' nodes, and module
-# MERGED: parameters that tell NVML not to make them again. This runs in the NVML child, so it imports little.
-
-
 _DEV = Path("/dev")
 _MAJOR, _CONTROL_MINOR = 195, 255
 _ALWAYS_KEPT = ("null", "zero", "random", "urandom", "nvidiactl", "nvidia-*", "nvidia-caps*/*")
@@ -41,63 +40,7 @@ _CLONE_NEWNS = 0x20000
 _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
 _DETACH = 2
 
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def isolate(minor: int | None, parameters_file: str) -> str | None:
-    """Call it before any thread is started. Returns why it cannot be done, and then nothing is hidden."""
-    try:
-        parameters = Path(parameters_file).read_text()
-        nodes = _nodes_to_keep(minor, may_make=bool(_MAKES_NODES.search(parameters)))
-        _check(_libc.unshare(_CLONE_NEWNS), "unshare")
-        # As a slave, this namespace keeps nothing mounted that the host unmounts.
-        _mount("none", "/", _SLAVE | _RECURSIVE)
-        _replace_dev(nodes, parameters_file, _MAKES_NODES.sub("ModifyDeviceFiles: 0", parameters))
-    except OSError as error:
-        return f"{error.filename}: {error.strerror}"
-    return None
-
-
-def _nodes_to_keep(minor: int | None, may_make: bool) -> dict[Path, int]:
-    """Returns device numbers. A container's /dev lacks the nodes of a driver that was loaded after it."""
-    minors = {"nvidiactl": _CONTROL_MINOR} | ({} if minor is None else {f"nvidia{minor}": minor})
-    present = (path for pattern in (*_ALWAYS_KEPT, *minors) for path in _DEV.glob(pattern))
-    nodes = {path: path.stat().st_rdev for path in present if path.is_char_device()}
-    return nodes | {_DEV / name: os.makedev(_MAJOR, number) for name, number in minors.items() if may_make}
-
-
-def _replace_dev(nodes: dict[Path, int], parameters_file: str, parameters: str) -> None:
-    _mount("tmpfs", str(_DEV), 0, b"tmpfs")
-    with ExitStack() as on_failure:
-        on_failure.callback(_libc.umount2, os.fsencode(_DEV), _DETACH)
-        for path, number in nodes.items():
-            path.parent.mkdir(exist_ok=True)
-            os.mknod(path, stat.S_IFCHR | 0o666, number)
-        (copy := _DEV / ".params").write_text(parameters)
-        _mount(str(copy), parameters_file, _BIND)
-        on_failure.pop_all()
-
-
-def _mount(source: str, target: str, flags: int, kind: bytes | None = None) -> None:
-    result = _libc.mount(os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), None)
-    _check(result, f"mount on {target}")
-
-
-def _check(result: int, what: str) -> None:
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), what)
-
-
-# MERGED: The child process: calls pynvml on the agent's behalf, and decides nothing.
-# MERGED: It reads one JSON request a line and answers each, in any order, with one line:
-# MERGED:     {"id": 7, "call": "nvmlDeviceGetName", "args": [{"handle": 1234}]}
-# MERGED:     {"id": 7, "result": "Tesla T4"}    or    {"id": 7, "code": 15, "error": "GPU is lost"}
-# MERGED: `call` is one of this module's own or any function of pynvml. Structures come back as objects, and opaque
-# MERGED: pointers as handles. Calls run in threads, so one that blocks holds up neither the others nor the exit.
-# MERGED: A node has one of these processes for each GPU, so it imports as little as it can.
-
-
-# A mount namespace belongs to one thread and those that it starts later, so these use no other.
+# A mount namespace belongs to one thread and those that it starts later, so these calls use no other.
 _IN_MAIN_THREAD = ("ping", "read", "isolate")
 _MOST_CALLS_AT_ONCE = 256
 # These fill an array that the caller provides. No GPU has more than 8 of anything in them.
@@ -112,11 +55,12 @@ _STRUCTURES = {
     "nvmlDeviceGetGpuFabricInfoV": pynvml.c_nvmlGpuFabricInfo_v2_t,
 }
 
+_libc = ctypes.CDLL(None, use_errno=True)
 _replying = threading.Lock()
 
 
 def main() -> None:
-    # NVML prints some warnings on standard output, where they would pass for replies.
+    # NVML prints some warnings on standard output, where they would be mistaken for replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     threads = ThreadPoolExecutor(_MOST_CALLS_AT_ONCE)
@@ -150,13 +94,43 @@ def _answer(call: str, args: list[Any]) -> dict[str, object]:
         return {"code": pynvml.NVML_ERROR_UNKNOWN, "error": str(error)}
 
 
+def _filled_array(function: Any, item_type: Any, *args: object) -> object:
+    items, count = (item_type * _ARRAY_LENGTH)(), ctypes.c_uint(_ARRAY_LENGTH)
+    function(*args, items, ctypes.byref(count))
+    return items[: count.value]
+
+
+def _filled_structure(function: Any, structure_type: Any, *args: object) -> object:
+    function(*args, ctypes.byref(structure := structure_type()))
+    return structure
+
+
+def _decode(argument: Any) -> Any:
+    """Convert a JSON argument for pynvml. An object stands for a handle or a MIG placement."""
+    if not isinstance(argument, dict):
+        return argument
+    if "handle" in argument:
+        return ctypes.c_void_p(argument["handle"])
+    return ctypes.byref(pynvml.c_nvmlGpuInstancePlacement_t(**argument))
+
+
+def _encode(value: Any) -> object:
+    if isinstance(value, ctypes._Pointer):
+        return {"handle": ctypes.cast(value, ctypes.c_void_p).value or 0}
+    if isinstance(value, ctypes.Structure | ctypes.Union):
+        return {name: _encode(getattr(value, name)) for name, *_ in value._fields_}
+    if isinstance(value, list | tuple | ctypes.Array):
+        return [_encode(item) for item in value]
+    return vars(value) if isinstance(value, pynvml.nvmlFriendlyObject) else value
+
+
 def _load(library: str) -> None:
-    """Left to itself, pynvml would search this process's own directories and not the driver root."""
+    """Load NVML from this path. pynvml would search this process's own directories, not the driver root."""
     pynvml.nvmlLib = ctypes.CDLL(library)
 
 
 def _run(argv: list[str], library: str, seconds: float) -> dict[str, object] | None:
-    """A program that is started from here sees the same one GPU. None means that it ran out of time."""
+    """Run a program, which sees the same one GPU as this process. Return None if it runs out of time."""
     import subprocess
 
     # The driver root is not on the loader's path, and putting it there would bring the host's libc too.
@@ -178,45 +152,66 @@ def _run(argv: list[str], library: str, seconds: float) -> dict[str, object] | N
     return {"status": done.returncode, "output": done.stdout}
 
 
+def _isolate(minor: int | None, parameters_file: str) -> str | None:
+    """Hide every GPU but the one with this minor number. If that fails, hide none and return why.
+
+    It must be called before any thread is started.
+    """
+    try:
+        parameters = Path(parameters_file).read_text()
+        nodes = _nodes_to_keep(minor, may_make=bool(_MAKES_NODES.search(parameters)))
+        _check(_libc.unshare(_CLONE_NEWNS), "unshare")
+        # As a slave, this namespace keeps nothing mounted that the host unmounts.
+        _mount("none", "/", _SLAVE | _RECURSIVE)
+        _replace_dev(nodes, parameters_file, _MAKES_NODES.sub("ModifyDeviceFiles: 0", parameters))
+    except OSError as error:
+        return f"{error.filename}: {error.strerror}"
+    return None
+
+
+def _nodes_to_keep(minor: int | None, may_make: bool) -> dict[Path, int]:
+    """Return the device number of each node to keep.
+
+    With `may_make` that includes missing ones: a container's /dev lacks the nodes of a driver loaded after
+    it.
+    """
+    minors = {"nvidiactl": _CONTROL_MINOR} | ({} if minor is None else {f"nvidia{minor}": minor})
+    present = (path for pattern in (*_ALWAYS_KEPT, *minors) for path in _DEV.glob(pattern))
+    nodes = {path: path.stat().st_rdev for path in present if path.is_char_device()}
+    return nodes | {_DEV / name: os.makedev(_MAJOR, number) for name, number in minors.items() if may_make}
+
+
+def _replace_dev(nodes: dict[Path, int], parameters_file: str, parameters: str) -> None:
+    _mount("tmpfs", str(_DEV), 0, b"tmpfs")
+    with ExitStack() as on_failure:
+        on_failure.callback(_libc.umount2, os.fsencode(_DEV), _DETACH)
+        for path, number in nodes.items():
+            path.parent.mkdir(exist_ok=True)
+            os.mknod(path, stat.S_IFCHR | 0o666, number)
+        (copy := _DEV / ".params").write_text(parameters)
+        _mount(str(copy), parameters_file, _BIND)
+        on_failure.pop_all()
+
+
+def _mount(source: str, target: str, flags: int, kind: bytes | None = None) -> None:
+    result = _libc.mount(os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), None)
+    _check(result, f"mount on {target}")
+
+
+def _check(result: int, what: str) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), what)
+
+
 _OWN_CALLS: dict[str, Any] = {
     "ping": lambda: None,
     "read": text_of,
-    "isolate": isolate,
+    "isolate": _isolate,
     # Unlike an open, this wakes no GPU, and yet it heeds the container's device rules.
     "may_open": lambda path: os.access(path, os.R_OK | os.W_OK),
     "load": _load,
     "run": _run,
 }
-
-
-def _filled_array(function: Any, item_type: Any, *args: object) -> object:
-    items, count = (item_type * _ARRAY_LENGTH)(), ctypes.c_uint(_ARRAY_LENGTH)
-    function(*args, items, ctypes.byref(count))
-    return items[: count.value]
-
-
-def _filled_structure(function: Any, structure_type: Any, *args: object) -> object:
-    function(*args, ctypes.byref(structure := structure_type()))
-    return structure
-
-
-def _decode(argument: Any) -> Any:
-    """An object is a handle or a placement."""
-    if not isinstance(argument, dict):
-        return argument
-    if "handle" in argument:
-        return ctypes.c_void_p(argument["handle"])
-    return ctypes.byref(pynvml.c_nvmlGpuInstancePlacement_t(**argument))
-
-
-def _encode(value: Any) -> object:
-    if isinstance(value, ctypes._Pointer):
-        return {"handle": ctypes.cast(value, ctypes.c_void_p).value or 0}
-    if isinstance(value, ctypes.Structure | ctypes.Union):
-        return {name: _encode(getattr(value, name)) for name, *_ in value._fields_}
-    if isinstance(value, list | tuple | ctypes.Array):
-        return [_encode(item) for item in value]
-    return vars(value) if isinstance(value, pynvml.nvmlFriendlyObject) else value
 
 
 if __name__ == "__main__":

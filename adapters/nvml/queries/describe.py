@@ -1,4 +1,7 @@
-"""Turns what NVML and the kernel say about a GPU into a GPU. Only its UUID and minor are essential."""
+"""Reads a GPU's description and health from NVML and the kernel.
+
+Only the UUID and the minor number are essential. Any other query that fails leaves its field empty.
+"""
 
 import time
 from collections.abc import Iterator
@@ -13,32 +16,9 @@ from adapters.nvml.queries.mig import Partitioner
 from core.errors import GpuCallFailed, NotSupported
 from core.model.gpu import NVSWITCH, Fabric, FabricState, Gpu, HealthReadings
 
-# MERGED: What a GPU says of its place in an NVSwitch fabric.
-
-
+# These are two states of a GPU's registration with an NVSwitch fabric, and one status of it.
 _NO_FABRIC, _COMPLETED = 0, 3
 _NOT_SUPPORTED = 3
-
-
-def read_fabric(device: NvmlDevice, before: Fabric | None) -> Fabric | None:
-    """One failed query does not make a GPU that is waiting for its fabric look ready."""
-    # Driver 535 has only the first of these, and NVIDIA has announced its removal.
-    info = device.ask("nvmlDeviceGetGpuFabricInfo") or device.ask("nvmlDeviceGetGpuFabricInfoV")
-    if not info:
-        return before
-    # The module says Not Supported of a GPU that takes no part in the fabric, and that works without it.
-    if info["state"] == _NO_FABRIC or (info["state"], info["status"]) == (_COMPLETED, _NOT_SUPPORTED):
-        return None
-    if info["state"] != _COMPLETED:
-        return Fabric(FabricState.IN_PROGRESS)
-    if info["status"]:
-        return Fabric(FabricState.FAILED)
-    cluster = UUID(bytes=bytes(info["clusterUuid"]))
-    return Fabric(FabricState.REGISTERED, f"{cluster}.{info['cliqueId']}" if cluster.int else None)
-
-
-# MERGED: Turns what NVML and the kernel say about a GPU into a GPU. Only its UUID and minor are essential.
-
 
 # Spelt as NVIDIA's DRA driver spells them, since selectors compare them.
 # fmt: off
@@ -61,9 +41,14 @@ _NO_BUS_ID = "ffffffff:ff:ff.0"
 # Little ever changes, but NVLinks come up after the fabric manager does, and a query can fail by chance.
 _KEEP_SECONDS = 300
 
+_RECOVERY_ACTION_FIELD = 230
+# These actions are reset, reboot, drain and reset, bus reset and system reboot. The others concern peers.
+_RESETS = (1, 2, 4, 6, 7)
+_UNCORRECTED, _SINCE_RESET = 1, 0
+
 
 class GpuDescriber:
-    """Remembers one GPU, so that describing it again takes only the calls for what can change."""
+    """Describes one GPU and remembers it, so that the next time takes only the calls for what can change."""
 
     def __init__(self, kernel: Kernel, partitioner: Partitioner) -> None:
         self._partitioner = partitioner
@@ -84,7 +69,7 @@ class GpuDescriber:
         return self._partitioner.describe(device, gpu) if gpu.mig_capable else gpu
 
     def forget(self) -> None:
-        """The next reading asks for everything."""
+        """Make the next `read` query everything."""
         self._expiry = 0.0
 
     def _describe(self, device: NvmlDevice, mig_enabled: bool | None, kernels_minor: int | None) -> Gpu:
@@ -111,6 +96,7 @@ class GpuDescriber:
         )
 
     def _far_end(self, device: NvmlDevice, link: int) -> str | None:
+        """Return what an NVLink leads to: NVSWITCH, another GPU's bus ID, or None for a CPU or if unknown."""
         kind = device.ask("nvmlDeviceGetNvLinkRemoteDeviceType", link)
         if kind in (_LINK_TO_SWITCH, _LINK_TO_CPU):
             return NVSWITCH if kind == _LINK_TO_SWITCH else None
@@ -121,9 +107,56 @@ class GpuDescriber:
         return bus_id
 
 
+def read_fabric(device: NvmlDevice, before: Fabric | None) -> Fabric | None:
+    """Return the GPU's place in an NVSwitch fabric.
+
+    If the query fails, `before` stands, so that a GPU that is waiting for its fabric does not look ready.
+    """
+    # Driver 535 has only the first of these, and NVIDIA has announced its removal.
+    info = device.ask("nvmlDeviceGetGpuFabricInfo") or device.ask("nvmlDeviceGetGpuFabricInfoV")
+    if not info:
+        return before
+    # The module says Not Supported of a GPU that takes no part in the fabric, and that works without it.
+    if info["state"] == _NO_FABRIC or (info["state"], info["status"]) == (_COMPLETED, _NOT_SUPPORTED):
+        return None
+    if info["state"] != _COMPLETED:
+        return Fabric(FabricState.IN_PROGRESS)
+    if info["status"]:
+        return Fabric(FabricState.FAILED)
+    cluster = UUID(bytes=bytes(info["clusterUuid"]))
+    return Fabric(FabricState.REGISTERED, f"{cluster}.{info['cliqueId']}" if cluster.int else None)
+
+
+def read_health_readings(device: NvmlDevice) -> HealthReadings:
+    rows = device.ask("nvmlDeviceGetRemappedRows")  # Corrected, uncorrected, pending, failed
+    health_readings = HealthReadings(
+        needs_reset=_needs_reset(device),
+        uncorrected_errors=device.ask("nvmlDeviceGetTotalEccErrors", _UNCORRECTED, _SINCE_RESET),
+        remap_failed=bool(rows[3]) if rows else None,
+        energy_counter=device.ask("nvmlDeviceGetTotalEnergyConsumption"),
+    )
+    if health_readings == HealthReadings():
+        # A GPU that is off the bus may fail every query with Unknown Error, which is no answer.
+        with suppress(NotSupported):
+            device.compute_mode()
+    persistence = device.ask("nvmlDeviceGetPersistenceMode")
+    return replace(health_readings, persistent=None if persistence is None else bool(persistence))
+
+
+def _needs_reset(device: NvmlDevice) -> bool | None:
+    """Return whether the driver recommends a reset, or None if it does not say."""
+    fields = device.ask("nvmlDeviceGetFieldValues", [_RECOVERY_ACTION_FIELD])
+    # A driver that lacks the field lets the call succeed, and gives the field a status of its own.
+    if not fields or fields[0]["nvmlReturn"]:
+        return None
+    return fields[0]["value"]["uiVal"] in _RESETS
+
+
 def _minor(device: NvmlDevice, kernels_minor: int | None) -> int:
     minor: int | None = device.ask("nvmlDeviceGetMinorNumber")
-    if minor is None and (minor := kernels_minor) is None:
+    if minor is None:
+        minor = kernels_minor
+    if minor is None:
         raise GpuCallFailed(
             f"Neither NVML nor /proc/driver/nvidia says which device node GPU {device.index} has",
             "Check that the GPU has a /dev/nvidia<number> node; under WSL none has",
@@ -145,7 +178,7 @@ def _active_links(device: NvmlDevice) -> Iterator[int]:
 
 
 def _mig_enabled(device: NvmlDevice, before: Gpu | None) -> bool | None:
-    """None for a GPU without MIG. One failed query does not make a partitioned GPU look whole."""
+    """Return the MIG mode, or None for a GPU without MIG. If the query fails, the last mode stands."""
     if modes := device.ask("nvmlDeviceGetMigMode"):
         current, _pending = modes
         return bool(current)
@@ -154,34 +187,3 @@ def _mig_enabled(device: NvmlDevice, before: Gpu | None) -> bool | None:
 
 def _bus_id(info: dict[str, str] | None) -> str | None:
     return kernel_form(info["busId"]) if info else None
-
-
-# MERGED: What a GPU says of its own health.
-
-
-_RECOVERY_ACTION_FIELD = 230
-# Reset, reboot, drain and reset, bus reset, system reboot. The other actions concern peers, not the GPU.
-_RESETS = (1, 2, 4, 6, 7)
-_UNCORRECTED, _SINCE_RESET = 1, 0
-
-
-def read_health_readings(device: NvmlDevice) -> HealthReadings:
-    rows = device.ask("nvmlDeviceGetRemappedRows")
-    health_readings = HealthReadings(
-        needs_reset=_needs_reset(device),
-        uncorrected_errors=device.ask("nvmlDeviceGetTotalEccErrors", _UNCORRECTED, _SINCE_RESET),
-        remap_failed=bool(rows[3]) if rows else None,  # After corrected, uncorrected and pending.
-        energy_counter=device.ask("nvmlDeviceGetTotalEnergyConsumption"),
-    )
-    if health_readings == HealthReadings():
-        # A GPU that is off the bus may fail every query with Unknown Error, which is no answer.
-        with suppress(NotSupported):
-            device.compute_mode()
-    persistence = device.ask("nvmlDeviceGetPersistenceMode")
-    return replace(health_readings, persistent=None if persistence is None else bool(persistence))
-
-
-def _needs_reset(device: NvmlDevice) -> bool | None:
-    """A driver that lacks the field lets the call succeed, and gives the field a status of its own."""
-    fields = device.ask("nvmlDeviceGetFieldValues", [_RECOVERY_ACTION_FIELD])
-    return fields[0]["value"]["uiVal"] in _RESETS if fields and not fields[0]["nvmlReturn"] else None

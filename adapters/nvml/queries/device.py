@@ -1,4 +1,4 @@
-"""NVML calls about one attached GPU."""
+"""Makes NVML calls about one open GPU."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,11 +16,11 @@ _MODE_NUMBERS = {mode: number for number, mode in COMPUTE_MODES.items()}
 _MEMORY_V2 = 0x02000028
 
 Handle = dict[str, int]
-"""One of NVML's opaque pointers, as it crosses the pipe."""
+"""A handle is one of NVML's opaque pointers, in the form in which it crosses the pipe."""
 
 
 class NvmlDevice:
-    """Made for one operation, whose calls share a deadline."""
+    """Calls NVML about one GPU. It is made for one operation, whose calls share a deadline."""
 
     def __init__(self, child: ChildProcess, index: int, handle: int, seconds: float) -> None:
         self.index = index
@@ -29,19 +29,19 @@ class NvmlDevice:
         self._deadline = child.clock() + seconds
 
     def allowing(self, seconds: float) -> "NvmlDevice":
-        """For an operation that is known to be slow."""
+        """Return the same device with a new deadline, for an operation that is known to be slow."""
         return NvmlDevice(self._child, self.index, self.handle["handle"], seconds)
 
     def call(self, function: str, *args: object) -> Any:
         return self.call_on(self.handle, function, *args)
 
     def call_on(self, handle: Handle, function: str, *args: object) -> Any:
-        """`handle` is the GPU's own, or that of one of its partitions."""
+        """Call a function on a handle, which is the GPU's own or that of one of its MIG partitions."""
         seconds = self._deadline - self._child.clock()
         return self._child.call(function, handle, *args, about=f"GPU {self.index}", seconds=seconds)
 
     def ask(self, function: str, *args: object) -> Any:
-        """Like `call`, but None if the GPU is there and will not say."""
+        """Call a function, but return None if the GPU is there and the query fails or is not supported."""
         try:
             return self.call(function, *args)
         except Interrupted:
@@ -51,9 +51,8 @@ class NvmlDevice:
 
     def run(self, argv: Sequence[str], library: Path, seconds: float) -> ProgramResult:
         """Run one of the driver's programs where it sees only this GPU."""
-        patience = (
-            seconds + self._deadline - self._child.clock()
-        )  # One that cannot be killed is in a hung GPU.
+        # The child kills the program after `seconds`. If even that takes too long, the GPU has hung.
+        patience = seconds + self._deadline - self._child.clock()
         done = self._child.call(
             "run", argv, str(library), seconds, about=f"GPU {self.index}", seconds=patience
         )
@@ -77,10 +76,10 @@ class NvmlDevice:
         rates = self.ask("nvmlDeviceGetUtilizationRates")
         processes = self._count_processes("Compute")
         return GpuUsage(
-            memory and memory["used"],
-            rates and rates["gpu"],
-            processes if processes or sees_every_process else None,
-            self._count_processes("Graphics") or 0,
+            memory_used_bytes=memory and memory["used"],
+            utilization_percent=rates and rates["gpu"],
+            processes=processes if processes or sees_every_process else None,
+            graphics_processes=self._count_processes("Graphics") or 0,
         )
 
     def _count_processes(self, kind: str) -> int | None:

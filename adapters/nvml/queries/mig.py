@@ -1,4 +1,8 @@
-"""Switches MIG mode, and makes and destroys partitions. Each operation first looks at what is there."""
+"""Reads and changes a GPU's MIG state: its mode, its profiles and its partitions.
+
+A partition is a GPU instance that one compute instance fills. Each change first looks at what is there, so it
+can be repeated.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,75 +15,7 @@ from adapters.nvml.queries.device import Handle, NvmlDevice
 from core.errors import GpuCallFailed, NotSupported
 from core.model.gpu import Gpu, MigModeStuck, MigPartition, MigPlacement, MigProfile, PartitionInUse
 
-# MERGED: Lists the GPU instances of a GPU in MIG mode, with the compute instances in each.
-
-
 _TRIES = 3
-
-
-@dataclass(frozen=True)
-class Compute:
-    instance_id: int
-    id: int
-    slices: int
-    uuid: str
-
-
-@dataclass(frozen=True)
-class Instance:
-    handle: Handle
-    id: int
-    placement: MigPlacement
-    computes: tuple[Compute, ...]
-
-    @property
-    def partition(self) -> MigPartition:
-        sizes = tuple(sorted(compute.slices for compute in self.computes))
-        if sizes == (self.placement.profile.compute_slices,):
-            return MigPartition(self.placement, self.id, self.computes[0].id, self.computes[0].uuid, sizes)
-        return MigPartition(self.placement, self.id, compute_sizes=sizes)
-
-
-def read_instances(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[Instance]:
-    """By first slice. If one is destroyed meanwhile its handle goes bad, and the list is begun again."""
-    for _ in range(_TRIES - 1):
-        with suppress(Absent, Invalid):
-            return _read_instance(device, profiles)
-    return _read_instance(device, profiles)
-
-
-def _read_instance(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[Instance]:
-    found = [
-        (profile, handle)
-        for profile in profiles
-        for handle in device.call("nvmlDeviceGetGpuInstances", profile.id)
-    ]
-    computes = list(_computes(device)) if found else []
-    instances = []
-    for profile, handle in found:
-        info = device.call_on(handle, "nvmlGpuInstanceGetInfo")
-        own = tuple(compute for compute in computes if compute.instance_id == info["id"])
-        instances.append(Instance(handle, info["id"], MigPlacement(profile, info["placement"]["start"]), own))
-    return sorted(instances, key=lambda instance: instance.placement.start)
-
-
-def _computes(device: NvmlDevice) -> Iterator[Compute]:
-    """Only a MIG device's handle tells its UUID. A compute instance's own facts give the GPU's."""
-    for slot in range(device.call("nvmlDeviceGetMaxMigDeviceCount")):
-        try:
-            handle = device.call("nvmlDeviceGetMigDeviceHandleByIndex", slot)
-        except (Absent, Invalid):
-            continue
-        yield Compute(
-            instance_id=device.call_on(handle, "nvmlDeviceGetGpuInstanceId"),
-            id=device.call_on(handle, "nvmlDeviceGetComputeInstanceId"),
-            slices=device.call_on(handle, "nvmlDeviceGetAttributes")["computeInstanceSliceCount"],
-            uuid=device.call_on(handle, "nvmlDeviceGetUUID"),
-        )
-
-
-# MERGED: The sizes of partition that a GPU offers, named as NVIDIA's tools name them.
-
 
 _MIB, _GIB = 1024**2, 1024**3
 # A profile is asked for by one of these indexes, and goes by another number, its ID, from then on.
@@ -98,54 +34,35 @@ _SUFFIXES = {
 }
 _FIRST_VERSION = 1
 
-
-def read_profiles(device: NvmlDevice) -> tuple[MigProfile, ...]:
-    """Smallest first."""
-    memory = device.call("nvmlDeviceGetMemoryInfo")  # Without it, NVML fails every query about profiles too.
-    by_name: dict[str, MigProfile] = {}
-    for index in _INDEXES:
-        with suppress(NotSupported, Invalid):
-            if profile := _read_profile(device, index, memory["total"]):
-                by_name.setdefault(profile.name, profile)
-    if not by_name:
-        raise NotSupported(f"GPU {device.index} lists no MIG profile")
-    return tuple(sorted(by_name.values(), key=lambda p: (p.compute_slices, p.memory_slices, p.name)))
-
-
-def _read_profile(device: NvmlDevice, index: int, gpu_bytes: int) -> MigProfile | None:
-    info = device.call("nvmlDeviceGetGpuInstanceProfileInfo", index, _FIRST_VERSION)
-    placements = device.call("nvmlDeviceGetGpuInstancePossiblePlacements", info["id"])
-    if not placements:
-        return None
-    return MigProfile(
-        name=_name(index, info, gpu_bytes),
-        id=info["id"],
-        compute_slices=info["sliceCount"],
-        memory_slices=placements[0]["size"],
-        starts=tuple(sorted(placement["start"] for placement in placements)),
-        most=info["instanceCount"],
-        memory_bytes=info["memorySizeMB"] * _MIB,
-        multiprocessors=info["multiprocessorCount"],
-        copy_engines=info["copyEngineCount"],
-        decoders=info["decoderCount"],
-        encoders=info["encoderCount"],
-        jpeg_engines=info["jpegCount"],
-        ofa_engines=info["ofaCount"],
-    )
-
-
-def _name(index: int, info: dict[str, Any], gpu_bytes: int) -> str:
-    """Halves round up, as Python's own rounding would not: half of an H200's 141 GiB is 71."""
-    eighths = math.ceil(info["memorySizeMB"] * _MIB * 8 / gpu_bytes)
-    gigabytes = (eighths * math.ceil(gpu_bytes / _GIB) + 4) // 8
-    return f"{info['sliceCount']}g.{gigabytes}gb{_SUFFIXES.get(index, '')}"
-
-
-# MERGED: Switches MIG mode, and makes and destroys partitions. Each operation first looks at what is there.
-
-
 _COMPUTE_PROFILE_INDEXES = range(9)
 _SHARED_ENGINES = 0
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Describes a compute instance. `instance_id` is that of the GPU instance that it is in."""
+
+    instance_id: int
+    id: int
+    slices: int
+    uuid: str
+
+
+@dataclass(frozen=True)
+class Instance:
+    """Describes a GPU instance, with the compute instances in it."""
+
+    handle: Handle
+    id: int
+    placement: MigPlacement
+    computes: tuple[Compute, ...]
+
+    @property
+    def partition(self) -> MigPartition:
+        sizes = tuple(sorted(compute.slices for compute in self.computes))
+        if sizes == (self.placement.profile.compute_slices,):
+            return MigPartition(self.placement, self.id, self.computes[0].id, self.computes[0].uuid, sizes)
+        return MigPartition(self.placement, self.id, compute_sizes=sizes)
 
 
 def mig_enabled(device: NvmlDevice) -> bool:
@@ -156,7 +73,10 @@ def mig_enabled(device: NvmlDevice) -> bool:
 
 
 class Partitioner:
-    """Remembers each GPU's profiles, which last as long as its MIG mode."""
+    """Switches MIG mode, and lists, makes and destroys partitions.
+
+    It remembers each GPU's profiles, which last as long as its MIG mode.
+    """
 
     def __init__(self) -> None:
         self._profiles: dict[tuple[str, bool], tuple[MigProfile, ...]] = {}
@@ -180,7 +100,7 @@ class Partitioner:
     def set_mode(self, device: NvmlDevice, uuid: str, enabled: bool) -> None:
         if mig_enabled(device) == enabled:
             return
-        # Whether a driver would refuse to take partitions away is not left to chance.
+        # The driver is not asked while there are partitions, in case it would destroy them.
         in_use = bool(self._instances(device, uuid)) or _ask_to_switch(device, enabled) == IN_USE
         current, pending = device.call("nvmlDeviceGetMigMode")
         if current != enabled:
@@ -215,7 +135,7 @@ class Partitioner:
             raise PartitionInUse(device.index, placement) from error
 
     def _create_instance(self, device: NvmlDevice, uuid: str, placement: MigPlacement) -> Handle:
-        """An ID means another profile on another model, so the GPU's own is found by name."""
+        """Create a GPU instance. Its profile is found by name, since IDs differ between GPU models."""
         offered = self._profiles_of(device, uuid, mig_enabled(device))
         if not (profile := next((p for p in offered if p.name == placement.profile.name), None)):
             raise NotSupported(f"GPU {device.index} has no such profile")
@@ -238,7 +158,7 @@ class Partitioner:
 
 
 def _ask_to_switch(device: NvmlDevice, enabled: bool) -> int:
-    """The status of the activation, which can fail although the call succeeds."""
+    """Set the MIG mode, and return the activation's status. That can fail although the call succeeds."""
     try:
         return int(device.call("nvmlDeviceSetMigMode", int(enabled)))
     except InUse:
@@ -246,7 +166,10 @@ def _ask_to_switch(device: NvmlDevice, enabled: bool) -> int:
 
 
 def _fill(device: NvmlDevice, instance: Handle, slices: int) -> None:
-    """Several compute profiles can be of one size, and a GPU may list one that it cannot make."""
+    """Create a compute instance that fills a GPU instance.
+
+    Several compute profiles can be of one size, and a GPU may list one that it cannot make, so each is tried.
+    """
     candidates = [info for info in _compute_profiles(device, instance) if info["sliceCount"] == slices]
     refusal: Exception = NotSupported(f"GPU {device.index} lists no compute profile of {slices} slices")
     for info in sorted(candidates, key=lambda info: -info["multiprocessorCount"]):
@@ -262,5 +185,92 @@ def _compute_profiles(device: NvmlDevice, instance: Handle) -> Iterator[dict[str
     for index in _COMPUTE_PROFILE_INDEXES:
         with suppress(NotSupported, Invalid):
             yield device.call_on(
-                instance, "nvmlGpuInstanceGetComputeInstanceProfileInfo", index, _SHARED_ENGINES, 1
+                instance,
+                "nvmlGpuInstanceGetComputeInstanceProfileInfo",
+                index,
+                _SHARED_ENGINES,
+                _FIRST_VERSION,
             )
+
+
+def read_instances(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[Instance]:
+    """Return the GPU instances, in order of their first memory slice.
+
+    If one is destroyed meanwhile its handle goes bad, and the list is begun again.
+    """
+    for _ in range(_TRIES - 1):
+        with suppress(Absent, Invalid):
+            return _read_instance(device, profiles)
+    return _read_instance(device, profiles)
+
+
+def _read_instance(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[Instance]:
+    found = [
+        (profile, handle)
+        for profile in profiles
+        for handle in device.call("nvmlDeviceGetGpuInstances", profile.id)
+    ]
+    computes = list(_computes(device)) if found else []
+    instances = []
+    for profile, handle in found:
+        info = device.call_on(handle, "nvmlGpuInstanceGetInfo")
+        own = tuple(compute for compute in computes if compute.instance_id == info["id"])
+        instances.append(Instance(handle, info["id"], MigPlacement(profile, info["placement"]["start"]), own))
+    return sorted(instances, key=lambda instance: instance.placement.start)
+
+
+def _computes(device: NvmlDevice) -> Iterator[Compute]:
+    """Yield the compute instances, by way of the MIG devices: only their handles give the MIG UUIDs."""
+    for slot in range(device.call("nvmlDeviceGetMaxMigDeviceCount")):
+        try:
+            handle = device.call("nvmlDeviceGetMigDeviceHandleByIndex", slot)
+        except (Absent, Invalid):
+            continue
+        yield Compute(
+            instance_id=device.call_on(handle, "nvmlDeviceGetGpuInstanceId"),
+            id=device.call_on(handle, "nvmlDeviceGetComputeInstanceId"),
+            slices=device.call_on(handle, "nvmlDeviceGetAttributes")["computeInstanceSliceCount"],
+            uuid=device.call_on(handle, "nvmlDeviceGetUUID"),
+        )
+
+
+def read_profiles(device: NvmlDevice) -> tuple[MigProfile, ...]:
+    """Return the MIG profiles that the GPU offers, smallest first."""
+    memory = device.call("nvmlDeviceGetMemoryInfo")  # Without it, NVML fails every query about profiles too.
+    by_name: dict[str, MigProfile] = {}
+    for index in _INDEXES:
+        with suppress(NotSupported, Invalid):
+            if profile := _read_profile(device, index, memory["total"]):
+                by_name.setdefault(profile.name, profile)
+    if not by_name:
+        raise NotSupported(f"GPU {device.index} lists no MIG profile")
+    return tuple(sorted(by_name.values(), key=lambda p: (p.compute_slices, p.memory_slices, p.name)))
+
+
+def _read_profile(device: NvmlDevice, index: int, gpu_bytes: int) -> MigProfile | None:
+    info = device.call("nvmlDeviceGetGpuInstanceProfileInfo", index, _FIRST_VERSION)
+    placements = device.call("nvmlDeviceGetGpuInstancePossiblePlacements", info["id"])
+    if not placements:
+        return None
+    return MigProfile(
+        name=_name(index, info, gpu_bytes),
+        id=info["id"],
+        compute_slices=info["sliceCount"],
+        memory_slices=placements[0]["size"],
+        starts=tuple(sorted(placement["start"] for placement in placements)),
+        most=info["instanceCount"],
+        memory_bytes=info["memorySizeMB"] * _MIB,
+        multiprocessors=info["multiprocessorCount"],
+        copy_engines=info["copyEngineCount"],
+        decoders=info["decoderCount"],
+        encoders=info["encoderCount"],
+        jpeg_engines=info["jpegCount"],
+        ofa_engines=info["ofaCount"],
+    )
+
+
+def _name(index: int, info: dict[str, Any], gpu_bytes: int) -> str:
+    """Name a profile as NVIDIA's tools do. Halves round up, unlike with `round`: half of 141 GiB is 71."""
+    eighths = math.ceil(info["memorySizeMB"] * _MIB * 8 / gpu_bytes)
+    gigabytes = (eighths * math.ceil(gpu_bytes / _GIB) + 4) // 8
+    return f"{info['sliceCount']}g.{gigabytes}gb{_SUFFIXES.get(index, '')}"

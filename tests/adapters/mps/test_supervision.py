@@ -109,7 +109,7 @@ def test_a_daemon_that_hangs_is_replaced_with_its_limits(rig, monkeypatch, caplo
     with monkeypatch.context() as impatient:
         impatient.setattr(process, "_PULSE_SECONDS", 0)
         impatient.setattr(process, "_ANSWER_SECONDS", 0.2)
-        until(lambda: "4 times running, and was ended as hung" in caplog.text, "the verdict")
+        until(lambda: "4 times in a row, and was ended as hung" in caplog.text, "the verdict")
     until(lambda: rig.pid("claim") != hung and port.daemons() == {"claim": None}, "a new daemon")
     assert not is_running(hung)
     assert rig.ask("claim", "get_default_active_thread_percentage") == "20.0"
