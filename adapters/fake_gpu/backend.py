@@ -50,9 +50,9 @@ class FakeGpuBackend:
 
     needs_nvidia_runtime = False
 
-    def __init__(self, machine: SimulatedMachine, files: FakeContainerEdits) -> None:
+    def __init__(self, machine: SimulatedMachine, edits: FakeContainerEdits) -> None:
         self._machine = machine
-        self._files = files
+        self._edits = edits
         self._handles = Handles(machine)
         self._last_seen: dict[str, Gpu] = {}
         self._hung: dict[str, Problem] = {}
@@ -77,7 +77,7 @@ class FakeGpuBackend:
     def _discover(self, state: MachineState) -> DiscoveryResult:
         faulty = self._last_discovered[1].faulty if self._last_discovered else ()
         untried = {gpu.uuid: gpu for gpu in faulty if gpu.uuid in self._undisturbed}
-        found = _at_once(lambda gpu: untried.get(gpu.hardware.uuid) or self._examine(gpu), state.gpus)
+        found = _examine_all(lambda gpu: untried.get(gpu.hardware.uuid) or self._examine(gpu), state.gpus)
         epoch = f"{state.driver_loads}.{state.resets + self._handles.reopened}"
         return DiscoveryResult(
             DriverInfo(state.driver_version, state.cuda_version, epoch),
@@ -95,8 +95,8 @@ class FakeGpuBackend:
         return True
 
     def usage(self, uuid: str) -> GpuUsage:
-        with self._line(uuid) as line:
-            return client.usage(line)
+        with self._connect(uuid) as gpu_client:
+            return client.usage(gpu_client)
 
     def time_slice(self, uuid: str) -> TimeSlice:
         self._run_nvidia_smi(uuid, Call.TIME_SLICE)
@@ -107,37 +107,37 @@ class FakeGpuBackend:
         self._machine.set_time_slice(uuid, value)
 
     def compute_mode(self, uuid: str) -> ComputeMode:
-        with self._line(uuid) as line:
-            line.call(Call.COMPUTE_MODE)
-            return line.gpu.settings.compute_mode
+        with self._connect(uuid) as gpu_client:
+            gpu_client.call(Call.COMPUTE_MODE)
+            return gpu_client.gpu.settings.compute_mode
 
     def set_compute_mode(self, uuid: str, value: ComputeMode) -> None:
-        with self._line(uuid) as line:
-            line.call(Call.SET_COMPUTE_MODE)
+        with self._connect(uuid) as gpu_client:
+            gpu_client.call(Call.SET_COMPUTE_MODE)
         self._machine.set_compute_mode(uuid, value)
 
     def mig_enabled(self, uuid: str) -> bool:
-        with self._line(uuid) as line:
-            return client.mig_enabled(line)
+        with self._connect(uuid) as gpu_client:
+            return client.mig_enabled(gpu_client)
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
-        with self._line_for_change(uuid, _SWITCH_DEADLINES) as line:
-            client.set_mig_mode(line, enabled)
+        with self._connect_for_change(uuid, _SWITCH_DEADLINES) as gpu_client:
+            client.set_mig_mode(gpu_client, enabled)
 
     def partitions(self, uuid: str) -> Sequence[MigPartition]:
-        with self._line(uuid) as line:
-            return client.partitions_of(line)
+        with self._connect(uuid) as gpu_client:
+            return client.partitions_of(gpu_client)
 
     def create_partition(self, uuid: str, placement: MigPlacement) -> MigPartition:
         try:
-            with self._line_for_change(uuid) as line:
-                return client.create_partition(line, placement)
+            with self._connect_for_change(uuid) as gpu_client:
+                return client.create_partition(gpu_client, placement)
         except (GpuCallFailed, NotSupported) as error:
             raise PartitionFailed(placement, error.problem.cause) from error
 
     def destroy_partition(self, uuid: str, placement: MigPlacement) -> None:
-        with self._line_for_change(uuid) as line:
-            client.destroy_partition(line, placement)
+        with self._connect_for_change(uuid) as gpu_client:
+            client.destroy_partition(gpu_client, placement)
 
     def xids(self, timeout_seconds: float) -> Sequence[Xid]:
         try:
@@ -147,8 +147,8 @@ class FakeGpuBackend:
         return self._handles.read()
 
     def health_readings(self, uuid: str) -> HealthReadings:
-        with self._line(uuid) as line:
-            return client.health_readings(line)
+        with self._connect(uuid) as gpu_client:
+            return client.health_readings(gpu_client)
 
     def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
         self._undisturbed = frozenset(undisturbed)
@@ -165,18 +165,18 @@ class FakeGpuBackend:
         self._paused = False
 
     def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
-        return self._files.driver_edits(driver)
+        return self._edits.driver_edits(driver)
 
     def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, Sequence[Problem]]:
-        return self._files.extra_edits(extras)
+        return self._edits.extra_edits(extras)
 
     def gpu_edits(self, gpu: Gpu) -> ContainerEdits:
         self._require_node(gpu)
-        return self._files.gpu_edits(gpu)
+        return self._edits.gpu_edits(gpu)
 
     def partition_edits(self, gpu: Gpu, partition: MigPartition) -> ContainerEdits:
         self._require_node(gpu)
-        return self._files.partition_edits(gpu, partition)
+        return self._edits.partition_edits(gpu, partition)
 
     def close(self) -> None:
         self._handles.close_all()
@@ -196,40 +196,40 @@ class FakeGpuBackend:
     def _describe(self, simulated: SimulatedGpu) -> Gpu:
         uuid = simulated.hardware.uuid
         try:
-            with self._line_to(simulated) as line:
-                gpu = client.describe(line, self._last_seen.get(uuid))
-                monitored = self._handles.open(uuid, lambda: bool(line.ask(Call.EVENTS, True)))
+            with self._connect_to(simulated) as gpu_client:
+                gpu = client.describe(gpu_client, self._last_seen.get(uuid))
+                monitored = self._handles.open(uuid, lambda: bool(gpu_client.ask(Call.EVENTS, True)))
         except NotSupported as error:
             raise GpuCallFailed(error.problem.cause) from error
         self._last_seen[uuid] = gpu = gpu if monitored else replace(gpu, monitored=False)
         return gpu
 
     @contextmanager
-    def _line(self, uuid: str) -> Iterator[GpuClient]:
+    def _connect(self, uuid: str) -> Iterator[GpuClient]:
         self._require_unpaused()
         gpu, began = self._machine.gpu(uuid), time.monotonic()
-        with self._line_to(gpu) as line:
+        with self._connect_to(gpu) as gpu_client:
             try:
-                yield line
+                yield gpu_client
             except CallHung as error:
                 if uuid in self._changing or self._changed_at.get(uuid, -math.inf) > began:
-                    raise GpuBusy(line.index) from error
+                    raise GpuBusy(gpu_client.index) from error
                 raise
 
     @contextmanager
-    def _line_for_change(self, uuid: str, deadlines: int = 1) -> Iterator[GpuClient]:
+    def _connect_for_change(self, uuid: str, deadlines: int = 1) -> Iterator[GpuClient]:
         self._require_unpaused()
         gpu = self._machine.gpu(uuid)
-        with self._line_to(gpu, deadlines) as line:
+        with self._connect_to(gpu, deadlines) as gpu_client:
             self._changing[uuid] = gpu
             try:
-                yield line
+                yield gpu_client
             finally:
                 self._changed_at[uuid] = time.monotonic()
                 self._changing.pop(uuid, None)
 
     @contextmanager
-    def _line_to(self, gpu: SimulatedGpu, deadlines: int = 1) -> Iterator[GpuClient]:
+    def _connect_to(self, gpu: SimulatedGpu, deadlines: int = 1) -> Iterator[GpuClient]:
         """Yield a client of the GPU. One that has missed a deadline fails at once while it would again."""
         uuid = gpu.hardware.uuid
         gpu.require_present()
@@ -238,19 +238,19 @@ class FakeGpuBackend:
         if problem := self._hung.get(uuid):
             raise GpuCallFailed(problem.cause, problem.remedy)
         try:
-            line = GpuClient(self._machine, gpu, deadlines * self._machine.deadline_seconds)
+            gpu_client = GpuClient(self._machine, gpu, deadlines * self._machine.deadline_seconds)
             if not self._handles.holds(uuid):
-                line.open()
-            yield line
+                gpu_client.open()
+            yield gpu_client
         except CallHung as error:
             self._hung[uuid] = error.problem
             raise
 
     def _run_nvidia_smi(self, uuid: str, call: Call) -> None:
         """Make a call as nvidia-smi would. That is a separate process, so its hang is not the GPU's fault."""
-        with self._line(uuid) as line:
-            client.answers(line)
-        line.call(call)
+        with self._connect(uuid) as gpu_client:
+            client.answers(gpu_client)
+        gpu_client.call(call)
 
     def _require_unpaused(self) -> None:
         if self._paused:
@@ -266,7 +266,7 @@ def _may_block(gpu: SimulatedGpu) -> bool:
     return any(fault.blocks and fault.times != 0 for fault in gpu.faults)
 
 
-def _at_once(
+def _examine_all(
     examine: Callable[[SimulatedGpu], Gpu | FaultyGpu], gpus: Sequence[SimulatedGpu]
 ) -> list[Gpu | FaultyGpu]:
     """Examine the GPUs, on threads only if several of them could block."""

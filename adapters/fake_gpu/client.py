@@ -103,39 +103,39 @@ class GpuClient:
             raise CallHung(self.index, call)
 
 
-def describe(line: GpuClient, before: Gpu | None) -> Gpu:
-    hardware, model = line.gpu.hardware, line.gpu.hardware.model
-    if not answers(line):
-        line.call(Call.ALL)  # Only a GPU that fails everything is faulty.
-    bus_id = line.ask(Call.PCI, hardware.pci_bus_id)
+def describe(client: GpuClient, before: Gpu | None) -> Gpu:
+    hardware, model = client.gpu.hardware, client.gpu.hardware.model
+    if not answers(client):
+        client.call(Call.ALL)  # Only a GPU that fails everything is faulty.
+    bus_id = client.ask(Call.PCI, hardware.pci_bus_id)
     gpu = Gpu(
         uuid=hardware.uuid,
         index=hardware.index,
         minor=hardware.minor,
-        product_name=line.ask(Call.NAME, model.product_name),
-        brand=line.ask(Call.BRAND, model.brand),
-        architecture=line.ask(Call.ARCHITECTURE, model.architecture),
-        compute_capability=line.ask(Call.COMPUTE_CAPABILITY, model.compute_capability),
-        memory_bytes=line.ask(Call.MEMORY, model.memory_mib and model.memory_mib * _MIB),
-        addressing_mode=line.ask(Call.ADDRESSING_MODE, model.addressing_mode),
+        product_name=client.ask(Call.NAME, model.product_name),
+        brand=client.ask(Call.BRAND, model.brand),
+        architecture=client.ask(Call.ARCHITECTURE, model.architecture),
+        compute_capability=client.ask(Call.COMPUTE_CAPABILITY, model.compute_capability),
+        memory_bytes=client.ask(Call.MEMORY, model.memory_mib and model.memory_mib * _MIB),
+        addressing_mode=client.ask(Call.ADDRESSING_MODE, model.addressing_mode),
         pci_bus_id=bus_id,
         pci_path=hardware.pci_path if bus_id else (),
         numa_node=hardware.numa_node if bus_id else None,
-        nvlinks=line.ask(Call.NVLINK, hardware.nvlinks) or (),
-        fabric=line.ask(Call.FABRIC, line.gpu.fabric),
-        compute_mode=line.ask(Call.COMPUTE_MODE, line.gpu.settings.compute_mode),
+        nvlinks=client.ask(Call.NVLINK, hardware.nvlinks) or (),
+        fabric=client.ask(Call.FABRIC, client.gpu.fabric),
+        compute_mode=client.ask(Call.COMPUTE_MODE, client.gpu.settings.compute_mode),
     )
-    enabled = line.ask(Call.MIG_MODE, line.gpu.mig_enabled if model.mig_profiles else None)
+    enabled = client.ask(Call.MIG_MODE, client.gpu.mig_enabled if model.mig_profiles else None)
     if enabled is None and before and before.mig_capable:
         enabled = before.mig_enabled  # One failed query does not make a partitioned GPU look whole.
-    return gpu if enabled is None else _with_mig(replace(gpu, mig_capable=True, mig_enabled=enabled), line)
+    return gpu if enabled is None else _with_mig(replace(gpu, mig_capable=True, mig_enabled=enabled), client)
 
 
-def _with_mig(gpu: Gpu, line: GpuClient) -> Gpu:
+def _with_mig(gpu: Gpu, client: GpuClient) -> Gpu:
     try:
-        line.call(Call.MIG_PROFILES)
-        gpu = replace(gpu, mig_profiles=line.gpu.hardware.model.mig_profiles)
-        return replace(gpu, partitions=partitions_of(line))
+        client.call(Call.MIG_PROFILES)
+        gpu = replace(gpu, mig_profiles=client.gpu.hardware.model.mig_profiles)
+        return replace(gpu, partitions=partitions_of(client))
     except (Denied, NotSupported) as error:
         return replace(gpu, mig_fault=error.problem.cause if gpu.mig_enabled else None)
 
@@ -147,96 +147,97 @@ def during_change(last_seen: Gpu, before: SimulatedGpu) -> Gpu:
     return replace(last_seen, mig_enabled=before.mig_enabled, partitions=partitions)
 
 
-def answers(line: GpuClient) -> bool:
+def answers(client: GpuClient) -> bool:
     """Return whether the GPU answers the query by which a client checks on it."""
-    return bool(line.ask(Call.COMPUTE_MODE, True))
+    return bool(client.ask(Call.COMPUTE_MODE, True))
 
 
-def usage(line: GpuClient) -> GpuUsage:
-    gpu, processes = line.gpu, line.gpu.all_processes
+def usage(client: GpuClient) -> GpuUsage:
+    gpu, processes = client.gpu, client.gpu.all_processes
     used = None if gpu.hardware.model.memory_mib is None else processes * _MEMORY_PER_PROCESS_BYTES
     busy_percent = 100 if processes else 0
+    utilization = None if gpu.mig_enabled else busy_percent
     return GpuUsage(
-        memory_used_bytes=line.ask(Call.MEMORY, used),
-        utilization_percent=line.ask(Call.UTILIZATION, None if gpu.mig_enabled else busy_percent),
-        processes=line.ask(Call.PROCESSES, processes),
+        memory_used_bytes=client.ask(Call.MEMORY, used),
+        utilization_percent=client.ask(Call.UTILIZATION, utilization),
+        processes=client.ask(Call.PROCESSES, processes),
     )
 
 
-def health_readings(line: GpuClient) -> HealthReadings:
-    truth = health_readings_of(line.gpu)
+def health_readings(client: GpuClient) -> HealthReadings:
+    truth = health_readings_of(client.gpu)
     return HealthReadings(
-        needs_reset=line.ask(Call.RECOVERY_ACTION, truth.needs_reset),
-        uncorrected_errors=line.ask(Call.ECC_ERRORS, truth.uncorrected_errors),
-        remap_failed=line.ask(Call.REMAPPED_ROWS, truth.remap_failed),
-        energy_counter=line.ask(Call.ENERGY, truth.energy_counter),
-        persistent=line.ask(Call.PERSISTENCE_MODE, truth.persistent),
+        needs_reset=client.ask(Call.RECOVERY_ACTION, truth.needs_reset),
+        uncorrected_errors=client.ask(Call.ECC_ERRORS, truth.uncorrected_errors),
+        remap_failed=client.ask(Call.REMAPPED_ROWS, truth.remap_failed),
+        energy_counter=client.ask(Call.ENERGY, truth.energy_counter),
+        persistent=client.ask(Call.PERSISTENCE_MODE, truth.persistent),
     )
 
 
-def mig_enabled(line: GpuClient) -> bool:
+def mig_enabled(client: GpuClient) -> bool:
     with suppress(NotSupported):
-        line.call(Call.MIG_MODE)
-        return line.gpu.mig_enabled
+        client.call(Call.MIG_MODE)
+        return client.gpu.mig_enabled
     return False
 
 
-def set_mig_mode(line: GpuClient, enabled: bool) -> None:
-    if mig_enabled(line) == enabled:
+def set_mig_mode(client: GpuClient, enabled: bool) -> None:
+    if mig_enabled(client) == enabled:
         return
     try:
-        line.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=enabled))
+        client.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=enabled))
     except Denied as error:
         if error.status is NvmlStatus.IN_USE:
-            raise MigModeStuck(line.index, enabled, in_use=True) from error
+            raise MigModeStuck(client.index, enabled, in_use=True) from error
         raise
-    if line.gpu.mig_switch_pending:
-        line.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=not enabled))
-        raise MigModeStuck(line.index, enabled, in_use=False)
+    if client.gpu.mig_switch_pending:
+        client.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=not enabled))
+        raise MigModeStuck(client.index, enabled, in_use=False)
 
 
-def partitions_of(line: GpuClient) -> tuple[MigPartition, ...]:
-    return tuple(instance.partition for instance in _instances(line))
+def partitions_of(client: GpuClient) -> tuple[MigPartition, ...]:
+    return tuple(instance.partition for instance in _instances(client))
 
 
-def create_partition(line: GpuClient, placement: MigPlacement) -> MigPartition:
-    if not _at(line, placement):
-        line.change(Call.CREATE_GPU_INSTANCE, partial(mig.create_gpu_instance, placement=placement))
-    instance = _just_made(line, placement)
+def create_partition(client: GpuClient, placement: MigPlacement) -> MigPartition:
+    if not _instance_at(client, placement):
+        client.change(Call.CREATE_GPU_INSTANCE, partial(mig.create_gpu_instance, placement=placement))
+    instance = _just_made(client, placement)
     if not instance.computes:
         fill = partial(
             mig.create_compute_instance, instance_id=instance.id, slices=placement.profile.compute_slices
         )
-        line.change(Call.CREATE_COMPUTE_INSTANCE, fill)
-    partition = _just_made(line, placement).partition
+        client.change(Call.CREATE_COMPUTE_INSTANCE, fill)
+    partition = _just_made(client, placement).partition
     if not partition.uuid:
         raise GpuCallFailed("It is there already, divided into smaller compute instances")
     return partition
 
 
-def destroy_partition(line: GpuClient, placement: MigPlacement) -> None:
-    if not (instance := _at(line, placement)):
+def destroy_partition(client: GpuClient, placement: MigPlacement) -> None:
+    if not (instance := _instance_at(client, placement)):
         return
     try:
         for compute in instance.computes:
             step = partial(mig.destroy_compute_instance, instance_id=instance.id, compute_id=compute.id)
-            line.change(Call.DESTROY_COMPUTE_INSTANCE, step)
-        line.change(Call.DESTROY_GPU_INSTANCE, partial(mig.destroy_gpu_instance, instance_id=instance.id))
+            client.change(Call.DESTROY_COMPUTE_INSTANCE, step)
+        client.change(Call.DESTROY_GPU_INSTANCE, partial(mig.destroy_gpu_instance, instance_id=instance.id))
     except Denied as error:
         if error.status is NvmlStatus.IN_USE:
-            raise PartitionInUse(line.index, placement) from error
+            raise PartitionInUse(client.index, placement) from error
         raise
 
 
-def _instances(line: GpuClient) -> list[MigInstance]:
-    if line.gpu.mig_enabled:
-        line.call(Call.PARTITIONS)
-    return sorted(line.gpu.mig_instances, key=lambda instance: instance.placement.start)
+def _instances(client: GpuClient) -> list[MigInstance]:
+    if client.gpu.mig_enabled:
+        client.call(Call.PARTITIONS)
+    return sorted(client.gpu.mig_instances, key=lambda instance: instance.placement.start)
 
 
-def _at(line: GpuClient, placement: MigPlacement) -> MigInstance | None:
-    return next((instance for instance in _instances(line) if instance.placement.is_same(placement)), None)
+def _instance_at(client: GpuClient, placement: MigPlacement) -> MigInstance | None:
+    return next((instance for instance in _instances(client) if instance.placement.is_same(placement)), None)
 
 
-def _just_made(line: GpuClient, placement: MigPlacement) -> MigInstance:
-    return next(instance for instance in line.gpu.mig_instances if instance.placement.is_same(placement))
+def _just_made(client: GpuClient, placement: MigPlacement) -> MigInstance:
+    return next(instance for instance in client.gpu.mig_instances if instance.placement.is_same(placement))

@@ -15,7 +15,7 @@ from core.errors import BadInput, Code
 from core.model.document import Document, FieldError, FieldPath, schema_fault
 
 
-def _written(pattern: str, in_words: str) -> AfterValidator:
+def _matching(pattern: str, in_words: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"Input should be {in_words}")
@@ -24,10 +24,10 @@ def _written(pattern: str, in_words: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-_Text = Annotated[str, _written(r"[^\x00-\x1f\x7f]{1,96}", "one line of 1 to 96 characters")]
+_Text = Annotated[str, _matching(r"[^\x00-\x1f\x7f]{1,96}", "one line of 1 to 96 characters")]
 _UUID, _SAMPLE = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "01234567-89ab-cdef-0123-456789abcdef"
-_Uuid = Annotated[str, _written(f"GPU-{_UUID}", f"like GPU-{_SAMPLE}")]
-_Clique = Annotated[str, _written(rf"{_UUID}\.[0-9]{{1,9}}", f"like {_SAMPLE}.1")]
+_Uuid = Annotated[str, _matching(f"GPU-{_UUID}", f"like GPU-{_SAMPLE}")]
+_Clique = Annotated[str, _matching(rf"{_UUID}\.[0-9]{{1,9}}", f"like {_SAMPLE}.1")]
 
 
 class _Strict(BaseModel):
@@ -65,15 +65,15 @@ def read_custom_gpus(document: Document) -> tuple[GpuSpec, ...]:
     groups = [(_gpu(gpu, index, document), gpu.count) for index, gpu in enumerate(file.gpus)]
     # The GPUs are laid out here as a check, while one that cannot exist can still be traced to its line.
     for index, (gpu, _) in enumerate(groups):
-        with _blaming(document, ("gpus", index, "mig")):
+        with _located_at(document, ("gpus", index, "mig")):
             lay_out([gpu], "")
-    with _blaming(document, ("gpus",)):
+    with _located_at(document, ("gpus",)):
         lay_out(gpus := repeat(groups), "")
     return gpus
 
 
 @contextmanager
-def _blaming(document: Document, path: FieldPath) -> Iterator[None]:
+def _located_at(document: Document, path: FieldPath) -> Iterator[None]:
     """Prefix any BadInput with the place of this field in the file."""
     try:
         yield

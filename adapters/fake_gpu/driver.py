@@ -95,7 +95,7 @@ class SimulatedDriver:
             return None
         with self._current() as state:
             gpu = state.find(gpu_id)
-            fault = next((f for f in reversed(gpu.faults) if f.meets(call)), None) if gpu else None
+            fault = next((f for f in reversed(gpu.faults) if f.applies_to(call)), None) if gpu else None
             if gpu and fault and fault.times:
                 faults = (replace(f, times=fault.times - 1) if f == fault else f for f in gpu.faults)
                 self._store.save(state.with_gpu(replace(gpu, faults=tuple(faults))))
@@ -104,11 +104,11 @@ class SimulatedDriver:
     def await_mending(self, gpu_id: str, fault: InjectedFault, seconds: float) -> bool:
         """Wait up to `seconds` for a blocking fault to be cleared, and return whether it was."""
 
-        def mended(state: MachineState) -> bool:
+        def cleared(state: MachineState) -> bool:
             gpu = state.find(gpu_id)
             return not gpu or not any(other.call is fault.call and other.blocks for other in gpu.faults)
 
-        return self.await_state(mended, seconds)
+        return self.await_state(cleared, seconds)
 
     def time_slice(self, gpu_id: str) -> TimeSlice:
         gpu = self.gpu(gpu_id)
@@ -170,20 +170,20 @@ class Handles:
         self._detach: dict[str, Callable[[], None]] = {}
         self._closed: set[str] = set()
         self._unwanted: frozenset[str] = frozenset()
-        self._heard: dict[str, int] = {}
+        self._xid_counts: dict[str, int] = {}
         """For each GPU, this is the machine's count of Xids when this client last listened."""
         self._unread: list[Xid] = []
 
     def open(self, uuid: str, register: Callable[[], bool]) -> bool:
         """Open a GPU, and return whether it reports Xids. `register` is tried each time until it succeeds."""
-        if uuid in self._heard:
+        if uuid in self._xid_counts:
             return True
         registered = register()
         with self._lock:
             if uuid not in self._unwanted:
                 self._attach(uuid)
                 if registered:
-                    self._heard.setdefault(uuid, self._machine.state().xid_count)
+                    self._xid_counts.setdefault(uuid, self._machine.state().xid_count)
         return registered
 
     def holds(self, uuid: str) -> bool:
@@ -195,7 +195,7 @@ class Handles:
             for uuid in self._detach.keys() & uuids:
                 self._detach.pop(uuid)()
                 self._closed.add(uuid)
-                self._heard.pop(uuid, None)
+                self._xid_counts.pop(uuid, None)
 
     def close_all(self) -> None:
         self.close(list(self._detach))
@@ -211,9 +211,9 @@ class Handles:
             self._unread += (
                 xid
                 for number, xid in enumerate(state.xids, first)
-                if number >= self._heard.get(xid.uuid, state.xid_count)
+                if number >= self._xid_counts.get(xid.uuid, state.xid_count)
             )
-            self._heard = {uuid: max(count, state.xid_count) for uuid, count in self._heard.items()}
+            self._xid_counts = {uuid: max(count, state.xid_count) for uuid, count in self._xid_counts.items()}
             return bool(self._unread)
 
     def read(self) -> list[Xid]:

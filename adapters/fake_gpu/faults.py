@@ -92,7 +92,7 @@ class InjectedFault:
         left = "" if self.times is None else f" ({self.times} left)"
         return f"{self.call}: {self.failure}{length}{left}"
 
-    def meets(self, call: Call) -> bool:
+    def applies_to(self, call: Call) -> bool:
         covers = self.call is call or (self.call is Call.ALL and call is not Call.DEVICE_NODE)
         return covers and self.times != 0
 

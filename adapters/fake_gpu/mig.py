@@ -23,10 +23,10 @@ def set_mode(gpu: SimulatedGpu, enabled: bool) -> SimulatedGpu:
         raise Denied(gpu.hardware.index, Call.SET_MIG_MODE, NvmlStatus.IN_USE)
     if gpu.hardware.model.stores_mig_mode:
         return replace(gpu, mig_switch_pending=True)
-    return switched(gpu, enabled)
+    return _switched(gpu, enabled)
 
 
-def switched(gpu: SimulatedGpu, enabled: bool) -> SimulatedGpu:
+def _switched(gpu: SimulatedGpu, enabled: bool) -> SimulatedGpu:
     settings = replace(gpu.settings, compute_mode=ComputeMode.DEFAULT)
     return replace(gpu, mig_enabled=enabled, mig_switch_pending=False, settings=settings)
 
@@ -109,7 +109,7 @@ def with_new_partitions(gpu: SimulatedGpu, names: Sequence[str] | None) -> Simul
     if (switching and gpu.processes) or drops_busy_partition:
         cause = f"GPU {gpu.hardware.index} has processes where it would change"
         raise Refusal(Code.PARTITION_IN_USE, cause, "End them first")
-    return replace(switched(gpu, names is not None) if switching else gpu, mig_instances=(*kept, *made))
+    return replace(_switched(gpu, names is not None) if switching else gpu, mig_instances=(*kept, *made))
 
 
 def _find(gpu: SimulatedGpu, call: Call, instance_id: int) -> MigInstance:

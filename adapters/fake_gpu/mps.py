@@ -179,7 +179,7 @@ def _capability(state: MachineState, uuid: str) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _Launched:
     daemon: MpsDaemon
     outcome: ControlDaemon | Problem
 
@@ -191,18 +191,18 @@ class MemoryMpsDaemons:
         self.fault = MpsFault.NONE
         self._machine = machine
         self._lock = threading.Lock()
-        self._kept: dict[str, _Kept] = {}
+        self._launched: dict[str, _Launched] = {}
         self._driver_loads = 0
 
     def start(self, daemon: MpsDaemon) -> ContainerEdits:
         with self._lock:
             self._catch_up()
             daemon = daemon.for_driver(self._machine.state().driver_version)
-            kept = self._kept.get(daemon.name)
-            if not kept or kept.daemon != daemon:
-                kept = self._kept[daemon.name] = self._launch(daemon)
-        if isinstance(kept.outcome, Problem):
-            raise MpsFailed(kept.outcome.cause, kept.outcome.remedy)
+            launched = self._launched.get(daemon.name)
+            if not launched or launched.daemon != daemon:
+                launched = self._launched[daemon.name] = self._launch(daemon)
+        if isinstance(launched.outcome, Problem):
+            raise MpsFailed(launched.outcome.cause, launched.outcome.remedy)
         directory = f"/run/mps/{daemon.name.encode(errors='backslashreplace').hex()}"
         return client_edits(f"{directory}/pipe", f"{directory}/shm")
 
@@ -211,7 +211,7 @@ class MemoryMpsDaemons:
 
     def stop(self, name: str) -> None:
         with self._lock:
-            self._kept.pop(name, None)
+            self._launched.pop(name, None)
 
     def daemons(self) -> Mapping[str, Problem | None]:
         return {name: it if isinstance(it, Problem) else None for name, it in self._outcomes().items()}
@@ -227,34 +227,34 @@ class MemoryMpsDaemons:
         """Kill a daemon. It restarts at once, so it stays down only while `fault` keeps it from starting."""
         with self._lock:
             self._catch_up()
-            self._kept[name] = self._launch(self._kept[name].daemon)
+            self._launched[name] = self._launch(self._launched[name].daemon)
 
     def _outcomes(self) -> dict[str, ControlDaemon | Problem]:
         with self._lock:
             self._catch_up()
-            return {name: kept.outcome for name, kept in self._kept.items()}
+            return {name: launched.outcome for name, launched in self._launched.items()}
 
     def _catch_up(self) -> None:
         """Do what the machine and a supervisor would have done since the last call."""
-        if self._kept and self._machine.state().driver_loads != self._driver_loads:
-            self._kept.clear()
-        for name, kept in self._kept.items():
-            if isinstance(kept.outcome, Problem):
-                self._kept[name] = self._launch(kept.daemon)
+        if self._launched and self._machine.state().driver_loads != self._driver_loads:
+            self._launched.clear()
+        for name, launched in self._launched.items():
+            if isinstance(launched.outcome, Problem):
+                self._launched[name] = self._launch(launched.daemon)
 
-    def _launch(self, daemon: MpsDaemon) -> _Kept:
+    def _launch(self, daemon: MpsDaemon) -> _Launched:
         state = self._machine.state()
         self._driver_loads = state.driver_loads
         if self.fault is MpsFault.HANGS:  # No time passes here, so its deadline is missed at once.
-            return _Kept(daemon, MpsFailed("The MPS daemon did not answer get_server_list").problem)
+            return _Launched(daemon, MpsFailed("The MPS daemon did not answer get_server_list").problem)
         try:
             control = ControlDaemon(state, daemon.uuids, daemon.multi_user, self.fault)
         except MpsFailed as error:
-            return _Kept(
+            return _Launched(
                 daemon, MpsFailed(f"The MPS daemon exited with status 1: {error.problem.cause}").problem
             )
         try:
             impose_limits(daemon, control.answer)
         except MpsFailed as error:
-            return _Kept(daemon, error.problem)
-        return _Kept(daemon, control)
+            return _Launched(daemon, error.problem)
+        return _Launched(daemon, control)

@@ -22,7 +22,7 @@ from core.errors import GpudraError
 _MULTI_USER = {"-multiuser-server"}
 _REQUEST = re.compile(r"(answer\.\w+) (.*)\n")
 _PATIENCE_SECONDS = 5
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 def main(directory: Path, flags: set[str]) -> None:
@@ -31,7 +31,7 @@ def main(directory: Path, flags: set[str]) -> None:
     if not (state := DiskStore(directory).load()):
         sys.exit("Failed to start: no simulated GPUs are installed")
     while read_fault(directory) is MpsFault.HANGS:
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
     uuids = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
     multi_user = bool(flags & _MULTI_USER)
     daemon = ControlDaemon(state, uuids, multi_user, read_fault(directory), server_pid=os.getpid() + 1)

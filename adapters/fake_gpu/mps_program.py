@@ -47,14 +47,14 @@ class SimulatedMps:
 
     def client_edits(self) -> ContainerEdits:
         copy, script = self._directory / "for-containers/nvidia-cuda-mps-control", _SCRIPT.read_bytes()
-        with _explained(copy):
+        with _as_disk_failure(copy):
             if not copy.exists() or copy.read_bytes() != script:
                 _replace(copy, script, 0o755)
         return ContainerEdits(mounts=(Mount("/usr/bin/nvidia-cuda-mps-control", str(copy)),))
 
     def rehearse(self, fault: MpsFault) -> None:
         """Set the fault of the daemons that start from here on."""
-        with _explained(path := self._directory / _FAULT_FILE):
+        with _as_disk_failure(path := self._directory / _FAULT_FILE):
             _replace(path, fault.encode(), 0o644)
 
 
@@ -73,7 +73,7 @@ def _replace(path: Path, content: bytes, mode: int) -> None:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _as_disk_failure(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

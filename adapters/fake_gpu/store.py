@@ -18,7 +18,7 @@ from adapters.fake_gpu.state import MachineState
 from core.errors import BadInput, Code, Unreachable
 
 # A poll is one stat, but waking for it is a good part of what an idle agent spends.
-_LOOK_EVERY_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 # File times are coarse and inodes are reused, so a file this new could change and keep its revision.
 _SETTLING_NS = 2 * 10**9
 
@@ -100,7 +100,7 @@ class DiskStore:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        with self._explained():
+        with self._as_disk_failure():
             self._directory.mkdir(parents=True, exist_ok=True)
             with (self._directory / "state.lock").open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
@@ -112,7 +112,7 @@ class DiskStore:
             return None
         if last and last.settled == revision:
             return last.state
-        with self._explained():
+        with self._as_disk_failure():
             content = self._file.read_bytes()
         state = last.state if last and last.content == content else self._decode(content)
         _inode, modified_ns, _size = revision
@@ -148,10 +148,10 @@ class DiskStore:
     def await_change(self, revision: object, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while self.revision() == revision and (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(left, _LOOK_EVERY_SECONDS))
+            time.sleep(min(left, _POLL_SECONDS))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_disk_failure(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from adapters.mps.process import ControlProgram, ending
+from adapters.mps.process import ControlProgram, describe_exit
 from adapters.mps.protocol import (
     ControlDir,
     DaemonFiles,
@@ -16,7 +16,7 @@ from adapters.mps.protocol import (
     DaemonSpec,
     DaemonStatus,
     DriverLocation,
-    explained,
+    as_mps_failure,
 )
 from core.concurrency import NamedLocks
 from core.errors import Problem
@@ -34,7 +34,7 @@ class Supervision(Protocol):
     starts_on_demand: bool
     """If true, `require_supervisor` starts a supervisor, and so is called only when a daemon is wanted."""
 
-    def summon(self, since: float) -> None:
+    def require_supervisor(self, since: float) -> None:
         """Act on a supervisor's silence since this monotonic time. Raises MpsFailed if none is coming."""
 
 
@@ -43,7 +43,7 @@ class SwitchedOff:
 
     starts_on_demand = False
 
-    def summon(self, since: float) -> None:
+    def require_supervisor(self, since: float) -> None:
         raise MpsFailed(
             "MPS is switched off: the chart was installed with mpsSupervisor.enabled=false",
             "Set that value to true, or share the GPU by time-slicing",
@@ -58,7 +58,7 @@ class OwnPod:
     def __init__(self, patience_seconds: float = 3) -> None:
         self._patience_seconds = patience_seconds
 
-    def summon(self, since: float) -> None:
+    def require_supervisor(self, since: float) -> None:
         if time.monotonic() - since >= self._patience_seconds:
             raise MpsFailed(
                 "No MPS supervisor is running on this node",
@@ -78,18 +78,18 @@ class Detached:
         self._process: subprocess.Popen[bytes] | None = None
         self._spawned_at = 0.0
 
-    def summon(self, since: float) -> None:
+    def require_supervisor(self, since: float) -> None:
         with self._lock:
             status = self._process.poll() if self._process else 0
             if status is None:
                 return
-            failure = ending(status, self._log) if status and self._spawned_at >= since else None
+            failure = describe_exit(status, self._log) if status and self._spawned_at >= since else None
             self._spawn()
         if failure:
             raise MpsFailed(f"The MPS supervisor {failure}", f"See {self._log}")
 
     def _spawn(self) -> None:
-        with explained(), self._log.open("wb") as log:
+        with as_mps_failure(), self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
@@ -117,50 +117,50 @@ class SupervisedDaemons:
         self._deadline_seconds = deadline_seconds
         self._locks = NamedLocks()
         self._awaited: set[str] = set()
-        self._heard_at = time.monotonic()
+        self._answered_at = time.monotonic()
         with suppress(MpsFailed):  # A failure here must not stop a node that never uses MPS.
             self._sweep()
 
     def start(self, daemon: MpsDaemon) -> ContainerEdits:
-        slot = self._control_dir.slot(daemon.name)
+        files = self._control_dir.slot(daemon.name)
         daemon = daemon.for_driver(self._program.driver_version())
         order = DaemonSpec(
             daemon, self._driver_location, boot_id=self._boot_id(), epoch=self._program.epoch()
         )
-        with self._locks.hold([slot.key]):
-            request = slot.request()
+        with self._locks.hold([files.key]):
+            request = files.request()
             is_running = (
                 request
                 and request.order.is_like(order)
-                and slot.status() == DaemonStatus(request.token, problem=None)
+                and files.status() == DaemonStatus(request.token, problem=None)
             )
             if not is_running:
-                self._submit(slot, DaemonRequest(order, secrets.token_hex(8)))
-        return client_edits(str(slot.pipe), str(slot.shm)) + self._program.client_edits()
+                self._submit(files, DaemonRequest(order, secrets.token_hex(8)))
+        return client_edits(str(files.pipe), str(files.shm)) + self._program.client_edits()
 
     def require_available(self) -> None:
         self._program.require_installed()
-        if self._control_dir.ring():
-            self._heard_at = time.monotonic()
+        if self._control_dir.wake_supervisor():
+            self._answered_at = time.monotonic()
         elif not self._supervision.starts_on_demand:
-            self._supervision.summon(since=self._heard_at)
+            self._supervision.require_supervisor(since=self._answered_at)
 
     def stop(self, name: str) -> None:
-        slot = self._control_dir.slot(name)
-        with self._locks.hold([slot.key]):
-            slot.withdraw()
-            self._control_dir.ring()
+        files = self._control_dir.slot(name)
+        with self._locks.hold([files.key]):
+            files.withdraw()
+            self._control_dir.wake_supervisor()
             deadline = time.monotonic() + self._deadline_seconds
-            while slot.kept():
+            while files.kept():
                 self._pause(deadline, "end")
-            slot.remove()
-            slot.remove_shm()
+            files.remove()
+            files.remove_shm()
 
     def daemons(self) -> Mapping[str, Problem | None]:
         return {
-            request.order.daemon.name: self._why_down(slot)
-            for slot in self._control_dir.slots()
-            if (request := slot.request()) and self._stands(request.order)
+            request.order.daemon.name: self._why_down(files)
+            for files in self._control_dir.slots()
+            if (request := files.request()) and self._stands(request.order)
         }
 
     def close(self) -> None:
@@ -169,37 +169,37 @@ class SupervisedDaemons:
     def _stands(self, order: DaemonSpec) -> bool:
         return order.stands(self._boot_id(), self._program.epoch())
 
-    def _submit(self, slot: DaemonFiles, request: DaemonRequest) -> None:
-        self._awaited.add(slot.key)
+    def _submit(self, files: DaemonFiles, request: DaemonRequest) -> None:
+        self._awaited.add(files.key)
         try:
-            slot.post(request)
-            if problem := self._await_status(slot, request.token).problem:
+            files.post(request)
+            if problem := self._await_status(files, request.token).problem:
                 raise MpsFailed(problem.cause, problem.remedy)
         finally:
-            self._awaited.discard(slot.key)
+            self._awaited.discard(files.key)
 
-    def _why_down(self, slot: DaemonFiles) -> Problem | None:
-        if slot.key in self._awaited:
+    def _why_down(self, files: DaemonFiles) -> Problem | None:
+        if files.key in self._awaited:
             return None  # A start is no problem of the node, and one that fails is reported by its claim.
-        if (status := slot.status()) or self._control_dir.ring():
-            self._heard_at = time.monotonic()
+        if (status := files.status()) or self._control_dir.wake_supervisor():
+            self._answered_at = time.monotonic()
             return status.problem if status else _STARTING
         try:
-            self._supervision.summon(since=self._heard_at)
+            self._supervision.require_supervisor(since=self._answered_at)
         except MpsFailed as error:
             return error.problem
         return _STARTING
 
-    def _await_status(self, slot: DaemonFiles, token: str) -> DaemonStatus:
-        heard = time.monotonic()
-        deadline = heard + self._deadline_seconds
-        while not (status := slot.status()) or status.token != token:
-            if self._control_dir.ring():
-                heard = time.monotonic()
+    def _await_status(self, files: DaemonFiles, token: str) -> DaemonStatus:
+        answered_at = time.monotonic()
+        deadline = answered_at + self._deadline_seconds
+        while not (status := files.status()) or status.token != token:
+            if self._control_dir.wake_supervisor():
+                answered_at = time.monotonic()
             else:
-                self._supervision.summon(since=heard)
+                self._supervision.require_supervisor(since=answered_at)
             self._pause(deadline, "start")
-        self._heard_at = time.monotonic()
+        self._answered_at = time.monotonic()
         return status
 
     def _pause(self, deadline: float, verb: str) -> None:
@@ -209,7 +209,7 @@ class SupervisedDaemons:
 
     def _sweep(self) -> None:
         """Remove the files of an earlier boot. Those of an earlier driver may be mounted, so they stay."""
-        for slot in self._control_dir.slots():
-            request = slot.request()
-            if not slot.kept() and (not request or request.order.boot_id != self._boot_id()):
-                slot.remove()
+        for files in self._control_dir.slots():
+            request = files.request()
+            if not files.kept() and (not request or request.order.boot_id != self._boot_id()):
+                files.remove()

@@ -15,12 +15,12 @@ from adapters.mps.protocol import DaemonFiles
 from core.model.container_edits import ContainerEdits
 from core.model.mps import MpsDaemon, MpsFailed
 
-_TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("pdeathsig_exec.py")))
+_PDEATHSIG_EXEC = (sys.executable, "-I", "-S", str(Path(__file__).with_name("pdeathsig_exec.py")))
 _ANSWER_SECONDS = 10
 _EXIT_SECONDS = 2
-_PULSE_SECONDS = 15
+_PROBE_SECONDS = 15
 # A restart ends the daemon's clients, so one that is only slow must not be taken for hung.
-_MOST_MISSED_PULSES = 4
+_MOST_MISSED_PROBES = 4
 _MOST_QUOTED_CHARACTERS = 300
 _MOST_LOG_BYTES = 1024**2
 
@@ -50,13 +50,13 @@ class ControlProgram(Protocol):
 class ControlClient:
     """Sends commands to one daemon, by running the control program as a client."""
 
-    def __init__(self, command: Sequence[str], slot: DaemonFiles) -> None:
+    def __init__(self, command: Sequence[str], files: DaemonFiles) -> None:
         self.command = command
         # A CUDA variable that was meant for something else would become a default of the daemon.
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_")} | {
             "LC_ALL": "C",
-            "CUDA_MPS_PIPE_DIRECTORY": str(slot.pipe),
-            "CUDA_MPS_LOG_DIRECTORY": str(slot.logs),
+            "CUDA_MPS_PIPE_DIRECTORY": str(files.pipe),
+            "CUDA_MPS_LOG_DIRECTORY": str(files.logs),
         }
 
     def ask(self, line: str, seconds: float = _ANSWER_SECONDS) -> str:
@@ -73,26 +73,26 @@ class ControlClient:
             raise MpsFailed(f"The MPS daemon did not answer {line} within {seconds:g} s") from None
         answer = output.decode(errors="replace").strip()
         if client.returncode:
-            raise MpsFailed(f"The MPS daemon did not answer {line}: {_last_words(answer)}")
+            raise MpsFailed(f"The MPS daemon did not answer {line}: {_last_line(answer)}")
         return answer
 
 
 class DaemonProcess:
     """Starts, watches and ends one run of a daemon. The process dies with the thread that starts it."""
 
-    def __init__(self, daemon: MpsDaemon, command: Sequence[str], slot: DaemonFiles) -> None:
-        self.control = ControlClient(command, slot)
-        self._slot = slot
-        self._logs = slot.output, slot.logs / "control.log", slot.logs / "server.log"
-        self._pulse_taken_at = time.monotonic()
-        self._missed_pulses = 0
-        slot.clear_pipe()
+    def __init__(self, daemon: MpsDaemon, command: Sequence[str], files: DaemonFiles) -> None:
+        self.control = ControlClient(command, files)
+        self._files = files
+        self._logs = files.output, files.logs / "control.log", files.logs / "server.log"
+        self._probed_at = time.monotonic()
+        self._missed_probes = 0
+        files.clear_pipe()
         for log in self._logs:
             log.unlink(missing_ok=True)
         flags = ("-f", "-multiuser-server") if daemon.multi_user else ("-f",)
-        with slot.output.open("ab") as output:
+        with files.output.open("ab") as output:
             self._process = subprocess.Popen(
-                (*_TETHER, str(os.getpid()), *command, *flags),
+                (*_PDEATHSIG_EXEC, str(os.getpid()), *command, *flags),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -102,22 +102,22 @@ class DaemonProcess:
 
     def require_alive(self) -> None:
         if (status := self._process.poll()) is not None:
-            raise MpsFailed(f"The MPS daemon {ending(status, *self._logs[:2])}")
+            raise MpsFailed(f"The MPS daemon {describe_exit(status, *self._logs[:2])}")
 
-    def require_pulse(self) -> None:
+    def require_responsive(self) -> None:
         """Probe the daemon when that is due. Raises MpsFailed if it hangs, as its new clients would too."""
-        if time.monotonic() - self._pulse_taken_at < _PULSE_SECONDS:
+        if time.monotonic() - self._probed_at < _PROBE_SECONDS:
             return
         try:
             with suppress(OSError):  # A probe that cannot be started says nothing of the daemon.
                 self.control.ask("get_server_list", _ANSWER_SECONDS)
-                self._missed_pulses = 0
+                self._missed_probes = 0
         except MpsFailed as error:
-            self._missed_pulses += 1
-            if self._missed_pulses == _MOST_MISSED_PULSES:
-                cause = f"{error.problem.cause}, {_MOST_MISSED_PULSES} times in a row, and was ended as hung"
+            self._missed_probes += 1
+            if self._missed_probes == _MOST_MISSED_PROBES:
+                cause = f"{error.problem.cause}, {_MOST_MISSED_PROBES} times in a row, and was ended as hung"
                 raise MpsFailed(cause) from error
-        self._pulse_taken_at = time.monotonic()
+        self._probed_at = time.monotonic()
 
     def trim_logs(self) -> None:
         """Empty each log that is too big. Every client adds lines, and a shared daemon may run for months."""
@@ -135,18 +135,18 @@ class DaemonProcess:
         _kill_group(self._process)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
-        self._slot.clear_pipe()
+        self._files.clear_pipe()
 
 
-def ending(status: int, *logs: Path) -> str:
+def describe_exit(status: int, *logs: Path) -> str:
     """Say how a process ended, with the last line of the first log that has any."""
     if status < 0:
         return f"was ended by signal {-status}"
-    words = next(filter(None, (_last_words(_text(log)) for log in logs)), None)
+    words = next(filter(None, (_last_line(_text(log)) for log in logs)), None)
     return f"exited with status {status}" + (f": {words}" if words else "")
 
 
-def _last_words(text: str) -> str:
+def _last_line(text: str) -> str:
     return text.strip().rpartition("\n")[2][:_MOST_QUOTED_CHARACTERS].rstrip(". ")
 
 

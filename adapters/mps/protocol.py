@@ -106,7 +106,7 @@ class ControlDir:
     def slots(self) -> list["DaemonFiles"]:
         return [DaemonFiles(self, key) for key in _keys_in(self.directory)]
 
-    def ring(self) -> bool:
+    def wake_supervisor(self) -> bool:
         """Wake the supervisor, and return whether there is one."""
         try:
             bell = os.open(self.bell, os.O_WRONLY | os.O_NONBLOCK)
@@ -136,12 +136,12 @@ class DaemonFiles:
         return _read(self._request, decode_request)
 
     def post(self, request: DaemonRequest) -> None:
-        with explained():
+        with as_mps_failure():
             self.directory.mkdir(parents=True, exist_ok=True, mode=0o700)
             _write(self._request, encode_request(request))
 
     def withdraw(self) -> None:
-        with explained(), suppress(FileNotFoundError):
+        with as_mps_failure(), suppress(FileNotFoundError):
             self._request.unlink()
 
     def status(self) -> DaemonStatus | None:
@@ -160,7 +160,7 @@ class DaemonFiles:
         return False
 
     @contextmanager
-    def keeping(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Hold the daemon's lock, which shows the agent that a supervisor is running it."""
         self._status.unlink(missing_ok=True)
         with self._lock.open("a") as lock:
@@ -191,7 +191,7 @@ class DaemonFiles:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def as_mps_failure() -> Iterator[None]:
     """Turn an OSError into MpsFailed."""
     try:
         yield
@@ -272,7 +272,7 @@ def _key(text: str) -> str:
 
 
 def _keys_in(directory: Path) -> list[str]:
-    with explained(), suppress(FileNotFoundError, NotADirectoryError):
+    with as_mps_failure(), suppress(FileNotFoundError, NotADirectoryError):
         return [entry.name for entry in directory.iterdir() if re.fullmatch("[0-9a-f]{16}", entry.name)]
     return []
 
@@ -290,7 +290,7 @@ def _read(path: Path, decode: Callable[[bytes], _Message]) -> _Message | None:
 
     Any other error is raised: to take it for "not wanted" would end a daemon that has clients.
     """
-    with explained(), suppress(FileNotFoundError, NotADirectoryError, *_DECODING_ERRORS):
+    with as_mps_failure(), suppress(FileNotFoundError, NotADirectoryError, *_DECODING_ERRORS):
         return decode(path.read_bytes())
     return None
 

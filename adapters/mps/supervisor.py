@@ -19,13 +19,13 @@ from adapters.mps.protocol import (
     DaemonSpec,
     DaemonStatus,
     DriverLocation,
-    explained,
+    as_mps_failure,
 )
 from core.errors import GpudraError, Problem
 from core.model.mps import MpsFailed, impose_limits
 
 _DAEMON_CHECK_SECONDS = 0.25
-_KNOCK_SECONDS = 0.05
+_START_POLL_SECONDS = 0.05
 _START_SECONDS = 20
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 30
 # The back-off starts again from the first pause once a daemon has run for this long.
@@ -36,9 +36,9 @@ _TOO_OLD = MpsFailed(
 ).problem
 
 # The agent wakes the supervisor for every change. A rescan covers an agent that died before it could.
-_LOOK_SECONDS = 60
+_RESCAN_SECONDS = 60
 _RETRY_SECONDS = 1
-_TURN_SECONDS = 0.2
+_LOCK_POLL_SECONDS = 0.2
 
 _log = logging.getLogger(__name__)
 
@@ -48,15 +48,15 @@ class DaemonRunner:
 
     def __init__(
         self,
-        slot: DaemonFiles,
+        files: DaemonFiles,
         programs: Callable[[DriverLocation | None], ControlProgram],
         boot_id: Callable[[], str],
     ) -> None:
-        self._slot = slot
+        self._files = files
         self._programs = programs
         self._boot_id = boot_id
         self._woken = threading.Event()
-        self._dismissed = False
+        self._stopping = False
         self._request: DaemonRequest | None = None
         self._reported: DaemonStatus | None = None
 
@@ -66,29 +66,29 @@ class DaemonRunner:
         If it cannot be read the last one holds, since ending a daemon ends its clients too.
         """
         with suppress(GpudraError):
-            request = self._slot.request()
+            request = self._files.request()
             self._request = request if request and self._stands(request.order) else None
-        return None if self._dismissed else self._request
+        return None if self._stopping else self._request
 
     def wake(self) -> None:
         self._woken.set()
 
-    def dismiss(self) -> None:
-        self._dismissed = True
+    def stop(self) -> None:
+        self._stopping = True
         self.wake()
 
     def run(self) -> None:
         """Run the daemon, and restart it with back-off, until it is not wanted."""
         pause = _FIRST_PAUSE_SECONDS
-        with self._slot.keeping():
+        with self._files.locked():
             while request := self.wanted():
                 began = time.monotonic()
                 if failed := self._attempt(request):
                     pause = _FIRST_PAUSE_SECONDS if time.monotonic() - began > _STEADY_SECONDS else pause
                     self._back_off(failed, pause)
                     pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-            if not self._slot.request():
-                self._slot.remove_shm()
+            if not self._files.request():
+                self._files.remove_shm()
 
     def _stands(self, order: DaemonSpec) -> bool:
         return order.stands(self._boot_id(), self._programs(order.driver_location).epoch())
@@ -97,7 +97,7 @@ class DaemonRunner:
         """Run the daemon once. Return the request if it failed, or None if it stopped being wanted."""
         process = None
         try:
-            with explained():
+            with as_mps_failure():
                 process = self._launch(request.order)
                 if not self._await_answer(process, request.order):
                     return None
@@ -106,7 +106,7 @@ class DaemonRunner:
                     process.require_alive()
                     request = latest
                     self._report(request, None)
-                    process.require_pulse()
+                    process.require_responsive()
                     process.trim_logs()
                     self._wait(_DAEMON_CHECK_SECONDS)
             return None
@@ -120,9 +120,9 @@ class DaemonRunner:
     def _launch(self, order: DaemonSpec) -> DaemonProcess:
         if order.version > FORMAT_VERSION:
             raise MpsFailed(_TOO_OLD.cause, _TOO_OLD.remedy)
-        self._slot.open_to_clients()
+        self._files.open_to_clients()
         return DaemonProcess(
-            order.daemon, self._programs(order.driver_location).command(self._slot.shm), self._slot
+            order.daemon, self._programs(order.driver_location).command(self._files.shm), self._files
         )
 
     def _await_answer(self, process: DaemonProcess, order: DaemonSpec) -> bool:
@@ -135,7 +135,7 @@ class DaemonRunner:
             except MpsFailed:
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(_KNOCK_SECONDS)
+                time.sleep(_START_POLL_SECONDS)
             else:
                 return True
         return False
@@ -153,7 +153,7 @@ class DaemonRunner:
         if (status := DaemonStatus(request.token, problem)) == self._reported:
             return
         with suppress(OSError):  # A full disk is no reason to end a daemon. The next check tries again.
-            self._slot.report(status)
+            self._files.report(status)
             self._reported = status
             level = logging.WARNING if problem else logging.INFO
             _log.log(
@@ -173,7 +173,7 @@ class MpsSupervisor:
         self._control_dir = control_dir
         self._programs = programs
         self._boot_id = boot_id
-        self._daemon_runners: dict[str, tuple[DaemonRunner, threading.Thread]] = {}
+        self._runners: dict[str, tuple[DaemonRunner, threading.Thread]] = {}
         self._seen: dict[str, DaemonFiles] = {}
         self._stopping = False
 
@@ -182,23 +182,23 @@ class MpsSupervisor:
 
         The daemons end with this call, but their requests stay.
         """
-        with explained():
+        with as_mps_failure():
             self._control_dir.directory.mkdir(parents=True, exist_ok=True)
             with (self._control_dir.directory / "supervisor.lock").open("a") as lock:
-                if self._await_turn(lock):
+                if self._await_lock(lock):
                     self._serve(until_idle)
 
     def stop(self) -> None:
         """Make `run` return. Any thread may call this, and so may a signal handler."""
         self._stopping = True
-        self._control_dir.ring()
+        self._control_dir.wake_supervisor()
 
-    def _await_turn(self, lock: IO[str]) -> bool:
+    def _await_lock(self, lock: IO[str]) -> bool:
         while not self._stopping:
             with suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return True
-            time.sleep(_TURN_SECONDS)
+            time.sleep(_LOCK_POLL_SECONDS)
         return False
 
     def _serve(self, until_idle: bool) -> None:
@@ -208,51 +208,51 @@ class MpsSupervisor:
         with self._control_dir.bell.open("r+b", buffering=0) as bell:
             _log.info("Supervising the MPS daemons in %s", self._control_dir.directory)
             try:
-                while not self._stopping and (self._assign() or not until_idle):
-                    if select.select([bell], [], [], _LOOK_SECONDS)[0]:
+                while not self._stopping and (self._start_runners() or not until_idle):
+                    if select.select([bell], [], [], _RESCAN_SECONDS)[0]:
                         bell.read(65536)
             finally:
-                self._dismiss_keepers()
+                self._stop_runners()
         if until_idle:
             with suppress(OSError):
                 self._control_dir.shm.rmdir()
 
-    def _assign(self) -> bool:
+    def _start_runners(self) -> bool:
         """Start a runner for each new request and wake the others. Return whether there are any."""
         with suppress(GpudraError):
-            for slot in self._control_dir.slots():
-                self._seen[slot.key] = slot
-                daemon_runner = DaemonRunner(slot, self._programs, self._boot_id)
-                if slot.key not in self._daemon_runners and daemon_runner.wanted():
+            for files in self._control_dir.slots():
+                self._seen[files.key] = files
+                runner = DaemonRunner(files, self._programs, self._boot_id)
+                if files.key not in self._runners and runner.wanted():
                     thread = threading.Thread(
-                        target=self._keep, args=(slot.key, daemon_runner), name=slot.key
+                        target=self._run_runner, args=(files.key, runner), name=files.key
                     )
-                    self._daemon_runners[slot.key] = daemon_runner, thread
+                    self._runners[files.key] = runner, thread
                     thread.start()
             self._sweep()
-        for daemon_runner, _ in list(self._daemon_runners.values()):
-            daemon_runner.wake()
-        return bool(self._daemon_runners)
+        for runner, _ in list(self._runners.values()):
+            runner.wake()
+        return bool(self._runners)
 
     def _sweep(self) -> None:
         """Remove the shared memory of stopped daemons, which an agent in a pod cannot reach."""
-        for key, slot in list(self._seen.items()):
-            if key not in self._daemon_runners and not slot.request():
+        for key, files in list(self._seen.items()):
+            if key not in self._runners and not files.request():
                 self._seen.pop(key).remove_shm()
 
-    def _keep(self, key: str, daemon_runner: DaemonRunner) -> None:
+    def _run_runner(self, key: str, runner: DaemonRunner) -> None:
         try:
             with suppress(FileNotFoundError):  # The daemon was stopped before its runner began.
-                daemon_runner.run()
+                runner.run()
         except Exception:
             _log.exception("Supervising the MPS daemon in %s has failed", self._control_dir.directory / key)
             time.sleep(_RETRY_SECONDS)
-        del self._daemon_runners[key]
-        self._control_dir.ring()
+        del self._runners[key]
+        self._control_dir.wake_supervisor()
 
-    def _dismiss_keepers(self) -> None:
-        daemon_runners = list(self._daemon_runners.values())
-        for daemon_runner, _ in daemon_runners:
-            daemon_runner.dismiss()
-        for _, thread in daemon_runners:
+    def _stop_runners(self) -> None:
+        runners = list(self._runners.values())
+        for runner, _ in runners:
+            runner.stop()
+        for _, thread in runners:
             thread.join()

@@ -33,7 +33,9 @@ from core.model.gpu import (
     Xid,
 )
 
-_ROW = re.compile(rf"Timeslice\s+({'|'.join(value.value for value in TimeSlice)})\b", re.IGNORECASE)
+_TIME_SLICE_ROW = re.compile(
+    rf"Timeslice\s+({'|'.join(value.value for value in TimeSlice)})\b", re.IGNORECASE
+)
 _DEFAULT_DEADLINES = Deadlines()
 
 
@@ -70,22 +72,22 @@ class NvmlBackend:
         kernel, seconds = Kernel(sys_root, proc_root), deadlines.program_seconds
         driver, launcher = InstalledDriver(root, kernel), Launcher((*wrapper, *child_command))
         self._partitioner = Partitioner()
-        self._inbox = XidQueue()
+        self._xids = XidQueue()
         self._deadlines = deadlines
         self._kernel = kernel
         probe = DriverProbe(launcher, kernel, deadlines)
-        context = SupervisorContext(launcher, probe, kernel, self._partitioner, self._inbox, deadlines)
+        context = SupervisorContext(launcher, probe, kernel, self._partitioner, self._xids, deadlines)
         self._supervisor = NvmlSupervisor(driver, context)
-        self._time_slices = TimeSlices(root, driver, self._supervisor, seconds)
-        self._files = ContainerEditsBuilder(root, host, kernel, hook_path, create_device_nodes, seconds)
+        self._time_slices = _TimeSlices(root, driver, self._supervisor, seconds)
+        self._edits = ContainerEditsBuilder(root, host, kernel, hook_path, create_device_nodes, seconds)
 
     def discover(self) -> DiscoveryResult:
         discovered = self._supervisor.discover()
-        return replace(discovered, warnings=(*discovered.warnings, *self._files.warm_up(discovered)))
+        return replace(discovered, warnings=(*discovered.warnings, *self._edits.warm_up(discovered)))
 
     def describe(self, uuid: str) -> Gpu:
         gpu = self._supervisor.describe(uuid)
-        self._files.provide_node(gpu)
+        self._edits.provide_node(gpu)
         return gpu
 
     def any_installed(self) -> bool:
@@ -130,7 +132,7 @@ class NvmlBackend:
         self._supervisor.repartition(uuid, lambda device: self._partitioner.destroy(device, uuid, placement))
 
     def xids(self, timeout_seconds: float) -> Sequence[Xid]:
-        return self._inbox.take(timeout_seconds)
+        return self._xids.take(timeout_seconds)
 
     def health_readings(self, uuid: str) -> HealthReadings:
         return self._supervisor.on_gpu(uuid, read_health_readings)
@@ -145,22 +147,22 @@ class NvmlBackend:
         self._supervisor.resume()
 
     def driver_edits(self, driver: DriverInfo) -> ContainerEdits:
-        return self._files.driver_edits(driver)
+        return self._edits.driver_edits(driver)
 
     def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, Sequence[Problem]]:
-        return self._files.extra_edits(extras)
+        return self._edits.extra_edits(extras)
 
     def gpu_edits(self, gpu: Gpu) -> ContainerEdits:
-        return self._files.gpu_edits(gpu)
+        return self._edits.gpu_edits(gpu)
 
     def partition_edits(self, gpu: Gpu, partition: MigPartition) -> ContainerEdits:
-        return self._files.partition_edits(gpu, partition)
+        return self._edits.partition_edits(gpu, partition)
 
     def close(self) -> None:
         self._supervisor.close()
 
 
-class TimeSlices:
+class _TimeSlices:
     """Reads and sets the time slice through `nvidia-smi compute-policy`, since NVML has no call for it."""
 
     def __init__(
@@ -172,7 +174,7 @@ class TimeSlices:
         self._seconds = seconds
 
     def read(self, uuid: str) -> TimeSlice:
-        if row := _ROW.search(self._compute_policy(uuid, "-l")):
+        if row := _TIME_SLICE_ROW.search(self._compute_policy(uuid, "-l")):
             return TimeSlice(row[1].capitalize())
         raise NotSupported(f"nvidia-smi lists no time slice for {uuid}")
 

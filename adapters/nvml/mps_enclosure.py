@@ -28,7 +28,7 @@ def _enter(plan: dict[str, Any], arguments: list[str]) -> None:
     os.umask(0o022)
     _check(_libc.unshare(_CLONE_NEWNS), "unshare, which needs root and a privileged container")
     _mount("none", "/", _SLAVE | _RECURSIVE)
-    _furnish(stage := Path(plan["stage"]), plan["links"])
+    _populate(stage := Path(plan["stage"]), plan["links"])
     # The clients' shared memory is bound to the stage first, because mounting /dev hides its own path.
     (stage / "shm").mkdir()
     _mount(plan["shm"], stage / "shm", _BIND)
@@ -40,7 +40,7 @@ def _enter(plan: dict[str, Any], arguments: list[str]) -> None:
     os.execv(program, [program, *arguments])
 
 
-def _furnish(stage: Path, links: dict[str, str]) -> None:
+def _populate(stage: Path, links: dict[str, str]) -> None:
     """Mount a tmpfs on `stage`, put the daemon's files in it, and point the environment at them."""
     stage.mkdir(exist_ok=True)
     _mount("tmpfs", stage, 0, b"tmpfs")

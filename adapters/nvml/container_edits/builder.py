@@ -88,7 +88,7 @@ class ContainerEditsBuilder:
         )
 
     def extra_edits(self, extras: ExtraDevices) -> tuple[ContainerEdits, list[Problem]]:
-        return find_extras(extras, self._nodes, self._root, self._kernel)
+        return _find_extras(extras, self._nodes, self._root, self._kernel)
 
     def gpu_edits(self, gpu: Gpu) -> ContainerEdits:
         drm = drm_nodes(gpu.pci_bus_id, self._kernel.sys_root) if gpu.pci_bus_id else []
@@ -122,11 +122,11 @@ class ContainerEditsBuilder:
             *driver_files.xorg_modules(root, version, directory),
             *driver_files.nix_store(root, libraries[0].file),
         )
-        linked = with_hook(libraries, hook, version) if hook else without_hook(libraries)
+        linked = _with_hook(libraries, hook, version) if hook else _without_hook(libraries)
         return linked + ContainerEdits(mounts=others)
 
 
-def with_hook(libraries: Sequence[Library], hook: HookProgram, version: str) -> ContainerEdits:
+def _with_hook(libraries: Sequence[Library], hook: HookProgram, version: str) -> ContainerEdits:
     """Return edits that make the loader find the libraries through the CDI hook, as NVIDIA's tools do.
 
     The files are mounted under their full names. The hook then makes the links and updates the loader's
@@ -153,7 +153,7 @@ def with_hook(libraries: Sequence[Library], hook: HookProgram, version: str) -> 
     )
 
 
-def without_hook(libraries: Sequence[Library]) -> ContainerEdits:
+def _without_hook(libraries: Sequence[Library]) -> ContainerEdits:
     """Return edits that make the loader find the libraries by mounts alone.
 
     A mount stands in for each link. The loader sees that they are one file, and loads it once.
@@ -172,7 +172,7 @@ def without_hook(libraries: Sequence[Library]) -> ContainerEdits:
     return ContainerEdits(env=(f"TRITON_LIBCUDA_PATH={_CUDA_IMAGE_DIRECTORY}",), mounts=tuple(mounts))
 
 
-def find_extras(
+def _find_extras(
     extras: ExtraDevices, nodes: DeviceNodes, driver: Root, kernel: Kernel
 ) -> tuple[ContainerEdits, list[Problem]]:
     """Return the nodes and files of GPUDirect Storage, GDRCopy, MOFED and IMEX channels, and any problems."""

@@ -138,55 +138,55 @@ class NodeMaker:
         self._driver = driver
         self._kernel = kernel
         self._seconds = seconds
-        self._complaints: set[str] = set()
+        self._failures: set[str] = set()
         self._making = threading.Lock()
         """Two threads that made the same node would overwrite each other's temporary file."""
 
     def repair(self, gpus: Iterable[Gpu]) -> None:
         """Load nvidia-uvm, make the GPUs' nodes, and renumber every stale node and link."""
-        before, self._complaints = self._complaints, set()
+        before, self._failures = self._failures, set()
         minors = {"nvidiactl": _CONTROL_MINOR, **{f"nvidia{gpu.minor}": gpu.minor for gpu in gpus}}
         try:
             self._load_uvm()
         except GpuCallFailed as error:
-            self._complaints.add(error.problem.cause)
+            self._failures.add(error.problem.cause)
         for position, dev in enumerate(self._nodes.directories()):
             wanted = _loaded_nodes(dev) | (minors | _UVM_MINORS if position == 0 else {})
-            self._complaints |= self._provide(dev, wanted) | self._relink(dev, wanted)
-        _complain(self._complaints - before)
+            self._failures |= self._provide(dev, wanted) | self._relink(dev, wanted)
+        _log_failures(self._failures - before)
 
     def provide(self, minors: Mapping[str, int]) -> None:
         """Make these nodes, given by their names under /dev, if they are wrong. This starts no process."""
         dev = self._nodes.directories()[0]
         if wrong := {name: minor for name, minor in minors.items() if dev.fault(name)}:
-            complaints = self._provide(dev, wrong) | self._relink(dev, wrong)
-            _complain(complaints - self._complaints)
-            self._complaints = self._complaints | complaints
+            failures = self._provide(dev, wrong) | self._relink(dev, wrong)
+            _log_failures(failures - self._failures)
+            self._failures = self._failures | failures
 
     def _provide(self, dev: DevDirectory, minors: Mapping[str, int]) -> set[str]:
         wrong = {name: minor for name, minor in minors.items() if dev.fault(name)}
-        if wrong and (refusal := self._why_not_ours(dev)):
+        if wrong and (refusal := self._why_not_writable(dev)):
             return {refusal}
-        complaints = set()
+        failures = set()
         for name, minor in wrong.items():
             owners = (owner,) if (owner := _dynamic_owner(name)) else _FRONTENDS
             if not (major := next(filter(None, map(dev.majors.get, owners)), None)):
-                complaints.add(f"the kernel module {owners[-1]} is not loaded")
+                failures.add(f"the kernel module {owners[-1]} is not loaded")
                 continue
             parameters = _CAPABILITY_PARAMETERS if owner == CAPABILITIES else self._kernel.parameters()
             try:
                 with self._making:
                     _make_node(dev, name, os.makedev(major, minor), parameters)
             except OSError as error:
-                complaints.add(f"{dev.host_path(name)}: {error.strerror}")
+                failures.add(f"{dev.host_path(name)}: {error.strerror}")
             else:
                 _log.info("Made the device node %s as %d:%d", dev.host_path(name), major, minor)
-        return complaints
+        return failures
 
     def _relink(self, dev: DevDirectory, names: Iterable[str]) -> set[str]:
         """Update the links in /dev/char. Some releases of runc and systemd drop a device that has none."""
         links = dev.root.local / "dev/char"
-        if not links.is_dir() or self._why_not_ours(dev):
+        if not links.is_dir() or self._why_not_writable(dev):
             return set()
         try:
             for link in filter(Path.is_symlink, links.iterdir()):
@@ -201,7 +201,7 @@ class NodeMaker:
             return {f"{dev.host_path('char')}: {error.strerror}"}
         return set()
 
-    def _why_not_ours(self, dev: DevDirectory) -> str | None:
+    def _why_not_writable(self, dev: DevDirectory) -> str | None:
         if dev.root is OWN_ROOT:
             return "the driver root has no /dev, and the host's cannot be reached from here"
         if not self._kernel.parameters().get("ModifyDeviceFiles", 1):
@@ -222,9 +222,9 @@ class NodeMaker:
                 return
 
 
-def _complain(complaints: set[str]) -> None:
-    for complaint in sorted(complaints):
-        _log.warning("Missing or stale device nodes cannot be made: %s", complaint)
+def _log_failures(failures: set[str]) -> None:
+    for failure in sorted(failures):
+        _log.warning("Missing or stale device nodes cannot be made: %s", failure)
 
 
 def _has(root: Root, name: str) -> bool:

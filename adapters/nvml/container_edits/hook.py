@@ -27,7 +27,7 @@ _DIRECTORIES = (
     "/opt/bin",  # Flatcar
     "/run/current-system/sw/bin",  # NixOS
 )
-_LOST = (
+_CONSEQUENCES = (
     "containers that gpudra sets up load the driver's libraries, but their ld.so.cache does not list them "
     "(which Triton 2.1 needs), their images' CUDA forward-compatibility libraries go unused, and they "
     "have no /dev/dri/by-path links"
@@ -81,7 +81,7 @@ class _Candidate:
 
 
 @dataclass(frozen=True)
-class _Verdict:
+class _Check:
     stamp: object
     outcome: HookProgram | str
     """This is the usable program, or why it is not usable."""
@@ -99,7 +99,7 @@ class HookFinder:
         self._roots = (driver, host or OWN_ROOT) if host or chosen else (driver,)
         self._host = host or (driver if driver.host == Path("/") else OWN_ROOT)
         self._searches = [CachedSearch(root, _find_files) for root in self._roots]
-        self._verdicts: dict[_Candidate, _Verdict] = {}
+        self._checks: dict[_Candidate, _Check] = {}
         self._in_use: tuple[_Candidate, object, HookProgram] | None = None
 
     def current(self) -> HookProgram | None:
@@ -113,22 +113,22 @@ class HookFinder:
         """Choose the first usable program, or return a warning that there is none."""
         rejections: dict[Path, str] = {}
         for candidate in self._candidates():
-            verdict = self._verdict(candidate)
-            if isinstance(verdict.outcome, HookProgram):
-                self._in_use = candidate, verdict.stamp, verdict.outcome
+            check = self._check(candidate)
+            if isinstance(check.outcome, HookProgram):
+                self._in_use = candidate, check.stamp, check.outcome
                 return None
             # On most hosts /bin is a link to /usr/bin.
-            rejections.setdefault(candidate.entry, f"{candidate.host_path} {verdict.outcome}")
+            rejections.setdefault(candidate.entry, f"{candidate.host_path} {check.outcome}")
         self._in_use = None
         return Problem(
             Code.NO_CDI_HOOK,
-            f"This node has no usable CDI hook: {'; '.join(rejections.values()) or self._where_sought()}; "
-            f"{_LOST}",
+            f"This node has no usable CDI hook: {'; '.join(rejections.values()) or self._why_not_found()}; "
+            f"{_CONSEQUENCES}",
             "Install the NVIDIA Container Toolkit, or name its nvidia-cdi-hook with --nvidia-cdi-hook-path "
             "or the chart's nvidiaCDIHookPath",
         )
 
-    def _where_sought(self) -> str:
+    def _why_not_found(self) -> str:
         if self._chosen:
             return f"{self._chosen} cannot be seen from here"
         roots = " or ".join(dict.fromkeys(str(root.host) for root in self._roots))
@@ -151,21 +151,21 @@ class HookFinder:
                 return _Candidate(path, prefix, in_root(self._host.local, path), file, entry)
         return _Candidate(file.host_path, prefix, (str(file.local),), file, file.local)
 
-    def _verdict(self, candidate: _Candidate) -> _Verdict:
+    def _check(self, candidate: _Candidate) -> _Check:
         """Check a program once until it changes. One that failed is retried, since that may be temporary."""
-        last, stamp, now = self._verdicts.get(candidate), candidate.stamp(), time.monotonic()
+        last, stamp, now = self._checks.get(candidate), candidate.stamp(), time.monotonic()
         if last and last.stamp == stamp:
             worked = isinstance(last.outcome, HookProgram)
             if worked or now - last.at < RETRY_SECONDS:
                 return last
-        verdict = self._verdicts[candidate] = _Verdict(stamp, self._question(candidate), now)
-        if isinstance(verdict.outcome, HookProgram):
+        check = self._checks[candidate] = _Check(stamp, self._probe(candidate), now)
+        if isinstance(check.outcome, HookProgram):
             _log.info("Containers are set up with the hook %s", candidate.host_path)
-        elif not last or last.outcome != verdict.outcome:
-            _log.warning("The hook %s is not used: it %s", candidate.host_path, verdict.outcome)
-        return verdict
+        elif not last or last.outcome != check.outcome:
+            _log.warning("The hook %s is not used: it %s", candidate.host_path, check.outcome)
+        return check
 
-    def _question(self, candidate: _Candidate) -> HookProgram | str:
+    def _probe(self, candidate: _Candidate) -> HookProgram | str:
         """Read the subcommands from the program's help: newer releases succeed even with one they lack."""
         args = *candidate.prefix[1:], "--help"
         try:

@@ -15,7 +15,7 @@ from adapters.nvml.host.files import names_in, stamp_of, text_of
 # Linux gives the first PID namespace a fixed number, PROC_PID_INIT_INO.
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
-_DEVICES = "bus/pci/devices"
+_PCI_DEVICES = "bus/pci/devices"
 _NVIDIA = "0x10de"
 _GPU_CLASSES = ("0x0300", "0x0302")  # VGA and 3D controllers
 _NVSWITCH_CLASSES = ("0x0680",)  # Other bridges
@@ -107,15 +107,15 @@ class Kernel:
 
 
 def nvidia_gpus_present(sys_root: Path = Path("/sys")) -> bool:
-    devices = sys_root / _DEVICES
+    devices = sys_root / _PCI_DEVICES
     return any(_is_nvidia(devices / bus_id, _GPU_CLASSES) for bus_id in names_in(devices))
 
 
 def is_nvswitch(bus_id: str, sys_root: Path) -> bool:
-    return _is_nvidia(sys_root / _DEVICES / bus_id, _NVSWITCH_CLASSES)
+    return _is_nvidia(sys_root / _PCI_DEVICES / bus_id, _NVSWITCH_CLASSES)
 
 
-def kernel_form(bus_id: str) -> str | None:
+def kernel_bus_id(bus_id: str) -> str | None:
     """Return a bus ID as the kernel writes it: NVML's 00000000:3B:00.0 becomes 0000:3b:00.0."""
     match = _BUS_ID.fullmatch(bus_id.lower())
     return f"{int(match[1], 16):04x}:{match[2]}" if match else None
@@ -127,7 +127,7 @@ def path_to(bus_id: str, sys_root: Path) -> tuple[str, ...]:
     On Hyper-V and some Arm machines the root lies deeper.
     """
     try:
-        match = _ROOT_AND_BRIDGES.search(str((sys_root / _DEVICES / bus_id).readlink()))
+        match = _ROOT_AND_BRIDGES.search(str((sys_root / _PCI_DEVICES / bus_id).readlink()))
     except OSError:
         return ()
     return tuple(match[1].split("/")) if match else ()
@@ -135,12 +135,12 @@ def path_to(bus_id: str, sys_root: Path) -> tuple[str, ...]:
 
 def numa_node(bus_id: str, sys_root: Path) -> int | None:
     """Return the device's NUMA node, or None on a machine without NUMA, where the kernel writes -1."""
-    text = text_of(sys_root / _DEVICES / bus_id / "numa_node")
+    text = text_of(sys_root / _PCI_DEVICES / bus_id / "numa_node")
     return int(text) if text.isdecimal() else None
 
 
 def drm_nodes(bus_id: str, sys_root: Path) -> list[str]:
-    return names_in(f"{sys_root}/{_DEVICES}/{bus_id}/drm")
+    return names_in(f"{sys_root}/{_PCI_DEVICES}/{bus_id}/drm")
 
 
 def _is_nvidia(device: Path, classes: tuple[str, ...]) -> bool:

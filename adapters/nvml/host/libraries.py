@@ -62,7 +62,7 @@ _ENTRY = struct.Struct("<qQ")
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _DT_STRTAB, _DT_SONAME = 5, 14
 _MOST_DYNAMIC_BYTES = 4096 * _ENTRY.size
-_DAMAGE = (OSError, struct.error, LookupError, ValueError, OverflowError)
+_BAD_ELF_ERRORS = (OSError, struct.error, LookupError, ValueError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ def _library(root: Root, directory: str, name: str, file: HostFile) -> Library:
 
 
 def _loadable(file: HostFile | None) -> HostFile | None:
-    return file if file and is_64_bit(file.local) else None
+    return file if file and _is_64_bit(file.local) else None
 
 
 def _in_loader_cache(root: Root) -> list[str]:
@@ -216,7 +216,7 @@ class _Segment(NamedTuple):
     size: int
 
 
-def is_64_bit(path: Path) -> bool:
+def _is_64_bit(path: Path) -> bool:
     """Return whether this is a 64-bit ELF file. Drivers ship 32-bit libraries too, under the same names."""
     try:
         with path.open("rb") as file:
@@ -229,8 +229,8 @@ def read_soname(path: Path) -> str | None:
     """Return the name by which programs load a shared library, if it declares a valid one."""
     try:
         with path.open("rb") as file:
-            name = _read_soname(file)
-    except _DAMAGE:
+            name = _soname_in(file)
+    except _BAD_ELF_ERRORS:
         return None
     return name if ".so" in name and "/" not in name else None
 
@@ -241,11 +241,11 @@ def read_interpreter(path: Path) -> str | None:
         with path.open("rb") as file:
             segment = {segment.kind: segment for segment in _segments(file)}[_PT_INTERP]
             return os.pread(file.fileno(), 4096, segment.offset).partition(b"\0")[0].decode()
-    except _DAMAGE:
+    except _BAD_ELF_ERRORS:
         return None
 
 
-def _read_soname(file: BinaryIO) -> str:
+def _soname_in(file: BinaryIO) -> str:
     def read(offset: int, size: int) -> bytes:
         return os.pread(file.fileno(), size, offset)
 

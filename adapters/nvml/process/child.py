@@ -70,12 +70,12 @@ class ChildProcess:
         `about` begins the cause of any error, as in "GPU 0". The process is not pinged for the first
         `idle_seconds`, in which no answer is due.
         """
-        silence = f"{about} did not answer {function}"
-        reply = self._await_reply(function, self._send(function, args), silence, seconds, idle_seconds)
+        no_answer = f"{about} did not answer {function}"
+        reply = self._await_reply(function, self._send(function, args), no_answer, seconds, idle_seconds)
         if reply is None:
             signal_number = -(self._process.returncode or 0)
             kind = Disrupted if signal_number in _SENT_FROM_OUTSIDE else Crashed
-            raise kind(f"{silence}: the NVML process {self._fate()}")
+            raise kind(f"{no_answer}: the NVML process {self._how_it_ended()}")
         if "code" in reply:
             raise from_nvml(reply["code"], f"{about} failed {function}: {reply['error']}")
         return reply["result"]
@@ -95,10 +95,10 @@ class ChildProcess:
         deadline = time.monotonic() + _EXIT_SECONDS
         for child in children:
             child._listener.join(max(deadline - time.monotonic(), 0))
-            child._hang_up()
+            child._disconnect()
 
     def _await_reply(
-        self, function: str, inbox: SimpleQueue[_Reply], silence: str, seconds: float, idle_seconds: float
+        self, function: str, replies: SimpleQueue[_Reply], no_answer: str, seconds: float, idle_seconds: float
     ) -> _Reply:
         """Wait for a reply. Raises Hung at the deadline, or Disrupted if the process stops running."""
         deadline, unanswered_pings = self.clock() + seconds, 0
@@ -106,7 +106,7 @@ class ChildProcess:
             began = time.monotonic()
             pause = max(min(deadline - self.clock(), idle_seconds + _PING_EVERY_SECONDS), 0)
             try:
-                return inbox.get(timeout=pause)
+                return replies.get(timeout=pause)
             except Empty:
                 idle_seconds = 0
             finally:
@@ -114,8 +114,8 @@ class ChildProcess:
                 if time.monotonic() - began > pause + _PING_SECONDS:
                     self._note_stall(since=began)
             if function == _BLOCKS_PINGS or self._answers_ping():
-                if inbox.empty() and self.clock() >= deadline:
-                    raise Hung(f"{silence} in time")
+                if replies.empty() and self.clock() >= deadline:
+                    raise Hung(f"{no_answer} in time")
                 continue
             self._note_stall(since=began)
             # A process that was only stopped keeps its GPU and the Xids that it has received.
@@ -124,7 +124,7 @@ class ChildProcess:
             stalled_seconds = unanswered_pings * (_PING_EVERY_SECONDS + _PING_SECONDS)
             if unanswered_pings > 1 and stalled_seconds > max(seconds, _LEAST_PATIENCE_SECONDS):
                 self.end()
-                raise Disrupted(f"{silence}: the NVML process was not running")
+                raise Disrupted(f"{no_answer}: the NVML process was not running")
 
     def _answers_ping(self) -> bool:
         with suppress(Empty):
@@ -145,17 +145,17 @@ class ChildProcess:
                 os.killpg(self._process.pid, number)
 
     def _send(self, function: str, args: Sequence[object]) -> SimpleQueue[_Reply]:
-        inbox: SimpleQueue[_Reply] = SimpleQueue()
+        replies: SimpleQueue[_Reply] = SimpleQueue()
         with self._lock:
             number = next(self._ids)
-            self._unanswered[number] = inbox
+            self._unanswered[number] = replies
             try:
                 line = json.dumps({"id": number, "call": function, "args": args}) + "\n"
                 self._requests.write(line.encode())
                 self._requests.flush()
             except (OSError, ValueError):
-                inbox.put(None)
-        return inbox
+                replies.put(None)
+        return replies
 
     def _listen(self) -> None:
         with cast(IO[bytes], self._process.stdout) as replies, suppress(ValueError, LookupError, TypeError):
@@ -165,10 +165,10 @@ class ChildProcess:
         self.kill()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
-        self._hang_up()
+        self._disconnect()
         self._process.wait()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         """Close the request pipe, and fail every call that is still unanswered."""
         with self._lock:
             with suppress(OSError):
@@ -176,7 +176,7 @@ class ChildProcess:
             while self._unanswered:
                 self._unanswered.popitem()[1].put(None)
 
-    def _fate(self) -> str:
+    def _how_it_ended(self) -> str:
         status = self._process.returncode
         if status is None:
             return "ended"

@@ -28,7 +28,7 @@ from core.model.gpu import Gpu
 from core.ports.gpus import GpuBusy
 
 # The wait for a retry doubles up to this multiple of the first, so a fixed GPU is soon used again.
-_LONGEST_WAIT = 8
+_MAX_BACKOFF_FACTOR = 8
 # A query can find a GPU lost a moment before the Xid that says why has been read.
 _LAST_XID_SECONDS = 2
 
@@ -44,7 +44,7 @@ class SupervisorContext:
     probe: DriverProbe
     kernel: Kernel
     partitioner: Partitioner
-    inbox: XidQueue
+    xids: XidQueue
     deadlines: Deadlines
 
 
@@ -83,7 +83,7 @@ class GpuSupervisor:
         address: Address,
         installation: Installation,
         context: SupervisorContext,
-        let_go: Callable[[], ReleasedGpus],
+        released: Callable[[], ReleasedGpus],
     ) -> None:
         self.address = address
         self.index = 0
@@ -95,8 +95,8 @@ class GpuSupervisor:
         self.session: Session | None = None
         """This session holds the GPU open, if any does."""
         self._context = context
-        self._let_go = let_go
-        self._description = GpuDescriber(context.kernel, context.partitioner)
+        self._released = released
+        self._describer = GpuDescriber(context.kernel, context.partitioner)
         self._opening = threading.Lock()
         self._repartitioning = threading.Lock()
         self._holding = threading.Lock()
@@ -123,11 +123,11 @@ class GpuSupervisor:
 
     def describe(self) -> Gpu:
         """Examine the GPU on the caller's thread, even if it has been released. Raises its fault."""
-        self._require_sound()  # A retry of a faulty GPU may be holding the lock.
+        self._require_no_fault()  # A retry of a faulty GPU may be holding the lock.
         with self._repartitioning:
-            self._require_sound()
+            self._require_no_fault()
             if not self._still_answers():
-                self._require_sound()  # Another call may have found it faulty, and ended its process.
+                self._require_no_fault()  # Another call may have found it faulty, and ended its process.
                 with self._opening, self._opened():
                     pass
             return replace(cast(Gpu, self.gpu), index=self.index)
@@ -163,13 +163,13 @@ class GpuSupervisor:
                     with suppress(GpudraError):
                         self._describe(session)
 
-        self._require_sound()
+        self._require_no_fault()
         with self._repartitioning:
             return self._in_session(then_describe)
 
-    def release_if_let_go(self) -> ChildProcess | None:
+    def detach_if_released(self) -> ChildProcess | None:
         """Give up the GPU's process if the GPU has been released, and return it for the caller to end."""
-        session = self._hold(None) if self.uuid in self._let_go().closed else None
+        session = self._hold(None) if self.uuid in self._released().closed else None
         return session.child if session else None
 
     def retire(self) -> ChildProcess | None:
@@ -184,15 +184,15 @@ class GpuSupervisor:
                 return self._operate(session, operation)
             except Crashed as error:
                 self._drop(session, error)
-        self._require_sound()  # A retry of a faulty GPU may be holding the lock.
+        self._require_no_fault()  # A retry of a faulty GPU may be holding the lock.
         with self._opening:
-            self._require_sound()
+            self._require_no_fault()
             if session := self.session:
                 return self._operate(session, operation)
             with self._opened() as session:
                 return self._operate(session, operation)
 
-    def _require_sound(self) -> None:
+    def _require_no_fault(self) -> None:
         if fault := self.fault:
             raise fault.error.with_traceback(None)
 
@@ -213,8 +213,8 @@ class GpuSupervisor:
 
     def _needs_examining(self) -> bool:
         if fault := self.fault:
-            return fault.is_due and self.uuid not in self._let_go().undisturbed
-        return not self.gpu or self.uuid not in self._let_go().closed
+            return fault.is_due and self.uuid not in self._released().undisturbed
+        return not self.gpu or self.uuid not in self._released().closed
 
     def _still_answers(self) -> bool:
         """Describe the GPU in its current process, or return False if it needs a new one.
@@ -232,7 +232,7 @@ class GpuSupervisor:
         except DriverUnavailable:
             raise
         except Exception as error:
-            raise self._blame(session, error) from error
+            raise self._mark_faulty(session, error) from error
         return True
 
     @contextmanager
@@ -243,13 +243,13 @@ class GpuSupervisor:
             context.launcher.start(), self.address, self.index, self.installation, context.deadlines
         )
         try:
-            self._description.forget()
+            self._describer.forget()
             session.isolate(context.kernel)
             self.uuid = self.uuid or session.information.uuid
             session.open()
             self._describe(session)
         except Exception as error:
-            raise self._blame(session, self._unless_drivers(session, error)) from error
+            raise self._mark_faulty(session, self._attribute_to_gpu(session, error)) from error
         self.fault = None
         if previous := self._hold(session):
             previous.child.end()
@@ -259,7 +259,7 @@ class GpuSupervisor:
             if self.session is not session:
                 session.child.end()
 
-    def _unless_drivers(self, session: Session, error: Exception) -> Exception:
+    def _attribute_to_gpu(self, session: Session, error: Exception) -> Exception:
         """Return the error as the GPU's own. Raises DriverUnavailable if NVML fails without the GPU too."""
         if not isinstance(error, DriverUnavailable):
             return error
@@ -269,7 +269,7 @@ class GpuSupervisor:
 
     def _describe(self, session: Session) -> None:
         device = session.device()
-        gpu = self._description.read(device, session.information.minor)
+        gpu = self._describer.read(device, session.information.minor)
         if isinstance(self.address, int) and self.uuid not in (None, gpu.uuid):
             raise GpuLost(f"GPU {self.index} will not open, and NVML has given its index to another GPU")
         self.uuid = gpu.uuid
@@ -277,20 +277,20 @@ class GpuSupervisor:
             # A GPU that is off the bus may fail every query with Unknown Error.
             session.look_up(self._context.deadlines.gpu_seconds)
         self.gpu = replace(gpu, monitored=session.events.register(device, gpu))
-        session.events.forward_to(self._context.inbox)
+        session.events.forward_to(self._context.xids)
 
     def _operate(self, session: Session, operation: Callable[[Session], _Result]) -> _Result:
         session.index = self.index
         try:
             return operation(session)
         except (GpuLost, Hung) as error:
-            self._blame(session, error)
+            self._mark_faulty(session, error)
             raise
 
     def _hold(self, session: Session | None) -> Session | None:
         """Make this the session that holds the GPU, if it is to be held, and return the previous one."""
         with self._holding:
-            wanted = not self._retired and self.uuid not in self._let_go().closed
+            wanted = not self._retired and self.uuid not in self._released().closed
             previous, self.session = self.session, session if wanted else None
         return previous
 
@@ -300,7 +300,7 @@ class GpuSupervisor:
                 _log.warning("%s; starting another process", error.problem.cause)
                 self.session = None
 
-    def _blame(self, session: Session, cause: Exception) -> GpudraError:
+    def _mark_faulty(self, session: Session, cause: Exception) -> GpudraError:
         """Record a fault, close the GPU so that it can be reset, and leave it alone for a while."""
         error = _as_fault(cause)
         self.fault = OpenFailure(
@@ -319,7 +319,7 @@ class GpuSupervisor:
     def _next_wait_seconds(self, error: GpudraError) -> float:
         first = self._context.deadlines.retry_seconds
         if fault := self.fault:
-            return min(max(fault.wait_seconds * 2, first), first * _LONGEST_WAIT)
+            return min(max(fault.wait_seconds * 2, first), first * _MAX_BACKOFF_FACTOR)
         return 0 if isinstance(error, Disrupted) else first
 
 

@@ -33,7 +33,7 @@ _WHOLE_GPU = 0xFFFFFFFF
 _WAIT_SECONDS = 10
 # While the set holds a lost GPU every wait may fail at once, until discovery ends the process.
 _PAUSE_SECONDS = 0.5
-_MOST_UNREAD = 4096
+_MAX_UNREAD_XIDS = 4096
 
 _START_EVEN_WITHOUT_GPUS = 1
 
@@ -54,7 +54,7 @@ class XidQueue:
 
     def __init__(self) -> None:
         self._arrival = threading.Condition()
-        self._unread: deque[Xid] = deque(maxlen=_MOST_UNREAD)
+        self._unread: deque[Xid] = deque(maxlen=_MAX_UNREAD_XIDS)
 
     def put(self, xid: Xid) -> None:
         with self._arrival:
@@ -68,7 +68,7 @@ class XidQueue:
             return [self._unread.popleft() for _ in range(len(self._unread))]
 
 
-class EventSet:
+class _EventSet:
     """Receives the Xids of one GPU through an NVML event set in its child process."""
 
     def __init__(self, child: ChildProcess, deadlines: Deadlines) -> None:
@@ -97,18 +97,18 @@ class EventSet:
         self._gpu = gpu
         return True
 
-    def forward_to(self, inbox: XidQueue) -> None:
+    def forward_to(self, xids: XidQueue) -> None:
         """Forward the GPU's Xids to a queue, until the process ends."""
         if self._gpu and not self._listener:
             self._listener = threading.Thread(
-                target=self._listen, args=(self._gpu.uuid, inbox), name="nvml-events", daemon=True
+                target=self._listen, args=(self._gpu.uuid, xids), name="nvml-events", daemon=True
             )
             self._listener.start()
 
-    def _listen(self, uuid: str, inbox: XidQueue) -> None:
+    def _listen(self, uuid: str, xids: XidQueue) -> None:
         while self._child.alive:
             try:
-                self._forward_one(uuid, inbox)
+                self._forward_one(uuid, xids)
             except TimedOut:
                 pass
             except Interrupted:
@@ -116,7 +116,7 @@ class EventSet:
             except GpudraError:
                 time.sleep(_PAUSE_SECONDS)
 
-    def _forward_one(self, uuid: str, inbox: XidQueue) -> None:
+    def _forward_one(self, uuid: str, xids: XidQueue) -> None:
         # A switch of MIG mode may hold up the answer for as long as a start takes.
         seconds = _WAIT_SECONDS + self._deadlines.start_seconds
         event = self._child.call(
@@ -129,7 +129,7 @@ class EventSet:
         )
         if event["eventType"] == _XID_EVENTS:
             instance_id = event["gpuInstanceId"]
-            inbox.put(Xid(uuid, event["eventData"], None if instance_id == _WHOLE_GPU else instance_id))
+            xids.put(Xid(uuid, event["eventData"], None if instance_id == _WHOLE_GPU else instance_id))
 
 
 class Session:
@@ -147,7 +147,7 @@ class Session:
         self.index = index
         self.installation = installation
         self.information = GpuInformation()
-        self.events = EventSet(child, deadlines)
+        self.events = _EventSet(child, deadlines)
         self._address = address
         self._deadlines = deadlines
         self._handle = 0
@@ -170,7 +170,7 @@ class Session:
             self._call("isolate", self.information.minor, str(kernel.parameters_file))
 
     def open(self) -> None:
-        start_nvml(self.child, self.installation, self._about, self._deadlines.start_seconds)
+        _start_nvml(self.child, self.installation, self._about, self._deadlines.start_seconds)
         self.look_up(self._deadlines.start_seconds)
 
     def look_up(self, seconds: float) -> None:
@@ -263,7 +263,7 @@ class DriverProbe:
         return not self._why_not_isolated and age_seconds > self._deadlines.retry_seconds
 
     def _ask(self, child: ChildProcess, installation: Installation) -> DriverFacts:
-        start_nvml(child, installation, "NVML", self._deadlines.start_seconds)
+        _start_nvml(child, installation, "NVML", self._deadlines.start_seconds)
         version = self._optional(child, "nvmlSystemGetDriverVersion")
         cuda = self._optional(child, "nvmlSystemGetCudaDriverVersion")
         count = 0 if installation.bus_ids else self._call(child, "nvmlDeviceGetCount")
@@ -287,7 +287,7 @@ def describe_address(address: Address, index: int) -> str:
     return f"GPU {index} at {address}" if isinstance(address, str) else f"GPU {index}"
 
 
-def start_nvml(child: ChildProcess, installation: Installation, about: str, seconds: float) -> None:
+def _start_nvml(child: ChildProcess, installation: Installation, about: str, seconds: float) -> None:
     """Load and initialise NVML, which opens every GPU that the process can see and skips those that fail."""
     child.call("load", str(installation.library), about=about, seconds=seconds)
     child.call("nvmlInitWithFlags", _START_EVEN_WITHOUT_GPUS, about=about, seconds=seconds)

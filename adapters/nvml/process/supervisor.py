@@ -20,7 +20,7 @@ from core.model.gpu import DiscoveryResult, DriverInfo, FaultyGpu, Gpu
 
 # The GPU that drives a DGX Station's monitor is not meant for work.
 _DISPLAY_GPUS = ("DGX Display", "NVIDIA DGX Display")
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 _Result = TypeVar("_Result")
 
@@ -31,9 +31,9 @@ class NvmlSupervisor:
     def __init__(self, driver: InstalledDriver, context: SupervisorContext) -> None:
         self._driver = driver
         self._context = context
-        self._surveying = threading.Lock()
-        self._surveyor = ThreadPoolExecutor(1, "nvml-discovery")
-        self._let_go = ReleasedGpus()
+        self._discovering = threading.Lock()
+        self._discovery_thread = ThreadPoolExecutor(1, "nvml-discovery")
+        self._released = ReleasedGpus()
         self._installation: Installation | None = None
         self._facts: DriverFacts | None = None
         self._gpus: Sequence[GpuSupervisor] = ()
@@ -48,7 +48,7 @@ class NvmlSupervisor:
         self._epoch = ""
 
     def discover(self) -> DiscoveryResult:
-        with self._surveying:
+        with self._discovering:
             if self._gpus:
                 with suppress(DriverUnavailable):  # The driver may be back already.
                     return self._discover()
@@ -66,21 +66,21 @@ class NvmlSupervisor:
         return self._with_gpu(uuid, lambda gpu: gpu.repartition(operation))
 
     def let_go(self, gpus: ReleasedGpus) -> None:
-        self._let_go = gpus
-        ChildProcess.end_all([child for gpu in self._gpus if (child := gpu.release_if_let_go())])
+        self._released = gpus
+        ChildProcess.end_all([child for gpu in self._gpus if (child := gpu.detach_if_released())])
 
     def pause(self) -> bool:
         """End every process, and return whether all are gone. A discovery that is under way fails."""
         return self._context.launcher.stop()
 
     def resume(self) -> None:
-        with self._surveying:
+        with self._discovering:
             self._start_afresh()
             self._context.launcher.resume()
 
     def close(self) -> None:
         self.pause()
-        with self._surveying:
+        with self._discovering:
             self._start_afresh()
 
     def _with_gpu(self, uuid: str, use: Callable[[GpuSupervisor], _Result]) -> _Result:
@@ -88,8 +88,8 @@ class NvmlSupervisor:
         if known := self._find(uuid):
             with suppress(DriverUnavailable):
                 return use(known)
-        discovered = self._surveyor.submit(self.discover)
-        while not wait([discovered], _LOOK_SECONDS).done:
+        discovered = self._discovery_thread.submit(self.discover)
+        while not wait([discovered], _POLL_SECONDS).done:
             if (gpu := self._find(uuid)) and gpu is not known and gpu.gpu:
                 return use(gpu)
         discovered.result()
@@ -105,7 +105,7 @@ class NvmlSupervisor:
 
     def _discover(self) -> DiscoveryResult:
         try:
-            facts = self._follow(self._driver.inspect())
+            facts = self._sync_with(self._driver.inspect())
             self._examine_all()
             self._context.launcher.require_running()
         except DriverUnavailable:
@@ -119,7 +119,7 @@ class NvmlSupervisor:
         ChildProcess.end_all([child for gpu in gpus if (child := gpu.retire())])
         self._context.partitioner.forget()
 
-    def _follow(self, installation: Installation) -> DriverFacts:
+    def _sync_with(self, installation: Installation) -> DriverFacts:
         """Bring the supervisors in line with the installed driver and the GPUs that it lists."""
         before, self._installation = self._installation, installation
         if self._facts and self._gpus and installation == before:
@@ -131,7 +131,7 @@ class NvmlSupervisor:
         self._facts = facts = self._context.probe.ask(installation)
         gpus = {gpu.address: gpu for gpu in self._gpus}
         for address in {*self._known, *installation.bus_ids, *range(facts.unlisted_gpus)} - gpus.keys():
-            gpus[address] = GpuSupervisor(address, installation, self._context, lambda: self._let_go)
+            gpus[address] = GpuSupervisor(address, installation, self._context, lambda: self._released)
             gpus[address].uuid = self._known.get(address)
         self._gpus = [gpus[address] for address in sorted(gpus, key=_in_bus_order)]
         for gpu in self._gpus:

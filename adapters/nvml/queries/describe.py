@@ -10,7 +10,7 @@ from dataclasses import replace
 from uuid import UUID
 
 from adapters.nvml.errors import Interrupted, Invalid
-from adapters.nvml.host.kernel import Kernel, is_nvswitch, kernel_form, numa_node, path_to
+from adapters.nvml.host.kernel import Kernel, is_nvswitch, kernel_bus_id, numa_node, path_to
 from adapters.nvml.queries.device import COMPUTE_MODES, NvmlDevice
 from adapters.nvml.queries.mig import Partitioner
 from core.errors import GpuCallFailed, NotSupported
@@ -56,13 +56,13 @@ class GpuDescriber:
         self._gpu: Gpu | None = None
         self._expiry = 0.0
 
-    def read(self, device: NvmlDevice, kernels_minor: int | None) -> Gpu:
+    def read(self, device: NvmlDevice, minor_in_proc: int | None) -> Gpu:
         gpu = before = self._gpu
         mode = COMPUTE_MODES.get(device.ask("nvmlDeviceGetComputeMode"))
         mig_enabled = _mig_enabled(device, before)
         # Switching MIG mode can change the minor number, and turns NVLinks off.
         if not gpu or gpu.mig_enabled != bool(mig_enabled) or time.monotonic() > self._expiry:
-            gpu = self._describe(device, mig_enabled, kernels_minor)
+            gpu = self._describe(device, mig_enabled, minor_in_proc)
             self._expiry = time.monotonic() + _KEEP_SECONDS
         fabric = read_fabric(device, before.fabric if before else None)
         self._gpu = gpu = replace(gpu, index=device.index, fabric=fabric, compute_mode=mode)
@@ -72,7 +72,7 @@ class GpuDescriber:
         """Make the next `read` query everything."""
         self._expiry = 0.0
 
-    def _describe(self, device: NvmlDevice, mig_enabled: bool | None, kernels_minor: int | None) -> Gpu:
+    def _describe(self, device: NvmlDevice, mig_enabled: bool | None, minor_in_proc: int | None) -> Gpu:
         uuid = device.call("nvmlDeviceGetUUID")
         bus_id = _bus_id(device.ask("nvmlDeviceGetPciInfo"))
         capability = device.ask("nvmlDeviceGetCudaComputeCapability")
@@ -80,7 +80,7 @@ class GpuDescriber:
         return Gpu(
             uuid=uuid,
             index=device.index,
-            minor=_minor(device, kernels_minor),
+            minor=_minor(device, minor_in_proc),
             product_name=device.ask("nvmlDeviceGetName") or None,
             brand=_BRANDS.get(device.ask("nvmlDeviceGetBrand")),
             architecture=_ARCHITECTURES.get(device.ask("nvmlDeviceGetArchitecture")),
@@ -152,10 +152,10 @@ def _needs_reset(device: NvmlDevice) -> bool | None:
     return fields[0]["value"]["uiVal"] in _RESETS
 
 
-def _minor(device: NvmlDevice, kernels_minor: int | None) -> int:
+def _minor(device: NvmlDevice, minor_in_proc: int | None) -> int:
     minor: int | None = device.ask("nvmlDeviceGetMinorNumber")
     if minor is None:
-        minor = kernels_minor
+        minor = minor_in_proc
     if minor is None:
         raise GpuCallFailed(
             f"Neither NVML nor /proc/driver/nvidia says which device node GPU {device.index} has",
@@ -186,4 +186,4 @@ def _mig_enabled(device: NvmlDevice, before: Gpu | None) -> bool | None:
 
 
 def _bus_id(info: dict[str, str] | None) -> str | None:
-    return kernel_form(info["busId"]) if info else None
+    return kernel_bus_id(info["busId"]) if info else None

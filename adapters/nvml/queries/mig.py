@@ -19,7 +19,7 @@ _TRIES = 3
 
 _MIB, _GIB = 1024**2, 1024**3
 # A profile is asked for by one of these indexes, and goes by another number, its ID, from then on.
-_INDEXES = range(18)
+_PROFILE_INDEXES = range(18)
 _SUFFIXES = {
     7: "+me",
     8: "+me",
@@ -39,7 +39,7 @@ _SHARED_ENGINES = 0
 
 
 @dataclass(frozen=True)
-class Compute:
+class _ComputeInstance:
     """Describes a compute instance. `instance_id` is that of the GPU instance that it is in."""
 
     instance_id: int
@@ -49,13 +49,13 @@ class Compute:
 
 
 @dataclass(frozen=True)
-class Instance:
+class _GpuInstance:
     """Describes a GPU instance, with the compute instances in it."""
 
     handle: Handle
     id: int
     placement: MigPlacement
-    computes: tuple[Compute, ...]
+    computes: tuple[_ComputeInstance, ...]
 
     @property
     def partition(self) -> MigPartition:
@@ -87,7 +87,7 @@ class Partitioner:
     def describe(self, device: NvmlDevice, gpu: Gpu) -> Gpu:
         try:
             gpu = replace(gpu, mig_profiles=self._profiles_of(device, gpu.uuid, gpu.mig_enabled))
-            instances = read_instances(device, gpu.mig_profiles) if gpu.mig_enabled else []
+            instances = _read_instances(device, gpu.mig_profiles) if gpu.mig_enabled else []
         except Interrupted:
             raise
         except (NotSupported, GpuCallFailed) as error:
@@ -109,11 +109,11 @@ class Partitioner:
             raise MigModeStuck(device.index, enabled, in_use=in_use)
 
     def create(self, device: NvmlDevice, uuid: str, placement: MigPlacement) -> MigPartition:
-        instance = self._at(device, uuid, placement)
+        instance = self._instance_at(device, uuid, placement)
         if not instance or not instance.computes:
             handle = instance.handle if instance else self._create_instance(device, uuid, placement)
-            _fill(device, handle, placement.profile.compute_slices)
-            instance = self._at(device, uuid, placement)
+            _create_compute_instance(device, handle, placement.profile.compute_slices)
+            instance = self._instance_at(device, uuid, placement)
         if not instance or not instance.computes:
             raise GpuCallFailed(f"GPU {device.index} made it, but does not list it")
         if not instance.partition.uuid:
@@ -121,7 +121,7 @@ class Partitioner:
         return instance.partition
 
     def destroy(self, device: NvmlDevice, uuid: str, placement: MigPlacement) -> None:
-        if not (instance := self._at(device, uuid, placement)):
+        if not (instance := self._instance_at(device, uuid, placement)):
             return
         try:
             for compute in instance.computes:
@@ -143,17 +143,17 @@ class Partitioner:
         handle: Handle = device.call("nvmlDeviceCreateGpuInstanceWithPlacement", profile.id, slices)
         return handle
 
-    def _at(self, device: NvmlDevice, uuid: str, placement: MigPlacement) -> Instance | None:
+    def _instance_at(self, device: NvmlDevice, uuid: str, placement: MigPlacement) -> _GpuInstance | None:
         return next(
             (found for found in self._instances(device, uuid) if found.placement.is_same(placement)), None
         )
 
-    def _instances(self, device: NvmlDevice, uuid: str) -> list[Instance]:
-        return read_instances(device, self._profiles_of(device, uuid, True)) if mig_enabled(device) else []
+    def _instances(self, device: NvmlDevice, uuid: str) -> list[_GpuInstance]:
+        return _read_instances(device, self._profiles_of(device, uuid, True)) if mig_enabled(device) else []
 
     def _profiles_of(self, device: NvmlDevice, uuid: str, enabled: bool) -> tuple[MigProfile, ...]:
         if not (profiles := self._profiles.get((uuid, enabled))):
-            profiles = self._profiles[uuid, enabled] = read_profiles(device)
+            profiles = self._profiles[uuid, enabled] = _read_profiles(device)
         return profiles
 
 
@@ -165,7 +165,7 @@ def _ask_to_switch(device: NvmlDevice, enabled: bool) -> int:
         return IN_USE
 
 
-def _fill(device: NvmlDevice, instance: Handle, slices: int) -> None:
+def _create_compute_instance(device: NvmlDevice, instance: Handle, slices: int) -> None:
     """Create a compute instance that fills a GPU instance.
 
     Several compute profiles can be of one size, and a GPU may list one that it cannot make, so each is tried.
@@ -193,18 +193,18 @@ def _compute_profiles(device: NvmlDevice, instance: Handle) -> Iterator[dict[str
             )
 
 
-def read_instances(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[Instance]:
+def _read_instances(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[_GpuInstance]:
     """Return the GPU instances, in order of their first memory slice.
 
     If one is destroyed meanwhile its handle goes bad, and the list is begun again.
     """
     for _ in range(_TRIES - 1):
         with suppress(Absent, Invalid):
-            return _read_instance(device, profiles)
-    return _read_instance(device, profiles)
+            return _read_instances_once(device, profiles)
+    return _read_instances_once(device, profiles)
 
 
-def _read_instance(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[Instance]:
+def _read_instances_once(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[_GpuInstance]:
     found = [
         (profile, handle)
         for profile in profiles
@@ -215,18 +215,20 @@ def _read_instance(device: NvmlDevice, profiles: Sequence[MigProfile]) -> list[I
     for profile, handle in found:
         info = device.call_on(handle, "nvmlGpuInstanceGetInfo")
         own = tuple(compute for compute in computes if compute.instance_id == info["id"])
-        instances.append(Instance(handle, info["id"], MigPlacement(profile, info["placement"]["start"]), own))
+        instances.append(
+            _GpuInstance(handle, info["id"], MigPlacement(profile, info["placement"]["start"]), own)
+        )
     return sorted(instances, key=lambda instance: instance.placement.start)
 
 
-def _computes(device: NvmlDevice) -> Iterator[Compute]:
+def _computes(device: NvmlDevice) -> Iterator[_ComputeInstance]:
     """Yield the compute instances, by way of the MIG devices: only their handles give the MIG UUIDs."""
     for slot in range(device.call("nvmlDeviceGetMaxMigDeviceCount")):
         try:
             handle = device.call("nvmlDeviceGetMigDeviceHandleByIndex", slot)
         except (Absent, Invalid):
             continue
-        yield Compute(
+        yield _ComputeInstance(
             instance_id=device.call_on(handle, "nvmlDeviceGetGpuInstanceId"),
             id=device.call_on(handle, "nvmlDeviceGetComputeInstanceId"),
             slices=device.call_on(handle, "nvmlDeviceGetAttributes")["computeInstanceSliceCount"],
@@ -234,11 +236,11 @@ def _computes(device: NvmlDevice) -> Iterator[Compute]:
         )
 
 
-def read_profiles(device: NvmlDevice) -> tuple[MigProfile, ...]:
+def _read_profiles(device: NvmlDevice) -> tuple[MigProfile, ...]:
     """Return the MIG profiles that the GPU offers, smallest first."""
     memory = device.call("nvmlDeviceGetMemoryInfo")  # Without it, NVML fails every query about profiles too.
     by_name: dict[str, MigProfile] = {}
-    for index in _INDEXES:
+    for index in _PROFILE_INDEXES:
         with suppress(NotSupported, Invalid):
             if profile := _read_profile(device, index, memory["total"]):
                 by_name.setdefault(profile.name, profile)
@@ -253,7 +255,7 @@ def _read_profile(device: NvmlDevice, index: int, gpu_bytes: int) -> MigProfile 
     if not placements:
         return None
     return MigProfile(
-        name=_name(index, info, gpu_bytes),
+        name=_profile_name(index, info, gpu_bytes),
         id=info["id"],
         compute_slices=info["sliceCount"],
         memory_slices=placements[0]["size"],
@@ -269,7 +271,7 @@ def _read_profile(device: NvmlDevice, index: int, gpu_bytes: int) -> MigProfile 
     )
 
 
-def _name(index: int, info: dict[str, Any], gpu_bytes: int) -> str:
+def _profile_name(index: int, info: dict[str, Any], gpu_bytes: int) -> str:
     """Name a profile as NVIDIA's tools do. Halves round up, unlike with `round`: half of 141 GiB is 71."""
     eighths = math.ceil(info["memorySizeMB"] * _MIB * 8 / gpu_bytes)
     gigabytes = (eighths * math.ceil(gpu_bytes / _GIB) + 4) // 8

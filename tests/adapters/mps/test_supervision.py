@@ -107,7 +107,7 @@ def test_a_daemon_that_hangs_is_replaced_with_its_limits(rig, monkeypatch, caplo
     (port := rig.open()).start(rig.daemon(thread_percentage=20))
     os.kill(hung := rig.pid("claim"), signal.SIGSTOP)
     with monkeypatch.context() as impatient:
-        impatient.setattr(process, "_PULSE_SECONDS", 0)
+        impatient.setattr(process, "_PROBE_SECONDS", 0)
         impatient.setattr(process, "_ANSWER_SECONDS", 0.2)
         until(lambda: "4 times in a row, and was ended as hung" in caplog.text, "the verdict")
     until(lambda: rig.pid("claim") != hung and port.daemons() == {"claim": None}, "a new daemon")
@@ -116,7 +116,7 @@ def test_a_daemon_that_hangs_is_replaced_with_its_limits(rig, monkeypatch, caplo
 
 
 def test_a_daemon_that_answers_only_one_question_in_four_is_left_alone(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr(process, "_PULSE_SECONDS", 0)
+    monkeypatch.setattr(process, "_PROBE_SECONDS", 0)
     asked, starts = tmp_path / "asked", tmp_path / "starts"
     client = f"echo >>{asked}; exit $((($(wc -l <{asked}) - 1) % 4))"
     script(rig, f"[ $# = 0 ] && {{ {client}; }}; echo >>{starts}; exec sleep 60")
