@@ -20,9 +20,9 @@ _ANSWER_SECONDS = 10
 _EXIT_SECONDS = 2
 _PROBE_SECONDS = 15
 # A restart ends the daemon's clients, so one that is only slow must not be taken for hung.
-_MOST_MISSED_PROBES = 4
-_MOST_QUOTED_CHARACTERS = 300
-_MOST_LOG_BYTES = 1024**2
+_MAX_MISSED_PROBES = 4
+_MAX_QUOTED_CHARACTERS = 300
+_MAX_LOG_BYTES = 1024**2
 
 
 class ControlProgram(Protocol):
@@ -114,8 +114,8 @@ class DaemonProcess:
                 self._missed_probes = 0
         except MpsFailed as error:
             self._missed_probes += 1
-            if self._missed_probes == _MOST_MISSED_PROBES:
-                cause = f"{error.problem.cause}, {_MOST_MISSED_PROBES} times in a row, and was ended as hung"
+            if self._missed_probes == _MAX_MISSED_PROBES:
+                cause = f"{error.problem.cause}, {_MAX_MISSED_PROBES} times in a row, and was ended as hung"
                 raise MpsFailed(cause) from error
         self._probed_at = time.monotonic()
 
@@ -123,7 +123,7 @@ class DaemonProcess:
         """Empty each log that is too big. Every client adds lines, and a shared daemon may run for months."""
         for log in self._logs:
             with suppress(OSError):
-                if log.stat().st_size > _MOST_LOG_BYTES:
+                if log.stat().st_size > _MAX_LOG_BYTES:
                     os.truncate(log, 0)
 
     def end(self) -> None:
@@ -147,7 +147,7 @@ def describe_exit(status: int, *logs: Path) -> str:
 
 
 def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2][:_MOST_QUOTED_CHARACTERS].rstrip(". ")
+    return text.strip().rpartition("\n")[2][:_MAX_QUOTED_CHARACTERS].rstrip(". ")
 
 
 def _text(log: Path) -> str:

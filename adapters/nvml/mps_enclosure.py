@@ -28,8 +28,9 @@ def _enter(plan: dict[str, Any], arguments: list[str]) -> None:
     os.umask(0o022)
     _check(_libc.unshare(_CLONE_NEWNS), "unshare, which needs root and a privileged container")
     _mount("none", "/", _SLAVE | _RECURSIVE)
-    _populate(stage := Path(plan["stage"]), plan["links"])
-    # The clients' shared memory is bound to the stage first, because mounting /dev hides its own path.
+    stage = Path(plan["stage"])
+    _populate(stage, plan["links"])
+    # The clients' shared memory is bound to the stage first, because the mount on /dev hides its source.
     (stage / "shm").mkdir()
     _mount(plan["shm"], stage / "shm", _BIND)
     if plan["dev"]:

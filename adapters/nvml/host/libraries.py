@@ -42,7 +42,7 @@ _DIRECTORIES = (
     "/var/lib/nvidia/lib64",  # Container-Optimized OS
 )
 _OPERATOR_ROOT = "/run/nvidia/driver"
-_MOST_NAMED_FILES = 6
+_MAX_NAMED_FILES = 6
 # These parts of the driver have version numbers of their own.
 _VERSIONED_APART = ("libnvidia-egl-*.so.*.*", "libnvidia-nvvm70.so.*")
 # Programs load these names although they are no library's SONAME, and the host may lack them.
@@ -61,7 +61,7 @@ _SEGMENT = struct.Struct("<I4xQQ8xQ16x")
 _ENTRY = struct.Struct("<qQ")
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _DT_STRTAB, _DT_SONAME = 5, 14
-_MOST_DYNAMIC_BYTES = 4096 * _ENTRY.size
+_MAX_DYNAMIC_BYTES = 4096 * _ENTRY.size
 _BAD_ELF_ERRORS = (OSError, struct.error, LookupError, ValueError, OverflowError)
 
 
@@ -129,7 +129,7 @@ def library_missing(root: Root, name: str = NVML) -> tuple[str, str]:
     seen_at = "" if root.local == root.host else f" (mounted at {root.local})"
     facts = [f"There is no {name} under {root.host}{seen_at}"]
     if others := list(dict.fromkeys(_essentials_present(root))):
-        facts.append(f"it has {', '.join(others[:_MOST_NAMED_FILES])}")
+        facts.append(f"it has {', '.join(others[:_MAX_NAMED_FILES])}")
     if absent := [directory for directory in root.search_path if not root.find(directory)]:
         facts.append(f"of the search path it lacks {', '.join(absent)}")
     if not others and root.find(f"{_OPERATOR_ROOT}/usr"):
@@ -251,7 +251,7 @@ def _soname_in(file: BinaryIO) -> str:
 
     segments = _segments(file)
     dynamic = {segment.kind: segment for segment in segments}[_PT_DYNAMIC]
-    entries = dict(_ENTRY.iter_unpack(read(dynamic.offset, min(dynamic.size, _MOST_DYNAMIC_BYTES))))
+    entries = dict(_ENTRY.iter_unpack(read(dynamic.offset, min(dynamic.size, _MAX_DYNAMIC_BYTES))))
     offset = _offset_of(entries[_DT_STRTAB] + entries[_DT_SONAME], segments)
     return read(offset, 255).partition(b"\0")[0].decode()
 

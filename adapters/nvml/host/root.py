@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 from adapters.nvml.host.files import Stamp, names_in, stamp_of
 from core.errors import GpuCallFailed
 
-_MOST_LINKS = 40  # The kernel's own limit.
+_MAX_LINKS = 40  # The kernel's own limit.
 # File times are coarse, so a directory that changed this recently could change again and keep its stamp.
 _SETTLING_NS = 2 * 10**9
 
@@ -30,7 +30,7 @@ _PROGRAM_DIRECTORIES = (
     "/home/kubernetes/bin/nvidia/bin",  # GKE
     "/var/lib/nvidia/bin",  # Container-Optimized OS
 )
-_MOST_QUOTED_CHARACTERS = 200
+_MAX_QUOTED_CHARACTERS = 200
 
 _Key = TypeVar("_Key")
 _Result = TypeVar("_Result")
@@ -63,7 +63,7 @@ class Root:
         """Find a path, following links as if this were `/`: an absolute one would lead into our own image."""
         done: list[str] = []
         ahead, links = path.split("/"), 0
-        while ahead and links <= _MOST_LINKS:
+        while ahead and links <= _MAX_LINKS:
             name = ahead.pop(0)
             if name in ("", ".", ".."):
                 done = done[:-1] if name == ".." else done
@@ -155,7 +155,7 @@ class ProgramResult:
         ending = (
             f"was ended by signal {-self.status}" if self.status < 0 else f"exited with status {self.status}"
         )
-        first_line = self.output.strip().partition("\n")[0][:_MOST_QUOTED_CHARACTERS].rstrip(". ")
+        first_line = self.output.strip().partition("\n")[0][:_MAX_QUOTED_CHARACTERS].rstrip(". ")
         return f"{ending}: {first_line}" if first_line else ending
 
 

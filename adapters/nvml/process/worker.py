@@ -32,6 +32,7 @@ import pynvml
 
 from adapters.nvml.host.files import text_of
 
+# These are for hiding GPUs.
 _DEV = Path("/dev")
 _MAJOR, _CONTROL_MINOR = 195, 255
 _ALWAYS_KEPT = ("null", "zero", "random", "urandom", "nvidiactl", "nvidia-*", "nvidia-caps*/*")
@@ -42,7 +43,7 @@ _DETACH = 2
 
 # A mount namespace belongs to one thread and those that it starts later, so these calls use no other.
 _IN_MAIN_THREAD = ("ping", "read", "isolate")
-_MOST_CALLS_AT_ONCE = 256
+_MAX_CALLS_AT_ONCE = 256
 # These fill an array that the caller provides. No GPU has more than 8 of anything in them.
 _ARRAYS = {
     "nvmlDeviceGetGpuInstancePossiblePlacements": pynvml.c_nvmlGpuInstancePlacement_t,
@@ -63,7 +64,7 @@ def main() -> None:
     # NVML prints some warnings on standard output, where they would be mistaken for replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    threads = ThreadPoolExecutor(_MOST_CALLS_AT_ONCE)
+    threads = ThreadPoolExecutor(_MAX_CALLS_AT_ONCE)
     for request in map(json.loads, sys.stdin):
         if request["call"] in _IN_MAIN_THREAD:
             _serve(request, replies)

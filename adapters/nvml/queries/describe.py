@@ -20,7 +20,7 @@ from core.model.gpu import NVSWITCH, Fabric, FabricState, Gpu, HealthReadings
 _NO_FABRIC, _COMPLETED = 0, 3
 _NOT_SUPPORTED = 3
 
-# Spelt as NVIDIA's DRA driver spells them, since selectors compare them.
+# These are spelt as NVIDIA's DRA driver spells them, since selectors compare them.
 # fmt: off
 _BRANDS = dict(enumerate((
     "Unknown", "Quadro", "Tesla", "NVS", "Grid", "GeForce", "Titan", "NvidiaVApps", "NvidiaVPC", "NvidiaVCS",
@@ -33,9 +33,9 @@ _ARCHITECTURES = {
 # fmt: on
 _ADDRESSING_MODES = {0: "None", 1: "HMM", 2: "ATS"}
 
-_MOST_NVLINKS = 36
+_MAX_NVLINKS = 36
 _LINK_TO_CPU, _LINK_TO_SWITCH = 1, 2
-# What a link reports when its far end is not on this machine's PCI bus, as in a virtual machine.
+# A link reports this when its far end is not on this machine's PCI bus, as in a virtual machine.
 _NO_BUS_ID = "ffffffff:ff:ff.0"
 
 # Little ever changes, but NVLinks come up after the fabric manager does, and a query can fail by chance.
@@ -165,7 +165,7 @@ def _minor(device: NvmlDevice, minor_in_proc: int | None) -> int:
 
 
 def _active_links(device: NvmlDevice) -> Iterator[int]:
-    for link in range(_MOST_NVLINKS):
+    for link in range(_MAX_NVLINKS):
         try:
             if device.call("nvmlDeviceGetNvLinkState", link):
                 yield link
