@@ -1,4 +1,8 @@
-"""A client's calls to one simulated GPU, with the faults that have been set on it."""
+"""Makes a client's calls to one simulated GPU, and applies the faults that have been injected into it.
+
+A MIG operation takes the steps that it takes in NVML, each of which can fail. A query that fails leaves its
+field empty.
+"""
 
 import time
 from collections.abc import Callable
@@ -24,14 +28,14 @@ from core.model.gpu import (
     is_older,
 )
 
-# MERGED: A client's calls to one simulated GPU, with the faults that have been set on it.
-
-
 _STATUSES = {
     Failure.ERROR: NvmlStatus.UNKNOWN,
     Failure.NO_PERMISSION: NvmlStatus.NO_PERMISSION,
     Failure.IN_USE: NvmlStatus.IN_USE,
 }
+
+_MIB = 1024**2
+_MEMORY_PER_PROCESS_BYTES = 300 * _MIB
 
 _Value = TypeVar("_Value")
 
@@ -43,17 +47,17 @@ class CallHung(GpuCallFailed):
 
 
 class GpuClient:
-    """Made for one operation, whose calls share a deadline."""
+    """Calls one simulated GPU. It is made for one operation, whose calls share a deadline."""
 
     def __init__(self, machine: SimulatedDriver, gpu: SimulatedGpu, seconds: float) -> None:
         self.gpu = gpu
-        """As it was after the last change."""
+        """This is the GPU as it was after the last change."""
         self.uuid, self.index = gpu.hardware.uuid, gpu.hardware.index
         self._machine = machine
         self._deadline = time.monotonic() + seconds
 
     def call(self, call: Call) -> None:
-        """Raises, or takes its time, if the call has a fault."""
+        """Make a call, which raises or blocks if it has a fault."""
         if call is Call.MIG_PROFILES:
             self._require_profiles()
         if call is Call.RECOVERY_ACTION and not has_recovery_action(self._machine.state().driver_version):
@@ -75,7 +79,7 @@ class GpuClient:
             raise GpuLost(f"{where} is known to the kernel, but will not open") from None
 
     def ask(self, call: Call, answer: _Value) -> _Value | None:
-        """`answer`, or None if the GPU will not give it."""
+        """Return `answer`, or None if the call fails."""
         try:
             self.call(call)
         except (Denied, NotSupported):
@@ -89,122 +93,51 @@ class GpuClient:
     def _require_profiles(self) -> None:
         if not self.gpu.mig_enabled and is_older(self._machine.state().driver_version, PROFILES_WITH_MIG_OFF):
             raise NotSupported(f"GPU {self.index} lists no MIG profile")
-        self.call(Call.MEMORY)  # NVML names profiles by their share of it.
+        self.call(Call.MEMORY)  # Profiles are named by their share of the memory.
 
     def _wait(self, call: Call, fault: InjectedFault) -> None:
         patience = self._deadline - time.monotonic()
-        ends = fault.failure is Failure.STALL and fault.seconds <= patience
-        if (
-            not self._machine.await_mending(self.uuid, fault, fault.seconds if ends else patience)
-            and not ends
-        ):
+        ends_in_time = fault.failure is Failure.STALL and fault.seconds <= patience
+        cleared = self._machine.await_mending(self.uuid, fault, fault.seconds if ends_in_time else patience)
+        if not cleared and not ends_in_time:
             raise CallHung(self.index, call)
 
 
-# MERGED: A client's MIG operations on a simulated GPU, in the steps that NVML has, each of which can fail.
-
-
-def mig_enabled(line: GpuClient) -> bool:
-    with suppress(NotSupported):
-        line.call(Call.MIG_MODE)
-        return line.gpu.mig_enabled
-    return False
-
-
-def set_mig_mode(line: GpuClient, enabled: bool) -> None:
-    if mig_enabled(line) == enabled:
-        return
-    try:
-        line.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=enabled))
-    except Denied as error:
-        if error.status is NvmlStatus.IN_USE:
-            raise MigModeStuck(line.index, enabled, in_use=True) from error
-        raise
-    if line.gpu.mig_switch_pending:
-        line.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=not enabled))
-        raise MigModeStuck(line.index, enabled, in_use=False)
-
-
-def partitions_of(line: GpuClient) -> tuple[MigPartition, ...]:
-    return tuple(instance.partition for instance in _instances(line))
-
-
-def create_partition(line: GpuClient, placement: MigPlacement) -> MigPartition:
-    if not _at(line, placement):
-        line.change(Call.CREATE_GPU_INSTANCE, partial(mig.create_gpu_instance, placement=placement))
-    instance = _just_made(line, placement)
-    if not instance.computes:
-        fill = partial(
-            mig.create_compute_instance, instance_id=instance.id, slices=placement.profile.compute_slices
-        )
-        line.change(Call.CREATE_COMPUTE_INSTANCE, fill)
-    partition = _just_made(line, placement).partition
-    if not partition.uuid:
-        raise GpuCallFailed("It is there already, divided into smaller compute instances")
-    return partition
-
-
-def destroy_partition(line: GpuClient, placement: MigPlacement) -> None:
-    if not (instance := _at(line, placement)):
-        return
-    try:
-        for compute in instance.computes:
-            step = partial(mig.destroy_compute_instance, instance_id=instance.id, compute_id=compute.id)
-            line.change(Call.DESTROY_COMPUTE_INSTANCE, step)
-        line.change(Call.DESTROY_GPU_INSTANCE, partial(mig.destroy_gpu_instance, instance_id=instance.id))
-    except Denied as error:
-        if error.status is NvmlStatus.IN_USE:
-            raise PartitionInUse(line.index, placement) from error
-        raise
-
-
-def _instances(line: GpuClient) -> list[MigInstance]:
-    if line.gpu.mig_enabled:
-        line.call(Call.PARTITIONS)
-    return sorted(line.gpu.mig_instances, key=lambda instance: instance.placement.start)
-
-
-def _at(line: GpuClient, placement: MigPlacement) -> MigInstance | None:
-    return next((instance for instance in _instances(line) if instance.placement.is_same(placement)), None)
-
-
-def _just_made(line: GpuClient, placement: MigPlacement) -> MigInstance:
-    return next(instance for instance in line.gpu.mig_instances if instance.placement.is_same(placement))
-
-
-# MERGED: What a client learns by asking a simulated GPU. A query with a fault leaves its field empty.
-
-
-_MIB = 1024**2
-_MEMORY_PER_PROCESS_BYTES = 300 * _MIB
-
-
-def describe(line: GpuClient, before: Gpu | None) -> Gpu:
-    hardware, model = line.gpu.hardware, line.gpu.hardware.model
-    if not answers(line):
-        line.call(Call.ALL)  # Only a GPU that fails everything is faulty.
-    bus_id = line.ask(Call.PCI, hardware.pci_bus_id)
+def describe(client: GpuClient, before: Gpu | None) -> Gpu:
+    hardware, model = client.gpu.hardware, client.gpu.hardware.model
+    if not answers(client):
+        client.call(Call.ALL)  # Only a GPU that fails everything is faulty.
+    bus_id = client.ask(Call.PCI, hardware.pci_bus_id)
     gpu = Gpu(
         uuid=hardware.uuid,
         index=hardware.index,
         minor=hardware.minor,
-        product_name=line.ask(Call.NAME, model.product_name),
-        brand=line.ask(Call.BRAND, model.brand),
-        architecture=line.ask(Call.ARCHITECTURE, model.architecture),
-        compute_capability=line.ask(Call.COMPUTE_CAPABILITY, model.compute_capability),
-        memory_bytes=line.ask(Call.MEMORY, model.memory_mib and model.memory_mib * _MIB),
-        addressing_mode=line.ask(Call.ADDRESSING_MODE, model.addressing_mode),
+        product_name=client.ask(Call.NAME, model.product_name),
+        brand=client.ask(Call.BRAND, model.brand),
+        architecture=client.ask(Call.ARCHITECTURE, model.architecture),
+        compute_capability=client.ask(Call.COMPUTE_CAPABILITY, model.compute_capability),
+        memory_bytes=client.ask(Call.MEMORY, model.memory_mib and model.memory_mib * _MIB),
+        addressing_mode=client.ask(Call.ADDRESSING_MODE, model.addressing_mode),
         pci_bus_id=bus_id,
         pci_path=hardware.pci_path if bus_id else (),
         numa_node=hardware.numa_node if bus_id else None,
-        nvlinks=line.ask(Call.NVLINK, hardware.nvlinks) or (),
-        fabric=line.ask(Call.FABRIC, line.gpu.fabric),
-        compute_mode=line.ask(Call.COMPUTE_MODE, line.gpu.settings.compute_mode),
+        nvlinks=client.ask(Call.NVLINK, hardware.nvlinks) or (),
+        fabric=client.ask(Call.FABRIC, client.gpu.fabric),
+        compute_mode=client.ask(Call.COMPUTE_MODE, client.gpu.settings.compute_mode),
     )
-    enabled = line.ask(Call.MIG_MODE, line.gpu.mig_enabled if model.mig_profiles else None)
+    enabled = client.ask(Call.MIG_MODE, client.gpu.mig_enabled if model.mig_profiles else None)
     if enabled is None and before and before.mig_capable:
         enabled = before.mig_enabled  # One failed query does not make a partitioned GPU look whole.
-    return gpu if enabled is None else _with_mig(replace(gpu, mig_capable=True, mig_enabled=enabled), line)
+    return gpu if enabled is None else _with_mig(replace(gpu, mig_capable=True, mig_enabled=enabled), client)
+
+
+def _with_mig(gpu: Gpu, client: GpuClient) -> Gpu:
+    try:
+        client.call(Call.MIG_PROFILES)
+        gpu = replace(gpu, mig_profiles=client.gpu.hardware.model.mig_profiles)
+        return replace(gpu, partitions=partitions_of(client))
+    except (Denied, NotSupported) as error:
+        return replace(gpu, mig_fault=error.problem.cause if gpu.mig_enabled else None)
 
 
 def during_change(last_seen: Gpu, before: SimulatedGpu) -> Gpu:
@@ -214,35 +147,97 @@ def during_change(last_seen: Gpu, before: SimulatedGpu) -> Gpu:
     return replace(last_seen, mig_enabled=before.mig_enabled, partitions=partitions)
 
 
-def answers(line: GpuClient) -> bool:
-    """The query by which a client checks on a GPU."""
-    return bool(line.ask(Call.COMPUTE_MODE, True))
+def answers(client: GpuClient) -> bool:
+    """Return whether the GPU answers the query by which a client checks on it."""
+    return bool(client.ask(Call.COMPUTE_MODE, True))
 
 
-def usage(line: GpuClient) -> GpuUsage:
-    gpu, processes = line.gpu, line.gpu.all_processes
+def usage(client: GpuClient) -> GpuUsage:
+    gpu, processes = client.gpu, client.gpu.all_processes
     used = None if gpu.hardware.model.memory_mib is None else processes * _MEMORY_PER_PROCESS_BYTES
-    busy = None if gpu.mig_enabled else 100 * bool(processes)
+    busy_percent = 100 if processes else 0
+    utilization = None if gpu.mig_enabled else busy_percent
     return GpuUsage(
-        line.ask(Call.MEMORY, used), line.ask(Call.UTILIZATION, busy), line.ask(Call.PROCESSES, processes)
+        memory_used_bytes=client.ask(Call.MEMORY, used),
+        utilization_percent=client.ask(Call.UTILIZATION, utilization),
+        processes=client.ask(Call.PROCESSES, processes),
     )
 
 
-def health_readings(line: GpuClient) -> HealthReadings:
-    truth = health_readings_of(line.gpu)
+def health_readings(client: GpuClient) -> HealthReadings:
+    truth = health_readings_of(client.gpu)
     return HealthReadings(
-        needs_reset=line.ask(Call.RECOVERY_ACTION, truth.needs_reset),
-        uncorrected_errors=line.ask(Call.ECC_ERRORS, truth.uncorrected_errors),
-        remap_failed=line.ask(Call.REMAPPED_ROWS, truth.remap_failed),
-        energy_counter=line.ask(Call.ENERGY, truth.energy_counter),
-        persistent=line.ask(Call.PERSISTENCE_MODE, truth.persistent),
+        needs_reset=client.ask(Call.RECOVERY_ACTION, truth.needs_reset),
+        uncorrected_errors=client.ask(Call.ECC_ERRORS, truth.uncorrected_errors),
+        remap_failed=client.ask(Call.REMAPPED_ROWS, truth.remap_failed),
+        energy_counter=client.ask(Call.ENERGY, truth.energy_counter),
+        persistent=client.ask(Call.PERSISTENCE_MODE, truth.persistent),
     )
 
 
-def _with_mig(gpu: Gpu, line: GpuClient) -> Gpu:
+def mig_enabled(client: GpuClient) -> bool:
+    with suppress(NotSupported):
+        client.call(Call.MIG_MODE)
+        return client.gpu.mig_enabled
+    return False
+
+
+def set_mig_mode(client: GpuClient, enabled: bool) -> None:
+    if mig_enabled(client) == enabled:
+        return
     try:
-        line.call(Call.MIG_PROFILES)
-        gpu = replace(gpu, mig_profiles=line.gpu.hardware.model.mig_profiles)
-        return replace(gpu, partitions=partitions_of(line))
-    except (Denied, NotSupported) as error:
-        return replace(gpu, mig_fault=error.problem.cause if gpu.mig_enabled else None)
+        client.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=enabled))
+    except Denied as error:
+        if error.status is NvmlStatus.IN_USE:
+            raise MigModeStuck(client.index, enabled, in_use=True) from error
+        raise
+    if client.gpu.mig_switch_pending:
+        client.change(Call.SET_MIG_MODE, partial(mig.set_mode, enabled=not enabled))
+        raise MigModeStuck(client.index, enabled, in_use=False)
+
+
+def partitions_of(client: GpuClient) -> tuple[MigPartition, ...]:
+    return tuple(instance.partition for instance in _instances(client))
+
+
+def create_partition(client: GpuClient, placement: MigPlacement) -> MigPartition:
+    if not _instance_at(client, placement):
+        client.change(Call.CREATE_GPU_INSTANCE, partial(mig.create_gpu_instance, placement=placement))
+    instance = _just_made(client, placement)
+    if not instance.computes:
+        fill = partial(
+            mig.create_compute_instance, instance_id=instance.id, slices=placement.profile.compute_slices
+        )
+        client.change(Call.CREATE_COMPUTE_INSTANCE, fill)
+    partition = _just_made(client, placement).partition
+    if not partition.uuid:
+        raise GpuCallFailed("It is there already, divided into smaller compute instances")
+    return partition
+
+
+def destroy_partition(client: GpuClient, placement: MigPlacement) -> None:
+    if not (instance := _instance_at(client, placement)):
+        return
+    try:
+        for compute in instance.computes:
+            step = partial(mig.destroy_compute_instance, instance_id=instance.id, compute_id=compute.id)
+            client.change(Call.DESTROY_COMPUTE_INSTANCE, step)
+        client.change(Call.DESTROY_GPU_INSTANCE, partial(mig.destroy_gpu_instance, instance_id=instance.id))
+    except Denied as error:
+        if error.status is NvmlStatus.IN_USE:
+            raise PartitionInUse(client.index, placement) from error
+        raise
+
+
+def _instances(client: GpuClient) -> list[MigInstance]:
+    if client.gpu.mig_enabled:
+        client.call(Call.PARTITIONS)
+    return sorted(client.gpu.mig_instances, key=lambda instance: instance.placement.start)
+
+
+def _instance_at(client: GpuClient, placement: MigPlacement) -> MigInstance | None:
+    return next((instance for instance in _instances(client) if instance.placement.is_same(placement)), None)
+
+
+def _just_made(client: GpuClient, placement: MigPlacement) -> MigInstance:
+    return next(instance for instance in client.gpu.mig_instances if instance.placement.is_same(placement))

@@ -1,4 +1,4 @@
-"""The MPS port for a live agent. It only asks: the daemons are the supervisor's children."""
+"""Implements the MPS port for a live agent. It only asks for daemons, which are the supervisor's children."""
 
 import secrets
 import subprocess
@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from adapters.mps.process import ControlProgram, ending
+from adapters.mps.process import ControlProgram, describe_exit
 from adapters.mps.protocol import (
     ControlDir,
     DaemonFiles,
@@ -16,28 +16,34 @@ from adapters.mps.protocol import (
     DaemonSpec,
     DaemonStatus,
     DriverLocation,
-    explained,
+    as_mps_failure,
 )
 from core.concurrency import NamedLocks
 from core.errors import Problem
 from core.model.container_edits import ContainerEdits
 from core.model.mps import MpsDaemon, MpsFailed, client_edits
 
-# MERGED: Who runs the supervisor, as the agent sees it.
+_POLL_SECONDS = 0.02
+_STUCK = "Look for a stuck nvidia-cuda-mps-control or supervisor on this node"
+_STARTING = MpsFailed("The MPS daemon is starting", "Wait a moment").problem
 
 
 class Supervision(Protocol):
-    starts_on_demand: bool
-    """Whether `summon` starts a supervisor, and so is only for when a daemon is wanted."""
+    """Says how the agent gets a supervisor when none answers."""
 
-    def summon(self, since: float) -> None:
-        """No supervisor has answered since this monotonic time. Raises MpsFailed if none is coming."""
+    starts_on_demand: bool
+    """If true, `require_supervisor` starts a supervisor, and so is called only when a daemon is wanted."""
+
+    def require_supervisor(self, since: float) -> None:
+        """Act on a supervisor's silence since this monotonic time. Raises MpsFailed if none is coming."""
 
 
 class SwitchedOff:
+    """The chart was installed without a supervisor."""
+
     starts_on_demand = False
 
-    def summon(self, since: float) -> None:
+    def require_supervisor(self, since: float) -> None:
         raise MpsFailed(
             "MPS is switched off: the chart was installed with mpsSupervisor.enabled=false",
             "Set that value to true, or share the GPU by time-slicing",
@@ -45,12 +51,14 @@ class SwitchedOff:
 
 
 class OwnPod:
+    """The supervisor runs in a pod of its own, so the agent can only wait for it."""
+
     starts_on_demand = False
 
     def __init__(self, patience_seconds: float = 3) -> None:
         self._patience_seconds = patience_seconds
 
-    def summon(self, since: float) -> None:
+    def require_supervisor(self, since: float) -> None:
         if time.monotonic() - since >= self._patience_seconds:
             raise MpsFailed(
                 "No MPS supervisor is running on this node",
@@ -59,7 +67,7 @@ class OwnPod:
 
 
 class Detached:
-    """For an agent outside a pod. The supervisor has a session of its own, and ends with its last daemon."""
+    """An agent outside a pod starts the supervisor in a new session. It ends with its last daemon."""
 
     starts_on_demand = True
 
@@ -70,18 +78,18 @@ class Detached:
         self._process: subprocess.Popen[bytes] | None = None
         self._spawned_at = 0.0
 
-    def summon(self, since: float) -> None:
+    def require_supervisor(self, since: float) -> None:
         with self._lock:
             status = self._process.poll() if self._process else 0
             if status is None:
                 return
-            failure = ending(status, self._log) if status and self._spawned_at >= since else None
+            failure = describe_exit(status, self._log) if status and self._spawned_at >= since else None
             self._spawn()
         if failure:
             raise MpsFailed(f"The MPS supervisor {failure}", f"See {self._log}")
 
     def _spawn(self) -> None:
-        with explained(), self._log.open("wb") as log:
+        with as_mps_failure(), self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
@@ -89,15 +97,9 @@ class Detached:
         threading.Thread(target=self._process.wait, name="reaper", daemon=True).start()
 
 
-# MERGED: The MPS port for a live agent. It only asks: the daemons are the supervisor's children.
-
-
-_POLL_SECONDS = 0.02
-_STUCK = "Look for a stuck nvidia-cuda-mps-control or supervisor on this node"
-_STARTING = MpsFailed("The MPS daemon is starting", "Wait a moment").problem
-
-
 class SupervisedDaemons:
+    """Asks the supervisor for daemons through the control directory, and waits for their status."""
+
     def __init__(
         self,
         control_dir: ControlDir,
@@ -115,86 +117,89 @@ class SupervisedDaemons:
         self._deadline_seconds = deadline_seconds
         self._locks = NamedLocks()
         self._awaited: set[str] = set()
-        self._heard_at = time.monotonic()
-        with suppress(MpsFailed):  # A node that never uses MPS is not to be stopped by this.
+        self._answered_at = time.monotonic()
+        with suppress(MpsFailed):  # A failure here must not stop a node that never uses MPS.
             self._sweep()
 
     def start(self, daemon: MpsDaemon) -> ContainerEdits:
-        slot = self._control_dir.slot(daemon.name)
+        files = self._control_dir.slot(daemon.name)
         daemon = daemon.for_driver(self._program.driver_version())
-        order = DaemonSpec(daemon, self._driver_location, self._boot_id(), self._program.epoch())
-        with self._locks.hold([slot.key]):
-            request = slot.request()
-            if (
-                not request
-                or not request.order.is_like(order)
-                or slot.status() != DaemonStatus(request.token, None)
-            ):
-                self._order(slot, DaemonRequest(order, secrets.token_hex(8)))
-        return client_edits(str(slot.pipe), str(slot.shm)) + self._program.client_edits()
+        order = DaemonSpec(
+            daemon, self._driver_location, boot_id=self._boot_id(), epoch=self._program.epoch()
+        )
+        with self._locks.hold([files.key]):
+            request = files.request()
+            is_running = (
+                request
+                and request.order.is_like(order)
+                and files.status() == DaemonStatus(request.token, problem=None)
+            )
+            if not is_running:
+                self._submit(files, DaemonRequest(order, secrets.token_hex(8)))
+        return client_edits(str(files.pipe), str(files.shm)) + self._program.client_edits()
 
     def require_available(self) -> None:
         self._program.require_installed()
-        if self._control_dir.ring():
-            self._heard_at = time.monotonic()
+        if self._control_dir.wake_supervisor():
+            self._answered_at = time.monotonic()
         elif not self._supervision.starts_on_demand:
-            self._supervision.summon(since=self._heard_at)
+            self._supervision.require_supervisor(since=self._answered_at)
 
     def stop(self, name: str) -> None:
-        slot = self._control_dir.slot(name)
-        with self._locks.hold([slot.key]):
-            slot.withdraw()
-            self._control_dir.ring()
+        files = self._control_dir.slot(name)
+        with self._locks.hold([files.key]):
+            files.withdraw()
+            self._control_dir.wake_supervisor()
             deadline = time.monotonic() + self._deadline_seconds
-            while slot.kept():
+            while files.kept():
                 self._pause(deadline, "end")
-            slot.remove()
-            slot.remove_shm()
+            files.remove()
+            files.remove_shm()
 
     def daemons(self) -> Mapping[str, Problem | None]:
         return {
-            request.order.daemon.name: self._why_down(slot)
-            for slot in self._control_dir.slots()
-            if (request := slot.request()) and self._stands(request.order)
+            request.order.daemon.name: self._why_down(files)
+            for files in self._control_dir.slots()
+            if (request := files.request()) and self._stands(request.order)
         }
 
     def close(self) -> None:
-        """The daemons outlive the agent."""
+        """Do nothing, since the daemons outlive the agent."""
 
     def _stands(self, order: DaemonSpec) -> bool:
         return order.stands(self._boot_id(), self._program.epoch())
 
-    def _order(self, slot: DaemonFiles, request: DaemonRequest) -> None:
-        self._awaited.add(slot.key)
+    def _submit(self, files: DaemonFiles, request: DaemonRequest) -> None:
+        self._awaited.add(files.key)
         try:
-            slot.post(request)
-            if problem := self._await_status(slot, request.token).problem:
+            files.post(request)
+            if problem := self._await_status(files, request.token).problem:
                 raise MpsFailed(problem.cause, problem.remedy)
         finally:
-            self._awaited.discard(slot.key)
+            self._awaited.discard(files.key)
 
-    def _why_down(self, slot: DaemonFiles) -> Problem | None:
-        if slot.key in self._awaited:
-            return None  # An ordinary start is no fault of the node's, and one that fails is its claim's.
-        if (status := slot.status()) or self._control_dir.ring():
-            self._heard_at = time.monotonic()
+    def _why_down(self, files: DaemonFiles) -> Problem | None:
+        if files.key in self._awaited:
+            return None  # A start is no problem of the node, and one that fails is reported by its claim.
+        if (status := files.status()) or self._control_dir.wake_supervisor():
+            self._answered_at = time.monotonic()
             return status.problem if status else _STARTING
         try:
-            self._supervision.summon(since=self._heard_at)
+            self._supervision.require_supervisor(since=self._answered_at)
         except MpsFailed as error:
             return error.problem
         return _STARTING
 
-    def _await_status(self, slot: DaemonFiles, token: str) -> DaemonStatus:
-        heard = time.monotonic()
-        deadline = heard + self._deadline_seconds
-        while not (status := slot.status()) or status.token != token:
-            if self._control_dir.ring():
-                heard = time.monotonic()
+    def _await_status(self, files: DaemonFiles, token: str) -> DaemonStatus:
+        answered_at = time.monotonic()
+        deadline = answered_at + self._deadline_seconds
+        while not (status := files.status()) or status.token != token:
+            if self._control_dir.wake_supervisor():
+                answered_at = time.monotonic()
             else:
-                self._supervision.summon(since=heard)
+                self._supervision.require_supervisor(since=answered_at)
             self._pause(deadline, "start")
-        self._heard_at = time.monotonic()
+        self._answered_at = time.monotonic()
         return status
 
     def _pause(self, deadline: float, verb: str) -> None:
@@ -203,8 +208,8 @@ class SupervisedDaemons:
         time.sleep(_POLL_SECONDS)
 
     def _sweep(self) -> None:
-        """What an earlier boot left. Those of an earlier driver stay: containers may have them mounted."""
-        for slot in self._control_dir.slots():
-            request = slot.request()
-            if not slot.kept() and (not request or request.order.boot_id != self._boot_id()):
-                slot.remove()
+        """Remove the files of an earlier boot. Those of an earlier driver may be mounted, so they stay."""
+        for files in self._control_dir.slots():
+            request = files.request()
+            if not files.kept() and (not request or request.order.boot_id != self._boot_id()):
+                files.remove()

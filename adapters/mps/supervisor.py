@@ -1,4 +1,4 @@
-"""The process that outlives the agent: it gives each wanted daemon a keeper, and otherwise sleeps."""
+"""Runs the MPS supervisor, a process that outlives the agent and keeps the requested daemons running."""
 
 import fcntl
 import logging
@@ -19,83 +19,94 @@ from adapters.mps.protocol import (
     DaemonSpec,
     DaemonStatus,
     DriverLocation,
-    explained,
+    as_mps_failure,
 )
 from core.errors import GpudraError, Problem
 from core.model.mps import MpsFailed, impose_limits
 
-# MERGED: Keeps one daemon running as ordered, on a thread of its own.
-
-
 _DAEMON_CHECK_SECONDS = 0.25
-_KNOCK_SECONDS = 0.05
+_START_POLL_SECONDS = 0.05
 _START_SECONDS = 20
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 30
+# The back-off starts again from the first pause once a daemon has run for this long.
 _STEADY_SECONDS = 60
 _TOO_OLD = MpsFailed(
     "The MPS supervisor is too old for this agent",
     "Once no pod on this node uses MPS, delete the supervisor's pod so that it is replaced",
 ).problem
 
+# The agent wakes the supervisor for every change. A rescan covers an agent that died before it could.
+_RESCAN_SECONDS = 60
+_RETRY_SECONDS = 1
+_LOCK_POLL_SECONDS = 0.2
+
+_log = logging.getLogger(__name__)
+
 
 class DaemonRunner:
+    """Keeps one daemon running as requested, on a thread of its own."""
+
     def __init__(
         self,
-        slot: DaemonFiles,
+        files: DaemonFiles,
         programs: Callable[[DriverLocation | None], ControlProgram],
         boot_id: Callable[[], str],
     ) -> None:
-        self._slot = slot
+        self._files = files
         self._programs = programs
         self._boot_id = boot_id
         self._woken = threading.Event()
-        self._dismissed = False
+        self._stopping = False
         self._request: DaemonRequest | None = None
         self._reported: DaemonStatus | None = None
 
     def wanted(self) -> DaemonRequest | None:
-        """If the request cannot be read, the last one holds: a daemon's end is its clients' too."""
+        """Return the request to fulfil, if any.
+
+        If it cannot be read the last one holds, since ending a daemon ends its clients too.
+        """
         with suppress(GpudraError):
-            request = self._slot.request()
+            request = self._files.request()
             self._request = request if request and self._stands(request.order) else None
-        return None if self._dismissed else self._request
+        return None if self._stopping else self._request
 
     def wake(self) -> None:
         self._woken.set()
 
-    def dismiss(self) -> None:
-        self._dismissed = True
+    def stop(self) -> None:
+        self._stopping = True
         self.wake()
 
     def run(self) -> None:
-        """Until no daemon is wanted."""
+        """Run the daemon, and restart it with back-off, until it is not wanted."""
         pause = _FIRST_PAUSE_SECONDS
-        with self._slot.keeping():
+        with self._files.locked():
             while request := self.wanted():
                 began = time.monotonic()
                 if failed := self._attempt(request):
                     pause = _FIRST_PAUSE_SECONDS if time.monotonic() - began > _STEADY_SECONDS else pause
                     self._back_off(failed, pause)
                     pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-            if not self._slot.request():
-                self._slot.remove_shm()
+            if not self._files.request():
+                self._files.remove_shm()
 
     def _stands(self, order: DaemonSpec) -> bool:
         return order.stands(self._boot_id(), self._programs(order.driver_location).epoch())
 
     def _attempt(self, request: DaemonRequest) -> DaemonRequest | None:
-        """Returns the request that failed, if the daemon did not simply cease to be wanted."""
+        """Run the daemon once. Return the request if it failed, or None if it stopped being wanted."""
         process = None
         try:
-            with explained():
+            with as_mps_failure():
                 process = self._launch(request.order)
                 if not self._await_answer(process, request.order):
                     return None
                 impose_limits(request.order.daemon, process.control.ask)
                 while (latest := self.wanted()) and latest.order == request.order:
                     process.require_alive()
-                    self._report(request := latest, None)
-                    process.require_pulse()
+                    request = latest
+                    self._report(request, None)
+                    process.require_responsive()
                     process.trim_logs()
                     self._wait(_DAEMON_CHECK_SECONDS)
             return None
@@ -109,13 +120,13 @@ class DaemonRunner:
     def _launch(self, order: DaemonSpec) -> DaemonProcess:
         if order.version > FORMAT_VERSION:
             raise MpsFailed(_TOO_OLD.cause, _TOO_OLD.remedy)
-        self._slot.open_to_clients()
+        self._files.open_to_clients()
         return DaemonProcess(
-            order.daemon, self._programs(order.driver_location).command(self._slot.shm), self._slot
+            order.daemon, self._programs(order.driver_location).command(self._files.shm), self._files
         )
 
     def _await_answer(self, process: DaemonProcess, order: DaemonSpec) -> bool:
-        """False if it ceased to be wanted first."""
+        """Wait until the daemon answers. Return False if it stops being wanted first."""
         deadline = time.monotonic() + _START_SECONDS
         while (latest := self.wanted()) and latest.order == order:
             process.require_alive()
@@ -124,7 +135,7 @@ class DaemonRunner:
             except MpsFailed:
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(_KNOCK_SECONDS)
+                time.sleep(_START_POLL_SECONDS)
             else:
                 return True
         return False
@@ -141,8 +152,8 @@ class DaemonRunner:
     def _report(self, request: DaemonRequest, problem: Problem | None) -> None:
         if (status := DaemonStatus(request.token, problem)) == self._reported:
             return
-        with suppress(OSError):  # A full disk is no reason to end a daemon. The next look tries again.
-            self._slot.report(status)
+        with suppress(OSError):  # A full disk is no reason to end a daemon. The next check tries again.
+            self._files.report(status)
             self._reported = status
             level = logging.WARNING if problem else logging.INFO
             _log.log(
@@ -150,18 +161,9 @@ class DaemonRunner:
             )
 
 
-# MERGED: The process that outlives the agent: it gives each wanted daemon a keeper, and otherwise sleeps.
-
-
-_log = logging.getLogger(__name__)
-
-# The agent rings for every change. This is for one that died between writing and ringing.
-_LOOK_SECONDS = 60
-_RETRY_SECONDS = 1
-_TURN_SECONDS = 0.2
-
-
 class MpsSupervisor:
+    """Gives each requested daemon a `DaemonRunner`, and otherwise sleeps."""
+
     def __init__(
         self,
         control_dir: ControlDir,
@@ -171,83 +173,86 @@ class MpsSupervisor:
         self._control_dir = control_dir
         self._programs = programs
         self._boot_id = boot_id
-        self._daemon_runners: dict[str, tuple[DaemonRunner, threading.Thread]] = {}
+        self._runners: dict[str, tuple[DaemonRunner, threading.Thread]] = {}
         self._seen: dict[str, DaemonFiles] = {}
         self._stopping = False
 
     def run(self, until_idle: bool = False) -> None:
-        """Waits for any other supervisor of the node to end. Its daemons end with it, and stay wanted."""
-        with explained():
+        """Supervise the daemons, once any other supervisor of the node has ended.
+
+        The daemons end with this call, but their requests stay.
+        """
+        with as_mps_failure():
             self._control_dir.directory.mkdir(parents=True, exist_ok=True)
             with (self._control_dir.directory / "supervisor.lock").open("a") as lock:
-                if self._await_turn(lock):
+                if self._await_lock(lock):
                     self._serve(until_idle)
 
     def stop(self) -> None:
-        """From any thread, or a signal handler."""
+        """Make `run` return. Any thread may call this, and so may a signal handler."""
         self._stopping = True
-        self._control_dir.ring()
+        self._control_dir.wake_supervisor()
 
-    def _await_turn(self, lock: IO[str]) -> bool:
+    def _await_lock(self, lock: IO[str]) -> bool:
         while not self._stopping:
             with suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return True
-            time.sleep(_TURN_SECONDS)
+            time.sleep(_LOCK_POLL_SECONDS)
         return False
 
     def _serve(self, until_idle: bool) -> None:
         with suppress(FileExistsError):
             os.mkfifo(self._control_dir.bell, 0o600)
-        # As a writer too, or it would read as ended whenever the agent closes it.
+        # The FIFO is opened for writing too, or it would reach end of file whenever the agent closes it.
         with self._control_dir.bell.open("r+b", buffering=0) as bell:
             _log.info("Supervising the MPS daemons in %s", self._control_dir.directory)
             try:
-                while not self._stopping and (self._assign() or not until_idle):
-                    if select.select([bell], [], [], _LOOK_SECONDS)[0]:
+                while not self._stopping and (self._start_runners() or not until_idle):
+                    if select.select([bell], [], [], _RESCAN_SECONDS)[0]:
                         bell.read(65536)
             finally:
-                self._dismiss_keepers()
+                self._stop_runners()
         if until_idle:
             with suppress(OSError):
                 self._control_dir.shm.rmdir()
 
-    def _assign(self) -> bool:
-        """Whether any daemon is being kept."""
+    def _start_runners(self) -> bool:
+        """Start a runner for each new request and wake the others. Return whether there are any."""
         with suppress(GpudraError):
-            for slot in self._control_dir.slots():
-                self._seen[slot.key] = slot
-                daemon_runner = DaemonRunner(slot, self._programs, self._boot_id)
-                if slot.key not in self._daemon_runners and daemon_runner.wanted():
+            for files in self._control_dir.slots():
+                self._seen[files.key] = files
+                runner = DaemonRunner(files, self._programs, self._boot_id)
+                if files.key not in self._runners and runner.wanted():
                     thread = threading.Thread(
-                        target=self._keep, args=(slot.key, daemon_runner), name=slot.key
+                        target=self._run_runner, args=(files.key, runner), name=files.key
                     )
-                    self._daemon_runners[slot.key] = daemon_runner, thread
+                    self._runners[files.key] = runner, thread
                     thread.start()
             self._sweep()
-        for daemon_runner, _ in list(self._daemon_runners.values()):
-            daemon_runner.wake()
-        return bool(self._daemon_runners)
+        for runner, _ in list(self._runners.values()):
+            runner.wake()
+        return bool(self._runners)
 
     def _sweep(self) -> None:
-        """An agent in a pod cannot reach the shared memory of the daemons that it stops."""
-        for key, slot in list(self._seen.items()):
-            if key not in self._daemon_runners and not slot.request():
+        """Remove the shared memory of stopped daemons, which an agent in a pod cannot reach."""
+        for key, files in list(self._seen.items()):
+            if key not in self._runners and not files.request():
                 self._seen.pop(key).remove_shm()
 
-    def _keep(self, key: str, daemon_runner: DaemonRunner) -> None:
+    def _run_runner(self, key: str, runner: DaemonRunner) -> None:
         try:
-            with suppress(FileNotFoundError):  # The daemon was stopped before its keeper began.
-                daemon_runner.run()
+            with suppress(FileNotFoundError):  # The daemon was stopped before its runner began.
+                runner.run()
         except Exception:
-            _log.exception("The keeper of %s has failed", self._control_dir.directory / key)
+            _log.exception("Supervising the MPS daemon in %s has failed", self._control_dir.directory / key)
             time.sleep(_RETRY_SECONDS)
-        del self._daemon_runners[key]
-        self._control_dir.ring()
+        del self._runners[key]
+        self._control_dir.wake_supervisor()
 
-    def _dismiss_keepers(self) -> None:
-        daemon_runners = list(self._daemon_runners.values())
-        for daemon_runner, _ in daemon_runners:
-            daemon_runner.dismiss()
-        for _, thread in daemon_runners:
+    def _stop_runners(self) -> None:
+        runners = list(self._runners.values())
+        for runner, _ in runners:
+            runner.stop()
+        for _, thread in runners:
             thread.join()

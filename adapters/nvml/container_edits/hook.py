@@ -1,4 +1,4 @@
-"""The container toolkit's hook program, if the host has one that works."""
+"""Finds the NVIDIA Container Toolkit's CDI hook, if the host has one that works."""
 
 import logging
 import os
@@ -14,6 +14,7 @@ from core.errors import Code, GpuCallFailed, Problem
 from core.model.container_edits import Hook
 
 RETRY_SECONDS = 300
+"""A program that failed its check is checked again after this long."""
 
 _NAMES = ("nvidia-cdi-hook", "nvidia-ctk")
 _DIRECTORIES = (
@@ -26,7 +27,7 @@ _DIRECTORIES = (
     "/opt/bin",  # Flatcar
     "/run/current-system/sw/bin",  # NixOS
 )
-_LOST = (
+_CONSEQUENCES = (
     "containers that gpudra sets up load the driver's libraries, but their ld.so.cache does not list them "
     "(which Triton 2.1 needs), their images' CUDA forward-compatibility libraries go unused, and they "
     "have no /dev/dri/by-path links"
@@ -41,17 +42,20 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class HookProgram:
+    """Describes a hook program that works, and builds the CDI hooks that run it."""
+
     host_path: str
     prefix: tuple[str, ...]
     subcommands: frozenset[str]
 
     def calls(self, subcommand: str, *args: str) -> tuple[Hook, ...]:
-        """Nothing, if this program is too old to have the subcommand."""
+        """Return the hook that runs a subcommand, or nothing if this program is too old to have it."""
         if subcommand not in self.subcommands:
             return ()
         return (Hook(self.host_path, (*self.prefix, subcommand, *args), ("NVIDIA_CTK_DEBUG=false",)),)
 
     def links(self, targets: dict[str, str]) -> tuple[Hook, ...]:
+        """Return the hook that makes these links, which are given with their targets."""
         args = [arg for link, target in targets.items() for arg in ("--link", f"{target}::{link}")]
         return self.calls("create-symlinks", *args) if args else ()
 
@@ -59,42 +63,47 @@ class HookProgram:
 @dataclass(frozen=True)
 class _Candidate:
     host_path: str
-    """The runtime is to run it by this path."""
+    """The container runtime runs the program by this path."""
     prefix: tuple[str, ...]
     command: tuple[str, ...]
-    """This runs it from here."""
+    """This command runs the program from this process."""
     file: HostFile
     entry: Path
-    """This is where we see `host_path`, which may be a link to the file."""
+    """This process sees `host_path` here. It may be a link to the file."""
 
     def stamp(self) -> object:
-        """The GPU Operator installs a script that runs the `.real` file beside it."""
+        """Return a value that changes with the program, or with the `.real` file beside it.
+
+        The GPU Operator installs the program as a script that runs that file.
+        """
         local = self.file.local
         return os.path.lexists(self.entry), stamp_of(local), stamp_of(f"{local}.real")
 
 
 @dataclass(frozen=True)
-class _Verdict:
+class _Check:
     stamp: object
     outcome: HookProgram | str
-    """It is the usable program, or why there is none."""
+    """This is the usable program, or why it is not usable."""
     at: float
 
 
 class HookFinder:
+    """Looks for hook programs, checks them, and remembers the first that works."""
+
     def __init__(self, driver: Root, host: Root | None, chosen: Path | None, seconds: float) -> None:
-        """`chosen` is a host path, and rules out any other program."""
+        """Take the roots to search. `chosen` is a host path, and rules out any other program."""
         self._chosen = chosen
         self._seconds = seconds
-        # Our own `/` passes for the host's only where the operator has vouched for the path.
+        # This process's `/` counts as the host's only if the operator has named the path.
         self._roots = (driver, host or OWN_ROOT) if host or chosen else (driver,)
         self._host = host or (driver if driver.host == Path("/") else OWN_ROOT)
         self._searches = [CachedSearch(root, _find_files) for root in self._roots]
-        self._verdicts: dict[_Candidate, _Verdict] = {}
+        self._checks: dict[_Candidate, _Check] = {}
         self._in_use: tuple[_Candidate, object, HookProgram] | None = None
 
     def current(self) -> HookProgram | None:
-        """Runs nothing. A program that has changed since `verify` is not trusted until the next one."""
+        """Return the chosen program, unless it has changed since `verify`. This runs nothing."""
         if not (in_use := self._in_use):
             return None
         candidate, stamp, program = in_use
@@ -104,22 +113,22 @@ class HookFinder:
         """Choose the first usable program, or return a warning that there is none."""
         rejections: dict[Path, str] = {}
         for candidate in self._candidates():
-            verdict = self._verdict(candidate)
-            if isinstance(verdict.outcome, HookProgram):
-                self._in_use = candidate, verdict.stamp, verdict.outcome
+            check = self._check(candidate)
+            if isinstance(check.outcome, HookProgram):
+                self._in_use = candidate, check.stamp, check.outcome
                 return None
             # On most hosts /bin is a link to /usr/bin.
-            rejections.setdefault(candidate.entry, f"{candidate.host_path} {verdict.outcome}")
+            rejections.setdefault(candidate.entry, f"{candidate.host_path} {check.outcome}")
         self._in_use = None
         return Problem(
             Code.NO_CDI_HOOK,
-            f"This node has no usable CDI hook: {'; '.join(rejections.values()) or self._where_sought()}; "
-            f"{_LOST}",
+            f"This node has no usable CDI hook: {'; '.join(rejections.values()) or self._why_not_found()}; "
+            f"{_CONSEQUENCES}",
             "Install the NVIDIA Container Toolkit, or name its nvidia-cdi-hook with --nvidia-cdi-hook-path "
             "or the chart's nvidiaCDIHookPath",
         )
 
-    def _where_sought(self) -> str:
+    def _why_not_found(self) -> str:
         if self._chosen:
             return f"{self._chosen} cannot be seen from here"
         roots = " or ".join(dict.fromkeys(str(root.host) for root in self._roots))
@@ -131,7 +140,7 @@ class HookFinder:
                 yield self._candidate(root, file)
 
     def _candidate(self, root: Root, file: HostFile) -> _Candidate:
-        """A wrapper may go by the name that it is called by, and may run an absolute path of the host."""
+        """Work out how to run a file. A wrapper may depend on its own name, and on the host's paths."""
         directory, _, name = file.found_at.rpartition("/")
         entry = (found.local if (found := root.find(directory)) else root.local) / name
         is_ctk = (name if name.startswith(_NAMES) else file.path.name).startswith("nvidia-ctk")
@@ -142,24 +151,22 @@ class HookFinder:
                 return _Candidate(path, prefix, in_root(self._host.local, path), file, entry)
         return _Candidate(file.host_path, prefix, (str(file.local),), file, file.local)
 
-    def _verdict(self, candidate: _Candidate) -> _Verdict:
-        """Ask a program once until it changes, but now and then again if it failed, since that may pass."""
-        last, stamp, now = self._verdicts.get(candidate), candidate.stamp(), time.monotonic()
-        if (
-            last
-            and last.stamp == stamp
-            and (isinstance(last.outcome, HookProgram) or now - last.at < RETRY_SECONDS)
-        ):
-            return last
-        verdict = self._verdicts[candidate] = _Verdict(stamp, self._question(candidate), now)
-        if isinstance(verdict.outcome, HookProgram):
+    def _check(self, candidate: _Candidate) -> _Check:
+        """Check a program once until it changes. One that failed is retried, since that may be temporary."""
+        last, stamp, now = self._checks.get(candidate), candidate.stamp(), time.monotonic()
+        if last and last.stamp == stamp:
+            worked = isinstance(last.outcome, HookProgram)
+            if worked or now - last.at < RETRY_SECONDS:
+                return last
+        check = self._checks[candidate] = _Check(stamp, self._probe(candidate), now)
+        if isinstance(check.outcome, HookProgram):
             _log.info("Containers are set up with the hook %s", candidate.host_path)
-        elif not last or last.outcome != verdict.outcome:
-            _log.warning("The hook %s is not used: it %s", candidate.host_path, verdict.outcome)
-        return verdict
+        elif not last or last.outcome != check.outcome:
+            _log.warning("The hook %s is not used: it %s", candidate.host_path, check.outcome)
+        return check
 
-    def _question(self, candidate: _Candidate) -> HookProgram | str:
-        """Only the help tells: newer releases succeed with any subcommand, even one they lack."""
+    def _probe(self, candidate: _Candidate) -> HookProgram | str:
+        """Read the subcommands from the program's help: newer releases succeed even with one they lack."""
         args = *candidate.prefix[1:], "--help"
         try:
             outcome = run((*candidate.command, *args), self._seconds)

@@ -1,4 +1,4 @@
-"""Knows a machine's GPUs by their PCI addresses, and has each one supervised."""
+"""Discovers a node's GPUs by their PCI addresses, and gives each one a `GpuSupervisor`."""
 
 import secrets
 import threading
@@ -20,30 +20,35 @@ from core.model.gpu import DiscoveryResult, DriverInfo, FaultyGpu, Gpu
 
 # The GPU that drives a DGX Station's monitor is not meant for work.
 _DISPLAY_GPUS = ("DGX Display", "NVIDIA DGX Display")
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 _Result = TypeVar("_Result")
 
 
 class NvmlSupervisor:
+    """Discovers the GPUs, routes each operation to its GPU, and starts afresh when the driver changes."""
+
     def __init__(self, driver: InstalledDriver, context: SupervisorContext) -> None:
         self._driver = driver
         self._context = context
-        self._surveying = threading.Lock()
-        self._surveyor = ThreadPoolExecutor(1, "nvml-survey")
-        self._let_go = ReleasedGpus()
+        self._discovering = threading.Lock()
+        self._discovery_thread = ThreadPoolExecutor(1, "nvml-discovery")
+        self._released = ReleasedGpus()
         self._installation: Installation | None = None
         self._facts: DriverFacts | None = None
         self._gpus: Sequence[GpuSupervisor] = ()
-        """In order of address."""
+        """The supervisors are in order of address."""
         self._known: dict[Address, str | None] = {}
-        """The UUID at each address that the module has listed. One that goes is lost, and keeps its index."""
+        """This has the UUID at each address that the module has listed.
+
+        A GPU that vanishes from the list is lost, and keeps its index.
+        """
         self._last_seen: dict[str, Gpu] = {}
         self._sessions: set[Session] = set()
         self._epoch = ""
 
     def discover(self) -> DiscoveryResult:
-        with self._surveying:
+        with self._discovering:
             if self._gpus:
                 with suppress(DriverUnavailable):  # The driver may be back already.
                     return self._discover()
@@ -57,34 +62,34 @@ class NvmlSupervisor:
         return self._with_gpu(uuid, lambda gpu: gpu.call(operation))
 
     def repartition(self, uuid: str, operation: Callable[[NvmlDevice], _Result]) -> _Result:
-        """Like `on_card`, for an operation that changes the GPU's MIG mode or its partitions."""
+        """Run an operation that changes the GPU's MIG mode or its partitions."""
         return self._with_gpu(uuid, lambda gpu: gpu.repartition(operation))
 
     def let_go(self, gpus: ReleasedGpus) -> None:
-        self._let_go = gpus
-        ChildProcess.end_all([child for gpu in self._gpus if (child := gpu.release_if_let_go())])
+        self._released = gpus
+        ChildProcess.end_all([child for gpu in self._gpus if (child := gpu.detach_if_released())])
 
     def pause(self) -> bool:
-        """It waits for no survey: one that is under way fails as its processes end."""
+        """End every process, and return whether all are gone. A discovery that is under way fails."""
         return self._context.launcher.stop()
 
     def resume(self) -> None:
-        with self._surveying:
+        with self._discovering:
             self._start_afresh()
             self._context.launcher.resume()
 
     def close(self) -> None:
         self.pause()
-        with self._surveying:
+        with self._discovering:
             self._start_afresh()
 
     def _with_gpu(self, uuid: str, use: Callable[[GpuSupervisor], _Result]) -> _Result:
-        """If the GPU is unknown or its driver has gone, wait for a survey, but only until that finds it."""
+        """Use a GPU's supervisor. If there is none or its driver has gone, wait until discovery finds it."""
         if known := self._find(uuid):
             with suppress(DriverUnavailable):
                 return use(known)
-        discovered = self._surveyor.submit(self.discover)
-        while not wait([discovered], _LOOK_SECONDS).done:
+        discovered = self._discovery_thread.submit(self.discover)
+        while not wait([discovered], _POLL_SECONDS).done:
             if (gpu := self._find(uuid)) and gpu is not known and gpu.gpu:
                 return use(gpu)
         discovered.result()
@@ -100,7 +105,7 @@ class NvmlSupervisor:
 
     def _discover(self) -> DiscoveryResult:
         try:
-            facts = self._follow(self._driver.inspect())
+            facts = self._sync_with(self._driver.inspect())
             self._examine_all()
             self._context.launcher.require_running()
         except DriverUnavailable:
@@ -109,12 +114,13 @@ class NvmlSupervisor:
         return self._report(facts)
 
     def _start_afresh(self) -> None:
-        """Nothing learnt under one driver holds under the next."""
+        """Close every GPU and forget what was learnt, none of which holds under the next driver."""
         gpus, self._gpus, self._facts, self._epoch = self._gpus, (), None, ""
         ChildProcess.end_all([child for gpu in gpus if (child := gpu.retire())])
         self._context.partitioner.forget()
 
-    def _follow(self, installation: Installation) -> DriverFacts:
+    def _sync_with(self, installation: Installation) -> DriverFacts:
+        """Bring the supervisors in line with the installed driver and the GPUs that it lists."""
         before, self._installation = self._installation, installation
         if self._facts and self._gpus and installation == before:
             return self._facts
@@ -125,7 +131,7 @@ class NvmlSupervisor:
         self._facts = facts = self._context.probe.ask(installation)
         gpus = {gpu.address: gpu for gpu in self._gpus}
         for address in {*self._known, *installation.bus_ids, *range(facts.unlisted_gpus)} - gpus.keys():
-            gpus[address] = GpuSupervisor(address, installation, self._context, lambda: self._let_go)
+            gpus[address] = GpuSupervisor(address, installation, self._context, lambda: self._released)
             gpus[address].uuid = self._known.get(address)
         self._gpus = [gpus[address] for address in sorted(gpus, key=_in_bus_order)]
         for gpu in self._gpus:
@@ -133,7 +139,7 @@ class NvmlSupervisor:
         return facts
 
     def _examine_all(self) -> None:
-        """Waits until all have answered, or the rest lag too far behind the last that did."""
+        """Examine every GPU, and wait until all have answered or the rest lag too far behind."""
         self._number_gpus()
         awaited = [gpu.is_awaited for gpu in self._gpus]
         pending = set(compress([gpu.examine() for gpu in self._gpus], awaited))
@@ -144,7 +150,7 @@ class NvmlSupervisor:
             done, pending = wait(pending, self._context.deadlines.lag_seconds, FIRST_COMPLETED)
 
     def _number_gpus(self) -> list[GpuSupervisor]:
-        """Returns those that nvidia-smi would list, and numbers them as it does while all are sound."""
+        """Return the GPUs that nvidia-smi would list, numbered as it numbers them while all are healthy."""
         listed = [gpu for gpu in self._gpus if not (gpu.fault and isinstance(gpu.fault.error, Hidden))]
         for index, gpu in enumerate(listed):
             gpu.index = index
@@ -156,7 +162,8 @@ class NvmlSupervisor:
         self._known = {gpu.address: gpu.uuid for gpu in self._gpus}
         self._last_seen |= {gpu.uuid: gpu for gpu in gpus}
         # A GPU that has not been held all along may have been reset or torn down.
-        before, self._sessions = self._sessions, {it for gpu in self._gpus if (it := gpu.session)}
+        before = self._sessions
+        self._sessions = {session for gpu in self._gpus if (session := gpu.session)}
         if not self._epoch or self._sessions - before:
             self._epoch = secrets.token_hex(8)
         return DiscoveryResult(
@@ -171,7 +178,8 @@ class NvmlSupervisor:
         fault, gpu, index, uuid = supervisor.fault, supervisor.gpu, supervisor.index, supervisor.uuid
         last_seen = self._last_seen.get(uuid or "")
         if fault:
-            return FaultyGpu(index, uuid, fault.error.problem, last_seen, isinstance(fault.error, Disrupted))
+            will_reopen = isinstance(fault.error, Disrupted)
+            return FaultyGpu(index, uuid, fault.error.problem, last_seen, is_opening=will_reopen)
         if gpu and not is_late:
             return replace(gpu, index=index)
         cause = f"{describe_address(supervisor.address, index)} did not open in time"
@@ -195,6 +203,6 @@ def _in_bus_order(address: Address) -> tuple[int, str]:
 def _not_isolated(why: str) -> Problem:
     cause = (
         f"gpudra cannot hide GPUs from NVML ({why}), "
-        "so it cannot close one for a reset, and one that hangs may cost the others"
+        "so it cannot close one for a reset, and one that hangs may block the others"
     )
     return Problem(Code.GPUS_NOT_ISOLATED, cause, "Run the agent as root, in a privileged container")
